@@ -4,7 +4,6 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.api.kernel import Names, names_of, whole
 from symbcpd.api.model import Model
 from symbcpd.api.results import Estimate, Loglik
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
 from symbcpd.formats.data import read
 from symbcpd.inference.jobs import Settings

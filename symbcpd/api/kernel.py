@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -14,6 +14,7 @@ from symbcpd.api.query import Beliefs, Explained, Queries
 from symbcpd.api.results import Gradient, Path, Paths, Posterior, as_loglik
 from symbcpd.api.shortcuts import Shortcuts
 from symbcpd.api.stream import Stream
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
 from symbcpd.formats.data import Reader
 from symbcpd.inference.ancestry import guess_observed

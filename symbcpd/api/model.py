@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.api.arguments import checked
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.formats.models import example_paths, model_text, read_layout
 from symbcpd.network import graph

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ import sympy as sp
 
 from symbcpd.api.arguments import checked
 from symbcpd.api.tabular import Tabular
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference.answers import Answer, Blend
 from symbcpd.network.graph import Network, Node

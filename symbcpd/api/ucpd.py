@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import sympy as sp
@@ -12,6 +11,7 @@ from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed, drawn
 from symbcpd.api.model import Model
 from symbcpd.api.proofs import Proof
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.report.document import Block
 from symbcpd.ucpd import construction

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 
 import sympy as sp
 from flint import arb
 
+from symbcpd.caching import cached_property
 from symbcpd.divergence import space, tables
 from symbcpd.divergence.mixture_sums import Bump, log_ratio_integral
 from symbcpd.divergence.moments import Leaks

@@ -5,7 +5,6 @@ p and q are weighted sums of the same densities. All bounds are formed from thei
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import islice
 from operator import mul
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 from flint import acb, arb
 
+from symbcpd.caching import cached_property
 from symbcpd.divergence.shares import Entry, Share, gap
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Function, Range, Taylor, finite
 from symbcpd.quadrature.errors import Undefined

@@ -4,13 +4,14 @@ import math
 import numbers
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import mpmath
 import sympy as sp
 from flint import arb, ctx
 
+from symbcpd.caching import cached_property
 from symbcpd.divergence.shares import vanishes
 from symbcpd.errors import Error, LimitError
 from symbcpd.quadrature.arithmetics import mpmath_context

@@ -1,11 +1,11 @@
 """The divergence between two mixtures of scalar densities or counts, by proved quadrature."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import sympy as sp
 from flint import arb
 
+from symbcpd.caching import cached_property
 from symbcpd.divergence import tables
 from symbcpd.divergence.integrands import Gap, LogRatio, Part, Surprise
 from symbcpd.divergence.result import Estimate, Job, added

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.kernels.program import Tensor
 from symbcpd.network.cpds import Cpd, Formulas, Table

@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations, count
 from math import prod
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.inference.orders import Graph, best_order
 from symbcpd.kernels.program import Axis

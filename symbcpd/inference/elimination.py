@@ -5,12 +5,12 @@ Each case is a sequence of one row, so the programs are those of the recursions,
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
 from symbcpd.inference import programs
 from symbcpd.inference.answers import Answer

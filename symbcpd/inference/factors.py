@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.contraction import Scope
 from symbcpd.kernels.program import Axis, Entry, Tensor, where

@@ -1,11 +1,11 @@
 """Exact inference in a network whose hidden nodes are finite."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference import programs
 from symbcpd.inference.ancestry import beyond_finite, descendants

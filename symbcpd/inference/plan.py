@@ -5,8 +5,8 @@ A plan holds no numbers, so networks that differ only in their values have equal
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.contraction import MESSAGE, Elimination, Scope, entries
 from symbcpd.inference.factors import Densities, Factor, Term
 from symbcpd.kernels.program import Axis, Tensor

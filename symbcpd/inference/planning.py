@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from math import prod
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.ancestry import closure
 from symbcpd.inference.coefficients import Coefficient, Form, forms_of, probabilities_of

@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.kernels import jit
 from symbcpd.kernels.arguments import (
     Values,

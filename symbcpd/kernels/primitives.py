@@ -6,12 +6,12 @@ rearranges it, each conversion between integers and reals is written out, and no
 
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
-from functools import cached_property
 from typing import Any, Literal
 
 import sympy as sp
 from sympy.core.symbol import Str
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import FormulaError
 from symbcpd.kernels.terms import Axis, Draw, Entry, Missing, Tensor, length, t, where
 from symbcpd.symbolic.balls import to_float

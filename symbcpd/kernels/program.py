@@ -23,12 +23,12 @@ compare may either keep or drop a NaN. SymPy reorders sums and products; a `Let`
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.kernels.terms import (
     Axis,
     Draw,

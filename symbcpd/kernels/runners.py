@@ -11,11 +11,11 @@ array([321/100, 4], dtype=object)
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.kernels.arguments import Values, allocate, read_inputs, read_parameters, to_machine
 from symbcpd.kernels.exact import interpret, to_exact

@@ -1,7 +1,6 @@
 """The SymPy terms that array programs add to ordinary formulas: axes, tensors and their entries."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -9,6 +8,8 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike, NDArray
 from sympy.functions.elementary.piecewise import ExprCondPair
+
+from symbcpd.caching import cached_property
 
 t = sp.Symbol("t", integer=True, nonnegative=True)
 """The row that a `Scan` is at, counted from 0 in each sequence."""

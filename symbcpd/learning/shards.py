@@ -1,12 +1,12 @@
 """Data cut into shards, which stay where they are evaluated: here, on threads, or on a Dask cluster."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.jobs import Arrays
 from symbcpd.learning.moments import Moments
 from symbcpd.learning.statistics import Found, Part, Shard

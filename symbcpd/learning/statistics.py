@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.inference import programs
 from symbcpd.inference.answers import Spread
 from symbcpd.inference.factors import logs_of

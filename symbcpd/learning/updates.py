@@ -6,11 +6,12 @@ S a(c) + K b(c). The E-step's gradient is that at the present c, which gives S; 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.learning.sheet import placeholder
 from symbcpd.network.families import FAMILIES, X
 from symbcpd.symbolic.callables import vectorise

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import sympy as sp
 from sympy import exp, gamma, log, oo, pi, sqrt
 
+from symbcpd.caching import cached_property
 from symbcpd.network import levels
 from symbcpd.network.variates import Draws, log_concave_count, log_gamma_variate
 from symbcpd.symbolic.logs import LogAddExp, log_of_density

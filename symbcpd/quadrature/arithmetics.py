@@ -1,12 +1,13 @@
 """The kinds of number that a tree is evaluated in: at a point, on a real range, and on a complex region."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import mpmath
 from flint import acb, acb_series, arb
 
+from symbcpd.caching import cached_property
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import to_mpf

@@ -9,12 +9,13 @@ multiplied by that combination's probability or density:
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, cmp_to_key
+from functools import cache, cmp_to_key
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, ModelError, located
 from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import Cpd, Positions, Table

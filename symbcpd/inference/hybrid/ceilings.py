@@ -6,7 +6,7 @@ for the whole range only if each of them reaches this bound.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 import sympy as sp
 from flint import arb_mat
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.affine import affine
 from symbcpd.inference.hybrid.atoms import atomic_rows, components
 from symbcpd.inference.hybrid.zeros import Unknowns

@@ -6,12 +6,13 @@ row, so what has to be evaluated is each row, at many values of the numeric pare
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.affine import is_gaussian, is_linear_gaussian, linear
 from symbcpd.inference.coefficients import Coefficient, probabilities_of

@@ -5,11 +5,12 @@ quasi-random points, to which a mixture is then fitted.
 """
 
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.hybrid.messages import Budget, Frame, Likelihood, Mixture, Seen, log_sum
 from symbcpd.inference.hybrid.potentials import POINTS, Potential, Row, Values

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference.ancestry import descendants
 from symbcpd.inference.answers import Answer, Spread

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.affine import is_linear_gaussian
 from symbcpd.inference.ancestry import closure, descendants
 from symbcpd.inference.planning import NoExactRecursion

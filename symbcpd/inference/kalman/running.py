@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.answers import Answer, Spread
 from symbcpd.inference.faults import first_fault, refuse_impossible

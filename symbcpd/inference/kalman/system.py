@@ -6,11 +6,11 @@ state of the row before. The new state is a choice among (slice, memory), and so
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.planning import Planned
 from symbcpd.kernels.program import Entry, Tensor
 

@@ -5,11 +5,11 @@ Then, in place of resampling, the candidates that share their finite states are 
 """
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import Error, LimitError, ModelError, located
 from symbcpd.inference.affine import is_gaussian, rows_of
 from symbcpd.inference.answers import Accuracy, Answer

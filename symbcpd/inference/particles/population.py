@@ -1,10 +1,10 @@
 """What all particles carry from row to row."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.collapses import COLLAPSES, WATCHED
 from symbcpd.inference.particles.roles import Roles

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, fields
-from functools import cached_property
 from itertools import chain
 from math import prod
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.affine import is_gaussian, is_linear_gaussian, linear, rows_of
 from symbcpd.inference.ancestry import closure

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.jobs import Arrays, Memo, Settings

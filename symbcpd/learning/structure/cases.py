@@ -1,11 +1,11 @@
 """Complete data as a search sees it: numbered variables, each with a column."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError
 from symbcpd.inference.gaps import steps_of
 from symbcpd.network.observations import Observations

@@ -6,12 +6,13 @@ exponent is never zero.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import sympy as sp
 from flint import fmpq, fmpq_mpoly_ctx
 
+from symbcpd.caching import cached_property
 from symbcpd.proof.checker.terms import Unproved, sealed
 
 MAX_TERMS = 20_000
