@@ -15,7 +15,7 @@ from symbcpd.inference.log_rings import Watchful, Wide
 from symbcpd.inference.planning import Problem, Situation
 from symbcpd.inference.rings import LOGLIK, Bracketed, Ring, Scaled
 from symbcpd.kernels.program import Let, Program, Tensor, walk
-from symbcpd.kernels.runners import Run, Runner, prepare
+from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
 
 Recursion = Callable[..., Program]
 Arrays = dict[str, np.ndarray]
@@ -39,6 +39,11 @@ class Settings(NamedTuple):
     backend: str | None = None
     """Either "native" or "numpy"; None runs the first small jobs on NumPy, and compiles for any other."""
     threads: int | None = None
+
+    @property
+    def may_compile(self) -> bool:
+        """Whether a large job runs as native code."""
+        return (self.backend or fastest_backend()) == "native"
 
 
 class Posed(Protocol):
@@ -86,7 +91,8 @@ class Compiled:
         self._row_cost = sum(costs)
         self._compiling = max(_COMPILING, _COMPILING_A_STATEMENT * len(costs))
 
-    def runner(self, backend: str) -> Runner:
+    def runner(self, backend: str | None) -> Runner:
+        backend = backend or fastest_backend()
         if backend not in self._runners:
             self._runners[backend] = prepare(self.program, backend)
         return self._runners[backend]
@@ -97,7 +103,7 @@ class Compiled:
             return "native"
         self._calls, self._rows = self._calls + 1, self._rows + rows
         is_habit = self._calls >= _CALLS_WORTH_COMPILING and self._compiling <= _SECONDS_OF_COMPILING
-        return "native" if is_habit or self._rows * self._row_cost >= self._compiling else "numpy"
+        return fastest_backend() if is_habit or self._rows * self._row_cost >= self._compiling else "numpy"
 
     def check_memory(self, lengths: np.ndarray, rows: int, advice: str = _TO_SAVE_MEMORY) -> None:
         needed = self._bytes(len(lengths), rows, int(lengths.max()))

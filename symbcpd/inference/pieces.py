@@ -53,7 +53,7 @@ class Pieces:
         can_cut = (
             job.recursion in (programs.likelihood, programs.filtering, programs.smoothing, programs.decoding)
             and (type(self._ring) is Scaled or (self._ring.best and not self._ring.ranked))
-            and job.settings.backend != "numpy"
+            and job.settings.may_compile
             and not problem.situation.exact
             and bool(problem.plan.carried)
             and not problem.forbids_moves

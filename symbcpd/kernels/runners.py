@@ -11,6 +11,8 @@ array([321/100, 4], dtype=object)
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,14 +41,34 @@ class Runner(Protocol):
         """Fix the parameters' values. The prelude's results are kept between calls of what comes back."""
 
 
-def prepare(program: Program, backend: str = "native") -> Runner:
+@cache
+def can_compile() -> bool:
+    """Whether llvmlite is installed and loads. It has wheels only for the common platforms."""
+    try:
+        import_module("llvmlite.binding")
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+def fastest_backend() -> str:
+    return "native" if can_compile() else "numpy"
+
+
+def prepare(program: Program, backend: str | None = None) -> Runner:
     """A runner, which generates its code when first used and can be pickled.
 
     "native" compiles vector code, "numpy" runs generated NumPy source, and "exact" computes with
-    SymPy values, in object arrays.
+    SymPy values, in object arrays. None is "native" where there is a compiler, and "numpy" elsewhere.
     """
+    backend = fastest_backend() if backend is None else backend
     if backend == "native":
-        from symbcpd.kernels.native import NativeRunner  # loads LLVM
+        if not can_compile():
+            raise Error(
+                "backend 'native' needs the package llvmlite, which is not installed or does not load. "
+                "Leave `backend` out to run on NumPy, or install llvmlite 0.50."
+            )
+        from symbcpd.kernels.native import NativeRunner
 
         return NativeRunner(program)
     if backend == "numpy":

@@ -21,7 +21,7 @@ _MOST_NODES_IN_LANES = 32  # past this, vector code is no faster, and takes four
 class Sampler:
     """Draws from one network. It compiles when first used."""
 
-    def __init__(self, network: Network, backend: str, threads: int | None) -> None:
+    def __init__(self, network: Network, backend: str | None, threads: int | None) -> None:
         self.network, self.backend, self.threads = network, backend, threads
         self._runs: dict[Grid, tuple[Run, list[Fault]]] = {}
 
