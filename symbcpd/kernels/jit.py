@@ -1,10 +1,15 @@
-"""LLVM's text to machine code for this processor, loaded into this process."""
+"""LLVM's text to machine code for this processor, loaded into this process.
+
+The small code model needs code and constants within 2 GB of each other. JITLink puts them in one block, while
+the older RuntimeDyld maps each apart, and aborts if a large array lies between. Windows has only the older
+linker, so there the code model is the large one, which reaches any address.
+"""
 
 import ctypes
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -15,10 +20,15 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from symbcpd.kernels.cache import cached
+from symbcpd.kernels.primitives import LIBRARY
 
 # A call through this releases the global interpreter lock.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _OPTIMISATION = 2
+_ON_WINDOWS = os.name == "nt"
+_ADDRESSING = (
+    {"reloc": "static", "codemodel": "large"} if _ON_WINDOWS else {"reloc": "pic", "codemodel": "small"}
+)
 # Past this many lines, LLVM's full optimiser would triple the wait, to gain a tenth at most.
 _LONG = 4_500
 _QUICK_CODE = {"disable-cgp": True, "disable-lsr": True, "disable-post-ra": True}
@@ -58,7 +68,9 @@ def host() -> Processor:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # the system does not tell; the processor's name implies them
         features = ""
-    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    # RuntimeDyld aborts on the relocations of COFF objects. ELF ones keep Windows' calling convention.
+    triple = llvm.get_process_triple() + "-elf" * _ON_WINDOWS
+    return Processor(triple, llvm.get_host_cpu_name(), features)
 
 
 @dataclass(frozen=True)
@@ -76,16 +88,19 @@ def load(source: str, processor: Processor) -> Library:
     pool = ThreadPoolExecutor(1)
     loading = pool.submit(_load, source, processor)
     pool.shutdown(wait=False)
-    library = loading.result()
+    while wait([loading], timeout=0.1).not_done:  # on Windows, Ctrl-C does not end a wait
+        pass
     pool.shutdown()  # so that no thread is left when the process forks
-    return library
+    return loading.result()
 
 
 def _load(source: str, processor: Processor) -> Library:
     with _lock:
-        key = f"{llvmlite.__version__}\n{_OPTIMISATION}\n{processor}\n{source}"
+        key = f"{llvmlite.__version__}\n{_OPTIMISATION}\n{_ADDRESSING}\n{processor}\n{source}"
         code = cached(key, lambda: compile_source(source, processor))
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in _c_functions().items():
+            builder.import_symbol(name, address)
         handle = (
             builder.export_symbol("prelude").export_symbol("body").link(_linker(), f"kernel{next(_serial)}")
         )
@@ -94,12 +109,21 @@ def _load(source: str, processor: Processor) -> Library:
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=not _ON_WINDOWS)
+
+
+@cache
+def _c_functions() -> dict[str, int | None]:
+    """Many DLLs export these names, and a search of the process would take whichever was loaded last."""
+    if not _ON_WINDOWS:
+        return {}
+    runtime = ctypes.CDLL("ucrtbase")
+    return {name: ctypes.cast(runtime[name], ctypes.c_void_p).value for name in (*LIBRARY, "fma")}
 
 
 def compile_source(source: str, processor: Processor) -> bytes:
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=_OPTIMISATION, reloc="pic", codemodel="small"
+        processor.name, processor.features, opt=_OPTIMISATION, **_ADDRESSING
     )
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -25,6 +25,8 @@ from symbcpd.kernels.numpy_source import NumpySource
 from symbcpd.kernels.program import Program
 from symbcpd.kernels.terms import Tensor
 
+_LLVMLITE = "0.50"  # as in pyproject.toml
+
 
 class Run(Protocol):
     def __call__(self, inputs: Values, lengths: Any = None, threads: int | None = 1) -> dict[str, np.ndarray]:
@@ -43,12 +45,12 @@ class Runner(Protocol):
 
 @cache
 def can_compile() -> bool:
-    """Whether llvmlite is installed and loads. It has wheels only for the common platforms."""
+    """Whether the right llvmlite loads. Where it has no wheel, Numba may have brought an older one."""
     try:
-        import_module("llvmlite.binding")
+        is_right = import_module("llvmlite").__version__.startswith(f"{_LLVMLITE}.")
+        return is_right and bool(import_module("llvmlite.binding"))
     except (ImportError, OSError):
         return False
-    return True
 
 
 def fastest_backend() -> str:
@@ -65,8 +67,8 @@ def prepare(program: Program, backend: str | None = None) -> Runner:
     if backend == "native":
         if not can_compile():
             raise Error(
-                "backend 'native' needs the package llvmlite, which is not installed or does not load. "
-                "Leave `backend` out to run on NumPy, or install llvmlite 0.50."
+                f"backend 'native' needs llvmlite {_LLVMLITE}, which is not installed or does not load. "
+                "Leave `backend` out to run on NumPy, or install that version."
             )
         from symbcpd.kernels.native import NativeRunner
 

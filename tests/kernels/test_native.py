@@ -2,7 +2,6 @@
 
 import _thread
 import multiprocessing
-import os
 import signal
 import threading
 import time
@@ -132,7 +131,7 @@ def test_ctrl_c_does_not_wait_for_the_compiler(interruptible, monkeypatch):
     released, finished = threading.Event(), threading.Event()
 
     def deaf_compiler(*_):
-        os.kill(os.getpid(), signal.SIGINT)
+        _thread.interrupt_main()
         released.wait(20)
         finished.set()
 
