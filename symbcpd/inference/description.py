@@ -45,7 +45,7 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
 
 def listing(facts: Mapping[str, object], settings: Settings) -> str:
     """A line for each fact that is not empty, and one for the backend."""
-    facts = {**facts, "backend": _BACKENDS[settings.backend]}
+    facts = {**facts, "backend": _BACKENDS[settings.backend if settings.may_compile else "numpy"]}
     return "\n".join(f"{label:<12}{fact}" for label, fact in facts.items() if fact)
 
 

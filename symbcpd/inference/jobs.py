@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,7 +14,7 @@ import sympy as sp
 from symbcpd.errors import LimitError
 from symbcpd.inference.log_rings import Watchful, Wide
 from symbcpd.inference.planning import Problem, Situation
-from symbcpd.inference.rings import LOGLIK, Bracketed, Ring, Scaled
+from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Bracketed, Ring, Scaled
 from symbcpd.kernels.program import Let, Program, Tensor, walk
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
 
@@ -56,6 +57,17 @@ class Posed(Protocol):
     def situation(self) -> Situation: ...
 
     def values(self, tensors: Sequence[Tensor]) -> Arrays: ...
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A recursion with one of its keywords set. Unlike a `partial`, it compares by value."""
+
+    recursion: Recursion
+    keyword: str
+
+    def __call__(self, *arguments: Any) -> Program:
+        return self.recursion(*arguments, **{self.keyword: True})
 
 
 class Memo:
@@ -102,8 +114,11 @@ class Compiled:
         if "native" in self._runners:
             return "native"
         self._calls, self._rows = self._calls + 1, self._rows + rows
-        is_habit = self._calls >= _CALLS_WORTH_COMPILING and self._compiling <= _SECONDS_OF_COMPILING
-        return fastest_backend() if is_habit or self._rows * self._row_cost >= self._compiling else "numpy"
+        return fastest_backend() if self.is_worth_compiling(self._rows, self._calls) else "numpy"
+
+    def is_worth_compiling(self, rows: int, calls: int = _CALLS_WORTH_COMPILING) -> bool:
+        is_habit = calls >= _CALLS_WORTH_COMPILING and self._compiling <= _SECONDS_OF_COMPILING
+        return is_habit or rows * self._row_cost >= self._compiling
 
     def check_memory(self, lengths: np.ndarray, rows: int, advice: str = _TO_SAVE_MEMORY) -> None:
         needed = self._bytes(len(lengths), rows, int(lengths.max()))
@@ -163,17 +178,49 @@ class Attempt:
     def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
         return self.ready_for(lengths, rows)(inputs, lengths, self._threads)
 
-    def ready_for(self, lengths: np.ndarray, rows: int) -> Any:
+    def ready_for(self, lengths: np.ndarray, rows: int, backend: str | None = None) -> Any:
         """The `Run` for a job of this size, if it fits in memory."""
         if rows > self._compiled.safe_rows:
             self._compiled.check_memory(lengths, rows)
-        if "native" in self._runs:
-            return self._runs["native"]
-        backend = self._backend or self._compiled.backend_for(rows)
+        backend = backend or self._backend or self._compiled.backend_for(rows)
         if backend not in self._runs:
             values = self._problem.values(self.program.parameters)
             self._runs[backend] = self._compiled.runner(backend).bind(values)
         return self._runs[backend]
+
+
+class BestPath(Attempt):
+    """A best path that does not depend on earlier calls, although the backend does.
+
+    Backends round differently, so each may turn its own way at a tie. One of them, chosen by the job's size
+    alone, decides all ties. The other counts the near ties on its path, and stands only if there are none.
+    """
+
+    def __init__(self, problem: Posed, settings: Settings, recursion: Recursion, *arguments: Any) -> None:
+        super().__init__(problem, settings, recursion, *arguments)
+        self._counting = (settings, Variant(recursion, "ties"), *arguments)
+        self._counter: Attempt | None = None
+
+    def rebound(self, numbers: Posed) -> Attempt:
+        attempt: Any = super().rebound(numbers)
+        attempt._counter = None
+        return attempt
+
+    @property
+    def native(self) -> Any:
+        """Only if it decides the ties of sequences of every length."""
+        return super().native if self._compiled.is_worth_compiling(0) else None
+
+    def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
+        backend, ties_are_native = self._compiled.backend_for(rows), self._compiled.is_worth_compiling(rows)
+        # Asking for the fastest backend loads LLVM, which a first small call should not wait for.
+        if (backend == "native") != ties_are_native:
+            self._counter = self._counter or Attempt(self._problem, *self._counting)
+            outputs = self._counter.ready_for(lengths, rows, backend)(inputs, lengths, self._threads)
+            if not outputs.pop(NEAR_TIES.name).any():
+                return outputs
+            backend = fastest_backend() if ties_are_native else "numpy"
+        return self.ready_for(lengths, rows, backend)(inputs, lengths, self._threads)
 
 
 def safest_ring(problem: Problem, *, best: bool = False) -> Ring:
@@ -221,7 +268,9 @@ class Job:
     def attempt(self, tier: int) -> Attempt:
         if tier not in self._attempts:
             ring = self.rings[tier]
-            self._attempts[tier] = Attempt(self._numbers, self.settings, self.recursion, ring, *self._options)
+            switches = self.settings.backend is None and not self.problem.situation.exact
+            make = BestPath if ring.best and switches else Attempt
+            self._attempts[tier] = make(self._numbers, self.settings, self.recursion, ring, *self._options)
         return self._attempts[tier]
 
     def variant(self, recursion: Recursion) -> Attempt:

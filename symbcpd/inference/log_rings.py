@@ -141,8 +141,8 @@ class Wide(Logarithmic):
         joined, shift = self._joined(block, scope, weight, support)
         return super().total(block, scope, joined, support)._replace(coarse=shift)
 
-    def choose(self, block: Block, out: Entry, weight: Weight, noise: sp.Expr | None = None) -> None:
-        super().choose(block, out, self._joined(block, out.index, weight)[0], noise)
+    def choose(self, block: Block, out: Entry, weight: Weight, noise: sp.Expr | None = None) -> sp.Expr:
+        return super().choose(block, out, self._joined(block, out.index, weight)[0], noise)
 
     def share(self, part: Weight, whole: Weight) -> sp.Expr:
         return super().share(_less_coarse(part, whole.coarse), whole)

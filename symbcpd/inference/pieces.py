@@ -6,17 +6,14 @@ messages must agree to rounding, and if one pair does not, the sequence is run w
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from symbcpd.inference import programs
 from symbcpd.inference.contraction import entries
-from symbcpd.inference.jobs import Arrays, Attempt, Job, Recursion
+from symbcpd.inference.jobs import Arrays, Attempt, Job, Variant
 from symbcpd.inference.passes import SEAM_BACKWARD, SEAM_CHOICE, SEAM_FORWARD, SEAM_LOGLIK
 from symbcpd.inference.rings import LOGLIK, Scaled
-from symbcpd.kernels.program import Program
 from symbcpd.kernels.terms import WINDOW
 
 _MARGINS = (160, 1280)
@@ -31,14 +28,6 @@ _USUAL, _BESIDE_LARGE_TABLE = 16, 4
 _LARGE_TABLE = 2**12 + 1
 SHORTEST = _LEAST_SIDE_BY_SIDE * _BESIDE_LARGE_TABLE * _MARGINS[0]
 """No sequence with fewer rows is cut."""
-
-
-@dataclass(frozen=True)
-class _WithSeams:
-    recursion: Recursion
-
-    def __call__(self, *arguments: Any) -> Program:
-        return self.recursion(*arguments, seams=True)
 
 
 class _Unforgotten(Exception):
@@ -59,7 +48,7 @@ class Pieces:
             and not problem.forbids_moves
         )
         self._margins = [each for each in _MARGINS if can_cut and each > 4 * len(problem.plan.first)]
-        """Those that have not yet proved too narrow."""
+        """Those that have not yet proved too narrow; for a best path, all of them."""
         is_large = any(entries(each.scope) >= _LARGE_TABLE for each in problem.plan.steady.factors)
         self._least = _BESIDE_LARGE_TABLE if is_large else _USUAL
         self._attempt: Attempt | None = None
@@ -70,11 +59,13 @@ class Pieces:
             if rows < _LEAST_SIDE_BY_SIDE * self._least * margin:
                 break
             if self._attempt is None:
-                self._attempt = self._job.variant(_WithSeams(self._job.recursion))
+                self._attempt = self._job.variant(Variant(self._job.recursion, "seams"))
             try:
                 return self._run(self._attempt, inputs, rows, margin)
             except _Unforgotten:
-                self._margins = [each for each in self._margins if each > margin]
+                # Another cut changes a sum's last bits, but can turn a best path at a tie.
+                if not self._ring.best:
+                    self._margins = [each for each in self._margins if each > margin]
         return None
 
     def _run(self, attempt: Attempt, inputs: Arrays, rows: int, margin: int) -> tuple[float, Arrays] | None:

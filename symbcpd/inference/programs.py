@@ -13,7 +13,7 @@ from symbcpd.inference.contraction import MESSAGE, Scope, entries
 from symbcpd.inference.factors import Lookup, chained, partials
 from symbcpd.inference.passes import SEAM_BACKWARD, SEAM_CHOICE, Belief, Passes, posterior_of
 from symbcpd.inference.plan import Plan, Step
-from symbcpd.inference.rings import LOGLIK, Ring, Weight, assign
+from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Ring, Weight, assign, less
 from symbcpd.inference.sweep import Descent, Sweep
 from symbcpd.kernels.program import (
     Axis,
@@ -27,6 +27,8 @@ from symbcpd.kernels.program import (
 from symbcpd.kernels.terms import axes_of
 
 _FEW_STATES = 4
+# Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
+_NEAR, _RELATIVELY_NEAR = sp.Rational(1, 2**20), sp.Rational(1, 2**36)
 
 RUNNING = Tensor("running", rows=True)
 """The log-likelihood of the rows so far."""
@@ -169,11 +171,13 @@ def lagged_smoothing(
     return recursion.program("lagged_smooth", [posterior_of(scope) for scope in scopes])
 
 
-def decoding(plan: Plan, ring: Ring, draws: Scope = (), *, seams: bool = False) -> Program:
+def decoding(
+    plan: Plan, ring: Ring, draws: Scope = (), *, seams: bool = False, ties: bool = False
+) -> Program:
     """The best path, in a ring that takes maxima; or else one path from the posterior for each of `draws`.
 
     Each variable is chosen given those summed out after it. The best of log weights with Gumbel noise
-    added is a draw from those weights.
+    added is a draw from those weights. With `ties`, a best path in logs also gives its `NEAR_TIES`.
     """
     recursion = Passes(plan, ring, seams=seams)
     variables = {axis: at for at, axis in enumerate(plan.layout)}
@@ -186,7 +190,9 @@ def decoding(plan: Plan, ring: Ring, draws: Scope = (), *, seams: bool = False) 
         noise = None if ring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], row, *draws, axis)))
         others = {other: entry for other, entry in chosen.items() if other != axis}
         given = tuple(other for other in axes_of(weight.value) if other != axis)
-        if ring.best and entries(given) <= _FEW_STATES:
+        if ties:
+            _count_near_tie(block, ring.choose(block, chosen[axis], weight.replace(others)))
+        elif ring.best and entries(given) <= _FEW_STATES:
             # Choosing for every case keeps the work off the chain of rows that each wait for the next.
             pointer = block.new("pointer", given, integer=True)
             ring.choose(block, pointer, weight)
@@ -209,12 +215,21 @@ def decoding(plan: Plan, ring: Ring, draws: Scope = (), *, seams: bool = False) 
                 block.set(chosen[later], chosen[earlier])
 
     recursion.forward(remember=True)
+    if ties:
+        recursion.body.set(NEAR_TIES[()], 0)
     final = Belief(recursion.body, ring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
     for at in reversed(range(len(plan.carried))):
         choose(recursion.body, plan.carried[at], final.over(plan.carried[at:]), sp.S.Zero)
     recursion.backward(row)
-    paths = [path_of(axis, draws) for axis in plan.current]
-    return recursion.program("viterbi" if ring.best else "paths", paths, [] if ring.best else [KEY])
+    outputs = [path_of(axis, draws) for axis in plan.current] + [NEAR_TIES] * ties
+    return recursion.program("viterbi" if ring.best else "paths", outputs, [] if ring.best else [KEY])
+
+
+def _count_near_tie(block: Block, score: sp.Expr) -> None:
+    top = block.let("top", (), score, "max")
+    is_near = less(top - _NEAR - _RELATIVELY_NEAR * sp.Abs(top, evaluate=False), score)
+    rivals = block.let("rivals", (), where(is_near, 1, 0), "sum")
+    block.set(NEAR_TIES[()], NEAR_TIES[()] + where(less(sp.S.One, rivals), 1, 0))
 
 
 def gradient(plan: Plan, ring: Ring, parameters: Sequence[Tensor]) -> Program:

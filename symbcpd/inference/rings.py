@@ -26,6 +26,8 @@ TOLERANCE = _TWO**-50
 
 LOGLIK = Tensor("loglik")
 """The logs of all that has been divided out of the message so far; in the end, the log-likelihood."""
+NEAR_TIES = Tensor("near ties")
+"""How many choices along a best path were so close that rounding may have decided them."""
 _DOUBT = Tensor("doubt")[()]
 
 
@@ -179,11 +181,15 @@ class Ring:
     def log(self, value: sp.Expr) -> sp.Expr:
         return sp.log(value)
 
-    def choose(self, block: Block, out: Entry, weight: Weight, noise: sp.Expr | None = None) -> None:
-        """Write to `out` the position of the greatest weight, or of the greatest log weight plus `noise`."""
+    def choose(self, block: Block, out: Entry, weight: Weight, noise: sp.Expr | None = None) -> sp.Expr:
+        """Write to `out` the position of the greatest weight, or of the greatest log weight plus `noise`.
+
+        The result is the weight as it was compared, before any noise.
+        """
         rank = _ZERO if weight.rank is _ZERO else block.let("rank", out.index, weight.rank, "max")
         score = self._of_rank(weight, rank)
         block.set(out, score if noise is None else self.log(score) + noise, "argmax")
+        return score
 
     def rescale(self, block: Block, table: Weight) -> None:
         """Keep in range the table through which the whole past flows, by moving a constant to `LOGLIK`."""
