@@ -42,7 +42,7 @@ def report(
     `width`, `scale` and `coefficient` are as for `unify`; a list of widths is a sweep, which `executor`
     shares out. `given` maps a parent to a value, or a list of them, at which to take divergences; continuous
     parents otherwise get three typical values. At most `rows` rows of a node are shown. `max_kl` asks for
-    the widest bump that keeps the divergences under it. `data` is filtered and smoothed. `seconds` is the
+    the widest bump that keeps all divergences under it. `data` is filtered and smoothed. `seconds` is the
     time allowed for each figure.
     """
     if rows is not None and (type(rows) is not int or rows < 1):

@@ -36,6 +36,29 @@ class _Sweep(_Options, total=False):
     executor: Executor | None
 
 
+class Width(sp.Rational):
+    """What `widest` returns: a SymPy number, with the parent values that it holds `over`.
+
+    `guarantee` is "enclosed" (proved, and a little wider fails), "bounded" (proved, but wider may do), or
+    "estimated" (it rests on divergences that are).
+    """
+
+    over: str
+    guarantee: str
+
+    @classmethod
+    def of(cls, value: sp.Rational, over: str, guarantee: str) -> "Width":
+        width = sp.Expr.__new__(cls)
+        width.p, width.q, width.over, width.guarantee = value.p, value.q, over, guarantee
+        return width
+
+    def __hash__(self) -> int:
+        return hash(sp.Rational(self.p, self.q))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.of, (sp.Rational(self.p, self.q), self.over, self.guarantee)
+
+
 @checked
 def unify(model: Model, node: str, width: Any = None, scale: str = "peak", coefficient: Any = None) -> "Ucpd":
     """A node's table or densities as one function of real coordinates, with a Gaussian bump at each state.
@@ -133,18 +156,25 @@ class Ucpd(Displayed):
     def sweep(
         self, widths: Iterable[Any], given: Mapping[Any, Any] | None = None, **options: Unpack[_Sweep]
     ) -> list["Divergence"]:
-        """`kl` at each of `widths`; without `given`, the largest over all rows. Takes an `executor`."""
+        """`kl` at each of `widths`; without `given`, the largest over all rows. Takes an `executor`.
+
+        Continuous parents then stand at three typical values, which each result lists in `over`.
+        """
         from symbcpd.ucpd import leak_widths
 
         with self._located():
             return leak_widths.sweep(self._ucpd, widths, given, **options)
 
     def widest(self, max_kl: Any, given: Mapping[Any, Any] | None = None) -> sp.Expr:
-        """The width, to five digits, up to which `kl` stays within `max_kl`, at `given` or in every row."""
+        """The width, to five digits, up to which `kl` stays within `max_kl`: a `Width`, or oo.
+
+        That holds at `given`; or without it, in every row and for all values of the continuous parents.
+        """
         from symbcpd.ucpd import leak_widths
 
         with self._located():
-            return leak_widths.widest(self._ucpd, max_kl, given)
+            found = leak_widths.widest(self._ucpd, max_kl, given)
+        return sp.oo if found.width is sp.oo else Width.of(*found)
 
     @cached_property
     def error(self) -> Any:

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 
 def register(commands: Any) -> None:
-    kl = commands.add_parser("kl", help="the divergence KL(P || Q), with every digit right")
+    kl = commands.add_parser("kl", help="the divergence KL(P || Q), to any number of digits")
     kl.add_argument("p", metavar="P", help='a distribution, such as "Normal(0, 1)", or a model file')
     kl.add_argument("q", metavar="Q", help="another")
-    entropy = commands.add_parser("entropy", help="the entropy of a distribution, with every digit right")
+    entropy = commands.add_parser("entropy", help="the entropy of a distribution, to any number of digits")
     entropy.add_argument("p", metavar="P", help='a distribution, such as "Gamma(2, 1)"')
     for parser in (kl, entropy):
         allow_leading_minus(parser)
@@ -56,7 +56,8 @@ def _operand(text: str) -> Any:
 def _details(found: "Divergence", certify: bool) -> str:
     fields = found.fields()
     shown = {"closed form": fields["expr"] if found.value is not None and not found.reason else None}
-    if found.value is not None and (certify or found.guarantee == "bounded"):
+    shown |= {"for": ", ".join(fields["conditions"])}
+    if found.value is not None and (certify or (found.reason and found.guarantee != "exact")):
         shown |= {"lower": fields["lower"], "upper": fields["upper"]}
     shown |= {"method": found.method, "guarantee": found.guarantee, "reason": found.reason}
     return "\n".join(f"{name}: {text}" for name, text in shown.items() if text)

@@ -1,12 +1,16 @@
 """Closed forms for single scalar distributions: the integral is written down here, and the prover does it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 
 import sympy as sp
 
 from symbcpd.divergence.result import Closed, Divergence, Job, exactly
 from symbcpd.divergence.shapes import plain_log
+from symbcpd.divergence.signs import at_most, known_order
+from symbcpd.divergence.supports import Region, is_positive, regions
 from symbcpd.errors import Error
 from symbcpd.network.distributions import Distribution, Standard
 from symbcpd.network.families import Kind, X
@@ -30,22 +34,30 @@ def by_closed_form(p: Distribution, q: Distribution | None, job: Job) -> Diverge
 
 @lru_cache(maxsize=256)
 def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECONDS) -> Closed:
-    """E log(p/q) under p; or without q, the entropy of p. It holds for all legal values of any symbols."""
+    """E log(p/q) under p; or without q, the entropy of p.
+
+    It holds for all legal values of any symbols, short of those at which p or q is a point.
+    """
     both = [p] if q is None else [p, q]
     x = _variable(both)
-    covered = sp.true if q is None else _covers(q, p)
-    if covered is sp.false:
-        return Closed(sp.oo)
     try:
-        surprise = -_log_density(p, x) if q is None else _log_density(p, x) - _log_density(q, x)
-        integrand = p.density(x, inside=True) * sp.expand_mul(surprise)
-        total = _over_range(p.kind, integrand, x, *p.support[:2])
+        if (laid_out := _overlaps(p, q, x)) is None:
+            return Closed()
+        overlaps, covered = laid_out
+        if covered is sp.false:
+            return Closed(sp.oo)
+        integrals, kinks = [], []
+        for own, other in overlaps:
+            surprise = _log_density(p, own.density, x)
+            surprise = -surprise if q is None else surprise - _log_density(q, other, x)
+            integrals.append(_over_range(p.kind, own.density * sp.expand_mul(surprise), x, *own[:2]))
+            kinks += _kinks(surprise, x, own)
         assumed = [
             *_assumptions(both),
             *(write(part) for part in sp.And.make_args(covered) if part is not sp.true),
         ]
         assumed += [] if q is None else _distinct_poles(p, q)
-        found = _by_cases(total, assumed, _kinks(surprise, x, p), seconds)
+        found = _by_cases(sp.Add(*integrals), assumed, kinks, seconds)
     except Error:  # a number that is too large to write out
         return Closed()
     if found.expr is None or covered is sp.true:
@@ -53,16 +65,32 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
     return found._replace(expr=sp.Piecewise((found.expr, covered), (sp.oo, True)))
 
 
+def log_mass(count: Distribution, place: sp.Expr) -> sp.Expr:
+    """The log of a count's mass at a place in its support."""
+    return _log_density(count, sp.S.One, place)
+
+
 def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.Expr) -> sp.Expr | None:
     """The integral or the sum of a product of powers of densities, on a range inside all their supports."""
     parts = [part for part, _ in powers]
     x = _variable(parts)
     try:
-        product = sp.Mul(*(part.density(x, inside=True) ** power for part, power in powers))
-        total = _over_range(parts[0].kind, product, x, lo, hi)
+        body = sp.Mul(*(part.density(x, inside=True) ** power for part, power in powers))
+        total = _over_range(parts[0].kind, body, x, lo, hi)
         return _by_cases(total, list(_assumptions(parts)), [], _BRIEFLY).expr
     except Error:
         return None
+
+
+@lru_cache(maxsize=256)
+def mass_of(density: Distribution) -> sp.Expr:
+    """Its mass in closed form; or failing that, as an integral."""
+    x = _variable([density])
+    total = sp.Add(*(sp.Integral(region.density, (x, *region[:2])) for region in regions(density, x)))
+    with suppress(Error):
+        if (found := _by_cases(total, list(_assumptions([density])), [], _BRIEFLY).expr) is not None:
+            return found
+    return total
 
 
 def _variable(distributions: Sequence[Distribution]) -> sp.Symbol:
@@ -75,20 +103,45 @@ def _over_range(kind: Kind, body: sp.Expr, *span: sp.Expr) -> sp.Expr:
     return (sp.Integral if kind == "continuous" else sp.Sum)(body, span)
 
 
-def _covers(q: Distribution, p: Distribution) -> sp.Basic:
-    """The condition that q's support holds p's."""
-    return sp.And(_at_most(q.support.lo, p.support.lo), _at_most(p.support.hi, q.support.hi))
+def _overlaps(
+    p: Distribution, q: Distribution | None, x: sp.Symbol
+) -> tuple[list[tuple[Region, sp.Expr]], sp.Basic] | None:
+    """p's regions, each with q's density there, and the condition that p has no mass where q has none.
+
+    None unless p is shown to have such mass wherever that condition fails.
+    """
+    own = regions(p, x)
+    others = [Region(-sp.oo, sp.oo, sp.S.One)] if q is None else regions(q, x)
+    if not own or not others:
+        return None
+    if len(others) == 1:
+        (other,) = others
+        ends = [(own[0], at_most(other.lo, own[0].lo)), (own[-1], at_most(own[-1].hi, other.hi))]
+        if not all(holds is sp.true or is_positive(p, region, own, x) for region, holds in ends):
+            return None
+        return [(region, other.density) for region in own], sp.And(*(holds for _, holds in ends))
+    cuts = [-sp.oo, *(end for other in others for end in other[:2]), sp.oo]
+    holes = [Region(lo, hi, sp.S.Zero) for lo, hi in zip(cuts[::2], cuts[1::2], strict=True) if lo != hi]
+    overlaps = []
+    for region, other in product(own, [*holes, *others]):
+        if {known_order(other.lo, region.hi), known_order(region.lo, other.hi)} & {0, 1}:
+            continue
+        starts, stops = known_order(region.lo, other.lo), known_order(region.hi, other.hi)
+        if starts is None or stops is None:
+            return None
+        lo, hi = (region if starts > 0 else other).lo, (region if stops < 0 else other).hi
+        if known_order(lo, hi) != -1:
+            return None
+        if other.density == 0:
+            return ([], sp.false) if is_positive(p, region, own, x) else None
+        overlaps.append((Region(lo, hi, region.density), other.density))
+    return overlaps, sp.true
 
 
-def _at_most(a: sp.Expr, b: sp.Expr) -> sp.Basic:
-    if a is -sp.oo or b is sp.oo or b - a == 0:
-        return sp.true
-    return sp.false if a is sp.oo or b is -sp.oo else a <= b
-
-
-def _log_density(distribution: Distribution, x: sp.Symbol) -> sp.Expr:
+def _log_density(distribution: Distribution, density: sp.Expr, x: sp.Expr) -> sp.Expr:
+    """The log of `density`, which for a family is taken before its arguments are put in."""
     if not isinstance(distribution, Standard):
-        return plain_log(distribution.density(x, inside=True))
+        return plain_log(density)
     entry = distribution.entry
     formula = plain_log(entry.density)
     return substitute(formula, {X: x, **dict(zip(entry.parameters, distribution.args, strict=True))})
@@ -109,13 +162,13 @@ def _distinct_poles(p: Distribution, q: Distribution) -> list[str]:
     return [f"{write(a)} != {write(b)}" for a, b in pairs if (a - b).free_symbols][:1]
 
 
-def _kinks(surprise: sp.Expr, x: sp.Symbol, p: Distribution) -> list[sp.Expr]:
+def _kinks(surprise: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
     """The kinks and the finite ends, if there is any kink."""
     lines = [
         part.args[0] for part in surprise.atoms(sp.Abs) if part.args[0].diff(x).is_number and part.has(x)
     ]
     kinks = {x - line / line.diff(x) for line in lines}
-    ends = {end for end in p.support[:2] if not end.is_infinite}
+    ends = {end for end in region[:2] if not end.is_infinite}
     return sorted(kinks | ends, key=str) if kinks else []
 
 

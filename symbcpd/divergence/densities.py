@@ -9,7 +9,7 @@ from typing import cast
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.closed import MANY_DIGITS, integral_of
+from symbcpd.divergence.closed import MANY_DIGITS, mass_of
 from symbcpd.divergence.result import Job, decimal_text
 from symbcpd.divergence.shares import Shares, components
 from symbcpd.errors import ModelError, located
@@ -60,8 +60,8 @@ def check_densities(shares: Shares, job: Job) -> None:
     """The same for the parts of a divergence, to more digits than are asked of it."""
     for part in shares:
         if isinstance(part, Density) and part.free_symbols:
-            mass = integral_of([(part, 1)], *part.support[:2])
-            if mass is not None and sp.simplify(mass) != 1:
+            mass = mass_of(part)
+            if not mass.has(sp.Integral) and sp.simplify(mass) != 1:
                 raise ModelError(
                     f"the Density is not normalised: its mass is {write(mass)}, not 1. Divide by that."
                 )

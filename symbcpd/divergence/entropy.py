@@ -6,6 +6,7 @@ from functools import partial
 import sympy as sp
 from flint import arb
 
+from symbcpd.divergence.cases import at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussians import InSpace, OnLine
@@ -13,8 +14,9 @@ from symbcpd.divergence.normals import Normal, as_scalars, entropy_formula, fill
 from symbcpd.divergence.result import Closed, Divergence, Estimate, Job, added, earn, exactly, with_bounds
 from symbcpd.divergence.scalar import integrate, surprise_segments
 from symbcpd.divergence.shapes import Stretch, exponential, point_masses, split
-from symbcpd.divergence.shares import Share, Shares, merged, needs_numbers, shares_of, symbols_of, uncancelled
-from symbcpd.divergence.tables import held_log
+from symbcpd.divergence.shares import Share, Shares, merged, needs_numbers, shares_of, symbols_of
+from symbcpd.divergence.signs import uncancelled
+from symbcpd.divergence.tables import held_log, unless_zero
 from symbcpd.network.distributions import Distribution
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 
@@ -22,8 +24,14 @@ _FLAT = "p has mass on a point or a flat, where it has no density"
 
 
 def entropy(p: Distribution, job: Job) -> Divergence:
+    check_densities(shares_of([(sp.S.One, p)], []), job)
+    if not p.free_symbols:
+        return _entropy(p, job)
+    return in_all_cases(lambda values: _entropy(at_values(p, values), job), [p], job)
+
+
+def _entropy(p: Distribution, job: Job) -> Divergence:
     shares = as_scalars(shares_of([(sp.S.One, p)], []))
-    check_densities(shares, job)
     if all(map(is_normal, shares)):
         return _of_normals(shares, job)
     listed = [point_masses(part) is not None for part in shares]
@@ -40,7 +48,7 @@ def entropy(p: Distribution, job: Job) -> Divergence:
 
 
 def _of_points(masses: list[sp.Expr], job: Job) -> Divergence:
-    formula = -sp.Add(*(mass * held_log(mass) for mass in masses))
+    formula = sp.Add(*(unless_zero(mass, -mass * held_log(mass)) for mass in masses))
     if formula.free_symbols or len(masses) == 1:
         return exactly(formula, job)
 

@@ -6,27 +6,30 @@ from functools import partial
 import sympy as sp
 
 from symbcpd.divergence import tables
-from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form
+from symbcpd.divergence.cases import Values, at_values, in_all_cases
+from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_mass
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussians import InSpace, OnLine
 from symbcpd.divergence.normals import Normal, as_scalars, divergence_formula, is_normal
 from symbcpd.divergence.result import Closed, Divergence, Job, earn, exactly, with_bounds
 from symbcpd.divergence.scalar import Scalars
-from symbcpd.divergence.shapes import point_masses
+from symbcpd.divergence.shapes import point_masses, split
 from symbcpd.divergence.shares import (
     Infinite,
     Share,
     Shares,
+    Weighted,
     needs_numbers,
     shares_of,
     sides,
     symbols_of,
-    vanishes,
 )
+from symbcpd.divergence.signs import at_most, is_zero
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions import Density, Distribution
 from symbcpd.quadrature.errors import UnboundedError
 from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.numbers import substitute
 
 Pair = tuple[Distribution, Distribution]
 SAME = "p and q are the same distribution"
@@ -43,11 +46,25 @@ def kl(p: Distribution, q: Distribution, job: Job) -> Divergence:
         raise ModelError(
             f"p has {p.size or 1} dimensions and q has {q.size or 1}. Give both the same number."
         )
-    return between(shares_of([(_ONE, p)], [(_ONE, q)]), job)
+    return between(p, [(_ONE, q)], job)
 
 
-def between(shares: Shares, job: Job) -> Divergence:
+def between(p: Distribution, q: Weighted, job: Job) -> Divergence:
+    """From p to the mixture of `q`, whose weights need not sum to 1."""
+    parts = list(q)
+
+    def shares_at(values: Values) -> Shares:
+        others = [(substitute(w, values) if values else w, at_values(part, values)) for w, part in parts]
+        return shares_of([(_ONE, at_values(p, values))], others, sp.Add(*(weight for weight, _ in others)))
+
+    shares = shares_at({})
     check_densities(shares, job)
+    if not symbols_of(shares) or all(share.is_even for share in shares.values()):
+        return _of_shares(shares, job)
+    return in_all_cases(lambda at: _of_shares(shares_at(at), job), [p, *(part for _, part in parts)], job)
+
+
+def _of_shares(shares: Shares, job: Job) -> Divergence:
     try:
         if all(share.is_even for share in shares.values()):
             return exactly(sp.S.Zero, job, SAME)
@@ -58,7 +75,7 @@ def between(shares: Shares, job: Job) -> Divergence:
 
 
 def _are_plain_normals(shares: Shares) -> bool:
-    return all(is_normal(part) and not vanishes(part.args[1]) for part in shares)
+    return all(is_normal(part) and not is_zero(part.args[1]) for part in shares)
 
 
 def _single_pair(shares: Shares) -> Pair | None:
@@ -76,7 +93,7 @@ def _of_scalars(shares: Shares, job: Job) -> Divergence:
     if symbols and pair and (found := by_closed_form(*pair, job)):
         return found
     if symbols and any(point_masses(part) is None for part in shares):
-        raise needs_numbers(symbols)
+        return exactly(_against_points(shares), job)
     if _are_plain_normals(shares):
         return earn(OnLine(shares, job).attempt, job)
     laid_out = Scalars(shares, job)
@@ -89,6 +106,27 @@ def _of_scalars(shares: Shares, job: Job) -> Divergence:
     if symbols:
         return exactly(closed().expr, job)
     return replace(earn(laid_out.attempt, job), closed=closed, guarantee="exact")
+
+
+def _against_points(shares: Shares) -> sp.Expr:
+    """With symbols, where just one of p and q is a list of point masses."""
+    p, q = sides(shares)
+    listed = {part: share for part, share in shares.items() if point_masses(part) is not None}
+    spread, is_count = [part for part in p if part not in listed], p[0].kind != "continuous"
+    if all(part in listed for part in q):
+        count = len({place for part in q for place in point_masses(part) or ()})
+        if not is_count or count == 1 or any(at_most(sp.S(count), s.support.hi) is sp.true for s in spread):
+            raise Infinite("p has mass beside the points that hold all of q's")
+    elif not is_count and len(spread) < len(p) and not any(part in listed for part in q):
+        raise Infinite("p has mass at a point, where q has none")
+    elif is_count and not spread and len(q) == 1:
+        terms = []
+        for place, (mass, _, _) in split(listed)[0].items():
+            within = at_most(place, q[0].support.hi)
+            usual = sp.oo if within is sp.false else mass * (tables.held_log(mass) - log_mass(q[0], place))
+            terms.append(tables.unless_zero(mass, sp.Piecewise((usual, within), (sp.oo, True))))
+        return sp.Add(*terms)
+    raise needs_numbers(symbols_of(shares))
 
 
 def _of_pair(laid_out: Scalars, pair: Pair, job: Job) -> Divergence:

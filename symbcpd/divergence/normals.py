@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import sympy as sp
 from flint import arb_mat
 
-from symbcpd.divergence.shares import Share, Shares, merged, vanishes
+from symbcpd.divergence.shares import Share, Shares, merged
+from symbcpd.divergence.signs import is_zero, vanishes
 from symbcpd.network.distributions import Distribution, Standard
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.symbolic.balls import precision, sharp
@@ -60,29 +61,39 @@ def _is_rational(matrix: sp.MatrixBase) -> bool:
     return all(entry.is_Rational for entry in matrix.flat())
 
 
+def _is_diagonal(matrix: sp.MatrixBase) -> bool:
+    """As it is written: SymPy's own test asks floats whether an entry is zero."""
+    return all(matrix[i, j] == 0 for i in range(matrix.rows) for j in range(i))
+
+
+def determinant_of(covariance: sp.MatrixBase) -> sp.Expr:
+    """Without pivots, unless they are rational: SymPy would choose them in floats."""
+    if _is_diagonal(covariance):
+        return sp.Mul(*(covariance[at, at] for at in range(covariance.rows)))
+    return covariance.det(method="domain-ge" if _is_rational(covariance) else "berkowitz")
+
+
 @lru_cache(maxsize=256)
-def _inverted(covariance: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.Expr]:
+def inverted(covariance: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.Expr]:
     """The inverse and the determinant."""
-    if covariance.is_diagonal():
-        diagonal = covariance.diagonal()
-        return sp.ImmutableMatrix(sp.diag(*(1 / entry for entry in diagonal))), sp.Mul(*diagonal)
-    if _is_rational(covariance):
-        return covariance.inv(), covariance.det(method="domain-ge")
-    determinant = covariance.det(method="berkowitz")
-    return covariance.adjugate() / determinant, determinant
+    determinant = determinant_of(covariance)
+    if _is_diagonal(covariance):
+        reciprocals = (1 / covariance[at, at] for at in range(covariance.rows))
+        return sp.ImmutableMatrix(sp.diag(*reciprocals)), determinant
+    return covariance.inv() if _is_rational(covariance) else covariance.adjugate() / determinant, determinant
 
 
 def divergence_formula(p: Normal, q: Normal) -> sp.Expr:
     """KL(p ‖ q), for covariances of full rank."""
-    inverse, determinant = _inverted(q.covariance)
+    inverse, determinant = inverted(q.covariance)
     apart = q.mean - p.mean
     trace = sp.Add(*p.covariance.multiply_elementwise(inverse))
     square = sp.Add(*(apart * apart.T).multiply_elementwise(inverse))
-    return (trace + square - p.size + sp.log(determinant / _inverted(p.covariance)[1])) / 2
+    return (trace + square - p.size + sp.log(determinant / inverted(p.covariance)[1])) / 2
 
 
 def entropy_formula(p: Normal) -> sp.Expr:
-    return (p.size * (1 + sp.log(2 * sp.pi)) + sp.log(_inverted(p.covariance)[1])) / 2
+    return (p.size * (1 + sp.log(2 * sp.pi)) + sp.log(inverted(p.covariance)[1])) / 2
 
 
 def by_flat(shares: Iterable[tuple[Normal, Share]]) -> list[dict[Normal, Share]]:
@@ -94,10 +105,10 @@ def by_flat(shares: Iterable[tuple[Normal, Share]]) -> list[dict[Normal, Share]]
     for normal, share in shares:
         key: tuple[sp.Expr, ...] = ()
         if not _has_full_rank(normal.covariance):
-            across = normal.covariance.nullspace(iszerofunc=vanishes)
+            across = normal.covariance.nullspace(iszerofunc=is_zero)
             key = tuple(entry for direction in across for entry in (*direction, direction.dot(normal.mean)))
             key = key if key in groups else next((known for known in groups if _are_equal(key, known)), key)
-            free = list(normal.covariance.rref(iszerofunc=vanishes)[1])
+            free = list(normal.covariance.rref(iszerofunc=is_zero)[1])
             normal = Normal(normal.mean.extract(free, [0]), normal.covariance.extract(free, free))
         groups.setdefault(key, []).append((normal, share))
     return list(map(merged, groups.values()))
@@ -111,14 +122,18 @@ def filling_space(shares: Shares) -> dict[Normal, Share] | None:
 
 def _are_equal(a: Sequence[sp.Expr], b: Sequence[sp.Expr]) -> bool:
     """By value, however they are written."""
-    return len(a) == len(b) and all(map(vanishes, map(sub, a, b)))
+    return len(a) == len(b) and all(map(is_zero, map(sub, a, b)))
+
+
+def _has_full_rank(covariance: sp.ImmutableMatrix) -> bool:
+    if not covariance.free_symbols:
+        return _is_invertible(covariance)
+    has_zero = any(map(is_zero, covariance.diagonal()))
+    return not has_zero and (_is_diagonal(covariance) or not is_zero(determinant_of(covariance)))
 
 
 @lru_cache(maxsize=256)
-def _has_full_rank(covariance: sp.ImmutableMatrix) -> bool:
-    if covariance.free_symbols:
-        has_zero = any(map(vanishes, covariance.diagonal()))
-        return not has_zero and (covariance.is_diagonal() or sp.expand(_inverted(covariance)[1]) != 0)
+def _is_invertible(covariance: sp.ImmutableMatrix) -> bool:
     with precision(256):
         return not balls(covariance).det().contains(0)
 
@@ -126,7 +141,7 @@ def _has_full_rank(covariance: sp.ImmutableMatrix) -> bool:
 def projected(shares: Mapping[Normal, Share]) -> dict[Normal, Share]:
     """The parts seen only in the directions in which they differ, which leaves the divergence as it is."""
     first, *others = shares
-    precisions = {normal: _inverted(normal.covariance)[0] for normal in shares}
+    precisions = {normal: inverted(normal.covariance)[0] for normal in shares}
     differences = [
         sp.Matrix.vstack(
             precisions[normal] - precisions[first],
@@ -151,7 +166,7 @@ class Form(NamedTuple):
 
     @classmethod
     def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "Form":
-        inverse, determinant = _inverted(normal.covariance)
+        inverse, determinant = inverted(normal.covariance)
         return cls._about(inverse.tolist(), _apart(origin, normal.mean), -sp.log(determinant))
 
     @classmethod

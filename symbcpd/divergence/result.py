@@ -12,7 +12,7 @@ import sympy as sp
 from flint import arb, ctx
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence.shares import vanishes
+from symbcpd.divergence.signs import vanishes
 from symbcpd.errors import Error, LimitError
 from symbcpd.quadrature.arithmetics import mpmath_context
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
@@ -41,8 +41,8 @@ class Divergence:
     """A divergence or an entropy, in nats.
 
     `guarantee` is "exact" (a formula, or 0 or inf with its `reason`), "enclosed" (proved to lie between
-    `lower` and `upper`), "estimated" (checked by a second pass, but not proved), or "bounded" (fewer
-    `digits` than were asked for; `reason` says why, and `lower` and `upper` are proved).
+    `lower` and `upper`), "bounded" (the same, with fewer `digits` than were asked for), or "estimated" (the
+    digits are not proved). `lower` and `upper` are always proved, and `reason` says why digits are missing.
     """
 
     value: Any  # an mpmath number, right to `digits` significant digits; None if no digit is known
@@ -53,6 +53,8 @@ class Divergence:
     lower: Any = None
     upper: Any = None
     reason: str = ""
+    conditions: tuple[sp.Basic, ...] = ()  # what the families ask of any symbols; `expr` holds under them
+    over: str = ""  # for the largest of several, the values of the continuous parents that were tried
     proving: Callable[[], Closed] | None = field(default=None, repr=False, compare=False)  # if not `closed`
     first_order: Callable[[], sp.Expr | None] | None = field(default=None, repr=False, compare=False)
 
@@ -103,6 +105,7 @@ class Divergence:
             "value": None if self.value is None else self.text,
             "digits": self.digits,
             "expr": None if self.expr is None else write(self.expr),
+            "conditions": list(map(write, self.conditions)),
             "leading": None if self.leading is None else write(self.leading),
             "lower": None if self.lower is None else bound_text(self.lower, places, up=False),
             "upper": None if self.upper is None else bound_text(self.upper, places, up=True),
@@ -112,7 +115,9 @@ class Divergence:
         }
 
     def __str__(self) -> str:
-        return f"{self.text} ({self.guarantee}; {self.reason or self.method})"
+        where = f" for {', '.join(map(write, self.conditions))}" if self.conditions else ""
+        over = f"; the largest at {self.over}" if self.over else ""
+        return f"{self.text}{where} ({self.guarantee}; {self.reason or self.method}{over})"
 
     def __repr__(self) -> str:
         return f"<Divergence {self}>"
@@ -253,9 +258,17 @@ def ends(ball: arb, digits: int) -> tuple[Any, Any]:
 
 
 def with_bounds(found: Divergence, bounds: arb | None, least: float = -math.inf) -> Divergence:
-    """A sampled value with proved bounds beside it."""
+    """A sampled value with proved bounds beside it; or the bounds alone, if it has no digit between them."""
     lower, upper = (found.lower, found.upper) if bounds is None else ends(bounds, 15)
-    return found if lower is None else replace(found, lower=max(lower, mpmath.mpf(least)), upper=upper)
+    if lower is None:
+        return found
+    if bounds is not None and (found.value is None or not _may_lie_in(found, bounds)):
+        found = replace(found, value=None, digits=0, guarantee="bounded", method="Jensen's inequality")
+    return replace(found, lower=max(lower, mpmath.mpf(least)), upper=upper)
+
+
+def _may_lie_in(found: Divergence, bounds: arb) -> bool:
+    return bool((arb(found.value) * arb(1, arb(10) ** -found.digits)).overlaps(bounds))
 
 
 def _shortfall(best: Estimate, job: Job) -> str:
@@ -269,6 +282,8 @@ def _shortfall(best: Estimate, job: Job) -> str:
 
 def _result(found: Estimate, job: Job) -> Divergence:
     digits = min(found.digits, job.digits)
+    while found.proved and 0 < digits < job.digits and _is_near_a_tie(found, digits):
+        digits -= 1
     value = to_mpf(found.ball) if digits else None
     if found.twin is not None and digits:
         with precision(bits_for(digits) + 32):
@@ -282,7 +297,8 @@ def _result(found: Estimate, job: Job) -> Divergence:
         lower, upper = min(lower, value), max(upper, value)
     method = found.method + (" in mpmath" if found.twin is not None else "")
     if digits < job.digits:
-        return Divergence(value, digits, method, "bounded", lower=lower, upper=upper, reason=found.limit)
+        guarantee: Guarantee = "bounded" if found.proved else "estimated"
+        return Divergence(value, digits, method, guarantee, lower=lower, upper=upper, reason=found.limit)
     return Divergence(
         value, digits, method, "enclosed" if found.proved else "estimated", lower=lower, upper=upper
     )

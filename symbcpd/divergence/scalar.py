@@ -9,9 +9,10 @@ from symbcpd.caching import cached_property
 from symbcpd.divergence import tables
 from symbcpd.divergence.integrands import Gap, LogRatio, Part, Surprise
 from symbcpd.divergence.result import Estimate, Job, added
-from symbcpd.divergence.shapes import Stretch, is_even_throughout, split
+from symbcpd.divergence.shapes import Stretch, has_mass, is_even_throughout, split
 from symbcpd.divergence.shares import SLIGHT, Infinite, Share, Shares, is_slight, surplus_of
 from symbcpd.quadrature.charts import Chart, as_fmpq, charts, span
+from symbcpd.quadrature.errors import UnboundedError
 from symbcpd.quadrature.formulas import LOG_OF_COUNT
 from symbcpd.quadrature.panels import Segment, plan
 from symbcpd.quadrature.trees import ZERO
@@ -34,9 +35,15 @@ class Scalars:
     def check_finite(self) -> None:
         """Raise `Infinite` if the supports or the tails show that it is."""
         tables.check_points(self.points)
-        for stretch in self.stretches:
-            if all(share.q == 0 for share in stretch.parts.values()):
+        uncovered = [each for each in self.stretches if all(share.q == 0 for share in each.parts.values())]
+        for stretch in uncovered:
+            if self.whole or has_mass(stretch):
                 raise Infinite(f"p has mass {_place(stretch, self.whole)}, where q has none")
+        if uncovered:
+            raise UnboundedError(
+                f"it cannot be told whether p has mass {_place(uncovered[0], self.whole)}, where q has none. "
+                "Give the limits between which p is positive, as in Density(formula, x, lo, hi)."
+            )
         with precision(128):
             for stretch, chart, parts in self._charts:
                 endless = chart.stop is None and any(share.q == 0 for share in stretch.parts.values())

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.shares import Share, Shares, merged, vanishes
+from symbcpd.divergence.shares import Share, Shares, merged
+from symbcpd.divergence.signs import is_zero
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions import Categorical, Distribution, Standard
 from symbcpd.network.families import Family, X
@@ -24,6 +25,7 @@ from symbcpd.symbolic.numbers import build
 
 _FEW_VALUES = 32
 _MAX_OPERATIONS = 300
+_HALVINGS = 7
 _ONE = sp.S.One
 _FORMULAS = Arithmetic(
     sp.S,
@@ -50,14 +52,14 @@ def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     elif not isinstance(distribution, Standard):
         return None
     elif distribution.kind == "continuous":
-        return {distribution.mean: _ONE} if any(map(vanishes, distribution.spreads)) else None
-    elif vanishes(distribution.variance):
+        return {distribution.mean: _ONE} if any(map(is_zero, distribution.spreads)) else None
+    elif is_zero(distribution.variance):
         return {distribution.mean: _ONE}
     elif (last := distribution.support.hi).is_Integer and last <= _FEW_VALUES:
         masses = {k: distribution.density(k, inside=True) for k in map(sp.Integer, range(last + 1))}
     else:
         return None
-    return {place: mass for place, mass in masses.items() if not vanishes(mass)}
+    return {place: mass for place, mass in masses.items() if mass.free_symbols or not is_zero(mass)}
 
 
 @lru_cache(maxsize=1024)
@@ -135,10 +137,14 @@ def _ranked(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:
 
 def _by_value(points: dict[sp.Expr, Share]) -> dict[sp.Expr, Share]:
     """Masses at one value joined: log(6) is log(2) + log(3)."""
-    if all(place.is_Rational or place.free_symbols for place in points):
+    if all(place.is_Rational for place in points):
         return points
-    values, rank = _ranked([place for place in points if not place.free_symbols])
-    return merged((values[rank[place]] if place in rank else place, share) for place, share in points.items())
+    if any(place.free_symbols for place in points):
+        same = {place: next(other for other in points if is_zero(place - other)) for place in points}
+    else:
+        values, rank = _ranked(list(points))
+        same = {place: values[rank[place]] for place in points}
+    return merged((same[place], share) for place, share in points.items())
 
 
 def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], Share]]:
@@ -161,6 +167,22 @@ def _proportional(parts: list[tuple[Tree, Share]]) -> dict[Tree, Share]:
         example = examples.setdefault(_shape(tree), tree)
         rescaled.append((example, share.times(exponential(tree.quadratic[0] - example.quadratic[0]))))
     return merged(rescaled)
+
+
+def has_mass(stretch: Stretch) -> bool:
+    """Whether p is shown to be positive at some point of a stretch, and so around it.
+
+    A tree that is not ZERO may still be zero there, as a Piecewise whose condition has no solvable root.
+    """
+    levels = [Function(tree) for tree, share in stretch.parts.items() if share.p != 0]
+    spans = [stretch[:2]]
+    for _ in range(_HALVINGS):
+        places = [inside(*span) for span in spans]
+        with precision(256):
+            if any(level.at(sharp(place)).is_finite() for place in places for level in levels):
+                return True
+        spans = [half for (a, b), at in zip(spans, places, strict=True) for half in ((a, at), (at, b))]
+    return False
 
 
 def is_even_throughout(stretch: Stretch) -> bool:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 import sympy as sp
 from flint import arb, ctx
 
+from symbcpd.divergence.signs import is_zero, uncancelled, vanishes
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions import BOUND, Distribution
 from symbcpd.network.mixtures import Mixture
 from symbcpd.quadrature.trees import Arithmetic
-from symbcpd.symbolic.balls import MAX_BITS, sharp, sign
+from symbcpd.symbolic.balls import MAX_BITS, sharp
 
 Part = TypeVar("Part", bound=Hashable)
 Weighted = Iterable[tuple[sp.Expr, Distribution]]
@@ -22,29 +23,10 @@ _ZERO, _ONE = sp.S.Zero, sp.S.One
 Entry = tuple[arb, arb, arb]  # a weight or a mass in p, in q and in q - p
 SLIGHT = 2.0**-12
 _SERIES_BITS = 8
-_MAX_EXPANDED = 2000
 
 
 class Infinite(Exception):
     """The divergence is infinite; the message says why."""
-
-
-def vanishes(value: sp.Expr) -> bool:
-    """Whether `value` is shown to be zero. Only what balls cannot tell from zero goes to SymPy."""
-    if value.is_Rational or value.free_symbols:
-        return value == 0
-    if (side := sign(value)) is not None:
-        return side == 0
-    return sp.simplify(sp.expand_log(sp.expand_func(value), force=True)) == 0
-
-
-def uncancelled(value: sp.Expr) -> arb:
-    """`value` to the working precision. 1/(1 + exp(-1e6)) - 1 gets there only over a common denominator."""
-    ball = sharp(value, 128)
-    if ball.rel_accuracy_bits() >= ctx.prec - 8:
-        return ball
-    top, bottom = value.as_numer_denom()
-    return sharp(sp.expand_mul(top) / bottom if top.count_ops() < _MAX_EXPANDED else value, MAX_BITS)
 
 
 class Share(NamedTuple):
@@ -115,7 +97,7 @@ def merged(shares: Iterable[tuple[Part, Share]]) -> dict[Part, Share]:
 
 def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp.Expr, Distribution]]:
     """Nested mixtures flattened, without the parts of weight zero."""
-    if vanishes(weight):
+    if is_zero(weight):
         return
     if isinstance(distribution, Mixture):
         for inner, part in zip(distribution.weights, distribution.components, strict=True):

@@ -8,13 +8,15 @@ from flint import arb, ctx
 
 from symbcpd.divergence.result import Estimate
 from symbcpd.divergence.shares import Entry, Infinite, Share, gap
+from symbcpd.divergence.signs import vanishing_factors
 from symbcpd.quadrature.arithmetics import BALLS, mpmath_numbers
 from symbcpd.quadrature.trees import Arithmetic
 
 
 def check_points(points: Mapping[Any, Share]) -> None:
+    """A mass with symbols may be zero, and is left to `closed_form`."""
     for place, share in points.items():
-        if share.q == 0:
+        if share.q == 0 and vanishing_factors(share.p) == []:
             raise Infinite(f"p has mass at {place}, where q has none")
 
 
@@ -33,9 +35,23 @@ def _total(entries: list[Entry], arithmetic: Arithmetic) -> Any:
     return total
 
 
-def closed_form(shares: Iterable[Share]) -> sp.Expr:
-    """The sum of p log(p/q)."""
-    return sp.Add(*(share.p * held_log(share.p * share.total / share.q) for share in shares if share.p != 0))
+def closed_form(shares: Iterable[Share], *, covered: bool = False) -> sp.Expr:
+    """The sum of p log(p/q), also where symbols make p or q zero. `covered` promises q > 0 wherever p > 0."""
+
+    def term(share: Share) -> sp.Expr:
+        usual = sp.oo if share.q == 0 else share.p * held_log(share.p * share.total / share.q)
+        return unless_zero(share.p, usual if covered else unless_zero(share.q, usual, sp.oo))
+
+    return sp.Add(*(term(share) for share in shares if share.p != 0))
+
+
+def unless_zero(value: sp.Expr, usual: sp.Expr, otherwise: sp.Expr = sp.S.Zero) -> sp.Expr:
+    """`usual`, and `otherwise` wherever symbols make `value` zero."""
+    if not value.free_symbols or (factors := vanishing_factors(value)) == []:
+        return usual
+    if factors is None:
+        return otherwise
+    return sp.Piecewise((otherwise, sp.Eq(value, 0, evaluate=False)), (usual, True))
 
 
 def held_log(value: sp.Expr) -> sp.Expr:

@@ -11,10 +11,15 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from symbcpd.divergence.cases import Values, by_cases
+from symbcpd.divergence.normals import determinant_of, inverted
+from symbcpd.divergence.signs import is_zero, recording
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.inference.affine import linear
 from symbcpd.inference.ancestry import closure
 from symbcpd.network.graph import Network
+from symbcpd.quadrature.errors import Deadline
+from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import spell
 
 MAX_STATES = 2**14
@@ -29,6 +34,10 @@ class Term(NamedTuple):
     in_q: sp.Expr
     """The determinants."""
     rest: sp.Expr
+
+    @property
+    def formula(self) -> sp.Expr:
+        return (sp.log(self.in_q / self.in_p) + self.rest) / 2
 
 
 class _Row(NamedTuple):
@@ -119,8 +128,8 @@ class Gaussians:
                 self._loadings[key(node)] = self._mean(row, states) | {node: sp.eye(row.offset.rows)}
         return self._loadings[key(name)]
 
-    def term(self, name: str, states: States) -> Term | None:
-        """None if p has mass there where q has none."""
+    def term(self, name: str, states: States, deadline: Deadline) -> Term | sp.Expr:
+        """oo if p has mass there where q has none; a Piecewise if symbols may make a variance zero."""
         own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
         value, mean = self._value(name, states), self._mean(other, states)
         second = sp.zeros(own.rows)
@@ -133,17 +142,30 @@ class Gaussians:
                 * (sp.eye(1) if source is None else self._row(self.p, source, states).covariance)
                 * apart.T
             )
-        covariance = other.covariance
-        if own.det() == 0 or covariance.det() == 0:
+        matrices = own, other.covariance, second
+        with recording() as assumed:
+            found = self._term(name, *matrices)
+
+        def formula(values: Values) -> sp.Expr:
+            there = self._term(
+                name, *(m.applyfunc(lambda entry: substitute(entry, values)) for m in matrices)
+            )
+            return there.formula if isinstance(there, Term) else there
+
+        return by_cases(formula, deadline) if assumed else found
+
+    def _term(self, name: str, own: sp.Matrix, covariance: sp.Matrix, second: sp.Matrix) -> Term | sp.Expr:
+        if is_zero(determinant_of(own)) or is_zero(determinant_of(covariance)):
             self._check_order(name)
-            across = covariance.nullspace()
-            if own.rank() != covariance.rank() or any(
-                sp.cancel((each.T * second * each)[0]) != 0 for each in across
+            free = list(covariance.rref(iszerofunc=is_zero)[1])
+            across = covariance.nullspace(iszerofunc=is_zero)
+            if len(own.rref(iszerofunc=is_zero)[1]) != len(free) or not all(
+                is_zero((each.T * second * each)[0]) for each in across
             ):
-                return None
-            free = list(covariance.rref()[1])
+                return sp.oo
             own, covariance, second = (each.extract(free, free) for each in (own, covariance, second))
-        return Term(own.det(), covariance.det(), (covariance.inv() * second).trace() - own.rows)
+        inverse, determinant = inverted(sp.ImmutableMatrix(covariance))
+        return Term(determinant_of(own), determinant, (inverse * second).trace() - own.rows)
 
     def _check_order(self, name: str) -> None:
         """Without noise, a node's term means something only if one order of the nodes suits both networks."""

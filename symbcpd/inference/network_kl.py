@@ -13,11 +13,12 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.divergence.result import Divergence, Job, exactly
-from symbcpd.divergence.tables import held_log
+from symbcpd.divergence.signs import is_zero, vanishing_factors
+from symbcpd.divergence.tables import held_log, unless_zero
 from symbcpd.errors import ModelError, located
 from symbcpd.inference.affine import is_linear_gaussian
 from symbcpd.inference.elimination import Elimination
-from symbcpd.inference.gaussian_kl import Gaussians
+from symbcpd.inference.gaussian_kl import Gaussians, Term
 from symbcpd.inference.jobs import Settings
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.cpds import Cpd
@@ -60,29 +61,55 @@ def network_kl(p: Network, q: Network, job: Job) -> Divergence:
         _NOTHING
     ).nodes
     weights: defaultdict[Exact, list[sp.Expr]] = defaultdict(list)
+    by_cases = []  # terms that symbols may make infinite
     for pair in pairs:
         job.deadline.check()
         for sign, family in zip((1, -1), pair, strict=True):
             for index, weight in np.ndenumerate(joints[family.names][0]):
-                if weight != 0 and family.table[index] == 0:
+                if _is_zero(weight):
+                    continue
+                if not _is_zero(family.table[index]):
+                    weights[family.table[index]].append(sign * weight)
+                elif vanishing_factors(symbolic(weight)):
+                    by_cases.append(unless_zero(_lowest(weight), sp.oo))
+                else:
                     return exactly(sp.oo, job, f"p has mass where q has none: at {_place(p, family, index)}")
-                weights[family.table[index]].append(sign * weight)
     rest = sp.S.Zero
     for name, names in switches.items():
         for index, weight in np.ndenumerate(joints[names][0] if names else np.array(sp.S.One)):
             job.deadline.check()
-            if weight == 0:
+            if _is_zero(weight):
                 continue
-            if (term := gaussians.term(name, dict(zip(names, index, strict=True)))) is None:
+            term = gaussians.term(name, dict(zip(names, index, strict=True)), job.deadline)
+            if isinstance(term, Term):
+                weights[lowered(term.in_q)].append(weight / 2)
+                weights[lowered(term.in_p)].append(-weight / 2)
+                rest += weight * term.rest / 2
+            elif term is sp.oo and not vanishing_factors(symbolic(weight)):
                 return exactly(sp.oo, job, f"p has mass where q has none: node {name!r} lacks noise in one")
-            weights[lowered(term.in_q)].append(weight / 2)
-            weights[lowered(term.in_p)].append(-weight / 2)
-            rest += weight * term.rest / 2
-    terms = {symbolic(chance): sp.Add(*parts) for chance, parts in weights.items() if chance not in (0, 1)}
-    total = sp.Add(*(_lowest(weight) * held_log(chance) for chance, weight in terms.items()))
-    if (rest := _lowest(rest)) == 0 and (total == 0 or _cancels(total, terms, job)):
+            else:
+                weight = _lowest(symbolic(weight))
+                by_cases.append(unless_zero(weight, term if term is sp.oo else weight * term))
+    terms = {symbolic(chance): sp.Add(*parts) for chance, parts in weights.items() if chance != 1}
+    total = sp.Add(*(_times_log(_lowest(weight), chance) for chance, weight in terms.items()), *by_cases)
+    if (rest := _lowest(rest)) == 0 and (total == 0 or (not by_cases and _cancels(total, terms, job))):
         return exactly(sp.S.Zero, job, "the networks give the same distribution")
     return exactly(total + rest, job)
+
+
+def _is_zero(entry: Exact) -> bool:
+    return is_zero(entry) if isinstance(entry, sp.Basic) else entry == 0
+
+
+def _times_log(weight: sp.Expr, chance: sp.Expr) -> sp.Expr:
+    """Where `chance` is zero, p's entries give it no weight, so what it has is q's and makes the term oo."""
+    usual = weight * held_log(chance)
+    if weight == 0 or not chance.free_symbols or not (zeros := vanishing_factors(chance)):
+        return usual
+    is_covered = set(zeros) <= set(vanishing_factors(weight) or ())
+    return (
+        unless_zero(chance, usual) if is_covered else unless_zero(weight, unless_zero(chance, usual, sp.oo))
+    )
 
 
 def _check_alike(p: Network, q: Network) -> None:

@@ -27,7 +27,8 @@ def fields(findings: Findings) -> dict[str, Any]:
         "nodes": {each.node.name: _node(each, options.digits) for each in findings.nodes},
     }
     if findings.results:
-        found["loglik"] = findings.results["smoothed"].loglik
+        smoothed = findings.results["smoothed"]
+        found |= {"loglik": smoothed.loglik, "loglik_guarantee": smoothed.guarantee}
     if isinstance(recursions, str):
         return found | {"recursions": {"reason": recursions}}
     if recursions is not None:
@@ -56,7 +57,10 @@ def _node(found: NodeFindings, digits: int) -> dict[str, Any]:
     described |= {"cpd": _text(node.cpd.expr) if sweep[0]["coefficients"] else None}
     described |= {"verdict": found.proof.verdict, **sweep[0], "rows_left": found.rows_left}
     described |= {"sweep": sweep} if len(sweep) > 1 else {}
-    return described | ({} if found.widest is None else {"widest": number(found.widest)})
+    if found.widest is not None:
+        width, over, guarantee = found.widest
+        described |= {"widest": number(width), "widest_over": over, "widest_guarantee": guarantee}
+    return described
 
 
 def _at_width(found: AtWidth, digits: int) -> dict[str, Any]:

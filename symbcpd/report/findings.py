@@ -62,7 +62,7 @@ class NodeFindings:
     proof: NodeProof | None = None
     sweep: Sequence[AtWidth] = ()
     rows_left: int = 0
-    widest: Any = None
+    widest: leak_widths.Widest | None = None
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,18 @@ def _examined(
     sweep = (executor.map if executor else map)(partial(_at_width, givens=givens, options=options), ucpds)
     widest = None
     if options.max_kl is not None:
-        chosen: list[Any] = givens if any(p.label in options.given for p in first.cpd.parents) else [None]
         with located(f"node {first.node.name!r}"):
-            widest = min(leak_widths.widest(first, options.max_kl, given) for given in chosen)
+            widest = _widest(first, givens, options)
     return NodeFindings(first.node, prove_node(first.network, first.node), list(sweep), left, widest)
+
+
+def _widest(ucpd: Ucpd, givens: Sequence[Given], options: Options) -> leak_widths.Widest:
+    """For all values of the parents; or if any was given, for the rows that are shown."""
+    if not any(parent.label in options.given for parent in ucpd.cpd.parents):
+        return leak_widths.widest(ucpd, options.max_kl)
+    found = [leak_widths.widest(ucpd, options.max_kl, given) for given in givens]
+    least = min(found, key=lambda each: each.width)._replace(over="; ".join(each.over for each in found))
+    return least._replace(guarantee="estimated") if any(e.guarantee == "estimated" for e in found) else least
 
 
 def usual_givens(ucpd: Ucpd) -> list[Given]:

@@ -42,6 +42,7 @@ from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import spell
 from symbcpd.symbolic.writing import unused_name
 from symbcpd.ucpd.construction import Ucpd
+from symbcpd.ucpd.leak_widths import Widest
 
 _MOST_TERMS = 12
 _LONGEST_TERM = 60
@@ -94,10 +95,12 @@ def _introduction(network: Network, options: Options) -> str:
     condition = (
         "equals the CPD at each state" if options.scale == "peak" else "has mass 1 at each parent state"
     )
+    subject = "Each UCPD" if options.coefficient is None else "With the right coefficient, each UCPD"
     return (
         f"A {'dynamic' if network.dynamic else 'static'} network of {count} node{'s' * (count > 1)}. "
-        f"Each UCPD {condition}, up to the leak from other bumps (scale {options.scale}). "
-        f"KL is KL(CPD || UCPD) in nats, with the UCPD normalised over the node, to {options.digits} digits."
+        f"{subject} {condition}, up to the leak from other bumps (scale {options.scale}). "
+        "KL is KL(CPD || UCPD) in nats, with the UCPD normalised over the node, "
+        f"to {options.digits} digits unless its row says why not."
     )
 
 
@@ -106,16 +109,15 @@ def _summary(findings: Sequence[NodeFindings]) -> Table:
         start: list[Inline] = [Code(found.node.name), case_of(found.node)]
         if found.proof is None:
             return [*start, "", "", ""]
-        first = found.sweep[0]
-        values = [
-            each.kl for each in first.leaks if isinstance(each.kl, Divergence) and each.kl.value is not None
-        ]
+        figures = (leak.kl for each in found.sweep for leak in each.leaks)
+        values = [kl for kl in figures if isinstance(kl, Divergence) and kl.value is not None]
+        verdicts = dict.fromkeys(each.ucpd.proof.verdict for each in found.sweep if each.ucpd.axes)
         largest = (
             decimal_text(max(kl.value for kl in values), min(3, *(kl.digits for kl in values)))
             if values
             else ""
         )
-        return [*start, found.proof.verdict, first.ucpd.proof.verdict if first.ucpd.axes else "", largest]
+        return [*start, found.proof.verdict, ", ".join(verdicts), largest]
 
     return Table(["Node", "Kind", "CPD", "Coefficient", "Largest KL shown"], list(map(line, findings)))
 
@@ -251,7 +253,7 @@ def _coefficient(ucpd: Ucpd, digits: int) -> Iterator[Block]:
     yield Formula(("c", " = ", *general, ucpd.factor, *rounded))
     if isinstance(ucpd.alpha, tuple):
         listed = separated(ucpd.alpha[:_MOST_COLUMNS])
-        yield Paragraph(("No single α exists, as the sds differ. By row it is ", *listed, "."))
+        yield Paragraph(("α depends on the sd of the row. By row it is ", *listed, "."))
     elif ucpd.alpha is not None:
         yield Formula((sp.Symbol("alpha"), " = ", ucpd.alpha))
 
@@ -263,8 +265,15 @@ def _divergences(found: NodeFindings, options: Options) -> Iterator[Block]:
         yield from _leaks(at_width, options)
     yield from _left_out(found.rows_left)
     if found.widest is not None:
-        width = "any width" if found.widest is sp.oo else f"a width of up to {number(found.widest)}"
-        yield Paragraph(f"The KL stays at or under {options.max_kl} with {width}.")
+        yield Paragraph(_widest(found.widest, options))
+
+
+def _widest(widest: Widest, options: Options) -> str:
+    verb = "is estimated to stay" if widest.guarantee == "estimated" else "stays"
+    width = "any width" if widest.width is sp.oo else f"a width of up to {number(widest.width)}"
+    over = f", for {widest.over}" if widest.over else ""
+    slack = " That is a bound: a wider bump may do too." * (widest.guarantee == "bounded")
+    return f"The KL {verb} at or under {options.max_kl} with {width}{over}.{slack}"
 
 
 def _leaks(at_width: AtWidth, options: Options) -> Iterator[Block]:
@@ -298,7 +307,7 @@ def _figure(kl: Divergence | str, problems: list[str], options: Options) -> list
         return [f"see {problems.index(kl) + 1} below", *[""] * 5]
     value = kl.expr if kl.value is None and kl.expr is not None else kl.text
     bounds = ["", ""]
-    if options.certify and kl.lower is not None:
+    if (options.certify or kl.digits < options.digits) and kl.lower is not None:
         bounds = [bound_text(kl.upper if up else kl.lower, options.digits + 2, up=up) for up in (False, True)]
     return [value, kl.guarantee, kl.reason or kl.method, _leading(kl.leading), *bounds]
 
@@ -348,7 +357,8 @@ def _results(results: Mapping[str, Any], pictures: bool) -> Iterator[Block]:
     loglik = repr(last.loglik)
     if last.guarantee != "exact":
         error = last.loglik.stderr
-        loglik = f"{last.loglik:.6g}" + (f" with standard error {error:.2g}" if error > 0 else "")
+        loglik = f"{last.loglik:.6g}" + (f" with standard error {error:.2g}" if 0 < error < math.inf else "")
+        loglik += "" if math.isfinite(error) else " with an unknown error"
     yield Paragraph(
         f"{int(sum(last.lengths)):,} rows of {_some(last.observed)}. "
         f"The log-likelihood is {loglik} ({last.guarantee}, by {last.method})."

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 
 from symbcpd.caching import cached_property
+from symbcpd.divergence.signs import known_sign
 from symbcpd.errors import DataError, ModelError, located
 from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import Cpd, Positions, Table
@@ -260,7 +261,8 @@ def _positive(network: Network, cpd: Cpd, given: Any, names: dict[str, Any]) -> 
     if clash := variables & {symbol.name for symbol in value.atoms(sp.Symbol)}:
         raise ModelError(f"{min(clash)!r} is one of the UCPD's variables. Use another name.")
     number = substitute(value, network.values)
-    if number.is_positive is False or (number.is_number and (sign(number) != 1 or not number.is_finite)):
+    is_positive = sign(number) == 1 and number is not sp.oo
+    if known_sign(number) == -1 or (number.is_number and not is_positive):
         raise ModelError(f"it is {number}. Make it a positive number.")
     return value
 

@@ -14,7 +14,8 @@ from symbcpd.divergence.modes import highest
 from symbcpd.divergence.normals import Normal, as_scalars, filling_space, is_normal
 from symbcpd.divergence.result import Attempt, Estimate, Guarantee, Job, bound_text, decimal_text, earn, ends
 from symbcpd.divergence.shapes import Stretch, split
-from symbcpd.divergence.shares import Infinite, Share, Shares, needs_numbers, shares_of, symbols_of, vanishes
+from symbcpd.divergence.shares import Infinite, Share, Shares, needs_numbers, shares_of, symbols_of
+from symbcpd.divergence.signs import vanishes
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Distribution

@@ -17,10 +17,23 @@ from flint import arb, ctx
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.network.cpds import Positions
 from symbcpd.network.variables import Exact, lowered
-from symbcpd.symbolic.balls import sharp, to_rational
+from symbcpd.symbolic.balls import precision, sharp, to_rational
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd
+
+
+def size_of(distance: Any) -> Any:
+    """A distance as a number that Python can order: SymPy would order irrational ones in floats."""
+    if not isinstance(distance, sp.Basic):
+        return distance
+    return math.inf if distance is sp.oo else _midpoint(distance)
+
+
+@lru_cache(maxsize=4096)
+def _midpoint(distance: sp.Expr) -> Exact:
+    with precision(256):
+        return lowered(distance if distance.is_Rational else to_rational(sharp(distance)))
 
 
 class Axis:
@@ -38,7 +51,7 @@ class Axis:
         return self._distances[a, b]
 
     def least_distance(self) -> Exact | None:
-        return min((self.distance(a, b) for a, b in pairwise(self.order)), default=None)
+        return min((self.distance(a, b) for a, b in pairwise(self.order)), key=size_of, default=None)
 
     def outward(self, position: int) -> Iterator[Iterator[int]]:
         """The other states on each side, the nearest first."""
@@ -95,17 +108,17 @@ class Grid:
     def near(self, centre: Positions, limit: Any) -> tuple[list[tuple[Positions, Exact]], Exact | None]:
         """The bumps within `limit` of `centre`, that one first, and the distance of the next."""
         found: list[tuple[Positions, Any]] = [(centre, 0)]
-        nearest_left = None
+        beyond, limit = [], size_of(limit)
         for at, axis in enumerate(self.axes):
             for positions, so_far in list(found):
                 for side in axis.outward(centre[at]):
                     for other in side:
                         distance = axis.distance(centre[at], other) + so_far
-                        if distance > limit:
-                            nearest_left = distance if nearest_left is None else min(nearest_left, distance)
+                        if size_of(distance) > limit:
+                            beyond.append(distance)
                             break
                         found.append(((*positions[:at], other, *positions[at + 1 :]), distance))
-        return found, nearest_left
+        return found, min(beyond, key=size_of, default=None)
 
 
 @lru_cache(maxsize=32)

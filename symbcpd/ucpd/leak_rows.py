@@ -16,7 +16,8 @@ from symbcpd.divergence.moments import mean_product
 from symbcpd.divergence.normals import Normal, filling_space, is_normal
 from symbcpd.divergence.result import Closed, Divergence, Job, ends
 from symbcpd.divergence.shapes import point_masses
-from symbcpd.divergence.shares import Share, Weighted, components, shares_of
+from symbcpd.divergence.shares import Share, Weighted, components, needs_numbers
+from symbcpd.divergence.signs import known_order
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Distribution
 from symbcpd.network.mixtures import Mixture
@@ -24,7 +25,7 @@ from symbcpd.network.variables import Exact
 from symbcpd.quadrature.formulas import bits_for
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak_grid import grid_of
+from symbcpd.ucpd.leak_grid import grid_of, size_of
 from symbcpd.ucpd.leak_tables import Point, first_order
 
 _FEW_ROWS = 4
@@ -55,11 +56,11 @@ class RowLeak:
             bumps, left = self.grid.near(centre, limit)
             others = [(distance, self.row(at)) for at, distance in bumps if self.row(at) != self.row(centre)]
             if others:
-                least = min(distance for distance, _ in others)
+                least = min((distance for distance, _ in others), key=size_of)
                 return least, [row for distance, row in others if distance == least]
             if left is None:
                 return None
-            limit = max(left, 2 * limit)
+            limit = max(left, 2 * limit, key=size_of)
 
     def divergence(self, centre: Positions, job: Job) -> Divergence:
         """Rows of total weight d change it by at most d, so far ones are left out once that is negligible."""
@@ -70,17 +71,18 @@ class RowLeak:
             limit = sp.oo if guess is None else self.grid.distance_for(guess * share * 2**-10)
         while True:
             rows, left = self.weighted(centre, limit)
-            found = between(
-                shares_of([(_ONE, self.row(centre))], rows, sp.Add(*(weight for weight, _ in rows))), job
-            )
+            found = between(self.row(centre), rows, job)
             if left is None:
                 return found
+            if found.value is None and found.upper is None:
+                raise needs_numbers(found.expr.free_symbols)  # type: ignore[union-attr]
             with precision(bits_for(job.digits) + 64):
                 missing = self.grid.beyond(left)
                 size = arb(found.upper if found.value is None else found.value)
                 if missing < size * share:
                     return _widened(found, missing)
-                limit = max(left, self.grid.distance_for(size * share / 2) if size > 0 else 2 * limit)
+                wanted = self.grid.distance_for(size * share / 2) if size > 0 else 2 * limit
+                limit = max(left, wanted, key=size_of)
 
     def leading(self, centre: Positions) -> Iterator[sp.Expr | None]:
         """What the first-order term may be, the cheapest to derive first."""
@@ -96,8 +98,10 @@ class RowLeak:
             if filling_space(dict.fromkeys(involved, Share())) is not None:
                 yield _times(weight**2, _second_order(own, parts, _product_of_normals))
         elif own.size is None and not isinstance(own, Mixture):
-            outside = _times(weight, _outside(own, parts))
-            yield outside or _times(weight**2, _second_order(own, parts, _product_of_scalars))
+            if (outside := _outside(own, parts)) == 0:
+                yield _times(weight**2, _second_order(own, parts, _product_of_scalars))
+            else:
+                yield _times(weight, outside)
         if not self.grid.rate.free_symbols:  # rows so far apart that all their mass is new
             yield len(others) * weight
 
@@ -133,16 +137,29 @@ def _widened(found: Divergence, missing: arb) -> Divergence:
 
 
 def _outside(own: Distribution, parts: Weighted) -> sp.Expr | None:
-    """The weight that the others put outside this row's support."""
+    """The weight that the others put outside this row's range; None if that is not known."""
     step, total = int(own.kind != "continuous"), sp.S.Zero
     for weight, part in parts:
-        lo, hi, _ = part.support
-        for span in ((lo, sp.Min(hi, own.support.lo - step)), (sp.Max(lo, own.support.hi + step), hi)):
-            if (span[0] < span[1] + step) is sp.true:
-                if (mass := integral_of([(part, 1)], *span)) is None:
-                    return None
-                total += weight * mass
+        for side in ((-sp.oo, own.support.lo - step), (own.support.hi + step, sp.oo)):
+            if (mass := _over_common_range([(part, 1)], [part.support[:2], side])) is None:
+                return None
+            total += weight * mass
     return total
+
+
+def _over_common_range(
+    powers: list[tuple[Distribution, int]], spans: list[tuple[sp.Expr, sp.Expr]]
+) -> sp.Expr | None:
+    """`integral_of` where two ranges meet; None if the order of their ends depends on a symbol."""
+    (a, b), (c, d) = spans
+    step = int(powers[0][0].kind != "continuous")
+    if {known_order(a, d + step), known_order(c, b + step), known_order(c, d + step)} & {0, 1}:
+        return sp.S.Zero
+    starts, stops = known_order(a, c), known_order(b, d)
+    if starts is None or stops is None:
+        return None
+    lo, hi = a if starts > 0 else c, b if stops < 0 else d
+    return integral_of(powers, lo, hi) if known_order(lo, hi + step) == -1 else None
 
 
 def _second_order(
@@ -162,5 +179,4 @@ def _product_of_normals(own: Distribution, first: Distribution, second: Distribu
 
 
 def _product_of_scalars(own: Distribution, first: Distribution, second: Distribution) -> sp.Expr | None:
-    lo, hi = sp.Max(first.support.lo, second.support.lo), sp.Min(first.support.hi, second.support.hi)
-    return sp.S.Zero if (hi < lo) is sp.true else integral_of([(first, 1), (second, 1), (own, -1)], lo, hi)
+    return _over_common_range([(first, 1), (second, 1), (own, -1)], [first.support[:2], second.support[:2]])

@@ -17,7 +17,8 @@ from flint import arb
 
 from symbcpd.divergence import tables
 from symbcpd.divergence.result import Closed, Estimate, Job
-from symbcpd.divergence.shares import Share, vanishes
+from symbcpd.divergence.shares import Share
+from symbcpd.divergence.signs import vanishes
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Categorical
 from symbcpd.network.tabulate import table_of
@@ -26,7 +27,7 @@ from symbcpd.symbolic.balls import per_precision, sharp
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak_grid import Grid, grid_of
+from symbcpd.ucpd.leak_grid import Grid, grid_of, size_of
 
 Point = tuple[tuple[sp.Basic, sp.Basic], ...]
 """A value for each continuous parent, as pairs that can key a cache."""
@@ -65,14 +66,14 @@ class TableLeak:
             nearest_left += [] if left is None else [left]
             for positions, distance in bumps[1:]:
                 found[distance][state] += self._core[positions]
-        return found, min(nearest_left, default=None)
+        return found, min(nearest_left, key=size_of, default=None)
 
     def widening(self, row: Positions) -> Iterator[tuple[Shells, Exact | None]]:
         """More and more shells, until there is none left."""
         limit: Any = 0
         left = self.shells(row, limit)[1]
         while left is not None:
-            limit = max(left, 2 * limit)
+            limit = max(left, 2 * limit, key=size_of)
             found, left = self.shells(row, limit)
             yield found, left
 
@@ -85,7 +86,7 @@ class TableLeak:
 
     def attempt(self, row: Positions, job: Job, bits: int) -> Estimate:
         p, leak = (array[row] for array in self.balls())
-        found = _summed(p, leak, leak - p * leak.sum(), job)
+        found = summed(p, leak, leak - p * leak.sum(), job.in_mpmath)
         if found.ball.rel_accuracy_bits() >= bits:
             return found
         for shells, left in self.widening(row):
@@ -96,7 +97,7 @@ class TableLeak:
                 weight = sharp(self.grid.weight(distance))
                 leak += [weight * sharp(symbolic(part)) for part in shell]
                 surplus += [weight * sharp(symbolic(part)) for part in surpluses(self.entries[row], shell)]
-            found = _summed(p, leak, surplus, job)
+            found = summed(p, leak, surplus, job.in_mpmath)
             if found.ball.rel_accuracy_bits() >= bits or unknown.rad() < found.ball.rad() * arb(2) ** -bits:
                 break
         return found
@@ -110,15 +111,15 @@ class TableLeak:
             for at in range(len(p))
         ]
         total = 1 + sp.Add(*leaks)
-        return Closed(
-            tables.closed_form(Share(own, own + leak, total) for own, leak in zip(p, leaks, strict=True))
-        )
+        shares = (Share(own, own + leak, total) for own, leak in zip(p, leaks, strict=True))
+        return Closed(tables.closed_form(shares, covered=True))
 
     def leading(self, row: Positions) -> sp.Expr | None:
         p = self.entries[row]
         for shells, _ in self.widening(row):
             if uneven := [distance for distance, shell in shells.items() if any(surpluses(p, shell))]:
-                return first_order(p, shells if all(p) else self.shells(row, 2 * min(uneven))[0], self.grid)
+                reach = 2 * min(uneven, key=size_of)
+                return first_order(p, shells if all(p) else self.shells(row, reach)[0], self.grid)
         return None
 
 
@@ -136,11 +137,10 @@ def _varies(entries: np.ndarray, at: int) -> bool:
     return any(a != b for line in lines[1:] for a, b in zip(lines[0].flat, line.flat, strict=True))
 
 
-def _summed(p: np.ndarray, leak: np.ndarray, surplus: np.ndarray, job: Job) -> Estimate:
+def summed(p: np.ndarray, leak: np.ndarray, surplus: np.ndarray, in_mpmath: bool = False) -> Estimate:
+    """The divergence of a row from what leaks into it, and the `surpluses` of that."""
     total = 1 + leak.sum()
-    return tables.summed(
-        list(zip(p, (p + leak) / total, surplus / total, strict=True)), in_mpmath=job.in_mpmath
-    )
+    return tables.summed(list(zip(p, (p + leak) / total, surplus / total, strict=True)), in_mpmath=in_mpmath)
 
 
 def surpluses(p: Sequence[Exact], shell: Sequence[Exact]) -> list[Exact]:
@@ -161,7 +161,8 @@ def first_order(p: Sequence[Exact], shells: Shells, grid: Grid) -> sp.Expr | Non
                 terms[2 * distance] += surplus**2 / (2 * own)
     if not terms:
         return None
-    coefficient = symbolic(terms[min(terms)])
+    nearest = min(terms, key=size_of)
+    coefficient = symbolic(terms[nearest])
     is_short = not coefficient.is_Rational and coefficient.count_ops() < _MAX_TIDIED
     tidied = min(sp.factor(coefficient), coefficient, key=sp.count_ops) if is_short else coefficient
-    return tidied * grid.weight(min(terms))
+    return tidied * grid.weight(nearest)

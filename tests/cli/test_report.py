@@ -1,4 +1,5 @@
 import json
+import re
 import tomllib
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -149,6 +150,25 @@ def test_the_widest_bump_meets_the_limit_and_a_wider_one_does_not(capsys):
         return max(sc.unify(sc.load("paper-2"), "V", width).kl({"U": u}).value for u in (1, 2))
 
     assert largest(width) <= 1e-12 < largest(width * 1.001)
+
+
+@pytest.mark.parametrize(
+    ("given", "ending"),
+    [
+        ([], "0.13451, for all values of Y, U. That is a bound"),
+        (["--given", "Y=2"], "for Y = 2, U = 1; Y = 2, U = 2."),
+    ],
+)
+def test_the_widest_bump_says_for_which_parent_values(given, ending, capsys):
+    assert (
+        main(["report", "paper-5", "--node", "Z_nonlinear", "--max-kl", "1e-12", "--digits", "5", *given])
+        == 0
+    )
+    assert ending in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_summary_covers_every_width_of_a_sweep():
+    assert re.search(r"proved +0\.109\n", str(sc.load("paper-4").report(width=[0.25, 0.5], digits=5)))
 
 
 def test_a_sweep_on_other_processes_gives_the_same_report():

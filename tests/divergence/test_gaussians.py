@@ -73,7 +73,7 @@ def test_directions_in_which_all_parts_agree_cost_no_digits():
 def test_three_dimensions_give_bounds_and_the_digits_that_hold():
     factors = [OVERLAP, PLAIN, PLAIN]
     found = sc.kl(*(joint(factors, side, sp.eye(3)) for side in (0, 1)))
-    assert found.guarantee == "bounded"
+    assert (found.guarantee, found.method) == ("estimated", "quasi-Monte Carlo")
     assert "3 dimensions" in found.reason
     assert 2 <= found.digits < 30
     assert agrees(found.value, summed(factors), found.digits)

@@ -1,0 +1,123 @@
+"""Closed forms that hold at every legal value of their symbols.
+
+A formula is derived with each sd, weight or determinant that has symbols taken to be nonzero, and
+`signs.is_zero` records which. Each is then set to zero in turn, and the formula is derived again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import sympy as sp
+
+from symbcpd.divergence.closed import mass_of
+from symbcpd.divergence.result import Divergence, Job, exactly
+from symbcpd.divergence.signs import recording, vanishing_factors
+from symbcpd.errors import Error, FormulaError, ModelError
+from symbcpd.network.constraints import checked
+from symbcpd.network.distributions import Density, Distribution
+from symbcpd.quadrature.errors import Deadline
+from symbcpd.symbolic.numbers import substitute
+
+Values = Mapping[sp.Basic, sp.Basic]
+Formula = Callable[[Values], sp.Expr | None]
+"""The closed form with these values put in, if one is found."""
+_MAX_CASES = 128
+
+
+class IllegalValues(Exception):
+    """At these values there is no distribution, and so no case."""
+
+
+def at_values(distribution: Distribution, values: Values) -> Distribution:
+    try:
+        return checked(distribution.substitute(values)) if values else distribution
+    except (ModelError, FormulaError):
+        raise IllegalValues from None
+
+
+def in_all_cases(
+    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], job: Job
+) -> Divergence:
+    """The result of `compute`, with a branch for each special case and the conditions of `parts`."""
+    with recording() as assumed:
+        found = compute({})
+    if assumed and found.expr is not None:
+        expr = _Cases(lambda values: compute(values).expr, job.deadline).joined(found.expr, assumed, {}, [])
+        if expr != found.expr:
+            found = replace(exactly(expr, job), proving=found.proving or found.closed)
+    return replace(found, conditions=tuple(dict.fromkeys(each for p in parts for each in _conditions(p))))
+
+
+def by_cases(formula: Formula, deadline: Deadline) -> sp.Expr:
+    """`formula` as a Piecewise. It has no branch, and so no value, for a case that could not be derived."""
+    with recording() as assumed:
+        usual = formula({})
+    return _Cases(formula, deadline).joined(usual, assumed, {}, [])
+
+
+def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
+    yield from (each.relation for each in distribution.conditions if each.relation.free_symbols)
+    for total in (sp.Add(*row) for row in distribution.rows):
+        if total.free_symbols and vanishing_factors(total - 1) is not None:
+            yield sp.Eq(total, 1, evaluate=False)
+    if (
+        isinstance(distribution, Density)
+        and distribution.free_symbols
+        and mass_of(distribution).has(sp.Integral)
+    ):
+        yield sp.Eq(mass_of(distribution), 1, evaluate=False)
+
+
+class _Cases:
+    def __init__(self, formula: Formula, deadline: Deadline) -> None:
+        self.formula, self.deadline, self.left = formula, deadline, _MAX_CASES
+
+    def joined(self, usual: sp.Expr, assumed: list[sp.Expr], values: Values, known: list[sp.Expr]) -> sp.Expr:
+        """`usual` where none of `assumed` is zero. Those in `known` have had their branch already."""
+        known, special, branches = list(known), [], []
+        for factor in assumed:
+            if factor in known:
+                continue
+            try:
+                value = self._at_zero(factor, values, known)
+            except IllegalValues:
+                known.append(factor)
+                continue
+            special.append(factor)
+            if value is not None:
+                branches.append((value, sp.Eq(factor, 0, evaluate=False)))
+                known.append(factor)
+        while branches and branches[-1][0] == usual:
+            special.remove(branches.pop()[1].lhs)
+        if branches and len(branches) == len(special):
+            last = branches.pop()[0]
+            branches += last.args if isinstance(last, sp.Piecewise) else [(last, sp.true)]
+        return sp.Piecewise((usual, sp.And(*(sp.Ne(each, 0, evaluate=False) for each in special))), *branches)
+
+    def _at_zero(self, factor: sp.Expr, values: Values, known: list[sp.Expr]) -> sp.Expr | None:
+        if self.left == 0 or (root := _root(factor, known)) is None:
+            return None
+        self.left -= 1
+        try:
+            self.deadline.check()
+            still = [vanishing_factors(substitute(each, root)) for each in known]
+            if None in still:
+                raise IllegalValues
+            values = {symbol: substitute(value, root) for symbol, value in values.items()} | root
+            with recording() as assumed:
+                usual = self.formula(values)
+        except Error:
+            return None
+        known = [each for factors in still for each in factors or ()]
+        return None if usual is None else self.joined(usual, assumed, values, known)
+
+
+def _root(factor: sp.Expr, nonzero: list[sp.Expr]) -> dict[sp.Basic, sp.Basic] | None:
+    """The one value of one symbol at which `factor` is zero, if it is linear in any."""
+    for symbol in reversed(list(sp.ordered(factor.free_symbols))):
+        rest, term = sp.expand_mul(factor).as_independent(symbol, as_Add=True)
+        slope = sp.expand_mul(term / symbol)
+        zeros = None if slope.has(symbol) else vanishing_factors(slope)
+        if zeros is not None and all(each in nonzero for each in zeros):
+            return {symbol: -rest / slope}
+    return None

@@ -1,0 +1,147 @@
+"""Zeros and signs. Arb settles those of constants; one that depends on a symbol is recorded as a case."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import sympy as sp
+from flint import arb, ctx
+
+from symbcpd.errors import LimitError
+from symbcpd.symbolic.balls import MAX_BITS, precision, sharp, sign
+
+_MAX_EXPANDED = 2000
+_MAX_FACTORED = 400
+_ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, sp.Max, sp.Min, sp.Piecewise)
+_ASSUMED: ContextVar[list[sp.Expr] | None] = ContextVar("assumed", default=None)
+
+
+def vanishes(value: sp.Expr) -> bool:
+    """Whether `value` is shown to be zero. False proves nothing: where it must, use `is_zero`."""
+    if value.is_Rational or value.free_symbols:
+        return value == 0
+    if (side := sign(value)) is not None:
+        return side == 0
+    # SymPy is asked for an identity only: what turns on a sign that Arb left open is hidden from it.
+    hidden = value.xreplace({part: sp.Dummy() for part in value.atoms(sp.Function, sp.Pow) if _is_open(part)})
+    return sp.simplify(sp.expand_log(sp.expand_func(hidden), force=True)) == 0
+
+
+def _is_open(part: sp.Expr) -> bool:
+    is_root = part.is_Pow and not part.exp.is_Integer
+    return isinstance(part, _ORDERED) or (is_root and sign(part.base) is None)
+
+
+def uncancelled(value: sp.Expr) -> arb:
+    """`value` to the working precision. 1/(1 + exp(-1e6)) - 1 gets there only over a common denominator."""
+    ball = sharp(value, 128)
+    if ball.rel_accuracy_bits() >= ctx.prec - 8:
+        return ball
+    top, bottom = value.as_numer_denom()
+    return sharp(sp.expand_mul(top) / bottom if top.count_ops() < _MAX_EXPANDED else value, MAX_BITS)
+
+
+def is_zero(value: sp.Expr) -> bool:
+    """Whether `value` is zero, proved either way.
+
+    With symbols, False is the answer at all values but those that `recording` collects.
+    """
+    if value.is_Rational:
+        return value == 0
+    if value.free_symbols:
+        factors = vanishing_factors(value)
+        if factors and (assumed := _ASSUMED.get()) is not None:
+            assumed += [factor for factor in factors if factor not in assumed]
+        return factors is None
+    if sign(value):
+        return False
+    if vanishes(value):
+        return True
+    with precision(64):
+        if uncancelled(value).contains(0):
+            raise LimitError(f"it cannot be told whether {value!s:.120} is zero. Simplify that constant.")
+    return False
+
+
+@contextmanager
+def recording() -> Iterator[list[sp.Expr]]:
+    """The expressions that `is_zero` takes to be nonzero meanwhile."""
+    assumed: list[sp.Expr] = []
+    token = _ASSUMED.set(assumed)
+    try:
+        yield assumed
+    finally:
+        _ASSUMED.reset(token)
+
+
+def vanishing_factors(value: sp.Expr) -> list[sp.Expr] | None:
+    """Expressions of which one is zero wherever `value` is; None if it is zero everywhere.
+
+    >>> n, p = sp.symbols("n p")
+    >>> vanishing_factors(sp.sqrt(n) * (1 - p) * sp.exp(p))
+    [n, p - 1]
+    """
+    if not value.free_symbols:
+        return None if is_zero(value) else []
+    if isinstance(value, sp.exp) or known_sign(value):
+        return []
+    if value.is_Pow and known_sign(value.exp) == -1:
+        return []
+    if value.is_Pow or isinstance(value, sp.Abs):
+        return vanishing_factors(value.args[0])
+    if value.is_Add and value.count_ops() < _MAX_FACTORED and not (value := sp.factor(value)).is_Add:
+        return _of_product(value)
+    return _of_product(value) if value.is_Mul else [-value if value.could_extract_minus_sign() else value]
+
+
+def _of_product(product: sp.Expr) -> list[sp.Expr] | None:
+    found = []
+    for factor in sp.Mul.make_args(product):
+        if (factors := vanishing_factors(factor)) is None:
+            return None
+        found += factors
+    return list(dict.fromkeys(found))
+
+
+def known_sign(value: sp.Expr) -> int | None:
+    """-1, 0 or 1 if that is the sign at all real values that its symbols are declared to take; else None."""
+    if not value.free_symbols:
+        return sign(value) or (0 if vanishes(value) else None)
+    masked = _masked(value, {})
+    return 1 if masked.is_positive else -1 if masked.is_negative else None
+
+
+def _masked(value: sp.Expr, names: dict[sp.Expr, sp.Expr]) -> sp.Expr:
+    """With real symbols, and for each irrational constant a symbol of the sign that Arb finds."""
+    if value.is_Rational:
+        return value
+    if value not in names:
+        if not value.free_symbols:
+            side = sign(value)
+            names[value] = sp.Dummy(real=True) if side is None else side * sp.Dummy(positive=True)
+        elif value.is_Add or value.is_Mul:
+            constant, rest = value.as_independent(*value.free_symbols, as_Add=value.is_Add)
+            names[value] = value.func(*(_masked(part, names) for part in (constant, *value.make_args(rest))))
+        elif value.is_Pow or isinstance(value, sp.exp | sp.Abs | sp.cosh | sp.gamma):
+            names[value] = value.func(*(_masked(part, names) for part in value.args))
+        else:
+            names[value] = sp.Dummy(**(value.assumptions0 if value.is_Symbol else {}) | {"real": True})
+    return names[value]
+
+
+def known_order(a: sp.Expr, b: sp.Expr) -> int | None:
+    """The `known_sign` of a - b, either of which may be infinite."""
+    if a == b:
+        return 0
+    if a is sp.oo or b is -sp.oo:
+        return 1
+    return -1 if a is -sp.oo or b is sp.oo else known_sign(a - b)
+
+
+def at_most(a: sp.Expr, b: sp.Expr) -> sp.Basic:
+    """The condition a <= b."""
+    if (side := known_order(a, b)) is not None:
+        return sp.S(side <= 0)
+    if not (a - b).free_symbols:
+        raise LimitError(f"it cannot be told which of {a} and {b} is larger. Write them in the same form.")
+    return sp.Le(a, b, evaluate=False)
