@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import product
+from typing import cast
 
 import sympy as sp
 
 from symbcpd.divergence.result import Closed, Divergence, Job, exactly
 from symbcpd.divergence.shapes import plain_log
 from symbcpd.divergence.signs import at_most, known_order
-from symbcpd.divergence.supports import Region, is_positive, regions
+from symbcpd.divergence.supports import Region, is_positive, negative_factors, regions
 from symbcpd.errors import Error
 from symbcpd.network.distributions import Distribution, Standard
 from symbcpd.network.families import Kind, X
@@ -48,8 +49,8 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
             return Closed(sp.oo)
         integrals, kinks = [], []
         for own, other in overlaps:
-            surprise = _log_density(p, own.density, x)
-            surprise = -surprise if q is None else surprise - _log_density(q, other, x)
+            surprise = _log_density(p, own, x)
+            surprise = -surprise if q is None else surprise - _log_density(q, own._replace(density=other), x)
             integrals.append(_over_range(p.kind, own.density * sp.expand_mul(surprise), x, *own[:2]))
             kinks += _kinks(surprise, x, own)
         assumed = [
@@ -67,7 +68,7 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
 
 def log_mass(count: Distribution, place: sp.Expr) -> sp.Expr:
     """The log of a count's mass at a place in its support."""
-    return _log_density(count, sp.S.One, place)
+    return _log_of_family(cast(Standard, count), place)
 
 
 def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.Expr) -> sp.Expr | None:
@@ -138,10 +139,16 @@ def _overlaps(
     return overlaps, sp.true
 
 
-def _log_density(distribution: Distribution, density: sp.Expr, x: sp.Expr) -> sp.Expr:
-    """The log of `density`, which for a family is taken before its arguments are put in."""
-    if not isinstance(distribution, Standard):
-        return plain_log(density)
+def _log_density(distribution: Distribution, region: Region, x: sp.Symbol) -> sp.Expr:
+    if isinstance(distribution, Standard):
+        return _log_of_family(distribution, x)
+    sizes = {base: sp.Dummy(positive=True) for base in negative_factors(region, x)}
+    factors = (factor.as_base_exp() for factor in sp.Mul.make_args(region.density))
+    density = sp.Mul(*((-sizes[base] if base in sizes else base) ** power for base, power in factors))
+    return plain_log(density).xreplace({size: -base for base, size in sizes.items()})
+
+
+def _log_of_family(distribution: Standard, x: sp.Expr) -> sp.Expr:
     entry = distribution.entry
     formula = plain_log(entry.density)
     return substitute(formula, {X: x, **dict(zip(entry.parameters, distribution.args, strict=True))})

@@ -11,6 +11,7 @@ from flint import arb
 
 from symbcpd.divergence.closed import MANY_DIGITS, mass_of
 from symbcpd.divergence.result import Job, decimal_text
+from symbcpd.divergence.shapes import density_pieces
 from symbcpd.divergence.shares import Shares, components
 from symbcpd.errors import ModelError, located
 from symbcpd.network.cpds import Cpd
@@ -19,11 +20,10 @@ from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import Typical, spelled
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import BALLS, Function
-from symbcpd.quadrature.charts import Chart, inside, pieces
+from symbcpd.quadrature.charts import Chart, Piece, inside, pieces
 from symbcpd.quadrature.errors import Deadline, TimeLimitError, UnboundedError, Undefined
 from symbcpd.quadrature.formulas import Formula, bits_for, segments_of
 from symbcpd.quadrature.growth import FAR, Horizon
-from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.panels import plan
 from symbcpd.quadrature.trees import ZERO, Tree
 from symbcpd.symbolic.balls import precision, sharp, to_mpf
@@ -83,11 +83,10 @@ def _densities_in(distribution: Distribution) -> Iterator[Density]:
 def _check_density(density: Density, digits: int, seconds: float) -> None:
     """For one that holds only numbers. What cannot be bounded raises `UnboundedError`."""
     deadline = Deadline.after(seconds)
-    bits, (low, high) = bits_for(digits), density.support[:2]
-    tree = lower(*density.args[:2])
+    bits, found = bits_for(digits), density_pieces(density)
     with precision(bits + 32):
-        _check_between_zeros(tree, low, high)
-        laid_out = segments_of(tree, low, high)
+        _check_between_zeros(found)
+        laid_out = [each for low, high, tree in found for each in segments_of(tree, low, high)]
         for chart, segment in laid_out:
             if segment.stop is None:
                 _check_end(chart, cast(Formula, segment.integrand).tree)
@@ -103,8 +102,8 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
             raise ModelError(_wrong_mass(mass))
 
 
-def _check_between_zeros(tree: Tree, low: sp.Expr, high: sp.Expr) -> None:
-    for piece in pieces(tree, low, high):
+def _check_between_zeros(found: list[Piece]) -> None:
+    for piece in found:
         if piece.tree == ZERO:
             continue
         function = Function(piece.tree)

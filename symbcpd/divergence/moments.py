@@ -15,6 +15,7 @@ from flint import acb, arb, ctx
 from symbcpd.divergence.normals import Form, Normal, log_overlap
 from symbcpd.divergence.shares import Share, gap
 from symbcpd.divergence.signs import known_sign
+from symbcpd.divergence.tables import held_log
 from symbcpd.quadrature.arithmetics import BALLS
 from symbcpd.quadrature.errors import Deadline
 from symbcpd.quadrature.rules import round_bits
@@ -186,4 +187,4 @@ def mean_product(own: Normal, first: Normal, second: Normal) -> sp.Expr | None:
 
 def _log_of_positive(pivot: sp.Expr) -> sp.Expr:
     """Symbols count as positive here, as an sd is."""
-    return sp.log(pivot) if known_sign(sp.posify(pivot)[0]) == 1 else sp.nan
+    return held_log(pivot) if known_sign(sp.posify(pivot)[0]) == 1 else sp.nan

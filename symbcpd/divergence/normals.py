@@ -10,9 +10,11 @@ from flint import arb_mat
 
 from symbcpd.divergence.shares import Share, Shares, merged
 from symbcpd.divergence.signs import is_zero, vanishes
+from symbcpd.divergence.tables import held_log
 from symbcpd.network.distributions import Distribution, Standard
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.numbers import build
 
 
 class Normal(NamedTuple):
@@ -32,7 +34,7 @@ class Normal(NamedTuple):
         return self.mean.rows
 
     def scalar(self) -> Standard:
-        return Standard("Normal", (self.mean[0], sp.sqrt(self.covariance[0])))
+        return Standard("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
 
     def vector(self) -> MultivariateNormal:
         rows = tuple(map(tuple, self.covariance.tolist()))
@@ -89,11 +91,11 @@ def divergence_formula(p: Normal, q: Normal) -> sp.Expr:
     apart = q.mean - p.mean
     trace = sp.Add(*p.covariance.multiply_elementwise(inverse))
     square = sp.Add(*(apart * apart.T).multiply_elementwise(inverse))
-    return (trace + square - p.size + sp.log(determinant / inverted(p.covariance)[1])) / 2
+    return (trace + square - p.size + held_log(determinant / inverted(p.covariance)[1])) / 2
 
 
 def entropy_formula(p: Normal) -> sp.Expr:
-    return (p.size * (1 + sp.log(2 * sp.pi)) + sp.log(inverted(p.covariance)[1])) / 2
+    return (p.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(p.covariance))) / 2
 
 
 def by_flat(shares: Iterable[tuple[Normal, Share]]) -> list[dict[Normal, Share]]:
@@ -167,7 +169,7 @@ class Form(NamedTuple):
     @classmethod
     def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "Form":
         inverse, determinant = inverted(normal.covariance)
-        return cls._about(inverse.tolist(), _apart(origin, normal.mean), -sp.log(determinant))
+        return cls._about(inverse.tolist(), _apart(origin, normal.mean), -held_log(determinant))
 
     @classmethod
     def in_balls(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "Form":

@@ -11,6 +11,7 @@ from flint import arb
 
 from symbcpd.divergence.shares import Share, Shares, merged
 from symbcpd.divergence.signs import is_zero
+from symbcpd.divergence.supports import is_root_of_square, regions
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions import Categorical, Distribution, Standard
 from symbcpd.network.families import Family, X
@@ -63,11 +64,22 @@ def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
 
 
 @lru_cache(maxsize=1024)
+def density_pieces(density: Distribution) -> list[Piece]:
+    """A `Density` between its kinks. The integrator finds those of polynomials, and `regions` some more."""
+    formula, x, low, high = density.args
+    found = pieces(lower(formula, x), low, high)
+    has_branch = any(atom.name == "branch" for piece in found for atom in piece.tree.atoms())
+    if not has_branch and not formula.find(is_root_of_square):
+        return found
+    return [piece for lo, hi, part in regions(density, x) for piece in pieces(lower(part, x), lo, hi)]
+
+
+@lru_cache(maxsize=1024)
 def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     """Where its density is not zero, with the log of it. For a count, `high` is one past the last value."""
     low, high = distribution.support[:2]
     if not isinstance(distribution, Standard):
-        nonzero = (piece for piece in pieces(lower(*distribution.args[:2]), low, high) if piece.tree != ZERO)
+        nonzero = (piece for piece in density_pieces(distribution) if piece.tree != ZERO)
         return tuple(
             part for piece in nonzero for part in pieces(trees.log(piece.tree), piece.low, piece.high)
         )

@@ -23,7 +23,7 @@ def vanishes(value: sp.Expr) -> bool:
     if (side := sign(value)) is not None:
         return side == 0
     # SymPy is asked for an identity only: what turns on a sign that Arb left open is hidden from it.
-    hidden = value.xreplace({part: sp.Dummy() for part in value.atoms(sp.Function, sp.Pow) if _is_open(part)})
+    hidden = value.xreplace({part: sp.Dummy() for part in value.atoms(*_ORDERED, sp.Pow) if _is_open(part)})
     return sp.simplify(sp.expand_log(sp.expand_func(hidden), force=True)) == 0
 
 

@@ -1,6 +1,8 @@
 """Where a density is really positive, which for a `Density` may be less than its declared range."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import sympy as sp
@@ -8,11 +10,16 @@ import sympy as sp
 from symbcpd.divergence.signs import known_order, known_sign
 from symbcpd.errors import Error
 from symbcpd.network.distributions import Density, Distribution
-from symbcpd.quadrature.charts import pieces
+from symbcpd.quadrature.charts import compare, in_order, pieces
 from symbcpd.quadrature.lowering import lower
-from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.numbers import build, substitute
 
 _CHOICES = (sp.Rel, sp.Abs, sp.sign, sp.Max, sp.Min)
+_ENTIRE = (sp.Add, sp.Mul, sp.exp, sp.sin, sp.cos, sp.erf)
+_MAX_PERIODS = 50
+
+Signs = list[tuple[sp.Expr, sp.Expr, int]]
 
 
 class Region(NamedTuple):
@@ -28,7 +35,16 @@ def regions(distribution: Distribution, x: sp.Symbol) -> list[Region]:
     whole = Region(*distribution.support[:2], distribution.density(x, inside=True))
     if not isinstance(distribution, Density):
         return [whole]
-    return [region for region in _split(whole, x) if region.density != 0]
+    density = whole.density.replace(is_root_of_square, lambda root: _as_abs(root, x))
+    return [region for region in _split(whole._replace(density=density), x) if region.density != 0]
+
+
+def is_root_of_square(part: sp.Basic) -> bool:
+    return bool(part.is_Pow and part.exp == sp.S.Half and part.base.is_Pow and part.base.exp == 2)
+
+
+def _as_abs(root: sp.Pow, x: sp.Symbol) -> sp.Expr:
+    return sp.Abs(root.base.base, evaluate=False) if root.has(x) else root
 
 
 def _split(region: Region, x: sp.Symbol) -> list[Region]:
@@ -55,7 +71,7 @@ def _at(choice: sp.Basic, side: int) -> sp.Basic:
     return side * (first if isinstance(choice, sp.Abs) else sp.S.One)
 
 
-def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> list[tuple[sp.Expr, sp.Expr, int]]:
+def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
     """The intervals on which `test` has one sign; none if they are not known."""
     if test.is_polynomial(x) and not (slope := test.diff(x)).has(x):
         if not (side := known_sign(slope)):
@@ -65,6 +81,8 @@ def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> list[tuple[
         if below == above == -1:
             return [(lo, root, -side), (root, hi, side)]
         return [(lo, hi, side)] if below in (0, 1) else [(lo, hi, -side)] if above in (0, 1) else []
+    if found := _signs_of_call(test, x, lo, hi):
+        return found
     if (test.free_symbols | lo.free_symbols | hi.free_symbols) != {x}:
         return []
     try:
@@ -73,6 +91,52 @@ def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> list[tuple[
         return []
     is_settled = all(piece.tree.is_constant for piece in found)
     return [(*piece[:2], int(piece.tree.quadratic[0])) for piece in found] if is_settled else []
+
+
+def _signs_of_call(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
+    """For a constant plus a multiple of one exp, log, root, sine or cosine."""
+    constant, term = test.as_independent(x, as_Add=True)
+    multiple, call = term.as_independent(x, as_Add=False)
+    if (
+        not (side := known_sign(multiple))
+        or (level_sign := known_sign(level := -constant / multiple)) is None
+    ):
+        return []
+    is_root = call.is_Pow and call.exp.is_Rational and not call.exp.is_Integer and call.exp > 0
+    if isinstance(call, sp.exp) and level_sign <= 0:
+        found = [(lo, hi, 1)]
+    elif isinstance(call, sp.exp):
+        found = _signs(call.args[0] - build(sp.log, level), x, lo, hi)
+    elif isinstance(call, sp.log):
+        found = _signs(call.args[0] - build(sp.exp, level), x, lo, hi)
+    elif is_root and level_sign > 0:
+        found = _signs(call.base - build(sp.Pow, level, 1 / call.exp), x, lo, hi)
+    elif isinstance(call, sp.sin | sp.cos):
+        found = _signs_of_wave(call, level, x, lo, hi)
+    else:
+        return []
+    return [(start, stop, side * own) for start, stop, own in found]
+
+
+def _signs_of_wave(call: sp.Expr, level: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
+    """Of a sine or cosine of a linear form, less `level`, over a few periods."""
+    angle = call.args[0] + (sp.pi / 2 if isinstance(call, sp.cos) else 0)
+    slope, offset = angle.diff(x), substitute(angle, {x: sp.S.Zero})
+    if (
+        not angle.is_polynomial(x)
+        or slope.free_symbols
+        or level.free_symbols
+        or known_sign(1 - level**2) != 1
+    ):
+        return []
+    first, last = sorted(to_float((slope * end + offset) / (2 * sp.pi)) for end in (lo, hi))
+    if not (last - first < _MAX_PERIODS and abs(first) < 1e9):
+        return []
+    phase, periods = build(sp.asin, level), range(math.floor(first) - 1, math.ceil(last) + 2)
+    roots = ((at + 2 * sp.pi * k - offset) / slope for k in periods for at in (phase, sp.pi - phase))
+    cuts = [lo, *in_order(root for root in roots if compare(lo, root) < 0 < compare(hi, root)), hi]
+    found = [(a, b, known_sign(substitute(call, {x: (a + b) / 2}) - level) or 0) for a, b in pairwise(cuts)]
+    return found if all(side for *_, side in found) else []
 
 
 def is_positive(distribution: Distribution, region: Region, among: Sequence[Region], x: sp.Symbol) -> bool:
@@ -91,8 +155,13 @@ def _has_few_zeros(factor: sp.Expr, x: sp.Symbol, is_nonzero: bool) -> bool:
         return _has_few_zeros(factor.args[0], x, is_nonzero and not factor.args[-1].free_symbols)
     if factor.is_polynomial(x):
         return is_nonzero or any(map(known_sign, sp.Poly(factor, x).coeffs()))
-    calls = (call for call in factor.atoms(sp.Function, sp.Pow) if call.has(x))
+    parts = (part for part in sp.preorder_traversal(factor) if part.args and part.has(x))
     return is_nonzero and all(
-        isinstance(call, sp.exp | sp.sin | sp.cos | sp.erf) or (call.is_Pow and call.exp.is_Integer)
-        for call in calls
+        isinstance(part, _ENTIRE) or (part.is_Pow and part.exp.is_Integer) for part in parts
     )
+
+
+def negative_factors(region: Region, x: sp.Symbol) -> list[sp.Expr]:
+    """The bases of the density's factors that are shown to be negative on the whole region."""
+    bases = (factor.as_base_exp()[0] for factor in sp.Mul.make_args(region.density))
+    return [base for base in bases if base.has(x) and [s for *_, s in _signs(base, x, *region[:2])] == [-1]]

@@ -55,5 +55,6 @@ def unless_zero(value: sp.Expr, usual: sp.Expr, otherwise: sp.Expr = sp.S.Zero) 
 
 
 def held_log(value: sp.Expr) -> sp.Expr:
-    """log(value), sparing SymPy a search for the sign of a long constant."""
-    return sp.log(value, evaluate=value.is_Atom or bool(value.free_symbols))
+    """log(value), left as it is where SymPy would judge the sign of a constant in floats."""
+    is_plain = value.is_Atom or (isinstance(value, sp.exp) and value.args[0].is_Rational)
+    return sp.log(value, evaluate=is_plain or bool(value.free_symbols))

@@ -14,6 +14,7 @@ import sympy as sp
 from symbcpd.divergence.cases import Values, by_cases
 from symbcpd.divergence.normals import determinant_of, inverted
 from symbcpd.divergence.signs import is_zero, recording
+from symbcpd.divergence.tables import held_log
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.inference.affine import linear
 from symbcpd.inference.ancestry import closure
@@ -37,7 +38,7 @@ class Term(NamedTuple):
 
     @property
     def formula(self) -> sp.Expr:
-        return (sp.log(self.in_q / self.in_p) + self.rest) / 2
+        return (held_log(self.in_q / self.in_p) + self.rest) / 2
 
 
 class _Row(NamedTuple):

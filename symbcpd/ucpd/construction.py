@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 
 from symbcpd.caching import cached_property
+from symbcpd.divergence.normals import determinant_of
 from symbcpd.divergence.signs import known_sign
 from symbcpd.errors import DataError, ModelError, located
 from symbcpd.network.constraints import checked
@@ -26,9 +27,9 @@ from symbcpd.network.language import symbols_in
 from symbcpd.network.layout import plain
 from symbcpd.network.probes import spelled
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.balls import sign
+from symbcpd.symbolic.balls import narrowest, sign
 from symbcpd.symbolic.formulas import Reader, suggestion
-from symbcpd.symbolic.numbers import substitute, symbolic
+from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import scalar
 from symbcpd.ucpd.coefficients import Widths, bump, general, prove_factor, solve_factor
 
@@ -269,7 +270,7 @@ def _positive(network: Network, cpd: Cpd, given: Any, names: dict[str, Any]) -> 
 
 def _constant(written: Any) -> sp.Expr:
     value = scalar(Reader(closed=True).read(written)) if isinstance(written, str) else symbolic(written)
-    if not value.is_real:
+    if not (value.is_real if value.free_symbols else narrowest(value).is_finite()):
         raise DataError(f"{value} is not a finite real number. Give one.")
     return value
 
@@ -281,4 +282,6 @@ def _gaussian_spread(row: Distribution) -> sp.Expr | None:
     if row.family != "MultivariateNormal":
         return None
     covariance = sp.ImmutableMatrix(row.variance)
-    return sp.sqrt(sp.Determinant(covariance) if covariance.free_symbols else covariance.det())
+    if covariance.free_symbols:
+        return sp.sqrt(sp.Determinant(covariance))
+    return build(sp.Pow, determinant_of(covariance), sp.S.Half)

@@ -30,6 +30,29 @@ def test_a_range_declared_too_wide_leaves_many_digits_finite():
     assert sc.kl(box, "Exponential(1)", digits=201).value == 0.5
 
 
+@pytest.mark.parametrize(
+    ("p", "q", "right"),
+    [
+        ("Density(Max(0, sin(x))/2, x, 0, 2*pi)", "Uniform(0, pi)", math.log(math.pi) - 1),
+        ("Density(x + sqrt(x^2), x, -1, 1)", "Exponential(1)", math.log(2) + 1 / 6),
+        ("Density(Max(0, -log(x)), x, 0, oo)", "Uniform(0, 1)", 1 - float(sp.EulerGamma)),
+    ],
+)
+def test_a_density_that_a_function_cuts_off(p, q, right):
+    assert float(sc.kl(p, q, 15)) == pytest.approx(right, rel=1e-13)
+
+
+def test_a_cut_that_cannot_be_solved_for_gives_no_symbolic_infinity():
+    with pytest.raises(sc.Error, match="needs a number"):
+        sc.kl("Density(Max(0, 1 - x^3 - x)/c, x, 0, oo)", "Uniform(0, 1)")
+
+
+def test_a_determinant_that_nearly_cancels():
+    r = "1 - (log(1 + 1e-30) - 1e-30 + 5e-61)"  # 1 - 1e-90/3
+    found = sc.kl(f"MultivariateNormal([0, 0], [[1, {r}], [{r}, 1]])", "Normal([0, 0], 1)")
+    assert float(found) == pytest.approx(-math.log(2e-90 / 3) / 2, rel=1e-14)
+
+
 def test_mass_that_cannot_be_located_is_not_called_infinite():
     box = "Density(Piecewise((1, exp(x) + x > 1), (0, True)), x, -1, 1)"  # Uniform(0, 1)
     with pytest.raises(sc.Error, match="whether p has mass from -1 to 0"):

@@ -111,6 +111,7 @@ def with_holes(rng):
                 (f"Piecewise((2*(x - {a})/{(b - a) ** 2}, {inside}), (0, True))", lambda u: (u + 1) / 2),
                 (f"Max(0, {half} - Abs(x - {middle}))/({half})^2", lambda u: 1 - abs(u)),
                 (f"3*Max(0, (x - {a})*({b} - x))/(4*({half})^3)", lambda u: 3 * (1 - u * u) / 4),
+                (f"Piecewise((1/{b - a}, (exp(x) > exp({a})) & (x < {b})), (0, True))", lambda u: HALF),
             ]
         )
         texts.append(text)
