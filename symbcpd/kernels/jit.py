@@ -1,12 +1,13 @@
 """LLVM's text to machine code for this processor, loaded into this process.
 
-The small code model needs code and constants within 2 GB of each other. JITLink puts them in one block, while
-the older RuntimeDyld maps each apart, and aborts if a large array lies between. Windows has only the older
-linker, so there the code model is the large one, which reaches any address.
+The small code model needs code and constants within 2 GB of each other. JITLink, used on Linux, puts them in
+one block. The older RuntimeDyld maps each apart, and would abort with a large array between them. It is used
+elsewhere, as llvmlite has no JITLink on Windows, and so with the large code model, which reaches any address.
 """
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,9 +26,10 @@ from symbcpd.kernels.primitives import LIBRARY
 # A call through this releases the global interpreter lock.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _OPTIMISATION = 2
-_ON_WINDOWS = os.name == "nt"
+_ON_WINDOWS = sys.platform == "win32"
+_USES_JITLINK = sys.platform == "linux"
 _ADDRESSING = (
-    {"reloc": "static", "codemodel": "large"} if _ON_WINDOWS else {"reloc": "pic", "codemodel": "small"}
+    {"reloc": "pic", "codemodel": "small"} if _USES_JITLINK else {"reloc": "static", "codemodel": "large"}
 )
 # Past this many lines, LLVM's full optimiser would triple the wait, to gain a tenth at most.
 _LONG = 4_500
@@ -109,7 +111,7 @@ def _load(source: str, processor: Processor) -> Library:
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(use_jit_link=not _ON_WINDOWS)
+    return llvm.create_lljit_compiler(use_jit_link=_USES_JITLINK)
 
 
 @cache
