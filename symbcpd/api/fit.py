@@ -18,6 +18,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
 from symbcpd.formats.data import read
 from symbcpd.inference.jobs import Settings
+from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
 from symbcpd.learning.objective import Options
 from symbcpd.network.layout import Layout, plain
@@ -156,7 +157,7 @@ def fit(
     particles: int | None = None,
     executor: Any = None,
     threads: int | None = None,
-    backend: str = "native",
+    backend: str | None = None,
 ) -> Fit:
     """Maximise the likelihood in the model's declared parameters, and in its tables of numbers.
 
@@ -180,7 +181,7 @@ def fit(
         seed=None if seed is None else whole(seed, "seed", 0),
         particles=None if particles is None else whole(particles, "particles", 1),
         executor=executor,
-        settings=Settings(backend, threads),
+        settings=Settings(backend or fastest_backend(), threads),
     )
     rows = read(model.network, data, lengths, observed)
     with located(model.network.source):

@@ -19,6 +19,7 @@ from symbcpd.network.graph import Values
 from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.cancellation import cancels
 from symbcpd.symbolic.logs import is_steep
 from symbcpd.symbolic.numbers import build, symbolic
 from symbcpd.symbolic.values import object_array
@@ -172,20 +173,35 @@ def _slot(at: int) -> sp.Symbol:
     return sp.Dummy(f"c{at}", dummy_index=1000 + at, real=True)
 
 
+def _may_round_to_one(chance: sp.Expr) -> bool:
+    if chance.is_number:
+        return is_steep(chance) or 0 < to_float(1 - chance) < 1e-4
+    return is_steep(chance) or chance.as_coeff_Add()[0] == 1 or cancels(1 - chance)
+
+
 class _Splitter:
     """Replaces by a slot each part of a distribution's arguments that does not depend on `moving`."""
 
-    def __init__(self, moving: set[sp.Symbol], finite: tuple[Variable, ...], keeps_steep: bool) -> None:
-        """With `keeps_steep`, a formula such as a logistic stays one: as a float, it could lose 1 - p."""
-        self.moving, self._finite, self._keeps_steep = moving, finite, keeps_steep
+    def __init__(self, moving: set[sp.Symbol], finite: tuple[Variable, ...], complemented: bool) -> None:
+        """`complemented` says that the density also takes 1 - p, which a float p could have lost."""
+        self.moving, self._finite, self._complemented = moving, finite, complemented
         self.formulas: list[sp.Expr] = []
         self._slots: dict[sp.Expr, sp.Symbol] = {}
 
     def argument(self, expr: sp.Expr) -> sp.Expr:
-        if self._is_fixed(expr) and self._is_small(expr) and not (self._keeps_steep and is_steep(expr)):
+        nears_one = self._complemented and _may_round_to_one(expr)
+        if self._is_fixed(expr) and self._is_small(expr) and not nears_one:
             return expr if expr.is_infinite else self._take(expr)
+        if nears_one or cancels(expr):
+            return self._by_leaves(expr)
         # The rewriting that keeps exp and gamma in range needs to see the numbers beside them.
         return self._visit(expr, keep_numbers=bool(expr.atoms(sp.Function)) or expr.has(BOUND))
+
+    def _by_leaves(self, expr: sp.Basic) -> sp.Basic:
+        """With the formula kept whole, so that what cancels in it can still be seen."""
+        if isinstance(expr, sp.Symbol | sp.Indexed):
+            return self._take(expr) if self._is_fixed(expr) else expr
+        return build(expr.func, *map(self._by_leaves, expr.args)) if expr.free_symbols else expr
 
     def _is_fixed(self, expr: sp.Basic) -> bool:
         return not expr.free_symbols & self.moving

@@ -14,7 +14,8 @@ from symbcpd.kernels.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.terms import Missing, Where, tensors_of
 from symbcpd.network.distributions import BOUND, Distribution, Let, inline
 from symbcpd.network.families import Condition
-from symbcpd.symbolic.logs import Held, stable
+from symbcpd.symbolic.cancellation import IfSmall
+from symbcpd.symbolic.logs import Held, IfNegative, stable
 from symbcpd.symbolic.numbers import substitute
 
 _ROW_SUM_ROUNDING = sp.Rational(1, 10**9)
@@ -278,6 +279,11 @@ def _slopes(expr: sp.Basic) -> dict[Entry, sp.Expr]:
     if isinstance(expr, Where):
         then, otherwise = map(_slopes, expr.args[1:])
         return {key: where(expr.args[0], then.get(key, 0), otherwise.get(key, 0)) for key in then | otherwise}
+    if isinstance(expr, IfNegative):
+        return {}
+    if isinstance(expr, IfSmall):
+        near, far = map(_slopes, expr.args[2:])
+        return {key: IfSmall(*expr.args[:2], near.get(key, 0), far.get(key, 0)) for key in near | far}
     terms: dict[Entry, list[sp.Expr]] = {}
     for at, argument in enumerate(expr.args):
         if inner := _slopes(argument):

@@ -3,8 +3,8 @@
 These use a few more than the loop form: xor, shl and shr (logical); rem, the remainder with the
 dividend's sign; truncate, for a real that fits; and bits and from_bits, which reinterpret.
 
-exp, log and log1p are here since the C library takes one number at a time. The logs are within 2 units
-in the last place. exp(x) is within 4 + |x|, where rounding x itself already costs up to |x|.
+exp, expm1, log and log1p are here since the C library takes one number at a time. The logs are within 2
+units in the last place. exp(x) is within 4 + |x|, where rounding x itself already costs up to |x|.
 The polynomials are near-minimax fits.
 """
 
@@ -64,6 +64,13 @@ def _exp(build: Builder, x: Operand) -> Operand:
     # Half the power, since 2^1024 is not a float.
     half, rest = _power_and_rest(build, build.apply("min", 710.0, x), less=1)
     return build.apply("mul", _polynomial(build, rest, [2 * coefficient for coefficient in _EXP]), half)
+
+
+def _expm1(build: Builder, x: Operand) -> Operand:
+    """Taylor's series near 0, where the subtraction would cancel."""
+    do = build.apply
+    near = do("mul", x, _polynomial(build, x, [1 / math.factorial(n) for n in range(1, 15)]))
+    return do("where", do("lt", do("mul", x, x), 0.25), near, do("sub", _exp(build, x), 1.0))
 
 
 def _decay(build: Builder, x: Operand) -> Operand:
@@ -160,4 +167,4 @@ NEEDED: Expansions = {
 def faster(divides_quickly: bool) -> Expansions:
     """What is quicker inline than from the C library."""
     decay = _decay_by_division if divides_quickly else _decay
-    return {"exp": _exp, "decay": decay, "log": _log, "log1p": _log1p}
+    return {"exp": _exp, "expm1": _expm1, "decay": decay, "log": _log, "log1p": _log1p}

@@ -15,7 +15,8 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import FormulaError
 from symbcpd.kernels.terms import Axis, Draw, Entry, Missing, Tensor, length, t, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.logs import for_floats
+from symbcpd.symbolic.cancellation import IfSmall
+from symbcpd.symbolic.logs import IfNegative, for_floats
 
 Kind = Literal["real", "integer", "truth"]
 
@@ -241,6 +242,13 @@ class Reducer:
             return _fold(lambda a, b: Apply(name.lower(), *_alike(a, b)), list(map(self, expr.args)))
         if isinstance(expr, sp.Abs):
             return Apply("abs", self(expr.args[0]))
+        if isinstance(expr, IfNegative):
+            x, value = map(self._real, expr.args)
+            return Apply("where", Apply("lt", x, sp.Float(0)), value, _ONE)
+        if isinstance(expr, IfSmall):
+            size, limit, near, far = map(self._real, expr.args)
+            limit = abs(limit) if limit.is_Number else Apply("abs", limit)
+            return Apply("where", Apply("lt", Apply("abs", size), limit), near, far)
         if isinstance(expr, Missing):
             return convert(self._missing(*expr.args), "integer")
         if isinstance(expr, Draw):

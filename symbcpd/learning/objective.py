@@ -25,7 +25,7 @@ from symbcpd.learning.workers import Workers
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-_NATIVE = Settings("native")
+_DEFAULT_SETTINGS = Settings()
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Options:
     seed: int | None = 0
     particles: int | None = None
     executor: Any = None
-    settings: Settings = _NATIVE
+    settings: Settings = _DEFAULT_SETTINGS
 
 
 class Terrain:

@@ -10,6 +10,7 @@ from sympy import log, pi
 from sympy.codegen.cfunctions import log1p
 
 from symbcpd.symbolic.logs import Held, Log1pSquare, LogGamma, Ratio, XLogY, either
+from symbcpd.symbolic.series import Polynomial
 
 # Outside of these bounds the plain formula keeps eleven digits; inside, the two series keep fourteen.
 _LARGE = 100
@@ -31,18 +32,13 @@ class Saddle(sp.Function):
         if k.is_Rational and k <= _LARGE:
             return plain
         v, inverse = Ratio(gap, sp.Add(2 * k, -gap, evaluate=False)), Ratio(1, k)
-        deviance = v * gap + k * v**3 * _polynomial(_ATANH, v**2)
-        peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * _polynomial(_STIRLING, inverse**2)
+        deviance = v * gap + k * v**3 * Polynomial(v**2, *_ATANH)
+        peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * Polynomial(inverse**2, *_STIRLING)
         near = sp.Gt(k, _LARGE, evaluate=False) & sp.Lt(v**2, _NEAR**2, evaluate=False)
         return either(extra + peak - deviance, near, plain)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.Integer(argindex == 1)
-
-
-def _polynomial(coefficients: list[sp.Rational], x: sp.Expr) -> sp.Expr:
-    first, *rest = coefficients
-    return first + x * _polynomial(rest, x) if rest else first
 
 
 def _count(k: sp.Expr, factors: tuple[sp.Expr, ...], gap: sp.Expr) -> sp.Expr:

@@ -61,6 +61,15 @@ class ArrayPrinter(SciPyPrinter):
             )
         return source
 
+    def _print_IfSmall(self, expr: sp.Expr) -> str:
+        size, limit, near, far = expr.args
+        is_small = f"{self._call('numpy.abs', size)} < {self._call('numpy.abs', limit)}"
+        return f"{self._module_format('numpy.where')}({is_small}, {self._print(near)}, {self._print(far)})"
+
+    def _print_IfNegative(self, expr: sp.Expr) -> str:
+        x, value = map(self._print, expr.args)
+        return f"{self._module_format('numpy.where')}({x} < 0, {value}, 1.0)"
+
     def _print_And(self, expr: sp.And) -> str:
         return self._fold("numpy.logical_and", expr.args)
 

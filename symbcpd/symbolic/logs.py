@@ -1,6 +1,7 @@
 """Formulas rewritten so that floating point neither overflows nor underflows on the way to the value.
 
-Each formula is split as `factor * exp(level)`, where the factor is of ordinary size and carries the sign.
+`stable` and `stable_log` are the way into floats for every backend. They first remove cancellation.
+Then each formula is split as `factor * exp(level)`, where the factor is of ordinary size and has the sign.
 The functions defined here each have an exact `definition` in elementary terms. Where floats need another
 formula for the same value, that is `in_floats`.
 """
@@ -11,14 +12,18 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.cancellation import MILD_POWER, Expm1, IfSmall, without_cancellation
 from symbcpd.symbolic.numbers import build
 
 _ONE, _ZERO = sp.S.One, sp.S.Zero
 _FACTORIALS = (sp.factorial, sp.binomial, sp.beta)
 _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech)
-_STEEP = (sp.exp, sp.gamma, sp.erf, sp.erfc, *_FACTORIALS, *_HYPERBOLIC)
-_MILD_POWER = 4
+_STEEP = (sp.exp, Expm1, sp.gamma, sp.erf, sp.erfc, *_FACTORIALS, *_HYPERBOLIC)
+_TINY = sp.Rational(1, 10**100)
 _ORDINARY = 1e150
+
+Split = tuple[sp.Expr, sp.Expr]
+"""(factor, level), for factor * exp(level)."""
 
 
 def either(value: sp.Expr, condition: sp.Basic, otherwise: sp.Expr) -> sp.Expr:
@@ -96,6 +101,21 @@ class Times(sp.Function):
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self.args[2 - argindex]
+
+
+class IfNegative(sp.Function):
+    """`value` where x < 0, and else 1. SymPy would take a Piecewise apart inside a condition."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr, value: sp.Expr) -> sp.Expr | None:
+        return _ONE if x.is_nonnegative or value is _ONE else value if x.is_negative else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        return either(self.args[1], sp.Lt(self.args[0], 0, evaluate=False), _ONE)
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return _ZERO
 
 
 class Ratio(sp.Function):
@@ -188,9 +208,16 @@ def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
     >>> stable_log(sp.exp(x) / (1 + sp.exp(x)))
     x - LogAddExp(0, x)
     """
+    return _log_in_range(without_cancellation(expr), positive)
+
+
+def _log_in_range(expr: sp.Expr, positive: bool = False) -> sp.Expr:
     if isinstance(expr, sp.Piecewise):
-        return _by_branch(expr, [stable_log(value, positive=positive) for value, _ in expr.args])
+        return _by_branch(expr, [_log_in_range(value, positive) for value, _ in expr.args])
     factor, level = _split(expr, positive)
+    for part in sp.Mul.make_args(factor):
+        if isinstance(part, LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
+            factor, level = factor / part, level + IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part))
     return level + log_of(factor) if factor is not _ZERO else sp.S.NegativeInfinity
 
 
@@ -239,24 +266,28 @@ def _as_square(term: sp.Expr) -> sp.Expr:
     return -(Ratio(*root) ** 2) if root else term
 
 
-@lru_cache(maxsize=4096)
 def stable(expr: sp.Basic) -> sp.Basic:
-    """`expr` itself, in a form whose intermediate values stay in range.
+    """`expr` itself, in a form that does not cancel, and whose intermediate values stay in range.
 
     >>> x = sp.Symbol("x")
     >>> stable(sp.exp(x) / (1 + sp.exp(x)))
     exp(x - LogAddExp(0, x))
     """
+    return _in_range(without_cancellation(expr))
+
+
+@lru_cache(maxsize=4096)
+def _in_range(expr: sp.Basic) -> sp.Basic:
     if not expr.args or not is_steep(expr):
         return expr
     if isinstance(expr, sp.log):
-        return stable_log(expr.args[0])
-    if expr.is_Add and not (joined := _joined(expr)).is_Add:
-        expr = joined
+        return _log_in_range(expr.args[0])
+    if expr.is_Mul and isinstance(expr.as_coeff_Mul()[1], Expm1) and not is_steep(expr.args[0]):
+        return expr.args[0] * _in_range(expr.args[1])
     if expr.is_Mul or isinstance(expr, (sp.erfc, *_FACTORIALS)) or (expr.is_Pow and is_steep(expr.base)):
         factor, level = _split(expr, False)
         return factor * sp.exp(Held(level))
-    return build(expr.func, *map(stable, expr.args)) if expr.args else expr
+    return build(expr.func, *map(_in_range, expr.args))
 
 
 @lru_cache(maxsize=4096)
@@ -265,7 +296,7 @@ def is_steep(expr: sp.Basic) -> bool:
     if expr.is_number and expr.is_finite is not False:  # backends round a constant once, correctly
         return expr != 0 and not 1 / _ORDINARY < abs(to_float(expr)) < _ORDINARY
     if isinstance(expr, _STEEP) or (
-        expr.is_Pow and not (expr.exp.is_Rational and abs(expr.exp) <= _MILD_POWER)
+        expr.is_Pow and not (expr.exp.is_Rational and abs(expr.exp) <= MILD_POWER)
     ):
         return True
     return any(map(is_steep, expr.args))
@@ -274,51 +305,37 @@ def is_steep(expr: sp.Basic) -> bool:
 def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
     if len(set(options)) == 1 and expr.args[-1].cond is sp.true:
         return options[0]
-    return sp.Piecewise(*zip(options, (stable(pair.cond) for pair in expr.args), strict=True))
-
-
-def _sign(value: sp.Expr) -> sp.Expr:
-    return _ONE if value.is_nonnegative else either(-_ONE, value < 0, _ONE)
+    return sp.Piecewise(*zip(options, (_in_range(pair.cond) for pair in expr.args), strict=True))
 
 
 def _size(value: sp.Expr) -> sp.Expr:
     return value if value.is_nonnegative else sp.Abs(value, evaluate=value.is_number)
 
 
-def _joined(expr: sp.Add) -> sp.Expr:
-    """A sum as one product where terms cancel exactly, as in 1 - 1/(1 + exp(x)); or else unchanged."""
-    if len(expr.args) != 2:
-        return expr
-    constant, rest = expr.as_coeff_Add()
-    multiple, function = rest.as_coeff_Mul()
-    if isinstance(function, sp.erf) and abs(multiple) == abs(constant):
-        return constant * sp.erfc(-multiple / constant * function.args[0], evaluate=False)
-    if isinstance(function, sp.erfc) and multiple == -constant / 2:
-        return constant / 2 * sp.erfc(-function.args[0], evaluate=False)
-    top, bottom = expr.replace(sp.tanh, lambda x: 1 - 2 / (1 + sp.exp(2 * x))).as_numer_denom()
-    if bottom.is_number:
-        return expr
-    top = sp.expand_mul(top, deep=False)
-    return expr if top.is_Add else top / bottom
-
-
 @lru_cache(maxsize=4096)
-def _split(expr: sp.Expr, positive: bool) -> tuple[sp.Expr, sp.Expr]:
+def _split(expr: sp.Expr, positive: bool) -> Split:
     """(factor, level) with expr == factor * exp(level)."""
     if isinstance(expr, sp.exp):
-        return _ONE, stable(expr.args[0])
+        return _ONE, _in_range(expr.args[0])
     if expr.is_Mul:
         factors, levels = zip(*(_split(part, positive) for part in expr.args), strict=True)
         return sp.Mul(*factors), sp.Add(*levels)
     if expr.is_Pow and (positive or is_steep(expr)):
-        return _split_power(expr.base, stable(expr.exp), positive)
+        return _split_power(expr.base, _in_range(expr.exp), positive)
     if expr.is_Rational and expr != 0 and (positive or is_steep(expr)):
         return sp.sign(expr), sp.log(abs(expr.p)) - sp.log(expr.q)
     if not is_steep(expr):
         return (_ONE, log_of(expr)) if positive else (expr, _ZERO)
     if expr.is_Add:
-        joined = _joined(expr)
-        return _split_sum(expr.args) if joined.is_Add else _split(joined, False)
+        return _split_sum(expr.args)
+    if isinstance(expr, IfSmall):
+        return _split_choice(
+            _in_range(expr.args[0]),
+            _in_range(expr.args[1]),
+            *(_split(each, positive) for each in expr.args[2:]),
+        )
+    if isinstance(expr, Expm1):
+        return _split_expm1(expr.args[0])
     if isinstance(expr, sp.gamma):
         return _split_gamma([(expr.args[0], 1)], positive)
     if isinstance(expr, sp.factorial):
@@ -329,8 +346,11 @@ def _split(expr: sp.Expr, positive: bool) -> tuple[sp.Expr, sp.Expr]:
     if isinstance(expr, sp.beta):
         return _split_gamma([*((part, 1) for part in expr.args), (sp.Add(*expr.args), -1)], positive)
     if isinstance(expr, sp.erfc):
-        return _ONE, LogErfc(stable(expr.args[0]))
-    if isinstance(expr, sp.cosh | sp.sinh | sp.sech):
+        return _ONE, LogErfc(_in_range(expr.args[0]))
+    if isinstance(expr, sp.sinh):
+        factor, level = _split_expm1(2 * expr.args[0])
+        return factor / 2, level - _in_range(expr.args[0])
+    if isinstance(expr, sp.cosh | sp.sech):
         return _split(expr.rewrite(sp.exp, deep=False), False)
     if isinstance(expr, sp.Abs):
         factor, level = _split(expr.args[0], False)
@@ -338,32 +358,47 @@ def _split(expr: sp.Expr, positive: bool) -> tuple[sp.Expr, sp.Expr]:
     if isinstance(expr, sp.Piecewise):
         factors, levels = zip(*(_split(value, False) for value, _ in expr.args), strict=True)
         return _by_branch(expr, list(factors)), _by_branch(expr, list(levels))
-    return stable(expr), _ZERO
+    return _in_range(expr), _ZERO
 
 
-def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> tuple[sp.Expr, sp.Expr]:
+def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Split:
+    return IfSmall(size, limit, near[0], far[0]), IfSmall(size, limit, near[1], far[1])
+
+
+def _split_expm1(exponent: sp.Expr) -> Split:
+    x = _in_range(exponent)
+    found = _split_choice(sp.Max(x, 0, evaluate=False), sp.Integer(40), (Expm1(x), _ZERO), (-Expm1(-x), x))
+    may_underflow = not exponent.is_Add and any(
+        isinstance(each, sp.exp) for each in sp.Mul.make_args(exponent)
+    )
+    return _split_choice(x, _TINY, _split(exponent, False), found) if may_underflow else found
+
+
+def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> Split:
     factor, level = _split(base, False)
     if positive or factor.is_nonnegative or (exponent.is_Rational and not exponent.is_Integer):
         return _ONE, exponent * level + XLogY(exponent, factor)
-    sign = either((-_ONE) ** exponent, factor < 0, _ONE) if not exponent.is_even else _ONE
+    sign = IfNegative(factor, (-_ONE) ** exponent) if not exponent.is_even else _ONE
     return sign, exponent * level + XLogY(exponent, _size(factor))
 
 
-def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> tuple[sp.Expr, sp.Expr]:
+def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
     """A product of powers of gamma functions."""
     signs, levels = [], []
     for argument, power in powers:
-        argument = stable(argument)
+        argument = _in_range(argument)
         levels.append(power * LogGamma(argument))
         if not (positive or argument.is_positive):
-            between = sp.Ne(argument, sp.floor(argument)) & (sp.sin(sp.pi * argument) < 0)
-            signs.append(either(-_ONE, (argument < 0) & between, _ONE))
+            between_poles = IfNegative(
+                sp.floor(argument) - argument, IfNegative(sp.sin(sp.pi * argument), -1)
+            )
+            signs.append(IfNegative(argument, between_poles))
     return sp.Mul(*signs), sp.Add(*levels)
 
 
-def _split_sum(terms: tuple[sp.Expr, ...]) -> tuple[sp.Expr, sp.Expr]:
+def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
     parts = [_split(term, False) for term in terms]
-    signs = [_sign(factor) for factor, _ in parts]
+    signs = [IfNegative(factor, -1) for factor, _ in parts]
     levels = [level + log_of(_size(factor)) for factor, level in parts]
     if set(signs) == {_ONE} or set(signs) == {-_ONE}:
         return signs[0], log_sum(levels)

@@ -1,0 +1,129 @@
+"""Taylor polynomials for sums whose leading terms cancel, such as exp(x) - 1 - x."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add, mul
+from typing import NamedTuple
+
+import sympy as sp
+from flint import arb, arb_series, ctx
+
+from symbcpd.symbolic.balls import precision
+
+_TERMS = 24
+_BITS = 256
+_NEGLIGIBLE = 2.0**-56
+_RADII = [sp.Rational(1, 2**power) for power in range(2, 200)]
+_SMALL = sp.Dummy("u", real=True)
+_FUNCTIONS: dict[str, Callable[[arb_series], arb_series]] = {
+    **{name: getattr(arb_series, name) for name in ("exp", "log", "sin", "cos", "tan", "asin", "atan")},
+    **{name: getattr(arb_series, name) for name in ("acos", "erf", "erfc", "gamma")},
+    "loggamma": arb_series.lgamma,
+    "sinh": lambda x: (x.exp() - (-x).exp()) / 2,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "tanh": lambda x: 1 - 2 / ((2 * x).exp() + 1),
+    "asinh": lambda x: (x + (x * x + 1).sqrt()).log(),
+    "atanh": lambda x: ((1 + x) / (1 - x)).log() / 2,
+}
+
+
+class Polynomial(sp.Function):
+    """c0 + c1 x + ..., for the arguments (x, c0, c1, ...), by Horner's rule."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        x, *coefficients = self.args
+        return reduce(lambda rest, each: each + sp.Mul(x, rest, evaluate=False), reversed(coefficients))
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        x, _, *higher = self.args
+        return Polynomial(x, *(power * each for power, each in enumerate(higher, 1))) if higher else sp.S.Zero
+
+
+class Taylor(NamedTuple):
+    """`value` equals a sum to double precision while `variable` is within `radius` of 0."""
+
+    value: sp.Expr
+    variable: sp.Expr
+    radius: sp.Rational
+    lost: int
+    """How many orders in the variable cancel among the sum's terms."""
+
+
+def taylor(expr: sp.Add) -> Taylor | None:
+    """For a sum that is a function of one quantity, up to a factor, and cancels where that is 0."""
+    expr = expr.replace(sp.coth, lambda x: 1 / sp.tanh(x))
+    if any(type(part).__name__ not in _FUNCTIONS for part in expr.atoms(sp.Function)):
+        return None
+    for variable, in_small in _in_one_variable(expr):
+        above, below = in_small.as_numer_denom()
+        factor, rest = sp.factor_terms(above).as_independent(_SMALL, as_Add=False)
+        sums = [part for part in sp.Mul.make_args(rest) if part.is_Add]
+        if len(sums) == 1 and sums[0].free_symbols == {_SMALL} and (found := _expanded(sums[0])):
+            value = (found.value * rest / sums[0]).xreplace({_SMALL: variable})
+            return found._replace(
+                value=factor * value / below.xreplace({_SMALL: variable}), variable=variable
+            )
+    return None
+
+
+def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    """Each quantity that a function or power is taken of, and the sum with `_SMALL` in its place."""
+    arguments = {
+        part.args[0] for part in expr.atoms(sp.Function, sp.Pow) if not part.is_Pow or part.base.is_Add
+    }
+    candidates = (
+        arguments
+        | {each.as_coeff_Add()[1] for each in arguments}
+        | {each - 1 for each in arguments if each.is_Add}
+    )
+    for variable in sp.ordered({each.as_coeff_Mul()[1] for each in candidates if not each.is_number}):
+        term = next(each for each in sp.Add.make_args(variable) if not each.is_number)
+        for factor in (each for each in sp.Mul.make_args(term) if not each.is_number):
+            solved = (_SMALL - (variable - term)) * factor / term
+            base, power = factor.as_base_exp()
+            yield variable, expr.xreplace({base: 1 / solved} if power == -1 else {factor: solved})
+
+
+def _expanded(expr: sp.Add) -> Taylor | None:
+    with precision(_BITS):
+        cap, ctx.cap = ctx.cap, _TERMS
+        try:
+            terms = [_series(term) for term in expr.args]
+            total = reduce(add, terms).coeffs()
+        except (KeyError, ValueError, ZeroDivisionError):  # not analytic at 0
+            return None
+        finally:
+            ctx.cap = cap
+    order = _order(total)
+    lost = order - min(_order(term.coeffs()) for term in terms)
+    if lost <= 0 or order > _TERMS // 3 or not all(each.is_finite() for each in total):
+        return None
+    coefficients = [0.0 if each.contains(0) else float(each) for each in total[order:]]
+    for radius in _RADII:
+        sizes = [abs(each / coefficients[0]) * float(radius) ** at for at, each in enumerate(coefficients)]
+        needed = max(at for at, size in enumerate(sizes) if size > _NEGLIGIBLE) + 1
+        if needed <= _TERMS - order - 4 and sum(sizes) < 2:
+            polynomial = Polynomial(_SMALL, *map(sp.Rational, coefficients[:needed]))
+            return Taylor(_SMALL**order * polynomial, _SMALL, radius, lost)
+    return None
+
+
+def _order(coefficients: list[arb]) -> int:
+    return next((at for at, each in enumerate(coefficients) if not each.contains(0)), _TERMS)
+
+
+def _series(expr: sp.Expr) -> arb_series:
+    if expr == _SMALL:
+        return arb_series([0, 1])
+    if expr.is_Rational:
+        return arb_series([arb(expr.p) / expr.q])
+    if expr in (sp.pi, sp.E):
+        return arb_series([arb.pi() if expr is sp.pi else arb.const_e()])
+    if expr.is_Add or expr.is_Mul:
+        return reduce(add if expr.is_Add else mul, map(_series, expr.args))
+    if expr.is_Pow and expr.exp.is_Integer and 0 < expr.exp <= _TERMS:
+        return reduce(mul, [_series(expr.base)] * int(expr.exp))
+    if expr.is_Pow:
+        return (_series(expr.exp) * _series(expr.base).log()).exp()
+    return _FUNCTIONS[type(expr).__name__](*map(_series, expr.args))

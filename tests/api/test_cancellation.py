@@ -1,0 +1,126 @@
+"""Arguments that cancel keep their digits in every place where a formula becomes floats."""
+
+import math
+import runpy
+
+import mpmath as mp
+import numpy as np
+import pytest
+import sympy as sp
+
+import symbcpd as sc
+from tests.export.running import c_list, model, run_c
+
+INPUT = {"input": True}
+TINY = [1e-18, 1e-15, 1e-9, 0.01, 2.0]
+slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def many_digits():
+    with mp.workdps(120):
+        yield
+
+
+def close(found, right):
+    np.testing.assert_allclose(np.asarray(found, float), np.asarray(right, float), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("rate", "right"),
+    [
+        ("log(1 + a*X)", lambda x, a: mp.log(1 + a * x)),
+        ("1 - exp(-a*X)", lambda x, a: 1 - mp.exp(-a * x)),
+        ("sqrt(a^2 + X) - a", lambda x, a: mp.sqrt(a**2 + x) - a),
+        pytest.param("(1 + a*X)^3 - 1", lambda x, a: (1 + a * x) ** 3 - 1, marks=slow),
+        pytest.param("1 - (1 + X)^(-a)", lambda x, a: 1 - (1 + x) ** -a, marks=slow),
+        pytest.param("1 - cos(a*X)", lambda x, a: 1 - mp.cos(a * x), marks=slow),
+        pytest.param("exp(a*X) - 1 - a*X", lambda x, a: mp.exp(a * x) - 1 - a * x, marks=slow),
+        pytest.param("erf(a + X) - erf(a)", lambda x, a: mp.erf(a + x) - mp.erf(a), marks=slow),
+    ],
+)
+def test_a_rate_in_the_likelihood_its_gradient_and_the_sampler(rate, right):
+    network = model({"a": 1.5}, X=INPUT, Y={"parents": ["X"], "cpd": f"Exponential({rate})"})
+    data = {"X": TINY, "Y": [1.0] * len(TINY)}
+
+    def loglik(a):
+        return mp.fsum(mp.log(right(mp.mpf(x), a)) - right(mp.mpf(x), a) for x in TINY)
+
+    for backend in ("native", "numpy"):
+        close(network.loglik(data, backend=backend), loglik(mp.mpf(1.5)))
+        close(network.gradient(data, backend=backend)["a"], mp.diff(loglik, 1.5))
+    unit = model(X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(X)"})
+    rates = [float(right(mp.mpf(x), mp.mpf(1.5))) for x in TINY]
+    draws = [
+        each.sample(len(x), inputs={"X": x}, seed=0)["Y"] for each, x in ((network, TINY), (unit, rates))
+    ]
+    close(*draws)
+
+
+def test_the_rows_of_a_noisy_or():
+    network = model(
+        {"p": 1e-15}, N=INPUT, Z={"states": 2, "parents": ["N"], "cpd": ["(1 - p)^N", "1 - (1 - p)^N"]}
+    )
+    miss = [(1 - mp.mpf("1e-15")) ** n for n in (3, 4e15)]
+    close(network.loglik({"N": [3, 4e15], "Z": [1, 0]}), mp.log(1 - miss[0]) + mp.log(miss[1]))
+
+
+@pytest.mark.parametrize(
+    ("chance", "right"),
+    [
+        ("1 - p", lambda p: p),
+        ("exp(-p*X)", lambda p: 1 - mp.exp(-2 * p)),
+        pytest.param("(1 - p)^X", lambda p: 1 - (1 - p) ** 2, marks=slow),
+        pytest.param("1/(1 + p*X)", lambda p: 1 - 1 / (1 + 2 * p), marks=slow),
+        pytest.param("1 - 1e-18", lambda p: p, marks=slow),
+    ],
+)
+def test_a_binomial_failure_when_success_is_nearly_sure(chance, right):
+    network = model({"p": 1e-18}, X=INPUT, Y={"parents": ["X"], "cpd": f"Binomial(1, {chance})"})
+    close(network.loglik({"X": [2.0], "Y": [0]}, backend="numpy"), mp.log(right(mp.mpf("1e-18"))))
+
+
+def test_the_noise_of_a_kalman_filter_over_a_short_interval():
+    network = model(
+        {"a": 0.5},
+        D=INPUT,
+        X={"parents": ["D"], "cpd": "Normal(0, sqrt(1 - exp(-2*a*D)))"},
+        Y={"parents": ["X", "D"], "cpd": "Normal(X*((1 + D)^2 - 1)/D, 1e-9)"},
+    )
+    variance = (2 + mp.mpf(1e-17)) ** 2 * (1 - mp.exp(-mp.mpf(1e-17))) + mp.mpf("1e-18")
+    close(network.loglik({"D": [1e-17], "Y": [0.0]}), -mp.log(2 * mp.pi * variance) / 2)
+
+
+def test_an_exact_answer_stays_rational():
+    network = model(
+        D=INPUT, X={"cpd": "Normal(1, 1)"}, Y={"parents": ["X", "D"], "cpd": "Normal(X + (1 + D)^3 - 1, 1)"}
+    )
+    found = network.loglik({"D": [0.01], "Y": [1.030301]}, exact=True)
+    assert sp.simplify(found + sp.log(4 * sp.pi) / 2) == 0
+
+
+def test_a_rate_too_small_for_a_float_keeps_its_log():
+    for rate in ("1 - exp(-exp(X))", "log(1 + exp(X))"):
+        network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Poisson({rate})"})
+        close(network.loglik({"X": [-1000.0], "Y": [1]}, backend="numpy"), -1000)
+
+
+@slow
+def test_exported_densities(tmp_path):
+    network = model(
+        X=INPUT, Y={"parents": ["X"], "cpd": "Poisson((1 - exp(-X))*log(1 + X)/(sqrt(1 + X) - 1))"}
+    )
+    rates = [(1 - mp.exp(-x)) * mp.log(1 + x) / (mp.sqrt(1 + x) - 1) for x in map(mp.mpf, TINY)]
+    right = [mp.log(rate) - rate for rate in rates]
+    (path,) = network["Y"].export("numpy", tmp_path)
+    close(runpy.run_path(str(path))["log_density"]({"X": TINY, "Y": 1.0}), right)
+    network["Y"].export("c", tmp_path, name="y")
+    main = f"""y_model m; double x[] = {{{c_list(TINY)}}}, y[] = {{1, 1, 1, 1, 1}}, out[5], work[99];
+        y_prepare(&m, &y_defaults); y_log_density(&m, 5, y, x, out, work);
+        for (int i = 0; i < 5; i++) show(out[i]);"""
+    close(run_c(tmp_path, "y", main), right)
+
+
+def test_a_lambdified_ucpd():
+    network = model(X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(1 - exp(-X))"})
+    assert math.isclose(sc.unify(network, "Y").lambdify()(X=1e-18, Y=1.0), 1e-18, rel_tol=1e-11)

@@ -1,0 +1,16 @@
+"""Formulas that cancel keep their digits: the listed ones, and a short run of the search."""
+
+import pytest
+
+from tests.searches.cancellation import FAR_OUT, NEAR_ZERO, faults, search
+
+
+@pytest.mark.slow
+def test_each_listed_formula_keeps_its_digits_on_both_sides_of_its_switch():
+    small, large = [1e-100, 1e-15, 1e-9, 1e-4, 0.03, 0.2, 0.7, 3, 40, 600], [1e-9, 0.5, 2, 5, 12, 25, 300]
+    for texts, values in ((NEAR_ZERO, small), (FAR_OUT, large)):
+        assert [fault for text in texts for fault in faults(text, [(x, 1.7) for x in values])] == []
+
+
+def test_scaled_and_nested_formulas_keep_their_digits():
+    assert search(8) == {"right": 8}
