@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symbcpd.errors import Error
+from symbcpd.formats.destinations import RESULT, check_destination
 from symbcpd.formats.output import replacing
 from symbcpd.report.document import Block, Chart
 
@@ -44,12 +45,18 @@ def frame(columns: Mapping[str, Any], index: Any) -> "pandas.DataFrame":
     return pandas.DataFrame(columns, index=index)
 
 
+def check_picture(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in _PICTURES:
+        raise Error(f"{path}: its ending names no format of a picture. Use one of {', '.join(_PICTURES)}.")
+    check_destination(path, RESULT)
+
+
 def drawn(charts: Iterable[Chart], path: str | os.PathLike[str] | None) -> "Figure":
     """A Matplotlib figure of `charts`, also saved to `path` if there is one."""
     from symbcpd.report.pyplot import figure
 
-    if path is not None and Path(path).suffix.lower() not in _PICTURES:
-        raise Error(f"{path}: its ending names no format of a picture. Use one of {', '.join(_PICTURES)}.")
+    if path is not None:
+        check_picture(path)
     first = list(islice(charts, _MOST_CHARTS + 1))
     if not first:
         raise Error("there is nothing to draw. Leave a scalar node hidden, and give every parameter a value.")

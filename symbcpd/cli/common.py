@@ -23,7 +23,10 @@ def emit(
     else:
         from symbcpd.report.terminal import show
 
-        show(*blocks())
+        try:
+            show(*blocks())
+        except SystemExit:  # Rich answers a closed pipe with status 1, which here means "refuted".
+            raise BrokenPipeError from None
 
 
 def allow_leading_minus(parser: argparse.ArgumentParser) -> None:

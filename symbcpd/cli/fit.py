@@ -1,12 +1,11 @@
 """The command that learns a model's values from data."""
 
 import argparse
-import os
 import warnings
 from typing import Any
 
 from symbcpd.cli.common import emit, listed
-from symbcpd.errors import Error, ModelWarning
+from symbcpd.errors import ModelWarning
 
 
 def register(commands: Any) -> None:
@@ -33,12 +32,6 @@ def register(commands: Any) -> None:
 def _fit(args: argparse.Namespace) -> int:
     from symbcpd.api.model import load
 
-    if (
-        args.output
-        and all(map(os.path.isfile, (args.output, args.data)))
-        and os.path.samefile(args.output, args.data)
-    ):
-        raise Error(f"{args.output}: the model would overwrite the data. Choose another path.")
     model = load(args.model)
     options = {name: getattr(args, name) for name in ("restarts", "prior", "iterations", "seed", "particles")}
     for name in ("observed", "fixed"):

@@ -8,23 +8,28 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from typing import TextIO
 
+from symbcpd.cli.outputs import check_outputs
 from symbcpd.errors import Error
 
 _MODULES = ("report", "proofs", "divergence", "series", "fit", "query", "learn", "export", "convert")
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-BAD_INPUT, INTERRUPTED = 2, 130
+_JUDGES = ("prove", "verify")
+BAD_INPUT, FAILED, INTERRUPTED, PIPE_CLOSED = 2, 4, 130, 141
 
 
 def parser() -> argparse.ArgumentParser:
     whole = argparse.ArgumentParser(
         prog="symbcpd",
         description="Proved coefficients, exact divergences and compiled kernels for Bayesian networks.",
-        epilog="Exit status: 0 done or proved, 1 refuted or failed verification, 2 bad input, 3 undecided.",
+        epilog="Exit status: 0 done or proved, 1 refuted or failed verification, 2 bad input, 3 undecided, "
+        "4 a failure of the system or of symbcpd.",
     )
     whole.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    commands = whole.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = whole.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for module in _MODULES:
         import_module(f"symbcpd.cli.{module}").register(commands)
     for command in commands.choices.values():
@@ -41,28 +46,75 @@ class _Version(argparse.Action):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
-    if arguments is None:
-        # The process is ours. Searching SymPy's objects for garbage, as they are imported and again at exit,
-        # would take a quarter of a short command's time.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    sys.set_int_max_str_digits(0)  # exact results grow with the data
+    options = argparse.Namespace(command=None)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            status = options.run(options)
-        sys.stdout.flush()
-        return status
+        try:
+            parser().parse_args(arguments, options)
+            return _run(options, owns_process=arguments is None)
+        finally:
+            sys.stdout.flush()
     except Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         return BAD_INPUT
     except KeyboardInterrupt:
         if arguments is None:
             os._exit(INTERRUPTED)  # An ordinary exit would wait for a compiler that is still at work.
         return INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has all it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except (
+        BrokenPipeError
+    ):  # The reader, such as `head`, has all it wants; but 0 must not stand for "proved".
+        _drop_unwritten(sys.stdout)
+        return PIPE_CLOSED if options.command in _JUDGES else 0
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _say(f"error: {_failure(error)}")
+        _drop_unwritten(sys.stdout)
+        return FAILED
+    finally:
+        _drop_unwritten(sys.stderr)
+
+
+def _run(options: argparse.Namespace, owns_process: bool) -> int:
+    if owns_process:
+        # Searching SymPy's objects for garbage, as they are imported and again at exit, would take a quarter
+        # of a short command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.set_int_max_str_digits(0)  # exact results grow with the data
+    check_outputs(options)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        return options.run(options)
+
+
+def _failure(error: Exception) -> str:
+    if sys.stdout is None:
+        return "standard output is closed. Send it to a file or a pipe."
+    if isinstance(error, OSError):
+        place = error.filename or "the output is incomplete"
+        return f"{place}: {error.strerror or error}. Put that right, and run the command again."
+    if isinstance(error, MemoryError):
+        return "there is not enough memory. Try fewer rows or a smaller model."
+    return (
+        f"symbcpd failed, and gives no result ({type(error).__name__}: {error!s:.300}). This is a bug; "
+        "please report it, with the traceback that PYTHONDEVMODE=1 shows."
+    )
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(message, file=sys.stderr)
+
+
+def _drop_unwritten(stream: TextIO | None) -> None:
+    """Python would try again at exit, and on failing replace the status with its own."""
+    if stream is None:
+        return
+    try:
+        stream.flush()
+    except OSError:
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

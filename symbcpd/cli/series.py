@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symbcpd.cli.common import node_names
+from symbcpd.cli.outputs import check_earlier_path
 from symbcpd.errors import Error
 from symbcpd.progress import waiting
 
@@ -73,6 +73,10 @@ def _infer(args: argparse.Namespace) -> int:
 
     kernel = kernel_for(args)
     data = read(kernel.network, args.data, observed=kernel.observed)
+    if args.output:
+        nodes = kernel.network.nodes
+        parents = {parent.name for node in nodes.values() for parent in node.parents}
+        check_earlier_path(args.output, (nodes.keys() - data.columns.keys()) | (data.gaps & parents))
     options = {name: getattr(args, name) for name in _OPTIONS if name in args}
     with waiting("Inferring"):
         result = getattr(kernel, args.method)(data, **options)
@@ -112,7 +116,6 @@ def _sample(args: argparse.Namespace) -> int:
 def kernel_for(args: argparse.Namespace) -> "Kernel":
     from symbcpd.api.model import load
 
-    _check_output(args)
     model = load(args.model)
     return model.compile(node_names(getattr(args, "observed", None), model), backend=args.backend)
 
@@ -125,19 +128,10 @@ def wants_json(args: argparse.Namespace) -> bool:
     return bool(args.json) or _suffix(args) == ".json"
 
 
-def _check_output(args: argparse.Namespace) -> None:
-    if _suffix(args) in (".parquet", ".xls", ".xlsx", ".npy", ".npz", ".gz", ".zip"):
-        raise Error(f"{args.output}: results are written as text. Name a .csv, .tsv or .json file.")
-    if args.output and os.path.isfile(args.output):
-        for source in filter(None, (getattr(args, name, None) for name in ("model", "data", "inputs"))):
-            if os.path.isfile(source) and os.path.samefile(source, args.output):
-                raise Error(f"{args.output}: the result would overwrite an input. Choose another path.")
-
-
 def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[Block]") -> None:
     from symbcpd.formats.output import replacing, to_json, write_csv
 
-    with replacing(args.output) if args.output else nullcontext(sys.stdout.buffer) as file:
+    with replacing(args.output, checked=True) if args.output else nullcontext(sys.stdout.buffer) as file:
         if isinstance(content, list):
             write_csv(file, content, "\t" if _suffix(args) == ".tsv" else ",")
         else:

@@ -35,7 +35,10 @@ def tidy(text: str) -> str:
 
 def is_gap(cell: object) -> bool:
     """Whether this is None, NaN, pandas' NA, or text that stands for one of them."""
-    return str(cell).strip().lower() in GAPS
+    text = str(cell).strip().lower()
+    return text in GAPS or (
+        text in ("nat", "--") and not isinstance(cell, str)
+    )  # pandas' NaT, a masked entry
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,15 @@ def as_text(label: str) -> str:
     """
     start = label.lstrip()
     return f"'{label}" if len(start) > 1 and start[0] in "=+-@" else label
+
+
+def unguarded(text: str) -> str:
+    """Undo `as_text`.
+
+    >>> unguarded("'=1+1"), unguarded("'s-Hertogenbosch")
+    ('=1+1', "'s-Hertogenbosch")
+    """
+    return text[1:] if text[:1] == "'" and as_text(text[1:]) == text else text
 
 
 def show(cell: object) -> str:

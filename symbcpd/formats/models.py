@@ -63,12 +63,14 @@ def _read_toml(content: bytes) -> Layout:
 
 def model_text(layout: Layout, network: Network, path: str) -> str:
     """What a file of this name holds: BIF or TOML."""
+    check_ending(path)
     with located(path):
-        if (suffix := Path(path).suffix.lower()) == ".bif":
-            return bif_text(network)
-        if suffix in SUFFIXES:
-            raise ModelError(f"{suffix} files cannot be written. Save the model as .toml or .bif.")
-        return layout_text(layout)
+        return bif_text(network) if Path(path).suffix.lower() == ".bif" else layout_text(layout)
+
+
+def check_ending(path: str) -> None:
+    if (suffix := Path(path).suffix.lower()) in SUFFIXES - {".bif"}:
+        raise ModelError(f"{path}: {suffix} files cannot be written. Save the model as .toml or .bif.")
 
 
 def layout_text(layout: Layout) -> str:

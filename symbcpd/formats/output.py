@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import orjson
 
-from symbcpd.errors import Error
-from symbcpd.formats.cells import as_text
+from symbcpd.formats.cells import as_text, is_gap
+from symbcpd.formats.destinations import check_destination, kind_of, unwritable
 
 Block = tuple[Sequence[str], np.ndarray]
 """Some columns of a table: their headers, and an array of shape (rows,) or (rows, columns)."""
@@ -24,8 +24,11 @@ _CELLS_AT_ONCE = 1 << 16
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only if the block ends without an error."""
+def replacing(path: str | os.PathLike[str], checked: bool = False) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only if the block ends without an error.
+
+    It replaces a model or data only if it is the same kind of file, or the caller has `checked` that it may.
+    """
     try:
         target = Path(path).expanduser()
         if target.exists() and not target.is_file():  # A pipe or device, which cannot be replaced.
@@ -38,10 +41,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with draft.open("wb") as file:
                 yield file
             if target.exists():
+                if not checked:
+                    check_destination(path, kind_of(draft))
                 shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:
-        raise Error(f"{path}: cannot write the file ({error.strerror}). Choose another path.") from None
+        raise unwritable(path, error) from None
 
 
 def to_json(value: Any) -> bytes:
@@ -110,6 +115,8 @@ def _lines(values: np.ndarray, between: bytes) -> list[bytes]:
 def _cell(value: object) -> bytes:
     text = as_text(value) if isinstance(value, str) else str(value)
     # Any separator is quoted, since a spreadsheet may split the line by another than ours.
-    if not text or text != text.strip() or any(mark in text for mark in ',;\t"\r\n'):
+    # So is a label such as NA, which would otherwise read as a missing value.
+    is_misleading = text != text.strip() or (isinstance(value, str) and is_gap(text))
+    if is_misleading or any(mark in text for mark in ',;\t"\r\n'):
         text = '"' + text.replace('"', '""') + '"'
     return text.encode(errors="backslashreplace")

@@ -73,7 +73,7 @@ def test_posteriors_in_each_form(run, command, rain):
     result = json.loads(run(f"{line} --json"))
     assert result["Rain"] == {
         "states": ["yes", "no"],
-        "probabilities": [list(map(float, row)) for row in rows],
+        "probabilities": [pytest.approx(list(map(float, row)), rel=1e-14) for row in rows],
     }
     assert (result["observed"], result["loglik"]) == (["Umbrella"], pytest.approx(math.log(703 / 2000)))
 

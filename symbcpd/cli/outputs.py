@@ -1,0 +1,80 @@
+"""Every path that a command will write, checked before its work starts."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Collection
+from os.path import expanduser
+from pathlib import Path
+
+from symbcpd.errors import Error
+
+_INPUTS = ("model", "data", "inputs")
+_MODEL_WRITERS = ("fit", "learn", "convert")
+_BINARY = (".parquet", ".xls", ".xlsx", ".npy", ".npz", ".gz", ".zip")
+
+
+def check_outputs(args: argparse.Namespace) -> None:
+    output, plot = getattr(args, "target", None) or getattr(args, "output", None), getattr(args, "plot", None)
+    if args.command == "export":
+        _check_folder(output or ".")
+    elif output:
+        _check_file(args, output)
+    if plot:
+        from symbcpd.api.display import check_picture
+
+        _check_inputs(args, plot)
+        if output and _is_same(output, plot):
+            raise Error(f"{plot}: the plot would overwrite the result. Give -o and --plot different paths.")
+        check_picture(plot)
+
+
+def check_earlier_path(output: str, hidden: Collection[str]) -> None:
+    """`viterbi` writes what looks like data. Only columns of `hidden` nodes tell that it was not measured."""
+    from symbcpd.formats.cells import unguarded
+    from symbcpd.formats.destinations import RESULT, check_replaceable, headers_of
+
+    if (path := Path(output).expanduser()).is_file():
+        names = set(map(unguarded, headers_of(path))) - {"sequence"}
+        if not names or not all(name in hidden or name.rpartition("[")[0] in hidden for name in names):
+            check_replaceable(output, RESULT)
+
+
+def _check_file(args: argparse.Namespace, output: str) -> None:
+    from symbcpd.formats.destinations import DATA, MODEL, RESULT, check_destination
+    from symbcpd.formats.models import check_ending
+
+    _check_inputs(args, output)
+    if args.command in _MODEL_WRITERS:
+        check_ending(output)
+        check_destination(output, MODEL)
+        return
+    if Path(output).suffix.lower() in _BINARY:
+        raise Error(f"{output}: results are written as text. Name a text file, such as .csv or .json.")
+    # The commands that read a series call `check_earlier_path` once they know which nodes are hidden.
+    is_series = args.command in ("sample", "loglik", "filter", "smooth", "viterbi", "predict")
+    check_destination(output, DATA if is_series else RESULT)
+
+
+def _check_inputs(args: argparse.Namespace, output: str) -> None:
+    for name in _INPUTS:
+        is_update = name == "model" and args.command == "fit"
+        source = getattr(args, name, None)
+        if source and not is_update and _is_same(source, output) and os.path.isfile(expanduser(source)):
+            raise Error(f"{output}: the result would overwrite an input. Choose another path.")
+
+
+def _is_same(first: str, second: str) -> bool:
+    first, second = expanduser(first), expanduser(second)
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _check_folder(folder: str) -> None:
+    path = Path(expanduser(folder)).absolute()
+    try:
+        nearest = next(each for each in (path, *path.parents) if each.exists())
+        tempfile.TemporaryDirectory(dir=nearest, prefix=".symbcpd-").cleanup()
+    except OSError as error:
+        raise Error(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from None
