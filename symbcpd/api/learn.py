@@ -94,7 +94,7 @@ def learn(
     if not isinstance(states, Mapping | None):
         raise Error(f"`states` is {states!r:.40}. Give a mapping from column to its states, or to None.")
     names = None if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
-    variables, rows = read_unknown(data, lengths, names, states or {})
+    variables, rows = read_unknown(data, lengths, names, states or {}, dynamic)
     options = Options(
         dynamic=bool(lengths is not None or rows.labels is not None if dynamic is None else dynamic),
         score=score,

@@ -110,7 +110,7 @@ class Result(Mapping[str, Value]):
         self.method = method
         self.observed = tuple(data.columns)
         """The nodes that were taken from the data."""
-        self.lengths = data.lengths
+        self.lengths = data.given_lengths
         """The number of rows of each sequence."""
 
     def _dress(self, name: str, found: Any) -> Value:

@@ -53,9 +53,7 @@ class Tabular(Mapping[str, Any]):
         """Its table: the sequence, and for a prediction the step, then `node_columns`."""
         rows, blocks = self._rows, list[Block]()
         if rows.labels is not None:
-            blocks.append(
-                (["sequence"], rows.as_given(np.repeat(np.array(rows.labels, dtype=object), rows.lengths)))
-            )
+            blocks.append((["sequence"], np.array(rows.labels, dtype=object)[rows.given_owners()]))
         if rows.ahead:
             blocks.append((["step"], np.tile(np.arange(1, rows.lengths[0] + 1), len(rows.lengths))))
         return [*blocks, *node_columns(self._by_row())]

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from symbcpd.cli.common import listed
+from symbcpd.cli.common import assignment, listed
 from symbcpd.errors import Error
 
 
@@ -14,6 +14,7 @@ def register(commands: Any) -> None:
     several = {"nargs": "+", "action": "extend", "default": []}
     learn.add_argument("--nodes", metavar="NODE", help="the columns to use (default: all)", **several)
     learn.add_argument("--continuous", metavar="NODE", help="columns of few numbers to take so", **several)
+    learn.add_argument("--states", metavar="NODE=A,B", help="a column's labels, where in doubt", **several)
     learn.add_argument(
         "--dynamic", action=argparse.BooleanOptionalAction, help="default: if it has sequences"
     )
@@ -47,7 +48,8 @@ def _learn(args: argparse.Namespace) -> int:
     found = learn(
         args.data,
         nodes=_names(args.nodes) or None,
-        states=dict.fromkeys(_names(args.continuous)),
+        states=dict.fromkeys(_names(args.continuous))
+        | {name: listed(labels) for name, labels in map(assignment, args.states)},
         required=map(listed, args.required),
         forbidden=map(listed, args.forbidden),
         **{name: getattr(args, name) for name in same},

@@ -1,4 +1,4 @@
-"""Columns of text held by Arrow, read without making a Python object of each cell.
+"""Columns held by Arrow, read without making a Python object of each cell.
 
 Arrow's own conversions to and from NumPy import pandas wherever it is installed, which takes longer than
 reading most files. So does passing it a Python scalar. Nothing here does either.
@@ -21,6 +21,64 @@ def to_numpy(array: Any) -> np.ndarray:
     return np.from_dlpack(_joined(array) if isinstance(array, pyarrow.ChunkedArray) else array)
 
 
+def to_filled(column: Any, blank: float) -> np.ndarray:
+    """Numbers, with `blank` for each null."""
+    if not column.null_count:
+        return to_numpy(column)
+    known = to_numpy(column.drop_null())
+    filled = np.full(len(column), blank, np.result_type(known, blank))
+    filled[to_numpy(column.is_valid())] = known
+    return filled
+
+
+def is_text(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def decoded(column: Any) -> pyarrow.ChunkedArray:
+    """The values themselves, in place of a dictionary's codes or of runs."""
+    column = _chunked(column)
+    kind = column.type
+    if pyarrow.types.is_run_end_encoded(kind):
+        return decoded(compute.run_end_decode(column))
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return pyarrow.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
+    if pyarrow.types.is_dictionary(kind):
+        kind = pyarrow.large_string() if is_text(kind.value_type) else kind.value_type
+        return pyarrow.chunked_array(
+            [each.dictionary.cast(kind).take(each.indices) for each in column.chunks], kind
+        )
+    return column.cast(pyarrow.large_string()) if is_text(kind) else column
+
+
+def cells_of(column: Any) -> np.ndarray:
+    """A column of any type as an array, in which each null is NaN or None.
+
+    Arrow's own conversion gives a null in a dictionary the label of whatever code lies under it.
+    """
+    column = decoded(column)
+    kind, types = column.type, pyarrow.types
+    if types.is_floating(kind) or (
+        (types.is_integer(kind) or types.is_boolean(kind)) and not column.null_count
+    ):
+        return to_filled(column, np.nan)
+    if types.is_integer(kind):
+        numbers = to_filled(column, np.nan)
+        if not (np.abs(numbers) >= 2**53).any():
+            return numbers
+    if types.is_temporal(kind):
+        return np.asarray(column)
+    if types.is_fixed_size_list(kind) and not column.null_count:
+        return cells_of(_joined(column).flatten()).reshape(len(column), kind.list_size)
+    return np.fromiter(column.to_pylist(), object, len(column))
+
+
+def _chunked(column: Any) -> pyarrow.ChunkedArray:
+    if isinstance(column, pyarrow.ChunkedArray):
+        return column
+    return pyarrow.chunked_array([column] if isinstance(column, pyarrow.Array) else column)
+
+
 def _joined(column: pyarrow.ChunkedArray) -> pyarrow.Array:
     return column.combine_chunks() if column.num_chunks else pyarrow.nulls(0, column.type)
 
@@ -38,7 +96,10 @@ def is_filled(column: Any) -> np.ndarray:
 
 def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """The cells that occur, with None for a null, and each row's position among them."""
-    outer = _joined(column).dictionary_encode()
+    column = _chunked(column)
+    outer = _joined(
+        column if pyarrow.types.is_dictionary(column.type) else decoded(column)
+    ).dictionary_encode()
     labels = outer.dictionary.to_pylist()
     if outer.null_count or pyarrow.types.is_dictionary(column.type):
         # A dictionary may hold labels that no row has, and holds no gap.

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbcpd.formats.tables import is_arrow
+
 _FEW_ROWS = 2000
 _SAMPLE = 256
 _MOST_LABELS = 32
@@ -29,8 +31,10 @@ def coded(column: Any) -> Coded | None:
         is_long_text = column.ndim == 1 and len(column) >= _FEW_ROWS and column.dtype.kind in "OU"
         return _from_array(np.ascontiguousarray(column)) if is_long_text else None
     is_series = hasattr(column, "factorize")
-    is_arrow = hasattr(column, "__arrow_c_stream__") and not hasattr(column, "columns")
-    if not (is_series or is_arrow) or len(column) < _FEW_ROWS:
+    if (
+        not (is_series or (is_arrow(column) and hasattr(column, "__arrow_c_stream__")))
+        or len(column) < _FEW_ROWS
+    ):
         return None
     if not is_series:
         return _from_arrow(column)
@@ -45,11 +49,11 @@ def coded(column: Any) -> Coded | None:
 def _from_arrow(column: Any) -> Coded | None:
     import pyarrow
 
-    from symbcpd.formats.arrow import distinct
+    from symbcpd.formats.arrow import distinct, is_text
 
     array = pyarrow.chunked_array(column)
     kind = array.type.value_type if pyarrow.types.is_dictionary(array.type) else array.type
-    return Coded(*distinct(array)) if "string" in str(kind) and not pyarrow.types.is_nested(kind) else None
+    return Coded(*distinct(array)) if is_text(kind) else None
 
 
 def _from_array(column: np.ndarray) -> Coded | None:

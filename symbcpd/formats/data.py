@@ -13,6 +13,7 @@ from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import Layout, Matcher
 from symbcpd.formats.sequences import check_lengths, group
 from symbcpd.formats.tables import Table, as_array, from_memory
+from symbcpd.formats.timeline import in_time_order
 from symbcpd.formats.values import CellError, Encoded, Numbers, States
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import MISSING, Observations, name_row
@@ -26,7 +27,8 @@ def read(
     """Check a mapping of columns, a frame, or a CSV, TSV or Parquet file against `network`.
 
     Every node with a column is observed, unless `observed` lists those that are. Inputs always are.
-    Several sequences are told apart by a `sequence` column, or by their `lengths`.
+    Several sequences are told apart by a `sequence` column, or by their `lengths`. For a dynamic network,
+    the rows are put in the order of their dates.
     """
     return Reader(network, observed).read(data, lengths)
 
@@ -34,8 +36,11 @@ def read(
 class Reader:
     """Reads data for one network. It remembers which header is which node, so that small calls are quick."""
 
-    def __init__(self, network: Network, observed: Iterable[str] | None = None) -> None:
-        self._network = network
+    def __init__(
+        self, network: Network, observed: Iterable[str] | None = None, stacked: bool = False
+    ) -> None:
+        """`stacked` data, such as inputs, may hold several sequences without telling them apart."""
+        self._network, self._stacked = network, stacked
         self._inputs = [name for name, node in network.nodes.items() if node.input]
         listed = [observed] if isinstance(observed, str) else list(() if observed is None else observed)
         for name in listed:
@@ -84,7 +89,7 @@ class Reader:
                 f"the {rows} new rows (inputs=, --inputs)."
             )
         with located("inputs"):
-            given = Reader(self._network, observed=()).read(inputs)
+            given = Reader(self._network, observed=(), stacked=True).read(inputs)
             if given.rows != rows:
                 raise DataError(
                     f"there are {given.rows} rows, but {rows} are needed. Give one for each step."
@@ -114,9 +119,13 @@ class Reader:
                 columns = {name: column[order] for name, column in columns.items()}
         elif lengths is None:
             lengths = np.array([rows], np.int64)
-        return Observations(
-            columns, lengths, frozenset(gaps), labels, order, source, table.lines, table.pandas_index(rows)
-        )
+        index = table.pandas_index(rows)
+        data = Observations(columns, lengths, frozenset(gaps), labels, order, source, table.lines, index)
+        if index is not None and type(table.columns) is dict:
+            _check_aligned(table, layout, index)
+        if (layout.unread or index is not None) and rows > 1 and self._network.dynamic:
+            return in_time_order(data, table, layout.unread, self._inputs, self._stacked)
+        return data
 
     def _layout(self, headers: tuple[Hashable, ...], in_file: bool) -> Layout:
         if in_file:
@@ -176,6 +185,17 @@ def encoder_of(node: Node) -> States | Numbers:
 def _in_column(error: DataError, header: Hashable, table: Table) -> DataError:
     row = f", {name_row(error.row, table.lines)}" if isinstance(error, CellError) else ""
     return DataError(f"column {header!r}{row}: {error}")
+
+
+def _check_aligned(table: Table, layout: Layout, index: Any) -> None:
+    """Series are joined by position, which is wrong if they have different dates."""
+    for header, column in table.columns.items() if index.dtype.kind == "M" else ():
+        is_dated = hasattr(column, "iloc") and column.index.dtype.kind == "M"
+        if is_dated and header not in layout.unread and not column.index.equals(index):
+            raise DataError(
+                f"column {header!r} has other dates in its index than {table.headers[0]!r} has. "
+                "Join them first, with pandas.DataFrame(data)."
+            )
 
 
 def _common_length(columns: Mapping[Any, np.ndarray]) -> int:

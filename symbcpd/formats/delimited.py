@@ -28,7 +28,7 @@ _SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.IGNO
 
 
 def parse(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
-    """Split a file into Arrow columns of text, keeping those whose headers are `wanted`, or else all."""
+    """Split a file into Arrow columns of text, of which those that are `wanted`, or else all, hold values."""
     text = _decode(content)
     top = list(islice(io.BytesIO(text), HEADER_LINES))
     position, separator, headers = find_header([line.decode() for line in top], wanted)
@@ -52,7 +52,8 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
         table, lines = rows_of(table, np.flatnonzero(~spacers)), lines[~spacers]
     may_have_commas = separator != "," or b'"' in body
     values = [table[i] for i in kept if may_have_commas and not is_sequence(headers[i])]
-    return Table(tuple(headers), {headers[i]: table[i] for i in kept}, lines, _numerals(values, separator))
+    columns = {headers[i]: table[i] for i in reversed(range(len(headers)))}
+    return Table(tuple(headers), columns, lines, _numerals(values, separator), text=body)
 
 
 def _decode(content: bytes) -> bytes:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from symbcpd.errors import DataError
-from symbcpd.formats.tables import Table
+from symbcpd.formats.clocks import meaning
+from symbcpd.formats.tables import Table, from_arrow
 
 
 def from_file(path: str, wanted: Callable[[str], bool] | None) -> Table:
-    """A Parquet file, or text in rows and cells. Only the `wanted` columns are kept, or else all."""
+    """A Parquet file, or text in rows and cells. Columns that are not `wanted` may be left out."""
     try:
         content = Path(path).expanduser().read_bytes()
     except (OSError, ValueError, RuntimeError) as error:
@@ -22,6 +24,12 @@ def from_file(path: str, wanted: Callable[[str], bool] | None) -> Table:
     return parse(content, wanted)
 
 
+def _is_measured(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_floating(kind) or types.is_nested(kind))
+
+
 def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
     import pyarrow
     from pyarrow import parquet
@@ -29,6 +37,12 @@ def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> Table
     try:
         file = parquet.ParquetFile(pyarrow.BufferReader(content))
         headers = tuple(file.schema_arrow.names)
-        return Table(headers, file.read(columns=list(filter(wanted, headers))))
+        # Of the others, any may hold the rows' times but a measurement.
+        kept = [
+            field.name
+            for field in file.schema_arrow
+            if wanted is None or wanted(field.name) or meaning(field.name) or not _is_measured(field.type)
+        ]
+        return from_arrow(file.read(columns=kept), headers)
     except (pyarrow.ArrowException, OSError) as error:
         raise DataError(f"the Parquet file is damaged ({error}). Write it again.") from None

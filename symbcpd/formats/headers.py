@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     nodes: dict[str, Hashable | list[Hashable]]
     """A node's header, or the list of its components' headers."""
     sequence: Hashable | None
+    unread: list[Hashable]
+    """The columns that name neither a node nor the sequences."""
 
 
 def is_sequence(header: Hashable) -> bool:
@@ -79,7 +81,7 @@ class Matcher:
         self._refuse_absence(headers, absent, nodes)
         if not sequences and not self.settled:
             self._refuse_near_misses(unused, [SEQUENCE])
-        return Layout(nodes, sequences[0] if sequences else None)
+        return Layout(nodes, sequences[0] if sequences else None, unused)
 
     def _meaning(self, header: Hashable, any_case: bool) -> tuple[str, int | None] | None:
         """The node that a header names, and the component if it names one."""

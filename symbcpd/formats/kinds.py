@@ -1,91 +1,140 @@
 """What variables a table holds, when no model says so."""
 
 import os
-import unicodedata
-import warnings
 from collections import ChainMap, Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from symbcpd.errors import DataError, DataWarning, located
-from symbcpd.formats.cells import Numerals, is_gap, listing, tidy
+from symbcpd.errors import DataError, located
+from symbcpd.formats.cells import is_gap, listing, tidy, unguarded
 from symbcpd.formats.codes import Coded, coded
 from symbcpd.formats.data import Reader
+from symbcpd.formats.dates import read_dates
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.identifiers import check_quantity
-from symbcpd.formats.tables import Table, as_array, from_memory
+from symbcpd.formats.labels import MOST_LABELS, MOST_NUMERIC_STATES, Stray, are_few, states_of
+from symbcpd.formats.tables import INDEX_PREFIX, Table, as_array, from_memory
+from symbcpd.formats.timeline import in_time_order
 from symbcpd.formats.values import Numbers
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.layout import plain
-from symbcpd.network.observations import Observations
+from symbcpd.network.observations import Observations, name_row
 from symbcpd.network.reading import read_network
 from symbcpd.network.variables import Variable
 
-MOST_NUMERIC_STATES = 20
-MOST_LABELS = 1000
-_PEEKED = 8
+_PEEKED = 4 * MOST_LABELS
 
 
 def read_unknown(
-    data: Any, lengths: Any, nodes: Sequence[str] | None, states: Mapping[str, Any]
+    data: Any,
+    lengths: Any,
+    nodes: Sequence[str] | None,
+    states: Mapping[str, Any],
+    dynamic: bool | None = None,
 ) -> tuple[tuple[Variable, ...], Observations]:
     """A variable for each column, or each of `nodes`, and the data checked against those.
 
-    `states` says what a column's states are, or with None that it is continuous.
+    `states` says what a column's states are, or with None that it is continuous. The rows are put in the
+    order of their dates if they are `dynamic`, as by default they are where there are sequences.
     """
     source = os.fsdecode(data) if isinstance(data, str | os.PathLike) else ""
     with located(source):
         table = from_file(source, None) if source else from_memory(data)
-        headers = {tidy(str(each)): each for each in table.headers if not is_sequence(each)}
-        headers.pop("", None)  # where R and pandas write their row names
+        if dynamic is None:
+            dynamic = lengths is not None or any(map(is_sequence, table.headers))
+        headers = _headers(table)
         for name in (*(nodes or ()), *states):
             if not isinstance(name, str) or name not in headers:
                 raise DataError(f"there is no column {name!r:.80}. Choose from {listing(headers)}.")
+        if nodes is None:
+            nodes = [
+                name for name in headers if name in states or not _is_dates(table, headers[name], dynamic)
+            ]
         declared, shortened = {}, {}
-        for name in headers if nodes is None else nodes:
-            with located(f"column {name!r}"):
-                if states.get(name) is not None:
-                    declared[name] = {"input": True, "states": plain(states[name])}
-                    continue
-                column = _cells(table, headers[name])
-                kind = _kind(column, table.numerals, bool(source), name, name in states)
-                declared[name] = {"input": True} | kind
-                if "states" in kind and len(column.cells) < len(column.codes):
-                    shortened[headers[name]] = column
-        table = table._replace(columns=ChainMap(shortened, table.columns))
+        for name in nodes:
+            if states.get(name) is not None:
+                declared[name] = {"input": True, "states": plain(states[name])}
+                continue
+            column = _cells(table, headers[name])
+            declared[name] = {"input": True} | _located_kind(column, table, name, name in states)
+            if "states" in declared[name] and len(column.cells) < len(column.codes):
+                shortened[headers[name]] = column
         if not declared:
             raise DataError("there is no column to learn from. Give each variable one.")
         variables = tuple(node.lagged(0) for node in read_network({"nodes": declared}).nodes.values())
         # An input could have no gaps, so each gets a CPD, which nothing reads.
         blank = {v.name: Node(v.name, v.kind, v.states, v.size, cpd=Cpd(v, ())) for v in variables}
-        return variables, Reader(Network(blank), tuple(blank)).check(table, lengths, source)
+        short = table._replace(columns=ChainMap(shortened, table.columns))
+        rows = Reader(Network(blank), tuple(blank)).check(short, lengths, source)
+        if dynamic:
+            # A finite variable may well be called month or day, and is no clock.
+            finite = {headers[v.name] for v in variables if v.states}
+            others = [each for each in table.headers if each not in finite and not is_sequence(each)]
+            rows = in_time_order(rows, table, others, inputs=(), may_repeat=False)
+        return variables, rows
 
 
-def _kind(column: Coded, numerals: Numerals, in_file: bool, name: str, is_continuous: bool) -> dict[str, Any]:
+def _headers(table: Table) -> dict[str, Hashable]:
+    """By the name of its variable, each column's header; but not where R and pandas write their row names."""
+    named = {tidy(str(each)): each for each in table.headers if not is_sequence(each)}
+    if table.lines is not None:
+        named = {unguarded(name): header for name, header in named.items()}
+    return {name: header for name, header in named.items() if name and not name.startswith(INDEX_PREFIX)}
+
+
+def _is_dates(table: Table, header: Hashable, dynamic: bool) -> bool:
+    """Whether a column says when its rows were observed. In a static model, a few dates may be labels."""
+    if table.headers.count(header) > 1 or getattr(column := table.columns[header], "ndim", 1) != 1:
+        return False
+    readings = read_dates(column)
+    if not readings:
+        return False
+    if dynamic and readings[0].local is not None and len(np.unique(readings[0].elapsed)) > 2:
+        return True
+    return len(np.unique(readings[0].elapsed)) > MOST_NUMERIC_STATES or as_array(column).dtype.kind in "mM"
+
+
+def _cells(table: Table, header: Any) -> Coded:
+    column = table.columns[header]
+    # Only a column of few different cells may be one of labels that look like numbers.
+    is_varied = table.lines is not None and len(column[:_PEEKED].unique()) > MOST_LABELS
+    cells = table.numbers(header) if is_varied else None
+    if cells is None and (short := coded(column)) is not None:
+        return short
+    cells = as_array(column) if cells is None else cells
+    return Coded(cells, np.arange(len(cells) if cells.ndim else 0))
+
+
+def _located_kind(column: Coded, table: Table, name: str, is_continuous: bool) -> dict[str, Any]:
+    try:
+        return _kind(column, table, name, is_continuous)
+    except Stray as stray:
+        is_it = np.array([_tidied(cell) == stray.cell for cell in _listed(column.cells, table, stray.cell)])
+        row = int(is_it[column.codes].argmax())
+        raise DataError(f"column {name!r}, {name_row(row, table.lines)}: {stray}") from None
+    except DataError as error:
+        raise DataError(f"column {name!r}: {error}") from None
+
+
+def _listed(cells: np.ndarray, table: Table, like: Any) -> list[Any]:
+    """The cells as Python objects, and as numbers if `like` is one."""
+    is_text = cells.dtype.kind not in "iuf"
+    return (_numbers(cells, table) if is_text and isinstance(like, np.floating) else cells).tolist()
+
+
+def _kind(column: Coded, table: Table, name: str, is_continuous: bool) -> dict[str, Any]:
     """What a model file would say of the column's node: its `states`, its `size`, or neither."""
     cells, codes = column
     if size := _size(cells):
         return {"size": size}
     if cells.ndim != 1 or not len(cells):
         raise DataError("it has no rows, or a whole table in each. Give it a value or a vector in each row.")
-    found = None if is_continuous else _states(cells, codes, numerals, in_file, name)
+    found = None if is_continuous else _states(cells, codes, table, name)
     return {} if found is None else {"states": plain(found)}
-
-
-def _cells(table: Table, header: Any) -> Coded:
-    column, cells = table.columns[header], None
-    first = None if table.lines is None else _as_numbers(as_array(column[:_PEEKED]), table.numerals)
-    # Labels would be slow to fail as a whole column of numbers.
-    if first is not None and np.isfinite(first).any():
-        cells = table.numbers(header)
-    if cells is None and (short := coded(column)) is not None:
-        return short
-    cells = as_array(column) if cells is None else cells
-    return Coded(cells, np.arange(len(cells) if cells.ndim else 0))
 
 
 def _size(cells: np.ndarray) -> int | None:
@@ -98,72 +147,57 @@ def _size(cells: np.ndarray) -> int | None:
     return len(first) if isinstance(first, list | tuple | np.ndarray) else None
 
 
-def _states(
-    cells: np.ndarray, codes: np.ndarray, numerals: Numerals, in_file: bool, name: str
-) -> list[Any] | None:
+def _states(cells: np.ndarray, codes: np.ndarray, table: Table, name: str) -> list[Any] | None:
     """Row `k` holds `cells[codes[k]]`."""
-    rows = len(codes)
-    if cells.dtype.kind in "iuf":
-        return _numeric_states(cells.astype(float), codes, name)
-    if cells.dtype.kind not in "bOUT":
+    if cells.dtype.kind not in "biufOUT":
         raise DataError(f"its values are of type {cells.dtype}. Convert them, or leave it out with `nodes`.")
-    try:
-        distinct = [cell for cell in set(cells.tolist()) if not _is_missing(cell, in_file)]
-    except TypeError:
-        raise DataError("it holds lists among single values. Give it one kind.") from None
-    if distinct and all(isinstance(cell, bool | np.bool_) for cell in distinct):
-        return sorted(map(bool, distinct))
-    if (numbers := _as_numbers(cells, numerals)) is not None and (in_file or not _has_text(distinct)):
-        return _numeric_states(numbers, codes, name)
-    labels = sorted({tidy(str(cell)) for cell in distinct})
-    if len(labels) > min(MOST_LABELS, max(MOST_NUMERIC_STATES, rows // 2)):
-        raise DataError(
-            f"it has {len(labels):,} different labels in {rows:,} rows, like a column of identifiers, or one "
-            "of numbers with some text among them. Correct it, or leave it out with `nodes`."
-        )
-    if twins := _lookalikes(labels):
-        warnings.warn(
-            f"column {name!r}: {listing(twins)} look alike, but are taken for different states. "
-            "If they are one, spell it one way.",
-            DataWarning,
-            stacklevel=2,
-        )
-    return labels or _numeric_states(np.zeros(0), codes, name)
+    if cells.dtype.kind not in "iuf":
+        counts = Counter[Any]()
+        try:
+            if len(cells) == len(codes):
+                pairs: Any = Counter(cells.tolist()).items()
+            else:
+                pairs = zip(cells.tolist(), np.bincount(codes).tolist(), strict=True)
+            for cell, count in pairs:
+                counts[_tidied(cell)] += count
+        except TypeError:
+            raise DataError("it holds lists among single values. Give it one kind.") from None
+        if (
+            found := states_of(counts, table.numerals, None if table.lines is None else table.text, name)
+        ) is not None:
+            return found
+    return _numeric_states(cells, codes, table, name)
 
 
-def _lookalikes(labels: list[str]) -> list[str]:
-    """Those that differ from another only in case, in the width of their letters, or by a full stop."""
-    keys = [unicodedata.normalize("NFKC", label).casefold().removesuffix(".") for label in labels]
-    counts = Counter(keys)
-    return [label for label, key in zip(labels, keys, strict=True) if counts[key] > 1]
+def _tidied(cell: Any) -> Any:
+    cell = cell.decode(errors="replace") if isinstance(cell, bytes) else cell
+    return tidy(cell) if isinstance(cell, str) else None if is_gap(cell) else cell
 
 
-def _has_text(cells: list[Any]) -> bool:
-    return any(isinstance(cell, str) for cell in cells)
+def _numbers(cells: np.ndarray, table: Table) -> np.ndarray:
+    return Numbers("", None, whole=False).encode(cells, table.numerals)[0]
 
 
-def _is_missing(cell: Any, in_file: bool) -> bool:
-    """Text is a label, unless it is how a file spells a gap. "None" is too common a state for that."""
-    if not isinstance(cell, str):
-        return is_gap(cell)
-    return not cell.strip() or (in_file and is_gap(cell) and cell.strip().lower() != "none")
-
-
-def _as_numbers(cells: np.ndarray, numerals: Numerals) -> np.ndarray | None:
-    try:
-        Numbers("", None, whole=False).encode(cells[:_PEEKED], numerals)  # labels fail here, and quickly
-        return Numbers("", None, whole=False).encode(cells, numerals)[0]
-    except DataError:
-        return None
-
-
-def _numeric_states(numbers: np.ndarray, codes: np.ndarray, name: str) -> list[Any] | None:
+def _numeric_states(cells: np.ndarray, codes: np.ndarray, table: Table, name: str) -> list[Any] | None:
+    numbers = cells.astype(float) if cells.dtype.kind in "iuf" else _numbers(cells, table)
     values = np.unique(numbers[np.isfinite(numbers)])
     if not len(values):
         raise DataError("it has no value in any row. Leave it out with `nodes`.")
-    is_whole = bool((values == np.floor(values)).all())
-    if len(values) <= (MOST_NUMERIC_STATES if is_whole else 2):
-        return [int(value) if is_whole else value for value in values.tolist()]
-    if is_whole:
+    is_whole = values == np.floor(values)
+    if len(values) <= MOST_NUMERIC_STATES and are_few(set(values.tolist())):
+        if np.abs(values).max() >= 2**53:  # Floats would merge neighbours.
+            exact = {str(cell).strip() for cell in cells[np.isfinite(numbers)].tolist()}
+            if len(exact) <= MOST_NUMERIC_STATES and all(each.lstrip("-").isdigit() for each in exact):
+                return sorted(map(int, exact))
+        return [int(value) if is_whole.all() else value for value in values.tolist()]
+    if is_whole.all():
         check_quantity(numbers[codes], values, name)
+    elif 1 < is_whole.sum() == len(values) - 1 <= MOST_NUMERIC_STATES:
+        odd = values[is_whole.argmin()]
+        if (numbers[codes] == odd).sum() == 1 and len(codes) >= 10 * len(values):
+            raise Stray(
+                odd,
+                "is the only fraction among a few whole numbers. Correct it; "
+                "or if the column is continuous, give it None in `states` (--continuous).",
+            )
     return None

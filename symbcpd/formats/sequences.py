@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.formats.cells import is_gap, show, tidy
+from symbcpd.formats.cells import is_gap, show, tidy, unguarded
 from symbcpd.formats.values import CellError
 
 
@@ -46,7 +46,7 @@ def group(column: np.ndarray) -> tuple[np.ndarray, list[Hashable], np.ndarray | 
     of_run = []
     for start, label in zip(starts.tolist(), column[starts].tolist(), strict=True):
         if isinstance(label, str):
-            label = tidy(label)
+            label = unguarded(tidy(label))
         if not isinstance(label, Hashable) or (label not in numbers and _is_blank(label)):
             raise CellError(
                 f"{show(label)} names no sequence. Say in every row which one it belongs to.", start

@@ -1,5 +1,6 @@
 """Named columns of cells, from wherever users keep them."""
 
+from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.formats.cells import Numerals
+
+INDEX_PREFIX = "__index_level_"
+"""How pandas calls, in Arrow and Parquet, a level of the index that has no name."""
 
 
 class Table(NamedTuple):
@@ -20,6 +24,8 @@ class Table(NamedTuple):
     numerals: Numerals = Numerals()
     frame: Any = None
     """The frame that the columns came from, if any."""
+    text: bytes = b""
+    """A text file's rows, as they were written."""
 
     def numbers(self, header: Hashable) -> np.ndarray | None:
         """A text file's column as numbers, with NaN for gaps; None if some cell is neither."""
@@ -47,16 +53,47 @@ def from_memory(data: Any) -> Table:
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):
         data = data.collect()
     if hasattr(data, "column_names"):
-        return Table(tuple(data.column_names), data)
+        return from_arrow(data, data.column_names)
     if hasattr(data, "columns"):
-        levels = [name for name in getattr(getattr(data, "index", None), "names", ()) if name is not None]
-        columns = data.reset_index() if levels and not set(levels) & set(data.columns) else data
-        return Table(tuple(columns.columns), columns, frame=data)
+        index = getattr(data, "index", None)
+        # A level that is also a column gives way to it.
+        named = [(at, name) for at, name in enumerate(getattr(index, "names", ())) if name is not None]
+        levels = [(name, data.index.get_level_values(at)) for at, name in named if name not in data.columns]
+        headers = (*(name for name, _ in levels), *data.columns)
+        return Table(headers, ChainMap(dict(levels), data) if levels else data, frame=data)
     raise DataError(
         f"the data is a {type(data).__name__}, which has no named columns. Give a mapping such as "
         "{'Node': values}, a pandas or Polars frame, or the path of a CSV, TSV or Parquet file. "
         "For several sequences, join them and add lengths= or a 'sequence' column."
     )
+
+
+def from_arrow(table: Any, names: Sequence[str]) -> Table:
+    """A table with some of the columns `names`, and with what pandas keeps only in its metadata."""
+    metadata = getattr(table.schema, "pandas_metadata", None) or {}
+    ranges = {
+        level["name"]: np.arange(level["start"], level["stop"], level["step"])
+        for level in metadata.get("index_columns", ())
+        if isinstance(level, dict) and level.get("name") not in (None, *names)
+    }
+    ranges = {name: values for name, values in ranges.items() if len(values) == len(table)}
+    # A period is stored as its number, and a duration is a number that is known to be a time.
+    periods = {
+        name: as_array(table[name]).astype("m8[s]")
+        for column in metadata.get("columns", ())
+        if (name := column.get("field_name")) in table.column_names
+        and str(column.get("numpy_type")).startswith("period")
+    }
+    return Table((*ranges, *names), ChainMap(ranges, periods, table) if ranges or periods else table)
+
+
+def is_arrow(column: Any) -> bool:
+    """Whether Arrow or Polars holds this column."""
+    is_held = hasattr(column, "__arrow_c_stream__") or hasattr(column, "__arrow_c_array__")
+    is_foreign = (
+        hasattr(column, "iloc") or hasattr(column, "columns") or str(getattr(column, "dtype", "")) == "Object"
+    )
+    return is_held and not is_foreign
 
 
 def as_array(column: Any) -> np.ndarray:
@@ -67,8 +104,10 @@ def as_array(column: Any) -> np.ndarray:
         if column.dtype.kind == "f":
             return column.filled(np.nan)
         return np.where(np.ma.getmaskarray(column), np.array(None), column.data.astype(object))
-    if str(getattr(column, "type", "")) == "large_string":  # Arrow's own conversion would import pandas.
-        return np.array(column.to_pylist(), dtype=object)
+    if is_arrow(column):
+        from symbcpd.formats.arrow import cells_of
+
+        return cells_of(column)
     if not isinstance(column, Sequence) or isinstance(column, (str, bytes)):
         return np.asarray(column)
     if column and not isinstance(column[0], str):

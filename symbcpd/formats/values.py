@@ -52,7 +52,7 @@ class States:
             elif isinstance(state, str):
                 self.labels[state] = position
             else:
-                self.numbers[float(state)] = position
+                self.numbers[state if isinstance(state, int) else float(state)] = position
         self.are_positions = list(self.numbers) == list(range(len(states)))
         self.spellings = _unique(
             (tidy(spell(label)), position)
@@ -113,11 +113,15 @@ class States:
             if is_gap(text):
                 declared = text and any(text.lower() == label.lower() for label in self.spellings)
                 return _UNKNOWN if declared else MISSING
+            if text.isascii() and text.removeprefix("-").isdigit() and 15 < len(text) < 40:
+                return self._position(int(text), numerals, dtype)
             cell = _TRUTHS.get(text.lower(), numerals.read(text))
         if isinstance(cell, (bool, np.bool_)):
             return self.truths.get(bool(cell), self.numbers.get(float(cell), _UNKNOWN))
         if is_gap(cell):
             return MISSING
+        if isinstance(cell, int) and cell in self.numbers:  # It may have more digits than a float.
+            return self.numbers[cell]
         if dtype.kind == "f" and dtype.itemsize < 8:  # Single precision's 0.1 means 0.1.
             cell = str(dtype.type(cell))
         return self.numbers.get(_number(cell, numerals), _UNKNOWN)

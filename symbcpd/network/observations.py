@@ -30,7 +30,7 @@ class Observations(NamedTuple):
     labels: Sequence[Hashable] | None = None
     """Each sequence's value in the `sequence` column, if there is one."""
     order: np.ndarray | None = None
-    """Where sequences were interleaved, the position that each row had in the user's data."""
+    """Where rows were moved, the position that each had in the user's data; past its end for one `added`."""
     source: str = ""
     """The file that the data came from, if any."""
     lines: Sequence[int] | np.ndarray | None = None
@@ -39,6 +39,10 @@ class Observations(NamedTuple):
     """The index of the frame or series that the data came from, if any."""
     ahead: bool = False
     """Whether these are rows after the data, as in a prediction."""
+    added: np.ndarray | None = None
+    """For each sequence, how many of its rows stand for steps that the user's data skips."""
+    owners: np.ndarray | None = None
+    """Each row's sequence, where `lengths` and `order` do not say."""
 
     @property
     def rows(self) -> int:
@@ -47,9 +51,34 @@ class Observations(NamedTuple):
             return len(column)
         return int(self.lengths.sum())
 
+    @property
+    def given_lengths(self) -> np.ndarray:
+        """The number of the user's own rows in each sequence."""
+        return self.lengths if self.order is None or self.added is None else self.lengths - self.added
+
+    def given_owners(self) -> np.ndarray:
+        """The number of the sequence to which each of the user's rows belongs."""
+        if self.owners is not None:
+            return self.owners
+        return self.as_given(np.repeat(np.arange(len(self.lengths)), self.lengths))
+
+    def pairs(self) -> "Observations":
+        """The shape of a result that has the user's rows in their order, but for each sequence's first."""
+        is_later = np.ones(self.lengths.sum(), bool)
+        is_later[np.cumsum(self.lengths) - self.lengths] = False
+        owners = self.given_owners()[self.as_given(is_later)]
+        return self._replace(lengths=self.given_lengths - 1, order=None, pandas_index=None, owners=owners)
+
     def place(self, row: int) -> str:
         """Name the row at position `row` of the columns as its author would find it."""
-        place = name_row(row if self.order is None else int(self.order[row]), self.lines)
+        if self.order is None:
+            place = name_row(row, self.lines)
+        else:
+            before = self.order[: row + 1]
+            position = before[before < self.given_lengths.sum()][-1] if self.added is not None else before[-1]
+            place = "a skipped step after " * bool(position != before[-1]) + name_row(
+                int(position), self.lines
+            )
         if len(self.lengths) > 1:
             ends = np.cumsum(self.lengths)
             sequence = int(np.searchsorted(ends, row, side="right"))
@@ -64,7 +93,7 @@ class Observations(NamedTuple):
             return result
         restored = np.empty_like(result)
         restored[self.order] = result
-        return restored
+        return restored if self.added is None else restored[: len(restored) - self.added.sum()]
 
 
 def name_row(position: int, lines: Sequence[int] | np.ndarray | None = None) -> str:

@@ -1,0 +1,263 @@
+"""A column of dates or times as seconds, whether it is typed, spelled out or packed into digits."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.formats.tables import as_array, is_arrow
+
+HOUR, DAY = 3600.0, 86400.0
+
+_YEAR_FIRST = ("%Y %m %d", "%Y %b %d", "%Y %m", "%Y %b", "%G w %V")
+_YEAR_LAST = ("%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%m %Y", "%b %Y")
+_SHORT_YEAR = ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%b %y", "%y %b")
+_FORMATS = (*_YEAR_FIRST, *_YEAR_LAST, *_SHORT_YEAR, "%Y%m%d")
+_DATE_AND_TIME = r"^\s*(?P<date>.*?)(?:[\sT,_]*(?P<time>\d\d?:\d\d.*?))?\s*$"
+_TIME = re.compile(
+    r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*[a-z]*\s*(?:([-+]\d\d):?(\d\d)?)?", re.I
+)
+_NO_PART_OF_A_DATE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|m")
+_QUARTER = re.compile(r"q ([1-4])\b")
+_PEEKED = 12
+_EPOCH = date(1970, 1, 1).toordinal()
+_SERIAL_EPOCH = 25569  # 1970-01-01 in a spreadsheet
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+
+
+class Times(NamedTuple):
+    """One reading of a column, with NaN for each cell that is no time."""
+
+    elapsed: np.ndarray
+    """From any origin. In seconds if there is a `local` time, and else in any unit."""
+    local: np.ndarray | None = None
+    """What a calendar and a wall clock showed, in seconds from 1970."""
+    has_zone: bool = False
+    period: float = 0
+    """The highest value before it starts again, as for an hour or a month without its year; or 0."""
+
+
+def read_dates(column: Any) -> list[Times]:
+    """The readings of a column of dates: none if it is not one, and two for the likes of 01/02/2024.
+
+    >>> [np.diff(each.elapsed) / DAY for each in read_dates(["01/02/2024", "02/02/2024"])]
+    [array([1.]), array([31.])]
+    """
+    if hasattr(column, "dtype") and hasattr(values := getattr(column, "array", None), "asi8"):  # pandas
+        if hasattr(values, "to_timestamp"):
+            values = values.to_timestamp()
+        if getattr(values, "tz", None) is None:
+            return [_typed(np.asarray(values))]
+        return [_typed(np.asarray(values.tz_convert(None)), np.asarray(values.tz_localize(None)))]
+    if is_arrow(column):
+        return _from_arrow(column)
+    kind = getattr(getattr(column, "dtype", None), "kind", "O")
+    if kind in "mM":
+        return [_typed(np.asarray(column))]
+    if kind not in "OUT" or not hasattr(column, "__getitem__") or not hasattr(column, "__len__"):
+        return []
+    first = list(getattr(column, "iloc", column)[:_PEEKED])
+    if first and isinstance(first[0], timedelta):
+        return [Times(np.array([c.total_seconds() if isinstance(c, timedelta) else np.nan for c in column]))]
+    if not _may_be_dates(first):
+        return []
+    import pyarrow
+
+    return _from_text(pyarrow.array(list(map(str, as_array(column).tolist())), pyarrow.large_string()))
+
+
+def _typed(values: np.ndarray, local: np.ndarray | None = None) -> Times:
+    if np.datetime_data(values.dtype)[0] in ("Y", "M", "generic"):
+        values = values.astype(f"{values.dtype.kind}8[s]")
+    second = np.timedelta64(1, "s")
+    # From the first, so that nanoseconds survive as floats.
+    elapsed = (values - values[np.isnat(values).argmin()]) / second
+    if values.dtype.kind == "m":
+        return Times(elapsed)
+    shown = values if local is None else local
+    return Times(elapsed, (shown - np.datetime64(0, "s")) / second, has_zone=local is not None)
+
+
+def _from_arrow(column: Any) -> list[Times]:
+    import pyarrow
+    from pyarrow import compute, types
+
+    from symbcpd.formats.arrow import decoded, is_text, to_filled
+
+    column = decoded(column)
+    kind = column.type
+    if is_text(kind):
+        return _from_text(column) if _may_be_dates(column[:_PEEKED].to_pylist()) else []
+    if types.is_date(kind):
+        return _from_arrow(column.cast(pyarrow.timestamp("s"), safe=False))
+    if types.is_time(kind):
+        return _from_text(column.cast(pyarrow.large_string()))
+    if not (types.is_timestamp(kind) or types.is_duration(kind)):
+        return []
+
+    def values(array: Any) -> np.ndarray:
+        counts = to_filled(array.cast(pyarrow.int64()), np.iinfo(np.int64).min)  # which is NaT
+        return counts.view(f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+
+    if getattr(kind, "tz", None) is None:
+        return [_typed(values(column))]
+    with suppress(pyarrow.ArrowInvalid):  # Arrow may find no table of time zones.
+        return [_typed(values(column), values(compute.local_timestamp(column)))]
+    return [_typed(values(column), values(column))]
+
+
+def _may_be_dates(cells: list[Any]) -> bool:
+    for text in map(str, cells):
+        parts = re.match(_DATE_AND_TIME, text) if len(text) < 60 and re.search(r"\d\d", text) else None
+        if parts and not re.fullmatch(r"\s*-?\d*[.,]?\d*\s*", text):
+            words = _words(parts["date"])
+            if not words or any(np.isfinite(_day(words, form)) for form in _FORMATS):
+                return True
+    return False
+
+
+def _from_text(column: Any) -> list[Times]:
+    import pyarrow
+    from pyarrow import compute
+
+    from symbcpd.formats.arrow import distinct
+
+    with suppress(pyarrow.ArrowInvalid):
+        return _from_arrow(column.cast(pyarrow.timestamp("us")))
+    parts = compute.extract_regex(column, _DATE_AND_TIME)
+    (dates, of_row), (times, time_of_row) = (distinct(compute.struct_field(parts, at)) for at in (0, 1))
+    of_day, offsets = np.array([_time_of_day(text or "") for text in times]).T[:, time_of_row]
+    words = [_words(text or "") for text in dates]
+    if np.array([not each for each in words])[of_row].mean() > 0.5:
+        has_time = np.array([bool(text) for text in times])[time_of_row]
+        return [Times(np.where(has_time, of_day, np.nan), period=DAY)] if has_time.mean() > 0.5 else []
+    sample = words[:: len(words) // _PEEKED + 1]
+    forms = [form for form in _FORMATS if any(np.isfinite(_day(each, form)) for each in sample)]
+    readings = [_days(words, form)[of_row] * DAY + of_day for form in forms]
+    most = max((np.isfinite(each).sum() for each in readings), default=0)
+    return [
+        Times(local - np.nan_to_num(offsets), local, has_zone=bool(np.isfinite(offsets).any()))
+        for local in readings
+        if np.isfinite(local).sum() == most > len(local) / 2
+    ]
+
+
+def _words(text: str) -> str:
+    """
+    >>> _words("Tuesday, March 5th, 2024"), _words("2024Q3"), _words("2024-01-01/2024-01-07")
+    ('mar 5 2024', '2024 jul', '2024 01 01')
+    """
+    words = re.findall(r"[a-z]+|\d+", re.sub(r"/\d{4}-\d\d-\d\d$", "", text.lower()))
+    kept = " ".join(w if w.isdigit() else w[:3] for w in words if not _NO_PART_OF_A_DATE.fullmatch(w))
+    return _QUARTER.sub(lambda match: ("jan", "apr", "jul", "oct")[int(match[1]) - 1], kept)
+
+
+def _day(words: str, form: str) -> float:
+    if form.startswith("%G"):
+        words, form = f"{words} 1", f"{form} %u"
+    try:
+        return datetime.strptime(words, form).toordinal() - _EPOCH
+    except ValueError:
+        return np.nan
+
+
+def _days(words: list[str], form: str) -> np.ndarray:
+    days = np.array([_day(each, form) for each in words])
+    known = np.sort(days[np.isfinite(days)])
+    if "%y" in form and len(known) > 1:
+        # strptime puts 68 a century after 69. A series is broken, if anywhere, at its longest pause.
+        at = np.diff(known).argmax()
+        if known[at + 1] - known[at] > 36525 - (known[-1] - known[0]):
+            days[days > known[at]] -= 36525
+    return days
+
+
+def _time_of_day(text: str) -> tuple[float, float]:
+    """Its seconds after midnight, and those by which it is ahead of UTC if it says so."""
+    if not (match := _TIME.fullmatch(text)):
+        return np.nan if text else 0.0, np.nan
+    hour, minute, second, half, zone_hours, zone_minutes = match.groups()
+    hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
+    offset = 0.0 if text.endswith(("Z", "UTC")) else np.nan
+    if zone_hours:
+        offset = int(zone_hours) * HOUR + int(f"{zone_hours[0]}{zone_minutes or 0}") * 60
+    return hours * HOUR + int(minute) * 60 + float((second or "0").replace(",", ".")), offset
+
+
+def month_numbers(names: np.ndarray) -> np.ndarray:
+    """Of cells such as March, M03 or Q1, the number; NaN for any other."""
+
+    def number(text: str) -> float:
+        with suppress(ValueError):
+            return float(text.strip().lstrip("MQWmqw"))
+        with suppress(ValueError):
+            return datetime.strptime(_words(text), "%b").month
+        return np.nan
+
+    return _by_value(number, names.astype(str))
+
+
+def _by_value(function: Callable[[Any], float], cells: np.ndarray) -> np.ndarray:
+    values, of_row = np.unique(cells, return_inverse=True)
+    return np.array([function(each) for each in values.tolist()], float)[of_row]
+
+
+def of_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> Times:
+    """`day` may run past the end of its month."""
+    months = (year - 1970) * 12 + month - 1
+    known = np.isfinite(months) & (np.abs(months) < 1e6)
+    first = np.where(known, months, 0).astype(np.int64).view("M8[M]").astype("M8[D]").view(np.int64)
+    local = np.where(known, first + day - 1, np.nan) * DAY
+    return Times(local, local)
+
+
+def of_weeks(year: np.ndarray, week: np.ndarray) -> Times:
+    """Ways to number weeks differ, so a year has 52 unless its rows show more."""
+    known = np.isfinite(year + week)
+    years, of_row = np.unique(year[known], return_inverse=True)
+    first, last = np.ones(len(years)), np.full(len(years), 52.0)
+    np.minimum.at(first, of_row, week[known])
+    np.maximum.at(last, of_row, week[known])
+    extra = last - first + 1 - 52
+    elapsed = np.full(len(year), np.nan)
+    elapsed[known] = (52 * years + np.cumsum(extra) - extra - first)[of_row] + week[known]
+    return Times(elapsed)
+
+
+def unpacked(numbers: np.ndarray, is_date: bool) -> Times | None:
+    """Numbers that spell a date, as 20240131, 202401, 2024.1 for a quarter, Unix time or a serial date do."""
+    known = numbers[np.isfinite(numbers)]
+    least, most = known.min(), known.max()
+
+    def is_within(values: np.ndarray, low: float, high: float) -> bool:
+        return not ((values < low) | (values > high) | (np.abs(values - np.round(values)) > 1e-6)).any()
+
+    for digits in (0, 2, 4, 6):  # of the time of day
+        if (
+            1.5e7 * 10**digits <= least
+            and most < 2.2e7 * 10**digits
+            and (not digits or least >= 1.9e7 * 10**digits)
+        ):
+            days, time = np.divmod(numbers, 10**digits)
+            time, month, day = time * 10 ** (6 - digits), days // 100 % 100, days % 100
+            if is_within(month, 1, 12) and is_within(day, 1, 31) and is_within(time // 10**4, 0, 24):
+                seconds = time // 10**4 * HOUR + time // 100 % 100 * 60 + time % 100
+                local = of_calendar(days // 10**4, month, day).elapsed + seconds
+                return Times(local, local)
+    for scale, base in ((1, 10), (10, 10), (1, 100), (100, 100)):
+        year, part = np.divmod(np.round(numbers * scale, 6), base)
+        if is_within(year, 1500, 2200):
+            if is_within(part, 1, 4 if base == 10 else 12):
+                return of_calendar(year, 3 * part - 2 if base == 10 else part)
+            if scale == 1 and base == 100 and is_within(part, 1, 53):
+                return of_weeks(year, part)
+    for unit in _SECONDS.values():
+        if least * unit >= 3e8 and most * unit < 5e9:
+            return Times((numbers - least) * unit, numbers * unit, has_zone=True)
+    if is_date and least > 1e4 and most < 8e4:
+        local = np.round((numbers - _SERIAL_EPOCH) * DAY)
+        return Times(local, local)
+    return None

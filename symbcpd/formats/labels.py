@@ -1,0 +1,204 @@
+"""Whether a column's cells are labels, truth values or numbers, when no model says so.
+
+No single cell decides what kind a column is, and no two spellings are merged that may be two states.
+"""
+
+import math
+import re
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from symbcpd.errors import DataError, DataWarning
+from symbcpd.formats.cells import Numerals, is_gap, listing, show, unguarded
+
+MOST_NUMERIC_STATES = 20
+MOST_LABELS = 1000
+
+Counts = Mapping[Any, int]
+"""In how many rows each cell stands."""
+
+_LIST_THEM = "give the column's states (states=, --states)"
+_TRUTHS = ("true", "false")
+_MARKERS = {"NA", "na", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "Null"}
+"""The spellings of a missing value among labels. "None" and "Na" are too common as states."""
+_WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s*-?[\d.,]+|[-+]?[\d.,]+(\s*[%$€£¥°].{0,2}|\s+[^\W\d]{1,3})")
+
+
+class Stray(DataError):
+    """A cell that is unlike the rest of its column. Whoever catches it names the row."""
+
+    def __init__(self, cell: Any, message: str) -> None:
+        super().__init__(f"{show(cell)} {message}")
+        self.cell = cell
+
+
+def states_of(counts: Counts, numerals: Numerals, text: bytes | None, name: str) -> list[Any] | None:
+    """The labels or truth values of a column, or None if it holds numbers. `text` is its file's, if any."""
+    filled = {cell: count for cell, count in counts.items() if not is_gap(cell)}
+    truths = {cell for cell in filled if _is_truth(cell, text is not None)}
+    if filled and len(truths) == len(filled):
+        return sorted({str(cell).lower() == "true" for cell in truths})
+    numbers = {
+        cell: x for cell in filled if cell not in truths and math.isfinite(x := _value(cell, numerals))
+    }
+    if len(numbers) == len(filled):
+        has_text = any(isinstance(cell, str) for cell in filled or counts if cell)
+        has_text &= bool(filled) or text is None
+        if not has_text or (text is not None and not _are_spelled_apart(numbers, counts, name)):
+            return None
+        words = filled if text is not None else _words(counts, text, name)
+    else:
+        _refuse_strays(filled, numbers, truths, numerals)
+        words = _words(counts, text, name)
+    labels = sorted({str(cell) if text is None else unguarded(cell) for cell in words})
+    rows = sum(counts.values())
+    if len(labels) > min(MOST_LABELS, max(MOST_NUMERIC_STATES, rows // 2)):
+        raise DataError(
+            f"it has {len(labels):,} different labels in {rows:,} rows, like a column of identifiers. "
+            "Leave it out with `nodes`."
+        )
+    _check_lookalikes(labels, text is not None, name)
+    return labels
+
+
+def _is_truth(cell: Any, in_text: bool) -> bool:
+    return str(cell).lower() in _TRUTHS and (in_text or not isinstance(cell, str))
+
+
+def _value(cell: Any, numerals: Numerals) -> float:
+    try:
+        # Python would read 1_2 as 12.
+        return math.inf if "_" in str(cell) else numerals.read(cell) if isinstance(cell, str) else float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.inf
+
+
+def are_few(values: set[float]) -> bool:
+    """Whether a column of these numbers is a finite node."""
+    return len(values) <= (MOST_NUMERIC_STATES if all(value % 1 == 0 for value in values) else 2)
+
+
+def _refuse_strays(
+    counts: Counts, numbers: Mapping[Any, float], truths: set[Any], numerals: Numerals
+) -> None:
+    """Text among numbers or truth values, unless it is as ordinary there as 4+ is after 1, 2 and 3."""
+    rows = sum(counts.values())
+    if (
+        len(counts) > MOST_NUMERIC_STATES
+        and _share(counts, lambda cell: _WITH_UNIT.fullmatch(str(cell))) > 0.5
+    ):
+        cell = next(cell for cell in counts if _WITH_UNIT.fullmatch(str(cell)))
+        raise Stray(cell, f"is a number with a unit, as most cells are. Delete the units, or {_LIST_THEM}.")
+    for cell in counts if len(counts) > 2 else ():
+        if isinstance(cell, str) and cell not in numbers and "ambiguous" in (why := numerals.objection(cell)):
+            raise Stray(cell, why)
+    for usual, kind in ((numbers, "numbers"), (truths, "true or false")):
+        strays = [cell for cell in counts if cell not in usual]
+        stray_rows = sum(counts[cell] for cell in strays)
+        if not usual or (2 * stray_rows >= rows and len(usual) <= MOST_NUMERIC_STATES + len(strays)):
+            continue
+        is_quantity = usual is numbers and len(set(numbers.values())) > MOST_NUMERIC_STATES
+        is_quantity |= usual is numbers and not are_few(set(numbers.values())) and 2 * len(numbers) > rows
+        is_rare = stray_rows <= max(rows // 200, 1 if rows >= 10 else 0)
+        are_signs = not any(letter.isalnum() for cell in strays for letter in str(cell))
+        if is_quantity or is_rare or are_signs:
+            raise Stray(
+                strays[0],
+                f"stands among {kind}. Correct it, or leave a missing value empty; "
+                f"if they are all labels, {_LIST_THEM}.",
+            )
+
+
+def _share(counts: Counts, test: Callable[[Any], Any]) -> float:
+    return sum(count for cell, count in counts.items() if test(cell)) / sum(counts.values())
+
+
+def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) -> bool:
+    """Whether the numbers are labels, as 3.1 and 3.10 or 7 and 007 show. 1 and 1.0 are one number."""
+    rows = sum(counts.values())
+    if len(numbers) > MOST_LABELS or (2 * len(numbers) > rows and not are_few(set(numbers.values()))):
+        return False
+    spellings = defaultdict[float, Counter[str]](Counter)
+    for cell, value in numbers.items():
+        digits = re.sub(r"[.,]0*$", "", cell) if value % 1 == 0 else cell
+        if re.fullmatch(r"\d+([.,]\d+)?", digits) and (value % 1 == 0 or digits[0] != "0"):
+            spellings[value][digits] += counts[cell]
+    twins = [each.most_common() for each in spellings.values() if len(each) > 1]
+    common = [each for each in twins if 20 * each[1][1] >= each[0][1] and each[1][1] > 1]
+    if len(spellings) > MOST_NUMERIC_STATES or not twins:
+        return False
+    (usual, _), (other, _), *_ = (common or twins)[0]
+    if not common:
+        raise Stray(other, f"may or may not be the same as {usual!r}. Spell them alike, or {_LIST_THEM}.")
+    _warn(
+        f"column {name!r}: {usual!r} and {other!r} are kept apart, so its cells are taken for labels. "
+        "If they are numbers, give it None in `states` (--continuous), or spell each one way."
+    )
+    return True
+
+
+def _words(counts: Counts, text: bytes | None, name: str) -> list[Any]:
+    """The cells that are labels. In memory all text is; in a file, NA may be."""
+    if text is None:
+        return [cell for cell in counts if (cell if isinstance(cell, str) else not is_gap(cell))]
+    words = [cell for cell in counts if cell and cell not in _MARKERS]
+    return words + [
+        cell for cell in counts if cell in _MARKERS and _is_label(cell, words, counts, text, name)
+    ]
+
+
+def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: str) -> bool:
+    """Whether a spelling of a missing value is here a state, as NA is among regions."""
+    is_bare = bool(re.search(rf"(?<![^,;\t|\n ]){re.escape(marker)} *[,;\t|\n]".encode(), text))
+    is_quoted, quotes_labels = (f'"{each}"'.encode() in text for each in (marker, min(words, key=len)))
+    if is_quoted and not quotes_labels and not is_bare:
+        return True
+    if is_bare and quotes_labels and not is_quoted:  # as R writes
+        return False
+    if marker.lower() not in ("na", "null", "n/a") or {word.lower() for word in words} <= {
+        "yes",
+        "no",
+        "y",
+        "n",
+    }:
+        return False
+    is_code = marker == "NA" and any(re.fullmatch(r"[A-Z][A-Z/&-]+", word) for word in words)
+    is_common = counts[marker] >= max(5, 0.8 * sum(counts[word] for word in words) / len(words))
+    if is_code and "" in counts:
+        return True
+    is_used_elsewhere = text.count(marker.encode()) > counts[marker] + sum(
+        counts[word] * word.count(marker) for word in words
+    )
+    if is_code or (is_common and not is_used_elsewhere):
+        raise Stray(
+            marker,
+            f"may be a missing value, or a state like {listing(sorted(words))}. "
+            f"To say which, {_LIST_THEM}, with or without it.",
+        )
+    if not is_used_elsewhere:
+        _warn(f"column {name!r}: {marker!r} is taken for a missing value. If it is a state, {_LIST_THEM}.")
+    return False
+
+
+def _check_lookalikes(labels: list[str], in_text: bool, name: str) -> None:
+    """Labels that differ only in case, in the width of their letters, or by a full stop."""
+    keys = [unicodedata.normalize("NFKC", label).casefold().removesuffix(".") for label in labels]
+    counts = Counter(keys)
+    twins = [label for label, key in zip(labels, keys, strict=True) if counts[key] > 1]
+    # In short codes, such as the genotypes AA, Aa and aa, case is meant.
+    if in_text and any(len(label) > 2 or label.lower() == "no" for label in twins):
+        raise DataError(
+            f"{listing(twins)} look alike. If they are one, spell it one way; if not, {_LIST_THEM}."
+        )
+    if twins:
+        _warn(
+            f"column {name!r}: {listing(twins)} look alike, but are taken for different states. "
+            "If they are one, spell it one way."
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)

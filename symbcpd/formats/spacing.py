@@ -1,0 +1,105 @@
+"""How many steps of a series lie between one row and the next."""
+
+import numpy as np
+
+from symbcpd.formats.dates import DAY, HOUR
+
+_MONTH = 365.2425 / 12 * DAY
+_JITTER, _ROUNDING = 0.25, 0.02  # of a step
+_INTERVALS_THAT_SHOW_JITTER = 8
+_LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar New Year
+_NIGHT = 6 * HOUR
+_SUMMER_TIME = ((3, 8, 14), (3, 25, 31), (4, 1, 7), (10, 1, 7), (10, 25, 31), (11, 1, 7))
+"""The month, first day and last day of each week on whose Sunday clocks change somewhere."""
+
+
+def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
+    """For each positive interval, the steps that it spans; None if the series is not regular.
+
+    `ends` is the local time at the end of each, if they are seconds on a calendar. Times at which the
+    series is never observed, such as a market's nights, weekends and holidays, are no steps.
+
+    >>> steps_between(np.array([2.0, 2, 6, 2]), None), steps_between(np.array([2.0, 3, 7, 1]), None)
+    (array([1, 1, 3, 1]), None)
+    """
+    unit, tolerance = _unit(intervals, is_dated=ends is not None)
+    ratios = intervals / unit
+    if ends is not None and unit <= DAY:
+        starts, days = ends - intervals, np.floor(ends / DAY)
+        # A day on which the clocks change is an hour longer or shorter.
+        before = days - np.round(ratios) if unit == DAY else np.floor(starts / DAY)
+        open_days = _open_days(before, days, are_dates=True)
+        if unit < DAY:
+            ratios = np.where(_is_pause(starts, ends, unit, open_days is not None), 1, ratios)
+        elif open_days is not None:
+            return np.where(open_days > _LONGEST_HOLIDAY + 1, open_days, 1)
+    elif ends is None and unit == 1 and intervals.sum() < 1e7:
+        days = np.cumsum(intervals)
+        if (open_days := _open_days(days - intervals, days, are_dates=False)) is not None:
+            return np.where(open_days > _LONGEST_HOLIDAY + 1, open_days, 1)
+    steps = np.clip(np.round(ratios), 1, 2.0**53)
+    is_whole = np.abs(ratios - steps) <= tolerance
+    is_regular = is_whole.mean() >= 0.9 and (steps == 1).mean() >= 1 / 3
+    return steps.astype(np.int64) if is_regular else None
+
+
+def is_sparse_grid(intervals: np.ndarray) -> bool:
+    """Whether an irregular series could also be a regular one that has lost most of its rows."""
+    ratios = intervals / intervals.min()
+    return bool((np.abs(ratios - np.round(ratios)) < 0.1).all() and (ratios < 1.5).mean() >= 0.1)
+
+
+def _unit(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
+    """The length of a step, and the share of it by which an interval may be off."""
+    short = np.quantile(intervals, 0.25, method="lower")
+    single = intervals[np.abs(intervals / short - 1) <= _JITTER]
+    unit, is_constant = float(single.mean()), np.ptp(single) == 0
+    if is_dated:
+        months, days = round(unit / _MONTH), round(unit / DAY)
+        if months and abs(unit / _MONTH - months) < 0.12 and not (is_constant and len(single) > 2):
+            return months * _MONTH, _JITTER
+        if days in (1, 7) and abs(unit / DAY - days) < 0.05 * days:
+            return days * DAY, _JITTER
+    return unit, _JITTER if len(single) >= _INTERVALS_THAT_SHOW_JITTER and not is_constant else _ROUNDING
+
+
+def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.ndarray | None:
+    """The days from each to each without those of the week that are closed; None if none is."""
+    changes = after > before
+    first, last = (days.astype(np.int64).view("M8[D]") for days in (before, after))
+    seen = np.bincount((np.append(before[:1], after[changes]).astype(np.int64) + 3) % 7, minlength=7)
+    short = (after - before > 1) & (after - before <= 5)
+    skipped = np.array(
+        [np.busday_count(first[short] + 1, last[short], day).sum() for day in np.eye(7, dtype=bool)]
+    )
+    never = (seen == 0) & (skipped >= 2)
+    closed = (never & np.roll(never, 1)) | (never & np.roll(never, -1))
+    if are_dates:
+        closed |= (skipped >= 3) & (skipped > 4 * seen)
+        if not seen[5:].any() and skipped[5:].all():
+            closed[5:] = True
+    return np.busday_count(first, last, ~closed) if closed.any() and not closed.all() else None
+
+
+def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days: bool) -> np.ndarray:
+    """Which intervals are a night, a weekend, or a break that comes at the same time on most days."""
+    is_long, is_overnight = ends - starts > 1.5 * unit, ends // DAY > starts // DAY
+    nights = (ends - starts)[is_overnight]
+    closes = has_closed_days or 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
+    _, slots, seen = np.unique(np.round(starts % DAY / unit), return_inverse=True, return_counts=True)
+    stops = np.bincount(slots[is_long], minlength=len(seen))
+    return is_long & ((is_overnight & closes) | ((stops >= 2) & (stops > 0.75 * seen))[slots])
+
+
+def without_clock_changes(intervals: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Local times without a zone skip an hour when summer time starts, and repeat one when it ends."""
+    usual = np.median(intervals)
+    if not 0 < usual <= HOUR:
+        return intervals
+    intervals = intervals.copy()
+    for at in np.flatnonzero(np.abs(np.abs(intervals - usual) - HOUR) < usual / 2).tolist():
+        time = np.datetime64(int(ends[at]), "s").item()
+        is_week = any(time.month == month and low <= time.day <= high for month, low, high in _SUMMER_TIME)
+        if is_week and time.weekday() == 6 and 1 <= time.hour <= (3 if intervals[at] < usual else 4):
+            intervals[at] = usual
+    return intervals

@@ -1,0 +1,223 @@
+import io
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symbcpd as sc
+from symbcpd.formats.data import read
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+WALK = {"X": {"parents": ["X[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(X[t-1], 1)"}}
+SERIES = sc.Model.from_dict({"nodes": WALK}).network
+UMBRELLA = sc.load("umbrella")
+
+
+def numbered(times, name="date"):
+    return pd.DataFrame({name: times, "X": np.arange(len(times), dtype=float)})
+
+
+def values(data, tmp_path=None):
+    if tmp_path:
+        (tmp_path / "d.csv").write_text(data if isinstance(data, str) else data.to_csv(index=False), "utf-8")
+    return read(SERIES, tmp_path / "d.csv" if tmp_path else data).columns["X"]
+
+
+def check_every_order(frame, convert):
+    """X numbers the steps, so it must come back as 0, 1, 2... with NaN for each dropped row."""
+    whole = np.arange(len(frame), dtype=float)
+    for rows in (frame, frame[::-1], frame.sample(frac=1, random_state=0)):
+        assert_array_equal(convert(rows), whole)
+    whole[[3, 9, 10]] = np.nan
+    for rows in (frame, frame[::-1]):
+        with pytest.warns(sc.DataWarning, match=r"3 steps after.*\(3 in all\)"):
+            assert_array_equal(convert(rows[~rows.X.isin([3, 9, 10])]), whole)
+
+
+@pytest.mark.parametrize(
+    "step", ["10ms", "15min", "h", "D", "W", "2W", "MS", "ME", "BME", "QS", "QE", "YS", "YE"]
+)
+def test_a_regular_series_in_an_index(step):
+    frame = numbered(pd.date_range("2019-11-25", periods=30, freq=step))
+    check_every_order(frame, lambda rows: values(rows.set_index("date").rename_axis(None)))
+
+
+@pytest.mark.parametrize(
+    ("step", "form"),
+    [
+        ("D", "%Y-%m-%d"),
+        ("D", "%d/%m/%Y"),
+        ("D", "%m/%d/%y"),
+        ("D", "%d.%m.%Y"),
+        ("D", "%a, %d %b %Y"),
+        ("D", "%B %d, %Y"),
+        ("D", "%Y%m%d"),
+        ("h", "%m/%d/%Y %I:%M %p"),
+        ("h", "%Y-%m-%dT%H:%M:%SZ"),
+        ("h", "%Y%m%d%H"),
+        ("W-MON", "%G-W%V"),
+        ("MS", "%d/%m/%Y"),
+        ("MS", "%m/%d/%Y"),
+        ("MS", "%Y-%m"),
+        ("MS", "%YM%m"),
+        ("MS", "%b-%y"),
+        ("MS", "%Y%m"),
+        ("YS", "%d/%m/%y"),
+        ("YS", "%Y"),
+    ],
+)
+def test_dates_as_files_spell_them(step, form, tmp_path):
+    frame = numbered(pd.date_range("1959-12-20", periods=30, freq=step).strftime(form))
+    check_every_order(frame, lambda rows: values(rows, tmp_path))
+
+
+DAYS = pd.date_range("2024-03-20", periods=30)
+HOURS = pd.date_range("2024-03-20 20:00", periods=30, freq="h")
+MONTHS = pd.date_range("2019-11-01", periods=30, freq="MS")
+QUARTERS = pd.period_range("2019Q3", periods=30, freq="Q")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"quarter": QUARTERS},
+        {"": DAYS},
+        {"Jahr": range(1990, 2020)},
+        {"t": np.arange(30) / 10},
+        {"day": range(100, 130)},
+        {"timestamp": DAYS.as_unit("ms").asi8},
+        {"date": range(45000, 45030)},
+        {"date": DAYS.tz_localize("Europe/Berlin")},
+        {"year": MONTHS.year, "month": MONTHS.strftime("%B")},
+        {"Year": QUARTERS.year, "Quarter": QUARTERS.quarter},
+        {"day": DAYS.day, "month": DAYS.month, "year": DAYS.year},
+        {"date": HOURS.date, "time": HOURS.time},
+        {"date": HOURS.date, "hour": HOURS.hour},
+        {"born": "1980-01-01", "visit": DAYS},
+    ],
+    ids=",".join,
+)
+def test_other_clocks(columns, tmp_path):
+    frame = pd.DataFrame(columns | {"X": np.arange(30.0)})
+    check_every_order(frame, values)
+    check_every_order(frame, lambda rows: values(rows, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "times", [DAYS, DAYS.date, DAYS.tz_localize("Asia/Tokyo"), DAYS - DAYS[0], DAYS.astype(str), QUARTERS]
+)
+def test_each_kind_of_frame(times, tmp_path):
+    def through_parquet(rows):
+        rows.set_index("when").rename_axis(None).to_parquet(tmp_path / "d.parquet")
+        return values(tmp_path / "d.parquet")
+
+    frame = numbered(times, "when")
+    converters = [through_parquet, lambda rows: values(rows.to_dict("list"))]
+    converters += [lambda rows: values(pa.table(rows.reset_index(drop=True)))]
+    if times is not QUARTERS:
+        converters += [lambda rows: values(pl.from_pandas(rows))]
+    for convert in converters:
+        check_every_order(frame, convert)
+
+
+TRADING = pd.bdate_range("2023-12-18", periods=60).drop(
+    ["2023-12-25", "2023-12-26", "2024-01-01", "2024-01-17"]
+)
+SESSION = pd.timedelta_range("9h30min", "15h30min", freq="30min").delete([5, 6])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        TRADING,
+        TRADING[3:7],
+        TRADING.tz_localize("Asia/Tokyo"),
+        TRADING - pd.Timedelta(days=1),
+        (TRADING - TRADING[0]).days + 1,
+        [day + time for day in TRADING[:8] for time in SESSION],
+        pd.date_range("2024-03-30", periods=60, freq="h", tz="Europe/Berlin").tz_localize(None),
+        pd.date_range("2024-11-02", periods=120, freq="30min", tz="America/New_York").tz_localize(None),
+        DAYS[0] + pd.to_timedelta(np.random.default_rng(0).exponential(100, 50).cumsum(), "s"),
+        DAYS[0] + pd.to_timedelta(60 * np.arange(50) + np.random.default_rng(0).normal(size=50), "s"),
+    ],
+)
+def test_closed_hours_and_uneven_events_are_no_missing_steps(times):
+    frame = numbered(times, "day")
+    assert_array_equal(values(frame), frame.X)
+    assert_array_equal(values(frame[::-1]), frame.X)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"time": [0.52, 0.31, 0.95, 0.44, 0.61, 0.38]},
+        {"days_left": [6, 5, 4, 3, 2, 1]},
+        {"day": [29, 30, 31, 1, 2, 3]},
+        {"month": [1, 1, 1, 2, 2, 2]},
+        {"hour": [22, 23, 0, 1, 2, 3]},
+        {"time": ["22:00", "23:00", "00:00", "01:00", "02:00", "03:00"]},
+        {"date": DAYS[[0, 1, 4, 4, 5, 6]], "step": range(6)},
+        {"date": ["2024-01-01", "2024-01-02", "", "2024-01-04", "2024-01-05", "2024-01-06"]},
+    ],
+    ids=",".join,
+)
+def test_what_moves_no_row(column):
+    assert_array_equal(values(column | {"X": np.arange(6.0)}), np.arange(6))
+
+
+@pytest.mark.parametrize(
+    ("dates", "message"),
+    [
+        ("2024-01-01 2024-01-02 2024-01-02 2024-01-03", r"row 3 \(line 4\): '2024-01-02' repeats .* row 2"),
+        ("2024-01-01 2024-01-02 2024-01-01 2024-01-02", "column 'sequence'"),
+        ("2024-01-03 2024-01-02 soon 2024-01-01", "'soon' is no time"),
+        ("2024-01-01 2024-01-02 2024-01-03 2204-01-04", "'2204-01-04' comes 65,7.* Correct it"),
+        ("03/05/2024 01/09/2024 07/02/2024 11/03/2024", "its day or its month first"),
+    ],
+)
+def test_dates_that_give_no_order_are_named(dates, message, tmp_path):
+    with pytest.raises(sc.DataError, match=f"d.csv: column 'date', .*{message}"):
+        values(numbered(dates.split()), tmp_path)
+
+
+def test_a_static_model_has_no_clock():
+    network = sc.Model.from_dict({"nodes": {"X": {"cpd": "Normal(0, 1)"}}}).network
+    assert_array_equal(read(network, numbered(DAYS[[5, 0, 0, 1]])).columns["X"], range(4))
+
+
+def test_an_input_is_needed_at_a_dropped_step():
+    network = sc.Model.from_dict({"nodes": WALK | {"U": {"input": True}}}).network
+    with pytest.raises(sc.DataError, match=r"inputs \('U'\) are needed at every step"):
+        read(network, numbered(DAYS[[0, 1, 2, 4]]).assign(U=1))
+
+
+def test_results_come_in_the_order_of_the_rows_given():
+    warnings.simplefilter("ignore", sc.DataWarning)
+    text = "sequence,year,Umbrella\nb,2002,no\na,2004,yes\na,2002,no\nb,2001,yes\na,2001,yes\n"
+    frame = pd.read_csv(io.StringIO(text))
+    clean = {"Umbrella": ["yes", "no", "yes", "no", None, "yes"]}, [2, 4]
+    assert UMBRELLA.loglik(frame) == pytest.approx(UMBRELLA.loglik(*clean), rel=1e-14)
+    found = UMBRELLA.smooth(frame)
+    expected = UMBRELLA.smooth(*clean)["Rain"].probabilities[[1, 5, 3, 0, 2], 0]
+    assert_allclose(found.to_pandas()["Rain=yes"], expected)
+    assert (found.lengths.tolist(), list(found.to_pandas().sequence)) == ([2, 3], list("baaba"))
+    assert_array_equal(UMBRELLA.viterbi(frame)["Rain"], UMBRELLA.viterbi(*clean)["Rain"][[1, 5, 3, 0, 2]])
+    assert_allclose(*(UMBRELLA.predict(*data)["Rain"].probabilities for data in ([frame], clean)))
+
+
+def test_series_with_different_dates_are_not_joined_by_position():
+    rain = pd.Series(["yes", "no"], DAYS[:2])
+    with pytest.raises(sc.DataError, match="other dates in its index"):
+        UMBRELLA.loglik({"Rain": rain, "Umbrella": rain[::-1]})
+
+
+def test_learning_follows_the_dates():
+    cause = np.random.default_rng(0).integers(2, size=201)
+    frame = pd.DataFrame({"date": pd.date_range("2020", periods=200), "A": cause[1:], "B": cause[:-1]})
+    assert sc.learn(frame[::-1], dynamic=True, restarts=0).edges == (("A[t-1]", "B"),)
+    assert sc.learn(frame, restarts=0).model.nodes == ("A", "B")
