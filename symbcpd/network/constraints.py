@@ -25,12 +25,13 @@ from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
 from symbcpd.symbolic.balls import sign
 from symbcpd.symbolic.constants import is_complex
-from symbcpd.symbolic.numbers import real_values, substitute, symbolic
+from symbcpd.symbolic.numbers import build, real_values, substitute, symbolic
 from symbcpd.symbolic.values import object_array
 
 _MAX_CHECKED_ROWS = 1_000_000
 _ROUNDING = 1e-13  # what a covariance computed in floats may be off by, relative to its variances
-_RELATIONS = {">": operator.gt, ">=": operator.ge, "<=": operator.le, "==": operator.eq}
+_RELATIONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_RELATIONS |= {"==": operator.eq, "!=": operator.ne}
 
 
 def bound(written: Network, earlier: Network | None = None, changed: Collection[str] = ()) -> Network:
@@ -193,7 +194,7 @@ class _Checker:
                     )
 
     def total(self, entries: Vector, row: Positions | None) -> Iterator[_Miss]:
-        if sp.Add(*entries) == 1:
+        if build(sp.Add, *entries) == 1:
             return
         for place, found in self.table(entries, row):
             with located(place):
@@ -246,7 +247,7 @@ def _fails(relation: sp.Rel, left: Exact, right: Exact) -> bool:
     if type(left) is Fraction and type(right) is Fraction:
         crossed = left.numerator * right.denominator, right.numerator * left.denominator
         return not _RELATIONS[relation.rel_op](*crossed)
-    difference = symbolic(left) - symbolic(right)
+    difference = build(sp.Add, symbolic(left), -symbolic(right))
     if difference.is_number:
         side = 0 if difference.is_zero else sign(difference)
         return side is not None and not _RELATIONS[relation.rel_op](side, 0)

@@ -4,14 +4,22 @@ import hashlib
 import json
 from typing import Any
 
+import sympy as sp
+from flint import arb
+
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.proofs import CertificateError, Proof, follow
+from symbcpd.proof.checker.terms import read
+from symbcpd.proof.prover import confirmed
 from symbcpd.proof.search.clock import OutOfTime, within
+from symbcpd.symbolic.balls import enclose, precision
 from symbcpd.symbolic.writing import write
 
 FORMAT, VERSION = "symbcpd proof", 1
 MAX_BYTES = 20_000_000
 MAX_SECONDS = 60.0
+_SHOWN = ("before", "after", "conditions")
+_COMPARED_BITS = 2048
 
 
 class DamagedCertificateError(CertificateError):
@@ -40,7 +48,12 @@ def certificate(proof: Proof) -> dict[str, Any]:
             for step in proof.steps
         ],
     }
-    return content | {"digest": hashlib.sha256(json.dumps(content).encode()).hexdigest()}
+    return _with_digest(content)
+
+
+def _with_digest(content: dict[str, Any]) -> dict[str, Any]:
+    rest = {key: value for key, value in content.items() if key != "digest"}
+    return rest | {"digest": hashlib.sha256(json.dumps(rest).encode()).hexdigest()}
 
 
 def verified(content: bytes) -> Proof:
@@ -50,7 +63,9 @@ def verified(content: bytes) -> Proof:
     try:
         proof = within(
             MAX_SECONDS,
-            lambda: follow(stated["claim"], tuple(stated["assumptions"]), stated["verdict"], moves),
+            lambda: confirmed(
+                follow(stated["claim"], tuple(stated["assumptions"]), stated["verdict"], moves)
+            ),
         )
     except OutOfTime:
         raise LimitError(
@@ -60,9 +75,45 @@ def verified(content: bytes) -> Proof:
         raise CertificateError(str(error)) from None
     computed = certificate(proof)
     for number, (step, found) in enumerate(zip(stated["steps"], computed["steps"], strict=True), 1):
+        found |= {key: step[key] for key in _SHOWN if _says_the_same(step.get(key), found[key])}
         _compare(step, found, f"step {number} ({found['rule']}) fails: its")
-    _compare(stated, computed, "its")
+    _compare(stated, _with_digest(computed), "its")
     return proof
+
+
+def _says_the_same(stated: Any, computed: str | list[str]) -> bool:
+    """Whether a step's formulas, on which no verdict rests, are the checker's, perhaps rearranged."""
+    if stated == computed or type(stated) is not type(computed):
+        return stated == computed
+    if isinstance(computed, list):
+        return len(stated) == len(computed) and all(map(_says_the_same, stated, computed))
+    try:
+        pair = sp.Tuple(read(stated), read(computed))
+    except Error:
+        return False
+    with precision(_COMPARED_BITS):
+        symbols = sorted(pair.atoms(sp.Symbol), key=str)
+        return _is_alike(*pair, point={symbol: arb(at + 3).log() for at, symbol in enumerate(symbols)})
+
+
+def _parts(expr: sp.Basic) -> list[sp.Basic]:
+    """Its arguments; a product's in a standard order."""
+    if not expr.is_Mul:
+        return list(expr.args)
+    factors = (factor for part in expr.args for factor in (_parts(part) if part.is_Mul else [part]))
+    return sorted((factor for factor in factors if factor != 1), key=lambda factor: type(factor).__name__)
+
+
+def _is_alike(first: sp.Basic, second: sp.Basic, point: dict[sp.Expr, arb]) -> bool:
+    """Whether they have one shape down to parts that agree, at `point`, to hundreds of digits."""
+    ours, theirs = _parts(first), _parts(second)
+    is_one_shape = first.func is second.func and len(ours) == len(theirs) > 0
+    if is_one_shape and all(_is_alike(*pair, point=point) for pair in zip(ours, theirs, strict=True)):
+        return True
+    if not (isinstance(first, sp.Expr) and isinstance(second, sp.Expr)) or first == second:
+        return first == second
+    one, other = enclose(first, point), enclose(second, point)
+    return one.overlaps(other) and max(one.rad(), other.rad()) < arb(2) ** (-_COMPARED_BITS // 2)
 
 
 def _compare(stated: dict[str, Any], computed: dict[str, Any], place: str) -> None:

@@ -14,13 +14,14 @@ from symbcpd.proof.prover import (
     ClaimError,
     checked_proof,
     checked_seconds,
-    prove,
+    decide,
     witness_for,
 )
 from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.proof.search.searcher import Searcher
 from symbcpd.proof.search.tidying import tidy
-from symbcpd.proof.texts import assumption_texts, text_of
+from symbcpd.proof.spellings import ambiguous, both_readings
+from symbcpd.proof.texts import Names, assumption_texts, distinct_names, free_symbols, listed, text_of
 from symbcpd.symbolic.formulas import Reader, parse
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
@@ -50,18 +51,20 @@ def evaluate(expr: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -
     >>> evaluate("Integral(x*exp(-x/b), (x, 0, oo))", ["b > 0"]).value
     b**2
     """
-    text = text_of(expr)
+    given = listed(assume)
+    names = distinct_names(expr, *given)
+    text = text_of(expr, names)
     try:
         value, proof = _closed(
             text,
-            assumption_texts(assume, expr),
+            assumption_texts(given, expr, names=names),
             lambda right: f"{text} == {right}",
             seconds,
             reciprocal=False,
         )
     except (Unproved, OutOfTime):
         return None
-    return Evaluation(_in_symbols_of(value, expr), proof)
+    return Evaluation(_in_symbols_of(value, names, expr), proof)
 
 
 def normalise(
@@ -80,15 +83,23 @@ def normalise(
     2/gamma(1/4)
     """
     with located("the formula to normalise"):
-        body, spans = text_of(expr), _spans(x, lo, hi)
+        given, written = listed(assume), _spans(x, lo, hi)
+        ends = [end for span in written for end in span[1:]]
+        names = distinct_names(expr, *(span[0] for span in written), *ends, *given)
+        body, spans = text_of(expr, names), [[text_of(part, names) for part in span] for span in written]
         for text in (body, *(part for span in spans for part in span)):
             if not isinstance(read(text), sp.Expr):
                 raise FormulaError(f"{text!r:.80} is a condition. Give a formula.")
     ranges = ", ".join(f"({', '.join(span)})" for span in spans)
     total = f"{'Sum' if discrete else 'Integral'}({body}, {ranges})"
     bound = {read(span[0]) for span in spans}
-    declared = [part for part in assumption_texts((), expr, lo, hi) if not read(part).free_symbols & bound]
-    assumptions = assumption_texts([*assumption_texts(assume), *declared])
+    declared = assumption_texts((), expr, *ends, names=names)
+    declared = tuple(part for part in declared if not read(part).free_symbols & bound)
+    assumptions = assumption_texts([*assumption_texts(given, names=names), *declared])
+    assumed = {str(symbol) for text in assumptions for symbol in read(text).free_symbols}
+    doubtful = [name for name in ambiguous([total], read(total).free_symbols) if name not in assumed]
+    if any(end.lstrip("-") in doubtful for span in spans for end in span[1:]):
+        raise ClaimError(f"{total:.200}: {both_readings(doubtful)}")
     try:
         value, proof = _closed(
             total, assumptions, lambda right: f"({right})*{total} == 1", seconds, reciprocal=True
@@ -98,11 +109,13 @@ def normalise(
             f"{total:.200}: no closed form was found in {seconds:g} s. Allow more time."
         ) from None
     except Unproved as failure:
+        if doubtful:
+            raise ClaimError(f"{total:.200}: no closed form was found. {both_readings(doubtful)}") from None
         raise _why_not(total, assumptions, failure, seconds) from None
-    return Normaliser(_in_symbols_of(value, expr, lo, hi), proof)
+    return Normaliser(_in_symbols_of(value, names, expr, *ends), proof)
 
 
-def _spans(x: Any, lo: Any, hi: Any) -> list[tuple[str, ...]]:
+def _spans(x: Any, lo: Any, hi: Any) -> list[tuple[Any, ...]]:
     """(variable, lo, hi) for each variable; one may come with its own range, as in SymPy."""
     is_list = isinstance(x, list | tuple | sp.Tuple)
     is_span = is_list and len(x) == 3 and not isinstance(x, list) and not all(map(_is_name, x))
@@ -113,7 +126,7 @@ def _spans(x: Any, lo: Any, hi: Any) -> list[tuple[str, ...]]:
     spans = [tuple(item) if isinstance(item, list | tuple | sp.Tuple) else (item, lo, hi) for item in items]
     if not spans or any(len(span) != 3 or not _is_name(span[0]) for span in spans):
         raise FormulaError("the variable is not a plain name. Give a name such as x, or a list of names.")
-    return [tuple(map(text_of, span)) for span in spans]
+    return spans
 
 
 def _is_name(x: Any) -> bool:
@@ -149,7 +162,7 @@ def _closed(
 
 
 def _why_not(total: str, assumptions: tuple[str, ...], failure: Unproved, seconds: float) -> ClaimError:
-    exists = prove(f"1/{total} < oo", assumptions, seconds=seconds)
+    exists = decide(f"1/{total} < oo", assumptions, seconds=seconds)
     if exists.missing:
         return ClaimError(f"{total:.200} has a coefficient if {' and '.join(exists.missing)}. Assume that.")
     if exists.verdict == REFUTED:
@@ -157,7 +170,6 @@ def _why_not(total: str, assumptions: tuple[str, ...], failure: Unproved, second
     return ClaimError(f"no closed form was found, because {failure}. Check the formula and its assumptions.")
 
 
-def _in_symbols_of(value: sp.Expr, *originals: Any) -> sp.Expr:
+def _in_symbols_of(value: sp.Expr, names: Names, *originals: Any) -> sp.Expr:
     """`value` in the caller's own symbols, which may carry assumptions."""
-    symbols = {s for original in originals if isinstance(original, sp.Basic) for s in original.free_symbols}
-    return substitute(value, {read(write(symbol)): symbol for symbol in symbols})
+    return substitute(value, {read(write(symbol, names)): symbol for symbol in free_symbols(originals)})

@@ -10,7 +10,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import sympy as sp
@@ -26,7 +26,8 @@ from symbcpd.network.probes import support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, Proof
 from symbcpd.proof.checker.terms import Whole, fresh, read, relation
 from symbcpd.proof.closed_forms import normalise
-from symbcpd.proof.prover import DEFAULT_SECONDS, prove
+from symbcpd.proof.parents import States, bounds, can_occur
+from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide
 from symbcpd.proof.search.points import is_true_at
 from symbcpd.proof.texts import assumption_texts
 from symbcpd.symbolic.balls import sign
@@ -37,6 +38,7 @@ MAX_CLAIMS = 200  # for one CPD
 _FEW_CLAIMS = 20
 _MAX_MINORS = 4
 _MAX_POLES = 4
+_MAX_ROWS = 16  # of those that share a claim, tried one by one once it is refuted
 _MARKS = {1: ">", -1: "<", 0: "==", None: "=="}
 
 
@@ -89,8 +91,8 @@ def family_findings(name: str) -> tuple[Finding, ...]:
     )
     inside = _between(x, lo, hi, family.kind == "count")
     return (
-        _finding(f"{name} has mass 1", prove(total, assumed)),
-        _finding(f"{name} is not negative", prove(f"{formula} >= 0", (*assumed, *inside))),
+        _finding(f"{name} has mass 1", decide(total, assumed)),
+        _finding(f"{name} is not negative", decide(f"{formula} >= 0", (*assumed, *inside))),
     )
 
 
@@ -98,8 +100,8 @@ def family_findings(name: str) -> tuple[Finding, ...]:
 def _softmax_findings(size: int) -> tuple[Finding, ...]:
     row = Softmax("Softmax", (sp.symbols(f"z:{size}"),)).probabilities
     return (
-        _finding(f"a Softmax of {size} has mass 1", prove(f"{' + '.join(map(write, row))} == 1")),
-        _finding("Softmax is not negative (each entry has this form)", prove(f"{write(row[0])} >= 0")),
+        _finding(f"a Softmax of {size} has mass 1", decide(f"{' + '.join(map(write, row))} == 1")),
+        _finding("Softmax is not negative (each entry has this form)", decide(f"{write(row[0])} >= 0")),
     )
 
 
@@ -114,11 +116,11 @@ def _as_claim(condition: sp.Basic) -> sp.Basic:
 
 def _between(x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_count: bool) -> list[str]:
     mark = "<=" if is_count else "<"
-    bounds = [relation(a, mark, b) for a, b in ((lo, x), (x, hi)) if a != -sp.oo and b != sp.oo]
-    return list(map(write, [Whole(x), *bounds] if is_count else bounds))
+    limits = [relation(a, mark, b) for a, b in ((lo, x), (x, hi)) if a != -sp.oo and b != sp.oo]
+    return list(map(write, [Whole(x), *limits] if is_count else limits))
 
 
-_remembered = lru_cache(maxsize=1024)(prove)
+_remembered = lru_cache(maxsize=1024)(decide)
 
 
 class _CpdProver:
@@ -131,15 +133,13 @@ class _CpdProver:
         }
         self.fixed = {p.symbol for p in network.parameters.values() if p.fixed}
         self.claims = 0
+        self.rows: list[States] = [{}]  # the finite parents' states in which the present claim is made
 
     def findings(self) -> Iterator[Finding]:
         cpd = self.cpd
         if isinstance(cpd, Table):
             yield from self._numbers(cpd)
-            distributions: Iterable[Distribution] = map(cpd.row, cpd.formula_rows)
-        else:
-            distributions = cpd.distributions if isinstance(cpd, Formulas) else ()
-        for distribution in dict.fromkeys(distributions):
+        for distribution, self.rows in self._distributions().items():  # noqa: B020
             for finding in self._distribution(distribution):
                 if self.claims > MAX_CLAIMS:
                     yield Finding(
@@ -147,6 +147,15 @@ class _CpdProver:
                     )
                     return
                 yield finding
+
+    def _distributions(self) -> dict[Distribution, list[States]]:
+        """Each distribution that holds a formula, with the rows that it serves."""
+        cpd, found = self.cpd, dict[Distribution, list[States]]()
+        if isinstance(cpd, Formulas) and cpd.shared is not None:
+            return {cpd.shared: [{}]}
+        for row in cpd.formula_rows if isinstance(cpd, Table) else cpd.positions():
+            found.setdefault(cpd.row(row), []).append(dict(zip(cpd.finite, row, strict=True)))
+        return found
 
     def _numbers(self, table: Table) -> Iterator[Finding]:
         is_plain = np.ones(table.shape, dtype=bool)
@@ -212,7 +221,7 @@ class _CpdProver:
 
     def _density(self, formula: sp.Expr, lo: sp.Expr, hi: sp.Expr) -> Iterator[Finding]:
         whole = sp.Tuple(formula, lo, hi)
-        x = fresh("x", {sp.Symbol(str(symbol)) for symbol in whole.free_symbols - {BOUND}})
+        x = fresh("x", set(map(sp.Symbol, [*map(str, whole.free_symbols - {BOUND}), *self.network.nodes])))
         formula = substitute(formula, {BOUND: x})
         ends_may_cross = sp.Tuple(lo, hi).free_symbols and not whole.has(sp.oo, -sp.oo)
         ordered = [write(relation(lo, "<", hi))] if ends_may_cross else []
@@ -222,7 +231,8 @@ class _CpdProver:
             assumed = (mass.proof.correction or mass.proof).assumptions
             mass = replace(mass, coefficient=_coefficient(formula, x, lo, hi, assumed, self.seconds))
         yield mass
-        known = [*(mass.proof.assumptions if mass.proof else ()), *_between(x, lo, hi, False)]
+        assumed = mass.proof.assumptions if mass.proof else ()
+        known = [*ordered, *(t for t in assumed if self._allows(t, whole)), *_between(x, lo, hi, False)]
         for _ in range(_MAX_POLES):
             claim = f"{write(formula)} >= 0"
             found = self._settled("the Density is not negative", claim, whole, known, is_constraint=True)
@@ -240,16 +250,20 @@ class _CpdProver:
         used = [p for p in self.cpd.finite if expr.free_symbols & {p.symbol, p.position}]
         if math.prod(len(parent.coordinates) for parent in used) > MAX_CLAIMS:
             self.claims = MAX_CLAIMS + 1
-        seen = set()
-        for row in itertools.product(*(map(parent.at, range(len(parent.coordinates))) for parent in used)):
-            found = _with_values(expr, dict(ChainMap(*row)))
+            yield expr
+            return
+        outer, rows = self.rows, dict[sp.Basic, list[States]]()
+        for row in itertools.product(*(range(len(parent.coordinates)) for parent in used)):
+            states = dict(zip(used, row, strict=True))
+            found = _with_values(expr, dict(ChainMap(*(parent.at(at) for parent, at in states.items()))))
             values = self._values(found)
             found = _with_values(
                 found, {k: v for k, v in values.items() if getattr(k, "base", k) in self.fixed}
             )
-            if found not in seen:
-                seen.add(found)
-                yield found
+            rows.setdefault(found, []).extend({**each, **states} for each in outer)
+        for found, self.rows in rows.items():
+            yield found
+        self.rows = outer
 
     def _values(self, expr: sp.Basic) -> dict[sp.Basic, sp.Basic]:
         known = ((key, self.network.values.get(key)) for key in sorted(expr.free_symbols, key=str))
@@ -277,8 +291,46 @@ class _CpdProver:
     def _settled(
         self, subject: str, claim: str, source: sp.Basic, known: list[str], *, is_constraint: bool
     ) -> Finding:
-        """The claim for all parameter values, or else within bounds that the model's values keep to."""
+        """A refutation stands only at parents' values that are shown to occur together."""
         self.claims += 1
+        settle = partial(self._within_ranges, subject, claim, is_constraint=is_constraint)
+        first = settle(source, known)
+        if first.verdict == PROVED or self._stands(first, self.rows[:_MAX_ROWS]):
+            return first
+        parents = [parent for parent in self.cpd.numeric if source.has(*parent.symbols)]
+        found = []
+        for states in self.rows[:_MAX_ROWS]:  # with the ranges that ancestors leave the parents in each row
+            spans = bounds(self.network, parents, states)
+            texts = [
+                text for each, lo, hi in spans for text in _between(each.symbol, lo, hi, each.kind == "count")
+            ]
+            is_narrower = set(texts) - {text for ranges in self.ranges.values() for text in ranges}
+            try:
+                found.append(settle(source, [*known, *texts]) if is_narrower else first)
+            except ClaimError:  # the ranges are empty, which is an ancestor's fault
+                found.append(first)
+            if self._stands(found[-1], [states]):
+                return found[-1]
+        if len(self.rows) <= _MAX_ROWS and all(finding.verdict == PROVED for finding in found):
+            is_one = len({finding.statement for finding in found}) == 1
+            return found[0] if is_one else Finding(f"{subject}, on the parents' ranges in each row", PROVED)
+        if first.proof is None or first.verdict != REFUTED:
+            return first
+        point = ", ".join(f"{name} = {write(at)}" for name, at in (first.proof.counterexample or {}).items())
+        reason = f"It fails at {point or 'this row'}, but the parents are not shown to take those values."
+        return _finding(subject, Proof(claim, first.proof.assumptions, UNDECIDED, reason=reason))
+
+    def _stands(self, finding: Finding, rows: Sequence[States]) -> bool:
+        """Whether it is a refutation at values that can occur in one of these rows."""
+        if finding.proof is None or finding.verdict != REFUTED:
+            return False
+        point = finding.proof.counterexample or {}
+        return any(can_occur(self.network, self.cpd, states, point) for states in rows)
+
+    def _within_ranges(
+        self, subject: str, claim: str, source: sp.Basic, known: list[str], *, is_constraint: bool
+    ) -> Finding:
+        """The claim for all parameter values, or else within bounds that the model's values keep to."""
         proof, values = self._proved(claim, source, known), self._values(source)
         if proof.correction and proof.missing and all(self._allows(text, source) for text in proof.missing):
             return _finding(f"{subject}, where {' and '.join(proof.missing)}", proof.correction)

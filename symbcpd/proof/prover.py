@@ -4,12 +4,14 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import sympy as sp
 
-from symbcpd.errors import Error, located
+from symbcpd.errors import Error, FormulaError, LimitError, located
+from symbcpd.proof.as_typed import confirm, tree_of
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import Evaluator, assuming, holds
 from symbcpd.proof.checker.proofs import (
@@ -29,12 +31,23 @@ from symbcpd.proof.search.points import Point, failing_point, points
 from symbcpd.proof.search.repairs import Repair, repairs
 from symbcpd.proof.search.searcher import Searcher
 from symbcpd.proof.search.shapes import Move
-from symbcpd.proof.texts import assumption_texts, text_of
+from symbcpd.proof.spellings import CONSTANTS, ambiguous, both_readings
+from symbcpd.proof.texts import (
+    Names,
+    assumption_texts,
+    distinct_names,
+    free_symbols,
+    listed,
+    needs_fraction,
+    text_of,
+)
+from symbcpd.symbolic.syntax import Tree, parse_tree, respelled
 from symbcpd.symbolic.writing import write
 
 DEFAULT_SECONDS = 10.0
 _WITNESS_TRIES = 300
 _POINTS_PER_DOUBT = 6
+_CONFIRMING_POINTS = 5
 _DIGITS, _MANY_DIGITS = 20, 130
 _GREAT_PATIENCE = 60
 
@@ -51,11 +64,56 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     >>> prove("Integral(exp(-x/b), (x, 0, oo)) == b").missing
     ('b > 0',)
     """
+    given = listed(assume)
     with located("the claim"):
-        text = text_of(claim)
+        names = distinct_names(claim, *given)
+        text = text_of(claim, names)
     with located("an assumption"):
-        assumptions = assumption_texts(assume, claim)
-    attempt = Attempt(text, assumptions)
+        assumptions = assumption_texts(given, claim, names=names)
+    proof = decide(text, assumptions, seconds=seconds)
+    if isinstance(claim, sp.Basic) and proof.verdict != UNDECIDED:
+        _confirm(proof, tree_of(claim, partial(_spelling, names)))
+    symbols = {_spelling(names, symbol): symbol for symbol in free_symbols([claim, *given])}
+    for name, value in (proof.counterexample or {}).items():
+        if name in symbols and needs_fraction(symbols[name]) and not value.is_Rational:
+            reason = f"It is false at {name} = {write(value)}, which may not be a value that {name} can take."
+            return Proof(text, assumptions, UNDECIDED, reason=reason)
+    if proof.verdict == PROVED:
+        return proof
+    declared = {name for name, symbol in symbols.items() if symbol.is_extended_real}
+    doubtful = ambiguous((text, *assumptions), read_statement(text, assumptions).names)
+    doubtful = [name for name in doubtful if name not in declared]
+    return _under_both_readings(proof, doubtful, seconds) if doubtful else proof
+
+
+def _spelling(names: Names, part: sp.Basic) -> str:
+    """A symbol's name in the statement, or the text of any other leaf."""
+    text = write(part, names)
+    return text.replace("`", "") if isinstance(part, sp.Symbol | sp.Indexed) else text
+
+
+def _under_both_readings(proof: Proof, names: list[str], seconds: float) -> Proof:
+    """A refutation stands only if the claim is also false, or says nothing, with the names as constants."""
+    formulas = {name: formula for name in names if (formula := CONSTANTS[name][1])}
+    claim, *assumptions = (respelled(text, formulas) for text in (proof.claim, *proof.assumptions))
+    other = Proof(claim, tuple(assumptions), UNDECIDED)
+    try:
+        if len(formulas) == len(names):
+            other = decide(claim, other.assumptions, seconds=seconds)
+    except (ClaimError, FormulaError):  # a constant breaks the assumptions, or stands as a bound variable
+        return proof
+    if proof.verdict == other.verdict == REFUTED:
+        return proof
+    point = ", ".join(f"{name} = {write(value)}" for name, value in (proof.counterexample or {}).items())
+    found = f"It is false at {point}." if proof.verdict == REFUTED else proof.reason
+    reason = f"{found} But {both_readings(names)}"
+    correction = other if other.verdict == PROVED else proof.correction
+    return Proof(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
+
+
+def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> Proof:
+    """`prove`, for text in which every name but the language's constants is known to be a variable."""
+    attempt = Attempt(claim, assumptions)
     try:
         within(checked_seconds(seconds), attempt.run)
     except OutOfTime:
@@ -95,10 +153,28 @@ def witness_for(statement: Statement) -> Point | None:
 def checked_proof(
     claim: str, assumptions: tuple[str, ...], verdict: str, point: Point, moves: Iterable[Move]
 ) -> Proof:
-    """The checker's own account of the moves, from their text alone."""
+    """The checker's own account of the moves, from their text alone, confirmed by ball arithmetic."""
     if assumptions or (verdict == REFUTED and point):
         moves = [("witness", tuple(itertools.chain(*point.items()))), *moves]
-    return follow(claim, assumptions, verdict, [(name, tuple(map(write, given))) for name, given in moves])
+    written = [(name, tuple(map(write, given))) for name, given in moves]
+    return confirmed(follow(claim, assumptions, verdict, written))
+
+
+def confirmed(proof: Proof) -> Proof:
+    """`proof`, unless the values of its claim as typed contradict it."""
+    _confirm(proof, parse_tree(proof.claim))
+    return proof
+
+
+def _confirm(proof: Proof, claim: Tree) -> None:
+    if proof.verdict == PROVED:
+        statement = read_statement(proof.claim, proof.assumptions)
+        found = points(statement.names, statement.assumptions, _CONFIRMING_POINTS)
+        tried = [{name.name: value for name, value in point.items()} for point in found]
+    else:
+        tried = [dict(proof.counterexample or {})]
+    trees = [{name: tree_of(value, write) for name, value in point.items()} for point in tried]
+    confirm(claim, list(map(parse_tree, proof.assumptions)), proof.verdict == PROVED, trees)
 
 
 class Attempt:
@@ -121,8 +197,8 @@ class Attempt:
             self.is_finished = True
             if self.proof.verdict != PROVED:
                 self._correct()
-        except Unproved as failure:
-            self._give_up(f"It stopped because {failure}.")
+        except (Unproved, FormulaError, LimitError) as failure:  # the claim was read; these are the search's
+            self._give_up(f"It stopped because {str(failure).rstrip('.')}.")
         except RecursionError:
             self._give_up("It stopped because the expressions grew too deep.")
 

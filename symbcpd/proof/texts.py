@@ -1,6 +1,6 @@
 """Claims and assumptions as text, however they were given. The text is what gets proved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,9 +9,10 @@ import sympy as sp
 
 from symbcpd.errors import FormulaError
 from symbcpd.symbolic.numbers import symbolic
-from symbcpd.symbolic.writing import write
+from symbcpd.symbolic.syntax import names_in
+from symbcpd.symbolic.writing import name_of, unused_name, write
 
-# What a SymPy symbol may be declared to be. Of the signs, the first that applies says the most.
+# What a real symbol may be declared to be. Of the signs, the first that applies says the most.
 _SIGNS = {
     "zero": "== 0",
     "positive": "> 0",
@@ -20,10 +21,41 @@ _SIGNS = {
     "nonpositive": "<= 0",
     "nonzero": "!= 0",
 }
-_UNSAYABLE = ("prime", "composite", "irrational", "noninteger", "imaginary")
+_WHOLE = {"integer": "integer({})", "even": "integer(({} + 0)/2)", "odd": "integer(({} + 1)/2)"}
+_OF_FRACTIONS = ("rational", "algebraic")  # no formula says these, but every fraction has them
+
+Names = Mapping[sp.Basic, str]
 
 
-def text_of(formula: Any) -> str:
+def listed(assume: Any) -> list[Any]:
+    given = [assume] if isinstance(assume, str) or not np.iterable(assume) else list(assume)
+    return [part for part in given if part is not None and part is not True]
+
+
+def distinct_names(*formulas: Any) -> dict[sp.Basic, str]:
+    """New names for symbols that SymPy tells from another of the same name, as x from a positive x.
+
+    >>> x, positive = sp.Symbol("x"), sp.Symbol("x", positive=True)
+    >>> distinct_names(x, positive) == {positive: "x_"}
+    True
+    """
+    trees = [formula for formula in formulas if isinstance(formula, sp.Basic)]
+    free = set().union(*(tree.free_symbols for tree in trees))
+    parts = (part for tree in trees for part in sp.preorder_traversal(tree) if isinstance(part, sp.Symbol))
+    symbols = sorted(dict.fromkeys(parts), key=lambda symbol: symbol not in free)
+    typed = {name for formula in formulas if isinstance(formula, str) for name in names_in(formula)}
+    taken, owners, renamed = typed | set(map(name_of, symbols)), dict[str, sp.Basic](), {}
+    for symbol in symbols:
+        if owners.setdefault(name := name_of(symbol), symbol) != symbol:
+            if name in typed and symbol in free:
+                raise FormulaError(
+                    f"two different symbols are named {name}, so the text may mean either. Rename one."
+                )
+            taken.add(renamed.setdefault(symbol, unused_name(name, taken)))
+    return renamed
+
+
+def text_of(formula: Any, names: Names | None = None) -> str:
     if isinstance(formula, str):
         return " ".join(formula.split()) if "`" not in formula else formula.strip()
     if isinstance(formula, bool):
@@ -34,38 +66,62 @@ def text_of(formula: Any) -> str:
     if isinstance(formula, Real):
         return write(symbolic(formula)) if abs(formula) != float("inf") else str(sp.S(formula))
     if isinstance(formula, sp.Contains) and formula.args[1] == sp.S.Integers:
-        return f"integer({write(formula.args[0])})"
+        return f"integer({write(formula.args[0], names)})"
     if isinstance(formula, sp.AppliedPredicate) and formula.function.name in (*_SIGNS, "integer", "real"):
-        value, name = write(formula.arguments[0]), formula.function.name
+        value, name = write(formula.arguments[0], names), formula.function.name
         return {"integer": f"integer({value})", "real": "True"}.get(name) or f"{value} {_SIGNS[name]}"
     if isinstance(formula, sp.Basic):
-        return write(formula)
+        return write(formula, names)
     raise FormulaError(f"a {type(formula).__name__} is no formula. Give text or a SymPy expression.")
 
 
-def assumption_texts(assume: Any, *formulas: Any) -> tuple[str, ...]:
+def free_symbols(formulas: Iterable[Any]) -> list[sp.Basic]:
+    """Those of the SymPy objects among `formulas`. An array's entries count, and its label does not."""
+    trees = [formula for formula in formulas if isinstance(formula, sp.Basic)]
+    labels = {part.base.label for tree in trees for part in tree.atoms(sp.Indexed)}
+    return sorted(set().union(*(tree.free_symbols for tree in trees)) - labels, key=sp.default_sort_key)
+
+
+def assumption_texts(assume: Any, *formulas: Any, names: Names | None = None) -> tuple[str, ...]:
     """The assumptions, followed by what the free symbols in them and in `formulas` are declared to be."""
-    given = [assume] if isinstance(assume, str) or not np.iterable(assume) else list(assume)
-    given = [part for part in given if part is not None and part is not True]
-    symbols = {s for part in (*formulas, *given) if isinstance(part, sp.Basic) for s in part.free_symbols}
-    declared = [text for symbol in sorted(symbols, key=str) for text in _declared(symbol, formulas)]
-    return tuple(text for text in dict.fromkeys([*map(text_of, given), *declared]) if text != "True")
+    given = listed(assume)
+    declared = (text for s in free_symbols([*formulas, *given]) for text in _declared(s, write(s, names)))
+    texts = dict.fromkeys([*(text_of(part, names) for part in given), *declared])
+    return tuple(text for text in texts if text != "True")
 
 
-def _declared(symbol: sp.Basic, formulas: Iterable[Any]) -> list[str]:
-    arrays = {part.base.label for f in formulas if isinstance(f, sp.Basic) for part in f.atoms(sp.Indexed)}
-    if symbol in arrays:
-        return []
-    name = write(symbol)
-    for fact in _UNSAYABLE:  # left out, it would let a true claim be refuted
-        if getattr(symbol, f"is_{fact}"):
-            raise FormulaError(
-                f"{name} is declared {fact}, which cannot be assumed. Declare it real or integer."
+def _declared(symbol: sp.Basic, name: str) -> Iterator[str]:
+    """Conditions that say all that SymPy knows of a symbol's real values; an error if none can."""
+    declared = symbol.assumptions0
+    try:
+        real = sp.Symbol("_", **{"real": True} | declared)
+    except ValueError:
+        real = sp.Symbol("_")
+    if not real.is_real or (declared.get("complex") and not declared.get("extended_real")):
+        raise FormulaError(f"{name} is not declared real, as a claim's symbols are. Declare it real.")
+    said: dict[str, bool] = {"real": True}
+
+    def is_new(fact: str) -> bool:
+        return real.assumptions0.get(fact) != sp.Symbol("_", **said).assumptions0.get(fact)
+
+    for fact in ("integer", *_SIGNS, "even", "odd"):
+        if is_new(fact) and ((holds := real.assumptions0[fact]) or fact in _WHOLE):
+            if not holds and fact == "integer" and real.is_rational is False:
+                break
+            said[fact] = holds
+            yield (
+                "~" * (not holds) + _WHOLE[fact].format(name) if fact in _WHOLE else f"{name} {_SIGNS[fact]}"
             )
-    signs = [f"{name} {test}" for fact, test in _SIGNS.items() if getattr(symbol, f"is_{fact}")]
-    parity = (
-        [f"integer(({name} + {int(bool(symbol.is_odd))})/2)"]
-        if symbol.is_even is not None and symbol.is_integer
-        else []
-    )
-    return [f"integer({name})"] * bool(symbol.is_integer) + signs[:1] + parity
+    said |= {fact: True for fact in _OF_FRACTIONS if real.assumptions0.get(fact)}
+    lost = [fact for fact in sorted(real.assumptions0) if is_new(fact)]
+    if fact := next(
+        (f for f in ("prime", "composite", "irrational", *lost) if f in lost and declared.get(f)), ""
+    ):
+        raise FormulaError(f"{name} is declared {fact}, which cannot be assumed. Declare it real or integer.")
+    if lost:
+        raise FormulaError(f"{name} is declared not {lost[0]}, which cannot be assumed. Leave that out.")
+
+
+def needs_fraction(symbol: sp.Basic) -> bool:
+    """Whether a value for `symbol` meets all that it is declared to be only if that value is a fraction."""
+    return any(symbol.assumptions0.get(fact) for fact in _OF_FRACTIONS)

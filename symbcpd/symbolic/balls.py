@@ -17,7 +17,7 @@ from symbcpd.errors import LimitError
 Kept = TypeVar("Kept")
 MAX_BITS = 1 << 17
 _MAX_ZETA_BITS = 2048  # at more, Arb takes seconds over these
-_ZETAS = (sp.zeta, sp.polygamma)
+_ZETAS = frozenset((sp.zeta, sp.polygamma))
 _TURN = threading.RLock()
 
 _METHODS = {
@@ -34,7 +34,7 @@ def _polygamma(order: arb, x: arb) -> arb:
     return x.digamma() if order == 0 else (-1) ** (order + 1) * (order + 1).gamma() * (order + 1).zeta(x)
 
 
-_FUNCTIONS: dict[str, Callable[..., arb]] = {
+FUNCTIONS: dict[str, Callable[..., arb]] = {
     **{name: getattr(arb, method) for name, method in _METHODS.items()},
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
@@ -101,17 +101,17 @@ def _enclose(expr: sp.Basic, known: dict[sp.Expr, arb]) -> arb:
         elif isinstance(expr, sp.Piecewise):
             known[expr] = _branches(expr, known)
         elif expr.is_Pow and expr.exp.is_Integer:
-            known[expr] = _whole_power(_enclose(expr.base, known), int(expr.exp))
+            known[expr] = whole_power(_enclose(expr.base, known), int(expr.exp))
         elif hasattr(expr, "definition"):
             known[expr] = _enclose(expr.definition, known)
-        elif name in _FUNCTIONS:
-            known[expr] = _FUNCTIONS[name](*(_enclose(part, known) for part in expr.args))
+        elif name in FUNCTIONS:
+            known[expr] = FUNCTIONS[name](*(_enclose(part, known) for part in expr.args))
         else:
             known[expr] = arb.nan()
     return known[expr]
 
 
-def _whole_power(base: arb, exponent: int) -> arb:
+def whole_power(base: arb, exponent: int) -> arb:
     if exponent < 0 or not base.contains(0) or not base.is_finite():
         return base**exponent
     # Arb's power goes through a logarithm, and so gives up on a ball around zero.
@@ -161,9 +161,20 @@ def sharp(constant: sp.Expr, limit: int = 8192) -> arb:
     return ball
 
 
+def calls_in(expr: sp.Basic) -> set[type]:
+    """The functions in `expr`, with those inside atoms that have a `definition`."""
+    found: set[type] = set()
+    for part in sp.preorder_traversal(expr):
+        if isinstance(part, sp.Function):
+            found.add(part.func)
+        elif not part.args and hasattr(part, "definition"):
+            found |= calls_in(part.definition)
+    return found
+
+
 def _precisions(constant: sp.Expr) -> Iterator[int]:
     yield from (128, 512, _MAX_ZETA_BITS)
-    if not constant.has(*_ZETAS):
+    if not calls_in(constant) & _ZETAS:
         yield 8192
 
 
@@ -225,7 +236,7 @@ def evaluate(constant: sp.Expr, digits: int) -> Any:
     """
     wanted = math.ceil(digits * math.log2(10)) + 32
     bits = wanted + 32
-    most = max(2 * _MAX_ZETA_BITS if constant.has(*_ZETAS) else MAX_BITS, 2 * wanted)
+    most = max(2 * _MAX_ZETA_BITS if calls_in(constant) & _ZETAS else MAX_BITS, 2 * wanted)
     while bits <= most:
         with precision(bits):
             ball = enclose(constant)

@@ -1,9 +1,12 @@
-"""Constants that SymPy would misjudge.
+"""Constants that SymPy would misjudge, kept out of its sight.
 
-It finds signs and values in floating point, without always knowing what it has lost: it takes log(erf(40))
-for zero, and floor(erf(40)) for 1. Here they are found in ball arithmetic.
+SymPy takes signs and orders from floating point. It tracks the error of a sum, but takes every other
+operation to keep the accuracy of its arguments, so it finds log(1 + 1e-10) = 0. `guarded` therefore measures
+each operation's condition number with Arb, and makes an ill-conditioned one a `Delicate`: an atom whose sign
+and digits come from balls. Whatever SymPy then builds is made of parts whose stated accuracy is true.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,26 +15,50 @@ from typing import Any
 
 import sympy as sp
 from flint import arb
-from sympy.printing.precedence import precedence
+from sympy.printing.precedence import PRECEDENCE, precedence
 
 from symbcpd.errors import FormulaError, LimitError
-from symbcpd.symbolic.balls import enclose, evaluate, narrowest, precision, sign, to_mpf
+from symbcpd.symbolic.balls import calls_in, enclose, evaluate, narrowest, precision, sign
 
-_ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, sp.Max, sp.Min)
-_USUAL_BITS = 64
-_HARMLESS_LOSS = 8  # bits, of the ten that SymPy keeps in hand
+_EXTREMES = (sp.Max, sp.Min)
+_PROBE_BITS = 40  # the arguments of an operation are blurred to so many bits, to see how many it loses
+_HARMLESS_LOSS = 5  # the guard bits with which SymPy evaluates a function's arguments
+_RECOVERED_LOSS = {sp.Add: 16, sp.log: 20}  # it raises its precision for these, by at least so much
+_MAX_EXACT = 1 << 12  # smaller whole numbers are exact at any precision that it uses
+_MAX_ARGUMENT = 1 << 64  # past this mpmath is slow, or loses what it takes off an exponent
+
+_ball = lru_cache(maxsize=4096)(narrowest)
 
 
-class Delicate(sp.Function):
+class Delicate(sp.AtomicExpr):
     """A constant whose sign and digits come from balls. It prints as itself, and `doit` gives it bare."""
 
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[0]
+    is_commutative = True
+    is_number = True
+    definition: sp.Expr
+
+    def __new__(cls, definition: sp.Expr) -> "Delicate":
+        self = super().__new__(cls)
+        self.definition = definition
+        return self
+
+    def __getnewargs__(self) -> tuple[sp.Expr]:
+        return (self.definition,)
+
+    def _hashable_content(self) -> tuple[sp.Expr]:
+        return (self.definition,)
+
+    @classmethod
+    def class_key(cls) -> tuple[Any, ...]:
+        return 4, 10_000, cls.__name__  # a power of it is printed after the symbols, as a function's is
+
+    def sort_key(self, order: Any = None) -> tuple[Any, ...]:
+        return self.definition.sort_key(order)
 
     @property
     def precedence(self) -> int:
-        return precedence(self.definition)
+        is_quotient = self.definition.is_Pow and self.definition.exp.could_extract_minus_sign()
+        return PRECEDENCE["Mul"] if is_quotient else precedence(self.definition)
 
     def doit(self, **hints: Any) -> sp.Expr:
         return self.definition.doit(**hints)
@@ -40,112 +67,165 @@ class Delicate(sp.Function):
         found = _digits(self.definition, math.ceil(bits / 64) * 20)
         return None if found is None else sp.Float(found, precision=bits)
 
-    def _has_sign(self, wanted: int) -> bool | None:
-        return None if (found := sign(self.definition)) is None else found == wanted
-
     def _eval_is_extended_positive(self) -> bool | None:
-        return self._has_sign(1)
+        return _shown(_ball(self.definition) > 0, _ball(self.definition) <= 0)
 
     def _eval_is_extended_negative(self) -> bool | None:
-        return self._has_sign(-1)
+        return _shown(_ball(self.definition) < 0, _ball(self.definition) >= 0)
 
     def _eval_is_real(self) -> bool | None:
-        return narrowest(self.definition).is_finite() or None
+        return _ball(self.definition).is_finite() or None
 
     def _sympystr(self, printer: Any) -> str:
         return printer._print(self.definition)
 
-    def _latex(self, printer: Any, exp: str = "") -> str:
+    def _sympyrepr(self, printer: Any) -> str:
+        return f"Delicate({printer._print(self.definition)})"
+
+    def _latex(self, printer: Any) -> str:
         text = printer._print(self.definition)
-        if self.definition.is_Function and not exp:
-            return text
-        return rf"\left({text}\right)" + f"^{{{exp}}}" * bool(exp)
+        return text if self.definition.is_Function else rf"\left({text}\right)"
+
+
+def _shown(is_true: bool, is_false: bool) -> bool | None:
+    return True if is_true else False if is_false else None
 
 
 @lru_cache(maxsize=256)
 def _digits(constant: sp.Expr, count: int) -> Any:
     """None if they are out of reach. Only exp and log are quick enough to follow far past `narrowest`."""
-    is_quick = all(isinstance(call, sp.exp | sp.log | Delicate) for call in constant.atoms(sp.Function))
     with suppress(LimitError):
-        if is_quick or narrowest(constant).rel_accuracy_bits() > 0:
+        if calls_in(constant) <= {sp.exp, sp.log} or _ball(constant).rel_accuracy_bits() > 0:
             return evaluate(constant, count)
     return None
 
 
 def guarded(value: Any) -> Any:
-    """`value` itself; or as a `Delicate`, if it is a constant that SymPy would get wrong.
+    """`value`, with each ill-conditioned operation on constants made a `Delicate`.
 
     >>> float(guarded(sp.log(1 + sp.exp(-400))))
     1.9151695967140057e-174
     """
-    if not isinstance(value, sp.Expr) or not value.args or isinstance(value, Delicate) or not value.is_number:
+    return _guarded(value) if isinstance(value, sp.Expr) and value.args else value
+
+
+@lru_cache(maxsize=8192)
+def _guarded(value: sp.Expr) -> sp.Expr:
+    is_constant, is_arithmetic = value.is_number, value.is_Add or value.is_Mul or value.is_Pow
+    if not (is_arithmetic or (is_constant and isinstance(value, (sp.Function, *_EXTREMES)))):
         return value
-    with precision(_USUAL_BITS):
-        if enclose(value).rel_accuracy_bits() >= _USUAL_BITS - _HARMLESS_LOSS:
-            return value
-    if (ball := narrowest(value)).rel_accuracy_bits() >= _USUAL_BITS:
-        # SymPy takes a sign from two digits, unless it is that of the log of a fraction.
-        is_exact = isinstance(value, sp.log) and value.args[0].is_Rational
-        is_right = _agrees(value, ball, 15) and (is_exact or _agrees(value, ball, 2))
-    else:
-        is_right = not ball.is_finite() and not any(map(_is_lost, value.args))
-    return value if is_right else Delicate(value)
+    if (args := tuple(map(guarded, value.args))) != value.args:
+        value = value.func(*args) if value.is_Add or value.is_Mul else unevaluated(value.func, *args)
+    if is_constant:
+        return Delicate(value) if _is_ill_conditioned(value) else value
+    terms = [term for term in value.args if term.is_number] if value.is_Add else []
+    if len(terms) > 1 and _is_ill_conditioned(constant := sp.Add(*terms)):
+        return sp.Add(Delicate(constant), *(term for term in value.args if not term.is_number))
+    return value
 
 
-def _agrees(value: sp.Expr, ball: arb, digits: int) -> bool:
-    try:
-        found, truth = value.evalf(digits), sp.Float(to_mpf(ball), 20)
-    except (ValueError, ZeroDivisionError):  # it has rounded an argument onto a pole
+def _is_ill_conditioned(operation: sp.Expr) -> bool:
+    """Whether it loses more of its arguments' accuracy than SymPy allows for."""
+    if operation.is_Mul or not operation.args:
         return False
-    return bool(found.is_Number and found.is_finite and abs(found - truth) <= abs(truth) / 10**digits * 2)
+    balls = {part: _ball(part) for part in operation.args}
+    if not all(ball.is_finite() for ball in balls.values()):
+        return False
+    if any(ball.rel_accuracy_bits() < _PROBE_BITS for ball in balls.values()):
+        return _ball(operation).is_finite() or any(ball.contains(0) for ball in balls.values())
+    if operation.is_Pow or isinstance(operation, sp.exp):  # SymPy adds the bits that an exponent costs
+        return not operation.exp.is_Rational and abs(balls[operation.exp]) > _MAX_ARGUMENT
+    if operation.func not in _RECOVERED_LOSS and any(abs(ball) > _MAX_ARGUMENT for ball in balls.values()):
+        return _ball(operation).is_finite()
+    with precision(2 * _PROBE_BITS):
+        blur = arb(1, arb(2) ** -_PROBE_BITS)
+        inexact = (part for part in balls if not (part.is_Integer and abs(part) < _MAX_EXACT))
+        found = enclose(operation, {part: balls[part] * blur for part in inexact})
+    is_accurate = found.rel_accuracy_bits() >= _PROBE_BITS - _RECOVERED_LOSS.get(
+        operation.func, _HARMLESS_LOSS
+    )
+    return not is_accurate and _ball(operation).is_finite()
 
 
-def _is_lost(part: sp.Basic) -> bool:
-    """Whether it is real, and too near zero for any precision at hand."""
-    ball = narrowest(part)
-    return bool(ball.is_finite() and ball.contains(0) and not ball.is_zero())
+def opened(term: sp.Expr) -> sp.Expr:
+    """A multiple of a `Delicate` sum as its terms, so that they can cancel in a larger sum."""
+    multiple, rest = term.as_coeff_Mul() if term.is_Mul else (sp.S.One, term)
+    return multiple * rest.definition if isinstance(rest, Delicate) and rest.definition.is_Add else term
+
+
+def unevaluated(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
+    """`function(*args)` as it stands. SymPy evaluates the arguments of Max even when told not to."""
+    if function not in _EXTREMES:
+        return function(*args, evaluate=False)
+    parts = frozenset(part for each in args for part in (each.args if each.func is function else [each]))
+    if len(parts) == 1:
+        return next(iter(parts))
+    extreme = sp.Expr.__new__(function, *sp.ordered(parts))
+    extreme._argset = parts
+    return extreme
 
 
 def is_complex(value: sp.Basic) -> bool:
     """Whether some constant in it is shown not to be real, as log(-1) and asin(2) are."""
     constants = (part for part in value.atoms(sp.Function, sp.Pow) if part.is_number)
     return value.has(sp.I) or any(
-        not narrowest(part).is_finite() and part.is_extended_real is False for part in constants
+        not _ball(part).is_finite() and part.is_extended_real is False for part in constants
     )
 
 
 def settled(function: Callable[..., sp.Basic], args: Sequence[sp.Basic]) -> sp.Basic | None:
-    """A function that turns on the order of irrational constants; None for any other, or if it is open."""
+    """A function that turns on the order of irrational constants, found by Arb; None for any other."""
     is_relation = isinstance(function, type) and issubclass(function, sp.Rel)
-    if not (is_relation or function in _ORDERED) or not all(part.is_number for part in args):
+    if not (is_relation or function in (sp.Abs, sp.sign, sp.floor, sp.ceiling, *_EXTREMES)):
         return None
     if all(part.is_Number for part in args):
         return None
-    if is_relation and any(map(is_complex, args)):
-        raise FormulaError("it compares a value that is not real. Check its roots and logarithms.")
+    if function in _EXTREMES:
+        return _extreme(function, args)
     if function in (sp.floor, sp.ceiling):
-        return _rounded(function, args[0])
-    if len(args) > 2:
+        rest = sp.Add(*(term for term in sp.Add.make_args(args[0]) if term.is_number or not term.is_integer))
+        return args[0] - rest + _rounded(function, rest) if rest.is_number else None
+    if not all(part.is_number for part in args):
         return None
-    gap = args[0] - args[1] if len(args) == 2 else args[0]
-    if (side := sign(gap)) is None:
-        # Left to itself, SymPy would divide by the gap, which it takes for zero, without end.
-        is_open = is_relation and not gap.is_Atom
-        return (
-            function(gap if isinstance(gap, Delicate) else Delicate(gap), 0, evaluate=False)
-            if is_open
-            else None
-        )
-    if function in (sp.Max, sp.Min):
-        return args[0] if (side > 0) == (function is sp.Max) else args[-1]
-    return function(side, 0) if is_relation else side * (args[0] if function is sp.Abs else sp.S.One)
+    if not is_relation:
+        side = sign(args[0])
+        return None if side is None else side * (args[0] if function is sp.Abs else sp.S.One)
+    if any(map(is_complex, args)):
+        raise FormulaError("it compares a value that is not real. Check its roots and logarithms.")
+    if (side := sign(gap := opened(args[0]) - opened(args[1]))) is not None:
+        return function(side, 0)
+    # Left to itself, SymPy would divide by the gap, which it takes for zero, without end.
+    if gap.args or isinstance(gap, Delicate):
+        return function(Delicate(gap) if gap.args else gap, 0, evaluate=False)
+    return None
+
+
+def _extreme(function: Callable[..., sp.Expr], args: Sequence[sp.Expr]) -> sp.Expr | None:
+    """Max or Min, without the arguments that another passes by a constant."""
+    parts = [part for each in args for part in (each.args if each.func is function else [each])]
+    kept = dict.fromkeys(parts)
+    for first, second in itertools.combinations(list(kept), 2):
+        is_alike = first in kept and second in kept and first.free_symbols == second.free_symbols
+        gap = opened(first) - opened(second) if is_alike else None
+        if gap is not None and gap.is_number and (side := sign(gap)) is not None:
+            del kept[second if (side > 0) == (function is sp.Max) else first]
+    if len(kept) == 1:
+        return next(iter(kept))
+    constants = [part for part in kept if part.is_number and _ball(part).is_finite()]
+    others = [part for part in kept if part not in constants]
+    if len(constants) > 1:
+        constants = [Delicate(unevaluated(function, *constants))]
+    if others and any(_ball(part).contains(0) and not part.is_Number for part in constants):
+        raise LimitError("it compares with a constant that is too near zero to tell. Simplify the constant.")
+    return function(*constants, *others) if others else constants[0]
 
 
 def _rounded(function: Callable[..., sp.Expr], constant: sp.Expr) -> sp.Expr:
+    if constant.is_Number or not _ball(constant).is_finite():
+        return function(constant)
+    if (whole := narrowest(function(constant, evaluate=False), exact=True).unique_fmpz()) is not None:
+        return sp.Integer(int(whole))
     is_short = all(max(abs(each.p), each.q) < 2**64 for each in constant.atoms(sp.Rational))
-    for candidate in (constant, sp.expand_log(constant, factor=is_short)):  # log(8)/log(2) is whole
-        if candidate.is_Number or not narrowest(candidate).is_finite():
-            return function(candidate)
-        if (whole := narrowest(function(candidate, evaluate=False), exact=True).unique_fmpz()) is not None:
-            return sp.Integer(int(whole))
+    if (plain := sp.expand_log(constant, factor=is_short)).is_Number:  # log(8)/log(2) is whole
+        return function(plain)
     raise LimitError("it rounds a constant that is too near a whole number to tell. Simplify the constant.")

@@ -24,11 +24,11 @@ _UNARY = [
     *("Abs", "sign", "floor", "ceiling", "erf", "erfc", "gamma", "loggamma", "factorial", "zeta"),
 ]
 _ARITY = dict.fromkeys(_UNARY, 1) | dict.fromkeys(("beta", "binomial", "polygamma", "atan2"), 2)
-_RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
-_OTHERS = ("sqrt", "Min", "Max", "Piecewise", "Integral", "Sum", "And", "Or", "Not", *_RELATIONS)
-_SYNONYMS = {"ln": "log", "abs": "Abs", "min": "Min", "max": "Max", "arctan": "atan", "ceil": "ceiling"}
+RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
+_OTHERS = ("sqrt", "Min", "Max", "Piecewise", "Integral", "Sum", "And", "Or", "Not", *RELATIONS)
+SYNONYMS = {"ln": "log", "abs": "Abs", "min": "Min", "max": "Max", "arctan": "atan", "ceil": "ceiling"}
 FUNCTIONS = frozenset((*_ARITY, *_OTHERS))
-CONSTANTS = {"pi": sp.pi, "oo": sp.oo}
+CONSTANTS = {"pi": sp.pi, "oo": sp.oo, "EulerGamma": sp.EulerGamma}
 _TRUTHS = {"True": sp.true, "False": sp.false, "true": sp.true, "false": sp.false}
 
 
@@ -231,7 +231,7 @@ class Reader:
         return self.build(sp.Not, truth(self.value(tree.parts[0])))
 
     def _call(self, tree: Tree) -> Any:
-        name, parts = _SYNONYMS.get(tree.text, tree.text), tree.parts
+        name, parts = SYNONYMS.get(tree.text, tree.text), tree.parts
         if name not in FUNCTIONS:
             hint = suggestion(name, self.functions()) or " Write * for a product."
             raise FormulaError(f"{name!r} is not a function of the formula language.{hint}")
@@ -248,11 +248,11 @@ class Reader:
             )
         if name == "log" and len(parts) == 2:
             return self._product(Tree("product", "", tuple(Tree("call", name, (p,)) for p in parts), ("/",)))
-        wanted = 2 if name in _RELATIONS else _ARITY.get(name, 1)
+        wanted = 2 if name in RELATIONS else _ARITY.get(name, 1)
         if len(parts) != wanted:
             raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {wanted}.")
-        if name in _RELATIONS:
-            return self._comparison(tree._replace(marks=(_RELATIONS[name],)))
+        if name in RELATIONS:
+            return self._comparison(tree._replace(marks=(RELATIONS[name],)))
         if name == "Not":
             return self._not(tree)
         if name == "sqrt":

@@ -13,6 +13,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.cancellation import MILD_POWER, Expm1, IfSmall, without_cancellation
+from symbcpd.symbolic.constants import Delicate
 from symbcpd.symbolic.numbers import build
 
 _ONE, _ZERO = sp.S.One, sp.S.Zero
@@ -326,6 +327,8 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
         return sp.sign(expr), sp.log(abs(expr.p)) - sp.log(expr.q)
     if not is_steep(expr):
         return (_ONE, log_of(expr)) if positive else (expr, _ZERO)
+    if isinstance(expr, Delicate) and (expr.is_positive or expr.is_negative):
+        return sp.sign(expr), Delicate(sp.log(abs(expr), evaluate=False))
     if expr.is_Add:
         return _split_sum(expr.args)
     if isinstance(expr, IfSmall):

@@ -20,8 +20,8 @@ import sympy as sp
 from flint import arb, fmpz
 
 from symbcpd.errors import FormulaError, LimitError
-from symbcpd.symbolic.balls import narrowest, sign, to_float
-from symbcpd.symbolic.constants import Delicate, guarded, settled
+from symbcpd.symbolic.balls import narrowest, sign
+from symbcpd.symbolic.constants import Delicate, guarded, opened, settled
 
 MAX_DIGITS = 20_000
 MAX_FACTORIAL = 1_000_000
@@ -34,7 +34,6 @@ _LEAST = 1 / arb(10**MAX_DIGITS)
 _MAX_WORKED = 2000  # special functions of larger numbers are left unevaluated
 _FACTORIALS = (sp.gamma, sp.factorial, sp.binomial, sp.beta, sp.loggamma, sp.polygamma, sp.zeta)
 _MAX_ALGEBRAIC = 10**30  # to tell a higher root from 1, SymPy would seek its minimal polynomial
-_FAR = 1e30
 _MAX_ORDER = 100
 _MAX_DEGREE = 64
 _MAX_CASES = 1024
@@ -126,17 +125,18 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
 
 
 def build(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
-    """`function(*args)`, or a LimitError where SymPy would take without end over it."""
+    """`function(*args)`, with no sign or order left to floating point.
+
+    It raises a LimitError where SymPy would take without end.
+    """
+    args = tuple(map(opened if function is sp.Add else guarded, args))
     if function in (sp.Add, sp.Mul):
         if sum(_bits(part) for part in args) > 64 * _MAX_BITS or _bits(joined := function(*args)) > _MAX_BITS:
             raise _too_large()
-        return joined
+        return guarded(joined)
     with real_values():
-        if (found := settled(function, args)) is not None:
-            return found
-        built = _built(function, *args)
-        # SymPy knows the sign of these, and its algebra needs to see them.
-        return built if built.func in (sp.exp, sp.log) and built.args[0].is_Rational else guarded(built)
+        found = settled(function, args)
+        return guarded(_built(function, *args) if found is None else found)
 
 
 @contextmanager
@@ -177,13 +177,6 @@ def _built(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
         raise LimitError(
             f"it takes {function} of a power past the limit of {_MAX_DEGREE}. Write it with exp."
         )
-    if (
-        function in (sp.erf, sp.erfc)
-        and args[0].is_number
-        and abs(to_float(args[0])) > _FAR
-        and args[0].is_finite
-    ):
-        return Delicate(function(*args))  # mpmath takes seconds over these
     built = function(*args)
     return sp.nan if any(part in (sp.oo, -sp.oo) for part in args) and built.has(sp.AccumBounds) else built
 
@@ -203,6 +196,8 @@ def _special(function: Callable[..., sp.Basic], *args: sp.Expr) -> sp.Expr:
         return function(*args, evaluate=False)
     work = largest * (args[0] + 1 if function is sp.polygamma and args[0].is_Integer else 1)
     built = function(*args, evaluate=bool(work <= _MAX_WORKED))
+    if work > _MAX_WORKED and built.is_number and narrowest(built).is_finite():
+        return Delicate(built)  # or SymPy would work it out whenever it rebuilds the formula
     # SymPy makes beta(a, a + 1) a Catalan number, which nothing else here knows.
     return built.rewrite(sp.catalan, sp.gamma) if built.has(sp.catalan) else built
 

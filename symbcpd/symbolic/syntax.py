@@ -1,7 +1,7 @@
 """The grammar of formulas: text in, a small tree out. Nothing here evaluates anything."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -70,6 +70,29 @@ def parse_tree(text: str) -> Tree:
             "Move its numbers into an array parameter."
         )
     return _Parser(text).whole()
+
+
+def names_in(text: str) -> dict[str, bool]:
+    """The names in a formula, each with whether it stands in backquotes anywhere."""
+    found: dict[str, bool] = {}
+    for token in _TOKEN.finditer(text.rstrip()):
+        if name := token["name"] or token["quoted"]:
+            found[name] = found.get(name, False) or bool(token["quoted"])
+    return found
+
+
+def respelled(text: str, formulas: Mapping[str, str]) -> str:
+    """`text` with these formulas in place of bare names.
+
+    >>> respelled("e^2e3", {"e": "exp(1)"})
+    'exp(1)^2e3'
+    """
+
+    def spelled(token: re.Match[str]) -> str:
+        name = token["name"]
+        return token[0].replace(name, formulas[name]) if name in formulas else token[0]
+
+    return _TOKEN.sub(spelled, text.rstrip())
 
 
 def _tokens(text: str) -> Iterator[_Token]:

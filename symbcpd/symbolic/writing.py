@@ -1,6 +1,6 @@
 """SymPy as text of the formula language, which reads back as the same expression."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -13,14 +13,18 @@ from symbcpd.symbolic.formulas import CONSTANTS
 from symbcpd.symbolic.numbers import decimal, real_values
 
 
-def write(expr: sp.Basic) -> str:
-    """The text of `expr`.
+def write(expr: sp.Basic, names: Mapping[sp.Basic, str] | None = None) -> str:
+    """The text of `expr`, with `names` for any symbols that are not to go by their own.
 
     >>> write(sp.Eq(sp.E * sp.Symbol("heart rate") ** 2, 0.3, evaluate=False))
     'exp(1)*`heart rate`**2 == 0.3'
     """
     with real_values():  # SymPy evaluates the terms, to put them in order
-        return Writer().doprint(expr)
+        return Writer(names).doprint(expr)
+
+
+def name_of(symbol: sp.Basic) -> str:
+    return f"{symbol.name}_{symbol.dummy_index}" if isinstance(symbol, sp.Dummy) else symbol.name
 
 
 def quoted(name: str) -> str:
@@ -44,13 +48,15 @@ def _digits(whole: int) -> str:
 
 
 class Writer(StrPrinter):
+    def __init__(self, names: Mapping[sp.Basic, str] | None = None) -> None:
+        super().__init__()
+        self.names = names or {}
+
     def _print_Symbol(self, expr: sp.Symbol) -> str:
-        return quoted(expr.name)
+        symbol = expr.label if isinstance(expr, sp.IndexedBase | sp.Idx) else expr
+        return quoted(self.names.get(symbol) or name_of(symbol))
 
-    _print_MatrixSymbol = _print_IndexedBase = _print_Idx = _print_Symbol
-
-    def _print_Dummy(self, expr: sp.Dummy) -> str:
-        return quoted(f"{expr.name}_{expr.dummy_index}")
+    _print_MatrixSymbol = _print_IndexedBase = _print_Idx = _print_Dummy = _print_Symbol
 
     def _print_Indexed(self, expr: sp.Indexed) -> str:
         return f"{self._print(expr.base)}[{self.stringify(expr.indices, ', ')}]"

@@ -32,7 +32,7 @@ FORGERIES = {
         "> 0",
     ),
     "a wrong antiderivative": ("Integral(x, (x, 0, 1)) == 1", ["antiderivative; x^2"], "normal forms"),
-    "a principal value": ("Integral(x, (x, -oo, oo)) == 0", ["antiderivative; x^2/2"], "diverges"),
+    "a principal value": ("Integral(x, (x, -oo, oo)) == 0", ["antiderivative; x^2/2"], "no finite limit"),
     "a limit that does not exist": (
         "Integral(cos(x), (x, 0, oo)) == 0",
         ["antiderivative; sin(x)"],
@@ -61,7 +61,7 @@ FORGERIES = {
     "divergent parts that cancel": (
         "Integral(0, (x, 1, oo)) == 1",
         ["linear; 1; 1/x; -1; 1/x", "antiderivative; log(x)", "antiderivative; log(x) + 1"],
-        "diverges",
+        "no finite limit",
     ),
     "a divergent part times zero": ("0*Integral(1/x, (x, 1, oo)) == 0", [], "no such rule"),
     "Gamma at a negative argument": (

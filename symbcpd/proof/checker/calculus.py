@@ -30,7 +30,7 @@ _ZERO, _ONE = sp.S.Zero, sp.S.One
 
 
 class Divergent(Unproved):
-    """A limit that a step needs is infinite."""
+    """A limit that a step needs is infinite. The integral may still converge: this may be one part of it."""
 
 
 class Path(NamedTuple):
@@ -58,7 +58,7 @@ def path(judge: Evaluator, function: sp.Basic, span: Span) -> Path:
 
 def _finite(*values: sp.Expr) -> None:
     if set(values) & set(INFINITIES):
-        raise Divergent("an integral or a sum diverges")
+        raise Divergent("an antiderivative that was tried has no finite limit")
 
 
 def _require_one_sign(judge: Judge, value: sp.Expr, facts: Facts, marks: tuple[str, str]) -> int:

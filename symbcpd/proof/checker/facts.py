@@ -15,7 +15,7 @@ from flint import arb, fmpq
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Atom, Form, expression
 from symbcpd.proof.checker.functions import Algebra
 from symbcpd.proof.checker.terms import Enclosed, Unproved
-from symbcpd.symbolic.balls import enclose, precision
+from symbcpd.symbolic.balls import calls_in, enclose, precision
 
 Signs = frozenset[int]
 ANY, POSITIVE, NEGATIVE = Signs({-1, 0, 1}), Signs({1}), Signs({-1})
@@ -49,7 +49,7 @@ def ball(constant: sp.Expr, bits: int = 128) -> arb:
 
 
 def _constant_signs(constant: sp.Expr) -> Signs:
-    is_slow = constant.has(Enclosed, sp.gamma, sp.polygamma, sp.zeta)
+    is_slow = calls_in(constant) & {Enclosed, sp.gamma, sp.polygamma, sp.zeta}
     for bits in _PRECISIONS[:-1] if is_slow else _PRECISIONS:
         value = ball(constant, bits)
         if value > 0 or value < 0:

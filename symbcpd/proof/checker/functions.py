@@ -20,6 +20,7 @@ from symbcpd.proof.checker.forms import (
     expression,
 )
 from symbcpd.proof.checker.terms import Constant, Enclosed, Unproved, relation
+from symbcpd.symbolic.constants import Delicate
 
 _MAX_SHIFT = 2000
 _FAR = 60  # gamma(x + 1000) keeps its argument, and sheds no 1000 factors
@@ -58,7 +59,7 @@ class Algebra(Arithmetic):
             return Form(fmpq(expr.p, expr.q))
         if expr in self.solved:
             return self.form(self.solved[expr])
-        if isinstance(expr, Constant):
+        if isinstance(expr, Constant | Delicate):
             return self.form(expr.definition)
         if expr is sp.E:
             return self.exp(ONE)

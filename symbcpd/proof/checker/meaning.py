@@ -22,12 +22,15 @@ from symbcpd.proof.checker.terms import (
     sealed,
     shown,
 )
+from symbcpd.symbolic.balls import precision
+from symbcpd.symbolic.constants import Delicate
 from symbcpd.symbolic.numbers import build
 
 INFINITIES = (sp.oo, -sp.oo)
 _CONSTANTS = (sp.pi, sp.E, sp.EulerGamma, sp.Catalan)
 _TOTAL = (sp.Add, sp.Mul, sp.exp, sp.erf, sp.atan, sp.sin, sp.cos)
 _MAX_FALLING, _MAX_COUNTED = 50, 10_000
+_FLOOR_BITS = (128, 2048)
 _MAX_LOG_BITS = 10_000  # SymPy tests the number for being prime, and cannot be interrupted
 
 # Every other function, in terms of these. Of several readings, the first that is defined is taken.
@@ -93,7 +96,7 @@ class Evaluator:
             expr.is_Rational
             or expr in _CONSTANTS
             or expr in facts.names
-            or isinstance(expr, Constant | Enclosed)
+            or isinstance(expr, Constant | Delicate | Enclosed)
         ):
             return expr
         if isinstance(expr, RANGED):
@@ -201,9 +204,13 @@ def _floor(value: sp.Expr, facts: Facts) -> sp.Expr:
         return value
     if value.is_Rational:
         return sp.Integer(value.p // value.q)
-    if (whole := ball(value).floor().unique_fmpz()) is None:
-        raise Unproved("the checker knows floor only of integers and of constants")
-    return sp.Integer(int(whole))
+    for bits in _FLOOR_BITS:
+        with precision(bits):
+            if (whole := ball(value, bits).floor().unique_fmpz()) is not None:
+                return sp.Integer(int(whole))
+    if (form := facts.form(value)).is_rational:
+        return sp.Integer(int(form.number.floor()))
+    raise Unproved("the checker knows floor only of integers, and of constants that are clear of them")
 
 
 def signs_of_gap(left: sp.Expr, right: sp.Expr, facts: Facts) -> frozenset[int]:

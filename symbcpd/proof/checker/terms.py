@@ -15,6 +15,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError, located
+from symbcpd.symbolic.constants import guarded, unevaluated
 from symbcpd.symbolic.formulas import Reader
 from symbcpd.symbolic.numbers import build
 from symbcpd.symbolic.syntax import Tree, excerpt
@@ -115,6 +116,7 @@ class Constant(sp.Expr):
 
 def sealed(value: sp.Expr) -> sp.Expr:
     """A function's value with its calls on numbers made `Constant`, but for exp and log of a fraction."""
+    value = guarded(value)
     if value.is_Function:
         is_plain = value.func in (sp.exp, sp.log) and value.args[0].is_Rational
         return Constant(value) if value.is_number and not is_plain else value
@@ -164,7 +166,7 @@ def literal(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
         return build(function, *args)
     if function is sp.Mul and args == (-1, sp.oo):
         return -sp.oo
-    return function(*args, evaluate=False)
+    return unevaluated(function, *args)
 
 
 def replaced(expr: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import sympy as sp
 from flint import arb
 
-from symbcpd.errors import Error
+from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.facts import POSITIVE, Facts, ball
 from symbcpd.proof.checker.meaning import Evaluator, holds, undecided
 from symbcpd.proof.checker.terms import Unproved, Whole, literal, relation, replaced
@@ -21,7 +21,8 @@ Point = dict[sp.Symbol, sp.Expr]
 _PLAIN = list(map(sp.Rational, ("2", "3", "1/2", "5", "1/3", "3/2", "4", "1/4", "7", "2/5")))
 _SPECIAL = [sp.Integer(n) for n in (1, 0, -1)]
 _EXTREME = [sp.Rational(10) ** n for n in (1, -1, 2, -2, 3, -3, 6, -6)]
-_BITS = 192
+_BITS, _PLACE_BITS = 192, 1024
+_FARTHEST = arb(10) ** 4000
 _CLIMB_STEPS = 400
 
 
@@ -49,13 +50,12 @@ def points(
         point: Point = {}
         for at, name in enumerate(order):
             known = {*point, name}
-            due = [
-                replaced(c, point) for c in conditions if name in c.free_symbols and c.free_symbols <= known
-            ]
-            marks = [
-                relation(replaced(m, point), "==") for m in landmarks if trial and m.free_symbols <= known
-            ]
-            values = _values(name, [*due, *marks], at, trial, chance)
+            try:
+                due = [replaced(c, point) for c in conditions if c.has(name) and c.free_symbols <= known]
+                marks = [replaced(m, point) for m in landmarks if trial and m.free_symbols <= known]
+            except LimitError:  # the point makes a number too large to hold
+                break
+            values = _values(name, [*due, *(relation(mark, "==") for mark in marks)], at, trial, chance)
             value = next(
                 (v for v in values if all(is_true_at(condition, {name: v}) for condition in due)), None
             )
@@ -123,9 +123,10 @@ def _with_part(expr: sp.Basic, old: sp.Basic, new: sp.Basic) -> sp.Basic:
 
 
 def _near_turns(name: sp.Symbol, conditions: list[sp.Basic]) -> Iterator[sp.Expr]:
-    places = sorted(turns(name, conditions, Facts()), key=lambda place: ball(place).mid())
+    balls = {place: ball(place, _PLACE_BITS) for place in turns(name, conditions, Facts())}
+    places = sorted(filter(lambda at: abs(balls[at]) < _FARTHEST, balls), key=lambda at: balls[at].mid())
     is_whole = any(condition.has(Whole) for condition in conditions)
-    rounded = [_fraction_near(place) for place in places]
+    rounded = [_fraction_near(place, balls[place]) for place in places]
     near = [
         value
         for a, b in itertools.pairwise(rounded)
@@ -136,8 +137,11 @@ def _near_turns(name: sp.Symbol, conditions: list[sp.Basic]) -> Iterator[sp.Expr
     yield from places
 
 
-def _fraction_near(constant: sp.Expr) -> sp.Expr:
-    return constant if constant.is_Rational else sp.Rational(ball(constant).mid().str(6, radius=False))
+def _fraction_near(constant: sp.Expr, around: arb) -> sp.Expr:
+    is_zero = abs(around.mid()) < 1 / _FARTHEST
+    return (
+        constant if constant.is_Rational else sp.Rational(0 if is_zero else around.mid().str(6, radius=False))
+    )
 
 
 def failing_point(claim: sp.Basic, facts: Facts, tries: int, *, descending: bool = True) -> Point | None:

@@ -1,0 +1,127 @@
+"""The values that a node's parents can take together."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.errors import Error
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.distributions import Distribution
+from symbcpd.network.graph import Network
+from symbcpd.network.probes import probes
+from symbcpd.network.variables import Variable
+from symbcpd.symbolic.balls import sign
+from symbcpd.symbolic.numbers import real_values
+
+_MAX_TRIES = 300  # rows evaluated in the search for one joint value
+_LATER_STEPS = 3
+
+States = Mapping[Variable, int]
+Place = tuple[str, int]
+"""A node's name, and a step."""
+
+
+def bounds(network: Network, parents: Sequence[Variable], states: States) -> list[tuple[Variable, Any, Any]]:
+    """(variable, lo, hi) for scalar parents and their ancestors in one step; the ends may hold ancestors."""
+    known = {parent.name: at for parent, at in states.items() if not parent.lag}
+    found, pending = {}, [parent for parent in parents if not parent.lag]
+    while pending:
+        node = network.nodes[(variable := pending.pop()).name]
+        if node.name in found or node.cpd is None or node.reach or node.size:
+            continue
+        choices = ([known[p.name]] if p.name in known else range(len(p.coordinates)) for p in node.cpd.finite)
+        rows = list(itertools.islice(itertools.product(*choices), _MAX_TRIES))
+        supports = {node.cpd.row(row).substitute(network.values).support[:2] for row in rows}
+        if len(supports) == 1 and len(rows) < _MAX_TRIES:
+            ends = sp.Tuple(*supports.pop())
+            found[node.name] = (variable, *ends)
+            pending += [parent for parent in node.cpd.numeric if ends.has(parent.symbol)]
+    return list(found.values())
+
+
+def can_occur(network: Network, cpd: Cpd, states: States, point: Mapping[str, sp.Expr]) -> bool:
+    """Whether values of all ancestors are found under which the parents' `states` and `point` are possible.
+
+    Possible means of positive probability or density. `point` may give parameters and ancestors too.
+    """
+    node = network.nodes[cpd.variable.name]
+    first = node.reach if node.initial is not None and cpd is node.cpd else 0
+    is_dynamic = any(each.reach for each in network.nodes.values())
+    variables = {each.label: each for each in (*network.nodes.values(), *cpd.parents) if not each.states}
+    for step in range(first, first + (_LATER_STEPS if is_dynamic and cpd is node.cpd else 1)):
+        given: dict[Place, Any] = {(p.name, step - p.lag): sp.Integer(at) for p, at in states.items()}
+        for variable in variables.values():
+            if any(symbol.name in point for symbol in variable.symbols):
+                typical = next(probes(network, [variable]))
+                values = tuple(point.get(symbol.name, typical[symbol]) for symbol in variable.symbols)
+                given[variable.name, step - variable.lag] = values if variable.size else values[0]
+        if _Ancestry(network, point).explains(given, list(given)):
+            return True
+    return False
+
+
+class _Ancestry:
+    """A depth-first search for values of the ancestors."""
+
+    def __init__(self, network: Network, point: Mapping[str, sp.Expr]) -> None:
+        self.network, self.point, self.tries = network, point, 0
+
+    def explains(self, given: dict[Place, Any], pending: list[Place]) -> bool:
+        if not pending:
+            return True
+        (name, step), *rest = pending
+        node = self.network.nodes[name]
+        cpd = node.prior if step < 0 else node.initial if step < node.reach and node.initial else node.cpd
+        if cpd is None or cpd == "given":
+            return self.explains(given, rest)
+        is_stationary = not isinstance(cpd, Cpd)
+        cpd = cpd if isinstance(cpd, Cpd) else node.cpd
+        assert cpd is not None
+        places = [(parent.name, step - parent.lag) for parent in cpd.parents]
+        for values in self._choices(cpd, [given.get(place) for place in places]):
+            self.tries += 1
+            if self.tries > _MAX_TRIES:
+                return False
+            if self._allows(cpd, values, given[name, step]):
+                pairs = zip(places, values, strict=True)
+                new = {at: v for at, v in pairs if at not in given and not (is_stationary and at[1] < step)}
+                if self.explains(given | new, [*rest, *new]):
+                    return True
+        return False
+
+    def _choices(self, cpd: Cpd, known: list[Any]) -> Iterator[tuple[Any, ...]]:
+        def options(parent: Variable) -> list[Any]:
+            if parent.states:
+                return list(map(sp.Integer, range(len(parent.states))))
+            points = probes(self.network, [parent])
+            return [tuple(at.values()) if parent.size else at[parent.symbol] for at in points]
+
+        pairs = zip(cpd.parents, known, strict=True)
+        return itertools.product(*(options(parent) if value is None else [value] for parent, value in pairs))
+
+    def _allows(self, cpd: Cpd, values: Sequence[Any], own: Any) -> bool:
+        chosen = dict(zip(cpd.parents, values, strict=True))
+        numbers = {
+            symbol: value
+            for parent in cpd.numeric
+            for symbol, value in zip(
+                parent.symbols, chosen[parent] if parent.size else [chosen[parent]], strict=True
+            )
+        }
+        try:
+            with real_values():
+                row = cpd.row([int(chosen[parent]) for parent in cpd.finite])
+                stated = {s: self.point[str(s)] for s in row.free_symbols if str(s) in self.point}
+                row = row.substitute(dict(ChainMap(numbers, stated))).substitute(self.network.values)
+                return _is_possible(row.substitute(dict.fromkeys(row.free_symbols, sp.S.Half)), own)
+        except Error:
+            return False
+
+
+def _is_possible(row: Distribution, value: Any) -> bool:
+    if row.size is None and row.spreads == (0,) and row.mean is not None:
+        return sign(row.mean - value) == 0
+    return sign(row.density(value)) == 1
