@@ -1,5 +1,6 @@
 """Distributions in formulas, and Python's and SymPy's objects as the text that says the same."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,11 +19,11 @@ from symbcpd.network.distributions import (
 from symbcpd.network.families import FAMILIES
 from symbcpd.network.gaussians import DiagonalNormal, MultivariateNormal
 from symbcpd.network.mixtures import Mixture
-from symbcpd.symbolic.formulas import Reader
+from symbcpd.symbolic.formulas import FUNCTIONS, Reader
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.syntax import Tree
 from symbcpd.symbolic.values import describe, quantity, scalar, shape_of
-from symbcpd.symbolic.writing import write
+from symbcpd.symbolic.writing import name_of, write
 
 SIGNATURES = {name: tuple(symbol.name for symbol in entry.parameters) for name, entry in FAMILIES.items()} | {
     "MultivariateNormal": ("mean", "cov"),
@@ -31,6 +32,9 @@ SIGNATURES = {name: tuple(symbol.name for symbol in entry.parameters) for name, 
     "Mixture": ("[weight…]", "[distribution…]"),
     "Density": ("formula", "x", "lo", "hi"),
 }
+
+# SymPy 1.14 declares these on (0, oo).
+_TRUE_SUPPORTS = {"Kumaraswamy": lambda law: (sp.S.Zero, sp.S.One), "Davis": lambda law: (law.mu, sp.oo)}
 
 
 class DistributionReader(Reader):
@@ -129,7 +133,14 @@ def _is_random(expr: sp.Basic) -> bool:
 
 
 def symbols_in(expr: sp.Basic) -> set[sp.Symbol]:
-    return _law(expr).atoms(sp.Symbol)
+    """Its symbols, but for bound ones. Text could not tell two of one name apart, so they are refused."""
+    law = _law(expr)
+    free = set().union(*(getattr(part, "free_symbols", ()) for part in law.args or [law]))
+    symbols = law.atoms(sp.Symbol) & free - set(law.variables if isinstance(law, sp.Lambda) else ())
+    for name, count in Counter(map(name_of, symbols)).items():
+        if count > 1:
+            raise ModelError(f"it holds two different symbols named {name}. Rename one, or use one for both.")
+    return symbols
 
 
 def as_text(expr: sp.Basic) -> str:
@@ -150,9 +161,24 @@ def as_text(expr: sp.Basic) -> str:
         return str(MultivariateNormal(name, (tuple(args[0]), tuple(map(tuple, args[1].tolist())))))
     if name in FAMILIES and len(args) <= len(SIGNATURES[name]):
         return f"{name}({', '.join(map(write, args))})"
-    if getattr(law, "is_Continuous", False) or isinstance(getattr(law, "set", None), sp.Interval):
-        return str(density_of(law.pdf(BOUND), BOUND, law.set.inf, law.set.sup))
-    raise ModelError(
-        f"sympy.stats' {name} is not a distribution of the model language. "
-        "Write it as a Categorical, or a Mixture of Poisson or Binomial parts."
-    )
+    return str(_density_from(law, name))
+
+
+def _density_from(law: sp.Basic, name: str) -> Density:
+    from sympy.stats.crv import SingleContinuousDistribution
+
+    if not isinstance(law, SingleContinuousDistribution) or not isinstance(law.set, sp.Interval):
+        raise ModelError(
+            f"sympy.stats' {name} is not a distribution of the model language, nor a density on an interval. "
+            "Write it with the families in the manual, as a Categorical or a Mixture, or as several nodes."
+        )
+    ends = _TRUE_SUPPORTS[name](law) if name in _TRUE_SUPPORTS else (law.set.inf, law.set.sup)
+    formula = law.pdf(BOUND)
+    parts = formula.atoms(sp.Function, sp.Sum, sp.Integral)
+    calls = {type(part).__name__ for part in parts} - {"Heaviside", "KroneckerDelta"}
+    if unknown := sorted(calls - (FUNCTIONS - {"Sum", "Integral"})):
+        raise ModelError(
+            f"the density of sympy.stats' {name} needs {unknown[0]}, which a model's formulas lack. "
+            "Approximate it by a Mixture, or by a Density in other functions."
+        )
+    return density_of(formula, BOUND, *ends)

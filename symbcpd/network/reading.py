@@ -26,6 +26,7 @@ from symbcpd.symbolic.formulas import Reader, suggestion
 from symbcpd.symbolic.numbers import exact, symbolic
 from symbcpd.symbolic.syntax import Tree, excerpt, parse_tree
 from symbcpd.symbolic.values import State, object_array, quantity, spell
+from symbcpd.symbolic.writing import name_of
 
 FORMAT = 1
 MAX_STATES = 100_000
@@ -81,7 +82,7 @@ def read_distribution(given: Any) -> Distribution:
         return given
     if not isinstance(given, str | sp.Basic):
         raise ModelError(f"{given!r:.80} is not a distribution. Give text such as 'Normal(0, 1)', or SymPy.")
-    names = {} if isinstance(given, str) else {symbol.name: symbol for symbol in symbols_in(given)}
+    names = {} if isinstance(given, str) else {name_of(symbol): symbol for symbol in symbols_in(given)}
     text = given if isinstance(given, str) else as_text(given)
     found = DistributionReader(names).read(text)
     with located(excerpt(text)):

@@ -15,7 +15,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError, located
-from symbcpd.symbolic.constants import guarded, unevaluated
+from symbcpd.symbolic.constants import guarded, opened, unevaluated
 from symbcpd.symbolic.formulas import Reader
 from symbcpd.symbolic.numbers import build
 from symbcpd.symbolic.syntax import Tree, excerpt
@@ -195,7 +195,7 @@ def shown(expr: sp.Basic) -> sp.Basic:
             return sp.Abs(tidy.base.base, evaluate=False)
         if not tidy.has(sp.zoo, sp.nan, sp.I) and _mentions(tidy) >= sum(map(_mentions, args)):
             return tidy
-    return literal(expr.func, *args)
+    return literal(expr.func, *map(opened, args))
 
 
 def _mentions(expr: sp.Basic) -> int:
