@@ -38,7 +38,7 @@ class Layout:
     def __init__(self, network: Network, question: Question) -> None:
         self._places: dict[Any, tuple[slice, tuple[int, ...], slice | None]] = {}
         pairs: list[tuple[int, int]] = []
-        self.size = 0
+        self.size, discrete = 0, []
         for target in question.targets:
             nodes = [network.nodes[name] for name in members(target)]
             shape = tuple(len(node.coordinates) or node.size or 1 for node in nodes)
@@ -49,7 +49,9 @@ class Layout:
                 shape,
                 slice(first, len(pairs)) if len(pairs) > first else None,
             )
-            self.size = span.stop
+            self.size, discrete = span.stop, discrete + [nodes[0].kind != "continuous"] * len(span)
+        self.is_discrete = np.array(discrete, bool)
+        """Which features are probabilities, or means of counts."""
         self.left, self.right = np.array(pairs, int).reshape(-1, 2).T
         self.diagonal = self.left == self.right
 
@@ -195,7 +197,7 @@ class Proposal:
         self._given = [name for name in observed if name in kept]
         self.drawn = tuple(name for name in network.nodes if name in kept and name not in observed)
         nodes = {name: node for name, node in network.nodes.items() if name in kept}
-        self._sampler = Sampler(replace(network, nodes=nodes), settings.backend or "native", settings.threads)
+        self._sampler = Sampler(replace(network, nodes=nodes), settings.backend, settings.threads)
 
     def __call__(self, evidence: Evidence, cases: np.ndarray, key: int) -> Arrays:
         """One draw for each of `cases`."""

@@ -66,7 +66,7 @@ class Potential:
         names = [each.name for each in self.cpd.parents]
         nodes = with_inputs(self.network, names).nodes
         alone = replace(self.network, nodes={name: nodes[name] for name in (*names, self.node.name)})
-        return Sampler(alone, self._settings.backend or "native", 1)
+        return Sampler(alone, self._settings.backend, 1)
 
     @cached_property
     def supports(self) -> dict[str, tuple[float, float]]:

@@ -1,73 +1,34 @@
-"""Quadrature over the one or two hidden numbers that are not linear-Gaussian; all the rest is exact."""
+"""Quadrature over the one or two hidden numbers that are not linear-Gaussian; all the rest is exact.
 
-from collections.abc import Callable
-from typing import NamedTuple
+Bounds on the density over whole boxes place the rules and bound their errors. No value is computed before.
+"""
 
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.description import Description
-from symbcpd.inference.hybrid.adaptive import Integrals, integrate
+from symbcpd.inference.hybrid.bounds import LARGEST_VALUE, DensityBounds, axis_of
 from symbcpd.inference.hybrid.ceilings import Ceiling
 from symbcpd.inference.hybrid.estimates import Conditional, Points, Proposal
+from symbcpd.inference.hybrid.iterated import outer_integral
 from symbcpd.inference.hybrid.structure import obstacles, pruned
+from symbcpd.inference.hybrid.sums import Integrals, concatenated, on_boxes, total
 from symbcpd.inference.jobs import Arrays, Settings
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.graph import Network
-from symbcpd.network.probes import support_of
-from symbcpd.symbolic.balls import to_float
+from symbcpd.quadrature.boxes import Bounds, Boxes, Planner, log_totals, product_rule
+from symbcpd.quadrature.enclosures import Enclosure
 
 MAX_DIMENSIONS = 2
-_SCOUTS = 4096
-_CHECKED_SCOUTS = 256
-_EDGES = np.array([1, 2, 3, 5, 9, 16, 30])
-_INTEGRALS_AT_ONCE = 128
+_SCOUTS = 256
 _LARGEST_EXACT_PART = {0: np.inf, 1: 10**5, 2: 10**3}  # entries at each point, by dimension
-_DIVERGES = 1e-3
-
-
-class _Chart(NamedTuple):
-    """A map from the real line onto a node's support, with the bulk of its draws near 0."""
-
-    lo: float
-    hi: float
-    centre: float = 0.0
-    scale: float = 1.0
-
-    def unbounded(self, x: np.ndarray) -> np.ndarray:
-        if self.lo == -np.inf and self.hi == np.inf:
-            return x
-        above = np.log(x - self.lo) if self.lo > -np.inf else np.zeros_like(x)
-        return above - np.log(self.hi - x) if self.hi < np.inf else above
-
-    def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points, and the log of the map's slope there."""
-        z, slope = self.centre + self.scale * np.sinh(u), np.log(self.scale * np.cosh(u))
-        if self.lo == -np.inf and self.hi == np.inf:
-            return z, slope
-        if self.hi == np.inf:
-            return self.lo + np.exp(z), slope + z
-        if self.lo == -np.inf:
-            return self.hi - np.exp(-z), slope - z
-        below, above = -np.logaddexp(0, -z), -np.logaddexp(0, z)
-        width = self.hi - self.lo
-        return np.where(
-            z < 0, self.lo + width * np.exp(below), self.hi - width * np.exp(above)
-        ), slope + np.log(width) + below + above
-
-    def fitted(self, draws: np.ndarray) -> tuple["_Chart", np.ndarray]:
-        """The chart for these draws, and the first cuts: at fixed places, and wherever draws crowd."""
-        with np.errstate(all="ignore"):
-            z = np.sort(self.unbounded(draws))
-        z = z[np.isfinite(z)]
-        low, centre, high = np.quantile(z, [0.16, 0.5, 0.84])
-        scale = (high - low) / 2 or 1.0
-        u = np.arcsinh((z - centre) / scale)
-        spans = u[8:] - u[:-8]
-        crowded = u[4:-4][spans < 1e-4]
-        crowded = crowded[np.diff(crowded, prepend=-np.inf) > 1e-2]
-        return self._replace(centre=centre, scale=scale), np.unique([*-_EDGES, 0, *_EDGES, *crowded])
+# By the number of axes:
+_TOLERANCE = {1: 1e-12, 2: 1e-10}
+_MOST_BOXES = {1: 20_000, 2: 2_000}
+_INTEGRALS_AT_ONCE = {1: 1024, 2: 32}
+_BOXES_AT_ONCE = {1: 2**14, 2: 2**9}
+_RESOLVED = 1e-8
 
 
 class Quadrature:
@@ -84,7 +45,9 @@ class Quadrature:
                 f'and quadrature takes at most {MAX_DIMENSIONS}. Use method="importance".'
             )
         ceiling = Ceiling(network, question.observed, pinned)
-        for name in (name for name in pinned if ceiling.lacks_density(name)):
+        for name in (
+            name for name in pinned if network.nodes[name].kind != "count" and ceiling.lacks_density(name)
+        ):
             raise LimitError(
                 f'node {name!r} has no density for quadrature to integrate. Use method="importance".'
             )
@@ -94,84 +57,113 @@ class Quadrature:
                 'the exact work at each point is too large for quadrature. Use method="importance".'
             )
         self._proposal = Proposal(network, question.observed, pinned, settings) if pinned else None
+        self._ranges = [axis_of(network, name) for name, _ in self._axes]
+        clusters = [cluster.names for cluster in self._conditional.exact.clusters]
+        self._bounds = DensityBounds(network, question, self._axes, clusters)
+        self._bounds.check()
 
     def __call__(self, evidence: Evidence) -> Answer:
         count, layout = evidence.cases.rows, self._conditional.layout
-        charts = self._charts(evidence)
-        (logs, means, covs), errors = self._integrate(
-            evidence, charts, np.arange(count), np.empty((count, 0))
-        )
-        if self._has_targets and (void := np.flatnonzero(logs == -np.inf)).size:
+        self._check_validity(evidence)
+        with np.errstate(all="ignore"):
+            points, errors = self._integrate(evidence, np.arange(count), np.empty((count, len(self._axes))))
+        is_void = (points.logs == -np.inf) & (errors[:, 0] == 0)
+        if self._has_targets and (void := np.flatnonzero(is_void)).size:
             raise DataError(
-                f"{evidence.place(int(void[0]))} is impossible, or allows too few values of "
-                f"{', '.join(self._pinned)} for quadrature to find one. Correct the evidence, or the model's "
-                "zeros and supports."
+                f"{evidence.place(int(void[0]))} is impossible, whatever the values of "
+                f"{', '.join(self._pinned) or 'the other nodes'}. Correct the evidence, or the model's zeros "
+                "and supports."
+            )
+        if self._has_targets and (lost := np.flatnonzero(points.logs == -np.inf)).size:
+            raise DataError(
+                f"{evidence.place(int(lost[0]))} is impossible, or allows too few values of "
+                f"{', '.join(self._pinned)} for floats to hold one. Correct it, or give it more noise."
             )
         stderr, of_means, of_covs = np.split(errors, [1, 1 + layout.size], axis=1)
-        # A moment that does not settle within the range is taken not to exist.
-        scales = layout.scales(means, covs)
-        is_settled = of_covs <= _DIVERGES * scales[:, layout.left] * scales[:, layout.right]
-        is_wild = np.zeros_like(means, bool)
-        is_wild[:, layout.left[layout.diagonal]] = ~is_settled[:, layout.diagonal]
-        bulk = np.abs(means) + max((chart.scale for chart, _ in charts), default=0)
-        means = np.where(is_wild & ~(of_means <= _DIVERGES * bulk), np.nan, means)
-        found = Points(logs, means, np.where(is_settled, covs, np.nan))
-        return layout.answer(found, of_means, {"stderr": stderr[:, 0]})
+        # A moment whose tail does not fall off, although the mass's does, is taken not to exist.
+        means, covs = (
+            np.where(np.isinf(error) & np.isfinite(stderr), np.nan, moment)
+            for moment, error in ((points.means, of_means), (points.covs, of_covs))
+        )
+        return layout.answer(Points(points.logs, means, covs), of_means, {"stderr": stderr[:, 0]})
 
-    def _charts(self, evidence: Evidence) -> list[tuple[_Chart, np.ndarray]]:
-        """Draws show where to look; and a model that is not valid at one of them is refused."""
+    def _check_validity(self, evidence: Evidence) -> None:
+        """Refuse a model that is not valid at a draw from the prior."""
         cases = np.arange(max(_SCOUTS, evidence.cases.rows)) % evidence.cases.rows
         draws = self._proposal(evidence, cases, 0) if self._proposal else {}
-        few = slice(max(_CHECKED_SCOUTS, evidence.cases.rows))
-        self._conditional(
-            evidence, cases[few], {name: draws[name][few] for name in self._pinned}, checked=True
-        )
-        return [
-            _Chart(*map(to_float, support_of(self._network, name))).fitted(
-                draws[name].reshape(len(cases), -1)[:, at]
-            )
-            for name, at in self._axes
-        ]
+        for (name, _), axis in zip(self._axes, self._ranges, strict=True):
+            if not (axis.whole or self._network.nodes[name].size):  # a draw may be rounded to its end
+                draws[name] = np.clip(draws[name], *axis.at(axis.edges[[0, -1]])[0])
+        self._conditional(evidence, cases, {name: draws[name] for name in self._pinned}, checked=True)
 
     def _integrate(
-        self,
-        evidence: Evidence,
-        charts: list[tuple[_Chart, np.ndarray]],
-        cases: np.ndarray,
-        fixed: np.ndarray,
+        self, evidence: Evidence, cases: np.ndarray, values: np.ndarray, free: tuple[int, ...] | None = None
     ) -> Integrals:
-        """For each of `cases`, with its first numbers `fixed`, the integral over the others."""
-        layout = self._conditional.layout
-        if fixed.shape[1] == len(charts):
-            points = self._conditional(evidence, cases, self._columns(fixed))
+        """For each case, the integral over the `free` axes, by default all, at the others' `values`."""
+        free, layout = tuple(range(len(self._axes))) if free is None else free, self._conditional.layout
+        if not free:
+            points = self._conditional(evidence, cases, {})
             return Integrals(points, np.zeros((len(cases), 1 + layout.size + len(layout.left))))
-        chart, edges = charts[fixed.shape[1]]
+        if len(cases) > (step := _INTEGRALS_AT_ONCE[len(free)]):
+            parts = (slice(at, at + step) for at in range(0, len(cases), step))
+            return concatenated([self._integrate(evidence, cases[at], values[at], free) for at in parts])
 
-        def integrand(first: int) -> Callable[[np.ndarray, np.ndarray], Integrals]:
-            def at(owner: np.ndarray, u: np.ndarray) -> Integrals:
-                with np.errstate(over="ignore"):
-                    x, slope = chart(u)
-                is_inside = (chart.lo < x) & (x < chart.hi)
-                values = np.column_stack(
-                    [fixed[first + owner], np.where(is_inside, x, chart(np.zeros(1))[0])]
-                )
-                points, errors = self._integrate(evidence, charts, cases[first + owner], values)
-                logs = np.where(is_inside, points.logs + slope, -np.inf)
-                # A value far out may overflow when squared, and must not spoil its weight of zero.
-                counts = (logs > -np.inf)[:, None] & (np.abs(points.means) < 1e150).all(axis=1, keepdims=True)
-                return Integrals(
-                    Points(logs, np.where(counts, points.means, 0), np.where(counts, points.covs, 0)), errors
-                )
+        def bounder(owner: np.ndarray, moving: list[Enclosure], jacobian: Enclosure) -> Bounds:
+            places = dict(enumerate(map(Enclosure.of, values[owner].T))) | dict(
+                zip(free, moving, strict=True)
+            )
+            return self._bounds(evidence, cases[owner], list(places.values()), jacobian)
 
-            return at
+        axes, count = [self._ranges[at] for at in free], len(cases)
+        boxes, matters = Planner(bounder, axes, _TOLERANCE[len(free)], _MOST_BOXES[len(free)]).plan(count)
+        error, size = (log_totals(boxes.owner, each, count) for each in (boxes.error, boxes.size))
+        is_iterated = ~(error <= np.log(_RESOLVED) + np.nan_to_num(size, posinf=-np.inf)) & (len(free) > 1)
+        is_used = matters & ~is_iterated[boxes.owner]
+        found = self._on_boxes(evidence, cases, values, free, boxes.where(is_used))
+        result = total(layout, axes, found, boxes.where(is_used), boxes.where(~matters), count)
+        for case in np.flatnonzero(is_iterated):
+            own = boxes.owner == case
+            (logs, means, covs), errors = self._iterated(
+                evidence, cases[case], boxes.where(own), matters[own]
+            )
+            for whole, part in zip((*result.values, result.errors), (logs, means, covs, errors), strict=True):
+                whole[case] = part[0]
+        return result
 
-        starts = range(0, len(cases), _INTEGRALS_AT_ONCE)
-        parts = [
-            integrate(integrand(first), min(_INTEGRALS_AT_ONCE, len(cases) - first), edges, layout)
-            for first in starts
-        ]
-        values = Points(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
-        return Integrals(values, np.concatenate([part.errors for part in parts]))
+    def _on_boxes(
+        self, evidence: Evidence, cases: np.ndarray, values: np.ndarray, free: tuple[int, ...], boxes: Boxes
+    ) -> Integrals:
+        """The product rule on each box."""
+        axes, layout = [self._ranges[at] for at in free], self._conditional.layout
+        if not len(boxes.owner):
+            points = Points(np.empty(0), np.empty((0, layout.size)), np.empty((0, len(layout.left))))
+            return Integrals(points, np.empty((0, 1)))
+        if len(boxes.owner) > (step := _BOXES_AT_ONCE[len(free)]):
+            parts = (boxes.where(slice(at, at + step)) for at in range(0, len(boxes.owner), step))
+            return concatenated([self._on_boxes(evidence, cases, values, free, part) for part in parts])
+        places, weights = product_rule(axes, boxes)
+        is_node = weights != 0
+        owner = boxes.owner[np.nonzero(is_node)[0]]
+        filled, jacobian = values[owner], np.zeros(len(owner))
+        for at, axis, u in zip(free, axes, places, strict=True):
+            filled[:, at], own = (np.broadcast_to(each, weights.shape)[is_node] for each in axis.at(u))
+            jacobian += own
+        logs, means, covs = self._conditional(evidence, cases[owner], self._columns(filled))
+        # A value far out may overflow when squared, and must not spoil its weight of zero.
+        is_wild = ~(
+            (np.abs(means) < LARGEST_VALUE).all(axis=1) & (np.abs(covs) < LARGEST_VALUE**2).all(axis=1)
+        )
+        means[is_wild], covs[is_wild] = 0, 0
+        return on_boxes(layout, axes, places, weights, Points(logs + jacobian, means, covs))
+
+    def _iterated(self, evidence: Evidence, case: int, boxes: Boxes, matters: np.ndarray) -> Integrals:
+        """Where a narrow ridge or a jump crosses the axes, one integral inside another."""
+        outer = int(self._ranges[1].whole)
+
+        def inner(x: np.ndarray) -> Integrals:
+            return self._integrate(evidence, np.full(len(x), case), np.column_stack([x, x]), (1 - outer,))
+
+        return outer_integral(inner, self._conditional.layout, self._ranges, outer, boxes, matters)
 
     def _columns(self, values: np.ndarray) -> Arrays:
         owners = np.array([name for name, _ in self._axes])

@@ -103,8 +103,10 @@ def test_standard_errors_are_the_spread_over_seeds():
     assert (np.abs(np.mean(misses, axis=0)) < 0.5).all() and (np.abs(np.std(misses, axis=0) - 1) < 0.3).all()
     assert np.mean([each["Z"].cov for each in runs]) == pytest.approx(9 / 4 + 1, rel=0.03)
     assert model.query("Z", {"Y": 6}, samples=2000, seed=0).loglik == runs[0].loglik
+    far = model.query("Z", {"Y": 90}, samples=2000, seed=0)["Z"]
+    assert abs(far.mean - 93 / 2) < 4 * far.stderr < 2
     with pytest.raises(sc.Error, match="worth only"):
-        model.query("Z", {"Y": 90}, samples=2000, seed=0)
+        model.query("Z", {"Y": 90}, samples=30, seed=0)
 
 
 def test_sampling_can_stand_in_for_an_exact_method():

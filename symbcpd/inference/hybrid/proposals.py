@@ -1,0 +1,146 @@
+"""Mixtures of Student's t distributions, fitted to weighted draws, as proposals for importance sampling."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from symbcpd.quadrature.boxes import Axis
+
+_FREEDOM = 5
+_MOST_COMPONENTS = 12
+_DRAWS_FOR_PARAMETER = 10
+_EM_STEPS = 6
+_OTHER_STATES = 0.05  # the share of a component that is spread evenly over a finite node's states
+
+
+class Coordinates(NamedTuple):
+    """For rows of numbers in `ranges`, followed by the positions of finite nodes with so many `states`.
+
+    A count is spread evenly over the unit interval around it. If `stretched`, bounded ranges are opened out
+    by logs; that suits a skewed posterior, and bends a straight ridge.
+    """
+
+    ranges: Sequence[Axis]
+    states: Sequence[int]
+    stretched: bool
+
+    def _opened(self) -> list[tuple[int, float, float]]:
+        pairs = enumerate(self.ranges) if self.stretched else ()
+        return [(at, x.lo, x.hi) for at, x in pairs if not x.whole and np.isfinite([x.lo, x.hi]).any()]
+
+    def of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers' coordinates, and the log of the Jacobian that turns their density into the rows'."""
+        z, jacobian = rows[:, : len(self.ranges)].copy(), np.zeros(len(rows))
+        for at, lo, hi in self._opened():
+            above = np.log(z[:, at] - lo) if lo > -np.inf else 0
+            below = np.log(hi - z[:, at]) if hi < np.inf else 0
+            z[:, at] = above - below
+            jacobian += (np.log(hi - lo) if hi - lo < np.inf else 0) - above - below
+        return z, jacobian
+
+    def numbers(self, z: np.ndarray) -> np.ndarray:
+        x = z.copy()
+        for at, lo, hi in self._opened():
+            if hi - lo < np.inf:
+                x[:, at] = lo + (hi - lo) * special.expit(z[:, at])
+            else:
+                x[:, at] = lo + np.exp(z[:, at]) if lo > -np.inf else hi - np.exp(-z[:, at])
+        return x
+
+
+class _Component(NamedTuple):
+    weight: float
+    mean: np.ndarray
+    root: np.ndarray
+    """The lower Cholesky factor of its scale matrix."""
+    tables: list[np.ndarray]
+    """The probabilities of each finite node's states."""
+
+    def log_density(self, z: np.ndarray, positions: np.ndarray, freedom: float) -> np.ndarray:
+        size = len(self.mean)
+        inverse = linalg.solve_triangular(self.root, np.eye(size), lower=True) if size else self.root
+        white = (z - self.mean) @ inverse.T
+        level = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
+        level += np.log(self.weight) - np.log(self.root.diagonal()).sum() - size / 2 * np.log(freedom * np.pi)
+        level -= (freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", white, white) / freedom)
+        return level + sum(np.log(table)[own] for table, own in zip(self.tables, positions.T, strict=True))
+
+
+class StudentMixture(NamedTuple):
+    coordinates: Coordinates
+    components: list[_Component]
+
+    def log_density(self, rows: np.ndarray) -> np.ndarray:
+        z, jacobian = self.coordinates.of(rows)
+        positions = rows[:, z.shape[1] :].astype(int)
+        logs = np.array([each.log_density(z, positions, _FREEDOM) for each in self.components])
+        top = logs.max(axis=0)
+        return np.nan_to_num(np.log(np.exp(logs - top).sum(axis=0)) + top + jacobian, nan=-np.inf)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        parts, counts = [], rng.multinomial(count, [each.weight for each in self.components])
+        for (_, mean, root, tables), own in zip(self.components, counts, strict=True):
+            white = rng.normal(size=(own, len(mean))) * np.sqrt(_FREEDOM / rng.chisquare(_FREEDOM, (own, 1)))
+            positions = [rng.choice(len(table), own, p=table) for table in tables]
+            parts.append(np.column_stack([self.coordinates.numbers(mean + white @ root.T), *positions]))
+        return np.concatenate(parts)
+
+
+def effective(weights: np.ndarray) -> float:
+    """The effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+
+def fitted(
+    coordinates: Coordinates, rows: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> StudentMixture | None:
+    """By a few steps of EM from k-means++ centres; None if there are too few draws.
+
+    Light components get more than their share, so that a minor mode is still drawn from.
+    """
+    z = coordinates.of(rows)[0]
+    is_kept = (np.abs(z) < 1e100).all(axis=1) & (weights > 1e-12 * weights.max())
+    z, positions, weights = z[is_kept], rows[is_kept, z.shape[1] :].astype(int), weights[is_kept]
+
+    def component(own: np.ndarray) -> _Component | None:
+        if effective(own := np.where(own > 1e-100, own, 0)) < z.shape[1] + 2:
+            return None
+        shares = own / own.sum()
+        apart = z - (mean := shares @ z)
+        cov = (apart.T * shares) @ apart
+        cov += np.diag(1e-13 * cov.diagonal() + (1e-15 * mean) ** 2 + 1e-300)
+        tables = [
+            (1 - _OTHER_STATES) * np.bincount(column, shares, size) + _OTHER_STATES / size
+            for column, size in zip(positions.T, coordinates.states, strict=True)
+        ]
+        return _Component(own.sum(), mean, np.linalg.cholesky(cov), tables)
+
+    if (whole := component(weights)) is None:
+        return None
+    count = int(
+        np.clip(effective(weights) / (_DRAWS_FOR_PARAMETER * (rows.shape[1] + 1)), 1, _MOST_COMPONENTS)
+    )
+    white = np.column_stack([(z - whole.mean) @ np.linalg.inv(whole.root).T, positions])
+    nearest = _nearest_centres(white, np.sqrt(weights), count, rng)
+    shares, components = (nearest == np.arange(count)[:, None]).astype(float), [whole]
+    for _ in range(_EM_STEPS):
+        components = [each for own in shares if (each := component(own * weights))] or [whole]
+        shares = special.softmax([each.log_density(z, positions, 30) for each in components], axis=0)
+    evened = special.softmax([0.7 * np.log(each.weight) for each in components])
+    return StudentMixture(
+        coordinates, [each._replace(weight=share) for each, share in zip(components, evened, strict=True)]
+    )
+
+
+def _nearest_centres(
+    points: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    nearest, distances = np.zeros(len(points), int), np.full(len(points), 1e100)
+    for at in range(count):
+        if not (chances := weights * distances).any():
+            break
+        own = ((points - points[rng.choice(len(points), p=chances / chances.sum())]) ** 2).sum(axis=1)
+        nearest[own < distances], distances = at, np.minimum(own, distances)
+    return nearest

@@ -1,0 +1,130 @@
+"""From a density's values at the nodes of rules to its mass and moments, with their errors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symbcpd.inference.hybrid.estimates import Layout, Points
+from symbcpd.quadrature.boxes import SLAB, Axis, Boxes, joined, log_totals
+
+_EPSILON = 2.0**-52
+_NEGLIGIBLE = 1e-14
+_DIVERGES = 1e-3  # the share of a moment that may be in doubt past the end of the range
+_POINT = 1e-12  # a box that is no wider, and has no bound, holds a singular point
+_NEAR_SINGULARITY = 100  # the error in such a box, as a multiple of its value
+
+
+class Integrals(NamedTuple):
+    values: Points
+    """The log of each integral, and the means and covariances under it."""
+    errors: np.ndarray
+    """(integrals, 1 + features + pairs): of the log, the means and the covariances."""
+
+
+def concatenated(parts: Sequence[Integrals]) -> Integrals:
+    values = Points(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
+    return Integrals(values, np.concatenate([part.errors for part in parts]))
+
+
+def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    columns = [np.bincount(groups, column, count) for column in values.T]
+    return np.array(columns, float).reshape(values.shape[1], count).T
+
+
+def scaled(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each row by its weight. Zero times anything is zero."""
+    return np.where((weights[:, None] == 0) | (values == 0), 0, weights[:, None] * values)
+
+
+def mixed(layout: Layout, groups: np.ndarray, parts: Points, count: int) -> tuple[Points, np.ndarray]:
+    """The mixture of the parts in each of `count` groups, and each part's weight in it."""
+    logs = log_totals(groups, parts.logs, count)
+    weights = np.exp(parts.logs - np.where(logs > -np.inf, logs, 0)[groups])
+    weights /= np.maximum(np.bincount(groups, weights, count), 0.5)[groups]  # large logs are coarse
+    means = _sums(groups, weights[:, None] * parts.means, count)
+    apart = parts.means - means[groups]
+    spreads = parts.covs + apart[:, layout.left] * apart[:, layout.right]
+    return Points(logs, means, _sums(groups, weights[:, None] * spreads, count)), weights
+
+
+def deviations(layout: Layout, parts: Points, means: np.ndarray) -> np.ndarray:
+    """What a unit of each part's mass adds, in size, to the mass and to each moment about `means`."""
+    apart = parts.means - means
+    spreads = parts.covs + apart[:, layout.left] * apart[:, layout.right]
+    return np.abs(np.column_stack([np.ones(len(apart)), apart, spreads]))
+
+
+def on_boxes(
+    layout: Layout, axes: Sequence[Axis], places: list[np.ndarray], weights: np.ndarray, points: Points
+) -> Integrals:
+    """Each box's integral from the `points` at its nodes. The one column of errors is that of rounding."""
+    is_node, count = weights != 0, len(weights)
+    box = np.nonzero(is_node)[0]
+    found, shares = mixed(layout, box, points._replace(logs=points.logs + np.log(weights[is_node])), count)
+    logs, heights = np.zeros((2, *weights.shape))
+    logs[is_node], heights[is_node] = np.maximum(points.logs, found.logs[box] - 1e3), shares
+    rounding = 4 * _EPSILON * (1 + np.abs(np.nan_to_num(found.logs, neginf=0)))
+    for at, (axis, u) in enumerate(zip(axes, places, strict=True), 1):
+        if not axis.whole:  # a node that is rounded moves along the gradient
+            x, jacobian = axis.at(u)
+            shift = _EPSILON * (np.abs(u) + np.abs(x) * np.exp(-jacobian)).max(axis=at, keepdims=True)
+            gradient = np.abs(np.diff(logs, axis=at)) / np.maximum(np.diff(u, axis=at), shift)
+            moved = np.delete(heights, 0, at) * np.fmax(gradient, 0) * shift
+            rounding += np.nan_to_num(moved).reshape(count, -1).sum(axis=1)
+    return Integrals(found, rounding[:, None])
+
+
+def reaches(layout: Layout, boxes: Boxes, means: np.ndarray) -> np.ndarray:
+    """A bound on `deviations` anywhere in each box."""
+    reach, own = np.ones_like(means), layout.left[layout.diagonal]
+    reach[:, own] = np.maximum(boxes.highs - means[:, own], means[:, own] - boxes.lows)
+    return np.column_stack([np.ones(len(reach)), reach, reach[:, layout.left] * reach[:, layout.right]])
+
+
+def total(
+    layout: Layout, axes: Sequence[Axis], parts: Integrals, used: Boxes, dropped: Boxes, count: int
+) -> Integrals:
+    """Each of `count` integrals, from its `parts` on the `used` boxes."""
+    owner, values = used.owner, parts.values
+    plain, weights = mixed(layout, owner, values, count)
+    sizes = scaled(weights, deviations(layout, values, plain.means[owner]))
+    gains, errors = np.zeros(len(owner)), np.zeros((count, sizes.shape[1]))
+    for at, axis in enumerate(axes):
+        first, last = axis.edges[[0, -1]]
+        middle = (used.start + used.stop)[:, at] / 2
+        if axis.whole and last <= axis.hi:
+            errors[owner[(used.stop[:, at] == last) & (weights > _NEGLIGIBLE)]] = np.inf
+        for distance in () if axis.whole else (middle - first, last - middle):
+            if (is_last := distance < SLAB).any():
+                gain, error = _tail(owner, sizes, distance // SLAB, count)
+                gains[is_last] += gain[owner[is_last]]
+                errors += error
+    found, _ = mixed(layout, owner, values._replace(logs=values.logs + gains), count)
+    is_singular = (used.error == np.inf) & ((used.stop - used.start).min(axis=1) < _POINT)
+    misses = np.where(is_singular, values.logs + np.log(_NEAR_SINGULARITY), used.error) + gains
+    misses = np.logaddexp(misses, values.logs + gains + np.log(parts.errors[:, 0]))
+    boxes = joined([used._replace(error=misses), dropped._replace(error=dropped.mass)])
+    shares = np.nan_to_num(np.exp(boxes.error - found.logs[boxes.owner]), posinf=np.inf)
+    errors += _sums(boxes.owner, scaled(shares, reaches(layout, boxes, found.means[boxes.owner])), count)
+    errors[:, 1 : 1 + layout.size] += 8 * _EPSILON * np.abs(found.means)
+    errors[errors[:, 0] > 0.5] = np.inf  # the moments' errors are of first order
+    return Integrals(found, errors)
+
+
+def _tail(
+    owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """What lies past one end, as a geometric series whose ratio is that of the last two slabs' masses.
+
+    It gives the log of the factor for the last slab; and errors, from the ratio of the two slabs before it.
+    """
+    last, second, third = (_sums(owner[slab == at], sizes[slab == at], count) for at in range(3))
+    whole = _sums(owner, sizes, count)
+    matters, ratio, before = last > _NEGLIGIBLE * whole, last[:, :1] / second[:, :1], second / third
+    ratio = np.where(ratio < 1, ratio, 0)
+    errors = np.where(before < 1, 4 * last * np.abs(1 / (1 - before) - 1 / (1 - ratio)), np.inf)
+    errors[:, 1:][(errors > _DIVERGES * whole / (1 - ratio))[:, 1:] & (before > ratio + _DIVERGES)[:, 1:]] = (
+        np.inf
+    )
+    return -np.log1p(-ratio[:, 0]), np.where(matters, errors, 0)

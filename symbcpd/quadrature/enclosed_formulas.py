@@ -1,0 +1,171 @@
+"""SymPy formulas evaluated on `Enclosure`s."""
+
+import operator
+from collections.abc import Callable, Mapping, Set
+from functools import lru_cache, partial, reduce
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.logic.boolalg import Boolean
+
+from symbcpd.errors import LimitError
+from symbcpd.quadrature import enclosures as rules
+from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.callables import vectorise
+from symbcpd.symbolic.logs import LogAddExp, log_sum
+
+
+def _cos(x: Enclosure) -> Enclosure:
+    return rules.sin(x + np.pi / 2)
+
+
+def _asin(x: Enclosure) -> Enclosure:
+    return rules.atan(x / (power(ONE - power(x, 2), 0.5) + 1)) * 2
+
+
+def _gamma(x: Enclosure) -> Enclosure:
+    return rules.chosen(x.lo >= 0, rules.exp(rules.loggamma(x)), rules.within(-np.inf, np.inf))
+
+
+_FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
+    **{name: getattr(rules, name) for name in ("exp", "expm1", "log", "log1p", "loggamma", "erf", "erfc")},
+    **{name: getattr(rules, name) for name in ("sin", "sinh", "cosh", "tanh", "atan", "atan2", "asinh")},
+    "Add": lambda *terms: reduce(operator.add, terms),
+    "Mul": lambda *factors: reduce(operator.mul, factors),
+    "Max": lambda *options: reduce(rules.maximum, options),
+    "Min": lambda *options: -reduce(rules.maximum, map(operator.neg, options)),
+    "Abs": rules.absolute,
+    "sign": partial(rules.stepped, np.sign),
+    "floor": partial(rules.stepped, np.floor),
+    "ceiling": partial(rules.stepped, np.ceil),
+    "cos": _cos,
+    "tan": lambda x: rules.sin(x) / _cos(x),
+    "cot": lambda x: _cos(x) / rules.sin(x),
+    "sec": lambda x: ONE / _cos(x),
+    "csc": lambda x: ONE / rules.sin(x),
+    "coth": lambda x: ONE / rules.tanh(x),
+    "sech": lambda x: ONE / rules.cosh(x),
+    "csch": lambda x: ONE / rules.sinh(x),
+    "asin": _asin,
+    "acos": lambda x: -_asin(x) + np.pi / 2,
+    "acosh": lambda x: rules.asinh(power(x - 1, 0.5) * power(x + 1, 0.5)),
+    "atanh": lambda x: (rules.log1p(x) - rules.log1p(-x)) * 0.5,
+    "gamma": _gamma,
+    "factorial": lambda x: _gamma(x + 1),
+    "beta": lambda a, b: _gamma(a) * _gamma(b) / _gamma(a + b),
+    "LogAddExp": rules.logaddexp,
+    "LogErfc": rules.log_erfc,
+    "XLogY": lambda x, y: x * rules.log(y),
+    "Times": operator.mul,
+    "Ratio": operator.truediv,
+    "Log1pSquare": lambda a, b: rules.log1p(power(a / b, 2)),
+}
+_RELATIONS: dict[str, Callable[[Enclosure, Enclosure], Truth]] = {
+    "<": less,
+    ">": lambda a, b: less(b, a),
+    "<=": lambda a, b: ~less(b, a),
+    ">=": lambda a, b: ~less(a, b),
+    "==": lambda a, b: ~(less(a, b) | less(b, a)),
+    "!=": lambda a, b: less(a, b) | less(b, a),
+}
+_vectorised = lru_cache(maxsize=256)(vectorise)
+
+
+class Evaluator:
+    """Encloses formulas in the symbols of `values`, each part once. `arrays` has the indexed symbols.
+
+    >>> x = sp.Symbol("x")
+    >>> found = Evaluator({x: Enclosure.between(-1.0, 2.0)})(x**2 + 1)
+    >>> float(found.lo), float(found.hi)
+    (1.0, 5.0)
+    """
+
+    def __init__(self, values: Mapping[Any, Enclosure], arrays: Mapping[Any, np.ndarray] = {}) -> None:
+        self._known, self._arrays = dict(values), arrays
+
+    def __call__(self, formula: Any) -> Enclosure:
+        if formula not in self._known:
+            self._known[formula] = _constant(formula) or self._enclosed(formula)
+        return self._known[formula]
+
+    def truth(self, condition: Any) -> Truth:
+        if condition in (sp.true, sp.false):
+            return Truth(np.bool_(bool(condition)), np.bool_(bool(condition)))
+        if condition.is_Relational:
+            return _RELATIONS[condition.rel_op](*map(self, condition.args))
+        if isinstance(condition, sp.Not):
+            return ~self.truth(condition.args[0])
+        if not isinstance(condition, sp.And | sp.Or):
+            return self.truth(condition.to_nnf(simplify=False))
+        join = operator.and_ if isinstance(condition, sp.And) else operator.or_
+        return reduce(join, map(self.truth, condition.args))
+
+    def _enclosed(self, formula: Any) -> Enclosure:
+        if formula.is_Add and (simpler := _cancelled(formula)) is not None:
+            return self(simpler)
+        if (rule := _FUNCTIONS.get(type(formula).__name__)) is not None:
+            return rule(*map(self, formula.args))
+        if formula.is_Pow:
+            base, exponent = map(self, formula.args)
+            if exponent.is_constant and not exponent.mid.ndim:
+                return power(base, float(exponent.mid)) if exponent.mid else ONE
+            return self._power(base, exponent)
+        if isinstance(formula, sp.Piecewise):
+            found = Enclosure.of(np.nan)
+            for value, condition in reversed(formula.args):
+                if np.any((truth := self.truth(condition)).maybe):
+                    found = where(truth, self(value), found)
+            return found
+        if isinstance(formula, sp.Indexed):
+            places = tuple(self(index).mid.astype(int) for index in formula.indices)
+            return Enclosure.of(self._arrays[formula.base][places])
+        if hasattr(formula, "definition"):
+            return self(formula.definition)
+        symbols = tuple(sp.ordered(formula.free_symbols))
+        if not all(each in self._known and self._known[each].is_constant for each in symbols):
+            raise LimitError(f"there is no bound on {type(formula).__name__} over an interval.")
+        return Enclosure.of(_vectorised(symbols, formula)(*(self._known[each].mid for each in symbols)))
+
+    @staticmethod
+    def _power(base: Enclosure, exponent: Enclosure) -> Enclosure:
+        size = rules.exp(exponent * rules.log(rules.absolute(base)))
+        sign = rules.chosen(
+            exponent.lo == exponent.hi, Enclosure.of((-1.0) ** exponent.mid), rules.within(-1.0, 1.0)
+        )
+        return where(less(base, rules.ZERO), size * sign, size)
+
+
+def check_functions(formula: sp.Expr, moving: Set[sp.Symbol]) -> None:
+    """Raise `LimitError` if a function of the `moving` symbols has no rule."""
+    for part in formula.atoms(sp.Function):
+        if part.free_symbols & moving and not (
+            type(part).__name__ in _FUNCTIONS or isinstance(part, sp.Piecewise | Boolean)
+        ):
+            raise LimitError(
+                f'there is no bound on {type(part).__name__} over an interval. Use method="importance".'
+            )
+
+
+@lru_cache(maxsize=4096)
+def _constant(formula: sp.Expr) -> Enclosure | None:
+    return Enclosure.of(to_float(formula)) if formula.is_number else None
+
+
+def _summands(level: sp.Expr) -> list[sp.Expr]:
+    return (
+        [part for each in level.args for part in _summands(each)] if isinstance(level, LogAddExp) else [level]
+    )
+
+
+@lru_cache(maxsize=4096)
+def _cancelled(total: sp.Add) -> sp.Expr | None:
+    """a - log(e^a + e^b) as -log(1 + e^(b - a)), in which no wide interval is subtracted from itself."""
+    for term in total.args:
+        factor, function = term.as_coeff_Mul()
+        for pivot in _summands(function) if isinstance(function, LogAddExp) else ():
+            rest = total - term + factor * pivot
+            if len(sp.Add.make_args(rest)) - (rest == 0) < len(total.args) - 1:
+                return rest + factor * log_sum([each - pivot for each in _summands(function)])
+    return None
