@@ -63,6 +63,7 @@ def test_parents_that_slide_all_rows_together_cost_no_width():
     assert u.sweep([0.2], digits=3)[0].over == "Y = 0; Y = 1; Y = 2"
 
 
+@pytest.mark.slow
 def test_the_widest_width_stops_before_a_hump_that_lies_between_the_widths_tried():
     # Two far rows come to cancel the near one, so that the divergence in the first row rises and falls.
     rows = ["Binomial(1, 0.5)", "Binomial(1, 0.9)", "Binomial(1, 0.3)", "Binomial(1, 0.3)"]
