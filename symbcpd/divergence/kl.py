@@ -101,7 +101,9 @@ def _of_scalars(shares: Shares, job: Job) -> Divergence:
     if laid_out.is_zero():
         return exactly(sp.S.Zero, job, SAME)
     if laid_out.uneven:
-        return _of_pair(laid_out, pair, job) if pair else earn(laid_out.attempt, job)
+        if pair:
+            return _of_pair(laid_out, pair, job)
+        return replace(earn(laid_out.attempt, job), closed=partial(_list_against_count, shares))
     closed = partial(_table_formula, list(laid_out.points.values()))
     if symbols:
         return exactly(closed().expr, job)
@@ -111,7 +113,7 @@ def _of_scalars(shares: Shares, job: Job) -> Divergence:
 def _against_points(shares: Shares) -> sp.Expr:
     """With symbols, where just one of p and q is a list of point masses."""
     p, q = sides(shares)
-    listed = {part: share for part, share in shares.items() if point_masses(part) is not None}
+    listed = {part for part in shares if point_masses(part) is not None}
     spread, is_count = [part for part in p if part not in listed], p[0].kind != "continuous"
     if all(part in listed for part in q):
         count = len({place for part in q for place in point_masses(part) or ()})
@@ -119,14 +121,22 @@ def _against_points(shares: Shares) -> sp.Expr:
             raise Infinite("p has mass beside the points that hold all of q's")
     elif not is_count and len(spread) < len(p) and not any(part in listed for part in q):
         raise Infinite("p has mass at a point, where q has none")
-    elif is_count and not spread and len(q) == 1:
-        terms = []
-        for place, (mass, _, _) in split(listed)[0].items():
-            within = at_most(place, q[0].support.hi)
-            usual = sp.oo if within is sp.false else mass * (tables.held_log(mass) - log_mass(q[0], place))
-            terms.append(tables.unless_zero(mass, sp.Piecewise((usual, within), (sp.oo, True))))
-        return sp.Add(*terms)
-    raise needs_numbers(symbols_of(shares))
+    if (formula := _list_against_count(shares).expr) is None:
+        raise needs_numbers(symbols_of(shares))
+    return formula
+
+
+def _list_against_count(shares: Shares) -> Closed:
+    """The closed form, if p lists its masses and q is one count that does not."""
+    p, (q, *others) = sides(shares)
+    if others or q.kind != "count" or point_masses(q) or not all(map(point_masses, p)):
+        return Closed()
+    terms = []
+    for place, (mass, _, _) in split({part: shares[part] for part in p})[0].items():
+        within = at_most(place, q.support.hi)
+        usual = sp.oo if within is sp.false else mass * (tables.held_log(mass) - log_mass(q, place))
+        terms.append(tables.unless_zero(mass, sp.Piecewise((usual, within), (sp.oo, True))))
+    return Closed(sp.Add(*terms))
 
 
 def _of_pair(laid_out: Scalars, pair: Pair, job: Job) -> Divergence:

@@ -9,6 +9,7 @@ from flint import arb, ctx
 
 from symbcpd.errors import LimitError
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp, sign
+from symbcpd.symbolic.constants import Delicate
 
 _MAX_EXPANDED = 2000
 _MAX_FACTORED = 400
@@ -22,14 +23,18 @@ def vanishes(value: sp.Expr) -> bool:
         return value == 0
     if (side := sign(value)) is not None:
         return side == 0
-    # SymPy is asked for an identity only: what turns on a sign that Arb left open is hidden from it.
-    hidden = value.xreplace({part: sp.Dummy() for part in value.atoms(*_ORDERED, sp.Pow) if _is_open(part)})
-    return sp.simplify(sp.expand_log(sp.expand_func(hidden), force=True)) == 0
+    return sp.simplify(sp.expand_log(sp.expand_func(_for_algebra(value, {})), force=True)) == 0
 
 
-def _is_open(part: sp.Expr) -> bool:
-    is_root = part.is_Pow and not part.exp.is_Integer
-    return isinstance(part, _ORDERED) or (is_root and sign(part.base) is None)
+def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
+    """With a symbol for each part that turns on a sign, so that SymPy is asked for an identity only."""
+    if isinstance(constant, Delicate):
+        return _for_algebra(constant.definition, names)
+    is_root = constant.is_Pow and not constant.exp.is_Integer
+    if isinstance(constant, _ORDERED) or (is_root and sign(constant.base) is None):
+        return names.setdefault(constant, sp.Dummy())
+    args = tuple(_for_algebra(part, names) for part in constant.args)
+    return constant if args == constant.args else constant.func(*args)
 
 
 def uncancelled(value: sp.Expr) -> arb:

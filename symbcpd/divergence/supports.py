@@ -86,11 +86,11 @@ def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
     if (test.free_symbols | lo.free_symbols | hi.free_symbols) != {x}:
         return []
     try:
-        found = pieces(lower(sp.sign(test, evaluate=False), x), lo, hi)
+        parts = pieces(lower(sp.sign(test, evaluate=False), x), lo, hi)
     except Error:
         return []
-    is_settled = all(piece.tree.is_constant for piece in found)
-    return [(*piece[:2], int(piece.tree.quadratic[0])) for piece in found] if is_settled else []
+    is_settled = all(piece.tree.is_constant for piece in parts)
+    return [(*piece[:2], int(piece.tree.quadratic[0])) for piece in parts] if is_settled else []
 
 
 def _signs_of_call(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:

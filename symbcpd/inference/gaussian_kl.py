@@ -133,17 +133,17 @@ class Gaussians:
         """oo if p has mass there where q has none; a Piecewise if symbols may make a variance zero."""
         own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
         value, mean = self._value(name, states), self._mean(other, states)
-        second = sp.zeros(own.rows)
+        moments = []  # one for each source of noise, and one for the mean
         for source in {**value, **mean}:
             apart = (
                 value[source] - mean[source] if source in value and source in mean else (value | mean)[source]
             )
-            second += (
+            moments.append(
                 apart
                 * (sp.eye(1) if source is None else self._row(self.p, source, states).covariance)
                 * apart.T
             )
-        matrices = own, other.covariance, second
+        matrices = own, other.covariance, *moments
         with recording() as assumed:
             found = self._term(name, *matrices)
 
@@ -155,13 +155,14 @@ class Gaussians:
 
         return by_cases(formula, deadline) if assumed else found
 
-    def _term(self, name: str, own: sp.Matrix, covariance: sp.Matrix, second: sp.Matrix) -> Term | sp.Expr:
+    def _term(self, name: str, own: sp.Matrix, covariance: sp.Matrix, *moments: sp.Matrix) -> Term | sp.Expr:
+        second = sum(moments, sp.zeros(own.rows))
         if is_zero(determinant_of(own)) or is_zero(determinant_of(covariance)):
             self._check_order(name)
             free = list(covariance.rref(iszerofunc=is_zero)[1])
             across = covariance.nullspace(iszerofunc=is_zero)
             if len(own.rref(iszerofunc=is_zero)[1]) != len(free) or not all(
-                is_zero((each.T * second * each)[0]) for each in across
+                is_zero((each.T * moment * each)[0]) for each in across for moment in moments
             ):
                 return sp.oo
             own, covariance, second = (each.extract(free, free) for each in (own, covariance, second))

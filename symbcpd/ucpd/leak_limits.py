@@ -5,6 +5,7 @@ weights, and between two widths those lie in a simplex: its vertices give the ne
 the wider bump, and the others those of the narrower. So the largest value at a vertex bounds the range.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -67,7 +68,7 @@ class RowLimit:
 
     def _reach(self, width: sp.Expr) -> sp.Expr:
         nats = (self.leak.grid.count / (self.limit * _NEGLIGIBLE)).log().max(arb(1))
-        return 2 * width**2 * int(nats.upper().ceil().unique_fmpz())
+        return 2 * width**2 * math.ceil(float(nats))
 
     def _rows_within(self, leak: RowLeak, reach: sp.Expr) -> tuple[dict[Exact, list[Any]], Exact | None]:
         bumps, left = leak.grid.near(self.row, reach)

@@ -73,6 +73,7 @@ def test_a_mass_that_may_be_zero_is_not_called_infinite():
         ("Normal(0, s)", "Normal(0, t)", {"s": 0, "t": 0}, 0),
         ("Normal(0, s)", "Laplace(0, 1)", {"s": 0}, sp.oo),
         ("Poisson(a)", "Poisson(b)", {"a": 0, "b": 3}, 3),
+        ("Poisson(a)", "Poisson(2)", {"a": 0}, 2),
         ("Poisson(a)", "Poisson(0)", {"a": 0}, 0),
         ("Poisson(a)", "Binomial(5, 0.5)", {"a": 0}, sp.log(32)),
         ("Binomial(n, a)", "Binomial(n, b)", {"n": 3, "a": 1, "b": "1/2"}, 3 * sp.log(2)),
