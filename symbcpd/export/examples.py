@@ -12,12 +12,12 @@ import sympy as sp
 from symbcpd.errors import ModelError, located
 from symbcpd.export.coefficients import axes_over
 from symbcpd.export.library import Column
-from symbcpd.export.precise import run_precisely
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.factors import logs_of
 from symbcpd.inference.planning import column_of
 from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
+from symbcpd.kernels.precise import run_precisely
 from symbcpd.kernels.program import Let, Program
 from symbcpd.network.constraints import bound
 from symbcpd.network.cpds import Formulas

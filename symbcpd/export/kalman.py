@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.export.library import FILTER, LOGLIK_ALONE, SMOOTH, Output, Recursions, Routine, Stepper, giving
-from symbcpd.export.precise import EXTRA_BITS
 from symbcpd.inference.kalman import equations, gradient, programs
-from symbcpd.inference.kalman.filtering import CARRIED, Mode
+from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division, divide
-from symbcpd.inference.kalman.system import Problem
+from symbcpd.inference.kalman.system import Mode, Problem
 from symbcpd.inference.planning import Joint, Situation
 from symbcpd.kernels.program import Tensor
 from symbcpd.network.graph import Network
@@ -18,7 +17,10 @@ from symbcpd.network.graph import Network
 MAX_STATIONARY_SCALARS = 4
 _EXAMPLE_ROWS = 4
 _VITERBI = "The log-likelihood, and the most probable path, which is the smoothed mean."
-_ARITHMETIC = "Covariances are kept as factors, so none loses its sign, and no jitter is added."
+_ARITHMETIC = (
+    "Covariances are kept as factors, so none loses its sign, and no jitter is added. Where rounding may "
+    "have spoilt a result, the log-likelihood is NaN: symbcpd itself then works in higher precision."
+)
 
 
 def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) -> Recursions:
@@ -69,7 +71,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
             for name, summary, program, given in built
         ]
 
-    mode, stepper = Mode(brief=target != "c"), None
+    mode, stepper = Mode(brief=target != "c", rounded=True), None
     if target == "c":
         opening, resuming = (programs.stepping(system, mode, places, 1, resume) for resume in (False, True))
         carried = [each for each in opening.outputs if each.name in CARRIED]
@@ -85,7 +87,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         gaps=gaps,
         routines=routines(mode),
         references={
-            each.name: each.attempts[0] for each in routines(Mode(brief=True, extra_bits=EXTRA_BITS))
+            each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))
         },
         example_rows=system.history + _EXAMPLE_ROWS,
         stepper=stepper,

@@ -48,9 +48,14 @@ def atomic_rows(network: Network, node: Node) -> Iterator[Distribution]:
 def _is_singular(entries: list[np.ndarray], size: int) -> bool:
     """Whether a covariance with no variance of 0 is singular in a state in which it is all numbers."""
     matrices = np.stack(np.broadcast_arrays(*entries), axis=-1).reshape(-1, size, size)
-    matrices = matrices[np.isfinite(matrices).all(axis=(1, 2))]
-    sds = np.sqrt(matrices.diagonal(axis1=1, axis2=2))
-    return bool((np.linalg.eigvalsh(matrices / sds[:, :, None] / sds[:, None, :]) < _SINGULAR).any())
+    return bool(may_be_singular(matrices[np.isfinite(matrices).all(axis=(1, 2))]).any())
+
+
+def may_be_singular(covariances: np.ndarray) -> np.ndarray:
+    """For each, unless it is regular by far more than rounding."""
+    variances = covariances.diagonal(axis1=-2, axis2=-1)
+    sds = np.sqrt(np.where(variances > 0, variances, 1))
+    return (np.linalg.eigvalsh(covariances / sds[..., None] / sds[..., None, :]) < _SINGULAR).any(axis=-1)
 
 
 def loosened(network: Network, names: Collection[str], points: Collection[str]) -> Network:

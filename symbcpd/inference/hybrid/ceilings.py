@@ -17,7 +17,7 @@ from flint import arb_mat
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.affine import affine
-from symbcpd.inference.hybrid.atoms import atomic_rows, components
+from symbcpd.inference.hybrid.atoms import atomic_rows, components, may_be_singular
 from symbcpd.inference.hybrid.zeros import Unknowns
 from symbcpd.network.distributions import Distribution
 from symbcpd.network.gaussians import GaussianVector
@@ -55,12 +55,16 @@ class Ceiling:
         self._places = {symbol: (node.name, at) for node in given for at, symbol in enumerate(node.symbols)}
         self._function = cache(vectorise)
         self._atoms: dict[sp.Symbol, list[Atom]] = defaultdict(list)
+        self._moving: dict[str, list[sp.Tuple]] = defaultdict(list)
+        """By node, covariances too large to factor as formulas, which some evidence may make singular."""
         for node in network.nodes.values():
             if node.cpd and node.kind == "continuous":
                 self._find_atoms(node)
 
     def may_lack_noise(self, name: str) -> bool:
-        return any(symbol in self._atoms for symbol in self._network.nodes[name].symbols)
+        return name in self._moving or any(
+            symbol in self._atoms for symbol in self._network.nodes[name].symbols
+        )
 
     def lacks_density(self, name: str) -> bool:
         """Whether it is a count, or may lack noise whatever the evidence is."""
@@ -85,7 +89,20 @@ class Ceiling:
             atoms = [atom for atom in self._atoms.get(symbol, ()) if not self._inherits_noise(symbol, atom)]
             hits = [np.where(self._may_hit(symbol, atom, cases), self._worth(atom), 0) for atom in atoms]
             total += np.max(hits, axis=0, initial=0)
+        for covariance in (each for name in names for each in self._moving.get(name, ())):
+            total[self._may_be_singular(covariance, cases)] = np.inf
         return total
+
+    def _may_be_singular(self, covariance: sp.Tuple, cases: Observations) -> np.ndarray:
+        """For each case, unless it is clearly regular at one of the probes."""
+        entries = [
+            self._evaluated(entry, cases, self._probes or [{}]) for line in covariance for entry in line
+        ]
+        matrices = np.stack(entries, axis=-1).reshape(-1, cases.rows, len(covariance), len(covariance))
+        is_known = np.isfinite(matrices).all(axis=(-2, -1))
+        return is_known.any(axis=0) & may_be_singular(
+            np.nan_to_num(matrices) * is_known[..., None, None]
+        ).all(axis=0)
 
     def _worth(self, atom: Atom) -> float:
         continuous = (node for node in self._ranging if node.kind == "continuous")
@@ -114,6 +131,10 @@ class Ceiling:
             elif not (part.covariances and self._has_full_rank(part, node)):
                 for symbol, factor in zip(node.symbols, part.factors(node.symbols), strict=True):
                     yield symbol, *factor.args
+            elif part.size > _LARGEST_FACTORED:
+                versions = self._unknowns.versions(sp.Tuple(*part.variance))
+                for version in (each for each in versions if each.free_symbols & self._places.keys()):
+                    self._moving[node.name].append(version)
 
     def _has_full_rank(self, row: GaussianVector, node: Node) -> bool:
         """Whether each branch of its covariance is analytic, and regular at one point and so at most."""

@@ -25,6 +25,7 @@ from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.method import Joints, Reporter
 from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division
+from symbcpd.inference.kalman.reruns import Checked
 from symbcpd.inference.planning import NoExactRecursion, Situation, integral_of
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.kernels.exact import to_exact
@@ -39,6 +40,7 @@ MAX_ENTRIES = 2**28
 """In the components of all cases and targets together."""
 _SEQUENCES = 64  # many rows are cut into this many sequences, to fill vectors and threads
 _SHORTEST = 256
+_WEIGHTLESS = -(2.0**30)  # the log-likelihood of a point that lies far out, and is not worth a rerun
 
 
 class _Cluster:
@@ -92,7 +94,11 @@ class _Cluster:
         }
         length = max(_SHORTEST, -(-rows // _SEQUENCES))
         lengths = np.diff(np.arange(0, rows, length), append=rows)
-        outputs = task.attempt({column.name: columns[name] for name, column in system.columns}, lengths, rows)
+        inputs, attempt = {column.name: columns[name] for name, column in system.columns}, task.attempt
+        if isinstance(attempt, Checked) and not checked:
+            outputs = attempt(inputs, lengths, rows, _WEIGHTLESS)
+        else:
+            outputs = attempt(inputs, lengths, rows)
         levels = outputs[programs.LEVEL.name]
         if checked and (flawed := np.flatnonzero(undefined_among(levels))).size:
             row = int(flawed[0])

@@ -3,6 +3,9 @@
 A vector is held as x[i] = sum over c of loading[c, i] * z[c], where the z[c] are independent, with mean 0
 and variance[c]. A variance may be zero or huge. Every variance that is derived from these is a sum of terms
 that are not negative, and nothing depends on the units of any element.
+
+In doubles, a loading has a *size* beside it: that of the largest terms that it came from. Its rounding error
+is a few units in the last place of that size. An *error* is the variance that such sizes add up to.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,16 +19,17 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.kernels.program import Axis, Entry, Tensor, While, where
 
-CANCELLED = sp.Rational(1, 2**40)
-"""A sum this much smaller than its terms is their rounding error, and stands for zero."""
+MOST_LOST = 2**44
+"""How many times a variance its error may be. The sd is then right to about 5e-10."""
 SETTLED = sp.Rational(1, 2**48)
-"""A recursion whose step is this small, relative to its value, has reached its limit."""
-AGREES = sp.Rational(1, 2**33)
-"""How far, relative to the terms of its mean, a value without noise may lie from that mean."""
-WORN = sp.Rational(1, 2**45)
-"""A value this much smaller than the largest terms that it has had is their rounding error."""
-# Below this, products of a variance lose digits to underflow.
-_VANISHED = sp.Rational(1, 2**1000)
+"""A recursion in doubles whose step is this small, relative to its value, has reached its limit."""
+VANISHED = sp.Rational(1, 2**1000)
+"""Below this, products of a variance lose digits to underflow."""
+NEGLIGIBLE = Tensor("negligible")
+"""In high precision, the share of its terms below which a sum is taken as 0. It falls as precision rises."""
+_ALL_LOST = 2**92  # as `MOST_LOST`, for a variance that may be rounding and nothing else
+_ROUNDED = sp.Rational(1, 2**48)  # of its terms, a pivot that the rounding of a covariance's entries explains
+_INDEFINITE = sp.Rational(1, 2**20)  # a correlation that is left over, and that rounding does not explain
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,22 @@ class Factor(NamedTuple):
         return Factor(self.loading.part(parts, elements), self.variance.part(parts))
 
 
+class Pivot(NamedTuple):
+    """What one element tells of the others: each one's slope on it, and its variance."""
+
+    gain: View
+    variance: sp.Expr
+    gain_size: View | None = None
+    error: sp.Expr = sp.S.Zero
+
+
+class Rounding(NamedTuple):
+    """The sizes of a factor's loadings, and the errors of its variances."""
+
+    sizes: View
+    errors: View
+
+
 def axes(letters: str, *sizes: int) -> tuple[Axis, ...]:
     return tuple(Axis(letter, size) for letter, size in zip(letters, sizes, strict=True))
 
@@ -91,6 +111,14 @@ def less(a: Any, b: Any) -> sp.Basic:
 
 def size_of(value: sp.Expr) -> sp.Expr:
     return sp.Abs(value, evaluate=False)
+
+
+def larger(*values: Any) -> sp.Expr:
+    return sp.Max(*values, evaluate=False)
+
+
+def root(value: sp.Expr) -> sp.Expr:
+    return sp.sqrt(value, evaluate=False)
 
 
 def identity(i: sp.Expr, j: sp.Expr) -> sp.Expr:
@@ -120,8 +148,22 @@ class Algebra:
     block: Block
     exact: bool
     lead: tuple[Axis, ...] = ()
-    extra_bits: int = 0
-    """How many more its floats have than a double."""
+    precise: bool = False
+    """Whether its floats have far more digits than doubles."""
+
+    @property
+    def doubles(self) -> bool:
+        return not (self.exact or self.precise)
+
+    @property
+    def settled(self) -> sp.Expr:
+        return root(NEGLIGIBLE[()]) if self.precise else SETTLED
+
+    def measure_precision(self) -> None:
+        """Set `NEGLIGIBLE` from the unit roundoff, which Kahan's 3*(4/3 - 1) - 1 finds."""
+        three = self.let("three", (), 3)[()]
+        third = self.let("third", (), self.let("four thirds", (), 1 + 1 / three)[()] - 1)[()]
+        self.set(NEGLIGIBLE[()], size_of(third * three - 1) ** sp.Rational(2, 3))
 
     def within(self, block: Block) -> "Algebra":
         return replace(self, block=block)
@@ -180,14 +222,11 @@ class Algebra:
     def tidy(self, value: sp.Expr) -> sp.Expr:
         return _Lowest(value) if self.exact else value
 
-    def cleaned(self, value: sp.Expr, terms: sp.Expr, below: sp.Rational = CANCELLED) -> sp.Expr:
-        """`value`, which came from terms of the size `terms`; or 0 if it is only their rounding error.
-
-        That is what keeps a known quantity known, and keeps a diffuse one out of what does not depend on it.
-        """
-        if self.exact:
-            return _Lowest(value)
-        return where(less(size_of(value), below / 2**self.extra_bits * terms), 0, value)
+    def cleaned(self, value: sp.Expr, terms: sp.Expr) -> sp.Expr:
+        """`value`, which came from terms of the size `terms`; in high precision, 0 if it is `NEGLIGIBLE`."""
+        if self.precise:
+            return where(less(size_of(value), NEGLIGIBLE[()] * terms), 0, value)
+        return self.tidy(value)
 
     def is_zero(self, value: sp.Expr) -> sp.Basic:
         return equal(_Vanishes(value), 1) if self.exact else equal(value, 0)
@@ -200,90 +239,135 @@ class Algebra:
 
     def clean(self, total: View, scope: tuple[Axis, ...], term: sp.Expr) -> None:
         """Make `total`, which is the sum of `term`, `cleaned`."""
-        self.set(total[scope], self.cleaned(total[scope], self.terms(scope, term)))
+        if not self.doubles:
+            sizes = sp.Mul(*map(size_of, sp.Mul.make_args(term)))
+            terms = sp.S.Zero if self.exact else self.let("terms", scope, sizes)[scope]
+            self.set(total[scope], self.cleaned(total[scope], terms))
 
-    def terms(self, scope: tuple[Axis, ...], term: sp.Expr) -> sp.Expr:
-        """The size of the terms in a sum of products."""
-        sizes = sp.Mul(*map(size_of, sp.Mul.make_args(term)))
-        return sp.S.Zero if self.exact else self.let("terms", scope, sizes)[scope]
+    def sizes(self, view: View) -> View:
+        """Of entries that have only been rounded."""
+        return self.let("sizes", axes("xyz"[: len(view.shape)], *view.shape), size_of(view.whole))
 
     def triangular(
-        self, factor: Factor, usable: Callable[[sp.Expr], sp.Basic] | None = None, count: int | None = None
-    ) -> Factor:
-        """The same vector over its innovations: z[k] is what x[k] adds to the elements before it.
+        self, factor: Factor, sizes: View | None, usable: Callable[[sp.Expr], sp.Basic], count: int
+    ) -> tuple[Factor, Rounding]:
+        """The same vector over its first `count` innovations: z[k] is what x[k] adds to those before it.
 
-        This is the modified Gram-Schmidt process, weighted by the variances; it overwrites the loading.
-        An element that adds nothing, or is not `usable`, has an innovation of variance 0 and loading 0.
-        With a `count`, only so many innovations are found.
+        It overwrites the loading, and the `sizes` that doubles need. An element that adds nothing, or is
+        not `usable`, has an innovation of variance 0 and loading 0.
         """
-        c, i = axes("ci", *factor.loading.shape)
-        count = count or i.size
-        sizes = None if self.exact else self.let("sizes", (c, i), size_of(factor.loading[c, i]))
+        i = Axis("i", factor.loading.shape[1])
         result = Factor(self.new("loading", count, i.size), self.new("variance", count))
+        rounding = Rounding(self.new("sizes", count, i.size), self.new("errors", count))
         with self.count(count) as (each, k):
-            gain, own = each.explain(factor, k, usable(k) if usable else sp.true, less(i, k), sizes)
-            each.set(result.loading[k, i], gain[i])
-            each.set(result.variance[k], own)
-        return result
+            if sizes is None:
+                pivot = each.project(factor, k, usable(k), less(i, k))
+            else:
+                pivot = each.reflect(factor, sizes, k, usable(k), less(i, k))
+            each.set(result.loading[k, i], pivot.gain[i])
+            each.set(result.variance[k], pivot.variance)
+            if pivot.gain_size:
+                each.set(rounding.sizes[k, i], pivot.gain_size[i])
+                each.set(rounding.errors[k], pivot.error)
+        return result, rounding
 
-    def explain(
-        self,
-        factor: Factor,
-        k: sp.Expr,
-        usable: sp.Basic,
-        spared: sp.Basic = sp.false,
-        sizes: View | None = None,
-    ) -> tuple[View, sp.Expr]:
+    def project(self, factor: Factor, k: sp.Expr, usable: sp.Basic, spared: sp.Basic) -> Pivot:
         """Take out of the loading what element `k` tells of each element i that is not `spared`.
 
-        Gives each element's slope on that one, and its variance: zeros if it is not `usable`.
-        A loading may cancel a little in each of several calls, until only rounding is left, which would pass
-        for an innovation. So `sizes` keeps the largest terms that each has had since it was last 0.
+        This is a step of the modified Gram-Schmidt process, weighted by the variances.
         """
         loading, variance = factor
         c, i = axes("ci", *loading.shape)
         pivot = self.let("element", (c,), loading[c, k])
         weighted = self.let("weighted", (c,), variance[c] * pivot[c])
-        shared = self.let("covariance", (i,), term := loading[c, i] * weighted[c])
-        terms = self.terms((i,), term)
-        self.set(shared[i], self.cleaned(shared[i], terms))
-        spread = shared[k] if self.exact else where(less(shared[k], _VANISHED), 0, shared[k])
-        own = self.let("own", (), where(usable, spread, 0))[()]
+        shared = self.product("covariance", (i,), loading[c, i] * weighted[c])
+        own = self.let("own", (), where(usable, shared[k], 0))[()]
         gain = self.let("gain", (i,), where(self.is_zero(own) | spared, 0, self.tidy(shared[i] / own)))
-        rest = loading[c, i] - pivot[c] * gain[i]
-        if sizes is None:
-            self.set(loading[c, i], self.cleaned(rest, size_of(loading[c, i])))
-        else:
-            of_gain = self.let("gain size", (i,), where(equal(gain[i], 0), 0, terms / own))[i]
-            of_pivot = self.let("element size", (c,), sizes[c, k])[c]
-            size = sp.Max(sizes[c, i], of_pivot * of_gain, evaluate=False)
-            self.set(loading[c, i], self.cleaned(rest, size, WORN))
-            self.set(sizes[c, i], where(equal(loading[c, i], 0), 0, size))
-        return gain, own
+        self.set(loading[c, i], self.cleaned(loading[c, i] - pivot[c] * gain[i], size_of(loading[c, i])))
+        return Pivot(gain, own)
 
-    def factored(self, covariance: View, *, check: bool = False) -> Factor:
-        """The innovations of a covariance, which may be singular.
+    def reflect(
+        self, factor: Factor, sizes: View, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false
+    ) -> Pivot:
+        """As `project`, in doubles: a Householder reflection with Powell and Reid's row pivoting.
+
+        It uses up the part that weighs most in the element. So once the data has determined every diffuse
+        part, nothing of them is left, not even rounding. A rank that the number of parts decides is exact.
+        """
+        loading, variance = factor
+        c, i = axes("ci", *loading.shape)
+        pivot = self.let("element", (c,), loading[c, k])
+        pivot_size = self.let("element size", (c,), sizes[c, k])
+        weighted = self.let("weighted", (c,), variance[c] * pivot[c])
+        weighted_size = self.let("weighted size", (c,), variance[c] * pivot_size[c])
+        share = self.let("share", (c,), weighted[c] * pivot[c])
+        shared = self.let("covariance", (i,), loading[c, i] * weighted[c])
+        faintest = where(less(0, variance[c]) & less(0, pivot_size[c]), VANISHED, 0)
+        error = self.let("error", (), weighted_size[c] * pivot_size[c] + faintest)[()]
+        self.set(error, where(usable, error, 0))
+        is_lost = less(shared[k], VANISHED) | less(shared[k], error / _ALL_LOST)
+        own = self.let("own", (), where(usable, where(is_lost, 0, shared[k]), 0))[()]
+        is_idle = equal(own, 0) | spared
+        gain = self.let("gain", (i,), where(is_idle, 0, shared[i] / own))
+        terms = larger(sizes[c, i] * size_of(weighted[c]), size_of(loading[c, i]) * weighted_size[c])
+        gain_size = self.let("gain size", (i,), terms, "max")
+        self.set(gain_size[i], where(is_idle, 0, gain_size[i] / own))
+
+        largest = self.let("largest", (), share[c], "max")[()]
+        top = self.let("top", (), where(equal(share[c], largest) & differs(own, 0), c, -1), "max")[()]
+        lead = self.let(
+            "lead", (i,), loading[c, i] * self.let("lead", (c,), identity(c, top) * weighted[c])[c]
+        )
+        between = self.let("between", (), root(own) * root(largest))[()]
+        turn = self.let("turn", (i,), where(is_idle, 0, (lead[i] + between * gain[i]) / (between + largest)))
+        size = larger(sizes[c, i], pivot_size[c] * size_of(turn[i]), size_of(pivot[c]) * gain_size[i])
+        self.set(sizes[c, i], where(equal(c, top), 0, size))
+        self.set(loading[c, i], where(equal(c, top), 0, loading[c, i] - pivot[c] * turn[i]))
+        return Pivot(gain, own, gain_size, error)
+
+    def factored(self, covariance: View, *, check: bool = False, rounded: bool = False) -> tuple[Factor, Any]:
+        """The innovations of a covariance, which may be singular; and 1 if doubles lost digits, else 0.
 
         With `check`, an element has the variance NaN if its row keeps the matrix from being semidefinite.
+        A matrix is taken as singular where rounding its entries could have made it so: if it is `rounded`,
+        and in high precision if it is indefinite as it stands.
         """
         i, j = axes("ij", *covariance.shape)
-        result = Factor(self.new("loading", i.size, i.size), self.new("variance", i.size))
-        rest = self.copy("rest", covariance)
-        with self.count(i.size) as (each, k):
-            row = each.let("row", (j,), rest[k, j])
-            own = row[k] if self.exact else where(less(row[k], CANCELLED * covariance[k, k]), 0, row[k])
-            own = each.let("own", (), own)[()]
-            gain = each.let("gain", (j,), where(self.is_zero(own) | less(j, k), 0, self.tidy(row[j] / own)))
-            each.set(rest[i, j], self.cleaned(rest[i, j] - row[i] * gain[j], size_of(rest[i, j])))
-            each.set(result.loading[k, j], gain[j])
-            each.set(result.variance[k], own)
+        result, rest, lost = self._eliminated(covariance, 0 if self.precise else _ROUNDED, rounded)
+        if self.precise:
+            is_left = less(result.variance[i], 0) | differs(rest[i, j], 0)
+            floor = self.let("floor", (), where(is_left, 2**8 * _ROUNDED, 0), "max")[()]
+            result, rest, _ = self._eliminated(covariance, floor, rounded)
         if check:
-            scale = self.let("sd", (i,), sp.sqrt(covariance[i, i], evaluate=False))
-            slack = 0 if self.exact else sp.sqrt(CANCELLED) * scale[i] * scale[j]
+            scale = self.let("sd", (i,), root(covariance[i, i]))
+            slack = 0 if self.exact else _INDEFINITE * scale[i] * scale[j]
             is_left = less(slack, size_of(rest[i, j])) | less(result.variance[i], 0)
             flaw = self.let("flaw", (i,), where(is_left, sp.nan, 0))
             self.set(result.variance[i], result.variance[i] + flaw[i])
-        return result
+        elif not self.exact:  # The model's checks have passed it.
+            self.set(result.variance[i], where(less(result.variance[i], 0), 0, result.variance[i]))
+        return result, lost
+
+    def _eliminated(self, covariance: View, floor: Any, rounded: bool) -> tuple[Factor, View, Any]:
+        """The LDL' factors, with 0 for a pivot below `floor` times its terms; what is left; and the loss."""
+        i, j = axes("ij", *covariance.shape)
+        result = Factor(self.new("loading", i.size, i.size), self.new("variance", i.size))
+        rest, terms = self.copy("rest", covariance), self.let("terms", (i,), covariance[i, i])
+        with self.count(i.size) as (each, k):
+            row = each.let("row", (j,), rest[k, j])
+            own = row[k] if self.exact else where(less(size_of(row[k]), floor * terms[k]), 0, row[k])
+            own = each.let("own", (), own)[()]
+            gain = each.let("gain", (j,), where(self.is_zero(own) | less(j, k), 0, self.tidy(row[j] / own)))
+            each.set(rest[i, j], self.cleaned(rest[i, j] - row[i] * gain[j], size_of(rest[i, j])))
+            if not self.exact:
+                each.set(terms[j], larger(terms[j], gain[j] ** 2 * each.let("terms", (), terms[k])[()]))
+            each.set(result.loading[k, j], gain[j])
+            each.set(result.variance[k], own)
+        if not self.doubles:
+            return result, rest, sp.S.Zero
+        is_lost = less(sp.sqrt(MOST_LOST) * size_of(result.variance[i]), terms[i])
+        is_lost &= differs(result.variance[i], 0) if rounded else sp.true
+        return result, rest, self.block.let("lost", (), where(is_lost, 1, 0), "max")
 
     def weighted(self, factor: Factor) -> View:
         """The covariance of each independent part with each element."""
@@ -308,8 +392,8 @@ class Algebra:
         c, i = axes("ci", *after.variance.shape * 2)
         change = self.let("change", (c, i), size_of(after.loading[c, i] - before.loading[c, i]))[c, i]
         # A loading may be zero but for rounding, so a change that its element cannot feel does not count.
-        self.set(change, where(less(SETTLED * size_of(after.loading[c, i]), change), change**2, 0))
+        self.set(change, where(less(self.settled * size_of(after.loading[c, i]), change), change**2, 0))
         felt = self.let("felt", (i,), after.variance[c] * change, "max")[i]
-        moved = less(SETTLED**2 * after.variance[i], felt)
-        moved |= less(SETTLED * after.variance[i], size_of(after.variance[i] - before.variance[i]))
+        moved = less(self.settled**2 * after.variance[i], felt)
+        moved |= less(self.settled * after.variance[i], size_of(after.variance[i] - before.variance[i]))
         return self.block.let("moved", (), where(moved, 1, 0), "max")

@@ -8,8 +8,8 @@ import numpy as np
 
 from symbcpd.inference.gaps import steps_of
 from symbcpd.inference.jobs import Arrays, Attempt, Recursion, Settings
-from symbcpd.inference.kalman.filtering import TABLE, Mode
-from symbcpd.inference.kalman.system import Problem, System
+from symbcpd.inference.kalman.filtering import TABLE
+from symbcpd.inference.kalman.system import Mode, Problem, System
 from symbcpd.inference.planning import Situation
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.kernels.program import Tensor
@@ -54,7 +54,7 @@ class Batch:
 
 
 def could_share(problem: Problem, settings: Settings, lengths: np.ndarray) -> bool:
-    if len(lengths) < _FEWEST or problem.situation.exact or settings.backend == "numpy":
+    if len(lengths) < _FEWEST or problem.situation.exact or not settings.may_compile:
         return False
     return not (problem.plan.gaps or problem.plan.slopes.reads or problem.plan.noise.reads)
 

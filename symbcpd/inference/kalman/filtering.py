@@ -5,14 +5,16 @@ read. They are computed again only while those change or the covariances still m
 series cost three products of a matrix and a vector.
 """
 
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
 
 from symbcpd.inference.blocks import Block
+from symbcpd.inference.kalman.agreement import Agreement
 from symbcpd.inference.kalman.algebra import (
-    AGREES,
     Algebra,
     Factor,
     View,
@@ -24,8 +26,9 @@ from symbcpd.inference.kalman.algebra import (
     size_of,
 )
 from symbcpd.inference.kalman.innovations import Step, innovations
-from symbcpd.inference.kalman.matrices import Matrices
-from symbcpd.inference.kalman.system import System, start_tensors
+from symbcpd.inference.kalman.matrices import Matrices, size_of_terms
+from symbcpd.inference.kalman.rounding import DOUBT, Means, Watch
+from symbcpd.inference.kalman.system import Mode, System, start_tensors
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.kernels.program import (
     Axis,
@@ -43,27 +46,11 @@ from symbcpd.kernels.terms import Missing
 
 ATOMS = Tensor("atoms")
 """How many observed values had no noise, and so were a probability and not a density."""
-CARRIED = ("mean", "loading", "variance", "scale")
-"""The names of all that later rows need."""
+CARRIED = ("mean", "loading", "variance", "blur", "probe", "peak", "unranked", "covariance of rounding")
+"""The names of all that later rows need, in one arithmetic or another."""
 TABLE = "table of "
 _TOO_FEW_TO_GAIN = 3  # seen values and state together
 Hook = Callable[[Algebra], None]
-
-
-class Mode(NamedTuple):
-    """How a program computes."""
-
-    exact: bool = False
-    tabulates: bool = False
-    """Whether it also gives each row's covariances, as tables."""
-    capacity: int = 0
-    """If not 0, it looks the covariances up in tables of this many rows, and gives only what data moves."""
-    trusts: bool = False
-    """Whether a value with no noise left is taken to agree with its prediction."""
-    brief: bool = False
-    """Whether short code counts for more than the speed of rows whose covariances move."""
-    extra_bits: int = 0
-    """How many more its floats have than a double, so that less passes for rounding."""
 
 
 class Update(NamedTuple):
@@ -96,6 +83,7 @@ class Filter:
 
     With `resume`, the state is an input, and the first rows only supply lagged values. With `looks_back`,
     each row also relates the last state's mean to its own; and with `residuals`, its covariance.
+    If it `reports`, the filtered moments are results too.
     """
 
     def __init__(
@@ -106,10 +94,14 @@ class Filter:
         resume: bool = False,
         looks_back: bool = False,
         residuals: bool = False,
+        reports: bool = False,
     ) -> None:
         self.system, self.mode, self.resume, self.looks_back = system, mode, resume, looks_back
-        self.body = Algebra(Block(), mode.exact, extra_bits=mode.extra_bits)
+        self.has_residuals = residuals
+        self.body = Algebra(Block(), mode.exact, precise=mode.precise)
         self.prelude = self.body.within(self.body.block.sibling())
+        if mode.precise:
+            self.prelude.measure_precision()
         self.slice_size, self.size, self.seen_size = map(len, (system.slice, system.state, system.shown))
         self.memory = system.memory
         p, n, m, old = self.slice_size, self.size, self.seen_size, self.memory
@@ -117,25 +109,20 @@ class Filter:
         if system.phases[-1] and not resume:
             self.phase = constant("phase", system.phases)[t]
 
-        self._counts = [m, n, old] if residuals else [m, n]
-        self.shortcut = not (mode.exact or mode.brief or mode.tabulates) and m + n > _TOO_FEW_TO_GAIN
+        self.counts = [m, n, old] if residuals else [m, n]
+        self.shortcut = self.body.doubles and not (mode.brief or mode.tabulates) and m + n > _TOO_FEW_TO_GAIN
         self._tables: dict[View, View] = {}
-
-        def named(name: str, *shape: int, is_shared: bool = True) -> View:
-            """A result of the covariances' step."""
-            if mode.capacity:
-                return View(Tensor(TABLE + name, [mode.capacity, *shape]), (t,))
-            view = View(Tensor(name, shape))
-            if mode.tabulates and is_shared:
-                self._tables[view] = View(Tensor(TABLE + name, shape, rows=True), (t,))
-            return view
-
+        named = self.named
         self.mean, self.innovation = View(Tensor("mean", [n])), View(Tensor("innovation", [m]))
-        self.scale = View(Tensor("scale", [m]))
-        """The largest terms that each seen value's mean has had, while any had no noise."""
-        self.matrices = Matrices(system, self.prelude, self.phase, m + n + old * looks_back)
+        self.matrices = Matrices(system, mode, self.prelude, self.phase, m + n + old * looks_back)
+        response, self.response_sizes = self.matrices.fixed_response or (
+            named("response", p + old, m + n),
+            named("sizes of the response", p + old, m + n, is_shared=False),
+        )
+        self.readings = self.matrices.fixed_readings or View(Tensor("readings", [m, n]))
+        """See `Matrices.readings`."""
         self.update = Update(
-            self.matrices.fixed_response or named("response", p + old, m + n),
+            response,
             named("whitening", m, m),
             named("precision", m),
             named("gain", m, n),
@@ -149,11 +136,27 @@ class Filter:
         self.stale, self._present = View(Tensor("stale")), View(Tensor("present", [m]))
         self._atom, self._atoms, self._constant = named("atom", m), named("atoms here"), named("constant")
         self._drift = View(Tensor("drift", [m + n])) if system.offsets.reads else named("drift", m + n)
+        self._offsets = View(Tensor("offsets here", [p]))
+        self._offset_sizes = (
+            View(Tensor("sizes of the offsets", [p])) if system.offsets.patches else self._offsets
+        )
+        self.watch = Watch(self, reports) if self.body.doubles else None
+        self.agreement = Agreement(self) if mode.precise else None
+
+    def named(self, name: str, *shape: int, is_shared: bool = True) -> View:
+        """A result of the covariances' step."""
+        if self.mode.capacity:
+            return View(Tensor(TABLE + name, [self.mode.capacity, *shape]), (t,))
+        view = View(Tensor(name, shape))
+        if self.mode.tabulates and is_shared:
+            self._tables[view] = View(Tensor(TABLE + name, shape, rows=True), (t,))
+        return view
 
     @property
     def carried(self) -> list[Tensor]:
         """The tensors that are `CARRIED`."""
-        return [view.tensor for view in (self.mean, *self.update.state, self.scale)]
+        errors = self.watch.carried if self.watch else [self.agreement.covariance] if self.agreement else []
+        return [view.tensor for view in (self.mean, *self.update.state, *errors)]
 
     def _start(self) -> None:
         body = self.body
@@ -166,16 +169,20 @@ class Filter:
                 body.set(own.whole, 0)
             body.set(own[first.whole.index], first.whole)
 
+        lost = 0
         if not self.resume:
             begin(self.mean, mean)
-            body.set(self.scale.whole, 0)
-        if self.mode.capacity:
-            return
-        body.set(self.stale[()], 1)
-        body.set(self._present.whole, 0)
-        if not self.resume:
-            for own, first in zip(self.update.state, self.prelude.factored(covariance), strict=True):
+            if self.agreement:
+                body.set(self.agreement.covariance.whole, 0)
+        if not self.mode.capacity:
+            body.set(self.stale[()], 1)
+            body.set(self._present.whole, 0)
+        if not (self.mode.capacity or self.resume):
+            factor, lost = self.matrices.factored(self.prelude, covariance)
+            for own, first in zip(self.update.state, factor, strict=True):
                 begin(own, first)
+        if self.watch:
+            self.watch.start(body, lost)
 
     def run(
         self, *, before: Hook = nothing, after: Hook = nothing, first: Hook = nothing, last: Hook = nothing
@@ -206,12 +213,14 @@ class Filter:
         skipped = [()] * self.system.history * self.resume
         self.body.block.statements.append(Scan(row.block.statements, reverse, skipped))
 
-    def checked(self, algebra: Algebra) -> sp.Expr:
-        """The log-likelihood so far; or NaN if the state is not finite, which it then never is again."""
+    def checked(self, algebra: Algebra, *, doubts: bool = True) -> sp.Expr:
+        """The log-likelihood so far; or NaN if it is in doubt, or the state is past the range of doubles."""
         i = Axis("i", self.size)
         total = self.mean[i] + (0 if self.mode.capacity else self.update.state.variance[i])
-        flaws = where(missing(total), 1, 0) if algebra.exact else where(less(size_of(total), sp.oo), 0, 1)
-        return where(equal(algebra.let("flaws", (), flaws)[()], 0), LOGLIK[()], sp.nan)
+        is_finite = less(size_of(total), sp.Float(sys.float_info.max))
+        flaws = where(missing(total), 1, 0) if algebra.exact else where(is_finite, 0, 1)
+        flaws = algebra.let("flaws", (), flaws)[()] + (self.watch.doubt if self.watch and doubts else 0)
+        return where(equal(flaws, 0), LOGLIK[()], sp.nan)
 
     def _seen(self, row: Algebra) -> View:
         columns, scalars = dict(self.system.columns), self.system.seen
@@ -228,29 +237,45 @@ class Filter:
         """The seen values, the state and perhaps the last state's innovations."""
         p, n, m, (response, _, _, _, state, *_) = self.slice_size, self.size, self.seen_size, self.update
         if self.matrices.fixed_response is None:
-            row.set(response.whole, self.matrices.response(row).whole)
-        shocks = self.matrices.shocks(row, response)
+            for own, new in zip((response, self.response_sizes), self.matrices.response(row), strict=True):
+                row.set(own.whole, new.whole)
+        shocks = self.matrices.shocks(row, response, self.response_sizes)
+        if self.agreement:
+            self.agreement.before_step(row, shocks)
+        unknown = self._unknown(row)
         old, present = range(self.memory), self._present if self.system.gaps else None
         slopes = response.part(range(p, p + self.memory), range(m + n))
         return Step(
             past=state.part(old, old),
             slopes=slopes,
             noises=[shocks.factor],
-            counts=self._counts,
+            counts=self.counts,
             present=present,
-            unknown=self._unknown(row),
+            unknown=unknown,
             noise_covariance=shocks.covariance,
-            floor=None if row.exact else shocks.floor,
+            sizes=self.watch and self.watch.before_step(row, shocks),
+            record=self.watch and partial(self.watch.record, unknown=unknown),
         )
 
-    def _unknown(self, row: Algebra) -> View | None:
-        """0 for each scalar of the state that this row shows, and else 1; None if no row shows any."""
-        system, i = self.system, Axis("i", self.size)
-        if {*system.state}.isdisjoint(system.seen):
-            return None
-        places = [system.seen.index(each) if each in system.seen else -1 for each in system.state]
-        place = constant("place among the seen", places)[i]
-        return row.let("unknown", (i,), where(less(place, 0), 1, 1 - self._present[place]))
+    def _unknown(self, row: Algebra) -> View:
+        """0 for each scalar of the state that this row shows, or in doubles reads without noise; else 1."""
+        system, (k, i) = self.system, axes("ki", self.seen_size, self.size)
+        unknown = row.let("unknown", (i,), 1)
+        if self.watch:
+            if not self.matrices.fixed_readings:
+                row.set(self.readings[k, i], self.matrices.readings(row)[k, i])
+            read = row.let("read", (i,), size_of(self.readings[k, i]) * self._present[k])
+            row.set(unknown[i], where(equal(read[i], 0), 1, 0))
+        if not {*system.state}.isdisjoint(system.seen):
+            place = self.place_among_seen(i)
+            row.set(unknown[i], unknown[i] * where(less(place, 0), 1, 1 - self._present[place]))
+        return unknown
+
+    def place_among_seen(self, i: Axis) -> sp.Expr:
+        """Of scalar `i` of the state; -1 if it is not seen."""
+        seen = self.system.seen
+        places = [seen.index(each) if each in seen else -1 for each in self.system.state]
+        return constant("place among the seen", places)[i]
 
     def _covariances(self, row: Algebra) -> None:
         n, m, update, present = self.size, self.seen_size, self.update, self._present
@@ -281,10 +306,16 @@ class Filter:
         row.set(self._constant[()], where(is_silent, 0, -(sp.log(variance[k]) + sp.log(2 * sp.pi)) / 2))
         if not self.system.offsets.reads:
             self._set_drift(row)
+        if self.watch:
+            self.watch.after_step(row, self._atoms[()], None if self.system.offsets.reads else self._offsets)
 
     def _set_drift(self, row: Algebra) -> None:
         v, i = axes("vi", self.slice_size, self.seen_size + self.size)
         offsets = self.matrices.assemble(row, "offsets", self.system.offsets)
+        row.set(self._offsets[v], offsets[v])
+        if self.system.offsets.patches and not row.exact:
+            sizes = self.matrices.assemble(row, "sizes", self.system.offsets, size_of_terms)
+            row.set(self._offset_sizes[v], sizes[v])
         row.set(self._drift[i], offsets[v] * self.update.response[v, i])
 
     def _means(self, row: Algebra, seen: View) -> None:
@@ -303,23 +334,28 @@ class Filter:
         score = row.let("score", (k,), self.innovation[k] * update.precision[k])
         square = row.let("square", (), score[k] * self.innovation[k])[()]
         row.set(LOGLIK[()], LOGLIK[()] + self._constant[()] - row.tidy(square) / 2)
-        with row.when(differs(self._atoms[()], 0)) as rare:
-            is_off = ~rare.is_zero(self.innovation[k])
-            if not rare.exact:
-                terms = (
-                    rare.let("terms", (k,), size_of(pull))[k] + size_of(self._drift[k]) + size_of(surprise[k])
-                )
-                rare.set(self.scale[k], sp.Max(self.scale[k], terms, evaluate=False))
-                slack = rare.let("slack", (k,), self.scale[j] * size_of(update.whitening[j, k]))
-                is_off = less(AGREES * slack[k], size_of(self.innovation[k]))
-            misses = rare.let("misses", (), where(is_off, self._atom[k], 0))[()]
-            if not self.mode.trusts:
-                rare.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
-            rare.set(ATOMS[()], ATOMS[()] + self._atoms[()])
         correction = row.let("correction", (i,), self.innovation[k] * update.gain[k, i])
-        row.set(self.mean[i], row.tidy(predicted + correction[i]))
+        mean = row.let("mean", (i,), row.tidy(predicted + correction[i]))
+        row.set(ATOMS[()], ATOMS[()] + self._atoms[()])
+        present = self._present[k] if self.system.gaps else sp.S.One
+        if checks := self.watch or self.agreement:
+            checks.means(
+                row,
+                Means(seen, present, self._offsets, self._offset_sizes, square, correction, mean),
+                self._atom,
+            )
+        elif not self.mode.trusts:
+            misses = row.let("misses", (), where(row.is_zero(self.innovation[k]), 0, self._atom[k]))[()]
+            row.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
+        row.set(self.mean[i], mean[i])
 
     def program(self, name: str, outputs: Sequence[Tensor] = (), inputs: Sequence[Tensor] = ()) -> Program:
+        if self.watch:
+            self.body.set(DOUBT[()], self.watch.doubt)
+            self.body.set(LOGLIK[()], where(equal(DOUBT[()], 0), LOGLIK[()], sp.nan))
+            if self.mean.tensor in outputs:  # Exported code goes on from this state, and must not forget.
+                self.body.set(self.mean.whole, where(equal(DOUBT[()], 0), self.mean.whole, sp.nan))
+            outputs = [*outputs, DOUBT]
         prelude, body = self.prelude.block.statements, self.body.block.statements
         inputs = [*(column for _, column in self.system.columns), *self.carried * self.resume, *inputs]
         arguments = mentioned([*prelude, *body]) - written([*prelude, *body]) - set(inputs)

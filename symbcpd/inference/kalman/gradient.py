@@ -12,10 +12,10 @@ import sympy as sp
 
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.factors import partials
-from symbcpd.inference.kalman.algebra import SETTLED, Algebra, Factor, View, axes, less
-from symbcpd.inference.kalman.filtering import Filter, Mode
+from symbcpd.inference.kalman.algebra import Algebra, Factor, View, axes, less
+from symbcpd.inference.kalman.filtering import Filter
 from symbcpd.inference.kalman.programs import Smoother, chosen
-from symbcpd.inference.kalman.system import Matrix, Problem, System, start_tensors
+from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
 from symbcpd.inference.programs import slope_of
 from symbcpd.kernels.program import Axis, Entry, Program, Tensor, where
 from symbcpd.network.starts import autoregression_of
@@ -83,7 +83,7 @@ class _Adjoint:
         row.set(self.own_link[own, every], covariance(0, own, every, update.gain, update.state.loading))
         link = row.let("link", (old, i), covariance(p, old, i, update.told, update.passed))
 
-        scale = SETTLED**2 * information[c, c]
+        scale = row.settled**2 * information[c, c]
         moved = less(scale * information[i, i], (information[c, i] - self.information[c, i]) ** 2)
         moved |= less(scale * update.state.variance[i], (link[c, i] - self.link[c, i]) ** 2)
         row.set(self.smoother.stale, row.let("moved", (), where(moved, 1, 0), "max")[()])

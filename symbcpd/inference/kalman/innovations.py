@@ -1,11 +1,11 @@
 """One step of the covariances: the innovations of a linear function of one vector, plus noise.
 
-Gram-Schmidt on the factors is right whatever the scales. Multiplying the factors out and eliminating in the
+Orthogonalising the factors copes with any scales. Multiplying the factors out and eliminating in the
 covariance takes a fraction of the time, but loses as many digits as cancel in a variance. So a step tries
 that shortcut, estimates what it lost, and is done again the careful way unless that is next to nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from symbcpd.inference.kalman.algebra import (
     SETTLED,
     Algebra,
     Factor,
+    Rounding,
     View,
     axes,
     differs,
@@ -27,12 +28,20 @@ from symbcpd.kernels.program import Axis, where
 
 _MOST_CANCELLED = 2**14
 """How many times larger than a variance the terms that made it may be."""
-_DROWNED = 2**62
-"""Rounding in terms that are less than this many times the noise, as variances, is harmless.
-
-What looks like it there may be all that links a diffuse part to the data, and is kept.
-"""
 _NEAR_UNDERFLOW = sp.Rational(1, 2**900)
+
+
+class Sizes(NamedTuple):
+    """The sizes of the terms that a step's entries came from."""
+
+    past: View
+    """Of its loadings, where that is more than their own; else 0."""
+    is_blurred: sp.Expr
+    """Not 0 if any of those is not."""
+    slopes: View
+    noise: View
+    noise_errors: View
+    """Each element's error from the noise."""
 
 
 class Step(NamedTuple):
@@ -51,8 +60,10 @@ class Step(NamedTuple):
     """Which elements of the second block are not copies of those; by default, all."""
     noise_covariance: View | None = None
     """If it is already known."""
-    floor: View | None = None
-    """Each element's variance from `noises`; or 0, where a sum that cancels must be exactly 0."""
+    sizes: Sizes | None = None
+    """By default, those of the entries themselves."""
+    record: Callable[[Algebra, Factor, Rounding], None] | None = None
+    """What to do with the rounding of all innovations, after a careful step in doubles."""
 
     @property
     def width(self) -> int:
@@ -80,10 +91,7 @@ def innovations(
     moved = row.block.let("moved", (), 1)
 
     def careful(row: Algebra) -> list[Factor]:
-        terms = row.terms((c, i), term)
-        if step.floor is not None:
-            terms = where(less(terms**2 * step.past.variance[c], _DROWNED * step.floor[i]), 0, terms)
-        row.set(loading[c, i], row.cleaned(loading[c, i], terms))
+        row.clean(loading, (c, i), term)
         blocks = _orthogonalise(row, step, [carried, *step.noises])
         row.set(moved, row.has_moved(before, blocks[place]))
         return blocks
@@ -94,20 +102,43 @@ def innovations(
     k = Axis("k", step.counts[place])
     change = size_of(blocks[place].variance[k] - before.variance[k])
     is_moving = row.block.let("moving", (), where(less(SETTLED * terms[place][k], change), 1, 0), "max")
-    with row.when(differs(sp.Add(*doubts), 0) | equal(is_moving, 0)) as rarely:
+    with row.when(
+        differs(sp.Add(*doubts, step.sizes.is_blurred if step.sizes else 0), 0) | equal(is_moving, 0)
+    ) as rarely:
         for block, redone in zip(blocks, careful(rarely), strict=True):
             rarely.put(block, redone)
     return blocks, moved
 
 
 def _orthogonalise(row: Algebra, step: Step, sources: Sequence[Factor]) -> list[Factor]:
-    present, first = step.present, step.counts[0]
-    usable = None if present is None else lambda k: less(first - 1, k) | differs(present[k], 0)
-    found = row.triangular(row.stacked(sources), usable, sum(step.counts))
+    def usable(k: sp.Expr) -> sp.Basic:
+        conditions = []
+        for mask, start, count in zip((step.present, step.unknown), step.starts, step.counts, strict=False):
+            if mask is not None:
+                conditions.append(less(k, start) | less(start + count - 1, k) | differs(mask[k - start], 0))
+        return sp.And(*conditions)
+
+    sizes = _sizes(row, step, sources) if row.doubles else None
+    found, rounding = row.triangular(row.stacked(sources), sizes, usable, sum(step.counts))
+    if step.record:
+        step.record(row, found, rounding)
     return [
         found.part(range(start, start + count), range(start, step.width))
         for start, count in zip(step.starts, step.counts, strict=True)
     ]
+
+
+def _sizes(row: Algebra, step: Step, sources: Sequence[Factor]) -> View:
+    """Of the stacked loadings of the `sources`."""
+    (c, j), i, known = axes("cj", *step.past.loading.shape), Axis("i", step.slopes.shape[1]), step.sizes
+    carried, past = row.sizes(sources[0].loading), size_of(step.past.loading[c, j])
+    if known:
+        row.set(carried[c, i], row.let("sizes", (c, j), past + known.past[c, j])[c, j] * known.slopes[j, i])
+    else:
+        row.set(carried[c, i], past * size_of(step.slopes[j, i]))
+    noises = [known.noise] if known else [row.sizes(each.loading) for each in step.noises]
+    parts = zip([carried, *noises], sources, strict=True)
+    return row.stacked([Factor(sizes, each.variance) for sizes, each in parts]).loading
 
 
 def _eliminate(row: Algebra, step: Step, carried: Factor) -> tuple[list[Factor], list[View], list[sp.Expr]]:
@@ -161,8 +192,9 @@ def _spread(row: Algebra, step: Step, sources: Sequence[Factor]) -> View:
     own = sp.Add(*(row.diagonal(each)[every] for each in sources))
     spread = row.let("spread", (every,), own if known is None else own + known[every, every])
     j, i = axes("ji", *step.slopes.shape)
-    terms = row.let("terms", (i,), row.diagonal(step.past)[j] * step.slopes[j, i] ** 2)
-    row.set(spread[i], spread[i] + terms[i] / _MOST_CANCELLED)
+    slopes, noise = (step.sizes.slopes, step.sizes.noise_errors[i]) if step.sizes else (step.slopes, 0)
+    terms = row.let("terms", (i,), row.diagonal(step.past)[j] * slopes[j, i] ** 2)
+    row.set(spread[i], spread[i] + (terms[i] + noise) / _MOST_CANCELLED)
     return spread
 
 

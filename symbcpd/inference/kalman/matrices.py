@@ -1,57 +1,110 @@
 """A system's matrices in a program: made once for each phase, or in each row if they read data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.kalman.algebra import Algebra, Factor, View, axes, identity, less, size_of
-from symbcpd.inference.kalman.system import Matrix, System
+from symbcpd.inference.kalman.algebra import (
+    Algebra,
+    Factor,
+    View,
+    axes,
+    differs,
+    equal,
+    identity,
+    less,
+    size_of,
+)
+from symbcpd.inference.kalman.system import Matrix, Mode, System, factor_tensors
 from symbcpd.kernels.program import Axis, constant, where
+from symbcpd.kernels.terms import Where
+
+
+class Noise(NamedTuple):
+    """The slice's own noise."""
+
+    loading: View | None
+    """None for the identity."""
+    variance: View
+    lost: Any = 0
+    """1 if factoring it in doubles lost digits."""
 
 
 class Shocks(NamedTuple):
     """The noise's part in the seen values and the state."""
 
     factor: Factor
-    floor: View
-    """Each one's variance; but 0 throughout if a seen value has no noise of its own."""
+    sizes: View
+    errors: View
+    noise: Noise
     covariance: View | None = None
     """If it is the same in every row."""
+
+
+def size_of_terms(formula: sp.Expr) -> sp.Expr:
+    """Its size if nothing in its sums cancelled."""
+    if isinstance(formula, Where):
+        return where(formula.args[0], *map(size_of_terms, formula.args[1:]))
+    if formula.is_Add or formula.is_Mul:
+        return formula.func(*map(size_of_terms, formula.args))
+    return abs(formula) if formula.is_Number else size_of(formula)
 
 
 class Matrices:
     """`phase` is that of row `t`. The shocks are padded with zeros to `width` elements."""
 
-    def __init__(self, system: System, prelude: Algebra, phase: sp.Expr, width: int) -> None:
-        self.system, self.phase, self._width = system, phase, width
+    def __init__(self, system: System, mode: Mode, prelude: Algebra, phase: sp.Expr, width: int) -> None:
+        self.system, self.phase, self._mode, self._width = system, phase, mode, width
         each = prelude.over(Axis("phase", system.phases[-1] + 1))
         slopes, noise = (View(matrix.tables[0][0], each.lead) for matrix in (system.slopes, system.noise))
         response = None if system.slopes.reads else self._response(each, slopes)
-        self.fixed_response = response and response.at(phase)
+        self.fixed_response = response and tuple(part.at(phase) for part in response)
         self._fixed_noise = None if system.noise.reads else self._noise(each, noise, check=False)
-        self._fixed_shocks = None
+        self._fixed_shocks = self.fixed_readings = None
         if response and self._fixed_noise:
-            factor, floor, _ = self._shocks(each, response, self._fixed_noise)
+            factor, sizes, errors, *_ = self._shocks(each, *response, self._fixed_noise)
             each.covariance(covariance := each.new("shock covariance", width, width), factor)
-            self._fixed_shocks = Shocks(factor.at(phase), floor.at(phase), covariance.at(phase))
+            parts = factor.at(phase), sizes.at(phase), errors.at(phase)
+            self._fixed_shocks = Shocks(*parts, self.noise(each), covariance.at(phase))
+            self.fixed_readings = self._readings(each, slopes, noise).at(phase)
 
-    def response(self, row: Algebra) -> View:
-        """[v, i]: the effect on seen value or state i of a shift in scalar v of the slice or the memory."""
+    def response(self, row: Algebra) -> tuple[View, View]:
+        """[v, i]: the effect on seen value or state i of a shift in scalar v of the slice or the memory.
+
+        The second result has the sizes of its terms.
+        """
         return self._response(row, self.assemble(row, "slopes", self.system.slopes))
 
-    def shocks(self, row: Algebra, response: View) -> Shocks:
-        return self._fixed_shocks or self._shocks(row, response, self.noise(row))
+    def shocks(self, row: Algebra, response: View, sizes: View) -> Shocks:
+        return self._fixed_shocks or self._shocks(row, response, sizes, self.noise(row))
 
-    def assemble(self, row: Algebra, name: str, matrix: Matrix) -> View:
-        """The matrix in row `t`."""
+    def readings(self, row: Algebra) -> View:
+        """[k, i]: where seen value k, less its offset, is a multiple of state i alone, 1 over that slope."""
+        slopes = self.assemble(row, "slopes", self.system.slopes)
+        return self._readings(row, slopes, self.assemble(row, "noise", self.system.noise))
+
+    def assemble(self, row: Algebra, name: str, matrix: Matrix, of: Any = sp.S) -> View:
+        """The matrix in row `t`; or a function `of` each of its tables' entries and formulas."""
         index = axes("ij"[: len(matrix.shape)], *matrix.shape)
-        total = sp.Add(*(table[(*places, self.phase, *index)] for table, places in matrix.tables))
+        total = sp.Add(*(of(table[(*places, self.phase, *index)]) for table, places in matrix.tables))
         values = row.let(name, index, total)
         for phase, place, formula in matrix.patches:
-            row.set(values[place], where(sp.Eq(self.phase, phase), formula, values[place]))
+            row.set(values[place], where(sp.Eq(self.phase, phase), of(formula), values[place]))
         return values
 
-    def _response(self, algebra: Algebra, slopes: View) -> View:
+    def seen_place(self, k: Axis) -> sp.Expr:
+        """Where seen value `k` stands in the slice."""
+        return constant("place in the slice", self.system.sources(self.system.shown))[k]
+
+    def _readings(self, algebra: Algebra, slopes: View, noise: View) -> View:
+        system = self.system
+        k, i, v = axes("kiv", len(system.shown), len(system.state), slopes.shape[1])
+        own, source = self.seen_place(k), constant("source of the state", system.sources(system.state))[i]
+        parents = algebra.let("parents", (k,), where(equal(slopes[own, v], 0), 0, 1))
+        is_reading = equal(parents[k], 1) & equal(noise[own, own], 0) & differs(slopes[own, source], 0)
+        return algebra.let("readings", (k, i), where(is_reading, 1 / slopes[own, source], 0))
+
+    def _response(self, algebra: Algebra, slopes: View) -> tuple[View, View]:
         """Substitute parents into children, a generation at a time, and keep the scalars that matter."""
         p, total = slopes.shape
         s, v = axes("sv", total, total)
@@ -59,46 +112,59 @@ class Matrices:
         own, parent = axes("ij", p, p)
         direct = where(less(v, p), identity(own, v), slopes[own, v])
         algebra.set(effect[own, v], direct)
+        sizes = effect if algebra.exact else algebra.sizes(effect)
         for count in self.system.levels:
             child = Axis("i", count)
+            start = direct.xreplace({own: child})
             through = algebra.product("through", (child, v), slopes[child, parent] * effect[parent, v])
-            whole = direct.xreplace({own: child}) + through[child, v]
-            algebra.set(effect[child, v], algebra.cleaned(whole, size_of(through[child, v])))
+            algebra.set(
+                effect[child, v], algebra.cleaned(start + through[child, v], size_of(through[child, v]))
+            )
+            if not algebra.exact:
+                terms = algebra.let("terms", (child, v), size_of(slopes[child, parent]) * sizes[parent, v])
+                algebra.set(sizes[child, v], size_of(start) + terms[child, v])
         scalars = [*self.system.shown, *self.system.state]
         source, i = constant("source", self.system.sources(scalars)), Axis("i", len(scalars))
-        return algebra.let("response", (v, i), effect[source[i], v])
+        response = algebra.let("response", (v, i), effect[source[i], v])
+        return response, response if algebra.exact else algebra.let("sizes", (v, i), sizes[source[i], v])
 
-    def _noise(self, algebra: Algebra, covariance: View, check: bool) -> tuple[View | None, View]:
-        """Its loading, unless that is the identity, and its variances."""
+    def factored(self, algebra: Algebra, covariance: View, check: bool = False) -> tuple[Factor, Any]:
+        """As `Algebra.factored`. Only a covariance that reads data is checked."""
+        if self._mode.factored and not check:
+            return Factor(*(View(each, covariance.lead) for each in factor_tensors(covariance.tensor))), 0
+        return algebra.factored(covariance, check=check, rounded=self._mode.rounded)
+
+    def _noise(self, algebra: Algebra, covariance: View, check: bool) -> Noise:
         if self.system.correlated:
-            return algebra.factored(covariance, check=check)
+            factor, lost = self.factored(algebra, covariance, check)
+            return Noise(*factor, lost)
         i = Axis("i", len(self.system.slice))
-        return None, algebra.let(
-            "variance",
-            (i,),
-            where(less(covariance[i, i], 0) if check else sp.false, sp.nan, covariance[i, i]),
-        )
+        variance = where(less(covariance[i, i], 0) if check else sp.false, sp.nan, covariance[i, i])
+        return Noise(None, algebra.let("variance", (i,), variance))
 
-    def _shocks(self, algebra: Algebra, response: View, noise: tuple[View | None, View]) -> Shocks:
+    def _shocks(self, algebra: Algebra, response: View, response_sizes: View, noise: Noise) -> Shocks:
         p = len(self.system.slice)
         c, j, i, every = axes("cjii", p, p, response.shape[1], self._width)
-        loading = algebra.new("shocks", c.size, every.size)
-        if every != i:
-            algebra.set(loading[c, every], 0)
-        if noise[0] is None:
-            algebra.set(loading[c, i], response[c, i])
-        else:
-            algebra.set(loading[c, i], term := noise[0][c, j] * response[j, i])
-            algebra.clean(loading, (c, i), term)
-        factor = Factor(loading, noise[1])
-        # A value without noise of its own may be known already, which only exact zeros can show.
-        own = constant("own noise", self.system.sources(self.system.shown))[Axis("k", len(self.system.shown))]
-        least = algebra.let("least", (), noise[1][own], "min")[()]
-        floor = algebra.let("floor", (i,), where(less(0, least), algebra.diagonal(factor)[i], 0))
-        return Shocks(factor, floor)
 
-    def noise(self, row: Algebra) -> tuple[View | None, View]:
+        def spread(name: str, effect: View, of: Any) -> View:
+            loading = algebra.new(name, c.size, every.size)
+            if every != i:
+                algebra.set(loading[c, every], 0)
+            algebra.set(loading[c, i], effect[c, i] if noise.loading is None else of * effect[j, i])
+            return loading
+
+        own = noise.loading[c, j] if noise.loading else sp.S.One
+        loading = spread("shocks", response, own)
+        if noise.loading:
+            algebra.clean(loading, (c, i), own * response[j, i])
+        factor = Factor(loading, noise.variance)
+        if not algebra.doubles:
+            return Shocks(factor, loading, noise.variance, noise)
+        sizes = spread("sizes", response_sizes, size_of(own))
+        return Shocks(factor, sizes, algebra.diagonal(Factor(sizes, noise.variance)), noise)
+
+    def noise(self, row: Algebra) -> Noise:
         if self._fixed_noise is None:
             return self._noise(row, self.assemble(row, "noise", self.system.noise), check=True)
-        loading, variance = self._fixed_noise
-        return None if loading is None else loading.at(self.phase), variance.at(self.phase)
+        loading, variance, lost = self._fixed_noise
+        return Noise(loading and loading.at(self.phase), variance.at(self.phase), lost)

@@ -19,7 +19,8 @@ from symbcpd.inference.jobs import Arrays, Memo, Recursion, Settings, total_of
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division, divide
-from symbcpd.inference.kalman.running import Joints, KalmanSteps, Reporter, Task
+from symbcpd.inference.kalman.running import Joints, Reporter, Task
+from symbcpd.inference.kalman.steps import KalmanSteps
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.inference.planning import Joint, Situation
 from symbcpd.inference.programs import KEY

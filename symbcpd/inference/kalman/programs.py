@@ -17,12 +17,14 @@ from symbcpd.inference.kalman.algebra import (
     differs,
     equal,
     identity,
+    larger,
     less,
     size_of,
 )
-from symbcpd.inference.kalman.filtering import ATOMS, Filter, Hook, Mode, nothing
+from symbcpd.inference.kalman.filtering import ATOMS, Filter, Hook, nothing
 from symbcpd.inference.kalman.innovations import Step, innovations
-from symbcpd.inference.kalman.system import System
+from symbcpd.inference.kalman.rounding import SHRINKAGE, BackwardWatch
+from symbcpd.inference.kalman.system import Mode, System
 from symbcpd.inference.programs import KEY, RUNNING
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.inference.sampling.densities import GRIDS
@@ -34,6 +36,9 @@ Places = tuple[int, ...]
 
 LEVEL, RANK = Tensor("level", rows=True), Tensor("rank", rows=True)
 """A case's log-likelihood, and how many of its values had no noise."""
+CASE_DOUBT = Tensor("doubt of the case", rows=True)
+OF_MEANS = sp.S.Half
+"""Its value where only the means are in doubt; else it is as `DOUBT`."""
 FLAW = Tensor("flaw", integer=True, rows=True)
 
 
@@ -93,6 +98,11 @@ class Smoother:
         self.forward, update = forward, forward.update
         views = () if forward.mode.capacity else (update.state.loading, update.told, update.passed, *kept)
         self._stored = {view: self._history(view) for view in views}
+        # Rounding is all 0 but after a careful step, and is stored only then.
+        watch = forward.watch if forward.has_residuals and not forward.mode.capacity else None
+        self._careful = watch and watch.is_careful
+        self._rounding = {view: self._history(view) for view in (watch.rounding if watch else ())}
+        self._stored |= {self._careful: self._history(self._careful)} if self._careful else {}
         self._replaced = Tensor("replaced", rows=True)
         self.mean, self.innovation = self._history(forward.mean), self._history(forward.innovation)
 
@@ -100,13 +110,17 @@ class Smoother:
             row.set(self._replaced[t], 1)
             for view, history in self._stored.items():
                 row.set(history.whole, view.whole)
+            if self._careful:
+                with row.when(differs(self._careful[()], 0)) as rarely:
+                    for view, history in self._rounding.items():
+                        rarely.set(history.whole, view.whole)
 
         def record(row: Algebra) -> None:
             row.set(self.mean.whole, forward.mean.whole)
             row.set(self.innovation.whole, forward.innovation.whole)
 
         for view in self._stored:
-            if view not in update.state:
+            if view not in (*update.state, self._careful):
                 forward.body.set(view.whole, 0)
         forward.run(first=lambda row: row.set(self._replaced[t], 0), before=put_aside, last=record)
         self.stale = forward.body.let("stale", (), 1)[()]
@@ -126,6 +140,12 @@ class Smoother:
         each_row(row)
         if self._stored:
             with row.when(was_replaced) as earlier:
+                if self._careful:
+                    was_careful = self._stored[self._careful][()]
+                    with earlier.when(differs(was_careful, 0) | differs(self._careful[()], 0)) as rarely:
+                        for view, history in self._rounding.items():
+                            stored = where(equal(was_careful, 0), 0, history.whole)
+                            rarely.set(view.whole, where(was_replaced, stored, view.whole))
                 for view, history in self._stored.items():
                     earlier.set(view.whole, where(was_replaced, history.whole, view.whole))
                 earlier.set(self.stale, 1)
@@ -173,28 +193,35 @@ def path_likelihood(system: System, mode: Mode) -> Program:
 
 def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     """For a static network, each row on its own. Like rows that follow each other share their covariances."""
-    forward = Filter(system, mode._replace(brief=True))
-    moments = _Moments(forward, wanted)
+    forward = Filter(system, mode._replace(brief=True), reports=bool(wanted))
+    moments, watch = _Moments(forward, wanted), forward.watch
 
-    def zeros(*views: View) -> Hook:
-        def hook(row: Algebra) -> None:
-            for view in views:
-                row.set(view.whole, 0)
+    def forget_means(row: Algebra) -> None:
+        rounding = [forward.agreement.covariance] if forward.agreement else []
+        for view in (View(LOGLIK), View(ATOMS), forward.mean, *rounding):
+            row.set(view.whole, 0)
+        if watch:
+            watch.forget_means(row)
 
-        return hook
+    def forget_covariances(row: Algebra) -> None:
+        for view in forward.update.state:
+            row.set(view.whole, 0)
+        if watch:
+            watch.forget_covariances(row)
 
     def settle(row: Algebra) -> None:
         moments.set(row, forward.update.state)
         row.set(forward.stale[()], 0)
 
     def record(row: Algebra) -> None:
-        row.set(LEVEL[t], forward.checked(row))
+        row.set(LEVEL[t], forward.checked(row, doubts=False))
         row.set(RANK[t], ATOMS[()])
         moments.write(row, forward.mean)
+        if watch:
+            row.set(CASE_DOUBT[t], larger(watch.of_covariances, watch.of_means * OF_MEANS))
 
-    forget = zeros(View(LOGLIK), View(ATOMS), forward.mean, forward.scale)
-    forward.run(first=forget, before=zeros(*forward.update.state), after=settle, last=record)
-    return forward.program("cases", [LEVEL, RANK, *moments.tensors])
+    forward.run(first=forget_means, before=forget_covariances, after=settle, last=record)
+    return forward.program("cases", [LEVEL, RANK, *moments.tensors, *[CASE_DOUBT] * bool(watch)])
 
 
 def advance(system: System, mode: Mode, resume: bool) -> Program:
@@ -230,13 +257,13 @@ def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
 
 def filtering(system: System, mode: Mode, wanted: Sequence[Places], last: int | None = None) -> Program:
     """The moments in each row, or in the `last` rows, given the rows up to it."""
-    forward = Filter(system, mode)
+    forward = Filter(system, mode, reports=True)
     return forward.program("filter", _filter(forward, wanted, last))
 
 
 def stepping(system: System, mode: Mode, wanted: Sequence[Places], last: int | None, resume: bool) -> Program:
     """What `filtering` and `advance` give."""
-    forward = Filter(system, mode, resume=resume)
+    forward = Filter(system, mode, resume=resume, reports=True)
     return forward.program("step", [*_filter(forward, wanted, last), *forward.carried])
 
 
@@ -259,7 +286,7 @@ def smoothing(
     forward = Filter(system, mode, resume=resume, looks_back=True, residuals=True)
     update, lead = forward.update, () if lag is None else (Axis("ahead", lag + 1),)
     is_reported = forward.size > forward.memory
-    smoother = Smoother(forward, *update.residual, *[update.state.variance] * bool(lead or is_reported))
+    smoother = Smoother(forward, *update.residual, update.state.variance)
     moments, body = _Moments(forward, wanted), forward.body.over(*lead)
     c, j, i = axes("cji", forward.memory, forward.memory, forward.size)
     mean = smoother.zeros(*lead)
@@ -267,6 +294,7 @@ def smoothing(
         body.let("loading", (c, j), identity(c, j)),
         body.let("variance", (c,), 0 if mode.capacity else update.state.variance[c]),
     )
+    checks = forward.watch and BackwardWatch(forward.watch, body)
     longest, short = ((), ()) if lag is None else ((sp.Integer(lag),), (Axis("short", lag),))
 
     def step_back(row: Algebra, kept: View, earlier: View) -> None:
@@ -289,11 +317,17 @@ def smoothing(
         moments.set(row, state)
         before = factor.at(*(axis + 1 for axis in short))
         earlier = smoother.earlier_factor(row.over(*short), factor.at(*short), before)
+        if checks:
+            checks.report(row, own, checks.errors.at(*longest), state)
+            errors = checks.earlier(row.over(*short), factor.at(*short), checks.errors.at(*short), earlier)
+            step_back(row, checks.errors, errors)
         for kept, new in zip(factor, earlier, strict=True):
             step_back(row, kept, new)
 
     def each_row(row: Algebra) -> None:
-        moments.write(row, smoother.state(row, mean.at(*longest)))
+        moments.write(row, state := smoother.state(row, mean.at(*longest)))
+        if checks:
+            checks.means(row, smoother.mean, mean.at(*longest), state)
         step_back(row, mean, smoother.earlier(row.over(*short), mean.at(*short)))
 
     smoother.backward(refresh, each_row)
@@ -308,7 +342,7 @@ def _write_paths(row: Algebra, state: View, wanted: Sequence[Places]) -> None:
 
 def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     """The posterior's mode, which is its mean."""
-    forward = Filter(system, mode, looks_back=True)
+    forward = Filter(system, mode, looks_back=True, reports=True)
     smoother = Smoother(forward)
     mean = smoother.zeros()
 
@@ -318,12 +352,12 @@ def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
         row.set(mean[earlier.index], earlier)
 
     smoother.backward(nothing, each_row)
-    return forward.program("viterbi", list(map(path_of, wanted)))
+    return forward.program("viterbi", [*map(path_of, wanted), *[SHRINKAGE] * bool(forward.watch)])
 
 
 def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -> Program:
     """`count` paths from the posterior: each row's innovations are drawn given the next row's."""
-    forward = Filter(system, mode, looks_back=True, residuals=True)
+    forward = Filter(system, mode, looks_back=True, residuals=True, reports=True)
     update, draw = forward.update, Axis("draw", count)
     smoother = Smoother(forward, *update.residual, update.state.variance)
     c, old, i = axes("cvi", forward.memory, forward.memory, forward.size)
@@ -345,4 +379,5 @@ def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -
         row.set(drawn[old], smoother.earlier(row, drawn)[old] + row.let("unknown", (old,), unknown)[old])
 
     smoother.backward(nothing, each_row)
-    return forward.program("paths", [path_of(places, [draw]) for places in wanted], [KEY])
+    paths = [path_of(places, [draw]) for places in wanted]
+    return forward.program("paths", [*paths, *[SHRINKAGE] * bool(forward.watch)], [KEY])

@@ -8,14 +8,14 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.answers import Answer, Spread
+from symbcpd.inference.answers import Spread
 from symbcpd.inference.faults import first_fault, refuse_impossible
 from symbcpd.inference.gaps import check_gaps
-from symbcpd.inference.jobs import Arrays, Attempt, Memo, Recursion, Settings, is_undefined, total_of
+from symbcpd.inference.jobs import Arrays, Attempt, Recursion, Settings, is_undefined, total_of
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.batches import Batch, batch_of, could_share
-from symbcpd.inference.kalman.filtering import CARRIED, Mode
-from symbcpd.inference.kalman.system import SMALLEST_SD, Problem, start_tensors
+from symbcpd.inference.kalman.reruns import Checked
+from symbcpd.inference.kalman.system import SMALLEST_SD, Mode, Problem, start_tensors
 from symbcpd.inference.planning import Joint
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.inference.streaming import Place
@@ -60,9 +60,9 @@ class Task:
 
     @cached_property
     def attempt(self) -> Attempt:
-        return Attempt(
-            self.problem, self._settings, self._recursion, Mode(self.problem.situation.exact), *self._options
-        )
+        if self.problem.situation.exact:
+            return Attempt(self.problem, self._settings, self._recursion, Mode(exact=True), *self._options)
+        return Checked(self.problem, self._settings, self._recursion, *self._options)
 
     def __call__(self, data: Observations, *, allow_zero: bool = False, **further: Any) -> tuple[Any, Arrays]:
         """The log-likelihood and the outputs. `further` holds inputs that are given for each sequence."""
@@ -77,18 +77,25 @@ class Task:
         further: Mapping[str, np.ndarray],
         *,
         allow_zero: bool = False,
-        resume: bool = False,
     ) -> tuple[Any, Arrays]:
         """As a call, for gaps known to be harmless."""
-        inputs = {column.name: data.columns[name] for name, column in self.problem.plan.columns}
+        inputs = self.inputs(data)
         inputs.update(further)
-        outputs = self._runner(data.lengths)(inputs, data.lengths, data.rows)
+        runner = self._runner(data.lengths)
+        outputs = runner(inputs, data.lengths, data.rows)
+        if isinstance(runner, Batch) and np.isnan(outputs[LOGLIK.name]).any():
+            # Shared covariances come with only the cheap test of the means.
+            self._batch = self._batch[0], None
+            outputs = self.attempt(inputs, data.lengths, data.rows)
         loglik = total_of(outputs[LOGLIK.name])
         if type(loglik) is float and math.isfinite(loglik):
             return loglik, outputs
         if is_undefined(loglik) or (not allow_zero and (outputs[LOGLIK.name] == -np.inf).any()):
-            self._refuse(inputs, data.lengths, outputs[LOGLIK.name], place, resume)
+            self.refuse(inputs, data.lengths, outputs[LOGLIK.name], place)
         return loglik, outputs
+
+    def inputs(self, data: Observations) -> Arrays:
+        return {column.name: data.columns[name] for name, column in self.problem.plan.columns}
 
     def _runner(self, lengths: np.ndarray) -> Attempt | Batch:
         """The covariances that a batch shares are kept for as long as its lengths stay the same."""
@@ -105,13 +112,13 @@ class Task:
             self._batch = key, batch
         return batch or self.attempt
 
-    def _refuse(
+    def refuse(
         self,
         inputs: Arrays,
         lengths: np.ndarray,
         logliks: np.ndarray,
         place: Place,
-        resume: bool,
+        resume: bool = False,
     ) -> NoReturn:
         system = self.problem.plan
         diagnosis = Task(self.problem, self._settings, programs.diagnosis, resume).attempt
@@ -149,34 +156,3 @@ class Reporter:
                 for name, places in self.places.items()
             }
         return {name: Spread(outputs[mean], outputs[cov]) for name, (mean, cov) in self._names[last].items()}
-
-
-class KalmanSteps:
-    """What a stream's window runs."""
-
-    def __init__(
-        self, problem: Problem, joints: Joints, settings: Settings, withheld: Mapping[str, str]
-    ) -> None:
-        self.history, self.readings, self._withheld = problem.plan.history, problem.readings, withheld
-        self._problem, self._joints, self._settings, self._memo = problem, joints, settings, Memo()
-
-    def _question(self, *program: Any) -> Reporter:
-        return Reporter(self._problem, self._joints, self._settings, *program)
-
-    def _task(self, resume: bool) -> Task:
-        return Task(self._problem, self._settings, programs.advance, resume)
-
-    def _ask(self, rows: Observations, state: Arrays, place: Place, *program: Any) -> tuple[Answer, Arrays]:
-        question = self._memo(self._question, *program, bool(state))
-        loglik, outputs = question.task.run(rows, place, state, resume=bool(state))
-        return Answer(loglik, question.spreads(outputs), self._withheld), outputs
-
-    def filter(self, rows: Observations, state: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        answer, outputs = self._ask(rows, state, place, programs.stepping, None)
-        return answer, {name: outputs[name] for name in CARRIED}
-
-    def smooth(self, rows: Observations, state: Arrays, place: Place, lag: int | None) -> Answer:
-        return self._ask(rows, state, place, programs.smoothing, lag)[0]
-
-    def advance(self, rows: Observations, state: Arrays, place: Place) -> tuple[float, Arrays]:
-        return self._memo(self._task, bool(state)).run(rows, place, state, resume=bool(state))

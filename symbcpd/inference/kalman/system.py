@@ -21,6 +21,26 @@ Scalar = tuple[str, int, int]
 """A node's name, a lag, and a position in its vector."""
 
 
+class Mode(NamedTuple):
+    """How a program computes."""
+
+    exact: bool = False
+    tabulates: bool = False
+    """Whether it also gives each row's covariances, as tables."""
+    capacity: int = 0
+    """If not 0, it looks the covariances up in tables of this many rows, and gives only what data moves."""
+    trusts: bool = False
+    """Whether a value with no noise left is taken to agree with its prediction."""
+    brief: bool = False
+    """Whether short code counts for more than the speed of rows whose covariances move."""
+    precise: bool = False
+    """Whether it is for floats of far more digits than doubles."""
+    factored: bool = False
+    """Whether the covariances that read no data come as the `factor_tensors` of each."""
+    rounded: bool = False
+    """Whether a covariance that is singular but for the rounding of its entries counts as singular."""
+
+
 class Patch(NamedTuple):
     """One entry that depends on continuous data, in the rows of one phase."""
 
@@ -96,6 +116,12 @@ Problem = Planned[System]
 def start_tensors(size: int) -> tuple[Tensor, Tensor]:
     """The mean and covariance of the state's `memory` before the first row."""
     return Tensor("start mean", [size]), Tensor("start covariance", [size, size])
+
+
+def factor_tensors(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """The loadings and variances of its innovations."""
+    name, shape = covariance.name, covariance.shape
+    return Tensor(f"loading of {name}", shape), Tensor(f"variance of {name}", shape[:-1])
 
 
 def slope_columns(slice: Sequence[Scalar], memory: Sequence[Scalar]) -> dict[Scalar, int]:

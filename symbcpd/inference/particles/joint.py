@@ -8,9 +8,10 @@ import sympy as sp
 
 from symbcpd.inference.affine import Terms, linear
 from symbcpd.inference.blocks import Block
-from symbcpd.inference.kalman.algebra import AGREES, WORN, Algebra, Factor, View, axes, equal, less, size_of
-from symbcpd.inference.particles.weighing import Weighing, Weight
-from symbcpd.inference.sampling.drawing import Value
+from symbcpd.inference.kalman.algebra import Algebra, Factor, Pivot, View, axes, equal, less, size_of
+from symbcpd.inference.kalman.rounding import TINY
+from symbcpd.inference.particles.weighing import Check, Weighing, Weight
+from symbcpd.inference.sampling.drawing import Value, fault_of
 from symbcpd.kernels.program import Axis, Entry, Tensor, constant, missing, where
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions import Matrix
@@ -19,6 +20,17 @@ from symbcpd.network.graph import Node
 from symbcpd.symbolic.logs import stable
 
 Symbols = Sequence[sp.Symbol]
+
+AGREES = sp.Rational(1, 2**33)
+"""How far, relative to the terms of its mean, a value without noise may lie from that mean."""
+WORN = sp.Rational(1, 2**45)
+"""Where the model lacks noise, a value this much smaller than its terms is their rounding error."""
+_MOST_LOST = 2**72
+"""How many times a variance its error may be (see `algebra`). The sd is then right to about 1e-5."""
+_LOST = (
+    "its variance cancels to less than floats can hold, beside those of its hidden parents. "
+    "Narrow the widest priors, or widen the narrowest noise."
+)
 
 
 def carried_gaussian(core: int, trail: int = 0) -> tuple[Tensor, ...]:
@@ -54,7 +66,8 @@ class Joint:
         let = self._algebra.let
         self.mean = let("means", (i,), start[0])
         self._factor = Factor(let("loadings", (c, i), start[1]), let("variances", (c,), start[2]))
-        self._sizes = let("sizes", (c, i), size_of(self._factor.loading[c, i])) if lacks_noise else None
+        self._lacks_noise = lacks_noise
+        self._sizes = let("sizes", (c, i), size_of(self._factor.loading[c, i]))
         """The largest terms that each loading has had in this row."""
         self._scales = let("scales", (i,), size_of(self.mean[i])) if lacks_noise else None
         """The same for each mean."""
@@ -63,7 +76,7 @@ class Joint:
         """New elements whose means are linear in the old ones."""
         block, c, (loading, variance) = self._block, self._c, self._factor
         noise = MultivariateNormal("MultivariateNormal", ((sp.S.Zero,) * len(symbols), covariance))
-        first, cleaned = self._filled - self._trail, self._algebra.cleaned
+        first, sizes = self._filled - self._trail, self._sizes
         for symbol, terms, lower, pivot in zip(symbols, means, *noise.decomposed(block.name), strict=True):
             k = self.places[symbol] = self._filled
             self._filled += 1
@@ -75,21 +88,35 @@ class Joint:
             ]
             parts = [*own, *(slope * loading[c, j] for j, slope in slopes.items())]
             block.set(loading[c, k], sp.Add(*parts))
-            if (sizes := self._sizes) and (scales := self._scales):
+            block.set(sizes[c, k], _largest(*own, *(slope * sizes[c, j] for j, slope in slopes.items())))
+            if scales := self._scales:
                 block.set(scales[k], _largest(shift, *(slope * scales[j] for j, slope in slopes.items())))
-                block.set(self.mean[k], cleaned(self.mean[k], scales[k], WORN))
-                size = _largest(*own, *(slope * sizes[c, j] for j, slope in slopes.items()))
-                block.set(loading[c, k], cleaned(loading[c, k], _largest(*parts)))
-                block.set(loading[c, k], cleaned(loading[c, k], size, WORN))
-                block.set(sizes[c, k], where(equal(loading[c, k], 0), 0, size))
+                block.set(self.mean[k], _cleaned(self.mean[k], scales[k]))
+                self._clean(self._algebra, sp.Integer(k))
             # Rounding can leave a pivot of a singular covariance just below zero.
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
 
-    def observe(self, symbol: sp.Symbol, value: sp.Expr, present: sp.Basic) -> Weight:
-        """Condition on an element where it is `present`. Gives the weight of its value."""
+    def _clean(self, algebra: Algebra, element: sp.Expr) -> None:
+        loading, size = self._factor.loading[self._c, element], self._sizes[self._c, element]
+        algebra.set(loading, _cleaned(loading, size))
+        algebra.set(size, where(equal(loading, 0), 0, size))
+
+    def _explain(self, algebra: Algebra, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false) -> Pivot:
+        """Take out of the loading what element `k` tells. Its variance is NaN if rounding has spoilt it."""
+        pivot = algebra.reflect(self._factor, self._sizes, k, usable, spared)
+        for view in (self._factor.loading, self._sizes):
+            algebra.set(view[self._c, k], where(usable, 0, view[self._c, k]))
+        is_lost = less(_MOST_LOST * pivot.variance + TINY, pivot.error)
+        if self._lacks_noise:
+            self._clean(algebra, Axis("i", self._sizes.shape[1]))
+            is_lost &= less(0, pivot.variance)
+        return pivot._replace(variance=algebra.let("own", (), where(is_lost, sp.nan, pivot.variance))[()])
+
+    def observe(self, symbol: sp.Symbol, value: sp.Expr, present: sp.Basic) -> tuple[Weight, sp.Expr]:
+        """Condition on an element where it is `present`. Gives the weight of its value, and its variance."""
         k, name = self.places[symbol], self._block.name
         surprise = name(where(present, value - self.mean[k], 0))
-        gain, own = self._algebra.explain(self._factor, sp.Integer(k), present, sizes=self._sizes)
+        gain, own, *_ = self._explain(self._algebra, sp.Integer(k), present)
         missed = less(AGREES * (size_of(value) + size_of((self._scales or self.mean)[k])), size_of(surprise))
         level = where(
             equal(own, 0), where(missed, -sp.oo, 0), -(surprise**2 / own + sp.log(2 * sp.pi * own)) / 2
@@ -97,12 +124,12 @@ class Joint:
         found = Weight(name(level), name(where(present & equal(own, 0), 1, 0)))
         self._shift(k, gain, surprise)
         self._block.set(self.mean[k], where(present, value, self.mean[k]))
-        return found
+        return found, own
 
     def draw(self, symbol: sp.Symbol, normal: sp.Expr) -> Entry:
         """A value for an element, on which the others are then conditioned."""
         k = self.places[symbol]
-        gain, own = self._algebra.explain(self._factor, sp.Integer(k), sp.true, sizes=self._sizes)
+        gain, own, *_ = self._explain(self._algebra, sp.Integer(k), sp.true)
         self._shift(k, gain, self._block.name(sp.sqrt(own) * normal))
         return self._block.let("drawn", (), self.mean[k])
 
@@ -121,7 +148,7 @@ class Joint:
         if scales := self._scales:
             terms = block.let("terms", (), scales[k] + size_of(surprise))
             block.set(scales[i], sp.Max(scales[i], size_of(gain[i]) * terms, evaluate=False))
-            block.set(self.mean[i], self._algebra.cleaned(self.mean[i], scales[i], WORN))
+            block.set(self.mean[i], _cleaned(self.mean[i], scales[i]))
 
     def _places_of(self, elements: Any) -> Tensor:
         """A table of the shape of `elements`, which is a nest of lists."""
@@ -147,12 +174,12 @@ class Joint:
         self._factor = Factor(
             algebra.let("kept", (c, i), self._factor.loading[c, kept]), self._factor.variance
         )
-        self._sizes = self._sizes and algebra.let("kept", (c, i), self._sizes[c, kept])
+        self._sizes = algebra.let("kept", (c, i), self._sizes[c, kept])
         self.places = {symbol: at for at, symbol in enumerate([*core, *trail])}
         self.mean = algebra.let("kept", (i,), self.mean[kept])
         loading, variance = algebra.new("loading", len(core), i.size), algebra.new("variance", len(core))
         with algebra.count(len(core)) as (each, k):
-            gain, own = each.explain(self._factor, k, sp.true, less(i, k), self._sizes)
+            gain, own, *_ = self._explain(each, k, sp.true, less(i, k))
             each.set(loading[k, i], gain[i])
             each.set(variance[k], own)
         return self.mean.tensor, loading.tensor, variance.tensor
@@ -190,10 +217,15 @@ class Joining(Weighing):
             self.demand_finite(start, sp.true, cpd)
         weights = []
         for symbol, seen in zip(node.symbols, data or (), strict=False):
-            weight = self.joint.observe(symbol, seen, ~missing(seen) if has_gaps else sp.true)
+            weight, variance = self.joint.observe(symbol, seen, ~missing(seen) if has_gaps else sp.true)
+            self.checks.append(Check(fault_of(cpd, _LOST), where(missing(variance), 1, 0), False))
             weights.append(weight if may_be_atom else Weight(weight.level))
             self.watch(cpd, weight.level)
         return weights
+
+
+def _cleaned(value: sp.Expr, terms: sp.Expr) -> sp.Expr:
+    return where(less(size_of(value), WORN * terms), 0, value)
 
 
 def _largest(*terms: sp.Expr) -> sp.Expr:

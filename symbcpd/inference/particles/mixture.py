@@ -14,9 +14,9 @@ from symbcpd.errors import Error, LimitError, ModelError, located
 from symbcpd.inference.affine import is_gaussian, rows_of
 from symbcpd.inference.answers import Accuracy, Answer
 from symbcpd.inference.jobs import Arrays
-from symbcpd.inference.kalman.algebra import AGREES
 from symbcpd.inference.particles.candidates import INCREMENT, Candidates, estimate_of
 from symbcpd.inference.particles.collapses import HEALTH, SOUND
+from symbcpd.inference.particles.joint import AGREES, WORN
 from symbcpd.inference.particles.method import Names, Outcome, ParticleMethod, Sequence, forward
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.roles import Roles
@@ -41,6 +41,7 @@ _USUAL_COMPONENTS = 4
 _LANES = 4
 # Judged by its weight alone, a light component would be swallowed before later rows could favour it.
 _TEMPER = 0.25
+_THIN = 2.0**-20  # an eigenvalue of a matrix of correlations
 _MERGERS = "mergers"
 
 
@@ -63,6 +64,27 @@ def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray) -> np.ndarr
     """Known values that differ from `others` only by rounding become those, lest merging make a variance."""
     is_known = covs.diagonal(axis1=1, axis2=2) == 0
     return np.where(is_known & np.isclose(means, others, rtol=float(AGREES), atol=0), others, means)
+
+
+def _is_thin(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
+    """Whether each covariance is so near singular that its entries have lost a direction's digits."""
+    variances = covs.diagonal(axis1=1, axis2=2)
+    eigenvalues = (roots**2 / np.where(variances > 0, variances, 1)[:, None]).sum(axis=2)
+    return (eigenvalues > _THIN).sum(axis=1) < (variances > 0).sum(axis=1)
+
+
+def _triangle(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
+    """A square matrix with the same Gram matrix: a QR factor, with the pivoting that keeps small rows."""
+    from scipy.linalg import qr
+
+    norms = np.linalg.norm(rows, axis=0)
+    units = np.where(norms > 0, norms, 1)
+    scaled = rows / units
+    triangle, order = qr(scaled[np.argsort(-np.abs(scaled).max(axis=1))], mode="r", pivoting=True)
+    triangle = triangle[: len(order)]
+    if lacks_noise:
+        triangle[np.abs(triangle.diagonal()) < float(WORN)] = 0
+    return triangle[:, order.argsort()] * units
 
 
 class MixtureStages(Stages):
@@ -152,8 +174,15 @@ class MixtureFilter(Filter):
         totals, mean, cov = merged_by(owners, weights, means, covs)
         if self._gaussian:
             # One that is not merged keeps its factors, which hold more digits than their product.
-            loadings, variances, is_new = loadings[first], variances[first], sizes > 1
-            loadings[is_new], variances[is_new] = roots_of(cov[is_new])[0].swapaxes(1, 2), 1
+            parts, is_new = np.sqrt(variances)[..., None] * loadings, sizes > 1
+            loadings, variances = loadings[first], variances[first]
+            roots = roots_of(cov[is_new])[0].swapaxes(1, 2)
+            loadings[is_new], variances[is_new] = roots, 1
+            for owner in np.flatnonzero(is_new)[_is_thin(roots, cov[is_new])]:
+                own = owners == owner
+                rows = np.concatenate([parts[own], (means[own] - mean[owner])[:, None]], axis=1)
+                rows *= np.sqrt(weights[own] / totals[owner])[:, None, None]
+                loadings[owner] = _triangle(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
             for tensor, values in zip(self._gaussian, (mean, loadings, variances), strict=True):
                 put(tensor, values)
         pasts = {name: take(tensor)[first] for name, tensor in self._finite.items()}

@@ -1,0 +1,85 @@
+"""Whether values without noise agree with each other, given that data is rounded. For high precision.
+
+Each value, and each sum that could have made it, is taken to be off by an infinitesimal noise in proportion
+to its terms. A second Kalman filter follows the covariance of what that does to the mean. A value that the
+model has already fixed is possible if that noise can explain its miss, and then corrects the mean: so
+redundant sensors keep rounding from growing, though they add nothing to the log-likelihood.
+"""
+
+from typing import TYPE_CHECKING
+
+import sympy as sp
+
+from symbcpd.inference.kalman.algebra import (
+    Algebra,
+    View,
+    axes,
+    differs,
+    equal,
+    identity,
+    less,
+    root,
+)
+from symbcpd.inference.kalman.matrices import Shocks
+from symbcpd.inference.kalman.rounding import Means, terms_of
+from symbcpd.inference.rings import LOGLIK
+from symbcpd.kernels.program import Tensor, where
+
+if TYPE_CHECKING:
+    from symbcpd.inference.kalman.filtering import Filter
+
+AGREES = sp.Rational(1, 2**43)
+"""How far, relative to its terms, a value without noise may lie from its prediction: about 1e-13."""
+_MOST_HIDDEN = 2**13
+"""Hidden values are terms too, by their sds; but a diffuse one is at most this many times the others."""
+
+
+class Agreement:
+    def __init__(self, forward: "Filter") -> None:
+        self.forward = forward
+        self.covariance = View(Tensor("covariance of rounding", [forward.memory] * 2))
+        self._hidden = View(Tensor("hidden terms", [forward.seen_size + forward.size]))
+        self._lacks_noise = Tensor("lacks noise")[()]
+
+    def before_step(self, row: Algebra, shocks: Shocks) -> None:
+        forward, sizes = self.forward, self.forward.response_sizes
+        p, old = forward.slice_size, range(forward.memory)
+        u, v, x, k = axes("uvxk", p, len(old), self._hidden.shape[0], forward.seen_size)
+        past = row.diagonal(forward.update.state.part(old, old))
+        spread = row.let("spread", (x,), shocks.noise.variance[u] * sizes[u, x] ** 2)[x]
+        row.set(self._hidden[x], root(spread + row.let("spread", (x,), past[v] * sizes[p + v, x] ** 2)[x]))
+        own = shocks.noise.variance[forward.matrices.seen_place(k)]
+        row.block.set(self._lacks_noise, where(equal(own, 0), 1, 0), "max")
+        # A row with noise may come before one without, which only the data or the phase tells.
+        if forward.system.noise.reads or forward.system.history:
+            row.set(self._lacks_noise, 1)
+
+    def means(self, row: Algebra, means: Means, atom: View) -> None:
+        with row.when(differs(self._lacks_noise, 0)) as rarely:
+            self._follow(rarely, means, atom)
+
+    def _follow(self, row: Algebra, means: Means, atom: View) -> None:
+        forward, update, innovation = self.forward, self.forward.update, self.forward.innovation
+        p, n, m, old = forward.slice_size, forward.size, forward.seen_size, forward.memory
+        u, v, x, y, z, i, j, k = axes("uvxyzijk", old, old, m + n, m + n, m + n, n, m, m)
+        terms = terms_of(row, forward, means)
+        row.set(terms[x], terms[x] + sp.Min(self._hidden[x], _MOST_HIDDEN * terms[x], evaluate=False))
+        # How an error in the predictions moves the innovations and the new mean.
+        answered = row.let("answered", (j, i), update.whitening[j, k] * update.gain[k, i])
+        of_seen = -where(less(y, m), update.whitening[x, y], answered[x, y - m])
+        effect = row.let("effect", (x, y), where(less(x, m), of_seen, identity(x, y)))
+        carried = row.let("carried", (v, y), update.response[p + v, x] * effect[x, y])
+        half = row.let("half", (u, y), self.covariance[u, v] * carried[v, y])
+        fresh = row.let("fresh", (x, y), terms[x] * effect[x, y])
+        joint = row.let("joint", (y, z), carried[u, y] * half[u, z])
+        row.set(joint[y, z], joint[y, z] + row.let("joint", (y, z), fresh[x, y] * fresh[x, z])[y, z])
+        with row.count(m) as (each, at), each.when(differs(atom[at], 0)) as fixed:
+            miss, column = fixed.let("miss", (), innovation[at])[()], fixed.let("column", (x,), joint[at, x])
+            is_off = less(AGREES**2 * column[at], miss**2) & differs(atom[at], 0)
+            if not forward.mode.trusts:
+                fixed.set(LOGLIK[()], where(is_off, -sp.oo, LOGLIK[()]))
+            gain = fixed.let("gain", (x,), where(less(0, atom[at] * column[at]), column[x] / column[at], 0))
+            fixed.set(innovation[k], innovation[k] - gain[k] * miss)
+            fixed.set(means.mean[i], means.mean[i] - gain[m + i] * miss)
+            fixed.set(joint[y, z], joint[y, z] - gain[y] * column[z])
+        row.set(self.covariance[u, v], joint[m + u, m + v])

@@ -1,0 +1,176 @@
+"""A Kalman program in doubles, run again in higher precision for the sequences that it has doubts about.
+
+The precision doubles until two runs agree. A sum is taken as 0 only below a share of its terms that falls
+with the precision, so ranks have to agree too.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import LimitError
+from symbcpd.inference.blocks import Block
+from symbcpd.inference.jobs import Arrays, Attempt, Posed, Recursion, Settings
+from symbcpd.inference.kalman import programs
+from symbcpd.inference.kalman.algebra import Algebra, View, axes
+from symbcpd.inference.kalman.filtering import CARRIED
+from symbcpd.inference.kalman.rounding import DOUBT, SHRINKAGE, UNFACTORED
+from symbcpd.inference.kalman.system import Mode, System, factor_tensors, start_tensors
+from symbcpd.inference.planning import Planned, Situation
+from symbcpd.kernels.precise import Precise
+from symbcpd.kernels.program import Program, Tensor
+
+_FEWEST_BITS, _MOST_BITS = 192, 2**16
+_BITS_PER_SPAN = 4  # a loading can be a product of several ratios of the model's numbers
+_AGREEMENT = 2.0**-44
+_MOST_SHRINKAGE = 2**30  # past this, paths are trusted only if the smoother's checks pass
+
+
+@lru_cache(maxsize=64)
+def _precise(recursion: Recursion, system: System, *options: Any) -> Precise:
+    return Precise(recursion(system, Mode(precise=True), *options))
+
+
+@lru_cache(maxsize=64)
+def _factoring(covariance: Tensor) -> Precise:
+    lead = axes("p"[: len(covariance.shape) - 2], *covariance.shape[:-2])
+    algebra, outputs = Algebra(Block(), exact=False, precise=True), factor_tensors(covariance)
+    algebra.measure_precision()
+    for tensor, found in zip(outputs, algebra.over(*lead).factored(View(covariance, lead))[0], strict=True):
+        algebra.set(View(tensor, lead).whole, found.whole)
+    return Precise(Program(parameters=[covariance], body=algebra.block.statements, outputs=outputs))
+
+
+def _span(arrays: Sequence[np.ndarray]) -> int:
+    """How many powers of two the sizes of these numbers, and 1, range over."""
+    sizes = np.concatenate([np.ravel(each).astype(float) for each in arrays])
+    exponents = np.frexp(sizes[np.isfinite(sizes)])[1]
+    return int(exponents.max(initial=0) - exponents.min(initial=0))
+
+
+def _settled(
+    program: Precise,
+    numbers: Posed,
+    inputs: Mapping[str, np.ndarray],
+    rows: int,
+    bits: int | None = None,
+    fewest: int = _FEWEST_BITS,
+) -> Arrays:
+    """The outputs at the first precision that half as many bits agree with.
+
+    By default the first `bits` are the `fewest`, and more as the numbers differ in size.
+    """
+    parameters = program.program.parameters
+    given = {each: inputs.get(each.name, np.zeros(each.shape)) for each in program.program.inputs}
+    rounded = numbers.values(parameters)
+    bits = (
+        bits or 1 << (fewest + _BITS_PER_SPAN * _span([*given.values(), *rounded.values()]) - 1).bit_length()
+    )
+    for each in parameters:
+        given[each] = (
+            numbers.coefficients[each.name].exact if isinstance(numbers, Planned) else rounded[each.name]
+        )
+    rough = program(given, rows, bits)
+    while bits < _MOST_BITS:
+        fine = program(given, rows, 2 * bits)
+        if all(_agree(rough[name], each, bits) for name, each in fine.items() if name not in CARRIED):
+            return fine
+        rough, bits = fine, 2 * bits
+    raise LimitError(
+        f"the Gaussian nodes' results still change with {_MOST_BITS:,} bits of precision. "
+        "Give the nodes without noise a small sd, or pass exact=True."
+    )
+
+
+def _agree(rough: np.ndarray, fine: np.ndarray, bits: int) -> bool:
+    """A result that is 0 has no digits to agree on, and need only be negligible."""
+    rough, fine = rough.astype(float), fine.astype(float)
+    negligible = 2.0 ** -(bits // 2) * np.abs(fine[np.isfinite(fine)]).max(initial=1.0)
+    return bool(np.isclose(rough, fine, _AGREEMENT, negligible, equal_nan=True).all())
+
+
+class _Factored(NamedTuple):
+    """A problem whose covariances are factored in high precision, and only then rounded."""
+
+    plan: Any
+    situation: Situation
+    numbers: Posed
+
+    def values(self, tensors: Sequence[Tensor]) -> Arrays:
+        found: Arrays = {}
+        for covariance in (self.plan.noise.tables[0][0], start_tensors(self.plan.memory)[1]):
+            if factor_tensors(covariance)[0] in tensors:
+                factors = _settled(_factoring(covariance), self.numbers, {}, 0)
+                found |= {name: each.astype(float) for name, each in factors.items()}
+        return found | self.numbers.values([each for each in tensors if each.name not in found])
+
+
+class Checked(Attempt):
+    """A recursion whose results hold whatever rounding did to them in doubles."""
+
+    def __init__(self, problem: Posed, settings: Settings, recursion: Recursion, *options: Any) -> None:
+        super().__init__(problem, settings, recursion, Mode(), *options)
+        self._settings, self._recursion, self._options = settings, recursion, options
+        self._factored: Attempt | None = None
+        self._smoother: Checked | None = None
+
+    def rebound(self, numbers: Posed) -> Attempt:
+        attempt: Any = super().rebound(numbers)
+        attempt._factored = attempt._smoother = None
+        return attempt
+
+    def __call__(
+        self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int, floor: float = -np.inf
+    ) -> Arrays:
+        """A case whose log-likelihood is below the `floor` is of no interest, and its means may be off."""
+        outputs, doubts = self.in_doubles(inputs, lengths, rows)
+        if not doubts.any():
+            return outputs
+        if self._recursion is programs.cases:  # Its rows stand alone.
+            is_far = (doubts == float(programs.OF_MEANS)) & (outputs[programs.LEVEL.name] < floor)
+            chosen = np.flatnonzero((doubts > 0) & ~is_far)
+            if len(chosen):
+                self._redo(inputs, outputs, {True: chosen, False: 0}, len(chosen))
+            return outputs
+        ends = np.cumsum(lengths)
+        for at in np.flatnonzero(doubts):
+            self._redo(
+                inputs, outputs, {True: slice(ends[at] - lengths[at], ends[at]), False: at}, lengths[at]
+            )
+        return outputs
+
+    def in_doubles(
+        self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int
+    ) -> tuple[Arrays, np.ndarray]:
+        """The outputs, and the `DOUBT` about each sequence or case."""
+        run: Callable[..., Arrays] = self._factored or super().__call__
+        outputs = run(inputs, lengths, rows)
+        doubts = outputs[programs.CASE_DOUBT.name if self._recursion is programs.cases else DOUBT.name]
+        if not self._factored and doubts.any() and (doubts == UNFACTORED).any():
+            numbers = _Factored(self._problem.plan, self._problem.situation, self._problem)
+            self._factored = Attempt(
+                numbers, self._settings, self._recursion, Mode(factored=True), *self._options
+            )
+            return self.in_doubles(inputs, lengths, rows)
+        if SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < _MOST_SHRINKAGE).all():
+            self._smoother = self._smoother or Checked(
+                self._problem, self._settings, programs.smoothing, (), None
+            )
+            columns = {each.name: inputs[each.name] for each in self._smoother.program.inputs}
+            doubts = doubts + self._smoother.in_doubles(columns, lengths, rows)[1]
+        return outputs, doubts
+
+    def precisely(self, inputs: Mapping[str, Any], rows: int, *bits: Any) -> Arrays:
+        """The outputs for one sequence, in high precision."""
+        return _settled(
+            _precise(self._recursion, self._problem.plan, *self._options), self._problem, inputs, rows, *bits
+        )
+
+    def _redo(self, inputs: Mapping[str, Any], outputs: Arrays, part: Mapping[bool, Any], rows: int) -> None:
+        own = {each.name: inputs[each.name][part[each.rows]] for each in self.program.inputs}
+        found = self.precisely(own, int(rows))
+        for tensor in self.program.outputs:
+            if tensor.name in found:
+                outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)

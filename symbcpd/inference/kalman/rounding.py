@@ -1,0 +1,357 @@
+"""What rounding may have cost a pass in doubles. Where that could matter, the pass reports `DOUBT`.
+
+An error that is small beside every conditional sd of the state stays so, since a Kalman step never expands
+it in that norm. So most rows need one cheap test. Only larger errors are carried from row to row: those of
+loadings by their sizes, and the others by a probe, which is a made-up error of their size that goes through
+the filter as the mean does. All are in units of the unit roundoff.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import sympy as sp
+
+from symbcpd.inference.kalman.algebra import (
+    MOST_LOST,
+    VANISHED,
+    Algebra,
+    Factor,
+    Rounding,
+    View,
+    axes,
+    differs,
+    equal,
+    larger,
+    less,
+    root,
+    size_of,
+)
+from symbcpd.inference.kalman.innovations import Sizes
+from symbcpd.inference.kalman.matrices import Shocks
+from symbcpd.inference.rings import LOGLIK
+from symbcpd.kernels.program import Axis, Tensor, t, where
+
+if TYPE_CHECKING:
+    from symbcpd.inference.kalman.filtering import Filter
+
+DOUBT = Tensor("doubt")
+"""0 if the results hold; `UNFACTORED` if a covariance of the model's is too near singular; else 1."""
+UNFACTORED = 2
+SHRINKAGE = Tensor("shrinkage")
+"""About the most that one row's data divided a variance by."""
+MOST_OFF = 2**26
+"""How many times its sd, or its own size, the terms of a mean may be: it is right to 1e-8 of that."""
+TINY = 2**100 * VANISHED
+"""An error in a variance that is of the order of its underflow."""
+_BLURRED = 2**6  # a loading this much smaller than its size carries that size along
+_HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
+_AGREES = sp.Rational(1, 2**45)  # of its terms, a miss that is surely the rounding of the data
+_DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
+
+
+class Means(NamedTuple):
+    """One row's work on the means. The filter's own mean is still that of the row before."""
+
+    seen: View
+    present: Any
+    """By axis k: 1 where a value is seen, and else 0."""
+    offsets: View
+    offset_sizes: View
+    square: sp.Expr
+    """Of the standardised innovations."""
+    correction: View
+    mean: View
+
+
+def flag(algebra: Algebra, doubt: sp.Expr, condition: sp.Basic) -> None:
+    """Raise `doubt` to 1 if the condition holds anywhere."""
+    algebra.set(doubt, larger(doubt, algebra.block.let("doubtful", (), where(condition, 1, 0), "max")))
+
+
+def terms_of(row: Algebra, forward: "Filter", means: Means) -> View:
+    """The size of the terms in each seen value's innovation, before whitening, and in the predicted state."""
+    p, m, sizes = forward.slice_size, forward.seen_size, forward.response_sizes
+    u, v, i, k = axes("uvik", p, forward.memory, m + forward.size, m)
+    terms = row.let("terms", (i,), size_of(forward.mean[v]) * sizes[p + v, i])
+    row.set(terms[i], terms[i] + row.let("terms", (i,), size_of(means.offset_sizes[u]) * sizes[u, i])[i])
+    row.set(terms[k], where(equal(means.present, 0), 0, terms[k] + size_of(means.seen[k])))
+    return terms
+
+
+class Watch:
+    """The checks of a forward pass. If it `reports`, the filtered moments must hold too."""
+
+    def __init__(self, forward: "Filter", reports: bool) -> None:
+        self.forward, self.reports = forward, reports
+        p, n, m, old, named = (
+            forward.slice_size,
+            forward.size,
+            forward.seen_size,
+            forward.memory,
+            forward.named,
+        )
+        self._weights, self._shrinkage = named("weights", p + old), named("shrinkage here")
+        self._base = named("base risk")
+        self.of_covariances, self.of_means = Tensor("doubt of covariances")[()], Tensor("doubt of means")[()]
+        self.is_careful = View(Tensor("careful"))
+        """Whether the last step was careful. If not, `rounding` is all 0."""
+        count = sum(forward.counts)
+        self.rounding = Rounding(
+            View(Tensor("sizes of innovations", [count, m + n + old * forward.looks_back])),
+            View(Tensor("errors of innovations", [count])),
+        )
+        self._unsure = View(Tensor("unsure", [n]))
+        """The error, as an sd, of each of the state's variances that has lost its digits."""
+        self._blur, self._is_blurred = View(Tensor("blur", [old, old])), Tensor("blurred")[()]
+        self._probe, self._is_probing = View(Tensor("probe", [n])), Tensor("probing")[()]
+        self.peak = View(Tensor("peak", [n]))
+        self._unranked = Tensor("unranked")[()]
+        """1 once a variance of the state has been too small to tell from 0."""
+        self.lacks_noise = Tensor("lacks noise")[()]
+        self._ranks_hold = Tensor("ranks hold")[()]
+        self.was_followed = Tensor("followed", rows=True)[t]
+        self.mean_errors = View(Tensor("errors of the mean", [n], rows=True), (t,))
+        """For a smoother, in the rows that failed the cheap test."""
+
+    @property
+    def carried(self) -> list[View]:
+        return [self._blur, self._probe, self.peak, View(self._unranked.tensor)]
+
+    @property
+    def doubt(self) -> sp.Expr:
+        return larger(self.of_covariances, self.of_means)
+
+    def start(self, body: Algebra, lost: Any) -> None:
+        body.set(self.of_covariances, UNFACTORED * lost)
+        body.set(self.of_means, 0)
+        body.set(SHRINKAGE[()], 0)
+        if self.forward.mode.capacity:
+            return
+        for view in (
+            self.is_careful,
+            *self.rounding,
+            self._unsure,
+            *self.carried * (not self.forward.resume),
+        ):
+            body.set(view.whole, 0)
+        body.block.set(self._is_blurred, self._blur.whole, "max")
+        body.block.set(self._is_probing, size_of(self._probe.whole), "max")
+
+    def forget_covariances(self, row: Algebra) -> None:
+        for entry in (self.of_covariances, self._blur.whole, self._is_blurred, self._unranked):
+            row.set(entry, 0)
+
+    def forget_means(self, row: Algebra) -> None:
+        for entry in (self.of_means, self._probe.whole, self._is_probing, self.peak.whole):
+            row.set(entry, 0)
+
+    def before_step(self, row: Algebra, shocks: Shocks) -> Sizes:
+        forward = self.forward
+        p, m, old = forward.slice_size, forward.seen_size, forward.memory
+        with row.when(differs(self.is_careful[()], 0)) as rarely:
+            for view in (self.is_careful, *self.rounding, self._unsure):
+                rarely.set(view.whole, 0)
+        row.set(self.of_covariances, larger(self.of_covariances, UNFACTORED * shocks.noise.lost))
+        row.set(self._ranks_hold, 1 - self._unranked)
+        own = shocks.noise.variance[forward.matrices.seen_place(Axis("k", m))]
+        row.block.set(self.lacks_noise, where(equal(own, 0), 1, 0), "max")
+        slopes = forward.response_sizes.part(range(p, p + old), range(m + forward.size))
+        return Sizes(self._blur, self._is_blurred, slopes, shocks.sizes, shocks.errors)
+
+    def record(self, row: Algebra, found: Factor, rounding: Rounding, unknown: View) -> None:
+        """Take in a careful step. A state that is not `unknown` is exact."""
+        forward, (sizes, errors), (loading, variance) = self.forward, self.rounding, found
+        n, m, old = forward.size, forward.seen_size, forward.memory
+        k, c, i, u, v, x = axes("kciuvx", m, n, n, old, old, sizes.shape[1])
+        row.set(self.is_careful[()], 1)
+        row.set(errors.whole, rounding.errors.whole)
+        is_state = less(m - 1, x) & less(x, m + n)
+        y = Axis("y", sizes.shape[0])
+        row.set(sizes[y, x], rounding.sizes[y, x] * where(is_state & less(m - 1, y), unknown[x - m], 1))
+        flag(row, self.of_covariances, less(MOST_LOST * variance[k], errors[k]))
+        row.set(
+            self._unsure[i], where(less(MOST_LOST * variance[m + i], errors[m + i]), root(errors[m + i]), 0)
+        )
+        flag(row, self._unranked, less(0, self._unsure[i]))
+        size = sizes[m + u, m + v]
+        matters = less(_BLURRED * size_of(loading[m + u, m + v]), size) & less(u, v)
+        matters &= less(_HARMLESS * variance[m + v], variance[m + u] * size**2)
+        row.set(self._blur[u, v], where(matters, size, 0))
+        row.block.set(self._is_blurred, self._blur[u, v], "max")
+        if self.reports:
+            total = row.let("total", (i,), variance[m + c] * loading[m + c, m + i] ** 2)
+            error = row.let("error", (i,), variance[m + c] * sizes[m + c, m + i] ** 2)
+            flag(row, self.of_covariances, less(MOST_LOST * total[i] + TINY, error[i] + errors[m + i]))
+
+    def after_step(self, row: Algebra, atoms: sp.Expr, offsets: View | None) -> None:
+        """Set up the cheap test: it sums the squares of a mean's terms, each in conditional sds."""
+        forward, update = self.forward, self.forward.update
+        p, n, m = forward.slice_size, forward.size, forward.seen_size
+        v, x, i, j, k = axes("vxijk", p + forward.memory, m + n, n, m, m)
+        precision = row.let("precision", (x,), 1 / update.state.variance[x - m])
+        row.set(precision[j], update.whitening[j, k] ** 2 * update.precision[k])
+        row.set(self._weights[v], forward.response_sizes[v, x] ** 2 * precision[x])
+        gain = size_of(update.gain[k, i]) + self.rounding.sizes[k, m + i]
+        effect = row.let("effect", (k,), gain**2 * precision[m + i])[k] + precision[k]
+        row.set(self._shrinkage[()], where(equal(update.precision[k], 0), 0, effect / update.precision[k]))
+        row.set(
+            SHRINKAGE[()], where(less(self._shrinkage[()], SHRINKAGE[()]), SHRINKAGE[()], self._shrinkage[()])
+        )
+        others = row.let("others", (), self._unsure[i])[()] + atoms
+        row.set(self._base[()], where(equal(others, 0), 0, sp.oo))
+        if offsets:
+            row.set(self._base[()], self._base[()] + self._offsets_risk(row, offsets))
+
+    def _offsets_risk(self, row: Algebra, offsets: View) -> sp.Expr:
+        u = Axis("u", self.forward.slice_size)
+        return row.let("risk", (), offsets[u] ** 2 * self._weights[u])[()]
+
+    def means(self, row: Algebra, means: Means, atom: View) -> None:
+        forward, v = self.forward, Axis("v", self.forward.memory)
+        risk = row.let("risk", (), forward.mean[v] ** 2 * self._weights[forward.slice_size + v])[()]
+        risk += means.square * self._shrinkage[()] + self._base[()]
+        if forward.system.offsets.reads:
+            risk += self._offsets_risk(row, means.offset_sizes)
+        if forward.mode.capacity:
+            row.set(self.of_means, where(less(risk, MOST_OFF**2), self.of_means, 1))
+            return
+        if forward.has_residuals:
+            row.set(self.was_followed, 0)
+        is_safe = less(risk, MOST_LOST) & equal(self._is_probing, 0)
+        with row.when(equal(where(is_safe, 1, 0), 0)) as rarely:
+            self._follow(rarely, means, atom)
+
+    def _follow(self, row: Algebra, means: Means, atom: View) -> None:
+        forward, update, probe, sizes = self.forward, self.forward.update, self._probe, self.rounding.sizes
+        p, n, m, innovation = forward.slice_size, forward.size, forward.seen_size, forward.innovation
+        v, x, i, j, k = axes("vxijk", forward.memory, m + n, n, m, m)
+        terms = terms_of(row, forward, means)
+        moved = row.let("moved", (x,), probe[v] * update.response[p + v, x])
+        spread = row.let("spread", (x,), size_of(innovation[k]) * sizes[k, x])
+        row.set(terms[x], terms[x] + spread[x])
+        slack = row.let("slack", (k,), terms[j] * size_of(update.whitening[j, k]))
+        echo = row.let("echo", (k,), moved[j] * update.whitening[j, k])
+        error, miss = slack[k] + size_of(echo[k]), size_of(innovation[k])
+        is_off = less(MOST_OFF, (error - sp.sqrt(MOST_LOST) * miss) * root(update.precision[k]))
+        is_unclear = equal(self._ranks_hold, 0)
+        if not forward.mode.trusts:
+            is_impossible = less(_DISAGREES * error, miss)
+            is_unclear |= (
+                less(miss, sp.oo) & equal(where(is_impossible, 1, 0), 0) & less(_AGREES * slack[k], miss)
+            )
+            misses = row.let("misses", (), where(is_impossible, atom[k], 0))[()]
+            row.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
+        flag(row, self.of_means, is_off | (differs(atom[k], 0) & is_unclear))
+
+        local = row.let("local", (i,), slack[k] * size_of(update.gain[k, i]))
+        row.set(local[i], local[i] + terms[m + i])
+        row.set(probe[i], moved[m + i] - row.let("answered", (i,), echo[k] * update.gain[k, i])[i])
+        self._read_off(row, means, local)
+        # Without noise, a value that happens to be near 0 is measured against the others of its series.
+        row.set(self.peak[i], larger(self.peak[i], size_of(means.mean[i])))
+        if self.reports:
+            variance = row.diagonal(update.state)[i]
+            is_known = differs(self.lacks_noise, 0) | equal(variance, 0)
+            scale = root(variance) + where(is_known, self.peak[i], size_of(means.mean[i]))
+            flag(row, self.of_means, less(MOST_OFF * scale + root(TINY), local[i] + size_of(probe[i])))
+        if forward.has_residuals:
+            row.set(self.was_followed, 1)
+            row.set(self.mean_errors[i], local[i] + size_of(probe[i]))
+        # Signs that follow the data make the errors add up as real ones do.
+        new = (local[i] + self._unsure[i]) * (1 + 1 / (i + sp.S(2)))
+        row.set(probe[i], probe[i] + where(less(means.correction[i], 0), -new, new))
+        is_large = less(MOST_LOST * update.state.variance[i], probe[i] ** 2)
+        row.block.set(self._is_probing, where(is_large, 1, 0), "max")
+        row.set(probe[i], where(equal(self._is_probing, 0), 0, probe[i]))
+
+    def _read_off(self, row: Algebra, means: Means, local: View) -> None:
+        """A state that a value without noise shows takes its mean from that value, where nothing cancels."""
+        forward, system = self.forward, self.forward.system
+        k, i = axes("ki", forward.seen_size, forward.size)
+        offset, slope = means.offsets[forward.matrices.seen_place(k)], forward.readings[k, i]
+        is_read = differs(slope, 0) & differs(means.present, 0)
+        last = row.let("reader", (i,), where(is_read, k, -1), "max")[i]
+        value = row.let("value", (i,), where(equal(k, last), (means.seen[k] - offset) * slope, 0))[i]
+        terms = (
+            size_of(means.seen[k]) + size_of(means.offset_sizes[forward.matrices.seen_place(k)])
+        ) * size_of(slope)
+        size = row.let("size", (i,), where(equal(k, last), terms, 0))[i]
+        is_known = less(-1, last)
+        if not {*system.state}.isdisjoint(system.seen):
+            place = forward.place_among_seen(i)
+            is_copy = less(-1, place) & differs(means.present.xreplace({k: place}), 0)
+            value, size = (
+                where(is_copy, means.seen[place], value),
+                where(is_copy, size_of(means.seen[place]), size),
+            )
+            is_known |= is_copy
+        row.set(means.mean[i], where(is_known, value, means.mean[i]))
+        row.set(local[i], where(is_known, size, local[i]))
+        row.set(self._probe[i], where(is_known, 0, self._probe[i]))
+
+
+class BackwardWatch:
+    """The checks of a smoother. It follows the error of each innovation of the state, going back."""
+
+    def __init__(self, watch: Watch, body: Algebra) -> None:
+        self._watch, forward = watch, watch.forward
+        self.errors = body.let("errors", (Axis("c", forward.memory),), 0)
+        self._variance = forward.body.let("smoothed variance", (Axis("i", forward.size),), 0)
+
+    def _spread(self, row: Algebra, smoothed: Factor) -> View:
+        """The variance of each innovation of the state. Those that later rows do not read keep theirs."""
+        forward = self._watch.forward
+        spread = row.let("spread", (i := Axis("i", forward.size),), forward.update.state.variance[i])
+        row.set(spread[(c := Axis("c", forward.memory))], row.diagonal(smoothed)[c])
+        return spread
+
+    def _carried(self, row: Algebra, smoothed: Factor, errors: View, loading: View, first: int) -> View:
+        """The error of each element that has this `loading` on the state's innovations."""
+        forward, sizes = self._watch.forward, self._watch.rounding.sizes
+        c, v, i = axes("cvi", forward.size, forward.memory, loading.shape[1])
+        size = larger(size_of(loading[c, i]), sizes[forward.seen_size + c, first + i])
+        own = row.let("error", (i,), self._spread(row, smoothed)[c] * size**2)
+        row.set(own[i], own[i] + row.let("error", (i,), errors[v] * loading[v, i] ** 2)[i])
+        return own
+
+    def report(self, row: Algebra, smoothed: Factor, errors: View, state: Factor) -> None:
+        """Check the `state`, which comes from the `smoothed` innovations with these `errors`."""
+        watch, forward = self._watch, self._watch.forward
+        i, m, loading = (
+            Axis("i", forward.size),
+            forward.seen_size,
+            forward.update.state.loading,
+        )
+        error = self._carried(row, smoothed, errors, loading, m)[i] + watch.rounding.errors[m + i]
+        row.set(self._variance[i], row.diagonal(state)[i])
+        flag(row, watch.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
+
+    def earlier(self, row: Algebra, smoothed: Factor, errors: View, earlier: Factor) -> View:
+        """The errors of the `earlier` innovations; 0 where the next step's own will be as large."""
+        forward, (sizes, residual) = self._watch.forward, self._watch.rounding
+        first, (c, j) = forward.seen_size + forward.size, axes("cj", forward.memory, forward.memory)
+        error = self._carried(row, smoothed, errors, forward.update.passed, first)
+        left = row.let("error", (j,), forward.update.residual.variance[c] * sizes[first + c, first + j] ** 2)
+        row.set(error[j], error[j] + left[j] + residual[first + j])
+        is_small = less(error[j], _BLURRED**2 * row.diagonal(earlier)[j] + _HARMLESS * earlier.variance[j])
+        row.set(error[j], where(is_small, 0, error[j]))
+        return error
+
+    def means(self, row: Algebra, filtered: View, shifts: View, smoothed: View) -> None:
+        """Check the `smoothed` mean, which is the `filtered` one moved by the means of its innovations."""
+        watch, forward = self._watch, self._watch.forward
+        c, i = axes("ci", forward.size, forward.size)
+        if forward.mode.capacity:
+            flag(row, watch.of_means, less(MOST_OFF * size_of(smoothed[i]), size_of(filtered[i])))
+            return
+        # With the filtered mean in bounds, only a shift that is far more than an sd can have lost digits.
+        largest = larger(size_of(filtered[i]), size_of(shifts[i]))
+        with row.when(
+            less(MOST_LOST * self._variance[i], largest**2) | differs(watch.was_followed, 0)
+        ) as rarely:
+            terms = rarely.let(
+                "terms", (i,), size_of(shifts[c]) * size_of(forward.update.state.loading[c, i])
+            )
+            scale = root(self._variance[i]) + size_of(smoothed[i])
+            scale += where(equal(watch.lacks_noise, 0) & less(0, self._variance[i]), 0, watch.peak[i])
+            before = where(equal(watch.was_followed, 0), size_of(filtered[i]), watch.mean_errors[i])
+            flag(rarely, watch.of_means, less(MOST_OFF * scale + root(TINY), terms[i] + before))
