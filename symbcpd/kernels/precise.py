@@ -55,6 +55,7 @@ class Precise:
 
     def __init__(self, program: Program) -> None:
         self.program = program
+        self._tensors = {each.name: each for each in program.tensors}
         self._plain = _Unrounded(frozenset())
         self._steps: dict[int, Step] = {}
 
@@ -66,11 +67,13 @@ class Precise:
         with gmpy2.context(precision=bits), np.errstate(all="ignore"):
             if bits not in self._steps:
                 self._steps[bits] = self._block([*self.program.prelude, *self.program.body])
-            memory = _Memory({length: rows, t: 0})
+            memory = _Memory(self._tensors, rows)
             for each, array in given.items():
-                memory[each] = np.array(array) if each.integer else _each(_number)(np.asarray(array, object))
+                memory[each.name] = (
+                    np.array(array) if each.integer else _each(_number)(np.asarray(array, object))
+                )
             self._steps[bits](memory)
-            return {each.name: memory[each] for each in self.program.outputs}
+            return {each.name: memory[each.name] for each in self.program.outputs}
 
     def _block(self, body: Sequence[Statement]) -> "Step":
         steps = list(map(self._statement, body))
@@ -89,8 +92,8 @@ class Precise:
             first, direction = list(map(self._block, statement.first)), -1 if statement.reverse else 1
 
             def scan(memory: _Memory) -> None:
-                for row in range(memory[length])[::direction]:
-                    memory[t] = row
+                for row in range(memory.rows)[::direction]:
+                    memory.row = row
                     (first[row] if row < len(first) else body)(memory)
 
             return scan
@@ -99,14 +102,14 @@ class Precise:
 
         def repeat(memory: _Memory) -> None:
             for _ in range(limit):
-                if not np.asarray(holds(memory)).any():
+                if not np.count_nonzero(holds(memory)):
                     break
                 body(memory)
 
         return repeat
 
     def _assignment(self, let: Let) -> "Step":
-        axes, plain, tensor = (*let.kept, *let.reduced), self._plain(let.expr), let.out.tensor
+        axes, plain, tensor = (*let.kept, *let.reduced), self._plain(let.expr), let.out.tensor.name
         formula = _formula(
             plain if let.op in ("argmax", "argmin") else convert(plain, kind_of(let.out)), axes
         )
@@ -114,11 +117,12 @@ class Precise:
         flat, reduction = (*shape[: len(let.kept)], -1), let.reduced and getattr(np.ndarray, str(let.op))
 
         def assign(memory: _Memory) -> None:
-            value = np.asarray(formula(memory))
+            value = formula(memory)
             if reduction:
+                value = np.asarray(value)
                 terms = value if value.shape == shape else np.broadcast_to(value, shape)
-                value = np.asarray(reduction(terms.reshape(flat), -1))
-            memory[tensor][place(memory)] = value[()]
+                value = reduction(terms.reshape(flat), -1)
+            memory[tensor][place(memory)] = value[()] if type(value) is np.ndarray else value
 
         return assign
 
@@ -128,17 +132,22 @@ def run_precisely(program: Program, given: Mapping[Tensor, np.ndarray], rows: in
     return {name: each.astype(float) for name, each in Precise(program)(given, rows, _BITS).items()}
 
 
-class _Memory(dict[sp.Basic, Any]):
-    """The tensors' arrays, `t` and `length`."""
+class _Memory(dict[str, np.ndarray]):
+    """The tensors' arrays by name, each made when it is first used."""
 
-    def __missing__(self, tensor: Tensor) -> np.ndarray:
-        shape = (self[length],) * tensor.rows + tensor.shape
-        self[tensor] = (
+    def __init__(self, tensors: Mapping[str, Tensor], rows: int) -> None:
+        self._tensors, self.rows, self.row = tensors, rows, 0
+
+    def __missing__(self, name: str) -> np.ndarray:
+        tensor = self._tensors[name]
+        shape = (self.rows,) * tensor.rows + tensor.shape
+        self[name] = (
             tensor.values if tensor.content else np.full(shape, -1 if tensor.integer else gmpy2.nan())
         )
-        return self[tensor]
+        return self[name]
 
 
+_NOTHING = _Memory({}, 0)
 Step = Callable[[_Memory], Any]
 
 
@@ -170,15 +179,15 @@ def _is_constant(plain: sp.Basic) -> bool:
 def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Step:
     """What gives its values, with a dimension for each of `axes`."""
     if isinstance(plain, Entry):
-        tensor, place = plain.tensor, _place(plain, axes)
+        tensor, place = plain.tensor.name, _place(plain, axes)
         return lambda memory: memory[tensor][place(memory)]
     if plain in (t, length):
-        return operator.itemgetter(plain)
+        return operator.attrgetter("row" if plain == t else "rows")
     if isinstance(plain, Apply):
         operation, operands = _OPERATIONS[plain.op], [_formula(each, axes) for each in plain.operands]
         if not _is_constant(plain):
-            return lambda memory: operation(*[each(memory) for each in operands])
-        value = operation(*(each(_Memory()) for each in operands))
+            return _applied(operation, *operands)
+        value = operation(*(each(_NOTHING) for each in operands))
     elif isinstance(plain, Axis):
         value = np.indices([axis.size for axis in axes], sparse=True)[axes.index(plain)]
     elif kind_of(plain) == "real":
@@ -188,13 +197,29 @@ def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Step:
     return lambda _: value
 
 
+def _applied(operation: Callable[..., Any], first: Step, *others: Step) -> Step:
+    if not others:
+        return lambda memory: operation(first(memory))
+    second, third = others[0], others[-1]
+    if len(others) == 1:
+        return lambda memory: operation(first(memory), second(memory))
+
+    def choice(memory: _Memory) -> Any:
+        condition = first(memory)
+        if isinstance(condition, np.ndarray):
+            return operation(condition, second(memory), third(memory))
+        return (second if condition else third)(memory)
+
+    return choice
+
+
 def _place(entry: Entry, axes: Sequence[Axis]) -> Step:
     """What gives the entry's subscript."""
     indices = [_formula(index, axes) for index in entry.index]
     if not entry.tensor.rows and all(map(_is_constant, entry.index)):
-        subscript = tuple(each(_Memory()) for each in indices)
+        subscript = tuple(each(_NOTHING) for each in indices)
         return lambda _: subscript
     if entry.tensor.rows:
         shift = entry.shift
-        indices.insert(0, lambda memory: min(max(memory[t] + shift, 0), memory[length] - 1))
+        indices.insert(0, lambda memory: min(max(memory.row + shift, 0), memory.rows - 1))
     return lambda memory: tuple([each(memory) for each in indices])

@@ -147,7 +147,8 @@ def dynamic(rng):
 
         def ask(model, backend):
             table, kernel = {"Y": np.array(data)}, model.compile(backend=backend)
-            yield "loglik", float(kernel.loglik(table)), joint.loglik
+            if values.is_impossible or values.rng.random() < 0.2:  # The other calls give it too.
+                yield "loglik", float(kernel.loglik(table)), joint.loglik
             for task, moments in expected.items():
                 found = getattr(kernel, task)(table, nodes="X")
                 yield "loglik", float(found.loglik), joint.loglik
@@ -233,7 +234,7 @@ def search(seeds, report=lambda seed, outcome, tally: None):
 
 
 def _show(seed, outcome, tally):
-    if outcome not in ("right", "impossible") or tally.total() % 500 == 0:
+    if outcome not in ("right", "impossible") or tally.total() % 250 == 0:
         print(seed, outcome, tally.total(), flush=True)
 
 

@@ -10,7 +10,7 @@ from symbcpd.inference.elimination import Elimination
 from symbcpd.inference.hybrid.estimates import ByPattern
 from symbcpd.inference.hybrid.importance import FEWEST_EFFECTIVE, Importance
 from symbcpd.inference.hybrid.loopy import Loopy, Tuning
-from symbcpd.inference.hybrid.mixtures import Mixtures
+from symbcpd.inference.hybrid.mixtures import Mixtures, delicate_evidence
 from symbcpd.inference.hybrid.parts import Parts, by_obstacles
 from symbcpd.inference.hybrid.quadrature import Quadrature
 from symbcpd.inference.hybrid.selectors import with_selectors
@@ -82,7 +82,7 @@ def choose(network: Network, question: Question, settings: Settings, options: Op
     def without_draws(part: Question) -> Method | None:
         if name in (None, "mixtures"):
             try:
-                return Mixtures(network, part, settings)
+                return Mixtures(network, part, settings, careful=True)
             except (NoExactRecursion, LimitError):
                 if name or part.exact:
                     raise
@@ -111,5 +111,7 @@ def choose(network: Network, question: Question, settings: Settings, options: Op
 
 
 def _needs_integral(network: Network, question: Question) -> bool:
-    is_finite = all(node.states for node in network.nodes.values())
-    return not is_finite and bool(unknown(pruned(network, question), question))
+    if all(node.states for node in network.nodes.values()):
+        return False
+    network = pruned(network, question)
+    return bool(unknown(network, question) or delicate_evidence(network, question))

@@ -13,6 +13,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
+from symbcpd.inference.affine import is_linear_gaussian
 from symbcpd.inference.ancestry import closure
 from symbcpd.inference.answers import Answer, Blend, Spread
 from symbcpd.inference.description import Description
@@ -22,6 +23,7 @@ from symbcpd.inference.gaps import check_gaps
 from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
 from symbcpd.inference.jobs import Arrays, Settings
 from symbcpd.inference.kalman import programs
+from symbcpd.inference.kalman.delicacy import delicate
 from symbcpd.inference.kalman.method import Joints, Reporter
 from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division
@@ -153,10 +155,24 @@ def as_given(column: np.ndarray, exact: bool = False) -> Spread:
     return Spread(to_exact(mean), to_exact(cov)) if exact else Spread(mean.copy(), cov)
 
 
+def delicate_evidence(network: Network, question: Question) -> set[str]:
+    """The `delicate` nodes of a pruned network that can join a cluster, since children read them linearly."""
+    found = delicate(network, {*question.observed})
+    random = found.union(node.name for node in unknown(network, question)) if found else found
+    for node in network.nodes.values() if found else ():
+        if not (node.cpd and is_linear_gaussian(node.cpd, random)):
+            found -= {each.name for each in node.parents}
+    return found
+
+
 class Mixtures:
+    """With `careful`, the clusters take in the `delicate_evidence` too."""
+
     name = "Gaussian mixtures"
 
-    def __init__(self, network: Network, question: Question, settings: Settings) -> None:
+    def __init__(
+        self, network: Network, question: Question, settings: Settings, careful: bool = False
+    ) -> None:
         self.network, self.question = (network := pruned(network, question)), question
         if pinned := obstacles(network, question):
             raise NoExactRecursion(
@@ -165,6 +181,7 @@ class Mixtures:
                 "value, or leave out `exact` and `method`."
             )
         random = {node.name for node in unknown(network, question)}
+        random |= delicate_evidence(network, question) if careful else set()
         self.clusters = [_Cluster(network, question, group, settings) for group in _linked(network, random)]
         integrated = {name for cluster in self.clusters for name in cluster.names}
         rest = with_inputs(network, integrated)

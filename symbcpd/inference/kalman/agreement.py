@@ -48,10 +48,11 @@ class Agreement:
         past = row.diagonal(forward.update.state.part(old, old))
         spread = row.let("spread", (x,), shocks.noise.variance[u] * sizes[u, x] ** 2)[x]
         row.set(self._hidden[x], root(spread + row.let("spread", (x,), past[v] * sizes[p + v, x] ** 2)[x]))
-        own = shocks.noise.variance[forward.matrices.seen_place(k)]
-        row.block.set(self._lacks_noise, where(equal(own, 0), 1, 0), "max")
-        # A row with noise may come before one without, which only the data or the phase tells.
-        if forward.system.noise.reads or forward.system.history:
+        # A row with noise may come before one without.
+        if fixed := forward.matrices.fixed_noise:
+            own = fixed.variance[forward.matrices.seen_place(k)]
+            row.block.set(self._lacks_noise, where(equal(own, 0), 1, 0), "max")
+        else:
             row.set(self._lacks_noise, 1)
 
     def means(self, row: Algebra, means: Means, atom: View) -> None:

@@ -96,7 +96,9 @@ class Filter:
         residuals: bool = False,
         reports: bool = False,
     ) -> None:
+        resume = resume or mode.piece == "tail"
         self.system, self.mode, self.resume, self.looks_back = system, mode, resume, looks_back
+        self._handed: list[Tensor] = []
         self.has_residuals = residuals
         self.body = Algebra(Block(), mode.exact, precise=mode.precise)
         self.prelude = self.body.within(self.body.block.sibling())
@@ -150,6 +152,15 @@ class Filter:
         view = View(Tensor(name, shape))
         if self.mode.tabulates and is_shared:
             self._tables[view] = View(Tensor(TABLE + name, shape, rows=True), (t,))
+        return view
+
+    def going_back(self, first: View) -> View:
+        """A tensor that a backward pass carries from row to row, which starts as `first`."""
+        tensor = Tensor(f"handed back {len(self._handed)}", first.tensor.shape)
+        self._handed.append(tensor)
+        view = View(tensor, first.lead)
+        if self.mode.piece != "head":
+            self.body.set(view.whole, first.whole)
         return view
 
     @property
@@ -350,6 +361,8 @@ class Filter:
         row.set(self.mean[i], mean[i])
 
     def program(self, name: str, outputs: Sequence[Tensor] = (), inputs: Sequence[Tensor] = ()) -> Program:
+        inputs = [*inputs, *self._handed * (self.mode.piece == "head")]
+        outputs = [*outputs, *self._handed * (self.mode.piece == "tail")]
         if self.watch:
             self.body.set(DOUBT[()], self.watch.doubt)
             self.body.set(LOGLIK[()], where(equal(DOUBT[()], 0), LOGLIK[()], sp.nan))

@@ -38,9 +38,11 @@ class _Adjoint:
         def zeros(name: str, *shape: int) -> View:
             return body.let(name, axes("ij"[: len(shape)], *shape), 0)
 
-        self.mean, self.score = self.smoother.zeros(), zeros("score", old)
+        self.mean, self.score = self.smoother.zeros(), forward.going_back(zeros("score", old))
         # Of the score in the state's memory: its variance, and its covariance with that one's innovations.
-        self.information, self.link = zeros("information", old, old), zeros("link", old, old)
+        self.information, self.link = (
+            forward.going_back(zeros(name, old, old)) for name in ("information", "link")
+        )
         # The effect of a shift in each scalar on this row's innovations, and on the filtered memory.
         self.on_seen, self.on_state = zeros("on seen", m, p + old), zeros("on state", old, p + old)
         # Of the score in the slice: its variance, and its covariance with the state.
@@ -127,6 +129,8 @@ class _Adjoint:
     def finish(self) -> None:
         i, j = axes("ij", self.forward.memory, self.forward.memory)
         mean, covariance = map(slope_of, start_tensors(self.forward.memory))
+        if self.forward.resume:
+            return
         self.forward.body.set(mean[i], self.score[i])
         self.forward.body.set(covariance[i, j], (self.score[i] * self.score[j] - self.information[i, j]) / 2)
 

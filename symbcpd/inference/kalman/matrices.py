@@ -59,10 +59,10 @@ class Matrices:
         slopes, noise = (View(matrix.tables[0][0], each.lead) for matrix in (system.slopes, system.noise))
         response = None if system.slopes.reads else self._response(each, slopes)
         self.fixed_response = response and tuple(part.at(phase) for part in response)
-        self._fixed_noise = None if system.noise.reads else self._noise(each, noise, check=False)
+        self.fixed_noise = None if system.noise.reads else self._noise(each, noise, check=False)
         self._fixed_shocks = self.fixed_readings = None
-        if response and self._fixed_noise:
-            factor, sizes, errors, *_ = self._shocks(each, *response, self._fixed_noise)
+        if response and self.fixed_noise:
+            factor, sizes, errors, *_ = self._shocks(each, *response, self.fixed_noise)
             each.covariance(covariance := each.new("shock covariance", width, width), factor)
             parts = factor.at(phase), sizes.at(phase), errors.at(phase)
             self._fixed_shocks = Shocks(*parts, self.noise(each), covariance.at(phase))
@@ -164,7 +164,7 @@ class Matrices:
         return Shocks(factor, sizes, algebra.diagonal(Factor(sizes, noise.variance)), noise)
 
     def noise(self, row: Algebra) -> Noise:
-        if self._fixed_noise is None:
+        if self.fixed_noise is None:
             return self._noise(row, self.assemble(row, "noise", self.system.noise), check=True)
-        loading, variance, lost = self._fixed_noise
+        loading, variance, lost = self.fixed_noise
         return Noise(loading and loading.at(self.phase), variance.at(self.phase), lost)

@@ -152,7 +152,8 @@ class Smoother:
         self.forward.scan(row, reverse=True)
 
     def zeros(self, *lead: Axis) -> View:
-        return self.forward.body.over(*lead).let("smoothed", (Axis("i", self.forward.size),), 0)
+        forward = self.forward
+        return forward.going_back(forward.body.over(*lead).let("smoothed", (Axis("i", forward.size),), 0))
 
     def state(self, row: Algebra, mean: View) -> View:
         """The state of row `t`, given the `mean` of its innovations."""
@@ -291,8 +292,8 @@ def smoothing(
     c, j, i = axes("cji", forward.memory, forward.memory, forward.size)
     mean = smoother.zeros(*lead)
     factor = Factor(
-        body.let("loading", (c, j), identity(c, j)),
-        body.let("variance", (c,), 0 if mode.capacity else update.state.variance[c]),
+        forward.going_back(body.let("loading", (c, j), identity(c, j))),
+        forward.going_back(body.let("variance", (c,), 0 if mode.capacity else update.state.variance[c])),
     )
     checks = forward.watch and BackwardWatch(forward.watch, body)
     longest, short = ((), ()) if lag is None else ((sp.Integer(lag),), (Axis("short", lag),))
@@ -367,7 +368,7 @@ def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -
         normal = ProgramDraws(algebra.block, (KEY[()], row, draw, j), GRIDS[0]).normal()
         return algebra.let("noise", (j,), sp.sqrt(variance[j], evaluate=False) * normal)
 
-    drawn = noise(forward.body.over(draw), update.state.variance, length)
+    drawn = forward.going_back(noise(forward.body.over(draw), update.state.variance, length))
 
     def each_row(row: Algebra) -> None:
         row = row.over(draw)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from symbcpd.caching import cached_property
 from symbcpd.inference.affine import is_linear_gaussian
 from symbcpd.inference.ancestry import closure, descendants
+from symbcpd.inference.kalman.delicacy import delicate
 from symbcpd.inference.planning import NoExactRecursion
 from symbcpd.network.graph import Network, Node
 
@@ -124,6 +125,7 @@ def divide(network: Network, observed: tuple[str, ...], gaps: Set[str]) -> Divis
     if obstacle := division.obstacle():
         raise _no_recursion(obstacle)
     holes = gaps & {name for node in evidence for name in _parents(node)}
+    holes |= delicate(network, observed)
     holes -= {name for node in evidence if node.states for name in _parents(node)}
     real = (name for name, node in network.nodes.items() if node.kind == "continuous" and not node.input)
     return division.with_random({name for name in real if name in holes or name not in observed})

@@ -16,21 +16,24 @@ from symbcpd.inference.jobs import Arrays, Attempt, Posed, Recursion, Settings
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.algebra import Algebra, View, axes
 from symbcpd.inference.kalman.filtering import CARRIED
-from symbcpd.inference.kalman.rounding import DOUBT, SHRINKAGE, UNFACTORED
+from symbcpd.inference.kalman.rounding import DOUBT, SHRINKAGE, UNFACTORED, rounded_state
 from symbcpd.inference.kalman.system import Mode, System, factor_tensors, start_tensors
 from symbcpd.inference.planning import Planned, Situation
+from symbcpd.inference.programs import KEY
+from symbcpd.inference.rings import LOGLIK
 from symbcpd.kernels.precise import Precise
 from symbcpd.kernels.program import Program, Tensor
 
 _FEWEST_BITS, _MOST_BITS = 192, 2**16
 _BITS_PER_SPAN = 4  # a loading can be a product of several ratios of the model's numbers
+_LEAST_SAVING = 4
 _AGREEMENT = 2.0**-44
 _MOST_SHRINKAGE = 2**30  # past this, paths are trusted only if the smoother's checks pass
 
 
 @lru_cache(maxsize=64)
-def _precise(recursion: Recursion, system: System, *options: Any) -> Precise:
-    return Precise(recursion(system, Mode(precise=True), *options))
+def _precise(recursion: Recursion, system: System, piece: str, *options: Any) -> Precise:
+    return Precise(recursion(system, Mode(precise=True, piece=piece), *options))
 
 
 @lru_cache(maxsize=64)
@@ -110,15 +113,19 @@ class _Factored(NamedTuple):
 class Checked(Attempt):
     """A recursion whose results hold whatever rounding did to them in doubles."""
 
-    def __init__(self, problem: Posed, settings: Settings, recursion: Recursion, *options: Any) -> None:
-        super().__init__(problem, settings, recursion, Mode(), *options)
+    def __init__(
+        self, problem: Posed, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
+    ) -> None:
+        self._mode = Mode(piece=piece)
+        super().__init__(problem, settings, recursion, self._mode, *options)
+        self._tail: Checked | None = None
         self._settings, self._recursion, self._options = settings, recursion, options
         self._factored: Attempt | None = None
         self._smoother: Checked | None = None
 
     def rebound(self, numbers: Posed) -> Attempt:
         attempt: Any = super().rebound(numbers)
-        attempt._factored = attempt._smoother = None
+        attempt._factored = attempt._smoother = attempt._tail = None
         return attempt
 
     def __call__(
@@ -151,12 +158,12 @@ class Checked(Attempt):
         if not self._factored and doubts.any() and (doubts == UNFACTORED).any():
             numbers = _Factored(self._problem.plan, self._problem.situation, self._problem)
             self._factored = Attempt(
-                numbers, self._settings, self._recursion, Mode(factored=True), *self._options
+                numbers, self._settings, self._recursion, self._mode._replace(factored=True), *self._options
             )
             return self.in_doubles(inputs, lengths, rows)
         if SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < _MOST_SHRINKAGE).all():
             self._smoother = self._smoother or Checked(
-                self._problem, self._settings, programs.smoothing, (), None
+                self._problem, self._settings, programs.smoothing, (), None, piece=self._mode.piece
             )
             columns = {each.name: inputs[each.name] for each in self._smoother.program.inputs}
             doubts = doubts + self._smoother.in_doubles(columns, lengths, rows)[1]
@@ -165,12 +172,69 @@ class Checked(Attempt):
     def precisely(self, inputs: Mapping[str, Any], rows: int, *bits: Any) -> Arrays:
         """The outputs for one sequence, in high precision."""
         return _settled(
-            _precise(self._recursion, self._problem.plan, *self._options), self._problem, inputs, rows, *bits
+            _precise(self._recursion, self._problem.plan, "", *self._options),
+            self._problem,
+            inputs,
+            rows,
+            *bits,
         )
 
     def _redo(self, inputs: Mapping[str, Any], outputs: Arrays, part: Mapping[bool, Any], rows: int) -> None:
         own = {each.name: inputs[each.name][part[each.rows]] for each in self.program.inputs}
-        found = self.precisely(own, int(rows))
+        found = self._in_two(own, int(rows)) or self.precisely(own, int(rows))
         for tensor in self.program.outputs:
             if tensor.name in found:
                 outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
+
+    def _in_two(self, inputs: Arrays, rows: int) -> Arrays | None:
+        """With only the first rows in high precision, as many as leave no doubt about the others.
+
+        That serves a diffuse start. None if it would save little.
+        """
+        system, problem, options = self._problem.plan, self._problem, self._options
+        if self._recursion in (programs.cases, programs.diagnosis):
+            return None
+        last = options[1] or 0 if self._recursion is programs.filtering and options[1:] else 0
+        cut = system.history + 2 * system.memory + 2
+        while _LEAST_SAVING * cut < rows - last:
+            head, tail = (
+                {each.name: inputs[each.name][part if each.rows else ...] for each in self.program.inputs}
+                for part in (slice(cut), slice(cut - system.history, None))
+            )
+            state = _settled(_precise(programs.advance, system, "", False), problem, head, cut)
+            if not abs(state[LOGLIK.name]) < np.inf:  # The rest cannot mend that.
+                return {LOGLIK.name: state[LOGLIK.name]}
+            self._tail = self._tail or Checked(
+                problem, self._settings, self._recursion, *options, piece="tail"
+            )
+            tail |= rounded_state(state, system.memory)
+            given = {
+                each.name: tail[each.name][... if each.rows else None] for each in self._tail.program.inputs
+            }
+            count = rows - cut + system.history
+            later, doubts = self._tail.in_doubles(given, np.array([count]), count)
+            if not doubts.any():
+                return self._joined(head, cut, state, later)
+            cut *= _LEAST_SAVING
+        return None
+
+    def _joined(self, head: Arrays, cut: int, state: Arrays, later: Arrays) -> Arrays:
+        """The outputs of a sequence, given the `later` ones and the `state` from which those resumed."""
+        system = self._problem.plan
+        if KEY.name in head:  # Both pieces count their rows from 0, so each needs draws of its own.
+            head[KEY.name] = np.asarray(head[KEY.name] + 1)
+        first = state
+        if self._recursion is not programs.likelihood:
+            program = _precise(self._recursion, system, "head", *self._options)
+            first = _settled(
+                program, self._problem, {name: each[0] for name, each in later.items()} | head, cut
+            )
+        found = {}
+        for tensor in (each for each in self.program.outputs if each.name in first):
+            own, rest = first[tensor.name].astype(float), later[tensor.name]
+            if tensor.rows:
+                found[tensor.name] = np.concatenate([own, rest[system.history :]])
+            else:  # A filter's are the moments in its last rows. All others are sums over the rows.
+                is_sum = tensor == LOGLIK or self._recursion is not programs.filtering
+                found[tensor.name] = np.asarray(own + rest[0] if is_sum else rest[0])
+        return found

@@ -6,8 +6,10 @@ loadings by their sizes, and the others by a probe, which is a made-up error of 
 the filter as the mean does. All are in units of the unit roundoff.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
 from symbcpd.inference.kalman.algebra import (
@@ -67,6 +69,11 @@ def flag(algebra: Algebra, doubt: sp.Expr, condition: sp.Basic) -> None:
     algebra.set(doubt, larger(doubt, algebra.block.let("doubtful", (), where(condition, 1, 0), "max")))
 
 
+def _if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
+    """An error that is small beside its variance shrinks with it, and counts as 0."""
+    return where(less(MOST_LOST * variance, error), error, 0)
+
+
 def terms_of(row: Algebra, forward: "Filter", means: Means) -> View:
     """The size of the terms in each seen value's innovation, before whitening, and in the predicted state."""
     p, m, sizes = forward.slice_size, forward.seen_size, forward.response_sizes
@@ -75,6 +82,19 @@ def terms_of(row: Algebra, forward: "Filter", means: Means) -> View:
     row.set(terms[i], terms[i] + row.let("terms", (i,), size_of(means.offset_sizes[u]) * sizes[u, i])[i])
     row.set(terms[k], where(equal(means.present, 0), 0, terms[k] + size_of(means.seen[k])))
     return terms
+
+
+def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.ndarray]:
+    """What a pass in doubles carries, from what one in high precision does."""
+    mean, loading, variance = (state[name].astype(float) for name in ("mean", "loading", "variance"))
+    is_vanished = (variance < float(VANISHED)) & (state["variance"] != 0)
+    errors = {"probe": np.abs(mean), "peak": np.abs(mean), "unranked": np.array(float(is_vanished.any()))}
+    return {
+        "mean": mean,
+        "loading": loading,
+        "variance": variance,
+        "blur": np.zeros((memory, memory)),
+    } | errors
 
 
 class Watch:
@@ -168,9 +188,7 @@ class Watch:
         y = Axis("y", sizes.shape[0])
         row.set(sizes[y, x], rounding.sizes[y, x] * where(is_state & less(m - 1, y), unknown[x - m], 1))
         flag(row, self.of_covariances, less(MOST_LOST * variance[k], errors[k]))
-        row.set(
-            self._unsure[i], where(less(MOST_LOST * variance[m + i], errors[m + i]), root(errors[m + i]), 0)
-        )
+        row.set(self._unsure[i], root(_if_lost(errors[m + i], variance[m + i])))
         flag(row, self._unranked, less(0, self._unsure[i]))
         size = sizes[m + u, m + v]
         matters = less(_BLURRED * size_of(loading[m + u, m + v]), size) & less(u, v)
@@ -321,7 +339,8 @@ class BackwardWatch:
             forward.seen_size,
             forward.update.state.loading,
         )
-        error = self._carried(row, smoothed, errors, loading, m)[i] + watch.rounding.errors[m + i]
+        error = self._carried(row, smoothed, errors, loading, m)[i]
+        error += _if_lost(watch.rounding.errors[m + i], forward.update.state.variance[i])
         row.set(self._variance[i], row.diagonal(state)[i])
         flag(row, watch.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
 
@@ -331,7 +350,9 @@ class BackwardWatch:
         first, (c, j) = forward.seen_size + forward.size, axes("cj", forward.memory, forward.memory)
         error = self._carried(row, smoothed, errors, forward.update.passed, first)
         left = row.let("error", (j,), forward.update.residual.variance[c] * sizes[first + c, first + j] ** 2)
-        row.set(error[j], error[j] + left[j] + residual[first + j])
+        row.set(
+            error[j], error[j] + left[j] + _if_lost(residual[first + j], forward.update.residual.variance[j])
+        )
         is_small = less(error[j], _BLURRED**2 * row.diagonal(earlier)[j] + _HARMLESS * earlier.variance[j])
         row.set(error[j], where(is_small, 0, error[j]))
         return error

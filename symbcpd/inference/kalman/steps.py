@@ -11,6 +11,7 @@ from symbcpd.inference.answers import Answer
 from symbcpd.inference.jobs import Arrays, Memo, Recursion, Settings
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.filtering import CARRIED
+from symbcpd.inference.kalman.rounding import rounded_state
 from symbcpd.inference.kalman.running import Joints, Reporter, Task
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.inference.rings import LOGLIK
@@ -98,12 +99,8 @@ class KalmanSteps:
         if not after:
             return loglik, outputs, after
         if precise:
-            size = np.abs(after["mean"])
-            after |= {
-                "blur": np.zeros_like(after["blur"]),
-                "probe": size,
-                "peak": size,
-                "unranked": np.ones(1),
+            after = {
+                name: each[None] for name, each in rounded_state(precise, self._problem.plan.memory).items()
             }
         if precise and not checkpoint.is_rounded:
             checkpoint = _Checkpoint({name: precise[name] for name in CARRIED if name in precise})

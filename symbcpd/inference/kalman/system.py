@@ -35,6 +35,8 @@ class Mode(NamedTuple):
     """Whether short code counts for more than the speed of rows whose covariances move."""
     precise: bool = False
     """Whether it is for floats of far more digits than doubles."""
+    piece: str = ""
+    """For a sequence cut in two. The "tail" resumes, and gives what its backward pass hands to the "head"."""
     factored: bool = False
     """Whether the covariances that read no data come as the `factor_tensors` of each."""
     rounded: bool = False
