@@ -188,7 +188,7 @@ def static(rng):
 
 
 def is_right(found, expected, lacks_noise):
-    """An sd to 7 digits, so 0 exactly; a mean to 7 digits of itself or its sd, or without noise its series."""
+    """To 7 digits: an sd, so 0 exactly; a mean, of itself or its sd, or without noise of its series."""
     if np.ndim(found) == 0:
         return found == expected or abs(found - expected) <= WITHIN * max(1, abs(expected))
     (mean, sd), (right_mean, right_sd) = found.swapaxes(0, 1), expected.swapaxes(0, 1)
