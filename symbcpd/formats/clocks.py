@@ -20,7 +20,7 @@ _NAME = re.compile(
 _SYNONYMS = {"yr": "year", "qtr": "quarter", "doy": "day", "dayofyear": "day", "hr": "hour"}
 _PERIODS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _WITHIN_A_DAY = {"hour": HOUR, "minute": 60.0, "second": 1.0}
-_DATES = ("date", "datetime", "timestamp")
+DATES = ("date", "datetime", "timestamp")
 
 
 class Clock(NamedTuple):
@@ -57,10 +57,12 @@ def clocks_of(table: Table, unread: Sequence[Hashable], rows: int) -> list[Clock
         if readings := read_dates(column):
             is_certain = bool(word or is_first or is_index) and not readings[0].period
             clock = Clock(name, column, readings, is_certain, rank=1 if is_certain else 2)
-        elif (word or (is_first and not is_index)) and (counted := _counter(table, header, name, word)):
+        elif (word or (is_first and not is_index)) and (
+            counted := counter(table, header, column, name, word)
+        ):
             clock = counted
         else:
-            if word in _DATES:
+            if word in DATES:
                 warnings.warn(
                     f"{name} cannot be read as dates, so the rows are taken as they come. "
                     "Write its cells as in 2024-01-31.",
@@ -83,14 +85,16 @@ def _candidates(table: Table, unread: Sequence[Hashable], rows: int) -> Iterator
                 continue
             if hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1 and len(column) == rows:
                 yield header, f"column {header!r}", column
-    if (index := table.pandas_index(rows)) is not None and index.dtype.kind not in "iuf":
+    if (index := table.pandas_index(rows)) is not None:
         for level, name in enumerate(index.names):
             if name is None or name not in table.headers:
-                yield "", "the index", index.get_level_values(level)
+                values = index.get_level_values(level)
+                if name is not None or values.dtype.kind not in "iuf":
+                    yield name or "", "the index", values
 
 
-def _counter(table: Table, header: Hashable, name: str, word: str) -> Clock | None:
-    column = table.columns[header]
+def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -> Clock | None:
+    """A column of numbers as a clock, given the `meaning` of its header."""
     if not word and not _may_be_years(column):
         return None
     if (numbers := table.numbers(header)) is None:
@@ -107,14 +111,14 @@ def _counter(table: Table, header: Hashable, name: str, word: str) -> Clock | No
     if not word:
         are_years = known.min() >= 1500 and known.max() <= 2100 and (known == np.round(known)).all()
         return Clock(name, column, [Times(numbers)], False, 4) if are_years else None
-    if word != "step" and (dates := unpacked(numbers, word in _DATES)):
+    if word != "step" and (dates := unpacked(numbers, word in DATES)):
         return Clock(name, column, [dates], word != "t", 1)
     period = _PERIODS.get(word, 0)
     if known.max() > period:
         period = 366 if word == "day" and known.max() in (365, 366) else 0
     if word == "time" and _spells_hours_and_minutes(known):
         numbers, period = numbers // 100 * HOUR + numbers % 100 * 60, int(DAY)
-    is_certain = word == "year" or word in _DATES
+    is_certain = word == "year" or word in DATES
     return Clock(name, column, [Times(numbers, period=period)], is_certain, 0 if word == "step" else 3)
 
 

@@ -123,6 +123,8 @@ class Reader:
         data = Observations(columns, lengths, frozenset(gaps), labels, order, source, table.lines, index)
         if index is not None and type(table.columns) is dict:
             _check_aligned(table, layout, index)
+        if index is not None and len(lengths) == 1 and labels is None and self._network.dynamic:
+            _check_one_series(index)
         if (layout.unread or index is not None) and rows > 1 and self._network.dynamic:
             return in_time_order(data, table, layout.unread, self._inputs, self._stacked)
         return data
@@ -196,6 +198,15 @@ def _check_aligned(table: Table, layout: Layout, index: Any) -> None:
                 f"column {header!r} has other dates in its index than {table.headers[0]!r} has. "
                 "Join them first, with pandas.DataFrame(data)."
             )
+
+
+def _check_one_series(index: Any) -> None:
+    """`pandas.concat` with keys tells its parts apart in a level that has no name."""
+    if index.nlevels > 1 and index.names[-1] is None and index.get_level_values(-1).has_duplicates:
+        raise DataError(
+            "the index has several levels, and its last starts again, as for several series. "
+            "Name the level that tells them apart 'sequence'; or for one series, drop the index."
+        )
 
 
 def _common_length(columns: Mapping[Any, np.ndarray]) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import is_gap, listing, tidy, unguarded
+from symbcpd.formats.clocks import DATES, counter, meaning
 from symbcpd.formats.codes import Coded, coded
 from symbcpd.formats.data import Reader
 from symbcpd.formats.dates import read_dates
@@ -71,8 +72,10 @@ def read_unknown(
         short = table._replace(columns=ChainMap(shortened, table.columns))
         rows = Reader(Network(blank), tuple(blank)).check(short, lengths, source)
         if dynamic:
-            # A finite variable may well be called month or day, and is no clock.
-            finite = {headers[v.name] for v in variables if v.states}
+            # A variable may be called month or period, and is no clock if it has fewer states than rows.
+            finite = {
+                headers[v.name] for v in variables if v.states and 2 * len(v.states) <= rows.lengths.max()
+            }
             others = [each for each in table.headers if each not in finite and not is_sequence(each)]
             rows = in_time_order(rows, table, others, inputs=(), may_repeat=False)
         return variables, rows
@@ -91,6 +94,9 @@ def _is_dates(table: Table, header: Hashable, dynamic: bool) -> bool:
     if table.headers.count(header) > 1 or getattr(column := table.columns[header], "ndim", 1) != 1:
         return False
     readings = read_dates(column)
+    if not readings and meaning(header) in DATES:
+        numbers = counter(table, header, column, "", "date")
+        readings = [each for each in (numbers.readings if numbers else ()) if each.local is not None]
     if not readings:
         return False
     if dynamic and readings[0].local is not None and len(np.unique(readings[0].elapsed)) > 2:

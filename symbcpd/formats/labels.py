@@ -98,10 +98,11 @@ def _refuse_strays(
     for usual, kind in ((numbers, "numbers"), (truths, "true or false")):
         strays = [cell for cell in counts if cell not in usual]
         stray_rows = sum(counts[cell] for cell in strays)
-        if not usual or (2 * stray_rows >= rows and len(usual) <= MOST_NUMERIC_STATES + len(strays)):
+        values = set(numbers.values()) if usual is numbers else set()
+        is_quantity = len(values) > max(MOST_NUMERIC_STATES, len(strays) / 2)
+        is_quantity |= not are_few(values) and 4 * len(values) > rows
+        if not is_quantity and 2 * stray_rows >= rows:
             continue
-        is_quantity = usual is numbers and len(set(numbers.values())) > MOST_NUMERIC_STATES
-        is_quantity |= usual is numbers and not are_few(set(numbers.values())) and 2 * len(numbers) > rows
         is_rare = stray_rows <= max(rows // 200, 1 if rows >= 10 else 0)
         are_signs = not any(letter.isalnum() for cell in strays for letter in str(cell))
         if is_quantity or is_rare or are_signs:

@@ -88,7 +88,10 @@ def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days
     closes = has_closed_days or 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
     _, slots, seen = np.unique(np.round(starts % DAY / unit), return_inverse=True, return_counts=True)
     stops = np.bincount(slots[is_long], minlength=len(seen))
-    return is_long & ((is_overnight & closes) | ((stops >= 2) & (stops > 0.75 * seen))[slots])
+    is_break = is_long & ((stops >= 2) & (stops >= 0.9 * seen))[slots]
+    # Rows that are dropped at random also meet at one time of day, but on few days and among many others.
+    is_break &= (stops[slots] >= 10) | (is_break.sum() > 0.75 * is_long.sum())
+    return is_break | (is_long & is_overnight & closes)
 
 
 def without_clock_changes(intervals: np.ndarray, ends: np.ndarray) -> np.ndarray:

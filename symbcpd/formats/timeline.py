@@ -28,6 +28,8 @@ class Timeline(NamedTuple):
     """The number of steps that have no row, just before each of those."""
     disorder: int
     """0 if the rows came in order, 1 if backwards, and 2 otherwise."""
+    span: float
+    """The time that the sequences last, in all."""
     is_regular: bool = True
     doubt: str = ""
 
@@ -60,12 +62,14 @@ def in_time_order(
 
 
 def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
-    """Of day first and month first, the one that makes a regular series with far fewer steps."""
+    """Of day first and month first, the one that makes a regular series with far fewer steps, or a far shorter one."""
     found = [each for times in clock.readings if (each := _timeline(clock, times, data))]
     if len(found) > 1:
         found = [each for each in found if each.is_regular] or found
         fewest = min(each.dropped.sum() for each in found)
         found = [each for each in found if each.dropped.sum() <= 2 * fewest + data.rows]
+        if found[0].is_regular:
+            found = [each for each in found if each.span <= 3 * min(other.span for other in found)]
         found = [each for each in found if each.disorder < 2] or found
     for other in found[1:]:
         if not (
@@ -117,7 +121,7 @@ def _of_rows(
     if not intervals.any():
         return None
     if intervals[0] > 0 and np.ptp(intervals) == 0:
-        return Timeline(clock, order, dropped, disorder)
+        return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum())
     # Each sequence may run either way.
     backwards = np.bincount(owners[later], np.sign(intervals), owners[-1] + 1) < 0
     if backwards.any():
@@ -125,7 +129,7 @@ def _of_rows(
         disorder, intervals = 1, intervals_in(order)
     is_steady = _is_steady(intervals)
     if times.period and _starts_again(times, order, later, intervals):
-        return Timeline(clock._replace(rank=5), order, dropped, disorder) if is_steady else None
+        return Timeline(clock._replace(rank=5), order, dropped, disorder, 0) if is_steady else None
     if (intervals < 0).any():
         order = rows[np.lexsort((times.elapsed[rows], owners))]
         disorder, intervals = 2, intervals_in(order)
@@ -138,7 +142,7 @@ def _of_rows(
     if not moves.all():
         if steps is None and disorder < 2:
             doubt = "some times are repeated. Those rows are taken for successive steps."
-            return Timeline(clock, order, dropped, disorder, False, doubt)
+            return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum(), False, doubt)
         at = later[moves.argmin()]
         first, second = sorted(order[at - 1 : at + 1].tolist())
         raise DataError(
@@ -148,9 +152,17 @@ def _of_rows(
         )
     if steps is None:
         doubt = "the times are uneven, and each row is taken for one step. Add a row for any that is missing."
-        return Timeline(clock, order, dropped, disorder, False, doubt if is_sparse_grid(intervals) else "")
+        return Timeline(
+            clock,
+            order,
+            dropped,
+            disorder,
+            np.abs(intervals).sum(),
+            False,
+            doubt if is_sparse_grid(intervals) else "",
+        )
     dropped[later] = steps - 1
-    return Timeline(clock, order, dropped, disorder)
+    return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum())
 
 
 def _is_steady(intervals: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symbcpd as sc
 from symbcpd.formats.data import read
+from symbcpd.formats.kinds import read_unknown
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -214,6 +215,18 @@ def test_series_with_different_dates_are_not_joined_by_position():
     rain = pd.Series(["yes", "no"], DAYS[:2])
     with pytest.raises(sc.DataError, match="other dates in its index"):
         UMBRELLA.loglik({"Rain": rain, "Umbrella": rain[::-1]})
+
+
+def test_joined_frames_are_not_taken_for_one_series():
+    joined = pd.concat({"a": numbered(DAYS[:2])[["X"]], "b": numbered(DAYS[:3])[["X"]]})
+    with pytest.raises(sc.DataError, match="Name the level"):
+        values(joined)
+    assert read(SERIES, joined.rename_axis(["sequence", None])).lengths.tolist() == [2, 3]
+
+
+def test_learning_orders_a_short_panel_by_its_years():
+    panel = {"sequence": list("aaabbb"), "year": [2003, 2002, 2001] * 2, "A": list("xyzzyx")}
+    assert read_unknown(panel, None, None, {})[1].columns["A"].tolist() == [2, 1, 0, 0, 1, 2]
 
 
 def test_learning_follows_the_dates():
