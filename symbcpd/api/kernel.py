@@ -219,7 +219,7 @@ class Kernel:
         """
         method, rows = self._read(data, lengths, exact)
         answer = method.pairwise(rows, names_of(nodes))
-        shape = rows._replace(lengths=rows.lengths - 1, order=None, pandas_index=None)
+        shape = rows.pairs()
         return Posterior(self.network, method.name, answer, shape)
 
     def sample_paths(

@@ -76,7 +76,14 @@ class Stream:
         if len(rows.lengths) > 1:
             raise DataError("a stream is one sequence, but this data has several. Give each its own stream.")
         given = max(self.rows - self.lag, 0)
+        if rows.order is not None and self.lag:
+            raise DataError(
+                "with a lag, a stream takes a row for every step, in the order of their dates. "
+                "Sort the rows, and add any that is missing."
+            )
         self._take(rows)
+        if rows.order is not None:
+            return self._posterior(slice(0, rows.rows), rows)
         return self._rows(0, max(self.rows - self.lag, 0) - given)
 
     def pending(self) -> Posterior:

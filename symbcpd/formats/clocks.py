@@ -17,6 +17,8 @@ _NAME = re.compile(
     r"(step|t|ts|time|timestamp|timestep|datetime|date|period|year|yr|quarter|qtr|month|yearmonth|week|day|doy"
     r"|dayofyear|hour|hr|minute|second)(?:index|idx|number|num|no|utc|local|s|ms|sec|seconds|min|h)??"
 )
+_YEAR_OR_DATE = re.compile(r"[12]\d{3}(\d{4})?")
+_VERSION = re.compile(r"\d\.\d\.\d\d")
 _SYNONYMS = {"yr": "year", "qtr": "quarter", "doy": "day", "dayofyear": "day", "hr": "hour"}
 _PERIODS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _WITHIN_A_DAY = {"hour": HOUR, "minute": 60.0, "second": 1.0}
@@ -55,9 +57,11 @@ def clocks_of(table: Table, unread: Sequence[Hashable], rows: int) -> list[Clock
         is_first = header == table.headers[0]
         is_index = not str(header).strip() or str(header).startswith(INDEX_PREFIX)
         if readings := read_dates(column):
+            if not word and _VERSION.fullmatch(_first(column)):
+                continue
             is_certain = bool(word or is_first or is_index) and not readings[0].period
             clock = Clock(name, column, readings, is_certain, rank=1 if is_certain else 2)
-        elif (word or (is_first and not is_index)) and (
+        elif (word or (is_first and not is_index) or str(header).lower().endswith("date")) and (
             counted := counter(table, header, column, name, word)
         ):
             clock = counted
@@ -95,7 +99,7 @@ def _candidates(table: Table, unread: Sequence[Hashable], rows: int) -> Iterator
 
 def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -> Clock | None:
     """A column of numbers as a clock, given the `meaning` of its header."""
-    if not word and not _may_be_years(column):
+    if not word and not _YEAR_OR_DATE.fullmatch(_first(column)):
         return None
     if (numbers := table.numbers(header)) is None:
         cells = as_array(column)
@@ -108,6 +112,9 @@ def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -
     known = numbers[np.isfinite(numbers)]
     if len(known) <= len(numbers) / 2:
         return None
+    if not word and known.min() > 1e7:
+        dates = unpacked(numbers, is_date=False)
+        return dates and Clock(name, column, [dates], False, 2)
     if not word:
         are_years = known.min() >= 1500 and known.max() <= 2100 and (known == np.round(known)).all()
         return Clock(name, column, [Times(numbers)], False, 4) if are_years else None
@@ -122,8 +129,8 @@ def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -
     return Clock(name, column, [Times(numbers, period=period)], is_certain, 0 if word == "step" else 3)
 
 
-def _may_be_years(column: Any) -> bool:
-    return bool(re.fullmatch(r"[12]\d{3}", str(next(iter(column))).strip()))
+def _first(column: Any) -> str:
+    return str(next(iter(column))).strip()
 
 
 def _spells_hours_and_minutes(numbers: np.ndarray) -> bool:
@@ -136,6 +143,10 @@ def _spells_hours_and_minutes(numbers: np.ndarray) -> bool:
         and len(np.unique(numbers // 100)) > 1
         and minutes.max() != 50
     )
+
+
+def _repeats(times: np.ndarray) -> bool:
+    return 2 * len(np.unique(times)) <= len(times)
 
 
 def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
@@ -161,12 +172,21 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
         readings = [of_weeks(year, week)]
     elif (quarter := take("quarter")) is not None:
         readings = [of_calendar(year, 3 * quarter - 2)]
+    elif (period := take("period")) is not None:
+        readings = [Times(year * (np.nanmax(period) - np.nanmin(period) + 1) + period)]
     else:
         return
     first = readings[0].elapsed if readings[0].local is None else readings[0].local
     if not (first % DAY > 0).any():
         if "time" in parts and parts["time"].readings[0].period == DAY:
             within = take("time")
+        elif (
+            "hour" not in parts
+            and "date" in parts
+            and _repeats(first)
+            and (period := take("period")) is not None
+        ):
+            within = (period - np.nanmin(period)) * DAY / (np.nanmax(period) - np.nanmin(period) + 1)
         else:
             within = (
                 sum(take(word, 0) * size for word, size in _WITHIN_A_DAY.items()) if "hour" in parts else 0

@@ -1,7 +1,7 @@
 """A column of dates or times as seconds, whether it is typed, spelled out or packed into digits."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
@@ -46,6 +46,9 @@ def read_dates(column: Any) -> list[Times]:
     >>> [np.diff(each.elapsed) / DAY for each in read_dates(["01/02/2024", "02/02/2024"])]
     [array([1.]), array([31.])]
     """
+    is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1
+    if not is_column or isinstance(column, str | Mapping | Set) or not len(column):
+        return []
     if hasattr(column, "dtype") and hasattr(values := getattr(column, "array", None), "asi8"):  # pandas
         if hasattr(values, "to_timestamp"):
             values = values.to_timestamp()
@@ -57,7 +60,7 @@ def read_dates(column: Any) -> list[Times]:
     kind = getattr(getattr(column, "dtype", None), "kind", "O")
     if kind in "mM":
         return [_typed(np.asarray(column))]
-    if kind not in "OUT" or not hasattr(column, "__getitem__") or not hasattr(column, "__len__"):
+    if kind not in "OUT" or not hasattr(column, "__getitem__"):
         return []
     first = list(getattr(column, "iloc", column)[:_PEEKED])
     if first and isinstance(first[0], timedelta):
@@ -197,12 +200,9 @@ def month_numbers(names: np.ndarray) -> np.ndarray:
             return datetime.strptime(_words(text), "%b").month
         return np.nan
 
-    return _by_value(number, names.astype(str))
-
-
-def _by_value(function: Callable[[Any], float], cells: np.ndarray) -> np.ndarray:
-    values, of_row = np.unique(cells, return_inverse=True)
-    return np.array([function(each) for each in values.tolist()], float)[of_row]
+    texts, of_row = np.unique(list(map(str, names)), return_inverse=True)
+    numbers = np.array([number(each) for each in texts.tolist()], float)[of_row]
+    return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def of_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> Times:

@@ -9,8 +9,11 @@ _JITTER, _ROUNDING = 0.25, 0.02  # of a step
 _INTERVALS_THAT_SHOW_JITTER = 8
 _LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar New Year
 _NIGHT = 6 * HOUR
-_SUMMER_TIME = ((3, 8, 14), (3, 25, 31), (4, 1, 7), (10, 1, 7), (10, 25, 31), (11, 1, 7))
-"""The month, first day and last day of each week on whose Sunday clocks change somewhere."""
+_CLOCK_CHANGES = {
+    +1: {(3, 8): (3,), (3, 25): (2, 3, 4), (4, 1): (3,), (10, 1): (3,)},
+    -1: {(10, 25): (1, 2, 3), (11, 1): (1,), (4, 1): (2,)},
+}
+"""Forward and back: by the month and first day of the week on whose Sunday they fall, the hours after."""
 
 
 def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
@@ -102,7 +105,8 @@ def without_clock_changes(intervals: np.ndarray, ends: np.ndarray) -> np.ndarray
     intervals = intervals.copy()
     for at in np.flatnonzero(np.abs(np.abs(intervals - usual) - HOUR) < usual / 2).tolist():
         time = np.datetime64(int(ends[at]), "s").item()
-        is_week = any(time.month == month and low <= time.day <= high for month, low, high in _SUMMER_TIME)
-        if is_week and time.weekday() == 6 and 1 <= time.hour <= (3 if intervals[at] < usual else 4):
+        weeks = _CLOCK_CHANGES[1 if intervals[at] > usual else -1]
+        hours = [weeks.get((time.month, time.day - back), ()) for back in range(7)]
+        if time.weekday() == 6 and any(time.hour in each for each in hours):
             intervals[at] = usual
     return intervals

@@ -62,7 +62,7 @@ def in_time_order(
 
 
 def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
-    """Of day first and month first, the one that makes a regular series with far fewer steps, or a far shorter one."""
+    """Of day first and month first, the one whose series is regular, and far fuller or shorter."""
     found = [each for times in clock.readings if (each := _timeline(clock, times, data))]
     if len(found) > 1:
         found = [each for each in found if each.is_regular] or found
@@ -137,7 +137,8 @@ def _of_rows(
     moves = intervals > 0
     ends = None if times.local is None else times.local[order[later]][moves]
     steps = steps_between(intervals[moves], ends)
-    if not clock.is_certain and not is_steady and (not moves.all() or (disorder == 2 and steps is None)):
+    is_full = steps is not None and steps.sum() <= 2 * len(steps)
+    if not clock.is_certain and not is_steady and (not moves.all() or (disorder == 2 and not is_full)):
         return None
     if not moves.all():
         if steps is None and disorder < 2:
@@ -225,6 +226,8 @@ def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -
 
 def _cell(clock: Clock, data: Observations, row: int) -> str:
     cell = as_array(clock.column)[row]
+    if isinstance(cell, np.datetime64):
+        cell = np.datetime_as_string(cell, "auto")
     return f"{clock.name}, {name_row(int(row), data.lines)}: {show(str(cell))}"
 
 

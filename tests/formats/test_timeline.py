@@ -99,6 +99,8 @@ QUARTERS = pd.period_range("2019Q3", periods=30, freq="Q")
         {"day": DAYS.day, "month": DAYS.month, "year": DAYS.year},
         {"date": HOURS.date, "time": HOURS.time},
         {"date": HOURS.date, "hour": HOURS.hour},
+        {"year": MONTHS.year, "period": MONTHS.strftime("M%m")},
+        {"site": "a", "obs_date": DAYS.strftime("%Y%m%d").astype(int)},
         {"born": "1980-01-01", "visit": DAYS},
     ],
     ids=",".join,
@@ -157,6 +159,8 @@ def test_closed_hours_and_uneven_events_are_no_missing_steps(times):
     "column",
     [
         {"time": [0.52, 0.31, 0.95, 0.44, 0.61, 0.38]},
+        {"version": ["1.2.10", "1.1.10", "1.3.11", "1.4.11", "1.5.11", "1.6.11"]},
+        {"time": [[1], [2], [3], [4], [5], [6]], "notes": dict.fromkeys(range(6))},
         {"days_left": [6, 5, 4, 3, 2, 1]},
         {"day": [29, 30, 31, 1, 2, 3]},
         {"month": [1, 1, 1, 2, 2, 2]},
@@ -209,6 +213,19 @@ def test_results_come_in_the_order_of_the_rows_given():
     assert (found.lengths.tolist(), list(found.to_pandas().sequence)) == ([2, 3], list("baaba"))
     assert_array_equal(UMBRELLA.viterbi(frame)["Rain"], UMBRELLA.viterbi(*clean)["Rain"][[1, 5, 3, 0, 2]])
     assert_allclose(*(UMBRELLA.predict(*data)["Rain"].probabilities for data in ([frame], clean)))
+    pairs = UMBRELLA.compile().pairwise(frame).to_pandas()
+    assert list(pairs.sequence) == list("baa")
+    assert_allclose(
+        pairs["Rain=yes>yes"], UMBRELLA.compile().pairwise(*clean)["Rain"].probabilities[[0, 3, 1], 0, 0]
+    )
+
+
+def test_a_stream_answers_for_the_rows_given():
+    frame = pd.DataFrame({"Umbrella": ["no", "yes", "yes"]}, DAYS[2::-1])
+    found = UMBRELLA.compile().stream().extend(frame)["Rain"].probabilities
+    assert_allclose(found[1:, 0], [621 / 703, 9 / 11])
+    with pytest.raises(sc.DataError, match="Sort the rows"):
+        UMBRELLA.compile().stream(lag=1).extend(frame)
 
 
 def test_series_with_different_dates_are_not_joined_by_position():
