@@ -10,17 +10,17 @@ from symbcpd.kernels.numpy_source import indent
 from symbcpd.kernels.program import Program, Tensor
 
 _CONVENTION = (
-    "Call {p}_prepare once, with {p}_defaults or parameters of your own. The caller sees to it that "
-    "the parameters are valid: probabilities sum to 1, an sd is not negative.",
+    "Call {p}_prepare once, with {p}_defaults or parameters of your own.",
     "",
     "Arrays are row-major, and those that are written must not overlap any other. T is the number of rows. "
     "`work` is scratch of as many doubles as the function's macro says, and may be NULL if that is 0. "
     "Nothing is allocated and nothing is global, so threads may share a model. Link with -lm.",
 )
-_POINTWISE = "A function returns 0, or -1 for invalid data."
+_ZERO_LOST = "a probability that was 0 at export must stay 0, since it is skipped"
+_POINTWISE = "A function returns 0, or -1 for invalid data or parameters; its results are then NaN."
 _SEQUENCE = (
-    "A function returns -INFINITY for data of probability zero, and NaN for invalid data; "
-    "its other results then mean nothing."
+    "A function returns -INFINITY for data of probability zero, and NaN for invalid data or parameters. "
+    "Its posteriors are then NaN, and its states -1."
 )
 
 
@@ -51,6 +51,7 @@ class Interface:
             tensor: member_of("model", self._members(tensor, tensor.name), tensor)
             for tensor in library.coefficients.program.outputs
         }
+        self.faults = [*library.coefficients.faults, *[_ZERO_LOST] * bool(library.zeros)]
         self.functions = {program.name: Function(program, self.places) for program in programs}
 
     def name(self, item: Column | Output) -> str:
@@ -86,9 +87,8 @@ class Interface:
             "",
             *comment(
                 [
-                    "Returns 0; or -1 if a probability is not 0 that was at export, since those are skipped."
-                    if library.zeros
-                    else "Returns 0."
+                    "Returns 0; or -1 if the parameters are invalid, and then model->fault says why:",
+                    *(f" {code}: {fault}" for code, fault in enumerate(self.faults, 1)),
                 ]
             ),
             *self.prepare_signature(";"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from symbcpd.export.c_functions import HELPERS, Function, Place
 from symbcpd.export.c_header import Interface, member_of
 from symbcpd.export.c_syntax import Identifiers, array, call, comment, initialiser
-from symbcpd.export.library import Routine, Stepper
+from symbcpd.export.library import FAULT, Output, Routine, Stepper
 from symbcpd.export.text import opening
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.kernels.numpy_source import indent
@@ -54,6 +54,10 @@ class Source(Interface):
             *(line for part in parts for line in ["", *part]),
         ]
 
+    @property
+    def _fault(self) -> str:
+        return self.places[FAULT].name
+
     def _defaults(self) -> list[str]:
         values = [
             line
@@ -63,7 +67,7 @@ class Source(Interface):
         return [f"const {self.prefix}_parameters {self.prefix}_defaults = {{", *indent(values or ["0"]), "};"]
 
     def _prepare(self) -> tuple[list[str], set[str]]:
-        arguments, constants, program = self.library.coefficients
+        arguments, constants, program, _ = self.library.coefficients
         names = Identifiers()
         places = self.places | {
             each.tensor: member_of("parameters", self.fields(each.label, each.label), each.tensor)
@@ -78,7 +82,7 @@ class Source(Interface):
         ]
         lines += function.lines
         for tensor, zeros in self.library.zeros.items():
-            test = f"if (zeros[i] && {places[tensor].name}[i] != 0.0) return -1;"
+            test = f"if (zeros[i] && {places[tensor].name}[i] != 0.0) {self._fault} = {len(self.faults)};"
             check = [
                 *array("static const char zeros", zeros.ravel().tolist(), "integer"),
                 f"for (int64_t i = 0; i < {zeros.size}; i++)",
@@ -86,7 +90,9 @@ class Source(Interface):
             ]
             lines += ["{", *indent(check), "}"]
         return _definition(
-            self.prepare_signature(), ["model", "parameters"], [*lines, "return 0;"]
+            self.prepare_signature(),
+            ["model", "parameters"],
+            [*lines, f"return {self._fault} == 0.0 ? 0 : -1;"],
         ), function.helpers
 
     def _static(self, program: Program) -> list[str]:
@@ -103,7 +109,11 @@ class Source(Interface):
         arrays = [*(inputs[each] for each in program.inputs), *(outputs[each] for each in program.outputs)]
         return call(self.statics(program.name, ""), ["model", "T", *arrays, "work"], ";")
 
-    def _checks(self, arrays: dict[Tensor, str], failure: str) -> Iterator[str]:
+    def _checks(
+        self,
+        arrays: dict[Tensor, str],
+    ) -> Iterator[str]:
+        yield f"if ({self._fault} != 0.0) goto refuse;"
         for column in self.library.columns:
             values, size = arrays[column.tensor], column.tensor.size
             if column.states:
@@ -111,23 +121,33 @@ class Source(Interface):
             else:
                 count = "T" if size == 1 else f"{size} * T"
                 test = f"are_numbers({values}, {count}, {int(column.gaps)}, {int(column.kind == 'count')})"
-            yield f"if (!{test}) return {failure};"
+            yield f"if (!{test}) goto refuse;"
+
+    def _refusal(self, outputs: Sequence[Output], rows: str, result: str) -> Iterator[str]:
+        """What a function does in place of giving results that would mean nothing."""
+        yield "refuse:"
+        for each in outputs:
+            count = f"{each.tensor.size} * {rows}" if rows else each.tensor.size // 2
+            blank = -1 if each.tensor.integer else "NAN"
+            yield f"for (int64_t i = 0; i < {count}; i++) {self.name(each)}[i] = {blank};"
+        yield f"return {result};"
 
     def _routine(self, routine: Routine) -> list[str]:
         inputs = {each.tensor: self.name(each) for each in self.library.columns}
         outputs = {each.tensor: self.name(each) for each in routine.outputs}
         first, *others = (self._invocation(program, inputs, outputs) for program in routine.attempts)
         if self.library.pointwise:
-            lines = [*self._checks(inputs, "-1"), *first, "return 0;"]
+            lines = [*self._checks(inputs), *first, "return 0;", *self._refusal(routine.outputs, "T", "-1")]
         else:
             again = (line for each in others for line in ["if (!isfinite(loglik))", *indent(each)])
             lines = [
                 "double loglik = NAN;",
+                *self._checks(inputs),
                 "if (T <= 0) return T == 0 ? 0.0 : NAN;",
-                *self._checks(inputs, "NAN"),
                 *first,
                 *again,
-                "return loglik;",
+                "if (isfinite(loglik)) return loglik;",
+                *self._refusal(routine.outputs, "T", "loglik"),
             ]
         return _definition(self.signature(routine), [], lines)
 
@@ -140,7 +160,7 @@ class Source(Interface):
             "double loglik = NAN;",
             *(f"double {name}[{tensor.size}];" for tensor, name in results.items()),
             f"const int64_t T = state->rows < {window} ? state->rows + 1 : {window};",
-            "if (T < 1) return NAN;",
+            "if (T < 1) goto refuse;",
         ]
         for column in columns:
             name, size = self.name(column), column.tensor.size
@@ -155,7 +175,7 @@ class Source(Interface):
                 )
             else:
                 lines.append(f"next.{name}[T - 1] = {name};")
-        lines += self._checks(inputs, "NAN")
+        lines += self._checks(inputs)
         inputs |= {each: f"state->{self.names(each, each.name)}" for each in stepper.carried}
         outputs = results | {each: f"next.{self.names(each, each.name)}" for each in stepper.carried}
         lines += [
@@ -164,7 +184,7 @@ class Source(Interface):
             "} else {",
             *indent([*self._invocation(stepper.resuming, inputs, outputs), "loglik += state->loglik;"]),
             "}",
-            "if (!isfinite(loglik)) return loglik;",
+            "if (!isfinite(loglik)) goto refuse;",
             *(
                 f"for (int64_t i = 0; i < {each.tensor.size // 2}; i++) "
                 f"{self.name(each)}[i] = {results[each.tensor]}[i];"
@@ -174,6 +194,7 @@ class Source(Interface):
             "next.loglik = loglik;",
             "*state = next;",
             "return loglik;",
+            *self._refusal(stepper.outputs, "", "loglik"),
         ]
         return _definition(self.step_signature(stepper), [], lines)
 

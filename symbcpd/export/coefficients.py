@@ -1,7 +1,8 @@
 """The program that takes a model's parameters to the arrays that its recursions read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from fractions import Fraction
 from math import prod
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, located
-from symbcpd.export.library import Argument, Coefficients
+from symbcpd.export.library import FAULT, Argument, Coefficients, axes_over
+from symbcpd.export.validity import Checks
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.coefficients import Coefficient, row_formulas
 from symbcpd.inference.factors import logs_of
@@ -18,7 +20,7 @@ from symbcpd.kernels.program import Axis, Entry, Program, Tensor, While, constan
 from symbcpd.network.graph import Network
 from symbcpd.network.starts import Chain, chain_of
 from symbcpd.network.tabulate import to_floats
-from symbcpd.network.variables import Parameter, Variable
+from symbcpd.network.variables import Parameter, Variable, lowered
 from symbcpd.symbolic.logs import stable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name
@@ -50,20 +52,18 @@ def derive_coefficients(
     body = deriver.block.statements
     used = mentioned(body)
     arguments = [each for each in deriver.arguments if each.tensor in used]
+    deriver.checks.of_network(network, arguments)
     parameters = [*(each.tensor for each in arguments), *deriver.constants]
     outputs = dict.fromkeys([*needed, *(each.tensor for each in known.values() if each.name in deriver.done)])
-    program = Program(name="prepare", parameters=parameters, body=body, outputs=list(outputs))
-    return Coefficients(arguments, deriver.constants, program)
-
-
-def axes_over(shape: Iterable[int]) -> tuple[Axis, ...]:
-    return tuple(Axis("ijkl"[at] if at < 4 else f"i{at}", size) for at, size in enumerate(shape))
+    program = Program(name="prepare", parameters=parameters, body=body, outputs=[*outputs, FAULT])
+    return Coefficients(arguments, deriver.constants, program, deriver.checks.faults)
 
 
 class _Deriver:
     def __init__(self, network: Network, defaults: Mapping[str, Parameter]) -> None:
         self.network = network
         self.block = Block()
+        self.checks = Checks(self.block, self._tabulated)
         self.done: set[str] = set()
         self.constants: dict[Tensor, np.ndarray] = {}
         self.arguments: list[Argument] = []
@@ -94,6 +94,20 @@ class _Deriver:
         else:
             self._fill(coefficient, tensor[axes])
         return tensor
+
+    def _tabulated(self, parents: Sequence[Variable], lists: Sequence[Any]) -> Entry:
+        formulas = np.frompyfunc(lowered, 1, 1)(np.array(lists, object))
+        symbols = set().union(*(each.free_symbols for each in formulas.flat if isinstance(each, sp.Basic)))
+        finite = [each for each in parents if symbols & {each.symbol, each.position}]
+        # No formula can hold a name with a backquote in it.
+        counting = (
+            Variable(f"`axis {at}`", "finite", tuple(map(Fraction, range(size))))
+            for at, size in enumerate(formulas.shape)
+        )
+        name, formulas = f"checked {len(self.checks.faults)}", formulas[(None,) * len(finite)]
+        coefficient = Coefficient(name, (*finite, *counting), formulas, self.network.values)
+        self._fill(coefficient, out := coefficient.tensor[axes_over(coefficient.shape)])
+        return out
 
     def _fill(self, coefficient: Coefficient, out: Entry) -> None:
         tensor, axes, formulas = out.tensor, out.index, coefficient.formulas
@@ -206,6 +220,11 @@ class _Deriver:
         square = again.let("square", (i, j), power.tensor[i, k] * power.tensor[k, j], "sum")
         again.set(power, square / again.let("total", (i,), square, "sum"))
         block.statements.append(While(sp.true, again.statements, _SQUARINGS))
+        is_reached_from_all = block.let("least", (j,), power, "min")
+        self.checks.require(
+            sp.Gt(block.let("most", (), is_reached_from_all, "max"), 0, evaluate=False),
+            f"node {chain.group[0].name!r} has no single stationary start: some states never reach others",
+        )
         return block.let("law", (j,), power.tensor[0, j]).tensor
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import ModelError, located
-from symbcpd.export.coefficients import axes_over
-from symbcpd.export.library import Column
+from symbcpd.export.library import Column, axes_over
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.factors import logs_of
 from symbcpd.inference.planning import column_of

@@ -1,8 +1,8 @@
 """A library on disk."""
 
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from symbcpd.errors import Error
@@ -38,31 +38,36 @@ def export(
     if not isinstance(folder, str | os.PathLike) or not isinstance(name, str):
         raise Error("export takes the path of a folder, and a name as text. Give those.")
     prefix = Names(_STANDARD_HEADERS.split())(name, name.lower())
-    files = {
-        Path(folder).expanduser() / file: text for file, text in sources(build(), target, prefix).items()
-    }
-    try:
-        for path in files:
+    names = [f"{prefix}.h", f"{prefix}.c", f"{prefix}_test.c"] if target == "c" else [f"{prefix}_{target}.py"]
+    paths = [Path(folder).expanduser() / each for each in names]
+    with _writing_in(folder):
+        for path in paths:
             _check_replaceable(path)
-            path.parent.mkdir(parents=True, exist_ok=True)
+    texts = _sources(build(), target, prefix)
+    with _writing_in(folder):
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as drafts:
+        for path, text in zip(paths, texts, strict=True):
+            draft = drafts.enter_context(replacing(path))
+            draft.write(text.encode("ascii"))
+            draft.flush()  # A full disk must fail before any file is replaced.
+    return paths
+
+
+@contextmanager
+def _writing_in(folder: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise Error(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from None
-    with ExitStack() as drafts:
-        for path, text in files.items():
-            drafts.enter_context(replacing(path)).write(text.encode("ascii"))
-    return list(files)
 
 
-def sources(library: Library, target: str, prefix: str) -> dict[str, str]:
+def _sources(library: Library, target: str, prefix: str) -> list[str]:
     if target != "c":
-        return {f"{prefix}_{target}.py": python_module(library, jax=target == "jax")}
+        return [python_module(library, jax=target == "jax")]
     source = Source(library, prefix)
-    files = {
-        f"{prefix}.h": source.header(),
-        f"{prefix}.c": source.source(),
-        f"{prefix}_test.c": self_test(source),
-    }
-    return {name: "".join(f"{line.rstrip()}\n" for line in lines) for name, lines in files.items()}
+    files = source.header(), source.source(), self_test(source)
+    return ["".join(f"{line.rstrip()}\n" for line in lines) for lines in files]
 
 
 def _check_replaceable(path: Path) -> None:

@@ -1,6 +1,6 @@
 """What is exported, before any language is chosen: programs, and what their arrays mean to a caller."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -9,13 +9,19 @@ import numpy as np
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.planning import column_of
 from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import Program, Tensor
+from symbcpd.kernels.program import Axis, Program, Tensor
 from symbcpd.network.families import Kind
 from symbcpd.network.variables import Variable
 
 LOGLIK_ALONE = "The log-likelihood of one sequence."
 FILTER = "The log-likelihood, and each row's posteriors given the rows up to it."
 SMOOTH = "The log-likelihood, and each row's posteriors given all rows."
+FAULT = Tensor("fault")
+"""Among the coefficients: 0 if the parameters are valid, and else which of `Coefficients.faults`, from 1."""
+
+
+def axes_over(shape: Iterable[int]) -> tuple[Axis, ...]:
+    return tuple(Axis("ijkl"[at] if at < 4 else f"i{at}", size) for at, size in enumerate(shape))
 
 
 class Argument(NamedTuple):
@@ -84,6 +90,7 @@ class Coefficients(NamedTuple):
     arguments: Sequence[Argument]
     constants: Mapping[Tensor, np.ndarray]
     program: Program
+    faults: Sequence[str]
 
 
 class Example(NamedTuple):

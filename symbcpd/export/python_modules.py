@@ -19,17 +19,16 @@ from symbcpd.kernels.program import Program
 
 _USAGE = (
     "Each function takes `data`, a mapping from name to array, and `parameters`, a mapping that overrides"
-    " any of PARAMETERS. The caller sees to it that these are valid: probabilities sum to 1, an sd is not"
-    " negative."
+    " any of PARAMETERS. Data and parameters are checked."
 )
 _SEQUENCE = (
-    "`data` is one sequence. The log-likelihood is -inf for data of probability zero; the other results "
-    "then mean nothing."
+    "`data` is one sequence. The log-likelihood is -inf for data of probability zero. Wherever it is not "
+    "finite, posteriors are NaN and states are -1."
 )
 _POINTWISE = "The arrays broadcast together, with a vector's elements on a last axis."
 _JAX = (
     "The functions work under jit, vmap and grad, and need float64: call "
-    "jax.config.update('jax_enable_x64', True) first. Invalid data gives NaN."
+    "jax.config.update('jax_enable_x64', True) first. Invalid data or parameters give NaN."
 )
 
 
@@ -181,7 +180,7 @@ class _Module:
         return lines
 
     def _prepare(self) -> list[str]:
-        arguments, constants, program = self.library.coefficients
+        arguments, constants, program, faults = self.library.coefficients
         labels = {each.tensor: each.label for each in arguments}
         for at, tensor in enumerate(constants):
             labels[tensor] = f"[{at}] {tensor.name}"
@@ -189,8 +188,13 @@ class _Module:
             "# The numbers that stand among formulas, and the arrays that `_prepare` gives.",
             *_mapping("_CONSTANTS", ((labels[tensor], values) for tensor, values in constants.items())),
             f"_COEFFICIENTS = {_literal([tensor.name for tensor in program.outputs])}",
+            '# What is wrong with the parameters, if the "fault" that `_prepare` gives is 1, 2, ...',
+            "_FAULTS = [",
+            *(f"    {fault!a}," for fault in faults),
+            "]",
             "",
             "",
+            *["@jax.jit"] * self.jax,
             *self._function(program, labels),
         ]
 

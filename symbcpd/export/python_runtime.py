@@ -56,7 +56,9 @@ def _flattened(data):
 '''
 
 _NUMPY_CHECK = """
-def _check(data):
+def _check(model, data):
+    if model["fault"]:
+        raise ValueError(_FAULTS[int(model["fault"]) - 1])
     for name, column in data.items():
         if not (valid := _is_valid(name, column)).all():
             raise ValueError(f"{name!r} cannot be {column[~valid][0]}")
@@ -64,47 +66,52 @@ def _check(data):
 
 _NUMPY_GUARDED = '''
 def _guarded(attempts, model, data):
-    """The results of the first attempt that vouches for them, or else of the last."""
-    _check(data)
+    """The results of the first attempt that vouches for them, or else none."""
+    _check(model, data)
     for attempt in attempts:
         value, *results = attempt(model, len(next(iter(data.values()))), data)
         if np.isfinite(value):
-            break
-    return float(value), *results
+            return float(value), *results
+    return float(value), *(np.full_like(each, np.nan if each.dtype.kind == "f" else -1) for each in results)
 '''
 
 _NUMPY_POINTWISE = """
 def _pointwise(function, data, parameters):
-    data, shape = _flattened(data)
-    _check(data)
-    return function(_model(parameters), len(next(iter(data.values()))), data)[0].reshape(shape)[()]
+    model, (data, shape) = _model(parameters), _flattened(data)
+    _check(model, data)
+    return function(model, len(next(iter(data.values()))), data)[0].reshape(shape)[()]
 """
 
 _JAX_CHECK = """
-def _valid_rows(data):
+def _valid_rows(model, data):
     if np.zeros(()).dtype.itemsize < 8:
         raise ValueError("this module needs float64: call jax.config.update('jax_enable_x64', True) first")
     valid = [_is_valid(name, x).reshape(len(x), -1).all(axis=1) for name, x in data.items()]
-    return np.stack(valid).all(axis=0)
+    return np.stack(valid).all(axis=0) & (model["fault"] == 0)
 """
 
 _JAX_GUARDED = '''
 @partial(jax.jit, static_argnums=0)
 def _guarded(attempts, model, data):
-    """The results of the first attempt that vouches for them, or else of the last."""
-    valid = _valid_rows(data)
+    """The results of the first attempt that vouches for them, or else none."""
+    valid = _valid_rows(model, data)
     results = attempts[0](model, len(valid), data)
     for attempt in attempts[1:]:
         again = partial(attempt, model, len(valid), data)
         results = jax.lax.cond(np.isfinite(results[0]), lambda: results, again)
-    return np.where(valid.all(), results[0], np.nan), *results[1:]
+    value = results[0] * np.where(valid.all(), 1, np.nan)  # a product, so that a derivative is NaN too
+    is_sound = np.isfinite(value)
+    return value, *(
+        each * np.where(is_sound, 1, np.nan) if each.dtype.kind == "f" else np.where(is_sound, each, -1)
+        for each in results[1:]
+    )
 '''
 
 _JAX_POINTWISE = """
 @partial(jax.jit, static_argnums=0)
 def _in_rows(function, model, data):
-    valid = _valid_rows(data)
-    return np.where(valid, function(model, len(valid), data)[0], np.nan)
+    valid = _valid_rows(model, data)
+    return function(model, len(valid), data)[0] * np.where(valid, 1, np.nan)
 
 
 def _pointwise(function, data, parameters):

@@ -199,6 +199,16 @@ def _past(node: Node) -> list[sp.Symbol]:
     return [symbol for lag in range(1, node.reach + 1) for symbol in node.lagged(lag).symbols]
 
 
+def transition_of(node: Node) -> sp.Matrix:
+    """The `move` of a node that has an autoregression, as formulas in the parameters."""
+    step: Any = getattr(node.cpd, "shared", None)
+    return _companion(sp.Matrix(step.mean if node.size else [step.mean]).jacobian(_past(node)))
+
+
+def _companion(slope: sp.Matrix) -> sp.Matrix:
+    return slope.col_join(sp.eye(slope.cols)[: slope.cols - slope.rows, :])
+
+
 def _autoregression(network: Network, node: Node) -> Autoregression:
     size, reach, past = node.size or 1, node.reach, _past(node)
     step: Any = getattr(node.cpd, "shared", None)
@@ -217,7 +227,7 @@ def _autoregression(network: Network, node: Node) -> Autoregression:
             'Give `initial` as a CPD, or "given".'
         )
     whole = len(past)
-    move = slope.col_join(sp.eye(whole)[: whole - size, :])
+    move = _companion(slope)
     if (
         not move.free_symbols
         and max(abs(np.linalg.eigvals(to_floats(np.array(move, dtype=object))))) > 1 - 1e-12

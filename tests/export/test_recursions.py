@@ -261,7 +261,7 @@ def test_names_neither_break_the_code_nor_run(tmp_path):
     ("target", "observed", "message"),
     [
         ("fortran", ["Y"], "no target 'fortran'"),
-        ("c", [], "no node is observed"),
+        ("numpy", [], "no node is observed"),
         ("c", ["Y"], "not a file that was exported"),
     ],
 )

@@ -1,0 +1,160 @@
+"""Statements that refuse parameters as the library does: a broken constraint, or no stationary start."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.export.library import FAULT, Argument, axes_over
+from symbcpd.inference.blocks import Block
+from symbcpd.kernels.program import Axis, Entry, While, where
+from symbcpd.network.cpds import Cpd, Formulas, Table
+from symbcpd.network.distributions import BOUND, Distribution
+from symbcpd.network.graph import Network, place_of
+from symbcpd.network.rows import SILENT_MISS
+from symbcpd.network.starts import transition_of
+from symbcpd.network.variables import Variable
+
+Tabulate = Callable[[Sequence[Variable], Sequence[Any]], Entry]
+"""Computes nested lists of formulas for each state of some parents, which are the result's first axes."""
+
+_ROUNDING = sp.Rational(1, 10**12)  # of a correlation
+_LEAST_VARIANCE = sp.Rational(1, 10**300)
+# After 2^45 steps, what is left of a root of modulus 1 - 1e-12, the library's limit.
+_SQUARINGS, _DECAYED = 45, sp.Rational(5, 10**16)
+_FACTS: dict[str, Callable[[sp.Expr], sp.Basic]] = {
+    "positive": lambda x: sp.Gt(x, 0, evaluate=False),
+    "nonnegative": lambda x: sp.Ge(x, 0, evaluate=False),
+    "integer": lambda x: sp.Eq(x, sp.floor(x, evaluate=False), evaluate=False),
+}
+
+
+def _size(value: sp.Expr) -> sp.Expr:
+    return sp.Abs(value, evaluate=False)
+
+
+def _is_finite(value: sp.Expr) -> sp.Basic:
+    return sp.Lt(_size(value), sp.oo, evaluate=False)
+
+
+class Checks:
+    """`FAULT` is left at 0, or at the position in `faults`, from 1, of the last check that failed."""
+
+    def __init__(self, block: Block, tabulate: Tabulate) -> None:
+        self.faults: list[str] = []
+        self._block, self._tabulate = block, tabulate
+        block.set(FAULT[()], 0)
+
+    def require(self, holds: sp.Basic, fault: str) -> None:
+        """At every value of its axes."""
+        self.faults.append(fault)
+        self._block.set(FAULT[()], where(holds, FAULT[()], len(self.faults)), "max")
+
+    def of_network(self, network: Network, arguments: Sequence[Argument]) -> None:
+        """All that depends on these arguments alone. The plainest faults come last, and so are reported."""
+        given = {each.label for each in arguments} & network.parameters.keys()
+        for node in network.nodes.values():
+            if node.initial == "stationary" and not node.states and node.cpd and node.cpd.names & given:
+                fault = f"node {node.name!r} has no stationary start: the process does not settle down"
+                self._decays(self._tabulate((), transition_of(node).tolist()), fault)
+            for key, cpd in node.cpds():
+                if cpd.names & given:
+                    self._of_cpd(cpd, place_of(node.name, key), network.parameters.keys() - given)
+        self._of_tables([each for each in arguments if each.label not in given])
+        for label, tensor, *_ in (each for each in arguments if each.label in given):
+            value = tensor[axes_over(tensor.shape)]
+            for fact in (each for each in network.parameters[label].facts if each in _FACTS):
+                self.require(_FACTS[fact](value), f"parameter {label!r} must be {fact}")
+            self.require(_is_finite(value), f"parameter {label!r} must have a finite value")
+
+    def _of_tables(self, tables: Sequence[Argument]) -> None:
+        """Those of one shape are stacked, so that one loop checks them all."""
+        for shape in dict.fromkeys(each.tensor.shape for each in tables):
+            alike, axes = [each for each in tables if each.tensor.shape == shape], axes_over(shape)
+            rows = alike[0].tensor[axes]
+            if len(alike) > 1:
+                rows = self._block.new("tables", (Axis("table", len(alike)), *axes))
+                for at, each in enumerate(alike):
+                    self._block.set(rows.tensor[(at, *axes)], each.tensor[axes])
+            labels = ", ".join(each.label for each in alike)
+            self._is_distribution(rows, f"each row of {labels} must be probabilities that sum to 1")
+
+    def _of_cpd(self, cpd: Cpd, place: str, unused: Collection[str]) -> None:
+        """What depends on the data too is checked row by row, in the recursions."""
+        unknown = {*unused, *(symbol.name for parent in cpd.numeric for symbol in parent.symbols)}
+        groups: dict[Any, dict[Any, None]] = defaultdict(dict)
+        for kind, formulas in (pair for row in _distributions(cpd) for pair in _demands(row)):
+            symbols = sp.Tuple(*sp.flatten([formulas])).atoms(sp.Symbol)
+            if symbols and not any(each.name in unknown or each == BOUND for each in symbols):
+                groups[kind][formulas] = None
+        for (kind, *details), group in groups.items():
+            values = self._tabulate(cpd.finite, list(group))
+            if kind == "number":
+                self.require(_is_finite(values), f"{place}: each argument must be a finite real number")
+            elif kind == "row":
+                self._is_distribution(values, f"{place}: a row must be probabilities that sum to 1")
+            elif kind == "covariance":
+                self._is_covariance(values, place)
+            else:
+                self.require(kind(values, 0, evaluate=False), f"{place}: {details[0]}")
+
+    def _is_distribution(self, rows: Entry, fault: str) -> None:
+        total = self._block.let(
+            "row total", rows.index[:-1], where(sp.Ge(rows, 0, evaluate=False), rows, sp.nan), "sum"
+        )
+        self.require(sp.Lt(_size(total - 1), SILENT_MISS, evaluate=False), fault)
+
+    def _is_covariance(self, matrices: Entry, place: str) -> None:
+        """By Cholesky's elimination on the correlations, whose steps drop the first row and column."""
+        block, (*lead, i, j) = self._block, matrices.index
+
+        def at(entry: Entry, row: Any, column: Any) -> Entry:
+            return entry.tensor[(*lead, row, column)]
+
+        sds = (sp.sqrt(sp.Max(at(matrices, k, k), _LEAST_VARIANCE, evaluate=False)) for k in (i, j))
+        scaled = matrices / block.name(next(sds)) / block.name(next(sds))
+        is_diagonal = sp.Eq(i, j, evaluate=False)
+        rest = block.let("correlation", matrices.index, where(is_diagonal, 1 + _ROUNDING, scaled))
+        skew = _size(rest - at(rest, j, i))
+        self.require(sp.Le(skew, _ROUNDING, evaluate=False), f"{place}: the covariance must be symmetric")
+        step = block.sibling()
+        pivot = at(rest, 0, 0)
+        reduced = at(rest, i + 1, j + 1) - at(rest, i + 1, 0) * at(rest, 0, j + 1) / pivot
+        is_inside = sp.Lt(i, i.size - 1, evaluate=False) & sp.Lt(j, j.size - 1, evaluate=False)
+        reduced = where(is_inside, reduced, where(is_diagonal, 1, 0))
+        step.set(rest, step.let("rest", rest.index, where(sp.Gt(pivot, 0, evaluate=False), reduced, -1)))
+        block.statements.append(While(sp.true, step.statements, i.size))
+        self.require(
+            sp.Gt(pivot, 0, evaluate=False), f"{place}: the covariance must be positive semidefinite"
+        )
+
+    def _decays(self, power: Entry, fault: str) -> None:
+        """A matrix's powers go to 0 only if its spectral radius is below 1."""
+        (i, j), again = power.index, self._block.sibling()
+        k = Axis("k", i.size)
+        again.set(power, again.let("square", (i, j), power.tensor[i, k] * power.tensor[k, j], "sum"))
+        self._block.statements.append(While(sp.true, again.statements, _SQUARINGS))
+        self.require(sp.Lt(_size(power), _DECAYED, evaluate=False), fault)
+
+
+def _is_polynomial(formula: sp.Expr) -> bool:
+    return not formula.atoms(sp.Function) and all(
+        each.exp.is_Integer and each.exp > 0 for each in formula.atoms(sp.Pow)
+    )
+
+
+def _distributions(cpd: Cpd) -> Iterable[Distribution]:
+    if isinstance(cpd, Table):
+        return map(cpd.row, cpd.formula_rows)
+    return cpd.distributions if isinstance(cpd, Formulas) else ()
+
+
+def _demands(distribution: Distribution) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """What is asked, and of which formulas. Those of one kind and size can be checked together."""
+    yield from ((("covariance", len(matrix)), matrix) for matrix in distribution.covariances)
+    yield from ((("row", len(row)), row) for row in distribution.rows if sp.Add(*row) != 1)
+    for condition in distribution.conditions:
+        relation = condition.relation
+        yield (relation.func, condition.message), relation.lhs - relation.rhs
+    yield from ((("number",), part) for part in distribution.numbers() if not _is_polynomial(part))
