@@ -8,7 +8,6 @@ import sympy as sp
 
 from symbcpd.network.families import FAMILIES, Condition, Family, Kind, Support, X, at_least_zero
 from symbcpd.network.variates import Draws, choose
-from symbcpd.symbolic.cancellation import cancels
 from symbcpd.symbolic.logs import Times, XLogY, is_steep, log_of_density, log_sum, stable, stable_log
 from symbcpd.symbolic.numbers import build, substitute
 from symbcpd.symbolic.writing import unused_name, write
@@ -212,12 +211,12 @@ class Standard(Distribution):
         if (within := named.support.holds(x)) is sp.false:
             return sp.S.NegativeInfinity
         values = named._values(x)
-        # The log of exp(-800), or of 1 - p for a logistic p, is lost once the argument is a float.
+        # The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once arguments are floats.
         for part in sp.ordered(self.entry.log_density.atoms(sp.log, XLogY)):
             *weight, base = part.args
             filled = self._filled(base, x)
-            is_difference = base.is_Add and (not filled.is_Add or cancels(filled))
-            if base.free_symbols - {X} and (is_steep(filled) or (is_difference and not base.has(X))):
+            is_difference = base.is_Add and not base.has(X) and filled != named._filled(base, x)
+            if base.free_symbols - {X} and (is_difference or is_steep(filled)):
                 level = let(stable_log(filled))
                 values[part] = Times(named._filled(weight[0], x), level) if weight else level
         return select(within, substitute(self.entry.log_density, values), -sp.oo)
