@@ -74,9 +74,9 @@ class Fit(Displayed):
 
     @cached_property
     def stderr(self) -> Mapping[str, Any]:
-        """The standard errors of `values`, from the observed information; NaN where there is none."""
+        """The standard errors of `values`, from the observed or Fisher information, or else NaN."""
         estimate = self._estimate
-        if not self.converged:
+        if estimate.errors is None:
             return self._by_name(np.full(len(estimate.point), np.nan))
         return self._by_name(estimate.errors())
 

@@ -72,7 +72,7 @@ def _steps(
         if count >= _PLAIN_STEPS and new.objective > now.objective:
             new = _extrapolated(objective, now, new)
         last, gain, count = gain, new.objective - now.objective, count + 1
-        enough = _resolvable(tolerance, now)
+        enough = resolvable(tolerance, now)
         if gain < -enough:  # tied cells can make the step inexact
             break
         if gain >= 0:
@@ -86,7 +86,7 @@ def _steps(
     yield from _quasi_newton(objective, now, tolerance, settled)
 
 
-def _resolvable(tolerance: float, now: Evaluation) -> float:
+def resolvable(tolerance: float, now: Evaluation) -> float:
     return max(tolerance, _ROUNDING * abs(now.objective))
 
 
@@ -125,7 +125,7 @@ def _quasi_newton(
         scales = 1 / curvatures(objective, now)
         promise = (scales * slope**2).sum() / 2
         pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-        while (direction := _direction(slope, pairs, scales)) @ slope > _resolvable(tolerance, now) / 10:
+        while (direction := _direction(slope, pairs, scales)) @ slope > resolvable(tolerance, now) / 10:
             direction /= max(1, np.abs(direction[space.bounded]).max(initial=0) / _LONGEST_STEP)
             if (found := _search(objective, now, here, direction, direction @ slope)) is None:
                 break
@@ -135,7 +135,7 @@ def _quasi_newton(
             if step @ change > 0:
                 pairs.append((step, change))
             yield now
-        if now.objective - began < (enough := _resolvable(tolerance, now)):
+        if now.objective - began < (enough := resolvable(tolerance, now)):
             # A line search can also fail at a kink or an edge, where the slope stays steep.
             settled.append(bool(promise < max(1e-3, enough)))
             return

@@ -18,7 +18,8 @@ from symbcpd.inference.planning import NoExactRecursion
 from symbcpd.learning.ascent import Climb, climb
 from symbcpd.learning.filling import nodes_to_fill
 from symbcpd.learning.likelihood import Evaluation
-from symbcpd.learning.notes import unseen_rows, verdict
+from symbcpd.learning.maxima import SAME_MAXIMUM, Summit, to_maximum
+from symbcpd.learning.notes import endless_notes, roughness_notes, unseen_rows, verdict
 from symbcpd.learning.objective import Objective, Options, Terrain
 from symbcpd.learning.simulation import Simulation, Simulator
 from symbcpd.learning.thresholds import across_jumps
@@ -30,9 +31,9 @@ from symbcpd.progress import tracked
 
 _TRIAL_ITERATIONS = 15
 _FINALISTS = 4
+_ONE_STEP = 3  # entries in the history: the start, the step, and one that finds no more
 _MOST_RESTARTS, _FEWEST_RESTARTS = 32, 4
 _ROWS_OF_RESTARTS = 200_000  # the default is as many restarts as make this many rows in all
-_SAME_MAXIMUM = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,8 @@ class Estimate:
     starts: int
     point: np.ndarray = field(repr=False)
     terrain: Terrain = field(repr=False)
-    errors: Callable[[], np.ndarray] = field(repr=False)
-    """Gives each cell's standard error."""
+    errors: Callable[[], np.ndarray] | None = field(repr=False)
+    """Gives each cell's standard error; None if the climb did not settle."""
 
     @property
     def updates(self) -> Mapping[sp.Expr, sp.Expr]:
@@ -80,12 +81,14 @@ def _in_one_step(
 
     Values that need more steps, as a mean does that two spreads share, can have several.
     """
-    if not (isinstance(terrain, Objective) and terrain.is_complete and terrain.ends_by_em):
-        return None
-    if len(terrain.maximiser.regressions.blocks) > 1:
+    if not (isinstance(terrain, Objective) and _has_one_step(terrain)):
         return None
     found = _exact(terrain, data, [start], options, workers)
-    return found if len(found.history) <= 3 else None  # the start, the step, and one that finds no more
+    return found if len(found.history) <= _ONE_STEP else None
+
+
+def _has_one_step(objective: Objective) -> bool:
+    return objective.is_complete and objective.ends_by_em and len(objective.maximiser.regressions.blocks) <= 1
 
 
 def _terrain(network: Network, data: Observations, options: Options) -> Terrain:
@@ -105,18 +108,23 @@ def _exact(
     if len(parts) == 1:
         arguments = objective.lifted.original, data, portable, objective.filler.names
         placed = workers.place(Objective, *arguments) if workers.is_remote else objective
-        best = _best(objective, placed, points, options, workers)
+        best, endless = _best(objective, placed, points, options, workers)
     else:
         with ThreadPoolExecutor(options.settings.threads or os.cpu_count()) as threads:
             objective.hold(parts, Workers(threads) if options.executor is None else workers)
-            best = _best(objective, objective, points, portable, Workers(None))
+            best, endless = _best(objective, objective, points, portable, Workers(None))
         objective.hold(parts, Workers(None))
     if best.history[-1] == -math.inf:
         _explain(objective, data, options)
     with np.errstate(all="ignore"):
         now = _restored(objective, best.point)
         converged, notes = verdict(objective, now.point, best, unseen_rows(objective, now))
-    network, errors = objective.network_at(now.point), partial(standard_errors, objective, now.point)
+        notes += (
+            *endless_notes(objective, endless),
+            *(roughness_notes(objective, now.point) if converged else ()),
+        )
+    errors = partial(standard_errors, objective, data, now.point, endless) if converged else None
+    network, converged = objective.network_at(now.point), converged and not endless
     return Estimate(
         network, now.loglik, None, best.history, converged, notes, len(points), now.point, objective, errors
     )
@@ -135,14 +143,15 @@ def _simulated(
     converged, notes = verdict(terrain, best.point, best, unseen)
     network = terrain.network_at(best.point)
     loglik, stderr = simulation.final_loglik(network)
+    errors = best.errors if converged else None
     return Estimate(
-        network, loglik, stderr, best.history, converged, notes, len(points), best.point, terrain, best.errors
+        network, loglik, stderr, best.history, converged, notes, len(points), best.point, terrain, errors
     )
 
 
 def _best(
     objective: Objective, placed: Any, points: list[np.ndarray], options: Options, workers: Workers
-) -> Climb:
+) -> Summit:
     """Climb a little from each point, and then all the way from the first and the most promising others."""
 
     def climbs(starts: list[np.ndarray], iterations: int, stage: str) -> list[Climb]:
@@ -168,8 +177,10 @@ def _best(
     )
     best = max([own, *others], key=merit)
     # Where the model's own values lead to the same maximum, their states keep their meanings.
-    is_level = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - _SAME_MAXIMUM
-    return own if is_level else best
+    is_level = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM
+    best = own if is_level else best
+    is_solved = _has_one_step(objective) and len(best.history) <= _ONE_STEP
+    return Summit(best, []) if is_solved else to_maximum(objective, best, options)
 
 
 def _usual_restarts(terrain: Terrain, data: Observations) -> int:

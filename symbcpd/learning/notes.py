@@ -1,6 +1,6 @@
 """What the user should know of a fit: spreads that collapsed, and rows that the data never reached."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from symbcpd.learning.likelihood import Evaluation
 from symbcpd.learning.objective import Objective, Terrain
 from symbcpd.learning.simulation import Simulated
 from symbcpd.learning.space import UNSEEN
+from symbcpd.learning.uncertainty import roughness
 
 _NAMED = 5
 
@@ -30,6 +31,35 @@ def verdict(
     if not best.converged and not collapses:
         notes.append(f"The fit stopped after {len(best.history) - 1} iterations, before it had converged.")
     return best.converged and not collapses, tuple(notes)
+
+
+def endless_notes(terrain: Terrain, cells: list[int]) -> list[str]:
+    if not cells:
+        return []
+    return [
+        f"The likelihood has no maximum: it only levels off as {_named(terrain, cells)} grows without bound, "
+        "so that value is no estimate. Fix it, or use the simpler model that is its limit."
+    ]
+
+
+def roughness_notes(objective: Objective, point: np.ndarray) -> Iterator[str]:
+    """Why standard errors are missing. The end of a support is on its bound, which needs no note."""
+    rough = roughness(objective, point)
+    if (held := rough.held & ~objective.kinks.ends).any():
+        yield (
+            f"There is no standard error for {_named(objective, np.flatnonzero(held))}: the likelihood has "
+            "a jump or a kink there. Refit to resampled data to see how it varies."
+        )
+    if rough.linked.any() and rough.uses is None:
+        yield (
+            "There are no standard errors for what is fitted along with "
+            f"{_named(objective, np.flatnonzero(objective.kinks.kinked))}: the likelihood has kinks in that, "
+            "and this model's Fisher information has no closed form. Refit to resampled data instead."
+        )
+
+
+def _named(terrain: Terrain, cells: Iterable[int]) -> str:
+    return _listed([terrain.space.cells.name(cell) for cell in cells])
 
 
 def _collapses(terrain: Terrain, point: np.ndarray) -> Iterator[str]:

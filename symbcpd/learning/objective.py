@@ -13,6 +13,7 @@ from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.designs import regressions_of
 from symbcpd.learning.filling import Filler, Names
 from symbcpd.learning.guesses import Guesser
+from symbcpd.learning.kinks import Kinks
 from symbcpd.learning.lifting import lift
 from symbcpd.learning.likelihood import Evaluation, Likelihood, holding
 from symbcpd.learning.maximisation import Maximiser
@@ -87,6 +88,7 @@ class Objective(Terrain):
         started = holding(lifted.network, space.exactly(self.start))
         self._likelihood = Likelihood(started, blank, space, designs, options.settings)
         self.maximiser = Maximiser(lifted, space, self.regressions, self._likelihood.stationary)
+        self.kinks = Kinks(lifted.uses, space.cells, space.free)
         self.solved = self.maximiser.solved
         self.is_complete = not (data.gaps or any(use.is_component for use in lifted.uses)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()

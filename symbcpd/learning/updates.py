@@ -79,6 +79,10 @@ def derive(family: str, at: int, form: sp.Expr) -> Update | None:
     >>> derive("Normal", 1, placeholder(0)).shown([(sp.Symbol("y"), sp.symbols("m s"))])
     sqrt(E((-m + y)**2))/sqrt(E(1))
     """
+    if form.has(
+        sp.Abs, sp.Max, sp.Min, sp.Piecewise, sp.sign, sp.floor, sp.ceiling
+    ):  # the best may be a kink
+        return None
     keeps_sign = not form.has(sp.exp) and bool(FAMILIES[family].parameters[at].is_nonnegative)
     cell = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
     score = _score(family, at, form, cell)
@@ -88,7 +92,10 @@ def derive(family: str, at: int, form: sp.Expr) -> Update | None:
         if (a * b).free_symbols != {cell} or a.has(X) or any(part.has(sp.polygamma) for part in (a, b)):
             continue
         total = sp.Dummy(positive=True) if keeps_sign or form.has(sp.exp) else sp.Dummy(real=True)
-        roots = sp.solve(total * a + _WEIGHT * b, cell)
+        try:
+            roots = sp.solve(total * a + _WEIGHT * b, cell)
+        except NotImplementedError:
+            continue
         if len(roots) == 1:
             found = sp.cancel((_SLOPE - _WEIGHT * b) / a)
             step = sp.expand(
