@@ -107,7 +107,7 @@ class Fit(Displayed):
         outcome = "Converged" if self.converged else "Stopped"
         loglik = f"{self.loglik:.10g}"
         if self.loglik.guarantee != "exact":
-            loglik += f" (estimated by particles, with standard error {self.loglik.stderr:.2g})"
+            loglik += f" (estimated, with standard error {self.loglik.stderr:.2g})"
         summary = (
             f"Log-likelihood {loglik}. {outcome} after {len(self.history) - 1} iterations, "
             f"from the best of {self.starts} starts."

@@ -189,6 +189,8 @@ class _Splitter:
         self._slots: dict[sp.Expr, sp.Symbol] = {}
 
     def argument(self, expr: sp.Expr) -> sp.Expr:
+        if expr.is_number and expr != 0 and abs(to_float(expr)) < np.finfo(float).tiny:
+            return expr  # As a float it would lose its log.
         nears_one = self._complemented and _may_round_to_one(expr)
         if self._is_fixed(expr) and self._is_small(expr) and not nears_one:
             return expr if expr.is_infinite else self._take(expr)

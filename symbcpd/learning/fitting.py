@@ -123,7 +123,7 @@ def _exact(
             *endless_notes(objective, endless),
             *(roughness_notes(objective, now.point) if converged else ()),
         )
-    errors = partial(standard_errors, objective, data, now.point, endless) if converged else None
+    errors = partial(standard_errors, objective, now.point, endless) if converged else None
     network, converged = objective.network_at(now.point), converged and not endless
     return Estimate(
         network, now.loglik, None, best.history, converged, notes, len(points), now.point, objective, errors

@@ -1,4 +1,4 @@
-"""The Fisher information of complete data, which unlike the observed information exists at a kink."""
+"""The Fisher information of observed nodes, which unlike the observed information exists at a kink."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,7 +14,8 @@ from symbcpd.learning.roles import scalars
 from symbcpd.learning.sheet import Cells, placeholder
 from symbcpd.learning.space import Space
 from symbcpd.network.distributions import Categorical
-from symbcpd.network.observations import Observations
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import MISSING, Observations
 from symbcpd.symbolic.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 
@@ -87,6 +88,19 @@ def _parts(use: Use) -> Iterator[tuple[str, Sequence[sp.Expr]]]:
     yield from ((part.family, part.args) for part in scalars(use))
 
 
+def is_observed(use: Use, network: Network, data: Observations) -> bool:
+    """Whether its values and parents are seen, so that it is a factor of the likelihood on its own."""
+    node, whole = use.node, data.columns.keys() - data.gaps
+    is_leaf = not any(parent.name == node.name for each in network.nodes.values() for parent in each.parents)
+    may_skip_gaps = node.name in data.columns and is_leaf and node.size is None
+    has_parents = all(
+        parent.name in whole and not (parent.lag and node.initial is None) for parent in use.cpd.parents
+    )
+    return (
+        (node.name in whole or may_skip_gaps) and has_parents and use.key != "prior" and not use.is_component
+    )
+
+
 def is_known(use: Use) -> bool:
     families = {family for family, _ in _parts(use)}
     return bool(families) and families <= OF_ONE_VALUE.keys() and use.node.initial != "stationary"
@@ -126,6 +140,9 @@ def _served(use: Use, data: Observations) -> tuple[dict[sp.Expr, np.ndarray], tu
     is_served = (steps < use.node.reach) == (use.key == "initial")
     for parent, position in zip(use.cpd.finite, use.row or (), strict=False):
         is_served &= np.roll(data.columns[parent.name], parent.lag) == position
+    if use.node.name in data.gaps:
+        column = data.columns[use.node.name]
+        is_served &= column != MISSING if use.node.states else ~np.isnan(column)
     rows = np.flatnonzero(is_served)
     known = {}
     for parent in use.cpd.numeric:

@@ -77,6 +77,7 @@ class Objective(Terrain):
 
     def __init__(self, network: Network, data: Observations, options: Options, filled: Names = ()) -> None:
         self._arguments = network, data, options, filled
+        self.data = data
         self.filler = Filler(network, data, filled)
         blank = self.filler.blank()
         division = divide(network, tuple(blank.columns), blank.gaps)

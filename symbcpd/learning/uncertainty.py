@@ -3,16 +3,16 @@
 Across a kink a difference means nothing. There the Fisher information serves, if it is known.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from symbcpd.learning.ascent import curvatures
-from symbcpd.learning.information import fisher_information, is_known, linked
+from symbcpd.learning.information import fisher_information, is_known, is_observed, linked
 from symbcpd.learning.lifting import Use
 from symbcpd.learning.likelihood import Evaluation
 from symbcpd.learning.objective import Objective
-from symbcpd.network.observations import Observations
 
 MAX_CELLS = 500
 _STEP = 1e-3  # in standard errors, roughly
@@ -34,27 +34,27 @@ class Roughness(NamedTuple):
 def roughness(objective: Objective, point: np.ndarray) -> Roughness:
     space, kinks = objective.space, objective.kinks
     held = kinks.jumping | kinks.touched(point)
-    if not (kinks.kinked.any() and objective.is_complete):
-        return Roughness(held, space.free & kinks.kinked.any(), None)
+    if not kinks.kinked.any():
+        return Roughness(held, kinks.kinked, None)
     group, uses = linked(objective.lifted.uses, space, kinks.kinked)
+    if not all(is_observed(use, objective.lifted.network, objective.data) for use in uses):
+        return Roughness(held, space.free, None)
     is_usable = all(map(is_known, uses)) and not group[space.members].any() and group.sum() <= MAX_CELLS
     return Roughness(held, group, uses if is_usable else None)
 
 
-def standard_errors(
-    objective: Objective, data: Observations, point: np.ndarray, endless: list[int]
-) -> np.ndarray:
+def standard_errors(objective: Objective, point: np.ndarray, endless: Sequence[int] = ()) -> np.ndarray:
     """For each cell; NaN where it is not fitted, lies on an edge, or is not determined by the data."""
     space, rough = objective.space, roughness(objective, point)
     with np.errstate(all="ignore"):
         now = objective(point)
         is_counted, errors = _from_counts(objective, now)
         is_open = space.independent(point) & ~_at_edge(objective, now) & ~is_counted & ~rough.held
-        is_open[endless] = False
+        is_open[list(endless)] = False
         found = _from_differences(objective, now, np.flatnonzero(is_open & ~rough.linked))
         if rough.uses:
             chosen = np.flatnonzero(is_open & rough.linked)
-            found[chosen] = _from_fisher(objective, data, point, rough.uses, chosen)
+            found[chosen] = _from_fisher(objective, point, rough.uses, chosen)
     is_sound = _has_room(objective, point, found) & (found > 0) & ~_at_edge(objective, now)
     return np.where(is_sound, found, np.where(rough.linked | rough.held, np.nan, errors))
 
@@ -82,10 +82,8 @@ def _from_differences(objective: Objective, now: Evaluation, moving: np.ndarray)
     return _inverted((information + information.T) / (2 * _STEP**2), jacobian / _STEP)
 
 
-def _from_fisher(
-    objective: Objective, data: Observations, point: np.ndarray, uses: list[Use], chosen: np.ndarray
-) -> np.ndarray:
-    information = fisher_information(uses, objective.space.cells, data, point, chosen)
+def _from_fisher(objective: Objective, point: np.ndarray, uses: list[Use], chosen: np.ndarray) -> np.ndarray:
+    information = fisher_information(uses, objective.space.cells, objective.data, point, chosen)
     widths = np.full(len(point), np.nan)
     widths[chosen] = np.diag(information) ** -0.5
     inside = np.flatnonzero((_has_room(objective, point, widths) & (widths > 0))[chosen])

@@ -103,6 +103,7 @@ def test_a_rate_too_small_for_a_float_keeps_its_log():
     for rate in ("1 - exp(-exp(X))", "log(1 + exp(X))"):
         network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Poisson({rate})"})
         close(network.loglik({"X": [-1000.0], "Y": [1]}, backend="numpy"), -1000)
+    close(model(Y={"cpd": "Exponential(1e-340)"}).loglik({"Y": [1.0]}, backend="numpy"), -340 * mp.log(10))
 
 
 @slow

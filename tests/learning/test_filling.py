@@ -106,7 +106,7 @@ def test_gaps_in_the_parent_of_a_logistic_node_are_estimated():
 
     fit = network.fit({"X": np.where(seen, x, np.nan), "Y": y}, restarts=0)
     near_enough(fit, loglik, [1, 1])
-    assert "estimated by particles, with standard error" in str(fit)
+    assert "estimated, with standard error" in str(fit)
 
 
 def test_the_end_of_a_hidden_uniform_can_grow():

@@ -95,7 +95,9 @@ def test_a_value_that_runs_off_leaves_the_errors_of_the_others():
 @pytest.mark.parametrize("count", [21, 20])
 def test_the_error_of_a_laplace_location(count):
     y = stats.laplace.ppf((np.arange(count) + 0.5) / count)
-    fit = model({"m": 0.3, "b": 1}, Y={"cpd": "Laplace(m, b)"}).fit({"Y": y}, **ONCE)
+    fit = model({"m": 0.3, "b": 1}, Y={"cpd": "Laplace(m, b)"}).fit(
+        {"Y": [*y, *[None] * (count % 2)]}, **ONCE
+    )
     right = np.abs(y).mean() / math.sqrt(count)
     assert fit.converged and fit.stderr == pytest.approx({"m": right, "b": right}, rel=1e-4)
 

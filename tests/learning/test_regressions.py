@@ -122,6 +122,7 @@ def test_a_mean_that_two_spreads_share_has_two_maxima():
     assert abs(fit.values["m"]) < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:There is no standard error for c")
 def test_a_threshold_is_found_though_it_has_no_slope():
     y = 4 * (X > 2.4) + NOISE
     fit = checked(regression("Normal(a*(X > c), 1)", a=1, c=1.2), {"X": X, "Y": y}, **ONCE)
