@@ -1,6 +1,7 @@
 """Questions about a static network, and their results."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -15,7 +16,7 @@ from symbcpd.formats.data import Reader
 from symbcpd.formats.evidence import EvidenceReader
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.elimination import Explanation
-from symbcpd.inference.hybrid.choice import DEFAULTS, Options, choose
+from symbcpd.inference.hybrid.choice import DEFAULTS, Options, choose, is_worth_sampling
 from symbcpd.inference.jobs import Memo, Settings
 from symbcpd.inference.questions import Evidence, Method, Question, Target, members
 from symbcpd.network.graph import Network
@@ -149,7 +150,13 @@ class Queries:
         if options.seed is not None:  # one plan serves all seeds
             given, options = given._replace(seed=options.seed), options._replace(seed=None)
         chosen = self._memo(self.method, _targets(nodes), _situation(given, exact), options)
-        return Beliefs(self._network, chosen, chosen(given), given)
+        answer = chosen(given)
+        if answer.accuracy and options.method is None and is_worth_sampling(chosen, answer):
+            with suppress(Error):  # the answer of unknown error then stands
+                options = options._replace(method="importance")
+                sampling = self._memo(self.method, _targets(nodes), _situation(given, exact), options)
+                answer, chosen = sampling(given), sampling
+        return Beliefs(self._network, chosen, answer, given)
 
     def explain(self, evidence: Any, soft: Any, exact: bool) -> Explained:
         given = self._evidence.read(evidence, soft, exact)

@@ -58,6 +58,11 @@ _FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
     "LogAddExp": rules.logaddexp,
     "LogErfc": rules.log_erfc,
     "XLogY": lambda x, y: x * rules.log(y),
+    "Saddle": rules.poisson_level,
+    "IfSmall": lambda size, limit, near, far: rules.chosen(
+        less(rules.absolute(size), rules.absolute(limit)).surely, near, far
+    ),
+    "Expm1": rules.expm1,
     "Times": operator.mul,
     "Ratio": operator.truediv,
     "Log1pSquare": lambda a, b: rules.log1p(power(a / b, 2)),

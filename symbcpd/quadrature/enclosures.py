@@ -339,6 +339,17 @@ def loggamma(x: Enclosure) -> Enclosure:
     return _applied(x, lo, hi, special.gammaln(x.mid), special.digamma(x.mid), remainder)
 
 
+def poisson_level(plain: Enclosure, k: Enclosure, gap: Enclosure, extra: Enclosure) -> Enclosure:
+    """`plain`, which is `extra` plus log Poisson(k; k - gap), in a range whose terms do not cancel."""
+    if plain.is_constant:
+        return plain
+    size, least, most = absolute(gap), np.maximum(k.lo, 0), k.hi + np.maximum(-gap.lo, 0)
+    # The greatest probability of k is between 1/sqrt(2 pi k + 2) and 1/sqrt(2 pi k + 1).
+    hi = extra.hi - np.log(2 * np.pi * least + 1) / 2 - np.fmax(size.lo * (size.lo / most) / 2, 0)
+    lo = extra.lo - np.log(2 * np.pi * k.hi + 2) / 2 - size.hi**2 / np.maximum(least - gap.hi, 0)
+    return replace(plain, lo=np.fmax(plain.lo, lo), hi=np.fmin(plain.hi, hi))
+
+
 def stepped(function: Callable[[Any], Any], x: Enclosure) -> Enclosure:
     """A function that rises only by jumps."""
     return Enclosure.of(function(x.mid)) if x.is_constant else within(function(x.lo), function(x.hi))

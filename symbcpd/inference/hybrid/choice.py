@@ -1,11 +1,13 @@
 """The choice of a method for a question about a static network."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from symbcpd.errors import Error, LimitError, located
+from symbcpd.inference.answers import Answer
 from symbcpd.inference.elimination import Elimination
 from symbcpd.inference.hybrid.estimates import ByPattern
 from symbcpd.inference.hybrid.importance import FEWEST_EFFECTIVE, Importance
@@ -22,6 +24,7 @@ from symbcpd.network.graph import Network
 
 METHODS = ("elimination", "mixtures", "quadrature", "importance", "loopy")
 _MOST_TARGETS_APART = 200
+_MOST_CASES_SAMPLED = 100
 _MOST_PARTS = 12  # each compiles programs of its own
 _RANGES: dict[str, Any] = {
     "samples": (Integral, FEWEST_EFFECTIVE, 10**10),
@@ -108,6 +111,13 @@ def choose(network: Network, question: Question, settings: Settings, options: Op
             approximate(Importance, question._replace(targets=tuple(left)), samples=options.samples)
         )
     return methods[0] if len(methods) == 1 else Parts(methods, question)
+
+
+def is_worth_sampling(method: Method, answer: Answer) -> bool:
+    """Whether quadrature ran out of boxes with its error unknown, in few enough cases to sample them all."""
+    if method.name != Quadrature.name or answer.accuracy is None:
+        return False
+    return len(answer.loglik) <= _MOST_CASES_SAMPLED and math.inf in answer.accuracy.facts["stderr"]
 
 
 def _needs_integral(network: Network, question: Question) -> bool:

@@ -19,7 +19,6 @@ _ORDER = 16
 _MOST_HALVINGS = 40
 _MOST_PANELS = 600
 _BOXES_IN_PANEL = 8
-_MOST_TERMS = 50_000
 
 
 @cache
@@ -39,9 +38,9 @@ def outer_integral(
     boxes: Boxes,
     matters: np.ndarray,
 ) -> Integrals:
-    """The integral or sum along one axis of `inner`, where the boxes that matter are."""
+    """The integral along one axis of `inner`, where the boxes that matter are."""
     start, stop = boxes.start[matters, at], boxes.stop[matters, at]
-    found, errors = (_sum if axes[at].whole else _integral)(inner, layout, axes[at], start, stop)
+    found, errors = _integral(inner, layout, axes[at], start, stop)
     dropped = boxes.where(~matters)
     means = found.means.repeat(len(dropped.owner), axis=0)
     errors += scaled(np.exp(dropped.mass - found.logs), reaches(layout, dropped, means)).sum(axis=0)
@@ -58,14 +57,6 @@ def _combined(layout: Layout, parts: Integrals, weights: np.ndarray) -> tuple[In
     errors = np.where(np.isinf(errors[:, :1]) & (shares[:, None] < _TOLERANCE**2), sizes, errors)
     inherited = errors + scaled(errors[:, 0], sizes) * (np.arange(sizes.shape[1]) > 0)
     return Integrals(found, scaled(shares, inherited).sum(axis=0, keepdims=True)), shares
-
-
-def _sum(
-    inner: Callable[[np.ndarray], Integrals], layout: Layout, _: Axis, start: np.ndarray, stop: np.ndarray
-) -> Integrals:
-    terms = np.arange(start.min(), min(stop.max(), start.min() + _MOST_TERMS))
-    found, errors = _combined(layout, inner(terms), np.ones(len(terms)))[0]
-    return Integrals(found, errors + (np.inf if terms[-1] + 1 < stop.max() else 0))
 
 
 def _first_edges(start: np.ndarray, stop: np.ndarray) -> np.ndarray:

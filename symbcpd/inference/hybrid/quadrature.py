@@ -117,7 +117,8 @@ class Quadrature:
         axes, count = [self._ranges[at] for at in free], len(cases)
         boxes, matters = Planner(bounder, axes, _TOLERANCE[len(free)], _MOST_BOXES[len(free)]).plan(count)
         error, size = (log_totals(boxes.owner, each, count) for each in (boxes.error, boxes.size))
-        is_iterated = ~(error <= np.log(_RESOLVED) + np.nan_to_num(size, posinf=-np.inf)) & (len(free) > 1)
+        is_iterated = ~(error <= np.log(_RESOLVED) + np.nan_to_num(size, posinf=-np.inf))
+        is_iterated &= len(axes) > 1 and not all(axis.whole for axis in axes)
         is_used = matters & ~is_iterated[boxes.owner]
         found = self._on_boxes(evidence, cases, values, free, boxes.where(is_used))
         result = total(layout, axes, found, boxes.where(is_used), boxes.where(~matters), count)
@@ -158,7 +159,7 @@ class Quadrature:
 
     def _iterated(self, evidence: Evidence, case: int, boxes: Boxes, matters: np.ndarray) -> Integrals:
         """Where a narrow ridge or a jump crosses the axes, one integral inside another."""
-        outer = int(self._ranges[1].whole)
+        outer = int(self._ranges[0].whole)
 
         def inner(x: np.ndarray) -> Integrals:
             return self._integrate(evidence, np.full(len(x), case), np.column_stack([x, x]), (1 - outer,))

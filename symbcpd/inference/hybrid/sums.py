@@ -10,7 +10,8 @@ from symbcpd.quadrature.boxes import SLAB, Axis, Boxes, joined, log_totals
 
 _EPSILON = 2.0**-52
 _NEGLIGIBLE = 1e-14
-_DIVERGES = 1e-3  # the share of a moment that may be in doubt past the end of the range
+_DIVERGES = 1e-3  # the share of a covariance that may be in doubt past the end of the range
+_FLAT = 1e-6  # a tail that falls by less from slab to slab does not fall
 _POINT = 1e-12  # a box that is no wider, and has no bound, holds a singular point
 _NEAR_SINGULARITY = 100  # the error in such a box, as a multiple of its value
 
@@ -97,7 +98,7 @@ def total(
             errors[owner[(used.stop[:, at] == last) & (weights > _NEGLIGIBLE)]] = np.inf
         for distance in () if axis.whole else (middle - first, last - middle):
             if (is_last := distance < SLAB).any():
-                gain, error = _tail(owner, sizes, distance // SLAB, count)
+                gain, error = _tail(layout, owner, sizes, distance // SLAB, count)
                 gains[is_last] += gain[owner[is_last]]
                 errors += error
     found, _ = mixed(layout, owner, values._replace(logs=values.logs + gains), count)
@@ -113,7 +114,7 @@ def total(
 
 
 def _tail(
-    owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
+    layout: Layout, owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """What lies past one end, as a geometric series whose ratio is that of the last two slabs' masses.
 
@@ -123,8 +124,8 @@ def _tail(
     whole = _sums(owner, sizes, count)
     matters, ratio, before = last > _NEGLIGIBLE * whole, last[:, :1] / second[:, :1], second / third
     ratio = np.where(ratio < 1, ratio, 0)
-    errors = np.where(before < 1, 4 * last * np.abs(1 / (1 - before) - 1 / (1 - ratio)), np.inf)
-    errors[:, 1:][(errors > _DIVERGES * whole / (1 - ratio))[:, 1:] & (before > ratio + _DIVERGES)[:, 1:]] = (
-        np.inf
-    )
+    errors = np.where(before < 1 - _FLAT, 4 * last * np.abs(1 / (1 - before) - 1 / (1 - ratio)), np.inf)
+    # A covariance is shown without its error, so it must be nearly right or not be shown.
+    is_doubtful = (errors > _DIVERGES * whole / (1 - ratio)) & (before > ratio + _DIVERGES)
+    errors[is_doubtful & (np.arange(sizes.shape[1]) > layout.size)] = np.inf
     return -np.log1p(-ratio[:, 0]), np.where(matters, errors, 0)
