@@ -21,7 +21,7 @@ class Approximation(TypedDict, total=False):
     components: int | None
     """For the Gaussian-mixture filter, the most components for each state of the finite nodes."""
     method: str | None
-    """One of "particles", "mixture", and "bootstrap", which samples every hidden node from its CPD."""
+    """One of "grid", "particles", "mixture", and "bootstrap", which samples each hidden node from its CPD."""
 
 
 def loglik_of(answer: Answer) -> Any:

@@ -49,8 +49,8 @@ class Kernel:
     Each method takes data in any form, with `lengths` to cut its rows into sequences. With `exact=True` it
     computes in rationals, and gives formulas in the parameters that have no value.
 
-    Where there is no exact recursion a particle filter runs, and the result's `guarantee` is "estimated".
-    The `options` of `Approximation`, such as `particles` and `seed`, ask for it and steer it.
+    Where there is no exact recursion a grid or a particle filter runs, and the result's `guarantee` is
+    "estimated". The `options` of `Approximation`, such as `particles` and `method`, choose and steer it.
     """
 
     def __init__(
@@ -103,8 +103,8 @@ class Kernel:
         particles, components = options.get("particles"), options.get("components")
         components = None if components is None else whole(components, "components", 1)
         particles = None if particles is None else whole(particles, "particles", 2)
-        method = self._method.approximate(observed, gaps, options.get("method"), particles, components)
-        return method.name, getattr(method, question)(*arguments, generator(options.get("seed")))
+        rng, name = generator(options.get("seed")), options.get("method")
+        return self._method.estimate(question, arguments, observed, gaps, rng, name, particles, components)
 
     def loglik(
         self, data: Any, lengths: Any = None, *, exact: bool = False, **options: Unpack[Approximation]
@@ -271,7 +271,7 @@ class Kernel:
     def _sampler(self) -> "Sampler":
         from symbcpd.inference.sampling.sampler import Sampler
 
-        return Sampler(self.network, self._settings.backend or "native", self._settings.threads)
+        return Sampler(self.network, self._settings.backend, self._settings.threads)
 
     def query(
         self,
@@ -346,7 +346,7 @@ class Kernel:
         try:
             return self._method(self._assumed()).describe()
         except NoExactRecursion:
-            return self._method.approximate(self._assumed(), frozenset()).describe()
+            return self._method.describe_estimate(self._assumed())
 
     def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
         """Write the recursions as "c", "numpy" or "jax" source, and give the files' paths."""

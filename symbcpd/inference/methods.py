@@ -1,6 +1,9 @@
 """The choice of a method for a network's recursions."""
 
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from symbcpd.errors import Error, located
 from symbcpd.inference.finite import FiniteMethod
@@ -22,6 +25,48 @@ class Methods:
     ) -> FiniteMethod | KalmanMethod:
         return self._memo(self._choose, observed, exact, gaps)
 
+    def estimate(
+        self,
+        question: str,
+        arguments: tuple[Any, ...],
+        observed: tuple[str, ...],
+        gaps: frozenset[str],
+        rng: np.random.Generator,
+        name: Any = None,
+        particles: int | None = None,
+        components: int | None = None,
+    ) -> tuple[str, Any]:
+        """The name of an approximate method, and its answer. By default it is the grid, where that serves."""
+        from symbcpd.inference.grid.tables import NoGrid
+
+        if name == "grid" and (particles or components):
+            raise Error("the grid takes neither `particles` nor `components`. Leave them out, or `method`.")
+        is_default = name is particles is components is None and self._network.dynamic
+        if name == "grid" or (is_default and question != "sample_paths"):
+            with suppress(*[NoGrid] * is_default):
+                grid = self.grid(observed, gaps, 1 if is_default else np.inf)
+                return grid.name, getattr(grid, question)(*arguments)
+        method = self.approximate(observed, gaps, name, particles, components)
+        return method.name, getattr(method, question)(*arguments, rng)
+
+    def describe_estimate(self, observed: tuple[str, ...]) -> Any:
+        from symbcpd.inference.grid.tables import NoGrid
+
+        with suppress(NoGrid):
+            return self.grid(observed, frozenset()).describe()
+        return self.approximate(observed, frozenset()).describe()
+
+    def grid(self, observed: tuple[str, ...], gaps: frozenset[str], patience: float = 1) -> Any:
+        return self._memo(self._grid, observed, self._measured(gaps), patience)
+
+    def _grid(self, observed: tuple[str, ...], gaps: frozenset[str], patience: float) -> Any:
+        from symbcpd.inference.grid.method import GridMethod
+
+        return GridMethod(self._network, observed, gaps, patience)
+
+    def _measured(self, names: frozenset[str]) -> frozenset[str]:
+        return frozenset(name for name in names if not self._network.nodes[name].input)
+
     def approximate(
         self,
         observed: tuple[str, ...],
@@ -32,7 +77,9 @@ class Methods:
     ) -> Any:
         """The method of that `name`; by default particles, or with `components` the Gaussian mixture."""
         if name not in (None, "particles", "bootstrap", "mixture"):
-            raise Error(f"there is no method {name!r:.80}. Choose 'particles', 'mixture' or 'bootstrap'.")
+            raise Error(
+                f"there is no method {name!r:.80}. Choose 'grid', 'particles', 'mixture' or 'bootstrap'."
+            )
         name = name or ("mixture" if components else "particles")
         if particles if name == "mixture" else components:
             raise Error(
@@ -44,9 +91,8 @@ class Methods:
         from symbcpd.inference.particles.method import BootstrapMethod, ParticleMethod
         from symbcpd.inference.particles.mixture import MixtureMethod
 
-        gaps = frozenset(name for name in gaps if not self._network.nodes[name].input)
         method = {"particles": ParticleMethod, "bootstrap": BootstrapMethod, "mixture": MixtureMethod}[name]
-        return method(self._network, observed, gaps, self._settings)
+        return method(self._network, observed, self._measured(gaps), self._settings)
 
     def _choose(
         self, observed: tuple[str, ...], exact: bool, gaps: frozenset[str]

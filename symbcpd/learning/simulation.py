@@ -2,12 +2,14 @@
 
 Only the nodes that stand in the way are drawn, and all others are summed or integrated out as usual. EM
 alone stops far short where the draws hold most of the information. So a static network's draws are
-reweighed to give its whole likelihood, and a dynamic one ends on quadratics through the filter's estimates.
+reweighed to give its whole likelihood, and a dynamic one ends on quadratics through the filter's estimates:
+the grid's where that is quick, and else the particles'.
 """
 
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ import numpy as np
 
 from symbcpd.errors import CollapseWarning, DataError, Error
 from symbcpd.inference.answers import Answer
+from symbcpd.inference.grid.tables import NoGrid
 from symbcpd.inference.jobs import Settings
 from symbcpd.inference.methods import Methods
 from symbcpd.learning import surface
@@ -42,6 +45,7 @@ _MOST_CHECKS, _MOST_ROUNDS = 15, 40
 _WIDEST = 0.7  # the sd of the scatter in a log
 _RARE = 0.02  # a probability that makes fewer events in all rows is as good as zero
 _FASTEST_FALL = 16
+_QUICK = 0.02  # of the work that the grid is usually allowed: a climb runs it hundreds of times
 
 
 class Simulated(NamedTuple):
@@ -65,8 +69,21 @@ class Simulator:
             tuple(data.columns), data.gaps, None, particles
         )
 
-    def loglik(self, network: Network, particles: int | None, seed: int) -> tuple[float, float]:
-        """With its standard error."""
+    def on_grid(self, network: Network, patience: float) -> tuple[float, float] | None:
+        """The log-likelihood and its error, if the grid knows them."""
+        data = self._data
+        with suppress(NoGrid):
+            grid = Methods(bound(network), self._settings).grid(tuple(data.columns), data.gaps, patience)
+            if (stderr := float((answer := grid.loglik(data)).accuracy.facts["stderr"])) < math.inf:
+                return answer.loglik, stderr
+        return None
+
+    def loglik(
+        self, network: Network, particles: int | None, seed: int, patience: float = 0
+    ) -> tuple[float, float]:
+        """With its standard error. With any `patience`, the grid is tried first."""
+        if patience and (found := self.on_grid(network, patience)):
+            return found
         answer: Any = self.method(network, particles).loglik(self._data, np.random.default_rng(seed))
         return answer.loglik, float(answer.accuracy.facts["stderr"])
 
@@ -74,9 +91,11 @@ class Simulator:
         return self.method(network, particles).sample_paths(self._data, count, np.random.default_rng(seed))
 
 
-def _loglik(simulator: Simulator, network: Network, particles: int, seed: int) -> tuple[float, float]:
+def _loglik(
+    simulator: Simulator, network: Network, particles: int, seed: int, patience: float
+) -> tuple[float, float]:
     try:
-        return simulator.loglik(network, particles, seed)
+        return simulator.loglik(network, particles, seed, patience)
     except Error:  # values that the model does not allow
         return -math.inf, math.inf
 
@@ -115,6 +134,7 @@ class Simulation:
         self._terrain, self._options, self._rng = terrain, options, rng
         self._dynamic = terrain.lifted.original.dynamic
         self._particles = options.particles or (_FEWEST_PARTICLES if self._dynamic else _PARTICLES)
+        self._may_use_grid, self._patience = self._dynamic and not options.particles, 0.0
         self._workers, self._rows = Workers(options.executor), data.rows
         self._simulator = Simulator(data, options.settings, self._dynamic)
         self._placed = self._workers.place(Simulator, data, options.settings, self._dynamic)
@@ -129,7 +149,7 @@ class Simulation:
     def final_loglik(self, network: Network) -> tuple[float, float]:
         """From draws of its own, since those that chose the values would flatter them."""
         count = self._particles if self._options.particles or self._particles > _PARTICLES else None
-        return self._simulator.loglik(network, count, self._seed())
+        return self._simulator.loglik(network, count, self._seed(), float(self._may_use_grid))
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -140,7 +160,8 @@ class Simulation:
         found = np.tile([-math.inf, math.inf], (len(points), 1))
         allowed = [at for at, point in enumerate(points) if space.allows(point, space.sheet.values(point))]
         calls = [
-            (self._placed, terrain.network_at(points[at]), self._particles, self._seed()) for at in allowed
+            (self._placed, terrain.network_at(points[at]), self._particles, self._seed(), self._patience)
+            for at in allowed
         ]
         for at, (loglik, stderr) in zip(allowed, self._workers.map(_loglik, calls), strict=True):
             found[at] = loglik + terrain.log_prior(points[at]), min(stderr, _NOISE_OF_A_COLLAPSE)
@@ -182,6 +203,8 @@ class Simulation:
             point, idle = self._restored(point)
             if self._objective and not self._dynamic and (found := self._by_weights(point, history)):
                 return found
+            if self._may_use_grid and self._simulator.on_grid(self._terrain.network_at(point), _QUICK):
+                self._patience = 4 * _QUICK
             return self._by_quadratics(point, history, is_level, idle)
 
     def _restored(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -72,5 +72,6 @@ def _is_counted(roles: Roles, name: str) -> bool:
 def _error_of_loglik(run: Filter, ends: list[Progress]) -> float:
     """The root mean square: a log of an unbiased estimate is low by half its variance."""
     loglik = sum(end.loglik for end in ends)
-    variance = sum(run.population.variance(end.state) for end in ends) if loglik > -math.inf else math.inf
+    is_known = loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)
+    variance = sum(run.population.variance(end.state) for end in ends) if is_known else math.inf
     return math.hypot(math.sqrt(variance), variance / 2, _ROUNDING * loglik)

@@ -9,6 +9,7 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.kalman.algebra import axes, equal, less
 from symbcpd.inference.particles.lifting import Lifting, apart, stand_in
+from symbcpd.inference.particles.misses import extremes_of
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.row import CHOICE, WEIGHT, Row, choices, exponentials, lagged, shift_for
 from symbcpd.inference.particles.stages import Derivation
@@ -118,12 +119,22 @@ class Candidates:
                 each.set(self._joint_odds, level)
                 self._find_fault(each, fault)
                 self._store(each)
+                extremes = {
+                    (peak, at): tile.total((), where(less(-sp.oo, level), lift(probe), -sp.oo), "max", each)
+                    for peak, own in row.probes.items()
+                    for at, probe in enumerate(own)
+                }
                 if rank.is_number:
                     top = tile.total((), level, "max", each)
                 else:
                     ranks = each.set(self.new("rank", self._summed), rank)
                     top = tile.total((), where(less(-sp.oo, level), rank, 0), "max", each)
         block.set(FAULT[t], fault)
+        if row.sensors:
+            self.outputs.append(tensor := extremes_of(len(row.sensors)))
+            block.set(tensor[(t, *_own_axes(tensor))], sp.nan)
+            for place, extreme in extremes.items():
+                block.set(tensor[(t, *place)], extreme)
         for tensor in self.population.shared:
             block.set(self._lifted(tensor), self._lifted(row.next[tensor]))
         return shift_for(block, top if rank.is_number else self._outrank(ranks, top))

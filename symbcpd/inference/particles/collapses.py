@@ -58,7 +58,7 @@ def watch(
     block.set(HEALTH[t], health)
     block.set(COLLAPSES[()], COLLAPSES[()] + where(equal(health, COLLAPSED), 1, 0))
     if roles.is_linked:
-        left = _DOUBT[()] - (0 if roles.constants else ticks)
+        left = _DOUBT[()] - (ticks if roles.recovers else 0)
         block.set(_DOUBT[()], where(equal(health, COLLAPSED), _RECOVERY, left))
 
 

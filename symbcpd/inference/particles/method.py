@@ -29,6 +29,7 @@ from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.roles import Roles
 from symbcpd.inference.particles.running import Filter, Place, Progress, Stages, joined
 from symbcpd.inference.particles.tiles import Size
+from symbcpd.kernels.runners import fastest_backend
 from symbcpd.kernels.scheduling import count_threads
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
@@ -56,17 +57,12 @@ class Outcome(NamedTuple):
     outputs: Arrays
 
 
-class ParticleMethod:
-    """For one choice of observed nodes, and of those with gaps. Each question takes a generator."""
+class Wanting:
+    """Which nodes an approximate method answers for."""
 
-    name = "particle filter"
-    count: int | None = None
-
-    def __init__(
-        self, network: Network, observed: tuple[str, ...], gaps: frozenset[str], settings: Settings
-    ) -> None:
-        self.network, self.observed, self.gaps, self.settings = network, observed, gaps, settings
-        self._memo = Memo()
+    def __init__(self, network: Network, observed: tuple[str, ...], gaps: frozenset[str]) -> None:
+        self.network, self.observed, self.gaps = network, observed, gaps
+        self._measured = frozenset(name for name in observed if not network.nodes[name].input)
         self._withheld = {name: self._reason_to_withhold(name) for name in observed}
 
     def _reason_to_withhold(self, name: str) -> str:
@@ -82,12 +78,6 @@ class ParticleMethod:
         """Whether it estimates an observed node where the data has no value."""
         return True
 
-    def with_count(self, count: int | None) -> Self:
-        """With that many particles, or by default the usual number. It shares all that has been derived."""
-        method = copy(self)
-        method.count = count
-        return method
-
     def _unknown(self, gaps: frozenset[str]) -> tuple[str, ...]:
         filled = set(filter(self._can_fill, gaps))
         return tuple(name for name in self.network.nodes if name not in self.observed or name in filled)
@@ -99,6 +89,25 @@ class ParticleMethod:
             if self.network.node(name).input:
                 raise Error(f"node {name!r} is an input, so it has no distribution. Leave it out of `nodes`.")
         return tuple(dict.fromkeys(nodes))
+
+
+class ParticleMethod(Wanting):
+    """For one choice of observed nodes, and of those with gaps. Each question takes a generator."""
+
+    name = "particle filter"
+    count: int | None = None
+
+    def __init__(
+        self, network: Network, observed: tuple[str, ...], gaps: frozenset[str], settings: Settings
+    ) -> None:
+        super().__init__(network, observed, gaps)
+        self.settings, self._memo = settings, Memo()
+
+    def with_count(self, count: int | None) -> Self:
+        """With that many particles, or by default the usual number. It shares all that has been derived."""
+        method = copy(self)
+        method.count = count
+        return method
 
     def roles(self, wanted: tuple[str, ...], gaps: frozenset[str], memory: int, records: bool) -> Roles:
         roles = Roles(self.network, self.observed, gaps, wanted, memory=memory)
@@ -239,9 +248,8 @@ class ParticleMethod:
         return self.answer(run, outcomes, data.place)._replace(nodes=nodes)
 
     def predict(self, data: Observations, steps: int, inputs: Arrays, rng: np.random.Generator) -> Answer:
-        gaps = frozenset(name for name in self.observed if not self.network.nodes[name].input)
-        wanted = self._unknown(gaps)
-        run = self.filter_for(self._memo(self.roles, wanted, gaps, 0, False))
+        wanted = self._unknown(self._measured)
+        run = self.filter_for(self._memo(self.roles, wanted, self._measured, 0, False))
         extended, ahead, place = extend(data, steps, inputs)
 
         def work(sequence: Sequence) -> Outcome:
@@ -282,7 +290,9 @@ class ParticleMethod:
             if roles.is_sifted
             else "systematic, when under half the particles count",
         }
-        return Description(listing(facts, self.settings._replace(backend=self.settings.backend or "native")))
+        return Description(
+            listing(facts, self.settings._replace(backend=self.settings.backend or fastest_backend()))
+        )
 
 
 class BootstrapMethod(ParticleMethod):

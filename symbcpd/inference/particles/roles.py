@@ -11,8 +11,9 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
-from symbcpd.inference.affine import is_gaussian, is_linear_gaussian, linear, rows_of
+from symbcpd.inference.affine import affine, is_gaussian, is_linear_gaussian, linear, rows_of
 from symbcpd.inference.ancestry import closure
+from symbcpd.inference.peaks import peaks_of
 from symbcpd.inference.reduction import roots_of
 from symbcpd.inference.sampling.numbers import table_of
 from symbcpd.network.cpds import Cpd
@@ -247,6 +248,20 @@ class Roles:
         return any(self.core[name] and not self._count(name) for name in (*self.sampled, *self.drawn_late))
 
     @cached_property
+    def recovers(self) -> bool:
+        """Whether particles find lost mass again. They do not find a constant, or one mode of several."""
+        drawn = [name for name in (*self.sampled, *self.drawn_late) if not self._count(name)]
+        for cpd in (cpd for node in self.nodes for cpd in self.cpds(node.name) if self.drifts):
+            unknown = {symbol for each in cpd.numeric if each.name in drawn for symbol in each.symbols}
+            for row in (
+                rows_of(cpd) if unknown and not cpd.variable.states and cpd.variable.kind != "count" else ()
+            ):
+                places = {at for _, at, _ in peaks_of(row) if any(each.free_symbols & unknown for each in at)}
+                if len(places) > 1 or any(affine(each, unknown) is None for at in places for each in at):
+                    return False
+        return not self.constants
+
+    @cached_property
     def constants(self) -> frozenset[str]:
         """The nodes whose values are drawn at the start and then only passed on, so never forgotten."""
         steady = {name: cpd for name in self.latent if (cpd := self.cpd(name, self.reach))}
@@ -311,6 +326,7 @@ class Roles:
             self.drawn_late,
             self.is_sifted,
             self.constants,
+            self.recovers,
             self.lacks_noise,
         )
         return self.network.order, nodes, *given, *found

@@ -10,6 +10,7 @@ from symbcpd.inference.blocks import Block
 from symbcpd.inference.kalman.algebra import axes, equal, less
 from symbcpd.inference.particles.joint import Joining, Joint, carried_gaussian
 from symbcpd.inference.particles.lifting import stand_in
+from symbcpd.inference.particles.misses import probes, sensors_of
 from symbcpd.inference.particles.roles import PRIOR_ROW, Roles
 from symbcpd.inference.particles.weighing import Weight
 from symbcpd.inference.planning import axis_of, column_of
@@ -95,6 +96,7 @@ class Row(Joining):
         self._chances: list[sp.Expr] = [WEIGHT[()]]
         self._weights: list[Weight] = []
         self._guides: set[str] = set()
+        self.sensors, self.probes = sensors_of(roles), dict[int, list[Entry]]()
         needed = {*roles.inner, *shown}
         nodes = [node for node in roles.nodes if node.name in needed or node.name in roles.observed]
         self._valued = needed
@@ -173,6 +175,13 @@ class Row(Joining):
             self._values[name] = data
             if name not in self._guides:
                 self._weights.append(self.weigh(cpd, name, data, has_gaps))
+                self._probe(cpd, name, data, self._weights[-1].level)
+
+    def _probe(self, cpd: Cpd, name: str, data: Value, level: sp.Expr) -> None:
+        if name in self.sensors:
+            cases = [distribution for distribution, _ in self.cases(cpd, name, sp.false)]
+            for at, found in probes(self.sensors.index(name), cases, data, level):
+                self.probes[at] = [self.block.let("probe", (), each) for each in found]
 
     def _try_each_state(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
         if node.name in self.roles.summed:

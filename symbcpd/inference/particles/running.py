@@ -12,6 +12,7 @@ from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.jobs import Arrays, Memo, Settings
 from symbcpd.inference.particles.candidates import ESS, FAULT, INCREMENT, Candidates
 from symbcpd.inference.particles.collapses import HEALTH, VARIANCE
+from symbcpd.inference.particles.misses import Misses, extremes_of
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.resampling import resample, sift
 from symbcpd.inference.particles.roles import PRIOR_ROW
@@ -71,6 +72,7 @@ class Progress(NamedTuple):
     state: Arrays
     rows: int = 0
     loglik: float = 0.0
+    misses: Misses = Misses({})
 
 
 class Filter:
@@ -154,10 +156,13 @@ class Filter:
             stage = self.stages(progress.rows, shown, grid)
             outputs = self.step(stage, inputs, rows)
             state = {name: outputs.pop(name) for name in progress.state}
-            increments = outputs[INCREMENT.name]
+            increments, extremes = outputs[INCREMENT.name], outputs.pop(extremes_of(1).name, None)
             if np.isfinite(increments).all():
-                loglik = progress.loglik + increments.sum()
-                return Progress(progress.key, state, progress.rows + rows, loglik), outputs
+                loglik, misses = progress.loglik + increments.sum(), progress.misses
+                if extremes is not None:
+                    misses, health = misses.after(extremes, progress.rows, self.roles, self.count)
+                    outputs[HEALTH.name] = np.maximum(outputs[HEALTH.name], health)
+                return Progress(progress.key, state, progress.rows + rows, loglik, misses), outputs
             at = int(np.argmin(np.isfinite(increments)))
             if increments[at] == -np.inf:
                 outputs = {name: output[: at + 1] for name, output in outputs.items()}

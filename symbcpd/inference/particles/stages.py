@@ -75,7 +75,7 @@ class Stage:
                 numbers = {tensor.name: array for tensor, array in derivation.writer.parameters.items()}
                 latest[:] = [recipe]
         self.faults, self._joined, self._compiled = recipe.faults, recipe.joined, recipe.compiled
-        self._run = self._compiled.runner(settings.backend or "native").bind(numbers)
+        self._run = self._compiled.runner(settings.backend).bind(numbers)
 
     def check_memory(self, rows: int) -> None:
         if rows >= self._compiled.safe_rows:

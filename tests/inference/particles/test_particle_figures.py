@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import symbcpd as sc
+from symbcpd.inference.jobs import Settings
+from symbcpd.inference.methods import Methods
 from tests.inference.kalman.test_against_joint import stages
 from tests.oracles.gaussian import Law, Part, layout
 
@@ -229,7 +231,7 @@ def test_a_linear_part_and_a_finite_part_are_integrated_beside_a_sampled_one():
     assert (abs(found["X"].mean - exact["X"].mean) < 5 * found["X"].stderr).all()
     assert (abs(found["S"].probabilities - exact["S"].probabilities) < 5 * found["S"].stderr).all()
     assert_allclose(found["X"].sd, exact["X"].sd, rtol=0.1)
-    plan = both.compile(["Y", "Z", "N"]).plan
+    plan = Methods(both.network, Settings()).approximate(("Y", "Z", "N"), frozenset()).describe()
     assert "sampled     R\n" in plan and "exact       S, X (" in plan
 
 

@@ -1,0 +1,168 @@
+"""A CPD as functions on tables: the log-density of each scalar element, and where its peaks lie."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.coefficients import forms_of
+from symbcpd.inference.factors import data_conditions
+from symbcpd.inference.grid.tables import NoGrid, Table, applied
+from symbcpd.inference.peaks import components_of, peaks_of
+from symbcpd.inference.sampling.numbers import table_of
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.distributions import Distribution
+from symbcpd.network.gaussians import GaussianVector
+from symbcpd.network.graph import Values
+from symbcpd.symbolic.callables import vectorise
+
+Element = tuple[str, int]
+"""A node's name, and a position in it; 0 for a scalar."""
+Read = Callable[[Element, int], Table]
+"""An element's values so many steps back; a finite node's are positions."""
+
+
+class Peak(NamedTuple):
+    """One component of a distribution. Its `weight` is 0 where it does not apply."""
+
+    weight: Table
+    location: Table
+    scale: Table
+
+
+class _Function:
+    def __init__(self, formula: sp.Expr) -> None:
+        self.symbols = sorted(formula.free_symbols, key=sp.default_sort_key)
+        self._function = vectorise(self.symbols, formula)
+
+    def __call__(self, value_of: Callable[[sp.Symbol], Table]) -> Table:
+        return applied(self._function, *map(value_of, self.symbols))
+
+
+class _Form:
+    """A scalar distribution whose numbers are slots, so that it serves all values of the parameters."""
+
+    def __init__(self, distribution: Distribution, own: sp.Symbol, parents: frozenset[sp.Symbol]) -> None:
+        self.distribution, self._parents = distribution, parents
+        self.symbols, self._own = distribution.free_symbols, own
+        self._made: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._made:
+            self._made[name] = self._derive(name)
+        return self._made[name]
+
+    def _derive(self, name: str) -> Any:
+        distribution = self.distribution
+        if name == "peaks":
+            return [tuple(map(_Function, (share, *at, *sd))) for share, at, sd in peaks_of(distribution)]
+        if name == "log_density":
+            return _Function(distribution.log_density(self._own))
+        if name == "check":
+            relations = [each.relation for each in data_conditions(distribution, {*self._parents})]
+            relations += [sp.Ne(spread, 0) for spread in distribution.spreads]
+            return _Function(sp.Piecewise((0, sp.And(*relations)), (sp.nan, True)))
+        moments = [(share, part.mean, part.variance) for share, part in components_of(distribution)]
+        if any(mean is None for _, mean, _ in moments):
+            raise NoGrid("the moments of a Density are wanted")
+        return [tuple(map(_Function, each)) for each in moments]
+
+
+@lru_cache(maxsize=512)
+def _forms(whole: Distribution, own: tuple[sp.Symbol, ...], parents: frozenset[sp.Symbol]) -> list[_Form]:
+    """For each element, given those before it."""
+    if whole.size is None:
+        return [_Form(whole, own[0], parents)]
+    if not isinstance(whole, GaussianVector):
+        raise NoGrid("a node is a mixture of vectors")
+    return [_Form(part, symbol, parents) for part, symbol in zip(whole.factors(own), own, strict=True)]
+
+
+class Conditional:
+    """The distribution of one element, given its node's parents and the elements before it."""
+
+    def __init__(self, cpd: Cpd, position: int, table: np.ndarray | None, forms: Any) -> None:
+        self.variable, self.element, self._table = cpd.variable, (cpd.variable.name, position), table
+        self._finite = [((parent.name, 0), parent.lag) for parent in cpd.finite]
+        self._places = {
+            symbol: ((each.name, at), each.lag)
+            for each in (*cpd.numeric, cpd.variable)
+            for at, symbol in enumerate(each.symbols)
+        }
+        parents = frozenset(symbol for each in cpd.numeric for symbol in each.symbols)
+        self._forms = [
+            (_forms(form.distribution, cpd.variable.symbols, parents)[position], form.coefficients)
+            for form in forms[0]
+        ]
+        self._which = forms[1]
+        used = set().union(*(form.symbols for form, _ in self._forms))
+        self.reads = {*self._finite, *(place for symbol, place in self._places.items() if symbol in used)}
+        """Each (element, lag) that it depends on."""
+        self.families = {form.distribution.family for form, _ in self._forms}
+        self.is_certain = self.families == {"Normal"} and all(
+            (spread := form.distribution.args[1]) == 0 or (spread in slots and not slots[spread].floats.any())
+            for form, slots in self._forms
+        )
+        """Whether the parents leave only one value, its mean."""
+
+    def _value(self, read: Read, slots: Any, symbol: sp.Symbol) -> Table:
+        if symbol not in slots:
+            return read(*self._places[symbol])
+        positions = (read((each.name, 0), each.lag) for each in slots[symbol].finite)
+        return _looked_up(slots[symbol].floats, *positions)
+
+    def _applies(self, read: Read, form: int) -> Table:
+        return _looked_up(self._which == form, *(read(*each) for each in self._finite))
+
+    def _evaluate(self, name: str, read: Read) -> Table:
+        """Its "log_density"; or "check", which is NaN where it has no density."""
+        found = [form[name](partial(self._value, read, slots)) for form, slots in self._forms]
+        for at, other in enumerate(found[1:], 1):
+            found[0] = applied(np.where, self._applies(read, at), other, found[0])
+        return found[0]
+
+    def log_density(self, read: Read) -> Table:
+        """NaN where the parents break a constraint, or make a point mass."""
+        if self._table is not None:
+            return _looked_up(self._table, *(read(*each) for each in (*self._finite, (self.element, 0))))
+        logs, check = self._evaluate("log_density", read), self._evaluate("check", read)
+        return applied(np.add, logs, check) if np.isnan(check.array).any() else logs
+
+    def _components(self, name: str, read: Read) -> Iterator[tuple[Table, Table, Table]]:
+        for at, (form, slots) in enumerate(self._forms):
+            for functions in form[name]:
+                weight, centre, spread = (each(partial(self._value, read, slots)) for each in functions)
+                if len(self._forms) > 1:
+                    weight = applied(np.multiply, weight, self._applies(read, at))
+                yield weight, centre, spread
+
+    def peaks(self, read: Read) -> list[Peak]:
+        return [Peak(*each) for each in self._components("peaks", read)]
+
+    def moments(self, read: Read) -> tuple[Table, Table]:
+        """The mean and the variance."""
+
+        def total(terms: Iterable[tuple[Table, Table]]) -> Table:
+            parts = (applied(lambda share, x: np.where(share > 0, share * x, 0), *each) for each in terms)
+            return reduce(partial(applied, np.add), parts)
+
+        parts = list(self._components("moments", read))
+        mean = total((share, own) for share, own, _ in parts)
+        if len(parts) == 1:
+            return mean, parts[0][2]
+        return mean, total(
+            (share, applied(lambda m, v, c: v + (m - c) ** 2, *own, mean)) for share, *own in parts
+        )
+
+
+def _looked_up(array: np.ndarray, *positions: Table) -> Table:
+    return applied(lambda *index: array[index], *positions)
+
+
+def conditionals_of(cpd: Cpd, values: Values) -> list[Conditional]:
+    if cpd.variable.states and (table := table_of("", values, cpd)):
+        return [Conditional(cpd, 0, table.logs, ([], None))]
+    forms = forms_of(cpd, "", values)
+    return [Conditional(cpd, at, None, forms) for at in range(cpd.variable.size or 1)]

@@ -1,0 +1,81 @@
+"""Means and probabilities from a joint distribution on the grid, and their errors."""
+
+import numpy as np
+
+from symbcpd.inference.answers import Accuracy, Spread
+from symbcpd.inference.grid.scheme import Scheme
+from symbcpd.inference.grid.stretches import Stretch
+from symbcpd.inference.grid.tables import GAUSS, KRONROD, Table, finite_max
+from symbcpd.inference.jobs import Arrays
+from symbcpd.inference.particles.candidates import estimate_of
+
+DISCREPANCY = "discrepancy"
+"""The largest difference between the two rules in a step: of a probability, or of a mean over its sd."""
+SHARE = "share in doubt"
+"""Of the probability of the data so far."""
+
+UNKNOWN = 0.05
+"""From this share or discrepancy on, the error is not known."""
+_NEIGHBOURS = 4
+_SDS_TO_AN_END = 10
+_ROUNDING = 2.0**-40
+
+
+def estimates_of(scheme: Scheme, stretch: Stretch, logs: np.ndarray, rows: slice = slice(None)) -> Arrays:
+    """For those `rows` of the stretch, given their joint distribution by both rules, not normalised."""
+    axes, count = stretch.joint.axes[1:], logs.shape[1]
+    logs = logs[: GAUSS + 1].reshape(GAUSS + 1, count, -1)
+    masses = np.exp(logs - finite_max(logs, 2))
+    masses /= masses.sum(axis=2, keepdims=True)
+    found, discrepancy = {}, np.zeros(count)
+
+    def flat(table: Table) -> np.ndarray:
+        return table.spread(axes)[rows].reshape(count, -1)
+
+    def expected(values: np.ndarray, rules: int | slice = KRONROD) -> np.ndarray:
+        if not np.isfinite(values).all():
+            values = np.where(masses[KRONROD] > 0, values, 0)
+        return np.vecdot(masses[rules], values)
+
+    for name in scheme.roles.wanted:
+        node = scheme.network.nodes[name]
+        leaves = [stretch.shown[name, at] for at in range(node.size or 1)]
+        values = [flat(leaf.mean) for leaf in leaves]
+        if node.states:
+            values = [values[0] == state for state in range(len(node.states))]
+        means = np.stack([expected(each, slice(None)) for each in values], axis=-1)
+        scales = np.ones_like(means[KRONROD])
+        if not node.states:
+            offsets = [each - means[KRONROD, :, at, None] for at, each in enumerate(values)]
+            cov = np.moveaxis(np.array([[expected(a * b) for a in offsets] for b in offsets]), -1, 0)
+            scales = np.sqrt(cov.diagonal(axis1=1, axis2=2))
+            for at, leaf in enumerate(leaves):
+                cov[:, at, at] += expected(flat(leaf.variance)) if leaf.variance.array.any() else 0
+            found[estimate_of(name, "cov")] = cov
+        found[estimate_of(name, "mean")], found[estimate_of(name, "scale")] = means[KRONROD], scales
+        misses = np.abs(means[GAUSS] - means[KRONROD]) - _ROUNDING * np.abs(means[KRONROD])
+        discrepancy = np.fmax(discrepancy, np.fmax.reduce(misses / scales, axis=1))
+    return found | {DISCREPANCY: discrepancy}
+
+
+def pooled(discrepancies: np.ndarray) -> np.ndarray:
+    """Two rules may agree by chance in one step, but hardly in all its neighbours."""
+    padded = np.pad(discrepancies, _NEIGHBOURS, "edge")
+    return np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1).max(axis=1)
+
+
+def results_of(
+    scheme: Scheme, outputs: Arrays, loglik: float, stderr: float
+) -> tuple[dict[str, np.ndarray | Spread], Accuracy]:
+    nodes: dict[str, np.ndarray | Spread] = {}
+    errors = {}
+    for name in scheme.roles.wanted:
+        mean, scale = outputs[estimate_of(name, "mean")], outputs[estimate_of(name, "scale")]
+        is_finite = bool(scheme.network.nodes[name].states)
+        nodes[name] = mean if is_finite else Spread(mean, outputs[estimate_of(name, "cov")])
+        relative = outputs[DISCREPANCY] + outputs[SHARE] * (1 if is_finite else _SDS_TO_AN_END)
+        error = (relative[:, None] + _ROUNDING) * scale + _ROUNDING * np.abs(mean)
+        is_known = np.maximum(outputs[DISCREPANCY], outputs[SHARE]) < UNKNOWN
+        errors[name] = np.where(is_known[:, None] & (error < np.inf), error, np.inf)
+    facts = {"stderr": np.array(stderr + _ROUNDING * abs(loglik))}
+    return nodes, Accuracy("estimated", facts, errors)

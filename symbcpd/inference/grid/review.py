@@ -1,0 +1,255 @@
+"""Judging a mesh by the joint distribution on it: its errors, and the panels to split, drop or add."""
+
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from symbcpd.inference.grid.conditionals import Peak
+from symbcpd.inference.grid.mesh import AT_EDGES, LEGENDRE, MARGIN, NULL_RULES, ORDER, Mesh
+from symbcpd.inference.grid.tables import Axis, Table, applied, finite_max, log_sum, size_of
+
+_RELATIVE_ERROR, _ABSOLUTE_ERROR = np.log([1e-5, 1e-6])
+_MOST_CURVATURE = 6  # of a Gaussian over 8.5 sds
+_WIDEST = 12  # in scales of a density: beyond this even Kronrod's rule is far off
+_END_NODES = 3
+_LIGHT_MODES = 8  # so many modes are kept, though they be negligible
+
+
+class Standard(NamedTuple):
+    """What is asked of a mesh."""
+
+    depth: float
+    """Each mode is followed until its log-density has fallen so far."""
+    span: float
+    """The widest panel, in scales of the next transition."""
+    panels: int
+    modes: float = 500.0
+    """By so much more than the `depth`, in logs, a mode may lie below the whole mass and still be kept."""
+
+
+class Sensor(NamedTuple):
+    """An observed value that depends on hidden ones."""
+
+    logs: Table
+    value: Table
+    peaks: list[Peak]
+
+    def residuals(self) -> list[tuple[Table, Table]]:
+        """For each peak that a hidden number moves: the standardised residual, and the log of its height."""
+        return [
+            (
+                applied(lambda y, mean, sd: (y - mean) / sd, self.value, location, scale),
+                applied(lambda share, sd: np.log(0.4 * share / sd), weight, scale),
+            )
+            for weight, location, scale in self.peaks
+            if any(axis.mesh is not None for axis in location.axes)
+        ]
+
+
+class Wish(NamedTuple):
+    """For each panel of a mesh."""
+
+    parts: np.ndarray
+    """How many it should become: 0 to drop it."""
+    urgency: np.ndarray
+    """The log of the mass that its error may come to."""
+    grown: np.ndarray
+    """(panels, 2): the ends at which there is still mass."""
+
+    def joined(self, other: "Wish") -> "Wish":
+        return Wish(*(np.maximum(a, b) for a, b in zip(self, other, strict=True)))
+
+    @property
+    def asks_more(self) -> bool:
+        return bool((self.parts > 1).any() or self.grown.any())
+
+    def granted(self, mesh: Mesh, most: int) -> Mesh:
+        """The most urgent splits that leave room; the mesh itself if nothing changes."""
+        parts = np.minimum(self.parts, 1)
+        room = most - parts.sum()
+        grown = self.grown & (room > -most // 2)
+        order = np.argsort(-self.urgency)
+        order = order[np.cumsum((self.parts - parts)[order]) <= room]
+        parts[order] = self.parts[order]
+        return mesh.changed(parts, grown) if (parts != 1).any() or grown.any() else mesh
+
+
+class Review:
+    """Of one axis of a normalised `joint`, in logs. Each joint state of the finite axes is judged apart."""
+
+    def __init__(self, joint: Table, axis: Axis, standard: Standard) -> None:
+        assert axis.mesh is not None
+        self._axis, self._mesh, self._standard = axis, axis.mesh, standard
+        self._finite = tuple(each for each in joint.axes if each.mesh is None)
+        self._others = tuple(each for each in joint.axes if each.mesh is not None and each is not axis)
+        self._logs = logs = self._by_panel(joint)
+        top = finite_max(logs, (1, 3))
+        masses, top = np.exp(logs - top), top[:, 0, :, 0]
+        nodes = masses.sum(axis=1)
+        self._mass = np.log(nodes.sum(axis=2)) + top
+        self._ends = np.log(nodes[..., [0, -1]]) + top[..., None] - np.log(MARGIN)
+        densities = np.log(nodes) - self._mesh.log_weights[0].reshape(-1, ORDER)
+        self._reference, self._lightest = _of_mode(
+            densities + top[..., None], self._mesh, self._mass, standard
+        )
+        self._urgency = self._error = np.full_like(top, -np.inf)
+        self._parts = (self._mass > self._reference - standard.depth).astype(int)
+        if self._mesh.is_count:
+            return
+        nulls = np.abs(masses.reshape(-1, ORDER) @ NULL_RULES).reshape(*masses.shape[:3], 2)
+        error = np.log((nulls[..., 0] + nulls[..., 1]).sum(axis=1)) + top
+        # A tail may be too steep for the rules, yet serve once later data flattens it, if its log is smooth.
+        terms = np.abs(densities @ LEGENDRE)
+        roughness = np.where(terms[..., 0] < _MOST_CURVATURE, terms[..., 1] + terms[..., 2], np.inf)
+        self._error = np.fmin(error, np.log(roughness) + self._mass)
+        self._add_jumps(densities + top[..., None], roughness < 0.01)
+        least = np.maximum(self._mass + _RELATIVE_ERROR, self._reference - standard.depth / 2)
+        is_rough = self._error > least
+        is_rough |= error > np.maximum(least, self._reference + _ABSOLUTE_ERROR)
+        self._urgency = np.where(is_rough, error, -np.inf)
+        self._parts[is_rough] = 2
+        self._parts[self._error > np.maximum(least + 9, self._mass - 3)] = 4
+
+    def _by_panel(self, table: Table) -> np.ndarray:
+        shape = (size_of(self._finite), size_of(self._others), len(self._mesh), ORDER)
+        return table.spread((*self._finite, *self._others, self._axis)).reshape(shape)
+
+    def _add_jumps(self, logs: np.ndarray, is_smooth: np.ndarray) -> None:
+        """A jump between a panel's last node and its edge shows only against the next panel's `logs`."""
+        edges = np.where(is_smooth[..., None], logs @ AT_EDGES, logs[..., [0, -1]])
+        below, above = edges[:, :-1, 1], edges[:, 1:, 0]
+        jumps = np.maximum(below, above) + np.log(-np.expm1(-np.abs(below - above)) * self._mesh.joined)
+        margins = np.log(MARGIN * self._mesh.widths)
+        for side, other in permutations((slice(None, -1), slice(1, None))):
+            # A rough panel's edge is not known until it has been split.
+            is_known = (is_smooth | (self._mass == -np.inf))[:, other]
+            self._error[:, side] = np.fmax(
+                self._error[:, side], np.where(is_known, jumps + margins[side], np.nan)
+            )
+
+    def heed_transition(self, peak: Peak) -> None:
+        """The next step's density, as a function of this axis, must be resolved too."""
+        if self._mesh.is_count or self._axis not in (*peak.location.axes, *peak.scale.axes):
+            return
+        axes = (*self._finite, *self._others, self._axis)
+        weight, location, scale = (_in_panels(each, axes) for each in peak)
+        least, most = scale.min(axis=-1), scale.max(axis=-1)
+        spans = np.maximum(np.ptp(location, axis=-1) / least, 2 * np.log(most / least))
+        spans = np.where(weight.max(axis=-1) > 0, spans, 0)
+        if not (spans > self._standard.span).any():
+            return
+        masses = log_sum(self._logs, 3)
+        spans = np.broadcast_to(spans, (*(axis.size for axis in axes[:-1]), len(self._mesh)))
+        spans = spans.reshape(masses.shape)
+        wide, too_wide = (
+            log_sum(np.where(spans > limit, masses, -np.inf), 1) for limit in (self._standard.span, _WIDEST)
+        )
+        depth = self._standard.depth
+        self._ask(wide > self._reference - depth / 2, 2, wide + _RELATIVE_ERROR)
+        self._ask(too_wide > self._reference - depth, 2, too_wide)
+        self._error = np.maximum(self._error, too_wide)
+
+    def steep(self, residual: Table) -> Table | None:
+        """Where a peak may lie between nodes, the log of its width in their spacing; elsewhere -inf."""
+        if self._mesh.is_count or self._axis not in residual.axes:
+            return None
+        axes = (*(each for each in residual.axes if each is not self._axis), self._axis)
+        z = residual.along(axes)
+        steps = np.zeros((*z.shape[:-1], z.shape[-1] + 1))
+        steps[..., 1:-1] = np.abs(np.diff(z))
+        steps[..., ORDER:-1:ORDER] *= self._mesh.joined
+        slopes = np.maximum(steps[..., 1:], steps[..., :-1])
+        is_steep = (slopes > 1.5) & (np.abs(z) < slopes) & (slopes < np.inf)
+        return Table(axes, np.where(is_steep, -np.log(slopes), -np.inf)) if is_steep.any() else None
+
+    def heed_peak(self, masses: Table) -> None:
+        """`masses` are the logs of what a peak between the nodes may hold."""
+        logs = self._by_panel(masses)
+        hidden = np.where(logs < np.inf, logs, -np.inf).max(axis=(1, 3))
+        self._ask(hidden > (-self._standard.depth if self._others else self._lightest), 4, hidden)
+
+    def _ask(self, where: np.ndarray, parts: int, error: np.ndarray) -> None:
+        self._parts = np.maximum(self._parts, where * parts)
+        self._error = np.maximum(self._error, np.where(where, error, -np.inf))
+
+    def wish(self) -> Wish:
+        mesh, parts = self._mesh, self._parts.max(axis=0)
+        has_mass = (self._ends > (self._reference - self._standard.depth)[..., None]).any(axis=0)
+        parts = np.where(mesh.divisible, parts, np.minimum(parts, 1))
+        # A panel stays while its neighbour would only ask for it again.
+        parts = np.maximum(parts, has_mass.any(axis=1))
+        parts[1:] = np.maximum(parts[1:], has_mass[:-1, 1] & mesh.joined)
+        parts[:-1] = np.maximum(parts[:-1], has_mass[1:, 0] & mesh.joined)
+        if not parts.any():
+            parts += 1
+        return Wish(parts, np.maximum(self._error, self._urgency).max(axis=0), has_mass & mesh.open_ends)
+
+    def doubt(self) -> Table:
+        """The log of the share of each node's mass that may be wrong; at an open end, all of it."""
+        shares = np.repeat(np.fmin(self._error - self._mass, 30.0), ORDER, axis=1)
+        ends = np.zeros((len(self._mesh), ORDER), bool)
+        ends[:, :_END_NODES], ends[:, -_END_NODES:] = np.hsplit(self._mesh.open_ends, 2)
+        axes = (*self._finite, self._axis)
+        shares = np.where(ends.ravel(), np.maximum(shares, 0), shares)
+        return Table(axes, shares.reshape([axis.size for axis in axes]))
+
+
+def _in_panels(table: Table, axes: tuple[Axis, ...]) -> np.ndarray:
+    array = np.atleast_1d(table.along(axes))
+    return array.reshape(*array.shape[:-1], -1, ORDER if axes[-1] in table.axes else 1)
+
+
+def _of_mode(
+    densities: np.ndarray, mesh: Mesh, masses: np.ndarray, standard: Standard
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each panel, the log of the mass against which it is judged; and the least of a mode that is kept.
+
+    The first is about that of its own mode. So a mode that is negligible now keeps its shape, for the day
+    when data revives it.
+    """
+    line = densities.reshape(len(masses), -1)
+    rises, valleys = line[:, 1:] > line[:, :-1], np.zeros(line.shape, bool)
+    valleys[:, 1:-1] = rises[:, 1:] & ~rises[:, :-1]
+    valleys[:, ORDER::ORDER] &= mesh.joined
+    valleys[:, ORDER - 1 : -1 : ORDER] &= mesh.joined
+    starts = valleys.reshape(densities.shape).any(axis=2) | mesh.open_ends[:, 0]
+    starts[:, 0] = True
+    tops = np.maximum.reduceat(masses.ravel(), np.flatnonzero(starts))
+    tops = tops[np.cumsum(starts) - 1].reshape(masses.shape)
+    ranked = np.sort(np.where(starts, tops, -np.inf), axis=1)
+    last = ranked[:, -_LIGHT_MODES, None] if ranked.shape[1] > _LIGHT_MODES else -np.inf
+    least = np.maximum(np.minimum(last, -2 * standard.depth), -standard.depth - standard.modes)
+    references = np.where(tops >= least, np.minimum(tops + 6, 0), 0)
+    # A valley belongs to the modes on both its sides.
+    references[:, 1:] = np.minimum(references[:, 1:], np.where(mesh.joined, references[:, :-1], 0))
+    return references, least
+
+
+def gain_outside(sensor: Sensor, kept: tuple[Axis, ...]) -> np.ndarray:
+    """By how much, in logs, a value beyond the meshes may suit a sensor better than any on them."""
+
+    def best(table: Table) -> np.ndarray:
+        inner = tuple(axis for axis in table.axes if axis not in kept)
+        return table.spread((*kept, *inner)).reshape(size_of(kept), -1).max(axis=1)
+
+    logs, outside = sensor.logs, np.full(size_of(kept), -np.inf)
+    for axis in logs.axes:
+        if axis.mesh is not None:
+            panels, sides = np.nonzero(axis.mesh.open_ends)
+            ends = np.take(logs.array, panels * ORDER + sides * (ORDER - 1), logs.axes.index(axis))
+            edge = ends.max(axis=logs.axes.index(axis), initial=-np.inf)
+            outside = np.maximum(outside, best(Table(tuple(a for a in logs.axes if a is not axis), edge)))
+    for residual, height in sensor.residuals():
+        misses = applied(
+            lambda z, top: np.where((top > -np.inf) & ~np.isnan(z), -abs(z), -np.inf), residual, height
+        )
+        nearest = best(misses)
+        at_nearest = applied(
+            lambda miss, least, top: np.where((miss == least) & (top < np.inf), top, -np.inf),
+            misses,
+            Table(kept, nearest.reshape([axis.size for axis in kept])),
+            height,
+        )
+        outside = np.where(nearest < -3, np.maximum(outside, best(at_nearest)), outside)
+    return outside - best(logs)

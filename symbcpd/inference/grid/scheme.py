@@ -1,0 +1,117 @@
+"""What each step of a network holds: its elements' distributions, and which of them later steps read."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import located
+from symbcpd.inference.grid.conditionals import Conditional, Element, conditionals_of
+from symbcpd.inference.grid.tables import NoGrid
+from symbcpd.inference.particles.roles import PRIOR_ROW, Roles
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.probes import support_of
+from symbcpd.symbolic.balls import to_float
+
+MOST_NUMBERS = 2
+_MOST_STATES = 256
+_MOST_ELEMENTS = 64
+
+
+class Scheme:
+    """For the nodes that the data or the wanted ones depend on."""
+
+    def __init__(self, roles: Roles) -> None:
+        self.roles, self.network = roles, roles.network
+        self._made: dict[Cpd, list[Conditional]] = {}
+        with located(self.network.source):
+            self.nodes = [self.network.nodes[name] for name in self.network.order if name in roles.children]
+            self._check_size()
+            self.first = PRIOR_ROW if any(node.prior for node in self.nodes) else 0
+            self.steady = roles.reach
+            self._steps = [list(self._step(row)) for row in range(PRIOR_ROW, self.steady + 1)]
+        self.memory: dict[Element, int] = {}
+        """For each element that something reads, the longest lag."""
+        for conditional in (each for step in self._steps for _, each in step if each):
+            for element, lag in conditional.reads:
+                self.memory[element] = max(lag, self.memory.get(element, 0))
+        self.hidden = [each for _, each in self.step(self.steady) if each and self._is_hidden(each.element)]
+        self.gridded = [each for each in self.hidden if not (each.variable.states or each.is_certain)]
+
+    def _check_size(self) -> None:
+        numbers, states = 0, 1
+        for name in self.roles.inner:
+            node = self.network.nodes[name]
+            if name not in self.roles.observed:
+                states *= len(node.coordinates) ** max(self.roles.core[name], 1) or 1
+                numbers += 0 if node.states else node.size or 1
+        # Some of them may be functions of the others.
+        if numbers > 4 * MOST_NUMBERS or states > _MOST_STATES:
+            raise NoGrid("too much is hidden in a step")
+        if any((node.size or 1) > _MOST_ELEMENTS for node in self.nodes):
+            raise NoGrid(f"a vector has more than {_MOST_ELEMENTS} elements")
+
+    def _step(self, row: int) -> Iterator[tuple[Element, Conditional | None]]:
+        for node in self.nodes:
+            if (cpd := self.roles.cpd(node.name, row)) is not None:
+                if cpd not in self._made:
+                    with located(f"node {node.name!r}"):
+                        self._made[cpd] = conditionals_of(cpd, self.network.values)
+                yield from ((each.element, each) for each in self._made[cpd])
+            elif row != PRIOR_ROW:
+                yield from (((node.name, at), None) for at in range(node.size or 1))
+
+    def step(self, row: int) -> list[tuple[Element, Conditional | None]]:
+        """Parents first. An element that is given has no distribution."""
+        return self._steps[min(row, self.steady) - PRIOR_ROW]
+
+    def _is_hidden(self, element: Element) -> bool:
+        return element in self.memory and element[0] not in self.roles.observed
+
+    @cached_property
+    def supports(self) -> Mapping[str, tuple[float, float]]:
+        names = {name for name, _ in self.memory if not self.network.nodes[name].states}
+        ends = {name: [*map(to_float, support_of(self.network, name))] for name in names}
+        return {name: (lo, hi) for name, (lo, hi) in ends.items()}
+
+    @cached_property
+    def can_stream(self) -> bool:
+        """Whether no value lasts for ever, and no run of missing values can make too many hidden."""
+        nodes = self.network.nodes
+        lags = [
+            lag for (name, _), lag in self.memory.items() if not (nodes[name].states or nodes[name].input)
+        ]
+        is_small = sum(max(lag, 1) for lag in lags) <= MOST_NUMBERS
+        return is_small and not any(each.is_certain for each in self.hidden)
+
+    @cached_property
+    def numbers(self) -> int:
+        """How many a steady step's joint distribution has, where nothing is missing."""
+        constants = [each for each in self.hidden if each.is_certain and (each.element, 1) in each.reads]
+        return len(constants) + sum(max(self.memory[each.element], 1) for each in self.gridded)
+
+    @cached_property
+    def is_coupled(self) -> bool:
+        """Whether some transition's table has three axes of numbers."""
+        numbers = {each.element for each in self.hidden if not each.variable.states}
+        return any(sum(element in numbers for element, _ in each.reads) > 1 for each in self.gridded)
+
+    @cached_property
+    def is_homogeneous(self) -> bool:
+        """Whether one transition matrix serves all steady steps, and sensors read only their own step."""
+        hidden = {each.element for each in self.hidden}
+        return len(self.gridded) == 1 and all(
+            not each.is_certain and all(element in hidden and lag <= 1 for element, lag in each.reads)
+            if each.element in hidden
+            else not any(lag for _, lag in each.reads)
+            for _, each in self.step(self.steady)
+            if each
+        )
+
+    def cells(self, columns: Mapping[str, np.ndarray]) -> dict[Element, np.ndarray]:
+        """The data by element."""
+        return {
+            (name, at): column if column.ndim == 1 else column[:, at]
+            for name, column in columns.items()
+            for at in range(self.network.nodes[name].size or 1)
+        }

@@ -1,0 +1,292 @@
+"""One step of the filter: its factors on given meshes, and the search for meshes that suit it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.inference.gaps import is_missing
+from symbcpd.inference.grid.conditionals import Conditional, Element, Peak, Read
+from symbcpd.inference.grid.mesh import ORDER, Mesh, counting, covering
+from symbcpd.inference.grid.review import Review, Sensor, Standard, Wish
+from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
+from symbcpd.inference.grid.tables import (
+    KRONROD,
+    RULES,
+    Axis,
+    Contractor,
+    NoGrid,
+    Table,
+    applied,
+    axes_of,
+    log_sum,
+    product,
+    scalar,
+)
+
+Values = dict[tuple[Element, int], Table]
+"""By element and step."""
+Meshes = dict[Element, Mesh]
+
+_MOST_ROUNDS = 32
+_NEGLIGIBLE = np.log(1e-9)  # a probability of breaking a constraint
+_MOST_COUNTS = 4000
+
+
+class Leaf(NamedTuple):
+    """A number that nothing reads needs no axis: its moments given its parents are enough."""
+
+    mean: Table
+    variance: Table
+
+
+class Factors:
+    """A step's factors. `seen` has its observed elements; a hidden number without a mesh is given one."""
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        row: int,
+        past: Values,
+        seen: Mapping[Element, Table],
+        meshes: Meshes,
+        standard: Standard,
+        born: Sequence[Axis] = (),
+    ) -> None:
+        """`born` are the axes of an earlier making of the same factors, to be used again."""
+        self._again = {axis.key: axis for axis in born}
+        self.row, self.values, self.meshes = row, dict(past), dict(meshes)
+        self.born: list[Axis] = []
+        self.transitions: list[Table] = []
+        """With the weights of the new axes."""
+        self.sensors: list[Sensor] = []
+        self.leaves: dict[Element, Leaf] = {}
+        self.broken: list[Table] = []
+        """Log-indicators of the parents' values at which some node has no density."""
+        self._scheme, self._standard = scheme, standard
+        for element, conditional in scheme.step(row):
+            if element in seen:
+                self._observe(element, conditional, seen[element])
+            elif conditional is None:
+                raise NoGrid(f"a value of {element[0]!r} is missing where the model takes it as given")
+            elif element in scheme.memory or element[0] in scheme.roles.wanted:
+                self._hide(element, conditional)
+
+    def read(self, element: Element, lag: int) -> Table:
+        return self.values[element, self.row - lag]
+
+    def _logs(self, conditional: Conditional, own: Table, gaps: Table | None = None) -> Table:
+        logs = conditional.log_density(self.read)
+        if gaps is not None:
+            logs = applied(np.where, gaps, scalar(0.0), logs)
+        if not logs.array.max() < np.inf:
+            is_sound = logs.array < np.inf
+            broken = Table(logs.axes, np.where(is_sound, -np.inf, 0.0))
+            for axis in set(own.axes) & set(self.born):
+                rest = tuple(each for each in broken.axes if each is not axis)
+                broken = Table(rest, broken.array.max(axis=broken.axes.index(axis)))
+            self.broken.append(broken)
+            logs = Table(logs.axes, np.where(is_sound, logs.array, -np.inf))
+        return logs
+
+    def _observe(self, element: Element, conditional: Conditional | None, value: Table) -> None:
+        """In a run of steps, some values may be missing."""
+        self.values[element, self.row] = value
+        if conditional is None:
+            return
+        is_gap = is_missing(value.array)
+        gaps = Table(value.axes, is_gap) if is_gap.any() else None
+        logs = self._logs(conditional, value, gaps)
+        is_moved = any(axis.mesh is not None for axis in logs.axes)
+        self.sensors.append(Sensor(logs, value, conditional.peaks(self.read) if is_moved else []))
+        if gaps is not None and element[0] in self._scheme.roles.wanted:
+            mean, variance = conditional.moments(self.read)
+            self.leaves[element] = Leaf(
+                applied(np.where, gaps, mean, value), applied(np.where, gaps, variance, scalar(0.0))
+            )
+
+    def _hide(self, element: Element, conditional: Conditional) -> None:
+        key, states = (element, self.row), conditional.variable.states
+        if conditional.is_certain:
+            self.values[key] = conditional.moments(self.read)[0]
+            return
+        if not states and element not in self._scheme.memory:
+            self.leaves[element] = Leaf(*conditional.moments(self.read))
+            return
+        if states:
+            axis = self._again.get(key) or Axis(key, len(states))
+            self.values[key] = Table((axis,), np.arange(axis.size))
+        else:
+            if element not in self.meshes:
+                self.meshes[element] = self._first_mesh(conditional)
+            mesh = self.meshes[element]
+            axis = self._again.get(key) or Axis(key, len(mesh.nodes), mesh)
+            self.values[key] = Table((axis,), mesh.nodes)
+            self.transitions.append(Table((RULES, axis), mesh.log_weights))
+        self.born.append(axis)
+        if sum(axis.mesh is not None for axis in self.born) > MOST_NUMBERS:
+            raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
+        self.transitions.append(self._logs(conditional, self.values[key]))
+
+    def _first_mesh(self, conditional: Conditional) -> Mesh:
+        """Panels round every place that the parents' values lead to."""
+        support = self._scheme.supports[conditional.element[0]]
+        locations, scales = _places(conditional.peaks(self.read) or _guessed_peaks(conditional, self.read))
+        if not len(scales):
+            raise NoGrid(f"node {conditional.element[0]!r} has no density")
+        reach = np.sqrt(2 * self._standard.depth) * scales
+        locations = np.clip(locations, *support)
+        least, most = (locations - reach).min(), (locations + reach).max()
+        if conditional.variable.kind == "count":
+            if not most - least < _MOST_COUNTS:
+                raise NoGrid(f"node {conditional.element[0]!r} has too many likely values")
+            return counting(least, most, support)
+        widths = self._standard.span * scales.min() * 2 ** np.floor(np.log2(scales / scales.min()))
+        while True:
+            cells = np.unique(np.floor(locations / widths) + 1j * widths)
+            edges = np.unique((cells.real[:, None] + np.arange(-1, 3)) * cells.imag[:, None])
+            if len(edges) <= min(self._standard.panels * 3 // 4, 1.6 * self._standard.depth):
+                break
+            widths = np.maximum(widths, 2 * widths.min())
+        margin = widths.min()
+        least, most = min(least, edges[0] - margin), max(most, edges[-1] + margin)
+        mesh = covering(np.concatenate([edges, [least, most]]), support)
+        if not (len(mesh) and mesh.widths.max() < np.inf and mesh.widths.max() > 2.0**-40 * abs(most)):
+            raise NoGrid(f"floats cannot tell the likely values of {conditional.element[0]!r} apart")
+        return mesh
+
+    def carried(self) -> Values:
+        memory = self._scheme.memory
+        return {key: value for key, value in self.values.items() if key[1] + memory.get(key[0], 0) > self.row}
+
+    def kept(self) -> tuple[Axis, ...]:
+        """The axes of the step's joint distribution."""
+        own = (value for (_, row), value in self.values.items() if row == self.row)
+        tables = [*own, *self.carried().values(), *(sensor.logs for sensor in self.sensors)]
+        axes = axes_of([*tables, *(part for leaf in self.leaves.values() for part in leaf)])
+        if sum(axis.mesh is not None for axis in axes) > MOST_NUMBERS:
+            raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
+        return axes
+
+    def next_peaks(self) -> list[Peak]:
+        """Of the next step's hidden numbers, with this step's values standing in for its own."""
+
+        def read(element: Element, lag: int) -> Table:
+            return self.read(element, max(lag - 1, 0))
+
+        return [
+            peak
+            for element, each in self._scheme.step(self.row + 1)
+            if each and not (each.is_certain or each.variable.states)
+            if element in self.meshes or element in (other.element for other in self._scheme.gridded)
+            if all((parent, self.row - max(lag - 1, 0)) in self.values for parent, lag in each.reads)
+            for peak in each.peaks(read)
+        ]
+
+
+def _guessed_peaks(conditional: Conditional, read: Read) -> list[Peak]:
+    """A Density says nothing of where it lies, so the search starts near 0 and near its parents."""
+    places = [scalar(0.0), *(read(*each) for each in sorted(conditional.reads))]
+    return [Peak(scalar(1.0), place, scalar(1.0)) for place in places]
+
+
+def _places(peaks: list[Peak]) -> tuple[np.ndarray, np.ndarray]:
+    """The locations and scales that apply."""
+    parts = [[each.spread(axes_of(peak)).ravel() for each in peak] for peak in peaks]
+    weights, locations, scales = map(np.concatenate, zip(*parts, strict=True))
+    applies = (weights > 0) & (scales > 0) & np.isfinite(locations + scales)
+    return locations[applies], scales[applies]
+
+
+class Trial(NamedTuple):
+    """A step, or a run of steps, on some meshes."""
+
+    factors: Factors
+    prediction: Table
+    """Before the evidence, by Kronrod's rule, over the normaliser."""
+    joint: Table
+    """With the evidence; normalised, unless nothing is possible."""
+    rest: Any
+    """What the maker needs to finish it."""
+
+
+def try_step(factors: Factors, message: Table, contract: Contractor, is_deep: bool) -> Trial:
+    """`rest` is the joint by all the rules, not normalised."""
+    kept = (RULES, *factors.kept())
+    prediction = contract([message, *factors.transitions], kept, is_deep)
+    for broken in factors.broken:
+        earlier = [each for each in factors.transitions if set(each.axes) <= {*message.axes, *broken.axes}]
+        if contract([message, *earlier, broken], [RULES]).array[KRONROD] > _NEGLIGIBLE:
+            raise NoGrid("some node has a point mass, or breaks a constraint")
+    whole = Table(kept, product([prediction, *(sensor.logs for sensor in factors.sensors)]).spread(kept))
+    joint = whole.at(RULES, KRONROD)
+    total = log_sum(joint.array.ravel(), 0)
+    prediction = prediction.at(RULES, KRONROD)
+    shift = total if total > -np.inf else 0.0
+    return Trial(
+        factors,
+        Table(prediction.axes, prediction.array - shift),
+        Table(joint.axes, joint.array - shift),
+        whole,
+    )
+
+
+def reviews_of(trial: Trial, standard: Standard) -> dict[Axis, Review]:
+    factors, joint = trial.factors, trial.joint
+    reviews = {axis: Review(joint, axis, standard) for axis in joint.axes if axis.mesh is not None}
+    for peak in factors.next_peaks():
+        for review in reviews.values():
+            review.heed_transition(peak)
+    for sensor in factors.sensors:
+        others = [each.logs for each in factors.sensors if each is not sensor]
+        for residual, height in sensor.residuals():
+            for review in reviews.values():
+                if (width := review.steep(residual)) is not None:
+                    review.heed_peak(product([trial.prediction, *others, height, width]))
+    return reviews
+
+
+class Settled(NamedTuple):
+    trial: Trial
+    doubts: list[Table]
+    wishes: dict[Axis, Wish]
+    """What is still asked for: of earlier steps' axes, or past the number of panels."""
+
+
+def settle(
+    attempt: Callable[[Meshes], Trial],
+    meshes: Meshes,
+    standard: Standard,
+    contract: Contractor,
+    is_strict: bool = False,
+) -> Settled:
+    """Refine the meshes until they meet the standard. Those given keep their panels, unless `is_strict`.
+
+    With `is_strict` it gives up as soon as they need too many.
+    """
+    pinned = () if is_strict else tuple(meshes)
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        trial = attempt(meshes)
+        contract.spend(10 * trial.joint.array.size + 50_000)
+        while True:
+            reviews = reviews_of(trial, standard)
+            wishes = {axis: review.wish() for axis, review in reviews.items()}
+            needed = max(
+                (wishes[axis].parts.sum() for axis in trial.factors.born if axis in wishes), default=0
+            )
+            if is_strict or needed <= standard.panels or standard.modes < 10:
+                break
+            standard = standard._replace(modes=standard.modes / 4)  # the lightest modes make room
+        meshes = dict(trial.factors.meshes)
+        for axis in (axis for axis in trial.factors.born if axis.mesh is not None):
+            element, wish = axis.key[0], wishes[axis]
+            if element in pinned or (is_strict and 2 * (wish.parts == 0).sum() < len(wish.parts)):
+                wish = wish._replace(parts=np.maximum(wish.parts, 1))
+            if is_strict and wish.parts.sum() > standard.panels:
+                rounds_left = 0
+            most = _MOST_COUNTS // ORDER if meshes[element].is_count else standard.panels
+            meshes[element] = wish.granted(meshes[element], most)
+        if not rounds_left or meshes == trial.factors.meshes:
+            break
+    doubts = [review.doubt() for review in reviews.values()]
+    return Settled(trial, doubts, {axis: wish for axis, wish in wishes.items() if wish.asks_more})

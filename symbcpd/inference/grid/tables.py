@@ -1,0 +1,142 @@
+"""Arrays with named axes, and sums of products of those that hold logs."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import LimitError
+from symbcpd.inference.grid.mesh import Mesh
+
+MAX_ENTRIES = 3 * 10**7
+_PRODUCTS_AN_ENTRY = 100  # in a matrix product, in the time of one log-density
+
+
+class NoGrid(LimitError):
+    """The grid does not suit this model or data. Unless it was asked for, particles take over."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}, so a grid cannot serve. Leave out `method`, or give `particles`.")
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One hidden value: a finite node's states, or the nodes of a `mesh`. `key` is (element, step)."""
+
+    key: Any
+    size: int
+    mesh: Mesh | None = None
+
+
+RULES = Axis("rules", 3)
+"""Kronrod's rule; Gauss's, for comparison; and the part of the first's mass that is in doubt."""
+KRONROD, GAUSS, DOUBT = range(3)
+
+
+class Table(NamedTuple):
+    axes: tuple[Axis, ...]
+    array: np.ndarray
+
+    def along(self, axes: Sequence[Axis]) -> np.ndarray:
+        """The array, ready to broadcast over `axes`, which include its own."""
+        if not self.axes or self.axes == axes:
+            return self.array
+        order = [self.axes.index(axis) for axis in axes if axis in self.axes]
+        return self.array.transpose(order).reshape([axis.size if axis in self.axes else 1 for axis in axes])
+
+    def spread(self, axes: Sequence[Axis]) -> np.ndarray:
+        return np.broadcast_to(self.along(axes), [axis.size for axis in axes])
+
+    def at(self, axis: Axis, position: int) -> "Table":
+        if axis not in self.axes:
+            return self
+        index = (slice(None),) * self.axes.index(axis) + (position,)
+        return Table(tuple(each for each in self.axes if each is not axis), self.array[index])
+
+
+def scalar(value: Any) -> Table:
+    return Table((), np.asarray(value))
+
+
+def size_of(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def axes_of(tables: Iterable[Table]) -> tuple[Axis, ...]:
+    return tuple(dict.fromkeys(axis for table in tables for axis in table.axes))
+
+
+def _check(axes: Iterable[Axis]) -> None:
+    if size_of(axes) > MAX_ENTRIES:
+        raise NoGrid(f"a step needs a table of over {MAX_ENTRIES:,} entries")
+
+
+def applied(function: Callable[..., Any], *tables: Table) -> Table:
+    _check(axes := axes_of(tables))
+    return Table(axes, np.asarray(function(*(table.along(axes) for table in tables))))
+
+
+def product(tables: Iterable[Table]) -> Table:
+    return applied(lambda *logs: sum(logs[1:], logs[0]) if logs else 0.0, *tables)
+
+
+def finite_max(logs: np.ndarray, axis: Any) -> np.ndarray:
+    """A shift that brings the logs into range, also where all are -inf."""
+    top = logs.max(axis=axis, keepdims=True)
+    return np.where(top > -np.inf, top, 0.0)
+
+
+def log_sum(logs: np.ndarray, axis: Any) -> np.ndarray:
+    top = finite_max(logs, axis)
+    return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def marginal(table: Table, kept: Collection[Axis]) -> Table:
+    summed = tuple(at for at, axis in enumerate(table.axes) if axis not in kept)
+    if not summed:
+        return table
+    return Table(tuple(axis for axis in table.axes if axis in kept), log_sum(table.array, summed))
+
+
+class Contractor:
+    """Sums products by variable elimination, and counts the `work` in entries of tables."""
+
+    def __init__(self, most_work: float = math.inf) -> None:
+        self.work, self.most_work = 0.0, most_work
+
+    def spend(self, work: float) -> None:
+        self.work += work
+        if self.work > self.most_work:
+            raise NoGrid("it takes too many points")
+
+    def __call__(self, tables: Iterable[Table], kept: Collection[Axis], is_deep: bool = False) -> Table:
+        """With `is_deep`, sums that underflow are done again in logs."""
+        tables = list(tables)
+        while summed := [axis for axis in axes_of(tables) if axis not in kept]:
+            axis = min(summed, key=lambda axis: size_of(axes_of(t for t in tables if axis in t.axes)))
+            *small, large = sorted((t for t in tables if axis in t.axes), key=lambda t: t.array.size)
+            tables = [table for table in tables if axis not in table.axes]
+            needed = {*kept, *axes_of(tables)}
+            tables.append(self._pair(product(small), large, needed, is_deep))
+        self.spend(size_of(axes_of(tables)))
+        return product(tables)
+
+    def _pair(self, left: Table, right: Table, needed: set[Axis], is_deep: bool) -> Table:
+        left, right = marginal(left, {*needed, *right.axes}), marginal(right, {*needed, *left.axes})
+        shared = [axis for axis in left.axes if axis in right.axes]
+        batch, inner = ([axis for axis in shared if (axis in needed) == is_kept] for is_kept in (True, False))
+        rows, columns = ([axis for axis in each.axes if axis not in shared] for each in (left, right))
+        _check(axes := (*batch, *rows, *columns))
+        self.spend(left.array.size + right.array.size + size_of(axes) * size_of(inner) / _PRODUCTS_AN_ENTRY)
+        a = left.along((*batch, *rows, *inner)).reshape(size_of(batch), size_of(rows), -1)
+        b = right.along((*batch, *inner, *columns)).reshape(size_of(batch), -1, size_of(columns))
+        a_top, b_top = finite_max(a, 2), finite_max(b, 1)
+        sums = np.exp(a - a_top) @ np.exp(b - b_top)
+        logs = np.log(sums) + a_top + b_top
+        if is_deep and len((lost := np.nonzero(sums < 1e-280))[0]):
+            self.spend(entries := len(lost[0]) * a.shape[2])
+            for k, i, j in np.array_split(np.array(lost), entries // 2**21 + 1, axis=1):
+                logs[k, i, j] = log_sum(a[k, i] + b[k, :, j], 1)
+        return Table(axes, logs.reshape([axis.size for axis in axes]))

@@ -1,0 +1,98 @@
+"""When the particles have missed a peak of a heavy-tailed sensor.
+
+Such a sensor gives even weights to particles that are all far from its reading, so nothing collapses. Yet a
+path that no particle took may suit a run of such readings so much better that it holds most of the mass.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.affine import is_gaussian, rows_of
+from symbcpd.inference.particles.collapses import COLLAPSED, DOUBTED, SOUND
+from symbcpd.inference.particles.roles import Roles
+from symbcpd.inference.peaks import peaks_of
+from symbcpd.kernels.program import Tensor
+from symbcpd.network.distributions import Distribution
+
+_HEAVY = ("Mixture", "Cauchy", "StudentT", "Laplace", "Logistic")
+_MOST_PEAKS = 8  # of one sensor
+_RECOVERY = 16  # rows
+_LEAST_LOSS = -3.0  # the log of the share of the mass
+_COST_OF_A_JUMP = 12.0  # in logs, at most, where transitions have heavy tails too
+
+
+def sensors_of(roles: Roles) -> list[str]:
+    """The observed nodes that are watched."""
+    drawn = {*roles.sampled, *roles.drawn_late}
+    return [
+        node.name
+        for node in roles.nodes
+        if node.name in roles.observed and node.cpd and not node.states
+        if any(parent.name in drawn for parent in node.cpd.numeric)
+        if any(row.family in _HEAVY for row in rows_of(node.cpd))
+    ]
+
+
+def extremes_of(sensors: int) -> Tensor:
+    """For each peak, the greatest among the particles of each of its `probes`."""
+    return Tensor("extremes", [sensors * _MOST_PEAKS, 4], rows=True)
+
+
+def probes(
+    sensor: int, cases: list[Distribution], value: tuple[sp.Expr, ...], level: sp.Expr
+) -> Iterator[tuple[int, tuple[sp.Expr, ...]]]:
+    """Each peak's place, with plus and minus its residual, and the log-density less its height."""
+    peaks = [peak for case in cases for peak in peaks_of(case)][:_MOST_PEAKS]
+    for at, (weight, locations, scales) in enumerate(peaks, sensor * _MOST_PEAKS):
+        residuals = [(y - mean) / sd for y, mean, sd in zip(value, locations, scales, strict=True)]
+        residual = residuals[0] if len(value) == 1 else sp.sqrt(sp.Add(*(each**2 for each in residuals)))
+        excess = level - sp.log(weight) + sp.Add(*(sp.log(5 * sd / 2) for sd in scales))
+        yield at, (residual, -residual, excess, -excess)
+
+
+class Run(NamedTuple):
+    """Rows in which one peak lay beyond the particles."""
+
+    first: int
+    last: int
+    gain: float
+    """In logs, of a path that stayed at the peak."""
+    distance: float
+    """The least, in sds of the particles."""
+
+
+class Misses(NamedTuple):
+    runs: dict[int, Run]
+    latest: float = -np.inf
+    """The last row in which mass may have been lost."""
+
+    def after(
+        self, extremes: np.ndarray, first: int, roles: Roles, count: int
+    ) -> tuple["Misses", np.ndarray]:
+        """Take in the rows from `first` on, and give their health."""
+        health, runs, latest = np.full(len(extremes), SOUND), dict(self.runs), self.latest
+        recovery = _RECOVERY if roles.recovers else 2**62
+        health[first + np.arange(len(health)) <= latest + recovery] = DOUBTED
+        above, below, best, gains = np.moveaxis(extremes, 2, 0)
+        edge = np.sqrt(2 * np.log(count)) - 0.4  # of the particles, in their sds
+        with np.errstate(all="ignore"):
+            distances = edge * np.abs(above - below) / (above + below)
+            is_missed = np.isfinite(distances + gains) & ((best < -1) | (distances > edge))
+        hidden = [name for name in roles.inner if name not in roles.observed]
+        jumps = not all(is_gaussian(row) for name in hidden for row in rows_of(roles.cpds(name)[-1]))
+        for at, peak in np.argwhere(is_missed).tolist():
+            row, run = first + at, runs.get(peak)
+            if run is None or row > run.last + 3:
+                run = Run(row, row, 0.0, np.inf)
+            gain, distance = run.gain + gains[at, peak], min(run.distance, distances[at, peak])
+            runs[peak] = run = Run(run.first, row, gain, distance)
+            # A Gaussian random walk goes that far most cheaply in equal steps.
+            cost = distance**2 / 2 / (row - run.first + 1)
+            if gain > 1 and gain - min(cost, _COST_OF_A_JUMP if jumps else np.inf) > _LEAST_LOSS:
+                doubted = slice(max(run.first - first, 0), at + recovery + 1)
+                health[doubted] = np.maximum(health[doubted], DOUBTED)
+                health[at], latest = COLLAPSED, row
+        return Misses(runs, latest), health
