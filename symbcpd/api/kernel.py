@@ -86,6 +86,8 @@ class Kernel:
                     with suppress(NoExactRecursion, OpenGap, LimitError):
                         cases = self.query([], rows, exact=exact, method="mixtures")
                         return cases.method, total_of(cases.loglik)
+                    if not exact and (found := self._method.integrated(rows)):
+                        return "quadrature", found
                 if exact:
                     raise
         return self._estimate(question, observed, rows.gaps, options, *arguments)

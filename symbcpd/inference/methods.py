@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.errors import Error, located
+from symbcpd.errors import Error, LimitError, located
+from symbcpd.inference.answers import Accuracy, Answer
 from symbcpd.inference.finite import FiniteMethod
-from symbcpd.inference.jobs import Memo, Settings
+from symbcpd.inference.jobs import Memo, Settings, total_of
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
+from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.graph import Network
+from symbcpd.network.observations import Observations
 
 
 class Methods:
@@ -41,13 +44,26 @@ class Methods:
 
         if name == "grid" and (particles or components):
             raise Error("the grid takes neither `particles` nor `components`. Leave them out, or `method`.")
-        is_default = name is particles is components is None and self._network.dynamic
+        is_default = name is particles is components is None
         if name == "grid" or (is_default and question != "sample_paths"):
             with suppress(*[NoGrid] * is_default):
                 grid = self.grid(observed, gaps, 1 if is_default else np.inf)
                 return grid.name, getattr(grid, question)(*arguments)
         method = self.approximate(observed, gaps, name, particles, components)
         return method.name, getattr(method, question)(*arguments, rng)
+
+    def integrated(self, cases: Observations) -> Answer | None:
+        """A static network's log-likelihood, if quadrature serves."""
+        from symbcpd.inference.hybrid.choice import DEFAULTS, choose
+
+        question = Question((), tuple(cases.columns), cases.gaps)
+        with suppress(LimitError):
+            method = self._memo(choose, self._network, question, self._settings, DEFAULTS)
+            if method.name == "quadrature":
+                found: Any = method(Evidence(cases, {}, False))
+                stderr = np.array(np.sum(found.accuracy.facts["stderr"]))  # they are bounds, so they add
+                return Answer(total_of(found.loglik), {}, {}, Accuracy("estimated", {"stderr": stderr}, {}))
+        return None
 
     def describe_estimate(self, observed: tuple[str, ...]) -> Any:
         from symbcpd.inference.grid.tables import NoGrid

@@ -100,8 +100,9 @@ class Scheme:
     def is_homogeneous(self) -> bool:
         """Whether one transition matrix serves all steady steps, and sensors read only their own step."""
         hidden = {each.element for each in self.hidden}
-        return len(self.gridded) == 1 and all(
-            not each.is_certain and all(element in hidden and lag <= 1 for element, lag in each.reads)
+        certain = sum(each.is_certain for each in self.hidden)
+        return (certain == len(hidden) > 0 or (len(self.gridded) == 1 and not certain)) and all(
+            all(element in hidden and lag <= 1 for element, lag in each.reads)
             if each.element in hidden
             else not any(lag for _, lag in each.reads)
             for _, each in self.step(self.steady)

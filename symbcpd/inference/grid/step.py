@@ -248,9 +248,19 @@ def reviews_of(trial: Trial, standard: Standard) -> dict[Axis, Review]:
 
 class Settled(NamedTuple):
     trial: Trial
-    doubts: list[Table]
+    reviews: dict[Axis, Review]
     wishes: dict[Axis, Wish]
-    """What is still asked for: of earlier steps' axes, or past the number of panels."""
+
+    @property
+    def unmet(self) -> dict[Axis, Wish]:
+        """What is still asked for: of earlier steps' axes, or past the number of panels."""
+        return {axis: wish for axis, wish in self.wishes.items() if wish.asks_more}
+
+
+def judge(trial: Trial, standard: Standard) -> Settled:
+    reviews = reviews_of(trial, standard)
+    wishes = {axis: review.wish() for axis, review in reviews.items()}
+    return Settled(trial, reviews, wishes)
 
 
 def settle(
@@ -269,8 +279,7 @@ def settle(
         trial = attempt(meshes)
         contract.spend(10 * trial.joint.array.size + 50_000)
         while True:
-            reviews = reviews_of(trial, standard)
-            wishes = {axis: review.wish() for axis, review in reviews.items()}
+            wishes = (judged := judge(trial, standard)).wishes
             needed = max(
                 (wishes[axis].parts.sum() for axis in trial.factors.born if axis in wishes), default=0
             )
@@ -288,5 +297,4 @@ def settle(
             meshes[element] = wish.granted(meshes[element], most)
         if not rounds_left or meshes == trial.factors.meshes:
             break
-    doubts = [review.doubt() for review in reviews.values()]
-    return Settled(trial, doubts, {axis: wish for axis, wish in wishes.items() if wish.asks_more})
+    return judged

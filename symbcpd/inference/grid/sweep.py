@@ -16,9 +16,10 @@ import numpy as np
 from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.grid.estimates import DISCREPANCY, SHARE, UNKNOWN, estimates_of, pooled
 from symbcpd.inference.grid.review import Standard, Wish
+from symbcpd.inference.grid.runs import constant_steps, shared_steps
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Meshes
-from symbcpd.inference.grid.stretches import Belief, Cells, Impossible, Stretch, one_step, shared_steps
+from symbcpd.inference.grid.stretches import Belief, Cells, Impossible, Stretch, one_step
 from symbcpd.inference.grid.tables import DOUBT, RULES, Axis, Contractor, Table, scalar
 from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.running import joined
@@ -26,7 +27,7 @@ from symbcpd.inference.particles.running import joined
 _DEPTH, _DEEPENING, _LEVELS = 30.0, 3, 6
 _FADING = 0.25  # of the CUSUM in each step
 _ALARM = 3e-4  # the growth in a step of the share in doubt
-_LONGEST_RUN, _SHORTEST_RUN = 128, 4
+_LONGEST_RUN, _SHORTEST_RUN = 256, 4
 _REMEMBERED = 512  # steps to which it can go back, besides the first
 _MOST_PASSES = 12
 
@@ -96,7 +97,7 @@ class Sweep:
         for passes_left in reversed(range(_MOST_PASSES if is_whole else 1)):
             while self.belief.row < self.rows:
                 self._advance(can_wait=passes_left > 0)
-            if not (passes_left and self.tally.stderr > _ALARM and self._grant()):
+            if not (passes_left and self.tally.stderr > _ALARM / 10 and self._grant()):
                 break
 
     def forget(self, kept: int) -> None:
@@ -145,8 +146,9 @@ class Sweep:
         cells = {key: cell[row - self._offset :] for key, cell in self._cells.items()} if row >= 0 else {}
         if scheme.is_homogeneous and row >= max(scheme.steady, self._next_run, 1) and not level:
             count = self._shareable(cells)
-            if count >= _SHORTEST_RUN:
-                if found := shared_steps(scheme, belief, cells, count, self._standard(0), self._contract):
+            if count >= (_SHORTEST_RUN if scheme.gridded else 1):
+                steps = shared_steps if scheme.gridded else constant_steps
+                if found := steps(scheme, belief, cells, count, self._standard(0), self._contract):
                     self._run, self._patience = min(4 * self._run, _LONGEST_RUN), 1
                     return found
                 self._run = max(count // 4, _SHORTEST_RUN)

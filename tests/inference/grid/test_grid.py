@@ -205,3 +205,12 @@ def test_a_fit_maximises_and_reports_the_grids_likelihood():
     assert fit.converged and fit.loglik == fit.model.loglik(data) and fit.loglik.stderr < 1e-3
     mu, step = fit.values["mu"], 0.1 * fit.stderr["mu"]
     assert all(volatility.with_parameters(mu=mu + each).loglik(data) < fit.loglik for each in (-step, step))
+
+
+def test_a_static_model_with_a_narrow_peak_is_integrated():
+    sensor = "Mixture([0.5, 0.5], [Normal(X, 1e-6), Normal(0, 10)])"
+    static, ys = sensed(sensor, {"cpd": "Normal(0, 1)"}), np.array([0.3, -2.0, 4.0])
+    narrow, wide = stats.norm.pdf(ys, 0, math.hypot(1, 1e-6)), stats.norm.pdf(ys, 0, 10)
+    found, loglik = static.filter({"Y": ys}), static.loglik({"Y": ys})
+    assert abs(loglik - np.log((narrow + wide) / 2).sum()) <= loglik.stderr + 1e-12 < 1e-4
+    assert_allclose(found["X"].mean, ys * narrow / (narrow + wide), atol=1e-8)

@@ -1,0 +1,193 @@
+"""Runs of steps on one mesh, which are far quicker than a step at a time."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from symbcpd.inference.grid.conditionals import Element
+from symbcpd.inference.grid.mesh import ORDER
+from symbcpd.inference.grid.review import Standard
+from symbcpd.inference.grid.scheme import Scheme
+from symbcpd.inference.grid.step import Factors, Meshes, Trial, judge, settle
+from symbcpd.inference.grid.stretches import Belief, Cells, Stretch, doubt_of, message_before, stretch_of
+from symbcpd.inference.grid.tables import (
+    DOUBT,
+    GAUSS,
+    KRONROD,
+    RULES,
+    Axis,
+    Contractor,
+    Table,
+    axes_of,
+    finite_max,
+    log_sum,
+    marginal,
+    product,
+    size_of,
+)
+
+_MOST_STATES = 1200  # of a shared matrix
+
+
+class _Run(NamedTuple):
+    """Steps that share a matrix, with the states of all axes in one."""
+
+    first: np.ndarray
+    """The first step's prediction, by all the rules."""
+    matrix: np.ndarray
+    weights: np.ndarray
+    evidence: np.ndarray
+    """Over each step's likelihood."""
+    filtered: np.ndarray
+    increments: np.ndarray
+
+
+class _Unshared(Exception):
+    """The steps need meshes of their own."""
+
+
+def _try_run(
+    scheme: Scheme,
+    belief: Belief,
+    seen: Mapping[Element, Table],
+    steps: Axis,
+    standard: Standard,
+    contract: Contractor,
+    meshes: Meshes,
+) -> Trial:
+    factors = Factors(scheme, belief.row, belief.values, seen, meshes, standard)
+    one = Axis("steps", 1)
+    first = {element: Table((one,), value.array[:1]) for element, value in seen.items()}
+    following = Factors(scheme, belief.row + 1, factors.carried(), first, meshes, standard)
+    axes, size = tuple(factors.born), size_of(factors.born)
+    if factors.broken or following.broken or size > _MOST_STATES or steps in axes_of(factors.transitions):
+        raise _Unshared
+    transition = product(each for each in following.transitions if RULES not in each.axes)
+    matrix = np.exp(transition.spread((*axes, *following.born)).reshape(size, size))
+    matrix[matrix < 1e-290] = 0
+    entry = contract(
+        [belief.message, *(each for each in factors.transitions if RULES not in each.axes)], (RULES, *axes)
+    )
+    start = np.exp(entry.spread((RULES, *axes)).reshape(-1, size))
+    weights = product(each for each in factors.transitions if RULES in each.axes)
+    log_weights = weights.spread((RULES, *axes)).reshape(-1, size)
+    logs = product(sensor.logs for sensor in factors.sensors).spread((steps, *axes)).reshape(-1, size)
+    top = finite_max(logs, 1)
+    evidence = np.exp(logs - top)
+    weighed, ahead = evidence * np.exp(log_weights[KRONROD]), np.empty((steps.size + 1, size))
+    totals, ahead[0] = np.empty(steps.size), start[KRONROD]
+    for at, likelihood in enumerate(weighed):
+        np.multiply(ahead[at], likelihood, out=likelihood)
+        totals[at] = total = likelihood.sum()
+        likelihood /= total
+        np.dot(likelihood, matrix, out=ahead[at + 1])
+    if not totals.min() > 1e-60:
+        raise _Unshared
+    contract.spend(matrix.size * (1 + steps.size / 100))
+    increments, shape = np.log(totals)[:, None] + top, [axis.size for axis in (steps, *axes)]
+    prediction = np.log(ahead[:-1]) + log_weights[KRONROD] - increments
+    run = _Run(start, matrix, np.exp(log_weights), evidence / totals[:, None], weighed, increments[:, 0])
+    return Trial(
+        factors,
+        *(Table((steps, *axes), each.reshape(shape)) for each in (prediction, prediction + logs)),
+        run,
+    )
+
+
+def shared_steps(
+    scheme: Scheme, belief: Belief, cells: Cells, count: int, standard: Standard, contract: Contractor
+) -> Stretch | None:
+    """`count` steps on one mesh; None if that would be too large."""
+    steps = Axis("steps", count)
+    seen = {element: Table((steps,), cell[:count]) for element, cell in cells.items()}
+    states = size_of(axis for axis in belief.message.axes[1:] if axis.mesh is None)
+    standard = standard._replace(panels=min(standard.panels, _MOST_STATES // ORDER // states))
+    attempt = partial(_try_run, scheme, belief, seen, steps, standard, contract)
+    try:
+        settled = settle(
+            attempt,
+            {each.element: belief.meshes[each.element] for each in scheme.gridded},
+            standard,
+            contract,
+            True,
+        )
+    except _Unshared:
+        return None
+    if settled.unmet:
+        return None
+    factors, run, axes = settled.trial.factors, settled.trial.rest, settled.trial.joint.axes[1:]
+    shape = [axis.size for axis in axes]
+    masses = np.zeros((count, RULES.size, size_of(axes)))
+    masses[:, KRONROD] = run.filtered
+    masses[:, DOUBT] = run.filtered * np.exp(doubt_of(settled, (steps, *axes))).reshape(count, -1)
+    for rule in (GAUSS, DOUBT):
+        used = np.flatnonzero(run.weights[rule])
+        own, matrix, ahead = masses[:, rule, used], run.matrix[np.ix_(used, used)], run.first[rule, used]
+        own = np.ascontiguousarray(own)
+        for mass, likelihood in zip(own, (run.evidence * run.weights[rule]).take(used, 1), strict=True):
+            ahead *= likelihood
+            mass += ahead
+            np.dot(mass, matrix, out=ahead)
+        masses[:, rule, used] = own
+    drifts = masses[:, GAUSS].sum(axis=1)
+    if not (drifts.min() > 0.5 and masses.max() < 1e100):
+        return None
+    masses[:, GAUSS] /= drifts[:, None]
+    increments = np.stack([run.increments, run.increments + np.diff(np.log(drifts), prepend=0)], axis=1)
+    joint = Table((RULES, steps, *axes), np.log(masses).swapaxes(0, 1).reshape(RULES.size, count, *shape))
+    last = belief.row + count - 1
+    carried = {(element, last): value for (element, _), value in factors.carried().items()}
+    message = marginal(joint.at(steps, -1), {RULES, *axes_of(carried.values())})
+    matrix, evidence, weights = run.matrix, run.evidence, run.weights
+    meshes, born = factors.meshes, factors.born
+    entering = cache(partial(Factors, scheme, belief.row, belief.values, seen, meshes, standard, born))
+
+    def back(at: int, later: Table) -> Table:
+        logs = later.spread((RULES, *axes)).reshape(RULES.size, -1) + np.log(evidence[at])
+        if at == 0:
+            return message_before(
+                entering(), belief, Table((RULES, *axes), logs.reshape(-1, *shape)), Contractor(), False
+            )
+        earlier = (np.exp(logs - finite_max(logs, 1)) * weights) @ matrix.T
+        return Table((RULES, *axes), np.log(earlier).reshape(-1, *shape))
+
+    after = Belief(last + 1, carried, message._replace(array=message.array.copy()), meshes)
+    return stretch_of(scheme, settled, after, joint, increments, back)
+
+
+def constant_steps(
+    scheme: Scheme, belief: Belief, cells: Cells, count: int, standard: Standard, contract: Contractor
+) -> Stretch | None:
+    """`count` steps that only pass hidden values on, so that their log-densities add up."""
+    steps = Axis("steps", count)
+    seen = {element: Table((steps,), cell[:count]) for element, cell in cells.items()}
+    factors = Factors(scheme, belief.row, belief.values, seen, {}, standard)
+    carried = {each.element: factors.read(each.element, 0) for each in scheme.hidden}
+    earlier = [belief.values.get((element, belief.row - 1)) for element in carried]
+    pairs = zip(carried.values(), earlier, strict=True)
+    is_kept = all(old and new.axes == old.axes and np.array_equal(new.array, old.array) for new, old in pairs)
+    axes = (RULES, steps, *belief.message.axes[1:])
+    if not is_kept or factors.broken or factors.born or size_of(axes) > _MOST_STATES**2:
+        return None
+    logs = product(sensor.logs for sensor in factors.sensors).spread(axes[1:])
+    whole = belief.message.along(axes) + np.cumsum(logs, axis=0)
+    totals = log_sum(whole.reshape(RULES.size, count, -1), 2)
+    if not np.isfinite(totals[:DOUBT]).all():
+        return None
+    whole -= Table(axes[:2], totals[[KRONROD, GAUSS, KRONROD]]).along(axes)
+    increments = np.diff(totals[:DOUBT], prepend=0).T
+    previous = np.concatenate([belief.message.array[KRONROD, None], whole[KRONROD, :-1]])
+    prediction = previous - Table((steps,), increments[:, KRONROD]).along(axes[1:])
+    contract.spend(10 * whole.size)
+    trial = Trial(factors, Table(axes[1:], prediction), Table(axes[1:], whole[KRONROD]), None)
+    settled = judge(trial, standard)
+    whole[DOUBT] = np.maximum(whole[DOUBT], whole[KRONROD] + doubt_of(settled, axes[1:]))
+    row, message = belief.row + count, Table(belief.message.axes, whole[:, -1].copy())
+    after = Belief(row, {(element, row - 1): value for element, value in carried.items()}, message, {})
+
+    def back(at: int, later: Table) -> Table:
+        return product([later, Table(axes[2:], logs[at] - increments[at, KRONROD])])
+
+    return stretch_of(scheme, settled, after, Table(axes, whole), increments, back)
