@@ -299,18 +299,18 @@ class Algebra:
         pivot = self.let("element", (c,), loading[c, k])
         pivot_size = self.let("element size", (c,), sizes[c, k])
         weighted = self.let("weighted", (c,), variance[c] * pivot[c])
-        weighted_size = self.let("weighted size", (c,), variance[c] * pivot_size[c])
         share = self.let("share", (c,), weighted[c] * pivot[c])
         shared = self.let("covariance", (i,), loading[c, i] * weighted[c])
         faintest = where(less(0, variance[c]) & less(0, pivot_size[c]), VANISHED, 0)
-        error = self.let("error", (), weighted_size[c] * pivot_size[c] + faintest)[()]
+        error = self.let(
+            "error", (), self.let("weighted", (c,), variance[c] * pivot_size[c])[c] * pivot_size[c] + faintest
+        )[()]
         self.set(error, where(usable, error, 0))
         is_lost = less(shared[k], VANISHED) | less(shared[k], error / _ALL_LOST)
         own = self.let("own", (), where(usable, where(is_lost, 0, shared[k]), 0))[()]
         is_idle = equal(own, 0) | spared
         gain = self.let("gain", (i,), where(is_idle, 0, shared[i] / own))
-        terms = larger(sizes[c, i] * size_of(weighted[c]), size_of(loading[c, i]) * weighted_size[c])
-        gain_size = self.let("gain size", (i,), terms, "max")
+        gain_size = self.let("gain size", (i,), sizes[c, i] * size_of(weighted[c]), "max")
         self.set(gain_size[i], where(is_idle, 0, gain_size[i] / own))
 
         largest = self.let("largest", (), share[c], "max")[()]

@@ -129,6 +129,7 @@ class Watch:
         self.lacks_noise = Tensor("lacks noise")[()]
         self._ranks_hold = Tensor("ranks hold")[()]
         self.was_followed = Tensor("followed", rows=True)[t]
+        self.innovation_errors = View(Tensor("errors of the innovation", [m], rows=True), (t,))
         self.mean_errors = View(Tensor("errors of the mean", [n], rows=True), (t,))
         """For a smoother, in the rows that failed the cheap test."""
 
@@ -233,6 +234,10 @@ class Watch:
             row.set(self.of_means, where(less(risk, MOST_OFF**2), self.of_means, 1))
             return
         if forward.has_residuals:
+            j, k = axes("jk", forward.seen_size, forward.seen_size)
+            seen = row.let("size", (k,), where(equal(means.present, 0), 0, size_of(means.seen[k])))
+            terms = row.let("terms", (k,), seen[j] * size_of(forward.update.whitening[j, k]))
+            row.set(self.innovation_errors[k], terms[k] + size_of(forward.innovation[k]))
             row.set(self.was_followed, 0)
         is_safe = less(risk, MOST_LOST) & equal(self._is_probing, 0)
         with row.when(equal(where(is_safe, 1, 0), 0)) as rarely:
@@ -273,6 +278,7 @@ class Watch:
             flag(row, self.of_means, less(MOST_OFF * scale + root(TINY), local[i] + size_of(probe[i])))
         if forward.has_residuals:
             row.set(self.was_followed, 1)
+            row.set(self.innovation_errors[k], error)
             row.set(self.mean_errors[i], local[i] + size_of(probe[i]))
         # Signs that follow the data make the errors add up as real ones do.
         new = (local[i] + self._unsure[i]) * (1 + 1 / (i + sp.S(2)))
@@ -313,6 +319,8 @@ class BackwardWatch:
     def __init__(self, watch: Watch, body: Algebra) -> None:
         self._watch, forward = watch, watch.forward
         self.errors = body.let("errors", (Axis("c", forward.memory),), 0)
+        self._weights = body.let("weights", (Axis("x", forward.seen_size + forward.size),), 0)
+        """What the square of each innovation of a row adds to the errors of the means of those before."""
         self._variance = forward.body.let("smoothed variance", (Axis("i", forward.size),), 0)
 
     def _spread(self, row: Algebra, smoothed: Factor) -> View:
@@ -353,9 +361,35 @@ class BackwardWatch:
         row.set(
             error[j], error[j] + left[j] + _if_lost(residual[first + j], forward.update.residual.variance[j])
         )
-        is_small = less(error[j], _BLURRED**2 * row.diagonal(earlier)[j] + _HARMLESS * earlier.variance[j])
+        total, x = row.diagonal(earlier), Axis("x", first)
+        variance = where(less(0, earlier.variance[j]), earlier.variance[j], total[j]) + TINY
+        slope = where(
+            less(x, forward.seen_size),
+            forward.update.told[x, j],
+            forward.update.passed[x - forward.seen_size, j],
+        )
+        size, precision = (
+            larger(size_of(slope), sizes[x, first + j]),
+            row.let("precision", (j,), 1 / variance),
+        )
+        row.set(self._weights.at(*row.lead)[x], size**2 * precision[j])
+        is_small = less(error[j], _BLURRED**2 * total[j] + _HARMLESS * earlier.variance[j])
         row.set(error[j], where(is_small, 0, error[j]))
         return error
+
+    def earlier_means(self, row: Algebra, shifts: View) -> None:
+        """Check the step back from a row's innovations: those seen, and the state's with these means."""
+        forward, weights, seen = (
+            self._watch.forward,
+            self._weights.at(*row.lead),
+            self._watch.innovation_errors,
+        )
+        if forward.mode.capacity:
+            return
+        k, c = axes("kc", forward.seen_size, forward.size)
+        risk = row.let("risk", (), seen[k] ** 2 * weights[k])[()]
+        risk += row.let("risk", (), shifts[c] ** 2 * weights[k.size + c])[()]
+        flag(row, self._watch.of_means, less(MOST_OFF**2, risk))
 
     def means(self, row: Algebra, filtered: View, shifts: View, smoothed: View) -> None:
         """Check the `smoothed` mean, which is the `filtered` one moved by the means of its innovations."""
