@@ -49,7 +49,8 @@ def read_dates(column: Any) -> list[Times]:
     is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1
     if not is_column or isinstance(column, str | Mapping | Set) or not len(column):
         return []
-    if hasattr(column, "dtype") and hasattr(values := getattr(column, "array", None), "asi8"):  # pandas
+    values: Any = getattr(column, "array", None)
+    if hasattr(values, "asi8"):  # pandas
         if hasattr(values, "to_timestamp"):
             values = values.to_timestamp()
         if getattr(values, "tz", None) is None:

@@ -77,11 +77,14 @@ def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.nda
     )
     never = (seen == 0) & (skipped >= 2)
     closed = (never & np.roll(never, 1)) | (never & np.roll(never, -1))
-    if are_dates:
-        closed |= (skipped >= 3) & (skipped > 4 * seen)
-        if not seen[5:].any() and skipped[5:].all():
-            closed[5:] = True
-    return np.busday_count(first, last, ~closed) if closed.any() and not closed.all() else None
+    closed |= are_dates & (skipped >= 3) & (skipped > 4 * seen)
+    has_weekends = are_dates and not seen[5:].any() and skipped[5:].all()
+    closed[5:] |= has_weekends
+    if not closed.any() or closed.all():
+        return None
+    open_days = np.busday_count(first, last, ~closed)
+    # Where many other days are skipped too, chance may have skipped those.
+    return open_days if has_weekends or (open_days > 1).sum() <= 0.15 * changes.sum() else None
 
 
 def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days: bool) -> np.ndarray:
