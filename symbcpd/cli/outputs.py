@@ -51,9 +51,8 @@ def _check_file(args: argparse.Namespace, output: str) -> None:
         return
     if Path(output).suffix.lower() in _BINARY:
         raise Error(f"{output}: results are written as text. Name a text file, such as .csv or .json.")
-    # The commands that read a series call `check_earlier_path` once they know which nodes are hidden.
-    is_series = args.command in ("sample", "loglik", "filter", "smooth", "viterbi", "predict")
-    check_destination(output, DATA if is_series else RESULT)
+    # `viterbi` calls `check_earlier_path` once it knows which nodes are hidden.
+    check_destination(output, DATA if args.command in ("sample", "viterbi") else RESULT)
 
 
 def _check_inputs(args: argparse.Namespace, output: str) -> None:

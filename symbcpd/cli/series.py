@@ -73,7 +73,7 @@ def _infer(args: argparse.Namespace) -> int:
 
     kernel = kernel_for(args)
     data = read(kernel.network, args.data, observed=kernel.observed)
-    if args.output:
+    if args.output and args.method == "viterbi":
         nodes = kernel.network.nodes
         parents = {parent.name for node in nodes.values() for parent in node.parents}
         check_earlier_path(args.output, (nodes.keys() - data.columns.keys()) | (data.gaps & parents))

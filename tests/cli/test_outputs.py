@@ -88,7 +88,7 @@ def test_every_output_is_checked_before_the_work(folder, capsys, line, message):
         ["sample umbrella 3 -o out.json"] * 2,
         [
             f"{name} umbrella days.csv -o out.tsv"
-            for name in ("viterbi", "viterbi", "smooth", "predict", "loglik")
+            for name in ("smooth", "smooth", "predict", "loglik", "viterbi", "viterbi")
         ],
         ["viterbi umbrella days.csv -o out.json"] * 2,
         ["query net.bif -o out.csv", "query net.bif --explain -o out.csv"] * 2,
