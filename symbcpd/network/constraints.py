@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import ModelError, located
+from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.network.cpds import Cpd, Formulas, Positions, Table
 from symbcpd.network.distributions import Distribution, Matrix, Vector
 from symbcpd.network.families import Condition
@@ -23,8 +23,8 @@ from symbcpd.network.probes import probes, spelled
 from symbcpd.network.rows import Rescaling, needs_rescaling, note_on, total_of
 from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
-from symbcpd.symbolic.balls import sign
-from symbcpd.symbolic.constants import is_complex
+from symbcpd.symbolic.balls import sign, to_float
+from symbcpd.symbolic.constants import Delicate, is_complex
 from symbcpd.symbolic.numbers import build, real_values, substitute, symbolic
 from symbcpd.symbolic.values import object_array
 
@@ -180,6 +180,11 @@ class _Checker:
                     raise ModelError(
                         f"{part} is not a finite real number. Correct the formula or its values."
                     )
+            if isinstance(value, sp.Basic) and _is_out_of_reach(value):
+                with located(place):
+                    raise LimitError(
+                        f"{part!s:.200} turns on a constant that is too near zero to tell. Simplify the constant."
+                    )
 
     def condition(self, condition: Condition, row: Positions | None) -> None:
         relation = condition.relation
@@ -233,6 +238,14 @@ def _check_covariance(matrix: np.ndarray) -> None:
         raise ModelError(
             "the covariance is not positive semidefinite. Make its off-diagonal entries smaller."
         )
+
+
+def _is_out_of_reach(value: sp.Expr) -> bool:
+    """Whether it holds a constant to which Arb can give no value, such as the sign of a disguised zero."""
+    constants = value.atoms(Delicate)
+    return any(
+        math.isnan(to_float(c)) for c in (constants if value.free_symbols or not constants else [value])
+    )
 
 
 def _is_plain(formula: sp.Expr) -> bool:

@@ -103,10 +103,10 @@ def _under_both_readings(proof: Proof, names: list[str], seconds: float) -> Proo
     except (ClaimError, FormulaError):  # a constant breaks the assumptions, or stands as a bound variable
         return proof
     if proof.verdict == other.verdict == REFUTED:
-        return proof
+        return replace(proof, reason=f"It is false under both readings. {both_readings(names)}")
     point = ", ".join(f"{name} = {write(value)}" for name, value in (proof.counterexample or {}).items())
-    found = f"It is false at {point}." if proof.verdict == REFUTED else proof.reason
-    reason = f"{found} But {both_readings(names)}"
+    found = f"As it was read, it is false at {point}." if proof.verdict == REFUTED else proof.reason
+    reason = f"{both_readings(names)} {found}"
     correction = other if other.verdict == PROVED else proof.correction
     return Proof(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
 

@@ -22,6 +22,7 @@ _SIGNS = {
     "nonzero": "!= 0",
 }
 _WHOLE = {"integer": "integer({})", "even": "integer(({} + 0)/2)", "odd": "integer(({} + 1)/2)"}
+_SAYABLE = [(fact, True) for fact in ("integer", *_SIGNS, "even", "odd")] + [(fact, False) for fact in _WHOLE]
 _OF_FRACTIONS = ("rational", "algebraic")  # no formula says these, but every fraction has them
 
 Names = Mapping[sp.Basic, str]
@@ -104,22 +105,18 @@ def _declared(symbol: sp.Basic, name: str) -> Iterator[str]:
     def is_new(fact: str) -> bool:
         return real.assumptions0.get(fact) != sp.Symbol("_", **said).assumptions0.get(fact)
 
-    for fact in ("integer", *_SIGNS, "even", "odd"):
-        if is_new(fact) and ((holds := real.assumptions0[fact]) or fact in _WHOLE):
-            if not holds and fact == "integer" and real.is_rational is False:
-                break
+    for fact, holds in _SAYABLE:
+        if is_new(fact) and real.assumptions0[fact] == holds:
             said[fact] = holds
-            yield (
-                "~" * (not holds) + _WHOLE[fact].format(name) if fact in _WHOLE else f"{name} {_SIGNS[fact]}"
-            )
+            text = _WHOLE[fact].format(name) if fact in _WHOLE else f"{name} {_SIGNS[fact]}"
+            yield text if holds else f"~{text}"
     said |= {fact: True for fact in _OF_FRACTIONS if real.assumptions0.get(fact)}
-    lost = [fact for fact in sorted(real.assumptions0) if is_new(fact)]
-    if fact := next(
-        (f for f in ("prime", "composite", "irrational", *lost) if f in lost and declared.get(f)), ""
-    ):
-        raise FormulaError(f"{name} is declared {fact}, which cannot be assumed. Declare it real or integer.")
-    if lost:
-        raise FormulaError(f"{name} is declared not {lost[0]}, which cannot be assumed. Leave that out.")
+    if lost := [(not holds, fact) for fact, holds in real.assumptions0.items() if is_new(fact)]:
+        is_denied, fact = min(lost)
+        raise FormulaError(
+            f"{name} is declared {'not ' * is_denied}{fact}, which cannot be assumed. "
+            "Declare it real or integer."
+        )
 
 
 def needs_fraction(symbol: sp.Basic) -> bool:

@@ -134,7 +134,7 @@ def _is_ill_conditioned(operation: sp.Expr) -> bool:
     if any(ball.rel_accuracy_bits() < _PROBE_BITS for ball in balls.values()):
         return _ball(operation).is_finite() or any(ball.contains(0) for ball in balls.values())
     if operation.is_Pow or isinstance(operation, sp.exp):  # SymPy adds the bits that an exponent costs
-        return not operation.exp.is_Rational and abs(balls[operation.exp]) > _MAX_ARGUMENT
+        return abs(balls[operation.exp]) > _MAX_ARGUMENT
     if operation.func not in _RECOVERED_LOSS and any(abs(ball) > _MAX_ARGUMENT for ball in balls.values()):
         return _ball(operation).is_finite()
     with precision(2 * _PROBE_BITS):
@@ -211,7 +211,7 @@ def _extreme(function: Callable[..., sp.Expr], args: Sequence[sp.Expr]) -> sp.Ex
             del kept[second if (side > 0) == (function is sp.Max) else first]
     if len(kept) == 1:
         return next(iter(kept))
-    constants = [part for part in kept if part.is_number and _ball(part).is_finite()]
+    constants = [part for part in kept if part.is_number and not part.has(sp.oo, -sp.oo, sp.zoo, sp.nan)]
     others = [part for part in kept if part not in constants]
     if len(constants) > 1:
         constants = [Delicate(unevaluated(function, *constants))]

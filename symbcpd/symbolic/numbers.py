@@ -195,6 +195,7 @@ def _special(function: Callable[..., sp.Basic], *args: sp.Expr) -> sp.Expr:
     if is_long and (not args[0].is_Rational or args[0].q.bit_length() * args[1] > _MAX_BITS):
         return function(*args, evaluate=False)
     work = largest * (args[0] + 1 if function is sp.polygamma and args[0].is_Integer else 1)
+    work *= 10 if function is sp.loggamma else 1  # SymPy makes it the log of a factorial
     built = function(*args, evaluate=bool(work <= _MAX_WORKED))
     if work > _MAX_WORKED and built.is_number and narrowest(built).is_finite():
         return Delicate(built)  # or SymPy would work it out whenever it rebuilds the formula

@@ -15,7 +15,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError, located
-from symbcpd.symbolic.constants import guarded, opened, unevaluated
+from symbcpd.symbolic.constants import Delicate, guarded, opened, unevaluated
 from symbcpd.symbolic.formulas import Reader
 from symbcpd.symbolic.numbers import build
 from symbcpd.symbolic.syntax import Tree, excerpt
@@ -183,9 +183,19 @@ def replaced(expr: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
 
 def shown(expr: sp.Basic) -> sp.Basic:
     """`expr` for people to read: its arithmetic is tidied, except where that would cancel a symbol."""
+    return _bare(_tidied(expr))
+
+
+def _bare(expr: sp.Basic) -> sp.Basic:
+    if isinstance(expr, Delicate):
+        return _bare(expr.definition)
+    return literal(expr.func, *map(_bare, expr.args)) if expr.has(Delicate) else expr
+
+
+def _tidied(expr: sp.Basic) -> sp.Basic:
     if not expr.args:
         return expr
-    args = [shown(part) for part in expr.args]
+    args = [_tidied(part) for part in expr.args]
     if expr.func in (sp.Add, sp.Mul, sp.Pow):
         try:
             tidy = build(expr.func, *args)
