@@ -183,7 +183,7 @@ class _Checker:
             if isinstance(value, sp.Basic) and _is_out_of_reach(value):
                 with located(place):
                     raise LimitError(
-                        f"{part!s:.200} turns on a constant that is too near zero to tell. Simplify the constant."
+                        f"{part!s:.200} turns on a constant too near zero to tell. Simplify the constant."
                     )
 
     def condition(self, condition: Condition, row: Positions | None) -> None:

@@ -220,6 +220,8 @@ def without_choices(condition: sp.Basic) -> sp.Basic:
         return condition if parts == condition.args else condition.func(*parts)
     if not condition.is_Relational:
         return condition
+    if all(side.is_Rational for side in condition.args):
+        return condition.func(*condition.args)
     if not condition.has(sp.Piecewise):
         return condition if (found := settled(condition.func, condition.args)) is None else found
     if math.prod(len(choice.args) for choice in condition.atoms(sp.Piecewise)) > _MAX_CASES:
