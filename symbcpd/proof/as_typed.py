@@ -99,7 +99,7 @@ def tree_of(expr: Any, spelling: Callable[[sp.Basic], str]) -> Tree:
         return Tree("product", "", tuple(Tree("number", str(Decimal(n))) for n in (expr.p, expr.q)), ("/",))
     if hasattr(expr, "definition"):
         return tree_of(expr.definition, spelling)
-    if not expr.args:
+    if isinstance(expr, sp.AppliedPredicate) or not expr.args:
         return parse_tree(spelling(expr))
     parts, name = tuple(tree_of(part, spelling) for part in expr.args), type(expr).__name__
     if expr.is_Relational:
@@ -200,6 +200,8 @@ class _Balls:
             return _raised(args[0], arb(0.5))
         if name in _OUTSIDE and any(map(_OUTSIDE[name], args)):
             raise _Undefined
+        if name == "beta" and not sum(args) > 0:  # Arb goes on past the poles of its denominator
+            raise _Unknown(name)
         if name != "log" and any(abs(part) > _MAX_ARGUMENT for part in args):
             raise _Unknown(name)
         return args[0].log() / args[1].log() if name == "log" and len(args) == 2 else FUNCTIONS[name](*args)

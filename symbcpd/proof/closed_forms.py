@@ -15,6 +15,7 @@ from symbcpd.proof.prover import (
     checked_proof,
     checked_seconds,
     decide,
+    place_of,
     witness_for,
 )
 from symbcpd.proof.search.clock import OutOfTime, within
@@ -166,7 +167,10 @@ def _why_not(total: str, assumptions: tuple[str, ...], failure: Unproved, second
     if exists.missing:
         return ClaimError(f"{total:.200} has a coefficient if {' and '.join(exists.missing)}. Assume that.")
     if exists.verdict == REFUTED:
-        return ClaimError(f"{total:.200} diverges, is zero or is undefined. Check the formula and its range.")
+        return ClaimError(
+            f"{total:.200} diverges, is zero or is undefined{place_of(exists)}. "
+            "Check the formula and its range."
+        )
     return ClaimError(f"no closed form was found, because {failure}. Check the formula and its assumptions.")
 
 

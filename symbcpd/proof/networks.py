@@ -27,7 +27,7 @@ from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, Proof
 from symbcpd.proof.checker.terms import Whole, fresh, read, relation
 from symbcpd.proof.closed_forms import normalise
 from symbcpd.proof.parents import States, bounds, can_occur
-from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide
+from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide, place_of
 from symbcpd.proof.search.points import is_true_at
 from symbcpd.proof.texts import assumption_texts
 from symbcpd.symbolic.balls import sign
@@ -316,8 +316,7 @@ class _CpdProver:
             return found[0] if is_one else Finding(f"{subject}, on the parents' ranges in each row", PROVED)
         if first.proof is None or first.verdict != REFUTED:
             return first
-        point = ", ".join(f"{name} = {write(at)}" for name, at in (first.proof.counterexample or {}).items())
-        reason = f"It fails at {point or 'this row'}, but the parents are not shown to take those values."
+        reason = f"It fails{place_of(first.proof)}, but it is not shown that the parents' values can occur."
         return _finding(subject, Proof(claim, first.proof.assumptions, UNDECIDED, reason=reason))
 
     def _stands(self, finding: Finding, rows: Sequence[States]) -> bool:

@@ -88,7 +88,7 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
 
 def _spelling(names: Names, part: sp.Basic) -> str:
     """A symbol's name in the statement, or the text of any other leaf."""
-    text = write(part, names)
+    text = text_of(part, names)
     return text.replace("`", "") if isinstance(part, sp.Symbol | sp.Indexed) else text
 
 
@@ -104,11 +104,16 @@ def _under_both_readings(proof: Proof, names: list[str], seconds: float) -> Proo
         return proof
     if proof.verdict == other.verdict == REFUTED:
         return replace(proof, reason=f"It is false under both readings. {both_readings(names)}")
-    point = ", ".join(f"{name} = {write(value)}" for name, value in (proof.counterexample or {}).items())
-    found = f"As it was read, it is false at {point}." if proof.verdict == REFUTED else proof.reason
+    found = f"As it was read, it is false{place_of(proof)}." if proof.verdict == REFUTED else proof.reason
     reason = f"{both_readings(names)} {found}"
     correction = other if other.verdict == PROVED else proof.correction
     return Proof(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
+
+
+def place_of(proof: Proof) -> str:
+    """' at a = 2, b = 3' for a counterexample, or nothing."""
+    point = ", ".join(f"{name} = {write(value)}" for name, value in (proof.counterexample or {}).items())
+    return f" at {point}" if point else ""
 
 
 def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> Proof:

@@ -97,3 +97,25 @@ def test_one_proof_covers_all_rows():
     parameters = {"a": {"shape": [250]}, "s": {"shape": [250], "positive": True}}
     found = sc.prove(sc.Model.from_dict({"parameters": parameters, "nodes": nodes}))["X"]
     assert (found.verdict, len(found.findings)) == ("proved", 4)
+
+
+UNIT = {"cpd": "Uniform(0, 1)"}
+COIN = {"states": 2, "cpd": [0.5, 0.5]}
+STEPS = {"parents": ["X"], "cpd": ["Uniform(0, 1)", "Uniform(1, 2)"]}
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "row", "verdict"),
+    [
+        (UNIT, {"parents": ["X"], "cpd": "Uniform(0, X)"}, ["Y", "1 - Y"], "proved"),
+        (UNIT, {"parents": ["X"], "cpd": "Uniform(0, X)"}, ["2*Y", "1 - 2*Y"], "refuted"),
+        (UNIT, {"parents": ["X"], "cpd": "Uniform(X, 1)"}, ["Y - X", "1 - Y + X"], "proved"),
+        (UNIT, {"parents": ["X"], "cpd": "Normal(X, 0)"}, ["Y", "1 - Y"], "undecided"),
+        (COIN, STEPS, [["Y", "1 - Y"], ["Y - 1", "2 - Y"]], "proved"),
+        (COIN, STEPS, [["Y", "1 - Y"], ["Y", "1 - Y"]], "refuted"),
+        (COIN | {"cpd": [1, 0]}, STEPS, [["Y", "1 - Y"], ["Y", "1 - Y"]], "undecided"),
+    ],
+)
+def test_a_refutation_is_at_values_that_can_occur(x, y, row, verdict):
+    nodes = {"X": x, "Y": y, "Z": {"states": 2, "parents": ["X", "Y"], "cpd": row}}
+    assert sc.prove(sc.Model.from_dict({"nodes": nodes}), seconds=60)["Z"].verdict == verdict

@@ -8,6 +8,7 @@ import sympy as sp
 
 import symbcpd as sc
 from symbcpd.symbolic.formulas import parse
+from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
 
 mp = mpmath.mp.clone()
@@ -79,3 +80,25 @@ def test_a_constraint_sees_a_tiny_sign(cpd):
 def test_a_probability_just_below_zero_is_refused():
     with pytest.raises(sc.ModelError, match="0 or more"):
         model(Y={"states": 2, "cpd": ["erf(40) - 1", "2 - erf(40)"]})
+
+
+def test_a_divergence_sees_a_tiny_order():
+    # The mean is 1e10*log(1 + 1e-10) = 0.99999999995, and the KL is half its square.
+    assert sc.kl("Normal(1e10*Max(log(1 + 1e-10), 5e-11, 0), 1)", "Normal(0, 1)", digits=6).text == "0.500000"
+
+
+def test_a_value_that_is_put_in_is_guarded_too():
+    a, x, n = sp.Symbol("a"), sp.Symbol("x"), sp.Symbol("n", integer=True)
+    tiny = sp.Rational(1, 2**70)
+    assert substitute(parse("Max(x + log(1 + a), x + a/2)"), {a: tiny}) == x + parse("log(1 + 2^-70)")
+    assert substitute(parse("sign(log(1 + a) - a/2)"), {a: tiny}) == 1
+    assert substitute(parse("floor(x + erf(a))"), {x: n, a: sp.Integer(40)}) == n
+
+
+def test_a_constant_without_a_value_in_balls_is_refused():
+    with pytest.raises(sc.LimitError, match="too near zero"):
+        model(Y={"cpd": "Normal(sign(sin(1)^2 + cos(1)^2 - 1), 1)"})
+
+
+def test_a_piecewise_may_compare_two_fractions():
+    assert parse("Piecewise((1, -1 >= 0), (2, True))") == 2
