@@ -198,7 +198,7 @@ class BestPath(Attempt):
 
     def __init__(self, problem: Posed, settings: Settings, recursion: Recursion, *arguments: Any) -> None:
         super().__init__(problem, settings, recursion, *arguments)
-        self._counting = (settings, Variant(recursion, "ties"), *arguments)
+        self._counting: tuple[Any, ...] = (settings, Variant(recursion, "ties"), *arguments)
         self._counter: Attempt | None = None
 
     def rebound(self, numbers: Posed) -> Attempt:
