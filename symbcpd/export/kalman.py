@@ -11,7 +11,8 @@ from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division, divide
 from symbcpd.inference.kalman.system import Mode, Problem
 from symbcpd.inference.planning import Joint, Situation
-from symbcpd.kernels.program import Tensor
+from symbcpd.inference.programs import slope_of
+from symbcpd.kernels.program import Program, Tensor
 from symbcpd.network.graph import Network
 
 MAX_STATIONARY_SCALARS = 4
@@ -59,12 +60,14 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         return [each for pair in zip(means, covariances, strict=True) for each in pair]
 
     def routines(mode: Mode) -> list[Routine]:
-        paths = outputs("", "its value on that path", programs.path_of)
+        # Only the smoother's covariances tell whether rounding has spoilt the path.
+        paths = outputs("", "its value on that path", lambda own: programs.moments_of(own)[0])
+        smoothing = programs.smoothing(system, mode, places)
         built = [
             ("loglik", LOGLIK_ALONE, programs.likelihood(system, mode), []),
             ("filter", FILTER, programs.filtering(system, mode, places), moments()),
-            ("smooth", SMOOTH, programs.smoothing(system, mode, places), moments()),
-            ("viterbi", _VITERBI, programs.decoding(system, mode, places), paths),
+            ("smooth", SMOOTH, smoothing, moments()),
+            ("viterbi", _VITERBI, smoothing, paths),
         ]
         return [
             Routine(name, summary, [giving(program, f"{name} factored", given)], given)
@@ -86,15 +89,17 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         },
         gaps=gaps,
         routines=routines(mode),
-        references={
-            each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))
-        },
+        references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},
         example_rows=system.history + _EXAMPLE_ROWS,
         stepper=stepper,
-        gradient=[gradient.gradient(system, mode, gradient.differentiable(problem))]
-        if target == "jax"
-        else [],
+        gradient=[_gradient(problem, mode)] if target == "jax" else [],
     )
+
+
+def _gradient(problem: Problem, mode: Mode) -> Program:
+    tensors = gradient.differentiable(problem)
+    program = gradient.gradient(problem.plan, mode, tensors)
+    return giving(program, program.name, [], list(map(slope_of, tensors)))
 
 
 def _pose(division: Division, situation: Situation) -> Problem:

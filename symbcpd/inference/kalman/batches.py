@@ -9,6 +9,7 @@ import numpy as np
 from symbcpd.inference.gaps import steps_of
 from symbcpd.inference.jobs import Arrays, Attempt, Recursion, Settings
 from symbcpd.inference.kalman.filtering import TABLE
+from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, Problem, System
 from symbcpd.inference.planning import Situation
 from symbcpd.inference.rings import LOGLIK
@@ -81,8 +82,8 @@ def batch_of(
     whole = Attempt(problem, settings, recursion, Mode(tabulates=True), *options)
     blank = {each.name: np.zeros((samples.sum(), *each.shape), each.dtype) for each in whole.program.inputs}
     outputs = whole(blank, samples, int(samples.sum()))
-    # Whatever has overflowed, or the blank data has spoilt, is for the full recursion to judge.
-    if np.isnan(outputs[LOGLIK.name]).any():
+    # Whatever is in doubt, has overflowed, or the blank data has spoilt, is for the full recursion to judge.
+    if np.isnan(outputs[LOGLIK.name]).any() or not np.all(outputs.get(SHRINKAGE.name, 0) < MOST_SHRINKAGE):
         return None
     tables: Arrays = {}
     means = Attempt(

@@ -15,6 +15,7 @@ from symbcpd.inference.factors import partials
 from symbcpd.inference.kalman.algebra import Algebra, Factor, View, axes, less
 from symbcpd.inference.kalman.filtering import Filter
 from symbcpd.inference.kalman.programs import Smoother, chosen
+from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
 from symbcpd.inference.programs import slope_of
 from symbcpd.kernels.program import Axis, Entry, Program, Tensor, where
@@ -140,7 +141,9 @@ def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Progra
     adjoint = _Adjoint(system, mode, parameters)
     adjoint.smoother.backward(adjoint.refresh, adjoint.each_row)
     adjoint.finish()
-    return adjoint.forward.program("gradient", [slope_of(tensor) for tensor in parameters])
+    return adjoint.forward.program(
+        "gradient", [*map(slope_of, parameters), *[SHRINKAGE] * bool(adjoint.forward.watch)]
+    )
 
 
 def differentiable(problem: Problem) -> tuple[Tensor, ...]:

@@ -16,7 +16,7 @@ from symbcpd.inference.jobs import Arrays, Attempt, Posed, Recursion, Settings
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.algebra import Algebra, View, axes
 from symbcpd.inference.kalman.filtering import CARRIED
-from symbcpd.inference.kalman.rounding import DOUBT, SHRINKAGE, UNFACTORED, rounded_state
+from symbcpd.inference.kalman.rounding import DOUBT, MOST_SHRINKAGE, SHRINKAGE, UNFACTORED, rounded_state
 from symbcpd.inference.kalman.system import Mode, System, factor_tensors, start_tensors
 from symbcpd.inference.planning import Planned, Situation
 from symbcpd.inference.programs import KEY
@@ -28,7 +28,6 @@ _FEWEST_BITS, _MOST_BITS = 192, 2**16
 _BITS_PER_SPAN = 4  # a loading can be a product of several ratios of the model's numbers
 _LEAST_SAVING = 4
 _AGREEMENT = 2.0**-44
-_MOST_SHRINKAGE = 2**30  # past this, paths are trusted only if the smoother's checks pass
 
 
 @lru_cache(maxsize=64)
@@ -161,7 +160,7 @@ class Checked(Attempt):
                 numbers, self._settings, self._recursion, self._mode._replace(factored=True), *self._options
             )
             return self.in_doubles(inputs, lengths, rows)
-        if SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < _MOST_SHRINKAGE).all():
+        if SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < MOST_SHRINKAGE).all():
             self._smoother = self._smoother or Checked(
                 self._problem, self._settings, programs.smoothing, (), None, piece=self._mode.piece
             )

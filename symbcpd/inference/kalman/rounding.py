@@ -40,6 +40,8 @@ DOUBT = Tensor("doubt")
 UNFACTORED = 2
 SHRINKAGE = Tensor("shrinkage")
 """About the most that one row's data divided a variance by."""
+MOST_SHRINKAGE = 2**30
+"""Past this, paths and gradients are trusted only if the smoother's checks pass."""
 MOST_OFF = 2**26
 """How many times its sd, or its own size, the terms of a mean may be: it is right to 1e-8 of that."""
 TINY = 2**100 * VANISHED

@@ -27,6 +27,8 @@ WORN = sp.Rational(1, 2**45)
 """Where the model lacks noise, a value this much smaller than its terms is their rounding error."""
 _MOST_LOST = 2**72
 """How many times a variance its error may be (see `algebra`). The sd is then right to about 1e-5."""
+_MOST_LOST_WITHOUT_NOISE = 2**52
+"""What one step may then lose is less than the next may, so it cannot pass for a variance there."""
 _LOST = (
     "its variance cancels to less than floats can hold, beside those of its hidden parents. "
     "Narrow the widest priors, or widen the narrowest noise."
@@ -109,7 +111,9 @@ class Joint:
         is_lost = less(_MOST_LOST * pivot.variance + TINY, pivot.error)
         if self._lacks_noise:
             self._clean(algebra, Axis("i", self._sizes.shape[1]))
-            is_lost &= less(0, pivot.variance)
+            is_lost = less(0, pivot.variance) & less(
+                _MOST_LOST_WITHOUT_NOISE * pivot.variance + TINY, pivot.error
+            )
         return pivot._replace(variance=algebra.let("own", (), where(is_lost, sp.nan, pivot.variance))[()])
 
     def observe(self, symbol: sp.Symbol, value: sp.Expr, present: sp.Basic) -> tuple[Weight, sp.Expr]:

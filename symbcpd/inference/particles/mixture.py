@@ -42,6 +42,7 @@ _LANES = 4
 # Judged by its weight alone, a light component would be swallowed before later rows could favour it.
 _TEMPER = 0.25
 _THIN = 2.0**-20  # an eigenvalue of a matrix of correlations
+_LOST = 2.0**-36  # a smoothed variance, beside the filtered one from which it is subtracted
 _MERGERS = "mergers"
 
 
@@ -213,9 +214,19 @@ class MixtureFilter(Filter):
             kept = weights > 0
             own, mean, cov = places[merger.owners[kept]], merger.means[kept], merger.covs[kept]
             whiten = roots_of(cov[:, now][..., now])[1]
+            variances = cov.diagonal(axis1=1, axis2=2)
             gains = cov[:, then][..., now] @ whiten.swapaxes(1, 2) @ whiten
             means = mean[:, then] + (gains @ (means[own] - mean[:, now])[..., None])[..., 0]
             change = gains @ (covs[own] - cov[:, now][..., now]) @ gains.swapaxes(1, 2)
+            is_lost = (cov[:, then][..., then] + change).diagonal(axis1=1, axis2=2) < _LOST * variances[
+                :, then
+            ]
+            is_cut = whiten.any(axis=2).sum(axis=1) < (variances[:, now] > 0).sum(axis=1)
+            if row and not self.roles.lacks_noise and (is_lost.any() or is_cut.any()):
+                raise LimitError(
+                    "the variances of a Gaussian mixture differ too much to be smoothed in floats. "
+                    "Narrow the widest priors, or use `filter`."
+                )
             alive, parents = np.unique(merger.parents[kept], return_inverse=True)
             weights, means, covs = merged_by(parents, weights[kept], means, cov[:, then][..., then] + change)
         return found[::-1]
