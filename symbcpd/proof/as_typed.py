@@ -224,7 +224,7 @@ class _Balls:
             self.is_coarse, weight = True, (hi - lo) / _PANELS
             places = [a.union(b) for a, b in pairwise(lo + at * weight for at in range(_PANELS + 1))]
         elif name == "Sum" and lo.is_integer() and hi.is_integer() and -1 <= hi - lo < _MAX_TERMS:
-            weight, places = arb(1), [lo + at for at in range(int((hi - lo).unique_fmpz()) + 1)]
+            weight, places = arb(1), [lo + at for at in range(int(float(hi - lo)) + 1)]
         else:
             raise _Unknown(name)
         outer, total = self.values, arb(0)
@@ -246,6 +246,6 @@ def _raised(base: arb, exponent: arb) -> arb:
         raise _Undefined
     if abs(exponent) > _MAX_ARGUMENT:
         raise _Unknown("power")
-    if exponent.is_integer():
-        return whole_power(base, int(exponent.unique_fmpz())) if exponent != 0 else arb(1)
+    if exponent.is_exact() and (whole := exponent.unique_fmpz()) is not None:
+        return whole_power(base, int(whole)) if exponent != 0 else arb(1)
     return arb(0) if base.is_zero() and exponent > 0 else base**exponent

@@ -88,12 +88,12 @@ def _says_the_same(stated: Any, computed: str | list[str]) -> bool:
     if isinstance(computed, list):
         return len(stated) == len(computed) and all(map(_says_the_same, stated, computed))
     try:
-        pair = sp.Tuple(read(stated), read(computed))
+        first, second = read(stated), read(str(computed))
     except Error:
         return False
     with precision(_COMPARED_BITS):
-        symbols = sorted(pair.atoms(sp.Symbol), key=str)
-        return _is_alike(*pair, point={symbol: arb(at + 3).log() for at, symbol in enumerate(symbols)})
+        symbols = sorted(first.atoms(sp.Symbol) | second.atoms(sp.Symbol), key=str)
+        return _is_alike(first, second, {symbol: arb(at + 3).log() for at, symbol in enumerate(symbols)})
 
 
 def _parts(expr: sp.Basic) -> list[sp.Basic]:
@@ -108,7 +108,7 @@ def _is_alike(first: sp.Basic, second: sp.Basic, point: dict[sp.Expr, arb]) -> b
     """Whether they have one shape down to parts that agree, at `point`, to hundreds of digits."""
     ours, theirs = _parts(first), _parts(second)
     is_one_shape = first.func is second.func and len(ours) == len(theirs) > 0
-    if is_one_shape and all(_is_alike(*pair, point=point) for pair in zip(ours, theirs, strict=True)):
+    if is_one_shape and all(_is_alike(a, b, point) for a, b in zip(ours, theirs, strict=True)):
         return True
     if not (isinstance(first, sp.Expr) and isinstance(second, sp.Expr)) or first == second:
         return first == second

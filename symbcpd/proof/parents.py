@@ -37,7 +37,7 @@ def bounds(network: Network, parents: Sequence[Variable], states: States) -> lis
         supports = {node.cpd.row(row).substitute(network.values).support[:2] for row in rows}
         if len(supports) == 1 and len(rows) < _MAX_TRIES:
             ends = sp.Tuple(*supports.pop())
-            found[node.name] = (variable, *ends)
+            found[node.name] = (variable, ends[0], ends[1])
             pending += [parent for parent in node.cpd.numeric if ends.has(parent.symbol)]
     return list(found.values())
 

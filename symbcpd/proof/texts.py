@@ -45,7 +45,8 @@ def distinct_names(*formulas: Any) -> dict[sp.Basic, str]:
     parts = (part for tree in trees for part in sp.preorder_traversal(tree) if isinstance(part, sp.Symbol))
     symbols = sorted(dict.fromkeys(parts), key=lambda symbol: symbol not in free)
     typed = {name for formula in formulas if isinstance(formula, str) for name in names_in(formula)}
-    taken, owners, renamed = typed | set(map(name_of, symbols)), dict[str, sp.Basic](), {}
+    taken = typed | set(map(name_of, symbols))
+    owners, renamed = dict[str, sp.Basic](), dict[sp.Basic, str]()
     for symbol in symbols:
         if owners.setdefault(name := name_of(symbol), symbol) != symbol:
             if name in typed and symbol in free:

@@ -1,4 +1,4 @@
-"""Claims built on nearly cancelling constants, against mpmath at 1,200 digits.
+"""Claims built on nearly cancelling constants, against mpmath at 1,200 digits, or 6,000 if in doubt.
 
 Run: python -m tests.searches.proofs COUNT [FIRST_SEED]
 
@@ -22,7 +22,6 @@ import symbcpd as sc
 
 mp = mpmath.mp.clone()
 mp.dps = 1200
-TIE = mp.mpf(10) ** -1100
 X = sp.Symbol("x")
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 ORDERS |= {"==": operator.eq, "!=": operator.ne}
@@ -37,7 +36,8 @@ class Undefined(Exception):
 
 
 def minus(a, b):
-    return 0 * a if abs(a - b) <= TIE * max(1, abs(a)) else a - b
+    """a - b, or 0 if they agree in nine tenths of the working digits."""
+    return 0 * a if abs(a - b) <= mp.ldexp(max(1, abs(a)), -mp.prec * 9 // 10) else a - b
 
 
 def snapped(a):
@@ -238,15 +238,23 @@ def outcome(seed):
         proof = sc.prove(given, [text(assumption)] if assumption else [], seconds=20)
     except sc.Error as error:
         return "disagreement" if "fault in symbcpd" in str(error) else "refused"
+    if is_right(proof, claim, assumption):
+        return proof.verdict
+    value.cache_clear()
+    with mp.workdps(6000):  # at fewer digits the reference may have mistaken a tie, or missed one
+        found = is_right(proof, claim, assumption)
+    value.cache_clear()
+    return proof.verdict if found else "wrong"
+
+
+def is_right(proof, claim, assumption):
     if proof.verdict == "proved":
         places = [value(x) for x in TRIED] if has_x(claim) else [None]
-        is_right = all(holds(claim, x) for x in places if not assumption or holds(assumption, x))
-    elif proof.verdict == "refuted":
+        return all(holds(claim, x) for x in places if not assumption or holds(assumption, x))
+    if proof.verdict == "refuted":
         x = number(proof.counterexample["x"]) if proof.counterexample else None
-        is_right = not holds(claim, x) and (not assumption or holds(assumption, x))
-    else:
-        is_right = True
-    return proof.verdict if is_right else "wrong"
+        return not holds(claim, x) and (not assumption or holds(assumption, x))
+    return True
 
 
 def search(count, first=0):
