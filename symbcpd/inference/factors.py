@@ -14,8 +14,8 @@ from symbcpd.kernels.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.terms import Missing, Where, tensors_of
 from symbcpd.network.distributions import BOUND, Distribution, Let, inline
 from symbcpd.network.families import Condition
-from symbcpd.symbolic.cancellation import IfSmall
-from symbcpd.symbolic.logs import Held, IfNegative, stable
+from symbcpd.symbolic.choices import IfNegative, IfSmall
+from symbcpd.symbolic.logs import Held, stable
 from symbcpd.symbolic.numbers import substitute
 
 _ROW_SUM_ROUNDING = sp.Rational(1, 10**9)

@@ -15,8 +15,8 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import FormulaError
 from symbcpd.kernels.terms import Axis, Draw, Entry, Missing, Tensor, length, t, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.cancellation import IfSmall
-from symbcpd.symbolic.logs import IfNegative, for_floats
+from symbcpd.symbolic.choices import IfNegative, IfSmall
+from symbcpd.symbolic.logs import for_floats
 
 Kind = Literal["real", "integer", "truth"]
 

@@ -16,6 +16,7 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.choices import IfSmall, Magnitude
 from symbcpd.symbolic.numbers import build
 from symbcpd.symbolic.series import taylor
 
@@ -26,21 +27,6 @@ _ONE, _HALF, _EIGHTH = sp.S.One, sp.S.Half, sp.Rational(1, 8)
 _MOST_TERMS, _MOST_PAIRED = 48, 8
 _LARGEST_EXPONENT = sp.Integer(700)
 _CLOSE = 1e-2  # constants that differ by less than this share cancel
-
-
-class IfSmall(sp.Function):
-    """`near` where |size| < |limit|, and else `far`: two formulas for one value, of which `far` is exact."""
-
-    @classmethod
-    def eval(cls, size: sp.Expr, limit: sp.Expr, near: sp.Expr, far: sp.Expr) -> sp.Expr | None:
-        return far if near == far else None
-
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[3]
-
-    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
-        return IfSmall(*self.args[:2], *(branch.diff(symbol) for branch in self.args[2:]))
 
 
 class Expm1(sp.Function):
@@ -129,7 +115,7 @@ def _or_else(rewritten: sp.Expr | None, expr: sp.Expr) -> sp.Expr:
 
 def _by_parts(expr: sp.Basic) -> sp.Basic:
     args = tuple(map(without_cancellation, expr.args))
-    return expr if args == expr.args else build(expr.func, *args)
+    return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
 
 
 def _is_mild(exponent: sp.Expr) -> bool:

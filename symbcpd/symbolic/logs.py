@@ -12,7 +12,8 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.cancellation import MILD_POWER, Expm1, IfSmall, without_cancellation
+from symbcpd.symbolic.cancellation import MILD_POWER, Expm1, without_cancellation
+from symbcpd.symbolic.choices import IfNegative, IfSmall, Magnitude
 from symbcpd.symbolic.constants import Delicate
 from symbcpd.symbolic.numbers import build
 
@@ -102,21 +103,6 @@ class Times(sp.Function):
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self.args[2 - argindex]
-
-
-class IfNegative(sp.Function):
-    """`value` where x < 0, and else 1. SymPy would take a Piecewise apart inside a condition."""
-
-    @classmethod
-    def eval(cls, x: sp.Expr, value: sp.Expr) -> sp.Expr | None:
-        return _ONE if x.is_nonnegative or value is _ONE else value if x.is_negative else None
-
-    @property
-    def definition(self) -> sp.Expr:
-        return either(self.args[1], sp.Lt(self.args[0], 0, evaluate=False), _ONE)
-
-    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
-        return _ZERO
 
 
 class Ratio(sp.Function):
@@ -288,7 +274,8 @@ def _in_range(expr: sp.Basic) -> sp.Basic:
     if expr.is_Mul or isinstance(expr, (sp.erfc, *_FACTORIALS)) or (expr.is_Pow and is_steep(expr.base)):
         factor, level = _split(expr, False)
         return factor * sp.exp(Held(level))
-    return build(expr.func, *map(_in_range, expr.args))
+    args = tuple(map(_in_range, expr.args))
+    return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
 
 
 @lru_cache(maxsize=4096)
@@ -307,10 +294,6 @@ def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
     if len(set(options)) == 1 and expr.args[-1].cond is sp.true:
         return options[0]
     return sp.Piecewise(*zip(options, (_in_range(pair.cond) for pair in expr.args), strict=True))
-
-
-def _size(value: sp.Expr) -> sp.Expr:
-    return value if value.is_nonnegative else sp.Abs(value, evaluate=value.is_number)
 
 
 @lru_cache(maxsize=4096)
@@ -355,9 +338,9 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
         return factor / 2, level - _in_range(expr.args[0])
     if isinstance(expr, sp.cosh | sp.sech):
         return _split(expr.rewrite(sp.exp, deep=False), False)
-    if isinstance(expr, sp.Abs):
+    if isinstance(expr, sp.Abs | Magnitude):
         factor, level = _split(expr.args[0], False)
-        return _size(factor), level
+        return Magnitude(factor), level
     if isinstance(expr, sp.Piecewise):
         factors, levels = zip(*(_split(value, False) for value, _ in expr.args), strict=True)
         return _by_branch(expr, list(factors)), _by_branch(expr, list(levels))
@@ -370,7 +353,8 @@ def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Spl
 
 def _split_expm1(exponent: sp.Expr) -> Split:
     x = _in_range(exponent)
-    found = _split_choice(sp.Max(x, 0, evaluate=False), sp.Integer(40), (Expm1(x), _ZERO), (-Expm1(-x), x))
+    is_moderate = IfNegative(40 - x, 2), sp.Rational(3, 2)  # SymPy is slow to build a Max
+    found = _split_choice(*is_moderate, (Expm1(x), _ZERO), (-Expm1(-x), x))
     may_underflow = not exponent.is_Add and any(
         isinstance(each, sp.exp) for each in sp.Mul.make_args(exponent)
     )
@@ -379,10 +363,10 @@ def _split_expm1(exponent: sp.Expr) -> Split:
 
 def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> Split:
     factor, level = _split(base, False)
-    if positive or factor.is_nonnegative or (exponent.is_Rational and not exponent.is_Integer):
+    if positive or factor.is_extended_nonnegative or (exponent.is_Rational and not exponent.is_Integer):
         return _ONE, exponent * level + XLogY(exponent, factor)
     sign = IfNegative(factor, (-_ONE) ** exponent) if not exponent.is_even else _ONE
-    return sign, exponent * level + XLogY(exponent, _size(factor))
+    return sign, exponent * level + XLogY(exponent, Magnitude(factor))
 
 
 def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
@@ -402,7 +386,7 @@ def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
 def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
     parts = [_split(term, False) for term in terms]
     signs = [IfNegative(factor, -1) for factor, _ in parts]
-    levels = [level + log_of(_size(factor)) for factor, level in parts]
+    levels = [level + log_of(Magnitude(factor)) for factor, level in parts]
     if set(signs) == {_ONE} or set(signs) == {-_ONE}:
         return signs[0], log_sum(levels)
     floor = sp.Integer(-(10**300))  # keeps a sum of zeros from -oo + oo

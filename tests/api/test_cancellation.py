@@ -99,6 +99,11 @@ def test_an_exact_answer_stays_rational():
     assert sp.simplify(found + sp.log(4 * sp.pi) / 2) == 0
 
 
+def test_an_absolute_value_of_what_cancels():
+    network = model(X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(log(1 + Abs(1 - cosh(X) - X^6)))"})
+    close(network.loglik({"X": [1e-10], "Y": [1.0]}, backend="numpy"), mp.log(mp.mpf("5e-21")))
+
+
 def test_a_rate_too_small_for_a_float_keeps_its_log():
     for rate in ("1 - exp(-exp(X))", "log(1 + exp(X))"):
         network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Poisson({rate})"})
