@@ -144,6 +144,8 @@ def _simulated(
     network = terrain.network_at(best.point)
     loglik, stderr = simulation.final_loglik(network)
     errors = best.errors if converged else None
+    if isinstance(errors, partial) and errors.func is standard_errors:  # and not from fitted quadratics
+        notes += tuple(roughness_notes(*errors.args))
     return Estimate(
         network, loglik, stderr, best.history, converged, notes, len(points), best.point, terrain, errors
     )

@@ -37,8 +37,8 @@ def endless_notes(terrain: Terrain, cells: list[int]) -> list[str]:
     if not cells:
         return []
     return [
-        f"The likelihood has no maximum: it only levels off as {_named(terrain, cells)} grows without bound, "
-        "so that value is no estimate. Fix it, or use the simpler model that is its limit."
+        f"The fit found no maximum: the likelihood levels off as {_named(terrain, cells)} grows without "
+        "bound, so that value is no estimate. Fix it, or use the simpler model that is its limit."
     ]
 
 
