@@ -18,12 +18,20 @@ def plain_distribution(term: Term) -> Distribution | None:
     return None if others or case.conditions or term.absent is not sp.false else case.distribution
 
 
-def table_of(expr: sp.Expr, scope: Scope, coefficients: Mapping[str, Coefficient]) -> np.ndarray:
+def table_of(
+    expr: sp.Expr, scope: Scope, coefficients: Mapping[str, Coefficient], exact: bool = False
+) -> np.ndarray:
     """The values over `scope`; NaN, unless `expr` is a sum of coefficients that no data indexes."""
     shape = [axis.size for axis in scope]
-    grids, total = dict(zip(scope, np.indices(shape, sparse=True), strict=True)), np.zeros(shape)
+    grids, total = (
+        dict(zip(scope, np.indices(shape, sparse=True), strict=True)),
+        np.zeros(shape, object if exact else float),
+    )
     for part in sp.Add.make_args(expr):
         if not (isinstance(part, Entry) and part.tensor.name in coefficients and {*part.index} <= {*scope}):
             return total + np.nan
-        total += coefficients[part.tensor.name].floats[tuple(grids[axis] for axis in part.index)]
+        coefficient = coefficients[part.tensor.name]
+        total += (coefficient.exact if exact else coefficient.floats)[
+            tuple(grids[axis] for axis in part.index)
+        ]
     return total

@@ -2,11 +2,14 @@
 
 With a covariance L diag(s^2) L' for a unit triangle L, the elements of L^-1 (y - mean) are independent
 normals of sd s. NumPy factors the covariances, so this serves one set of values, and gives no gradient.
+A nearly singular covariance of any size comes here too, and is factored in high precision.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
+from fractions import Fraction
 
+import gmpy2
 import numpy as np
 import sympy as sp
 
@@ -20,8 +23,9 @@ from symbcpd.network.distributions import Standard, inline
 
 _NARROWEST = {"Normal": 64, "MultivariateNormal": 12}
 _MOST_ENTRIES = 2**24
-_NEARLY_SINGULAR = 2**20
-"""Past this, in the inverse root of the correlations, a spread may be no more than the rounding of a zero."""
+_NEARLY_SINGULAR = 2**12
+"""Past this, in the inverse root of the correlations, a spread in floats may be off by 1e-8."""
+_BITS = 1024
 _BAND, _MOST_BANDS = 6, 4
 
 
@@ -35,24 +39,30 @@ def _own(term: Term, scope: Scope) -> Scope:
 
 
 def whitening(term: Term, scope: Scope, coefficients: Mapping[str, Coefficient]) -> dict[str, np.ndarray]:
-    """The values that `whitened` reads; none, unless the term is a wide Gaussian that parameters decide."""
+    """The values that `whitened` reads; none, unless parameters decide a wide or nearly singular Gaussian."""
     distribution, size = plain_distribution(term), len(term.elements)
-    if distribution is None or size < _NARROWEST.get(distribution.family, np.inf):
+    if distribution is None or distribution.family not in _NARROWEST or size < 2:
         return {}
+    is_wide = size >= _NARROWEST[distribution.family]
     scope, is_diagonal = _own(term, scope), distribution.family == "Normal"
     if entries(scope) * (size if is_diagonal else size**2) > _MOST_ENTRIES:
         return {}
 
-    def stacked(vector: tuple[sp.Expr, ...]) -> np.ndarray:
-        return np.stack([table_of(each, scope, coefficients) for each in vector], axis=-1)
+    def stacked(vector: tuple[sp.Expr, ...], exact: bool = False) -> np.ndarray:
+        return np.stack([table_of(each, scope, coefficients, exact) for each in vector], axis=-1)
 
-    found = {"means": stacked(distribution.args[0])}
+    def covariances(exact: bool) -> np.ndarray:
+        return np.stack([stacked(line, exact) for line in distribution.variance], axis=-2)
+
     if is_diagonal:
-        found["spreads"] = stacked(distribution.args[1])
-    elif factors := _factored(np.stack(list(map(stacked, distribution.args[1])), axis=-2)):
-        found["spreads"], found["weights"] = factors
+        found = {"spreads": stacked(distribution.args[1])} if is_wide else {}
     else:
+        factors = _factored(covariances(False))
+        factors = (factors if is_wide else None) if factors else _factored_precisely(covariances(True))
+        found = dict(zip(("spreads", "weights"), factors or (), strict=False))
+    if not found:
         return {}
+    found["means"] = stacked(distribution.args[0])
     if not all(np.isfinite(each).all() for each in found.values()) or not (found["spreads"] > 0).all():
         return {}
     return {_tensor(term, name, each.shape).name: each for name, each in found.items()}
@@ -70,6 +80,25 @@ def _factored(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     sds = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
     is_regular = (np.abs(weights) * sds[..., None, :] <= _NEARLY_SINGULAR * spreads[..., None]).all()
     return (spreads, weights) if is_regular else None
+
+
+def _factored_precisely(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """As `_factored`, rounded only at the end; None, unless all are rational and regular."""
+    if not all(isinstance(entry, Fraction | int) for entry in covariances.flat):
+        return None
+    size = covariances.shape[-1]
+    identity = np.broadcast_to(np.eye(size, dtype=int), covariances.shape)
+    with gmpy2.context(precision=_BITS):
+        rows = np.frompyfunc(gmpy2.mpq, 1, 1)(np.concatenate([covariances, identity], axis=-1)) * gmpy2.mpfr(
+            1
+        )
+        floors = np.diagonal(rows, axis1=-2, axis2=-1) * 2.0 ** -(_BITS // 2)
+        for k in range(size):
+            pivot = rows[..., k : k + 1, :]
+            if not np.all(rows[..., k, k] > floors[..., k]):
+                return None
+            rows[..., k + 1 :, :] -= rows[..., k + 1 :, k : k + 1] / pivot[..., k : k + 1] * pivot
+    return np.sqrt(np.diagonal(rows, axis1=-2, axis2=-1).astype(float)), rows[..., size:].astype(float)
 
 
 def whitened(block: Block, term: Term, scope: Scope) -> sp.Expr:

@@ -157,7 +157,8 @@ def as_given(column: np.ndarray, exact: bool = False) -> Spread:
 
 def delicate_evidence(network: Network, question: Question) -> set[str]:
     """The `delicate` nodes of a pruned network that can join a cluster, since children read them linearly."""
-    found = delicate(network, {*question.observed})
+    finite = (name for name, node in network.nodes.items() if node.states)  # A cluster tries their states.
+    found = delicate(network, {*question.observed, *finite})
     random = found.union(node.name for node in unknown(network, question)) if found else found
     for node in network.nodes.values() if found else ():
         if not (node.cpd and is_linear_gaussian(node.cpd, random)):

@@ -119,6 +119,16 @@ def test_a_high_correlation_is_not_one(is_hidden):
     assert found.loglik({"Y": np.array([[1.0, 2.0]])}) == pytest.approx(right, abs=1e-9)
 
 
+def test_high_correlations_under_a_hidden_switch():
+    big = 10**13
+    rows = [f"MultivariateNormal([0, 0], {[[big + own, big], [big, big + own]]})" for own in (1, 2)]
+    found = model({"S": {"states": 2, "cpd": [0.5, 0.5]}, "Y": {"size": 2, "parents": ["S"], "cpd": rows}})
+    # The sum of the elements has the variance 4*big, and their difference 2*own. The Jacobian is 2.
+    joint = stats.norm.pdf(3, 0, math.sqrt(4 * big)) * stats.norm.pdf(1, 0, np.sqrt([2, 4]))
+    assert found.query("S", {"Y": [1, 2]})["S"].probabilities == pytest.approx(joint / joint.sum(), rel=1e-9)
+    assert found.loglik({"Y": [[1, 2]]}) == pytest.approx(math.log(joint.sum()), rel=1e-10)
+
+
 def test_a_sum_of_observed_values_holds_in_decimals():
     nodes = {name: {"cpd": "Normal(0, 1)"} for name in "AB"}
     nodes["C"] = {"parents": ["A", "B"], "cpd": "Normal(A + B, 0)"}
@@ -140,6 +150,7 @@ def test_a_large_covariance_that_is_singular_at_one_input_is_not_weighed_as_regu
         model(nodes).query(["B"], {"U": 1, "Y": [1, 0.5, 0, 0, 0]}, backend="numpy")
 
 
+@pytest.mark.slow
 def test_an_arma_process_needs_no_high_precision(precise_rows):
     move, shock = np.array([[0.5, 1, 0], [-0.3, 0, 1], [0.2, 0, 0]]), np.array([1, 0.4, 0.3])
     kernel = state_space(move, [[1, 0, 0]], np.eye(3), np.outer(shock, shock), [[0]])
@@ -160,6 +171,7 @@ def _diffuse_seasons(rows):
     return parts, {"U": np.zeros(rows), "S": np.zeros(rows, int), "Y": seen}
 
 
+@pytest.mark.slow
 def test_a_diffuse_start_in_a_stream():
     parts, data = _diffuse_seasons(6)
     stream, known = (
@@ -193,3 +205,15 @@ def test_a_diffuse_start_needs_high_precision_only_in_the_first_rows(precise_row
     for found, whole in zip(in_two, results(), strict=True):
         np.testing.assert_allclose(found, whole, rtol=1e-9, atol=1e-11)
     assert max(precise_rows) >= 50
+
+
+@pytest.mark.slow
+def test_a_stream_reruns_after_more_steps_than_it_keeps():
+    kernel = state_space([[0.5]], [[1]], [[1]], [[1]], [[1e-24]])
+    seen = np.random.default_rng(0).normal(size=(1103, 1))
+    seen[1101] = 1e12
+    stream = kernel.stream()
+    stream.extend({"Y": seen[:1100]})
+    means = [stream.update({"Y": row})["X"].mean[0] for row in seen[1100:]]
+    assert means == pytest.approx(seen[1100:, 0], abs=1e-10)
+    assert stream.loglik == pytest.approx(-(1e24 + 0.25e24) / 2)
