@@ -35,7 +35,7 @@ def _battery(model: Model) -> Iterator[Chart]:
         meter[zeros] = 0
         series = [_by_row("meter", meter, _DATA, "points")]
         for colour, (name, sensor) in enumerate(sensors.items()):
-            charge = sensor.filter({"Meter": meter}, particles=1000, seed=0)["Battery"].mean
+            charge = sensor.filter({"Meter": meter})["Battery"].mean
             series.append(_by_row(name, charge, colour, "wide" if name == "may fail for good" else "line"))
         yield Chart(f"{event}: the charge that each sensor model infers", "row", "charge", series)
 

@@ -51,7 +51,7 @@ class GridMethod(Wanting):
         rows: Any = slice(None),
     ) -> Answer:
         scheme = self._memo(self._scheme, wanted)
-        contract = Contractor(self._patience * (_WORK + _WORK_A_STEP * data.rows))
+        contract = Contractor(self._patience * _WORK / 3, self._patience * (_WORK_A_STEP + _WORK / data.rows))
         cells, parts, loglik, stderr, start = scheme.cells(data.columns), [], 0.0, 0.0, 0
         for length in data.lengths.tolist():
             sweep = Sweep(scheme, contract, keeps=lag != 0)

@@ -12,6 +12,7 @@ from copy import copy
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.grid.estimates import DISCREPANCY, SHARE, UNKNOWN, estimates_of, pooled
@@ -20,7 +21,7 @@ from symbcpd.inference.grid.runs import constant_steps, shared_steps
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Meshes
 from symbcpd.inference.grid.stretches import Belief, Cells, Impossible, Stretch, one_step
-from symbcpd.inference.grid.tables import DOUBT, RULES, Axis, Contractor, Table, scalar
+from symbcpd.inference.grid.tables import DOUBT, KRONROD, RULES, Axis, Contractor, Table, scalar
 from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.running import joined
 
@@ -49,12 +50,16 @@ class Tally(NamedTuple):
     level: int = 0
     worst: float = 0.0
     """Of the steps' differences."""
+    banked: float = 0.0
+    """The doubt that all points came to share, which cancels in every later posterior."""
 
     @property
     def stderr(self) -> float:
         doubt = self.share + self.lost
         is_known = max(doubt, self.worst) < UNKNOWN
-        return max(abs(self.difference), math.sqrt(self.squares)) + doubt if is_known else math.inf
+        return (
+            max(abs(self.difference), math.sqrt(self.squares)) + doubt + self.banked if is_known else math.inf
+        )
 
 
 class Record(NamedTuple):
@@ -74,7 +79,7 @@ class Sweep:
         self.tally = Tally()
         self.records: list[Record] = []
         self._cells: Cells = {}
-        self._offset = self.rows = 0
+        self._offset = self._furthest = self.rows = 0
         self._levels: dict[int, int] = {}
         self._troubles: dict[int, float] = {}
         self._tolerated = _ALARM
@@ -204,23 +209,27 @@ class Sweep:
                 return
             self._tolerated = max(self._tolerated, 4 * min(trouble, UNKNOWN / 40))
         lost = np.maximum(before.lost, np.maximum.accumulate(np.maximum(revived, stretch.unresolved)))
+        message, common = _without_common_doubt(stretch.after.message)
         self.tally = Tally(
             before.loglik + stretch.increments[:, 0].sum(),
             before.difference + differences.sum(),
             before.squares + differences @ differences,
-            shares[-1],
+            max(shares[-1] - common, 0),
             lost[-1],
             cusums[-1],
             int(onsets[-1]),
             level,
             max(before.worst, np.abs(differences).max()),
+            before.banked + (common if shares[-1] < UNKNOWN else math.inf),
         )
         outputs = {DISCREPANCY: np.zeros(count), SHARE: shares + lost}
         if row >= 0 and self.scheme.roles.wanted:
             outputs |= estimates_of(self.scheme, stretch, stretch.joint.array)
         outputs[DISCREPANCY] = np.fmax(outputs[DISCREPANCY], np.abs(differences))
         self.records.append(Record(row, (self.belief, before), outputs, stretch if self._keeps else None))
-        self.belief = stretch.after
+        self.belief = stretch.after._replace(message=message)
+        self._contract.earn(max(self.belief.row - self._furthest, 0))
+        self._furthest = max(self._furthest, self.belief.row)
         if len(self.records) > _REMEMBERED + 1:
             self.records[-_REMEMBERED - 1] = self.records[-_REMEMBERED - 1]._replace(before=None)
 
@@ -265,9 +274,20 @@ class Sweep:
             )
             done += count
         outputs, filtered = dict(joined(parts)), self.smoothed(0, first)
-        last = np.minimum(np.arange(done) + (done if lag is None else lag), done - 1)
+        span = done if lag is None else min(lag + 1, done)
+        shares = maximum_filter1d(filtered[SHARE], span, mode="nearest", origin=-(span // 2))
         discrepancies = np.maximum(pooled(outputs[DISCREPANCY]), filtered[DISCREPANCY])
-        return outputs | {DISCREPANCY: discrepancies, SHARE: filtered[SHARE][last]}
+        return outputs | {DISCREPANCY: discrepancies, SHARE: shares}
+
+
+def _without_common_doubt(message: Table) -> tuple[Table, float]:
+    """With the share that is taken out: the least at any point, unless the error is past knowing."""
+    logs = message.array.copy()
+    ratios = np.where(logs[KRONROD] > -np.inf, logs[DOUBT] - logs[KRONROD], np.inf)
+    if not -np.inf < (least := ratios.min()) < math.log(UNKNOWN):
+        return message, 0.0
+    logs[DOUBT] += np.log(-np.expm1(least - ratios))
+    return Table(message.axes, logs), math.exp(least)
 
 
 def _backward(steps: list[tuple[Stretch, int]]) -> Iterator[Table]:

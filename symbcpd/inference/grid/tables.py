@@ -103,8 +103,12 @@ def marginal(table: Table, kept: Collection[Axis]) -> Table:
 class Contractor:
     """Sums products by variable elimination, and counts the `work` in entries of tables."""
 
-    def __init__(self, most_work: float = math.inf) -> None:
-        self.work, self.most_work = 0.0, most_work
+    def __init__(self, most_work: float = math.inf, work_a_step: float = 0.0) -> None:
+        self.work, self.most_work, self._work_a_step = 0.0, most_work, work_a_step
+
+    def earn(self, steps: int) -> None:
+        """Progress raises the limit, so that a run which is too slow is given up early."""
+        self.most_work += steps * self._work_a_step if steps else 0
 
     def spend(self, work: float) -> None:
         self.work += work

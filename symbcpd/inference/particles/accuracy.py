@@ -45,6 +45,8 @@ def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place
             if _is_counted(roles, name):
                 # A state that no particle holds may still have about one particle's share.
                 error = np.hypot(error, 1 / ess[rows, None])
+            elif roles.drifts and not roles.recovers and estimate_of(name, "cov") in outputs:
+                error = np.hypot(error, _of_lost_modes(outputs[estimate_of(name, "cov")], ess, rows))
             errors[name] = np.where(is_known[:, None], error, np.inf)
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[rows], "collapsed": collapsed[rows] | is_lost}
@@ -58,6 +60,12 @@ def _widening(kinship: np.ndarray, blocks: int) -> np.ndarray:
     """
     runs = 2 / blocks / np.fmax(kinship, _ROUNDING)
     return (1 + np.expm1(-runs) / runs) ** -0.5
+
+
+def _of_lost_modes(covs: np.ndarray, ess: np.ndarray, rows: Rows) -> np.ndarray:
+    """A mode with a few particles' share may have been lost for good, when they were fewest and widest."""
+    sds = np.sqrt(np.fmax.accumulate(covs.diagonal(axis1=1, axis2=2)))
+    return 3 * sds / np.fmax(np.fmin.accumulate(ess), 1)[rows, None]
 
 
 def _is_counted(roles: Roles, name: str) -> bool:

@@ -53,7 +53,11 @@ def assert_agrees(estimate, exact, largest=1e-2):
 
 @pytest.mark.parametrize(
     ("sensor", "ys"),
-    [(STUDENT, [0] * 5 + [8] * 8), (OUTLIERS, [0] * 5 + [5] * 8), (OUTLIERS, [0] * 5 + [14] * 30)],
+    [
+        (STUDENT, [0] * 5 + [8] * 8),
+        (OUTLIERS, [0] * 5 + [5] * 8),
+        pytest.param(OUTLIERS, [0] * 5 + [14] * 30, marks=pytest.mark.slow),
+    ],
 )
 def test_a_level_shift_revives_mass_that_was_negligible(sensor, ys):
     loglik, means = on_dense_grid(sensor[1], ys, hi=20)
@@ -146,6 +150,7 @@ def test_steps_that_share_a_matrix_agree_with_steps_that_do_not():
         assert_allclose(found, centre(whole[name]), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_stream_follows_a_level_shift_and_survives_a_refused_row():
     ys, stream = [0] * 5 + [12] * 25, sensed(OUTLIERS[0]).compile(["Y"]).stream()
     found = [stream.update({"Y": y})["X"] for y in ys]
