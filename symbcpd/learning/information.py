@@ -144,7 +144,7 @@ def _served(use: Use, data: Observations) -> tuple[dict[sp.Expr, np.ndarray], tu
         column = data.columns[use.node.name]
         is_served &= column != MISSING if use.node.states else ~np.isnan(column)
     rows = np.flatnonzero(is_served)
-    known = {}
+    known: dict[sp.Expr, np.ndarray] = {}
     for parent in use.cpd.numeric:
         column = data.columns[parent.name][rows - parent.lag]
         known |= dict(zip(parent.symbols, column.reshape(len(rows), len(parent.symbols)).T, strict=True))

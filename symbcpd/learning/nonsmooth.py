@@ -16,7 +16,7 @@ def climb_over_kinks(objective: Objective, now: Evaluation, tolerance: float) ->
     cells = np.flatnonzero(space.independent(now.point))
     if len(cells) > _MOST_CELLS:
         return now, False
-    widths = np.array([_width(objective, now, cell) for cell in cells])
+    widths = np.array([_width(objective, now, cell) for cell in cells.tolist()])
     for _ in range(_MOST_RESTARTS):
         # On a kink itself the gradient may point nowhere useful.
         start = space.coordinates(now.point)
