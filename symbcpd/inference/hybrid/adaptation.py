@@ -33,6 +33,7 @@ _EARLIER_MIXTURES = 2
 _MOST_ROUNDS = 25
 _GOOD = 0.3  # effective samples for each draw
 _MOST_ADAPTED = 100
+_SHORTFALL = 3
 _MOST_AXES = 12
 _MOST_BOXES = 4096
 _LARGEST_BOUNDED = 2**14  # joint states and entries at each box
@@ -124,6 +125,13 @@ class Adaptation:
         ranges = [axis_of(self._network, name) for name, _ in bounds.axes]
         places = [within(np.array([max(x.lo, -1e150)]), np.array([min(x.hi, 1e150)])) for x in ranges]
         return float(bounds(evidence, np.array([case]), places, ZERO).real[0])
+
+    def may_hide_peak(self, greatest: float, best: float) -> bool:
+        """Whether no boxes were searched, and the `best` log-likelihood drawn is far below the `greatest`."""
+        if greatest == np.inf or self._density_bounds is not None:
+            return False
+        numbers = sum(self._network.nodes[name].size or 1 for name in self._question.observed)
+        return bool(greatest - best > _SHORTFALL + numbers)  # an ordinary reading falls short by 1/2
 
     def _columns(self, rows: np.ndarray) -> Arrays:
         rows, columns, at = rows.copy(), {}, 0

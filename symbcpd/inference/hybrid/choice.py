@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from symbcpd.errors import Error, LimitError, located
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.elimination import Elimination
+from symbcpd.inference.hybrid.deterministic import inlined
 from symbcpd.inference.hybrid.estimates import ByPattern
 from symbcpd.inference.hybrid.importance import FEWEST_EFFECTIVE, Importance
 from symbcpd.inference.hybrid.loopy import Loopy, Tuning
@@ -81,6 +82,8 @@ def choose(network: Network, question: Question, settings: Settings, options: Op
 
     if name == "loopy":
         return approximate(Loopy, question, tuning=options.tuning)
+    if name != "mixtures" and not question.exact:
+        network = inlined(network, question)
 
     def without_draws(part: Question) -> Method | None:
         if name in (None, "mixtures"):

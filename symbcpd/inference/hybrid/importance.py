@@ -37,20 +37,20 @@ class _Sums:
 
     def __init__(self, conditional: Conditional) -> None:
         self._left, self._right = conditional.layout.left, conditional.layout.right
-        self.count, self._top = 0, -np.inf
+        self.count, self.top = 0, -np.inf
         self._origin = np.zeros(size := conditional.layout.size)
         # Of w, w d, and w (d d + cov); and of w^2, w^2 d, and w^2 d^2.
         self._first, self._second = np.zeros(1 + size + len(self._left)), np.zeros(1 + 2 * size)
         self._largest = np.zeros((_TAIL, 1 + size))  # of w and of |w d|, the least first
-        self._missed = np.zeros(1 + size)
+        self._missed, self.is_trusted = np.zeros(1 + size), True
 
     def add(self, points: Points, count: int) -> None:
         """Those of `count` more draws that may have weight."""
         self.count += count
-        if (top := points.logs.max(initial=self._top)) == -np.inf:
+        if (top := points.logs.max(initial=self.top)) == -np.inf:
             return
-        weights, fade = np.exp(points.logs - top), np.exp(self._top - top)
-        if self._top == -np.inf:
+        weights, fade = np.exp(points.logs - top), np.exp(self.top - top)
+        if self.top == -np.inf:
             heaviest = points.means[weights.argmax()]
             self._origin = heaviest + weights @ (points.means - heaviest) / weights.sum()
         apart = np.where(weights[:, None] > 0, points.means - self._origin, 0)
@@ -66,11 +66,11 @@ class _Sums:
             [fade * self._largest, np.column_stack([weights, weights[:, None] * np.abs(apart)])]
         )
         self._largest = np.partition(terms, -_TAIL, axis=0)[-_TAIL:]
-        self._top = top
+        self.top = top
 
     @property
     def loglik(self) -> float:
-        return self._top + np.log(self._first[0] / self.count)
+        return self.top + np.log(self._first[0] / self.count)
 
     @property
     def is_enough(self) -> bool:
@@ -81,7 +81,7 @@ class _Sums:
 
         They show the mass that lies where weights are larger than any that was drawn.
         """
-        is_unseen = own > self._top + 1
+        is_unseen = own > self.top + 1
         shares = np.exp(points.logs[is_unseen] - self.loglik) / count
         moved = shares @ np.abs(points.means[is_unseen] - self._origin)
         self._missed = np.maximum(self._missed, [shares.sum(), *moved])
@@ -113,7 +113,7 @@ class _Sums:
         is_unknown = (self._missed > _FAR_BEYOND * errors) | (
             is_dominated & is_heavy & ~np.append(False, is_discrete)
         )
-        is_unknown |= is_unknown[0]
+        is_unknown |= is_unknown[0] or not self.is_trusted
         errors = np.where(is_unknown, np.inf, errors + self._missed)
         return np.array(self.loglik), self._origin + shift, covs, errors[0], errors[1:]
 
@@ -190,11 +190,13 @@ class Importance:
 
         adaptation, sums, wanted = self._adaptation, _Sums(self._conditional), self._samples or USUAL_SAMPLES
         self._add(sums, from_prior, min(wanted, _PILOT))
-        heaviest = adaptation.greatest_likelihood(evidence, case) - sums.loglik - np.log(wanted)
+        greatest = adaptation.greatest_likelihood(evidence, case)
+        heaviest = greatest - sums.loglik - np.log(wanted)
         if heaviest < np.log(_HEAVIEST_SHARE) and sums.effective >= _EFFICIENT * sums.count:
             self._complete(sums, from_prior)
         else:
             mixture, rounds = adaptation.adapted(evidence, case, keys)
+            best = max([sums.top, *(each.likelihoods.max(initial=-np.inf) for each in rounds)])
 
             def adapted(count: int) -> Points:
                 return adaptation.draws(evidence, case, mixture, count, keys).points
@@ -203,6 +205,7 @@ class Importance:
             for each in rounds:
                 own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
                 sums.check(each.points, each.count, own)
+            sums.is_trusted = not adaptation.may_hide_peak(greatest, best)
         if not sums.effective and self._has_targets:
             raise DataError(
                 f"{evidence.place(case)} is impossible, or too unlikely to sample: none of {sums.count:,} "

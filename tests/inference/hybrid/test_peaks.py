@@ -96,6 +96,23 @@ def test_a_peak_behind_gaussian_nodes_whose_spread_moves():
     )
 
 
+def test_a_peak_behind_nodes_without_noise():
+    sensor = "Mixture([0.9, 0.1], [Laplace(D, 1e-7), Normal(0, 10)])"
+    model = network(X=NORMAL, C=("Normal(X^3, 0)", "X"), D=("Normal(C - 60, 0)", "C"), Y=(sensor, "D"))
+    peak = 0.9 * stats.norm.pdf(4) / 48
+    share = peak / (peak + 0.1 * stats.norm.pdf(4, 0, 10))
+    found = model.query(["X", "D"], {"Y": 4}, backend="numpy")
+    assert_close(found["X"].mean, found["X"].stderr, 4 * share)
+    assert_close(found["D"].mean, found["D"].stderr, 64 * share - 60)
+
+
+@pytest.mark.slow
+def test_a_peak_among_too_many_numbers_to_search_leaves_the_error_unknown():
+    hidden = {f"X{at}": ("Laplace(0, 1)",) for at in range(14)}
+    sensor = f"Mixture([1 - 1e-20, 1e-20], [Normal({' + '.join(hidden)}, 0.01), Normal(0, 100)])"
+    assert network(**hidden, Y=(sensor, *hidden)).query("X0", {"Y": 50}, seed=0).stderr == math.inf
+
+
 def outlier_sensors(count):
     """Each reads one hidden number, or is noise. With the mean of each, and the log-likelihood."""
     cpd = "Mixture([0.9, 0.1], [Normal(X{}, 1e-5), Normal(0, 100)])"
