@@ -16,7 +16,7 @@ from symbcpd.formats.data import Reader
 from symbcpd.formats.evidence import EvidenceReader
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.elimination import Explanation
-from symbcpd.inference.hybrid.choice import DEFAULTS, Options, choose, is_worth_sampling
+from symbcpd.inference.hybrid.choice import DEFAULTS, Options, choose, is_worth_sampling, worst_error
 from symbcpd.inference.jobs import Memo, Settings
 from symbcpd.inference.questions import Evidence, Method, Question, Target, members
 from symbcpd.network.graph import Network
@@ -152,10 +152,11 @@ class Queries:
         chosen = self._memo(self.method, _targets(nodes), _situation(given, exact), options)
         answer = chosen(given)
         if answer.accuracy and options.method is None and is_worth_sampling(chosen, answer):
-            with suppress(Error):  # the answer of unknown error then stands
+            with suppress(Error):  # the first answer then stands
                 options = options._replace(method="importance")
                 sampling = self._memo(self.method, _targets(nodes), _situation(given, exact), options)
-                answer, chosen = sampling(given), sampling
+                if worst_error(sampled := sampling(given)) < worst_error(answer):
+                    answer, chosen = sampled, sampling
         return Beliefs(self._network, chosen, answer, given)
 
     def explain(self, evidence: Any, soft: Any, exact: bool) -> Explained:

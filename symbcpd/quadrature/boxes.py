@@ -141,7 +141,7 @@ class Boxes(NamedTuple):
     lows: np.ndarray
     highs: np.ndarray
 
-    def where(self, mask: np.ndarray) -> "Boxes":
+    def where(self, mask: np.ndarray | slice) -> "Boxes":
         return Boxes(*(part[mask] for part in self))
 
 
@@ -237,8 +237,8 @@ class Planner:
         has_rule = (is_short | ~is_whole | (stop - start >= _MANY_TERMS)).all(axis=1)
         error = np.where(has_rule, np.fmin(found.real, found.analytic + RULE_ERROR), found.real)
         error[(is_whole & (stop - start == 1)).all(axis=1)] = -np.inf
-        logs = found.real, error, np.maximum(error, found.centre)
-        return Boxes(owner, start, stop, *(each + volume for each in logs), found.lows, found.highs)
+        mass, error, size = (each + volume for each in (found.real, error, np.maximum(error, found.centre)))
+        return Boxes(owner, start, stop, mass, error, size, found.lows, found.highs)
 
 
 def product_rule(axes: Sequence[Axis], boxes: Boxes) -> tuple[list[np.ndarray], np.ndarray]:

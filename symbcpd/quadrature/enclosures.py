@@ -202,7 +202,8 @@ def log(x: Enclosure) -> Enclosure:
         return x.known_log()
     ratio = x.radius / x.mid
     remainder = np.where((ratio < 1) & (x.mid > 0), -np.log1p(-ratio) - ratio, np.inf)
-    return _applied(x, *np.log(_not_negative(x)), np.log(x.mid), 1 / x.mid, remainder)
+    lo, hi = map(np.log, _not_negative(x))
+    return _applied(x, lo, hi, np.log(x.mid), 1 / x.mid, remainder)
 
 
 def log1p(x: Enclosure) -> Enclosure:

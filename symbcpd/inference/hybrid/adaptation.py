@@ -44,9 +44,9 @@ Mixture = Sequence[tuple[float, StudentMixture]]
 
 
 class Draws(NamedTuple):
-    """Those of `count` draws that the prior allows."""
+    """Those of `total` draws that the prior allows."""
 
-    count: int
+    total: int
     rows: np.ndarray
     prior: np.ndarray
     """The log-density of the rows under the prior."""
@@ -211,7 +211,7 @@ class Adaptation:
         if not len((boxes := boxes.where(np.isfinite(boxes.mass))).mass):
             return []
         # A bound may be loose by any factor, so boxes with lower ones keep a share.
-        chances = sum(special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)) / 3
+        chances = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
         chosen = rng.choice(len(chances), count, p=chances)
         start, width = boxes.start[chosen], (boxes.stop - boxes.start)[chosen]
         charts = [
@@ -254,7 +254,7 @@ class Adaptation:
             mixture = _defensive(fits)
             rounds += (latest := [self.draws(evidence, case, mixture, 12 * wanted, rng)])
             logs, settled = latest[0].points.logs, settled + (power == 1)
-            if settled > 3 or effective(np.exp(logs - logs.max(initial=-np.inf))) > _GOOD * latest[0].count:
+            if settled > 3 or effective(np.exp(logs - logs.max(initial=-np.inf))) > _GOOD * latest[0].total:
                 break
         return mixture, rounds
 

@@ -1,6 +1,5 @@
 """The choice of a method for a question about a static network."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
@@ -26,6 +25,7 @@ from symbcpd.network.graph import Network
 METHODS = ("elimination", "mixtures", "quadrature", "importance", "loopy")
 _MOST_TARGETS_APART = 200
 _MOST_CASES_SAMPLED = 100
+_LARGE_ERROR = 0.01
 _MOST_PARTS = 12  # each compiles programs of its own
 _RANGES: dict[str, Any] = {
     "samples": (Integral, FEWEST_EFFECTIVE, 10**10),
@@ -116,11 +116,15 @@ def choose(network: Network, question: Question, settings: Settings, options: Op
     return methods[0] if len(methods) == 1 else Parts(methods, question)
 
 
+def worst_error(answer: Answer) -> float:
+    """Of the log-likelihoods."""
+    return float(answer.accuracy.facts["stderr"].max(initial=0)) if answer.accuracy else 0.0
+
+
 def is_worth_sampling(method: Method, answer: Answer) -> bool:
-    """Whether quadrature ran out of boxes with its error unknown, in few enough cases to sample them all."""
-    if method.name != Quadrature.name or answer.accuracy is None:
-        return False
-    return len(answer.loglik) <= _MOST_CASES_SAMPLED and math.inf in answer.accuracy.facts["stderr"]
+    """Whether quadrature left a large or unknown error, in few enough cases to sample them all."""
+    is_few = method.name == Quadrature.name and len(answer.loglik) <= _MOST_CASES_SAMPLED
+    return is_few and worst_error(answer) > _LARGE_ERROR
 
 
 def _needs_integral(network: Network, question: Question) -> bool:

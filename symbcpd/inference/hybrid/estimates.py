@@ -38,7 +38,7 @@ class Layout:
     def __init__(self, network: Network, question: Question) -> None:
         self._places: dict[Any, tuple[slice, tuple[int, ...], slice | None]] = {}
         pairs: list[tuple[int, int]] = []
-        self.size, discrete = 0, []
+        self.size, discrete = 0, list[bool]()
         for target in question.targets:
             nodes = [network.nodes[name] for name in members(target)]
             shape = tuple(len(node.coordinates) or node.size or 1 for node in nodes)

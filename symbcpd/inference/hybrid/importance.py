@@ -43,6 +43,7 @@ class _Sums:
         self._first, self._second = np.zeros(1 + size + len(self._left)), np.zeros(1 + 2 * size)
         self._largest = np.zeros((_TAIL, 1 + size))  # of w and of |w d|, the least first
         self._missed, self.is_trusted = np.zeros(1 + size), True
+        self._reach = np.zeros(size)  # from each mean to where other proposals put it
 
     def add(self, points: Points, count: int) -> None:
         """Those of `count` more draws that may have weight."""
@@ -81,6 +82,8 @@ class _Sums:
 
         They show the mass that lies where weights are larger than any that was drawn.
         """
+        if len(means := points.means[points.logs > -np.inf]):
+            self._reach = np.maximum(self._reach, np.median(np.abs(means - self._origin), axis=0))
         is_unseen = own > self.top + 1
         shares = np.exp(points.logs[is_unseen] - self.loglik) / count
         moved = shares @ np.abs(points.means[is_unseen] - self._origin)
@@ -104,9 +107,9 @@ class _Sums:
         variances = square[0] - 1 / self.count, quadratic - 2 * shift * linear + shift**2 * square
         covs = spread - shift[self._left] * shift[self._right]
         covs = np.where(self._left == self._right, np.maximum(covs, 0), covs)
-        # An event that no draw met may have the weight of one draw.
+        # An event or a minor mode that no draw met may have the weight of the heaviest draw.
         largest = self._largest.max(axis=0)
-        unseen = np.maximum(largest, np.append(True, is_discrete)) / total
+        unseen = np.maximum(largest, np.append(1, np.maximum(is_discrete, self._reach))) / total
         errors = np.sqrt(np.maximum(np.hstack(variances), 0) + unseen**2)
         is_dominated = largest**2 > _DOMINANT * np.delete(self._second, range(1, 1 + size))
         is_heavy = np.log(self._largest / self._largest[0]).mean(axis=0) > _HEAVY
@@ -204,7 +207,7 @@ class Importance:
             self._complete(sums := _Sums(self._conditional), adapted if mixture else from_prior)
             for each in rounds:
                 own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
-                sums.check(each.points, each.count, own)
+                sums.check(each.points, each.total, own)
             sums.is_trusted = not adaptation.may_hide_peak(greatest, best)
         if not sums.effective and self._has_targets:
             raise DataError(

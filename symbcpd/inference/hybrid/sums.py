@@ -124,8 +124,11 @@ def _tail(
     whole = _sums(owner, sizes, count)
     matters, ratio, before = last > _NEGLIGIBLE * whole, last[:, :1] / second[:, :1], second / third
     ratio = np.where(ratio < 1, ratio, 0)
-    errors = np.where(before < 1 - _FLAT, 4 * last * np.abs(1 / (1 - before) - 1 / (1 - ratio)), np.inf)
-    # A covariance is shown without its error, so it must be nearly right or not be shown.
+    # A ratio that drifts from slab to slab goes on drifting for as many slabs as the tail is long.
+    drift = np.abs(1 / (1 - before) - 1 / (1 - ratio)) * (2 + 1 / (1 - ratio))
+    errors = np.where(before < 1 - _FLAT, last * drift, np.inf)
+    # A covariance is shown without its error, so it must be about as good as the mass, or not be shown.
     is_doubtful = (errors > _DIVERGES * whole / (1 - ratio)) & (before > ratio + _DIVERGES)
+    is_doubtful &= errors[:, :1] < _DIVERGES
     errors[is_doubtful & (np.arange(sizes.shape[1]) > layout.size)] = np.inf
     return -np.log1p(-ratio[:, 0]), np.where(matters, errors, 0)

@@ -42,6 +42,18 @@ def test_a_beta_prior_has_mass_too_near_one_for_floats():
         assert_close(loglik, stderr, stats.betabinom.logpmf(k, 3, 0.02, 0.01), 1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [None, "quadrature"])
+def test_a_singular_end_whose_power_is_hidden_too(method):
+    model = network(A=("Uniform(0.002, 0.02)",), X=("Gamma(A, 1)", "A"), Y=("Poisson(X)", "X"))
+    found, right = (
+        model.query("A", {"Y": 0}, method=method, seed=0),
+        (2**-0.002 - 2**-0.02) / math.log(2) / 0.018,
+    )
+    assert_close(found.loglik, found.stderr, math.log(right), 0.1 if method else 0.01)
+    assert found["A"].sd == pytest.approx(0.018 / 12**0.5, rel=0.1)
+
+
 def test_opposed_steep_factors_do_not_hide_the_peak_between_them():
     found = network(X=("Beta(0.15, 348)",), Y=("Binomial(40, X)", "X")).query("X", {"Y": 40}, backend="numpy")
     assert_close(found.loglik, found.stderr, stats.betabinom.logpmf(40, 40, 0.15, 348))
