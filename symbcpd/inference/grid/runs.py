@@ -89,11 +89,8 @@ def _try_run(
     increments, shape = np.log(totals)[:, None] + top, [axis.size for axis in (steps, *axes)]
     prediction = np.log(ahead[:-1]) + log_weights[KRONROD] - increments
     run = _Run(start, matrix, np.exp(log_weights), evidence / totals[:, None], weighed, increments[:, 0])
-    return Trial(
-        factors,
-        *(Table((steps, *axes), each.reshape(shape)) for each in (prediction, prediction + logs)),
-        run,
-    )
+    before, after = (Table((steps, *axes), each.reshape(shape)) for each in (prediction, prediction + logs))
+    return Trial(factors, before, after, run)
 
 
 def shared_steps(

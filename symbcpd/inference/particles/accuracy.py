@@ -22,6 +22,7 @@ Rows = slice | np.ndarray
 
 KINSHIP = "kinship"
 """For each estimate at a lag, the growth of `VARIANCE` over it: the chance that two particles were one."""
+_FEWEST = "least effective size"
 _MOST_KINSHIP = 0.3
 _ROUNDING = 2.0**-40  # the relative error that is stated where the particles happen to be exact
 
@@ -38,6 +39,7 @@ def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place
     elif is_lost.any():
         warn_of_few_ancestors(place(int(np.arange(len(ess))[rows][is_lost.argmax()])))
     errors, is_known = {}, (health[rows] == SOUND) & ~is_lost
+    worst = worst_so_far(roles, outputs) if roles.drifts and not roles.recovers else {}
     for name in roles.wanted:
         if (error := outputs.get(estimate_of(name, "stderr"))) is not None:
             error = error * _widening(eldest if name in roles.constants else kinship, run.blocks)[:, None]
@@ -45,8 +47,9 @@ def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place
             if _is_counted(roles, name):
                 # A state that no particle holds may still have about one particle's share.
                 error = np.hypot(error, 1 / ess[rows, None])
-            elif roles.drifts and not roles.recovers and estimate_of(name, "cov") in outputs:
-                error = np.hypot(error, _of_lost_modes(outputs[estimate_of(name, "cov")], ess, rows))
+            elif (widest := worst.get(estimate_of(name, "widest"))) is not None:
+                # A mode with a few particles' share may have been lost, when they were fewest and widest.
+                error = np.hypot(error, 3 * np.sqrt(widest) / np.fmax(worst[_FEWEST][rows, None], 1))
             errors[name] = np.where(is_known[:, None], error, np.inf)
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[rows], "collapsed": collapsed[rows] | is_lost}
@@ -62,10 +65,14 @@ def _widening(kinship: np.ndarray, blocks: int) -> np.ndarray:
     return (1 + np.expm1(-runs) / runs) ** -0.5
 
 
-def _of_lost_modes(covs: np.ndarray, ess: np.ndarray, rows: Rows) -> np.ndarray:
-    """A mode with a few particles' share may have been lost for good, when they were fewest and widest."""
-    sds = np.sqrt(np.fmax.accumulate(covs.diagonal(axis1=1, axis2=2)))
-    return 3 * sds / np.fmax(np.fmin.accumulate(ess), 1)[rows, None]
+def worst_so_far(roles: Roles, outputs: Arrays) -> Arrays:
+    """By row: the least `ess`, and each node's largest variances. They go on from any in `outputs`."""
+    found = {_FEWEST: np.fmin(np.fmin.accumulate(outputs[ESS.name]), outputs.get(_FEWEST, np.inf))}
+    for name in roles.wanted:
+        if (covs := outputs.get(estimate_of(name, "cov"))) is not None:
+            variances, key = covs.diagonal(axis1=1, axis2=2), estimate_of(name, "widest")
+            found[key] = np.fmax(np.fmax.accumulate(variances), outputs.get(key, 0))
+    return found
 
 
 def _is_counted(roles: Roles, name: str) -> bool:

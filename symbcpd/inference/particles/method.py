@@ -14,7 +14,7 @@ from symbcpd.inference.answers import Accuracy, Answer, Spread
 from symbcpd.inference.description import Description, listing
 from symbcpd.inference.forecast import extend
 from symbcpd.inference.jobs import Arrays, Memo, Settings
-from symbcpd.inference.particles.accuracy import KINSHIP, accuracy_of
+from symbcpd.inference.particles.accuracy import KINSHIP, accuracy_of, worst_so_far
 from symbcpd.inference.particles.backward import LONGEST_LINK, PATHS_AT_ONCE, Backward, reach_of
 from symbcpd.inference.particles.candidates import ESS, estimate_of
 from symbcpd.inference.particles.collapses import (
@@ -309,6 +309,7 @@ class ParticleStream:
         self._method, self._run, self._lag, self._progress = method, run, lag, run.start(key)
         self._variances = np.empty(0)
         """After each of the last `lag` rows."""
+        self._worst: Arrays = {}
 
     def update(self, data: Observations) -> Answer:
         """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
@@ -325,9 +326,10 @@ class ParticleStream:
         if self._lag:
             variances = np.append(variances, outputs[VARIANCE.name])
             outputs[KINSHIP] = outputs[VARIANCE.name][later] - variances
-        outcome = Outcome(progress, _at_lags(outputs, later, later - rows))
+        outcome = Outcome(progress, _at_lags(outputs, later, later - rows) | self._worst)
         answer = self._method.answer(run, [outcome], lambda at: place(done + at), later)
         self._progress, self._variances = progress, variances[-self._lag :]
+        self._worst = {name: each[-1] for name, each in worst_so_far(run.roles, outcome.outputs).items()}
         return answer
 
 
