@@ -55,7 +55,7 @@ def may_be_singular(covariances: np.ndarray) -> np.ndarray:
     """For each, unless it is regular by far more than rounding."""
     variances = covariances.diagonal(axis1=-2, axis2=-1)
     sds = np.sqrt(np.where(variances > 0, variances, 1))
-    return (np.linalg.eigvalsh(covariances / sds[..., None] / sds[..., None, :]) < _SINGULAR).any(axis=-1)
+    return np.linalg.eigvalsh(covariances / sds[..., None] / sds[..., None, :])[..., 0] < _SINGULAR
 
 
 def loosened(network: Network, names: Collection[str], points: Collection[str]) -> Network:

@@ -264,8 +264,8 @@ class Filter:
             present=present,
             unknown=unknown,
             noise_covariance=shocks.covariance,
-            sizes=self.watch and self.watch.before_step(row, shocks),
-            record=self.watch and partial(self.watch.record, unknown=unknown),
+            sizes=self.watch.before_step(row, shocks) if self.watch else None,
+            record=partial(self.watch.record, unknown=unknown) if self.watch else None,
         )
 
     def _unknown(self, row: Algebra) -> View:

@@ -21,9 +21,10 @@ from symbcpd.inference.kalman.algebra import (
     less,
     size_of,
 )
+from symbcpd.inference.kalman.backward_rounding import BackwardWatch
 from symbcpd.inference.kalman.filtering import ATOMS, Filter, Hook, nothing
 from symbcpd.inference.kalman.innovations import Step, innovations
-from symbcpd.inference.kalman.rounding import SHRINKAGE, BackwardWatch
+from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, System
 from symbcpd.inference.programs import KEY, RUNNING
 from symbcpd.inference.rings import LOGLIK

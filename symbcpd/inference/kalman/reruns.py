@@ -116,6 +116,7 @@ class Checked(Attempt):
         self, problem: Posed, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
     ) -> None:
         self._mode = Mode(piece=piece)
+        self._system: Any = problem.plan
         super().__init__(problem, settings, recursion, self._mode, *options)
         self._tail: Checked | None = None
         self._settings, self._recursion, self._options = settings, recursion, options
@@ -155,7 +156,7 @@ class Checked(Attempt):
         outputs = run(inputs, lengths, rows)
         doubts = outputs[programs.CASE_DOUBT.name if self._recursion is programs.cases else DOUBT.name]
         if not self._factored and doubts.any() and (doubts == UNFACTORED).any():
-            numbers = _Factored(self._problem.plan, self._problem.situation, self._problem)
+            numbers = _Factored(self._system, self._problem.situation, self._problem)
             self._factored = Attempt(
                 numbers, self._settings, self._recursion, self._mode._replace(factored=True), *self._options
             )
@@ -171,7 +172,7 @@ class Checked(Attempt):
     def precisely(self, inputs: Mapping[str, Any], rows: int, *bits: Any) -> Arrays:
         """The outputs for one sequence, in high precision."""
         return _settled(
-            _precise(self._recursion, self._problem.plan, "", *self._options),
+            _precise(self._recursion, self._system, "", *self._options),
             self._problem,
             inputs,
             rows,
@@ -190,7 +191,7 @@ class Checked(Attempt):
 
         That serves a diffuse start. None if it would save little.
         """
-        system, problem, options = self._problem.plan, self._problem, self._options
+        system, problem, options = self._system, self._problem, self._options
         if self._recursion in (programs.cases, programs.diagnosis):
             return None
         last = options[1] or 0 if self._recursion is programs.filtering and options[1:] else 0
@@ -219,7 +220,7 @@ class Checked(Attempt):
 
     def _joined(self, head: Arrays, cut: int, state: Arrays, later: Arrays) -> Arrays:
         """The outputs of a sequence, given the `later` ones and the `state` from which those resumed."""
-        system = self._problem.plan
+        system = self._system
         if KEY.name in head:  # Both pieces count their rows from 0, so each needs draws of its own.
             head[KEY.name] = np.asarray(head[KEY.name] + 1)
         first = state

@@ -30,7 +30,7 @@ from symbcpd.inference.kalman.algebra import (
 from symbcpd.inference.kalman.innovations import Sizes
 from symbcpd.inference.kalman.matrices import Shocks
 from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import Axis, Tensor, t, where
+from symbcpd.kernels.program import Axis, Tensor, length, t, where
 
 if TYPE_CHECKING:
     from symbcpd.inference.kalman.filtering import Filter
@@ -46,8 +46,8 @@ MOST_OFF = 2**26
 """How many times its sd, or its own size, the terms of a mean may be: it is right to 1e-8 of that."""
 TINY = 2**100 * VANISHED
 """An error in a variance that is of the order of its underflow."""
-_BLURRED = 2**6  # a loading this much smaller than its size carries that size along
-_HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
+BLURRED = 2**6  # a loading this much smaller than its size carries that size along
+HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
 _AGREES = sp.Rational(1, 2**45)  # of its terms, a miss that is surely the rounding of the data
 _DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
 
@@ -71,7 +71,7 @@ def flag(algebra: Algebra, doubt: sp.Expr, condition: sp.Basic) -> None:
     algebra.set(doubt, larger(doubt, algebra.block.let("doubtful", (), where(condition, 1, 0), "max")))
 
 
-def _if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
+def if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
     """An error that is small beside its variance shrinks with it, and counts as 0."""
     return where(less(MOST_LOST * variance, error), error, 0)
 
@@ -191,11 +191,11 @@ class Watch:
         y = Axis("y", sizes.shape[0])
         row.set(sizes[y, x], rounding.sizes[y, x] * where(is_state & less(m - 1, y), unknown[x - m], 1))
         flag(row, self.of_covariances, less(MOST_LOST * variance[k], errors[k]))
-        row.set(self._unsure[i], root(_if_lost(errors[m + i], variance[m + i])))
+        row.set(self._unsure[i], root(if_lost(errors[m + i], variance[m + i])))
         flag(row, self._unranked, less(0, self._unsure[i]))
         size = sizes[m + u, m + v]
-        matters = less(_BLURRED * size_of(loading[m + u, m + v]), size) & less(u, v)
-        matters &= less(_HARMLESS * variance[m + v], variance[m + u] * size**2)
+        matters = less(BLURRED * size_of(loading[m + u, m + v]), size) & less(u, v)
+        matters &= less(HARMLESS * variance[m + v], variance[m + u] * size**2)
         row.set(self._blur[u, v], where(matters, size, 0))
         row.block.set(self._is_blurred, self._blur[u, v], "max")
         if self.reports:
@@ -256,7 +256,9 @@ class Watch:
         slack = row.let("slack", (k,), terms[j] * size_of(update.whitening[j, k]))
         echo = row.let("echo", (k,), moved[j] * update.whitening[j, k])
         error, miss = slack[k] + size_of(echo[k]), size_of(innovation[k])
-        is_off = less(MOST_OFF, (error - sp.sqrt(MOST_LOST) * miss) * root(update.precision[k]))
+        # Errors in a log-likelihood add up as the root of the length. Brief programs may take rows as cases.
+        most = MOST_OFF if forward.mode.brief else MOST_OFF * root(length)
+        is_off = less(most, (error - sp.sqrt(MOST_LOST) * miss) * root(update.precision[k]))
         is_unclear = equal(self._ranks_hold, 0)
         if not forward.mode.trusts:
             is_impossible = less(_DISAGREES * error, miss)
@@ -313,102 +315,3 @@ class Watch:
         row.set(means.mean[i], where(is_known, value, means.mean[i]))
         row.set(local[i], where(is_known, size, local[i]))
         row.set(self._probe[i], where(is_known, 0, self._probe[i]))
-
-
-class BackwardWatch:
-    """The checks of a smoother. It follows the error of each innovation of the state, going back."""
-
-    def __init__(self, watch: Watch, body: Algebra) -> None:
-        self._watch, forward = watch, watch.forward
-        self.errors = body.let("errors", (Axis("c", forward.memory),), 0)
-        self._weights = body.let("weights", (Axis("x", forward.seen_size + forward.size),), 0)
-        """What the square of each innovation of a row adds to the errors of the means of those before."""
-        self._variance = forward.body.let("smoothed variance", (Axis("i", forward.size),), 0)
-
-    def _spread(self, row: Algebra, smoothed: Factor) -> View:
-        """The variance of each innovation of the state. Those that later rows do not read keep theirs."""
-        forward = self._watch.forward
-        spread = row.let("spread", (i := Axis("i", forward.size),), forward.update.state.variance[i])
-        row.set(spread[(c := Axis("c", forward.memory))], row.diagonal(smoothed)[c])
-        return spread
-
-    def _carried(self, row: Algebra, smoothed: Factor, errors: View, loading: View, first: int) -> View:
-        """The error of each element that has this `loading` on the state's innovations."""
-        forward, sizes = self._watch.forward, self._watch.rounding.sizes
-        c, v, i = axes("cvi", forward.size, forward.memory, loading.shape[1])
-        size = larger(size_of(loading[c, i]), sizes[forward.seen_size + c, first + i])
-        own = row.let("error", (i,), self._spread(row, smoothed)[c] * size**2)
-        row.set(own[i], own[i] + row.let("error", (i,), errors[v] * loading[v, i] ** 2)[i])
-        return own
-
-    def report(self, row: Algebra, smoothed: Factor, errors: View, state: Factor) -> None:
-        """Check the `state`, which comes from the `smoothed` innovations with these `errors`."""
-        watch, forward = self._watch, self._watch.forward
-        i, m, loading = (
-            Axis("i", forward.size),
-            forward.seen_size,
-            forward.update.state.loading,
-        )
-        error = self._carried(row, smoothed, errors, loading, m)[i]
-        error += _if_lost(watch.rounding.errors[m + i], forward.update.state.variance[i])
-        row.set(self._variance[i], row.diagonal(state)[i])
-        flag(row, watch.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
-
-    def earlier(self, row: Algebra, smoothed: Factor, errors: View, earlier: Factor) -> View:
-        """The errors of the `earlier` innovations; 0 where the next step's own will be as large."""
-        forward, (sizes, residual) = self._watch.forward, self._watch.rounding
-        first, (c, j) = forward.seen_size + forward.size, axes("cj", forward.memory, forward.memory)
-        error = self._carried(row, smoothed, errors, forward.update.passed, first)
-        left = row.let("error", (j,), forward.update.residual.variance[c] * sizes[first + c, first + j] ** 2)
-        row.set(
-            error[j], error[j] + left[j] + _if_lost(residual[first + j], forward.update.residual.variance[j])
-        )
-        total, x = row.diagonal(earlier), Axis("x", first)
-        variance = where(less(0, earlier.variance[j]), earlier.variance[j], total[j]) + TINY
-        slope = where(
-            less(x, forward.seen_size),
-            forward.update.told[x, j],
-            forward.update.passed[x - forward.seen_size, j],
-        )
-        size, precision = (
-            larger(size_of(slope), sizes[x, first + j]),
-            row.let("precision", (j,), 1 / variance),
-        )
-        row.set(self._weights.at(*row.lead)[x], size**2 * precision[j])
-        is_small = less(error[j], _BLURRED**2 * total[j] + _HARMLESS * earlier.variance[j])
-        row.set(error[j], where(is_small, 0, error[j]))
-        return error
-
-    def earlier_means(self, row: Algebra, shifts: View) -> None:
-        """Check the step back from a row's innovations: those seen, and the state's with these means."""
-        forward, weights, seen = (
-            self._watch.forward,
-            self._weights.at(*row.lead),
-            self._watch.innovation_errors,
-        )
-        if forward.mode.capacity:
-            return
-        k, c = axes("kc", forward.seen_size, forward.size)
-        risk = row.let("risk", (), seen[k] ** 2 * weights[k])[()]
-        risk += row.let("risk", (), shifts[c] ** 2 * weights[k.size + c])[()]
-        flag(row, self._watch.of_means, less(MOST_OFF**2, risk))
-
-    def means(self, row: Algebra, filtered: View, shifts: View, smoothed: View) -> None:
-        """Check the `smoothed` mean, which is the `filtered` one moved by the means of its innovations."""
-        watch, forward = self._watch, self._watch.forward
-        c, i = axes("ci", forward.size, forward.size)
-        if forward.mode.capacity:
-            flag(row, watch.of_means, less(MOST_OFF * size_of(smoothed[i]), size_of(filtered[i])))
-            return
-        # With the filtered mean in bounds, only a shift that is far more than an sd can have lost digits.
-        largest = larger(size_of(filtered[i]), size_of(shifts[i]))
-        with row.when(
-            less(MOST_LOST * self._variance[i], largest**2) | differs(watch.was_followed, 0)
-        ) as rarely:
-            terms = rarely.let(
-                "terms", (i,), size_of(shifts[c]) * size_of(forward.update.state.loading[c, i])
-            )
-            scale = root(self._variance[i]) + size_of(smoothed[i])
-            scale += where(equal(watch.lacks_noise, 0) & less(0, self._variance[i]), 0, watch.peak[i])
-            before = where(equal(watch.was_followed, 0), size_of(filtered[i]), watch.mean_errors[i])
-            flag(rarely, watch.of_means, less(MOST_OFF * scale + root(TINY), terms[i] + before))
