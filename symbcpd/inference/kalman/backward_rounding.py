@@ -6,7 +6,6 @@ from symbcpd.inference.kalman.algebra import (
     Factor,
     View,
     axes,
-    differs,
     equal,
     larger,
     less,
@@ -25,6 +24,7 @@ class BackwardWatch:
         self.errors = body.let("errors", (Axis("c", forward.memory),), 0)
         self._weights = body.let("weights", (Axis("x", forward.seen_size + forward.size),), 0)
         """What the square of each innovation of a row adds to the errors of the means of those before."""
+        self._precision = forward.body.let("smoothed precision", (Axis("i", forward.size),), 0)
         self._variance = forward.body.let("smoothed variance", (Axis("i", forward.size),), 0)
 
     def _spread(self, row: Algebra, smoothed: Factor) -> View:
@@ -54,6 +54,7 @@ class BackwardWatch:
         error = self._carried(row, smoothed, errors, loading, m)[i]
         error += if_lost(watch.rounding.errors[m + i], forward.update.state.variance[i])
         row.set(self._variance[i], row.diagonal(state)[i])
+        row.set(self._precision[i], 1 / self._variance[i])
         flag(row, watch.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
 
     def earlier(self, row: Algebra, smoothed: Factor, errors: View, earlier: Factor) -> View:
@@ -81,35 +82,26 @@ class BackwardWatch:
         row.set(error[j], where(is_small, 0, error[j]))
         return error
 
-    def earlier_means(self, row: Algebra, shifts: View) -> None:
-        """Check the step back from a row's innovations: those seen, and the state's with these means."""
-        forward, weights, seen = (
-            self._watch.forward,
-            self._weights.at(*row.lead),
-            self._watch.innovation_errors,
-        )
-        if forward.mode.capacity:
-            return
-        k, c = axes("kc", forward.seen_size, forward.size)
-        risk = row.let("risk", (), seen[k] ** 2 * weights[k])[()]
-        risk += row.let("risk", (), shifts[c] ** 2 * weights[k.size + c])[()]
-        flag(row, self._watch.of_means, less(MOST_OFF**2, risk))
+    def means(self, row: Algebra, filtered: View, shifts: View, smoothed: View, ahead: View) -> None:
+        """Check the `smoothed` mean, which is the `filtered` one moved by the `shifts` of its innovations.
 
-    def means(self, row: Algebra, filtered: View, shifts: View, smoothed: View) -> None:
-        """Check the `smoothed` mean, which is the `filtered` one moved by the means of its innovations."""
+        Check the step back too, from the innovations that were seen and those with the means `ahead`.
+        """
         watch, forward = self._watch, self._watch.forward
-        c, i = axes("ci", forward.size, forward.size)
+        k, c, i = axes("kci", forward.seen_size, forward.size, forward.size)
         if forward.mode.capacity:
             flag(row, watch.of_means, less(MOST_OFF * size_of(smoothed[i]), size_of(filtered[i])))
             return
+        weights = self._weights.at(*ahead.lead)
+        of_seen = row.let("risk", (), watch.innovation_errors[k] ** 2 * weights[k])[()]
+        of_state = ahead[i] ** 2 * weights[k.size + i]
         # With the filtered mean in bounds, only a shift that is far more than an sd can have lost digits.
-        largest = larger(size_of(filtered[i]), size_of(shifts[i]))
-        with row.when(
-            less(MOST_LOST * self._variance[i], largest**2) | differs(watch.was_followed, 0)
-        ) as rarely:
-            terms = rarely.let(
-                "terms", (i,), size_of(shifts[c]) * size_of(forward.update.state.loading[c, i])
-            )
+        risk = row.let("risk", (), of_state + (filtered[i] ** 2 + shifts[i] ** 2) * self._precision[i])[()]
+        is_safe = less(risk + of_seen, MOST_LOST) & equal(watch.was_followed, 0)
+        with row.when(equal(where(is_safe, 1, 0), 0)) as rarely:
+            flag(rarely, watch.of_means, less(MOST_OFF**2, of_seen + rarely.let("risk", (), of_state)[()]))
+            loading = forward.update.state.loading
+            terms = rarely.let("terms", (i,), size_of(shifts[c]) * size_of(loading[c, i]))
             scale = root(self._variance[i]) + size_of(smoothed[i])
             scale += where(equal(watch.lacks_noise, 0) & less(0, self._variance[i]), 0, watch.peak[i])
             before = where(equal(watch.was_followed, 0), size_of(filtered[i]), watch.mean_errors[i])

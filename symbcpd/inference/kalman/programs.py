@@ -329,8 +329,7 @@ def smoothing(
     def each_row(row: Algebra) -> None:
         moments.write(row, state := smoother.state(row, mean.at(*longest)))
         if checks:
-            checks.means(row, smoother.mean, mean.at(*longest), state)
-            checks.earlier_means(row.over(*short), mean.at(*short))
+            checks.means(row, smoother.mean, mean.at(*longest), state, mean.at(*short))
         step_back(row, mean, smoother.earlier(row.over(*short), mean.at(*short)))
 
     smoother.backward(refresh, each_row)
