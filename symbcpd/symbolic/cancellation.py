@@ -246,8 +246,10 @@ def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None
         kind, a, twin = type(function), function.args[0], _ratio(-other, scale)
         if kind is sp.log:
             inner = twin.args[0] if isinstance(twin, sp.log) else sp.exp(twin)
-            if (found := _collected([[a], [-inner]])) is not None:
+            excess = _less_one(a / inner) if inner.is_Rational and inner > 0 else None
+            if excess is None and (found := _collected([[a], [-inner]])) is not None:
                 excess = without_cancellation(found[0]) / without_cancellation(inner)
+            if excess is not None:
                 near = without_cancellation(scale) * log1p(excess, evaluate=False)
                 return IfSmall(excess, _HALF, near, _by_parts(expr))
         if kind in (sp.erf, sp.tanh, sp.atan, sp.sin, sp.sinh) and isinstance(-twin, kind):
