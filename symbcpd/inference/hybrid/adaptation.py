@@ -20,7 +20,7 @@ from symbcpd.inference.hybrid.bounds import DensityBounds, axis_of
 from symbcpd.inference.hybrid.ceilings import Ceiling
 from symbcpd.inference.hybrid.estimates import Conditional, Points, Proposal, select
 from symbcpd.inference.hybrid.proposals import Coordinates, StudentMixture, effective, fitted
-from symbcpd.inference.hybrid.structure import ancestors, with_inputs
+from symbcpd.inference.hybrid.structure import ancestors, may_have_several_peaks, with_inputs
 from symbcpd.inference.jobs import Arrays, Settings
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.graph import Network
@@ -34,6 +34,7 @@ _MOST_ROUNDS = 25
 _GOOD = 0.3  # effective samples for each draw
 _MOST_ADAPTED = 100
 _SHORTFALL = 3
+_WITHIN_REACH = 8  # the log of the number of draws for each that hits the posterior
 _MOST_AXES = 12
 _MOST_BOXES = 4096
 _LARGEST_BOUNDED = 2**14  # joint states and entries at each box
@@ -126,12 +127,18 @@ class Adaptation:
         places = [within(np.array([max(x.lo, -1e150)]), np.array([min(x.hi, 1e150)])) for x in ranges]
         return float(bounds(evidence, np.array([case]), places, ZERO).real[0])
 
-    def may_hide_peak(self, greatest: float, best: float) -> bool:
-        """Whether no boxes were searched, and the `best` log-likelihood drawn is far below the `greatest`."""
-        if greatest == np.inf or self._density_bounds is not None:
+    def may_hide_peak(self, greatest: float, best: float, loglik: float, searched: float) -> bool:
+        """From the logs of the likelihood's bound, its best draw and its mean, and of the boxes' total size.
+
+        Draws from the boxes, or from the prior, find other peaks only if they can hit the one that was found.
+        """
+        if searched - loglik < _WITHIN_REACH:
             return False
+        if best - loglik > _WITHIN_REACH and may_have_several_peaks(self._network, self._question.observed):
+            return True
         numbers = sum(self._network.nodes[name].size or 1 for name in self._question.observed)
-        return bool(greatest - best > _SHORTFALL + numbers)  # an ordinary reading falls short by 1/2
+        # An ordinary reading falls short of its bound by 1/2.
+        return bool(searched == np.inf and _SHORTFALL + numbers < greatest - best < np.inf)
 
     def _columns(self, rows: np.ndarray) -> Arrays:
         rows, columns, at = rows.copy(), {}, 0
@@ -196,10 +203,12 @@ class Adaptation:
             count, rows, prior[is_kept], points.logs, points._replace(logs=points.logs - ratio[is_kept])
         )
 
-    def _from_boxes(self, evidence: Evidence, case: int, count: int, rng: np.random.Generator) -> list[Draws]:
-        """Draws that are even within boxes, which are chosen by the bounds on their masses."""
+    def _from_boxes(
+        self, evidence: Evidence, case: int, count: int, rng: np.random.Generator
+    ) -> tuple[list[Draws], float]:
+        """Even draws within boxes that are chosen by the bounds on their masses; and their log size."""
         if (bounds := self._density_bounds) is None:
-            return []
+            return [], np.inf
         inner = [-3, 0, 3] if len(self._axes) <= 4 else [0]
         edges = [
             x.edges[[0, -1]] if x.whole else np.array([x.edges[0], *inner, x.edges[-1]]) for x in self._ranges
@@ -209,7 +218,7 @@ class Adaptation:
         )
         boxes = planner.plan(1, edges)[0]
         if not len((boxes := boxes.where(np.isfinite(boxes.mass))).mass):
-            return []
+            return [], np.inf
         # A bound may be loose by any factor, so boxes with lower ones keep a share.
         chances = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
         chosen = rng.choice(len(chances), count, p=chances)
@@ -225,18 +234,20 @@ class Adaptation:
         density = np.log(chances[chosen]) - np.log(width).sum(axis=1) - np.log(self._states).sum()
         density -= sum(jacobian for _, jacobian in charts)
         prior = self._log_prior(evidence, case, rows)
-        return [self._weighed(evidence, case, rows, prior, density - prior, rng)]
+        return [self._weighed(evidence, case, rows, prior, density - prior, rng)], special.logsumexp(
+            boxes.size
+        )
 
-    def adapted(self, evidence: Evidence, case: int, rng: np.random.Generator) -> tuple[Mixture, list[Draws]]:
-        """A proposal, and the draws of each round that led to it."""
+    def adapted(
+        self, evidence: Evidence, case: int, rng: np.random.Generator
+    ) -> tuple[Mixture, list[Draws], float]:
+        """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""
         size = len(self._axes) + len(self._states)
         if not 0 < size <= _MOST_ADAPTED:
-            return (), []
+            return (), [], np.inf
         wanted = max(600, 20 * size)
-        latest = [
-            self.draws(evidence, case, (), 32 * wanted, rng),
-            *self._from_boxes(evidence, case, 32 * wanted, rng),
-        ]
+        latest, searched = self._from_boxes(evidence, case, 32 * wanted, rng)
+        latest.append(self.draws(evidence, case, (), 32 * wanted, rng))
         is_bounded = any(not x.whole and np.isfinite([x.lo, x.hi]).any() for x in self._ranges)
         charts = [Coordinates(self._ranges, self._states, each) for each in {False, is_bounded}]
         rounds, fits, settled = list(latest), list[list[StudentMixture]](), 0
@@ -256,7 +267,7 @@ class Adaptation:
             logs, settled = latest[0].points.logs, settled + (power == 1)
             if settled > 3 or effective(np.exp(logs - logs.max(initial=-np.inf))) > _GOOD * latest[0].total:
                 break
-        return mixture, rounds
+        return mixture, rounds, searched
 
 
 def _defensive(fits: list[list[StudentMixture]]) -> Mixture:

@@ -198,7 +198,7 @@ class Importance:
         if heaviest < np.log(_HEAVIEST_SHARE) and sums.effective >= _EFFICIENT * sums.count:
             self._complete(sums, from_prior)
         else:
-            mixture, rounds = adaptation.adapted(evidence, case, keys)
+            mixture, rounds, searched = adaptation.adapted(evidence, case, keys)
             best = max([sums.top, *(each.likelihoods.max(initial=-np.inf) for each in rounds)])
 
             def adapted(count: int) -> Points:
@@ -208,7 +208,7 @@ class Importance:
             for each in rounds:
                 own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
                 sums.check(each.points, each.total, own)
-            sums.is_trusted = not adaptation.may_hide_peak(greatest, best)
+            sums.is_trusted = not adaptation.may_hide_peak(greatest, best, sums.loglik, searched)
         if not sums.effective and self._has_targets:
             raise DataError(
                 f"{evidence.place(case)} is impossible, or too unlikely to sample: none of {sums.count:,} "

@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+import sympy as sp
+
 from symbcpd.errors import ModelError
 from symbcpd.inference.affine import is_linear_gaussian
 from symbcpd.inference.ancestry import closure
 from symbcpd.inference.questions import Question, members
 from symbcpd.network.graph import Network, Node
+
+_MONOTONE = (sp.exp, sp.log, sp.tanh, sp.sinh, sp.asinh, sp.atan, sp.atanh, sp.erf, sp.erfc)
+_NOT_LOG_CONCAVE = ("Mixture", "Density", "Cauchy", "StudentT")
 
 
 def ancestors(network: Network, names: Iterable[str]) -> set[str]:
@@ -57,3 +62,20 @@ def obstacles(network: Network, question: Question) -> tuple[str, ...]:
             else:
                 free.remove(parent)
     return tuple(name for name in names if name not in free)
+
+
+def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
+    """Whether a hidden number is read by a mixture, a heavy tail or a function with several roots."""
+    for node in network.nodes.values():
+        hidden = [each for each in node.parents if each.name not in observed]
+        symbols = {symbol for each in hidden if not each.states for symbol in each.symbols}
+        if not (node.cpd and symbols):
+            continue
+        families = {row.family for row in getattr(node.cpd, "distributions", ())}
+        if node.name in observed and (families & {*_NOT_LOG_CONCAVE} or any(each.states for each in hidden)):
+            return True
+        for part in (each for formula in node.cpd.formulas() for each in formula.atoms(sp.Function, sp.Pow)):
+            is_monotone = not part.exp.is_even if part.is_Pow else isinstance(part, _MONOTONE)
+            if part.free_symbols & symbols and not is_monotone:
+                return True
+    return False
