@@ -11,7 +11,7 @@ from symbcpd.quadrature.boxes import Axis
 _FREEDOM = 5
 _MOST_COMPONENTS = 12
 _DRAWS_FOR_PARAMETER = 10
-_EM_STEPS = 6
+_EM_STEPS = 20  # it takes many to tell a point from a line or plane through it
 _OTHER_STATES = 0.05  # the share of a component that is spread evenly over a finite node's states
 
 
@@ -96,7 +96,7 @@ def effective(weights: np.ndarray) -> float:
 def fitted(
     coordinates: Coordinates, rows: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> StudentMixture | None:
-    """By a few steps of EM from k-means++ centres; None if there are too few draws.
+    """By EM from k-means++ centres; None if there are too few draws.
 
     Light components get more than their share, so that a minor mode is still drawn from.
     """
