@@ -45,7 +45,6 @@ _FUNCTIONS = {
     "min": "np.minimum",
     "max": "np.maximum",
     "not": "np.logical_not",
-    "real": "np.float64",
 }
 HELPERS = {
     "clamp": '''
@@ -53,6 +52,10 @@ def _clamp(index, last):
     """An index out of range, such as the missing marker -1, stands for the last position."""
     return np.where((index >= 0) & (index < last), index, last)
 ''',
+    "real": """
+def _real(x):
+    return np.asarray(x, float)[()]
+""",
     "integer": """
 def _integer(x):
     return np.where(np.abs(x) < 2.0**63, x, -1).astype(np.int64)
