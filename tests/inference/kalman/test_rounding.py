@@ -1,6 +1,7 @@
 """Models at which doubles lose their digits, and ordinary ones at which they must not seem to."""
 
 import math
+import runpy
 from fractions import Fraction
 
 import numpy as np
@@ -217,3 +218,15 @@ def test_a_stream_reruns_after_more_steps_than_it_keeps():
     means = [stream.update({"Y": row})["X"].mean[0] for row in seen[1100:]]
     assert means == pytest.approx(seen[1100:, 0], abs=1e-10)
     assert stream.loglik == pytest.approx(-(1e24 + 0.25e24) / 2)
+
+
+@pytest.mark.slow
+def test_exported_code_gives_nan_where_the_library_reruns(tmp_path):
+    nodes = {
+        "X": {"parents": ["X[t-1]"], "initial": "Normal(0, 1e30)", "cpd": "Normal(X[t-1], 1)"},
+        "Y": {"parents": ["X"], "cpd": "Normal(X, 1)"},
+    }
+    (path,) = model(nodes).compile(["Y"]).export("numpy", tmp_path)
+    loglik, near = runpy.run_path(str(path))["loglik"], np.array([1.0, 4, 2])
+    assert loglik({"Y": near}) == pytest.approx(model(nodes).loglik({"Y": near + 1e14}), rel=1e-12)
+    assert math.isnan(loglik({"Y": near + 1e14}))
