@@ -73,7 +73,7 @@ def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.nda
     seen = np.bincount((np.append(before[:1], after[changes]).astype(np.int64) + 3) % 7, minlength=7)
     short = (after - before > 1) & (after - before <= 5)
     skipped = np.array(
-        [np.busday_count(first[short] + 1, last[short], day).sum() for day in np.eye(7, dtype=bool)]
+        [np.busday_count(first[short] + 1, last[short], day).sum() for day in np.eye(7, dtype=int)]
     )
     never = (seen == 0) & (skipped >= 2)
     closed = (never & np.roll(never, 1)) | (never & np.roll(never, -1))
