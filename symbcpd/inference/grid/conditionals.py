@@ -101,6 +101,7 @@ class Conditional:
         self.reads = {*self._finite, *(place for symbol, place in self._places.items() if symbol in used)}
         """Each (element, lag) that it depends on."""
         self.families = {form.distribution.family for form, _ in self._forms}
+        self.has_one_peak = not (self._finite or "Mixture" in self.families)
         self.is_certain = self.families == {"Normal"} and all(
             (spread := form.distribution.args[1]) == 0 or (spread in slots and not slots[spread].floats.any())
             for form, slots in self._forms

@@ -60,7 +60,7 @@ def _try_run(
     factors = Factors(scheme, belief.row, belief.values, seen, meshes, standard)
     one = Axis("steps", 1)
     first = {element: Table((one,), value.array[:1]) for element, value in seen.items()}
-    following = Factors(scheme, belief.row + 1, factors.carried(), first, meshes, standard)
+    following = Factors(scheme, belief.row + 1, factors.carried(), first, factors.meshes, standard)
     axes, size = tuple(factors.born), size_of(factors.born)
     if factors.broken or following.broken or size > _MOST_STATES or steps in axes_of(factors.transitions):
         raise _Unshared
@@ -102,10 +102,13 @@ def shared_steps(
     states = size_of(axis for axis in belief.message.axes[1:] if axis.mesh is None)
     standard = standard._replace(panels=min(standard.panels, _MOST_STATES // ORDER // states))
     attempt = partial(_try_run, scheme, belief, seen, steps, standard, contract)
+    # A transition with several peaks may lead far from the last mesh, so the search starts afresh.
+    (number,) = scheme.gridded
+    meshes = {number.element: belief.meshes[number.element]} if number.has_one_peak else {}
     try:
         settled = settle(
             attempt,
-            {each.element: belief.meshes[each.element] for each in scheme.gridded},
+            meshes,
             standard,
             contract,
             True,

@@ -263,6 +263,13 @@ def judge(trial: Trial, standard: Standard) -> Settled:
     return Settled(trial, reviews, wishes)
 
 
+def _covering(run: Trial, axis: Axis, standard: Standard) -> Wish:
+    """Steps that share a mesh must cover their predictions, since a sensor may peak again past a valley."""
+    highest = Table(run.prediction.axes[1:], run.prediction.array.max(axis=0))
+    wish = Review(highest, axis, standard).wish()
+    return Wish(np.minimum(wish.parts, 1), np.full(len(wish.parts), -np.inf), wish.grown)
+
+
 def settle(
     attempt: Callable[[Meshes], Trial],
     meshes: Meshes,
@@ -280,6 +287,10 @@ def settle(
         contract.spend(10 * trial.joint.array.size + 50_000)
         while True:
             wishes = (judged := judge(trial, standard)).wishes
+            if is_strict:
+                wishes |= {
+                    axis: wish.joined(_covering(trial, axis, standard)) for axis, wish in wishes.items()
+                }
             needed = max(
                 (wishes[axis].parts.sum() for axis in trial.factors.born if axis in wishes), default=0
             )

@@ -56,6 +56,8 @@ class Stretch(NamedTuple):
     """The log-likelihood of each step, by Kronrod's rule and by Gauss's."""
     gains: np.ndarray
     """By how much a value beyond the meshes may suit the step's data better than those on them."""
+    regrets: np.ndarray
+    """By how much the best value on the meshes suits it better than those that hold the mass."""
     unresolved: float
     wishes: dict[Axis, Wish]
     """For the axes of earlier steps."""
@@ -87,10 +89,14 @@ def stretch_of(
     shown = {key: leaf for key, leaf in (known | factors.leaves).items() if key[0] in scheme.roles.wanted}
     moved = [each for each in factors.sensors if any(axis.mesh is not None for axis in each.logs.axes)]
     gains = sum((gain_outside(sensor, (steps,)) for sensor in moved), np.zeros(steps.size))
+    logs = product(sensor.logs for sensor in moved).spread(joint.axes[1:]).reshape(steps.size, -1)
+    regrets = logs.max(axis=1) - log_sum(logs + joint.array[KRONROD].reshape(steps.size, -1), 1)
     own = [wish for axis, wish in settled.unmet.items() if axis in factors.born]
     unresolved = sum(float(np.exp(wish.urgency[wish.parts > 1]).sum()) for wish in own)
     wishes = {axis: wish for axis, wish in settled.unmet.items() if axis not in factors.born}
-    return Stretch(after, steps, joint, shown, increments, np.fmax(gains, -1e3), unresolved, wishes, back)
+    return Stretch(
+        after, steps, joint, shown, increments, np.fmax(gains, -1e3), regrets, unresolved, wishes, back
+    )
 
 
 def message_before(

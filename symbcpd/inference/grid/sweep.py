@@ -2,7 +2,7 @@
 
 Two things show that. The mass that has passed through the ends of the meshes, or through panels that were too
 coarse, is carried along as a message of its own, and its share of the whole grows. Or the data keeps suiting
-some value beyond the meshes better than any on them, until the sum of those gains, a CUSUM, nears the depth
+some value far from the mass better than those that hold it, until the sum of those gains, a CUSUM, nears the depth
 at which mass was dropped.
 """
 
@@ -27,6 +27,7 @@ from symbcpd.inference.particles.running import joined
 
 _DEPTH, _DEEPENING, _LEVELS = 30.0, 3, 6
 _FADING = 0.25  # of the CUSUM in each step
+_LEAST_REGRET = 4.0
 _ALARM = 3e-4  # the growth in a step of the share in doubt
 _LONGEST_RUN, _SHORTEST_RUN = 256, 4
 _REMEMBERED = 512  # steps to which it can go back, besides the first
@@ -192,8 +193,7 @@ class Sweep:
             self._wishes[axis] = wish.joined(self._wishes.get(axis, wish))
         count, differences = stretch.steps.size, stretch.increments[:, 1] - stretch.increments[:, 0]
         shares = np.exp(stretch.joint.array[DOUBT]).reshape(count, -1).sum(axis=1)
-        sums = before.cusum + np.cumsum(stretch.gains - _FADING)
-        cusums = sums - np.minimum(np.minimum.accumulate(sums), 0)
+        cusums = _cusums(before.cusum, stretch)
         onsets = np.maximum.accumulate(np.where(cusums > 0, before.onset, row + np.arange(count)))
         revived = np.exp(np.minimum(cusums - self._standard(level).depth, 0))
         troubles = np.diff(shares, prepend=before.share) + np.abs(differences) / 100
@@ -278,6 +278,14 @@ class Sweep:
         shares = maximum_filter1d(filtered[SHARE], span, mode="nearest", origin=-(span // 2))
         discrepancies = np.maximum(pooled(outputs[DISCREPANCY]), filtered[DISCREPANCY])
         return outputs | {DISCREPANCY: discrepancies, SHARE: shares}
+
+
+def _cusums(cusum: float, stretch: Stretch) -> np.ndarray:
+    """A peak that the meshes have reached, but the mass has not, counts as one beyond them."""
+    gains, found = np.where(stretch.regrets > _LEAST_REGRET, stretch.regrets, -np.inf), []
+    for gain in np.maximum(gains, stretch.gains).tolist():
+        found.append(cusum := max(cusum + gain - _FADING, 0.0))
+    return np.array(found)
 
 
 def _without_common_doubt(message: Table) -> tuple[Table, float]:

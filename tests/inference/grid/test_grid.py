@@ -176,6 +176,19 @@ def test_random_intercepts_of_a_logistic_regression():
     assert abs(found - np.log(integrate.trapezoid(densities, g)).sum()) <= found.stderr < 1e-3
 
 
+def test_shared_steps_find_the_modes_that_a_jump_leads_to():
+    x = WALK | {
+        "initial": "Normal(0, 0.1)",
+        "cpd": "Mixture([0.9, 0.1], [Normal(X[t-1], 0.3), Normal(0, 2)])",
+    }
+    g, h = np.linspace(-16, 16, 801, retstep=True)
+    step = h * (0.9 * stats.norm.pdf(g, g[:, None], 0.3) + 0.1 * stats.norm.pdf(g, 0, 2))
+    seen = [stats.norm.pdf(0, np.sin(g), 0.1)] * 6
+    loglik, _ = forward(stats.norm.pdf(g, 0, 0.1) * h, lambda p: p @ step, seen, [g])
+    found = sensed("Normal(sin(X), 0.1)", x).loglik({"Y": [0] * 6})
+    assert abs(found - loglik) <= found.stderr < 1e-3
+
+
 def test_a_hidden_count_is_summed():
     n = {"parents": ["N[t-1]"], "initial": "Poisson(5)", "cpd": "Poisson(1 + 0.8*N[t-1])"}
     ys, g = [3, 2, 9, 30, 4], np.arange(300)
