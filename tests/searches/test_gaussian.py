@@ -11,5 +11,7 @@ def test_a_few_hostile_gaussian_models(first):
 
 @pytest.mark.slow
 def test_more_structures():
-    tally = search(seed for first in range(100, 700, 100) for seed in range(first + 55, first + 75))
+    tally = search([7239]) + search(
+        seed for first in range(100, 700, 100) for seed in range(first + 55, first + 75)
+    )
     assert tally["right"] and set(tally) <= {"right", "impossible"}

@@ -103,6 +103,7 @@ class BackwardWatch:
             loading = forward.update.state.loading
             terms = rarely.let("terms", (i,), size_of(shifts[c]) * size_of(loading[c, i]))
             scale = root(self._variance[i]) + size_of(smoothed[i])
-            scale += where(equal(watch.lacks_noise, 0) & less(0, self._variance[i]), 0, watch.peak[i])
+            scale += where(less(0, self._variance[i]), 0, watch.peak[i])
+            row_terms = larger(terms[i] - MOST_OFF * watch.lacks_noise * watch.peak[i], 0)
             before = where(equal(watch.was_followed, 0), size_of(filtered[i]), watch.mean_errors[i])
-            flag(rarely, watch.of_means, less(MOST_OFF * scale + root(TINY), terms[i] + before))
+            flag(rarely, watch.of_means, less(MOST_OFF * scale + root(TINY), row_terms + before))

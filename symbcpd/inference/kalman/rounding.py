@@ -133,7 +133,7 @@ class Watch:
         self.was_followed = Tensor("followed", rows=True)[t]
         self.innovation_errors = View(Tensor("errors of the innovation", [m], rows=True), (t,))
         self.mean_errors = View(Tensor("errors of the mean", [n], rows=True), (t,))
-        """For a smoother, in the rows that failed the cheap test."""
+        """For a smoother, in the rows that failed the cheap test; less what the values so far excuse."""
 
     @property
     def carried(self) -> list[View]:
@@ -283,7 +283,8 @@ class Watch:
         if forward.has_residuals:
             row.set(self.was_followed, 1)
             row.set(self.innovation_errors[k], error)
-            row.set(self.mean_errors[i], local[i] + size_of(probe[i]))
+            excused = MOST_OFF * self.lacks_noise * self.peak[i]
+            row.set(self.mean_errors[i], local[i] + size_of(probe[i]) - excused)
         # Signs that follow the data make the errors add up as real ones do.
         new = (local[i] + self._unsure[i]) * (1 + 1 / (i + sp.S(2)))
         row.set(probe[i], probe[i] + where(less(means.correction[i], 0), -new, new))
