@@ -1,9 +1,9 @@
 """The filter over one sequence, which goes back and looks further out when lost mass may have come to matter.
 
-Two things show that. The mass that has passed through the ends of the meshes, or through panels that were too
-coarse, is carried along as a message of its own, and its share of the whole grows. Or the data keeps suiting
-some value far from the mass better than those that hold it, until the sum of those gains, a CUSUM, nears the depth
-at which mass was dropped.
+Two things show that. The mass that has passed through the ends of the meshes, or through panels that were
+too coarse, is carried along as a message of its own, and its share of the whole grows. Or the data keeps
+suiting some value far from the mass better than those that hold it, until the sum of those gains, a CUSUM,
+nears the depth at which mass was dropped.
 """
 
 import math
