@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
 from typing import Any, Literal
 
 import numpy as np
@@ -114,3 +115,19 @@ class Network:
                 f"node {cycle[1]!r}: its parents form the cycle {' -> '.join(cycle):.400}. "
                 f"Remove one of these links, or lag it, as in {cycle[0]}[t-1]."
             ) from None
+
+    @cached_property
+    def declared_order(self) -> tuple[str, ...]:
+        """As `order`, but the next node is always the first declared whose parents have been taken."""
+        places, taken = {name: at for at, name in enumerate(self.nodes)}, []
+        sorter = TopologicalSorter(
+            {name: [p.name for p in self.nodes[name].parents if not p.lag] for name in self.order}
+        )
+        sorter.prepare()
+        ready: list[tuple[int, str]] = []
+        while sorter.is_active():
+            for name in sorter.get_ready():
+                heappush(ready, (places[name], name))
+            taken.append(heappop(ready)[1])
+            sorter.done(taken[-1])
+        return tuple(taken)

@@ -1,5 +1,7 @@
 """Gaussian models at hostile values, against dense conditioning in rationals.
 
+Redundant readings are taken in the manual's order: by step, then as the nodes are declared, then by element.
+
 Run: python -m tests.searches.gaussian COUNT [FIRST_SEED]. A hundred seeds in a row share one structure.
 """
 

@@ -47,7 +47,11 @@ def pose(division: Division, situation: Situation) -> Problem:
     """The state holds what later rows read, and `situation.wanted`. Other values derive nothing again."""
     network = division.network
     nodes = [network.nodes[name] for name in division.gaussian]
-    form = tuple((node.cpd, node.initial, node.prior) for node in nodes), division.random
+    form = (
+        tuple((node.cpd, node.initial, node.prior) for node in nodes),
+        division.random,
+        network.declared_order,
+    )
     with located(network.source):
         known = _derived(_Question(form, situation, division))
         found = {name: replace(each, values=network.values) for name, each in known.coefficients.items()}
@@ -165,7 +169,8 @@ class _Builder:
                 phases = range(count, len(self.ends) + 1)
                 self._add(node, "cpd", node.cpd, phases, self._first_rows(node), None)
         self._add_priors()
-        seen = [node for node in self.nodes if node.name in observed]
+        own = {node.name: node for node in self.nodes if node.name in observed}
+        seen = [own[name] for name in self.network.declared_order if name in own]
         known = [each for node in self.nodes for each in node.parents if each.name not in self.random]
         reach = max([0, *self.ends, *(each.lag for each in known)])
         generations = range(1, max(self.level.values()) + 1)

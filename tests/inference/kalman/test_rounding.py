@@ -230,3 +230,14 @@ def test_exported_code_gives_nan_where_the_library_reruns(tmp_path):
     loglik, near = runpy.run_path(str(path))["loglik"], np.array([1.0, 4, 2])
     assert loglik({"Y": near}) == pytest.approx(model(nodes).loglik({"Y": near + 1e14}), rel=1e-12)
     assert math.isnan(loglik({"Y": near + 1e14}))
+
+
+@pytest.mark.parametrize(("first", "second", "sd"), [("Far", "Near", 2), ("Near", "Far", 1)])
+def test_the_redundant_reading_that_is_declared_first_has_the_density(first, second, sd):
+    nodes = {"X": {"cpd": "Normal(0, 1)"}, "Twice": {"parents": ["X"], "cpd": "Normal(2*X, 0)"}}
+    sensors = {
+        "Far": {"parents": ["Twice"], "cpd": "Normal(Twice, 0)"},
+        "Near": {"parents": ["X"], "cpd": "Normal(X, 0)"},
+    }
+    found = model(nodes | {name: sensors[name] for name in (first, second)})
+    assert found.loglik({"Far": [1], "Near": [0.5]}) == pytest.approx(stats.norm.logpdf(sd / 2, 0, sd))
