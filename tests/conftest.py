@@ -17,6 +17,11 @@ providers.is_local_module_file = lambda _: False
 os.environ.setdefault("SYMBCPD_CACHE", "")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of other people's data sets, which the project does not ship."""

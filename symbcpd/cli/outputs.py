@@ -3,7 +3,6 @@
 import argparse
 import os
 import tempfile
-from collections.abc import Collection
 from os.path import expanduser
 from pathlib import Path
 
@@ -29,19 +28,8 @@ def check_outputs(args: argparse.Namespace) -> None:
         check_picture(plot)
 
 
-def check_earlier_path(output: str, hidden: Collection[str]) -> None:
-    """`viterbi` writes what looks like data. Only columns of `hidden` nodes tell that it was not measured."""
-    from symbcpd.formats.cells import unguarded
-    from symbcpd.formats.destinations import RESULT, check_replaceable, headers_of
-
-    if (path := Path(output).expanduser()).is_file():
-        names = set(map(unguarded, headers_of(path))) - {"sequence"}
-        if not names or not all(name in hidden or name.rpartition("[")[0] in hidden for name in names):
-            check_replaceable(output, RESULT)
-
-
 def _check_file(args: argparse.Namespace, output: str) -> None:
-    from symbcpd.formats.destinations import DATA, MODEL, RESULT, check_destination
+    from symbcpd.formats.destinations import MODEL, RESULT, SAMPLE, check_destination
     from symbcpd.formats.models import check_ending
 
     _check_inputs(args, output)
@@ -51,8 +39,7 @@ def _check_file(args: argparse.Namespace, output: str) -> None:
         return
     if Path(output).suffix.lower() in _BINARY:
         raise Error(f"{output}: results are written as text. Name a text file, such as .csv or .json.")
-    # `viterbi` calls `check_earlier_path` once it knows which nodes are hidden.
-    check_destination(output, DATA if args.command in ("sample", "viterbi") else RESULT)
+    check_destination(output, SAMPLE if args.command == "sample" else RESULT)
 
 
 def _check_inputs(args: argparse.Namespace, output: str) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symbcpd.cli.common import node_names
-from symbcpd.cli.outputs import check_earlier_path
 from symbcpd.errors import Error
 from symbcpd.progress import waiting
 
@@ -73,10 +72,6 @@ def _infer(args: argparse.Namespace) -> int:
 
     kernel = kernel_for(args)
     data = read(kernel.network, args.data, observed=kernel.observed)
-    if args.output and args.method == "viterbi":
-        nodes = kernel.network.nodes
-        parents = {parent.name for node in nodes.values() for parent in node.parents}
-        check_earlier_path(args.output, (nodes.keys() - data.columns.keys()) | (data.gaps & parents))
     options = {name: getattr(args, name) for name in _OPTIONS if name in args}
     with waiting("Inferring"):
         result = getattr(kernel, args.method)(data, **options)
@@ -129,6 +124,7 @@ def wants_json(args: argparse.Namespace) -> bool:
 
 
 def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[Block]") -> None:
+    from symbcpd.formats.destinations import RESULT, SAMPLE, remember
     from symbcpd.formats.output import replacing, to_json, write_csv
 
     with replacing(args.output, checked=True) if args.output else nullcontext(sys.stdout.buffer) as file:
@@ -137,6 +133,8 @@ def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | l
         else:
             file.write(content.encode() if isinstance(content, str) else to_json(content))
             file.write(b"\n")
+    if args.output:
+        remember(args.output, SAMPLE if args.command == "sample" else RESULT)
 
 
 def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any]:

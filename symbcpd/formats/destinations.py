@@ -1,6 +1,7 @@
 """What a file holds, so that no output replaces a model or data with something else."""
 
 import csv
+import hashlib
 import os
 import re
 import tempfile
@@ -10,14 +11,16 @@ from pathlib import Path
 from typing import Literal
 
 import orjson
+import platformdirs
 
 from symbcpd.errors import Error
 from symbcpd.formats.header_line import SEPARATORS
 from symbcpd.formats.networks.reading import SUFFIXES
 
-Kind = Literal["a model", "data", "a result"]
+Kind = Literal["a model", "data", "a sample", "a result"]
 MODEL: Kind = "a model"
 DATA: Kind = "data"
+SAMPLE: Kind = "a sample"
 RESULT: Kind = "a result"
 """Anything that a command can make again: a table of posteriors, a certificate, a report, a picture."""
 
@@ -42,7 +45,7 @@ def check_destination(path: str | os.PathLike[str], kind: Kind) -> None:
     try:
         target = Path(path).expanduser()
         if target.is_file():
-            check_replaceable(path, kind)
+            _check_replaceable(path, kind)
         if target.is_file() or target.is_dir():
             target.open("r+b").close()
         if target.is_file() or not target.exists():  # Anything else is a pipe or a device.
@@ -51,10 +54,31 @@ def check_destination(path: str | os.PathLike[str], kind: Kind) -> None:
         raise unwritable(path, error) from None
 
 
-def check_replaceable(path: str | os.PathLike[str], kind: Kind) -> None:
-    """The same for a file that exists, whether or not it can be written."""
+def remember(path: str | os.PathLike[str], kind: Kind) -> None:
+    """Record what was just written. Nothing in a sample or a path tells it from a user's measurements."""
+    with suppress(OSError, RuntimeError):  # Without a record, the file counts as data.
+        target = Path(path).expanduser().resolve()
+        if target.is_file() and kind_of(target, target.suffix) == DATA:
+            _record(target).parent.mkdir(parents=True, exist_ok=True)
+            _record(target).write_bytes(_digest(target, kind))
+
+
+def _record(target: Path) -> Path:
+    return platformdirs.user_state_path("symbcpd") / "outputs" / hashlib.sha256(bytes(target)).hexdigest()
+
+
+def _digest(target: Path, kind: Kind) -> bytes:
+    with target.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest() + kind.encode()
+
+
+def _check_replaceable(path: str | os.PathLike[str], kind: Kind) -> None:
     target = Path(path).expanduser().resolve()
-    if (held := kind_of(target, target.suffix)) not in (RESULT, kind):
+    held = kind_of(target, target.suffix)
+    with suppress(OSError, RuntimeError):
+        record = _record(target).read_bytes()
+        held = next((each for each in (SAMPLE, RESULT) if record == _digest(target, each)), held)
+    if held not in (RESULT, kind):
         raise Error(
             f"{path}: the file holds {held}, which {kind} would overwrite. "
             "Choose another path, or delete the file first."
@@ -86,11 +110,6 @@ def kind_of(path: Path, suffix: str = "") -> Kind:
         is_ours = names[-1] == "log_joint" or all(map(_RESULT_HEADER.fullmatch, names))
         return RESULT if is_ours else DATA
     return MODEL if suffix.lower() in (".toml", *SUFFIXES) else RESULT
-
-
-def headers_of(path: Path) -> list[str]:
-    """The first line's cells, if this is a table that a command wrote."""
-    return _cells("".join(_lines(_head(path))[:1]))
 
 
 def _head(path: Path) -> bytes:

@@ -46,6 +46,7 @@ def contents(folder):
         "query net.bif",
         "smooth umbrella days.csv",
         "viterbi umbrella days.csv",
+        "sample umbrella 3",
     ],
 )
 def test_a_result_replaces_no_model_and_no_data(folder, capsys, line):
@@ -88,7 +89,7 @@ def test_every_output_is_checked_before_the_work(folder, capsys, line, message):
         ["sample umbrella 3 -o out.json"] * 2,
         [
             f"{name} umbrella days.csv -o out.tsv"
-            for name in ("smooth", "smooth", "predict", "loglik", "viterbi", "viterbi")
+            for name in ("smooth", "smooth", "predict", "loglik", "viterbi", "viterbi", "filter")
         ],
         ["viterbi umbrella days.csv -o out.json"] * 2,
         ["query net.bif -o out.csv", "query net.bif --explain -o out.csv"] * 2,
@@ -99,6 +100,22 @@ def test_every_output_is_checked_before_the_work(folder, capsys, line, message):
 )
 def test_a_command_replaces_its_own_output(folder, lines):
     assert [main(line.split()) for line in lines] == [0] * len(lines)
+
+
+@pytest.mark.parametrize("line", ["sample umbrella 3 -o out.csv", "viterbi umbrella days.csv -o out.csv"])
+def test_data_with_the_columns_of_an_output_is_kept(folder, capsys, line):
+    assert main(line.split()) == 0
+    edited = Path("out.csv").read_bytes().replace(b"no", b"No").replace(b"yes", b"Yes")
+    Path("out.csv").write_bytes(edited)
+    assert main(line.split()) == 2
+    assert "holds data" in capsys.readouterr().err
+    assert Path("out.csv").read_bytes() == edited
+
+
+def test_a_result_replaces_no_sample(folder, capsys):
+    assert main(["sample", "umbrella", "3", "-o", "out.csv"]) == 0
+    assert main(["viterbi", "umbrella", "days.csv", "-o", "out.csv"]) == 2
+    assert "holds a sample" in capsys.readouterr().err
 
 
 def test_python_calls_replace_no_other_kind(folder):
