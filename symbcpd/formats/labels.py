@@ -24,6 +24,8 @@ _LIST_THEM = "give the column's states (states=, --states)"
 _TRUTHS = ("true", "false")
 _MARKERS = {"NA", "na", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "Null"}
 """The spellings of a missing value among labels. "None" and "Na" are too common as states."""
+_REGION = re.compile(r"region|continent|^(europe|asia|africa|oceania|latam)$", re.IGNORECASE)
+"""Where NA may be North America."""
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s*-?[\d.,]+|[-+]?[\d.,]+(\s*[%$€£¥°].{0,2}|\s+[^\W\d]{1,3})")
 
 
@@ -125,15 +127,21 @@ def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) 
     spellings = defaultdict[float, Counter[str]](Counter)
     for cell, value in numbers.items():
         digits = re.sub(r"[.,]0*$", "", cell) if value % 1 == 0 else cell
-        if re.fullmatch(r"\d+([.,]\d+)?", digits) and (value % 1 == 0 or digits[0] != "0"):
+        if re.fullmatch(r"\d+([.,]\d+)?", digits):
             spellings[value][digits] += counts[cell]
     twins = [each.most_common() for each in spellings.values() if len(each) > 1]
     common = [each for each in twins if 20 * each[1][1] >= each[0][1] and each[1][1] > 1]
-    if len(spellings) > MOST_NUMERIC_STATES or not twins:
+    is_long = len(spellings) > MOST_NUMERIC_STATES
+    # Measurements have decimals such as 3.05, and versions and sections have none.
+    if not twins or (is_long and any(re.search(r"[.,]0+[1-9]", cell) for cell in numbers)):
         return False
     (usual, _), (other, _), *_ = (common or twins)[0]
-    if not common:
-        raise Stray(other, f"may or may not be the same as {usual!r}. Spell them alike, or {_LIST_THEM}.")
+    if is_long or not common:
+        raise Stray(
+            other,
+            f"may or may not be the same as {usual!r}. Spell them alike, or {_LIST_THEM}; "
+            "or if the column is continuous, give it None in `states` (--continuous).",
+        )
     _warn(
         f"column {name!r}: {usual!r} and {other!r} are kept apart, so its cells are taken for labels. "
         "If they are numbers, give it None in `states` (--continuous), or spell each one way."
@@ -153,7 +161,8 @@ def _words(counts: Counts, text: bytes | None, name: str) -> list[Any]:
 
 def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: str) -> bool:
     """Whether a spelling of a missing value is here a state, as NA is among regions."""
-    is_bare = bool(re.search(rf"(?<![^,;\t|\n ]){re.escape(marker)} *[,;\t|\n]".encode(), text))
+    bare = len(re.findall(rf"{marker}(?<![^,;\t|\n ]{marker}) *(?![^,;\t|\r\n])".encode(), text))
+    is_bare = bare > 0
     is_quoted, quotes_labels = (f'"{each}"'.encode() in text for each in (marker, min(words, key=len)))
     if is_quoted and not quotes_labels and not is_bare:
         return True
@@ -170,16 +179,16 @@ def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: 
     is_common = counts[marker] >= max(5, 0.8 * sum(counts[word] for word in words) / len(words))
     if is_code and "" in counts:
         return True
-    is_used_elsewhere = text.count(marker.encode()) > counts[marker] + sum(
-        counts[word] * word.count(marker) for word in words
-    )
-    if is_code or (is_common and not is_used_elsewhere):
+    is_used_elsewhere = bare > counts[marker]
+    is_region = marker == "NA" and any(_REGION.search(each) for each in (name, *words))
+    # A column that leaves its missing values empty has no need of another spelling.
+    if is_code or is_region or ((is_common or "" in counts) and not is_used_elsewhere):
         raise Stray(
             marker,
             f"may be a missing value, or a state like {listing(sorted(words))}. "
             f"To say which, {_LIST_THEM}, with or without it.",
         )
-    if not is_used_elsewhere:
+    if is_common or not is_used_elsewhere:
         _warn(f"column {name!r}: {marker!r} is taken for a missing value. If it is a state, {_LIST_THEM}.")
     return False
 

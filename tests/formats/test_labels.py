@@ -25,6 +25,8 @@ def learned(tmp_path):
     ("cells", "states", "has_gaps"),
     [
         (["3.1", "3.10", "3.2"] * 300, ["3.1", "3.10", "3.2"], False),
+        (["0.1", "0.10", "0.2"] * 30, ["0.1", "0.10", "0.2"], False),
+        (["1.5", "1.50", *(f"1.{at:02}" for at in range(30))] * 9, None, False),
         (["007", "7", "NA"] * 30, ["007", "7"], True),
         (["1", "1.0", "2.00", "+2"] * 30, [1, 2], False),
         (["1_2", "12"] * 30, ["12", "1_2"], False),
@@ -62,6 +64,9 @@ def test_what_a_column_of_a_file_is(learned, cells, states, has_gaps):
         (["1.5", "2.5"] * 90 + ["2.50"], "'2.50' may or may not be the same as '2.5'"),
         (["NA", "EU", "APAC"] * 300, "'NA' may be a missing value, or a state"),
         (["NA", "Europe", "Asia"] * 30, "'NA' may be a missing value, or a state"),
+        (["Europe", "Asia"] * 30 + ["NA"] * 3, "'NA' may be a missing value, or a state"),
+        (["red", "blue"] * 30 + ["NA", ""], "'NA' may be a missing value, or a state"),
+        ([f"3.{at}" for at in range(30)] * 9, "'3.10' may or may not be the same as '3.1'"),
         (["yes", "no", "Yes"] * 30, "'Yes', 'yes' look alike"),
     ],
 )
@@ -76,6 +81,12 @@ def test_states_settle_what_na_is(learned, tmp_path, capsys):
     assert learned(cells, a=["NA", "EU", "APAC"]) == (["NA", "EU", "APAC"], False)
     assert main(["learn", str(tmp_path / "d.csv"), "--states", "a=NA,EU,APAC"]) == 0
     assert '"NA"' in capsys.readouterr().out
+
+
+def test_na_inside_another_word_says_nothing_of_the_file(tmp_path):
+    (tmp_path / "d.csv").write_text("a,b\n" + "NA,CHINA\nred,PERU\nblue,PERU\n" * 30)
+    with pytest.raises(sc.DataError, match="'NA' may be a missing value, or a state"):
+        sc.learn(tmp_path / "d.csv")
 
 
 def test_a_stray_cell_in_a_frame_is_named():
