@@ -1,6 +1,7 @@
 """Inference on rows as they arrive."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,15 +10,17 @@ import numpy as np
 from symbcpd.api.arguments import checked
 from symbcpd.api.estimates import loglik_of, posterior_of
 from symbcpd.api.results import Posterior
-from symbcpd.errors import DataError
+from symbcpd.errors import DataError, DataWarning
+from symbcpd.formats.arrivals import Arrivals
 from symbcpd.formats.data import Reader, encoder_of
 from symbcpd.formats.values import Numbers, States
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.streaming import rows_of
 from symbcpd.network.graph import Network
-from symbcpd.network.observations import Observations
+from symbcpd.network.observations import MISSING, Observations
 
 _SCALARS = (str, int, np.integer)
+_UNDATED = Arrivals(), 0
 _ONE_ROW = np.ones(1, np.int64)
 _ONE_ROW.flags.writeable = False
 
@@ -41,8 +44,9 @@ class Stream:
         self._encoders: dict[str, States | Numbers] = {}
         self._latest = Answer(0.0, {})
         self._last = Observations({}, np.array([0]))
+        self._arrivals = Arrivals()
         self.rows = 0
-        """The number of rows taken in."""
+        """The number of rows taken in, with any steps that their dates skip."""
 
     @property
     def loglik(self) -> float:
@@ -55,12 +59,15 @@ class Stream:
         The posterior has no axis of rows. A node that is left out is missing. A row that is refused leaves
         the stream as it was.
         """
+        arrivals, skipped = _UNDATED
         if (data := self._plain(row)) is None:
             data = self._reader.read_row(row)
             if self._state is not None and data.columns.keys() != self._last.columns.keys():
                 data = self._settled_reader(data).read_row(row)
-        self._take(data)
-        return self._posterior(0, data) if self.rows > self.lag else None
+            if self._network.dynamic:
+                arrivals, skipped = self._arrivals.with_row(row, self._network.nodes)
+        self._take(data, arrivals, skipped)
+        return self._posterior(skipped, data) if self.rows > self.lag else None
 
     def extend(self, data: Any) -> Posterior:
         """Take in many rows, in any form of data, and give at once what `update` would have given for them.
@@ -70,7 +77,7 @@ class Stream:
         >>> stream.extend({"Umbrella": ["yes", "yes"]})["Rain"].probabilities.round(3)
         array([[0.883, 0.117]])
         """
-        rows = self._reader.read(data)
+        rows, table = self._reader.read_table(data)
         if self._state is not None and rows.columns.keys() != self._last.columns.keys():
             rows = self._settled_reader(rows).read(data)
         if len(rows.lengths) > 1:
@@ -81,9 +88,14 @@ class Stream:
                 "with a lag, a stream takes a row for every step, in the order of their dates. "
                 "Sort the rows, and add any that is missing."
             )
-        self._take(rows)
-        if rows.order is not None:
-            return self._posterior(slice(0, rows.rows), rows)
+        arrivals, skipped = _UNDATED
+        if self._network.dynamic:
+            arrivals, skipped = self._arrivals.with_table(
+                table, int(rows.given_lengths[0]), self._network.nodes
+            )
+        self._take(rows, arrivals, skipped)
+        if rows.order is not None or skipped:
+            return self._posterior(slice(skipped, skipped + rows.rows), rows)
         return self._rows(0, max(self.rows - self.lag, 0) - given)
 
     def pending(self) -> Posterior:
@@ -102,14 +114,31 @@ class Stream:
             columns[name] = column
         return Observations(columns, _ONE_ROW)
 
-    def _take(self, data: Observations) -> None:
+    def _after_missing(self, data: Observations, clock: str, skipped: int) -> Observations:
+        """`data` with missing values before it, for the steps that its dates skip."""
+        jump = f"{clock}: the time is {skipped + 1:,} steps after that of the stream's last row"
+        if self.lag or any(node.input for node in self._network.nodes.values()):
+            raise DataError(
+                f"{jump}, but with a lag or inputs, every step needs a row. Give the rows between; "
+                "or if each row is the next step, leave the dates out."
+            )
+        warnings.warn(f"{jump}. Those between are taken as missing values.", DataWarning, stacklevel=5)
+        columns = {
+            name: np.insert(each, [0] * skipped, np.nan if each.dtype.kind == "f" else MISSING, axis=0)
+            for name, each in data.columns.items()
+        }
+        return Observations(columns, data.lengths + skipped, frozenset(columns))
+
+    def _take(self, data: Observations, arrivals: Arrivals, skipped: int) -> None:
+        if skipped:
+            data = self._after_missing(data, arrivals.name, skipped)
         state, count = self._state, data.rows
         if state is None:
             self._method, state = self._start(tuple(data.columns))
         self._latest = state.update(data)
         if self._state is None:
             self._encoders = {name: encoder_of(self._network.nodes[name]) for name in data.columns}
-        self._state, self._last = state, data
+        self._state, self._last, self._arrivals = state, data, arrivals
         self.rows += count
 
     def _settled_reader(self, data: Observations) -> Reader:

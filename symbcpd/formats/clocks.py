@@ -15,11 +15,12 @@ from symbcpd.formats.values import Numbers
 _NAME = re.compile(
     r"(?:unix|epoch|utc|local|fiscal|calendar|trad(?:e|ing))?"
     r"(step|t|ts|time|timestamp|timestep|datetime|date|period|year|yr|quarter|qtr|month|yearmonth|week|day|doy"
-    r"|dayofyear|hour|hr|minute|second)(?:index|idx|number|num|no|utc|local|s|ms|sec|seconds|min|h)??"
+    r"|datum|fecha|jahr|année|año|dayofyear|hour|hr|minute|second)(?:index|idx|number|num|no|utc|local|s|ms|sec|seconds|min|h)??"
 )
 _YEAR_OR_DATE = re.compile(r"[12]\d{3}(\d{4})?")
 _VERSION = re.compile(r"\d\.\d\.\d\d")
 _SYNONYMS = {"yr": "year", "qtr": "quarter", "doy": "day", "dayofyear": "day", "hr": "hour"}
+_SYNONYMS |= {"datum": "date", "fecha": "date", "jahr": "year", "année": "year", "año": "year"}
 _PERIODS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _WITHIN_A_DAY = {"hour": HOUR, "minute": 60.0, "second": 1.0}
 DATES = ("date", "datetime", "timestamp")
@@ -56,7 +57,7 @@ def clocks_of(table: Table, unread: Sequence[Hashable], rows: int) -> list[Clock
         word = meaning(header)
         is_first = header == table.headers[0]
         is_index = not str(header).strip() or str(header).startswith(INDEX_PREFIX)
-        if readings := read_dates(column):
+        if readings := read_dates(column, word in (*DATES, "day", "month")):
             if not word and _VERSION.fullmatch(_first(column)):
                 continue
             is_certain = bool(word or is_first or is_index) and not readings[0].period

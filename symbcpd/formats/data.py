@@ -57,13 +57,19 @@ class Reader:
         """See `symbcpd.formats.data.read`. What is already read passes through."""
         if type(data) is dict:
             return self.check(Table(tuple(data), data), lengths, "")
+        return self.read_table(data, lengths)[0]
+
+    def read_table(self, data: Any, lengths: Any = None) -> tuple[Observations, Table]:
+        """The same, and the columns as they were given."""
         if isinstance(data, Observations):
-            return data
+            return data, Table((), {})
         if isinstance(data, (str, os.PathLike)):
             source = os.fsdecode(data)
             with located(source):
-                return self.check(from_file(source, self._matcher.wants), lengths, source)
-        return self.check(from_memory(data), lengths, "")
+                table = from_file(source, self._matcher.wants)
+                return self.check(table, lengths, source), table
+        table = from_memory(data)
+        return self.check(table, lengths, ""), table
 
     def read_row(self, row: Mapping[str, Any]) -> Observations:
         """One time step, as a mapping from node to value. A node that is left out is missing in it."""

@@ -1,9 +1,11 @@
 """A column of dates or times as seconds, whether it is typed, spelled out or packed into digits."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +17,34 @@ HOUR, DAY = 3600.0, 86400.0
 _YEAR_FIRST = ("%Y %m %d", "%Y %b %d", "%Y %m", "%Y %b", "%G w %V")
 _YEAR_LAST = ("%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%m %Y", "%b %Y")
 _SHORT_YEAR = ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%b %y", "%y %b")
-_FORMATS = (*_YEAR_FIRST, *_YEAR_LAST, *_SHORT_YEAR, "%Y%m%d")
+_NO_YEAR = ("%b %d", "%d %b", "%m %d", "%d %m")
+_FORMATS = (*_YEAR_FIRST, *_YEAR_LAST, *_SHORT_YEAR, "%Y%m%d", *_NO_YEAR)
+_UNMISTAKABLE = _FORMATS[:-2]  # 10-12 may be a range or a score
+_MONTHS = (
+    "january januari janvier janeiro janner enero gennaio",
+    "february februari fevrier fevereiro febrero febbraio",
+    "march marz mrz mars marts marzo marco maart mrt",
+    "april aprile avril abril",
+    "may mayo maio maggio maj mei",
+    "june juni juin junio junho giugno",
+    "july juli juillet julio julho luglio",
+    "august augusti augustus aout agosto",
+    "september septembre septiembre setembro settembre",
+    "october octobre octubre oktober outubro ottobre",
+    "november novembre noviembre novembro",
+    "december decembre dezember desember dezembro diciembre dicembre",
+)
+_MONTH_OF = {
+    name[:end]: names[:3] for names in _MONTHS for name in names.split() for end in range(3, len(name) + 1)
+}
+_NUMBER_OR_LABEL = re.compile(r"\s*-?\d*[.,]?\d*\s*|(set|gen|out|mag|des)\W*\d+", re.IGNORECASE)
 _DATE_AND_TIME = r"^\s*(?P<date>.*?)(?:[\sT,_]*(?P<time>\d\d?:\d\d.*?))?\s*$"
 _TIME = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*[a-z]*\s*(?:([-+]\d\d):?(\d\d)?)?", re.I
 )
-_NO_PART_OF_A_DATE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|m")
-_QUARTER = re.compile(r"q ([1-4])\b")
+_NO_PART_OF_A_DATE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|de|er|m")
+_FIRST_MONTHS = {"q 1": "jan", "q 2": "apr", "q 3": "jul", "q 4": "oct", "h 1": "jan", "h 2": "jul"}
+_PART_OF_A_YEAR = re.compile(rf"\b({'|'.join(_FIRST_MONTHS)})\b")
 _PEEKED = 12
 _EPOCH = date(1970, 1, 1).toordinal()
 _SERIAL_EPOCH = 25569  # 1970-01-01 in a spreadsheet
@@ -38,10 +61,16 @@ class Times(NamedTuple):
     has_zone: bool = False
     period: float = 0
     """The highest value before it starts again, as for an hour or a month without its year; or 0."""
+    has_year: bool = True
+    """Otherwise `local` is in a year that suits the days."""
+    origin: float = 0
+    """What was taken off `elapsed` to keep its digits."""
 
 
-def read_dates(column: Any) -> list[Times]:
+def read_dates(column: Any, is_named: bool = False) -> list[Times]:
     """The readings of a column of dates: none if it is not one, and two for the likes of 01/02/2024.
+
+    The likes of 01/02 count only if the column `is_named` as a time.
 
     >>> [np.diff(each.elapsed) / DAY for each in read_dates(["01/02/2024", "02/02/2024"])]
     [array([1.]), array([31.])]
@@ -56,8 +85,9 @@ def read_dates(column: Any) -> list[Times]:
         if getattr(values, "tz", None) is None:
             return [_typed(np.asarray(values))]
         return [_typed(np.asarray(values.tz_convert(None)), np.asarray(values.tz_localize(None)))]
+    forms = _FORMATS if is_named else _UNMISTAKABLE
     if is_arrow(column):
-        return _from_arrow(column)
+        return _from_arrow(column, forms)
     kind = getattr(getattr(column, "dtype", None), "kind", "O")
     if kind in "mM":
         return [_typed(np.asarray(column))]
@@ -66,11 +96,11 @@ def read_dates(column: Any) -> list[Times]:
     first = list(getattr(column, "iloc", column)[:_PEEKED])
     if first and isinstance(first[0], timedelta):
         return [Times(np.array([c.total_seconds() if isinstance(c, timedelta) else np.nan for c in column]))]
-    if not _may_be_dates(first):
+    if not _may_be_dates(first, forms):
         return []
     import pyarrow
 
-    return _from_text(pyarrow.array(list(map(str, as_array(column).tolist())), pyarrow.large_string()))
+    return _from_text(pyarrow.array(list(map(str, as_array(column).tolist())), pyarrow.large_string()), forms)
 
 
 def _typed(values: np.ndarray, local: np.ndarray | None = None) -> Times:
@@ -78,14 +108,15 @@ def _typed(values: np.ndarray, local: np.ndarray | None = None) -> Times:
         values = values.astype(f"{values.dtype.kind}8[s]")
     second = np.timedelta64(1, "s")
     # From the first, so that nanoseconds survive as floats.
-    elapsed = (values - values[np.isnat(values).argmin()]) / second
+    first = values[np.isnat(values).argmin()]
+    elapsed, origin = (values - first) / second, float((first - np.zeros_like(first)) / second)
     if values.dtype.kind == "m":
-        return Times(elapsed)
+        return Times(elapsed, origin=origin)
     shown = values if local is None else local
-    return Times(elapsed, (shown - np.datetime64(0, "s")) / second, has_zone=local is not None)
+    return Times(elapsed, (shown - np.datetime64(0, "s")) / second, local is not None, origin=origin)
 
 
-def _from_arrow(column: Any) -> list[Times]:
+def _from_arrow(column: Any, forms: tuple[str, ...] = ()) -> list[Times]:
     import pyarrow
     from pyarrow import compute, types
 
@@ -94,11 +125,11 @@ def _from_arrow(column: Any) -> list[Times]:
     column = decoded(column)
     kind = column.type
     if is_text(kind):
-        return _from_text(column) if _may_be_dates(column[:_PEEKED].to_pylist()) else []
+        return _from_text(column, forms) if _may_be_dates(column[:_PEEKED].to_pylist(), forms) else []
     if types.is_date(kind):
         return _from_arrow(column.cast(pyarrow.timestamp("s"), safe=False))
     if types.is_time(kind):
-        return _from_text(column.cast(pyarrow.large_string()))
+        return _from_text(column.cast(pyarrow.large_string()), forms)
     if not (types.is_timestamp(kind) or types.is_duration(kind)):
         return []
 
@@ -113,40 +144,55 @@ def _from_arrow(column: Any) -> list[Times]:
     return [_typed(values(column), values(column))]
 
 
-def _may_be_dates(cells: list[Any]) -> bool:
+def _may_be_dates(cells: list[Any], forms: tuple[str, ...]) -> bool:
     for text in map(str, cells):
-        parts = re.match(_DATE_AND_TIME, text) if len(text) < 60 and re.search(r"\d\d", text) else None
-        if parts and not re.fullmatch(r"\s*-?\d*[.,]?\d*\s*", text):
+        parts = re.match(_DATE_AND_TIME, text) if len(text) < 60 and re.search(r"\d", text) else None
+        if parts and not _NUMBER_OR_LABEL.fullmatch(text):
             words = _words(parts["date"])
-            if not words or any(np.isfinite(_day(words, form)) for form in _FORMATS):
+            if (parts["time"] and not words) or any(np.isfinite(_day(words, form)) for form in forms):
                 return True
     return False
 
 
-def _from_text(column: Any) -> list[Times]:
+def _from_text(column: Any, forms: tuple[str, ...]) -> list[Times]:
     import pyarrow
-    from pyarrow import compute
 
     from symbcpd.formats.arrow import distinct
 
     with suppress(pyarrow.ArrowInvalid):
+        column[:_PEEKED].cast(pyarrow.timestamp("us"))  # A cast is slow to fail on many cells.
         return _from_arrow(column.cast(pyarrow.timestamp("us")))
-    parts = compute.extract_regex(column, _DATE_AND_TIME)
-    (dates, of_row), (times, time_of_row) = (distinct(compute.struct_field(parts, at)) for at in (0, 1))
+    (dates, of_row), (times, time_of_row) = map(distinct, _dates_and_times(column))
     of_day, offsets = np.array([_time_of_day(text or "") for text in times]).T[:, time_of_row]
     words = [_words(text or "") for text in dates]
     if np.array([not each for each in words])[of_row].mean() > 0.5:
         has_time = np.array([bool(text) for text in times])[time_of_row]
         return [Times(np.where(has_time, of_day, np.nan), period=DAY)] if has_time.mean() > 0.5 else []
     sample = words[:: len(words) // _PEEKED + 1]
-    forms = [form for form in _FORMATS if any(np.isfinite(_day(each, form)) for each in sample)]
-    readings = [_days(words, form)[of_row] * DAY + of_day for form in forms]
-    most = max((np.isfinite(each).sum() for each in readings), default=0)
+    readings = {
+        form: (_in_some_year if form in _NO_YEAR else _days)(words, form, of_row) * DAY + of_day
+        for form in forms
+        if any(np.isfinite(_day(each, form)) for each in sample)
+    }
+    most = max((np.isfinite(each).sum() for each in readings.values()), default=0)
+    has_zone = bool(np.isfinite(offsets).any())
     return [
-        Times(local - np.nan_to_num(offsets), local, has_zone=bool(np.isfinite(offsets).any()))
-        for local in readings
+        Times(local - np.nan_to_num(offsets), local, has_zone, has_year=form not in _NO_YEAR)
+        for form, local in readings.items()
         if np.isfinite(local).sum() == most > len(local) / 2
     ]
+
+
+def _dates_and_times(column: Any) -> list[Any]:
+    from pyarrow import compute
+
+    # Splitting is several times as fast as matching.
+    if all(re.match(r"[\d/.-]+ \d\d?:", str(cell)) for cell in column[:_PEEKED].to_pylist()):
+        parts = compute.split_pattern(column, " ", max_splits=1)
+        if compute.min(compute.list_value_length(parts)).as_py() == 2:
+            return [compute.list_element(parts, at) for at in (0, 1)]
+    parts = compute.extract_regex(column, _DATE_AND_TIME)
+    return [compute.struct_field(parts, at) for at in (0, 1)]
 
 
 def _words(text: str) -> str:
@@ -154,21 +200,59 @@ def _words(text: str) -> str:
     >>> _words("Tuesday, March 5th, 2024"), _words("2024Q3"), _words("2024-01-01/2024-01-07")
     ('mar 5 2024', '2024 jul', '2024 01 01')
     """
+    if not text.isascii():
+        text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # accents
     words = re.findall(r"[a-z]+|\d+", re.sub(r"/\d{4}-\d\d-\d\d$", "", text.lower()))
-    kept = " ".join(w if w.isdigit() else w[:3] for w in words if not _NO_PART_OF_A_DATE.fullmatch(w))
-    return _QUARTER.sub(lambda match: ("jan", "apr", "jul", "oct")[int(match[1]) - 1], kept)
+    if "".join(words).isdigit():
+        return " ".join(words)
+    kept = " ".join(_MONTH_OF.get(word, word) for word in words if not _NO_PART_OF_A_DATE.fullmatch(word))
+    return _PART_OF_A_YEAR.sub(lambda match: _FIRST_MONTHS[match[0]], kept)
 
 
 def _day(words: str, form: str) -> float:
     if form.startswith("%G"):
         words, form = f"{words} 1", f"{form} %u"
+    elif form in _NO_YEAR:
+        words, form = f"{words} 2000", f"{form} %Y"
     try:
+        if (places := _places(form)) and len(parts := words.split()) == 3 and len(parts[places[0]]) == 4:
+            return date(*(int(parts[at]) for at in places)).toordinal() - _EPOCH  # as below, but faster
         return datetime.strptime(words, form).toordinal() - _EPOCH
-    except ValueError:
+    except (ValueError, OverflowError):
         return np.nan
 
 
-def _days(words: list[str], form: str) -> np.ndarray:
+@cache
+def _places(form: str) -> list[int]:
+    """Where the year, month and day stand, if a form is just those numbers."""
+    codes = form.split()
+    return [codes.index(each) for each in ("%Y", "%m", "%d")] if sorted(codes) == ["%Y", "%d", "%m"] else []
+
+
+def _in_some_year(words: list[str], form: str, of_row: np.ndarray) -> np.ndarray:
+    """Days without a year. Of the years that have them all, one with none at a weekend is likeliest."""
+    found = np.array([_day(each, form) for each in words])[of_row]
+    if not (known := np.isfinite(found)).any():
+        return found
+    days = found[known].astype(np.int64)
+    years = (np.unwrap(days, period=366) - days) // 366
+    moves = np.sign(np.diff(days + 366 * years))
+    if abs(moves.sum()) < 0.6 * np.abs(moves).sum():  # In no order, so they start after their longest pause.
+        ordered = np.unique(days)
+        years = days < ordered[np.diff(ordered, prepend=ordered[-1] - 366).argmax()]
+    months = days.view("M8[D]").astype("M8[M]")
+    month, day = months.view(np.int64) % 12 + 1, days - months.astype("M8[D]").view(np.int64) + 1
+
+    def misfit(first: int) -> tuple[int, bool, float]:
+        placed = of_calendar(first + years, month, day).elapsed / DAY
+        overruns = placed >= of_calendar(first + years, month + 1).elapsed / DAY
+        return overruns.sum(), ((placed + 3) % 7 >= 5).any(), np.ptp(placed)
+
+    found[known] = of_calendar(min(range(2001, 2029), key=misfit) + years, month, day).elapsed / DAY
+    return found
+
+
+def _days(words: list[str], form: str, of_row: np.ndarray) -> np.ndarray:
     days = np.array([_day(each, form) for each in words])
     known = np.sort(days[np.isfinite(days)])
     if "%y" in form and len(known) > 1:
@@ -176,7 +260,7 @@ def _days(words: list[str], form: str) -> np.ndarray:
         at = np.diff(known).argmax()
         if known[at + 1] - known[at] > 36525 - (known[-1] - known[0]):
             days[days > known[at]] -= 36525
-    return days
+    return days[of_row]
 
 
 def _time_of_day(text: str) -> tuple[float, float]:
@@ -192,11 +276,11 @@ def _time_of_day(text: str) -> tuple[float, float]:
 
 
 def month_numbers(names: np.ndarray) -> np.ndarray:
-    """Of cells such as March, M03 or Q1, the number; NaN for any other."""
+    """Of cells such as March, M03, Q1, FY1991 or 1991/92, the number; NaN for any other."""
 
     def number(text: str) -> float:
         with suppress(ValueError):
-            return float(text.strip().lstrip("MQWmqw"))
+            return float(re.sub(r"(?<=\d{4})[-/](\d\d){1,2}$", "", text.strip().lstrip("MQWFYmqw")))
         with suppress(ValueError):
             return datetime.strptime(_words(text), "%b").month
         return np.nan
@@ -257,7 +341,7 @@ def unpacked(numbers: np.ndarray, is_date: bool) -> Times | None:
                 return of_weeks(year, part)
     for unit in _SECONDS.values():
         if least * unit >= 3e8 and most * unit < 5e9:
-            return Times((numbers - least) * unit, numbers * unit, has_zone=True)
+            return Times((numbers - least) * unit, numbers * unit, has_zone=True, origin=least * unit)
     if is_date and least > 1e4 and most < 8e4:
         local = np.round((numbers - _SERIAL_EPOCH) * DAY)
         return Times(local, local)

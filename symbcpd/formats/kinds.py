@@ -93,7 +93,7 @@ def _is_dates(table: Table, header: Hashable, dynamic: bool) -> bool:
     """Whether a column says when its rows were observed. In a static model, a few dates may be labels."""
     if table.headers.count(header) > 1 or getattr(column := table.columns[header], "ndim", 1) != 1:
         return False
-    readings = read_dates(column)
+    readings = read_dates(column, meaning(header) in DATES)
     if not readings and meaning(header) in DATES:
         numbers = counter(table, header, column, "", "date")
         readings = [each for each in (numbers.readings if numbers else ()) if each.local is not None]

@@ -9,6 +9,8 @@ _JITTER, _ROUNDING = 0.25, 0.02  # of a step
 _INTERVALS_THAT_SHOW_JITTER = 8
 _LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar New Year
 _NIGHT = 6 * HOUR
+_MOST_STEPS_PER_ROW = 12
+_RESOLUTIONS = (60, HOUR, DAY)  # to which the times of events are rounded
 _CLOCK_CHANGES = {
     +1: {(3, 8): (3,), (3, 25): (2, 3, 4), (4, 1): (3,), (10, 1): (3,)},
     -1: {(10, 25): (1, 2, 3), (11, 1): (1,), (4, 1): (2,)},
@@ -26,30 +28,76 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
     (array([1, 1, 3, 1]), None)
     """
     unit, tolerance = _unit(intervals, is_dated=ends is not None)
-    ratios = intervals / unit
-    if ends is not None and unit <= DAY:
-        starts, days = ends - intervals, np.floor(ends / DAY)
+    ratios, has_pauses = intervals / unit, False
+    if ends is not None and unit < DAY:
+        starts = ends - intervals
+        open_days = _open_days(np.floor(starts / DAY), np.floor(ends / DAY), are_dates=True)
+        is_pause = _is_pause(starts, ends, unit, open_days is not None)
+        ratios, has_pauses = np.where(is_pause, 1, ratios), is_pause.any()
+        if open_days is not None and (is_skip := open_days > _LONGEST_HOLIDAY + 1).any():
+            per_day = np.median(np.unique(ends // DAY, return_counts=True)[1]).round()
+            ratios = np.where(is_skip, (open_days - 1) * per_day + 1, ratios)
+    elif ends is not None and unit < 7 * DAY:
         # A day on which the clocks change is an hour longer or shorter.
-        before = days - np.round(ratios) if unit == DAY else np.floor(starts / DAY)
-        open_days = _open_days(before, days, are_dates=True)
-        if unit < DAY:
-            ratios = np.where(_is_pause(starts, ends, unit, open_days is not None), 1, ratios)
-        elif open_days is not None:
-            return np.where(open_days > _LONGEST_HOLIDAY + 1, open_days, 1)
+        days = np.floor(ends / DAY)
+        before = days - np.round(intervals / DAY)
+        if unit == DAY and (open_days := _open_days(before, days, are_dates=True)) is not None:
+            return _without_holidays(open_days)
+        first, last = (each.astype(np.int64).view("M8[D]") for each in (before, days))
+        if unit > DAY and np.is_busday([first, last]).all() and not np.ptp(np.busday_count(first, last)):
+            return np.ones(len(intervals), np.int64)
     elif ends is None and unit == 1 and intervals.sum() < 1e7:
         days = np.cumsum(intervals)
         if (open_days := _open_days(days - intervals, days, are_dates=False)) is not None:
-            return np.where(open_days > _LONGEST_HOLIDAY + 1, open_days, 1)
+            return _without_holidays(open_days)
     steps = np.clip(np.round(ratios), 1, 2.0**53)
-    is_whole = np.abs(ratios - steps) <= tolerance
-    is_regular = is_whole.mean() >= 0.9 and (steps == 1).mean() >= 1 / 3
-    return steps.astype(np.int64) if is_regular else None
+    is_whole, is_single = np.abs(ratios - steps) <= tolerance, steps == 1
+    # One long interval is a multiple of one short one by chance.
+    if is_whole.mean() >= 0.9 and is_single.mean() >= 1 / 3 and (is_single.sum() > 1 or steps.max() <= 4):
+        return steps.astype(np.int64)
+    if has_pauses or len(intervals) < _INTERVALS_THAT_SHOW_JITTER or _is_schedule(intervals):
+        return None
+    unit, steps = _grid(intervals, is_dated=ends is not None)
+    # Events are not rounded to weeks or months, so such a grid is a series' even if most of it is empty.
+    most = _MOST_STEPS_PER_ROW if ends is not None and unit > 1 and unit not in _RESOLUTIONS else 2.3
+    return steps.astype(np.int64) if steps.mean() <= most and steps.min() == 1 else None
 
 
-def is_sparse_grid(intervals: np.ndarray) -> bool:
+def is_sparse_grid(intervals: np.ndarray, is_dated: bool) -> bool:
     """Whether an irregular series could also be a regular one that has lost most of its rows."""
-    ratios = intervals / intervals.min()
-    return bool((np.abs(ratios - np.round(ratios)) < 0.1).all() and (ratios < 1.5).mean() >= 0.1)
+    steps = _grid(intervals, is_dated)[1]
+    return bool(steps.mean() <= _MOST_STEPS_PER_ROW or (steps == 1).mean() >= 0.1) and not _is_schedule(
+        intervals
+    )
+
+
+def _is_schedule(intervals: np.ndarray) -> bool:
+    """Whether they come round again and again, as from Monday to Wednesday to Friday."""
+    lags = range(2, min(7, len(intervals) // 2) + 1)
+    return any((intervals[lag:] == intervals[:-lag]).all() for lag in lags)
+
+
+def _grid(intervals: np.ndarray, is_dated: bool) -> tuple[float, np.ndarray]:
+    """The longest step of which all intervals are multiples, and those multiples; infinite without one.
+
+    >>> _grid(np.array([6.0, 15, 9]), False)
+    (3.0, array([2., 5., 3.]))
+    """
+    months = np.round(intervals / _MONTH)
+    if is_dated and months.min() and np.abs(intervals - months * _MONTH).max() < 2.5 * DAY:
+        common = int(np.gcd.reduce(months.astype(np.int64)))
+        return common * _MONTH, months / common
+    is_whole = intervals.max() < 2**53 and (intervals == np.round(intervals)).all()
+    unit = float(np.gcd.reduce(intervals.astype(np.int64)) if is_whole else intervals.min())
+    steps = np.round(intervals / unit)
+    return unit, steps if np.abs(intervals / unit - steps).max() < _ROUNDING else steps * np.inf
+
+
+def _without_holidays(open_days: np.ndarray) -> np.ndarray:
+    """No market closes on more than a few of its days, so beyond those they are dropped rows."""
+    is_holiday = (open_days > 1) & (open_days <= _LONGEST_HOLIDAY + 1)
+    is_holiday &= is_holiday.sum() <= 3 + 0.15 * len(open_days)
+    return np.where(is_holiday, 1, np.maximum(open_days, 1))
 
 
 def _unit(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
@@ -92,6 +140,10 @@ def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days
     is_long, is_overnight = ends - starts > 1.5 * unit, ends // DAY > starts // DAY
     nights = (ends - starts)[is_overnight]
     closes = has_closed_days or 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
+    if len(nights) == 1 and not has_closed_days:
+        # One night is an outage, unless the days on either side of it open or close at the same time.
+        at = is_overnight.argmax()
+        closes &= (ends[at] - starts[0]) % DAY == 0 or (ends[-1] - starts[at]) % DAY == 0
     _, slots, seen = np.unique(np.round(starts % DAY / unit), return_inverse=True, return_counts=True)
     stops = np.bincount(slots[is_long], minlength=len(seen))
     is_break = is_long & ((stops >= 2) & (stops >= 0.9 * seen))[slots]

@@ -48,11 +48,13 @@ def in_time_order(
                 found.append(timeline)
         except DataError as error:
             objections.append((clock.rank, error))
-    best = min(found, key=lambda each: (each.clock.rank, bool(each.doubt), each.disorder), default=None)
+    best = min(found, key=lambda each: (each.clock.rank, not each.is_regular, each.disorder), default=None)
     if objections and not may_repeat:
         rank, objection = min(objections, key=lambda each: each[0])
         # Another clock settles the matter only if it tells all rows apart, and leaves them as they are.
-        if best is None or (best.clock.rank > rank and (best.disorder == 2 or best.doubt)):
+        if best is None or (
+            best.clock.rank > rank and (best.disorder == 2 or (best.doubt and not best.is_regular))
+        ):
             raise objection
     if best is None:
         return data
@@ -117,11 +119,21 @@ def _of_rows(
             return intervals
         return without_clock_changes(intervals, times.local[order[later]])
 
+    def clock_change() -> str:
+        """Only an hour that is repeated proves that the clocks change."""
+        added = intervals - (times.elapsed[order[later]] - times.elapsed[order[later - 1]])
+        if added.max() > 0 or not added.any():
+            return ""
+        return (
+            f"the hour that is skipped before {name_row(order[later[added.argmin()]], data.lines)} is taken "
+            "for the start of summer time. Add the row if it is missing, or else give the time zone."
+        )
+
     order, disorder, intervals = rows, 0, intervals_in(rows)
     if not intervals.any():
         return None
     if intervals[0] > 0 and np.ptp(intervals) == 0:
-        return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum())
+        return Timeline(clock, order, dropped, disorder, intervals.sum(), doubt=clock_change())
     # Each sequence may run either way.
     backwards = np.bincount(owners[later], np.sign(intervals), owners[-1] + 1) < 0
     if backwards.any():
@@ -151,6 +163,8 @@ def _of_rows(
             f"them; or if they belong to different series, name those in a column 'sequence'; "
             f"or {_NUMBER_THEM}."
         )
+    if steps is None and clock.rank == 0 and (intervals % 1 == 0).all():  # These count the steps themselves.
+        steps = np.minimum(intervals, 2.0**53).astype(np.int64) // np.gcd.reduce(intervals.astype(np.int64))
     if steps is None:
         doubt = "the times are uneven, and each row is taken for one step. Add a row for any that is missing."
         return Timeline(
@@ -160,10 +174,10 @@ def _of_rows(
             disorder,
             np.abs(intervals).sum(),
             False,
-            doubt if is_sparse_grid(intervals) else "",
+            doubt if is_sparse_grid(intervals, ends is not None) else "",
         )
     dropped[later] = steps - 1
-    return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum())
+    return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum(), doubt=clock_change())
 
 
 def _is_steady(intervals: np.ndarray) -> bool:

@@ -58,6 +58,10 @@ def test_a_regular_series_in_an_index(step):
         ("D", "%a, %d %b %Y"),
         ("D", "%B %d, %Y"),
         ("D", "%Y%m%d"),
+        ("D", "%b %d"),
+        ("D", "%d-%b"),
+        ("D", "%m/%d"),
+        ("D", "%d.%m."),
         ("h", "%m/%d/%Y %I:%M %p"),
         ("h", "%Y-%m-%dT%H:%M:%SZ"),
         ("h", "%Y%m%d%H"),
@@ -88,7 +92,11 @@ QUARTERS = pd.period_range("2019Q3", periods=30, freq="Q")
     [
         {"quarter": QUARTERS},
         {"": DAYS},
-        {"Jahr": range(1990, 2020)},
+        {"anno": range(1990, 2020)},
+        {"year": [f"{year}/{(year + 1) % 100:02}" for year in range(1990, 2020)]},
+        {"half": [f"{year}H{half}" for year in range(1990, 2005) for half in (1, 2)]},
+        {"jour": [f"{day.day} {['mars', 'avr.'][day.month - 3]} 2024" for day in DAYS]},
+        {"Datum": [f"{day.day}. {['März', 'April'][day.month - 3]} 2024" for day in DAYS]},
         {"t": np.arange(30) / 10},
         {"day": range(100, 130)},
         {"timestamp": DAYS.as_unit("ms").asi8},
@@ -143,7 +151,10 @@ SESSION = pd.timedelta_range("9h30min", "15h30min", freq="30min").delete([5, 6])
         TRADING - pd.Timedelta(days=1),
         (TRADING - TRADING[0]).days + 1,
         [day + time for day in TRADING[:8] for time in SESSION],
-        pd.date_range("2024-03-30", periods=60, freq="h", tz="Europe/Berlin").tz_localize(None),
+        pd.date_range("2024-03-30", periods=6000, freq="h", tz="Europe/Berlin").tz_localize(None),
+        pd.date_range("2024-01-03", periods=40, freq="2B"),
+        pd.bdate_range("2024-01-01", periods=40, freq="C", weekmask="Mon Wed Fri"),
+        [day + time for day in TRADING[:2] for time in SESSION[:5]],
         pd.date_range("2024-11-02", periods=120, freq="30min", tz="America/New_York").tz_localize(None),
         DAYS[0] + pd.to_timedelta(np.random.default_rng(0).exponential(100, 50).cumsum(), "s"),
         DAYS[0] + pd.to_timedelta(60 * np.arange(50) + np.random.default_rng(0).normal(size=50), "s"),
@@ -161,6 +172,9 @@ def test_closed_hours_and_uneven_events_are_no_missing_steps(times):
         {"time": [0.52, 0.31, 0.95, 0.44, 0.61, 0.38]},
         {"version": ["1.2.10", "1.1.10", "1.3.11", "1.4.11", "1.5.11", "1.6.11"]},
         {"time": [[1], [2], [3], [4], [5], [6]], "notes": dict.fromkeys(range(6))},
+        {"shop": [f"Market {at}" for at in (13, 11, 12, 11, 17, 15)]},
+        {"trial": [f"Set {at}" for at in (3, 1, 2, 1, 7, 5)]},
+        {"ages": ["10-12", "01-03", "10-12", "04-06", "07-09", "01-03"]},
         {"days_left": [6, 5, 4, 3, 2, 1]},
         {"day": [29, 30, 31, 1, 2, 3]},
         {"month": [1, 1, 1, 2, 2, 2]},
@@ -188,6 +202,78 @@ def test_what_moves_no_row(column):
 def test_dates_that_give_no_order_are_named(dates, message, tmp_path):
     with pytest.raises(sc.DataError, match=f"d.csv: column 'date', .*{message}"):
         values(numbered(dates.split()), tmp_path)
+
+
+def only(kept, whole):
+    expected = np.full(kept[-1] + 1, np.nan)
+    expected[kept] = kept
+    return whole.iloc[kept], expected
+
+
+SPARSE = np.cumsum([0, 3, 1, 5, 2, 7, 4, 2, 9, 3, 6])
+
+
+@pytest.mark.parametrize(
+    ("times", "name", "kept"),
+    [
+        (pd.date_range("2020", periods=50, freq="ME"), "date", SPARSE),
+        (pd.date_range("2020", periods=50, freq="W"), "date", SPARSE),
+        (range(50), "step", SPARSE),
+        (DAYS, "date", np.cumsum([0, 2, 2, 1, 3, 2, 2, 1, 2, 3])),
+        (pd.date_range("2020", periods=48, freq="h"), "date", np.r_[:20, 30:48]),
+        (pd.date_range("2020-01-06 09:00", periods=600, freq="bh"), "date", np.r_[:160, 320:600]),
+        (pd.bdate_range("2020", periods=99), "date", np.flatnonzero(np.arange(99) % 7 % 3 < 2)),
+    ],
+)
+def test_long_and_frequent_gaps_are_filled(times, name, kept):
+    frame, expected = only(kept, numbered(times, name))
+    with pytest.warns(sc.DataWarning, match="taken as missing values"):
+        assert_array_equal(values(frame), expected)
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (DAYS[0] + pd.to_timedelta(SPARSE, "D"), "the times are uneven"),
+        (pd.date_range("2024-03-30", periods=60, freq="h").delete(26), "before row 27.*summer time"),
+    ],
+)
+def test_what_the_dates_do_not_decide_is_said(times, message):
+    with pytest.warns(sc.DataWarning, match=message):
+        assert_array_equal(values(numbered(times)), range(len(times)))
+
+
+def test_trading_days_without_a_year():
+    frame = numbered(TRADING.strftime("%b %d"))
+    assert_array_equal(values(frame[::-1]), frame.X)
+
+
+@pytest.mark.parametrize("dates", [DAYS, DAYS.astype(str), DAYS.strftime("%m/%d/%Y"), range(1990, 2020)])
+@pytest.mark.parametrize("by_row", [False, True])
+def test_a_stream_compares_dates_between_calls(dates, by_row):
+    frame = pd.DataFrame({"date": dates[:8], "Umbrella": ["yes", "no"] * 4})
+    stream = UMBRELLA.compile().stream()
+
+    def give(rows):
+        if by_row:
+            return [stream.update(row)["Rain"].probabilities for row in rows.to_dict("records")]
+        return stream.extend(rows)["Rain"].probabilities
+
+    give(frame[:4])
+    with pytest.raises(sc.DataError, match="in time order"):
+        give(frame[1:3])
+    with pytest.warns(sc.DataWarning, match="3 steps after"):
+        found = give(frame[6:])
+    expected = UMBRELLA.filter({"Umbrella": ["yes", "no", "yes", "no", None, None, "yes", "no"]})
+    assert_allclose(found, expected["Rain"].probabilities[6:])
+    assert stream.loglik == pytest.approx(expected.loglik)
+
+
+def test_a_stream_of_trading_days_skips_no_step():
+    stream = UMBRELLA.compile().stream(lag=1)
+    for day in TRADING:
+        stream.update({"date": day, "Umbrella": "yes"})
+    assert stream.rows == len(TRADING)
 
 
 def test_a_static_model_has_no_clock():
