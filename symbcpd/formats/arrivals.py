@@ -56,7 +56,7 @@ class Arrivals(NamedTuple):
         ]
         if clock is None or not readings:
             return Arrivals(), 0
-        if len(readings) > 1 and not len(self.times) and rows == 1:  # Nothing tells the day from the month.
+        if len(readings) > 1 and not len(self.times):  # No earlier date tells the day from the month.
             return Arrivals(), 0
         readings = [each._replace(elapsed=each.elapsed + each.origin) for each in readings]
         nearest = min(readings, key=lambda each: np.ptp(np.append(self.times[-1:], each.elapsed)))

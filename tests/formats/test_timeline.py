@@ -337,3 +337,10 @@ def test_learning_follows_the_dates():
     frame = pd.DataFrame({"date": pd.date_range("2020", periods=200), "A": cause[1:], "B": cause[:-1]})
     assert sc.learn(frame[::-1], dynamic=True, restarts=0).edges == (("A[t-1]", "B"),)
     assert sc.learn(frame, restarts=0).model.nodes == ("A", "B")
+
+
+def test_a_stream_does_not_take_months_for_days():
+    stream = UMBRELLA.compile().stream()
+    for year in (2020, 2021):
+        stream.extend({"date": [f"01/{month:02}/{year}" for month in range(1, 13)], "Umbrella": ["no"] * 12})
+    assert stream.rows == 24
