@@ -9,7 +9,8 @@ import sympy as sp
 
 from symbcpd.inference.coefficients import forms_of
 from symbcpd.inference.factors import data_conditions
-from symbcpd.inference.grid.tables import NoGrid, Table, applied
+from symbcpd.inference.grid.features import Panels, centres_of, formulas_of, risky_parts
+from symbcpd.inference.grid.tables import Axis, NoGrid, Table, applied, axes_of
 from symbcpd.inference.peaks import components_of, peaks_of
 from symbcpd.inference.sampling.numbers import table_of
 from symbcpd.network.cpds import Cpd
@@ -41,12 +42,24 @@ class _Function:
         return applied(self._function, *map(value_of, self.symbols))
 
 
+class _Width:
+    """The scale of a Gaussian that is as high as a Density is at some `centre`."""
+
+    def __init__(self, density: Distribution, own: sp.Symbol, centre: _Function) -> None:
+        self._logs, self._own, self._centre = _Function(density.log_density(own)), own, centre
+
+    def __call__(self, value_of: Callable[[sp.Symbol], Table]) -> Table:
+        logs = self._logs(lambda each: self._centre(value_of) if each == self._own else value_of(each))
+        return applied(lambda top: 0.4 * np.exp(-top), logs)
+
+
 class _Form:
     """A scalar distribution whose numbers are slots, so that it serves all values of the parameters."""
 
     def __init__(self, distribution: Distribution, own: sp.Symbol, parents: frozenset[sp.Symbol]) -> None:
         self.distribution, self._parents = distribution, parents
-        self.symbols, self._own = distribution.free_symbols, own
+        self.symbols, self.own = distribution.free_symbols, own
+        self.formulas = tuple(formulas_of(distribution, own))
         self._made: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -57,9 +70,16 @@ class _Form:
     def _derive(self, name: str) -> Any:
         distribution = self.distribution
         if name == "peaks":
-            return [tuple(map(_Function, (share, *at, *sd))) for share, at, sd in peaks_of(distribution)]
+            return [tuple(map(_Function, (share, *at, *sd))) for share, at, sd in peaks_of(distribution)] + [
+                (_Function(share), centre, _Width(part, self.own, centre))
+                for share, part in components_of(distribution)
+                if part.family == "Density"
+                for centre in map(_Function, centres_of(part, self.own))
+            ]
+        if name == "formula":
+            return distribution.log_density(self.own)
         if name == "log_density":
-            return _Function(distribution.log_density(self._own))
+            return _Function(self["formula"])
         if name == "check":
             relations = [each.relation for each in data_conditions(distribution, {*self._parents})]
             relations += [sp.Ne(spread, 0) for spread in distribution.spreads]
@@ -101,7 +121,9 @@ class Conditional:
         self.reads = {*self._finite, *(place for symbol, place in self._places.items() if symbol in used)}
         """Each (element, lag) that it depends on."""
         self.families = {form.distribution.family for form, _ in self._forms}
-        self.has_one_peak = not (self._finite or "Mixture" in self.families)
+        parts = (part for form, _ in self._forms for _, part in components_of(form.distribution))
+        self.has_density = any(part.family == "Density" for part in parts)
+        self.has_one_peak = not (self._finite or "Mixture" in self.families or self.has_density)
         self.is_certain = self.families == {"Normal"} and all(
             (spread := form.distribution.args[1]) == 0 or (spread in slots and not slots[spread].floats.any())
             for form, slots in self._forms
@@ -141,6 +163,25 @@ class Conditional:
 
     def peaks(self, read: Read) -> list[Peak]:
         return [Peak(*each) for each in self._components("peaks", read)]
+
+    def features(self, read: Read, has_value: bool = True) -> Iterator[tuple[Axis, Table]]:
+        """For each axis whose panels may hide a narrow feature: there, a bound of the log-density; else -inf.
+
+        Unless the element `has_value`, only the parts that do not read it count, and the bound is 0.
+        """
+        for form, slots in self._forms:
+            symbols = form.symbols | {form.own} if has_value else form.symbols - {form.own}
+            if not risky_parts(form.formulas, frozenset(symbols - {*slots})):
+                continue
+            values = {symbol: self._value(read, slots, symbol) for symbol in sp.ordered(symbols)}
+            for axis in axes_of(values.values()):
+                if axis.mesh is None or axis.mesh.is_count:
+                    continue
+                parts = risky_parts(form.formulas, frozenset(x for x in values if axis in values[x].axes))
+                parts = tuple(each for each in parts if each.free_symbols <= symbols)
+                level = form["formula"] if has_value else sp.S.Zero
+                if parts and (found := Panels(values, axis).hiding(parts, level)) is not None:
+                    yield axis, found
 
     def moments(self, read: Read) -> tuple[Table, Table]:
         """The mean and the variance."""

@@ -34,6 +34,7 @@ class Sensor(NamedTuple):
     logs: Table
     value: Table
     peaks: list[Peak]
+    features: list[tuple[Axis, Table]]
 
     def residuals(self) -> list[tuple[Table, Table]]:
         """For each peak that a hidden number moves: the standardised residual, and the log of its height."""
@@ -168,6 +169,19 @@ class Review:
         logs = self._by_panel(masses)
         hidden = np.where(logs < np.inf, logs, -np.inf).max(axis=(1, 3))
         self._ask(hidden > (-self._standard.depth if self._others else self._lightest), 4, hidden)
+
+    def heed_own_feature(self, bounds: Table) -> None:
+        """`bounds` are of the log-density with which this axis is drawn, where a panel may hide a feature."""
+        masses = self._highest(bounds) + np.log(self._mesh.widths)
+        self._ask(masses > -self._standard.depth, 4, np.minimum(masses, 0))
+
+    def heed_parent_feature(self, bounds: Table) -> None:
+        """`bounds` are above -inf where a panel may hide a feature of some hidden child's distribution."""
+        is_kept = self._mass > self._reference - self._standard.depth
+        self._ask(is_kept & (self._highest(bounds) > -np.inf), 4, self._mass)
+
+    def _highest(self, bounds: Table) -> np.ndarray:
+        return np.fmax.reduce(bounds.array[..., ::ORDER].reshape(-1, len(self._mesh)))
 
     def _ask(self, where: np.ndarray, parts: int, error: np.ndarray) -> None:
         self._parts = np.maximum(self._parts, where * parts)

@@ -1,6 +1,6 @@
 """One step of the filter: its factors on given meshes, and the search for meshes that suit it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,7 @@ class Factors:
         """With the weights of the new axes."""
         self.sensors: list[Sensor] = []
         self.leaves: dict[Element, Leaf] = {}
+        self._hidden: list[Conditional] = []
         self.broken: list[Table] = []
         """Log-indicators of the parents' values at which some node has no density."""
         self._scheme, self._standard = scheme, standard
@@ -98,7 +99,10 @@ class Factors:
         gaps = Table(value.axes, is_gap) if is_gap.any() else None
         logs = self._logs(conditional, value, gaps)
         is_moved = any(axis.mesh is not None for axis in logs.axes)
-        self.sensors.append(Sensor(logs, value, conditional.peaks(self.read) if is_moved else []))
+        peaks, features = (
+            (conditional.peaks(self.read), conditional.features(self.read)) if is_moved else ([], ())
+        )
+        self.sensors.append(Sensor(logs, value, peaks, list(features)))
         if gaps is not None and element[0] in self._scheme.roles.wanted:
             mean, variance = conditional.moments(self.read)
             self.leaves[element] = Leaf(
@@ -107,6 +111,7 @@ class Factors:
 
     def _hide(self, element: Element, conditional: Conditional) -> None:
         key, states = (element, self.row), conditional.variable.states
+        self._hidden.append(conditional)
         if conditional.is_certain:
             self.values[key] = conditional.moments(self.read)[0]
             return
@@ -131,7 +136,10 @@ class Factors:
     def _first_mesh(self, conditional: Conditional) -> Mesh:
         """Panels round every place that the parents' values lead to."""
         support = self._scheme.supports[conditional.element[0]]
-        locations, scales = _places(conditional.peaks(self.read) or _guessed_peaks(conditional, self.read))
+        peaks = conditional.peaks(self.read)
+        if conditional.has_density or not peaks:
+            peaks = _guessed_peaks(conditional, self.read, peaks)
+        locations, scales = _places(peaks)
         if not len(scales):
             raise NoGrid(f"node {conditional.element[0]!r} has no density")
         reach = np.sqrt(2 * self._standard.depth) * scales
@@ -168,26 +176,49 @@ class Factors:
             raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
         return axes
 
-    def next_peaks(self) -> list[Peak]:
-        """Of the next step's hidden numbers, with this step's values standing in for its own."""
+    def _read_ahead(self, element: Element, lag: int) -> Table:
+        """For the next step, with this step's values standing in for its own."""
+        return self.read(element, max(lag - 1, 0))
 
-        def read(element: Element, lag: int) -> Table:
-            return self.read(element, max(lag - 1, 0))
-
+    def _next(self) -> list[Conditional]:
         return [
-            peak
-            for element, each in self._scheme.step(self.row + 1)
-            if each and not (each.is_certain or each.variable.states)
-            if element in self.meshes or element in (other.element for other in self._scheme.gridded)
-            if all((parent, self.row - max(lag - 1, 0)) in self.values for parent, lag in each.reads)
-            for peak in each.peaks(read)
+            each
+            for _, each in self._scheme.step(self.row + 1)
+            if each and all((parent, self.row - max(lag - 1, 0)) in self.values for parent, lag in each.reads)
         ]
 
+    def next_peaks(self) -> list[Peak]:
+        """Of the next step's hidden numbers."""
+        return [
+            peak
+            for each in self._next()
+            if not (each.is_certain or each.variable.states)
+            if each.element in self.meshes
+            or each.element in (other.element for other in self._scheme.gridded)
+            for peak in each.peaks(self._read_ahead)
+        ]
 
-def _guessed_peaks(conditional: Conditional, read: Read) -> list[Peak]:
-    """A Density says nothing of where it lies, so the search starts near 0 and near its parents."""
+    def own_features(self) -> Iterator[tuple[Axis, Table]]:
+        """Of each Density, along the axis that it draws."""
+        for each in self._hidden:
+            if each.has_density and each.element in self.meshes:
+                own = self.read(each.element, 0).axes
+                yield from (found for found in each.features(self.read) if found[0] in own)
+
+    def parent_features(self) -> Iterator[tuple[Axis, Table]]:
+        """Along the axes that hidden values read, in this step or from the next."""
+        for each in self._hidden:
+            yield from each.features(self.read, has_value=False)
+        for each in self._next():
+            if any(lag for _, lag in each.reads):
+                yield from each.features(self._read_ahead, has_value=False)
+
+
+def _guessed_peaks(conditional: Conditional, read: Read, peaks: list[Peak]) -> list[Peak]:
+    """A Density's `peaks` may be none of its modes, so the search also starts near 0 and near its parents."""
     places = [scalar(0.0), *(read(*each) for each in sorted(conditional.reads))]
-    return [Peak(scalar(1.0), place, scalar(1.0)) for place in places]
+    peaks = [peak._replace(scale=applied(np.minimum, peak.scale, scalar(1.0))) for peak in peaks]
+    return peaks + [Peak(scalar(1.0), place, scalar(1.0)) for place in places]
 
 
 def _places(peaks: list[Peak]) -> tuple[np.ndarray, np.ndarray]:
@@ -237,8 +268,15 @@ def reviews_of(trial: Trial, standard: Standard) -> dict[Axis, Review]:
     for peak in factors.next_peaks():
         for review in reviews.values():
             review.heed_transition(peak)
+    for axis, bounds in factors.own_features():
+        reviews[axis].heed_own_feature(bounds)
+    for axis, bounds in factors.parent_features():
+        if axis in reviews:
+            reviews[axis].heed_parent_feature(bounds)
     for sensor in factors.sensors:
         others = [each.logs for each in factors.sensors if each is not sensor]
+        for axis, bounds in sensor.features:
+            reviews[axis].heed_peak(product([trial.prediction, *others, bounds]))
         for residual, height in sensor.residuals():
             for review in reviews.values():
                 if (width := review.steep(residual)) is not None:

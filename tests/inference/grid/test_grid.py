@@ -1,6 +1,7 @@
 """The grid beside exact recursions and dense fixed grids."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -67,6 +68,7 @@ def test_a_level_shift_revives_mass_that_was_negligible(sensor, ys):
     assert (abs(found["X"].mean - means) <= found["X"].stderr).all() and found["X"].stderr.max() < 0.1
 
 
+@pytest.mark.slow
 def test_particles_that_miss_a_level_shift_state_no_error():
     ys = [0] * 5 + [5] * 8
     with pytest.warns(sc.CollapseWarning):
@@ -77,6 +79,7 @@ def test_particles_that_miss_a_level_shift_state_no_error():
     assert far_outlier.loglik.stderr < 0.2
 
 
+@pytest.mark.slow
 def test_a_mode_that_was_light_keeps_its_shape_until_data_revives_it():
     # The sign is hidden, and the drift first favours one sign by about e^100, and then the other.
     x = {"parents": ["X[t-1]"], "initial": "Normal(0, 10)", "cpd": "Normal(X[t-1] + 0.3, 0.3)"}
@@ -127,7 +130,10 @@ LINEAR = {
 }
 
 
-@pytest.mark.parametrize("name", LINEAR)
+SLOW = ("narrow", "vector", "input and prior", "missing parent", "jump of 40 sds")
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in LINEAR])
 def test_every_question_agrees_with_an_exact_recursion(name):
     network, data = LINEAR[name]
     ahead = {"steps": 2, "inputs": {"U": [1, 2]}} if "U" in data else {"steps": 2}
@@ -232,3 +238,54 @@ def test_a_static_model_with_a_narrow_peak_is_integrated():
     found, loglik = static.filter({"Y": ys}), static.loglik({"Y": ys})
     assert abs(loglik - np.log((narrow + wide) / 2).sum()) <= loglik.stderr + 1e-12 < 1e-4
     assert_allclose(found["X"].mean, ys * narrow / (narrow + wide), atol=1e-8)
+
+
+def bump(x):
+    return np.exp(-(((x - 0.73) / 0.002) ** 2))
+
+
+BUMP = "exp(-((X - 0.73) / 0.002)^2)"
+TWO_PARTS = "Density((exp(-((x - {}) / 0.001)^2) / 0.001 + exp(-(x / 3)^2) / 3) / 2 / sqrt(pi), x, -oo, oo)"
+
+
+def two_parts(x, centre):
+    return (stats.norm.pdf(x, centre, 0.001 / 2**0.5) + stats.norm.pdf(x, 0, 3 / 2**0.5)) / 2
+
+
+def integral(density):
+    edges = [-20, 0.7, 0.728, 0.73, 0.732, 0.76, 20, 39.99, 40, 40.01]
+    return sum(integrate.quad(density, *ends, epsabs=0, epsrel=1e-9)[0] for ends in pairwise(edges))
+
+
+def assert_near(found, likelihood):
+    assert abs(found - math.log(likelihood)) <= found.stderr < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("sensor", "y", "density"),
+    [
+        (f"Normal(X + 8 * {BUMP}, 1)", 8.5, lambda x: stats.norm.pdf(8.5, x + 8 * bump(x))),
+        (f"Poisson(1 + 20 * {BUMP})", 18, lambda x: stats.poisson.pmf(18, 1 + 20 * bump(x))),
+        (TWO_PARTS.format("X"), 0.73, lambda x: two_parts(0.73, x)),
+        pytest.param(
+            "Normal(Piecewise((4, Abs(X - 0.73) < 0.002), (0, True)), 1)",
+            4,
+            lambda x: stats.norm.pdf(4, 4 * (abs(x - 0.73) < 0.002)),
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_sensors_bump_between_the_nodes_is_found(sensor, y, density):
+    assert_near(sensed(sensor).loglik({"Y": [y]}), integral(lambda x: stats.norm.pdf(x) * density(x)))
+
+
+@pytest.mark.parametrize("centre", [0.73, 40])
+def test_a_hidden_densitys_narrow_mode_is_found(centre):
+    found = sensed("Cauchy(X, 30)", WALK | {"initial": TWO_PARTS.format(centre)}).loglik({"Y": [1]})
+    assert_near(found, integral(lambda x: two_parts(x, centre) * stats.cauchy.pdf(1, x, 30)))
+
+
+def test_a_transitions_bump_between_the_nodes_is_found():
+    jump = WALK | {"cpd": f"Normal(6 * {BUMP.replace('X', 'X[t-1]')}, 0.3)"}
+    found = sensed("Normal(X, 0.4)", jump).loglik({"Y": [NAN, 6]})
+    assert_near(found, integral(lambda x: stats.norm.pdf(x) * stats.norm.pdf(6, 6 * bump(x), 0.5)))

@@ -1,0 +1,109 @@
+"""Narrow features of a CPD's formulas, which may lie between the nodes of a mesh.
+
+A panel hides one if interval bounds let some part of a formula range much further on it than at its nodes.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.errors import LimitError
+from symbcpd.inference.grid.mesh import ORDER
+from symbcpd.inference.grid.tables import Axis, Table, axes_of
+from symbcpd.network.distributions import Distribution
+from symbcpd.quadrature.enclosed_formulas import Evaluator
+from symbcpd.quadrature.enclosures import Enclosure
+
+_MONOTONE = (sp.Add, sp.Mul, sp.exp, sp.log, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.sinh, sp.asinh)
+_MOST_RATIO = 4  # of the enclosed range to that at the nodes
+_ROUNDING = 1e-9
+_INSET = 1e-9  # of a panel, so that a jump at its very edge does not count
+
+
+def formulas_of(argument: Any, own: sp.Symbol) -> Iterator[sp.Expr]:
+    """Those that the user wrote in a distribution. A Density's is in `own`."""
+    if isinstance(argument, Distribution) and argument.family == "Density":
+        yield argument.density(own)
+    elif isinstance(argument, Distribution | tuple):
+        for each in argument if isinstance(argument, tuple) else argument.args:
+            yield from formulas_of(each, own)
+    else:
+        yield argument
+
+
+def _is_monotone(formula: sp.Expr, moving: frozenset[sp.Symbol]) -> bool:
+    inner = [each for each in formula.args if each.free_symbols & moving]
+    if len(inner) != 1:
+        return not inner
+    is_power = formula.is_Pow and (inner[0] is formula.exp or formula.exp in (-1, sp.S.Half, -sp.S.Half))
+    return (is_power or isinstance(formula, _MONOTONE)) and _is_monotone(inner[0], moving)
+
+
+@lru_cache(maxsize=1024)
+def risky_parts(formulas: tuple[sp.Expr, ...], moving: frozenset[sp.Symbol]) -> tuple[sp.Expr, ...]:
+    """Polynomials and monotone functions are left out, since their values at the nodes give them away."""
+    parts = dict.fromkeys(part for each in formulas for part in sp.preorder_traversal(each))
+    return tuple(
+        part
+        for part in parts
+        if isinstance(part, sp.Expr) and part.free_symbols & moving
+        if not (_is_monotone(part, moving) or part.is_polynomial(*moving))
+    )
+
+
+class Panels:
+    """Formulas on the panels of one `axis`, at every value of the others."""
+
+    def __init__(self, values: Mapping[sp.Symbol, Table], axis: Axis) -> None:
+        mesh = axis.mesh
+        assert mesh is not None
+        self._axes = (*(each for each in axes_of(values.values()) if each is not axis), axis)
+        insets = mesh.widths[:, None] * [_INSET, 0]
+        at_nodes, boxes = {}, {}
+        for at, (symbol, value) in enumerate(values.items()):
+            array = np.atleast_1d(value.along(self._axes))
+            array = array.reshape(*array.shape[:-1], -1, ORDER if axis in value.axes else 1)
+            at_nodes[symbol] = boxes[symbol] = Enclosure.of(array)
+            if value.axes == (axis,) and np.array_equal(value.array, mesh.nodes):
+                boxes[symbol] = Enclosure.between(mesh.lo[:, None] + insets, mesh.hi[:, None] - insets, -1)
+            elif axis in value.axes:
+                ends = array.min(axis=-1, keepdims=True), array.max(axis=-1, keepdims=True)
+                boxes[symbol] = Enclosure.between(*ends, at)
+        self._at_nodes, self._on_boxes = Evaluator(at_nodes), Evaluator(boxes)
+
+    def hiding(self, parts: tuple[sp.Expr, ...], level: sp.Expr) -> Table | None:
+        """Where some of the `parts` hides a feature, an upper bound of `level`; elsewhere -inf."""
+        hides = np.False_
+        for part in parts:
+            with suppress(LimitError):  # a function that has no interval rule
+                bounds, seen = self._on_boxes(part), self._at_nodes(part).mid
+                inner, whole = (np.atleast_1d(bounds.hi - bounds.lo)[..., at] for at in (0, -1))
+                seen = np.atleast_1d(seen)
+                allowed = _MOST_RATIO * np.ptp(seen, axis=-1) + _ROUNDING * np.abs(seen[..., 0]) + 1e-300
+                # A pole is not narrow: it shows at the nodes round it.
+                hides = hides | ((inner > allowed) & (whole < np.inf))
+        if not hides.any():
+            return None
+        top = np.inf
+        with suppress(LimitError):
+            top = np.atleast_1d(self._on_boxes(level).hi)[..., 0]
+        logs = np.repeat(np.where(hides, np.minimum(top, 700), -np.inf), ORDER, axis=-1)
+        return Table(self._axes, np.broadcast_to(logs, [axis.size for axis in self._axes]))
+
+
+def centres_of(density: Distribution, own: sp.Symbol) -> list[sp.Expr]:
+    """Where a Density may peak: its linear parts' roots, its quadratic ones' vertices, and its middle."""
+    formula = density.density(own, inside=True)
+    sums = formula.atoms(sp.Add) | {
+        each.lhs - each.rhs for each in formula.atoms(sp.core.relational.Relational)
+    }
+    polynomials = (each.as_poly(own) for each in sp.ordered(sums) if each.is_polynomial(own))
+    terms = [each.all_coeffs() for each in polynomials if each is not None and each.degree() in (1, 2)]
+    centres = [-second / first / (1 + len(rest)) for first, second, *rest in terms]
+    if not any(end in (sp.oo, -sp.oo) for end in density.args[2:]):
+        centres.append(sum(density.args[2:]) / 2)
+    return list(dict.fromkeys(centres))
