@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -146,9 +146,18 @@ def _simulated(
     errors = best.errors if converged else None
     if isinstance(errors, partial) and errors.func is standard_errors:  # and not from fitted quadratics
         notes += tuple(roughness_notes(*errors.args))
+    if errors and best.endless:
+        notes += tuple(endless_notes(terrain, best.endless))
+        converged, errors = False, partial(_without, errors, best.endless)
     return Estimate(
         network, loglik, stderr, best.history, converged, notes, len(points), best.point, terrain, errors
     )
+
+
+def _without(errors: Callable[[], np.ndarray], cells: Sequence[int]) -> np.ndarray:
+    found = errors()
+    found[list(cells)] = np.nan
+    return found
 
 
 def _best(

@@ -63,6 +63,17 @@ def to_maximum(objective: Objective, found: Climb, options: Options) -> Summit:
     return Summit(found._replace(converged=False), [])
 
 
+def off_plateaus(objective: Objective, now: Evaluation, options: Options) -> Summit:
+    """As `to_maximum`, along the coordinates alone: for an objective made of draws, which has many rows."""
+    found = Climb(now.point, now.loglik, (now.objective,), True)
+    for _ in range(_MOST_ROUNDS):
+        survey = _Survey(objective, objective(found.point), options)
+        if (better := survey.along_lines()) is None:
+            return Summit(found, survey.endless)
+        found = climb(objective, better.point, _RETRIAL_ITERATIONS, options.tolerance)
+    return Summit(found, [])
+
+
 class _Survey:
     def __init__(self, objective: Objective, now: Evaluation, options: Options) -> None:
         self._objective, self._now, self._options = objective, now, options
@@ -88,7 +99,7 @@ class _Survey:
             if (
                 better := up.better
                 or down.better
-                or (None if up.falls and down.falls else self._at_zero(cell))
+                or (None if up.falls and down.falls else self._near_zero(cell))
             ):
                 return better
             if up.falls != down.falls and np.isinf((space.lower if up.falls else space.upper)[cell]):
@@ -139,10 +150,12 @@ class _Survey:
     def _gains(self, new: Evaluation, least: float) -> bool:
         return new.objective > self._now.objective + least and not self._space.collapsed(new.point).any()
 
-    def _at_zero(self, cell: int) -> Evaluation | None:
+    def _near_zero(self, cell: int) -> Evaluation | None:
         """Where the gradient has underflowed, nothing else points to the middle of a sigmoid."""
-        new = self._at(-self._here[cell] * self._unit(cell))
-        return new if self._gains(new, self._noticed) else None
+        here, centred = self._here[cell], self._here * (1 - self._unit(cell))
+        places = (each for each in (0, 1, 2, 4, 8, 16) if each < abs(here))
+        points = (self._space.point(centred + np.sign(here) * each * self._unit(cell)) for each in places)
+        return next((new for new in map(self._objective, points) if self._gains(new, self._noticed)), None)
 
     def _follow(self, direction: np.ndarray, step: float, reach: float) -> _Line:
         """Lengthen the step until the objective changes or its slope turns; bisect for the first change."""

@@ -1,6 +1,6 @@
 """What the user should know of a fit: spreads that collapsed, and rows that the data never reached."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from symbcpd.learning.ascent import Climb
 from symbcpd.learning.lifting import Use
 from symbcpd.learning.likelihood import Evaluation
 from symbcpd.learning.objective import Objective, Terrain
-from symbcpd.learning.simulation import Simulated
+from symbcpd.learning.simulation import MAX_CLIMBED, Simulated
 from symbcpd.learning.space import UNSEEN
 from symbcpd.learning.uncertainty import roughness
 
@@ -28,12 +28,17 @@ def verdict(
         )
     if unseen:
         notes.append(f"No data reaches {unseen}, so the values there are not estimates.")
-    if not best.converged and not collapses:
+    if isinstance(best, Simulated) and best.is_untested and not collapses:
+        notes.append(
+            "The fit ended where its gains were lost in the noise of the estimates, which can be short of "
+            f"the maximum. Fit {MAX_CLIMBED} values or fewer at a time, each of which the data determines."
+        )
+    elif not best.converged and not collapses:
         notes.append(f"The fit stopped after {len(best.history) - 1} iterations, before it had converged.")
     return best.converged and not collapses, tuple(notes)
 
 
-def endless_notes(terrain: Terrain, cells: list[int]) -> list[str]:
+def endless_notes(terrain: Terrain, cells: Sequence[int]) -> list[str]:
     if not cells:
         return []
     return [

@@ -8,8 +8,9 @@ the grid's where that is quick, and else the particles'.
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from symbcpd.inference.jobs import Settings
 from symbcpd.inference.methods import Methods
 from symbcpd.learning import surface
 from symbcpd.learning.ascent import climb, curvatures
+from symbcpd.learning.maxima import off_plateaus
 from symbcpd.learning.objective import Objective, Options, Terrain
 from symbcpd.learning.roles import steps_in
 from symbcpd.learning.uncertainty import standard_errors
@@ -45,6 +47,7 @@ _MOST_CHECKS, _MOST_ROUNDS = 15, 40
 _WIDEST = 0.7  # the sd of the scatter in a log
 _RARE = 0.02  # a probability that makes fewer events in all rows is as good as zero
 _FASTEST_FALL = 16
+_MOST_ESCAPES, _ESCAPE = 3, 0.1  # a gain on the draws that shows a plateau
 _QUICK = 0.02  # of the work that the grid is usually allowed: a climb runs it hundreds of times
 
 
@@ -53,6 +56,9 @@ class Simulated(NamedTuple):
     history: tuple[float, ...]
     converged: bool
     errors: Callable[[], np.ndarray]
+    endless: Sequence[int] = ()
+    is_untested: bool = False
+    """Whether the gains were lost in the noise, with no way to tell if that is a maximum."""
 
 
 class Simulator:
@@ -197,15 +203,46 @@ class Simulation:
 
     def __call__(self, starts: list[np.ndarray]) -> Simulated:
         with warnings.catch_warnings(action="ignore", category=CollapseWarning), np.errstate(all="ignore"):
-            point, history, is_level = self._by_em(starts)
-            if history[-1] == -math.inf:
-                return Simulated(point, tuple(history), False, partial(np.full, len(point), np.nan))
-            point, idle = self._restored(point)
-            if self._objective and not self._dynamic and (found := self._by_weights(point, history)):
-                return found
-            if self._may_use_grid and self._simulator.on_grid(self._terrain.network_at(point), _QUICK):
-                self._patience = 4 * _QUICK
-            return self._by_quadratics(point, history, is_level, idle)
+            found = self._climbed(starts)
+            for _ in range(_MOST_ESCAPES):
+                if not (found.converged and self._objective):
+                    return found
+                better, endless = self._tested(found.point)
+                if better is None:
+                    return found._replace(endless=endless)
+                onward = self._climbed([better])
+                found = onward._replace(history=found.history + onward.history)
+            return found._replace(converged=False)
+
+    def _climbed(self, starts: list[np.ndarray]) -> Simulated:
+        point, history, is_level = self._by_em(starts)
+        if history[-1] == -math.inf:
+            return Simulated(point, tuple(history), False, partial(np.full, len(point), np.nan))
+        point, idle = self._restored(point)
+        if self._objective and not self._dynamic and (found := self._by_weights(point, history)):
+            return found
+        if self._may_use_grid and self._simulator.on_grid(self._terrain.network_at(point), _QUICK):
+            self._patience = 4 * _QUICK
+        return self._by_quadratics(point, history, is_level, idle)
+
+    def _tested(self, point: np.ndarray) -> tuple[np.ndarray | None, list[int]]:
+        """A higher point beyond a plateau, or else the cells that grow without bound.
+
+        Fixed draws make an objective without noise, and what gains on it gains in likelihood too.
+        """
+        objective: Any = self._objective
+        near = self._round(point, self._draws, self._options.iterations)[0] if self._dynamic else point
+        if not objective.parts or (now := objective(near)).objective == -math.inf:
+            return None, []
+        summit, endless = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
+        if summit.history[-1] > now.objective + _ESCAPE:
+            return summit.point, []
+        if endless:  # A few draws can favour the limit by chance.
+            far = point.copy()
+            far[endless] = summit.point[endless]
+            (before, error), (after, _) = self._estimates([point, far])
+            endless *= bool(after > before - 4 * error - _ESCAPE)
+        return None, endless
 
     def _restored(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The point with the model's own values in the cells that the data says nothing of; and those."""
@@ -281,7 +318,8 @@ class Simulation:
         rare = space.members[point[space.members] < _RARE / self._rows]
         moving[rare] = False
         if not 0 < moving.sum() <= MAX_CLIMBED:
-            return Simulated(point, tuple(history), is_level, partial(np.full, len(point), np.nan))
+            unknown, is_untested = partial(np.full, len(point), np.nan), is_level and moving.any()
+            return Simulated(point, tuple(history), is_level and not is_untested, unknown, (), is_untested)
 
         def point_at(centre: np.ndarray) -> np.ndarray:
             coordinates = base.copy()
@@ -314,4 +352,7 @@ class Simulation:
         firm, flat = variances(last.firm), variances(last.flat)
         errors = np.where(firm > 3 * flat, np.sqrt(firm + flat), np.nan)
         errors[rare] = np.nan
-        return Simulated(point_at(last.centre), tuple(history), last.converged, errors.copy)
+        # Without draws, nothing tells a level direction from a plateau.
+        is_untested = last.converged and not objective and last.flat.size > 0
+        converged = last.converged and not is_untested
+        return Simulated(point_at(last.centre), tuple(history), converged, errors.copy, (), is_untested)

@@ -151,3 +151,46 @@ def test_stochastic_volatility_against_a_filter_on_a_grid():
 def test_a_constant_column_under_a_hidden_spread_is_named():
     with pytest.raises(sc.DataError, match="column 'Return' is constant"):
         sc.load("volatility").fit({"Return": [0.0] * 20})
+
+
+def _counts_over_a_hidden_level(gain, start, hidden):
+    cpd = f"Poisson(exp({gain}/(1 + exp(-a)) + H/2))"
+    return model({"a": start}, H=hidden, Y={"parents": ["H"], "cpd": cpd})
+
+
+COUNTS = np.array([1, 5, 2, 7, 3, 4, 2, 9, 3, 1, 4, 6] * 3)
+
+
+def test_an_estimated_fit_leaves_a_plateau():
+    points, weights = special.roots_hermitenorm(60)
+
+    def loglik(a):
+        rates = np.exp(2 * special.expit(a) + points / 2)
+        return np.log(stats.poisson.pmf(COUNTS[:, None], rates) @ weights / weights.sum()).sum()
+
+    fit = _counts_over_a_hidden_level(2, -100, {"cpd": "Normal(0, 1)"}).fit({"Y": COUNTS}, restarts=0)
+    near_enough(fit, loglik, [0.5])
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        {"cpd": "Normal(0, 1)"},
+        pytest.param(
+            {"parents": ["H[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(H[t-1]/2, 1)"},
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_an_estimated_fit_names_a_value_that_grows_without_bound(hidden):
+    with pytest.warns(sc.ModelWarning, match="levels off as a grows"):
+        fit = _counts_over_a_hidden_level(0.3, 0, hidden).fit({"Y": COUNTS}, restarts=0)
+    assert not fit.converged and np.isnan(fit.stderr["a"])
+
+
+def test_an_estimated_fit_of_too_many_values_does_not_claim_a_maximum(monkeypatch):
+    monkeypatch.setattr("symbcpd.learning.simulation.MAX_CLIMBED", 0)
+    hidden = {"parents": ["H[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(H[t-1]/2, 1)"}
+    with pytest.warns(sc.ModelWarning, match="lost in the noise"):
+        fit = _counts_over_a_hidden_level(2, 0, hidden).fit({"Y": COUNTS}, restarts=0)
+    assert not fit.converged and np.isnan(fit.stderr["a"])
