@@ -19,14 +19,16 @@ from symbcpd.network.graph import Values
 from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.cancellation import cancels
-from symbcpd.symbolic.logs import is_steep
-from symbcpd.symbolic.numbers import build, symbolic
+from symbcpd.symbolic.cancellation import cancels, without_cancellation
+from symbcpd.symbolic.choices import IfSmall
+from symbcpd.symbolic.logs import Ratio, is_steep
+from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import object_array
 
 _MOST_EXACT = (
     256  # a formula with more rows is left to the kernel, which works it out from its parts in floats
 )
+_GAMMAS = (sp.gamma, sp.loggamma, sp.beta, sp.binomial)  # their ratios cancel
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +147,9 @@ def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[Form], np.ndarra
     groups: dict[Distribution, dict[int, list[sp.Expr]]] = {}
     which = np.empty(len(rows), np.int64)
     for at, row in enumerate(rows):
-        splitter = _Splitter(moving, cpd.finite if shared is not None else (), row.family == "Binomial")
+        splitter = _Splitter(
+            moving, cpd.finite if shared is not None else (), values, row.family == "Binomial"
+        )
         form = row.map(splitter.argument)
         groups.setdefault(form, {})[at] = splitter.formulas
         which[at] = list(groups).index(form)
@@ -182,9 +186,12 @@ def _may_round_to_one(chance: sp.Expr) -> bool:
 class _Splitter:
     """Replaces by a slot each part of a distribution's arguments that does not depend on `moving`."""
 
-    def __init__(self, moving: set[sp.Symbol], finite: tuple[Variable, ...], complemented: bool) -> None:
+    def __init__(
+        self, moving: set[sp.Symbol], finite: tuple[Variable, ...], values: Values, complemented: bool
+    ) -> None:
         """`complemented` says that the density also takes 1 - p, which a float p could have lost."""
         self.moving, self._finite, self._complemented = moving, finite, complemented
+        self._values = values
         self.formulas: list[sp.Expr] = []
         self._slots: dict[sp.Expr, sp.Symbol] = {}
 
@@ -193,11 +200,44 @@ class _Splitter:
             return expr  # As a float it would lose its log.
         nears_one = self._complemented and _may_round_to_one(expr)
         if self._is_fixed(expr) and self._is_small(expr) and not nears_one:
+            if self._complemented and self._is_next_to_one(expr):
+                chance, rest = self._take(expr), self._take(1 - expr)
+                return chance / (chance + rest)  # of which the complement is rest / (chance + rest)
             return expr if expr.is_infinite else self._take(expr)
-        if nears_one or cancels(expr):
+        if not (nears_one or expr.has(*_GAMMAS, BOUND)) and (near := self._about_values(expr)) is not None:
+            return near
+        if nears_one or cancels(expr) or expr.has(*_GAMMAS):
             return self._by_leaves(expr)
         # The rewriting that keeps exp and gamma in range needs to see the numbers beside them.
         return self._visit(expr, keep_numbers=bool(expr.atoms(sp.Function)) or expr.has(BOUND))
+
+    def _is_next_to_one(self, chance: sp.Expr) -> bool:
+        rests = to_floats(np.asarray(tabulate(1 - chance, self._finite, self._values)))
+        return bool(((rests > 0) & (rests < 1e-4)).any())
+
+    def _about_values(self, expr: sp.Expr) -> sp.Expr | None:
+        """For what cancels only at the parameters' values, as log(c + X) does at c = 1.
+
+        Near those values it is a formula in the offsets from them. A fit or an export may move far away.
+        """
+        if not expr.has(sp.Add) or expr.is_polynomial():
+            return None
+        leaves = expr.atoms(sp.Symbol, sp.Indexed)
+        if cancels(expr):  # Offsets would hide what is seen already, as in sqrt(a^2 + X) - a.
+            terms = {term for each in expr.atoms(sp.Add) for term in each.args}
+            leaves = {each for each in leaves & terms if expr.count(each) == 1}
+        values = {each: self._values.get(each, each) for each in sp.ordered(leaves)}
+        values = {each: value for each, value in values.items() if value.is_Rational and value != 0}
+        offsets = {each: sp.Dummy(real=True) for each in values}
+        shifted = substitute(expr, {each: values[each] + offsets[each] for each in values})
+        if not values or not cancels(shifted):
+            return None
+        slots = {offsets[each]: self._take(each - values[each]) for each in values}
+        self.moving = self.moving | {*slots.values()}
+        distance = sp.Add(*((slots[offsets[each]] / values[each]) ** 2 for each in values))
+        near, far = (self._by_leaves(each) for each in (substitute(shifted, slots), expr))
+        # The ratio keeps the sum out of logs, in which an offset of 0 would have no derivative.
+        return IfSmall(distance, sp.Rational(1, 64), Ratio(without_cancellation(near), 1), far)
 
     def _by_leaves(self, expr: sp.Basic) -> sp.Basic:
         """With the formula kept whole, so that what cancels in it can still be seen."""

@@ -266,6 +266,9 @@ class _Planner:
                 with located(f"node {node.name!r}"):
                     found.append(self._factor(label, cpd, node, row))
                 before |= {parent.name: parent for parent in cpd.parents if parent.lag > row}
+            elif node.kind == "count" and node.initial == "given" and node.size is None:
+                value = column_of(node)[t]
+                found.append(Lookup((), where(missing(value) | sp.Ge(value, 0, evaluate=False), 1, 0)))
             if node.name in self.depth and node.name in self.observed:
                 value, axis = column_of(node)[t], axis_of(node)
                 found.append(

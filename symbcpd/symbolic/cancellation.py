@@ -10,15 +10,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import combinations, islice, product
-from math import lcm, prod
+from math import factorial, lcm, prod
 
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.choices import IfSmall, Magnitude
+from symbcpd.symbolic.gammas import with_paired_gammas
 from symbcpd.symbolic.numbers import build
-from symbcpd.symbolic.series import taylor
+from symbcpd.symbolic.series import Polynomial, taylor
 
 MILD_POWER = 4
 """Up to this, a power neither overflows at ordinary values nor magnifies rounding much."""
@@ -77,12 +78,22 @@ _DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
 }
 """f(a) - f(b), where `gap` is a - b."""
 
+_LOG_GAMMA = [-sp.EulerGamma, *(sp.Rational((-1) ** n * float(sp.zeta(n)) / n) for n in range(2, 7))]
 _NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
     sp.log: lambda d: log1p(d, evaluate=False),
     sp.acos: lambda d: 2 * sp.asin(sp.sqrt(-d / 2)),
+    sp.loggamma: lambda d: IfSmall(d, _SMALL, d * Polynomial(d, *_LOG_GAMMA), sp.loggamma(1 + d)),
     sp.acosh: lambda d: 2 * sp.asinh(sp.sqrt(d / 2)),
 }
 """f(1 + d), for the functions that are 0 at 1."""
+
+
+_SMALL = sp.Rational(1, 1024)
+_OVER_ARGUMENT = {
+    Expm1: [sp.Rational(1, factorial(n)) for n in range(1, 7)],
+    log1p: [sp.Rational((-1) ** (n + 1), n) for n in range(1, 7)],
+}
+"""The Taylor coefficients of f(x)/x."""
 
 
 @lru_cache(maxsize=8192)
@@ -95,8 +106,12 @@ def without_cancellation(expr: sp.Basic) -> sp.Basic:
     """
     if not expr.args or isinstance(expr, IfSmall | sp.Indexed) or getattr(expr, "is_number", False):
         return expr
+    if expr.is_Add and expr.has(sp.loggamma):
+        return with_paired_gammas(_or_else(_sum(expr), expr), sp.loggamma)
     if expr.is_Add:
         return _or_else(_sum(expr), expr)
+    if expr.is_Mul:
+        return _quotient(_by_parts(expr))
     if type(expr) in _NEAR_ONE:
         return _or_else(_near_one(expr), expr)
     if expr.is_Pow and not _is_mild(expr.exp) and (excess := _less_one(expr.base)) is not None:
@@ -116,6 +131,19 @@ def _or_else(rewritten: sp.Expr | None, expr: sp.Expr) -> sp.Expr:
 def _by_parts(expr: sp.Basic) -> sp.Basic:
     args = tuple(map(without_cancellation, expr.args))
     return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
+
+
+def _quotient(expr: sp.Expr) -> sp.Expr:
+    """By a series where expm1(a x)/a or log1p(a x)/a has a small argument, since its derivative cancels."""
+    factors = sp.Mul.make_args(expr)
+    below = {each.base for each in factors if each.is_Pow and each.exp == -1 and not each.is_number}
+    for factor in factors if below else ():
+        function = factor.args[2] if isinstance(factor, IfSmall) else factor
+        sign, function = function.as_coeff_Mul()
+        if type(function) in _OVER_ARGUMENT and below.intersection(sp.Mul.make_args(u := function.args[0])):
+            rest = sp.Mul(sign, u, *(each for each in factors if each is not factor))
+            return IfSmall(u, _SMALL, rest * Polynomial(u, *_OVER_ARGUMENT[type(function)]), expr)
+    return expr
 
 
 def _is_mild(exponent: sp.Expr) -> bool:
@@ -272,7 +300,7 @@ def _erf_difference(a: sp.Expr, b: sp.Expr, gap: sp.Expr) -> sp.Expr:
         wide = IfSmall(1 / middle, 2, side * (_erfc(side * b) - _erfc(side * a)), wide)
     heights = (sp.exp(-((middle + way * gap / sp.sqrt(12)) ** 2)) for way in (1, -1))
     narrow = gap * sp.Add(*heights) / sp.sqrt(sp.pi)
-    return IfSmall(gap * sp.sqrt(1 + middle**2), sp.Rational(1, 1024), narrow, wide)
+    return IfSmall(gap * sp.sqrt(1 + middle**2), _SMALL, narrow, wide)
 
 
 def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:

@@ -15,6 +15,7 @@ from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.cancellation import MILD_POWER, Expm1, without_cancellation
 from symbcpd.symbolic.choices import IfNegative, IfSmall, Magnitude
 from symbcpd.symbolic.constants import Delicate
+from symbcpd.symbolic.gammas import with_paired_gammas
 from symbcpd.symbolic.numbers import build
 
 _ONE, _ZERO = sp.S.One, sp.S.Zero
@@ -201,7 +202,7 @@ def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
 def _log_in_range(expr: sp.Expr, positive: bool = False) -> sp.Expr:
     if isinstance(expr, sp.Piecewise):
         return _by_branch(expr, [_log_in_range(value, positive) for value, _ in expr.args])
-    factor, level = _split(expr, positive)
+    factor, level = _split_whole(expr, positive)
     for part in sp.Mul.make_args(factor):
         if isinstance(part, LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
             factor, level = factor / part, level + IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part))
@@ -272,7 +273,7 @@ def _in_range(expr: sp.Basic) -> sp.Basic:
     if expr.is_Mul and isinstance(expr.as_coeff_Mul()[1], Expm1) and not is_steep(expr.args[0]):
         return expr.args[0] * _in_range(expr.args[1])
     if expr.is_Mul or isinstance(expr, (sp.erfc, *_FACTORIALS)) or (expr.is_Pow and is_steep(expr.base)):
-        factor, level = _split(expr, False)
+        factor, level = _split_whole(expr, False)
         return factor * sp.exp(Held(level))
     args = tuple(map(_in_range, expr.args))
     return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
@@ -294,6 +295,12 @@ def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
     if len(set(options)) == 1 and expr.args[-1].cond is sp.true:
         return options[0]
     return sp.Piecewise(*zip(options, (_in_range(pair.cond) for pair in expr.args), strict=True))
+
+
+def _split_whole(expr: sp.Expr, positive: bool) -> Split:
+    """For a product that has all its factors."""
+    factor, level = _split(expr, positive)
+    return factor, with_paired_gammas(level, LogGamma)
 
 
 @lru_cache(maxsize=4096)
@@ -384,7 +391,7 @@ def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
 
 
 def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
-    parts = [_split(term, False) for term in terms]
+    parts = [_split_whole(term, False) for term in terms]
     signs = [IfNegative(factor, -1) for factor, _ in parts]
     levels = [level + log_of(Magnitude(factor)) for factor, level in parts]
     if set(signs) == {_ONE} or set(signs) == {-_ONE}:

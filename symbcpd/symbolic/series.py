@@ -52,7 +52,7 @@ class Taylor(NamedTuple):
 
 def taylor(expr: sp.Add) -> Taylor | None:
     """For a sum that is a function of one quantity, up to a factor, and cancels where that is 0."""
-    expr = expr.replace(sp.coth, lambda x: 1 / sp.tanh(x))
+    expr = expr.replace(sp.coth, lambda x: 1 / sp.tanh(x)).replace(sp.cot, lambda x: sp.cos(x) / sp.sin(x))
     if any(type(part).__name__ not in _FUNCTIONS for part in expr.atoms(sp.Function)):
         return None
     for variable, in_small in _in_one_variable(expr):

@@ -130,3 +130,78 @@ def test_exported_densities(tmp_path):
 def test_a_lambdified_ucpd():
     network = model(X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(1 - exp(-X))"})
     assert math.isclose(sc.unify(network, "Y").lambdify()(X=1e-18, Y=1.0), 1e-18, rel_tol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("rate", "right"),
+    [
+        ("log(c + X)", lambda x, c: mp.log(c + x)),
+        ("c - d*exp(-X)", lambda x, c: c - mp.exp(-x)),
+        pytest.param("sqrt(c + X) - d", lambda x, c: mp.sqrt(c + x) - 1, marks=slow),
+        pytest.param("(c + X)^(5*d) - 1", lambda x, c: (c + x) ** 5 - 1, marks=slow),
+    ],
+)
+def test_a_rate_that_cancels_only_at_the_parameters_values(rate, right, tmp_path):
+    network = model({"c": 1, "d": 1}, X=INPUT, Y={"parents": ["X"], "cpd": f"Exponential({rate})"})
+    data = {"X": TINY, "Y": [1.0] * len(TINY)}
+
+    def loglik(c):
+        return mp.fsum(mp.log(right(mp.mpf(x), c)) - right(mp.mpf(x), c) for x in TINY)
+
+    close(network.loglik(data, backend="numpy"), loglik(1))
+    close(network.gradient(data, backend="numpy")["c"], mp.diff(loglik, 1))
+    exported = runpy.run_path(str(network["Y"].export("numpy", tmp_path)[0]))["log_density"]
+    for c in (1, 1.0625, 1e6):
+        close(exported(data, {"c": c}).sum(), loglik(c))
+
+
+@pytest.mark.parametrize(
+    ("rate", "right"),
+    [
+        ("loggamma(X + a) - loggamma(X)", lambda x, a: mp.log(mp.rf(x, a))),
+        ("gamma(X + a)/gamma(X)", mp.rf),
+        pytest.param("beta(X, a)", mp.beta, marks=slow),
+        pytest.param("binomial(X + a, a)", lambda x, a: mp.binomial(x + a, a), marks=slow),
+    ],
+)
+def test_a_ratio_of_gammas_far_out(rate, right):
+    network = model({"a": 0.25}, X=INPUT, Y={"parents": ["X"], "cpd": f"Exponential({rate})"})
+    data = {"X": [3.0, 900, 1100, 1e9, 1e18], "Y": [0.0] * 5}
+
+    def loglik(a):
+        return mp.fsum(mp.log(right(mp.mpf(x), a)) for x in data["X"])
+
+    close(network.loglik(data), loglik(mp.mpf(0.25)))
+    close(network.gradient(data)["a"], mp.diff(loglik, 0.25))
+
+
+@pytest.mark.parametrize(
+    ("mean", "right"),
+    [
+        ("(1 - exp(-a*X))/a", lambda a: (1 - mp.exp(-3 * a)) / a),
+        ("(X^a - 1)/a", lambda a: (3**a - 1) / a),
+        pytest.param("log(1 + a*X)/a", lambda a: mp.log(1 + 3 * a) / a, marks=slow),
+    ],
+)
+def test_the_gradient_of_a_quotient_near_its_limit(mean, right):
+    network = model({"a": 1}, X=INPUT, Y={"parents": ["X"], "cpd": f"Normal({mean}, 1)"})
+    for a in (1e-17, 1e-9, 3e-4, 1e-3):
+        found = network.with_parameters(a=a).gradient({"X": [3.0], "Y": [0.0]}, backend="numpy")["a"]
+        close(found, mp.diff(lambda a: -(right(a) ** 2) / 2, a))
+
+
+def test_a_binomial_whose_parameter_is_next_to_one():
+    network = model(
+        {"p": ["1 - 1e-20", 1e-20]},
+        S={"states": 2, "input": True},
+        Y={"parents": ["S"], "cpd": "Binomial(1, p[S])"},
+    )
+    close(network.loglik({"S": [0, 1], "Y": [0, 1]}, backend="numpy"), -40 * mp.log(10))
+
+
+def test_a_negative_count_in_a_given_row_is_impossible(tmp_path):
+    network = model(Y={"parents": ["Y[t-1]"], "initial": "given", "cpd": "Poisson(1 + Y[t-1]^2)"})
+    exported = runpy.run_path(str(network.compile(["Y"]).export("numpy", tmp_path)[0]))["loglik"]
+    for loglik in (network.loglik, exported):
+        assert loglik({"Y": [-3, 0]}) == -math.inf
+        close(loglik({"Y": [3, 0]}), -10)
