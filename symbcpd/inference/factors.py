@@ -15,7 +15,7 @@ from symbcpd.kernels.terms import Missing, Where, tensors_of
 from symbcpd.network.distributions import BOUND, Distribution, Let, inline
 from symbcpd.network.families import Condition
 from symbcpd.symbolic.choices import IfNegative, IfSmall
-from symbcpd.symbolic.logs import Held, stable
+from symbcpd.symbolic.logs import Held, XLogY, stable
 from symbcpd.symbolic.numbers import substitute
 
 _ROW_SUM_ROUNDING = sp.Rational(1, 10**9)
@@ -300,6 +300,11 @@ def _slope_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
         return sp.Mul(*expr.args[:at], *expr.args[at + 1 :])
     if expr.is_Pow and at == 0:
         return expr.exp * expr.base ** (expr.exp - 1)
+    if (expr.is_Pow and not expr.base.is_number) or (isinstance(expr, XLogY) and at == 0):
+        # A positive power of 0 stays 0 as the exponent moves, as with a dose of 0 in dose^n.
+        base, exponent = expr.args if expr.is_Pow else expr.args[::-1]
+        is_flat = sp.Eq(base, 0, evaluate=False) & sp.Gt(exponent, 0, evaluate=False)
+        return where(is_flat, 0, sp.log(base, evaluate=False) * (expr if expr.is_Pow else 1))
     reals = [sp.Dummy(real=True) for _ in expr.args]
     return derivative(expr.func(*reals), reals[at]).xreplace(dict(zip(reals, expr.args, strict=True)))
 

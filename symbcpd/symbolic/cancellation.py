@@ -186,7 +186,7 @@ def _sum(expr: sp.Add) -> sp.Expr | None:
     pairs = [expr.args, expr.args[::-1]] if len(expr.args) == 2 else []
     if (found := _first(_from_limit(*pair) for pair in pairs)) is not None:
         return found
-    if (found := _over_one_denominator(expr)) is not None:
+    if (found := _first(rule(expr) for rule in (_in_inner_sum, _over_one_denominator))) is not None:
         return found
     if pairs:
         found = _first(rule(expr, *pair) for rule in (_of_functions, _from_ratio) for pair in pairs)
@@ -221,6 +221,18 @@ def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
             scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
             if (rule := _LESS_LIMIT.get((type(function), _ratio(-other, scale)))) is not None:
                 return without_cancellation(scale) * rule(without_cancellation(function.args[0]))
+    return None
+
+
+def _in_inner_sum(expr: sp.Add) -> sp.Expr | None:
+    """As for u - sin(u), where u is a sum that cancels, whose terms SymPy has merged with the others."""
+    arguments = {each.args[0] for each in expr.atoms(sp.Function) if each.args[0].is_Add}
+    for inner, sign in product(sp.ordered(arguments), (1, -1)):
+        if {sign * each for each in inner.args} <= {*expr.args} and cancels(inner):
+            u = sp.Dummy(real=True)
+            outer = (expr - sign * inner).xreplace({inner: u, -inner: -u}) + sign * u
+            if outer.free_symbols == {u} and cancels(outer):
+                return without_cancellation(outer).xreplace({u: without_cancellation(inner)})
     return None
 
 

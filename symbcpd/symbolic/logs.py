@@ -24,6 +24,7 @@ _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech)
 _STEEP = (sp.exp, Expm1, sp.gamma, sp.erf, sp.erfc, *_FACTORIALS, *_HYPERBOLIC)
 _TINY = sp.Rational(1, 10**100)
 _ORDINARY = 1e150
+_MODERATE = sp.Integer(60)  # as a level
 
 Split = tuple[sp.Expr, sp.Expr]
 """(factor, level), for factor * exp(level)."""
@@ -392,6 +393,14 @@ def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
 
 def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
     parts = [_split_whole(term, False) for term in terms]
+    found = _sum_in_logs(parts)
+    if all(factor.is_number for factor, _ in parts):
+        return found
+    # The log of a factor that is 0 has no derivative, so the plain sum serves wherever it is in range.
+    return _split_choice(found[1], _MODERATE, (sp.Add(*map(_in_range, terms)), _ZERO), found)
+
+
+def _sum_in_logs(parts: list[Split]) -> Split:
     signs = [IfNegative(factor, -1) for factor, _ in parts]
     levels = [level + log_of(Magnitude(factor)) for factor, level in parts]
     if set(signs) == {_ONE} or set(signs) == {-_ONE}:

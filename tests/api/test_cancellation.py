@@ -205,3 +205,21 @@ def test_a_negative_count_in_a_given_row_is_impossible(tmp_path):
     for loglik in (network.loglik, exported):
         assert loglik({"Y": [-3, 0]}) == -math.inf
         close(loglik({"Y": [3, 0]}), -10)
+
+
+@pytest.mark.parametrize(
+    ("rate", "right"),
+    [
+        ("a*X + exp(X)", lambda x, a: a * x + mp.exp(x)),
+        ("1 + X^a/(2^a + X^a)", lambda x, a: 1 + x**a / (2**a + x**a)),
+        pytest.param("a - 2 + exp(X)", lambda x, a: a - 2 + mp.exp(x), marks=slow),
+        pytest.param("1 + X^a", lambda x, a: 1 + x**a, marks=slow),
+    ],
+)
+def test_the_gradient_where_a_term_is_zero(rate, right):
+    network = model({"a": 2}, X=INPUT, Y={"parents": ["X"], "cpd": f"Exponential({rate})"})
+
+    def loglik(a):
+        return mp.fsum(mp.log(right(x, a)) - right(x, a) for x in map(mp.mpf, (0, 1.5)))
+
+    close(network.gradient({"X": [0, 1.5], "Y": [1, 1]})["a"], mp.diff(loglik, 2))
