@@ -112,6 +112,8 @@ class Fit(Displayed):
             f"Log-likelihood {loglik}. {outcome} after {len(self.history) - 1} iterations, "
             f"from the best of {self.starts} starts."
         )
+        if self.loglik.guarantee != "exact":
+            summary += " The values' standard errors are estimated too, to within about a quarter."
         rows = [
             [name, f"{value:.6g}", "" if math.isnan(error) else f"{error:.2g}"]
             for name, value, error in self._entries()
