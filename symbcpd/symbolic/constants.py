@@ -153,6 +153,15 @@ def opened(term: sp.Expr) -> sp.Expr:
     return multiple * rest.definition if isinstance(rest, Delicate) and rest.definition.is_Add else term
 
 
+def as_arithmetic(value: sp.Expr) -> sp.Expr:
+    """With its sums, products and whole powers laid bare, for algebra that asks for no sign."""
+    inner = value.definition if isinstance(value, Delicate) else value
+    if inner.is_Add or inner.is_Mul or (inner.is_Pow and inner.exp.is_Integer):
+        args = tuple(map(as_arithmetic, inner.args))
+        return inner if args == inner.args else inner.func(*args)
+    return value
+
+
 def unevaluated(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     """`function(*args)` as it stands. SymPy evaluates the arguments of Max even when told not to."""
     if function not in _EXTREMES:

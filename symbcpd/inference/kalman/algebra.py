@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from symbcpd.divergence.signs import is_zero
 from symbcpd.inference.blocks import Block
 from symbcpd.kernels.program import Axis, Entry, Tensor, While, where
+from symbcpd.symbolic.constants import as_arithmetic, guarded
 
 MOST_LOST = 2**44
 """How many times a variance its error may be. The sd is then right to about 5e-10."""
@@ -130,7 +132,11 @@ class _Lowest(sp.Function):
 
     @classmethod
     def eval(cls, value: sp.Expr) -> sp.Expr | None:
-        return value if value.is_Number else None if value.has(Entry) else sp.cancel(value)
+        if value.is_Number or value.has(Entry):
+            return value if value.is_Number else None
+        lowest = sp.cancel(as_arithmetic(value))
+        is_constant = lowest.is_number and not lowest.has(sp.nan, sp.zoo, sp.oo, -sp.oo)
+        return sp.S.Zero if is_constant and is_zero(guarded(lowest)) else lowest
 
 
 class _Vanishes(sp.Function):

@@ -261,3 +261,21 @@ def test_the_printed_recursions_are_the_ones_that_run():
 def test_a_kernel_survives_pickling():
     kernel, data = local_level().compile(), {"Y": [1120, 1160]}
     assert pickle.loads(pickle.dumps(kernel)).loglik(data) == kernel.loglik(data)
+
+
+@pytest.mark.parametrize(
+    ("slope", "same", "value"),
+    [
+        ("1 + sqrt(2)", "1 + sqrt(2)", 1 + 2**0.5),
+        ("log(6)", "log(2) + log(3)", np.log(6)),
+        ("1e10*log(1 + 1e-10) - 1/2", "1e10*log(1 + 1e-10) - 1/2", 0.49999999995),
+    ],
+)
+def test_exact_ranks_with_irrational_slopes(slope, same, value):
+    nodes = {name: {"cpd": "Normal(0, 1)"} for name in "AB"}
+    for name, each in (("Y", slope), ("Z", same)):
+        nodes[name] = {"parents": ["A", "B"], "cpd": f"Normal(({each})*A + B, 0)"}
+    model = sc.Model.from_dict({"nodes": nodes})
+    found = model.query(["A"], {"Y": 1, "Z": 1}, exact=True)
+    assert float(found.loglik) == pytest.approx(stats.norm.logpdf(1, scale=np.hypot(value, 1)), rel=1e-12)
+    assert model.query(["A"], {"Y": 1, "B": 0}, exact=True)["A"].sd == 0
