@@ -26,6 +26,9 @@ _SQUARINGS, _DECAYED = 45, sp.Rational(5, 10**16)
 _FACTS: dict[str, Callable[[sp.Expr], sp.Basic]] = {
     "positive": lambda x: sp.Gt(x, 0, evaluate=False),
     "nonnegative": lambda x: sp.Ge(x, 0, evaluate=False),
+    "negative": lambda x: sp.Lt(x, 0, evaluate=False),
+    "nonpositive": lambda x: sp.Le(x, 0, evaluate=False),
+    "nonzero": lambda x: sp.Ne(x, 0, evaluate=False),
     "integer": lambda x: sp.Eq(x, sp.floor(x, evaluate=False), evaluate=False),
 }
 

@@ -58,6 +58,8 @@ class Space:
                 self.free[places] = False
             if {"positive", "nonnegative"} & set(parameter.facts):
                 self.lower[places] = 0
+            if {"negative", "nonpositive"} & set(parameter.facts):
+                self.upper[places] = 0
 
     def _read_bounds(self, use: Use) -> None:
         distribution = use.distribution

@@ -21,7 +21,7 @@ from symbcpd.symbolic.syntax import MAX_DEPTH
 from symbcpd.symbolic.writing import write
 
 Layout = dict[str, Any]
-FACTS = ("positive", "nonnegative", "integer", "real")
+FACTS = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "rational", "real")
 _DOUBLE_BITS = 53
 
 
@@ -48,11 +48,23 @@ def plain_layout(written: Any) -> Layout:
 
 
 def _facts(symbol: sp.Symbol) -> Iterator[str]:
-    said: dict[str, bool] = {}
+    """All that SymPy knows of a symbol's real values; an error if a model cannot state that."""
+    try:
+        declared = sp.Symbol("_", **{"real": True} | symbol.assumptions0).assumptions0
+    except ValueError:
+        declared = {}
+    said = {"real": True}
     for fact in FACTS:
-        if symbol.assumptions0.get(fact) and not sp.Symbol("_", **said).assumptions0.get(fact):
+        if declared.get(fact) and not sp.Symbol("_", **said).assumptions0.get(fact):
             said[fact] = True
             yield fact
+    if sp.Symbol("_", **said).assumptions0 != declared:
+        raise ModelError(
+            f"parameter {symbol.name!r}: its symbol has an assumption that a model cannot keep. "
+            f"Declare it only {', '.join(FACTS[:-1])} or real."
+        )
+    if len(said) == 1 and symbol.is_real:
+        yield "real"
 
 
 def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> Any:

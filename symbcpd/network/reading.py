@@ -137,6 +137,10 @@ def read_parameter(name: str, given: Any) -> Parameter:
             given if isinstance(given, dict) else {"value": given}, ("value", "shape", "fixed", *FACTS)
         )
         facts = tuple(fact for fact in FACTS if _flag(given, fact))
+        try:
+            sp.Symbol(name, **dict.fromkeys(facts, True))
+        except ValueError:
+            raise ModelError(f"no number is {' and '.join(facts)}. Remove one of these.") from None
         value = _array(given["value"]) if "value" in given else None
         shape = () if value is None else value.shape
         if "shape" in given:

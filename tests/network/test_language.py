@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -35,3 +36,37 @@ def test_a_family_may_bound_an_argument_strictly_from_above(monkeypatch):
     assert read_distribution("Exponential(0.5)").mean == 2
     with pytest.raises(sc.ModelError, match="Make it under 1"):
         read_distribution("Exponential(1)")
+
+
+def with_mean(symbol, value):
+    return sc.Model.from_dict(
+        {"parameters": {"m": value}, "nodes": {"X": {"cpd": stats.Normal("X", symbol, 1)}}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("fact", "breaking"), [("negative", 0), ("nonpositive", 1), ("nonzero", 0), ("rational", "pi")]
+)
+def test_a_parameter_keeps_its_symbols_assumption(fact, breaking):
+    symbol = sp.Symbol("m", **{fact: True})
+    model = sc.Model.from_dict(with_mean(symbol, -1).to_dict())
+    assert symbol in model["X"].cpd.free_symbols
+    with pytest.raises(sc.ModelError, match=f"declared {fact}"):
+        model.with_parameters(m=breaking)
+
+
+def test_a_fit_keeps_to_a_nonpositive_parameter():
+    with warnings.catch_warnings(action="ignore"):
+        fit = with_mean(sp.Symbol("m", nonpositive=True), -1).fit({"X": [1.0, 2.0, 3.0]})
+    assert -1e-3 < fit.model.parameters["m"] <= 0
+
+
+@pytest.mark.parametrize("facts", [{"even": True}, {"integer": False}, {"imaginary": True}])
+def test_an_assumption_that_a_model_cannot_keep_is_refused(facts):
+    with pytest.raises(sc.ModelError, match="cannot keep"):
+        with_mean(sp.Symbol("m", **facts), {})
+
+
+def test_contradictory_declarations_are_refused():
+    with pytest.raises(sc.ModelError, match="no number is positive and negative"):
+        with_mean(sp.Symbol("m"), {"positive": True, "negative": True})
