@@ -12,6 +12,7 @@ from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions import Distribution
 from symbcpd.network.graph import Network
 from symbcpd.network.probes import probes
+from symbcpd.network.starts import cpd_at, stationary_parameters
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.balls import sign
 from symbcpd.symbolic.numbers import real_values
@@ -73,13 +74,12 @@ class _Ancestry:
         if not pending:
             return True
         (name, step), *rest = pending
-        node = self.network.nodes[name]
-        cpd = node.prior if step < 0 else node.initial if step < node.reach and node.initial else node.cpd
-        if cpd is None or cpd == "given":
+        try:
+            cpd = self._cpd(name, step)
+        except Error:  # there is no stationary start
+            return False
+        if cpd is None:
             return self.explains(given, rest)
-        is_stationary = not isinstance(cpd, Cpd)
-        cpd = cpd if isinstance(cpd, Cpd) else node.cpd
-        assert cpd is not None
         places = [(parent.name, step - parent.lag) for parent in cpd.parents]
         for values in self._choices(cpd, [given.get(place) for place in places]):
             self.tries += 1
@@ -87,10 +87,17 @@ class _Ancestry:
                 return False
             if self._allows(cpd, values, given[name, step]):
                 pairs = zip(places, values, strict=True)
-                new = {at: v for at, v in pairs if at not in given and not (is_stationary and at[1] < step)}
+                new = {at: v for at, v in pairs if at not in given}
                 if self.explains(given | new, [*rest, *new]):
                     return True
         return False
+
+    def _cpd(self, name: str, step: int) -> Cpd | None:
+        if step < 0:
+            return self.network.nodes[name].prior
+        # Floats will do: a stationary table is solved for without subtraction, so its zeros are exact.
+        used = (self.network.parameters[each] for each in stationary_parameters(self.network))
+        return cpd_at(self.network, name, step, floats=all(each.value is not None for each in used))
 
     def _choices(self, cpd: Cpd, known: list[Any]) -> Iterator[tuple[Any, ...]]:
         def options(parent: Variable) -> list[Any]:

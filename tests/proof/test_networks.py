@@ -119,3 +119,22 @@ STEPS = {"parents": ["X"], "cpd": ["Uniform(0, 1)", "Uniform(1, 2)"]}
 def test_a_refutation_is_at_values_that_can_occur(x, y, row, verdict):
     nodes = {"X": x, "Y": y, "Z": {"states": 2, "parents": ["X", "Y"], "cpd": row}}
     assert sc.prove(sc.Model.from_dict({"nodes": nodes}), seconds=60)["Z"].verdict == verdict
+
+
+@pytest.mark.parametrize(("stay", "verdict"), [(1, "undecided"), (0.9, "refuted")])
+def test_a_state_that_a_stationary_chain_never_has_refutes_nothing(stay, verdict):
+    moves = [["stay", "1 - stay"], [0.5, 0.5]]
+    nodes = {
+        "A": {"states": 2, "parents": ["A[t-1]"], "initial": "stationary", "cpd": moves},
+        "U": {"cpd": "Uniform(0, 1)"},
+        "Z": {"states": 2, "parents": ["A", "U"], "cpd": [["U", "1 - U"], ["2*U", "1 - 2*U"]]},
+    }
+    assert sc.prove(sc.Model.from_dict({"parameters": {"stay": stay}, "nodes": nodes})).verdict == verdict
+
+
+def test_a_stationary_autoregression_refutes_a_row():
+    nodes = {
+        "A": {"parents": ["A[t-1]"], "initial": "stationary", "cpd": "Normal(A[t-1]/2, 1)"},
+        "Z": {"states": 2, "parents": ["A"], "cpd": ["A", "1 - A"]},
+    }
+    assert sc.prove(sc.Model.from_dict({"nodes": nodes})).verdict == "refuted"
