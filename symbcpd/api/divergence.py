@@ -6,7 +6,8 @@ from symbcpd.api.arguments import checked
 from symbcpd.divergence import entropy as entropies
 from symbcpd.divergence import kl as divergences
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, Job
-from symbcpd.errors import located
+from symbcpd.errors import ModelError, located
+from symbcpd.network import constraints
 from symbcpd.network.distributions import Distribution
 from symbcpd.network.reading import read_distribution
 
@@ -41,7 +42,7 @@ def kl(
         from symbcpd.inference.network_kl import network_kl
 
         return network_kl(p.network, q.network, job)
-    return divergences.kl(_read("p", p), _read("q", q), job)
+    return divergences.kl(*_pair(p, q), job)
 
 
 @checked
@@ -55,6 +56,22 @@ def entropy(
     """
     job = Job.of(digits, certify, method, seconds)
     return entropies.entropy(_read("p", p), job)
+
+
+def _pair(p: Any, q: Any) -> tuple[Distribution, Distribution]:
+    """With one symbol for each name: a name in text is the other side's symbol."""
+    first, second = _read("p", p), _read("q", q)
+    named = {str(symbol): symbol for symbol in first.free_symbols}
+    twins = {own: named[str(own)] for own in second.free_symbols if named.get(str(own), own) != own}
+    if not twins:
+        return first, second
+    if isinstance(q, str):
+        return first, constraints.checked(second.substitute(twins))
+    if isinstance(p, str):
+        return constraints.checked(first.substitute({other: own for own, other in twins.items()})), second
+    raise ModelError(
+        f"p and q hold two different symbols named {min(map(str, twins))}. Rename one, or use one for both."
+    )
 
 
 def _read(name: str, given: Any) -> Distribution:

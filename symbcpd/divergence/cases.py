@@ -6,12 +6,13 @@ A formula is derived with each sd, weight or determinant that has symbols taken 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 
 import sympy as sp
 
 from symbcpd.divergence.closed import mass_of
 from symbcpd.divergence.result import Divergence, Job, exactly
-from symbcpd.divergence.signs import recording, vanishing_factors
+from symbcpd.divergence.signs import known_sign, recording, vanishing_factors
 from symbcpd.errors import Error, FormulaError, ModelError
 from symbcpd.network.constraints import checked
 from symbcpd.network.distributions import Density, Distribution
@@ -60,12 +61,25 @@ def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
     for total in (sp.Add(*row) for row in distribution.rows):
         if total.free_symbols and vanishing_factors(total - 1) is not None:
             yield sp.Eq(total, 1, evaluate=False)
+    for matrix in map(sp.Matrix, distribution.covariances):
+        if matrix.free_symbols and not matrix.is_diagonal():
+            yield from _semidefinite(matrix)
     if (
         isinstance(distribution, Density)
         and distribution.free_symbols
         and mass_of(distribution).has(sp.Integral)
     ):
         yield sp.Eq(mass_of(distribution), 1, evaluate=False)
+
+
+def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:
+    """It is symmetric, and the sum of its principal minors of each size past 1 is not negative."""
+    for i, j in combinations(range(matrix.rows), 2):
+        if (matrix[i, j] - matrix[j, i]).free_symbols:
+            yield sp.Eq(matrix[i, j], matrix[j, i], evaluate=False)
+    for minors in (-matrix).charpoly(sp.Dummy(), simplify=sp.expand_mul).all_coeffs()[2:]:
+        if minors != 0 and known_sign(minors) != 1:
+            yield sp.Ge(minors, 0, evaluate=False)
 
 
 class _Cases:

@@ -5,7 +5,7 @@ exact q and c and with monomials m of its own. A coefficient is exact, or a ball
 """
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import sympy as sp
@@ -14,7 +14,7 @@ from flint import arb, arb_series
 from symbcpd.quadrature.arithmetics import finite, is_positive
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
-from symbcpd.symbolic.balls import sharp, to_rational
+from symbcpd.symbolic.balls import enclose, precision, sharp, to_rational
 
 Coefficient: TypeAlias = sp.Expr | arb
 _ZERO, _ONE = sp.S.Zero, sp.S.One
@@ -52,6 +52,22 @@ def _ball(coefficient: Coefficient) -> arb:
 
 def _alike(a: Coefficient, b: Coefficient) -> tuple[Any, Any]:
     return (_ball(a), _ball(b)) if isinstance(a, arb) or isinstance(b, arb) else (a, b)
+
+
+@lru_cache(maxsize=1024)
+def _cancels(total: sp.Expr) -> bool:
+    """Whether it is zero over a common denominator, as a density is at an end where it vanishes."""
+    with precision(64):
+        return enclose(total, {}).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
+
+
+def _exponential(level: Coefficient) -> Coefficient:
+    """Exact for the log of a fraction, so that it can cancel."""
+    if not isinstance(level, arb):
+        multiple, rest = level.as_coeff_Mul()
+        if isinstance(rest, sp.log) and rest.args[0].is_Rational and multiple in range(-8, 9):
+            return rest.args[0] ** multiple
+    return finite(_ball(level).exp())
 
 
 def _exactly(number: arb) -> sp.Rational:
@@ -139,6 +155,8 @@ class Growth:
             if monomial in merged:
                 first, second = _alike(merged[monomial], coefficient)
                 coefficient = first + second
+                if not isinstance(coefficient, arb) and coefficient.is_Add and _cancels(coefficient):
+                    coefficient = _ZERO
             merged[monomial] = coefficient
         self.horizon = horizon
         self.terms = {monomial: value for monomial, value in merged.items() if not value == 0}  # noqa: SIM201
@@ -219,7 +237,7 @@ class Growth:
 
     def exp(self, *, at_least: bool = False) -> "Growth":
         """Its exponential; or with `at_least`, a function that is nowhere above that."""
-        scale: Coefficient = finite(_ball(self.terms[_UNIT]).exp()) if _UNIT in self.terms else _ONE
+        scale = _exponential(self.terms[_UNIT]) if _UNIT in self.terms else _ONE
         exponent, small = [], []
         for monomial, value in self.terms.items():
             if monomial == _UNIT:

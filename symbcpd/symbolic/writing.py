@@ -72,9 +72,6 @@ class Writer(StrPrinter):
     def _print_Exp1(self, expr: sp.Expr) -> str:
         return "exp(1)"
 
-    def _print_EulerGamma(self, expr: sp.Expr) -> str:
-        return "(-polygamma(0, 1))"
-
     def _print_Catalan(self, expr: sp.Expr) -> str:
         return "((polygamma(1, 1/4) - pi**2)/8)"
 

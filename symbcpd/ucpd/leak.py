@@ -10,6 +10,7 @@ from flint import arb
 
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, Job, earn, exactly
 from symbcpd.divergence.shares import needs_numbers
+from symbcpd.divergence.signs import recording
 from symbcpd.network.cpds import Positions
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.ucpd.construction import Ucpd
@@ -50,10 +51,12 @@ def divergence_at(ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic]
     if (nearest := leak.nearest_others(row)) is None:
         return exactly(sp.S.Zero, job, _EVEN if ucpd.axes else "it has no bumps, so the UCPD is the CPD")
     if symbols := leak.grid.rate.free_symbols.union(*(part.free_symbols for part in (own, *nearest[1]))):
-        formula = next(iter(leak.leading(row)), None) if _is_narrow(leak, nearest[0]) else None
+        with recording() as nonzero:
+            formula = next(iter(leak.leading(row)), None) if _is_narrow(leak, nearest[0]) else None
         if formula is None:
             raise needs_numbers(symbols)
-        return Divergence(None, 0, "first order", "estimated", first_order=partial(sp.S, formula))
+        found = Divergence(None, 0, "first order", "estimated", first_order=partial(sp.S, formula))
+        return replace(found, conditions=tuple(sp.Ne(each, 0, evaluate=False) for each in nonzero))
     found = leak.divergence(row, job)
     if not _is_narrow(leak, nearest[0]):
         return found

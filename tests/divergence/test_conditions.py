@@ -4,6 +4,8 @@ import math
 
 import pytest
 import sympy as sp
+from scipy.integrate import quad
+from sympy.stats import Normal
 
 import symbcpd as sc
 from symbcpd.cli.main import main
@@ -131,3 +133,40 @@ def test_the_command_prints_the_conditions(capsys):
     assert main(["kl", "Normal(0, s)", "Normal(0, 1)"]) == 0
     formula, conditions, *_ = capsys.readouterr().out.splitlines()
     assert formula.endswith("s != 0), (oo, True))") and conditions == "for: s >= 0"
+
+
+@pytest.mark.parametrize(
+    ("formula", "curve", "end"),
+    [
+        ("Max(0, cos(x) - 1/2)/(sqrt(3) - pi/3), x, -pi, pi", lambda x: math.cos(x) - 0.5, math.pi / 3),
+        ("Max(0, exp(-Abs(x)) - 1/2)/(1 - log(2)), x, -oo, oo", lambda x: math.exp(-x) - 0.5, math.log(2)),
+    ],
+)
+def test_a_density_that_vanishes_at_an_irrational_end(formula, curve, end):
+    mass = 2 * quad(curve, 0, end)[0]
+    right = 2 * quad(lambda x: curve(x) / mass * math.log(4 * curve(x) / mass), 0, end, epsabs=1e-12)[0]
+    assert float(sc.kl(f"Density({formula})", "Uniform(-2, 2)", 12)) == pytest.approx(right, rel=1e-9)
+
+
+@pytest.mark.parametrize(("r", "holds"), [("7/10", True), ("71/100", False), ("2", False)])
+def test_the_conditions_keep_a_covariance_semidefinite(r, holds):
+    chain = "MultivariateNormal([0, 0, 0], [[1, r, 0], [r, 1, r], [0, r, 1]])"  # eigenvalues 1, 1 ± r √2
+    conditions = sc.kl(chain, "Normal([0, 0, 0], 1)").conditions
+    assert all(each.subs("r", sp.S(r)) for each in conditions) == holds
+
+
+def test_a_name_stands_for_one_symbol_in_p_and_q():
+    positive, real = sp.Symbol("a", positive=True), sp.Symbol("a", real=True)
+    assert sc.kl(Normal("X", positive, 1), "Normal(2*a, 1)").expr == positive**2 / 2
+    assert sc.kl("Normal(2*a, 1)", Normal("X", positive, 1)).expr == positive**2 / 2
+    with pytest.raises(sc.ModelError, match="two different symbols named a"):
+        sc.kl(Normal("X", positive, 1), Normal("Y", real, 1))
+
+
+def test_a_first_order_term_states_where_it_holds():
+    nodes = {
+        "S": {"states": 2, "cpd": [0.5, 0.5]},
+        "X": {"parents": ["S"], "cpd": ["Poisson(a^2)", "Poisson(a)"]},
+    }
+    model = sc.Model.from_dict({"parameters": {"a": {}}, "nodes": nodes})
+    assert sc.unify(model, "X", width="w").kl({"S": 0}).conditions == (sp.Ne(sp.Symbol("a"), 0),)
