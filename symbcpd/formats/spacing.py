@@ -33,7 +33,7 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
         starts = ends - intervals
         open_days = _open_days(np.floor(starts / DAY), np.floor(ends / DAY), are_dates=True)
         is_pause = _is_pause(starts, ends, unit, open_days is not None)
-        ratios, has_pauses = np.where(is_pause, 1, ratios), is_pause.any()
+        ratios, has_pauses = np.where(is_pause, 1, ratios), bool(is_pause.any())
         if open_days is not None and (is_skip := open_days > _LONGEST_HOLIDAY + 1).any():
             per_day = np.median(np.unique(ends // DAY, return_counts=True)[1]).round()
             ratios = np.where(is_skip, (open_days - 1) * per_day + 1, ratios)

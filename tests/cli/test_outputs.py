@@ -139,6 +139,15 @@ def test_a_report_replaces_a_report(folder, name):
         assert kind_of(folder / f"report.{ending}") not in (DATA, MODEL)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [b"1.0 2.0\n3 4.5\n", b"a b\nx y\n", b"1,2,3\n", b'{"a":{"0":1}}', b'{"a":1}\n{"a":2}\n', b"r\x02\x01\0"],
+)
+def test_data_of_other_tools_is_known_by_its_content(tmp_path, content):
+    (tmp_path / "d").write_bytes(content)
+    assert kind_of(tmp_path / "d") == DATA
+
+
 def test_a_model_is_known_by_its_content():
     samples = Path(__file__).parents[1] / "formats" / "samples"
     networks = [
