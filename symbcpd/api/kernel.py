@@ -86,8 +86,10 @@ class Kernel:
                     with suppress(NoExactRecursion, OpenGap, LimitError):
                         cases = self.query([], rows, exact=exact, method="mixtures")
                         return cases.method, total_of(cases.loglik)
-                    if not exact and (found := self._method.integrated(rows)):
-                        return "quadrature", found
+                    from symbcpd.api.sampling import generator
+
+                    if not exact and (found := self._method.integrated(rows, generator(options.get("seed")))):
+                        return found
                 if exact:
                     raise
         return self._estimate(question, observed, rows.gaps, options, *arguments)

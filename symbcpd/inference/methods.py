@@ -15,6 +15,8 @@ from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
+_MOST_CASES_SAMPLED = 20  # each takes up to a few seconds
+
 
 class Methods:
     """Chooses for each choice of observed nodes, and of those with gaps; and keeps what it has made."""
@@ -52,17 +54,20 @@ class Methods:
         method = self.approximate(observed, gaps, name, particles, components)
         return method.name, getattr(method, question)(*arguments, rng)
 
-    def integrated(self, cases: Observations) -> Answer | None:
-        """A static network's log-likelihood, if quadrature serves."""
+    def integrated(self, cases: Observations, rng: np.random.Generator) -> tuple[str, Answer] | None:
+        """A static network's log-likelihood as a query finds it, unless that would sample too many cases."""
         from symbcpd.inference.hybrid.choice import DEFAULTS, choose
 
         question = Question((), tuple(cases.columns), cases.gaps)
         with suppress(LimitError):
             method = self._memo(choose, self._network, question, self._settings, DEFAULTS)
-            if method.name == "quadrature":
-                found: Any = method(Evidence(cases, {}, False))
-                stderr = np.array(np.sum(found.accuracy.facts["stderr"]))  # they are bounds, so they add
-                return Answer(total_of(found.loglik), {}, {}, Accuracy("estimated", {"stderr": stderr}, {}))
+            if method.name == "quadrature" or cases.rows <= _MOST_CASES_SAMPLED:
+                seed = None if method.name == "quadrature" else int(rng.integers(2**52))
+                found: Any = method(Evidence(cases, {}, False, seed))
+                errors = found.accuracy.facts["stderr"]  # quadrature's are bounds, so they add
+                stderr = np.array(np.sum(errors) if seed is None else np.hypot.reduce(errors))
+                accuracy = Accuracy("estimated", {"stderr": stderr}, {})
+                return method.name, Answer(total_of(found.loglik), {}, {}, accuracy)
         return None
 
     def describe_estimate(self, observed: tuple[str, ...]) -> Any:

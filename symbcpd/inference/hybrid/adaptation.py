@@ -5,7 +5,7 @@ from those boxes and from the prior, and then to their own draws. The prior alwa
 so that no weight exceeds a fixed multiple of the likelihood (Hesterberg's defensive mixture).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -20,7 +20,13 @@ from symbcpd.inference.hybrid.bounds import DensityBounds, axis_of
 from symbcpd.inference.hybrid.ceilings import Ceiling
 from symbcpd.inference.hybrid.estimates import Conditional, Points, Proposal, select
 from symbcpd.inference.hybrid.proposals import Coordinates, StudentMixture, effective, fitted
-from symbcpd.inference.hybrid.structure import ancestors, may_have_several_peaks, with_inputs
+from symbcpd.inference.hybrid.structure import (
+    ancestors,
+    has_mixed_prior,
+    is_curved,
+    may_have_several_peaks,
+    with_inputs,
+)
 from symbcpd.inference.jobs import Arrays, Settings
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.graph import Network
@@ -31,6 +37,7 @@ _PRIOR_SHARE = 0.1
 _EARLIER_SHARE = 0.15  # for some of the mixtures before the last, which are wider
 _EARLIER_MIXTURES = 2
 _MOST_ROUNDS = 25
+_REPEATS = 2
 _GOOD = 0.3  # effective samples for each draw
 _MOST_ADAPTED = 100
 _SHORTFALL = 3
@@ -119,6 +126,10 @@ class Adaptation:
         given = (*self._question.observed, *self._names)
         return Proposal(self._network, given, self._proposal.drawn, self._settings)
 
+    @cached_property
+    def may_have_several_peaks(self) -> bool:
+        return may_have_several_peaks(self._network, self._question.observed)
+
     def greatest_likelihood(self, evidence: Evidence, case: int) -> float:
         """A bound on the log-weight of any draw from the prior."""
         if (bounds := self._likelihood_bounds) is None:
@@ -134,11 +145,20 @@ class Adaptation:
         """
         if searched - loglik < _WITHIN_REACH:
             return False
-        if best - loglik > _WITHIN_REACH and may_have_several_peaks(self._network, self._question.observed):
+        if best - loglik > _WITHIN_REACH and self.may_have_several_peaks:
             return True
         numbers = sum(self._network.nodes[name].size or 1 for name in self._question.observed)
         # An ordinary reading falls short of its bound by 1/2.
         return bool(searched == np.inf and _SHORTFALL + numbers < greatest - best < np.inf)
+
+    def repeats(
+        self, evidence: Evidence, case: int, rng: np.random.Generator, best: float, loglik: float
+    ) -> Iterator[Draws]:
+        """The draws of further runs from the prior, where one run may have lost a peak on its way."""
+        known = self._network, self._question.observed
+        if best - loglik > _WITHIN_REACH and (is_curved(*known) or has_mixed_prior(*known)):
+            for _ in range(_REPEATS):
+                yield from self.adapted(evidence, case, rng, has_boxes=False)[1]
 
     def _columns(self, rows: np.ndarray) -> Arrays:
         rows, columns, at = rows.copy(), {}, 0
@@ -239,14 +259,14 @@ class Adaptation:
         )
 
     def adapted(
-        self, evidence: Evidence, case: int, rng: np.random.Generator
+        self, evidence: Evidence, case: int, rng: np.random.Generator, *, has_boxes: bool = True
     ) -> tuple[Mixture, list[Draws], float]:
         """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""
         size = len(self._axes) + len(self._states)
         if not 0 < size <= _MOST_ADAPTED:
             return (), [], np.inf
         wanted = max(600, 20 * size)
-        latest, searched = self._from_boxes(evidence, case, 32 * wanted, rng)
+        latest, searched = self._from_boxes(evidence, case, 32 * wanted, rng) if has_boxes else ([], np.inf)
         latest.append(self.draws(evidence, case, (), 32 * wanted, rng))
         is_bounded = any(not x.whole and np.isfinite([x.lo, x.hi]).any() for x in self._ranges)
         charts = [Coordinates(self._ranges, self._states, each) for each in {False, is_bounded}]

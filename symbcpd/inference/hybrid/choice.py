@@ -13,7 +13,7 @@ from symbcpd.inference.hybrid.estimates import ByPattern
 from symbcpd.inference.hybrid.importance import FEWEST_EFFECTIVE, Importance
 from symbcpd.inference.hybrid.loopy import Loopy, Tuning
 from symbcpd.inference.hybrid.mixtures import Mixtures, delicate_evidence
-from symbcpd.inference.hybrid.parts import Parts, by_obstacles
+from symbcpd.inference.hybrid.parts import Parts, Product, by_obstacles, independent
 from symbcpd.inference.hybrid.quadrature import Quadrature
 from symbcpd.inference.hybrid.selectors import with_selectors
 from symbcpd.inference.hybrid.structure import pruned, unknown
@@ -24,6 +24,7 @@ from symbcpd.network.graph import Network
 
 METHODS = ("elimination", "mixtures", "quadrature", "importance", "loopy")
 _MOST_TARGETS_APART = 200
+_MOST_INDEPENDENT = 100
 _MOST_CASES_SAMPLED = 100
 _LARGE_ERROR = 0.01
 _MOST_PARTS = 12  # each compiles programs of its own
@@ -74,16 +75,29 @@ def choose(network: Network, question: Question, settings: Settings, options: Op
     if name == "elimination" or (name is None and asks_finite and not _needs_integral(network, question)):
         return Elimination(network, question, settings)
     network = with_selectors(network)
-
-    def approximate(method: Callable[..., Method], part: Question, **own: object) -> Method:
-        make = partial(method, network, settings=settings, **own)
-        with located(network.source):
-            return ByPattern(make, part) if part.gaps else make(part)
-
     if name == "loopy":
-        return approximate(Loopy, question, tuning=options.tuning)
+        return _approximate(network, settings, Loopy, question, tuning=options.tuning)
     if name != "mixtures" and not question.exact:
         network = inlined(network, question)
+    if name in (None, "quadrature") and not question.exact:
+        with located(network.source):
+            parts = independent(network, question)
+        if 1 < len(parts) <= _MOST_INDEPENDENT:
+            methods = [_connected(*part, settings, options) for part in parts]
+            return Product(methods, [part for _, part in parts], question)
+    return _connected(network, question, settings, options)
+
+
+def _approximate(
+    network: Network, settings: Settings, method: Callable[..., Method], question: Question, **own: object
+) -> Method:
+    make = partial(method, network, settings=settings, **own)
+    with located(network.source):
+        return ByPattern(make, question) if question.gaps else make(question)
+
+
+def _connected(network: Network, question: Question, settings: Settings, options: Options) -> Method:
+    name, approximate = options.method, partial(_approximate, network, settings)
 
     def without_draws(part: Question) -> Method | None:
         if name in (None, "mixtures"):

@@ -23,11 +23,13 @@ FEWEST_EFFECTIVE = 30
 """With fewer, the standard errors mean nothing."""
 _ENOUGH = 2_000
 _PILOT = 10_000  # draws from the prior, which show whether it will do as the proposal
+_SCOUTS = 256
 _EFFICIENT = 0.05  # effective samples for each draw
 _HEAVIEST_SHARE = 0.02  # where no draw from the prior can have more of the weight, none can be missed
 _DOMINANT = 0.1  # a variance of which one draw makes this share may not have been estimated
 _TAIL = 50  # the largest terms, from which Hill's estimator gives the shape of their Pareto tail
 _HEAVY = 0.6  # with a greater shape the sum's variance is infinite, and its mean converges too slowly
+_FARTHEST_SDS = 50  # from the mean, for unseen mass that belongs to no other peak
 _FAR_BEYOND = 10  # standard errors
 _LARGEST_EXACT_PART = 20_000  # entries for each sample; past this, drawing more nodes is quicker
 
@@ -44,6 +46,7 @@ class _Sums:
         self._largest = np.zeros((_TAIL, 1 + size))  # of w and of |w d|, the least first
         self._missed, self.is_trusted = np.zeros(1 + size), True
         self._reach = np.zeros(size)  # from each mean to where other proposals put it
+        self._farthest = np.zeros(size)  # and to where another peak may lie
 
     def add(self, points: Points, count: int) -> None:
         """Those of `count` more draws that may have weight."""
@@ -89,6 +92,10 @@ class _Sums:
         moved = shares @ np.abs(points.means[is_unseen] - self._origin)
         self._missed = np.maximum(self._missed, [shares.sum(), *moved])
 
+    def reach_past(self, prior: np.ndarray) -> None:
+        """Allow for another peak on the far side of these draws from the prior."""
+        self._farthest = 4 * np.median(np.abs(prior - self._origin), axis=0)
+
     @property
     def effective(self) -> float:
         return self._first[0] ** 2 / self._second[0] if self._first[0] else 0.0
@@ -109,7 +116,10 @@ class _Sums:
         covs = np.where(self._left == self._right, np.maximum(covs, 0), covs)
         # An event or a minor mode that no draw met may have the weight of the heaviest draw.
         largest = self._largest.max(axis=0)
-        unseen = np.maximum(largest, np.append(1, np.maximum(is_discrete, self._reach))) / total
+        farthest, own = self._farthest.copy(), self._left == self._right
+        farthest[self._left[own]] += _FARTHEST_SDS * np.sqrt(covs[own])
+        reach = np.maximum(is_discrete, np.minimum(self._reach, farthest))
+        unseen = np.maximum(largest, np.append(1, reach)) / total
         errors = np.sqrt(np.maximum(np.hstack(variances), 0) + unseen**2)
         is_dominated = largest**2 > _DOMINANT * np.delete(self._second, range(1, 1 + size))
         is_heavy = np.log(self._largest / self._largest[0]).mean(axis=0) > _HEAVY
@@ -205,10 +215,14 @@ class Importance:
                 return adaptation.draws(evidence, case, mixture, count, keys).points
 
             self._complete(sums := _Sums(self._conditional), adapted if mixture else from_prior)
+            sums.is_trusted = not adaptation.may_hide_peak(greatest, best, sums.loglik, searched)
+            if sums.is_trusted and sums.effective >= FEWEST_EFFECTIVE:
+                rounds += adaptation.repeats(evidence, case, keys, best, sums.loglik)
             for each in rounds:
                 own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
                 sums.check(each.points, each.total, own)
-            sums.is_trusted = not adaptation.may_hide_peak(greatest, best, sums.loglik, searched)
+            if adaptation.may_have_several_peaks:
+                sums.reach_past(from_prior(_SCOUTS).means)
         if not sums.effective and self._has_targets:
             raise DataError(
                 f"{evidence.place(case)} is impossible, or too unlikely to sample: none of {sums.count:,} "

@@ -1,6 +1,6 @@
 """Which nodes a static question depends on, and which of those keep it from being conditionally Gaussian."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 import sympy as sp
@@ -66,16 +66,49 @@ def obstacles(network: Network, question: Question) -> tuple[str, ...]:
 
 def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
     """Whether a hidden number is read by a mixture, a heavy tail or a function with several roots."""
-    for node in network.nodes.values():
-        hidden = [each for each in node.parents if each.name not in observed]
-        symbols = {symbol for each in hidden if not each.states for symbol in each.symbols}
-        if not (node.cpd and symbols):
-            continue
+    for node, symbols in _readers(network, observed):
         families = {row.family for row in getattr(node.cpd, "distributions", ())}
-        if node.name in observed and (families & {*_NOT_LOG_CONCAVE} or any(each.states for each in hidden)):
+        is_switched = any(each.states and each.name not in observed for each in node.parents)
+        if node.name in observed and (families & {*_NOT_LOG_CONCAVE} or is_switched):
             return True
-        for part in (each for formula in node.cpd.formulas() for each in formula.atoms(sp.Function, sp.Pow)):
-            is_monotone = not part.exp.is_even if part.is_Pow else isinstance(part, _MONOTONE)
-            if part.free_symbols & symbols and not is_monotone:
+        for part in _parts(node, symbols, sp.Function, sp.Pow):
+            if part.exp.is_even if part.is_Pow else not isinstance(part, _MONOTONE):
+                return True
+        for part in _parts(node, symbols, sp.Add, sp.Mul):
+            if any(part.count(x) > 1 and part.is_polynomial(x) and part.diff(x).has(x) for x in symbols):
                 return True
     return False
+
+
+def is_curved(network: Network, observed: Collection[str]) -> bool:
+    """Whether a formula joins hidden numbers other than linearly. Such curves may cross more than once."""
+    for node, symbols in _readers(network, observed):
+        for part in _parts(node, symbols, sp.Add, sp.Mul, sp.Pow):
+            moving = [each for each in part.args if each.free_symbols & symbols]
+            if len(moving) > 1 and (not part.is_Add or any(_parts_of(part, symbols, sp.Function, sp.Pow))):
+                return True
+    return False
+
+
+def has_mixed_prior(network: Network, observed: Collection[str]) -> bool:
+    """Whether a hidden node's own density may have several peaks."""
+    hidden = (node for name, node in network.nodes.items() if name not in observed)
+    rows = (row for node in hidden for row in getattr(node.cpd, "distributions", ()))
+    return any(row.family in ("Mixture", "Density") for row in rows)
+
+
+def _readers(network: Network, observed: Collection[str]) -> Iterator[tuple[Node, set[sp.Symbol]]]:
+    """Each node whose parents include hidden numbers, with those."""
+    for node in network.nodes.values():
+        hidden = (each for each in node.parents if each.name not in observed and not each.states)
+        if symbols := {symbol for each in hidden for symbol in each.symbols}:
+            yield node, symbols
+
+
+def _parts(node: Node, symbols: set[sp.Symbol], *kinds: type) -> Iterator[sp.Expr]:
+    for formula in node.cpd.formulas() if node.cpd else ():
+        yield from _parts_of(formula, symbols, *kinds)
+
+
+def _parts_of(formula: sp.Expr, symbols: set[sp.Symbol], *kinds: type) -> Iterator[sp.Expr]:
+    return (part for part in formula.atoms(*kinds) if part.free_symbols & symbols)

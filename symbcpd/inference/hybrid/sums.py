@@ -12,6 +12,7 @@ _EPSILON = 2.0**-52
 _NEGLIGIBLE = 1e-14
 _DIVERGES = 1e-3  # the share of a covariance that may be in doubt past the end of the range
 _FLAT = 1e-6  # a tail that falls by less from slab to slab does not fall
+_EVEN = 1e-10  # steps that differ by less are equal but for rounding
 _POINT = 1e-12  # a box that is no wider, and has no bound, holds a singular point
 _NEAR_SINGULARITY = 100  # the error in such a box, as a multiple of its value
 
@@ -89,8 +90,8 @@ def total(
     """Each of `count` integrals, from its `parts` on the `used` boxes."""
     owner, values = used.owner, parts.values
     plain, weights = mixed(layout, owner, values, count)
-    sizes = scaled(weights, deviations(layout, values, plain.means[owner]))
-    gains, errors = np.zeros(len(owner)), np.zeros((count, sizes.shape[1]))
+    logs, means, covs = (each.copy() for each in values)
+    errors = np.zeros((count, 1 + layout.size + len(layout.left)))
     for at, axis in enumerate(axes):
         first, last = axis.edges[[0, -1]]
         middle = (used.start + used.stop)[:, at] / 2
@@ -98,10 +99,23 @@ def total(
             errors[owner[(used.stop[:, at] == last) & (weights > _NEGLIGIBLE)]] = np.inf
         for distance in () if axis.whole else (middle - first, last - middle):
             if (is_last := distance < SLAB).any():
-                gain, error = _tail(layout, owner, sizes, distance // SLAB, count)
-                gains[is_last] += gain[owner[is_last]]
+                slab = np.minimum(distance // SLAB, 3).astype(int)
+                steps = _even_steps(layout, owner, values, slab, count)
+                level = values._replace(means=values.means + (slab % 3)[:, None] * steps[owner])
+                sizes = scaled(weights, deviations(layout, level, plain.means[owner]))
+                ratio, error = _tail(layout, owner, sizes, slab, count)
+                # The last slab stands for all that follow, whose number has a geometric distribution.
+                lengths = steps / (1 - ratio)
+                spreads = lengths[:, layout.left] * lengths[:, layout.right]
+                logs[is_last] -= np.log1p(-ratio[owner[is_last], 0])
+                means[is_last] += (ratio * lengths)[owner[is_last]]
+                covs[is_last] += (ratio * spreads)[owner[is_last]]
                 errors += error
-    found, _ = mixed(layout, owner, values._replace(logs=values.logs + gains), count)
+                errors[:, 1:] += scaled(error[:, 0], np.abs(np.hstack([2 * lengths, 6 * spreads])))
+    found, gains = (
+        mixed(layout, owner, Points(logs, means, covs), count)[0],
+        np.nan_to_num(logs - values.logs),
+    )
     is_singular = (used.error == np.inf) & ((used.stop - used.start).min(axis=1) < _POINT)
     misses = np.where(is_singular, values.logs + np.log(_NEAR_SINGULARITY), used.error) + gains
     misses = np.logaddexp(misses, values.logs + gains + np.log(parts.errors[:, 0]))
@@ -113,12 +127,22 @@ def total(
     return Integrals(found, errors)
 
 
+def _even_steps(
+    layout: Layout, owner: np.ndarray, values: Points, slab: np.ndarray, count: int
+) -> np.ndarray:
+    """What each mean gains from slab to slab toward an end, where that is constant, as for a log; else 0."""
+    slabs = mixed(layout, 4 * owner + slab, values, 4 * count)[0]
+    steps = -np.diff(slabs.means.reshape(count, 4, layout.size)[:, :3], axis=1)
+    is_even = np.abs(steps[:, 0] - steps[:, 1]) < _EVEN * np.abs(steps[:, 0])
+    return np.where(is_even, steps[:, 0], 0)
+
+
 def _tail(
     layout: Layout, owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """What lies past one end, as a geometric series whose ratio is that of the last two slabs' masses.
 
-    It gives the log of the factor for the last slab; and errors, from the ratio of the two slabs before it.
+    It gives that ratio; and errors, from the ratio of the two slabs before it.
     """
     last, second, third = (_sums(owner[slab == at], sizes[slab == at], count) for at in range(3))
     whole = _sums(owner, sizes, count)
@@ -131,4 +155,4 @@ def _tail(
     is_doubtful = (errors > _DIVERGES * whole / (1 - ratio)) & (before > ratio + _DIVERGES)
     is_doubtful &= errors[:, :1] < _DIVERGES
     errors[is_doubtful & (np.arange(sizes.shape[1]) > layout.size)] = np.inf
-    return -np.log1p(-ratio[:, 0]), np.where(matters, errors, 0)
+    return ratio, np.where(matters, errors, 0)

@@ -139,7 +139,7 @@ def outlier_sensors(count):
 @pytest.mark.parametrize("count", [2, 3])
 def test_narrow_sensors_with_outliers_on_several_numbers(count):
     model, evidence, mean, loglik = outlier_sensors(count)
-    found = model.query("X0", evidence, seed=0)
+    found = model.query("X0", evidence, seed=0, method="importance" if count > 2 else None)
     assert_close(found.loglik, found.stderr, loglik, 0.05 if count > 2 else 1e-6)
     assert_close(found["X0"].mean, found["X0"].stderr, mean, 0.2 if count > 2 else 1e-5)
 
@@ -182,3 +182,56 @@ def test_impossible_evidence():
     assert model.query([], {"Y": 3}).loglik == -math.inf
     with pytest.raises(sc.Error, match="impossible, whatever the values of X"):
         model.query("X", {"Y": 3})
+
+
+def test_the_log_of_a_number_with_mass_below_the_smallest_float():
+    model = network(X=("Gamma(0.01, 1)",), Z=("Normal(log(X), 1)", "X"))
+    found = model.query("Z", backend="numpy")["Z"]
+    assert_close(found.mean, found.stderr, special.digamma(0.01))
+    assert found.sd == pytest.approx((1 + special.polygamma(1, 0.01)) ** 0.5, rel=1e-9)
+
+
+def test_numbers_that_the_evidence_separates_are_integrated_apart():
+    nodes = {"S": ("Gamma(2, 1)",)}
+    for at in range(3):
+        nodes |= {f"X{at}": ("Gamma(2, S)", "S"), f"Y{at}": (f"Poisson(X{at})", f"X{at}")}
+    model = network(**nodes).compile(backend="numpy")
+    found = model.query(["X0", "X2"], {"S": 3, "Y0": [0, 1], "Y1": [40, None], "Y2": 7})
+    logs = stats.gamma.logpdf(3, 2) + stats.nbinom.logpmf([[0, 7], [1, 7]], 2, 1 / 4).sum(axis=1)
+    assert found.method == "quadrature"
+    assert found.loglik == pytest.approx(logs + np.array([stats.nbinom.logpmf(40, 2, 1 / 4), 0]), abs=1e-10)
+    assert found["X0"].mean == pytest.approx([1.5, 2.25]) and found["X2"].mean == pytest.approx([6.75] * 2)
+
+
+def test_impossible_evidence_in_a_part_that_is_not_asked_about():
+    model = network(A=("Gamma(2, 1)",), X=("Uniform(0, 1)",), Y=("Uniform(X, X + 1)", "X"))
+    with pytest.raises(sc.Error, match="impossible"):
+        model.query("A", {"Y": 3}, backend="numpy")
+
+
+@pytest.mark.slow
+def test_peaks_that_a_run_loses_are_not_given_a_small_error():
+    nodes, evidence = {}, {}
+    for at in range(3):  # each pair is (1, 2) or (2, 1)
+        a, b = f"A{at}", f"B{at}"
+        nodes |= {a: ("Logistic(0, 2)",), b: ("Logistic(0, 2)",)}
+        nodes |= {f"U{at}": (f"Normal({a}*{b}, 0.001)", a, b), f"V{at}": (f"Normal({a} + {b}, 0.001)", a, b)}
+        evidence |= {f"U{at}": 2, f"V{at}": 3}
+    found = network(**nodes).query("A0", evidence, method="importance", seed=1)
+    right = 3 * (math.log(2) + stats.logistic.logpdf([1, 2], 0, 2).sum())
+    assert abs(found.loglik - right) < 4 * found.stderr
+    assert abs(found["A0"].mean - 1.5) < 4 * found["A0"].stderr
+
+
+@pytest.mark.slow
+def test_a_vague_hierarchy_has_small_errors_in_queries_and_in_loglik():
+    nodes, counts = {"B": ("Gamma(0.1, 1)",)}, {"Y0": 5, "Y1": 14, "Y2": 90}
+    for at in range(3):
+        nodes |= {f"X{at}": ("Gamma(2, 1/B)", "B"), f"Y{at}": (f"Poisson(50*X{at})", f"X{at}")}
+    b = np.exp(np.arange(-20, 5, 0.05))
+    logs = sum(stats.nbinom.logpmf(k, 2, b / (b + 50)) for k in counts.values())
+    logs += stats.gamma.logpdf(b, 0.1) + np.log(0.05 * b)
+    found = (model := network(**nodes)).query("X0", counts, seed=0)["X0"]
+    assert_close(found.mean, found.stderr, special.softmax(logs) @ (7 / (b + 50)), 1e-3)
+    loglik = model.loglik({name: [k] for name, k in counts.items()}, seed=0)
+    assert_close(loglik, loglik.stderr, special.logsumexp(logs), 0.01)
