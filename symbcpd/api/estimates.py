@@ -58,6 +58,15 @@ class _Estimated:
 class EstimatedPosterior(_Estimated, Posterior):
     """A `Posterior` that also has each of its `facts` as an attribute."""
 
+    def __getattr__(self, name: str) -> Any:
+        """The grid draws nothing, so its `ess` is inf; but 0, as `collapsed`, where its error is unknown."""
+        if name not in ("ess", "collapsed") or self.method != "grid" or not len(self):
+            return super().__getattr__(name)
+        assert self._answer.accuracy is not None
+        errors = np.hstack([*self._answer.accuracy.nodes.values()])
+        is_unknown = self._as_given(np.isinf(errors).any(axis=1))
+        return np.where(is_unknown, 0.0, np.inf) if name == "ess" else is_unknown
+
     def columns(self) -> list[Block]:
         """With the standard errors, as `X.stderr` or `Rain=yes.stderr`, and then `ess`."""
         blocks = super().columns()

@@ -10,6 +10,7 @@ from symbcpd.inference.particles.candidates import ESS, estimate_of
 from symbcpd.inference.particles.collapses import (
     COLLAPSED,
     HEALTH,
+    NEAREST,
     SOUND,
     VARIANCE,
     warn_of_collapse,
@@ -24,6 +25,7 @@ KINSHIP = "kinship"
 """For each estimate at a lag, the growth of `VARIANCE` over it: the chance that two particles were one."""
 _FEWEST = "least effective size"
 _MOST_KINSHIP = 0.3
+_FEW_TO_SIFT, _LONG_LAG = 500, 12
 _ROUNDING = 2.0**-40  # the relative error that is stated where the particles happen to be exact
 
 
@@ -40,11 +42,15 @@ def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place
         warn_of_few_ancestors(place(int(np.arange(len(ess))[rows][is_lost.argmax()])))
     errors, is_known = {}, (health[rows] == SOUND) & ~is_lost
     worst = worst_so_far(roles, outputs) if roles.drifts and not roles.recovers else {}
+    is_scarce = roles.is_sifted and run.count < _FEW_TO_SIFT
+    if is_scarce:
+        worst = worst_so_far(roles, outputs)
+    caution = max(_caution(run, end) for end in ends)
     for name in roles.wanted:
         if (error := outputs.get(estimate_of(name, "stderr"))) is not None:
             error = error * _widening(eldest if name in roles.constants else kinship, run.blocks)[:, None]
-            error = np.hypot(error, _ROUNDING * outputs[estimate_of(name, "mean")])
-            if _is_counted(roles, name):
+            error = np.hypot(caution * error, _ROUNDING * outputs[estimate_of(name, "mean")])
+            if _is_counted(roles, name) or (is_scarce and roles.network.nodes[name].states):
                 # A state that no particle holds may still have about one particle's share.
                 error = np.hypot(error, 1 / ess[rows, None])
             elif (widest := worst.get(estimate_of(name, "widest"))) is not None:
@@ -54,6 +60,18 @@ def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[rows], "collapsed": collapsed[rows] | is_lost}
     return Accuracy("estimated", facts, errors)
+
+
+def _caution(run: Filter, end: Progress) -> float:
+    """The factor by which errors were measured to be understated where the weights have heavy tails.
+
+    That is so near a creeping collapse, with few particles to sift, and with long lags.
+    """
+    roles = run.roles
+    if roles.is_sifted:
+        return max(math.sqrt(_FEW_TO_SIFT / 4 / run.count), 1)
+    is_long = roles.drifts and any(roles.core[name] >= _LONG_LAG for name in roles.sampled)
+    return max(1 + 6 * max(float(end.state[NEAREST.name][0]) - 0.3, 0) ** 2, 1.5 if is_long else 1)
 
 
 def _widening(kinship: np.ndarray, blocks: int) -> np.ndarray:
@@ -88,5 +106,7 @@ def _error_of_loglik(run: Filter, ends: list[Progress]) -> float:
     """The root mean square: a log of an unbiased estimate is low by half its variance."""
     loglik = sum(end.loglik for end in ends)
     is_known = loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)
-    variance = sum(run.population.variance(end.state) for end in ends) if is_known else math.inf
+    if not is_known:
+        return math.inf
+    variance = sum(run.population.variance(end.state) * _caution(run, end) ** 2 for end in ends)
     return math.hypot(math.sqrt(variance), variance / 2, _ROUNDING * loglik)

@@ -26,12 +26,16 @@ VARIANCE = Tensor("variance so far", rows=True)
 _FEW_PARTICLES, _FEW_BLOCKS = 10, 3
 # In resamplings, which keep time whatever the speed at which the model forgets.
 _WINDOW, _RECOVERY = 6, 8
-_MOST_GROWTH = sp.Rational(1, 10)
+_MOST_GROWTH, _MOST_UNEXPLAINED = sp.Rational(1, 10), sp.Rational(1, 40)
 _USUAL_GROWTH = 60  # over the number of particles; sound filters seldom pass it
+_EXPLAINED = 6  # times the growth that the weights of single resamplings account for
 
 COLLAPSES, _DOUBT = Tensor("collapses", integer=True), Tensor("resamplings in doubt", integer=True)
 _RECENT = Tensor("recent variances", [_WINDOW])
-WATCHED = (COLLAPSES, _DOUBT, _RECENT)
+_SHARES = Tensor("recent reciprocals of ess", [_WINDOW])
+NEAREST = Tensor("nearest miss")
+"""The largest growth so far that was no collapse, over the least that is one."""
+WATCHED = (COLLAPSES, _DOUBT, _RECENT, _SHARES, NEAREST)
 """What `watch` carries from row to row. All start at 0."""
 
 
@@ -46,13 +50,19 @@ def watch(
     ticks = where(resampled, 1, 0)
     if roles.drifts or roles.constants:
         earlier = 0 if roles.constants else _RECENT[_WINDOW - 1]
-        growth = block.name((variance - earlier) / (_MOST_GROWTH + _USUAL_GROWTH / size.count))
-        i = Axis("i", _WINDOW)
+        i, most = Axis("i", _WINDOW), _MOST_GROWTH + _USUAL_GROWTH / size.count
+        if not roles.constants:
+            block.set(_SHARES[i], where(resampled, where(equal(i, 0), 1 / ess, _SHARES[i - 1]), _SHARES[i]))
+            explained = _MOST_UNEXPLAINED + _EXPLAINED * sum(_SHARES[at] for at in range(_WINDOW))
+            most = where(less(explained, most), explained, most)
+        growth = block.name((variance - earlier) / most)
+        is_nearer = resampled & less(NEAREST[()], growth) & less(growth, 1)
+        block.set(NEAREST[()], where(is_nearer, growth, NEAREST[()]))
         # A sudden collapse starts the window anew, so that it is told once.
         shifted = where(equal(i, 0) | has_collapsed, variance, _RECENT[i - 1])
         block.set(_RECENT[i], where(resampled, shifted, _RECENT[i]))
         has_collapsed |= less(1, growth) & resampled
-        ticks = where(less(growth, sp.S.Half), ticks, 0)
+        ticks = where(less(4 * growth, 3), ticks, 0)
     health = block.new("health", (), integer=True)
     block.set(health, where(has_collapsed, COLLAPSED, where(less(0, _DOUBT[()]), DOUBTED, SOUND)))
     block.set(HEALTH[t], health)

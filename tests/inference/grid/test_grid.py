@@ -63,7 +63,7 @@ def assert_agrees(estimate, exact, largest=1e-2):
 def test_a_level_shift_revives_mass_that_was_negligible(sensor, ys):
     loglik, means = on_dense_grid(sensor[1], ys, hi=20)
     found = sensed(sensor[0]).filter({"Y": ys})
-    assert found.method == "grid"
+    assert found.method == "grid" and found.ess.tolist() == [np.inf] * len(ys) and not found.collapsed.any()
     assert abs(found.loglik - loglik) <= found.loglik.stderr < 1e-2
     assert (abs(found["X"].mean - means) <= found["X"].stderr).all() and found["X"].stderr.max() < 0.1
 

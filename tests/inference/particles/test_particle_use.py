@@ -119,6 +119,16 @@ def test_errors_after_a_collapse_are_unknown_until_it_is_forgotten():
     assert np.isfinite(error[:10]).all() and np.isfinite(error[40:]).all()
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::symbcpd.CollapseWarning")
+@pytest.mark.parametrize("jump", [2, 3])
+def test_errors_just_short_of_a_collapse_are_honest_or_unknown(jump):
+    level = LEVEL.with_parameters(step=0.1)
+    data = {"Y": level.sample(120, seed=1)["Y"] + np.repeat([0, jump], [50, 70])}
+    runs = [level.loglik(data, particles=10_000, seed=seed) for seed in range(20)]
+    assert all(abs(run - level.loglik(data)) < 4 * run.stderr for run in runs)
+
+
 def test_a_creeping_collapse_is_reported_though_each_row_has_even_weights():
     data = {"Y": np.repeat([0.0, 4.0], [50, 100])}
     with pytest.warns(sc.CollapseWarning, match="ancestors"):
