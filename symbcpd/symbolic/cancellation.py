@@ -26,6 +26,7 @@ MILD_POWER = 4
 
 _ONE, _HALF, _EIGHTH = sp.S.One, sp.S.Half, sp.Rational(1, 8)
 _MOST_TERMS, _MOST_PAIRED = 48, 8
+_SMALL = sp.Rational(1, 1024)
 _LARGEST_EXPONENT = sp.Integer(700)
 _CLOSE = 1e-2  # constants that differ by less than this share cancel
 
@@ -88,7 +89,6 @@ _NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
 """f(1 + d), for the functions that are 0 at 1."""
 
 
-_SMALL = sp.Rational(1, 1024)
 _OVER_ARGUMENT = {
     Expm1: [sp.Rational(1, factorial(n)) for n in range(1, 7)],
     log1p: [sp.Rational((-1) ** (n + 1), n) for n in range(1, 7)],

@@ -8,7 +8,7 @@ from symbcpd.symbolic.choices import IfSmall, Magnitude
 _LARGE = 1000  # below this the plain difference is within 1e-12, and above it Stirling's series within 1e-18
 
 
-def with_paired_gammas(total: sp.Expr, log_gamma: type) -> sp.Expr:
+def with_paired_gammas(total: sp.Expr, log_gamma: type[sp.Function]) -> sp.Expr:
     """A sum, with each log_gamma(x + gap) less log_gamma(x) by Stirling's series where x is large.
 
     Of two terms that could serve as x, as in a binomial coefficient, the larger is chosen at run time.
@@ -26,7 +26,7 @@ def with_paired_gammas(total: sp.Expr, log_gamma: type) -> sp.Expr:
         near = (x - sp.S.Half) * log1p(gap / x, evaluate=False) + gap * (sp.log(whole) - 1)
         near += (1 / whole - 1 / x) / 12 - (1 / whole**3 - 1 / x**3) / 360
         far = log_gamma(whole) - log_gamma(x)
-        paired = IfSmall(4 * Magnitude(gap) + 2 * _LARGE, x + Magnitude(x), near, far)
+        paired: sp.Expr = IfSmall(4 * Magnitude(gap) + 2 * _LARGE, x + Magnitude(x), near, far)
         paired -= log_gamma(IfSmall(a, b, a, b)) if a != b else 0
         total += weights[whole] * paired - sp.Add(*(weights[z] * log_gamma(z) for z in (whole, *inside)))
     return total
