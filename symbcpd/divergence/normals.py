@@ -9,11 +9,12 @@ import sympy as sp
 from flint import arb_mat
 
 from symbcpd.divergence.shares import Share, Shares, merged
-from symbcpd.divergence.signs import is_zero, vanishes
+from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.tables import held_log
 from symbcpd.network.distributions import Distribution, Standard
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import build
 
 

@@ -12,12 +12,12 @@ import sympy as sp
 from flint import arb, ctx
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence.signs import vanishes
 from symbcpd.errors import Error, LimitError
 from symbcpd.quadrature.arithmetics import mpmath_context
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
 from symbcpd.quadrature.formulas import bits_for
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp, to_mpf
+from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.writing import write
 
 if TYPE_CHECKING:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import sympy as sp
 from flint import arb, ctx
 
-from symbcpd.divergence.signs import is_zero, uncancelled, vanishes
+from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions import BOUND, Distribution
 from symbcpd.network.mixtures import Mixture
 from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import MAX_BITS, sharp
+from symbcpd.symbolic.constants import vanishes
 
 Part = TypeVar("Part", bound=Hashable)
 Weighted = Iterable[tuple[sp.Expr, Distribution]]

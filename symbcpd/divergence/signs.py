@@ -9,32 +9,11 @@ from flint import arb, ctx
 
 from symbcpd.errors import LimitError
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp, sign
-from symbcpd.symbolic.constants import Delicate
+from symbcpd.symbolic.constants import vanishes
 
 _MAX_EXPANDED = 2000
 _MAX_FACTORED = 400
-_ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, sp.Max, sp.Min, sp.Piecewise)
 _ASSUMED: ContextVar[list[sp.Expr] | None] = ContextVar("assumed", default=None)
-
-
-def vanishes(value: sp.Expr) -> bool:
-    """Whether `value` is shown to be zero. False proves nothing: where it must, use `is_zero`."""
-    if value.is_Rational or value.free_symbols:
-        return value == 0
-    if (side := sign(value)) is not None:
-        return side == 0
-    return sp.simplify(sp.expand_log(sp.expand_func(_for_algebra(value, {})), force=True)) == 0
-
-
-def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
-    """With a symbol for each part that turns on a sign, so that SymPy is asked for an identity only."""
-    if isinstance(constant, Delicate):
-        return _for_algebra(constant.definition, names)
-    is_root = constant.is_Pow and not constant.exp.is_Integer
-    if isinstance(constant, _ORDERED) or (is_root and sign(constant.base) is None):
-        return names.setdefault(constant, sp.Dummy())
-    args = tuple(_for_algebra(part, names) for part in constant.args)
-    return constant if args == constant.args else constant.func(*args)
 
 
 def uncancelled(value: sp.Expr) -> arb:

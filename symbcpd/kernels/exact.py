@@ -14,9 +14,11 @@ import numpy as np
 import sympy as sp
 from gmpy2 import mpq
 
-from symbcpd.errors import FormulaError
+from symbcpd.errors import FormulaError, LimitError
 from symbcpd.kernels.program import Let, Scan, Statement, When
 from symbcpd.kernels.terms import Axis, Draw, Entry, Missing, Tensor, axes_of, length, t
+from symbcpd.symbolic.balls import narrowest, sign
+from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import build
 
 Arrays = dict[Tensor, np.ndarray]
@@ -177,6 +179,10 @@ def _apply(expr: sp.Basic, args: list[sp.Basic]) -> sp.Basic:
         return _draw(args)
     if sp.nan in args:
         return sp.sympify(isinstance(expr, sp.Ne)) if expr.is_Relational else sp.nan
+    if expr.is_Relational and (side := _order(*args)) is not None:
+        return expr.func(side, 0)
+    if isinstance(expr, sp.Max | sp.Min):
+        return _extreme(expr.func, args)
     result = build(expr.func, *args) if expr.is_Pow or expr.is_Function else expr.func(*args)
     if result is sp.zoo:
         return -sp.oo if isinstance(expr, sp.log) or type(expr).__name__ == "log1p" else sp.oo
@@ -190,7 +196,22 @@ def _extreme(best: Callable[..., sp.Expr], terms: list[sp.Expr]) -> sp.Expr:
         return sp.nan
     if all(term.is_Number for term in terms):
         return max(terms) if best is sp.Max else min(terms)
-    return best(*terms)
+    kept, worse = [terms[0]], -1 if best is sp.Max else 1
+    for term in terms[1:]:  # of equal constants, the first stays
+        side = _order(kept[-1], term)
+        kept = [*kept, term] if side is None else [*kept[:-1], term] if side == worse else kept
+    return best(*kept)
+
+
+def _order(first: sp.Basic, second: sp.Basic) -> int | None:
+    """The sign of first - second, by Arb. None for two fractions, or for symbols or infinities."""
+    if (first.is_Number and second.is_Number) or not (first.is_number and second.is_number):
+        return None
+    if not narrowest(gap := first - second).is_finite():
+        return None
+    if (side := sign(gap)) is None and not vanishes(gap):
+        raise LimitError(f"it cannot be told whether {gap!s:.120} is zero. Simplify the model's constants.")
+    return side or 0
 
 
 def _draw(counters: Sequence[sp.Basic]) -> sp.Rational:

@@ -21,6 +21,7 @@ from symbcpd.network.distributions import (
 from symbcpd.network.families import Condition, Kind, Support, at_least_zero
 from symbcpd.network.variates import Draws
 from symbcpd.symbolic.logs import log_sum, stable_log
+from symbcpd.symbolic.numbers import build
 
 
 class Mixture(Distribution):
@@ -54,7 +55,7 @@ class Mixture(Distribution):
     @property
     def support(self) -> Support:
         lows, highs, opens = zip(*(component.support for component in self.components), strict=True)
-        return Support(sp.Min(*lows), sp.Max(*highs), all(opens))
+        return Support(build(sp.Min, *lows), build(sp.Max, *highs), all(opens))
 
     @property
     def conditions(self) -> tuple[Condition, ...]:

@@ -11,7 +11,7 @@ from symbcpd.network.distributions import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Variable, shown
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.numbers import substitute, symbolic
+from symbcpd.symbolic.numbers import build, substitute, symbolic
 
 Point = dict[sp.Basic, sp.Basic]
 
@@ -32,7 +32,7 @@ def support_of(network: Network, name: str) -> tuple[sp.Expr, sp.Expr]:
             lo, hi = (substitute(end, network.values) for end in distribution.support[:2])
             lows.add(lo if lo.is_number else -sp.oo)
             highs.add(hi if hi.is_number else sp.oo)
-    return min(lows, default=-sp.oo), max(highs, default=sp.oo)
+    return build(sp.Min, *lows or [-sp.oo]), build(sp.Max, *highs or [sp.oo])
 
 
 def probes(network: Network, parents: Sequence[Variable]) -> Iterator[Point]:
@@ -121,9 +121,8 @@ def _around(mean: float, sd: float, lo: sp.Expr, hi: sp.Expr, kind: str) -> list
     middle, step = (round(symbolic(value) / unit) * unit for value in (mean, max(sd, float(unit))))
     values = [middle - step, middle, middle + step]
     if kind == "count":
-        return [min(max(value, lo), hi) for value in values]
-    if not lo < middle < hi:
-        return [
-            _inside(z, lo, hi) for z in map(sp.Rational, (-1, 0, 1) if hi - lo < sp.oo else ("1/2", 1, 2))
-        ]
-    return [max(values[0], (lo + middle) / 2), middle, min(values[2], (middle + hi) / 2)]
+        return [build(sp.Min, build(sp.Max, value, lo), hi) for value in values]
+    if not (build(sp.Lt, lo, middle) is build(sp.Lt, middle, hi) is sp.true):
+        spread = (-1, 0, 1) if lo.is_finite and hi.is_finite else ("1/2", 1, 2)
+        return [_inside(z, lo, hi) for z in map(sp.Rational, spread)]
+    return [build(sp.Max, values[0], (lo + middle) / 2), middle, build(sp.Min, values[2], (middle + hi) / 2)]

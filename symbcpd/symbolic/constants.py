@@ -21,6 +21,7 @@ from symbcpd.errors import FormulaError, LimitError
 from symbcpd.symbolic.balls import calls_in, enclose, evaluate, narrowest, precision, sign
 
 _EXTREMES = (sp.Max, sp.Min)
+_ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, sp.Max, sp.Min, sp.Piecewise)
 _PROBE_BITS = 40  # the arguments of an operation are blurred to so many bits, to see how many it loses
 _HARMLESS_LOSS = 5  # the guard bits with which SymPy evaluates a function's arguments
 _RECOVERED_LOSS = {sp.Add: 16, sp.log: 20}  # it raises its precision for these, by at least so much
@@ -180,6 +181,26 @@ def is_complex(value: sp.Basic) -> bool:
     return value.has(sp.I) or any(
         not _ball(part).is_finite() and part.is_extended_real is False for part in constants
     )
+
+
+def vanishes(value: sp.Expr) -> bool:
+    """Whether `value` is shown to be zero. False proves nothing."""
+    if value.is_Rational or value.free_symbols:
+        return value == 0
+    if (side := sign(value)) is not None:
+        return side == 0
+    return sp.simplify(sp.expand_log(sp.expand_func(_for_algebra(value, {})), force=True)) == 0
+
+
+def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
+    """With a symbol for each part that turns on a sign, so that SymPy is asked for an identity only."""
+    if isinstance(constant, Delicate):
+        return _for_algebra(constant.definition, names)
+    is_root = constant.is_Pow and not constant.exp.is_Integer
+    if isinstance(constant, _ORDERED) or (is_root and sign(constant.base) is None):
+        return names.setdefault(constant, sp.Dummy())
+    args = tuple(_for_algebra(part, names) for part in constant.args)
+    return constant if args == constant.args else constant.func(*args)
 
 
 def settled(function: Callable[..., sp.Basic], args: Sequence[sp.Basic]) -> sp.Basic | None:

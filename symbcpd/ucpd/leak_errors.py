@@ -15,7 +15,6 @@ from symbcpd.divergence.normals import Normal, as_scalars, filling_space, is_nor
 from symbcpd.divergence.result import Attempt, Estimate, Guarantee, Job, bound_text, decimal_text, earn, ends
 from symbcpd.divergence.shapes import Stretch, split
 from symbcpd.divergence.shares import Infinite, Share, Shares, needs_numbers, shares_of, symbols_of
-from symbcpd.divergence.signs import vanishes
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Distribution
@@ -29,6 +28,7 @@ from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.panels import Segment
 from symbcpd.quadrature.trees import Tree
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
+from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.writing import write
 from symbcpd.ucpd.construction import Ucpd

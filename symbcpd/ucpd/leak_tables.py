@@ -18,12 +18,12 @@ from flint import arb
 from symbcpd.divergence import tables
 from symbcpd.divergence.result import Closed, Estimate, Job
 from symbcpd.divergence.shares import Share
-from symbcpd.divergence.signs import vanishes
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Categorical
 from symbcpd.network.tabulate import table_of
 from symbcpd.network.variables import Exact, lowered
 from symbcpd.symbolic.balls import per_precision, sharp
+from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd

@@ -138,3 +138,13 @@ def test_a_stationary_autoregression_refutes_a_row():
         "Z": {"states": 2, "parents": ["A"], "cpd": ["A", "1 - A"]},
     }
     assert sc.prove(sc.Model.from_dict({"nodes": nodes})).verdict == "refuted"
+
+
+@pytest.mark.parametrize(("top", "verdict"), [("1", "proved"), ("1/2", "refuted")])
+def test_a_parents_rows_may_end_at_nearly_equal_constants(top, verdict):
+    nodes = {
+        "S": {"states": 2, "cpd": [0.5, 0.5]},
+        "Y": {"parents": ["S"], "cpd": ["Uniform(0, cos(1e-100))", "Uniform(0, 1)"]},
+        "Z": {"states": 2, "parents": ["Y"], "cpd": [f"Y/({top})", f"1 - Y/({top})"]},
+    }
+    assert sc.prove(sc.Model.from_dict({"nodes": nodes})).verdict == verdict
