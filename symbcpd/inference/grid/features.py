@@ -20,6 +20,7 @@ from symbcpd.quadrature.enclosures import Enclosure
 
 _MONOTONE = (sp.Add, sp.Mul, sp.exp, sp.log, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.sinh, sp.asinh)
 _MOST_RATIO = 4  # of the enclosed range to that at the nodes
+_MOST_LOOSE_RATIO = 1e4  # where a value occurs twice, so that the bounds are not tight
 _ROUNDING = 1e-9
 _INSET = 1e-9  # of a panel, so that a jump at its very edge does not count
 
@@ -55,6 +56,11 @@ def risky_parts(formulas: tuple[sp.Expr, ...], moving: frozenset[sp.Symbol]) -> 
     )
 
 
+@lru_cache(maxsize=4096)
+def _occurrences(formula: sp.Expr, symbol: sp.Symbol) -> int:
+    return int(formula.count(symbol))
+
+
 class Panels:
     """Formulas on the panels of one `axis`, at every value of the others."""
 
@@ -63,6 +69,7 @@ class Panels:
         assert mesh is not None
         self._axes = (*(each for each in axes_of(values.values()) if each is not axis), axis)
         insets = mesh.widths[:, None] * [_INSET, 0]
+        self._moving = [symbol for symbol, value in values.items() if axis in value.axes]
         at_nodes, boxes = {}, {}
         for at, (symbol, value) in enumerate(values.items()):
             array = np.atleast_1d(value.along(self._axes))
@@ -83,7 +90,9 @@ class Panels:
                 bounds, seen = self._on_boxes(part), self._at_nodes(part).mid
                 inner, whole = (np.atleast_1d(bounds.hi - bounds.lo)[..., at] for at in (0, -1))
                 seen = np.atleast_1d(seen)
-                allowed = _MOST_RATIO * np.ptp(seen, axis=-1) + _ROUNDING * np.abs(seen[..., 0]) + 1e-300
+                is_tight = sum(_occurrences(part, each) for each in self._moving) == 1
+                ratio = _MOST_RATIO if is_tight else _MOST_LOOSE_RATIO
+                allowed = ratio * np.ptp(seen, axis=-1) + _ROUNDING * np.abs(seen[..., 0]) + 1e-300
                 # A pole is not narrow: it shows at the nodes round it.
                 hides = hides | ((inner > allowed) & (whole < np.inf))
         if not hides.any():

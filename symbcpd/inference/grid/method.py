@@ -10,7 +10,7 @@ from symbcpd.inference.description import Description, listing
 from symbcpd.inference.forecast import extend
 from symbcpd.inference.grid.estimates import results_of
 from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
-from symbcpd.inference.grid.sweep import Sweep
+from symbcpd.inference.grid.sweep import Sweep, Tally
 from symbcpd.inference.grid.tables import Contractor, NoGrid
 from symbcpd.inference.jobs import Arrays, Memo, Settings
 from symbcpd.inference.particles.method import Names, Wanting
@@ -53,13 +53,17 @@ class GridMethod(Wanting):
         scheme = self._memo(self._scheme, wanted)
         contract = Contractor(self._patience * _WORK / 3, self._patience * (_WORK_A_STEP + _WORK / data.rows))
         cells, parts, loglik, stderr, start = scheme.cells(data.columns), [], 0.0, 0.0, 0
+        done: dict[Any, tuple[Tally, Arrays]] = {}  # short sequences of counts or states often repeat
         for length in data.lengths.tolist():
-            sweep = Sweep(scheme, contract, keeps=lag != 0)
             own = {element: cell[start : start + length] for element, cell in cells.items()}
-            with np.errstate(all="ignore"):
-                _take(sweep, own, length, lambda row, start=start: (place or data.place)(start + row))  # type: ignore[misc]
-                parts += [sweep.smoothed(lag)] if wanted else []
-            loglik, stderr, start = loglik + sweep.tally.loglik, stderr + sweep.tally.stderr, start + length
+            if (key := (length, *(cell.tobytes() for cell in own.values()))) not in done:
+                sweep = Sweep(scheme, contract, keeps=lag != 0)
+                with np.errstate(all="ignore"):
+                    _take(sweep, own, length, lambda row, start=start: (place or data.place)(start + row))  # type: ignore[misc]
+                    done[key] = sweep.tally, sweep.smoothed(lag) if wanted else {}
+            tally, part = done[key]
+            parts.append(part)
+            loglik, stderr, start = loglik + tally.loglik, stderr + tally.stderr, start + length
         outputs = {name: output[rows] for name, output in joined(parts).items()} if wanted else {}
         return self.answer(scheme, outputs, loglik, stderr)
 

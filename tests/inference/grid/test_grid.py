@@ -285,6 +285,12 @@ def test_a_hidden_densitys_narrow_mode_is_found(centre):
     assert_near(found, integral(lambda x: two_parts(x, centre) * stats.cauchy.pdf(1, x, 30)))
 
 
+def test_loose_bounds_do_not_pass_for_a_bump():
+    ys = [0.3, -1.2, 2.5, 0.4, 1.0, -0.5]
+    found = sensed("Density(exp(X - y) / (1 + exp(X - y))^2, y, -oo, oo)").loglik({"Y": ys})
+    assert_near(found, math.exp(on_dense_grid(stats.logistic.pdf, ys)[0]))
+
+
 def test_a_transitions_bump_between_the_nodes_is_found():
     jump = WALK | {"cpd": f"Normal(6 * {BUMP.replace('X', 'X[t-1]')}, 0.3)"}
     found = sensed("Normal(X, 0.4)", jump).loglik({"Y": [NAN, 6]})
