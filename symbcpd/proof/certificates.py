@@ -88,7 +88,7 @@ def _says_the_same(stated: Any, computed: str | list[str]) -> bool:
     if isinstance(computed, list):
         return len(stated) == len(computed) and all(map(_says_the_same, stated, computed))
     try:
-        first, second = read(stated), read(str(computed))
+        first, second = read(str(stated)), read(computed)
     except Error:
         return False
     with precision(_COMPARED_BITS):
