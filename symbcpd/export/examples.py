@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -84,20 +85,24 @@ def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[st
 
 
 def _sample(network: Network, rows: int) -> dict[str, np.ndarray]:
-    sampler = Sampler(network, "numpy", threads=1)
+    sampler, rng = Sampler(network, "numpy", threads=1), np.random.default_rng(0)
 
-    def supplied(node: Node, value: float) -> np.ndarray:
+    def supplied(node: Node, value: float, spread: float) -> np.ndarray:
         if node.states:
             return np.arange(rows) % len(node.states)
-        return np.full((rows, *column_of(node).shape), np.ceil(value) if node.kind == "count" else value)
+        # Inputs that never vary would leave the slopes of a regression undetermined.
+        values = value * (1 - spread * rng.random((rows, *column_of(node).shape)).round(2))
+        return np.ceil(values) if node.kind == "count" else values
 
-    def attempt(value: float) -> dict[str, np.ndarray]:
-        given = {name: supplied(node, value) for name, node in network.nodes.items() if is_supplied(node)}
+    def attempt(value: float, spread: float = 0) -> dict[str, np.ndarray]:
+        given = {
+            name: supplied(node, value, spread) for name, node in network.nodes.items() if is_supplied(node)
+        }
         return sampler.draw(0, np.array([rows]), given)
 
-    for value in _SUPPLIED_VALUES[:-1]:
+    for spread, value in product((0.5, 0), _SUPPLIED_VALUES):
         with suppress(ModelError):
-            return attempt(value)
+            return attempt(value, spread)
     with located("the self-test draws its data from the model"):
         return attempt(_SUPPLIED_VALUES[-1])
 

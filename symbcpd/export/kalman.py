@@ -9,6 +9,7 @@ from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division, divide
+from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, Problem
 from symbcpd.inference.planning import Joint, Situation
 from symbcpd.inference.programs import slope_of
@@ -93,13 +94,14 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         example_rows=system.history + _EXAMPLE_ROWS,
         stepper=stepper,
         gradient=[_gradient(problem, mode)] if target == "jax" else [],
+        most_shrinkage=MOST_SHRINKAGE,
     )
 
 
 def _gradient(problem: Problem, mode: Mode) -> Program:
     tensors = gradient.differentiable(problem)
     program = gradient.gradient(problem.plan, mode, tensors)
-    return giving(program, program.name, [], list(map(slope_of, tensors)))
+    return giving(program, program.name, [], [*map(slope_of, tensors), SHRINKAGE])
 
 
 def _pose(division: Division, situation: Situation) -> Problem:

@@ -116,6 +116,7 @@ class Recursions:
     stepper: Stepper | None
     gradient: Sequence[Program]
     zeros: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
+    most_shrinkage: int = 0
 
 
 @dataclass(frozen=True)
@@ -133,5 +134,7 @@ class Library:
     stepper: Stepper | None = None
     gradient: Sequence[Program] = ()
     """Attempts at the log-likelihood that also give its slope in coefficients."""
+    most_shrinkage: int = 0
+    """If not 0: where their last output is past this, the slopes hold only if the smoother's checks pass."""
     zeros: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
     """For each coefficient whose zeros C code may skip, where they are."""

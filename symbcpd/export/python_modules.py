@@ -201,10 +201,14 @@ class _Module:
     def _slopes(self) -> list[str]:
         coefficients = {slope_of(each): each.name for each in self.library.coefficients.program.outputs}
         names = [coefficients.get(each) for each in self.library.gradient[0].outputs[1:]]
+        smoother = next(each for each in self.library.routines if each.name == "smooth")
         return [
             "# The attempts at the log-likelihood that also give its slope in these coefficients.",
             f"_GRADIENT = {self._attempts(self.library.gradient)}",
             f"_SLOPES = {_literal(names)}",
+            "# If not 0: where their last result is past this, the slopes hold only if the smoother does.",
+            f"_MOST_SHRINKAGE = {self.library.most_shrinkage}",
+            f"_SMOOTHER = {self._attempts(smoother.attempts)}",
         ]
 
     def _example(self) -> list[str]:

@@ -130,6 +130,10 @@ def _derivative(attempts, primals, tangents):
     """By the backward recursion, which unlike automatic differentiation is right at zeros and gaps."""
     (model, data), (in_model, in_data) = primals, tangents
     value, *slopes = _guarded(_GRADIENT, model, data)
+    if _MOST_SHRINKAGE:
+        is_safe = slopes[-1] < _MOST_SHRINKAGE
+        checked = jax.lax.cond(is_safe, lambda: value, lambda: _guarded(_SMOOTHER, model, data)[0])
+        slopes = [each * np.where(np.isfinite(checked), 1, np.nan) for each in slopes]
     zero = jax.custom_derivatives.SymbolicZero
     change = np.zeros(())
     for name, slope in zip(_SLOPES, slopes):

@@ -39,6 +39,7 @@ def recursions_library(written: Network, observed: tuple[str, ...], target: str)
         arithmetic=found.arithmetic,
         stepper=found.stepper,
         gradient=found.gradient,
+        most_shrinkage=found.most_shrinkage,
         zeros=found.zeros,
     )
 

@@ -301,3 +301,18 @@ def test_a_posterior_that_an_outlier_would_round_away_comes_with_nan(tmp_path):
     assert_allclose(module["smooth"]({"Y": [0, 1e3]})[1]["S"], [[0.3, 0.7, 0]] * 2, atol=1e-9)
     assert module["loglik"]({"Y": [0, 1e9]}) == pytest.approx(-5e17, rel=1e-15)
     assert math.isnan(module["smooth"]({"Y": [0, 1e9]})[0])
+
+
+def test_a_self_test_passes_for_a_regression_with_a_diffuse_start(tmp_path):
+    nodes = {
+        "U": {"input": True},
+        "B": {
+            "size": 2,
+            "parents": ["B[t-1]"],
+            "initial": "Normal([0, 0], 1e10)",
+            "cpd": "Normal(B[t-1], 0)",
+        },
+        "Y": {"parents": ["B", "U"], "cpd": "Normal(B[0] + B[1]*U, 1)"},
+    }
+    (path,) = sc.Model.from_dict({"nodes": nodes}).compile(["U", "Y"]).export("numpy", tmp_path)
+    runpy.run_path(str(path))["self_test"]()
