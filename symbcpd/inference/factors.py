@@ -10,16 +10,18 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.contraction import Scope
-from symbcpd.kernels.program import Axis, Entry, Tensor, where
+from symbcpd.kernels.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.terms import Missing, Where, tensors_of
 from symbcpd.network.distributions import BOUND, Distribution, Let, inline
 from symbcpd.network.families import Condition
+from symbcpd.network.rounding import Excess, size_of_sum
 from symbcpd.symbolic.choices import IfNegative, IfSmall
 from symbcpd.symbolic.logs import Held, XLogY, stable
 from symbcpd.symbolic.numbers import substitute
 
 _ROW_SUM_ROUNDING = sp.Rational(1, 10**9)
 _MAX_PROVED_OPERATIONS = 200
+_MOST_CANCELLED = 2**28  # a mean's terms, in sds
 
 
 def logs_of(table: Tensor) -> Tensor:
@@ -137,6 +139,25 @@ class Term:
         rank = self.over_cases(ranks.__getitem__, 0) if ranked else sp.S.Zero
         return self._checked(levels, sp.log(self.blank), let), rank
 
+    def guard(self, let: Let) -> sp.Expr:
+        """NaN where a Gaussian's mean, a sum over data, is so large that doubles lose its noise; else 0."""
+
+        def guard_of(case: Case) -> sp.Expr:
+            found = sp.S.Zero
+            for value, mean, variance in _summed_means(case.distribution, self.elements):
+                size, miss = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
+                # Errors in a log-likelihood add up as the root of the length.
+                excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + miss**2))
+                is_lost = sp.Lt(0, excess, evaluate=False) & sp.Lt(0, let(variance), evaluate=False)
+                found = let(where(is_lost, sp.nan, found))
+            return found
+
+        return self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
+
+    @cached_property
+    def is_guarded(self) -> bool:
+        return any(_summed_means(case.distribution, self.elements) for case in self.cases)
+
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""
         if isinstance(self.value, tuple) or (ranked and self.atomic):
@@ -242,6 +263,21 @@ class Plain:
     def let(self, formula: sp.Expr) -> sp.Expr:
         self._cover(name := self._let(self.show(formula)))
         return self.hide(name)
+
+
+def _summed_means(distribution: Distribution, elements: tuple[sp.Expr, ...]) -> list[tuple[sp.Expr, ...]]:
+    """The value, mean and variance of each element of a Gaussian whose mean is arithmetic on data."""
+    if distribution.family not in ("Normal", "MultivariateNormal"):
+        return []
+    means, covariance = distribution.mean, distribution.variance
+    if not distribution.size:
+        means, covariance = [means], [[covariance]]
+    return [
+        (value, mean, covariance[at][at])
+        for at, (value, mean) in enumerate(zip(elements, means, strict=True))
+        if not isinstance(mean, Entry) and any(each.rows and not each.integer for each in tensors_of(mean))
+        if _is_arithmetic(mean) and _is_arithmetic(covariance[at][at])
+    ]
 
 
 def _is_arithmetic(formula: sp.Expr) -> bool:

@@ -4,14 +4,16 @@ import math
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
+from symbcpd.inference import precisely
 from symbcpd.inference.log_rings import Watchful, Wide
 from symbcpd.inference.planning import Problem, Situation
 from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Bracketed, Ring, Scaled
@@ -283,6 +285,8 @@ class Job:
         attempt = self._attempts.get(tier) or self.attempt(tier)
         outputs = attempt(inputs, lengths, rows)
         logliks = outputs[LOGLIK.name]
+        if tier + 1 == len(self.rings) and self._may_need_precision:
+            self._redo_precisely(attempt.program, inputs, lengths, outputs)
         total = total_of(logliks)
         if type(total) is float and math.isfinite(total):
             return total, outputs
@@ -298,6 +302,29 @@ class Job:
         for tensor in attempt.program.outputs:
             outputs[tensor.name][chosen[tensor.rows]] = redone[tensor.name]
         return total_of(logliks), outputs
+
+    @cached_property
+    def _may_need_precision(self) -> bool:
+        is_delicate = bool(self.rings[-1].guarded) or precisely.has_covariances(self.problem)
+        return is_delicate and not self.problem.situation.exact
+
+    @cached_property
+    def _hides_noise(self) -> bool:
+        return precisely.hides_noise(self.problem)
+
+    def _redo_precisely(self, program: Program, inputs: Arrays, lengths: np.ndarray, outputs: Arrays) -> None:
+        is_own = self._numbers is self.problem
+        chosen = undefined_among(outputs[LOGLIK.name])
+        if chosen.any() and not precisely.has_covariances(self.problem):
+            ring = replace(self.rings[-1], guarded=frozenset())
+            plain = Attempt(self._numbers, self.settings, self.recursion, ring, *self._options)
+            if undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
+                return  # The model is at fault, and no precision mends that.
+        chosen |= is_own and self._hides_noise
+        if chosen.any():
+            values, known = self._numbers.values(program.parameters), self.problem.coefficients
+            values |= {name: known[name].exact for name in values if is_own and name in known}
+            precisely.redo(program, values, inputs, lengths, outputs, chosen)
 
 
 def total_of(logliks: np.ndarray) -> Any:

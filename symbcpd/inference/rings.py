@@ -92,6 +92,8 @@ class Ring:
     """The factors that scaled floats take in parts; see `separation`."""
     looped: frozenset[Term] = frozenset()
     """The terms that floats take as loops over their elements; see `whitening`."""
+    guarded: frozenset[Term] = frozenset()
+    """The terms that give NaN where doubles lose their noise; see `precisely`."""
 
     name: ClassVar[str] = "exact arithmetic"
     zero: ClassVar[sp.Expr] = _ZERO
@@ -131,7 +133,8 @@ class Ring:
         levels = [whitened(block, term, factor.scope) for term in factor.terms if term in self.looped]
         rest = replace(factor, terms=tuple(term for term in factor.terms if term not in self.looped))
         level, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
-        return sp.Add(level, *levels), rank
+        guards = (term.guard(block.part) for term in rest.terms if term in self.guarded)
+        return sp.Add(level, *levels, *guards), rank
 
     def _look_up(self, factor: Lookup) -> sp.Expr:
         return factor.probability

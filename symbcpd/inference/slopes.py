@@ -12,8 +12,9 @@ from symbcpd.inference import programs
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.coefficients import Coefficient, row_formulas
 from symbcpd.inference.factors import derivative
-from symbcpd.inference.jobs import Job, Settings
+from symbcpd.inference.jobs import Job, Settings, rings_for
 from symbcpd.inference.planning import Problem, stationary_label
+from symbcpd.inference.precisely import guarded
 from symbcpd.inference.running import run
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
@@ -34,7 +35,8 @@ class Differentiation:
         self._moving = [
             each for name, each in problem.coefficients.items() if name in starts or any(each.cells())
         ]
-        self._job = Job(problem, settings, programs.gradient, tuple(each.tensor for each in self._moving))
+        tensors, rings = tuple(each.tensor for each in self._moving), guarded(problem, rings_for(problem))
+        self._job = Job(problem, settings, programs.gradient, tensors, rings=rings)
 
     def __call__(self, data: Observations) -> Answer:
         loglik, outputs = run(self._job, data)

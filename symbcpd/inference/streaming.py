@@ -11,6 +11,7 @@ from symbcpd.inference.answers import Answer, Spread
 from symbcpd.inference.gaps import Reading, check_gaps
 from symbcpd.inference.jobs import Arrays, Job, Memo, Settings, safest_ring
 from symbcpd.inference.planning import Problem
+from symbcpd.inference.precisely import guarded
 from symbcpd.inference.running import run_sequences
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -48,7 +49,7 @@ class FiniteSteps:
         self._message = [tensor.name for tensor in self._ring.message(problem.plan.carried).tensors]
 
     def _job(self, *program: Any) -> Job:
-        return Job(self._problem, self._settings, *program, rings=[self._ring])
+        return Job(self._problem, self._settings, *program, rings=guarded(self._problem, [self._ring]))
 
     def _run(self, rows: Observations, message: Arrays, place: Place, *program: Any) -> tuple[float, Arrays]:
         job = self._memo(self._job, *program, bool(message))

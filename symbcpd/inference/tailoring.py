@@ -8,6 +8,7 @@ from symbcpd.errors import located
 from symbcpd.inference.factors import Densities
 from symbcpd.inference.jobs import Arrays, Job, Recursion, Settings, rings_for
 from symbcpd.inference.planning import Problem
+from symbcpd.inference.precisely import guarded
 from symbcpd.inference.rings import Scaled
 from symbcpd.inference.separation import is_separable
 from symbcpd.inference.whitening import whitening
@@ -25,7 +26,7 @@ class _Tailored(Problem):
 def tailored(
     problem: Problem, settings: Settings, recursion: Recursion, *options: Any, best: bool = False
 ) -> Job:
-    rings = rings_for(problem, best=best)
+    rings = guarded(problem, rings_for(problem, best=best))
     if problem.situation.exact:
         return Job(problem, settings, recursion, *options, rings=rings)
     factors = [each for each in problem.plan.steady.factors if isinstance(each, Densities)]

@@ -57,7 +57,7 @@ def whitening(term: Term, scope: Scope, coefficients: Mapping[str, Coefficient])
     if is_diagonal:
         found = {"spreads": stacked(distribution.args[1])} if is_wide else {}
     else:
-        factors = _factored(covariances(False))
+        factors = regular_factors(covariances(False))
         factors = (factors if is_wide else None) if factors else _factored_precisely(covariances(True))
         found = dict(zip(("spreads", "weights"), factors or (), strict=False))
     if not found:
@@ -68,7 +68,7 @@ def whitening(term: Term, scope: Scope, coefficients: Mapping[str, Coefficient])
     return {_tensor(term, name, each.shape).name: each for name, each in found.items()}
 
 
-def _factored(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def regular_factors(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """s and L^-1; or None, if a covariance may be singular."""
     try:
         root = np.linalg.cholesky(covariances)
@@ -83,7 +83,7 @@ def _factored(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _factored_precisely(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """As `_factored`, rounded only at the end; None, unless all are rational and regular."""
+    """As `regular_factors`, rounded only at the end; None, unless all are rational and regular."""
     if not all(isinstance(entry, Fraction | int) for entry in covariances.flat):
         return None
     size = covariances.shape[-1]

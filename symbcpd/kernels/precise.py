@@ -168,6 +168,8 @@ class _Unrounded(Reducer):
     def _reduce(self, expr: sp.Basic) -> sp.Basic:
         if getattr(expr, "keeps_numbers", False):
             return self(expr.args[0])
+        if hasattr(type(expr), "in_high_precision"):
+            return self(expr.in_high_precision)
         plain = super()._reduce(expr)
         return sp.N(expr, _CONSTANT_DIGITS) if plain.is_Float and getattr(expr, "is_number", False) else plain
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import sympy as sp
 
 from symbcpd.network.families import FAMILIES, Condition, Family, Kind, Support, X, at_least_zero
+from symbcpd.network.rounding import Miss, size_of_sum
 from symbcpd.network.variates import Draws, choose
 from symbcpd.symbolic.logs import Times, XLogY, is_steep, log_of_density, log_sum, stable, stable_log
 from symbcpd.symbolic.numbers import build, substitute
@@ -225,7 +226,12 @@ class Standard(Distribution):
         atom = sp.Or(*(sp.Eq(stable(spread), 0) for spread in self.spreads))
         if atom is sp.false:
             return super().ranked(x, let)
-        hit = select(sp.Eq(x, stable(self.mean)), 0, -sp.oo)
+        mean = stable(self.mean)
+        if let is not inline and (mean.is_Add or mean.is_Mul or mean.is_Pow or mean.atoms(sp.Function)):
+            is_hit = sp.Eq(let(Miss(x - let(mean), size_of_sum(x) + size_of_sum(mean))), 0)
+        else:  # Nothing is computed, so nothing is rounded.
+            is_hit = sp.Eq(x, mean)
+        hit = select(is_hit, 0, -sp.oo)
         return select(atom, 1, 0), select(atom, hit, self.log_density(x, let))
 
     def sample(self, draws: Draws) -> sp.Expr:

@@ -7,27 +7,11 @@ import sympy as sp
 
 from symbcpd.network.distributions import Distribution, Let, Matrix, Standard, Vector, inline, select
 from symbcpd.network.families import Condition, at_least_zero
+from symbcpd.network.rounding import CheckedPivot, Miss, Pivot, size_of_sum
 from symbcpd.network.variates import Draws
 from symbcpd.symbolic.logs import either, stable
 
 _MAX_EXPLICIT = 3
-_ROUNDING = sp.Rational(1, 2**40)
-
-
-class Remainder(sp.Function):
-    """What is left of terms of this `size` that may cancel. In floats, no more than their rounding is 0."""
-
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[0]
-
-    @property
-    def in_floats(self) -> sp.Expr:
-        rest, size = self.args
-        return either(sp.S.Zero, sp.Lt(sp.Abs(rest, evaluate=False), _ROUNDING * size, evaluate=False), rest)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.Integer(argindex == 1)
 
 
 class GaussianVector(Distribution):
@@ -102,7 +86,7 @@ class MultivariateNormal(GaussianVector):
         return tuple(tuple(self.args[1][max(i, j)][min(i, j)] for j in span) for i in span)
 
     def decomposed(
-        self, let: Let = inline, present: Sequence[sp.Basic] | None = None
+        self, let: Let = inline, present: Sequence[sp.Basic] | None = None, pivot: type[Pivot] = Pivot
     ) -> tuple[list[list[sp.Expr]], list[sp.Expr]]:
         """(L, d) with covariance L diag(d) L'; row i of L holds its i entries below the unit diagonal.
 
@@ -110,6 +94,7 @@ class MultivariateNormal(GaussianVector):
         """
         lower: list[list[sp.Expr]] = []
         pivots: list[sp.Expr] = []
+        sizes: list[sp.Expr] = []  # of the terms that each pivot came from
         for i, row in enumerate(self.variance):
             lower.append([])
             for j in range(i + 1):
@@ -118,7 +103,8 @@ class MultivariateNormal(GaussianVector):
                 )
                 if j == i:
                     is_exact = i == 0 or let is inline or rest.is_number
-                    pivots.append(rest if is_exact else let(Remainder(rest, stable(row[i]))))
+                    sizes.append(let(stable(row[i]) + _dot([each**2 for each in lower[i]], sizes)))
+                    pivots.append(rest if is_exact else let(pivot(rest, sizes[i])))
                 else:
                     informs = sp.Ne(pivots[j], 0) & (sp.true if present is None else present[j])
                     lower[i].append(let(select(informs, rest / pivots[j], 0)))
@@ -134,7 +120,7 @@ class MultivariateNormal(GaussianVector):
     ) -> Iterator[tuple[list[sp.Expr], Standard, sp.Expr]]:
         """For each element: its weights on earlier surprises, its distribution, and its own surprise."""
         surprises: list[sp.Expr] = []
-        for i, (weights, pivot) in enumerate(zip(*self.decomposed(let, present), strict=True)):
+        for i, (weights, pivot) in enumerate(zip(*self.decomposed(let, present, CheckedPivot), strict=True)):
             mean = let(stable(self.mean[i]) + _dot(weights, surprises))
             surprises.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
             yield weights, Standard("Normal", (mean, sp.sqrt(pivot))), surprises[-1]
@@ -147,9 +133,9 @@ class MultivariateNormal(GaussianVector):
             return super().ranked(x, let, present)
         found, sizes = [], list[sp.Expr]()
         for i, (weights, part, surprise) in enumerate(self._conditionals(x, let, present)):
-            size = let(sp.Abs(x[i], evaluate=False) + sp.Abs(part.mean, evaluate=False))
+            size = let(size_of_sum(x[i]) + size_of_sum(stable(self.mean[i])))
             terms = size + _dot([sp.Abs(weight, evaluate=False) for weight in weights], sizes)
-            miss = let(either(Remainder(surprise, terms), sp.Eq(part.variance, 0), surprise))
+            miss = let(either(Miss(surprise, terms), sp.Eq(part.variance, 0), surprise))
             found.append(Standard("Normal", (sp.S.Zero, *part.spreads)).ranked(miss, let))
             sizes.append(size if present is None else let(select(present[i], size, 0)))
         ranks, levels = zip(*found, strict=True)

@@ -24,12 +24,11 @@ from symbcpd.inference.kalman.matrices import Shocks
 from symbcpd.inference.kalman.rounding import Means, terms_of
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.kernels.program import Tensor, where
+from symbcpd.network.rounding import AGREES
 
 if TYPE_CHECKING:
     from symbcpd.inference.kalman.filtering import Filter
 
-AGREES = sp.Rational(1, 2**43)
-"""How far, relative to its terms, a value without noise may lie from its prediction: about 1e-13."""
 _MOST_HIDDEN = 2**13
 """Hidden values are terms too, by their sds; but a diffuse one is at most this many times the others."""
 

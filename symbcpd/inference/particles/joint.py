@@ -1,14 +1,14 @@
 """One particle's joint Gaussian over the elements that it has not had to draw."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.inference.affine import Terms, linear
 from symbcpd.inference.blocks import Block
-from symbcpd.inference.kalman.algebra import Algebra, Factor, Pivot, View, axes, equal, less, size_of
+from symbcpd.inference.kalman.algebra import Algebra, Factor, Pivot, View, axes, equal, less, root, size_of
 from symbcpd.inference.kalman.rounding import TINY
 from symbcpd.inference.particles.weighing import Check, Weighing, Weight
 from symbcpd.inference.sampling.drawing import Value, fault_of
@@ -17,14 +17,15 @@ from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions import Matrix
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.network.graph import Node
+from symbcpd.network.rounding import AGREES, size_of_sum
 from symbcpd.symbolic.logs import stable
 
 Symbols = Sequence[sp.Symbol]
 
-AGREES = sp.Rational(1, 2**33)
-"""How far, relative to the terms of its mean, a value without noise may lie from that mean."""
 WORN = sp.Rational(1, 2**45)
-"""Where the model lacks noise, a value this much smaller than its terms is their rounding error."""
+"""Where the model lacks noise, a loading this much smaller than its terms is their rounding error."""
+_KEPT = sp.Rational(1, 2**40)  # of its terms, a variance of rounding that no cancellation may take away
+_MOST_HIDDEN = 2**13  # a diffuse hidden term counts as at most this many times the others
 _MOST_LOST = 2**72
 """How many times a variance its error may be (see `algebra`). The sd is then right to about 1e-5."""
 _MOST_LOST_WITHOUT_NOISE = 2**52
@@ -35,20 +36,24 @@ _LOST = (
 )
 
 
-def carried_gaussian(core: int, trail: int = 0) -> tuple[Tensor, ...]:
+def carried_gaussian(core: int, trail: int, lacks_noise: bool) -> tuple[Tensor, ...]:
     """The mean, loading and variance that pass from row to row; nothing if there are no elements.
 
     Later rows read the `core` elements. Of the `trail` after them, this holds only what the core explains.
+    If the model `lacks_noise`, the covariance of the means' rounding errors comes last.
     """
     if not core:
         return ()
-    return Tensor("mean", [core + trail]), Tensor("loading", [core, core + trail]), Tensor("variance", [core])
+    size = core + trail
+    moments = Tensor("mean", [size]), Tensor("loading", [core, size]), Tensor("variance", [core])
+    return (*moments, *[Tensor("rounding", [size, size])] * lacks_noise)
 
 
 class Joint:
     """It starts as the `carried_gaussian`, and has room for `room` more elements.
 
     Where the model `lacks_noise`, what cancels must come to exactly 0, or rounding would pass for a variance.
+    The rounding of the means is then followed as an infinitesimal noise, as in `kalman.agreement`.
     """
 
     def __init__(self, block: Block, core: Symbols, trail: Symbols, room: int, lacks_noise: bool) -> None:
@@ -56,14 +61,16 @@ class Joint:
         self.places = {symbol: at for at, symbol in enumerate([*core, *trail])}
         self._filled = len(self.places)
         self._c, self._i = c, i = axes("ci", len(core) + room, len(self.places) + room)
-        start = [sp.S.Zero] * 3
+        self._j = j = Axis("j", i.size)
+        start = [sp.S.Zero] * 4
         if core:
-            mean, loading, variance = carried_gaussian(len(core), len(trail))
+            mean, loading, variance, *rounding = carried_gaussian(len(core), len(trail), lacks_noise)
             is_old, has_noise = less(i, len(self.places)), less(c, len(core))
             start = [
                 where(is_old, mean[i], 0),
                 where(is_old & has_noise, loading[c, i], 0),
                 where(has_noise, variance[c], 0),
+                *(where(is_old & less(j, len(self.places)), each[i, j], 0) for each in rounding),
             ]
         let = self._algebra.let
         self.mean = let("means", (i,), start[0])
@@ -71,8 +78,10 @@ class Joint:
         self._lacks_noise = lacks_noise
         self._sizes = let("sizes", (c, i), size_of(self._factor.loading[c, i]))
         """The largest terms that each loading has had in this row."""
-        self._scales = let("scales", (i,), size_of(self.mean[i])) if lacks_noise else None
-        """The same for each mean."""
+        self._rounding = let("roundings", (i, j), start[3]) if lacks_noise else None
+        """The covariance of the means' errors, in units of the unit roundoff."""
+        self._hidden = let("hidden", (i,), 0) if lacks_noise else None
+        """The size of each new element's hidden terms, by their sds."""
 
     def add(self, symbols: Symbols, means: Sequence[Terms], covariance: Matrix) -> None:
         """New elements whose means are linear in the old ones."""
@@ -91,12 +100,25 @@ class Joint:
             parts = [*own, *(slope * loading[c, j] for j, slope in slopes.items())]
             block.set(loading[c, k], sp.Add(*parts))
             block.set(sizes[c, k], _largest(*own, *(slope * sizes[c, j] for j, slope in slopes.items())))
-            if scales := self._scales:
-                block.set(scales[k], _largest(shift, *(slope * scales[j] for j, slope in slopes.items())))
-                block.set(self.mean[k], _cleaned(self.mean[k], scales[k]))
+            if self._lacks_noise:
+                self._round(k, shift, slopes)
                 self._clean(self._algebra, sp.Integer(k))
             # Rounding can leave a pivot of a singular covariance just below zero.
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
+
+    def _round(self, k: int, shift: sp.Expr, slopes: dict[int, sp.Expr]) -> None:
+        """The rounding of a new element's mean."""
+        block, c, i = self._block, self._c, self._i
+        rounding, hidden = cast(View, self._rounding), cast(View, self._hidden)
+        terms = size_of_sum(shift) + sp.Add(*(size_of(slope * self.mean[j]) for j, slope in slopes.items()))
+        shared = self._algebra.let("shared", (i,), sp.Add(*(a * rounding[j, i] for j, a in slopes.items())))
+        own = sp.Add(*(slope * shared[j] for j, slope in slopes.items()))
+        least = _KEPT * sp.Add(*(slope**2 * rounding[j, j] for j, slope in slopes.items()))
+        block.set(rounding[k, i], shared[i])
+        block.set(rounding[i, k], shared[i])
+        block.set(rounding[k, k], own + least + terms**2)
+        spread = block.let("spread", (), self._factor.variance[c] * self._sizes[c, k] ** 2, "sum")
+        block.set(hidden[k], root(spread))
 
     def _clean(self, algebra: Algebra, element: sp.Expr) -> None:
         loading, size = self._factor.loading[self._c, element], self._sizes[self._c, element]
@@ -121,12 +143,23 @@ class Joint:
         k, name = self.places[symbol], self._block.name
         surprise = name(where(present, value - self.mean[k], 0))
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), present)
-        missed = less(AGREES * (size_of(value) + size_of((self._scales or self.mean)[k])), size_of(surprise))
+        error = value**2 + self.mean[k] ** 2
+        if self._rounding and self._hidden:
+            fresh = name(value**2 + sp.Min(self._hidden[k] ** 2, _MOST_HIDDEN**2 * error, evaluate=False))
+            error = name(self._rounding[k, k] + fresh)
+            # A value that is already fixed corrects the means, which keeps their rounding from growing.
+            correction = where(less(0, error), self._rounding[k, self._i] / error, 0)
+            slope = where(equal(own, 0), correction, gain[self._i])
+            gain = self._algebra.let(
+                "gain", (self._i,), where(present, where(equal(self._i, k), 1, slope), 0)
+            )
+            self._move_rounding(k, gain, where(present, fresh, 0))
+        missed = less(AGREES**2 * error, surprise**2)
         level = where(
             equal(own, 0), where(missed, -sp.oo, 0), -(surprise**2 / own + sp.log(2 * sp.pi * own)) / 2
         )
         found = Weight(name(level), name(where(present & equal(own, 0), 1, 0)))
-        self._shift(k, gain, surprise)
+        self._shift(gain, surprise)
         self._block.set(self.mean[k], where(present, value, self.mean[k]))
         return found, own
 
@@ -134,7 +167,12 @@ class Joint:
         """A value for an element, on which the others are then conditioned."""
         k = self.places[symbol]
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), sp.true)
-        self._shift(k, gain, self._block.name(sp.sqrt(own) * normal))
+        surprise = self._block.name(sp.sqrt(own) * normal)
+        self._shift(gain, surprise)
+        if rounding := self._rounding:
+            self._block.set(
+                rounding[self._i, self._i], rounding[self._i, self._i] + (gain[self._i] * surprise) ** 2
+            )
         return self._block.let("drawn", (), self.mean[k])
 
     def sample(self, normal: Callable[[Axis], sp.Expr]) -> dict[sp.Symbol, Entry]:
@@ -145,14 +183,17 @@ class Joint:
         values = self._algebra.let("values", (i,), self.mean[i] + offsets[i])
         return {symbol: values[at] for symbol, at in self.places.items()}
 
-    def _shift(self, k: int, gain: View, surprise: sp.Expr) -> None:
-        """Move the means by what element `k` tells of them."""
-        block, i = self._block, self._i
-        block.set(self.mean[i], self.mean[i] + gain[i] * surprise)
-        if scales := self._scales:
-            terms = block.let("terms", (), scales[k] + size_of(surprise))
-            block.set(scales[i], sp.Max(scales[i], size_of(gain[i]) * terms, evaluate=False))
-            block.set(self.mean[i], _cleaned(self.mean[i], scales[i]))
+    def _shift(self, gain: View, surprise: sp.Expr) -> None:
+        """Move the means by what one element tells of them."""
+        self._block.set(self.mean[self._i], self.mean[self._i] + gain[self._i] * surprise)
+
+    def _move_rounding(self, k: int, gain: View, fresh: sp.Expr) -> None:
+        """Joseph's update, for a value of element `k` whose own rounding has the variance `fresh`."""
+        let, i, j, rounding = self._algebra.let, self._i, self._j, cast(View, self._rounding)
+        shared = let("shared", (i,), rounding[k, i])
+        least = let("least", (i,), _KEPT * (rounding[i, i] + gain[i] ** 2 * shared[k]) + self.mean[i] ** 2)
+        change = gain[i] * gain[j] * (shared[k] + fresh) - gain[i] * shared[j] - shared[i] * gain[j]
+        self._block.set(rounding[i, j], rounding[i, j] + change + where(equal(i, j), least[i], 0))
 
     def _places_of(self, elements: Any) -> Tensor:
         """A table of the shape of `elements`, which is a nest of lists."""
@@ -186,7 +227,11 @@ class Joint:
             gain, own, *_ = self._explain(each, k, sp.true, less(i, k))
             each.set(loading[k, i], gain[i])
             each.set(variance[k], own)
-        return self.mean.tensor, loading.tensor, variance.tensor
+        moments = self.mean.tensor, loading.tensor, variance.tensor
+        if not self._rounding:
+            return moments
+        j = Axis("j", i.size)
+        return (*moments, algebra.let("kept", (i, j), self._rounding[kept, kept.xreplace({i: j})]).tensor)
 
 
 class Joining(Weighing):

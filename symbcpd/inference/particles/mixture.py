@@ -16,7 +16,7 @@ from symbcpd.inference.answers import Accuracy, Answer
 from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.candidates import INCREMENT, Candidates, estimate_of
 from symbcpd.inference.particles.collapses import HEALTH, SOUND
-from symbcpd.inference.particles.joint import AGREES, WORN
+from symbcpd.inference.particles.joint import WORN
 from symbcpd.inference.particles.method import Names, Outcome, ParticleMethod, Sequence, forward
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.roles import Roles
@@ -35,6 +35,7 @@ from symbcpd.inference.reduction import merged_by, owners_for, roots_of
 from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.program import Tensor
 from symbcpd.network.observations import Observations
+from symbcpd.network.rounding import AGREES
 
 MAX_CANDIDATES = 10**5
 _USUAL_COMPONENTS = 4
@@ -61,10 +62,10 @@ class Merger(NamedTuple):
     """Each component's state of each finite node."""
 
 
-def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Known values that differ from `others` only by rounding become those, lest merging make a variance."""
     is_known = covs.diagonal(axis1=1, axis2=2) == 0
-    return np.where(is_known & np.isclose(means, others, rtol=float(AGREES), atol=0), others, means)
+    return np.where(is_known & (np.abs(means - others) <= float(AGREES) * errors), others, means)
 
 
 def _is_thin(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
@@ -163,15 +164,17 @@ class MixtureFilter(Filter):
         parents, picks, kinds, weights = (each[weights > 0] for each in (parents, picks, kinds, weights))
         means, covs = np.empty((len(kinds), 0)), np.empty((len(kinds), 0, 0))
         if self._gaussian:
-            means, loadings, variances = map(take, self._gaussian)
+            means, loadings, variances, *roundings = map(take, self._gaussian)
             covs = loadings.swapaxes(1, 2) @ (variances[..., None] * loadings)
         read = self.read
         owners = owners_for(
             weights**_TEMPER, means[:, read], covs[:, read][..., read], self._components, kinds
         )
         _, first, sizes = np.unique(owners, return_index=True, return_counts=True)
-        if self.roles.lacks_noise:
-            means = _agreed(means, covs, means[first[owners]])
+        if self._gaussian and roundings:
+            errors = np.sqrt(np.abs(roundings[0].diagonal(axis1=1, axis2=2)))
+            means = _agreed(means, covs, means[first[owners]], errors + errors[first[owners]])
+            roundings = [merged_by(owners, np.ones(len(owners)), 0 * means, roundings[0])[2]]
         totals, mean, cov = merged_by(owners, weights, means, covs)
         if self._gaussian:
             # One that is not merged keeps its factors, which hold more digits than their product.
@@ -184,7 +187,7 @@ class MixtureFilter(Filter):
                 rows = np.concatenate([parts[own], (means[own] - mean[owner])[:, None]], axis=1)
                 rows *= np.sqrt(weights[own] / totals[owner])[:, None, None]
                 loadings[owner] = _triangle(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
-            for tensor, values in zip(self._gaussian, (mean, loadings, variances), strict=True):
+            for tensor, values in zip(self._gaussian, (mean, loadings, variances, *roundings), strict=True):
                 put(tensor, values)
         pasts = {name: take(tensor)[first] for name, tensor in self._finite.items()}
         for name, past in pasts.items():

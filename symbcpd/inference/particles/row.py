@@ -76,7 +76,8 @@ def rest_of(roles: Roles, node: Node) -> Tensor:
 
 def gaussian_state(roles: Roles) -> list[Tensor]:
     """The `carried_gaussian`, and then each `rest_of`."""
-    carried = carried_gaussian(*map(len, gaussian_elements(roles, 1)))
+    core, trail = gaussian_elements(roles, 1)
+    carried = carried_gaussian(len(core), len(trail), roles.lacks_noise)
     return [*carried, *(rest_of(roles, node) for node in trailing(roles))]
 
 
