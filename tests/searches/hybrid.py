@@ -98,13 +98,17 @@ def sensor(rng, law, narrowest=1e-6):
 def integral(*parts, of=lambda x: x):
     """The log of the integral of the parts' product, and the mean of a function under it."""
     breaks = np.unique([at for part in parts for at in part.breaks])
-    edges = np.unique(
-        [*breaks, *np.add.outer(breaks, [*_STEPS, *-_STEPS]).ravel(), *2.0 ** np.arange(-300, -44)]
-    )
-    half = np.diff(edges)[:, None] / 2
-    x, weights = (edges[:-1, None] + half * (1 + _NODES)).ravel(), (half * _WEIGHTS).ravel()
+    for _ in range(2):  # sensors that disagree have a peak between their own, which the first pass locates
+        edges = np.unique(
+            [*breaks, *np.add.outer(breaks, [*_STEPS, *-_STEPS]).ravel(), *2.0 ** np.arange(-300, -44)]
+        )
+        half = np.diff(edges)[:, None] / 2
+        x, weights = (edges[:-1, None] + half * (1 + _NODES)).ravel(), (half * _WEIGHTS).ravel()
+        with np.errstate(all="ignore"):
+            logs = np.log(weights) + sum(part.log(x) for part in parts)
+        breaks = np.append(breaks, summed(x, logs)[1])
     with np.errstate(all="ignore"):
-        return summed(x, np.log(weights) + sum(part.log(x) for part in parts), of)
+        return summed(x, logs, of)
 
 
 def summed(x, logs, of=lambda x: x):
