@@ -83,8 +83,13 @@ class Misses(NamedTuple):
             is_missed = np.isfinite(distances + gains) & ((best < -1) | (distances > edge))
         hidden = [name for name in roles.inner if name not in roles.observed]
         jumps = not all(is_gaussian(row) for name in hidden for row in rows_of(roles.cpds(name)[-1]))
-        for at, peak in np.argwhere(is_missed).tolist():
+        is_followed = is_missed.any(axis=0) | np.isin(np.arange(gains.shape[1]), [*runs])
+        for at, peak in np.argwhere(is_missed | (is_followed & ~np.isfinite(gains))).tolist():
             row, run = first + at, runs.get(peak)
+            if not is_missed[at, peak]:  # a missing value does not end a run
+                if run is not None:
+                    runs[peak] = run._replace(last=run.last + 1)
+                continue
             if run is None or row > run.last + 3:
                 run = Run(row, row, 0.0, np.inf)
             gain, distance = run.gain + gains[at, peak], min(run.distance, distances[at, peak])

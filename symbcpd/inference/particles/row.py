@@ -172,6 +172,7 @@ class Row(Joining):
             self._values[name] = self._guided(node, cpd, guides) if guides else self.draw(cpd, name)
         elif has_gaps and name in self._valued:
             self._values[name] = self._filled(node, cpd, data)
+            self._probe(cpd, name, data, self._weights[-1].level)
         else:
             self._values[name] = data
             if name not in self._guides:

@@ -80,6 +80,13 @@ def test_particles_that_miss_a_level_shift_state_no_error():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("ys", [[0] * 5 + [NAN] + [5] * 8, [0] * 5 + [12, NAN, NAN, NAN] * 8])
+def test_missing_values_do_not_hide_a_level_shift_from_particles(ys):
+    with pytest.warns(sc.CollapseWarning):
+        assert sensed(STUDENT[0]).filter({"Y": ys}, particles=2000, seed=0).loglik.stderr == math.inf
+
+
+@pytest.mark.slow
 def test_a_mode_that_was_light_keeps_its_shape_until_data_revives_it():
     # The sign is hidden, and the drift first favours one sign by about e^100, and then the other.
     x = {"parents": ["X[t-1]"], "initial": "Normal(0, 10)", "cpd": "Normal(X[t-1] + 0.3, 0.3)"}
