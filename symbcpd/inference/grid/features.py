@@ -97,7 +97,7 @@ class Panels:
                 hides = hides | ((inner > allowed) & (whole < np.inf))
         if not hides.any():
             return None
-        top = np.inf
+        top: Any = np.inf
         with suppress(LimitError):
             top = np.atleast_1d(self._on_boxes(level).hi)[..., 0]
         logs = np.repeat(np.where(hides, np.minimum(top, 700), -np.inf), ORDER, axis=-1)
