@@ -21,7 +21,7 @@ from timing import timed
 import symbcpd as sc
 from symbcpd.proof.checker.proofs import read_statement
 from symbcpd.proof.search.points import points
-from symbcpd.symbolic.formulas import Reader
+from symbcpd.symbolic.formulas import FormulaReader
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 SECONDS = 10
@@ -57,7 +57,7 @@ def in_child(decide: Decide, claim: str, assume: list[str]) -> tuple[str, float]
 def _sympy_verdict(claim: str, assume: list[str]) -> str:
     statement = read_statement(claim, assume)
     symbols = {name: _symbol(name.name, assume) for name in statement.names}
-    relation = Reader({name.name: symbol for name, symbol in symbols.items()}).read(claim)
+    relation = FormulaReader({name.name: symbol for name, symbol in symbols.items()}).read(claim)
     real = {
         bound: sp.Symbol(bound.name, real=True) for bound in relation.atoms(sp.Symbol) - relation.free_symbols
     }

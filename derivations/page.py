@@ -9,7 +9,7 @@ import mpmath
 import sympy as sp
 
 import symbcpd as sc
-from symbcpd.report.document import Block, Formula, Inline, Section, Table
+from symbcpd.report.document import Block, DisplayedFormula, DocumentTable, Inline, Section
 from symbcpd.report.markdown import markdown
 from symbcpd.report.mathematics import latex
 from symbcpd.report.proofs import blocks, statement_blocks
@@ -56,10 +56,10 @@ class Page:
         self.parts.append(markdown(*content).strip())
 
     def formula(self, *pieces: Any) -> None:
-        self.show(Formula(pieces))
+        self.show(DisplayedFormula(pieces))
 
     def table(self, header: Sequence[Inline], rows: Iterable[Sequence[Inline]]) -> None:
-        self.show(Table(header, list(rows)))
+        self.show(DocumentTable(header, list(rows)))
 
     def proved(self, claim: Any, assume: Sequence[str] = (), *, steps: bool = False) -> None:
         proof = decided(claim, assume)

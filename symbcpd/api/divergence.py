@@ -5,7 +5,7 @@ from typing import Any
 from symbcpd.api.arguments import checked
 from symbcpd.divergence import entropy as entropies
 from symbcpd.divergence import kl as divergences
-from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, Job
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import ModelError, located
 from symbcpd.network import constraints
 from symbcpd.network.distributions import Distribution
@@ -37,7 +37,7 @@ def kl(
     >>> print(kl("Normal(50, 1)", "Exponential(0.02)"))
     inf (exact; p has mass from -oo to 0, where q has none)
     """
-    job = Job.of(digits, certify, method, seconds)
+    job = PrecisionRequest.of(digits, certify, method, seconds)
     if hasattr(p, "network") and hasattr(q, "network"):
         from symbcpd.inference.network_kl import network_kl
 
@@ -54,7 +54,7 @@ def entropy(
     >>> entropy("Categorical([0.5, 0.5])").expr
     log(2)
     """
-    job = Job.of(digits, certify, method, seconds)
+    job = PrecisionRequest.of(digits, certify, method, seconds)
     return entropies.entropy(_read("p", p), job)
 
 

@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from symbcpd.api.results import Estimate, Paths, Posterior, as_loglik
+from symbcpd.api.results import EstimatedLoglik, Paths, Posterior, as_loglik
 from symbcpd.api.tabular import node_columns
 from symbcpd.formats.output import Block
 from symbcpd.inference.answers import Answer
@@ -27,7 +27,7 @@ class Approximation(TypedDict, total=False):
 def loglik_of(answer: Answer) -> Any:
     if answer.accuracy is None:
         return as_loglik(answer.loglik)
-    estimate = Estimate(answer.loglik, float(answer.accuracy.facts["stderr"]))
+    estimate = EstimatedLoglik(answer.loglik, float(answer.accuracy.facts["stderr"]))
     if "ess" in answer.accuracy.facts:
         vars(estimate)["ess"] = float(np.nanmin(answer.accuracy.facts["ess"]))
     return estimate

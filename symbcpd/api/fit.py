@@ -13,16 +13,16 @@ from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.api.kernel import Names, names_of, whole
 from symbcpd.api.model import Model
-from symbcpd.api.results import Estimate, Loglik
+from symbcpd.api.results import EstimatedLoglik, Loglik
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
 from symbcpd.formats.data import read
 from symbcpd.inference.jobs import Settings
 from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
-from symbcpd.learning.objective import Options
+from symbcpd.learning.objective import FitOptions
 from symbcpd.network.layout import Layout, plain
-from symbcpd.report.document import Block, Chart, Items, Paragraph, Series, Table
+from symbcpd.report.document import Block, Chart, DocumentTable, Items, Paragraph, Series
 from symbcpd.report.updates import update_blocks
 
 if TYPE_CHECKING:
@@ -38,11 +38,11 @@ class Fit(Displayed):
     guarantee = "estimated"
     """Even where `loglik` is exact, a higher maximum may exist."""
 
-    def __init__(self, model: Model, estimate: fitting.Estimate) -> None:
+    def __init__(self, model: Model, estimate: fitting.FittedNetwork) -> None:
         self._estimate = estimate
         self.model = Model(_written(model.to_dict(), estimate))
         loglik, stderr = estimate.loglik, estimate.stderr
-        self.loglik = Loglik(loglik) if stderr is None else Estimate(loglik, stderr)
+        self.loglik = Loglik(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
         self.history = estimate.history
         """The log-likelihood at the winning start and after each iteration; with a prior, plus its log."""
         self.converged = estimate.converged
@@ -119,7 +119,7 @@ class Fit(Displayed):
             for name, value, error in self._entries()
         ]
         blocks: list[Block] = [Paragraph(summary), *([Items(self.notes)] if self.notes else [])]
-        blocks.append(Table(["Parameter", "Value", "Standard error"], rows[:_ROWS_SHOWN]))
+        blocks.append(DocumentTable(["Parameter", "Value", "Standard error"], rows[:_ROWS_SHOWN]))
         if len(rows) > _ROWS_SHOWN:
             blocks.append(Paragraph(f"The fitted model holds {len(rows) - _ROWS_SHOWN:,} more."))
         return blocks + update_blocks(self.updates)
@@ -128,7 +128,7 @@ class Fit(Displayed):
         return f"<Fit: loglik {self.loglik:.10g}, {'converged' if self.converged else 'not converged'}>"
 
 
-def _written(layout: Layout, estimate: fitting.Estimate) -> Layout:
+def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     """The model's layout, with what was fitted in place of what it held."""
     lifted, network = estimate.terrain.lifted, estimate.network
     for name, key in lifted.tables.values():
@@ -174,7 +174,7 @@ def fit(
     {'Side.cpd': array([0.75, 0.25])}
     """
     model.compile(names_of(observed), threads=threads, backend=backend)  # checks these three
-    options = Options(
+    options = FitOptions(
         fixed=names_of(fixed) or (),
         restarts=None if restarts is None else whole(restarts, "restarts", 0),
         prior=_amount(prior, "prior"),

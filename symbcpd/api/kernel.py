@@ -16,11 +16,11 @@ from symbcpd.api.shortcuts import Shortcuts
 from symbcpd.api.stream import Stream
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
-from symbcpd.formats.data import Reader
+from symbcpd.formats.data import DataReader
 from symbcpd.inference.ancestry import guess_observed
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.equations import Recursions
-from symbcpd.inference.gaps import OpenGap
+from symbcpd.inference.gaps import UnsummableMissingValue
 from symbcpd.inference.hybrid.choice import DEFAULTS, options_of
 from symbcpd.inference.jobs import Settings, total_of
 from symbcpd.inference.methods import Methods
@@ -64,7 +64,7 @@ class Kernel:
         self._inputs = sum(node.input for node in network.nodes.values())
         self.observed = names_of(observed)
         self._settings = Settings(backend, None if threads is None else whole(threads, "threads", 1))
-        self._reader = Reader(network, self.observed)
+        self._reader = DataReader(network, self.observed)
         self._method = Methods(network, self._settings)
         self._again = Shortcuts(self._reader, self._method).ask
 
@@ -81,9 +81,9 @@ class Kernel:
             try:
                 method = self._method(observed, exact, rows.gaps)
                 return method.name, getattr(method, question)(*arguments)
-            except (NoExactRecursion, OpenGap):
+            except (NoExactRecursion, UnsummableMissingValue):
                 if question == "loglik" and not self.network.dynamic:
-                    with suppress(NoExactRecursion, OpenGap, LimitError):
+                    with suppress(NoExactRecursion, UnsummableMissingValue, LimitError):
                         cases = self.query([], rows, exact=exact, method="mixtures")
                         return cases.method, total_of(cases.loglik)
                     from symbcpd.api.sampling import generator
@@ -239,7 +239,7 @@ class Kernel:
         rows, count = self._reader.read(data, lengths), whole(count, "count", 1)
         seed = None if seed is None else whole(seed, "seed", 0)
         if particles is None:
-            with suppress(NoExactRecursion, OpenGap):
+            with suppress(NoExactRecursion, UnsummableMissingValue):
                 method = self._method(tuple(rows.columns), False, rows.gaps)
                 return Paths(self.network, method.name, method.sample_paths(rows, count, seed), rows)
         options = Approximation(particles=particles, seed=seed)
@@ -340,7 +340,7 @@ class Kernel:
         P(Umbrella | Rain)*Sum(alpha(t - 1, Rain[t-1])*P(Rain | Rain[t-1]), (Rain[t-1], 0, 1))
         """
         observed = self._assumed()
-        return self._method(observed).recursions(Reader(self.network, observed).read)
+        return self._method(observed).recursions(DataReader(self.network, observed).read)
 
     @property
     def plan(self) -> Any:

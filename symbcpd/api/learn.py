@@ -14,9 +14,9 @@ from symbcpd.errors import Error, ModelWarning
 from symbcpd.formats.kinds import read_unknown
 from symbcpd.learning.structure.completion import structure_of
 from symbcpd.learning.structure.hidden import BLOCKS, with_hidden
-from symbcpd.learning.structure.learner import Options
+from symbcpd.learning.structure.learner import StructureOptions
 from symbcpd.learning.structure.tables import Score
-from symbcpd.report.document import Block, Items, Paragraph, Table
+from symbcpd.report.document import Block, DocumentTable, Items, Paragraph
 
 Arcs = Iterable[Sequence[str]]
 
@@ -50,7 +50,7 @@ class Learned(Displayed):
         return [
             Paragraph(summary),
             *([Items(self.notes)] if self.notes else []),
-            Table(["Node", "Parents"], rows),
+            DocumentTable(["Node", "Parents"], rows),
         ]
 
 
@@ -95,7 +95,7 @@ def learn(
         raise Error(f"`states` is {states!r:.40}. Give a mapping from column to its states, or to None.")
     names = None if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
     variables, rows = read_unknown(data, lengths, names, states or {}, dynamic)
-    options = Options(
+    options = StructureOptions(
         dynamic=bool(lengths is not None or rows.labels is not None if dynamic is None else dynamic),
         score=score,
         required=_arcs(required, "required"),

@@ -56,7 +56,7 @@ def examples() -> dict[str, str]:
 
 @checked
 @dataclass(frozen=True, repr=False)
-class Node:
+class ModelNode:
     """One node of a model."""
 
     _node: graph.Node
@@ -266,8 +266,8 @@ class Model:
 
         return report(self, **options)
 
-    def __getitem__(self, name: str) -> Node:
-        return Node(self.network.node(name), self.network)
+    def __getitem__(self, name: str) -> ModelNode:
+        return ModelNode(self.network.node(name), self.network)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.network.nodes)

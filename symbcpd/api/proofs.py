@@ -20,15 +20,15 @@ from symbcpd.proof import UNDECIDED, ClaimError, certificates
 from symbcpd.proof.networks import NodeProof, prove_node, worst
 from symbcpd.proof.prover import DEFAULT_SECONDS, checked_seconds
 from symbcpd.report import proofs as report
-from symbcpd.report.document import Block, Formula
+from symbcpd.report.document import Block, DisplayedFormula
 
 
 @checked
-class Proof(Displayed, proofs.Proof):
+class Proof(Displayed, proofs.ProofRecord):
     """A claim's `verdict`, with the `steps` that the checker accepted and, if refuted, a `counterexample`."""
 
     @classmethod
-    def of(cls, found: proofs.Proof) -> "Proof":
+    def of(cls, found: proofs.ProofRecord) -> "Proof":
         values: dict[str, Any] = vars(found) | {"correction": found.correction and cls.of(found.correction)}
         return cls(**values)
 
@@ -58,7 +58,7 @@ class Normaliser(Displayed):
     guarantee = "exact"
 
     def blocks(self) -> list[Block]:
-        return [Formula(("coefficient", " = ", self.coefficient)), *self.proof.blocks()]
+        return [DisplayedFormula(("coefficient", " = ", self.coefficient)), *self.proof.blocks()]
 
     def __repr__(self) -> str:
         return f"<coefficient {self.coefficient}>"

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from symbcpd.api.display import Displayed
-from symbcpd.api.results import Estimate, Marginal, Path, Posterior, Result, Value, as_loglik, tidied
+from symbcpd.api.results import EstimatedLoglik, Marginal, Path, Posterior, Result, Value, as_loglik, tidied
 from symbcpd.api.tabular import Tabular, cell
 from symbcpd.errors import Error, ModelError
 from symbcpd.formats import output
-from symbcpd.formats.data import Reader
+from symbcpd.formats.data import DataReader
 from symbcpd.formats.evidence import EvidenceReader
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.elimination import Explanation
-from symbcpd.inference.hybrid.choice import DEFAULTS, Options, choose, is_worth_sampling, worst_error
+from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
 from symbcpd.inference.jobs import Memo, Settings
 from symbcpd.inference.questions import Evidence, Method, Question, Target, members
 from symbcpd.network.graph import Network
-from symbcpd.report.document import Block, Paragraph, Table
+from symbcpd.report.document import Block, DocumentTable, Paragraph
 
 Targets = tuple[Target, ...] | None
 
@@ -57,7 +57,7 @@ class _Cases(Result[Value], Tabular, Displayed):
     def _logs(self) -> Any:
         logs = self._as_given(self._answer.loglik)
         return (
-            Estimate(logs, self.facts["stderr"])
+            EstimatedLoglik(logs, self.facts["stderr"])
             if self.single and self.guarantee != "exact"
             else as_loglik(logs)
         )
@@ -83,7 +83,7 @@ class _Cases(Result[Value], Tabular, Displayed):
             return [summary]
         lines = [[name, cell(values[0])] for name, values in self._named_columns()]
         lines += [[name, cell(value)] for name, value in self.facts.items()]
-        return [summary, Table(["result", "value"], lines)]
+        return [summary, DocumentTable(["result", "value"], lines)]
 
     def _repr_markdown_(self) -> str:
         return (Displayed if self.single else Tabular)._repr_markdown_(self)
@@ -134,7 +134,7 @@ class Queries:
     """The static questions put to one kernel. It keeps the plan of each."""
 
     def __init__(
-        self, network: Network, reader: Reader, observed: tuple[str, ...] | None, settings: Settings
+        self, network: Network, reader: DataReader, observed: tuple[str, ...] | None, settings: Settings
     ) -> None:
         if network.dynamic:
             raise ModelError(
@@ -145,7 +145,7 @@ class Queries:
         self._evidence = EvidenceReader(network, reader, observed)
         self._memo = Memo()
 
-    def query(self, nodes: Any, evidence: Any, soft: Any, exact: bool, options: Options) -> Beliefs:
+    def query(self, nodes: Any, evidence: Any, soft: Any, exact: bool, options: QueryOptions) -> Beliefs:
         given = self._evidence.read(evidence, soft, exact)
         if options.seed is not None:  # one plan serves all seeds
             given, options = given._replace(seed=options.seed), options._replace(seed=None)
@@ -164,7 +164,7 @@ class Queries:
         chosen = self._memo(self._explanation, _situation(given, exact))
         return Explained(self._network, chosen, chosen(given), given)
 
-    def method(self, targets: Targets, known: Question, options: Options = DEFAULTS) -> Method:
+    def method(self, targets: Targets, known: Question, options: QueryOptions = DEFAULTS) -> Method:
         return choose(self._network, self._question(targets, known), self._settings, options)
 
     def _explanation(self, known: Question) -> Method:

@@ -15,7 +15,7 @@ from symbcpd.formats.output import replacing, to_json
 from symbcpd.inference.ancestry import usually_observed
 from symbcpd.report.document import Block
 from symbcpd.report.fields import fields
-from symbcpd.report.findings import DEFAULT_ROWS, Findings, Options, examine
+from symbcpd.report.findings import DEFAULT_ROWS, Findings, ReportOptions, examine
 from symbcpd.report.model import document
 
 
@@ -50,7 +50,9 @@ def report(
     network, kernel = model.network, model.compile(observed)
     sizes = {parent.label: parent.size for node in network.nodes.values() for parent in node.parents}
     values = {label: _several(value, bool(sizes.get(label))) for label, value in (given or {}).items()}
-    options = Options(digits, _several(width), scale, coefficient, values, rows, certify, max_kl, seconds)
+    options = ReportOptions(
+        digits, _several(width), scale, coefficient, values, rows, certify, max_kl, seconds
+    )
     results = {}
     if data is not None:  # With one seed, so that a report that needs particles is the same each time.
         results = {"filtered": kernel.filter(data, seed=0), "smoothed": kernel.smooth(data, seed=0)}

@@ -34,13 +34,13 @@ class Loglik(float):
     stderr = 0.0
 
 
-class Estimate(float):
+class EstimatedLoglik(float):
     """A log-likelihood from an approximate method, with its standard error, or NaN if none is known."""
 
     guarantee = "estimated"
     stderr: float
 
-    def __new__(cls, value: float, stderr: float = float("nan")) -> "Estimate":
+    def __new__(cls, value: float, stderr: float = float("nan")) -> "EstimatedLoglik":
         estimate = super().__new__(cls, value)
         estimate.stderr = float(stderr)
         return estimate

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.errors import DataError, Error, located
 from symbcpd.formats.cells import listing
-from symbcpd.formats.data import Reader
+from symbcpd.formats.data import DataReader
 from symbcpd.formats.headers import SEQUENCE
 from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
@@ -60,7 +60,7 @@ def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict
             f"there is no distribution for {' or '.join(needs):.400}. Give the values (inputs=, --inputs)."
         )
     with located("inputs"):
-        given = Reader(network, list(started), stacked=True).read(inputs)
+        given = DataReader(network, list(started), stacked=True).read(inputs)
         rows = _rows(given, steps, sequences, whole=len(started) < len(supplied))
         for name, node in started.items():
             _check_start(given, name, rows[:, : node.reach], min(node.reach, steps))

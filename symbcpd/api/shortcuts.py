@@ -13,7 +13,7 @@ import numpy as np
 
 from symbcpd.api.results import Loglik, Path, Posterior
 from symbcpd.errors import DataError, Error
-from symbcpd.formats.data import Reader, encoder_of
+from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.finite import FiniteMethod
 from symbcpd.inference.methods import Methods
@@ -28,7 +28,7 @@ _RESULTS = {"filter": Posterior, "smooth": Posterior, "viterbi": Path}
 
 
 class Shortcuts:
-    def __init__(self, reader: Reader, methods: Methods) -> None:
+    def __init__(self, reader: DataReader, methods: Methods) -> None:
         self._reader, self._methods = reader, methods
         self._known: dict[tuple[Hashable, ...], Shortcut] = {}
 

@@ -12,8 +12,8 @@ from symbcpd.api.estimates import loglik_of, posterior_of
 from symbcpd.api.results import Posterior
 from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.arrivals import Arrivals
-from symbcpd.formats.data import Reader, encoder_of
-from symbcpd.formats.values import Numbers, States
+from symbcpd.formats.data import DataReader, encoder_of
+from symbcpd.formats.values import NumberEncoder, States
 from symbcpd.inference.answers import Answer
 from symbcpd.inference.streaming import rows_of
 from symbcpd.network.graph import Network
@@ -36,12 +36,16 @@ class Stream:
     """
 
     def __init__(
-        self, network: Network, reader: Reader, start: Callable[[tuple[str, ...]], tuple[str, Any]], lag: int
+        self,
+        network: Network,
+        reader: DataReader,
+        start: Callable[[tuple[str, ...]], tuple[str, Any]],
+        lag: int,
     ) -> None:
         self._network, self._reader, self._start, self.lag = network, reader, start, lag
         self._state: Any = None
         self._method = ""
-        self._encoders: dict[str, States | Numbers] = {}
+        self._encoders: dict[str, States | NumberEncoder] = {}
         self._latest = Answer(0.0, {})
         self._last = Observations({}, np.array([0]))
         self._arrivals = Arrivals()
@@ -141,14 +145,14 @@ class Stream:
         self._state, self._last, self._arrivals = state, data, arrivals
         self.rows += count
 
-    def _settled_reader(self, data: Observations) -> Reader:
+    def _settled_reader(self, data: Observations) -> DataReader:
         """A reader of the nodes that the first row named."""
         if extra := [name for name in data.columns if name not in self._last.columns]:
             raise DataError(
                 f"row {self.rows + 1} of the stream has {extra[0]!r}, which the first row made hidden by "
                 "leaving it out. List all the observed nodes in `compile(observed=...)`."
             )
-        return Reader(self._network, self._last.columns)
+        return DataReader(self._network, self._last.columns)
 
     def _rows(self, first: int, count: int) -> Posterior:
         return self._posterior(
@@ -166,7 +170,7 @@ class Stream:
         return posterior_of(self._network, self._method, answer, data)
 
 
-def _plain_column(encoder: States | Numbers, cell: Any) -> np.ndarray | None:
+def _plain_column(encoder: States | NumberEncoder, cell: Any) -> np.ndarray | None:
     """A column of this one cell, or None if it takes the reader, which costs a third of an update."""
     if isinstance(encoder, States):
         known: Any = encoder.labels if isinstance(cell, str) else encoder.numbers

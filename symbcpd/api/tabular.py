@@ -73,14 +73,14 @@ class Tabular(Mapping[str, Any]):
         return drawn(result_charts(self._by_row(), rows=self._rows), path)
 
     def _repr_markdown_(self) -> str:
-        from symbcpd.report.document import Paragraph, Table
+        from symbcpd.report.document import DocumentTable, Paragraph
         from symbcpd.report.markdown import markdown
 
         columns = dict(islice(self._named_columns(), _COLUMNS_SHOWN))
         count = max(map(len, columns.values()), default=0)
         cells = [list(map(cell, column[:_ROWS_SHOWN])) for column in columns.values()]
         more = f" The first {_ROWS_SHOWN} of {count:,} rows:" if count > _ROWS_SHOWN else ""
-        table = [Table(list(columns), list(zip(*cells, strict=True)))] if columns else []
+        table = [DocumentTable(list(columns), list(zip(*cells, strict=True)))] if columns else []
         return markdown(Paragraph(f"{repr(self).strip('<>')}.{more}"), *table)
 
 

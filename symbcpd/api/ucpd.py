@@ -60,7 +60,9 @@ class Width(sp.Rational):
 
 
 @checked
-def unify(model: Model, node: str, width: Any = None, scale: str = "peak", coefficient: Any = None) -> "Ucpd":
+def unify(
+    model: Model, node: str, width: Any = None, scale: str = "peak", coefficient: Any = None
+) -> "UnifiedDensity":
     """A node's table or densities as one function of real coordinates, with a Gaussian bump at each state.
 
     `width` is the bumps' sd: a number, a formula, a symbol, or a mapping from each finite variable to one.
@@ -74,11 +76,11 @@ def unify(model: Model, node: str, width: Any = None, scale: str = "peak", coeff
     """
     if not isinstance(model, Model):
         raise ModelError(f"unify takes a model, not {model!r:.80}. Get one from load or Model.from_dict.")
-    return Ucpd(construction.unify(model.network, node, width, scale, coefficient))
+    return UnifiedDensity(construction.unify(model.network, node, width, scale, coefficient))
 
 
 @checked
-class Ucpd(Displayed):
+class UnifiedDensity(Displayed):
     """What `unify` returns. Its formulas keep the parameters' names; its numbers take their values."""
 
     def __init__(self, ucpd: construction.Ucpd) -> None:

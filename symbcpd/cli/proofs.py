@@ -10,7 +10,7 @@ from symbcpd.cli.common import allow_leading_minus, emit
 from symbcpd.errors import Error
 
 if TYPE_CHECKING:
-    from symbcpd.proof import Proof
+    from symbcpd.proof import ProofRecord
 
 _STATUS = {"proved": 0, "refuted": 1, "undecided": 3}
 _CLAIM_MARKS = re.compile(r"[<>=≤≥≠(^*]")
@@ -129,7 +129,7 @@ def _verify(options: argparse.Namespace) -> int:
     return 0
 
 
-def _fields(proof: "Proof") -> dict[str, Any]:
+def _fields(proof: "ProofRecord") -> dict[str, Any]:
     from symbcpd.proof import certificate
 
     stated = {

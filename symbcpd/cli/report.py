@@ -85,7 +85,7 @@ def _report(options: argparse.Namespace) -> int:
 def _examples(options: argparse.Namespace) -> int:
     from symbcpd.api.model import examples, load
     from symbcpd.formats.models import example_paths
-    from symbcpd.report.document import Code, Table
+    from symbcpd.report.document import Code, DocumentTable
 
     if options.plot:
         from symbcpd.api.showcase import plot_example
@@ -96,7 +96,7 @@ def _examples(options: argparse.Namespace) -> int:
         emit(
             options,
             lambda: titles,
-            lambda: [Table(["Name", "Title"], [[Code(n), t] for n, t in titles.items()])],
+            lambda: [DocumentTable(["Name", "Title"], [[Code(n), t] for n, t in titles.items()])],
         )
     elif options.name not in example_paths():
         raise Error(f"there is no example {options.name!r}. Use one of {', '.join(example_paths())}.")

@@ -11,7 +11,7 @@ from itertools import combinations
 import sympy as sp
 
 from symbcpd.divergence.closed import mass_of
-from symbcpd.divergence.result import Divergence, Job, exactly
+from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.signs import known_sign, recording, vanishing_factors
 from symbcpd.errors import Error, FormulaError, ModelError
 from symbcpd.network.constraints import checked
@@ -37,13 +37,15 @@ def at_values(distribution: Distribution, values: Values) -> Distribution:
 
 
 def in_all_cases(
-    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], job: Job
+    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], job: PrecisionRequest
 ) -> Divergence:
     """The result of `compute`, with a branch for each special case and the conditions of `parts`."""
     with recording() as assumed:
         found = compute({})
     if assumed and found.expr is not None:
-        expr = _Cases(lambda values: compute(values).expr, job.deadline).joined(found.expr, assumed, {}, [])
+        expr = _SpecialCases(lambda values: compute(values).expr, job.deadline).joined(
+            found.expr, assumed, {}, []
+        )
         if expr != found.expr:
             found = replace(exactly(expr, job), proving=found.proving or found.closed)
     return replace(found, conditions=tuple(dict.fromkeys(each for p in parts for each in _conditions(p))))
@@ -53,7 +55,7 @@ def by_cases(formula: Formula, deadline: Deadline) -> sp.Expr:
     """`formula` as a Piecewise. It has no branch, and so no value, for a case that could not be derived."""
     with recording() as assumed:
         usual = formula({})
-    return _Cases(formula, deadline).joined(usual, assumed, {}, [])
+    return _SpecialCases(formula, deadline).joined(usual, assumed, {}, [])
 
 
 def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
@@ -82,7 +84,7 @@ def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:
             yield sp.Ge(minors, 0, evaluate=False)
 
 
-class _Cases:
+class _SpecialCases:
     def __init__(self, formula: Formula, deadline: Deadline) -> None:
         self.formula, self.deadline, self.left = formula, deadline, _MAX_CASES
 

@@ -8,12 +8,12 @@ from typing import cast
 
 import sympy as sp
 
-from symbcpd.divergence.result import Closed, Divergence, Job, exactly
+from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.shapes import plain_log
 from symbcpd.divergence.signs import at_most, known_order
 from symbcpd.divergence.supports import Region, is_positive, negative_factors, regions
 from symbcpd.errors import Error
-from symbcpd.network.distributions import Distribution, Standard
+from symbcpd.network.distributions import Distribution, FamilyMember
 from symbcpd.network.families import Kind, X
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name, write
@@ -23,7 +23,7 @@ _SECONDS, _BRIEFLY = 12.0, 3.0
 _STRICT = {">=": ">", "<=": "<"}
 
 
-def by_closed_form(p: Distribution, q: Distribution | None, job: Job) -> Divergence | None:
+def by_closed_form(p: Distribution, q: Distribution | None, job: PrecisionRequest) -> Divergence | None:
     """The prover gets more of the time where there are symbols, since then there is no other way."""
     has_symbols = p.free_symbols or (q is not None and q.free_symbols)
     seconds = min(job.deadline.seconds, _SECONDS) if has_symbols else min(job.deadline.seconds / 4, _BRIEFLY)
@@ -68,7 +68,7 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
 
 def log_mass(count: Distribution, place: sp.Expr) -> sp.Expr:
     """The log of a count's mass at a place in its support."""
-    return _log_of_family(cast(Standard, count), place)
+    return _log_of_family(cast(FamilyMember, count), place)
 
 
 def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.Expr) -> sp.Expr | None:
@@ -140,7 +140,7 @@ def _overlaps(
 
 
 def _log_density(distribution: Distribution, region: Region, x: sp.Symbol) -> sp.Expr:
-    if isinstance(distribution, Standard):
+    if isinstance(distribution, FamilyMember):
         return _log_of_family(distribution, x)
     sizes = {base: sp.Dummy(positive=True) for base in negative_factors(region, x)}
     factors = (factor.as_base_exp() for factor in sp.Mul.make_args(region.density))
@@ -148,7 +148,7 @@ def _log_density(distribution: Distribution, region: Region, x: sp.Symbol) -> sp
     return plain_log(density).xreplace({size: -base for base, size in sizes.items()})
 
 
-def _log_of_family(distribution: Standard, x: sp.Expr) -> sp.Expr:
+def _log_of_family(distribution: FamilyMember, x: sp.Expr) -> sp.Expr:
     entry = distribution.entry
     formula = plain_log(entry.density)
     return substitute(formula, {X: x, **dict(zip(entry.parameters, distribution.args, strict=True))})

@@ -10,7 +10,7 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence.closed import MANY_DIGITS, mass_of
-from symbcpd.divergence.result import Job, decimal_text
+from symbcpd.divergence.result import PrecisionRequest, decimal_text
 from symbcpd.divergence.shapes import density_pieces
 from symbcpd.divergence.shares import Shares, components
 from symbcpd.errors import ModelError, located
@@ -19,10 +19,10 @@ from symbcpd.network.distributions import Density, Distribution
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import Typical, spelled
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.arithmetics import BALLS, Function
-from symbcpd.quadrature.charts import Chart, Piece, inside, pieces
+from symbcpd.quadrature.arithmetics import BALLS, TreeFunction
+from symbcpd.quadrature.charts import ChangeOfVariable, Piece, inside, pieces
 from symbcpd.quadrature.errors import Deadline, TimeLimitError, UnboundedError, Undefined
-from symbcpd.quadrature.formulas import Formula, bits_for, segments_of
+from symbcpd.quadrature.formulas import FormulaIntegrand, bits_for, segments_of
 from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.panels import plan
 from symbcpd.quadrature.trees import ZERO, Tree
@@ -56,7 +56,7 @@ def _check_rows(network: Network, cpd: Cpd) -> None:
                     _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
 
 
-def check_densities(shares: Shares, job: Job) -> None:
+def check_densities(shares: Shares, job: PrecisionRequest) -> None:
     """The same for the parts of a divergence, to more digits than are asked of it."""
     for part in shares:
         if isinstance(part, Density) and part.free_symbols:
@@ -89,7 +89,7 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
         laid_out = [each for low, high, tree in found for each in segments_of(tree, low, high)]
         for chart, segment in laid_out:
             if segment.stop is None:
-                _check_end(chart, cast(Formula, segment.integrand).tree)
+                _check_end(chart, cast(FormulaIntegrand, segment.integrand).tree)
         planned = plan([segment for _, segment in laid_out], bits, deadline, spare=4 * bits)
         charts = {segment.integrand: chart for chart, segment in laid_out}
         for panel in planned.panels:
@@ -106,7 +106,7 @@ def _check_between_zeros(found: list[Piece]) -> None:
     for piece in found:
         if piece.tree == ZERO:
             continue
-        function = Function(piece.tree)
+        function = TreeFunction(piece.tree)
         for part in pieces(trees.log(piece.tree), piece.low, piece.high):
             place = sharp(inside(part.low, part.high))
             value = function.at(place)
@@ -116,7 +116,7 @@ def _check_between_zeros(found: list[Piece]) -> None:
                 raise ModelError(f"the Density is not a real number at x = {_shown(place)}. {_FIX}")
 
 
-def _check_end(chart: Chart, tree: Tree) -> None:
+def _check_end(chart: ChangeOfVariable, tree: Tree) -> None:
     with suppress(Undefined):
         growth = Horizon(arb(FAR)).growth(tree)
         if growth.is_positive() is False:

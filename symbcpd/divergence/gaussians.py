@@ -12,9 +12,9 @@ from symbcpd.divergence.mixture_sums import Bump, log_ratio_integral
 from symbcpd.divergence.moments import Leaks
 from symbcpd.divergence.normals import Normal, by_flat, divergence_formula, projected
 from symbcpd.divergence.plane import plane_integral
-from symbcpd.divergence.result import Estimate, Job, added
+from symbcpd.divergence.result import PrecisionRequest, TrialValue, added
 from symbcpd.divergence.scalar import Scalars
-from symbcpd.divergence.shares import Entry, Infinite, Share, Shares, is_slight, sides, surplus_of
+from symbcpd.divergence.shares import ComponentWeights, Entry, Infinite, Shares, is_slight, sides, surplus_of
 from symbcpd.symbolic.balls import sharp
 
 _SAMPLED_DIGITS = 2
@@ -24,25 +24,25 @@ _SMALL = 2.0**-70  # a plain integral would have to cancel by this much
 class OnLine:
     """Mixtures of scalar normals, none of them a point."""
 
-    def __init__(self, shares: Shares, job: Job) -> None:
+    def __init__(self, shares: Shares, job: PrecisionRequest) -> None:
         self.shares, self.job = shares, job
 
     @cached_property
     def _proved(self) -> Scalars:
         return Scalars(self.shares, self.job)
 
-    def attempt(self, bits: int) -> Estimate:
+    def attempt(self, bits: int) -> TrialValue:
         weights = [share.balls() for share in self.shares.values()]
         if not is_slight(weights):
             found = None if self.job.certify else self._in_floats(weights, bits)
         elif Leaks.serve(self.shares) and not self.job.in_mpmath:
             ball = Leaks({Normal.of(part): share for part, share in self.shares.items()}).by_series(bits)
-            found = Estimate(ball, "series") if ball.rel_accuracy_bits() >= bits - 2 else None
+            found = TrialValue(ball, "series") if ball.rel_accuracy_bits() >= bits - 2 else None
         else:
             found = None
         return found or self._proved.attempt(bits)
 
-    def _in_floats(self, weights: list[Entry], bits: int) -> Estimate | None:
+    def _in_floats(self, weights: list[Entry], bits: int) -> TrialValue | None:
         """In units of p's narrowest part, measured from its mean, so that floats can hold the rest."""
         sds = {part: sharp(part.args[1]) for part in self.shares}
         in_p, _ = sides(self.shares)
@@ -56,13 +56,13 @@ class OnLine:
                     side.append(Bump((weight * sharpness / root).log(), mean, sharpness * sharpness / 2))
         # The more digits, the more panels there are to share the error.
         found = log_ratio_integral(p, q, bits * math.log(2) + math.log(bits), self.job)
-        return found and added([Estimate(surplus_of(weights), ""), found])
+        return found and added([TrialValue(surplus_of(weights), ""), found])
 
 
 class InSpace:
     """Mixtures of Gaussian vectors. Raises `Infinite` if that is what the divergence is."""
 
-    def __init__(self, shares: Shares, job: Job) -> None:
+    def __init__(self, shares: Shares, job: PrecisionRequest) -> None:
         groups = by_flat((Normal.of(part), share) for part, share in shares.items())
         for group in groups:
             if all(share.q == 0 for share in group.values()):
@@ -85,10 +85,10 @@ class InSpace:
         return sp.Add(*terms)
 
     @cached_property
-    def _reduced(self) -> list[dict[Normal, Share]]:
+    def _reduced(self) -> list[dict[Normal, ComponentWeights]]:
         return [projected(group) if len(group) > 1 else group for group in self.groups]
 
-    def attempt(self, bits: int) -> Estimate:
+    def attempt(self, bits: int) -> TrialValue:
         parts = [self._on_flat(group, bits) for group in self._reduced]
         found = added(parts)
         if not found.proved and (found.limit or self.job.certify):
@@ -99,7 +99,7 @@ class InSpace:
             self.bounds = sum(balls, arb(0))
         return found
 
-    def _on_flat(self, group: dict[Normal, Share], bits: int) -> Estimate:
+    def _on_flat(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
         weights, size = [share.balls() for share in group.values()], next(iter(group)).size
         if len(group) == 1 or all(share.p == 0 for share in group.values()):
             return tables.summed(weights, in_mpmath=self.job.in_mpmath)
@@ -116,18 +116,20 @@ class InSpace:
         if size == 2:
             found = plane_integral(group, bits * math.log(2) - 1, self.job)
         else:
-            found = Estimate(space.sampled(group, self.job.deadline), "quasi-Monte Carlo", False, limit=limit)
-        return added([Estimate(surplus_of(weights), ""), found])
+            found = TrialValue(
+                space.sampled(group, self.job.deadline), "quasi-Monte Carlo", False, limit=limit
+            )
+        return added([TrialValue(surplus_of(weights), ""), found])
 
-    def _leak(self, group: dict[Normal, Share], bits: int) -> Estimate:
+    def _leak(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
         leaks = Leaks(group)
         series = leaks.by_series(bits)
         if series.rel_accuracy_bits() < bits - 2:
             contour = leaks.one_by_one(bits, self.job.deadline)
             if contour.rad() < series.rad():
-                return Estimate(contour, "contour integral")
-        return Estimate(series, "series")
+                return TrialValue(contour, "contour integral")
+        return TrialValue(series, "series")
 
 
-def _surplus(group: Mapping[Normal, Share]) -> arb:
+def _surplus(group: Mapping[Normal, ComponentWeights]) -> arb:
     return surplus_of(share.balls() for share in group.values())

@@ -13,10 +13,10 @@ import sympy as sp
 from flint import acb, arb
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence.shares import Entry, Share, gap
-from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Function, Range, Taylor, finite
+from symbcpd.divergence.shares import ComponentWeights, Entry, gap
+from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TaylorModel, TreeFunction, finite
 from symbcpd.quadrature.errors import Undefined
-from symbcpd.quadrature.growth import FAR, Growth, Horizon
+from symbcpd.quadrature.growth import FAR, Horizon, TailGrowth
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import per_precision
 
@@ -24,22 +24,22 @@ _RIGHT_ANGLE = 1.57
 _LEAST_SUM = 0.125
 
 
-class Weight(NamedTuple):
+class MixtureWeight(NamedTuple):
     at: int  # which density
     value: arb
     log: arb  # of its size
 
 
 class _Weights(NamedTuple):
-    p: list[Weight]
-    q: list[Weight]
-    difference: list[Weight]
+    p: list[MixtureWeight]
+    q: list[MixtureWeight]
+    difference: list[MixtureWeight]
 
 
 class _Sum(NamedTuple):
     """A mixture on an ellipse: its largest term, times a sum whose real part is at least `least`."""
 
-    lead: Taylor
+    lead: TaylorModel
     least: arb
     most: arb
 
@@ -58,15 +58,15 @@ def _exp(level: arb) -> arb:
     return level.upper().exp().upper()
 
 
-class Part:
+class WeightedDensity:
     """One density on a chart: its log in the chart's variable, the slope included, and its weights."""
 
-    def __init__(self, level: Tree, share: Share) -> None:
+    def __init__(self, level: Tree, share: ComponentWeights) -> None:
         self.level, self.share = level, share
 
     @per_precision
-    def function(self) -> Function:
-        return Function(self.level)
+    def function(self) -> TreeFunction:
+        return TreeFunction(self.level)
 
     @per_precision
     def weights(self) -> Entry:
@@ -78,13 +78,13 @@ class LogRatio:
 
     needs_p = True  # whether it has no value once all of p is left out
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[WeightedDensity]) -> None:
         self.parts = parts
         self._fewer: dict[tuple[int, ...], LogRatio] = {}
 
     @property
     @per_precision
-    def levels(self) -> list[Function]:
+    def levels(self) -> list[TreeFunction]:
         """The log of each density."""
         return [part.function() for part in self.parts]
 
@@ -97,9 +97,9 @@ class LogRatio:
             [(at, ball) for at, ball in enumerate(column) if not ball.is_zero()] for column in columns
         )
         return _Weights(
-            [Weight(at, ball, ball.log()) for at, ball in p],
-            [Weight(at, ball, ball.log()) for at, ball in q],
-            [Weight(at, ball, ball.abs_upper().log()) for at, ball in difference],
+            [MixtureWeight(at, ball, ball.log()) for at, ball in p],
+            [MixtureWeight(at, ball, ball.log()) for at, ball in q],
+            [MixtureWeight(at, ball, ball.abs_upper().log()) for at, ball in difference],
         )
 
     def simplified(self, span: Range, tolerance: arb) -> tuple["LogRatio", arb]:
@@ -225,7 +225,7 @@ class Gap(LogRatio):
         r = _size(weights.difference, [taylor.minus(p.lead) for taylor in taylors], ellipse) / p.least
         if r < 0.5:
             # It is at most |q - p|^2/|p|, which may be flat where both fall by thousands of orders.
-            root = Taylor(*(coefficient / 2 for coefficient in p.lead))
+            root = TaylorModel(*(coefficient / 2 for coefficient in p.lead))
             scaled = _size(weights.difference, [taylor.minus(root) for taylor in taylors], ellipse)
             return (size * r * r).min(scaled * scaled / p.least)
         q = _zero_free(weights.q, taylors, ellipse)
@@ -243,7 +243,7 @@ class Gap(LogRatio):
 class _Mixture:
     """A weighted sum at a point."""
 
-    def __init__(self, weights: list[Weight], arithmetic: Arithmetic) -> None:
+    def __init__(self, weights: list[MixtureWeight], arithmetic: Arithmetic) -> None:
         self.places = [weight.at for weight in weights]
         self.values = [arithmetic.ball(weight.value) for weight in weights]
         self.logs = [arithmetic.ball(weight.log) for weight in weights]
@@ -264,16 +264,16 @@ class _Mixture:
         return top + self.functions["log"](1 + sum(self.functions["exp"](x - top) for x in others))
 
 
-def _log_range(weights: list[Weight], ranges: list[Range]) -> Range:
+def _log_range(weights: list[MixtureWeight], ranges: list[Range]) -> Range:
     low = max((weight.log + ranges[weight.at].low).lower() for weight in weights)
     return Range(low, _log_sum([weight.log + ranges[weight.at].high for weight in weights]))
 
 
-def _size(weights: list[Weight], taylors: list[Taylor], ellipse: Ellipse) -> arb:
+def _size(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> arb:
     return sum((_exp(weight.log + taylors[weight.at].on(ellipse).real) for weight in weights), arb(0))
 
 
-def _zero_free(weights: list[Weight], taylors: list[Taylor], ellipse: Ellipse) -> _Sum:
+def _zero_free(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> _Sum:
     """Show that a mixture has no zero: only terms turned past a right angle can cancel the largest."""
     terms = [taylors[at]._replace(value=taylors[at].value + acb(log)) for at, _, log in weights]
     lead = max(terms, key=lambda term: term.value.real.mid())
@@ -304,29 +304,31 @@ class _Tails:
 
     def __init__(self, integrand: LogRatio, horizon: Horizon) -> None:
         self.functions, self.weights, self.horizon = integrand.levels, integrand.weights, horizon
-        self._levels: dict[int, Growth] = {}
+        self._levels: dict[int, TailGrowth] = {}
 
-    def level(self, at: int) -> Growth:
+    def level(self, at: int) -> TailGrowth:
         if at not in self._levels:
             self._levels[at] = self.horizon.growth(self.functions[at].tree)
         return self._levels[at]
 
     @cached_property
-    def _by_size(self) -> list[Weight]:
+    def _by_size(self) -> list[MixtureWeight]:
         """The terms of q, the largest at the horizon first."""
 
-        def size(weight: Weight) -> arb:
+        def size(weight: MixtureWeight) -> arb:
             level = weight.log + self.functions[weight.at].at(self.horizon.start)
             return level.mid() if level.is_finite() else arb.neg_inf()
 
         return sorted(self.weights.q, key=size, reverse=True)
 
-    def _against_q(self, bound: Callable[[Weight], Growth], others: Sequence[Weight]) -> Iterator[arb]:
+    def _against_q(
+        self, bound: Callable[[MixtureWeight], TailGrowth], others: Sequence[MixtureWeight]
+    ) -> Iterator[arb]:
         for other in others:
             with suppress(Undefined):
                 yield finite(bound(other).integral_bound())
 
-    def mass(self, weights: list[Weight]) -> arb:
+    def mass(self, weights: list[MixtureWeight]) -> arb:
         return sum(
             (value * self.level(at).exp().integral_bound() for at, value, _ in weights), arb(0)
         ).upper()
@@ -337,7 +339,9 @@ class _Tails:
         for at, value, log in self.weights.p:
             density = self.level(at).exp()
 
-            def bound(other: Weight, at: int = at, log: arb = log, density: Growth = density) -> Growth:
+            def bound(
+                other: MixtureWeight, at: int = at, log: arb = log, density: TailGrowth = density
+            ) -> TailGrowth:
                 # A ball less itself is not zero.
                 is_itself = other.at == at
                 ratio = (
@@ -353,7 +357,7 @@ class _Tails:
         total, differences = arb(0), self.weights.difference
         for at, value, _ in differences:
 
-            def bound(other: Weight, at: int = at) -> Growth:
+            def bound(other: MixtureWeight, at: int = at) -> TailGrowth:
                 level = self.level(at)
                 if other.at != at:
                     level = level.scaled(sp.Integer(2)) - self.level(other.at)

@@ -11,12 +11,12 @@ from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, 
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussians import InSpace, OnLine
 from symbcpd.divergence.normals import Normal, as_scalars, divergence_formula, is_normal
-from symbcpd.divergence.result import Closed, Divergence, Job, earn, exactly, with_bounds
+from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, earn, exactly, with_bounds
 from symbcpd.divergence.scalar import Scalars
 from symbcpd.divergence.shapes import point_masses, split
 from symbcpd.divergence.shares import (
+    ComponentWeights,
     Infinite,
-    Share,
     Shares,
     Weighted,
     needs_numbers,
@@ -37,7 +37,7 @@ _ALIKE = 1e-15
 _ONE = sp.S.One
 
 
-def kl(p: Distribution, q: Distribution, job: Job) -> Divergence:
+def kl(p: Distribution, q: Distribution, job: PrecisionRequest) -> Divergence:
     """The divergence between two distributions that have passed their own checks."""
     if (p.kind == "continuous") != (q.kind == "continuous"):
         kinds = "a density and q is a count" if p.kind == "continuous" else "a count and q is a density"
@@ -49,7 +49,7 @@ def kl(p: Distribution, q: Distribution, job: Job) -> Divergence:
     return between(p, [(_ONE, q)], job)
 
 
-def between(p: Distribution, q: Weighted, job: Job) -> Divergence:
+def between(p: Distribution, q: Weighted, job: PrecisionRequest) -> Divergence:
     """From p to the mixture of `q`, whose weights need not sum to 1."""
     parts = list(q)
 
@@ -64,7 +64,7 @@ def between(p: Distribution, q: Weighted, job: Job) -> Divergence:
     return in_all_cases(lambda at: _of_shares(shares_at(at), job), [p, *(part for _, part in parts)], job)
 
 
-def _of_shares(shares: Shares, job: Job) -> Divergence:
+def _of_shares(shares: Shares, job: PrecisionRequest) -> Divergence:
     try:
         if all(share.is_even for share in shares.values()):
             return exactly(sp.S.Zero, job, SAME)
@@ -85,7 +85,7 @@ def _single_pair(shares: Shares) -> Pair | None:
     return (p[0], q[0]) if len(p) == len(q) == 1 and are_formulas else None
 
 
-def _of_scalars(shares: Shares, job: Job) -> Divergence:
+def _of_scalars(shares: Shares, job: PrecisionRequest) -> Divergence:
     pair, symbols = _single_pair(shares), symbols_of(shares)
     if pair and _are_plain_normals(shares):
         formula = divergence_formula(*map(Normal.of, pair))
@@ -139,7 +139,7 @@ def _list_against_count(shares: Shares) -> Closed:
     return Closed(sp.Add(*terms))
 
 
-def _of_pair(laid_out: Scalars, pair: Pair, job: Job) -> Divergence:
+def _of_pair(laid_out: Scalars, pair: Pair, job: PrecisionRequest) -> Divergence:
     """Quadrature is mostly quicker than a derivation, which then waits until it is asked for."""
     wants_formula = not job.in_mpmath and (job.digits > MANY_DIGITS or _are_alike(*pair))
     if wants_formula and (found := by_closed_form(*pair, job)):
@@ -152,7 +152,7 @@ def _of_pair(laid_out: Scalars, pair: Pair, job: Job) -> Divergence:
         raise
 
 
-def _table_formula(shares: list[Share]) -> Closed:
+def _table_formula(shares: list[ComponentWeights]) -> Closed:
     return Closed(tables.closed_form(shares))
 
 
@@ -166,7 +166,7 @@ def _are_alike(p: Distribution, q: Distribution) -> bool:
         )
 
 
-def _of_vectors(shares: Shares, job: Job) -> Divergence:
+def _of_vectors(shares: Shares, job: PrecisionRequest) -> Divergence:
     laid_out = InSpace(shares, job)
     if not laid_out.groups:
         return exactly(sp.S.Zero, job, SAME)

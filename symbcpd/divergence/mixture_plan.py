@@ -35,7 +35,7 @@ class Bumps(NamedTuple):
         return slice(self.in_p), slice(self.in_p, None)
 
 
-class Panels(NamedTuple):
+class LinePanels(NamedTuple):
     lows: np.ndarray
     highs: np.ndarray
     degrees: np.ndarray
@@ -43,32 +43,32 @@ class Panels(NamedTuple):
     live: np.ndarray  # which terms matter on each panel
     leads: np.ndarray  # the largest term of q on each panel
 
-    def where(self, chosen: np.ndarray) -> "Panels":
-        return Panels(*(column[chosen] for column in self))
+    def where(self, chosen: np.ndarray) -> "LinePanels":
+        return LinePanels(*(column[chosen] for column in self))
 
 
-class Plan(NamedTuple):
-    panels: Panels
+class MixturePanels(NamedTuple):
+    panels: LinePanels
     even: bool  # the panels tile one trapezoid rule; otherwise each has a Legendre rule
 
 
-def plan(bumps: Bumps, nats: float) -> Plan | None:
+def plan(bumps: Bumps, nats: float) -> MixturePanels | None:
     """Panels whose errors are each under exp(-nats); None if too many are needed."""
     reach = _reach(bumps, nats)
     low, high = (bumps.means[: bumps.in_p] - reach).min(), (bumps.means[: bumps.in_p] + reach).max()
     if (even := _trapezoid(bumps, low, high, nats)) is not None:
-        return Plan(even, even=True)
+        return MixturePanels(even, even=True)
     cuts = _first_cuts(bumps, low, high, reach, nats)
     lows, highs, kept = cuts[:-1], cuts[1:], []
     for _ in range(_MAX_ROUNDS):
-        survey = _Survey(bumps, lows, highs, nats)
+        survey = _PanelTerms(bumps, lows, highs, nats)
         panels = survey.panels(survey.degrees())
         matters = panels.nats > 0
         fits = panels.degrees <= np.minimum(0.8 * panels.nats + 12, max_degree(nats / math.log(2)))
         kept.append(panels.where(matters & fits))
         lows, highs = lows[matters & ~fits], highs[matters & ~fits]
         if not len(lows):
-            return Plan(Panels(*map(np.concatenate, zip(*kept, strict=True))), even=False)
+            return MixturePanels(LinePanels(*map(np.concatenate, zip(*kept, strict=True))), even=False)
         if len(lows) > _MAX_PANELS:
             break
         middles = (lows + highs) / 2
@@ -84,7 +84,7 @@ def _reach(bumps: Bumps, nats: float) -> np.ndarray:
     return np.sqrt(np.maximum(nats + room + heights - np.log(curvatures) / 2, 1) / curvatures)
 
 
-def _trapezoid(bumps: Bumps, low: float, high: float, nats: float) -> Panels | None:
+def _trapezoid(bumps: Bumps, low: float, high: float, nats: float) -> LinePanels | None:
     """Its error is the integrand's size at a height y, times exp(-2πy/step); the height may vary along x."""
     # Legendre's rules take about a third as many nodes as this, and each costs three times as much.
     # At many digits, finding their nodes costs more still.
@@ -94,7 +94,7 @@ def _trapezoid(bumps: Bumps, low: float, high: float, nats: float) -> Panels | N
     cells = math.ceil(0.8 * nats) + 8
     cuts = low + (high - low) / cells * np.arange(cells + 1)
     heights = _HEIGHTS * (high - low) / budget * nats / (2 * math.pi)
-    step = _Survey(bumps, cuts[:-1], cuts[1:], nats + math.log(cells)).step(heights)
+    step = _PanelTerms(bumps, cuts[:-1], cuts[1:], nats + math.log(cells)).step(heights)
     if not step * budget > high - low:
         return None
     fraction, exponent = math.frexp(min(step, (high - low) / 32))
@@ -103,7 +103,7 @@ def _trapezoid(bumps: Bumps, low: float, high: float, nats: float) -> Panels | N
     width = math.ldexp(math.floor(fraction * 128), exponent - 7) * count
     start = round(low / width * 256 - 1) * width / 256
     cuts = start + width * np.arange(math.ceil((high - start) / width) + 1)
-    panels = _Survey(bumps, cuts[:-1], cuts[1:], nats).panels(np.full(len(cuts) - 1, count))
+    panels = _PanelTerms(bumps, cuts[:-1], cuts[1:], nats).panels(np.full(len(cuts) - 1, count))
     return panels.where(panels.nats > 0)
 
 
@@ -157,7 +157,7 @@ def _highest(value: np.ndarray, slope: np.ndarray, bend: np.ndarray) -> np.ndarr
     return value + place * (slope + bend * place)
 
 
-class _Survey:
+class _PanelTerms:
     """The terms on some panels. Arrays are [term, panel], or [term, region, panel] off the real line.
 
     A quadratic in s, which runs from -1 to 1 over a panel, has its coefficients on one more leading axis.
@@ -192,8 +192,8 @@ class _Survey:
         self.live[p_leads, panels] = self.live[self.leads, panels] = True
         self.terms[0, ~np.concatenate([self.live, self.live[p]])] = -np.inf
 
-    def panels(self, degrees: np.ndarray) -> Panels:
-        return Panels(self.lows, self.highs, degrees, self.nats, self.live.T, self.leads)
+    def panels(self, degrees: np.ndarray) -> LinePanels:
+        return LinePanels(self.lows, self.highs, degrees, self.nats, self.live.T, self.leads)
 
     def degrees(self) -> np.ndarray:
         """Of Legendre's rule, from the best of the ellipses."""
@@ -231,7 +231,7 @@ class _Survey:
         return sizes
 
 
-def in_floats(bumps: Bumps, panels: Panels, degree: int) -> tuple[float, float, float]:
+def in_floats(bumps: Bumps, panels: LinePanels, degree: int) -> tuple[float, float, float]:
     """The integrals of p, of p log(p/q) and of its size: by another rule, and with no term left out."""
     nodes, weights = _float_rule(degree)
     half = (panels.highs - panels.lows)[:, None] / 2

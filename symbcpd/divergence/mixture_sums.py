@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb, arb_poly, ctx
 
-from symbcpd.divergence.mixture_plan import Bumps, Plan, in_floats, plan
-from symbcpd.divergence.result import Estimate, Job
+from symbcpd.divergence.mixture_plan import Bumps, MixturePanels, in_floats, plan
+from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.quadrature.arithmetics import mpmath_context
-from symbcpd.quadrature.rules import Rule, legendre, round_bits, rung, trapezoid
+from symbcpd.quadrature.rules import QuadratureRule, legendre, round_bits, rung, trapezoid
 from symbcpd.symbolic.balls import precision, to_mpf
 
 _MAX_SDS_APART = 1e9  # past this, floats cannot place a panel on a narrow term
@@ -29,7 +29,9 @@ class Bump(NamedTuple):
     curvature: arb
 
 
-def log_ratio_integral(p: Sequence[Bump], q: Sequence[Bump], nats: float, job: Job) -> Estimate | None:
+def log_ratio_integral(
+    p: Sequence[Bump], q: Sequence[Bump], nats: float, job: PrecisionRequest
+) -> TrialValue | None:
     """To within about exp(-nats); None where floats cannot plan it or confirm it."""
     terms = [*p, *q]
     heights, means, curvatures = np.array([[float(number) for number in term] for term in terms]).T
@@ -57,10 +59,10 @@ def log_ratio_integral(p: Sequence[Bump], q: Sequence[Bump], nats: float, job: J
 
     if not any(map(is_confirmed, _CHECK_DEGREES)):
         return None
-    return Estimate(ball + arb(0, error), "quadrature", proved=False, twin=twin)
+    return TrialValue(ball + arb(0, error), "quadrature", proved=False, twin=twin)
 
 
-def _summed(terms: list[Bump], in_p: int, planned: Plan, job: Job) -> tuple[arb, Any]:
+def _summed(terms: list[Bump], in_p: int, planned: MixturePanels, job: PrecisionRequest) -> tuple[arb, Any]:
     """Each panel works at the precision that its own size needs; the balls show if that was too little."""
     most = round_bits(max(planned.panels.nats.max(initial=1) / math.log(2), 1))
     total, twins = arb(0), []
@@ -108,7 +110,7 @@ def _in_arb(
     p: list[arb_poly],
     q: list[arb_poly],
     base: arb_poly,
-    rule: Rule,
+    rule: QuadratureRule,
     exponentials: Callable[..., Iterable[arb]],
 ) -> arb:
     """p is the sum of exp(p[j]), and q is exp(base) (1 + the sum of exp(q[k])). All loops run in `map`."""
@@ -130,7 +132,7 @@ def _in_arb(
     return sum(map(mul, map(mul, densities, ratios), rule.weights))
 
 
-def _in_mpmath(p: list[arb_poly], q: list[arb_poly], base: arb_poly, rule: Rule) -> Any:
+def _in_mpmath(p: list[arb_poly], q: list[arb_poly], base: arb_poly, rule: QuadratureRule) -> Any:
     """The readable twin of `_in_arb`."""
     mp = mpmath_context(ctx.prec)
 

@@ -12,8 +12,8 @@ from typing import Any
 import sympy as sp
 from flint import acb, arb, ctx
 
-from symbcpd.divergence.normals import Form, Normal, log_overlap
-from symbcpd.divergence.shares import Share, gap
+from symbcpd.divergence.normals import Normal, QuadraticForm, log_overlap
+from symbcpd.divergence.shares import ComponentWeights, gap
 from symbcpd.divergence.signs import known_sign
 from symbcpd.divergence.tables import held_log
 from symbcpd.quadrature.arithmetics import BALLS
@@ -30,17 +30,17 @@ _LEAST_FLOAT = -1e300
 class Leaks:
     """The leaks into p, at the working precision."""
 
-    def __init__(self, shares: Mapping[Normal, Share]) -> None:
+    def __init__(self, shares: Mapping[Normal, ComponentWeights]) -> None:
         self.shares = shares
         (own,) = (normal for normal, share in shares.items() if share.p != 0)
         others = [normal for normal in shares if normal != own]
-        self.own = Form.in_balls(own, own.mean)
-        self.forms = [Form.in_balls(normal, own.mean) for normal in others]
+        self.own = QuadraticForm.in_balls(own, own.mean)
+        self.forms = [QuadraticForm.in_balls(normal, own.mean) for normal in others]
         self.sizes = [sharp(shares[normal].q) / sharp(shares[own].q) for normal in others]
         self._known_norms: dict[float, list[arb]] = {}
 
     @staticmethod
-    def serve(shares: Mapping[Any, Share]) -> bool:
+    def serve(shares: Mapping[Any, ComponentWeights]) -> bool:
         """Whether p is one part, and q is that and others, and neither has mass elsewhere."""
         in_p = [share for share in shares.values() if share.p != 0]
         if len(in_p) != 1 or len(shares) == 1:
@@ -113,7 +113,7 @@ class Leaks:
     def one_by_one(self, bits: int, deadline: Deadline) -> arb:
         """As the sum of E φ(y_j), and what each two leaks add: from 0 to y_j^a y_k^b, if a + b >= 1."""
         span = range(len(self.sizes))
-        lines = [_Line(self, j) for j in span]
+        lines = [_MellinContour(self, j) for j in span]
         pairs = [(arb(a), arb(b)) for a, b in product((0, 0.25, 0.5, 0.75, 1), repeat=2) if a + b >= 1]
         together = arb(0)
         for j, k in combinations(span, 2):
@@ -128,7 +128,7 @@ class Leaks:
         return alone - self._of_mean() + together.union(arb(0))
 
 
-class _Line:
+class _MellinContour:
     """E φ(y) by Mellin's formula: -1/2π times the integral of π E[y^s] / (s sin πs) up a line 1 < Re s < 2.
 
     |E y^s| is at most E y^(Re s), whose log is convex; so the trapezoid rule has a bound in closed form.
@@ -180,7 +180,10 @@ class _Line:
 
 def mean_product(own: Normal, first: Normal, second: Normal) -> sp.Expr | None:
     """The integral of first * second / own, as a formula; None unless it converges."""
-    powers = [(power, Form.exact(normal, own.mean)) for power, normal in ((1, first), (1, second), (-1, own))]
+    powers = [
+        (power, QuadraticForm.exact(normal, own.mean))
+        for power, normal in ((1, first), (1, second), (-1, own))
+    ]
     level = log_overlap(powers, _log_of_positive)
     return None if level.has(sp.nan) else sp.exp(level if level.is_Rational else sp.expand(level))
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import sympy as sp
 from flint import arb_mat
 
-from symbcpd.divergence.shares import Share, Shares, merged
+from symbcpd.divergence.shares import ComponentWeights, Shares, merged
 from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.tables import held_log
-from symbcpd.network.distributions import Distribution, Standard
+from symbcpd.network.distributions import Distribution, FamilyMember
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.symbolic.constants import vanishes
@@ -34,8 +34,8 @@ class Normal(NamedTuple):
     def size(self) -> int:
         return self.mean.rows
 
-    def scalar(self) -> Standard:
-        return Standard("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
+    def scalar(self) -> FamilyMember:
+        return FamilyMember("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
 
     def vector(self) -> MultivariateNormal:
         rows = tuple(map(tuple, self.covariance.tolist()))
@@ -99,12 +99,12 @@ def entropy_formula(p: Normal) -> sp.Expr:
     return (p.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(p.covariance))) / 2
 
 
-def by_flat(shares: Iterable[tuple[Normal, Share]]) -> list[dict[Normal, Share]]:
+def by_flat(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[Normal, ComponentWeights]]:
     """The parts grouped by the point, line or plane that each lies on, in coordinates that span it.
 
     Parts on different flats have no mass in common, so the divergence is a sum over the groups.
     """
-    groups: dict[tuple[sp.Expr, ...], list[tuple[Normal, Share]]] = {}
+    groups: dict[tuple[sp.Expr, ...], list[tuple[Normal, ComponentWeights]]] = {}
     for normal, share in shares:
         key: tuple[sp.Expr, ...] = ()
         if not _has_full_rank(normal.covariance):
@@ -117,7 +117,7 @@ def by_flat(shares: Iterable[tuple[Normal, Share]]) -> list[dict[Normal, Share]]
     return list(map(merged, groups.values()))
 
 
-def filling_space(shares: Shares) -> dict[Normal, Share] | None:
+def filling_space(shares: Shares) -> dict[Normal, ComponentWeights] | None:
     """The parts as Gaussians; None if any lies on a point or a flat, and so has no density."""
     group, *others = by_flat((Normal.of(part), share) for part, share in shares.items())
     return None if others or next(iter(group)).size < (next(iter(shares)).size or 1) else group
@@ -141,7 +141,7 @@ def _is_invertible(covariance: sp.ImmutableMatrix) -> bool:
         return not balls(covariance).det().contains(0)
 
 
-def projected(shares: Mapping[Normal, Share]) -> dict[Normal, Share]:
+def projected(shares: Mapping[Normal, ComponentWeights]) -> dict[Normal, ComponentWeights]:
     """The parts seen only in the directions in which they differ, which leaves the divergence as it is."""
     first, *others = shares
     precisions = {normal: inverted(normal.covariance)[0] for normal in shares}
@@ -161,24 +161,24 @@ def projected(shares: Mapping[Normal, Share]) -> dict[Normal, Share]:
     return group
 
 
-class Form(NamedTuple):
+class QuadraticForm(NamedTuple):
     """Up to a constant, a Gaussian's -2 log-density is this form in (x, 1), less `log_determinant`."""
 
     matrix: list[list[Any]]
     log_determinant: Any
 
     @classmethod
-    def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "Form":
+    def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
         inverse, determinant = inverted(normal.covariance)
         return cls._about(inverse.tolist(), _apart(origin, normal.mean), -held_log(determinant))
 
     @classmethod
-    def in_balls(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "Form":
+    def in_balls(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
         covariance, offset = balls(normal.covariance), list(map(sharp, _apart(origin, normal.mean)))
         return cls._about(covariance.inv(nonstop=True).tolist(), offset, -covariance.det().log())
 
     @classmethod
-    def _about(cls, inverse: list[list[Any]], offset: list[Any], log_determinant: Any) -> "Form":
+    def _about(cls, inverse: list[list[Any]], offset: list[Any], log_determinant: Any) -> "QuadraticForm":
         """With x measured from the point that lies at `offset` from the mean."""
         pull = [sum(map(mul, row, offset)) for row in inverse]
         rows = [[*row, last] for row, last in zip(inverse, pull, strict=True)]
@@ -189,7 +189,7 @@ def _apart(a: sp.ImmutableMatrix, b: sp.ImmutableMatrix) -> list[sp.Expr]:
     return list(map(sub, a.flat(), b.flat()))
 
 
-def log_overlap(powers: Sequence[tuple[Any, Form]], log: Callable[[Any], Any]) -> Any:
+def log_overlap(powers: Sequence[tuple[Any, QuadraticForm]], log: Callable[[Any], Any]) -> Any:
     """The log of the integral of a product of powers of Gaussians, whose exponents sum to 1.
 
     The numbers may be balls or formulas. `log` gets each pivot; the integral converges if all are positive.

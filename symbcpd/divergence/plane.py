@@ -13,8 +13,8 @@ from flint import arb, arb_mat, ctx
 from symbcpd.divergence.mixture_plan import cuts_across
 from symbcpd.divergence.mixture_sums import Bump, log_ratio_integral
 from symbcpd.divergence.normals import Normal, balls
-from symbcpd.divergence.result import Estimate, Job
-from symbcpd.divergence.shares import Share, sides
+from symbcpd.divergence.result import PrecisionRequest, TrialValue
+from symbcpd.divergence.shares import ComponentWeights, sides
 from symbcpd.errors import LimitError
 from symbcpd.quadrature.sampled import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
@@ -45,7 +45,9 @@ class _Placed(NamedTuple):
         return float(self.mean[0, 0]), math.sqrt(2 * nats * float(self.covariance[0, 0]))
 
 
-def plane_integral(shares: Mapping[Normal, Share], nats: float, job: Job) -> Estimate:
+def plane_integral(
+    shares: Mapping[Normal, ComponentWeights], nats: float, job: PrecisionRequest
+) -> TrialValue:
     """To within about exp(-nats)."""
     with precision(ctx.prec + _WHITENING_BITS):
         placed = _whitened(shares)
@@ -71,10 +73,10 @@ def plane_integral(shares: Mapping[Normal, Share], nats: float, job: Job) -> Est
     with precision(ctx.prec + 64):
         beyond = arb(0, arb(-nats).exp())
         ball = sampled_integral(on_line, list(map(arb, cuts)), arb(-nats - 1).exp()) + beyond
-    return Estimate(ball, "nested quadrature", proved=False, twin=to_mpf(ball) if job.in_mpmath else None)
+    return TrialValue(ball, "nested quadrature", proved=False, twin=to_mpf(ball) if job.in_mpmath else None)
 
 
-def _whitened(shares: Mapping[Normal, Share]) -> list[_Placed]:
+def _whitened(shares: Mapping[Normal, ComponentWeights]) -> list[_Placed]:
     """In coordinates in which p's narrowest part is round and at the origin."""
     in_p, _ = sides(shares)
     own = min(in_p, key=lambda normal: balls(normal.covariance).det().mid())

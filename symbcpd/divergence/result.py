@@ -21,7 +21,7 @@ from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.writing import write
 
 if TYPE_CHECKING:
-    from symbcpd.proof import Proof
+    from symbcpd.proof import ProofRecord
 
 MAX_DIGITS = 10_000
 DEFAULT_SECONDS = 60.0
@@ -33,7 +33,7 @@ Guarantee = Literal["exact", "enclosed", "estimated", "bounded"]
 
 class Closed(NamedTuple):
     expr: sp.Expr | None = None
-    proof: "Proof | None" = None
+    proof: "ProofRecord | None" = None
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Divergence:
         return self._closed.expr
 
     @property
-    def proof(self) -> "Proof | None":
+    def proof(self) -> "ProofRecord | None":
         """The checked steps to `expr`, where it came from an integral or a series."""
         return (self.proving() if self.proving else self._closed).proof
 
@@ -143,7 +143,7 @@ def bound_text(value: Any, digits: int, *, up: bool) -> str:
         return decimal_text(to_mpf(ball + shift if up else ball - shift), digits)
 
 
-class Job(NamedTuple):
+class PrecisionRequest(NamedTuple):
     digits: int
     certify: bool
     in_mpmath: bool
@@ -152,7 +152,7 @@ class Job(NamedTuple):
     @classmethod
     def of(
         cls, digits: Any = 30, certify: Any = False, method: Any = "arb", seconds: Any = DEFAULT_SECONDS
-    ) -> "Job":
+    ) -> "PrecisionRequest":
         """A user's options, checked."""
         if isinstance(digits, bool) or not isinstance(digits, numbers.Integral) or digits < 1:
             raise Error(f"`digits` is {digits!r:.40}. Give a whole number from 1 to {MAX_DIGITS:,}.")
@@ -165,7 +165,7 @@ class Job(NamedTuple):
         return cls(int(digits), bool(certify), method == "mpmath", Deadline.after(float(seconds)))
 
 
-class Estimate(NamedTuple):
+class TrialValue(NamedTuple):
     """One attempt at a value."""
 
     ball: arb
@@ -174,7 +174,7 @@ class Estimate(NamedTuple):
     twin: Any = None  # the same value from mpmath's arithmetic
     limit: str = ""  # why more bits would not narrow it
 
-    def negated(self) -> "Estimate":
+    def negated(self) -> "TrialValue":
         return self._replace(ball=-self.ball, twin=None if self.twin is None else -self.twin)
 
     @property
@@ -185,11 +185,11 @@ class Estimate(NamedTuple):
         return min(MAX_DIGITS + 9, max(0, math.floor((self.ball.rel_accuracy_bits() - 2) * math.log10(2))))
 
 
-Attempt = Callable[[int], Estimate]
+Attempt = Callable[[int], TrialValue]
 """From a number of bits, an estimate with about that relative accuracy, at flint's working precision."""
 
 
-def added(estimates: Iterable[Estimate]) -> Estimate:
+def added(estimates: Iterable[TrialValue]) -> TrialValue:
     """The sum of several parts, named after the last."""
     parts = list(estimates)
     twin = None
@@ -198,10 +198,12 @@ def added(estimates: Iterable[Estimate]) -> Estimate:
         twin = mpmath_context(ctx.prec).mpf(to_mpf(sum(twins, arb(0))))
     limit = max(part.limit for part in parts)
     ball = sum((part.ball for part in parts), arb(0))
-    return Estimate(ball, parts[-1].method, all(part.proved for part in parts), twin, limit)
+    return TrialValue(ball, parts[-1].method, all(part.proved for part in parts), twin, limit)
 
 
-def exactly(expr: sp.Expr, job: Job, reason: str = "", proof: "Proof | None" = None) -> Divergence:
+def exactly(
+    expr: sp.Expr, job: PrecisionRequest, reason: str = "", proof: "ProofRecord | None" = None
+) -> Divergence:
     """The result for a closed form, which may hold symbols or be 0 or infinite."""
     closed = partial(Closed, expr, proof)
     if expr.free_symbols:
@@ -211,16 +213,16 @@ def exactly(expr: sp.Expr, job: Job, reason: str = "", proof: "Proof | None" = N
     if expr in (0, sp.oo, -sp.oo):
         value = mpmath.mpf(float(expr))
         return Divergence(value, job.digits, "closed form", "exact", closed, value, value, reason)
-    found = earn(lambda bits: Estimate(sharp(expr, MAX_BITS), "closed form"), job, attempts=1)
+    found = earn(lambda bits: TrialValue(sharp(expr, MAX_BITS), "closed form"), job, attempts=1)
     return replace(found, guarantee="exact", closed=closed, reason=reason)
 
 
-def earn(attempt: Attempt, job: Job, attempts: int = _MAX_ATTEMPTS) -> Divergence:
+def earn(attempt: Attempt, job: PrecisionRequest, attempts: int = _MAX_ATTEMPTS) -> Divergence:
     """The result of `attempt`, at more and more bits until all the digits hold.
 
     A long job is first run for fewer digits, at little cost, so that it has some to show if time runs out.
     """
-    best = Estimate(arb.nan(), "")
+    best = TrialValue(arb.nan(), "")
     stages = [digits for digits in (30, job.digits // 5) if digits >= 30 and digits * 5 <= job.digits]
     try:
         for digits in (*stages, job.digits):
@@ -246,7 +248,7 @@ def earn(attempt: Attempt, job: Job, attempts: int = _MAX_ATTEMPTS) -> Divergenc
     return _result(best, job)
 
 
-def _is_near_a_tie(found: Estimate, digits: int) -> bool:
+def _is_near_a_tie(found: TrialValue, digits: int) -> bool:
     """Whether the ends round apart. With 12 digits to spare the value may lie on the tie, and is taken."""
     low, high = ends(found.ball, digits)
     return found.digits <= digits + 12 and decimal_text(low, digits) != decimal_text(high, digits)
@@ -271,7 +273,7 @@ def _may_lie_in(found: Divergence, bounds: arb) -> bool:
     return bool((arb(found.value) * arb(1, arb(10) ** -found.digits)).overlaps(bounds))
 
 
-def _shortfall(best: Estimate, job: Job) -> str:
+def _shortfall(best: TrialValue, job: PrecisionRequest) -> str:
     reached = f"{best.digits:,} of the {job.digits:,} digits were reached"
     if best.digits:
         return f"{reached}: {decimal_text(to_mpf(best.ball), min(best.digits, 30))}."
@@ -280,7 +282,7 @@ def _shortfall(best: Estimate, job: Job) -> str:
     return f"{reached}."
 
 
-def _result(found: Estimate, job: Job) -> Divergence:
+def _result(found: TrialValue, job: PrecisionRequest) -> Divergence:
     digits = min(found.digits, job.digits)
     while found.proved and 0 < digits < job.digits and _is_near_a_tie(found, digits):
         digits -= 1

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.shares import Share, Shares, merged
+from symbcpd.divergence.shares import ComponentWeights, Shares, merged
 from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.supports import is_root_of_square, regions
 from symbcpd.errors import LimitError
-from symbcpd.network.distributions import Categorical, Distribution, Standard
+from symbcpd.network.distributions import Categorical, Distribution, FamilyMember
 from symbcpd.network.families import Family, X
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.arithmetics import Function
+from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
 from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind
@@ -38,19 +38,19 @@ _FORMULAS = Arithmetic(
 )
 
 
-class Stretch(NamedTuple):
+class SmoothInterval(NamedTuple):
     """An interval, or the counts low <= k < high, and the log-densities that have weight on it."""
 
     low: sp.Expr
     high: sp.Expr
-    parts: dict[Tree, Share]
+    parts: dict[Tree, ComponentWeights]
 
 
 def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
     """Its mass at each value, if it has only a few values or lists them."""
     if isinstance(distribution, Categorical):
         masses = {sp.Integer(at): mass for at, mass in enumerate(distribution.probabilities)}
-    elif not isinstance(distribution, Standard):
+    elif not isinstance(distribution, FamilyMember):
         return None
     elif distribution.kind == "continuous":
         return {distribution.mean: _ONE} if any(map(is_zero, distribution.spreads)) else None
@@ -78,7 +78,7 @@ def density_pieces(density: Distribution) -> list[Piece]:
 def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     """Where its density is not zero, with the log of it. For a count, `high` is one past the last value."""
     low, high = distribution.support[:2]
-    if not isinstance(distribution, Standard):
+    if not isinstance(distribution, FamilyMember):
         nonzero = (piece for piece in density_pieces(distribution) if piece.tree != ZERO)
         return tuple(
             part for piece in nonzero for part in pieces(trees.log(piece.tree), piece.low, piece.high)
@@ -114,7 +114,7 @@ def exponential(level: sp.Expr) -> sp.Expr:
         return sp.exp(Held(level))
 
 
-def split(shares: Shares) -> tuple[dict[sp.Expr, Share], list[Stretch]]:
+def split(shares: Shares) -> tuple[dict[sp.Expr, ComponentWeights], list[SmoothInterval]]:
     """The point masses, and the stretches between the places where any density begins, ends or has a kink.
 
     Where counts have both, the point masses become stretches of length one.
@@ -129,13 +129,15 @@ def split(shares: Shares) -> tuple[dict[sp.Expr, Share], list[Stretch]]:
         spread += [((Piece(place, place + 1, ZERO),), share) for place, share in points.items()]
         points = {}
     cuts, rank = _ranked([end for found, _ in spread for piece in found for end in piece[:2]])
-    covering: list[list[tuple[Tree, Share]]] = [[] for _ in cuts[1:]]
+    covering: list[list[tuple[Tree, ComponentWeights]]] = [[] for _ in cuts[1:]]
     for found, share in spread:
         for piece in found:
             for at in range(rank[piece.low], rank[piece.high]):
                 covering[at].append((piece.tree, share))
     stretches = zip(pairwise(cuts), covering, strict=True)
-    return points, [Stretch(low, high, _proportional(parts)) for (low, high), parts in stretches if parts]
+    return points, [
+        SmoothInterval(low, high, _proportional(parts)) for (low, high), parts in stretches if parts
+    ]
 
 
 def _ranked(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:
@@ -147,7 +149,7 @@ def _ranked(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:
     }
 
 
-def _by_value(points: dict[sp.Expr, Share]) -> dict[sp.Expr, Share]:
+def _by_value(points: dict[sp.Expr, ComponentWeights]) -> dict[sp.Expr, ComponentWeights]:
     """Masses at one value joined: log(6) is log(2) + log(3)."""
     if all(place.is_Rational for place in points):
         return points
@@ -159,7 +161,7 @@ def _by_value(points: dict[sp.Expr, Share]) -> dict[sp.Expr, Share]:
     return merged((same[place], share) for place, share in points.items())
 
 
-def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], Share]]:
+def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], ComponentWeights]]:
     """Densities of one shape on one support are equal, since both have mass 1, however they are written."""
     examples, keyed = {}, []
     for part, share in shares.items():
@@ -171,7 +173,7 @@ def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], Share]]:
     return ((examples[key], share) for key, share in merged(keyed).items())
 
 
-def _proportional(parts: list[tuple[Tree, Share]]) -> dict[Tree, Share]:
+def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> dict[Tree, ComponentWeights]:
     """Densities that are proportional on a stretch, joined into one."""
     examples: dict[object, Tree] = {}
     rescaled = []
@@ -181,12 +183,12 @@ def _proportional(parts: list[tuple[Tree, Share]]) -> dict[Tree, Share]:
     return merged(rescaled)
 
 
-def has_mass(stretch: Stretch) -> bool:
+def has_mass(stretch: SmoothInterval) -> bool:
     """Whether p is shown to be positive at some point of a stretch, and so around it.
 
     A tree that is not ZERO may still be zero there, as a Piecewise whose condition has no solvable root.
     """
-    levels = [Function(tree) for tree, share in stretch.parts.items() if share.p != 0]
+    levels = [TreeFunction(tree) for tree, share in stretch.parts.items() if share.p != 0]
     spans = [stretch[:2]]
     for _ in range(_HALVINGS):
         places = [inside(*span) for span in spans]
@@ -197,12 +199,13 @@ def has_mass(stretch: Stretch) -> bool:
     return False
 
 
-def is_even_throughout(stretch: Stretch) -> bool:
+def is_even_throughout(stretch: SmoothInterval) -> bool:
     """Whether differently written densities cancel on a stretch. One point rules out nearly every pair."""
     place = inside(stretch.low, stretch.high)
     with precision(256):
         terms = (
-            share.balls()[2] * Function(tree).at(sharp(place)).exp() for tree, share in stretch.parts.items()
+            share.balls()[2] * TreeFunction(tree).at(sharp(place)).exp()
+            for tree, share in stretch.parts.items()
         )
         if not sum(terms, arb(0)).contains(0):
             return False

@@ -30,18 +30,18 @@ class Infinite(Exception):
     """The divergence is infinite; the message says why."""
 
 
-class Share(NamedTuple):
+class ComponentWeights(NamedTuple):
     """A part's weight is `p` in p, and `q / total` in q."""
 
     p: sp.Expr = _ZERO
     q: sp.Expr = _ZERO
     total: sp.Expr = _ONE
 
-    def plus(self, other: "Share") -> "Share":
-        return Share(self.p + other.p, self.q + other.q, self.total)
+    def plus(self, other: "ComponentWeights") -> "ComponentWeights":
+        return ComponentWeights(self.p + other.p, self.q + other.q, self.total)
 
-    def times(self, factor: sp.Expr) -> "Share":
-        return self if factor == 1 else Share(self.p * factor, self.q * factor, self.total)
+    def times(self, factor: sp.Expr) -> "ComponentWeights":
+        return self if factor == 1 else ComponentWeights(self.p * factor, self.q * factor, self.total)
 
     @property
     def surplus(self) -> sp.Expr:
@@ -59,10 +59,10 @@ class Share(NamedTuple):
         return sharp(self.p, MAX_BITS), sharp(self.q, MAX_BITS) / total, uncancelled(self.surplus) / total
 
 
-Shares = Mapping[Distribution, Share]
+Shares = Mapping[Distribution, ComponentWeights]
 
 
-def sides(shares: Mapping[Part, Share]) -> tuple[list[Part], list[Part]]:
+def sides(shares: Mapping[Part, ComponentWeights]) -> tuple[list[Part], list[Part]]:
     """The parts of p, and those of q."""
     return [part for part in shares if shares[part].p != 0], [part for part in shares if shares[part].q != 0]
 
@@ -89,8 +89,8 @@ def is_slight(weights: Iterable[Entry]) -> bool:
     return sum((abs(difference) for _, _, difference in weights), arb(0)) < SLIGHT
 
 
-def merged(shares: Iterable[tuple[Part, Share]]) -> dict[Part, Share]:
-    found: dict[Part, Share] = {}
+def merged(shares: Iterable[tuple[Part, ComponentWeights]]) -> dict[Part, ComponentWeights]:
+    found: dict[Part, ComponentWeights] = {}
     for part, share in shares:
         found[part] = found[part].plus(share) if part in found else share
     return found
@@ -107,10 +107,14 @@ def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp
         yield weight, distribution
 
 
-def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> dict[Distribution, Share]:
+def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> dict[Distribution, ComponentWeights]:
     """The parts of two mixtures. The weights in `q` sum to `total`."""
-    in_p = [(part, Share(weight, _ZERO, total)) for pair in p for weight, part in components(*pair)]
-    in_q = [(part, Share(_ZERO, weight, total)) for pair in q for weight, part in components(*pair)]
+    in_p = [
+        (part, ComponentWeights(weight, _ZERO, total)) for pair in p for weight, part in components(*pair)
+    ]
+    in_q = [
+        (part, ComponentWeights(_ZERO, weight, total)) for pair in q for weight, part in components(*pair)
+    ]
     return merged([*in_p, *in_q])
 
 

@@ -6,18 +6,18 @@ import numpy as np
 import sympy as sp
 from flint import arb, arb_mat
 
-from symbcpd.divergence.normals import Form, Normal, balls, log_overlap
-from symbcpd.divergence.shares import Share
+from symbcpd.divergence.normals import Normal, QuadraticForm, balls, log_overlap
+from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.quadrature.errors import Deadline
 
 _SCRAMBLES, _LOG_POINTS = 16, 14
 _STANDARD_ERRORS = 8
 
 
-def bounds(shares: Mapping[Normal, Share]) -> arb:
+def bounds(shares: Mapping[Normal, ComponentWeights]) -> arb:
     """A ball that holds the integral of p log(p/q), from Jensen's inequality on each pair of parts."""
     origin = next(iter(shares)).mean
-    forms = [Form.in_balls(normal, origin) for normal in shares]
+    forms = [QuadraticForm.in_balls(normal, origin) for normal in shares]
     p, q, _ = zip(*(share.balls() for share in shares.values()), strict=True)
     low = high = arb(0)
     for weight, normal, own in zip(p, shares, forms, strict=True):
@@ -36,7 +36,7 @@ def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
     return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
 
 
-def _between(normal: Normal, own: Form, other: Form, origin: sp.ImmutableMatrix) -> arb:
+def _between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: sp.ImmutableMatrix) -> arb:
     """The divergence from `normal`, whose form is `own`, to another Gaussian."""
     mean = balls((normal.mean - origin).col_join(sp.ones(1)))
     second = mean * mean.transpose() + balls(sp.diag(normal.covariance, 0))
@@ -44,7 +44,7 @@ def _between(normal: Normal, own: Form, other: Form, origin: sp.ImmutableMatrix)
     return (expected + own.log_determinant - other.log_determinant) / 2
 
 
-def sampled(shares: Mapping[Normal, Share], deadline: Deadline) -> arb:
+def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> arb:
     """The same integral by scrambled Sobol points in each part of p, give or take eight standard errors."""
     from scipy.special import logsumexp, ndtri
     from scipy.stats.qmc import Sobol

@@ -6,24 +6,24 @@ from typing import Any
 import sympy as sp
 from flint import arb, ctx
 
-from symbcpd.divergence.result import Estimate
-from symbcpd.divergence.shares import Entry, Infinite, Share, gap
+from symbcpd.divergence.result import TrialValue
+from symbcpd.divergence.shares import ComponentWeights, Entry, Infinite, gap
 from symbcpd.divergence.signs import vanishing_factors
 from symbcpd.quadrature.arithmetics import BALLS, mpmath_numbers
 from symbcpd.quadrature.trees import Arithmetic
 
 
-def check_points(points: Mapping[Any, Share]) -> None:
+def check_points(points: Mapping[Any, ComponentWeights]) -> None:
     """A mass with symbols may be zero, and is left to `closed_form`."""
     for place, share in points.items():
         if share.q == 0 and vanishing_factors(share.p) == []:
             raise Infinite(f"p has mass at {place}, where q has none")
 
 
-def summed(entries: list[Entry], *, in_mpmath: bool = False) -> Estimate:
+def summed(entries: list[Entry], *, in_mpmath: bool = False) -> TrialValue:
     """The sum of p log(p/q) - p + q, of which no term is negative."""
     twin = _total(entries, mpmath_numbers(ctx.prec)) if in_mpmath else None
-    return Estimate(_total(entries, BALLS), "sum", twin=twin)
+    return TrialValue(_total(entries, BALLS), "sum", twin=twin)
 
 
 def _total(entries: list[Entry], arithmetic: Arithmetic) -> Any:
@@ -35,10 +35,10 @@ def _total(entries: list[Entry], arithmetic: Arithmetic) -> Any:
     return total
 
 
-def closed_form(shares: Iterable[Share], *, covered: bool = False) -> sp.Expr:
+def closed_form(shares: Iterable[ComponentWeights], *, covered: bool = False) -> sp.Expr:
     """The sum of p log(p/q), also where symbols make p or q zero. `covered` promises q > 0 wherever p > 0."""
 
-    def term(share: Share) -> sp.Expr:
+    def term(share: ComponentWeights) -> sp.Expr:
         usual = sp.oo if share.q == 0 else share.p * held_log(share.p * share.total / share.q)
         return unless_zero(share.p, usual if covered else unless_zero(share.q, usual, sp.oo))
 

@@ -85,7 +85,7 @@ class Text(NamedTuple):
         return self.source if self.precedence >= least else f"({self.source})"
 
 
-class Function:
+class CFunction:
     """`static void name(first, T, inputs..., outputs..., work)`.
 
     `places` says where the parameters are, and any outputs that are not to be arguments. `work` holds

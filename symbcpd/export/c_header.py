@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from symbcpd.export.c_functions import Function, Place
+from symbcpd.export.c_functions import CFunction, Place
 from symbcpd.export.c_syntax import Identifiers, call, comment, type_of
-from symbcpd.export.library import Column, Library, Output, Routine, Stepper
+from symbcpd.export.library import Column, ExportLibrary, Output, Routine, Stepper
 from symbcpd.export.text import describe, opening
 from symbcpd.kernels.numpy_source import indent
 from symbcpd.kernels.program import Program, Tensor
@@ -27,7 +27,7 @@ _SEQUENCE = (
 class Interface:
     """The names and signatures that the header, the source and the self-test share."""
 
-    def __init__(self, library: Library, prefix: str) -> None:
+    def __init__(self, library: ExportLibrary, prefix: str) -> None:
         self.library, self.prefix = library, prefix
         programs = [program for routine in library.routines for program in routine.attempts]
         programs += [library.stepper.opening, library.stepper.resuming] if library.stepper else []
@@ -52,7 +52,7 @@ class Interface:
             for tensor in library.coefficients.program.outputs
         }
         self.faults = [*library.coefficients.faults, *[_ZERO_LOST] * bool(library.zeros)]
-        self.functions = {program.name: Function(program, self.places) for program in programs}
+        self.functions = {program.name: CFunction(program, self.places) for program in programs}
 
     def name(self, item: Column | Output) -> str:
         return self.names((isinstance(item, Output), item.label), item.label)

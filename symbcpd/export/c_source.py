@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from symbcpd.export.c_functions import HELPERS, Function, Place
+from symbcpd.export.c_functions import HELPERS, CFunction, Place
 from symbcpd.export.c_header import Interface, member_of
 from symbcpd.export.c_syntax import Identifiers, array, call, comment, initialiser
 from symbcpd.export.library import FAULT, Output, Routine, Stepper
@@ -74,7 +74,7 @@ class Source(Interface):
             for each in arguments
         }
         places |= {tensor: Place(names(tensor, tensor.name)) for tensor in constants}
-        function = Function(program, places, [places[each].name for each in constants])
+        function = CFunction(program, places, [places[each].name for each in constants])
         lines = [
             line
             for tensor, values in constants.items()

@@ -11,16 +11,16 @@ import sympy as sp
 from symbcpd.errors import ModelError, located
 from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, with_trial_values
-from symbcpd.export.library import Column, Example, Library, Output, Routine, as_column
+from symbcpd.export.library import Column, Example, ExportLibrary, Output, Routine, as_column
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.factors import Lookup
 from symbcpd.inference.log_rings import Logarithmic
 from symbcpd.inference.passes import program_of
-from symbcpd.inference.planning import Problem, Situation, axis_of, column_of, pose
-from symbcpd.inference.rings import Weight
+from symbcpd.inference.planning import Problem, Situation, axis_of, build_problem, column_of
+from symbcpd.inference.rings import SemiringElement
 from symbcpd.kernels.program import Entry, Program, Scan, Tensor, t, where
-from symbcpd.network.cpds import Cpd, Table
+from symbcpd.network.cpds import Cpd, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Parameter, Variable, lowered
 from symbcpd.symbolic.logs import Held
@@ -31,13 +31,13 @@ _LONGEST_FORMULA = 64  # terms; a longer one would bury the code under it
 _VALUE = Tensor("value", rows=True)
 
 
-def cpd_library(network: Network, name: str) -> Library:
+def cpd_library(network: Network, name: str) -> ExportLibrary:
     node = network.node(name)
     if node.cpd is None:
         raise ModelError(f"node {name!r} is an input, so it has no CPD to export. Choose another.")
     written = _alone(network, node.cpd, summed=False)
     alone = with_trial_values(written)
-    problem, block = pose(alone, Situation(tuple(alone.nodes))), Block()
+    problem, block = build_problem(alone, Situation(tuple(alone.nodes))), Block()
     level = _log_chance(problem, name, block)
     columns = [as_column(alone.nodes[each.label]) for each in (node, *node.parents)]
     data = draw_data(alone, columns, _EXAMPLE_ROWS)
@@ -47,7 +47,7 @@ def cpd_library(network: Network, name: str) -> Library:
     )
 
 
-def ucpd_library(ucpd: Ucpd) -> Library:
+def ucpd_library(ucpd: Ucpd) -> ExportLibrary:
     node, scales = ucpd.node, [ucpd.height, *ucpd.widths]
     written = _alone(ucpd.network, ucpd.cpd, summed=True)
     known = {each.symbol.label if each.shape else each.symbol for each in written.parameters.values()}
@@ -63,7 +63,7 @@ def ucpd_library(ucpd: Ucpd) -> Library:
     alone = with_trial_values(written)
     bumped = [alone.nodes[axis.label] for axis in ucpd.axes]
     observed = tuple(name for name, each in alone.nodes.items() if not each.states)
-    problem = pose(alone, Situation(observed, wanted=tuple(((each.name, 0),) for each in bumped)))
+    problem = build_problem(alone, Situation(observed, wanted=tuple(((each.name, 0),) for each in bumped)))
     coefficients, block = dict(problem.coefficients), Block()
 
     def entry(name: str, formula: sp.Expr, *finite: Variable) -> Entry:
@@ -85,7 +85,7 @@ def ucpd_library(ucpd: Ucpd) -> Library:
     level = block.name(level)
     top = block.let("top", (), level, "max")
     total = where(
-        sp.Eq(top, sp.oo, evaluate=False), sp.oo, Logarithmic().total(block, (), Weight(level)).value
+        sp.Eq(top, sp.oo, evaluate=False), sp.oo, Logarithmic().total(block, (), SemiringElement(level)).value
     )
     level = total + sp.log(entry("height", ucpd.height))
     formula = _formula(ucpd.cpd, "U", ucpd)
@@ -108,7 +108,7 @@ def _alone(network: Network, cpd: Cpd, summed: bool) -> Network:
     nodes = {}
     for root in roots:
         count = len(root.states or ())
-        uniform = Table(root, (), np.full(count, Fraction(1, count))) if summed and count else None
+        uniform = TableCpd(root, (), np.full(count, Fraction(1, count))) if summed and count else None
         nodes[root.name] = Node(root.name, root.kind, root.states, root.size, cpd=uniform)
     own = cpd.variable
     nodes[own.name] = Node(
@@ -149,7 +149,7 @@ def _library(
     data: dict[str, np.ndarray],
     block: Block,
     level: sp.Expr,
-) -> Library:
+) -> ExportLibrary:
     def routine(name: str, summary: str, value: sp.Expr) -> Routine:
         last = block.sibling()
         last.set(_VALUE[t], value)
@@ -168,4 +168,6 @@ def _library(
         }
     programs = [each.attempts[0] for each in routines]
     derived = derive_coefficients(problem.network, written.parameters, coefficients, programs)
-    return Library(title, [formula], derived, columns, routines, Example(data, {}, outputs), pointwise=True)
+    return ExportLibrary(
+        title, [formula], derived, columns, routines, Example(data, {}, outputs), pointwise=True
+    )

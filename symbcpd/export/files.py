@@ -8,7 +8,7 @@ from pathlib import Path
 from symbcpd.errors import Error
 from symbcpd.export.c_source import Source
 from symbcpd.export.c_test import self_test
-from symbcpd.export.library import Library
+from symbcpd.export.library import ExportLibrary
 from symbcpd.export.python_modules import python_module
 from symbcpd.export.text import MARK
 from symbcpd.formats.output import replacing
@@ -30,7 +30,7 @@ def name_of(network: Network) -> str:
 
 
 def export(
-    build: Callable[[], Library], target: str, folder: str | os.PathLike[str], name: str
+    build: Callable[[], ExportLibrary], target: str, folder: str | os.PathLike[str], name: str
 ) -> list[Path]:
     """Write the library's files, none of which appears unless all could be made."""
     if target not in TARGETS:
@@ -62,7 +62,7 @@ def _writing_in(folder: str | os.PathLike[str]) -> Iterator[None]:
         raise Error(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from None
 
 
-def _sources(library: Library, target: str, prefix: str) -> list[str]:
+def _sources(library: ExportLibrary, target: str, prefix: str) -> list[str]:
     if target != "c":
         return [python_module(library, jax=target == "jax")]
     source = Source(library, prefix)

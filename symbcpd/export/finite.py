@@ -8,15 +8,24 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import LimitError
-from symbcpd.export.library import FILTER, LOGLIK_ALONE, SMOOTH, Output, Recursions, Routine, Stepper, giving
+from symbcpd.export.library import (
+    FILTER,
+    LOGLIK_ALONE,
+    SMOOTH,
+    ExportedRecursions,
+    Output,
+    Routine,
+    Stepper,
+    giving,
+)
 from symbcpd.inference import programs
 from symbcpd.inference.ancestry import beyond_finite
 from symbcpd.inference.equations import recursions
 from symbcpd.inference.factors import Lookup
 from symbcpd.inference.jobs import rings_for
 from symbcpd.inference.log_rings import Logarithmic, Watchful
-from symbcpd.inference.planning import Problem, Situation, axis_of, pose
-from symbcpd.inference.rings import Ring
+from symbcpd.inference.planning import Problem, Situation, axis_of, build_problem
+from symbcpd.inference.rings import Semiring
 from symbcpd.kernels.program import Entry, Program, Tensor
 from symbcpd.network.graph import Network
 
@@ -30,7 +39,7 @@ _GUARD = (
 )
 
 
-def finite_recursions(network: Network, observed: tuple[str, ...], target: str) -> Recursions:
+def finite_recursions(network: Network, observed: tuple[str, ...], target: str) -> ExportedRecursions:
     skipped = {*observed, *beyond_finite(network, observed)}
     hidden = [node for name, node in network.nodes.items() if name not in skipped]
     problem = _pose(
@@ -41,7 +50,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
     # Logs in two parts would make the code a third longer, for an outlier of ten thousand sd.
     safest = Watchful(ranked=ranked, lenient=True)
 
-    def attempts(recursion: Callable[..., Program], *options: Any, logs: Ring = safest) -> list[Program]:
+    def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
         # The rings between the fastest and the safest would swell the code for a rare gain.
         fastest = rings_for(problem)[0]
         rings = (
@@ -63,7 +72,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
     # The log-likelihood is as low as the message, so it loses nothing that it could hold.
     likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked))
     routines = [Routine("loglik", LOGLIK_ALONE, likelihoods)]
-    references = {"loglik": programs.likelihood(plan, Ring(ranked=ranked))}
+    references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
     if hidden:
         paths = [
             Output(each.name, programs.path_of(axis_of(each)), f"a position in {list(each.shown_states)}")
@@ -76,10 +85,10 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
             Routine("viterbi", _VITERBI, [giving(decoding, "viterbi in logs", paths)], paths),
         ]
         references |= {
-            "filter": programs.filtering(plan, Ring(ranked=ranked), scopes),
-            "smooth": programs.smoothing(plan, Ring(ranked=ranked), scopes),
+            "filter": programs.filtering(plan, Semiring(ranked=ranked), scopes),
+            "smooth": programs.smoothing(plan, Semiring(ranked=ranked), scopes),
             # Paths may tie, so only the best one's probability is compared.
-            "viterbi": programs.likelihood(plan, Ring(best=True, ranked=ranked)),
+            "viterbi": programs.likelihood(plan, Semiring(best=True, ranked=ranked)),
         }
     stepper = None
     if target == "c":
@@ -90,7 +99,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
         )
     moving = tuple(each.tensor for each in problem.coefficients.values())
     unread: Any = None  # The equations are only printed.
-    return Recursions(
+    return ExportedRecursions(
         equations=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
         arithmetic=_GUARD,
         coefficients=problem.coefficients,
@@ -112,8 +121,10 @@ def _pose(network: Network, situation: Situation) -> Problem:
     drawn = [name for name in situation.observed if not nodes[name].input and nodes[name].initial != "given"]
     leaves = frozenset(drawn) - parents
     with suppress(LimitError):
-        return pose(network, situation._replace(gaps=leaves | {name for name in drawn if nodes[name].states}))
-    return pose(network, situation._replace(gaps=leaves))
+        return build_problem(
+            network, situation._replace(gaps=leaves | {name for name in drawn if nodes[name].states})
+        )
+    return build_problem(network, situation._replace(gaps=leaves))
 
 
 def _may_have_atoms(problem: Problem) -> bool:

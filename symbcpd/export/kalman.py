@@ -4,7 +4,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from symbcpd.errors import LimitError, ModelError
-from symbcpd.export.library import FILTER, LOGLIK_ALONE, SMOOTH, Output, Recursions, Routine, Stepper, giving
+from symbcpd.export.library import (
+    FILTER,
+    LOGLIK_ALONE,
+    SMOOTH,
+    ExportedRecursions,
+    Output,
+    Routine,
+    Stepper,
+    giving,
+)
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.posing import pose
@@ -25,7 +34,7 @@ _ARITHMETIC = (
 )
 
 
-def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) -> Recursions:
+def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) -> ExportedRecursions:
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
     gaps = (
@@ -82,7 +91,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         opening = giving(opening, "step opening", moments(1), carried)
         resuming = giving(resuming, "step resuming", moments(1), carried)
         stepper = Stepper(system.history, opening, resuming, carried, moments(1))
-    return Recursions(
+    return ExportedRecursions(
         equations=str(equations.recursions(division)).splitlines(),
         arithmetic=_ARITHMETIC,
         coefficients={

@@ -102,8 +102,8 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recursions:
-    """What a method of inference brings to a `Library`."""
+class ExportedRecursions:
+    """What a method of inference brings to a `ExportLibrary`."""
 
     equations: Sequence[str]
     arithmetic: str
@@ -120,7 +120,7 @@ class Recursions:
 
 
 @dataclass(frozen=True)
-class Library:
+class ExportLibrary:
     title: str
     formulas: Sequence[str]
     coefficients: Coefficients

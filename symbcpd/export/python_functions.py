@@ -13,9 +13,9 @@ from symbcpd.kernels.program import (
     Axis,
     Entry,
     Let,
-    Part,
     Program,
     Scan,
+    ScanSegment,
     Statement,
     Tensor,
     When,
@@ -37,7 +37,7 @@ _ENTRIES_AT_ONCE = 2**18
 _BLOCK = Axis("t", 7**20)
 
 
-class _Function(NumpySource):
+class _PythonFunction(NumpySource):
     """`name(model, T, data)` takes its parameters from `model`, and its inputs from `data`."""
 
     def __init__(self, program: Program) -> None:
@@ -93,7 +93,7 @@ def _set_first(statements: Sequence[Statement]) -> set[Tensor]:
     return found
 
 
-class NumpyFunction(_Function):
+class NumpyFunction(_PythonFunction):
     """What a row computes from its data alone is computed for a block of rows at once."""
 
     def __init__(self, program: Program) -> None:
@@ -135,7 +135,7 @@ class NumpyFunction(_Function):
         lines = (line for part in parts for line in self._part(part, scan.reverse))
         return [line.replace("_clamp(t, ", "min(t, ") for line in lines]
 
-    def _part(self, part: Part, reverse: bool) -> list[str]:
+    def _part(self, part: ScanSegment, reverse: bool) -> list[str]:
         def over(*bounds: object) -> str:
             numbers = f"range({', '.join(map(str, bounds))})"
             return f"reversed({numbers})" if reverse else numbers
@@ -156,7 +156,7 @@ class NumpyFunction(_Function):
             lines += [f"for t in {over('start', 'stop')}:", *indent([*fetch, *self.block(rest)])]
         return [f"for start in {over(part.start, 'T', rows)}:", *indent(lines)]
 
-    def _independent(self, part: Part) -> list[Let]:
+    def _independent(self, part: ScanSegment) -> list[Let]:
         program = self.program
         writes = Counter(let.out.tensor for let in lets(part.body))
         live = read_before_written(part.body) | {each for each in program.outputs if not each.rows}
@@ -223,7 +223,7 @@ def _bodies(statement: Statement) -> list[Sequence[Statement]]:
     return [part.body for part in statement.parts] if isinstance(statement, Scan) else [[statement]]
 
 
-class JaxFunction(_Function):
+class JaxFunction(_PythonFunction):
     """Loops are scans of a fixed length, and a rare branch is always taken, so all of it can be traced."""
 
     def function(self, name: str, arguments: Sequence[str], body: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.export import python_runtime
-from symbcpd.export.library import Library, Routine
+from symbcpd.export.library import ExportLibrary, Routine
 from symbcpd.export.python_functions import JaxFunction, NumpyFunction
 from symbcpd.export.text import TOLERANCE, WIDTH, describe, opening, paragraphs
 from symbcpd.inference.programs import slope_of
@@ -32,7 +32,7 @@ _JAX = (
 )
 
 
-def python_module(library: Library, jax: bool) -> str:
+def python_module(library: ExportLibrary, jax: bool) -> str:
     return _Module(library, jax).source()
 
 
@@ -70,7 +70,7 @@ def _docstring(texts: Iterable[str]) -> list[str]:
 
 
 class _Module:
-    def __init__(self, library: Library, jax: bool) -> None:
+    def __init__(self, library: ExportLibrary, jax: bool) -> None:
         self.library, self.jax = library, jax
         self._names = Names([])
         self._labels = {column.tensor: column.label for column in library.columns}

@@ -7,7 +7,7 @@ from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_trial_values
 from symbcpd.export.finite import finite_recursions
 from symbcpd.export.kalman import kalman_recursions
-from symbcpd.export.library import Column, Example, Library, Recursions, as_column
+from symbcpd.export.library import Column, Example, ExportedRecursions, ExportLibrary, as_column
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.network.cpds import Formulas
@@ -16,7 +16,7 @@ from symbcpd.network.graph import Network
 _LISTED_ROWS = 8
 
 
-def recursions_library(written: Network, observed: tuple[str, ...], target: str) -> Library:
+def recursions_library(written: Network, observed: tuple[str, ...], target: str) -> ExportLibrary:
     """Only C gets a one-step function, and only JAX the gradient."""
     if all(written.nodes[name].input for name in observed):
         raise Error("no node is observed, so there is nothing to export. Name some (observed=, --observed).")
@@ -29,7 +29,7 @@ def recursions_library(written: Network, observed: tuple[str, ...], target: str)
     taken = {tensor for program in programs for tensor in program.inputs}
     columns = [as_column(network.nodes[name], gaps=name in found.gaps) for name in observed]
     columns = [column for column in columns if column.tensor in taken]
-    return Library(
+    return ExportLibrary(
         title=network.title or "Forward and backward recursions",
         formulas=[*found.equations, *_cpds(network)],
         coefficients=derive_coefficients(network, written.parameters, found.coefficients, programs),
@@ -50,7 +50,7 @@ def _cpds(network: Network) -> Iterator[str]:
             yield f"{node.name} follows {' or '.join(map(str, node.cpd.distributions))}"
 
 
-def _example(network: Network, found: Recursions, columns: Sequence[Column]) -> Example:
+def _example(network: Network, found: ExportedRecursions, columns: Sequence[Column]) -> Example:
     data = draw_data(network, columns, found.example_rows)
     logliks, outputs = {}, {}
     for routine in found.routines:

@@ -9,7 +9,7 @@ import sympy as sp
 from symbcpd.export.library import FAULT, Argument, axes_over
 from symbcpd.inference.blocks import Block
 from symbcpd.kernels.program import Axis, Entry, While, where
-from symbcpd.network.cpds import Cpd, Formulas, Table
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions import BOUND, Distribution
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.rows import SILENT_MISS
@@ -148,7 +148,7 @@ def _is_polynomial(formula: sp.Expr) -> bool:
 
 
 def _distributions(cpd: Cpd) -> Iterable[Distribution]:
-    if isinstance(cpd, Table):
+    if isinstance(cpd, TableCpd):
         return map(cpd.row, cpd.formula_rows)
     return cpd.distributions if isinstance(cpd, Formulas) else ()
 

@@ -11,9 +11,9 @@ import numpy as np
 from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.cells import is_gap
 from symbcpd.formats.clocks import DATES, clocks_of, meaning
-from symbcpd.formats.dates import Times
+from symbcpd.formats.dates import TimeColumn
 from symbcpd.formats.spacing import steps_between, without_clock_changes
-from symbcpd.formats.tables import Table
+from symbcpd.formats.tables import DataTable
 
 _KEPT = 256
 _MOST_ADDED = 10_000
@@ -38,12 +38,14 @@ class Arrivals(NamedTuple):
         ):
             local = np.array([(when.replace(tzinfo=None) - _EPOCH).total_seconds()])
             times = local if when.tzinfo is None else np.array([when.timestamp()])
-            return self._with(f"column {others[0]!r}", Times(times, local, bool(when.tzinfo)), str(cell))
+            return self._with(f"column {others[0]!r}", TimeColumn(times, local, bool(when.tzinfo)), str(cell))
         if not any(meaning(header) in (*DATES, "year") for header in others):
             return Arrivals(), 0
-        return self.with_table(Table(tuple(row), {header: [cell] for header, cell in row.items()}), 1, nodes)
+        return self.with_table(
+            DataTable(tuple(row), {header: [cell] for header, cell in row.items()}), 1, nodes
+        )
 
-    def with_table(self, table: Table, rows: int, nodes: Collection[str]) -> tuple["Arrivals", int]:
+    def with_table(self, table: DataTable, rows: int, nodes: Collection[str]) -> tuple["Arrivals", int]:
         """The arrivals after these rows, and the number of steps that have no row just before them."""
         others = [header for header in table.headers if header not in nodes]
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # The reader has given them.
@@ -62,7 +64,7 @@ class Arrivals(NamedTuple):
         nearest = min(readings, key=lambda each: np.ptp(np.append(self.times[-1:], each.elapsed)))
         return self._with(clock.name, nearest, "the earliest time")
 
-    def _with(self, name: str, new: Times, first: str) -> tuple["Arrivals", int]:
+    def _with(self, name: str, new: TimeColumn, first: str) -> tuple["Arrivals", int]:
         past = self if self.name == name else Arrivals()
         order = np.argsort(new.elapsed)
         local = np.full(len(order), np.nan) if new.local is None else new.local[order]

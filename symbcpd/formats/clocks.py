@@ -8,9 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.dates import DAY, HOUR, Times, month_numbers, of_calendar, of_weeks, read_dates, unpacked
-from symbcpd.formats.tables import INDEX_PREFIX, Table, as_array
-from symbcpd.formats.values import Numbers
+from symbcpd.formats.dates import (
+    DAY,
+    HOUR,
+    TimeColumn,
+    month_numbers,
+    of_calendar,
+    of_weeks,
+    read_dates,
+    unpacked,
+)
+from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array
+from symbcpd.formats.values import NumberEncoder
 
 _NAME = re.compile(
     r"(?:unix|epoch|utc|local|fiscal|calendar|trad(?:e|ing))?"
@@ -32,7 +41,7 @@ class Clock(NamedTuple):
     name: str
     """As a message gives it."""
     column: Any
-    readings: list[Times]
+    readings: list[TimeColumn]
     is_certain: bool
     """Otherwise it may be something else, such as a duration, and counts only if it runs as a clock does."""
     rank: int
@@ -50,7 +59,7 @@ def meaning(header: Hashable) -> str:
     return _SYNONYMS.get(match[1], match[1]) if match else ""
 
 
-def clocks_of(table: Table, unread: Sequence[Hashable], rows: int) -> list[Clock]:
+def clocks_of(table: DataTable, unread: Sequence[Hashable], rows: int) -> list[Clock]:
     """Among the `unread` columns, and the levels of the index that have no name."""
     clocks, parts = [], dict[str, Clock]()
     for header, name, column in _candidates(table, unread, rows):
@@ -81,7 +90,9 @@ def clocks_of(table: Table, unread: Sequence[Hashable], rows: int) -> list[Clock
     return [*_combined(parts), *clocks]
 
 
-def _candidates(table: Table, unread: Sequence[Hashable], rows: int) -> Iterator[tuple[Hashable, str, Any]]:
+def _candidates(
+    table: DataTable, unread: Sequence[Hashable], rows: int
+) -> Iterator[tuple[Hashable, str, Any]]:
     for header in dict.fromkeys(unread):
         if table.headers.count(header) == 1 or table.lines is not None:
             try:
@@ -98,14 +109,14 @@ def _candidates(table: Table, unread: Sequence[Hashable], rows: int) -> Iterator
                     yield name or "", "the index", values
 
 
-def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -> Clock | None:
+def counter(table: DataTable, header: Hashable, column: Any, name: str, word: str) -> Clock | None:
     """A column of numbers as a clock, given the `meaning` of its header."""
     if not word and not _YEAR_OR_DATE.fullmatch(_first(column)):
         return None
     if (numbers := table.numbers(header)) is None:
         cells = as_array(column)
         try:
-            numbers = Numbers("", None, whole=False).encode(cells, table.numerals)[0]
+            numbers = NumberEncoder("", None, whole=False).encode(cells, table.numerals)[0]
         except DataError:
             if not word or cells.ndim != 1:
                 return None
@@ -118,7 +129,7 @@ def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -
         return dates and Clock(name, column, [dates], False, 2)
     if not word:
         are_years = known.min() >= 1500 and known.max() <= 2100 and (known == np.round(known)).all()
-        return Clock(name, column, [Times(numbers)], False, 4) if are_years else None
+        return Clock(name, column, [TimeColumn(numbers)], False, 4) if are_years else None
     if word != "step" and (dates := unpacked(numbers, word in DATES)):
         return Clock(name, column, [dates], word != "t", 1)
     period = _PERIODS.get(word, 0)
@@ -127,7 +138,7 @@ def counter(table: Table, header: Hashable, column: Any, name: str, word: str) -
     if word == "time" and _spells_hours_and_minutes(known):
         numbers, period = numbers // 100 * HOUR + numbers % 100 * 60, int(DAY)
     is_certain = word == "year" or word in DATES
-    return Clock(name, column, [Times(numbers, period=period)], is_certain, 0 if word == "step" else 3)
+    return Clock(name, column, [TimeColumn(numbers, period=period)], is_certain, 0 if word == "step" else 3)
 
 
 def _first(column: Any) -> str:
@@ -166,7 +177,7 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
     elif (year := take("year")) is None:
         if (day := take("day")) is None or parts["day"].readings[0].period:
             return
-        readings = [Times(day * DAY)]
+        readings = [TimeColumn(day * DAY)]
     elif "month" in parts or ("day" in parts and "week" not in parts):
         readings = [of_calendar(year, take("month", 1), take("day", 1))]
     elif (week := take("week")) is not None:
@@ -174,7 +185,7 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
     elif (quarter := take("quarter")) is not None:
         readings = [of_calendar(year, 3 * quarter - 2)]
     elif (period := take("period")) is not None:
-        readings = [Times(year * (np.nanmax(period) - np.nanmin(period) + 1) + period)]
+        readings = [TimeColumn(year * (np.nanmax(period) - np.nanmin(period) + 1) + period)]
     else:
         return
     first = readings[0].elapsed if readings[0].local is None else readings[0].local

@@ -10,11 +10,11 @@ from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import listing, show
 from symbcpd.formats.codes import coded
 from symbcpd.formats.files import from_file
-from symbcpd.formats.headers import Layout, Matcher
+from symbcpd.formats.headers import ColumnLayout, Matcher
 from symbcpd.formats.sequences import check_lengths, group
-from symbcpd.formats.tables import Table, as_array, from_memory
+from symbcpd.formats.tables import DataTable, as_array, from_memory
 from symbcpd.formats.timeline import in_time_order
-from symbcpd.formats.values import CellError, Encoded, Numbers, States
+from symbcpd.formats.values import CellError, Encoded, NumberEncoder, States
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import MISSING, Observations, name_row
 
@@ -30,10 +30,10 @@ def read(
     Several sequences are told apart by a `sequence` column, or by their `lengths`. For a dynamic network,
     the rows are put in the order of their dates.
     """
-    return Reader(network, observed).read(data, lengths)
+    return DataReader(network, observed).read(data, lengths)
 
 
-class Reader:
+class DataReader:
     """Reads data for one network. It remembers which header is which node, so that small calls are quick."""
 
     def __init__(
@@ -50,19 +50,19 @@ class Reader:
                 )
         sizes = {name: node.size for name, node in network.nodes.items()}
         self._matcher = Matcher(sizes, {*listed, *self._inputs}, settled=observed is not None)
-        self._layouts: dict[tuple[Hashable, ...], Layout] = {}
-        self._encoders: dict[str, States | Numbers] = {}
+        self._layouts: dict[tuple[Hashable, ...], ColumnLayout] = {}
+        self._encoders: dict[str, States | NumberEncoder] = {}
 
     def read(self, data: Any, lengths: Any = None) -> Observations:
         """See `symbcpd.formats.data.read`. What is already read passes through."""
         if type(data) is dict:
-            return self.check(Table(tuple(data), data), lengths, "")
+            return self.check(DataTable(tuple(data), data), lengths, "")
         return self.read_table(data, lengths)[0]
 
-    def read_table(self, data: Any, lengths: Any = None) -> tuple[Observations, Table]:
+    def read_table(self, data: Any, lengths: Any = None) -> tuple[Observations, DataTable]:
         """The same, and the columns as they were given."""
         if isinstance(data, Observations):
-            return data, Table((), {})
+            return data, DataTable((), {})
         if isinstance(data, (str, os.PathLike)):
             source = os.fsdecode(data)
             with located(source):
@@ -95,14 +95,14 @@ class Reader:
                 f"the {rows} new rows (inputs=, --inputs)."
             )
         with located("inputs"):
-            given = Reader(self._network, observed=(), stacked=True).read(inputs)
+            given = DataReader(self._network, observed=(), stacked=True).read(inputs)
             if given.rows != rows:
                 raise DataError(
                     f"there are {given.rows} rows, but {rows} are needed. Give one for each step."
                 )
         return given
 
-    def check(self, table: Table, lengths: Any, source: str) -> Observations:
+    def check(self, table: DataTable, lengths: Any, source: str) -> Observations:
         """A table that is already in memory; `source` is its file, if it has one."""
         layout = self._layout(table.headers, bool(source))
         columns = {}
@@ -135,7 +135,7 @@ class Reader:
             return in_time_order(data, table, layout.unread, self._inputs, self._stacked)
         return data
 
-    def _layout(self, headers: tuple[Hashable, ...], in_file: bool) -> Layout:
+    def _layout(self, headers: tuple[Hashable, ...], in_file: bool) -> ColumnLayout:
         if in_file:
             return self._matcher.match(headers, in_file)
         layout = self._layouts.get(headers)
@@ -145,9 +145,9 @@ class Reader:
                 self._layouts[headers] = layout
         return layout
 
-    def _encode(self, table: Table, name: str, header: Hashable | list[Hashable]) -> Encoded:
+    def _encode(self, table: DataTable, name: str, header: Hashable | list[Hashable]) -> Encoded:
         if type(header) is list:
-            component = Numbers(name, None, self._network.nodes[name].kind == "count")
+            component = NumberEncoder(name, None, self._network.nodes[name].kind == "count")
             parts = {part: self._encode_column(table, name, part, component) for part in header}
             _common_length({part: column for part, (column, _) in parts.items()})
             columns, gaps = zip(*parts.values(), strict=True)
@@ -157,10 +157,12 @@ class Reader:
             encoder = self._encoders[name] = encoder_of(self._network.nodes[name])
         return self._encode_column(table, name, header, encoder)
 
-    def _encode_column(self, table: Table, name: str, header: Any, encoder: States | Numbers) -> Encoded:
+    def _encode_column(
+        self, table: DataTable, name: str, header: Any, encoder: States | NumberEncoder
+    ) -> Encoded:
         given = table.columns[header]
         short = coded(given) if isinstance(encoder, States) else None
-        if isinstance(encoder, Numbers) and (numbers := table.numbers(header)) is not None:
+        if isinstance(encoder, NumberEncoder) and (numbers := table.numbers(header)) is not None:
             given = numbers
         try:
             cells = as_array(given) if short is None else short.cells
@@ -184,18 +186,18 @@ class Reader:
         return column if short is None else column.take(short.codes), has_gaps
 
 
-def encoder_of(node: Node) -> States | Numbers:
+def encoder_of(node: Node) -> States | NumberEncoder:
     if node.states is not None:
         return States(node.name, node.states)
-    return Numbers(node.name, node.size, whole=node.kind == "count")
+    return NumberEncoder(node.name, node.size, whole=node.kind == "count")
 
 
-def _in_column(error: DataError, header: Hashable, table: Table) -> DataError:
+def _in_column(error: DataError, header: Hashable, table: DataTable) -> DataError:
     row = f", {name_row(error.row, table.lines)}" if isinstance(error, CellError) else ""
     return DataError(f"column {header!r}{row}: {error}")
 
 
-def _check_aligned(table: Table, layout: Layout, index: Any) -> None:
+def _check_aligned(table: DataTable, layout: ColumnLayout, index: Any) -> None:
     """Series are joined by position, which is wrong if they have different dates."""
     for header, column in table.columns.items() if index.dtype.kind == "M" else ():
         is_dated = hasattr(column, "iloc") and column.index.dtype.kind == "M"
@@ -227,7 +229,7 @@ def _common_length(columns: Mapping[Any, np.ndarray]) -> int:
 
 
 def _sequences(
-    table: Table, header: Hashable, columns: Mapping[str, np.ndarray], lengths: np.ndarray | None
+    table: DataTable, header: Hashable, columns: Mapping[str, np.ndarray], lengths: np.ndarray | None
 ) -> tuple[np.ndarray, list[Hashable], np.ndarray | None]:
     column = as_array(table.columns[header]).reshape(-1)
     _common_length({**columns, header: column})

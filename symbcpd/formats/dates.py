@@ -51,7 +51,7 @@ _SERIAL_EPOCH = 25569  # 1970-01-01 in a spreadsheet
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
-class Times(NamedTuple):
+class TimeColumn(NamedTuple):
     """One reading of a column, with NaN for each cell that is no time."""
 
     elapsed: np.ndarray
@@ -67,7 +67,7 @@ class Times(NamedTuple):
     """What was taken off `elapsed` to keep its digits."""
 
 
-def read_dates(column: Any, is_named: bool = False) -> list[Times]:
+def read_dates(column: Any, is_named: bool = False) -> list[TimeColumn]:
     """The readings of a column of dates: none if it is not one, and two for the likes of 01/02/2024.
 
     The likes of 01/02 count only if the column `is_named` as a time.
@@ -95,7 +95,9 @@ def read_dates(column: Any, is_named: bool = False) -> list[Times]:
         return []
     first = list(getattr(column, "iloc", column)[:_PEEKED])
     if first and isinstance(first[0], timedelta):
-        return [Times(np.array([c.total_seconds() if isinstance(c, timedelta) else np.nan for c in column]))]
+        return [
+            TimeColumn(np.array([c.total_seconds() if isinstance(c, timedelta) else np.nan for c in column]))
+        ]
     if not _may_be_dates(first, forms):
         return []
     import pyarrow
@@ -103,7 +105,7 @@ def read_dates(column: Any, is_named: bool = False) -> list[Times]:
     return _from_text(pyarrow.array(list(map(str, as_array(column).tolist())), pyarrow.large_string()), forms)
 
 
-def _typed(values: np.ndarray, local: np.ndarray | None = None) -> Times:
+def _typed(values: np.ndarray, local: np.ndarray | None = None) -> TimeColumn:
     if np.datetime_data(values.dtype)[0] in ("Y", "M", "generic"):
         values = values.astype(f"{values.dtype.kind}8[s]")
     second = np.timedelta64(1, "s")
@@ -111,12 +113,12 @@ def _typed(values: np.ndarray, local: np.ndarray | None = None) -> Times:
     first = values[np.isnat(values).argmin()]
     elapsed, origin = (values - first) / second, float((first - np.zeros_like(first)) / second)
     if values.dtype.kind == "m":
-        return Times(elapsed, origin=origin)
+        return TimeColumn(elapsed, origin=origin)
     shown = values if local is None else local
-    return Times(elapsed, (shown - np.datetime64(0, "s")) / second, local is not None, origin=origin)
+    return TimeColumn(elapsed, (shown - np.datetime64(0, "s")) / second, local is not None, origin=origin)
 
 
-def _from_arrow(column: Any, forms: tuple[str, ...] = ()) -> list[Times]:
+def _from_arrow(column: Any, forms: tuple[str, ...] = ()) -> list[TimeColumn]:
     import pyarrow
     from pyarrow import compute, types
 
@@ -154,7 +156,7 @@ def _may_be_dates(cells: list[Any], forms: tuple[str, ...]) -> bool:
     return False
 
 
-def _from_text(column: Any, forms: tuple[str, ...]) -> list[Times]:
+def _from_text(column: Any, forms: tuple[str, ...]) -> list[TimeColumn]:
     import pyarrow
 
     from symbcpd.formats.arrow import distinct
@@ -167,7 +169,7 @@ def _from_text(column: Any, forms: tuple[str, ...]) -> list[Times]:
     words = [_words(text or "") for text in dates]
     if np.array([not each for each in words])[of_row].mean() > 0.5:
         has_time = np.array([bool(text) for text in times])[time_of_row]
-        return [Times(np.where(has_time, of_day, np.nan), period=DAY)] if has_time.mean() > 0.5 else []
+        return [TimeColumn(np.where(has_time, of_day, np.nan), period=DAY)] if has_time.mean() > 0.5 else []
     sample = words[:: len(words) // _PEEKED + 1]
     readings = {
         form: (_in_some_year if form in _NO_YEAR else _days)(words, form, of_row) * DAY + of_day
@@ -177,7 +179,7 @@ def _from_text(column: Any, forms: tuple[str, ...]) -> list[Times]:
     most = max((np.isfinite(each).sum() for each in readings.values()), default=0)
     has_zone = bool(np.isfinite(offsets).any())
     return [
-        Times(local - np.nan_to_num(offsets), local, has_zone, has_year=form not in _NO_YEAR)
+        TimeColumn(local - np.nan_to_num(offsets), local, has_zone, has_year=form not in _NO_YEAR)
         for form, local in readings.items()
         if np.isfinite(local).sum() == most > len(local) / 2
     ]
@@ -290,16 +292,16 @@ def month_numbers(names: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def of_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> Times:
+def of_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> TimeColumn:
     """`day` may run past the end of its month."""
     months = (year - 1970) * 12 + month - 1
     known = np.isfinite(months) & (np.abs(months) < 1e6)
     first = np.where(known, months, 0).astype(np.int64).view("M8[M]").astype("M8[D]").view(np.int64)
     local = np.where(known, first + day - 1, np.nan) * DAY
-    return Times(local, local)
+    return TimeColumn(local, local)
 
 
-def of_weeks(year: np.ndarray, week: np.ndarray) -> Times:
+def of_weeks(year: np.ndarray, week: np.ndarray) -> TimeColumn:
     """Ways to number weeks differ, so a year has 52 unless its rows show more."""
     known = np.isfinite(year + week)
     years, of_row = np.unique(year[known], return_inverse=True)
@@ -309,10 +311,10 @@ def of_weeks(year: np.ndarray, week: np.ndarray) -> Times:
     extra = last - first + 1 - 52
     elapsed = np.full(len(year), np.nan)
     elapsed[known] = (52 * years + np.cumsum(extra) - extra - first)[of_row] + week[known]
-    return Times(elapsed)
+    return TimeColumn(elapsed)
 
 
-def unpacked(numbers: np.ndarray, is_date: bool) -> Times | None:
+def unpacked(numbers: np.ndarray, is_date: bool) -> TimeColumn | None:
     """Numbers that spell a date, as 20240131, 202401, 2024.1 for a quarter, Unix time or a serial date do."""
     known = numbers[np.isfinite(numbers)]
     least, most = known.min(), known.max()
@@ -331,7 +333,7 @@ def unpacked(numbers: np.ndarray, is_date: bool) -> Times | None:
             if is_within(month, 1, 12) and is_within(day, 1, 31) and is_within(time // 10**4, 0, 24):
                 seconds = time // 10**4 * HOUR + time // 100 % 100 * 60 + time % 100
                 local = of_calendar(days // 10**4, month, day).elapsed + seconds
-                return Times(local, local)
+                return TimeColumn(local, local)
     for scale, base in ((1, 10), (10, 10), (1, 100), (100, 100)):
         year, part = np.divmod(np.round(numbers * scale, 6), base)
         if is_within(year, 1500, 2200):
@@ -341,8 +343,8 @@ def unpacked(numbers: np.ndarray, is_date: bool) -> Times | None:
                 return of_weeks(year, part)
     for unit in _SECONDS.values():
         if least * unit >= 3e8 and most * unit < 5e9:
-            return Times((numbers - least) * unit, numbers * unit, has_zone=True, origin=least * unit)
+            return TimeColumn((numbers - least) * unit, numbers * unit, has_zone=True, origin=least * unit)
     if is_date and least > 1e4 and most < 8e4:
         local = np.round((numbers - _SERIAL_EPOCH) * DAY)
-        return Times(local, local)
+        return TimeColumn(local, local)
     return None

@@ -17,7 +17,7 @@ from symbcpd.formats.cells import Numerals, infer_numerals
 from symbcpd.formats.header_line import find_header
 from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.splitting import split
-from symbcpd.formats.tables import Table
+from symbcpd.formats.tables import DataTable
 from symbcpd.formats.text import to_utf8
 
 HEADER_LINES = 100
@@ -27,7 +27,7 @@ _CELLS_AT_ONCE = 1 << 14
 _SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.IGNORECASE)
 
 
-def parse(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
+def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     """Split a file into Arrow columns of text, of which those that are `wanted`, or else all, hold values."""
     text = _decode(content)
     top = list(islice(io.BytesIO(text), HEADER_LINES))
@@ -35,7 +35,7 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
     named = [i for i, header in enumerate(headers) if header.strip()]
     kept = [i for i in named if wanted is None or wanted(headers[i])]
     if not kept:
-        return Table(tuple(headers), {})
+        return DataTable(tuple(headers), {})
 
     body = text[sum(map(len, top[: position + 1])) :]
     if not body:
@@ -53,7 +53,7 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
     may_have_commas = separator != "," or b'"' in body
     values = [table[i] for i in kept if may_have_commas and not is_sequence(headers[i])]
     columns = {headers[i]: table[i] for i in reversed(range(len(headers)))}
-    return Table(tuple(headers), columns, lines, _numerals(values, separator), text=body)
+    return DataTable(tuple(headers), columns, lines, _numerals(values, separator), text=body)
 
 
 def _decode(content: bytes) -> bytes:

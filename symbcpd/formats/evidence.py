@@ -9,7 +9,7 @@ import numpy as np
 
 from symbcpd.errors import DataError, FormulaError, located
 from symbcpd.formats.cells import Numerals, listing, show
-from symbcpd.formats.data import Reader, encoder_of
+from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.formats.tables import as_array
 from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.questions import Evidence
@@ -25,7 +25,7 @@ _FINDINGS_KEPT = 2**14
 class EvidenceReader:
     """Reads evidence for one network. It remembers each finding, so that a single case takes microseconds."""
 
-    def __init__(self, network: Network, reader: Reader, observed: tuple[str, ...] | None) -> None:
+    def __init__(self, network: Network, reader: DataReader, observed: tuple[str, ...] | None) -> None:
         self._network, self._reader, self._observed = network, reader, observed
         self._findings: dict[tuple[str, type, Hashable], np.ndarray] = {}
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from symbcpd.errors import DataError
 from symbcpd.formats.clocks import meaning
-from symbcpd.formats.tables import Table, from_arrow
+from symbcpd.formats.tables import DataTable, from_arrow
 
 
-def from_file(path: str, wanted: Callable[[str], bool] | None) -> Table:
+def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
     """A Parquet file, or text in rows and cells. Columns that are not `wanted` may be left out."""
     try:
         content = Path(path).expanduser().read_bytes()
@@ -30,7 +30,7 @@ def _is_measured(kind: Any) -> bool:
     return bool(types.is_floating(kind) or types.is_nested(kind))
 
 
-def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> Table:
+def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     import pyarrow
     from pyarrow import parquet
 

@@ -14,13 +14,13 @@ SEPARATORS = ";\t|,"
 """In a tie the comma loses, since it may be a decimal mark."""
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     position: int
     separator: str
     cells: list[str]
 
 
-def find_header(top: list[str], wanted: Callable[[str], bool] | None) -> Line:
+def find_header(top: list[str], wanted: Callable[[str], bool] | None) -> TextLine:
     """The line among a file's first that names the most `wanted` columns; without names, the likeliest.
 
     Titles and decimal commas can mislead a guess from the shape of the rows; the names of nodes cannot.
@@ -35,7 +35,7 @@ def find_header(top: list[str], wanted: Callable[[str], bool] | None) -> Line:
             with suppress(csv.Error):
                 # numpy.savetxt writes its header as a comment.
                 reader = csv.reader([text.removeprefix("# ")], delimiter=separator, skipinitialspace=True)
-                lines.append(Line(position, separator, next(reader, [])))
+                lines.append(TextLine(position, separator, next(reader, [])))
     if not lines:
         raise DataError("the file is empty. It needs a header that names nodes, then a line for each row.")
     header = (wanted and _by_names(lines, cache(wanted))) or _by_shape(lines)
@@ -43,12 +43,12 @@ def find_header(top: list[str], wanted: Callable[[str], bool] | None) -> Line:
     return header if len(header.cells) > 1 else header._replace(separator="\t")
 
 
-def _by_names(lines: list[Line], wanted: Callable[[str], bool]) -> Line | None:
+def _by_names(lines: list[TextLine], wanted: Callable[[str], bool]) -> TextLine | None:
     best = max(lines, key=lambda line: (sum(map(wanted, line.cells)), len(line.cells)))
     return best if any(map(wanted, best.cells)) else None
 
 
-def _by_shape(lines: list[Line]) -> Line:
+def _by_shape(lines: list[TextLine]) -> TextLine:
     """The first line that fills most of the columns that the usual line has."""
     shapes = Counter((line.separator, len(line.cells)) for line in lines if len(line.cells) > 1)
     usual = max(shapes, key=lambda shape: (shapes[shape], -SEPARATORS.index(shape[0])), default=("", 0))

@@ -14,7 +14,7 @@ _COMPONENT = re.compile(r"(.*?)\s*\[\s*(\d{1,9})\s*\]")
 _UNIT = re.compile(r"\s*(\(.*\)|\[.*\])$")
 
 
-class Layout(NamedTuple):
+class ColumnLayout(NamedTuple):
     """Where each observed node's values are."""
 
     nodes: dict[str, Hashable | list[Hashable]]
@@ -60,7 +60,7 @@ class Matcher:
             self._refuse_near_misses([h for h in headers if not self._meaning(h, any_case=True)], absent)
         return absent
 
-    def match(self, headers: tuple[Hashable, ...], in_file: bool) -> Layout:
+    def match(self, headers: tuple[Hashable, ...], in_file: bool) -> ColumnLayout:
         """Find the columns. In a file, a header that is in another case throughout is understood."""
         exact = any(self._meaning(header, any_case=False) for header in headers)
         claims = self._claims(headers, any_case=False)
@@ -81,7 +81,7 @@ class Matcher:
         self._refuse_absence(headers, absent, nodes)
         if not sequences and not self.settled:
             self._refuse_near_misses(unused, [SEQUENCE])
-        return Layout(nodes, sequences[0] if sequences else None, unused)
+        return ColumnLayout(nodes, sequences[0] if sequences else None, unused)
 
     def _meaning(self, header: Hashable, any_case: bool) -> tuple[str, int | None] | None:
         """The node that a header names, and the component if it names one."""

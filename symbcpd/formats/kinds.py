@@ -11,15 +11,15 @@ from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import is_gap, listing, tidy, unguarded
 from symbcpd.formats.clocks import DATES, counter, meaning
 from symbcpd.formats.codes import Coded, coded
-from symbcpd.formats.data import Reader
+from symbcpd.formats.data import DataReader
 from symbcpd.formats.dates import read_dates
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.identifiers import check_quantity
 from symbcpd.formats.labels import MOST_LABELS, MOST_NUMERIC_STATES, Stray, are_few, states_of
-from symbcpd.formats.tables import INDEX_PREFIX, Table, as_array, from_memory
+from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array, from_memory
 from symbcpd.formats.timeline import in_time_order
-from symbcpd.formats.values import Numbers
+from symbcpd.formats.values import NumberEncoder
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.layout import plain
@@ -70,7 +70,7 @@ def read_unknown(
         # An input could have no gaps, so each gets a CPD, which nothing reads.
         blank = {v.name: Node(v.name, v.kind, v.states, v.size, cpd=Cpd(v, ())) for v in variables}
         short = table._replace(columns=ChainMap(shortened, table.columns))
-        rows = Reader(Network(blank), tuple(blank)).check(short, lengths, source)
+        rows = DataReader(Network(blank), tuple(blank)).check(short, lengths, source)
         if dynamic:
             # A variable may be called month or period, and is no clock if it has fewer states than rows.
             finite = {
@@ -81,7 +81,7 @@ def read_unknown(
         return variables, rows
 
 
-def _headers(table: Table) -> dict[str, Hashable]:
+def _headers(table: DataTable) -> dict[str, Hashable]:
     """By the name of its variable, each column's header; but not where R and pandas write their row names."""
     named = {tidy(str(each)): each for each in table.headers if not is_sequence(each)}
     if table.lines is not None:
@@ -89,7 +89,7 @@ def _headers(table: Table) -> dict[str, Hashable]:
     return {name: header for name, header in named.items() if name and not name.startswith(INDEX_PREFIX)}
 
 
-def _is_dates(table: Table, header: Hashable, dynamic: bool) -> bool:
+def _is_dates(table: DataTable, header: Hashable, dynamic: bool) -> bool:
     """Whether a column says when its rows were observed. In a static model, a few dates may be labels."""
     if table.headers.count(header) > 1 or getattr(column := table.columns[header], "ndim", 1) != 1:
         return False
@@ -104,7 +104,7 @@ def _is_dates(table: Table, header: Hashable, dynamic: bool) -> bool:
     return len(np.unique(readings[0].elapsed)) > MOST_NUMERIC_STATES or as_array(column).dtype.kind in "mM"
 
 
-def _cells(table: Table, header: Any) -> Coded:
+def _cells(table: DataTable, header: Any) -> Coded:
     column = table.columns[header]
     # Only a column of few different cells may be one of labels that look like numbers.
     is_varied = table.lines is not None and len(column[:_PEEKED].unique()) > MOST_LABELS
@@ -115,7 +115,7 @@ def _cells(table: Table, header: Any) -> Coded:
     return Coded(cells, np.arange(len(cells) if cells.ndim else 0))
 
 
-def _located_kind(column: Coded, table: Table, name: str, is_continuous: bool) -> dict[str, Any]:
+def _located_kind(column: Coded, table: DataTable, name: str, is_continuous: bool) -> dict[str, Any]:
     try:
         return _kind(column, table, name, is_continuous)
     except Stray as stray:
@@ -126,13 +126,13 @@ def _located_kind(column: Coded, table: Table, name: str, is_continuous: bool) -
         raise DataError(f"column {name!r}: {error}") from None
 
 
-def _listed(cells: np.ndarray, table: Table, like: Any) -> list[Any]:
+def _listed(cells: np.ndarray, table: DataTable, like: Any) -> list[Any]:
     """The cells as Python objects, and as numbers if `like` is one."""
     is_text = cells.dtype.kind not in "iuf"
     return (_numbers(cells, table) if is_text and isinstance(like, np.floating) else cells).tolist()
 
 
-def _kind(column: Coded, table: Table, name: str, is_continuous: bool) -> dict[str, Any]:
+def _kind(column: Coded, table: DataTable, name: str, is_continuous: bool) -> dict[str, Any]:
     """What a model file would say of the column's node: its `states`, its `size`, or neither."""
     cells, codes = column
     if size := _size(cells):
@@ -153,7 +153,7 @@ def _size(cells: np.ndarray) -> int | None:
     return len(first) if isinstance(first, list | tuple | np.ndarray) else None
 
 
-def _states(cells: np.ndarray, codes: np.ndarray, table: Table, name: str) -> list[Any] | None:
+def _states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name: str) -> list[Any] | None:
     """Row `k` holds `cells[codes[k]]`."""
     if cells.dtype.kind not in "biufOUT":
         raise DataError(f"its values are of type {cells.dtype}. Convert them, or leave it out with `nodes`.")
@@ -180,11 +180,11 @@ def _tidied(cell: Any) -> Any:
     return tidy(cell) if isinstance(cell, str) else None if is_gap(cell) else cell
 
 
-def _numbers(cells: np.ndarray, table: Table) -> np.ndarray:
-    return Numbers("", None, whole=False).encode(cells, table.numerals)[0]
+def _numbers(cells: np.ndarray, table: DataTable) -> np.ndarray:
+    return NumberEncoder("", None, whole=False).encode(cells, table.numerals)[0]
 
 
-def _numeric_states(cells: np.ndarray, codes: np.ndarray, table: Table, name: str) -> list[Any] | None:
+def _numeric_states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name: str) -> list[Any] | None:
     numbers = cells.astype(float) if cells.dtype.kind in "iuf" else _numbers(cells, table)
     values = np.unique(numbers[np.isfinite(numbers)])
     if not len(values):

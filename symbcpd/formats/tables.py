@@ -13,7 +13,7 @@ INDEX_PREFIX = "__index_level_"
 """How pandas calls, in Arrow and Parquet, a level of the index that has no name."""
 
 
-class Table(NamedTuple):
+class DataTable(NamedTuple):
     """Columns by header, not yet checked against a network."""
 
     headers: tuple[Hashable, ...]
@@ -42,12 +42,12 @@ class Table(NamedTuple):
         return owner.index if hasattr(owner, "iloc") and len(owner) == rows else None
 
 
-def from_memory(data: Any) -> Table:
+def from_memory(data: Any) -> DataTable:
     """A mapping, a pandas or Polars frame or named series, an Arrow table or a structured array."""
     if isinstance(data, Mapping):
-        return Table(tuple(data), data)
+        return DataTable(tuple(data), data)
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return Table(data.dtype.names, data)
+        return DataTable(data.dtype.names, data)
     if hasattr(data, "to_frame") and len(data.shape) == 1 and data.name:
         data = data.to_frame()
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):
@@ -60,7 +60,7 @@ def from_memory(data: Any) -> Table:
         named = [(at, name) for at, name in enumerate(getattr(index, "names", ())) if name is not None]
         levels = [(name, data.index.get_level_values(at)) for at, name in named if name not in data.columns]
         headers = (*(name for name, _ in levels), *data.columns)
-        return Table(headers, ChainMap(dict(levels), data) if levels else data, frame=data)
+        return DataTable(headers, ChainMap(dict(levels), data) if levels else data, frame=data)
     raise DataError(
         f"the data is a {type(data).__name__}, which has no named columns. Give a mapping such as "
         "{'Node': values}, a pandas or Polars frame, or the path of a CSV, TSV or Parquet file. "
@@ -68,7 +68,7 @@ def from_memory(data: Any) -> Table:
     )
 
 
-def from_arrow(table: Any, names: Sequence[str]) -> Table:
+def from_arrow(table: Any, names: Sequence[str]) -> DataTable:
     """A table with some of the columns `names`, and with what pandas keeps only in its metadata."""
     metadata = getattr(table.schema, "pandas_metadata", None) or {}
     ranges = {
@@ -84,7 +84,7 @@ def from_arrow(table: Any, names: Sequence[str]) -> Table:
         if (name := column.get("field_name")) in table.column_names
         and str(column.get("numpy_type")).startswith("period")
     }
-    return Table((*ranges, *names), ChainMap(ranges, periods, table) if ranges or periods else table)
+    return DataTable((*ranges, *names), ChainMap(ranges, periods, table) if ranges or periods else table)
 
 
 def is_arrow(column: Any) -> bool:

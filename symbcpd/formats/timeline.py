@@ -9,9 +9,9 @@ import numpy as np
 from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.cells import listing, show
 from symbcpd.formats.clocks import Clock, clocks_of
-from symbcpd.formats.dates import Times
+from symbcpd.formats.dates import TimeColumn
 from symbcpd.formats.spacing import is_sparse_grid, steps_between, without_clock_changes
-from symbcpd.formats.tables import Table, as_array
+from symbcpd.formats.tables import DataTable, as_array
 from symbcpd.network.observations import MISSING, Observations, name_row
 
 _NUMBER_THEM = "if each row is the next step, add a column 'step' that numbers them"
@@ -35,7 +35,7 @@ class Timeline(NamedTuple):
 
 
 def in_time_order(
-    data: Observations, table: Table, unread: Sequence[Hashable], inputs: Sequence[str], may_repeat: bool
+    data: Observations, table: DataTable, unread: Sequence[Hashable], inputs: Sequence[str], may_repeat: bool
 ) -> Observations:
     """`data` as its clock says, if it has one among the `unread` columns or in its index.
 
@@ -84,7 +84,7 @@ def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
     return found[0] if found else None
 
 
-def _timeline(clock: Clock, times: Times, data: Observations) -> Timeline | None:
+def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline | None:
     """None if it turns out to be no clock."""
     rows = np.arange(data.rows) if data.order is None else data.order
     owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
@@ -108,7 +108,7 @@ def _timeline(clock: Clock, times: Times, data: Observations) -> Timeline | None
 
 
 def _of_rows(
-    clock: Clock, times: Times, data: Observations, rows: np.ndarray, owners: np.ndarray
+    clock: Clock, times: TimeColumn, data: Observations, rows: np.ndarray, owners: np.ndarray
 ) -> Timeline | None:
     later = np.flatnonzero(owners[1:] == owners[:-1]) + 1
     dropped = np.zeros(len(rows), np.int64)
@@ -187,7 +187,7 @@ def _is_steady(intervals: np.ndarray) -> bool:
     return bool(len(moves) > 1 and usual > 0 and (np.abs(moves - usual) < 0.02 * usual).mean() > 0.6)
 
 
-def _starts_again(times: Times, order: np.ndarray, later: np.ndarray, intervals: np.ndarray) -> bool:
+def _starts_again(times: TimeColumn, order: np.ndarray, later: np.ndarray, intervals: np.ndarray) -> bool:
     """Whether a part of a date, such as the month, is all there is of a series that it cannot order."""
     values, falls = times.elapsed[order], later[intervals < 0]
     if not len(falls):

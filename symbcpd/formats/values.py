@@ -138,7 +138,7 @@ class States:
         return f"{show(cell)} is not a state of node {self.node!r}, whose states are {states}. {fix}"
 
 
-class Numbers:
+class NumberEncoder:
     """Encodes the column of a continuous node or a count, scalar or vector."""
 
     def __init__(self, node: str, size: int | None, whole: bool) -> None:

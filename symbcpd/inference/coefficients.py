@@ -13,7 +13,7 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.kernels.program import Tensor
-from symbcpd.network.cpds import Cpd, Formulas, Table
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions import BOUND, Distribution
 from symbcpd.network.graph import Values
 from symbcpd.network.tabulate import tabulate, to_floats
@@ -117,7 +117,7 @@ def probabilities_of(cpd: Cpd) -> np.ndarray | None:
 
 def row_formulas(cpd: Any) -> np.ndarray:
     """A finite node's probabilities, as the `formulas` of a coefficient over its parents and itself."""
-    if isinstance(cpd, Table):
+    if isinstance(cpd, TableCpd):
         return cpd.entries
     entries = [lowered(entry) for row in cpd.distributions for entry in row.probabilities]
     return object_array(entries).reshape(*(cpd.shape if cpd.shared is None else (1,) * len(cpd.shape)), -1)
@@ -128,14 +128,14 @@ def _data_symbols(cpd: Cpd) -> set[sp.Symbol]:
 
 
 @dataclass(frozen=True)
-class Form:
+class CpdForm:
     """A distribution in which a symbol stands for each coefficient."""
 
     distribution: Distribution
     coefficients: dict[sp.Symbol, Coefficient]
 
 
-def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[Form], np.ndarray]:
+def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[CpdForm], np.ndarray]:
     """The distinct forms among a CPD's rows, and for each row the position of its form.
 
     Rows such as Normal(0, 1) and Normal(3, 2) have one form, so a vector of states evaluates them together.
@@ -168,7 +168,7 @@ def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[Form], np.ndarra
     for group, (form, members) in enumerate(groups.items()):
         slots = range(len(next(iter(members.values()))))
         found = {_slot(slot): coefficient(f"{name} {group}.{slot}", members, slot) for slot in slots}
-        forms.append(Form(form, found))
+        forms.append(CpdForm(form, found))
     return forms, which.reshape(shape)
 
 

@@ -41,7 +41,7 @@ class Contraction:
 
 
 @dataclass(frozen=True)
-class Elimination:
+class EliminationTree:
     """A tree of contractions. The leaves fill the first slots, and each contraction's result the next.
 
     Every slot but the last is an input of exactly one contraction, and the last contraction sums nothing.
@@ -94,7 +94,7 @@ class Elimination:
 
 def eliminate(
     leaves: Sequence[Scope], keep: Scope, layout: Scope, first: Collection[Axis] = ()
-) -> Elimination:
+) -> EliminationTree:
     """Sum out all but `keep`, one variable at a time, beginning with those in `first`.
 
     `layout` lists every axis in the order that tables hold them. Two chains are moved one at a time,
@@ -111,7 +111,7 @@ def eliminate(
     for axis in order:
         tree.contract([slot for slot in tree.holders[axis] if slot in tree.unused], axis)
     last = Contraction(tree.gathered(list(tree.unused)), None, keep)
-    return Elimination(tuple(leaves), (*tree.contractions, last))
+    return EliminationTree(tuple(leaves), (*tree.contractions, last))
 
 
 def _order(leaves: Sequence[Scope], keep: Scope, layout: Scope, first: Collection[Axis]) -> Scope:
@@ -130,7 +130,7 @@ def _order(leaves: Sequence[Scope], keep: Scope, layout: Scope, first: Collectio
 
 
 class _Tree:
-    """An `Elimination` under construction."""
+    """An `EliminationTree` under construction."""
 
     def __init__(self, leaves: Sequence[Scope], layout: Scope) -> None:
         self._place = {axis: at for at, axis in enumerate(layout)}

@@ -14,10 +14,10 @@ from symbcpd.divergence.closed import integral_of
 from symbcpd.errors import LimitError
 from symbcpd.inference.affine import affine
 from symbcpd.inference.answers import Intractable
-from symbcpd.network.distributions import BOUND, Density, Distribution, Standard
+from symbcpd.network.distributions import BOUND, Density, Distribution, FamilyMember
 from symbcpd.network.mixtures import Mixture
 from symbcpd.quadrature.errors import UnboundedError, Undefined
-from symbcpd.quadrature.formulas import Formula, enclose_integral, segments_of
+from symbcpd.quadrature.formulas import FormulaIntegrand, enclose_integral, segments_of
 from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.lowering import lower
 from symbcpd.symbolic.balls import precision, to_float, to_rational
@@ -46,7 +46,7 @@ def summarised(
         shift, shape = _centred(part, frozenset(unseen))
         mean, variance = (sp.Dummy("moment", dummy_index=2000 + len(found) + at) for at in (0, 1))
         found[mean], found[variance] = _tabulated(shape, values, exact)
-        return Standard("Normal", (shift + mean, sp.sqrt(variance)))
+        return FamilyMember("Normal", (shift + mean, sp.sqrt(variance)))
 
     return visit(distribution), found
 
@@ -120,7 +120,7 @@ def _diverges(integrand: Density) -> bool:
     with precision(128), suppress(UnboundedError):
         for _, segment in segments_of(lower(*integrand.args[:2]), *integrand.support[:2]):
             with suppress(Undefined):
-                tree = cast(Formula, segment.integrand).tree
+                tree = cast(FormulaIntegrand, segment.integrand).tree
                 if segment.stop is None and Horizon(arb(FAR)).growth(tree).diverges():
                     return True
     return False

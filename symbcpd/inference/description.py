@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from symbcpd.inference.contraction import MESSAGE, Scope, entries
 from symbcpd.inference.factors import Factor, Lookup
 from symbcpd.inference.jobs import Settings, rings_for
-from symbcpd.inference.plan import Step
+from symbcpd.inference.plan import StepPlan
 from symbcpd.inference.planning import Problem
 
 _BACKENDS = {
@@ -61,7 +61,7 @@ def _label(factor: Factor) -> str:
     return " * ".join(f"P({term.node})" for term in factor.terms)
 
 
-def _contractions(step: Step) -> list[str]:
+def _contractions(step: StepPlan) -> list[str]:
     passes_on = bool(step.order.scope(step.order.root))
     last = "message" if passes_on else "likelihood"
     labels = {MESSAGE: "message" if passes_on else "1"} | {

@@ -17,7 +17,14 @@ from symbcpd.inference.answers import Answer
 from symbcpd.inference.description import Description, describe
 from symbcpd.inference.gaps import check_gaps, is_missing
 from symbcpd.inference.jobs import Arrays, Job, Settings, rings_for, safest_ring
-from symbcpd.inference.planning import NoExactRecursion, Problem, Situation, axis_of, pose, weights_of
+from symbcpd.inference.planning import (
+    NoExactRecursion,
+    Problem,
+    Situation,
+    axis_of,
+    build_problem,
+    weights_of,
+)
 from symbcpd.inference.questions import Evidence, Question, Target, members
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.inference.running import inputs_of, run_sequences
@@ -32,7 +39,7 @@ _MOST_SUSPECTS = 300
 _ONE_CASE = np.ones(1, np.int64)
 
 
-class Part(NamedTuple):
+class TargetJob(NamedTuple):
     """A job, and the output that holds each of its targets."""
 
     job: Job
@@ -43,7 +50,7 @@ class Part(NamedTuple):
         return self.job.problem.plan.steady.order.cost
 
 
-class Elimination:
+class VariableElimination:
     """Marginals and joints: one pass up a tree of sums, and one back down to wherever something is wanted."""
 
     name = "variable elimination"
@@ -68,7 +75,7 @@ class Elimination:
     def _problem(self, targets: Sequence[Target]) -> Problem:
         _, observed, gaps, soft, exact = self.question
         wanted = tuple(tuple((name, 0) for name in members(target)) for target in targets)
-        problem = pose(
+        problem = build_problem(
             self.network, Situation(observed, gaps, wanted, exact, soft=soft, integrals=self.integrals)
         )
         if exact and (cost := problem.plan.steady.order.cost) > MAX_EXACT_PRODUCTS:
@@ -78,7 +85,7 @@ class Elimination:
             )
         return problem
 
-    def _parts(self, targets: Sequence[Target]) -> list[Part]:
+    def _parts(self, targets: Sequence[Target]) -> list[TargetJob]:
         """One tree for all targets; or several, where that is cheaper since each needs fewer ancestors."""
         try:
             whole = [self._part(targets)]
@@ -97,11 +104,13 @@ class Elimination:
     def _cost_of_evidence(self) -> int:
         return self._part(()).cost
 
-    def _part(self, targets: Sequence[Target]) -> Part:
+    def _part(self, targets: Sequence[Target]) -> TargetJob:
         problem = self._problem(targets)
         scopes = tuple(map(problem.scope, problem.situation.wanted))
         outputs = {key: programs.posterior_of(each).name for key, each in zip(targets, scopes, strict=True)}
-        return Part(Job(problem, self.settings, programs.filtering, tuple(dict.fromkeys(scopes))), outputs)
+        return TargetJob(
+            Job(problem, self.settings, programs.filtering, tuple(dict.fromkeys(scopes))), outputs
+        )
 
     def __call__(self, evidence: Evidence, *, conditions: bool = False) -> Answer:
         """With `conditions`, impossible evidence is an error even if there are no targets."""
@@ -168,7 +177,7 @@ class Elimination:
             return given
         question = self.question._replace(targets=(), gaps=self.question.gaps.union(suspects), exact=False)
         try:
-            job = Elimination(self.network, question, Settings("numpy"), self.integrals).parts[0].job
+            job = VariableElimination(self.network, question, Settings("numpy"), self.integrals).parts[0].job
             attempt = job.attempt(len(job.rings) - 1)
             for name in suspects:
                 without = columns | {name: np.array([MISSING])}
@@ -180,7 +189,7 @@ class Elimination:
         return given
 
 
-class Explanation(Elimination):
+class Explanation(VariableElimination):
     """The most probable joint states of the targets, which are all the finite nodes that a case may lack.
 
     Its log joint probability with the evidence stands in place of the log-likelihood.
@@ -188,11 +197,11 @@ class Explanation(Elimination):
 
     name = "max-product elimination"
 
-    def _parts(self, targets: Sequence[Target]) -> list[Part]:
+    def _parts(self, targets: Sequence[Target]) -> list[TargetJob]:
         problem = self._problem(targets)
         job = Job(problem, self.settings, programs.decoding, (), rings=rings_for(problem, best=True))
         nodes = (self.network.nodes[name] for target in targets for name in members(target))
-        return [Part(job, {node.name: programs.path_of(axis_of(node)).name for node in nodes})]
+        return [TargetJob(job, {node.name: programs.path_of(axis_of(node)).name for node in nodes})]
 
 
 def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, np.ndarray | None]:

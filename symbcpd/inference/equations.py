@@ -16,8 +16,8 @@ from symbcpd.inference.jobs import Attempt, Settings
 from symbcpd.inference.log_rings import Logarithmic
 from symbcpd.inference.plan import MESSAGE
 from symbcpd.inference.planning import Problem, axis_of
-from symbcpd.inference.rings import LOGLIK, Ring, Weight
-from symbcpd.inference.sweep import Descent, Sweep
+from symbcpd.inference.rings import LOGLIK, Semiring, SemiringElement
+from symbcpd.inference.sweep import ContractionSweep, Descent
 from symbcpd.kernels.program import Entry, t
 from symbcpd.kernels.terms import axes_of
 from symbcpd.network.graph import Network
@@ -52,10 +52,10 @@ class Chance(sp.Function):
 class Equation(sp.Eq):
     """One step of a recursion. A finite variable stands for its state's position."""
 
-    _step: "_Step"
+    _step: "_FiniteStep"
 
     @classmethod
-    def of(cls, left: sp.Expr, right: sp.Expr, step: "_Step") -> Self:
+    def of(cls, left: sp.Expr, right: sp.Expr, step: "_FiniteStep") -> Self:
         equation = cls(left, right, evaluate=False)
         equation._step = step
         return equation
@@ -105,28 +105,30 @@ def recursions(problem: Problem, read: Read) -> Recursions:
     axes = {axis_of(variable): variable.position for variable in lagged if variable.states}
     symbols = {axis: axes[axis] for axis in plan.layout if axis in axes}
     before, after = ALPHA(t - 1, *plan.incoming), BETA(t, *plan.carried)
-    sweep = Sweep(Block(), _Written(network=network, symbols=symbols), plan.steady, Weight(before))
+    sweep = ContractionSweep(
+        Block(), _Written(network=network, symbols=symbols), plan.steady, SemiringElement(before)
+    )
 
-    def equation(left: sp.Expr, right: Weight, forward: bool) -> Equation:
+    def equation(left: sp.Expr, right: SemiringElement, forward: bool) -> Equation:
         return Equation.of(
-            left.xreplace(symbols), right.value.xreplace(symbols), _Step(problem, read, forward)
+            left.xreplace(symbols), right.value.xreplace(symbols), _FiniteStep(problem, read, forward)
         )
 
     return Recursions(
         equation(ALPHA(t, *plan.carried), sweep.table(sweep.order.root), True),
-        equation(BETA(t - 1, *plan.incoming), Descent(sweep, Weight(after)).adjoint(MESSAGE), False),
+        equation(BETA(t - 1, *plan.incoming), Descent(sweep, SemiringElement(after)).adjoint(MESSAGE), False),
         problem.situation.observed,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Written(Ring):
+class _Written(Semiring):
     network: Network
     symbols: Mapping[sp.Symbol, sp.Symbol]
 
-    def lift(self, block: Block, factor: Factor) -> tuple[Weight, sp.Expr]:
+    def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
         names = [factor.node] if isinstance(factor, Lookup) else [term.node for term in factor.terms]
-        return Weight(sp.Mul(*(self._chance(name) for name in names if name))), sp.S.Zero
+        return SemiringElement(sp.Mul(*(self._chance(name) for name in names if name))), sp.S.Zero
 
     def _chance(self, name: str) -> sp.Expr:
         node = self.network.nodes[name]
@@ -136,9 +138,11 @@ class _Written(Ring):
         summed = variable.states and axis_of(variable) in self.symbols
         return axis_of(variable) if summed else variable.position if variable.states else variable.symbol
 
-    def total(self, block: Block, scope: Scope, weight: Weight, support: Entry | None = None) -> Weight:
+    def total(
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> SemiringElement:
         limits = [(axis, 0, axis.size - 1) for axis in axes_of(weight.value) if axis not in scope]
-        return Weight(sp.Sum(weight.value, *limits)) if limits else weight
+        return SemiringElement(sp.Sum(weight.value, *limits)) if limits else weight
 
 
 def _filled(expr: sp.Expr, formulas: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
@@ -167,7 +171,7 @@ def _formula(network: Network, name: str) -> sp.Expr:
 
 
 @dataclass(frozen=True, repr=False)
-class _Step:
+class _FiniteStep:
     """One row of the program that an equation describes, run on NumPy."""
 
     problem: Problem

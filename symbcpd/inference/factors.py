@@ -81,7 +81,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Term:
+class DensityTerm:
     """A node's density at `value`, a tuple for a vector. Among several `cases`, `which` gives the position.
 
     Where `absent` holds, the term is the constant `blank`, whatever its parents are.
@@ -179,7 +179,7 @@ class Densities:
     """Terms over the same variables. Adding their logs first takes one `exp` for all, and one shift."""
 
     scope: Scope
-    terms: tuple[Term, ...]
+    terms: tuple[DensityTerm, ...]
     support = None
 
     @property

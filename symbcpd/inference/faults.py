@@ -8,13 +8,13 @@ import sympy as sp
 
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.blocks import Block
-from symbcpd.inference.factors import Case, Term, holds
+from symbcpd.inference.factors import Case, DensityTerm, holds
 from symbcpd.inference.jobs import Arrays, Attempt, Settings, safest_ring, undefined_among
 from symbcpd.inference.passes import program_of
 from symbcpd.inference.plan import Plan
 from symbcpd.inference.planning import Problem
 from symbcpd.inference.programs import RUNNING, running_likelihood
-from symbcpd.inference.rings import Ring
+from symbcpd.inference.rings import Semiring
 from symbcpd.kernels.program import Program, Scan, Tensor, missing, t, where
 
 _FAULT = Tensor("fault", integer=True, rows=True)
@@ -61,14 +61,14 @@ def refuse(problem: Problem, inputs: Arrays, place: str, row: int, step: int, un
     # The last row of this window runs the same step as the faulty one.
     count = min(step, len(problem.plan.first)) + 1
     window = {name: inputs[name][row + 1 - count : row + 1] for name in problem.columns}
-    attempt = Attempt(problem, Settings("numpy"), _first_fault, Ring())
+    attempt = Attempt(problem, Settings("numpy"), _first_fault, Semiring())
     fault = int(attempt(window, np.array([count]), count)[_FAULT.name][-1])
     complaints = [text for term in problem.plan.step(step).terms for text in _complaints(term)]
     unknown = "the likelihood is past the range of floats. Rescale the data, or pass exact=True."
     raise ModelError(f"{place}: {complaints[fault] if fault >= 0 else unknown}")
 
 
-def _complaints(term: Term) -> Iterator[str]:
+def _complaints(term: DensityTerm) -> Iterator[str]:
     """One for each of `_symptoms`."""
     node = f"node {term.node!r}"
     for case in term.cases:
@@ -78,7 +78,7 @@ def _complaints(term: Term) -> Iterator[str]:
     yield f"{node}: its density is infinite at this value. Correct the value, or mark it as missing."
 
 
-def _symptoms(block: Block, term: Term) -> Iterator[sp.Expr]:
+def _symptoms(block: Block, term: DensityTerm) -> Iterator[sp.Expr]:
     """Expressions that are 1 for the states in which something is wrong."""
     for broken in term.cases:
         for condition in broken.conditions:
@@ -93,7 +93,7 @@ def _symptoms(block: Block, term: Term) -> Iterator[sp.Expr]:
     yield where(sp.Eq(level, sp.oo, evaluate=False), 1, 0)
 
 
-def _first_fault(plan: Plan, _: Ring) -> Program:
+def _first_fault(plan: Plan, _: Semiring) -> Program:
     """For each row, the position of its first symptom, or -1."""
     names = Block()
     bodies = {}

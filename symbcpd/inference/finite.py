@@ -16,7 +16,7 @@ from symbcpd.inference.forecast import Forecast
 from symbcpd.inference.gaps import steps_of
 from symbcpd.inference.jobs import Arrays, Job, Memo, Settings
 from symbcpd.inference.pieces import SHORTEST, Pieces
-from symbcpd.inference.planning import Joint, Problem, Situation, pose
+from symbcpd.inference.planning import Joint, Problem, Situation, build_problem
 from symbcpd.inference.running import run
 from symbcpd.inference.slopes import Differentiation
 from symbcpd.inference.streaming import FiniteSteps, Window
@@ -78,7 +78,7 @@ class FiniteMethod:
         return tuple(dict.fromkeys(nodes))
 
     def problem(self, gaps: frozenset[str], wanted: Sequence[Joint] = ()) -> Problem:
-        return pose(self.network, Situation(self.observed, gaps, tuple(wanted), self.exact))
+        return build_problem(self.network, Situation(self.observed, gaps, tuple(wanted), self.exact))
 
     def _answer(
         self, data: Observations, make: Callable[..., tuple[Job, dict[str, str]]], *options: Any
@@ -165,7 +165,7 @@ class FiniteMethod:
 
     def differentiation(self, gaps: frozenset[str]) -> Differentiation:
         return Differentiation(
-            pose(self.network, Situation(self.observed, gaps, derived=True)), self.settings
+            build_problem(self.network, Situation(self.observed, gaps, derived=True)), self.settings
         )
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:

@@ -7,12 +7,12 @@ import sympy as sp
 
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.contraction import Scope
-from symbcpd.inference.factors import Term
+from symbcpd.inference.factors import DensityTerm
 from symbcpd.kernels.program import Entry
 from symbcpd.network.distributions import Distribution
 
 
-def plain_distribution(term: Term) -> Distribution | None:
+def plain_distribution(term: DensityTerm) -> Distribution | None:
     """The term's one distribution, if it has no gaps, and no constraint that the data could break."""
     case, *others = term.cases
     return None if others or case.conditions or term.absent is not sp.false else case.distribution

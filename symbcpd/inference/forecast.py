@@ -13,7 +13,7 @@ from symbcpd.inference.answers import Answer, Intractable
 from symbcpd.inference.gaps import check_gaps, steps_of
 from symbcpd.inference.jobs import Job, Settings
 from symbcpd.inference.moments import Future, moments
-from symbcpd.inference.planning import Joint, Situation, pose
+from symbcpd.inference.planning import Joint, Situation, build_problem
 from symbcpd.inference.running import run_sequences
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
@@ -61,7 +61,7 @@ class Forecast:
                 self.joints[name] = joint
         gaps = situation.gaps | {name for name in self.observed if not network.nodes[name].input}
         wanted = tuple(joint for joint in dict.fromkeys(self.joints.values()) if joint)
-        self.problem = pose(network, situation._replace(gaps=gaps, wanted=wanted))
+        self.problem = build_problem(network, situation._replace(gaps=gaps, wanted=wanted))
         # A program serves every number of steps up to the next power of two.
         self.capacity = 1 << (steps - 1).bit_length()
         scopes = tuple(map(self.problem.scope, wanted))

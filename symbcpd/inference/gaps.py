@@ -9,7 +9,7 @@ from symbcpd.errors import DataError
 from symbcpd.network.observations import Observations
 
 
-class OpenGap(DataError):
+class UnsummableMissingValue(DataError):
     """A gap that only an approximate method can integrate over."""
 
 
@@ -69,7 +69,7 @@ def check_gaps(
             faults.append((int(rows[0]) - reading.lag, reading))
     if faults:
         row, reading = min(faults, key=lambda fault: fault[0])
-        kind = DataError if reading.child is None else OpenGap
+        kind = DataError if reading.child is None else UnsummableMissingValue
         raise kind(f"{place(row)}: {_complaint(reading, data.columns[reading.node].dtype.kind == 'i')}")
 
 

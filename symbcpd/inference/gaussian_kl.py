@@ -30,7 +30,7 @@ Loadings = dict[str | None, sp.Matrix]
 """A vector as a matrix on each node's noise, and under None its mean."""
 
 
-class Term(NamedTuple):
+class NodeDivergence(NamedTuple):
     in_p: sp.Expr
     in_q: sp.Expr
     """The determinants."""
@@ -41,7 +41,7 @@ class Term(NamedTuple):
         return (held_log(self.in_q / self.in_p) + self.rest) / 2
 
 
-class _Row(NamedTuple):
+class _GaussianRow(NamedTuple):
     offset: sp.Matrix
     slopes: dict[str, sp.Matrix]
     covariance: sp.Matrix
@@ -52,7 +52,7 @@ class Gaussians:
 
     def __init__(self, p: Network, q: Network) -> None:
         self.p, self.q = p, q
-        self._rows: dict[Any, _Row] = {}
+        self._rows: dict[Any, _GaussianRow] = {}
         self._loadings: dict[Any, Loadings] = {}
         self._above: dict[str, list[str]] = {}
 
@@ -90,7 +90,7 @@ class Gaussians:
             self._above[name] = sorted(each for each in above if nodes[each].states)
         return self._above[name]
 
-    def _row(self, network: Network, name: str, states: States) -> _Row:
+    def _row(self, network: Network, name: str, states: States) -> _GaussianRow:
         cpd: Any = network.nodes[name].cpd
         positions = tuple(
             each.index(spell((self.p.nodes[each.name].states or ())[states[each.name]]))
@@ -104,10 +104,10 @@ class Gaussians:
                 return sp.Matrix([[terms.get(each, 0) for each in keys] for terms in parts.means])
 
             slopes = {each.name: matrix(each.symbols) for each in cpd.numeric}
-            self._rows[key] = _Row(matrix([None]), slopes, sp.Matrix(parts.covariance))
+            self._rows[key] = _GaussianRow(matrix([None]), slopes, sp.Matrix(parts.covariance))
         return self._rows[key]
 
-    def _mean(self, row: _Row, states: States) -> Loadings:
+    def _mean(self, row: _GaussianRow, states: States) -> Loadings:
         total: Loadings = {None: row.offset}
         for parent, slope in row.slopes.items():
             for source, loading in self._value(parent, states).items():
@@ -129,7 +129,7 @@ class Gaussians:
                 self._loadings[key(node)] = self._mean(row, states) | {node: sp.eye(row.offset.rows)}
         return self._loadings[key(name)]
 
-    def term(self, name: str, states: States, deadline: Deadline) -> Term | sp.Expr:
+    def term(self, name: str, states: States, deadline: Deadline) -> NodeDivergence | sp.Expr:
         """oo if p has mass there where q has none; a Piecewise if symbols may make a variance zero."""
         own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
         value, mean = self._value(name, states), self._mean(other, states)
@@ -151,11 +151,13 @@ class Gaussians:
             there = self._term(
                 name, *(m.applyfunc(lambda entry: substitute(entry, values)) for m in matrices)
             )
-            return there.formula if isinstance(there, Term) else there
+            return there.formula if isinstance(there, NodeDivergence) else there
 
         return by_cases(formula, deadline) if assumed else found
 
-    def _term(self, name: str, own: sp.Matrix, covariance: sp.Matrix, *moments: sp.Matrix) -> Term | sp.Expr:
+    def _term(
+        self, name: str, own: sp.Matrix, covariance: sp.Matrix, *moments: sp.Matrix
+    ) -> NodeDivergence | sp.Expr:
         second = sum(moments, sp.zeros(own.rows))
         if is_zero(determinant_of(own)) or is_zero(determinant_of(covariance)):
             self._check_order(name)
@@ -167,7 +169,7 @@ class Gaussians:
                 return sp.oo
             own, covariance, second = (each.extract(free, free) for each in (own, covariance, second))
         inverse, determinant = inverted(sp.ImmutableMatrix(covariance))
-        return Term(determinant_of(own), determinant, (inverse * second).trace() - own.rows)
+        return NodeDivergence(determinant_of(own), determinant, (inverse * second).trace() - own.rows)
 
     def _check_order(self, name: str) -> None:
         """Without noise, a node's term means something only if one order of the nodes suits both networks."""

@@ -16,7 +16,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference import precisely
 from symbcpd.inference.log_rings import Watchful, Wide
 from symbcpd.inference.planning import Problem, Situation
-from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Bracketed, Ring, Scaled
+from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Bracketed, Scaled, Semiring
 from symbcpd.kernels.program import Let, Program, Tensor, walk
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
 
@@ -49,7 +49,7 @@ class Settings(NamedTuple):
         return (self.backend or fastest_backend()) == "native"
 
 
-class Posed(Protocol):
+class BoundProblem(Protocol):
     """A problem: a plan that holds no numbers, and the values of its programs' parameters."""
 
     @property
@@ -153,7 +153,7 @@ class Attempt:
     """A recursion in one ring, with a problem's numbers."""
 
     def __init__(
-        self, problem: Posed, settings: Settings, recursion: Recursion, ring: Hashable, *options: Any
+        self, problem: BoundProblem, settings: Settings, recursion: Recursion, ring: Hashable, *options: Any
     ) -> None:
         self._problem, self._threads = problem, settings.threads
         self._backend = "exact" if problem.situation.exact else settings.backend
@@ -161,7 +161,7 @@ class Attempt:
         self._runs: dict[str, Run] = {}
         self.program = self._compiled.program
 
-    def rebound(self, numbers: Posed) -> "Attempt":
+    def rebound(self, numbers: BoundProblem) -> "Attempt":
         attempt = copy(self)
         attempt._problem, attempt._runs = numbers, {}
         return attempt
@@ -198,12 +198,14 @@ class BestPath(Attempt):
     alone, decides all ties. The other counts the near ties on its path, and stands only if there are none.
     """
 
-    def __init__(self, problem: Posed, settings: Settings, recursion: Recursion, *arguments: Any) -> None:
+    def __init__(
+        self, problem: BoundProblem, settings: Settings, recursion: Recursion, *arguments: Any
+    ) -> None:
         super().__init__(problem, settings, recursion, *arguments)
         self._counting: tuple[Any, ...] = (settings, Variant(recursion, "ties"), *arguments)
         self._counter: Attempt | None = None
 
-    def rebound(self, numbers: Posed) -> Attempt:
+    def rebound(self, numbers: BoundProblem) -> Attempt:
         attempt: Any = super().rebound(numbers)
         attempt._counter = None
         return attempt
@@ -225,18 +227,18 @@ class BestPath(Attempt):
         return self.ready_for(lengths, rows, backend)(inputs, lengths, self._threads)
 
 
-def safest_ring(problem: Problem, *, best: bool = False) -> Ring:
+def safest_ring(problem: Problem, *, best: bool = False) -> Semiring:
     """The ring whose NaN is the model's fault, and never the arithmetic's."""
     atomic = any(term.atomic for step in problem.plan.steps for term in step.terms)
-    return (Ring if problem.situation.exact else Wide)(best=best, ranked=atomic)
+    return (Semiring if problem.situation.exact else Wide)(best=best, ranked=atomic)
 
 
-def rings_for(problem: Problem, *, best: bool = False) -> list[Ring]:
+def rings_for(problem: Problem, *, best: bool = False) -> list[Semiring]:
     """The rings to try, fastest first."""
     safest = safest_ring(problem, best=best)
     if problem.situation.exact:
-        return [safest] if problem.has_point_mass else list(dict.fromkeys([Ring(best=best), safest]))
-    rings: list[Ring] = []
+        return [safest] if problem.has_point_mass else list(dict.fromkeys([Semiring(best=best), safest]))
+    rings: list[Semiring] = []
     if not (best or problem.has_point_mass):
         # A state that cannot be reached would fail the plain test in every sequence.
         rings += [Scaled()] * (not problem.forbids_moves) + [Bracketed()] * bool(problem.plan.carried)
@@ -252,15 +254,15 @@ class Job:
         settings: Settings,
         recursion: Recursion,
         *options: Any,
-        rings: Sequence[Ring] = (),
+        rings: Sequence[Semiring] = (),
     ) -> None:
         self.problem, self.settings = problem, settings
         self.rings = list(rings or rings_for(problem))
         self.recursion, self._options = recursion, options
         self._attempts: dict[int, Attempt] = {}
-        self._numbers: Posed = problem
+        self._numbers: BoundProblem = problem
 
-    def rebound(self, numbers: Posed) -> "Job":
+    def rebound(self, numbers: BoundProblem) -> "Job":
         """The same job with other numbers, at no cost in planning."""
         job = copy(self)
         job._attempts = {0: self.attempt(0).rebound(numbers)}

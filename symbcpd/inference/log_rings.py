@@ -12,7 +12,7 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.contraction import Scope
 from symbcpd.inference.factors import Densities, Factor, Lookup
-from symbcpd.inference.rings import LOGLIK, Ring, Weight, equal, less
+from symbcpd.inference.rings import LOGLIK, Semiring, SemiringElement, equal, less
 from symbcpd.kernels.program import Entry, Tensor, missing, t, where
 from symbcpd.kernels.terms import axes_of
 from symbcpd.symbolic.logs import Held
@@ -20,12 +20,12 @@ from symbcpd.symbolic.logs import Held
 _ZERO = sp.S.Zero
 
 
-class Logarithmic(Ring):
+class Logarithmic(Semiring):
     """Logs of probabilities. With `best`, this is the max-plus ring."""
 
     name = "logs"
     zero = -sp.oo
-    one = Weight(_ZERO)
+    one = SemiringElement(_ZERO)
     _SMALL: ClassVar[int] = -64
     _OUTLIER: ClassVar[int] = -(2**16)
     _PERIOD: ClassVar[int] = 256
@@ -54,8 +54,8 @@ class Logarithmic(Ring):
         """A level to divide by: `top`, or any other where everything is impossible."""
         return block.let("shift", scope, where(equal(top, self.zero), 0, top))
 
-    def times(self, *weights: Weight) -> Weight:
-        return Weight(*(sp.Add(*parts) for parts in zip(*weights, strict=True)))
+    def times(self, *weights: SemiringElement) -> SemiringElement:
+        return SemiringElement(*(sp.Add(*parts) for parts in zip(*weights, strict=True)))
 
     def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
         top = block.let("top", scope, value, "max", support)
@@ -66,13 +66,13 @@ class Logarithmic(Ring):
         spread = block.let("spread", scope, sp.exp(Held(value - shift)), "sum", support)
         return block.let("sum", scope, shift + sp.log(spread))
 
-    def share(self, part: Weight, whole: Weight) -> sp.Expr:
+    def share(self, part: SemiringElement, whole: SemiringElement) -> sp.Expr:
         return sp.exp(Held(self._of_rank(part, whole.rank) - whole.value))
 
     def log(self, value: sp.Expr) -> sp.Expr:
         return value
 
-    def rescale(self, block: Block, table: Weight) -> None:
+    def rescale(self, block: Block, table: SemiringElement) -> None:
         top = None if self.best else replace(self, best=True).total(block, (), table)
         due = (
             sp.Eq(sp.Mod(t, self._PERIOD), 0, evaluate=False) if top is None else less(top.value, self._SMALL)
@@ -86,7 +86,7 @@ class Logarithmic(Ring):
         """What `LOGLIK` gains when the message is raised by `-shift`."""
         return shift
 
-    def renormalise(self, block: Block, backward: Weight, whole: Weight) -> None:
+    def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
         block.set(backward.value, backward.value - whole.value)
 
 
@@ -101,7 +101,7 @@ class Watchful(Logarithmic):
         lowest = self._OUTLIER * (4 * self._PERIOD if self.best or self.lenient else 1)
         return where(less(shift, lowest), where(equal(shift, self.zero), shift, sp.nan), shift)
 
-    def finish(self, block: Block, whole: Weight) -> None:
+    def finish(self, block: Block, whole: SemiringElement) -> None:
         block.set(LOGLIK[()], LOGLIK[()] + self._counted(whole.value))
 
 
@@ -111,12 +111,12 @@ class Wide(Logarithmic):
     name = "logs in two parts"
     _COARSE: ClassVar[int] = -(2**10)
 
-    def store(self, name: str, scope: Scope, *, rows: bool = False) -> Weight:
+    def store(self, name: str, scope: Scope, *, rows: bool = False) -> SemiringElement:
         weight = super().store(name, scope, rows=rows)
         coarse = Tensor(f"{name}_coarse", weight.value.tensor.shape, rows=rows)
         return weight._replace(coarse=coarse[weight.value.args[1:]])
 
-    def lift(self, block: Block, factor: Factor) -> tuple[Weight, sp.Expr]:
+    def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
         weight, shift = super().lift(block, factor)
         if isinstance(factor, Lookup):
             return weight, shift
@@ -126,8 +126,8 @@ class Wide(Logarithmic):
         return weight._replace(value=block.let("fine", factor.scope, level - coarse), coarse=coarse), shift
 
     def _joined(
-        self, block: Block, scope: Scope, weight: Weight, support: Entry | None = None
-    ) -> tuple[Weight, sp.Expr]:
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> tuple[SemiringElement, sp.Expr]:
         """The weight in one part, less the highest coarse part that counts in each of `scope`; and that."""
         if weight.coarse is _ZERO:
             return weight, _ZERO
@@ -137,33 +137,37 @@ class Wide(Logarithmic):
         shift = self._finite(block, scope, block.let("top", scope, counted, "max", support))
         return _less_coarse(weight, shift), shift
 
-    def total(self, block: Block, scope: Scope, weight: Weight, support: Entry | None = None) -> Weight:
+    def total(
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> SemiringElement:
         joined, shift = self._joined(block, scope, weight, support)
         return super().total(block, scope, joined, support)._replace(coarse=shift)
 
-    def choose(self, block: Block, out: Entry, weight: Weight, noise: sp.Expr | None = None) -> sp.Expr:
+    def choose(
+        self, block: Block, out: Entry, weight: SemiringElement, noise: sp.Expr | None = None
+    ) -> sp.Expr:
         return super().choose(block, out, self._joined(block, out.index, weight)[0], noise)
 
-    def share(self, part: Weight, whole: Weight) -> sp.Expr:
+    def share(self, part: SemiringElement, whole: SemiringElement) -> sp.Expr:
         return super().share(_less_coarse(part, whole.coarse), whole)
 
-    def rescale(self, block: Block, table: Weight) -> None:
+    def rescale(self, block: Block, table: SemiringElement) -> None:
         _, shift = self._joined(block, (), table)
         block.set(table.coarse, table.coarse - shift)
         block.set(LOGLIK[()], LOGLIK[()] + shift)
         super().rescale(block, table)
 
-    def renormalise(self, block: Block, backward: Weight, whole: Weight) -> None:
+    def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
         super().renormalise(block, backward, whole)
         if backward.coarse is not _ZERO:
             block.set(backward.coarse, backward.coarse - whole.coarse)
 
-    def finish(self, block: Block, whole: Weight) -> None:
+    def finish(self, block: Block, whole: SemiringElement) -> None:
         block.set(LOGLIK[()], LOGLIK[()] + whole.value + whole.coarse)
 
 
-def _less_coarse(weight: Weight, shift: sp.Expr) -> Weight:
-    return Weight(weight.value + _First(_First(weight.coarse) - shift), weight.rank)
+def _less_coarse(weight: SemiringElement, shift: sp.Expr) -> SemiringElement:
+    return SemiringElement(weight.value + _First(_First(weight.coarse) - shift), weight.rank)
 
 
 class _First(Held):

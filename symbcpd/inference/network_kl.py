@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.divergence.result import Divergence, Job, exactly
+from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.signs import is_zero, vanishing_factors
 from symbcpd.divergence.tables import held_log, unless_zero
 from symbcpd.errors import ModelError, located
 from symbcpd.inference.affine import is_linear_gaussian
-from symbcpd.inference.elimination import Elimination
-from symbcpd.inference.gaussian_kl import Gaussians, Term
+from symbcpd.inference.elimination import VariableElimination
+from symbcpd.inference.gaussian_kl import Gaussians, NodeDivergence
 from symbcpd.inference.jobs import Settings
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.network.cpds import Cpd
@@ -41,7 +41,7 @@ class _Family(NamedTuple):
     table: np.ndarray
 
 
-def network_kl(p: Network, q: Network, job: Job) -> Divergence:
+def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
     """Both networks are static, and have the same nodes and states, in any order."""
     _check_alike(p, q)
     pairs = [(_family(p, p, name), _family(q, p, name)) for name in p.nodes if p.nodes[name].states]
@@ -57,7 +57,7 @@ def network_kl(p: Network, q: Network, job: Job) -> Divergence:
             [*(family.names for pair in pairs for family in pair), *filter(None, switches.values())]
         )
     )
-    joints: Mapping[Any, np.ndarray] = Elimination(p, Question(targets, (), exact=True), Settings())(
+    joints: Mapping[Any, np.ndarray] = VariableElimination(p, Question(targets, (), exact=True), Settings())(
         _NOTHING
     ).nodes
     weights: defaultdict[Exact, list[sp.Expr]] = defaultdict(list)
@@ -81,7 +81,7 @@ def network_kl(p: Network, q: Network, job: Job) -> Divergence:
             if _is_zero(weight):
                 continue
             term = gaussians.term(name, dict(zip(names, index, strict=True)), job.deadline)
-            if isinstance(term, Term):
+            if isinstance(term, NodeDivergence):
                 weights[lowered(term.in_q)].append(weight / 2)
                 weights[lowered(term.in_p)].append(-weight / 2)
                 rest += weight * term.rest / 2
@@ -162,7 +162,7 @@ def _lowest(weight: sp.Expr) -> sp.Expr:
     return weight if weight.is_Number else sp.factor(weight)
 
 
-def _cancels(total: sp.Expr, terms: dict[sp.Expr, sp.Expr], job: Job) -> bool:
+def _cancels(total: sp.Expr, terms: dict[sp.Expr, sp.Expr], job: PrecisionRequest) -> bool:
     """Whether a sum of rational multiples of logs of rationals is 0, as when an arc is only reversed.
 
     The logs of coprime numbers are independent over the rationals, so the multiples of each must cancel.

@@ -8,9 +8,9 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.contraction import MESSAGE, Scope, entries
 from symbcpd.inference.factors import Densities
-from symbcpd.inference.plan import Plan, Step
-from symbcpd.inference.rings import LOGLIK, Ring, Weight, assign
-from symbcpd.inference.sweep import Descent, Sweep
+from symbcpd.inference.plan import Plan, StepPlan
+from symbcpd.inference.rings import LOGLIK, Semiring, SemiringElement, assign
+from symbcpd.inference.sweep import ContractionSweep, Descent
 from symbcpd.kernels.program import (
     Axis,
     Entry,
@@ -38,15 +38,15 @@ def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
     return Tensor(name, shape, rows=True) if last is None else Tensor(name, [last + 1, *shape])
 
 
-class Belief:
+class MessageMarginals:
     """Marginals of a table over the message's axes, each from the smallest partial sum that holds it."""
 
-    def __init__(self, block: Block, ring: Ring, carried: Scope, table: Weight) -> None:
+    def __init__(self, block: Block, ring: Semiring, carried: Scope, table: SemiringElement) -> None:
         self._block, self._ring, self._carried = block, ring, carried
         self._tails = [table]
         """The table with its first 0, 1, 2, ... axes summed out."""
 
-    def over(self, scope: Scope) -> Weight:
+    def over(self, scope: Scope) -> SemiringElement:
         carried = self._carried
         first = min(map(carried.index, scope), default=len(carried))
         for at in range(len(self._tails), first + 1):
@@ -63,14 +63,16 @@ class Passes:
     `LOGLIK` then counts from the first of those rows.
     """
 
-    def __init__(self, plan: Plan, ring: Ring, resume: bool = False, seams: bool = False) -> None:
+    def __init__(self, plan: Plan, ring: Semiring, resume: bool = False, seams: bool = False) -> None:
         self.plan, self.ring, self.resume = plan, ring, resume
         self._seams, self._marks = seams, list[Tensor]()
         self.body = Block()
         self.message = ring.message(plan.carried)
         self._history = ring.store("history", plan.carried, rows=True)
 
-    def forward(self, *, remember: bool = False, read: Callable[[Sweep], None] | None = None) -> Weight:
+    def forward(
+        self, *, remember: bool = False, read: Callable[[ContractionSweep], None] | None = None
+    ) -> SemiringElement:
         """Pass the message over all rows, and give its final sum. `read` sees each row's tables."""
         ring, message = self.ring, self.message
 
@@ -78,8 +80,8 @@ class Passes:
             if remember:
                 assign(block, self.remembered, message)
 
-        def row(block: Block, step: Step) -> None:
-            sweep = Sweep(block, ring, step, message.at(*self.plan.incoming))
+        def row(block: Block, step: StepPlan) -> None:
+            sweep = ContractionSweep(block, ring, step, message.at(*self.plan.incoming))
             if step.continues:
                 ring.rescale(block, sweep.table(step.cut))
             if step is self.plan.steady:
@@ -118,13 +120,14 @@ class Passes:
                 opens = sp.Eq(WINDOW[0], t, evaluate=False)
                 rarely.set(LOGLIK[()], where(opens, 0, LOGLIK[()]))
 
-    def backward(self, row: Callable[[Sweep], None]) -> None:
+    def backward(self, row: Callable[[ContractionSweep], None]) -> None:
         before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.ring.one
         self.scan(
-            lambda block, step: row(Sweep(block, self.ring, step, before, self._kept(step))), reverse=True
+            lambda block, step: row(ContractionSweep(block, self.ring, step, before, self._kept(step))),
+            reverse=True,
         )
 
-    def _kept(self, step: Step) -> dict[int, Weight]:
+    def _kept(self, step: StepPlan) -> dict[int, SemiringElement]:
         """The densities that the forward pass stores, since reading them is quicker than evaluating them."""
         factors = enumerate(step.factors if step is self.plan.steady else (), MESSAGE + 1)
         return {
@@ -137,19 +140,19 @@ class Passes:
         }
 
     @property
-    def remembered(self) -> Weight:
+    def remembered(self) -> SemiringElement:
         """The forward message that left row `t`."""
         return self._history.at(t, *self.plan.carried)
 
     def scan(
         self,
-        row: Callable[[Block, Step], None],
+        row: Callable[[Block, StepPlan], None],
         *,
         reverse: bool = False,
         skipped: Callable[[Block], None] = lambda block: None,
     ) -> None:
         @cache
-        def statements(step: Step | None) -> list[Statement]:
+        def statements(step: StepPlan | None) -> list[Statement]:
             block = self.body.sibling()
             if step is None:
                 skipped(block)
@@ -160,22 +163,22 @@ class Passes:
         first = [statements(None if self.resume else step) for step in self.plan.first]
         self.body.statements.append(Scan(statements(self.plan.steady), reverse, first))
 
-    def ones(self, extra: Scope = ()) -> Weight:
+    def ones(self, extra: Scope = ()) -> SemiringElement:
         """A backward message that has seen nothing."""
         scope = (*extra, *self.plan.carried)
         backward = self.ring.store("backward", scope).at(*scope)
         assign(self.body, backward, self.ring.one)
         return backward
 
-    def belief(self, block: Block, backward: Weight) -> Belief:
+    def belief(self, block: Block, backward: SemiringElement) -> MessageMarginals:
         table = self.ring.total(block, self.plan.carried, self.ring.times(self.remembered, backward))
-        return Belief(block, self.ring, self.plan.carried, table)
+        return MessageMarginals(block, self.ring, self.plan.carried, table)
 
     def write_posteriors(
         self,
-        sweep: Sweep,
-        belief: Belief,
-        backward: Weight,
+        sweep: ContractionSweep,
+        belief: MessageMarginals,
+        backward: SemiringElement,
         scopes: Sequence[Scope],
         last: int | None = None,
     ) -> None:

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.contraction import MESSAGE, Elimination, Scope, entries
-from symbcpd.inference.factors import Densities, Factor, Term
+from symbcpd.inference.contraction import MESSAGE, EliminationTree, Scope, entries
+from symbcpd.inference.factors import Densities, DensityTerm, Factor
 from symbcpd.kernels.program import Axis, Tensor
 
 
 @dataclass(frozen=True)
-class Step:
+class StepPlan:
     """One row's work. Unless it `continues` a sequence, its message is 1 and `prior` precedes it."""
 
     factors: tuple[Factor, ...]
-    order: Elimination
+    order: EliminationTree
     continues: bool
     prior: frozenset[Axis]
 
@@ -34,7 +34,7 @@ class Step:
         return frozenset(axis for scope in self.order.leaves for axis in scope)
 
     @property
-    def terms(self) -> Iterator[Term]:
+    def terms(self) -> Iterator[DensityTerm]:
         return (term for factor in self.factors if isinstance(factor, Densities) for term in factor.terms)
 
 
@@ -42,8 +42,8 @@ class Step:
 class Plan:
     """Row `k` of a sequence runs `first[k]`, and every row after those runs `steady`."""
 
-    first: tuple[Step, ...]
-    steady: Step
+    first: tuple[StepPlan, ...]
+    steady: StepPlan
     layout: Scope
     """Every axis, in the order that tables hold them."""
     current: Scope
@@ -54,11 +54,11 @@ class Plan:
     """The same axes as the next row names them, each lagged by one more."""
     columns: tuple[Tensor, ...]
 
-    def step(self, row: int) -> Step:
+    def step(self, row: int) -> StepPlan:
         return self.first[row] if row < len(self.first) else self.steady
 
     @cached_property
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[StepPlan, ...]:
         """The distinct ones."""
         return tuple({id(step): step for step in (*self.first, self.steady)}.values())
 

@@ -12,20 +12,20 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.ancestry import closure
-from symbcpd.inference.coefficients import Coefficient, Form, forms_of, probabilities_of
+from symbcpd.inference.coefficients import Coefficient, CpdForm, forms_of, probabilities_of
 from symbcpd.inference.contraction import MAX_TABLE, Scope, eliminate, entries, too_large
 from symbcpd.inference.factors import (
     Case,
     Densities,
+    DensityTerm,
     Factor,
     Lookup,
     Tabulated,
-    Term,
     data_conditions,
     logs_of,
 )
 from symbcpd.inference.gaps import Reading
-from symbcpd.inference.plan import Plan, Step
+from symbcpd.inference.plan import Plan, StepPlan
 from symbcpd.kernels.program import Axis, Entry, Tensor, constant, missing, t, where
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
 from symbcpd.network.families import Condition
@@ -143,13 +143,13 @@ def integral_of(at: int, joint: Sequence[Variable]) -> tuple[Tensor, Tensor]:
     return Tensor(f"integral `{at}`", shape, rows=True), Tensor(f"rank `{at}`", shape, rows=True)
 
 
-def pose(network: Network, situation: Situation) -> Problem:
+def build_problem(network: Network, situation: Situation) -> Problem:
     """Plan the sums. Nodes with no observed or wanted descendant are left out, since they sum to 1."""
     with located(network.source):
-        return _Planner(network, situation).problem()
+        return _RecursionPlanner(network, situation).problem()
 
 
-class _Planner:
+class _RecursionPlanner:
     def __init__(self, network: Network, situation: Situation) -> None:
         self.network, self.situation = network, situation
         self.observed = frozenset(situation.observed)
@@ -230,7 +230,7 @@ class _Planner:
         priors = tuple(self._before(node) for node in self.nodes if node.states and node.prior)
         self.layout, self.carried, self.incoming = (*priors, *axes(0, 0)), axes(0, 1), axes(1, 0)
         self.places = {axis: at for at, axis in enumerate(self.layout)}
-        steps: dict[Any, Step] = {}
+        steps: dict[Any, StepPlan] = {}
         rows = []
         for row in range(self.reach + 1):
             key = (row == 0 < self.reach, *(self._cpd(node.name, row)[0] for node in self.nodes))
@@ -256,9 +256,9 @@ class _Planner:
     def _before(self, variable: Variable) -> Axis:
         return Axis(f"{lagged_name(variable.name, 1)} before the first row", len(variable.coordinates))
 
-    def _step(self, row: int) -> Step:
+    def _step(self, row: int) -> StepPlan:
         continues = row > 0 or not self.reach
-        found: list[Lookup | Term] = []
+        found: list[Lookup | DensityTerm] = []
         before: dict[str, Variable] = {}
         for node in self.nodes:
             label, cpd = self._cpd(node.name, row)
@@ -291,22 +291,24 @@ class _Planner:
         factors = self._merged(found)
         prior = frozenset(map(self._before, before.values()))
         leaves = [self.incoming if continues else (), *(factor.scope for factor in factors)]
-        return Step(factors, eliminate(leaves, self.carried, self.layout, prior), continues, prior)
+        return StepPlan(factors, eliminate(leaves, self.carried, self.layout, prior), continues, prior)
 
-    def _integrals(self) -> Iterator[Term]:
+    def _integrals(self) -> Iterator[DensityTerm]:
         for at, names in enumerate(self.situation.integrals):
             joint = [self.network.nodes[name] for name in names]
             level, rank = (tensor[(t, *map(axis_of, joint))] for tensor in integral_of(at, joint))
-            yield Term(", ".join(names), sp.S.Zero, (Case(Tabulated("integral", (level, rank)), ()),), None)
+            yield DensityTerm(
+                ", ".join(names), sp.S.Zero, (Case(Tabulated("integral", (level, rank)), ()),), None
+            )
 
     def _sorted(self, axes: Any) -> Scope:
         return tuple(sorted({axis for axis in axes if isinstance(axis, Axis)}, key=self.places.__getitem__))
 
-    def _merged(self, found: list[Lookup | Term]) -> tuple[Factor, ...]:
+    def _merged(self, found: list[Lookup | DensityTerm]) -> tuple[Factor, ...]:
         """Gather each observed node's term with a wider one."""
-        terms = [(self._sorted(each.symbols), each) for each in found if isinstance(each, Term)]
+        terms = [(self._sorted(each.symbols), each) for each in found if isinstance(each, DensityTerm)]
         factors: list[Factor] = [each for each in found if isinstance(each, Lookup)]
-        groups: dict[Scope, list[Term]] = {}
+        groups: dict[Scope, list[DensityTerm]] = {}
         for scope, term in sorted(terms, key=lambda pair: -entries(pair[0])):
             if isinstance(term.value, Axis):
                 factors.append(Densities(scope, (term,)))
@@ -336,7 +338,7 @@ class _Planner:
         parents = coefficient.finite if own is None else coefficient.finite[:-1]
         return coefficient.tensor[(*(self._place(parent, row) for parent in parents), *filter(None, [own]))]
 
-    def _factor(self, label: str, cpd: Any, variable: Variable, row: int) -> Lookup | Term:
+    def _factor(self, label: str, cpd: Any, variable: Variable, row: int) -> Lookup | DensityTerm:
         own = self._place(variable, row)
         if (probabilities := probabilities_of(cpd)) is None:
             return self._term(label, cpd, own, row)
@@ -348,10 +350,10 @@ class _Planner:
             support = constant(f"support {label}", nonzero)[entry.index]
         return Lookup(scope, entry, variable.name, support)
 
-    def _forms(self, label: str, cpd: Cpd) -> tuple[list[Form], np.ndarray]:
+    def _forms(self, label: str, cpd: Cpd) -> tuple[list[CpdForm], np.ndarray]:
         return forms_of(cpd, label, self.network.values)
 
-    def _term(self, label: str, cpd: Cpd, own: Any, row: int) -> Term:
+    def _term(self, label: str, cpd: Cpd, own: Any, row: int) -> DensityTerm:
         forms, which = self.forms(label, cpd)
         data: dict[sp.Basic, sp.Basic] = {}
         for parent in cpd.numeric:
@@ -372,7 +374,7 @@ class _Planner:
         if len(forms) > 1:
             selector = constant(f"form {label}", which)[tuple(self._place(each, row) for each in cpd.finite)]
         name = cpd.variable.name
-        term = Term(name, own, tuple(cases), selector)
+        term = DensityTerm(name, own, tuple(cases), selector)
         if isinstance(own, Axis):
             # Only in rows that are being predicted, where any distribution leaves the other nodes' as it is.
             holes = (parent for parent in cpd.numeric if parent.name in self.situation.gaps)
@@ -407,5 +409,5 @@ class _Planner:
                             yield Reading(parent.name, element, parent.lag, node.name, optional, first, stop)
 
 
-def _symbols_read(forms: list[Form]) -> set[sp.Basic]:
+def _symbols_read(forms: list[CpdForm]) -> set[sp.Basic]:
     return set().union(*(form.distribution.free_symbols for form in forms))

@@ -16,7 +16,7 @@ from symbcpd.inference.contraction import Scope
 from symbcpd.inference.factors import Densities
 from symbcpd.inference.fixed import table_of
 from symbcpd.inference.planning import Problem
-from symbcpd.inference.rings import LOGLIK, Ring
+from symbcpd.inference.rings import LOGLIK, Semiring
 from symbcpd.inference.whitening import regular_factors
 from symbcpd.kernels.precise import Precise
 from symbcpd.kernels.program import Program
@@ -29,7 +29,7 @@ _GROWTH = 8
 _precise = lru_cache(maxsize=16)(Precise)
 
 
-def guarded(problem: Problem, rings: Sequence[Ring]) -> list[Ring]:
+def guarded(problem: Problem, rings: Sequence[Semiring]) -> list[Semiring]:
     """The rings, made to notice a mean that has lost digits."""
     terms = frozenset(term for step in problem.plan.steps for term in step.terms if term.is_guarded)
     return [ring if problem.situation.exact else replace(ring, guarded=terms) for ring in rings]

@@ -11,10 +11,10 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.contraction import MESSAGE, Scope, entries
 from symbcpd.inference.factors import Lookup, chained, partials
-from symbcpd.inference.passes import SEAM_BACKWARD, SEAM_CHOICE, Belief, Passes, posterior_of
-from symbcpd.inference.plan import Plan, Step
-from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Ring, Weight, assign, less
-from symbcpd.inference.sweep import Descent, Sweep
+from symbcpd.inference.passes import SEAM_BACKWARD, SEAM_CHOICE, MessageMarginals, Passes, posterior_of
+from symbcpd.inference.plan import Plan, StepPlan
+from symbcpd.inference.rings import LOGLIK, NEAR_TIES, Semiring, SemiringElement, assign, less
+from symbcpd.inference.sweep import ContractionSweep, Descent
 from symbcpd.kernels.program import (
     Axis,
     Draw,
@@ -44,25 +44,25 @@ def slope_of(parameter: Tensor) -> Tensor:
     return Tensor(f"slope {parameter.name}", parameter.shape)
 
 
-def likelihood(plan: Plan, ring: Ring, *, seams: bool = False) -> Program:
+def likelihood(plan: Plan, ring: Semiring, *, seams: bool = False) -> Program:
     """The log-likelihood, in memory that does not grow with the number of rows."""
     recursion = Passes(plan, ring, seams=seams)
     recursion.forward()
     return recursion.program("loglik", [])
 
 
-def advance(plan: Plan, ring: Ring, resume: bool) -> Program:
+def advance(plan: Plan, ring: Semiring, resume: bool) -> Program:
     """The log-likelihood, and the normalised message from which later rows can resume."""
     recursion = Passes(plan, ring, resume)
     ring.renormalise(recursion.body, recursion.message, recursion.forward())
     return recursion.program("advance", recursion.message.tensors)
 
 
-def one_row(plan: Plan, ring: Ring, forward: bool) -> Program:
+def one_row(plan: Plan, ring: Semiring, forward: bool) -> Program:
     """The step of either recursion alone, on a message that is given. `LOGLIK` has what it divides out."""
 
-    def row(block: Block, step: Step) -> None:
-        sweep = Sweep(block, ring, step, message.at(*plan.incoming))
+    def row(block: Block, step: StepPlan) -> None:
+        sweep = ContractionSweep(block, ring, step, message.at(*plan.incoming))
         if forward:
             assign(block, message, sweep.table(step.order.root))
         else:
@@ -75,10 +75,10 @@ def one_row(plan: Plan, ring: Ring, forward: bool) -> Program:
     return recursion.program("one_row", message.tensors)
 
 
-def running_likelihood(plan: Plan, ring: Ring, resume: bool = False) -> Program:
+def running_likelihood(plan: Plan, ring: Semiring, resume: bool = False) -> Program:
     """The log-likelihood after each row, which shows where a sequence goes wrong."""
 
-    def read(sweep: Sweep) -> None:
+    def read(sweep: ContractionSweep) -> None:
         whole = ring.total(sweep.block, (), sweep.table(sweep.order.root))
         sweep.block.set(RUNNING[t], LOGLIK[()] + ring.log(whole.value))
 
@@ -88,7 +88,7 @@ def running_likelihood(plan: Plan, ring: Ring, resume: bool = False) -> Program:
 
 
 def filtering(
-    plan: Plan, ring: Ring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
+    plan: Plan, ring: Semiring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
 ) -> Program:
     """The posterior over each of `scopes` in each row, or in the `last` rows, given the rows up to it."""
     recursion = Passes(plan, ring, seams=seams)
@@ -96,7 +96,7 @@ def filtering(
     return recursion.program("filter", [posterior_of(scope, last) for scope in scopes])
 
 
-def stepping(plan: Plan, ring: Ring, scopes: Sequence[Scope], last: int | None, resume: bool) -> Program:
+def stepping(plan: Plan, ring: Semiring, scopes: Sequence[Scope], last: int | None, resume: bool) -> Program:
     """What `filtering` and `advance` give."""
     recursion = Passes(plan, ring, resume)
     ring.renormalise(recursion.body, recursion.message, _filter(recursion, scopes, last))
@@ -104,16 +104,16 @@ def stepping(plan: Plan, ring: Ring, scopes: Sequence[Scope], last: int | None, 
     return recursion.program("step", [*posteriors, *recursion.message.tensors])
 
 
-def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> Weight:
+def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> SemiringElement:
     plan, ring = recursion.plan, recursion.ring
 
-    def read(sweep: Sweep) -> None:
+    def read(sweep: ContractionSweep) -> None:
         block, backward = sweep.block, ring.one
-        belief = Belief(block, ring, plan.carried, sweep.table(sweep.order.root))
+        belief = MessageMarginals(block, ring, plan.carried, sweep.table(sweep.order.root))
         whole = belief.over(())
         ring.audit(block, whole)
         if not all(set(scope) <= set(plan.carried) for scope in scopes):
-            backward = Weight(block.let("backward", (), ring.one.value))
+            backward = SemiringElement(block.let("backward", (), ring.one.value))
             ring.renormalise(block, backward, whole)
         recursion.write_posteriors(sweep, belief, backward, scopes, last)
 
@@ -121,11 +121,11 @@ def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> Wei
 
 
 def smoothing(
-    plan: Plan, ring: Ring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
+    plan: Plan, ring: Semiring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
 ) -> Program:
     """The posterior over each of `scopes` in each row, given all rows."""
 
-    def row(sweep: Sweep) -> None:
+    def row(sweep: ContractionSweep) -> None:
         if sweep.step is plan.steady:
             recursion.mark(sweep.block, {SEAM_BACKWARD: backward.value})
         belief = recursion.belief(sweep.block, backward)
@@ -142,7 +142,7 @@ def smoothing(
 
 
 def lagged_smoothing(
-    plan: Plan, ring: Ring, scopes: Sequence[Scope], lag: int, resume: bool = False
+    plan: Plan, ring: Semiring, scopes: Sequence[Scope], lag: int, resume: bool = False
 ) -> Program:
     """The posterior over each of `scopes` in each row, given the rows up to `lag` after it.
 
@@ -150,10 +150,10 @@ def lagged_smoothing(
     """
     ahead = Axis("rows ahead", lag + 1)
 
-    def audit(sweep: Sweep) -> None:
+    def audit(sweep: ContractionSweep) -> None:
         ring.audit(sweep.block, ring.total(sweep.block, (), sweep.table(sweep.order.root)))
 
-    def row(sweep: Sweep) -> None:
+    def row(sweep: ContractionSweep) -> None:
         block, forward = sweep.block, recursion.remembered
         ring.renormalise(block, backward, ring.total(block, (ahead,), ring.times(forward, backward)))
         longest = backward.replace({ahead: sp.Integer(lag)})
@@ -161,7 +161,9 @@ def lagged_smoothing(
         if sweep.step.continues:
             longer = Descent(sweep, backward, (ahead,)).adjoint(MESSAGE).replace({ahead: ahead - 1})
             fresh = sp.Eq(ahead, 0, evaluate=False)
-            shifted = Weight(*(where(fresh, new, old) for new, old in zip(ring.one, longer, strict=True)))
+            shifted = SemiringElement(
+                *(where(fresh, new, old) for new, old in zip(ring.one, longer, strict=True))
+            )
             assign(block, backward.at(ahead, *plan.incoming), shifted)
 
     recursion = Passes(plan, ring, resume)
@@ -172,7 +174,7 @@ def lagged_smoothing(
 
 
 def decoding(
-    plan: Plan, ring: Ring, draws: Scope = (), *, seams: bool = False, ties: bool = False
+    plan: Plan, ring: Semiring, draws: Scope = (), *, seams: bool = False, ties: bool = False
 ) -> Program:
     """The best path, in a ring that takes maxima; or else one path from the posterior for each of `draws`.
 
@@ -186,7 +188,7 @@ def decoding(
         for axis in variables
     }
 
-    def choose(block: Block, axis: Axis, weight: Weight, row: sp.Expr) -> None:
+    def choose(block: Block, axis: Axis, weight: SemiringElement, row: sp.Expr) -> None:
         noise = None if ring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], row, *draws, axis)))
         others = {other: entry for other, entry in chosen.items() if other != axis}
         given = tuple(other for other in axes_of(weight.value) if other != axis)
@@ -200,7 +202,7 @@ def decoding(
         else:
             ring.choose(block, chosen[axis], weight.replace(others), noise)
 
-    def row(sweep: Sweep) -> None:
+    def row(sweep: ContractionSweep) -> None:
         block, step = sweep.block, sweep.step
         if step is plan.steady:
             recursion.mark(block, {f"{SEAM_CHOICE} {axis.name}": chosen[axis] for axis in plan.carried})
@@ -217,7 +219,7 @@ def decoding(
     recursion.forward(remember=True)
     if ties:
         recursion.body.set(NEAR_TIES[()], 0)
-    final = Belief(recursion.body, ring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
+    final = MessageMarginals(recursion.body, ring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
     for at in reversed(range(len(plan.carried))):
         choose(recursion.body, plan.carried[at], final.over(plan.carried[at:]), sp.S.Zero)
     recursion.backward(row)
@@ -232,7 +234,7 @@ def _count_near_tie(block: Block, score: sp.Expr) -> None:
     block.set(NEAR_TIES[()], NEAR_TIES[()] + where(less(sp.S.One, rivals), 1, 0))
 
 
-def gradient(plan: Plan, ring: Ring, parameters: Sequence[Tensor]) -> Program:
+def gradient(plan: Plan, ring: Semiring, parameters: Sequence[Tensor]) -> Program:
     """The derivative of the log-likelihood in each entry of `parameters`.
 
     Rows add up the slope in each part that parameters decide, such as a covariance's factors, and the chain
@@ -248,7 +250,7 @@ def gradient(plan: Plan, ring: Ring, parameters: Sequence[Tensor]) -> Program:
             block.set(slope, slope + amount)
             reached.add(entry.tensor)
 
-    def row(sweep: Sweep) -> None:
+    def row(sweep: ContractionSweep) -> None:
         block = sweep.block
         ring.renormalise(block, backward, ring.total(block, (), ring.times(recursion.remembered, backward)))
         descent = Descent(sweep, backward)

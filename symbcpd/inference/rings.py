@@ -1,6 +1,6 @@
 """The arithmetics that a recursion can run in. Each writes products, sums and rescaling as statements.
 
-`Ring` is plain probability, for exact numbers. `Scaled` is the fast one in floats, and says when underflow
+`Semiring` is plain probability, for exact numbers. `Scaled` is the fast one in floats, and says when underflow
 may have mattered; `Bracketed` says so more sharply. Those in `log_rings` cannot underflow.
 """
 
@@ -11,7 +11,7 @@ import sympy as sp
 
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.contraction import Scope
-from symbcpd.inference.factors import Densities, Factor, Lookup, Term
+from symbcpd.inference.factors import Densities, DensityTerm, Factor, Lookup
 from symbcpd.inference.separation import separate
 from symbcpd.inference.whitening import whitened
 from symbcpd.kernels.program import Axis, Entry, Tensor, where
@@ -31,7 +31,7 @@ NEAR_TIES = Tensor("near ties")
 _DOUBT = Tensor("doubt")[()]
 
 
-class Weight(NamedTuple):
+class SemiringElement(NamedTuple):
     """An element of a ring. A part that the ring does not use is the literal 0, and costs nothing."""
 
     value: sp.Expr
@@ -42,12 +42,12 @@ class Weight(NamedTuple):
     coarse: sp.Expr = _ZERO
     """A part of a log that is kept apart from `value`, which it would swamp."""
 
-    def at(self, *index: Any) -> "Weight":
+    def at(self, *index: Any) -> "SemiringElement":
         """The same tensors, read at another index."""
-        return Weight(*(part if part is _ZERO else part.tensor[index] for part in self))
+        return SemiringElement(*(part if part is _ZERO else part.tensor[index] for part in self))
 
-    def replace(self, values: dict[Axis, sp.Expr]) -> "Weight":
-        return Weight(*(part.xreplace(values) for part in self))
+    def replace(self, values: dict[Axis, sp.Expr]) -> "SemiringElement":
+        return SemiringElement(*(part.xreplace(values) for part in self))
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -66,7 +66,7 @@ class Expanded(sp.Function):
         return None if product.has(Entry) else sp.expand_mul(product, deep=False)
 
 
-def assign(block: Block, target: Weight, source: Weight) -> None:
+def assign(block: Block, target: SemiringElement, source: SemiringElement) -> None:
     for out, expr in zip(target, source, strict=True):
         if out is not _ZERO:
             block.set(out, expr)
@@ -81,7 +81,7 @@ def less(left: sp.Expr, right: Any) -> sp.Basic:
 
 
 @dataclass(frozen=True)
-class Ring:
+class Semiring:
     """Sums of products of probabilities, just as they are."""
 
     best: bool = False
@@ -90,34 +90,34 @@ class Ring:
     """Let point masses outrank densities."""
     separated: frozenset[Factor] = frozenset()
     """The factors that scaled floats take in parts; see `separation`."""
-    looped: frozenset[Term] = frozenset()
+    looped: frozenset[DensityTerm] = frozenset()
     """The terms that floats take as loops over their elements; see `whitening`."""
-    guarded: frozenset[Term] = frozenset()
+    guarded: frozenset[DensityTerm] = frozenset()
     """The terms that give NaN where doubles lose their noise; see `precisely`."""
 
     name: ClassVar[str] = "exact arithmetic"
     zero: ClassVar[sp.Expr] = _ZERO
-    one: ClassVar[Weight] = Weight(_ONE)
+    one: ClassVar[SemiringElement] = SemiringElement(_ONE)
 
     @property
-    def summing(self) -> "Ring":
+    def summing(self) -> "Semiring":
         return replace(self, best=False)
 
-    def store(self, name: str, scope: Scope, *, rows: bool = False) -> Weight:
-        """Tensors to keep a table of weights in; `Weight.at` reads them."""
+    def store(self, name: str, scope: Scope, *, rows: bool = False) -> SemiringElement:
+        """Tensors to keep a table of weights in; `SemiringElement.at` reads them."""
         shape = [axis.size for axis in scope]
         index = (_ZERO,) * (len(scope) + rows)
         rank = Tensor(f"{name}_rank", shape, rows=rows)[index] if self.ranked else _ZERO
-        return Weight(Tensor(name, shape, rows=rows)[index], rank)
+        return SemiringElement(Tensor(name, shape, rows=rows)[index], rank)
 
-    def message(self, scope: Scope) -> Weight:
+    def message(self, scope: Scope) -> SemiringElement:
         """The tensors of the forward message."""
         return self.store("forward", scope).at(*scope)
 
     def start(self, block: Block) -> None:
         block.set(LOGLIK[()], 0)
 
-    def lift(self, block: Block, factor: Factor) -> tuple[Weight, sp.Expr]:
+    def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
         """The factor's weight, and the log of a constant that was divided out of it."""
         if isinstance(factor, Lookup):
             value = self.one.value if self.best and factor.padding else self._look_up(factor)
@@ -139,27 +139,31 @@ class Ring:
     def _look_up(self, factor: Lookup) -> sp.Expr:
         return factor.probability
 
-    def _with_rank(self, block: Block, factor: Factor, value: sp.Expr, rank: sp.Expr) -> Weight:
+    def _with_rank(self, block: Block, factor: Factor, value: sp.Expr, rank: sp.Expr) -> SemiringElement:
         # A sum must see the axes that it runs over, and SymPy takes apart a choice inside a condition.
         if (factor.scope and value.is_number) or (self.ranked and not isinstance(value, Entry)):
             value = block.let("factor", factor.scope, value)
         if not self.ranked:
-            return Weight(value)
-        return Weight(value, block.let("rank", factor.scope, where(equal(value, self.zero), -sp.oo, rank)))
+            return SemiringElement(value)
+        return SemiringElement(
+            value, block.let("rank", factor.scope, where(equal(value, self.zero), -sp.oo, rank))
+        )
 
-    def times(self, *weights: Weight) -> Weight:
+    def times(self, *weights: SemiringElement) -> SemiringElement:
         values = [weight.value for weight in weights]
         slack = (
             sp.Mul(weight.slack, *values[:at], *values[at + 1 :])
             for at, weight in enumerate(weights)
             if weight.slack is not _ZERO
         )
-        return Weight(sp.Mul(*values), sp.Add(*(weight.rank for weight in weights)), sp.Add(*slack))
+        return SemiringElement(sp.Mul(*values), sp.Add(*(weight.rank for weight in weights)), sp.Add(*slack))
 
-    def over(self, weight: Weight, divisor: Weight) -> Weight:
-        return Weight(weight.value / divisor.value, weight.rank, weight.slack / divisor.value)
+    def over(self, weight: SemiringElement, divisor: SemiringElement) -> SemiringElement:
+        return SemiringElement(weight.value / divisor.value, weight.rank, weight.slack / divisor.value)
 
-    def total(self, block: Block, scope: Scope, weight: Weight, support: Entry | None = None) -> Weight:
+    def total(
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> SemiringElement:
         """Sum `weight` over all its axes but `scope`."""
         rank = slack = _ZERO
         if weight.rank is not _ZERO:
@@ -168,23 +172,25 @@ class Ring:
             slack = block.let("slack", scope, weight.slack, "sum", support)
         value = self._of_rank(weight, rank)
         if self.best:
-            return Weight(block.let("best", scope, value, "max", support), rank)
-        return Weight(self._sum(block, scope, value, support), rank, slack)
+            return SemiringElement(block.let("best", scope, value, "max", support), rank)
+        return SemiringElement(self._sum(block, scope, value, support), rank, slack)
 
     def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
         return block.let("sum", scope, Expanded(value), "sum", support)
 
-    def _of_rank(self, weight: Weight, rank: sp.Expr) -> sp.Expr:
+    def _of_rank(self, weight: SemiringElement, rank: sp.Expr) -> sp.Expr:
         return weight.value if rank is _ZERO else where(equal(weight.rank, rank), weight.value, self.zero)
 
-    def share(self, part: Weight, whole: Weight) -> sp.Expr:
+    def share(self, part: SemiringElement, whole: SemiringElement) -> sp.Expr:
         """`part / whole` as a plain number."""
         return self._of_rank(part, whole.rank) / whole.value
 
     def log(self, value: sp.Expr) -> sp.Expr:
         return sp.log(value)
 
-    def choose(self, block: Block, out: Entry, weight: Weight, noise: sp.Expr | None = None) -> sp.Expr:
+    def choose(
+        self, block: Block, out: Entry, weight: SemiringElement, noise: sp.Expr | None = None
+    ) -> sp.Expr:
         """Write to `out` the position of the greatest weight, or of the greatest log weight plus `noise`.
 
         The result is the weight as it was compared, before any noise.
@@ -194,20 +200,20 @@ class Ring:
         block.set(out, score if noise is None else self.log(score) + noise, "argmax")
         return score
 
-    def rescale(self, block: Block, table: Weight) -> None:
+    def rescale(self, block: Block, table: SemiringElement) -> None:
         """Keep in range the table through which the whole past flows, by moving a constant to `LOGLIK`."""
 
-    def renormalise(self, block: Block, backward: Weight, whole: Weight) -> None:
+    def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
         """Keep a backward message in range, given its sum against the forward message."""
 
-    def audit(self, block: Block, whole: Weight) -> None:
+    def audit(self, block: Block, whole: SemiringElement) -> None:
         """Take note that a result rests on this sum of a forward message."""
 
-    def finish(self, block: Block, whole: Weight) -> None:
+    def finish(self, block: Block, whole: SemiringElement) -> None:
         block.set(LOGLIK[()], LOGLIK[()] + self.log(whole.value))
 
 
-class Scaled(Ring):
+class Scaled(Semiring):
     """Floats, rescaled when they grow small. `LOGLIK` ends as NaN unless underflow surely did no harm.
 
     No number exceeds 1, so a row loses at most `LOSS` from each entry. That is harmless if every entry
@@ -233,7 +239,7 @@ class Scaled(Ring):
             density, shift = density * block.let("density", level.index, sp.exp(level - top)), shift + top
         return density, _ZERO, shift
 
-    def rescale(self, block: Block, table: Weight) -> None:
+    def rescale(self, block: Block, table: SemiringElement) -> None:
         least = block.let("least", (), table.value, "min")
         with block.when(less(least, self._SMALL)) as rarely:
             rarely.set(_DOUBT, _DOUBT + LOSS / least)
@@ -242,18 +248,18 @@ class Scaled(Ring):
     def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
         return block.let("sum", scope, value, "sum", support)
 
-    def _divide(self, block: Block, table: Weight, size: Entry) -> None:
-        assign(block, table, self.over(table, Weight(size)))
+    def _divide(self, block: Block, table: SemiringElement, size: Entry) -> None:
+        assign(block, table, self.over(table, SemiringElement(size)))
         block.set(LOGLIK[()], LOGLIK[()] + sp.log(size))
 
-    def renormalise(self, block: Block, backward: Weight, whole: Weight) -> None:
+    def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
         with block.when(less(whole.value, sp.S.Half)) as rarely:
             assign(rarely, backward, self.over(backward, whole))
 
-    def audit(self, block: Block, whole: Weight) -> None:
+    def audit(self, block: Block, whole: SemiringElement) -> None:
         block.set(_DOUBT, _DOUBT + LOSS * block.name((1 + whole.slack) / whole.value))
 
-    def finish(self, block: Block, whole: Weight) -> None:
+    def finish(self, block: Block, whole: SemiringElement) -> None:
         self.audit(block, whole)
         block.set(LOGLIK[()], where(less(_DOUBT, TOLERANCE), LOGLIK[()] + sp.log(whole.value), sp.nan))
 
@@ -267,11 +273,11 @@ class Bracketed(Scaled):
     name = "scaled floats with an error bound"
     _SMALL = _TWO**-128
 
-    def message(self, scope: Scope) -> Weight:
+    def message(self, scope: Scope) -> SemiringElement:
         slack = Tensor("forward_slack", [axis.size for axis in scope])[scope]
         return super().message(scope)._replace(slack=slack)
 
-    def rescale(self, block: Block, table: Weight) -> None:
+    def rescale(self, block: Block, table: SemiringElement) -> None:
         block.set(table.slack, table.slack + 1)
         size = block.let("size", (), table.value, "sum")
         with block.when(less(size, self._SMALL)) as rarely:

@@ -16,10 +16,10 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.contraction import Scope, entries
-from symbcpd.inference.factors import Case, Term
+from symbcpd.inference.factors import Case, DensityTerm
 from symbcpd.inference.fixed import plain_distribution, table_of
 from symbcpd.kernels.program import Axis, Entry, Tensor, t
-from symbcpd.network.distributions import Standard, inline
+from symbcpd.network.distributions import FamilyMember, inline
 
 _NARROWEST = {"Normal": 64, "MultivariateNormal": 12}
 _MOST_ENTRIES = 2**24
@@ -29,16 +29,18 @@ _BITS = 1024
 _BAND, _MOST_BANDS = 6, 4
 
 
-def _tensor(term: Term, name: str, shape: tuple[int, ...]) -> Tensor:
+def _tensor(term: DensityTerm, name: str, shape: tuple[int, ...]) -> Tensor:
     return Tensor(f"{name} of `{term.node}`", shape)
 
 
-def _own(term: Term, scope: Scope) -> Scope:
+def _own(term: DensityTerm, scope: Scope) -> Scope:
     """The axes that the term reads. The first rows may gather it with other terms, in another scope."""
     return tuple(axis for axis in scope if axis in term.symbols)
 
 
-def whitening(term: Term, scope: Scope, coefficients: Mapping[str, Coefficient]) -> dict[str, np.ndarray]:
+def whitening(
+    term: DensityTerm, scope: Scope, coefficients: Mapping[str, Coefficient]
+) -> dict[str, np.ndarray]:
     """The values that `whitened` reads; none, unless parameters decide a wide or nearly singular Gaussian."""
     distribution, size = plain_distribution(term), len(term.elements)
     if distribution is None or distribution.family not in _NARROWEST or size < 2:
@@ -101,7 +103,7 @@ def _factored_precisely(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.sqrt(np.diagonal(rows, axis1=-2, axis2=-1).astype(float)), rows[..., size:].astype(float)
 
 
-def whitened(block: Block, term: Term, scope: Scope) -> sp.Expr:
+def whitened(block: Block, term: DensityTerm, scope: Scope) -> sp.Expr:
     """The term's log-density, over the axes of `scope` that it reads."""
     scope, size, name = _own(term, scope), len(term.elements), f"element of `{term.node}`"
     sizes = tuple(axis.size for axis in scope)
@@ -110,7 +112,7 @@ def whitened(block: Block, term: Term, scope: Scope) -> sp.Expr:
         return _tensor(term, what, (*sizes, *[size] * len(index)))[(*scope, *index)]
 
     def summed(surprise: Entry, element: sp.Expr) -> Entry:
-        normal = Case(Standard("Normal", (sp.S.Zero, given("spreads", element))), ())
+        normal = Case(FamilyMember("Normal", (sp.S.Zero, given("spreads", element))), ())
         level, _ = replace(term, value=surprise, cases=(normal,)).log_density(inline, ranked=False)
         return block.let("level", scope, level, "sum")
 

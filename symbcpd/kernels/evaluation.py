@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from symbcpd.kernels.loops import Builder, Number, Operand
-from symbcpd.kernels.memory import Index, Layout, Memory, index_of
+from symbcpd.kernels.memory import Index, Memory, MemoryLayout, index_of
 from symbcpd.kernels.primitives import Apply, is_fixed, kind_of
 from symbcpd.kernels.terms import SPARE_ROWS, WINDOW, Axis, Entry, Tensor, axes_of, length, t
 from symbcpd.kernels.tiling import Lanes, Target, width_of
@@ -28,9 +28,9 @@ class Group:
         return replace(self, row=row, earliest=earliest, descends=descends)
 
 
-class Evaluator:
+class VectorEvaluator:
     def __init__(
-        self, build: Builder, target: Target, layouts: dict[Tensor, Layout], shared: frozenset[Tensor]
+        self, build: Builder, target: Target, layouts: dict[Tensor, MemoryLayout], shared: frozenset[Tensor]
     ):
         self.build, self.target, self.layouts, self.shared = build, target, layouts, shared
         self.memory = Memory(build, target.width)

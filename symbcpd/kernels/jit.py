@@ -76,14 +76,14 @@ def host() -> Processor:
 
 
 @dataclass(frozen=True)
-class Library:
+class LoadedKernel:
     prelude: Any
     body: Any
     handle: Any
     """The code is unmapped when this is freed."""
 
 
-def load(source: str, processor: Processor) -> Library:
+def load(source: str, processor: Processor) -> LoadedKernel:
     """LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it."""
     if threading.current_thread() is not threading.main_thread():
         return _load(source, processor)
@@ -96,7 +96,7 @@ def load(source: str, processor: Processor) -> Library:
     return loading.result()
 
 
-def _load(source: str, processor: Processor) -> Library:
+def _load(source: str, processor: Processor) -> LoadedKernel:
     with _lock:
         key = f"{llvmlite.__version__}\n{_OPTIMISATION}\n{_ADDRESSING}\n{processor}\n{source}"
         code = cached(key, lambda: compile_source(source, processor))
@@ -106,7 +106,7 @@ def _load(source: str, processor: Processor) -> Library:
         handle = (
             builder.export_symbol("prelude").export_symbol("body").link(_linker(), f"kernel{next(_serial)}")
         )
-        return Library(_SIGNATURE(handle["prelude"]), _SIGNATURE(handle["body"]), handle)
+        return LoadedKernel(_SIGNATURE(handle["prelude"]), _SIGNATURE(handle["body"]), handle)
 
 
 @cache

@@ -67,8 +67,8 @@ _DATA_POINTER = object.__basicsize__
 def llvm_source(lowered: Lowered, placement: Placement, divides_quickly: bool) -> str:
     declarations: dict[str, None] = {}
     arrays = (*lowered.schedule, *lowered.inputs, *lowered.outputs)
-    prelude = _Function(placement, declarations, NEEDED)
-    body = _Function(placement, declarations, NEEDED | faster(divides_quickly))
+    prelude = _LlvmFunction(placement, declarations, NEEDED)
+    body = _LlvmFunction(placement, declarations, NEEDED | faster(divides_quickly))
     functions = [
         prelude.inner("prelude", lowered.prelude, lowered.arguments, ()),
         body.inner("body", lowered.body, lowered.arguments, arrays),
@@ -113,7 +113,7 @@ def _mask(lanes: Sequence[int | None]) -> str:
     return f"<{len(lanes)} x i32> <{listed}>"
 
 
-class _Function:
+class _LlvmFunction:
     def __init__(self, placement: Placement, declarations: dict[str, None], expansions: Expansions) -> None:
         self.placement, self.declarations, self.expansions = placement, declarations, expansions
         self.entry: list[str] = []

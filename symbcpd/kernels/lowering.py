@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symbcpd.kernels.evaluation import Evaluator, Group
+from symbcpd.kernels.evaluation import Group, VectorEvaluator
 from symbcpd.kernels.fusion import fuse, lodgings
 from symbcpd.kernels.lookahead import look_ahead
 from symbcpd.kernels.loops import Buffer, Builder, Instruction, Number, Operand, Role, Value
-from symbcpd.kernels.memory import Layout, lay_out
+from symbcpd.kernels.memory import MemoryLayout, lay_out
 from symbcpd.kernels.primitives import Apply
 from symbcpd.kernels.program import Let, Program, Scan, Statement, When, read_before_written, written
 from symbcpd.kernels.reductions import choose_by_comparing, rewrite_reductions
@@ -131,11 +131,16 @@ def _copy_in_and_out(program: Program) -> Program:
 
 class _Lowering:
     def __init__(
-        self, program: Program, target: Target, layouts: dict[Tensor, Layout], tiny: int, interruptible: bool
+        self,
+        program: Program,
+        target: Target,
+        layouts: dict[Tensor, MemoryLayout],
+        tiny: int,
+        interruptible: bool,
     ):
         self.program, self.lanes, self.interruptible = program, target.lanes, interruptible
         self.build = Builder()
-        self.evaluator = Evaluator(self.build, target, layouts, program.shared)
+        self.evaluator = VectorEvaluator(self.build, target, layouts, program.shared)
         self.statements = Statements(self.evaluator, tiny)
         self._temporaries = Temporaries(program)
 

@@ -40,7 +40,7 @@ def index_of(value: Operand) -> Index:
 
 
 @dataclass(frozen=True)
-class Layout:
+class MemoryLayout:
     """A tensor's entries in C order, in a buffer that may hold more.
 
     With `lanes` above 1, each entry is followed by the same entry of the group's other sequences. The last
@@ -54,12 +54,12 @@ class Layout:
     lanes: int
 
 
-def lay_out(tensor: Tensor, role: Role, lanes: int = 1, panel: int | None = None) -> Layout:
+def lay_out(tensor: Tensor, role: Role, lanes: int = 1, panel: int | None = None) -> MemoryLayout:
     *outer, last = tensor.shape or (1,)
     panel = panel or last
     size = prod(outer) * -(-last // panel) * panel * lanes
     buffer = Buffer(tensor.name, "integer" if tensor.integer else "real", size, role)
-    return Layout(buffer, tensor.shape, panel, lanes)
+    return MemoryLayout(buffer, tensor.shape, panel, lanes)
 
 
 class Memory:
@@ -68,7 +68,7 @@ class Memory:
     def __init__(self, build: Builder, width: int) -> None:
         self._build, self._width = build, width
 
-    def position(self, layout: Layout, indices: Sequence[Index]) -> Index:
+    def position(self, layout: MemoryLayout, indices: Sequence[Index]) -> Index:
         """Where the first sequence's entry lies in one row of the buffer."""
         sizes = [*layout.shape[:-1], layout.panel][: len(indices)]
         if indices and layout.panel < layout.shape[-1]:

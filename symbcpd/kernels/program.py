@@ -142,12 +142,12 @@ class Scan:
         object.__setattr__(self, "first", tuple(map(tuple, self.first)))
 
     @cached_property
-    def parts(self) -> tuple["Part", ...]:
+    def parts(self) -> tuple["ScanSegment", ...]:
         """The runs of rows that have the same statements, in order. The last is that of `body`."""
         parts, start = [], 0
         for body, run in groupby(self.first):
-            parts.append(Part(start, start := start + len(list(run)), body))
-        return (*parts, Part(start, None, self.body))
+            parts.append(ScanSegment(start, start := start + len(list(run)), body))
+        return (*parts, ScanSegment(start, None, self.body))
 
     def map(self, change: Callable[[Sequence["Statement"], int], Sequence["Statement"]]) -> "Scan":
         """With each part's statements replaced by `change(statements, first row)`."""
@@ -158,7 +158,7 @@ class Scan:
         return Scan(change(body, start), self.reverse, first)
 
 
-class Part(NamedTuple):
+class ScanSegment(NamedTuple):
     start: int
     stop: Any
     """None for the rest of the sequence."""

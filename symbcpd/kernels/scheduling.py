@@ -22,7 +22,7 @@ _MOST_KEPT = 4096
 _MOST_SIDE_BY_SIDE = 2**13  # entries of one tensor; a group's would no longer fit the cache
 
 
-class Batch(NamedTuple):
+class LaneBatch(NamedTuple):
     """Sequences, by number, that run `lanes` at a time."""
 
     lanes: int
@@ -82,15 +82,15 @@ def _operations_alone(let: Let, shared: Set[Tensor], width: int) -> float:
     return operations
 
 
-class Share(NamedTuple):
+class ThreadShare(NamedTuple):
     """What one call of a kernel takes."""
 
-    batch: Batch
+    batch: LaneBatch
     groups: range
     longest: int
 
 
-Schedule = tuple[np.ndarray, list[Share]]
+Schedule = tuple[np.ndarray, list[ThreadShare]]
 """Each sequence's first row, and the calls."""
 
 
@@ -103,7 +103,7 @@ def schedule(lengths: np.ndarray, lanes: int, cost: Cost, threads: int) -> Sched
 def _schedule(packed: bytes, lanes: int, cost: Cost, threads: int) -> Schedule:
     lengths = np.frombuffer(packed, np.int64)
     return lengths.cumsum() - lengths, [
-        Share(batch, groups, int(lengths[batch.order[groups.start * batch.lanes]]))
+        ThreadShare(batch, groups, int(lengths[batch.order[groups.start * batch.lanes]]))
         for batch in batches(lengths, lanes)
         for groups in shares(batch, lengths, cost, threads)
     ]
@@ -112,7 +112,7 @@ def _schedule(packed: bytes, lanes: int, cost: Cost, threads: int) -> Schedule:
 _kept_schedule = lru_cache(maxsize=32)(_schedule)
 
 
-def batches(lengths: np.ndarray, lanes: int) -> list[Batch]:
+def batches(lengths: np.ndarray, lanes: int) -> list[LaneBatch]:
     """Longest first. A sequence runs alone if it would leave the other lanes of its group mostly idle."""
     count = len(lengths)
     is_sorted = not (lengths[1:] > lengths[:-1]).any()
@@ -125,10 +125,10 @@ def batches(lengths: np.ndarray, lanes: int) -> list[Batch]:
         alone += 1
     # The last group is filled up with its last sequence, which writes the same results again.
     grouped = np.concatenate([order[alone:], order[-1:].repeat((alone - count) % lanes)])
-    return [batch for batch in (Batch(1, order[:alone]), Batch(lanes, grouped)) if len(batch.order)]
+    return [batch for batch in (LaneBatch(1, order[:alone]), LaneBatch(lanes, grouped)) if len(batch.order)]
 
 
-def shares(batch: Batch, lengths: np.ndarray, cost: Cost, threads: int) -> list[range]:
+def shares(batch: LaneBatch, lengths: np.ndarray, cost: Cost, threads: int) -> list[range]:
     """Ranges of groups, of about equal work, a few for each thread so that a slow one can take fewer."""
     groups = len(batch.order) // batch.lanes
     if threads == 1:

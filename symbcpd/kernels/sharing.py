@@ -7,7 +7,7 @@ those entries to one number.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symbcpd.kernels.loops import Buffer
-from symbcpd.kernels.memory import Layout
+from symbcpd.kernels.memory import MemoryLayout
 from symbcpd.kernels.program import Let, Scan, Statement, When, While
 from symbcpd.kernels.terms import Entry, Tensor, entries
 
@@ -15,7 +15,7 @@ _LONGEST = 8
 
 
 def in_passes(
-    body: Sequence[Statement], layouts: Mapping[Tensor, Layout], can_lead: Callable[[Let], bool]
+    body: Sequence[Statement], layouts: Mapping[Tensor, MemoryLayout], can_lead: Callable[[Let], bool]
 ) -> Iterator[list[Let] | Scan | When | While]:
     """The statements in an order that has the same effect, with each `Let` in a pass."""
     current: list[Let] = []
@@ -60,7 +60,9 @@ def _are_in_step(one: Entry, other: Entry, leader: Let) -> bool:
     return is_same and one.index == leader.kept
 
 
-def _clashes(first: Let, second: Let, layouts: Mapping[Tensor, Layout]) -> Iterator[tuple[Entry, Entry]]:
+def _clashes(
+    first: Let, second: Let, layouts: Mapping[Tensor, MemoryLayout]
+) -> Iterator[tuple[Entry, Entry]]:
     """The pairs of entries in the same memory, of which one statement writes one and the other uses one."""
 
     def home(entry: Entry) -> Buffer:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.kernels.evaluation import Evaluator
+from symbcpd.kernels.evaluation import VectorEvaluator
 from symbcpd.kernels.loops import Buffer, Number, Operand
 from symbcpd.kernels.memory import Index, lay_out
 from symbcpd.kernels.primitives import Apply, Kind, kind_of
@@ -46,7 +46,7 @@ class _Style(NamedTuple):
 
 
 class Statements:
-    def __init__(self, evaluator: Evaluator, tiny: int) -> None:
+    def __init__(self, evaluator: VectorEvaluator, tiny: int) -> None:
         """Results of at most `tiny` entries are computed one at a time."""
         self.evaluator, self.build, self.target = evaluator, evaluator.build, evaluator.target
         self.tiny = tiny

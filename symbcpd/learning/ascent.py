@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from symbcpd.learning.likelihood import Evaluation
+from symbcpd.learning.likelihood import LikelihoodValue
 from symbcpd.learning.space import Space
 
 _PLAIN_STEPS = 20  # of EM, before it is extrapolated
@@ -19,16 +19,16 @@ _ROUNDING = 1e-13
 _LONGEST_STEP = 2.0  # in the log of a bounded cell
 
 
-class Objective(Protocol):
+class ObjectiveProtocol(Protocol):
     space: Space
     solved: np.ndarray
     prior: np.ndarray
     ends_by_em: bool
     is_complete: bool
 
-    def __call__(self, point: np.ndarray) -> Evaluation: ...
+    def __call__(self, point: np.ndarray) -> LikelihoodValue: ...
 
-    def maximised(self, now: Evaluation) -> np.ndarray: ...
+    def maximised(self, now: LikelihoodValue) -> np.ndarray: ...
 
 
 class Climb(NamedTuple):
@@ -40,7 +40,7 @@ class Climb(NamedTuple):
 
 
 def climb(
-    objective: Objective,
+    objective: ObjectiveProtocol,
     point: np.ndarray,
     iterations: int,
     tolerance: float,
@@ -60,8 +60,8 @@ def climb(
 
 
 def _steps(
-    objective: Objective, now: Evaluation, tolerance: float, settled: list[bool]
-) -> Iterator[Evaluation]:
+    objective: ObjectiveProtocol, now: LikelihoodValue, tolerance: float, settled: list[bool]
+) -> Iterator[LikelihoodValue]:
     """Each iteration's result. At the end, `settled` gets whether that is a maximum."""
     complete = objective.ends_by_em
     gain, count = np.inf, 0
@@ -86,11 +86,13 @@ def _steps(
     yield from _quasi_newton(objective, now, tolerance, settled)
 
 
-def resolvable(tolerance: float, now: Evaluation) -> float:
+def resolvable(tolerance: float, now: LikelihoodValue) -> float:
     return max(tolerance, _ROUNDING * abs(now.objective))
 
 
-def _extrapolated(objective: Objective, start: Evaluation, first: Evaluation) -> Evaluation:
+def _extrapolated(
+    objective: ObjectiveProtocol, start: LikelihoodValue, first: LikelihoodValue
+) -> LikelihoodValue:
     """Two steps of EM, and then Varadhan and Roland's squared extrapolation, if that gains more."""
     space = objective.space
     second = objective(objective.maximised(first))
@@ -113,8 +115,8 @@ def _extrapolated(objective: Objective, start: Evaluation, first: Evaluation) ->
 
 
 def _quasi_newton(
-    objective: Objective, now: Evaluation, tolerance: float, settled: list[bool]
-) -> Iterator[Evaluation]:
+    objective: ObjectiveProtocol, now: LikelihoodValue, tolerance: float, settled: list[bool]
+) -> Iterator[LikelihoodValue]:
     """L-BFGS in the space's coordinates, which backs away from any point that is not allowed.
 
     It stops when a fresh estimate of the curvatures finds no more to gain.
@@ -158,8 +160,8 @@ def _direction(
 
 
 def _search(
-    objective: Objective, now: Evaluation, here: np.ndarray, direction: np.ndarray, rise: float
-) -> tuple[np.ndarray, Evaluation] | None:
+    objective: ObjectiveProtocol, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
+) -> tuple[np.ndarray, LikelihoodValue] | None:
     """A step along `direction` that gains a fair share of the `rise` that its slope promises."""
     space, length = objective.space, 1.0
     while length * rise > _ROUNDING * abs(now.objective) and length > 1e-12:
@@ -180,7 +182,7 @@ def _search(
     return None
 
 
-def curvatures(objective: Objective, now: Evaluation) -> np.ndarray:
+def curvatures(objective: ObjectiveProtocol, now: LikelihoodValue) -> np.ndarray:
     """The size of the second derivative in each coordinate, roughly, so that units do not matter."""
     space = objective.space
     here, slope = space.coordinates(now.point), space.slope(now.point, now.gradient)

@@ -9,11 +9,11 @@ import numpy as np
 
 from symbcpd.errors import LimitError
 from symbcpd.inference.ancestry import closure
-from symbcpd.inference.gaps import OpenGap, is_missing, steps_of
+from symbcpd.inference.gaps import UnsummableMissingValue, is_missing, steps_of
 from symbcpd.inference.jobs import Settings
 from symbcpd.inference.planning import NoExactRecursion
 from symbcpd.learning.shards import cut, cut_groups
-from symbcpd.learning.statistics import Part, Problems
+from symbcpd.learning.statistics import Problems, WeightedSequences
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 
@@ -30,7 +30,7 @@ def nodes_to_fill(network: Network, data: Observations, settings: Settings) -> N
         filled = Filler(network, data, tuple(names)).blank()
         try:
             Problems(network, filled, settings).check(filled)
-        except (NoExactRecursion, OpenGap, LimitError):
+        except (NoExactRecursion, UnsummableMissingValue, LimitError):
             return False
         return True
 
@@ -103,7 +103,7 @@ class Filler:
         columns = {name: column[sources] for name, column in self._data.columns.items()}
         return Observations(columns, lengths, self._data.gaps)
 
-    def _closed_parts(self) -> list[Part]:
+    def _closed_parts(self) -> list[WeightedSequences]:
         lengths, sources, _ = self._copies((~self.is_open).astype(int))
         columns = {name: column[sources] for name, column in self._columns.items()}
         return cut(self._observations(columns, lengths), self._network.dynamic) if len(lengths) else []
@@ -115,7 +115,7 @@ class Filler:
             columns[name] = np.where(is_missing(columns[name]), value(name, sources, copies), columns[name])
         return self._observations(columns, lengths)
 
-    def enumerated(self) -> list[Part] | None:
+    def enumerated(self) -> list[WeightedSequences] | None:
         """Every way of filling in each unit; None if there are too many."""
         if not self.names:
             return cut(self._data, self._network.dynamic)
@@ -138,7 +138,7 @@ class Filler:
         is_open = self.is_open
         return self._closed_parts() + cut_groups(self._filled(counts * is_open, state), counts[is_open])
 
-    def drawn(self, draws: Mapping[str, np.ndarray], grouped: bool) -> list[Part]:
+    def drawn(self, draws: Mapping[str, np.ndarray], grouped: bool) -> list[WeightedSequences]:
         """With `draws` by row of `open_units` and by copy. Unless `grouped`, all copies count alike."""
         is_open, count = self.is_open, draws[self.names[0]].shape[1]
         places = np.cumsum(is_open.repeat(self._lengths)) - 1

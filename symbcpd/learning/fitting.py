@@ -12,15 +12,15 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import Error, ModelError
-from symbcpd.inference.gaps import OpenGap
+from symbcpd.inference.gaps import UnsummableMissingValue
 from symbcpd.inference.methods import Methods
 from symbcpd.inference.planning import NoExactRecursion
 from symbcpd.learning.ascent import Climb, climb
 from symbcpd.learning.filling import nodes_to_fill
-from symbcpd.learning.likelihood import Evaluation
+from symbcpd.learning.likelihood import LikelihoodValue
 from symbcpd.learning.maxima import SAME_MAXIMUM, Summit, to_maximum
 from symbcpd.learning.notes import endless_notes, roughness_notes, unseen_rows, verdict
-from symbcpd.learning.objective import Objective, Options, Terrain
+from symbcpd.learning.objective import FitOptions, Objective, Terrain
 from symbcpd.learning.simulation import Simulation, Simulator
 from symbcpd.learning.thresholds import across_jumps
 from symbcpd.learning.uncertainty import standard_errors
@@ -37,7 +37,7 @@ _ROWS_OF_RESTARTS = 200_000  # the default is as many restarts as make this many
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class FittedNetwork:
     network: Network
     loglik: float
     stderr: float | None
@@ -58,7 +58,7 @@ class Estimate:
         return self.terrain.maximiser.formulas if isinstance(self.terrain, Objective) else {}
 
 
-def fit(network: Network, data: Observations, options: Options) -> Estimate:
+def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetwork:
     workers = Workers(options.executor)
     terrain = _terrain(network, data, replace(options, executor=None))
     if not terrain.space.free.any():
@@ -75,8 +75,8 @@ def fit(network: Network, data: Observations, options: Options) -> Estimate:
 
 
 def _in_one_step(
-    terrain: Terrain, data: Observations, start: np.ndarray, options: Options, workers: Workers
-) -> Estimate | None:
+    terrain: Terrain, data: Observations, start: np.ndarray, options: FitOptions, workers: Workers
+) -> FittedNetwork | None:
     """The fit, if nothing is unseen and one M-step reaches the maximum, which is then the only one.
 
     Values that need more steps, as a mean does that two spreads share, can have several.
@@ -91,18 +91,18 @@ def _has_one_step(objective: Objective) -> bool:
     return objective.is_complete and objective.ends_by_em and len(objective.maximiser.regressions.blocks) <= 1
 
 
-def _terrain(network: Network, data: Observations, options: Options) -> Terrain:
+def _terrain(network: Network, data: Observations, options: FitOptions) -> Terrain:
     try:
         return Objective(network, data, options)
-    except (NoExactRecursion, OpenGap):
+    except (NoExactRecursion, UnsummableMissingValue):
         terrain = Terrain(network, data, options)
     filled = nodes_to_fill(terrain.network_at(terrain.start), data, options.settings)
     return terrain if filled is None else Objective(network, data, options, filled)
 
 
 def _exact(
-    objective: Objective, data: Observations, points: list[np.ndarray], options: Options, workers: Workers
-) -> Estimate:
+    objective: Objective, data: Observations, points: list[np.ndarray], options: FitOptions, workers: Workers
+) -> FittedNetwork:
     """Workers share the data if it has several parts; else each gets all of it, and they share the starts."""
     parts, portable = objective.parts, replace(options, executor=None)
     if len(parts) == 1:
@@ -125,14 +125,18 @@ def _exact(
         )
     errors = partial(standard_errors, objective, now.point, endless) if converged else None
     network, converged = objective.network_at(now.point), converged and not endless
-    return Estimate(
+    return FittedNetwork(
         network, now.loglik, None, best.history, converged, notes, len(points), now.point, objective, errors
     )
 
 
 def _simulated(
-    simulation: Simulation, terrain: Terrain, data: Observations, points: list[np.ndarray], options: Options
-) -> Estimate:
+    simulation: Simulation,
+    terrain: Terrain,
+    data: Observations,
+    points: list[np.ndarray],
+    options: FitOptions,
+) -> FittedNetwork:
     best, unseen = simulation(points), []
     if best.history[-1] == -math.inf:
         _explain(terrain, data, options)
@@ -149,7 +153,7 @@ def _simulated(
     if errors and best.endless:
         notes += tuple(endless_notes(terrain, best.endless))
         converged, errors = False, partial(_without, errors, best.endless)
-    return Estimate(
+    return FittedNetwork(
         network, loglik, stderr, best.history, converged, notes, len(points), best.point, terrain, errors
     )
 
@@ -161,7 +165,7 @@ def _without(errors: Callable[[], np.ndarray], cells: Sequence[int]) -> np.ndarr
 
 
 def _best(
-    objective: Objective, placed: Any, points: list[np.ndarray], options: Options, workers: Workers
+    objective: Objective, placed: Any, points: list[np.ndarray], options: FitOptions, workers: Workers
 ) -> Summit:
     """Climb a little from each point, and then all the way from the first and the most promising others."""
 
@@ -205,19 +209,19 @@ def _usual_restarts(terrain: Terrain, data: Observations) -> int:
     return min(max(_ROWS_OF_RESTARTS // rows, _FEWEST_RESTARTS), most)
 
 
-def _explain(terrain: Terrain, data: Observations, options: Options) -> NoReturn:
+def _explain(terrain: Terrain, data: Observations, options: FitOptions) -> NoReturn:
     """Raise what inference says of the model's own start, which names the row at fault."""
     network = terrain.network_at(terrain.start)
     try:
         Methods(network, options.settings)(tuple(data.columns), False, data.gaps).gradient(data)
-    except (NoExactRecursion, OpenGap):
+    except (NoExactRecursion, UnsummableMissingValue):
         Simulator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(
         "the data has no finite log-likelihood at any start. Give the parameters values that suit it."
     )
 
 
-def _restored(objective: Objective, point: np.ndarray) -> Evaluation:
+def _restored(objective: Objective, point: np.ndarray) -> LikelihoodValue:
     """What the data says nothing of goes back to the model's own values, whichever start won."""
     now = objective(point)
     restored = objective(np.where(objective.idle(now), objective.start, point))

@@ -8,7 +8,7 @@ import sympy as sp
 from symbcpd.errors import DataError
 from symbcpd.inference.ancestry import descendants
 from symbcpd.learning.lifting import Lifted, Use
-from symbcpd.learning.roles import Guide, guides, scalars
+from symbcpd.learning.roles import ElementRole, guides, scalars
 from symbcpd.learning.space import Space
 from symbcpd.network.cpds import Positions
 from symbcpd.network.observations import Observations
@@ -19,7 +19,7 @@ _RESOLUTION = 1e-14  # of the data's size
 _SAMPLED_ROWS = 20_000
 
 
-def _scaled(guide: Guide, size: float) -> Guide:
+def _scaled(guide: ElementRole, size: float) -> ElementRole:
     return guide._replace(cell_at=lambda typical: guide.cell_at(typical / size), scale=sp.S.One)
 
 
@@ -34,7 +34,7 @@ class Guesser:
             if self._column(guide) is not None and 0 < (size := self._size(guide)) < np.inf
         ]
 
-    def _size(self, guide: Guide) -> float:
+    def _size(self, guide: ElementRole) -> float:
         """The root mean square of its `scale`; 0 if the data does not show that."""
         if guide.scale == 1:
             return 1
@@ -65,12 +65,12 @@ class Guesser:
             self._samples[name] = column
         return self._samples[name]
 
-    def _column(self, guide: Guide) -> np.ndarray | None:
+    def _column(self, guide: ElementRole) -> np.ndarray | None:
         sample = self._sample(guide.use.node.name)
         column = None if sample is None else sample[:, min(guide.element, sample.shape[1] - 1)]
         return None if column is None or np.isnan(column).all() else column
 
-    def _summary(self, guide: Guide) -> tuple[np.ndarray, float]:
+    def _summary(self, guide: ElementRole) -> tuple[np.ndarray, float]:
         """The values, with their mean in the gaps; and their spread, or else their size."""
         column = np.asarray(self._column(guide))
         column = np.where(np.isnan(column), np.nanmean(column), column)

@@ -8,7 +8,7 @@ import sympy as sp
 
 from symbcpd.learning.lifting import Use
 from symbcpd.learning.roles import scalars
-from symbcpd.learning.sheet import Cells, Sheet
+from symbcpd.learning.sheet import Cells, ParameterMap
 from symbcpd.network.distributions import BOUND, Density
 from symbcpd.network.mixtures import Mixture
 
@@ -25,7 +25,7 @@ class Kinks:
         """Those that set the end of a support."""
         self.switched = np.zeros(len(free), bool)
         """Those with a kink or jump at a place that parameters alone set."""
-        self._sheet, positions = Sheet(cells), [np.zeros(0, int)]
+        self._sheet, positions = ParameterMap(cells), [np.zeros(0, int)]
 
         def mark(mask: np.ndarray, formula: sp.Expr, use: Use) -> None:
             for leaf in cells.leaves(formula):

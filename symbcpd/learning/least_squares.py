@@ -14,11 +14,11 @@ import sympy as sp
 
 from symbcpd.inference.factors import derivative
 from symbcpd.learning.designs import Regression
-from symbcpd.learning.moments import Moments
+from symbcpd.learning.moments import SufficientStatistics
 from symbcpd.learning.roles import form_of
 from symbcpd.learning.sheet import Cells
 from symbcpd.learning.space import UNSEEN, Space, thinness
-from symbcpd.learning.updates import Update, derive
+from symbcpd.learning.updates import ClosedFormUpdate, derive
 
 _COLLINEAR = 1e-12
 _NOISELESS = 1e-13  # the least eigenvalue of a correlation matrix
@@ -67,7 +67,7 @@ class _Layout:
             for leaf in cells.leaves(part)
             if not part.is_Piecewise or any(pair.cond.has(leaf) for pair in part.args)
         ]
-        self.spread: tuple[np.ndarray, Update] | None = None
+        self.spread: tuple[np.ndarray, ClosedFormUpdate] | None = None
         found = None if regression.sd is None else form_of(regression.sd, cells)
         if found and (update := derive("Normal", 1, found[1])):
             self.spread = positions(found[:1])[:, 0], update
@@ -152,7 +152,7 @@ class LeastSquares:
             systems[groups[min(cells)]].rows.setdefault(at, []).append(row)
         return iter(systems.values())
 
-    def __call__(self, point: np.ndarray, moments: Mapping[int, Moments]) -> None:
+    def __call__(self, point: np.ndarray, moments: Mapping[int, SufficientStatistics]) -> None:
         """Move the point's cells. `moments` is by regression, and lacks those that no data depends on."""
         sheet = self._space.sheet
         seen = {
@@ -165,7 +165,9 @@ class LeastSquares:
                 point[system.cells] += self._step(system, values, seen)
         self._move_spreads(point, sheet.values(point), seen)
 
-    def _step(self, system: _System, values: np.ndarray, moments: Mapping[int, Moments]) -> np.ndarray | int:
+    def _step(
+        self, system: _System, values: np.ndarray, moments: Mapping[int, SufficientStatistics]
+    ) -> np.ndarray | int:
         designs, misses, pinned = [], [], np.zeros(len(system.cells), bool)
         for at, rows in system.rows.items():
             if at not in moments:
@@ -188,7 +190,9 @@ class LeastSquares:
         units[units == 0] = 1
         return np.linalg.lstsq(design / units, np.concatenate(misses), _COLLINEAR)[0] / units * ~pinned
 
-    def _move_spreads(self, point: np.ndarray, values: np.ndarray, moments: Mapping[int, Moments]) -> None:
+    def _move_spreads(
+        self, point: np.ndarray, values: np.ndarray, moments: Mapping[int, SufficientStatistics]
+    ) -> None:
         space = self._space
         squares, counts = np.zeros((2, len(point)))
         for at, (numbers, roots) in moments.items():

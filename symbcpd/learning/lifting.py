@@ -14,7 +14,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import ModelError
-from symbcpd.network.cpds import Cpd, Formulas, Positions, Table
+from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
 from symbcpd.network.distributions import Categorical, Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.mixtures import Mixture
@@ -93,8 +93,13 @@ def lift(network: Network, fixed: Collection[str], counted: Collection[str]) -> 
     for name, node in network.nodes.items():
         changes: dict[str, Any] = {}
         for key, cpd in node.cpds():
-            has_numbers = isinstance(cpd, Table) and len(cpd.formula_rows) < prod(cpd.shape)
-            if isinstance(cpd, Table) and has_numbers and name not in fixed and f"{name}.{key}" not in fixed:
+            has_numbers = isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape)
+            if (
+                isinstance(cpd, TableCpd)
+                and has_numbers
+                and name not in fixed
+                and f"{name}.{key}" not in fixed
+            ):
                 cpd = lifter.table(name, key, cpd)
             countable = name in counted and not node.states and node.initial != "stationary"
             changes[key] = lifter.used(node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS)
@@ -115,7 +120,7 @@ class _Lifter:
         self.parameters[name] = Parameter(name, value.shape, value, fixed=fixed)
         return self.parameters[name]
 
-    def table(self, name: str, key: str, table: Table) -> Cpd:
+    def table(self, name: str, key: str, table: TableCpd) -> Cpd:
         numbers = table.entries.copy()
         for row in table.formula_rows:
             numbers[row] = Fraction(0)
@@ -132,7 +137,7 @@ class _Lifter:
 
     def used(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
         """Take note of the CPD's distributions, and with `count` give each its weight."""
-        if isinstance(cpd, Table):
+        if isinstance(cpd, TableCpd):
             self.uses += [Use(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
             return cpd
         rows: Iterator[Any] = iter([None]) if cpd.shared is not None else cpd.positions()

@@ -15,7 +15,7 @@ from symbcpd.inference.planning import Problem, stationary_label
 from symbcpd.inference.programs import slope_of
 from symbcpd.inference.slopes import stationary_chains, table_of_node, through_start
 from symbcpd.learning.designs import Design
-from symbcpd.learning.sheet import Sheet
+from symbcpd.learning.sheet import ParameterMap
 from symbcpd.learning.space import Space
 from symbcpd.learning.statistics import Problems, Shard
 from symbcpd.network.graph import Network
@@ -26,7 +26,7 @@ Slopes = Iterator[tuple[np.ndarray, np.ndarray]]
 """Positions in the sheet, and the slope in each."""
 
 
-class Evaluation(NamedTuple):
+class LikelihoodValue(NamedTuple):
     point: np.ndarray
     loglik: float
     objective: float
@@ -47,7 +47,7 @@ def holding(network: Network, values: Mapping[str, np.ndarray]) -> Network:
 class _Finite:
     """Where the coefficients of the sums over finite nodes stand in the sheet."""
 
-    def __init__(self, problem: Problem, sheet: Sheet) -> None:
+    def __init__(self, problem: Problem, sheet: ParameterMap) -> None:
         self._chains = [chain.group for chain in stationary_chains(problem)]
         self._starts = {
             label: (at, node, row, problem.coefficients[label].tensor.shape)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.ascent import Climb, climb, curvatures, resolvable
-from symbcpd.learning.likelihood import Evaluation
+from symbcpd.learning.likelihood import LikelihoodValue
 from symbcpd.learning.nonsmooth import climb_over_kinks
-from symbcpd.learning.objective import Objective, Options
+from symbcpd.learning.objective import FitOptions, Objective
 from symbcpd.learning.thresholds import across_jumps
 
 SAME_MAXIMUM = 1e-5
@@ -31,14 +31,14 @@ class Summit(NamedTuple):
     """The cells in which the objective only levels off, as they grow without bound."""
 
 
-class _Line(NamedTuple):
+class _LineProbe(NamedTuple):
     """What lies in one direction: a better point, or a fall, or neither."""
 
-    better: Evaluation | None = None
+    better: LikelihoodValue | None = None
     falls: bool = False
 
 
-def to_maximum(objective: Objective, found: Climb, options: Options) -> Summit:
+def to_maximum(objective: Objective, found: Climb, options: FitOptions) -> Summit:
     """The climb, carried on until it is `converged` at a maximum, or can go no further."""
     kinks = objective.kinks
     for _ in range(_MOST_ROUNDS):
@@ -55,7 +55,7 @@ def to_maximum(objective: Objective, found: Climb, options: Options) -> Summit:
                 is_stationary = found.converged if kinks.ends.any() else has_settled
                 found = across_jumps(objective, Climb(now.point, now.loglik, history, is_stationary), options)
                 now = objective(found.point)
-            survey = _Survey(objective, now, options)
+            survey = _MaximumTest(objective, now, options)
             if (better := survey.along_lines() or survey.after_perturbing()) is None:
                 return Summit(found, survey.endless)
         onward = climb(objective, better.point, max(left - 1, 0), options.tolerance)
@@ -63,19 +63,19 @@ def to_maximum(objective: Objective, found: Climb, options: Options) -> Summit:
     return Summit(found._replace(converged=False), [])
 
 
-def off_plateaus(objective: Objective, now: Evaluation, options: Options) -> Summit:
+def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> Summit:
     """As `to_maximum`, along the coordinates alone: for an objective made of draws, which has many rows."""
     found = Climb(now.point, now.loglik, (now.objective,), True)
     for _ in range(_MOST_ROUNDS):
-        survey = _Survey(objective, objective(found.point), options)
+        survey = _MaximumTest(objective, objective(found.point), options)
         if (better := survey.along_lines()) is None:
             return Summit(found, survey.endless)
         found = climb(objective, better.point, _RETRIAL_ITERATIONS, options.tolerance)
     return Summit(found, [])
 
 
-class _Survey:
-    def __init__(self, objective: Objective, now: Evaluation, options: Options) -> None:
+class _MaximumTest:
+    def __init__(self, objective: Objective, now: LikelihoodValue, options: FitOptions) -> None:
         self._objective, self._now, self._options = objective, now, options
         space = self._space = objective.space
         self._here, self._slope = space.coordinates(now.point), space.slope(now.point, now.gradient)
@@ -84,7 +84,7 @@ class _Survey:
         self._noticed = 10 * resolvable(options.tolerance, now)
         self.endless: list[int] = []
 
-    def along_lines(self) -> Evaluation | None:
+    def along_lines(self) -> LikelihoodValue | None:
         """A better point on one of the lines through this one. It fills in `endless`."""
         space, here = self._space, self._here
         for cell in self._rare_members():
@@ -144,27 +144,27 @@ class _Survey:
         firmness = np.where(space.bounded, 1, np.abs(self._here))[cells] / self._widths[cells]
         return cells[np.argsort(firmness, kind="stable")[:_MOST_LINES]]
 
-    def _at(self, shift: np.ndarray) -> Evaluation:
+    def _at(self, shift: np.ndarray) -> LikelihoodValue:
         return self._objective(self._space.point(self._here + shift))
 
-    def _gains(self, new: Evaluation, least: float) -> bool:
+    def _gains(self, new: LikelihoodValue, least: float) -> bool:
         return new.objective > self._now.objective + least and not self._space.collapsed(new.point).any()
 
-    def _near_zero(self, cell: int) -> Evaluation | None:
+    def _near_zero(self, cell: int) -> LikelihoodValue | None:
         """Where the gradient has underflowed, nothing else points to the middle of a sigmoid."""
         here, centred = self._here[cell], self._here * (1 - self._unit(cell))
         places = (each for each in (0, 1, 2, 4, 8, 16) if each < abs(here))
         points = (self._space.point(centred + np.sign(here) * each * self._unit(cell)) for each in places)
         return next((new for new in map(self._objective, points) if self._gains(new, self._noticed)), None)
 
-    def _follow(self, direction: np.ndarray, step: float, reach: float) -> _Line:
+    def _follow(self, direction: np.ndarray, step: float, reach: float) -> _LineProbe:
         """Lengthen the step until the objective changes or its slope turns; bisect for the first change."""
         space, level, beyond = self._space, 0.0, np.inf
         is_rising, halvings, has_fallen = self._slope @ direction > 0, 0, False
         while halvings < _MOST_HALVINGS:
             new = self._at(step * direction)
             if self._gains(new, self._noticed):
-                return _Line(new)
+                return _LineProbe(new)
             fall = self._now.objective - new.objective
             if fall == np.inf and level >= reach / 64:  # out of the range of floats
                 break
@@ -183,13 +183,13 @@ class _Survey:
                 level, is_rising = step, rises
             halvings += beyond < np.inf
             step = (level + beyond) / 2 if beyond < np.inf else min(4 * step, reach)
-        return _Line(falls=has_fallen)
+        return _LineProbe(falls=has_fallen)
 
     def _first_stride(self, direction: np.ndarray) -> float:
         """A turn of the slope within this distance is only the maximum itself."""
         return float(np.where(self._space.bounded, 1, np.abs(self._here))[direction != 0].max() / 10)
 
-    def after_perturbing(self) -> Evaluation | None:
+    def after_perturbing(self) -> LikelihoodValue | None:
         """A higher point that a climb reaches from nearby, as at a saddle or where states are alike."""
         space, options = self._space, self._options
         widths = np.minimum(self._widths, np.where(space.bounded, 1, np.maximum(np.abs(self._here), 1)))

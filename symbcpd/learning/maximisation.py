@@ -12,14 +12,14 @@ from symbcpd.errors import ModelError
 from symbcpd.learning.designs import Regression, regressions_of
 from symbcpd.learning.least_squares import LeastSquares
 from symbcpd.learning.lifting import Lifted, Use, lift
-from symbcpd.learning.likelihood import Evaluation
-from symbcpd.learning.moments import Moments
+from symbcpd.learning.likelihood import LikelihoodValue
+from symbcpd.learning.moments import SufficientStatistics
 from symbcpd.learning.normal_equations import normal_equations
 from symbcpd.learning.roles import form_of, scalars
-from symbcpd.learning.sheet import Cells, Sheet
+from symbcpd.learning.sheet import Cells, ParameterMap
 from symbcpd.learning.space import UNSEEN, Space, symmetric_slopes
-from symbcpd.learning.updates import Update, correction, derive
-from symbcpd.network.distributions import Standard
+from symbcpd.learning.updates import ClosedFormUpdate, correction, derive
+from symbcpd.network.distributions import FamilyMember
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network
 
@@ -28,7 +28,7 @@ from symbcpd.network.graph import Network
 class _Batch:
     """Like distributions, one for each last index: their updates, cells, arguments' positions and weights."""
 
-    updates: tuple[Update | None, ...]
+    updates: tuple[ClosedFormUpdate | None, ...]
     cells: np.ndarray
     arguments: np.ndarray
     masses: np.ndarray
@@ -42,9 +42,9 @@ class Maximiser:
     ) -> None:
         self._space, self._cells = space, space.cells
         self._kinds: dict[Hashable, np.ndarray] = {}
-        self._scalars: dict[tuple[Update | None, ...], list[tuple[np.ndarray, ...]]] = {}
+        self._scalars: dict[tuple[ClosedFormUpdate | None, ...], list[tuple[np.ndarray, ...]]] = {}
         self._vectors: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self._shown: dict[sp.Expr, tuple[np.ndarray, Update, list[Any]]] = {}
+        self._shown: dict[sp.Expr, tuple[np.ndarray, ClosedFormUpdate, list[Any]]] = {}
         self.regressions = LeastSquares(regressions, space, self._mark_cells)
         regressed = {each.use for each in regressions}
         for use in (use for use in lifted.uses if use not in regressed):
@@ -113,8 +113,8 @@ class Maximiser:
         held = np.flatnonzero(~self._space.free[: self._cells.count])
         return bool(np.isin(positions, [*self._space.entries, *held]).all())
 
-    def _read_scalar(self, use: Use, part: Standard, value: sp.Symbol) -> None:
-        updates: list[Update | None] = []
+    def _read_scalar(self, use: Use, part: FamilyMember, value: sp.Symbol) -> None:
+        updates: list[ClosedFormUpdate | None] = []
         cells = np.zeros((len(part.args), *(len(each.coordinates) for each in use.finite)), int)
         known = [not use.reads_data(argument) for argument in part.args]
         unknown = [symbol for symbol, fine in zip(part.entry.parameters, known, strict=True) if not fine]
@@ -159,7 +159,10 @@ class Maximiser:
         )
 
     def __call__(
-        self, now: Evaluation, prior: np.ndarray, moments: Callable[[Evaluation], Mapping[int, Moments]]
+        self,
+        now: LikelihoodValue,
+        prior: np.ndarray,
+        moments: Callable[[LikelihoodValue], Mapping[int, SufficientStatistics]],
     ) -> np.ndarray:
         """The next point. `prior` holds each member's pseudo-count, and `moments` gives the regressions'."""
         space, point = self._space, now.point.copy()
@@ -174,7 +177,7 @@ class Maximiser:
             self.regressions(point, moments(now))
         return point
 
-    def _move_scalars(self, at: int, now: Evaluation, point: np.ndarray, gradient: np.ndarray) -> None:
+    def _move_scalars(self, at: int, now: LikelihoodValue, point: np.ndarray, gradient: np.ndarray) -> None:
         """Update the cells in argument `at`, and the slopes in later arguments to match."""
         space, size = self._space, len(point)
         found = [
@@ -212,7 +215,7 @@ class Maximiser:
                 ).T
                 np.add.at(gradient, batch.cells[later.at], ratio * own + rest * mass)
 
-    def _move_vectors(self, now: Evaluation, point: np.ndarray) -> None:
+    def _move_vectors(self, now: LikelihoodValue, point: np.ndarray) -> None:
         """Means solve (sum of n P) d = g; a covariance C becomes C + (2 C G C - sum of n d d') / n."""
         size = len(now.values)
         counts, shifts = np.zeros(size), np.zeros(size)
@@ -258,7 +261,7 @@ def derived_updates(network: Network) -> Mapping[sp.Expr, sp.Expr]:
         return {}
     lifted = lift(network, [name for name in network.nodes if name not in network.parameters], network.nodes)
     try:
-        space = Space(lifted, Sheet(Cells(lifted.network.parameters)))
+        space = Space(lifted, ParameterMap(Cells(lifted.network.parameters)))
     except ModelError:  # a row that fitting cannot keep to
         return {}
     return Maximiser(lifted, space, regressions_of(lifted, space, set()), set()).formulas

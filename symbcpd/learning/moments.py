@@ -21,14 +21,16 @@ from symbcpd.symbolic.callables import vectorise
 _ENTRIES_AT_ONCE = 2**21
 
 
-class Moments(NamedTuple):
+class SufficientStatistics(NamedTuple):
     """For each row of a CPD: the expected number of values, and the imaginary rows."""
 
     counts: np.ndarray
     roots: np.ndarray
 
-    def joined(self, other: "Moments") -> "Moments":
-        return Moments(self.counts + other.counts, _root(np.concatenate([self.roots, other.roots], axis=1)))
+    def joined(self, other: "SufficientStatistics") -> "SufficientStatistics":
+        return SufficientStatistics(
+            self.counts + other.counts, _root(np.concatenate([self.roots, other.roots], axis=1))
+        )
 
 
 def _root(rows: np.ndarray) -> np.ndarray:
@@ -91,7 +93,7 @@ class Gatherer:
 
     def __call__(
         self, weights: np.ndarray, posteriors: Mapping[Joint, np.ndarray], spreads: Mapping[Joint, Spread]
-    ) -> Moments:
+    ) -> SufficientStatistics:
         design, size = self._design, len(self._design.columns)
         spread = spreads.get(self.gaussian)
         values = self._columns(*self._known.values(), *(() if spread is None else spread.mean.T))
@@ -113,7 +115,7 @@ class Gatherer:
                 weighted = np.concatenate([weighted, _square_root(np.tensordot(shares, doubts, 1))], axis=1)
             totals.append(shares.sum(axis=1))
             roots.append(_root(weighted))
-        return Moments(np.concatenate(totals), np.concatenate(roots))
+        return SufficientStatistics(np.concatenate(totals), np.concatenate(roots))
 
 
 def _square_root(covariances: np.ndarray) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from symbcpd.learning.ascent import Objective, resolvable
-from symbcpd.learning.likelihood import Evaluation
+from symbcpd.learning.ascent import ObjectiveProtocol, resolvable
+from symbcpd.learning.likelihood import LikelihoodValue
 
 _MOST_CELLS = 500
 _MOST_RESTARTS = 10
 _MOST_TRIALS = 40
 
 
-def climb_over_kinks(objective: Objective, now: Evaluation, tolerance: float) -> tuple[Evaluation, bool]:
+def climb_over_kinks(
+    objective: ObjectiveProtocol, now: LikelihoodValue, tolerance: float
+) -> tuple[LikelihoodValue, bool]:
     """The best point found, and whether a fresh start beside it gained no more."""
     space, rng = objective.space, np.random.default_rng(0)
     cells = np.flatnonzero(space.independent(now.point))
@@ -29,7 +31,7 @@ def climb_over_kinks(objective: Objective, now: Evaluation, tolerance: float) ->
     return now, False
 
 
-def _width(objective: Objective, now: Evaluation, cell: int) -> float:
+def _width(objective: ObjectiveProtocol, now: LikelihoodValue, cell: int) -> float:
     """A step in one coordinate that costs about 1, which stands in for the curvature."""
     space = objective.space
     here = space.coordinates(now.point)
@@ -46,8 +48,8 @@ def _width(objective: Objective, now: Evaluation, cell: int) -> float:
 
 
 def _bfgs(
-    objective: Objective, now: Evaluation, cells: np.ndarray, widths: np.ndarray, enough: float
-) -> Evaluation:
+    objective: ObjectiveProtocol, now: LikelihoodValue, cells: np.ndarray, widths: np.ndarray, enough: float
+) -> LikelihoodValue:
     if now.objective == -np.inf:
         return now
     space, inverse, recent = objective.space, np.diag(widths**2), [now.objective]
@@ -71,8 +73,8 @@ def _bfgs(
 
 
 def _weak_wolfe(
-    objective: Objective, now: Evaluation, here: np.ndarray, direction: np.ndarray, rise: float
-) -> tuple[float, Evaluation] | None:
+    objective: ObjectiveProtocol, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
+) -> tuple[float, LikelihoodValue] | None:
     """A step that gains, and after which the slope has eased or turned."""
     space, low, high, length = objective.space, 0.0, np.inf, 1.0
     for _ in range(_MOST_TRIALS if rise > 0 else 0):

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.learning.ascent import Climb
 from symbcpd.learning.lifting import Use
-from symbcpd.learning.likelihood import Evaluation
+from symbcpd.learning.likelihood import LikelihoodValue
 from symbcpd.learning.objective import Objective, Terrain
 from symbcpd.learning.simulation import MAX_CLIMBED, Simulated
 from symbcpd.learning.space import UNSEEN
@@ -76,7 +76,7 @@ def _collapses(terrain: Terrain, point: np.ndarray) -> Iterator[str]:
     return iter(dict.fromkeys(places))
 
 
-def unseen_rows(objective: Objective, now: Evaluation) -> list[str]:
+def unseen_rows(objective: Objective, now: LikelihoodValue) -> list[str]:
     """The rows of CPDs whose expected count is zero, and which hold a free cell that no other row informs."""
     space, cells = objective.space, objective.space.cells
     counts = dict(_counts(objective, now))
@@ -97,7 +97,7 @@ def unseen_rows(objective: Objective, now: Evaluation) -> list[str]:
     ]
 
 
-def _counts(objective: Objective, now: Evaluation) -> Iterator[tuple[Use, np.ndarray]]:
+def _counts(objective: Objective, now: LikelihoodValue) -> Iterator[tuple[Use, np.ndarray]]:
     """The expected number of values from each row, for the uses that hold free cells and are counted."""
     space, cells = objective.space, objective.space.cells
     uncounted = {at: each.use for at, each in enumerate(objective.regressions) if each.use.mass is None}

@@ -15,13 +15,13 @@ from symbcpd.learning.filling import Filler, Names
 from symbcpd.learning.guesses import Guesser
 from symbcpd.learning.kinks import Kinks
 from symbcpd.learning.lifting import lift
-from symbcpd.learning.likelihood import Evaluation, Likelihood, holding
+from symbcpd.learning.likelihood import Likelihood, LikelihoodValue, holding
 from symbcpd.learning.maximisation import Maximiser
-from symbcpd.learning.moments import Moments
+from symbcpd.learning.moments import SufficientStatistics
 from symbcpd.learning.shards import Shards
-from symbcpd.learning.sheet import Cells, Sheet
+from symbcpd.learning.sheet import Cells, ParameterMap
 from symbcpd.learning.space import Space
-from symbcpd.learning.statistics import Part
+from symbcpd.learning.statistics import WeightedSequences
 from symbcpd.learning.workers import Workers
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -30,7 +30,7 @@ _DEFAULT_SETTINGS = Settings()
 
 
 @dataclass(frozen=True)
-class Options:
+class FitOptions:
     """See `Model.fit`."""
 
     fixed: Collection[str] = ()
@@ -48,10 +48,10 @@ class Terrain:
     """The values that a network may take, where to start among them, and the prior over them."""
 
     def __init__(
-        self, network: Network, data: Observations, options: Options, counted: Collection[str] = ()
+        self, network: Network, data: Observations, options: FitOptions, counted: Collection[str] = ()
     ) -> None:
         self.lifted = lifted = lift(network, options.fixed, counted)
-        self.space = space = Space(lifted, Sheet(Cells(lifted.network.parameters)))
+        self.space = space = Space(lifted, ParameterMap(Cells(lifted.network.parameters)))
         self.guesser = Guesser(lifted, space, data)
         self.guesser.set_floors()
         self.guesser.bound_ends()
@@ -75,7 +75,7 @@ class Objective(Terrain):
     given draws to `hold`.
     """
 
-    def __init__(self, network: Network, data: Observations, options: Options, filled: Names = ()) -> None:
+    def __init__(self, network: Network, data: Observations, options: FitOptions, filled: Names = ()) -> None:
         self._arguments = network, data, options, filled
         self.data = data
         self.filler = Filler(network, data, filled)
@@ -113,17 +113,17 @@ class Objective(Terrain):
         values = sheet.values(self.start)
         return not all(values[positions].all() for positions in spreads)
 
-    def hold(self, parts: list[Part], workers: Workers) -> None:
+    def hold(self, parts: list[WeightedSequences], workers: Workers) -> None:
         """Have these workers hold these parts of the data from now on."""
         self.parts, self._shards = parts, Shards(self._likelihood.shard, parts, workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, self._arguments
 
-    def __call__(self, point: np.ndarray) -> Evaluation:
+    def __call__(self, point: np.ndarray) -> LikelihoodValue:
         space, values = self.space, self.space.sheet.values(point)
         gradient = np.zeros(len(point))
-        refused = Evaluation(point, -math.inf, -math.inf, gradient, values, np.zeros(len(values)))
+        refused = LikelihoodValue(point, -math.inf, -math.inf, gradient, values, np.zeros(len(values)))
         if not space.allows(point, values):
             return refused
         try:
@@ -137,16 +137,16 @@ class Objective(Terrain):
             gradient[space.members[chosen]] += self.prior[chosen] / point[space.members[chosen]]
         if not (math.isfinite(objective) and np.isfinite(gradient[space.free]).all()):
             return refused
-        return Evaluation(point, loglik, objective, gradient, values, slopes)
+        return LikelihoodValue(point, loglik, objective, gradient, values, slopes)
 
-    def moments(self, now: Evaluation) -> dict[int, Moments]:
+    def moments(self, now: LikelihoodValue) -> dict[int, SufficientStatistics]:
         """By position among the regressions."""
         return self._shards.moments(self._likelihood.arrays(now.point, now.values)[0])
 
-    def maximised(self, now: Evaluation) -> np.ndarray:
+    def maximised(self, now: LikelihoodValue) -> np.ndarray:
         return self.maximiser(now, self.prior, self.moments)
 
-    def idle(self, now: Evaluation) -> np.ndarray:
+    def idle(self, now: LikelihoodValue) -> np.ndarray:
         """The cells in which the objective has no slope, by whole rows and whole covariances."""
         space, idle = self.space, now.gradient == 0
         idle[space.members] = space.sums((now.slopes[space.entries] != 0) | ~idle[space.members]) == 0
@@ -154,7 +154,7 @@ class Objective(Terrain):
             idle[matrices] = idle[matrices].all(axis=(1, 2), keepdims=True)
         return idle
 
-    def relative_to(self, point: np.ndarray, part: Part) -> Part:
+    def relative_to(self, point: np.ndarray, part: WeightedSequences) -> WeightedSequences:
         """Draws from the posterior at `point`, weighted so that each group gives its likelihood's ratio."""
         if part.groups is None:
             return part

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.learning.lifting import Use
 from symbcpd.learning.sheet import Cells, placeholder
-from symbcpd.network.distributions import Standard
+from symbcpd.network.distributions import FamilyMember
 from symbcpd.network.gaussians import DiagonalNormal, MultivariateNormal
 from symbcpd.symbolic.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
@@ -30,7 +30,7 @@ _ROLES: dict[str, tuple[tuple[Role, sp.Expr] | None, ...]] = {
 """For each argument, its role, and its value at a typical location or spread."""
 
 
-class Guide(NamedTuple):
+class ElementRole(NamedTuple):
     """Cells that set the location or spread of one element of a node. `cell_at` maps that to their value."""
 
     use: Use
@@ -42,12 +42,12 @@ class Guide(NamedTuple):
     """A spread's factor that the parents set, which `cell_at` leaves out."""
 
 
-def scalars(use: Use) -> list[Standard]:
+def scalars(use: Use) -> list[FamilyMember]:
     """The use's distribution as independent scalars; none if it is not made of such."""
     distribution = use.distribution
     if isinstance(distribution, DiagonalNormal):
         return distribution.factors()
-    return [distribution] if isinstance(distribution, Standard) else []
+    return [distribution] if isinstance(distribution, FamilyMember) else []
 
 
 def form_of(expr: sp.Expr, cells: Cells) -> tuple[sp.Expr, sp.Expr] | None:
@@ -63,11 +63,12 @@ def steps_in(use: Use) -> list[sp.Basic]:
     return [part for formula in use.distribution.expressions() for part in formula.atoms(*jumps)]
 
 
-def guides(use: Use, cells: Cells) -> Iterator[Guide]:
+def guides(use: Use, cells: Cells) -> Iterator[ElementRole]:
     parts = scalars(use)
     if isinstance(whole := use.distribution, MultivariateNormal):
         parts = [
-            Standard("Normal", (mean, sp.sqrt(whole.args[1][at][at]))) for at, mean in enumerate(whole.mean)
+            FamilyMember("Normal", (mean, sp.sqrt(whole.args[1][at][at])))
+            for at, mean in enumerate(whole.mean)
         ]
     for element, part in enumerate(parts):
         for argument, meaning in zip(part.args, _ROLES.get(part.family, ()), strict=False):
@@ -85,7 +86,7 @@ def guides(use: Use, cells: Cells) -> Iterator[Guide]:
             forms = [found for term in terms if (found := form_of(term, cells))]
             for leaf, form in forms:
                 if inverse := _inverse(form, typical / len(forms)):
-                    yield Guide(use, element, role, cells.of(leaf, use.finite), inverse, scale)
+                    yield ElementRole(use, element, role, cells.of(leaf, use.finite), inverse, scale)
 
 
 @lru_cache(maxsize=256)

@@ -8,8 +8,8 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.jobs import Arrays
-from symbcpd.learning.moments import Moments
-from symbcpd.learning.statistics import Found, Part, Shard
+from symbcpd.learning.moments import SufficientStatistics
+from symbcpd.learning.statistics import Found, Shard, WeightedSequences
 from symbcpd.learning.workers import Workers
 from symbcpd.network.observations import Observations
 
@@ -17,20 +17,20 @@ _ROWS_A_SHARD = 20_000
 _MOST_SHARDS = 32
 
 
-def cut(data: Observations, dynamic: bool, share: float = 1.0) -> list[Part]:
+def cut(data: Observations, dynamic: bool, share: float = 1.0) -> list[WeightedSequences]:
     """Whole sequences, in runs of about equal size. The executor has no say, so it cannot change a result."""
     count = min(max(data.rows // _ROWS_A_SHARD, 1), _MOST_SHARDS)
     if not dynamic:
         data = data._replace(lengths=np.diff(np.linspace(0, data.rows, count + 1).astype(int)))
-    return [Part(_some(data, *run), share) for run in _runs(data.lengths, count)]
+    return [WeightedSequences(_some(data, *run), share) for run in _runs(data.lengths, count)]
 
 
-def cut_groups(data: Observations, groups: np.ndarray) -> list[Part]:
+def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences]:
     """The same for whole groups. Slopes are held for each of their sequences, so no part may be large."""
     edges = np.append(0, np.cumsum(groups))
     sizes = np.add.reduceat(data.lengths, edges[:-1])
     return [
-        Part(_some(data, edges[first], edges[last]), groups=groups[first:last])
+        WeightedSequences(_some(data, edges[first], edges[last]), groups=groups[first:last])
         for first, last in _runs(sizes, max(data.rows // _ROWS_A_SHARD, 1))
     ]
 
@@ -49,7 +49,9 @@ def _some(data: Observations, first: int, last: int) -> Observations:
 class Shards:
     """Sends coefficients to each shard, and adds up the statistics that come back."""
 
-    def __init__(self, make: Callable[[Part], Shard], parts: list[Part], workers: Workers) -> None:
+    def __init__(
+        self, make: Callable[[WeightedSequences], Shard], parts: list[WeightedSequences], workers: Workers
+    ) -> None:
         self._make, self._parts, self._workers = make, parts, workers
 
     @cached_property
@@ -65,7 +67,7 @@ class Shards:
             loglik, slopes = loglik + more, {name: slope + found[name] for name, slope in slopes.items()}
         return loglik, slopes
 
-    def moments(self, arrays: Arrays) -> dict[int, Moments]:
+    def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
         moments, *others = self._ask(Shard.moments, arrays)
         for found in others:
             moments = {at: each.joined(found[at]) for at, each in moments.items()}

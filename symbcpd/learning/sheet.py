@@ -72,7 +72,7 @@ class Cells:
         return name + "".join(f"[{at}]" for at in np.argwhere(places == cell)[0])
 
 
-class Sheet:
+class ParameterMap:
     """Equal formulas of equal cells share a position."""
 
     def __init__(self, cells: Cells) -> None:

@@ -25,7 +25,7 @@ from symbcpd.inference.methods import Methods
 from symbcpd.learning import surface
 from symbcpd.learning.ascent import climb, curvatures
 from symbcpd.learning.maxima import off_plateaus
-from symbcpd.learning.objective import Objective, Options, Terrain
+from symbcpd.learning.objective import FitOptions, Objective, Terrain
 from symbcpd.learning.roles import steps_in
 from symbcpd.learning.uncertainty import standard_errors
 from symbcpd.learning.workers import Workers
@@ -134,7 +134,7 @@ class Simulation:
     """`terrain` is an `Objective` if drawing some nodes makes the likelihood exact."""
 
     def __init__(
-        self, terrain: Terrain, data: Observations, options: Options, rng: np.random.Generator
+        self, terrain: Terrain, data: Observations, options: FitOptions, rng: np.random.Generator
     ) -> None:
         _refuse_constants(terrain.lifted.original, data)
         self._terrain, self._options, self._rng = terrain, options, rng

@@ -11,7 +11,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.learning.lifting import Lifted, Use
 from symbcpd.learning.roles import form_of
-from symbcpd.learning.sheet import Sheet, placeholder
+from symbcpd.learning.sheet import ParameterMap, placeholder
 from symbcpd.symbolic.numbers import exact
 from symbcpd.symbolic.values import object_array
 
@@ -29,7 +29,7 @@ class Space:
     Free cells are bounded, or are `members` of a row with a fixed total, or lie in a covariance matrix.
     """
 
-    def __init__(self, lifted: Lifted, sheet: Sheet) -> None:
+    def __init__(self, lifted: Lifted, sheet: ParameterMap) -> None:
         self.sheet, self.cells = sheet, sheet.cells
         self.given = self.cells.given()
         self.free = np.ones(self.cells.count, bool)

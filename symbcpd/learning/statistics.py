@@ -17,12 +17,12 @@ from symbcpd.inference.kalman import programs as gaussian_programs
 from symbcpd.inference.kalman.method import KalmanMethod, Reporter
 from symbcpd.inference.kalman.running import Task
 from symbcpd.inference.methods import Methods
-from symbcpd.inference.planning import Joint, Problem, Situation, pose
+from symbcpd.inference.planning import Joint, Problem, Situation, build_problem
 from symbcpd.inference.rings import LOGLIK
 from symbcpd.inference.running import inputs_of, sequences_of
 from symbcpd.kernels.program import Tensor
 from symbcpd.learning.designs import Design
-from symbcpd.learning.moments import Gatherer, Moments, joint_of, random_variables
+from symbcpd.learning.moments import Gatherer, SufficientStatistics, joint_of, random_variables
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
@@ -30,7 +30,7 @@ Found = tuple[float, Arrays]
 """A log-likelihood, NaN where the values are not allowed; and slopes by name, summed over the sequences."""
 
 
-class Part(NamedTuple):
+class WeightedSequences(NamedTuple):
     """Sequences, each of which counts `share` times.
 
     With `groups`, each run of so many sequences holds the ways of filling in one, and their likelihoods add
@@ -59,7 +59,9 @@ class Problems:
                 joints = (joint_of(random_variables(each, self.random)) for each in served)
                 self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
             method = method.rest
-        self.finite = method and pose(method.network, Situation(tuple(data.columns), data.gaps, derived=True))
+        self.finite = method and build_problem(
+            method.network, Situation(tuple(data.columns), data.gaps, derived=True)
+        )
 
     def serves(self, design: Design, data: Observations) -> bool:
         """Whether the likelihood depends on the design's node."""
@@ -100,7 +102,7 @@ class Shard:
         settings: Settings,
         moving: tuple[str, ...],
         designs: Sequence[Design],
-        part: Part,
+        part: WeightedSequences,
     ) -> None:
         self._arguments = network, settings, moving, designs, part
         self._settings, self._designs, self._part = settings, designs, part
@@ -177,7 +179,7 @@ class Shard:
         ):
             return None
         finite = self._problems.finite
-        problem = pose(finite.network, finite.situation._replace(wanted=joints))
+        problem = build_problem(finite.network, finite.situation._replace(wanted=joints))
         scopes = tuple(map(problem.scope, joints))
         job = self._job(problem, programs.smoothing if problem.plan.carried else programs.filtering, scopes)
         return job, {joint: programs.posterior_of(problem.scope(joint)).name for joint in joints}
@@ -192,7 +194,7 @@ class Shard:
             return Reporter(problem, joints, self._settings, gaussian_programs.smoothing, None)
         return Reporter(problem, joints, self._settings, gaussian_programs.filtering)
 
-    def moments(self, arrays: Arrays) -> dict[int, Moments]:
+    def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
         """By position among the designs."""
         data, posteriors = self._part.data, {}
         spreads: dict[Any, Spread] = {}

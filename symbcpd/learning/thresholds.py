@@ -3,14 +3,14 @@
 import numpy as np
 
 from symbcpd.learning.ascent import Climb, climb
-from symbcpd.learning.likelihood import Evaluation
-from symbcpd.learning.objective import Objective, Options
+from symbcpd.learning.likelihood import LikelihoodValue
+from symbcpd.learning.objective import FitOptions, Objective
 from symbcpd.learning.roles import steps_in
 
 _STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1 if that is 0
 
 
-def across_jumps(objective: Objective, found: Climb, options: Options) -> Climb:
+def across_jumps(objective: Objective, found: Climb, options: FitOptions) -> Climb:
     """Move the thresholds and climb again, until no move gains."""
     space = objective.space
     in_steps = np.zeros(len(space.free), bool)
@@ -32,7 +32,7 @@ def across_jumps(objective: Objective, found: Climb, options: Options) -> Climb:
     return found
 
 
-def _moved(objective: Objective, now: Evaluation, cell: int) -> Evaluation:
+def _moved(objective: Objective, now: LikelihoodValue, cell: int) -> LikelihoodValue:
     space, unit = objective.space, abs(now.point[cell]) or 1
     for stride in np.outer(_STRIDES, [unit, -unit]).ravel():
         point = now.point.copy()

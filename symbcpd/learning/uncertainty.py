@@ -11,7 +11,7 @@ import numpy as np
 from symbcpd.learning.ascent import curvatures
 from symbcpd.learning.information import fisher_information, is_known, is_observed, linked
 from symbcpd.learning.lifting import Use
-from symbcpd.learning.likelihood import Evaluation
+from symbcpd.learning.likelihood import LikelihoodValue
 from symbcpd.learning.objective import Objective
 
 MAX_CELLS = 500
@@ -65,7 +65,7 @@ def _has_room(objective: Objective, point: np.ndarray, errors: np.ndarray) -> np
     return np.minimum(point - space.lower, space.upper - point) ** 2 > _AT_EDGE * errors**2
 
 
-def _from_differences(objective: Objective, now: Evaluation, moving: np.ndarray) -> np.ndarray:
+def _from_differences(objective: Objective, now: LikelihoodValue, moving: np.ndarray) -> np.ndarray:
     space, unknown = objective.space, np.full(len(now.point), np.nan)
     if not 0 < len(moving) <= MAX_CELLS:
         return unknown
@@ -102,7 +102,7 @@ def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     return np.where(determined, np.sqrt((loadings[:, firm] ** 2 / sizes[firm]).sum(axis=1)), np.nan)
 
 
-def _from_counts(objective: Objective, now: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray, np.ndarray]:
     """Which cells are plain frequencies, and their errors. Complete data ties those to no other cell."""
     space, errors = objective.space, np.full(len(now.point), np.nan)
     is_counted = np.zeros(len(errors), bool)
@@ -113,7 +113,7 @@ def _from_counts(objective: Objective, now: Evaluation) -> tuple[np.ndarray, np.
     return is_counted, np.where(is_counted & (errors > 0) & ~_at_edge(objective, now), errors, np.nan)
 
 
-def _at_edge(objective: Objective, now: Evaluation) -> np.ndarray:
+def _at_edge(objective: Objective, now: LikelihoodValue) -> np.ndarray:
     """The members of rows whose expected count is next to nothing."""
     space, edge = objective.space, np.zeros(len(now.point), bool)
     counts = space.sums(np.abs(now.values * now.slopes)[space.entries]) * now.point[space.members]

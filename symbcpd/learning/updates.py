@@ -24,7 +24,7 @@ Function = Callable[..., np.ndarray]
 
 
 @dataclass(frozen=True)
-class Update:
+class ClosedFormUpdate:
     """The M-step of the cell in argument `at` of a family, where that argument is `form` of the cell."""
 
     family: str
@@ -73,7 +73,7 @@ def _score(family: str, at: int, form: sp.Expr, cell: sp.Symbol) -> sp.Expr:
 
 
 @lru_cache(maxsize=256)
-def derive(family: str, at: int, form: sp.Expr) -> Update | None:
+def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
     """None where there is no closed form.
 
     >>> derive("Normal", 1, placeholder(0)).shown([(sp.Symbol("y"), sp.symbols("m s"))])
@@ -102,7 +102,7 @@ def derive(family: str, at: int, form: sp.Expr) -> Update | None:
                 sp.powsimp(roots[0], force=True).xreplace({total: found}), power_base=False, log=False
             )
             root = roots[0].xreplace({total: placeholder(0), _WEIGHT: placeholder(1)})
-            return Update(family, at, form, cell, statistic, weight, root, step)
+            return ClosedFormUpdate(family, at, form, cell, statistic, weight, root, step)
     return None
 
 
@@ -116,7 +116,7 @@ def _split(product: sp.Expr, cell: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
 
 
 @lru_cache(maxsize=256)
-def correction(first: Update, second: Update) -> Function | None:
+def correction(first: ClosedFormUpdate, second: ClosedFormUpdate) -> Function | None:
     """How the second cell's slope changes when the first's argument moves: None unless the slopes tell.
 
     The function takes the family's arguments, the first's new one, the first cell and the second, and gives

@@ -15,7 +15,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.network.cpds import Cpd, Formulas, Positions, Table
+from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
 from symbcpd.network.distributions import Distribution, Matrix, Vector
 from symbcpd.network.families import Condition
 from symbcpd.network.graph import Network, place_of
@@ -74,7 +74,7 @@ def checked(distribution: Distribution) -> Distribution:
 
 
 @dataclass(frozen=True)
-class _Row:
+class _ParentStates:
     """The states of those finite parents that matter."""
 
     cpd: Cpd
@@ -91,7 +91,7 @@ class _Miss:
     """Formulas that nearly sum to 1 in one row."""
 
     entries: Vector
-    row: _Row
+    row: _ParentStates
     total: Exact
 
     @property
@@ -141,7 +141,7 @@ class _Checker:
         cpd = self.cpd
         if isinstance(cpd, Formulas) and cpd.shared is not None:
             return self.distribution(cpd.shared, None)
-        rows = cpd.formula_rows if isinstance(cpd, Table) else cpd.positions()
+        rows = cpd.formula_rows if isinstance(cpd, TableCpd) else cpd.positions()
         return [miss for row in rows for miss in self.distribution(cpd.row(row), row)]
 
     def distribution(self, distribution: Distribution, row: Positions | None) -> list[_Miss]:
@@ -153,11 +153,16 @@ class _Checker:
             self.covariance(matrix, row)
         return [miss for entries in distribution.rows for miss in self.total(entries, row)]
 
-    def table(self, formulas: Sequence[sp.Expr], row: Positions | None) -> Iterator[tuple[_Row, Any]]:
+    def table(
+        self, formulas: Sequence[sp.Expr], row: Positions | None
+    ) -> Iterator[tuple[_ParentStates, Any]]:
         """The values of `formulas` in one row; or, if `row` is None, in every row where they can differ."""
         cpd, values = self.cpd, self.network.values
         if row is not None or not cpd.finite:
-            yield _Row(cpd, cpd.finite, row or ()), [lowered(substitute(part, values)) for part in formulas]
+            yield (
+                _ParentStates(cpd, cpd.finite, row or ()),
+                [lowered(substitute(part, values)) for part in formulas],
+            )
             return
         symbols = set().union(*(formula.free_symbols for formula in formulas))
         used = [parent for parent in cpd.finite if symbols & {parent.symbol, parent.position}]
@@ -167,7 +172,7 @@ class _Checker:
             )
             rows = table.reshape(-1, len(formulas)).tolist()
             for positions, found in zip(np.ndindex(table.shape[:-1]), rows, strict=True):
-                yield _Row(cpd, used, positions), found
+                yield _ParentStates(cpd, used, positions), found
 
     def argument(self, part: sp.Expr, row: Positions | None) -> None:
         if _is_plain(part):

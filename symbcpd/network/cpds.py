@@ -111,7 +111,7 @@ class Cpd:
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Cpd):
+class TableCpd(Cpd):
     """`entries[*row, state]` is a Fraction, or a formula in parameters and `numeric` parents."""
 
     entries: np.ndarray

@@ -154,7 +154,7 @@ class Distribution:
         return f"{self.family}({', '.join(map(show, self.args))})"
 
 
-class Standard(Distribution):
+class FamilyMember(Distribution):
     """A member of one of the scalar `FAMILIES`."""
 
     @property

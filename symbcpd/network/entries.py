@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import FormulaError, ModelError, located
-from symbcpd.network.cpds import Cpd, Formulas, Positions, Table
+from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
 from symbcpd.network.distributions import Categorical, Distribution
 from symbcpd.network.language import DistributionReader, density_of
 from symbcpd.network.rows import Rescaling, RowRule, needs_rescaling, total_of
@@ -82,9 +82,9 @@ class EntryReader:
             return self.table(flat.reshape(*self.frame.shape, self.width))
         return Formulas(self.variable, self.frame.parents, tuple(map(_as_distribution, entries)))
 
-    def table(self, entries: np.ndarray) -> Table:
+    def table(self, entries: np.ndarray) -> TableCpd:
         entries.flags.writeable = False
-        return Table(self.variable, self.frame.parents, entries)
+        return TableCpd(self.variable, self.frame.parents, entries)
 
     def value(self, text: str) -> Any:
         if text not in self.formulas:

@@ -5,9 +5,9 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.network.distributions import Distribution, Let, Matrix, Standard, Vector, inline, select
+from symbcpd.network.distributions import Distribution, FamilyMember, Let, Matrix, Vector, inline, select
 from symbcpd.network.families import Condition, at_least_zero
-from symbcpd.network.rounding import CheckedPivot, Miss, Pivot, size_of_sum
+from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Miss, size_of_sum
 from symbcpd.network.variates import Draws
 from symbcpd.symbolic.logs import either, stable
 
@@ -27,7 +27,7 @@ class GaussianVector(Distribution):
 
     def factors(
         self, x: Sequence[sp.Expr], let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> list[Standard]:
+    ) -> list[FamilyMember]:
         """The distribution of each element of `x`, given the elements before it that are present."""
         raise NotImplementedError
 
@@ -49,8 +49,8 @@ class GaussianVector(Distribution):
 class DiagonalNormal(GaussianVector):
     """`Normal` on vectors: `args` is (means, sds)."""
 
-    def factors(self, x: Any = (), let: Let = inline, present: Any = None) -> list[Standard]:
-        return [Standard("Normal", pair) for pair in zip(*self.args, strict=True)]
+    def factors(self, x: Any = (), let: Let = inline, present: Any = None) -> list[FamilyMember]:
+        return [FamilyMember("Normal", pair) for pair in zip(*self.args, strict=True)]
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -86,7 +86,10 @@ class MultivariateNormal(GaussianVector):
         return tuple(tuple(self.args[1][max(i, j)][min(i, j)] for j in span) for i in span)
 
     def decomposed(
-        self, let: Let = inline, present: Sequence[sp.Basic] | None = None, pivot: type[Pivot] = Pivot
+        self,
+        let: Let = inline,
+        present: Sequence[sp.Basic] | None = None,
+        pivot: type[ConditionalVariance] = ConditionalVariance,
     ) -> tuple[list[list[sp.Expr]], list[sp.Expr]]:
         """(L, d) with covariance L diag(d) L'; row i of L holds its i entries below the unit diagonal.
 
@@ -112,18 +115,18 @@ class MultivariateNormal(GaussianVector):
 
     def factors(
         self, x: Sequence[sp.Expr], let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> list[Standard]:
+    ) -> list[FamilyMember]:
         return [factor for _, factor, _ in self._conditionals(x, let, present)]
 
     def _conditionals(
         self, x: Sequence[sp.Expr], let: Let, present: Sequence[sp.Basic] | None
-    ) -> Iterator[tuple[list[sp.Expr], Standard, sp.Expr]]:
+    ) -> Iterator[tuple[list[sp.Expr], FamilyMember, sp.Expr]]:
         """For each element: its weights on earlier surprises, its distribution, and its own surprise."""
         surprises: list[sp.Expr] = []
         for i, (weights, pivot) in enumerate(zip(*self.decomposed(let, present, CheckedPivot), strict=True)):
             mean = let(stable(self.mean[i]) + _dot(weights, surprises))
             surprises.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
-            yield weights, Standard("Normal", (mean, sp.sqrt(pivot))), surprises[-1]
+            yield weights, FamilyMember("Normal", (mean, sp.sqrt(pivot))), surprises[-1]
 
     def ranked(
         self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
@@ -136,7 +139,7 @@ class MultivariateNormal(GaussianVector):
             size = let(size_of_sum(x[i]) + size_of_sum(stable(self.mean[i])))
             terms = size + _dot([sp.Abs(weight, evaluate=False) for weight in weights], sizes)
             miss = let(either(Miss(surprise, terms), sp.Eq(part.variance, 0), surprise))
-            found.append(Standard("Normal", (sp.S.Zero, *part.spreads)).ranked(miss, let))
+            found.append(FamilyMember("Normal", (sp.S.Zero, *part.spreads)).ranked(miss, let))
             sizes.append(size if present is None else let(select(present[i], size, 0)))
         ranks, levels = zip(*found, strict=True)
         return _sum_of_present(ranks, present), _sum_of_present(levels, present)

@@ -13,15 +13,15 @@ from symbcpd.network.distributions import (
     Categorical,
     Density,
     Distribution,
+    FamilyMember,
     Softmax,
-    Standard,
 )
 from symbcpd.network.families import FAMILIES
 from symbcpd.network.gaussians import DiagonalNormal, MultivariateNormal
 from symbcpd.network.mixtures import Mixture
-from symbcpd.symbolic.formulas import FUNCTIONS, Reader
+from symbcpd.symbolic.formulas import FUNCTIONS, FormulaReader
 from symbcpd.symbolic.numbers import substitute
-from symbcpd.symbolic.syntax import Tree
+from symbcpd.symbolic.syntax import SyntaxTree
 from symbcpd.symbolic.values import describe, quantity, scalar, shape_of
 from symbcpd.symbolic.writing import name_of, write
 
@@ -37,7 +37,7 @@ SIGNATURES = {name: tuple(symbol.name for symbol in entry.parameters) for name, 
 _TRUE_SUPPORTS = {"Kumaraswamy": lambda law: (sp.S.Zero, sp.S.One), "Davis": lambda law: (law.mu, sp.oo)}
 
 
-class DistributionReader(Reader):
+class DistributionReader(FormulaReader):
     """A reader whose formulas may be distributions. `size`, if set, widens a scalar Normal to a vector."""
 
     size: int | None = None
@@ -45,7 +45,7 @@ class DistributionReader(Reader):
     def functions(self) -> Iterable[str]:
         return (*super().functions(), *SIGNATURES)
 
-    def _call(self, tree: Tree) -> Any:
+    def _call(self, tree: SyntaxTree) -> Any:
         name, parts = tree.text, tree.parts
         if name not in SIGNATURES:
             return super()._call(tree)
@@ -73,7 +73,7 @@ class DistributionReader(Reader):
         args = list(map(quantity, args))
         if name == "Normal" and (self.size or any(isinstance(part, np.ndarray) for part in args)):
             return _diagonal(args, self.size)
-        return Standard(name, tuple(map(scalar, args)))
+        return FamilyMember(name, tuple(map(scalar, args)))
 
 
 def density_of(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr = -sp.oo, hi: sp.Expr = sp.oo) -> Density:

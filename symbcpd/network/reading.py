@@ -22,9 +22,9 @@ from symbcpd.network.layout import FACTS, Layout
 from symbcpd.network.rows import RowRule, note_on
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
 from symbcpd.symbolic.constants import guarded
-from symbcpd.symbolic.formulas import Reader, suggestion
+from symbcpd.symbolic.formulas import FormulaReader, suggestion
 from symbcpd.symbolic.numbers import exact, symbolic
-from symbcpd.symbolic.syntax import Tree, excerpt, parse_tree
+from symbcpd.symbolic.syntax import SyntaxTree, excerpt, parse_tree
 from symbcpd.symbolic.values import State, object_array, quantity, spell
 from symbcpd.symbolic.writing import name_of
 
@@ -168,7 +168,7 @@ def _array(given: Any) -> np.ndarray:
         return np.stack(parts)
     if not isinstance(given, str):
         return np.array(exact(given), dtype=object)
-    found = np.array(quantity(Reader(closed=True).read(given)), dtype=object)
+    found = np.array(quantity(FormulaReader(closed=True).read(given)), dtype=object)
     return object_array(list(map(_real_constant, found.flat))).reshape(found.shape)
 
 
@@ -198,7 +198,7 @@ def _variable(name: str, given: Mapping[str, Any], parameters: Mapping[str, Para
     return Variable(name, family.kind if family else "continuous", size=size)
 
 
-def _first_call(entry: Any) -> Tree | None:
+def _first_call(entry: Any) -> SyntaxTree | None:
     """The call that tells what values a node without `states` takes."""
     while isinstance(entry, list | dict) and entry:
         entry = next(iter(entry.values() if isinstance(entry, dict) else entry))
@@ -211,7 +211,7 @@ def _first_call(entry: Any) -> Tree | None:
     return tree if tree.kind == "call" else None
 
 
-def _length(vector: Tree, parameters: Mapping[str, Parameter]) -> int:
+def _length(vector: SyntaxTree, parameters: Mapping[str, Parameter]) -> int:
     base = vector.parts[0] if vector.kind == "index" else vector
     if vector.kind == "list":
         return len(vector.parts)

@@ -35,7 +35,7 @@ class Miss(_Remainder):
         return either(sp.S.Zero, self._is_under(AGREES), self.definition)
 
 
-class Pivot(_Remainder):
+class ConditionalVariance(_Remainder):
     """A conditional variance. It is 0 if rounding is all that is left of it, or has made it negative."""
 
     @property
@@ -53,7 +53,7 @@ class Pivot(_Remainder):
         return either(sp.S.Zero, is_rounding | is_indefinite, value)
 
 
-class CheckedPivot(Pivot):
+class CheckedPivot(ConditionalVariance):
     """One for a density. In doubles it is NaN if it is not 0 and has lost too many digits."""
 
     @property

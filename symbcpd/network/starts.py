@@ -11,8 +11,8 @@ import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.network.cpds import Cpd, Formulas, Table
-from symbcpd.network.distributions import Distribution, Standard
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
+from symbcpd.network.distributions import Distribution, FamilyMember
 from symbcpd.network.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.tabulate import table_of, to_floats
@@ -102,11 +102,11 @@ def chain_of(network: Network, name: str, floats: bool) -> Chain:
     return known[key]
 
 
-def _stationary_table(network: Network, node: Node, row: int, floats: bool) -> Table:
+def _stationary_table(network: Network, node: Node, row: int, floats: bool) -> TableCpd:
     chain = chain_of(network, node.name, floats)
     entries, group = start_entries(chain, node.name, row), chain.group
     parents = tuple(group[at % len(group)].lagged(row - at // len(group)) for at in range(entries.ndim - 1))
-    return Table(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
+    return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
 
 
 def start_entries(chain: Chain, name: str, row: int) -> np.ndarray:
@@ -251,7 +251,7 @@ def _stationary_gaussian(network: Network, node: Node, row: int) -> Formulas:
         row * size, 1, [s - level[at % size] for at, s in enumerate(past[: row * size])]
     )
     covariance = (window[:size, :size] - gain * window[seen, :size]).applyfunc(lambda e: symbolic(_tidied(e)))
-    start: Distribution = Standard("Normal", (mean[0], sp.sqrt(covariance[0])))
+    start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0])))
     if node.size:
         start = MultivariateNormal(
             "MultivariateNormal", (tuple(mean), tuple(map(tuple, covariance.tolist())))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symbcpd.network.cpds import Cpd, Formulas, Table
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.graph import Values
 from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.balls import to_float
@@ -56,7 +56,7 @@ def tabulate(expr: sp.Expr, finite: Sequence[Variable], values: Values) -> np.nd
 
 def table_of(cpd: Cpd, values: Values) -> np.ndarray:
     """A finite node's probabilities with `values` put in, as `tabulate` gives them: shape (*rows, states)."""
-    if isinstance(cpd, Table):
+    if isinstance(cpd, TableCpd):
         entries = cpd.entries.copy() if cpd.formula_rows else cpd.entries
         for row in cpd.formula_rows:
             entries[row] = [lowered(substitute(symbolic(entry), values)) for entry in entries[row]]

@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError
-from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas, Table
+from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas, TableCpd
 from symbcpd.network.graph import Network, Node, Values
 from symbcpd.network.layout import Layout, plain
 from symbcpd.network.starts import cpd_at, stationary_parameters
@@ -23,7 +23,7 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
     """The layout of `rows` rows of the network that `layout` describes."""
     if isinstance(rows, bool) or not isinstance(rows, Integral) or int(rows) < 1:
         raise ModelError(f"the number of rows is {rows!r:.40}. Give a whole number, 1 or more.")
-    entries = sum(node.cpd.entries.size for node in network.nodes.values() if isinstance(node.cpd, Table))
+    entries = sum(node.cpd.entries.size for node in network.nodes.values() if isinstance(node.cpd, TableCpd))
     if int(rows) * len(network.nodes) > MAX_NODES or int(rows) * entries > MAX_ENTRIES:
         raise LimitError(
             f"that makes more than {MAX_NODES:,} nodes or {MAX_ENTRIES:,} probabilities, which is the limit. "
@@ -69,7 +69,7 @@ def _definition(cpd: Cpd | None, row: int, values: Values) -> dict[str, Any]:
         return substitute(substitute(expr, values), renames)
 
     entries: list[Any]
-    if isinstance(cpd, Table):
+    if isinstance(cpd, TableCpd):
         flat = cpd.entries.reshape(-1, cpd.entries.shape[-1])
         entries = [[plain(p if type(p) is Fraction else rewritten(p)) for p in each] for each in flat]
     elif isinstance(cpd, Formulas) and cpd.shared is not None and _can_stay_whole(cpd, values.arrays):

@@ -1,9 +1,9 @@
 """Claims, proved or refuted. `search` proposes steps, and `checker` alone decides."""
 
 from symbcpd.proof.certificates import certificate, verified
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, CertificateError, Proof
-from symbcpd.proof.checker.steps import Step
-from symbcpd.proof.closed_forms import Evaluation, Normaliser, evaluate, normalise
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, CertificateError, ProofRecord
+from symbcpd.proof.checker.steps import ProofStep
+from symbcpd.proof.closed_forms import ProvedCoefficient, ProvedValue, evaluate, normalise
 from symbcpd.proof.prover import ClaimError, prove
 
 __all__ = [
@@ -12,10 +12,10 @@ __all__ = [
     "UNDECIDED",
     "CertificateError",
     "ClaimError",
-    "Evaluation",
-    "Normaliser",
-    "Proof",
-    "Step",
+    "ProofRecord",
+    "ProofStep",
+    "ProvedCoefficient",
+    "ProvedValue",
     "certificate",
     "evaluate",
     "normalise",

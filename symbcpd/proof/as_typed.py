@@ -17,7 +17,7 @@ from flint import arb, fmpq
 from symbcpd.errors import Error
 from symbcpd.symbolic.balls import FUNCTIONS, precision, whole_power
 from symbcpd.symbolic.formulas import RELATIONS, SYNONYMS
-from symbcpd.symbolic.syntax import Tree, parse_tree
+from symbcpd.symbolic.syntax import SyntaxTree, parse_tree
 
 _PRECISIONS = (128, 1024)
 _MAX_TERMS = 100
@@ -37,7 +37,7 @@ _OUTSIDE: dict[str, Callable[[arb], bool]] = {
     "gamma": lambda x: x <= 0 and x.is_integer(),
 }
 
-Point = Mapping[str, Tree]
+Point = Mapping[str, SyntaxTree]
 
 
 class DisagreementError(Error):
@@ -52,7 +52,9 @@ class _Unknown(Exception):
     """A part of the formula cannot be enclosed, so it may have no real value."""
 
 
-def confirm(claim: Tree, assumptions: Sequence[Tree], is_proved: bool, points: Iterable[Point]) -> None:
+def confirm(
+    claim: SyntaxTree, assumptions: Sequence[SyntaxTree], is_proved: bool, points: Iterable[Point]
+) -> None:
     """Raise if a proved claim fails at one of the points, or if a counterexample is none."""
     for point in points:
         met = [truth_at(assumption, point) for assumption in assumptions]
@@ -69,7 +71,7 @@ def confirm(claim: Tree, assumptions: Sequence[Tree], is_proved: bool, points: I
             )
 
 
-def truth_at(condition: Tree, point: Point) -> bool | None:
+def truth_at(condition: SyntaxTree, point: Point) -> bool | None:
     """Whether every part is a real number and the condition holds; None if balls cannot tell.
 
     >>> truth_at(parse_tree("sqrt((log(1 + 1e-10) - 5e-11)^2) < x"), {"x": parse_tree("0")})
@@ -91,23 +93,27 @@ def truth_at(condition: Tree, point: Point) -> bool | None:
     return None
 
 
-def tree_of(expr: Any, spelling: Callable[[sp.Basic], str]) -> Tree:
+def tree_of(expr: Any, spelling: Callable[[sp.Basic], str]) -> SyntaxTree:
     """A SymPy object's tree, node for node, with nothing evaluated. `spelling` gives a symbol's name."""
     if isinstance(expr, sp.Symbol | sp.Indexed):
-        return Tree("quoted", spelling(expr))
+        return SyntaxTree("quoted", spelling(expr))
     if expr.is_Rational:
-        return Tree("product", "", tuple(Tree("number", str(Decimal(n))) for n in (expr.p, expr.q)), ("/",))
+        return SyntaxTree(
+            "product", "", tuple(SyntaxTree("number", str(Decimal(n))) for n in (expr.p, expr.q)), ("/",)
+        )
     if hasattr(expr, "definition"):
         return tree_of(expr.definition, spelling)
     if isinstance(expr, sp.AppliedPredicate) or not expr.args:
         return parse_tree(spelling(expr))
     parts, name = tuple(tree_of(part, spelling) for part in expr.args), type(expr).__name__
     if expr.is_Relational:
-        return Tree("comparison", "", parts, (expr.rel_op,))
+        return SyntaxTree("comparison", "", parts, (expr.rel_op,))
     if name in ("Add", "Mul"):
         kind, mark = ("sum", "+") if expr.is_Add else ("product", "*")
-        return Tree(kind, "", parts, (mark,) * (len(parts) - 1))
-    return Tree("list" if isinstance(expr, sp.Tuple) else "power" if name == "Pow" else "call", name, parts)
+        return SyntaxTree(kind, "", parts, (mark,) * (len(parts) - 1))
+    return SyntaxTree(
+        "list" if isinstance(expr, sp.Tuple) else "power" if name == "Pow" else "call", name, parts
+    )
 
 
 class _Balls:
@@ -117,7 +123,7 @@ class _Balls:
         self.values, self.nodes = dict(values), 0
         self.is_coarse = False  # whether an integral was enclosed, which more bits do not narrow
 
-    def truth(self, tree: Tree) -> bool | None:
+    def truth(self, tree: SyntaxTree) -> bool | None:
         kind = tree.text.lower() if tree.kind == "call" else tree.kind
         if kind in ("and", "or"):
             settling, parts = kind == "or", [self.truth(part) for part in tree.parts]
@@ -138,13 +144,13 @@ class _Balls:
         ]
         return False if False in links else None if None in links else True
 
-    def _end(self, tree: Tree) -> arb:
+    def _end(self, tree: SyntaxTree) -> arb:
         """A value, or an infinity that stands alone."""
         if tree.kind == "negative":
             return -self._end(tree.parts[0])
-        return arb.pos_inf() if tree == Tree("name", "oo") else self.value(tree)
+        return arb.pos_inf() if tree == SyntaxTree("name", "oo") else self.value(tree)
 
-    def value(self, tree: Tree) -> arb:
+    def value(self, tree: SyntaxTree) -> arb:
         self.nodes += 1
         if self.nodes > _MAX_NODES or not hasattr(self, f"_{tree.kind}"):
             raise _Unknown(tree.kind)
@@ -152,29 +158,31 @@ class _Balls:
             raise _Unknown
         return found
 
-    def _number(self, tree: Tree) -> arb:
+    def _number(self, tree: SyntaxTree) -> arb:
         return arb(fmpq(*Decimal(tree.text).as_integer_ratio()))
 
-    def _name(self, tree: Tree) -> arb:
+    def _name(self, tree: SyntaxTree) -> arb:
         return _CONSTANTS[tree.text]() if tree.text in _CONSTANTS else self._quoted(tree)
 
-    def _quoted(self, tree: Tree) -> arb:
+    def _quoted(self, tree: SyntaxTree) -> arb:
         if tree.text not in self.values:
             raise _Unknown(tree.text)
         return self.values[tree.text]
 
-    def _index(self, tree: Tree) -> arb:
+    def _index(self, tree: SyntaxTree) -> arb:
         base, *indices = tree.parts
-        return self._quoted(Tree("quoted", f"{base.text}[{', '.join(index.text for index in indices)}]"))
+        return self._quoted(
+            SyntaxTree("quoted", f"{base.text}[{', '.join(index.text for index in indices)}]")
+        )
 
-    def _negative(self, tree: Tree) -> arb:
+    def _negative(self, tree: SyntaxTree) -> arb:
         return -self.value(tree.parts[0])
 
-    def _sum(self, tree: Tree) -> arb:
+    def _sum(self, tree: SyntaxTree) -> arb:
         terms = zip(("+", *tree.marks), map(self.value, tree.parts), strict=True)
         return reduce(operator.add, (-term if mark == "-" else term for mark, term in terms))
 
-    def _product(self, tree: Tree) -> arb:
+    def _product(self, tree: SyntaxTree) -> arb:
         total = self.value(tree.parts[0])
         for mark, factor in zip(tree.marks, map(self.value, tree.parts[1:]), strict=True):
             if mark == "@":
@@ -184,10 +192,10 @@ class _Balls:
             total = total / factor if mark == "/" else total * factor
         return total
 
-    def _power(self, tree: Tree) -> arb:
+    def _power(self, tree: SyntaxTree) -> arb:
         return _raised(*map(self.value, tree.parts))
 
-    def _call(self, tree: Tree) -> arb:
+    def _call(self, tree: SyntaxTree) -> arb:
         name = SYNONYMS.get(tree.text, tree.text)
         if name == "Piecewise":
             return self._piecewise(tree.parts)
@@ -206,7 +214,7 @@ class _Balls:
             raise _Unknown(name)
         return args[0].log() / args[1].log() if name == "log" and len(args) == 2 else FUNCTIONS[name](*args)
 
-    def _piecewise(self, pairs: Sequence[Tree]) -> arb:
+    def _piecewise(self, pairs: Sequence[SyntaxTree]) -> arb:
         for value, condition in (pair.parts for pair in pairs):
             if (is_taken := self.truth(condition)) is None:
                 raise _Unknown
@@ -214,7 +222,7 @@ class _Balls:
                 return self.value(value)
         raise _Undefined
 
-    def _ranged(self, name: str, body: Tree, spans: Sequence[Tree]) -> arb:
+    def _ranged(self, name: str, body: SyntaxTree, spans: Sequence[SyntaxTree]) -> arb:
         """A short sum term by term; an integral over a finite range by an interval Riemann sum."""
         if not spans:
             return self.value(body)

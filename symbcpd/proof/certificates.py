@@ -8,7 +8,7 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.errors import Error, LimitError
-from symbcpd.proof.checker.proofs import CertificateError, Proof, follow
+from symbcpd.proof.checker.proofs import CertificateError, ProofRecord, follow
 from symbcpd.proof.checker.terms import read
 from symbcpd.proof.prover import confirmed
 from symbcpd.proof.search.clock import OutOfTime, within
@@ -26,7 +26,7 @@ class DamagedCertificateError(CertificateError):
     """A file that cannot be read as a certificate at all."""
 
 
-def certificate(proof: Proof) -> dict[str, Any]:
+def certificate(proof: ProofRecord) -> dict[str, Any]:
     """All that the verdict rests on. The digest only shows up an edit that leaves another valid proof."""
     point = proof.counterexample
     content = {
@@ -56,7 +56,7 @@ def _with_digest(content: dict[str, Any]) -> dict[str, Any]:
     return rest | {"digest": hashlib.sha256(json.dumps(rest).encode()).hexdigest()}
 
 
-def verified(content: bytes) -> Proof:
+def verified(content: bytes) -> ProofRecord:
     """The proof in a certificate, if following its steps gives back the very same certificate."""
     stated = _parsed(content)
     moves = [(step["rule"], tuple(step["given"])) for step in stated["steps"]]

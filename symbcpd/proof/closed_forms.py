@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.errors import FormulaError, located
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError, Proof, read_statement
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError, ProofRecord, read_statement
 from symbcpd.proof.checker.terms import Unproved, read
 from symbcpd.proof.prover import (
     DEFAULT_SECONDS,
@@ -23,7 +23,7 @@ from symbcpd.proof.search.searcher import Searcher
 from symbcpd.proof.search.tidying import tidy
 from symbcpd.proof.spellings import ambiguous, both_readings
 from symbcpd.proof.texts import Names, assumption_texts, distinct_names, free_symbols, listed, text_of
-from symbcpd.symbolic.formulas import Reader, parse
+from symbcpd.symbolic.formulas import FormulaReader, parse
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
 
@@ -31,22 +31,22 @@ _PATIENCE = 12
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ProvedValue:
     """`proof` shows that an expression equals `value`."""
 
     value: sp.Expr
-    proof: Proof
+    proof: ProofRecord
 
 
 @dataclass(frozen=True)
-class Normaliser:
+class ProvedCoefficient:
     """`proof` shows that `coefficient` times an integral or a sum is 1."""
 
     coefficient: sp.Expr
-    proof: Proof
+    proof: ProofRecord
 
 
-def evaluate(expr: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> Evaluation | None:
+def evaluate(expr: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> ProvedValue | None:
     """`expr` without its integrals and sums, or None if no closed form is proved in time.
 
     >>> evaluate("Integral(x*exp(-x/b), (x, 0, oo))", ["b > 0"]).value
@@ -65,7 +65,7 @@ def evaluate(expr: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -
         )
     except (Unproved, OutOfTime):
         return None
-    return Evaluation(_in_symbols_of(value, names, expr), proof)
+    return ProvedValue(_in_symbols_of(value, names, expr), proof)
 
 
 def normalise(
@@ -77,7 +77,7 @@ def normalise(
     *,
     discrete: bool = False,
     seconds: float = DEFAULT_SECONDS,
-) -> Normaliser:
+) -> ProvedCoefficient:
     """The coefficient that gives `expr` mass 1, as `x` (one variable, or several) runs from `lo` to `hi`.
 
     >>> normalise("exp(-x^4)", "x").coefficient
@@ -113,7 +113,7 @@ def normalise(
         if doubtful:
             raise ClaimError(f"{total:.200}: no closed form was found. {both_readings(doubtful)}") from None
         raise _why_not(total, assumptions, failure, seconds) from None
-    return Normaliser(_in_symbols_of(value, names, expr, *ends), proof)
+    return ProvedCoefficient(_in_symbols_of(value, names, expr, *ends), proof)
 
 
 def _spans(x: Any, lo: Any, hi: Any) -> list[tuple[Any, ...]]:
@@ -122,7 +122,8 @@ def _spans(x: Any, lo: Any, hi: Any) -> list[tuple[Any, ...]]:
     is_span = is_list and len(x) == 3 and not isinstance(x, list) and not all(map(_is_name, x))
     items = x if is_list and not is_span else [x]
     items = [
-        list(Reader().read(f"({item})")) if isinstance(item, str) and "," in item else item for item in items
+        list(FormulaReader().read(f"({item})")) if isinstance(item, str) and "," in item else item
+        for item in items
     ]
     spans = [tuple(item) if isinstance(item, list | tuple | sp.Tuple) else (item, lo, hi) for item in items]
     if not spans or any(len(span) != 3 or not _is_name(span[0]) for span in spans):
@@ -141,11 +142,11 @@ def _closed(
     seconds: float,
     *,
     reciprocal: bool,
-) -> tuple[sp.Expr, Proof]:
+) -> tuple[sp.Expr, ProofRecord]:
     """The value of `text` or its reciprocal, and the proof of the claim that is made from it."""
     statement = read_statement(f"{text} == 0", assumptions)
 
-    def work() -> tuple[sp.Expr, Proof]:
+    def work() -> tuple[sp.Expr, ProofRecord]:
         if (witness := witness_for(statement)) is None:
             raise Unproved("no point was found that meets the assumptions")
         facts, searcher = statement.facts(), Searcher(branching=False, patience=_PATIENCE)

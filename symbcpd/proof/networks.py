@@ -16,14 +16,14 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import Error
-from symbcpd.network.cpds import Cpd, Formulas, Table
-from symbcpd.network.distributions import BOUND, Density, Distribution, Softmax, Standard
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
+from symbcpd.network.distributions import BOUND, Density, Distribution, FamilyMember, Softmax
 from symbcpd.network.families import FAMILIES
 from symbcpd.network.gaussians import GaussianVector
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.mixtures import Mixture
 from symbcpd.network.probes import support_of
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, Proof
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord
 from symbcpd.proof.checker.terms import Whole, fresh, read, relation
 from symbcpd.proof.closed_forms import normalise
 from symbcpd.proof.parents import States, bounds, can_occur
@@ -48,7 +48,7 @@ class Finding:
 
     subject: str
     verdict: str
-    proof: Proof | None = None
+    proof: ProofRecord | None = None
     coefficient: sp.Expr | None = None
     """For a `Density` of the wrong mass: what its formula should be multiplied by."""
 
@@ -82,7 +82,7 @@ def prove_node(network: Network, node: Node, *, seconds: float = DEFAULT_SECONDS
 def family_findings(name: str) -> tuple[Finding, ...]:
     """The general formula of a family is not negative, and has mass 1."""
     family = FAMILIES[name]
-    general, x = Standard(name, family.parameters), sp.Symbol("k" if family.kind == "count" else "x")
+    general, x = FamilyMember(name, family.parameters), sp.Symbol("k" if family.kind == "count" else "x")
     formula, (lo, hi, _) = write(general.density(x, inside=True)), general.support
     further = [_as_claim(condition.relation) for condition in family.further]
     assumed = (*assumption_texts((), *family.parameters), *map(write, further))
@@ -105,7 +105,7 @@ def _softmax_findings(size: int) -> tuple[Finding, ...]:
     )
 
 
-def _finding(subject: str, proof: Proof) -> Finding:
+def _finding(subject: str, proof: ProofRecord) -> Finding:
     return Finding(subject, proof.verdict, proof)
 
 
@@ -137,7 +137,7 @@ class _CpdProver:
 
     def findings(self) -> Iterator[Finding]:
         cpd = self.cpd
-        if isinstance(cpd, Table):
+        if isinstance(cpd, TableCpd):
             yield from self._numbers(cpd)
         for distribution, self.rows in self._distributions().items():  # noqa: B020
             for finding in self._distribution(distribution):
@@ -153,11 +153,11 @@ class _CpdProver:
         cpd, found = self.cpd, dict[Distribution, list[States]]()
         if isinstance(cpd, Formulas) and cpd.shared is not None:
             return {cpd.shared: [{}]}
-        for row in cpd.formula_rows if isinstance(cpd, Table) else cpd.positions():
+        for row in cpd.formula_rows if isinstance(cpd, TableCpd) else cpd.positions():
             found.setdefault(cpd.row(row), []).append(dict(zip(cpd.finite, row, strict=True)))
         return found
 
-    def _numbers(self, table: Table) -> Iterator[Finding]:
+    def _numbers(self, table: TableCpd) -> Iterator[Finding]:
         is_plain = np.ones(table.shape, dtype=bool)
         for row in table.formula_rows:
             is_plain[row] = False
@@ -187,8 +187,10 @@ class _CpdProver:
     def _formulas(self, part: Distribution) -> Iterator[Finding]:
         if isinstance(part, Mixture):
             yield from (finding for component in part.components for finding in self._formulas(component))
-        elif isinstance(part, Standard | GaussianVector):  # a Gaussian vector is built as a chain of normals
-            yield from family_findings(part.family if isinstance(part, Standard) else "Normal")
+        elif isinstance(
+            part, FamilyMember | GaussianVector
+        ):  # a Gaussian vector is built as a chain of normals
+            yield from family_findings(part.family if isinstance(part, FamilyMember) else "Normal")
         elif isinstance(part, Softmax):
             yield from _softmax_findings(len(part.args[0]))
         elif isinstance(part, Density):
@@ -282,7 +284,7 @@ class _CpdProver:
         for one in self._rows_of(claim):
             yield self._settled(subject, write(one), one, [], is_constraint=not isinstance(claim, sp.Eq))
 
-    def _proved(self, claim: str, source: sp.Basic, known: list[str]) -> Proof:
+    def _proved(self, claim: str, source: sp.Basic, known: list[str]) -> ProofRecord:
         """The verdict where the parents in `source` are within their supports."""
         symbols = sorted(source.free_symbols, key=str)
         ranges = [text for symbol in symbols for text in self.ranges.get(symbol, ())]
@@ -317,7 +319,7 @@ class _CpdProver:
         if first.proof is None or first.verdict != REFUTED:
             return first
         reason = f"It fails{place_of(first.proof)}, but it is not shown that the parents' values can occur."
-        return _finding(subject, Proof(claim, first.proof.assumptions, UNDECIDED, reason=reason))
+        return _finding(subject, ProofRecord(claim, first.proof.assumptions, UNDECIDED, reason=reason))
 
     def _stands(self, finding: Finding, rows: Sequence[States]) -> bool:
         """Whether it is a refutation at values that can occur in one of these rows."""

@@ -13,13 +13,13 @@ import sympy as sp
 from symbcpd.errors import Error, FormulaError, LimitError, located
 from symbcpd.proof.as_typed import confirm, tree_of
 from symbcpd.proof.checker.facts import Facts
-from symbcpd.proof.checker.meaning import Evaluator, assuming, holds
+from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds
 from symbcpd.proof.checker.proofs import (
     PROVED,
     REFUTED,
     UNDECIDED,
     CertificateError,
-    Proof,
+    ProofRecord,
     Statement,
     follow,
     read_statement,
@@ -41,7 +41,7 @@ from symbcpd.proof.texts import (
     needs_fraction,
     text_of,
 )
-from symbcpd.symbolic.syntax import Tree, parse_tree, respelled
+from symbcpd.symbolic.syntax import SyntaxTree, parse_tree, respelled
 from symbcpd.symbolic.writing import write
 
 DEFAULT_SECONDS = 10.0
@@ -56,7 +56,7 @@ class ClaimError(Error):
     """A claim that cannot be put to the prover, or a question that has no answer."""
 
 
-def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> Proof:
+def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> ProofRecord:
     """Prove or refute a claim about real numbers, given as text or as a SymPy relation.
 
     >>> prove("Integral(exp(-x/b), (x, 0, oo)) == b", ["b > 0"]).verdict
@@ -77,7 +77,7 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     for name, value in (proof.counterexample or {}).items():
         if name in symbols and needs_fraction(symbols[name]) and not value.is_Rational:
             reason = f"It is false at {name} = {write(value)}, which may not be a value that {name} can take."
-            return Proof(text, assumptions, UNDECIDED, reason=reason)
+            return ProofRecord(text, assumptions, UNDECIDED, reason=reason)
     if proof.verdict == PROVED:
         return proof
     declared = {name for name, symbol in symbols.items() if symbol.is_extended_real}
@@ -92,11 +92,11 @@ def _spelling(names: Names, part: sp.Basic) -> str:
     return text.replace("`", "") if isinstance(part, sp.Symbol | sp.Indexed) else text
 
 
-def _under_both_readings(proof: Proof, names: list[str], seconds: float) -> Proof:
+def _under_both_readings(proof: ProofRecord, names: list[str], seconds: float) -> ProofRecord:
     """A refutation stands only if the claim is also false, or says nothing, with the names as constants."""
     formulas = {name: formula for name in names if (formula := CONSTANTS[name][1])}
     claim, *assumptions = (respelled(text, formulas) for text in (proof.claim, *proof.assumptions))
-    other = Proof(claim, tuple(assumptions), UNDECIDED)
+    other = ProofRecord(claim, tuple(assumptions), UNDECIDED)
     try:
         if len(formulas) == len(names):
             other = decide(claim, other.assumptions, seconds=seconds)
@@ -107,18 +107,18 @@ def _under_both_readings(proof: Proof, names: list[str], seconds: float) -> Proo
     found = f"As it was read, it is false{place_of(proof)}." if proof.verdict == REFUTED else proof.reason
     reason = f"{both_readings(names)} {found}"
     correction = other if other.verdict == PROVED else proof.correction
-    return Proof(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
+    return ProofRecord(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
 
 
-def place_of(proof: Proof) -> str:
+def place_of(proof: ProofRecord) -> str:
     """' at a = 2, b = 3' for a counterexample, or nothing."""
     point = ", ".join(f"{name} = {write(value)}" for name, value in (proof.counterexample or {}).items())
     return f" at {point}" if point else ""
 
 
-def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> Proof:
+def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> ProofRecord:
     """`prove`, for text in which every name but the language's constants is known to be a variable."""
-    attempt = Attempt(claim, assumptions)
+    attempt = ProofAttempt(claim, assumptions)
     try:
         within(checked_seconds(seconds), attempt.run)
     except OutOfTime:
@@ -143,7 +143,7 @@ def witness_for(statement: Statement) -> Point | None:
     for at, part in enumerate(parts):
         others = assuming(Facts(statement.names), parts[:at] + parts[at + 1 :])
         try:
-            is_excluded = holds(Evaluator().evaluated(part, others), others, False)
+            is_excluded = holds(ClaimEvaluator().evaluated(part, others), others, False)
         except Unproved:
             continue
         if is_excluded:
@@ -157,7 +157,7 @@ def witness_for(statement: Statement) -> Point | None:
 
 def checked_proof(
     claim: str, assumptions: tuple[str, ...], verdict: str, point: Point, moves: Iterable[Move]
-) -> Proof:
+) -> ProofRecord:
     """The checker's own account of the moves, from their text alone, confirmed by ball arithmetic."""
     if assumptions or (verdict == REFUTED and point):
         moves = [("witness", tuple(itertools.chain(*point.items()))), *moves]
@@ -165,13 +165,13 @@ def checked_proof(
     return confirmed(follow(claim, assumptions, verdict, written))
 
 
-def confirmed(proof: Proof) -> Proof:
+def confirmed(proof: ProofRecord) -> ProofRecord:
     """`proof`, unless the values of its claim as typed contradict it."""
     _confirm(proof, parse_tree(proof.claim))
     return proof
 
 
-def _confirm(proof: Proof, claim: Tree) -> None:
+def _confirm(proof: ProofRecord, claim: SyntaxTree) -> None:
     if proof.verdict == PROVED:
         statement = read_statement(proof.claim, proof.assumptions)
         found = points(statement.names, statement.assumptions, _CONFIRMING_POINTS)
@@ -182,12 +182,12 @@ def _confirm(proof: Proof, claim: Tree) -> None:
     confirm(claim, list(map(parse_tree, proof.assumptions)), proof.verdict == PROVED, trees)
 
 
-class Attempt:
+class ProofAttempt:
     """The work on one claim. `proof` is the best answer so far, so that it can be cut short anywhere."""
 
     def __init__(self, claim: str, assumptions: tuple[str, ...]) -> None:
         self.statement = read_statement(claim, assumptions)
-        self.proof = Proof(claim, assumptions, UNDECIDED)
+        self.proof = ProofRecord(claim, assumptions, UNDECIDED)
         self.is_finished = False  # with the verdict, though perhaps not with a correction
         self.tried: set[tuple[Any, ...]] = set()
         self.searcher, self.stage = Searcher(), "looking for a point that meets the assumptions"
@@ -291,7 +291,7 @@ class Attempt:
                 self.proof = replace(self.proof, correction=correction)
                 return
 
-    def _proof_of(self, repair: Repair) -> Proof | None:
+    def _proof_of(self, repair: Repair) -> ProofRecord | None:
         assumptions = (*self.proof.assumptions, *(write(shown(part)) for part in repair.more))
         statement = read_statement(repair.claim, assumptions)
         if (witness := next(points(statement.names, statement.assumptions, 20), None)) is None:

@@ -181,21 +181,23 @@ class Ellipse(NamedTuple):
         return cls(centre, acb(arb(0, along), arb(0, across)), squared)
 
 
-class Taylor(NamedTuple):
+class TaylorModel(NamedTuple):
     """f(centre + w) lies in value + slope w + curvature w^2 for every w in an ellipse."""
 
     value: acb
     slope: acb
     curvature: acb
 
-    def minus(self, other: "Taylor") -> "Taylor":
-        return Taylor(self.value - other.value, self.slope - other.slope, self.curvature - other.curvature)
+    def minus(self, other: "TaylorModel") -> "TaylorModel":
+        return TaylorModel(
+            self.value - other.value, self.slope - other.slope, self.curvature - other.curvature
+        )
 
     def on(self, ellipse: Ellipse) -> acb:
         return self.value + self.slope * ellipse.offset + self.curvature * ellipse.offset_squared
 
 
-class Function:
+class TreeFunction:
     """A tree in each arithmetic, at one working precision."""
 
     def __init__(self, tree: Tree) -> None:
@@ -217,11 +219,11 @@ class Function:
         """A box that holds its values on `ellipse`; `Undefined` unless it is analytic there."""
         return finite(self._series(acb_series([ellipse.centre + ellipse.offset], prec=1))[0])
 
-    def taylor(self, ellipse: Ellipse) -> Taylor:
+    def taylor(self, ellipse: Ellipse) -> TaylorModel:
         """A tighter form of `within` for sums whose terms nearly cancel, and for differences of them."""
         around = self._series(acb_series([ellipse.centre + ellipse.offset, 1], prec=3))
         centre = self._series(acb_series([ellipse.centre, 1], prec=2))
         finite(around[0])
         if around.prec < 3:  # flint's `cap` on the length of series was lowered
             raise Undefined
-        return Taylor(finite(centre[0]), finite(centre[1]), finite(around[2]))
+        return TaylorModel(finite(centre[0]), finite(centre[1]), finite(around[2]))

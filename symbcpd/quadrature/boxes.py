@@ -35,7 +35,7 @@ _BOXES_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
-class Axis:
+class BoxAxis:
     """A range, with a coordinate u in which powers of the distance to an end are exponentials.
 
     For `whole` numbers u is the number itself, and the panel [a, b) holds a, ..., b - 1.
@@ -160,7 +160,7 @@ def log_totals(groups: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:
 class Planner:
     """Splits until each box's error is below `tolerance` of the whole, or an integral has `most` boxes."""
 
-    def __init__(self, bounder: Bounder, axes: Sequence[Axis], tolerance: float, most: int) -> None:
+    def __init__(self, bounder: Bounder, axes: Sequence[BoxAxis], tolerance: float, most: int) -> None:
         self._bounder, self._axes, self._most = bounder, axes, most
         self._tolerance = np.log(tolerance)
 
@@ -241,7 +241,7 @@ class Planner:
         return Boxes(owner, start, stop, mass, error, size, found.lows, found.highs)
 
 
-def product_rule(axes: Sequence[Axis], boxes: Boxes) -> tuple[list[np.ndarray], np.ndarray]:
+def product_rule(axes: Sequence[BoxAxis], boxes: Boxes) -> tuple[list[np.ndarray], np.ndarray]:
     """Each axis's coordinates and the weights, which broadcast to (boxes, nodes of each axis...)."""
     places, weights = [], np.ones([1] * (1 + len(axes)))
     for at, axis in enumerate(axes):

@@ -13,9 +13,18 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.arithmetics import Ellipse, Function
+from symbcpd.quadrature.arithmetics import Ellipse, TreeFunction
 from symbcpd.quadrature.errors import UnboundedError, Undefined
-from symbcpd.quadrature.trees import VARIABLE, ZERO, Atom, Quadratic, Tree, assemble, constant, rebuild
+from symbcpd.quadrature.trees import (
+    VARIABLE,
+    ZERO,
+    IntegrandAtom,
+    Quadratic,
+    Tree,
+    assemble,
+    constant,
+    rebuild,
+)
 from symbcpd.symbolic.balls import precision, sharp, sign
 
 _MAX_DEGREE = 64
@@ -123,7 +132,7 @@ def _wave_zeros(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
             values = [turn * sp.pi / 2 for turn in range(first, min(last, first + _MAX_TURNS) + 1)]
         candidates += [(value - offset) / slope for value in values]
     with precision(256):
-        function = Function(tree)
+        function = TreeFunction(tree)
         return [x for x in candidates if (ball := function.at(sharp(x))).is_finite() and ball.contains(0)]
 
 
@@ -135,7 +144,7 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
             a, b, c = test.quadratic
             return sign(a + sample * (b + sample * c))
         with precision(256):
-            ball = Function(test).at(sharp(sample))
+            ball = TreeFunction(test).at(sharp(sample))
         return 1 if ball > 0 else -1 if ball < 0 else None
 
     def log(argument: Tree) -> Tree:
@@ -156,7 +165,7 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
             multiple *= direction**count
         return constant(sp.log(multiple)) + parts
 
-    def join(atom: Atom, args: list[Tree]) -> Tree:
+    def join(atom: IntegrandAtom, args: list[Tree]) -> Tree:
         if atom.name == "branch" and all(_roots(base) is not None for base in _bases(atom.args[0])):
             taken = side(args[0])
             if taken:
@@ -166,7 +175,7 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
     return rebuild(tree, join=join)
 
 
-class Chart(NamedTuple):
+class ChangeOfVariable(NamedTuple):
     """x = origin + scale t from start to stop; or, with a rate, origin + scale exp(rate t) for t > 0."""
 
     origin: sp.Expr
@@ -219,11 +228,11 @@ def _expanded_at_zero(tree: Tree) -> Tree:
     return trees.total(trees.power(VARIABLE, n).times(sp.expand(c)) for (n,), c in whole.terms() if n)
 
 
-def _join_expanded(atom: Atom, args: list[Tree]) -> Tree:
+def _join_expanded(atom: IntegrandAtom, args: list[Tree]) -> Tree:
     return assemble(atom, list(map(_expanded_at_zero, args)))
 
 
-def _join_factored(atom: Atom, args: list[Tree]) -> Tree:
+def _join_factored(atom: IntegrandAtom, args: list[Tree]) -> Tree:
     """Take the leading exponential out of a log or a divisor, which leaves something near a constant."""
     if atom.name not in ("log", "softplus") and atom.exponent >= 0:
         return assemble(atom, args)
@@ -257,10 +266,10 @@ def as_fmpq(number: sp.Rational) -> fmpq:
     return fmpq(number.p, number.q)
 
 
-def span(low: sp.Expr, high: sp.Expr) -> Chart:
+def span(low: sp.Expr, high: sp.Expr) -> ChangeOfVariable:
     if low.is_Rational and high.is_Rational:
-        return Chart(sp.S.Zero, sp.S.One, 0, as_fmpq(low), as_fmpq(high))
-    return Chart(low, high - low, 0, fmpq(0), fmpq(1))
+        return ChangeOfVariable(sp.S.Zero, sp.S.One, 0, as_fmpq(low), as_fmpq(high))
+    return ChangeOfVariable(low, high - low, 0, fmpq(0), fmpq(1))
 
 
 def _is_smooth(formulas: Sequence[Tree], point: sp.Expr, scale: sp.Expr) -> bool:
@@ -268,30 +277,34 @@ def _is_smooth(formulas: Sequence[Tree], point: sp.Expr, scale: sp.Expr) -> bool
         near = abs(sharp(scale)) * arb(2) ** -60
         try:
             for tree in formulas:
-                Function(tree).within(Ellipse.with_axes(sharp(point), near, near))
+                TreeFunction(tree).within(Ellipse.with_axes(sharp(point), near, near))
         except Undefined:
             return False
     return True
 
 
-def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[Chart]:
+def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[ChangeOfVariable]:
     """Charts that cover (low, high), between which all of `formulas` are smooth or nearly so."""
     if low.is_infinite and high.is_infinite:
         reach = _reach(formulas, sp.S.Zero)
-        return [Chart(sp.S.Zero, -reach, 1), span(-reach, reach), Chart(sp.S.Zero, reach, 1)]
+        return [
+            ChangeOfVariable(sp.S.Zero, -reach, 1),
+            span(-reach, reach),
+            ChangeOfVariable(sp.S.Zero, reach, 1),
+        ]
     if low.is_infinite or high.is_infinite:
         end = high if low.is_infinite else low
         scale = _reach(formulas, end) * (-1 if low.is_infinite else 1)
         smooth = _is_smooth(formulas, end, scale)
-        near = span(*in_order([end, end + scale])) if smooth else Chart(end, scale, -1)
-        return [near, Chart(end, scale, 1)]
+        near = span(*in_order([end, end + scale])) if smooth else ChangeOfVariable(end, scale, -1)
+        return [near, ChangeOfVariable(end, scale, 1)]
     step = (high - low) / 2
     left, right = (_is_smooth(formulas, end, step) for end in (low, high))
     if left and right:
         return [span(low, high)]
     return [
-        span(low, low + step) if left else Chart(low, step, -1),
-        span(high - step, high) if right else Chart(high, -step, -1),
+        span(low, low + step) if left else ChangeOfVariable(low, step, -1),
+        span(high - step, high) if right else ChangeOfVariable(high, -step, -1),
     ]
 
 

@@ -78,11 +78,11 @@ _RELATIONS: dict[str, Callable[[Enclosure, Enclosure], Truth]] = {
 _vectorised = lru_cache(maxsize=256)(vectorise)
 
 
-class Evaluator:
+class EnclosureEvaluator:
     """Encloses formulas in the symbols of `values`, each part once. `arrays` has the indexed symbols.
 
     >>> x = sp.Symbol("x")
-    >>> found = Evaluator({x: Enclosure.between(-1.0, 2.0)})(x**2 + 1)
+    >>> found = EnclosureEvaluator({x: Enclosure.between(-1.0, 2.0)})(x**2 + 1)
     >>> float(found.lo), float(found.hi)
     (1.0, 5.0)
     """

@@ -12,7 +12,7 @@ from flint import arb
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, finite
 from symbcpd.quadrature.charts import as_fmpq, charts, pieces
 from symbcpd.quadrature.errors import UnboundedError, Undefined
-from symbcpd.quadrature.formulas import LOG_OF_COUNT, Formula, exponents
+from symbcpd.quadrature.formulas import LOG_OF_COUNT, FormulaIntegrand, exponents
 from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.panels import Segment
 from symbcpd.quadrature.trees import Tree
@@ -22,12 +22,12 @@ def searched(tree: Tree, low: sp.Expr, high: sp.Expr, *, whole: bool = False) ->
     """`tree` on (low, high), or at the whole numbers low <= k < high, as `largest` takes it."""
     if whole:
         stop = as_fmpq(high) if high.is_finite else None
-        yield Segment(Formula(tree), as_fmpq(low), stop, _Hull(LOG_OF_COUNT.carry(tree)), True)
+        yield Segment(FormulaIntegrand(tree), as_fmpq(low), stop, _Hull(LOG_OF_COUNT.carry(tree)), True)
         return
     for piece in pieces(tree, low, high):
         for chart in charts(exponents(piece.tree), piece.low, piece.high):
             carried = chart.carry(piece.tree)
-            yield Segment(Formula(carried), chart.start, chart.stop, _Hull(carried))
+            yield Segment(FormulaIntegrand(carried), chart.start, chart.stop, _Hull(carried))
 
 
 class _Hull:
@@ -86,7 +86,7 @@ def _ceiling(segment: Segment) -> arb:
         with suppress(Undefined):
             bounds.append(finite(segment.bound()).upper())
         return min(bounds)
-    function = cast(Formula, segment.integrand).current
+    function = cast(FormulaIntegrand, segment.integrand).current
     half = (segment.width - int(segment.whole)) / 2
     with suppress(Undefined):
         bounds.append(function.over(segment.span).size)

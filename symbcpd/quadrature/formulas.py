@@ -10,8 +10,8 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Function, Range
-from symbcpd.quadrature.charts import Chart, as_fmpq, charts, compare, pieces
+from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TreeFunction
+from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, compare, pieces
 from symbcpd.quadrature.errors import Deadline, UnboundedError
 from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.lowering import lower
@@ -19,12 +19,12 @@ from symbcpd.quadrature.panels import Segment, plan
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import enclose, per_precision, precision, sharp, to_rational
 
-LOG_OF_COUNT = Chart(sp.S.Zero, sp.S.One, 1)  # the tail of a sum is bounded in t = log k
+LOG_OF_COUNT = ChangeOfVariable(sp.S.Zero, sp.S.One, 1)  # the tail of a sum is bounded in t = log k
 _FEW_TERMS = 200
 _CUT_BITS = 4096
 
 
-class Formula:
+class FormulaIntegrand:
     """One tree as an integrand."""
 
     def __init__(self, tree: Tree) -> None:
@@ -32,14 +32,14 @@ class Formula:
 
     @property
     @per_precision
-    def current(self) -> Function:
+    def current(self) -> TreeFunction:
         """The tree at the working precision."""
-        return Function(self.tree)
+        return TreeFunction(self.tree)
 
     def function(self, arithmetic: Arithmetic) -> Callable[[Any], Any]:
         return self.current.at if arithmetic is BALLS else bind(self.tree, arithmetic)
 
-    def simplified(self, span: Range, tolerance: arb) -> tuple["Formula", arb]:
+    def simplified(self, span: Range, tolerance: arb) -> tuple["FormulaIntegrand", arb]:
         return self, arb(0)
 
     def ceiling(self, span: Range) -> arb:
@@ -112,13 +112,15 @@ def enclose_sum(
     return total
 
 
-def segments_of(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[tuple[Chart, Segment]]:
+def segments_of(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[tuple[ChangeOfVariable, Segment]]:
     """The integral of `tree`, chart by chart."""
     found = []
     for piece in pieces(tree, low, high):
         for chart in charts(exponents(piece.tree), piece.low, piece.high):
             carried = _in_chart(piece.tree, chart)
-            found.append((chart, Segment(Formula(carried), chart.start, chart.stop, partial(_tail, carried))))
+            found.append(
+                (chart, Segment(FormulaIntegrand(carried), chart.start, chart.stop, partial(_tail, carried)))
+            )
     return found
 
 
@@ -135,10 +137,10 @@ def _nearest_whole(place: sp.Expr) -> sp.Expr:
 def _terms(tree: Tree, first: sp.Expr, last: sp.Expr) -> Iterator[Segment]:
     if last is sp.oo:
         yield Segment(
-            Formula(tree), as_fmpq(first), None, partial(_tail, _in_chart(tree, LOG_OF_COUNT)), True
+            FormulaIntegrand(tree), as_fmpq(first), None, partial(_tail, _in_chart(tree, LOG_OF_COUNT)), True
         )
     elif first <= last:
-        yield Segment(Formula(tree), as_fmpq(first), fmpq(int(last) + 1), whole=True)
+        yield Segment(FormulaIntegrand(tree), as_fmpq(first), fmpq(int(last) + 1), whole=True)
 
 
 def exponents(tree: Tree) -> list[Tree]:
@@ -146,7 +148,7 @@ def exponents(tree: Tree) -> list[Tree]:
     return [tree, *(atom.args[0] for atom in tree.atoms() if atom.name == "exp" and not atom.args[0].terms)]
 
 
-def _in_chart(tree: Tree, chart: Chart) -> Tree:
+def _in_chart(tree: Tree, chart: ChangeOfVariable) -> Tree:
     return chart.carry(tree) * trees.exp(chart.log_slope)
 
 

@@ -1,6 +1,6 @@
 """What a formula does for all t past a horizon: the arithmetic behind every bound on a tail.
 
-A `Growth` is a sum of coefficients times monomials, and a monomial is t^q exp(c1 m1 + c2 m2 + ...) with
+A `TailGrowth` is a sum of coefficients times monomials, and a monomial is t^q exp(c1 m1 + c2 m2 + ...) with
 exact q and c and with monomials m of its own. A coefficient is exact, or a ball in which it lies at each t.
 """
 
@@ -88,19 +88,19 @@ class Horizon:
         functions = ("reciprocal", "exp", "log", "softplus", "erf", "erfc", "loggamma", "atan")
         self._arithmetic = Arithmetic(
             self.constant,
-            {name: getattr(Growth, name) for name in functions}
-            | {name: partial(Growth.wave, name=name) for name in ("sin", "cos")}
+            {name: getattr(TailGrowth, name) for name in functions}
+            | {name: partial(TailGrowth.wave, name=name) for name in ("sin", "cos")}
             | {"square": lambda x: x * x},
-            Growth.is_positive,
+            TailGrowth.is_positive,
             lambda a, b: a + (b - a).scaled(_UP_TO_ONE),
             self.constant,
         )
 
-    def constant(self, value: Coefficient) -> "Growth":
-        return Growth(self, [(_UNIT, value)])
+    def constant(self, value: Coefficient) -> "TailGrowth":
+        return TailGrowth(self, [(_UNIT, value)])
 
-    def growth(self, tree: Tree) -> "Growth":
-        return bind(tree, self._arithmetic)(Growth(self, [(_T, _ONE)]))
+    def growth(self, tree: Tree) -> "TailGrowth":
+        return bind(tree, self._arithmetic)(TailGrowth(self, [(_T, _ONE)]))
 
     def decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
         """(c, r) with monomial(t) <= c exp(-r (t - start)) and r >= 0, if such are found."""
@@ -146,7 +146,7 @@ class Horizon:
         return arb(0) if most is None else (1 / most).lower()
 
 
-class Growth:
+class TailGrowth:
     """A function of t past a horizon. Each method raises `Undefined` where it cannot follow it."""
 
     def __init__(self, horizon: Horizon, terms: Iterable[tuple[Monomial, Coefficient]]) -> None:
@@ -161,27 +161,27 @@ class Growth:
         self.horizon = horizon
         self.terms = {monomial: value for monomial, value in merged.items() if not value == 0}  # noqa: SIM201
 
-    def _like(self, terms: Iterable[tuple[Monomial, Coefficient]]) -> "Growth":
-        return Growth(self.horizon, terms)
+    def _like(self, terms: Iterable[tuple[Monomial, Coefficient]]) -> "TailGrowth":
+        return TailGrowth(self.horizon, terms)
 
-    def __add__(self, other: "Growth") -> "Growth":
+    def __add__(self, other: "TailGrowth") -> "TailGrowth":
         return self._like([*self.terms.items(), *other.terms.items()])
 
-    def __neg__(self) -> "Growth":
+    def __neg__(self) -> "TailGrowth":
         return self.scaled(-_ONE)
 
-    def __sub__(self, other: "Growth") -> "Growth":
+    def __sub__(self, other: "TailGrowth") -> "TailGrowth":
         return self + -other
 
-    def __mul__(self, other: "Growth") -> "Growth":
+    def __mul__(self, other: "TailGrowth") -> "TailGrowth":
         parts = (other.scaled(value, monomial).terms.items() for monomial, value in self.terms.items())
         product = self._like(term for part in parts for term in part)
         return product if len(product.terms) <= _MAX_TERMS else product.collapsed()
 
-    def plus(self, value: Coefficient) -> "Growth":
+    def plus(self, value: Coefficient) -> "TailGrowth":
         return self + self.horizon.constant(value)
 
-    def scaled(self, multiple: Coefficient, by: Monomial = _UNIT) -> "Growth":
+    def scaled(self, multiple: Coefficient, by: Monomial = _UNIT) -> "TailGrowth":
         pairs = ((monomial, _alike(value, multiple)) for monomial, value in self.terms.items())
         return self._like((monomial.times(by), a * b) for monomial, (a, b) in pairs)
 
@@ -203,13 +203,13 @@ class Growth:
             raise Undefined
         return _UNIT, arb(0)
 
-    def collapsed(self) -> "Growth":
+    def collapsed(self) -> "TailGrowth":
         return self._like([self._lead()])
 
     def is_positive(self) -> bool | None:
         return is_positive(self._lead()[1])
 
-    def _factored(self) -> tuple[Coefficient, Monomial, "Growth", arb]:
+    def _factored(self) -> tuple[Coefficient, Monomial, "TailGrowth", arb]:
         """(c, m, s, b): it is c m (1 + s), and the positive ball b holds 1 and 1 + s."""
         lead, ball = self._lead()
         if not (ball > 0 or ball < 0):
@@ -221,11 +221,11 @@ class Growth:
             raise Undefined
         return value, lead, others.scaled(1 / value, lead.inverse()), between
 
-    def reciprocal(self) -> "Growth":
+    def reciprocal(self) -> "TailGrowth":
         value, lead, small, between = self._factored()
         return small.scaled(-1 / between).plus(_ONE).scaled(1 / value, lead.inverse())
 
-    def log(self) -> "Growth":
+    def log(self) -> "TailGrowth":
         value, lead, small, between = self._factored()
         if not _ball(value) > 0:
             raise Undefined
@@ -235,7 +235,7 @@ class Growth:
             terms.append((_T, _ball(lead.power) * self.horizon.log_ratio * _UP_TO_ONE))
         return self._like(terms) + small + (small * small).scaled(-1 / (2 * between * between))
 
-    def exp(self, *, at_least: bool = False) -> "Growth":
+    def exp(self, *, at_least: bool = False) -> "TailGrowth":
         """Its exponential; or with `at_least`, a function that is nowhere above that."""
         scale = _exponential(self.terms[_UNIT]) if _UNIT in self.terms else _ONE
         exponent, small = [], []
@@ -254,7 +254,7 @@ class Growth:
         growing = Monomial(_ZERO, frozenset(term for term in exponent if term[1] != 0))
         return self._like(small)._smooth("exp", sp.exp).scaled(scale, growing)
 
-    def _smooth(self, name: str, function: Callable[[sp.Expr], sp.Expr]) -> "Growth":
+    def _smooth(self, name: str, function: Callable[[sp.Expr], sp.Expr]) -> "TailGrowth":
         """A function of a bounded argument, by Taylor's theorem, so that its zeros keep their order."""
         ball, centre = self.hull(), self.terms.get(_UNIT, _ZERO)
         if ball is None:
@@ -272,15 +272,15 @@ class Growth:
         lead, ball = self._lead()
         return ball > 0 and ball.lower() * self.horizon.least(lead) >= 1
 
-    def softplus(self) -> "Growth":
+    def softplus(self) -> "TailGrowth":
         return self + (-self).exp().plus(_ONE).log() if self.is_positive() else self.exp().plus(_ONE).log()
 
-    def wave(self, name: str) -> "Growth":
+    def wave(self, name: str) -> "TailGrowth":
         if self.hull() is None:
             return self.horizon.constant(arb(0, 1))
         return self._smooth(name, getattr(sp, name))
 
-    def erfc(self) -> "Growth":
+    def erfc(self) -> "TailGrowth":
         if self.hull() is not None:
             return self._smooth("erfc", sp.erfc)
         if self._exceeds_one():  # z exp(z^2) erfc(z) rises from 0.4276 at 1 to 0.5642
@@ -289,16 +289,16 @@ class Growth:
             return (-(-self).erfc()).plus(sp.Integer(2))
         return self.horizon.constant(arb(1, 1))
 
-    def erf(self) -> "Growth":
+    def erf(self) -> "TailGrowth":
         return (-self.erfc()).plus(_ONE)
 
-    def atan(self) -> "Growth":
+    def atan(self) -> "TailGrowth":
         if self.hull() is not None:
             return self._smooth("atan", sp.atan)
         side = 1 if self.is_positive() else -1
         return (-self.reciprocal()._smooth("atan", sp.atan)).plus(side * sp.pi / 2)
 
-    def loggamma(self) -> "Growth":
+    def loggamma(self) -> "TailGrowth":
         if (ball := self.hull()) is not None:
             if ball > 0:
                 return self.horizon.constant(finite(ball.lgamma()))

@@ -107,7 +107,7 @@ class Panel(NamedTuple):
         return [centre + half * node for node in rule.nodes], [half * weight for weight in rule.weights]
 
 
-class Plan(NamedTuple):
+class QuadraturePlan(NamedTuple):
     panels: list[Panel]
     error: arb  # a bound on what the rules miss, tails and dropped parts included
     bits: int
@@ -138,13 +138,13 @@ class Plan(NamedTuple):
 
 def plan(
     segments: Iterable[Segment], bits: int, deadline: Deadline, spare: int, known: arb = _NOTHING
-) -> Plan:
+) -> QuadraturePlan:
     """Panels whose error is near 2^-bits of the integral of the absolute value, or of `known` if larger.
 
     Where the integrand cancels, the precision of a panel rises by up to `spare` bits.
     """
     with precision(round_bits(bits + _GUARD_BITS)):
-        return _Planner(bits, deadline, spare, known).plan(segments)
+        return _PanelPlanner(bits, deadline, spare, known).plan(segments)
 
 
 class _Fit(NamedTuple):
@@ -174,7 +174,7 @@ class _Waiting(NamedTuple):
     bits: int
 
 
-class _Planner:
+class _PanelPlanner:
     def __init__(self, bits: int, deadline: Deadline, spare: int, known: arb) -> None:
         self.bits, self.deadline, self.spare = bits, deadline, spare
         self.base = round_bits(bits + _GUARD_BITS)
@@ -185,7 +185,7 @@ class _Planner:
         self.order = itertools.count()
         self.kept: list[tuple[Segment, _Fit | None, int]] = []
 
-    def plan(self, segments: Iterable[Segment]) -> Plan:
+    def plan(self, segments: Iterable[Segment]) -> QuadraturePlan:
         for segment in segments:
             self._push(segment, self.base)
         while self.waiting and not -self.waiting[0].minus_bound <= self.scale * self.share:
@@ -203,7 +203,7 @@ class _Planner:
             degree = rung(fit.degree(segment, self.scale * self.share)) if fit else 0
             error += fit.error(segment, degree) if fit else 0
             panels.append(Panel(segment, degree, bits))
-        return Plan(panels, error.abs_upper(), self.base)
+        return QuadraturePlan(panels, error.abs_upper(), self.base)
 
     def _push(self, segment: Segment, bits: int) -> None:
         try:

@@ -12,7 +12,7 @@ from symbcpd.symbolic.balls import precision
 _LADDER = 1.12
 
 
-class Rule(NamedTuple):
+class QuadratureRule(NamedTuple):
     nodes: list[arb]
     weights: list[arb]  # they are positive and sum to 2
 
@@ -34,12 +34,12 @@ def round_bits(bits: float) -> int:
 
 
 @lru_cache(maxsize=256)
-def _found(degree: int, bits: int) -> Rule:
+def _found(degree: int, bits: int) -> QuadratureRule:
     """The part of a Legendre rule that has been computed; a large one takes longer than a deadline may."""
-    return Rule([], [])
+    return QuadratureRule([], [])
 
 
-def legendre(degree: int, bits: int, deadline: Deadline) -> Rule:
+def legendre(degree: int, bits: int, deadline: Deadline) -> QuadratureRule:
     """The rule of an even number of nodes that integrates every polynomial below twice that degree.
 
     Nodes come in pairs of opposite sign.
@@ -59,13 +59,13 @@ def legendre(degree: int, bits: int, deadline: Deadline) -> Rule:
 
 
 @lru_cache(maxsize=16)
-def trapezoid(count: int) -> Rule:
+def trapezoid(count: int) -> QuadratureRule:
     """A power of two of even steps from -1, without 1: side by side, such panels make one trapezoid rule."""
-    return Rule([arb(2 * k / count - 1) for k in range(count)], [arb(2 / count)] * count)
+    return QuadratureRule([arb(2 * k / count - 1) for k in range(count)], [arb(2 / count)] * count)
 
 
 @lru_cache(maxsize=512)
-def gram(degree: int, count: int, bits: int) -> Rule:
+def gram(degree: int, count: int, bits: int) -> QuadratureRule:
     """The rule that does so for twice the mean over the centres of `count` equal cells of [-1, 1]."""
     x = fmpq_poly([0, 1])
     before, last, norm = fmpq_poly([1]), x, fmpq(2)
@@ -77,4 +77,4 @@ def gram(degree: int, count: int, bits: int) -> Rule:
         roots: list[Any] = last.complex_roots()
         nodes = [root.real for root, _ in roots]
         product = arb_poly(before * last.derivative())
-        return Rule(nodes, [norm / product(node) for node in nodes])
+        return QuadratureRule(nodes, [norm / product(node) for node in nodes])

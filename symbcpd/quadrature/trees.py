@@ -20,7 +20,7 @@ Quadratic = tuple[sp.Expr, sp.Expr, sp.Expr]
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 
 
-class Atom(NamedTuple):
+class IntegrandAtom(NamedTuple):
     """A "product", a whole "power", a "branch" (test, if positive, if negative), or a named function."""
 
     name: str
@@ -31,7 +31,7 @@ class Atom(NamedTuple):
 @dataclass(frozen=True)
 class Tree:
     quadratic: Quadratic  # the constant comes first
-    terms: tuple[tuple[Atom, sp.Expr], ...] = ()
+    terms: tuple[tuple[IntegrandAtom, sp.Expr], ...] = ()
 
     @property
     def degree(self) -> int:
@@ -42,7 +42,7 @@ class Tree:
         return not self.terms and self.degree == 0
 
     @property
-    def lone(self) -> Atom | None:
+    def lone(self) -> IntegrandAtom | None:
         """The atom of which this tree is a multiple, if it is one."""
         return self.terms[0][0] if len(self.terms) == 1 and self.quadratic == (0, 0, 0) else None
 
@@ -82,7 +82,7 @@ class Tree:
             return _ONE, (self,)
         return self.terms[0][1], atom.args if atom.name == "product" else (_alone(atom),)
 
-    def atoms(self) -> Iterator[Atom]:
+    def atoms(self) -> Iterator[IntegrandAtom]:
         """Every atom at any depth."""
         for atom, _ in self.terms:
             yield atom
@@ -97,7 +97,7 @@ def constant(value: sp.Expr | int) -> Tree:
 ZERO, ONE, VARIABLE = constant(0), constant(1), Tree((_ZERO, _ONE, _ZERO))
 
 
-def _alone(atom: Atom) -> Tree:
+def _alone(atom: IntegrandAtom) -> Tree:
     return Tree(ZERO.quadratic, ((atom, _ONE),))
 
 
@@ -106,7 +106,7 @@ def total(trees: Iterable[Tree]) -> Tree:
 
 
 def call(name: str, *args: Tree) -> Tree:
-    return _alone(Atom(name, args))
+    return _alone(IntegrandAtom(name, args))
 
 
 def _exponent(tree: Tree) -> Tree | None:
@@ -162,10 +162,10 @@ def power(base: Tree, exponent: int) -> Tree:
         return exp(inner.times(sp.Integer(exponent))).times(base.terms[0][1] ** exponent)
     if exponent < 0 and _levels(base):
         return exp(log(base).times(sp.Integer(exponent)))
-    return _alone(Atom("power", (base,), exponent))
+    return _alone(IntegrandAtom("power", (base,), exponent))
 
 
-def assemble(atom: Atom, args: list[Tree]) -> Tree:
+def assemble(atom: IntegrandAtom, args: list[Tree]) -> Tree:
     """An atom like this one, with other arguments."""
     if atom.name == "product":
         return reduce(operator.mul, args)
@@ -179,7 +179,7 @@ def assemble(atom: Atom, args: list[Tree]) -> Tree:
 def rebuild(
     tree: Tree,
     quadratic: Callable[[Quadratic], Tree] = Tree,
-    join: Callable[[Atom, list[Tree]], Tree] = assemble,
+    join: Callable[[IntegrandAtom, list[Tree]], Tree] = assemble,
 ) -> Tree:
     """`tree` from the leaves up, with each quadratic and each atom replaced."""
     parts = (
@@ -234,7 +234,7 @@ def _bind_quadratic(tree: Tree, arithmetic: Arithmetic) -> Callable[[Any], Any]:
     return (lambda x: x * slope + offset) if tree.degree else lambda x: offset
 
 
-def _bind_atom(atom: Atom, arithmetic: Arithmetic) -> Callable[[Any], Any]:
+def _bind_atom(atom: IntegrandAtom, arithmetic: Arithmetic) -> Callable[[Any], Any]:
     args = [bind(part, arithmetic) for part in atom.args]
     if atom.name == "product":
         return reduce(lambda f, g: lambda x: f(x) * g(x), args)

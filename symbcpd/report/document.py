@@ -34,7 +34,7 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
-class Formula:
+class DisplayedFormula:
     """Displayed mathematics: its pieces in a row, such as a name, " = " and an expression."""
 
     content: Inline
@@ -47,7 +47,7 @@ class Items:
 
 
 @dataclass(frozen=True)
-class Table:
+class DocumentTable:
     header: Sequence[Inline]
     rows: Sequence[Sequence[Inline]]
 
@@ -132,7 +132,7 @@ class Section:
     """What a diagram's box or a table's `Code` cell calls it, where a format can link to it."""
 
 
-Block: TypeAlias = Paragraph | Formula | Items | Table | Charts | Diagram | Section
+Block: TypeAlias = Paragraph | DisplayedFormula | Items | DocumentTable | Charts | Diagram | Section
 
 
 def pieces(content: Inline) -> tuple[Piece, ...]:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice, product
 from typing import Any
 
-from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, Job
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import DataError, Error, located
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import Typical
@@ -25,7 +25,7 @@ Given = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Options:
+class ReportOptions:
     """As `symbcpd.api.report.report` describes them."""
 
     digits: int = 30
@@ -70,17 +70,17 @@ class Findings:
     """A whole report. `recursions` is text where there are none, and `results` are those on data."""
 
     network: Network
-    options: Options
+    options: ReportOptions
     nodes: Sequence[NodeFindings]
     recursions: Any = None
     results: Mapping[str, Any] = field(default_factory=dict)
 
 
 def examine(
-    network: Network, names: Sequence[str], options: Options, executor: Executor | None = None
+    network: Network, names: Sequence[str], options: ReportOptions, executor: Executor | None = None
 ) -> list[NodeFindings]:
     """The findings on each node. Bad options and sizes past a limit are refused before any work."""
-    Job.of(options.digits, options.certify, seconds=options.seconds)
+    PrecisionRequest.of(options.digits, options.certify, seconds=options.seconds)
     _check_given(network, options.given)
     nodes = [network.node(name) for name in names]
     sweeps = {node.name: _ucpds(network, node, options) for node in nodes if not node.input}
@@ -92,7 +92,7 @@ def examine(
 
 
 def _examined(
-    ucpds: list[Ucpd], typical: Typical, options: Options, executor: Executor | None
+    ucpds: list[Ucpd], typical: Typical, options: ReportOptions, executor: Executor | None
 ) -> NodeFindings:
     first = ucpds[0]
     givens, left = _givens(first, typical, options)
@@ -104,7 +104,7 @@ def _examined(
     return NodeFindings(first.node, prove_node(first.network, first.node), list(sweep), left, widest)
 
 
-def _widest(ucpd: Ucpd, givens: Sequence[Given], options: Options) -> leak_widths.Widest:
+def _widest(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> leak_widths.Widest:
     """For all values of the parents; or if any was given, for the rows that are shown."""
     if not any(parent.label in options.given for parent in ucpd.cpd.parents):
         return leak_widths.widest(ucpd, options.max_kl)
@@ -115,10 +115,10 @@ def _widest(ucpd: Ucpd, givens: Sequence[Given], options: Options) -> leak_width
 
 def usual_givens(ucpd: Ucpd) -> list[Given]:
     """The values of the parents at which the report shows a node, by default."""
-    return _givens(ucpd, Typical(ucpd.network), Options())[0]
+    return _givens(ucpd, Typical(ucpd.network), ReportOptions())[0]
 
 
-def _givens(ucpd: Ucpd, typical: Typical, options: Options) -> tuple[list[Given], int]:
+def _givens(ucpd: Ucpd, typical: Typical, options: ReportOptions) -> tuple[list[Given], int]:
     """A value for each parent in each row that is shown, and the number of rows that are not."""
     choices = [
         [parent.shown_states[parent.index(state)] for state in options.given.get(parent.label, ())]
@@ -134,7 +134,7 @@ def _givens(ucpd: Ucpd, typical: Typical, options: Options) -> tuple[list[Given]
     return list(givens), math.prod(map(len, choices)) - len(rows)
 
 
-def _ucpds(network: Network, node: Node, options: Options) -> list[Ucpd]:
+def _ucpds(network: Network, node: Node, options: ReportOptions) -> list[Ucpd]:
     ucpds = [unify(network, node.name, width, options.scale) for width in options.widths]
     with located(network.source), located(f"node {node.name!r}"):
         ucpds[0].cpd.check_size()
@@ -167,7 +167,7 @@ def _points(
     return points if any(parent.label in given for parent in parents) else usual
 
 
-def _at_width(ucpd: Ucpd, givens: Sequence[Given], options: Options) -> AtWidth:
+def _at_width(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> AtWidth:
     settings: dict[str, Any] = {
         "digits": options.digits,
         "certify": options.certify,

@@ -15,14 +15,14 @@ from symbcpd.report.document import (
     Charts,
     Code,
     Diagram,
-    Formula,
+    DisplayedFormula,
+    DocumentTable,
     Inline,
     Items,
     Paragraph,
     Piece,
     Section,
     Strong,
-    Table,
     pieces,
     printable,
 )
@@ -58,7 +58,7 @@ def fragment(document: Section) -> str:
 def _height(block: Block) -> float:
     if isinstance(block, Diagram):
         return block.height * svg.CHARACTER
-    return 36 * (len(block.rows) + 1) + 24 if isinstance(block, Table) else 40
+    return 36 * (len(block.rows) + 1) + 24 if isinstance(block, DocumentTable) else 40
 
 
 def _text(text: str) -> str:
@@ -82,12 +82,12 @@ class _Page:
                 yield from self.section(block, level)
             case Paragraph(content):
                 yield f"<p>{self.inline(content)}</p>"
-            case Formula(content):
+            case DisplayedFormula(content):
                 yield f'<div class="formula">{"".join(map(self.displayed, pieces(content)))}</div>'
             case Items(items, numbered):
                 tag = "ol" if numbered else "ul"
                 yield f"<{tag}>{''.join(f'<li>{self.inline(item)}</li>' for item in items)}</{tag}>"
-            case Table(header, rows):
+            case DocumentTable(header, rows):
                 yield '<div class="scroll"><table>'
                 yield f"<tr>{''.join(f'<th>{self.inline(cell)}</th>' for cell in header)}</tr>"
                 yield from (f"<tr>{''.join(map(self.cell, row))}</tr>" for row in rows)

@@ -8,14 +8,14 @@ import sympy as sp
 from symbcpd.report.document import (
     Block,
     Code,
-    Formula,
+    DisplayedFormula,
+    DocumentTable,
     Inline,
     Items,
     Paragraph,
     Piece,
     Section,
     Strong,
-    Table,
     pieces,
     printable,
 )
@@ -43,13 +43,13 @@ def _block(block: Block, level: int) -> Iterator[str]:
                 yield from _block(inner, level + 1)
         case Paragraph(content):
             yield _inline(content)
-        case Formula(content):
+        case DisplayedFormula(content):
             yield f"$$\n{' '.join(map(_in_mathematics, pieces(content)))}\n$$"
         case Items(items, numbered):
             yield "\n".join(
                 f"{f'{at}.' if numbered else '-'} {_inline(item)}" for at, item in enumerate(items, 1)
             )
-        case Table(header, rows):
+        case DocumentTable(header, rows):
             lines = [[_inline(cell, in_table=True) for cell in row] for row in (header, *rows)]
             lines.insert(1, ["---"] * len(header))
             yield "\n".join(f"| {' | '.join(line)} |" for line in lines)

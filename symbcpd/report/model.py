@@ -23,17 +23,17 @@ from symbcpd.report.document import (
     Block,
     Charts,
     Code,
-    Formula,
+    DisplayedFormula,
+    DocumentTable,
     Inline,
     Items,
     Paragraph,
     Piece,
     Section,
     Strong,
-    Table,
     separated,
 )
-from symbcpd.report.findings import AtWidth, Findings, NodeFindings, Options
+from symbcpd.report.findings import AtWidth, Findings, NodeFindings, ReportOptions
 from symbcpd.report.mathematics import number, plain
 from symbcpd.report.series import result_charts
 from symbcpd.report.updates import update_blocks
@@ -64,7 +64,7 @@ def document(findings: Findings, pictures: bool = False) -> Section:
     blocks.append(_summary(findings.nodes))
     if network.parameters:
         rows = [[Code(p.name), _parameter_value(p)] for p in network.parameters.values()]
-        blocks.append(Table(["Parameter", "Value"], rows))
+        blocks.append(DocumentTable(["Parameter", "Value"], rows))
     if network.notes:
         blocks.append(Items([f"{place}: {note}" for place, note in network.notes.items()]))
     if findings.results:
@@ -90,7 +90,7 @@ def case_of(node: Node) -> str:
     return f"{kind}, {_PARENTS[bool(node.cpd.finite), bool(node.cpd.numeric)]}"
 
 
-def _introduction(network: Network, options: Options) -> str:
+def _introduction(network: Network, options: ReportOptions) -> str:
     count = len(network.nodes)
     condition = (
         "equals the CPD at each state" if options.scale == "peak" else "has mass 1 at each parent state"
@@ -104,7 +104,7 @@ def _introduction(network: Network, options: Options) -> str:
     )
 
 
-def _summary(findings: Sequence[NodeFindings]) -> Table:
+def _summary(findings: Sequence[NodeFindings]) -> DocumentTable:
     def line(found: NodeFindings) -> list[Inline]:
         start: list[Inline] = [Code(found.node.name), case_of(found.node)]
         if found.proof is None:
@@ -119,7 +119,9 @@ def _summary(findings: Sequence[NodeFindings]) -> Table:
         )
         return [*start, found.proof.verdict, ", ".join(verdicts), largest]
 
-    return Table(["Node", "Kind", "CPD", "Coefficient", "Largest KL shown"], list(map(line, findings)))
+    return DocumentTable(
+        ["Node", "Kind", "CPD", "Coefficient", "Largest KL shown"], list(map(line, findings))
+    )
 
 
 def _parameter_value(parameter: Parameter) -> Inline:
@@ -134,7 +136,7 @@ def _parameter_value(parameter: Parameter) -> Inline:
     return text(parameter.value.tolist())
 
 
-def _node(found: NodeFindings, options: Options, pictures: bool) -> Iterator[Block]:
+def _node(found: NodeFindings, options: ReportOptions, pictures: bool) -> Iterator[Block]:
     node = found.node
     states = _some(list(map(spell, node.states or ())))
     parents = ", ".join(parent.label for parent in node.parents)
@@ -162,12 +164,12 @@ def _left_out(count: int) -> Iterator[Block]:
         yield Paragraph(f"{count:,} more rows are left out; the options --rows and --given choose others.")
 
 
-def _cpd(cpd: Cpd, options: Options) -> Iterator[Block]:
+def _cpd(cpd: Cpd, options: ReportOptions) -> Iterator[Block]:
     name = cpd.variable.name
     if isinstance(cpd, Formulas) and cpd.shared is not None:
         yield Paragraph((Code(f"{name} ~ {cpd.shared}".replace("**", "^")),))
         if not cpd.variable.states:
-            yield Formula((_conditional(cpd), " = ", cpd.shared.density(cpd.variable.value)))
+            yield DisplayedFormula((_conditional(cpd), " = ", cpd.shared.density(cpd.variable.value)))
             return
     states = list(map(spell, cpd.variable.states or ()))
     header: list[Inline] = [Code(parent.label) for parent in cpd.finite]
@@ -183,7 +185,7 @@ def _cpd(cpd: Cpd, options: Options) -> Iterator[Block]:
         else:
             line += [Code(str(row).replace("**", "^")), row.density(cpd.variable.value)]
         lines.append(line)
-    yield Table(header, lines)
+    yield DocumentTable(header, lines)
     yield from _left_out(math.prod(cpd.shape) - len(lines))
     if len(states) > _MOST_COLUMNS:
         yield Paragraph(f"The first {_MOST_COLUMNS} of {len(states):,} states are shown.")
@@ -194,7 +196,7 @@ def _conditional(cpd: Cpd) -> str:
     return f"p({cpd.variable.name}{f' | {given}' if given else ''})"
 
 
-def _start(node: Node, options: Options) -> Iterator[Block]:
+def _start(node: Node, options: ReportOptions) -> Iterator[Block]:
     first = "In the first row" if node.reach == 1 else f"In the first {node.reach} rows"
     if node.initial == "stationary":
         yield Paragraph(f"{first} it has its stationary distribution.")
@@ -223,11 +225,11 @@ def ucpd_blocks(ucpd: Ucpd, digits: int) -> Iterator[Block]:
         yield Paragraph(f"Labels are coordinates. {'. '.join(places)}.")
     name = f"UCPD({', '.join(variable.label for variable in (ucpd.node, *ucpd.cpd.parents))})"
     if count <= _MOST_TERMS and len(ucpd.network.nodes) <= _MOST_UNFOLDED:
-        yield Formula((name, " = ", ucpd.expr))
+        yield DisplayedFormula((name, " = ", ucpd.expr))
     else:
         taken = {*ucpd.network.nodes, *ucpd.network.parameters}
         indices = [unused_name(f"i{at + 1}", taken) for at in range(len(ucpd.axes))]
-        yield Formula((name, " = ", ucpd.sum_of(sp.Symbol("c"), sp.Function("N"), indices)))
+        yield DisplayedFormula((name, " = ", ucpd.sum_of(sp.Symbol("c"), sp.Function("N"), indices)))
         yield Paragraph("N(x, m, w) is the normal density of mean m and sd w, at x.")
     yield from _coefficient(ucpd, digits)
     yield Paragraph(("That c meets the condition of the scale is ", Strong(ucpd.proof.verdict), "."))
@@ -250,15 +252,15 @@ def _coefficient(ucpd: Ucpd, digits: int) -> Iterator[Block]:
     general = (ucpd.general_factor, " = ") if ucpd.derived and ucpd.general_factor != ucpd.factor else ()
     value = substitute(ucpd.factor, ucpd.network.values)
     rounded = (" ≈ ", decimal_text(evaluate(value, digits), digits)) if value.is_number else ()
-    yield Formula(("c", " = ", *general, ucpd.factor, *rounded))
+    yield DisplayedFormula(("c", " = ", *general, ucpd.factor, *rounded))
     if isinstance(ucpd.alpha, tuple):
         listed = separated(ucpd.alpha[:_MOST_COLUMNS])
         yield Paragraph(("α depends on the sd of the row. By row it is ", *listed, "."))
     elif ucpd.alpha is not None:
-        yield Formula((sp.Symbol("alpha"), " = ", ucpd.alpha))
+        yield DisplayedFormula((sp.Symbol("alpha"), " = ", ucpd.alpha))
 
 
-def _divergences(found: NodeFindings, options: Options) -> Iterator[Block]:
+def _divergences(found: NodeFindings, options: ReportOptions) -> Iterator[Block]:
     for at_width in found.sweep:
         if len(found.sweep) > 1:
             yield Paragraph((Strong("Width "), *_widths(at_width.ucpd)))
@@ -268,7 +270,7 @@ def _divergences(found: NodeFindings, options: Options) -> Iterator[Block]:
         yield Paragraph(_widest(found.widest, options))
 
 
-def _widest(widest: Widest, options: Options) -> str:
+def _widest(widest: Widest, options: ReportOptions) -> str:
     verb = "is estimated to stay" if widest.guarantee == "estimated" else "stays"
     width = "any width" if widest.width is sp.oo else f"a width of up to {number(widest.width)}"
     over = f", for {widest.over}" if widest.over else ""
@@ -276,7 +278,7 @@ def _widest(widest: Widest, options: Options) -> str:
     return f"The KL {verb} at or under {options.max_kl} with {width}{over}.{slack}"
 
 
-def _leaks(at_width: AtWidth, options: Options) -> Iterator[Block]:
+def _leaks(at_width: AtWidth, options: ReportOptions) -> Iterator[Block]:
     labels = [parent.label for parent in at_width.ucpd.cpd.parents]
     columns: dict[str, list[Inline]] = {
         name: [] for name in ("KL", "Guarantee", "Method", "Leading term", "Lower", "Upper")
@@ -290,7 +292,7 @@ def _leaks(at_width: AtWidth, options: Options) -> Iterator[Block]:
         [*(_given(each.given[label]) for label in labels), *cells]
         for each, *cells in zip(at_width.leaks, *filled.values(), strict=True)
     ]
-    yield Table([*map(Code, labels), *filled], lines)
+    yield DocumentTable([*map(Code, labels), *filled], lines)
     if problems:
         yield Items(problems, numbered=True)
     error = at_width.error
@@ -302,7 +304,7 @@ def _leaks(at_width: AtWidth, options: Options) -> Iterator[Block]:
         yield Paragraph(f"The largest |UCPD - CPD| at the states{over}: {figure} ({error.guarantee})")
 
 
-def _figure(kl: Divergence | str, problems: list[str], options: Options) -> list[Inline]:
+def _figure(kl: Divergence | str, problems: list[str], options: ReportOptions) -> list[Inline]:
     if isinstance(kl, str):
         return [f"see {problems.index(kl) + 1} below", *[""] * 5]
     value = kl.expr if kl.value is None and kl.expr is not None else kl.text
@@ -344,12 +346,12 @@ def _recursions(recursions: Recursions | str) -> Iterator[Block]:
         return
     yield Paragraph(f"Observed: {', '.join(recursions.observed) or 'nothing'}.")
     for definition in getattr(recursions, "definitions", ()):
-        yield Formula((definition.lhs, " = ", definition.rhs))
+        yield DisplayedFormula((definition.lhs, " = ", definition.rhs))
     for name in ("forward", "backward"):
         equations = getattr(recursions, name)
         yield Paragraph(Strong(name.capitalize()))
         for equation in [equations] if isinstance(equations, sp.Eq) else equations:
-            yield Formula((equation.lhs, " = ", equation.rhs))
+            yield DisplayedFormula((equation.lhs, " = ", equation.rhs))
 
 
 def _results(results: Mapping[str, Any], pictures: bool) -> Iterator[Block]:

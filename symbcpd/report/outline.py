@@ -6,7 +6,7 @@ from itertools import islice
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.graph import Network, Node
 from symbcpd.report.diagrams import diagram
-from symbcpd.report.document import Code, Inline, Section, Table
+from symbcpd.report.document import Code, DocumentTable, Inline, Section
 from symbcpd.symbolic.values import spell
 
 _MOST_STATES = 6
@@ -17,7 +17,7 @@ def outline(network: Network) -> Section:
         [Code(name), _values(node), ", ".join(parent.label for parent in node.parents), _distribution(node)]
         for name, node in network.nodes.items()
     ]
-    table = Table(["Node", "Values", "Parents", "CPD"], rows)
+    table = DocumentTable(["Node", "Values", "Parents", "CPD"], rows)
     return Section(network.title or "Model", [diagram(network), table])
 
 

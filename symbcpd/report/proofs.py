@@ -4,20 +4,20 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import sympy as sp
 
-from symbcpd.proof import PROVED, REFUTED, Proof, Step
+from symbcpd.proof import PROVED, REFUTED, ProofRecord, ProofStep
 from symbcpd.proof.checker.proofs import read_statement
 from symbcpd.proof.checker.terms import RANGED, read, shown
 from symbcpd.proof.networks import Finding, NodeProof
 from symbcpd.report.document import (
     Block,
     Code,
-    Formula,
+    DisplayedFormula,
+    DocumentTable,
     Items,
     Paragraph,
     Piece,
     Section,
     Strong,
-    Table,
     separated,
 )
 
@@ -57,11 +57,11 @@ TITLES = {
 }
 
 
-def statement_blocks(proof: Proof) -> list[Block]:
+def statement_blocks(proof: ProofRecord) -> list[Block]:
     """The claim and its assumptions."""
     statement = read_statement(proof.claim, proof.assumptions)
     assumed = separated(part for condition in statement.assumptions for part in _conjuncts(condition))
-    claimed = map(Formula, _conjuncts(statement.claim))
+    claimed = map(DisplayedFormula, _conjuncts(statement.claim))
     return [*claimed, *([Paragraph(("Assuming ", *assumed, "."))] if assumed else [])]
 
 
@@ -69,7 +69,7 @@ def _conjuncts(condition: sp.Basic) -> list[sp.Basic]:
     return [shown(part) for part in (condition.args if isinstance(condition, sp.And) else [condition])]
 
 
-def blocks(proof: Proof, *, steps: bool = True) -> list[Block]:
+def blocks(proof: ProofRecord, *, steps: bool = True) -> list[Block]:
     """The claim, the verdict with its grounds, and the steps."""
     found = [*statement_blocks(proof), *_verdict(proof)]
     if steps and proof.steps:
@@ -81,7 +81,7 @@ def _point(names_and_values: Iterable[tuple[sp.Basic, sp.Basic]]) -> list[Piece]
     return [piece for name, value in names_and_values for piece in (", ", name, " = ", value)][1:]
 
 
-def _verdict(proof: Proof) -> Iterator[Block]:
+def _verdict(proof: ProofRecord) -> Iterator[Block]:
     heading = Strong(f"{proof.verdict.capitalize()}.")
     if proof.verdict == PROVED:
         yield Paragraph(heading)
@@ -99,10 +99,10 @@ def _verdict(proof: Proof) -> Iterator[Block]:
             yield Paragraph(("It is true", *condition, "."))
         else:
             yield Paragraph(("The right formula, which is proved", *condition, ":"))
-            yield Formula(shown(read_statement(correction.claim, ()).claim))
+            yield DisplayedFormula(shown(read_statement(correction.claim, ()).claim))
 
 
-def _failure(steps: Sequence[Step]) -> tuple[Piece, ...]:
+def _failure(steps: Sequence[ProofStep]) -> tuple[Piece, ...]:
     last = steps[-1]
     if last.rule in ("undefined", "diverges"):
         return (
@@ -113,7 +113,7 @@ def _failure(steps: Sequence[Step]) -> tuple[Piece, ...]:
     return ("is false: ", last.before) if last.rule == "algebra" else ("is false",)
 
 
-def _steps(steps: Sequence[Step]) -> Iterator[Block]:
+def _steps(steps: Sequence[ProofStep]) -> Iterator[Block]:
     numbers: list[int] = []
     for step in steps:
         numbers = [*numbers[: step.depth], numbers[step.depth] + 1 if step.depth < len(numbers) else 1]
@@ -122,12 +122,12 @@ def _steps(steps: Sequence[Step]) -> Iterator[Block]:
             (Strong(".".join(map(str, numbers))), " ", TITLES[step.rule], *_details(step), *since, ":")
         )
         if isinstance(step.before, RANGED):
-            yield Formula((step.before, " = ", step.after))
+            yield DisplayedFormula((step.before, " = ", step.after))
         elif step.after is not sp.true or step.rule == "algebra":
-            yield Formula(step.before if step.rule == "algebra" else step.after)
+            yield DisplayedFormula(step.before if step.rule == "algebra" else step.after)
 
 
-def _details(step: Step) -> tuple[Piece, ...]:
+def _details(step: ProofStep) -> tuple[Piece, ...]:
     given = [shown(read(text)) for text in step.given]
     if step.rule == "witness" and given:
         return ", ", *_point(zip(given[::2], given[1::2], strict=True))
@@ -160,5 +160,5 @@ def _advice(finding: Finding) -> Iterator[Block]:
 
 
 def model_blocks(nodes: Sequence[NodeProof], *, steps: bool = False) -> list[Block]:
-    summary = Table(["Node", "Verdict"], [[Code(node.node), node.verdict] for node in nodes])
+    summary = DocumentTable(["Node", "Verdict"], [[Code(node.node), node.verdict] for node in nodes])
     return [summary, *(Section(Code(node.node), node_blocks(node, steps=steps)) for node in nodes)]

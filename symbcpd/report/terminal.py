@@ -11,13 +11,13 @@ from rich.text import Text
 from symbcpd.report.document import (
     Block,
     Code,
-    Formula,
+    DisplayedFormula,
+    DocumentTable,
     Inline,
     Items,
     Paragraph,
     Section,
     Strong,
-    Table,
     pieces,
     printable,
 )
@@ -65,19 +65,19 @@ def _block(block: Block, level: int, room: int | None) -> Iterator[Text]:
             return
         case Paragraph(content):
             yield _inline(content)
-        case Formula(content):
+        case DisplayedFormula(content):
             yield Text(_INDENT) + _inline(content)
         case Items(items, numbered):
             for at, item in enumerate(items, 1):
                 yield Text(_INDENT + (f"{at}. " if numbered else "- ")) + _inline(item)
-        case Table():
+        case DocumentTable():
             yield from _table(block, room)
         case _:
             return
     yield Text()
 
 
-def _table(table: Table, room: int | None) -> Iterator[Text]:
+def _table(table: DocumentTable, room: int | None) -> Iterator[Text]:
     header, *rows = ([_inline(cell) for cell in row] for row in (table.header, *table.rows))
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(header, *rows, strict=True)]
     for cell in header:

@@ -17,7 +17,8 @@ from symbcpd.report.document import (
     Charts,
     Code,
     Diagram,
-    Formula,
+    DisplayedFormula,
+    DocumentTable,
     Inline,
     Items,
     Paragraph,
@@ -25,7 +26,6 @@ from symbcpd.report.document import (
     Section,
     Series,
     Strong,
-    Table,
     pieces,
     printable,
 )
@@ -119,14 +119,14 @@ def _block(block: Block, level: int) -> Iterator[str]:
                 yield from _block(inner, level + 1)
         case Paragraph(content):
             yield _inline(content)
-        case Formula(content):
+        case DisplayedFormula(content):
             yield rf"{{\leftskip=2em\lineskip=5pt {''.join(map(_displayed, pieces(content)))}\par}}"
         case Items(items, numbered) if items:
             kind = "enumerate" if numbered else "itemize"
             yield "\n".join(
                 [rf"\begin{{{kind}}}", *(rf"\item {_inline(item)}" for item in items), rf"\end{{{kind}}}"]
             )
-        case Table():
+        case DocumentTable():
             yield from _table(block)
         case Charts(charts, wide):
             yield ("\n\n" if wide else "\\hfill\n").join(
@@ -146,7 +146,7 @@ def _length(content: Inline) -> int:
     return len(as_plain(Paragraph(content)))
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: DocumentTable) -> Iterator[str]:
     if (
         sum(max(map(_length, column)) for column in zip(table.header, *table.rows, strict=True))
         > _WIDEST_TABLE

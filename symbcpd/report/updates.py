@@ -5,7 +5,7 @@ from itertools import islice
 
 import sympy as sp
 
-from symbcpd.report.document import Block, Formula, Paragraph
+from symbcpd.report.document import Block, DisplayedFormula, Paragraph
 
 _MOST_SHOWN = 30
 
@@ -17,6 +17,8 @@ def update_blocks(updates: Mapping[sp.Expr, sp.Expr]) -> list[Block]:
         "The derived M-step, in which E sums over the data, weighted by the posterior. A regression's "
         "coefficients are solved for together, by least squares, and spreads follow from the new means:"
     )
-    shown: list[Block] = [Formula((leaf, " = ", new)) for leaf, new in islice(updates.items(), _MOST_SHOWN)]
+    shown: list[Block] = [
+        DisplayedFormula((leaf, " = ", new)) for leaf, new in islice(updates.items(), _MOST_SHOWN)
+    ]
     more = [Paragraph(f"There are {len(updates) - _MOST_SHOWN:,} more.")] * (len(updates) > _MOST_SHOWN)
     return [lead, *shown, *more]

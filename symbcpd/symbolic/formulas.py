@@ -15,7 +15,7 @@ from symbcpd.errors import FormulaError, LimitError, located
 from symbcpd.symbolic import values
 from symbcpd.symbolic.constants import is_complex
 from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, symbolic, without_choices
-from symbcpd.symbolic.syntax import Tree, excerpt, parse_tree
+from symbcpd.symbolic.syntax import SyntaxTree, excerpt, parse_tree
 from symbcpd.symbolic.values import quantity, scalar, truth
 
 _UNARY = [
@@ -38,7 +38,7 @@ def parse(text: str) -> sp.Basic:
     >>> parse("lambda*S^2/0.4")
     5*S**2*lambda/2
     """
-    value = Reader().read(text)
+    value = FormulaReader().read(text)
     with located(f"formula {excerpt(text)}"):
         return value if isinstance(value, sp.Basic) else scalar(value)
 
@@ -54,11 +54,11 @@ def lagged_name(name: str, lag: int) -> str:
     return f"{name}[t-{lag}]" if lag else name
 
 
-def _lag(index: Tree) -> int | None:
+def _lag(index: SyntaxTree) -> int | None:
     """k, if `index` is t or t-k."""
-    if index == Tree("name", "t"):
+    if index == SyntaxTree("name", "t"):
         return 0
-    if index.marks == ("-",) and index.parts[0] == Tree("name", "t"):
+    if index.marks == ("-",) and index.parts[0] == SyntaxTree("name", "t"):
         step = index.parts[1]
         return (
             int(step.text)
@@ -68,7 +68,7 @@ def _lag(index: Tree) -> int | None:
     return None
 
 
-class Reader:
+class FormulaReader:
     """Reads formulas in one scope.
 
     `names` maps each name to an expression, an object array of them, a `Choice` or a `NamedArray`.
@@ -95,10 +95,10 @@ class Reader:
             )
         return built
 
-    def value(self, tree: Tree) -> Any:
+    def value(self, tree: SyntaxTree) -> Any:
         return getattr(self, f"_{tree.kind}")(tree)
 
-    def bound(self, variables: Iterable[Tree], body: Tree) -> tuple[Any, list[sp.Symbol]]:
+    def bound(self, variables: Iterable[SyntaxTree], body: SyntaxTree) -> tuple[Any, list[sp.Symbol]]:
         """The value of `body` with these names bound to new symbols, and the symbols."""
         symbols = []
         for variable in variables:
@@ -118,16 +118,16 @@ class Reader:
         hint = " Write exp(1) for Euler's number." if name in ("e", "E") else suggestion(name, self.names)
         return FormulaError(f"the name {name!r} is unknown.{hint} Declare it before using it.")
 
-    def _number(self, tree: Tree) -> sp.Expr:
+    def _number(self, tree: SyntaxTree) -> sp.Expr:
         try:
             return symbolic(Decimal(tree.text))
         except InvalidOperation:
             raise LimitError(f"a number is past the limit of {MAX_DIGITS:,} digits. Shorten it.") from None
 
-    def _label(self, tree: Tree) -> str:
+    def _label(self, tree: SyntaxTree) -> str:
         return tree.text
 
-    def _name(self, tree: Tree) -> Any:
+    def _name(self, tree: SyntaxTree) -> Any:
         if tree.text in CONSTANTS and isinstance(self.names.get(tree.text), sp.Expr | values.Choice):
             raise FormulaError(
                 f"{tree.text} is both a constant and one of your names. Rename yours, or backquote it."
@@ -138,23 +138,23 @@ class Reader:
             return _TRUTHS[tree.text]
         return self._quoted(tree)
 
-    def _quoted(self, tree: Tree) -> Any:
+    def _quoted(self, tree: SyntaxTree) -> Any:
         if tree.text in self.names:
             return self.names[tree.text]
         if self.closed:
             raise self.unknown(tree.text)
         return sp.Symbol(tree.text)
 
-    def _list(self, tree: Tree) -> np.ndarray:
+    def _list(self, tree: SyntaxTree) -> np.ndarray:
         return values.stack([self.value(part) for part in tree.parts])
 
-    def _index(self, tree: Tree) -> Any:
+    def _index(self, tree: SyntaxTree) -> Any:
         base, *indices = tree.parts
         named = base.kind in ("name", "quoted")
         if named and (lag := _lag(indices[0])) is not None:
             name = lagged_name(base.text, lag)
             if "t" not in self.names or (lag and name in self.names):
-                base, indices = Tree("quoted", name), indices[1:]
+                base, indices = SyntaxTree("quoted", name), indices[1:]
         if named and indices and not self.closed and base.text not in self.names:
             places = sp.Tuple(*(scalar(self.value(part)) for part in indices))
             if any(max(abs(number.p), number.q) > sys.maxsize for number in places.atoms(sp.Rational)):
@@ -185,16 +185,16 @@ class Reader:
     def _raised(self, base: Any, exponent: Any) -> Any:
         return self._each(partial(self.build, sp.Pow), base, exponent)
 
-    def _power(self, tree: Tree) -> Any:
+    def _power(self, tree: SyntaxTree) -> Any:
         return self._raised(*map(self.value, tree.parts))
 
-    def _negative(self, tree: Tree) -> Any:
+    def _negative(self, tree: SyntaxTree) -> Any:
         return self._negated(self.value(tree.parts[0]))
 
     def _negated(self, operand: Any) -> Any:
         return self._each(partial(self.build, sp.Mul), sp.S.NegativeOne, operand)
 
-    def _sum(self, tree: Tree) -> Any:
+    def _sum(self, tree: SyntaxTree) -> Any:
         terms = map(self.value, tree.parts)
         signed = [
             self._negated(term) if mark == "-" else term
@@ -202,7 +202,7 @@ class Reader:
         ]
         return self._each(partial(self.build, sp.Add), *signed)
 
-    def _product(self, tree: Tree) -> Any:
+    def _product(self, tree: SyntaxTree) -> Any:
         factors = [self.value(tree.parts[0])]
         for mark, part in zip(tree.marks, tree.parts[1:], strict=True):
             factor = self.value(part)
@@ -214,23 +214,23 @@ class Reader:
                 factors.append(self._raised(factor, sp.S.NegativeOne) if mark == "/" else factor)
         return self._each(partial(self.build, sp.Mul), *factors)
 
-    def _comparison(self, tree: Tree) -> sp.Basic:
+    def _comparison(self, tree: SyntaxTree) -> sp.Basic:
         sides = pairwise(map(self.value, tree.parts))
         links = [values.compare(a, mark, b) for mark, (a, b) in zip(tree.marks, sides, strict=True)]
         if not self.reads_claims:  # a certificate holds its conditions in SymPy's own form
             links = list(map(without_choices, links))
         return links[0] if len(links) == 1 else self.build(sp.And, *links)
 
-    def _and(self, tree: Tree) -> sp.Basic:
+    def _and(self, tree: SyntaxTree) -> sp.Basic:
         return self.build(sp.And, *(truth(self.value(part)) for part in tree.parts))
 
-    def _or(self, tree: Tree) -> sp.Basic:
+    def _or(self, tree: SyntaxTree) -> sp.Basic:
         return self.build(sp.Or, *(truth(self.value(part)) for part in tree.parts))
 
-    def _not(self, tree: Tree) -> sp.Basic:
+    def _not(self, tree: SyntaxTree) -> sp.Basic:
         return self.build(sp.Not, truth(self.value(tree.parts[0])))
 
-    def _call(self, tree: Tree) -> Any:
+    def _call(self, tree: SyntaxTree) -> Any:
         name, parts = SYNONYMS.get(tree.text, tree.text), tree.parts
         if name not in FUNCTIONS:
             hint = suggestion(name, self.functions()) or " Write * for a product."
@@ -247,7 +247,9 @@ class Reader:
                 partial(self.build, getattr(sp, name)), *np.ravel(*operands) if len(parts) == 1 else operands
             )
         if name == "log" and len(parts) == 2:
-            return self._product(Tree("product", "", tuple(Tree("call", name, (p,)) for p in parts), ("/",)))
+            return self._product(
+                SyntaxTree("product", "", tuple(SyntaxTree("call", name, (p,)) for p in parts), ("/",))
+            )
         wanted = 2 if name in RELATIONS else _ARITY.get(name, 1)
         if len(parts) != wanted:
             raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {wanted}.")
@@ -259,7 +261,7 @@ class Reader:
             return self._raised(self.value(parts[0]), sp.S.Half)
         return self._each(partial(self.build, getattr(sp, name)), *map(self.value, parts))
 
-    def _piecewise(self, pairs: tuple[Tree, ...]) -> Any:
+    def _piecewise(self, pairs: tuple[SyntaxTree, ...]) -> Any:
         if any(pair.kind != "list" or len(pair.parts) != 2 for pair in pairs):
             raise FormulaError("Piecewise takes pairs. Write Piecewise((a, x < 0), (b, True)).")
         conditions = [truth(self.value(pair.parts[1])) for pair in pairs]
@@ -269,7 +271,7 @@ class Reader:
 
         return self._each(select, *(self.value(pair.parts[0]) for pair in pairs))
 
-    def _over_ranges(self, name: str, body: Tree, *ranges: Tree) -> sp.Expr:
+    def _over_ranges(self, name: str, body: SyntaxTree, *ranges: SyntaxTree) -> sp.Expr:
         if not self.reads_claims:
             raise FormulaError(f"{name} belongs in claims alone. Write its value.")
         if not ranges or any(span.kind != "list" or len(span.parts) != 3 for span in ranges):

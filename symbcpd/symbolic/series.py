@@ -40,7 +40,7 @@ class Polynomial(sp.Function):
         return Polynomial(x, *(power * each for power, each in enumerate(higher, 1))) if higher else sp.S.Zero
 
 
-class Taylor(NamedTuple):
+class TaylorPolynomial(NamedTuple):
     """`value` equals a sum to double precision while `variable` is within `radius` of 0."""
 
     value: sp.Expr
@@ -50,7 +50,7 @@ class Taylor(NamedTuple):
     """How many orders in the variable cancel among the sum's terms."""
 
 
-def taylor(expr: sp.Add) -> Taylor | None:
+def taylor(expr: sp.Add) -> TaylorPolynomial | None:
     """For a sum that is a function of one quantity, up to a factor, and cancels where that is 0."""
     expr = expr.replace(sp.coth, lambda x: 1 / sp.tanh(x)).replace(sp.cot, lambda x: sp.cos(x) / sp.sin(x))
     if any(type(part).__name__ not in _FUNCTIONS for part in expr.atoms(sp.Function)):
@@ -85,7 +85,7 @@ def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
             yield variable, expr.xreplace({base: 1 / solved} if power == -1 else {factor: solved})
 
 
-def _expanded(expr: sp.Add) -> Taylor | None:
+def _expanded(expr: sp.Add) -> TaylorPolynomial | None:
     with precision(_BITS):
         cap, ctx.cap = ctx.cap, _TERMS
         try:
@@ -105,7 +105,7 @@ def _expanded(expr: sp.Add) -> Taylor | None:
         needed = max(at for at, size in enumerate(sizes) if size > _NEGLIGIBLE) + 1
         if needed <= _TERMS - order - 4 and sum(sizes) < 2:
             polynomial = Polynomial(_SMALL, *map(sp.Rational, coefficients[:needed]))
-            return Taylor(_SMALL**order * polynomial, _SMALL, radius, lost)
+            return TaylorPolynomial(_SMALL**order * polynomial, _SMALL, radius, lost)
     return None
 
 

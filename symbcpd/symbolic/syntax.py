@@ -33,7 +33,7 @@ _HINTS = {
 }
 
 
-class Tree(NamedTuple):
+class SyntaxTree(NamedTuple):
     """One piece of a formula.
 
     `kind` is number, name, quoted, label, call, index, list, power, negative, not, or one of the chains
@@ -42,7 +42,7 @@ class Tree(NamedTuple):
 
     kind: str
     text: str = ""
-    parts: tuple["Tree", ...] = ()
+    parts: tuple["SyntaxTree", ...] = ()
     marks: tuple[str, ...] = ()
 
 
@@ -58,7 +58,7 @@ def excerpt(text: str, limit: int = 80) -> str:
     return repr(line if len(line) <= limit else line[:limit] + "…")
 
 
-def parse_tree(text: str) -> Tree:
+def parse_tree(text: str) -> SyntaxTree:
     """The tree of a formula.
 
     >>> parse_tree("a - 2").marks
@@ -118,7 +118,7 @@ class _Parser:
         self.next = next(self.tokens)
         self.depth = 0
 
-    def whole(self) -> Tree:
+    def whole(self) -> SyntaxTree:
         tree = self.either()
         if self.next.kind != "end":
             raise self.unexpected("an operator")
@@ -149,62 +149,62 @@ class _Parser:
         yield
         self.depth -= 1
 
-    def chain(self, kind: str, operand: Callable[[], Tree], *operators: str) -> Tree:
+    def chain(self, kind: str, operand: Callable[[], SyntaxTree], *operators: str) -> SyntaxTree:
         parts, marks = [operand()], []
         while self.sees(*operators):
             marks.append(self.take().text)
             parts.append(operand())
-        return Tree(kind, "", tuple(parts), tuple(marks)) if marks else parts[0]
+        return SyntaxTree(kind, "", tuple(parts), tuple(marks)) if marks else parts[0]
 
-    def either(self) -> Tree:
+    def either(self) -> SyntaxTree:
         return self.chain("or", self.both, "|", "or")
 
-    def both(self) -> Tree:
+    def both(self) -> SyntaxTree:
         return self.chain("and", self.comparison, "&", "and")
 
-    def comparison(self) -> Tree:
+    def comparison(self) -> SyntaxTree:
         return self.chain("comparison", self.sum, *_COMPARISONS)
 
-    def sum(self) -> Tree:
+    def sum(self) -> SyntaxTree:
         return self.chain("sum", self.product, "+", "-")
 
-    def product(self) -> Tree:
+    def product(self) -> SyntaxTree:
         return self.chain("product", self.signed, "*", "/", "@")
 
-    def signed(self) -> Tree:
+    def signed(self) -> SyntaxTree:
         if not self.sees("-", "+", "~"):
             return self.power()
         mark = self.take().text
         with self.deeper():
             operand = self.signed()
-        return operand if mark == "+" else Tree("negative" if mark == "-" else "not", "", (operand,))
+        return operand if mark == "+" else SyntaxTree("negative" if mark == "-" else "not", "", (operand,))
 
-    def power(self) -> Tree:
-        base, indices = self.atom(), list[Tree]()
+    def power(self) -> SyntaxTree:
+        base, indices = self.atom(), list[SyntaxTree]()
         while self.sees("["):
             indices += self.items("]")
         if indices:
-            base = Tree("index", "", (base, *indices))
+            base = SyntaxTree("index", "", (base, *indices))
         if not self.sees("^"):
             return base
         self.take()
         with self.deeper():
-            return Tree("power", "", (base, self.signed()))
+            return SyntaxTree("power", "", (base, self.signed()))
 
-    def atom(self) -> Tree:
+    def atom(self) -> SyntaxTree:
         if self.sees("["):
-            return Tree("list", "", self.items("]"))
+            return SyntaxTree("list", "", self.items("]"))
         if self.sees("("):
             items = self.items(")")
-            return items[0] if len(items) == 1 else Tree("list", "", items)
+            return items[0] if len(items) == 1 else SyntaxTree("list", "", items)
         if self.next.kind in ("mark", "end"):
             raise self.unexpected("a number, a name or a bracket")
         kind, text, _ = self.take()
         if kind == "name" and self.sees("("):
-            return Tree("call", text, self.items(")"))
-        return Tree(kind, text[1:-1] if kind == "label" else text)
+            return SyntaxTree("call", text, self.items(")"))
+        return SyntaxTree(kind, text[1:-1] if kind == "label" else text)
 
-    def items(self, closing: str) -> tuple[Tree, ...]:
+    def items(self, closing: str) -> tuple[SyntaxTree, ...]:
         self.take()
         with self.deeper():
             items = [self.either()]

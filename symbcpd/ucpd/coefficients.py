@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
-from symbcpd.network.distributions import Standard
+from symbcpd.network.distributions import FamilyMember
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name, write
 
 if TYPE_CHECKING:
-    from symbcpd.proof import Proof
+    from symbcpd.proof import ProofRecord
 
 Widths = tuple[sp.Expr, ...]
 
@@ -23,7 +23,7 @@ Widths = tuple[sp.Expr, ...]
 @lru_cache(maxsize=4096)
 def bump(x: sp.Expr, centre: sp.Expr, width: sp.Expr) -> sp.Expr:
     """One axis of a bump: the normal density."""
-    return Standard("Normal", (centre, width)).density(x)
+    return FamilyMember("Normal", (centre, width)).density(x)
 
 
 def general(widths: Widths) -> Widths:
@@ -57,7 +57,7 @@ def _solved(widths: Widths, integrated: bool) -> sp.Expr:
 
 
 @lru_cache(maxsize=256)
-def prove_factor(factor: sp.Expr, widths: Widths, integrated: bool) -> "Proof":
+def prove_factor(factor: sp.Expr, widths: Widths, integrated: bool) -> "ProofRecord":
     """The verdict on whether `factor` meets that condition, for every p and every position of the states."""
     from symbcpd.proof import prove
 

@@ -20,7 +20,7 @@ from symbcpd.divergence.normals import determinant_of
 from symbcpd.divergence.signs import known_sign
 from symbcpd.errors import DataError, ModelError, located
 from symbcpd.network.constraints import checked
-from symbcpd.network.cpds import Cpd, Positions, Table
+from symbcpd.network.cpds import Cpd, Positions, TableCpd
 from symbcpd.network.distributions import Categorical, Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.language import symbols_in
@@ -28,13 +28,13 @@ from symbcpd.network.layout import plain
 from symbcpd.network.probes import spelled
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.balls import narrowest, sign
-from symbcpd.symbolic.formulas import Reader, suggestion
+from symbcpd.symbolic.formulas import FormulaReader, suggestion
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import scalar
 from symbcpd.ucpd.coefficients import Widths, bump, general, prove_factor, solve_factor
 
 if TYPE_CHECKING:
-    from symbcpd.proof import Proof
+    from symbcpd.proof import ProofRecord
 
 DEFAULT_LEAK = 1e-30
 SCALES = ("peak", "mass")
@@ -73,7 +73,7 @@ class Ucpd:
         return solve_factor(general(self.widths), self.integrated)
 
     @cached_property
-    def proof(self) -> "Proof":
+    def proof(self) -> "ProofRecord":
         if self.derived:
             return prove_factor(self.general_factor, general(self.widths), self.integrated)
         return prove_factor(self.factor, self.widths, self.integrated)
@@ -97,7 +97,7 @@ class Ucpd:
 
     @cached_property
     def expr(self) -> sp.Expr:
-        if isinstance(self.cpd, Table) and self.cpd.indexed:
+        if isinstance(self.cpd, TableCpd) and self.cpd.indexed:
             return self.indexed_sum
         shapes = [_shapes(axis, width) for axis, width in zip(self.axes, self.widths, strict=True)]
         terms = []
@@ -257,7 +257,9 @@ def _positive(network: Network, cpd: Cpd, given: Any, names: dict[str, Any]) -> 
     for parameter in network.parameters.values():
         scope |= parameter.in_formulas()
     written = plain(given)
-    value = scalar(Reader(scope | names).read(written)) if isinstance(written, str) else symbolic(written)
+    value = (
+        scalar(FormulaReader(scope | names).read(written)) if isinstance(written, str) else symbolic(written)
+    )
     variables = {symbol.name for variable in (cpd.variable, *cpd.parents) for symbol in variable.symbols}
     if clash := variables & {symbol.name for symbol in value.atoms(sp.Symbol)}:
         raise ModelError(f"{min(clash)!r} is one of the UCPD's variables. Use another name.")
@@ -269,7 +271,9 @@ def _positive(network: Network, cpd: Cpd, given: Any, names: dict[str, Any]) -> 
 
 
 def _constant(written: Any) -> sp.Expr:
-    value = scalar(Reader(closed=True).read(written)) if isinstance(written, str) else symbolic(written)
+    value = (
+        scalar(FormulaReader(closed=True).read(written)) if isinstance(written, str) else symbolic(written)
+    )
     if not (value.is_real if value.free_symbols else narrowest(value).is_finite()):
         raise DataError(f"{value} is not a finite real number. Give one.")
     return value

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError, located
-from symbcpd.network.cpds import Table
+from symbcpd.network.cpds import TableCpd
 from symbcpd.network.distributions import Categorical, select
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Variable
@@ -35,7 +35,7 @@ class UcpdFunction:
         self._shape = tuple(len(axis.coordinates) for axis in ucpd.axes)
         self._centres = [np.array(list(map(float, axis.coordinates))) for axis in ucpd.axes]
         scales = [substitute(part, ucpd.network.values) for part in (ucpd.height, *ucpd.widths)]
-        table = ucpd.cpd.entries if isinstance(ucpd.cpd, Table) and not ucpd.cpd.formula_rows else None
+        table = ucpd.cpd.entries if isinstance(ucpd.cpd, TableCpd) and not ucpd.cpd.formula_rows else None
         formulas = _formulas(ucpd) if table is None else []
         self._free = sorted(_unknowns([*scales, *formulas]) - set(self._numeric), key=str)
         self._scales = vectorise(self._free, scales)

@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, Job, earn, exactly
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest, earn, exactly
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.divergence.signs import recording
 from symbcpd.network.cpds import Positions
@@ -39,10 +39,12 @@ def divergence(
     >>> found.text, found.leading
     ('4.500468071e-1737179', 8*exp(-4000000)/21)
     """
-    return divergence_at(ucpd, *ucpd.locate(given), Job.of(digits, certify, method, seconds))
+    return divergence_at(ucpd, *ucpd.locate(given), PrecisionRequest.of(digits, certify, method, seconds))
 
 
-def divergence_at(ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], job: Job) -> Divergence:
+def divergence_at(
+    ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], job: PrecisionRequest
+) -> Divergence:
     """As `divergence`, for the finite parents' positions and a substitution for the others."""
     if ucpd.node.states:
         return _of_table(table_leak(ucpd, tuple(point.items())), row, job)
@@ -63,7 +65,7 @@ def divergence_at(ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic]
     return replace(found, first_order=partial(_matching, partial(leak.leading, row), found))
 
 
-def _of_table(leak: TableLeak, row: Positions, job: Job) -> Divergence:
+def _of_table(leak: TableLeak, row: Positions, job: PrecisionRequest) -> Divergence:
     if leak.is_zero(row):
         return exactly(sp.S.Zero, job, _EVEN)
     if leak.symbols:

@@ -10,7 +10,7 @@ from flint import arb
 
 from symbcpd.divergence.shares import Weighted, components
 from symbcpd.network.cpds import Positions
-from symbcpd.network.distributions import Distribution, Standard, Vector
+from symbcpd.network.distributions import Distribution, FamilyMember, Vector
 from symbcpd.network.families import Family, Support, X
 from symbcpd.network.gaussians import GaussianVector
 from symbcpd.symbolic.balls import MAX_BITS, sharp
@@ -62,7 +62,7 @@ def _centred_parts(ucpd: Ucpd, positions: Positions) -> Iterator[tuple[sp.Expr, 
     for weight, part in components(_ONE, row_leak(ucpd, ()).row(positions)):
         if isinstance(part, GaussianVector):
             yield weight, part.mean, replace(part, args=((_ZERO,) * part.size, part.args[1]))
-        elif isinstance(part, Standard) and (at := _location(part.entry)) is not None:
+        elif isinstance(part, FamilyMember) and (at := _location(part.entry)) is not None:
             yield weight, (part.args[at],), replace(part, args=(*part.args[:at], _ZERO, *part.args[at + 1 :]))
         else:
             yield weight, (_ZERO,), part

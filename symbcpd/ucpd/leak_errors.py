@@ -12,9 +12,18 @@ from flint import arb
 
 from symbcpd.divergence.modes import highest
 from symbcpd.divergence.normals import Normal, as_scalars, filling_space, is_normal
-from symbcpd.divergence.result import Attempt, Estimate, Guarantee, Job, bound_text, decimal_text, earn, ends
-from symbcpd.divergence.shapes import Stretch, split
-from symbcpd.divergence.shares import Infinite, Share, Shares, needs_numbers, shares_of, symbols_of
+from symbcpd.divergence.result import (
+    Attempt,
+    Guarantee,
+    PrecisionRequest,
+    TrialValue,
+    bound_text,
+    decimal_text,
+    earn,
+    ends,
+)
+from symbcpd.divergence.shapes import SmoothInterval, split
+from symbcpd.divergence.shares import ComponentWeights, Infinite, Shares, needs_numbers, shares_of, symbols_of
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Distribution
@@ -74,7 +83,7 @@ def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits:
     `given` fixes the continuous parents. Without it the result covers all their values, unless a row's
     density has no known bound; then it is the largest over a few, which `.over` lists.
     """
-    job, parents = Job.of(digits), ucpd.cpd.numeric
+    job, parents = PrecisionRequest.of(digits), ucpd.cpd.numeric
     height = substitute(ucpd.height, ucpd.network.values)
     everywhere = f"all values of {', '.join(parent.label for parent in parents)}" if parents else ""
     if grid_of(ucpd).count == 1 and vanishes(height - 1):
@@ -100,7 +109,7 @@ def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits:
     return LargestError.of(ends(most, digits)[1], everywhere, "bounded", lower=seen)
 
 
-def _at_points(ucpd: Ucpd, points: list[Point], height: sp.Expr, job: Job) -> LargestError:
+def _at_points(ucpd: Ucpd, points: list[Point], height: sp.Expr, job: PrecisionRequest) -> LargestError:
     over = "; ".join(", ".join(f"{name} = {write(value)}" for name, value in point) for point in points)
     try:
         found = earn(partial(_of_tables if ucpd.node.states else _of_rows, ucpd, points, height), job)
@@ -136,7 +145,7 @@ def _stated_points(ucpd: Ucpd) -> list[Point]:
     return [tuple(point.items()) for point in points]
 
 
-def _of_tables(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> Estimate:
+def _of_tables(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> TrialValue:
     most, scale, excess = arb(0), sharp(height), sharp(height - 1, MAX_BITS)
     for point in points:
         if (leak := table_leak(ucpd, point)).symbols:
@@ -144,7 +153,7 @@ def _of_tables(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> E
         table, brought = leak.balls()
         for error in (table * excess + brought * scale).flat:
             most = most.max(abs(error))
-    return Estimate(most, "")
+    return TrialValue(most, "")
 
 
 def _over_a_parent(ucpd: Ucpd, height: sp.Expr) -> Attempt | None:
@@ -157,7 +166,7 @@ def _over_a_parent(ucpd: Ucpd, height: sp.Expr) -> Attempt | None:
     if any(entry.free_symbols - {parent.symbol} for entry in entries.values()):
         return None
 
-    def attempt(bits: int) -> Estimate:
+    def attempt(bits: int) -> TrialValue:
         formulas = {at: lower(entry, parent.symbol) for at, entry in entries.items()}
 
         def error_at(centre: Positions) -> Tree:
@@ -167,12 +176,12 @@ def _over_a_parent(ucpd: Ucpd, height: sp.Expr) -> Attempt | None:
 
         span = support_of(ucpd.network, parent.name)
         segments = [segment for error in set(map(error_at, formulas)) for segment in searched(error, *span)]
-        return Estimate(_finite(largest(segments, bits, _STEPS_A_BIT * bits, arb(0))), "")
+        return TrialValue(_finite(largest(segments, bits, _STEPS_A_BIT * bits, arb(0))), "")
 
     return attempt
 
 
-def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> Estimate:
+def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> TrialValue:
     grid, differences, missing = grid_of(ucpd), [], arb(0)
     for point in points:
         leak, left_out = row_leak(ucpd, point), arb(0)
@@ -192,7 +201,7 @@ def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> Est
     return found._replace(ball=found.ball + arb(0, missing))
 
 
-def _largest_of(differences: list[dict[Distribution, Share]], bits: int) -> Estimate:
+def _largest_of(differences: list[dict[Distribution, ComponentWeights]], bits: int) -> TrialValue:
     """The supremum of |q - p| over several pairs of mixtures."""
     known, segments, normals = arb(0), list[Segment](), []
     for pair in {frozenset(as_scalars(shares).items()) for shares in differences}:
@@ -212,12 +221,12 @@ def _largest_of(differences: list[dict[Distribution, Share]], bits: int) -> Esti
     known = known.max(highest(normals, bits))
     steps = _STEPS_A_BIT * (bits + 64) * (1 + len(segments))
     # One Gaussian peaks at its mean; the peaks of a sum come from a scan.
-    return Estimate(
+    return TrialValue(
         _finite(largest(segments, bits, steps, known)), "", all(len(terms) == 1 for terms in normals)
     )
 
 
-def _segments(stretches: list[Stretch], *, whole: bool) -> Iterator[Segment]:
+def _segments(stretches: list[SmoothInterval], *, whole: bool) -> Iterator[Segment]:
     for low, high, parts in stretches:
         tree = trees.total(trees.exp(level).times(share.surplus) for level, share in parts.items())
         yield from searched(tree, low, high, whole=whole)

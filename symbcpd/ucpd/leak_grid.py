@@ -36,7 +36,7 @@ def _midpoint(distance: sp.Expr) -> Exact:
         return lowered(distance if distance.is_Rational else to_rational(sharp(distance)))
 
 
-class Axis:
+class StateAxis:
     """One finite variable's states. `stretch` is the square of the first width over its own."""
 
     def __init__(self, coordinates: Sequence[Exact], stretch: Exact) -> None:
@@ -78,8 +78,8 @@ class Axis:
         return brought[..., np.argsort(self.order)]
 
 
-class Grid:
-    def __init__(self, axes: Sequence[Axis], rate: sp.Expr) -> None:
+class StateGrid:
+    def __init__(self, axes: Sequence[StateAxis], rate: sp.Expr) -> None:
         self.axes, self.rate = axes, rate
         self.count = math.prod(len(axis.order) for axis in axes)
         self._weights: dict[Exact, sp.Expr] = {}
@@ -122,13 +122,13 @@ class Grid:
 
 
 @lru_cache(maxsize=32)
-def grid_of(ucpd: Ucpd) -> Grid:
+def grid_of(ucpd: Ucpd) -> StateGrid:
     widths = [substitute(width, ucpd.network.values) for width in ucpd.widths]
     stretches = [(widths[0] / width) ** 2 for width in widths]
     if symbols := set().union(*(stretch.free_symbols for stretch in stretches)):
         raise needs_numbers(symbols)
     axes = [
-        Axis(list(map(lowered, axis.coordinates)), lowered(s))
+        StateAxis(list(map(lowered, axis.coordinates)), lowered(s))
         for axis, s in zip(ucpd.axes, stretches, strict=True)
     ]
-    return Grid(axes, 1 / (2 * widths[0] ** 2) if widths else sp.S.One)
+    return StateGrid(axes, 1 / (2 * widths[0] ** 2) if widths else sp.S.One)

@@ -16,7 +16,7 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence.kl import between
-from symbcpd.divergence.result import Job
+from symbcpd.divergence.result import PrecisionRequest
 from symbcpd.network.cpds import Positions
 from symbcpd.network.variables import Exact
 from symbcpd.symbolic.balls import precision, sharp
@@ -82,7 +82,7 @@ class RowLimit:
         for distance in sorted(shells, key=size_of):
             weights[distance] = wide(distance)
             parts = [(sp.S.One, own), *((weights[d], row) for d, rows in shells.items() for row in rows)]
-            found = between(own, parts, Job.of(_DIGITS, certify=True))
+            found = between(own, parts, PrecisionRequest.of(_DIGITS, certify=True))
             if (
                 found.digits == _DIGITS
                 and found.guarantee == "estimated"

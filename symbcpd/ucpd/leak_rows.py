@@ -14,9 +14,9 @@ from symbcpd.divergence.closed import integral_of
 from symbcpd.divergence.kl import between
 from symbcpd.divergence.moments import mean_product
 from symbcpd.divergence.normals import Normal, filling_space, is_normal
-from symbcpd.divergence.result import Closed, Divergence, Job, ends
+from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, ends
 from symbcpd.divergence.shapes import point_masses
-from symbcpd.divergence.shares import Share, Weighted, components, needs_numbers
+from symbcpd.divergence.shares import ComponentWeights, Weighted, components, needs_numbers
 from symbcpd.divergence.signs import known_order
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Distribution
@@ -62,7 +62,7 @@ class RowLeak:
                 return None
             limit = max(left, 2 * limit, key=size_of)
 
-    def divergence(self, centre: Positions, job: Job) -> Divergence:
+    def divergence(self, centre: Positions, job: PrecisionRequest) -> Divergence:
         """Rows of total weight d change it by at most d, so far ones are left out once that is negligible."""
         nearest = self.nearest_others(centre)
         with precision(64):
@@ -95,7 +95,7 @@ class RowLeak:
         if all(point_masses(part) is not None for part in involved):
             yield self._of_point_masses(own, distance, parts)
         elif all(map(is_normal, involved)):
-            if filling_space(dict.fromkeys(involved, Share())) is not None:
+            if filling_space(dict.fromkeys(involved, ComponentWeights())) is not None:
                 yield _times(weight**2, _second_order(own, parts, _product_of_normals))
         elif own.size is None and not isinstance(own, Mixture):
             if (outside := _outside(own, parts)) == 0:

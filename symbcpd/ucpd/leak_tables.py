@@ -16,8 +16,8 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence import tables
-from symbcpd.divergence.result import Closed, Estimate, Job
-from symbcpd.divergence.shares import Share
+from symbcpd.divergence.result import Closed, PrecisionRequest, TrialValue
+from symbcpd.divergence.shares import ComponentWeights
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions import Categorical
 from symbcpd.network.tabulate import table_of
@@ -27,7 +27,7 @@ from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak_grid import Grid, grid_of, size_of
+from symbcpd.ucpd.leak_grid import StateGrid, grid_of, size_of
 
 Point = tuple[tuple[sp.Basic, sp.Basic], ...]
 """A value for each continuous parent, as pairs that can key a cache."""
@@ -39,14 +39,14 @@ _MAX_TIDIED = 120
 
 
 class TableLeak:
-    def __init__(self, entries: np.ndarray, grid: Grid) -> None:
+    def __init__(self, entries: np.ndarray, grid: StateGrid) -> None:
         self.entries, self.grid = entries, grid
         self.symbols = grid.rate.free_symbols.union(
             *(e.free_symbols for e in entries.flat if isinstance(e, sp.Basic))
         )
         # A parent that changes nothing multiplies a whole row by one number, which normalising takes out.
         self._varying = [at for at in range(entries.ndim - 1) if _varies(entries, at)]
-        self._reduced = Grid([grid.axes[at] for at in (*self._varying, -1)], grid.rate)
+        self._reduced = StateGrid([grid.axes[at] for at in (*self._varying, -1)], grid.rate)
         self._core = entries[
             tuple(slice(None) if at in self._varying else 0 for at in range(entries.ndim - 1))
         ]
@@ -84,7 +84,7 @@ class TableLeak:
             any(surpluses(p, shell)) for found, _ in self.widening(row) for shell in found.values()
         )
 
-    def attempt(self, row: Positions, job: Job, bits: int) -> Estimate:
+    def attempt(self, row: Positions, job: PrecisionRequest, bits: int) -> TrialValue:
         p, leak = (array[row] for array in self.balls())
         found = summed(p, leak, leak - p * leak.sum(), job.in_mpmath)
         if found.ball.rel_accuracy_bits() >= bits:
@@ -111,7 +111,7 @@ class TableLeak:
             for at in range(len(p))
         ]
         total = 1 + sp.Add(*leaks)
-        shares = (Share(own, own + leak, total) for own, leak in zip(p, leaks, strict=True))
+        shares = (ComponentWeights(own, own + leak, total) for own, leak in zip(p, leaks, strict=True))
         return Closed(tables.closed_form(shares, covered=True))
 
     def leading(self, row: Positions) -> sp.Expr | None:
@@ -137,7 +137,7 @@ def _varies(entries: np.ndarray, at: int) -> bool:
     return any(a != b for line in lines[1:] for a, b in zip(lines[0].flat, line.flat, strict=True))
 
 
-def summed(p: np.ndarray, leak: np.ndarray, surplus: np.ndarray, in_mpmath: bool = False) -> Estimate:
+def summed(p: np.ndarray, leak: np.ndarray, surplus: np.ndarray, in_mpmath: bool = False) -> TrialValue:
     """The divergence of a row from what leaks into it, and the `surpluses` of that."""
     total = 1 + leak.sum()
     return tables.summed(list(zip(p, (p + leak) / total, surplus / total, strict=True)), in_mpmath=in_mpmath)
@@ -150,7 +150,7 @@ def surpluses(p: Sequence[Exact], shell: Sequence[Exact]) -> list[Exact]:
     return [0 if isinstance(part, sp.Basic) and vanishes(part) else part for part in found]
 
 
-def first_order(p: Sequence[Exact], shells: Shells, grid: Grid) -> sp.Expr | None:
+def first_order(p: Sequence[Exact], shells: Shells, grid: StateGrid) -> sp.Expr | None:
     """The term that falls slowest as the bumps narrow: mass where p is 0, or else half of chi-squared."""
     terms: dict[Any, Any] = defaultdict(int)
     for distance, shell in shells.items():

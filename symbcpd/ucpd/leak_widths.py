@@ -13,13 +13,13 @@ import mpmath
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.result import Closed, Divergence, Guarantee, Job
+from symbcpd.divergence.result import Closed, Divergence, Guarantee, PrecisionRequest
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.errors import Error, located
 from symbcpd.network.cpds import Positions
 from symbcpd.network.probes import Typical, spelled
 from symbcpd.symbolic.balls import evaluate, sign
-from symbcpd.symbolic.formulas import Reader
+from symbcpd.symbolic.formulas import FormulaReader
 from symbcpd.symbolic.numbers import exact, symbolic
 from symbcpd.ucpd.construction import Ucpd, smallest_gap, unify
 from symbcpd.ucpd.leak import divergence_at
@@ -65,7 +65,7 @@ def sweep(
 
     Ball arithmetic holds a lock, so it takes an executor of processes to gain time.
     """
-    Job.of(**options)
+    PrecisionRequest.of(**options)
     if isinstance(widths, str | Mapping) or not isinstance(widths, Iterable):
         raise Error(f"`widths` is {widths!r:.40}. Give a list of widths.")
     if executor is not None and not hasattr(executor, "map"):
@@ -81,7 +81,7 @@ def _with_width(ucpd: Ucpd, width: Any) -> Ucpd:
 
 
 def _largest(where: list[Place], options: Mapping[str, Any], over: str, ucpd: Ucpd) -> Divergence:
-    found = [divergence_at(ucpd, *place, Job.of(**options)) for place in where]
+    found = [divergence_at(ucpd, *place, PrecisionRequest.of(**options)) for place in where]
     return replace(max(found, key=_most), closed=Closed, over=over)
 
 
@@ -103,7 +103,7 @@ def widest(ucpd: Ucpd, max_kl: Any, given: Mapping[Any, Any] | None = None) -> W
     0.3873
     """
     with located("max_kl"):
-        written = Reader(closed=True).read(max_kl) if isinstance(max_kl, str) else symbolic(max_kl)
+        written = FormulaReader(closed=True).read(max_kl) if isinstance(max_kl, str) else symbolic(max_kl)
         is_number = isinstance(written, sp.Expr) and written.is_number
         if not (is_number and sign(written) == 1 and written.is_finite):
             raise Error(f"it is {written!s:.40}. Give a positive number.")
@@ -131,7 +131,7 @@ def widest(ucpd: Ucpd, max_kl: Any, given: Mapping[Any, Any] | None = None) -> W
     def passes(width: Fraction) -> bool:
         trial = _with_width(ucpd, width)
         for at, place in enumerate(where):
-            if _most(divergence_at(trial, *place, Job.of(_COMPARED_DIGITS))) > limit:
+            if _most(divergence_at(trial, *place, PrecisionRequest.of(_COMPARED_DIGITS))) > limit:
                 where.insert(0, where.pop(at))  # it is the likeliest to pass next time too
                 return True
         return False

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from symbcpd.errors import DataError
-from symbcpd.formats.data import Reader, read
+from symbcpd.formats.data import DataReader, read
 from tests.formats.networks import WEATHER, finite, network
 
 NAN = np.nan
@@ -139,7 +139,7 @@ def test_states_are_read_as_the_model_spells_them(states, cells, positions, repe
 def test_rare_labels_in_long_columns_are_found(runs):
     positions = np.repeat(*zip(*runs, strict=True))
     labels = np.array(["b", "ccc", "a", ""])[positions]
-    assert_array_equal(Reader(finite(["b", "ccc", "a"])).read({"X": labels}).columns["X"], positions)
+    assert_array_equal(DataReader(finite(["b", "ccc", "a"])).read({"X": labels}).columns["X"], positions)
 
 
 @pytest.mark.parametrize(
@@ -256,18 +256,18 @@ def test_inputs_must_be_given_in_every_row():
 
 
 def test_inputs_for_new_rows():
-    assert list(Reader(DRIVEN).read_inputs({"Push": [1, 2], "Level": [0, 0]}, 2).columns) == ["Push"]
-    assert Reader(WEATHER).read_inputs(None, 2).rows == 2
+    assert list(DataReader(DRIVEN).read_inputs({"Push": [1, 2], "Level": [0, 0]}, 2).columns) == ["Push"]
+    assert DataReader(WEATHER).read_inputs(None, 2).rows == 2
     with pytest.raises(DataError, match="there are 1 rows, but 2 are needed"):
-        Reader(DRIVEN).read_inputs({"Push": [1]}, 2)
+        DataReader(DRIVEN).read_inputs({"Push": [1]}, 2)
     with pytest.raises(DataError, match="the model has inputs"):
-        Reader(DRIVEN).read_inputs(None, 2)
+        DataReader(DRIVEN).read_inputs(None, 2)
     with pytest.raises(DataError, match="no node has `input = true`"):
-        Reader(WEATHER).read_inputs({"Level": [1]}, 1)
+        DataReader(WEATHER).read_inputs({"Level": [1]}, 1)
 
 
 def test_a_single_row_leaves_out_what_is_missing():
-    reader = Reader(WEATHER, observed=["Umbrella", "Wind"])
+    reader = DataReader(WEATHER, observed=["Umbrella", "Wind"])
     row = reader.read_row({"Umbrella": "no"})
     assert row.columns["Umbrella"].tolist() == [1]
     assert_array_equal(row.columns["Wind"], [[NAN, NAN]])

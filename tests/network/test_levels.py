@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 
 import symbcpd as sc
-from symbcpd.network.distributions import Standard
+from symbcpd.network.distributions import FamilyMember
 from symbcpd.network.families import FAMILIES
 from symbcpd.symbolic.callables import vectorise
 
@@ -101,7 +101,7 @@ POINTS = {
 def test_every_family_at_extreme_arguments(name):
     points = np.array(list(POINTS[name]()), dtype=float)
     symbols = sp.symbols(f"v:{points.shape[1]}")
-    found = vectorise(symbols, Standard(name, symbols[1:]).log_density(symbols[0]))(*points.T)
+    found = vectorise(symbols, FamilyMember(name, symbols[1:]).log_density(symbols[0]))(*points.T)
     expected = np.array([float(TRUTH[name](*map(mp.mpf, point))) for point in points.tolist()])
     wrong = ~np.isclose(found, expected, rtol=2e-11, atol=2e-11)
     assert not wrong.any(), np.c_[points, found, expected][wrong].tolist()

@@ -9,7 +9,7 @@ from flint import acb, arb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from symbcpd.quadrature.arithmetics import Ellipse, Function, Range
+from symbcpd.quadrature.arithmetics import Ellipse, Range, TreeFunction
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.lowering import lower
@@ -49,7 +49,7 @@ def test_ranges_and_ellipses_hold_the_values(text):
     @settings(max_examples=25)
     @given(st.integers(-20, 40), st.sampled_from([0.02, 0.1, 0.4, 2]), st.sampled_from([0, 0.3, 0.9]))
     def check(tenths, along, flatness):
-        function, centre = Function(lower(parse(text), x)), mpmath.mpf(tenths) / 10
+        function, centre = TreeFunction(lower(parse(text), x)), mpmath.mpf(tenths) / 10
         ellipse = Ellipse.with_axes(arb(centre), arb(along), arb(along * flatness))
         try:
             span = function.over(Range(arb(centre - along), arb(centre + along)))

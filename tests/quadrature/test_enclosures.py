@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symbcpd.quadrature.enclosed_formulas import Evaluator
+from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import REACH, Enclosure
 from symbcpd.symbolic.logs import LogAddExp, LogErfc
 
@@ -53,7 +53,7 @@ def test_values_lie_within_the_enclosure(formula):
     rng = np.random.default_rng(0)
     centres, halves = rng.normal(0, 2, 40), 10 ** rng.uniform(-2, 0.5, 40)
     with np.errstate(all="ignore"):
-        found = Evaluator({x: Enclosure.between(centres - halves, centres + halves)})(formula)
+        found = EnclosureEvaluator({x: Enclosure.between(centres - halves, centres + halves)})(formula)
     exact, smooth = sp.lambdify(x, formula, [HELPERS, "mpmath"]), 0
     parts = np.broadcast_arrays(
         centres, halves, found.lo, found.hi, found.mid, found.slopes.get(0, 0), found.rest

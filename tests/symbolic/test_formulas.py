@@ -2,7 +2,7 @@ import pytest
 import sympy as sp
 
 from symbcpd.errors import FormulaError, LimitError
-from symbcpd.symbolic.formulas import Reader, parse
+from symbcpd.symbolic.formulas import FormulaReader, parse
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
 
@@ -101,7 +101,7 @@ def test_formulas_past_a_limit_are_refused(text):
 
 
 def test_a_reader_that_reads_claims():
-    reader = Reader()
+    reader = FormulaReader()
     reader.reads_claims = True
     for expr in sp.Sum(x**k, (k, 0, sp.oo)), sp.Integral(sp.exp(-(x**2) * a), (x, -sp.oo, b), (a, 1, 2)):
         assert reader.read(write(expr)) == expr

@@ -9,8 +9,8 @@ import sympy as sp
 
 from symbcpd.inference.coefficients import forms_of
 from symbcpd.inference.factors import data_conditions
-from symbcpd.inference.grid.features import Panels, centres_of, formulas_of, risky_parts
-from symbcpd.inference.grid.tables import Axis, NoGrid, Table, applied, axes_of
+from symbcpd.inference.grid.features import PanelFormulas, centres_of, formulas_of, risky_parts
+from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
 from symbcpd.inference.peaks import components_of, peaks_of
 from symbcpd.inference.sampling.numbers import table_of
 from symbcpd.network.cpds import Cpd
@@ -21,39 +21,39 @@ from symbcpd.symbolic.callables import vectorise
 
 Element = tuple[str, int]
 """A node's name, and a position in it; 0 for a scalar."""
-Read = Callable[[Element, int], Table]
+Read = Callable[[Element, int], GridTable]
 """An element's values so many steps back; a finite node's are positions."""
 
 
 class Peak(NamedTuple):
     """One component of a distribution. Its `weight` is 0 where it does not apply."""
 
-    weight: Table
-    location: Table
-    scale: Table
+    weight: GridTable
+    location: GridTable
+    scale: GridTable
 
 
-class _Function:
+class _TableFunction:
     def __init__(self, formula: sp.Expr) -> None:
         self.symbols = sorted(formula.free_symbols, key=sp.default_sort_key)
         self._function = vectorise(self.symbols, formula)
 
-    def __call__(self, value_of: Callable[[sp.Symbol], Table]) -> Table:
+    def __call__(self, value_of: Callable[[sp.Symbol], GridTable]) -> GridTable:
         return applied(self._function, *map(value_of, self.symbols))
 
 
 class _Width:
     """The scale of a Gaussian that is as high as a Density is at some `centre`."""
 
-    def __init__(self, density: Distribution, own: sp.Symbol, centre: _Function) -> None:
-        self._logs, self._own, self._centre = _Function(density.log_density(own)), own, centre
+    def __init__(self, density: Distribution, own: sp.Symbol, centre: _TableFunction) -> None:
+        self._logs, self._own, self._centre = _TableFunction(density.log_density(own)), own, centre
 
-    def __call__(self, value_of: Callable[[sp.Symbol], Table]) -> Table:
+    def __call__(self, value_of: Callable[[sp.Symbol], GridTable]) -> GridTable:
         logs = self._logs(lambda each: self._centre(value_of) if each == self._own else value_of(each))
         return applied(lambda top: 0.4 * np.exp(-top), logs)
 
 
-class _Form:
+class _SlottedDistribution:
     """A scalar distribution whose numbers are slots, so that it serves all values of the parameters."""
 
     def __init__(self, distribution: Distribution, own: sp.Symbol, parents: frozenset[sp.Symbol]) -> None:
@@ -70,37 +70,44 @@ class _Form:
     def _derive(self, name: str) -> Any:
         distribution = self.distribution
         if name == "peaks":
-            return [tuple(map(_Function, (share, *at, *sd))) for share, at, sd in peaks_of(distribution)] + [
-                (_Function(share), centre, _Width(part, self.own, centre))
+            return [
+                tuple(map(_TableFunction, (share, *at, *sd))) for share, at, sd in peaks_of(distribution)
+            ] + [
+                (_TableFunction(share), centre, _Width(part, self.own, centre))
                 for share, part in components_of(distribution)
                 if part.family == "Density"
-                for centre in map(_Function, centres_of(part, self.own))
+                for centre in map(_TableFunction, centres_of(part, self.own))
             ]
         if name == "formula":
             return distribution.log_density(self.own)
         if name == "log_density":
-            return _Function(self["formula"])
+            return _TableFunction(self["formula"])
         if name == "check":
             relations = [each.relation for each in data_conditions(distribution, {*self._parents})]
             relations += [sp.Ne(spread, 0) for spread in distribution.spreads]
-            return _Function(sp.Piecewise((0, sp.And(*relations)), (sp.nan, True)))
+            return _TableFunction(sp.Piecewise((0, sp.And(*relations)), (sp.nan, True)))
         moments = [(share, part.mean, part.variance) for share, part in components_of(distribution)]
         if any(mean is None for _, mean, _ in moments):
             raise NoGrid("the moments of a Density are wanted")
-        return [tuple(map(_Function, each)) for each in moments]
+        return [tuple(map(_TableFunction, each)) for each in moments]
 
 
 @lru_cache(maxsize=512)
-def _forms(whole: Distribution, own: tuple[sp.Symbol, ...], parents: frozenset[sp.Symbol]) -> list[_Form]:
+def _forms(
+    whole: Distribution, own: tuple[sp.Symbol, ...], parents: frozenset[sp.Symbol]
+) -> list[_SlottedDistribution]:
     """For each element, given those before it."""
     if whole.size is None:
-        return [_Form(whole, own[0], parents)]
+        return [_SlottedDistribution(whole, own[0], parents)]
     if not isinstance(whole, GaussianVector):
         raise NoGrid("a node is a mixture of vectors")
-    return [_Form(part, symbol, parents) for part, symbol in zip(whole.factors(own), own, strict=True)]
+    return [
+        _SlottedDistribution(part, symbol, parents)
+        for part, symbol in zip(whole.factors(own), own, strict=True)
+    ]
 
 
-class Conditional:
+class ElementCpd:
     """The distribution of one element, given its node's parents and the elements before it."""
 
     def __init__(self, cpd: Cpd, position: int, table: np.ndarray | None, forms: Any) -> None:
@@ -130,30 +137,30 @@ class Conditional:
         )
         """Whether the parents leave only one value, its mean."""
 
-    def _value(self, read: Read, slots: Any, symbol: sp.Symbol) -> Table:
+    def _value(self, read: Read, slots: Any, symbol: sp.Symbol) -> GridTable:
         if symbol not in slots:
             return read(*self._places[symbol])
         positions = (read((each.name, 0), each.lag) for each in slots[symbol].finite)
         return _looked_up(slots[symbol].floats, *positions)
 
-    def _applies(self, read: Read, form: int) -> Table:
+    def _applies(self, read: Read, form: int) -> GridTable:
         return _looked_up(self._which == form, *(read(*each) for each in self._finite))
 
-    def _evaluate(self, name: str, read: Read) -> Table:
+    def _evaluate(self, name: str, read: Read) -> GridTable:
         """Its "log_density"; or "check", which is NaN where it has no density."""
         found = [form[name](partial(self._value, read, slots)) for form, slots in self._forms]
         for at, other in enumerate(found[1:], 1):
             found[0] = applied(np.where, self._applies(read, at), other, found[0])
         return found[0]
 
-    def log_density(self, read: Read) -> Table:
+    def log_density(self, read: Read) -> GridTable:
         """NaN where the parents break a constraint, or make a point mass."""
         if self._table is not None:
             return _looked_up(self._table, *(read(*each) for each in (*self._finite, (self.element, 0))))
         logs, check = self._evaluate("log_density", read), self._evaluate("check", read)
         return applied(np.add, logs, check) if np.isnan(check.array).any() else logs
 
-    def _components(self, name: str, read: Read) -> Iterator[tuple[Table, Table, Table]]:
+    def _components(self, name: str, read: Read) -> Iterator[tuple[GridTable, GridTable, GridTable]]:
         for at, (form, slots) in enumerate(self._forms):
             for functions in form[name]:
                 weight, centre, spread = (each(partial(self._value, read, slots)) for each in functions)
@@ -164,7 +171,7 @@ class Conditional:
     def peaks(self, read: Read) -> list[Peak]:
         return [Peak(*each) for each in self._components("peaks", read)]
 
-    def features(self, read: Read, has_value: bool = True) -> Iterator[tuple[Axis, Table]]:
+    def features(self, read: Read, has_value: bool = True) -> Iterator[tuple[GridAxis, GridTable]]:
         """For each axis whose panels may hide a narrow feature: there, a bound of the log-density; else -inf.
 
         Unless the element `has_value`, only the parts that do not read it count, and the bound is 0.
@@ -180,13 +187,13 @@ class Conditional:
                 parts = risky_parts(form.formulas, frozenset(x for x in values if axis in values[x].axes))
                 parts = tuple(each for each in parts if each.free_symbols <= symbols)
                 level = form["formula"] if has_value else sp.S.Zero
-                if parts and (found := Panels(values, axis).hiding(parts, level)) is not None:
+                if parts and (found := PanelFormulas(values, axis).hiding(parts, level)) is not None:
                     yield axis, found
 
-    def moments(self, read: Read) -> tuple[Table, Table]:
+    def moments(self, read: Read) -> tuple[GridTable, GridTable]:
         """The mean and the variance."""
 
-        def total(terms: Iterable[tuple[Table, Table]]) -> Table:
+        def total(terms: Iterable[tuple[GridTable, GridTable]]) -> GridTable:
             parts = (applied(lambda share, x: np.where(share > 0, share * x, 0), *each) for each in terms)
             return reduce(partial(applied, np.add), parts)
 
@@ -199,12 +206,12 @@ class Conditional:
         )
 
 
-def _looked_up(array: np.ndarray, *positions: Table) -> Table:
+def _looked_up(array: np.ndarray, *positions: GridTable) -> GridTable:
     return applied(lambda *index: array[index], *positions)
 
 
-def conditionals_of(cpd: Cpd, values: Values) -> list[Conditional]:
+def conditionals_of(cpd: Cpd, values: Values) -> list[ElementCpd]:
     if cpd.variable.states and (table := table_of("", values, cpd)):
-        return [Conditional(cpd, 0, table.logs, ([], None))]
+        return [ElementCpd(cpd, 0, table.logs, ([], None))]
     forms = forms_of(cpd, "", values)
-    return [Conditional(cpd, at, None, forms) for at in range(cpd.variable.size or 1)]
+    return [ElementCpd(cpd, at, None, forms) for at in range(cpd.variable.size or 1)]

@@ -5,7 +5,7 @@ import numpy as np
 from symbcpd.inference.answers import Accuracy, Spread
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.stretches import Stretch
-from symbcpd.inference.grid.tables import GAUSS, KRONROD, Table, finite_max
+from symbcpd.inference.grid.tables import GAUSS, KRONROD, GridTable, finite_max
 from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.candidates import estimate_of
 
@@ -29,7 +29,7 @@ def estimates_of(scheme: Scheme, stretch: Stretch, logs: np.ndarray, rows: slice
     masses /= masses.sum(axis=2, keepdims=True)
     found, discrepancy = {}, np.zeros(count)
 
-    def flat(table: Table) -> np.ndarray:
+    def flat(table: GridTable) -> np.ndarray:
         return table.spread(axes)[rows].reshape(count, -1)
 
     def expected(values: np.ndarray, rules: int | slice = KRONROD) -> np.ndarray:

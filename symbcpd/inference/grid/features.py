@@ -13,9 +13,9 @@ import sympy as sp
 
 from symbcpd.errors import LimitError
 from symbcpd.inference.grid.mesh import ORDER
-from symbcpd.inference.grid.tables import Axis, Table, axes_of
+from symbcpd.inference.grid.tables import GridAxis, GridTable, axes_of
 from symbcpd.network.distributions import Distribution
-from symbcpd.quadrature.enclosed_formulas import Evaluator
+from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import Enclosure
 
 _MONOTONE = (sp.Add, sp.Mul, sp.exp, sp.log, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.sinh, sp.asinh)
@@ -61,10 +61,10 @@ def _occurrences(formula: sp.Expr, symbol: sp.Symbol) -> int:
     return int(formula.count(symbol))
 
 
-class Panels:
+class PanelFormulas:
     """Formulas on the panels of one `axis`, at every value of the others."""
 
-    def __init__(self, values: Mapping[sp.Symbol, Table], axis: Axis) -> None:
+    def __init__(self, values: Mapping[sp.Symbol, GridTable], axis: GridAxis) -> None:
         mesh = axis.mesh
         assert mesh is not None
         self._axes = (*(each for each in axes_of(values.values()) if each is not axis), axis)
@@ -80,9 +80,9 @@ class Panels:
             elif axis in value.axes:
                 ends = array.min(axis=-1, keepdims=True), array.max(axis=-1, keepdims=True)
                 boxes[symbol] = Enclosure.between(*ends, at)
-        self._at_nodes, self._on_boxes = Evaluator(at_nodes), Evaluator(boxes)
+        self._at_nodes, self._on_boxes = EnclosureEvaluator(at_nodes), EnclosureEvaluator(boxes)
 
-    def hiding(self, parts: tuple[sp.Expr, ...], level: sp.Expr) -> Table | None:
+    def hiding(self, parts: tuple[sp.Expr, ...], level: sp.Expr) -> GridTable | None:
         """Where some of the `parts` hides a feature, an upper bound of `level`; elsewhere -inf."""
         hides = np.False_
         for part in parts:
@@ -101,7 +101,7 @@ class Panels:
         with suppress(LimitError):
             top = np.atleast_1d(self._on_boxes(level).hi)[..., 0]
         logs = np.repeat(np.where(hides, np.minimum(top, 700), -np.inf), ORDER, axis=-1)
-        return Table(self._axes, np.broadcast_to(logs, [axis.size for axis in self._axes]))
+        return GridTable(self._axes, np.broadcast_to(logs, [axis.size for axis in self._axes]))
 
 
 def centres_of(density: Distribution, own: sp.Symbol) -> list[sp.Expr]:

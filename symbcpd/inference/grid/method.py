@@ -10,7 +10,7 @@ from symbcpd.inference.description import Description, listing
 from symbcpd.inference.forecast import extend
 from symbcpd.inference.grid.estimates import results_of
 from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
-from symbcpd.inference.grid.sweep import Sweep, Tally
+from symbcpd.inference.grid.sweep import GridFilter, Tally
 from symbcpd.inference.grid.tables import Contractor, NoGrid
 from symbcpd.inference.jobs import Arrays, Memo, Settings
 from symbcpd.inference.particles.method import Names, Wanting
@@ -57,7 +57,7 @@ class GridMethod(Wanting):
         for length in data.lengths.tolist():
             own = {element: cell[start : start + length] for element, cell in cells.items()}
             if (key := (length, *(cell.tobytes() for cell in own.values()))) not in done:
-                sweep = Sweep(scheme, contract, keeps=lag != 0)
+                sweep = GridFilter(scheme, contract, keeps=lag != 0)
                 with np.errstate(all="ignore"):
                     _take(sweep, own, length, lambda row, start=start: (place or data.place)(start + row))  # type: ignore[misc]
                     done[key] = sweep.tally, sweep.smoothed(lag) if wanted else {}
@@ -110,7 +110,7 @@ class GridMethod(Wanting):
         return Description(listing(facts, Settings("numpy")))
 
 
-def _take(sweep: Sweep, cells: Any, rows: int, place: Place, is_whole: bool = True) -> None:
+def _take(sweep: GridFilter, cells: Any, rows: int, place: Place, is_whole: bool = True) -> None:
     try:
         sweep.take(cells, rows, is_whole)
     except NoGrid as error:
@@ -121,7 +121,7 @@ def _take(sweep: Sweep, cells: Any, rows: int, place: Place, is_whole: bool = Tr
 class GridStream:
     def __init__(self, method: GridMethod, scheme: Scheme, lag: int) -> None:
         self._method, self._lag = method, lag
-        self._sweep = Sweep(scheme, Contractor(), keeps=lag > 0)
+        self._sweep = GridFilter(scheme, Contractor(), keeps=lag > 0)
 
     def update(self, data: Observations) -> Answer:
         """The posteriors of these rows and up to `lag` before them. An error changes nothing."""

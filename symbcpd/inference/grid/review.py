@@ -7,7 +7,7 @@ import numpy as np
 
 from symbcpd.inference.grid.conditionals import Peak
 from symbcpd.inference.grid.mesh import AT_EDGES, LEGENDRE, MARGIN, NULL_RULES, ORDER, Mesh
-from symbcpd.inference.grid.tables import Axis, Table, applied, finite_max, log_sum, size_of
+from symbcpd.inference.grid.tables import GridAxis, GridTable, applied, finite_max, log_sum, size_of
 
 _RELATIVE_ERROR, _ABSOLUTE_ERROR = np.log([1e-5, 1e-6])
 _MOST_CURVATURE = 6  # of a Gaussian over 8.5 sds
@@ -16,7 +16,7 @@ _END_NODES = 3
 _LIGHT_MODES = 8  # so many modes are kept, though they be negligible
 
 
-class Standard(NamedTuple):
+class MeshTolerances(NamedTuple):
     """What is asked of a mesh."""
 
     depth: float
@@ -31,12 +31,12 @@ class Standard(NamedTuple):
 class Sensor(NamedTuple):
     """An observed value that depends on hidden ones."""
 
-    logs: Table
-    value: Table
+    logs: GridTable
+    value: GridTable
     peaks: list[Peak]
-    features: list[tuple[Axis, Table]]
+    features: list[tuple[GridAxis, GridTable]]
 
-    def residuals(self) -> list[tuple[Table, Table]]:
+    def residuals(self) -> list[tuple[GridTable, GridTable]]:
         """For each peak that a hidden number moves: the standardised residual, and the log of its height."""
         return [
             (
@@ -79,7 +79,7 @@ class Wish(NamedTuple):
 class Review:
     """Of one axis of a normalised `joint`, in logs. Each joint state of the finite axes is judged apart."""
 
-    def __init__(self, joint: Table, axis: Axis, standard: Standard) -> None:
+    def __init__(self, joint: GridTable, axis: GridAxis, standard: MeshTolerances) -> None:
         assert axis.mesh is not None
         self._axis, self._mesh, self._standard = axis, axis.mesh, standard
         self._finite = tuple(each for each in joint.axes if each.mesh is None)
@@ -112,7 +112,7 @@ class Review:
         self._parts[is_rough] = 2
         self._parts[self._error > np.maximum(least + 9, self._mass - 3)] = 4
 
-    def _by_panel(self, table: Table) -> np.ndarray:
+    def _by_panel(self, table: GridTable) -> np.ndarray:
         shape = (size_of(self._finite), size_of(self._others), len(self._mesh), ORDER)
         return table.spread((*self._finite, *self._others, self._axis)).reshape(shape)
 
@@ -151,7 +151,7 @@ class Review:
         self._ask(too_wide > self._reference - depth, 2, too_wide)
         self._error = np.maximum(self._error, too_wide)
 
-    def steep(self, residual: Table) -> Table | None:
+    def steep(self, residual: GridTable) -> GridTable | None:
         """Where a peak may lie between nodes, the log of its width in their spacing; elsewhere -inf."""
         if self._mesh.is_count or self._axis not in residual.axes:
             return None
@@ -162,25 +162,25 @@ class Review:
         steps[..., ORDER:-1:ORDER] *= self._mesh.joined
         slopes = np.maximum(steps[..., 1:], steps[..., :-1])
         is_steep = (slopes > 1.5) & (np.abs(z) < slopes) & (slopes < np.inf)
-        return Table(axes, np.where(is_steep, -np.log(slopes), -np.inf)) if is_steep.any() else None
+        return GridTable(axes, np.where(is_steep, -np.log(slopes), -np.inf)) if is_steep.any() else None
 
-    def heed_peak(self, masses: Table) -> None:
+    def heed_peak(self, masses: GridTable) -> None:
         """`masses` are the logs of what a peak between the nodes may hold."""
         logs = self._by_panel(masses)
         hidden = np.where(logs < np.inf, logs, -np.inf).max(axis=(1, 3))
         self._ask(hidden > (-self._standard.depth if self._others else self._lightest), 4, hidden)
 
-    def heed_own_feature(self, bounds: Table) -> None:
+    def heed_own_feature(self, bounds: GridTable) -> None:
         """`bounds` are of the log-density with which this axis is drawn, where a panel may hide a feature."""
         masses = self._highest(bounds) + np.log(self._mesh.widths)
         self._ask(masses > -self._standard.depth, 4, np.minimum(masses, 0))
 
-    def heed_parent_feature(self, bounds: Table) -> None:
+    def heed_parent_feature(self, bounds: GridTable) -> None:
         """`bounds` are above -inf where a panel may hide a feature of some hidden child's distribution."""
         is_kept = self._mass > self._reference - self._standard.depth
         self._ask(is_kept & (self._highest(bounds) > -np.inf), 4, self._mass)
 
-    def _highest(self, bounds: Table) -> np.ndarray:
+    def _highest(self, bounds: GridTable) -> np.ndarray:
         return np.fmax.reduce(bounds.array[..., ::ORDER].reshape(-1, len(self._mesh)))
 
     def _ask(self, where: np.ndarray, parts: int, error: np.ndarray) -> None:
@@ -199,23 +199,23 @@ class Review:
             parts += 1
         return Wish(parts, np.maximum(self._error, self._urgency).max(axis=0), has_mass & mesh.open_ends)
 
-    def doubt(self) -> Table:
+    def doubt(self) -> GridTable:
         """The log of the share of each node's mass that may be wrong; at an open end, all of it."""
         shares = np.repeat(np.fmin(self._error - self._mass, 30.0), ORDER, axis=1)
         ends = np.zeros((len(self._mesh), ORDER), bool)
         ends[:, :_END_NODES], ends[:, -_END_NODES:] = np.hsplit(self._mesh.open_ends, 2)
         axes = (*self._finite, self._axis)
         shares = np.where(ends.ravel(), np.maximum(shares, 0), shares)
-        return Table(axes, shares.reshape([axis.size for axis in axes]))
+        return GridTable(axes, shares.reshape([axis.size for axis in axes]))
 
 
-def _in_panels(table: Table, axes: tuple[Axis, ...]) -> np.ndarray:
+def _in_panels(table: GridTable, axes: tuple[GridAxis, ...]) -> np.ndarray:
     array = np.atleast_1d(table.along(axes))
     return array.reshape(*array.shape[:-1], -1, ORDER if axes[-1] in table.axes else 1)
 
 
 def _of_mode(
-    densities: np.ndarray, mesh: Mesh, masses: np.ndarray, standard: Standard
+    densities: np.ndarray, mesh: Mesh, masses: np.ndarray, standard: MeshTolerances
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each panel, the log of the mass against which it is judged; and the least of a mode that is kept.
 
@@ -240,10 +240,10 @@ def _of_mode(
     return references, least
 
 
-def gain_outside(sensor: Sensor, kept: tuple[Axis, ...]) -> np.ndarray:
+def gain_outside(sensor: Sensor, kept: tuple[GridAxis, ...]) -> np.ndarray:
     """By how much, in logs, a value beyond the meshes may suit a sensor better than any on them."""
 
-    def best(table: Table) -> np.ndarray:
+    def best(table: GridTable) -> np.ndarray:
         inner = tuple(axis for axis in table.axes if axis not in kept)
         return table.spread((*kept, *inner)).reshape(size_of(kept), -1).max(axis=1)
 
@@ -253,7 +253,7 @@ def gain_outside(sensor: Sensor, kept: tuple[Axis, ...]) -> np.ndarray:
             panels, sides = np.nonzero(axis.mesh.open_ends)
             ends = np.take(logs.array, panels * ORDER + sides * (ORDER - 1), logs.axes.index(axis))
             edge = ends.max(axis=logs.axes.index(axis), initial=-np.inf)
-            outside = np.maximum(outside, best(Table(tuple(a for a in logs.axes if a is not axis), edge)))
+            outside = np.maximum(outside, best(GridTable(tuple(a for a in logs.axes if a is not axis), edge)))
     for residual, height in sensor.residuals():
         misses = applied(
             lambda z, top: np.where((top > -np.inf) & ~np.isnan(z), -abs(z), -np.inf), residual, height
@@ -262,7 +262,7 @@ def gain_outside(sensor: Sensor, kept: tuple[Axis, ...]) -> np.ndarray:
         at_nearest = applied(
             lambda miss, least, top: np.where((miss == least) & (top < np.inf), top, -np.inf),
             misses,
-            Table(kept, nearest.reshape([axis.size for axis in kept])),
+            GridTable(kept, nearest.reshape([axis.size for axis in kept])),
             height,
         )
         outside = np.where(nearest < -3, np.maximum(outside, best(at_nearest)), outside)

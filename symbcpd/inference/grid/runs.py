@@ -8,18 +8,18 @@ import numpy as np
 
 from symbcpd.inference.grid.conditionals import Element
 from symbcpd.inference.grid.mesh import ORDER
-from symbcpd.inference.grid.review import Standard
+from symbcpd.inference.grid.review import MeshTolerances
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Factors, Meshes, Trial, judge, settle
-from symbcpd.inference.grid.stretches import Belief, Cells, Stretch, doubt_of, message_before, stretch_of
+from symbcpd.inference.grid.stretches import Cells, GridMessage, Stretch, doubt_of, message_before, stretch_of
 from symbcpd.inference.grid.tables import (
     DOUBT,
     GAUSS,
     KRONROD,
     RULES,
-    Axis,
     Contractor,
-    Table,
+    GridAxis,
+    GridTable,
     axes_of,
     finite_max,
     log_sum,
@@ -31,7 +31,7 @@ from symbcpd.inference.grid.tables import (
 _MOST_STATES = 1200  # of a shared matrix
 
 
-class _Run(NamedTuple):
+class _SharedMatrixSteps(NamedTuple):
     """Steps that share a matrix, with the states of all axes in one."""
 
     first: np.ndarray
@@ -50,16 +50,16 @@ class _Unshared(Exception):
 
 def _try_run(
     scheme: Scheme,
-    belief: Belief,
-    seen: Mapping[Element, Table],
-    steps: Axis,
-    standard: Standard,
+    belief: GridMessage,
+    seen: Mapping[Element, GridTable],
+    steps: GridAxis,
+    standard: MeshTolerances,
     contract: Contractor,
     meshes: Meshes,
 ) -> Trial:
     factors = Factors(scheme, belief.row, belief.values, seen, meshes, standard)
-    one = Axis("steps", 1)
-    first = {element: Table((one,), value.array[:1]) for element, value in seen.items()}
+    one = GridAxis("steps", 1)
+    first = {element: GridTable((one,), value.array[:1]) for element, value in seen.items()}
     following = Factors(scheme, belief.row + 1, factors.carried(), first, factors.meshes, standard)
     axes, size = tuple(factors.born), size_of(factors.born)
     if factors.broken or following.broken or size > _MOST_STATES or steps in axes_of(factors.transitions):
@@ -88,17 +88,26 @@ def _try_run(
     contract.spend(matrix.size * (1 + steps.size / 100))
     increments, shape = np.log(totals)[:, None] + top, [axis.size for axis in (steps, *axes)]
     prediction = np.log(ahead[:-1]) + log_weights[KRONROD] - increments
-    run = _Run(start, matrix, np.exp(log_weights), evidence / totals[:, None], weighed, increments[:, 0])
-    before, after = (Table((steps, *axes), each.reshape(shape)) for each in (prediction, prediction + logs))
+    run = _SharedMatrixSteps(
+        start, matrix, np.exp(log_weights), evidence / totals[:, None], weighed, increments[:, 0]
+    )
+    before, after = (
+        GridTable((steps, *axes), each.reshape(shape)) for each in (prediction, prediction + logs)
+    )
     return Trial(factors, before, after, run)
 
 
 def shared_steps(
-    scheme: Scheme, belief: Belief, cells: Cells, count: int, standard: Standard, contract: Contractor
+    scheme: Scheme,
+    belief: GridMessage,
+    cells: Cells,
+    count: int,
+    standard: MeshTolerances,
+    contract: Contractor,
 ) -> Stretch | None:
     """`count` steps on one mesh; None if that would be too large."""
-    steps = Axis("steps", count)
-    seen = {element: Table((steps,), cell[:count]) for element, cell in cells.items()}
+    steps = GridAxis("steps", count)
+    seen = {element: GridTable((steps,), cell[:count]) for element, cell in cells.items()}
     states = size_of(axis for axis in belief.message.axes[1:] if axis.mesh is None)
     standard = standard._replace(panels=min(standard.panels, _MOST_STATES // ORDER // states))
     attempt = partial(_try_run, scheme, belief, seen, steps, standard, contract)
@@ -136,7 +145,7 @@ def shared_steps(
         return None
     masses[:, GAUSS] /= drifts[:, None]
     increments = np.stack([run.increments, run.increments + np.diff(np.log(drifts), prepend=0)], axis=1)
-    joint = Table((RULES, steps, *axes), np.log(masses).swapaxes(0, 1).reshape(RULES.size, count, *shape))
+    joint = GridTable((RULES, steps, *axes), np.log(masses).swapaxes(0, 1).reshape(RULES.size, count, *shape))
     last = belief.row + count - 1
     carried = {(element, last): value for (element, _), value in factors.carried().items()}
     message = marginal(joint.at(steps, -1), {RULES, *axes_of(carried.values())})
@@ -144,25 +153,30 @@ def shared_steps(
     meshes, born = factors.meshes, factors.born
     entering = cache(partial(Factors, scheme, belief.row, belief.values, seen, meshes, standard, born))
 
-    def back(at: int, later: Table) -> Table:
+    def back(at: int, later: GridTable) -> GridTable:
         logs = later.spread((RULES, *axes)).reshape(RULES.size, -1) + np.log(evidence[at])
         if at == 0:
             return message_before(
-                entering(), belief, Table((RULES, *axes), logs.reshape(-1, *shape)), Contractor(), False
+                entering(), belief, GridTable((RULES, *axes), logs.reshape(-1, *shape)), Contractor(), False
             )
         earlier = (np.exp(logs - finite_max(logs, 1)) * weights) @ matrix.T
-        return Table((RULES, *axes), np.log(earlier).reshape(-1, *shape))
+        return GridTable((RULES, *axes), np.log(earlier).reshape(-1, *shape))
 
-    after = Belief(last + 1, carried, message._replace(array=message.array.copy()), meshes)
+    after = GridMessage(last + 1, carried, message._replace(array=message.array.copy()), meshes)
     return stretch_of(scheme, settled, after, joint, increments, back)
 
 
 def constant_steps(
-    scheme: Scheme, belief: Belief, cells: Cells, count: int, standard: Standard, contract: Contractor
+    scheme: Scheme,
+    belief: GridMessage,
+    cells: Cells,
+    count: int,
+    standard: MeshTolerances,
+    contract: Contractor,
 ) -> Stretch | None:
     """`count` steps that only pass hidden values on, so that their log-densities add up."""
-    steps = Axis("steps", count)
-    seen = {element: Table((steps,), cell[:count]) for element, cell in cells.items()}
+    steps = GridAxis("steps", count)
+    seen = {element: GridTable((steps,), cell[:count]) for element, cell in cells.items()}
     factors = Factors(scheme, belief.row, belief.values, seen, {}, standard)
     carried = {each.element: factors.read(each.element, 0) for each in scheme.hidden}
     earlier = [belief.values.get((element, belief.row - 1)) for element in carried]
@@ -176,18 +190,18 @@ def constant_steps(
     totals = log_sum(whole.reshape(RULES.size, count, -1), 2)
     if not np.isfinite(totals[:DOUBT]).all():
         return None
-    whole -= Table(axes[:2], totals[[KRONROD, GAUSS, KRONROD]]).along(axes)
+    whole -= GridTable(axes[:2], totals[[KRONROD, GAUSS, KRONROD]]).along(axes)
     increments = np.diff(totals[:DOUBT], prepend=0).T
     previous = np.concatenate([belief.message.array[KRONROD, None], whole[KRONROD, :-1]])
-    prediction = previous - Table((steps,), increments[:, KRONROD]).along(axes[1:])
+    prediction = previous - GridTable((steps,), increments[:, KRONROD]).along(axes[1:])
     contract.spend(10 * whole.size)
-    trial = Trial(factors, Table(axes[1:], prediction), Table(axes[1:], whole[KRONROD]), None)
+    trial = Trial(factors, GridTable(axes[1:], prediction), GridTable(axes[1:], whole[KRONROD]), None)
     settled = judge(trial, standard)
     whole[DOUBT] = np.maximum(whole[DOUBT], whole[KRONROD] + doubt_of(settled, axes[1:]))
-    row, message = belief.row + count, Table(belief.message.axes, whole[:, -1].copy())
-    after = Belief(row, {(element, row - 1): value for element, value in carried.items()}, message, {})
+    row, message = belief.row + count, GridTable(belief.message.axes, whole[:, -1].copy())
+    after = GridMessage(row, {(element, row - 1): value for element, value in carried.items()}, message, {})
 
-    def back(at: int, later: Table) -> Table:
-        return product([later, Table(axes[2:], logs[at] - increments[at, KRONROD])])
+    def back(at: int, later: GridTable) -> GridTable:
+        return product([later, GridTable(axes[2:], logs[at] - increments[at, KRONROD])])
 
-    return stretch_of(scheme, settled, after, Table(axes, whole), increments, back)
+    return stretch_of(scheme, settled, after, GridTable(axes, whole), increments, back)

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import located
-from symbcpd.inference.grid.conditionals import Conditional, Element, conditionals_of
+from symbcpd.inference.grid.conditionals import Element, ElementCpd, conditionals_of
 from symbcpd.inference.grid.tables import NoGrid
 from symbcpd.inference.particles.roles import PRIOR_ROW, Roles
 from symbcpd.network.cpds import Cpd
@@ -23,7 +23,7 @@ class Scheme:
 
     def __init__(self, roles: Roles) -> None:
         self.roles, self.network = roles, roles.network
-        self._made: dict[Cpd, list[Conditional]] = {}
+        self._made: dict[Cpd, list[ElementCpd]] = {}
         with located(self.network.source):
             self.nodes = [self.network.nodes[name] for name in self.network.order if name in roles.children]
             self._check_size()
@@ -51,7 +51,7 @@ class Scheme:
         if any((node.size or 1) > _MOST_ELEMENTS for node in self.nodes):
             raise NoGrid(f"a vector has more than {_MOST_ELEMENTS} elements")
 
-    def _step(self, row: int) -> Iterator[tuple[Element, Conditional | None]]:
+    def _step(self, row: int) -> Iterator[tuple[Element, ElementCpd | None]]:
         for node in self.nodes:
             if (cpd := self.roles.cpd(node.name, row)) is not None:
                 if cpd not in self._made:
@@ -61,7 +61,7 @@ class Scheme:
             elif row != PRIOR_ROW:
                 yield from (((node.name, at), None) for at in range(node.size or 1))
 
-    def step(self, row: int) -> list[tuple[Element, Conditional | None]]:
+    def step(self, row: int) -> list[tuple[Element, ElementCpd | None]]:
         """Parents first. An element that is given has no distribution."""
         return self._steps[min(row, self.steady) - PRIOR_ROW]
 

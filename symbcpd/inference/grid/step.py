@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.inference.gaps import is_missing
-from symbcpd.inference.grid.conditionals import Conditional, Element, Peak, Read
+from symbcpd.inference.grid.conditionals import Element, ElementCpd, Peak, Read
 from symbcpd.inference.grid.mesh import ORDER, Mesh, counting, covering
-from symbcpd.inference.grid.review import Review, Sensor, Standard, Wish
+from symbcpd.inference.grid.review import MeshTolerances, Review, Sensor, Wish
 from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
 from symbcpd.inference.grid.tables import (
     KRONROD,
     RULES,
-    Axis,
     Contractor,
+    GridAxis,
+    GridTable,
     NoGrid,
-    Table,
     applied,
     axes_of,
     log_sum,
@@ -24,7 +24,7 @@ from symbcpd.inference.grid.tables import (
     scalar,
 )
 
-Values = dict[tuple[Element, int], Table]
+Values = dict[tuple[Element, int], GridTable]
 """By element and step."""
 Meshes = dict[Element, Mesh]
 
@@ -36,8 +36,8 @@ _MOST_COUNTS = 4000
 class Leaf(NamedTuple):
     """A number that nothing reads needs no axis: its moments given its parents are enough."""
 
-    mean: Table
-    variance: Table
+    mean: GridTable
+    variance: GridTable
 
 
 class Factors:
@@ -48,21 +48,21 @@ class Factors:
         scheme: Scheme,
         row: int,
         past: Values,
-        seen: Mapping[Element, Table],
+        seen: Mapping[Element, GridTable],
         meshes: Meshes,
-        standard: Standard,
-        born: Sequence[Axis] = (),
+        standard: MeshTolerances,
+        born: Sequence[GridAxis] = (),
     ) -> None:
         """`born` are the axes of an earlier making of the same factors, to be used again."""
         self._again = {axis.key: axis for axis in born}
         self.row, self.values, self.meshes = row, dict(past), dict(meshes)
-        self.born: list[Axis] = []
-        self.transitions: list[Table] = []
+        self.born: list[GridAxis] = []
+        self.transitions: list[GridTable] = []
         """With the weights of the new axes."""
         self.sensors: list[Sensor] = []
         self.leaves: dict[Element, Leaf] = {}
-        self._hidden: list[Conditional] = []
-        self.broken: list[Table] = []
+        self._hidden: list[ElementCpd] = []
+        self.broken: list[GridTable] = []
         """Log-indicators of the parents' values at which some node has no density."""
         self._scheme, self._standard = scheme, standard
         for element, conditional in scheme.step(row):
@@ -73,30 +73,30 @@ class Factors:
             elif element in scheme.memory or element[0] in scheme.roles.wanted:
                 self._hide(element, conditional)
 
-    def read(self, element: Element, lag: int) -> Table:
+    def read(self, element: Element, lag: int) -> GridTable:
         return self.values[element, self.row - lag]
 
-    def _logs(self, conditional: Conditional, own: Table, gaps: Table | None = None) -> Table:
+    def _logs(self, conditional: ElementCpd, own: GridTable, gaps: GridTable | None = None) -> GridTable:
         logs = conditional.log_density(self.read)
         if gaps is not None:
             logs = applied(np.where, gaps, scalar(0.0), logs)
         if not logs.array.max() < np.inf:
             is_sound = logs.array < np.inf
-            broken = Table(logs.axes, np.where(is_sound, -np.inf, 0.0))
+            broken = GridTable(logs.axes, np.where(is_sound, -np.inf, 0.0))
             for axis in set(own.axes) & set(self.born):
                 rest = tuple(each for each in broken.axes if each is not axis)
-                broken = Table(rest, broken.array.max(axis=broken.axes.index(axis)))
+                broken = GridTable(rest, broken.array.max(axis=broken.axes.index(axis)))
             self.broken.append(broken)
-            logs = Table(logs.axes, np.where(is_sound, logs.array, -np.inf))
+            logs = GridTable(logs.axes, np.where(is_sound, logs.array, -np.inf))
         return logs
 
-    def _observe(self, element: Element, conditional: Conditional | None, value: Table) -> None:
+    def _observe(self, element: Element, conditional: ElementCpd | None, value: GridTable) -> None:
         """In a run of steps, some values may be missing."""
         self.values[element, self.row] = value
         if conditional is None:
             return
         is_gap = is_missing(value.array)
-        gaps = Table(value.axes, is_gap) if is_gap.any() else None
+        gaps = GridTable(value.axes, is_gap) if is_gap.any() else None
         logs = self._logs(conditional, value, gaps)
         is_moved = any(axis.mesh is not None for axis in logs.axes)
         peaks, features = (
@@ -109,7 +109,7 @@ class Factors:
                 applied(np.where, gaps, mean, value), applied(np.where, gaps, variance, scalar(0.0))
             )
 
-    def _hide(self, element: Element, conditional: Conditional) -> None:
+    def _hide(self, element: Element, conditional: ElementCpd) -> None:
         key, states = (element, self.row), conditional.variable.states
         self._hidden.append(conditional)
         if conditional.is_certain:
@@ -119,21 +119,21 @@ class Factors:
             self.leaves[element] = Leaf(*conditional.moments(self.read))
             return
         if states:
-            axis = self._again.get(key) or Axis(key, len(states))
-            self.values[key] = Table((axis,), np.arange(axis.size))
+            axis = self._again.get(key) or GridAxis(key, len(states))
+            self.values[key] = GridTable((axis,), np.arange(axis.size))
         else:
             if element not in self.meshes:
                 self.meshes[element] = self._first_mesh(conditional)
             mesh = self.meshes[element]
-            axis = self._again.get(key) or Axis(key, len(mesh.nodes), mesh)
-            self.values[key] = Table((axis,), mesh.nodes)
-            self.transitions.append(Table((RULES, axis), mesh.log_weights))
+            axis = self._again.get(key) or GridAxis(key, len(mesh.nodes), mesh)
+            self.values[key] = GridTable((axis,), mesh.nodes)
+            self.transitions.append(GridTable((RULES, axis), mesh.log_weights))
         self.born.append(axis)
         if sum(axis.mesh is not None for axis in self.born) > MOST_NUMBERS:
             raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
         self.transitions.append(self._logs(conditional, self.values[key]))
 
-    def _first_mesh(self, conditional: Conditional) -> Mesh:
+    def _first_mesh(self, conditional: ElementCpd) -> Mesh:
         """Panels round every place that the parents' values lead to."""
         support = self._scheme.supports[conditional.element[0]]
         peaks = conditional.peaks(self.read)
@@ -167,7 +167,7 @@ class Factors:
         memory = self._scheme.memory
         return {key: value for key, value in self.values.items() if key[1] + memory.get(key[0], 0) > self.row}
 
-    def kept(self) -> tuple[Axis, ...]:
+    def kept(self) -> tuple[GridAxis, ...]:
         """The axes of the step's joint distribution."""
         own = (value for (_, row), value in self.values.items() if row == self.row)
         tables = [*own, *self.carried().values(), *(sensor.logs for sensor in self.sensors)]
@@ -176,11 +176,11 @@ class Factors:
             raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
         return axes
 
-    def _read_ahead(self, element: Element, lag: int) -> Table:
+    def _read_ahead(self, element: Element, lag: int) -> GridTable:
         """For the next step, with this step's values standing in for its own."""
         return self.read(element, max(lag - 1, 0))
 
-    def _next(self) -> list[Conditional]:
+    def _next(self) -> list[ElementCpd]:
         return [
             each
             for _, each in self._scheme.step(self.row + 1)
@@ -198,14 +198,14 @@ class Factors:
             for peak in each.peaks(self._read_ahead)
         ]
 
-    def own_features(self) -> Iterator[tuple[Axis, Table]]:
+    def own_features(self) -> Iterator[tuple[GridAxis, GridTable]]:
         """Of each Density, along the axis that it draws."""
         for each in self._hidden:
             if each.has_density and each.element in self.meshes:
                 own = self.read(each.element, 0).axes
                 yield from (found for found in each.features(self.read) if found[0] in own)
 
-    def parent_features(self) -> Iterator[tuple[Axis, Table]]:
+    def parent_features(self) -> Iterator[tuple[GridAxis, GridTable]]:
         """Along the axes that hidden values read, in this step or from the next."""
         for each in self._hidden:
             yield from each.features(self.read, has_value=False)
@@ -214,7 +214,7 @@ class Factors:
                 yield from each.features(self._read_ahead, has_value=False)
 
 
-def _guessed_peaks(conditional: Conditional, read: Read, peaks: list[Peak]) -> list[Peak]:
+def _guessed_peaks(conditional: ElementCpd, read: Read, peaks: list[Peak]) -> list[Peak]:
     """A Density's `peaks` may be none of its modes, so the search also starts near 0 and near its parents."""
     places = [scalar(0.0), *(read(*each) for each in sorted(conditional.reads))]
     peaks = [peak._replace(scale=applied(np.minimum, peak.scale, scalar(1.0))) for peak in peaks]
@@ -233,15 +233,15 @@ class Trial(NamedTuple):
     """A step, or a run of steps, on some meshes."""
 
     factors: Factors
-    prediction: Table
+    prediction: GridTable
     """Before the evidence, by Kronrod's rule, over the normaliser."""
-    joint: Table
+    joint: GridTable
     """With the evidence; normalised, unless nothing is possible."""
     rest: Any
     """What the maker needs to finish it."""
 
 
-def try_step(factors: Factors, message: Table, contract: Contractor, is_deep: bool) -> Trial:
+def try_step(factors: Factors, message: GridTable, contract: Contractor, is_deep: bool) -> Trial:
     """`rest` is the joint by all the rules, not normalised."""
     kept = (RULES, *factors.kept())
     prediction = contract([message, *factors.transitions], kept, is_deep)
@@ -249,20 +249,20 @@ def try_step(factors: Factors, message: Table, contract: Contractor, is_deep: bo
         earlier = [each for each in factors.transitions if set(each.axes) <= {*message.axes, *broken.axes}]
         if contract([message, *earlier, broken], [RULES]).array[KRONROD] > _NEGLIGIBLE:
             raise NoGrid("some node has a point mass, or breaks a constraint")
-    whole = Table(kept, product([prediction, *(sensor.logs for sensor in factors.sensors)]).spread(kept))
+    whole = GridTable(kept, product([prediction, *(sensor.logs for sensor in factors.sensors)]).spread(kept))
     joint = whole.at(RULES, KRONROD)
     total = log_sum(joint.array.ravel(), 0)
     prediction = prediction.at(RULES, KRONROD)
     shift = total if total > -np.inf else 0.0
     return Trial(
         factors,
-        Table(prediction.axes, prediction.array - shift),
-        Table(joint.axes, joint.array - shift),
+        GridTable(prediction.axes, prediction.array - shift),
+        GridTable(joint.axes, joint.array - shift),
         whole,
     )
 
 
-def reviews_of(trial: Trial, standard: Standard) -> dict[Axis, Review]:
+def reviews_of(trial: Trial, standard: MeshTolerances) -> dict[GridAxis, Review]:
     factors, joint = trial.factors, trial.joint
     reviews = {axis: Review(joint, axis, standard) for axis in joint.axes if axis.mesh is not None}
     for peak in factors.next_peaks():
@@ -286,24 +286,24 @@ def reviews_of(trial: Trial, standard: Standard) -> dict[Axis, Review]:
 
 class Settled(NamedTuple):
     trial: Trial
-    reviews: dict[Axis, Review]
-    wishes: dict[Axis, Wish]
+    reviews: dict[GridAxis, Review]
+    wishes: dict[GridAxis, Wish]
 
     @property
-    def unmet(self) -> dict[Axis, Wish]:
+    def unmet(self) -> dict[GridAxis, Wish]:
         """What is still asked for: of earlier steps' axes, or past the number of panels."""
         return {axis: wish for axis, wish in self.wishes.items() if wish.asks_more}
 
 
-def judge(trial: Trial, standard: Standard) -> Settled:
+def judge(trial: Trial, standard: MeshTolerances) -> Settled:
     reviews = reviews_of(trial, standard)
     wishes = {axis: review.wish() for axis, review in reviews.items()}
     return Settled(trial, reviews, wishes)
 
 
-def _covering(run: Trial, axis: Axis, standard: Standard) -> Wish:
+def _covering(run: Trial, axis: GridAxis, standard: MeshTolerances) -> Wish:
     """Steps that share a mesh must cover their predictions, since a sensor may peak again past a valley."""
-    highest = Table(run.prediction.axes[1:], run.prediction.array.max(axis=0))
+    highest = GridTable(run.prediction.axes[1:], run.prediction.array.max(axis=0))
     wish = Review(highest, axis, standard).wish()
     return Wish(np.minimum(wish.parts, 1), np.full(len(wish.parts), -np.inf), wish.grown)
 
@@ -311,7 +311,7 @@ def _covering(run: Trial, axis: Axis, standard: Standard) -> Wish:
 def settle(
     attempt: Callable[[Meshes], Trial],
     meshes: Meshes,
-    standard: Standard,
+    standard: MeshTolerances,
     contract: Contractor,
     is_strict: bool = False,
 ) -> Settled:

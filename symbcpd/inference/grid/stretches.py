@@ -8,7 +8,7 @@ import numpy as np
 
 from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.grid.conditionals import Element
-from symbcpd.inference.grid.review import Standard, Wish, gain_outside
+from symbcpd.inference.grid.review import MeshTolerances, Wish, gain_outside
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Factors, Leaf, Meshes, Settled, Values, settle, try_step
 from symbcpd.inference.grid.tables import (
@@ -16,10 +16,10 @@ from symbcpd.inference.grid.tables import (
     GAUSS,
     KRONROD,
     RULES,
-    Axis,
     Contractor,
+    GridAxis,
+    GridTable,
     NoGrid,
-    Table,
     applied,
     axes_of,
     finite_max,
@@ -34,22 +34,22 @@ Cells = Mapping[Element, np.ndarray]
 _DEEP = 100  # a depth past which sums may underflow
 
 
-class Belief(NamedTuple):
+class GridMessage(NamedTuple):
     """What one step passes to the next."""
 
     row: int
     """The next."""
     values: Values
-    message: Table
+    message: GridTable
     meshes: Meshes
 
 
 class Stretch(NamedTuple):
     """Successive steps. Its arrays have an entry for each."""
 
-    after: Belief
-    steps: Axis
-    joint: Table
+    after: GridMessage
+    steps: GridAxis
+    joint: GridTable
     """p(hidden values in a step, given the data up to it), over (RULES, steps, ...), in logs."""
     shown: dict[Element, Leaf]
     increments: np.ndarray
@@ -59,9 +59,9 @@ class Stretch(NamedTuple):
     regrets: np.ndarray
     """By how much the best value on the meshes suits it better than those that hold the mass."""
     unresolved: float
-    wishes: dict[Axis, Wish]
+    wishes: dict[GridAxis, Wish]
     """For the axes of earlier steps."""
-    back: Callable[[int, Table], Table]
+    back: Callable[[int, GridTable], GridTable]
     """From the backward message of one of its steps, that of the step before."""
 
 
@@ -70,7 +70,7 @@ class Impossible(NoGrid):
         super().__init__("no point allows this row, which may be impossible given those before it")
 
 
-def doubt_of(settled: Settled, axes: tuple[Axis, ...]) -> np.ndarray:
+def doubt_of(settled: Settled, axes: tuple[GridAxis, ...]) -> np.ndarray:
     shares = scalar(-np.inf)
     for review in settled.reviews.values():
         shares = applied(np.logaddexp, shares, review.doubt())
@@ -78,7 +78,12 @@ def doubt_of(settled: Settled, axes: tuple[Axis, ...]) -> np.ndarray:
 
 
 def stretch_of(
-    scheme: Scheme, settled: Settled, after: Belief, joint: Table, increments: np.ndarray, back: Callable
+    scheme: Scheme,
+    settled: Settled,
+    after: GridMessage,
+    joint: GridTable,
+    increments: np.ndarray,
+    back: Callable,
 ) -> Stretch:
     factors, steps = settled.trial.factors, joint.axes[1]
     known = {
@@ -100,14 +105,19 @@ def stretch_of(
 
 
 def message_before(
-    factors: Factors, belief: Belief, later: Table, contract: Contractor, is_deep: bool
-) -> Table:
+    factors: Factors, belief: GridMessage, later: GridTable, contract: Contractor, is_deep: bool
+) -> GridTable:
     found = contract([later, *factors.transitions], belief.message.axes, is_deep)
-    return Table(found.axes, found.array - finite_max(found.array, None))
+    return GridTable(found.axes, found.array - finite_max(found.array, None))
 
 
 def one_step(
-    scheme: Scheme, belief: Belief, cells: Cells, pinned: Meshes, standard: Standard, contract: Contractor
+    scheme: Scheme,
+    belief: GridMessage,
+    cells: Cells,
+    pinned: Meshes,
+    standard: MeshTolerances,
+    contract: Contractor,
 ) -> Stretch:
     """`cells` has at most one row."""
     seen = {element: scalar(cell[0]) for element, cell in cells.items() if not is_missing(cell[0])}
@@ -121,16 +131,16 @@ def one_step(
     if totals[KRONROD] == -np.inf:
         raise Impossible
     shifts = totals[[KRONROD, GAUSS if totals[GAUSS] > -np.inf else KRONROD, KRONROD]]
-    logs = whole - Table((RULES,), shifts).along(axes)
+    logs = whole - GridTable((RULES,), shifts).along(axes)
     logs[DOUBT] = np.logaddexp(logs[DOUBT], logs[KRONROD] + doubt_of(settled, axes[1:]))
     carried, meshes, born = factors.carried(), factors.meshes, factors.born
-    message = marginal(Table(axes, logs), {RULES, *axes_of(carried.values())})
+    message = marginal(GridTable(axes, logs), {RULES, *axes_of(carried.values())})
 
-    def back(_: int, later: Table) -> Table:
+    def back(_: int, later: GridTable) -> GridTable:
         again = make(meshes, born=born)
         later = product([later, *(sensor.logs for sensor in again.sensors)])
         return message_before(again, belief, later, Contractor(), is_deep)
 
-    joint = Table((RULES, Axis("steps", 1), *axes[1:]), logs[:, None])
-    after = Belief(belief.row + 1, carried, message, meshes)
+    joint = GridTable((RULES, GridAxis("steps", 1), *axes[1:]), logs[:, None])
+    after = GridMessage(belief.row + 1, carried, message, meshes)
     return stretch_of(scheme, settled, after, joint, totals[None, :2], back)

@@ -16,12 +16,12 @@ from scipy.ndimage import maximum_filter1d
 
 from symbcpd.inference.gaps import is_missing
 from symbcpd.inference.grid.estimates import DISCREPANCY, SHARE, UNKNOWN, estimates_of, pooled
-from symbcpd.inference.grid.review import Standard, Wish
+from symbcpd.inference.grid.review import MeshTolerances, Wish
 from symbcpd.inference.grid.runs import constant_steps, shared_steps
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Meshes
-from symbcpd.inference.grid.stretches import Belief, Cells, Impossible, Stretch, one_step
-from symbcpd.inference.grid.tables import DOUBT, KRONROD, RULES, Axis, Contractor, Table, scalar
+from symbcpd.inference.grid.stretches import Cells, GridMessage, Impossible, Stretch, one_step
+from symbcpd.inference.grid.tables import DOUBT, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
 from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.running import joined
 
@@ -66,17 +66,17 @@ class Tally(NamedTuple):
 class Record(NamedTuple):
     row: int
     """Its first."""
-    before: tuple[Belief, Tally] | None
+    before: tuple[GridMessage, Tally] | None
     outputs: Arrays
     stretch: Stretch | None
 
 
-class Sweep:
+class GridFilter:
     """With `keeps`, it holds what smoothing needs."""
 
     def __init__(self, scheme: Scheme, contract: Contractor, keeps: bool) -> None:
         self.scheme, self._contract, self._keeps = scheme, contract, keeps
-        self.belief = Belief(scheme.first, {}, Table((RULES,), np.array([0, 0, -np.inf])), {})
+        self.belief = GridMessage(scheme.first, {}, GridTable((RULES,), np.array([0, 0, -np.inf])), {})
         self.tally = Tally()
         self.records: list[Record] = []
         self._cells: Cells = {}
@@ -85,7 +85,7 @@ class Sweep:
         self._troubles: dict[int, float] = {}
         self._tolerated = _ALARM
         self._pinned: dict[int, Meshes] = {}
-        self._wishes: dict[Axis, Wish] = {}
+        self._wishes: dict[GridAxis, Wish] = {}
         self._run, self._patience, self._next_run = _LONGEST_RUN // 4, 1, 0
 
     def copy(self) -> Self:
@@ -141,11 +141,11 @@ class Sweep:
             self.belief, self.tally = before
         self._wishes = {axis: wish for axis, wish in self._wishes.items() if axis.key[1] < self.belief.row}
 
-    def _standard(self, level: int) -> Standard:
+    def _standard(self, level: int) -> MeshTolerances:
         depth = _DEPTH * _DEEPENING**level
         if self.scheme.numbers < 2:
-            return Standard(depth, 4.5 if level < 2 else 6, 112 + 32 * level)
-        return Standard(depth * 0.8, 6, 12 + level if self.scheme.is_coupled else 32 + 8 * level)
+            return MeshTolerances(depth, 4.5 if level < 2 else 6, 112 + 32 * level)
+        return MeshTolerances(depth * 0.8, 6, 12 + level if self.scheme.is_coupled else 32 + 8 * level)
 
     def _next(self, level: int) -> Stretch:
         scheme, belief, row = self.scheme, self.belief, self.belief.row
@@ -288,17 +288,17 @@ def _cusums(cusum: float, stretch: Stretch) -> np.ndarray:
     return np.array(found)
 
 
-def _without_common_doubt(message: Table) -> tuple[Table, float]:
+def _without_common_doubt(message: GridTable) -> tuple[GridTable, float]:
     """With the share that is taken out: the least at any point, unless the error is past knowing."""
     logs = message.array.copy()
     ratios = np.where(logs[KRONROD] > -np.inf, logs[DOUBT] - logs[KRONROD], np.inf)
     if not -np.inf < (least := ratios.min()) < math.log(UNKNOWN):
         return message, 0.0
     logs[DOUBT] += np.log(-np.expm1(least - ratios))
-    return Table(message.axes, logs), math.exp(least)
+    return GridTable(message.axes, logs), math.exp(least)
 
 
-def _backward(steps: list[tuple[Stretch, int]]) -> Iterator[Table]:
+def _backward(steps: list[tuple[Stretch, int]]) -> Iterator[GridTable]:
     """The backward message of each of these steps, from the last."""
     yield (later := scalar(0.0))
     for stretch, at in steps[:0:-1]:

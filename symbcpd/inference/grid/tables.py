@@ -22,7 +22,7 @@ class NoGrid(LimitError):
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class GridAxis:
     """One hidden value: a finite node's states, or the nodes of a `mesh`. `key` is (element, step)."""
 
     key: Any
@@ -30,55 +30,55 @@ class Axis:
     mesh: Mesh | None = None
 
 
-RULES = Axis("rules", 3)
+RULES = GridAxis("rules", 3)
 """Kronrod's rule; Gauss's, for comparison; and the part of the first's mass that is in doubt."""
 KRONROD, GAUSS, DOUBT = range(3)
 
 
-class Table(NamedTuple):
-    axes: tuple[Axis, ...]
+class GridTable(NamedTuple):
+    axes: tuple[GridAxis, ...]
     array: np.ndarray
 
-    def along(self, axes: Sequence[Axis]) -> np.ndarray:
+    def along(self, axes: Sequence[GridAxis]) -> np.ndarray:
         """The array, ready to broadcast over `axes`, which include its own."""
         if not self.axes or self.axes == axes:
             return self.array
         order = [self.axes.index(axis) for axis in axes if axis in self.axes]
         return self.array.transpose(order).reshape([axis.size if axis in self.axes else 1 for axis in axes])
 
-    def spread(self, axes: Sequence[Axis]) -> np.ndarray:
+    def spread(self, axes: Sequence[GridAxis]) -> np.ndarray:
         return np.broadcast_to(self.along(axes), [axis.size for axis in axes])
 
-    def at(self, axis: Axis, position: int) -> "Table":
+    def at(self, axis: GridAxis, position: int) -> "GridTable":
         if axis not in self.axes:
             return self
         index = (slice(None),) * self.axes.index(axis) + (position,)
-        return Table(tuple(each for each in self.axes if each is not axis), self.array[index])
+        return GridTable(tuple(each for each in self.axes if each is not axis), self.array[index])
 
 
-def scalar(value: Any) -> Table:
-    return Table((), np.asarray(value))
+def scalar(value: Any) -> GridTable:
+    return GridTable((), np.asarray(value))
 
 
-def size_of(axes: Iterable[Axis]) -> int:
+def size_of(axes: Iterable[GridAxis]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
-def axes_of(tables: Iterable[Table]) -> tuple[Axis, ...]:
+def axes_of(tables: Iterable[GridTable]) -> tuple[GridAxis, ...]:
     return tuple(dict.fromkeys(axis for table in tables for axis in table.axes))
 
 
-def _check(axes: Iterable[Axis]) -> None:
+def _check(axes: Iterable[GridAxis]) -> None:
     if size_of(axes) > MAX_ENTRIES:
         raise NoGrid(f"a step needs a table of over {MAX_ENTRIES:,} entries")
 
 
-def applied(function: Callable[..., Any], *tables: Table) -> Table:
+def applied(function: Callable[..., Any], *tables: GridTable) -> GridTable:
     _check(axes := axes_of(tables))
-    return Table(axes, np.asarray(function(*(table.along(axes) for table in tables))))
+    return GridTable(axes, np.asarray(function(*(table.along(axes) for table in tables))))
 
 
-def product(tables: Iterable[Table]) -> Table:
+def product(tables: Iterable[GridTable]) -> GridTable:
     return applied(lambda *logs: sum(logs[1:], logs[0]) if logs else 0.0, *tables)
 
 
@@ -93,11 +93,11 @@ def log_sum(logs: np.ndarray, axis: Any) -> np.ndarray:
     return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
 
 
-def marginal(table: Table, kept: Collection[Axis]) -> Table:
+def marginal(table: GridTable, kept: Collection[GridAxis]) -> GridTable:
     summed = tuple(at for at, axis in enumerate(table.axes) if axis not in kept)
     if not summed:
         return table
-    return Table(tuple(axis for axis in table.axes if axis in kept), log_sum(table.array, summed))
+    return GridTable(tuple(axis for axis in table.axes if axis in kept), log_sum(table.array, summed))
 
 
 class Contractor:
@@ -115,7 +115,9 @@ class Contractor:
         if self.work > self.most_work:
             raise NoGrid("it takes too many points")
 
-    def __call__(self, tables: Iterable[Table], kept: Collection[Axis], is_deep: bool = False) -> Table:
+    def __call__(
+        self, tables: Iterable[GridTable], kept: Collection[GridAxis], is_deep: bool = False
+    ) -> GridTable:
         """With `is_deep`, sums that underflow are done again in logs."""
         tables = list(tables)
         while summed := [axis for axis in axes_of(tables) if axis not in kept]:
@@ -127,7 +129,7 @@ class Contractor:
         self.spend(size_of(axes_of(tables)))
         return product(tables)
 
-    def _pair(self, left: Table, right: Table, needed: set[Axis], is_deep: bool) -> Table:
+    def _pair(self, left: GridTable, right: GridTable, needed: set[GridAxis], is_deep: bool) -> GridTable:
         left, right = marginal(left, {*needed, *right.axes}), marginal(right, {*needed, *left.axes})
         shared = [axis for axis in left.axes if axis in right.axes]
         batch, inner = ([axis for axis in shared if (axis in needed) == is_kept] for is_kept in (True, False))
@@ -143,4 +145,4 @@ class Contractor:
             self.spend(entries := len(lost[0]) * a.shape[2])
             for k, i, j in np.array_split(np.array(lost), entries // 2**21 + 1, axis=1):
                 logs[k, i, j] = log_sum(a[k, i] + b[k, :, j], 1)
-        return Table(axes, logs.reshape([axis.size for axis in axes]))
+        return GridTable(axes, logs.reshape([axis.size for axis in axes]))

@@ -18,7 +18,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.ancestry import descendants
 from symbcpd.inference.hybrid.bounds import DensityBounds, axis_of
 from symbcpd.inference.hybrid.ceilings import Ceiling
-from symbcpd.inference.hybrid.estimates import Conditional, Points, Proposal, select
+from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal, select
 from symbcpd.inference.hybrid.proposals import Coordinates, StudentMixture, effective, fitted
 from symbcpd.inference.hybrid.structure import (
     ancestors,
@@ -51,7 +51,7 @@ Mixture = Sequence[tuple[float, StudentMixture]]
 """With the share of each part. The prior has the rest."""
 
 
-class Draws(NamedTuple):
+class WeightedDraws(NamedTuple):
     """Those of `total` draws that the prior allows."""
 
     total: int
@@ -75,7 +75,7 @@ class Adaptation:
         question: Question,
         settings: Settings,
         proposal: Proposal,
-        conditional: Conditional,
+        conditional: ConditionalAnswer,
         weigh: Callable[[Evidence, int, int, Arrays, bool], Points],
     ) -> None:
         self._network, self._question, self._settings = network, question, settings
@@ -115,11 +115,11 @@ class Adaptation:
         return self._bounds(self._network, self._axes) if is_usable else None
 
     @cached_property
-    def _prior(self) -> Conditional:
+    def _prior(self) -> ConditionalAnswer:
         network = with_inputs(self._network, self._question.observed)
         kept = ancestors(network, self._names)
         network = replace(network, nodes={name: each for name, each in network.nodes.items() if name in kept})
-        return Conditional(network, Question((), tuple(network.nodes)), (), self._settings)
+        return ConditionalAnswer(network, Question((), tuple(network.nodes)), (), self._settings)
 
     @cached_property
     def _rest(self) -> Proposal:
@@ -153,7 +153,7 @@ class Adaptation:
 
     def repeats(
         self, evidence: Evidence, case: int, rng: np.random.Generator, best: float, loglik: float
-    ) -> Iterator[Draws]:
+    ) -> Iterator[WeightedDraws]:
         """The draws of further runs from the prior, where one run may have lost a peak on its way."""
         known = self._network, self._question.observed
         if best - loglik > _WITHIN_REACH and (is_curved(*known) or has_mixed_prior(*known)):
@@ -189,7 +189,7 @@ class Adaptation:
 
     def draws(
         self, evidence: Evidence, case: int, mixture: Mixture, count: int, rng: np.random.Generator
-    ) -> Draws:
+    ) -> WeightedDraws:
         shares = [share for share, _ in mixture]
         *counts, plain = rng.multinomial(count, [*shares, 1 - sum(shares)])
         parts = [part.draw(own, rng) for (_, part), own in zip(mixture, counts, strict=True)]
@@ -208,24 +208,24 @@ class Adaptation:
         prior: np.ndarray,
         ratio: np.ndarray,
         rng: np.random.Generator,
-    ) -> Draws:
+    ) -> WeightedDraws:
         count, is_kept = len(rows), ratio < (np.inf if self._is_whole else -_NEGLIGIBLE)
         if not is_kept.any():
             layout = self._conditional.layout
             nothing = Points(prior[:0], np.empty((0, layout.size)), np.empty((0, len(layout.left))))
-            return Draws(count, rows[:0], prior[:0], prior[:0], nothing)
+            return WeightedDraws(count, rows[:0], prior[:0], prior[:0], nothing)
         values = self._columns(rows := rows[is_kept])
         if not self._is_whole:
             given = select(evidence, np.full(len(rows), case), values)
             values |= self._rest(given, np.arange(len(rows)), int(rng.integers(2**52)))
         points = self._weigh(evidence, case, len(rows), values, False)
-        return Draws(
+        return WeightedDraws(
             count, rows, prior[is_kept], points.logs, points._replace(logs=points.logs - ratio[is_kept])
         )
 
     def _from_boxes(
         self, evidence: Evidence, case: int, count: int, rng: np.random.Generator
-    ) -> tuple[list[Draws], float]:
+    ) -> tuple[list[WeightedDraws], float]:
         """Even draws within boxes that are chosen by the bounds on their masses; and their log size."""
         if (bounds := self._density_bounds) is None:
             return [], np.inf
@@ -260,7 +260,7 @@ class Adaptation:
 
     def adapted(
         self, evidence: Evidence, case: int, rng: np.random.Generator, *, has_boxes: bool = True
-    ) -> tuple[Mixture, list[Draws], float]:
+    ) -> tuple[Mixture, list[WeightedDraws], float]:
         """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""
         size = len(self._axes) + len(self._states)
         if not 0 < size <= _MOST_ADAPTED:

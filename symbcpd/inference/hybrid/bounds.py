@@ -18,13 +18,13 @@ from symbcpd.inference.affine import is_gaussian, linear
 from symbcpd.inference.hybrid.gaussian_bounds import GaussianFilter, normal_log_density
 from symbcpd.inference.hybrid.structure import asked
 from symbcpd.inference.questions import Evidence, Question
-from symbcpd.network.cpds import Formulas, Table
+from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.distributions import BOUND, Categorical, Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.mixtures import Mixture
 from symbcpd.network.probes import support_of
-from symbcpd.quadrature.boxes import RULE_ERROR, Axis, Bounds
-from symbcpd.quadrature.enclosed_formulas import Evaluator, check_functions
+from symbcpd.quadrature.boxes import RULE_ERROR, Bounds, BoxAxis
+from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator, check_functions
 from symbcpd.quadrature.enclosures import REACH, ZERO, Enclosure, chosen, power
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.logs import stable, stable_log
@@ -51,11 +51,11 @@ class _Group(NamedTuple):
     shape: tuple[int, ...]
 
 
-def axis_of(network: Network, name: str) -> Axis:
+def axis_of(network: Network, name: str) -> BoxAxis:
     """The range of a node, or of each element of it."""
     node = network.nodes[name]
     lo, hi = (0, len(node.coordinates) - 1) if node.states else map(to_float, support_of(network, name))
-    return Axis(max(lo, 0), hi, True) if node.kind != "continuous" else Axis(lo, hi)
+    return BoxAxis(max(lo, 0), hi, True) if node.kind != "continuous" else BoxAxis(lo, hi)
 
 
 class DensityBounds:
@@ -156,14 +156,14 @@ class _Terms:
             if each.states:
                 values[each.position] = Enclosure.of(self._states[each.name])
                 values[each.symbol] = Enclosure.of(np.array(each.coordinates, float)[self._states[each.name]])
-        self._values, self._value = values, Evaluator(values, bounds.arrays)
+        self._values, self._value = values, EnclosureEvaluator(values, bounds.arrays)
         self.ranges: dict[sp.Symbol, Enclosure] = {}
         """Of the Gaussian elements that are wanted, within an sd of their means."""
 
     def logs(self) -> np.ndarray:
         node = self._nodes[0]
         cpd: Any = node.cpd
-        if isinstance(cpd, Table):
+        if isinstance(cpd, TableCpd):
             numbers, rows = self._derived(_table, cpd)
             logs = _majorant(Enclosure.of(numbers[self._row(node), self._states[node.name]]), {})
         elif all(map(is_gaussian, cpd.distributions)):
@@ -262,7 +262,7 @@ def _floats(values: np.ndarray) -> np.ndarray:
     return np.array([to_float(symbolic(each)) for each in values.flat]).reshape(values.shape)
 
 
-def _table(cpd: Table) -> tuple[np.ndarray, dict[int, Distribution]]:
+def _table(cpd: TableCpd) -> tuple[np.ndarray, dict[int, Distribution]]:
     """The logs of a table's numbers, (rows, states), and by their places the rows that have formulas."""
     entries, places = cpd.entries.copy(), np.arange(prod(cpd.shape)).reshape(cpd.shape)
     for row in cpd.formula_rows:

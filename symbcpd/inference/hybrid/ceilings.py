@@ -36,7 +36,7 @@ _ROUNDING = 1e-12
 States = dict[Variable, int]
 
 
-class Atom(NamedTuple):
+class PossiblePointMass(NamedTuple):
     """An element may lie at `mean` with no noise, if its finite parents are in `states` and `rest` is 0."""
 
     states: States
@@ -54,7 +54,7 @@ class Ceiling:
         given = (node for node in map(network.node, observed) if not node.states)
         self._places = {symbol: (node.name, at) for node in given for at, symbol in enumerate(node.symbols)}
         self._function = cache(vectorise)
-        self._atoms: dict[sp.Symbol, list[Atom]] = defaultdict(list)
+        self._atoms: dict[sp.Symbol, list[PossiblePointMass]] = defaultdict(list)
         self._moving: dict[str, list[sp.Tuple]] = defaultdict(list)
         """By node, covariances too large to factor as formulas, which some evidence may make singular."""
         for node in network.nodes.values():
@@ -104,7 +104,7 @@ class Ceiling:
             np.nan_to_num(matrices) * is_known[..., None, None]
         ).all(axis=0)
 
-    def _worth(self, atom: Atom) -> float:
+    def _worth(self, atom: PossiblePointMass) -> float:
         continuous = (node for node in self._ranging if node.kind == "continuous")
         return np.inf if any(atom.mean.has(*node.symbols) for node in continuous) else 1
 
@@ -121,7 +121,7 @@ class Ceiling:
                 row = row.substitute(_values(states)).substitute(self._network.values)
                 for symbol, mean, spread in self._normals(row, node):
                     for counts, rest in self._unknowns.zeros(spread):
-                        self._atoms[symbol].append(Atom(states, rest, substitute(mean, counts)))
+                        self._atoms[symbol].append(PossiblePointMass(states, rest, substitute(mean, counts)))
 
     def _normals(self, row: Distribution, node: Node) -> Iterator[tuple[sp.Expr, ...]]:
         """Each element with a mean and sd that it can have, given the elements before it."""
@@ -172,7 +172,7 @@ class Ceiling:
             {each for node in nodes for each in node.symbols} - self._places.keys() - self._unknowns.symbols
         )
 
-    def _inherits_noise(self, symbol: sp.Symbol, atom: Atom) -> bool:
+    def _inherits_noise(self, symbol: sp.Symbol, atom: PossiblePointMass) -> bool:
         """Whether its mean surely holds Gaussian noise that nothing else can reveal."""
         return any(
             source is not None
@@ -182,7 +182,7 @@ class Ceiling:
             for source, slope in (affine(atom.mean, self._gaussians) or {}).items()
         )
 
-    def _may_hit(self, symbol: sp.Symbol, atom: Atom, cases: Observations) -> np.ndarray:
+    def _may_hit(self, symbol: sp.Symbol, atom: PossiblePointMass, cases: Observations) -> np.ndarray:
         rests = self._evaluated(atom.rest, cases, self._probes)
         possible = ((rests == 0).sum(axis=0) > 1) | ~(np.abs(rests) > 0).any(axis=0)
         possible &= self._agrees(atom.states, cases)

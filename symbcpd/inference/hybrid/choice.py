@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from symbcpd.errors import Error, LimitError, located
 from symbcpd.inference.answers import Answer
-from symbcpd.inference.elimination import Elimination
+from symbcpd.inference.elimination import VariableElimination
 from symbcpd.inference.hybrid.deterministic import inlined
 from symbcpd.inference.hybrid.estimates import ByPattern
 from symbcpd.inference.hybrid.importance import FEWEST_EFFECTIVE, Importance
@@ -38,7 +38,7 @@ _RANGES: dict[str, Any] = {
 }
 
 
-class Options(NamedTuple):
+class QueryOptions(NamedTuple):
     """With no `method`, the first of `METHODS` that can answer is taken; but never "loopy"."""
 
     method: str | None = None
@@ -47,10 +47,10 @@ class Options(NamedTuple):
     tuning: Tuning = Tuning()
 
 
-DEFAULTS = Options()
+DEFAULTS = QueryOptions()
 
 
-def options_of(method: Any, **given: Any) -> Options:
+def options_of(method: Any, **given: Any) -> QueryOptions:
     """A user's options, checked; None stands for the default."""
     if method is not None and method not in METHODS:
         raise Error(f"there is no method {method!r:.80}. Choose from {', '.join(map(repr, METHODS))}.")
@@ -64,16 +64,16 @@ def options_of(method: Any, **given: Any) -> Options:
         if name != "seed" and method not in (owner, None if owner == "importance" else owner):
             raise Error(f"`{name}` is for method={owner!r}. Pass that too, or leave it out.")
     samples, seed = given.pop("samples", None), given.pop("seed", None)
-    return Options(method, samples, seed, Tuning(**given))
+    return QueryOptions(method, samples, seed, Tuning(**given))
 
 
-def choose(network: Network, question: Question, settings: Settings, options: Options) -> Method:
+def choose(network: Network, question: Question, settings: Settings, options: QueryOptions) -> Method:
     name = options.method
     if question.exact and name in METHODS[2:]:
         raise Error(f"the method {name!r} works in floats. Leave out `method` or exact=True.")
     asks_finite = all(network.nodes[each].states for target in question.targets for each in members(target))
     if name == "elimination" or (name is None and asks_finite and not _needs_integral(network, question)):
-        return Elimination(network, question, settings)
+        return VariableElimination(network, question, settings)
     network = with_selectors(network)
     if name == "loopy":
         return _approximate(network, settings, Loopy, question, tuning=options.tuning)
@@ -96,7 +96,7 @@ def _approximate(
         return ByPattern(make, question) if question.gaps else make(question)
 
 
-def _connected(network: Network, question: Question, settings: Settings, options: Options) -> Method:
+def _connected(network: Network, question: Question, settings: Settings, options: QueryOptions) -> Method:
     name, approximate = options.method, partial(_approximate, network, settings)
 
     def without_draws(part: Question) -> Method | None:

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symbcpd.inference.hybrid.structure import obstacles, pruned
 from symbcpd.inference.questions import Question
-from symbcpd.network.cpds import Formulas, Table
+from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.symbolic.numbers import substitute, symbolic
 
@@ -27,7 +27,7 @@ def _written_out(child: Node, node: Node, formula: sp.Expr) -> Node:
     cpd: Any = child.cpd
     values: Any = {node.symbol: formula}
     parents = {each.name: each for each in (*cpd.parents, *node.parents) if each.name != node.name}
-    if isinstance(cpd, Table):
+    if isinstance(cpd, TableCpd):
         entries = cpd.entries.copy()
         for row in cpd.formula_rows:
             entries[row] = [substitute(symbolic(entry), values) for entry in entries[row]]

@@ -32,7 +32,7 @@ class Points(NamedTuple):
     """(points, pairs): each entry of a covariance."""
 
 
-class Layout:
+class TargetLayout:
     """Where each target's numbers lie in `Points`."""
 
     def __init__(self, network: Network, question: Question) -> None:
@@ -81,7 +81,7 @@ class Layout:
         return Answer(found.logs, nodes, accuracy=Accuracy("estimated", facts, margins))
 
 
-class Conditional:
+class ConditionalAnswer:
     """The exact answer to a question, given also the values of some `further` nodes.
 
     If those are `drawn`, their own CPDs are left out of it.
@@ -121,7 +121,7 @@ class Conditional:
         self._steady = [each for each in atomic if further and self._ceiling.is_steady(each.names)]
         shown = {name for cluster in self._steady for name in cluster.names}
         self._counted = [name for name in weighed if name not in shown and self._ceiling.may_lack_noise(name)]
-        self.layout = Layout(network, question)
+        self.layout = TargetLayout(network, question)
         self.chunk = max(1, _ENTRIES_AT_ONCE // (1 + self.exact.entries + self.layout.size))
         """How many points to take at a time."""
 

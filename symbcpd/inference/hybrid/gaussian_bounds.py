@@ -28,7 +28,7 @@ def normal_log_density(x: Enclosure, mean: Enclosure, variance: Enclosure) -> En
 
 
 @dataclass
-class _Form:
+class _AffineEnclosure:
     mean: Enclosure
     loadings: dict[int, Enclosure]
 
@@ -36,7 +36,7 @@ class _Form:
 class GaussianFilter:
     def __init__(self) -> None:
         self._variances: list[Enclosure] = []
-        self._forms: dict[Hashable, _Form] = {}
+        self._forms: dict[Hashable, _AffineEnclosure] = {}
 
     def add(
         self,
@@ -51,7 +51,9 @@ class GaussianFilter:
         """
         first, factors = len(self._variances), _decomposed(covariance)
         for name, terms, (loadings, variance) in zip(names, means, factors, strict=True):
-            form = _Form(terms.get(None, ZERO), {first + at: each for at, each in loadings.items()})
+            form = _AffineEnclosure(
+                terms.get(None, ZERO), {first + at: each for at, each in loadings.items()}
+            )
             for key, coefficient in terms.items():
                 if key is not None:
                     form.mean += coefficient * self._forms[key].mean

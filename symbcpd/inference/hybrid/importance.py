@@ -10,7 +10,7 @@ from symbcpd.inference.answers import Answer
 from symbcpd.inference.description import Description
 from symbcpd.inference.hybrid.adaptation import Adaptation
 from symbcpd.inference.hybrid.atoms import fixers
-from symbcpd.inference.hybrid.estimates import Conditional, Points, Proposal
+from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal
 from symbcpd.inference.hybrid.structure import obstacles, pruned
 from symbcpd.inference.jobs import Arrays, Settings
 from symbcpd.inference.questions import Evidence, Question
@@ -37,7 +37,7 @@ _LARGEST_EXACT_PART = 20_000  # entries for each sample; past this, drawing more
 class _Sums:
     """Weighted sums over the samples so far, of their distances from the first ones' mean."""
 
-    def __init__(self, conditional: Conditional) -> None:
+    def __init__(self, conditional: ConditionalAnswer) -> None:
         self._left, self._right = conditional.layout.left, conditional.layout.right
         self.count, self.top = 0, -np.inf
         self._origin = np.zeros(size := conditional.layout.size)
@@ -150,7 +150,7 @@ class Importance:
             self._soft = [name for name in question.soft if name in drawn]
             rest = question._replace(soft=tuple(name for name in question.soft if name not in drawn))
             try:
-                self._conditional = Conditional(network, rest, drawn, settings, drawn=True)
+                self._conditional = ConditionalAnswer(network, rest, drawn, settings, drawn=True)
                 if names is choices[-1] or self._conditional.exact.entries <= _LARGEST_EXACT_PART:
                     break
             except LimitError:

@@ -10,9 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from symbcpd.inference.hybrid.estimates import Layout, Points
+from symbcpd.inference.hybrid.estimates import Points, TargetLayout
 from symbcpd.inference.hybrid.sums import Integrals, concatenated, deviations, mixed, reaches, scaled
-from symbcpd.quadrature.boxes import Axis, Boxes
+from symbcpd.quadrature.boxes import BoxAxis, Boxes
 
 _TOLERANCE = 1e-8
 _ORDER = 16
@@ -32,8 +32,8 @@ def _rule(order: int) -> tuple[np.ndarray, np.ndarray]:
 
 def outer_integral(
     inner: Callable[[np.ndarray], Integrals],
-    layout: Layout,
-    axes: Sequence[Axis],
+    layout: TargetLayout,
+    axes: Sequence[BoxAxis],
     at: int,
     boxes: Boxes,
     matters: np.ndarray,
@@ -47,7 +47,7 @@ def outer_integral(
     return Integrals(found, errors if errors[0, 0] < 0.5 else np.full_like(errors, np.inf))
 
 
-def _combined(layout: Layout, parts: Integrals, weights: np.ndarray) -> tuple[Integrals, np.ndarray]:
+def _combined(layout: TargetLayout, parts: Integrals, weights: np.ndarray) -> tuple[Integrals, np.ndarray]:
     """The weighted sum, with the errors that it inherits; and what each part adds to it and its moments."""
     points, errors = parts
     weighted = points._replace(logs=points.logs + np.log(weights))
@@ -72,7 +72,11 @@ def _first_edges(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
 
 
 def _integral(
-    inner: Callable[[np.ndarray], Integrals], layout: Layout, axis: Axis, start: np.ndarray, stop: np.ndarray
+    inner: Callable[[np.ndarray], Integrals],
+    layout: TargetLayout,
+    axis: BoxAxis,
+    start: np.ndarray,
+    stop: np.ndarray,
 ) -> Integrals:
     (nodes, fine), coarse = _rule(_ORDER), np.zeros(_ORDER + 1)
     coarse[::2] = _rule(_ORDER // 2)[1]

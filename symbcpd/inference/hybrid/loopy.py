@@ -8,7 +8,7 @@ import numpy as np
 from symbcpd.errors import DataError, Error
 from symbcpd.inference.answers import Accuracy, Answer, Spread
 from symbcpd.inference.description import Description
-from symbcpd.inference.hybrid.messages import Budget, Likelihood, Mixture, log_sum
+from symbcpd.inference.hybrid.messages import Budget, DensityMessage, LikelihoodMessage, log_sum
 from symbcpd.inference.hybrid.potentials import Potential
 from symbcpd.inference.hybrid.senders import Inbox, Sender
 from symbcpd.inference.hybrid.structure import ancestors, pruned, unknown
@@ -75,7 +75,7 @@ class Loopy:
         return True
 
     def __call__(self, evidence: Evidence) -> Answer:
-        runs = [_Run(self, evidence, case) for case in range(evidence.cases.rows)]
+        runs = [_MessagePassing(self, evidence, case) for case in range(evidence.cases.rows)]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             logliks = np.array([run.propagate() for run in runs])
             beliefs = {target: [run.result(str(target)) for run in runs] for target in self.question.targets}
@@ -108,7 +108,7 @@ class Loopy:
         return Description("\n".join(f"{label:<12}{fact:.1000}" for label, fact in facts.items() if fact))
 
 
-class _Run:
+class _MessagePassing:
     """The messages of one case. A sweep sends densities down to children, and then likelihoods back up."""
 
     def __init__(self, plan: Loopy, evidence: Evidence, case: int) -> None:
@@ -263,15 +263,15 @@ class _Run:
         return np.eye(len(node.states))[value] if node.states else (value, np.zeros((len(value),) * 2))
 
 
-def _scaled(message: Likelihood, density: Mixture) -> Likelihood:
+def _scaled(message: LikelihoodMessage, density: DensityMessage) -> LikelihoodMessage:
     return message._replace(
         logs=message.logs - log_sum(density.logs[:, None] + message.smoothed(*density[1:])[0])
     )
 
 
-def _gathered(messages: list[Likelihood]) -> list[Likelihood]:
+def _gathered(messages: list[LikelihoodMessage]) -> list[LikelihoodMessage]:
     """The same product, with all that have one component multiplied together first."""
     several, single = (
         [each for each in messages if (len(each.logs) == 1) == is_single] for is_single in (False, True)
     )
-    return [reduce(Likelihood.times, single), *several] if single else several
+    return [reduce(LikelihoodMessage.times, single), *several] if single else several

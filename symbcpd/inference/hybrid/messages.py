@@ -24,7 +24,7 @@ def _applied(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-class Mixture(NamedTuple):
+class DensityMessage(NamedTuple):
     """A density. Its covariances may be singular."""
 
     logs: np.ndarray
@@ -32,7 +32,7 @@ class Mixture(NamedTuple):
     covs: np.ndarray
 
     @classmethod
-    def of(cls, parts: Sequence["Mixture"]) -> "Mixture":
+    def of(cls, parts: Sequence["DensityMessage"]) -> "DensityMessage":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -40,32 +40,32 @@ class Mixture(NamedTuple):
         _, (mean,), (cov,) = merged(np.exp(self.logs - self.logs.max())[None], self.means, self.covs)
         return mean, cov
 
-    def scaled(self, level: float | np.ndarray) -> "Mixture":
+    def scaled(self, level: float | np.ndarray) -> "DensityMessage":
         return self._replace(logs=self.logs + level)
 
-    def normalised(self) -> "Mixture":
+    def normalised(self) -> "DensityMessage":
         return self.scaled(-log_sum(self.logs))
 
-    def plus(self, matrix: np.ndarray, other: "Mixture") -> "Mixture":
+    def plus(self, matrix: np.ndarray, other: "DensityMessage") -> "DensityMessage":
         """The density of this variable plus `matrix` times an independent one."""
         size = self.means.shape[1]
-        return Mixture(
+        return DensityMessage(
             (self.logs[:, None] + other.logs).ravel(),
             (self.means[:, None] + other.means @ matrix.T).reshape(-1, size),
             (self.covs[:, None] + matrix @ other.covs @ matrix.T).reshape(-1, size, size),
         )
 
-    def times(self, likelihood: "Likelihood") -> "Mixture":
+    def times(self, likelihood: "LikelihoodMessage") -> "DensityMessage":
         logs, slopes, precisions = likelihood.smoothed(self.means, self.covs)
         covs, size = self.covs[:, None], self.means.shape[1]
         narrowed = np.linalg.solve(np.eye(size) + covs @ likelihood.precisions, covs + 0 * precisions)
         means = self.means[:, None] + _applied(covs, slopes)
-        return Mixture(
+        return DensityMessage(
             (self.logs[:, None] + logs).ravel(), means.reshape(-1, size), narrowed.reshape(-1, size, size)
         )
 
 
-class Likelihood(NamedTuple):
+class LikelihoodMessage(NamedTuple):
     """The sum of exp(log + slope . d - d . precision d / 2), where d is the distance from `origin`."""
 
     logs: np.ndarray
@@ -73,17 +73,17 @@ class Likelihood(NamedTuple):
     precisions: np.ndarray
     origin: np.ndarray
 
-    def at(self, origin: np.ndarray) -> "Likelihood":
+    def at(self, origin: np.ndarray) -> "LikelihoodMessage":
         step = origin - self.origin
         bend = self.precisions @ step
-        return Likelihood(
+        return LikelihoodMessage(
             self.logs + (self.slopes - bend / 2) @ step, self.slopes - bend, self.precisions, origin
         )
 
-    def times(self, other: "Likelihood") -> "Likelihood":
+    def times(self, other: "LikelihoodMessage") -> "LikelihoodMessage":
         pairs = zip(self[:3], other.at(self.origin)[:3], strict=True)
         logs, slopes, precisions = ((a[:, None] + b).reshape(-1, *a.shape[1:]) for a, b in pairs)
-        return Likelihood(logs, slopes, precisions, self.origin)
+        return LikelihoodMessage(logs, slopes, precisions, self.origin)
 
     def smoothed(self, means: np.ndarray, covs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log of each component's mean under each Gaussian, and its slope and precision in the mean."""
@@ -97,13 +97,13 @@ class Likelihood(NamedTuple):
         )
         return logs + ((slopes - bend / 2) * apart).sum(axis=-1), slopes - bend, precisions
 
-    def toward(self, old: "Likelihood", share: float) -> "Likelihood":
+    def toward(self, old: "LikelihoodMessage", share: float) -> "LikelihoodMessage":
         """Each component moved part of the way back to an older message's, if they can be paired."""
         if len(old.logs) != len(self.logs):
             return self
         pairs = zip(self[:3], old.at(self.origin)[:3], strict=True)
         logs, slopes, precisions = ((1 - share) * new + share * was for new, was in pairs)
-        return Likelihood(logs, slopes, precisions, self.origin)
+        return LikelihoodMessage(logs, slopes, precisions, self.origin)
 
 
 class Seen(NamedTuple):
@@ -112,7 +112,7 @@ class Seen(NamedTuple):
     value: np.ndarray
 
     def smoothed(self, means: np.ndarray, covs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As a `Likelihood`'s. It raises LinAlgError where a covariance is singular."""
+        """As a `LikelihoodMessage`'s. It raises LinAlgError where a covariance is singular."""
         known = ~np.isnan(self.value)
         choose = np.eye(len(known))[known]
         root = np.linalg.cholesky(choose @ covs @ choose.T)
@@ -130,20 +130,20 @@ class Seen(NamedTuple):
 class Frame:
     """Coordinates in which a variable's density, widened, has mean 0 and covariance I."""
 
-    def __init__(self, density: Mixture) -> None:
+    def __init__(self, density: DensityMessage) -> None:
         self.mean, cov = density.moments
         self.basis, self._whiten = root_of(_WIDER**2 * cov)
         self.size = len(self._whiten)
 
-    def weighed(self, likelihood: Likelihood) -> Mixture:
+    def weighed(self, likelihood: LikelihoodMessage) -> DensityMessage:
         """The likelihood times the standard normal density."""
         logs, slopes, precisions, _ = likelihood.at(self.mean)
-        own = Likelihood(
+        own = LikelihoodMessage(
             logs, slopes @ self.basis, self.basis.T @ precisions @ self.basis, np.zeros(self.size)
         )
-        return Mixture(np.zeros(1), np.zeros((1, self.size)), np.eye(self.size)[None]).times(own)
+        return DensityMessage(np.zeros(1), np.zeros((1, self.size)), np.eye(self.size)[None]).times(own)
 
-    def unweighed(self, mixture: Mixture) -> Likelihood:
+    def unweighed(self, mixture: DensityMessage) -> LikelihoodMessage:
         """The inverse of `weighed`. A component wider than the standard normal is narrowed to it."""
         order = np.argsort(mixture.means[:, 0])
         logs, means, covs = (part[order] for part in mixture)
@@ -152,16 +152,16 @@ class Frame:
         precisions = vectors / values[:, None] @ vectors.swapaxes(1, 2)
         slopes = _applied(precisions, means)
         logs = logs - (np.log(values) + slopes * means).sum(axis=1) / 2
-        return Likelihood(
+        return LikelihoodMessage(
             logs,
             slopes @ self._whiten,
             self._whiten.T @ (precisions - np.eye(self.size)) @ self._whiten,
             self.mean,
         )
 
-    def flat(self, level: float = 0.0) -> Likelihood:
+    def flat(self, level: float = 0.0) -> LikelihoodMessage:
         size = len(self.mean)
-        return Likelihood(np.array([level]), np.zeros((1, size)), np.zeros((1, size, size)), self.mean)
+        return LikelihoodMessage(np.array([level]), np.zeros((1, size)), np.zeros((1, size, size)), self.mean)
 
 
 class Budget:
@@ -170,21 +170,21 @@ class Budget:
     def __init__(self, count: int) -> None:
         self.count, self.lossy = count, False
 
-    def density(self, mixture: Mixture, *, smooth: bool = False) -> Mixture:
+    def density(self, mixture: DensityMessage, *, smooth: bool = False) -> DensityMessage:
         """With `smooth`, its components are the points of a quadrature rule."""
-        mixture = Mixture(*(part[mixture.logs > -np.inf] for part in mixture))
+        mixture = DensityMessage(*(part[mixture.logs > -np.inf] for part in mixture))
         if len(mixture.logs) <= self.count:
             return mixture
         self.lossy, top = True, mixture.logs.max()
         weights, means, covs = (fit if smooth else reduce)(
             np.exp(mixture.logs - top), *mixture[1:], self.count
         )
-        return Mixture(np.log(weights) + top, means, covs)
+        return DensityMessage(np.log(weights) + top, means, covs)
 
-    def likelihood(self, likelihood: Likelihood, density: Mixture) -> Likelihood:
+    def likelihood(self, likelihood: LikelihoodMessage, density: DensityMessage) -> LikelihoodMessage:
         """It stays accurate where `density` has its mass."""
         kept = likelihood.logs > -np.inf
-        likelihood = Likelihood(
+        likelihood = LikelihoodMessage(
             likelihood.logs[kept], likelihood.slopes[kept], likelihood.precisions[kept], likelihood.origin
         )
         if len(likelihood.logs) <= self.count:

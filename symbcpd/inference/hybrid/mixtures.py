@@ -17,7 +17,7 @@ from symbcpd.inference.affine import is_linear_gaussian
 from symbcpd.inference.ancestry import closure
 from symbcpd.inference.answers import Answer, Blend, Spread
 from symbcpd.inference.description import Description
-from symbcpd.inference.elimination import Elimination
+from symbcpd.inference.elimination import VariableElimination
 from symbcpd.inference.faults import undefined_among
 from symbcpd.inference.gaps import check_gaps
 from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
@@ -199,7 +199,7 @@ class Mixtures:
         ]
         # A cluster with nothing observed integrates to 1.
         self._weighing = [cluster for cluster in self.clusters if cluster.reporter.task.problem.plan.seen]
-        self.elimination = Elimination(
+        self.elimination = VariableElimination(
             replace(rest, nodes=kept),
             question._replace(targets=tuple(dict.fromkeys([*finite, *joints]))),
             settings,

@@ -17,7 +17,7 @@ from symbcpd.errors import ModelError
 from symbcpd.inference.affine import is_gaussian, is_linear_gaussian, linear
 from symbcpd.inference.coefficients import Coefficient, probabilities_of
 from symbcpd.inference.factors import data_conditions
-from symbcpd.inference.hybrid.messages import Mixture
+from symbcpd.inference.hybrid.messages import DensityMessage
 from symbcpd.inference.hybrid.structure import with_inputs
 from symbcpd.inference.jobs import Settings
 from symbcpd.inference.sampling.sampler import Sampler
@@ -95,7 +95,7 @@ class Potential:
         found = np.atleast_2d(self._functions[key](*columns, *own))
         return found[:, :-1] + found[:, -1:]
 
-    def linear_parts(self, row: Row, values: Values) -> tuple[Mixture, dict[str, np.ndarray]]:
+    def linear_parts(self, row: Row, values: Values) -> tuple[DensityMessage, dict[str, np.ndarray]]:
         """The Gaussian where all unknown parents are 0, and the matrix of each."""
         symbols, size = [symbol for each in self.unknown for symbol in each.symbols], self.node.size or 1
 
@@ -114,11 +114,11 @@ class Potential:
         cov, offset, *matrices = np.split(
             found, np.cumsum([size, 1, *(each.size or 1 for each in self.unknown)])[:-1], axis=1
         )
-        return Mixture(np.zeros(1), offset.T, cov[None]), dict(
+        return DensityMessage(np.zeros(1), offset.T, cov[None]), dict(
             zip((each.name for each in self.unknown), matrices, strict=True)
         )
 
-    def gaussians(self, row: Row, values: Values) -> Mixture:
+    def gaussians(self, row: Row, values: Values) -> DensityMessage:
         """The node at each point: its own Gaussian, or a narrow one at a draw. An invalid point weighs 0."""
         size = self.node.size or 1
 
@@ -131,7 +131,7 @@ class Potential:
             found = self.evaluate(row, moments, values)
             is_valid = np.isfinite(found).all(axis=1)
             found[~is_valid] = [*np.zeros(size), *np.eye(size).flat]
-            return Mixture(
+            return DensityMessage(
                 np.where(is_valid, 0, -np.inf), found[:, :size], found[:, size:].reshape(-1, size, size)
             )
         # With no unknown parent all draws are alike, and the quantiles of many are more even than a few.
@@ -144,7 +144,9 @@ class Potential:
         if not self.unknown:
             draws = np.sort(draws, axis=0)[_DRAWS_A_QUANTILE // 2 :: _DRAWS_A_QUANTILE]
         widths = _BLUR * np.subtract(*np.quantile(draws, [0.9, 0.1], axis=0))
-        return Mixture(np.zeros(POINTS), draws, np.broadcast_to(np.diag(widths**2), (POINTS, size, size)))
+        return DensityMessage(
+            np.zeros(POINTS), draws, np.broadcast_to(np.diag(widths**2), (POINTS, size, size))
+        )
 
     def log_probabilities(self, row: Row, values: Values) -> np.ndarray:
         def logs(distribution: Categorical) -> list[sp.Expr]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from symbcpd.quadrature.boxes import Axis
+from symbcpd.quadrature.boxes import BoxAxis
 
 _FREEDOM = 5
 _MOST_COMPONENTS = 12
@@ -22,7 +22,7 @@ class Coordinates(NamedTuple):
     by logs; that suits a skewed posterior, and bends a straight ridge.
     """
 
-    ranges: Sequence[Axis]
+    ranges: Sequence[BoxAxis]
     states: Sequence[int]
     stretched: bool
 

@@ -10,7 +10,7 @@ from symbcpd.inference.answers import Answer
 from symbcpd.inference.description import Description
 from symbcpd.inference.hybrid.bounds import LARGEST_VALUE, DensityBounds, axis_of
 from symbcpd.inference.hybrid.ceilings import Ceiling
-from symbcpd.inference.hybrid.estimates import Conditional, Points, Proposal
+from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal
 from symbcpd.inference.hybrid.iterated import outer_integral
 from symbcpd.inference.hybrid.structure import obstacles, pruned
 from symbcpd.inference.hybrid.sums import Integrals, concatenated, on_boxes, total
@@ -51,7 +51,7 @@ class Quadrature:
             raise LimitError(
                 f'node {name!r} has no density for quadrature to integrate. Use method="importance".'
             )
-        self._conditional = Conditional(network, question, pinned, settings)
+        self._conditional = ConditionalAnswer(network, question, pinned, settings)
         if self._conditional.exact.entries > _LARGEST_EXACT_PART[len(self._axes)]:
             raise LimitError(
                 'the exact work at each point is too large for quadrature. Use method="importance".'

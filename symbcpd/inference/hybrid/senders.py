@@ -12,7 +12,7 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
-from symbcpd.inference.hybrid.messages import Budget, Frame, Likelihood, Mixture, Seen, log_sum
+from symbcpd.inference.hybrid.messages import Budget, DensityMessage, Frame, LikelihoodMessage, Seen, log_sum
 from symbcpd.inference.hybrid.potentials import POINTS, Potential, Row, Values
 from symbcpd.inference.reduction import root_of
 
@@ -35,7 +35,7 @@ class Inbox(NamedTuple):
     """The observed nodes' positions and vectors."""
     parents: Values
     """From each hidden parent, its density given all but this factor."""
-    child: np.ndarray | Likelihood | None
+    child: np.ndarray | LikelihoodMessage | None
     """From its own node, if that is hidden and has any evidence below it."""
 
 
@@ -73,10 +73,10 @@ class Sender:
         return (pair for pair in zip(self._rows(), self._weights().flat, strict=True) if pair[1] > -np.inf)
 
     @cached_property
-    def _linear(self) -> dict[Row, tuple[Mixture, dict[str, np.ndarray]]]:
+    def _linear(self) -> dict[Row, tuple[DensityMessage, dict[str, np.ndarray]]]:
         return {row: self.potential.linear_parts(row, self._values) for row in self._rows()}
 
-    def _sum(self, row: Row, without: str | None = None) -> Mixture:
+    def _sum(self, row: Row, without: str | None = None) -> DensityMessage:
         """A linear row's node, with all unknown parents integrated out but one."""
         total, matrices = self._linear[row]
         for name in (name for name in matrices if name != without):
@@ -142,7 +142,7 @@ class Sender:
     def _log_probabilities(self, row: Row, values: Values) -> np.ndarray:
         return self._valid(self.potential.log_probabilities(row, values))
 
-    def _smoothed(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _smoothed(self, mixture: DensityMessage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         try:
             return self._child.smoothed(mixture.means, mixture.covs)
         except np.linalg.LinAlgError:
@@ -175,14 +175,14 @@ class Sender:
     def log_total(self) -> float:
         return 0.0 if self._child is None else float(log_sum(self.levels + self._weights()))
 
-    def to_child(self) -> np.ndarray | Mixture:
+    def to_child(self) -> np.ndarray | DensityMessage:
         potential, budget = self.potential, self.budget
         if potential.table is not None:
             joint = potential.table[self._index] + self._weights()[..., None]
             return log_sum(joint.reshape(-1, joint.shape[-1]), axis=0)
         if potential.is_linear:
             return budget.density(
-                Mixture.of([self._sum(row).scaled(weight) for row, weight in self._possible()])
+                DensityMessage.of([self._sum(row).scaled(weight) for row, weight in self._possible()])
             )
         logs, values, _ = self._points()
         if self.node.states:
@@ -196,7 +196,7 @@ class Sender:
         if not all((part.logs > -np.inf).any() for part, _ in parts):
             raise potential.invalid()
         return budget.density(
-            Mixture.of(
+            DensityMessage.of(
                 [budget.density(part, smooth=True).normalised().scaled(weight) for part, weight in parts]
             )
         )
@@ -205,12 +205,12 @@ class Sender:
         joint = np.moveaxis(self.levels + self._weights(name), self.potential.switches.index(name), 0)
         return log_sum(joint.reshape(len(joint), -1), axis=1)
 
-    def to_continuous(self, name: str, origin: np.ndarray) -> Likelihood:
+    def to_continuous(self, name: str, origin: np.ndarray) -> LikelihoodMessage:
         density = self.inbox.parents[name]
         if self.potential.is_linear:
             parts = [self._through(row, weight, name, origin) for row, weight in self._possible()]
             logs, slopes, precisions = map(np.concatenate, zip(*parts, strict=True))
-            return self.budget.likelihood(Likelihood(logs, slopes, precisions, origin), density)
+            return self.budget.likelihood(LikelihoodMessage(logs, slopes, precisions, origin), density)
         frame = Frame(density)
         if not frame.size:
             return frame.flat()
@@ -223,7 +223,7 @@ class Sender:
         blur = np.broadcast_to(
             np.eye(frame.size) * POINTS ** (-2 / frame.size), (POINTS, frame.size, frame.size)
         )
-        return frame.unweighed(self.budget.density(Mixture(logs + levels, own, blur), smooth=True))
+        return frame.unweighed(self.budget.density(DensityMessage(logs + levels, own, blur), smooth=True))
 
     def _through(self, row: Row, weight: float, name: str, origin: np.ndarray) -> tuple[np.ndarray, ...]:
         others, matrix = self._sum(row, name), self._linear[row][1][name]

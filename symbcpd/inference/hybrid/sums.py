@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.hybrid.estimates import Layout, Points
-from symbcpd.quadrature.boxes import SLAB, Axis, Boxes, joined, log_totals
+from symbcpd.inference.hybrid.estimates import Points, TargetLayout
+from symbcpd.quadrature.boxes import SLAB, BoxAxis, Boxes, joined, log_totals
 
 _EPSILON = 2.0**-52
 _NEGLIGIBLE = 1e-14
@@ -39,7 +39,7 @@ def scaled(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where((weights[:, None] == 0) | (values == 0), 0, weights[:, None] * values)
 
 
-def mixed(layout: Layout, groups: np.ndarray, parts: Points, count: int) -> tuple[Points, np.ndarray]:
+def mixed(layout: TargetLayout, groups: np.ndarray, parts: Points, count: int) -> tuple[Points, np.ndarray]:
     """The mixture of the parts in each of `count` groups, and each part's weight in it."""
     logs = log_totals(groups, parts.logs, count)
     weights = np.exp(parts.logs - np.where(logs > -np.inf, logs, 0)[groups])
@@ -50,7 +50,7 @@ def mixed(layout: Layout, groups: np.ndarray, parts: Points, count: int) -> tupl
     return Points(logs, means, _sums(groups, weights[:, None] * spreads, count)), weights
 
 
-def deviations(layout: Layout, parts: Points, means: np.ndarray) -> np.ndarray:
+def deviations(layout: TargetLayout, parts: Points, means: np.ndarray) -> np.ndarray:
     """What a unit of each part's mass adds, in size, to the mass and to each moment about `means`."""
     apart = parts.means - means
     spreads = parts.covs + apart[:, layout.left] * apart[:, layout.right]
@@ -58,7 +58,11 @@ def deviations(layout: Layout, parts: Points, means: np.ndarray) -> np.ndarray:
 
 
 def on_boxes(
-    layout: Layout, axes: Sequence[Axis], places: list[np.ndarray], weights: np.ndarray, points: Points
+    layout: TargetLayout,
+    axes: Sequence[BoxAxis],
+    places: list[np.ndarray],
+    weights: np.ndarray,
+    points: Points,
 ) -> Integrals:
     """Each box's integral from the `points` at its nodes. The one column of errors is that of rounding."""
     is_node, count = weights != 0, len(weights)
@@ -77,7 +81,7 @@ def on_boxes(
     return Integrals(found, rounding[:, None])
 
 
-def reaches(layout: Layout, boxes: Boxes, means: np.ndarray) -> np.ndarray:
+def reaches(layout: TargetLayout, boxes: Boxes, means: np.ndarray) -> np.ndarray:
     """A bound on `deviations` anywhere in each box."""
     reach, own = np.ones_like(means), layout.left[layout.diagonal]
     reach[:, own] = np.maximum(boxes.highs - means[:, own], means[:, own] - boxes.lows)
@@ -85,7 +89,7 @@ def reaches(layout: Layout, boxes: Boxes, means: np.ndarray) -> np.ndarray:
 
 
 def total(
-    layout: Layout, axes: Sequence[Axis], parts: Integrals, used: Boxes, dropped: Boxes, count: int
+    layout: TargetLayout, axes: Sequence[BoxAxis], parts: Integrals, used: Boxes, dropped: Boxes, count: int
 ) -> Integrals:
     """Each of `count` integrals, from its `parts` on the `used` boxes."""
     owner, values = used.owner, parts.values
@@ -128,7 +132,7 @@ def total(
 
 
 def _even_steps(
-    layout: Layout, owner: np.ndarray, values: Points, slab: np.ndarray, count: int
+    layout: TargetLayout, owner: np.ndarray, values: Points, slab: np.ndarray, count: int
 ) -> np.ndarray:
     """What each mean gains from slab to slab toward an end, where that is constant, as for a log; else 0."""
     slabs = mixed(layout, 4 * owner + slab, values, 4 * count)[0]
@@ -138,7 +142,7 @@ def _even_steps(
 
 
 def _tail(
-    layout: Layout, owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
+    layout: TargetLayout, owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """What lies past one end, as a geometric series whose ratio is that of the last two slabs' masses.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import sympy as sp
 
 from symbcpd.inference.kalman.algebra import (
-    Algebra,
+    UdFactorWriter,
     View,
     axes,
     differs,
@@ -27,20 +27,20 @@ from symbcpd.kernels.program import Tensor, where
 from symbcpd.network.rounding import AGREES
 
 if TYPE_CHECKING:
-    from symbcpd.inference.kalman.filtering import Filter
+    from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 
 _MOST_HIDDEN = 2**13
 """Hidden values are terms too, by their sds; but a diffuse one is at most this many times the others."""
 
 
 class Agreement:
-    def __init__(self, forward: "Filter") -> None:
+    def __init__(self, forward: "KalmanFilterWriter") -> None:
         self.forward = forward
         self.covariance = View(Tensor("covariance of rounding", [forward.memory] * 2))
         self._hidden = View(Tensor("hidden terms", [forward.seen_size + forward.size]))
         self._lacks_noise = Tensor("lacks noise")[()]
 
-    def before_step(self, row: Algebra, shocks: Shocks) -> None:
+    def before_step(self, row: UdFactorWriter, shocks: Shocks) -> None:
         forward, sizes = self.forward, self.forward.response_sizes
         p, old = forward.slice_size, range(forward.memory)
         u, v, x, k = axes("uvxk", p, len(old), self._hidden.shape[0], forward.seen_size)
@@ -54,11 +54,11 @@ class Agreement:
         else:
             row.set(self._lacks_noise, 1)
 
-    def means(self, row: Algebra, means: Means, atom: View) -> None:
+    def means(self, row: UdFactorWriter, means: Means, atom: View) -> None:
         with row.when(differs(self._lacks_noise, 0)) as rarely:
             self._follow(rarely, means, atom)
 
-    def _follow(self, row: Algebra, means: Means, atom: View) -> None:
+    def _follow(self, row: UdFactorWriter, means: Means, atom: View) -> None:
         forward, update, innovation = self.forward, self.forward.update, self.forward.innovation
         p, n, m, old = forward.slice_size, forward.size, forward.seen_size, forward.memory
         u, v, x, y, z, i, j, k = axes("uvxyzijk", old, old, m + n, m + n, m + n, n, m, m)

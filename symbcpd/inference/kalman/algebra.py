@@ -148,7 +148,7 @@ class _Vanishes(sp.Function):
 
 
 @dataclass(frozen=True)
-class Algebra:
+class UdFactorWriter:
     """Writes into `block`. Each new tensor has the axes `lead` first, for many problems side by side."""
 
     block: Block
@@ -171,10 +171,10 @@ class Algebra:
         third = self.let("third", (), self.let("four thirds", (), 1 + 1 / three)[()] - 1)[()]
         self.set(NEGLIGIBLE[()], size_of(third * three - 1) ** sp.Rational(2, 3))
 
-    def within(self, block: Block) -> "Algebra":
+    def within(self, block: Block) -> "UdFactorWriter":
         return replace(self, block=block)
 
-    def over(self, *lead: Axis) -> "Algebra":
+    def over(self, *lead: Axis) -> "UdFactorWriter":
         return replace(self, lead=lead)
 
     def new(self, name: str, *shape: int) -> View:
@@ -209,12 +209,12 @@ class Algebra:
         return whole
 
     @contextmanager
-    def when(self, condition: sp.Basic) -> Iterator["Algebra"]:
+    def when(self, condition: sp.Basic) -> Iterator["UdFactorWriter"]:
         with self.block.when(condition) as branch:
             yield self.within(branch)
 
     @contextmanager
-    def count(self, limit: int) -> Iterator[tuple["Algebra", sp.Expr]]:
+    def count(self, limit: int) -> Iterator[tuple["UdFactorWriter", sp.Expr]]:
         """A loop, with its counter."""
         if limit == 1:
             yield self, sp.S.Zero

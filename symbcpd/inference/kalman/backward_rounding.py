@@ -2,8 +2,8 @@
 
 from symbcpd.inference.kalman.algebra import (
     MOST_LOST,
-    Algebra,
     Factor,
+    UdFactorWriter,
     View,
     axes,
     equal,
@@ -19,7 +19,7 @@ from symbcpd.kernels.program import Axis, where
 class BackwardWatch:
     """The checks of a smoother. It follows the error of each innovation of the state, going back."""
 
-    def __init__(self, watch: Watch, body: Algebra) -> None:
+    def __init__(self, watch: Watch, body: UdFactorWriter) -> None:
         self._watch, forward = watch, watch.forward
         self.errors = body.let("errors", (Axis("c", forward.memory),), 0)
         self._weights = body.let("weights", (Axis("x", forward.seen_size + forward.size),), 0)
@@ -27,14 +27,16 @@ class BackwardWatch:
         self._precision = forward.body.let("smoothed precision", (Axis("i", forward.size),), 0)
         self._variance = forward.body.let("smoothed variance", (Axis("i", forward.size),), 0)
 
-    def _spread(self, row: Algebra, smoothed: Factor) -> View:
+    def _spread(self, row: UdFactorWriter, smoothed: Factor) -> View:
         """The variance of each innovation of the state. Those that later rows do not read keep theirs."""
         forward = self._watch.forward
         spread = row.let("spread", (i := Axis("i", forward.size),), forward.update.state.variance[i])
         row.set(spread[(c := Axis("c", forward.memory))], row.diagonal(smoothed)[c])
         return spread
 
-    def _carried(self, row: Algebra, smoothed: Factor, errors: View, loading: View, first: int) -> View:
+    def _carried(
+        self, row: UdFactorWriter, smoothed: Factor, errors: View, loading: View, first: int
+    ) -> View:
         """The error of each element that has this `loading` on the state's innovations."""
         forward, sizes = self._watch.forward, self._watch.rounding.sizes
         c, v, i = axes("cvi", forward.size, forward.memory, loading.shape[1])
@@ -43,7 +45,7 @@ class BackwardWatch:
         row.set(own[i], own[i] + row.let("error", (i,), errors[v] * loading[v, i] ** 2)[i])
         return own
 
-    def report(self, row: Algebra, smoothed: Factor, errors: View, state: Factor) -> None:
+    def report(self, row: UdFactorWriter, smoothed: Factor, errors: View, state: Factor) -> None:
         """Check the `state`, which comes from the `smoothed` innovations with these `errors`."""
         watch, forward = self._watch, self._watch.forward
         i, m, loading = (
@@ -57,7 +59,7 @@ class BackwardWatch:
         row.set(self._precision[i], 1 / self._variance[i])
         flag(row, watch.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
 
-    def earlier(self, row: Algebra, smoothed: Factor, errors: View, earlier: Factor) -> View:
+    def earlier(self, row: UdFactorWriter, smoothed: Factor, errors: View, earlier: Factor) -> View:
         """The errors of the `earlier` innovations; 0 where the next step's own will be as large."""
         forward, (sizes, residual) = self._watch.forward, self._watch.rounding
         first, (c, j) = forward.seen_size + forward.size, axes("cj", forward.memory, forward.memory)
@@ -82,7 +84,7 @@ class BackwardWatch:
         row.set(error[j], where(is_small, 0, error[j]))
         return error
 
-    def means(self, row: Algebra, filtered: View, shifts: View, smoothed: View, ahead: View) -> None:
+    def means(self, row: UdFactorWriter, filtered: View, shifts: View, smoothed: View, ahead: View) -> None:
         """Check the `smoothed` mean, which is the `filtered` one moved by the `shifts` of its innovations.
 
         Check the step back too, from the innovations that were seen and those with the means `ahead`.

@@ -35,7 +35,7 @@ class _Tabulated:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SharedCovarianceBatch:
     """A recursion for sequences of certain lengths. It runs in full only on samples, one of each length."""
 
     means: Attempt
@@ -67,7 +67,7 @@ def batch_of(
     recursion: Recursion,
     *options: Any,
     is_causal: bool,
-) -> Batch | None:
+) -> SharedCovarianceBatch | None:
     """None where sharing would not pay. If no row's results depend on later rows, one sample serves all."""
     system, longest = problem.plan, int(lengths.max())
     samples, sequences = np.unique(
@@ -103,4 +103,4 @@ def batch_of(
     ]
     starts = (np.cumsum(samples) - samples)[sequences]
     rows = None if lengths.min() == longest else np.repeat(starts, lengths) + steps_of(lengths)
-    return Batch(means, {each.name: outputs[each.name] for each in sampled}, rows)
+    return SharedCovarianceBatch(means, {each.name: outputs[each.name] for each in sampled}, rows)

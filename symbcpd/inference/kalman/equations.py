@@ -75,7 +75,7 @@ class MatrixEquation(Equation):
 
 
 @dataclass(frozen=True, repr=False)
-class _Step:
+class _KalmanStep:
     """The right side of an equation, as a function of data and of (m, P), or going back (m, P, s, S)."""
 
     division: Division
@@ -236,7 +236,7 @@ def recursions(division: Division) -> StateSpace:
     K, J = define("K", A * H.T * sp.Inverse(H * A * H.T + R)), define("J", P * F.T * sp.Inverse(A))
 
     def equation(left: sp.Tuple, arguments: tuple[sp.MatrixSymbol, ...], *right: Any) -> Equation:
-        step: Any = _Step(division, definitions, arguments, sp.Tuple(*right))
+        step: Any = _KalmanStep(division, definitions, arguments, sp.Tuple(*right))
         return MatrixEquation.of(left, step.right, step)
 
     return StateSpace(

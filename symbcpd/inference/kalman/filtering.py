@@ -15,8 +15,8 @@ import sympy as sp
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.kalman.agreement import Agreement
 from symbcpd.inference.kalman.algebra import (
-    Algebra,
     Factor,
+    UdFactorWriter,
     View,
     axes,
     differs,
@@ -25,7 +25,7 @@ from symbcpd.inference.kalman.algebra import (
     less,
     size_of,
 )
-from symbcpd.inference.kalman.innovations import Step, innovations
+from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.matrices import Matrices, size_of_terms
 from symbcpd.inference.kalman.rounding import DOUBT, Means, Watch
 from symbcpd.inference.kalman.system import Mode, System, start_tensors
@@ -50,10 +50,10 @@ CARRIED = ("mean", "loading", "variance", "blur", "probe", "peak", "unranked", "
 """The names of all that later rows need, in one arithmetic or another."""
 TABLE = "table of "
 _TOO_FEW_TO_GAIN = 3  # seen values and state together
-Hook = Callable[[Algebra], None]
+Hook = Callable[[UdFactorWriter], None]
 
 
-class Update(NamedTuple):
+class CovarianceUpdate(NamedTuple):
     """What one row's covariances come to. The innovations are those of the seen values, then the state's."""
 
     response: View
@@ -74,11 +74,11 @@ class Update(NamedTuple):
     """What this row and later ones cannot tell of them."""
 
 
-def nothing(_: Algebra) -> None:
+def nothing(_: UdFactorWriter) -> None:
     """The hook that writes no statement."""
 
 
-class Filter:
+class KalmanFilterWriter:
     """A program under construction.
 
     With `resume`, the state is an input, and the first rows only supply lagged values. With `looks_back`,
@@ -100,7 +100,7 @@ class Filter:
         self.system, self.mode, self.resume, self.looks_back = system, mode, resume, looks_back
         self._handed: list[Tensor] = []
         self.has_residuals = residuals
-        self.body = Algebra(Block(), mode.exact, precise=mode.precise)
+        self.body = UdFactorWriter(Block(), mode.exact, precise=mode.precise)
         self.prelude = self.body.within(self.body.block.sibling())
         if mode.precise:
             self.prelude.measure_precision()
@@ -123,7 +123,7 @@ class Filter:
         )
         self.readings = self.matrices.fixed_readings or View(Tensor("readings", [m, n]))
         """See `Matrices.readings`."""
-        self.update = Update(
+        self.update = CovarianceUpdate(
             response,
             named("whitening", m, m),
             named("precision", m),
@@ -220,11 +220,11 @@ class Filter:
         self.scan(row)
         self.body.set(LOGLIK[()], self.checked(self.body))
 
-    def scan(self, row: Algebra, *, reverse: bool = False) -> None:
+    def scan(self, row: UdFactorWriter, *, reverse: bool = False) -> None:
         skipped = [()] * self.system.history * self.resume
         self.body.block.statements.append(Scan(row.block.statements, reverse, skipped))
 
-    def checked(self, algebra: Algebra, *, doubts: bool = True) -> sp.Expr:
+    def checked(self, algebra: UdFactorWriter, *, doubts: bool = True) -> sp.Expr:
         """The log-likelihood so far; or NaN if it is in doubt, or the state is past the range of doubles."""
         i = Axis("i", self.size)
         total = self.mean[i] + (0 if self.mode.capacity else self.update.state.variance[i])
@@ -233,7 +233,7 @@ class Filter:
         flaws = algebra.let("flaws", (), flaws)[()] + (self.watch.doubt if self.watch and doubts else 0)
         return where(equal(flaws, 0), LOGLIK[()], sp.nan)
 
-    def _seen(self, row: Algebra) -> View:
+    def _seen(self, row: UdFactorWriter) -> View:
         columns, scalars = dict(self.system.columns), self.system.seen
         if len({name for name, _, _ in scalars}) == 1 and columns[scalars[0][0]].shape:
             return row.let("seen", (k := Axis("k", len(scalars)),), columns[scalars[0][0]][t, k])
@@ -244,7 +244,7 @@ class Filter:
             row.set(seen[0], sp.nan)
         return seen
 
-    def _joint(self, row: Algebra) -> Step:
+    def _joint(self, row: UdFactorWriter) -> CovarianceStep:
         """The seen values, the state and perhaps the last state's innovations."""
         p, n, m, (response, _, _, _, state, *_) = self.slice_size, self.size, self.seen_size, self.update
         if self.matrices.fixed_response is None:
@@ -256,7 +256,7 @@ class Filter:
         unknown = self._unknown(row)
         old, present = range(self.memory), self._present if self.system.gaps else None
         slopes = response.part(range(p, p + self.memory), range(m + n))
-        return Step(
+        return CovarianceStep(
             past=state.part(old, old),
             slopes=slopes,
             noises=[shocks.factor],
@@ -268,7 +268,7 @@ class Filter:
             record=partial(self.watch.record, unknown=unknown) if self.watch else None,
         )
 
-    def _unknown(self, row: Algebra) -> View:
+    def _unknown(self, row: UdFactorWriter) -> View:
         """0 for each scalar of the state that this row shows, or in doubles reads without noise; else 1."""
         system, (k, i) = self.system, axes("ki", self.seen_size, self.size)
         unknown = row.let("unknown", (i,), 1)
@@ -288,7 +288,7 @@ class Filter:
         places = [seen.index(each) if each in seen else -1 for each in self.system.state]
         return constant("place among the seen", places)[i]
 
-    def _covariances(self, row: Algebra) -> None:
+    def _covariances(self, row: UdFactorWriter) -> None:
         n, m, update, present = self.size, self.seen_size, self.update, self._present
         joint = self._joint(row)
         blocks, moved = innovations(row, joint, update.state, 1, shortcut=self.shortcut)
@@ -320,7 +320,7 @@ class Filter:
         if self.watch:
             self.watch.after_step(row, self._atoms[()], None if self.system.offsets.reads else self._offsets)
 
-    def _set_drift(self, row: Algebra) -> None:
+    def _set_drift(self, row: UdFactorWriter) -> None:
         v, i = axes("vi", self.slice_size, self.seen_size + self.size)
         offsets = self.matrices.assemble(row, "offsets", self.system.offsets)
         row.set(self._offsets[v], offsets[v])
@@ -329,7 +329,7 @@ class Filter:
             row.set(self._offset_sizes[v], sizes[v])
         row.set(self._drift[i], offsets[v] * self.update.response[v, i])
 
-    def _means(self, row: Algebra, seen: View) -> None:
+    def _means(self, row: UdFactorWriter, seen: View) -> None:
         p, n, m, update = self.slice_size, self.size, self.seen_size, self.update
         if self.system.offsets.reads:
             self._set_drift(row)

@@ -12,8 +12,8 @@ import sympy as sp
 
 from symbcpd.inference.coefficients import Coefficient
 from symbcpd.inference.factors import partials
-from symbcpd.inference.kalman.algebra import Algebra, Factor, View, axes, less
-from symbcpd.inference.kalman.filtering import Filter
+from symbcpd.inference.kalman.algebra import Factor, UdFactorWriter, View, axes, less
+from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 from symbcpd.inference.kalman.programs import Smoother, chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
@@ -28,7 +28,7 @@ class _Adjoint:
 
     def __init__(self, system: System, mode: Mode, parameters: Sequence[Tensor]) -> None:
         self.system, self.parameters = system, parameters
-        self.forward = forward = Filter(system, mode, looks_back=True)
+        self.forward = forward = KalmanFilterWriter(system, mode, looks_back=True)
         update, body = forward.update, forward.body
         moving = [update.response] * bool(system.slopes.reads)
         self.smoother = Smoother(
@@ -53,7 +53,7 @@ class _Adjoint:
                 slope_of(tensor)[tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))], 0
             )
 
-    def refresh(self, row: Algebra) -> None:
+    def refresh(self, row: UdFactorWriter) -> None:
         forward, update = self.forward, self.forward.update
         p, n, m, on_seen, on_state = (
             forward.slice_size,
@@ -93,7 +93,7 @@ class _Adjoint:
         row.set(self.information.whole, information.whole)
         row.set(self.link.whole, link.whole)
 
-    def each_row(self, row: Algebra) -> None:
+    def each_row(self, row: UdFactorWriter) -> None:
         forward, system = self.forward, self.system
         p, n, m = forward.slice_size, forward.memory, forward.seen_size
         v, i, j, c, k = axes("vijck", p + n, p, p, n, m)
@@ -113,7 +113,7 @@ class _Adjoint:
         row.set(self.score[c], score[p + c])
         row.set(self.mean[c], self.smoother.earlier(row, self.mean)[c])
 
-    def _add(self, row: Algebra, matrix: Matrix, index: tuple[Axis, ...], amount: sp.Expr) -> None:
+    def _add(self, row: UdFactorWriter, matrix: Matrix, index: tuple[Axis, ...], amount: sp.Expr) -> None:
         slope, phase = row.let("slope", index, amount), self.forward.phase
 
         def add(entry: Entry, amount: sp.Expr) -> None:

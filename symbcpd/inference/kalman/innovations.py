@@ -13,9 +13,9 @@ import sympy as sp
 
 from symbcpd.inference.kalman.algebra import (
     SETTLED,
-    Algebra,
     Factor,
     Rounding,
+    UdFactorWriter,
     View,
     axes,
     differs,
@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
     """Each element's error from the noise."""
 
 
-class Step(NamedTuple):
+class CovarianceStep(NamedTuple):
     """The vector `past @ slopes`, followed if `noises` are wider by the past's own parts, plus `noises`.
 
     Its first elements fall into blocks of the sizes `counts`, whose innovations are wanted.
@@ -62,7 +62,7 @@ class Step(NamedTuple):
     """If it is already known."""
     sizes: Sizes | None = None
     """By default, those of the entries themselves."""
-    record: Callable[[Algebra, Factor, Rounding], None] | None = None
+    record: Callable[[UdFactorWriter, Factor, Rounding], None] | None = None
     """What to do with the rounding of all innovations, after a careful step in doubles."""
 
     @property
@@ -75,7 +75,7 @@ class Step(NamedTuple):
 
 
 def innovations(
-    row: Algebra, step: Step, before: Factor, place: int, *, shortcut: bool
+    row: UdFactorWriter, step: CovarianceStep, before: Factor, place: int, *, shortcut: bool
 ) -> tuple[list[Factor], sp.Expr]:
     """For each block, the loading on its innovations of the elements from its first on, and their variances.
 
@@ -90,7 +90,7 @@ def innovations(
     carried = Factor(loading, step.past.variance)
     moved = row.block.let("moved", (), 1)
 
-    def careful(row: Algebra) -> list[Factor]:
+    def careful(row: UdFactorWriter) -> list[Factor]:
         row.clean(loading, (c, i), term)
         blocks = _orthogonalise(row, step, [carried, *step.noises])
         row.set(moved, row.has_moved(before, blocks[place]))
@@ -110,7 +110,7 @@ def innovations(
     return blocks, moved
 
 
-def _orthogonalise(row: Algebra, step: Step, sources: Sequence[Factor]) -> list[Factor]:
+def _orthogonalise(row: UdFactorWriter, step: CovarianceStep, sources: Sequence[Factor]) -> list[Factor]:
     def usable(k: sp.Expr) -> sp.Basic:
         conditions = []
         for mask, start, count in zip((step.present, step.unknown), step.starts, step.counts, strict=False):
@@ -128,7 +128,7 @@ def _orthogonalise(row: Algebra, step: Step, sources: Sequence[Factor]) -> list[
     ]
 
 
-def _sizes(row: Algebra, step: Step, sources: Sequence[Factor]) -> View:
+def _sizes(row: UdFactorWriter, step: CovarianceStep, sources: Sequence[Factor]) -> View:
     """Of the stacked loadings of the `sources`."""
     (c, j), i, known = axes("cj", *step.past.loading.shape), Axis("i", step.slopes.shape[1]), step.sizes
     carried, past = row.sizes(sources[0].loading), size_of(step.past.loading[c, j])
@@ -141,7 +141,9 @@ def _sizes(row: Algebra, step: Step, sources: Sequence[Factor]) -> View:
     return row.stacked([Factor(sizes, each.variance) for sizes, each in parts]).loading
 
 
-def _eliminate(row: Algebra, step: Step, carried: Factor) -> tuple[list[Factor], list[View], list[sp.Expr]]:
+def _eliminate(
+    row: UdFactorWriter, step: CovarianceStep, carried: Factor
+) -> tuple[list[Factor], list[View], list[sp.Expr]]:
     """The blocks, from the covariance; the size of the terms that each variance came from; and each doubt.
 
     An innovation is a sum of elements, whose squares are those terms. To estimate them, the elimination is
@@ -174,7 +176,7 @@ def _eliminate(row: Algebra, step: Step, carried: Factor) -> tuple[list[Factor],
     return blocks, terms, doubts
 
 
-def _any_left(row: Algebra, step: Step, blocks: Sequence[Factor], count: int) -> View:
+def _any_left(row: UdFactorWriter, step: CovarianceStep, blocks: Sequence[Factor], count: int) -> View:
     """Zeros if the blocks have as many innovations as the step has sources, so that no more can vary."""
 
     def parts(factors: Sequence[Factor]) -> sp.Expr:
@@ -186,7 +188,7 @@ def _any_left(row: Algebra, step: Step, blocks: Sequence[Factor], count: int) ->
     )
 
 
-def _spread(row: Algebra, step: Step, sources: Sequence[Factor]) -> View:
+def _spread(row: UdFactorWriter, step: CovarianceStep, sources: Sequence[Factor]) -> View:
     """Each element's variance; or more, if its loading is the small difference of large terms."""
     every, known = Axis("i", step.width), step.noise_covariance
     own = sp.Add(*(row.diagonal(each)[every] for each in sources))
@@ -198,7 +200,7 @@ def _spread(row: Algebra, step: Step, sources: Sequence[Factor]) -> View:
     return spread
 
 
-def _pivot(row: Algebra, block: Factor, probes: View, mask: View | None) -> View:
+def _pivot(row: UdFactorWriter, block: Factor, probes: View, mask: View | None) -> View:
     """Turn the block's rows of covariances into its factor. Gives minus its weighted loading."""
     loading, variance = block
     r, c, j = axes("rcj", 2, *loading.shape)
@@ -217,7 +219,7 @@ def _pivot(row: Algebra, block: Factor, probes: View, mask: View | None) -> View
     return explained
 
 
-def _doubt(row: Algebra, variance: View, terms: View, mask: View | None) -> sp.Expr:
+def _doubt(row: UdFactorWriter, variance: View, terms: View, mask: View | None) -> sp.Expr:
     """1 if any of these variances has lost digits or is near the ends of the floats, and else 0."""
     k = Axis("k", variance.shape[0])
     is_sure = less(terms[k], _MOST_CANCELLED * variance[k]) & less(_NEAR_UNDERFLOW, variance[k])

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symbcpd.inference.kalman.algebra import (
-    Algebra,
     Factor,
+    UdFactorWriter,
     View,
     axes,
     differs,
@@ -53,7 +53,9 @@ def size_of_terms(formula: sp.Expr) -> sp.Expr:
 class Matrices:
     """`phase` is that of row `t`. The shocks are padded with zeros to `width` elements."""
 
-    def __init__(self, system: System, mode: Mode, prelude: Algebra, phase: sp.Expr, width: int) -> None:
+    def __init__(
+        self, system: System, mode: Mode, prelude: UdFactorWriter, phase: sp.Expr, width: int
+    ) -> None:
         self.system, self.phase, self._mode, self._width = system, phase, mode, width
         each = prelude.over(Axis("phase", system.phases[-1] + 1))
         slopes, noise = (View(matrix.tables[0][0], each.lead) for matrix in (system.slopes, system.noise))
@@ -68,22 +70,22 @@ class Matrices:
             self._fixed_shocks = Shocks(*parts, self.noise(each), covariance.at(phase))
             self.fixed_readings = self._readings(each, slopes, noise).at(phase)
 
-    def response(self, row: Algebra) -> tuple[View, View]:
+    def response(self, row: UdFactorWriter) -> tuple[View, View]:
         """[v, i]: the effect on seen value or state i of a shift in scalar v of the slice or the memory.
 
         The second result has the sizes of its terms.
         """
         return self._response(row, self.assemble(row, "slopes", self.system.slopes))
 
-    def shocks(self, row: Algebra, response: View, sizes: View) -> Shocks:
+    def shocks(self, row: UdFactorWriter, response: View, sizes: View) -> Shocks:
         return self._fixed_shocks or self._shocks(row, response, sizes, self.noise(row))
 
-    def readings(self, row: Algebra) -> View:
+    def readings(self, row: UdFactorWriter) -> View:
         """[k, i]: where seen value k, less its offset, is a multiple of state i alone, 1 over that slope."""
         slopes = self.assemble(row, "slopes", self.system.slopes)
         return self._readings(row, slopes, self.assemble(row, "noise", self.system.noise))
 
-    def assemble(self, row: Algebra, name: str, matrix: Matrix, of: Any = sp.S) -> View:
+    def assemble(self, row: UdFactorWriter, name: str, matrix: Matrix, of: Any = sp.S) -> View:
         """The matrix in row `t`; or a function `of` each of its tables' entries and formulas."""
         index = axes("ij"[: len(matrix.shape)], *matrix.shape)
         total = sp.Add(*(of(table[(*places, self.phase, *index)]) for table, places in matrix.tables))
@@ -96,7 +98,7 @@ class Matrices:
         """Where seen value `k` stands in the slice."""
         return constant("place in the slice", self.system.sources(self.system.shown))[k]
 
-    def _readings(self, algebra: Algebra, slopes: View, noise: View) -> View:
+    def _readings(self, algebra: UdFactorWriter, slopes: View, noise: View) -> View:
         system = self.system
         k, i, v = axes("kiv", len(system.shown), len(system.state), slopes.shape[1])
         own, source = self.seen_place(k), constant("source of the state", system.sources(system.state))[i]
@@ -104,7 +106,7 @@ class Matrices:
         is_reading = equal(parents[k], 1) & equal(noise[own, own], 0) & differs(slopes[own, source], 0)
         return algebra.let("readings", (k, i), where(is_reading, 1 / slopes[own, source], 0))
 
-    def _response(self, algebra: Algebra, slopes: View) -> tuple[View, View]:
+    def _response(self, algebra: UdFactorWriter, slopes: View) -> tuple[View, View]:
         """Substitute parents into children, a generation at a time, and keep the scalars that matter."""
         p, total = slopes.shape
         s, v = axes("sv", total, total)
@@ -128,13 +130,13 @@ class Matrices:
         response = algebra.let("response", (v, i), effect[source[i], v])
         return response, response if algebra.exact else algebra.let("sizes", (v, i), sizes[source[i], v])
 
-    def factored(self, algebra: Algebra, covariance: View, check: bool = False) -> tuple[Factor, Any]:
-        """As `Algebra.factored`. Only a covariance that reads data is checked."""
+    def factored(self, algebra: UdFactorWriter, covariance: View, check: bool = False) -> tuple[Factor, Any]:
+        """As `UdFactorWriter.factored`. Only a covariance that reads data is checked."""
         if self._mode.factored and not check:
             return Factor(*(View(each, covariance.lead) for each in factor_tensors(covariance.tensor))), 0
         return algebra.factored(covariance, check=check, rounded=self._mode.rounded)
 
-    def _noise(self, algebra: Algebra, covariance: View, check: bool) -> Noise:
+    def _noise(self, algebra: UdFactorWriter, covariance: View, check: bool) -> Noise:
         if self.system.correlated:
             factor, lost = self.factored(algebra, covariance, check)
             return Noise(*factor, lost)
@@ -142,7 +144,7 @@ class Matrices:
         variance = where(less(covariance[i, i], 0) if check else sp.false, sp.nan, covariance[i, i])
         return Noise(None, algebra.let("variance", (i,), variance))
 
-    def _shocks(self, algebra: Algebra, response: View, response_sizes: View, noise: Noise) -> Shocks:
+    def _shocks(self, algebra: UdFactorWriter, response: View, response_sizes: View, noise: Noise) -> Shocks:
         p = len(self.system.slice)
         c, j, i, every = axes("cjii", p, p, response.shape[1], self._width)
 
@@ -163,7 +165,7 @@ class Matrices:
         sizes = spread("sizes", response_sizes, size_of(own))
         return Shocks(factor, sizes, algebra.diagonal(Factor(sizes, noise.variance)), noise)
 
-    def noise(self, row: Algebra) -> Noise:
+    def noise(self, row: UdFactorWriter) -> Noise:
         if self.fixed_noise is None:
             return self._noise(row, self.assemble(row, "noise", self.system.noise), check=True)
         loading, variance, lost = self.fixed_noise

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import sympy as sp
 
 from symbcpd.inference.kalman.algebra import (
-    Algebra,
     Factor,
+    UdFactorWriter,
     View,
     axes,
     differs,
@@ -22,8 +22,8 @@ from symbcpd.inference.kalman.algebra import (
     size_of,
 )
 from symbcpd.inference.kalman.backward_rounding import BackwardWatch
-from symbcpd.inference.kalman.filtering import ATOMS, Filter, Hook, nothing
-from symbcpd.inference.kalman.innovations import Step, innovations
+from symbcpd.inference.kalman.filtering import ATOMS, Hook, KalmanFilterWriter, nothing
+from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, System
 from symbcpd.inference.programs import KEY, RUNNING
@@ -67,19 +67,21 @@ def chosen(places: Sequence[int], letter: str = "i") -> tuple[Axis, sp.Expr]:
 class _Moments:
     """The outputs for each of `wanted`. A covariance is kept from one row to the next until it is set."""
 
-    def __init__(self, forward: Filter, wanted: Sequence[Places], last: int | None = None) -> None:
+    def __init__(
+        self, forward: KalmanFilterWriter, wanted: Sequence[Places], last: int | None = None
+    ) -> None:
         body, self._wanted, self._last = forward.body, wanted, last
         own = () if forward.mode.capacity else wanted
         self._kept = {places: body.new("covariance", len(places), len(places)) for places in own}
         self.tensors = [moments_of(places, last)[0] for places in wanted]
         self.tensors += [moments_of(places, last)[1] for places in own]
 
-    def set(self, row: Algebra, state: Factor) -> None:
+    def set(self, row: UdFactorWriter, state: Factor) -> None:
         for places, kept in self._kept.items():
             (i, place), c = chosen(places), Axis("c", state.variance.shape[0])
             row.covariance(kept, Factor(row.let("loading", (c, i), state.loading[c, place]), state.variance))
 
-    def write(self, row: Algebra, state: View) -> None:
+    def write(self, row: UdFactorWriter, state: View) -> None:
         at = t if self._last is None else t - length + self._last
         for places in self._wanted:
             (i, place), j = chosen(places), Axis("j", len(places))
@@ -95,7 +97,7 @@ class Smoother:
     Of the covariances, `kept` are stored only in the rows where they are about to be replaced.
     """
 
-    def __init__(self, forward: Filter, *kept: View) -> None:
+    def __init__(self, forward: KalmanFilterWriter, *kept: View) -> None:
         self.forward, update = forward, forward.update
         views = () if forward.mode.capacity else (update.state.loading, update.told, update.passed, *kept)
         self._stored = {view: self._history(view) for view in views}
@@ -107,7 +109,7 @@ class Smoother:
         self._replaced = Tensor("replaced", rows=True)
         self.mean, self.innovation = self._history(forward.mean), self._history(forward.innovation)
 
-        def put_aside(row: Algebra) -> None:
+        def put_aside(row: UdFactorWriter) -> None:
             row.set(self._replaced[t], 1)
             for view, history in self._stored.items():
                 row.set(history.whole, view.whole)
@@ -116,7 +118,7 @@ class Smoother:
                     for view, history in self._rounding.items():
                         rarely.set(history.whole, view.whole)
 
-        def record(row: Algebra) -> None:
+        def record(row: UdFactorWriter) -> None:
             row.set(self.mean.whole, forward.mean.whole)
             row.set(self.innovation.whole, forward.innovation.whole)
 
@@ -156,13 +158,13 @@ class Smoother:
         forward = self.forward
         return forward.going_back(forward.body.over(*lead).let("smoothed", (Axis("i", forward.size),), 0))
 
-    def state(self, row: Algebra, mean: View) -> View:
+    def state(self, row: UdFactorWriter, mean: View) -> View:
         """The state of row `t`, given the `mean` of its innovations."""
         c, i = axes("ci", self.forward.size, self.forward.size)
         shift = row.let("shift", (i,), mean[c] * self.forward.update.state.loading[c, i])
         return row.let("state", (i,), row.tidy(self.mean[i] + shift[i]))
 
-    def earlier(self, row: Algebra, mean: View) -> View:
+    def earlier(self, row: UdFactorWriter, mean: View) -> View:
         """The mean of the last state's first `memory` innovations, given the data and this state's."""
         n, m, update = self.forward.size, self.forward.seen_size, self.forward.update
         c, k, i = axes("cki", n, m, self.forward.memory)
@@ -170,12 +172,12 @@ class Smoother:
         passed = row.let("passed", (i,), mean[c] * update.passed[c, i])
         return row.let("earlier", (i,), row.tidy(told[i] + passed[i]))
 
-    def earlier_factor(self, row: Algebra, later: Factor, before: Factor) -> Factor:
+    def earlier_factor(self, row: UdFactorWriter, later: Factor, before: Factor) -> Factor:
         """Their covariance, given the `later` one. It is `stale` unless it has stayed as `before`."""
         update, old = self.forward.update, range(self.forward.memory)
         unread = Factor(update.passed, update.state.variance).part(range(len(old), self.forward.size), old)
         noises = [update.residual, unread] if self.forward.size > len(old) else [update.residual]
-        step = Step(later, update.passed.part(old, old), noises, [len(old)])
+        step = CovarianceStep(later, update.passed.part(old, old), noises, [len(old)])
         (earlier,), moved = innovations(row, step, before, 0, shortcut=self.forward.shortcut)
         row.set(self.stale, moved)
         return earlier
@@ -183,7 +185,7 @@ class Smoother:
 
 def likelihood(system: System, mode: Mode) -> Program:
     """The log-likelihood, in memory that does not grow with the number of rows."""
-    forward = Filter(system, mode)
+    forward = KalmanFilterWriter(system, mode)
     forward.run()
     return forward.program("loglik")
 
@@ -195,27 +197,27 @@ def path_likelihood(system: System, mode: Mode) -> Program:
 
 def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     """For a static network, each row on its own. Like rows that follow each other share their covariances."""
-    forward = Filter(system, mode._replace(brief=True), reports=bool(wanted))
+    forward = KalmanFilterWriter(system, mode._replace(brief=True), reports=bool(wanted))
     moments, watch = _Moments(forward, wanted), forward.watch
 
-    def forget_means(row: Algebra) -> None:
+    def forget_means(row: UdFactorWriter) -> None:
         rounding = [forward.agreement.covariance] if forward.agreement else []
         for view in (View(LOGLIK), View(ATOMS), forward.mean, *rounding):
             row.set(view.whole, 0)
         if watch:
             watch.forget_means(row)
 
-    def forget_covariances(row: Algebra) -> None:
+    def forget_covariances(row: UdFactorWriter) -> None:
         for view in forward.update.state:
             row.set(view.whole, 0)
         if watch:
             watch.forget_covariances(row)
 
-    def settle(row: Algebra) -> None:
+    def settle(row: UdFactorWriter) -> None:
         moments.set(row, forward.update.state)
         row.set(forward.stale[()], 0)
 
-    def record(row: Algebra) -> None:
+    def record(row: UdFactorWriter) -> None:
         row.set(LEVEL[t], forward.checked(row, doubts=False))
         row.set(RANK[t], ATOMS[()])
         moments.write(row, forward.mean)
@@ -228,18 +230,18 @@ def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
 
 def advance(system: System, mode: Mode, resume: bool) -> Program:
     """The log-likelihood, and the state from which later rows can resume."""
-    forward = Filter(system, mode, resume=resume)
+    forward = KalmanFilterWriter(system, mode, resume=resume)
     forward.run()
     return forward.program("advance", forward.carried)
 
 
 def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
     """The log-likelihood after each row, and the first scalar of the slice whose CPD is not valid there."""
-    forward = Filter(system, mode._replace(brief=True), resume=resume)
+    forward = KalmanFilterWriter(system, mode._replace(brief=True), resume=resume)
     p = forward.slice_size
     i = Axis("i", p)
 
-    def record(row: Algebra) -> None:
+    def record(row: UdFactorWriter) -> None:
         row.set(RUNNING[t], forward.checked(row))
         sizes = []
         for matrix in (system.offsets, system.slopes, system.noise):
@@ -259,17 +261,17 @@ def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
 
 def filtering(system: System, mode: Mode, wanted: Sequence[Places], last: int | None = None) -> Program:
     """The moments in each row, or in the `last` rows, given the rows up to it."""
-    forward = Filter(system, mode, reports=True)
+    forward = KalmanFilterWriter(system, mode, reports=True)
     return forward.program("filter", _filter(forward, wanted, last))
 
 
 def stepping(system: System, mode: Mode, wanted: Sequence[Places], last: int | None, resume: bool) -> Program:
     """What `filtering` and `advance` give."""
-    forward = Filter(system, mode, resume=resume, reports=True)
+    forward = KalmanFilterWriter(system, mode, resume=resume, reports=True)
     return forward.program("step", [*_filter(forward, wanted, last), *forward.carried])
 
 
-def _filter(forward: Filter, wanted: Sequence[Places], last: int | None) -> list[Tensor]:
+def _filter(forward: KalmanFilterWriter, wanted: Sequence[Places], last: int | None) -> list[Tensor]:
     moments = _Moments(forward, wanted, last)
     forward.run(
         after=lambda row: moments.set(row, forward.update.state),
@@ -285,7 +287,7 @@ def smoothing(
 
     With a lag, the innovations have one posterior for each number of rows ahead, from 0 to `lag`.
     """
-    forward = Filter(system, mode, resume=resume, looks_back=True, residuals=True)
+    forward = KalmanFilterWriter(system, mode, resume=resume, looks_back=True, residuals=True)
     update, lead = forward.update, () if lag is None else (Axis("ahead", lag + 1),)
     is_reported = forward.size > forward.memory
     smoother = Smoother(forward, *update.residual, update.state.variance)
@@ -299,7 +301,7 @@ def smoothing(
     checks = forward.watch and BackwardWatch(forward.watch, body)
     longest, short = ((), ()) if lag is None else ((sp.Integer(lag),), (Axis("short", lag),))
 
-    def step_back(row: Algebra, kept: View, earlier: View) -> None:
+    def step_back(row: UdFactorWriter, kept: View, earlier: View) -> None:
         """Put `earlier` in its place; with a lag, in that for one more row ahead."""
         place = axes("xy"[: len(earlier.shape)], *earlier.shape)
         value = earlier[place]
@@ -307,7 +309,7 @@ def smoothing(
             value = where(equal(ahead, 0), kept[place], earlier.at(ahead - 1)[place])
         row.set(kept[place], value)
 
-    def refresh(row: Algebra) -> None:
+    def refresh(row: UdFactorWriter) -> None:
         if lead:
             row.set(factor.variance.at(sp.S.Zero)[c], update.state.variance[c])
         own = factor.at(*longest)
@@ -326,7 +328,7 @@ def smoothing(
         for kept, new in zip(factor, earlier, strict=True):
             step_back(row, kept, new)
 
-    def each_row(row: Algebra) -> None:
+    def each_row(row: UdFactorWriter) -> None:
         moments.write(row, state := smoother.state(row, mean.at(*longest)))
         if checks:
             checks.means(row, smoother.mean, mean.at(*longest), state, mean.at(*short))
@@ -336,7 +338,7 @@ def smoothing(
     return forward.program("smooth", moments.tensors)
 
 
-def _write_paths(row: Algebra, state: View, wanted: Sequence[Places]) -> None:
+def _write_paths(row: UdFactorWriter, state: View, wanted: Sequence[Places]) -> None:
     for places in wanted:
         i, place = chosen(places)
         row.set(path_of(places, row.lead)[(t, *row.lead, i)], state[place])
@@ -344,11 +346,11 @@ def _write_paths(row: Algebra, state: View, wanted: Sequence[Places]) -> None:
 
 def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     """The posterior's mode, which is its mean."""
-    forward = Filter(system, mode, looks_back=True, reports=True)
+    forward = KalmanFilterWriter(system, mode, looks_back=True, reports=True)
     smoother = Smoother(forward)
     mean = smoother.zeros()
 
-    def each_row(row: Algebra) -> None:
+    def each_row(row: UdFactorWriter) -> None:
         _write_paths(row, smoother.state(row, mean), wanted)
         earlier = smoother.earlier(row, mean).whole
         row.set(mean[earlier.index], earlier)
@@ -359,19 +361,19 @@ def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
 
 def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -> Program:
     """`count` paths from the posterior: each row's innovations are drawn given the next row's."""
-    forward = Filter(system, mode, looks_back=True, residuals=True, reports=True)
+    forward = KalmanFilterWriter(system, mode, looks_back=True, residuals=True, reports=True)
     update, draw = forward.update, Axis("draw", count)
     smoother = Smoother(forward, *update.residual, update.state.variance)
     c, old, i = axes("cvi", forward.memory, forward.memory, forward.size)
 
-    def noise(algebra: Algebra, variance: View, row: sp.Expr) -> View:
+    def noise(algebra: UdFactorWriter, variance: View, row: sp.Expr) -> View:
         j = Axis("i", variance.shape[0])
         normal = ProgramDraws(algebra.block, (KEY[()], row, draw, j), GRIDS[0]).normal()
         return algebra.let("noise", (j,), sp.sqrt(variance[j], evaluate=False) * normal)
 
     drawn = forward.going_back(noise(forward.body.over(draw), update.state.variance, length))
 
-    def each_row(row: Algebra) -> None:
+    def each_row(row: UdFactorWriter) -> None:
         row = row.over(draw)
         if forward.size > forward.memory:
             unread = noise(row, update.state.variance, length + 1 + t)

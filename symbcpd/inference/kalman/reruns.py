@@ -12,9 +12,9 @@ import numpy as np
 
 from symbcpd.errors import LimitError
 from symbcpd.inference.blocks import Block
-from symbcpd.inference.jobs import Arrays, Attempt, Posed, Recursion, Settings
+from symbcpd.inference.jobs import Arrays, Attempt, BoundProblem, Recursion, Settings
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.algebra import Algebra, View, axes
+from symbcpd.inference.kalman.algebra import UdFactorWriter, View, axes
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import DOUBT, MOST_SHRINKAGE, SHRINKAGE, UNFACTORED, rounded_state
 from symbcpd.inference.kalman.system import Mode, System, factor_tensors, start_tensors
@@ -38,7 +38,7 @@ def _precise(recursion: Recursion, system: System, piece: str, *options: Any) ->
 @lru_cache(maxsize=64)
 def _factoring(covariance: Tensor) -> Precise:
     lead = axes("p"[: len(covariance.shape) - 2], *covariance.shape[:-2])
-    algebra, outputs = Algebra(Block(), exact=False, precise=True), factor_tensors(covariance)
+    algebra, outputs = UdFactorWriter(Block(), exact=False, precise=True), factor_tensors(covariance)
     algebra.measure_precision()
     for tensor, found in zip(outputs, algebra.over(*lead).factored(View(covariance, lead))[0], strict=True):
         algebra.set(View(tensor, lead).whole, found.whole)
@@ -54,7 +54,7 @@ def _span(arrays: Sequence[np.ndarray]) -> int:
 
 def _settled(
     program: Precise,
-    numbers: Posed,
+    numbers: BoundProblem,
     inputs: Mapping[str, np.ndarray],
     rows: int,
     bits: int | None = None,
@@ -98,7 +98,7 @@ class _Factored(NamedTuple):
 
     plan: Any
     situation: Situation
-    numbers: Posed
+    numbers: BoundProblem
 
     def values(self, tensors: Sequence[Tensor]) -> Arrays:
         found: Arrays = {}
@@ -113,7 +113,7 @@ class Checked(Attempt):
     """A recursion whose results hold whatever rounding did to them in doubles."""
 
     def __init__(
-        self, problem: Posed, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
+        self, problem: BoundProblem, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
     ) -> None:
         self._mode = Mode(piece=piece)
         self._system: Any = problem.plan
@@ -123,7 +123,7 @@ class Checked(Attempt):
         self._factored: Attempt | None = None
         self._smoother: Checked | None = None
 
-    def rebound(self, numbers: Posed) -> Attempt:
+    def rebound(self, numbers: BoundProblem) -> Attempt:
         attempt: Any = super().rebound(numbers)
         attempt._factored = attempt._smoother = attempt._tail = None
         return attempt

@@ -15,9 +15,9 @@ import sympy as sp
 from symbcpd.inference.kalman.algebra import (
     MOST_LOST,
     VANISHED,
-    Algebra,
     Factor,
     Rounding,
+    UdFactorWriter,
     View,
     axes,
     differs,
@@ -33,7 +33,7 @@ from symbcpd.inference.rings import LOGLIK
 from symbcpd.kernels.program import Axis, Tensor, length, t, where
 
 if TYPE_CHECKING:
-    from symbcpd.inference.kalman.filtering import Filter
+    from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 
 DOUBT = Tensor("doubt")
 """0 if the results hold; `UNFACTORED` if a covariance of the model's is too near singular; else 1."""
@@ -66,7 +66,7 @@ class Means(NamedTuple):
     mean: View
 
 
-def flag(algebra: Algebra, doubt: sp.Expr, condition: sp.Basic) -> None:
+def flag(algebra: UdFactorWriter, doubt: sp.Expr, condition: sp.Basic) -> None:
     """Raise `doubt` to 1 if the condition holds anywhere."""
     algebra.set(doubt, larger(doubt, algebra.block.let("doubtful", (), where(condition, 1, 0), "max")))
 
@@ -76,7 +76,7 @@ def if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
     return where(less(MOST_LOST * variance, error), error, 0)
 
 
-def terms_of(row: Algebra, forward: "Filter", means: Means) -> View:
+def terms_of(row: UdFactorWriter, forward: "KalmanFilterWriter", means: Means) -> View:
     """The size of the terms in each seen value's innovation, before whitening, and in the predicted state."""
     p, m, sizes = forward.slice_size, forward.seen_size, forward.response_sizes
     u, v, i, k = axes("uvik", p, forward.memory, m + forward.size, m)
@@ -102,7 +102,7 @@ def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.
 class Watch:
     """The checks of a forward pass. If it `reports`, the filtered moments must hold too."""
 
-    def __init__(self, forward: "Filter", reports: bool) -> None:
+    def __init__(self, forward: "KalmanFilterWriter", reports: bool) -> None:
         self.forward, self.reports = forward, reports
         p, n, m, old, named = (
             forward.slice_size,
@@ -143,7 +143,7 @@ class Watch:
     def doubt(self) -> sp.Expr:
         return larger(self.of_covariances, self.of_means)
 
-    def start(self, body: Algebra, lost: Any) -> None:
+    def start(self, body: UdFactorWriter, lost: Any) -> None:
         body.set(self.of_covariances, UNFACTORED * lost)
         body.set(self.of_means, 0)
         body.set(SHRINKAGE[()], 0)
@@ -159,15 +159,15 @@ class Watch:
         body.block.set(self._is_blurred, self._blur.whole, "max")
         body.block.set(self._is_probing, size_of(self._probe.whole), "max")
 
-    def forget_covariances(self, row: Algebra) -> None:
+    def forget_covariances(self, row: UdFactorWriter) -> None:
         for entry in (self.of_covariances, self._blur.whole, self._is_blurred, self._unranked):
             row.set(entry, 0)
 
-    def forget_means(self, row: Algebra) -> None:
+    def forget_means(self, row: UdFactorWriter) -> None:
         for entry in (self.of_means, self._probe.whole, self._is_probing, self.peak.whole):
             row.set(entry, 0)
 
-    def before_step(self, row: Algebra, shocks: Shocks) -> Sizes:
+    def before_step(self, row: UdFactorWriter, shocks: Shocks) -> Sizes:
         forward = self.forward
         p, m, old = forward.slice_size, forward.seen_size, forward.memory
         with row.when(differs(self.is_careful[()], 0)) as rarely:
@@ -180,7 +180,7 @@ class Watch:
         slopes = forward.response_sizes.part(range(p, p + old), range(m + forward.size))
         return Sizes(self._blur, self._is_blurred, slopes, shocks.sizes, shocks.errors)
 
-    def record(self, row: Algebra, found: Factor, rounding: Rounding, unknown: View) -> None:
+    def record(self, row: UdFactorWriter, found: Factor, rounding: Rounding, unknown: View) -> None:
         """Take in a careful step. A state that is not `unknown` is exact."""
         forward, (sizes, errors), (loading, variance) = self.forward, self.rounding, found
         n, m, old = forward.size, forward.seen_size, forward.memory
@@ -203,7 +203,7 @@ class Watch:
             error = row.let("error", (i,), variance[m + c] * sizes[m + c, m + i] ** 2)
             flag(row, self.of_covariances, less(MOST_LOST * total[i] + TINY, error[i] + errors[m + i]))
 
-    def after_step(self, row: Algebra, atoms: sp.Expr, offsets: View | None) -> None:
+    def after_step(self, row: UdFactorWriter, atoms: sp.Expr, offsets: View | None) -> None:
         """Set up the cheap test: it sums the squares of a mean's terms, each in conditional sds."""
         forward, update = self.forward, self.forward.update
         p, n, m = forward.slice_size, forward.size, forward.seen_size
@@ -222,11 +222,11 @@ class Watch:
         if offsets:
             row.set(self._base[()], self._base[()] + self._offsets_risk(row, offsets))
 
-    def _offsets_risk(self, row: Algebra, offsets: View) -> sp.Expr:
+    def _offsets_risk(self, row: UdFactorWriter, offsets: View) -> sp.Expr:
         u = Axis("u", self.forward.slice_size)
         return row.let("risk", (), offsets[u] ** 2 * self._weights[u])[()]
 
-    def means(self, row: Algebra, means: Means, atom: View) -> None:
+    def means(self, row: UdFactorWriter, means: Means, atom: View) -> None:
         forward, v = self.forward, Axis("v", self.forward.memory)
         risk = row.let("risk", (), forward.mean[v] ** 2 * self._weights[forward.slice_size + v])[()]
         risk += means.square * self._shrinkage[()] + self._base[()]
@@ -245,7 +245,7 @@ class Watch:
         with row.when(equal(where(is_safe, 1, 0), 0)) as rarely:
             self._follow(rarely, means, atom)
 
-    def _follow(self, row: Algebra, means: Means, atom: View) -> None:
+    def _follow(self, row: UdFactorWriter, means: Means, atom: View) -> None:
         forward, update, probe, sizes = self.forward, self.forward.update, self._probe, self.rounding.sizes
         p, n, m, innovation = forward.slice_size, forward.size, forward.seen_size, forward.innovation
         v, x, i, j, k = axes("vxijk", forward.memory, m + n, n, m, m)
@@ -292,7 +292,7 @@ class Watch:
         row.block.set(self._is_probing, where(is_large, 1, 0), "max")
         row.set(probe[i], where(equal(self._is_probing, 0), 0, probe[i]))
 
-    def _read_off(self, row: Algebra, means: Means, local: View) -> None:
+    def _read_off(self, row: UdFactorWriter, means: Means, local: View) -> None:
         """A state that a value without noise shows takes its mean from that value, where nothing cancels."""
         forward, system = self.forward, self.forward.system
         k, i = axes("ki", forward.seen_size, forward.size)

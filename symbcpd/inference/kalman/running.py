@@ -13,7 +13,7 @@ from symbcpd.inference.faults import first_fault, refuse_impossible
 from symbcpd.inference.gaps import check_gaps
 from symbcpd.inference.jobs import Arrays, Attempt, Recursion, Settings, is_undefined, total_of
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.batches import Batch, batch_of, could_share
+from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
 from symbcpd.inference.kalman.reruns import Checked
 from symbcpd.inference.kalman.system import SMALLEST_SD, Mode, Problem, start_tensors
 from symbcpd.inference.planning import Joint
@@ -54,7 +54,7 @@ class Task:
     def __init__(self, problem: Problem, settings: Settings, recursion: Recursion, *options: Any) -> None:
         self.problem, self._settings = problem, settings
         self._recursion, self._options = recursion, options
-        self._batch: tuple[bytes, Batch | None] = (b"", None)
+        self._batch: tuple[bytes, SharedCovarianceBatch | None] = (b"", None)
         if not problem.situation.exact:
             _check_range(problem)
 
@@ -83,7 +83,7 @@ class Task:
         inputs.update(further)
         runner = self._runner(data.lengths)
         outputs = runner(inputs, data.lengths, data.rows)
-        if isinstance(runner, Batch) and np.isnan(outputs[LOGLIK.name]).any():
+        if isinstance(runner, SharedCovarianceBatch) and np.isnan(outputs[LOGLIK.name]).any():
             # Shared covariances come with only the cheap test of the means.
             self._batch = self._batch[0], None
             outputs = self.attempt(inputs, data.lengths, data.rows)
@@ -97,7 +97,7 @@ class Task:
     def inputs(self, data: Observations) -> Arrays:
         return {column.name: data.columns[name] for name, column in self.problem.plan.columns}
 
-    def _runner(self, lengths: np.ndarray) -> Attempt | Batch:
+    def _runner(self, lengths: np.ndarray) -> Attempt | SharedCovarianceBatch:
         """The covariances that a batch shares are kept for as long as its lengths stay the same."""
         is_causal = (
             _SHARING.get(self._recursion) if could_share(self.problem, self._settings, lengths) else None

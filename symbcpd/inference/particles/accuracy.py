@@ -17,7 +17,7 @@ from symbcpd.inference.particles.collapses import (
     warn_of_few_ancestors,
 )
 from symbcpd.inference.particles.roles import Roles
-from symbcpd.inference.particles.running import Filter, Place, Progress
+from symbcpd.inference.particles.running import ParticleFilter, Place, Progress
 
 Rows = slice | np.ndarray
 
@@ -29,7 +29,9 @@ _FEW_TO_SIFT, _LONG_LAG = 500, 12
 _ROUNDING = 2.0**-40  # the relative error that is stated where the particles happen to be exact
 
 
-def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place, rows: Rows) -> Accuracy:
+def accuracy_of(
+    run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Rows
+) -> Accuracy:
     """The errors in `outputs` are for these `rows`, and its other facts for all."""
     roles, ess, health = run.roles, outputs[ESS.name], outputs[HEALTH.name]
     kinship = eldest = outputs.get(KINSHIP, np.zeros_like(ess[rows]))
@@ -62,7 +64,7 @@ def accuracy_of(run: Filter, ends: list[Progress], outputs: Arrays, place: Place
     return Accuracy("estimated", facts, errors)
 
 
-def _caution(run: Filter, end: Progress) -> float:
+def _caution(run: ParticleFilter, end: Progress) -> float:
     """The factor by which errors were measured to be understated where the weights have heavy tails.
 
     That is so near a creeping collapse, with few particles to sift, and with long lags.
@@ -102,7 +104,7 @@ def _is_counted(roles: Roles, name: str) -> bool:
     return bool(roles.network.nodes[name].states) and not is_weighed
 
 
-def _error_of_loglik(run: Filter, ends: list[Progress]) -> float:
+def _error_of_loglik(run: ParticleFilter, ends: list[Progress]) -> float:
     """The root mean square: a log of an unbiased estimate is low by half its variance."""
     loglik = sum(end.loglik for end in ends)
     is_known = loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)

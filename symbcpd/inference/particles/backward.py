@@ -30,9 +30,9 @@ from symbcpd.inference.particles.row import (
     past_of,
 )
 from symbcpd.inference.particles.running import ANCESTOR, Stages, record_of
-from symbcpd.inference.particles.stages import Derivation, Stage
+from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import TILE, Size, counting, sweep
-from symbcpd.inference.particles.weighing import Weight
+from symbcpd.inference.particles.weighing import RankedLogDensity
 from symbcpd.inference.planning import axis_of, column_of
 from symbcpd.inference.sampling.densities import GRIDS
 from symbcpd.inference.sampling.drawing import Value, elements_of
@@ -84,8 +84,11 @@ class _Link(Joining):
             room = sum(node.size or 1 for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd))
             self.joint = Joint(self.block, *gaussian_elements(roles, 1), room, roles.lacks_noise)
         weights = [weight for reader in readers for weight in self._weigh_later(*reader)]
-        self.weight = Weight(
-            *(self.block.name(sp.Add(*parts)) for parts in zip(Weight(sp.S.Zero), *weights, strict=True))
+        self.weight = RankedLogDensity(
+            *(
+                self.block.name(sp.Add(*parts))
+                for parts in zip(RankedLogDensity(sp.S.Zero), *weights, strict=True)
+            )
         )
         self._later, nodes = 0, roles.network.nodes
         self.values = self._draw_summed() if roles.summed else {}
@@ -115,7 +118,7 @@ class _Link(Joining):
         held = (each for each in cpd.numeric if each.lag >= later and each.name in self.roles.held)
         return any(symbol.name in cpd.names for parent in held for symbol in parent.symbols)
 
-    def _weigh_later(self, later: int, node: Node, cpd: Cpd, applies: sp.Basic) -> list[Weight]:
+    def _weigh_later(self, later: int, node: Node, cpd: Cpd, applies: sp.Basic) -> list[RankedLogDensity]:
         self._later = later
         label, value = f"{self.roles.cpds(node.name).index(cpd)} {node.name}", self.value(node)
         if self._reads_gaussian(later, cpd):
@@ -123,7 +126,7 @@ class _Link(Joining):
             return self.join(node, cpd, label, seen, has_gaps=True, needed=applies)
         has_gaps = node.name in self.roles.gaps and node.name not in self.roles.latent
         parts = self.weigh(cpd, label, value, has_gaps)
-        return [Weight(*(part if part == 0 else where(applies, part, 0) for part in parts))]
+        return [RankedLogDensity(*(part if part == 0 else where(applies, part, 0) for part in parts))]
 
     def _held(self, tensor: Tensor, *index: sp.Expr | int) -> Entry:
         stack, (tile, lane) = self.population.stack_of(tensor), _SOURCE
@@ -151,10 +154,12 @@ class _Link(Joining):
         """Sum the particle's finite states out of the weight, and draw them given the path."""
         block, states = self.block, self.population.summed
         own = block.let("own", states, self._held(WEIGHT, *states))
-        level, rank = outranking(block, Weight(block.name(own + self.weight.level), self.weight.rank))
+        level, rank = outranking(
+            block, RankedLogDensity(block.name(own + self.weight.level), self.weight.rank)
+        )
         (odds, top), (own_odds, own_top) = exponentials(block, level, ()), exponentials(block, own, ())
         ratio = block.let("sum", (), odds, "sum") / block.let("sum", (), own_odds, "sum")
-        self.weight = Weight(block.name(top - own_top + sp.log(ratio)), rank)
+        self.weight = RankedLogDensity(block.name(top - own_top + sp.log(ratio)), rank)
         rates = block.let("rates", states, odds / -sp.log(Draw(KEY[()], t, _OPTION, -1, *states, _PATH)))
         found = {}
         for name in self.roles.summed:
@@ -175,7 +180,7 @@ def _propose(block: Block, bounds: Tensor) -> Entry:
     return number
 
 
-def derive(population: Population) -> Derivation:
+def derive(population: Population) -> StageDerivation:
     roles, size, lane, link = population.roles, population.size, _SIZE.lane, _Link(population)
     lift = Lifting(link.block.statements, [lane], {part.tensor: (lane,) for part in _SOURCE})
     source = tuple(map(lift, _SOURCE))
@@ -193,7 +198,7 @@ def derive(population: Population) -> Derivation:
         each.set(source[0], (number + sp.S.Half) / size.lanes)
         each.set(source[1], number - source[0] * size.lanes)
         each.statements += own
-        new = Weight(*map(lift, link.weight))
+        new = RankedLogDensity(*map(lift, link.weight))
         luck = -sp.log(Draw(KEY[()], t, _OPTION, -3, _SIZE.number))
         is_better = less(rank, new.rank) | (equal(rank, new.rank) & less(level, new.level + luck))
         # Rounding may hide that a point mass fits the ancestor, and then that path stays.
@@ -214,7 +219,7 @@ def derive(population: Population) -> Derivation:
         outputs=[_paths_of(roles.network.nodes[name]) for name in roles.latent],
         name="paths",
     )
-    return Derivation(program, link)
+    return StageDerivation(program, link)
 
 
 class Backward:

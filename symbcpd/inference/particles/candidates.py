@@ -12,10 +12,10 @@ from symbcpd.inference.particles.lifting import Lifting, apart, stand_in
 from symbcpd.inference.particles.misses import extremes_of
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.row import CHOICE, WEIGHT, Row, choices, exponentials, lagged, shift_for
-from symbcpd.inference.particles.stages import Derivation
-from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, Sweep, counting, stacked, sweep
+from symbcpd.inference.particles.stages import StageDerivation
+from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, counting, stacked, sweep
 from symbcpd.inference.planning import axis_of, column_of
-from symbcpd.inference.sampling.densities import Grid
+from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.program import KEY, OFFSET
 from symbcpd.kernels.program import Axis, Entry, Program, Scan, Tensor, t, where
 from symbcpd.kernels.terms import axes_of
@@ -52,7 +52,7 @@ class Candidates:
     Where nothing is enumerated, those are the population's own stacks.
     """
 
-    def __init__(self, population: Population, row: int, shown: tuple[str, ...], grid: Grid) -> None:
+    def __init__(self, population: Population, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> None:
         self.population, self.roles, self.size = population, population.roles, population.size
         roles, size = self.roles, self.size
         self.row = Row(roles, row, shown, TILE * size.lanes + stand_in(size.lane), grid)
@@ -219,7 +219,7 @@ class Candidates:
         index = (TILE, self.choice, k, lag, 0 if kind.is_finite else i, *kind.summed, self.size.lane)
         return where(equal(stack.tensor[index], i), 1, 0) if kind.is_finite else stack.tensor[index]
 
-    def _sum(self, tile: Sweep, block: Block, stack: Stack, value: sp.Expr, *more: Axis) -> Entry:
+    def _sum(self, tile: TileSweep, block: Block, stack: Stack, value: sp.Expr, *more: Axis) -> Entry:
         summed, odds = self._kind(stack.members[0]).summed, self.odds
         if summed:
             odds = block.let("odds", (*summed, self.size.lane), self._joint_odds, "sum")
@@ -251,7 +251,7 @@ class Candidates:
         self._joined[tensor.name] = [estimate_of(name, part) for name in stack.members]
         self.block.set(tensor[(t, *scope)], value)
 
-    def derivation(self, outputs: Sequence[Tensor] = ()) -> Derivation:
+    def derivation(self, outputs: Sequence[Tensor] = ()) -> StageDerivation:
         columns = [column_of(node) for node in self.roles.nodes if node.name in self.roles.observed]
         program = Program(
             parameters=list(self.row.parameters),
@@ -260,4 +260,4 @@ class Candidates:
             outputs=list(dict.fromkeys([*self.outputs, *self.population.state, *outputs])),
             name="particles",
         )
-        return Derivation(program, self.row, [check.fault for check in self.row.checks], self._joined)
+        return StageDerivation(program, self.row, [check.fault for check in self.row.checks], self._joined)

@@ -8,9 +8,19 @@ import sympy as sp
 
 from symbcpd.inference.affine import Terms, linear
 from symbcpd.inference.blocks import Block
-from symbcpd.inference.kalman.algebra import Algebra, Factor, Pivot, View, axes, equal, less, root, size_of
+from symbcpd.inference.kalman.algebra import (
+    Factor,
+    Pivot,
+    UdFactorWriter,
+    View,
+    axes,
+    equal,
+    less,
+    root,
+    size_of,
+)
 from symbcpd.inference.kalman.rounding import TINY
-from symbcpd.inference.particles.weighing import Check, Weighing, Weight
+from symbcpd.inference.particles.weighing import Check, RankedLogDensity, Weighing
 from symbcpd.inference.sampling.drawing import Value, fault_of
 from symbcpd.kernels.program import Axis, Entry, Tensor, constant, missing, where
 from symbcpd.network.cpds import Cpd
@@ -57,7 +67,7 @@ class Joint:
     """
 
     def __init__(self, block: Block, core: Symbols, trail: Symbols, room: int, lacks_noise: bool) -> None:
-        self._block, self._algebra, self._trail = block, Algebra(block, exact=False), len(trail)
+        self._block, self._algebra, self._trail = block, UdFactorWriter(block, exact=False), len(trail)
         self.places = {symbol: at for at, symbol in enumerate([*core, *trail])}
         self._filled = len(self.places)
         self._c, self._i = c, i = axes("ci", len(core) + room, len(self.places) + room)
@@ -120,12 +130,14 @@ class Joint:
         spread = block.let("spread", (), self._factor.variance[c] * self._sizes[c, k] ** 2, "sum")
         block.set(hidden[k], root(spread))
 
-    def _clean(self, algebra: Algebra, element: sp.Expr) -> None:
+    def _clean(self, algebra: UdFactorWriter, element: sp.Expr) -> None:
         loading, size = self._factor.loading[self._c, element], self._sizes[self._c, element]
         algebra.set(loading, _cleaned(loading, size))
         algebra.set(size, where(equal(loading, 0), 0, size))
 
-    def _explain(self, algebra: Algebra, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false) -> Pivot:
+    def _explain(
+        self, algebra: UdFactorWriter, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false
+    ) -> Pivot:
         """Take out of the loading what element `k` tells. Its variance is NaN if rounding has spoilt it."""
         pivot = algebra.reflect(self._factor, self._sizes, k, usable, spared)
         for view in (self._factor.loading, self._sizes):
@@ -138,7 +150,9 @@ class Joint:
             )
         return pivot._replace(variance=algebra.let("own", (), where(is_lost, sp.nan, pivot.variance))[()])
 
-    def observe(self, symbol: sp.Symbol, value: sp.Expr, present: sp.Basic) -> tuple[Weight, sp.Expr]:
+    def observe(
+        self, symbol: sp.Symbol, value: sp.Expr, present: sp.Basic
+    ) -> tuple[RankedLogDensity, sp.Expr]:
         """Condition on an element where it is `present`. Gives the weight of its value, and its variance."""
         k, name = self.places[symbol], self._block.name
         surprise = name(where(present, value - self.mean[k], 0))
@@ -158,7 +172,7 @@ class Joint:
         level = where(
             equal(own, 0), where(missed, -sp.oo, 0), -(surprise**2 / own + sp.log(2 * sp.pi * own)) / 2
         )
-        found = Weight(name(level), name(where(present & equal(own, 0), 1, 0)))
+        found = RankedLogDensity(name(level), name(where(present & equal(own, 0), 1, 0)))
         self._shift(gain, surprise)
         self._block.set(self.mean[k], where(present, value, self.mean[k]))
         return found, own
@@ -241,7 +255,7 @@ class Joining(Weighing):
 
     def join(
         self, node: Node, cpd: Cpd | None, label: str, data: Value | None, *, has_gaps: bool, needed: sp.Basic
-    ) -> list[Weight]:
+    ) -> list[RankedLogDensity]:
         """Add the node to the joint Gaussian, and condition that on what `data` has of it.
 
         Nothing is a fault where it is not `needed`.
@@ -268,7 +282,7 @@ class Joining(Weighing):
         for symbol, seen in zip(node.symbols, data or (), strict=False):
             weight, variance = self.joint.observe(symbol, seen, ~missing(seen) if has_gaps else sp.true)
             self.checks.append(Check(fault_of(cpd, _LOST), where(missing(variance), 1, 0), False))
-            weights.append(weight if may_be_atom else Weight(weight.level))
+            weights.append(weight if may_be_atom else RankedLogDensity(weight.level))
             self.watch(cpd, weight.level)
         return weights
 

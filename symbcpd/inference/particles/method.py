@@ -27,7 +27,7 @@ from symbcpd.inference.particles.collapses import (
 )
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.roles import Roles
-from symbcpd.inference.particles.running import Filter, Place, Progress, Stages, joined
+from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
 from symbcpd.inference.particles.tiles import Size
 from symbcpd.kernels.runners import fastest_backend
 from symbcpd.kernels.scheduling import count_threads
@@ -52,7 +52,7 @@ class Sequence(NamedTuple):
     rng: np.random.Generator
 
 
-class Outcome(NamedTuple):
+class FilterOutcome(NamedTuple):
     progress: Progress
     outputs: Arrays
 
@@ -123,26 +123,26 @@ class ParticleMethod(Wanting):
                 roles = replace(roles, valued=roles.valued | late)
         return roles
 
-    def filter_for(self, roles: Roles, records: bool = False, is_snug: bool = False) -> Filter:
+    def filter_for(self, roles: Roles, records: bool = False, is_snug: bool = False) -> ParticleFilter:
         count = self.count or (_USUAL_WITH_GAUSSIANS if roles.held else _USUAL)
         if count > MAX_PARTICLES:
             raise LimitError(f"that is more than {MAX_PARTICLES:,} particles, the limit. Use fewer.")
         size = Size.holding(count, _BLOCKS_IF_SIFTED if roles.is_sifted else _BLOCKS, is_snug or records)
-        return Filter(self._memo(self._stages, roles, size, records), count)
+        return ParticleFilter(self._memo(self._stages, roles, size, records), count)
 
     def _stages(self, roles: Roles, size: Size, records: bool) -> Stages:
         return Stages(Population(roles, size), self.settings, records)
 
-    def _filter(self, wanted: tuple[str, ...], memory: int = 0, records: bool = False) -> Filter:
+    def _filter(self, wanted: tuple[str, ...], memory: int = 0, records: bool = False) -> ParticleFilter:
         return self.filter_for(self._memo(self.roles, wanted, self.gaps, memory, records), records)
 
     def _each(
         self,
         data: Observations,
         rng: np.random.Generator,
-        work: Callable[[Sequence], Outcome],
+        work: Callable[[Sequence], FilterOutcome],
         place: Place | None = None,
-    ) -> list[Outcome]:
+    ) -> list[FilterOutcome]:
         sequences = list(_sequences(data, rng, place or data.place))
         threads = min(count_threads(self.settings.threads), len(sequences) - 1)
         first = work(sequences[0])  # alone, so that one thread compiles
@@ -154,7 +154,9 @@ class ParticleMethod(Wanting):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def answer(self, run: Filter, outcomes: list[Outcome], place: Place, rows: Any = slice(None)) -> Answer:
+    def answer(
+        self, run: ParticleFilter, outcomes: list[FilterOutcome], place: Place, rows: Any = slice(None)
+    ) -> Answer:
         """The estimates among the outputs, whose axis of lags is gone. They are for these `rows`."""
         outputs = joined([outcome.outputs for outcome in outcomes])
         nodes: dict[str, Any] = {}
@@ -167,7 +169,7 @@ class ParticleMethod(Wanting):
         return Answer(loglik, nodes, self._withheld, accuracy)
 
     def accuracy(
-        self, run: Filter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
+        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
     ) -> Accuracy:
         return accuracy_of(run, ends, outputs, place, rows)
 
@@ -175,11 +177,13 @@ class ParticleMethod(Wanting):
         """It is -inf, with a warning, if no particle allows some row."""
         run = self._filter(())
 
-        def work(sequence: Sequence) -> Outcome:
+        def work(sequence: Sequence) -> FilterOutcome:
             progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], (), sequence.place)
             unreached = (0, sequence.rows - progress.rows)
             ess = np.pad(outputs[ESS.name], unreached, constant_values=np.nan)
-            return Outcome(progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)})
+            return FilterOutcome(
+                progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)}
+            )
 
         return self.answer(run, self._each(data, rng, work), data.place)
 
@@ -191,14 +195,14 @@ class ParticleMethod(Wanting):
             return self._smooth_backward(data, self.wanted(nodes), rng)
         run = self._filter(self.wanted(nodes), lag and lag + 1)
 
-        def work(sequence: Sequence) -> Outcome:
+        def work(sequence: Sequence) -> FilterOutcome:
             progress, outputs = forward(run, sequence, run.roles.wanted)
             rows = np.arange(sequence.rows)
             later = np.minimum(rows + lag, sequence.rows - 1)
             outputs[HEALTH.name] = with_later_doubts(outputs[HEALTH.name], later)
             if lag:
                 outputs[KINSHIP] = outputs[VARIANCE.name][later] - outputs[VARIANCE.name]
-            return Outcome(progress, _at_lags(outputs, later, later - rows))
+            return FilterOutcome(progress, _at_lags(outputs, later, later - rows))
 
         return self.answer(run, self._each(data, rng, work), data.place)
 
@@ -209,7 +213,7 @@ class ParticleMethod(Wanting):
         run = self._filter(wanted, 1, records=True)
         backward, count = self._memo(Backward, run.stages), min(run.count, PATHS_AT_ONCE)
 
-        def work(sequence: Sequence) -> Outcome:
+        def work(sequence: Sequence) -> FilterOutcome:
             moments: dict[str, list[Any]] = {name: [] for name in wanted}
             ess, health = np.full(sequence.rows, np.inf), np.full(sequence.rows, SOUND)
             for _ in range(_REPLICAS):
@@ -225,7 +229,7 @@ class ParticleMethod(Wanting):
             }
             for name, found in moments.items():
                 outputs |= {estimate_of(name, part): value for part, value in _pooled(found, count).items()}
-            return Outcome(progress, outputs)
+            return FilterOutcome(progress, outputs)
 
         return self.answer(run, self._each(data, rng, work), data.place)
 
@@ -234,10 +238,10 @@ class ParticleMethod(Wanting):
         run = self._filter(wanted, 1, records=True)
         backward, found = self._memo(Backward, run.stages), {name: f"paths of {name}" for name in wanted}
 
-        def work(sequence: Sequence) -> Outcome:
+        def work(sequence: Sequence) -> FilterOutcome:
             progress, records = forward(run, sequence, ())
             paths = backward(records, sequence.columns, run.count, count, sequence.rng)
-            return Outcome(progress, _facts(records) | {found[name]: paths[name] for name in wanted})
+            return FilterOutcome(progress, _facts(records) | {found[name]: paths[name] for name in wanted})
 
         outcomes = self._each(data, rng, work)
         paths = joined([outcome.outputs for outcome in outcomes])
@@ -252,12 +256,12 @@ class ParticleMethod(Wanting):
         run = self.filter_for(self._memo(self.roles, wanted, self._measured, 0, False))
         extended, ahead, place = extend(data, steps, inputs)
 
-        def work(sequence: Sequence) -> Outcome:
+        def work(sequence: Sequence) -> FilterOutcome:
             seen = sequence.rows - steps
             progress, past = forward(run, sequence._replace(rows=seen), ())
             future = {name: column[seen:] for name, column in sequence.columns.items()}
             outputs = run.advance(progress, future, steps, wanted, sequence.place)[1]
-            return Outcome(
+            return FilterOutcome(
                 progress, _at_lags(outputs, slice(None), 0) | joined([_facts(past), _facts(outputs)])
             )
 
@@ -305,7 +309,7 @@ class BootstrapMethod(ParticleMethod):
 
 
 class ParticleStream:
-    def __init__(self, method: ParticleMethod, run: Filter, lag: int, key: int) -> None:
+    def __init__(self, method: ParticleMethod, run: ParticleFilter, lag: int, key: int) -> None:
         self._method, self._run, self._lag, self._progress = method, run, lag, run.start(key)
         self._variances = np.empty(0)
         """After each of the last `lag` rows."""
@@ -326,7 +330,7 @@ class ParticleStream:
         if self._lag:
             variances = np.append(variances, outputs[VARIANCE.name])
             outputs[KINSHIP] = outputs[VARIANCE.name][later] - variances
-        outcome = Outcome(progress, _at_lags(outputs, later, later - rows) | self._worst)
+        outcome = FilterOutcome(progress, _at_lags(outputs, later, later - rows) | self._worst)
         answer = self._method.answer(run, [outcome], lambda at: place(done + at), later)
         self._progress, self._variances = progress, variances[-self._lag :]
         self._worst = {name: each[-1] for name, each in worst_so_far(run.roles, outcome.outputs).items()}
@@ -356,13 +360,13 @@ def _sequences(data: Observations, rng: np.random.Generator, place: Place) -> It
         start += rows
 
 
-def forward(run: Filter, sequence: Sequence, shown: tuple[str, ...]) -> Outcome:
+def forward(run: ParticleFilter, sequence: Sequence, shown: tuple[str, ...]) -> FilterOutcome:
     progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], shown, sequence.place)
     if progress.loglik == -math.inf:
         raise extinction(sequence.place(progress.rows - 1))
     if not run.roles.is_sifted:
         outputs[HEALTH.name] = with_hindsight(outputs[HEALTH.name], outputs[ESS.name], run.count)
-    return Outcome(progress, outputs)
+    return FilterOutcome(progress, outputs)
 
 
 def _facts(outputs: Arrays) -> Arrays:

@@ -53,7 +53,7 @@ def probes(
         yield at, (residual, -residual, excess, -excess)
 
 
-class Run(NamedTuple):
+class MissedPeak(NamedTuple):
     """Rows in which one peak lay beyond the particles."""
 
     first: int
@@ -65,7 +65,7 @@ class Run(NamedTuple):
 
 
 class Misses(NamedTuple):
-    runs: dict[int, Run]
+    runs: dict[int, MissedPeak]
     latest: float = -np.inf
     """The last row in which mass may have been lost."""
 
@@ -91,9 +91,9 @@ class Misses(NamedTuple):
                     runs[peak] = run._replace(last=run.last + 1)
                 continue
             if run is None or row > run.last + 3:
-                run = Run(row, row, 0.0, np.inf)
+                run = MissedPeak(row, row, 0.0, np.inf)
             gain, distance = run.gain + gains[at, peak], min(run.distance, distances[at, peak])
-            runs[peak] = run = Run(run.first, row, gain, distance)
+            runs[peak] = run = MissedPeak(run.first, row, gain, distance)
             # A Gaussian random walk goes that far most cheaply in equal steps.
             cost = distance**2 / 2 / (row - run.first + 1)
             if gain > 1 and gain - min(cost, _COST_OF_A_JUMP if jumps else np.inf) > _LEAST_LOSS:

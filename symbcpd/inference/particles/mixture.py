@@ -17,7 +17,7 @@ from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.candidates import INCREMENT, Candidates, estimate_of
 from symbcpd.inference.particles.collapses import HEALTH, SOUND
 from symbcpd.inference.particles.joint import WORN
-from symbcpd.inference.particles.method import Names, Outcome, ParticleMethod, Sequence, forward
+from symbcpd.inference.particles.method import FilterOutcome, Names, ParticleMethod, Sequence, forward
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.roles import Roles
 from symbcpd.inference.particles.row import (
@@ -28,8 +28,8 @@ from symbcpd.inference.particles.row import (
     past_of,
     remembered,
 )
-from symbcpd.inference.particles.running import Filter, Place, Progress, Stages, joined
-from symbcpd.inference.particles.stages import Derivation, Stage
+from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
+from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import Size, Stack
 from symbcpd.inference.reduction import merged_by, owners_for, roots_of
 from symbcpd.inference.sampling.program import OFFSET
@@ -90,11 +90,11 @@ def _triangle(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
 
 
 class MixtureStages(Stages):
-    def derive(self, each: Candidates) -> Derivation:
+    def derive(self, each: Candidates) -> StageDerivation:
         return each.derivation([stack.tensor for stack in each.stacks])
 
 
-class MixtureFilter(Filter):
+class MixtureFilter(ParticleFilter):
     """It keeps at most `components` Gaussians for each joint state of the finite nodes that are carried."""
 
     def __init__(self, stages: Stages, count: int, components: int) -> None:
@@ -294,16 +294,16 @@ class MixtureMethod(ParticleMethod):
             return super().smooth(data, nodes, lag, rng)
         run: Any = self._filter(self.wanted(nodes), 1, records=True)
 
-        def work(sequence: Sequence) -> Outcome:
+        def work(sequence: Sequence) -> FilterOutcome:
             progress, outputs = forward(run, sequence, ())
             mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.rows - lag - 1, 0)
             rows = [run.smoothed(mergers[row : row + (lag or 0) + 1], 1)[0] for row in range(early)]
             rows += run.smoothed(mergers[early:], sequence.rows)
-            return Outcome(progress, joined(rows))
+            return FilterOutcome(progress, joined(rows))
 
         return self.answer(run, self._each(data, rng, work), data.place)
 
     def accuracy(
-        self, run: Filter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
+        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
     ) -> Accuracy:
         return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})

@@ -12,12 +12,12 @@ from symbcpd.inference.particles.joint import Joining, Joint, carried_gaussian
 from symbcpd.inference.particles.lifting import stand_in
 from symbcpd.inference.particles.misses import probes, sensors_of
 from symbcpd.inference.particles.roles import PRIOR_ROW, Roles
-from symbcpd.inference.particles.weighing import Weight
+from symbcpd.inference.particles.weighing import RankedLogDensity
 from symbcpd.inference.planning import axis_of, column_of
-from symbcpd.inference.sampling.densities import Grid
+from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import Guide, guide_of
+from symbcpd.inference.sampling.numbers import OptimalProposal, guide_of
 from symbcpd.inference.sampling.program import KEY, OFFSET
 from symbcpd.kernels.program import Axis, Entry, Tensor, constant, missing, t, where
 from symbcpd.network.cpds import Cpd
@@ -89,13 +89,15 @@ def choices(roles: Roles) -> list[tuple[int, ...]]:
 class Row(Joining):
     """`particle` tells this particle's draws from the others'. Only `shown` leaves are given values."""
 
-    def __init__(self, roles: Roles, row: int, shown: Sequence[str], particle: sp.Expr, grid: Grid) -> None:
+    def __init__(
+        self, roles: Roles, row: int, shown: Sequence[str], particle: sp.Expr, grid: SamplingGrid
+    ) -> None:
         super().__init__(roles.network, ProgramDraws(Block(), (), grid))
         self.roles, self.row, self._particle = roles, row, particle
         self._values: dict[str, Value] = {}
         self._drawn: dict[sp.Symbol, sp.Expr] = {}
         self._chances: list[sp.Expr] = [WEIGHT[()]]
-        self._weights: list[Weight] = []
+        self._weights: list[RankedLogDensity] = []
         self._guides: set[str] = set()
         self.sensors, self.probes = sensors_of(roles), dict[int, list[Entry]]()
         needed = {*roles.inner, *shown}
@@ -218,19 +220,21 @@ class Row(Joining):
             broken = check.broken if at < own else where(impossible, 0, check.broken)
             self.checks[at] = check._replace(broken=block.let("broken", (), broken, "max"))
         level = block.name(where(impossible, -sp.oo, sp.Add(prior, *(weight.level for weight in weights))))
-        level, rank = outranking(block, Weight(level, sp.Add(*(weight.rank for weight in weights))))
+        level, rank = outranking(block, RankedLogDensity(level, sp.Add(*(weight.rank for weight in weights))))
         odds, top = exponentials(block, level, ())
-        self._weights.append(Weight(block.name(top + sp.log(block.let("sum", (), odds, "sum"))), rank))
+        self._weights.append(
+            RankedLogDensity(block.name(top + sp.log(block.let("sum", (), odds, "sum"))), rank)
+        )
         return (self.draws.position(odds, state),)
 
-    def _looked_up(self, guide: Guide) -> Value:
+    def _looked_up(self, guide: OptimalProposal) -> Value:
         block, place = self.block, sp.S.Zero
         for name, lag, count in guide.given:
             variable = self.network.nodes[name].lagged(lag)
             is_child = count > len(variable.coordinates)
             place = place * count + (column_of(variable)[t] + 1 if is_child else self.value(variable)[0])
         place = block.set(block.new("place", (), integer=True), place)
-        self._weights.append(Weight(block.let("evidence", (), guide.evidence[place])))
+        self._weights.append(RankedLogDensity(block.let("evidence", (), guide.evidence[place])))
         return (self.passed(guide.bounds[place, Axis("state", guide.bounds.shape[1])]),)
 
     def _filled(self, node: Node, cpd: Cpd, data: Value) -> Value:
@@ -251,7 +255,7 @@ class Row(Joining):
         whole, part = self.weigh(cpd, node.name, value), self.weigh(cpd, node.name, holes, has_gaps=True)
         unseen = sp.And(*map(missing, data))
         self._weights.append(
-            Weight(*(name(where(unseen, 0, a - b)) for a, b in zip(whole, part, strict=True)))
+            RankedLogDensity(*(name(where(unseen, 0, a - b)) for a, b in zip(whole, part, strict=True)))
         )
         return value
 
@@ -299,13 +303,13 @@ def _elements(node: Node, lags: int) -> list[tuple[sp.Symbol, ...]]:
     return [node.lagged(lag).symbols for lag in range(lags)]
 
 
-def outranking(block: Block, weight: Weight) -> Weight:
+def outranking(block: Block, weight: RankedLogDensity) -> RankedLogDensity:
     """The levels with -oo for all but the highest possible rank, and that rank. A NaN stays."""
     level, rank = weight
     if rank.is_number:
         return weight
     top = block.let("top rank", (), where(less(-sp.oo, level), rank, 0), "max")
-    return Weight(
+    return RankedLogDensity(
         block.let("level", span_of(level), where(less(rank, top) & less(level, sp.oo), -sp.oo, level)), top
     )
 

@@ -16,10 +16,10 @@ from symbcpd.inference.particles.misses import Misses, extremes_of
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.resampling import resample, sift
 from symbcpd.inference.particles.roles import PRIOR_ROW
-from symbcpd.inference.particles.stages import Derivation, Stage
+from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import sweep
 from symbcpd.inference.planning import column_of
-from symbcpd.inference.sampling.densities import GRIDS, Grid
+from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
 from symbcpd.inference.sampling.program import KEY, OFFSET
 from symbcpd.kernels.program import Tensor, t
 
@@ -41,17 +41,17 @@ class Stages:
         self.population, self.settings, self._records = population, settings, records
         self._memo = Memo()
 
-    def __call__(self, row: int, shown: tuple[str, ...], grid: Grid) -> Stage:
+    def __call__(self, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> Stage:
         return self._memo(self._stage, self.population.roles.first_like(row), shown, grid)
 
-    def _stage(self, row: int, shown: tuple[str, ...], grid: Grid) -> Stage:
-        def derive() -> Derivation:
+    def _stage(self, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> Stage:
+        def derive() -> StageDerivation:
             return self.derive(Candidates(self.population, row, shown, grid))
 
         question = (type(self).__name__, self.population.size, self._records, row, shown, grid)
         return Stage(self.population.roles, self.settings, question, derive)
 
-    def derive(self, each: Candidates) -> Derivation:
+    def derive(self, each: Candidates) -> StageDerivation:
         ancestor = sift(each) if each.roles.is_sifted else resample(each, self._records)
         if not self._records:
             return each.derivation([HEALTH, VARIANCE])
@@ -75,7 +75,7 @@ class Progress(NamedTuple):
     misses: Misses = Misses({})
 
 
-class Filter:
+class ParticleFilter:
     """The filter with `count` particles."""
 
     def __init__(self, stages: Stages, count: int) -> None:

@@ -15,7 +15,7 @@ from symbcpd.kernels.program import Program, Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Derivation:
+class StageDerivation:
     program: Program
     writer: Drawing
     faults: list[Fault] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Derivation:
 class _Recipe:
     """A program, and how to read its numbers from another network."""
 
-    def __init__(self, derivation: Derivation, roles: Roles) -> None:
+    def __init__(self, derivation: StageDerivation, roles: Roles) -> None:
         self.compiled, self.faults, self.joined = (
             _compiled(derivation.program),
             derivation.faults,
@@ -64,7 +64,7 @@ class Stage:
     """The program that `derive` writes, which depends on nothing but the `roles` and the `question`."""
 
     def __init__(
-        self, roles: Roles, settings: Settings, question: Hashable, derive: Callable[[], Derivation]
+        self, roles: Roles, settings: Settings, question: Hashable, derive: Callable[[], StageDerivation]
     ) -> None:
         latest = _latest_recipe(roles.structure, question)
         with located(roles.network.source):

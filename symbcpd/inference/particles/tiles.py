@@ -92,7 +92,7 @@ def counting(block: Block, counter: Any, start: Any, stop: Any, limit: int) -> I
     block.statements.append(While(less(counter, stop), body.statements, limit))
 
 
-class Sweep(Block):
+class TileSweep(Block):
     """The statements for one tile."""
 
     def __init__(self, outer: Block, size: Size) -> None:
@@ -112,10 +112,10 @@ class Sweep(Block):
 
 
 @contextmanager
-def sweep(block: Block, size: Size, of: sp.Expr | None = None) -> Iterator[Sweep]:
+def sweep(block: Block, size: Size, of: sp.Expr | None = None) -> Iterator[TileSweep]:
     """A loop over the tiles in use, or over those `of` one block."""
     start, stop = (0, size.bounds[size.blocks]) if of is None else (size.bounds[of], size.bounds[of + 1])
-    each = Sweep(block, size)
+    each = TileSweep(block, size)
     with counting(block, TILE, start, stop, size.tiles) as body:
         yield each
         body.statements += each.statements

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.factors import Case, Term
+from symbcpd.inference.factors import Case, DensityTerm
 from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, fault_of
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import Cases, logs_of
+from symbcpd.inference.sampling.numbers import CpdCases, logs_of
 from symbcpd.kernels.program import Tensor, missing, where
 from symbcpd.kernels.terms import entries
 from symbcpd.network.cpds import Cpd
@@ -16,7 +16,7 @@ from symbcpd.network.distributions import Distribution
 from symbcpd.network.graph import Network
 
 
-class Weight(NamedTuple):
+class RankedLogDensity(NamedTuple):
     """A log-density, and the number of its dimensions that are point masses, which outranks it."""
 
     level: sp.Expr
@@ -39,22 +39,24 @@ class Weighing(Drawing):
     def demand(self, relation: sp.Basic, applies: sp.Basic, fault: Fault) -> None:
         self.checks.append(Check(fault, where(applies, where(relation, 0, 1), 0), True))
 
-    def weigh(self, cpd: Cpd, label: str, value: Value, has_gaps: bool = False) -> Weight:
+    def weigh(self, cpd: Cpd, label: str, value: Value, has_gaps: bool = False) -> RankedLogDensity:
         """Where it `has_gaps`, the missing elements are integrated out."""
         absent = sp.And(*map(missing, value)) if has_gaps else sp.false
         with located(f"node {cpd.variable.name!r}"):
             if (logs := self.read(logs_of, label, cpd)) is not None:
-                return Weight(where(absent, 0, logs[(*self.positions(cpd.finite), *value)]))
+                return RankedLogDensity(where(absent, 0, logs[(*self.positions(cpd.finite), *value)]))
             chosen = None
             for distribution, applies in self.cases(cpd, label, ~absent):
                 at = value if cpd.variable.size else value[0]
-                term = Term(cpd.variable.name, at, (Case(distribution, ()),), None, absent)
+                term = DensityTerm(cpd.variable.name, at, (Case(distribution, ()),), None, absent)
                 found = term.log_density(self.block.name, self.may_be_atom(distribution))
                 options = zip(found, chosen or found, strict=True)
-                chosen = Weight(*(new if new == old else where(applies, new, old) for new, old in options))
+                chosen = RankedLogDensity(
+                    *(new if new == old else where(applies, new, old) for new, old in options)
+                )
         level, rank = map(self.block.name, chosen or ())
         self.watch(cpd, level)
-        return Weight(level, rank)
+        return RankedLogDensity(level, rank)
 
     def watch(self, cpd: Cpd, level: sp.Expr) -> None:
         message = "its density is infinite or not a number at these values. Correct the formula or the data."
@@ -64,7 +66,9 @@ class Weighing(Drawing):
     def may_be_atom(self, distribution: Distribution) -> bool:
         """Whether a spread can be zero, for all that its formula and its numbers show."""
 
-        positive = set().union(*(each.positive for each in self.readings.values() if isinstance(each, Cases)))
+        positive = set().union(
+            *(each.positive for each in self.readings.values() if isinstance(each, CpdCases))
+        )
 
         def sign(tensor: Tensor) -> dict[str, bool]:
             return {"positive" if tensor in positive else "real": True}

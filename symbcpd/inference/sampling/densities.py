@@ -27,19 +27,23 @@ _HEADROOM = sp.Rational(5, 4)  # for a summit between two points of the grid
 _MAX_LANDMARKS = 32
 
 
-class Grid(NamedTuple):
+class SamplingGrid(NamedTuple):
     """`side` squared cells in each piece, on which the mass may miss 1 by `tolerance`."""
 
     side: int
     tolerance: sp.Rational
 
 
-GRIDS = (Grid(24, sp.Rational(1, 10**5)), Grid(72, sp.Rational(1, 10**5)), Grid(256, sp.Rational(1, 1000)))
+GRIDS = (
+    SamplingGrid(24, sp.Rational(1, 10**5)),
+    SamplingGrid(72, sp.Rational(1, 10**5)),
+    SamplingGrid(256, sp.Rational(1, 1000)),
+)
 """To be tried in turn. The last allows for a jump inside a piece, at which the sum converges slowly."""
 
 
 def draw_density(
-    draws: "ProgramDraws", grid: Grid, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr
+    draws: "ProgramDraws", grid: SamplingGrid, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr
 ) -> tuple[sp.Expr, sp.Expr]:
     """(a draw, the mass found on the grid)."""
     block = draws.block

@@ -10,7 +10,7 @@ import sympy as sp
 from symbcpd.errors import located
 from symbcpd.inference.factors import Plain, data_conditions
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import Cases, Reading, bounds_of, cases_of
+from symbcpd.inference.sampling.numbers import CpdCases, Reading, bounds_of, cases_of
 from symbcpd.kernels.program import Axis, Tensor, where
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions import BOUND, Distribution
@@ -88,7 +88,7 @@ class Drawing(ABC):
         self, cpd: Cpd, label: str, needed: sp.Basic = sp.true
     ) -> Iterator[tuple[Distribution, sp.Basic]]:
         """Each form of the CPD's rows at the parents' values, with the condition under which it applies."""
-        cases: Cases = self.read(cases_of, label, cpd)
+        cases: CpdCases = self.read(cases_of, label, cpd)
         data: dict[sp.Basic, sp.Basic] = {}
         for parent in cpd.numeric:
             data |= zip(parent.symbols, self.value(parent), strict=True)

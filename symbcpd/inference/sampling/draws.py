@@ -7,7 +7,7 @@ from itertools import count
 import sympy as sp
 
 from symbcpd.inference.blocks import Block
-from symbcpd.inference.sampling.densities import Grid, draw_density
+from symbcpd.inference.sampling.densities import SamplingGrid, draw_density
 from symbcpd.kernels.program import Axis, Draw, While, missing, where
 
 MAX_ATTEMPTS = 256
@@ -24,7 +24,7 @@ class ProgramDraws:
     """
 
     def __init__(
-        self, block: Block, counters: tuple[sp.Expr, ...], grid: Grid, lane: tuple[sp.Expr, ...] = ()
+        self, block: Block, counters: tuple[sp.Expr, ...], grid: SamplingGrid, lane: tuple[sp.Expr, ...] = ()
     ) -> None:
         self.block, self.grid, self._lane = block, grid, lane
         self.masses: list[sp.Expr] = []

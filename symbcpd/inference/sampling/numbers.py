@@ -16,13 +16,13 @@ from symbcpd.network.graph import Values
 _LARGEST_GUIDE = 2**14
 
 
-class Numbers(NamedTuple):
+class CpdArrays(NamedTuple):
     structure: Any
     """All that the program depends on. It is None where the CPDs are not of the kind that was asked for."""
     arrays: dict[Tensor, np.ndarray]
 
 
-Reading = Callable[..., Numbers]
+Reading = Callable[..., CpdArrays]
 """From a label for the tensors, the parameters' values, and CPDs."""
 
 
@@ -31,22 +31,22 @@ def table_of(label: str, values: Values, cpd: Cpd) -> Coefficient | None:
     return None if formulas is None else Coefficient(label, (*cpd.finite, cpd.variable), formulas, values)
 
 
-def logs_of(label: str, values: Values, cpd: Cpd) -> Numbers:
+def logs_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
     """A table's log-probabilities."""
     table = table_of(f"logs {label}", values, cpd)
-    return Numbers(table.tensor, {table.tensor: table.logs}) if table else Numbers(None, {})
+    return CpdArrays(table.tensor, {table.tensor: table.logs}) if table else CpdArrays(None, {})
 
 
-def bounds_of(label: str, values: Values, cpd: Cpd) -> Numbers:
+def bounds_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
     """For each state in a table, the probability of it or an earlier one."""
     if (table := table_of(f"bounds {label}", values, cpd)) is None:
-        return Numbers(None, {})
+        return CpdArrays(None, {})
     # The last possible state's bound is exactly 1, and an impossible state's is that of the one before.
     totals = np.cumsum(table.floats, axis=-1)
-    return Numbers(table.tensor, {table.tensor: totals / totals[..., -1:]})
+    return CpdArrays(table.tensor, {table.tensor: totals / totals[..., -1:]})
 
 
-class Cases(NamedTuple):
+class CpdCases(NamedTuple):
     """The forms of a CPD's rows."""
 
     forms: list[tuple[Distribution, dict[sp.Symbol, tuple[Tensor, list[int]]]]]
@@ -55,7 +55,7 @@ class Cases(NamedTuple):
     positive: set[Tensor]
 
 
-def cases_of(label: str, values: Values, cpd: Cpd) -> Numbers:
+def cases_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
     forms, which = forms_of(cpd, f"form {label}", values)
     arrays = {each.tensor: each.floats for form in forms for each in form.coefficients.values()}
 
@@ -67,10 +67,10 @@ def cases_of(label: str, values: Values, cpd: Cpd) -> Numbers:
         for form in forms
     ]
     positive = {tensor for tensor, array in arrays.items() if np.all(array > 0)}
-    return Numbers(Cases(slots, constant(f"which {label}", which), positive), arrays)
+    return CpdArrays(CpdCases(slots, constant(f"which {label}", which), positive), arrays)
 
 
-class Guide(NamedTuple):
+class OptimalProposal(NamedTuple):
     """A finite node's posterior given its observed children, with a row for each joint position of `given`.
 
     A child has one more position than states: the first, which stands for a gap.
@@ -84,7 +84,7 @@ class Guide(NamedTuple):
     """As in `bounds_of`, without the last state."""
 
 
-def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> Numbers:
+def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> CpdArrays:
     """Where they all have tables, whose product is small."""
     node, seen = cpd.variable, {child.variable.label for child in children}
     tables = list(filter(None, (table_of("", values, each) for each in (cpd, *children))))
@@ -94,7 +94,7 @@ def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> Numbers:
         len(node.coordinates),
     ]
     if len(tables) <= len(children) or shape[-1] == 1 or prod(shape) > _LARGEST_GUIDE:
-        return Numbers(None, {})
+        return CpdArrays(None, {})
     places, levels = dict(zip([*others, node.label], np.indices(shape), strict=True)), np.zeros(shape)
     for table in tables:
         index = tuple(places[each.label] - (each.label in seen) for each in table.finite)
@@ -102,9 +102,9 @@ def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> Numbers:
     running = np.logaddexp.accumulate(levels.reshape(-1, shape[-1]), axis=1)
     evidence = running[:, -1]
     bounds = np.exp(running[:, :-1] - np.where(evidence > -np.inf, evidence, 0)[:, None])
-    guide = Guide(
+    guide = OptimalProposal(
         [(each.name, each.lag, count) for each, count in zip(others.values(), shape, strict=False)],
         Tensor(f"evidence on {label}", evidence.shape),
         Tensor(f"guide {label}", bounds.shape),
     )
-    return Numbers(guide, {guide.evidence: evidence, guide.bounds: bounds})
+    return CpdArrays(guide, {guide.evidence: evidence, guide.bounds: bounds})

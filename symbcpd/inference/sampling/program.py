@@ -9,7 +9,7 @@ import sympy as sp
 from symbcpd.errors import located
 from symbcpd.inference.blocks import Block
 from symbcpd.inference.planning import column_of
-from symbcpd.inference.sampling.densities import Grid
+from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.kernels.program import Program, Scan, Statement, Tensor, t, where
@@ -27,7 +27,7 @@ SOUND_ROWS = Tensor("sound rows", integer=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Derivation:
+class SamplerDerivation:
     program: Program
     parameters: dict[str, np.ndarray]
     faults: list[Fault]
@@ -44,13 +44,13 @@ def is_supplied(node: Node) -> bool:
     return node.input or node.initial == "given"
 
 
-def derive(network: Network, grid: Grid) -> Derivation:
+def derive(network: Network, grid: SamplingGrid) -> SamplerDerivation:
     with located(network.source):
         return _Writer(network, grid).derivation()
 
 
 class _Writer:
-    def __init__(self, network: Network, grid: Grid) -> None:
+    def __init__(self, network: Network, grid: SamplingGrid) -> None:
         self.network, self.grid = network, grid
         self.parameters: dict[Tensor, np.ndarray] = {}
         self.faults: dict[Fault, int] = {}
@@ -65,7 +65,7 @@ class _Writer:
         parents = (parent for cpd in self.cpds.values() if cpd for parent in cpd.parents)
         self.remembered = {parent.name for parent in parents if parent.lag}
 
-    def derivation(self) -> Derivation:
+    def derivation(self) -> SamplerDerivation:
         self.start.set(FAULT[()], -1)
         self.start.set(SOUND_ROWS[()], 0)
         bodies: dict[Any, list[Statement]] = {}
@@ -73,7 +73,7 @@ class _Writer:
         for row in range(self.reach + 1):
             key = (row == 0, *(self.cpds[name, row] for name in self.network.order))
             if key not in bodies:
-                bodies[key] = _Row(self, row, f"{len(bodies)}").statements()
+                bodies[key] = _StepSampler(self, row, f"{len(bodies)}").statements()
             rows.append(bodies[key])
         nodes = self.network.nodes.values()
         program = Program(
@@ -84,10 +84,10 @@ class _Writer:
             name="sample",
         )
         values = {tensor.name: array for tensor, array in self.parameters.items()}
-        return Derivation(program, values, list(self.faults))
+        return SamplerDerivation(program, values, list(self.faults))
 
 
-class _Row(Drawing):
+class _StepSampler(Drawing):
     """The statements for one of the first rows, or for all that follow them."""
 
     def __init__(self, writer: _Writer, row: int, label: str) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.planning import column_of
-from symbcpd.inference.sampling.densities import GRIDS, Grid
+from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
 from symbcpd.inference.sampling.drawing import Fault
 from symbcpd.inference.sampling.program import FAULT, KEY, OFFSET, SOUND_ROWS, derive, drawn
 from symbcpd.kernels.runners import Run, prepare
@@ -23,7 +23,7 @@ class Sampler:
 
     def __init__(self, network: Network, backend: str | None, threads: int | None) -> None:
         self.network, self.backend, self.threads = network, backend, threads
-        self._runs: dict[Grid, tuple[Run, list[Fault]]] = {}
+        self._runs: dict[SamplingGrid, tuple[Run, list[Fault]]] = {}
 
     def check_size(self, rows: int) -> None:
         values = rows * sum(node.size or 1 for node in self.network.nodes.values())
@@ -65,7 +65,7 @@ class Sampler:
         with located(self.network.source):
             raise ModelError(f"{Observations({}, lengths).place(row)} of the sample: {fault.message}")
 
-    def _run(self, grid: Grid) -> tuple[Run, list[Fault]]:
+    def _run(self, grid: SamplingGrid) -> tuple[Run, list[Fault]]:
         if grid not in self._runs:
             derivation = derive(self.network, grid)
             run = prepare(derivation.program, self.backend).bind(derivation.parameters)

@@ -8,8 +8,8 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.inference.gaps import steps_of
-from symbcpd.learning.structure.cases import Cases, Parents
-from symbcpd.learning.structure.regressions import Line, Regressions
+from symbcpd.learning.structure.cases import CompleteData, Parents
+from symbcpd.learning.structure.regressions import RegressionLine, Regressions
 from symbcpd.learning.structure.search import parents_of
 from symbcpd.learning.structure.tables import table
 from symbcpd.network.layout import Layout, plain
@@ -20,16 +20,16 @@ from symbcpd.symbolic.writing import quoted
 _ENOUGH_STARTS = 30
 
 
-def layout_of(cases: Cases, arcs: np.ndarray, data: Observations, prior: float) -> Layout:
+def layout_of(cases: CompleteData, arcs: np.ndarray, data: Observations, prior: float) -> Layout:
     """`data` is what `cases` were taken from. With few sequences, all its rows stand in for first rows."""
     variables = cases.variables[: cases.nodes]
     steady, starts = _Estimator(cases, prior), []
     if arcs[cases.nodes :].any():
-        whole = Cases.of(variables, data, dynamic=False, copies=cases.copies)
+        whole = CompleteData.of(variables, data, dynamic=False, copies=cases.copies)
         starts = [_Estimator(whole, prior)]
         if len(data.lengths) >= _ENOUGH_STARTS * cases.copies:
             first = tuple(column[steps_of(data.lengths) == 0] for column in whole.columns)
-            starts.insert(0, _Estimator(Cases(variables, first, cases.nodes, cases.copies), prior))
+            starts.insert(0, _Estimator(CompleteData(variables, first, cases.nodes, cases.copies), prior))
     nodes = {}
     for at, variable in enumerate(variables):
         parents = parents_of(arcs, at)
@@ -44,7 +44,7 @@ def layout_of(cases: Cases, arcs: np.ndarray, data: Observations, prior: float) 
 
 
 class _Estimator:
-    def __init__(self, cases: Cases, prior: float) -> None:
+    def __init__(self, cases: CompleteData, prior: float) -> None:
         self.cases, self._prior = cases, prior
         self._regressions = Regressions(cases, "bic", np.zeros(0, int))
 
@@ -74,7 +74,7 @@ def _elements(variable: Variable) -> list[str]:
     return [name] if variable.size is None else [f"{name}[{at}]" for at in range(variable.size)]
 
 
-def _normal(line: Line, names: list[str], size: int | None) -> str:
+def _normal(line: RegressionLine, names: list[str], size: int | None) -> str:
     pairs = zip(line.intercepts.tolist(), line.slopes.tolist(), strict=True)
     means = [f"{intercept!r}{''.join(map(_term, slopes, names))}" for intercept, slopes in pairs]
     if size is None:
@@ -82,7 +82,7 @@ def _normal(line: Line, names: list[str], size: int | None) -> str:
     return f"MultivariateNormal([{', '.join(means)}], {line.covariance.tolist()!r})"
 
 
-def fixed_nodes(cases: Cases, arcs: np.ndarray) -> tuple[str, ...]:
+def fixed_nodes(cases: CompleteData, arcs: np.ndarray) -> tuple[str, ...]:
     """Those that their parents fix, in some rows or all, so that their variances are floors."""
     regressions = Regressions(cases, "bic", np.zeros(0, int))
     continuous = (at for at in range(cases.nodes) if not cases.size(at))
@@ -101,7 +101,7 @@ def _first_that_fits(estimators: list[_Estimator], node: int, parents: Parents) 
     raise no_variance(estimators[-1].cases, node)
 
 
-def no_variance(cases: Cases, node: int) -> DataError:
+def no_variance(cases: CompleteData, node: int) -> DataError:
     return DataError(
         f"column {cases.variables[node].name!r} has too few rows or no spread, given any parents that it is "
         "required to have, so no variance can be estimated. Give it more rows, or `states`, or leave it out."

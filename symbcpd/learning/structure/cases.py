@@ -16,7 +16,7 @@ Parents = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class CompleteData:
     """The first `nodes` variables are a row's own; any others are the same ones a row earlier.
 
     Each case stands in `copies` rows, one block after another, with its gaps filled in differently.
@@ -30,7 +30,7 @@ class Cases:
     @classmethod
     def of(
         cls, variables: tuple[Variable, ...], data: Observations, dynamic: bool, copies: int = 1
-    ) -> "Cases":
+    ) -> "CompleteData":
         columns = tuple(data.columns[variable.name] for variable in variables)
         if not dynamic:
             return cls(variables, columns, len(variables), copies)

@@ -11,8 +11,8 @@ from symbcpd.inference.jobs import Settings
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.structure.building import layout_of
-from symbcpd.learning.structure.cases import Cases
-from symbcpd.learning.structure.learner import Options, Structure, from_complete
+from symbcpd.learning.structure.cases import CompleteData
+from symbcpd.learning.structure.learner import Structure, StructureOptions, from_complete
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
 from symbcpd.network.reading import read_network
@@ -28,7 +28,7 @@ _GAIN_WORTH_A_ROUND = 1.0
 Variables = tuple[Variable, ...]
 
 
-def structure_of(variables: Variables, data: Observations, options: Options) -> Structure:
+def structure_of(variables: Variables, data: Observations, options: StructureOptions) -> Structure:
     """The best structure that is found over observed variables, which may have gaps."""
     if not data.gaps:
         return from_complete(variables, data, options)
@@ -51,7 +51,11 @@ def roughly_filled(data: Observations, generator: np.random.Generator) -> Observ
 
 
 def refined(
-    variables: Variables, data: Observations, options: Options, found: Structure, rounds: int = _ROUNDS
+    variables: Variables,
+    data: Observations,
+    options: StructureOptions,
+    found: Structure,
+    rounds: int = _ROUNDS,
 ) -> Structure:
     """Rounds of a few steps on the CPDs alone and then one search, until a search gains little."""
     generator = np.random.default_rng(options.seed)
@@ -60,7 +64,7 @@ def refined(
     for _ in tracked(range(rounds), "filling in", rounds):
         completed = completions.draw(found.layout)
         for _ in range(_STEPS_IN_A_ROUND):
-            cases = Cases.of(variables, completed, options.dynamic, copies)
+            cases = CompleteData.of(variables, completed, options.dynamic, copies)
             layout = layout_of(cases, found.arcs, completed, options.prior)
             completed = completions.draw(layout)
         found = from_complete(variables, completed, options, found.arcs, copies)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.learning.structure.cases import Cases, Parents
+from symbcpd.learning.structure.cases import CompleteData, Parents
 
 _BLOCK_STATES = 64
 _ENTRIES_KEPT = 2**23
@@ -25,7 +25,7 @@ class Counter:
     state then follow by subtraction, and only the others are counted.
     """
 
-    def __init__(self, cases: Cases, folds: np.ndarray | None) -> None:
+    def __init__(self, cases: CompleteData, folds: np.ndarray | None) -> None:
         self._cases, self._folds = cases, folds
         self._fold_count = 1 if folds is None else int(folds.max()) + 1
         groups: list[Parents] = []

@@ -9,14 +9,14 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.inference.ancestry import closure
-from symbcpd.inference.gaps import OpenGap, steps_of
+from symbcpd.inference.gaps import UnsummableMissingValue, steps_of
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.jobs import Settings
 from symbcpd.inference.methods import Methods
 from symbcpd.inference.planning import NoExactRecursion
 from symbcpd.inference.questions import Evidence, Question
 from symbcpd.learning.structure.building import layout_of
-from symbcpd.learning.structure.cases import Cases
+from symbcpd.learning.structure.cases import CompleteData
 from symbcpd.learning.structure.completion import (
     Variables,
     method_for,
@@ -24,7 +24,7 @@ from symbcpd.learning.structure.completion import (
     roughly_filled,
     structure_of,
 )
-from symbcpd.learning.structure.learner import Options, Structure
+from symbcpd.learning.structure.learner import Structure, StructureOptions
 from symbcpd.learning.structure.search import parents_of
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
@@ -51,7 +51,7 @@ class _Candidate(NamedTuple):
 
 
 def with_hidden(
-    variables: Variables, data: Observations, options: Options, most: int, held_out: float
+    variables: Variables, data: Observations, options: StructureOptions, most: int, held_out: float
 ) -> Structure:
     """The best structure that is found with up to `most` new finite nodes, tested on that share of rows."""
     if held_out and data.rows < _FEWEST_ROWS:
@@ -90,7 +90,7 @@ def _named(variables: Variables, states: int) -> Variable:
     return Variable(name, "finite", tuple(range(states)))
 
 
-def _knots(found: _Candidate, options: Options) -> Iterator[list[int]]:
+def _knots(found: _Candidate, options: StructureOptions) -> Iterator[list[int]]:
     """Nodes with their neighbours, those with the most arcs among them first."""
     variables, nodes = found.variables, len(found.variables)
     within = found.structure.arcs[:nodes]
@@ -110,7 +110,7 @@ def _knots(found: _Candidate, options: Options) -> Iterator[list[int]]:
 
 
 class _Trials:
-    def __init__(self, data: Observations, options: Options, share: float) -> None:
+    def __init__(self, data: Observations, options: StructureOptions, share: float) -> None:
         # Without a prior, one held-out row of a new kind would make every candidate impossible.
         self.options = options._replace(prior=options.prior or 1)
         chosen = np.diff(np.arange(BLOCKS + 1) * round(share * BLOCKS) // BLOCKS) > 0
@@ -159,7 +159,7 @@ class _Trials:
             columns |= {name: draws[:, 0] for name, draws in drawn.items()}
         columns[cause.name] = _clusters([variables[at] for at in knot], columns, states, generator)
         first = Observations(columns, data.lengths)
-        layout = layout_of(Cases.of(variables, first, options.dynamic), arcs, first, options.prior)
+        layout = layout_of(CompleteData.of(variables, first, options.dynamic), arcs, first, options.prior)
         guess = Structure(layout, score=-math.inf, arcs=arcs, gain=math.inf)
         found = refined(variables, data, options, guess, _ROUNDS_OF_A_TRIAL)
         return self.judged(*_without_idle(variables, found, data))
@@ -177,7 +177,7 @@ def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], 
     def loglik(rows: Observations) -> float:
         try:
             return methods(observed, False, rows.gaps).loglik(rows)
-        except (NoExactRecursion, OpenGap):
+        except (NoExactRecursion, UnsummableMissingValue):
             return (
                 methods.approximate(observed, rows.gaps, "mixture")
                 .loglik(rows, np.random.default_rng(0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.errors import Error, LimitError
 from symbcpd.learning.structure.building import fixed_nodes, layout_of, no_variance
-from symbcpd.learning.structure.cases import Cases
+from symbcpd.learning.structure.cases import CompleteData
 from symbcpd.learning.structure.scores import MAX_TABLE, Scorer
 from symbcpd.learning.structure.search import Limits, parents_of, reachable, search
 from symbcpd.learning.structure.tables import Score
@@ -18,7 +18,7 @@ from symbcpd.symbolic.formulas import suggestion
 Arcs = tuple[tuple[str, str], ...]
 
 
-class Options(NamedTuple):
+class StructureOptions(NamedTuple):
     dynamic: bool
     score: Score
     required: Arcs
@@ -43,12 +43,12 @@ class Structure(NamedTuple):
 def from_complete(
     variables: tuple[Variable, ...],
     data: Observations,
-    options: Options,
+    options: StructureOptions,
     start: np.ndarray | None = None,
     copies: int = 1,
 ) -> Structure:
     """The best structure that is found for data without gaps, in which each case stands `copies` times."""
-    cases = Cases.of(variables, data, options.dynamic, copies)
+    cases = CompleteData.of(variables, data, options.dynamic, copies)
     limits = _limits(cases, options)
     scorer = Scorer(cases, limits.allowed, options.score, options.prior, options.seed)
     if start is None or reachable(start | limits.required).diagonal().any():
@@ -65,7 +65,7 @@ def from_complete(
     return Structure(layout, *found, found.score - before, fixed_nodes(cases, found.arcs))
 
 
-def _limits(cases: Cases, options: Options) -> Limits:
+def _limits(cases: CompleteData, options: StructureOptions) -> Limits:
     finite = np.array([bool(variable.states) for variable in cases.variables])
     possible = finite[:, None] | ~finite[None, : cases.nodes]
     np.fill_diagonal(possible, False)
@@ -92,7 +92,7 @@ def _limits(cases: Cases, options: Options) -> Limits:
     return Limits(allowed, required, options.most_parents)
 
 
-def _matrix(cases: Cases, arcs: Arcs) -> np.ndarray:
+def _matrix(cases: CompleteData, arcs: Arcs) -> np.ndarray:
     places = {variable.label: at for at, variable in enumerate(cases.variables)}
     matrix = np.zeros((len(places), cases.nodes), bool)
     for parent, child in arcs:

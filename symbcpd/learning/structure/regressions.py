@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.learning.structure.cases import Cases, Parents
+from symbcpd.learning.structure.cases import CompleteData, Parents
 from symbcpd.learning.structure.tables import FOLDS, Score
 
 _SPARE_ROWS = 3  # beyond one for each coefficient, without which a variance is mostly luck
@@ -16,7 +16,7 @@ _ENOUGH_TO_FIX = 20  # spare rows of one group, fewer of which could agree by th
 _ENTRIES_KEPT = 2**24
 
 
-class Line(NamedTuple):
+class RegressionLine(NamedTuple):
     """For each element of a node: its mean, as an intercept and a slope for each element of its parents."""
 
     intercepts: np.ndarray
@@ -39,7 +39,7 @@ class Regressions:
     A family whose parents are collinear scores -inf. Where they fix the node, its variance gets a floor.
     """
 
-    def __init__(self, cases: Cases, score: Score, folds: np.ndarray) -> None:
+    def __init__(self, cases: CompleteData, score: Score, folds: np.ndarray) -> None:
         self._cases, self._held_out = cases, score == "heldout"
         self._folds = folds if self._held_out else 0
         continuous = [at for at in range(len(cases.variables)) if not cases.size(at)]
@@ -117,7 +117,7 @@ class Regressions:
         weights = np.column_stack([-(explained.swapaxes(1, 2) @ inverse)[:, 0], np.ones(len(counts))])
         return _Solved(weights, np.maximum(variances, floors), floors)
 
-    def lines(self, node: int, parents: Parents) -> list[Line]:
+    def lines(self, node: int, parents: Parents) -> list[RegressionLine]:
         """The regression for each combination; one with no data gets that of all rows. Empty if one fails."""
         places, by_fold = self._family(node, parents)
         products = by_fold.sum(axis=0)
@@ -136,4 +136,4 @@ class Regressions:
         intercepts = means[-size:] + slopes[:, :, 0] - slopes @ means[:-size]
         covariances = mixing * variances[:, None] @ mixing.swapaxes(1, 2)
         covariances = (covariances + covariances.swapaxes(1, 2)) / 2
-        return [*map(Line, intercepts, slopes[:, :, 1:], covariances, floored.tolist())]
+        return [*map(RegressionLine, intercepts, slopes[:, :, 1:], covariances, floored.tolist())]

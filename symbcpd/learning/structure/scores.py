@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symbcpd.learning.structure.cases import Cases, Parents
+from symbcpd.learning.structure.cases import CompleteData, Parents
 from symbcpd.learning.structure.regressions import Regressions
 from symbcpd.learning.structure.tables import FOLDS, Score, Tables
 
@@ -13,7 +13,9 @@ MAX_TABLE = 2**14
 class Scorer:
     """`allowed[i, j]` says whether variable i may be a parent of node j. `seed` deals the rows into folds."""
 
-    def __init__(self, cases: Cases, allowed: np.ndarray, score: Score, prior: float, seed: int) -> None:
+    def __init__(
+        self, cases: CompleteData, allowed: np.ndarray, score: Score, prior: float, seed: int
+    ) -> None:
         self.cases, self._allowed = cases, allowed
         folds = np.zeros(0, int)
         if score == "heldout":

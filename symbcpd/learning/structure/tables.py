@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from symbcpd.learning.structure.cases import Cases, Parents
+from symbcpd.learning.structure.cases import CompleteData, Parents
 from symbcpd.learning.structure.counts import Counter
 
 Score = Literal["bic", "bdeu", "heldout"]
@@ -16,7 +16,7 @@ FOLDS = 5
 class Tables:
     """`folds` gives each row's fold, for the held-out score; `prior` is BDeu's equivalent sample size."""
 
-    def __init__(self, cases: Cases, score: Score, prior: float, folds: np.ndarray) -> None:
+    def __init__(self, cases: CompleteData, score: Score, prior: float, folds: np.ndarray) -> None:
         self._cases, self._score, self._prior = cases, score, prior
         self._counter = Counter(cases, folds if score == "heldout" else None)
         self._sizes = np.array([*map(cases.size, self._counter.variables)], dtype=int)
@@ -61,7 +61,7 @@ class Tables:
         return np.add.reduceat(fits.sum(axis=(0, 1)), sizes.cumsum() - sizes) - penalty
 
 
-def table(cases: Cases, node: int, parents: Parents, prior: float) -> np.ndarray:
+def table(cases: CompleteData, node: int, parents: Parents, prior: float) -> np.ndarray:
     """The posterior mean under BDeu's prior, of shape (rows, states). A row with no data is uniform."""
     rows, states = cases.combinations(parents), cases.size(node)
     counts = np.bincount(cases.codes((*parents, node)), minlength=rows * states).reshape(rows, states)

@@ -6,7 +6,7 @@ Each rule is given a constant multiple and the parameters, and checks that the b
 import sympy as sp
 
 from symbcpd.proof.checker.facts import Facts
-from symbcpd.proof.checker.steps import Judge, Outcome, Span, count, rule
+from symbcpd.proof.checker.steps import Judge, RuleOutcome, Span, count, rule
 from symbcpd.proof.checker.terms import relation, replaced
 
 MAX_ORDER = 12
@@ -32,7 +32,7 @@ class _Instance:
             self.judge.require(relation(value, mark, sp.Integer(bound)), self.facts)
         return value
 
-    def conclude(self, multiple: sp.Basic, body: sp.Expr, total: sp.Expr, *values: sp.Expr) -> Outcome:
+    def conclude(self, multiple: sp.Basic, body: sp.Expr, total: sp.Expr, *values: sp.Expr) -> RuleOutcome:
         """`body` and `total` are written in the stand-ins _A and _B for `values`."""
         judge, inside, multiple = self.judge, self.span.inside, self.parameter(multiple)
         body, total = (replaced(part, dict(zip((_A, _B), values, strict=False))) for part in (body, total))
@@ -40,7 +40,7 @@ class _Instance:
             judge.value(self.goal.args[0], inside), multiple * judge.value(body, inside), inside
         )
         value = multiple * judge.value(total, self.facts)
-        return Outcome(value, value)
+        return RuleOutcome(value, value)
 
 
 def _moment(series: sp.Expr, order: sp.Basic) -> sp.Expr:
@@ -51,7 +51,7 @@ def _moment(series: sp.Expr, order: sp.Basic) -> sp.Expr:
 
 
 @rule("integral")
-def gaussian_integral(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic) -> Outcome:
+def gaussian_integral(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic) -> RuleOutcome:
     """exp(-x^2/2) over the line is sqrt(2*pi)."""
     use = _Instance(judge, goal, facts, -sp.oo, sp.oo)
     return use.conclude(multiple, sp.exp(-(use.span.x**2) / 2), sp.sqrt(2 * sp.pi))
@@ -60,7 +60,7 @@ def gaussian_integral(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.B
 @rule("integral")
 def gamma_integral(
     judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, a: sp.Basic, logs: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """x^(a - 1) * exp(-x) from 0 to oo is gamma(a), for a > 0. Each derivative in a brings a log(x)."""
     use, order = _Instance(judge, goal, facts, _ZERO, sp.oo), count(logs, MAX_ORDER)
     x = use.span.x
@@ -78,7 +78,7 @@ def beta_integral(
     b: sp.Basic,
     a_logs: sp.Basic,
     b_logs: sp.Basic,
-) -> Outcome:
+) -> RuleOutcome:
     """x^(a - 1) * (1 - x)^(b - 1) from 0 to 1 is beta(a, b), for a, b > 0. Derivatives bring logs."""
     use, m, n = _Instance(judge, goal, facts, _ZERO, _ONE), count(a_logs, MAX_ORDER), count(b_logs, MAX_ORDER)
     x = use.span.x
@@ -92,7 +92,7 @@ def beta_integral(
 @rule("sum")
 def exponential_series(
     judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, z: sp.Basic, order: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """z^k/k! from 0 to oo is exp(z). Each z*d/dz brings a factor k."""
     use, total = _Instance(judge, goal, facts, _ZERO, sp.oo), _moment(sp.exp(_A), order)
     k = use.span.x
@@ -102,7 +102,7 @@ def exponential_series(
 @rule("sum")
 def binomial_series(
     judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, z: sp.Basic, r: sp.Basic, order: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """gamma(k + r)/(gamma(r)*k!) * z^k from 0 to oo is (1 - z)^-r, for |z| < 1 and r > 0; so with k^order."""
     use, total = _Instance(judge, goal, facts, _ZERO, sp.oo), _moment((1 - _A) ** -_B, order)
     k = use.span.x
@@ -115,7 +115,7 @@ def binomial_series(
 @rule("sum")
 def binomial_theorem(
     judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, a: sp.Basic, b: sp.Basic, order: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """binomial(n, k) * a^k * b^(n - k) from 0 to n is (a + b)^n; so with k^order."""
     use = _Instance(judge, goal, facts, _ZERO)
     k, n = use.span.x, use.parameter(use.span.hi, (">=", 0))
@@ -124,7 +124,9 @@ def binomial_theorem(
 
 
 @rule("sum")
-def logarithm_series(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, z: sp.Basic) -> Outcome:
+def logarithm_series(
+    judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, z: sp.Basic
+) -> RuleOutcome:
     """z^k/k from 1 to oo is -log(1 - z), for -1 <= z < 1."""
     use = _Instance(judge, goal, facts, _ONE, sp.oo)
     k = use.span.x
@@ -132,7 +134,7 @@ def logarithm_series(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Ba
 
 
 @rule("sum")
-def zeta_series(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, s: sp.Basic) -> Outcome:
+def zeta_series(judge: Judge, goal: sp.Basic, facts: Facts, multiple: sp.Basic, s: sp.Basic) -> RuleOutcome:
     """k^-s from 1 to oo is zeta(s), for s > 1."""
     use = _Instance(judge, goal, facts, _ONE, sp.oo)
     return use.conclude(multiple, use.span.x**-_A, sp.zeta(_A), use.parameter(s, (">", 1)))

@@ -8,8 +8,8 @@ from flint import arb, fmpq
 from symbcpd.errors import Error
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.limits import limit
-from symbcpd.proof.checker.meaning import INFINITIES, Evaluator, holds
-from symbcpd.proof.checker.steps import Judge, Outcome, Span, count, pairs, rule, variable
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, holds
+from symbcpd.proof.checker.steps import Judge, RuleOutcome, Span, count, pairs, rule, variable
 from symbcpd.proof.checker.terms import (
     RANGED,
     Enclosed,
@@ -33,7 +33,7 @@ class Divergent(Unproved):
     """A limit that a step needs is infinite. The integral may still converge: this may be one part of it."""
 
 
-class Path(NamedTuple):
+class SmoothFunction(NamedTuple):
     """A function that is continuously differentiable across a range, where `facts` hold."""
 
     slope: sp.Expr
@@ -42,7 +42,7 @@ class Path(NamedTuple):
     facts: Facts
 
 
-def path(judge: Evaluator, function: sp.Basic, span: Span) -> Path:
+def path(judge: ClaimEvaluator, function: sp.Basic, span: Span) -> SmoothFunction:
     """Check that `function` is smooth between the ends, and find its derivative and its limits there."""
     x, facts = span.x, span.inside if span.order == POSITIVE else span.region(">=")
     function = judge.value(function, facts)
@@ -53,7 +53,7 @@ def path(judge: Evaluator, function: sp.Basic, span: Span) -> Path:
         ends = [limit(function, x, end, side, span.outside) for end, side in ((span.lo, 1), (span.hi, -1))]
     else:
         ends = [judge.value(replaced(function, {x: end}), span.outside) for end in (span.lo, span.hi)]
-    return Path(Evaluator().value(function.diff(x), facts), ends[0], ends[1], facts)
+    return SmoothFunction(ClaimEvaluator().value(function.diff(x), facts), ends[0], ends[1], facts)
 
 
 def _finite(*values: sp.Expr) -> None:
@@ -70,7 +70,7 @@ def _require_one_sign(judge: Judge, value: sp.Expr, facts: Facts, marks: tuple[s
 
 def _with_rest(
     judge: Judge, goal: sp.Basic, span: Span, known: sp.Expr, closed: sp.Expr, rest: tuple[sp.Basic, ...]
-) -> Outcome:
+) -> RuleOutcome:
     """The body is `known`, which comes to `closed`, plus constant multiples of other bodies."""
     parts = [(judge.value(c, span.outside), judge.value(body, span.inside)) for c, body in pairs(rest)]
     whole = sp.Add(known, *(c * body for c, body in parts))
@@ -79,23 +79,23 @@ def _with_rest(
 
 
 @rule("integral", "sum")
-def linear(judge: Judge, goal: sp.Basic, facts: Facts, *parts: sp.Basic) -> Outcome:
+def linear(judge: Judge, goal: sp.Basic, facts: Facts, *parts: sp.Basic) -> RuleOutcome:
     """Rewrite the body as c1*f1 + c2*f2 + ..., and take each alone. An integral over no length is 0."""
     span = Span.of(judge, goal, facts)
     if span.order == {0} and not span.whole:
-        return Outcome(_ZERO, _ZERO)
+        return RuleOutcome(_ZERO, _ZERO)
     return _with_rest(judge, goal, span, _ZERO, _ZERO, parts)
 
 
 @rule("integral", "sum")
-def inner(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def inner(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Evaluate the integrals and sums in the body first."""
     span = Span.of(judge, goal, facts)
     return judge.combined(_ZERO, [(_ONE, span.over(judge.value(goal.args[0], span.inside)))], facts)
 
 
 @rule("integral", "sum")
-def split(judge: Judge, goal: sp.Basic, facts: Facts, point: sp.Basic) -> Outcome:
+def split(judge: Judge, goal: sp.Basic, facts: Facts, point: sp.Basic) -> RuleOutcome:
     """Cut the range at a point. A sum may also be started earlier, less the terms that this adds."""
     body, (x, lo, hi) = goal.args
     point = judge.value(point, facts)
@@ -109,14 +109,14 @@ def split(judge: Judge, goal: sp.Basic, facts: Facts, point: sp.Basic) -> Outcom
 
 
 @rule("integral")
-def reverse(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def reverse(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Exchange the ends."""
     body, (x, lo, hi) = goal.args
     return judge.combined(_ZERO, [(-_ONE, Integral(body, (x, hi, lo)))], facts)
 
 
 @rule("integral")
-def mirror(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def mirror(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """An even function has half of its integral on each side of 0."""
     span = Span.of(judge, goal, facts)
     if {span.lo, span.hi} - set(INFINITIES) != {_ZERO} or not span.is_infinite:
@@ -128,7 +128,7 @@ def mirror(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
 
 
 @rule("integral", "sum")
-def swap(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def swap(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Change the order of two ranges, over a body of one sign (Tonelli)."""
     if not isinstance(nested := goal.args[0], RANGED):
         raise Unproved("the body is no integral or sum")
@@ -148,7 +148,7 @@ def substitute(
     lo: sp.Basic,
     hi: sp.Basic,
     *parts: sp.Basic,
-) -> Outcome:
+) -> RuleOutcome:
     """Put x = a smooth, strictly monotone function of t, and rewrite the body as c1*f1 + ...."""
     old, new = Span.of(judge, goal, facts), Span(judge, (t, lo, hi), facts)
     change = path(judge, x_of_t, new)
@@ -165,7 +165,7 @@ def substitute(
 @rule("integral")
 def antiderivative(
     judge: Judge, goal: sp.Basic, facts: Facts, primitive: sp.Basic, *rest: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """The body is the derivative of F, plus c1*f1 + ... when integrating by parts."""
     span = Span.of(judge, goal, facts)
     found = path(judge, primitive, span)
@@ -176,7 +176,7 @@ def antiderivative(
 @rule("integral")
 def differentiate(
     judge: Judge, goal: sp.Basic, facts: Facts, t: sp.Basic, family: sp.Basic, lo: sp.Basic, hi: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """The body is h(x, hi) = h(x, lo) + the integral of dh/dt, which has one sign and so may go outside."""
     span, along = Span.of(judge, goal, facts), Span(judge, (t, lo, hi), facts)
     found = path(judge, family, Span(judge, (t, along.lo, along.hi), span.inside))
@@ -189,17 +189,17 @@ def differentiate(
 
 
 @rule("sum")
-def listing(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def listing(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Write out the terms."""
     span = Span.of(judge, goal, facts)
     if span.length is None or span.length > MAX_LISTED_TERMS:
         raise Unproved(f"the number of terms is not a constant up to {MAX_LISTED_TERMS}")
     terms = [judge.value(replaced(goal.args[0], {span.x: span.lo + n}), facts) for n in range(span.length)]
-    return Outcome(sp.Add(*terms), sp.Add(*terms))
+    return RuleOutcome(sp.Add(*terms), sp.Add(*terms))
 
 
 @rule("sum")
-def reindex(judge: Judge, goal: sp.Basic, facts: Facts, direction: sp.Basic, offset: sp.Basic) -> Outcome:
+def reindex(judge: Judge, goal: sp.Basic, facts: Facts, direction: sp.Basic, offset: sp.Basic) -> RuleOutcome:
     """Put offset + k, or offset - k, for k."""
     span, offset = Span.of(judge, goal, facts), judge.value(offset, facts)
     judge.require(Whole(offset), facts)
@@ -211,7 +211,7 @@ def reindex(judge: Judge, goal: sp.Basic, facts: Facts, direction: sp.Basic, off
 
 
 @rule("sum")
-def parity(judge: Judge, goal: sp.Basic, facts: Facts, whole: sp.Basic, remainder: sp.Basic) -> Outcome:
+def parity(judge: Judge, goal: sp.Basic, facts: Facts, whole: sp.Basic, remainder: sp.Basic) -> RuleOutcome:
     """The terms are the even (0) or odd (1) ones of a series, which (1 ± (-1)^k)/2 picks out."""
     span, r = Span.of(judge, goal, facts), count(remainder, 1)
     if (span.lo, span.hi) != (0, sp.oo):
@@ -225,7 +225,9 @@ def parity(judge: Judge, goal: sp.Basic, facts: Facts, whole: sp.Basic, remainde
 
 
 @rule("sum")
-def telescope(judge: Judge, goal: sp.Basic, facts: Facts, primitive: sp.Basic, *rest: sp.Basic) -> Outcome:
+def telescope(
+    judge: Judge, goal: sp.Basic, facts: Facts, primitive: sp.Basic, *rest: sp.Basic
+) -> RuleOutcome:
     """The term is G(k + 1) - G(k), plus c1*f1 + ... when summing by parts."""
     span = Span.of(judge, goal, facts)
     k, primitive = span.x, judge.value(primitive, span.region(">=", beyond=1))
@@ -244,7 +246,7 @@ def telescope(judge: Judge, goal: sp.Basic, facts: Facts, primitive: sp.Basic, *
 @rule("sum")
 def recurrence(
     judge: Judge, goal: sp.Basic, facts: Facts, n: sp.Basic, m: sp.Basic, closed: sp.Basic, ratio: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """S(n), a sum from 0 to n, and a closed form agree at 0 and in S(m + 1) - ratio(m)*S(m)."""
     body, (k, lo, hi) = goal.args
     if (lo, hi) != (0, variable(n)):
@@ -262,13 +264,13 @@ def recurrence(
     growth = judge.value(gap, between) + judge.value(at(body, m + 1, m + 1), between)
     now, later = (judge.value(at(closed, size), between) for size in (m, m + 1))
     judge.require_equal(growth, later - factor * now, between)
-    return Outcome(closed, judge.value(closed, facts))
+    return RuleOutcome(closed, judge.value(closed, facts))
 
 
 @rule("integral", "sum")
 def enclose(
     judge: Judge, goal: sp.Basic, facts: Facts, digits: sp.Basic, lower: sp.Basic, upper: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """Quadrature in ball arithmetic, with proved tails, puts the value between two fractions."""
     if not (lower.is_Rational and upper.is_Rational):
         raise Unproved("the bounds are not fractions")
@@ -278,14 +280,14 @@ def enclose(
         if not arb(fmpq(lower.p, lower.q)) <= found <= arb(fmpq(upper.p, upper.q)):
             raise Unproved("the enclosure does not lie within the bounds")
     value = Enclosed(serial, lower, upper)
-    return Outcome(value, value)
+    return RuleOutcome(value, value)
 
 
-def enclosure(judge: Evaluator, goal: sp.Basic, facts: Facts, digits: int) -> arb:
+def enclosure(judge: ClaimEvaluator, goal: sp.Basic, facts: Facts, digits: int) -> arb:
     from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
 
     span = Span.of(judge, goal, facts)
-    body = Evaluator().value(goal.args[0], span.inside)
+    body = ClaimEvaluator().value(goal.args[0], span.inside)
     if span.over(body).free_symbols or span.over(body).has(Enclosed) or span.order & NEGATIVE:
         raise Unproved("only a rising range with no parameters can be enclosed")
     try:

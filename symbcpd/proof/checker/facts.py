@@ -12,8 +12,8 @@ from functools import reduce
 import sympy as sp
 from flint import arb, fmpq
 
-from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Atom, Form, expression
-from symbcpd.proof.checker.functions import Algebra
+from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.functions import Canonicaliser
 from symbcpd.proof.checker.terms import Enclosed, Unproved
 from symbcpd.symbolic.balls import calls_in, enclose, precision
 
@@ -57,7 +57,7 @@ def _constant_signs(constant: sp.Expr) -> Signs:
     return ANY
 
 
-class Facts(Algebra):
+class Facts(Canonicaliser):
     """The symbols in scope, and what has been assumed of them."""
 
     def __init__(self, names: Iterable[sp.Symbol] = ()) -> None:
@@ -66,9 +66,9 @@ class Facts(Algebra):
         self.assumed: tuple[sp.Basic, ...] = ()
         self.regions: dict[tuple[object, ...], Facts] = {}  # those of integrals and sums in this scope
         self._outer: Facts | None = None
-        self._known: dict[Atom, Signs] = {}
-        self._products: dict[frozenset[Atom], Signs] = {}
-        self._found: dict[tuple[Atom, int], Signs] = {}
+        self._known: dict[FormAtom, Signs] = {}
+        self._products: dict[frozenset[FormAtom], Signs] = {}
+        self._found: dict[tuple[FormAtom, int], Signs] = {}
         self._effort = 0
 
     def copy(self, *names: sp.Symbol) -> "Facts":
@@ -112,7 +112,7 @@ class Facts(Algebra):
             for first, second in itertools.permutations(open_atoms):
                 self._learn_from_product(first, second, signs)
 
-    def _learn_atom(self, atom: Atom, signs: Signs) -> None:
+    def _learn_atom(self, atom: FormAtom, signs: Signs) -> None:
         signs = self._known[atom] = self._known.get(atom, ANY) & signs
         self._found.clear()
         self._forms.clear()
@@ -131,7 +131,7 @@ class Facts(Algebra):
                 self.learn(squares, ALLOWED[">=" if 0 in signs else ">"])
                 return
 
-    def _learn_from_product(self, first: Atom, second: Atom, product: Signs) -> None:
+    def _learn_from_product(self, first: FormAtom, second: FormAtom, product: Signs) -> None:
         """Rule out a sign of one factor that the other could not match, as in 1 - r^2 > 0."""
         for side in (POSITIVE, NEGATIVE):
             trial = self.copy()
@@ -146,7 +146,7 @@ class Facts(Algebra):
         if len(zeros) != 1 or not self.shows(form.without(*zeros), "!="):
             return False
         for symbol in sorted(form.symbols, key=lambda s: (s in self.integers, s.name)):
-            root = self._root_in(zeros[0], Atom(symbol))
+            root = self._root_in(zeros[0], FormAtom(symbol))
             if root is not None and symbol not in root.symbols:
                 self.solved[symbol] = expression(root)
                 self._forms.clear()
@@ -174,7 +174,7 @@ class Facts(Algebra):
             found = _times(found, POSITIVE | (signs & {0}) | (NEGATIVE if is_signed else Signs()))
         return found
 
-    def _atom_signs(self, atom: Atom, depth: int | None) -> Signs:
+    def _atom_signs(self, atom: FormAtom, depth: int | None) -> Signs:
         if self._outer and atom.symbols <= self._outer.names:
             return self._outer._atom_signs(atom, None)
         known = self._known.get(atom, ANY)
@@ -186,7 +186,7 @@ class Facts(Algebra):
             self._found[key] = self._deepened(atom) if depth is None else self._narrowed(atom, depth)
         return self._found[key]
 
-    def _deepened(self, atom: Atom) -> Signs:
+    def _deepened(self, atom: FormAtom) -> Signs:
         saved, self._effort = self._effort, _EFFORT
         signs = ANY
         for depth in range(_DEPTH + 1):
@@ -196,7 +196,7 @@ class Facts(Algebra):
         self._effort = saved
         return signs
 
-    def _narrowed(self, atom: Atom, depth: int) -> Signs:
+    def _narrowed(self, atom: FormAtom, depth: int) -> Signs:
         signs = self._known.get(atom, ANY)
         for found in self._evidence(atom, depth):
             signs &= found
@@ -204,7 +204,7 @@ class Facts(Algebra):
                 break
         return signs
 
-    def _evidence(self, atom: Atom, depth: int) -> Iterator[Signs]:
+    def _evidence(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
         """Sets, each of which holds the sign of `atom`."""
         if atom.form in (PI, EULER):
             yield POSITIVE
@@ -218,7 +218,7 @@ class Facts(Algebra):
         if depth:
             yield from self._by_splitting(atom, depth - 1)
 
-    def _function_signs(self, atom: Atom, depth: int) -> Signs:
+    def _function_signs(self, atom: FormAtom, depth: int) -> Signs:
         value = atom.args[-1]
         if atom.head in (sp.erf, sp.atan):
             return self.signs(value, depth)
@@ -244,7 +244,7 @@ class Facts(Algebra):
         parts = [self.add(*group) for group in groups.values()] if len(groups) > 1 else terms
         return reduce(_plus, (self.signs(part, depth) for part in parts))
 
-    def _by_monotony(self, atom: Atom, depth: int) -> Iterator[Signs]:
+    def _by_monotony(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
         terms = atom.args
         calls = [next(iter(t.factors)) for t in terms if list(t.factors.values()) == [1] and not t.powers]
         heads = {call.head for call in calls} if len(calls) == len(terms) else set()
@@ -264,7 +264,7 @@ class Facts(Algebra):
         if (log_ratio := self._log_ratio(atom)) is not None:
             yield self.signs(log_ratio, depth - 1)
 
-    def _log_ratio(self, atom: Atom) -> Form | None:
+    def _log_ratio(self, atom: FormAtom) -> Form | None:
         """log(A/B), which has the sign of the atom, if that is A - B for two positive kinds of term."""
         terms = atom.args if atom.head is sp.Add else ()
         if len(kinds := sorted({Form(1, {}, term.powers) for term in terms})) != 2:
@@ -275,7 +275,7 @@ class Facts(Algebra):
             return None
         return self.log(self.divide(first, second)).times(min(side))
 
-    def _around_root(self, atom: Atom) -> tuple[Form, Form] | None:
+    def _around_root(self, atom: FormAtom) -> tuple[Form, Form] | None:
         """A sum as the terms that hold one square root of something variable, and the others."""
         terms = atom.args if atom.head is sp.Add else ()
         radicands = [r for term in terms for r, e in term.powers.items() if e == HALF and r.symbols]
@@ -284,7 +284,7 @@ class Facts(Algebra):
         rooted = self.add(*(term for term in terms if term.powers.get(min(radicands)) == HALF))
         return rooted, self.subtract(atom.form, rooted)
 
-    def _by_splitting(self, atom: Atom, depth: int) -> Iterator[Signs]:
+    def _by_splitting(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
         """Split a polynomial into its value where one variable is at a bound, and the rest."""
         terms = atom.args if atom.head is sp.Add else (atom.form,)
         variables = sorted(
@@ -305,10 +305,10 @@ class Facts(Algebra):
             if not is_mixed(rest):
                 yield _plus(rest, self.signs(at_point, depth))
 
-    def _with_value(self, term: Form, variable: Atom, value: Form) -> Form:
+    def _with_value(self, term: Form, variable: FormAtom, value: Form) -> Form:
         return self.multiply(term.without(variable), self.raised(value, term.factors.get(variable, 0)))
 
-    def _learn_size(self, call: Atom) -> None:
+    def _learn_size(self, call: FormAtom) -> None:
         if call.head in _SIZES:
             size, relation = _SIZES[call.head]
             for side in (1, -1):
@@ -316,7 +316,7 @@ class Facts(Algebra):
                 (atom,) = gap.factors
                 self._known[atom] = _times(ALLOWED[relation], self.signs(gap.without(atom)))
 
-    def _is_unbounded_in(self, atom: Atom, terms: tuple[Form, ...], variable: Atom) -> bool:
+    def _is_unbounded_in(self, atom: FormAtom, terms: tuple[Form, ...], variable: FormAtom) -> bool:
         """A quick way to give up: the degree is odd in a symbol of which nothing is known."""
         elsewhere = itertools.chain(
             self._known, *self._products, (a for t in terms for a in t.factors if a.args)
@@ -328,7 +328,7 @@ class Facts(Algebra):
             and not any(term.powers for term in terms)
         )
 
-    def _points(self, atom: Atom, variable: Atom) -> Iterator[Form]:
+    def _points(self, atom: FormAtom, variable: FormAtom) -> Iterator[Form]:
         """Where a known sum changes sign as `variable` moves, and the vertex if `atom` is quadratic in it."""
         for other, signs in list(self._known.items()):
             if other != atom and not is_mixed(signs) and (root := self._root_in(other, variable)) is not None:
@@ -337,7 +337,7 @@ class Facts(Algebra):
         if max(parts) == 2 and 1 in parts and self.signs(parts[2], 1) <= ALLOWED["!="]:
             yield self.divide(parts[1], parts[2]).times(fmpq(-1, 2))
 
-    def _root_in(self, atom: Atom, variable: Atom) -> Form | None:
+    def _root_in(self, atom: FormAtom, variable: FormAtom) -> Form | None:
         if atom == variable:
             return ZERO
         if atom.head is not sp.Add or max(term.factors.get(variable, 0) for term in atom.args) != 1:
@@ -347,7 +347,7 @@ class Facts(Algebra):
             return None
         return self.divide(parts.get(0, ZERO), parts[1]).times(-1)
 
-    def coefficients(self, form: Form, variable: Atom) -> dict[int, Form]:
+    def coefficients(self, form: Form, variable: FormAtom) -> dict[int, Form]:
         """`form` multiplied out and gathered by the exponent of `variable`."""
         groups: dict[int, list[Form]] = {}
         for term in self.terms(form):

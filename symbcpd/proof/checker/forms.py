@@ -21,7 +21,7 @@ _MAX_FACTORED_DEGREE = 80  # flint cannot be interrupted, so it gets only what i
 _MAX_FACTORED_TERMS = 2000
 
 
-class Atom(str):
+class FormAtom(str):
     """A symbol, a constant, a function of forms, or (with head `Add`) an irreducible sum of monomials.
 
     The string spells it out in full, which gives equality, a hash and an order that no run changes.
@@ -30,7 +30,7 @@ class Atom(str):
     head: Any
     args: tuple["Form", ...]
 
-    def __new__(cls, head: Any, *args: "Form") -> "Atom":
+    def __new__(cls, head: Any, *args: "Form") -> "FormAtom":
         self = super().__new__(cls, f"{head.__name__}({','.join(args)})" if args else _name(head))
         self.head, self.args = head, args
         return self
@@ -58,12 +58,15 @@ class Form(str):
     """
 
     number: fmpq
-    factors: dict[Atom, int]
+    factors: dict[FormAtom, int]
     powers: dict["Form", "Form"]
     shape: str
 
     def __new__(
-        cls, number: Any, factors: dict[Atom, int] | None = None, powers: dict["Form", "Form"] | None = None
+        cls,
+        number: Any,
+        factors: dict[FormAtom, int] | None = None,
+        powers: dict["Form", "Form"] | None = None,
     ) -> "Form":
         kept = {atom: n for atom, n in sorted(factors.items()) if n} if factors and number else {}
         roots = dict(sorted(powers.items())) if powers and number else {}
@@ -74,7 +77,7 @@ class Form(str):
 
     @cached_property
     def symbols(self) -> frozenset[sp.Symbol]:
-        parts: list[Atom | Form] = [*self.factors, *self.powers, *self.powers.values()]
+        parts: list[FormAtom | Form] = [*self.factors, *self.powers, *self.powers.values()]
         return frozenset().union(*(part.symbols for part in parts))
 
     @property
@@ -82,18 +85,18 @@ class Form(str):
         return not self.shape
 
     @property
-    def sums(self) -> dict[Atom, int]:
+    def sums(self) -> dict[FormAtom, int]:
         return {atom: n for atom, n in self.factors.items() if atom.head is sp.Add}
 
     def times(self, number: Any) -> "Form":
         return Form(self.number * number, self.factors, self.powers)
 
-    def without(self, *atoms: Atom) -> "Form":
+    def without(self, *atoms: FormAtom) -> "Form":
         return Form(self.number, {a: n for a, n in self.factors.items() if a not in atoms}, self.powers)
 
 
 ZERO, ONE, MINUS_ONE, HALF = Form(0), Form(1), Form(-1), Form(fmpq(1, 2))
-EULER, PI = Atom(sp.E).form, Atom(sp.pi).form
+EULER, PI = FormAtom(sp.E).form, FormAtom(sp.pi).form
 
 
 def collect(forms: Iterable[Form]) -> list[Form]:
@@ -121,14 +124,14 @@ def expression(form: Form) -> sp.Expr:
     return sp.Mul(number, *parts, *(sealed(expression(r) ** expression(e)) for r, e in form.powers.items()))
 
 
-def _atom_expression(atom: Atom) -> sp.Expr:
+def _atom_expression(atom: FormAtom) -> sp.Expr:
     if not atom.args:
         return atom.head
     # An atom's function has no special value at its arguments, so SymPy need not look for one.
     return sealed(atom.head(*map(expression, atom.args), evaluate=atom.head is sp.Add))
 
 
-class Arithmetic:
+class FormArithmetic:
     """Sums, products and whole powers of forms. A subclass says what is known of signs."""
 
     def __init__(self) -> None:
@@ -142,7 +145,7 @@ class Arithmetic:
     def multiply(self, *forms: Form) -> Form:
         if len(forms := tuple(form for form in forms if form != ONE)) < 2:
             return forms[0] if forms else ONE
-        number, factors = fmpq(1), dict[Atom, int]()
+        number, factors = fmpq(1), dict[FormAtom, int]()
         exponents: dict[Form, list[Form]] = {}
         for form in forms:
             number *= form.number
@@ -273,4 +276,4 @@ class Arithmetic:
         if len(terms) < 2:
             return self.add(*terms)
         content = reduce(fmpq.gcd, [term.number for term in terms]) * (1 if terms[0].number > 0 else -1)
-        return Form(content, {Atom(sp.Add, *(term.times(1 / content) for term in terms)): 1})
+        return Form(content, {FormAtom(sp.Add, *(term.times(1 / content) for term in terms)): 1})

@@ -14,9 +14,9 @@ from symbcpd.proof.checker.forms import (
     ONE,
     PI,
     ZERO,
-    Arithmetic,
-    Atom,
     Form,
+    FormArithmetic,
+    FormAtom,
     expression,
 )
 from symbcpd.proof.checker.terms import Constant, Enclosed, Unproved, relation
@@ -39,7 +39,7 @@ def _factors(whole: fmpz) -> list[tuple[fmpz, int]]:
     return found + (whole.factor_smooth(24) if whole.bit_length() <= _FACTORED_BITS else [(whole, 1)])
 
 
-class Algebra(Arithmetic):
+class Canonicaliser(FormArithmetic):
     """Turns an expression that is known to be defined into its form."""
 
     def __init__(self) -> None:
@@ -64,12 +64,12 @@ class Algebra(Arithmetic):
         if expr is sp.E:
             return self.exp(ONE)
         if expr.is_Symbol or expr in (sp.pi, sp.EulerGamma, sp.Catalan):
-            return Atom(expr).form
+            return FormAtom(expr).form
         args = [self.form(part) for part in expr.args]
         if expr.func in (sp.erf, sp.sin, sp.cos, sp.zeta) and len(args) == 1:
             return self._tabulated(expr.func, *args)
         if expr.func is Enclosed:
-            return Atom(Enclosed, *args).form
+            return FormAtom(Enclosed, *args).form
         operations: dict[type, Callable[..., Form]] = {
             sp.Add: self.add,
             sp.Mul: self.multiply,
@@ -99,7 +99,7 @@ class Algebra(Arithmetic):
         if exponent.is_rational and exponent.number.q == 1:
             return self.raised(base, int(exponent.number))
         if base == ZERO:
-            return ZERO if self.shows(exponent, ">") else Atom(sp.Pow, base, exponent).form
+            return ZERO if self.shows(exponent, ">") else FormAtom(sp.Pow, base, exponent).form
         if self._holds_log(exponent) and self.shows(base, ">"):
             return self.exp(self.multiply(exponent, self.log(base)))
         signed = self.is_integer(exponent)
@@ -144,7 +144,7 @@ class Algebra(Arithmetic):
         if not self.shows(value, ">"):
             raise Unproved.for_want_of(relation(expression(value), ">"))
         parts = self._radicands(value, signed=False)
-        return self.add(*(n if r == EULER else self.multiply(n, Atom(sp.log, r).form) for r, n in parts))
+        return self.add(*(n if r == EULER else self.multiply(n, FormAtom(sp.log, r).form) for r, n in parts))
 
     def _shift(self, z: Form) -> tuple[Form, list[Form], int]:
         """The one positive argument to which all that differ from z by integers are brought.
@@ -171,7 +171,7 @@ class Algebra(Arithmetic):
             below = [Form(z.number + n) for n in range(int((-z.number).ceil()))]
             return self.divide(self.gamma(self.add(below[-1], ONE)), self.multiply(*below))
         if not self.shows(z, ">") or abs(self.constant_term(z)) >= _MAX_SHIFT:
-            return Atom(sp.gamma, z).form
+            return FormAtom(sp.gamma, z).form
         anchor, between, side = self._shift(z)
         return self.multiply(self.raised(self.multiply(*between), side), self._least_gamma(anchor))
 
@@ -190,11 +190,11 @@ class Algebra(Arithmetic):
         if duplicate:
             scale = self.multiply(self.power(Form(2), self.subtract(ONE, z.times(2))), self.gamma(HALF))
             return self.divide(self.multiply(scale, self.gamma(z.times(2))), self.gamma(self.add(z, HALF)))
-        return Atom(sp.gamma, z).form
+        return FormAtom(sp.gamma, z).form
 
     def _polygamma(self, order: Form, z: Form) -> Form:
         if not self.shows(z, ">") or abs(self.constant_term(z)) >= _MAX_SHIFT:
-            return Atom(sp.polygamma, order, z).form
+            return FormAtom(sp.polygamma, order, z).form
         (anchor, between, side), m = self._shift(z), int(order.number)
         steps = (self.raised(point, -m - 1).times(side * (-1) ** m * math.factorial(m)) for point in between)
         return self.add(self._tabulated(sp.polygamma, order, anchor), *steps)
@@ -213,5 +213,5 @@ class Algebra(Arithmetic):
         spelled = tuple(sp.Add(*map(expression, self.terms(part))) for part in args)
         value = function(*spelled)
         if value.func is function and value.args == spelled:
-            return Atom(function, *(self.add(*self.terms(part)) for part in args)).form
+            return FormAtom(function, *(self.add(*self.terms(part)) for part in args)).form
         return self.form(value)

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
-from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Atom, Form, expression
-from symbcpd.proof.checker.meaning import INFINITIES, Evaluator, attempt
+from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt
 from symbcpd.proof.checker.terms import Unproved, relation, replaced, sealed
 
 _U = sp.Symbol("`u")  # no formula can spell a name with a backquote
 
 
-class Growth(NamedTuple):
+class LeadingTerm(NamedTuple):
     """Says of an expression that, divided by exp(g) * u^p * log(u)^q, it tends to `coefficient`."""
 
     coefficient: Form
@@ -33,7 +33,7 @@ def limit(expr: sp.Expr, x: sp.Symbol, point: sp.Expr, side: int, facts: Facts) 
     if is_plain and (value := attempt(replaced(expr, {x: point}), facts)) is not None:
         return value
     approach = Approach(x, point, side, facts)
-    return Evaluator().end(approach.limit(approach.form(expr)), facts)
+    return ClaimEvaluator().end(approach.limit(approach.form(expr)), facts)
 
 
 class Approach:
@@ -43,10 +43,10 @@ class Approach:
         self.x = x
         self.position = -side * _U if point in INFINITIES else point + side / _U
         self.facts = facts.copy(_U)
-        self.u = Atom(_U)
+        self.u = FormAtom(_U)
         self.facts.learn(self.facts.subtract(self.u.form, ONE), POSITIVE)
         self.log_u = self.facts.log(self.u.form)
-        self.small: dict[sp.Symbol, Growth] = {}
+        self.small: dict[sp.Symbol, LeadingTerm] = {}
 
     def form(self, expr: sp.Expr) -> Form:
         return self.facts.form(self._expanded(expr))
@@ -54,7 +54,7 @@ class Approach:
     def is_not_integrable(self, expr: sp.Expr) -> bool:
         """Whether `expr` dx is at least du/(u*log(u)) in size, and of one sign."""
         lead = self._exact_lead(self._expanded(expr) * self.position.diff(_U) * _U)
-        return self._compare(lead, Growth(ONE, q=-1))[0] >= 0
+        return self._compare(lead, LeadingTerm(ONE, q=-1))[0] >= 0
 
     def limit(self, form: Form) -> sp.Expr:
         try:
@@ -65,7 +65,7 @@ class Approach:
 
     def _limit(self, form: Form) -> sp.Expr:
         lead = self._lead(form)
-        order, factor = self._compare(lead, Growth(ONE))
+        order, factor = self._compare(lead, LeadingTerm(ONE))
         if order <= 0:
             return expression(self.facts.multiply(lead.coefficient, factor))
         return sp.oo * self._sign(lead.coefficient)
@@ -106,7 +106,7 @@ class Approach:
             not self._moves(term.without(self.u)) and term.factors.get(self.u, 0) <= 0 for term in terms
         )
 
-    def _exact_lead(self, expr: sp.Expr) -> Growth:
+    def _exact_lead(self, expr: sp.Expr) -> LeadingTerm:
         lead = self._lead(self.facts.form(expr))
         self._require_nonzero(lead.coefficient)
         return lead
@@ -130,82 +130,82 @@ class Approach:
         *order, z = args
         end = self.limit(self.facts.form(z))
         if end not in INFINITIES:
-            value = Evaluator().value(function(*order, end, evaluate=False), self.facts)
+            value = ClaimEvaluator().value(function(*order, end, evaluate=False), self.facts)
             slope = attempt(replaced(function(*order, _U).diff(_U), {_U: end}), self.facts)
             if slope is None:
-                return value + self._new_small(Growth(ZERO))
+                return value + self._new_small(LeadingTerm(ZERO))
             gap = self._lead_of_small(self.facts.form(z - end))
-            return value + self._new_small(self._product(Growth(self.facts.form(slope)), gap))
+            return value + self._new_small(self._product(LeadingTerm(self.facts.form(slope)), gap))
         if function in (sp.sin, sp.cos):
-            return self._new_small(Growth(ZERO, q=1))
+            return self._new_small(LeadingTerm(ZERO, q=1))
         if function not in (sp.erf, sp.atan):
             raise Unproved(f"a limit holds {function.__name__} of what grows without bound")
         tail = sp.exp(-(z**2)) / (sp.sqrt(sp.pi) * z) if function is sp.erf else 1 / z
         return function(end) - self._new_small(self._lead(self.facts.form(tail)))
 
-    def _lead_of_small(self, form: Form) -> Growth:
+    def _lead_of_small(self, form: Form) -> LeadingTerm:
         """The growth of what is known to tend to zero."""
         try:
             lead = self._lead(form)
-            return lead if self._compare(lead, Growth(ONE))[0] < 0 else Growth(ZERO)
+            return lead if self._compare(lead, LeadingTerm(ONE))[0] < 0 else LeadingTerm(ZERO)
         except Unproved:
-            return Growth(ZERO)
+            return LeadingTerm(ZERO)
 
-    def _new_small(self, growth: Growth) -> sp.Symbol:
+    def _new_small(self, growth: LeadingTerm) -> sp.Symbol:
         symbol = sp.Symbol(f"`e{len(self.small)}")
         self.small[symbol] = growth
         return symbol
 
-    def _moves(self, part: Form | Atom) -> bool:
+    def _moves(self, part: Form | FormAtom) -> bool:
         return not part.symbols.isdisjoint([_U, *self.small])
 
-    def _lead(self, form: Form) -> Growth:
+    def _lead(self, form: Form) -> LeadingTerm:
         facts = self.facts
         steady = {atom: n for atom, n in form.factors.items() if not self._moves(atom)}
-        parts = [Growth(Form(form.number, steady))]
+        parts = [LeadingTerm(Form(form.number, steady))]
         parts += [self._raised(self._atom(atom), n) for atom, n in form.factors.items() if atom not in steady]
         exponents = []
         for radicand, exponent in form.powers.items():
             if not self._moves(radicand) and not self._moves(exponent):
-                parts.append(Growth(Form(1, {}, {radicand: exponent})))
+                parts.append(LeadingTerm(Form(1, {}, {radicand: exponent})))
             elif radicand == self.u.form and not self._moves(exponent):
-                parts.append(Growth(ONE, p=exponent))
+                parts.append(LeadingTerm(ONE, p=exponent))
             else:
                 exponents.append(
                     exponent if radicand == EULER else facts.multiply(exponent, facts.log(radicand))
                 )
         if exponents:
-            parts.append(Growth(ONE, g=facts.add(*exponents)))
+            parts.append(LeadingTerm(ONE, g=facts.add(*exponents)))
         return reduce(self._product, parts)
 
-    def _atom(self, atom: Atom) -> Growth:
+    def _atom(self, atom: FormAtom) -> LeadingTerm:
         if atom == self.u:
-            return Growth(ONE, p=ONE)
+            return LeadingTerm(ONE, p=ONE)
         if atom.form == self.log_u:
-            return Growth(ONE, q=1)
+            return LeadingTerm(ONE, q=1)
         if atom.head in self.small:
             return self.small[atom.head]
         if atom.head is not sp.Add:
             raise Unproved("a limit holds a function that the checker cannot expand")
         return reduce(self._sum, map(self._lead, atom.args))
 
-    def _product(self, a: Growth, b: Growth) -> Growth:
+    def _product(self, a: LeadingTerm, b: LeadingTerm) -> LeadingTerm:
         add = self.facts.add
-        return Growth(
+        return LeadingTerm(
             self.facts.multiply(a.coefficient, b.coefficient), add(a.g, b.g), add(a.p, b.p), a.q + b.q
         )
 
-    def _raised(self, a: Growth, n: int) -> Growth:
+    def _raised(self, a: LeadingTerm, n: int) -> LeadingTerm:
         if n < 0:
             self._require_nonzero(a.coefficient)
-        return Growth(self.facts.raised(a.coefficient, n), a.g.times(n), a.p.times(n), a.q * n)
+        return LeadingTerm(self.facts.raised(a.coefficient, n), a.g.times(n), a.p.times(n), a.q * n)
 
-    def _sum(self, a: Growth, b: Growth) -> Growth:
+    def _sum(self, a: LeadingTerm, b: LeadingTerm) -> LeadingTerm:
         order, factor = self._compare(a, b)
         total = self.facts.add(self.facts.multiply(a.coefficient, factor), b.coefficient)
         return a if order > 0 else b._replace(coefficient=total)
 
-    def _compare(self, a: Growth, b: Growth) -> tuple[int, Form]:
+    def _compare(self, a: LeadingTerm, b: LeadingTerm) -> tuple[int, Form]:
         """Whether a's scale outgrows (1), matches (0) or trails (-1) b's, and the ratio's limit if finite."""
         facts = self.facts
         g, p, factor = facts.subtract(a.g, b.g), facts.subtract(a.p, b.p), ONE

@@ -5,8 +5,8 @@ import sympy as sp
 from symbcpd.proof.checker.calculus import path
 from symbcpd.proof.checker.facts import POSITIVE, Facts
 from symbcpd.proof.checker.limits import Approach
-from symbcpd.proof.checker.meaning import INFINITIES, Evaluator, assuming, holds, readings, undecided
-from symbcpd.proof.checker.steps import Judge, Outcome, Span, count, pairs, rule, variable
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, assuming, holds, readings, undecided
+from symbcpd.proof.checker.steps import Judge, RuleOutcome, Span, count, pairs, rule, variable
 from symbcpd.proof.checker.terms import (
     RANGED,
     Integral,
@@ -23,58 +23,58 @@ _ZERO = sp.S.Zero
 
 
 @rule("assumptions")
-def witness(judge: Judge, goal: sp.Basic, facts: Facts, *point: sp.Basic) -> Outcome:
+def witness(judge: Judge, goal: sp.Basic, facts: Facts, *point: sp.Basic) -> RuleOutcome:
     """The assumptions hold at this point, so they do not contradict each other."""
-    values = {variable(name): Evaluator().value(value, Facts()) for name, value in pairs(point)}
+    values = {variable(name): ClaimEvaluator().value(value, Facts()) for name, value in pairs(point)}
     if set(values) != facts.names or len(values) != len(point) // 2:
         raise Unproved("the point does not give each symbol one value")
-    at_point = Evaluator().evaluated(replaced(goal, values), Facts())
+    at_point = ClaimEvaluator().evaluated(replaced(goal, values), Facts())
     judge.require(at_point, Facts())
-    return Outcome(at_point, values)
+    return RuleOutcome(at_point, values)
 
 
 @rule("claim")
-def evaluate(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def evaluate(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Every part is defined, and the integrals and sums have these values."""
     closed = judge.evaluated(goal, facts)
     judge.settle(closed, facts, "claim")
-    return Outcome(closed)
+    return RuleOutcome(closed)
 
 
 @rule("claim")
-def algebra(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def algebra(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """The difference of the two sides, in normal form, is zero or has the sign that is claimed."""
     closed = judge.evaluated(goal, facts)
     if not holds(closed, facts):
         raise Unproved.for_want_of(next(undecided(closed, facts), closed))
-    return Outcome(sp.true)
+    return RuleOutcome(sp.true)
 
 
 @rule("claim")
-def each(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def each(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Each part of a conjunction holds."""
     if not isinstance(goal, sp.And):
         raise Unproved("the claim is no conjunction")
     for part in goal.args:
         judge.settle(part, facts, "claim")
-    return Outcome(goal)
+    return RuleOutcome(goal)
 
 
 @rule("claim")
-def cases(judge: Judge, goal: sp.Basic, facts: Facts, value: sp.Basic) -> Outcome:
+def cases(judge: Judge, goal: sp.Basic, facts: Facts, value: sp.Basic) -> RuleOutcome:
     """The claim holds whether an expression is negative, zero or positive."""
     value = judge.value(value, facts)
     branches = [relation(value, "<"), relation(value, "=="), relation(value, ">")]
     possible = [branch for branch in branches if not holds(branch, facts, False)]
     for branch in possible:
         judge.settle(goal, assuming(facts, [branch]), "claim")
-    return Outcome(literal(sp.Or, *possible))
+    return RuleOutcome(literal(sp.Or, *possible))
 
 
 @rule("claim")
 def monotone(
     judge: Judge, goal: sp.Basic, facts: Facts, x: sp.Basic, start: sp.Basic, t: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """An inequality holds as x nears `start`, and its margin does not shrink on the way from there."""
     if not goal.is_Relational or goal.rel_op in ("==", "!="):
         raise Unproved("the claim is no inequality")
@@ -90,18 +90,18 @@ def monotone(
     slope = relation(found.slope if is_rising else -found.slope, ">" if grows else ">=")
     judge.settle(slope, found.facts, "claim")
     judge.settle(at_start := relation(first, ">" if is_strict and not grows else ">="), facts, "claim")
-    return Outcome(literal(sp.And, slope, at_start))
+    return RuleOutcome(literal(sp.And, slope, at_start))
 
 
 @rule("refutation")
-def contrary(judge: Judge, goal: sp.Basic, facts: Facts) -> Outcome:
+def contrary(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """At the point, the opposite of the claim holds."""
     judge.settle(negation(goal), facts, "claim")
-    return Outcome(negation(goal))
+    return RuleOutcome(negation(goal))
 
 
 def descend(
-    judge: Evaluator, part: sp.Basic, facts: Facts, way: tuple[sp.Basic, ...]
+    judge: ClaimEvaluator, part: sp.Basic, facts: Facts, way: tuple[sp.Basic, ...]
 ) -> tuple[sp.Basic, Facts]:
     """A part without which the whole is undefined.
 
@@ -126,7 +126,7 @@ def descend(
     return descend(judge, replaced(parts[0], {span.x: index}), facts, way[1:])
 
 
-def _stretch(judge: Evaluator, ranged: sp.Basic, facts: Facts, ends: tuple[sp.Basic, ...]) -> Span:
+def _stretch(judge: ClaimEvaluator, ranged: sp.Basic, facts: Facts, ends: tuple[sp.Basic, ...]) -> Span:
     """A part, of some length, of the range."""
     if len(ends) != 2:
         raise Unproved("the way into an integral needs two ends")
@@ -138,7 +138,7 @@ def _stretch(judge: Evaluator, ranged: sp.Basic, facts: Facts, ends: tuple[sp.Ba
 
 
 @rule("refutation")
-def undefined(judge: Judge, goal: sp.Basic, facts: Facts, *way: sp.Basic) -> Outcome:
+def undefined(judge: Judge, goal: sp.Basic, facts: Facts, *way: sp.Basic) -> RuleOutcome:
     """A part of the claim has no real value."""
     part, facts = descend(judge, goal, facts, way)
     if isinstance(part, Sum):
@@ -158,14 +158,14 @@ def undefined(judge: Judge, goal: sp.Basic, facts: Facts, *way: sp.Basic) -> Out
     for fault in faults:
         if all(holds(condition, facts) for condition in fault):
             judge.conditions += fault
-            return Outcome(part)
+            return RuleOutcome(part)
     raise Unproved("that part is not shown to be undefined")
 
 
 @rule("refutation")
 def diverges(
     judge: Judge, goal: sp.Basic, facts: Facts, lo: sp.Basic, hi: sp.Basic, side: sp.Basic, *way: sp.Basic
-) -> Outcome:
+) -> RuleOutcome:
     """An integral or a sum diverges, at the lower (1) or the upper (-1) end of this stretch of its range."""
     part, facts = descend(judge, goal, facts, way)
     if not isinstance(part, RANGED) or side not in (1, -1):
@@ -180,8 +180,8 @@ def diverges(
         if is_nonzero and holds(relation((later / body) ** 2, ">=", sp.S.One), span.inside):
             size, later_size = (sp.Abs(term, evaluate=False) for term in (body, later))
             judge.conditions.append(relation(later_size, ">=", size))
-            return Outcome(part)
+            return RuleOutcome(part)
         body = judge.value(body, Span(judge, (x, span.lo, span.hi), facts).inside)
     if not Approach(x, end, int(side), facts).is_not_integrable(body):
         raise Unproved("it is not shown to diverge there")
-    return Outcome(part)
+    return RuleOutcome(part)

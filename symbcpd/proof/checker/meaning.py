@@ -69,7 +69,7 @@ _ARGUMENTS = sp.symbols("u v")
 _definition = cache(read)
 
 
-class Evaluator:
+class ClaimEvaluator:
     """Evaluates from the leaves up, and keeps the conditions that it had to show on the way."""
 
     def __init__(self) -> None:
@@ -194,7 +194,7 @@ def readings(function: type, args: Sequence[sp.Basic]) -> list[sp.Basic]:
 def attempt(expr: sp.Basic, facts: Facts) -> sp.Expr | None:
     """The value of a closed form, or None if it is not shown to be defined."""
     try:
-        return Evaluator().value(expr, facts)
+        return ClaimEvaluator().value(expr, facts)
     except Unproved:
         return None
 

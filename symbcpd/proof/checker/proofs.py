@@ -11,7 +11,7 @@ from symbcpd.errors import Error, FormulaError
 from symbcpd.proof.checker import axioms, calculus, logic  # noqa: F401  (they register their rules)
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import assuming
-from symbcpd.proof.checker.steps import Judge, Step, WrittenMove
+from symbcpd.proof.checker.steps import Judge, ProofStep, WrittenMove
 from symbcpd.proof.checker.terms import RANGED, Unproved, literal, read, replaced, unshadowed
 from symbcpd.symbolic.syntax import excerpt
 
@@ -23,7 +23,7 @@ class CertificateError(Error):
 
 
 @dataclass(frozen=True)
-class Proof:
+class ProofRecord:
     """What became of a claim.
 
     Proved: wherever the assumptions hold, every part of the claim is a real number and the claim is true.
@@ -35,10 +35,10 @@ class Proof:
     claim: str
     assumptions: tuple[str, ...]
     verdict: str
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ProofStep, ...] = ()
     counterexample: Mapping[str, sp.Expr] | None = None
     reason: str = field(default="", compare=False)
-    correction: "Proof | None" = None
+    correction: "ProofRecord | None" = None
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -83,7 +83,9 @@ def _condition(text: str) -> sp.Basic:
     return found
 
 
-def follow(claim: str, assumptions: tuple[str, ...], verdict: str, moves: Iterable[WrittenMove]) -> Proof:
+def follow(
+    claim: str, assumptions: tuple[str, ...], verdict: str, moves: Iterable[WrittenMove]
+) -> ProofRecord:
     """The proof that these rules make, with every expression and condition in it computed here."""
     statement, judge, point = read_statement(claim, assumptions), Judge(moves), {}
     try:
@@ -103,4 +105,4 @@ def follow(claim: str, assumptions: tuple[str, ...], verdict: str, moves: Iterab
         place = f"step {judge.open[-1] + 1} fails" if judge.open else "the proof fails"
         raise CertificateError(f"{place}: {str(error).rstrip('.')}. Prove the claim anew.") from None
     counterexample = {name.name: value for name, value in point.items()} if verdict == REFUTED else None
-    return Proof(claim, assumptions, verdict, tuple(judge.steps), counterexample)
+    return ProofRecord(claim, assumptions, verdict, tuple(judge.steps), counterexample)

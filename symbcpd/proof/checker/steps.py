@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
-from symbcpd.proof.checker.meaning import INFINITIES, Evaluator, readable, signs_of_gap
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, readable, signs_of_gap
 from symbcpd.proof.checker.terms import Integral, Sum, Unproved, Whole, read, relation, shown
 
 WrittenMove = tuple[str, tuple[str, ...]]
@@ -16,7 +16,7 @@ WrittenMove = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class Step:
+class ProofStep:
     """`rule`, told `given`, turns `before` into `after` because `conditions` hold.
 
     Whatever `after` leaves open is settled by the steps that follow it at one more `depth`.
@@ -30,31 +30,31 @@ class Step:
     depth: int
 
 
-class Outcome(NamedTuple):
+class RuleOutcome(NamedTuple):
     after: sp.Basic
     value: Any = None
 
 
-class Rule(NamedTuple):
+class ProofRule(NamedTuple):
     goals: tuple[str, ...]
-    check: Callable[..., Outcome]
+    check: Callable[..., RuleOutcome]
     signature: inspect.Signature
 
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, ProofRule] = {}
 
 
-def rule(*goals: str) -> Callable[[Callable[..., Outcome]], Callable[..., Outcome]]:
+def rule(*goals: str) -> Callable[[Callable[..., RuleOutcome]], Callable[..., RuleOutcome]]:
     """Register a rule for these kinds of goal."""
 
-    def register(check: Callable[..., Outcome]) -> Callable[..., Outcome]:
-        RULES[check.__name__] = Rule(goals, check, inspect.signature(check))
+    def register(check: Callable[..., RuleOutcome]) -> Callable[..., RuleOutcome]:
+        RULES[check.__name__] = ProofRule(goals, check, inspect.signature(check))
         return check
 
     return register
 
 
-class Judge(Evaluator):
+class Judge(ClaimEvaluator):
     """Follows a list of rules, each with the texts that it is given, and writes down what they do."""
 
     def __init__(self, moves: Iterable[WrittenMove] = ()) -> None:
@@ -76,13 +76,15 @@ class Judge(Evaluator):
         self.conditions = []
         after, value = self.apply(name, [read(text) for text in texts], goal, facts, kind)
         self.open.pop()
-        self.steps[at] = Step(
+        self.steps[at] = ProofStep(
             name, texts, shown(goal), shown(after), readable(self.conditions), len(self.open)
         )
         self.conditions = outer
         return value
 
-    def apply(self, name: str, given: Iterable[sp.Basic], goal: sp.Basic, facts: Facts, kind: str) -> Outcome:
+    def apply(
+        self, name: str, given: Iterable[sp.Basic], goal: sp.Basic, facts: Facts, kind: str
+    ) -> RuleOutcome:
         if name not in RULES or kind not in RULES[name].goals:
             raise Unproved(f"there is no such rule for a goal of the kind {kind!r}")
         try:
@@ -91,11 +93,13 @@ class Judge(Evaluator):
             raise Unproved("the rule is given too many or too few expressions") from None
         return RULES[name].check(*bound.args)
 
-    def combined(self, closed: sp.Expr, parts: Iterable[tuple[sp.Expr, sp.Expr]], facts: Facts) -> Outcome:
+    def combined(
+        self, closed: sp.Expr, parts: Iterable[tuple[sp.Expr, sp.Expr]], facts: Facts
+    ) -> RuleOutcome:
         """closed + sum(coefficient * part). Every part is evaluated, even one that is multiplied by zero."""
         parts = list(parts)
         values = [coefficient * self.value(part, facts) for coefficient, part in parts]
-        return Outcome(sp.Add(closed, *(c * part for c, part in parts)), sp.Add(closed, *values))
+        return RuleOutcome(sp.Add(closed, *(c * part for c, part in parts)), sp.Add(closed, *values))
 
 
 def variable(given: sp.Basic) -> sp.Symbol:
@@ -120,7 +124,7 @@ class Span:
     """A variable over a range. `inside` holds between the ends, if their order is known."""
 
     def __init__(
-        self, judge: Evaluator, span: Iterable[sp.Basic], facts: Facts, *, whole: bool = False
+        self, judge: ClaimEvaluator, span: Iterable[sp.Basic], facts: Facts, *, whole: bool = False
     ) -> None:
         name, lo, hi = span
         self.x, self.lo, self.hi = variable(name), judge.end(lo, facts), judge.end(hi, facts)
@@ -137,7 +141,7 @@ class Span:
         self.inside = self.region(">=" if whole else ">")
 
     @classmethod
-    def of(cls, judge: Evaluator, goal: sp.Basic, facts: Facts) -> "Span":
+    def of(cls, judge: ClaimEvaluator, goal: sp.Basic, facts: Facts) -> "Span":
         return cls(judge, goal.args[1], facts, whole=isinstance(goal, Sum))
 
     @property

@@ -16,9 +16,9 @@ from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError, located
 from symbcpd.symbolic.constants import Delicate, guarded, opened, unevaluated
-from symbcpd.symbolic.formulas import Reader
+from symbcpd.symbolic.formulas import FormulaReader
 from symbcpd.symbolic.numbers import build
-from symbcpd.symbolic.syntax import Tree, excerpt
+from symbcpd.symbolic.syntax import SyntaxTree, excerpt
 from symbcpd.symbolic.values import scalar
 from symbcpd.symbolic.writing import write
 
@@ -230,18 +230,18 @@ def unshadowed(expr: sp.Basic, taken: frozenset[sp.Symbol]) -> sp.Basic:
     return expr.func(body, (name, *(unshadowed(end, taken | {name}) for end in ends)))
 
 
-class _LiteralReader(Reader):
+class _LiteralReader(FormulaReader):
     reads_claims = True
 
     def build(self, function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
         return literal(function, *args)
 
-    def _call(self, tree: Tree) -> Any:
+    def _call(self, tree: SyntaxTree) -> Any:
         if tree.text == "integer" and len(tree.parts) == 1:
             return Whole(scalar(self.value(tree.parts[0])))
         return super()._call(tree)
 
-    def _index(self, tree: Tree) -> Any:
+    def _index(self, tree: SyntaxTree) -> Any:
         found = super()._index(tree)
         if not isinstance(found, sp.Indexed):
             return found

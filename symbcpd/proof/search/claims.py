@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import sympy as sp
 
 from symbcpd.proof.checker.facts import Facts, is_mixed
-from symbcpd.proof.checker.forms import Atom, Form, expression
-from symbcpd.proof.checker.meaning import Evaluator, holds, undecided
+from symbcpd.proof.checker.forms import Form, FormAtom, expression
+from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
 from symbcpd.proof.checker.terms import RANGED, Unproved, fresh, relation
 from symbcpd.proof.search.goals import gap_of
 from symbcpd.proof.search.points import Point, failing_point, turns
@@ -35,7 +35,7 @@ def moves(searcher: "Searcher", claim: sp.Basic, facts: Facts, failures: list[Un
             yield from _when_stuck(searcher, facts, failures[-1])
         return
     try:
-        closed = Evaluator().evaluated(claim, facts)
+        closed = ClaimEvaluator().evaluated(claim, facts)
     except Unproved as failure:
         failures.append(failure)
         if not is_lemma:
@@ -69,7 +69,7 @@ def _when_stuck(searcher: "Searcher", facts: Facts, failure: Unproved) -> Iterat
         yield from _cases([*moduli(gap), *factors_of(gap)], facts)
 
 
-def _variable_parts(gap: Form) -> list[Atom]:
+def _variable_parts(gap: Form) -> list[FormAtom]:
     """The radicands and arguments in a form that may be zero, and so hinder its normal form."""
     found = [
         atom
@@ -84,7 +84,7 @@ def _variable_parts(gap: Form) -> list[Atom]:
     return found
 
 
-def _cases(atoms: list[Atom], facts: Facts) -> Iterator[Move]:
+def _cases(atoms: list[FormAtom], facts: Facts) -> Iterator[Move]:
     for atom in atoms:
         if atom.symbols and len(facts.signs(atom.form)) > 1:
             yield "cases", (expression(atom.form),)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import sympy as sp
 
 from symbcpd.proof.checker.facts import Facts
-from symbcpd.proof.checker.forms import ONE, ZERO, Atom, Form, expression
-from symbcpd.proof.checker.meaning import Evaluator, attempt
+from symbcpd.proof.checker.forms import ONE, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import fresh, replaced
 from symbcpd.proof.search.fitting import combination
@@ -69,7 +69,7 @@ def _without_poles(form: Form, wider: Facts) -> sp.Expr:
     """`form` with the argument of each gamma raised by one, where that defines it on the wider range."""
     for atom, n in form.factors.items():
         if atom.head is sp.gamma and not wider.shows(atom.args[0], ">"):
-            higher = Form(1, {Atom(sp.gamma, wider.add(atom.args[0], ONE)): n})
+            higher = Form(1, {FormAtom(sp.gamma, wider.add(atom.args[0], ONE)): n})
             form = wider.multiply(form.without(atom), higher, wider.raised(atom.args[0], -n))
     return expression(form)
 
@@ -93,8 +93,8 @@ def by_recurrence(goal: Goal) -> Iterator[Move]:
     if goal.lo != 0 or not n.is_Symbol or not goal.body.has(n):
         return
     m = fresh("m", goal.facts.names)
-    between = Along(m, Span(Evaluator(), (m, _ZERO, n - 1), outside, whole=True).inside)
-    along = Along(k, Span(Evaluator(), (k, _ZERO, m), between.facts, whole=True).inside)
+    between = Along(m, Span(ClaimEvaluator(), (m, _ZERO, n - 1), outside, whole=True).inside)
+    along = Along(k, Span(ClaimEvaluator(), (k, _ZERO, m), between.facts, whole=True).inside)
     now, later = (attempt(replaced(goal.body, {n: size}), along.facts) for size in (m, m + 1))
     first = attempt(replaced(goal.body, {n: _ZERO, k: _ZERO}), outside)
     if now is None or later is None or first is None:

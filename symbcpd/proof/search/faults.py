@@ -7,7 +7,7 @@ import sympy as sp
 
 from symbcpd.proof.checker.facts import Facts, ball
 from symbcpd.proof.checker.logic import descend
-from symbcpd.proof.checker.meaning import Evaluator, attempt, holds
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import RANGED, Sum, Unproved, relation, shown
 from symbcpd.proof.search.points import turns
@@ -19,7 +19,7 @@ _FAR = (10, 1000)
 
 def moves(claim: sp.Basic, way: Way = ()) -> Iterator[Move]:
     try:
-        part, facts = descend(Evaluator(), claim, Facts(), way)
+        part, facts = descend(ClaimEvaluator(), claim, Facts(), way)
     except Unproved:
         return
     if isinstance(part, RANGED):
@@ -32,7 +32,7 @@ def moves(claim: sp.Basic, way: Way = ()) -> Iterator[Move]:
 
 def _in_range(claim: sp.Basic, way: Way, part: sp.Basic, facts: Facts) -> Iterator[Move]:
     try:
-        span = Span.of(Evaluator(), part, facts)
+        span = Span.of(ClaimEvaluator(), part, facts)
     except Unproved:
         for end in (sp.S.One, sp.Integer(2)):
             yield from moves(claim, (*way, end))

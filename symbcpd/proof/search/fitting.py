@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Atom, Form, expression
+from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import attempt
 from symbcpd.proof.checker.terms import Unproved
 from symbcpd.proof.search.shapes import Along, function_factors, under_roots
@@ -113,7 +113,7 @@ def _defined(along: Along, *guesses: sp.Expr) -> Iterator[Form]:
             yield along.facts.form(value)
 
 
-def _inverse_functions(along: Along, kernel: Form, atom: Atom) -> Iterator[Form]:
+def _inverse_functions(along: Along, kernel: Form, atom: FormAtom) -> Iterator[Form]:
     """The arctangent, arcsine or logarithm that goes with a quadratic under the line or under a root."""
     facts, parts = along.facts, along.polynomial(atom.form)
     if parts is None or max(parts) != 2:

@@ -6,7 +6,7 @@ import sympy as sp
 
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import ZERO, Form, expression
-from symbcpd.proof.checker.meaning import INFINITIES, Evaluator, attempt, holds
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import Unproved, relation
 from symbcpd.proof.search.shapes import Along, Move, moduli
@@ -22,7 +22,7 @@ class Goal(Along):
     def __init__(self, span: Span, body: sp.Expr) -> None:
         super().__init__(span.x, span.inside)
         self.span, self.lo, self.hi = span, span.lo, span.hi
-        self.body = Evaluator().value(body, span.inside)
+        self.body = ClaimEvaluator().value(body, span.inside)
         self.constant, self.moving = self.body.as_independent(span.x, as_Add=False)
         self.form = self.facts.form(self.moving) if self.constant != 0 else ZERO
 

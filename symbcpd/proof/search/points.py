@@ -9,7 +9,7 @@ from flint import arb
 
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.facts import POSITIVE, Facts, ball
-from symbcpd.proof.checker.meaning import Evaluator, holds, undecided
+from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
 from symbcpd.proof.checker.terms import Unproved, Whole, literal, relation, replaced
 from symbcpd.proof.search.goals import gap_of
 from symbcpd.proof.search.shapes import Along
@@ -33,7 +33,7 @@ def is_true_at(condition: sp.Basic, point: Point, wanted: bool = True) -> bool:
             return verdict == wanted
     try:
         facts = Facts()
-        return holds(Evaluator().evaluated(replaced(condition, point), facts), facts, wanted)
+        return holds(ClaimEvaluator().evaluated(replaced(condition, point), facts), facts, wanted)
     except (Unproved, Error):
         return False
 

@@ -10,7 +10,7 @@ from flint import arb
 from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent, enclosure
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
-from symbcpd.proof.checker.meaning import Evaluator, signs_of_gap
+from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_gap
 from symbcpd.proof.checker.steps import Judge, Span
 from symbcpd.proof.checker.terms import RANGED, Integral, Unproved, relation, shown
 from symbcpd.proof.search import claims, faults, integrals, sums
@@ -95,16 +95,16 @@ class Searcher(Judge):
             is_numeric = not goal.free_symbols and not goal.args[0].has(*RANGED)
             is_dead = any(isinstance(failure, DeadEnd) for failure in failures)
             if self.digits and is_as_written and is_numeric and not is_dead:
-                found = enclosure(Evaluator(), goal, facts, self.digits)
+                found = enclosure(ClaimEvaluator(), goal, facts, self.digits)
                 yield "enclose", (sp.Integer(self.digits), *_bounds(found, self.digits))
 
     def _exact_moves(self, goal: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         body, (_, *ends) = goal.args
-        lo, hi = (Evaluator().end(end, facts) for end in ends)
+        lo, hi = (ClaimEvaluator().end(end, facts) for end in ends)
         if isinstance(goal, Integral) and signs_of_gap(hi, lo, facts) == NEGATIVE:
             yield "reverse", ()
             return
-        span = Span.of(Evaluator(), goal, facts)
+        span = Span.of(ClaimEvaluator(), goal, facts)
         if span.order == {0} and not span.whole:
             yield "linear", ()
             return

@@ -6,7 +6,7 @@ import sympy as sp
 from flint import fmpq
 
 from symbcpd.proof.checker.facts import Facts
-from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Atom, Form, expression
+from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import attempt
 from symbcpd.proof.checker.terms import Unproved
 
@@ -19,9 +19,9 @@ class Along:
     """Forms as functions of `x`, where `facts` hold."""
 
     def __init__(self, x: sp.Symbol, facts: Facts) -> None:
-        self.x, self.atom, self.facts = x, Atom(x), facts
+        self.x, self.atom, self.facts = x, FormAtom(x), facts
 
-    def moves(self, part: Form | Atom) -> bool:
+    def moves(self, part: Form | FormAtom) -> bool:
         return self.x in part.symbols
 
     def power(self, n: int) -> Form:
@@ -94,14 +94,14 @@ class Along:
         ]
         return facts.add(*(e if r == EULER else facts.multiply(e, facts.log(r)) for r, e in moving))
 
-    def bases(self, kernel: Form) -> list[Atom]:
+    def bases(self, kernel: Form) -> list[FormAtom]:
         """The atoms that cannot be multiplied out: those in a denominator, under a root or in a logarithm."""
         found = [atom for atom, n in kernel.factors.items() if n < 0 or n > _HIGH_POWER]
         inner = [*kernel.powers, *(atom.args[0] for atom in self.calls(kernel, sp.log))]
         found += [atom for form in inner for atom in form.factors]
         return [atom for atom in dict.fromkeys(found) if self.moves(atom)]
 
-    def calls(self, form: Form, *heads: sp.FunctionClass) -> list[Atom]:
+    def calls(self, form: Form, *heads: sp.FunctionClass) -> list[FormAtom]:
         """The functions of x among the factors, or inside factors that are sums."""
         found = []
         for atom in filter(self.moves, form.factors):
@@ -124,7 +124,7 @@ class Along:
                 )
         return facts.multiply(form, facts.add(*rates))
 
-    def _atom_slope(self, atom: Atom) -> Form:
+    def _atom_slope(self, atom: FormAtom) -> Form:
         facts = self.facts
         if atom == self.atom:
             return ONE
@@ -167,7 +167,7 @@ class Along:
         (a0, a1), (b0, b1) = ([expression(line.get(n, ZERO)) for n in (0, 1)] for line in (top, bottom))
         return (b0 * target - a0) / (a1 - b1 * target)
 
-    def _undo(self, atom: Atom, target: sp.Expr) -> sp.Expr | None:
+    def _undo(self, atom: FormAtom, target: sp.Expr) -> sp.Expr | None:
         if atom == self.atom:
             return target
         if atom.head is sp.Add:
@@ -192,7 +192,7 @@ class Along:
                 if guess is not None and (root := attempt(guess, outside)) is not None:
                     yield expression(outside.form(root))
 
-    def _atom_roots(self, atom: Atom) -> list[sp.Expr | None]:
+    def _atom_roots(self, atom: FormAtom) -> list[sp.Expr | None]:
         facts, parts = self.facts, self.polynomial(atom.form)
         if parts is not None and max(parts) == 2:
             centre = self.centre(parts)
@@ -204,20 +204,20 @@ class Along:
         return [self._undo(atom, sp.S.Zero)]
 
 
-def under_roots(form: Form) -> list[Atom]:
+def under_roots(form: Form) -> list[FormAtom]:
     return [atom for radicand in form.powers for atom in radicand.factors]
 
 
-def factors_of(form: Form) -> list[Atom]:
+def factors_of(form: Form) -> list[FormAtom]:
     """Each atom that is a factor of `form` or of a radicand in it."""
     return list(dict.fromkeys([*form.factors, *under_roots(form)]))
 
 
-def function_factors(form: Form) -> dict[Atom, int]:
+def function_factors(form: Form) -> dict[FormAtom, int]:
     return {atom: n for atom, n in form.factors.items() if atom.args and atom.head is not sp.Add}
 
 
-def moduli(form: Form) -> Iterator[Atom]:
+def moduli(form: Form) -> Iterator[FormAtom]:
     """The atoms of unknown sign whose modulus is taken anywhere in `form`."""
     for radicand, exponent in form.powers.items():
         yield from (atom for atom, n in radicand.factors.items() if n == 2)

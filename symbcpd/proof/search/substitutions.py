@@ -6,9 +6,9 @@ import sympy as sp
 from flint import fmpq
 
 from symbcpd.proof.checker.facts import POSITIVE, is_mixed
-from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Atom, Form, expression
+from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.limits import limit
-from symbcpd.proof.checker.meaning import INFINITIES, Evaluator
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import Unproved, fresh, relation, replaced
 from symbcpd.proof.search.goals import Goal, cuts, is_same
@@ -39,10 +39,10 @@ def change(goal: Goal, u: Form) -> Iterator[Move]:
     direction = 1 if 1 in signs else -1
     ends = [limit(expression(u), goal.x, end, side, outside) for end, side in ((goal.lo, 1), (goal.hi, -1))]
     lo, hi = [end if end in INFINITIES else expression(outside.form(end)) for end in ends][::direction]
-    new = Along(t, Span(Evaluator(), (t, lo, hi), outside).inside)
-    x_of_t = Evaluator().value(x_of_t, new.facts)
+    new = Along(t, Span(ClaimEvaluator(), (t, lo, hi), outside).inside)
+    x_of_t = ClaimEvaluator().value(x_of_t, new.facts)
     stretch = new.slope(new.facts.form(x_of_t)).times(direction)
-    body = new.facts.form(Evaluator().value(replaced(goal.moving, {goal.x: x_of_t}), new.facts))
+    body = new.facts.form(ClaimEvaluator().value(replaced(goal.moving, {goal.x: x_of_t}), new.facts))
     constant, kernel = new.separate(new.facts.multiply(body, stretch))
     yield "substitute", (t, x_of_t, lo, hi, goal.multiple(constant), expression(kernel))
 
@@ -50,7 +50,7 @@ def change(goal: Goal, u: Form) -> Iterator[Move]:
 def standardised(goal: Goal, quadratic: dict[int, Form]) -> Form:
     """u such that the quadratic is -u^2/2 but for a constant."""
     facts, curvature = goal.facts, quadratic[2].times(-2)
-    Evaluator().require(relation(expression(curvature), ">"), facts)
+    ClaimEvaluator().require(relation(expression(curvature), ">"), facts)
     return facts.multiply(facts.power(curvature, HALF), goal.centred(quadratic))
 
 
@@ -96,7 +96,7 @@ def _logarithms(goal: Goal, forms: list[Form]) -> Iterator[Form]:
         yield goal.facts.subtract(*(call.form for call in calls))
 
 
-def _ratio_of_terms(goal: Goal, atom: Atom) -> Iterator[Form]:
+def _ratio_of_terms(goal: Goal, atom: FormAtom) -> Iterator[Form]:
     """u, where the atom is a multiple of 1 + u or 1 - u; or else an exponential that it holds."""
     facts = goal.facts
     terms = [facts.multiply(*piece) for piece in goal.pieces(atom.form).items()]
@@ -114,7 +114,7 @@ def _ratio_of_terms(goal: Goal, atom: Atom) -> Iterator[Form]:
         yield goal.power(2)
 
 
-def _end_of(goal: Goal, atom: Atom) -> bool:
+def _end_of(goal: Goal, atom: FormAtom) -> bool:
     """Whether a linear atom is zero at an end of the range."""
     outside = goal.span.outside
     roots = goal.roots(atom.form, outside) if goal.degree(atom.form) == 1 else ()
@@ -126,7 +126,7 @@ def _from_finite_end(goal: Goal, g: Form) -> Iterator[Form]:
         yield goal.facts.subtract(goal.facts.form(expression(g).subs(goal.x, end)), g)
 
 
-def _to_unit_interval(goal: Goal, bases: list[Atom]) -> Iterator[Form]:
+def _to_unit_interval(goal: Goal, bases: list[FormAtom]) -> Iterator[Form]:
     """The ratio of lines that takes the ends to 0 and 1, and a third singular point to infinity."""
     facts, x = goal.facts, goal.power(1)
     others = [atom.form for atom in bases if not _end_of(goal, atom)]
