@@ -26,8 +26,8 @@ os.sched_setaffinity(0, {max(CORES)})
 import numpy as np  # noqa: E402
 from kernel_workloads import TABLE  # noqa: E402
 
-from symbcpd.kernels.jit import host  # noqa: E402
-from symbcpd.kernels.program import Axis, Let, Program, Scan, Tensor, t  # noqa: E402
+from symbcpd.kernels.ir.program import Axis, Let, Program, Scan, Tensor, t  # noqa: E402
+from symbcpd.kernels.llvm.jit import host  # noqa: E402
 from symbcpd.kernels.runners import prepare  # noqa: E402
 
 TASKS = ("loglik", "filter", "smooth", "viterbi")

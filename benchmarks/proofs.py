@@ -21,7 +21,7 @@ from timing import timed
 import symbcpd as sc
 from symbcpd.proof.checker.proofs import read_statement
 from symbcpd.proof.search.points import points
-from symbcpd.symbolic.formulas import FormulaReader
+from symbcpd.symbolic.reader import FormulaReader
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 SECONDS = 10

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar, Union, Unpack, cast, get_args, get_ori
 import numpy as np
 
 from symbcpd.errors import ArgumentError, Error
-from symbcpd.symbolic.formulas import suggestion
+from symbcpd.symbolic.reader import suggestion
 
 Public = TypeVar("Public", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ from symbcpd.divergence import kl as divergences
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import ModelError, located
 from symbcpd.network import constraints
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.reading import read_distribution
 
 
@@ -39,7 +39,7 @@ def kl(
     """
     job = PrecisionRequest.of(digits, certify, method, seconds)
     if hasattr(p, "network") and hasattr(q, "network"):
-        from symbcpd.inference.network_kl import network_kl
+        from symbcpd.inference.compare.network_kl import network_kl
 
         return network_kl(p.network, q.network, job)
     return divergences.kl(*_pair(p, q), job)

@@ -7,7 +7,7 @@ import numpy as np
 from symbcpd.api.results import EstimatedLoglik, Paths, Posterior, as_loglik
 from symbcpd.api.tabular import node_columns
 from symbcpd.formats.output import Block
-from symbcpd.inference.answers import Answer
+from symbcpd.inference.core.results import Answer
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 

@@ -17,10 +17,10 @@ from symbcpd.api.results import EstimatedLoglik, Loglik
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
 from symbcpd.formats.data import read
-from symbcpd.inference.jobs import Settings
+from symbcpd.inference.discrete.fallbacks import Settings
 from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
-from symbcpd.learning.objective import FitOptions
+from symbcpd.learning.optimise.objective import FitOptions
 from symbcpd.network.layout import Layout, plain
 from symbcpd.report.document import Block, Chart, DocumentTable, Items, Paragraph, Series
 from symbcpd.report.updates import update_blocks

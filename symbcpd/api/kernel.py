@@ -17,15 +17,15 @@ from symbcpd.api.stream import Stream
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
 from symbcpd.formats.data import DataReader
-from symbcpd.inference.ancestry import guess_observed
-from symbcpd.inference.answers import Answer
-from symbcpd.inference.equations import Recursions
-from symbcpd.inference.gaps import UnsummableMissingValue
+from symbcpd.inference.core.missing import UnsummableMissingValue
+from symbcpd.inference.core.questions import Question
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.equations import Recursions
+from symbcpd.inference.discrete.fallbacks import Settings, total_of
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.hybrid.choice import DEFAULTS, options_of
-from symbcpd.inference.jobs import Settings, total_of
-from symbcpd.inference.methods import Methods
-from symbcpd.inference.planning import NoExactRecursion
-from symbcpd.inference.questions import Question
+from symbcpd.network.ancestry import guess_observed
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 

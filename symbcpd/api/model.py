@@ -16,14 +16,14 @@ from symbcpd.errors import ModelError, located
 from symbcpd.formats.models import example_paths, model_text, read_layout
 from symbcpd.network import graph
 from symbcpd.network.constraints import bound
-from symbcpd.network.distributions import BOUND
+from symbcpd.network.distributions.base import BOUND
 from symbcpd.network.layout import Layout, plain, plain_layout
 from symbcpd.network.reading import read_network, read_parameter
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.unrolling import unrolled
 from symbcpd.network.variables import friendly
-from symbcpd.symbolic.formulas import suggestion
 from symbcpd.symbolic.numbers import real_values
+from symbcpd.symbolic.reader import suggestion
 from symbcpd.symbolic.values import State
 
 if TYPE_CHECKING:

@@ -14,11 +14,11 @@ from symbcpd.errors import Error, ModelError
 from symbcpd.formats import output
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.evidence import EvidenceReader
-from symbcpd.inference.answers import Answer
-from symbcpd.inference.elimination import Explanation
+from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.fallbacks import Memo, Settings
+from symbcpd.inference.discrete.variable_elimination import Explanation
 from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
-from symbcpd.inference.jobs import Memo, Settings
-from symbcpd.inference.questions import Evidence, Method, Question, Target, members
 from symbcpd.network.graph import Network
 from symbcpd.report.document import Block, DocumentTable, Paragraph
 

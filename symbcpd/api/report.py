@@ -12,7 +12,7 @@ from symbcpd.api.model import Model, Names
 from symbcpd.divergence.result import DEFAULT_SECONDS
 from symbcpd.errors import Error
 from symbcpd.formats.output import replacing, to_json
-from symbcpd.inference.ancestry import usually_observed
+from symbcpd.network.ancestry import usually_observed
 from symbcpd.report.document import Block
 from symbcpd.report.fields import fields
 from symbcpd.report.findings import DEFAULT_ROWS, Findings, ReportOptions, examine

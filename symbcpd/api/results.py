@@ -11,11 +11,11 @@ from symbcpd.api.arguments import checked
 from symbcpd.api.tabular import Tabular
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.inference.answers import Answer, Blend
+from symbcpd.inference.core.results import Answer, Blend
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.symbolic.constants import guarded
-from symbcpd.symbolic.formulas import suggestion
+from symbcpd.symbolic.reader import suggestion
 
 Value = TypeVar("Value")
 

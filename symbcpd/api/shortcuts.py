@@ -14,10 +14,10 @@ import numpy as np
 from symbcpd.api.results import Loglik, Path, Posterior
 from symbcpd.errors import DataError, Error
 from symbcpd.formats.data import DataReader, encoder_of
-from symbcpd.inference.answers import Answer
-from symbcpd.inference.finite import FiniteMethod
-from symbcpd.inference.methods import Methods
-from symbcpd.inference.rings import LOGLIK
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.method import FiniteMethod
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.dispatch import Methods
 from symbcpd.network.observations import Observations
 
 Shortcut = Callable[[dict[str, Any]], Any]

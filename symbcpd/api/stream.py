@@ -11,11 +11,11 @@ from symbcpd.api.arguments import checked
 from symbcpd.api.estimates import loglik_of, posterior_of
 from symbcpd.api.results import Posterior
 from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.arrivals import Arrivals
 from symbcpd.formats.data import DataReader, encoder_of
+from symbcpd.formats.times.streams import Arrivals
 from symbcpd.formats.values import NumberEncoder, States
-from symbcpd.inference.answers import Answer
-from symbcpd.inference.streaming import rows_of
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.streaming import rows_of
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 

@@ -150,10 +150,10 @@ class UnifiedDensity(Displayed):
 
         Takes the options of `symbcpd.kl`, and returns the same.
         """
-        from symbcpd.ucpd import leak
+        from symbcpd.ucpd.leak import divergence
 
         with self._located():
-            return leak.divergence(self._ucpd, given, digits=digits, **options)
+            return divergence.divergence(self._ucpd, given, digits=digits, **options)
 
     def sweep(
         self, widths: Iterable[Any], given: Mapping[Any, Any] | None = None, **options: Unpack[_Sweep]
@@ -162,7 +162,7 @@ class UnifiedDensity(Displayed):
 
         Continuous parents then stand at three typical values, which each result lists in `over`.
         """
-        from symbcpd.ucpd import leak_widths
+        from symbcpd.ucpd.leak import widths as leak_widths
 
         with self._located():
             return leak_widths.sweep(self._ucpd, widths, given, **options)
@@ -172,7 +172,7 @@ class UnifiedDensity(Displayed):
 
         That holds at `given`; or without it, in every row and for all values of the continuous parents.
         """
-        from symbcpd.ucpd import leak_widths
+        from symbcpd.ucpd.leak import widths as leak_widths
 
         with self._located():
             found = leak_widths.widest(self._ucpd, max_kl, given)
@@ -185,10 +185,10 @@ class UnifiedDensity(Displayed):
 
     def error_at(self, given: Mapping[Any, Any] | None = None, digits: int = 30) -> Any:
         """As `error`, at a value for each continuous parent."""
-        from symbcpd.ucpd import leak_errors
+        from symbcpd.ucpd.leak import largest_error
 
         with self._located():
-            return leak_errors.largest_error(self._ucpd, given, digits=digits)
+            return largest_error.largest_error(self._ucpd, given, digits=digits)
 
     def blocks(self) -> list[Block]:
         from symbcpd.report.model import ucpd_blocks

@@ -15,7 +15,7 @@ from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.signs import known_sign, recording, vanishing_factors
 from symbcpd.errors import Error, FormulaError, ModelError
 from symbcpd.network.constraints import checked
-from symbcpd.network.distributions import Density, Distribution
+from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.numbers import substitute
 

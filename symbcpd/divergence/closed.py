@@ -13,8 +13,8 @@ from symbcpd.divergence.shapes import plain_log
 from symbcpd.divergence.signs import at_most, known_order
 from symbcpd.divergence.supports import Region, is_positive, negative_factors, regions
 from symbcpd.errors import Error
-from symbcpd.network.distributions import Distribution, FamilyMember
-from symbcpd.network.families import Kind, X
+from symbcpd.network.distributions.base import Distribution, FamilyMember
+from symbcpd.network.distributions.families import Kind, X
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name, write
 

@@ -15,7 +15,7 @@ from symbcpd.divergence.shapes import density_pieces
 from symbcpd.divergence.shares import Shares, components
 from symbcpd.errors import ModelError, located
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions import Density, Distribution
+from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import Typical, spelled
 from symbcpd.quadrature import trees

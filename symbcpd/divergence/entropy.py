@@ -9,8 +9,8 @@ from flint import arb
 from symbcpd.divergence.cases import at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form
 from symbcpd.divergence.densities import check_densities
-from symbcpd.divergence.gaussians import InSpace, OnLine
-from symbcpd.divergence.normals import Normal, as_scalars, entropy_formula, filling_space, is_normal
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, entropy_formula, filling_space, is_normal
+from symbcpd.divergence.gaussian.mixtures import InSpace, OnLine
 from symbcpd.divergence.result import (
     Closed,
     Divergence,
@@ -26,7 +26,7 @@ from symbcpd.divergence.shapes import SmoothInterval, exponential, point_masses,
 from symbcpd.divergence.shares import ComponentWeights, Shares, merged, needs_numbers, shares_of, symbols_of
 from symbcpd.divergence.signs import uncancelled
 from symbcpd.divergence.tables import held_log, unless_zero
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 
 _FLAT = "p has mass on a point or a flat, where it has no density"

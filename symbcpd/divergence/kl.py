@@ -9,8 +9,8 @@ from symbcpd.divergence import tables
 from symbcpd.divergence.cases import Values, at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_mass
 from symbcpd.divergence.densities import check_densities
-from symbcpd.divergence.gaussians import InSpace, OnLine
-from symbcpd.divergence.normals import Normal, as_scalars, divergence_formula, is_normal
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula, is_normal
+from symbcpd.divergence.gaussian.mixtures import InSpace, OnLine
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, earn, exactly, with_bounds
 from symbcpd.divergence.scalar import Scalars
 from symbcpd.divergence.shapes import point_masses, split
@@ -26,7 +26,7 @@ from symbcpd.divergence.shares import (
 )
 from symbcpd.divergence.signs import at_most, is_zero
 from symbcpd.errors import ModelError
-from symbcpd.network.distributions import Density, Distribution
+from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.quadrature.errors import UnboundedError
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.symbolic.numbers import substitute

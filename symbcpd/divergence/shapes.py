@@ -13,15 +13,15 @@ from symbcpd.divergence.shares import ComponentWeights, Shares, merged
 from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.supports import is_root_of_square, regions
 from symbcpd.errors import LimitError
-from symbcpd.network.distributions import Categorical, Distribution, FamilyMember
-from symbcpd.network.families import Family, X
+from symbcpd.network.distributions.base import Categorical, Distribution, FamilyMember
+from symbcpd.network.distributions.families import Family, X
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
 from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import precision, sharp
-from symbcpd.symbolic.logs import Held, LogGamma
+from symbcpd.symbolic.floats.stable_forms import Held, LogGamma
 from symbcpd.symbolic.numbers import build
 
 _FEW_VALUES = 32

@@ -12,8 +12,8 @@ from flint import arb, ctx
 
 from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
-from symbcpd.network.distributions import BOUND, Distribution
-from symbcpd.network.mixtures import Mixture
+from symbcpd.network.distributions.base import BOUND, Distribution
+from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import MAX_BITS, sharp
 from symbcpd.symbolic.constants import vanishes

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.divergence.signs import known_order, known_sign
 from symbcpd.errors import Error
-from symbcpd.network.distributions import Density, Distribution
+from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.quadrature.charts import compare, in_order, pieces
 from symbcpd.quadrature.lowering import lower
 from symbcpd.symbolic.balls import to_float

@@ -12,16 +12,16 @@ import sympy as sp
 from symbcpd.errors import LimitError, located
 from symbcpd.export.library import FAULT, Argument, Coefficients, axes_over
 from symbcpd.export.validity import Checks
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.coefficients import Coefficient, row_formulas
-from symbcpd.inference.factors import logs_of
-from symbcpd.inference.planning import stationary_label
-from symbcpd.kernels.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
+from symbcpd.inference.core.coefficients import Coefficient, row_formulas
+from symbcpd.inference.core.factors import logs_of
+from symbcpd.inference.discrete.plan.planner import stationary_label
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
 from symbcpd.network.graph import Network
-from symbcpd.network.starts import Chain, chain_of
+from symbcpd.network.stationary import Chain, chain_of
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable, lowered
-from symbcpd.symbolic.logs import stable
+from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name
 

@@ -12,18 +12,18 @@ from symbcpd.errors import ModelError, located
 from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, with_trial_values
 from symbcpd.export.library import Column, Example, ExportLibrary, Output, Routine, as_column
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.coefficients import Coefficient
-from symbcpd.inference.factors import Lookup
-from symbcpd.inference.log_rings import Logarithmic
-from symbcpd.inference.passes import program_of
-from symbcpd.inference.planning import Problem, Situation, axis_of, build_problem, column_of
-from symbcpd.inference.rings import SemiringElement
-from symbcpd.kernels.program import Entry, Program, Scan, Tensor, t, where
+from symbcpd.inference.core.coefficients import Coefficient
+from symbcpd.inference.core.factors import Lookup
+from symbcpd.inference.discrete.plan.planner import Problem, Situation, axis_of, build_problem, column_of
+from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic
+from symbcpd.inference.discrete.recursions.passes import program_of
+from symbcpd.inference.discrete.recursions.semirings import SemiringElement
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Entry, Program, Scan, Tensor, t, where
 from symbcpd.network.cpds import Cpd, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Parameter, Variable, lowered
-from symbcpd.symbolic.logs import Held
+from symbcpd.symbolic.floats.stable_forms import Held
 from symbcpd.ucpd.construction import Ucpd
 
 _EXAMPLE_ROWS = 4

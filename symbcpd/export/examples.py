@@ -12,16 +12,16 @@ import sympy as sp
 
 from symbcpd.errors import ModelError, located
 from symbcpd.export.library import Column, axes_over
-from symbcpd.inference.coefficients import Coefficient
-from symbcpd.inference.factors import logs_of
-from symbcpd.inference.planning import column_of
+from symbcpd.inference.core.coefficients import Coefficient
+from symbcpd.inference.core.factors import logs_of
+from symbcpd.inference.discrete.plan.planner import column_of
 from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
-from symbcpd.kernels.precise import run_precisely
-from symbcpd.kernels.program import Let, Program
+from symbcpd.kernels.backends.multiprecision import run_precisely
+from symbcpd.kernels.ir.program import Let, Program
 from symbcpd.network.constraints import bound
 from symbcpd.network.cpds import Formulas
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import MISSING
 from symbcpd.network.variables import Parameter

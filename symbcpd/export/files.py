@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from symbcpd.errors import Error
-from symbcpd.export.c_source import Source
-from symbcpd.export.c_test import self_test
 from symbcpd.export.library import ExportLibrary
-from symbcpd.export.python_modules import python_module
+from symbcpd.export.targets.c_self_test import self_test
+from symbcpd.export.targets.c_source import Source
+from symbcpd.export.targets.python_modules import python_module
 from symbcpd.export.text import MARK
 from symbcpd.formats.output import replacing
-from symbcpd.kernels.names import Names
+from symbcpd.kernels.ir.names import Names
 from symbcpd.network.graph import Network
 
 TARGETS = ("c", "numpy", "jax")

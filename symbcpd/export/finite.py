@@ -18,15 +18,15 @@ from symbcpd.export.library import (
     Stepper,
     giving,
 )
-from symbcpd.inference import programs
-from symbcpd.inference.ancestry import beyond_finite
-from symbcpd.inference.equations import recursions
-from symbcpd.inference.factors import Lookup
-from symbcpd.inference.jobs import rings_for
-from symbcpd.inference.log_rings import Logarithmic, Watchful
-from symbcpd.inference.planning import Problem, Situation, axis_of, build_problem
-from symbcpd.inference.rings import Semiring
-from symbcpd.kernels.program import Entry, Program, Tensor
+from symbcpd.inference.core.factors import Lookup
+from symbcpd.inference.discrete.equations import recursions
+from symbcpd.inference.discrete.fallbacks import rings_for
+from symbcpd.inference.discrete.plan.planner import Problem, Situation, axis_of, build_problem
+from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic, Watchful
+from symbcpd.inference.discrete.recursions.semirings import Semiring
+from symbcpd.kernels.ir.program import Entry, Program, Tensor
+from symbcpd.network.ancestry import beyond_finite
 from symbcpd.network.graph import Network
 
 _EXAMPLE_ROWS = 8

@@ -14,15 +14,15 @@ from symbcpd.export.library import (
     Stepper,
     giving,
 )
+from symbcpd.inference.discrete.plan.planner import Joint, Situation
+from symbcpd.inference.discrete.recursions.programs import slope_of
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.filtering import CARRIED
-from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division, divide
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
+from symbcpd.inference.kalman.state_space import pose
 from symbcpd.inference.kalman.system import Mode, Problem
-from symbcpd.inference.planning import Joint, Situation
-from symbcpd.inference.programs import slope_of
-from symbcpd.kernels.program import Program, Tensor
+from symbcpd.kernels.ir.program import Program, Tensor
 from symbcpd.network.graph import Network
 
 MAX_STATIONARY_SCALARS = 4

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.coefficients import Coefficient
-from symbcpd.inference.planning import column_of
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import Axis, Program, Tensor
-from symbcpd.network.families import Kind
+from symbcpd.inference.core.coefficients import Coefficient
+from symbcpd.inference.discrete.plan.planner import column_of
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.kernels.ir.program import Axis, Program, Tensor
+from symbcpd.network.distributions.families import Kind
 from symbcpd.network.variables import Variable
 
 LOGLIK_ALONE = "The log-likelihood of one sequence."

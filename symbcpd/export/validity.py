@@ -7,13 +7,13 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.export.library import FAULT, Argument, axes_over
-from symbcpd.inference.blocks import Block
-from symbcpd.kernels.program import Axis, Entry, While, where
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, While, where
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
-from symbcpd.network.distributions import BOUND, Distribution
+from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.rows import SILENT_MISS
-from symbcpd.network.starts import transition_of
+from symbcpd.network.stationary import transition_of
 from symbcpd.network.variables import Variable
 
 Tabulate = Callable[[Sequence[Variable], Sequence[Any]], Entry]

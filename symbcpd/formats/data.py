@@ -13,7 +13,7 @@ from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import ColumnLayout, Matcher
 from symbcpd.formats.sequences import check_lengths, group
 from symbcpd.formats.tables import DataTable, as_array, from_memory
-from symbcpd.formats.timeline import in_time_order
+from symbcpd.formats.times.timeline import in_time_order
 from symbcpd.formats.values import CellError, Encoded, NumberEncoder, States
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import MISSING, Observations, name_row

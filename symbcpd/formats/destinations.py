@@ -14,7 +14,7 @@ import orjson
 import platformdirs
 
 from symbcpd.errors import Error
-from symbcpd.formats.header_line import SEPARATORS
+from symbcpd.formats.csv.header_line import SEPARATORS
 from symbcpd.formats.networks.reading import SUFFIXES
 
 Kind = Literal["a model", "data", "a sample", "a result"]

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from symbcpd.errors import DataError
-from symbcpd.formats.clocks import meaning
 from symbcpd.formats.tables import DataTable, from_arrow
+from symbcpd.formats.times.columns import meaning
 
 
 def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
@@ -19,7 +19,7 @@ def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
     # A text file may begin with the same four letters, but it has no zero bytes.
     if content.startswith(b"PAR1") and b"\0" in content:
         return _from_parquet(content, wanted)
-    from symbcpd.formats.delimited import parse
+    from symbcpd.formats.csv.reading import parse
 
     return parse(content, wanted)
 

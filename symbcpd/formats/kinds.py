@@ -9,16 +9,16 @@ import numpy as np
 
 from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import is_gap, listing, tidy, unguarded
-from symbcpd.formats.clocks import DATES, counter, meaning
 from symbcpd.formats.codes import Coded, coded
 from symbcpd.formats.data import DataReader
-from symbcpd.formats.dates import read_dates
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.identifiers import check_quantity
 from symbcpd.formats.labels import MOST_LABELS, MOST_NUMERIC_STATES, Stray, are_few, states_of
 from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array, from_memory
-from symbcpd.formats.timeline import in_time_order
+from symbcpd.formats.times.columns import DATES, counter, meaning
+from symbcpd.formats.times.dates import read_dates
+from symbcpd.formats.times.timeline import in_time_order
 from symbcpd.formats.values import NumberEncoder
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node

@@ -14,7 +14,7 @@ from symbcpd.formats.text import to_utf8
 from symbcpd.network.graph import Network
 from symbcpd.network.layout import Layout
 from symbcpd.network.reading import FORMAT
-from symbcpd.symbolic.formulas import suggestion
+from symbcpd.symbolic.reader import suggestion
 
 _EXAMPLES = Path(str(resources.files("symbcpd"))) / "examples"
 

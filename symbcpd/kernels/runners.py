@@ -1,6 +1,6 @@
 """Running a program: `prepare(program, backend).bind(parameters)(inputs, lengths)`.
 
->>> from symbcpd.kernels.program import Let, Scan, Tensor, t
+>>> from symbcpd.kernels.ir.program import Let, Scan, Tensor, t
 >>> rate, s, y = Tensor("rate"), Tensor("s"), Tensor("y", rows=True)
 >>> step = Let(s[()], rate[()] * s[()] + y[t])
 >>> program = Program(parameters=[rate], inputs=[y, s], body=[Scan([step])], outputs=[s])
@@ -19,11 +19,11 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.kernels.arguments import Values, allocate, read_inputs, read_parameters, to_machine
-from symbcpd.kernels.exact import interpret, to_exact
-from symbcpd.kernels.numpy_source import NumpySource
-from symbcpd.kernels.program import Program
-from symbcpd.kernels.terms import Tensor
+from symbcpd.kernels.backends.interpreter import interpret, to_exact
+from symbcpd.kernels.backends.numpy import NumpySource
+from symbcpd.kernels.ir.arguments import Values, allocate, read_inputs, read_parameters, to_machine
+from symbcpd.kernels.ir.program import Program
+from symbcpd.kernels.ir.tensors import Tensor
 
 _LLVMLITE = "0.50"  # as in pyproject.toml
 
@@ -70,7 +70,7 @@ def prepare(program: Program, backend: str | None = None) -> Runner:
                 f"backend 'native' needs llvmlite {_LLVMLITE}, which is not installed or does not load. "
                 "Leave `backend` out to run on NumPy, or install that version."
             )
-        from symbcpd.kernels.native import NativeRunner
+        from symbcpd.kernels.llvm.native import NativeRunner
 
         return NativeRunner(program)
     if backend == "numpy":

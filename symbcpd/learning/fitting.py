@@ -12,19 +12,19 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import Error, ModelError
-from symbcpd.inference.gaps import UnsummableMissingValue
-from symbcpd.inference.methods import Methods
-from symbcpd.inference.planning import NoExactRecursion
-from symbcpd.learning.ascent import Climb, climb
-from symbcpd.learning.filling import nodes_to_fill
-from symbcpd.learning.likelihood import LikelihoodValue
-from symbcpd.learning.maxima import SAME_MAXIMUM, Summit, to_maximum
+from symbcpd.inference.core.missing import UnsummableMissingValue
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.dispatch import Methods
+from symbcpd.learning.em.enumeration import nodes_to_fill
+from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.notes import endless_notes, roughness_notes, unseen_rows, verdict
-from symbcpd.learning.objective import FitOptions, Objective, Terrain
-from symbcpd.learning.simulation import Simulation, Simulator
-from symbcpd.learning.thresholds import across_jumps
-from symbcpd.learning.uncertainty import standard_errors
-from symbcpd.learning.workers import Workers
+from symbcpd.learning.optimise.ascent import Climb, climb
+from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, Summit, to_maximum
+from symbcpd.learning.optimise.monte_carlo_em import Simulation, Simulator
+from symbcpd.learning.optimise.objective import FitOptions, Objective, Terrain
+from symbcpd.learning.optimise.standard_errors import standard_errors
+from symbcpd.learning.optimise.thresholds import across_jumps
+from symbcpd.learning.parallel import Workers
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import tracked

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from symbcpd.learning.ascent import Climb
-from symbcpd.learning.lifting import Use
-from symbcpd.learning.likelihood import LikelihoodValue
-from symbcpd.learning.objective import Objective, Terrain
-from symbcpd.learning.simulation import MAX_CLIMBED, Simulated
-from symbcpd.learning.space import UNSEEN
-from symbcpd.learning.uncertainty import roughness
+from symbcpd.learning.em.likelihood import LikelihoodValue
+from symbcpd.learning.optimise.ascent import Climb
+from symbcpd.learning.optimise.monte_carlo_em import MAX_CLIMBED, Simulated
+from symbcpd.learning.optimise.objective import Objective, Terrain
+from symbcpd.learning.optimise.standard_errors import roughness
+from symbcpd.learning.parameters.constraints import UNSEEN
+from symbcpd.learning.parameters.parameterise import Use
 
 _NAMED = 5
 

@@ -10,7 +10,7 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
-from symbcpd.network.distributions import Categorical, Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.values import spell

@@ -11,7 +11,7 @@ import sympy as sp
 
 from symbcpd.errors import FormulaError, ModelError, located
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
-from symbcpd.network.distributions import Categorical, Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.language import DistributionReader, density_of
 from symbcpd.network.rows import Rescaling, RowRule, needs_rescaling, total_of
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown

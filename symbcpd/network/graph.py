@@ -13,8 +13,8 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.variables import Parameter, Variable
-from symbcpd.symbolic.formulas import suggestion
 from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.reader import suggestion
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import FormulaError, ModelError
-from symbcpd.network.distributions import (
+from symbcpd.network.distributions.base import (
     BOUND,
     Categorical,
     Density,
@@ -16,12 +16,12 @@ from symbcpd.network.distributions import (
     FamilyMember,
     Softmax,
 )
-from symbcpd.network.families import FAMILIES
-from symbcpd.network.gaussians import DiagonalNormal, MultivariateNormal
-from symbcpd.network.mixtures import Mixture
-from symbcpd.symbolic.formulas import FUNCTIONS, FormulaReader
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal
+from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.symbolic.numbers import substitute
-from symbcpd.symbolic.syntax import SyntaxTree
+from symbcpd.symbolic.parser import SyntaxTree
+from symbcpd.symbolic.reader import FUNCTIONS, FormulaReader
 from symbcpd.symbolic.values import describe, quantity, scalar, shape_of
 from symbcpd.symbolic.writing import name_of, write
 

@@ -17,7 +17,7 @@ import sympy as sp
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.network.language import as_text, symbols_in
 from symbcpd.symbolic.numbers import decimal, exact, symbolic
-from symbcpd.symbolic.syntax import MAX_DEPTH
+from symbcpd.symbolic.parser import MAX_DEPTH
 from symbcpd.symbolic.writing import write
 
 Layout = dict[str, Any]

@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 import sympy as sp
 
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Variable, shown
 from symbcpd.symbolic.balls import to_float

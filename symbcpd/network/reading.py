@@ -13,18 +13,18 @@ import sympy as sp
 from symbcpd.errors import FormulaError, LimitError, ModelError, located
 from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.entries import EntryReader
-from symbcpd.network.families import FAMILIES
 from symbcpd.network.graph import Network, Node, place_of
 from symbcpd.network.language import DistributionReader, as_text, density_of, symbols_in
 from symbcpd.network.layout import FACTS, Layout
 from symbcpd.network.rows import RowRule, note_on
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
 from symbcpd.symbolic.constants import guarded
-from symbcpd.symbolic.formulas import FormulaReader, suggestion
 from symbcpd.symbolic.numbers import exact, symbolic
-from symbcpd.symbolic.syntax import SyntaxTree, excerpt, parse_tree
+from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
+from symbcpd.symbolic.reader import FormulaReader, suggestion
 from symbcpd.symbolic.values import State, object_array, quantity, spell
 from symbcpd.symbolic.writing import name_of
 

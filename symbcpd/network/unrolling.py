@@ -11,7 +11,7 @@ from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas, TableCpd
 from symbcpd.network.graph import Network, Node, Values
 from symbcpd.network.layout import Layout, plain
-from symbcpd.network.starts import cpd_at, stationary_parameters
+from symbcpd.network.stationary import cpd_at, stationary_parameters
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import is_label

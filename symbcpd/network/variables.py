@@ -10,10 +10,10 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError
-from symbcpd.network.families import Kind
+from symbcpd.network.distributions.families import Kind
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.formulas import lagged_name, suggestion
 from symbcpd.symbolic.numbers import exact, symbolic
+from symbcpd.symbolic.reader import lagged_name, suggestion
 from symbcpd.symbolic.values import Choice, NamedArray, State, is_label, object_array, spell
 
 Exact: TypeAlias = Fraction | sp.Expr

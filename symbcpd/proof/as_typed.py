@@ -16,8 +16,8 @@ from flint import arb, fmpq
 
 from symbcpd.errors import Error
 from symbcpd.symbolic.balls import FUNCTIONS, precision, whole_power
-from symbcpd.symbolic.formulas import RELATIONS, SYNONYMS
-from symbcpd.symbolic.syntax import SyntaxTree, parse_tree
+from symbcpd.symbolic.parser import SyntaxTree, parse_tree
+from symbcpd.symbolic.reader import RELATIONS, SYNONYMS
 
 _PRECISIONS = (128, 1024)
 _MAX_TERMS = 100

@@ -23,8 +23,8 @@ from symbcpd.proof.search.searcher import Searcher
 from symbcpd.proof.search.tidying import tidy
 from symbcpd.proof.spellings import ambiguous, both_readings
 from symbcpd.proof.texts import Names, assumption_texts, distinct_names, free_symbols, listed, text_of
-from symbcpd.symbolic.formulas import FormulaReader, parse
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.reader import FormulaReader, parse
 from symbcpd.symbolic.writing import write
 
 _PATIENCE = 12

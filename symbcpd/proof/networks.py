@@ -17,11 +17,11 @@ import sympy as sp
 
 from symbcpd.errors import Error
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
-from symbcpd.network.distributions import BOUND, Density, Distribution, FamilyMember, Softmax
-from symbcpd.network.families import FAMILIES
-from symbcpd.network.gaussians import GaussianVector
+from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Softmax
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.gaussians import GaussianVector
+from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.mixtures import Mixture
 from symbcpd.network.probes import support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord
 from symbcpd.proof.checker.terms import Whole, fresh, read, relation

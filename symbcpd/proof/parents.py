@@ -9,10 +9,10 @@ import sympy as sp
 
 from symbcpd.errors import Error
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network
 from symbcpd.network.probes import probes
-from symbcpd.network.starts import cpd_at, stationary_parameters
+from symbcpd.network.stationary import cpd_at, stationary_parameters
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.balls import sign
 from symbcpd.symbolic.numbers import real_values

@@ -41,7 +41,7 @@ from symbcpd.proof.texts import (
     needs_fraction,
     text_of,
 )
-from symbcpd.symbolic.syntax import SyntaxTree, parse_tree, respelled
+from symbcpd.symbolic.parser import SyntaxTree, parse_tree, respelled
 from symbcpd.symbolic.writing import write
 
 DEFAULT_SECONDS = 10.0

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import sympy as sp
 
-from symbcpd.symbolic.syntax import names_in
+from symbcpd.symbolic.parser import names_in
 
 _MEANINGS = {
     ("Euler's number", "exp(1)"): ("e", "E", "ℯ"),

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.errors import FormulaError
 from symbcpd.symbolic.numbers import symbolic
-from symbcpd.symbolic.syntax import names_in
+from symbcpd.symbolic.parser import names_in
 from symbcpd.symbolic.writing import name_of, unused_name, write
 
 # What a real symbol may be declared to be. Of the signs, the first that applies says the most.

@@ -13,8 +13,8 @@ from symbcpd.errors import LimitError
 from symbcpd.quadrature import enclosures as rules
 from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.callables import vectorise
-from symbcpd.symbolic.logs import LogAddExp, log_sum
+from symbcpd.symbolic.floats.callables import vectorise
+from symbcpd.symbolic.floats.stable_forms import LogAddExp, log_sum
 
 
 def _cos(x: Enclosure) -> Enclosure:

@@ -15,9 +15,10 @@ from symbcpd.network.probes import Typical
 from symbcpd.network.variables import Variable
 from symbcpd.progress import tracked
 from symbcpd.proof.networks import NodeProof, prove_node
-from symbcpd.symbolic.formulas import suggestion
-from symbcpd.ucpd import leak, leak_errors, leak_widths
+from symbcpd.symbolic.reader import suggestion
 from symbcpd.ucpd.construction import Ucpd, unify
+from symbcpd.ucpd.leak import divergence, largest_error
+from symbcpd.ucpd.leak import widths as leak_widths
 
 DEFAULT_ROWS = 16
 
@@ -51,7 +52,7 @@ class Leak:
 class AtWidth:
     ucpd: Ucpd
     leaks: Sequence[Leak]
-    error: leak_errors.LargestError | str
+    error: largest_error.LargestError | str
 
 
 @dataclass(frozen=True)
@@ -173,8 +174,10 @@ def _at_width(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> At
         "certify": options.certify,
         "seconds": options.seconds,
     }
-    leaks = [Leak(given, _attempted(partial(leak.divergence, ucpd, given, **settings))) for given in givens]
-    return AtWidth(ucpd, leaks, _attempted(partial(leak_errors.largest_error, ucpd, digits=options.digits)))
+    leaks = [
+        Leak(given, _attempted(partial(divergence.divergence, ucpd, given, **settings))) for given in givens
+    ]
+    return AtWidth(ucpd, leaks, _attempted(partial(largest_error.largest_error, ucpd, digits=options.digits)))
 
 
 def _attempted(compute: Any) -> Any:

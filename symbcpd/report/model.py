@@ -9,10 +9,10 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.divergence.result import Divergence, bound_text, decimal_text
-from symbcpd.inference.equations import Recursions
-from symbcpd.learning.maximisation import derived_updates
+from symbcpd.inference.discrete.equations import Recursions
+from symbcpd.learning.em.m_step import derived_updates
 from symbcpd.network.cpds import Cpd, Formulas
-from symbcpd.network.distributions import Categorical
+from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Parameter
 from symbcpd.progress import tracked
@@ -42,7 +42,7 @@ from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import spell
 from symbcpd.symbolic.writing import unused_name
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak_widths import Widest
+from symbcpd.ucpd.leak.widths import Widest
 
 _MOST_TERMS = 12
 _LONGEST_TERM = 60

@@ -9,8 +9,8 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from symbcpd.errors import FormulaError
-from symbcpd.symbolic.formulas import CONSTANTS
 from symbcpd.symbolic.numbers import decimal, real_values
+from symbcpd.symbolic.reader import CONSTANTS
 
 
 def write(expr: sp.Basic, names: Mapping[sp.Basic, str] | None = None) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
-from symbcpd.network.distributions import FamilyMember
+from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name, write
 

@@ -16,20 +16,20 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence.normals import determinant_of
+from symbcpd.divergence.gaussian.algebra import determinant_of
 from symbcpd.divergence.signs import known_sign
 from symbcpd.errors import DataError, ModelError, located
 from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import Cpd, Positions, TableCpd
-from symbcpd.network.distributions import Categorical, Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.language import symbols_in
 from symbcpd.network.layout import plain
 from symbcpd.network.probes import spelled
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.balls import narrowest, sign
-from symbcpd.symbolic.formulas import FormulaReader, suggestion
 from symbcpd.symbolic.numbers import build, substitute, symbolic
+from symbcpd.symbolic.reader import FormulaReader, suggestion
 from symbcpd.symbolic.values import scalar
 from symbcpd.ucpd.coefficients import Widths, bump, general, prove_factor, solve_factor
 

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.inference import jobs
+from symbcpd.inference.discrete import fallbacks
 from symbcpd.kernels.runners import can_compile
 
 
 def forget():
     can_compile.cache_clear()
-    jobs.compiled.cache_clear()
+    fallbacks.compiled.cache_clear()
 
 
 @pytest.fixture
 def uninstalled(monkeypatch):
     forget()
-    for name in ("llvmlite", "symbcpd.kernels.native"):
+    for name in ("llvmlite", "symbcpd.kernels.llvm.native"):
         monkeypatch.setitem(sys.modules, name, None)
     yield
     forget()

@@ -1,9 +1,10 @@
 """A few small exports against committed copies, so that a change to a printer can be read in review.
 
-`SYMBCPD_REFRESH_GOLDEN=1 pytest tests/export/test_golden.py` writes the copies anew. Other tests run the code.
+`SYMBCPD_REFRESH_GOLDEN=1 pytest tests/export/test_golden.py` writes the copies anew.
 """
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,11 @@ SUBJECTS = {
 }
 
 
+def rounded(text):
+    """A self-test's data is sampled, so its last digits depend on the processor."""
+    return re.sub(r"\d+\.\d{10,}", lambda number: f"{float(number[0]):.8g}", text)
+
+
 @pytest.mark.parametrize(
     ("name", "target"),
     [
@@ -36,4 +42,6 @@ def test_an_export_is_as_committed(name, target, tmp_path):
         copy, text = GOLDEN / f"{path.name}.txt", path.read_text(encoding="utf-8")
         if os.environ.get("SYMBCPD_REFRESH_GOLDEN"):
             copy.write_text(text, encoding="utf-8")
-        assert text == copy.read_text(encoding="utf-8"), "if it is meant, set SYMBCPD_REFRESH_GOLDEN=1"
+        assert rounded(text) == rounded(copy.read_text(encoding="utf-8")), (
+            "if it is meant, set SYMBCPD_REFRESH_GOLDEN=1"
+        )

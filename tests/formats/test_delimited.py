@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from symbcpd.errors import DataError, DataWarning
+from symbcpd.formats.csv.reading import parse
+from symbcpd.formats.csv.splitting import split
 from symbcpd.formats.data import read
-from symbcpd.formats.delimited import parse
 from symbcpd.formats.kinds import read_unknown
-from symbcpd.formats.splitting import split
 from tests.formats.networks import WEATHER, finite
 
 NAN = np.nan

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from symbcpd.formats.models import example_paths
-from symbcpd.network.families import FAMILIES
+from symbcpd.network.distributions.families import FAMILIES
 
 FORMATS = Path(__file__).parent.parent / "formats"
 LARGEST_SEED = 20_000

@@ -6,7 +6,7 @@ from contextlib import suppress
 import symbcpd as sc
 from symbcpd.proof.checker.terms import read
 from symbcpd.proof.search.clock import OutOfTime, within
-from symbcpd.symbolic.formulas import parse
+from symbcpd.symbolic.reader import parse
 from symbcpd.symbolic.writing import write
 
 PARAMETERS = {"a": 2, "u": {}, "v": [1, 2], "M": [[2, 1], [1, 2]]}

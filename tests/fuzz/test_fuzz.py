@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 import symbcpd as sc
-from symbcpd.symbolic.formulas import parse
+from symbcpd.symbolic.reader import parse
 from tests.fuzz.inputs import GENERATORS
 from tests.fuzz.readers import is_accepted
 

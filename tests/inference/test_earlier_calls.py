@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.inference import jobs
+from symbcpd.inference.discrete import fallbacks
 
 
 @pytest.fixture(autouse=True)
 def nothing_compiled():
-    jobs.compiled.cache_clear()
+    fallbacks.compiled.cache_clear()
 
 
 def two_states():
@@ -39,7 +39,7 @@ def mirrored():
 @pytest.mark.parametrize("compiling_is_slow, decider", [(False, "native"), (True, "numpy")])
 def test_one_backend_decides_every_tie(monkeypatch, compiling_is_slow, decider):
     if compiling_is_slow:
-        monkeypatch.setattr(jobs, "_SECONDS_OF_COMPILING", 0)
+        monkeypatch.setattr(fallbacks, "_SECONDS_OF_COMPILING", 0)
     model, ties = mirrored()
     kernel = model.compile(["Y"])
     first = [kernel.viterbi(each)["S"] for each in ties[2:5]]
@@ -51,5 +51,5 @@ def test_one_backend_decides_every_tie(monkeypatch, compiling_is_slow, decider):
 
 
 def test_a_first_path_without_ties_compiles_nothing(monkeypatch):
-    monkeypatch.setattr("symbcpd.kernels.jit.load", None)
+    monkeypatch.setattr("symbcpd.kernels.llvm.jit.load", None)
     assert two_states().viterbi({"Y": [0.0, 0.5, 3.0, 4.0]})["S"].tolist() == [0, 0, 1, 1]

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import symbcpd as sc
-from symbcpd.inference.pieces import Pieces
+from symbcpd.inference.discrete.time_parallel import Pieces
 
 ROWS = 20_483
 START, MEANS = np.array([0.5, 0.25, 0.25]), np.array([-2.0, 0.0, 3.0])

@@ -56,7 +56,7 @@ def test_data_that_dwarfs_its_noise():
 
 
 def test_a_long_ordinary_autoregression_is_not_rerun(monkeypatch):
-    monkeypatch.delattr("symbcpd.inference.precisely.redo")
+    monkeypatch.delattr("symbcpd.inference.discrete.high_precision.redo")
     walk = {"parents": ["S", "Y[t-1]"], "initial": "given", "cpd": "Normal(Y[t-1] + 0.1, sd[S])"}
     values = np.random.default_rng(0).normal(size=5000).cumsum()
     expected = np.log(stats.norm.pdf(np.diff(values)[:, None], 0.1, [1, 2]).mean(axis=1)).sum()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.kernels.program import (
+from symbcpd.kernels.ir.program import (
     Axis,
     Draw,
     Let,

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from symbcpd.kernels import cache, jit
-from symbcpd.kernels.cache import cached
+from symbcpd.kernels.llvm import cache, jit
+from symbcpd.kernels.llvm.cache import cached
 from symbcpd.kernels.runners import prepare
 from tests.kernels.programs import chain
 

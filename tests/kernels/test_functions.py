@@ -7,10 +7,10 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.errors import FormulaError
-from symbcpd.kernels import expansions, jit
-from symbcpd.kernels.program import Axis, Draw, Let, Program, Scan, Tensor, t
+from symbcpd.kernels.ir.program import Axis, Draw, Let, Program, Scan, Tensor, t
+from symbcpd.kernels.llvm import intrinsics, jit
 from symbcpd.kernels.runners import prepare
-from symbcpd.symbolic.logs import LogAddExp, LogErfc, XLogY
+from symbcpd.symbolic.floats.stable_forms import LogAddExp, LogErfc, XLogY
 
 x = sp.Symbol("x", real=True)
 BACKENDS = ["numpy", "native"]
@@ -71,9 +71,9 @@ def test_inline_functions_are_as_accurate_as_stated():
 
 @pytest.mark.parametrize("divides_quickly, form", [(False, "_decay"), (True, "_decay_by_division")])
 def test_either_exp_of_an_entry_less_its_maximum_is_as_accurate(monkeypatch, divides_quickly, form):
-    uses, expansion = [], getattr(expansions, form)
+    uses, expansion = [], getattr(intrinsics, form)
     monkeypatch.setattr(jit.Processor, "divides_quickly", divides_quickly)
-    monkeypatch.setattr(expansions, form, lambda *arguments: uses.append(form) or expansion(*arguments))
+    monkeypatch.setattr(intrinsics, form, lambda *arguments: uses.append(form) or expansion(*arguments))
     i, top = Axis("i", 4), Tensor("top")[()]
     given, out = Tensor("x", [4], rows=True), Tensor("out", [4], rows=True)
     step = [Let(top, given[t, i], "max"), Let(out[t, i], sp.exp(given[t, i] - top))]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from symbcpd.kernels.native import NativeRunner
-from symbcpd.kernels.program import Axis, Let, Program, Scan, Tensor, t
+from symbcpd.kernels.ir.program import Axis, Let, Program, Scan, Tensor, t
+from symbcpd.kernels.llvm.native import NativeRunner
 from symbcpd.kernels.runners import prepare
 from tests.kernels.programs import EVERY_FEATURE, Case, best_path, chain, eighths, factors
 

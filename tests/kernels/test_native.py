@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symbcpd.errors import LimitError
-from symbcpd.kernels import jit
-from symbcpd.kernels.program import Draw, Let, Program, Scan, Tensor, t
+from symbcpd.kernels.ir.program import Draw, Let, Program, Scan, Tensor, t
+from symbcpd.kernels.llvm import jit
+from symbcpd.kernels.llvm.scheduling import Cost, batches, shares
 from symbcpd.kernels.runners import prepare
-from symbcpd.kernels.scheduling import Cost, batches, shares
 from tests.kernels.programs import chain
 
 
@@ -135,7 +135,7 @@ def test_ctrl_c_does_not_wait_for_the_compiler(interruptible, monkeypatch):
         released.wait(20)
         finished.set()
 
-    monkeypatch.setattr("symbcpd.kernels.jit._load", deaf_compiler)
+    monkeypatch.setattr("symbcpd.kernels.llvm.jit._load", deaf_compiler)
     with pytest.raises(KeyboardInterrupt):
         jit.load("", jit.host())
     assert not finished.is_set()

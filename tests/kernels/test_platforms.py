@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from symbcpd.kernels import jit
+from symbcpd.kernels.llvm import jit
 
 
 def run_alone(script):
@@ -24,7 +24,7 @@ import mmap
 import numpy as np
 import sympy as sp
 from symbcpd.kernels import jit
-from symbcpd.kernels.program import Let, Program, Tensor
+from symbcpd.kernels.ir.program import Let, Program, Tensor
 from symbcpd.kernels.runners import prepare
 
 compile_source, kept = jit.compile_source, []

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symbcpd.kernels.native import NativeRunner
-from symbcpd.kernels.program import Axis, Let, Program, Scan, Tensor, When, constant, missing, t, where
+from symbcpd.kernels.ir.program import Axis, Let, Program, Scan, Tensor, When, constant, missing, t, where
+from symbcpd.kernels.ir.tensors import axes_of
+from symbcpd.kernels.llvm.native import NativeRunner
 from symbcpd.kernels.runners import prepare
-from symbcpd.kernels.terms import axes_of
 
 
 class Writer:

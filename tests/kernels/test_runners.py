@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 from symbcpd.errors import DataError, Error, LimitError
-from symbcpd.kernels.program import Axis, Let, Program, Tensor
+from symbcpd.kernels.ir.program import Axis, Let, Program, Tensor
 from symbcpd.kernels.runners import prepare
 from tests.kernels.programs import EVERY_FEATURE, best_path, chain
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.learning import shards
+from symbcpd.learning.em import shards
 from tests.inference.models import CHAIN, close, hmm, model
 
 TRUTH = hmm("Normal(mu[S], sd[S])", {"mu": [0, 2], "sd": [1, 0.5]})

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import symbcpd as sc
-from symbcpd.learning.information import OF_ONE_VALUE
+from symbcpd.learning.optimise.fisher_information import OF_ONE_VALUE
 
 slow = pytest.mark.slow
 ONCE = {"restarts": 0}

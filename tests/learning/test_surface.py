@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from symbcpd.learning import surface
+from symbcpd.learning.optimise import response_surface
 
 
 def climbed(function, start, scales, noise, seed, widest=np.inf):
@@ -14,7 +14,7 @@ def climbed(function, start, scales, noise, seed, widest=np.inf):
     def evaluate(points):
         return np.array([[function(point) + noise * rng.normal(), noise] for point in points])
 
-    rounds = surface.rounds(
+    rounds = response_surface.rounds(
         evaluate, np.array(start, float), np.array(scales), np.full(len(start), widest), rng
     )
     return list(islice(rounds, 40))[-1]

@@ -7,7 +7,7 @@ from sympy import stats as symbolic_stats
 
 from symbcpd.errors import Error
 from symbcpd.network.reading import read_distribution
-from symbcpd.symbolic.callables import vectorise
+from symbcpd.symbolic.floats.callables import vectorise
 
 x, y, z = sp.symbols("x y z")
 PEERS = {

@@ -6,7 +6,7 @@ import sympy as sp
 from sympy import stats
 
 import symbcpd as sc
-from symbcpd.network.families import FAMILIES, Condition
+from symbcpd.network.distributions.families import FAMILIES, Condition
 from symbcpd.network.reading import read_distribution
 
 

@@ -7,7 +7,7 @@ import sympy as sp
 from scipy.linalg import solve_discrete_lyapunov
 
 import symbcpd as sc
-from symbcpd.network.starts import cpd_at
+from symbcpd.network.stationary import cpd_at
 
 
 def network(nodes, **parameters):

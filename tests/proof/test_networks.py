@@ -5,7 +5,7 @@ import sympy as sp
 
 import symbcpd as sc
 from symbcpd.cli.main import main
-from symbcpd.network.families import FAMILIES
+from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.proof.networks import family_findings
 
 

@@ -16,7 +16,7 @@ from symbcpd.proof.checker import facts
 from symbcpd.proof.checker.proofs import read_statement
 from symbcpd.proof.checker.terms import Unproved
 from symbcpd.proof.search.searcher import Searcher
-from symbcpd.symbolic.syntax import parse_tree
+from symbcpd.symbolic.parser import parse_tree
 from symbcpd.symbolic.writing import Writer
 
 C = "(log(1 + 1e-10) - 5e-11)"  # 5e-11 - 5e-21 + ..., which SymPy takes to be negative

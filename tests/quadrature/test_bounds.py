@@ -15,7 +15,7 @@ from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.rules import gram
 from symbcpd.symbolic.balls import precision
-from symbcpd.symbolic.formulas import parse
+from symbcpd.symbolic.reader import parse
 
 x = sp.Symbol("x")
 FORMULAS = [

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from symbcpd.quadrature.errors import TimeLimitError, UnboundedError
 from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
 from symbcpd.symbolic.balls import enclose
-from symbcpd.symbolic.formulas import parse
+from symbcpd.symbolic.reader import parse
 
 x = sp.Symbol("x")
 

@@ -10,9 +10,9 @@ from collections import Counter
 import mpmath
 import sympy as sp
 
-from symbcpd.symbolic.callables import vectorise
-from symbcpd.symbolic.formulas import parse
-from symbcpd.symbolic.logs import stable_log
+from symbcpd.symbolic.floats.callables import vectorise
+from symbcpd.symbolic.floats.stable_forms import stable_log
+from symbcpd.symbolic.reader import parse
 
 # Each is positive, and small where X is small and positive.
 NEAR_ZERO = """

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symbcpd.symbolic.callables import vectorise
-from symbcpd.symbolic.formulas import parse
+from symbcpd.symbolic.floats.callables import vectorise
+from symbcpd.symbolic.reader import parse
 
 x = sp.Symbol("x")
 

@@ -7,8 +7,8 @@ import pytest
 import sympy as sp
 
 import symbcpd as sc
-from symbcpd.symbolic.formulas import parse
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.reader import parse
 from symbcpd.symbolic.writing import write
 
 mp = mpmath.mp.clone()

@@ -2,8 +2,8 @@ import pytest
 import sympy as sp
 
 from symbcpd.errors import FormulaError, LimitError
-from symbcpd.symbolic.formulas import FormulaReader, parse
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.reader import FormulaReader, parse
 from symbcpd.symbolic.writing import write
 
 a, b, x, k = sp.symbols("a b x k")

@@ -10,7 +10,7 @@ from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.cpds import MAX_ENTRIES
 from symbcpd.network.layout import Layout
 from symbcpd.network.rows import RowRule
-from symbcpd.symbolic.formulas import suggestion
+from symbcpd.symbolic.reader import suggestion
 
 UNSIGNED = r"(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,4})?"
 _NUMBER = re.compile(f"[-+]?{UNSIGNED}")

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.coefficients import forms_of
-from symbcpd.inference.factors import data_conditions
+from symbcpd.inference.core.coefficients import forms_of
+from symbcpd.inference.core.factors import data_conditions
+from symbcpd.inference.core.peaks import components_of, peaks_of
 from symbcpd.inference.grid.features import PanelFormulas, centres_of, formulas_of, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
-from symbcpd.inference.peaks import components_of, peaks_of
 from symbcpd.inference.sampling.numbers import table_of
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions import Distribution
-from symbcpd.network.gaussians import GaussianVector
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.graph import Values
-from symbcpd.symbolic.callables import vectorise
+from symbcpd.symbolic.floats.callables import vectorise
 
 Element = tuple[str, int]
 """A node's name, and a position in it; 0 for a scalar."""

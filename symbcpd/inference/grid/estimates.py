@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from symbcpd.inference.answers import Accuracy, Spread
+from symbcpd.inference.core.results import Accuracy, Spread
+from symbcpd.inference.discrete.fallbacks import Arrays
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.stretches import Stretch
 from symbcpd.inference.grid.tables import GAUSS, KRONROD, GridTable, finite_max
-from symbcpd.inference.jobs import Arrays
-from symbcpd.inference.particles.candidates import estimate_of
+from symbcpd.inference.particles.weights import estimate_of
 
 DISCREPANCY = "discrepancy"
 """The largest difference between the two rules in a step: of a probability, or of a mean over its sd."""

@@ -14,7 +14,7 @@ import sympy as sp
 from symbcpd.errors import LimitError
 from symbcpd.inference.grid.mesh import ORDER
 from symbcpd.inference.grid.tables import GridAxis, GridTable, axes_of
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import Enclosure
 

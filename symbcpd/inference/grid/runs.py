@@ -8,7 +8,7 @@ import numpy as np
 
 from symbcpd.inference.grid.conditionals import Element
 from symbcpd.inference.grid.mesh import ORDER
-from symbcpd.inference.grid.review import MeshTolerances
+from symbcpd.inference.grid.refinement import MeshTolerances
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Factors, Meshes, Trial, judge, settle
 from symbcpd.inference.grid.stretches import Cells, GridMessage, Stretch, doubt_of, message_before, stretch_of

@@ -8,7 +8,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import located
 from symbcpd.inference.grid.conditionals import Element, ElementCpd, conditionals_of
 from symbcpd.inference.grid.tables import NoGrid
-from symbcpd.inference.particles.roles import PRIOR_ROW, Roles
+from symbcpd.inference.particles.rao_blackwell import PRIOR_ROW, Roles
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.probes import support_of
 from symbcpd.symbolic.balls import to_float

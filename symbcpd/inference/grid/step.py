@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.gaps import is_missing
+from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element, ElementCpd, Peak, Read
 from symbcpd.inference.grid.mesh import ORDER, Mesh, counting, covering
-from symbcpd.inference.grid.review import MeshTolerances, Review, Sensor, Wish
+from symbcpd.inference.grid.refinement import MeshTolerances, Review, Sensor, Wish
 from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
 from symbcpd.inference.grid.tables import (
     KRONROD,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.gaps import is_missing
+from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element
-from symbcpd.inference.grid.review import MeshTolerances, Wish, gain_outside
+from symbcpd.inference.grid.refinement import MeshTolerances, Wish, gain_outside
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Factors, Leaf, Meshes, Settled, Values, settle, try_step
 from symbcpd.inference.grid.tables import (

@@ -14,15 +14,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from symbcpd.inference.gaps import is_missing
+from symbcpd.inference.core.missing import is_missing
+from symbcpd.inference.discrete.fallbacks import Arrays
 from symbcpd.inference.grid.estimates import DISCREPANCY, SHARE, UNKNOWN, estimates_of, pooled
-from symbcpd.inference.grid.review import MeshTolerances, Wish
+from symbcpd.inference.grid.refinement import MeshTolerances, Wish
 from symbcpd.inference.grid.runs import constant_steps, shared_steps
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.step import Meshes
 from symbcpd.inference.grid.stretches import Cells, GridMessage, Impossible, Stretch, one_step
 from symbcpd.inference.grid.tables import DOUBT, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
-from symbcpd.inference.jobs import Arrays
 from symbcpd.inference.particles.running import joined
 
 _DEPTH, _DEEPENING, _LEVELS = 30.0, 3, 6

@@ -6,20 +6,20 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.answers import Answer
-from symbcpd.inference.elimination import VariableElimination
+from symbcpd.inference.core.questions import Method, Question, members
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.deterministic import inlined
 from symbcpd.inference.hybrid.estimates import ByPattern
-from symbcpd.inference.hybrid.importance import FEWEST_EFFECTIVE, Importance
-from symbcpd.inference.hybrid.loopy import Loopy, Tuning
+from symbcpd.inference.hybrid.importance.method import FEWEST_EFFECTIVE, Importance
+from symbcpd.inference.hybrid.loopy.propagation import Loopy, Tuning
 from symbcpd.inference.hybrid.mixtures import Mixtures, delicate_evidence
 from symbcpd.inference.hybrid.parts import Parts, Product, by_obstacles, independent
-from symbcpd.inference.hybrid.quadrature import Quadrature
+from symbcpd.inference.hybrid.quadrature.method import Quadrature
 from symbcpd.inference.hybrid.selectors import with_selectors
 from symbcpd.inference.hybrid.structure import pruned, unknown
-from symbcpd.inference.jobs import Settings
-from symbcpd.inference.planning import NoExactRecursion
-from symbcpd.inference.questions import Method, Question, members
 from symbcpd.network.graph import Network
 
 METHODS = ("elimination", "mixtures", "quadrature", "importance", "loopy")

@@ -5,8 +5,8 @@ from typing import Any
 
 import sympy as sp
 
+from symbcpd.inference.core.questions import Question
 from symbcpd.inference.hybrid.structure import obstacles, pruned
-from symbcpd.inference.questions import Question
 from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.symbolic.numbers import substitute, symbolic

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import Error, ModelError
-from symbcpd.inference.answers import Accuracy, Answer, Spread
-from symbcpd.inference.gaps import is_missing
-from symbcpd.inference.hybrid.atoms import fixers, loosened
-from symbcpd.inference.hybrid.ceilings import Ceiling
+from symbcpd.inference.core.missing import is_missing
+from symbcpd.inference.core.questions import Evidence, Method, Question, members
+from symbcpd.inference.core.results import Accuracy, Answer, Spread
+from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
 from symbcpd.inference.hybrid.mixtures import Mixtures
+from symbcpd.inference.hybrid.point_masses.bounds import Ceiling
+from symbcpd.inference.hybrid.point_masses.detection import fixers, loosened
 from symbcpd.inference.hybrid.structure import ancestors, with_inputs
-from symbcpd.inference.jobs import Arrays, Memo, Settings
-from symbcpd.inference.questions import Evidence, Method, Question, members
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations

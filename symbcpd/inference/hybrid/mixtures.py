@@ -13,25 +13,25 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
-from symbcpd.inference.affine import is_linear_gaussian
-from symbcpd.inference.ancestry import closure
-from symbcpd.inference.answers import Answer, Blend, Spread
-from symbcpd.inference.description import Description
-from symbcpd.inference.elimination import VariableElimination
-from symbcpd.inference.faults import undefined_among
-from symbcpd.inference.gaps import check_gaps
+from symbcpd.inference.core.missing import check_gaps
+from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.results import Answer, Blend, Spread
+from symbcpd.inference.discrete.description import Description
+from symbcpd.inference.discrete.diagnostics import undefined_among
+from symbcpd.inference.discrete.fallbacks import Arrays, Settings
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion, Situation, integral_of
+from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
-from symbcpd.inference.jobs import Arrays, Settings
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.delicacy import delicate
+from symbcpd.inference.kalman.ill_conditioned import delicate
 from symbcpd.inference.kalman.method import Joints, Reporter
-from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.reruns import Checked
-from symbcpd.inference.planning import NoExactRecursion, Situation, integral_of
-from symbcpd.inference.questions import Evidence, Question
-from symbcpd.kernels.exact import to_exact
+from symbcpd.inference.kalman.state_space import pose
+from symbcpd.kernels.backends.interpreter import to_exact
+from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.network.observations import Observations
 
 MAX_WORK = 10**10

@@ -6,11 +6,11 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.inference.affine import is_gaussian
 from symbcpd.network.cpds import Formulas
-from symbcpd.network.distributions import Categorical, Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution
+from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.mixtures import Mixture
+from symbcpd.network.linear_gaussian import is_gaussian
 
 Parts = list[tuple[sp.Expr, Distribution]]
 

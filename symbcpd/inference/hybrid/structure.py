@@ -6,10 +6,10 @@ from dataclasses import replace
 import sympy as sp
 
 from symbcpd.errors import ModelError
-from symbcpd.inference.affine import is_linear_gaussian
-from symbcpd.inference.ancestry import closure
-from symbcpd.inference.questions import Question, members
+from symbcpd.inference.core.questions import Question, members
+from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 
 _MONOTONE = (sp.exp, sp.log, sp.tanh, sp.sinh, sp.asinh, sp.atan, sp.atanh, sp.erf, sp.erfc)
 _NOT_LOG_CONCAVE = ("Mixture", "Density", "Cauchy", "StudentT")

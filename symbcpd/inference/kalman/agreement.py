@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.kalman.matrices import Shocks
+from symbcpd.inference.kalman.rounding import Means, terms_of
+from symbcpd.inference.kalman.ud_factors import (
     UdFactorWriter,
     View,
     axes,
@@ -20,10 +23,7 @@ from symbcpd.inference.kalman.algebra import (
     less,
     root,
 )
-from symbcpd.inference.kalman.matrices import Shocks
-from symbcpd.inference.kalman.rounding import Means, terms_of
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import Tensor, where
+from symbcpd.kernels.ir.program import Tensor, where
 from symbcpd.network.rounding import AGREES
 
 if TYPE_CHECKING:

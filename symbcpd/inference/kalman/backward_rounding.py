@@ -1,6 +1,7 @@
 """What rounding may have cost a smoother's backward pass in doubles, in the terms of `rounding`."""
 
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.kalman.rounding import BLURRED, HARMLESS, MOST_OFF, TINY, Watch, flag, if_lost
+from symbcpd.inference.kalman.ud_factors import (
     MOST_LOST,
     Factor,
     UdFactorWriter,
@@ -12,8 +13,7 @@ from symbcpd.inference.kalman.algebra import (
     root,
     size_of,
 )
-from symbcpd.inference.kalman.rounding import BLURRED, HARMLESS, MOST_OFF, TINY, Watch, flag, if_lost
-from symbcpd.kernels.program import Axis, where
+from symbcpd.kernels.ir.program import Axis, where
 
 
 class BackwardWatch:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.inference.gaps import steps_of
-from symbcpd.inference.jobs import Arrays, Attempt, Recursion, Settings
+from symbcpd.inference.core.missing import steps_of
+from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Recursion, Settings
+from symbcpd.inference.discrete.plan.planner import Situation
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.kalman.filtering import TABLE
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, Problem, System
-from symbcpd.inference.planning import Situation
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import Tensor
+from symbcpd.kernels.ir.program import Tensor
 
 _FEWEST = 16  # fewer sequences do not repay a second program
 _LEAST_SAVING = 4

@@ -8,17 +8,17 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError, ModelError
-from symbcpd.inference.affine import Terms, linear, rows_of
-from symbcpd.inference.description import Description, listing
-from symbcpd.inference.equations import Equation, Recursions
-from symbcpd.inference.jobs import Settings
+from symbcpd.inference.discrete.description import Description, listing
+from symbcpd.inference.discrete.equations import Equation, Recursions
+from symbcpd.inference.discrete.fallbacks import Settings
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.network.graph import Node
+from symbcpd.network.linear_gaussian import Terms, linear, rows_of
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.formulas import lagged_name
 from symbcpd.symbolic.numbers import exact, substitute, symbolic
+from symbcpd.symbolic.reader import lagged_name
 
 
 def describe(method: str, problem: Problem, settings: Settings) -> Description:

@@ -12,9 +12,13 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.blocks import Block
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.kalman.agreement import Agreement
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
+from symbcpd.inference.kalman.matrices import Matrices, size_of_terms
+from symbcpd.inference.kalman.rounding import DOUBT, Means, Watch
+from symbcpd.inference.kalman.system import Mode, System, start_tensors
+from symbcpd.inference.kalman.ud_factors import (
     Factor,
     UdFactorWriter,
     View,
@@ -25,12 +29,8 @@ from symbcpd.inference.kalman.algebra import (
     less,
     size_of,
 )
-from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
-from symbcpd.inference.kalman.matrices import Matrices, size_of_terms
-from symbcpd.inference.kalman.rounding import DOUBT, Means, Watch
-from symbcpd.inference.kalman.system import Mode, System, start_tensors
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import (
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import (
     Axis,
     Program,
     Scan,
@@ -42,7 +42,7 @@ from symbcpd.kernels.program import (
     where,
     written,
 )
-from symbcpd.kernels.terms import Missing
+from symbcpd.kernels.ir.tensors import Missing
 
 ATOMS = Tensor("atoms")
 """How many observed values had no noise, and so were a probability and not a density."""

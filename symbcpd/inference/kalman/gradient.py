@@ -10,16 +10,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.coefficients import Coefficient
-from symbcpd.inference.factors import partials
-from symbcpd.inference.kalman.algebra import Factor, UdFactorWriter, View, axes, less
+from symbcpd.inference.core.coefficients import Coefficient
+from symbcpd.inference.core.factors import partials
+from symbcpd.inference.discrete.recursions.programs import slope_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 from symbcpd.inference.kalman.programs import Smoother, chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
-from symbcpd.inference.programs import slope_of
-from symbcpd.kernels.program import Axis, Entry, Program, Tensor, where
-from symbcpd.network.starts import autoregression_of
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes, less
+from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
+from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.tabulate import to_floats
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.kalman.ud_factors import (
     SETTLED,
     Factor,
     Rounding,
@@ -24,7 +24,7 @@ from symbcpd.inference.kalman.algebra import (
     less,
     size_of,
 )
-from symbcpd.kernels.program import Axis, where
+from symbcpd.kernels.ir.program import Axis, where
 
 _MOST_CANCELLED = 2**14
 """How many times larger than a variance the terms that made it may be."""

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.kalman.system import Matrix, Mode, System, factor_tensors
+from symbcpd.inference.kalman.ud_factors import (
     Factor,
     UdFactorWriter,
     View,
@@ -15,9 +16,8 @@ from symbcpd.inference.kalman.algebra import (
     less,
     size_of,
 )
-from symbcpd.inference.kalman.system import Matrix, Mode, System, factor_tensors
-from symbcpd.kernels.program import Axis, constant, where
-from symbcpd.kernels.terms import Where
+from symbcpd.kernels.ir.program import Axis, constant, where
+from symbcpd.kernels.ir.tensors import Where
 
 
 class Noise(NamedTuple):

@@ -8,25 +8,25 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.inference.ancestry import descendants
-from symbcpd.inference.answers import Answer, Spread
-from symbcpd.inference.description import Description
-from symbcpd.inference.equations import Read, Recursions
-from symbcpd.inference.finite import FiniteMethod, Names
-from symbcpd.inference.forecast import Forecast, extend
-from symbcpd.inference.gaps import check_gaps, steps_of
-from symbcpd.inference.jobs import Arrays, Memo, Recursion, Settings, total_of
+from symbcpd.inference.core.missing import check_gaps, steps_of
+from symbcpd.inference.core.results import Answer, Spread
+from symbcpd.inference.discrete.description import Description
+from symbcpd.inference.discrete.equations import Read, Recursions
+from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Recursion, Settings, total_of
+from symbcpd.inference.discrete.forecast import Forecast, extend
+from symbcpd.inference.discrete.gradient import chain_rule
+from symbcpd.inference.discrete.method import FiniteMethod, Names
+from symbcpd.inference.discrete.plan.planner import Joint, Situation
+from symbcpd.inference.discrete.recursions.programs import KEY
+from symbcpd.inference.discrete.streaming import Together, Window
 from symbcpd.inference.kalman import equations, gradient, programs
-from symbcpd.inference.kalman.posing import pose
 from symbcpd.inference.kalman.recognition import Division, divide
 from symbcpd.inference.kalman.running import Joints, Reporter, Task
-from symbcpd.inference.kalman.steps import KalmanSteps
+from symbcpd.inference.kalman.state_space import pose
+from symbcpd.inference.kalman.streaming import KalmanSteps
 from symbcpd.inference.kalman.system import Problem
-from symbcpd.inference.planning import Joint, Situation
-from symbcpd.inference.programs import KEY
-from symbcpd.inference.slopes import chain_rule
-from symbcpd.inference.streaming import Together, Window
-from symbcpd.kernels.program import Axis
+from symbcpd.kernels.ir.program import Axis
+from symbcpd.network.ancestry import descendants
 from symbcpd.network.observations import Observations
 
 _UNKNOWN_PARENT = (

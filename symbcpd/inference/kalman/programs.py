@@ -9,7 +9,14 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.discrete.recursions.programs import KEY, RUNNING
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.kalman.backward_rounding import BackwardWatch
+from symbcpd.inference.kalman.filtering import ATOMS, Hook, KalmanFilterWriter, nothing
+from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
+from symbcpd.inference.kalman.rounding import SHRINKAGE
+from symbcpd.inference.kalman.system import Mode, System
+from symbcpd.inference.kalman.ud_factors import (
     Factor,
     UdFactorWriter,
     View,
@@ -21,16 +28,9 @@ from symbcpd.inference.kalman.algebra import (
     less,
     size_of,
 )
-from symbcpd.inference.kalman.backward_rounding import BackwardWatch
-from symbcpd.inference.kalman.filtering import ATOMS, Hook, KalmanFilterWriter, nothing
-from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
-from symbcpd.inference.kalman.rounding import SHRINKAGE
-from symbcpd.inference.kalman.system import Mode, System
-from symbcpd.inference.programs import KEY, RUNNING
-from symbcpd.inference.rings import LOGLIK
 from symbcpd.inference.sampling.densities import GRIDS
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.kernels.program import Axis, Program, Tensor, constant, length, t, where
+from symbcpd.kernels.ir.program import Axis, Program, Tensor, constant, length, t, where
 
 Places = tuple[int, ...]
 """Some elements of the state, whose joint distribution is wanted."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.affine import is_linear_gaussian
-from symbcpd.inference.ancestry import closure, descendants
-from symbcpd.inference.kalman.delicacy import delicate
-from symbcpd.inference.planning import NoExactRecursion
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.kalman.ill_conditioned import delicate
+from symbcpd.network.ancestry import closure, descendants
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import is_linear_gaussian
 
 # Models that differ only in their parameters' values share their CPDs.
 _is_linear_gaussian = lru_cache(maxsize=4096)(is_linear_gaussian)

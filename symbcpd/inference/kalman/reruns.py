@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import LimitError
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.jobs import Arrays, Attempt, BoundProblem, Recursion, Settings
+from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, BoundProblem, Recursion, Settings
+from symbcpd.inference.discrete.plan.planner import Planned, Situation
+from symbcpd.inference.discrete.recursions.programs import KEY
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.algebra import UdFactorWriter, View, axes
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import DOUBT, MOST_SHRINKAGE, SHRINKAGE, UNFACTORED, rounded_state
 from symbcpd.inference.kalman.system import Mode, System, factor_tensors, start_tensors
-from symbcpd.inference.planning import Planned, Situation
-from symbcpd.inference.programs import KEY
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.precise import Precise
-from symbcpd.kernels.program import Program, Tensor
+from symbcpd.inference.kalman.ud_factors import UdFactorWriter, View, axes
+from symbcpd.kernels.backends.multiprecision import Precise
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Program, Tensor
 
 _FEWEST_BITS, _MOST_BITS = 192, 2**16
 _BITS_PER_SPAN = 4  # a loading can be a product of several ratios of the model's numbers

@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.kalman.innovations import Sizes
+from symbcpd.inference.kalman.matrices import Shocks
+from symbcpd.inference.kalman.ud_factors import (
     MOST_LOST,
     VANISHED,
     Factor,
@@ -27,10 +30,7 @@ from symbcpd.inference.kalman.algebra import (
     root,
     size_of,
 )
-from symbcpd.inference.kalman.innovations import Sizes
-from symbcpd.inference.kalman.matrices import Shocks
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.kernels.program import Axis, Tensor, length, t, where
+from symbcpd.kernels.ir.program import Axis, Tensor, length, t, where
 
 if TYPE_CHECKING:
     from symbcpd.inference.kalman.filtering import KalmanFilterWriter

@@ -8,17 +8,17 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.answers import Spread
-from symbcpd.inference.faults import first_fault, refuse_impossible
-from symbcpd.inference.gaps import check_gaps
-from symbcpd.inference.jobs import Arrays, Attempt, Recursion, Settings, is_undefined, total_of
+from symbcpd.inference.core.missing import check_gaps
+from symbcpd.inference.core.results import Spread
+from symbcpd.inference.discrete.diagnostics import first_fault, refuse_impossible
+from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Recursion, Settings, is_undefined, total_of
+from symbcpd.inference.discrete.plan.planner import Joint
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.discrete.streaming import Place
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
 from symbcpd.inference.kalman.reruns import Checked
 from symbcpd.inference.kalman.system import SMALLEST_SD, Mode, Problem, start_tensors
-from symbcpd.inference.planning import Joint
-from symbcpd.inference.rings import LOGLIK
-from symbcpd.inference.streaming import Place
 from symbcpd.network.observations import Observations
 
 Joints = dict[str, Joint]

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.planning import Planned
-from symbcpd.kernels.program import Entry, Tensor
+from symbcpd.inference.discrete.plan.planner import Planned
+from symbcpd.kernels.ir.program import Entry, Tensor
 
 SMALLEST_SD = sp.Rational(1, 10**150)
 """Of those that are not 0. The recursions work on squares."""

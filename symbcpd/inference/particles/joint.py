@@ -6,9 +6,8 @@ from typing import Any, cast
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.affine import Terms, linear
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.kalman.algebra import (
+from symbcpd.inference.kalman.rounding import TINY
+from symbcpd.inference.kalman.ud_factors import (
     Factor,
     Pivot,
     UdFactorWriter,
@@ -19,16 +18,17 @@ from symbcpd.inference.kalman.algebra import (
     root,
     size_of,
 )
-from symbcpd.inference.kalman.rounding import TINY
-from symbcpd.inference.particles.weighing import Check, RankedLogDensity, Weighing
+from symbcpd.inference.particles.log_densities import Check, RankedLogDensity, Weighing
 from symbcpd.inference.sampling.drawing import Value, fault_of
-from symbcpd.kernels.program import Axis, Entry, Tensor, constant, missing, where
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, where
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions import Matrix
-from symbcpd.network.gaussians import MultivariateNormal
+from symbcpd.network.distributions.base import Matrix
+from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Node
+from symbcpd.network.linear_gaussian import Terms, linear
 from symbcpd.network.rounding import AGREES, size_of_sum
-from symbcpd.symbolic.logs import stable
+from symbcpd.symbolic.floats.stable_forms import stable
 
 Symbols = Sequence[sp.Symbol]
 

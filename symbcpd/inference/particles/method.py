@@ -10,14 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.answers import Accuracy, Answer, Spread
-from symbcpd.inference.description import Description, listing
-from symbcpd.inference.forecast import extend
-from symbcpd.inference.jobs import Arrays, Memo, Settings
-from symbcpd.inference.particles.accuracy import KINSHIP, accuracy_of, worst_so_far
-from symbcpd.inference.particles.backward import LONGEST_LINK, PATHS_AT_ONCE, Backward, reach_of
-from symbcpd.inference.particles.candidates import ESS, estimate_of
-from symbcpd.inference.particles.collapses import (
+from symbcpd.inference.core.results import Accuracy, Answer, Spread
+from symbcpd.inference.discrete.description import Description, listing
+from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
+from symbcpd.inference.discrete.forecast import extend
+from symbcpd.inference.particles.backward_simulation import LONGEST_LINK, PATHS_AT_ONCE, Backward, reach_of
+from symbcpd.inference.particles.degeneracy import (
     HEALTH,
     SOUND,
     VARIANCE,
@@ -26,11 +24,13 @@ from symbcpd.inference.particles.collapses import (
     with_later_doubts,
 )
 from symbcpd.inference.particles.population import Population
-from symbcpd.inference.particles.roles import Roles
+from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
+from symbcpd.inference.particles.standard_errors import KINSHIP, accuracy_of, worst_so_far
 from symbcpd.inference.particles.tiles import Size
+from symbcpd.inference.particles.weights import ESS, estimate_of
+from symbcpd.kernels.llvm.scheduling import count_threads
 from symbcpd.kernels.runners import fastest_backend
-from symbcpd.kernels.scheduling import count_threads
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.affine import is_gaussian, rows_of
-from symbcpd.inference.particles.collapses import COLLAPSED, DOUBTED, SOUND
-from symbcpd.inference.particles.roles import Roles
-from symbcpd.inference.peaks import peaks_of
-from symbcpd.kernels.program import Tensor
-from symbcpd.network.distributions import Distribution
+from symbcpd.inference.core.peaks import peaks_of
+from symbcpd.inference.particles.degeneracy import COLLAPSED, DOUBTED, SOUND
+from symbcpd.inference.particles.rao_blackwell import Roles
+from symbcpd.kernels.ir.program import Tensor
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.linear_gaussian import is_gaussian, rows_of
 
 _HEAVY = ("Mixture", "Cauchy", "StudentT", "Laplace", "Logistic")
 _MOST_PEAKS = 8  # of one sensor

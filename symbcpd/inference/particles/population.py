@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.jobs import Arrays
-from symbcpd.inference.particles.collapses import COLLAPSES, WATCHED
-from symbcpd.inference.particles.roles import Roles
-from symbcpd.inference.particles.row import WEIGHT, gaussian_state, lagged, past_of, remembered
+from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.discrete.plan.planner import axis_of
+from symbcpd.inference.particles.degeneracy import COLLAPSES, WATCHED
+from symbcpd.inference.particles.propagate import WEIGHT, gaussian_state, lagged, past_of, remembered
+from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.tiles import Size, Stack, stacked
-from symbcpd.inference.planning import axis_of
-from symbcpd.kernels.program import Axis, Tensor
+from symbcpd.kernels.ir.program import Axis, Tensor
 
 NORM = Tensor("log of all weights")
 BANKED = Tensor("banked variance")

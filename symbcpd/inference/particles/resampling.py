@@ -2,15 +2,15 @@
 
 import sympy as sp
 
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.kalman.algebra import equal, less
-from symbcpd.inference.particles.candidates import ESS, Candidates
-from symbcpd.inference.particles.collapses import VARIANCE, watch
+from symbcpd.inference.kalman.ud_factors import equal, less
+from symbcpd.inference.particles.degeneracy import VARIANCE, watch
 from symbcpd.inference.particles.population import BANKED
-from symbcpd.inference.particles.row import exponentials, shift_for
+from symbcpd.inference.particles.propagate import exponentials, shift_for
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, counting, one_by_one, sweep
+from symbcpd.inference.particles.weights import ESS, Candidates
 from symbcpd.inference.sampling.program import KEY, OFFSET
-from symbcpd.kernels.program import Axis, Draw, Entry, Tensor, While, t, where
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Draw, Entry, Tensor, While, t, where
 
 _RESERVE = sp.Rational(1, 5)  # the enumerated states share at least this part of the particles equally
 _MOST_ROUNDS = 16  # of the search for a threshold; one that stops short leaves a few places empty

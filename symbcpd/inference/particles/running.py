@@ -8,20 +8,20 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, ModelError
-from symbcpd.inference.gaps import is_missing
-from symbcpd.inference.jobs import Arrays, Memo, Settings
-from symbcpd.inference.particles.candidates import ESS, FAULT, INCREMENT, Candidates
-from symbcpd.inference.particles.collapses import HEALTH, VARIANCE
+from symbcpd.inference.core.missing import is_missing
+from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
+from symbcpd.inference.discrete.plan.planner import column_of
+from symbcpd.inference.particles.degeneracy import HEALTH, VARIANCE
 from symbcpd.inference.particles.misses import Misses, extremes_of
 from symbcpd.inference.particles.population import Population
+from symbcpd.inference.particles.rao_blackwell import PRIOR_ROW
 from symbcpd.inference.particles.resampling import resample, sift
-from symbcpd.inference.particles.roles import PRIOR_ROW
 from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import sweep
-from symbcpd.inference.planning import column_of
+from symbcpd.inference.particles.weights import ESS, FAULT, INCREMENT, Candidates
 from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
 from symbcpd.inference.sampling.program import KEY, OFFSET
-from symbcpd.kernels.program import Tensor, t
+from symbcpd.kernels.ir.program import Tensor, t
 
 Place = Callable[[int], str]
 

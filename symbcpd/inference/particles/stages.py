@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import located
-from symbcpd.inference.jobs import Arrays, Compiled, Settings
-from symbcpd.inference.particles.roles import Roles
+from symbcpd.inference.discrete.fallbacks import Arrays, Compiled, Settings
+from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.sampling.drawing import Drawing, Fault
-from symbcpd.kernels.program import Program, Tensor
+from symbcpd.kernels.ir.program import Program, Tensor
 
 
 @dataclass(frozen=True, eq=False)

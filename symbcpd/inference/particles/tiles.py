@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.kalman.algebra import less
-from symbcpd.kernels.program import Axis, Entry, Tensor, While
+from symbcpd.inference.kalman.ud_factors import less
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While
 
 TILE, BLOCK = (Tensor(name, integer=True)[()] for name in ("tile", "block"))
 """The counters of the loops."""

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.factors import Plain
-from symbcpd.kernels.program import Axis, Tensor, where
-from symbcpd.network.distributions import Density
-from symbcpd.symbolic.logs import stable_log
+from symbcpd.inference.core.factors import Plain
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Tensor, where
+from symbcpd.network.distributions.base import Density
+from symbcpd.symbolic.floats.stable_forms import stable_log
 from symbcpd.symbolic.numbers import substitute
 
 if TYPE_CHECKING:

@@ -8,16 +8,16 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.factors import Plain, data_conditions
+from symbcpd.inference.core.factors import Plain, data_conditions
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.inference.sampling.numbers import CpdCases, Reading, bounds_of, cases_of
-from symbcpd.kernels.program import Axis, Tensor, where
+from symbcpd.kernels.ir.program import Axis, Tensor, where
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions import BOUND, Distribution
-from symbcpd.network.gaussians import MultivariateNormal
+from symbcpd.network.distributions.base import BOUND, Distribution
+from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.logs import stable
+from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 
 _PIVOT_ROUNDING = sp.Rational(1, 10**9)

@@ -6,9 +6,9 @@ from itertools import count
 
 import sympy as sp
 
-from symbcpd.inference.blocks import Block
 from symbcpd.inference.sampling.densities import SamplingGrid, draw_density
-from symbcpd.kernels.program import Axis, Draw, While, missing, where
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Draw, While, missing, where
 
 MAX_ATTEMPTS = 256
 """No sampler accepts less than one attempt in five, so all of these fail less than once in 10^24 times."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.coefficients import Coefficient, forms_of, probabilities_of
-from symbcpd.kernels.program import Tensor, constant
+from symbcpd.inference.core.coefficients import Coefficient, forms_of, probabilities_of
+from symbcpd.kernels.ir.program import Tensor, constant
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions import Distribution
+from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Values
 
 _LARGEST_GUIDE = 2**14

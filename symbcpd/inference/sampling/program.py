@@ -7,14 +7,14 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.blocks import Block
-from symbcpd.inference.planning import column_of
+from symbcpd.inference.discrete.plan.planner import column_of
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.kernels.program import Program, Scan, Statement, Tensor, t, where
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Program, Scan, Statement, Tensor, t, where
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.starts import cpd_at
+from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable
 
 KEY = Tensor("key", integer=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.inference.gaps import steps_of
+from symbcpd.inference.core.missing import steps_of
 from symbcpd.learning.structure.cases import CompleteData, Parents
 from symbcpd.learning.structure.regressions import RegressionLine, Regressions
 from symbcpd.learning.structure.search import parents_of

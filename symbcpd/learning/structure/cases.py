@@ -7,7 +7,7 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError
-from symbcpd.inference.gaps import steps_of
+from symbcpd.inference.core.missing import steps_of
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
 

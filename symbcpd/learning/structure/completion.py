@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.inference.finite import FiniteMethod
-from symbcpd.inference.gaps import is_missing
-from symbcpd.inference.jobs import Settings
+from symbcpd.inference.core.missing import is_missing
+from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.structure.building import layout_of

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.inference.ancestry import closure
-from symbcpd.inference.gaps import UnsummableMissingValue, steps_of
+from symbcpd.inference.core.missing import UnsummableMissingValue, steps_of
+from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.hybrid.mixtures import Mixtures
-from symbcpd.inference.jobs import Settings
-from symbcpd.inference.methods import Methods
-from symbcpd.inference.planning import NoExactRecursion
-from symbcpd.inference.questions import Evidence, Question
 from symbcpd.learning.structure.building import layout_of
 from symbcpd.learning.structure.cases import CompleteData
 from symbcpd.learning.structure.completion import (
@@ -26,6 +25,7 @@ from symbcpd.learning.structure.completion import (
 )
 from symbcpd.learning.structure.learner import Structure, StructureOptions
 from symbcpd.learning.structure.search import parents_of
+from symbcpd.network.ancestry import closure
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
 from symbcpd.network.reading import read_network

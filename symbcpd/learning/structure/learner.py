@@ -13,7 +13,7 @@ from symbcpd.learning.structure.tables import Score
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.formulas import suggestion
+from symbcpd.symbolic.reader import suggestion
 
 Arcs = tuple[tuple[str, str], ...]
 

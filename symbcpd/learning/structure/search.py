@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbcpd.learning.parallel import Workers
 from symbcpd.learning.structure.cases import Parents
 from symbcpd.learning.structure.scores import Scorer
-from symbcpd.learning.workers import Workers
 from symbcpd.progress import tracked
 
 _LEAST_GAIN = 1e-7  # equivalent graphs differ by rounding

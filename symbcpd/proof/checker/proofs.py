@@ -13,7 +13,7 @@ from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import assuming
 from symbcpd.proof.checker.steps import Judge, ProofStep, WrittenMove
 from symbcpd.proof.checker.terms import RANGED, Unproved, literal, read, replaced, unshadowed
-from symbcpd.symbolic.syntax import excerpt
+from symbcpd.symbolic.parser import excerpt
 
 PROVED, REFUTED, UNDECIDED = "proved", "refuted", "undecided"
 

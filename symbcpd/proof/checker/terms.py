@@ -16,9 +16,9 @@ from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError, located
 from symbcpd.symbolic.constants import Delicate, guarded, opened, unevaluated
-from symbcpd.symbolic.formulas import FormulaReader
 from symbcpd.symbolic.numbers import build
-from symbcpd.symbolic.syntax import SyntaxTree, excerpt
+from symbcpd.symbolic.parser import SyntaxTree, excerpt
+from symbcpd.symbolic.reader import FormulaReader
 from symbcpd.symbolic.values import scalar
 from symbcpd.symbolic.writing import write
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symbcpd as sc
-from symbcpd.inference.reduction import fit, merged, reduce
+from symbcpd.inference.core.mixture_reduction import fit, merged, reduce
 from tests.inference.hybrid.test_estimates import network
 from tests.inference.hybrid.test_exact import assert_agrees, published
 from tests.oracles.hybrid import layout, posterior, random_evidence, random_nodes

@@ -1,0 +1,208 @@
+"""The exact algebra of Gaussians in any number of dimensions. A scalar normal is a vector of length one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import mul, sub
+from typing import Any, NamedTuple
+
+import sympy as sp
+from flint import arb_mat
+
+from symbcpd.divergence.shares import ComponentWeights, Shares, merged
+from symbcpd.divergence.signs import is_zero
+from symbcpd.divergence.tables import held_log
+from symbcpd.network.distributions.base import Distribution, FamilyMember
+from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.constants import vanishes
+from symbcpd.symbolic.numbers import build
+
+
+class Normal(NamedTuple):
+    mean: sp.ImmutableMatrix
+    covariance: sp.ImmutableMatrix
+
+    @classmethod
+    @lru_cache(maxsize=4096)
+    def of(cls, distribution: Distribution) -> "Normal":
+        if distribution.size is None:
+            mean, sd = distribution.args
+            return cls(sp.ImmutableMatrix([mean]), sp.ImmutableMatrix([sd**2]))
+        return cls(sp.ImmutableMatrix(distribution.mean), sp.ImmutableMatrix(distribution.variance))
+
+    @property
+    def size(self) -> int:
+        return self.mean.rows
+
+    def scalar(self) -> FamilyMember:
+        return FamilyMember("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
+
+    def vector(self) -> MultivariateNormal:
+        rows = tuple(map(tuple, self.covariance.tolist()))
+        return MultivariateNormal("MultivariateNormal", (tuple(self.mean), rows))
+
+    def image(self, matrix: sp.ImmutableMatrix) -> "Normal":
+        return Normal(matrix * self.mean, matrix * self.covariance * matrix.T)
+
+
+def is_normal(distribution: Distribution) -> bool:
+    return distribution.family in ("Normal", "MultivariateNormal")
+
+
+def as_scalars(shares: Shares) -> Shares:
+    """Vectors of one element are scalars."""
+    if all(part.size != 1 for part in shares):
+        return shares
+    return merged((Normal.of(part).scalar() if part.size else part, share) for part, share in shares.items())
+
+
+def balls(matrix: sp.MatrixBase) -> arb_mat:
+    return arb_mat(matrix.rows, matrix.cols, list(map(sharp, matrix.flat())))
+
+
+def _is_rational(matrix: sp.MatrixBase) -> bool:
+    return all(entry.is_Rational for entry in matrix.flat())
+
+
+def _is_diagonal(matrix: sp.MatrixBase) -> bool:
+    """As it is written: SymPy's own test asks floats whether an entry is zero."""
+    return all(matrix[i, j] == 0 for i in range(matrix.rows) for j in range(i))
+
+
+def determinant_of(covariance: sp.MatrixBase) -> sp.Expr:
+    """Without pivots, unless they are rational: SymPy would choose them in floats."""
+    if _is_diagonal(covariance):
+        return sp.Mul(*(covariance[at, at] for at in range(covariance.rows)))
+    return covariance.det(method="domain-ge" if _is_rational(covariance) else "berkowitz")
+
+
+@lru_cache(maxsize=256)
+def inverted(covariance: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.Expr]:
+    """The inverse and the determinant."""
+    determinant = determinant_of(covariance)
+    if _is_diagonal(covariance):
+        reciprocals = (1 / covariance[at, at] for at in range(covariance.rows))
+        return sp.ImmutableMatrix(sp.diag(*reciprocals)), determinant
+    return covariance.inv() if _is_rational(covariance) else covariance.adjugate() / determinant, determinant
+
+
+def divergence_formula(p: Normal, q: Normal) -> sp.Expr:
+    """KL(p ‖ q), for covariances of full rank."""
+    inverse, determinant = inverted(q.covariance)
+    apart = q.mean - p.mean
+    trace = sp.Add(*p.covariance.multiply_elementwise(inverse))
+    square = sp.Add(*(apart * apart.T).multiply_elementwise(inverse))
+    return (trace + square - p.size + held_log(determinant / inverted(p.covariance)[1])) / 2
+
+
+def entropy_formula(p: Normal) -> sp.Expr:
+    return (p.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(p.covariance))) / 2
+
+
+def by_flat(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[Normal, ComponentWeights]]:
+    """The parts grouped by the point, line or plane that each lies on, in coordinates that span it.
+
+    Parts on different flats have no mass in common, so the divergence is a sum over the groups.
+    """
+    groups: dict[tuple[sp.Expr, ...], list[tuple[Normal, ComponentWeights]]] = {}
+    for normal, share in shares:
+        key: tuple[sp.Expr, ...] = ()
+        if not _has_full_rank(normal.covariance):
+            across = normal.covariance.nullspace(iszerofunc=is_zero)
+            key = tuple(entry for direction in across for entry in (*direction, direction.dot(normal.mean)))
+            key = key if key in groups else next((known for known in groups if _are_equal(key, known)), key)
+            free = list(normal.covariance.rref(iszerofunc=is_zero)[1])
+            normal = Normal(normal.mean.extract(free, [0]), normal.covariance.extract(free, free))
+        groups.setdefault(key, []).append((normal, share))
+    return list(map(merged, groups.values()))
+
+
+def filling_space(shares: Shares) -> dict[Normal, ComponentWeights] | None:
+    """The parts as Gaussians; None if any lies on a point or a flat, and so has no density."""
+    group, *others = by_flat((Normal.of(part), share) for part, share in shares.items())
+    return None if others or next(iter(group)).size < (next(iter(shares)).size or 1) else group
+
+
+def _are_equal(a: Sequence[sp.Expr], b: Sequence[sp.Expr]) -> bool:
+    """By value, however they are written."""
+    return len(a) == len(b) and all(map(is_zero, map(sub, a, b)))
+
+
+def _has_full_rank(covariance: sp.ImmutableMatrix) -> bool:
+    if not covariance.free_symbols:
+        return _is_invertible(covariance)
+    has_zero = any(map(is_zero, covariance.diagonal()))
+    return not has_zero and (_is_diagonal(covariance) or not is_zero(determinant_of(covariance)))
+
+
+@lru_cache(maxsize=256)
+def _is_invertible(covariance: sp.ImmutableMatrix) -> bool:
+    with precision(256):
+        return not balls(covariance).det().contains(0)
+
+
+def projected(shares: Mapping[Normal, ComponentWeights]) -> dict[Normal, ComponentWeights]:
+    """The parts seen only in the directions in which they differ, which leaves the divergence as it is."""
+    first, *others = shares
+    precisions = {normal: inverted(normal.covariance)[0] for normal in shares}
+    differences = [
+        sp.Matrix.vstack(
+            precisions[normal] - precisions[first],
+            (precisions[normal] * normal.mean - precisions[first] * first.mean).T,
+        )
+        for normal in others
+    ]
+    stacked = sp.Matrix.vstack(*differences)
+    reduced = stacked.rref()[0] if _is_rational(stacked) else stacked
+    rows = [row for row in reduced.tolist() if not all(map(vanishes, row))]
+    if not 0 < len(rows) < first.size:
+        return dict(shares)
+    (group,) = by_flat((normal.image(sp.ImmutableMatrix(rows)), share) for normal, share in shares.items())
+    return group
+
+
+class QuadraticForm(NamedTuple):
+    """Up to a constant, a Gaussian's -2 log-density is this form in (x, 1), less `log_determinant`."""
+
+    matrix: list[list[Any]]
+    log_determinant: Any
+
+    @classmethod
+    def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
+        inverse, determinant = inverted(normal.covariance)
+        return cls._about(inverse.tolist(), _apart(origin, normal.mean), -held_log(determinant))
+
+    @classmethod
+    def in_balls(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
+        covariance, offset = balls(normal.covariance), list(map(sharp, _apart(origin, normal.mean)))
+        return cls._about(covariance.inv(nonstop=True).tolist(), offset, -covariance.det().log())
+
+    @classmethod
+    def _about(cls, inverse: list[list[Any]], offset: list[Any], log_determinant: Any) -> "QuadraticForm":
+        """With x measured from the point that lies at `offset` from the mean."""
+        pull = [sum(map(mul, row, offset)) for row in inverse]
+        rows = [[*row, last] for row, last in zip(inverse, pull, strict=True)]
+        return cls([*rows, [*pull, sum(map(mul, pull, offset))]], log_determinant)
+
+
+def _apart(a: sp.ImmutableMatrix, b: sp.ImmutableMatrix) -> list[sp.Expr]:
+    return list(map(sub, a.flat(), b.flat()))
+
+
+def log_overlap(powers: Sequence[tuple[Any, QuadraticForm]], log: Callable[[Any], Any]) -> Any:
+    """The log of the integral of a product of powers of Gaussians, whose exponents sum to 1.
+
+    The numbers may be balls or formulas. `log` gets each pivot; the integral converges if all are positive.
+    """
+    size = len(powers[0][1].matrix)
+    rows = [
+        [sum(power * form.matrix[i][j] for power, form in powers) for j in range(i + 1)] for i in range(size)
+    ]
+    total = sum(power * form.log_determinant for power, form in powers)
+    for k in range(size - 1):
+        total -= log(rows[k][k])
+        for i in range(k + 1, size):
+            if not rows[i][k] == 0:  # noqa: SIM201
+                factor = rows[i][k] / rows[k][k]
+                rows[i][k + 1 :] = [rows[i][j] - factor * rows[j][k] for j in range(k + 1, i + 1)]
+    return (total - rows[-1][-1]) / 2

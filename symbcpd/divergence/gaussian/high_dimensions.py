@@ -1,0 +1,83 @@
+"""Gaussian mixtures in three dimensions or more: proved bounds, and the few digits that sampling gives."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import sympy as sp
+from flint import arb, arb_mat
+
+from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, balls, log_overlap
+from symbcpd.divergence.shares import ComponentWeights
+from symbcpd.quadrature.errors import Deadline
+
+_SCRAMBLES, _LOG_POINTS = 16, 14
+_STANDARD_ERRORS = 8
+
+
+def bounds(shares: Mapping[Normal, ComponentWeights]) -> arb:
+    """A ball that holds the integral of p log(p/q), from Jensen's inequality on each pair of parts."""
+    origin = next(iter(shares)).mean
+    forms = [QuadraticForm.in_balls(normal, origin) for normal in shares]
+    p, q, _ = zip(*(share.balls() for share in shares.values()), strict=True)
+    low = high = arb(0)
+    for weight, normal, own in zip(p, shares, forms, strict=True):
+        if weight.is_zero():
+            continue
+        near = [(-_between(normal, own, other, origin)).exp() for other in forms]
+        common = [log_overlap([(arb(0.5), own), (arb(0.5), other)], arb.log).exp() for other in forms]
+        most_q = (2 * _dot([share.sqrt() for share in q], common).log()).min(sum(q, arb(0)).log())
+        low += weight * (_dot(p, near).log() - most_q)
+        # The mean over parts of log(p / part) is bounded through Bhattacharyya's coefficients.
+        high += weight * (_dot(p, common).log() - _dot(q, near).log())
+    return low.union(high)
+
+
+def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
+    return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
+
+
+def _between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: sp.ImmutableMatrix) -> arb:
+    """The divergence from `normal`, whose form is `own`, to another Gaussian."""
+    mean = balls((normal.mean - origin).col_join(sp.ones(1)))
+    second = mean * mean.transpose() + balls(sp.diag(normal.covariance, 0))
+    expected = ((arb_mat(other.matrix) - arb_mat(own.matrix)) * second).trace()
+    return (expected + own.log_determinant - other.log_determinant) / 2
+
+
+def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> arb:
+    """The same integral by scrambled Sobol points in each part of p, give or take eight standard errors."""
+    from scipy.special import logsumexp, ndtri
+    from scipy.stats.qmc import Sobol
+
+    def floats(matrix: arb_mat) -> np.ndarray:
+        return np.array([list(map(float, row)) for row in matrix.tolist()])
+
+    weights = [share.balls() for share in shares.values()]
+    log_p, log_q = (
+        np.array([[-np.inf if row[side] == 0 else float(row[side].log())] for row in weights])
+        for side in (0, 1)
+    )
+    roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
+    heights = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
+    size, totals, rare = len(roots[0]), np.zeros(_SCRAMBLES), 0.0
+    for normal, root, weight in zip(shares, roots, np.exp(log_p[:, 0]), strict=True):
+        if not weight:
+            continue
+        offsets = [floats(balls(normal.mean - other.mean)) for other in shares]
+        maps = [
+            (np.linalg.solve(own, root), np.linalg.solve(own, offset))
+            for own, offset in zip(roots, offsets, strict=True)
+        ]
+        for scramble in range(_SCRAMBLES):
+            deadline.check()
+            z = ndtri(Sobol(size, seed=scramble).random_base2(_LOG_POINTS).T + 2.0**-31)
+            levels = (
+                heights - np.array([np.square(scale @ z + shift).sum(axis=0) for scale, shift in maps]) / 2
+            )
+            ratios = logsumexp(levels + log_p, axis=0) - logsumexp(levels + log_q, axis=0)
+            totals[scramble] += weight * ratios.mean()
+            rare += weight * max(1, ratios.std())
+    # What lies where no point fell does not show in the spread.
+    unseen = rare / _SCRAMBLES * 4 / (_SCRAMBLES << _LOG_POINTS)
+    error = _STANDARD_ERRORS * totals.std(ddof=1) / _SCRAMBLES**0.5 + unseen
+    return arb(totals.mean(), error + 1e-15 * max(map(np.linalg.cond, roots)) ** 2 * abs(totals.mean()))

@@ -1,0 +1,149 @@
+"""The integral of p log(p/q) between Gaussian mixtures on the line: the fast path, which is no proof."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import accumulate, repeat
+from operator import add, mul, sub, truediv
+from typing import Any, NamedTuple
+
+import numpy as np
+from flint import arb, arb_poly, ctx
+
+from symbcpd.divergence.gaussian.line_panels import Bumps, MixturePanels, in_floats, plan
+from symbcpd.divergence.result import PrecisionRequest, TrialValue
+from symbcpd.quadrature.arithmetics import mpmath_context
+from symbcpd.quadrature.rules import QuadratureRule, legendre, round_bits, rung, trapezoid
+from symbcpd.symbolic.balls import precision, to_mpf
+
+_MAX_SDS_APART = 1e9  # past this, floats cannot place a panel on a narrow term
+_MAX_SCALE = 1e30
+_CHECK_DEGREES = (40, 240)  # the first is too low for a few panels
+
+
+class Bump(NamedTuple):
+    """exp(height - curvature (x - mean)^2)."""
+
+    height: arb
+    mean: arb
+    curvature: arb
+
+
+def log_ratio_integral(
+    p: Sequence[Bump], q: Sequence[Bump], nats: float, job: PrecisionRequest
+) -> TrialValue | None:
+    """To within about exp(-nats); None where floats cannot plan it or confirm it."""
+    terms = [*p, *q]
+    heights, means, curvatures = np.array([[float(number) for number in term] for term in terms]).T
+    if not (curvatures.min() > 1 / _MAX_SCALE and np.max([curvatures, abs(heights)]) < _MAX_SCALE):
+        return None
+    apart = float((abs(means) * np.sqrt(curvatures)).max())
+    if not apart < _MAX_SDS_APART:
+        return None
+    bumps = Bumps(heights, means, curvatures, len(p))
+    with np.errstate(all="ignore"):
+        planned = plan(bumps, nats)
+    if planned is None:
+        return None
+    error = arb(-nats).exp() * (len(planned.panels.lows) + 2)
+    ball, twin = _summed(terms, len(p), planned, job)
+    slack = 1e-11 + 1e-13 * apart
+
+    def is_confirmed(degree: int) -> bool:
+        with np.errstate(all="ignore"):
+            mass, check, size = in_floats(bumps, planned.panels, degree)
+            whole = float(np.exp(heights[: len(p)]) @ np.sqrt(math.pi / curvatures[: len(p)]))
+        return (
+            abs(mass - whole) <= slack * whole + 8 * error and abs(ball - check) <= slack * size + 8 * error
+        )
+
+    if not any(map(is_confirmed, _CHECK_DEGREES)):
+        return None
+    return TrialValue(ball + arb(0, error), "quadrature", proved=False, twin=twin)
+
+
+def _summed(terms: list[Bump], in_p: int, planned: MixturePanels, job: PrecisionRequest) -> tuple[arb, Any]:
+    """Each panel works at the precision that its own size needs; the balls show if that was too little."""
+    most = round_bits(max(planned.panels.nats.max(initial=1) / math.log(2), 1))
+    total, twins = arb(0), []
+    with precision(most + 64):
+        columns = [column.tolist() for column in planned.panels]
+        for low, high, degree, nats, live, lead in zip(*columns, strict=True):
+            job.deadline.check()
+            rule = trapezoid(degree) if planned.even else legendre(rung(degree), most, job.deadline)
+            start = arb(low)
+            half = (high - start) / 2
+            logs = {at: _local(terms[at], start, half) for at, matters in enumerate(live) if matters}
+            base = logs.pop(lead)
+            p = [log for at, log in logs.items() if at < in_p]
+            q = [log - base for at, log in logs.items() if at >= in_p]
+            ctx.prec = round_bits(nats / math.log(2))
+            part = _in_arb(p, q, base, rule, _by_products if planned.even else _one_by_one)
+            if job.in_mpmath:
+                twins.append(_in_mpmath(p, q, base, rule) * to_mpf(half))
+            ctx.prec = most + 64
+            total += half * part
+    return total, mpmath_context(most).fsum(twins) if job.in_mpmath else None
+
+
+def _local(term: Bump, start: arb, half: arb) -> arb_poly:
+    """The term's log as a polynomial in s, which runs from -1 to 1 over the panel."""
+    offset = start - term.mean + half
+    pull = term.curvature * offset
+    return arb_poly([term.height - pull * offset, -2 * pull * half, -term.curvature * half * half])
+
+
+def _one_by_one(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
+    return map(arb.exp, log.evaluate(nodes, "iter"))
+
+
+def _by_products(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
+    """At even steps, a Gaussian's ratios to the value before are in geometric progression."""
+    step = nodes[1] - nodes[0]
+    first, bend = log(nodes[0]), log[2]
+    rise = step * (log[1] + bend * (nodes[0] + nodes[1]))
+    ratios = accumulate(repeat((2 * step * step * bend).exp(), len(nodes) - 2), mul, initial=rise.exp())
+    return accumulate(ratios, mul, initial=first.exp())
+
+
+def _in_arb(
+    p: list[arb_poly],
+    q: list[arb_poly],
+    base: arb_poly,
+    rule: QuadratureRule,
+    exponentials: Callable[..., Iterable[arb]],
+) -> arb:
+    """p is the sum of exp(p[j]), and q is exp(base) (1 + the sum of exp(q[k])). All loops run in `map`."""
+
+    def values(log: arb_poly) -> list[arb]:
+        return log.evaluate(rule.nodes, "iter")
+
+    def total(logs: list[arb_poly]) -> Iterable[arb]:
+        return reduce(lambda a, b: map(add, a, b), (exponentials(log, rule.nodes) for log in logs))
+
+    densities = list(total(p))
+    ratios: Iterable[arb]
+    if len(p) == 1:
+        ratios = values(p[0] - base)
+        ratios = map(sub, ratios, map(arb.log1p, total(q))) if q else ratios
+    else:
+        ratios = map(truediv, densities, map(arb(1).__add__, total(q))) if q else densities
+        ratios = map(sub, map(arb.log, ratios), values(base))
+    return sum(map(mul, map(mul, densities, ratios), rule.weights))
+
+
+def _in_mpmath(p: list[arb_poly], q: list[arb_poly], base: arb_poly, rule: QuadratureRule) -> Any:
+    """The readable twin of `_in_arb`."""
+    mp = mpmath_context(ctx.prec)
+
+    def coefficients(log: arb_poly) -> list[Any]:
+        return [mp.mpf(to_mpf(log[power])) for power in (2, 1, 0)]
+
+    p_logs, q_logs, base_log = list(map(coefficients, p)), list(map(coefficients, q)), coefficients(base)
+
+    def integrand(s: Any) -> Any:
+        density = mp.fsum(mp.exp(mp.polyval(log, s)) for log in p_logs)
+        others = mp.fsum(mp.exp(mp.polyval(log, s)) for log in q_logs)
+        return density * (mp.log(density) - mp.polyval(base_log, s) - mp.log1p(others))
+
+    return mp.fdot(map(to_mpf, rule.weights), (integrand(mp.mpf(to_mpf(node))) for node in rule.nodes))

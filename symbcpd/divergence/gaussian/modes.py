@@ -1,0 +1,124 @@
+"""The largest size of signed sums of Gaussian densities: a scan in floats, then Newton's method in balls.
+
+On the line the scan resolves every term, so it sees every peak. In more dimensions it runs along the lines
+through each two means, near which the peaks lie.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import chain, combinations
+from typing import NamedTuple
+
+import numpy as np
+from flint import arb, arb_mat, ctx
+
+from symbcpd.divergence.gaussian.algebra import Normal, balls
+
+_MAX_STEPS, _MAX_HALVINGS, _MAX_PAIRED = 200, 60, 8
+_SCAN = np.linspace(-6, 6, 97)
+_VISIBLE = 1e-6  # of the tallest term
+_SAME_PEAK = 0.05  # in squared sds
+
+
+class _Term(NamedTuple):
+    height: arb
+    mean: arb_mat
+    precision: arb_mat
+
+    def distance(self, offset: arb_mat) -> arb:
+        return (offset.transpose() * self.precision * offset)[0, 0]
+
+    def at(self, x: arb_mat) -> tuple[arb, arb_mat]:
+        """Its value, and the gradient of its log."""
+        pull = self.precision * (self.mean - x)
+        return self.height * (-((self.mean - x).transpose() * pull)[0, 0] / 2).exp(), pull
+
+
+@lru_cache(maxsize=4096)
+def _density(normal: Normal, bits: int) -> _Term:
+    """`bits` is the working precision."""
+    covariance = balls(normal.covariance)
+    height = ((2 * arb.pi()) ** normal.size * covariance.det()).rsqrt()
+    return _Term(height, balls(normal.mean), covariance.inv(nonstop=True))
+
+
+def highest(sums: Iterable[Mapping[Normal, arb]], bits: int) -> arb:
+    """The largest size that any of the weighted sums reaches."""
+    starts = []
+    for weights in sums:
+        densities = (_density(normal, ctx.prec) for normal in weights)
+        terms = [
+            term._replace(height=term.height * w) for term, w in zip(densities, weights.values(), strict=True)
+        ]
+        peaks: list[arb_mat] = []
+        starts += [(size, x, terms, peaks) for size, x in _scanned(terms)]
+    best = arb(0)
+    for size, x, terms, peaks in sorted(starts, key=lambda start: -start[0].mid()):
+        if size < best * (0.99 if x.nrows() == 1 else 0.25):
+            break
+        if not any(all(term.distance(x - peak) < _SAME_PEAK for term in terms) for peak in peaks):
+            height, peak = _climbed(terms, x, bits)
+            best = best.max(height)
+            peaks.append(peak)
+    return best
+
+
+def _scanned(terms: list[_Term]) -> Iterator[tuple[arb, arb_mat]]:
+    """The rough size and place of each peak along each line."""
+    unit = max(abs(term.height).mid() for term in terms)
+    seen = sorted(
+        (t for t in terms if abs(t.height) > unit * _VISIBLE), key=lambda term: -abs(term.height).mid()
+    )
+    if seen[0].mean.nrows() == 1:
+        lines = [(term.mean, arb_mat([[term.precision[0, 0].rsqrt()]])) for term in seen]
+    else:
+        lines = [(term.mean, 0 * term.mean) for term in seen]
+        lines += [
+            ((a.mean + b.mean) / 2, (b.mean - a.mean) / 4) for a, b in combinations(seen[:_MAX_PAIRED], 2)
+        ]
+    for origin, step in lines:
+        total = np.zeros_like(_SCAN)
+        for term in seen:
+            value, pull = term.at(origin)
+            slope, bend = float((pull.transpose() * step)[0, 0]), float(term.distance(step))
+            level = float((abs(value) / unit).upper().log())
+            with np.errstate(all="ignore"):
+                total += float(term.height.sgn()) * np.exp(
+                    np.fmin(level + _SCAN * (slope - bend / 2 * _SCAN), 0)
+                )
+        sizes = np.pad(abs(total), 1)
+        for at in np.nonzero((sizes[1:-1] > sizes[:-2]) & (sizes[1:-1] >= sizes[2:]))[0].tolist():
+            yield unit * float(sizes[at + 1]), (origin + step * arb(float(_SCAN[at]))).mid()
+
+
+def _climbed(terms: list[_Term], x: arb_mat, bits: int) -> tuple[arb, arb_mat]:
+    """By Newton's step where that climbs, and otherwise by a short step along the gradient."""
+
+    def size(point: arb_mat) -> arb:
+        return abs(sum((term.at(point)[0] for term in terms), arb(0)))
+
+    height = size(x)
+    for _ in range(_MAX_STEPS):
+        values, pulls = zip(*(term.at(x) for term in terms), strict=True)
+        rows = list(zip(terms, values, pulls, strict=True))
+        gradient = sum((pull * value for _, value, pull in rows), 0 * x)
+        nothing = 0 * terms[0].precision
+        bend = sum(
+            ((term.precision - pull * pull.transpose()) * value for term, value, pull in rows), nothing
+        )
+        stiffness = (
+            sum((term.precision * abs(value) for term, value, _ in rows), nothing)
+            * sum(values, arb(0)).mid().sgn()
+        )
+        newton, uphill = (matrix.mid().solve(gradient.mid(), nonstop=True) for matrix in (bend, stiffness))
+        if abs((gradient.transpose() * uphill)[0, 0]) < height * arb(2) ** (-bits - 40):
+            break
+        steps = chain([newton], (uphill / 2**halving for halving in range(_MAX_HALVINGS)))
+        step = next(
+            (step for step in steps if size((x + step).mid()) > height * (1 + arb(2) ** (-bits - 8))), None
+        )
+        if step is None:
+            break
+        x = (x + step).mid()
+        height = size(x)
+    return height * arb(1, arb(2) ** (-bits - 4)), x

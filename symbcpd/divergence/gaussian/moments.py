@@ -1,0 +1,193 @@
+"""The divergence from one Gaussian p to a mixture that is mostly p, in any number of dimensions.
+
+With q proportional to p (1 + Y), where Y is the sum of the leaks y_j = e_j g_j / p, it is
+E φ(Y) - φ(E Y), for φ(y) = y - log(1 + y). Every moment of the leaks has a closed form.
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import accumulate, combinations, product
+from typing import Any
+
+import sympy as sp
+from flint import acb, arb, ctx
+
+from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, log_overlap
+from symbcpd.divergence.shares import ComponentWeights, gap
+from symbcpd.divergence.signs import known_sign
+from symbcpd.divergence.tables import held_log
+from symbcpd.quadrature.arithmetics import BALLS
+from symbcpd.quadrature.errors import Deadline
+from symbcpd.quadrature.rules import round_bits
+from symbcpd.symbolic.balls import precision, sharp
+
+_MAX_TERMS, _MAX_ORDER = 1000, 40
+_MAX_WORK = 4_000_000  # nodes of the contour, times the cost of each
+_FRACTIONS = (1, 0.5, 0.25)
+_LEAST_FLOAT = -1e300
+
+
+class Leaks:
+    """The leaks into p, at the working precision."""
+
+    def __init__(self, shares: Mapping[Normal, ComponentWeights]) -> None:
+        self.shares = shares
+        (own,) = (normal for normal, share in shares.items() if share.p != 0)
+        others = [normal for normal in shares if normal != own]
+        self.own = QuadraticForm.in_balls(own, own.mean)
+        self.forms = [QuadraticForm.in_balls(normal, own.mean) for normal in others]
+        self.sizes = [sharp(shares[normal].q) / sharp(shares[own].q) for normal in others]
+        self._known_norms: dict[float, list[arb]] = {}
+
+    @staticmethod
+    def serve(shares: Mapping[Any, ComponentWeights]) -> bool:
+        """Whether p is one part, and q is that and others, and neither has mass elsewhere."""
+        in_p = [share for share in shares.values() if share.p != 0]
+        if len(in_p) != 1 or len(shares) == 1:
+            return False
+        (own,) = in_p
+        return own.p == 1 and own.q != 0 and sp.Add(*(share.q for share in shares.values())) == own.total
+
+    def log_moment(self, powers: Mapping[int, Any]) -> Any:
+        """log E of the product of y_j^powers[j]; not finite if it may diverge."""
+        factors = [
+            (1 - sum(powers.values()), self.own),
+            *((power, self.forms[j]) for j, power in powers.items()),
+        ]
+        return log_overlap(factors, lambda pivot: pivot.log()) + sum(
+            power * self.sizes[j].log() for j, power in powers.items()
+        )
+
+    def _of_mean(self) -> arb:
+        mean = sum(self.sizes, arb(0))
+        return gap(BALLS)(arb(1), mean, mean.log1p)
+
+    def by_series(self, bits: int) -> arb:
+        """From φ's Taylor series, whose remainder after Y^m is under Y^s / m for any s from m to m + 1."""
+        total, best = -self._of_mean(), arb(0, arb.pos_inf())
+        variances = (norm * norm - size * size for norm, size in zip(self._norms(2), self.sizes, strict=True))
+        tolerance = max(map(arb.abs_lower, variances)) * arb(2) ** -(bits + 12)
+        for order in range(2, _MAX_ORDER):
+            # Minkowski's inequality bounds each power of the sum.
+            bounds = (sum(self._norms(order + part)) ** arb(order + part) / order for part in _FRACTIONS)
+            remainder = next((bound for bound in bounds if bound.is_finite()), None)
+            if remainder is None or not remainder < best.rad():
+                break
+            total += (-1) ** order * self._power_of_sum(order, tolerance) / order
+            best = min(best, total + arb(0, remainder), key=arb.rad)
+            if best.rel_accuracy_bits() >= bits or remainder < tolerance:
+                break
+        return best
+
+    def _norms(self, power: float) -> list[arb]:
+        """Of each leak: the root of E y^power."""
+        if power not in self._known_norms:
+            logs = (self.log_moment({j: arb(power)}) for j in range(len(self.sizes)))
+            self._known_norms[power] = [(log / power).exp() for log in logs]
+        return self._known_norms[power]
+
+    def _power_of_sum(self, order: int, tolerance: arb) -> arb:
+        """E Y^order, multiplied out. Hölder's inequality bounds the many terms that are too small to find."""
+        norms = self._norms(order)
+        ranked = sorted(range(len(norms)), key=lambda j: norms[j].mid())
+        sums = [arb(0), *accumulate(norms[j] for j in ranked)]
+        total, found = arb(0), 0
+        # An entry stands for ways * (the product of its powers) * (the sum of the `count` least)^left.
+        waiting: list[tuple[dict[int, int], int, arb, int, int]] = [({}, 1, arb(1), len(ranked), order)]
+        while waiting:
+            powers, ways, size, count, left = waiting.pop()
+            most = ways * size * sums[count] ** left
+            if most < tolerance or found > _MAX_TERMS or (left and not count):
+                total += most.union(arb(0))
+            elif not left:
+                total, found = total + ways * self.log_moment(powers).exp(), found + 1
+            else:
+                j = ranked[count - 1]
+                for k in range(left + 1):
+                    taken = powers | {j: k} if k else powers
+                    waiting.append(
+                        (taken, ways * math.comb(left, k), size * norms[j] ** k, count - 1, left - k)
+                    )
+        return total
+
+    def one_by_one(self, bits: int, deadline: Deadline) -> arb:
+        """As the sum of E φ(y_j), and what each two leaks add: from 0 to y_j^a y_k^b, if a + b >= 1."""
+        span = range(len(self.sizes))
+        lines = [_MellinContour(self, j) for j in span]
+        pairs = [(arb(a), arb(b)) for a, b in product((0, 0.25, 0.5, 0.75, 1), repeat=2) if a + b >= 1]
+        together = arb(0)
+        for j, k in combinations(span, 2):
+            deadline.check()
+            moments = (self.log_moment({j: a, k: b}) for a, b in pairs)
+            together += min(moment.upper() for moment in moments if moment.is_finite()).exp()
+        floor = max(
+            max(line.least for line in lines) - bits * math.log(2),
+            float(together.log()) - 8 if len(span) > 1 else -math.inf,
+        )
+        alone = sum((line.integral(floor, deadline) for line in lines), arb(0))
+        return alone - self._of_mean() + together.union(arb(0))
+
+
+class _MellinContour:
+    """E φ(y) by Mellin's formula: -1/2π times the integral of π E[y^s] / (s sin πs) up a line 1 < Re s < 2.
+
+    |E y^s| is at most E y^(Re s), whose log is convex; so the trapezoid rule has a bound in closed form.
+    """
+
+    def __init__(self, leaks: Leaks, which: int) -> None:
+        self.leaks, self.which = leaks, which
+        low, high = 1.0, 2.0
+        for _ in range(40):  # the moments may diverge before the second
+            middle = (low + high) / 2
+            low, high = (middle, high) if self._log_moment(middle).is_finite() else (low, middle)
+        shares = [*(k / 16 for k in range(1, 16)), *(2.0**-k for k in (5, 7, 10, 14, 20))]
+        places = sorted({1 + (low - 1) * share for part in shares for share in (part, 1 - part)} - {1.0})
+        self.levels = {place: level for place in places if (level := self._log_moment(place)).is_finite()}
+        self.bound = min(level.upper() for level in (*self.levels.values(), self._log_moment(1.0)))
+        self.least = max(float(self.bound), _LEAST_FLOAT)
+
+    def _log_moment(self, power: float) -> arb:
+        return self.leaks.log_moment({self.which: arb(power)})
+
+    def integral(self, floor: float, deadline: Deadline) -> arb:
+        """To within about exp(floor); or only as a bound, if that is below it or would take too long."""
+        sizes = {
+            place: float(level) - floor + 8 - math.log(-math.sin(math.pi * place))
+            for place, level in self.levels.items()
+        }
+        strips = [(max(sizes[a], sizes[b]), a, b) for a, b in combinations(sizes, 2)]
+        nats, a, b = min(
+            strips, key=lambda strip: strip[0] ** 2 / (strip[2] - strip[1]), default=(math.inf, 1, 2)
+        )
+        work = nats**2 / (math.pi**2 * (b - a)) * len(self.leaks.own.matrix) ** 2 * max(1, nats / 200)
+        if self.least < floor or not work < _MAX_WORK:
+            return self.bound.exp().union(arb(0))
+        with precision(round_bits(ctx.prec + nats / math.log(2))):
+            leaks = Leaks(self.leaks.shares)
+            line, step = (arb(a) + b) / 2, arb(math.pi * (b - a) / nats)
+            count = math.ceil(nats / math.pi / float(step))
+            total = arb(0)
+            for k in range(count):
+                deadline.check()
+                s = acb(line, k * step)
+                total += (leaks.log_moment({self.which: s}).exp() / (s * s.sin_pi())).real * (1 if k else 0.5)
+            # The integrand is under most / cosh(πt) on the whole strip.
+            most = max((self.levels[x].exp() / abs(arb(x).sin_pi())).upper() for x in (a, b))
+            missed = most / (arb.pi() * (arb(b) - a) / step).expm1()
+            beyond = 2 * most * step * (-arb.pi() * count * step).exp() / -(-arb.pi() * step).expm1()
+            return -total * step + arb(0, missed + beyond)
+
+
+def mean_product(own: Normal, first: Normal, second: Normal) -> sp.Expr | None:
+    """The integral of first * second / own, as a formula; None unless it converges."""
+    powers = [
+        (power, QuadraticForm.exact(normal, own.mean))
+        for power, normal in ((1, first), (1, second), (-1, own))
+    ]
+    level = log_overlap(powers, _log_of_positive)
+    return None if level.has(sp.nan) else sp.exp(level if level.is_Rational else sp.expand(level))
+
+
+def _log_of_positive(pivot: sp.Expr) -> sp.Expr:
+    """Symbols count as positive here, as an sd is."""
+    return held_log(pivot) if known_sign(sp.posify(pivot)[0]) == 1 else sp.nan

@@ -1,0 +1,113 @@
+"""A C program that checks the exported functions against the example."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from symbcpd.export.library import Routine, Stepper
+from symbcpd.export.targets.c_header import Interface
+from symbcpd.export.text import MARK, TOLERANCE
+from symbcpd.kernels.backends.c_syntax import array, call, comment, literal, type_of
+from symbcpd.kernels.backends.numpy import indent
+
+_CHECK = f"""static int failures = 0;
+
+static void check(const char *what, double found, double expected)
+{{
+    if (isinf(expected) ? found == expected : fabs(found - expected) <= {TOLERANCE!r} * (1 + fabs(expected)))
+        return;
+    printf("%s: %.17g, but it should be %.17g\\n", what, found, expected);
+    failures++;
+}}"""
+
+
+def self_test(interface: Interface) -> list[str]:
+    library, p = interface.library, interface.prefix
+    example = library.example
+    rows = len(next(iter(example.data.values())))
+    lines = [f"static {p}_parameters parameters;", f"static {p}_model model;"]
+    for at, column in enumerate(library.columns):
+        kind = "integer" if column.tensor.integer else "real"
+        lines += array(
+            f"static const {type_of(column.tensor)} column{at}",
+            example.data[column.label].ravel().tolist(),
+            kind,
+        )
+    lines += ["", f"parameters = {p}_defaults;"]
+    for argument in library.coefficients.arguments:
+        if np.isnan(argument.default).any():
+            field = f"parameters.{interface.fields(argument.label, argument.label)}"
+            target = (
+                f"for (int i = 0; i < {argument.trial.size}; i++) {field}[i]"
+                if argument.trial.ndim
+                else field
+            )
+            lines.append(f"{target} = {literal(argument.trial.flat[0])};")
+    lines.append(f'check("prepare", {p}_prepare(&model, &parameters), 0);')
+    for routine in library.routines:
+        lines += ["{", *indent(_routine(interface, routine, rows)), "}"]
+    if library.stepper:
+        lines += ["{", *indent(_steps(interface, library.stepper, rows)), "}"]
+    lines += ['puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
+    about = (
+        f"The expected values were computed with 50 digits. Run it with: cc {p}_test.c {p}.c -lm && ./a.out"
+    )
+    return [
+        *comment([f"The self-test of {p}.c.", "", f"{MARK}.", "", about]),
+        f'#include "{p}.h"',
+        "",
+        "#include <math.h>",
+        "#include <stdio.h>",
+        "",
+        _CHECK,
+        "",
+        "int main(void)",
+        "{",
+        *indent(lines),
+        "}",
+    ]
+
+
+def _routine(interface: Interface, routine: Routine, rows: int) -> Iterator[str]:
+    library = interface.library
+    yield f"static double work[{interface.work(routine.name)}({rows}) + 1];"
+    for at, output in enumerate(routine.outputs):
+        yield f"static {type_of(output.tensor)} found{at}[{rows * output.tensor.size}];"
+    arrays = [
+        *(f"column{at}" for at in range(len(library.columns))),
+        *(f"found{at}" for at in range(len(routine.outputs))),
+    ]
+    yield from call(
+        f"const double result = {interface.prefix}_{routine.name}",
+        ["&model", str(rows), *arrays, "work"],
+        ";",
+    )
+    yield f'check("{routine.name}", result, {literal(library.example.logliks.get(routine.name, 0))});'
+    yield from _comparisons(routine.name, routine, library.example.outputs[routine.name])
+
+
+def _steps(interface: Interface, stepper: Stepper, rows: int) -> Iterator[str]:
+    library, p = interface.library, interface.prefix
+    sizes = [output.tensor.size // 2 for output in stepper.outputs]
+    values = [
+        f"column{at} + t * {column.tensor.size}" if column.tensor.shape else f"column{at}[t]"
+        for at, column in enumerate(library.columns)
+    ]
+    results = [f"found{at} + t * {size}" for at, size in enumerate(sizes)]
+    yield f"static {p}_state state;"
+    yield f"static double work[{interface.work('step')} + 1];"
+    yield from (f"static double found{at}[{rows * size}];" for at, size in enumerate(sizes))
+    yield "double result = 0;"
+    yield f"for (int t = 0; t < {rows}; t++)"
+    yield from indent(call(f"result = {p}_step", ["&model", "&state", *values, *results, "work"], ";"))
+    yield f'check("step", result, {literal(library.example.logliks["loglik"])});'
+    yield from _comparisons("step", stepper, library.example.outputs.get("filter", {}))
+
+
+def _comparisons(name: str, source: Routine | Stepper, expected: Mapping[str, np.ndarray]) -> Iterator[str]:
+    for at, output in enumerate(source.outputs):
+        if output.label in expected:
+            values = expected[output.label].ravel().tolist()
+            yield from array(f"static const double expected{at}", values)
+            yield f"for (int i = 0; i < {len(values)}; i++)"
+            yield f'    check("{name}, result {at + 1}", found{at}[i], expected{at}[i]);'

@@ -1,0 +1,205 @@
+"""The C99 source: each program as a static function, and the public ones that check data and call them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from symbcpd.export.library import FAULT, Output, Routine, Stepper
+from symbcpd.export.targets.c_header import Interface, member_of
+from symbcpd.export.text import opening
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.kernels.backends.c import HELPERS, CFunction, Place
+from symbcpd.kernels.backends.c_syntax import Identifiers, array, call, comment, initialiser
+from symbcpd.kernels.backends.numpy import indent
+from symbcpd.kernels.ir.program import Program, Tensor
+
+_CHECKS = {
+    "are_states": """static int are_states(const int64_t *x, int64_t count, int64_t least, int64_t size)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (x[i] < least || x[i] >= size) return 0;
+    return 1;
+}""",
+    "are_numbers": """static int are_numbers(const double *x, int64_t count, int allow_gaps, int only_whole)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (isnan(x[i]) ? !allow_gaps : isinf(x[i]) || (only_whole && x[i] != floor(x[i]))) return 0;
+    return 1;
+}""",
+}
+
+
+class Source(Interface):
+    """An interface with its definitions."""
+
+    def source(self) -> list[str]:
+        library = self.library
+        prepare, helpers = self._prepare()
+        parts = [self._defaults(), prepare]
+        for routine in library.routines:
+            parts += [*map(self._static, routine.attempts), self._routine(routine)]
+        if stepper := library.stepper:
+            parts += [self._static(stepper.opening), self._static(stepper.resuming), self._step(stepper)]
+        helpers = helpers.union(*(function.helpers for function in self.functions.values()))
+        checks = {"are_states" if column.states else "are_numbers" for column in library.columns}
+        parts[:0] = [[text] for name, text in (HELPERS | _CHECKS).items() if name in helpers | checks]
+        return [
+            *comment(opening(library)),
+            f'#include "{self.prefix}.h"',
+            "",
+            "#include <math.h>",
+            "",
+            "#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)",
+            '#error "This code relies on NaN and infinity. Compile it without -ffast-math."',
+            "#endif",
+            *(line for part in parts for line in ["", *part]),
+        ]
+
+    @property
+    def _fault(self) -> str:
+        return self.places[FAULT].name
+
+    def _defaults(self) -> list[str]:
+        values = [
+            line
+            for each in self.library.coefficients.arguments
+            for line in initialiser(f".{self.fields(each.label, each.label)} = ", each.default, ",")
+        ]
+        return [f"const {self.prefix}_parameters {self.prefix}_defaults = {{", *indent(values or ["0"]), "};"]
+
+    def _prepare(self) -> tuple[list[str], set[str]]:
+        arguments, constants, program, _ = self.library.coefficients
+        names = Identifiers()
+        places = self.places | {
+            each.tensor: member_of("parameters", self.fields(each.label, each.label), each.tensor)
+            for each in arguments
+        }
+        places |= {tensor: Place(names(tensor, tensor.name)) for tensor in constants}
+        function = CFunction(program, places, [places[each].name for each in constants])
+        lines = [
+            line
+            for tensor, values in constants.items()
+            for line in array(f"static const double {places[tensor].name}", values.ravel().tolist())
+        ]
+        lines += function.lines
+        for tensor, zeros in self.library.zeros.items():
+            test = f"if (zeros[i] && {places[tensor].name}[i] != 0.0) {self._fault} = {len(self.faults)};"
+            check = [
+                *array("static const char zeros", zeros.ravel().tolist(), "integer"),
+                f"for (int64_t i = 0; i < {zeros.size}; i++)",
+                *indent([test]),
+            ]
+            lines += ["{", *indent(check), "}"]
+        return _definition(
+            self.prepare_signature(),
+            ["model", "parameters"],
+            [*lines, f"return {self._fault} == 0.0 ? 0 : -1;"],
+        ), function.helpers
+
+    def _static(self, program: Program) -> list[str]:
+        function = self.functions[program.name]
+        arguments = [f"const {self.prefix}_model *model", "int64_t T", *function.arguments, "double *work"]
+        names = [re.split(r"[ *]", argument)[-1] for argument in arguments]
+        head = f"{'WIDE ' * function.is_wide}static void {self.statics(program.name, '')}"
+        return _definition(call(head, arguments), names, function.lines)
+
+    def _invocation(
+        self, program: Program, inputs: dict[Tensor, str], outputs: dict[Tensor, str]
+    ) -> list[str]:
+        outputs = outputs | {LOGLIK: "&loglik"}
+        arrays = [*(inputs[each] for each in program.inputs), *(outputs[each] for each in program.outputs)]
+        return call(self.statics(program.name, ""), ["model", "T", *arrays, "work"], ";")
+
+    def _checks(
+        self,
+        arrays: dict[Tensor, str],
+    ) -> Iterator[str]:
+        yield f"if ({self._fault} != 0.0) goto refuse;"
+        for column in self.library.columns:
+            values, size = arrays[column.tensor], column.tensor.size
+            if column.states:
+                test = f"are_states({values}, T, {-column.gaps}, {len(column.states)})"
+            else:
+                count = "T" if size == 1 else f"{size} * T"
+                test = f"are_numbers({values}, {count}, {int(column.gaps)}, {int(column.kind == 'count')})"
+            yield f"if (!{test}) goto refuse;"
+
+    def _refusal(self, outputs: Sequence[Output], rows: str, result: str) -> Iterator[str]:
+        """What a function does in place of giving results that would mean nothing."""
+        yield "refuse:"
+        for each in outputs:
+            count = f"{each.tensor.size} * {rows}" if rows else each.tensor.size // 2
+            blank = -1 if each.tensor.integer else "NAN"
+            yield f"for (int64_t i = 0; i < {count}; i++) {self.name(each)}[i] = {blank};"
+        yield f"return {result};"
+
+    def _routine(self, routine: Routine) -> list[str]:
+        inputs = {each.tensor: self.name(each) for each in self.library.columns}
+        outputs = {each.tensor: self.name(each) for each in routine.outputs}
+        first, *others = (self._invocation(program, inputs, outputs) for program in routine.attempts)
+        if self.library.pointwise:
+            lines = [*self._checks(inputs), *first, "return 0;", *self._refusal(routine.outputs, "T", "-1")]
+        else:
+            again = (line for each in others for line in ["if (!isfinite(loglik))", *indent(each)])
+            lines = [
+                "double loglik = NAN;",
+                *self._checks(inputs),
+                "if (T <= 0) return T == 0 ? 0.0 : NAN;",
+                *first,
+                *again,
+                "if (isfinite(loglik)) return loglik;",
+                *self._refusal(routine.outputs, "T", "loglik"),
+            ]
+        return _definition(self.signature(routine), [], lines)
+
+    def _step(self, stepper: Stepper) -> list[str]:
+        columns, window = self.library.columns, stepper.history + 1
+        inputs = {each.tensor: f"next.{self.name(each)}" for each in columns}
+        results = {each.tensor: self.names(each, f"last {each.label}") for each in stepper.outputs}
+        lines = [
+            f"{self.prefix}_state next = *state;",
+            "double loglik = NAN;",
+            *(f"double {name}[{tensor.size}];" for tensor, name in results.items()),
+            f"const int64_t T = state->rows < {window} ? state->rows + 1 : {window};",
+            "if (T < 1) goto refuse;",
+        ]
+        for column in columns:
+            name, size = self.name(column), column.tensor.size
+            if stepper.history:
+                lines.append(
+                    f"for (int64_t i = 0; state->rows >= {window} && i < {stepper.history * size}; i++)"
+                )
+                lines.append(f"    next.{name}[i] = state->{name}[i + {size}];")
+            if column.tensor.shape:
+                lines.append(
+                    f"for (int64_t i = 0; i < {size}; i++) next.{name}[(T - 1) * {size} + i] = {name}[i];"
+                )
+            else:
+                lines.append(f"next.{name}[T - 1] = {name};")
+        lines += self._checks(inputs)
+        inputs |= {each: f"state->{self.names(each, each.name)}" for each in stepper.carried}
+        outputs = results | {each: f"next.{self.names(each, each.name)}" for each in stepper.carried}
+        lines += [
+            f"if (state->rows < {window}) {{",
+            *indent(self._invocation(stepper.opening, inputs, outputs)),
+            "} else {",
+            *indent([*self._invocation(stepper.resuming, inputs, outputs), "loglik += state->loglik;"]),
+            "}",
+            "if (!isfinite(loglik)) goto refuse;",
+            *(
+                f"for (int64_t i = 0; i < {each.tensor.size // 2}; i++) "
+                f"{self.name(each)}[i] = {results[each.tensor]}[i];"
+                for each in stepper.outputs
+            ),
+            "next.rows++;",
+            "next.loglik = loglik;",
+            "*state = next;",
+            "return loglik;",
+            *self._refusal(stepper.outputs, "", "loglik"),
+        ]
+        return _definition(self.step_signature(stepper), [], lines)
+
+
+def _definition(signature: list[str], arguments: Sequence[str], lines: Sequence[str]) -> list[str]:
+    words = set(re.findall(r"\w+", "\n".join(lines)))
+    unused = [f"(void){name};" for name in arguments if name not in words]
+    return [*signature, "{", *indent([*unused, *lines]), "}"]

@@ -1,0 +1,167 @@
+"""How many steps of a series lie between one row and the next."""
+
+import numpy as np
+
+from symbcpd.formats.times.dates import DAY, HOUR
+
+_MONTH = 365.2425 / 12 * DAY
+_JITTER, _ROUNDING = 0.25, 0.02  # of a step
+_INTERVALS_THAT_SHOW_JITTER = 8
+_LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar New Year
+_NIGHT = 6 * HOUR
+_MOST_STEPS_PER_ROW = 12
+_RESOLUTIONS = (60, HOUR, DAY)  # to which the times of events are rounded
+_CLOCK_CHANGES = {
+    +1: {(3, 8): (3,), (3, 25): (2, 3, 4), (4, 1): (3,), (10, 1): (3,)},
+    -1: {(10, 25): (1, 2, 3), (11, 1): (1,), (4, 1): (2,)},
+}
+"""Forward and back: by the month and first day of the week on whose Sunday they fall, the hours after."""
+
+
+def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
+    """For each positive interval, the steps that it spans; None if the series is not regular.
+
+    `ends` is the local time at the end of each, if they are seconds on a calendar. Times at which the
+    series is never observed, such as a market's nights, weekends and holidays, are no steps.
+
+    >>> steps_between(np.array([2.0, 2, 6, 2]), None), steps_between(np.array([2.0, 3, 7, 1]), None)
+    (array([1, 1, 3, 1]), None)
+    """
+    unit, tolerance = _unit(intervals, is_dated=ends is not None)
+    ratios, has_pauses = intervals / unit, False
+    if ends is not None and unit < DAY:
+        starts = ends - intervals
+        open_days = _open_days(np.floor(starts / DAY), np.floor(ends / DAY), are_dates=True)
+        is_pause = _is_pause(starts, ends, unit, open_days is not None)
+        ratios, has_pauses = np.where(is_pause, 1, ratios), bool(is_pause.any())
+        if open_days is not None and (is_skip := open_days > _LONGEST_HOLIDAY + 1).any():
+            per_day = np.median(np.unique(ends // DAY, return_counts=True)[1]).round()
+            ratios = np.where(is_skip, (open_days - 1) * per_day + 1, ratios)
+    elif ends is not None and unit < 7 * DAY:
+        # A day on which the clocks change is an hour longer or shorter.
+        days = np.floor(ends / DAY)
+        before = days - np.round(intervals / DAY)
+        if unit == DAY and (open_days := _open_days(before, days, are_dates=True)) is not None:
+            return _without_holidays(open_days)
+        first, last = (each.astype(np.int64).view("M8[D]") for each in (before, days))
+        if unit > DAY and np.is_busday([first, last]).all() and not np.ptp(np.busday_count(first, last)):
+            return np.ones(len(intervals), np.int64)
+    elif ends is None and unit == 1 and intervals.sum() < 1e7:
+        days = np.cumsum(intervals)
+        if (open_days := _open_days(days - intervals, days, are_dates=False)) is not None:
+            return _without_holidays(open_days)
+    steps = np.clip(np.round(ratios), 1, 2.0**53)
+    is_whole, is_single = np.abs(ratios - steps) <= tolerance, steps == 1
+    # One long interval is a multiple of one short one by chance.
+    if is_whole.mean() >= 0.9 and is_single.mean() >= 1 / 3 and (is_single.sum() > 1 or steps.max() <= 4):
+        return steps.astype(np.int64)
+    if has_pauses or len(intervals) < _INTERVALS_THAT_SHOW_JITTER or _is_schedule(intervals):
+        return None
+    unit, steps = _grid(intervals, is_dated=ends is not None)
+    # Events are not rounded to weeks or months, so such a grid is a series' even if most of it is empty.
+    most = _MOST_STEPS_PER_ROW if ends is not None and unit > 1 and unit not in _RESOLUTIONS else 2.3
+    return steps.astype(np.int64) if steps.mean() <= most and steps.min() == 1 else None
+
+
+def is_sparse_grid(intervals: np.ndarray, is_dated: bool) -> bool:
+    """Whether an irregular series could also be a regular one that has lost most of its rows."""
+    steps = _grid(intervals, is_dated)[1]
+    return bool(steps.mean() <= _MOST_STEPS_PER_ROW or (steps == 1).mean() >= 0.1) and not _is_schedule(
+        intervals
+    )
+
+
+def _is_schedule(intervals: np.ndarray) -> bool:
+    """Whether they come round again and again, as from Monday to Wednesday to Friday."""
+    lags = range(2, min(7, len(intervals) // 2) + 1)
+    return any((intervals[lag:] == intervals[:-lag]).all() for lag in lags)
+
+
+def _grid(intervals: np.ndarray, is_dated: bool) -> tuple[float, np.ndarray]:
+    """The longest step of which all intervals are multiples, and those multiples; infinite without one.
+
+    >>> _grid(np.array([6.0, 15, 9]), False)
+    (3.0, array([2., 5., 3.]))
+    """
+    months = np.round(intervals / _MONTH)
+    if is_dated and months.min() and np.abs(intervals - months * _MONTH).max() < 2.5 * DAY:
+        common = int(np.gcd.reduce(months.astype(np.int64)))
+        return common * _MONTH, months / common
+    is_whole = intervals.max() < 2**53 and (intervals == np.round(intervals)).all()
+    unit = float(np.gcd.reduce(intervals.astype(np.int64)) if is_whole else intervals.min())
+    steps = np.round(intervals / unit)
+    return unit, steps if np.abs(intervals / unit - steps).max() < _ROUNDING else steps * np.inf
+
+
+def _without_holidays(open_days: np.ndarray) -> np.ndarray:
+    """No market closes on more than a few of its days, so beyond those they are dropped rows."""
+    is_holiday = (open_days > 1) & (open_days <= _LONGEST_HOLIDAY + 1)
+    is_holiday &= is_holiday.sum() <= 3 + 0.15 * len(open_days)
+    return np.where(is_holiday, 1, np.maximum(open_days, 1))
+
+
+def _unit(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
+    """The length of a step, and the share of it by which an interval may be off."""
+    short = np.quantile(intervals, 0.25, method="lower")
+    single = intervals[np.abs(intervals / short - 1) <= _JITTER]
+    unit, is_constant = float(single.mean()), np.ptp(single) == 0
+    if is_dated:
+        months, days = round(unit / _MONTH), round(unit / DAY)
+        if months and abs(unit / _MONTH - months) < 0.12 and not (is_constant and len(single) > 2):
+            return months * _MONTH, _JITTER
+        if days in (1, 7) and abs(unit / DAY - days) < 0.05 * days:
+            return days * DAY, _JITTER
+    return unit, _JITTER if len(single) >= _INTERVALS_THAT_SHOW_JITTER and not is_constant else _ROUNDING
+
+
+def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.ndarray | None:
+    """The days from each to each without those of the week that are closed; None if none is."""
+    changes = after > before
+    first, last = (days.astype(np.int64).view("M8[D]") for days in (before, after))
+    seen = np.bincount((np.append(before[:1], after[changes]).astype(np.int64) + 3) % 7, minlength=7)
+    short = (after - before > 1) & (after - before <= 5)
+    skipped = np.array(
+        [np.busday_count(first[short] + 1, last[short], day).sum() for day in np.eye(7, dtype=int)]
+    )
+    never = (seen == 0) & (skipped >= 2)
+    closed = (never & np.roll(never, 1)) | (never & np.roll(never, -1))
+    closed |= are_dates & (skipped >= 3) & (skipped > 4 * seen)
+    has_weekends = are_dates and not seen[5:].any() and skipped[5:].all()
+    closed[5:] |= has_weekends
+    if not closed.any() or closed.all():
+        return None
+    open_days = np.busday_count(first, last, ~closed)
+    # Where many other days are skipped too, chance may have skipped those.
+    return open_days if has_weekends or (open_days > 1).sum() <= 0.15 * changes.sum() else None
+
+
+def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days: bool) -> np.ndarray:
+    """Which intervals are a night, a weekend, or a break that comes at the same time on most days."""
+    is_long, is_overnight = ends - starts > 1.5 * unit, ends // DAY > starts // DAY
+    nights = (ends - starts)[is_overnight]
+    closes = has_closed_days or 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
+    if len(nights) == 1 and not has_closed_days:
+        # One night is an outage, unless the days on either side of it open or close at the same time.
+        at = is_overnight.argmax()
+        closes &= (ends[at] - starts[0]) % DAY == 0 or (ends[-1] - starts[at]) % DAY == 0
+    _, slots, seen = np.unique(np.round(starts % DAY / unit), return_inverse=True, return_counts=True)
+    stops = np.bincount(slots[is_long], minlength=len(seen))
+    is_break = is_long & ((stops >= 2) & (stops >= 0.9 * seen))[slots]
+    # Rows that are dropped at random also meet at one time of day, but on few days and among many others.
+    is_break &= (stops[slots] >= 10) | (is_break.sum() > 0.75 * is_long.sum())
+    return is_break | (is_long & is_overnight & closes)
+
+
+def without_clock_changes(intervals: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Local times without a zone skip an hour when summer time starts, and repeat one when it ends."""
+    usual = np.median(intervals)
+    if not 0 < usual <= HOUR:
+        return intervals
+    intervals = intervals.copy()
+    for at in np.flatnonzero(np.abs(np.abs(intervals - usual) - HOUR) < usual / 2).tolist():
+        time = np.datetime64(int(ends[at]), "s").item()
+        weeks = _CLOCK_CHANGES[1 if intervals[at] > usual else -1]
+        hours = [weeks.get((time.month, time.day - back), ()) for back in range(7)]
+        if time.weekday() == 6 and any(time.hour in each for each in hours):
+            intervals[at] = usual
+    return intervals

@@ -1,0 +1,104 @@
+"""The dates of a stream's rows, from one call to the next."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import DataError, DataWarning
+from symbcpd.formats.cells import is_gap
+from symbcpd.formats.tables import DataTable
+from symbcpd.formats.times.columns import DATES, clocks_of, meaning
+from symbcpd.formats.times.dates import TimeColumn
+from symbcpd.formats.times.spacing import steps_between, without_clock_changes
+
+_KEPT = 256
+_MOST_ADDED = 10_000
+_EPOCH = datetime(1970, 1, 1)
+
+
+class Arrivals(NamedTuple):
+    """The times of the latest rows, in order."""
+
+    name: str = ""
+    times: np.ndarray = np.empty(0)
+    shown: np.ndarray = np.empty(0)
+    """The same on a wall clock; NaN for years that are just numbers."""
+
+    def with_row(self, row: Mapping[str, Any], nodes: Collection[str]) -> tuple["Arrivals", int]:
+        """As `with_table`, but quick for the usual ways to date a row."""
+        others = [header for header in row if header not in nodes]
+        if (
+            len(others) == 1
+            and (when := _plain_time(cell := row[others[0]]))
+            and meaning(others[0]) != "step"
+        ):
+            local = np.array([(when.replace(tzinfo=None) - _EPOCH).total_seconds()])
+            times = local if when.tzinfo is None else np.array([when.timestamp()])
+            return self._with(f"column {others[0]!r}", TimeColumn(times, local, bool(when.tzinfo)), str(cell))
+        if not any(meaning(header) in (*DATES, "year") for header in others):
+            return Arrivals(), 0
+        return self.with_table(
+            DataTable(tuple(row), {header: [cell] for header, cell in row.items()}), 1, nodes
+        )
+
+    def with_table(self, table: DataTable, rows: int, nodes: Collection[str]) -> tuple["Arrivals", int]:
+        """The arrivals after these rows, and the number of steps that have no row just before them."""
+        others = [header for header in table.headers if header not in nodes]
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The reader has given them.
+            clocks = clocks_of(table, others, rows) if table.headers else []
+        clock = min(clocks, key=lambda each: each.rank, default=None)
+        readings = [
+            each
+            for each in (clock.readings if clock and clock.is_certain else ())
+            if each.has_year and np.isfinite(each.elapsed).all()
+        ]
+        if clock is None or not readings:
+            return Arrivals(), 0
+        if len(readings) > 1 and not len(self.times):  # No earlier date tells the day from the month.
+            return Arrivals(), 0
+        readings = [each._replace(elapsed=each.elapsed + each.origin) for each in readings]
+        nearest = min(readings, key=lambda each: np.ptp(np.append(self.times[-1:], each.elapsed)))
+        return self._with(clock.name, nearest, "the earliest time")
+
+    def _with(self, name: str, new: TimeColumn, first: str) -> tuple["Arrivals", int]:
+        past = self if self.name == name else Arrivals()
+        order = np.argsort(new.elapsed)
+        local = np.full(len(order), np.nan) if new.local is None else new.local[order]
+        times, shown = np.append(past.times, new.elapsed[order]), np.append(past.shown, local)
+        after, at = Arrivals(name, times[-_KEPT:], shown[-_KEPT:]), len(past.times) - 1
+        if at < 0 or (at and 0 < times[at + 1] - times[at] == np.diff(past.times).min()):
+            return after, 0
+        intervals, ends = np.diff(times[: at + _KEPT]), shown[1 : at + _KEPT]
+        if new.local is not None and not new.has_zone:
+            intervals = without_clock_changes(intervals, ends)
+        if intervals[at] < 0:
+            raise DataError(
+                f"{name}: {first} is before that of the stream's last row. Give the rows in time order."
+            )
+        moves = intervals > 0
+        if not moves[at]:
+            message = f"{name}: {first} repeats the time of the row before. It is taken for the next step."
+            warnings.warn(message, DataWarning, stacklevel=2)
+            return after, 0
+        steps = steps_between(intervals[moves], None if new.local is None else ends[moves])
+        skipped = 0 if steps is None else int(steps[moves[:at].sum()]) - 1
+        if steps is not None and skipped and (steps == 1).sum() < max(2, len(steps) / 2):
+            message = f"{name}: {first} may skip steps, but the rows so far are too few or uneven to tell."
+            warnings.warn(f"{message} It is taken for the next step.", DataWarning, stacklevel=2)
+            return after, 0
+        if skipped > _MOST_ADDED:
+            raise DataError(f"{name}: {first} skips {skipped:,} steps. Correct it, or start a new stream.")
+        return after, skipped
+
+
+def _plain_time(cell: Any) -> datetime | None:
+    if isinstance(cell, date) and not is_gap(cell):
+        return cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
+    if isinstance(cell, str) and cell[4:5] == "-":
+        with suppress(ValueError):
+            return datetime.fromisoformat(cell)
+    return None

@@ -1,0 +1,249 @@
+"""Rows of a dynamic model's data, put in the order of their times and with a step for each dropped row."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import DataError, DataWarning
+from symbcpd.formats.cells import listing, show
+from symbcpd.formats.tables import DataTable, as_array
+from symbcpd.formats.times.columns import Clock, clocks_of
+from symbcpd.formats.times.dates import TimeColumn
+from symbcpd.formats.times.spacing import is_sparse_grid, steps_between, without_clock_changes
+from symbcpd.network.observations import MISSING, Observations, name_row
+
+_NUMBER_THEM = "if each row is the next step, add a column 'step' that numbers them"
+_MOST_ADDED_PER_ROW, _ADDED_FREELY = 20, 10_000
+
+
+class Timeline(NamedTuple):
+    """What one reading of a clock makes of the rows."""
+
+    clock: Clock
+    order: np.ndarray
+    """The position in the user's data of each row, sequence by sequence and in time."""
+    dropped: np.ndarray
+    """The number of steps that have no row, just before each of those."""
+    disorder: int
+    """0 if the rows came in order, 1 if backwards, and 2 otherwise."""
+    span: float
+    """The time that the sequences last, in all."""
+    is_regular: bool = True
+    doubt: str = ""
+
+
+def in_time_order(
+    data: Observations, table: DataTable, unread: Sequence[Hashable], inputs: Sequence[str], may_repeat: bool
+) -> Observations:
+    """`data` as its clock says, if it has one among the `unread` columns or in its index.
+
+    Where times `may_repeat`, a clock that does is passed over.
+    """
+    found, objections = [], []
+    for clock in clocks_of(table, unread, data.rows):
+        try:
+            if timeline := _best_reading(clock, data):
+                found.append(timeline)
+        except DataError as error:
+            objections.append((clock.rank, error))
+    best = min(found, key=lambda each: (each.clock.rank, not each.is_regular, each.disorder), default=None)
+    if objections and not may_repeat:
+        rank, objection = min(objections, key=lambda each: each[0])
+        # Another clock settles the matter only if it tells all rows apart, and leaves them as they are.
+        if best is None or (
+            best.clock.rank > rank and (best.disorder == 2 or (best.doubt and not best.is_regular))
+        ):
+            raise objection
+    if best is None:
+        return data
+    if best.doubt:
+        warnings.warn(_sourced(data, f"{best.clock.name}: {best.doubt}"), DataWarning, stacklevel=2)
+    return _rearranged(data, best, inputs) if best.disorder or best.dropped.any() else data
+
+
+def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
+    """Of day first and month first, the one whose series is regular, and far fuller or shorter."""
+    found = [each for times in clock.readings if (each := _timeline(clock, times, data))]
+    if len(found) > 1:
+        found = [each for each in found if each.is_regular] or found
+        fewest = min(each.dropped.sum() for each in found)
+        found = [each for each in found if each.dropped.sum() <= 2 * fewest + data.rows]
+        if found[0].is_regular:
+            found = [each for each in found if each.span <= 3 * min(other.span for other in found)]
+        found = [each for each in found if each.disorder < 2] or found
+    for other in found[1:]:
+        if not (
+            np.array_equal(other.order, found[0].order) and np.array_equal(other.dropped, found[0].dropped)
+        ):
+            raise DataError(
+                f"{_cell(clock, data, 0)} may have its day or its month first, and the rows' steps depend on "
+                "which. Write the dates as in 2024-01-31."
+            )
+    return found[0] if found else None
+
+
+def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline | None:
+    """None if it turns out to be no clock."""
+    rows = np.arange(data.rows) if data.order is None else data.order
+    owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
+    known = np.isfinite(times.elapsed[rows])
+    if known.all():
+        return _of_rows(clock, times, data, rows, owners)
+    found = _of_rows(clock, times, data, rows[known], owners[known])
+    if found is None:
+        return None
+    # Rows without a time can stay where they are if no others move, and no dropped row has to be placed.
+    is_later = np.diff(owners[known], prepend=-1) == 0
+    between = np.diff(np.flatnonzero(known), prepend=-1) - 1
+    if not found.disorder and not (is_later & (between > 0) & (found.dropped > between)).any():
+        dropped = np.zeros(len(rows), np.int64)
+        dropped[known] = np.where(between > 0, 0, found.dropped)
+        return found._replace(order=rows, dropped=dropped)
+    raise DataError(
+        f"{_cell(clock, data, rows[known.argmin()])} is no time like the others, so the row's place in the "
+        "series is unknown. Give it its time, or delete the row."
+    )
+
+
+def _of_rows(
+    clock: Clock, times: TimeColumn, data: Observations, rows: np.ndarray, owners: np.ndarray
+) -> Timeline | None:
+    later = np.flatnonzero(owners[1:] == owners[:-1]) + 1
+    dropped = np.zeros(len(rows), np.int64)
+
+    def intervals_in(order: np.ndarray) -> np.ndarray:
+        intervals = times.elapsed[order[later]] - times.elapsed[order[later - 1]]
+        if times.local is None or times.has_zone or not len(later) or np.ptp(intervals) == 0:
+            return intervals
+        return without_clock_changes(intervals, times.local[order[later]])
+
+    def clock_change() -> str:
+        """Only an hour that is repeated proves that the clocks change."""
+        added = intervals - (times.elapsed[order[later]] - times.elapsed[order[later - 1]])
+        if added.max() > 0 or not added.any():
+            return ""
+        return (
+            f"the hour that is skipped before {name_row(order[later[added.argmin()]], data.lines)} is taken "
+            "for the start of summer time. Add the row if it is missing, or else give the time zone."
+        )
+
+    order, disorder, intervals = rows, 0, intervals_in(rows)
+    if not intervals.any():
+        return None
+    if intervals[0] > 0 and np.ptp(intervals) == 0:
+        return Timeline(clock, order, dropped, disorder, intervals.sum(), doubt=clock_change())
+    # Each sequence may run either way.
+    backwards = np.bincount(owners[later], np.sign(intervals), owners[-1] + 1) < 0
+    if backwards.any():
+        order = rows[np.lexsort((np.where(backwards[owners], -1, 1) * np.arange(len(rows)), owners))]
+        disorder, intervals = 1, intervals_in(order)
+    is_steady = _is_steady(intervals)
+    if times.period and _starts_again(times, order, later, intervals):
+        return Timeline(clock._replace(rank=5), order, dropped, disorder, 0) if is_steady else None
+    if (intervals < 0).any():
+        order = rows[np.lexsort((times.elapsed[rows], owners))]
+        disorder, intervals = 2, intervals_in(order)
+
+    moves = intervals > 0
+    ends = None if times.local is None else times.local[order[later]][moves]
+    steps = steps_between(intervals[moves], ends)
+    is_full = steps is not None and steps.sum() <= 2 * len(steps)
+    if not clock.is_certain and not is_steady and (not moves.all() or (disorder == 2 and not is_full)):
+        return None
+    if not moves.all():
+        if steps is None and disorder < 2:
+            doubt = "some times are repeated. Those rows are taken for successive steps."
+            return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum(), False, doubt)
+        at = later[moves.argmin()]
+        first, second = sorted(order[at - 1 : at + 1].tolist())
+        raise DataError(
+            f"{_cell(clock, data, second)} repeats the time of {name_row(first, data.lines)}. Delete one of "
+            f"them; or if they belong to different series, name those in a column 'sequence'; "
+            f"or {_NUMBER_THEM}."
+        )
+    if steps is None and clock.rank == 0 and (intervals % 1 == 0).all():  # These count the steps themselves.
+        steps = np.minimum(intervals, 2.0**53).astype(np.int64) // np.gcd.reduce(intervals.astype(np.int64))
+    if steps is None:
+        doubt = "the times are uneven, and each row is taken for one step. Add a row for any that is missing."
+        return Timeline(
+            clock,
+            order,
+            dropped,
+            disorder,
+            np.abs(intervals).sum(),
+            False,
+            doubt if is_sparse_grid(intervals, ends is not None) else "",
+        )
+    dropped[later] = steps - 1
+    return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum(), doubt=clock_change())
+
+
+def _is_steady(intervals: np.ndarray) -> bool:
+    """Whether most rows move on by one and the same amount, as no measurement does."""
+    moves = intervals[intervals != 0]
+    usual = np.median(moves)
+    return bool(len(moves) > 1 and usual > 0 and (np.abs(moves - usual) < 0.02 * usual).mean() > 0.6)
+
+
+def _starts_again(times: TimeColumn, order: np.ndarray, later: np.ndarray, intervals: np.ndarray) -> bool:
+    """Whether a part of a date, such as the month, is all there is of a series that it cannot order."""
+    values, falls = times.elapsed[order], later[intervals < 0]
+    if not len(falls):
+        return bool((intervals == 0).mean() >= 0.4)
+    sequences = np.cumsum(~np.isin(np.arange(len(order)), later))
+    has_repeats = len(np.unique(np.stack([sequences, values]), axis=1).T) < len(values)
+    # A day may be of the week, and a year's last trading day is not its last.
+    top = 5 if times.period == 31 else 0.8 * times.period
+    falls_far = (values[falls - 1] - values[falls] >= 0.75 * np.ptp(values)).all()
+    return bool(has_repeats or (falls_far and values.max() >= top))
+
+
+def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -> Observations:
+    clock, order, dropped = timeline.clock, timeline.order, timeline.dropped
+    given, added = data.rows, int(dropped.sum(dtype=float))
+    columns = {name: data.as_given(column)[order] for name, column in data.columns.items()}
+    if not added:
+        return data._replace(columns=columns, order=order)
+    at = int(dropped.argmax())
+    jump = f"{_cell(clock, data, order[at])} comes {dropped[at] + 1:,} steps after the time before it"
+    if inputs:
+        raise DataError(
+            f"{jump}, but the inputs ({listing(inputs)}) are needed at every step. "
+            f"Add the rows between; or {_NUMBER_THEM}."
+        )
+    if added > _MOST_ADDED_PER_ROW * given + _ADDED_FREELY:
+        raise DataError(
+            f"{jump}. Correct it; or if a new series starts there, add a column 'sequence'; "
+            f"or {_NUMBER_THEM}."
+        )
+    taken = f"Steps without a row ({added:,} in all) are taken as missing values"
+    warnings.warn(_sourced(data, f"{jump}. {taken}; {_NUMBER_THEM}."), DataWarning, stacklevel=2)
+    places = np.arange(given) + np.cumsum(dropped)
+    for name, column in columns.items():
+        blank = np.nan if column.dtype.kind == "f" else MISSING
+        columns[name] = np.full((given + added, *column.shape[1:]), blank, column.dtype)
+        columns[name][places] = column
+    whole = np.full(given + added, -1)
+    whole[places] = order
+    whole[whole < 0] = np.arange(given, given + added)
+    by_sequence = np.add.reduceat(dropped, np.cumsum(data.lengths) - data.lengths)
+    return data._replace(
+        columns=columns,
+        lengths=data.lengths + by_sequence,
+        gaps=frozenset(columns),
+        order=whole,
+        added=by_sequence,
+    )
+
+
+def _cell(clock: Clock, data: Observations, row: int) -> str:
+    cell = as_array(clock.column)[row]
+    if isinstance(cell, np.datetime64):
+        cell = np.datetime_as_string(cell, "auto")
+    return f"{clock.name}, {name_row(int(row), data.lines)}: {show(str(cell))}"
+
+
+def _sourced(data: Observations, message: str) -> str:
+    return f"{data.source}: {message}" if data.source else message

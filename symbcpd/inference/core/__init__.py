@@ -1,0 +1,1 @@
+"""What all inference engines share."""

@@ -1,0 +1,280 @@
+"""The numbers in a CPD, split from its form. The form is compiled; the numbers are arguments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import ModelError
+from symbcpd.kernels.ir.program import Tensor
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
+from symbcpd.network.distributions.base import BOUND, Distribution
+from symbcpd.network.graph import Values
+from symbcpd.network.tabulate import tabulate, to_floats
+from symbcpd.network.variables import Variable, lowered
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.floats.cancellation import cancels, without_cancellation
+from symbcpd.symbolic.floats.choices import IfSmall
+from symbcpd.symbolic.floats.stable_forms import Ratio, is_steep
+from symbcpd.symbolic.numbers import build, substitute, symbolic
+from symbcpd.symbolic.values import object_array
+
+_MOST_EXACT = (
+    256  # a formula with more rows is left to the kernel, which works it out from its parts in floats
+)
+_GAMMAS = (sp.gamma, sp.loggamma, sp.beta, sp.binomial)  # their ratios cancel
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficient:
+    """An array with one axis for each of `finite`, whose entries depend on parameters alone.
+
+    Along an axis on which `formulas` has length 1, its one formula serves every state, and may use that
+    variable's symbols. With `padded`, the last axis has a further entry, 1, which a gap in the data reads.
+    """
+
+    name: str
+    finite: tuple[Variable, ...]
+    formulas: np.ndarray
+    values: Values
+    padded: bool = False
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(variable.coordinates) for variable in self.finite)
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        return Tensor(self.name, (*self.shape[:-1], self.shape[-1] + 1) if self.padded else self.shape)
+
+    def cells(self) -> Iterator[tuple[tuple[slice, ...], sp.Expr]]:
+        """Each entry of `formulas` that is no plain number, with the part of the array that it fills."""
+        if self.formulas.dtype != object:
+            return
+        sizes = self.formulas.shape
+        spans = ([slice(None)] if size == 1 else [slice(i, i + 1) for i in range(size)] for size in sizes)
+        for part, formula in zip(product(*spans), self.formulas.flat, strict=True):
+            if isinstance(formula, sp.Basic):
+                yield part, formula
+
+    @cached_property
+    def exact(self) -> np.ndarray:
+        """Fractions, or formulas in what has no value."""
+        array = np.broadcast_to(self.formulas, self.shape).copy()
+        for part, formula in self.cells():
+            array[part] = self._value(formula)
+        if self.padded:
+            return np.concatenate([array, np.full((*self.shape[:-1], 1), Fraction(1), array.dtype)], axis=-1)
+        return array
+
+    def _value(self, formula: sp.Expr) -> Any:
+        if isinstance(formula, sp.Indexed) and all(at.is_Integer for at in formula.indices):
+            given = self.values.arrays.get(formula.base)  # A matrix is thousands of these.
+            return formula if given is None else given[tuple(map(int, formula.indices))]
+        return tabulate(formula, self.finite, self.values)[()]
+
+    @cached_property
+    def floats(self) -> np.ndarray:
+        array = to_floats(self.exact)
+        for entry in self.exact[np.isnan(array)]:
+            if names := sorted(map(str, symbolic(entry).free_symbols)):
+                raise ModelError(
+                    f"parameter {names[0]!r} has no value. Give it one with `with_parameters`, "
+                    "or pass exact=True for a formula."
+                )
+        return array
+
+    @cached_property
+    def nonzero(self) -> np.ndarray:
+        return np.asarray(self.exact != 0, dtype=bool)
+
+    @cached_property
+    def logs(self) -> np.ndarray:
+        """The log of each entry, also of those too small for a float."""
+        with np.errstate(divide="ignore"):
+            logs = np.log(self.floats)
+        for index in map(tuple, np.argwhere(self.nonzero & (self.floats < np.finfo(float).tiny))):
+            logs[index] = to_float(sp.log(symbolic(self.exact[index]), evaluate=False))
+        return logs
+
+
+def probabilities_of(cpd: Cpd) -> np.ndarray | None:
+    """The `formulas` of a CPD that is a table of probabilities whatever the data; else None."""
+    if isinstance(cpd, Formulas) and any(each.family != "Categorical" for each in cpd.distributions):
+        return None
+    formulas, symbols = row_formulas(cpd), _data_symbols(cpd)
+    moves = symbols and any(
+        isinstance(each, sp.Basic) and each.free_symbols & symbols for each in formulas.flat
+    )
+    return None if moves else formulas
+
+
+def row_formulas(cpd: Any) -> np.ndarray:
+    """A finite node's probabilities, as the `formulas` of a coefficient over its parents and itself."""
+    if isinstance(cpd, TableCpd):
+        return cpd.entries
+    entries = [lowered(entry) for row in cpd.distributions for entry in row.probabilities]
+    return object_array(entries).reshape(*(cpd.shape if cpd.shared is None else (1,) * len(cpd.shape)), -1)
+
+
+def _data_symbols(cpd: Cpd) -> set[sp.Symbol]:
+    return {symbol for parent in cpd.numeric for symbol in parent.symbols}
+
+
+@dataclass(frozen=True)
+class CpdForm:
+    """A distribution in which a symbol stands for each coefficient."""
+
+    distribution: Distribution
+    coefficients: dict[sp.Symbol, Coefficient]
+
+
+def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[CpdForm], np.ndarray]:
+    """The distinct forms among a CPD's rows, and for each row the position of its form.
+
+    Rows such as Normal(0, 1) and Normal(3, 2) have one form, so a vector of states evaluates them together.
+    """
+    shared = cpd.shared if isinstance(cpd, Formulas) else None
+    rows = [shared] if shared is not None else [cpd.row(positions) for positions in cpd.positions()]
+    shape = () if shared is not None else cpd.shape
+    moving = _data_symbols(cpd) | {BOUND}
+    groups: dict[Distribution, dict[int, list[sp.Expr]]] = {}
+    which = np.empty(len(rows), np.int64)
+    for at, row in enumerate(rows):
+        splitter = _Splitter(
+            moving, cpd.finite if shared is not None else (), values, row.family == "Binomial"
+        )
+        form = row.map(splitter.argument)
+        groups.setdefault(form, {})[at] = splitter.formulas
+        which[at] = list(groups).index(form)
+
+    def coefficient(label: str, members: dict[int, list[sp.Expr]], slot: int) -> Coefficient:
+        # A row of another form is never used, but must hold something harmless.
+        filler = next(iter(members.values()))
+        formulas = [members.get(at, filler)[slot] for at in range(len(rows))]
+        finite = cpd.finite
+        if shared is not None:
+            finite = tuple(parent for parent in finite if formulas[0].has(parent.symbol, parent.position))
+        array = object_array(list(map(lowered, formulas))).reshape(shape or (1,) * len(finite))
+        return Coefficient(label, finite, array, values)
+
+    forms = []
+    for group, (form, members) in enumerate(groups.items()):
+        slots = range(len(next(iter(members.values()))))
+        found = {_slot(slot): coefficient(f"{name} {group}.{slot}", members, slot) for slot in slots}
+        forms.append(CpdForm(form, found))
+    return forms, which.reshape(shape)
+
+
+def _slot(at: int) -> sp.Symbol:
+    # No name of a user's can equal a Dummy; the fixed index makes equal forms compare equal.
+    return sp.Dummy(f"c{at}", dummy_index=1000 + at, real=True)
+
+
+def _may_round_to_one(chance: sp.Expr) -> bool:
+    if chance.is_number:
+        return is_steep(chance) or 0 < to_float(1 - chance) < 1e-4
+    return is_steep(chance) or chance.as_coeff_Add()[0] == 1 or cancels(1 - chance)
+
+
+class _Splitter:
+    """Replaces by a slot each part of a distribution's arguments that does not depend on `moving`."""
+
+    def __init__(
+        self, moving: set[sp.Symbol], finite: tuple[Variable, ...], values: Values, complemented: bool
+    ) -> None:
+        """`complemented` says that the density also takes 1 - p, which a float p could have lost."""
+        self.moving, self._finite, self._complemented = moving, finite, complemented
+        self._values = values
+        self.formulas: list[sp.Expr] = []
+        self._slots: dict[sp.Expr, sp.Symbol] = {}
+
+    def argument(self, expr: sp.Expr) -> sp.Expr:
+        if expr.is_number and expr != 0 and abs(to_float(expr)) < np.finfo(float).tiny:
+            return expr  # As a float it would lose its log.
+        nears_one = self._complemented and _may_round_to_one(expr)
+        if self._is_fixed(expr) and self._is_small(expr) and not nears_one:
+            if self._complemented and self._is_next_to_one(expr):
+                chance, rest = self._take(expr), self._take(1 - expr)
+                return chance / (chance + rest)  # of which the complement is rest / (chance + rest)
+            return expr if expr.is_infinite else self._take(expr)
+        if not (nears_one or expr.has(*_GAMMAS, BOUND)) and (near := self._about_values(expr)) is not None:
+            return near
+        if nears_one or cancels(expr) or expr.has(*_GAMMAS):
+            return self._by_leaves(expr)
+        # The rewriting that keeps exp and gamma in range needs to see the numbers beside them.
+        return self._visit(expr, keep_numbers=bool(expr.atoms(sp.Function)) or expr.has(BOUND))
+
+    def _is_next_to_one(self, chance: sp.Expr) -> bool:
+        rests = to_floats(np.asarray(tabulate(1 - chance, self._finite, self._values)))
+        return bool(((rests > 0) & (rests < 1e-4)).any())
+
+    def _about_values(self, expr: sp.Expr) -> sp.Expr | None:
+        """For what cancels only at the parameters' values, as log(c + X) does at c = 1.
+
+        Near those values it is a formula in the offsets from them. A fit or an export may move far away.
+        """
+        if not expr.has(sp.Add) or expr.is_polynomial():
+            return None
+        leaves = expr.atoms(sp.Symbol, sp.Indexed)
+        if cancels(expr):  # Offsets would hide what is seen already, as in sqrt(a^2 + X) - a.
+            terms = {term for each in expr.atoms(sp.Add) for term in each.args}
+            leaves = {each for each in leaves & terms if expr.count(each) == 1}
+        values = {each: self._values.get(each, each) for each in sp.ordered(leaves)}
+        values = {each: value for each, value in values.items() if value.is_Rational and value != 0}
+        offsets = {each: sp.Dummy(real=True) for each in values}
+        shifted = substitute(expr, {each: values[each] + offsets[each] for each in values})
+        if not values or not cancels(shifted):
+            return None
+        slots = {offsets[each]: self._take(each - values[each]) for each in values}
+        self.moving = self.moving | {*slots.values()}
+        distance = sp.Add(*((slots[offsets[each]] / values[each]) ** 2 for each in values))
+        near, far = (self._by_leaves(each) for each in (substitute(shifted, slots), expr))
+        # The ratio keeps the sum out of logs, in which an offset of 0 would have no derivative.
+        return IfSmall(distance, sp.Rational(1, 64), Ratio(without_cancellation(near), 1), far)
+
+    def _by_leaves(self, expr: sp.Basic) -> sp.Basic:
+        """With the formula kept whole, so that what cancels in it can still be seen."""
+        if isinstance(expr, sp.Symbol | sp.Indexed):
+            return self._take(expr) if self._is_fixed(expr) else expr
+        return build(expr.func, *map(self._by_leaves, expr.args)) if expr.free_symbols else expr
+
+    def _is_fixed(self, expr: sp.Basic) -> bool:
+        return not expr.free_symbols & self.moving
+
+    def _is_small(self, expr: sp.Basic) -> bool:
+        used = (parent for parent in self._finite if expr.has(parent.symbol, parent.position))
+        return (
+            expr.is_Atom or expr.is_Indexed or prod(len(parent.coordinates) for parent in used) <= _MOST_EXACT
+        )
+
+    def _is_plain(self, expr: sp.Basic) -> bool:
+        """Whether `expr` is fixed, and no more than sums and products, which stay within range."""
+        if expr.is_Add or expr.is_Mul:
+            return all(map(self._is_plain, expr.args))
+        return isinstance(expr, sp.Expr) and (expr.is_Atom or expr.is_Indexed) and self._is_fixed(expr)
+
+    def _take(self, expr: sp.Expr) -> sp.Symbol:
+        if expr.is_number or expr not in self._slots:
+            self._slots[expr] = _slot(len(self.formulas))
+            self.formulas.append(expr)
+        return self._slots[expr]
+
+    def _visit(self, expr: sp.Basic, keep_numbers: bool) -> sp.Basic:
+        if self._is_plain(expr) and self._is_small(expr):
+            return expr if keep_numbers and expr.is_number else self._take(expr)
+        if expr.is_Pow and expr.exp.is_Rational:
+            return self._visit(expr.base, keep_numbers) ** expr.exp
+        parts = list(expr.args)
+        if expr.is_Add or expr.is_Mul:
+            plain = [part for part in parts if self._is_plain(part)]
+            parts = [part for part in parts if part not in plain]
+            parts.sort(key=lambda part: sorted(symbol.name for symbol in part.free_symbols & self.moving))
+            parts += [expr.func(*plain)] if plain and self._is_small(expr.func(*plain)) else plain
+        return build(expr.func, *(self._visit(part, keep_numbers) for part in parts)) if parts else expr

@@ -1,0 +1,375 @@
+"""What one row multiplies together: tables that are looked up, and densities that are evaluated."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
+from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
+from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
+from symbcpd.network.distributions.families import Condition
+from symbcpd.network.rounding import Excess, size_of_sum
+from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
+from symbcpd.symbolic.floats.stable_forms import Held, XLogY, stable
+from symbcpd.symbolic.numbers import substitute
+
+_ROW_SUM_ROUNDING = sp.Rational(1, 10**9)
+_MAX_PROVED_OPERATIONS = 200
+_MOST_CANCELLED = 2**28  # a mean's terms, in sds
+
+
+def logs_of(table: Tensor) -> Tensor:
+    """The tensor that holds the log of each entry of a table."""
+    return Tensor(f"log {table.name}", table.shape)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A probability that needs no arithmetic: a table's entry, a constant, or whether data allows a state.
+
+    `node` is the node whose CPD it is, if it is one. `support` marks the entries that are not zero.
+    `padding` spreads the weight of a lagged variable that does not exist yet.
+    """
+
+    scope: Scope
+    probability: sp.Expr
+    node: str | None = None
+    support: Entry | None = None
+    padding: bool = False
+
+    @property
+    def tensors(self) -> set[Tensor]:
+        return tensors_of(self.probability)
+
+    @property
+    def log(self) -> sp.Expr:
+        chance = self.probability
+        if isinstance(chance, Entry):
+            return sp.log(chance) if chance.tensor.rows else logs_of(chance.tensor)[chance.index]
+        return sp.log(chance) if chance.is_number else where(chance.args[0], 0, -sp.oo)
+
+
+class Tabulated(Distribution):
+    """A density whose value is known already: `args` is its log and its rank, as `ranked` gives them."""
+
+    @property
+    def spreads(self) -> tuple[sp.Expr, ...]:
+        return (where(sp.Eq(self.args[1], 0, evaluate=False), 1, 0),)
+
+    def density(self, x: Any, *, inside: bool = False) -> sp.Expr:
+        return sp.exp(self.log_density(x))
+
+    def log_density(self, x: Any, let: Any = None, present: Any = None) -> sp.Expr:
+        return where(sp.Eq(self.args[1], 0, evaluate=False), self.args[0], sp.nan)
+
+    def ranked(self, x: Any, let: Any = None, present: Any = None) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[1], self.args[0]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One form of a CPD's rows, over tensors, with the constraints that the data could break."""
+
+    distribution: Distribution
+    conditions: tuple[Condition, ...]
+
+
+@dataclass(frozen=True)
+class DensityTerm:
+    """A node's density at `value`, a tuple for a vector. Among several `cases`, `which` gives the position.
+
+    Where `absent` holds, the term is the constant `blank`, whatever its parents are.
+    """
+
+    node: str
+    value: Any
+    cases: tuple[Case, ...]
+    which: Entry | None
+    absent: sp.Basic = sp.false
+    blank: sp.Expr = sp.S.One
+
+    @property
+    def elements(self) -> tuple[sp.Expr, ...]:
+        return self.value if isinstance(self.value, tuple) else (self.value,)
+
+    @cached_property
+    def symbols(self) -> frozenset[sp.Symbol]:
+        """Its tensors and axes."""
+        parts = [*self.elements, *(part for case in self.cases for part in case.distribution.expressions())]
+        return frozenset().union(*(part.free_symbols for part in [*parts, self.which or sp.S.Zero]))
+
+    def over_cases(self, formula: Callable[[Case], sp.Expr], instead: Any) -> sp.Expr:
+        """`formula` in whichever case applies; or `instead`, where the term is absent."""
+        *others, chosen = map(formula, self.cases)
+        for at, other in reversed(list(enumerate(others))):
+            chosen = where(sp.Eq(self.which, at, evaluate=False), other, chosen)
+        return where(self.absent, instead, chosen)
+
+    def _checked(self, formulas: dict[Case, sp.Expr], instead: Any, let: Let) -> sp.Expr:
+        def checked(case: Case) -> sp.Expr:
+            formula = formulas[case]
+            for condition in case.conditions:
+                formula = where(holds(condition, let), formula, sp.nan)
+            return formula
+
+        return self.over_cases(checked, instead)
+
+    def log_density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
+        """(log-density, rank); the first is NaN where the data breaks a constraint."""
+        partial = self.absent is not sp.false and isinstance(self.value, tuple)
+        present = tuple(sp.Eq(Missing(element), 0) for element in self.elements) if partial else None
+        ranks, levels = {}, {}
+        for case in self.cases:
+            plain = Plain(case.distribution, self.elements, let)
+            distribution, value = (
+                _without_choices(plain.distribution, plain.let, stable),
+                plain.hide(self.value),
+            )
+            if ranked:
+                found = distribution.ranked(value, plain.let, plain.hide(present))
+                ranks[case], levels[case] = map(plain.show, found)
+            else:
+                levels[case] = plain.show(distribution.log_density(value, plain.let, plain.hide(present)))
+        rank = self.over_cases(ranks.__getitem__, 0) if ranked else sp.S.Zero
+        return self._checked(levels, sp.log(self.blank), let), rank
+
+    def guard(self, let: Let) -> sp.Expr:
+        """NaN where a Gaussian's mean, a sum over data, is so large that doubles lose its noise; else 0."""
+
+        def guard_of(case: Case) -> sp.Expr:
+            found = sp.S.Zero
+            for value, mean, variance in _summed_means(case.distribution, self.elements):
+                size, miss = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
+                # Errors in a log-likelihood add up as the root of the length.
+                excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + miss**2))
+                is_lost = sp.Lt(0, excess, evaluate=False) & sp.Lt(0, let(variance), evaluate=False)
+                found = let(where(is_lost, sp.nan, found))
+            return found
+
+        return self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
+
+    @cached_property
+    def is_guarded(self) -> bool:
+        return any(_summed_means(case.distribution, self.elements) for case in self.cases)
+
+    def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
+        """(density, rank), for exact numbers."""
+        if isinstance(self.value, tuple) or (ranked and self.atomic):
+            level, rank = self.log_density(let, ranked)
+            return sp.exp(Held(level)), rank
+        densities = {
+            case: _without_choices(case.distribution, let, inline).density(self.value) for case in self.cases
+        }
+        return self._checked(densities, self.blank, let), sp.S.Zero
+
+    @property
+    def atomic(self) -> bool:
+        """Whether some values would make a part of it a point mass."""
+        return any(case.distribution.spreads or case.distribution.covariances for case in self.cases)
+
+
+@dataclass(frozen=True)
+class Densities:
+    """Terms over the same variables. Adding their logs first takes one `exp` for all, and one shift."""
+
+    scope: Scope
+    terms: tuple[DensityTerm, ...]
+    support = None
+
+    @property
+    def tensors(self) -> set[Tensor]:
+        return {symbol for term in self.terms for symbol in term.symbols if isinstance(symbol, Tensor)}
+
+    @property
+    def conditional(self) -> bool:
+        """Whether it is the CPD of a variable that is summed over. Scaled up, its sums would exceed 1."""
+        return isinstance(self.terms[0].value, Axis)
+
+    @property
+    def moves(self) -> bool:
+        """Whether it changes from row to row."""
+        return any(tensor.rows for tensor in self.tensors)
+
+    def log_density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
+        levels, ranks = zip(*(term.log_density(let, ranked) for term in self.terms), strict=True)
+        # Each term is named, lest SymPy cancel one's infinity against another's.
+        return levels[0] if len(levels) == 1 else sp.Add(*map(let, levels)), sp.Add(*ranks)
+
+    def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
+        values, ranks = zip(*(term.density(let, ranked) for term in self.terms), strict=True)
+        return sp.Mul(*map(let, values)), sp.Add(*ranks)
+
+    def scores(self, block: Block, ranked: bool) -> dict[Entry, sp.Expr]:
+        """The derivative of the log-density in each coefficient and fixed part, by the chain rule."""
+        parts: dict[sp.Expr, sp.Expr] = {}
+
+        def let(expr: sp.Expr) -> sp.Expr:
+            if (name := block.part(expr)) is not expr:
+                parts[name] = expr
+            return name
+
+        links = {entry: [slope] for entry, slope in partials(self.log_density(let, ranked)[0])}
+        fixed = block.fixed_parts
+        for name, expr in reversed([pair for pair in parts.items() if pair[0] not in fixed]):
+            outer = block.name(sp.Add(*links.pop(name, [])))
+            for entry, inner in partials(expr) if outer != 0 else ():
+                links.setdefault(entry, []).append(chained(outer, inner))
+        return {entry: sp.Add(*terms) for entry, terms in links.items()}
+
+
+Factor = Lookup | Densities
+
+
+def holds(condition: Condition, let: Let) -> sp.Basic:
+    """The condition's relation, with a name for each side: SymPy takes apart a choice that stands in one."""
+    return condition.relation.func(*map(let, condition.relation.args), evaluate=False)
+
+
+class Plain:
+    """A distribution with a symbol in place of each tensor entry, if its arguments hold any function.
+
+    Keeping those in range nests choices, which SymPy untangles by solving for their symbols. It can do that
+    for plain ones only.
+    """
+
+    def __init__(self, distribution: Distribution, elements: Iterable[sp.Expr], let: Let) -> None:
+        formulas = list(distribution.expressions())
+        self._let, self._needed = let, not all(map(_is_arithmetic, formulas))
+        self._symbols: dict[sp.Basic, sp.Basic] = {}
+        self._entries: dict[sp.Basic, sp.Basic] = {}
+        for formula in (*formulas, *elements):
+            self._cover(formula)
+        self.distribution = distribution.substitute(self._symbols)
+
+    def _cover(self, formula: sp.Expr) -> None:
+        for entry in formula.atoms(Entry) - self._symbols.keys() if self._needed else ():
+            self._symbols[entry] = symbol = sp.Dummy(extended_real=True, integer=entry.is_integer)
+            self._entries[symbol] = entry
+
+    def hide(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self.hide, value))
+        return value if value is None or not self._needed else substitute(value, self._symbols)
+
+    def show(self, formula: sp.Expr) -> sp.Expr:
+        return substitute(formula, self._entries) if self._needed else formula
+
+    def let(self, formula: sp.Expr) -> sp.Expr:
+        self._cover(name := self._let(self.show(formula)))
+        return self.hide(name)
+
+
+def _summed_means(distribution: Distribution, elements: tuple[sp.Expr, ...]) -> list[tuple[sp.Expr, ...]]:
+    """The value, mean and variance of each element of a Gaussian whose mean is arithmetic on data."""
+    if distribution.family not in ("Normal", "MultivariateNormal"):
+        return []
+    means, covariance = distribution.mean, distribution.variance
+    if not distribution.size:
+        means, covariance = [means], [[covariance]]
+    return [
+        (value, mean, covariance[at][at])
+        for at, (value, mean) in enumerate(zip(elements, means, strict=True))
+        if not isinstance(mean, Entry) and any(each.rows and not each.integer for each in tensors_of(mean))
+        if _is_arithmetic(mean) and _is_arithmetic(covariance[at][at])
+    ]
+
+
+def _is_arithmetic(formula: sp.Expr) -> bool:
+    return not formula.atoms(sp.Function) and all(power.exp.is_Rational for power in formula.atoms(sp.Pow))
+
+
+def _without_choices(distribution: Distribution, let: Let, rewrite: Let) -> Distribution:
+    """With a name for each argument that holds a choice, since its density may put that in a condition."""
+
+    def named(argument: sp.Expr) -> sp.Expr:
+        return (
+            let(rewrite(argument))
+            if not argument.has(BOUND) and rewrite(argument).has(sp.Piecewise)
+            else argument
+        )
+
+    return distribution if distribution.kind == "finite" else distribution.map(named)
+
+
+def chained(outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
+    """A product of the chain rule, which is 0 where `outer` is: what is not used may have a NaN slope."""
+    return where(sp.Eq(outer, 0, evaluate=outer.is_number), 0, outer * inner)
+
+
+def partials(expr: sp.Expr) -> Iterable[tuple[Entry, sp.Expr]]:
+    """The derivative in each entry that is not data: in one pass, where SymPy would take one for each."""
+    return _slopes(expr).items()
+
+
+def _slopes(expr: sp.Basic) -> dict[Entry, sp.Expr]:
+    if isinstance(expr, Entry):
+        return {} if expr.tensor.rows or expr.tensor.integer else {expr: sp.S.One}
+    if isinstance(expr, sp.Piecewise):
+        return _slopes(reduce(lambda rest, pair: where(pair.cond, pair.expr, rest), expr.args[::-1], sp.nan))
+    if isinstance(expr, Where):
+        then, otherwise = map(_slopes, expr.args[1:])
+        return {key: where(expr.args[0], then.get(key, 0), otherwise.get(key, 0)) for key in then | otherwise}
+    if isinstance(expr, IfNegative):
+        return {}
+    if isinstance(expr, IfSmall):
+        near, far = map(_slopes, expr.args[2:])
+        return {key: IfSmall(*expr.args[:2], near.get(key, 0), far.get(key, 0)) for key in near | far}
+    terms: dict[Entry, list[sp.Expr]] = {}
+    for at, argument in enumerate(expr.args):
+        if inner := _slopes(argument):
+            outer = _slope_in_argument(expr, at)
+            for entry, slope in inner.items():
+                terms.setdefault(entry, []).append(outer * slope)
+    return {entry: sp.Add(*found) for entry, found in terms.items()}
+
+
+def _slope_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
+    if expr.is_Add:
+        return sp.S.One
+    if expr.is_Mul:
+        return sp.Mul(*expr.args[:at], *expr.args[at + 1 :])
+    if expr.is_Pow and at == 0:
+        return expr.exp * expr.base ** (expr.exp - 1)
+    if (expr.is_Pow and not expr.base.is_number) or (isinstance(expr, XLogY) and at == 0):
+        # A positive power of 0 stays 0 as the exponent moves, as with a dose of 0 in dose^n.
+        base, exponent = expr.args if expr.is_Pow else expr.args[::-1]
+        is_flat = sp.Eq(base, 0, evaluate=False) & sp.Gt(exponent, 0, evaluate=False)
+        return where(is_flat, 0, sp.log(base, evaluate=False) * (expr if expr.is_Pow else 1))
+    reals = [sp.Dummy(real=True) for _ in expr.args]
+    return derivative(expr.func(*reals), reals[at]).xreplace(dict(zip(reals, expr.args, strict=True)))
+
+
+def derivative(formula: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
+    """The derivative wherever there is one: that of a step counts as 0."""
+    found = formula.diff(symbol)
+    found = found.replace(lambda part: isinstance(part, sp.DiracDelta | sp.Derivative), lambda _: sp.S.Zero)
+    return found.replace(sp.Heaviside, lambda x, *_: (sp.sign(x) + 1) / 2)
+
+
+def data_conditions(distribution: Distribution, data: set[sp.Symbol]) -> list[Condition]:
+    """The constraints on `distribution` that depend on the symbols in `data`, unless they always hold."""
+    real = {symbol: sp.Dummy(real=True) for symbol in data}
+    found = []
+    for relation, subject, demand in dict.fromkeys(distribution.conditions):
+        sides = [side.xreplace(real) for side in relation.args]
+        if relation.free_symbols & data and relation.func(*sides) is not sp.true:
+            found.append(
+                Condition(relation.func(*map(stable, relation.args), evaluate=False), subject, demand)
+            )
+    for row in distribution.rows:
+        miss = sp.Add(*row) - 1
+        if miss.free_symbols & data and not _is_plainly_zero(miss):
+            size = sp.Abs(sp.Add(*map(stable, row)) - 1, evaluate=False)
+            found.append(Condition(sp.Le(size, _ROW_SUM_ROUNDING, evaluate=False), "the row's sum", "1"))
+    return found
+
+
+def _is_plainly_zero(expr: sp.Expr) -> bool:
+    if sp.count_ops(expr) > _MAX_PROVED_OPERATIONS:
+        return False
+    return bool(sp.expand_mul(expr.as_numer_denom()[0], deep=False) == 0)

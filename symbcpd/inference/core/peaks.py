@@ -1,0 +1,28 @@
+"""Where a distribution's mass lies, from its formulas."""
+
+from collections.abc import Iterator
+
+import sympy as sp
+
+from symbcpd.network.distributions.base import Distribution, Vector
+from symbcpd.network.distributions.mixtures import Mixture
+
+
+def components_of(whole: Distribution, weight: sp.Expr = sp.S.One) -> Iterator[tuple[sp.Expr, Distribution]]:
+    """With their weights. What is no mixture is its own component."""
+    if isinstance(whole, Mixture):
+        for share, part in zip(whole.weights, whole.components, strict=True):
+            yield from components_of(part, weight * share)
+    else:
+        yield weight, whole
+
+
+def peaks_of(distribution: Distribution) -> Iterator[tuple[sp.Expr, Vector, Vector]]:
+    """The weight of each component but a `Density`, with each element's location and scale."""
+    for weight, part in components_of(distribution):
+        if part.size:
+            yield weight, part.mean, tuple(sp.sqrt(row[at]) for at, row in enumerate(part.variance))
+        elif part.family in ("Normal", "Cauchy", "StudentT"):
+            yield weight, part.args[-2:-1], part.args[-1:]
+        elif part.kind != "finite" and part.mean is not None:
+            yield weight, (part.mean,), (sp.sqrt(part.variance),)

@@ -1,0 +1,1 @@
+"""Exact inference where the hidden nodes are finite."""

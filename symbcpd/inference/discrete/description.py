@@ -1,0 +1,77 @@
+"""A plan in words."""
+
+from collections.abc import Mapping
+
+from symbcpd.inference.core.factors import Factor, Lookup
+from symbcpd.inference.discrete.fallbacks import Settings, rings_for
+from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
+from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.inference.discrete.plan.steps import StepPlan
+from symbcpd.kernels.ir.tensors import Scope
+
+_BACKENDS = {
+    None: "native vector code, but NumPy for the first calls of a small job",
+    "native": "native vector code",
+    "numpy": "NumPy",
+}
+
+
+class Description(str):
+    """Text that shows as itself at a prompt."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def describe(method: str, problem: Problem, settings: Settings) -> Description:
+    plan, observed = problem.plan, problem.situation.observed
+    summed = [axis.name for axis in plan.current]
+    used = {*summed, *observed}
+    unused = [name for name in problem.network.nodes if name not in used]
+    rings = (ring.name + " with point masses" * ring.ranked for ring in rings_for(problem))
+    facts = {
+        "method": f"{method} (exact)",
+        "observed": ", ".join(observed),
+        "summed out": ", ".join(summed),
+        "left out": ", ".join(unused),
+        "message": plan.carried and f"{_names(plan.carried)} ({entries(plan.carried):,} entries)",
+        "first rows": len(plan.first) and f"{len(plan.first)}, with steps of their own",
+        "each row": f"{plan.steady.order.cost:,} products, and tables of up to {plan.largest:,} entries",
+        "arithmetic": "; where that fails, ".join(rings),
+    }
+    return Description("\n".join([listing(facts, settings), "", *_contractions(plan.steady)]))
+
+
+def listing(facts: Mapping[str, object], settings: Settings) -> str:
+    """A line for each fact that is not empty, and one for the backend."""
+    facts = {**facts, "backend": _BACKENDS[settings.backend if settings.may_compile else "numpy"]}
+    return "\n".join(f"{label:<12}{fact}" for label, fact in facts.items() if fact)
+
+
+def _names(scope: Scope) -> str:
+    return ", ".join(axis.name for axis in scope)
+
+
+def _label(factor: Factor) -> str:
+    if isinstance(factor, Lookup):
+        if factor.node is None:
+            return f"evidence({_names(factor.scope)})" if factor.tensors else "1"
+        return f"P({factor.node})" + " without its zeros" * (factor.support is not None)
+    return " * ".join(f"P({term.node})" for term in factor.terms)
+
+
+def _contractions(step: StepPlan) -> list[str]:
+    passes_on = bool(step.order.scope(step.order.root))
+    last = "message" if passes_on else "likelihood"
+    labels = {MESSAGE: "message" if passes_on else "1"} | {
+        slot: _label(each) for slot, each in enumerate(step.factors, MESSAGE + 1)
+    }
+    lines = []
+    for number, contraction in enumerate(step.order.contractions, 1):
+        name = labels[len(labels)] = last if len(labels) == step.order.root else f"table{number}"
+        total = "" if contraction.summed is None else f"sum over {contraction.summed.name} of "
+        product = " * ".join(labels[slot] for slot in contraction.inputs if labels[slot] != "1") or "1"
+        lines.append(f"{name}({_names(contraction.scope)}) = {total}{product}")
+    return lines

@@ -1,0 +1,210 @@
+"""The recursions as equations: the plan that is run, swept in a ring whose sums are only written down."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.errors import DataError
+from symbcpd.inference.core.factors import Factor, Lookup
+from symbcpd.inference.discrete.fallbacks import Attempt, Settings
+from symbcpd.inference.discrete.plan.planner import Problem, axis_of
+from symbcpd.inference.discrete.plan.steps import MESSAGE
+from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring, SemiringElement
+from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Entry, t
+from symbcpd.kernels.ir.tensors import Scope, axes_of
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import Observations
+from symbcpd.network.variables import Variable
+from symbcpd.symbolic.numbers import substitute
+
+ALPHA, BETA = sp.Function("alpha"), sp.Function("beta")
+Read = Callable[[Mapping[str, Any]], Observations]
+
+
+class Chance(sp.Function):
+    """P(value | parents) in the CPD of the node that the first argument names."""
+
+    def _parts(self, show: Callable[[sp.Basic], str]) -> tuple[str, str]:
+        node, value, *parents = self.args
+        own = show(value) if value.is_Symbol else f"{show(sp.Symbol(node.name))} = {show(value)}"
+        return own, ", ".join(map(show, parents))
+
+    def _sympystr(self, printer: Any) -> str:
+        own, given = self._parts(printer._print)
+        return f"P({own} | {given})" if given else f"P({own})"
+
+    def _pretty(self, printer: Any) -> Any:
+        return printer.emptyPrinter(self)
+
+    def _latex(self, printer: Any) -> str:
+        own, given = self._parts(printer._print)
+        return rf"P\left({own} \mid {given}\right)" if given else rf"P\left({own}\right)"
+
+
+class Equation(sp.Eq):
+    """One step of a recursion. A finite variable stands for its state's position."""
+
+    _step: "_FiniteStep"
+
+    @classmethod
+    def of(cls, left: sp.Expr, right: sp.Expr, step: "_FiniteStep") -> Self:
+        equation = cls(left, right, evaluate=False)
+        equation._step = step
+        return equation
+
+    @property
+    def func(self) -> type:
+        """What is derived from an equation is no longer the step that runs."""
+        return sp.Eq
+
+    def explicit(self) -> sp.Eq:
+        """The equation with each P(... | ...) replaced by its CPD's formula."""
+        network = self._step.problem.network
+        formulas = {each: _formula(network, each.args[0].name) for each in self.rhs.atoms(Chance)}
+        return sp.Eq(self.lhs, _filled(self.rhs, formulas), evaluate=False)
+
+    def lambdify(self) -> Callable[..., np.ndarray]:
+        """The step as `function(message, values)`, which gives the message on the left, unnormalised.
+
+        A message is an array with an axis for each variable that it lists. `values`, or keywords, give the
+        observed variables by their names in the equation.
+        """
+        return self._step
+
+
+@dataclass(frozen=True)
+class Recursions:
+    """alpha is P(x_t, e_1..t) and beta is P(e_t+1.. | x_t), for the listed variables x and the data e.
+
+    The equations hold once every lag reaches a row; earlier rows use `initial` or `prior`.
+    """
+
+    forward: Equation
+    backward: Equation
+    observed: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{each.lhs} = {each.rhs}" for each in (self.forward, self.backward))
+
+    def _repr_latex_(self) -> str:
+        return rf"$$\begin{{gathered}}{sp.latex(self.forward)} \\ {sp.latex(self.backward)}\end{{gathered}}$$"
+
+
+def recursions(problem: Problem, read: Read) -> Recursions:
+    """`read` checks columns of data against the network."""
+    plan, network = problem.plan, problem.network
+    lagged = (node.lagged(lag) for node in network.nodes.values() for lag in range(len(plan.first) + 1))
+    axes = {axis_of(variable): variable.position for variable in lagged if variable.states}
+    symbols = {axis: axes[axis] for axis in plan.layout if axis in axes}
+    before, after = ALPHA(t - 1, *plan.incoming), BETA(t, *plan.carried)
+    sweep = ContractionSweep(
+        Block(), _Written(network=network, symbols=symbols), plan.steady, SemiringElement(before)
+    )
+
+    def equation(left: sp.Expr, right: SemiringElement, forward: bool) -> Equation:
+        return Equation.of(
+            left.xreplace(symbols), right.value.xreplace(symbols), _FiniteStep(problem, read, forward)
+        )
+
+    return Recursions(
+        equation(ALPHA(t, *plan.carried), sweep.table(sweep.order.root), True),
+        equation(BETA(t - 1, *plan.incoming), Descent(sweep, SemiringElement(after)).adjoint(MESSAGE), False),
+        problem.situation.observed,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Written(Semiring):
+    network: Network
+    symbols: Mapping[sp.Symbol, sp.Symbol]
+
+    def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
+        names = [factor.node] if isinstance(factor, Lookup) else [term.node for term in factor.terms]
+        return SemiringElement(sp.Mul(*(self._chance(name) for name in names if name))), sp.S.Zero
+
+    def _chance(self, name: str) -> sp.Expr:
+        node = self.network.nodes[name]
+        return Chance(sp.core.symbol.Str(name), *map(self._value, (node, *node.parents)))
+
+    def _value(self, variable: Variable) -> sp.Symbol:
+        summed = variable.states and axis_of(variable) in self.symbols
+        return axis_of(variable) if summed else variable.position if variable.states else variable.symbol
+
+    def total(
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> SemiringElement:
+        limits = [(axis, 0, axis.size - 1) for axis in axes_of(weight.value) if axis not in scope]
+        return SemiringElement(sp.Sum(weight.value, *limits)) if limits else weight
+
+
+def _filled(expr: sp.Expr, formulas: Mapping[sp.Expr, sp.Expr]) -> sp.Expr:
+    if isinstance(expr, sp.Sum):
+        # Sum's constructor would fold all the Piecewise factors into one, with a branch for each combination.
+        total = sp.Expr.__new__(sp.Sum, _filled(expr.function, formulas), *expr.limits)
+        total.is_commutative = True
+        return total
+    return (
+        sp.Mul(*(_filled(part, formulas) for part in expr.args)) if expr.is_Mul else formulas.get(expr, expr)
+    )
+
+
+def _formula(network: Network, name: str) -> sp.Expr:
+    cpd: Any = network.nodes[name].cpd
+    formula = cpd.expr
+    for variable in (cpd.variable, *cpd.finite):
+        if variable.states and variable.position != variable.symbol:
+            formula = sp.Piecewise(
+                *(
+                    (substitute(formula, variable.at(at)), sp.Eq(variable.position, at))
+                    for at in range(len(variable.states))
+                )
+            )
+    return formula
+
+
+@dataclass(frozen=True, repr=False)
+class _FiniteStep:
+    """One row of the program that an equation describes, run on NumPy."""
+
+    problem: Problem
+    read: Read
+    forward: bool
+
+    def __call__(self, message: Any, values: Mapping[str, Any] | None = None, /, **named: Any) -> np.ndarray:
+        plan, ring = self.problem.plan, Logarithmic()
+        shape = tuple(axis.size for axis in plan.carried)
+        message = np.asarray(message, dtype=float)
+        if message.shape != shape or not (message >= 0).all():
+            raise DataError(f"the message must be an array of shape {shape}, with no negative entry.")
+        attempt = Attempt(self.problem, Settings("numpy"), programs.one_row, ring, self.forward)
+        name = ring.message(plan.carried).value.tensor.name
+        rows = len(plan.first) + 1
+        with np.errstate(divide="ignore"):
+            inputs = self._window({**(values or {}), **named}, rows) | {name: np.log(message)[None]}
+        outputs = attempt(inputs, np.array([rows]), rows)
+        return np.exp(outputs[name][0] + outputs[LOGLIK.name][0])
+
+    def _window(self, values: Mapping[str, Any], rows: int) -> dict[str, np.ndarray]:
+        """The columns of as many rows as the lags reach. What is not read repeats what is."""
+        nodes, observed = self.problem.network.nodes, self.problem.situation.observed
+        planned = [nodes[name] for name in observed if not nodes[name].input]
+        planned += [
+            node for node in nodes.values() if node.states and axis_of(node) in self.problem.plan.current
+        ]
+        needed = [each for node in planned for each in (node, *node.parents) if each.name in observed]
+        if absent := sorted({each.label for each in needed} - set(values)):
+            raise DataError(f"the step needs a value for {', '.join(absent):.200}. Give it by that name.")
+        columns = {
+            name: [(nodes[name].states or [np.zeros(nodes[name].size or ())])[0]] * rows for name in observed
+        }
+        for variable in needed:
+            columns[variable.name][-1 - variable.lag] = values[variable.label]
+        checked = self.read(columns).columns if columns else {}
+        return {tensor: checked[name] for tensor, name in self.problem.columns.items()}

@@ -1,0 +1,138 @@
+"""Prediction: the filter run on over rows in which nothing is seen, and the moments of the other nodes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.core.missing import check_gaps, steps_of
+from symbcpd.inference.core.moments import Future, moments
+from symbcpd.inference.core.results import Answer, Intractable
+from symbcpd.inference.discrete.fallbacks import Job, Settings
+from symbcpd.inference.discrete.plan.planner import Joint, Situation, build_problem
+from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.running import run_sequences
+from symbcpd.network.ancestry import closure
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import MISSING, Observations
+
+_MAX_JOINT = 2**16
+_NEEDS_PARTICLES = (
+    "it depends on a node that is not finite and not known by then. "
+    "Estimate it (particles=, --particles), or if that node is lagged, predict fewer steps"
+)
+
+
+def extend(
+    data: Observations, steps: int, inputs: Mapping[str, np.ndarray]
+) -> tuple[Observations, np.ndarray, Callable[[int], str]]:
+    """The data with `steps` unseen rows after each sequence, which rows those are, and each row's name."""
+    lengths = data.lengths + steps
+    ahead = steps_of(lengths) >= np.repeat(data.lengths, lengths)
+    columns = {}
+    for name, column in data.columns.items():
+        columns[name] = np.empty((len(ahead), *column.shape[1:]), column.dtype)
+        columns[name][~ahead] = column
+        columns[name][ahead] = inputs.get(name, np.nan if column.dtype.kind == "f" else MISSING)
+
+    def place(row: int) -> str:
+        last = data.place(int((~ahead[: row + 1]).sum()) - 1)
+        return f"the prediction after {last}" if ahead[row] else last
+
+    return Observations(columns, lengths), ahead, place
+
+
+class Forecast:
+    """Predicts `steps` rows after each sequence, for one choice of observed nodes and of those with gaps."""
+
+    def __init__(
+        self, network: Network, situation: Situation, settings: Settings, beyond: set[str], steps: int
+    ) -> None:
+        self.network, self.steps, self.observed = network, steps, situation.observed
+        self.withheld = dict.fromkeys(network.nodes, _NEEDS_PARTICLES)
+        self.withheld |= {name: "it is an input" for name, node in network.nodes.items() if node.input}
+        known = self._reachable(beyond)
+        finite = [name for name, node in network.nodes.items() if node.states and name in known]
+        self.joints: dict[str, Joint] = {name: ((name, 0),) for name in finite}
+        for name, node in network.nodes.items():
+            if not node.states and not node.input and (joint := self._context(name, finite)) is not None:
+                self.joints[name] = joint
+        gaps = situation.gaps | {name for name in self.observed if not network.nodes[name].input}
+        wanted = tuple(joint for joint in dict.fromkeys(self.joints.values()) if joint)
+        self.problem = build_problem(network, situation._replace(gaps=gaps, wanted=wanted))
+        # A program serves every number of steps up to the next power of two.
+        self.capacity = 1 << (steps - 1).bit_length()
+        scopes = tuple(map(self.problem.scope, wanted))
+        self.job = Job(self.problem, settings, programs.filtering, scopes, self.capacity)
+
+    def _reachable(self, beyond: set[str]) -> set[str]:
+        """The finite nodes whose distribution, in every row to be predicted, needs no integral."""
+        nodes = self.network.nodes
+        # The first step at which each node depends on a future value that is not finite.
+        limit = {name: np.inf if node.states or node.input else 0 for name, node in nodes.items()}
+        limit |= dict.fromkeys(beyond, 0)
+        for _ in nodes:
+            tighter = {
+                name: min([limit[name], *(limit[each.name] + each.lag for each in node.parents)])
+                for name, node in nodes.items()
+            }
+            if tighter == limit:
+                break
+            limit = tighter
+        return {name for name in nodes if limit[name] >= self.steps and not nodes[name].input}
+
+    def _context(self, name: str, finite: list[str]) -> Joint | None:
+        """The finite variables that fix the moments of a continuous node, given those a row earlier."""
+        nodes = self.network.nodes
+
+        def open_parents(child: str) -> list[Any]:
+            return [each for each in nodes[child].parents if not nodes[each.name].input]
+
+        def uncertain(child: str) -> list[Any]:
+            """Its parents that are not finite, and lie in the future in some row."""
+            return [each for each in open_parents(child) if not each.states and each.lag < self.steps]
+
+        def finite_parents(children: Iterable[str]) -> set[tuple[str, int]]:
+            return {
+                (each.name, each.lag) for child in children for each in open_parents(child) if each.states
+            }
+
+        group = closure([name], lambda child: (each.name for each in uncertain(child)))
+        joint = finite_parents(group)
+        if any(each.lag for child in group for each in uncertain(child)):
+            # Past values tell of future states through all that those depend on.
+            sources = closure(
+                (node for node, _ in joint), lambda child: (each for each, _ in finite_parents([child]))
+            )
+            joint |= finite_parents(sources)
+            joint = {(node, lag) for node, most in joint for lag in range(most + 1)}
+        fits = prod(len(nodes[node].coordinates) for node, _ in joint) <= _MAX_JOINT
+        return tuple(sorted(joint)) if fits and {node for node, _ in joint} <= set(finite) else None
+
+    def __call__(self, data: Observations, inputs: Mapping[str, np.ndarray]) -> Answer:
+        """`inputs` holds the input nodes' columns: `steps` rows for each sequence."""
+        extended, ahead, place = extend(data, self.steps, inputs)
+        columns, lengths = extended.columns, extended.lengths
+        if self.problem.readings:
+            check_gaps(self.problem.readings, extended, place, ahead=ahead)
+        loglik, outputs = run_sequences(self.job, extended, lengths, place)
+        results: dict[str, Any] = {}
+        withheld = dict(self.withheld)
+        ends = np.cumsum(lengths)
+        for name in (name for name in self.network.nodes if name in self.joints):
+            joint = self.joints[name]
+            chances = np.full((len(lengths), self.steps), sp.S.One if self.problem.situation.exact else 1.0)
+            if joint:
+                tensor = programs.posterior_of(self.problem.scope(joint), self.capacity)
+                chances = outputs[tensor.name][:, self.capacity - self.steps : self.capacity]
+            if self.network.nodes[name].states:
+                results[name] = chances.reshape(-1, chances.shape[-1])
+                continue
+            try:
+                future = Future(joint, chances, columns, ends - self.steps, data.lengths)
+                results[name] = moments(self.network, name, future)
+            except Intractable as reason:
+                withheld[name] = str(reason)
+        return Answer(loglik, results, withheld)

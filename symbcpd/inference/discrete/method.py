@@ -1,0 +1,194 @@
+"""Exact inference in a network whose hidden nodes are finite."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import Error
+from symbcpd.inference.core.missing import steps_of
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.description import Description, describe
+from symbcpd.inference.discrete.equations import Read, Recursions, recursions
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, Memo, Settings
+from symbcpd.inference.discrete.forecast import Forecast
+from symbcpd.inference.discrete.gradient import Differentiation
+from symbcpd.inference.discrete.plan.planner import Joint, Problem, Situation, build_problem
+from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.running import run
+from symbcpd.inference.discrete.specialise import tailored
+from symbcpd.inference.discrete.streaming import FiniteSteps, Window
+from symbcpd.inference.discrete.time_parallel import SHORTEST, Pieces
+from symbcpd.kernels.ir.program import Axis
+from symbcpd.network.ancestry import beyond_finite, descendants
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import Observations
+
+Names = tuple[str, ...] | None
+
+_MOST_STATES_FILLED = 64  # the posterior of a gap among more states would cost more than all the rest
+
+
+class FiniteMethod:
+    """The forward and backward recursions for one choice of observed nodes.
+
+    `nodes` says whose results are wanted; by default those of the hidden finite nodes, and of observed
+    finite nodes that have gaps.
+    """
+
+    name = "forward-backward"
+
+    def __init__(
+        self, network: Network, observed: tuple[str, ...], settings: Settings, exact: bool = False
+    ) -> None:
+        self.network, self.observed, self.settings, self.exact = network, observed, settings, exact
+        self._job = Memo()
+
+    @cached_property
+    def beyond(self) -> set[str]:
+        return beyond_finite(self.network, self.observed)
+
+    @cached_property
+    def hidden(self) -> tuple[str, ...]:
+        """The hidden nodes that are summed over."""
+        others = {*self.observed, *self.beyond}
+        return tuple(name for name in self.network.nodes if name not in others)
+
+    @cached_property
+    def withheld(self) -> dict[str, str]:
+        reason = "it is a hidden node that is not finite, or depends on one"
+        return dict.fromkeys(self.beyond, reason) | dict.fromkeys(
+            self.observed, "it is observed. Name it in `nodes` if it is finite"
+        )
+
+    def wanted(self, nodes: Names, gaps: frozenset[str]) -> tuple[str, ...]:
+        if nodes is None:
+            counted = {name for name in gaps if self.network.nodes[name].states}
+            few = {
+                name for name in counted if len(self.network.nodes[name].coordinates) <= _MOST_STATES_FILLED
+            }
+            shown = {*self.hidden, *few - descendants(self.network, gaps - counted)}
+            return tuple(name for name in self.network.nodes if name in shown)
+        for name in nodes:
+            if not self.network.node(name).states or self.network.nodes[name].input:
+                raise Error(
+                    f"node {name!r} has no probabilities to give. List only finite nodes, and no inputs."
+                )
+        return tuple(dict.fromkeys(nodes))
+
+    def problem(self, gaps: frozenset[str], wanted: Sequence[Joint] = ()) -> Problem:
+        return build_problem(self.network, Situation(self.observed, gaps, tuple(wanted), self.exact))
+
+    def _answer(
+        self, data: Observations, make: Callable[..., tuple[Job, dict[str, str]]], *options: Any
+    ) -> Answer:
+        """Run the job that `make` gives for these gaps and options, with the name of each node's output."""
+        job, names = self._job(make, data.gaps, *options)
+        loglik, outputs = run(job, data, pieces=self._pieces(job, data))
+        return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
+
+    def _pieces(self, job: Job, data: Observations) -> Pieces | None:
+        is_long = len(data.lengths) == 1 and data.rows >= SHORTEST
+        return self._job(Pieces, job) if is_long else None
+
+    def usual_job(self, question: str) -> tuple[Job, dict[str, str]]:
+        """The job behind "loglik", "filter", "smooth" or "viterbi", with default options and no gaps."""
+        gaps = frozenset[str]()
+        if question == "loglik":
+            return self._job(self.likelihood_job, gaps)
+        if question == "viterbi":
+            return self._job(self.path_job, gaps, None)
+        return self._job(self.posterior_job, gaps, None, 0 if question == "filter" else None)
+
+    def loglik(self, data: Observations) -> Any:
+        job, _ = self._job(self.likelihood_job, data.gaps)
+        return run(job, data, allow_zero=True, pieces=self._pieces(job, data))[0]
+
+    def likelihood_job(self, gaps: frozenset[str]) -> tuple[Job, dict[str, str]]:
+        return tailored(self.problem(gaps), self.settings, programs.likelihood), {}
+
+    def filter(self, data: Observations, nodes: Names = None) -> Answer:
+        return self._answer(data, self.posterior_job, nodes, 0)
+
+    def smooth(self, data: Observations, nodes: Names = None, lag: int | None = None) -> Answer:
+        if lag is not None and lag + 1 >= data.lengths.max():
+            lag = None
+        return self._answer(data, self.posterior_job, nodes, lag)
+
+    def pairwise(self, data: Observations, nodes: Names = None) -> Answer:
+        """For each row but a sequence's first, the joint posterior of each node's last value and its own."""
+        answer = self._answer(data, self.posterior_job, nodes, None, True)
+        later = data.as_given(steps_of(data.lengths) > 0)
+        return answer._replace(
+            nodes={name: data.as_given(each)[later] for name, each in answer.nodes.items()}
+        )
+
+    def posterior_job(
+        self, gaps: frozenset[str], nodes: Names, lag: int | None, pairs: bool = False
+    ) -> tuple[Job, dict[str, str]]:
+        joints = {name: ((name, 1),) * pairs + ((name, 0),) for name in self.wanted(nodes, gaps)}
+        problem = self.problem(gaps, list(joints.values()))
+        scopes = tuple(map(problem.scope, joints.values()))
+        if lag == 0 or not problem.plan.carried:
+            job = tailored(problem, self.settings, programs.filtering, scopes)
+        elif lag is None:
+            job = tailored(problem, self.settings, programs.smoothing, scopes)
+        else:
+            job = tailored(problem, self.settings, programs.lagged_smoothing, scopes, lag)
+        return job, {
+            name: programs.posterior_of(scope).name for name, scope in zip(joints, scopes, strict=True)
+        }
+
+    def viterbi(self, data: Observations) -> Answer:
+        """The best path, whose log joint probability with the data stands in place of the log-likelihood."""
+        return self._answer(data, self.path_job, None)
+
+    def sample_paths(self, data: Observations, count: int, seed: int | None) -> Answer:
+        job, names = self._job(self.path_job, data.gaps, count)
+        loglik, outputs = run(job, data, draws=np.random.default_rng(seed))
+        return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
+
+    def path_job(self, gaps: frozenset[str], count: int | None) -> tuple[Job, dict[str, str]]:
+        best = count is None
+        problem = self.problem(
+            gaps, [((name, 0),) for name in (self.hidden if best else self.wanted(None, gaps))]
+        )
+        draws = () if count is None else (Axis("draw of a path", count),)
+        job = tailored(problem, self.settings, programs.decoding, draws, best=best)
+        paths = {axis.name: programs.path_of(axis, draws).name for axis in problem.plan.current}
+        return job, {name: paths[name] for name in self.network.nodes if name in paths}
+
+    def gradient(self, data: Observations) -> Answer:
+        """The derivative of the log-likelihood in each parameter."""
+        return self._job(self.differentiation, data.gaps)(data)
+
+    def differentiation(self, gaps: frozenset[str]) -> Differentiation:
+        return Differentiation(
+            build_problem(self.network, Situation(self.observed, gaps, derived=True)), self.settings
+        )
+
+    def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
+        """`steps` rows after each sequence, in which the input nodes' columns are `inputs`."""
+        return self._job(self.forecast, data.gaps, steps)(data, inputs)
+
+    def forecast(self, gaps: frozenset[str], steps: int) -> Forecast:
+        situation = Situation(self.observed, gaps, (), self.exact)
+        return Forecast(self.network, situation, self.settings, self.beyond, steps)
+
+    def stream(self, lag: int) -> Window:
+        return Window(
+            FiniteSteps(self._job(self.stream_problem), self.settings, self.hidden, self.withheld), lag
+        )
+
+    def stream_problem(self) -> Problem:
+        # Any value of a row to come may be missing.
+        gaps = frozenset(name for name in self.observed if not self.network.nodes[name].input)
+        return self.problem(gaps, [((name, 0),) for name in self.hidden])
+
+    def describe(self) -> Description:
+        problem = self.problem(frozenset(), [((name, 0),) for name in self.hidden])
+        return describe(self.name, problem, self.settings)
+
+    def recursions(self, read: Read) -> Recursions:
+        return recursions(self.problem(frozenset(), [((name, 0),) for name in self.hidden]), read)

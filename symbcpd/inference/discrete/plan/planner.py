@@ -1,0 +1,414 @@
+"""From a network and what is known of the data, the plan for summing out its finite nodes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from math import prod
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import LimitError, ModelError, located
+from symbcpd.inference.core.coefficients import Coefficient, CpdForm, forms_of, probabilities_of
+from symbcpd.inference.core.factors import (
+    Case,
+    Densities,
+    DensityTerm,
+    Factor,
+    Lookup,
+    Tabulated,
+    data_conditions,
+    logs_of,
+)
+from symbcpd.inference.core.missing import Reading
+from symbcpd.inference.discrete.plan.elimination_order import MAX_TABLE, eliminate, entries, too_large
+from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
+from symbcpd.kernels.ir.tensors import Scope
+from symbcpd.network.ancestry import closure
+from symbcpd.network.cpds import MAX_ENTRIES, Cpd
+from symbcpd.network.distributions.families import Condition
+from symbcpd.network.graph import Network
+from symbcpd.network.stationary import cpd_at
+from symbcpd.network.variables import Variable
+from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.reader import lagged_name
+
+_MAX_CARRIED = 60  # NumPy's arrays have at most 64 axes
+_MAX_DERIVED_START = 4
+_SPARSE = 0.5  # zeros are worth skipping once they are this share of a table
+
+AnyPlan = TypeVar("AnyPlan")
+Joint = tuple[tuple[str, int], ...]
+"""Finite variables, each a node's name and a lag."""
+
+
+class NoExactRecursion(ModelError):
+    """The question needs an integral over a continuous node."""
+
+
+class Situation(NamedTuple):
+    """All that a plan depends on besides the network."""
+
+    observed: tuple[str, ...]
+    gaps: frozenset[str] = frozenset()
+    wanted: tuple[Joint, ...] = ()
+    """The variables whose joint posteriors will be asked for."""
+    exact: bool = False
+    derived: bool = False
+    """Keep the parameters in a continuous node's stationary start, so that it can be differentiated."""
+    soft: tuple[str, ...] = ()
+    """The finite nodes whose states the data weighs, in a `weights_of` column each."""
+    integrals: tuple[tuple[str, ...], ...] = ()
+    """Finite nodes whose joint states the data weighs, each group in its `integral_of` columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Planned(Generic[AnyPlan]):
+    """A plan, with the numbers that its programs take."""
+
+    network: Network
+    situation: Situation
+    plan: AnyPlan
+    coefficients: dict[str, Coefficient]
+    """By the name of their tensors."""
+    readings: tuple[Reading, ...]
+    """Where a gap in the data would leave an integral that the plan cannot do."""
+
+    def values(self, tensors: Sequence[Tensor]) -> dict[str, np.ndarray]:
+        logs = {logs_of(each.tensor).name: each for each in self.coefficients.values()}
+
+        def value(name: str) -> np.ndarray:
+            if name in logs:
+                return logs[name].logs
+            return self.coefficients[name].exact if self.situation.exact else self.coefficients[name].floats
+
+        with located(self.network.source):
+            return {tensor.name: value(tensor.name) for tensor in tensors}
+
+
+@dataclass(frozen=True, eq=False)
+class Problem(Planned[Plan]):
+    columns: dict[str, str]
+    """The node behind each of the plan's columns, by the name of its tensor."""
+
+    def scope(self, joint: Joint) -> Scope:
+        return scope_of(self.network, joint)
+
+    def _has_zero(self, expr: sp.Expr) -> bool:
+        known = self.coefficients.get(expr.tensor.name) if isinstance(expr, Entry) else None
+        return known is not None and not known.nonzero.all()
+
+    @cached_property
+    def forbids_moves(self) -> bool:
+        """Whether a table that links one row to the next has a zero."""
+        tables = (each for each in self.plan.steady.factors if isinstance(each, Lookup))
+        lagged = set(self.plan.incoming)
+        return any(lagged & set(table.scope) and self._has_zero(table.probability) for table in tables)
+
+    @cached_property
+    def has_point_mass(self) -> bool:
+        """Whether the values plainly make one. Others show only when the data arrives."""
+        cases = (case for step in self.plan.steps for term in step.terms for case in term.cases)
+        return any(self._has_zero(spread) for case in cases for spread in case.distribution.spreads)
+
+
+def axis_of(variable: Variable) -> Axis:
+    return Axis(variable.label, len(variable.coordinates))
+
+
+def scope_of(network: Network, joint: Joint) -> Scope:
+    return tuple(axis_of(network.nodes[name].lagged(lag)) for name, lag in joint)
+
+
+def stationary_label(name: str, row: int) -> str:
+    """The name of the coefficient that holds a finite node's stationary CPD in a row."""
+    return f"stationary {row} {name}"
+
+
+def column_of(variable: Variable) -> Tensor:
+    shape = () if variable.size is None else (variable.size,)
+    return Tensor(f"data {variable.name}", shape, integer=bool(variable.states), rows=True)
+
+
+def weights_of(variable: Variable) -> Tensor:
+    """Soft evidence: a likelihood for each state, of at most 1."""
+    return Tensor(f"weights `{variable.name}`", (len(variable.coordinates),), rows=True)
+
+
+def integral_of(at: int, joint: Sequence[Variable]) -> tuple[Tensor, Tensor]:
+    """The log of what integrating out some continuous nodes leaves in each joint state, and its rank."""
+    shape = [len(variable.coordinates) for variable in joint]
+    return Tensor(f"integral `{at}`", shape, rows=True), Tensor(f"rank `{at}`", shape, rows=True)
+
+
+def build_problem(network: Network, situation: Situation) -> Problem:
+    """Plan the sums. Nodes with no observed or wanted descendant are left out, since they sum to 1."""
+    with located(network.source):
+        return _RecursionPlanner(network, situation).problem()
+
+
+class _RecursionPlanner:
+    def __init__(self, network: Network, situation: Situation) -> None:
+        self.network, self.situation = network, situation
+        self.observed = frozenset(situation.observed)
+        self.coefficients: dict[str, Coefficient] = {}
+        self.cpd_at = cache(self._cpd_at)
+        self.forms = cache(self._forms)
+        wanted = {name for joint in situation.wanted for name, _ in joint}.union(
+            situation.soft, *situation.integrals
+        )
+        evidence = (name for name in situation.observed if not network.nodes[name].input)
+        relevant = closure([*evidence, *wanted], lambda name: (each.name for each in self._parents(name)))
+        self.nodes = [network.nodes[name] for name in network.order if name in relevant]
+        self._check_hidden()
+
+        read = [parent for node in self.nodes for parent in self._parents(node.name)]
+        read += [network.nodes[name].lagged(lag) for joint in situation.wanted for name, lag in joint]
+        unsure = {variable.name for variable in read} & situation.gaps | wanted
+        summed = (node for node in self.nodes if node.name not in self.observed or node.name in unsure)
+        self.depth = {node.name: 0 for node in summed if node.states}
+        """For each node that is summed over, how many of its values the message holds."""
+        for variable in read:
+            if variable.name in self.depth:
+                self.depth[variable.name] = max(self.depth[variable.name], variable.lag)
+        self.reach = max((variable.lag for variable in read), default=0)
+        if sum(self.depth.values()) > _MAX_CARRIED:
+            raise too_large(prod(len(network.nodes[n].coordinates) ** d for n, d in self.depth.items()))
+
+    def _cpd_at(self, name: str, row: int) -> Cpd | None:
+        network, node = self.network, self.network.nodes[name]
+        found = cpd_at(network, name, row, floats=not self.situation.exact)
+        if not (self.situation.derived and node.initial == "stationary" and not node.states):
+            return found
+        if (node.size or 1) * node.reach > _MAX_DERIVED_START:
+            raise LimitError(
+                f"node {name!r}: a stationary start is differentiated for up to {_MAX_DERIVED_START} lagged "
+                'values, which is the limit. Give `initial` as a CPD, or "given".'
+            )
+        symbols = {key: replace(parameter, value=None) for key, parameter in network.parameters.items()}
+        return cpd_at(replace(network, parameters=symbols), name, row)
+
+    def _cpd(self, name: str, row: int) -> tuple[str, Cpd | None]:
+        """The CPD that serves a row, with a name for its coefficients."""
+        node = self.network.nodes[name]
+        if row >= node.reach or node.initial is None:
+            return f"cpd {name}", node.cpd
+        if node.initial == "stationary":
+            return stationary_label(name, row), self.cpd_at(name, row)
+        return f"initial {name}", self.cpd_at(name, 0)
+
+    def _parents(self, name: str) -> list[Variable]:
+        """All that the node's CPDs read. A stationary start can read more than the node's parents."""
+        node = self.network.nodes[name]
+        starts = [self.cpd_at(name, row) for row in range(node.reach if node.initial == "stationary" else 0)]
+        return [*node.parents, *(parent for start in starts if start for parent in start.parents)]
+
+    def _check_hidden(self) -> None:
+        for node in self.nodes:
+            if node.name in self.observed:
+                continue
+            if node.input or node.initial == "given":
+                reason = "is an input" if node.input else 'starts as "given"'
+                raise ModelError(f"node {node.name!r} {reason}, so it cannot be hidden. Give it a column.")
+            if not node.states:
+                raise NoExactRecursion(
+                    f"node {node.name!r} is hidden and not finite, and the question depends on it, "
+                    "so there is no exact recursion over finite states. Give it a column of data."
+                )
+
+    def problem(self) -> Problem:
+        nodes = self.network.nodes
+        # The axes that vector code runs along come last.
+        summed = sorted(self.depth, key=lambda name: (self.depth[name] > 0, len(nodes[name].coordinates)))
+
+        def axes(least: int, short: int) -> Scope:
+            spans = ((name, range(self.depth[name] - short, least - 1, -1)) for name in summed)
+            return tuple(axis_of(nodes[name].lagged(lag)) for name, lags in spans for lag in lags)
+
+        priors = tuple(self._before(node) for node in self.nodes if node.states and node.prior)
+        self.layout, self.carried, self.incoming = (*priors, *axes(0, 0)), axes(0, 1), axes(1, 0)
+        self.places = {axis: at for at, axis in enumerate(self.layout)}
+        steps: dict[Any, StepPlan] = {}
+        rows = []
+        for row in range(self.reach + 1):
+            key = (row == 0 < self.reach, *(self._cpd(node.name, row)[0] for node in self.nodes))
+            if key not in steps:
+                steps[key] = self._step(row)
+            rows.append(steps[key])
+        columns = {column_of(node): node.name for node in self.nodes if node.name in self.observed}
+        columns |= {weights_of(nodes[name]): weights_of(nodes[name]).name for name in self.situation.soft}
+        columns |= {
+            each: each.name
+            for at, names in enumerate(self.situation.integrals)
+            for each in integral_of(at, [nodes[name] for name in names])
+        }
+        current = tuple(axis_of(node) for node in self.nodes if node.name in self.depth)
+        plan = Plan(
+            tuple(rows[:-1]), rows[-1], self.layout, current, self.carried, self.incoming, (*columns,)
+        )
+        if plan.largest > MAX_TABLE:
+            raise too_large(plan.largest)
+        names = {tensor.name: name for tensor, name in columns.items()}
+        return Problem(self.network, self.situation, plan, self.coefficients, (*self._readings(),), names)
+
+    def _before(self, variable: Variable) -> Axis:
+        return Axis(f"{lagged_name(variable.name, 1)} before the first row", len(variable.coordinates))
+
+    def _step(self, row: int) -> StepPlan:
+        continues = row > 0 or not self.reach
+        found: list[Lookup | DensityTerm] = []
+        before: dict[str, Variable] = {}
+        for node in self.nodes:
+            label, cpd = self._cpd(node.name, row)
+            if cpd is not None:
+                with located(f"node {node.name!r}"):
+                    found.append(self._factor(label, cpd, node, row))
+                before |= {parent.name: parent for parent in cpd.parents if parent.lag > row}
+            elif node.kind == "count" and node.initial == "given" and node.size is None:
+                value = column_of(node)[t]
+                found.append(Lookup((), where(missing(value) | sp.Ge(value, 0, evaluate=False), 1, 0)))
+            if node.name in self.depth and node.name in self.observed:
+                value, axis = column_of(node)[t], axis_of(node)
+                found.append(
+                    Lookup((axis,), where(missing(value) | sp.Eq(value, axis, evaluate=False), 1, 0))
+                )
+            if node.name in self.situation.soft:
+                found.append(Lookup((axis_of(node),), weights_of(node)[t, axis_of(node)]))
+        found += self._integrals()
+        for name, variable in before.items():
+            found.append(self._factor(f"prior {name}", self.network.nodes[name].prior, variable, row))
+        if continues:
+            joints = (scope_of(self.network, joint) for joint in self.situation.wanted if len(joint) > 1)
+            # A factor of 1 makes its variables meet in one contraction.
+            found += [
+                Lookup(self._sorted(joint), sp.S.One) for joint in joints if set(joint) - {*self.carried}
+            ]
+        else:
+            unborn = (axis for axis in self.carried if axis in self.incoming)
+            found += [Lookup((axis,), sp.Rational(1, axis.size), padding=True) for axis in unborn]
+        factors = self._merged(found)
+        prior = frozenset(map(self._before, before.values()))
+        leaves = [self.incoming if continues else (), *(factor.scope for factor in factors)]
+        return StepPlan(factors, eliminate(leaves, self.carried, self.layout, prior), continues, prior)
+
+    def _integrals(self) -> Iterator[DensityTerm]:
+        for at, names in enumerate(self.situation.integrals):
+            joint = [self.network.nodes[name] for name in names]
+            level, rank = (tensor[(t, *map(axis_of, joint))] for tensor in integral_of(at, joint))
+            yield DensityTerm(
+                ", ".join(names), sp.S.Zero, (Case(Tabulated("integral", (level, rank)), ()),), None
+            )
+
+    def _sorted(self, axes: Any) -> Scope:
+        return tuple(sorted({axis for axis in axes if isinstance(axis, Axis)}, key=self.places.__getitem__))
+
+    def _merged(self, found: list[Lookup | DensityTerm]) -> tuple[Factor, ...]:
+        """Gather each observed node's term with a wider one."""
+        terms = [(self._sorted(each.symbols), each) for each in found if isinstance(each, DensityTerm)]
+        factors: list[Factor] = [each for each in found if isinstance(each, Lookup)]
+        groups: dict[Scope, list[DensityTerm]] = {}
+        for scope, term in sorted(terms, key=lambda pair: -entries(pair[0])):
+            if isinstance(term.value, Axis):
+                factors.append(Densities(scope, (term,)))
+            else:
+                wider = (other for other in groups if scope and set(scope) <= set(other))
+                groups.setdefault(next(wider, scope), []).append(term)
+        return (*factors, *(Densities(scope, tuple(members)) for scope, members in groups.items()))
+
+    def _place(self, variable: Variable, row: int) -> Any:
+        """Where a variable's value is found: on an axis, or in the data."""
+        if variable.lag > row:
+            if not variable.states:
+                raise NoExactRecursion(
+                    f"it reads {variable.name!r} before the first row, where that is hidden and not finite, "
+                    'so there is no exact recursion over finite states. Give `initial` as a CPD, or "given".'
+                )
+            return self._before(variable)
+        if variable.name in self.depth:
+            return axis_of(variable)
+        column, at = column_of(variable), t - variable.lag
+        return column[at] if variable.size is None else tuple(column[at, i] for i in range(variable.size))
+
+    def _entry(self, coefficient: Coefficient, row: int, own: Any = None) -> Entry:
+        if prod(coefficient.shape) > MAX_ENTRIES:
+            raise too_large(prod(coefficient.shape))
+        coefficient = self.coefficients.setdefault(coefficient.name, coefficient)
+        parents = coefficient.finite if own is None else coefficient.finite[:-1]
+        return coefficient.tensor[(*(self._place(parent, row) for parent in parents), *filter(None, [own]))]
+
+    def _factor(self, label: str, cpd: Any, variable: Variable, row: int) -> Lookup | DensityTerm:
+        own = self._place(variable, row)
+        if (probabilities := probabilities_of(cpd)) is None:
+            return self._term(label, cpd, own, row)
+        finite = (*cpd.finite, cpd.variable)
+        table = Coefficient(label, finite, probabilities, self.network.values, not isinstance(own, Axis))
+        entry = self._entry(table, row, own)
+        scope, support = self._sorted(entry.index), None
+        if len(scope) == len(finite) > 1 and (nonzero := self.coefficients[label].nonzero).mean() <= _SPARSE:
+            support = constant(f"support {label}", nonzero)[entry.index]
+        return Lookup(scope, entry, variable.name, support)
+
+    def _forms(self, label: str, cpd: Cpd) -> tuple[list[CpdForm], np.ndarray]:
+        return forms_of(cpd, label, self.network.values)
+
+    def _term(self, label: str, cpd: Cpd, own: Any, row: int) -> DensityTerm:
+        forms, which = self.forms(label, cpd)
+        data: dict[sp.Basic, sp.Basic] = {}
+        for parent in cpd.numeric:
+            place = self._place(parent, row)
+            data |= zip(parent.symbols, place if parent.size else [place], strict=True)
+        cases = []
+        for form in forms:
+            entries = data | {slot: self._entry(each, row) for slot, each in form.coefficients.items()}
+            conditions = (
+                Condition(
+                    relation.func(*(substitute(side, entries) for side in relation.args), evaluate=False),
+                    *words,
+                )
+                for relation, *words in data_conditions(form.distribution, set(data))
+            )
+            cases.append(Case(form.distribution.substitute(entries), tuple(conditions)))
+        selector = None
+        if len(forms) > 1:
+            selector = constant(f"form {label}", which)[tuple(self._place(each, row) for each in cpd.finite)]
+        name = cpd.variable.name
+        term = DensityTerm(name, own, tuple(cases), selector)
+        if isinstance(own, Axis):
+            # Only in rows that are being predicted, where any distribution leaves the other nodes' as it is.
+            holes = (parent for parent in cpd.numeric if parent.name in self.situation.gaps)
+            read = _symbols_read(forms)
+            gaps = [data[symbol] for parent in holes for symbol in parent.symbols if symbol in read]
+            return replace(term, absent=sp.Or(*map(missing, gaps)), blank=sp.Rational(1, own.size))
+        return (
+            replace(term, absent=sp.And(*map(missing, term.elements)))
+            if name in self.situation.gaps
+            else term
+        )
+
+    def _readings(self) -> Iterator[Reading]:
+        gaps = self.situation.gaps
+        for node in self.nodes:
+            if node.name in gaps and node.states and node.initial == "given":
+                yield Reading(node.name, None, 0, None, False, 0, node.reach)
+            if not any(parent.name in gaps and not parent.states for parent in node.parents):
+                continue
+            start = node.reach if node.initial is not None else 0
+            edges = range(start + 1) if node.initial == "stationary" else sorted({0, start})
+            for first, stop in zip(edges, [*edges[1:], None], strict=True):
+                label, cpd = self._cpd(node.name, first)
+                if cpd is None or probabilities_of(cpd) is not None:
+                    continue
+                used = _symbols_read(self.forms(label, cpd)[0])
+                for parent in cpd.numeric:
+                    for at, symbol in enumerate(parent.symbols):
+                        if parent.name in gaps and symbol in used:
+                            element = at if parent.size else None
+                            optional = node.name not in self.depth
+                            yield Reading(parent.name, element, parent.lag, node.name, optional, first, stop)
+
+
+def _symbols_read(forms: list[CpdForm]) -> set[sp.Basic]:
+    return set().union(*(form.distribution.free_symbols for form in forms))

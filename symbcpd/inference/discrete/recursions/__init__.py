@@ -1,0 +1,1 @@
+"""The forward and backward recursions as array programs, over any semiring."""

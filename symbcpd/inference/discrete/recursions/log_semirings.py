@@ -1,0 +1,177 @@
+"""The arithmetics of logs, which cannot underflow.
+
+`Logarithmic` has one weakness. Where an outlier suits a state that cannot be reached, all the others get a
+log so low that it rounds away whatever is added to it. `Watchful` notices that, and `Wide` is free of it.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import sympy as sp
+
+from symbcpd.inference.core.factors import Densities, Factor, Lookup
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring, SemiringElement, equal, less
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
+from symbcpd.kernels.ir.tensors import Scope, axes_of
+from symbcpd.symbolic.floats.stable_forms import Held
+
+_ZERO = sp.S.Zero
+
+
+class Logarithmic(Semiring):
+    """Logs of probabilities. With `best`, this is the max-plus ring."""
+
+    name = "logs"
+    zero = -sp.oo
+    one = SemiringElement(_ZERO)
+    _SMALL: ClassVar[int] = -64
+    _OUTLIER: ClassVar[int] = -(2**16)
+    _PERIOD: ClassVar[int] = 256
+
+    def _look_up(self, factor: Lookup) -> sp.Expr:
+        return factor.log
+
+    def _lift_density(self, block: Block, factor: Densities) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
+        formula, rank = self._log_density(block, factor)
+        level = block.let("level", factor.scope, formula)
+        if not self.best:
+            return level, rank, self._centre(block, level, factor)
+        # Maxima need less precision than sums, so only an outlier or a NaN is worth the time.
+        shift = block.let("shift", (), 0)
+        with block.when(sp.Not(sp.Ge(level, self._OUTLIER, evaluate=False), evaluate=False)) as rarely:
+            rarely.set(shift, self._centre(rarely, level, factor))
+        return level, rank, shift
+
+    def _centre(self, block: Block, level: Entry, factor: Densities) -> sp.Expr:
+        """Subtract from `level` its maximum, and give that; or NaN, which only a sum surely keeps."""
+        top = _ZERO if factor.conditional else self._finite(block, (), block.let("top", (), level, "max"))
+        block.set(level, level - top)
+        return where(missing(block.let("check", (), level, "sum")), sp.nan, top)
+
+    def _finite(self, block: Block, scope: Scope, top: sp.Expr) -> Entry:
+        """A level to divide by: `top`, or any other where everything is impossible."""
+        return block.let("shift", scope, where(equal(top, self.zero), 0, top))
+
+    def times(self, *weights: SemiringElement) -> SemiringElement:
+        return SemiringElement(*(sp.Add(*parts) for parts in zip(*weights, strict=True)))
+
+    def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
+        top = block.let("top", scope, value, "max", support)
+        if set(axes_of(value)) <= set(scope):
+            return top
+        shift = self._finite(block, scope, top)
+        # Left whole, exp(x + log(p)) would become p * exp(x), which can overflow.
+        spread = block.let("spread", scope, sp.exp(Held(value - shift)), "sum", support)
+        return block.let("sum", scope, shift + sp.log(spread))
+
+    def share(self, part: SemiringElement, whole: SemiringElement) -> sp.Expr:
+        return sp.exp(Held(self._of_rank(part, whole.rank) - whole.value))
+
+    def log(self, value: sp.Expr) -> sp.Expr:
+        return value
+
+    def rescale(self, block: Block, table: SemiringElement) -> None:
+        top = None if self.best else replace(self, best=True).total(block, (), table)
+        due = (
+            sp.Eq(sp.Mod(t, self._PERIOD), 0, evaluate=False) if top is None else less(top.value, self._SMALL)
+        )
+        with block.when(due) as rarely:
+            shift = self._finite(rarely, (), (top or self.total(rarely, (), table)).value)
+            rarely.set(table.value, table.value - shift)
+            rarely.set(LOGLIK[()], LOGLIK[()] + self._counted(shift))
+
+    def _counted(self, shift: sp.Expr) -> sp.Expr:
+        """What `LOGLIK` gains when the message is raised by `-shift`."""
+        return shift
+
+    def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
+        block.set(backward.value, backward.value - whole.value)
+
+
+@dataclass(frozen=True)
+class Watchful(Logarithmic):
+    """Logs whose `LOGLIK` ends as NaN if the whole message was ever too low to keep its digits."""
+
+    lenient: bool = False
+    """Stand until half the digits are gone, as maxima do: they are left to sink between rescalings."""
+
+    def _counted(self, shift: sp.Expr) -> sp.Expr:
+        lowest = self._OUTLIER * (4 * self._PERIOD if self.best or self.lenient else 1)
+        return where(less(shift, lowest), where(equal(shift, self.zero), shift, sp.nan), shift)
+
+    def finish(self, block: Block, whole: SemiringElement) -> None:
+        block.set(LOGLIK[()], LOGLIK[()] + self._counted(whole.value))
+
+
+class Wide(Logarithmic):
+    """Logs in two parts: a very low level goes to `coarse`, where it cancels before it meets `value`."""
+
+    name = "logs in two parts"
+    _COARSE: ClassVar[int] = -(2**10)
+
+    def store(self, name: str, scope: Scope, *, rows: bool = False) -> SemiringElement:
+        weight = super().store(name, scope, rows=rows)
+        coarse = Tensor(f"{name}_coarse", weight.value.tensor.shape, rows=rows)
+        return weight._replace(coarse=coarse[weight.value.args[1:]])
+
+    def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
+        weight, shift = super().lift(block, factor)
+        if isinstance(factor, Lookup):
+            return weight, shift
+        level = weight.value
+        low = where(less(level, self._COARSE), where(equal(level, self.zero), 0, level), 0)
+        coarse = block.let("coarse", factor.scope, low)
+        return weight._replace(value=block.let("fine", factor.scope, level - coarse), coarse=coarse), shift
+
+    def _joined(
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> tuple[SemiringElement, sp.Expr]:
+        """The weight in one part, less the highest coarse part that counts in each of `scope`; and that."""
+        if weight.coarse is _ZERO:
+            return weight, _ZERO
+        rank = _ZERO if weight.rank is _ZERO else block.let("rank", scope, weight.rank, "max", support)
+        coarse = self._of_rank(weight._replace(value=weight.coarse), rank)
+        counted = where(equal(weight.value, self.zero), self.zero, coarse)
+        shift = self._finite(block, scope, block.let("top", scope, counted, "max", support))
+        return _less_coarse(weight, shift), shift
+
+    def total(
+        self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
+    ) -> SemiringElement:
+        joined, shift = self._joined(block, scope, weight, support)
+        return super().total(block, scope, joined, support)._replace(coarse=shift)
+
+    def choose(
+        self, block: Block, out: Entry, weight: SemiringElement, noise: sp.Expr | None = None
+    ) -> sp.Expr:
+        return super().choose(block, out, self._joined(block, out.index, weight)[0], noise)
+
+    def share(self, part: SemiringElement, whole: SemiringElement) -> sp.Expr:
+        return super().share(_less_coarse(part, whole.coarse), whole)
+
+    def rescale(self, block: Block, table: SemiringElement) -> None:
+        _, shift = self._joined(block, (), table)
+        block.set(table.coarse, table.coarse - shift)
+        block.set(LOGLIK[()], LOGLIK[()] + shift)
+        super().rescale(block, table)
+
+    def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
+        super().renormalise(block, backward, whole)
+        if backward.coarse is not _ZERO:
+            block.set(backward.coarse, backward.coarse - whole.coarse)
+
+    def finish(self, block: Block, whole: SemiringElement) -> None:
+        block.set(LOGLIK[()], LOGLIK[()] + whole.value + whole.coarse)
+
+
+def _less_coarse(weight: SemiringElement, shift: sp.Expr) -> SemiringElement:
+    return SemiringElement(weight.value + _First(_First(weight.coarse) - shift), weight.rank)
+
+
+class _First(Held):
+    """A sum that is taken before the one that it stands in, where SymPy would join and reorder them."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return None if x.is_Add else x

@@ -1,0 +1,211 @@
+"""The forward and backward passes over the rows, from which every recursion is put together."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import sympy as sp
+
+from symbcpd.inference.core.factors import Densities
+from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
+from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring, SemiringElement, assign
+from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import (
+    Axis,
+    Entry,
+    Program,
+    Scan,
+    Statement,
+    Tensor,
+    length,
+    mentioned,
+    t,
+    where,
+    written,
+)
+from symbcpd.kernels.ir.tensors import WINDOW, Scope
+
+SEAM_LOGLIK, SEAM_FORWARD, SEAM_BACKWARD, SEAM_CHOICE = (
+    f"at seams: {name}" for name in ("loglik", "forward", "backward", "choice")
+)
+_SEAM = Axis("seam of a piece", 2)
+
+
+def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
+    """The posterior in every row; or in the `last` rows alone, followed by an entry that means nothing."""
+    name, shape = f"posterior {[axis.name for axis in scope]}", [axis.size for axis in scope]
+    return Tensor(name, shape, rows=True) if last is None else Tensor(name, [last + 1, *shape])
+
+
+class MessageMarginals:
+    """Marginals of a table over the message's axes, each from the smallest partial sum that holds it."""
+
+    def __init__(self, block: Block, ring: Semiring, carried: Scope, table: SemiringElement) -> None:
+        self._block, self._ring, self._carried = block, ring, carried
+        self._tails = [table]
+        """The table with its first 0, 1, 2, ... axes summed out."""
+
+    def over(self, scope: Scope) -> SemiringElement:
+        carried = self._carried
+        first = min(map(carried.index, scope), default=len(carried))
+        for at in range(len(self._tails), first + 1):
+            self._tails.append(self._ring.total(self._block, carried[at:], self._tails[-1]))
+        tail = self._tails[first]
+        return tail if len(scope) == len(carried) - first else self._ring.total(self._block, scope, tail)
+
+
+class Passes:
+    """A program under construction.
+
+    With `resume`, the forward message is an input, and the first rows only supply lagged values.
+    With `seams`, it runs on a piece of a sequence, and gives its messages at the two rows of `WINDOW`.
+    `LOGLIK` then counts from the first of those rows.
+    """
+
+    def __init__(self, plan: Plan, ring: Semiring, resume: bool = False, seams: bool = False) -> None:
+        self.plan, self.ring, self.resume = plan, ring, resume
+        self._seams, self._marks = seams, list[Tensor]()
+        self.body = Block()
+        self.message = ring.message(plan.carried)
+        self._history = ring.store("history", plan.carried, rows=True)
+
+    def forward(
+        self, *, remember: bool = False, read: Callable[[ContractionSweep], None] | None = None
+    ) -> SemiringElement:
+        """Pass the message over all rows, and give its final sum. `read` sees each row's tables."""
+        ring, message = self.ring, self.message
+
+        def store(block: Block) -> None:
+            if remember:
+                assign(block, self.remembered, message)
+
+        def row(block: Block, step: StepPlan) -> None:
+            sweep = ContractionSweep(block, ring, step, message.at(*self.plan.incoming))
+            if step.continues:
+                ring.rescale(block, sweep.table(step.cut))
+            if step is self.plan.steady:
+                past = sweep.table(step.cut).value
+                self.mark(block, {SEAM_FORWARD: past, SEAM_LOGLIK: LOGLIK[()]})
+            outgoing = sweep.table(step.order.root)
+            block.set(LOGLIK[()], LOGLIK[()] + sp.Add(*sweep.shifts))
+            if read:
+                read(sweep)
+            for slot, kept in self._kept(step).items() if remember else ():
+                assign(block, kept, sweep.table(slot))
+            assign(block, message, outgoing)
+            store(block)
+
+        ring.start(self.body)
+        if not self.resume:
+            assign(self.body, message, ring.one)
+        self.scan(row, skipped=store)
+        whole = ring.total(self.body, (), message)
+        ring.finish(self.body, whole)
+        return whole
+
+    def mark(self, block: Block, tables: dict[str, Entry]) -> None:
+        """In the rows at the seams, if there are any, keep these tables under these names."""
+        if not self._seams:
+            return
+        is_due = sp.Eq(WINDOW[_SEAM], t, evaluate=False)
+        with block.when(is_due) as rarely:
+            for name, table in tables.items():
+                kept = Tensor(name, [2, *table.tensor.shape])[(_SEAM, *table.index)]
+                self.body.set(kept, sp.nan)
+                rarely.set(kept, where(is_due, table, kept))
+                self._marks.append(kept.tensor)
+            if SEAM_LOGLIK in tables:
+                # A piece starts as a sequence would, at a cost that may be large enough to swamp its rows'.
+                opens = sp.Eq(WINDOW[0], t, evaluate=False)
+                rarely.set(LOGLIK[()], where(opens, 0, LOGLIK[()]))
+
+    def backward(self, row: Callable[[ContractionSweep], None]) -> None:
+        before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.ring.one
+        self.scan(
+            lambda block, step: row(ContractionSweep(block, self.ring, step, before, self._kept(step))),
+            reverse=True,
+        )
+
+    def _kept(self, step: StepPlan) -> dict[int, SemiringElement]:
+        """The densities that the forward pass stores, since reading them is quicker than evaluating them."""
+        factors = enumerate(step.factors if step is self.plan.steady else (), MESSAGE + 1)
+        return {
+            slot: self.ring.store(f"kept{slot}", factor.scope, rows=True).at(t, *factor.scope)
+            for slot, factor in factors
+            if isinstance(factor, Densities)
+            and factor.moves
+            and factor not in self.ring.separated
+            and 1 < entries(factor.scope) <= entries(self.plan.carried)
+        }
+
+    @property
+    def remembered(self) -> SemiringElement:
+        """The forward message that left row `t`."""
+        return self._history.at(t, *self.plan.carried)
+
+    def scan(
+        self,
+        row: Callable[[Block, StepPlan], None],
+        *,
+        reverse: bool = False,
+        skipped: Callable[[Block], None] = lambda block: None,
+    ) -> None:
+        @cache
+        def statements(step: StepPlan | None) -> list[Statement]:
+            block = self.body.sibling()
+            if step is None:
+                skipped(block)
+            else:
+                row(block, step)
+            return block.statements
+
+        first = [statements(None if self.resume else step) for step in self.plan.first]
+        self.body.statements.append(Scan(statements(self.plan.steady), reverse, first))
+
+    def ones(self, extra: Scope = ()) -> SemiringElement:
+        """A backward message that has seen nothing."""
+        scope = (*extra, *self.plan.carried)
+        backward = self.ring.store("backward", scope).at(*scope)
+        assign(self.body, backward, self.ring.one)
+        return backward
+
+    def belief(self, block: Block, backward: SemiringElement) -> MessageMarginals:
+        table = self.ring.total(block, self.plan.carried, self.ring.times(self.remembered, backward))
+        return MessageMarginals(block, self.ring, self.plan.carried, table)
+
+    def write_posteriors(
+        self,
+        sweep: ContractionSweep,
+        belief: MessageMarginals,
+        backward: SemiringElement,
+        scopes: Sequence[Scope],
+        last: int | None = None,
+    ) -> None:
+        ring, block = self.ring, sweep.block
+        descent = Descent(sweep, backward)
+        for scope in scopes:
+            out = posterior_of(scope, last)[(t if last is None else t - length + last, *scope)]
+            if set(scope) == set(self.plan.carried):
+                block.set(out, ring.share(belief.over(scope), belief.over(())))
+            elif set(scope) <= sweep.step.variables:
+                joint = belief.over(scope) if set(scope) <= set(self.plan.carried) else descent.joint(scope)
+                block.set(out, ring.share(joint, ring.total(block, (), joint)))
+            else:  # it reaches back before the first row
+                block.set(out, sp.nan)
+
+    def program(self, name: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> Program:
+        carried = self.message.tensors if self.resume else []
+        given = [*self.plan.columns, *carried, *inputs, *[WINDOW] * self._seams]
+        return program_of(name, self.body.statements, given, [LOGLIK, *outputs, *self._marks])
+
+
+def program_of(
+    name: str, body: Sequence[Statement], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Program:
+    """A program whose parameters are whatever else it reads."""
+    arguments = mentioned(body) - written(body) - set(inputs)
+    parameters = sorted(
+        (tensor for tensor in arguments if not tensor.content), key=lambda tensor: tensor.name
+    )
+    return Program(name=name, parameters=parameters, inputs=inputs, body=body, outputs=outputs)

@@ -1,0 +1,297 @@
+"""The recursions as array programs, each written once for every ring.
+
+All share one forward pass. What looks back reads the stored forward messages, from the last row up, and
+recomputes whichever of a row's tables it needs.
+"""
+
+from collections.abc import Sequence
+
+import sympy as sp
+
+from symbcpd.inference.core.factors import Lookup, chained, partials
+from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
+from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
+from symbcpd.inference.discrete.recursions.passes import (
+    SEAM_BACKWARD,
+    SEAM_CHOICE,
+    MessageMarginals,
+    Passes,
+    posterior_of,
+)
+from symbcpd.inference.discrete.recursions.semirings import (
+    LOGLIK,
+    NEAR_TIES,
+    Semiring,
+    SemiringElement,
+    assign,
+    less,
+)
+from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import (
+    Axis,
+    Draw,
+    Entry,
+    Program,
+    Tensor,
+    t,
+    where,
+)
+from symbcpd.kernels.ir.tensors import Scope, axes_of
+
+_FEW_STATES = 4
+# Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
+_NEAR, _RELATIVELY_NEAR = sp.Rational(1, 2**20), sp.Rational(1, 2**36)
+
+RUNNING = Tensor("running", rows=True)
+"""The log-likelihood of the rows so far."""
+KEY = Tensor("key", integer=True)
+"""What makes one sequence's random draws differ from another's."""
+
+
+def path_of(axis: Axis, draws: Scope = ()) -> Tensor:
+    return Tensor(f"path {axis.name}", [each.size for each in draws], integer=True, rows=True)
+
+
+def slope_of(parameter: Tensor) -> Tensor:
+    return Tensor(f"slope {parameter.name}", parameter.shape)
+
+
+def likelihood(plan: Plan, ring: Semiring, *, seams: bool = False) -> Program:
+    """The log-likelihood, in memory that does not grow with the number of rows."""
+    recursion = Passes(plan, ring, seams=seams)
+    recursion.forward()
+    return recursion.program("loglik", [])
+
+
+def advance(plan: Plan, ring: Semiring, resume: bool) -> Program:
+    """The log-likelihood, and the normalised message from which later rows can resume."""
+    recursion = Passes(plan, ring, resume)
+    ring.renormalise(recursion.body, recursion.message, recursion.forward())
+    return recursion.program("advance", recursion.message.tensors)
+
+
+def one_row(plan: Plan, ring: Semiring, forward: bool) -> Program:
+    """The step of either recursion alone, on a message that is given. `LOGLIK` has what it divides out."""
+
+    def row(block: Block, step: StepPlan) -> None:
+        sweep = ContractionSweep(block, ring, step, message.at(*plan.incoming))
+        if forward:
+            assign(block, message, sweep.table(step.order.root))
+        else:
+            assign(block, message.at(*plan.incoming), Descent(sweep, message).adjoint(MESSAGE))
+        block.set(LOGLIK[()], sp.Add(*sweep.shifts))
+
+    recursion = Passes(plan, ring, resume=True)
+    message = recursion.message
+    recursion.scan(row)
+    return recursion.program("one_row", message.tensors)
+
+
+def running_likelihood(plan: Plan, ring: Semiring, resume: bool = False) -> Program:
+    """The log-likelihood after each row, which shows where a sequence goes wrong."""
+
+    def read(sweep: ContractionSweep) -> None:
+        whole = ring.total(sweep.block, (), sweep.table(sweep.order.root))
+        sweep.block.set(RUNNING[t], LOGLIK[()] + ring.log(whole.value))
+
+    recursion = Passes(plan, ring, resume)
+    recursion.forward(read=read)
+    return recursion.program("running_loglik", [RUNNING])
+
+
+def filtering(
+    plan: Plan, ring: Semiring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
+) -> Program:
+    """The posterior over each of `scopes` in each row, or in the `last` rows, given the rows up to it."""
+    recursion = Passes(plan, ring, seams=seams)
+    _filter(recursion, scopes, last)
+    return recursion.program("filter", [posterior_of(scope, last) for scope in scopes])
+
+
+def stepping(plan: Plan, ring: Semiring, scopes: Sequence[Scope], last: int | None, resume: bool) -> Program:
+    """What `filtering` and `advance` give."""
+    recursion = Passes(plan, ring, resume)
+    ring.renormalise(recursion.body, recursion.message, _filter(recursion, scopes, last))
+    posteriors = [posterior_of(each, last) for each in scopes]
+    return recursion.program("step", [*posteriors, *recursion.message.tensors])
+
+
+def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> SemiringElement:
+    plan, ring = recursion.plan, recursion.ring
+
+    def read(sweep: ContractionSweep) -> None:
+        block, backward = sweep.block, ring.one
+        belief = MessageMarginals(block, ring, plan.carried, sweep.table(sweep.order.root))
+        whole = belief.over(())
+        ring.audit(block, whole)
+        if not all(set(scope) <= set(plan.carried) for scope in scopes):
+            backward = SemiringElement(block.let("backward", (), ring.one.value))
+            ring.renormalise(block, backward, whole)
+        recursion.write_posteriors(sweep, belief, backward, scopes, last)
+
+    return recursion.forward(read=read)
+
+
+def smoothing(
+    plan: Plan, ring: Semiring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
+) -> Program:
+    """The posterior over each of `scopes` in each row, given all rows."""
+
+    def row(sweep: ContractionSweep) -> None:
+        if sweep.step is plan.steady:
+            recursion.mark(sweep.block, {SEAM_BACKWARD: backward.value})
+        belief = recursion.belief(sweep.block, backward)
+        ring.renormalise(sweep.block, backward, belief.over(()))
+        recursion.write_posteriors(sweep, belief, backward, scopes)
+        if sweep.step.continues:
+            assign(sweep.block, backward.at(*plan.incoming), Descent(sweep, backward).adjoint(MESSAGE))
+
+    recursion = Passes(plan, ring, resume, seams)
+    recursion.forward(remember=True)
+    backward = recursion.ones()
+    recursion.backward(row)
+    return recursion.program("smooth", [posterior_of(scope) for scope in scopes])
+
+
+def lagged_smoothing(
+    plan: Plan, ring: Semiring, scopes: Sequence[Scope], lag: int, resume: bool = False
+) -> Program:
+    """The posterior over each of `scopes` in each row, given the rows up to `lag` after it.
+
+    There is one backward message for each number of rows ahead, from 0 to `lag`.
+    """
+    ahead = Axis("rows ahead", lag + 1)
+
+    def audit(sweep: ContractionSweep) -> None:
+        ring.audit(sweep.block, ring.total(sweep.block, (), sweep.table(sweep.order.root)))
+
+    def row(sweep: ContractionSweep) -> None:
+        block, forward = sweep.block, recursion.remembered
+        ring.renormalise(block, backward, ring.total(block, (ahead,), ring.times(forward, backward)))
+        longest = backward.replace({ahead: sp.Integer(lag)})
+        recursion.write_posteriors(sweep, recursion.belief(block, longest), longest, scopes)
+        if sweep.step.continues:
+            longer = Descent(sweep, backward, (ahead,)).adjoint(MESSAGE).replace({ahead: ahead - 1})
+            fresh = sp.Eq(ahead, 0, evaluate=False)
+            shifted = SemiringElement(
+                *(where(fresh, new, old) for new, old in zip(ring.one, longer, strict=True))
+            )
+            assign(block, backward.at(ahead, *plan.incoming), shifted)
+
+    recursion = Passes(plan, ring, resume)
+    recursion.forward(remember=True, read=audit)
+    backward = recursion.ones((ahead,))
+    recursion.backward(row)
+    return recursion.program("lagged_smooth", [posterior_of(scope) for scope in scopes])
+
+
+def decoding(
+    plan: Plan, ring: Semiring, draws: Scope = (), *, seams: bool = False, ties: bool = False
+) -> Program:
+    """The best path, in a ring that takes maxima; or else one path from the posterior for each of `draws`.
+
+    Each variable is chosen given those summed out after it. The best of log weights with Gumbel noise
+    added is a draw from those weights. With `ties`, a best path in logs also gives its `NEAR_TIES`.
+    """
+    recursion = Passes(plan, ring, seams=seams)
+    variables = {axis: at for at, axis in enumerate(plan.layout)}
+    chosen: dict[Axis, Entry] = {
+        axis: Tensor(f"chosen {axis.name}", [each.size for each in draws], integer=True)[draws]
+        for axis in variables
+    }
+
+    def choose(block: Block, axis: Axis, weight: SemiringElement, row: sp.Expr) -> None:
+        noise = None if ring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], row, *draws, axis)))
+        others = {other: entry for other, entry in chosen.items() if other != axis}
+        given = tuple(other for other in axes_of(weight.value) if other != axis)
+        if ties:
+            _count_near_tie(block, ring.choose(block, chosen[axis], weight.replace(others)))
+        elif ring.best and entries(given) <= _FEW_STATES:
+            # Choosing for every case keeps the work off the chain of rows that each wait for the next.
+            pointer = block.new("pointer", given, integer=True)
+            ring.choose(block, pointer, weight)
+            block.set(chosen[axis], pointer.xreplace(others))
+        else:
+            ring.choose(block, chosen[axis], weight.replace(others), noise)
+
+    def row(sweep: ContractionSweep) -> None:
+        block, step = sweep.block, sweep.step
+        if step is plan.steady:
+            recursion.mark(block, {f"{SEAM_CHOICE} {axis.name}": chosen[axis] for axis in plan.carried})
+        for contraction in reversed(step.order.contractions):
+            if contraction.summed is not None and contraction.summed not in step.prior:
+                choose(block, contraction.summed, sweep.product(contraction.inputs), t + 1)
+        for axis in plan.current:
+            block.set(path_of(axis, draws)[(t, *draws)], chosen[axis])
+        if step.continues:
+            # The least lag comes last, and must be read before it is overwritten.
+            for later, earlier in zip(plan.carried[::-1], plan.incoming[::-1], strict=True):
+                block.set(chosen[later], chosen[earlier])
+
+    recursion.forward(remember=True)
+    if ties:
+        recursion.body.set(NEAR_TIES[()], 0)
+    final = MessageMarginals(recursion.body, ring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
+    for at in reversed(range(len(plan.carried))):
+        choose(recursion.body, plan.carried[at], final.over(plan.carried[at:]), sp.S.Zero)
+    recursion.backward(row)
+    outputs = [path_of(axis, draws) for axis in plan.current] + [NEAR_TIES] * ties
+    return recursion.program("viterbi" if ring.best else "paths", outputs, [] if ring.best else [KEY])
+
+
+def _count_near_tie(block: Block, score: sp.Expr) -> None:
+    top = block.let("top", (), score, "max")
+    is_near = less(top - _NEAR - _RELATIVELY_NEAR * sp.Abs(top, evaluate=False), score)
+    rivals = block.let("rivals", (), where(is_near, 1, 0), "sum")
+    block.set(NEAR_TIES[()], NEAR_TIES[()] + where(less(sp.S.One, rivals), 1, 0))
+
+
+def gradient(plan: Plan, ring: Semiring, parameters: Sequence[Tensor]) -> Program:
+    """The derivative of the log-likelihood in each entry of `parameters`.
+
+    Rows add up the slope in each part that parameters decide, such as a covariance's factors, and the chain
+    rule goes on from those once, at the end.
+    """
+
+    def add(block: Block, entry: Entry, amount: sp.Expr) -> None:
+        if entry.tensor in tracked:
+            slope = slope_of(entry.tensor)[entry.index]
+            scope = tuple(index for index in entry.index if isinstance(index, Axis))
+            if not set(axes_of(amount)) <= set(scope):
+                amount = block.let("slope", scope, amount, "sum")
+            block.set(slope, slope + amount)
+            reached.add(entry.tensor)
+
+    def row(sweep: ContractionSweep) -> None:
+        block = sweep.block
+        ring.renormalise(block, backward, ring.total(block, (), ring.times(recursion.remembered, backward)))
+        descent = Descent(sweep, backward)
+        whole = descent.joint(())
+        for slot, factor in enumerate(sweep.step.factors, MESSAGE + 1):
+            if not set(parameters) & factor.tensors:
+                continue
+            adjoint = descent.adjoint(slot)
+            if isinstance(factor, Lookup):  # no division by the entry, which may be zero
+                add(block, factor.probability, ring.share(adjoint, whole))
+                continue
+            joint = ring.times(adjoint, sweep.table(slot))
+            posterior = block.let("posterior", factor.scope, ring.share(joint, whole))
+            for entry, score in factor.scores(block, ring.ranked).items():
+                add(block, entry, chained(posterior, score))
+        if sweep.step.continues:
+            assign(block, backward.at(*plan.incoming), descent.adjoint(MESSAGE))
+
+    recursion = Passes(plan, ring)
+    recursion.forward(remember=True)
+    body, backward = recursion.body, recursion.ones()
+    parts = body.fixed_parts
+    tracked, reached = dict.fromkeys([*parameters, *(part.tensor for part in parts)]), set[Tensor]()
+    for tensor in tracked:
+        axes = tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))
+        body.set(slope_of(tensor)[axes], 0)
+    recursion.backward(row)
+    for part, formula in reversed(parts.items()):
+        for entry, inner in partials(formula) if part.tensor in reached else ():
+            add(body, entry, chained(slope_of(part.tensor)[part.index], inner))
+    return recursion.program("gradient", [slope_of(parameter) for parameter in parameters])

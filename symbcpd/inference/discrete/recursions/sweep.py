@@ -1,0 +1,89 @@
+"""One row's contractions, written as statements: upward to the new message, and back down from it."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import sympy as sp
+
+from symbcpd.inference.discrete.plan.elimination_order import MESSAGE
+from symbcpd.inference.discrete.plan.steps import StepPlan
+from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Entry
+from symbcpd.kernels.ir.tensors import Scope
+
+
+class ContractionSweep:
+    """The table in each slot of a step, given the incoming message. Only what is asked for is written."""
+
+    def __init__(
+        self,
+        block: Block,
+        ring: Semiring,
+        step: StepPlan,
+        message: SemiringElement,
+        known: Mapping[int, SemiringElement] | None = None,
+    ) -> None:
+        self.block, self.ring, self.step, self.order = block, ring, step, step.order
+        self.shifts: list[sp.Expr] = []
+        """The logs of the constants that were divided out of the factors."""
+        self._tables = {MESSAGE: message if step.continues else ring.one, **(known or {})}
+
+    def table(self, slot: int) -> SemiringElement:
+        needed = [slot]
+        for each in needed:
+            if each not in self._tables and each >= len(self.order.leaves):
+                needed.extend(self.order.contraction(each).inputs)
+        for each in sorted(each for each in set(needed) if each not in self._tables):
+            self._tables[each] = self._lift(each) if each < len(self.order.leaves) else self._contract(each)
+        return self._tables[slot]
+
+    def product(self, slots: Sequence[int], *others: SemiringElement) -> SemiringElement:
+        return self.ring.times(*map(self.table, slots), *others)
+
+    def support(self, slots: Sequence[int]) -> Entry | None:
+        """Where one of these tables is known to be zero."""
+        known = (self.step.factor(slot).support for slot in slots if MESSAGE < slot < len(self.order.leaves))
+        return next((support for support in known if support is not None), None)
+
+    def _lift(self, slot: int) -> SemiringElement:
+        weight, shift = self.ring.lift(self.block, self.step.factor(slot))
+        self.shifts.append(shift)
+        return weight
+
+    def _contract(self, slot: int) -> SemiringElement:
+        contraction = self.order.contraction(slot)
+        # Even a best path sums over the state before the first row.
+        ring = self.ring.summing if contraction.summed in self.step.prior else self.ring
+        inputs = contraction.inputs
+        return ring.total(self.block, contraction.scope, self.product(inputs), self.support(inputs))
+
+
+class Descent:
+    """The derivative of the likelihood in each slot's table, given its derivative in the outgoing message.
+
+    That derivative is the backward message. It may have `extra` axes, which every result then has too.
+    """
+
+    def __init__(self, sweep: ContractionSweep, backward: SemiringElement, extra: Scope = ()) -> None:
+        self._sweep, self._extra = sweep, extra
+        self._adjoints = {sweep.order.root: backward}
+
+    def adjoint(self, slot: int) -> SemiringElement:
+        sweep = self._sweep
+        path = sweep.order.path(slot, self._adjoints)
+        for below, above in reversed(list(pairwise(path))):
+            others = [used for used in sweep.order.contraction(above).inputs if used != below]
+            self._adjoints[below] = self._total(sweep.order.scope(below), others, above)
+        return self._adjoints[slot]
+
+    def joint(self, scope: Scope) -> SemiringElement:
+        """The posterior over `scope`, up to a constant."""
+        slot = self._sweep.order.covering(scope)
+        self.adjoint(slot)
+        return self._total(scope, self._sweep.order.contraction(slot).inputs, slot)
+
+    def _total(self, scope: Scope, slots: Sequence[int], above: int) -> SemiringElement:
+        sweep = self._sweep
+        product = sweep.product(slots, self._adjoints[above])
+        return sweep.ring.total(sweep.block, (*self._extra, *scope), product, sweep.support(slots))

@@ -1,0 +1,75 @@
+"""A job on checked data: its outputs, or an error that names the row at fault."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symbcpd.inference.core.missing import check_gaps
+from symbcpd.inference.discrete.diagnostics import locate, refuse
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, undefined_among
+from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.inference.discrete.recursions.programs import KEY
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.discrete.time_parallel import Pieces
+from symbcpd.network.observations import Observations
+
+_BLOCKS = 256  # independent rows are cut into this many sequences, to fill vectors and threads
+_SHORTEST_BLOCK = 64
+
+
+def run(
+    job: Job,
+    data: Observations,
+    *,
+    allow_zero: bool = False,
+    draws: np.random.Generator | None = None,
+    pieces: Pieces | None = None,
+) -> tuple[Any, Arrays]:
+    """The log-likelihood and the job's outputs."""
+    problem = job.problem
+    if problem.readings:
+        check_gaps(problem.readings, data, data.place)
+    if pieces and (found := pieces(inputs_of(problem, data), data.rows)):
+        return found
+    lengths = sequences_of(problem, data)
+    keys = None if draws is None else {KEY.name: draws.integers(2**52, size=len(lengths))}
+    return run_sequences(job, data, lengths, data.place, allow_zero, keys)
+
+
+def run_sequences(
+    job: Job,
+    data: Observations,
+    lengths: np.ndarray,
+    place: Callable[[int], str],
+    allow_zero: bool = False,
+    further: Mapping[str, np.ndarray] | None = None,
+    resume: bool = False,
+) -> tuple[Any, Arrays]:
+    """As `run`, for gaps known to be harmless. `further` holds inputs that are given for each sequence."""
+    problem = job.problem
+    inputs = inputs_of(problem, data)
+    if further:
+        inputs.update(further)
+    loglik, outputs = job(inputs, lengths, data.rows)
+    if type(loglik) is float and math.isfinite(loglik):
+        return loglik, outputs
+    logliks = outputs[LOGLIK.name]
+    if undefined_among(logliks).any() or (not allow_zero and (logliks == -np.inf).any()):
+        row, step, undefined = locate(problem, job.settings, inputs, lengths, logliks, resume)
+        refuse(problem, inputs, place(row), row, step, undefined)
+    return loglik, outputs
+
+
+def inputs_of(problem: Problem, data: Observations) -> Arrays:
+    return {name: data.columns[node] for name, node in problem.columns.items()}
+
+
+def sequences_of(problem: Problem, data: Observations) -> np.ndarray:
+    """The lengths of the data's sequences; or where no row reads another, of even blocks."""
+    if problem.plan.first:
+        return data.lengths
+    rows = data.rows
+    size = max(_SHORTEST_BLOCK, -(-rows // _BLOCKS))
+    return np.array([size] * (rows // size) + [rows % size] * bool(rows % size))

@@ -1,0 +1,50 @@
+"""Jobs cut to a problem's present values. They are quicker, and cannot be given other values later."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from symbcpd.errors import located
+from symbcpd.inference.core.factors import Densities
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, Recursion, Settings, rings_for
+from symbcpd.inference.discrete.high_precision import guarded
+from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.inference.discrete.recursions.factorial import is_separable
+from symbcpd.inference.discrete.recursions.semirings import Scaled
+from symbcpd.inference.discrete.recursions.whitening import whitening
+from symbcpd.kernels.ir.program import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class _Tailored(Problem):
+    derived: Arrays
+
+    def values(self, tensors: Sequence[Tensor]) -> Arrays:
+        return super().values([each for each in tensors if each.name not in self.derived]) | self.derived
+
+
+def tailored(
+    problem: Problem, settings: Settings, recursion: Recursion, *options: Any, best: bool = False
+) -> Job:
+    rings = guarded(problem, rings_for(problem, best=best))
+    if problem.situation.exact:
+        return Job(problem, settings, recursion, *options, rings=rings)
+    factors = [each for each in problem.plan.steady.factors if isinstance(each, Densities)]
+    coefficients = problem.coefficients
+    with located(problem.network.source):
+        wide = {term: whitening(term, each.scope, coefficients) for each in factors for term in each.terms}
+        if isinstance(rings[0], Scaled):
+            separable = frozenset(each for each in factors if is_separable(each, coefficients))
+            rings[0] = replace(rings[0], separated=separable)
+    looped = frozenset(term for term, arrays in wide.items() if arrays)
+    rings = [ring if ring.ranked else replace(ring, looped=looped) for ring in rings]
+    derived = {name: array for arrays in wide.values() for name, array in arrays.items()}
+    shared = (
+        problem.network,
+        problem.situation,
+        problem.plan,
+        coefficients,
+        problem.readings,
+        problem.columns,
+    )
+    return Job(_Tailored(*shared, derived), settings, recursion, *options, rings=rings)

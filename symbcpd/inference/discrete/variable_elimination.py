@@ -1,0 +1,224 @@
+"""Variable elimination: exact answers in a static network whose hidden nodes are finite.
+
+Each case is a sequence of one row, so the programs are those of the recursions, with no message to pass on.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import DataError, Error, LimitError
+from symbcpd.inference.core.missing import check_gaps, is_missing
+from symbcpd.inference.core.questions import Evidence, Question, Target, members
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.description import Description, describe
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, Settings, rings_for, safest_ring
+from symbcpd.inference.discrete.plan.planner import (
+    NoExactRecursion,
+    Problem,
+    Situation,
+    axis_of,
+    build_problem,
+    weights_of,
+)
+from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.discrete.running import inputs_of, run_sequences
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import MISSING, Observations
+from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.values import spell
+
+MAX_EXACT_PRODUCTS = 10_000_000
+_WORTH_SPLITTING = 5_000_000
+_MOST_SUSPECTS = 300
+_ONE_CASE = np.ones(1, np.int64)
+
+
+class TargetJob(NamedTuple):
+    """A job, and the output that holds each of its targets."""
+
+    job: Job
+    outputs: dict[Any, str]
+
+    @property
+    def cost(self) -> int:
+        return self.job.problem.plan.steady.order.cost
+
+
+class VariableElimination:
+    """Marginals and joints: one pass up a tree of sums, and one back down to wherever something is wanted."""
+
+    name = "variable elimination"
+
+    def __init__(
+        self,
+        network: Network,
+        question: Question,
+        settings: Settings,
+        integrals: tuple[tuple[str, ...], ...] = (),
+    ) -> None:
+        """The cases must hold the columns of `integrals`, as a `Situation` describes them."""
+        self.network, self.question, self.settings = network, question, settings
+        self.integrals = integrals
+        for name in (name for target in question.targets for name in members(target)):
+            if not network.nodes[name].states:
+                raise NoExactRecursion(
+                    f"node {name!r} is not finite, so variable elimination cannot give it."
+                )
+        self.parts = self._parts(question.targets)
+
+    def _problem(self, targets: Sequence[Target]) -> Problem:
+        _, observed, gaps, soft, exact = self.question
+        wanted = tuple(tuple((name, 0) for name in members(target)) for target in targets)
+        problem = build_problem(
+            self.network, Situation(observed, gaps, wanted, exact, soft=soft, integrals=self.integrals)
+        )
+        if exact and (cost := problem.plan.steady.order.cost) > MAX_EXACT_PRODUCTS:
+            raise LimitError(
+                f"this takes {cost:,} products, past the limit of {MAX_EXACT_PRODUCTS:,} for exact numbers. "
+                "Ask about fewer nodes, or leave out exact=True."
+            )
+        return problem
+
+    def _parts(self, targets: Sequence[Target]) -> list[TargetJob]:
+        """One tree for all targets; or several, where that is cheaper since each needs fewer ancestors."""
+        try:
+            whole = [self._part(targets)]
+        except LimitError:
+            if len(targets) < 2:
+                raise
+            whole = []
+        cost = whole[0].cost if whole else math.inf
+        if len(targets) < 2 or cost < _WORTH_SPLITTING or cost < 4 * self._cost_of_evidence:
+            return whole
+        half = len(targets) // 2
+        split = [*self._parts(targets[:half]), *self._parts(targets[half:])]
+        return split if sum(part.cost for part in split) < cost else whole
+
+    @cached_property
+    def _cost_of_evidence(self) -> int:
+        return self._part(()).cost
+
+    def _part(self, targets: Sequence[Target]) -> TargetJob:
+        problem = self._problem(targets)
+        scopes = tuple(map(problem.scope, problem.situation.wanted))
+        outputs = {key: programs.posterior_of(each).name for key, each in zip(targets, scopes, strict=True)}
+        return TargetJob(
+            Job(problem, self.settings, programs.filtering, tuple(dict.fromkeys(scopes))), outputs
+        )
+
+    def __call__(self, evidence: Evidence, *, conditions: bool = False) -> Answer:
+        """With `conditions`, impossible evidence is an error even if there are no targets."""
+        cases, scale = _with_weights(self.network, evidence)
+        found: Arrays = {}
+        for job, names in self.parts:
+            total, outputs = _run(job, cases, evidence)
+            if (names or conditions) and total == -np.inf:
+                self._refuse(evidence, cases, int(np.argmax(outputs[LOGLIK.name] == -np.inf)))
+            found |= {key: outputs[name] for key, name in names.items()}
+        return Answer(outputs[LOGLIK.name] if scale is None else outputs[LOGLIK.name] + scale, found)
+
+    def unchecked(self, evidence: Evidence) -> Answer:
+        """As a call, but a case that is impossible or invalid only has a loglik of -inf or NaN."""
+        cases, scale = _with_weights(self.network, evidence)
+        found: Arrays = {}
+        for job, names in self.parts:
+            inputs = inputs_of(job.problem, cases)
+            outputs = job(inputs, np.ones(cases.rows, np.int64), cases.rows)[1]
+            found |= {key: outputs[name] for key, name in names.items()}
+        return Answer(outputs[LOGLIK.name] if scale is None else outputs[LOGLIK.name] + scale, found)
+
+    def ranks(self, evidence: Evidence) -> np.ndarray:
+        """How many point masses each case hits; -inf if it is impossible."""
+        job, cases = self._ranking, _with_weights(self.network, evidence)[0]
+        inputs = inputs_of(job.problem, cases)
+        outputs = job(inputs, np.ones(cases.rows, np.int64), cases.rows)[1]
+        rank = job.rings[0].message(()).rank
+        return np.where(
+            outputs[LOGLIK.name] > -np.inf, 0 if rank == 0 else outputs[rank.tensor.name], -np.inf
+        )
+
+    @cached_property
+    def _ranking(self) -> Job:
+        problem = self._problem(())
+        return Job(problem, self.settings, programs.advance, False, rings=[safest_ring(problem)])
+
+    def describe(self) -> Description:
+        return Description(
+            "\n\n".join(describe(self.name, job.problem, self.settings) for job, _ in self.parts)
+        )
+
+    def _refuse(self, evidence: Evidence, cases: Observations, case: int) -> NoReturn:
+        columns = {name: column[case : case + 1] for name, column in cases.columns.items()}
+        given = [name for name in self.question.observed if not is_missing(columns[name]).all()]
+        culprits = self._conflict(columns, given)
+
+        def finding(name: str) -> str:
+            states, value = self.network.nodes[name].states, columns[name][0]
+            return f"{name}={spell(states[value]) if states else value.tolist()}"
+
+        findings = [*map(finding, culprits), *(f"the soft evidence on {name}" for name in evidence.soft)]
+        whole = ", whatever else is given" if len(culprits) < len(given) else ""
+        raise DataError(
+            f"{evidence.place(case)} is impossible: the probability of {', '.join(findings):.1000} is "
+            f"exactly 0{whole}, so there is no posterior. Correct the evidence, or the model's zeros."
+        )
+
+    def _conflict(self, columns: Arrays, given: list[str]) -> list[str]:
+        """The findings of an impossible case, without each finite one that it is still impossible without."""
+        nodes = self.network.nodes
+        suspects = [name for name in given if nodes[name].states and not nodes[name].input]
+        if not 1 < len(suspects) <= _MOST_SUSPECTS:
+            return given
+        question = self.question._replace(targets=(), gaps=self.question.gaps.union(suspects), exact=False)
+        try:
+            job = VariableElimination(self.network, question, Settings("numpy"), self.integrals).parts[0].job
+            attempt = job.attempt(len(job.rings) - 1)
+            for name in suspects:
+                without = columns | {name: np.array([MISSING])}
+                inputs = {tensor: without[node] for tensor, node in job.problem.columns.items()}
+                if attempt(inputs, _ONE_CASE, 1)[LOGLIK.name][0] == -np.inf:
+                    columns, given = without, [other for other in given if other != name]
+        except Error:  # the sums over the suspects are too large, or parameters have no values
+            pass
+        return given
+
+
+class Explanation(VariableElimination):
+    """The most probable joint states of the targets, which are all the finite nodes that a case may lack.
+
+    Its log joint probability with the evidence stands in place of the log-likelihood.
+    """
+
+    name = "max-product elimination"
+
+    def _parts(self, targets: Sequence[Target]) -> list[TargetJob]:
+        problem = self._problem(targets)
+        job = Job(problem, self.settings, programs.decoding, (), rings=rings_for(problem, best=True))
+        nodes = (self.network.nodes[name] for target in targets for name in members(target))
+        return [TargetJob(job, {node.name: programs.path_of(axis_of(node)).name for node in nodes})]
+
+
+def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, np.ndarray | None]:
+    """The cases with a column for each soft finding, scaled down to 1; and the logs of the scales."""
+    if not evidence.soft:
+        return evidence.cases, None
+    columns, scale = dict(evidence.cases.columns), 0
+    for name, weights in evidence.soft.items():
+        top = weights.max(axis=1)
+        top[top == 0] = 1
+        columns[weights_of(network.nodes[name]).name] = weights / top[:, None]
+        scale += np.array([sp.log(symbolic(each)) for each in top]) if top.dtype == object else np.log(top)
+    return evidence.cases._replace(columns=columns), np.asarray(scale)
+
+
+def _run(job: Job, cases: Observations, evidence: Evidence) -> tuple[Any, Arrays]:
+    if job.problem.readings:
+        check_gaps(job.problem.readings, cases, evidence.place)
+    lengths = _ONE_CASE if evidence.single else np.ones(cases.rows, np.int64)
+    return run_sequences(job, cases, lengths, evidence.place, allow_zero=True)

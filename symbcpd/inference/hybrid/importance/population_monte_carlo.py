@@ -1,0 +1,317 @@
+"""Draws that follow the evidence, by population Monte Carlo.
+
+Bounds on the density over boxes show where its peaks may be, however narrow. Mixtures are fitted to draws
+from those boxes and from the prior, and then to their own draws. The prior always keeps a share of the draws,
+so that no weight exceeds a fixed multiple of the likelihood (Hesterberg's defensive mixture).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import LimitError
+from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.discrete.fallbacks import Arrays, Settings
+from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal, select
+from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective, fitted
+from symbcpd.inference.hybrid.point_masses.bounds import Ceiling
+from symbcpd.inference.hybrid.quadrature.bounds import DensityBounds, axis_of
+from symbcpd.inference.hybrid.structure import (
+    ancestors,
+    has_mixed_prior,
+    is_curved,
+    may_have_several_peaks,
+    with_inputs,
+)
+from symbcpd.network.ancestry import descendants
+from symbcpd.network.graph import Network
+from symbcpd.quadrature.boxes import Planner
+from symbcpd.quadrature.enclosures import ZERO, within
+
+_PRIOR_SHARE = 0.1
+_EARLIER_SHARE = 0.15  # for some of the mixtures before the last, which are wider
+_EARLIER_MIXTURES = 2
+_MOST_ROUNDS = 25
+_REPEATS = 2
+_GOOD = 0.3  # effective samples for each draw
+_MOST_ADAPTED = 100
+_SHORTFALL = 3
+_WITHIN_REACH = 8  # the log of the number of draws for each that hits the posterior
+_MOST_AXES = 12
+_MOST_BOXES = 4096
+_LARGEST_BOUNDED = 2**14  # joint states and entries at each box
+_NEGLIGIBLE = -5000.0  # the log of the prior over the proposal, below which the model may overflow
+
+Mixture = Sequence[tuple[float, StudentMixture]]
+"""With the share of each part. The prior has the rest."""
+
+
+class WeightedDraws(NamedTuple):
+    """Those of `total` draws that the prior allows."""
+
+    total: int
+    rows: np.ndarray
+    prior: np.ndarray
+    """The log-density of the rows under the prior."""
+    likelihoods: np.ndarray
+    points: Points
+    """With the log-weights."""
+
+
+class Adaptation:
+    """For the nodes that `proposal` draws. `weigh` gives the exact answer at their values, in one case.
+
+    A node that may lack noise has no density to weigh by, so it and those below it are drawn as in the prior.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        question: Question,
+        settings: Settings,
+        proposal: Proposal,
+        conditional: ConditionalAnswer,
+        weigh: Callable[[Evidence, int, int, Arrays, bool], Points],
+    ) -> None:
+        self._network, self._question, self._settings = network, question, settings
+        self._proposal, self._conditional, self._weigh = proposal, conditional, weigh
+        ceiling = Ceiling(network, question.observed, proposal.drawn)
+        atomic = [name for name in proposal.drawn if ceiling.may_lack_noise(name)]
+        fixed = {*atomic, *descendants(with_inputs(network, question.observed), atomic)}
+        nodes = [network.nodes[name] for name in proposal.drawn if name not in fixed]
+        self._nodes = sorted(nodes, key=lambda node: bool(node.states))
+        self._names, self._is_whole = tuple(node.name for node in self._nodes), not fixed
+        self._axes = [(node.name, at) for node in nodes if not node.states for at in range(node.size or 1)]
+        self._ranges = [axis_of(network, name) for name, _ in self._axes]
+        self._states = [len(node.coordinates) for node in nodes if node.states]
+        self._counts = np.flatnonzero([axis.whole for axis in self._ranges])
+
+    def _bounds(self, network: Network, axes: list[tuple[str, int]]) -> DensityBounds | None:
+        finite = (self._network.nodes[name].coordinates for name in self._proposal.drawn)
+        if prod(len(each) or 1 for each in finite) * self._conditional.exact.entries > _LARGEST_BOUNDED:
+            return None
+        clusters = [cluster.names for cluster in self._conditional.exact.clusters]
+        bounds = DensityBounds(network, self._question._replace(targets=()), axes, clusters)
+        try:
+            bounds.check()
+        except LimitError:
+            return None
+        return bounds
+
+    @cached_property
+    def _likelihood_bounds(self) -> DensityBounds | None:
+        nodes = [node for node in map(self._network.node, self._proposal.drawn) if not node.states]
+        axes = [(node.name, at) for node in nodes for at in range(node.size or 1)]
+        return self._bounds(with_inputs(self._network, self._proposal.drawn), axes)
+
+    @cached_property
+    def _density_bounds(self) -> DensityBounds | None:
+        is_usable = self._is_whole and 0 < len(self._axes) <= _MOST_AXES
+        return self._bounds(self._network, self._axes) if is_usable else None
+
+    @cached_property
+    def _prior(self) -> ConditionalAnswer:
+        network = with_inputs(self._network, self._question.observed)
+        kept = ancestors(network, self._names)
+        network = replace(network, nodes={name: each for name, each in network.nodes.items() if name in kept})
+        return ConditionalAnswer(network, Question((), tuple(network.nodes)), (), self._settings)
+
+    @cached_property
+    def _rest(self) -> Proposal:
+        given = (*self._question.observed, *self._names)
+        return Proposal(self._network, given, self._proposal.drawn, self._settings)
+
+    @cached_property
+    def may_have_several_peaks(self) -> bool:
+        return may_have_several_peaks(self._network, self._question.observed)
+
+    def greatest_likelihood(self, evidence: Evidence, case: int) -> float:
+        """A bound on the log-weight of any draw from the prior."""
+        if (bounds := self._likelihood_bounds) is None:
+            return np.inf
+        ranges = [axis_of(self._network, name) for name, _ in bounds.axes]
+        places = [within(np.array([max(x.lo, -1e150)]), np.array([min(x.hi, 1e150)])) for x in ranges]
+        return float(bounds(evidence, np.array([case]), places, ZERO).real[0])
+
+    def may_hide_peak(self, greatest: float, best: float, loglik: float, searched: float) -> bool:
+        """From the logs of the likelihood's bound, its best draw and its mean, and of the boxes' total size.
+
+        Draws from the boxes, or from the prior, find other peaks only if they can hit the one that was found.
+        """
+        if searched - loglik < _WITHIN_REACH:
+            return False
+        if best - loglik > _WITHIN_REACH and self.may_have_several_peaks:
+            return True
+        numbers = sum(self._network.nodes[name].size or 1 for name in self._question.observed)
+        # An ordinary reading falls short of its bound by 1/2.
+        return bool(searched == np.inf and _SHORTFALL + numbers < greatest - best < np.inf)
+
+    def repeats(
+        self, evidence: Evidence, case: int, rng: np.random.Generator, best: float, loglik: float
+    ) -> Iterator[WeightedDraws]:
+        """The draws of further runs from the prior, where one run may have lost a peak on its way."""
+        known = self._network, self._question.observed
+        if best - loglik > _WITHIN_REACH and (is_curved(*known) or has_mixed_prior(*known)):
+            for _ in range(_REPEATS):
+                yield from self.adapted(evidence, case, rng, has_boxes=False)[1]
+
+    def _columns(self, rows: np.ndarray) -> Arrays:
+        rows, columns, at = rows.copy(), {}, 0
+        rows[:, self._counts] = np.floor(rows[:, self._counts] + 0.5)
+        for node in self._nodes:
+            own = rows[:, at : (at := at + (node.size or 1))]
+            columns[node.name] = np.ascontiguousarray(
+                own if node.size else own[:, 0], int if node.states else float
+            )
+        return columns
+
+    def _log_prior(self, evidence: Evidence, case: int, rows: np.ndarray) -> np.ndarray:
+        return self._prior(evidence._replace(soft={}), np.full(len(rows), case), self._columns(rows)).logs
+
+    def log_ratio(self, mixture: Mixture, rows: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """The log of the proposal over the prior. A row rounded out of the support is the prior's."""
+        ratio = np.full(len(rows), np.log1p(-sum(share for share, _ in mixture)))
+        for share, part in mixture:
+            own = np.where(prior > -np.inf, np.log(share) + part.log_density(rows) - prior, -np.inf)
+            ratio = np.logaddexp(ratio, own)
+        return ratio
+
+    def _from_prior(self, evidence: Evidence, case: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        values = self._proposal(evidence, np.full(count, case), int(rng.integers(2**52)))
+        rows = np.column_stack([values[name] for name in self._names]).astype(float)
+        rows[:, self._counts] += rng.random((count, len(self._counts))) - 0.5
+        return rows
+
+    def draws(
+        self, evidence: Evidence, case: int, mixture: Mixture, count: int, rng: np.random.Generator
+    ) -> WeightedDraws:
+        shares = [share for share, _ in mixture]
+        *counts, plain = rng.multinomial(count, [*shares, 1 - sum(shares)])
+        parts = [part.draw(own, rng) for (_, part), own in zip(mixture, counts, strict=True)]
+        rows = np.concatenate([self._from_prior(evidence, case, plain + 1, rng)[1:], *parts])
+        prior = self._log_prior(evidence, case, rows)
+        ratio = np.where(
+            (prior > -np.inf) | (np.arange(count) < plain), self.log_ratio(mixture, rows, prior), np.inf
+        )
+        return self._weighed(evidence, case, rows, prior, ratio, rng)
+
+    def _weighed(
+        self,
+        evidence: Evidence,
+        case: int,
+        rows: np.ndarray,
+        prior: np.ndarray,
+        ratio: np.ndarray,
+        rng: np.random.Generator,
+    ) -> WeightedDraws:
+        count, is_kept = len(rows), ratio < (np.inf if self._is_whole else -_NEGLIGIBLE)
+        if not is_kept.any():
+            layout = self._conditional.layout
+            nothing = Points(prior[:0], np.empty((0, layout.size)), np.empty((0, len(layout.left))))
+            return WeightedDraws(count, rows[:0], prior[:0], prior[:0], nothing)
+        values = self._columns(rows := rows[is_kept])
+        if not self._is_whole:
+            given = select(evidence, np.full(len(rows), case), values)
+            values |= self._rest(given, np.arange(len(rows)), int(rng.integers(2**52)))
+        points = self._weigh(evidence, case, len(rows), values, False)
+        return WeightedDraws(
+            count, rows, prior[is_kept], points.logs, points._replace(logs=points.logs - ratio[is_kept])
+        )
+
+    def _from_boxes(
+        self, evidence: Evidence, case: int, count: int, rng: np.random.Generator
+    ) -> tuple[list[WeightedDraws], float]:
+        """Even draws within boxes that are chosen by the bounds on their masses; and their log size."""
+        if (bounds := self._density_bounds) is None:
+            return [], np.inf
+        inner = [-3, 0, 3] if len(self._axes) <= 4 else [0]
+        edges = [
+            x.edges[[0, -1]] if x.whole else np.array([x.edges[0], *inner, x.edges[-1]]) for x in self._ranges
+        ]
+        planner = Planner(
+            lambda owner, *box: bounds(evidence, owner + case, *box), self._ranges, 1e-5, _MOST_BOXES
+        )
+        boxes = planner.plan(1, edges)[0]
+        if not len((boxes := boxes.where(np.isfinite(boxes.mass))).mass):
+            return [], np.inf
+        # A bound may be loose by any factor, so boxes with lower ones keep a share.
+        chances = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
+        chosen = rng.choice(len(chances), count, p=chances)
+        start, width = boxes.start[chosen], (boxes.stop - boxes.start)[chosen]
+        charts = [
+            axis.at(u)
+            for axis, u in zip(self._ranges, (start + width * rng.random(width.shape)).T, strict=True)
+        ]
+        rows = np.column_stack(
+            [*(x for x, _ in charts), *(rng.integers(n, size=count) for n in self._states)]
+        )
+        rows[:, self._counts] -= 0.5
+        density = np.log(chances[chosen]) - np.log(width).sum(axis=1) - np.log(self._states).sum()
+        density -= sum(jacobian for _, jacobian in charts)
+        prior = self._log_prior(evidence, case, rows)
+        return [self._weighed(evidence, case, rows, prior, density - prior, rng)], special.logsumexp(
+            boxes.size
+        )
+
+    def adapted(
+        self, evidence: Evidence, case: int, rng: np.random.Generator, *, has_boxes: bool = True
+    ) -> tuple[Mixture, list[WeightedDraws], float]:
+        """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""
+        size = len(self._axes) + len(self._states)
+        if not 0 < size <= _MOST_ADAPTED:
+            return (), [], np.inf
+        wanted = max(600, 20 * size)
+        latest, searched = self._from_boxes(evidence, case, 32 * wanted, rng) if has_boxes else ([], np.inf)
+        latest.append(self.draws(evidence, case, (), 32 * wanted, rng))
+        is_bounded = any(not x.whole and np.isfinite([x.lo, x.hi]).any() for x in self._ranges)
+        charts = [Coordinates(self._ranges, self._states, each) for each in {False, is_bounded}]
+        rounds, fits, settled = list(latest), list[list[StudentMixture]](), 0
+        mixture: Mixture = ()
+        for _ in range(_MOST_ROUNDS):
+            rows = np.concatenate([each.rows for each in latest])
+            logs = np.concatenate([each.points.logs for each in latest])
+            if not np.isfinite(logs).any():
+                break
+            weights, power = _tempered(logs, wanted)
+            rows, weights = _thinned(rows, weights, 5 * wanted, rng)
+            if not (found := [each for chart in charts if (each := fitted(chart, rows, weights, rng))]):
+                break
+            fits.append(found)
+            mixture = _defensive(fits)
+            rounds += (latest := [self.draws(evidence, case, mixture, 12 * wanted, rng)])
+            logs, settled = latest[0].points.logs, settled + (power == 1)
+            if settled > 3 or effective(np.exp(logs - logs.max(initial=-np.inf))) > _GOOD * latest[0].total:
+                break
+        return mixture, rounds, searched
+
+
+def _defensive(fits: list[list[StudentMixture]]) -> Mixture:
+    places = {(len(fits) - 1) * at // _EARLIER_MIXTURES for at in range(_EARLIER_MIXTURES)} - {len(fits) - 1}
+    earlier = [each for at in sorted(places) for each in fits[at]]
+    share = 1 - _PRIOR_SHARE - _EARLIER_SHARE * bool(earlier)
+    return [(share / len(fits[-1]), each) for each in fits[-1]] + [
+        (_EARLIER_SHARE / len(earlier), each) for each in earlier
+    ]
+
+
+def _tempered(logs: np.ndarray, wanted: int) -> tuple[np.ndarray, float]:
+    """The weights to the highest power, of 1, 0.8, 0.64..., at which they are worth enough draws."""
+    logs, wanted = logs - logs.max(), min(wanted, np.isfinite(logs).sum() // 2)
+    for power in 0.8 ** np.arange(200):
+        if effective(weights := np.exp(power * logs)) >= wanted:
+            break
+    return weights, power
+
+
+def _thinned(
+    rows: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """About `count` rows at most, with the same weight on average. Light ones keep a chance."""
+    chances = np.minimum(count * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
+    is_kept = rng.random(len(rows)) < chances
+    return rows[is_kept], weights[is_kept] / chances[is_kept]

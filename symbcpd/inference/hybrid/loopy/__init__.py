@@ -1,0 +1,1 @@
+"""Loopy belief propagation with Gaussian mixtures as messages."""

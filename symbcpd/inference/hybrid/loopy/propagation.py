@@ -1,0 +1,277 @@
+"""Loopy belief propagation, on the factor graph that has one factor for each node's UCPD."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import DataError, Error
+from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.results import Accuracy, Answer, Spread
+from symbcpd.inference.discrete.description import Description
+from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.hybrid.loopy.messages import Budget, DensityMessage, LikelihoodMessage, log_sum
+from symbcpd.inference.hybrid.loopy.potentials import Potential
+from symbcpd.inference.hybrid.loopy.updates import Inbox, Sender
+from symbcpd.inference.hybrid.structure import ancestors, pruned, unknown
+from symbcpd.network.graph import Network
+from symbcpd.symbolic.values import spell
+
+_STILL = 1e-14
+
+
+class Tuning(NamedTuple):
+    components: int = 8
+    """The most that a message on a continuous node may have."""
+    damping: float = 0.25
+    """The share of its last value that a message to a parent keeps."""
+    iterations: int = 200
+    tolerance: float = 1e-6
+    """On a sweep's change in any probability, and in any mean or sd as a share of that sd."""
+
+
+class _Impossible(Exception):
+    """The named node's factor has no mass."""
+
+
+class Loopy:
+    name = "loopy belief propagation"
+
+    def __init__(self, network: Network, question: Question, settings: Settings, tuning: Tuning) -> None:
+        self.network, self.question, self.tuning = (network := pruned(network, question)), question, tuning
+        if joints := [target for target in question.targets if not isinstance(target, str)]:
+            raise Error(
+                f"belief propagation gives no joint such as {joints[0]!r:.200}. Ask for each node, or leave "
+                "out `method`."
+            )
+        if partial := [node.name for node in unknown(network, question) if node.name in question.observed]:
+            raise Error(
+                f"node {partial[0]!r} is given in part, and only an exact method can integrate over the "
+                "rest. Give all its elements, or none."
+            )
+        self.hidden = frozenset(network.nodes).difference(question.observed)
+        nodes = (network.nodes[name] for name in network.order)
+        self.potentials = {
+            node.name: Potential(network, node, self.hidden, settings) for node in nodes if not node.input
+        }
+        self.parents = {
+            name: [*each.switches, *(parent.name for parent in each.unknown)]
+            for name, each in self.potentials.items()
+        }
+        self.informed = ancestors(network, [*question.observed, *question.soft])
+        """The nodes with evidence at or below them. No other has anything to tell its parents."""
+        self.is_tree = self._is_tree()
+        self.has_exact_steps = all(each.is_exact for each in self.potentials.values())
+
+    def _is_tree(self) -> bool:
+        groups = {name: {name} for name in self.hidden}
+        for name, parents in self.parents.items():
+            family = [groups[each] for each in (name, *parents) if each in groups]
+            if len({*map(id, family)}) < len(family):
+                return False
+            for group in (family := sorted(family, key=len))[:-1]:
+                family[-1] |= group
+                groups |= dict.fromkeys(group, family[-1])
+        return True
+
+    def __call__(self, evidence: Evidence) -> Answer:
+        runs = [_MessagePassing(self, evidence, case) for case in range(evidence.cases.rows)]
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            logliks = np.array([run.propagate() for run in runs])
+            beliefs = {target: [run.result(str(target)) for run in runs] for target in self.question.targets}
+        nodes: dict[Any, Any] = {
+            name: Spread(*map(np.array, zip(*found, strict=True)))
+            if isinstance(found[0], tuple)
+            else np.array(found)
+            for name, found in beliefs.items()
+        }
+        is_exact = np.array([run.is_exact for run in runs])
+        facts = {
+            "stderr": np.where(is_exact, 0, np.nan),
+            "converged": np.array([run.converged for run in runs]),
+            "iterations": np.array([run.sweeps for run in runs]),
+            "change": np.array([run.change for run in runs]),
+        }
+        return Answer(
+            logliks, nodes, accuracy=Accuracy("exact" if is_exact.all() else "estimated", facts, {})
+        )
+
+    def describe(self) -> Description:
+        fitted = [name for name, each in self.potentials.items() if not each.is_exact]
+        facts = {
+            "method": self.name,
+            "graph": f"{len(self.potentials):,} factors, "
+            + ("with no loop" if self.is_tree else "with loops"),
+            "fitted": ", ".join(fitted),
+            "settings": ", ".join(f"{name}={value}" for name, value in self.tuning._asdict().items()),
+        }
+        return Description("\n".join(f"{label:<12}{fact:.1000}" for label, fact in facts.items() if fact))
+
+
+class _MessagePassing:
+    """The messages of one case. A sweep sends densities down to children, and then likelihoods back up."""
+
+    def __init__(self, plan: Loopy, evidence: Evidence, case: int) -> None:
+        self.plan, self.nodes, self.place = plan, plan.network.nodes, evidence.place(case)
+        columns = {name: column[case] for name, column in evidence.cases.columns.items()}
+        self.known = {
+            name: value if self.nodes[name].states else np.atleast_1d(value)
+            for name, value in columns.items()
+        }
+        self.soft = {name: weights[case] for name, weights in evidence.soft.items()}
+        self.budget = Budget(plan.tuning.components)
+        self.densities: dict[str, Any] = {}
+        """From each hidden node's own factor."""
+        self.likelihoods: dict[str, dict[str | None, Any]] = {name: {} for name in plan.hidden}
+        """To each hidden node, from each child's factor; and from None, its soft evidence."""
+        self.beliefs: dict[str, Any] = {}
+        self.sweeps, self.change, self.converged = 0, np.inf, False
+
+    @property
+    def is_exact(self) -> bool:
+        return self.plan.is_tree and self.plan.has_exact_steps and self.converged and not self.budget.lossy
+
+    def propagate(self) -> float:
+        """Bethe's estimate of the log-likelihood, which on a tree is exact."""
+        plan, fixed = self.plan, 0.0
+        for name, weights in self.soft.items():
+            if name in self.known:
+                fixed += np.log(weights[self.known[name]])
+            else:
+                self.likelihoods[name][None] = np.log(weights)
+        try:
+            if fixed == -np.inf:
+                raise _Impossible(next(iter(self.soft)))
+            while not self.converged and self.sweeps < plan.tuning.iterations:
+                # Where nothing is approximated, news crosses a tree in a bounded number of sweeps.
+                is_sharp = plan.is_tree and plan.has_exact_steps and not self.budget.lossy
+                loglik = self._sweep(0 if is_sharp else plan.tuning.damping)
+                self.sweeps += 1
+                self.change = self._update_beliefs()
+                if is_sharp and not self.budget.lossy:
+                    self.converged = self.change <= _STILL or self.sweeps > len(plan.hidden)
+                else:
+                    self.converged = self.change <= plan.tuning.tolerance
+        except _Impossible as culprit:
+            if plan.question.targets:
+                raise DataError(self._impossible(str(culprit))) from None
+            self.converged = True
+            return -np.inf
+        return fixed + loglik
+
+    def _impossible(self, name: str) -> str:
+        def finding(given: str) -> str:
+            node, value = self.nodes[given], self.known[given]
+            return f"{given}={spell(node.states[value]) if node.states else value.squeeze().tolist()}"
+
+        findings = ", ".join(
+            [*map(finding, self.known), *(f"the soft evidence on {each}" for each in self.soft)]
+        )
+        verdict = "exactly 0" if self.plan.has_exact_steps else "0 as far as these messages can tell"
+        return (
+            f"{self.place} is impossible: the probability of {findings:.1000} is {verdict}, as node {name!r} "
+            "shows, so there is no posterior. Correct the evidence, or the model's zeros."
+        )
+
+    def _density(self, name: str, without: str | None = "") -> Any:
+        """A node's density given all its messages but one."""
+        density, others = (
+            self.densities[name],
+            [each for child, each in self.likelihoods[name].items() if child != without],
+        )
+        if self.nodes[name].states:
+            density = density + np.sum(others, axis=0)
+            total = log_sum(density)
+        else:
+            for likelihood in _gathered(others):
+                density = self.budget.density(density.times(likelihood))
+            total = log_sum(np.append(density.logs, -np.inf))
+        if total == -np.inf:
+            raise _Impossible(name)
+        return density - total if self.nodes[name].states else density.scaled(-total)
+
+    def _likelihood(self, name: str) -> Any:
+        """All that the evidence below a hidden node says of it; None if there is none."""
+        if not (messages := list(self.likelihoods.get(name, {}).values())):
+            return None
+        if self.nodes[name].states:
+            return np.sum(messages, axis=0)
+        total, *others = _gathered(messages)
+        for other in others:
+            total = self.budget.likelihood(total.times(other), self.densities[name])
+        return total
+
+    def _sender(self, name: str, child: Any = None) -> Sender:
+        parents = {parent: self._density(parent, name) for parent in self.plan.parents[name]}
+        return Sender(self.plan.potentials[name], Inbox(self.known, parents, child), self.budget)
+
+    def _sweep(self, damping: float) -> float:
+        plan, loglik = self.plan, 0.0
+        for name in (name for name in plan.potentials if name in plan.hidden):
+            if plan.parents[name] or name not in self.densities:
+                self.densities[name] = self._sender(name).to_child()
+        for name in (name for name in reversed(plan.potentials) if name in plan.informed):
+            if (child := self._likelihood(name)) is None and name in plan.hidden:
+                continue
+            sender = self._sender(name, child)
+            if (total := sender.log_total) == -np.inf:
+                raise _Impossible(name)
+            loglik += total
+            for parent in plan.parents[name]:
+                self.likelihoods[parent][name] = self._message(
+                    sender, parent, self.likelihoods[parent].get(name), damping
+                )
+        return loglik
+
+    def _message(self, sender: Sender, parent: str, old: Any, damping: float) -> Any:
+        """Scaled to have mean 1 under the density that came the other way, so the factors' totals "
+        "multiply."""
+        density = sender.inbox.parents[parent]
+        if self.nodes[parent].states:
+            logs = sender.to_finite(parent)
+            if damping and old is not None:  # among logs, so that a zero is a zero at once
+                logs = np.where(
+                    old > -np.inf,
+                    (1 - damping) * (logs - log_sum(logs + density)) + damping * old,
+                    logs - log_sum(logs + density),
+                )
+            return logs - log_sum(logs + density)
+        message = sender.to_continuous(parent, (self.beliefs.get(parent) or density.moments)[0])
+        if damping and old is not None:
+            message = _scaled(message, density).toward(old, damping)
+        return _scaled(message, density)
+
+    def _update_beliefs(self) -> float:
+        change = 0.0
+        for name in self.plan.hidden:
+            density, old = self._density(name), self.beliefs.get(name)
+            new = self.beliefs[name] = np.exp(density) if self.nodes[name].states else density.moments
+            if old is None:
+                change = np.inf
+            elif self.nodes[name].states:
+                change = max(change, np.abs(new - old).max())
+            else:
+                sds, were = np.sqrt(np.diag(new[1])), np.sqrt(np.diag(old[1]))
+                moves = np.maximum(np.abs(new[0] - old[0]), np.abs(sds - were))
+                change = max(change, np.where(moves > _STILL * np.abs(new[0]), moves / sds, 0).max())
+        return float(change)
+
+    def result(self, name: str) -> Any:
+        if name in self.beliefs:
+            return self.beliefs[name]
+        value, node = self.known[name], self.nodes[name]
+        return np.eye(len(node.states))[value] if node.states else (value, np.zeros((len(value),) * 2))
+
+
+def _scaled(message: LikelihoodMessage, density: DensityMessage) -> LikelihoodMessage:
+    return message._replace(
+        logs=message.logs - log_sum(density.logs[:, None] + message.smoothed(*density[1:])[0])
+    )
+
+
+def _gathered(messages: list[LikelihoodMessage]) -> list[LikelihoodMessage]:
+    """The same product, with all that have one component multiplied together first."""
+    several, single = (
+        [each for each in messages if (len(each.logs) == 1) == is_single] for is_single in (False, True)
+    )
+    return [reduce(LikelihoodMessage.times, single), *several] if single else several

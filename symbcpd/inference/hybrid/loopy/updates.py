@@ -1,0 +1,243 @@
+"""The messages that a factor sends, given those that it gets.
+
+A row that is linear-Gaussian takes mixtures to mixtures exactly. Any other is integrated over a fixed set of
+quasi-random points, to which a mixture is then fitted.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import ModelError
+from symbcpd.inference.core.mixture_reduction import root_of
+from symbcpd.inference.hybrid.loopy.messages import (
+    Budget,
+    DensityMessage,
+    Frame,
+    LikelihoodMessage,
+    Seen,
+    log_sum,
+)
+from symbcpd.inference.hybrid.loopy.potentials import POINTS, Potential, Row, Values
+
+
+@cache
+def _rule(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Quasi-random points, uniform and standard normal; each coordinate alone is an even grid."""
+    from scipy.special import ndtri
+    from scipy.stats import qmc
+
+    uniform = (np.floor(qmc.Sobol(size, seed=0).random(POINTS) * POINTS) + 0.5) / POINTS
+    normal = ndtri(uniform)
+    return uniform, normal / normal.std(axis=0)
+
+
+class Inbox(NamedTuple):
+    """What a factor knows."""
+
+    known: Values
+    """The observed nodes' positions and vectors."""
+    parents: Values
+    """From each hidden parent, its density given all but this factor."""
+    child: np.ndarray | LikelihoodMessage | None
+    """From its own node, if that is hidden and has any evidence below it."""
+
+
+class Sender:
+    """A factor with its incoming messages."""
+
+    def __init__(self, potential: Potential, inbox: Inbox, budget: Budget) -> None:
+        self.potential, self.inbox, self.budget, self.node = potential, inbox, budget, potential.node
+        known, cpd = inbox.known, potential.cpd
+        self._index = tuple(known.get(each.name, slice(None)) for each in cpd.finite)
+        self._values = {each.name: known[each.name] for each in cpd.numeric if each.name in known}
+        self._shape = tuple(len(inbox.parents[name]) for name in potential.switches)
+        self._child: Any = inbox.child
+        if self.node.name in known:
+            value = known[self.node.name]
+            self._child = (
+                np.where(np.arange(len(self.node.coordinates)) == value, 0, -np.inf)
+                if self.node.states
+                else Seen(value)
+            )
+
+    def _weights(self, without: str | None = None) -> np.ndarray:
+        """The log weight of each joint state of the hidden finite parents."""
+        total = np.zeros(self._shape)
+        for axis, name in enumerate(self.potential.switches):
+            if name != without:
+                total += self.inbox.parents[name].reshape(-1, *[1] * (len(self._shape) - axis - 1))
+        return total
+
+    def _rows(self) -> Iterator[Row]:
+        for states in map(iter, np.ndindex(self._shape)):
+            yield tuple(next(states) if isinstance(at, slice) else int(at) for at in self._index)
+
+    def _possible(self) -> Iterator[tuple[Row, float]]:
+        return (pair for pair in zip(self._rows(), self._weights().flat, strict=True) if pair[1] > -np.inf)
+
+    @cached_property
+    def _linear(self) -> dict[Row, tuple[DensityMessage, dict[str, np.ndarray]]]:
+        return {row: self.potential.linear_parts(row, self._values) for row in self._rows()}
+
+    def _sum(self, row: Row, without: str | None = None) -> DensityMessage:
+        """A linear row's node, with all unknown parents integrated out but one."""
+        total, matrices = self._linear[row]
+        for name in (name for name in matrices if name != without):
+            total = self.budget.density(total.plus(matrices[name], self.inbox.parents[name]))
+        return total
+
+    def _points(
+        self, special: tuple[str, Frame] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any], np.ndarray]:
+        """Log weights and values of the unknown parents; one may instead be standard normal in a frame."""
+        unknown = self.potential.unknown
+        logs, values, own = np.full(POINTS if unknown else 1, 0.0), dict(self._values), np.empty(0)
+        first = 0
+        for parent in unknown:
+            uniform, normal = (
+                each[:, first:] for each in _rule(sum(1 + (each.size or 1) for each in unknown))
+            )
+            first += 1 + (size := parent.size or 1)
+            if special and parent.name == special[0]:
+                own = normal[:, : special[1].size]
+                points = special[1].mean + own @ special[1].basis.T
+            else:
+                # Each component has equally many points, so that the result is smooth in the weights.
+                mixture = self.inbox.parents[parent.name]
+                mixture = Budget(mixture.logs.size if len(unknown) < 3 else 1).density(mixture)
+                which = (uniform[:, size] * len(mixture.logs)).astype(int)
+                roots = np.array(
+                    [
+                        np.pad(root := root_of(cov)[0], ((0, 0), (0, size - root.shape[1])))
+                        for cov in mixture.covs
+                    ]
+                )
+                points = mixture.means[which] + (roots[which] @ normal[:, :size, None])[..., 0]
+                logs = logs + mixture.logs[which]
+            lo, hi = self.potential.supports[parent.name]
+            if parent.kind == "count":
+                values[parent.name] = np.clip(np.round(points), lo, hi)
+            else:  # a Gaussian message spills over the ends of a support, so its tails are folded back
+                points = np.where(
+                    points < lo, 2 * lo - points, np.where(points > hi, 2 * hi - points, points)
+                )
+                values[parent.name] = np.clip(points, lo, hi)
+        return logs - log_sum(logs), values, own
+
+    def _at_points(self, row: Row, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """At each point, the rank and the log of the row's integral against the message from its node."""
+        if self.node.states:
+            rank, level = np.zeros(1), log_sum(self._log_probabilities(row, values) + self._child, axis=1)
+        elif isinstance(self._child, Seen):
+            rank, level = self.potential.ranked_density(row, values, self._child.value).T
+        else:
+            logs, means, covs = self.potential.gaussians(row, values)
+            rank, level = np.zeros(1), logs + log_sum(self._child.smoothed(means, covs)[0], axis=1)
+            level = level if self.potential.unknown else log_sum(level[None], axis=1) - np.log(len(level))
+        return rank, self._valid(level)
+
+    def _valid(self, logs: np.ndarray) -> np.ndarray:
+        """A Gaussian message has points at which a CPD is not valid; they get no weight."""
+        if (~(logs < np.inf)).all() or (not self.potential.unknown and np.isnan(logs).any()):
+            raise self.potential.invalid()
+        return np.where(logs < np.inf, logs, -np.inf)
+
+    def _log_probabilities(self, row: Row, values: Values) -> np.ndarray:
+        return self._valid(self.potential.log_probabilities(row, values))
+
+    def _smoothed(self, mixture: DensityMessage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        try:
+            return self._child.smoothed(mixture.means, mixture.covs)
+        except np.linalg.LinAlgError:
+            raise ModelError(
+                f"node {self.node.name!r} is observed with no noise, which fixes a continuous parent, and no "
+                "message of belief propagation can say that. Leave out `method`."
+            ) from None
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """For each joint state of the hidden finite parents, the log of the integral over all else."""
+        potential = self.potential
+        if potential.table is not None:
+            return log_sum(potential.table[self._index] + self._child, axis=-1)
+        if potential.is_linear and (potential.unknown or not isinstance(self._child, Seen)):
+            sums = map(self._sum, self._rows())
+            return np.reshape(
+                [log_sum(each.logs[:, None] + self._smoothed(each)[0]) for each in sums], self._shape
+            )
+        logs, values, _ = self._points()
+        found = [self._at_points(row, values) for row in self._rows()]
+        levels = np.reshape([log_sum(logs + level) for _, level in found], self._shape)
+        # A point mass that the evidence hits outranks any density.
+        ranks = np.reshape([np.nan_to_num(rank).max() for rank, _ in found], self._shape)
+        return np.where(
+            ranks == ranks.max(initial=0, where=levels + self._weights() > -np.inf), levels, -np.inf
+        )
+
+    @property
+    def log_total(self) -> float:
+        return 0.0 if self._child is None else float(log_sum(self.levels + self._weights()))
+
+    def to_child(self) -> np.ndarray | DensityMessage:
+        potential, budget = self.potential, self.budget
+        if potential.table is not None:
+            joint = potential.table[self._index] + self._weights()[..., None]
+            return log_sum(joint.reshape(-1, joint.shape[-1]), axis=0)
+        if potential.is_linear:
+            return budget.density(
+                DensityMessage.of([self._sum(row).scaled(weight) for row, weight in self._possible()])
+            )
+        logs, values, _ = self._points()
+        if self.node.states:
+            rows = [
+                self._log_probabilities(row, values) + logs[:, None] + weight
+                for row, weight in self._possible()
+            ]
+            total = log_sum(np.array(rows), axis=(0, 1))
+            return total - log_sum(total)
+        parts = [(potential.gaussians(row, values).scaled(logs), weight) for row, weight in self._possible()]
+        if not all((part.logs > -np.inf).any() for part, _ in parts):
+            raise potential.invalid()
+        return budget.density(
+            DensityMessage.of(
+                [budget.density(part, smooth=True).normalised().scaled(weight) for part, weight in parts]
+            )
+        )
+
+    def to_finite(self, name: str) -> np.ndarray:
+        joint = np.moveaxis(self.levels + self._weights(name), self.potential.switches.index(name), 0)
+        return log_sum(joint.reshape(len(joint), -1), axis=1)
+
+    def to_continuous(self, name: str, origin: np.ndarray) -> LikelihoodMessage:
+        density = self.inbox.parents[name]
+        if self.potential.is_linear:
+            parts = [self._through(row, weight, name, origin) for row, weight in self._possible()]
+            logs, slopes, precisions = map(np.concatenate, zip(*parts, strict=True))
+            return self.budget.likelihood(LikelihoodMessage(logs, slopes, precisions, origin), density)
+        frame = Frame(density)
+        if not frame.size:
+            return frame.flat()
+        logs, values, own = self._points((name, frame))
+        levels = log_sum(
+            np.array([self._at_points(row, values)[1] + weight for row, weight in self._possible()]), axis=0
+        )
+        if not (logs + levels > -np.inf).any():
+            return frame.flat()
+        blur = np.broadcast_to(
+            np.eye(frame.size) * POINTS ** (-2 / frame.size), (POINTS, frame.size, frame.size)
+        )
+        return frame.unweighed(self.budget.density(DensityMessage(logs + levels, own, blur), smooth=True))
+
+    def _through(self, row: Row, weight: float, name: str, origin: np.ndarray) -> tuple[np.ndarray, ...]:
+        others, matrix = self._sum(row, name), self._linear[row][1][name]
+        logs, slopes, precisions = self._smoothed(others._replace(means=others.means + matrix @ origin))
+        size = len(origin)
+        return (
+            (weight + others.logs[:, None] + logs).ravel(),
+            (slopes @ matrix).reshape(-1, size),
+            (matrix.T @ precisions @ matrix).reshape(-1, size, size),
+        )

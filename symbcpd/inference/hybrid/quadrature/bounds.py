@@ -1,0 +1,334 @@
+"""Bounds on a network's joint density over boxes of a few hidden numbers, with all else summed out.
+
+Each component of each CPD has a log that is below a linear function on the box, and below another on the
+complex polydisc around it. Sums and products of such terms are log-convex, so that they are greatest at a
+corner. One variable elimination, over the values at the corners, therefore bounds the whole.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, reduce
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.hybrid.quadrature.gaussian_bounds import GaussianFilter, normal_log_density
+from symbcpd.inference.hybrid.structure import asked
+from symbcpd.network.cpds import Formulas, TableCpd
+from symbcpd.network.distributions.base import BOUND, Categorical, Distribution
+from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import is_gaussian, linear
+from symbcpd.network.probes import support_of
+from symbcpd.quadrature.boxes import RULE_ERROR, Bounds, BoxAxis
+from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator, check_functions
+from symbcpd.quadrature.enclosures import REACH, ZERO, Enclosure, chosen, power
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.floats.stable_forms import stable, stable_log
+from symbcpd.symbolic.numbers import symbolic
+
+LARGEST_VALUE = 1e150
+"""Past this a value's square may overflow, and it is left out of the moments."""
+_MOST_AXES_WITH_CORNERS = 2
+_ENTRIES_AT_ONCE = 2**20
+
+
+class _Factor(NamedTuple):
+    """Logs of shape (kind of bound, corners, *states of `scope`, boxes)."""
+
+    scope: tuple[str, ...]
+    logs: np.ndarray
+
+
+class _Group(NamedTuple):
+    """One node, or a cluster of Gaussian ones, with the hidden finite nodes that it depends on."""
+
+    nodes: list[Node]
+    scope: tuple[str, ...]
+    shape: tuple[int, ...]
+
+
+def axis_of(network: Network, name: str) -> BoxAxis:
+    """The range of a node, or of each element of it."""
+    node = network.nodes[name]
+    lo, hi = (0, len(node.coordinates) - 1) if node.states else map(to_float, support_of(network, name))
+    return BoxAxis(max(lo, 0), hi, True) if node.kind != "continuous" else BoxAxis(lo, hi)
+
+
+class DensityBounds:
+    """For the density of the evidence and of the `axes`, each an element of a hidden node."""
+
+    def __init__(
+        self,
+        network: Network,
+        question: Question,
+        axes: Sequence[tuple[str, int]],
+        clusters: Sequence[Sequence[str]],
+    ) -> None:
+        self.network, self.axes = network, axes
+        self.given = {*question.observed, *(name for name, _ in axes)}
+        wanted = [node for node in network.nodes.values() if node.name in asked(question) and not node.states]
+        self.quantities = [symbol for node in wanted for symbol in node.symbols]
+        """The elements of the targets that are not finite."""
+        arrays = {key: _floats(value) for key, value in network.values.arrays.items()}
+        self.arrays = {key: value for key, value in arrays.items() if value.ndim}
+        self.parameters = {key: Enclosure.of(value) for key, value in arrays.items() if not value.ndim}
+        self.derived: Any = cache(lambda function, *arguments: function(*arguments))
+        linked = {name for names in clusters for name in names}
+        self._groups = []
+        for names in (*clusters, *([name] for name in network.order if name not in linked)):
+            nodes = [node for node in map(network.node, network.order) if node.name in names and node.cpd]
+            family = [each for node in nodes for each in (*node.parents, node) if each.states]
+            sizes = {each.name: len(each.coordinates) for each in family if each.name not in self.given}
+            self._groups += [_Group(nodes, tuple(sizes), tuple(sizes.values()))] * bool(nodes)
+        self._chunk = max(1, _ENTRIES_AT_ONCE // max([8, *(8 * prod(each.shape) for each in self._groups)]))
+
+    def check(self) -> None:
+        """Raise `LimitError` if a formula that moves with the axes has a function that cannot be bounded."""
+        moving = {self.network.nodes[name].symbols[at] for name, at in self.axes}
+        for node in self.network.nodes.values():
+            for formula in node.cpd.formulas() if node.cpd else ():
+                check_functions(formula, moving | {BOUND})
+
+    def __call__(
+        self, evidence: Evidence, cases: np.ndarray, places: Sequence[Enclosure], jacobian: Enclosure
+    ) -> Bounds:
+        """On boxes in which the axes lie at `places`, each with the evidence of its case."""
+        count = len(cases)
+        if count > self._chunk:
+            parts = [
+                self(evidence, cases[part], [_part(each, part) for each in places], _part(jacobian, part))
+                for part in (slice(0, count // 2), slice(count // 2, count))
+            ]
+            return Bounds(*map(np.concatenate, zip(*parts, strict=True)))
+        values, states = dict(self.parameters), {}
+        for node in self.network.nodes.values():
+            if (column := evidence.cases.columns.get(node.name)) is not None and node.states:
+                states[node.name] = column[cases]
+            elif column is not None:
+                values |= zip(
+                    node.symbols, map(Enclosure.of, column[cases].reshape(count, -1).T), strict=True
+                )
+        values |= {
+            self.network.nodes[name].symbols[at]: x for (name, at), x in zip(self.axes, places, strict=True)
+        }
+        moving = sorted({axis for each in places for axis in each.slopes})
+        signs = product((-1.0, 1.0), repeat=len(moving)) if len(moving) <= _MOST_AXES_WITH_CORNERS else ()
+        corners = dict(zip(moving, np.array(list(signs)).T[..., None, None], strict=False))
+        factors, ranges = [_Factor((), _majorant(jacobian, corners)[:, :, 0])], dict(values)
+        for group in self._groups:
+            terms = _Terms(self, group, values, states, corners)
+            logs = np.broadcast_to(logs := terms.logs(), (*logs.shape[:2], prod(group.shape), count))
+            factors.append(_Factor(group.scope, logs.reshape(*logs.shape[:2], *group.shape, count)))
+            ranges |= terms.ranges
+        for name, weights in evidence.soft.items():
+            if name in states:
+                factors.append(_Factor((), np.log(weights[cases, states[name]])[None, None]))
+            else:
+                factors.append(_Factor((name,), np.log(weights[cases]).T[None, None]))
+        real, analytic, centre = _summed(factors).max(axis=1)
+        lows, highs = np.empty((2, count, len(self.quantities)))
+        for at, found in enumerate(ranges[symbol] for symbol in self.quantities):
+            lows[:, at] = np.fmin.reduce(np.atleast_2d(found.lo))
+            highs[:, at] = np.fmax.reduce(np.atleast_2d(found.hi))
+        lows, highs = (np.clip(np.nan_to_num(each), -LARGEST_VALUE, LARGEST_VALUE) for each in (lows, highs))
+        return Bounds(real, analytic, centre, lows, highs)
+
+
+class _Terms:
+    """One group's factor on some boxes. Enclosures here have the shape (joint states, boxes)."""
+
+    def __init__(
+        self,
+        bounds: DensityBounds,
+        group: _Group,
+        values: dict[Any, Enclosure],
+        states: dict[str, np.ndarray],
+        corners: dict[int, np.ndarray],
+    ) -> None:
+        self._bounds, self._nodes, self._corners, self._derived = bounds, group.nodes, corners, bounds.derived
+        grid = np.indices(group.shape).reshape(len(group.shape), prod(group.shape), 1)
+        self._states, values = states | dict(zip(group.scope, grid, strict=True)), dict(values)
+        for each in {each.name: each for node in group.nodes for each in (*node.parents, node)}.values():
+            if each.states:
+                values[each.position] = Enclosure.of(self._states[each.name])
+                values[each.symbol] = Enclosure.of(np.array(each.coordinates, float)[self._states[each.name]])
+        self._values, self._value = values, EnclosureEvaluator(values, bounds.arrays)
+        self.ranges: dict[sp.Symbol, Enclosure] = {}
+        """Of the Gaussian elements that are wanted, within an sd of their means."""
+
+    def logs(self) -> np.ndarray:
+        node = self._nodes[0]
+        cpd: Any = node.cpd
+        if isinstance(cpd, TableCpd):
+            numbers, rows = self._derived(_table, cpd)
+            logs = _majorant(Enclosure.of(numbers[self._row(node), self._states[node.name]]), {})
+        elif all(map(is_gaussian, cpd.distributions)):
+            return self._gaussians()
+        else:
+            logs, rows = np.full((1, 1, 1, 1), -np.inf), dict(enumerate(cpd.distributions))
+        for at, row in rows.items():
+            if np.any(applies := self._applies(node, at)):
+                logs = np.where(applies, _product(self._scalar(row, node), self._validity(row)), logs)
+        return logs
+
+    def _row(self, node: Node) -> np.ndarray:
+        cpd: Any = node.cpd
+        positions = [self._states[each.name] for each in cpd.finite]
+        return np.ravel_multi_index(positions, cpd.shape) if positions else np.array(0)
+
+    def _applies(self, node: Node, row: int) -> Any:
+        return np.True_ if isinstance(node.cpd, Formulas) and node.cpd.shared else self._row(node) == row
+
+    def _scalar(self, row: Distribution, node: Node) -> np.ndarray:
+        if isinstance(row, Mixture):
+            weights = (self._value(self._derived(stable_log, each)) for each in row.weights)
+            parts = zip(weights, row.components, strict=True)
+            terms = (_product(_majorant(w, self._corners, 0), self._scalar(part, node)) for w, part in parts)
+            return reduce(np.logaddexp, terms)
+        if isinstance(row, Categorical):
+            level = ZERO
+            for at, each in enumerate(self._derived(type(row).log_probabilities, row)):
+                if np.any(applies := self._states[node.name] == at):
+                    level = chosen(applies, self._value(each), level)
+        elif is_gaussian(row):
+            mean, sd = (self._value(stable(each)) for each in row.args)
+            level = normal_log_density(self._values[node.symbol], mean, power(sd, 2))
+        else:
+            level = self._value(self._derived(type(row).log_density, row, node.symbol))
+        return _majorant(level, self._corners, np.inf if row.kind == "continuous" else 0)
+
+    def _validity(self, row: Distribution) -> np.ndarray:
+        """Where the arguments are not valid there is no mass, and so a jump at the border."""
+        logs = np.zeros((3, 1, 1, 1))
+        for relation in self._derived(_inequalities, row):
+            margin = self._value(stable(relation.gts)) - self._value(stable(relation.lts))
+            if not np.all(margin.lo >= 0):
+                # An interval alone cannot show that a probability near 1 stays below it.
+                is_crossed = (margin.lo < 0) & ~(margin.mid - margin.swing >= -1e-15)
+                level = np.where(margin.hi >= -1e-15, 0, -np.inf)
+                logs = logs + _majorant(
+                    Enclosure(level, level, level, {}, np.where(is_crossed, np.inf, 0)), {}
+                )
+        return logs
+
+    def _gaussians(self) -> np.ndarray:
+        unknown = frozenset(
+            each
+            for node in self._nodes
+            for each in node.symbols
+            if each not in self._values or np.isnan(self._values[each].lo).any()
+        )
+        belief, terms = GaussianFilter(), []
+        for node in self._nodes:
+            cpd: Any = node.cpd
+            rows = [self._derived(linear, row, unknown) for row in cpd.distributions]
+            elements = range(len(node.symbols))
+            means = [
+                {
+                    key: self._by_row(node, [row.means[i].get(key, sp.S.Zero) for row in rows])
+                    for key in dict.fromkeys(key for row in rows for key in row.means[i])
+                }
+                for i in elements
+            ]
+            covariance = [
+                [self._by_row(node, [row.covariance[i][j] for row in rows]) for j in range(i + 1)]
+                for i in elements
+            ]
+            seen = [self._values.get(each) for each in node.symbols]
+            levels = belief.add(node.symbols, means, covariance, seen)
+            terms += [_majorant(level, self._corners) for level in levels]
+            for at, row in enumerate(cpd.distributions):
+                terms.append(np.where(self._applies(node, at), self._validity(row), 0))
+        for symbol in (each for each in self._bounds.quantities if each in unknown):
+            mean, variance = belief.moments(symbol)
+            sd = np.sqrt(np.abs(variance.hi))
+            self.ranges[symbol] = Enclosure(mean.lo - sd, mean.hi + sd, mean.mid)
+            terms += [_growth(mean), _growth(variance)]
+        return reduce(_product, terms)
+
+    def _by_row(self, node: Node, formulas: Sequence[sp.Expr]) -> Enclosure:
+        found = self._value(stable(formulas[0]))
+        for at, formula in enumerate(formulas):
+            if formula != formulas[0]:
+                found = chosen(self._applies(node, at), self._value(stable(formula)), found)
+        return found
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    return np.array([to_float(symbolic(each)) for each in values.flat]).reshape(values.shape)
+
+
+def _table(cpd: TableCpd) -> tuple[np.ndarray, dict[int, Distribution]]:
+    """The logs of a table's numbers, (rows, states), and by their places the rows that have formulas."""
+    entries, places = cpd.entries.copy(), np.arange(prod(cpd.shape)).reshape(cpd.shape)
+    for row in cpd.formula_rows:
+        entries[row] = 0
+    logs = np.log(entries.astype(float)).reshape(places.size, -1)
+    return logs, {int(places[row]): cpd.row(row) for row in cpd.formula_rows}
+
+
+def _inequalities(row: Distribution) -> list[Any]:
+    relations: Iterator[Any] = (each.relation for each in row.conditions)
+    return [each for each in relations if each.free_symbols and not isinstance(each, sp.Eq)]
+
+
+def _part(x: Enclosure, part: slice) -> Enclosure:
+    def cut(array: Any) -> Any:
+        return array[part] if np.ndim(array) else array
+
+    if x.is_constant:
+        return Enclosure.of(cut(x.mid))
+    known: Callable[[], Enclosure] | None = x.known_log
+    slopes = {axis: cut(slope) for axis, slope in x.slopes.items()}
+    return Enclosure(
+        cut(x.lo), cut(x.hi), cut(x.mid), slopes, cut(x.rest), known and (lambda: _part(known(), part))
+    )
+
+
+def _majorant(level: Enclosure, corners: dict[int, np.ndarray], most: float = np.inf) -> np.ndarray:
+    """The first three of `Bounds`, for a log that is at `most` so much: (3, corners, joint states, boxes)."""
+    top = np.where(np.isnan(level.hi), -np.inf, np.minimum(level.hi, most))
+    tilt = sum(corners[axis] * slope for axis, slope in level.slopes.items()) if corners else level.swing
+    is_smooth = (level.rest < -RULE_ERROR) & np.isfinite(level.mid + level.swing) & (top > -np.inf)
+    real = np.where(is_smooth & (level.rest < REACH**2), level.mid + tilt + level.rest / REACH**2, top)
+    real = real if corners else np.minimum(real, top)
+    analytic = np.where(is_smooth, level.mid + REACH * tilt + level.rest, top - RULE_ERROR)
+    centre = np.where(is_smooth, level.mid, -np.inf)
+    return np.stack([np.array(each, ndmin=3) for each in np.broadcast_arrays(real, analytic, centre)])
+
+
+def _growth(x: Enclosure) -> np.ndarray:
+    """A factor of 1 on the box, which grows on the polydisc as the square of x does."""
+    ratio = (np.abs(x.mid) + x.radius) / np.maximum(np.abs(x.lo), np.abs(x.hi))
+    growth = np.where(x.lo < x.hi, np.fmin(2 * np.log(np.maximum(ratio, 1)), -RULE_ERROR), 0)
+    return np.multiply.outer([0, 1, 0], np.array(growth, ndmin=3))
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of logs; a factor of 0 outweighs one without a bound."""
+    return np.fmax(a + b, -np.inf)
+
+
+def _summed(factors: list[_Factor]) -> np.ndarray:
+    """The product, summed over all finite nodes; first over the one whose factors span the fewest others."""
+
+    def around(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each for scope, _ in factors if name in scope for each in scope))
+
+    def aligned(factor: _Factor, scope: tuple[str, ...]) -> np.ndarray:
+        logs = factor.logs[(..., *[None] * (len(scope) - len(factor.scope)), slice(None))]
+        places = [2 + scope.index(each) for each in factor.scope]
+        return np.moveaxis(logs, range(2, 2 + len(places)), places)
+
+    while names := dict.fromkeys(name for scope, _ in factors for name in scope):
+        scope = around(name := min(names, key=lambda each: len(around(each))))
+        logs = reduce(_product, (aligned(each, scope) for each in factors if name in each.scope))
+        left = _Factor(
+            tuple(each for each in scope if each != name), np.logaddexp.reduce(logs, 2 + scope.index(name))
+        )
+        factors = [*(each for each in factors if name not in each.scope), left]
+    return reduce(_product, (logs for _, logs in factors))

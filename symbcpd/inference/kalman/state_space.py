@@ -1,0 +1,348 @@
+"""From the formulas of the Gaussian nodes, their system and its coefficients."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.errors import LimitError, located
+from symbcpd.inference.core.coefficients import Coefficient, forms_of
+from symbcpd.inference.core.factors import data_conditions
+from symbcpd.inference.core.missing import Reading
+from symbcpd.inference.discrete.plan.planner import Situation, column_of
+from symbcpd.inference.kalman.recognition import Division
+from symbcpd.inference.kalman.system import (
+    SMALLEST_SD,
+    Matrix,
+    Patch,
+    Problem,
+    Scalar,
+    System,
+    slope_columns,
+    start_tensors,
+)
+from symbcpd.kernels.ir.program import Entry, constant, missing, t, where
+from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import Linear, linear, rows_of
+from symbcpd.network.stationary import autoregression_of
+from symbcpd.network.variables import Variable, lowered
+from symbcpd.symbolic.floats.stable_forms import stable
+from symbcpd.symbolic.numbers import substitute
+
+MAX_SCALARS = 1000
+"""The most that a slice, or a state, may have."""
+
+Cell = tuple[str, tuple[int, ...]]
+"""A matrix, by name, and a place in it."""
+
+
+def pose(division: Division, situation: Situation) -> Problem:
+    """The state holds what later rows read, and `situation.wanted`. Other values derive nothing again."""
+    network = division.network
+    nodes = [network.nodes[name] for name in division.gaussian]
+    form = (
+        tuple((node.cpd, node.initial, node.prior) for node in nodes),
+        division.random,
+        network.declared_order,
+    )
+    with located(network.source):
+        known = _derived(_Question(form, situation, division))
+        found = {name: replace(each, values=network.values) for name, each in known.coefficients.items()}
+        _fill_stationary_starts(network, nodes, known.plan, found)
+    return replace(known, network=network, coefficients=found)
+
+
+@dataclass(frozen=True)
+class _Question:
+    """Equal for networks that differ only in their parameters' values, since those share their CPDs."""
+
+    form: Hashable
+    situation: Situation
+    division: Division = field(compare=False)
+
+
+@lru_cache(maxsize=64)
+def _derived(question: _Question) -> Problem:
+    return _Builder(question.division, question.situation).problem()
+
+
+def _fill_stationary_starts(
+    network: Network, nodes: list[Node], system: System, coefficients: dict[str, Coefficient]
+) -> None:
+    """These are solved for at the parameters' values."""
+    for node in (each for each in nodes if each.initial == "stationary"):
+        process = autoregression_of(network, node.name)
+        places = system.positions([(node.name, lag) for lag in range(node.reach)])
+        solved = list(process.level) * node.reach, process.window.tolist()
+        for tensor, part in zip(start_tensors(system.memory), solved, strict=True):
+            formulas = coefficients[tensor.name].formulas.copy()
+            formulas[np.ix_(*[places] * formulas.ndim)] = np.frompyfunc(lowered, 1, 1)(part)
+            coefficients[tensor.name] = replace(coefficients[tensor.name], formulas=formulas)
+
+
+def _counting(name: str, size: int) -> Variable:
+    # No formula can hold a name with a backquote in it.
+    return Variable(f"`{name}`", "finite", tuple(map(Fraction, range(size))))
+
+
+def _scalars(node: Variable, lag: int = 0) -> list[Scalar]:
+    return [(node.name, lag, element) for element in range(node.size or 1)]
+
+
+def _value(variable: Variable, element: int = 0) -> Entry:
+    return column_of(variable)[(t - variable.lag, *[element] * (variable.size is not None))]
+
+
+class _Builder:
+    def __init__(self, division: Division, situation: Situation) -> None:
+        self.network, self.situation, self.random = division.network, situation, division.random
+        self.nodes = [self.network.nodes[name] for name in division.gaussian]
+        self.coefficients: dict[str, Coefficient] = {}
+        self.readings: list[Reading] = []
+        self.tables: dict[tuple[str, tuple[tuple[str, int], ...], bool], dict[Any, sp.Expr]] = {}
+        self.patches: dict[str, list[Patch]] = {"offsets": [], "slopes": [], "noise": []}
+        self.correlated = False
+        self.holed = {column_of(self.network.nodes[name]) for name in situation.gaps}
+
+        self.level: dict[str, int] = {}
+        for node in self.nodes:
+            within = (each.name for each in node.parents if not each.lag and each.name in self.random)
+            self.level[node.name] = max((self.level[name] + 1 for name in within), default=0)
+        deepest_first = sorted(self.nodes, key=lambda node: -self.level[node.name])
+        self.slice = [scalar for node in deepest_first for scalar in _scalars(node)]
+        self.memory, reported = self._state()
+        self.state = self.memory + reported
+        if (count := max(len(self.slice), len(self.state))) > MAX_SCALARS:
+            raise LimitError(
+                f"its Gaussian nodes and their lags come to {count:,} numbers a row, past the limit of "
+                f"{MAX_SCALARS:,}. Shorten the lags, or ask for fewer `nodes`."
+            )
+        self.place = slope_columns(self.slice, self.memory)
+        self.ends = sorted({self._first_rows(node) for node in self.nodes} - {0})
+        """The rows at which each phase but the last ends."""
+        rows, columns = len(self.slice), len(self.place)
+        self.shapes = {"offsets": (rows,), "slopes": (rows, columns), "noise": (rows, rows)}
+
+    def _state(self) -> tuple[list[Scalar], list[Scalar]]:
+        """The scalars that the next row reads, of which there is at least one; and the others wanted."""
+        wanted = [variable for joint in self.situation.wanted for variable in joint]
+        read = [
+            (each.name, each.lag) for node in self.nodes for each in node.parents if each.name in self.random
+        ]
+        depth = {node.name: 0 for node in self.nodes}
+        for name, lag in (*read, *wanted):
+            depth[name] = max(depth[name], lag)
+        deepest = max(depth.values())
+        if deepest > MAX_SCALARS:
+            return [(self.nodes[0].name, 0, 0)] * deepest, []
+        memory = [
+            scalar
+            for lag in range(deepest)
+            for node in self.nodes
+            if lag < depth[node.name]
+            for scalar in _scalars(node, lag)
+        ]
+        last = (node for node in self.nodes if (node.name, depth[node.name]) in wanted)
+        reported = [scalar for node in last for scalar in _scalars(node, depth[node.name])]
+        return (memory, reported) if memory else (reported[:1] or self.slice[:1], reported[1:])
+
+    def _first_rows(self, node: Node) -> int:
+        """How many rows do without the node's own CPD. A stationary start is a prior on the rows before."""
+        return 0 if node.initial in (None, "stationary") else node.reach
+
+    def problem(self) -> Problem:
+        observed = self.situation.observed
+        for node in self.nodes:
+            count = len([end for end in self.ends if end <= self._first_rows(node)])
+            with located(f"node {node.name!r}"):
+                if node.initial == "given":
+                    self._add_given(node, range(count))
+                elif isinstance(node.initial, Cpd) and count:
+                    self._add(node, "initial", node.initial, range(count), 0, node.reach)
+                phases = range(count, len(self.ends) + 1)
+                self._add(node, "cpd", node.cpd, phases, self._first_rows(node), None)
+        self._add_priors()
+        own = {node.name: node for node in self.nodes if node.name in observed}
+        seen = [own[name] for name in self.network.declared_order if name in own]
+        known = [each for node in self.nodes for each in node.parents if each.name not in self.random]
+        reach = max([0, *self.ends, *(each.lag for each in known)])
+        generations = range(1, max(self.level.values()) + 1)
+        system = System(
+            slice=tuple(self.slice),
+            levels=tuple(
+                sum(self.level[name] >= level for name, _, _ in self.slice) for level in generations
+            ),
+            state=tuple(self.state),
+            memory=len(self.memory),
+            seen=tuple(scalar for node in seen for scalar in _scalars(node)),
+            gaps=not seen or any(node.name in self.situation.gaps for node in seen),
+            phases=tuple(sum(end <= row for end in self.ends) for row in range(reach + 1)),
+            offsets=self._matrix("offsets"),
+            slopes=self._matrix("slopes"),
+            noise=self._matrix("noise"),
+            correlated=self.correlated,
+            columns=tuple({each.name: column_of(each) for each in (*seen, *known)}.items()),
+        )
+        return Problem(self.network, self.situation, system, self.coefficients, tuple(self.readings))
+
+    def _add_given(self, node: Node, phases: range) -> None:
+        """A row that is conditioned on is a point mass at its own value."""
+        for scalar in _scalars(node):
+            value = _value(node, scalar[2])
+            formula = where(missing(value), 0, value)
+            self.patches["offsets"] += [Patch(phase, (self.place[scalar],), formula) for phase in phases]
+        if node.name in self.random and node.name in self.situation.gaps:
+            self.readings.append(Reading(node.name, None, 0, None, False, 0, node.reach))
+
+    def _cells(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Cell, sp.Expr]:
+        """The entries that one row of a CPD fills."""
+        columns = {
+            symbol: self.place[parent.name, parent.lag, element]
+            for parent in cpd.numeric
+            if parent.name in self.random
+            for element, symbol in enumerate(parent.symbols)
+        }
+        parts: Any = linear(row, columns.keys())
+        cells = _cells(parts, self.place[node.name, 0, 0], columns)
+        known = {symbol for parent in cpd.numeric for symbol in parent.symbols}
+        # A negative sd would go unseen in its square.
+        for relation, *_ in data_conditions(row, known) if row.family == "Normal" else ():
+            for cell, formula in cells.items():
+                if cell[0] == "noise" and formula.free_symbols >= relation.free_symbols:
+                    cells[cell] = where(relation, formula, sp.nan)
+        for at, sd in enumerate(row.spreads if row.family == "Normal" else (), self.place[node.name, 0, 0]):
+            if sd.free_symbols & known:  # Its square would underflow, and pass for no noise.
+                is_lost = sp.Lt(0, sd, evaluate=False) & sp.Lt(sd, SMALLEST_SD, evaluate=False)
+                cells["noise", (at, at)] = where(is_lost, sp.nan, cells["noise", (at, at)])
+        self.correlated |= any(matrix == "noise" and len(set(index)) > 1 for matrix, index in cells)
+        return cells
+
+    def _add(self, node: Node, key: str, cpd: Any, phases: range, first: int, stop: int | None) -> None:
+        rows = [self._cells(node, cpd, row) for row in rows_of(cpd)]
+        known = [parent for parent in cpd.numeric if parent.name not in self.random]
+        data = {symbol: _value(parent, at) for parent in known for at, symbol in enumerate(parent.symbols)}
+        moving = sorted(
+            {
+                cell
+                for row in rows
+                for cell, formula in row.items()
+                if not formula.free_symbols.isdisjoint(data)
+            }
+        )
+        is_listed = len(rows) > 1
+        for positions, row in zip(np.ndindex(cpd.shape if is_listed else ()), rows, strict=True):
+            for (matrix, index), formula in row.items():
+                if (matrix, index) in moving:
+                    continue
+                finite = [each for each in cpd.finite if is_listed or formula.has(each.symbol, each.position)]
+                table = self.tables.setdefault(
+                    (matrix, tuple((v.name, v.lag) for v in finite), is_listed), {}
+                )
+                table |= {(*(positions or [0] * len(finite)), phase, *index): formula for phase in phases}
+        wanted = (name for joint in self.situation.wanted for name, _ in joint)
+        is_optional = node.name not in self.random and node.name not in wanted
+        if moving:
+            formulas = [tuple(row.get(cell, sp.S.Zero) for cell in moving) for row in rows]
+            own = sp.And(*(missing(_value(node, at)) for at in range(node.size or 1)))
+            for (matrix, index), formula in zip(
+                moving, self._patches(f"{key} {node.name}", cpd, formulas, data), strict=True
+            ):
+                # The readings refuse every gap that matters, and no other must spread its NaN.
+                holes = [
+                    missing(each) for each in data.values() if each.tensor in self.holed and formula.has(each)
+                ]
+                absent = sp.Or(own if is_optional and node.name in self.situation.gaps else sp.false, *holes)
+                self.patches[matrix] += [Patch(phase, index, where(absent, 0, formula)) for phase in phases]
+        used = set().union(*(formula.free_symbols for row in rows for formula in row.values()))
+        for parent in (*cpd.finite, *known):
+            for at, symbol in enumerate(parent.symbols) if parent.name in self.situation.gaps else ():
+                if parent.states or symbol in used:
+                    element = at if parent.size else None
+                    self.readings.append(
+                        Reading(parent.name, element, parent.lag, node.name, is_optional, first, stop)
+                    )
+
+    def _patches(
+        self, label: str, cpd: Cpd, rows: list[tuple[sp.Expr, ...]], data: dict[sp.Symbol, Entry]
+    ) -> Iterator[sp.Expr]:
+        """Formulas in the data, one list for each row of the CPD, as one list over tensors."""
+        entries = Formulas(cpd.variable, cpd.parents, tuple(Distribution("entries", row) for row in rows))
+        forms, which = forms_of(entries, label, self.network.values)
+        cases = []
+        for form in forms:
+            self.coefficients |= {each.name: each for each in form.coefficients.values()}
+            slots = {
+                slot: each.tensor[tuple(map(_value, each.finite))] for slot, each in form.coefficients.items()
+            }
+            cases.append([substitute(stable(part), data | slots) for part in form.distribution.args])
+        for *others, chosen in zip(*cases, strict=True):
+            for at, other in enumerate(others):
+                selector = constant(f"form {label}", which)[tuple(map(_value, cpd.finite))]
+                chosen = where(sp.Eq(selector, at, evaluate=False), other, chosen)
+            yield chosen
+
+    def _matrix(self, name: str) -> Matrix:
+        shape = self.shapes[name]
+        self.tables.setdefault((name, (), False), {})
+        tables: list[Any] = []
+        for key in sorted(key for key in self.tables if key[0] == name):
+            finite = tuple(self.network.nodes[node].lagged(lag) for node, lag in key[1])
+            sizes = [len(each.coordinates) if key[2] else 1 for each in finite]
+            label = f"{name} {len(tables)}" if tables else name
+            coefficient = self._coefficient(
+                label, finite, sizes, (len(self.ends) + 1, *shape), self.tables[key]
+            )
+            tables.append((coefficient.tensor, tuple(map(_value, finite))))
+        return Matrix(shape, tuple(tables), tuple(self.patches[name]))
+
+    def _coefficient(
+        self,
+        name: str,
+        finite: tuple[Variable, ...],
+        sizes: list[int],
+        shape: tuple[int, ...],
+        cells: dict[Any, Any],
+    ) -> Coefficient:
+        if (count := prod(len(each.coordinates) for each in finite) * prod(shape)) > MAX_ENTRIES:
+            raise LimitError(
+                f"its Gaussian nodes need a table of {count:,} coefficients, past the limit of "
+                f"{MAX_ENTRIES:,}. Give them fewer finite parents."
+            )
+        formulas = np.full((*sizes, *shape), Fraction(0), object)
+        for index, formula in cells.items():
+            formulas[index] = lowered(formula)
+        counting = (_counting(f"axis {at}", size) for at, size in enumerate(shape))
+        self.coefficients[name] = Coefficient(name, (*finite, *counting), formulas, self.network.values)
+        return self.coefficients[name]
+
+    def _add_priors(self) -> None:
+        means: dict[Any, Any] = {}
+        covariances: dict[Any, Any] = {}
+        for node in self.nodes:
+            scalars = _scalars(node)
+            if node.prior is None or scalars[-1] not in self.memory:
+                continue
+            terms, covariance = linear(node.prior.row(()), set())  # type: ignore[misc]
+            mean, places = [each[None] for each in terms], list(map(self.memory.index, scalars))
+            means |= dict(zip(places, mean, strict=True))
+            covariances |= {
+                (i, j): covariance[a][b] for a, i in enumerate(places) for b, j in enumerate(places)
+            }
+        for tensor, cells in zip(start_tensors(len(self.memory)), (means, covariances), strict=True):
+            self._coefficient(tensor.name, (), [], tensor.shape, cells)
+
+
+def _cells(parts: Linear, first: int, columns: dict[sp.Symbol, int]) -> dict[Cell, sp.Expr]:
+    cells: dict[Cell, sp.Expr] = {}
+    for i, (terms, covariances) in enumerate(zip(*parts, strict=True), first):
+        for symbol, term in terms.items():
+            cells[("offsets", (i,)) if symbol is None else ("slopes", (i, columns[symbol]))] = term
+        cells |= {("noise", (i, j)): entry for j, entry in enumerate(covariances, first)}
+    return {cell: formula for cell, formula in cells.items() if formula != 0}

@@ -1,0 +1,150 @@
+"""What a stream's window runs. A row in doubt is run again from a checkpoint, with the rows since then."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import LimitError
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Recursion, Settings
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.discrete.streaming import Place
+from symbcpd.inference.kalman import programs
+from symbcpd.inference.kalman.filtering import CARRIED
+from symbcpd.inference.kalman.rounding import rounded_state
+from symbcpd.inference.kalman.running import Joints, Reporter, Task
+from symbcpd.inference.kalman.system import Problem
+from symbcpd.network.observations import Observations
+
+_CHECKPOINT = "checkpoint"
+_LONGEST_BACKLOG = 1024
+_FEWEST_BITS = 1024  # a precise state cannot gain digits later
+_ROUNDOFF = 2.0**-52
+_AGREEMENT = 1e-8
+
+
+class _Checkpoint(NamedTuple):
+    """A state that a rerun can start from: none at the start, or one in high precision, or in doubles."""
+
+    state: Arrays
+    backlog: tuple[Arrays, ...] = ()
+    """The columns of the rows since. Given a state, the first `history` rows only supply lagged values."""
+    rows: int = 0
+    loglik: float = 0.0
+    """Of the backlog."""
+
+    @property
+    def is_rounded(self) -> bool:
+        return bool(self.state) and self.state["mean"].dtype != object
+
+
+class KalmanSteps:
+    def __init__(
+        self, problem: Problem, joints: Joints, settings: Settings, withheld: Mapping[str, str]
+    ) -> None:
+        self.history, self.readings, self._withheld = problem.plan.history, problem.readings, withheld
+        self._problem, self._joints, self._settings, self._memo = problem, joints, settings, Memo()
+
+    def _question(self, *program: Any) -> Reporter:
+        return Reporter(self._problem, self._joints, self._settings, *program)
+
+    def _advancing(self, resume: bool) -> Task:
+        return Task(self._problem, self._settings, programs.advance, resume)
+
+    def _task(self, recursion: Recursion, lag: int | None, resume: bool) -> Task:
+        if recursion is programs.advance:
+            return self._memo(self._advancing, resume)
+        return self._memo(self._question, recursion, lag, resume).task
+
+    def _answer(self, loglik: float, outputs: Arrays, *program: Any) -> Answer:
+        return Answer(loglik, self._memo(self._question, *program).spreads(outputs), self._withheld)
+
+    def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
+        loglik, outputs, after = self._run(programs.stepping, None, rows, message, place)
+        return self._answer(loglik, outputs, programs.stepping, None, bool(message)), after
+
+    def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer:
+        loglik, outputs, _ = self._run(programs.smoothing, lag, rows, message, place)
+        return self._answer(loglik, outputs, programs.smoothing, lag, bool(message))
+
+    def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
+        loglik, _, after = self._run(programs.advance, None, rows, message, place)
+        return loglik, after
+
+    def _run(
+        self, recursion: Recursion, lag: int | None, rows: Observations, message: Any, place: Place
+    ) -> tuple[float, Arrays, Any]:
+        """The log-likelihood, the outputs, and the message that leaves the rows if the program gives one."""
+        task: Any = self._task(recursion, lag, bool(message))
+        columns, state = task.inputs(rows), dict(message)
+        checkpoint = state.pop(_CHECKPOINT, None) or _Checkpoint({})
+        outputs, doubts = task.attempt.in_doubles(columns | state, rows.lengths, rows.rows)
+        skipped = self.history if checkpoint.backlog else 0
+        loglik, precise = outputs[LOGLIK.name].item(), None
+        if doubts.item():
+            backlog = [*checkpoint.backlog, {name: each[skipped:] for name, each in columns.items()}]
+            precise = self._rerun(
+                self._task(recursion, lag, bool(checkpoint.state)), checkpoint, backlog, place
+            )
+            loglik = float(precise[LOGLIK.name]) - checkpoint.loglik
+            for tensor in (each for each in task.attempt.program.outputs if each.name in precise):
+                outputs[tensor.name][:] = precise[tensor.name][
+                    slice(-rows.rows, None) if tensor.rows else ...
+                ]
+        if not math.isfinite(loglik):
+            task.refuse(columns | state, rows.lengths, np.array([loglik]), place, bool(message))
+        after: Any = {name: outputs[name] for name in CARRIED if name in outputs}
+        if not after:
+            return loglik, outputs, after
+        if precise:
+            after = {
+                name: each[None] for name, each in rounded_state(precise, self._problem.plan.memory).items()
+            }
+        if precise and not checkpoint.is_rounded:
+            checkpoint = _Checkpoint({name: precise[name] for name in CARRIED if name in precise})
+        elif precise or checkpoint.rows + rows.rows > _LONGEST_BACKLOG:
+            checkpoint = _Checkpoint({name: each[0] for name, each in after.items()})
+        else:
+            backlog = [*checkpoint.backlog, {name: each[skipped:].copy() for name, each in columns.items()}]
+            count = checkpoint.rows + rows.rows - skipped
+            checkpoint = _Checkpoint(checkpoint.state, tuple(backlog), count, checkpoint.loglik + loglik)
+        return loglik, outputs, after | {_CHECKPOINT: checkpoint}
+
+    def _rerun(self, task: Any, checkpoint: _Checkpoint, backlog: list[Arrays], place: Place) -> Arrays:
+        columns = {name: np.concatenate([each[name] for each in backlog]) for name in backlog[0]}
+        rows, state = len(next(iter(columns.values()))), checkpoint.state
+        if not checkpoint.is_rounded:
+            bits = state["mean"].flat[0].precision // 2 if state else None
+            return task.attempt.precisely(columns | state, rows, bits, _FEWEST_BITS)
+        found, shaken = (task.attempt.precisely(columns | each, rows) for each in (state, _shaken(state)))
+        skipped = self.history
+        for tensor in (each for each in task.attempt.program.outputs if each.name in found):
+            own, other = (each[tensor.name].astype(float) for each in (found, shaken))
+            own, other = (own[skipped:], other[skipped:]) if tensor.rows else (own, other)
+            # A mean is measured by its sd too.
+            spread = found.get(tensor.name.replace("mean [", "covariance [")) if own.ndim == 2 else None
+            slack = 0 if spread is None else np.sqrt(spread[skipped:].astype(float).diagonal(0, -2, -1))
+            if tensor.name not in CARRIED and not np.allclose(
+                own, other, _AGREEMENT, _AGREEMENT * slack, True
+            ):
+                raise LimitError(
+                    f"{place(skipped)}: its result depends on digits that the stream has not kept. "
+                    "Pass the whole series to `filter` or `smooth`."
+                )
+        return found
+
+
+def _shaken(state: Arrays) -> Arrays:
+    """A state in doubles, moved by about as much as rounding may have moved it."""
+
+    def wobble(shape: tuple[int, ...]) -> np.ndarray:
+        return _ROUNDOFF * (2 + np.sin(np.arange(math.prod(shape)) ** 2)).reshape(shape)
+
+    mean, sizes = state["mean"], np.abs(np.triu(state["loading"], 1))
+    sizes[: len(state["blur"]), : len(state["blur"])] += state["blur"]
+    return state | {
+        "mean": mean + wobble(mean.shape) * (np.abs(mean) + np.abs(state["probe"])),
+        "loading": state["loading"] + wobble(sizes.shape) * sizes,
+    }

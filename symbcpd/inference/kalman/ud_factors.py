@@ -1,0 +1,405 @@
+"""Statements that factor Gaussian vectors into independent parts, with no square root and no inverse.
+
+A vector is held as x[i] = sum over c of loading[c, i] * z[c], where the z[c] are independent, with mean 0
+and variance[c]. A variance may be zero or huge. Every variance that is derived from these is a sum of terms
+that are not negative, and nothing depends on the units of any element.
+
+In doubles, a loading has a *size* beside it: that of the largest terms that it came from. Its rounding error
+is a few units in the last place of that size. An *error* is the variance that such sizes add up to.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from symbcpd.divergence.signs import is_zero
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While, where
+from symbcpd.symbolic.constants import as_arithmetic, guarded
+
+MOST_LOST = 2**44
+"""How many times a variance its error may be. The sd is then right to about 5e-10."""
+SETTLED = sp.Rational(1, 2**48)
+"""A recursion in doubles whose step is this small, relative to its value, has reached its limit."""
+VANISHED = sp.Rational(1, 2**1000)
+"""Below this, products of a variance lose digits to underflow."""
+NEGLIGIBLE = Tensor("negligible")
+"""In high precision, the share of its terms below which a sum is taken as 0. It falls as precision rises."""
+_ALL_LOST = 2**92  # as `MOST_LOST`, for a variance that may be rounding and nothing else
+_ROUNDED = sp.Rational(1, 2**48)  # of its terms, a pivot that the rounding of a covariance's entries explains
+_INDEFINITE = sp.Rational(1, 2**20)  # a correlation that is left over, and that rounding does not explain
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor with its first indices filled in; or a `window` on it, which is only read."""
+
+    tensor: Tensor
+    lead: tuple[sp.Expr, ...] = ()
+    window: tuple[range, ...] = ()
+
+    def __getitem__(self, index: Any) -> Entry:
+        index = index if isinstance(index, tuple) else (index,)
+        if self.window:
+            index = tuple(span.start + at for span, at in zip(self.window, index, strict=True))
+        return self.tensor[(*self.lead, *index)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window)) or self.tensor.shape[len(self.lead) - self.tensor.rows :]
+
+    def at(self, *lead: sp.Expr) -> "View":
+        return View(self.tensor, lead, self.window)
+
+    def part(self, *window: range) -> "View":
+        whole = self.window or map(range, self.shape)
+        return View(
+            self.tensor, self.lead, tuple(a[b.start : b.stop] for a, b in zip(whole, window, strict=True))
+        )
+
+    @property
+    def whole(self) -> Entry:
+        return self[axes("xyz"[: len(self.shape)], *self.shape)]
+
+
+class Factor(NamedTuple):
+    """A covariance, as `loading[c, i]` and `variance[c]`."""
+
+    loading: View
+    variance: View
+
+    def at(self, *lead: sp.Expr) -> "Factor":
+        return Factor(self.loading.at(*lead), self.variance.at(*lead))
+
+    def part(self, parts: range, elements: range) -> "Factor":
+        return Factor(self.loading.part(parts, elements), self.variance.part(parts))
+
+
+class Pivot(NamedTuple):
+    """What one element tells of the others: each one's slope on it, and its variance."""
+
+    gain: View
+    variance: sp.Expr
+    gain_size: View | None = None
+    error: sp.Expr = sp.S.Zero
+
+
+class Rounding(NamedTuple):
+    """The sizes of a factor's loadings, and the errors of its variances."""
+
+    sizes: View
+    errors: View
+
+
+def axes(letters: str, *sizes: int) -> tuple[Axis, ...]:
+    return tuple(Axis(letter, size) for letter, size in zip(letters, sizes, strict=True))
+
+
+def equal(a: Any, b: Any) -> sp.Basic:
+    return sp.Eq(a, b, evaluate=False)
+
+
+def differs(a: Any, b: Any) -> sp.Basic:
+    return sp.Ne(a, b, evaluate=False)
+
+
+def less(a: Any, b: Any) -> sp.Basic:
+    return sp.Lt(a, b, evaluate=False)
+
+
+def size_of(value: sp.Expr) -> sp.Expr:
+    return sp.Abs(value, evaluate=False)
+
+
+def larger(*values: Any) -> sp.Expr:
+    return sp.Max(*values, evaluate=False)
+
+
+def root(value: sp.Expr) -> sp.Expr:
+    return sp.sqrt(value, evaluate=False)
+
+
+def identity(i: sp.Expr, j: sp.Expr) -> sp.Expr:
+    return where(equal(i, j), 1, 0)
+
+
+class _Lowest(sp.Function):
+    """An exact value in lowest terms, so that a formula which is always zero shows as 0."""
+
+    @classmethod
+    def eval(cls, value: sp.Expr) -> sp.Expr | None:
+        if value.is_Number or value.has(Entry):
+            return value if value.is_Number else None
+        lowest = sp.cancel(as_arithmetic(value))
+        is_constant = lowest.is_number and not lowest.has(sp.nan, sp.zoo, sp.oo, -sp.oo)
+        return sp.S.Zero if is_constant and is_zero(guarded(lowest)) else lowest
+
+
+class _Vanishes(sp.Function):
+    """1 for an exact value that is 0, and otherwise 0: a formula counts as its value in general position."""
+
+    @classmethod
+    def eval(cls, value: sp.Expr) -> sp.Expr | None:
+        return None if value.has(Entry) else sp.Integer(_Lowest(value) == 0)
+
+
+@dataclass(frozen=True)
+class UdFactorWriter:
+    """Writes into `block`. Each new tensor has the axes `lead` first, for many problems side by side."""
+
+    block: Block
+    exact: bool
+    lead: tuple[Axis, ...] = ()
+    precise: bool = False
+    """Whether its floats have far more digits than doubles."""
+
+    @property
+    def doubles(self) -> bool:
+        return not (self.exact or self.precise)
+
+    @property
+    def settled(self) -> sp.Expr:
+        return root(NEGLIGIBLE[()]) if self.precise else SETTLED
+
+    def measure_precision(self) -> None:
+        """Set `NEGLIGIBLE` from the unit roundoff, which Kahan's 3*(4/3 - 1) - 1 finds."""
+        three = self.let("three", (), 3)[()]
+        third = self.let("third", (), self.let("four thirds", (), 1 + 1 / three)[()] - 1)[()]
+        self.set(NEGLIGIBLE[()], size_of(third * three - 1) ** sp.Rational(2, 3))
+
+    def within(self, block: Block) -> "UdFactorWriter":
+        return replace(self, block=block)
+
+    def over(self, *lead: Axis) -> "UdFactorWriter":
+        return replace(self, lead=lead)
+
+    def new(self, name: str, *shape: int) -> View:
+        return View(self.block.new(name, (*self.lead, *axes("xyz"[: len(shape)], *shape))).tensor, self.lead)
+
+    def set(self, out: Entry, expr: Any) -> None:
+        """`out` = `expr`, summed over the axes that `out` lacks."""
+        self.block.set(out, expr, "sum")
+
+    def let(self, name: str, scope: tuple[Axis, ...], expr: Any, op: str = "sum") -> View:
+        return View(self.block.let(name, (*self.lead, *scope), expr, op).tensor, self.lead)
+
+    def copy(self, name: str, view: View) -> View:
+        return self.let(name, axes("xyz"[: len(view.shape)], *view.shape), view.whole)
+
+    def put(self, out: Factor, factor: Factor) -> None:
+        """Overwrite as much of `out`, from its first entries on, as `factor` has."""
+        for own, new in zip(out, factor, strict=True):
+            self.set(own[axes("xy"[: len(new.shape)], *new.shape)], new.whole)
+
+    def stacked(self, factors: Sequence[Factor]) -> Factor:
+        """The sum of independent vectors, over all their parts."""
+        ends = list(accumulate(each.variance.shape[0] for each in factors))
+        whole = Factor(
+            self.new("joint", ends[-1], factors[0].loading.shape[1]), self.new("variance", ends[-1])
+        )
+        # Only a tensor's first entries can be written, so each factor overwrites those before the next.
+        for end, (loading, variance) in reversed(list(zip(ends, factors, strict=True))):
+            (c, i), start = axes("ci", end, loading.shape[1]), end - variance.shape[0]
+            self.set(whole.loading[c, i], loading[c - start, i])
+            self.set(whole.variance[c], variance[c - start])
+        return whole
+
+    @contextmanager
+    def when(self, condition: sp.Basic) -> Iterator["UdFactorWriter"]:
+        with self.block.when(condition) as branch:
+            yield self.within(branch)
+
+    @contextmanager
+    def count(self, limit: int) -> Iterator[tuple["UdFactorWriter", sp.Expr]]:
+        """A loop, with its counter."""
+        if limit == 1:
+            yield self, sp.S.Zero
+            return
+        counter, body = self.block.new("pivot", (), integer=True), self.block.sibling()
+        self.block.set(counter, 0)
+        yield self.within(body), counter
+        body.set(counter, counter + 1)
+        self.block.statements.append(While(less(counter, limit), body.statements, limit))
+
+    def tidy(self, value: sp.Expr) -> sp.Expr:
+        return _Lowest(value) if self.exact else value
+
+    def cleaned(self, value: sp.Expr, terms: sp.Expr) -> sp.Expr:
+        """`value`, which came from terms of the size `terms`; in high precision, 0 if it is `NEGLIGIBLE`."""
+        if self.precise:
+            return where(less(size_of(value), NEGLIGIBLE[()] * terms), 0, value)
+        return self.tidy(value)
+
+    def is_zero(self, value: sp.Expr) -> sp.Basic:
+        return equal(_Vanishes(value), 1) if self.exact else equal(value, 0)
+
+    def product(self, name: str, scope: tuple[Axis, ...], term: sp.Expr) -> View:
+        """The `cleaned` sum of `term` over the axes outside `scope`."""
+        total = self.let(name, scope, term)
+        self.clean(total, scope, term)
+        return total
+
+    def clean(self, total: View, scope: tuple[Axis, ...], term: sp.Expr) -> None:
+        """Make `total`, which is the sum of `term`, `cleaned`."""
+        if not self.doubles:
+            sizes = sp.Mul(*map(size_of, sp.Mul.make_args(term)))
+            terms = sp.S.Zero if self.exact else self.let("terms", scope, sizes)[scope]
+            self.set(total[scope], self.cleaned(total[scope], terms))
+
+    def sizes(self, view: View) -> View:
+        """Of entries that have only been rounded."""
+        return self.let("sizes", axes("xyz"[: len(view.shape)], *view.shape), size_of(view.whole))
+
+    def triangular(
+        self, factor: Factor, sizes: View | None, usable: Callable[[sp.Expr], sp.Basic], count: int
+    ) -> tuple[Factor, Rounding]:
+        """The same vector over its first `count` innovations: z[k] is what x[k] adds to those before it.
+
+        It overwrites the loading, and the `sizes` that doubles need. An element that adds nothing, or is
+        not `usable`, has an innovation of variance 0 and loading 0.
+        """
+        i = Axis("i", factor.loading.shape[1])
+        result = Factor(self.new("loading", count, i.size), self.new("variance", count))
+        rounding = Rounding(self.new("sizes", count, i.size), self.new("errors", count))
+        with self.count(count) as (each, k):
+            if sizes is None:
+                pivot = each.project(factor, k, usable(k), less(i, k))
+            else:
+                pivot = each.reflect(factor, sizes, k, usable(k), less(i, k))
+            each.set(result.loading[k, i], pivot.gain[i])
+            each.set(result.variance[k], pivot.variance)
+            if pivot.gain_size:
+                each.set(rounding.sizes[k, i], pivot.gain_size[i])
+                each.set(rounding.errors[k], pivot.error)
+        return result, rounding
+
+    def project(self, factor: Factor, k: sp.Expr, usable: sp.Basic, spared: sp.Basic) -> Pivot:
+        """Take out of the loading what element `k` tells of each element i that is not `spared`.
+
+        This is a step of the modified Gram-Schmidt process, weighted by the variances.
+        """
+        loading, variance = factor
+        c, i = axes("ci", *loading.shape)
+        pivot = self.let("element", (c,), loading[c, k])
+        weighted = self.let("weighted", (c,), variance[c] * pivot[c])
+        shared = self.product("covariance", (i,), loading[c, i] * weighted[c])
+        own = self.let("own", (), where(usable, shared[k], 0))[()]
+        gain = self.let("gain", (i,), where(self.is_zero(own) | spared, 0, self.tidy(shared[i] / own)))
+        self.set(loading[c, i], self.cleaned(loading[c, i] - pivot[c] * gain[i], size_of(loading[c, i])))
+        return Pivot(gain, own)
+
+    def reflect(
+        self, factor: Factor, sizes: View, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false
+    ) -> Pivot:
+        """As `project`, in doubles: a Householder reflection with Powell and Reid's row pivoting.
+
+        It uses up the part that weighs most in the element. So once the data has determined every diffuse
+        part, nothing of them is left, not even rounding. A rank that the number of parts decides is exact.
+        """
+        loading, variance = factor
+        c, i = axes("ci", *loading.shape)
+        pivot = self.let("element", (c,), loading[c, k])
+        pivot_size = self.let("element size", (c,), sizes[c, k])
+        weighted = self.let("weighted", (c,), variance[c] * pivot[c])
+        share = self.let("share", (c,), weighted[c] * pivot[c])
+        shared = self.let("covariance", (i,), loading[c, i] * weighted[c])
+        faintest = where(less(0, variance[c]) & less(0, pivot_size[c]), VANISHED, 0)
+        error = self.let(
+            "error", (), self.let("weighted", (c,), variance[c] * pivot_size[c])[c] * pivot_size[c] + faintest
+        )[()]
+        self.set(error, where(usable, error, 0))
+        is_lost = less(shared[k], VANISHED) | less(shared[k], error / _ALL_LOST)
+        own = self.let("own", (), where(usable, where(is_lost, 0, shared[k]), 0))[()]
+        is_idle = equal(own, 0) | spared
+        gain = self.let("gain", (i,), where(is_idle, 0, shared[i] / own))
+        gain_size = self.let("gain size", (i,), sizes[c, i] * size_of(weighted[c]), "max")
+        self.set(gain_size[i], where(is_idle, 0, gain_size[i] / own))
+
+        largest = self.let("largest", (), share[c], "max")[()]
+        top = self.let("top", (), where(equal(share[c], largest) & differs(own, 0), c, -1), "max")[()]
+        lead = self.let(
+            "lead", (i,), loading[c, i] * self.let("lead", (c,), identity(c, top) * weighted[c])[c]
+        )
+        between = self.let("between", (), root(own) * root(largest))[()]
+        turn = self.let("turn", (i,), where(is_idle, 0, (lead[i] + between * gain[i]) / (between + largest)))
+        size = larger(sizes[c, i], pivot_size[c] * size_of(turn[i]), size_of(pivot[c]) * gain_size[i])
+        self.set(sizes[c, i], where(equal(c, top), 0, size))
+        self.set(loading[c, i], where(equal(c, top), 0, loading[c, i] - pivot[c] * turn[i]))
+        return Pivot(gain, own, gain_size, error)
+
+    def factored(self, covariance: View, *, check: bool = False, rounded: bool = False) -> tuple[Factor, Any]:
+        """The innovations of a covariance, which may be singular; and 1 if doubles lost digits, else 0.
+
+        With `check`, an element has the variance NaN if its row keeps the matrix from being semidefinite.
+        A matrix is taken as singular where rounding its entries could have made it so: if it is `rounded`,
+        and in high precision if it is indefinite as it stands.
+        """
+        i, j = axes("ij", *covariance.shape)
+        result, rest, lost = self._eliminated(covariance, 0 if self.precise else _ROUNDED, rounded)
+        if self.precise:
+            is_left = less(result.variance[i], 0) | differs(rest[i, j], 0)
+            floor = self.let("floor", (), where(is_left, 2**8 * _ROUNDED, 0), "max")[()]
+            result, rest, _ = self._eliminated(covariance, floor, rounded)
+        if check:
+            scale = self.let("sd", (i,), root(covariance[i, i]))
+            slack = 0 if self.exact else _INDEFINITE * scale[i] * scale[j]
+            is_left = less(slack, size_of(rest[i, j])) | less(result.variance[i], 0)
+            flaw = self.let("flaw", (i,), where(is_left, sp.nan, 0))
+            self.set(result.variance[i], result.variance[i] + flaw[i])
+        elif not self.exact:  # The model's checks have passed it.
+            self.set(result.variance[i], where(less(result.variance[i], 0), 0, result.variance[i]))
+        return result, lost
+
+    def _eliminated(self, covariance: View, floor: Any, rounded: bool) -> tuple[Factor, View, Any]:
+        """The LDL' factors, with 0 for a pivot below `floor` times its terms; what is left; and the loss."""
+        i, j = axes("ij", *covariance.shape)
+        result = Factor(self.new("loading", i.size, i.size), self.new("variance", i.size))
+        rest, terms = self.copy("rest", covariance), self.let("terms", (i,), covariance[i, i])
+        with self.count(i.size) as (each, k):
+            row = each.let("row", (j,), rest[k, j])
+            own = row[k] if self.exact else where(less(size_of(row[k]), floor * terms[k]), 0, row[k])
+            own = each.let("own", (), own)[()]
+            gain = each.let("gain", (j,), where(self.is_zero(own) | less(j, k), 0, self.tidy(row[j] / own)))
+            each.set(rest[i, j], self.cleaned(rest[i, j] - row[i] * gain[j], size_of(rest[i, j])))
+            if not self.exact:
+                each.set(terms[j], larger(terms[j], gain[j] ** 2 * each.let("terms", (), terms[k])[()]))
+            each.set(result.loading[k, j], gain[j])
+            each.set(result.variance[k], own)
+        if not self.doubles:
+            return result, rest, sp.S.Zero
+        is_lost = less(sp.sqrt(MOST_LOST) * size_of(result.variance[i]), terms[i])
+        is_lost &= differs(result.variance[i], 0) if rounded else sp.true
+        return result, rest, self.block.let("lost", (), where(is_lost, 1, 0), "max")
+
+    def weighted(self, factor: Factor) -> View:
+        """The covariance of each independent part with each element."""
+        c, i = axes("ci", *factor.loading.shape)
+        return self.let("weighted", (c, i), factor.variance[c] * factor.loading[c, i])
+
+    def diagonal(self, factor: Factor) -> View:
+        """Each element's variance."""
+        c, i = axes("ci", *factor.loading.shape)
+        return self.let("diagonal", (i,), factor.variance[c] * factor.loading[c, i] ** 2)
+
+    def covariance(self, out: View, factor: Factor) -> None:
+        """Multiply a factor out, symmetric to the last bit."""
+        c, i, j = axes("cij", *factor.loading.shape, factor.loading.shape[1])
+        full = self.let("covariance", (i, j), factor.loading[c, i] * self.weighted(factor)[c, j])
+        self.set(out[i, j], where(less(i, j), full[j, i], full[i, j]))
+
+    def has_moved(self, before: Factor, after: Factor) -> sp.Expr:
+        """1 if the innovations in `after` differ by more than rounding from those `before`, and else 0."""
+        if self.exact:
+            return sp.S.One
+        c, i = axes("ci", *after.variance.shape * 2)
+        change = self.let("change", (c, i), size_of(after.loading[c, i] - before.loading[c, i]))[c, i]
+        # A loading may be zero but for rounding, so a change that its element cannot feel does not count.
+        self.set(change, where(less(self.settled * size_of(after.loading[c, i]), change), change**2, 0))
+        felt = self.let("felt", (i,), after.variance[c] * change, "max")[i]
+        moved = less(self.settled**2 * after.variance[i], felt)
+        moved |= less(self.settled * after.variance[i], size_of(after.variance[i] - before.variance[i]))
+        return self.block.let("moved", (), where(moved, 1, 0), "max")

@@ -1,0 +1,259 @@
+"""Paths drawn backward through the generations of a filter.
+
+A path may stay with its ancestor, or move to a particle proposed by the filter's weights, as Metropolis's
+rule decides (Bunch and Godsill, 2013). So a row costs the same for each path whatever the number of
+particles, and a transition without noise does no harm: there the paths follow their ancestors.
+
+What a particle holds as a distribution is integrated out of that rule, and then drawn given the particle
+and the rest of the path.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.discrete.plan.planner import axis_of, column_of
+from symbcpd.inference.kalman.ud_factors import axes, equal, less, size_of
+from symbcpd.inference.particles.joint import Joining, Joint
+from symbcpd.inference.particles.log_densities import RankedLogDensity
+from symbcpd.inference.particles.population import Population
+from symbcpd.inference.particles.propagate import (
+    WEIGHT,
+    exponentials,
+    gaussian_elements,
+    gaussian_state,
+    outranking,
+    past_of,
+)
+from symbcpd.inference.particles.rao_blackwell import Roles
+from symbcpd.inference.particles.running import ANCESTOR, Stages, record_of
+from symbcpd.inference.particles.stages import Stage, StageDerivation
+from symbcpd.inference.particles.tiles import TILE, Size, counting, sweep
+from symbcpd.inference.sampling.densities import GRIDS
+from symbcpd.inference.sampling.drawing import Value, elements_of
+from symbcpd.inference.sampling.draws import ProgramDraws
+from symbcpd.inference.sampling.program import KEY
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Draw, Entry, Program, Scan, Tensor, length, t, where
+from symbcpd.kernels.passes.vmap import Lifting, apart, stand_in
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.graph import Node
+from symbcpd.network.variables import Variable
+
+PATHS_AT_ONCE = 512
+LONGEST_LINK = 16
+"""With longer lags hardly any proposal would fit, so paths follow their ancestors."""
+
+_PROPOSALS = 3
+_SIZE = Size(8, PATHS_AT_ONCE // 8, 1)
+_OPTION = Tensor("option", integer=True)[()]
+"""Which particle is tried: the ancestor, and then each proposal."""
+_SOURCE = tuple(Tensor(f"source {part}", integer=True)[()] for part in ("tile", "lane"))
+"""Where that particle lies."""
+_PATH = TILE * _SIZE.lanes + stand_in(_SIZE.lane)
+
+
+def reach_of(roles: Roles) -> int:
+    """How many later rows read what a particle holds."""
+    return max((roles.core[name] for name in roles.latent), default=0)
+
+
+def _paths_of(node: Node) -> Tensor:
+    shape = (_SIZE.tiles, node.size or 1, _SIZE.lanes)
+    return Tensor(f"paths of {node.name}", shape, integer=bool(node.states), rows=True)
+
+
+def _recorded(tensor: Tensor) -> Tensor:
+    return Tensor(record_of(tensor.name), tensor.shape, integer=tensor.integer, rows=True)
+
+
+class _Link(Joining):
+    """For one path and one particle: the density of the path's later rows, and its values in this one."""
+
+    def __init__(self, population: Population) -> None:
+        self.population, self.roles = population, (roles := population.roles)
+        super().__init__(roles.network, ProgramDraws(Block(), (), GRIDS[0]))
+        readers = list(self._readers())
+        if roles.held:
+            for tensor in gaussian_state(roles):
+                scope = axes("xy"[: len(tensor.shape)], *tensor.shape)
+                self.block.set(tensor[scope], self._held(tensor, *scope))
+            room = sum(node.size or 1 for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd))
+            self.joint = Joint(self.block, *gaussian_elements(roles, 1), room, roles.lacks_noise)
+        weights = [weight for reader in readers for weight in self._weigh_later(*reader)]
+        self.weight = RankedLogDensity(
+            *(
+                self.block.name(sp.Add(*parts))
+                for parts in zip(RankedLogDensity(sp.S.Zero), *weights, strict=True)
+            )
+        )
+        self._later, nodes = 0, roles.network.nodes
+        self.values = self._draw_summed() if roles.summed else {}
+        if roles.held:
+            counters = (KEY[()], t, _OPTION)
+            drawn = self.joint.sample(
+                lambda c: ProgramDraws(self.block, counters, GRIDS[0], (c, _PATH)).normal()
+            )
+            self.values |= {
+                name: tuple(drawn[each] for each in self.value(nodes[name])) for name in roles.held
+            }
+        self.values |= {name: self.value(nodes[name]) for name in roles.latent if name not in self.values}
+
+    def _readers(self) -> Iterator[tuple[int, Node, Cpd, sp.Basic]]:
+        """Each CPD that may read the particle so many rows later, with the condition under which it does."""
+        roles = self.roles
+        for later in range(1, reach_of(roles) + 1) if reach_of(roles) <= LONGEST_LINK else ():
+            for node in roles.nodes:
+                cpds = [roles.cpd(node.name, row) for row in range(roles.reach + 1)]
+                for cpd in filter(None, dict.fromkeys(cpds)):
+                    if any(each.lag >= later and each.name in roles.latent for each in cpd.parents):
+                        first, count = cpds.index(cpd), cpds.count(cpd)
+                        applies = less(first - 1, t + later) & less(t + later, length)
+                        yield later, node, cpd, applies & (cpd == cpds[-1] or less(t + later, first + count))
+
+    def _reads_gaussian(self, later: int, cpd: Cpd) -> bool:
+        held = (each for each in cpd.numeric if each.lag >= later and each.name in self.roles.held)
+        return any(symbol.name in cpd.names for parent in held for symbol in parent.symbols)
+
+    def _weigh_later(self, later: int, node: Node, cpd: Cpd, applies: sp.Basic) -> list[RankedLogDensity]:
+        self._later = later
+        label, value = f"{self.roles.cpds(node.name).index(cpd)} {node.name}", self.value(node)
+        if self._reads_gaussian(later, cpd):
+            seen = tuple(self.block.name(where(applies, each, sp.nan)) for each in value)
+            return self.join(node, cpd, label, seen, has_gaps=True, needed=applies)
+        has_gaps = node.name in self.roles.gaps and node.name not in self.roles.latent
+        parts = self.weigh(cpd, label, value, has_gaps)
+        return [RankedLogDensity(*(part if part == 0 else where(applies, part, 0) for part in parts))]
+
+    def _held(self, tensor: Tensor, *index: sp.Expr | int) -> Entry:
+        stack, (tile, lane) = self.population.stack_of(tensor), _SOURCE
+        return _recorded(stack.tensor)[(t, tile, 0, stack.members.index(tensor), *index, lane)]
+
+    def value(self, variable: Variable) -> Value:
+        roles, node, ahead = self.roles, self.network.nodes[variable.name], self._later - variable.lag
+        span = range(node.size or 1)
+        if node.name not in roles.latent:
+            return elements_of(column_of(node), t + ahead)
+        if ahead > 0:
+            return tuple(
+                self._copy(_paths_of(node)[t + ahead, TILE, at, stand_in(_SIZE.lane)]) for at in span
+            )
+        if node.name in roles.held:
+            return node.lagged(1 - ahead).symbols
+        if node.name in roles.summed:
+            return (axis_of(node.lagged(1 - ahead)),)
+        return tuple(self._copy(self._held(past_of(roles, node), -ahead, at)) for at in span)
+
+    def _copy(self, entry: Entry) -> Entry:
+        return self.block.set(self.block.new("value", (), integer=entry.tensor.integer), entry)
+
+    def _draw_summed(self) -> dict[str, Value]:
+        """Sum the particle's finite states out of the weight, and draw them given the path."""
+        block, states = self.block, self.population.summed
+        own = block.let("own", states, self._held(WEIGHT, *states))
+        level, rank = outranking(
+            block, RankedLogDensity(block.name(own + self.weight.level), self.weight.rank)
+        )
+        (odds, top), (own_odds, own_top) = exponentials(block, level, ()), exponentials(block, own, ())
+        ratio = block.let("sum", (), odds, "sum") / block.let("sum", (), own_odds, "sum")
+        self.weight = RankedLogDensity(block.name(top - own_top + sp.log(ratio)), rank)
+        rates = block.let("rates", states, odds / -sp.log(Draw(KEY[()], t, _OPTION, -1, *states, _PATH)))
+        found = {}
+        for name in self.roles.summed:
+            best = block.let("best", (axis_of(self.network.nodes[name].lagged(1)),), rates, "max")
+            found[name] = (block.let("state", (), best, "argmax"),)
+        return found
+
+
+def _propose(block: Block, bounds: Tensor) -> Entry:
+    """A particle for each lane, by bisection of the running sum of the weights."""
+    lane, rounds = _SIZE.lane, bounds.size.bit_length() - 1
+    number = block.set(block.new("number", (lane,), integer=True), 0)
+    uniform = block.let("uniform", (lane,), Draw(KEY[()], t, _OPTION, -2, _SIZE.number))
+    step = block.set(block.new("step", (), integer=True), bounds.size)
+    with counting(block, block.new("round", (), integer=True), 0, rounds, rounds) as each:
+        each.set(step, step / 2)
+        each.set(number, where(less(uniform, bounds[t, number + step - 1]), number, number + step))
+    return number
+
+
+def derive(population: Population) -> StageDerivation:
+    roles, size, lane, link = population.roles, population.size, _SIZE.lane, _Link(population)
+    lift = Lifting(link.block.statements, [lane], {part.tensor: (lane,) for part in _SOURCE})
+    source = tuple(map(lift, _SOURCE))
+    for_all, own = apart(lift.statements, {TILE.tensor, _OPTION.tensor, *(part.tensor for part in source)})
+    block = link.block.sibling()
+    block.statements += for_all
+    bounds = Tensor("bounds", [size.tiles * size.lanes], rows=True)
+    ancestors = _recorded(Tensor(ANCESTOR, (size.tiles, size.lanes), integer=True))
+    chosen = tuple(_SIZE.new(block, "chosen", integer=True) for _ in source)
+    level, rank = (block.new(name, (lane,)) for name in ("level", "rank"))
+    options = 1 + _PROPOSALS * (reach_of(roles) <= LONGEST_LINK)
+    with sweep(block, _SIZE) as tile, counting(tile, _OPTION, 0, options, options) as each:
+        number, is_first = _propose(each, bounds), equal(_OPTION, 0)
+        each.set(number, where(is_first & less(t + 1, length), ancestors[(t + 1, *chosen)], number))
+        each.set(source[0], (number + sp.S.Half) / size.lanes)
+        each.set(source[1], number - source[0] * size.lanes)
+        each.statements += own
+        new = RankedLogDensity(*map(lift, link.weight))
+        luck = -sp.log(Draw(KEY[()], t, _OPTION, -3, _SIZE.number))
+        is_better = less(rank, new.rank) | (equal(rank, new.rank) & less(level, new.level + luck))
+        # Rounding may hide that a point mass fits the ancestor, and then that path stays.
+        is_sound = less(size_of(level), sp.oo) & less(size_of(new.level), sp.oo)
+        moves = each.let("moves", (lane,), where(is_first, 1, where(is_sound & is_better, 1, 0)))
+        changes = [*zip(chosen, source, strict=True), (level, new.level), (rank, new.rank)]
+        for name, value in link.values.items():
+            paths = _paths_of(roles.network.nodes[name])
+            changes += [(paths[t, TILE, at, lane], lift(element)) for at, element in enumerate(value)]
+        for old, value in changes:
+            each.set(old, where(less(0, moves), value, old))
+    columns = [column_of(node) for node in roles.nodes if node.name in roles.observed]
+    records = [_recorded(stack.tensor) for stack in population.stacks]
+    program = Program(
+        parameters=list(link.parameters),
+        inputs=[KEY, _SIZE.bounds, bounds, ancestors, *records, *columns],
+        body=[Scan(block.statements, reverse=True)],
+        outputs=[_paths_of(roles.network.nodes[name]) for name in roles.latent],
+        name="paths",
+    )
+    return StageDerivation(program, link)
+
+
+class Backward:
+    """Draws paths from the records of a filter whose particles remember every latent node."""
+
+    def __init__(self, forward: Stages) -> None:
+        self._population, self._roles = forward.population, forward.population.roles
+        self._stage = Stage(
+            self._roles, forward.settings, self._population.size, partial(derive, self._population)
+        )
+
+    def __call__(
+        self, records: Arrays, columns: Arrays, particles: int, count: int, rng: np.random.Generator
+    ) -> Arrays:
+        """Each wanted node's values, by (row, element, path)."""
+        nodes, bounds = self._roles.network.nodes, self._bounds(records, particles)
+        inputs = {column_of(nodes[name]).name: column for name, column in columns.items()}
+        inputs |= records | {"bounds": bounds}
+        found: dict[str, list[np.ndarray]] = {name: [] for name in self._roles.wanted}
+        for done in range(0, count, PATHS_AT_ONCE):
+            tiles = _SIZE.divided(min(count - done, PATHS_AT_ONCE))[_SIZE.bounds]
+            inputs |= {KEY.name: rng.integers(2**63, size=1), _SIZE.bounds.name: tiles[None]}
+            outputs = self._stage(inputs, len(bounds))
+            for name, parts in found.items():
+                paths = outputs[_paths_of(nodes[name]).name][:, : tiles[-1]].swapaxes(1, 2)
+                parts.append(paths.reshape(*paths.shape[:2], -1)[..., : count - done])
+        return {name: np.concatenate(parts, axis=2) for name, parts in found.items()}
+
+    def _bounds(self, records: Arrays, particles: int) -> np.ndarray:
+        """In each row the running sum of the weights, which ends in exactly 1."""
+        size = self._population.size
+        logs = records[record_of(self._population.weights.tensor.name)][:, : -(-particles // size.lanes)]
+        weights = np.exp(logs).reshape(*logs.shape[:2], -1, size.lanes).sum(axis=2)
+        sums = weights.reshape(len(logs), -1).cumsum(axis=1)
+        bounds = np.ones((len(logs), size.tiles * size.lanes))
+        bounds[:, : sums.shape[1]] = sums / sums[:, -1:]
+        return bounds

@@ -1,0 +1,114 @@
+"""When particles have collapsed, so that they cannot tell their own error.
+
+That is sudden where a few of them hold all the weight. It also creeps: where the data keeps pulling one way,
+each row's weights look even, while all descend from the few that lay farthest out. Then the variance of the
+log-likelihood, whose growth is about 1 over the number of ancestors that count, rises quickly.
+"""
+
+import warnings
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.errors import CollapseError, CollapseWarning
+from symbcpd.inference.kalman.ud_factors import equal, less
+from symbcpd.inference.particles.rao_blackwell import Roles
+from symbcpd.inference.particles.tiles import Size
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Tensor, t, where
+
+SOUND, DOUBTED, COLLAPSED = range(3)
+HEALTH = Tensor("health", integer=True, rows=True)
+"""A row is doubted until the particles have had time to forget a collapse."""
+VARIANCE = Tensor("variance so far", rows=True)
+"""The part of the log-likelihood's that resampling has settled."""
+
+_FEW_PARTICLES, _FEW_BLOCKS = 10, 3
+# In resamplings, which keep time whatever the speed at which the model forgets.
+_WINDOW, _RECOVERY = 6, 8
+_MOST_GROWTH, _MOST_UNEXPLAINED = sp.Rational(1, 10), sp.Rational(1, 40)
+_USUAL_GROWTH = 60  # over the number of particles; sound filters seldom pass it
+_EXPLAINED = 6  # times the growth that the weights of single resamplings account for
+
+COLLAPSES, _DOUBT = Tensor("collapses", integer=True), Tensor("resamplings in doubt", integer=True)
+_RECENT = Tensor("recent variances", [_WINDOW])
+_SHARES = Tensor("recent reciprocals of ess", [_WINDOW])
+NEAREST = Tensor("nearest miss")
+"""The largest growth so far that was no collapse, over the least that is one."""
+WATCHED = (COLLAPSES, _DOUBT, _RECENT, _SHARES, NEAREST)
+"""What `watch` carries from row to row. All start at 0."""
+
+
+def watch(
+    block: Block, roles: Roles, size: Size, ess: sp.Expr, resampled: sp.Basic, variance: sp.Expr
+) -> None:
+    """Write a row's `HEALTH`, given the variance of the log-likelihood so far."""
+    if roles.is_sifted:
+        has_collapsed = less(ess * size.blocks, _FEW_BLOCKS * size.count)
+    else:
+        has_collapsed = less(ess, _FEW_PARTICLES) & less(4 * ess, size.count)
+    ticks = where(resampled, 1, 0)
+    if roles.drifts or roles.constants:
+        earlier = 0 if roles.constants else _RECENT[_WINDOW - 1]
+        i, most = Axis("i", _WINDOW), _MOST_GROWTH + _USUAL_GROWTH / size.count
+        if not roles.constants:
+            block.set(_SHARES[i], where(resampled, where(equal(i, 0), 1 / ess, _SHARES[i - 1]), _SHARES[i]))
+            explained = _MOST_UNEXPLAINED + _EXPLAINED * sum(_SHARES[at] for at in range(_WINDOW))
+            most = where(less(explained, most), explained, most)
+        growth = block.name((variance - earlier) / most)
+        is_nearer = resampled & less(NEAREST[()], growth) & less(growth, 1)
+        block.set(NEAREST[()], where(is_nearer, growth, NEAREST[()]))
+        # A sudden collapse starts the window anew, so that it is told once.
+        shifted = where(equal(i, 0) | has_collapsed, variance, _RECENT[i - 1])
+        block.set(_RECENT[i], where(resampled, shifted, _RECENT[i]))
+        has_collapsed |= less(1, growth) & resampled
+        ticks = where(less(4 * growth, 3), ticks, 0)
+    health = block.new("health", (), integer=True)
+    block.set(health, where(has_collapsed, COLLAPSED, where(less(0, _DOUBT[()]), DOUBTED, SOUND)))
+    block.set(HEALTH[t], health)
+    block.set(COLLAPSES[()], COLLAPSES[()] + where(equal(health, COLLAPSED), 1, 0))
+    if roles.is_linked:
+        left = _DOUBT[()] - (ticks if roles.recovers else 0)
+        block.set(_DOUBT[()], where(equal(health, COLLAPSED), _RECOVERY, left))
+
+
+def with_hindsight(health: np.ndarray, ess: np.ndarray, count: int) -> np.ndarray:
+    """A creeping collapse shows late, so the rows that led to it are doubted too."""
+    resamplings = np.cumsum(ess < count / 2)
+    noticed = np.where((health == COLLAPSED) & (ess >= _FEW_PARTICLES), resamplings, np.inf)
+    is_near = np.minimum.accumulate(noticed[::-1])[::-1] - resamplings < _WINDOW
+    return np.maximum(health, np.where(is_near, DOUBTED, SOUND))
+
+
+def with_later_doubts(health: np.ndarray, last: np.ndarray | int) -> np.ndarray:
+    """For estimates that use the rows up to the `last`."""
+    doubts = np.cumsum(health != SOUND)
+    return np.maximum(health, np.where(doubts[last] > doubts, DOUBTED, SOUND))
+
+
+def extinction(place: str) -> CollapseError:
+    return CollapseError(
+        f"{place}: the particles collapsed, since none of them allows this row. Either it is impossible "
+        "given those before it, or too unlikely for this many: correct the row or the model's zeros and "
+        "supports, or use more particles."
+    )
+
+
+def warn_of_collapse(place: str, collapsed: np.ndarray) -> None:
+    count = int(collapsed.sum())
+    others = f" and in {count - 1:,} later rows" * (count > 1)
+    message = (
+        f"{place}: the particles collapsed here{others}, so that few of them or of their ancestors count. "
+        "Estimates may be far off, and standard errors that are not known are inf. Use more particles, "
+        "or give the model heavier tails."
+    )
+    warnings.warn(message, CollapseWarning, stacklevel=2)
+
+
+def warn_of_few_ancestors(place: str) -> None:
+    message = (
+        f"{place}: the particles have collapsed onto a few ancestors, too few to tell of values drawn so "
+        "long ago. Estimates may be far off, and standard errors that are not known are inf. Use more "
+        "particles, or shorten any `lag`."
+    )
+    warnings.warn(message, CollapseWarning, stacklevel=2)

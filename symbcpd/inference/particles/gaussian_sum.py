@@ -1,0 +1,309 @@
+"""A deterministic filter for switching linear-Gaussian models: a Gaussian mixture of bounded size.
+
+It runs the particle filter's row, in which every component tries every switch and is conditioned exactly.
+Then, in place of resampling, the candidates that share their finite states are merged down to a few.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import Error, LimitError, ModelError, located
+from symbcpd.inference.core.mixture_reduction import merged_by, owners_for, roots_of
+from symbcpd.inference.core.results import Accuracy, Answer
+from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
+from symbcpd.inference.particles.joint import WORN
+from symbcpd.inference.particles.method import FilterOutcome, Names, ParticleMethod, Sequence, forward
+from symbcpd.inference.particles.population import NORM, Population
+from symbcpd.inference.particles.propagate import (
+    WEIGHT,
+    choices,
+    gaussian_elements,
+    gaussian_state,
+    past_of,
+    remembered,
+)
+from symbcpd.inference.particles.rao_blackwell import Roles
+from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
+from symbcpd.inference.particles.stages import Stage, StageDerivation
+from symbcpd.inference.particles.tiles import Size, Stack
+from symbcpd.inference.particles.weights import INCREMENT, Candidates, estimate_of
+from symbcpd.inference.sampling.program import OFFSET
+from symbcpd.kernels.ir.program import Tensor
+from symbcpd.network.linear_gaussian import is_gaussian, rows_of
+from symbcpd.network.observations import Observations
+from symbcpd.network.rounding import AGREES
+
+MAX_CANDIDATES = 10**5
+_USUAL_COMPONENTS = 4
+_LANES = 4
+# Judged by its weight alone, a light component would be swallowed before later rows could favour it.
+_TEMPER = 0.25
+_THIN = 2.0**-20  # an eigenvalue of a matrix of correlations
+_LOST = 2.0**-36  # a smoothed variance, beside the filtered one from which it is subtracted
+_MERGERS = "mergers"
+
+
+class Merger(NamedTuple):
+    """One row's candidates: which component each came from, and which it went into."""
+
+    parents: np.ndarray
+    owners: np.ndarray
+    shares: np.ndarray
+    """Of its owner's weight."""
+    means: np.ndarray
+    covs: np.ndarray
+    levels: np.ndarray
+    """The log weight of each component."""
+    states: dict[str, np.ndarray]
+    """Each component's state of each finite node."""
+
+
+def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Known values that differ from `others` only by rounding become those, lest merging make a variance."""
+    is_known = covs.diagonal(axis1=1, axis2=2) == 0
+    return np.where(is_known & (np.abs(means - others) <= float(AGREES) * errors), others, means)
+
+
+def _is_thin(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
+    """Whether each covariance is so near singular that its entries have lost a direction's digits."""
+    variances = covs.diagonal(axis1=1, axis2=2)
+    eigenvalues = (roots**2 / np.where(variances > 0, variances, 1)[:, None]).sum(axis=2)
+    return (eigenvalues > _THIN).sum(axis=1) < (variances > 0).sum(axis=1)
+
+
+def _triangle(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
+    """A square matrix with the same Gram matrix: a QR factor, with the pivoting that keeps small rows."""
+    from scipy.linalg import qr
+
+    norms = np.linalg.norm(rows, axis=0)
+    units = np.where(norms > 0, norms, 1)
+    scaled = rows / units
+    triangle, order = qr(scaled[np.argsort(-np.abs(scaled).max(axis=1))], mode="r", pivoting=True)
+    triangle = triangle[: len(order)]
+    if lacks_noise:
+        triangle[np.abs(triangle.diagonal()) < float(WORN)] = 0
+    return triangle[:, order.argsort()] * units
+
+
+class MixtureStages(Stages):
+    def derive(self, each: Candidates) -> StageDerivation:
+        return each.derivation([stack.tensor for stack in each.stacks])
+
+
+class MixtureFilter(ParticleFilter):
+    """It keeps at most `components` Gaussians for each joint state of the finite nodes that are carried."""
+
+    def __init__(self, stages: Stages, count: int, components: int) -> None:
+        super().__init__(stages, count)
+        roles, self._components, self._choices = self.roles, components, len(choices(self.roles))
+        self._finite = {
+            node.name: past_of(roles, node) for node in remembered(roles) if node.name in roles.latent
+        }
+        self._gaussian = gaussian_state(roles)
+        self.elements = gaussian_elements(roles, 0)[0]
+        later = gaussian_elements(roles, 1)[0]
+        self.read = [at for at, each in enumerate(later) if not roles.overlaps or each in self.elements]
+        """The places of the elements that later rows read."""
+        self.earlier = [self.elements.index(later[at]) for at in self.read] if roles.overlaps else []
+        """For smoothing, the places of what those were in the row before."""
+
+    @cached_property
+    def _first_state(self) -> Arrays:
+        """One component."""
+        return self.population.first_state(1) | self._divided(1)
+
+    def _divided(self, count: int) -> Arrays:
+        return {tensor.name: value[None] for tensor, value in self.population.size.divided(count).items()}
+
+    def step(self, stage: Stage, inputs: Arrays, rows: int) -> Arrays:
+        state, parts = {each.name: inputs[each.name] for each in self.population.state}, []
+        for row in range(rows):
+            own = {each.name: inputs[each.name][row : row + 1] for each in self._columns.values()}
+            outputs = stage(inputs | own | state | {OFFSET.name: np.array([row])}, 1)
+            state = {name: outputs.pop(name) for name in state}
+            tried = {each: self._tried(each, outputs, state) for each in self.population.stacks}
+            parts.append(outputs)
+            outputs |= {_MERGERS: np.empty(1, object), HEALTH.name: np.array([SOUND])}
+            if not math.isfinite(outputs[INCREMENT.name][0]):
+                break
+            merger = self._merge(tried, state)
+            outputs[_MERGERS][0] = merger if self.roles.overlaps else None
+        return joined(parts) | state
+
+    def _tried(self, stack: Stack, outputs: Arrays, state: Arrays) -> np.ndarray:
+        name = stack.tensor.name
+        return (
+            outputs.pop(stack.widened("tried").tensor.name) if self.roles.enumerated else state[name].copy()
+        )[0]
+
+    def _merge(self, tried: dict[Stack, np.ndarray], state: Arrays) -> Merger:
+        """Put the next components in `state`."""
+        population, count = self.population, state[self.population.size.firsts.name][0, -1]
+        parents, picks = np.divmod(np.arange(count * self._choices), self._choices)
+
+        def take(tensor: Tensor) -> np.ndarray:
+            stack = population.stack_of(tensor)
+            return tried[stack][stack.where(tensor, parents, picks)]
+
+        def put(tensor: Tensor, values: np.ndarray) -> None:
+            stack = population.stack_of(tensor)
+            state[stack.tensor.name][0][stack.where(tensor, np.arange(len(values)))] = values
+
+        levels, kinds = take(WEIGHT) - state[NORM.name], np.zeros(len(parents), int)
+        for name, tensor in self._finite.items():
+            for positions in take(tensor).reshape(len(kinds), -1).T:
+                kinds = kinds * len(self.roles.network.nodes[name].coordinates) + positions
+        # Each kind has a scale of its own, so no state is too rare to keep.
+        tops = np.full(kinds.max() + 1, -np.finfo(float).max)
+        np.maximum.at(tops, kinds, levels)
+        weights = np.exp(levels - tops[kinds])
+        parents, picks, kinds, weights = (each[weights > 0] for each in (parents, picks, kinds, weights))
+        means, covs = np.empty((len(kinds), 0)), np.empty((len(kinds), 0, 0))
+        if self._gaussian:
+            means, loadings, variances, *roundings = map(take, self._gaussian)
+            covs = loadings.swapaxes(1, 2) @ (variances[..., None] * loadings)
+        read = self.read
+        owners = owners_for(
+            weights**_TEMPER, means[:, read], covs[:, read][..., read], self._components, kinds
+        )
+        _, first, sizes = np.unique(owners, return_index=True, return_counts=True)
+        if self._gaussian and roundings:
+            errors = np.sqrt(np.abs(roundings[0].diagonal(axis1=1, axis2=2)))
+            means = _agreed(means, covs, means[first[owners]], errors + errors[first[owners]])
+            roundings = [merged_by(owners, np.ones(len(owners)), 0 * means, roundings[0])[2]]
+        totals, mean, cov = merged_by(owners, weights, means, covs)
+        if self._gaussian:
+            # One that is not merged keeps its factors, which hold more digits than their product.
+            parts, is_new = np.sqrt(variances)[..., None] * loadings, sizes > 1
+            loadings, variances = loadings[first], variances[first]
+            roots = roots_of(cov[is_new])[0].swapaxes(1, 2)
+            loadings[is_new], variances[is_new] = roots, 1
+            for owner in np.flatnonzero(is_new)[_is_thin(roots, cov[is_new])]:
+                own = owners == owner
+                rows = np.concatenate([parts[own], (means[own] - mean[owner])[:, None]], axis=1)
+                rows *= np.sqrt(weights[own] / totals[owner])[:, None, None]
+                loadings[owner] = _triangle(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
+            for tensor, values in zip(self._gaussian, (mean, loadings, variances, *roundings), strict=True):
+                put(tensor, values)
+        pasts = {name: take(tensor)[first] for name, tensor in self._finite.items()}
+        for name, past in pasts.items():
+            put(self._finite[name], past)
+        state[population.weights.tensor.name][:] = -np.inf
+        put(WEIGHT, levels := np.log(totals) + tops[kinds[first]])
+        state |= self._divided(len(first)) | {NORM.name: np.zeros(1)}
+        states = {name: past[:, 0, 0] for name, past in pasts.items()}
+        return Merger(parents, owners, weights / totals[owners], means, covs, levels, states)
+
+    def smoothed(self, mergers: np.ndarray, count: int) -> list[Arrays]:
+        """The estimates for the first `count` of these rows, given them all.
+
+        Each candidate takes its share of its owner's smoothed weight, and that owner's smoothed Gaussian,
+        from which Rauch, Tung and Striebel's step leads to its parent. Without mergers, that is exact.
+        """
+        last, now, then, found = mergers[-1], self.read, self.earlier, []
+        _, means, covs = merged_by(last.owners, last.shares, last.means[:, now], last.covs[:, now][..., now])
+        weights, alive = np.exp(last.levels), np.arange(len(last.levels))
+        for row in reversed(range(len(mergers))):
+            merger = mergers[row]
+            if row < count:
+                found.append(self._estimates(merger, alive, weights, means, covs))
+            places = np.full(len(merger.levels), -1)
+            places[alive] = np.arange(len(alive))
+            weights = merger.shares * np.append(weights, 0)[places[merger.owners]]
+            kept = weights > 0
+            own, mean, cov = places[merger.owners[kept]], merger.means[kept], merger.covs[kept]
+            whiten = roots_of(cov[:, now][..., now])[1]
+            variances = cov.diagonal(axis1=1, axis2=2)
+            gains = cov[:, then][..., now] @ whiten.swapaxes(1, 2) @ whiten
+            means = mean[:, then] + (gains @ (means[own] - mean[:, now])[..., None])[..., 0]
+            change = gains @ (covs[own] - cov[:, now][..., now]) @ gains.swapaxes(1, 2)
+            is_lost = (cov[:, then][..., then] + change).diagonal(axis1=1, axis2=2) < _LOST * variances[
+                :, then
+            ]
+            is_cut = whiten.any(axis=2).sum(axis=1) < (variances[:, now] > 0).sum(axis=1)
+            if row and not self.roles.lacks_noise and (is_lost.any() or is_cut.any()):
+                raise LimitError(
+                    "the variances of a Gaussian mixture differ too much to be smoothed in floats. "
+                    "Narrow the widest priors, or use `filter`."
+                )
+            alive, parents = np.unique(merger.parents[kept], return_inverse=True)
+            weights, means, covs = merged_by(parents, weights[kept], means, cov[:, then][..., then] + change)
+        return found[::-1]
+
+    def _estimates(
+        self, merger: Merger, alive: np.ndarray, weights: np.ndarray, means: np.ndarray, covs: np.ndarray
+    ) -> Arrays:
+        _, mean, cov = merged_by(np.zeros(len(alive), int), weights, means, covs)
+        found, read = {}, [self.elements[at] for at in self.read]
+        for node in map(self.roles.network.node, self.roles.wanted):
+            if node.states:
+                sums = np.bincount(merger.states[node.name][alive], weights, len(node.coordinates))
+                found[estimate_of(node.name, "mean")] = sums[None] / sums.sum()
+            else:
+                own = list(map(read.index, node.symbols))
+                found[estimate_of(node.name, "mean")] = mean[:, own]
+                found[estimate_of(node.name, "cov")] = cov[:, own][..., own]
+        return found
+
+
+class MixtureMethod(ParticleMethod):
+    """It knows no standard errors. Its `count` is of the components for each state of the finite nodes."""
+
+    name = "Gaussian mixture"
+
+    def _can_fill(self, name: str) -> bool:
+        node = self.network.nodes[name]
+        return bool(node.states) or all(is_gaussian(row) for _, cpd in node.cpds() for row in rows_of(cpd))
+
+    def roles(self, wanted: tuple[str, ...], gaps: frozenset[str], memory: int, records: bool) -> Roles:
+        if memory and not records:
+            raise Error("a stream of Gaussian mixtures has no `lag`. Use particles, or `smooth`.")
+        roles = Roles(
+            self.network, self.observed, gaps, wanted, memory=memory, exhaustive=True, overlaps=records
+        )
+        with located(self.network.source):
+            if drawn := (*roles.sampled, *roles.drawn_late):
+                raise ModelError(
+                    f"node {drawn[0]!r} is not finite, nor Gaussian and read only linearly, so the model "
+                    "is not a switching linear-Gaussian one. Use particles."
+                )
+        return roles
+
+    def filter_for(self, roles: Roles, records: bool = False, is_snug: bool = False) -> Any:
+        finite = [node for node in remembered(roles) if node.name in roles.latent]
+        components = self.count or _USUAL_COMPONENTS
+        count = components * math.prod(len(node.coordinates) ** roles.depth[node.name] for node in finite)
+        tried = math.prod(len(self.network.nodes[name].coordinates) for name in roles.enumerated)
+        if count * tried > MAX_CANDIDATES:
+            raise LimitError(
+                f"a row would make more than {MAX_CANDIDATES:,} components, the limit. "
+                "Use fewer, or particles."
+            )
+        size = Size(_LANES, 1 << (max(count // _LANES, 15)).bit_length(), 1)
+        return MixtureFilter(self._memo(self._stages, roles, size, False), count, components)
+
+    def _stages(self, roles: Roles, size: Size, records: bool) -> Stages:
+        return MixtureStages(Population(roles, size), self.settings, records)
+
+    def smooth(self, data: Observations, nodes: Names, lag: int | None, rng: np.random.Generator) -> Answer:
+        if lag == 0:
+            return super().smooth(data, nodes, lag, rng)
+        run: Any = self._filter(self.wanted(nodes), 1, records=True)
+
+        def work(sequence: Sequence) -> FilterOutcome:
+            progress, outputs = forward(run, sequence, ())
+            mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.rows - lag - 1, 0)
+            rows = [run.smoothed(mergers[row : row + (lag or 0) + 1], 1)[0] for row in range(early)]
+            rows += run.smoothed(mergers[early:], sequence.rows)
+            return FilterOutcome(progress, joined(rows))
+
+        return self.answer(run, self._each(data, rng, work), data.place)
+
+    def accuracy(
+        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
+    ) -> Accuracy:
+        return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})

@@ -1,0 +1,80 @@
+"""Statements for the log-density of a node at a value."""
+
+from typing import NamedTuple
+
+import sympy as sp
+
+from symbcpd.errors import located
+from symbcpd.inference.core.factors import Case, DensityTerm
+from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, fault_of
+from symbcpd.inference.sampling.draws import ProgramDraws
+from symbcpd.inference.sampling.numbers import CpdCases, logs_of
+from symbcpd.kernels.ir.program import Tensor, missing, where
+from symbcpd.kernels.ir.tensors import entries
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.graph import Network
+
+
+class RankedLogDensity(NamedTuple):
+    """A log-density, and the number of its dimensions that are point masses, which outranks it."""
+
+    level: sp.Expr
+    rank: sp.Expr = sp.S.Zero
+
+
+class Check(NamedTuple):
+    """`broken` is 1 where the fault occurs. Unless it `is_silent`, a NaN shows in the weight anyway."""
+
+    fault: Fault
+    broken: sp.Expr
+    is_silent: bool
+
+
+class Weighing(Drawing):
+    def __init__(self, network: Network, draws: ProgramDraws) -> None:
+        super().__init__(network, draws, {})
+        self.checks: list[Check] = []
+
+    def demand(self, relation: sp.Basic, applies: sp.Basic, fault: Fault) -> None:
+        self.checks.append(Check(fault, where(applies, where(relation, 0, 1), 0), True))
+
+    def weigh(self, cpd: Cpd, label: str, value: Value, has_gaps: bool = False) -> RankedLogDensity:
+        """Where it `has_gaps`, the missing elements are integrated out."""
+        absent = sp.And(*map(missing, value)) if has_gaps else sp.false
+        with located(f"node {cpd.variable.name!r}"):
+            if (logs := self.read(logs_of, label, cpd)) is not None:
+                return RankedLogDensity(where(absent, 0, logs[(*self.positions(cpd.finite), *value)]))
+            chosen = None
+            for distribution, applies in self.cases(cpd, label, ~absent):
+                at = value if cpd.variable.size else value[0]
+                term = DensityTerm(cpd.variable.name, at, (Case(distribution, ()),), None, absent)
+                found = term.log_density(self.block.name, self.may_be_atom(distribution))
+                options = zip(found, chosen or found, strict=True)
+                chosen = RankedLogDensity(
+                    *(new if new == old else where(applies, new, old) for new, old in options)
+                )
+        level, rank = map(self.block.name, chosen or ())
+        self.watch(cpd, level)
+        return RankedLogDensity(level, rank)
+
+    def watch(self, cpd: Cpd, level: sp.Expr) -> None:
+        message = "its density is infinite or not a number at these values. Correct the formula or the data."
+        broken = where(sp.Lt(level, sp.oo, evaluate=False), 0, 1)
+        self.checks.append(Check(fault_of(cpd, message), broken, False))
+
+    def may_be_atom(self, distribution: Distribution) -> bool:
+        """Whether a spread can be zero, for all that its formula and its numbers show."""
+
+        positive = set().union(
+            *(each.positive for each in self.readings.values() if isinstance(each, CpdCases))
+        )
+
+        def sign(tensor: Tensor) -> dict[str, bool]:
+            return {"positive" if tensor in positive else "real": True}
+
+        def is_positive(spread: sp.Expr) -> bool:
+            signs = {entry: sp.Dummy(**sign(entry.tensor)) for entry in entries(spread)}
+            return not spread.has(sp.Piecewise) and bool(spread.xreplace(signs).is_positive)
+
+        return bool(distribution.covariances) or not all(map(is_positive, distribution.spreads))

@@ -1,0 +1,330 @@
+"""What one particle does in one row, written in scalars: its draws, its weight, and what it carries on."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.discrete.plan.planner import axis_of, column_of
+from symbcpd.inference.kalman.ud_factors import axes, equal, less
+from symbcpd.inference.particles.joint import Joining, Joint, carried_gaussian
+from symbcpd.inference.particles.log_densities import RankedLogDensity
+from symbcpd.inference.particles.misses import probes, sensors_of
+from symbcpd.inference.particles.rao_blackwell import PRIOR_ROW, Roles
+from symbcpd.inference.sampling.densities import SamplingGrid
+from symbcpd.inference.sampling.drawing import Value, elements_of
+from symbcpd.inference.sampling.draws import ProgramDraws
+from symbcpd.inference.sampling.numbers import OptimalProposal, guide_of
+from symbcpd.inference.sampling.program import KEY, OFFSET
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
+from symbcpd.kernels.passes.vmap import stand_in
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.graph import Node
+from symbcpd.network.variables import Variable
+
+WEIGHT = Tensor("weight")
+"""The log weight of a particle, jointly with the earlier states of the nodes that are summed out."""
+CHOICE = Tensor("choice", integer=True)[()]
+"""The position among the `choices` of the one that is tried."""
+
+
+class Shown(NamedTuple):
+    """A wanted node's values or means by (lag, element), and its covariances if it was not drawn."""
+
+    values: Tensor
+    covariance: Tensor | None
+
+
+def past_of(roles: Roles, node: Node) -> Tensor:
+    """A node's values by (lag - 1, element)."""
+    return Tensor(f"past {node.name}", (roles.depth[node.name], node.size or 1), integer=bool(node.states))
+
+
+def remembered(roles: Roles) -> list[Node]:
+    """The nodes that are carried as values."""
+    integrated = {*roles.summed, *roles.held}
+    return [node for node in roles.nodes if roles.depth[node.name] and node.name not in integrated]
+
+
+def lagged(roles: Roles, names: Sequence[str], first: int) -> list[Variable]:
+    """As many lags of each node as are carried, from `first` on."""
+    nodes = roles.network.nodes
+    return [nodes[name].lagged(first + lag) for name in names for lag in range(roles.depth[name])]
+
+
+def gaussian_elements(roles: Roles, first: int) -> tuple[list[sp.Symbol], list[sp.Symbol]]:
+    """The core and the trail of the joint Gaussian that is carried, with lags from `first` on."""
+    core: list[sp.Symbol] = []
+    trail: list[sp.Symbol] = []
+    for node in map(roles.network.node, roles.held):
+        for lag in range(roles.depth[node.name]):
+            (core if lag < roles.core[node.name] else trail).extend(node.lagged(first + lag).symbols)
+    return core, trail
+
+
+def trailing(roles: Roles) -> list[Node]:
+    """The Gaussian nodes that are remembered for longer than they are read."""
+    return [roles.network.nodes[name] for name in roles.held if roles.depth[name] > roles.core[name]]
+
+
+def rest_of(roles: Roles, node: Node) -> Tensor:
+    """By (lag - 1, element, element), the part of a trailing node's covariance that is settled."""
+    return Tensor(f"rest {node.name}", (roles.depth[node.name], *[node.size or 1] * 2))
+
+
+def gaussian_state(roles: Roles) -> list[Tensor]:
+    """The `carried_gaussian`, and then each `rest_of`."""
+    core, trail = gaussian_elements(roles, 1)
+    carried = carried_gaussian(len(core), len(trail), roles.lacks_noise)
+    return [*carried, *(rest_of(roles, node) for node in trailing(roles))]
+
+
+def choices(roles: Roles) -> list[tuple[int, ...]]:
+    """The joint states of the enumerated nodes."""
+    return list(np.ndindex(*(len(roles.network.nodes[name].coordinates) for name in roles.enumerated)))
+
+
+class Row(Joining):
+    """`particle` tells this particle's draws from the others'. Only `shown` leaves are given values."""
+
+    def __init__(
+        self, roles: Roles, row: int, shown: Sequence[str], particle: sp.Expr, grid: SamplingGrid
+    ) -> None:
+        super().__init__(roles.network, ProgramDraws(Block(), (), grid))
+        self.roles, self.row, self._particle = roles, row, particle
+        self._values: dict[str, Value] = {}
+        self._drawn: dict[sp.Symbol, sp.Expr] = {}
+        self._chances: list[sp.Expr] = [WEIGHT[()]]
+        self._weights: list[RankedLogDensity] = []
+        self._guides: set[str] = set()
+        self.sensors, self.probes = sensors_of(roles), dict[int, list[Entry]]()
+        needed = {*roles.inner, *shown}
+        nodes = [node for node in roles.nodes if node.name in needed or node.name in roles.observed]
+        self._valued = needed
+        self._joined = [node for node in nodes if self._joins(node)]
+        if room := sum(node.size or 1 for node in self._joined):
+            self.joint = Joint(self.block, *gaussian_elements(roles, 1), room, roles.lacks_noise)
+        numbers = {name: at for at, name in enumerate(roles.network.order)}
+        for node in nodes:
+            self._use_draws_of(numbers[node.name])
+            self._visit(node)
+        self._use_draws_of(len(numbers))
+        valued = (node for node in self._joined if node.name in needed & roles.valued)
+        self._realise([symbol for node in valued for symbol in node.symbols])
+        self.shown = {name: self._shown(roles.network.nodes[name]) for name in shown}
+        self.next = {
+            past_of(roles, node): self._window(node, roles.depth[node.name]) for node in remembered(roles)
+        }
+        """The next value of each tensor that is carried, but for the weight."""
+        if state := gaussian_state(roles):
+            carried = self.joint.carry(*gaussian_elements(roles, 0))
+            rests = (self._covariances(node, roles.depth[node.name]) for node in trailing(roles))
+            self.next |= zip(state, [*carried, *rests], strict=True)
+        self.possible = self.block.let("possible", (), sp.Add(*self._chances))
+        """The log weight with only the finite states counted: where it is -oo, nothing is a fault."""
+        spoilt = (where(equal(check.broken, 0), 0, sp.nan) for check in self.checks if check.is_silent)
+        level = sp.Add(self.possible, *(weight.level for weight in self._weights), *spoilt)
+        self.level = self.block.let("level", (), where(equal(self.possible, -sp.oo), -sp.oo, level))
+        self.rank = sp.Add(*(weight.rank for weight in self._weights))
+
+    def _use_draws_of(self, number: int) -> None:
+        """Each node has draws of its own, so asking for one more node changes no other's."""
+        counters = (KEY[()], OFFSET[()] + t, sp.Integer(number))
+        self.draws = ProgramDraws(self.block, counters, self.draws.grid, (self._particle,))
+
+    def _joins(self, node: Node) -> bool:
+        cpd = self.roles.cpd(node.name, self.row)
+        return node.name in self.roles.gaussian or (cpd is not None and bool(self.roles.uses(cpd)[0]))
+
+    def value(self, variable: Variable) -> Value:
+        """An element that is still Gaussian is its own symbol."""
+        roles, node = self.roles, self.network.nodes[variable.name]
+        if node.name in roles.summed:
+            return (stand_in(axis_of(variable)),)
+        if not variable.lag and node.name in self._values:
+            return self._values[node.name]
+        if not variable.lag or node.name in roles.held:
+            return tuple(self._drawn.get(symbol, symbol) for symbol in variable.symbols)
+        return tuple(past_of(roles, node)[variable.lag - 1, at] for at in range(node.size or 1))
+
+    def _data(self, node: Node) -> Value | None:
+        is_seen = node.name in self.roles.observed and self.row != PRIOR_ROW
+        return elements_of(column_of(node), t) if is_seen else None
+
+    def _visit(self, node: Node) -> None:
+        roles, name = self.roles, node.name
+        cpd, data = roles.cpd(name, self.row), self._data(node)
+        has_gaps = name in roles.gaps
+        if cpd is not None:
+            self._realise(sorted(roles.uses(cpd)[1], key=str))
+        if name in roles.summed or name in roles.enumerated:
+            self._try_each_state(node, cpd, data)
+        elif node in self._joined:
+            self._join(node, cpd, data)
+            if name in roles.inner and name not in roles.gaussian:
+                self._realise(node.symbols)
+            elif name not in roles.latent:
+                self._values[name] = data or ()
+        elif cpd is None:
+            self._values[name] = data or (sp.S.Zero,) * (node.size or 1)
+        elif data is None:
+            guides = [child for child in roles.guides(name, self.row) if child not in self._valued]
+            self._values[name] = self._guided(node, cpd, guides) if guides else self.draw(cpd, name)
+        elif has_gaps and name in self._valued:
+            self._values[name] = self._filled(node, cpd, data)
+            self._probe(cpd, name, data, self._weights[-1].level)
+        else:
+            self._values[name] = data
+            if name not in self._guides:
+                self._weights.append(self.weigh(cpd, name, data, has_gaps))
+                self._probe(cpd, name, data, self._weights[-1].level)
+
+    def _probe(self, cpd: Cpd, name: str, data: Value, level: sp.Expr) -> None:
+        if name in self.sensors:
+            cases = [distribution for distribution, _ in self.cases(cpd, name, sp.false)]
+            for at, found in probes(self.sensors.index(name), cases, data, level):
+                self.probes[at] = [self.block.let("probe", (), each) for each in found]
+
+    def _try_each_state(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
+        if node.name in self.roles.summed:
+            state = stand_in(axis_of(node))
+        else:
+            states = np.array(choices(self.roles))[:, self.roles.enumerated.index(node.name)]
+            state = constant(f"choices {node.name}", states)[CHOICE]
+        self._values[node.name] = (state,)
+        if cpd is not None:
+            self._chances.append(self.weigh(cpd, node.name, (state,)).level)
+        if cpd is None or data is not None:
+            (seen,) = data or (sp.S.Zero,)
+            allowed = equal(state, seen) | (sp.false if data is None else missing(seen))
+            self._chances.append(where(allowed, 0, -sp.oo))
+
+    def _guided(self, node: Node, cpd: Cpd, guides: list[str]) -> Value:
+        """A state from its posterior given the observed children, whose evidence is then the weight."""
+        block, state = self.block, Axis("state", len(node.coordinates))
+        children: list[Any] = [self.roles.cpd(name, self.row) for name in guides]
+        self._guides.update(guides)
+        if (table := self.read(guide_of, node.name, cpd, *children)) is not None:
+            return self._looked_up(table)
+        self._values[node.name], earlier = (state,), len(self.checks)
+        prior = block.name(self.weigh(cpd, node.name, (state,)).level)
+        own, weights = len(self.checks), []
+        for name, child in zip(guides, children, strict=True):
+            weights.append(
+                self.weigh(child, name, self._data(self.network.nodes[name]) or (), name in self.roles.gaps)
+            )
+        impossible = equal(prior, -sp.oo)
+        for at, check in enumerate(self.checks[earlier:], earlier):
+            broken = check.broken if at < own else where(impossible, 0, check.broken)
+            self.checks[at] = check._replace(broken=block.let("broken", (), broken, "max"))
+        level = block.name(where(impossible, -sp.oo, sp.Add(prior, *(weight.level for weight in weights))))
+        level, rank = outranking(block, RankedLogDensity(level, sp.Add(*(weight.rank for weight in weights))))
+        odds, top = exponentials(block, level, ())
+        self._weights.append(
+            RankedLogDensity(block.name(top + sp.log(block.let("sum", (), odds, "sum"))), rank)
+        )
+        return (self.draws.position(odds, state),)
+
+    def _looked_up(self, guide: OptimalProposal) -> Value:
+        block, place = self.block, sp.S.Zero
+        for name, lag, count in guide.given:
+            variable = self.network.nodes[name].lagged(lag)
+            is_child = count > len(variable.coordinates)
+            place = place * count + (column_of(variable)[t] + 1 if is_child else self.value(variable)[0])
+        place = block.set(block.new("place", (), integer=True), place)
+        self._weights.append(RankedLogDensity(block.let("evidence", (), guide.evidence[place])))
+        return (self.passed(guide.bounds[place, Axis("state", guide.bounds.shape[1])]),)
+
+    def _filled(self, node: Node, cpd: Cpd, data: Value) -> Value:
+        """The data, with draws in its gaps."""
+        name = self.block.name
+        drawn = self.draw(cpd, node.name, sp.Or(*map(missing, data)))
+        value = tuple(
+            self.block.set(
+                self.block.new("filled", (), integer=bool(node.states)), where(missing(seen), own, seen)
+            )
+            for seen, own in zip(data, drawn, strict=True)
+        )
+        if len(data) == 1:
+            self._weights.append(self.weigh(cpd, node.name, data, has_gaps=True))
+            return value
+        # The missing elements came from their marginal, which the weight must undo.
+        holes = tuple(name(where(missing(seen), own, sp.nan)) for seen, own in zip(data, drawn, strict=True))
+        whole, part = self.weigh(cpd, node.name, value), self.weigh(cpd, node.name, holes, has_gaps=True)
+        unseen = sp.And(*map(missing, data))
+        self._weights.append(
+            RankedLogDensity(*(name(where(unseen, 0, a - b)) for a, b in zip(whole, part, strict=True)))
+        )
+        return value
+
+    def _join(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
+        has_gaps = node.name in self.roles.gaps
+        is_skipped = data is not None and has_gaps and node.name not in self._valued
+        needed = ~sp.And(*map(missing, data or ())) if is_skipped else sp.true
+        self._weights += self.join(node, cpd, node.name, data, has_gaps=has_gaps, needed=needed)
+
+    def _realise(self, symbols: Sequence[sp.Symbol]) -> None:
+        for symbol in symbols:
+            if symbol not in self._drawn:
+                self._drawn[symbol] = self.joint.draw(symbol, self.draws.normal())
+
+    def _window(self, node: Node, rows: int) -> Tensor:
+        """The node's value in this row and those before it."""
+        lag, i = axes("li", rows, node.size or 1)
+        *others, value = self.value(node)
+        for at, element in enumerate(others):
+            value = where(equal(i, at), element, value)
+        if node.name in self.roles.summed:
+            for at in range(1, rows):
+                value = where(equal(lag, at), self.value(node.lagged(at))[0], value)
+        elif rows > 1:
+            value = where(equal(lag, 0), value, past_of(self.roles, node)[lag - 1, i])
+        return self.block.set(self.block.new("window", (lag, i), integer=bool(node.states)), value).tensor
+
+    def _shown(self, node: Node) -> Shown:
+        lags = max(self.roles.memory, 1)
+        if node not in self._joined or node.name in self.roles.valued:
+            return Shown(self._window(node, lags), None)
+        return Shown(self.joint.means(_elements(node, lags)).tensor, self._covariances(node, lags))
+
+    def _covariances(self, node: Node, lags: int) -> Tensor:
+        """What the joint Gaussian holds of them, and what earlier rows set aside."""
+        found = self.joint.covariances(_elements(node, lags))
+        if node not in trailing(self.roles):
+            return found.tensor
+        lag, i, j = found.index
+        earlier = where(equal(lag, 0), 0, rest_of(self.roles, node)[lag - 1, i, j])
+        return self.block.let("covariances", found.index, found + earlier).tensor
+
+
+def _elements(node: Node, lags: int) -> list[tuple[sp.Symbol, ...]]:
+    return [node.lagged(lag).symbols for lag in range(lags)]
+
+
+def outranking(block: Block, weight: RankedLogDensity) -> RankedLogDensity:
+    """The levels with -oo for all but the highest possible rank, and that rank. A NaN stays."""
+    level, rank = weight
+    if rank.is_number:
+        return weight
+    top = block.let("top rank", (), where(less(-sp.oo, level), rank, 0), "max")
+    return RankedLogDensity(
+        block.let("level", span_of(level), where(less(rank, top) & less(level, sp.oo), -sp.oo, level)), top
+    )
+
+
+def exponentials(block: Block, level: sp.Expr, kept: tuple[Axis, ...]) -> tuple[sp.Expr, sp.Expr]:
+    """(exp(level - shift), shift), where the shift is the greatest level along the axes not `kept`."""
+    shift = shift_for(block, block.let("top", kept, level, "max"))
+    return block.let("odds", span_of(level), sp.exp(level - shift)), shift
+
+
+def shift_for(block: Block, top: Entry) -> Entry:
+    """The greatest of some levels, or 0 if they are all -oo."""
+    return block.let("shift", span_of(top), where(less(-sp.oo, top), top, 0))
+
+
+def span_of(entry: Entry) -> tuple[Axis, ...]:
+    """Its axes, in its own order."""
+    return tuple(each for each in entry.index if isinstance(each, Axis))

@@ -1,0 +1,363 @@
+"""Which nodes a particle holds as values, and which it integrates out."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, fields
+from itertools import chain
+from math import prod
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.errors import ModelError
+from symbcpd.inference.core.mixture_reduction import roots_of
+from symbcpd.inference.core.peaks import peaks_of
+from symbcpd.inference.sampling.numbers import table_of
+from symbcpd.network.ancestry import closure
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import affine, is_gaussian, is_linear_gaussian, linear, rows_of
+from symbcpd.network.stationary import cpd_at
+from symbcpd.network.tabulate import tabulate, to_floats
+from symbcpd.symbolic.numbers import symbolic
+
+PRIOR_ROW = -1
+"""The row before the first, which holds only the nodes that have a `prior`."""
+
+MOST_SUMMED = 256
+MOST_ENUMERATED = 16
+_RARE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """The treatment of each node that the data or the `wanted` nodes depend on.
+
+    The `valued` nodes pass from row to row as values, though they might be integrated out; within a row a
+    particle still enumerates them or conditions them. If `blind` it does neither, as in the bootstrap
+    filter. Particles remember the wanted nodes for `memory` rows. If `exhaustive`, every finite node is
+    enumerated and no leaf is merely drawn. With `overlaps`, continuous nodes are carried for one row more
+    than is read.
+    """
+
+    network: Network
+    observed: tuple[str, ...]
+    gaps: frozenset[str]
+    wanted: tuple[str, ...]
+    valued: frozenset[str] = frozenset()
+    blind: bool = False
+    memory: int = 0
+    exhaustive: bool = False
+    overlaps: bool = False
+
+    @cached_property
+    def reach(self) -> int:
+        """The first row with the steady CPDs."""
+        return max(node.reach if node.initial is not None else 0 for node in self.network.nodes.values())
+
+    @cached_property
+    def _cpds(self) -> dict[str, list[Cpd | None]]:
+        rows = range(self.reach + 1)
+        return {
+            name: [node.prior, *(cpd_at(self.network, name, row, floats=True) for row in rows)]
+            for name, node in self.network.nodes.items()
+        }
+
+    def cpd(self, name: str, row: int) -> Cpd | None:
+        return self._cpds[name][min(row, self.reach) - PRIOR_ROW]
+
+    def first_like(self, row: int) -> int:
+        """The first row with the same CPDs."""
+        return row if row == PRIOR_ROW else self._first_rows[min(row, self.reach)]
+
+    @cached_property
+    def _first_rows(self) -> list[int]:
+        firsts: dict[tuple[Cpd | None, ...], int] = {}
+        rows = list(zip(*self._cpds.values(), strict=True))[-PRIOR_ROW:]
+        return [firsts.setdefault(cpds, row) for row, cpds in enumerate(rows)]
+
+    def cpds(self, name: str) -> list[Cpd]:
+        return list(filter(None, dict.fromkeys(self._cpds[name])))
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Parents first, and linear-Gaussian evidence as early as can be, so that draws may heed it."""
+        needed = closure(
+            [*self.observed, *self.wanted],
+            lambda name: (parent.name for cpd in self.cpds(name) for parent in cpd.parents),
+        )
+        nodes = tuple(self.network.nodes[name] for name in self.network.order if name in needed)
+        for node in nodes:
+            if node.name not in self.observed and (node.input or node.initial == "given"):
+                reason = "is an input" if node.input else 'starts as "given"'
+                raise ModelError(f"node {node.name!r} {reason}, so it cannot be hidden. Give it a column.")
+        turns: dict[str, int] = {}
+        for at, node in enumerate(nodes):
+            cpds = self.cpds(node.name)
+            parents = {each.name for cpd in cpds for each in cpd.parents if not each.lag}
+            is_early = node.name in self.observed and all(is_linear_gaussian(cpd, parents) for cpd in cpds)
+            turns[node.name] = max(map(turns.__getitem__, parents), default=at) if is_early else at
+        return tuple(sorted(nodes, key=lambda node: turns[node.name]))
+
+    @cached_property
+    def children(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {node.name: set() for node in self.nodes}
+        for name in found:
+            for parent in (parent for cpd in self.cpds(name) for parent in cpd.parents):
+                found[parent.name].add(name)
+        return found
+
+    @cached_property
+    def depth(self) -> dict[str, int]:
+        """For how many rows each node is carried."""
+        return self.core | {name: max(self.core[name], self.memory) for name in self.wanted}
+
+    @cached_property
+    def core(self) -> dict[str, int]:
+        """The part of that `depth` which later rows read; in a smoother, one row at least."""
+        found = {node.name: 0 for node in self.nodes}
+        for parent in (parent for name in found for cpd in self.cpds(name) for parent in cpd.parents):
+            found[parent.name] = max(found[parent.name], parent.lag)
+        for name in self.latent if self.memory else ():
+            found[name] = max(found[name], 1) + (self.overlaps and not self._count(name))
+        return found
+
+    @cached_property
+    def latent(self) -> tuple[str, ...]:
+        """The nodes with values that the data lacks and something needs."""
+        return tuple(
+            node.name
+            for node in self.nodes
+            if node.name not in self.observed
+            or node.name in self.wanted
+            or node.prior is not None
+            or (node.name in self.gaps and self.children[node.name])
+        )
+
+    @cached_property
+    def inner(self) -> tuple[str, ...]:
+        """The latent nodes that have children, or are remembered."""
+        return tuple(
+            name for name in self.latent if self.children[name] or self.depth[name] or self.exhaustive
+        )
+
+    @cached_property
+    def gaussian(self) -> tuple[str, ...]:
+        """The nodes that stay in a particle's joint Gaussian until something needs their values."""
+        held = [
+            name
+            for name in self.inner
+            if not self.blind and all(is_gaussian(row) for cpd in self.cpds(name) for row in rows_of(cpd))
+            if not self.network.nodes[name].states
+        ]
+        while idle := self._idle(held):
+            held = [name for name in held if name not in idle]
+        return tuple(held)
+
+    @cached_property
+    def held(self) -> tuple[str, ...]:
+        """The Gaussian nodes that pass from row to row as Gaussians."""
+        return tuple(name for name in self.gaussian if name not in self.valued)
+
+    def _idle(self, held: list[str]) -> set[str]:
+        """Those that would be drawn before any evidence, and tell nothing of the others."""
+        steady = {node.name: cpd for node in self.nodes if (cpd := self.cpd(node.name, self.reach))}
+        uses = {name: self._uses(cpd, held) for name, cpd in steady.items()}
+        drawn = set().union(*(forced for _, forced in uses.values()))
+        heeded = set().union(*(free for name, (free, _) in uses.items() if name in self.observed))
+        idle = set()
+        for name in held:
+            is_drawn = set(self.network.nodes[name].symbols) <= drawn - heeded
+            known = {
+                lagged
+                for parent in steady[name].numeric
+                for lagged, now in zip(parent.symbols, parent.lagged(0).symbols, strict=True)
+                if now in drawn
+            }
+            if is_drawn and uses[name][0] <= known:
+                idle.add(name)
+        return idle
+
+    def uses(self, cpd: Cpd) -> tuple[set[sp.Symbol], set[sp.Symbol]]:
+        """The Gaussian elements that the CPD is linear-Gaussian in, and those that it needs drawn."""
+        return self._uses(cpd, self.gaussian)
+
+    def _uses(self, cpd: Cpd, held: Collection[str]) -> tuple[set[sp.Symbol], set[sp.Symbol]]:
+        parents = (each for each in cpd.numeric if each.name in held)
+        parents = (each for each in parents if not (each.lag and each.name in self.valued))
+        used = [symbol for parent in parents for symbol in parent.symbols if symbol.name in cpd.names]
+        free: set[sp.Symbol] = set()
+        for symbol in () if cpd.variable.states else used:
+            if all(linear(row, free | {symbol}) for row in rows_of(cpd)):
+                free.add(symbol)
+        return free, set(used) - free
+
+    @cached_property
+    def summed(self) -> tuple[str, ...]:
+        """The finite nodes that are a Markov chain given a particle, which keeps their distribution."""
+        if self.valued or self.blind or self.exhaustive:
+            return ()
+        found = {name for name in self.inner if self.network.nodes[name].states}
+        joining = {node.name for node in self.nodes if any(self.uses(cpd)[0] for cpd in self.cpds(node.name))}
+        while spoilt := {name for name in found if self.children[name] & {*self.inner, *joining} - found}:
+            found -= spoilt
+        size = prod(self._count(name) ** (self.depth[name] + 1) for name in found)
+        return tuple(name for name in self.inner if name in found) if size <= MOST_SUMMED else ()
+
+    @cached_property
+    def enumerated(self) -> tuple[str, ...]:
+        """The finite nodes whose every state a particle tries: all if few, else those with rare states."""
+        finite = [name for name in self.inner if self._count(name) and name not in self.summed]
+        if self.blind or self.exhaustive or prod(map(self._count, finite)) <= MOST_ENUMERATED:
+            return () if self.blind else tuple(finite)
+        chosen: list[str] = []
+        for name in sorted(finite, key=self._rarest):
+            if self._rarest(name) < _RARE and prod(map(self._count, [*chosen, name])) <= MOST_ENUMERATED:
+                chosen.append(name)
+        return tuple(chosen)
+
+    @cached_property
+    def sampled(self) -> tuple[str, ...]:
+        treated = {*self.gaussian, *self.summed, *self.enumerated}
+        return tuple(name for name in self.inner if name not in treated)
+
+    @cached_property
+    def drawn_late(self) -> tuple[str, ...]:
+        """The Gaussian nodes of which some element is drawn, given all that came before the need for it."""
+        cpds = [cpd for node in self.nodes for cpd in self.cpds(node.name)]
+        names = {each.name for cpd in cpds for each in cpd.numeric if self.uses(cpd)[1] & set(each.symbols)}
+        return tuple(name for name in self.gaussian if name in names or name in self.valued)
+
+    @cached_property
+    def is_sifted(self) -> bool:
+        """Whether a particle is only its choices of enumerated states, and exact filters given them."""
+        leaves = (cpd for name in self.latent if name not in self.inner for cpd in self.cpds(name))
+        is_drawn = self.sampled or self.drawn_late or any(not self.uses(cpd)[0] for cpd in leaves)
+        return bool(self.enumerated and (self.held or self.summed)) and not is_drawn
+
+    @cached_property
+    def is_linked(self) -> bool:
+        """Whether anything hidden passes from row to row."""
+        return any(self.depth[name] for name in self.latent)
+
+    @cached_property
+    def drifts(self) -> bool:
+        """Whether particles carry continuous values, which can fall behind the data."""
+        return any(self.core[name] and not self._count(name) for name in (*self.sampled, *self.drawn_late))
+
+    @cached_property
+    def recovers(self) -> bool:
+        """Whether particles find lost mass again. They do not find a constant, or one mode of several."""
+        drawn = [name for name in (*self.sampled, *self.drawn_late) if not self._count(name)]
+        for cpd in (cpd for node in self.nodes for cpd in self.cpds(node.name) if self.drifts):
+            unknown = {symbol for each in cpd.numeric if each.name in drawn for symbol in each.symbols}
+            for row in (
+                rows_of(cpd) if unknown and not cpd.variable.states and cpd.variable.kind != "count" else ()
+            ):
+                places = {at for _, at, _ in peaks_of(row) if any(each.free_symbols & unknown for each in at)}
+                if len(places) > 1 or any(affine(each, unknown) is None for at in places for each in at):
+                    return False
+        return not self.constants
+
+    @cached_property
+    def constants(self) -> frozenset[str]:
+        """The nodes whose values are drawn at the start and then only passed on, so never forgotten."""
+        steady = {name: cpd for name in self.latent if (cpd := self.cpd(name, self.reach))}
+        parents = {name: steady.keys() & {each.name for each in cpd.parents} for name, cpd in steady.items()}
+        certain = {name for name, cpd in steady.items() if name in self.inner and self._is_certain(cpd)}
+        found = set()
+        for name in certain & {*self.sampled, *self.drawn_late, *self.enumerated}:
+            sources = closure(parents[name], parents.__getitem__)
+            starts = (cpd for each in sources for cpd in self.cpds(each))
+            if name in sources and sources <= certain and not all(map(self._is_certain, starts)):
+                found.add(name)
+        return frozenset(found)
+
+    def _is_certain(self, cpd: Cpd) -> bool:
+        """Whether the parents leave only one value."""
+        values = self.network.values
+        if table := table_of("", values, cpd):
+            return bool(np.isin(table.floats, (0, 1)).all())
+        forms = (linear(row, set()) for row in rows_of(cpd))
+        return all(
+            form and all(np.all(tabulate(row[at], cpd.finite, values) == 0) for at, row in enumerate(form[1]))
+            for form in forms
+        )
+
+    @cached_property
+    def lacks_noise(self) -> bool:
+        """Whether a node that joins a particle's Gaussian may have no noise in some direction."""
+        cpds = (cpd for node in self.nodes for cpd in self.cpds(node.name))
+        joining = (cpd for cpd in cpds if cpd.variable.name in self.gaussian or self.uses(cpd)[0])
+        return not all(self._is_noisy(cpd, row) for cpd in joining for row in rows_of(cpd))
+
+    def _is_noisy(self, cpd: Cpd, row: Distribution) -> bool:
+        """Whether a Gaussian's covariance is sure to have full rank."""
+        form: Any = linear(row, set())
+        size, values = len(form.covariance), self.network.values
+        tables = np.broadcast_arrays(
+            *(tabulate(each, cpd.finite, values) for each in chain(*form.covariance))
+        )
+        entries = np.stack(tables, axis=-1).reshape(-1, size, size)
+        if np.isfinite(covs := to_floats(entries)).all():
+            return bool(roots_of(covs)[0].any(axis=-2).all())
+        reals = {symbol: sp.Dummy(real=True) for parent in cpd.numeric for symbol in parent.symbols}
+        variances = map(symbolic, entries.diagonal(axis1=1, axis2=2).flat)
+        return row.family == "Normal" and all(each.xreplace(reals).is_positive for each in variances)
+
+    @cached_property
+    def structure(self) -> Hashable:
+        """All that a program depends on, but for the forms of the CPDs."""
+
+        def outlines(name: str) -> list[Hashable]:
+            cpds = self._cpds[name]
+            return [cpd and (cpds.index(cpd), *(parent.label for parent in cpd.parents)) for cpd in cpds]
+
+        nodes = tuple(
+            (node.name, node.kind, node.size, node.coordinates, *outlines(node.name)) for node in self.nodes
+        )
+        given = (getattr(self, each.name) for each in fields(self) if each.name != "network")
+        found = (
+            self.gaussian,
+            self.summed,
+            self.enumerated,
+            self.drawn_late,
+            self.is_sifted,
+            self.constants,
+            self.recovers,
+            self.lacks_noise,
+        )
+        return self.network.order, nodes, *given, *found
+
+    def _count(self, name: str) -> int:
+        return len(self.network.nodes[name].coordinates)
+
+    def _rarest(self, name: str) -> float:
+        """The least probability in the node's tables that is not 0."""
+        tables = filter(None, (table_of("", self.network.values, cpd) for cpd in self.cpds(name)))
+        return min((table.floats[table.floats > 0].min() for table in tables), default=1.0)
+
+    def guides(self, name: str, row: int) -> list[str]:
+        """The observed children that a sampled finite node can be drawn in the light of, in this row."""
+        if (
+            self.blind
+            or not 0 < self._count(name) <= MOST_SUMMED
+            or name in self.observed
+            or row == PRIOR_ROW
+        ):
+            return []
+        place, integrated = self._places, {*self.gaussian, *self.summed}
+        found = []
+        for child in sorted(self.children[name], key=place.__getitem__):
+            if child not in self.observed or (cpd := self.cpd(child, row)) is None:
+                continue
+            last = max((place[each.name] for each in cpd.parents if not each.lag), default=-1)
+            if last == place[name] and not any(each.name in integrated for each in cpd.parents):
+                found.append(child)
+        return found
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {node.name: at for at, node in enumerate(self.nodes)}

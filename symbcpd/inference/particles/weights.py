@@ -1,0 +1,271 @@
+"""A row for all particles, up to its estimates. A candidate is a particle with one choice of states."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import sympy as sp
+
+from symbcpd.inference.discrete.plan.planner import axis_of, column_of
+from symbcpd.inference.kalman.ud_factors import axes, equal, less
+from symbcpd.inference.particles.misses import extremes_of
+from symbcpd.inference.particles.population import NORM, Population
+from symbcpd.inference.particles.propagate import (
+    CHOICE,
+    WEIGHT,
+    Row,
+    choices,
+    exponentials,
+    lagged,
+    shift_for,
+)
+from symbcpd.inference.particles.stages import StageDerivation
+from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, counting, stacked, sweep
+from symbcpd.inference.sampling.densities import SamplingGrid
+from symbcpd.inference.sampling.program import KEY, OFFSET
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Tensor, t, where
+from symbcpd.kernels.ir.tensors import axes_of
+from symbcpd.kernels.passes.vmap import Lifting, apart, stand_in
+
+INCREMENT = Tensor("increment", rows=True)
+"""The log-likelihood of a row given those before it: -oo if no particle allows it, NaN on a fault."""
+ESS = Tensor("effective size", rows=True)
+FAULT = Tensor("first fault", integer=True, rows=True)
+
+
+def estimate_of(name: str, part: str) -> str:
+    """The output, by (row, lag, ...), with a node's "mean" or probabilities, their "stderr", or its "cov"."""
+    return f"{part} of {name}"
+
+
+def _own_axes(tensor: Tensor) -> tuple[Axis, ...]:
+    return axes("xyz"[: len(tensor.shape)], *tensor.shape)
+
+
+class _Kind(NamedTuple):
+    """What the shown nodes in one stack have in common."""
+
+    shape: tuple[int, ...]
+    """Lags, elements, and then the `summed` axes that the values depend on."""
+    is_finite: bool
+    states: int
+    summed: tuple[Axis, ...]
+    has_covariance: bool
+
+
+class Candidates:
+    """Afterwards `stacks` hold each candidate's next state, and `odds` its weight, of `total` in all.
+
+    Where nothing is enumerated, those are the population's own stacks.
+    """
+
+    def __init__(self, population: Population, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> None:
+        self.population, self.roles, self.size = population, population.roles, population.size
+        roles, size = self.roles, self.size
+        self.row = Row(roles, row, shown, TILE * size.lanes + stand_in(size.lane), grid)
+        self.block = self.row.block.sibling()
+        self.choices = len(choices(roles))
+        self.choice = CHOICE if roles.enumerated else sp.S.Zero
+        """The counter of a loop over the choices."""
+        nodes = [roles.network.nodes[name] for name in roles.summed]
+        self._summed = tuple(
+            axis_of(node.lagged(lag)) for node in nodes for lag in range(roles.depth[node.name] + 1)
+        )
+        spans: dict[Tensor, Sequence[Axis]] = {
+            tensor: (size.lane,) for stack in population.values for tensor in stack.members
+        }
+        spans[WEIGHT] = (*population.summed, size.lane)
+        self._lift = Lifting(self.row.block.statements, [*self._summed, size.lane], spans)
+        self.stacks = [
+            stack.widened("tried", self.choices) if roles.enumerated else stack for stack in population.stacks
+        ]
+        self._shown = stacked("shown", size, {name: self._kind(name) for name in shown}, self.choices)
+        self._joint_odds = self.new("level", self._summed)
+        self.odds = self.new("odds") if self._summed else self._joint_odds
+        self.outputs, self._joined = [INCREMENT, ESS, FAULT], dict[str, list[str]]()
+        self._weigh(self._propagate())
+
+    def new(self, name: str, scope: Sequence[Axis] = ()) -> Entry:
+        """A tensor for all candidates, as its entry for those at hand."""
+        entry = self.size.new(self.block, name, (Axis("choice", self.choices), *scope))
+        return entry.tensor[(TILE, self.choice, *entry.index[2:])]
+
+    @contextmanager
+    def each_choice(self, block: Block) -> Iterator[Block]:
+        with counting(block, self.choice, 0, self.choices, self.choices) as body:
+            yield body
+
+    def _lifted(self, tensor: Tensor) -> Entry:
+        return self._lift(tensor[_own_axes(tensor)])
+
+    def _kind(self, name: str) -> _Kind:
+        node, (values, covariance) = self.roles.network.nodes[name], self.row.shown[name]
+        used = {axis for each in filter(None, (values, covariance)) for axis in axes_of(self._lifted(each))}
+        summed = tuple(axis for axis in self._summed if axis in used)
+        shape = (*values.shape, *(axis.size for axis in summed))
+        return _Kind(shape, bool(node.states), len(node.coordinates), summed, covariance is not None)
+
+    def _propagate(self) -> sp.Expr:
+        """Run the row for every candidate. Gives the shift that brings their levels into range."""
+        block, lift, row = self.block, self._lift, self.row
+        state = [(stack, tensor) for stack in self.population.stacks for tensor in stack.members]
+        varying = {TILE.tensor, CHOICE.tensor, *(self._lifted(tensor).tensor for _, tensor in state)}
+        for_all, own = apart(lift.statements, varying)
+        for_each, tried = apart(own, {CHOICE.tensor})
+        block.statements += for_all
+        fault = block.set(block.new("fault", (), integer=True), len(row.checks))
+        level, rank = lift(row.level), lift(row.rank)
+        with sweep(block, self.size) as tile:
+            for stack, tensor in state:
+                local = self._lifted(tensor)
+                stored = stack.member(tensor, local.index[:-1])
+                tile.set(local, stored - NORM[()] if tensor == WEIGHT else stored)
+            tile.statements += for_each
+            with self.each_choice(tile) as each:
+                each.statements += tried
+                each.set(self._joint_odds, level)
+                self._find_fault(each, fault)
+                self._store(each)
+                extremes = {
+                    (peak, at): tile.total((), where(less(-sp.oo, level), lift(probe), -sp.oo), "max", each)
+                    for peak, own in row.probes.items()
+                    for at, probe in enumerate(own)
+                }
+                if rank.is_number:
+                    top = tile.total((), level, "max", each)
+                else:
+                    ranks = each.set(self.new("rank", self._summed), rank)
+                    top = tile.total((), where(less(-sp.oo, level), rank, 0), "max", each)
+        block.set(FAULT[t], fault)
+        if row.sensors:
+            self.outputs.append(tensor := extremes_of(len(row.sensors)))
+            block.set(tensor[(t, *_own_axes(tensor))], sp.nan)
+            for place, extreme in extremes.items():
+                block.set(tensor[(t, *place)], extreme)
+        for tensor in self.population.shared:
+            block.set(self._lifted(tensor), self._lifted(row.next[tensor]))
+        return shift_for(block, top if rank.is_number else self._outrank(ranks, top))
+
+    def _outrank(self, ranks: Entry, highest: Entry) -> Entry:
+        """Give the level -oo to all that have fewer point masses than the `highest`. Gives the top level."""
+        level = self._joint_odds
+        with sweep(self.block, self.size) as tile, self.each_choice(tile) as each:
+            each.set(level, where(less(ranks, highest) & less(level, sp.oo), -sp.oo, level))
+            return tile.total((), level, "max", each)
+
+    def _find_fault(self, block: Block, fault: Entry) -> None:
+        lift, possible = self._lift, self._lift(self.row.possible)
+        with block.when(sp.Not(less(lift(self.row.level), sp.oo), evaluate=False)) as branch:
+            for at, check in enumerate(self.row.checks):
+                broken = branch.let("any", (), where(equal(possible, -sp.oo), 0, lift(check.broken)), "max")
+                branch.set(fault, where(less(0, broken) & less(at, fault), at, fault))
+
+    def _store(self, block: Block) -> None:
+        for stack in self.stacks[:-1]:
+            for old in stack.members:
+                new = self.row.next[old]
+                block.set(stack.member(old, _own_axes(new), self.choice), self._lifted(new))
+        for stack in self._shown:
+            for name in stack.members:
+                (values, covariance), summed = self.row.shown[name], self._kind(name).summed
+                block.set(
+                    stack.member(name, (*_own_axes(values), *summed), self.choice), self._lifted(values)
+                )
+                if covariance is not None:
+                    place = self._covariances(stack).member(
+                        name, (*_own_axes(covariance), *summed), self.choice
+                    )
+                    block.set(place, self._lifted(covariance))
+
+    def _covariances(self, means: Stack) -> Stack:
+        shape = means.tensor.shape
+        return Stack(Tensor(f"spread {means.tensor.name}", (*shape[:5], *shape[4:])), means.members)
+
+    def _weigh(self, shift: sp.Expr) -> None:
+        """Turn the levels into odds, and sum those and the shown values by block."""
+        block, size = self.block, self.size
+        self.totals, squares = block.new("totals", (size.block,)), block.let("squares", (), 0)
+        sums = [block.new("sums", (*self._scope(stack), size.block)) for stack in self._shown]
+        with counting(block, BLOCK, 0, size.blocks, size.blocks) as each_block:
+            with sweep(each_block, size, BLOCK) as tile:
+                with self.each_choice(tile) as each:
+                    self._exponentiate(each, shift)
+                    parts = [self._sum(tile, each, stack, self._value(stack)) for stack in self._shown]
+                every = self.odds.tensor[TILE, Axis("choice", self.choices), size.lane]
+                own = tile.let("own", (size.lane,), every, "sum")
+                total, square = tile.total((), own), tile.total((), own**2)
+            each_block.set(squares, squares + square)
+            for out, part in zip([self.totals, *sums], [total, *parts], strict=True):
+                each_block.set(out.xreplace({size.block: BLOCK}), part)
+        self.total = block.let("total", (), self.totals, "sum")
+        self.ess = block.set(ESS[t], self.total**2 / squares)
+        block.set(NORM[()], sp.log(self.total))
+        block.set(INCREMENT[t], shift + NORM[()])
+        for stack, own_sums in zip(self._shown, sums, strict=True):
+            self._estimate(stack, own_sums)
+
+    def _exponentiate(self, block: Block, shift: sp.Expr) -> None:
+        lanes = (*self._summed, self.size.lane)
+        level = weight = block.let("level", lanes, self._joint_odds - shift)
+        states = tuple(map(axis_of, lagged(self.roles, self.roles.summed, 0)))
+        if len(states) < len(self._summed):
+            odds, top = exponentials(block, level, (*states, self.size.lane))
+            weight = top + sp.log(block.let("odds", (*states, self.size.lane), odds, "sum"))
+        block.set(self.stacks[-1].member(WEIGHT, states, self.choice), weight)
+        block.set(self._joint_odds, sp.exp(level))
+        if self._summed:
+            block.set(self.odds, self._joint_odds, "sum")
+
+    def _scope(self, stack: Stack) -> tuple[Axis, ...]:
+        """The axes of a stack's estimates: the node, the lag, and the element or state."""
+        kind = self._kind(stack.members[0])
+        return axes("kli", len(stack.members), kind.shape[0], kind.states or kind.shape[1])
+
+    def _value(self, stack: Stack) -> sp.Expr:
+        (k, lag, i), kind = self._scope(stack), self._kind(stack.members[0])
+        index = (TILE, self.choice, k, lag, 0 if kind.is_finite else i, *kind.summed, self.size.lane)
+        return where(equal(stack.tensor[index], i), 1, 0) if kind.is_finite else stack.tensor[index]
+
+    def _sum(self, tile: TileSweep, block: Block, stack: Stack, value: sp.Expr, *more: Axis) -> Entry:
+        summed, odds = self._kind(stack.members[0]).summed, self.odds
+        if summed:
+            odds = block.let("odds", (*summed, self.size.lane), self._joint_odds, "sum")
+        return tile.total((*self._scope(stack), *more), where(less(0, odds), odds * value, 0), "sum", block)
+
+    def _estimate(self, stack: Stack, sums: Entry) -> None:
+        block, kind = self.block, self._kind(stack.members[0])
+        k, lag, i = scope = self._scope(stack)
+        mean = block.let("mean", scope, sums / self.total, "sum")
+        # A block's own part in the mean hides that much of its error.
+        rest = self.total - self.totals
+        error = where(less(0, rest), (sums - mean * self.totals) ** 2 / (rest * self.total), sp.oo)
+        self._emit(stack, "mean", scope, mean)
+        self._emit(stack, "stderr", scope, sp.sqrt(block.let("error", scope, error, "sum")))
+        if kind.is_finite:
+            return
+        j, offset = Axis("j", i.size), self._value(stack) - mean
+        square = offset * offset.xreplace({i: j})
+        if kind.has_covariance:
+            index = (TILE, self.choice, *scope, j, *kind.summed, self.size.lane)
+            square += self._covariances(stack).tensor[index]
+        with sweep(block, self.size) as tile, self.each_choice(tile) as each:
+            squares = self._sum(tile, each, stack, square, j)
+        self._emit(stack, "cov", (k, lag, i, j), squares / self.total)
+
+    def _emit(self, stack: Stack, part: str, scope: tuple[Axis, ...], value: sp.Expr) -> None:
+        tensor = Tensor(f"{part} in {stack.tensor.name}", [axis.size for axis in scope], rows=True)
+        self.outputs.append(tensor)
+        self._joined[tensor.name] = [estimate_of(name, part) for name in stack.members]
+        self.block.set(tensor[(t, *scope)], value)
+
+    def derivation(self, outputs: Sequence[Tensor] = ()) -> StageDerivation:
+        columns = [column_of(node) for node in self.roles.nodes if node.name in self.roles.observed]
+        program = Program(
+            parameters=list(self.row.parameters),
+            inputs=[KEY, OFFSET, *columns, *self.population.state],
+            body=[Scan(self.block.statements)],
+            outputs=list(dict.fromkeys([*self.outputs, *self.population.state, *outputs])),
+            name="particles",
+        )
+        return StageDerivation(program, self.row, [check.fault for check in self.row.checks], self._joined)

@@ -1,0 +1,314 @@
+"""A program as one C99 function, printed from its loop form."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import sympy as sp
+
+from symbcpd.kernels.backends.c_syntax import TYPES, Identifiers, array, listed, literal, type_of
+from symbcpd.kernels.backends.numpy import indent
+from symbcpd.kernels.ir.primitives import Apply, substitute
+from symbcpd.kernels.ir.program import Axis, Let, Program, Tensor, lets
+from symbcpd.kernels.ir.tensors import count_of
+from symbcpd.kernels.loops.cleanup import merged, operands_of, pruned, walk, without_copies
+from symbcpd.kernels.loops.form import (
+    Break,
+    Buffer,
+    Compute,
+    For,
+    If,
+    Instruction,
+    Load,
+    Number,
+    Operand,
+    Store,
+    Value,
+)
+from symbcpd.kernels.loops.lowering import lower
+from symbcpd.kernels.loops.tiling import Target
+from symbcpd.kernels.passes.fusion import fuse
+from symbcpd.kernels.passes.hoisting import make_plain, map_lets, tidy
+
+HELPERS = {
+    "WIDE": """/* Where it can, GCC also compiles such a function for AVX2, and chooses at run time. */
+#if defined(__GLIBC__) && !defined(__UCLIBC__) && defined(__x86_64__) && !defined(__AVX2__) && \\
+    defined(__OPTIMIZE__) && __GNUC__ >= 12
+#define WIDE __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define WIDE
+#endif""",
+    "larger": "static double larger(double a, double b) { return a > b ? a : b; }",
+    "smaller": "static double smaller(double a, double b) { return a < b ? a : b; }",
+    "clamp": """/* An index out of range, such as the -1 of a gap, stands for the last position. */
+static int64_t clamp(int64_t index, int64_t last) { return index >= 0 && index < last ? index : last; }""",
+    "whole": "static int64_t whole(double x) { return fabs(x) < 9e18 ? (int64_t)x : -1; }",
+    "modulo": "static int64_t modulo(int64_t n, int64_t m) { return (n % m + m) % m; }",
+}
+
+_CHOICE, _LOGIC, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
+# Each operator with its precedence, and the least that its left and right operands need.
+_INFIX = {
+    "or": ("||", _LOGIC, _COMPARISON, _COMPARISON),
+    "and": ("&&", _LOGIC, _COMPARISON, _COMPARISON),
+    "lt": ("<", _COMPARISON, _SUM, _SUM),
+    "le": ("<=", _COMPARISON, _SUM, _SUM),
+    "eq": ("==", _COMPARISON, _SUM, _SUM),
+    "ne": ("!=", _COMPARISON, _SUM, _SUM),
+    "add": ("+", _SUM, _SUM, _PRODUCT),
+    "sub": ("-", _SUM, _SUM, _PRODUCT),
+    "mul": ("*", _PRODUCT, _PRODUCT, _UNARY),
+    "div": ("/", _PRODUCT, _PRODUCT, _UNARY),
+    "quot": ("/", _PRODUCT, _PRODUCT, _UNARY),
+}
+_PREFIX = {"neg": "-", "not": "!", "real": "(double)"}
+_CALLS = {"abs": "fabs", "max": "larger", "min": "smaller", "integer": "whole", "mod": "modulo"}
+_LARGEST_ON_STACK = 256
+_LARGE_SIDE = 48
+_LONGEST_INLINED = 110
+
+
+class Place(NamedTuple):
+    """Where a buffer is, in C: a variable if `scalar`, and else an array."""
+
+    name: str
+    scalar: bool = False
+
+
+class Text(NamedTuple):
+    source: str
+    precedence: int = _ATOM
+    terms: tuple[str, ...] = ()
+    """If it is a sum, its two parts."""
+
+    def at(self, least: int) -> str:
+        return self.source if self.precedence >= least else f"({self.source})"
+
+
+class CFunction:
+    """`static void name(first, T, inputs..., outputs..., work)`.
+
+    `places` says where the parameters are, and any outputs that are not to be arguments. `work` holds
+    `fixed + per_row * T` doubles.
+    """
+
+    def __init__(
+        self, program: Program, places: Mapping[Tensor, Place], reserved: Iterable[str] = ()
+    ) -> None:
+        lowered = lower(_compact(program), Target(), many=False)
+        self.is_wide = any(map(_is_large_product, lets(program.body)))
+        """Whether it would gain much from wider vectors."""
+        self.helpers = {"WIDE"} if self.is_wide else set()
+        self.fixed = self.per_row = 0
+        self._names = Identifiers(reserved)
+        self._places: dict[Buffer, Place] = {}
+        self._texts: dict[Operand, Text] = {lowered.arguments[0]: Text("T")}
+        self._uses: Counter[Operand] = Counter()
+        self._fixed: set[Operand] = set(lowered.arguments)
+        """The values whose text means the same wherever it stands."""
+        self._temporaries = self._depth = 0
+
+        passed = dict(
+            zip((*lowered.inputs, *lowered.outputs), (*program.inputs, *program.outputs), strict=True)
+        )
+        by_name = {tensor.name: tensor for tensor in lowered.program.tensors}
+        # An output that has a place is computed there, and not copied out at the end.
+        direct = {
+            each for each in lowered.buffers if each.role == "local" and by_name.get(each.name) in places
+        }
+        copied = {each for each in lowered.outputs if passed[each] not in places}
+        body, read = pruned(without_copies(merged([*lowered.prelude, *lowered.body])), direct | copied)
+        self.arguments = []
+        for buffer, tensor in passed.items():
+            if tensor not in places:
+                self._places[buffer] = Place(self._names(buffer, buffer.name))
+                constness = "const " if buffer.role == "input" else ""
+                self.arguments.append(f"{constness}{type_of(tensor)} *{self._places[buffer].name}")
+        declarations = []
+        self._variables: dict[str, list[str]] = {}
+        # Those with rows come last in `work`, so that the others have fixed places.
+        for buffer in sorted(
+            (each for each in lowered.buffers if each in read), key=lambda each: each.role == "rows"
+        ):
+            if buffer.role == "parameter" or buffer in direct:
+                self._places[buffer] = places[by_name[buffer.name]]
+            else:
+                declarations += self._declare(buffer, by_name.get(buffer.name), in_work=not direct)
+        self._uses.update(operand for each in walk(body) for operand in operands_of(each))
+        variables = [line for kind, each in self._variables.items() for line in listed(f"{kind} ", each, ";")]
+        self.lines = [*declarations, *variables, *self._block(body)]
+
+    def _declare(self, buffer: Buffer, tensor: Tensor | None, in_work: bool) -> list[str]:
+        name, kind = self._names(buffer, buffer.name), TYPES[buffer.kind]
+        self._places[buffer] = Place(
+            name, scalar=buffer.size == 1 and buffer.role not in ("rows", "constant")
+        )
+        if buffer.role == "constant" and tensor is not None:
+            return array(f"static const {kind} {name}", tensor.values.ravel().tolist(), "integer")
+        if buffer.role == "rows" or (in_work and buffer.size > _LARGEST_ON_STACK and buffer.kind == "real"):
+            start = " + ".join(
+                ["work", *[str(self.fixed)] * bool(self.fixed), *[f"{self.per_row} * T"] * bool(self.per_row)]
+            )
+            self.per_row += buffer.size * (buffer.role == "rows")
+            self.fixed += buffer.size * (buffer.role != "rows")
+            return [f"double *restrict {name} = {start};"]
+        variable = f"{name} = 0" if buffer.size == 1 else f"{name}[{buffer.size}] = {{0}}"
+        self._variables.setdefault(kind, []).append(variable)
+        return []
+
+    def _block(self, body: Sequence[Instruction]) -> list[str]:
+        lines: list[str] = []
+        for at, instruction in enumerate(body):
+            match instruction:
+                case Load() | Compute():
+                    lines += self._define(instruction, body, at)
+                case Store(value, _, buffer, base, offset):
+                    lines += self._store(value, buffer, self._element(buffer, base, offset))
+                case For():
+                    lines += self._loop(instruction)
+                case If(condition, _, inner):
+                    lines += [
+                        f"if ({self._text(condition).source}) {{",
+                        *indent(self._block(inner) or [";"]),
+                        "}",
+                    ]
+                case Break(condition):
+                    lines.append(f"if ({self._text(condition).source}) break;")
+        return lines
+
+    def _loop(self, loop: For) -> list[str]:
+        # A loop over several axes has no name, and takes a letter by its depth among such.
+        label = loop.counter.name or "ijklmn"[min(self._depth, 5)] * max(self._depth - 4, 1)
+        name = (
+            "t"
+            if label == "t"
+            else self._names(("counter", label, not loop.counter.name), label.partition(" ")[0])
+        )
+        self._texts[loop.counter] = Text(name)
+        self._fixed.add(loop.counter)
+        start, stop = (self._text(each).at(_SUM) for each in (loop.start, loop.stop))
+        head = f"for (int64_t {name} = {start}; {name} < {stop}; {name}++)"
+        if loop.reverse:
+            head = f"for (int64_t {name} = {stop} - 1; {name} >= {start}; {name}--)"
+        self._depth += not loop.counter.name
+        lines = self._block(loop.body) or [";"]
+        self._depth -= not loop.counter.name
+        is_one_statement = len(lines) == 1 or (len(loop.body) == 1 and isinstance(loop.body[0], For))
+        return [head, *indent(lines)] if is_one_statement else [f"{head} {{", *indent(lines), "}"]
+
+    def _define(self, instruction: Load | Compute, body: Sequence[Instruction], at: int) -> list[str]:
+        """Name the value, unless it can stand where it is used."""
+        value = instruction.result
+        text = self._load(instruction) if isinstance(instruction, Load) else self._compute(instruction)
+        is_index = (
+            value.kind == "integer" and isinstance(instruction, Compute) and instruction.op in ("add", "mul")
+        )
+        is_fixed = (
+            is_index or (isinstance(instruction, Load) and instruction.buffer.role in ("input", "parameter"))
+        ) and all(isinstance(each, Number) or each in self._fixed for each in operands_of(instruction))
+        uses = _uses_before_a_store(value, body, at)
+        is_short = isinstance(instruction, Load) or is_index or self._uses[value] == 1
+        if len(text.source) <= _LONGEST_INLINED and (is_fixed or (is_short and uses == self._uses[value])):
+            self._texts[value] = text
+            if is_fixed:
+                self._fixed.add(value)
+            return []
+        self._temporaries += 1
+        name = self._names(value, f"v{self._temporaries}")
+        self._texts[value] = Text(name)
+        self._fixed.add(value)
+        return [f"const {TYPES[value.kind]} {name} = {text.source};"]
+
+    def _text(self, operand: Operand) -> Text:
+        if isinstance(operand, Number):
+            source = literal(operand.value, operand.kind)
+            return Text(source, _UNARY if source.startswith("-") else _ATOM)
+        return self._texts[operand]
+
+    def _element(self, buffer: Buffer, base: Operand | None, offset: int) -> str:
+        name, scalar = self._places[buffer]
+        if scalar:
+            return name
+        if base is None:
+            return f"{name}[{offset}]"
+        shift = f" + {offset}" if offset > 0 else f" - {-offset}" if offset else ""
+        return f"{name}[{self._text(base).at(_SUM) if offset else self._text(base).source}{shift}]"
+
+    def _load(self, load: Load) -> Text:
+        element = self._element(load.buffer, load.base, load.offset)
+        return Text(f"(int64_t){element}", _UNARY) if _is_cast(load.buffer) else Text(element)
+
+    def _store(self, value: Operand, buffer: Buffer, element: str) -> list[str]:
+        text = self._text(value)
+        if _is_cast(buffer):
+            return [f"{element} = (double){text.at(_UNARY)};"]
+        if len(text.terms) == 2 and element in text.terms:
+            return [f"{element} += {text.terms[text.terms[0] == element]};"]
+        return [] if text.source == element else [f"{element} = {text.source};"]
+
+    def _compute(self, compute: Compute) -> Text:
+        op, texts = compute.op, list(map(self._text, compute.operands))
+        if op == "fma":
+            op, texts = "add", [texts[2], Text(f"{texts[0].at(_PRODUCT)} * {texts[1].at(_UNARY)}", _PRODUCT)]
+        if op in _INFIX:
+            sign, precedence, left, right = _INFIX[op]
+            terms = tuple(text.source for text in texts) if op == "add" else ()
+            return Text(f"{texts[0].at(left)} {sign} {texts[1].at(right)}", precedence, terms)
+        if op in _PREFIX:
+            return Text(f"{_PREFIX[op]}{texts[0].at(_ATOM)}", _UNARY)
+        if compute.result.kind == "integer" and op in ("min", "max", "abs"):
+            a, b = texts[0].at(_SUM), texts[1].at(_SUM) if op != "abs" else f"-{texts[0].at(_ATOM)}"
+            return Text(f"{a} {'<' if op == 'min' else '>'} {b} ? {a} : {b}", _CHOICE)
+        if op == "where":
+            return Text("{} ? {} : {}".format(*(text.at(_LOGIC) for text in texts)), _CHOICE)
+        function = _CALLS.get(op, op)
+        self.helpers |= {function} & set(HELPERS)
+        return Text(f"{function}({', '.join(text.source for text in texts)})")
+
+
+def _compact(program: Program) -> Program:
+    """With each sum or maximum of two terms written out, and fewer temporaries."""
+
+    def written_out(let: Let) -> list[Let]:
+        if len(let.reduced) != 1 or let.op not in ("sum", "max", "min"):
+            return [let]
+        (axis,), op = let.reduced, "add" if let.op == "sum" else let.op
+
+        def pair(first: sp.Basic) -> Apply:
+            second = first + 1 if first.is_Integer else Apply("add", first, sp.S.One)
+            return Apply(op, *(substitute(let.expr, {axis: at}) for at in (first, second)))
+
+        if axis.size == 2:
+            return [Let(let.out, pair(sp.S.Zero))]
+        if _is_large_product(let) and axis.size % 4 == 0:  # Four terms a round save stores.
+            first = Apply("mul", sp.Integer(4), Axis(axis.name, axis.size // 4))
+            return [Let(let.out, Apply(op, pair(first), pair(Apply("add", first, sp.Integer(2)))), let.op)]
+        return [let]
+
+    plain = make_plain(tidy(program))
+    # A temporary with two uses has one, once those have been joined.
+    return fuse(fuse(plain.rewritten(body=map_lets(plain.body, written_out))))
+
+
+def _is_large_product(let: Let) -> bool:
+    is_product = let.op == "sum" and (let.expr.is_Mul or getattr(let.expr, "op", "") == "mul")
+    return (
+        is_product and let.support is None and min(count_of(let.kept), count_of(let.reduced)) >= _LARGE_SIDE
+    )
+
+
+def _is_cast(buffer: Buffer) -> bool:
+    """`work` is an array of doubles, also where it holds positions."""
+    return buffer.role == "rows" and buffer.kind == "integer"
+
+
+def _uses_before_a_store(value: Value, body: Sequence[Instruction], at: int) -> int:
+    """A loop's bounds are read again after its body has run, so they do not count."""
+    uses = 0
+    for position in range(at + 1, len(body)):
+        instruction = body[position]
+        if not isinstance(instruction, For):
+            uses += operands_of(instruction).count(value)
+        if not isinstance(instruction, Load | Compute):
+            break
+    return uses

@@ -1,0 +1,227 @@
+"""A program run on one sequence in floats of any precision, a whole statement at a time."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gmpy2
+import numpy as np
+import sympy as sp
+
+from symbcpd.kernels.backends.numpy import HELPERS
+from symbcpd.kernels.ir.primitives import LIBRARY, Apply, Reducer, convert, kind_of
+from symbcpd.kernels.ir.program import Axis, Entry, Let, Program, Scan, Statement, Tensor, When, length, t
+from symbcpd.kernels.ir.tensors import axes_of
+
+DIGITS = 50
+"""What `run_precisely` works to."""
+_BITS = 170
+_CONSTANT_DIGITS = 700  # of an irrational number that is written in a formula
+
+
+def _each(function: Callable[..., Any], dtype: type = object, arity: int = 1) -> Callable[..., np.ndarray]:
+    elementwise = np.frompyfunc(function, arity, 1)
+    return lambda *arrays: np.asarray(elementwise(*arrays), dtype)
+
+
+def _generator() -> dict[str, Callable[..., Any]]:
+    scope: dict[str, Any] = {"np": np}
+    exec(HELPERS["hash"] + HELPERS["unit"], scope)
+    return {"hash": scope["_hash"], "unit": lambda state: _each(gmpy2.mpfr)(scope["_unit"](state))}
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "abs", "pow", "mod")},
+    **{op: getattr(operator, op) for op in ("lt", "le", "eq", "ne")},
+    **{op: getattr(np, f"logical_{op}") for op in ("and", "or", "not")},
+    **{op: _each(getattr(gmpy2, op)) for op in set(LIBRARY) - {"pow", "atan2", "tgamma", "lgamma"}},
+    **_generator(),
+    "div": operator.truediv,
+    "atan2": _each(gmpy2.atan2, arity=2),
+    "tgamma": _each(gmpy2.gamma),
+    "lgamma": _each(lambda x: gmpy2.lgamma(x)[0]),
+    "isnan": _each(gmpy2.is_nan, bool),
+    "real": _each(lambda x: gmpy2.mpfr(int(x))),
+    "integer": _each(lambda x: int(gmpy2.trunc(x)) if abs(x) < 2**63 else -1, np.int64),
+    "clamp": lambda index, last: np.where((index >= 0) & (index < last), index, last),
+    "min": np.minimum,
+    "max": np.maximum,
+    "where": np.where,
+}
+
+
+class Precise:
+    """A program, made ready once for each precision that it is run in."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._tensors = {each.name: each for each in program.tensors}
+        self._plain = _Unrounded(frozenset())
+        self._steps: dict[int, Step] = {}
+
+    def __call__(self, given: Mapping[Tensor, np.ndarray], rows: int, bits: int) -> dict[str, np.ndarray]:
+        """Its outputs by name, as gmpy2's floats. `given` has exact values for its parameters and inputs.
+
+        A Python float means its shortest decimal.
+        """
+        with gmpy2.context(precision=bits), np.errstate(all="ignore"):
+            if bits not in self._steps:
+                self._steps[bits] = self._block([*self.program.prelude, *self.program.body])
+            memory = _Memory(self._tensors, rows)
+            for each, array in given.items():
+                memory[each.name] = (
+                    np.array(array) if each.integer else _each(_number)(np.asarray(array, object))
+                )
+            self._steps[bits](memory)
+            return {each.name: memory[each.name] for each in self.program.outputs}
+
+    def _block(self, body: Sequence[Statement]) -> "Step":
+        steps = list(map(self._statement, body))
+
+        def run(memory: _Memory) -> None:
+            for step in steps:
+                step(memory)
+
+        return run
+
+    def _statement(self, statement: Statement) -> "Step":
+        if isinstance(statement, Let):
+            return self._assignment(statement)
+        body = self._block(statement.body)
+        if isinstance(statement, Scan):
+            first, direction = list(map(self._block, statement.first)), -1 if statement.reverse else 1
+
+            def scan(memory: _Memory) -> None:
+                for row in range(memory.rows)[::direction]:
+                    memory.row = row
+                    (first[row] if row < len(first) else body)(memory)
+
+            return scan
+        holds = _formula(self._plain(statement.condition), axes_of(statement.condition))
+        limit = 1 if isinstance(statement, When) else statement.limit
+
+        def repeat(memory: _Memory) -> None:
+            for _ in range(limit):
+                if not np.count_nonzero(holds(memory)):
+                    break
+                body(memory)
+
+        return repeat
+
+    def _assignment(self, let: Let) -> "Step":
+        axes, plain, tensor = (*let.kept, *let.reduced), self._plain(let.expr), let.out.tensor.name
+        formula = _formula(
+            plain if let.op in ("argmax", "argmin") else convert(plain, kind_of(let.out)), axes
+        )
+        place, shape = _place(self._plain.place(let.out), let.kept), tuple(axis.size for axis in axes)
+        flat, reduction = (*shape[: len(let.kept)], -1), let.reduced and getattr(np.ndarray, str(let.op))
+
+        def assign(memory: _Memory) -> None:
+            value = formula(memory)
+            if reduction:
+                value = np.asarray(value)
+                terms = value if value.shape == shape else np.broadcast_to(value, shape)
+                value = reduction(terms.reshape(flat), -1)
+            memory[tensor][place(memory)] = value[()] if type(value) is np.ndarray else value
+
+        return assign
+
+
+def run_precisely(program: Program, given: Mapping[Tensor, np.ndarray], rows: int) -> dict[str, np.ndarray]:
+    """Its outputs by name, worked out to `DIGITS` and rounded to floats."""
+    return {name: each.astype(float) for name, each in Precise(program)(given, rows, _BITS).items()}
+
+
+class _Memory(dict[str, np.ndarray]):
+    """The tensors' arrays by name, each made when it is first used."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], rows: int) -> None:
+        self._tensors, self.rows, self.row = tensors, rows, 0
+
+    def __missing__(self, name: str) -> np.ndarray:
+        tensor = self._tensors[name]
+        shape = (self.rows,) * tensor.rows + tensor.shape
+        self[name] = (
+            tensor.values if tensor.content else np.full(shape, -1 if tensor.integer else gmpy2.nan())
+        )
+        return self[name]
+
+
+_NOTHING = _Memory({}, 0)
+Step = Callable[[_Memory], Any]
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, float):
+        return gmpy2.mpfr(str(value))
+    if isinstance(value, sp.Rational):
+        value = gmpy2.mpq(value.p, value.q)
+    elif isinstance(value, sp.Basic):
+        digits = gmpy2.get_context().precision // 3
+        return gmpy2.mpfr(str(sp.N(value, digits)).replace("oo", "inf"))
+    return gmpy2.mpfr(value if isinstance(value, gmpy2.mpfr) else gmpy2.mpq(value))
+
+
+class _Unrounded(Reducer):
+    """Leaves constants as they are written."""
+
+    def _reduce(self, expr: sp.Basic) -> sp.Basic:
+        if getattr(expr, "keeps_numbers", False):
+            return self(expr.args[0])
+        if hasattr(type(expr), "in_high_precision"):
+            return self(expr.in_high_precision)
+        plain = super()._reduce(expr)
+        return sp.N(expr, _CONSTANT_DIGITS) if plain.is_Float and getattr(expr, "is_number", False) else plain
+
+
+def _is_constant(plain: sp.Basic) -> bool:
+    return all(isinstance(symbol, Axis) for symbol in plain.free_symbols)
+
+
+def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Step:
+    """What gives its values, with a dimension for each of `axes`."""
+    if isinstance(plain, Entry):
+        tensor, place = plain.tensor.name, _place(plain, axes)
+        return lambda memory: memory[tensor][place(memory)]
+    if plain in (t, length):
+        return operator.attrgetter("row" if plain == t else "rows")
+    if isinstance(plain, Apply):
+        operation, operands = _OPERATIONS[plain.op], [_formula(each, axes) for each in plain.operands]
+        if not _is_constant(plain):
+            return _applied(operation, *operands)
+        value = operation(*(each(_NOTHING) for each in operands))
+    elif isinstance(plain, Axis):
+        value = np.indices([axis.size for axis in axes], sparse=True)[axes.index(plain)]
+    elif kind_of(plain) == "real":
+        value = _number(plain)
+    else:
+        value = int(plain) if plain.is_Integer else bool(plain)
+    return lambda _: value
+
+
+def _applied(operation: Callable[..., Any], first: Step, *others: Step) -> Step:
+    if not others:
+        return lambda memory: operation(first(memory))
+    second, third = others[0], others[-1]
+    if len(others) == 1:
+        return lambda memory: operation(first(memory), second(memory))
+
+    def choice(memory: _Memory) -> Any:
+        condition = first(memory)
+        if isinstance(condition, np.ndarray):
+            return operation(condition, second(memory), third(memory))
+        return (second if condition else third)(memory)
+
+    return choice
+
+
+def _place(entry: Entry, axes: Sequence[Axis]) -> Step:
+    """What gives the entry's subscript."""
+    indices = [_formula(index, axes) for index in entry.index]
+    if not entry.tensor.rows and all(map(_is_constant, entry.index)):
+        subscript = tuple(each(_NOTHING) for each in indices)
+        return lambda _: subscript
+    if entry.tensor.rows:
+        shift = entry.shift
+        indices.insert(0, lambda memory: min(max(memory.row + shift, 0), memory.rows - 1))
+    return lambda memory: tuple([each(memory) for each in indices])

@@ -1,0 +1,1 @@
+"""The array form: tensors, statements and programs."""

@@ -1,0 +1,1 @@
+"""From the loop form to machine code, and calls of that code."""

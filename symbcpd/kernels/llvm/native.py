@@ -1,0 +1,197 @@
+"""The native backend: a program compiled on first use, for one sequence at a time or for several."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.kernels.ir.arguments import (
+    Values,
+    allocate,
+    is_machine,
+    read_inputs,
+    read_overlapping,
+    read_parameters,
+    to_machine,
+)
+from symbcpd.kernels.ir.program import Program
+from symbcpd.kernels.ir.tensors import SPARE_ROWS, WINDOW
+from symbcpd.kernels.llvm import jit
+from symbcpd.kernels.llvm.buffers import ALIGNMENT, place
+from symbcpd.kernels.llvm.printer import llvm_source
+from symbcpd.kernels.llvm.scheduling import (
+    LONG_JOB,
+    SHORT_JOB,
+    count_threads,
+    estimate_cost,
+    lanes_for,
+    run_in_threads,
+    schedule,
+)
+from symbcpd.kernels.loops.lowering import lower
+from symbcpd.kernels.loops.tiling import Target
+from symbcpd.kernels.passes.hoisting import tidy
+
+_WORD = np.dtype(np.int64)
+_ZERO = np.zeros(1, _WORD)
+_COUNTS = np.arange(2**11, dtype=_WORD)
+_ZERO.flags.writeable = _COUNTS.flags.writeable = False
+
+
+class _Code:
+    """The program compiled for one number of lanes."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        lowered = lower(program, target, many=True)
+        self._placement = placement = place(lowered.buffers)
+        processor = jit.host()
+        self._library = jit.load(llvm_source(lowered, placement, processor.divides_quickly), processor)
+        offsets = {buffer.name: offset for buffer, offset in placement.shared.items()}
+        self._parameters = [offsets[tensor.name] for tensor in program.parameters]
+        self._constants = [
+            (offsets[each.name], each.values) for each in lowered.program.tensors if each.content
+        ]
+        self._frame = struct.Struct(f"{9 + len(program.inputs) + len(program.outputs)}Q").pack
+
+    def share(self, parameters: Sequence[np.ndarray]) -> np.ndarray:
+        """The block of memory that holds the parameters and what the prelude makes of them."""
+        memory = allocate((self._placement.shared_size + ALIGNMENT // 8,), _WORD)
+        shared = memory[-memory.ctypes.data % ALIGNMENT // 8 :]
+        for offset, values in (*zip(self._parameters, parameters, strict=True), *self._constants):
+            shared[offset : offset + values.size] = values.reshape(-1).view(np.int64)
+        scratch = allocate((self._placement.scratch_size(0),), _WORD)
+        self._library.prelude(struct.pack("6Q", 0, 0, 0, id(scratch), id(shared), id(_ZERO)))
+        return shared
+
+    def run(self, shared: np.ndarray, first: int, stop: int, rows: int, arrays: Sequence[np.ndarray]) -> None:
+        """Groups `first` up to `stop`, none longer than `rows`.
+
+        `arrays` are the flag that ends the work, the schedule, the inputs and the outputs.
+        """
+        scratch = allocate((self._placement.scratch_size(rows),), _WORD) if self._placement.scratch else _ZERO
+        self._library.body(self._frame(first, stop, rows, id(scratch), id(shared), *map(id, arrays)))
+
+
+class NativeRunner:
+    def __init__(self, program: Program, width: int | None = None) -> None:
+        """Vectors have `width` floats; by default, as many as this processor's registers."""
+        self.program, self._width = program, width
+        self._compiled: dict[int, _Code] = {}
+        self.cost = estimate_cost(program)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NativeRunner, (self.program, self._width)
+
+    @cached_property
+    def width(self) -> int:
+        return self._width or jit.host().width
+
+    @cached_property
+    def lanes(self) -> int:
+        return lanes_for(tidy(self.program), self.width)
+
+    def code(self, lanes: int) -> _Code:
+        if lanes not in self._compiled:
+            # Two threads may both compile, but must then agree on whose tables are whose.
+            self._compiled.setdefault(lanes, _Code(self.program, Target(self.width, lanes)))
+        return self._compiled[lanes]
+
+    def bind(self, parameters: Values) -> "_NativeRun":
+        arrays = read_parameters(self.program.parameters, parameters, to_machine)
+        return _NativeRun(self, [array.copy() for array in arrays])
+
+
+class _NativeRun:
+    def __init__(self, runner: NativeRunner, parameters: list[np.ndarray]) -> None:
+        self._runner, self._parameters = runner, parameters
+        self._bound: dict[int, tuple[_Code, np.ndarray]] = {}
+        self._outputs = [(each.name, each.rows, each.shape, each.dtype) for each in runner.program.outputs]
+        self._has_windows = WINDOW in runner.program.inputs
+        self._short = min(len(_COUNTS) - 1, int(SHORT_JOB // max(runner.cost.per_row, 1)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _NativeRun, (self._runner, self._parameters)
+
+    def _code(self, lanes: int) -> tuple[_Code, np.ndarray]:
+        if lanes not in self._bound:
+            code = self._runner.code(lanes)
+            self._bound[lanes] = code, code.share(self._parameters)
+        return self._bound[lanes]
+
+    def __call__(self, inputs: Values, lengths: Any = None, threads: int | None = 1) -> dict[str, np.ndarray]:
+        runner = self._runner
+        if self._has_windows:
+            raise ValueError("a program with a window needs spare rows, which only `overlapping` has")
+        arrays, lengths, rows = read_inputs(runner.program.inputs, inputs, lengths, to_machine)
+        count, outputs = len(lengths), {}
+        for name, has_rows, shape, dtype in self._outputs:
+            outputs[name] = allocate((rows if has_rows else count, *shape), dtype)
+        per_row, per_sequence = runner.cost
+        work = rows * per_row + count * per_sequence
+        if count == 1 and work < LONG_JOB:
+            code, shared = self._bound.get(1) or self._code(1)
+            code.run(shared, 0, 1, rows, (_ZERO, _ZERO, _ZERO, lengths, *arrays, *outputs.values()))
+        else:
+            self._run_all(lengths, [*arrays, *outputs.values()], threads, work)
+        return outputs
+
+    def at_once(self, inputs: Iterable[Any]) -> list[np.ndarray] | None:
+        """The outputs of one short sequence, for inputs that all have rows; both in the program's order.
+
+        None, where a call would have to convert an input, refuse it, or stay open to Ctrl-C.
+        """
+        arrays: list[np.ndarray] = []
+        rows = 0
+        for array, tensor in zip(inputs, self._runner.program.inputs, strict=True):
+            if not (is_machine(tensor, array) and array.ndim and array.shape[1:] == tensor.shape):
+                return None
+            if not tensor.rows or (arrays and len(array) != rows):
+                return None
+            arrays.append(array)
+            rows = len(array)
+        if not 0 < rows <= self._short:
+            return None
+        outputs = []
+        for _, has_rows, shape, dtype in self._outputs:
+            outputs.append(np.empty((rows if has_rows else 1, *shape), dtype))
+        code, shared = self._bound.get(1) or self._code(1)
+        code.run(shared, 0, 1, rows, (_ZERO, _ZERO, _ZERO, _COUNTS[rows : rows + 1], *arrays, *outputs))
+        return outputs
+
+    def overlapping(
+        self, inputs: Values, starts: np.ndarray, lengths: np.ndarray, threads: int | None
+    ) -> dict[str, np.ndarray]:
+        """As a call, for sequences that begin at `starts` and write only the rows in their `WINDOW`."""
+        arrays, starts, lengths, rows = read_overlapping(self._runner.program.inputs, inputs, starts, lengths)
+        outputs = {}
+        for name, has_rows, shape, dtype in self._outputs:
+            whole = allocate((SPARE_ROWS + rows if has_rows else len(lengths), *shape), dtype)
+            outputs[name] = whole[SPARE_ROWS:] if has_rows else whole
+        work = float(lengths.sum()) * self._runner.cost.per_row
+        self._run_all(lengths, [*arrays, *outputs.values()], threads, work, starts)
+        return outputs
+
+    def _run_all(
+        self,
+        lengths: np.ndarray,
+        arrays: list[np.ndarray],
+        threads: int | None,
+        work: float,
+        starts: np.ndarray | None = None,
+    ) -> None:
+        threads = count_threads(threads) if work > 2 * SHORT_JOB else 1
+        flag = np.zeros(1, np.uint8)
+        end_to_end, parts = schedule(lengths, self._runner.lanes, self._runner.cost, threads)
+        jobs = []
+        for batch, groups, longest in parts:
+            code, shared = self._code(batch.lanes)
+            passed = (flag, batch.order, end_to_end if starts is None else starts, lengths, *arrays)
+            jobs.append(partial(code.run, shared, groups.start, groups.stop, longest, passed))
+        if work > LONG_JOB or min(threads, len(jobs)) > 1:
+            run_in_threads(jobs, threads, flag, is_long=work > LONG_JOB)
+        else:
+            for job in jobs:
+                job()

@@ -1,0 +1,322 @@
+"""The loop form as LLVM's text. No name that a user chose appears in it.
+
+`prelude` and `body` each take one pointer, to a frame of 64-bit words: the first group, the group to stop
+at, the most rows of any sequence; the scratch block, the shared block, the flag that stops the work; and
+for `body` the schedule, the inputs and the outputs. An array is passed as the address of its NumPy object,
+which Python has at hand, while asking it for its data costs a microsecond.
+"""
+
+import struct
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+
+from symbcpd.kernels.ir.primitives import Kind
+from symbcpd.kernels.llvm.buffers import ALIGNMENT, Placement
+from symbcpd.kernels.llvm.intrinsics import NEEDED, Expansions, faster
+from symbcpd.kernels.loops.form import (
+    Break,
+    Buffer,
+    Builder,
+    Compute,
+    For,
+    If,
+    Instruction,
+    Load,
+    Number,
+    Operand,
+    Store,
+    Value,
+)
+from symbcpd.kernels.loops.lowering import Lowered
+
+_SCALARS = {"real": "double", "integer": "i64", "truth": "i1"}
+_INSTRUCTIONS = {
+    "real": {
+        **{op: f"f{op}" for op in ("add", "sub", "mul", "div")},
+        **{op: f"fcmp o{op}" for op in ("lt", "le", "eq")},
+        "ne": "fcmp une",
+    },
+    "integer": {
+        **{op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+        **{op: f"icmp s{op}" for op in ("lt", "le")},
+        **{op: f"icmp {op}" for op in ("eq", "ne")},
+        "shr": "lshr",
+        "quot": "udiv",
+        "rem": "srem",
+    },
+    "truth": {op: op for op in ("and", "or", "xor")},
+}
+_INTRINSICS = {
+    "real": {
+        "opaque": "arithmetic.fence",
+        "fma": "fmuladd",
+        "abs": "fabs",
+        "sqrt": "sqrt",
+        "floor": "floor",
+        "ceil": "ceil",
+    },
+    "integer": {"min": "smin", "max": "smax", "clamp": "umin"},
+    "truth": {},
+}
+_CASTS = {"real": "sitofp", "truncate": "fptosi", "bits": "bitcast", "from_bits": "bitcast"}
+# NumPy's C interface fixes an array's data pointer just after Python's object header.
+_DATA_POINTER = object.__basicsize__
+
+
+def llvm_source(lowered: Lowered, placement: Placement, divides_quickly: bool) -> str:
+    declarations: dict[str, None] = {}
+    arrays = (*lowered.schedule, *lowered.inputs, *lowered.outputs)
+    prelude = _LlvmFunction(placement, declarations, NEEDED)
+    body = _LlvmFunction(placement, declarations, NEEDED | faster(divides_quickly))
+    functions = [
+        prelude.inner("prelude", lowered.prelude, lowered.arguments, ()),
+        body.inner("body", lowered.body, lowered.arguments, arrays),
+        _unpacker("prelude", 0),
+        _unpacker("body", len(arrays)),
+    ]
+    # Without the last two, LLVM would halve 512-bit vectors on some processors.
+    attributes = 'nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+    rarely = '!0 = !{!"branch_weights", i32 1, i32 100}'
+    return "\n".join([*functions, *declarations, f"attributes #0 = {{ {attributes} }}", rarely])
+
+
+def _unpacker(name: str, arrays: int) -> str:
+    """The function that Python calls."""
+    lines = [f"define void @{name}(ptr %frame) #0 {{"]
+    for at in range(6 + arrays):
+        lines.append(f"%at{at} = getelementptr i64, ptr %frame, i64 {at}")
+        lines.append(f"%word{at} = load {'i64' if at < 3 else 'ptr'}, ptr %at{at}, align 1")
+        if at >= 3:
+            lines.append(f"%field{at} = getelementptr i8, ptr %word{at}, i64 {_DATA_POINTER}")
+            lines.append(f"%data{at} = load ptr, ptr %field{at}")
+    lines.append(f"%past = getelementptr i8, ptr %data3, i64 {ALIGNMENT - 1}")
+    lines.append(f"%scratch = call ptr @llvm.ptrmask.p0.i64(ptr %past, i64 {-ALIGNMENT})")
+    pointers = "".join(f", ptr %data{at}" for at in range(4, 6 + arrays))
+    call = f"call void @{name}.inner(i64 %word0, i64 %word1, i64 %word2, ptr %scratch{pointers})"
+    return "\n".join([*lines, call, "ret void", "}"])
+
+
+@cache
+def _type(kind: Kind, width: int) -> str:
+    return _SCALARS[kind] if width == 1 else f"<{width} x {_SCALARS[kind]}>"
+
+
+def _literal(number: Number) -> str:
+    if number.kind == "real":
+        return f"0x{struct.pack('>d', number.value).hex()}"
+    return str(int(number.value))
+
+
+def _mask(lanes: Sequence[int | None]) -> str:
+    listed = ", ".join(f"i32 {'poison' if lane is None else lane}" for lane in lanes)
+    return f"<{len(lanes)} x i32> <{listed}>"
+
+
+class _LlvmFunction:
+    def __init__(self, placement: Placement, declarations: dict[str, None], expansions: Expansions) -> None:
+        self.placement, self.declarations, self.expansions = placement, declarations, expansions
+        self.entry: list[str] = []
+        self.lines: list[str] = []
+        self.names: dict[Value | Buffer, str] = {}
+        self.serial = count()
+        self.block = "begin"
+        self.exits: list[str] = []
+
+    def inner(
+        self, name: str, body: list[Instruction], groups: Sequence[Value], arrays: Sequence[Buffer]
+    ) -> str:
+        """The function that does the work. Its pointers are known not to overlap."""
+        self.names.update(zip(groups, ("%first", "%last"), strict=True))
+        self.names.update({array: f"%array{at}" for at, array in enumerate(arrays)})
+        self.instructions(body)
+        formals = ["i64 %first", "i64 %last", "i64 %rows", "ptr noalias %scratch", "ptr noalias %shared"]
+        # Another thread writes to the flag.
+        formals += ["ptr %stop", *(f"ptr noalias {self.names[array]}" for array in arrays)]
+        head = f"define internal void @{name}.inner({', '.join(formals)}) noinline #0 {{"
+        return "\n".join([head, *self.entry, "br label %begin", "begin:", *self.lines, "ret void", "}"])
+
+    def emit(self, instruction: str, into: list[str] | None = None) -> str:
+        name = f"%v{next(self.serial)}"
+        (self.lines if into is None else into).append(f"{name} = {instruction}")
+        return name
+
+    def begin(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    def get(self, operand: Operand, width: int = 1) -> str:
+        """The operand, repeated if need be to `width` lanes."""
+        if isinstance(operand, Number):
+            return (
+                _literal(operand) if width == 1 else f"splat ({_type(operand.kind, 1)} {_literal(operand)})"
+            )
+        if operand.width == width:
+            return self.names[operand]
+        single = f"<1 x {_type(operand.kind, 1)}>"
+        lane = self.emit(f"insertelement {single} poison, {self.typed(operand)}, i32 0")
+        return self.emit(f"shufflevector {single} {lane}, {single} poison, <{width} x i32> zeroinitializer")
+
+    def typed(self, operand: Operand, width: int | None = None) -> str:
+        return f"{_type(operand.kind, width or operand.width)} {self.get(operand, width or operand.width)}"
+
+    def pointer(self, buffer: Buffer, base: Operand | None, offset: int) -> str:
+        if buffer not in self.names:
+            self.names[buffer] = self.allocate(buffer)
+        pointer = self.names[buffer]
+        if base:
+            pointer = self.emit(f"getelementptr i64, ptr {pointer}, i64 {self.get(base)}")
+        return self.emit(f"getelementptr i64, ptr {pointer}, i64 {offset}") if offset else pointer
+
+    def allocate(self, buffer: Buffer) -> str:
+        if buffer.role == "register":
+            return self.emit(f"alloca {_type(buffer.kind, buffer.size)}", self.entry)
+        if buffer in self.placement.shared:
+            return self.emit(
+                f"getelementptr i64, ptr %shared, i64 {self.placement.shared[buffer]}", self.entry
+            )
+        if buffer in self.placement.scratch:
+            fixed, per_row = self.placement.scratch[buffer]
+            offset = self.emit(
+                f"add i64 {self.emit(f'mul i64 %rows, {per_row}', self.entry)}, {fixed}", self.entry
+            )
+            return self.emit(f"getelementptr i64, ptr %scratch, i64 {offset}", self.entry)
+        return self.emit(f"alloca [{buffer.size} x {_type(buffer.kind, 1)}], align {ALIGNMENT}", self.entry)
+
+    def instructions(self, body: list[Instruction]) -> None:
+        for each in body:
+            match each:
+                case Compute():
+                    self.names[each.result] = self.compute(each)
+                case Load():
+                    pointer = self.pointer(each.buffer, each.base, each.offset)
+                    loaded = _type(each.result.kind, each.result.width)
+                    self.names[each.result] = self.emit(
+                        f"load {loaded}, ptr {pointer}, {_align(each.buffer)}"
+                    )
+                case Store():
+                    pointer = self.pointer(each.buffer, each.base, each.offset)
+                    self.lines.append(
+                        f"store {self.typed(each.value, each.width)}, ptr {pointer}, {_align(each.buffer)}"
+                    )
+                case For():
+                    self.loop(each)
+                case If():
+                    label = f"if{next(self.serial)}"
+                    self.fork(self.get(each.condition), label, f"{label}.end", each.rare)
+                    self.begin(label)
+                    self.instructions(each.body)
+                    self.lines.append(f"br label %{label}.end")
+                    self.begin(f"{label}.end")
+                case Break():
+                    label = f"stay{next(self.serial)}"
+                    self.fork(self.get(each.condition), self.exits[-1], label)
+                    self.begin(label)
+
+    def fork(self, condition: str, then: str, otherwise: str, rare: bool = False) -> None:
+        self.lines.append(
+            f"br i1 {condition}, label %{then}, label %{otherwise}{', !prof !0' if rare else ''}"
+        )
+
+    def loop(self, loop: For) -> None:
+        label = f"for{next(self.serial)}"
+        start, stop = self.get(loop.start), self.get(loop.stop)
+        first = self.emit(f"add i64 {stop}, -1") if loop.reverse else start
+        before = self.block
+        self.fork(self.emit(f"icmp slt i64 {start}, {stop}"), label, f"{label}.end")
+        self.begin(label)
+        counter = self.emit(f"phi i64 [{first}, %{before}], [%{label}.next, %{label}.again]")
+        self.names[loop.counter] = counter
+        self.exits.append(f"{label}.end")
+        self.instructions(loop.body)
+        self.lines.append(f"br label %{label}.again")
+        self.begin(f"{label}.again")
+        self.lines.append(f"%{label}.next = add nsw i64 {counter}, {-1 if loop.reverse else 1}")
+        test = f"sgt i64 {counter}, {start}" if loop.reverse else f"slt i64 %{label}.next, {stop}"
+        self.fork(self.emit(f"icmp {test}"), label, f"{label}.end")
+        self.begin(self.exits.pop())
+
+    def compute(self, step: Compute) -> str:
+        op, operands, width = step.op, step.operands, step.result.width
+        if op == "stopped":
+            return self.emit(f"icmp ne i8 {self.emit('load volatile i8, ptr %stop')}, 0")
+        if op in ("pick", "pack", "any"):
+            return getattr(self, op)(*operands)
+        kind = operands[-1].kind
+        of = _type(kind, width)
+        if op in _INSTRUCTIONS[kind]:
+            values = ", ".join(self.get(operand, width) for operand in operands)
+            return self.emit(f"{_INSTRUCTIONS[kind][op]} {of} {values}")
+        if op in _INTRINSICS[kind]:
+            suffix = f"{f'v{width}' if width > 1 else ''}{'f64' if kind == 'real' else 'i64'}"
+            arguments = [self.get(operand, width) for operand in operands]
+            return self.call(f"llvm.{_INTRINSICS[kind][op]}.{suffix}", of, arguments)
+        if op in _CASTS:
+            return self.emit(f"{_CASTS[op]} {self.typed(operands[0])} to {_type(step.result.kind, width)}")
+        if op == "where":
+            # Unless it is marked, LLVM may turn a choice that depends on data into a branch.
+            values = ", ".join(self.typed(operand, width) for operand in operands)
+            return self.emit(f"select {values}, !unpredictable !{{}}")
+        if op in self.expansions:
+            result = self.expansions[op](build := Builder(), *operands)
+            self.instructions(build.body)
+            return self.get(result, width)
+        return self.each_lane(op, operands, width)
+
+    def call(self, function: str, of: str, values: Sequence[str]) -> str:
+        signature = ", ".join([of] * len(values))
+        self.declarations[f"declare {of} @{function}({signature}) nounwind willreturn memory(none)"] = None
+        return self.emit(f"call {of} @{function}({', '.join(f'{of} {value}' for value in values)})")
+
+    def each_lane(self, function: str, operands: Sequence[Operand], width: int) -> str:
+        results = []
+        for lane in range(width):
+            values = [
+                self.pick(each, Number("integer", lane)) if each.width > 1 else self.get(each)
+                for each in operands
+            ]
+            results.append(self.named(self.call(function, "double", values), "real", 1))
+        return self.pack(*results)
+
+    def named(self, name: str, kind: Kind, width: int) -> Value:
+        value = Value(kind, width)
+        self.names[value] = name
+        return value
+
+    def pick(self, vector: Operand, *lanes: Number) -> str:
+        if len(lanes) == 1:
+            return self.emit(f"extractelement {self.typed(vector)}, i32 {lanes[0].value}")
+        return self.shuffle(vector, [int(lane.value) for lane in lanes])
+
+    def shuffle(self, vector: Operand, lanes: Sequence[int | None]) -> str:
+        return self.emit(
+            f"shufflevector {self.typed(vector)}, {_type(vector.kind, vector.width)} poison, {_mask(lanes)}"
+        )
+
+    def pack(self, *parts: Operand) -> str:
+        kind, width = parts[0].kind, sum(part.width for part in parts)
+        if len(parts) == width and len(set(parts)) == 1:
+            return self.get(parts[0], width)
+        of, result, at = _type(kind, width), "poison", 0
+        if all(isinstance(part, Number) for part in parts):
+            return f"<{', '.join(map(self.typed, parts))}>"
+        if len(parts) == 2 and parts[0].width == parts[1].width > 1:
+            return self.emit(f"shufflevector {', '.join(map(self.typed, parts))}, {_mask(range(width))}")
+        for part in parts:
+            if part.width == 1:
+                result = self.emit(f"insertelement {of} {result}, {self.typed(part)}, i32 {at}")
+            else:
+                wide = self.shuffle(part, [lane if lane < part.width else None for lane in range(width)])
+                lanes = [width + lane - at if at <= lane < at + part.width else lane for lane in range(width)]
+                result = self.emit(f"shufflevector {of} {result}, {of} {wide}, {_mask(lanes)}")
+            at += part.width
+        return result
+
+    def any(self, vector: Operand) -> str:
+        bits = f"i{vector.width}"
+        return self.emit(f"icmp ne {bits} {self.emit(f'bitcast {self.typed(vector)} to {bits}')}, 0")
+
+
+def _align(buffer: Buffer) -> str:
+    """LLVM would otherwise assume a whole vector's alignment, which NumPy does not promise."""
+    return "align 1" if buffer.kind == "truth" else "align 8"

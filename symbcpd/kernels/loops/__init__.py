@@ -1,0 +1,1 @@
+"""The loop form, and the lowering of an array program to it."""

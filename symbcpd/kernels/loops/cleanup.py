@@ -1,0 +1,206 @@
+"""Rewrites of the loop form that C compilers and readers are better off for."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from symbcpd.kernels.ir.primitives import LIBRARY
+from symbcpd.kernels.loops.form import (
+    Break,
+    Buffer,
+    Compute,
+    For,
+    If,
+    Instruction,
+    Load,
+    Number,
+    Operand,
+    Store,
+    Value,
+)
+
+_ZERO = Number("integer", 0)
+
+
+def operands_of(instruction: Instruction) -> tuple[Operand, ...]:
+    match instruction:
+        case Compute():
+            return instruction.operands
+        case Load():
+            return () if instruction.base is None else (instruction.base,)
+        case Store():
+            return (instruction.value,) if instruction.base is None else (instruction.value, instruction.base)
+        case For():
+            return instruction.start, instruction.stop
+    return (instruction.condition,)
+
+
+def walk(body: Sequence[Instruction]) -> Iterator[Instruction]:
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, For | If):
+            yield from walk(instruction.body)
+
+
+def pruned(body: list[Instruction], outputs: set[Buffer]) -> tuple[list[Instruction], set[Buffer]]:
+    """The instructions that the outputs need, and the buffers that they touch. Compilers warn of the rest."""
+    needed: set[Operand] = set()
+    read = set(outputs)
+
+    def is_needed(instruction: Load | Compute | Store | Break) -> bool:
+        if isinstance(instruction, Store):
+            return instruction.buffer in read
+        return isinstance(instruction, Break) or instruction.result in needed
+
+    def kept(block: Sequence[Instruction]) -> list[Instruction]:
+        result: list[Instruction] = []
+        for instruction in reversed(block):
+            if isinstance(instruction, For | If):
+                instruction = replace(instruction, body=kept(instruction.body))
+                if all(isinstance(each, Break | Load | Compute) for each in instruction.body):
+                    continue
+            elif not is_needed(instruction):
+                continue
+            if isinstance(instruction, Load):
+                read.add(instruction.buffer)
+            needed.update(operands_of(instruction))
+            result.append(instruction)
+        return result[::-1]
+
+    while True:
+        known = len(read)
+        result = kept(body)
+        if len(read) == known:
+            return result, read
+
+
+def merged(body: Sequence[Instruction]) -> list[Instruction]:
+    """With nested loops that run through memory as one made into one, and likewise neighbours.
+
+    A table over many chains would else be a deep nest of short loops, which compilers take minutes to unroll.
+    """
+    result: list[Instruction] = []
+    for instruction in body:
+        if isinstance(instruction, For | If):
+            instruction = replace(instruction, body=merged(instruction.body))
+        if isinstance(instruction, For):
+            instruction = _joined(instruction)
+            if result and isinstance(last := result[-1], For) and _are_in_step(last, instruction):
+                more = _substituted(instruction.body, {instruction.counter: last.counter})
+                result[-1] = replace(last, body=[*last.body, *more])
+                continue
+        result.append(instruction)
+    return result
+
+
+def _are_in_step(first: For, second: For) -> bool:
+    """Whether one loop can do the work of both: what either writes is touched only at the counter."""
+    if not 0 < _count(first) == _count(second):
+        return False
+    steps = [(loop.counter, each) for loop in (first, second) for each in loop.body]
+    # A call would keep the compiler from using vectors for the rest.
+    if any(isinstance(each, For | If | Break) or getattr(each, "op", "") in LIBRARY for _, each in steps):
+        return False
+    stored = {each.buffer for _, each in steps if isinstance(each, Store)}
+    return all(
+        (each.base, each.offset) == (counter, 0)
+        for counter, each in steps
+        if isinstance(each, Load | Store) and each.buffer in stored
+    )
+
+
+def without_copies(body: Sequence[Instruction]) -> list[Instruction]:
+    """A table that only copies a parameter is that parameter; a running total is kept in its variable."""
+    homes: dict[Buffer, Buffer] = {}
+    stores = Counter(each.buffer for each in walk(body) if isinstance(each, Store))
+
+    def visit(block: Sequence[Instruction]) -> None:
+        for at, each in enumerate(block):
+            match each:
+                case For(body=[Load() as load, Store() as store]):
+                    if _is_whole_copy(each, load, store) and stores[store.buffer] == 1:
+                        homes[store.buffer] = load.buffer
+                case For() | If():
+                    visit(each.body)
+                case Store(value, _, Buffer(role="local", size=1) as home) if at > 1:
+                    loop, total = block[at - 2 : at]
+                    if isinstance(total, Load) and total.result is value and total.buffer.role == "register":
+                        used = {getattr(inner, "buffer", None) for inner in walk([loop])}
+                        if isinstance(loop, For) and total.buffer in used and home not in used:
+                            homes[total.buffer] = home
+
+    def moved(block: Sequence[Instruction]) -> Iterator[Instruction]:
+        for each in block:
+            if isinstance(each, For | If):
+                yield replace(each, body=list(moved(each.body)))
+            elif not (isinstance(each, Load | Store) and each.buffer in homes):
+                yield each
+            elif isinstance(each, Load) or each.buffer.role == "register":
+                yield replace(each, buffer=homes[each.buffer])
+
+    visit(body)
+    return list(moved(body))
+
+
+def _is_whole_copy(loop: For, load: Load, store: Store) -> bool:
+    return (
+        (load.buffer.role, store.buffer.role) == ("parameter", "table")
+        and store.value is load.result
+        and (load.base, load.offset) == (store.base, store.offset) == (loop.counter, 0)
+        and _count(loop) == store.buffer.size
+    )
+
+
+def _joined(outer: For) -> For:
+    *before, inner = outer.body or [outer]
+    if inner is outer or not isinstance(inner, For) or not all(map(_is_linear, before)):
+        return outer
+    count, run = _count(outer), _count(inner)
+    if not (count and run) or any(isinstance(each, Break) for each in inner.body):
+        return outer
+    # How much each index grows with the outer counter, beyond what a whole inner loop adds to it.
+    excess: dict[Operand, float] = {outer.counter: 1, inner.counter: -run}
+    for each in walk([*before, *inner.body]):
+        if isinstance(each, Compute) and _is_linear(each):
+            (a, b), (x, y) = each.operands, (excess.get(operand, 0) for operand in each.operands)
+            factor = a.value if isinstance(a, Number) else b.value if isinstance(b, Number) else 1
+            excess[each.result] = (x + y) * (factor if each.op == "mul" else 1)
+        elif any(excess.get(operand) for operand in operands_of(each)):
+            return outer
+    counter = Value("integer")
+    body = _substituted([*before, *inner.body], {outer.counter: _ZERO, inner.counter: counter})
+    return For(counter, _ZERO, Number("integer", count * run), False, body)
+
+
+def _count(loop: For) -> int:
+    """The number of rounds if it counts up from 0 to a constant, and else 0."""
+    is_plain = loop.start == _ZERO and not loop.reverse
+    return int(loop.stop.value) if is_plain and isinstance(loop.stop, Number) else 0
+
+
+def _is_linear(instruction: Instruction) -> bool:
+    if not isinstance(instruction, Compute) or instruction.result.kind != "integer":
+        return False
+    by_constant = instruction.op == "mul" and any(isinstance(each, Number) for each in instruction.operands)
+    return by_constant or instruction.op == "add"
+
+
+def _substituted(body: Sequence[Instruction], changes: dict[Operand | None, Any]) -> list[Instruction]:
+    """With the operands changed, and sums and products with 0 left out."""
+    result: list[Instruction] = []
+    for each in body:
+        if isinstance(each, Compute):
+            each = replace(each, operands=tuple(changes.get(operand, operand) for operand in each.operands))
+            if _is_linear(each) and _ZERO in each.operands:
+                changes[each.result] = _ZERO if each.op == "mul" else each.operands[each.operands[0] == _ZERO]
+                continue
+        else:
+            known = {
+                name: getattr(each, name, None) for name in ("value", "base", "start", "stop", "condition")
+            }
+            each = replace(each, **{name: changes[old] for name, old in known.items() if old in changes})
+        if isinstance(each, For | If):
+            each = replace(each, body=_substituted(each.body, changes))
+        result.append(each)
+    return result

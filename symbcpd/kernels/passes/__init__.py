@@ -1,0 +1,1 @@
+"""Rewrites from one array program to another with the same results."""

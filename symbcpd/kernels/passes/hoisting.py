@@ -1,0 +1,260 @@
+"""Rewrites of a whole program that leave its results as they were."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import sympy as sp
+
+from symbcpd.kernels.ir.primitives import (
+    LIBRARY,
+    Apply,
+    Kind,
+    Reducer,
+    convert,
+    is_fixed,
+    kind_of,
+    substitute,
+)
+from symbcpd.kernels.ir.program import (
+    Let,
+    Program,
+    Scan,
+    Statement,
+    When,
+    While,
+    formulas,
+    lets,
+    walk,
+    written,
+)
+from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of, count_of, parts_of, tensors_of
+
+# A table of fixed values may outgrow the tensors that it is made from up to this many entries.
+_SMALL_TABLE = 2**12
+
+
+class Temporaries:
+    """Makes tensors and axes whose names the program does not use."""
+
+    def __init__(self, program: Program) -> None:
+        statements = walk((*program.prelude, *program.body))
+        axes = (axis for each in statements for formula in formulas(each) for axis in axes_of(formula))
+        self._taken = {tensor.name for tensor in program.tensors} | {axis.name for axis in axes}
+        self._tried: dict[str, int] = {}
+
+    def name(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._tried[stem] = self._tried.get(stem, 1) + 1
+            name = f"{stem}{self._tried[stem]}"
+        self._taken.add(name)
+        return name
+
+    def axis(self, stem: str, size: int) -> Axis:
+        return Axis(self.name(stem), size)
+
+    def entry(self, stem: str, axes: Sequence[Axis], kind: Kind) -> Entry:
+        tensor = Tensor(self.name(stem), [axis.size for axis in axes], integer=kind == "integer")
+        return Entry(tensor, *axes)
+
+
+def map_lets(body: Sequence[Statement], change: Callable[[Let], Iterable[Statement]]) -> list[Statement]:
+    """`body` with each `Let`, however deep, replaced by the statements that `change` gives for it."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Let):
+            result += change(statement)
+        elif isinstance(statement, Scan):
+            result.append(statement.map(lambda rows, _: map_lets(rows, change)))
+        else:
+            result.append(replace(statement, body=map_lets(statement.body, change)))
+    return result
+
+
+def tidy(program: Program) -> Program:
+    """Drop the statements that no output needs, and move to the prelude those that parameters decide."""
+    statements = (*program.prelude, *program.body)
+    writers: dict[Tensor, dict[Let, None]] = {}
+    for let in lets(statements):
+        writers.setdefault(let.out.tensor, {})[let] = None
+    tests = (each.condition for each in walk(statements) if isinstance(each, When | While))
+    pending, needed = set(program.outputs).union(*map(tensors_of, tests)), set()
+    while pending:
+        needed.add(tensor := pending.pop())
+        pending |= set().union(*(let.reads for let in writers.get(tensor, ()))) - needed
+
+    prelude = map_lets(program.prelude, lambda let: [let] if let.out.tensor in needed else [])
+    shared, passed = set(program.shared), {*program.inputs, *program.outputs}
+
+    def remaining(let: Let) -> list[Let]:
+        tensor = let.out.tensor
+        if tensor not in needed or tensor in shared:
+            return []
+        if len(writers[tensor]) == 1 and let.fills and tensor not in passed and is_fixed(let.expr, shared):
+            prelude.append(let)
+            shared.add(tensor)
+            return []
+        return [let]
+
+    body = map_lets(program.body, remaining)
+    return program.rewritten(prelude=prelude, body=body)
+
+
+def make_plain(program: Program) -> Program:
+    """The program with plain formulas, each of the same kind as the tensor that receives it."""
+    temporaries = Temporaries(program)
+
+    def assignments(let: Let, reduce: Reducer) -> list[Statement]:
+        out, expr = reduce.place(let.out), reduce(let.expr)
+        kind: Kind = "integer" if let.op in ("argmax", "argmin") else kind_of(expr)
+        if not let.reduced:
+            return [Let(out, convert(expr, kind_of(out)))]
+        if kind == kind_of(out):
+            return [Let(out, expr, let.op, let.support)]
+        result = temporaries.entry("result", let.kept, kind)
+        return [Let(result, expr, let.op, let.support), Let(out, convert(result, kind_of(out)))]
+
+    def block(body: Sequence[Statement], earliest: int) -> list[Statement]:
+        reduce = Reducer(program.shared, earliest)
+        result: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, Let):
+                result += assignments(statement, reduce)
+            elif isinstance(statement, Scan):
+                result.append(statement.map(block))
+            else:
+                condition = reduce(statement.condition)
+                result.append(replace(statement, condition=condition, body=block(statement.body, earliest)))
+        return result
+
+    return program.rewritten(prelude=block(program.prelude, 0), body=block(program.body, 0))
+
+
+def hoist(program: Program, *, rearrange: bool) -> Program:
+    """Move to the prelude each part of a plain program's formulas that parameters alone decide.
+
+    A part that also looks its parameters up by data, as `log(sd[state[t]])` does, is tabulated over
+    the positions. Each table's axes are in the order in which the statement runs through them;
+    with `rearrange`, so are those of the parameters that it reads directly.
+    """
+    tables = _Tables(program, rearrange)
+    body = map_lets(program.body, lambda let: [replace(let, expr=tables.replace_in(let))])
+    return program.rewritten(prelude=[*program.prelude, *tables.prelude], body=body)
+
+
+def compute_once(program: Program) -> Program:
+    """Give its own statement to a costly function that lacks some of the axes of the statement it is in."""
+    temporaries = Temporaries(program)
+
+    def change(let: Let) -> list[Let]:
+        axes = (*let.reduced, *let.kept)
+        for part in parts_of(let.expr):
+            if isinstance(part, Apply) and part.op in LIBRARY and count_of(axes_of(part)) < count_of(axes):
+                own = temporaries.entry(part.op, [axis for axis in axes if axis in axes_of(part)], part.kind)
+                rest = replace(let, expr=substitute(let.expr, {part: own}))
+                return [*change(Let(own, part)), *change(rest)]
+        return [let]
+
+    return program.rewritten(body=map_lets(program.body, change))
+
+
+def mark_decays(body: Sequence[Statement]) -> list[Statement]:
+    """In plain statements, the exp of an entry less its maximum cannot overflow, and has a quicker form."""
+    decays: dict[sp.Basic, sp.Basic] = {}
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Let):
+            result.append(_substituted(statement, decays))
+        elif isinstance(statement, Scan):
+            result.append(statement.map(lambda rows, _: mark_decays(rows)))
+        else:
+            result.append(replace(statement, body=mark_decays(statement.body)))
+        changed = written([statement])
+        decays = {old: new for old, new in decays.items() if changed.isdisjoint(tensors_of(old))}
+        if isinstance(statement, Let) and statement.op == "max" and changed.isdisjoint(statement.reads):
+            gap = Apply("sub", statement.expr, statement.out)
+            decays[Apply("exp", gap)] = Apply("decay", gap)
+    return result
+
+
+def _substituted(let: Let, changes: dict[sp.Basic, sp.Basic]) -> Let:
+    is_touched = any(tensors_of(old) <= let.reads for old in changes)
+    return replace(let, expr=substitute(let.expr, changes)) if is_touched else let
+
+
+Lookups = dict[tuple[sp.Basic, int], None]
+"""An ordered set of indices that data decides, each with the size of the place that it fills."""
+
+
+class _Tables:
+    def __init__(self, program: Program, rearrange: bool) -> None:
+        self.prelude: list[Let] = []
+        self._shared, self._rearrange = program.shared, rearrange
+        self._temporaries = Temporaries(program)
+        self._made: dict[tuple[sp.Basic, tuple[Axis, ...]], Tensor] = {}
+        self._position = cache(lambda _, size: self._temporaries.axis("position", size))
+        self._known_lookups: dict[sp.Basic, Lookups | None] = {}
+
+    def replace_in(self, let: Let) -> sp.Basic:
+        done: dict[sp.Basic, sp.Basic] = {}
+
+        def visit(plain: sp.Basic) -> sp.Basic:
+            if plain not in done:
+                done[plain] = self._tabulated(plain, let) or descend(plain)
+            return done[plain]
+
+        def descend(plain: sp.Basic) -> sp.Basic:
+            return Apply(plain.op, *map(visit, plain.operands)) if isinstance(plain, Apply) else plain
+
+        return visit(let.expr)
+
+    def _lookups(self, plain: sp.Basic) -> Lookups | None:
+        """None where data enters other than as an index."""
+        if plain not in self._known_lookups:
+            self._known_lookups[plain] = self._find_lookups(plain)
+        return self._known_lookups[plain]
+
+    def _find_lookups(self, plain: sp.Basic) -> Lookups | None:
+        if is_fixed(plain, self._shared):
+            return {}
+        if isinstance(plain, Entry) and plain.tensor in self._shared:
+            places = zip(plain.index, plain.tensor.shape, strict=True)
+            return {place: None for place in places if not is_fixed(place[0], self._shared)}
+        if not isinstance(plain, Apply):
+            return None
+        found: Lookups = {}
+        for operand in plain.operands:
+            if (lookups := self._lookups(operand)) is None:
+                return None
+            found |= lookups
+        return found
+
+    def _tabulated(self, plain: sp.Basic, let: Let) -> Entry | None:
+        sources = {tensor for tensor in tensors_of(plain) & self._shared if not tensor.content}
+        lookups = self._lookups(plain) if sources and kind_of(plain) != "truth" else None
+        if lookups is None:
+            return None
+        positions = {index: self._position(at, size) for at, (index, size) in enumerate(lookups)}
+        if len(positions) < len(lookups):
+            return None
+        fixed = substitute(plain, positions)
+        own = [axis for axis in (*let.reduced, *let.kept) if axis in axes_of(fixed)]
+        axes = (*positions.values(), *own)
+        if isinstance(plain, Entry) and not self._is_worth_copying(fixed, axes, let):
+            return None
+        limit = max(_SMALL_TABLE, count_of(let.kept), *(each.size for each in sources))
+        if count_of(axes) > limit:
+            return None
+        if (fixed, axes) not in self._made:
+            stem = f"{min(tensor.name for tensor in sources)}_table"
+            self.prelude.append(Let(self._temporaries.entry(stem, axes, kind_of(plain)), fixed))
+            self._made[fixed, axes] = self.prelude[-1].out.tensor
+        return Entry(self._made[fixed, axes], *positions, *own)
+
+    def _is_worth_copying(self, entry: Entry, axes: tuple[Axis, ...], let: Let) -> bool:
+        if any(axes_of(index) and not isinstance(index, Axis) for index in entry.index):
+            return True
+        in_order = not axes or entry.index[-1] == axes[-1]
+        is_matrix = len(axes) > 1 and bool(let.reduced)
+        return self._rearrange and (is_matrix or not in_order)

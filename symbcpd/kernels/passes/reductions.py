@@ -1,0 +1,123 @@
+"""Rewrites of a plain program's reductions into ones that vector code does well."""
+
+from dataclasses import replace
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.kernels.ir.primitives import Apply, first_that_holds, kind_of, substitute
+from symbcpd.kernels.ir.program import Let, Program
+from symbcpd.kernels.ir.tensors import Axis, Entry, constant, count_of, entries
+from symbcpd.kernels.loops.tiling import Target
+from symbcpd.kernels.passes.hoisting import Temporaries, map_lets
+
+_FEW = 4
+
+
+def rewrite_reductions(program: Program, target: Target) -> Program:
+    temporaries = Temporaries(program)
+
+    def change(let: Let) -> list[Let]:
+        steps = [_skip_zeros(each, temporaries, target) for each in _find_by_value(let, temporaries)]
+        if not target.along_axes:
+            return steps
+        return [stage for step in steps for stage in _in_two_stages(step, temporaries, target.width)]
+
+    return program.rewritten(prelude=map_lets(program.prelude, change), body=map_lets(program.body, change))
+
+
+def _find_by_value(let: Let, temporaries: Temporaries) -> list[Let]:
+    """The position of the best term is the least position whose term equals the best."""
+    if let.op not in ("argmax", "argmin"):
+        return [let]
+    (axis,) = let.reduced
+    if isinstance(let.expr, Apply) and any(isinstance(each, Apply) for each in let.expr.operands):
+        # Computed twice, a longer formula might be rounded in two ways.
+        terms = temporaries.entry("terms", [axis, *let.kept], kind_of(let.expr))
+        return [Let(terms, let.expr), *_find_by_value(replace(let, expr=terms), temporaries)]
+    best = temporaries.entry("best", let.kept, kind_of(let.expr))
+    find_best = Let(best, let.expr, "max" if let.op == "argmax" else "min", let.support)
+    is_best = Apply("le", best, let.expr) if let.op == "argmax" else Apply("le", let.expr, best)
+    if axis.size > _FEW:
+        position = Apply("where", is_best, axis, sp.Integer(axis.size - 1))
+        return [find_best, Let(let.out, position, "min", let.support)]
+    positions = map(sp.Integer, range(axis.size))
+    return [
+        find_best,
+        Let(let.out, first_that_holds([(substitute(is_best, {axis: at}), at) for at in positions])),
+    ]
+
+
+def choose_by_comparing(program: Program) -> Program:
+    """Where each sequence has computed its own index into a few entries, compare in all lanes at once."""
+
+    def chosen(entry: Entry) -> sp.Basic:
+        for index, size in zip(entry.index, entry.tensor.shape, strict=True):
+            if not (isinstance(index, Apply) and index.op == "clamp" and size <= _FEW):
+                continue
+            number = index.operands[0]
+            if isinstance(number, Entry) and not number.tensor.rows and number.tensor not in program.shared:
+                positions = map(sp.Integer, range(size))
+                return first_that_holds(
+                    [(Apply("eq", number, at), substitute(entry, {index: at})) for at in positions]
+                )
+        return entry
+
+    def change(let: Let) -> list[Let]:
+        return [replace(let, expr=substitute(let.expr, {each: chosen(each) for each in entries(let.expr)}))]
+
+    return program.rewritten(body=map_lets(program.body, change))
+
+
+def _in_two_stages(let: Let, temporaries: Temporaries, width: int) -> list[Let]:
+    """For a few results from a large table: first reduce all but its last axes, which fill whole vectors."""
+    axes = {*let.kept, *let.reduced}
+    whole = [each for each in entries(let.expr) if len(each.index) == len(axes) and set(each.index) == axes]
+    if not whole or not 1 < count_of(let.kept) <= width or len(let.reduced) < 3:
+        return [let]
+    inner: list[Axis] = []
+    while count_of(inner) < width and len(inner) < len(axes):
+        inner.insert(0, whole[0].index[-len(inner) - 1])
+    if set(let.reduced) <= set(inner) or set(inner) <= set(let.kept):
+        return [let]
+    outer = [axis for axis in let.kept if axis not in inner]
+    part = temporaries.entry("part", [*outer, *inner], kind_of(let.expr))
+    return [Let(part, let.expr, let.op), Let(let.out, part, let.op)]
+
+
+def _skip_zeros(let: Let, temporaries: Temporaries, target: Target) -> Let:
+    """Reduce over a list of each output's terms that may matter, filled up with some that cannot."""
+    if let.support is None:
+        return let
+    summed = [axis for axis in let.reduced if axis in let.support.index]
+    kept = [axis for axis in let.kept if axis in let.support.index]
+    if not summed or len(summed) + len(kept) != len(let.support.index):
+        return let
+    pattern = let.support.tensor.values[tuple(slice(axis.size) for axis in let.support.index)] != 0
+    pattern = pattern.transpose([let.support.index.index(axis) for axis in (*summed, *kept)])
+    pattern = pattern.reshape(count_of(summed), -1)
+    # Lanes along the outputs read a diagonal as one vector, but any other list an entry at a time.
+    along_outputs = target.along_axes and bool(kept) and let.kept[-1] in kept
+    listed = np.sort(np.argsort(~pattern, axis=0, kind="stable")[: max(pattern.sum(axis=0).max(), 1)], axis=0)
+    options = [(len(listed) * (target.width if along_outputs else 1), listed)]
+    if along_outputs and pattern.any():
+        diagonals = _diagonals(pattern)
+        options.append((len(diagonals), diagonals))
+    cost, sources = min(options, key=lambda option: option[0])
+    if 2 * cost > len(pattern):
+        return let
+    term = temporaries.axis("term", len(sources))
+    sources = sources.reshape(len(sources), *(axis.size for axis in kept))
+    positions = np.unravel_index(sources, [axis.size for axis in summed])
+    lookups = {
+        axis: constant(temporaries.name("source"), values)[term, *kept]
+        for axis, values in zip(summed, positions, strict=True)
+    }
+    return Let(let.out, substitute(let.expr, lookups), let.op)
+
+
+def _diagonals(pattern: np.ndarray) -> np.ndarray:
+    """For each column, the rows of the diagonals that hold anything. A diagonal wraps round at the edge."""
+    rows, columns = np.nonzero(pattern)
+    offsets = np.unique((rows - columns) % len(pattern))
+    return (offsets[:, None] + np.arange(pattern.shape[1])) % len(pattern)

@@ -1,0 +1,1 @@
+"""Expectation-maximisation, and the likelihood that it evaluates."""

@@ -1,0 +1,137 @@
+"""Closed-form M-steps, derived from a family's log-density.
+
+Where the score of a cell c splits as s(x) a(c) + k b(c), with k free of the data x, its expectation is
+S a(c) + K b(c). The E-step's gradient is that at the present c, which gives S; the root is the new c.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.learning.parameters.parameter_map import placeholder
+from symbcpd.network.distributions.families import FAMILIES, X
+from symbcpd.symbolic.floats.callables import vectorise
+
+_SLOPE, _WEIGHT = sp.Dummy("g", real=True), sp.Dummy("K", positive=True)
+_NEW = sp.Dummy("new", real=True)
+TOTAL = sp.Function("E")
+
+Function = Callable[..., np.ndarray]
+
+
+@dataclass(frozen=True)
+class ClosedFormUpdate:
+    """The M-step of the cell in argument `at` of a family, where that argument is `form` of the cell."""
+
+    family: str
+    at: int
+    form: sp.Expr
+    cell: sp.Symbol
+    statistic: sp.Expr
+    weight: sp.Expr
+    root: sp.Expr
+    """The new value, in `placeholder(0)` for S and `placeholder(1)` for K."""
+    step: sp.Expr
+    """The same, in the cell's present value, its slope and K, with what would cancel in floats cancelled."""
+
+    @cached_property
+    def weight_of(self) -> Function:
+        """k, from the family's arguments."""
+        return vectorise(FAMILIES[self.family].parameters, self.weight)
+
+    @cached_property
+    def moved(self) -> Function:
+        """The new value, from the present one, its slope and K."""
+        return vectorise([self.cell, _SLOPE, _WEIGHT], self.step)
+
+    @cached_property
+    def solved(self) -> Function:
+        """The new value, from S and K."""
+        return vectorise([placeholder(0), placeholder(1)], self.root)
+
+    def root_at(self, statistic: sp.Expr, weight: sp.Expr) -> sp.Expr:
+        return self.root.xreplace({placeholder(0): statistic, placeholder(1): weight})
+
+    def shown(self, uses: Sequence[tuple[sp.Symbol, tuple[sp.Expr, ...]]]) -> sp.Expr:
+        """The new value, from each use's value and arguments. E is a posterior-weighted sum over data."""
+        symbols = (X, *FAMILIES[self.family].parameters)
+        names = [dict(zip(symbols, (value, *arguments), strict=True)) for value, arguments in uses]
+        sums = (
+            sp.Add(*(TOTAL(part.xreplace(each)) for each in names)) for part in (self.statistic, self.weight)
+        )
+        return self.root_at(*sums)
+
+
+def _score(family: str, at: int, form: sp.Expr, cell: sp.Symbol) -> sp.Expr:
+    entry = FAMILIES[family]
+    level = sp.expand_log(sp.log(entry.density), force=True)
+    return level.xreplace({entry.parameters[at]: form.xreplace({placeholder(0): cell})}).diff(cell)
+
+
+@lru_cache(maxsize=256)
+def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
+    """None where there is no closed form.
+
+    >>> derive("Normal", 1, placeholder(0)).shown([(sp.Symbol("y"), sp.symbols("m s"))])
+    sqrt(E((-m + y)**2))/sqrt(E(1))
+    """
+    if form.has(
+        sp.Abs, sp.Max, sp.Min, sp.Piecewise, sp.sign, sp.floor, sp.ceiling
+    ):  # the best may be a kink
+        return None
+    keeps_sign = not form.has(sp.exp) and bool(FAMILIES[family].parameters[at].is_nonnegative)
+    cell = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
+    score = _score(family, at, form, cell)
+    for terms in (sp.Add.make_args(score), sp.Add.make_args(sp.expand(score))):
+        statistic, a = _split(sp.Add(*(term for term in terms if term.has(X))), cell)
+        weight, b = _split(sp.Add(*(term for term in terms if not term.has(X))), cell)
+        if (a * b).free_symbols != {cell} or a.has(X) or any(part.has(sp.polygamma) for part in (a, b)):
+            continue
+        total = sp.Dummy(positive=True) if keeps_sign or form.has(sp.exp) else sp.Dummy(real=True)
+        try:
+            roots = sp.solve(total * a + _WEIGHT * b, cell)
+        except NotImplementedError:
+            continue
+        if len(roots) == 1:
+            found = sp.cancel((_SLOPE - _WEIGHT * b) / a)
+            step = sp.expand(
+                sp.powsimp(roots[0], force=True).xreplace({total: found}), power_base=False, log=False
+            )
+            root = roots[0].xreplace({total: placeholder(0), _WEIGHT: placeholder(1)})
+            return ClosedFormUpdate(family, at, form, cell, statistic, weight, root, step)
+    return None
+
+
+def _split(product: sp.Expr, cell: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
+    """(what is free of the cell, the rest with any number)."""
+    if product.is_Add:
+        product = sp.factor(product)
+    free, rest = product.as_independent(cell, as_Add=False)
+    number, free = free.as_coeff_Mul()
+    return free, number * rest
+
+
+@lru_cache(maxsize=256)
+def correction(first: ClosedFormUpdate, second: ClosedFormUpdate) -> Function | None:
+    """How the second cell's slope changes when the first's argument moves: None unless the slopes tell.
+
+    The function takes the family's arguments, the first's new one, the first cell and the second, and gives
+    the change for each unit of the first's slope, and for each value counted.
+    """
+    arguments = FAMILIES[first.family].parameters
+    score = _score(second.family, second.at, second.form, second.cell)
+    change = score.xreplace({arguments[first.at]: _NEW}) - score
+    own = _score(first.family, first.at, first.form, first.cell)
+    at_cells = {
+        arguments[each.at]: each.form.xreplace({placeholder(0): each.cell}) for each in (first, second)
+    }
+    change, own = sp.expand(change.xreplace(at_cells)), sp.expand(own.xreplace(at_cells))
+    ratio = sp.factor(change.diff(X) / own.diff(X))
+    rest = sp.factor(sp.expand(change - ratio * own))
+    if ratio.has(X) or rest.has(X):
+        return None
+    return vectorise([*arguments, _NEW, first.cell, second.cell], [ratio, rest])

@@ -1,0 +1,224 @@
+"""What some of the sequences say of the coefficients: the E-step, where its data lies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.inference.core.factors import logs_of
+from symbcpd.inference.core.missing import check_gaps
+from symbcpd.inference.core.results import Spread
+from symbcpd.inference.discrete.fallbacks import (
+    Arrays,
+    Attempt,
+    Job,
+    Recursion,
+    Settings,
+    rings_for,
+    total_of,
+)
+from symbcpd.inference.discrete.plan.planner import Joint, Problem, Situation, build_problem
+from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.discrete.running import inputs_of, sequences_of
+from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.kalman import gradient
+from symbcpd.inference.kalman import programs as gaussian_programs
+from symbcpd.inference.kalman.method import KalmanMethod, Reporter
+from symbcpd.inference.kalman.running import Task
+from symbcpd.kernels.ir.program import Tensor
+from symbcpd.learning.em.sufficient_statistics import (
+    Gatherer,
+    SufficientStatistics,
+    joint_of,
+    random_variables,
+)
+from symbcpd.learning.parameters.regressions import Design
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import Observations
+
+Found = tuple[float, Arrays]
+"""A log-likelihood, NaN where the values are not allowed; and slopes by name, summed over the sequences."""
+
+
+class WeightedSequences(NamedTuple):
+    """Sequences, each of which counts `share` times.
+
+    With `groups`, each run of so many sequences holds the ways of filling in one, and their likelihoods add
+    up, each times the exponential of its entry in `offsets`.
+    """
+
+    data: Observations
+    share: float = 1.0
+    groups: np.ndarray | None = None
+    offsets: np.ndarray | float = 0.0
+
+
+class Problems:
+    """The sums over finite nodes and the integrals over Gaussian ones, either of which may be absent."""
+
+    def __init__(
+        self, network: Network, data: Observations, settings: Settings, designs: Sequence[Design] = ()
+    ) -> None:
+        method: Any = Methods(network, settings)(tuple(data.columns), False, data.gaps)
+        self.gaussian: Any = None
+        self.random: frozenset[str] = frozenset()
+        if isinstance(method, KalmanMethod):
+            if task := method.gradient_task():
+                self.random = method.division.needs(()).random
+                served = (each for each in designs if self.serves(each, data))
+                joints = (joint_of(random_variables(each, self.random)) for each in served)
+                self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
+            method = method.rest
+        self.finite = method and build_problem(
+            method.network, Situation(tuple(data.columns), data.gaps, derived=True)
+        )
+
+    def serves(self, design: Design, data: Observations) -> bool:
+        """Whether the likelihood depends on the design's node."""
+        return design.own.name in self.random or (design.own.name in data.columns and not design.own.lag)
+
+    def check(self, data: Observations) -> None:
+        for problem in filter(None, (self.finite, self.gaussian)):
+            check_gaps(problem.readings, data, data.place)
+
+
+class _Given(NamedTuple):
+    """A problem's plan, with other numbers."""
+
+    plan: Any
+    situation: Situation
+    arrays: Arrays
+
+    def values(self, tensors: Sequence[Tensor]) -> Arrays:
+        logs = {logs_of(Tensor(name)).name: name for name in self.arrays}
+        with np.errstate(divide="ignore"):
+            return {
+                each.name: np.log(self.arrays[logs[each.name]])
+                if each.name in logs
+                else self.arrays[each.name]
+                for each in tensors
+            }
+
+
+class Shard:
+    """A part of the data, with the kernels that take coefficients and give their slopes and moments.
+
+    `moving` names the finite problem's coefficients whose slopes are wanted.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        settings: Settings,
+        moving: tuple[str, ...],
+        designs: Sequence[Design],
+        part: WeightedSequences,
+    ) -> None:
+        self._arguments = network, settings, moving, designs, part
+        self._settings, self._designs, self._part = settings, designs, part
+        self._problems = problems = Problems(network, part.data, settings, designs)
+        self._slopes: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
+        if finite := problems.finite:
+            tensors = tuple(finite.coefficients[name].tensor for name in moving)
+            self._slopes.append((finite, self._job(finite, programs.gradient, tensors), tensors))
+        if gaussian := problems.gaussian:
+            tensors = gradient.differentiable(gaussian)
+            task = Task(gaussian, settings, gradient.gradient, tensors)
+            self._slopes.append((gaussian, task.attempt, tensors))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, self._arguments
+
+    def _job(self, problem: Problem, recursion: Recursion, *options: Any) -> Job:
+        # A spread that rounds to zero is a step too far, and no point mass.
+        rings = [replace(ring, ranked=problem.has_point_mass) for ring in rings_for(problem)]
+        return Job(problem, self._settings, recursion, *options, rings=rings)
+
+    def _run(self, problem: Any, kernel: Job | Attempt, arrays: Arrays) -> Arrays:
+        data, numbers = self._part.data, _Given(problem.plan, problem.situation, arrays)
+        if isinstance(kernel, Attempt):
+            inputs = {column.name: data.columns[name] for name, column in problem.plan.columns}
+            return kernel.rebound(numbers)(inputs, data.lengths, data.rows)
+        lengths = sequences_of(problem, data) if self._part.groups is None else data.lengths
+        return kernel.rebound(numbers)(inputs_of(problem, data), lengths, data.rows)[1]
+
+    def _outputs(self, arrays: Arrays) -> tuple[list[np.ndarray], Arrays]:
+        """Each problem's log-likelihoods, and each coefficient's slopes, by sequence."""
+        logliks, slopes = [], Arrays()
+        for problem, kernel, tensors in self._slopes:
+            outputs = self._run(problem, kernel, arrays)
+            logliks.append(outputs[LOGLIK.name])
+            slopes |= {tensor.name: outputs[programs.slope_of(tensor).name] for tensor in tensors}
+        return logliks, slopes
+
+    def logliks(self, arrays: Arrays) -> np.ndarray:
+        """Of each sequence in the groups."""
+        return np.sum(self._outputs(arrays)[0], axis=0)
+
+    def _weighed(self, logliks: np.ndarray) -> tuple[float, np.ndarray]:
+        """The groups' log-likelihood, and each sequence's share of its group."""
+        groups: Any = self._part.groups
+        logs, starts = logliks + self._part.offsets, np.cumsum(groups) - groups
+        tops = np.maximum.reduceat(logs, starts)
+        weights = np.exp(logs - tops.repeat(groups))
+        totals = np.add.reduceat(weights, starts)
+        return float((tops + np.log(totals)).sum()), weights / totals.repeat(groups)
+
+    def slopes(self, arrays: Arrays) -> Found:
+        (logliks, slopes), share = self._outputs(arrays), self._part.share
+        if self._part.groups is None:
+            loglik = share * sum(map(total_of, logliks))
+            return loglik, {name: share * slope.sum(axis=0) for name, slope in slopes.items()}
+        loglik, weights = self._weighed(np.sum(logliks, axis=0))
+        kept = slice(None) if weights.all() else weights > 0  # an impossible filling has no slope
+        return loglik, {name: np.tensordot(weights[kept], slope[kept], 1) for name, slope in slopes.items()}
+
+    @cached_property
+    def _gatherers(self) -> dict[int, Gatherer]:
+        problems, data = self._problems, self._part.data
+        return {
+            at: Gatherer(design, data, problems.random)
+            for at, design in enumerate(self._designs)
+            if problems.serves(design, data)
+        }
+
+    @cached_property
+    def _smoother(self) -> tuple[Job, dict[Joint, str]] | None:
+        if not (
+            joints := tuple(dict.fromkeys(each.finite for each in self._gatherers.values() if each.finite))
+        ):
+            return None
+        finite = self._problems.finite
+        problem = build_problem(finite.network, finite.situation._replace(wanted=joints))
+        scopes = tuple(map(problem.scope, joints))
+        job = self._job(problem, programs.smoothing if problem.plan.carried else programs.filtering, scopes)
+        return job, {joint: programs.posterior_of(problem.scope(joint)).name for joint in joints}
+
+    @cached_property
+    def _reporter(self) -> Reporter | None:
+        joints: Any = {each.gaussian: each.gaussian for each in self._gatherers.values() if each.gaussian}
+        if not joints:
+            return None
+        problem = self._problems.gaussian
+        if problem.network.dynamic:
+            return Reporter(problem, joints, self._settings, gaussian_programs.smoothing, None)
+        return Reporter(problem, joints, self._settings, gaussian_programs.filtering)
+
+    def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+        """By position among the designs."""
+        data, posteriors = self._part.data, {}
+        spreads: dict[Any, Spread] = {}
+        if self._smoother:
+            job, names = self._smoother
+            outputs = self._run(job.problem, job, arrays)
+            posteriors = {joint: outputs[name] for joint, name in names.items()}
+        if reporter := self._reporter:
+            spreads = reporter.spreads(self._run(reporter.task.problem, reporter.task.attempt, arrays))
+        if self._part.groups is None:
+            weights = np.full(data.rows, self._part.share)
+        else:
+            weights = self._weighed(self.logliks(arrays))[1].repeat(data.lengths)
+        return {at: gather(weights, posteriors, spreads) for at, gather in self._gatherers.items()}

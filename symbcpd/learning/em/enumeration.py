@@ -1,0 +1,150 @@
+"""The unknown values that stand in the way of an exact recursion, and data in which they are filled in.
+
+What is filled in is a case of a static network, or a sequence of a dynamic one: a unit, for short.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from symbcpd.errors import LimitError
+from symbcpd.inference.core.missing import UnsummableMissingValue, is_missing, steps_of
+from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.learning.em.e_step import Problems, WeightedSequences
+from symbcpd.learning.em.shards import cut, cut_groups
+from symbcpd.network.ancestry import closure
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import MISSING, Observations
+
+# All fillings together may have this many rows, or this many times the data's.
+_MOST_ROWS, _MOST_TIMES = 500_000, 64
+
+Names = tuple[str, ...]
+
+
+def nodes_to_fill(network: Network, data: Observations, settings: Settings) -> Names | None:
+    """Few nodes, and finite ones if those will do, given which the likelihood is exact; None if none will."""
+
+    def suffice(names: Sequence[str]) -> bool:
+        filled = Filler(network, data, tuple(names)).blank()
+        try:
+            Problems(network, filled, settings).check(filled)
+        except (NoExactRecursion, UnsummableMissingValue, LimitError):
+            return False
+        return True
+
+    nodes = network.nodes
+    evidence = closure(data.columns, lambda name: (parent.name for parent in nodes[name].parents))
+    unsure = evidence.difference(data.columns) | data.gaps
+    unknown = [name for name in network.order if name in unsure and not nodes[name].input]
+    for kept in ([name for name in unknown if nodes[name].states], unknown):
+        if suffice(kept):
+            return tuple(_without_spare(kept, kept, suffice))
+    return None
+
+
+def _without_spare(kept: list[str], tried: list[str], suffice: Callable[[list[str]], bool]) -> list[str]:
+    if suffice(fewer := [name for name in kept if name not in tried]):
+        return fewer
+    half = len(tried) // 2
+    if not half:
+        return kept
+    return _without_spare(_without_spare(kept, tried[:half], suffice), tried[half:], suffice)
+
+
+class Filler:
+    def __init__(self, network: Network, data: Observations, names: Names) -> None:
+        self.names, self._data, self._network = names, data, network
+        self._lengths = data.lengths if network.dynamic else np.ones(data.rows, np.int64)
+        self._starts = np.cumsum(self._lengths) - self._lengths
+        self._columns = {
+            name: data.columns[name] if name in data.columns else self._empty(name)
+            for name in network.nodes
+            if name in data.columns or name in names
+        }
+
+    def _empty(self, name: str) -> np.ndarray:
+        node = self._network.nodes[name]
+        shape = (self._data.rows,) if node.size is None else (self._data.rows, node.size)
+        return np.full(shape, MISSING if node.states else np.nan)
+
+    def _observations(self, columns: Mapping[str, np.ndarray], lengths: np.ndarray) -> Observations:
+        return Observations(columns, lengths, self._data.gaps.difference(self.names))
+
+    def blank(self) -> Observations:
+        """The data with zeros in those nodes' gaps, from which to plan."""
+        filled = {
+            name: np.where(is_missing(self._columns[name]), 0, self._columns[name]) for name in self.names
+        }
+        return self._data._replace(
+            columns=self._columns | filled, gaps=self._data.gaps.difference(self.names)
+        )
+
+    def _gaps(self) -> np.ndarray:
+        """By row and node."""
+        gaps = (is_missing(self._columns[name]).reshape(self._data.rows, -1) for name in self.names)
+        return np.stack([each.any(axis=1) for each in gaps], axis=1)
+
+    @property
+    def is_open(self) -> np.ndarray:
+        """Whether each unit has something to fill in."""
+        return np.logical_or.reduceat(self._gaps().any(axis=1), self._starts)
+
+    def _copies(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For so many copies of each unit: their lengths, and each row's source and copy number."""
+        lengths = self._lengths.repeat(counts)
+        sources = self._starts.repeat(counts).repeat(lengths) + steps_of(lengths)
+        return lengths, sources, steps_of(counts).repeat(lengths)
+
+    def open_units(self) -> Observations:
+        """The data's own rows, of the units that have something to fill in."""
+        lengths, sources, _ = self._copies(self.is_open.astype(int))
+        columns = {name: column[sources] for name, column in self._data.columns.items()}
+        return Observations(columns, lengths, self._data.gaps)
+
+    def _closed_parts(self) -> list[WeightedSequences]:
+        lengths, sources, _ = self._copies((~self.is_open).astype(int))
+        columns = {name: column[sources] for name, column in self._columns.items()}
+        return cut(self._observations(columns, lengths), self._network.dynamic) if len(lengths) else []
+
+    def _filled(self, counts: np.ndarray, value: Callable[..., np.ndarray]) -> Observations:
+        lengths, sources, copies = self._copies(counts)
+        columns = {name: column[sources] for name, column in self._columns.items()}
+        for name in self.names:
+            columns[name] = np.where(is_missing(columns[name]), value(name, sources, copies), columns[name])
+        return self._observations(columns, lengths)
+
+    def enumerated(self) -> list[WeightedSequences] | None:
+        """Every way of filling in each unit; None if there are too many."""
+        if not self.names:
+            return cut(self._data, self._network.dynamic)
+        sizes = [len(self._network.nodes[name].states or ()) for name in self.names]
+        if not all(sizes):
+            return None
+        # A copy's number is read in a mixed radix, with a digit for each gap in its unit.
+        digits = np.log2(np.where(self._gaps(), sizes, 1))
+        bits = np.add.reduceat(digits.sum(axis=1), self._starts)
+        if np.exp2(bits.clip(max=64)) @ self._lengths > max(_MOST_ROWS, _MOST_TIMES * self._data.rows):
+            return None
+        before = digits.cumsum().reshape(digits.shape) - digits
+        before -= before[self._starts, :1].repeat(self._lengths, axis=0)
+        strides, counts = (np.rint(np.exp2(each)).astype(np.int64) for each in (before, bits))
+
+        def state(name: str, sources: np.ndarray, copies: np.ndarray) -> np.ndarray:
+            at = self.names.index(name)
+            return copies // strides[sources, at] % sizes[at]
+
+        is_open = self.is_open
+        return self._closed_parts() + cut_groups(self._filled(counts * is_open, state), counts[is_open])
+
+    def drawn(self, draws: Mapping[str, np.ndarray], grouped: bool) -> list[WeightedSequences]:
+        """With `draws` by row of `open_units` and by copy. Unless `grouped`, all copies count alike."""
+        is_open, count = self.is_open, draws[self.names[0]].shape[1]
+        places = np.cumsum(is_open.repeat(self._lengths)) - 1
+        filled = self._filled(
+            count * is_open, lambda name, sources, copies: draws[name][places[sources], copies]
+        )
+        if grouped:
+            return self._closed_parts() + cut_groups(filled, np.full(is_open.sum(), count))
+        return self._closed_parts() + cut(filled, self._network.dynamic, 1 / count)

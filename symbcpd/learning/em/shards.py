@@ -1,0 +1,79 @@
+"""Data cut into shards, which stay where they are evaluated: here, on threads, or on a Dask cluster."""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from symbcpd.caching import cached_property
+from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.learning.em.e_step import Found, Shard, WeightedSequences
+from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
+from symbcpd.learning.parallel import Workers
+from symbcpd.network.observations import Observations
+
+_ROWS_A_SHARD = 20_000
+_MOST_SHARDS = 32
+
+
+def cut(data: Observations, dynamic: bool, share: float = 1.0) -> list[WeightedSequences]:
+    """Whole sequences, in runs of about equal size. The executor has no say, so it cannot change a result."""
+    count = min(max(data.rows // _ROWS_A_SHARD, 1), _MOST_SHARDS)
+    if not dynamic:
+        data = data._replace(lengths=np.diff(np.linspace(0, data.rows, count + 1).astype(int)))
+    return [WeightedSequences(_some(data, *run), share) for run in _runs(data.lengths, count)]
+
+
+def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences]:
+    """The same for whole groups. Slopes are held for each of their sequences, so no part may be large."""
+    edges = np.append(0, np.cumsum(groups))
+    sizes = np.add.reduceat(data.lengths, edges[:-1])
+    return [
+        WeightedSequences(_some(data, edges[first], edges[last]), groups=groups[first:last])
+        for first, last in _runs(sizes, max(data.rows // _ROWS_A_SHARD, 1))
+    ]
+
+
+def _runs(sizes: np.ndarray, count: int) -> Iterable[tuple[int, int]]:
+    edges = np.append(0, np.cumsum(sizes))
+    return pairwise(np.unique(np.searchsorted(edges, np.linspace(0, edges[-1], count + 1).astype(int))))
+
+
+def _some(data: Observations, first: int, last: int) -> Observations:
+    rows = slice(data.lengths[:first].sum(), data.lengths[:last].sum())
+    columns = {name: column[rows] for name, column in data.columns.items()}
+    return Observations(columns, data.lengths[first:last], data.gaps)
+
+
+class Shards:
+    """Sends coefficients to each shard, and adds up the statistics that come back."""
+
+    def __init__(
+        self, make: Callable[[WeightedSequences], Shard], parts: list[WeightedSequences], workers: Workers
+    ) -> None:
+        self._make, self._parts, self._workers = make, parts, workers
+
+    @cached_property
+    def _shards(self) -> list[Any]:
+        return [self._workers.place(self._make, part) for part in self._parts]
+
+    def _ask(self, question: Callable[[Shard, Arrays], Any], arrays: Arrays) -> Iterable[Any]:
+        return self._workers.map(_evaluate, ((question, shard, arrays) for shard in self._shards))
+
+    def __call__(self, arrays: Arrays) -> Found:
+        (loglik, slopes), *others = self._ask(Shard.slopes, arrays)
+        for more, found in others:
+            loglik, slopes = loglik + more, {name: slope + found[name] for name, slope in slopes.items()}
+        return loglik, slopes
+
+    def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+        moments, *others = self._ask(Shard.moments, arrays)
+        for found in others:
+            moments = {at: each.joined(found[at]) for at, each in moments.items()}
+        return moments
+
+
+def _evaluate(question: Callable[[Shard, Arrays], Any], shard: Shard, arrays: Arrays) -> Any:
+    with np.errstate(all="ignore"):
+        return question(shard, arrays)

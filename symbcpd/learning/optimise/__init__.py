@@ -1,0 +1,1 @@
+"""Maximising the likelihood, testing the maximum, and standard errors."""

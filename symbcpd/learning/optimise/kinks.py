@@ -1,0 +1,101 @@
+"""Where the log-likelihood is not smooth in its parameters: kinks, as in Abs, and jumps at thresholds."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.learning.parameters.parameter_map import Cells, ParameterMap
+from symbcpd.learning.parameters.parameterise import Use
+from symbcpd.learning.parameters.roles import scalars
+from symbcpd.network.distributions.base import BOUND, Density
+from symbcpd.network.distributions.mixtures import Mixture
+
+
+class Kinks:
+    """Masks over the cells, for the kinks and jumps whose place depends on the data as well."""
+
+    def __init__(self, uses: tuple[Use, ...], cells: Cells, free: np.ndarray) -> None:
+        self.kinked = np.zeros(len(free), bool)
+        """Where the gradient jumps, once for each value in the data."""
+        self.jumping = np.zeros(len(free), bool)
+        """Where the log-likelihood itself does."""
+        self.ends = np.zeros(len(free), bool)
+        """Those that set the end of a support."""
+        self.switched = np.zeros(len(free), bool)
+        """Those with a kink or jump at a place that parameters alone set."""
+        self._sheet, positions = ParameterMap(cells), [np.zeros(0, int)]
+
+        def mark(mask: np.ndarray, formula: sp.Expr, use: Use) -> None:
+            for leaf in cells.leaves(formula):
+                mask[cells.of(leaf, use.finite)] = True
+            mask &= free
+
+        for use in uses:
+            for end in _ends(use):
+                mark(self.ends, end, use)
+            for switch, is_jump in _switches(use):
+                for factor in (each for each in sp.Mul.make_args(switch) if cells.leaves(each)):
+                    if factor.has(BOUND) or use.reads_data(factor):
+                        mark(self.jumping if is_jump else self.kinked, factor, use)
+                    else:
+                        mark(self.switched, factor, use)
+                        positions.append(self._sheet.add(factor, use.finite).ravel())
+        self.jumping |= self.ends
+        self.kinked &= ~self.jumping
+        self._positions = np.concatenate(positions)
+
+    def lies_between(self, a: np.ndarray, b: np.ndarray) -> bool:
+        """Whether two points are on different sides of a kink that parameters alone set."""
+        if not self.switched.any():
+            return False
+        sides = [np.sign(self._sheet.values(point)[self._positions]) for point in (a, b)]
+        return bool((sides[0] != sides[1]).any())
+
+    def touched(self, point: np.ndarray) -> np.ndarray:
+        """The cells that lie on such a kink."""
+        found = np.zeros(len(point), bool)
+        for cell in np.flatnonzero(self.switched):
+            step = np.where(np.arange(len(point)) == cell, 1e-6 * max(abs(point[cell]), 1e-3), 0)
+            found[cell] = self.lies_between(point - step, point + step)
+        return found
+
+
+def own_formulas(use: Use) -> list[sp.Expr]:
+    """A mixture's components are uses of their own."""
+    distribution = use.distribution
+    return list(distribution.weights if isinstance(distribution, Mixture) else distribution.expressions())
+
+
+def _ends(use: Use) -> Iterator[sp.Expr]:
+    if isinstance(use.distribution, Density) or use.distribution.family == "Uniform":
+        yield from use.distribution.support[:2]
+
+
+def _switches(use: Use) -> Iterator[tuple[sp.Expr, bool]]:
+    """Each quantity at whose change of sign the formulas change, and whether they jump there."""
+    yield from ((BOUND - part.args[0], False) for part in scalars(use) if part.family == "Laplace")
+    for formula in own_formulas(use):
+        for part in sp.preorder_traversal(formula):
+            if isinstance(part, sp.Abs):
+                yield part.args[0], False
+            elif part.is_Pow and not part.exp.is_integer and part.base.is_Pow:  # as in sqrt(x^2)
+                yield part.base.base, False
+            elif isinstance(part, sp.Max | sp.Min):
+                yield from ((a - b, False) for a, b in combinations(part.args, 2))
+            elif isinstance(part, sp.floor | sp.ceiling | sp.Mod):
+                yield sp.sin(sp.pi * part.args[0] / (*part.args, 1)[1]), True
+            elif isinstance(part, sp.sign | sp.Heaviside):
+                yield part.args[0], not _is_continuous(formula, part, part.args[0], (sp.S.Zero, sp.S.One))
+            elif part.is_Relational:
+                switch = part.lhs - part.rhs
+                yield switch, not _is_continuous(formula, part, switch, (sp.false, sp.true))
+
+
+def _is_continuous(formula: sp.Expr, part: sp.Basic, switch: sp.Expr, sides: tuple[sp.Basic, ...]) -> bool:
+    """Whether the formula is plainly the same for either value of `part`, where `switch` is 0."""
+    term = next((each for each in sp.Add.make_args(switch) if not each.is_number), switch)
+    multiple, unknown = term.as_coeff_Mul()
+    before, after = (formula.xreplace({part: side}) for side in sides)
+    return bool(sp.expand((after - before).subs(unknown, (term - switch) / multiple)) == 0)

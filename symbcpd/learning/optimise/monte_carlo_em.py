@@ -1,0 +1,358 @@
+"""Fitting where no recursion is exact: Monte Carlo EM on draws from the particle smoother, and a finish.
+
+Only the nodes that stand in the way are drawn, and all others are summed or integrated out as usual. EM
+alone stops far short where the draws hold most of the information. So a static network's draws are
+reweighed to give its whole likelihood, and a dynamic one ends on quadratics through the filter's estimates:
+the grid's where that is quick, and else the particles'.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbcpd.errors import CollapseWarning, DataError, Error
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.grid.tables import NoGrid
+from symbcpd.learning.optimise import response_surface
+from symbcpd.learning.optimise.ascent import climb, curvatures
+from symbcpd.learning.optimise.maxima import off_plateaus
+from symbcpd.learning.optimise.objective import FitOptions, Objective, Terrain
+from symbcpd.learning.optimise.standard_errors import standard_errors
+from symbcpd.learning.parallel import Workers
+from symbcpd.learning.parameters.roles import steps_in
+from symbcpd.network.constraints import bound
+from symbcpd.network.graph import Network
+from symbcpd.network.observations import Observations
+from symbcpd.progress import tracked
+
+MAX_CLIMBED = 20
+"""The most values for which quadratics are fitted."""
+_FEWEST_PARTICLES, _PARTICLES, _MOST_PARTICLES = 250, 1000, 16_000
+_MOST_NOISE = 0.5
+_NOISE_OF_A_COLLAPSE = 5.0  # a guess, where the filter has none
+_DRAWN_ROWS, _FEWEST_DRAWS, _MOST_DRAWS = 20_000, 4, 32
+_FINAL_DRAWS = 16  # times as many
+_CASES_AT_ONCE = 1000
+_ROUNDS_A_CHECK, _STEPS_A_ROUND = 4, 8
+_MOST_CHECKS, _MOST_ROUNDS = 15, 40
+_WIDEST = 0.7  # the sd of the scatter in a log
+_RARE = 0.02  # a probability that makes fewer events in all rows is as good as zero
+_FASTEST_FALL = 16
+_MOST_ESCAPES, _ESCAPE = 3, 0.1  # a gain on the draws that shows a plateau
+_QUICK = 0.02  # of the work that the grid is usually allowed: a climb runs it hundreds of times
+
+
+class Simulated(NamedTuple):
+    point: np.ndarray
+    history: tuple[float, ...]
+    converged: bool
+    errors: Callable[[], np.ndarray]
+    endless: Sequence[int] = ()
+    is_untested: bool = False
+    """Whether the gains were lost in the noise, with no way to tell if that is a maximum."""
+
+
+class Simulator:
+    """The particle filter on some data, for any values."""
+
+    def __init__(self, data: Observations, settings: Settings, dynamic: bool) -> None:
+        if not dynamic:  # cases are independent, and the smoother's memory grows with the length
+            data = data._replace(lengths=np.diff(np.arange(0, data.rows, _CASES_AT_ONCE), append=data.rows))
+        self._data, self._settings = data, settings
+
+    def method(self, network: Network, particles: int | None) -> Any:
+        data = self._data
+        return Methods(bound(network), self._settings).approximate(
+            tuple(data.columns), data.gaps, None, particles
+        )
+
+    def on_grid(self, network: Network, patience: float) -> tuple[float, float] | None:
+        """The log-likelihood and its error, if the grid knows them."""
+        data = self._data
+        with suppress(NoGrid):
+            grid = Methods(bound(network), self._settings).grid(tuple(data.columns), data.gaps, patience)
+            if (stderr := float((answer := grid.loglik(data)).accuracy.facts["stderr"])) < math.inf:
+                return answer.loglik, stderr
+        return None
+
+    def loglik(
+        self, network: Network, particles: int | None, seed: int, patience: float = 0
+    ) -> tuple[float, float]:
+        """With its standard error. With any `patience`, the grid is tried first."""
+        if patience and (found := self.on_grid(network, patience)):
+            return found
+        answer: Any = self.method(network, particles).loglik(self._data, np.random.default_rng(seed))
+        return answer.loglik, float(answer.accuracy.facts["stderr"])
+
+    def paths(self, network: Network, particles: int | None, count: int, seed: int) -> Answer:
+        return self.method(network, particles).sample_paths(self._data, count, np.random.default_rng(seed))
+
+
+def _loglik(
+    simulator: Simulator, network: Network, particles: int, seed: int, patience: float
+) -> tuple[float, float]:
+    try:
+        return simulator.loglik(network, particles, seed, patience)
+    except Error:  # values that the model does not allow
+        return -math.inf, math.inf
+
+
+def _refuse_constants(network: Network, data: Observations) -> None:
+    """A hidden node could narrow onto such a column without end, and draws would only chase it."""
+    for name, column in data.columns.items():
+        if network.nodes[name].kind != "continuous" or network.nodes[name].input:
+            continue
+        for element in column.reshape(data.rows, -1).T:
+            if len(seen := element[~np.isnan(element)]) > 1 and not np.ptp(seen):
+                raise DataError(
+                    f"column {name!r} is constant, so the likelihood may have no maximum, and an estimated "
+                    "fit could not tell. Give data that varies, or leave the column out."
+                )
+
+
+def _has_moving_edges(objective: Objective) -> bool:
+    """Whether some value sets where drawn nodes may lie. Draws cannot see past the edge of their own."""
+    drawn = set(objective.filler.names)
+    return any(
+        objective.space.moves(use, edge)
+        for use in objective.lifted.uses
+        if drawn.intersection([use.node.name, *(parent.name for parent in use.cpd.parents)])
+        for edge in (*use.distribution.support[:2], *steps_in(use))
+    )
+
+
+class Simulation:
+    """`terrain` is an `Objective` if drawing some nodes makes the likelihood exact."""
+
+    def __init__(
+        self, terrain: Terrain, data: Observations, options: FitOptions, rng: np.random.Generator
+    ) -> None:
+        _refuse_constants(terrain.lifted.original, data)
+        self._terrain, self._options, self._rng = terrain, options, rng
+        self._dynamic = terrain.lifted.original.dynamic
+        self._particles = options.particles or (_FEWEST_PARTICLES if self._dynamic else _PARTICLES)
+        self._may_use_grid, self._patience = self._dynamic and not options.particles, 0.0
+        self._workers, self._rows = Workers(options.executor), data.rows
+        self._simulator = Simulator(data, options.settings, self._dynamic)
+        self._placed = self._workers.place(Simulator, data, options.settings, self._dynamic)
+        self._objective = (
+            terrain if isinstance(terrain, Objective) and not _has_moving_edges(terrain) else None
+        )
+        if self._objective:
+            open_units = self._objective.filler.open_units()
+            self._drawer = Simulator(open_units, options.settings, self._dynamic)
+            self._draws = min(max(_DRAWN_ROWS // open_units.rows, _FEWEST_DRAWS), _MOST_DRAWS)
+
+    def final_loglik(self, network: Network) -> tuple[float, float]:
+        """From draws of its own, since those that chose the values would flatter them."""
+        count = self._particles if self._options.particles or self._particles > _PARTICLES else None
+        return self._simulator.loglik(network, count, self._seed(), float(self._may_use_grid))
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**63))
+
+    def _estimates(self, points: list[np.ndarray]) -> np.ndarray:
+        """A row for each point: the objective, and its standard error."""
+        terrain, space = self._terrain, self._terrain.space
+        found = np.tile([-math.inf, math.inf], (len(points), 1))
+        allowed = [at for at, point in enumerate(points) if space.allows(point, space.sheet.values(point))]
+        calls = [
+            (self._placed, terrain.network_at(points[at]), self._particles, self._seed(), self._patience)
+            for at in allowed
+        ]
+        for at, (loglik, stderr) in zip(allowed, self._workers.map(_loglik, calls), strict=True):
+            found[at] = loglik + terrain.log_prior(points[at]), min(stderr, _NOISE_OF_A_COLLAPSE)
+        return found
+
+    def _round(self, point: np.ndarray, draws: int, steps: int) -> tuple[np.ndarray, float]:
+        """Draw at the point and climb on the draws: where that leads, and its gain, or else NaN."""
+        objective: Any = self._objective
+        try:
+            paths = self._drawer.paths(objective.network_at(point), self._particles, draws, self._seed())
+        except Error:  # no particle allows some row
+            return point, math.nan
+        parts = objective.filler.drawn(paths.nodes, grouped=not self._dynamic)
+        objective.hold([objective.relative_to(point, part) for part in parts], Workers(None))
+        found = climb(objective, point, steps, max(self._options.tolerance, 1e-4))
+        return found.point, found.history[-1] - found.history[0]
+
+    def _checks(self, point: np.ndarray) -> Iterator[tuple[np.ndarray, float, float]]:
+        """After every few rounds of EM: the mean of the later half, its objective, and the error of that."""
+        space = self._terrain.space
+        while self._objective:
+            trail = []
+            for _ in range(_ROUNDS_A_CHECK):
+                # A move that no draw happened to make must stay possible.
+                least = np.maximum(point[space.members], _RARE / self._rows) / _FASTEST_FALL
+                point = self._round(point, self._draws, _STEPS_A_ROUND)[0].copy()
+                point[space.members] = space.shares(np.maximum(point[space.members], least))
+                point = space.inside(point)
+                trail.append(space.coordinates(point))
+            mean = space.point(np.mean(trail[len(trail) // 2 :], axis=0))
+            ((value, stderr),) = self._estimates([mean])
+            yield mean, value, stderr
+
+    def __call__(self, starts: list[np.ndarray]) -> Simulated:
+        with warnings.catch_warnings(action="ignore", category=CollapseWarning), np.errstate(all="ignore"):
+            found = self._climbed(starts)
+            for _ in range(_MOST_ESCAPES):
+                if not (found.converged and self._objective):
+                    return found
+                better, endless = self._tested(found.point)
+                if better is None:
+                    return found._replace(endless=endless)
+                onward = self._climbed([better])
+                found = onward._replace(history=found.history + onward.history)
+            return found._replace(converged=False)
+
+    def _climbed(self, starts: list[np.ndarray]) -> Simulated:
+        point, history, is_level = self._by_em(starts)
+        if history[-1] == -math.inf:
+            return Simulated(point, tuple(history), False, partial(np.full, len(point), np.nan))
+        point, idle = self._restored(point)
+        if self._objective and not self._dynamic and (found := self._by_weights(point, history)):
+            return found
+        if self._may_use_grid and self._simulator.on_grid(self._terrain.network_at(point), _QUICK):
+            self._patience = 4 * _QUICK
+        return self._by_quadratics(point, history, is_level, idle)
+
+    def _tested(self, point: np.ndarray) -> tuple[np.ndarray | None, list[int]]:
+        """A higher point beyond a plateau, or else the cells that grow without bound.
+
+        Fixed draws make an objective without noise, and what gains on it gains in likelihood too.
+        """
+        objective: Any = self._objective
+        near = self._round(point, self._draws, self._options.iterations)[0] if self._dynamic else point
+        if not objective.parts or (now := objective(near)).objective == -math.inf:
+            return None, []
+        summit, endless = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
+        if summit.history[-1] > now.objective + _ESCAPE:
+            return summit.point, []
+        if endless:  # A few draws can favour the limit by chance.
+            far = point.copy()
+            far[endless] = summit.point[endless]
+            (before, error), (after, _) = self._estimates([point, far])
+            endless *= bool(after > before - 4 * error - _ESCAPE)
+        return None, endless
+
+    def _restored(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The point with the model's own values in the cells that the data says nothing of; and those."""
+        objective, none = self._objective, np.zeros(len(point), bool)
+        if not (objective and objective.parts) or (now := objective(point)).objective == -math.inf:
+            return point, none
+        idle = objective.idle(now) & objective.space.free
+        if np.array_equal(restored := np.where(idle, objective.start, point), point):
+            return point, idle
+        # The draws may have missed those cells by chance.
+        (before, error), (after, _) = self._estimates([point, restored])
+        return (restored, idle) if after >= before - 4 * error else (point, none)
+
+    def _by_em(self, starts: list[np.ndarray]) -> tuple[np.ndarray, list[float], bool]:
+        """The most promising start, followed until its gains are lost in the noise, if they come to be."""
+        trials = []
+        for start, (value, stderr) in zip(
+            tracked(starts, "Trying starts", len(starts)), self._estimates(starts), strict=True
+        ):
+            checks = self._checks(start)
+            found = next(checks, (start, value, stderr))
+            trials.append((found if found[1] >= value else (start, value, stderr), value, checks))
+
+        def merit(trial: Any) -> tuple[bool, float]:
+            (point, value, stderr), *_ = trial
+            # The model's own values win a tie, so that its states keep their meanings.
+            bonus = 2 * min(stderr, _MOST_NOISE) * (trial is trials[0])
+            return value > -math.inf and not self._terrain.space.collapsed(point).any(), value + bonus
+
+        (point, value, stderr), first, checks = max(trials, key=merit)
+        history = [float(first), float(value)]
+        # Where there is a finish, that is quicker than EM's last steps.
+        size = self._terrain.space.independent(point).sum()
+        least_gain = size if size <= MAX_CLIMBED or not self._dynamic else 0.1
+        most = min(_MOST_CHECKS, self._options.iterations - 1)
+        for reached, value, stderr in tracked(islice(checks, most), "Monte Carlo EM"):
+            if not value > history[-1]:
+                return point, history, True
+            point = reached
+            history.append(float(value))
+            if history[-1] - history[-2] < max(stderr, least_gain):
+                return point, history, True
+        return point, history, False
+
+    def _by_weights(self, point: np.ndarray, history: list[float]) -> Simulated | None:
+        """Climb the likelihood that reweighed draws give, and draw anew until that moves by noise alone."""
+        objective: Any = self._objective
+        draws, converged = _FINAL_DRAWS * self._draws, False
+        noise = 0.05 + 2 * objective.space.independent(point).sum() / draws
+        for _ in tracked(range(min(_MOST_CHECKS, self._options.iterations)), "Reweighing draws"):
+            point, gain = self._round(objective.space.inside(point), draws, self._options.iterations)
+            if math.isnan(gain):
+                return None
+            history.append(float(self._estimates([point])[0, 0]))
+            if converged := bool(gain < noise):
+                break
+        return Simulated(point, tuple(history), converged, partial(standard_errors, objective, point))
+
+    def _add_particles(self, point: np.ndarray) -> bool:
+        """Whether the filter needed more at this point, and was allowed them."""
+        before = self._particles
+        while not self._options.particles and self._particles < _MOST_PARTICLES:
+            if self._estimates([point])[0, 1] <= _MOST_NOISE:
+                break
+            self._particles *= 4
+        return self._particles > before
+
+    def _by_quadratics(
+        self, point: np.ndarray, history: list[float], is_level: bool, idle: np.ndarray
+    ) -> Simulated:
+        space, objective = self._terrain.space, self._objective
+        moving, base = space.independent(point) & ~idle, space.coordinates(point)
+        rare = space.members[point[space.members] < _RARE / self._rows]
+        moving[rare] = False
+        if not 0 < moving.sum() <= MAX_CLIMBED:
+            unknown, is_untested = partial(np.full, len(point), np.nan), is_level and moving.any()
+            return Simulated(point, tuple(history), is_level and not is_untested, unknown, (), is_untested)
+
+        def point_at(centre: np.ndarray) -> np.ndarray:
+            coordinates = base.copy()
+            coordinates[moving] = centre
+            return space.point(coordinates)
+
+        scales = np.where(space.bounded | (base == 0), 0.1, 0.1 * np.abs(base))
+        if objective and objective.parts and (now := objective(point)).objective > -math.inf:
+            scales = 1 / np.sqrt(curvatures(objective, now))
+        centre, widest = base[moving], np.where(space.bounded, _WIDEST, np.inf)[moving]
+        scales = scales[moving]
+        self._add_particles(point)
+        while True:
+            rounds = response_surface.rounds(
+                lambda centres: self._estimates([*map(point_at, centres)]), centre, scales, widest, self._rng
+            )
+            most = min(_MOST_ROUNDS, self._options.iterations)
+            for last in tracked(islice(rounds, most), "Climbing estimates"):
+                history.append(last.value)
+            if not (last.converged and self._add_particles(point_at(centre := last.centre))):
+                break
+            scales = np.linalg.norm(np.hstack([last.firm, last.flat]), axis=1) / 2
+
+        def variances(roots: np.ndarray) -> np.ndarray:
+            slopes = (
+                point_at(last.centre + 1e-4 * each) - point_at(last.centre - 1e-4 * each) for each in roots.T
+            )
+            return sum(((each / 2e-4) ** 2 for each in slopes), np.zeros(len(point)))
+
+        firm, flat = variances(last.firm), variances(last.flat)
+        errors = np.where(firm > 3 * flat, np.sqrt(firm + flat), np.nan)
+        errors[rare] = np.nan
+        # Without draws, nothing tells a level direction from a plateau.
+        is_untested = last.converged and not objective and last.flat.size > 0
+        converged = last.converged and not is_untested
+        return Simulated(point_at(last.centre), tuple(history), converged, errors.copy, (), is_untested)

@@ -1,0 +1,89 @@
+"""BFGS with a weak Wolfe line search, which follows the ridges that kinks make (Lewis and Overton, 2013)."""
+
+import numpy as np
+
+from symbcpd.learning.em.likelihood import LikelihoodValue
+from symbcpd.learning.optimise.ascent import ObjectiveProtocol, resolvable
+
+_MOST_CELLS = 500
+_MOST_RESTARTS = 10
+_MOST_TRIALS = 40
+
+
+def climb_over_kinks(
+    objective: ObjectiveProtocol, now: LikelihoodValue, tolerance: float
+) -> tuple[LikelihoodValue, bool]:
+    """The best point found, and whether a fresh start beside it gained no more."""
+    space, rng = objective.space, np.random.default_rng(0)
+    cells = np.flatnonzero(space.independent(now.point))
+    if len(cells) > _MOST_CELLS:
+        return now, False
+    widths = np.array([_width(objective, now, cell) for cell in cells.tolist()])
+    for _ in range(_MOST_RESTARTS):
+        # On a kink itself the gradient may point nowhere useful.
+        start = space.coordinates(now.point)
+        start[cells] += 1e-3 * widths * rng.normal(size=len(cells))
+        reached = _bfgs(objective, objective(space.point(start)), cells, widths, resolvable(tolerance, now))
+        gain = reached.objective - now.objective
+        now = reached if gain > 0 else now
+        if gain < 100 * resolvable(tolerance, now):
+            return now, True
+    return now, False
+
+
+def _width(objective: ObjectiveProtocol, now: LikelihoodValue, cell: int) -> float:
+    """A step in one coordinate that costs about 1, which stands in for the curvature."""
+    space = objective.space
+    here = space.coordinates(now.point)
+    step = first = 0.1 * (1 if space.bounded[cell] else abs(here[cell]) or 1)
+    factor = 1.0
+    for _ in range(_MOST_TRIALS):
+        shift = step * (np.arange(len(here)) == cell)
+        fall = now.objective - min(objective(space.point(here + way * shift)).objective for way in (1, -1))
+        if factor == (4 if fall > 1 else 1 / 4) or (space.bounded[cell] and step > 1):
+            return step
+        factor = 1 / 4 if fall > 1 else 4
+        step *= factor
+    return first
+
+
+def _bfgs(
+    objective: ObjectiveProtocol, now: LikelihoodValue, cells: np.ndarray, widths: np.ndarray, enough: float
+) -> LikelihoodValue:
+    if now.objective == -np.inf:
+        return now
+    space, inverse, recent = objective.space, np.diag(widths**2), [now.objective]
+    here, slope = space.coordinates(now.point), space.slope(now.point, now.gradient)[cells]
+    patience = 10 + 2 * len(cells)
+    for _ in range(50 * patience):
+        direction = np.zeros(len(here))
+        direction[cells] = inverse @ slope
+        if (found := _weak_wolfe(objective, now, here, direction, direction[cells] @ slope)) is None:
+            break
+        length, now = found
+        step, here = length * direction[cells], here + length * direction
+        change = slope - (slope := space.slope(now.point, now.gradient)[cells])
+        pulled, overlap = inverse @ change, step @ change
+        inverse += (1 + change @ pulled / overlap) * np.outer(step, step) / overlap
+        inverse -= (np.outer(pulled, step) + np.outer(step, pulled)) / overlap
+        recent.append(now.objective)
+        if len(recent) > patience and recent[-1] - recent[-patience] < enough:
+            break
+    return now
+
+
+def _weak_wolfe(
+    objective: ObjectiveProtocol, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
+) -> tuple[float, LikelihoodValue] | None:
+    """A step that gains, and after which the slope has eased or turned."""
+    space, low, high, length = objective.space, 0.0, np.inf, 1.0
+    for _ in range(_MOST_TRIALS if rise > 0 else 0):
+        new = objective(space.point(here + length * direction))
+        if not new.objective > now.objective + 1e-4 * length * rise:
+            high = length
+        elif space.slope(new.point, new.gradient) @ direction > rise / 2:
+            low = length
+        else:
+            return length, new
+        length = (low + high) / 2 if high < np.inf else 2 * length
+    return None

@@ -1,0 +1,163 @@
+"""A network rewritten so that all that is learned, and all that the M-step counts, is a parameter.
+
+A table of numbers becomes an array parameter. Each distribution is given a weight of 1 for each of its rows,
+and the likelihood's slope in that weight is the expected number of values that the row produced.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from math import prod
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.errors import ModelError
+from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
+from symbcpd.network.distributions.base import Categorical, Distribution
+from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.variables import Parameter, Variable
+from symbcpd.symbolic.reader import suggestion
+
+MAX_COUNTED_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """A distribution that serves one `row` of a CPD, or all of them; or a component of one that does."""
+
+    node: Node
+    key: str
+    cpd: Cpd
+    row: Positions | None
+    distribution: Distribution
+    mass: sp.Expr | None = None
+    """The weight whose slope counts its values, if it has one."""
+    is_component: bool = False
+
+    @property
+    def finite(self) -> tuple[Variable, ...]:
+        """The parents over whose states its formulas vary."""
+        return self.cpd.finite if self.row is None else ()
+
+    def reads_data(self, formula: sp.Expr) -> bool:
+        return any(formula.has(*parent.symbols) for parent in self.cpd.numeric)
+
+    def place(self, index: Positions) -> str:
+        row = self.cpd.place(index if self.row is None else self.row)
+        return ", ".join(
+            filter(None, [f"node {self.node.name!r}", "" if self.key == "cpd" else self.key, row])
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Lifted:
+    original: Network
+    network: Network
+    uses: tuple[Use, ...]
+    tables: Mapping[str, tuple[str, str]]
+    """For each parameter that stands for a table, its node and its key."""
+
+    def lowered(self, values: Mapping[str, np.ndarray]) -> Network:
+        """The original network with these exact values, for some parameters of the lifted one."""
+        nodes, parameters = dict(self.original.nodes), dict(self.original.parameters)
+        for name, array in values.items():
+            if name in parameters:
+                parameters[name] = replace(parameters[name], value=array)
+            else:
+                node, key = self.tables[name]
+                table, entries = getattr(nodes[node], key), array.copy()
+                for row in table.formula_rows:
+                    entries[row] = table.entries[row]
+                changes: dict[str, Any] = {key: replace(table, entries=entries)}
+                nodes[node] = replace(nodes[node], **changes)
+        return replace(self.original, nodes=nodes, parameters=parameters)
+
+
+def lift(network: Network, fixed: Collection[str], counted: Collection[str]) -> Lifted:
+    """`fixed` names parameters, nodes, or single tables such as "S.initial". `counted` nodes get weights."""
+    known = [*network.parameters, *network.nodes]
+    known += [f"{name}.{key}" for name, node in network.nodes.items() for key, _ in node.cpds()]
+    for name in fixed:
+        if name not in known:
+            raise ModelError(
+                f"`fixed` lists {name!r:.80}, which is no parameter, node or table."
+                f'{suggestion(str(name), known)} Name a table as in "{known[-1]}".'
+            )
+    lifter = _Lifter(
+        {name: replace(each, fixed=each.fixed or name in fixed) for name, each in network.parameters.items()}
+    )
+    nodes = {}
+    for name, node in network.nodes.items():
+        changes: dict[str, Any] = {}
+        for key, cpd in node.cpds():
+            has_numbers = isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape)
+            if (
+                isinstance(cpd, TableCpd)
+                and has_numbers
+                and name not in fixed
+                and f"{name}.{key}" not in fixed
+            ):
+                cpd = lifter.table(name, key, cpd)
+            countable = name in counted and not node.states and node.initial != "stationary"
+            changes[key] = lifter.used(node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS)
+        nodes[name] = replace(node, **changes)
+    lifted = replace(network, nodes=nodes, parameters=lifter.parameters)
+    return Lifted(network, lifted, tuple(lifter.uses), lifter.tables)
+
+
+class _Lifter:
+    def __init__(self, parameters: dict[str, Parameter]) -> None:
+        self.parameters = parameters
+        self.tables: dict[str, tuple[str, str]] = {}
+        self.uses: list[Use] = []
+
+    def _declare(self, label: str, value: np.ndarray, fixed: bool) -> Parameter:
+        # No name of a user's holds a backquote.
+        name = f"`{label} {len(self.parameters)}`"
+        self.parameters[name] = Parameter(name, value.shape, value, fixed=fixed)
+        return self.parameters[name]
+
+    def table(self, name: str, key: str, table: TableCpd) -> Cpd:
+        numbers = table.entries.copy()
+        for row in table.formula_rows:
+            numbers[row] = Fraction(0)
+        parameter = self._declare("table", numbers, fixed=False)
+        self.tables[parameter.name] = name, key
+        if not table.formula_rows:
+            above = [parent.position for parent in table.finite]
+            row_of = tuple(parameter.symbol[(*above, state)] for state in range(numbers.shape[-1]))
+            return Formulas(table.variable, table.parents, (Categorical("Categorical", (row_of,)),))
+        entries = table.entries.copy()
+        for index in np.argwhere(numbers != 0).tolist():
+            entries[tuple(index)] = parameter.symbol[tuple(index)]
+        return replace(table, entries=entries)
+
+    def used(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
+        """Take note of the CPD's distributions, and with `count` give each its weight."""
+        if isinstance(cpd, TableCpd):
+            self.uses += [Use(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
+            return cpd
+        rows: Iterator[Any] = iter([None]) if cpd.shared is not None else cpd.positions()
+        uses = [Use(node, key, cpd, row, each) for row, each in zip(rows, cpd.distributions, strict=True)]
+        return replace(cpd, distributions=tuple(self._weighted(use, count) for use in uses))
+
+    def _weighted(self, use: Use, count: bool) -> Distribution:
+        distribution = use.distribution
+        if isinstance(distribution, Mixture):
+            self.uses.append(use)
+            parts = (
+                self._weighted(replace(use, distribution=part, is_component=True), count)
+                for part in distribution.components
+            )
+            return replace(distribution, args=(distribution.weights, tuple(parts)))
+        if not count:
+            self.uses.append(use)
+            return distribution
+        ones = np.full([len(parent.coordinates) for parent in use.finite], Fraction(1), object)
+        symbol = self._declare("weight", ones, fixed=True).symbol
+        mass = symbol[tuple(parent.position for parent in use.finite)] if use.finite else symbol
+        self.uses.append(replace(use, mass=mass))
+        return Mixture("Mixture", ((mass,), (distribution,)))

@@ -1,0 +1,1 @@
+"""The distributions of the model language. `families.py` is their table."""

@@ -1,0 +1,365 @@
+"""Distributions as values: a family's name and its arguments, from which all else is derived."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import sympy as sp
+
+from symbcpd.network.distributions.families import (
+    FAMILIES,
+    Condition,
+    Family,
+    Kind,
+    Support,
+    X,
+    at_least_zero,
+)
+from symbcpd.network.distributions.variates import Draws, choose
+from symbcpd.network.rounding import Miss, size_of_sum
+from symbcpd.symbolic.floats.stable_forms import (
+    Times,
+    XLogY,
+    is_steep,
+    log_of_density,
+    log_sum,
+    stable,
+    stable_log,
+)
+from symbcpd.symbolic.numbers import build, substitute
+from symbcpd.symbolic.writing import unused_name, write
+
+Let = Callable[[sp.Expr], sp.Expr]
+Vector = tuple[sp.Expr, ...]
+Matrix = tuple[Vector, ...]
+
+BOUND = sp.Dummy("x", dummy_index=1)
+"""The variable of every `Density`, so that no parent or parameter can capture it."""
+
+
+def inline(value: sp.Expr) -> sp.Expr:
+    """The `let` that names nothing."""
+    return value
+
+
+def select(condition: sp.Basic, value: Any, otherwise: Any) -> sp.Expr:
+    return build(sp.Piecewise, sp.Tuple(value, condition), sp.Tuple(otherwise, True))
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A distribution whose arguments are expressions, or tuples of them, or (in a mixture) distributions.
+
+    A value `x` is an expression; for a vector, a sequence of them; for a finite distribution, a position.
+    Where a method takes `let`, it passes each intermediate value through it, and uses the name that it gets.
+    """
+
+    family: str
+    args: tuple[Any, ...]
+
+    @property
+    def kind(self) -> Kind:
+        return "continuous"
+
+    @property
+    def size(self) -> int | None:
+        """The length of a vector's values; None for a scalar."""
+        return None
+
+    @property
+    def support(self) -> Support:
+        """An interval that holds every value, or every element of one."""
+        return Support()
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        """What the arguments must satisfy, besides what `rows` and `covariances` say."""
+        return ()
+
+    @property
+    def rows(self) -> tuple[Vector, ...]:
+        """The arguments that must sum to 1."""
+        return ()
+
+    @property
+    def covariances(self) -> tuple[Matrix, ...]:
+        """The arguments that must be symmetric and positive semidefinite."""
+        return ()
+
+    @property
+    def spreads(self) -> Vector:
+        """Expressions of which one is 0 wherever a scalar or diagonal part is a point mass."""
+        return ()
+
+    @property
+    def mean(self) -> Any:
+        """NaN where there is none; None where it takes quadrature."""
+        return None
+
+    @property
+    def variance(self) -> Any:
+        """As `mean`; for a vector, the covariance matrix."""
+        return None
+
+    def density(self, x: Any, *, inside: bool = False) -> sp.Expr:
+        """The density or mass at `x`. `inside` promises that `x` lies in the support."""
+        raise NotImplementedError
+
+    def log_density(self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None) -> sp.Expr:
+        """The log of `density`, fit for floats, where no part is a point mass.
+
+        `present` says which elements of a vector are known; the others are integrated out.
+        """
+        raise NotImplementedError
+
+    def ranked(
+        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
+    ) -> tuple[sp.Expr, sp.Expr]:
+        """(rank, log-density), which allows point masses: the rank counts the dimensions that are atoms.
+
+        Of two possible values, the one of higher rank is infinitely more likely.
+        """
+        return sp.S.Zero, self.log_density(x, let, present)
+
+    def sample(self, draws: Draws) -> Any:
+        raise NotImplementedError
+
+    def rescaled(self) -> Self:
+        """With each of `rows` divided by its sum."""
+        return self
+
+    def map(self, function: Callable[[sp.Expr], sp.Expr]) -> Self:
+        """With `function` applied to each of `expressions`."""
+
+        def visit(part: Any) -> Any:
+            if isinstance(part, tuple):
+                return tuple(map(visit, part))
+            return part.map(function) if isinstance(part, Distribution) else function(part)
+
+        return replace(self, args=visit(self.args))
+
+    def substitute(self, values: Mapping[sp.Basic, sp.Basic]) -> Self:
+        return self.map(lambda part: substitute(part, values)) if values else self
+
+    def expressions(self) -> Iterator[sp.Expr]:
+        """Every scalar in the arguments, in order."""
+        pending = list(reversed(self.args))
+        while pending:
+            part = pending.pop()
+            if isinstance(part, tuple | Distribution):
+                pending += reversed(part if isinstance(part, tuple) else part.args)
+            else:
+                yield part
+
+    def numbers(self) -> Iterator[sp.Expr]:
+        """Those of `expressions` that must be finite real numbers."""
+        return self.expressions()
+
+    @property
+    def free_symbols(self) -> set[sp.Basic]:
+        return set().union(*(part.free_symbols for part in self.expressions())) - {BOUND}
+
+    def __str__(self) -> str:
+        variable = sp.Symbol(unused_name("x", set(map(str, self.free_symbols))))
+
+        def show(part: Any) -> str:
+            if isinstance(part, tuple):
+                return f"[{', '.join(map(show, part))}]"
+            return str(part) if isinstance(part, Distribution) else write(substitute(part, {BOUND: variable}))
+
+        return f"{self.family}({', '.join(map(show, self.args))})"
+
+
+class FamilyMember(Distribution):
+    """A member of one of the scalar `FAMILIES`."""
+
+    @property
+    def entry(self) -> Family:
+        return FAMILIES[self.family]
+
+    def _values(self, x: sp.Expr) -> dict[sp.Basic, sp.Basic]:
+        return {X: x, **dict(zip(self.entry.parameters, self.args, strict=True))}
+
+    def _filled(self, formula: sp.Basic, x: sp.Expr = X) -> sp.Expr:
+        return substitute(formula, self._values(x))
+
+    @property
+    def kind(self) -> Kind:
+        return self.entry.kind
+
+    @property
+    def support(self) -> Support:
+        lo, hi, is_open = self.entry.support
+        return Support(self._filled(lo), self._filled(hi), is_open)
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return tuple(
+            Condition(
+                relation.func(*map(self._filled, relation.args), evaluate=False),
+                f"{self.family}'s {subject}",
+                demand,
+            )
+            for relation, subject, demand in self.entry.conditions
+        )
+
+    @property
+    def spreads(self) -> Vector:
+        return () if self.entry.point_at_zero is None else (self._filled(self.entry.point_at_zero),)
+
+    @property
+    def mean(self) -> sp.Expr:
+        return self._filled(self.entry.mean)
+
+    @property
+    def variance(self) -> sp.Expr:
+        return self._filled(self.entry.variance)
+
+    def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
+        if 0 in self.spreads:
+            return sp.DiracDelta(x - self.mean)
+        formula = self._filled(self.entry.density, x)
+        return formula if inside else select(self.support.holds(x), formula, 0)
+
+    def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
+        if 0 in self.spreads:
+            return sp.S.NegativeInfinity
+        named = self.map(lambda part: part if part.is_Atom else let(stable(part)))
+        if (within := named.support.holds(x)) is sp.false:
+            return sp.S.NegativeInfinity
+        values = named._values(x)
+        # The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once arguments are floats.
+        for part in sp.ordered(self.entry.log_density.atoms(sp.log, XLogY)):
+            *weight, base = part.args
+            filled = self._filled(base, x)
+            is_difference = base.is_Add and not base.has(X) and filled != named._filled(base, x)
+            if base.free_symbols - {X} and (is_difference or is_steep(filled)):
+                level = let(stable_log(filled))
+                values[part] = Times(named._filled(weight[0], x), level) if weight else level
+        return select(within, substitute(self.entry.log_density, values), -sp.oo)
+
+    def ranked(self, x: sp.Expr, let: Let = inline, present: Any = None) -> tuple[sp.Expr, sp.Expr]:
+        atom = sp.Or(*(sp.Eq(stable(spread), 0) for spread in self.spreads))
+        if atom is sp.false:
+            return super().ranked(x, let)
+        mean = stable(self.mean)
+        if let is not inline and (mean.is_Add or mean.is_Mul or mean.is_Pow or mean.atoms(sp.Function)):
+            is_hit = sp.Eq(let(Miss(x - let(mean), size_of_sum(x) + size_of_sum(mean))), 0)
+        else:  # Nothing is computed, so nothing is rounded.
+            is_hit = sp.Eq(x, mean)
+        hit = select(is_hit, 0, -sp.oo)
+        return select(atom, 1, 0), select(atom, hit, self.log_density(x, let))
+
+    def sample(self, draws: Draws) -> sp.Expr:
+        named = self.map(lambda part: draws.let(stable(part)))
+        return self.entry.sample(draws, named.log_density, *named.args)
+
+
+class Density(Distribution):
+    """Any other scalar density: `args` is (formula, BOUND, lo, hi)."""
+
+    @property
+    def support(self) -> Support:
+        return Support(*self.args[2:])
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        lo, hi = self.args[2:]
+        if lo == -sp.oo != hi or hi == sp.oo != lo:
+            return ()
+        return (Condition(sp.Gt(hi - lo, 0, evaluate=False), "Density's hi - lo", "positive"),)
+
+    def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
+        formula = substitute(self.args[0], {self.args[1]: x})
+        return formula if inside else select(self.support.holds(x), formula, 0)
+
+    def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
+        within = self.support.holds(x)
+        if within is sp.false:
+            return sp.S.NegativeInfinity
+        return select(within, substitute(log_of_density(self.args[0]), {self.args[1]: x}), -sp.oo)
+
+    def numbers(self) -> Iterator[sp.Expr]:
+        return (end for end in self.args[2:] if end not in (sp.oo, -sp.oo))
+
+    def sample(self, draws: Draws) -> sp.Expr:
+        return draws.invert(*self.args)
+
+
+class Categorical(Distribution):
+    """A row of probabilities over the positions 0, 1, …: `args` is (row,)."""
+
+    @property
+    def kind(self) -> Kind:
+        return "finite"
+
+    @property
+    def probabilities(self) -> Vector:
+        return self.args[0]
+
+    def log_probabilities(self, let: Let = inline) -> Vector:
+        return tuple(map(stable_log, self.probabilities))
+
+    @property
+    def support(self) -> Support:
+        return Support(sp.S.Zero, sp.Integer(len(self.args[0]) - 1))
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return tuple(at_least_zero(entry, "a probability") for row in self.rows for entry in row)
+
+    @property
+    def rows(self) -> tuple[Vector, ...]:
+        return (self.probabilities,)
+
+    @property
+    def mean(self) -> sp.Expr:
+        return sp.Add(*(at * chance for at, chance in enumerate(self.probabilities)))
+
+    @property
+    def variance(self) -> sp.Expr:
+        return sp.Add(*(at**2 * chance for at, chance in enumerate(self.probabilities))) - self.mean**2
+
+    def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
+        return by_position(x, self.probabilities, sp.S.Zero)
+
+    def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
+        return by_position(x, self.log_probabilities(let), -sp.oo)
+
+    def sample(self, draws: Draws) -> sp.Expr:
+        weights = [draws.let(stable(chance)) for chance in self.probabilities]
+        return choose(draws, weights, list(map(sp.Integer, range(len(weights)))))
+
+    def rescaled(self) -> Self:
+        return replace(self, args=tuple(map(over_sum, self.rows))) if self.rows else self
+
+
+class Softmax(Categorical):
+    """A row given by its logits: `args` is (logits,)."""
+
+    @property
+    def probabilities(self) -> Vector:
+        return over_sum(tuple(map(sp.exp, self.args[0])))
+
+    def log_probabilities(self, let: Let = inline) -> Vector:
+        logits = [let(stable(logit)) for logit in self.args[0]]
+        total = let(log_sum(logits))
+        return tuple(logit - total for logit in logits)
+
+    @property
+    def rows(self) -> tuple[Vector, ...]:
+        return ()
+
+    def numbers(self) -> Iterator[sp.Expr]:
+        """A logit of -oo is a probability of 0, unless all are."""
+        logits = self.args[0]
+        return iter([logit for logit in logits if logit != -sp.oo] or logits)
+
+
+def over_sum(row: Vector) -> Vector:
+    total = sp.Add(*row)
+    return tuple(entry / total for entry in row)
+
+
+def by_position(x: sp.Expr, options: Sequence[sp.Expr], otherwise: sp.Expr) -> sp.Expr:
+    return sp.Piecewise(*((option, sp.Eq(x, at)) for at, option in enumerate(options)), (otherwise, True))

@@ -1,0 +1,181 @@
+"""Gaussian vectors, each reduced to independent scalar normals."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.network.distributions.base import Distribution, FamilyMember, Let, Matrix, Vector, inline, select
+from symbcpd.network.distributions.families import Condition, at_least_zero
+from symbcpd.network.distributions.variates import Draws
+from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Miss, size_of_sum
+from symbcpd.symbolic.floats.stable_forms import either, stable
+
+_MAX_EXPLICIT = 3
+
+
+class GaussianVector(Distribution):
+    """What the diagonal and the full Gaussian share: `args[0]` is the mean."""
+
+    @property
+    def size(self) -> int:
+        return len(self.args[0])
+
+    @property
+    def mean(self) -> Vector:
+        return self.args[0]
+
+    def factors(
+        self, x: Sequence[sp.Expr], let: Let = inline, present: Sequence[sp.Basic] | None = None
+    ) -> list[FamilyMember]:
+        """The distribution of each element of `x`, given the elements before it that are present."""
+        raise NotImplementedError
+
+    def density(self, x: Sequence[sp.Expr], *, inside: bool = False) -> sp.Expr:
+        return sp.Mul(*(part.density(value) for part, value in zip(self.factors(x), x, strict=True)))
+
+    def log_density(self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None) -> sp.Expr:
+        parts = zip(self.factors(x, let, present), x, strict=True)
+        return _sum_of_present([part.log_density(value, let) for part, value in parts], present)
+
+    def ranked(
+        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
+    ) -> tuple[sp.Expr, sp.Expr]:
+        parts = zip(self.factors(x, let, present), x, strict=True)
+        ranks, levels = zip(*(part.ranked(value, let) for part, value in parts), strict=True)
+        return _sum_of_present(ranks, present), _sum_of_present(levels, present)
+
+
+class DiagonalNormal(GaussianVector):
+    """`Normal` on vectors: `args` is (means, sds)."""
+
+    def factors(self, x: Any = (), let: Let = inline, present: Any = None) -> list[FamilyMember]:
+        return [FamilyMember("Normal", pair) for pair in zip(*self.args, strict=True)]
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return tuple(condition for part in self.factors() for condition in part.conditions)
+
+    @property
+    def spreads(self) -> Vector:
+        return self.args[1]
+
+    @property
+    def variance(self) -> Matrix:
+        return tuple(map(tuple, sp.diag(*(sd**2 for sd in self.args[1])).tolist()))
+
+    def sample(self, draws: Draws) -> Vector:
+        return tuple(part.sample(draws) for part in self.factors())
+
+
+class MultivariateNormal(GaussianVector):
+    """`args` is (mean, covariance)."""
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return tuple(at_least_zero(row[at], "a variance") for at, row in enumerate(self.args[1]))
+
+    @property
+    def covariances(self) -> tuple[Matrix, ...]:
+        return (self.args[1],)
+
+    @property
+    def variance(self) -> Matrix:
+        """The lower triangle, mirrored: a computed covariance is symmetric only up to rounding."""
+        span = range(self.size)
+        return tuple(tuple(self.args[1][max(i, j)][min(i, j)] for j in span) for i in span)
+
+    def decomposed(
+        self,
+        let: Let = inline,
+        present: Sequence[sp.Basic] | None = None,
+        pivot: type[ConditionalVariance] = ConditionalVariance,
+    ) -> tuple[list[list[sp.Expr]], list[sp.Expr]]:
+        """(L, d) with covariance L diag(d) L'; row i of L holds its i entries below the unit diagonal.
+
+        An element that is absent, or fixed by those before it, tells nothing of those after it.
+        """
+        lower: list[list[sp.Expr]] = []
+        pivots: list[sp.Expr] = []
+        sizes: list[sp.Expr] = []  # of the terms that each pivot came from
+        for i, row in enumerate(self.variance):
+            lower.append([])
+            for j in range(i + 1):
+                rest = let(
+                    stable(row[j]) - sp.Add(*(lower[i][k] * lower[j][k] * pivots[k] for k in range(j)))
+                )
+                if j == i:
+                    is_exact = i == 0 or let is inline or rest.is_number
+                    sizes.append(let(stable(row[i]) + _dot([each**2 for each in lower[i]], sizes)))
+                    pivots.append(rest if is_exact else let(pivot(rest, sizes[i])))
+                else:
+                    informs = sp.Ne(pivots[j], 0) & (sp.true if present is None else present[j])
+                    lower[i].append(let(select(informs, rest / pivots[j], 0)))
+        return lower, pivots
+
+    def factors(
+        self, x: Sequence[sp.Expr], let: Let = inline, present: Sequence[sp.Basic] | None = None
+    ) -> list[FamilyMember]:
+        return [factor for _, factor, _ in self._conditionals(x, let, present)]
+
+    def _conditionals(
+        self, x: Sequence[sp.Expr], let: Let, present: Sequence[sp.Basic] | None
+    ) -> Iterator[tuple[list[sp.Expr], FamilyMember, sp.Expr]]:
+        """For each element: its weights on earlier surprises, its distribution, and its own surprise."""
+        surprises: list[sp.Expr] = []
+        for i, (weights, pivot) in enumerate(zip(*self.decomposed(let, present, CheckedPivot), strict=True)):
+            mean = let(stable(self.mean[i]) + _dot(weights, surprises))
+            surprises.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
+            yield weights, FamilyMember("Normal", (mean, sp.sqrt(pivot))), surprises[-1]
+
+    def ranked(
+        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
+    ) -> tuple[sp.Expr, sp.Expr]:
+        """An element that those before it fix is a hit, if it misses by no more than their rounding."""
+        if let is inline:
+            return super().ranked(x, let, present)
+        found, sizes = [], list[sp.Expr]()
+        for i, (weights, part, surprise) in enumerate(self._conditionals(x, let, present)):
+            size = let(size_of_sum(x[i]) + size_of_sum(stable(self.mean[i])))
+            terms = size + _dot([sp.Abs(weight, evaluate=False) for weight in weights], sizes)
+            miss = let(either(Miss(surprise, terms), sp.Eq(part.variance, 0), surprise))
+            found.append(FamilyMember("Normal", (sp.S.Zero, *part.spreads)).ranked(miss, let))
+            sizes.append(size if present is None else let(select(present[i], size, 0)))
+        ranks, levels = zip(*found, strict=True)
+        return _sum_of_present(ranks, present), _sum_of_present(levels, present)
+
+    def density(self, x: Sequence[sp.Expr], *, inside: bool = False) -> sp.Expr:
+        covariance = sp.ImmutableMatrix(self.variance)
+        if not covariance.free_symbols and covariance.det() == 0:
+            return super().density(x)
+        offset = sp.ImmutableMatrix(x) - sp.ImmutableMatrix(self.mean)
+        if not covariance.free_symbols:
+            determinant, inverse = covariance.det(), covariance.inv()
+        elif self.size <= _MAX_EXPLICIT:
+            determinant = covariance.det(method="berkowitz")
+            inverse = covariance.adjugate() / determinant
+        else:
+            determinant = sp.Determinant(covariance)
+            element = sp.matrices.expressions.matexpr.MatrixElement
+            inverse = sp.ImmutableMatrix(
+                *covariance.shape, lambda i, j: element(sp.Inverse(covariance), i, j)
+            )
+        span = range(self.size)
+        square = sp.Add(*(inverse[i, j] * (offset[i] * offset[j]) for i in span for j in span))
+        return sp.exp(-square / 2) / sp.sqrt((2 * sp.pi) ** self.size * determinant)
+
+    def sample(self, draws: Draws) -> Vector:
+        lower, pivots = self.decomposed(draws.let)
+        # Rounding can leave a pivot of a singular covariance just below zero.
+        noise = [draws.let(sp.sqrt(sp.Max(pivot, 0)) * draws.normal()) for pivot in pivots]
+        return tuple(stable(self.mean[i]) + _dot(row, noise[:i]) + noise[i] for i, row in enumerate(lower))
+
+
+def _dot(left: Sequence[sp.Expr], right: Sequence[sp.Expr]) -> sp.Expr:
+    return sp.Add(*(a * b for a, b in zip(left, right, strict=True)))
+
+
+def _sum_of_present(terms: Sequence[sp.Expr], present: Sequence[sp.Basic] | None) -> sp.Expr:
+    if present is None:
+        return sp.Add(*terms)
+    return sp.Add(*(select(known, term, 0) for known, term in zip(present, terms, strict=True)))

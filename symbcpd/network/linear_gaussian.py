@@ -1,0 +1,80 @@
+"""Gaussian distributions whose means are linear in some of their parents, recognised from their formulas."""
+
+from collections.abc import Iterator, Set
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from symbcpd.network.cpds import Cpd, Formulas
+from symbcpd.network.distributions.base import Distribution
+
+Terms = dict[sp.Symbol | None, sp.Expr]
+"""The coefficient of each unknown, and under None all the rest."""
+
+
+class Linear(NamedTuple):
+    """For each element of a Gaussian, the terms of its mean and its row of the covariance."""
+
+    means: tuple[Terms, ...]
+    covariance: tuple[tuple[sp.Expr, ...], ...]
+
+
+def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
+    """The terms of `expr`, or None if it is not linear in `unknown`.
+
+    >>> a, x = sp.symbols("a x")
+    >>> affine(a * (x - 1), {x}), affine(x**2, {x})
+    ({None: -a, x: a}, None)
+    """
+    if expr in unknown:
+        return {expr: sp.S.One}
+    if expr.free_symbols.isdisjoint(unknown):
+        return {None: expr}
+    if expr.is_Mul:
+        moving = [factor for factor in expr.args if not factor.free_symbols.isdisjoint(unknown)]
+        if len(moving) > 1 or (terms := affine(moving[0], unknown)) is None:
+            return None
+        scale = sp.Mul(*(factor for factor in expr.args if factor is not moving[0]))
+        return {key: scale * term for key, term in terms.items()}
+    is_choice = isinstance(expr, sp.Piecewise)
+    if not (
+        expr.is_Add or (is_choice and all(case.cond.free_symbols.isdisjoint(unknown) for case in expr.args))
+    ):
+        return None
+    parts: Any = [affine(part.expr if is_choice else part, unknown) for part in expr.args]
+    if None in parts:
+        return None
+    keys = dict.fromkeys(key for part in parts for key in part)
+    if is_choice:
+        cases = list(zip(parts, expr.args, strict=True))
+        return {key: sp.Piecewise(*((part.get(key, 0), case.cond) for part, case in cases)) for key in keys}
+    return {key: sp.Add(*(part[key] for part in parts if key in part)) for key in keys}
+
+
+def is_gaussian(distribution: Distribution) -> bool:
+    return distribution.family in ("Normal", "MultivariateNormal")
+
+
+def linear(distribution: Distribution, unknown: Set[sp.Symbol]) -> Linear | None:
+    """None unless it is Gaussian, with a mean that is linear in `unknown` and a spread free of them."""
+    if not is_gaussian(distribution):
+        return None
+    mean, spread = distribution.args if distribution.size else ((part,) for part in distribution.args)
+    if distribution.family == "Normal":
+        span = range(len(spread))
+        spread = tuple(tuple(spread[i] ** 2 if i == j else sp.S.Zero for j in span) for i in span)
+    means: Any = tuple(affine(each, unknown) for each in mean)
+    if None in means or any(not entry.free_symbols.isdisjoint(unknown) for row in spread for entry in row):
+        return None
+    return Linear(means, spread)
+
+
+def rows_of(cpd: Cpd) -> Iterator[Distribution]:
+    """The distribution that serves all rows, or else each row's."""
+    return iter(cpd.distributions) if isinstance(cpd, Formulas) else map(cpd.row, cpd.positions())
+
+
+def is_linear_gaussian(cpd: Cpd, names: Set[str]) -> bool:
+    """Whether every row is `linear` in the values of the nodes in `names`."""
+    unknown = {symbol for parent in cpd.numeric if parent.name in names for symbol in parent.symbols}
+    return isinstance(cpd, Formulas) and all(linear(row, unknown) for row in cpd.distributions)

@@ -1,0 +1,264 @@
+"""The CPD that serves each of the first rows, and the stationary ones derived from the transitions."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import reduce
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import sympy as sp
+from sympy.polys.matrices import DomainMatrix
+
+from symbcpd.errors import LimitError, ModelError, located
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
+from symbcpd.network.distributions.base import Distribution, FamilyMember
+from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.tabulate import table_of, to_floats
+from symbcpd.network.variables import lowered
+from symbcpd.symbolic.numbers import symbolic
+
+MAX_JOINT_STATES = 2048
+
+_chains: WeakKeyDictionary[Network, dict[Any, "Chain"]] = WeakKeyDictionary()
+_processes: WeakKeyDictionary[Network, dict[str, "Autoregression"]] = WeakKeyDictionary()
+
+
+def cpd_at(network: Network, name: str, row: int, *, floats: bool = False) -> Cpd | None:
+    """The node's CPD in a row counted from 0; None for an input, or where the row is "given".
+
+    Where this is the node's own CPD and a lag reaches before row 0, the parent's `prior` holds. A stationary
+    CPD has the parameters' values put in, and its parents are the earlier values that it depends on, which
+    need not be the node's own. With `floats`, a stationary table is solved for and given in floats.
+    """
+    node = network.nodes[name]
+    if row >= node.reach or node.initial is None:
+        return node.cpd
+    if node.initial != "stationary":
+        return node.initial if isinstance(node.initial, Cpd) else None
+    with located(f'node {name!r}, initial = "stationary"'):
+        return (
+            _stationary_table(network, node, row, floats)
+            if node.states
+            else _stationary_gaussian(network, node, row)
+        )
+
+
+def stationary_parameters(network: Network) -> set[str]:
+    """The parameters whose values go into a stationary start."""
+    started = (name for name, node in network.nodes.items() if node.initial == "stationary")
+    nodes = (network.nodes[each] for name in started for each in _ancestry(network, name))
+    return {name for node in nodes if node.cpd for name in node.cpd.names if name in network.parameters}
+
+
+def _ancestry(network: Network, name: str) -> set[str]:
+    found, pending = set(), [name]
+    while pending:
+        if (current := pending.pop()) not in found:
+            found.add(current)
+            pending += [parent.name for parent in network.nodes[current].parents]
+    return found
+
+
+def _coupled(network: Network, name: str) -> list[Node]:
+    """The nodes whose joint stationary distribution this node's start is taken from, in order."""
+    group = _ancestry(network, name)
+    others = [
+        _ancestry(network, n.name) for n in network.nodes.values() if n.initial == "stationary" and n.states
+    ]
+    while joining := [other for other in others if other & group and not other <= group]:
+        group = group.union(*joining)
+    nodes = [network.nodes[member] for member in network.order if member in group]
+    for node in nodes:
+        if not node.states or node.input or (node.reach and node.initial != "stationary"):
+            raise ModelError(
+                f"it depends on {node.name!r}, which is not a finite node with a stationary start. "
+                "Give `initial` as a CPD."
+            )
+    return nodes
+
+
+class Chain(NamedTuple):
+    """Coupled nodes as one Markov chain, whose state is a window of as many slices as their longest lag."""
+
+    group: list[Node]
+    axes: list[list[int]]
+    """Where each node's table has its axes, in a window followed by one more slice."""
+    factors: list[np.ndarray]
+    """Each node's table, laid out over those axes."""
+    moves: np.ndarray
+    law: np.ndarray
+    """The stationary distribution: one axis for each slice and node."""
+
+
+def chain_of(network: Network, name: str, floats: bool) -> Chain:
+    """The chain from which a finite node takes its stationary start."""
+    group = _coupled(network, name)
+    known = _chains.setdefault(network, {})
+    if (key := (group[0].name, floats)) not in known:
+        tables = (table_of(node.cpd, network.values) for node in group if node.cpd)
+        known[key] = chain_from(group, map(to_floats, tables) if floats else tables)
+    return known[key]
+
+
+def _stationary_table(network: Network, node: Node, row: int, floats: bool) -> TableCpd:
+    chain = chain_of(network, node.name, floats)
+    entries, group = start_entries(chain, node.name, row), chain.group
+    parents = tuple(group[at % len(group)].lagged(row - at // len(group)) for at in range(entries.ndim - 1))
+    return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
+
+
+def start_entries(chain: Chain, name: str, row: int) -> np.ndarray:
+    """A node's distribution in one of the first rows, given all that precedes it in the chain."""
+    count = row * len(chain.group) + [node.name for node in chain.group].index(name) + 1
+    joint = chain.law.sum(axis=tuple(range(count, chain.law.ndim)))
+    totals = joint.sum(axis=-1, keepdims=True)
+    # A row that is never reached gets any distribution at all.
+    joint = np.where(totals == 0, np.array(Fraction(1), dtype=joint.dtype), joint)
+    return joint / joint.sum(axis=-1, keepdims=True)
+
+
+def _tidied(entry: Any) -> Any:
+    return (
+        lowered(sp.factor(entry) if entry.free_symbols else entry) if isinstance(entry, sp.Basic) else entry
+    )
+
+
+def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
+    """The chain of coupled nodes that have these tables."""
+    reach = max(node.reach for node in group)
+    sizes = [len(node.coordinates) for node in group]
+    count = int(np.prod(sizes, dtype=object)) ** reach
+    if count > MAX_JOINT_STATES:
+        raise LimitError(
+            f"it has more than {MAX_JOINT_STATES:,} joint states, the limit. Give `initial` as a CPD."
+        )
+    axes = {
+        (node.name, reach - step): step * len(group) + at
+        for step in range(reach + 1)
+        for at, node in enumerate(group)
+    }
+    places, factors = [], []
+    for node, table in zip(group, tables, strict=True):
+        cpd: Any = node.cpd
+        own = [axes[variable.name, variable.lag] for variable in (*cpd.finite, node)]
+        places.append(own)
+        table = np.expand_dims(table, tuple(range(table.ndim, len(axes))))
+        factors.append(np.moveaxis(table, range(len(own)), own))
+    step = np.broadcast_to(reduce(np.multiply, factors), sizes * (reach + 1)).reshape(count, -1)
+    moves = np.zeros((count, count), dtype=step.dtype)
+    following = (np.arange(step.size) % count).reshape(step.shape)
+    np.put_along_axis(moves, following, step, axis=1)
+    return Chain(group, places, factors, moves, _stationary(moves).reshape(sizes * reach))
+
+
+def _stationary(moves: np.ndarray) -> np.ndarray:
+    """The stationary row, by Grassmann, Taksar and Heyman's method, in which nothing is subtracted."""
+    reaches = ((moves != 0) | np.eye(len(moves), dtype=bool)).astype(np.float32)
+    for _ in range(len(moves).bit_length()):
+        reaches = np.minimum(reaches @ reaches, 1)
+    recurrent = np.flatnonzero(reaches.all(axis=0))
+    if not len(recurrent):
+        raise ModelError(
+            "the chain has more than one stationary distribution, since some states never reach others. "
+            "Give `initial` as a CPD."
+        )
+    matrix = moves[np.ix_(recurrent, recurrent)]
+    tidy = np.frompyfunc(_tidied, 1, 1) if moves.dtype == object else np.asarray
+    for last in range(len(matrix) - 1, 0, -1):
+        matrix[:last, last] = tidy(matrix[:last, last] / matrix[last, :last].sum())
+        matrix[:last, :last] += np.outer(matrix[:last, last], matrix[last, :last])
+    weights = np.zeros_like(moves[0])
+    weights[recurrent[0]] = Fraction(1)
+    for at in range(1, len(matrix)):
+        weights[recurrent[at]] = weights[recurrent[:at]] @ matrix[:at, at]
+    return weights / weights.sum()
+
+
+class Autoregression(NamedTuple):
+    """A stationary Gaussian process, over a window of its last values with the newest first."""
+
+    move: sp.Matrix
+    """From one window to the next."""
+    level: sp.Matrix
+    """The mean of one value."""
+    window: sp.Matrix
+    """The covariance of a window."""
+
+
+def autoregression_of(network: Network, name: str) -> Autoregression:
+    """For a continuous node with a stationary start, at the parameters' values."""
+    known = _processes.setdefault(network, {})
+    if name not in known:
+        known[name] = _autoregression(network, network.nodes[name])
+    return known[name]
+
+
+def _past(node: Node) -> list[sp.Symbol]:
+    return [symbol for lag in range(1, node.reach + 1) for symbol in node.lagged(lag).symbols]
+
+
+def transition_of(node: Node) -> sp.Matrix:
+    """The `move` of a node that has an autoregression, as formulas in the parameters."""
+    step: Any = getattr(node.cpd, "shared", None)
+    return _companion(sp.Matrix(step.mean if node.size else [step.mean]).jacobian(_past(node)))
+
+
+def _companion(slope: sp.Matrix) -> sp.Matrix:
+    return slope.col_join(sp.eye(slope.cols)[: slope.cols - slope.rows, :])
+
+
+def _autoregression(network: Network, node: Node) -> Autoregression:
+    size, reach, past = node.size or 1, node.reach, _past(node)
+    step: Any = getattr(node.cpd, "shared", None)
+    linear = step is not None and step.family in ("Normal", "MultivariateNormal")
+    if linear and all(parent.name == node.name for parent in node.parents):
+        step = step.substitute(network.values)
+        mean = sp.Matrix(step.mean if node.size else [step.mean])
+        noise = sp.Matrix(step.variance if node.size else [step.variance])
+        slope = mean.jacobian(past)
+        linear = not (slope.has(*past) or noise.has(*past))
+    else:
+        linear = False
+    if not linear:
+        raise ModelError(
+            "a continuous node has one only if it is Gaussian and linear in its own past alone. "
+            'Give `initial` as a CPD, or "given".'
+        )
+    whole = len(past)
+    move = _companion(slope)
+    if (
+        not move.free_symbols
+        and max(abs(np.linalg.eigvals(to_floats(np.array(move, dtype=object))))) > 1 - 1e-12
+    ):
+        raise ModelError('the process does not settle down. Give `initial` as a CPD, or "given".')
+    level = _solve(
+        sp.eye(size) - slope * sp.Matrix.vstack(*[sp.eye(size)] * reach), mean.subs(dict.fromkeys(past, 0))
+    )
+    shocks = sp.diag(noise, sp.zeros(whole - size)).reshape(whole**2, 1)
+    window = _solve(sp.eye(whole**2) - sp.Matrix(np.kron(move, move)), shocks).reshape(whole, whole)
+    return Autoregression(move, level, window)
+
+
+def _stationary_gaussian(network: Network, node: Node, row: int) -> Formulas:
+    """An autoregression's stationary window, conditioned on the rows so far."""
+    size, past = node.size or 1, _past(node)
+    _, level, window = autoregression_of(network, node.name)
+    seen = slice(size, size * (row + 1))
+    gain = _solve(window[seen, seen], window[seen, :size]).T if row else sp.zeros(size, 0)
+    mean = level + gain * sp.Matrix(
+        row * size, 1, [s - level[at % size] for at, s in enumerate(past[: row * size])]
+    )
+    covariance = (window[:size, :size] - gain * window[seen, :size]).applyfunc(lambda e: symbolic(_tidied(e)))
+    start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0])))
+    if node.size:
+        start = MultivariateNormal(
+            "MultivariateNormal", (tuple(mean), tuple(map(tuple, covariance.tolist())))
+        )
+    return Formulas(node.lagged(0), tuple(node.lagged(lag) for lag in range(1, row + 1)), (start,))
+
+
+def _solve(matrix: sp.Matrix, right: sp.Matrix) -> sp.Matrix:
+    reduced, _ = DomainMatrix.from_Matrix(matrix.row_join(right)).to_field().rref()
+    return reduced.to_Matrix()[:, matrix.cols :]

@@ -1,0 +1,425 @@
+"""Formulas rewritten so that floats lose no digits to cancellation, as they would in 1 - exp(-x).
+
+A sum is rewritten only if its form shows that terms cancel: over a common denominator, as a ratio near 1, or
+in its Taylor series. Most new forms apply only where the sum is small beside its terms, and the formula as
+typed serves elsewhere. Terms that are merely close, as in x - y, are left alone: there the inputs' own
+rounding costs as much.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import combinations, islice, product
+from math import factorial, lcm, prod
+
+import sympy as sp
+from sympy.codegen.cfunctions import expm1, log1p
+
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.floats.choices import IfSmall, Magnitude
+from symbcpd.symbolic.floats.gammas import with_paired_gammas
+from symbcpd.symbolic.floats.series import Polynomial, taylor
+from symbcpd.symbolic.numbers import build
+
+MILD_POWER = 4
+"""Up to this, a power neither overflows at ordinary values nor magnifies rounding much."""
+
+_ONE, _HALF, _EIGHTH = sp.S.One, sp.S.Half, sp.Rational(1, 8)
+_MOST_TERMS, _MOST_PAIRED = 48, 8
+_SMALL = sp.Rational(1, 1024)
+_LARGEST_EXPONENT = sp.Integer(700)
+_CLOSE = 1e-2  # constants that differ by less than this share cancel
+
+
+class Expm1(sp.Function):
+    """exp(x) - 1. SymPy's own turns back into that difference if x holds a logarithm."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.exp(self.args[0]) - 1
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        return expm1(self.args[0], evaluate=False)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.exp(self.args[0])
+
+
+def _erfc(x: sp.Expr) -> sp.Expr:
+    return sp.erfc(x, evaluate=False)  # SymPy would write erfc(-x) as 2 - erfc(x)
+
+
+_LESS_LIMIT: dict[tuple[type, sp.Expr], Callable[[sp.Expr], sp.Expr]] = {
+    (sp.exp, _ONE): Expm1,
+    (sp.cos, _ONE): lambda x: -2 * sp.sin(x / 2) ** 2,
+    (sp.cosh, _ONE): lambda x: 2 * sp.sinh(x / 2) ** 2,
+    (sp.sec, _ONE): lambda x: 2 * sp.sin(x / 2) ** 2 / sp.cos(x),
+    (sp.sech, _ONE): lambda x: -sp.tanh(x / 2) * sp.tanh(x),
+    (sp.tanh, _ONE): lambda x: -2 / (1 + sp.exp(2 * x)),
+    (sp.tanh, -_ONE): lambda x: 2 / (1 + sp.exp(-2 * x)),
+    (sp.coth, _ONE): lambda x: 2 / Expm1(2 * x),
+    (sp.erf, _ONE): lambda x: -_erfc(x),
+    (sp.erf, -_ONE): lambda x: _erfc(-x),
+    (sp.erfc, _ONE): lambda x: -sp.erf(x),
+    (sp.erfc, sp.Integer(2)): lambda x: -_erfc(-x),
+    (sp.atan, sp.pi / 2): lambda x: -sp.atan2(1, x, evaluate=False),
+    (sp.atan, -sp.pi / 2): lambda x: sp.atan2(1, -x, evaluate=False),
+    (sp.acos, sp.pi / 2): lambda x: -sp.asin(x),
+}
+"""f(x) - c, by the function f and a value c that it nears."""
+
+_DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
+    sp.sin: lambda a, b, gap: 2 * sp.cos((a + b) / 2) * sp.sin(gap / 2),
+    sp.cos: lambda a, b, gap: -2 * sp.sin((a + b) / 2) * sp.sin(gap / 2),
+    sp.sinh: lambda a, b, gap: 2 * sp.cosh((a + b) / 2) * sp.sinh(gap / 2),
+    sp.cosh: lambda a, b, gap: 2 * sp.sinh((a + b) / 2) * sp.sinh(gap / 2),
+    sp.tanh: lambda a, b, gap: sp.sinh(gap) / (sp.cosh(a) * sp.cosh(b)),
+    sp.atan: lambda a, b, gap: sp.atan2(gap, 1 + a * b, evaluate=False),
+}
+"""f(a) - f(b), where `gap` is a - b."""
+
+_LOG_GAMMA = [-sp.EulerGamma, *(sp.Rational((-1) ** n * float(sp.zeta(n)) / n) for n in range(2, 7))]
+_NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
+    sp.log: lambda d: log1p(d, evaluate=False),
+    sp.acos: lambda d: 2 * sp.asin(sp.sqrt(-d / 2)),
+    sp.loggamma: lambda d: IfSmall(d, _SMALL, d * Polynomial(d, *_LOG_GAMMA), sp.loggamma(1 + d)),
+    sp.acosh: lambda d: 2 * sp.asinh(sp.sqrt(d / 2)),
+}
+"""f(1 + d), for the functions that are 0 at 1."""
+
+
+_OVER_ARGUMENT = {
+    Expm1: [sp.Rational(1, factorial(n)) for n in range(1, 7)],
+    log1p: [sp.Rational((-1) ** (n + 1), n) for n in range(1, 7)],
+}
+"""The Taylor coefficients of f(x)/x."""
+
+
+@lru_cache(maxsize=8192)
+def without_cancellation(expr: sp.Basic) -> sp.Basic:
+    """`expr` itself, with each part that would cancel in another form.
+
+    >>> x = sp.Symbol("x")
+    >>> without_cancellation(sp.log(1 + x) / (1 - sp.exp(-x)))
+    -log1p(x)/Expm1(-x)
+    """
+    if not expr.args or isinstance(expr, IfSmall | sp.Indexed) or getattr(expr, "is_number", False):
+        return expr
+    if expr.is_Add and expr.has(sp.loggamma):
+        return with_paired_gammas(_or_else(_sum(expr), expr), sp.loggamma)
+    if expr.is_Add:
+        return _or_else(_sum(expr), expr)
+    if expr.is_Mul:
+        return _quotient(_by_parts(expr))
+    if type(expr) in _NEAR_ONE:
+        return _or_else(_near_one(expr), expr)
+    if expr.is_Pow and not _is_mild(expr.exp) and (excess := _less_one(expr.base)) is not None:
+        near = sp.exp(without_cancellation(expr.exp) * log1p(excess, evaluate=False))
+        return IfSmall(excess, _EIGHTH, near, _by_parts(expr))
+    return _by_parts(expr)
+
+
+def cancels(expr: sp.Expr) -> bool:
+    return bool(without_cancellation(expr) != expr)
+
+
+def _or_else(rewritten: sp.Expr | None, expr: sp.Expr) -> sp.Expr:
+    return _by_parts(expr) if rewritten is None else rewritten
+
+
+def _by_parts(expr: sp.Basic) -> sp.Basic:
+    args = tuple(map(without_cancellation, expr.args))
+    return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
+
+
+def _quotient(expr: sp.Expr) -> sp.Expr:
+    """By a series where expm1(a x)/a or log1p(a x)/a has a small argument, since its derivative cancels."""
+    factors = sp.Mul.make_args(expr)
+    below = {each.base for each in factors if each.is_Pow and each.exp == -1 and not each.is_number}
+    for factor in factors if below else ():
+        function = factor.args[2] if isinstance(factor, IfSmall) else factor
+        sign, function = function.as_coeff_Mul()
+        if type(function) in _OVER_ARGUMENT and below.intersection(sp.Mul.make_args(u := function.args[0])):
+            rest = sp.Mul(sign, u, *(each for each in factors if each is not factor))
+            return IfSmall(u, _SMALL, rest * Polynomial(u, *_OVER_ARGUMENT[type(function)]), expr)
+    return expr
+
+
+def _is_mild(exponent: sp.Expr) -> bool:
+    return bool(exponent.is_Rational and abs(exponent) <= MILD_POWER)
+
+
+def _is_close(a: sp.Expr, b: sp.Expr) -> bool:
+    """Whether two constants nearly cancel in a - b. This only chooses between equal formulas."""
+    return bool(a.is_number and b.is_number and abs(to_float(a - b)) < _CLOSE * abs(to_float(b)))
+
+
+def _near_one(expr: sp.Expr) -> sp.Expr | None:
+    """A function that is 0 at 1, from its argument's distance to 1."""
+    (argument,) = expr.args
+    is_softplus = isinstance(expr, sp.log) and isinstance(argument - 1, sp.exp)  # LogAddExp serves that
+    if is_softplus or isinstance(argument, sp.exp) or (excess := _less_one(argument)) is None:
+        return None
+    near = _NEAR_ONE[type(expr)](excess)
+    is_plain = not argument.atoms(sp.Function) and all(_is_mild(each.exp) for each in argument.atoms(sp.Pow))
+    if is_plain and excess == argument - 1 and not cancels(argument):
+        return near
+    return IfSmall(excess, _HALF, near, _by_parts(expr))
+
+
+def _less_one(value: sp.Expr) -> sp.Expr | None:
+    """value - 1, if that can be had with more digits than by subtracting."""
+    if value.is_number:
+        return value - 1 if _is_close(value, _ONE) else None
+    if value.is_Add and _is_close(value.as_coeff_Add()[0], _ONE):
+        return without_cancellation(value - 1)
+    return _sum(value - 1) if (value - 1).is_Add else None
+
+
+@lru_cache(maxsize=8192)
+def _sum(expr: sp.Add) -> sp.Expr | None:
+    """None if the terms are not seen to cancel."""
+    factors = [factor for term in expr.args for factor in sp.Mul.make_args(term) if not factor.is_number]
+    if len(expr.args) > _MOST_TERMS or expr.has(sp.oo, -sp.oo) or all(map(_is_monomial, factors)):
+        return None
+    pairs = [expr.args, expr.args[::-1]] if len(expr.args) == 2 else []
+    if (found := _first(_from_limit(*pair) for pair in pairs)) is not None:
+        return found
+    if (found := _first(rule(expr) for rule in (_in_inner_sum, _over_one_denominator))) is not None:
+        return found
+    if pairs:
+        found = _first(rule(expr, *pair) for rule in (_of_functions, _from_ratio) for pair in pairs)
+    else:
+        found = _first(rule(expr) for rule in (_regrouped, _in_pairs))
+    series = taylor(expr)
+    if series is None or (found is not None and series.lost == 1):
+        return found
+    variable, value = map(_by_parts, (series.variable, series.value))
+    return IfSmall(variable, series.radius, value, _or_else(found, expr))
+
+
+def _first(options: Iterable[sp.Expr | None]) -> sp.Expr | None:
+    return next((each for each in options if each is not None), None)
+
+
+def _is_monomial(factor: sp.Expr) -> bool:
+    base, exponent = factor.as_base_exp()
+    return bool((base.is_Symbol or base.is_Indexed) and _is_mild(exponent))
+
+
+def _where_cancelling(expr: sp.Add, term: sp.Expr, near: sp.Expr) -> sp.Expr:
+    """`near` where the sum is small beside `term`."""
+    far = _by_parts(expr)
+    return IfSmall(far, without_cancellation(term) * _EIGHTH, near, far)
+
+
+def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
+    """k f(x) - k c, where f nears c."""
+    for function in sp.Mul.make_args(term):
+        if function.is_Function and not function.is_number:
+            scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
+            if (rule := _LESS_LIMIT.get((type(function), _ratio(-other, scale)))) is not None:
+                return without_cancellation(scale) * rule(without_cancellation(function.args[0]))
+    return None
+
+
+def _in_inner_sum(expr: sp.Add) -> sp.Expr | None:
+    """As for u - sin(u), where u is a sum that cancels, whose terms SymPy has merged with the others."""
+    arguments = {each.args[0] for each in expr.atoms(sp.Function) if each.args[0].is_Add}
+    for inner, sign in product(sp.ordered(arguments), (1, -1)):
+        if {sign * each for each in inner.args} <= {*expr.args} and cancels(inner):
+            u = sp.Dummy(real=True)
+            outer = (expr - sign * inner).xreplace({inner: u, -inner: -u}) + sign * u
+            if outer.free_symbols == {u} and cancels(outer):
+                return without_cancellation(outer).xreplace({u: without_cancellation(inner)})
+    return None
+
+
+def _ratio(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    return -_ONE if a == -b else a / b  # SymPy multiplies a sign into a sum, and then misses that it divides
+
+
+def _multiplied_out(factors: Iterable[sp.Expr]) -> list[sp.Expr] | None:
+    """The terms of a product of sums. The sums' own terms stay whole, since x - y may be exact in them."""
+    sums: list[tuple[sp.Expr, ...]] = []
+    for factor in (part for each in factors for part in sp.Mul.make_args(each)):
+        base, power = factor.as_base_exp()
+        is_power = base.is_Add and power.is_Integer and 0 < power <= MILD_POWER
+        sums += [base.args] * int(power) if is_power else [(factor,)]
+    return None if prod(map(len, sums)) > _MOST_TERMS else [sp.Mul(*each) for each in product(*sums)]
+
+
+def _collected(products: Iterable[Iterable[sp.Expr]]) -> tuple[sp.Expr, sp.Expr] | None:
+    """A sum of products multiplied out, and a term that cancels in it; None if none does."""
+    multiples: dict[sp.Expr, list[sp.Expr]] = defaultdict(list)
+    for factors in products:
+        if (terms := _multiplied_out(factors)) is None:
+            return None
+        for multiple, rest in (part.as_coeff_Mul() for term in terms for part in sp.Add.make_args(term)):
+            multiples[rest].append(multiple)
+    for rest, (first, *others) in multiples.items():
+        if others and _is_close(-sp.Add(*others), first):
+            return sp.Add(*(sp.Add(*each) * key for key, each in multiples.items())), first * rest
+    return None
+
+
+def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
+    """As for 1 - 1/(1 + exp(x)), or (1 + x)^2 - 1."""
+    powers: dict[sp.Expr, sp.Expr] = {}
+    for factor in (factor for term in expr.args for factor in sp.Mul.make_args(term)):
+        if factor.is_Pow and factor.exp.is_Integer and factor.exp < 0:
+            powers[factor.base] = max(powers.get(factor.base, 0), -factor.exp)
+    below = [base**power for base, power in powers.items()]
+    if (found := _collected([sp.Mul(term, *below)] for term in expr.args)) is None:
+        return None
+    near = without_cancellation(found[0]) / sp.Mul(*map(without_cancellation, below))
+    if len(sp.Add.make_args(found[0])) <= 2:
+        return near
+    return _where_cancelling(expr, found[1] / sp.Mul(*below), near)
+
+
+def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
+    """k f(a) - k f(b), or k log(a) less any other term."""
+    for function in (each for each in sp.Mul.make_args(term) if each.is_Function and not each.is_number):
+        scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
+        kind, a, twin = type(function), function.args[0], _ratio(-other, scale)
+        if kind is sp.log:
+            inner = twin.args[0] if isinstance(twin, sp.log) else sp.exp(twin)
+            excess = _less_one(a / inner) if inner.is_Rational and inner > 0 else None
+            if excess is None and (found := _collected([[a], [-inner]])) is not None:
+                excess = without_cancellation(found[0]) / without_cancellation(inner)
+            if excess is not None:
+                near = without_cancellation(scale) * log1p(excess, evaluate=False)
+                return IfSmall(excess, _HALF, near, _by_parts(expr))
+        if kind in (sp.erf, sp.tanh, sp.atan, sp.sin, sp.sinh) and isinstance(-twin, kind):
+            twin = kind(-(-twin).args[0], evaluate=False)  # these are odd
+        if type(twin) is not kind or kind not in (sp.erf, sp.erfc, *_DIFFERENCES):
+            continue
+        b, scale = twin.args[0], without_cancellation(scale)
+        a, b, gap = map(without_cancellation, (a, b, a - b))
+        if kind in _DIFFERENCES:
+            return _where_cancelling(expr, term, scale * _DIFFERENCES[kind](a, b, gap))
+        return (scale if kind is sp.erf else -scale) * _erf_difference(a, b, gap)
+    return None
+
+
+def _erf_difference(a: sp.Expr, b: sp.Expr, gap: sp.Expr) -> sp.Expr:
+    """By complements in either tail, and by Gauss-Legendre quadrature across a narrow gap."""
+    middle, wide = (a + b) / 2, sp.erf(a) - sp.erf(b)
+    side = sp.sign(a + b, evaluate=False)
+    if middle != 0:
+        wide = IfSmall(1 / middle, 2, side * (_erfc(side * b) - _erfc(side * a)), wide)
+    heights = (sp.exp(-((middle + way * gap / sp.sqrt(12)) ** 2)) for way in (1, -1))
+    narrow = gap * sp.Add(*heights) / sp.sqrt(sp.pi)
+    return IfSmall(gap * sp.sqrt(1 + middle**2), _SMALL, narrow, wide)
+
+
+def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
+    """The difference of two products, as one of them times expm1 of the log of their ratio."""
+    if term.is_number:
+        return None
+    exponents, bases, mild = [], defaultdict(list), []
+    for factor in sp.Mul.make_args(_ratio(term, -other)):
+        base, power = factor.as_base_exp()
+        if base is sp.E:
+            exponents.append(power)
+        elif power.is_Rational and (_is_mild(power) or base.is_number):
+            mild.append(factor)
+        else:
+            is_flipped = power.could_extract_minus_sign()
+            bases[-power if is_flipped else power].append(1 / base if is_flipped else base)
+    scale, rest = without_cancellation(-other), sp.Mul(*mild)
+    exponent = without_cancellation(sp.Add(*exponents))
+    if not exponents and not bases and (excess := _root_less_one(rest)) is not None:
+        return _where_cancelling(expr, other, scale * excess)
+    logarithm = sp.S.Zero if rest == 1 else _log_of_product(rest, is_alone=not exponents and not bases)
+    if logarithm is None:
+        return None
+    logs = (without_cancellation(power) * _log(sp.Mul(*each)) for power, each in bases.items())
+    exponent += logarithm + sp.Add(*logs)  # NaN for a negative base, so that the typed formula serves
+    if other.is_number:
+        return IfSmall(exponent, _LARGEST_EXPONENT, scale * Expm1(exponent), expr)
+    return IfSmall(exponent, _ONE, scale * Expm1(exponent), _by_parts(expr))
+
+
+def _root_less_one(ratio: sp.Expr) -> sp.Expr | None:
+    """r - 1 = (r^k - 1) / (1 + r + ... + r^(k-1)), for a power k that clears the roots in r."""
+    factors = [factor.as_base_exp() for factor in sp.Mul.make_args(ratio)]
+    k = lcm(*(power.q for _, power in factors))
+    # An even power would hide a sign that keeps the terms from ever cancelling.
+    is_negative = (
+        all(power.q > 1 or base.is_number for base, power in factors) and ratio.as_coeff_Mul()[0] < 0
+    )
+    if not 1 < k <= MILD_POWER or is_negative:
+        return None
+    cleared = sp.Mul(*(base ** (power * k) for base, power in factors))
+    if (excess := _less_one(cleared)) is None:
+        return None
+    return excess / sp.Add(*(without_cancellation(ratio) ** power for power in range(k)))
+
+
+def _log(value: sp.Expr) -> sp.Expr:
+    return sp.log(value) if value.is_number else without_cancellation(sp.log(value, evaluate=False))
+
+
+def _log_of_product(ratio: sp.Expr, is_alone: bool) -> sp.Expr | None:
+    """The sum of its factors' logs, if each has a value that it nears, and those multiply to about 1."""
+    constant = sp.Mul(*(each for each in sp.Mul.make_args(ratio) if each.is_number))
+    factors = [each.as_base_exp() for each in sp.Mul.make_args(ratio) if not each.is_number]
+    if is_alone and [power for _, power in factors] == [1]:
+        return None
+    for limits in islice(product(*(_limits(base) for base, _ in factors)), _MOST_TERMS):
+        pairs = list(zip(factors, limits, strict=True))
+        whole = constant * sp.Mul(*(limit**power for (_, power), limit in pairs))
+        if _is_close(whole, _ONE):
+            return sp.log(whole) + sp.Add(*(power * _log(base / limit) for (base, power), limit in pairs))
+    return None
+
+
+def _limits(base: sp.Expr) -> Iterator[sp.Expr]:
+    constant = base.as_coeff_Add()[0]
+    for limit in dict.fromkeys((_ONE, constant, 2 * constant)):
+        if limit != 0 and _less_one(base / limit) is not None:
+            yield limit
+
+
+def _regrouped(expr: sp.Add) -> sp.Expr | None:
+    """Each term less the value that it nears, if those values cancel: as in 2 - exp(-x) - exp(-y)."""
+    is_positive = expr.as_coeff_Add()[0] >= 0
+    limits = []
+    for term in expr.args:
+        against = _ONE if (term.as_coeff_Mul()[0] < 0) == is_positive else -_ONE
+        limits.append(sp.Mul(*(_limit(factor, against) for factor in sp.Mul.make_args(term))))
+    if tuple(limits) == expr.args or (found := _collected([each] for each in limits)) is None:
+        return None
+    rests = []
+    for term, limit in zip(expr.args, limits, strict=True):
+        moving = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) != each))
+        scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) == each))
+        if moving != 1:
+            rests.append(without_cancellation(scale) * without_cancellation(moving - _ratio(limit, scale)))
+    return _where_cancelling(expr, found[1], sp.Add(without_cancellation(found[0]), *rests))
+
+
+def _in_pairs(expr: sp.Add) -> sp.Expr | None:
+    """With two terms that cancel taken apart from the rest, as in y + log(a + x) - log(a)."""
+    for a, b in combinations(expr.args, 2) if len(expr.args) <= _MOST_PAIRED else ():
+        if (a.as_coeff_Mul()[0] < 0) != (b.as_coeff_Mul()[0] < 0) and (found := _sum(a + b)) is not None:
+            return found + without_cancellation(expr - a - b)
+    return None
+
+
+def _limit(factor: sp.Expr, side: sp.Expr) -> sp.Expr:
+    """The value that a factor nears where its argument is small, or else itself. `side` is a tail's sign."""
+    if factor.is_number:
+        return factor
+    if isinstance(factor, sp.erf | sp.tanh):
+        return side
+    if isinstance(factor, sp.exp | sp.cos | sp.cosh | sp.erfc) or (
+        factor.is_Pow and not factor.exp.is_number
+    ):
+        return _ONE
+    if factor.is_Pow and _is_mild(factor.exp) and (constant := factor.base.as_coeff_Add()[0]) > 0:
+        return constant**factor.exp
+    return _ONE if factor.is_Pow and factor.base.as_coeff_Add()[0] == 1 else factor

@@ -1,0 +1,418 @@
+"""Formulas rewritten so that floating point neither overflows nor underflows on the way to the value.
+
+`stable` and `stable_log` are the way into floats for every backend. They first remove cancellation.
+Then each formula is split as `factor * exp(level)`, where the factor is of ordinary size and has the sign.
+The functions defined here each have an exact `definition` in elementary terms. Where floats need another
+formula for the same value, that is `in_floats`.
+"""
+
+from functools import lru_cache, reduce
+
+import sympy as sp
+from sympy.codegen.cfunctions import expm1, log1p
+
+from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.constants import Delicate
+from symbcpd.symbolic.floats.cancellation import MILD_POWER, Expm1, without_cancellation
+from symbcpd.symbolic.floats.choices import IfNegative, IfSmall, Magnitude
+from symbcpd.symbolic.floats.gammas import with_paired_gammas
+from symbcpd.symbolic.numbers import build
+
+_ONE, _ZERO = sp.S.One, sp.S.Zero
+_FACTORIALS = (sp.factorial, sp.binomial, sp.beta)
+_HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech)
+_STEEP = (sp.exp, Expm1, sp.gamma, sp.erf, sp.erfc, *_FACTORIALS, *_HYPERBOLIC)
+_TINY = sp.Rational(1, 10**100)
+_ORDINARY = 1e150
+_MODERATE = sp.Integer(60)  # as a level
+
+Split = tuple[sp.Expr, sp.Expr]
+"""(factor, level), for factor * exp(level)."""
+
+
+def either(value: sp.Expr, condition: sp.Basic, otherwise: sp.Expr) -> sp.Expr:
+    """A choice that SymPy does not try to simplify."""
+    if condition in (sp.true, sp.false):
+        return value if condition else otherwise
+    return sp.Piecewise((value, condition), (otherwise, True), evaluate=False)
+
+
+class Held(sp.Function):
+    """x itself, kept whole: SymPy would turn exp(400 log(10) - x) back into a product that overflows."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return None if x.has(sp.log) else x
+
+    @property
+    def definition(self) -> sp.Expr:
+        return self.args[0]
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return _ONE
+
+
+class LogAddExp(sp.Function):
+    """log(exp(a) + exp(b))."""
+
+    @classmethod
+    def eval(cls, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
+        return b if a is sp.S.NegativeInfinity else a if b is sp.S.NegativeInfinity else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        a, b = self.args
+        # Equal infinities have no difference.
+        gap = either(_ZERO, sp.Eq(a, b, evaluate=False), sp.Abs(a - b, evaluate=False))
+        return sp.Max(a, b, evaluate=False) + log1p(sp.exp(-gap, evaluate=False), evaluate=False)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.exp(self.args[argindex - 1] - self)
+
+
+class XLogY(sp.Function):
+    """x log(y), which is 0 wherever x is 0."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr, y: sp.Expr) -> sp.Expr | None:
+        if x is _ZERO or y is _ONE:
+            return _ZERO
+        if y is _ZERO:
+            return None
+        return x * sp.log(y) if x.is_Rational or y.is_positive else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        x, y = self.args
+        return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * log_of(y))
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        x, y = self.args
+        return log_of(y) if argindex == 1 else either(_ZERO, sp.Eq(x, 0), x / y)
+
+
+class Times(sp.Function):
+    """x times a logarithm, which is 0 wherever x is 0."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr, level: sp.Expr) -> sp.Expr | None:
+        return _ZERO if x is _ZERO or level is _ZERO else x * level if x.is_Rational else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        x, level = self.args
+        return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * level)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self.args[2 - argindex]
+
+
+class Ratio(sp.Function):
+    """a / b, kept whole: SymPy would square each side of it, and either square can leave the range."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        return self.args[0] / self.args[1]
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return (1 if argindex == 1 else -self) / self.args[1]
+
+
+class Log1pSquare(sp.Function):
+    """log(1 + (a / b)^2), by one logarithm, also where the square or the ratio overflows."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.log(1 + (self.args[0] / self.args[1]) ** 2)
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        above, below = (sp.Abs(side, evaluate=False) for side in self.args)
+        ratio = sp.Abs(Ratio(*self.args), evaluate=False)
+        mild, finite = (sp.Lt(ratio, bound, evaluate=False) for bound in (sp.Integer(2) ** 500, sp.oo))
+        level = log1p(either(Ratio(*self.args) ** 2, mild, either(ratio, finite, above - 1)), evaluate=False)
+        return either(level, mild, 2 * level - either(_ZERO, finite, 2 * sp.log(below, evaluate=False)))
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        a, b = self.args
+        # In this form a ratio of 0 or of infinity gives the limit.
+        return 2 / (b * (Ratio(a, b) + Ratio(b, a))) if argindex == 1 else -2 / (b * (1 + Ratio(b, a) ** 2))
+
+
+class LogGamma(sp.Function):
+    """log |gamma(x)|. SymPy's own would compute the factorial of a large integer."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return sp.loggamma(x) if x.is_Integer and x <= 20 else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.loggamma(self.args[0], evaluate=False)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.polygamma(0, self.args[0], evaluate=False)
+
+
+class LogErfc(sp.Function):
+    """log(erfc(x)), to double precision also where erfc itself underflows."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.log(sp.erfc(self.args[0]), evaluate=False)
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        (x,) = self.args
+        series = sp.Add(*((-1) ** n * sp.factorial2(2 * n - 1) / (2 * x**2) ** n for n in range(1, 8)))
+        far = -(x**2) - sp.log(x * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
+        near = either(log1p(-sp.erf(x), evaluate=False), x < sp.S.Half, sp.log(sp.erfc(abs(x))))
+        return either(far, x > 25, near)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return -2 * sp.exp(-(self.args[0] ** 2) - self) / sp.sqrt(sp.pi)
+
+
+def for_floats(function: sp.Expr) -> sp.Expr:
+    """What a backend in floats computes for a function that has a `definition`."""
+    return function.in_floats if hasattr(type(function), "in_floats") else function.definition
+
+
+def log_of(value: sp.Expr) -> sp.Expr:
+    """log(value), with log 0 as -oo where SymPy has complex infinity."""
+    return sp.S.NegativeInfinity if value is _ZERO else sp.log(value)
+
+
+def log_sum(levels: list[sp.Expr]) -> sp.Expr:
+    """log(sum(exp(level))), as a balanced tree so that long sums do not nest deeply."""
+    if len(levels) <= 2:
+        return reduce(LogAddExp, levels, sp.S.NegativeInfinity)
+    return LogAddExp(log_sum(levels[: len(levels) // 2]), log_sum(levels[len(levels) // 2 :]))
+
+
+def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
+    """log(expr): -oo at zero and NaN below it. `positive` promises that no factor is negative.
+
+    >>> x = sp.Symbol("x")
+    >>> stable_log(sp.exp(x) / (1 + sp.exp(x)))
+    x - LogAddExp(0, x)
+    """
+    return _log_in_range(without_cancellation(expr), positive)
+
+
+def _log_in_range(expr: sp.Expr, positive: bool = False) -> sp.Expr:
+    if isinstance(expr, sp.Piecewise):
+        return _by_branch(expr, [_log_in_range(value, positive) for value, _ in expr.args])
+    factor, level = _split_whole(expr, positive)
+    for part in sp.Mul.make_args(factor):
+        if isinstance(part, LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
+            factor, level = factor / part, level + IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part))
+    return level + log_of(factor) if factor is not _ZERO else sp.S.NegativeInfinity
+
+
+def log_of_density(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
+    """As `stable_log`, for values at any distance and scales of any size, whose squares need not be floats.
+
+    >>> x, s = sp.symbols("x s", positive=True)
+    >>> log_of_density(sp.exp(-(x**2) / s**2) / (1 + x**2))
+    -Log1pSquare(x, 1) - Ratio(x, s)**2
+    """
+
+    def tamed(part: sp.Expr) -> sp.Expr:
+        if not isinstance(part, sp.Expr) or part.is_number:
+            return part
+        if part.is_Add and len(part.args) == 2:
+            for base, square in (part.args, part.args[::-1]):
+                if base.is_positive and not square.is_number and (root := _root(square / base)):
+                    return base * sp.exp(Log1pSquare(*root))
+        if isinstance(part, sp.exp):
+            return sp.exp(sp.Add(*map(_as_square, sp.Add.make_args(part.exp))))
+        if part.is_Pow:
+            return tamed(part.base) ** part.exp
+        return sp.Mul(*map(tamed, part.args)) if part.is_Mul else part
+
+    return stable_log(tamed(expr), positive=positive)
+
+
+def _root(term: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+    """(a, b) with term == (a / b)^2, if it is a product of even powers and of what is plainly positive."""
+    above = below = _ONE
+    for factor in sp.Mul.make_args(term):
+        base, power = factor.as_base_exp()
+        if factor.is_number and factor.is_positive:
+            below /= sp.sqrt(factor)
+        elif not (power.is_Integer and (power.is_even or base.is_positive)):
+            return None
+        elif power > 0:
+            above *= base ** (power / 2)
+        else:
+            below *= base ** (-power / 2)
+    return above, below
+
+
+def _as_square(term: sp.Expr) -> sp.Expr:
+    root = None if term.is_number else _root(-term)
+    return -(Ratio(*root) ** 2) if root else term
+
+
+def stable(expr: sp.Basic) -> sp.Basic:
+    """`expr` itself, in a form that does not cancel, and whose intermediate values stay in range.
+
+    >>> x = sp.Symbol("x")
+    >>> stable(sp.exp(x) / (1 + sp.exp(x)))
+    exp(x - LogAddExp(0, x))
+    """
+    return _in_range(without_cancellation(expr))
+
+
+@lru_cache(maxsize=4096)
+def _in_range(expr: sp.Basic) -> sp.Basic:
+    if not expr.args or not is_steep(expr):
+        return expr
+    if isinstance(expr, sp.log):
+        return _log_in_range(expr.args[0])
+    if expr.is_Mul and isinstance(expr.as_coeff_Mul()[1], Expm1) and not is_steep(expr.args[0]):
+        return expr.args[0] * _in_range(expr.args[1])
+    if expr.is_Mul or isinstance(expr, (sp.erfc, *_FACTORIALS)) or (expr.is_Pow and is_steep(expr.base)):
+        factor, level = _split_whole(expr, False)
+        return factor * sp.exp(Held(level))
+    args = tuple(map(_in_range, expr.args))
+    return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
+
+
+@lru_cache(maxsize=4096)
+def is_steep(expr: sp.Basic) -> bool:
+    """Whether some part of `expr` can leave the range of floats at ordinary arguments."""
+    if expr.is_number and expr.is_finite is not False:  # backends round a constant once, correctly
+        return expr != 0 and not 1 / _ORDINARY < abs(to_float(expr)) < _ORDINARY
+    if isinstance(expr, _STEEP) or (
+        expr.is_Pow and not (expr.exp.is_Rational and abs(expr.exp) <= MILD_POWER)
+    ):
+        return True
+    return any(map(is_steep, expr.args))
+
+
+def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
+    if len(set(options)) == 1 and expr.args[-1].cond is sp.true:
+        return options[0]
+    return sp.Piecewise(*zip(options, (_in_range(pair.cond) for pair in expr.args), strict=True))
+
+
+def _split_whole(expr: sp.Expr, positive: bool) -> Split:
+    """For a product that has all its factors."""
+    factor, level = _split(expr, positive)
+    return factor, with_paired_gammas(level, LogGamma)
+
+
+@lru_cache(maxsize=4096)
+def _split(expr: sp.Expr, positive: bool) -> Split:
+    """(factor, level) with expr == factor * exp(level)."""
+    if isinstance(expr, sp.exp):
+        return _ONE, _in_range(expr.args[0])
+    if expr.is_Mul:
+        factors, levels = zip(*(_split(part, positive) for part in expr.args), strict=True)
+        return sp.Mul(*factors), sp.Add(*levels)
+    if expr.is_Pow and (positive or is_steep(expr)):
+        return _split_power(expr.base, _in_range(expr.exp), positive)
+    if expr.is_Rational and expr != 0 and (positive or is_steep(expr)):
+        return sp.sign(expr), sp.log(abs(expr.p)) - sp.log(expr.q)
+    if not is_steep(expr):
+        return (_ONE, log_of(expr)) if positive else (expr, _ZERO)
+    if isinstance(expr, Delicate) and (expr.is_positive or expr.is_negative):
+        return sp.sign(expr), Delicate(sp.log(abs(expr), evaluate=False))
+    if expr.is_Add:
+        return _split_sum(expr.args)
+    if isinstance(expr, IfSmall):
+        return _split_choice(
+            _in_range(expr.args[0]),
+            _in_range(expr.args[1]),
+            *(_split(each, positive) for each in expr.args[2:]),
+        )
+    if isinstance(expr, Expm1):
+        return _split_expm1(expr.args[0])
+    if isinstance(expr, sp.gamma):
+        return _split_gamma([(expr.args[0], 1)], positive)
+    if isinstance(expr, sp.factorial):
+        return _split_gamma([(expr.args[0] + 1, 1)], positive)
+    if isinstance(expr, sp.binomial):
+        n, k = expr.args
+        return _split_gamma([(n + 1, 1), (k + 1, -1), (n - k + 1, -1)], positive)
+    if isinstance(expr, sp.beta):
+        return _split_gamma([*((part, 1) for part in expr.args), (sp.Add(*expr.args), -1)], positive)
+    if isinstance(expr, sp.erfc):
+        return _ONE, LogErfc(_in_range(expr.args[0]))
+    if isinstance(expr, sp.sinh):
+        factor, level = _split_expm1(2 * expr.args[0])
+        return factor / 2, level - _in_range(expr.args[0])
+    if isinstance(expr, sp.cosh | sp.sech):
+        return _split(expr.rewrite(sp.exp, deep=False), False)
+    if isinstance(expr, sp.Abs | Magnitude):
+        factor, level = _split(expr.args[0], False)
+        return Magnitude(factor), level
+    if isinstance(expr, sp.Piecewise):
+        factors, levels = zip(*(_split(value, False) for value, _ in expr.args), strict=True)
+        return _by_branch(expr, list(factors)), _by_branch(expr, list(levels))
+    return _in_range(expr), _ZERO
+
+
+def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Split:
+    return IfSmall(size, limit, near[0], far[0]), IfSmall(size, limit, near[1], far[1])
+
+
+def _split_expm1(exponent: sp.Expr) -> Split:
+    x = _in_range(exponent)
+    is_moderate = IfNegative(40 - x, 2), sp.Rational(3, 2)  # SymPy is slow to build a Max
+    found = _split_choice(*is_moderate, (Expm1(x), _ZERO), (-Expm1(-x), x))
+    may_underflow = not exponent.is_Add and any(
+        isinstance(each, sp.exp) for each in sp.Mul.make_args(exponent)
+    )
+    return _split_choice(x, _TINY, _split(exponent, False), found) if may_underflow else found
+
+
+def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> Split:
+    factor, level = _split(base, False)
+    if positive or factor.is_extended_nonnegative or (exponent.is_Rational and not exponent.is_Integer):
+        return _ONE, exponent * level + XLogY(exponent, factor)
+    sign = IfNegative(factor, (-_ONE) ** exponent) if not exponent.is_even else _ONE
+    return sign, exponent * level + XLogY(exponent, Magnitude(factor))
+
+
+def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
+    """A product of powers of gamma functions."""
+    signs, levels = [], []
+    for argument, power in powers:
+        argument = _in_range(argument)
+        levels.append(power * LogGamma(argument))
+        if not (positive or argument.is_positive):
+            between_poles = IfNegative(
+                sp.floor(argument) - argument, IfNegative(sp.sin(sp.pi * argument), -1)
+            )
+            signs.append(IfNegative(argument, between_poles))
+    return sp.Mul(*signs), sp.Add(*levels)
+
+
+def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
+    parts = [_split_whole(term, False) for term in terms]
+    found = _sum_in_logs(parts)
+    if all(factor.is_number for factor, _ in parts):
+        return found
+    # The log of a factor that is 0 has no derivative, so the plain sum serves wherever it is in range.
+    return _split_choice(found[1], _MODERATE, (sp.Add(*map(_in_range, terms)), _ZERO), found)
+
+
+def _sum_in_logs(parts: list[Split]) -> Split:
+    signs = [IfNegative(factor, -1) for factor, _ in parts]
+    levels = [level + log_of(Magnitude(factor)) for factor, level in parts]
+    if set(signs) == {_ONE} or set(signs) == {-_ONE}:
+        return signs[0], log_sum(levels)
+    floor = sp.Integer(-(10**300))  # keeps a sum of zeros from -oo + oo
+    if set(signs) == {_ONE, -_ONE}:
+        up, down = (
+            log_sum([level for sign, level in zip(signs, levels, strict=True) if sign == side])
+            for side in (1, -1)
+        )
+        top = sp.Max(up, down, floor, evaluate=False)
+        return expm1(Held(up - top)) - expm1(Held(down - top)), top
+    top = sp.Max(*levels, floor, evaluate=False)
+    scaled = (sign * sp.exp(Held(level - top)) for sign, level in zip(signs, levels, strict=True))
+    return sp.Add(*scaled), top

@@ -1,0 +1,302 @@
+"""The meaning of formulas: a syntax tree becomes SymPy. Users' text is never executed."""
+
+import difflib
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.errors import FormulaError, LimitError, located
+from symbcpd.symbolic import values
+from symbcpd.symbolic.constants import is_complex
+from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, symbolic, without_choices
+from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
+from symbcpd.symbolic.values import quantity, scalar, truth
+
+_UNARY = [
+    *("exp", "log", "sin", "cos", "tan", "cot", "sec", "csc", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "coth", "sech", "csch", "asinh", "acosh", "atanh"),
+    *("Abs", "sign", "floor", "ceiling", "erf", "erfc", "gamma", "loggamma", "factorial", "zeta"),
+]
+_ARITY = dict.fromkeys(_UNARY, 1) | dict.fromkeys(("beta", "binomial", "polygamma", "atan2"), 2)
+RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
+_OTHERS = ("sqrt", "Min", "Max", "Piecewise", "Integral", "Sum", "And", "Or", "Not", *RELATIONS)
+SYNONYMS = {"ln": "log", "abs": "Abs", "min": "Min", "max": "Max", "arctan": "atan", "ceil": "ceiling"}
+FUNCTIONS = frozenset((*_ARITY, *_OTHERS))
+CONSTANTS = {"pi": sp.pi, "oo": sp.oo, "EulerGamma": sp.EulerGamma}
+_TRUTHS = {"True": sp.true, "False": sp.false, "true": sp.true, "false": sp.false}
+
+
+def parse(text: str) -> sp.Basic:
+    """A formula or a condition in which any name is a real variable.
+
+    >>> parse("lambda*S^2/0.4")
+    5*S**2*lambda/2
+    """
+    value = FormulaReader().read(text)
+    with located(f"formula {excerpt(text)}"):
+        return value if isinstance(value, sp.Basic) else scalar(value)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """' Did you mean …?' for the known name nearest to `name`, or nothing."""
+    folded = {other.casefold(): other for other in known}
+    near = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def lagged_name(name: str, lag: int) -> str:
+    return f"{name}[t-{lag}]" if lag else name
+
+
+def _lag(index: SyntaxTree) -> int | None:
+    """k, if `index` is t or t-k."""
+    if index == SyntaxTree("name", "t"):
+        return 0
+    if index.marks == ("-",) and index.parts[0] == SyntaxTree("name", "t"):
+        step = index.parts[1]
+        return (
+            int(step.text)
+            if step.kind == "number" and step.text[:9].isdigit() and len(step.text) < 9
+            else None
+        )
+    return None
+
+
+class FormulaReader:
+    """Reads formulas in one scope.
+
+    `names` maps each name to an expression, an object array of them, a `Choice` or a `NamedArray`.
+    If `closed`, any other name is an error; if not, it is a new symbol.
+    """
+
+    reads_claims = False
+    """Whether it reads `Integral` and `Sum`. SymPy can stall on those, so a claim is read against a clock."""
+
+    def __init__(self, names: Mapping[str, Any] | None = None, *, closed: bool = False) -> None:
+        self.names = dict(names or {})
+        self.closed = closed
+
+    def read(self, text: str) -> Any:
+        with located(f"formula {excerpt(text)}"), real_values():
+            return self.value(parse_tree(text))
+
+    def build(self, function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
+        """Every operation on scalars passes through here, so that a reader can keep it unevaluated."""
+        built = build(function, *args)
+        if function not in (sp.Add, sp.Mul) and built.is_number and is_complex(built):
+            raise FormulaError(
+                "a constant in it is not a finite real number. Check its roots and logarithms."
+            )
+        return built
+
+    def value(self, tree: SyntaxTree) -> Any:
+        return getattr(self, f"_{tree.kind}")(tree)
+
+    def bound(self, variables: Iterable[SyntaxTree], body: SyntaxTree) -> tuple[Any, list[sp.Symbol]]:
+        """The value of `body` with these names bound to new symbols, and the symbols."""
+        symbols = []
+        for variable in variables:
+            if variable.kind not in ("name", "quoted") or variable.text in CONSTANTS:
+                raise FormulaError("the variable is not a plain name. Give a name, such as x.")
+            symbols.append(sp.Symbol(variable.text))
+        outer, self.names = self.names, self.names | {symbol.name: symbol for symbol in symbols}
+        try:
+            return self.value(body), symbols
+        finally:
+            self.names = outer
+
+    def functions(self) -> Iterable[str]:
+        return FUNCTIONS
+
+    def unknown(self, name: str) -> FormulaError:
+        hint = " Write exp(1) for Euler's number." if name in ("e", "E") else suggestion(name, self.names)
+        return FormulaError(f"the name {name!r} is unknown.{hint} Declare it before using it.")
+
+    def _number(self, tree: SyntaxTree) -> sp.Expr:
+        try:
+            return symbolic(Decimal(tree.text))
+        except InvalidOperation:
+            raise LimitError(f"a number is past the limit of {MAX_DIGITS:,} digits. Shorten it.") from None
+
+    def _label(self, tree: SyntaxTree) -> str:
+        return tree.text
+
+    def _name(self, tree: SyntaxTree) -> Any:
+        if tree.text in CONSTANTS and isinstance(self.names.get(tree.text), sp.Expr | values.Choice):
+            raise FormulaError(
+                f"{tree.text} is both a constant and one of your names. Rename yours, or backquote it."
+            )
+        if tree.text in CONSTANTS and tree.text not in self.names:
+            return CONSTANTS[tree.text]
+        if tree.text in _TRUTHS and tree.text not in self.names:
+            return _TRUTHS[tree.text]
+        return self._quoted(tree)
+
+    def _quoted(self, tree: SyntaxTree) -> Any:
+        if tree.text in self.names:
+            return self.names[tree.text]
+        if self.closed:
+            raise self.unknown(tree.text)
+        return sp.Symbol(tree.text)
+
+    def _list(self, tree: SyntaxTree) -> np.ndarray:
+        return values.stack([self.value(part) for part in tree.parts])
+
+    def _index(self, tree: SyntaxTree) -> Any:
+        base, *indices = tree.parts
+        named = base.kind in ("name", "quoted")
+        if named and (lag := _lag(indices[0])) is not None:
+            name = lagged_name(base.text, lag)
+            if "t" not in self.names or (lag and name in self.names):
+                base, indices = SyntaxTree("quoted", name), indices[1:]
+        if named and indices and not self.closed and base.text not in self.names:
+            places = sp.Tuple(*(scalar(self.value(part)) for part in indices))
+            if any(max(abs(number.p), number.q) > sys.maxsize for number in places.atoms(sp.Rational)):
+                raise FormulaError(f"an index of {base.text!r} is larger than any array. Correct it.")
+            return sp.IndexedBase(sp.Symbol(base.text))[places.args]
+        found = self.value(base)
+        for index in indices:
+            found = values.element(found, self.value(index))
+        return found
+
+    def _each(self, function: Callable[..., sp.Basic], *operands: Any) -> Any:
+        """Apply a scalar function to scalars, or element by element to arrays of one shape."""
+        operands = tuple(map(quantity, operands))
+        shapes = {operand.shape for operand in operands if isinstance(operand, np.ndarray)}
+        if not shapes:
+            return function(*operands)
+        if len(shapes) > 1:
+            raise FormulaError(
+                f"it joins arrays of shapes {' and '.join(str(list(shape)) for shape in sorted(shapes))}. "
+                "Give them one shape, or write @ for a matrix product."
+            )
+        (shape,) = shapes
+        flat = [
+            part.ravel() if isinstance(part, np.ndarray) else [part] * np.prod(shape) for part in operands
+        ]
+        return values.object_array([function(*row) for row in zip(*flat, strict=True)]).reshape(shape)
+
+    def _raised(self, base: Any, exponent: Any) -> Any:
+        return self._each(partial(self.build, sp.Pow), base, exponent)
+
+    def _power(self, tree: SyntaxTree) -> Any:
+        return self._raised(*map(self.value, tree.parts))
+
+    def _negative(self, tree: SyntaxTree) -> Any:
+        return self._negated(self.value(tree.parts[0]))
+
+    def _negated(self, operand: Any) -> Any:
+        return self._each(partial(self.build, sp.Mul), sp.S.NegativeOne, operand)
+
+    def _sum(self, tree: SyntaxTree) -> Any:
+        terms = map(self.value, tree.parts)
+        signed = [
+            self._negated(term) if mark == "-" else term
+            for mark, term in zip(("+", *tree.marks), terms, strict=True)
+        ]
+        return self._each(partial(self.build, sp.Add), *signed)
+
+    def _product(self, tree: SyntaxTree) -> Any:
+        factors = [self.value(tree.parts[0])]
+        for mark, part in zip(tree.marks, tree.parts[1:], strict=True):
+            factor = self.value(part)
+            if mark == "@":
+                factors = [
+                    _matrix_product(self._each(partial(self.build, sp.Mul), *factors), quantity(factor))
+                ]
+            else:
+                factors.append(self._raised(factor, sp.S.NegativeOne) if mark == "/" else factor)
+        return self._each(partial(self.build, sp.Mul), *factors)
+
+    def _comparison(self, tree: SyntaxTree) -> sp.Basic:
+        sides = pairwise(map(self.value, tree.parts))
+        links = [values.compare(a, mark, b) for mark, (a, b) in zip(tree.marks, sides, strict=True)]
+        if not self.reads_claims:  # a certificate holds its conditions in SymPy's own form
+            links = list(map(without_choices, links))
+        return links[0] if len(links) == 1 else self.build(sp.And, *links)
+
+    def _and(self, tree: SyntaxTree) -> sp.Basic:
+        return self.build(sp.And, *(truth(self.value(part)) for part in tree.parts))
+
+    def _or(self, tree: SyntaxTree) -> sp.Basic:
+        return self.build(sp.Or, *(truth(self.value(part)) for part in tree.parts))
+
+    def _not(self, tree: SyntaxTree) -> sp.Basic:
+        return self.build(sp.Not, truth(self.value(tree.parts[0])))
+
+    def _call(self, tree: SyntaxTree) -> Any:
+        name, parts = SYNONYMS.get(tree.text, tree.text), tree.parts
+        if name not in FUNCTIONS:
+            hint = suggestion(name, self.functions()) or " Write * for a product."
+            raise FormulaError(f"{name!r} is not a function of the formula language.{hint}")
+        if name in ("Integral", "Sum"):
+            return self._over_ranges(name, *parts)
+        if name == "Piecewise":
+            return self._piecewise(parts)
+        if name in ("And", "Or"):
+            return self.value(tree._replace(kind=name.lower()))
+        if name in ("Min", "Max"):
+            operands = [quantity(self.value(part)) for part in parts]
+            return self._each(
+                partial(self.build, getattr(sp, name)), *np.ravel(*operands) if len(parts) == 1 else operands
+            )
+        if name == "log" and len(parts) == 2:
+            return self._product(
+                SyntaxTree("product", "", tuple(SyntaxTree("call", name, (p,)) for p in parts), ("/",))
+            )
+        wanted = 2 if name in RELATIONS else _ARITY.get(name, 1)
+        if len(parts) != wanted:
+            raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {wanted}.")
+        if name in RELATIONS:
+            return self._comparison(tree._replace(marks=(RELATIONS[name],)))
+        if name == "Not":
+            return self._not(tree)
+        if name == "sqrt":
+            return self._raised(self.value(parts[0]), sp.S.Half)
+        return self._each(partial(self.build, getattr(sp, name)), *map(self.value, parts))
+
+    def _piecewise(self, pairs: tuple[SyntaxTree, ...]) -> Any:
+        if any(pair.kind != "list" or len(pair.parts) != 2 for pair in pairs):
+            raise FormulaError("Piecewise takes pairs. Write Piecewise((a, x < 0), (b, True)).")
+        conditions = [truth(self.value(pair.parts[1])) for pair in pairs]
+
+        def select(*options: sp.Expr) -> sp.Basic:
+            return self.build(sp.Piecewise, *map(sp.Tuple, options, conditions))
+
+        return self._each(select, *(self.value(pair.parts[0]) for pair in pairs))
+
+    def _over_ranges(self, name: str, body: SyntaxTree, *ranges: SyntaxTree) -> sp.Expr:
+        if not self.reads_claims:
+            raise FormulaError(f"{name} belongs in claims alone. Write its value.")
+        if not ranges or any(span.kind != "list" or len(span.parts) != 3 for span in ranges):
+            raise FormulaError(f"{name} needs a range with both ends. Write {name}(f, (x, lo, hi)).")
+        variables = [span.parts[0] for span in ranges]
+        term, symbols = self.bound(variables, body)
+        limits = [
+            (symbol, *(scalar(self.bound(variables[at + 1 :], end)[0]) for end in span.parts[1:]))
+            for at, (symbol, span) in enumerate(zip(symbols, ranges, strict=True))
+        ]
+        return self.build(getattr(sp, name), scalar(term), *(sp.Tuple(*limit) for limit in limits))
+
+
+def _matrix_product(left: Any, right: Any) -> Any:
+    shapes = [values.shape_of(side) for side in (left, right)]
+    if any(len(shape) not in (1, 2) for shape in shapes) or shapes[0][-1] != shapes[1][0]:
+        raise FormulaError(
+            f"@ cannot multiply {values.describe(left)} by {values.describe(right)}. "
+            "The left side needs as many columns as the right has rows."
+        )
+    values.check_elements(left.size * right.size // len(right))
+    columns = right.reshape(len(right), -1).T
+    sums = [
+        build(sp.Add, *map(partial(build, sp.Mul), row, column))
+        for row in left.reshape(-1, len(right))
+        for column in columns
+    ]
+    return values.object_array(sums).reshape(shapes[0][:-1] + shapes[1][1:])[()]

@@ -1,0 +1,1 @@
+"""The error of a UCPD: the mass that each state's bump leaks to the others."""

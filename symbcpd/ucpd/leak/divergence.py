@@ -1,0 +1,95 @@
+"""KL(CPD ‖ UCPD) at a value for each parent, with the UCPD normalised over the node."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import sympy as sp
+from flint import arb
+
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest, earn, exactly
+from symbcpd.divergence.shares import needs_numbers
+from symbcpd.divergence.signs import recording
+from symbcpd.network.cpds import Positions
+from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.ucpd.construction import Ucpd
+from symbcpd.ucpd.leak.rows import RowLeak, row_leak
+from symbcpd.ucpd.leak.tables import TableLeak, table_leak
+
+_MATCHING_DIGITS = 10
+_FIRST_ORDER_WEIGHT = 1e-6  # a nearer bump than this leaves a second term that shows
+_EVEN = "every other bump adds to this row in proportion to it"
+
+
+def divergence(
+    ucpd: Ucpd,
+    given: Mapping[Any, Any] | None = None,
+    *,
+    digits: int = 30,
+    certify: bool = False,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+) -> Divergence:
+    """A factor that all bumps share cancels, so neither the scale nor someone else's coefficient matters.
+
+    >>> from symbcpd.api.model import load
+    >>> from symbcpd.ucpd.construction import unify
+    >>> found = divergence(unify(load("paper-1").network, "X", "0.001"), digits=10)
+    >>> found.text, found.leading
+    ('4.500468071e-1737179', 8*exp(-4000000)/21)
+    """
+    return divergence_at(ucpd, *ucpd.locate(given), PrecisionRequest.of(digits, certify, method, seconds))
+
+
+def divergence_at(
+    ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], job: PrecisionRequest
+) -> Divergence:
+    """As `divergence`, for the finite parents' positions and a substitution for the others."""
+    if ucpd.node.states:
+        return _of_table(table_leak(ucpd, tuple(point.items())), row, job)
+    leak = row_leak(ucpd, tuple(point.items()))
+    own = leak.row(row)
+    if (nearest := leak.nearest_others(row)) is None:
+        return exactly(sp.S.Zero, job, _EVEN if ucpd.axes else "it has no bumps, so the UCPD is the CPD")
+    if symbols := leak.grid.rate.free_symbols.union(*(part.free_symbols for part in (own, *nearest[1]))):
+        with recording() as nonzero:
+            formula = next(iter(leak.leading(row)), None) if _is_narrow(leak, nearest[0]) else None
+        if formula is None:
+            raise needs_numbers(symbols)
+        found = Divergence(None, 0, "first order", "estimated", first_order=partial(sp.S, formula))
+        return replace(found, conditions=tuple(sp.Ne(each, 0, evaluate=False) for each in nonzero))
+    found = leak.divergence(row, job)
+    if not _is_narrow(leak, nearest[0]):
+        return found
+    return replace(found, first_order=partial(_matching, partial(leak.leading, row), found))
+
+
+def _of_table(leak: TableLeak, row: Positions, job: PrecisionRequest) -> Divergence:
+    if leak.is_zero(row):
+        return exactly(sp.S.Zero, job, _EVEN)
+    if leak.symbols:
+        if (formula := leak.closed(row).expr) is None:
+            raise needs_numbers(leak.symbols)
+        is_narrow = _is_narrow(leak, leak.shells(row, 0)[1])
+        return replace(exactly(formula, job), first_order=partial(leak.leading, row) if is_narrow else None)
+    found = earn(partial(leak.attempt, row, job), job)
+    leading = partial(_matching, lambda: [leak.leading(row)], found)
+    return replace(found, closed=partial(leak.closed, row), first_order=leading)
+
+
+def _is_narrow(leak: RowLeak | TableLeak, distance: Any) -> bool:
+    """Whether a first-order term may hold; a symbolic width is taken to be small."""
+    with precision(64):
+        return bool(leak.grid.rate.free_symbols) or sharp(leak.grid.weight(distance)) < _FIRST_ORDER_WEIGHT
+
+
+def _matching(candidates: Callable[[], Iterable[sp.Expr | None]], found: Divergence) -> sp.Expr | None:
+    if found.value is None or found.value == 0:
+        return None
+    tolerance = 10.0 ** -min(_MATCHING_DIGITS, found.digits)
+    for formula in candidates():
+        with precision(128):
+            if formula is not None and abs(sharp(formula) / arb(found.value) - 1) < tolerance:
+                return formula
+    return None

@@ -1,0 +1,244 @@
+"""The largest |UCPD - CPD| at the states, which unlike the divergence feels a wrong coefficient."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+from flint import arb
+
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, filling_space, is_normal
+from symbcpd.divergence.gaussian.modes import highest
+from symbcpd.divergence.result import (
+    Attempt,
+    Guarantee,
+    PrecisionRequest,
+    TrialValue,
+    bound_text,
+    decimal_text,
+    earn,
+    ends,
+)
+from symbcpd.divergence.shapes import SmoothInterval, split
+from symbcpd.divergence.shares import ComponentWeights, Infinite, Shares, needs_numbers, shares_of, symbols_of
+from symbcpd.errors import ModelError
+from symbcpd.network.cpds import Positions
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.probes import Typical, probes, support_of
+from symbcpd.network.tabulate import table_of
+from symbcpd.quadrature import trees
+from symbcpd.quadrature.errors import UnboundedError
+from symbcpd.quadrature.extremes import largest, searched
+from symbcpd.quadrature.formulas import bits_for
+from symbcpd.quadrature.lowering import lower
+from symbcpd.quadrature.panels import Segment
+from symbcpd.quadrature.trees import Tree
+from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
+from symbcpd.symbolic.constants import vanishes
+from symbcpd.symbolic.numbers import substitute, symbolic
+from symbcpd.symbolic.writing import write
+from symbcpd.ucpd.construction import Ucpd
+from symbcpd.ucpd.leak.bounds import ceiling, is_same_everywhere, peak_parts
+from symbcpd.ucpd.leak.grid import grid_of
+from symbcpd.ucpd.leak.rows import row_leak
+from symbcpd.ucpd.leak.tables import Point, table_leak
+
+_MAX_SEARCHED_ENTRIES = 32
+_STEPS_A_BIT = 12
+_ONE = sp.S.One
+
+
+class LargestError(mpmath.mpf):
+    """An mpmath number. `over` says which values of the continuous parents it covers.
+
+    `guarantee` is "exact" (0 or inf), "enclosed" (its digits are proved), "bounded" (the error is proved to
+    be at most this, and reaches `lower`), or "estimated" (from a scan for peaks, or from a few values).
+    """
+
+    over: str
+    guarantee: Guarantee
+    lower: Any
+
+    @classmethod
+    def of(cls, value: Any, over: str, guarantee: Guarantee, lower: Any = None) -> "LargestError":
+        number = object.__new__(cls)
+        number._mpf_, number.over, number.guarantee, number.lower = value._mpf_, over, guarantee, lower
+        return number
+
+    def text(self, digits: int) -> str:
+        return (
+            bound_text(self, digits, up=True) if self.guarantee == "bounded" else decimal_text(self, digits)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (mpmath.mp.make_mpf(self._mpf_), self.over, self.guarantee, self.lower)
+
+
+def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits: int = 30) -> LargestError:
+    """Over all states; for a node that is not finite, over its own values too, and so it may be infinite.
+
+    `given` fixes the continuous parents. Without it the result covers all their values, unless a row's
+    density has no known bound; then it is the largest over a few, which `.over` lists.
+    """
+    job, parents = PrecisionRequest.of(digits), ucpd.cpd.numeric
+    height = substitute(ucpd.height, ucpd.network.values)
+    everywhere = f"all values of {', '.join(parent.label for parent in parents)}" if parents else ""
+    if grid_of(ucpd).count == 1 and vanishes(height - 1):
+        return LargestError.of(mpmath.mpf(0), everywhere, "exact")
+    if symbols := height.free_symbols | grid_of(ucpd).rate.free_symbols:
+        raise needs_numbers(symbols)
+    if given is not None or not parents:
+        return _at_points(ucpd, [tuple(ucpd.point(given).items())], height, job)
+    if (attempt := _over_a_parent(ucpd, height)) is not None:
+        with suppress(UnboundedError, Infinite):
+            return LargestError.of(earn(attempt, job).value, everywhere, "enclosed")
+    points = _stated_points(ucpd)
+    is_same = is_same_everywhere(ucpd)
+    seen = _at_points(ucpd, points[:1] if is_same else points, height, job)
+    if is_same or mpmath.isinf(seen):
+        return LargestError.of(seen, everywhere, seen.guarantee)
+    with precision(bits_for(digits) + 64):
+        if (peaks := _peaks(ucpd, bits_for(digits))) is None:
+            return LargestError.of(seen, seen.over, "estimated")
+        most = ceiling(ucpd, height, peaks)
+        if abs(arb(seen) / most - 1) < arb(10) ** -(digits + 1):
+            return LargestError.of(seen, everywhere, "enclosed")
+    return LargestError.of(ends(most, digits)[1], everywhere, "bounded", lower=seen)
+
+
+def _at_points(ucpd: Ucpd, points: list[Point], height: sp.Expr, job: PrecisionRequest) -> LargestError:
+    over = "; ".join(", ".join(f"{name} = {write(value)}" for name, value in point) for point in points)
+    try:
+        found = earn(partial(_of_tables if ucpd.node.states else _of_rows, ucpd, points, height), job)
+    except Infinite:
+        return LargestError.of(mpmath.inf, over, "exact")
+    return LargestError.of(found.value, over, found.guarantee)
+
+
+def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
+    """For each row, a ball whose top its mass or density never passes; None if one has no known bound."""
+    peaks = np.full(ucpd.cpd.shape, arb(1), dtype=object)
+    if ucpd.node.kind != "continuous":
+        return peaks
+    peak_of = cache(lambda part: _largest_of([shares_of([], [(_ONE, part)])], bits).ball)
+    for positions in ucpd.cpd.positions():
+        if (parts := peak_parts(ucpd, positions)) is None:
+            return None
+        try:
+            peaks[positions] = sum(sharp(weight) * peak_of(part) for weight, part in parts)
+        except (Infinite, UnboundedError):
+            return None
+    return peaks
+
+
+def _stated_points(ucpd: Ucpd) -> list[Point]:
+    points = Typical(ucpd.network).points(ucpd.cpd.numeric)
+    for point in probes(ucpd.network, ucpd.cpd.numeric) if ucpd.node.states else ():
+        try:
+            table_leak(ucpd, tuple(point.items()))
+        except ModelError:  # the formulas are no probabilities so far from where the parents lie
+            continue
+        points.append(point)
+    return [tuple(point.items()) for point in points]
+
+
+def _of_tables(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> TrialValue:
+    most, scale, excess = arb(0), sharp(height), sharp(height - 1, MAX_BITS)
+    for point in points:
+        if (leak := table_leak(ucpd, point)).symbols:
+            raise needs_numbers(leak.symbols)
+        table, brought = leak.balls()
+        for error in (table * excess + brought * scale).flat:
+            most = most.max(abs(error))
+    return TrialValue(most, "")
+
+
+def _over_a_parent(ucpd: Ucpd, height: sp.Expr) -> Attempt | None:
+    """An attempt at the supremum, for a small table with one continuous scalar parent."""
+    (parent, *others), grid = ucpd.cpd.numeric, grid_of(ucpd)
+    is_scalar = not others and not parent.size and parent.kind == "continuous"
+    if not (ucpd.node.states and is_scalar and grid.count <= _MAX_SEARCHED_ENTRIES):
+        return None
+    entries = {at: symbolic(entry) for at, entry in np.ndenumerate(table_of(ucpd.cpd, ucpd.network.values))}
+    if any(entry.free_symbols - {parent.symbol} for entry in entries.values()):
+        return None
+
+    def attempt(bits: int) -> TrialValue:
+        formulas = {at: lower(entry, parent.symbol) for at, entry in entries.items()}
+
+        def error_at(centre: Positions) -> Tree:
+            bumps, _ = grid.near(centre, sp.oo)
+            ucpd_there = trees.total(formulas[at].times(height * grid.weight(apart)) for at, apart in bumps)
+            return ucpd_there - formulas[centre]
+
+        span = support_of(ucpd.network, parent.name)
+        segments = [segment for error in set(map(error_at, formulas)) for segment in searched(error, *span)]
+        return TrialValue(_finite(largest(segments, bits, _STEPS_A_BIT * bits, arb(0))), "")
+
+    return attempt
+
+
+def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> TrialValue:
+    grid, differences, missing = grid_of(ucpd), [], arb(0)
+    for point in points:
+        leak, left_out = row_leak(ucpd, point), arb(0)
+        for centre in ucpd.cpd.positions():
+            nearest = grid.near(centre, 0)[1] or 0
+            rows, left = leak.weighted(
+                centre, grid.distance_for(sharp(grid.weight(nearest)) * arb(2) ** (-bits - 32))
+            )
+            differences.append(
+                shares_of([(_ONE, leak.row(centre))], [(height * weight, row) for weight, row in rows])
+            )
+            left_out = left_out.max(grid.beyond(left))
+        if left_out > 0:
+            rows_alone = [shares_of([], [(height, leak.row(centre))]) for centre in ucpd.cpd.positions()]
+            missing = missing.max(left_out * _largest_of(rows_alone, 4).ball)
+    found = _largest_of(differences, bits)
+    return found._replace(ball=found.ball + arb(0, missing))
+
+
+def _largest_of(differences: list[dict[Distribution, ComponentWeights]], bits: int) -> TrialValue:
+    """The supremum of |q - p| over several pairs of mixtures."""
+    known, segments, normals = arb(0), list[Segment](), []
+    for pair in {frozenset(as_scalars(shares).items()) for shares in differences}:
+        shares = {part: share for part, share in pair if not share.is_even}
+        if symbols := symbols_of(shares):
+            raise needs_numbers(symbols)
+        if shares and all(map(is_normal, shares)):
+            normals.append(_as_normals(shares))
+        elif shares:
+            places, stretches = split(shares)
+            is_count = next(iter(shares)).kind != "continuous"
+            if places and not is_count:
+                raise Infinite
+            for share in places.values():
+                known = known.max(abs(share.balls()[2]))
+            segments += _segments(stretches, whole=is_count)
+    known = known.max(highest(normals, bits))
+    steps = _STEPS_A_BIT * (bits + 64) * (1 + len(segments))
+    # One Gaussian peaks at its mean; the peaks of a sum come from a scan.
+    return TrialValue(
+        _finite(largest(segments, bits, steps, known)), "", all(len(terms) == 1 for terms in normals)
+    )
+
+
+def _segments(stretches: list[SmoothInterval], *, whole: bool) -> Iterator[Segment]:
+    for low, high, parts in stretches:
+        tree = trees.total(trees.exp(level).times(share.surplus) for level, share in parts.items())
+        yield from searched(tree, low, high, whole=whole)
+
+
+def _as_normals(shares: Shares) -> dict[Normal, arb]:
+    if (group := filling_space(shares)) is None:
+        raise Infinite
+    return {normal: share.balls()[2] for normal, share in group.items()}
+
+
+def _finite(ball: arb) -> arb:
+    if ball == arb.pos_inf():
+        raise Infinite
+    return ball
