@@ -70,7 +70,7 @@ class Kernel:
 
     def _read(self, data: Any, lengths: Any, exact: bool = False) -> tuple[Any, Observations]:
         rows = self._reader.read(data, lengths)
-        return self._method(tuple(rows.columns), exact, rows.gaps), rows
+        return self._method(tuple(rows.columns), exact, rows.incomplete), rows
 
     def _ask(
         self, question: str, rows: Observations, exact: bool, options: Approximation, *arguments: Any
@@ -79,7 +79,7 @@ class Kernel:
         observed = tuple(rows.columns)
         if not (options and _asks_to_estimate(options, exact)):
             try:
-                method = self._method(observed, exact, rows.gaps)
+                method = self._method(observed, exact, rows.incomplete)
                 return method.name, getattr(method, question)(*arguments)
             except (NoExactRecursion, UnsummableMissingValue):
                 if question == "loglik" and not self.network.dynamic:
@@ -92,13 +92,13 @@ class Kernel:
                         return found
                 if exact:
                     raise
-        return self._estimate(question, observed, rows.gaps, options, *arguments)
+        return self._estimate(question, observed, rows.incomplete, options, *arguments)
 
     def _estimate(
         self,
         question: str,
         observed: tuple[str, ...],
-        gaps: frozenset[str],
+        incomplete: frozenset[str],
         options: Approximation,
         *arguments: Any,
     ) -> tuple[str, Any]:
@@ -108,7 +108,9 @@ class Kernel:
         components = None if components is None else whole(components, "components", 1)
         particles = None if particles is None else whole(particles, "particles", 2)
         rng, name = generator(options.get("seed")), options.get("method")
-        return self._method.estimate(question, arguments, observed, gaps, rng, name, particles, components)
+        return self._method.estimate(
+            question, arguments, observed, incomplete, rng, name, particles, components
+        )
 
     def loglik(
         self, data: Any, lengths: Any = None, *, exact: bool = False, **options: Unpack[Approximation]
@@ -240,10 +242,10 @@ class Kernel:
         seed = None if seed is None else whole(seed, "seed", 0)
         if particles is None:
             with suppress(NoExactRecursion, UnsummableMissingValue):
-                method = self._method(tuple(rows.columns), False, rows.gaps)
+                method = self._method(tuple(rows.columns), False, rows.incomplete)
                 return Paths(self.network, method.name, method.sample_paths(rows, count, seed), rows)
         options = Approximation(particles=particles, seed=seed)
-        found = self._estimate("sample_paths", tuple(rows.columns), rows.gaps, options, rows, count)
+        found = self._estimate("sample_paths", tuple(rows.columns), rows.incomplete, options, rows, count)
         return EstimatedPaths(self.network, *found, rows)
 
     def gradient(self, data: Any, lengths: Any = None) -> Gradient:
@@ -326,8 +328,8 @@ class Kernel:
         _asks_to_estimate(options, exact=False)
 
         def start(observed: tuple[str, ...]) -> tuple[str, Any]:
-            gaps = frozenset(observed)  # any value to come may be missing
-            rows = Observations(dict.fromkeys(observed, np.empty(0)), np.array([0]), gaps)
+            incomplete = frozenset(observed)  # any value to come may be missing
+            rows = Observations(dict.fromkeys(observed, np.empty(0)), np.array([0]), incomplete)
             return self._ask("stream", rows, False, options, lag)
 
         return Stream(self.network, self._reader, start, lag)

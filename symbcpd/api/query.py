@@ -176,7 +176,7 @@ class Queries:
         """`known` with its targets, which by default are all that some case lacks."""
         nodes, observed = self._network.nodes, set(known.observed)
         if targets is None:
-            targets = tuple(name for name in nodes if name not in observed or name in known.gaps)
+            targets = tuple(name for name in nodes if name not in observed or name in known.incomplete)
         for target in targets:
             joined = [self._network.node(name) for name in members(target)]
             if not isinstance(target, str) and (
@@ -208,4 +208,4 @@ def _targets(nodes: Any) -> Targets:
 def _situation(evidence: Evidence, exact: bool) -> Question:
     """A question with no targets yet."""
     cases = evidence.cases
-    return Question((), tuple(cases.columns), cases.gaps, tuple(evidence.soft), bool(exact))
+    return Question((), tuple(cases.columns), cases.incomplete, tuple(evidence.soft), bool(exact))

@@ -85,6 +85,6 @@ def _rows(given: Observations, steps: int, sequences: int, whole: bool) -> np.nd
 
 def _check_start(given: Observations, name: str, rows: np.ndarray, needed: int) -> None:
     values = given.columns[name][rows]
-    gaps = np.isnan(values) if values.dtype.kind == "f" else values == MISSING
-    if rows.shape[1] < needed or gaps.any():
+    incomplete = np.isnan(values) if values.dtype.kind == "f" else values == MISSING
+    if rows.shape[1] < needed or incomplete.any():
         raise DataError(f'node {name!r} starts as "given". Give its first {needed} values, with no gaps.')

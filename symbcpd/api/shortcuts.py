@@ -48,7 +48,7 @@ class Shortcuts:
         """None until the general path has compiled the question."""
         try:
             rows = self._reader.read(data)
-            if rows.gaps:
+            if rows.incomplete:
                 return None
             method = self._methods(tuple(rows.columns))
             if not isinstance(method, FiniteMethod) or rows.columns.keys() != data.keys():

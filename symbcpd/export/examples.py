@@ -79,7 +79,7 @@ def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[st
     data = {}
     for column in columns:
         values = data[column.label] = sample[column.label]
-        if column.gaps and rows > 2:
+        if column.incomplete and rows > 2:
             values[(rows - 2, *[0] * (values.ndim - 1))] = MISSING if column.states else np.nan
     return data
 

@@ -20,7 +20,7 @@ from symbcpd.export.library import (
 )
 from symbcpd.inference.core.factors import Lookup
 from symbcpd.inference.discrete.equations import recursions
-from symbcpd.inference.discrete.fallbacks import rings_for
+from symbcpd.inference.discrete.fallbacks import semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, Situation, axis_of, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic, Watchful
@@ -52,11 +52,11 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
 
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
         # The rings between the fastest and the safest would swell the code for a rare gain.
-        fastest = rings_for(problem)[0]
-        rings = (
+        fastest = semirings_for(problem)[0]
+        semirings = (
             {"in logs": logs} if isinstance(fastest, Logarithmic) else {"scaled": fastest, "in logs": logs}
         )
-        built = ((word, recursion(plan, ring, *options)) for word, ring in rings.items())
+        built = ((word, recursion(plan, semiring, *options)) for word, semiring in semirings.items())
         return [replace(program, name=f"{program.name} {word}") for word, program in built]
 
     def posteriors(last: int | None = None) -> list[Output]:
@@ -103,7 +103,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
         equations=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
         arithmetic=_GUARD,
         coefficients=problem.coefficients,
-        gaps=problem.situation.gaps,
+        incomplete=problem.situation.incomplete,
         routines=routines,
         references=references,
         example_rows=len(plan.first)
@@ -122,9 +122,9 @@ def _pose(network: Network, situation: Situation) -> Problem:
     leaves = frozenset(drawn) - parents
     with suppress(LimitError):
         return build_problem(
-            network, situation._replace(gaps=leaves | {name for name in drawn if nodes[name].states})
+            network, situation._replace(incomplete=leaves | {name for name in drawn if nodes[name].states})
         )
-    return build_problem(network, situation._replace(gaps=leaves))
+    return build_problem(network, situation._replace(incomplete=leaves))
 
 
 def _may_have_atoms(problem: Problem) -> bool:

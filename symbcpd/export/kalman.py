@@ -37,11 +37,11 @@ _ARITHMETIC = (
 def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) -> ExportedRecursions:
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
-    gaps = (
+    incomplete = (
         frozenset(name for name in observed if not nodes[name].input and nodes[name].initial != "given")
         - parents
     )
-    division = divide(_with_start_open(network), observed, gaps)
+    division = divide(_with_start_open(network), observed, incomplete)
     if others := [name for name, node in division.rest.nodes.items() if not node.input]:
         raise ModelError(
             f"node {others[0]!r} has a recursion apart from that of the Gaussian nodes, and only one can be "
@@ -54,7 +54,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
             each for name in division.gaussian for each in nodes[name].parents if each.name in division.random
         )
         wanted += [((each.name, each.lag),) for each in random]
-    problem = _pose(division, Situation(observed, gaps, tuple(dict.fromkeys(wanted))))
+    problem = _pose(division, Situation(observed, incomplete, tuple(dict.fromkeys(wanted))))
     system = problem.plan
     places = tuple(tuple(system.positions(((name, 0),))) for name in hidden)
 
@@ -97,7 +97,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         coefficients={
             name: replace(each, values=network.values) for name, each in problem.coefficients.items()
         },
-        gaps=gaps,
+        incomplete=incomplete,
         routines=routines(mode),
         references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},
         example_rows=system.history + _EXAMPLE_ROWS,

@@ -40,12 +40,12 @@ class Column(NamedTuple):
     tensor: Tensor
     kind: Kind
     states: Sequence[object] = ()
-    gaps: bool = False
+    incomplete: bool = False
 
 
-def as_column(variable: Variable, gaps: bool = False) -> Column:
+def as_column(variable: Variable, incomplete: bool = False) -> Column:
     states = variable.shown_states if variable.states else ()
-    return Column(variable.name, column_of(variable), variable.kind, states, gaps)
+    return Column(variable.name, column_of(variable), variable.kind, states, incomplete)
 
 
 class Output(NamedTuple):
@@ -108,7 +108,7 @@ class ExportedRecursions:
     equations: Sequence[str]
     arithmetic: str
     coefficients: Mapping[str, Coefficient]
-    gaps: frozenset[str]
+    incomplete: frozenset[str]
     routines: Sequence[Routine]
     references: Mapping[str, Program]
     """For each routine, a program that gives the same from many-digit numbers."""

@@ -27,7 +27,7 @@ def recursions_library(written: Network, observed: tuple[str, ...], target: str)
     programs = [program for routine in found.routines for program in routine.attempts]
     programs += [*found.gradient, *([found.stepper.opening, found.stepper.resuming] if found.stepper else [])]
     taken = {tensor for program in programs for tensor in program.inputs}
-    columns = [as_column(network.nodes[name], gaps=name in found.gaps) for name in observed]
+    columns = [as_column(network.nodes[name], incomplete=name in found.incomplete) for name in observed]
     columns = [column for column in columns if column.tensor in taken]
     return ExportLibrary(
         title=network.title or "Forward and backward recursions",

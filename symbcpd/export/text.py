@@ -20,7 +20,7 @@ def opening(library: ExportLibrary) -> Iterator[str]:
 def describe(column: Column) -> str:
     """What one row of a column holds."""
     if column.states:
-        return f"a position in {list(column.states)}" + ", or -1 for a gap" * column.gaps
+        return f"a position in {list(column.states)}" + ", or -1 for a gap" * column.incomplete
     noun = "whole number" if column.kind == "count" else "number"
     values = f"{column.tensor.size} {noun}s" if column.tensor.shape else f"a {noun}"
-    return values + ", or NaN for a gap" * column.gaps
+    return values + ", or NaN for a gap" * column.incomplete

@@ -106,13 +106,13 @@ class DataReader:
         """A table that is already in memory; `source` is its file, if it has one."""
         layout = self._layout(table.headers, bool(source))
         columns = {}
-        gaps = []
+        incomplete = []
         rows = -1
         for name, header in layout.nodes.items():
             column, has_gaps = self._encode(table, name, header)
             columns[name] = column
             if has_gaps:
-                gaps.append(name)
+                incomplete.append(name)
             if len(column) != rows:
                 rows = _common_length(columns)
 
@@ -126,7 +126,9 @@ class DataReader:
         elif lengths is None:
             lengths = np.array([rows], np.int64)
         index = table.pandas_index(rows)
-        data = Observations(columns, lengths, frozenset(gaps), labels, order, source, table.lines, index)
+        data = Observations(
+            columns, lengths, frozenset(incomplete), labels, order, source, table.lines, index
+        )
         if index is not None and type(table.columns) is dict:
             _check_aligned(table, layout, index)
         if index is not None and len(lengths) == 1 and labels is None and self._network.dynamic:
@@ -150,8 +152,8 @@ class DataReader:
             component = NumberEncoder(name, None, self._network.nodes[name].kind == "count")
             parts = {part: self._encode_column(table, name, part, component) for part in header}
             _common_length({part: column for part, (column, _) in parts.items()})
-            columns, gaps = zip(*parts.values(), strict=True)
-            return np.stack(columns, axis=1), any(gaps)
+            columns, incomplete = zip(*parts.values(), strict=True)
+            return np.stack(columns, axis=1), any(incomplete)
         encoder = self._encoders.get(name)
         if encoder is None:
             encoder = self._encoders[name] = encoder_of(self._network.nodes[name])
@@ -174,10 +176,10 @@ class DataReader:
                 )
             column, has_gaps = encoder.encode(cells, table.numerals)
             if has_gaps and name in self._inputs:
-                gaps = np.isnan(column) if column.dtype.kind == "f" else column == MISSING
+                incomplete = np.isnan(column) if column.dtype.kind == "f" else column == MISSING
                 raise CellError(
                     f"node {name!r} is an input, which cannot be missing. Give it in every row.",
-                    int(np.argwhere(gaps)[0, 0]),
+                    int(np.argwhere(incomplete)[0, 0]),
                 )
         except DataError as error:
             if short is not None and isinstance(error, CellError):

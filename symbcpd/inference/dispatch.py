@@ -26,16 +26,16 @@ class Methods:
         self._memo = Memo()
 
     def __call__(
-        self, observed: tuple[str, ...], exact: bool = False, gaps: frozenset[str] = frozenset()
+        self, observed: tuple[str, ...], exact: bool = False, incomplete: frozenset[str] = frozenset()
     ) -> FiniteMethod | KalmanMethod:
-        return self._memo(self._choose, observed, exact, gaps)
+        return self._memo(self._choose, observed, exact, incomplete)
 
     def estimate(
         self,
         question: str,
         arguments: tuple[Any, ...],
         observed: tuple[str, ...],
-        gaps: frozenset[str],
+        incomplete: frozenset[str],
         rng: np.random.Generator,
         name: Any = None,
         particles: int | None = None,
@@ -49,16 +49,16 @@ class Methods:
         is_default = name is particles is components is None
         if name == "grid" or (is_default and question != "sample_paths"):
             with suppress(*[NoGrid] * is_default):
-                grid = self.grid(observed, gaps, 1 if is_default else np.inf)
+                grid = self.grid(observed, incomplete, 1 if is_default else np.inf)
                 return grid.name, getattr(grid, question)(*arguments)
-        method = self.approximate(observed, gaps, name, particles, components)
+        method = self.approximate(observed, incomplete, name, particles, components)
         return method.name, getattr(method, question)(*arguments, rng)
 
     def integrated(self, cases: Observations, rng: np.random.Generator) -> tuple[str, Answer] | None:
         """A static network's log-likelihood as a query finds it, unless that would sample too many cases."""
         from symbcpd.inference.hybrid.choice import DEFAULTS, choose
 
-        question = Question((), tuple(cases.columns), cases.gaps)
+        question = Question((), tuple(cases.columns), cases.incomplete)
         with suppress(LimitError):
             method = self._memo(choose, self._network, question, self._settings, DEFAULTS)
             if method.name == "quadrature" or cases.rows <= _MOST_CASES_SAMPLED:
@@ -77,13 +77,13 @@ class Methods:
             return self.grid(observed, frozenset()).describe()
         return self.approximate(observed, frozenset()).describe()
 
-    def grid(self, observed: tuple[str, ...], gaps: frozenset[str], patience: float = 1) -> Any:
-        return self._memo(self._grid, observed, self._measured(gaps), patience)
+    def grid(self, observed: tuple[str, ...], incomplete: frozenset[str], patience: float = 1) -> Any:
+        return self._memo(self._grid, observed, self._measured(incomplete), patience)
 
-    def _grid(self, observed: tuple[str, ...], gaps: frozenset[str], patience: float) -> Any:
+    def _grid(self, observed: tuple[str, ...], incomplete: frozenset[str], patience: float) -> Any:
         from symbcpd.inference.grid.method import GridMethod
 
-        return GridMethod(self._network, observed, gaps, patience)
+        return GridMethod(self._network, observed, incomplete, patience)
 
     def _measured(self, names: frozenset[str]) -> frozenset[str]:
         return frozenset(name for name in names if not self._network.nodes[name].input)
@@ -91,7 +91,7 @@ class Methods:
     def approximate(
         self,
         observed: tuple[str, ...],
-        gaps: frozenset[str],
+        incomplete: frozenset[str],
         name: Any = None,
         particles: int | None = None,
         components: int | None = None,
@@ -106,22 +106,22 @@ class Methods:
             raise Error(
                 "`components` is for the Gaussian mixture, and `particles` for the others. Give only one."
             )
-        return self._memo(self._approximate, observed, gaps, name).with_count(particles or components)
+        return self._memo(self._approximate, observed, incomplete, name).with_count(particles or components)
 
-    def _approximate(self, observed: tuple[str, ...], gaps: frozenset[str], name: str) -> Any:
+    def _approximate(self, observed: tuple[str, ...], incomplete: frozenset[str], name: str) -> Any:
         from symbcpd.inference.particles.gaussian_sum import MixtureMethod
         from symbcpd.inference.particles.method import BootstrapMethod, ParticleMethod
 
         method = {"particles": ParticleMethod, "bootstrap": BootstrapMethod, "mixture": MixtureMethod}[name]
-        return method(self._network, observed, self._measured(gaps), self._settings)
+        return method(self._network, observed, self._measured(incomplete), self._settings)
 
     def _choose(
-        self, observed: tuple[str, ...], exact: bool, gaps: frozenset[str]
+        self, observed: tuple[str, ...], exact: bool, incomplete: frozenset[str]
     ) -> FiniteMethod | KalmanMethod:
         with located(self._network.source):
-            division = divide(self._network, observed, gaps)
+            division = divide(self._network, observed, incomplete)
         if division.random:
-            return KalmanMethod(division, gaps, self._settings, exact)
+            return KalmanMethod(division, incomplete, self._settings, exact)
         return self._memo(self._finite, observed, exact)
 
     def _finite(self, observed: tuple[str, ...], exact: bool) -> FiniteMethod:

@@ -213,7 +213,7 @@ def _explain(terrain: Terrain, data: Observations, options: FitOptions) -> NoRet
     """Raise what inference says of the model's own start, which names the row at fault."""
     network = terrain.network_at(terrain.start)
     try:
-        Methods(network, options.settings)(tuple(data.columns), False, data.gaps).gradient(data)
+        Methods(network, options.settings)(tuple(data.columns), False, data.incomplete).gradient(data)
     except (NoExactRecursion, UnsummableMissingValue):
         Simulator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(

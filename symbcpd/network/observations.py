@@ -25,7 +25,7 @@ class Observations(NamedTuple):
     """By node name, in the order that the network declares its nodes."""
     lengths: np.ndarray
     """The number of rows of each sequence: int64, each at least 1."""
-    gaps: frozenset[str] = frozenset()
+    incomplete: frozenset[str] = frozenset()
     """The nodes whose columns have a missing value."""
     labels: Sequence[Hashable] | None = None
     """Each sequence's value in the `sequence` column, if there is one."""

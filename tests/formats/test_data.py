@@ -56,7 +56,7 @@ def test_every_form_gives_the_same_columns(form, tmp_path):
     assert_array_equal(data.columns["Level"], np.array([1.5, -2, NAN]), strict=True)
     assert_array_equal(data.columns["Count"], np.array([3, NAN, 0]), strict=True)
     assert_array_equal(data.columns["Wind"], np.array([[1, 2], [3, NAN], [NAN, NAN]]), strict=True)
-    assert data.gaps == set(data.columns)
+    assert data.incomplete == set(data.columns)
     assert data.lengths.tolist() == [3]
 
 
@@ -87,7 +87,7 @@ def test_arrays_that_are_already_right_are_not_copied():
     given = {"State": np.array([0, 2, 1]), "Level": np.zeros(3), "Wind": np.ones((3, 2))}
     data = read(WEATHER, given)
     assert all(np.shares_memory(data.columns[name], given[name]) for name in given)
-    assert not data.gaps
+    assert not data.incomplete
 
 
 @pytest.mark.parametrize(
@@ -271,6 +271,6 @@ def test_a_single_row_leaves_out_what_is_missing():
     row = reader.read_row({"Umbrella": "no"})
     assert row.columns["Umbrella"].tolist() == [1]
     assert_array_equal(row.columns["Wind"], [[NAN, NAN]])
-    assert reader.read_row({"Wind": np.array([1, 2])}).gaps == {"Umbrella"}
+    assert reader.read_row({"Wind": np.array([1, 2])}).incomplete == {"Umbrella"}
     with pytest.raises(DataError, match="nearly 'Umbrella'"):
         reader.read_row({"Umbrela": "no"})

@@ -15,7 +15,7 @@ def learned(tmp_path):
         path = tmp_path / "d.csv"
         path.write_text("a,b\n" + "".join(f"{cell},{at % 7}.5\n" for at, cell in enumerate(cells)), "utf-8")
         (variable, _), rows = read_unknown(path, None, None, states)
-        return variable.states and list(variable.states), "a" in rows.gaps
+        return variable.states and list(variable.states), "a" in rows.incomplete
 
     return learned
 

@@ -70,7 +70,7 @@ def test_a_factorial_model_equals_its_flattened_twin(mean, sd, size, zeros, back
         found["A"].probabilities, smoothed, atol=tolerance * (10 if is_separated else 100)
     )
     job, _ = kernel._method(("Y",)).usual_job("smooth")
-    assert bool(job.rings[0].separated) == is_separated
+    assert bool(job.semirings[0].separated) == is_separated
 
 
 @pytest.mark.parametrize(

@@ -242,7 +242,7 @@ def test_numpys_own_strings_and_a_first_vector_that_is_missing():
     labels = np.array(["a", "b"] * 10, np.dtypes.StringDType())
     assert sc.learn({"S": labels}).model["S"].states == ("a", "b")
     variables, rows = read_unknown({"V": [np.nan, [1, 2], [3, 5]]}, None, None, {})
-    assert (variables[0].size, rows.gaps) == (2, {"V"})
+    assert (variables[0].size, rows.incomplete) == (2, {"V"})
 
 
 def test_a_cause_of_continuous_columns_with_gaps():

@@ -117,10 +117,12 @@ class Source(Interface):
         for column in self.library.columns:
             values, size = arrays[column.tensor], column.tensor.size
             if column.states:
-                test = f"are_states({values}, T, {-column.gaps}, {len(column.states)})"
+                test = f"are_states({values}, T, {-column.incomplete}, {len(column.states)})"
             else:
                 count = "T" if size == 1 else f"{size} * T"
-                test = f"are_numbers({values}, {count}, {int(column.gaps)}, {int(column.kind == 'count')})"
+                test = (
+                    f"are_numbers({values}, {count}, {int(column.incomplete)}, {int(column.kind == 'count')})"
+                )
             yield f"if (!{test}) goto refuse;"
 
     def _refusal(self, outputs: Sequence[Output], rows: str, result: str) -> Iterator[str]:

@@ -116,7 +116,7 @@ class _Module:
         )
         imports += [f"from {'jax.' * self.jax}scipy import special"] * self._needs_special
         columns = (
-            (each.label, (len(each.states), each.tensor.shape, each.kind == "count", each.gaps))
+            (each.label, (len(each.states), each.tensor.shape, each.kind == "count", each.incomplete))
             for each in library.columns
         )
         return [

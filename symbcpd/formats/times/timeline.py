@@ -232,7 +232,7 @@ def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -
     return data._replace(
         columns=columns,
         lengths=data.lengths + by_sequence,
-        gaps=frozenset(columns),
+        incomplete=frozenset(columns),
         order=whole,
         added=by_sequence,
     )

@@ -58,8 +58,11 @@ def check_gaps(
     for reading in readings:
         column = data.columns[reading.node]
         cells = is_missing(column if reading.element is None else column[:, reading.element])
-        gaps = cells.reshape(len(steps), -1).any(axis=1)
-        rows = np.flatnonzero(gaps if ahead is None or reading.child is None else gaps & ~ahead) + reading.lag
+        incomplete = cells.reshape(len(steps), -1).any(axis=1)
+        rows = (
+            np.flatnonzero(incomplete if ahead is None or reading.child is None else incomplete & ~ahead)
+            + reading.lag
+        )
         rows = rows[rows < len(steps)]
         stop = np.inf if reading.stop is None else reading.stop
         rows = rows[(steps[rows] >= max(reading.first, reading.lag, skip)) & (steps[rows] < stop)]

@@ -17,7 +17,7 @@ class Question(NamedTuple):
 
     targets: tuple[Target, ...]
     observed: tuple[str, ...]
-    gaps: frozenset[str] = frozenset()
+    incomplete: frozenset[str] = frozenset()
     """The observed nodes that some case lacks."""
     soft: tuple[str, ...] = ()
     exact: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from symbcpd.inference.core.factors import Factor, Lookup
-from symbcpd.inference.discrete.fallbacks import Settings, rings_for
+from symbcpd.inference.discrete.fallbacks import Settings, semirings_for
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.plan.steps import StepPlan
@@ -30,7 +30,9 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
     summed = [axis.name for axis in plan.current]
     used = {*summed, *observed}
     unused = [name for name in problem.network.nodes if name not in used]
-    rings = (ring.name + " with point masses" * ring.ranked for ring in rings_for(problem))
+    semirings = (
+        semiring.name + " with point masses" * semiring.ranked for semiring in semirings_for(problem)
+    )
     facts = {
         "method": f"{method} (exact)",
         "observed": ", ".join(observed),
@@ -39,7 +41,7 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
         "message": plan.carried and f"{_names(plan.carried)} ({entries(plan.carried):,} entries)",
         "first rows": len(plan.first) and f"{len(plan.first)}, with steps of their own",
         "each row": f"{plan.steady.order.cost:,} products, and tables of up to {plan.largest:,} entries",
-        "arithmetic": "; where that fails, ".join(rings),
+        "arithmetic": "; where that fails, ".join(semirings),
     }
     return Description("\n".join([listing(facts, settings), "", *_contractions(plan.steady)]))
 

@@ -8,7 +8,7 @@ import sympy as sp
 
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.core.factors import Case, DensityTerm, holds
-from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Settings, safest_ring, undefined_among
+from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Settings, safest_semiring, undefined_among
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.plan.steps import Plan
 from symbcpd.inference.discrete.recursions.passes import program_of
@@ -29,7 +29,7 @@ def locate(
     resume: bool = False,
 ) -> tuple[int, int, bool]:
     """(row, its step in its sequence, whether the likelihood is undefined there and not just zero)."""
-    attempt = Attempt(problem, settings, running_likelihood, safest_ring(problem), resume)
+    attempt = Attempt(problem, settings, running_likelihood, safest_semiring(problem), resume)
     return first_fault(attempt, inputs, lengths, logliks, len(problem.plan.first) if resume else 0)[:3]
 
 

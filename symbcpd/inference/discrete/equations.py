@@ -178,13 +178,13 @@ class _FiniteStep:
     forward: bool
 
     def __call__(self, message: Any, values: Mapping[str, Any] | None = None, /, **named: Any) -> np.ndarray:
-        plan, ring = self.problem.plan, Logarithmic()
+        plan, semiring = self.problem.plan, Logarithmic()
         shape = tuple(axis.size for axis in plan.carried)
         message = np.asarray(message, dtype=float)
         if message.shape != shape or not (message >= 0).all():
             raise DataError(f"the message must be an array of shape {shape}, with no negative entry.")
-        attempt = Attempt(self.problem, Settings("numpy"), programs.one_row, ring, self.forward)
-        name = ring.message(plan.carried).value.tensor.name
+        attempt = Attempt(self.problem, Settings("numpy"), programs.one_row, semiring, self.forward)
+        name = semiring.message(plan.carried).value.tensor.name
         rows = len(plan.first) + 1
         with np.errstate(divide="ignore"):
             inputs = self._window({**(values or {}), **named}, rows) | {name: np.log(message)[None]}

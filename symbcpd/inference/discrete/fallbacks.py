@@ -145,19 +145,24 @@ def _memory() -> int:
 
 
 @lru_cache(maxsize=256)
-def compiled(recursion: Recursion, plan: Hashable, ring: Hashable, *options: Any) -> Compiled:
-    return Compiled(recursion(plan, ring, *options))
+def compiled(recursion: Recursion, plan: Hashable, semiring: Hashable, *options: Any) -> Compiled:
+    return Compiled(recursion(plan, semiring, *options))
 
 
 class Attempt:
     """A recursion in one ring, with a problem's numbers."""
 
     def __init__(
-        self, problem: BoundProblem, settings: Settings, recursion: Recursion, ring: Hashable, *options: Any
+        self,
+        problem: BoundProblem,
+        settings: Settings,
+        recursion: Recursion,
+        semiring: Hashable,
+        *options: Any,
     ) -> None:
         self._problem, self._threads = problem, settings.threads
         self._backend = "exact" if problem.situation.exact else settings.backend
-        self._compiled = compiled(recursion, problem.plan, ring, *options)
+        self._compiled = compiled(recursion, problem.plan, semiring, *options)
         self._runs: dict[str, Run] = {}
         self.program = self._compiled.program
 
@@ -227,26 +232,26 @@ class BestPath(Attempt):
         return self.ready_for(lengths, rows, backend)(inputs, lengths, self._threads)
 
 
-def safest_ring(problem: Problem, *, best: bool = False) -> Semiring:
+def safest_semiring(problem: Problem, *, best: bool = False) -> Semiring:
     """The ring whose NaN is the model's fault, and never the arithmetic's."""
     atomic = any(term.atomic for step in problem.plan.steps for term in step.terms)
     return (Semiring if problem.situation.exact else Wide)(best=best, ranked=atomic)
 
 
-def rings_for(problem: Problem, *, best: bool = False) -> list[Semiring]:
+def semirings_for(problem: Problem, *, best: bool = False) -> list[Semiring]:
     """The rings to try, fastest first."""
-    safest = safest_ring(problem, best=best)
+    safest = safest_semiring(problem, best=best)
     if problem.situation.exact:
         return [safest] if problem.has_point_mass else list(dict.fromkeys([Semiring(best=best), safest]))
-    rings: list[Semiring] = []
+    semirings: list[Semiring] = []
     if not (best or problem.has_point_mass):
         # A state that cannot be reached would fail the plain test in every sequence.
-        rings += [Scaled()] * (not problem.forbids_moves) + [Bracketed()] * bool(problem.plan.carried)
-    return [*rings, Watchful(best=best, ranked=problem.has_point_mass), safest]
+        semirings += [Scaled()] * (not problem.forbids_moves) + [Bracketed()] * bool(problem.plan.carried)
+    return [*semirings, Watchful(best=best, ranked=problem.has_point_mass), safest]
 
 
 class Job:
-    """A recursion that runs each sequence in the first of `rings` that vouches for it."""
+    """A recursion that runs each sequence in the first of `semirings` that vouches for it."""
 
     def __init__(
         self,
@@ -254,10 +259,10 @@ class Job:
         settings: Settings,
         recursion: Recursion,
         *options: Any,
-        rings: Sequence[Semiring] = (),
+        semirings: Sequence[Semiring] = (),
     ) -> None:
         self.problem, self.settings = problem, settings
-        self.rings = list(rings or rings_for(problem))
+        self.semirings = list(semirings or semirings_for(problem))
         self.recursion, self._options = recursion, options
         self._attempts: dict[int, Attempt] = {}
         self._numbers: BoundProblem = problem
@@ -271,29 +276,33 @@ class Job:
 
     def attempt(self, tier: int) -> Attempt:
         if tier not in self._attempts:
-            ring = self.rings[tier]
+            semiring = self.semirings[tier]
             switches = self.settings.backend is None and not self.problem.situation.exact
-            make = BestPath if ring.best and switches else Attempt
-            self._attempts[tier] = make(self._numbers, self.settings, self.recursion, ring, *self._options)
+            make = BestPath if semiring.best and switches else Attempt
+            self._attempts[tier] = make(
+                self._numbers, self.settings, self.recursion, semiring, *self._options
+            )
         return self._attempts[tier]
 
     def variant(self, recursion: Recursion) -> Attempt:
         """Another recursion with the same options, compiled in the first ring."""
         settings = self.settings._replace(backend="native")
-        return Attempt(self._numbers, settings, recursion, self.rings[0], *self._options)
+        return Attempt(self._numbers, settings, recursion, self.semirings[0], *self._options)
 
     def __call__(self, inputs: Arrays, lengths: np.ndarray, rows: int, tier: int = 0) -> tuple[Any, Arrays]:
         """The total log-likelihood, and the program's outputs. The total is NaN if the model is at fault."""
         attempt = self._attempts.get(tier) or self.attempt(tier)
         outputs = attempt(inputs, lengths, rows)
         logliks = outputs[LOGLIK.name]
-        if tier + 1 == len(self.rings) and self._may_need_precision:
+        if tier + 1 == len(self.semirings) and self._may_need_precision:
             self._redo_precisely(attempt.program, inputs, lengths, outputs)
         total = total_of(logliks)
         if type(total) is float and math.isfinite(total):
             return total, outputs
-        failed = ~np.isfinite(logliks) if isinstance(self.rings[tier], Scaled) else undefined_among(logliks)
-        if tier + 1 == len(self.rings) or not failed.any():
+        failed = (
+            ~np.isfinite(logliks) if isinstance(self.semirings[tier], Scaled) else undefined_among(logliks)
+        )
+        if tier + 1 == len(self.semirings) or not failed.any():
             return total, outputs
         if failed.all():
             del outputs
@@ -307,7 +316,7 @@ class Job:
 
     @cached_property
     def _may_need_precision(self) -> bool:
-        is_delicate = bool(self.rings[-1].guarded) or high_precision.has_covariances(self.problem)
+        is_delicate = bool(self.semirings[-1].guarded) or high_precision.has_covariances(self.problem)
         return is_delicate and not self.problem.situation.exact
 
     @cached_property
@@ -318,8 +327,8 @@ class Job:
         is_own = self._numbers is self.problem
         chosen = undefined_among(outputs[LOGLIK.name])
         if chosen.any() and not high_precision.has_covariances(self.problem):
-            ring = replace(self.rings[-1], guarded=frozenset())
-            plain = Attempt(self._numbers, self.settings, self.recursion, ring, *self._options)
+            semiring = replace(self.semirings[-1], guarded=frozenset())
+            plain = Attempt(self._numbers, self.settings, self.recursion, semiring, *self._options)
             if undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
                 return  # The model is at fault, and no precision mends that.
         chosen |= is_own and self._hides_noise

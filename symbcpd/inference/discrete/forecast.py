@@ -59,9 +59,9 @@ class Forecast:
         for name, node in network.nodes.items():
             if not node.states and not node.input and (joint := self._context(name, finite)) is not None:
                 self.joints[name] = joint
-        gaps = situation.gaps | {name for name in self.observed if not network.nodes[name].input}
+        incomplete = situation.incomplete | {name for name in self.observed if not network.nodes[name].input}
         wanted = tuple(joint for joint in dict.fromkeys(self.joints.values()) if joint)
-        self.problem = build_problem(network, situation._replace(gaps=gaps, wanted=wanted))
+        self.problem = build_problem(network, situation._replace(incomplete=incomplete, wanted=wanted))
         # A program serves every number of steps up to the next power of two.
         self.capacity = 1 << (steps - 1).bit_length()
         scopes = tuple(map(self.problem.scope, wanted))

@@ -11,7 +11,7 @@ from symbcpd.errors import ModelError
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
 from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.fallbacks import Job, Settings, rings_for
+from symbcpd.inference.discrete.fallbacks import Job, Settings, semirings_for
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem, stationary_label
 from symbcpd.inference.discrete.recursions import programs
@@ -35,8 +35,11 @@ class Differentiation:
         self._moving = [
             each for name, each in problem.coefficients.items() if name in starts or any(each.cells())
         ]
-        tensors, rings = tuple(each.tensor for each in self._moving), guarded(problem, rings_for(problem))
-        self._job = Job(problem, settings, programs.gradient, tensors, rings=rings)
+        tensors, semirings = (
+            tuple(each.tensor for each in self._moving),
+            guarded(problem, semirings_for(problem)),
+        )
+        self._job = Job(problem, settings, programs.gradient, tensors, semirings=semirings)
 
     def __call__(self, data: Observations) -> Answer:
         loglik, outputs = run(self._job, data)

@@ -29,10 +29,12 @@ _GROWTH = 8
 _precise = lru_cache(maxsize=16)(Precise)
 
 
-def guarded(problem: Problem, rings: Sequence[Semiring]) -> list[Semiring]:
+def guarded(problem: Problem, semirings: Sequence[Semiring]) -> list[Semiring]:
     """The rings, made to notice a mean that has lost digits."""
     terms = frozenset(term for step in problem.plan.steps for term in step.terms if term.is_guarded)
-    return [ring if problem.situation.exact else replace(ring, guarded=terms) for ring in rings]
+    return [
+        semiring if problem.situation.exact else replace(semiring, guarded=terms) for semiring in semirings
+    ]
 
 
 def has_covariances(problem: Problem) -> bool:

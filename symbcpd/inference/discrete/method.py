@@ -62,13 +62,13 @@ class FiniteMethod:
             self.observed, "it is observed. Name it in `nodes` if it is finite"
         )
 
-    def wanted(self, nodes: Names, gaps: frozenset[str]) -> tuple[str, ...]:
+    def wanted(self, nodes: Names, incomplete: frozenset[str]) -> tuple[str, ...]:
         if nodes is None:
-            counted = {name for name in gaps if self.network.nodes[name].states}
+            counted = {name for name in incomplete if self.network.nodes[name].states}
             few = {
                 name for name in counted if len(self.network.nodes[name].coordinates) <= _MOST_STATES_FILLED
             }
-            shown = {*self.hidden, *few - descendants(self.network, gaps - counted)}
+            shown = {*self.hidden, *few - descendants(self.network, incomplete - counted)}
             return tuple(name for name in self.network.nodes if name in shown)
         for name in nodes:
             if not self.network.node(name).states or self.network.nodes[name].input:
@@ -77,14 +77,14 @@ class FiniteMethod:
                 )
         return tuple(dict.fromkeys(nodes))
 
-    def problem(self, gaps: frozenset[str], wanted: Sequence[Joint] = ()) -> Problem:
-        return build_problem(self.network, Situation(self.observed, gaps, tuple(wanted), self.exact))
+    def problem(self, incomplete: frozenset[str], wanted: Sequence[Joint] = ()) -> Problem:
+        return build_problem(self.network, Situation(self.observed, incomplete, tuple(wanted), self.exact))
 
     def _answer(
         self, data: Observations, make: Callable[..., tuple[Job, dict[str, str]]], *options: Any
     ) -> Answer:
         """Run the job that `make` gives for these gaps and options, with the name of each node's output."""
-        job, names = self._job(make, data.gaps, *options)
+        job, names = self._job(make, data.incomplete, *options)
         loglik, outputs = run(job, data, pieces=self._pieces(job, data))
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
 
@@ -94,19 +94,19 @@ class FiniteMethod:
 
     def usual_job(self, question: str) -> tuple[Job, dict[str, str]]:
         """The job behind "loglik", "filter", "smooth" or "viterbi", with default options and no gaps."""
-        gaps = frozenset[str]()
+        incomplete = frozenset[str]()
         if question == "loglik":
-            return self._job(self.likelihood_job, gaps)
+            return self._job(self.likelihood_job, incomplete)
         if question == "viterbi":
-            return self._job(self.path_job, gaps, None)
-        return self._job(self.posterior_job, gaps, None, 0 if question == "filter" else None)
+            return self._job(self.path_job, incomplete, None)
+        return self._job(self.posterior_job, incomplete, None, 0 if question == "filter" else None)
 
     def loglik(self, data: Observations) -> Any:
-        job, _ = self._job(self.likelihood_job, data.gaps)
+        job, _ = self._job(self.likelihood_job, data.incomplete)
         return run(job, data, allow_zero=True, pieces=self._pieces(job, data))[0]
 
-    def likelihood_job(self, gaps: frozenset[str]) -> tuple[Job, dict[str, str]]:
-        return tailored(self.problem(gaps), self.settings, programs.likelihood), {}
+    def likelihood_job(self, incomplete: frozenset[str]) -> tuple[Job, dict[str, str]]:
+        return tailored(self.problem(incomplete), self.settings, programs.likelihood), {}
 
     def filter(self, data: Observations, nodes: Names = None) -> Answer:
         return self._answer(data, self.posterior_job, nodes, 0)
@@ -125,10 +125,10 @@ class FiniteMethod:
         )
 
     def posterior_job(
-        self, gaps: frozenset[str], nodes: Names, lag: int | None, pairs: bool = False
+        self, incomplete: frozenset[str], nodes: Names, lag: int | None, pairs: bool = False
     ) -> tuple[Job, dict[str, str]]:
-        joints = {name: ((name, 1),) * pairs + ((name, 0),) for name in self.wanted(nodes, gaps)}
-        problem = self.problem(gaps, list(joints.values()))
+        joints = {name: ((name, 1),) * pairs + ((name, 0),) for name in self.wanted(nodes, incomplete)}
+        problem = self.problem(incomplete, list(joints.values()))
         scopes = tuple(map(problem.scope, joints.values()))
         if lag == 0 or not problem.plan.carried:
             job = tailored(problem, self.settings, programs.filtering, scopes)
@@ -145,14 +145,14 @@ class FiniteMethod:
         return self._answer(data, self.path_job, None)
 
     def sample_paths(self, data: Observations, count: int, seed: int | None) -> Answer:
-        job, names = self._job(self.path_job, data.gaps, count)
+        job, names = self._job(self.path_job, data.incomplete, count)
         loglik, outputs = run(job, data, draws=np.random.default_rng(seed))
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
 
-    def path_job(self, gaps: frozenset[str], count: int | None) -> tuple[Job, dict[str, str]]:
+    def path_job(self, incomplete: frozenset[str], count: int | None) -> tuple[Job, dict[str, str]]:
         best = count is None
         problem = self.problem(
-            gaps, [((name, 0),) for name in (self.hidden if best else self.wanted(None, gaps))]
+            incomplete, [((name, 0),) for name in (self.hidden if best else self.wanted(None, incomplete))]
         )
         draws = () if count is None else (Axis("draw of a path", count),)
         job = tailored(problem, self.settings, programs.decoding, draws, best=best)
@@ -161,19 +161,19 @@ class FiniteMethod:
 
     def gradient(self, data: Observations) -> Answer:
         """The derivative of the log-likelihood in each parameter."""
-        return self._job(self.differentiation, data.gaps)(data)
+        return self._job(self.differentiation, data.incomplete)(data)
 
-    def differentiation(self, gaps: frozenset[str]) -> Differentiation:
+    def differentiation(self, incomplete: frozenset[str]) -> Differentiation:
         return Differentiation(
-            build_problem(self.network, Situation(self.observed, gaps, derived=True)), self.settings
+            build_problem(self.network, Situation(self.observed, incomplete, derived=True)), self.settings
         )
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
         """`steps` rows after each sequence, in which the input nodes' columns are `inputs`."""
-        return self._job(self.forecast, data.gaps, steps)(data, inputs)
+        return self._job(self.forecast, data.incomplete, steps)(data, inputs)
 
-    def forecast(self, gaps: frozenset[str], steps: int) -> Forecast:
-        situation = Situation(self.observed, gaps, (), self.exact)
+    def forecast(self, incomplete: frozenset[str], steps: int) -> Forecast:
+        situation = Situation(self.observed, incomplete, (), self.exact)
         return Forecast(self.network, situation, self.settings, self.beyond, steps)
 
     def stream(self, lag: int) -> Window:
@@ -183,8 +183,8 @@ class FiniteMethod:
 
     def stream_problem(self) -> Problem:
         # Any value of a row to come may be missing.
-        gaps = frozenset(name for name in self.observed if not self.network.nodes[name].input)
-        return self.problem(gaps, [((name, 0),) for name in self.hidden])
+        incomplete = frozenset(name for name in self.observed if not self.network.nodes[name].input)
+        return self.problem(incomplete, [((name, 0),) for name in self.hidden])
 
     def describe(self) -> Description:
         problem = self.problem(frozenset(), [((name, 0),) for name in self.hidden])

@@ -6,7 +6,7 @@ from typing import Any
 
 from symbcpd.errors import located
 from symbcpd.inference.core.factors import Densities
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Recursion, Settings, rings_for
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, Recursion, Settings, semirings_for
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.factorial import is_separable
@@ -26,18 +26,18 @@ class _Tailored(Problem):
 def tailored(
     problem: Problem, settings: Settings, recursion: Recursion, *options: Any, best: bool = False
 ) -> Job:
-    rings = guarded(problem, rings_for(problem, best=best))
+    semirings = guarded(problem, semirings_for(problem, best=best))
     if problem.situation.exact:
-        return Job(problem, settings, recursion, *options, rings=rings)
+        return Job(problem, settings, recursion, *options, semirings=semirings)
     factors = [each for each in problem.plan.steady.factors if isinstance(each, Densities)]
     coefficients = problem.coefficients
     with located(problem.network.source):
         wide = {term: whitening(term, each.scope, coefficients) for each in factors for term in each.terms}
-        if isinstance(rings[0], Scaled):
+        if isinstance(semirings[0], Scaled):
             separable = frozenset(each for each in factors if is_separable(each, coefficients))
-            rings[0] = replace(rings[0], separated=separable)
+            semirings[0] = replace(semirings[0], separated=separable)
     looped = frozenset(term for term, arrays in wide.items() if arrays)
-    rings = [ring if ring.ranked else replace(ring, looped=looped) for ring in rings]
+    semirings = [semiring if semiring.ranked else replace(semiring, looped=looped) for semiring in semirings]
     derived = {name: array for arrays in wide.values() for name, array in arrays.items()}
     shared = (
         problem.network,
@@ -47,4 +47,4 @@ def tailored(
         problem.readings,
         problem.columns,
     )
-    return Job(_Tailored(*shared, derived), settings, recursion, *options, rings=rings)
+    return Job(_Tailored(*shared, derived), settings, recursion, *options, semirings=semirings)

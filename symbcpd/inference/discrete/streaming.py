@@ -8,7 +8,7 @@ import numpy as np
 
 from symbcpd.inference.core.missing import Reading, check_gaps
 from symbcpd.inference.core.results import Answer, Spread
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Memo, Settings, safest_ring
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, Memo, Settings, safest_semiring
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions import programs
@@ -42,14 +42,14 @@ class FiniteSteps:
     ) -> None:
         self.history, self.readings = len(problem.plan.first), problem.readings
         self._problem, self._settings, self._withheld = problem, settings, withheld
-        self._ring, self._memo = safest_ring(problem), Memo()
+        self._ring, self._memo = safest_semiring(problem), Memo()
         self._scopes = tuple(problem.scope(((name, 0),)) for name in names)
         posteriors = map(programs.posterior_of, self._scopes)
         self._outputs = {name: tensor.name for name, tensor in zip(names, posteriors, strict=True)}
         self._message = [tensor.name for tensor in self._ring.message(problem.plan.carried).tensors]
 
     def _job(self, *program: Any) -> Job:
-        return Job(self._problem, self._settings, *program, rings=guarded(self._problem, [self._ring]))
+        return Job(self._problem, self._settings, *program, semirings=guarded(self._problem, [self._ring]))
 
     def _run(self, rows: Observations, message: Arrays, place: Place, *program: Any) -> tuple[float, Arrays]:
         job = self._memo(self._job, *program, bool(message))

@@ -38,7 +38,7 @@ class Pieces:
     """Runs a job on one sequence. How it is cut depends on its length, and not on the number of threads."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._ring, problem = job, job.rings[0], job.problem
+        self._job, self._ring, problem = job, job.semirings[0], job.problem
         can_cut = (
             job.recursion in (programs.likelihood, programs.filtering, programs.smoothing, programs.decoding)
             and (type(self._ring) is Scaled or (self._ring.best and not self._ring.ranked))

@@ -16,7 +16,7 @@ from symbcpd.inference.core.missing import check_gaps, is_missing
 from symbcpd.inference.core.questions import Evidence, Question, Target, members
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.discrete.description import Description, describe
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Settings, rings_for, safest_ring
+from symbcpd.inference.discrete.fallbacks import Arrays, Job, Settings, safest_semiring, semirings_for
 from symbcpd.inference.discrete.plan.planner import (
     NoExactRecursion,
     Problem,
@@ -73,10 +73,10 @@ class VariableElimination:
         self.parts = self._parts(question.targets)
 
     def _problem(self, targets: Sequence[Target]) -> Problem:
-        _, observed, gaps, soft, exact = self.question
+        _, observed, incomplete, soft, exact = self.question
         wanted = tuple(tuple((name, 0) for name in members(target)) for target in targets)
         problem = build_problem(
-            self.network, Situation(observed, gaps, wanted, exact, soft=soft, integrals=self.integrals)
+            self.network, Situation(observed, incomplete, wanted, exact, soft=soft, integrals=self.integrals)
         )
         if exact and (cost := problem.plan.steady.order.cost) > MAX_EXACT_PRODUCTS:
             raise LimitError(
@@ -138,7 +138,7 @@ class VariableElimination:
         job, cases = self._ranking, _with_weights(self.network, evidence)[0]
         inputs = inputs_of(job.problem, cases)
         outputs = job(inputs, np.ones(cases.rows, np.int64), cases.rows)[1]
-        rank = job.rings[0].message(()).rank
+        rank = job.semirings[0].message(()).rank
         return np.where(
             outputs[LOGLIK.name] > -np.inf, 0 if rank == 0 else outputs[rank.tensor.name], -np.inf
         )
@@ -146,7 +146,7 @@ class VariableElimination:
     @cached_property
     def _ranking(self) -> Job:
         problem = self._problem(())
-        return Job(problem, self.settings, programs.advance, False, rings=[safest_ring(problem)])
+        return Job(problem, self.settings, programs.advance, False, semirings=[safest_semiring(problem)])
 
     def describe(self) -> Description:
         return Description(
@@ -175,10 +175,12 @@ class VariableElimination:
         suspects = [name for name in given if nodes[name].states and not nodes[name].input]
         if not 1 < len(suspects) <= _MOST_SUSPECTS:
             return given
-        question = self.question._replace(targets=(), gaps=self.question.gaps.union(suspects), exact=False)
+        question = self.question._replace(
+            targets=(), incomplete=self.question.incomplete.union(suspects), exact=False
+        )
         try:
             job = VariableElimination(self.network, question, Settings("numpy"), self.integrals).parts[0].job
-            attempt = job.attempt(len(job.rings) - 1)
+            attempt = job.attempt(len(job.semirings) - 1)
             for name in suspects:
                 without = columns | {name: np.array([MISSING])}
                 inputs = {tensor: without[node] for tensor, node in job.problem.columns.items()}
@@ -199,7 +201,7 @@ class Explanation(VariableElimination):
 
     def _parts(self, targets: Sequence[Target]) -> list[TargetJob]:
         problem = self._problem(targets)
-        job = Job(problem, self.settings, programs.decoding, (), rings=rings_for(problem, best=True))
+        job = Job(problem, self.settings, programs.decoding, (), semirings=semirings_for(problem, best=True))
         nodes = (self.network.nodes[name] for target in targets for name in members(target))
         return [TargetJob(job, {node.name: programs.path_of(axis_of(node)).name for node in nodes})]
 

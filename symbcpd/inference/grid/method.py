@@ -31,13 +31,13 @@ class GridMethod(Wanting):
     name = "grid"
 
     def __init__(
-        self, network: Network, observed: tuple[str, ...], gaps: frozenset[str], patience: float
+        self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str], patience: float
     ) -> None:
-        super().__init__(network, observed, gaps)
+        super().__init__(network, observed, incomplete)
         self._patience, self._memo = patience, Memo()
 
     def _scheme(self, wanted: tuple[str, ...]) -> Scheme:
-        scheme = Scheme(Roles(self.network, self.observed, self.gaps, wanted))
+        scheme = Scheme(Roles(self.network, self.observed, self.incomplete, wanted))
         if scheme.numbers > MOST_NUMBERS:
             raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
         return scheme

@@ -76,10 +76,12 @@ class Factors:
     def read(self, element: Element, lag: int) -> GridTable:
         return self.values[element, self.row - lag]
 
-    def _logs(self, conditional: ElementCpd, own: GridTable, gaps: GridTable | None = None) -> GridTable:
+    def _logs(
+        self, conditional: ElementCpd, own: GridTable, incomplete: GridTable | None = None
+    ) -> GridTable:
         logs = conditional.log_density(self.read)
-        if gaps is not None:
-            logs = applied(np.where, gaps, scalar(0.0), logs)
+        if incomplete is not None:
+            logs = applied(np.where, incomplete, scalar(0.0), logs)
         if not logs.array.max() < np.inf:
             is_sound = logs.array < np.inf
             broken = GridTable(logs.axes, np.where(is_sound, -np.inf, 0.0))
@@ -96,17 +98,18 @@ class Factors:
         if conditional is None:
             return
         is_gap = is_missing(value.array)
-        gaps = GridTable(value.axes, is_gap) if is_gap.any() else None
-        logs = self._logs(conditional, value, gaps)
+        incomplete = GridTable(value.axes, is_gap) if is_gap.any() else None
+        logs = self._logs(conditional, value, incomplete)
         is_moved = any(axis.mesh is not None for axis in logs.axes)
         peaks, features = (
             (conditional.peaks(self.read), conditional.features(self.read)) if is_moved else ([], ())
         )
         self.sensors.append(Sensor(logs, value, peaks, list(features)))
-        if gaps is not None and element[0] in self._scheme.roles.wanted:
+        if incomplete is not None and element[0] in self._scheme.roles.wanted:
             mean, variance = conditional.moments(self.read)
             self.leaves[element] = Leaf(
-                applied(np.where, gaps, mean, value), applied(np.where, gaps, variance, scalar(0.0))
+                applied(np.where, incomplete, mean, value),
+                applied(np.where, incomplete, variance, scalar(0.0)),
             )
 
     def _hide(self, element: Element, conditional: ElementCpd) -> None:

@@ -93,7 +93,7 @@ def _approximate(
 ) -> Method:
     make = partial(method, network, settings=settings, **own)
     with located(network.source):
-        return ByPattern(make, question) if question.gaps else make(question)
+        return ByPattern(make, question) if question.incomplete else make(question)
 
 
 def _connected(network: Network, question: Question, settings: Settings, options: QueryOptions) -> Method:

@@ -96,7 +96,7 @@ class ConditionalAnswer:
         *,
         drawn: bool = False,
     ) -> None:
-        if partial := question.gaps.intersection(further):
+        if partial := question.incomplete.intersection(further):
             raise Error(
                 f"node {min(partial)!r} is given in part, and only an exact method can integrate over the "
                 "rest. Give all its elements, or none."
@@ -182,7 +182,7 @@ class ConditionalAnswer:
 def select(evidence: Evidence, cases: np.ndarray, further: Mapping[str, np.ndarray] = {}) -> Evidence:
     """Some of the cases, perhaps repeated, with `further` columns."""
     columns = {name: column[cases] for name, column in evidence.cases.columns.items()}
-    chosen = Observations({**columns, **further}, np.array([len(cases)]), evidence.cases.gaps)
+    chosen = Observations({**columns, **further}, np.array([len(cases)]), evidence.cases.incomplete)
     return Evidence(chosen, {name: weights[cases] for name, weights in evidence.soft.items()}, False)
 
 
@@ -211,20 +211,22 @@ class ByPattern:
 
     def __init__(self, make: Callable[[Question], Method], question: Question) -> None:
         self._make, self._question, self._memo = make, question, Memo()
-        seen = tuple(name for name in question.observed if name not in question.gaps)
+        seen = tuple(name for name in question.observed if name not in question.incomplete)
         # The group that lacks most is the hardest, so a method that cannot serve says so now.
         self._hardest = self._memo(self.method, seen, frozenset())
         self.name = self._hardest.name
 
-    def method(self, observed: tuple[str, ...], gaps: frozenset[str]) -> Method:
-        return self._make(self._question._replace(observed=observed, gaps=gaps))
+    def method(self, observed: tuple[str, ...], incomplete: frozenset[str]) -> Method:
+        return self._make(self._question._replace(observed=observed, incomplete=incomplete))
 
     def describe(self) -> str:
         return self._hardest.describe()
 
     def __call__(self, evidence: Evidence) -> Answer:
         groups = list(self._groups(evidence))
-        answers = [self._memo(self.method, observed, part.cases.gaps)(part) for _, observed, part in groups]
+        answers = [
+            self._memo(self.method, observed, part.cases.incomplete)(part) for _, observed, part in groups
+        ]
         order = np.argsort(np.concatenate([cases for cases, _, _ in groups]))
 
         def joined(parts: list[Any]) -> Any:
@@ -246,7 +248,7 @@ class ByPattern:
         )
 
     def _groups(self, evidence: Evidence) -> Iterator[tuple[np.ndarray, tuple[str, ...], Evidence]]:
-        columns, names = evidence.cases.columns, sorted(self._question.gaps)
+        columns, names = evidence.cases.columns, sorted(self._question.incomplete)
         holes = [is_missing(columns[name]).reshape(evidence.cases.rows, -1) for name in names]
         patterns, groups = np.unique(
             np.stack([each.all(axis=1) for each in holes], axis=1), axis=0, return_inverse=True
@@ -256,7 +258,7 @@ class ByPattern:
                 np.flatnonzero(groups == at),
                 {name for name, lacks in zip(names, pattern, strict=True) if lacks},
             )
-            gaps = frozenset(
+            incomplete = frozenset(
                 name
                 for name, each in zip(names, holes, strict=True)
                 if name not in hidden and each[cases].any()
@@ -265,6 +267,8 @@ class ByPattern:
             kept = {name: column for name, column in part.cases.columns.items() if name not in hidden}
             # The cases keep their places in the user's data, for messages.
             places = cases if evidence.cases.order is None else evidence.cases.order[cases]
-            rows = evidence.cases._replace(columns=kept, lengths=part.cases.lengths, gaps=gaps, order=places)
+            rows = evidence.cases._replace(
+                columns=kept, lengths=part.cases.lengths, incomplete=incomplete, order=places
+            )
             observed = tuple(name for name in self._question.observed if name not in hidden)
             yield cases, observed, part._replace(cases=rows, single=evidence.single, seed=evidence.seed)

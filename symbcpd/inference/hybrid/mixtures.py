@@ -51,7 +51,7 @@ class _Cluster:
     def __init__(self, network: Network, question: Question, random: set[str], settings: Settings) -> None:
         nodes = network.nodes
         self.names = Division(network, question.observed, frozenset(random)).gaussian
-        unsure = question.gaps.union(nodes.keys() - question.observed)
+        unsure = question.incomplete.union(nodes.keys() - question.observed)
         read = {each.name for name in self.names for each in nodes[name].parents if each.states}
         self.switches = tuple(name for name in nodes if name in read & unsure)
         self.shape = tuple(len(nodes[name].coordinates) for name in self.switches)
@@ -71,7 +71,7 @@ class _Cluster:
         }
         observed = tuple(dict.fromkeys((*question.observed, *self.switches)))
         situation = Situation(
-            observed, question.gaps.difference(self.switches), (*joints.values(),), question.exact
+            observed, question.incomplete.difference(self.switches), (*joints.values(),), question.exact
         )
         problem = pose(Division(network, observed, frozenset(random)), situation)
         self.reporter = Reporter(problem, joints, settings, programs.cases)

@@ -29,7 +29,7 @@ def independent(network: Network, question: Question) -> list[tuple[Network, Que
 
     Each has hidden numbers of its own to integrate. All that is exact goes with the first.
     """
-    network, known = pruned(network, question), {*question.observed} - question.gaps
+    network, known = pruned(network, question), {*question.observed} - question.incomplete
     links: dict[str, set[str]] = {name: set() for name in network.nodes}
     pairs = [(name, each.name) for name, node in network.nodes.items() for each in node.parents]
     pairs = [pair for pair in pairs if pair[1] not in known]
@@ -55,7 +55,7 @@ def _restricted(network: Network, question: Question, names: set[str]) -> tuple[
     return with_inputs(replace(network, nodes=nodes), kept - names), Question(
         tuple(target for target in question.targets if members(target)[0] in names),
         tuple(name for name in question.observed if name in kept),
-        question.gaps & names,
+        question.incomplete & names,
         tuple(name for name in question.soft if name in names),
     )
 
@@ -97,7 +97,7 @@ class Product(Parts):
         answers = []
         for method, part in zip(self._methods, self._parts, strict=True):
             columns = {name: evidence.cases.columns[name] for name in part.observed}
-            cases = evidence.cases._replace(columns=columns, gaps=part.gaps)
+            cases = evidence.cases._replace(columns=columns, incomplete=part.incomplete)
             soft = {name: evidence.soft[name] for name in part.soft}
             answers.append(method(evidence._replace(cases=cases, soft=soft)))
         loglik = np.sum([each.loglik for each in answers], axis=0)

@@ -44,7 +44,7 @@ def with_inputs(network: Network, names: Collection[str]) -> Network:
 def unknown(network: Network, question: Question) -> list[Node]:
     """The nodes that are not finite, and that some case lacks where they are read or asked for."""
     needed = asked(question).union(each.name for node in network.nodes.values() for each in node.parents)
-    lacking = (needed - {*question.observed}) | (needed & question.gaps)
+    lacking = (needed - {*question.observed}) | (needed & question.incomplete)
     return [
         network.nodes[name] for name in network.order if name in lacking and not network.nodes[name].states
     ]

@@ -57,7 +57,7 @@ class SharedCovarianceBatch:
 def could_share(problem: Problem, settings: Settings, lengths: np.ndarray) -> bool:
     if len(lengths) < _FEWEST or problem.situation.exact or not settings.may_compile:
         return False
-    return not (problem.plan.gaps or problem.plan.slopes.reads or problem.plan.noise.reads)
+    return not (problem.plan.incomplete or problem.plan.slopes.reads or problem.plan.noise.reads)
 
 
 def batch_of(

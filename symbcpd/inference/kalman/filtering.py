@@ -204,13 +204,13 @@ class KalmanFilterWriter:
         first(row)
         seen, k = self._seen(row), Axis("k", self.seen_size)
         changes = [differs(self.stale[()], 0)]
-        changes += [equal(Missing(seen[k]), self._present[k])] * self.system.gaps
+        changes += [equal(Missing(seen[k]), self._present[k])] * self.system.incomplete
         for entry in dict.fromkeys((*self.system.slopes.reads, *self.system.noise.reads)):
             changes.append(differs(entry, entry.xreplace({t: t - 1})))
         if not self.mode.capacity:
             with row.when(sp.Or(*changes)) as fresh:
                 before(fresh)
-                fresh.set(self._present[k], 1 - Missing(seen[k]) if self.system.gaps else 1)
+                fresh.set(self._present[k], 1 - Missing(seen[k]) if self.system.incomplete else 1)
                 self._covariances(fresh)
                 after(fresh)
         for view, table in self._tables.items():
@@ -254,7 +254,7 @@ class KalmanFilterWriter:
         if self.agreement:
             self.agreement.before_step(row, shocks)
         unknown = self._unknown(row)
-        old, present = range(self.memory), self._present if self.system.gaps else None
+        old, present = range(self.memory), self._present if self.system.incomplete else None
         slopes = response.part(range(p, p + self.memory), range(m + n))
         return CovarianceStep(
             past=state.part(old, old),
@@ -339,7 +339,7 @@ class KalmanFilterWriter:
         predicted = (
             row.let("predicted", (i,), self.mean[v] * update.response[p + v, m + i])[i] + self._drift[m + i]
         )
-        is_missing = missing(seen[k]) if self.system.gaps else sp.false
+        is_missing = missing(seen[k]) if self.system.incomplete else sp.false
         surprise = row.let("surprise", (k,), where(is_missing, 0, seen[k] - expected))
         row.set(self.innovation[k], surprise[j] * update.whitening[j, k])
         score = row.let("score", (k,), self.innovation[k] * update.precision[k])
@@ -348,7 +348,7 @@ class KalmanFilterWriter:
         correction = row.let("correction", (i,), self.innovation[k] * update.gain[k, i])
         mean = row.let("mean", (i,), row.tidy(predicted + correction[i]))
         row.set(ATOMS[()], ATOMS[()] + self._atoms[()])
-        present = self._present[k] if self.system.gaps else sp.S.One
+        present = self._present[k] if self.system.incomplete else sp.S.One
         if checks := self.watch or self.agreement:
             checks.means(
                 row,

@@ -43,8 +43,10 @@ class KalmanMethod:
 
     name = "Kalman"
 
-    def __init__(self, division: Division, gaps: frozenset[str], settings: Settings, exact: bool) -> None:
-        self.division, self.gaps, self.settings, self.exact = division, gaps, settings, exact
+    def __init__(
+        self, division: Division, incomplete: frozenset[str], settings: Settings, exact: bool
+    ) -> None:
+        self.division, self.incomplete, self.settings, self.exact = division, incomplete, settings, exact
         self.network, self.observed = division.network, division.observed
         self.hidden = tuple(name for name in self.network.nodes if name in division.random - {*self.observed})
         self._memo = Memo()
@@ -66,7 +68,7 @@ class KalmanMethod:
         """None where neither the data nor the question depends on a Gaussian node."""
         wanted = tuple(dict.fromkeys(wanted))
         division = self.division.needs(name for joint in wanted for name, _ in joint)
-        situation = Situation(self.observed, self.gaps, wanted, self.exact)
+        situation = Situation(self.observed, self.incomplete, wanted, self.exact)
         return pose(division, situation) if division.gaussian else None
 
     def question(self, joints: Joints, recursion: Recursion, *options: Any) -> Reporter | None:
@@ -77,10 +79,10 @@ class KalmanMethod:
         """The Gaussian nodes among those wanted, and the others."""
         gaussian = self.division.gaussian
         if nodes is None:
-            unsure = self.gaps - self.division.random
+            unsure = self.incomplete - self.division.random
             filled = {
                 name
-                for name in self.gaps
+                for name in self.incomplete
                 if unsure.isdisjoint(p.name for p in self.network.nodes[name].parents)
             }
             return tuple(name for name in gaussian if name in self.hidden or name in filled), None
@@ -166,7 +168,7 @@ class KalmanMethod:
     def path_question(self, count: int | None) -> Reporter | None:
         if count is not None:
             return self.question(_each(self._split(None)[0]), programs.sampling, count)
-        filled = self.division.random & self.gaps
+        filled = self.division.random & self.incomplete
         return self.question(_each([*self.hidden, *sorted(filled)]), programs.decoding)
 
     def _paths(
@@ -199,7 +201,7 @@ class KalmanMethod:
 
     def path_density_task(self, names: tuple[str, ...]) -> Task:
         observed = tuple(dict.fromkeys((*self.observed, *names)))
-        situation = Situation(observed, self.gaps.difference(names), (), self.exact)
+        situation = Situation(observed, self.incomplete.difference(names), (), self.exact)
         return Task(
             pose(replace(self.division, observed=observed), situation),
             self.settings,
@@ -242,9 +244,9 @@ class KalmanMethod:
     @cached_property
     def _open_ended(self) -> "KalmanMethod":
         """The method for rows in which any value may be missing."""
-        gaps = self.gaps | {name for name in self.observed if not self.network.nodes[name].input}
-        division = divide(self.network, self.observed, gaps)
-        return KalmanMethod(division, gaps, self.settings, self.exact)
+        incomplete = self.incomplete | {name for name in self.observed if not self.network.nodes[name].input}
+        division = divide(self.network, self.observed, incomplete)
+        return KalmanMethod(division, incomplete, self.settings, self.exact)
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
         """`steps` rows after each sequence, in which the input nodes' columns are `inputs`."""
@@ -265,7 +267,7 @@ class KalmanMethod:
         withheld |= {name: "it is an input" for name, node in self.network.nodes.items() if node.input}
 
         def ask(rest: FiniteMethod) -> Answer:
-            answer = method._memo(method.rest_forecast, data.gaps, steps)(data, inputs)
+            answer = method._memo(method.rest_forecast, data.incomplete, steps)(data, inputs)
             return answer._replace(
                 nodes={name: each for name, each in answer.nodes.items() if name not in method._downstream}
             )
@@ -276,9 +278,11 @@ class KalmanMethod:
     def _downstream(self) -> set[str]:
         return descendants(self.network, self.division.gaussian)
 
-    def rest_forecast(self, gaps: frozenset[str], steps: int) -> Forecast:
+    def rest_forecast(self, incomplete: frozenset[str], steps: int) -> Forecast:
         rest: Any = self.rest
-        situation = Situation(self.observed, gaps | self.gaps & {*self.division.gaussian}, (), self.exact)
+        situation = Situation(
+            self.observed, incomplete | self.incomplete & {*self.division.gaussian}, (), self.exact
+        )
         return Forecast(
             rest.network,
             situation,

@@ -108,7 +108,7 @@ def _evidence(network: Network, observed: Collection[str]) -> list[Node]:
     return [network.nodes[name] for name in network.order if name in names]
 
 
-def divide(network: Network, observed: tuple[str, ...], gaps: Set[str]) -> Division:
+def divide(network: Network, observed: tuple[str, ...], incomplete: Set[str]) -> Division:
     """The nodes that the likelihood needs as random, and all others that can be. There may be none."""
     evidence = _evidence(network, observed)
     hidden = {node.name for node in evidence if node.name not in observed and not (node.states or node.input)}
@@ -124,7 +124,7 @@ def divide(network: Network, observed: tuple[str, ...], gaps: Set[str]) -> Divis
             raise _no_recursion(f"node {node.name!r} is finite and depends on the hidden node {min(read)!r}")
     if obstacle := division.obstacle():
         raise _no_recursion(obstacle)
-    holes = gaps & {name for node in evidence for name in _parents(node)}
+    holes = incomplete & {name for node in evidence for name in _parents(node)}
     holes |= delicate(network, observed)
     holes -= {name for node in evidence if node.states for name in _parents(node)}
     real = (name for name, node in network.nodes.items() if node.kind == "continuous" and not node.input)

@@ -109,7 +109,7 @@ class _Builder:
         self.tables: dict[tuple[str, tuple[tuple[str, int], ...], bool], dict[Any, sp.Expr]] = {}
         self.patches: dict[str, list[Patch]] = {"offsets": [], "slopes": [], "noise": []}
         self.correlated = False
-        self.holed = {column_of(self.network.nodes[name]) for name in situation.gaps}
+        self.holed = {column_of(self.network.nodes[name]) for name in situation.incomplete}
 
         self.level: dict[str, int] = {}
         for node in self.nodes:
@@ -182,7 +182,7 @@ class _Builder:
             state=tuple(self.state),
             memory=len(self.memory),
             seen=tuple(scalar for node in seen for scalar in _scalars(node)),
-            gaps=not seen or any(node.name in self.situation.gaps for node in seen),
+            incomplete=not seen or any(node.name in self.situation.incomplete for node in seen),
             phases=tuple(sum(end <= row for end in self.ends) for row in range(reach + 1)),
             offsets=self._matrix("offsets"),
             slopes=self._matrix("slopes"),
@@ -198,7 +198,7 @@ class _Builder:
             value = _value(node, scalar[2])
             formula = where(missing(value), 0, value)
             self.patches["offsets"] += [Patch(phase, (self.place[scalar],), formula) for phase in phases]
-        if node.name in self.random and node.name in self.situation.gaps:
+        if node.name in self.random and node.name in self.situation.incomplete:
             self.readings.append(Reading(node.name, None, 0, None, False, 0, node.reach))
 
     def _cells(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Cell, sp.Expr]:
@@ -258,11 +258,13 @@ class _Builder:
                 holes = [
                     missing(each) for each in data.values() if each.tensor in self.holed and formula.has(each)
                 ]
-                absent = sp.Or(own if is_optional and node.name in self.situation.gaps else sp.false, *holes)
+                absent = sp.Or(
+                    own if is_optional and node.name in self.situation.incomplete else sp.false, *holes
+                )
                 self.patches[matrix] += [Patch(phase, index, where(absent, 0, formula)) for phase in phases]
         used = set().union(*(formula.free_symbols for row in rows for formula in row.values()))
         for parent in (*cpd.finite, *known):
-            for at, symbol in enumerate(parent.symbols) if parent.name in self.situation.gaps else ():
+            for at, symbol in enumerate(parent.symbols) if parent.name in self.situation.incomplete else ():
                 if parent.states or symbol in used:
                     element = at if parent.size else None
                     self.readings.append(

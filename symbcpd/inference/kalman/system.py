@@ -79,7 +79,7 @@ class System:
     memory: int
     """How many of the state's scalars, which come first, the next row reads. The others are only reported."""
     seen: tuple[Scalar, ...]
-    gaps: bool
+    incomplete: bool
     phases: tuple[int, ...]
     """Which set of CPDs serves each of the first rows; the last serves all later rows."""
     offsets: Matrix

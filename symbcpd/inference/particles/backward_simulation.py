@@ -124,7 +124,7 @@ class _Link(Joining):
         if self._reads_gaussian(later, cpd):
             seen = tuple(self.block.name(where(applies, each, sp.nan)) for each in value)
             return self.join(node, cpd, label, seen, has_gaps=True, needed=applies)
-        has_gaps = node.name in self.roles.gaps and node.name not in self.roles.latent
+        has_gaps = node.name in self.roles.incomplete and node.name not in self.roles.latent
         parts = self.weigh(cpd, label, value, has_gaps)
         return [RankedLogDensity(*(part if part == 0 else where(applies, part, 0) for part in parts))]
 

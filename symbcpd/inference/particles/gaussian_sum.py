@@ -259,11 +259,11 @@ class MixtureMethod(ParticleMethod):
         node = self.network.nodes[name]
         return bool(node.states) or all(is_gaussian(row) for _, cpd in node.cpds() for row in rows_of(cpd))
 
-    def roles(self, wanted: tuple[str, ...], gaps: frozenset[str], memory: int, records: bool) -> Roles:
+    def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
         if memory and not records:
             raise Error("a stream of Gaussian mixtures has no `lag`. Use particles, or `smooth`.")
         roles = Roles(
-            self.network, self.observed, gaps, wanted, memory=memory, exhaustive=True, overlaps=records
+            self.network, self.observed, incomplete, wanted, memory=memory, exhaustive=True, overlaps=records
         )
         with located(self.network.source):
             if drawn := (*roles.sampled, *roles.drawn_late):

@@ -60,8 +60,8 @@ class FilterOutcome(NamedTuple):
 class Wanting:
     """Which nodes an approximate method answers for."""
 
-    def __init__(self, network: Network, observed: tuple[str, ...], gaps: frozenset[str]) -> None:
-        self.network, self.observed, self.gaps = network, observed, gaps
+    def __init__(self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str]) -> None:
+        self.network, self.observed, self.incomplete = network, observed, incomplete
         self._measured = frozenset(name for name in observed if not network.nodes[name].input)
         self._withheld = {name: self._reason_to_withhold(name) for name in observed}
 
@@ -78,13 +78,13 @@ class Wanting:
         """Whether it estimates an observed node where the data has no value."""
         return True
 
-    def _unknown(self, gaps: frozenset[str]) -> tuple[str, ...]:
-        filled = set(filter(self._can_fill, gaps))
+    def _unknown(self, incomplete: frozenset[str]) -> tuple[str, ...]:
+        filled = set(filter(self._can_fill, incomplete))
         return tuple(name for name in self.network.nodes if name not in self.observed or name in filled)
 
     def wanted(self, nodes: Names) -> tuple[str, ...]:
         if nodes is None:
-            return self._unknown(self.gaps)
+            return self._unknown(self.incomplete)
         for name in nodes:
             if self.network.node(name).input:
                 raise Error(f"node {name!r} is an input, so it has no distribution. Leave it out of `nodes`.")
@@ -98,9 +98,9 @@ class ParticleMethod(Wanting):
     count: int | None = None
 
     def __init__(
-        self, network: Network, observed: tuple[str, ...], gaps: frozenset[str], settings: Settings
+        self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str], settings: Settings
     ) -> None:
-        super().__init__(network, observed, gaps)
+        super().__init__(network, observed, incomplete)
         self.settings, self._memo = settings, Memo()
 
     def with_count(self, count: int | None) -> Self:
@@ -109,8 +109,8 @@ class ParticleMethod(Wanting):
         method.count = count
         return method
 
-    def roles(self, wanted: tuple[str, ...], gaps: frozenset[str], memory: int, records: bool) -> Roles:
-        roles = Roles(self.network, self.observed, gaps, wanted, memory=memory)
+    def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
+        roles = Roles(self.network, self.observed, incomplete, wanted, memory=memory)
         with located(self.network.source):
             # Where all could be integrated out, the particles would be copies of one exact filter.
             is_exact = not (roles.sampled or roles.enumerated or roles.drawn_late)
@@ -134,7 +134,7 @@ class ParticleMethod(Wanting):
         return Stages(Population(roles, size), self.settings, records)
 
     def _filter(self, wanted: tuple[str, ...], memory: int = 0, records: bool = False) -> ParticleFilter:
-        return self.filter_for(self._memo(self.roles, wanted, self.gaps, memory, records), records)
+        return self.filter_for(self._memo(self.roles, wanted, self.incomplete, memory, records), records)
 
     def _each(
         self,
@@ -268,7 +268,7 @@ class ParticleMethod(Wanting):
         return self.answer(run, self._each(extended, rng, work, place), place, ahead)
 
     def stream(self, lag: int, rng: np.random.Generator) -> "ParticleStream":
-        roles = self._memo(self.roles, self._unknown(frozenset()), self.gaps, lag and lag + 1, False)
+        roles = self._memo(self.roles, self._unknown(frozenset()), self.incomplete, lag and lag + 1, False)
         return ParticleStream(self, self.filter_for(roles, is_snug=True), lag, _key(rng.spawn(1)[0]))
 
     def describe(self) -> Description:
@@ -304,8 +304,8 @@ class BootstrapMethod(ParticleMethod):
 
     name = "bootstrap filter"
 
-    def roles(self, wanted: tuple[str, ...], gaps: frozenset[str], memory: int, records: bool) -> Roles:
-        return Roles(self.network, self.observed, gaps, wanted, blind=True, memory=memory)
+    def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
+        return Roles(self.network, self.observed, incomplete, wanted, blind=True, memory=memory)
 
 
 class ParticleStream:

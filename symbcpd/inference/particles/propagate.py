@@ -156,7 +156,7 @@ class Row(Joining):
     def _visit(self, node: Node) -> None:
         roles, name = self.roles, node.name
         cpd, data = roles.cpd(name, self.row), self._data(node)
-        has_gaps = name in roles.gaps
+        has_gaps = name in roles.incomplete
         if cpd is not None:
             self._realise(sorted(roles.uses(cpd)[1], key=str))
         if name in roles.summed or name in roles.enumerated:
@@ -213,7 +213,9 @@ class Row(Joining):
         own, weights = len(self.checks), []
         for name, child in zip(guides, children, strict=True):
             weights.append(
-                self.weigh(child, name, self._data(self.network.nodes[name]) or (), name in self.roles.gaps)
+                self.weigh(
+                    child, name, self._data(self.network.nodes[name]) or (), name in self.roles.incomplete
+                )
             )
         impossible = equal(prior, -sp.oo)
         for at, check in enumerate(self.checks[earlier:], earlier):
@@ -260,7 +262,7 @@ class Row(Joining):
         return value
 
     def _join(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
-        has_gaps = node.name in self.roles.gaps
+        has_gaps = node.name in self.roles.incomplete
         is_skipped = data is not None and has_gaps and node.name not in self._valued
         needed = ~sp.And(*map(missing, data or ())) if is_skipped else sp.true
         self._weights += self.join(node, cpd, node.name, data, has_gaps=has_gaps, needed=needed)

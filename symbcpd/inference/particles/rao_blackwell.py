@@ -44,7 +44,7 @@ class Roles:
 
     network: Network
     observed: tuple[str, ...]
-    gaps: frozenset[str]
+    incomplete: frozenset[str]
     wanted: tuple[str, ...]
     valued: frozenset[str] = frozenset()
     blind: bool = False
@@ -133,7 +133,7 @@ class Roles:
             if node.name not in self.observed
             or node.name in self.wanted
             or node.prior is not None
-            or (node.name in self.gaps and self.children[node.name])
+            or (node.name in self.incomplete and self.children[node.name])
         )
 
     @cached_property

@@ -83,7 +83,9 @@ class ParticleFilter:
         self.population, self.roles = stages.population, stages.population.roles
         observed = [self.roles.network.nodes[name] for name in self.roles.observed]
         self._columns = {node.name: column_of(node) for node in observed}
-        self._given = [node for node in observed if node.initial == "given" and node.name in self.roles.gaps]
+        self._given = [
+            node for node in observed if node.initial == "given" and node.name in self.roles.incomplete
+        ]
         size = self.population.size
         self.blocks = min(size.blocks, -(-count // size.lanes))
         """How many are in use."""

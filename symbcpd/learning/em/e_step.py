@@ -16,7 +16,7 @@ from symbcpd.inference.discrete.fallbacks import (
     Job,
     Recursion,
     Settings,
-    rings_for,
+    semirings_for,
     total_of,
 )
 from symbcpd.inference.discrete.plan.planner import Joint, Problem, Situation, build_problem
@@ -62,7 +62,7 @@ class Problems:
     def __init__(
         self, network: Network, data: Observations, settings: Settings, designs: Sequence[Design] = ()
     ) -> None:
-        method: Any = Methods(network, settings)(tuple(data.columns), False, data.gaps)
+        method: Any = Methods(network, settings)(tuple(data.columns), False, data.incomplete)
         self.gaussian: Any = None
         self.random: frozenset[str] = frozenset()
         if isinstance(method, KalmanMethod):
@@ -73,7 +73,7 @@ class Problems:
                 self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
             method = method.rest
         self.finite = method and build_problem(
-            method.network, Situation(tuple(data.columns), data.gaps, derived=True)
+            method.network, Situation(tuple(data.columns), data.incomplete, derived=True)
         )
 
     def serves(self, design: Design, data: Observations) -> bool:
@@ -134,8 +134,8 @@ class Shard:
 
     def _job(self, problem: Problem, recursion: Recursion, *options: Any) -> Job:
         # A spread that rounds to zero is a step too far, and no point mass.
-        rings = [replace(ring, ranked=problem.has_point_mass) for ring in rings_for(problem)]
-        return Job(problem, self._settings, recursion, *options, rings=rings)
+        semirings = [replace(semiring, ranked=problem.has_point_mass) for semiring in semirings_for(problem)]
+        return Job(problem, self._settings, recursion, *options, semirings=semirings)
 
     def _run(self, problem: Any, kernel: Job | Attempt, arrays: Arrays) -> Arrays:
         data, numbers = self._part.data, _Given(problem.plan, problem.situation, arrays)

@@ -36,7 +36,7 @@ def nodes_to_fill(network: Network, data: Observations, settings: Settings) -> N
 
     nodes = network.nodes
     evidence = closure(data.columns, lambda name: (parent.name for parent in nodes[name].parents))
-    unsure = evidence.difference(data.columns) | data.gaps
+    unsure = evidence.difference(data.columns) | data.incomplete
     unknown = [name for name in network.order if name in unsure and not nodes[name].input]
     for kept in ([name for name in unknown if nodes[name].states], unknown):
         if suffice(kept):
@@ -70,7 +70,7 @@ class Filler:
         return np.full(shape, MISSING if node.states else np.nan)
 
     def _observations(self, columns: Mapping[str, np.ndarray], lengths: np.ndarray) -> Observations:
-        return Observations(columns, lengths, self._data.gaps.difference(self.names))
+        return Observations(columns, lengths, self._data.incomplete.difference(self.names))
 
     def blank(self) -> Observations:
         """The data with zeros in those nodes' gaps, from which to plan."""
@@ -78,13 +78,13 @@ class Filler:
             name: np.where(is_missing(self._columns[name]), 0, self._columns[name]) for name in self.names
         }
         return self._data._replace(
-            columns=self._columns | filled, gaps=self._data.gaps.difference(self.names)
+            columns=self._columns | filled, incomplete=self._data.incomplete.difference(self.names)
         )
 
     def _gaps(self) -> np.ndarray:
         """By row and node."""
-        gaps = (is_missing(self._columns[name]).reshape(self._data.rows, -1) for name in self.names)
-        return np.stack([each.any(axis=1) for each in gaps], axis=1)
+        incomplete = (is_missing(self._columns[name]).reshape(self._data.rows, -1) for name in self.names)
+        return np.stack([each.any(axis=1) for each in incomplete], axis=1)
 
     @property
     def is_open(self) -> np.ndarray:
@@ -101,7 +101,7 @@ class Filler:
         """The data's own rows, of the units that have something to fill in."""
         lengths, sources, _ = self._copies(self.is_open.astype(int))
         columns = {name: column[sources] for name, column in self._data.columns.items()}
-        return Observations(columns, lengths, self._data.gaps)
+        return Observations(columns, lengths, self._data.incomplete)
 
     def _closed_parts(self) -> list[WeightedSequences]:
         lengths, sources, _ = self._copies((~self.is_open).astype(int))

@@ -43,7 +43,7 @@ def _runs(sizes: np.ndarray, count: int) -> Iterable[tuple[int, int]]:
 def _some(data: Observations, first: int, last: int) -> Observations:
     rows = slice(data.lengths[:first].sum(), data.lengths[:last].sum())
     columns = {name: column[rows] for name, column in data.columns.items()}
-    return Observations(columns, data.lengths[first:last], data.gaps)
+    return Observations(columns, data.lengths[first:last], data.incomplete)
 
 
 class Shards:

@@ -41,7 +41,7 @@ def _root(rows: np.ndarray) -> np.ndarray:
 
 def unsure_parents(design: Design, data: Observations) -> Joint:
     """The finite parents whose posterior it needs."""
-    unsure = (each for each in design.finite if each.name not in data.columns or each.name in data.gaps)
+    unsure = (each for each in design.finite if each.name not in data.columns or each.name in data.incomplete)
     return tuple((each.name, each.lag) for each in unsure)
 
 

@@ -90,7 +90,7 @@ def _parts(use: Use) -> Iterator[tuple[str, Sequence[sp.Expr]]]:
 
 def is_observed(use: Use, network: Network, data: Observations) -> bool:
     """Whether its values and parents are seen, so that it is a factor of the likelihood on its own."""
-    node, whole = use.node, data.columns.keys() - data.gaps
+    node, whole = use.node, data.columns.keys() - data.incomplete
     is_leaf = not any(parent.name == node.name for each in network.nodes.values() for parent in each.parents)
     may_skip_gaps = node.name in data.columns and is_leaf and node.size is None
     has_parents = all(
@@ -140,7 +140,7 @@ def _served(use: Use, data: Observations) -> tuple[dict[sp.Expr, np.ndarray], tu
     is_served = (steps < use.node.reach) == (use.key == "initial")
     for parent, position in zip(use.cpd.finite, use.row or (), strict=False):
         is_served &= np.roll(data.columns[parent.name], parent.lag) == position
-    if use.node.name in data.gaps:
+    if use.node.name in data.incomplete:
         column = data.columns[use.node.name]
         is_served &= column != MISSING if use.node.states else ~np.isnan(column)
     rows = np.flatnonzero(is_served)

@@ -72,14 +72,16 @@ class Simulator:
     def method(self, network: Network, particles: int | None) -> Any:
         data = self._data
         return Methods(bound(network), self._settings).approximate(
-            tuple(data.columns), data.gaps, None, particles
+            tuple(data.columns), data.incomplete, None, particles
         )
 
     def on_grid(self, network: Network, patience: float) -> tuple[float, float] | None:
         """The log-likelihood and its error, if the grid knows them."""
         data = self._data
         with suppress(NoGrid):
-            grid = Methods(bound(network), self._settings).grid(tuple(data.columns), data.gaps, patience)
+            grid = Methods(bound(network), self._settings).grid(
+                tuple(data.columns), data.incomplete, patience
+            )
             if (stderr := float((answer := grid.loglik(data)).accuracy.facts["stderr"])) < math.inf:
                 return answer.loglik, stderr
         return None

@@ -80,10 +80,10 @@ class Objective(Terrain):
         self.data = data
         self.filler = Filler(network, data, filled)
         blank = self.filler.blank()
-        division = divide(network, tuple(blank.columns), blank.gaps)
+        division = divide(network, tuple(blank.columns), blank.incomplete)
         super().__init__(network, data, options, network.nodes.keys() - {*division.gaussian})
         lifted, space = self.lifted, self.space
-        ragged = {name for name in blank.gaps - division.random if _is_ragged(blank.columns[name])}
+        ragged = {name for name in blank.incomplete - division.random if _is_ragged(blank.columns[name])}
         self.regressions = regressions_of(lifted, space, ragged)
         designs = [each.design for each in self.regressions]
         started = holding(lifted.network, space.exactly(self.start))
@@ -91,7 +91,7 @@ class Objective(Terrain):
         self.maximiser = Maximiser(lifted, space, self.regressions, self._likelihood.stationary)
         self.kinks = Kinks(lifted.uses, space.cells, space.free)
         self.solved = self.maximiser.solved
-        self.is_complete = not (data.gaps or any(use.is_component for use in lifted.uses)) and all(
+        self.is_complete = not (data.incomplete or any(use.is_component for use in lifted.uses)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
         )
         """Whether nothing is unseen, so that the log-likelihood is a sum with a term for each value."""

@@ -30,7 +30,7 @@ Variables = tuple[Variable, ...]
 
 def structure_of(variables: Variables, data: Observations, options: StructureOptions) -> Structure:
     """The best structure that is found over observed variables, which may have gaps."""
-    if not data.gaps:
+    if not data.incomplete:
         return from_complete(variables, data, options)
     filled = roughly_filled(data, np.random.default_rng(options.seed))
     return refined(variables, data, options, from_complete(variables, filled, options))
@@ -39,12 +39,12 @@ def structure_of(variables: Variables, data: Observations, options: StructureOpt
 def roughly_filled(data: Observations, generator: np.random.Generator) -> Observations:
     """With each gap taken from another row of its column."""
     columns = dict(data.columns)
-    for name in (name for name in data.columns if name in data.gaps):
-        gaps, columns[name] = is_missing(columns[name]), columns[name].copy()
-        if gaps.all(axis=0).any():
+    for name in (name for name in data.columns if name in data.incomplete):
+        incomplete, columns[name] = is_missing(columns[name]), columns[name].copy()
+        if incomplete.all(axis=0).any():
             raise DataError(f"column {name!r} has too few values to learn from. Leave it out with `nodes`.")
         for element, holes in zip(
-            columns[name].reshape(data.rows, -1).T, gaps.reshape(data.rows, -1).T, strict=True
+            columns[name].reshape(data.rows, -1).T, incomplete.reshape(data.rows, -1).T, strict=True
         ):
             element[holes] = generator.choice(element[~holes], holes.sum())
     return Observations(columns, data.lengths)
@@ -75,10 +75,10 @@ def refined(
 
 def method_for(layout: Layout, data: Observations) -> FiniteMethod | KalmanMethod:
     network, observed = read_network(layout), tuple(data.columns)
-    if continuous := {name for name in data.gaps if not network.nodes[name].states}:
+    if continuous := {name for name in data.incomplete if not network.nodes[name].states}:
         # A gap that nothing reads would otherwise be skipped, and not drawn.
-        division = divide(network, observed, data.gaps).with_random(continuous)
-        return KalmanMethod(division, data.gaps, Settings(), False)
+        division = divide(network, observed, data.incomplete).with_random(continuous)
+        return KalmanMethod(division, data.incomplete, Settings(), False)
     return FiniteMethod(network, observed, Settings())
 
 
@@ -89,25 +89,25 @@ class _Completions:
         self, variables: Variables, data: Observations, copies: int, generator: np.random.Generator
     ) -> None:
         self._data, self._copies, self._generator = data, copies, generator
-        whole = data.columns.keys() - data.gaps
+        whole = data.columns.keys() - data.incomplete
         finite = {each.name for each in variables if each.states and each.name not in whole}
-        self._kinds = finite, set(data.gaps) - finite
+        self._kinds = finite, set(data.incomplete) - finite
         if all(self._kinds):
             columns = {name: _tiled(column, copies) for name, column in data.columns.items()}
-            self._tiled = Observations(columns, np.tile(data.lengths, copies), data.gaps)
+            self._tiled = Observations(columns, np.tile(data.lengths, copies), data.incomplete)
             self._last = roughly_filled(self._tiled, generator)
 
     def draw(self, layout: Layout) -> Observations:
         if not all(self._kinds):
             return _completed(layout, self._data, self._copies, self._generator)
         for names in self._kinds:
-            gaps = self._tiled.gaps & names
+            incomplete = self._tiled.incomplete & names
             columns = {
-                name: self._tiled.columns[name] if name in gaps else column
+                name: self._tiled.columns[name] if name in incomplete else column
                 for name, column in self._last.columns.items()
-                if name in gaps or name not in names
+                if name in incomplete or name not in names
             }
-            reopened = Observations(columns, self._last.lengths, gaps)
+            reopened = Observations(columns, self._last.lengths, incomplete)
             self._last = _completed(layout, reopened, 1, self._generator)
         return self._last
 

@@ -168,18 +168,18 @@ class _Trials:
 def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], float]:
     """For rows like these. Across time, continuous gaps under a hidden node take a mixture filter."""
     network, observed = read_network(layout), tuple(data.columns)
-    is_finite = all(network.nodes[name].states for name in data.gaps)
+    is_finite = all(network.nodes[name].states for name in data.incomplete)
     if not is_finite and not network.dynamic:
-        mixtures = Mixtures(network, Question((), observed, data.gaps), Settings())
+        mixtures = Mixtures(network, Question((), observed, data.incomplete), Settings())
         return lambda rows: float(mixtures(Evidence(rows, {}, single=False)).loglik.sum())
     methods = Methods(network, Settings())
 
     def loglik(rows: Observations) -> float:
         try:
-            return methods(observed, False, rows.gaps).loglik(rows)
+            return methods(observed, False, rows.incomplete).loglik(rows)
         except (NoExactRecursion, UnsummableMissingValue):
             return (
-                methods.approximate(observed, rows.gaps, "mixture")
+                methods.approximate(observed, rows.incomplete, "mixture")
                 .loglik(rows, np.random.default_rng(0))
                 .loglik
             )
@@ -195,7 +195,9 @@ def _rows_of(data: Observations, chosen: np.ndarray) -> Observations:
     """A sequence is cut where rows are left out of it."""
     starts = (steps_of(data.lengths) == 0) | np.append(True, ~chosen[:-1])
     lengths = np.diff(np.flatnonzero(starts[chosen]), append=chosen.sum())
-    return Observations({name: column[chosen] for name, column in data.columns.items()}, lengths, data.gaps)
+    return Observations(
+        {name: column[chosen] for name, column in data.columns.items()}, lengths, data.incomplete
+    )
 
 
 def _clusters(

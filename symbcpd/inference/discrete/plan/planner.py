@@ -53,7 +53,7 @@ class Situation(NamedTuple):
     """All that a plan depends on besides the network."""
 
     observed: tuple[str, ...]
-    gaps: frozenset[str] = frozenset()
+    incomplete: frozenset[str] = frozenset()
     wanted: tuple[Joint, ...] = ()
     """The variables whose joint posteriors will be asked for."""
     exact: bool = False
@@ -167,7 +167,7 @@ class _RecursionPlanner:
 
         read = [parent for node in self.nodes for parent in self._parents(node.name)]
         read += [network.nodes[name].lagged(lag) for joint in situation.wanted for name, lag in joint]
-        unsure = {variable.name for variable in read} & situation.gaps | wanted
+        unsure = {variable.name for variable in read} & situation.incomplete | wanted
         summed = (node for node in self.nodes if node.name not in self.observed or node.name in unsure)
         self.depth = {node.name: 0 for node in summed if node.states}
         """For each node that is summed over, how many of its values the message holds."""
@@ -378,22 +378,22 @@ class _RecursionPlanner:
         term = DensityTerm(name, own, tuple(cases), selector)
         if isinstance(own, Axis):
             # Only in rows that are being predicted, where any distribution leaves the other nodes' as it is.
-            holes = (parent for parent in cpd.numeric if parent.name in self.situation.gaps)
+            holes = (parent for parent in cpd.numeric if parent.name in self.situation.incomplete)
             read = _symbols_read(forms)
-            gaps = [data[symbol] for parent in holes for symbol in parent.symbols if symbol in read]
-            return replace(term, absent=sp.Or(*map(missing, gaps)), blank=sp.Rational(1, own.size))
+            incomplete = [data[symbol] for parent in holes for symbol in parent.symbols if symbol in read]
+            return replace(term, absent=sp.Or(*map(missing, incomplete)), blank=sp.Rational(1, own.size))
         return (
             replace(term, absent=sp.And(*map(missing, term.elements)))
-            if name in self.situation.gaps
+            if name in self.situation.incomplete
             else term
         )
 
     def _readings(self) -> Iterator[Reading]:
-        gaps = self.situation.gaps
+        incomplete = self.situation.incomplete
         for node in self.nodes:
-            if node.name in gaps and node.states and node.initial == "given":
+            if node.name in incomplete and node.states and node.initial == "given":
                 yield Reading(node.name, None, 0, None, False, 0, node.reach)
-            if not any(parent.name in gaps and not parent.states for parent in node.parents):
+            if not any(parent.name in incomplete and not parent.states for parent in node.parents):
                 continue
             start = node.reach if node.initial is not None else 0
             edges = range(start + 1) if node.initial == "stationary" else sorted({0, start})
@@ -404,7 +404,7 @@ class _RecursionPlanner:
                 used = _symbols_read(self.forms(label, cpd)[0])
                 for parent in cpd.numeric:
                     for at, symbol in enumerate(parent.symbols):
-                        if parent.name in gaps and symbol in used:
+                        if parent.name in incomplete and symbol in used:
                             element = at if parent.size else None
                             optional = node.name not in self.depth
                             yield Reading(parent.name, element, parent.lag, node.name, optional, first, stop)

@@ -41,8 +41,8 @@ def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
 class MessageMarginals:
     """Marginals of a table over the message's axes, each from the smallest partial sum that holds it."""
 
-    def __init__(self, block: Block, ring: Semiring, carried: Scope, table: SemiringElement) -> None:
-        self._block, self._ring, self._carried = block, ring, carried
+    def __init__(self, block: Block, semiring: Semiring, carried: Scope, table: SemiringElement) -> None:
+        self._block, self._ring, self._carried = block, semiring, carried
         self._tails = [table]
         """The table with its first 0, 1, 2, ... axes summed out."""
 
@@ -63,27 +63,27 @@ class Passes:
     `LOGLIK` then counts from the first of those rows.
     """
 
-    def __init__(self, plan: Plan, ring: Semiring, resume: bool = False, seams: bool = False) -> None:
-        self.plan, self.ring, self.resume = plan, ring, resume
+    def __init__(self, plan: Plan, semiring: Semiring, resume: bool = False, seams: bool = False) -> None:
+        self.plan, self.semiring, self.resume = plan, semiring, resume
         self._seams, self._marks = seams, list[Tensor]()
         self.body = Block()
-        self.message = ring.message(plan.carried)
-        self._history = ring.store("history", plan.carried, rows=True)
+        self.message = semiring.message(plan.carried)
+        self._history = semiring.store("history", plan.carried, rows=True)
 
     def forward(
         self, *, remember: bool = False, read: Callable[[ContractionSweep], None] | None = None
     ) -> SemiringElement:
         """Pass the message over all rows, and give its final sum. `read` sees each row's tables."""
-        ring, message = self.ring, self.message
+        semiring, message = self.semiring, self.message
 
         def store(block: Block) -> None:
             if remember:
                 assign(block, self.remembered, message)
 
         def row(block: Block, step: StepPlan) -> None:
-            sweep = ContractionSweep(block, ring, step, message.at(*self.plan.incoming))
+            sweep = ContractionSweep(block, semiring, step, message.at(*self.plan.incoming))
             if step.continues:
-                ring.rescale(block, sweep.table(step.cut))
+                semiring.rescale(block, sweep.table(step.cut))
             if step is self.plan.steady:
                 past = sweep.table(step.cut).value
                 self.mark(block, {SEAM_FORWARD: past, SEAM_LOGLIK: LOGLIK[()]})
@@ -96,12 +96,12 @@ class Passes:
             assign(block, message, outgoing)
             store(block)
 
-        ring.start(self.body)
+        semiring.start(self.body)
         if not self.resume:
-            assign(self.body, message, ring.one)
+            assign(self.body, message, semiring.one)
         self.scan(row, skipped=store)
-        whole = ring.total(self.body, (), message)
-        ring.finish(self.body, whole)
+        whole = semiring.total(self.body, (), message)
+        semiring.finish(self.body, whole)
         return whole
 
     def mark(self, block: Block, tables: dict[str, Entry]) -> None:
@@ -121,9 +121,9 @@ class Passes:
                 rarely.set(LOGLIK[()], where(opens, 0, LOGLIK[()]))
 
     def backward(self, row: Callable[[ContractionSweep], None]) -> None:
-        before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.ring.one
+        before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.semiring.one
         self.scan(
-            lambda block, step: row(ContractionSweep(block, self.ring, step, before, self._kept(step))),
+            lambda block, step: row(ContractionSweep(block, self.semiring, step, before, self._kept(step))),
             reverse=True,
         )
 
@@ -131,11 +131,11 @@ class Passes:
         """The densities that the forward pass stores, since reading them is quicker than evaluating them."""
         factors = enumerate(step.factors if step is self.plan.steady else (), MESSAGE + 1)
         return {
-            slot: self.ring.store(f"kept{slot}", factor.scope, rows=True).at(t, *factor.scope)
+            slot: self.semiring.store(f"kept{slot}", factor.scope, rows=True).at(t, *factor.scope)
             for slot, factor in factors
             if isinstance(factor, Densities)
             and factor.moves
-            and factor not in self.ring.separated
+            and factor not in self.semiring.separated
             and 1 < entries(factor.scope) <= entries(self.plan.carried)
         }
 
@@ -166,13 +166,13 @@ class Passes:
     def ones(self, extra: Scope = ()) -> SemiringElement:
         """A backward message that has seen nothing."""
         scope = (*extra, *self.plan.carried)
-        backward = self.ring.store("backward", scope).at(*scope)
-        assign(self.body, backward, self.ring.one)
+        backward = self.semiring.store("backward", scope).at(*scope)
+        assign(self.body, backward, self.semiring.one)
         return backward
 
     def belief(self, block: Block, backward: SemiringElement) -> MessageMarginals:
-        table = self.ring.total(block, self.plan.carried, self.ring.times(self.remembered, backward))
-        return MessageMarginals(block, self.ring, self.plan.carried, table)
+        table = self.semiring.total(block, self.plan.carried, self.semiring.times(self.remembered, backward))
+        return MessageMarginals(block, self.semiring, self.plan.carried, table)
 
     def write_posteriors(
         self,
@@ -182,15 +182,15 @@ class Passes:
         scopes: Sequence[Scope],
         last: int | None = None,
     ) -> None:
-        ring, block = self.ring, sweep.block
+        semiring, block = self.semiring, sweep.block
         descent = Descent(sweep, backward)
         for scope in scopes:
             out = posterior_of(scope, last)[(t if last is None else t - length + last, *scope)]
             if set(scope) == set(self.plan.carried):
-                block.set(out, ring.share(belief.over(scope), belief.over(())))
+                block.set(out, semiring.share(belief.over(scope), belief.over(())))
             elif set(scope) <= sweep.step.variables:
                 joint = belief.over(scope) if set(scope) <= set(self.plan.carried) else descent.joint(scope)
-                block.set(out, ring.share(joint, ring.total(block, (), joint)))
+                block.set(out, semiring.share(joint, semiring.total(block, (), joint)))
             else:  # it reaches back before the first row
                 block.set(out, sp.nan)
 

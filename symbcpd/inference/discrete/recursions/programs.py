@@ -57,84 +57,86 @@ def slope_of(parameter: Tensor) -> Tensor:
     return Tensor(f"slope {parameter.name}", parameter.shape)
 
 
-def likelihood(plan: Plan, ring: Semiring, *, seams: bool = False) -> Program:
+def likelihood(plan: Plan, semiring: Semiring, *, seams: bool = False) -> Program:
     """The log-likelihood, in memory that does not grow with the number of rows."""
-    recursion = Passes(plan, ring, seams=seams)
+    recursion = Passes(plan, semiring, seams=seams)
     recursion.forward()
     return recursion.program("loglik", [])
 
 
-def advance(plan: Plan, ring: Semiring, resume: bool) -> Program:
+def advance(plan: Plan, semiring: Semiring, resume: bool) -> Program:
     """The log-likelihood, and the normalised message from which later rows can resume."""
-    recursion = Passes(plan, ring, resume)
-    ring.renormalise(recursion.body, recursion.message, recursion.forward())
+    recursion = Passes(plan, semiring, resume)
+    semiring.renormalise(recursion.body, recursion.message, recursion.forward())
     return recursion.program("advance", recursion.message.tensors)
 
 
-def one_row(plan: Plan, ring: Semiring, forward: bool) -> Program:
+def one_row(plan: Plan, semiring: Semiring, forward: bool) -> Program:
     """The step of either recursion alone, on a message that is given. `LOGLIK` has what it divides out."""
 
     def row(block: Block, step: StepPlan) -> None:
-        sweep = ContractionSweep(block, ring, step, message.at(*plan.incoming))
+        sweep = ContractionSweep(block, semiring, step, message.at(*plan.incoming))
         if forward:
             assign(block, message, sweep.table(step.order.root))
         else:
             assign(block, message.at(*plan.incoming), Descent(sweep, message).adjoint(MESSAGE))
         block.set(LOGLIK[()], sp.Add(*sweep.shifts))
 
-    recursion = Passes(plan, ring, resume=True)
+    recursion = Passes(plan, semiring, resume=True)
     message = recursion.message
     recursion.scan(row)
     return recursion.program("one_row", message.tensors)
 
 
-def running_likelihood(plan: Plan, ring: Semiring, resume: bool = False) -> Program:
+def running_likelihood(plan: Plan, semiring: Semiring, resume: bool = False) -> Program:
     """The log-likelihood after each row, which shows where a sequence goes wrong."""
 
     def read(sweep: ContractionSweep) -> None:
-        whole = ring.total(sweep.block, (), sweep.table(sweep.order.root))
-        sweep.block.set(RUNNING[t], LOGLIK[()] + ring.log(whole.value))
+        whole = semiring.total(sweep.block, (), sweep.table(sweep.order.root))
+        sweep.block.set(RUNNING[t], LOGLIK[()] + semiring.log(whole.value))
 
-    recursion = Passes(plan, ring, resume)
+    recursion = Passes(plan, semiring, resume)
     recursion.forward(read=read)
     return recursion.program("running_loglik", [RUNNING])
 
 
 def filtering(
-    plan: Plan, ring: Semiring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
+    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
 ) -> Program:
     """The posterior over each of `scopes` in each row, or in the `last` rows, given the rows up to it."""
-    recursion = Passes(plan, ring, seams=seams)
+    recursion = Passes(plan, semiring, seams=seams)
     _filter(recursion, scopes, last)
     return recursion.program("filter", [posterior_of(scope, last) for scope in scopes])
 
 
-def stepping(plan: Plan, ring: Semiring, scopes: Sequence[Scope], last: int | None, resume: bool) -> Program:
+def stepping(
+    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], last: int | None, resume: bool
+) -> Program:
     """What `filtering` and `advance` give."""
-    recursion = Passes(plan, ring, resume)
-    ring.renormalise(recursion.body, recursion.message, _filter(recursion, scopes, last))
+    recursion = Passes(plan, semiring, resume)
+    semiring.renormalise(recursion.body, recursion.message, _filter(recursion, scopes, last))
     posteriors = [posterior_of(each, last) for each in scopes]
     return recursion.program("step", [*posteriors, *recursion.message.tensors])
 
 
 def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> SemiringElement:
-    plan, ring = recursion.plan, recursion.ring
+    plan, semiring = recursion.plan, recursion.semiring
 
     def read(sweep: ContractionSweep) -> None:
-        block, backward = sweep.block, ring.one
-        belief = MessageMarginals(block, ring, plan.carried, sweep.table(sweep.order.root))
+        block, backward = sweep.block, semiring.one
+        belief = MessageMarginals(block, semiring, plan.carried, sweep.table(sweep.order.root))
         whole = belief.over(())
-        ring.audit(block, whole)
+        semiring.audit(block, whole)
         if not all(set(scope) <= set(plan.carried) for scope in scopes):
-            backward = SemiringElement(block.let("backward", (), ring.one.value))
-            ring.renormalise(block, backward, whole)
+            backward = SemiringElement(block.let("backward", (), semiring.one.value))
+            semiring.renormalise(block, backward, whole)
         recursion.write_posteriors(sweep, belief, backward, scopes, last)
 
     return recursion.forward(read=read)
 
 
 def smoothing(
-    plan: Plan, ring: Semiring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
+    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
 ) -> Program:
     """The posterior over each of `scopes` in each row, given all rows."""
 
@@ -142,12 +144,12 @@ def smoothing(
         if sweep.step is plan.steady:
             recursion.mark(sweep.block, {SEAM_BACKWARD: backward.value})
         belief = recursion.belief(sweep.block, backward)
-        ring.renormalise(sweep.block, backward, belief.over(()))
+        semiring.renormalise(sweep.block, backward, belief.over(()))
         recursion.write_posteriors(sweep, belief, backward, scopes)
         if sweep.step.continues:
             assign(sweep.block, backward.at(*plan.incoming), Descent(sweep, backward).adjoint(MESSAGE))
 
-    recursion = Passes(plan, ring, resume, seams)
+    recursion = Passes(plan, semiring, resume, seams)
     recursion.forward(remember=True)
     backward = recursion.ones()
     recursion.backward(row)
@@ -155,7 +157,7 @@ def smoothing(
 
 
 def lagged_smoothing(
-    plan: Plan, ring: Semiring, scopes: Sequence[Scope], lag: int, resume: bool = False
+    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], lag: int, resume: bool = False
 ) -> Program:
     """The posterior over each of `scopes` in each row, given the rows up to `lag` after it.
 
@@ -164,22 +166,24 @@ def lagged_smoothing(
     ahead = Axis("rows ahead", lag + 1)
 
     def audit(sweep: ContractionSweep) -> None:
-        ring.audit(sweep.block, ring.total(sweep.block, (), sweep.table(sweep.order.root)))
+        semiring.audit(sweep.block, semiring.total(sweep.block, (), sweep.table(sweep.order.root)))
 
     def row(sweep: ContractionSweep) -> None:
         block, forward = sweep.block, recursion.remembered
-        ring.renormalise(block, backward, ring.total(block, (ahead,), ring.times(forward, backward)))
+        semiring.renormalise(
+            block, backward, semiring.total(block, (ahead,), semiring.times(forward, backward))
+        )
         longest = backward.replace({ahead: sp.Integer(lag)})
         recursion.write_posteriors(sweep, recursion.belief(block, longest), longest, scopes)
         if sweep.step.continues:
             longer = Descent(sweep, backward, (ahead,)).adjoint(MESSAGE).replace({ahead: ahead - 1})
             fresh = sp.Eq(ahead, 0, evaluate=False)
             shifted = SemiringElement(
-                *(where(fresh, new, old) for new, old in zip(ring.one, longer, strict=True))
+                *(where(fresh, new, old) for new, old in zip(semiring.one, longer, strict=True))
             )
             assign(block, backward.at(ahead, *plan.incoming), shifted)
 
-    recursion = Passes(plan, ring, resume)
+    recursion = Passes(plan, semiring, resume)
     recursion.forward(remember=True, read=audit)
     backward = recursion.ones((ahead,))
     recursion.backward(row)
@@ -187,14 +191,14 @@ def lagged_smoothing(
 
 
 def decoding(
-    plan: Plan, ring: Semiring, draws: Scope = (), *, seams: bool = False, ties: bool = False
+    plan: Plan, semiring: Semiring, draws: Scope = (), *, seams: bool = False, ties: bool = False
 ) -> Program:
     """The best path, in a ring that takes maxima; or else one path from the posterior for each of `draws`.
 
     Each variable is chosen given those summed out after it. The best of log weights with Gumbel noise
     added is a draw from those weights. With `ties`, a best path in logs also gives its `NEAR_TIES`.
     """
-    recursion = Passes(plan, ring, seams=seams)
+    recursion = Passes(plan, semiring, seams=seams)
     variables = {axis: at for at, axis in enumerate(plan.layout)}
     chosen: dict[Axis, Entry] = {
         axis: Tensor(f"chosen {axis.name}", [each.size for each in draws], integer=True)[draws]
@@ -202,18 +206,18 @@ def decoding(
     }
 
     def choose(block: Block, axis: Axis, weight: SemiringElement, row: sp.Expr) -> None:
-        noise = None if ring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], row, *draws, axis)))
+        noise = None if semiring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], row, *draws, axis)))
         others = {other: entry for other, entry in chosen.items() if other != axis}
         given = tuple(other for other in axes_of(weight.value) if other != axis)
         if ties:
-            _count_near_tie(block, ring.choose(block, chosen[axis], weight.replace(others)))
-        elif ring.best and entries(given) <= _FEW_STATES:
+            _count_near_tie(block, semiring.choose(block, chosen[axis], weight.replace(others)))
+        elif semiring.best and entries(given) <= _FEW_STATES:
             # Choosing for every case keeps the work off the chain of rows that each wait for the next.
             pointer = block.new("pointer", given, integer=True)
-            ring.choose(block, pointer, weight)
+            semiring.choose(block, pointer, weight)
             block.set(chosen[axis], pointer.xreplace(others))
         else:
-            ring.choose(block, chosen[axis], weight.replace(others), noise)
+            semiring.choose(block, chosen[axis], weight.replace(others), noise)
 
     def row(sweep: ContractionSweep) -> None:
         block, step = sweep.block, sweep.step
@@ -232,12 +236,14 @@ def decoding(
     recursion.forward(remember=True)
     if ties:
         recursion.body.set(NEAR_TIES[()], 0)
-    final = MessageMarginals(recursion.body, ring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
+    final = MessageMarginals(
+        recursion.body, semiring, plan.carried, recursion.message._replace(slack=sp.S.Zero)
+    )
     for at in reversed(range(len(plan.carried))):
         choose(recursion.body, plan.carried[at], final.over(plan.carried[at:]), sp.S.Zero)
     recursion.backward(row)
     outputs = [path_of(axis, draws) for axis in plan.current] + [NEAR_TIES] * ties
-    return recursion.program("viterbi" if ring.best else "paths", outputs, [] if ring.best else [KEY])
+    return recursion.program("viterbi" if semiring.best else "paths", outputs, [] if semiring.best else [KEY])
 
 
 def _count_near_tie(block: Block, score: sp.Expr) -> None:
@@ -247,7 +253,7 @@ def _count_near_tie(block: Block, score: sp.Expr) -> None:
     block.set(NEAR_TIES[()], NEAR_TIES[()] + where(less(sp.S.One, rivals), 1, 0))
 
 
-def gradient(plan: Plan, ring: Semiring, parameters: Sequence[Tensor]) -> Program:
+def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Program:
     """The derivative of the log-likelihood in each entry of `parameters`.
 
     Rows add up the slope in each part that parameters decide, such as a covariance's factors, and the chain
@@ -265,7 +271,9 @@ def gradient(plan: Plan, ring: Semiring, parameters: Sequence[Tensor]) -> Progra
 
     def row(sweep: ContractionSweep) -> None:
         block = sweep.block
-        ring.renormalise(block, backward, ring.total(block, (), ring.times(recursion.remembered, backward)))
+        semiring.renormalise(
+            block, backward, semiring.total(block, (), semiring.times(recursion.remembered, backward))
+        )
         descent = Descent(sweep, backward)
         whole = descent.joint(())
         for slot, factor in enumerate(sweep.step.factors, MESSAGE + 1):
@@ -273,16 +281,16 @@ def gradient(plan: Plan, ring: Semiring, parameters: Sequence[Tensor]) -> Progra
                 continue
             adjoint = descent.adjoint(slot)
             if isinstance(factor, Lookup):  # no division by the entry, which may be zero
-                add(block, factor.probability, ring.share(adjoint, whole))
+                add(block, factor.probability, semiring.share(adjoint, whole))
                 continue
-            joint = ring.times(adjoint, sweep.table(slot))
-            posterior = block.let("posterior", factor.scope, ring.share(joint, whole))
-            for entry, score in factor.scores(block, ring.ranked).items():
+            joint = semiring.times(adjoint, sweep.table(slot))
+            posterior = block.let("posterior", factor.scope, semiring.share(joint, whole))
+            for entry, score in factor.scores(block, semiring.ranked).items():
                 add(block, entry, chained(posterior, score))
         if sweep.step.continues:
             assign(block, backward.at(*plan.incoming), descent.adjoint(MESSAGE))
 
-    recursion = Passes(plan, ring)
+    recursion = Passes(plan, semiring)
     recursion.forward(remember=True)
     body, backward = recursion.body, recursion.ones()
     parts = body.fixed_parts

@@ -19,15 +19,15 @@ class ContractionSweep:
     def __init__(
         self,
         block: Block,
-        ring: Semiring,
+        semiring: Semiring,
         step: StepPlan,
         message: SemiringElement,
         known: Mapping[int, SemiringElement] | None = None,
     ) -> None:
-        self.block, self.ring, self.step, self.order = block, ring, step, step.order
+        self.block, self.semiring, self.step, self.order = block, semiring, step, step.order
         self.shifts: list[sp.Expr] = []
         """The logs of the constants that were divided out of the factors."""
-        self._tables = {MESSAGE: message if step.continues else ring.one, **(known or {})}
+        self._tables = {MESSAGE: message if step.continues else semiring.one, **(known or {})}
 
     def table(self, slot: int) -> SemiringElement:
         needed = [slot]
@@ -39,7 +39,7 @@ class ContractionSweep:
         return self._tables[slot]
 
     def product(self, slots: Sequence[int], *others: SemiringElement) -> SemiringElement:
-        return self.ring.times(*map(self.table, slots), *others)
+        return self.semiring.times(*map(self.table, slots), *others)
 
     def support(self, slots: Sequence[int]) -> Entry | None:
         """Where one of these tables is known to be zero."""
@@ -47,16 +47,16 @@ class ContractionSweep:
         return next((support for support in known if support is not None), None)
 
     def _lift(self, slot: int) -> SemiringElement:
-        weight, shift = self.ring.lift(self.block, self.step.factor(slot))
+        weight, shift = self.semiring.lift(self.block, self.step.factor(slot))
         self.shifts.append(shift)
         return weight
 
     def _contract(self, slot: int) -> SemiringElement:
         contraction = self.order.contraction(slot)
         # Even a best path sums over the state before the first row.
-        ring = self.ring.summing if contraction.summed in self.step.prior else self.ring
+        semiring = self.semiring.summing if contraction.summed in self.step.prior else self.semiring
         inputs = contraction.inputs
-        return ring.total(self.block, contraction.scope, self.product(inputs), self.support(inputs))
+        return semiring.total(self.block, contraction.scope, self.product(inputs), self.support(inputs))
 
 
 class Descent:
@@ -86,4 +86,4 @@ class Descent:
     def _total(self, scope: Scope, slots: Sequence[int], above: int) -> SemiringElement:
         sweep = self._sweep
         product = sweep.product(slots, self._adjoints[above])
-        return sweep.ring.total(sweep.block, (*self._extra, *scope), product, sweep.support(slots))
+        return sweep.semiring.total(sweep.block, (*self._extra, *scope), product, sweep.support(slots))
