@@ -10,10 +10,10 @@ import sympy as sp
 from sympy.logic.boolalg import Boolean
 
 from symbcpd.errors import LimitError
+from symbcpd.kernels.callables import vectorise
 from symbcpd.quadrature import enclosures as rules
 from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.floats.stable_forms import LogAddExp, log_sum
 
 

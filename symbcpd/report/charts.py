@@ -10,11 +10,11 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import Error
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.probes import bulk
 from symbcpd.report.document import Chart, Series
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import spell
 from symbcpd.ucpd.construction import Ucpd, smallest_gap

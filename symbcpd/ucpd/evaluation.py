@@ -10,11 +10,11 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError, located
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.cpds import TableCpd
 from symbcpd.network.distributions.base import Categorical, select
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.floats.stable_forms import Held
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.ucpd.construction import Ucpd

@@ -6,8 +6,8 @@ from scipy import stats
 from sympy import stats as symbolic_stats
 
 from symbcpd.errors import Error
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.reading import read_distribution
-from symbcpd.symbolic.floats.callables import vectorise
 
 x, y, z = sp.symbols("x y z")
 PEERS = {

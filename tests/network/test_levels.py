@@ -9,9 +9,9 @@ import pytest
 import sympy as sp
 
 import symbcpd as sc
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.families import FAMILIES
-from symbcpd.symbolic.floats.callables import vectorise
 
 mp = mpmath.mp.clone()
 mp.dps = 350

@@ -10,7 +10,7 @@ from collections import Counter
 import mpmath
 import sympy as sp
 
-from symbcpd.symbolic.floats.callables import vectorise
+from symbcpd.kernels.callables import vectorise
 from symbcpd.symbolic.floats.stable_forms import stable_log
 from symbcpd.symbolic.reader import parse
 

@@ -15,13 +15,13 @@ from symbcpd.inference.core.coefficients import Coefficient, forms_of
 from symbcpd.inference.core.results import Intractable, Spread
 from symbcpd.inference.discrete.plan.planner import Joint
 from symbcpd.kernels.backends.interpreter import to_exact
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 
 Element = tuple[str, int, int]

@@ -13,11 +13,11 @@ from symbcpd.inference.core.peaks import components_of, peaks_of
 from symbcpd.inference.grid.features import PanelFormulas, centres_of, formulas_of, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
 from symbcpd.inference.sampling.numbers import table_of
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.graph import Values
-from symbcpd.symbolic.floats.callables import vectorise
 
 Element = tuple[str, int]
 """A node's name, and a position in it; 0 for a scalar."""

@@ -38,7 +38,7 @@ from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.inference.sampling.program import KEY
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Draw, Entry, Program, Scan, Tensor, length, t, where
-from symbcpd.kernels.passes.vmap import Lifting, apart, stand_in
+from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Node
 from symbcpd.network.variables import Variable
@@ -53,7 +53,7 @@ _OPTION = Tensor("option", integer=True)[()]
 """Which particle is tried: the ancestor, and then each proposal."""
 _SOURCE = tuple(Tensor(f"source {part}", integer=True)[()] for part in ("tile", "lane"))
 """Where that particle lies."""
-_PATH = TILE * _SIZE.lanes + stand_in(_SIZE.lane)
+_PATH = TILE * _SIZE.lanes + batch_index(_SIZE.lane)
 
 
 def reach_of(roles: Roles) -> int:
@@ -139,7 +139,7 @@ class _Link(Joining):
             return elements_of(column_of(node), t + ahead)
         if ahead > 0:
             return tuple(
-                self._copy(_paths_of(node)[t + ahead, TILE, at, stand_in(_SIZE.lane)]) for at in span
+                self._copy(_paths_of(node)[t + ahead, TILE, at, batch_index(_SIZE.lane)]) for at in span
             )
         if node.name in roles.held:
             return node.lagged(1 - ahead).symbols
@@ -182,9 +182,11 @@ def _propose(block: Block, bounds: Tensor) -> Entry:
 
 def derive(population: Population) -> StageDerivation:
     roles, size, lane, link = population.roles, population.size, _SIZE.lane, _Link(population)
-    lift = Lifting(link.block.statements, [lane], {part.tensor: (lane,) for part in _SOURCE})
+    lift = Vmap(link.block.statements, [lane], {part.tensor: (lane,) for part in _SOURCE})
     source = tuple(map(lift, _SOURCE))
-    for_all, own = apart(lift.statements, {TILE.tensor, _OPTION.tensor, *(part.tensor for part in source)})
+    for_all, own = split_invariant(
+        lift.statements, {TILE.tensor, _OPTION.tensor, *(part.tensor for part in source)}
+    )
     block = link.block.sibling()
     block.statements += for_all
     bounds = Tensor("bounds", [size.tiles * size.lanes], rows=True)

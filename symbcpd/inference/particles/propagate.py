@@ -19,7 +19,7 @@ from symbcpd.inference.sampling.numbers import OptimalProposal, guide_of
 from symbcpd.inference.sampling.program import KEY, OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
-from symbcpd.kernels.passes.vmap import stand_in
+from symbcpd.kernels.passes.vmap import batch_index
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Node
 from symbcpd.network.variables import Variable
@@ -142,7 +142,7 @@ class Row(Joining):
         """An element that is still Gaussian is its own symbol."""
         roles, node = self.roles, self.network.nodes[variable.name]
         if node.name in roles.summed:
-            return (stand_in(axis_of(variable)),)
+            return (batch_index(axis_of(variable)),)
         if not variable.lag and node.name in self._values:
             return self._values[node.name]
         if not variable.lag or node.name in roles.held:
@@ -189,7 +189,7 @@ class Row(Joining):
 
     def _try_each_state(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
         if node.name in self.roles.summed:
-            state = stand_in(axis_of(node))
+            state = batch_index(axis_of(node))
         else:
             states = np.array(choices(self.roles))[:, self.roles.enumerated.index(node.name)]
             state = constant(f"choices {node.name}", states)[CHOICE]

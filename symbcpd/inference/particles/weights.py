@@ -26,7 +26,7 @@ from symbcpd.inference.sampling.program import KEY, OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Tensor, t, where
 from symbcpd.kernels.ir.tensors import axes_of
-from symbcpd.kernels.passes.vmap import Lifting, apart, stand_in
+from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant
 
 INCREMENT = Tensor("increment", rows=True)
 """The log-likelihood of a row given those before it: -oo if no particle allows it, NaN on a fault."""
@@ -63,7 +63,7 @@ class Candidates:
     def __init__(self, population: Population, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> None:
         self.population, self.roles, self.size = population, population.roles, population.size
         roles, size = self.roles, self.size
-        self.row = Row(roles, row, shown, TILE * size.lanes + stand_in(size.lane), grid)
+        self.row = Row(roles, row, shown, TILE * size.lanes + batch_index(size.lane), grid)
         self.block = self.row.block.sibling()
         self.choices = len(choices(roles))
         self.choice = CHOICE if roles.enumerated else sp.S.Zero
@@ -76,7 +76,7 @@ class Candidates:
             tensor: (size.lane,) for stack in population.values for tensor in stack.members
         }
         spans[WEIGHT] = (*population.summed, size.lane)
-        self._lift = Lifting(self.row.block.statements, [*self._summed, size.lane], spans)
+        self._lift = Vmap(self.row.block.statements, [*self._summed, size.lane], spans)
         self.stacks = [
             stack.widened("tried", self.choices) if roles.enumerated else stack for stack in population.stacks
         ]
@@ -111,8 +111,8 @@ class Candidates:
         block, lift, row = self.block, self._lift, self.row
         state = [(stack, tensor) for stack in self.population.stacks for tensor in stack.members]
         varying = {TILE.tensor, CHOICE.tensor, *(self._lifted(tensor).tensor for _, tensor in state)}
-        for_all, own = apart(lift.statements, varying)
-        for_each, tried = apart(own, {CHOICE.tensor})
+        for_all, own = split_invariant(lift.statements, varying)
+        for_each, tried = split_invariant(own, {CHOICE.tensor})
         block.statements += for_all
         fault = block.set(block.new("fault", (), integer=True), len(row.checks))
         level, rank = lift(row.level), lift(row.rank)

@@ -12,12 +12,12 @@ from symbcpd.kernels.ir.program import Axis, Entry, Let, Statement, Tensor, lets
 from symbcpd.kernels.ir.tensors import Where, tensors_of
 
 
-def stand_in(axis: Axis) -> Entry:
+def batch_index(axis: Axis) -> Entry:
     """The scalar that stands for `axis` until the statements are lifted."""
     return Tensor(f"at {axis.name}", integer=True)[()]
 
 
-class Lifting:
+class Vmap:
     """Gives each tensor, after its own axes, those of `axes` that its values depend on.
 
     `given` holds the axes of the tensors that are read before they are written. What depends on none, such
@@ -28,9 +28,9 @@ class Lifting:
         self, body: Sequence[Statement], axes: Sequence[Axis], given: Mapping[Tensor, Sequence[Axis]]
     ) -> None:
         self._order = tuple(axes)
-        self._done: dict[sp.Basic, sp.Basic] = {stand_in(axis): axis for axis in axes}
+        self._done: dict[sp.Basic, sp.Basic] = {batch_index(axis): axis for axis in axes}
         self._spans = {tensor: set(own) for tensor, own in given.items()}
-        self._spans |= {stand_in(axis).tensor: {axis} for axis in axes}
+        self._spans |= {batch_index(axis).tensor: {axis} for axis in axes}
         assignments, grows = list(lets(body)), True
         while grows:
             grows = False
@@ -71,7 +71,9 @@ class Lifting:
         return formula.func(*parts)
 
 
-def apart(body: Sequence[Statement], varying: Set[Tensor]) -> tuple[list[Statement], list[Statement]]:
+def split_invariant(
+    body: Sequence[Statement], varying: Set[Tensor]
+) -> tuple[list[Statement], list[Statement]]:
     """The statements that can run once, before a loop in which the `varying` tensors change; and the rest."""
     named = [(mentioned([statement]), written([statement])) for statement in body]
     writers = Counter(tensor for _, outs in named for tensor in outs)

@@ -13,10 +13,10 @@ import sympy as sp
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.results import Spread
 from symbcpd.inference.discrete.plan.planner import Joint
+from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.floats.callables import vectorise
 
 _ENTRIES_AT_ONCE = 2**21
 

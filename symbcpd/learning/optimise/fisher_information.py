@@ -8,6 +8,7 @@ import sympy as sp
 from scipy import special
 
 from symbcpd.inference.core.factors import derivative
+from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.optimise.kinks import own_formulas
 from symbcpd.learning.parameters.constraints import Space
 from symbcpd.learning.parameters.parameter_map import Cells, placeholder
@@ -16,7 +17,6 @@ from symbcpd.learning.parameters.roles import scalars
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 
 Entries = dict[tuple[int, int], Any]

@@ -6,13 +6,13 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError
+from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.constraints import Space
 from symbcpd.learning.parameters.parameterise import Lifted, Use
 from symbcpd.learning.parameters.roles import ElementRole, guides, scalars
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
 from symbcpd.network.observations import Observations
-from symbcpd.symbolic.floats.callables import vectorise
 
 _FLOOR = 1e-9  # of the data's own spread
 _RESOLUTION = 1e-14  # of the data's size

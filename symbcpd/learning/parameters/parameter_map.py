@@ -14,10 +14,10 @@ import sympy as sp
 
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import derivative
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 
 

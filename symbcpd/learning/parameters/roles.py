@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.parameter_map import Cells, placeholder
 from symbcpd.learning.parameters.parameterise import Use
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 
 Role = Literal["location", "spread"]

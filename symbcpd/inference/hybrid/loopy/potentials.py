@@ -20,12 +20,12 @@ from symbcpd.inference.discrete.fallbacks import Settings
 from symbcpd.inference.hybrid.loopy.messages import DensityMessage
 from symbcpd.inference.hybrid.structure import with_inputs
 from symbcpd.inference.sampling.sampler import Sampler
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_gaussian, is_linear_gaussian, linear
 from symbcpd.network.probes import support_of
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.callables import vectorise
 
 POINTS = 4096
 _DRAWS_A_QUANTILE = 32

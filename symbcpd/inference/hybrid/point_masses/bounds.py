@@ -18,6 +18,7 @@ from flint import arb_mat
 from symbcpd.caching import cached_property
 from symbcpd.inference.hybrid.point_masses.detection import atomic_rows, components, may_be_singular
 from symbcpd.inference.hybrid.point_masses.zeros import Unknowns
+from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.graph import Network, Node
@@ -26,7 +27,6 @@ from symbcpd.network.observations import Observations
 from symbcpd.network.probes import probes
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.balls import enclose, precision
-from symbcpd.symbolic.floats.callables import vectorise
 from symbcpd.symbolic.numbers import substitute
 
 _MOST_MEANS = 256

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symbcpd.symbolic.floats.callables import vectorise
+from symbcpd.kernels.callables import vectorise
 from symbcpd.symbolic.reader import parse
 
 x = sp.Symbol("x")
