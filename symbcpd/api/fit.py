@@ -17,7 +17,7 @@ from symbcpd.api.results import EstimatedLoglik, Loglik
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
 from symbcpd.formats.data import read
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
 from symbcpd.learning.optimise.objective import FitOptions

@@ -18,11 +18,11 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
 from symbcpd.formats.data import DataReader
 from symbcpd.inference.core.missing import UnsummableMissingValue
+from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.questions import Question
 from symbcpd.inference.core.results import Answer
+from symbcpd.inference.core.runtime import Settings, total_of
 from symbcpd.inference.discrete.equations import Recursions
-from symbcpd.inference.discrete.fallbacks import Settings, total_of
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion
 from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.hybrid.choice import DEFAULTS, options_of
 from symbcpd.network.ancestry import guess_observed

@@ -16,7 +16,7 @@ from symbcpd.formats.data import DataReader
 from symbcpd.formats.evidence import EvidenceReader
 from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.fallbacks import Memo, Settings
+from symbcpd.inference.core.runtime import Memo, Settings
 from symbcpd.inference.discrete.variable_elimination import Explanation
 from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
 from symbcpd.network.graph import Network

@@ -11,7 +11,7 @@ from symbcpd.api.arguments import checked
 from symbcpd.api.tabular import Tabular
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.inference.core.results import Answer, Blend
+from symbcpd.inference.core.results import Answer, MixtureMoments
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.symbolic.constants import guarded
@@ -181,7 +181,7 @@ class Posterior(_Likely[Any], Tabular):
             return array if is_vector else array.reshape(array.shape[:-rank])[()]
 
         mean, cov = shaped(found.mean, 1), shaped(found.cov, 2)
-        if isinstance(found, Blend):
+        if isinstance(found, MixtureMoments):
             components = Moments(shaped(found.components.mean, 1), shaped(found.components.cov, 2))
             return GaussianMixture(mean, cov, tidied(self._as_given(found.weights)), components)
         stderr = self._stderr(name)

@@ -15,8 +15,8 @@ from symbcpd.api.results import Loglik, Path, Posterior
 from symbcpd.errors import DataError, Error
 from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.inference.core.results import Answer
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.method import FiniteMethod
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.dispatch import Methods
 from symbcpd.network.observations import Observations
 

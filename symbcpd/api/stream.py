@@ -15,7 +15,7 @@ from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.formats.times.streams import Arrivals
 from symbcpd.formats.values import NumberEncoder, States
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.streaming import rows_of
+from symbcpd.inference.core.streaming import rows_of
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 

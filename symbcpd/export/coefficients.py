@@ -14,7 +14,7 @@ from symbcpd.export.library import FAULT, Argument, Coefficients, axes_over
 from symbcpd.export.validity import Checks
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
 from symbcpd.inference.core.factors import logs_of
-from symbcpd.inference.discrete.plan.planner import stationary_label
+from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
 from symbcpd.network.graph import Network

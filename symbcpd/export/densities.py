@@ -14,7 +14,8 @@ from symbcpd.export.examples import draw_data, evaluate, with_trial_values
 from symbcpd.export.library import Column, Example, ExportLibrary, Output, Routine, as_column
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import Lookup
-from symbcpd.inference.discrete.plan.planner import Problem, Situation, axis_of, build_problem, column_of
+from symbcpd.inference.core.problem import Situation, axis_of, column_of
+from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic
 from symbcpd.inference.discrete.recursions.passes import program_of
 from symbcpd.inference.discrete.recursions.semirings import SemiringElement

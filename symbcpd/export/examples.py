@@ -14,7 +14,7 @@ from symbcpd.errors import ModelError, located
 from symbcpd.export.library import Column, axes_over
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import logs_of
-from symbcpd.inference.discrete.plan.planner import column_of
+from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.kernels.backends.multiprecision import run_precisely

@@ -19,9 +19,10 @@ from symbcpd.export.library import (
     giving,
 )
 from symbcpd.inference.core.factors import Lookup
+from symbcpd.inference.core.problem import Situation, axis_of
 from symbcpd.inference.discrete.equations import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
-from symbcpd.inference.discrete.plan.planner import Problem, Situation, axis_of, build_problem
+from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic, Watchful
 from symbcpd.inference.discrete.recursions.semirings import Semiring

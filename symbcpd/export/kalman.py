@@ -14,8 +14,8 @@ from symbcpd.export.library import (
     Stepper,
     giving,
 )
-from symbcpd.inference.discrete.plan.planner import Joint, Situation
-from symbcpd.inference.discrete.recursions.programs import slope_of
+from symbcpd.inference.core.problem import Joint, Situation
+from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.recognition import Division, divide
@@ -110,7 +110,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
 def _gradient(problem: Problem, mode: Mode) -> Program:
     tensors = gradient.differentiable(problem)
     program = gradient.gradient(problem.plan, mode, tensors)
-    return giving(program, program.name, [], [*map(slope_of, tensors), SHRINKAGE])
+    return giving(program, program.name, [], [*map(gradient_of, tensors), SHRINKAGE])
 
 
 def _pose(division: Division, situation: Situation) -> Problem:

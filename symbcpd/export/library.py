@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.discrete.plan.planner import column_of
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.problem import column_of
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.ir.program import Axis, Program, Tensor
 from symbcpd.network.distributions.families import Kind
 from symbcpd.network.variables import Variable

@@ -8,7 +8,7 @@ from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_
 from symbcpd.export.finite import finite_recursions
 from symbcpd.export.kalman import kalman_recursions
 from symbcpd.export.library import Column, Example, ExportedRecursions, ExportLibrary, as_column
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.graph import Network

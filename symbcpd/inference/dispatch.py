@@ -8,7 +8,7 @@ import numpy as np
 from symbcpd.errors import Error, LimitError, located
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Accuracy, Answer
-from symbcpd.inference.discrete.fallbacks import Memo, Settings, total_of
+from symbcpd.inference.core.runtime import Memo, Settings, total_of
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide

@@ -13,7 +13,7 @@ import sympy as sp
 
 from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.missing import UnsummableMissingValue
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.dispatch import Methods
 from symbcpd.learning.em.enumeration import nodes_to_fill
 from symbcpd.learning.em.likelihood import LikelihoodValue

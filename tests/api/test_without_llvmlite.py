@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.inference.discrete import fallbacks
+from symbcpd.inference.core import runtime
 from symbcpd.kernels.runners import can_compile
 
 
 def forget():
     can_compile.cache_clear()
-    fallbacks.compiled.cache_clear()
+    runtime.compiled.cache_clear()
 
 
 @pytest.fixture

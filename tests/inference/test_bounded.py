@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.inference.discrete.fallbacks import compiled
+from symbcpd.inference.core.runtime import compiled
 from tests.inference.models import CHAIN, SYMBOLS, close, hmm, model, on_each_backend
 
 LAGGED = {
@@ -191,11 +191,11 @@ def test_other_values_make_no_new_program():
 
 
 def test_a_small_job_does_not_wait_for_the_compiler(monkeypatch):
-    from symbcpd.inference.discrete import fallbacks
+    from symbcpd.inference.core import runtime
 
-    asked, prepare = [], fallbacks.prepare
+    asked, prepare = [], runtime.prepare
     monkeypatch.setattr(
-        fallbacks, "prepare", lambda program, backend: asked.append(backend) or prepare(program, "numpy")
+        runtime, "prepare", lambda program, backend: asked.append(backend) or prepare(program, "numpy")
     )
     network = hmm("Logistic(S, 2)")
     network.loglik({"Y": VALUES})

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.inference.discrete import fallbacks
+from symbcpd.inference.core import runtime
 
 
 @pytest.fixture(autouse=True)
 def nothing_compiled():
-    fallbacks.compiled.cache_clear()
+    runtime.compiled.cache_clear()
 
 
 def two_states():
@@ -39,7 +39,7 @@ def mirrored():
 @pytest.mark.parametrize("compiling_is_slow, decider", [(False, "native"), (True, "numpy")])
 def test_one_backend_decides_every_tie(monkeypatch, compiling_is_slow, decider):
     if compiling_is_slow:
-        monkeypatch.setattr(fallbacks, "_SECONDS_OF_COMPILING", 0)
+        monkeypatch.setattr(runtime, "_SECONDS_OF_COMPILING", 0)
     model, ties = mirrored()
     kernel = model.compile(["Y"])
     first = [kernel.viterbi(each)["S"] for each in ties[2:5]]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 import symbcpd as sc
-from symbcpd.inference.discrete import fallbacks
+from symbcpd.inference.core import runtime
 
 _REPEATS = 5
 # The backends round their logs differently.
@@ -50,7 +50,7 @@ def network(rng):
 
 
 def outcome(seed):
-    fallbacks.compiled.cache_clear()
+    runtime.compiled.cache_clear()
     questions, weights = (chain, network)[seed % 2](np.random.default_rng(seed))
     answers = [np.array([ask() for _ in range(_REPEATS)], int) for ask in questions]
     if any((each != each[0]).any() for each in answers):

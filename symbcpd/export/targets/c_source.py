@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from symbcpd.export.library import FAULT, Output, Routine, Stepper
 from symbcpd.export.targets.c_header import Interface, member_of
 from symbcpd.export.text import opening
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.backends.c import HELPERS, CFunction, Place
 from symbcpd.kernels.backends.c_syntax import Identifiers, array, call, comment, initialiser
 from symbcpd.kernels.backends.numpy import indent

@@ -12,7 +12,7 @@ from symbcpd.export.library import ExportLibrary, Routine
 from symbcpd.export.targets import python_runtime
 from symbcpd.export.targets.python_functions import JaxFunction, NumpyFunction
 from symbcpd.export.text import TOLERANCE, describe, opening
-from symbcpd.inference.discrete.recursions.programs import slope_of
+from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.kernels.backends.comments import WIDTH, paragraphs
 from symbcpd.kernels.backends.numpy import HELPERS, indent
 from symbcpd.kernels.ir.names import Names
@@ -200,7 +200,7 @@ class _Module:
         ]
 
     def _slopes(self) -> list[str]:
-        coefficients = {slope_of(each): each.name for each in self.library.coefficients.program.outputs}
+        coefficients = {gradient_of(each): each.name for each in self.library.coefficients.program.outputs}
         names = [coefficients.get(each) for each in self.library.gradient[0].outputs[1:]]
         smoother = next(each for each in self.library.routines if each.name == "smooth")
         return [

@@ -18,7 +18,7 @@ from symbcpd.divergence.tables import held_log, unless_zero
 from symbcpd.errors import ModelError, located
 from symbcpd.inference.compare.gaussian_kl import Gaussians, NodeDivergence
 from symbcpd.inference.core.questions import Evidence, Question
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node

@@ -1,19 +1,21 @@
 """The gaps in data that no sum over finite states can fill."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.network.observations import Observations
+from symbcpd.network.observations import MISSING, Observations
+
+Place = Callable[[int], str]
 
 
 class UnsummableMissingValue(DataError):
     """A gap that only an approximate method can integrate over."""
 
 
-class Reading(NamedTuple):
+class ParentRead(NamedTuple):
     """In steps `first` to `stop` of each sequence, `child` needs the value of `node` from `lag` rows back.
 
     With no `child`, the node is conditioned on in those steps. An `optional` child needs nothing in the rows
@@ -42,8 +44,8 @@ def is_missing(column: np.ndarray) -> np.ndarray:
     return np.isnan(column) if column.dtype.kind == "f" else column < 0
 
 
-def check_gaps(
-    readings: Iterable[Reading],
+def check_missing(
+    readings: Iterable[ParentRead],
     data: Observations,
     place: Callable[[int], str],
     skip: int = 0,
@@ -76,7 +78,7 @@ def check_gaps(
         raise kind(f"{place(row)}: {_complaint(reading, data.columns[reading.node].dtype.kind == 'i')}")
 
 
-def _complaint(reading: Reading, is_finite: bool) -> str:
+def _complaint(reading: ParentRead, is_finite: bool) -> str:
     name = reading.node if reading.element is None else f"{reading.node}[{reading.element}]"
     if reading.child is None:
         return f"{name!r} is missing, but the model takes it as given there. Fill it in."
@@ -87,3 +89,22 @@ def _complaint(reading: Reading, is_finite: bool) -> str:
         f"{name!r} is missing, and it is a parent of {reading.child!r}{obstacle}, so no exact recursion "
         "can sum over it. Fill it in, split the sequence there, or use particles."
     )
+
+
+def extend(
+    data: Observations, steps: int, inputs: Mapping[str, np.ndarray]
+) -> tuple[Observations, np.ndarray, Callable[[int], str]]:
+    """The data with `steps` unseen rows after each sequence, which rows those are, and each row's name."""
+    lengths = data.lengths + steps
+    ahead = steps_of(lengths) >= np.repeat(data.lengths, lengths)
+    columns = {}
+    for name, column in data.columns.items():
+        columns[name] = np.empty((len(ahead), *column.shape[1:]), column.dtype)
+        columns[name][~ahead] = column
+        columns[name][ahead] = inputs.get(name, np.nan if column.dtype.kind == "f" else MISSING)
+
+    def place(row: int) -> str:
+        last = data.place(int((~ahead[: row + 1]).sum()) - 1)
+        return f"the prediction after {last}" if ahead[row] else last
+
+    return Observations(columns, lengths), ahead, place

@@ -12,8 +12,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.coefficients import Coefficient, forms_of
-from symbcpd.inference.core.results import Intractable, Spread
-from symbcpd.inference.discrete.plan.planner import Joint
+from symbcpd.inference.core.problem import Joint
+from symbcpd.inference.core.results import Intractable, MeanCov
 from symbcpd.kernels.backends.interpreter import to_exact
 from symbcpd.kernels.callables import vectorise
 from symbcpd.network.ancestry import closure
@@ -42,7 +42,7 @@ class Future(NamedTuple):
     """The number of rows before that."""
 
 
-def moments(network: Network, name: str, future: Future) -> Spread:
+def moments(network: Network, name: str, future: Future) -> MeanCov:
     """One row for each sequence and step."""
     reach = max(node.reach for node in network.nodes.values())
     size, (count, steps) = network.nodes[name].size or 1, future.chances.shape[:2]
@@ -55,7 +55,7 @@ def moments(network: Network, name: str, future: Future) -> Spread:
         part = future._replace(chances=future.chances[chosen], starts=future.starts[chosen])
         with np.errstate(all="ignore"):
             mean[chosen], cov[chosen] = _Propagation(network, name, part, row).run()
-    return Spread(mean.reshape(-1, size), cov.reshape(-1, size, size))
+    return MeanCov(mean.reshape(-1, size), cov.reshape(-1, size, size))
 
 
 class _Propagation:

@@ -5,26 +5,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+Names = tuple[str, ...] | None
+
 
 class Intractable(Exception):
     """The moments have no closed form; the message says why."""
 
 
-class Spread(NamedTuple):
+class MeanCov(NamedTuple):
     """A node's mean, of shape (rows, size), and covariance, (rows, size, size). A scalar node has size 1."""
 
     mean: np.ndarray
     cov: np.ndarray
 
 
-class Blend(NamedTuple):
-    """A mixture of Gaussians in each row, with its `Spread` first."""
+class MixtureMoments(NamedTuple):
+    """A mixture of Gaussians in each row, with its `MeanCov` first."""
 
     mean: np.ndarray
     cov: np.ndarray
     weights: np.ndarray
     """(rows, components)."""
-    components: Spread
+    components: MeanCov
     """With that axis of components after the rows."""
 
 
@@ -44,7 +46,7 @@ class Answer(NamedTuple):
     loglik: Any
     """Summed over sequences: a float, or in exact work a SymPy expression."""
     nodes: Mapping[str, Any]
-    """A finite node's probabilities, (rows, states), or its positions along a path; another's `Spread`."""
+    """A finite node's probabilities, (rows, states), or its positions along a path; another's `MeanCov`."""
     withheld: Mapping[str, str] = {}
     """Why a node that one might expect has no result."""
     accuracy: Accuracy | None = None

@@ -1,28 +1,13 @@
 """A plan in words."""
 
-from collections.abc import Mapping
-
+from symbcpd.inference.core.description import Description, listing
 from symbcpd.inference.core.factors import Factor, Lookup
-from symbcpd.inference.discrete.fallbacks import Settings, semirings_for
+from symbcpd.inference.core.runtime import Settings
+from symbcpd.inference.discrete.fallbacks import semirings_for
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.plan.steps import StepPlan
 from symbcpd.kernels.ir.tensors import Scope
-
-_BACKENDS = {
-    None: "native vector code, but NumPy for the first calls of a small job",
-    "native": "native vector code",
-    "numpy": "NumPy",
-}
-
-
-class Description(str):
-    """Text that shows as itself at a prompt."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def describe(method: str, problem: Problem, settings: Settings) -> Description:
@@ -44,12 +29,6 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
         "arithmetic": "; where that fails, ".join(semirings),
     }
     return Description("\n".join([listing(facts, settings), "", *_contractions(plan.steady)]))
-
-
-def listing(facts: Mapping[str, object], settings: Settings) -> str:
-    """A line for each fact that is not empty, and one for the backend."""
-    facts = {**facts, "backend": _BACKENDS[settings.backend if settings.may_compile else "numpy"]}
-    return "\n".join(f"{label:<12}{fact}" for label, fact in facts.items() if fact)
 
 
 def _names(scope: Scope) -> str:

@@ -6,13 +6,15 @@ from typing import NoReturn
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import DataError, ModelError
+from symbcpd.errors import ModelError
 from symbcpd.inference.core.factors import Case, DensityTerm, holds
-from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Settings, safest_semiring, undefined_among
+from symbcpd.inference.core.faults import first_fault, refuse_impossible
+from symbcpd.inference.core.runtime import Arrays, Attempt, Settings
+from symbcpd.inference.discrete.fallbacks import safest_semiring
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.plan.steps import Plan
 from symbcpd.inference.discrete.recursions.passes import program_of
-from symbcpd.inference.discrete.recursions.programs import RUNNING, running_likelihood
+from symbcpd.inference.discrete.recursions.programs import running_likelihood
 from symbcpd.inference.discrete.recursions.semirings import Semiring
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, missing, t, where
@@ -31,28 +33,6 @@ def locate(
     """(row, its step in its sequence, whether the likelihood is undefined there and not just zero)."""
     attempt = Attempt(problem, settings, running_likelihood, safest_semiring(problem), resume)
     return first_fault(attempt, inputs, lengths, logliks, len(problem.plan.first) if resume else 0)[:3]
-
-
-def first_fault(
-    running: Attempt, inputs: Arrays, lengths: np.ndarray, logliks: np.ndarray, skipped: int
-) -> tuple[int, int, bool, Arrays]:
-    """As `locate`, by a program that gives the `RUNNING` likelihood; and its outputs for that sequence."""
-    undefined = undefined_among(logliks)
-    sequence = int(np.argmax(undefined if undefined.any() else logliks == -np.inf))
-    start, count = int(lengths[:sequence].sum()), int(lengths[sequence])
-    part = {True: slice(start, start + count), False: slice(sequence, sequence + 1)}
-    own = {tensor.name: inputs[tensor.name][part[tensor.rows]] for tensor in running.program.inputs}
-    outputs = running(own, lengths[part[False]], count)
-    so_far = outputs[RUNNING.name][skipped:]
-    step = skipped + int(np.argmax(undefined_among(so_far) if undefined.any() else so_far == -np.inf))
-    return start + step, step, bool(undefined.any()), outputs
-
-
-def refuse_impossible(place: str) -> NoReturn:
-    raise DataError(
-        f"{place}: this row is impossible given those before it, so the data has probability zero and "
-        "there is no posterior. Correct the row, or the model's zeros and supports."
-    )
 
 
 def refuse(problem: Problem, inputs: Arrays, place: str, row: int, step: int, undefined: bool) -> NoReturn:

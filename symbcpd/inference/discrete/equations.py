@@ -9,12 +9,13 @@ import sympy as sp
 
 from symbcpd.errors import DataError
 from symbcpd.inference.core.factors import Factor, Lookup
-from symbcpd.inference.discrete.fallbacks import Attempt, Settings
-from symbcpd.inference.discrete.plan.planner import Problem, axis_of
+from symbcpd.inference.core.problem import axis_of
+from symbcpd.inference.core.runtime import LOGLIK, Attempt, Settings
+from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.plan.steps import MESSAGE
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring, SemiringElement
+from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement
 from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, t

@@ -1,47 +1,30 @@
 """Prediction: the filter run on over rows in which nothing is seen, and the moments of the other nodes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.missing import check_gaps, steps_of
+from symbcpd.inference.core.missing import check_missing, extend
 from symbcpd.inference.core.moments import Future, moments
+from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import Answer, Intractable
-from symbcpd.inference.discrete.fallbacks import Job, Settings
-from symbcpd.inference.discrete.plan.planner import Joint, Situation, build_problem
+from symbcpd.inference.core.runtime import Settings
+from symbcpd.inference.discrete.fallbacks import Job
+from symbcpd.inference.discrete.plan.planner import build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run_sequences
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
-from symbcpd.network.observations import MISSING, Observations
+from symbcpd.network.observations import Observations
 
 _MAX_JOINT = 2**16
 _NEEDS_PARTICLES = (
     "it depends on a node that is not finite and not known by then. "
     "Estimate it (particles=, --particles), or if that node is lagged, predict fewer steps"
 )
-
-
-def extend(
-    data: Observations, steps: int, inputs: Mapping[str, np.ndarray]
-) -> tuple[Observations, np.ndarray, Callable[[int], str]]:
-    """The data with `steps` unseen rows after each sequence, which rows those are, and each row's name."""
-    lengths = data.lengths + steps
-    ahead = steps_of(lengths) >= np.repeat(data.lengths, lengths)
-    columns = {}
-    for name, column in data.columns.items():
-        columns[name] = np.empty((len(ahead), *column.shape[1:]), column.dtype)
-        columns[name][~ahead] = column
-        columns[name][ahead] = inputs.get(name, np.nan if column.dtype.kind == "f" else MISSING)
-
-    def place(row: int) -> str:
-        last = data.place(int((~ahead[: row + 1]).sum()) - 1)
-        return f"the prediction after {last}" if ahead[row] else last
-
-    return Observations(columns, lengths), ahead, place
 
 
 class Forecast:
@@ -116,7 +99,7 @@ class Forecast:
         extended, ahead, place = extend(data, self.steps, inputs)
         columns, lengths = extended.columns, extended.lengths
         if self.problem.readings:
-            check_gaps(self.problem.readings, extended, place, ahead=ahead)
+            check_missing(self.problem.readings, extended, place, ahead=ahead)
         loglik, outputs = run_sequences(self.job, extended, lengths, place)
         results: dict[str, Any] = {}
         withheld = dict(self.withheld)

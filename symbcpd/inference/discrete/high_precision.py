@@ -13,9 +13,10 @@ import gmpy2
 import numpy as np
 
 from symbcpd.inference.core.factors import Densities
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.constant_terms import table_of
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring
+from symbcpd.inference.discrete.recursions.semirings import Semiring
 from symbcpd.inference.discrete.recursions.whitening import regular_factors
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.program import Program

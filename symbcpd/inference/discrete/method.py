@@ -7,25 +7,27 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
+from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.missing import steps_of
-from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.description import Description, describe
+from symbcpd.inference.core.problem import Joint, Situation
+from symbcpd.inference.core.results import Answer, Names
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
+from symbcpd.inference.core.streaming import Window
+from symbcpd.inference.discrete.description import describe
 from symbcpd.inference.discrete.equations import Read, Recursions, recursions
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Memo, Settings
+from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.gradient import Differentiation
-from symbcpd.inference.discrete.plan.planner import Joint, Problem, Situation, build_problem
+from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run
 from symbcpd.inference.discrete.specialise import tailored
-from symbcpd.inference.discrete.streaming import FiniteSteps, Window
+from symbcpd.inference.discrete.streaming import FiniteSteps
 from symbcpd.inference.discrete.time_parallel import SHORTEST, Pieces
 from symbcpd.kernels.ir.program import Axis
 from symbcpd.network.ancestry import beyond_finite, descendants
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
-
-Names = tuple[str, ...] | None
 
 _MOST_STATES_FILLED = 64  # the posterior of a gap among more states would cost more than all the rest
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.inference.core.missing import check_gaps
+from symbcpd.inference.core.missing import check_missing
+from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, undefined_among
 from symbcpd.inference.discrete.diagnostics import locate, refuse
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, undefined_among
+from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.plan.planner import Problem
-from symbcpd.inference.discrete.recursions.programs import KEY
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.discrete.time_parallel import Pieces
 from symbcpd.network.observations import Observations
 
@@ -30,7 +29,7 @@ def run(
     """The log-likelihood and the job's outputs."""
     problem = job.problem
     if problem.readings:
-        check_gaps(problem.readings, data, data.place)
+        check_missing(problem.readings, data, data.place)
     if pieces and (found := pieces(inputs_of(problem, data), data.rows)):
         return found
     lengths = sequences_of(problem, data)

@@ -6,7 +6,8 @@ from typing import Any
 
 from symbcpd.errors import located
 from symbcpd.inference.core.factors import Densities
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Recursion, Settings, semirings_for
+from symbcpd.inference.core.runtime import Arrays, Recursion, Settings
+from symbcpd.inference.discrete.fallbacks import Job, semirings_for
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.factorial import is_separable

@@ -1,37 +1,17 @@
 """Filtering and fixed-lag smoothing of rows as they come, in memory that does not grow."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
-
-from symbcpd.inference.core.missing import Reading, check_gaps
-from symbcpd.inference.core.results import Answer, Spread
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Memo, Settings, safest_semiring
+from symbcpd.inference.core.missing import Place
+from symbcpd.inference.core.results import Answer
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
+from symbcpd.inference.discrete.fallbacks import Job, safest_semiring
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run_sequences
-from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
-
-Place = Callable[[int], str]
-
-
-class Steps(Protocol):
-    """What a window runs on its rows. Given a message, the first `history` rows only supply lagged values."""
-
-    history: int
-    readings: tuple[Reading, ...]
-
-    def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        """With the message that leaves these rows."""
-
-    def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer: ...
-
-    def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
-        """The log-likelihood of these rows, and the message that leaves them."""
 
 
 class FiniteSteps:
@@ -70,67 +50,3 @@ class FiniteSteps:
     def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
         loglik, outputs = self._run(rows, message, place, programs.advance)
         return loglik, {name: outputs[name] for name in self._message}
-
-
-def rows_of(nodes: Mapping[str, Any], rows: int | slice) -> dict[str, Any]:
-    """These rows of each node's result."""
-    return {
-        name: Spread(each.mean[rows], each.cov[rows]) if isinstance(each, Spread) else each[rows]
-        for name, each in nodes.items()
-    }
-
-
-class Window:
-    """Keeps the last `lag` rows, the forward message from before them, and the rows that lags reach."""
-
-    def __init__(self, steps: Steps, lag: int) -> None:
-        self._steps, self._lag = steps, lag
-        self._window: Arrays = {}
-        self._held = 0
-        self._message: Arrays = {}
-        self._dropped = 0
-        self._settled = 0.0
-        """The log-likelihood of the rows that the message has taken in."""
-
-    def update(self, rows: Observations) -> Answer:
-        """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
-        steps, lag, columns, count = self._steps, self._lag, rows.columns, rows.rows
-        if self._held:
-            columns = {name: np.concatenate((self._window[name], each)) for name, each in columns.items()}
-        held = self._held + count
-        window = Observations(columns, np.array([held]))
-        if steps.readings:
-            check_gaps(steps.readings, window, self._place, skip=self._held)
-        if lag:
-            answer = steps.smooth(window, self._message, self._place, lag if count > 1 else None)
-        else:
-            answer, message = steps.filter(window, self._message, self._place)
-        loglik, done = self._settled + answer.loglik, max(held - steps.history - lag, 0)
-        if done and lag:
-            early = {name: column[: held - lag] for name, column in columns.items()}
-            oldest = Observations(early, np.array([held - lag]))
-            passed, self._message = steps.advance(oldest, self._message, self._place)
-            self._settled += passed
-        elif done:
-            self._settled, self._message = loglik, message
-        self._window = {name: column[done:].copy() for name, column in columns.items()}
-        self._held, self._dropped = held - done, self._dropped + done
-        return Answer(loglik, rows_of(answer.nodes, slice(-lag - count, None)), answer.withheld)
-
-    def _place(self, row: int) -> str:
-        return f"row {self._dropped + row + 1} of the stream"
-
-
-class Together:
-    """The windows of independent parts of one network, as one."""
-
-    def __init__(self, windows: Sequence[Window], network: Network, withheld: Mapping[str, str]) -> None:
-        self._windows, self._order, self._withheld = windows, tuple(network.nodes), withheld
-
-    def update(self, rows: Observations) -> Answer:
-        windows = list(map(copy.copy, self._windows))  # a row that one refuses must change none
-        answers = [window.update(rows) for window in windows]
-        self._windows = windows
-        found = {name: each for answer in answers for name, each in answer.nodes.items()}
-        nodes = {name: found[name] for name in self._order if name in found}
-        return Answer(sum((answer.loglik for answer in answers), 0.0), nodes, self._withheld)

@@ -9,11 +9,12 @@ import math
 
 import numpy as np
 
-from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Job, Variant
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Variant
+from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.plan.elimination_order import entries
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.passes import SEAM_BACKWARD, SEAM_CHOICE, SEAM_FORWARD, SEAM_LOGLIK
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Scaled
+from symbcpd.inference.discrete.recursions.semirings import Scaled
 from symbcpd.kernels.ir.tensors import WINDOW
 
 _MARGINS = (160, 1280)

@@ -12,21 +12,16 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
-from symbcpd.inference.core.missing import check_gaps, is_missing
+from symbcpd.inference.core.description import Description
+from symbcpd.inference.core.missing import check_missing, is_missing
+from symbcpd.inference.core.problem import NoExactRecursion, Situation, axis_of, weights_of
 from symbcpd.inference.core.questions import Evidence, Question, Target, members
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.description import Description, describe
-from symbcpd.inference.discrete.fallbacks import Arrays, Job, Settings, safest_semiring, semirings_for
-from symbcpd.inference.discrete.plan.planner import (
-    NoExactRecursion,
-    Problem,
-    Situation,
-    axis_of,
-    build_problem,
-    weights_of,
-)
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Settings
+from symbcpd.inference.discrete.description import describe
+from symbcpd.inference.discrete.fallbacks import Job, safest_semiring, semirings_for
+from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.discrete.running import inputs_of, run_sequences
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
@@ -221,6 +216,6 @@ def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, n
 
 def _run(job: Job, cases: Observations, evidence: Evidence) -> tuple[Any, Arrays]:
     if job.problem.readings:
-        check_gaps(job.problem.readings, cases, evidence.place)
+        check_missing(job.problem.readings, cases, evidence.place)
     lengths = _ONE_CASE if evidence.single else np.ones(cases.rows, np.int64)
     return run_sequences(job, cases, lengths, evidence.place, allow_zero=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from symbcpd.inference.core.results import Accuracy, Spread
-from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.core.results import Accuracy, MeanCov
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.grid.scheme import Scheme
 from symbcpd.inference.grid.stretches import Stretch
 from symbcpd.inference.grid.tables import GAUSS, KRONROD, GridTable, finite_max
@@ -66,13 +66,13 @@ def pooled(discrepancies: np.ndarray) -> np.ndarray:
 
 def results_of(
     scheme: Scheme, outputs: Arrays, loglik: float, stderr: float
-) -> tuple[dict[str, np.ndarray | Spread], Accuracy]:
-    nodes: dict[str, np.ndarray | Spread] = {}
+) -> tuple[dict[str, np.ndarray | MeanCov], Accuracy]:
+    nodes: dict[str, np.ndarray | MeanCov] = {}
     errors = {}
     for name in scheme.roles.wanted:
         mean, scale = outputs[estimate_of(name, "mean")], outputs[estimate_of(name, "scale")]
         is_finite = bool(scheme.network.nodes[name].states)
-        nodes[name] = mean if is_finite else Spread(mean, outputs[estimate_of(name, "cov")])
+        nodes[name] = mean if is_finite else MeanCov(mean, outputs[estimate_of(name, "cov")])
         relative = outputs[DISCREPANCY] + outputs[SHARE] * (1 if is_finite else _SDS_TO_AN_END)
         error = (relative[:, None] + _ROUNDING) * scale + _ROUNDING * np.abs(mean)
         is_known = np.maximum(outputs[DISCREPANCY], outputs[SHARE]) < UNKNOWN

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.description import Description, listing
-from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
-from symbcpd.inference.discrete.forecast import extend
+from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.missing import extend
+from symbcpd.inference.core.results import Answer, Names
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.grid.estimates import results_of
 from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
 from symbcpd.inference.grid.sweep import GridFilter, Tally
 from symbcpd.inference.grid.tables import Contractor, NoGrid
-from symbcpd.inference.particles.method import Names, Wanting
+from symbcpd.inference.particles.method import Wanting
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import Place, joined
 from symbcpd.network.graph import Network

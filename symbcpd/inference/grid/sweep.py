@@ -15,7 +15,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from symbcpd.inference.core.missing import is_missing
-from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.grid.estimates import DISCREPANCY, SHARE, UNKNOWN, estimates_of, pooled
 from symbcpd.inference.grid.refinement import MeshTolerances, Wish
 from symbcpd.inference.grid.runs import constant_steps, shared_steps

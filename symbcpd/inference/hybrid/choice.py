@@ -6,10 +6,10 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from symbcpd.errors import Error, LimitError, located
+from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.questions import Method, Question, members
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.fallbacks import Settings
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.deterministic import inlined
 from symbcpd.inference.hybrid.estimates import ByPattern

@@ -9,8 +9,8 @@ import numpy as np
 from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.questions import Evidence, Method, Question, members
-from symbcpd.inference.core.results import Accuracy, Answer, Spread
-from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
+from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.hybrid.point_masses.bounds import Ceiling
 from symbcpd.inference.hybrid.point_masses.detection import fixers, loosened
@@ -77,7 +77,7 @@ class TargetLayout:
         margins = {}
         for target, (features, shape, pairs) in self._places.items():
             mean, margins[target] = (each[:, features].reshape(-1, *shape) for each in (found.means, errors))
-            nodes[target] = Spread(mean, found.covs[:, pairs].reshape(-1, *shape * 2)) if pairs else mean
+            nodes[target] = MeanCov(mean, found.covs[:, pairs].reshape(-1, *shape * 2)) if pairs else mean
         return Answer(found.logs, nodes, accuracy=Accuracy("estimated", facts, margins))
 
 
@@ -233,7 +233,7 @@ class ByPattern:
             if isinstance(parts[0], Mapping):
                 return {key: joined([part[key] for part in parts]) for key in parts[0]}
             if isinstance(parts[0], tuple):
-                return Spread(joined([part.mean for part in parts]), joined([part.cov for part in parts]))
+                return MeanCov(joined([part.mean for part in parts]), joined([part.cov for part in parts]))
             return np.concatenate(parts)[order]
 
         known: list[Any] = [answer.accuracy for answer in answers]

@@ -13,13 +13,12 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
-from symbcpd.inference.core.missing import check_gaps
+from symbcpd.inference.core.description import Description
+from symbcpd.inference.core.missing import check_missing
+from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral_of
 from symbcpd.inference.core.questions import Evidence, Question
-from symbcpd.inference.core.results import Answer, Blend, Spread
-from symbcpd.inference.discrete.description import Description
-from symbcpd.inference.discrete.diagnostics import undefined_among
-from symbcpd.inference.discrete.fallbacks import Arrays, Settings
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion, Situation, integral_of
+from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
+from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
 from symbcpd.inference.kalman import programs
@@ -79,11 +78,13 @@ class _Cluster:
             2 + sum(len(each) * (len(each) + 1) for each in self.reporter.places.values())
         )
 
-    def __call__(self, evidence: Evidence, checked: bool) -> tuple[np.ndarray, np.ndarray, dict[str, Spread]]:
+    def __call__(
+        self, evidence: Evidence, checked: bool
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, MeanCov]]:
         """For each case and joint state: the log-likelihood, its rank, and the targets' moments."""
         cases, task = evidence.cases, self.reporter.task
         system, rows = task.problem.plan, self.count * cases.rows
-        check_gaps(task.problem.readings, cases, evidence.place)
+        check_missing(task.problem.readings, cases, evidence.place)
         # All cases in one joint state stand together, since their covariances tend to be the same.
         states = dict(
             zip(self.switches, np.indices(self.shape).reshape(len(self.shape), self.count), strict=True)
@@ -113,7 +114,7 @@ class _Cluster:
             return values.reshape(self.count, cases.rows, *values.shape[1:]).swapaxes(0, 1)
 
         spreads = self.reporter.spreads(outputs)
-        moments = {name: Spread(*map(by_case, spread)) for name, spread in spreads.items()}
+        moments = {name: MeanCov(*map(by_case, spread)) for name, spread in spreads.items()}
         return by_case(levels), by_case(outputs[programs.RANK.name]), moments
 
 
@@ -135,7 +136,7 @@ def _linked(network: Network, random: set[str]) -> Iterator[set[str]]:
             yield group
 
 
-def blend(weights: np.ndarray, components: Spread) -> Blend:
+def blend(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
     """The mixture with these weights, of shape (rows, components). A component of weight 0 may be NaN."""
     counts = np.asarray(weights != 0, bool)[..., None]
     means, covs = np.where(counts, components.mean, 0), np.where(counts[..., None], components.cov, 0)
@@ -145,14 +146,14 @@ def blend(weights: np.ndarray, components: Spread) -> Blend:
     mean = origin + (weights[..., None] * (means - origin[:, None])).sum(axis=1)
     apart = means - mean[:, None]
     cov = (weights[..., None, None] * (covs + apart[..., :, None] * apart[..., None, :])).sum(axis=1)
-    return Blend(mean, cov, weights, components)
+    return MixtureMoments(mean, cov, weights, components)
 
 
-def as_given(column: np.ndarray, exact: bool = False) -> Spread:
+def as_given(column: np.ndarray, exact: bool = False) -> MeanCov:
     """The moments of a node whose values are known."""
     mean = column.reshape(len(column), -1)
     cov = np.zeros((*mean.shape, mean.shape[1]), int if exact else float)
-    return Spread(to_exact(mean), to_exact(cov)) if exact else Spread(mean.copy(), cov)
+    return MeanCov(to_exact(mean), to_exact(cov)) if exact else MeanCov(mean.copy(), cov)
 
 
 def delicate_evidence(network: Network, question: Question) -> set[str]:
@@ -251,7 +252,7 @@ class Mixtures:
         self,
         cases: Observations,
         tables: Mapping[Any, np.ndarray],
-        moments: Mapping[_Cluster, Mapping[str, Spread]],
+        moments: Mapping[_Cluster, Mapping[str, MeanCov]],
     ) -> dict[Any, Any]:
         results: dict[Any, Any] = dict(tables)
         certain = np.full((cases.rows, 1), sp.S.One if self.question.exact else 1.0)
@@ -260,7 +261,7 @@ class Mixtures:
             results |= {name: blend(weights, spread) for name, spread in spreads.items()}
         for name in (each for each in self.question.targets if each not in results):
             mean, cov = as_given(cases.columns[str(name)], self.question.exact)
-            results[name] = Blend(mean, cov, certain, Spread(mean[:, None], cov[:, None]))
+            results[name] = MixtureMoments(mean, cov, certain, MeanCov(mean[:, None], cov[:, None]))
         return {target: results[target] for target in self.question.targets}
 
     def describe(self) -> Description:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
+from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.results import Accuracy, Answer
-from symbcpd.inference.discrete.description import Description
 from symbcpd.inference.hybrid.structure import obstacles, pruned, with_inputs
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.matrices import Shocks
 from symbcpd.inference.kalman.rounding import Means, terms_of
 from symbcpd.inference.kalman.ud_factors import (

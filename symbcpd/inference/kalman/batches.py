@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from symbcpd.inference.core.missing import steps_of
-from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Recursion, Settings
-from symbcpd.inference.discrete.plan.planner import Situation
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.problem import Situation
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings
 from symbcpd.inference.kalman.filtering import TABLE
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, Problem, System

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.agreement import Agreement
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.matrices import Matrices, size_of_terms

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import partials
-from symbcpd.inference.discrete.recursions.programs import slope_of
+from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 from symbcpd.inference.kalman.programs import Smoother, chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
@@ -50,7 +50,8 @@ class _Adjoint:
         self.own_information, self.own_link = zeros("information", p, p), zeros("link", p, n)
         for tensor in parameters:
             body.set(
-                slope_of(tensor)[tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))], 0
+                gradient_of(tensor)[tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))],
+                0,
             )
 
     def refresh(self, row: UdFactorWriter) -> None:
@@ -118,7 +119,7 @@ class _Adjoint:
 
         def add(entry: Entry, amount: sp.Expr) -> None:
             if entry.tensor in self.parameters:
-                total = slope_of(entry.tensor)[entry.index]
+                total = gradient_of(entry.tensor)[entry.index]
                 row.set(total, total + amount)
 
         for table, places in matrix.tables:
@@ -129,7 +130,7 @@ class _Adjoint:
 
     def finish(self) -> None:
         i, j = axes("ij", self.forward.memory, self.forward.memory)
-        mean, covariance = map(slope_of, start_tensors(self.forward.memory))
+        mean, covariance = map(gradient_of, start_tensors(self.forward.memory))
         if self.forward.resume:
             return
         self.forward.body.set(mean[i], self.score[i])
@@ -142,7 +143,7 @@ def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Progra
     adjoint.smoother.backward(adjoint.refresh, adjoint.each_row)
     adjoint.finish()
     return adjoint.forward.program(
-        "gradient", [*map(slope_of, parameters), *[SHRINKAGE] * bool(adjoint.forward.watch)]
+        "gradient", [*map(gradient_of, parameters), *[SHRINKAGE] * bool(adjoint.forward.watch)]
     )
 
 
@@ -158,7 +159,7 @@ def slopes_of(
     problem: Problem, outputs: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[Coefficient, np.ndarray]]:
     """Each coefficient, with the slope that the program found for all sequences together."""
-    slopes = {each.name: outputs[slope_of(each).name].sum(axis=0) for each in differentiable(problem)}
+    slopes = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
     for name in dict.fromkeys(name for name, _, _ in problem.plan.slice):
         if problem.network.nodes[name].initial == "stationary":
             _through_start(problem, name, slopes)

@@ -8,17 +8,16 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.inference.core.missing import check_gaps, steps_of
-from symbcpd.inference.core.results import Answer, Spread
-from symbcpd.inference.discrete.description import Description
+from symbcpd.inference.core.chain_rule import chain_rule
+from symbcpd.inference.core.description import Description
+from symbcpd.inference.core.missing import check_missing, extend, steps_of
+from symbcpd.inference.core.problem import Joint, Situation
+from symbcpd.inference.core.results import Answer, MeanCov, Names
+from symbcpd.inference.core.runtime import KEY, Arrays, Memo, Recursion, Settings, total_of
+from symbcpd.inference.core.streaming import Together, Window
 from symbcpd.inference.discrete.equations import Read, Recursions
-from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Recursion, Settings, total_of
-from symbcpd.inference.discrete.forecast import Forecast, extend
-from symbcpd.inference.discrete.gradient import chain_rule
-from symbcpd.inference.discrete.method import FiniteMethod, Names
-from symbcpd.inference.discrete.plan.planner import Joint, Situation
-from symbcpd.inference.discrete.recursions.programs import KEY
-from symbcpd.inference.discrete.streaming import Together, Window
+from symbcpd.inference.discrete.forecast import Forecast
+from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.recognition import Division, divide
 from symbcpd.inference.kalman.running import Joints, Reporter, Task
@@ -131,7 +130,7 @@ class KalmanMethod:
             return self.question(joints, programs.filtering), others
         return self.question(joints, programs.smoothing, lag), others
 
-    def _moments(self, question: Reporter | None, data: Observations) -> tuple[Any, dict[str, Spread]]:
+    def _moments(self, question: Reporter | None, data: Observations) -> tuple[Any, dict[str, MeanCov]]:
         if question is None:
             return self._zero, {}
         loglik, outputs = question.task(data)
@@ -161,7 +160,7 @@ class KalmanMethod:
         loglik, spreads = self._moments(question, data)
         later = data.as_given(steps_of(data.lengths) > 0)
         pairs = {
-            name: Spread(*(data.as_given(part)[later] for part in each)) for name, each in spreads.items()
+            name: MeanCov(*(data.as_given(part)[later] for part in each)) for name, each in spreads.items()
         }
         return self._joined(loglik, pairs, lambda rest: rest.pairwise(data, others))
 
@@ -256,13 +255,15 @@ class KalmanMethod:
         loglik, spreads = self._zero, {}
         if question := method._memo(method.forecast_question, steps, capacity):
             readings = question.task.problem.readings
-            check_gaps(readings, data, data.place)
+            check_missing(readings, data, data.place)
             extended, _, place = extend(data, steps, inputs)
-            check_gaps((each for each in readings if each.child in (None, *question.places)), extended, place)
+            check_missing(
+                (each for each in readings if each.child in (None, *question.places)), extended, place
+            )
             loglik, outputs = question.task.run(extended, place, {})
             for name, spread in question.spreads(outputs, capacity).items():
                 parts = (part[:, capacity - steps : capacity] for part in spread)
-                spreads[name] = Spread(*(part.reshape(-1, *part.shape[2:]) for part in parts))
+                spreads[name] = MeanCov(*(part.reshape(-1, *part.shape[2:]) for part in parts))
         withheld = dict.fromkeys(self.network.nodes, _UNKNOWN_PARENT)
         withheld |= {name: "it is an input" for name, node in self.network.nodes.items() if node.input}
 

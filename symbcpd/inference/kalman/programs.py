@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from symbcpd.inference.discrete.recursions.programs import KEY, RUNNING
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING
 from symbcpd.inference.kalman.backward_rounding import BackwardWatch
 from symbcpd.inference.kalman.filtering import ATOMS, Hook, KalmanFilterWriter, nothing
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.kalman.ill_conditioned import delicate
 from symbcpd.network.ancestry import closure, descendants
 from symbcpd.network.graph import Network, Node

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import LimitError
-from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, BoundProblem, Recursion, Settings
-from symbcpd.inference.discrete.plan.planner import Planned, Situation
-from symbcpd.inference.discrete.recursions.programs import KEY
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.problem import Planned, Situation
+from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Attempt, BoundProblem, Recursion, Settings
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import DOUBT, MOST_SHRINKAGE, SHRINKAGE, UNFACTORED, rounded_state

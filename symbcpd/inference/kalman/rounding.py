@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.innovations import Sizes
 from symbcpd.inference.kalman.matrices import Shocks
 from symbcpd.inference.kalman.ud_factors import (

@@ -8,13 +8,19 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.core.missing import check_gaps
-from symbcpd.inference.core.results import Spread
-from symbcpd.inference.discrete.diagnostics import first_fault, refuse_impossible
-from symbcpd.inference.discrete.fallbacks import Arrays, Attempt, Recursion, Settings, is_undefined, total_of
-from symbcpd.inference.discrete.plan.planner import Joint
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
-from symbcpd.inference.discrete.streaming import Place
+from symbcpd.inference.core.faults import first_fault, refuse_impossible
+from symbcpd.inference.core.missing import Place, check_missing
+from symbcpd.inference.core.problem import Joint
+from symbcpd.inference.core.results import MeanCov
+from symbcpd.inference.core.runtime import (
+    LOGLIK,
+    Arrays,
+    Attempt,
+    Recursion,
+    Settings,
+    is_undefined,
+    total_of,
+)
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
 from symbcpd.inference.kalman.reruns import Checked
@@ -67,7 +73,7 @@ class Task:
     def __call__(self, data: Observations, *, allow_zero: bool = False, **further: Any) -> tuple[Any, Arrays]:
         """The log-likelihood and the outputs. `further` holds inputs that are given for each sequence."""
         if self.problem.readings:
-            check_gaps(self.problem.readings, data, data.place)
+            check_missing(self.problem.readings, data, data.place)
         return self.run(data, data.place, further, allow_zero=allow_zero)
 
     def run(
@@ -149,10 +155,10 @@ class Reporter:
         self.task = Task(problem, settings, recursion, tuple(dict.fromkeys(self.places.values())), *options)
         self._names: dict[int | None, dict[str, list[str]]] = {}
 
-    def spreads(self, outputs: Arrays, last: int | None = None) -> dict[str, Spread]:
+    def spreads(self, outputs: Arrays, last: int | None = None) -> dict[str, MeanCov]:
         if last not in self._names:
             self._names[last] = {
                 name: [tensor.name for tensor in programs.moments_of(places, last)]
                 for name, places in self.places.items()
             }
-        return {name: Spread(outputs[mean], outputs[cov]) for name, (mean, cov) in self._names[last].items()}
+        return {name: MeanCov(outputs[mean], outputs[cov]) for name, (mean, cov) in self._names[last].items()}

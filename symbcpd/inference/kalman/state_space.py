@@ -13,8 +13,8 @@ import sympy as sp
 from symbcpd.errors import LimitError, located
 from symbcpd.inference.core.coefficients import Coefficient, forms_of
 from symbcpd.inference.core.factors import data_conditions
-from symbcpd.inference.core.missing import Reading
-from symbcpd.inference.discrete.plan.planner import Situation, column_of
+from symbcpd.inference.core.missing import ParentRead
+from symbcpd.inference.core.problem import Situation, column_of
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.system import (
     SMALLEST_SD,
@@ -105,7 +105,7 @@ class _Builder:
         self.network, self.situation, self.random = division.network, situation, division.random
         self.nodes = [self.network.nodes[name] for name in division.gaussian]
         self.coefficients: dict[str, Coefficient] = {}
-        self.readings: list[Reading] = []
+        self.readings: list[ParentRead] = []
         self.tables: dict[tuple[str, tuple[tuple[str, int], ...], bool], dict[Any, sp.Expr]] = {}
         self.patches: dict[str, list[Patch]] = {"offsets": [], "slopes": [], "noise": []}
         self.correlated = False
@@ -199,7 +199,7 @@ class _Builder:
             formula = where(missing(value), 0, value)
             self.patches["offsets"] += [Patch(phase, (self.place[scalar],), formula) for phase in phases]
         if node.name in self.random and node.name in self.situation.incomplete:
-            self.readings.append(Reading(node.name, None, 0, None, False, 0, node.reach))
+            self.readings.append(ParentRead(node.name, None, 0, None, False, 0, node.reach))
 
     def _cells(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Cell, sp.Expr]:
         """The entries that one row of a CPD fills."""
@@ -268,7 +268,7 @@ class _Builder:
                 if parent.states or symbol in used:
                     element = at if parent.size else None
                     self.readings.append(
-                        Reading(parent.name, element, parent.lag, node.name, is_optional, first, stop)
+                        ParentRead(parent.name, element, parent.lag, node.name, is_optional, first, stop)
                     )
 
     def _patches(

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import LimitError
+from symbcpd.inference.core.missing import Place
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Recursion, Settings
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
-from symbcpd.inference.discrete.streaming import Place
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Memo, Recursion, Settings
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import rounded_state

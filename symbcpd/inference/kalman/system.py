@@ -11,7 +11,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.discrete.plan.planner import Planned
+from symbcpd.inference.core.problem import Planned
 from symbcpd.kernels.ir.program import Entry, Tensor
 
 SMALLEST_SD = sp.Rational(1, 10**150)

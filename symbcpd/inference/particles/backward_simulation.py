@@ -14,8 +14,8 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.discrete.fallbacks import Arrays
-from symbcpd.inference.discrete.plan.planner import axis_of, column_of
+from symbcpd.inference.core.problem import axis_of, column_of
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.kalman.ud_factors import axes, equal, less, size_of
 from symbcpd.inference.particles.joint import Joining, Joint
 from symbcpd.inference.particles.log_densities import RankedLogDensity

@@ -12,11 +12,11 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, LimitError, ModelError, located
 from symbcpd.inference.core.mixture_reduction import merged_by, owners_for, roots_of
-from symbcpd.inference.core.results import Accuracy, Answer
-from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.core.results import Accuracy, Answer, Names
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
 from symbcpd.inference.particles.joint import WORN
-from symbcpd.inference.particles.method import FilterOutcome, Names, ParticleMethod, Sequence, forward
+from symbcpd.inference.particles.method import FilterOutcome, ParticleMethod, Sequence, forward
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.propagate import (
     WEIGHT,

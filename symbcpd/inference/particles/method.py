@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.core.results import Accuracy, Answer, Spread
-from symbcpd.inference.discrete.description import Description, listing
-from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
-from symbcpd.inference.discrete.forecast import extend
+from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.missing import extend
+from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.particles.backward_simulation import LONGEST_LINK, PATHS_AT_ONCE, Backward, reach_of
 from symbcpd.inference.particles.degeneracy import (
     HEALTH,
@@ -163,7 +163,7 @@ class ParticleMethod(Wanting):
         for name in run.roles.wanted:
             if (mean := outputs.get(estimate_of(name, "mean"))) is not None:
                 cov = outputs.get(estimate_of(name, "cov"))
-                nodes[name] = mean if cov is None else Spread(mean, cov)
+                nodes[name] = mean if cov is None else MeanCov(mean, cov)
         loglik = float(sum(outcome.progress.loglik for outcome in outcomes))
         accuracy = self.accuracy(run, [outcome.progress for outcome in outcomes], outputs, place, rows)
         return Answer(loglik, nodes, self._withheld, accuracy)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.discrete.fallbacks import Arrays
-from symbcpd.inference.discrete.plan.planner import axis_of
+from symbcpd.inference.core.problem import axis_of
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import COLLAPSES, WATCHED
 from symbcpd.inference.particles.propagate import WEIGHT, gaussian_state, lagged, past_of, remembered
 from symbcpd.inference.particles.rao_blackwell import Roles

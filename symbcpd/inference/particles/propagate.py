@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.discrete.plan.planner import axis_of, column_of
+from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.kalman.ud_factors import axes, equal, less
 from symbcpd.inference.particles.joint import Joining, Joint, carried_gaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity

@@ -9,8 +9,8 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.core.missing import is_missing
-from symbcpd.inference.discrete.fallbacks import Arrays, Memo, Settings
-from symbcpd.inference.discrete.plan.planner import column_of
+from symbcpd.inference.core.problem import column_of
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.particles.degeneracy import HEALTH, VARIANCE
 from symbcpd.inference.particles.misses import Misses, extremes_of
 from symbcpd.inference.particles.population import Population

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from symbcpd.inference.core.results import Accuracy
-from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import (
     COLLAPSED,
     HEALTH,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.discrete.plan.planner import axis_of, column_of
+from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.kalman.ud_factors import axes, equal, less
 from symbcpd.inference.particles.misses import extremes_of
 from symbcpd.inference.particles.population import NORM, Population

@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.discrete.plan.planner import column_of
+from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws

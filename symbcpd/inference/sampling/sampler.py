@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.discrete.plan.planner import column_of
+from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
 from symbcpd.inference.sampling.drawing import Fault
 from symbcpd.inference.sampling.program import FAULT, KEY, OFFSET, SOUND_ROWS, derive, drawn

@@ -8,20 +8,13 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.factors import logs_of
-from symbcpd.inference.core.missing import check_gaps
-from symbcpd.inference.core.results import Spread
-from symbcpd.inference.discrete.fallbacks import (
-    Arrays,
-    Attempt,
-    Job,
-    Recursion,
-    Settings,
-    semirings_for,
-    total_of,
-)
-from symbcpd.inference.discrete.plan.planner import Joint, Problem, Situation, build_problem
+from symbcpd.inference.core.missing import check_missing
+from symbcpd.inference.core.problem import Joint, Situation
+from symbcpd.inference.core.results import MeanCov
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings, gradient_of, total_of
+from symbcpd.inference.discrete.fallbacks import Job, semirings_for
+from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK
 from symbcpd.inference.discrete.running import inputs_of, sequences_of
 from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.kalman import gradient
@@ -82,7 +75,7 @@ class Problems:
 
     def check(self, data: Observations) -> None:
         for problem in filter(None, (self.finite, self.gaussian)):
-            check_gaps(problem.readings, data, data.place)
+            check_missing(problem.readings, data, data.place)
 
 
 class _Given(NamedTuple):
@@ -151,7 +144,7 @@ class Shard:
         for problem, kernel, tensors in self._slopes:
             outputs = self._run(problem, kernel, arrays)
             logliks.append(outputs[LOGLIK.name])
-            slopes |= {tensor.name: outputs[programs.slope_of(tensor).name] for tensor in tensors}
+            slopes |= {tensor.name: outputs[gradient_of(tensor).name] for tensor in tensors}
         return logliks, slopes
 
     def logliks(self, arrays: Arrays) -> np.ndarray:
@@ -210,7 +203,7 @@ class Shard:
     def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
         """By position among the designs."""
         data, posteriors = self._part.data, {}
-        spreads: dict[Any, Spread] = {}
+        spreads: dict[Any, MeanCov] = {}
         if self._smoother:
             job, names = self._smoother
             outputs = self._run(job.problem, job, arrays)

@@ -9,8 +9,8 @@ import numpy as np
 
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.missing import UnsummableMissingValue, is_missing, steps_of
-from symbcpd.inference.discrete.fallbacks import Settings
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.core.problem import NoExactRecursion
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.learning.em.e_step import Problems, WeightedSequences
 from symbcpd.learning.em.shards import cut, cut_groups
 from symbcpd.network.ancestry import closure

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.discrete.fallbacks import Arrays, Settings
-from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node, through_start
-from symbcpd.inference.discrete.plan.planner import Problem, stationary_label
-from symbcpd.inference.discrete.recursions.programs import slope_of
+from symbcpd.inference.core.chain_rule import table_of_node, through_start
+from symbcpd.inference.core.problem import stationary_label
+from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
+from symbcpd.inference.discrete.gradient import stationary_chains
+from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.system import start_tensors
 from symbcpd.learning.em.e_step import Problems, Shard
@@ -92,7 +93,7 @@ class _Gaussian:
         self._positions = {name: space.sheet.array(each) for name, each in problem.coefficients.items()}
         nodes = (problem.network.nodes[name] for name, _, _ in problem.plan.slice)
         self._is_stationary = any(node.initial == "stationary" for node in nodes)
-        self._outputs = {slope_of(each).name: each.name for each in gradient.differentiable(problem)}
+        self._outputs = {gradient_of(each).name: each.name for each in gradient.differentiable(problem)}
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, Any]:
         arrays = {name: values[positions] for name, positions in self._positions.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.discrete.fallbacks import Arrays
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.learning.em.e_step import Found, Shard, WeightedSequences
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.parallel import Workers

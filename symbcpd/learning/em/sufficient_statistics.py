@@ -11,8 +11,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.missing import steps_of
-from symbcpd.inference.core.results import Spread
-from symbcpd.inference.discrete.plan.planner import Joint
+from symbcpd.inference.core.problem import Joint
+from symbcpd.inference.core.results import MeanCov
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.observations import Observations
@@ -92,7 +92,7 @@ class Gatherer:
         return found if posterior is None else found * posterior[(slice(None), *unsure)].T
 
     def __call__(
-        self, weights: np.ndarray, posteriors: Mapping[Joint, np.ndarray], spreads: Mapping[Joint, Spread]
+        self, weights: np.ndarray, posteriors: Mapping[Joint, np.ndarray], spreads: Mapping[Joint, MeanCov]
     ) -> SufficientStatistics:
         design, size = self._design, len(self._design.columns)
         spread = spreads.get(self.gaussian)

@@ -19,7 +19,7 @@ import numpy as np
 
 from symbcpd.errors import CollapseWarning, DataError, Error
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.grid.tables import NoGrid
 from symbcpd.learning.optimise import response_surface

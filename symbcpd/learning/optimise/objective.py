@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import ModelError
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.em.e_step import WeightedSequences
 from symbcpd.learning.em.enumeration import Filler, Names

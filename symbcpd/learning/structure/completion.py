@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.inference.core.missing import is_missing
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide

@@ -9,9 +9,9 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.inference.core.missing import UnsummableMissingValue, steps_of
+from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.questions import Evidence, Question
-from symbcpd.inference.discrete.fallbacks import Settings
-from symbcpd.inference.discrete.plan.planner import NoExactRecursion
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.learning.structure.building import layout_of

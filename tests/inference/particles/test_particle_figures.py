@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import symbcpd as sc
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Methods
 from tests.inference.kalman.test_against_joint import stages
 from tests.oracles.gaussian import Law, Part, layout

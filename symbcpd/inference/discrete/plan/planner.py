@@ -1,10 +1,10 @@
 """From a network and what is known of the data, the plan for summing out its finite nodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,12 +20,23 @@ from symbcpd.inference.core.factors import (
     Lookup,
     Tabulated,
     data_conditions,
-    logs_of,
 )
-from symbcpd.inference.core.missing import Reading
+from symbcpd.inference.core.missing import ParentRead
+from symbcpd.inference.core.problem import (
+    Joint,
+    NoExactRecursion,
+    Planned,
+    Situation,
+    axis_of,
+    column_of,
+    integral_of,
+    scope_of,
+    stationary_label,
+    weights_of,
+)
 from symbcpd.inference.discrete.plan.elimination_order import MAX_TABLE, eliminate, entries, too_large
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
-from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
+from symbcpd.kernels.ir.program import Axis, Entry, constant, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
@@ -39,54 +50,6 @@ from symbcpd.symbolic.reader import lagged_name
 _MAX_CARRIED = 60  # NumPy's arrays have at most 64 axes
 _MAX_DERIVED_START = 4
 _SPARSE = 0.5  # zeros are worth skipping once they are this share of a table
-
-AnyPlan = TypeVar("AnyPlan")
-Joint = tuple[tuple[str, int], ...]
-"""Finite variables, each a node's name and a lag."""
-
-
-class NoExactRecursion(ModelError):
-    """The question needs an integral over a continuous node."""
-
-
-class Situation(NamedTuple):
-    """All that a plan depends on besides the network."""
-
-    observed: tuple[str, ...]
-    incomplete: frozenset[str] = frozenset()
-    wanted: tuple[Joint, ...] = ()
-    """The variables whose joint posteriors will be asked for."""
-    exact: bool = False
-    derived: bool = False
-    """Keep the parameters in a continuous node's stationary start, so that it can be differentiated."""
-    soft: tuple[str, ...] = ()
-    """The finite nodes whose states the data weighs, in a `weights_of` column each."""
-    integrals: tuple[tuple[str, ...], ...] = ()
-    """Finite nodes whose joint states the data weighs, each group in its `integral_of` columns."""
-
-
-@dataclass(frozen=True, eq=False)
-class Planned(Generic[AnyPlan]):
-    """A plan, with the numbers that its programs take."""
-
-    network: Network
-    situation: Situation
-    plan: AnyPlan
-    coefficients: dict[str, Coefficient]
-    """By the name of their tensors."""
-    readings: tuple[Reading, ...]
-    """Where a gap in the data would leave an integral that the plan cannot do."""
-
-    def values(self, tensors: Sequence[Tensor]) -> dict[str, np.ndarray]:
-        logs = {logs_of(each.tensor).name: each for each in self.coefficients.values()}
-
-        def value(name: str) -> np.ndarray:
-            if name in logs:
-                return logs[name].logs
-            return self.coefficients[name].exact if self.situation.exact else self.coefficients[name].floats
-
-        with located(self.network.source):
-            return {tensor.name: value(tensor.name) for tensor in tensors}
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,35 +76,6 @@ class Problem(Planned[Plan]):
         """Whether the values plainly make one. Others show only when the data arrives."""
         cases = (case for step in self.plan.steps for term in step.terms for case in term.cases)
         return any(self._has_zero(spread) for case in cases for spread in case.distribution.spreads)
-
-
-def axis_of(variable: Variable) -> Axis:
-    return Axis(variable.label, len(variable.coordinates))
-
-
-def scope_of(network: Network, joint: Joint) -> Scope:
-    return tuple(axis_of(network.nodes[name].lagged(lag)) for name, lag in joint)
-
-
-def stationary_label(name: str, row: int) -> str:
-    """The name of the coefficient that holds a finite node's stationary CPD in a row."""
-    return f"stationary {row} {name}"
-
-
-def column_of(variable: Variable) -> Tensor:
-    shape = () if variable.size is None else (variable.size,)
-    return Tensor(f"data {variable.name}", shape, integer=bool(variable.states), rows=True)
-
-
-def weights_of(variable: Variable) -> Tensor:
-    """Soft evidence: a likelihood for each state, of at most 1."""
-    return Tensor(f"weights `{variable.name}`", (len(variable.coordinates),), rows=True)
-
-
-def integral_of(at: int, joint: Sequence[Variable]) -> tuple[Tensor, Tensor]:
-    """The log of what integrating out some continuous nodes leaves in each joint state, and its rank."""
-    shape = [len(variable.coordinates) for variable in joint]
-    return Tensor(f"integral `{at}`", shape, rows=True), Tensor(f"rank `{at}`", shape, rows=True)
 
 
 def build_problem(network: Network, situation: Situation) -> Problem:
@@ -388,11 +322,11 @@ class _RecursionPlanner:
             else term
         )
 
-    def _readings(self) -> Iterator[Reading]:
+    def _readings(self) -> Iterator[ParentRead]:
         incomplete = self.situation.incomplete
         for node in self.nodes:
             if node.name in incomplete and node.states and node.initial == "given":
-                yield Reading(node.name, None, 0, None, False, 0, node.reach)
+                yield ParentRead(node.name, None, 0, None, False, 0, node.reach)
             if not any(parent.name in incomplete and not parent.states for parent in node.parents):
                 continue
             start = node.reach if node.initial is not None else 0
@@ -407,7 +341,9 @@ class _RecursionPlanner:
                         if parent.name in incomplete and symbol in used:
                             element = at if parent.size else None
                             optional = node.name not in self.depth
-                            yield Reading(parent.name, element, parent.lag, node.name, optional, first, stop)
+                            yield ParentRead(
+                                parent.name, element, parent.lag, node.name, optional, first, stop
+                            )
 
 
 def _symbols_read(forms: list[CpdForm]) -> set[sp.Basic]:

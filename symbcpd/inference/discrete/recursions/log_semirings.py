@@ -9,8 +9,10 @@ from typing import ClassVar
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, Factor, Lookup
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring, SemiringElement, equal, less
+from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of

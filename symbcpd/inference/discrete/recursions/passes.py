@@ -6,9 +6,10 @@ from functools import cache
 import sympy as sp
 
 from symbcpd.inference.core.factors import Densities
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
-from symbcpd.inference.discrete.recursions.semirings import LOGLIK, Semiring, SemiringElement, assign
+from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement, assign
 from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import (

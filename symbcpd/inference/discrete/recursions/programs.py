@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import Lookup, chained, partials
+from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
 from symbcpd.inference.discrete.recursions.passes import (
@@ -18,14 +20,7 @@ from symbcpd.inference.discrete.recursions.passes import (
     Passes,
     posterior_of,
 )
-from symbcpd.inference.discrete.recursions.semirings import (
-    LOGLIK,
-    NEAR_TIES,
-    Semiring,
-    SemiringElement,
-    assign,
-    less,
-)
+from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
 from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import (
@@ -43,18 +38,9 @@ _FEW_STATES = 4
 # Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
 _NEAR, _RELATIVELY_NEAR = sp.Rational(1, 2**20), sp.Rational(1, 2**36)
 
-RUNNING = Tensor("running", rows=True)
-"""The log-likelihood of the rows so far."""
-KEY = Tensor("key", integer=True)
-"""What makes one sequence's random draws differ from another's."""
-
 
 def path_of(axis: Axis, draws: Scope = ()) -> Tensor:
     return Tensor(f"path {axis.name}", [each.size for each in draws], integer=True, rows=True)
-
-
-def slope_of(parameter: Tensor) -> Tensor:
-    return Tensor(f"slope {parameter.name}", parameter.shape)
 
 
 def likelihood(plan: Plan, semiring: Semiring, *, seams: bool = False) -> Program:
@@ -262,7 +248,7 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
 
     def add(block: Block, entry: Entry, amount: sp.Expr) -> None:
         if entry.tensor in tracked:
-            slope = slope_of(entry.tensor)[entry.index]
+            slope = gradient_of(entry.tensor)[entry.index]
             scope = tuple(index for index in entry.index if isinstance(index, Axis))
             if not set(axes_of(amount)) <= set(scope):
                 amount = block.let("slope", scope, amount, "sum")
@@ -297,9 +283,9 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
     tracked, reached = dict.fromkeys([*parameters, *(part.tensor for part in parts)]), set[Tensor]()
     for tensor in tracked:
         axes = tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))
-        body.set(slope_of(tensor)[axes], 0)
+        body.set(gradient_of(tensor)[axes], 0)
     recursion.backward(row)
     for part, formula in reversed(parts.items()):
         for entry, inner in partials(formula) if part.tensor in reached else ():
-            add(body, entry, chained(slope_of(part.tensor)[part.index], inner))
-    return recursion.program("gradient", [slope_of(parameter) for parameter in parameters])
+            add(body, entry, chained(gradient_of(part.tensor)[part.index], inner))
+    return recursion.program("gradient", [gradient_of(parameter) for parameter in parameters])

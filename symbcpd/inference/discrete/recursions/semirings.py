@@ -9,7 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup
+from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.recursions.factorial import separate
 from symbcpd.inference.discrete.recursions.whitening import whitened
 from symbcpd.kernels.ir.builder import Block
@@ -24,8 +26,6 @@ LOSS = _TWO**-1000
 TOLERANCE = _TWO**-50
 """The share of the likelihood that may be in doubt."""
 
-LOGLIK = Tensor("loglik")
-"""The logs of all that has been divided out of the message so far; in the end, the log-likelihood."""
 NEAR_TIES = Tensor("near ties")
 """How many choices along a best path were so close that rounding may have decided them."""
 _DOUBT = Tensor("doubt")[()]
@@ -70,14 +70,6 @@ def assign(block: Block, target: SemiringElement, source: SemiringElement) -> No
     for out, expr in zip(target, source, strict=True):
         if out is not _ZERO:
             block.set(out, expr)
-
-
-def equal(left: sp.Expr, right: Any) -> sp.Basic:
-    return sp.Eq(left, right, evaluate=left.is_number)
-
-
-def less(left: sp.Expr, right: Any) -> sp.Basic:
-    return sp.Lt(left, right, evaluate=False)
 
 
 @dataclass(frozen=True)

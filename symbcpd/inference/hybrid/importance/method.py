@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
+from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.description import Description
-from symbcpd.inference.discrete.fallbacks import Arrays, Settings
+from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal
 from symbcpd.inference.hybrid.importance.population_monte_carlo import Adaptation
 from symbcpd.inference.hybrid.point_masses.detection import fixers

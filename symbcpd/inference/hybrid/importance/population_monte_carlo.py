@@ -16,7 +16,7 @@ from scipy import special
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.questions import Evidence, Question
-from symbcpd.inference.discrete.fallbacks import Arrays, Settings
+from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal, select
 from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective, fitted
 from symbcpd.inference.hybrid.point_masses.bounds import Ceiling

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError, Error
+from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
-from symbcpd.inference.core.results import Accuracy, Answer, Spread
-from symbcpd.inference.discrete.description import Description
-from symbcpd.inference.discrete.fallbacks import Settings
+from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
+from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.loopy.messages import Budget, DensityMessage, LikelihoodMessage, log_sum
 from symbcpd.inference.hybrid.loopy.potentials import Potential
 from symbcpd.inference.hybrid.loopy.updates import Inbox, Sender
@@ -80,7 +80,7 @@ class Loopy:
             logliks = np.array([run.propagate() for run in runs])
             beliefs = {target: [run.result(str(target)) for run in runs] for target in self.question.targets}
         nodes: dict[Any, Any] = {
-            name: Spread(*map(np.array, zip(*found, strict=True)))
+            name: MeanCov(*map(np.array, zip(*found, strict=True)))
             if isinstance(found[0], tuple)
             else np.array(found)
             for name, found in beliefs.items()

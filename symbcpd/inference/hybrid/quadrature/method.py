@@ -6,10 +6,10 @@ Bounds on the density over whole boxes place the rules and bound their errors. N
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
+from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.discrete.description import Description
-from symbcpd.inference.discrete.fallbacks import Arrays, Settings
+from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal
 from symbcpd.inference.hybrid.point_masses.bounds import Ceiling
 from symbcpd.inference.hybrid.quadrature.bounds import LARGEST_VALUE, DensityBounds, axis_of

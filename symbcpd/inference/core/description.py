@@ -1,0 +1,26 @@
+"""The text of `Kernel.plan`, in the layout that all engines share."""
+
+from collections.abc import Mapping
+
+from symbcpd.inference.core.runtime import Settings
+
+_BACKENDS = {
+    None: "native vector code, but NumPy for the first calls of a small job",
+    "native": "native vector code",
+    "numpy": "NumPy",
+}
+
+
+class Description(str):
+    """Text that shows as itself at a prompt."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def listing(facts: Mapping[str, object], settings: Settings) -> str:
+    """A line for each fact that is not empty, and one for the backend."""
+    facts = {**facts, "backend": _BACKENDS[settings.backend if settings.may_compile else "numpy"]}
+    return "\n".join(f"{label:<12}{fact}" for label, fact in facts.items() if fact)
