@@ -18,37 +18,68 @@ from symbcpd.errors import (
 
 if TYPE_CHECKING:
     from symbcpd.api.divergence import Divergence, entropy, kl
+    from symbcpd.api.fit import Fit
+    from symbcpd.api.kernel import Kernel
     from symbcpd.api.learn import Learned, learn
     from symbcpd.api.model import Model, examples, load
-    from symbcpd.api.proofs import Proof, load_proof, normalise, prove, verify
+    from symbcpd.api.node import ModelNode
+    from symbcpd.api.proofs import ModelProof, Normaliser, Proof, load_proof, normalise, prove, verify
+    from symbcpd.api.query import Beliefs, Explained
+    from symbcpd.api.report import Report
+    from symbcpd.api.results import GaussianMixture, Gradient, Marginal, Moments, Path, Paths, Posterior
     from symbcpd.api.showcase import plot_example
-    from symbcpd.api.ucpd import unify
+    from symbcpd.api.stream import Stream
+    from symbcpd.api.ucpd import UnifiedDensity, unify
 
 # Loaded on first use, because importing SymPy takes longer than `--help` should.
 _HOMES = {
     "divergence": ("Divergence", "entropy", "kl"),
+    "fit": ("Fit",),
+    "kernel": ("Kernel",),
     "learn": ("Learned", "learn"),
     "model": ("Model", "examples", "load"),
-    "proofs": ("Proof", "load_proof", "normalise", "prove", "verify"),
+    "node": ("ModelNode",),
+    "proofs": ("ModelProof", "Normaliser", "Proof", "load_proof", "normalise", "prove", "verify"),
+    "query": ("Beliefs", "Explained"),
+    "report": ("Report",),
+    "results": ("GaussianMixture", "Gradient", "Marginal", "Moments", "Path", "Paths", "Posterior"),
     "showcase": ("plot_example",),
-    "ucpd": ("unify",),
+    "stream": ("Stream",),
+    "ucpd": ("UnifiedDensity", "unify"),
 }
 
 __all__ = [
     "ArgumentError",
+    "Beliefs",
     "CollapseError",
     "CollapseWarning",
     "DataError",
     "DataWarning",
     "Divergence",
     "Error",
+    "Explained",
+    "Fit",
     "FormulaError",
+    "GaussianMixture",
+    "Gradient",
+    "Kernel",
     "Learned",
     "LimitError",
+    "Marginal",
     "Model",
     "ModelError",
+    "ModelNode",
+    "ModelProof",
     "ModelWarning",
+    "Moments",
+    "Normaliser",
+    "Path",
+    "Paths",
+    "Posterior",
     "Proof",
+    "Report",
+    "Stream",
+    "UnifiedDensity",
     "entropy",
     "examples",
     "kl",

@@ -1,4 +1,4 @@
-"""How public objects show themselves."""
+"""Printing, notebook display, frames and figures, shared by the public objects."""
 
 import os
 import warnings
@@ -24,6 +24,7 @@ class Displayed:
     """Prints as a document, and is typeset in a notebook."""
 
     def blocks(self) -> list[Block]:
+        """The paragraphs, formulas and tables that show it."""
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -38,6 +39,7 @@ class Displayed:
 
 
 def frame(columns: Mapping[str, Any], index: Any) -> "pandas.DataFrame":
+    """A pandas frame; pandas is optional, so it is imported here."""
     try:
         import pandas
     except ImportError:
@@ -46,6 +48,7 @@ def frame(columns: Mapping[str, Any], index: Any) -> "pandas.DataFrame":
 
 
 def check_picture(path: str | os.PathLike[str]) -> None:
+    """Raise unless a picture may be saved at `path`."""
     if Path(path).suffix.lower() not in _PICTURES:
         raise Error(f"{path}: its ending names no format of a picture. Use one of {', '.join(_PICTURES)}.")
     check_destination(path, RESULT)

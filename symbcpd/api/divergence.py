@@ -1,4 +1,4 @@
-"""Divergence and entropy, as users call them."""
+"""`kl` and `entropy`."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ def entropy(
 
 
 def _pair(p: Any, q: Any) -> tuple[Distribution, Distribution]:
-    """With one symbol for each name: a name in text is the other side's symbol."""
+    """Both distributions. A name typed in one means the other's SymPy symbol of that name, if it has one."""
     first, second = _read("p", p), _read("q", q)
     named = {str(symbol): symbol for symbol in first.free_symbols}
     twins = {own: named[str(own)] for own in second.free_symbols if named.get(str(own), own) != own}

@@ -3,16 +3,15 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.api.kernel import Names, names_of, whole
-from symbcpd.api.model import Model
 from symbcpd.api.results import EstimatedLoglik, Loglik
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
+    from symbcpd.api.model import Model
+
 _ROWS_SHOWN = 60
 
 
@@ -38,16 +39,21 @@ class Fit(Displayed):
     guarantee = "estimated"
     """Even where `loglik` is exact, a higher maximum may exist."""
 
-    def __init__(self, model: Model, estimate: fitting.FittedNetwork) -> None:
+    def __init__(self, model: "Model", estimate: fitting.FittedNetwork) -> None:
         self._estimate = estimate
-        self.model = Model(_written(model.to_dict(), estimate))
+        self.model = type(model)(_written(model.to_dict(), estimate))
+        """The model with the fitted values."""
         loglik, stderr = estimate.loglik, estimate.stderr
         self.loglik = Loglik(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
+        """The fitted model's log-likelihood, with its own `guarantee` and `stderr`."""
         self.history = estimate.history
         """The log-likelihood at the winning start and after each iteration; with a prior, plus its log."""
         self.converged = estimate.converged
+        """Whether the values passed the test for a local maximum."""
         self.notes = estimate.notes
+        """Sentences on anything unusual, such as a value that grows without bound."""
         self.starts = estimate.starts
+        """The number of starting points that were tried."""
 
     @property
     def updates(self) -> dict[Any, Any]:
@@ -81,6 +87,7 @@ class Fit(Displayed):
         return self._by_name(estimate.errors())
 
     def fields(self) -> dict[str, Any]:
+        """Its fields for JSON."""
         names = ("loglik", "converged", "guarantee", "values", "stderr", "notes", "starts", "history")
         accuracy = {"loglik_guarantee": self.loglik.guarantee, "loglik_stderr": self.loglik.stderr}
         return {name: getattr(self, name) for name in names} | accuracy
@@ -100,8 +107,8 @@ class Fit(Displayed):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """A Matplotlib figure of `history`, also saved to `path` if that is given."""
-        climb = Series("", np.arange(len(self.history)), np.array(self.history, float), style="points")
-        return drawn([Chart("The best start", "iteration", "log-likelihood", [climb])], path)
+        history = Series("", np.arange(len(self.history)), np.array(self.history, float), style="points")
+        return drawn([Chart("The best start", "iteration", "log-likelihood", [history])], path)
 
     def blocks(self) -> list[Block]:
         outcome = "Converged" if self.converged else "Stopped"
@@ -143,38 +150,11 @@ def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     return layout
 
 
-@checked
-def fit(
-    model: Model,
-    data: Any,
-    lengths: Any = None,
-    *,
-    observed: Names = None,
-    fixed: Iterable[str] | str = (),
-    restarts: int | None = None,
-    prior: float = 0,
-    iterations: int = 1000,
-    tolerance: float = 1e-8,
-    seed: int | None = 0,
-    particles: int | None = None,
-    executor: Any = None,
-    threads: int | None = None,
-    backend: str | None = None,
-) -> Fit:
-    """Maximise the likelihood in the model's declared parameters, and in its tables of numbers.
-
-    `fixed` lists parameters, nodes, or tables such as "S.initial", to leave as they are. The model's own
-    values are one start, and `restarts` more are drawn from the data. `prior` adds that many imaginary cases
-    to each row of probabilities, spread as the model's own row is. A start is climbed for up to `iterations`
-    steps, until the gain still to come is below `tolerance`. `executor` shares out the work. Where no
-    recursion is exact, the likelihood is estimated, by filters of so many `particles`.
-
-    >>> coin = Model.from_dict({"nodes": {"Side": {"states": ["heads", "tails"], "cpd": [0.5, 0.5]}}})
-    >>> coin.fit({"Side": ["heads", "tails", "heads", "heads"]}, backend="numpy").values
-    {'Side.cpd': array([0.75, 0.25])}
-    """
-    model.compile(names_of(observed), threads=threads, backend=backend)  # checks these three
-    options = FitOptions(
+def fit_options(
+    fixed: Any, restarts: Any, prior: Any, iterations: Any, tolerance: Any, seed: Any, particles: Any
+) -> FitOptions:
+    """The options of `Model.fit`, checked."""
+    return FitOptions(
         fixed=names_of(fixed) or (),
         restarts=None if restarts is None else whole(restarts, "restarts", 0),
         prior=_amount(prior, "prior"),
@@ -182,14 +162,25 @@ def fit(
         tolerance=_amount(tolerance, "tolerance"),
         seed=None if seed is None else whole(seed, "seed", 0),
         particles=None if particles is None else whole(particles, "particles", 1),
-        executor=executor,
-        settings=Settings(backend or fastest_backend(), threads),
     )
+
+
+def fit(
+    model: "Model",
+    data: Any,
+    lengths: Any,
+    observed: Names,
+    options: FitOptions,
+    threads: int | None,
+    backend: str | None,
+) -> Fit:
+    """See `Model.fit`. Each note on the fit is also a warning."""
+    options = replace(options, settings=Settings(backend or fastest_backend(), threads))
     rows = read(model.network, data, lengths, observed)
     with located(model.network.source):
         found = Fit(model, fitting.fit(model.network, rows, options))
     for note in found.notes:
-        warnings.warn(note, ModelWarning, stacklevel=5)
+        warnings.warn(note, ModelWarning, stacklevel=4)
     return found
 
 

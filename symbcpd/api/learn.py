@@ -1,14 +1,15 @@
-"""Learning a network's structure, as users call it."""
+"""`learn`: a network's structure from data."""
 
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, get_args
 
 from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed
+from symbcpd.api.kernel import whole
 from symbcpd.api.model import Model
 from symbcpd.errors import Error, ModelWarning
 from symbcpd.formats.kinds import read_unknown
@@ -26,13 +27,15 @@ class Learned(Displayed):
     """The best network that the search found; no search can promise the best there is."""
 
     model: Model
+    """The network, with its CPDs estimated."""
     score: float
-    """In nats, and higher is better. With gaps or hidden nodes, it is that of data completed by draws."""
+    """In nats, and higher is better. With missing values or hidden nodes, it is that of imputed data."""
     criterion: str
+    """The name of the score."""
     hidden: tuple[str, ...] = ()
-    """The nodes that were invented."""
+    """The hidden nodes that were added."""
     notes: tuple[str, ...] = ()
-    """What the user should know: which columns others fix."""
+    """A remark on each column that is an exact function of others."""
     guarantee = "estimated"
 
     @property
@@ -41,6 +44,7 @@ class Learned(Displayed):
         return tuple((parent, name) for name in self.model for parent in self.model[name].parents)
 
     def fields(self) -> dict[str, Any]:
+        """Its fields for JSON."""
         names = ("edges", "hidden", "score", "criterion", "guarantee", "notes")
         return {name: getattr(self, name) for name in names}
 
@@ -73,12 +77,13 @@ def learn(
     seed: int = 0,
     executor: Any = None,
 ) -> Learned:
-    """A network over the columns of `data`, or over `nodes`: its arcs by greedy ascent, and its CPDs.
+    """A network over the columns of `data`, or over `nodes`: its arcs by hill climbing, and its CPDs.
 
     Labels and a few whole numbers make a finite node, and other numbers a linear Gaussian one, unless
-    `states` gives a column's states, or None. A `dynamic` model also has arcs from the row before; that is
+    `states` gives a column's states, or None. A `dynamic` model also has arcs from the previous step; that is
     the default if the data has sequences. `score` is "bic", "bdeu" or "heldout". `required` and `forbidden`
-    list (parent, child) pairs. `prior` is the number of imagined cases spread over each table. Up to
+    list (parent, child) pairs. `prior` is the equivalent sample size of each table's Dirichlet prior.
+    Up to
     `hidden` new finite nodes are kept, if they improve BIC and the likelihood of a `held_out` share.
 
     >>> wet = ["yes"] * 30 + ["no"] * 30
@@ -100,12 +105,12 @@ def learn(
         score=score,
         required=_arcs(required, "required"),
         forbidden=_arcs(forbidden, "forbidden"),
-        most_parents=2 * len(variables) + 2 * _count(hidden, "hidden")
+        most_parents=2 * len(variables) + 2 * whole(hidden, "hidden", 0)
         if max_parents is None
-        else _count(max_parents, "max_parents"),
+        else whole(max_parents, "max_parents", 0),
         prior=float(prior),
-        restarts=_count(restarts, "restarts"),
-        seed=_count(seed, "seed"),
+        restarts=whole(restarts, "restarts", 0),
+        seed=whole(seed, "seed", 0),
         executor=executor,
     )
     if hidden:
@@ -125,12 +130,6 @@ def _fixed_note(name: str, parents: Sequence[str]) -> str:
         f"Column {name!r} is fixed by {causes}, in some rows or all, so the likelihood has no maximum. Its "
         "sd there is held at a floor of about 3e-6 of its spread. Leave it out with `nodes` if redundant."
     )
-
-
-def _count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
-        raise Error(f"`{name}` is {value!r:.40}. Give a whole number, 0 or more.")
-    return int(value)
 
 
 def _arcs(given: Any, name: str) -> tuple[tuple[str, str], ...]:

@@ -1,16 +1,16 @@
-"""A model, as users hold it."""
+"""`load` and `Model`. Inference is done by `Model.compile`'s kernel, to which its methods delegate."""
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import sympy as sp
 
 from symbcpd.api.arguments import checked
+from symbcpd.api.node import ModelNode
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.formats.models import example_paths, model_text, read_layout
@@ -22,14 +22,17 @@ from symbcpd.network.reading import read_network, read_parameter
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.unrolling import unrolled
 from symbcpd.network.variables import friendly
-from symbcpd.symbolic.numbers import real_values
 from symbcpd.symbolic.reader import suggestion
-from symbcpd.symbolic.values import State
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
+    from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
+    from symbcpd.api.results import Gradient, Path, Paths, Posterior
+    from symbcpd.inference.discrete.equations import Recursions
 
 Names = Sequence[str] | str | None
 
@@ -55,82 +58,18 @@ def examples() -> dict[str, str]:
 
 
 @checked
-@dataclass(frozen=True, repr=False)
-class ModelNode:
-    """One node of a model."""
-
-    _node: graph.Node
-    _network: graph.Network
-
-    @property
-    def name(self) -> str:
-        return self._node.name
-
-    @property
-    def parents(self) -> tuple[str, ...]:
-        return tuple(parent.label for parent in self._node.parents)
-
-    @property
-    def states(self) -> tuple[State | float, ...] | None:
-        """As the model spells them; None unless the node is finite."""
-        return self._node.shown_states or None
-
-    @property
-    def kind(self) -> str:
-        """One of "finite", "count" and "continuous"."""
-        return self._node.kind
-
-    @property
-    def size(self) -> int | None:
-        return self._node.size
-
-    @property
-    def input(self) -> bool:
-        return self._node.input
-
-    @property
-    def cpd(self) -> sp.Expr | None:
-        """Its mass or density as one expression, in symbols named as in the model.
-
-        A state stands at its number, or if it is a label, at its position. An input has None.
-        """
-        with located(f"node {self.name!r}"), real_values():
-            return self._node.cpd and self._node.cpd.expr
-
-    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write its CPD as "c", "numpy" or "jax" source, and give the files' paths."""
-        from symbcpd.export.densities import cpd_library
-        from symbcpd.export.files import export
-
-        name = f"{self.name}_cpd" if name is None else name
-        return export(lambda: cpd_library(self._network, self.name), target, folder, name)
-
-    def __repr__(self) -> str:
-        given = f" | {', '.join(self.parents)}" if self.parents else ""
-        return f"<{self.kind} node {self.name}{given}>"
-
-
-def _forwarded(name: str) -> Callable[..., Any]:
-    def method(
-        self: "Model",
-        *args: Any,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
-        **options: Any,
-    ) -> Any:
-        return getattr(self.compile(observed, threads=threads, backend=backend), name)(*args, **options)
-
-    method.__name__ = name
-    method.__doc__ = (
-        f"`compile(observed, threads=threads, backend=backend).{name}(...)`: see `Kernel.{name}`."
-    )
-    return method
-
-
-@checked
 class Model:
-    """A static or dynamic Bayesian network. It never changes: `with_parameters` gives a new one."""
+    """A static or dynamic Bayesian network. It never changes: `with_parameters` gives a new one.
+
+    The methods of inference share these arguments:
+
+    - `data` is a mapping from node name to values, a frame, or a file's path. Each row is a time step, or
+      in a static model a case. `lengths` cuts the rows into sequences.
+    - `observed` names the nodes to take from the data; by default, all that it has columns for.
+    - `exact=True` computes in rationals, and gives formulas in the parameters that have no value.
+    - `particles`, `components` and `method` ask for an approximate filter, and `seed` fixes its draws.
+    - `threads` and `backend` are as for `compile`.
+    """
 
     def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
         self._checks_densities = check_densities
@@ -138,6 +77,7 @@ class Model:
             self._bind(layout, read_network(layout, source))
 
     def _bind(self, layout: Layout, written: graph.Network, *earlier: Any) -> None:
+        """Check the parameters' values. `earlier` is a checked network and the names that differ from it."""
         self._layout, self._written = layout, written
         self._kernels: dict[Any, Kernel] = {}
         self.network = bound(written, *earlier)
@@ -150,6 +90,7 @@ class Model:
     def from_dict(cls, layout: Mapping[str, Any]) -> "Model":
         """A model from the layout of a file; values may also be SymPy expressions and NumPy arrays.
 
+        >>> import sympy as sp
         >>> x = sp.Symbol("X")
         >>> Model.from_dict({"nodes": {"X": {"cpd": sp.exp(-abs(x)) / 2}}})["X"].cpd
         exp(-Abs(X))/2
@@ -170,19 +111,22 @@ class Model:
 
     @property
     def title(self) -> str:
+        """The file's `title`, or an empty string."""
         return self.network.title
 
     @property
     def dynamic(self) -> bool:
+        """Whether any node has a lagged parent."""
         return self.network.dynamic
 
     @property
     def nodes(self) -> tuple[str, ...]:
+        """The nodes' names. `model[name]` gives a `ModelNode`."""
         return tuple(self.network.nodes)
 
     @cached_property
     def parameters(self) -> Mapping[str, Any]:
-        """Each parameter's value as given, or None: a float or an array of them, where that is exact."""
+        """Each parameter's value, or None if it has none. Values that floats hold exactly are floats."""
         return MappingProxyType({name: _value(p.value) for name, p in self._written.parameters.items()})
 
     def with_parameters(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> "Model":
@@ -211,9 +155,9 @@ class Model:
         return model
 
     def unroll(self, rows: int) -> "Model":
-        """The static model of the first `rows` rows, which count from 0; a `prior` is row -1.
+        """The static model of the first `rows` steps, which count from 0; a `prior` is step -1.
 
-        Inputs, and rows that are "given", are input nodes. The parameters that a stationary start depends
+        Inputs, and steps that are "given", are input nodes. The parameters that a stationary start depends
         on become their values.
 
         >>> load("umbrella").unroll(2).nodes
@@ -226,7 +170,11 @@ class Model:
     def compile(
         self, observed: Names = None, *, threads: int | None = None, backend: str | None = None
     ) -> "Kernel":
-        """The methods below, bound once. `observed` limits the nodes that are taken from the data."""
+        """A `Kernel`: the methods of inference for one choice of `observed` nodes, with streams and export.
+
+        `backend` is "native" for machine code or "numpy"; by default a small job starts on NumPy, and all
+        else is compiled. A large job is shared among `threads`, by default one for each core.
+        """
         names = None
         if observed is not None:
             from symbcpd.api.kernel import names_of
@@ -238,33 +186,317 @@ class Model:
             self._kernels[key] = Kernel(self.network, observed=names, threads=threads, backend=backend)
         return self._kernels[key]
 
-    loglik = _forwarded("loglik")
-    filter = _forwarded("filter")
-    smooth = _forwarded("smooth")
-    viterbi = _forwarded("viterbi")
-    predict = _forwarded("predict")
-    gradient = _forwarded("gradient")
-    pairwise = _forwarded("pairwise")
-    sample_paths = _forwarded("sample_paths")
-    sample = _forwarded("sample")
-    query = _forwarded("query")
-    explain = _forwarded("explain")
+    def loglik(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        exact: bool = False,
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> Any:
+        """log p(data), summed over sequences; -inf if the data is impossible.
 
-    def fit(self, data: Any, lengths: Any = None, **options: Any) -> "Fit":
-        """Learn the tables and parameters from data, as a new model: see `api.fit.fit`."""
-        from symbcpd.api.fit import fit
+        The result is a float with a `guarantee` and a `stderr`, or with `exact=True` a SymPy expression.
+        """
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.loglik(
+            data, lengths, exact=exact, particles=particles, components=components, method=method, seed=seed
+        )
 
-        return fit(self, data, lengths, **options)
+    def filter(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        nodes: Names = None,
+        exact: bool = False,
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Posterior":
+        """p(x_t | y_1..t) for each hidden node x and step t; `nodes` asks for some alone.
 
-    def recursions(self, observed: Names = None) -> Any:
+        >>> load("umbrella").filter({"Umbrella": ["yes", "yes"]})["Rain"].probabilities[:, 0].round(3)
+        array([0.818, 0.883])
+        """
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.filter(
+            data,
+            lengths,
+            nodes=nodes,
+            exact=exact,
+            particles=particles,
+            components=components,
+            method=method,
+            seed=seed,
+        )
+
+    def smooth(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        lag: int | None = None,
+        nodes: Names = None,
+        exact: bool = False,
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Posterior":
+        """p(x_t | y_1..T) for each hidden node x and step t; with a `lag`, p(x_t | y_1..t+lag)."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.smooth(
+            data,
+            lengths,
+            lag=lag,
+            nodes=nodes,
+            exact=exact,
+            particles=particles,
+            components=components,
+            method=method,
+            seed=seed,
+        )
+
+    def viterbi(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        exact: bool = False,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Path":
+        """The most probable joint path of the hidden nodes, with its `log_joint`."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.viterbi(data, lengths, exact=exact)
+
+    def predict(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        steps: int = 1,
+        inputs: Any = None,
+        exact: bool = False,
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Posterior":
+        """Each node's distribution in the `steps` after each sequence, given the `inputs` of those steps."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.predict(
+            data,
+            lengths,
+            steps=steps,
+            inputs=inputs,
+            exact=exact,
+            particles=particles,
+            components=components,
+            method=method,
+            seed=seed,
+        )
+
+    def gradient(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Gradient":
+        """The derivative of the log-likelihood in each declared parameter."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.gradient(data, lengths)
+
+    def pairwise(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        nodes: Names = None,
+        exact: bool = False,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Posterior":
+        """p(x_t, x_t+1 | y_1..T) for each hidden node x: `probabilities[t, i, j]`, or joint moments."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.pairwise(data, lengths, nodes=nodes, exact=exact)
+
+    def sample_paths(
+        self,
+        data: Any,
+        count: int = 1,
+        lengths: Any = None,
+        *,
+        seed: int | None = None,
+        particles: int | None = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Paths":
+        """`count` joint paths of the hidden nodes, drawn from their posterior."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.sample_paths(data, count, lengths, seed=seed, particles=particles)
+
+    def sample(
+        self,
+        steps: int,
+        *,
+        seed: Any = None,
+        sequences: int = 1,
+        inputs: Any = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Simulate every node for `steps` steps, or cases, in each of `sequences`. The result is data."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.sample(steps, seed=seed, sequences=sequences, inputs=inputs)
+
+    def query(
+        self,
+        nodes: Any = None,
+        evidence: Any = None,
+        *,
+        soft: Any = None,
+        exact: bool = False,
+        method: str | None = None,
+        samples: int | None = None,
+        seed: int | None = None,
+        components: int | None = None,
+        damping: float | None = None,
+        iterations: int | None = None,
+        tolerance: float | None = None,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Beliefs":
+        """In a static model, the posterior of each of `nodes`; by default, of all that are not given.
+
+        A tuple of names among `nodes` asks for their joint. `evidence` maps nodes to values, or is data with
+        one case in each row. `soft` maps finite nodes to a likelihood for each state. `samples` and `seed`
+        serve importance sampling, and the four options after them `method="loopy"`.
+        """
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.query(
+            nodes,
+            evidence,
+            soft=soft,
+            exact=exact,
+            method=method,
+            samples=samples,
+            seed=seed,
+            components=components,
+            damping=damping,
+            iterations=iterations,
+            tolerance=tolerance,
+        )
+
+    def explain(
+        self,
+        evidence: Any = None,
+        *,
+        soft: Any = None,
+        exact: bool = False,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Explained":
+        """In a static model, the most probable joint state of all finite nodes that are not given."""
+        kernel = self.compile(observed, threads=threads, backend=backend)
+        return kernel.explain(evidence, soft=soft, exact=exact)
+
+    def fit(
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        observed: Names = None,
+        fixed: Sequence[str] | str = (),
+        restarts: int | None = None,
+        prior: float = 0,
+        iterations: int = 1000,
+        tolerance: float = 1e-8,
+        seed: int | None = 0,
+        particles: int | None = None,
+        executor: Any = None,
+        threads: int | None = None,
+        backend: str | None = None,
+    ) -> "Fit":
+        """Find the maximum-likelihood values of the declared parameters, and of the tables of numbers.
+
+        `fixed` lists parameters, nodes, or tables such as "S.initial", to leave as they are. The model's own
+        values are one starting point, and `restarts` more are drawn from the data. `prior` adds that many
+        pseudo-counts to each row of probabilities, spread as the model's own row is. Each start gets up to
+        `iterations` of EM or L-BFGS, until the gain still to come is below `tolerance`. `executor` shares out
+        the work. Where no recursion is exact, the likelihood is estimated, with so many `particles`.
+
+        >>> coin = Model.from_dict({"nodes": {"Side": {"states": ["heads", "tails"], "cpd": [0.5, 0.5]}}})
+        >>> coin.fit({"Side": ["heads", "tails", "heads", "heads"]}, backend="numpy").values
+        {'Side.cpd': array([0.75, 0.25])}
+        """
+        from symbcpd.api.fit import fit, fit_options
+
+        self.compile(observed, threads=threads, backend=backend)  # checks these three
+        options = fit_options(fixed, restarts, prior, iterations, tolerance, seed, particles)
+        return fit(self, data, lengths, observed, replace(options, executor=executor), threads, backend)
+
+    def recursions(self, observed: Names = None) -> "Recursions":
         """The forward and backward recursions, as SymPy equations."""
         return self.compile(observed).recursions()
 
-    def report(self, **options: Any) -> "Report":
-        """Each node's CPD, UCPD, coefficient and divergence, and the recursions: see `api.report.report`."""
-        from symbcpd.api.report import report
+    def report(
+        self,
+        *,
+        digits: int = 30,
+        width: Any = None,
+        scale: str = "peak",
+        coefficient: Any = None,
+        nodes: Names = None,
+        given: Mapping[str, Any] | None = None,
+        rows: int | None = 16,
+        certify: bool = False,
+        max_kl: Any = None,
+        observed: Names = None,
+        data: Any = None,
+        seconds: float = 60,
+        executor: "Executor | None" = None,
+    ) -> "Report":
+        """Each node's CPD, UCPD, coefficient and divergence; and for a dynamic model, its recursions.
 
-        return report(self, **options)
+        `width`, `scale` and `coefficient` are as for `unify`; a list of widths is a sweep, which `executor`
+        shares out. `given` maps a parent to a value, or a list of them, at which to take divergences;
+        continuous parents otherwise get three typical values. At most `rows` rows of a CPD are shown.
+        `max_kl` asks for the widest bump that keeps all divergences under it. `data` is filtered and
+        smoothed. `seconds` is the time allowed for each figure.
+        """
+        from symbcpd.api.report import ReportOptions, report
+
+        options = ReportOptions(
+            digits, width, scale, coefficient, given or {}, rows, certify, max_kl, seconds
+        )
+        return report(self, options, nodes, observed, data, executor)
 
     def __getitem__(self, name: str) -> ModelNode:
         return ModelNode(self.network.node(name), self.network)
@@ -296,6 +528,7 @@ class Model:
 
 
 def _value(array: np.ndarray | None) -> Any:
+    """A parameter's value for users: floats where they lose nothing, and never a writable array."""
     if array is None or not array.ndim:
         return None if array is None else friendly(array[()])
     shown = (

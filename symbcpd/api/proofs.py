@@ -1,11 +1,11 @@
-"""Proving, normalising and verifying, as users call them."""
+"""`prove`, `normalise` and `verify`, and what they return."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import sympy as sp
 
@@ -29,6 +29,7 @@ class Proof(Displayed, proofs.ProofRecord):
 
     @classmethod
     def of(cls, found: proofs.ProofRecord) -> "Proof":
+        """The public form of the prover's record."""
         values: dict[str, Any] = vars(found) | {"correction": found.correction and cls.of(found.correction)}
         return cls(**values)
 
@@ -51,10 +52,12 @@ class Proof(Displayed, proofs.ProofRecord):
 
 @dataclass(frozen=True, repr=False)
 class Normaliser(Displayed):
-    """`proof` shows that `coefficient` times the integral or sum is 1."""
+    """What `normalise` returns: a normalising constant, with its proof."""
 
     coefficient: sp.Expr
+    """One over the integral or sum, in closed form."""
     proof: Proof
+    """The proof that `coefficient` times the integral or sum is 1."""
     guarantee = "exact"
 
     def blocks(self) -> list[Block]:
@@ -72,6 +75,7 @@ class ModelProof(Displayed, Mapping[str, NodeProof]):
 
     @property
     def verdict(self) -> str:
+        """It is "refuted" if any node is, else "undecided" if any is, else "proved"."""
         return worst(node.verdict for node in self.nodes)
 
     def blocks(self, *, steps: bool = False) -> list[Block]:
@@ -93,8 +97,12 @@ class ModelProof(Displayed, Mapping[str, NodeProof]):
         return f"<{self.verdict}: the CPDs of {', '.join(self):.200}>"
 
 
+@overload
+def prove(claim: Model, assume: Any = ..., *, seconds: float = ...) -> ModelProof: ...
+@overload
+def prove(claim: str | sp.Basic, assume: Any = ..., *, seconds: float = ...) -> Proof: ...
 @checked
-def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> Any:
+def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> Proof | ModelProof:
     """Prove or refute a claim, given as text or SymPy; or, given a model, that its CPDs are distributions.
 
     Symbols are real unless assumed `integer(n)`. A claim is true only if every part of it is defined, so a

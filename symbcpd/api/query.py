@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.api.display import Displayed
-from symbcpd.api.results import EstimatedLoglik, Marginal, Path, Posterior, Result, Value, as_loglik, tidied
-from symbcpd.api.tabular import Tabular, cell
+from symbcpd.api.results import (
+    EstimatedLoglik,
+    Marginal,
+    Path,
+    Posterior,
+    Result,
+    Value,
+    as_loglik,
+    simplified,
+)
+from symbcpd.api.tabular import Tabular, formatted
 from symbcpd.errors import Error, ModelError
 from symbcpd.formats import output
 from symbcpd.formats.data import DataReader
@@ -29,7 +37,7 @@ def heading(target: Target) -> str:
     return ",".join(members(target))
 
 
-class _Cases(Result[Value], Tabular, Displayed):
+class _Cases(Result[Value], Tabular):
     """Results for one case; or for many, with one more leading axis."""
 
     _LOGS: str
@@ -71,22 +79,19 @@ class _Cases(Result[Value], Tabular, Displayed):
         many = self._evidence._replace(single=False)
         return type(self)(self._network, self._method, self._answer, many) if self.single else self
 
-    def _by_row(self) -> Mapping[str, Any]:
+    def _by_step(self) -> Mapping[str, Any]:
         return {heading(name): _flattened(name, found) for name, found in self._many().items()}
 
     def columns(self) -> list[output.Block]:
         return [*super().columns(), ([self._LOGS], self._many()._logs)]
 
     def blocks(self) -> list[Block]:
-        summary = Paragraph(f"{repr(self).strip('<>')}.")
         if not self.single:
-            return [summary]
-        lines = [[name, cell(values[0])] for name, values in self._named_columns()]
-        lines += [[name, cell(value)] for name, value in self.facts.items()]
+            return super().blocks()
+        summary = Paragraph(f"{repr(self).strip('<>')}.")
+        lines = [[name, formatted(values[0])] for name, values in self._named_columns()]
+        lines += [[name, formatted(value)] for name, value in self.facts.items()]
         return [summary, DocumentTable(["result", "value"], lines)]
-
-    def _repr_markdown_(self) -> str:
-        return (Displayed if self.single else Tabular)._repr_markdown_(self)
 
 
 def _flattened(target: Target, found: Any) -> Any:
@@ -107,11 +112,11 @@ class Beliefs(_Cases[Any], Posterior):
         """The log of the evidence's probability or density; with many cases, an array with one for each."""
         return self._logs
 
-    def _dress(self, name: Target, found: Any) -> Any:
+    def _wrap(self, name: Target, found: Any) -> Any:
         if isinstance(name, str):
-            return super()._dress(name, found)
+            return super()._wrap(name, found)
         states = tuple(self._network.nodes[each].shown_states for each in name)
-        return Marginal(states, tidied(self._as_given(found)), self._stderr(name))
+        return Marginal(states, simplified(self._as_given(found)), self._stderr(name))
 
 
 class Explained(_Cases[Any], Path):
@@ -124,10 +129,10 @@ class Explained(_Cases[Any], Path):
         """The log of the joint probability, or density, of these states and the evidence."""
         return self._logs
 
-    def _dress(self, name: str, found: np.ndarray) -> Any:
+    def _wrap(self, name: str, found: np.ndarray) -> Any:
         if self.single:
             return self._network.nodes[name].shown_states[int(found[0])]
-        return super()._dress(name, found)
+        return super()._wrap(name, found)
 
 
 class Queries:

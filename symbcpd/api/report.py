@@ -1,58 +1,36 @@
-"""The report on a model, as users hold it."""
+"""`Model.report`, and the `Report` that it returns."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed
-from symbcpd.api.model import Model, Names
-from symbcpd.divergence.result import DEFAULT_SECONDS
 from symbcpd.errors import Error
 from symbcpd.formats.output import replacing, to_json
 from symbcpd.network.ancestry import usually_observed
 from symbcpd.report.document import Block
 from symbcpd.report.fields import fields
-from symbcpd.report.findings import DEFAULT_ROWS, Findings, ReportOptions, examine
+from symbcpd.report.findings import Findings, ReportOptions, examine
 from symbcpd.report.model import document
 
+if TYPE_CHECKING:
+    from symbcpd.api.model import Model
 
-@checked
+
 def report(
-    model: Model,
-    *,
-    digits: int = 30,
-    width: Any = None,
-    scale: str = "peak",
-    coefficient: Any = None,
-    nodes: Names = None,
-    given: Mapping[str, Any] | None = None,
-    rows: int | None = DEFAULT_ROWS,
-    certify: bool = False,
-    max_kl: Any = None,
-    observed: Names = None,
-    data: Any = None,
-    seconds: float = DEFAULT_SECONDS,
-    executor: Executor | None = None,
+    model: "Model", options: ReportOptions, nodes: Any, observed: Any, data: Any, executor: Executor | None
 ) -> "Report":
-    """Each node's CPD, UCPD, coefficient and divergence; and for a dynamic model, its recursions.
-
-    `width`, `scale` and `coefficient` are as for `unify`; a list of widths is a sweep, which `executor`
-    shares out. `given` maps a parent to a value, or a list of them, at which to take divergences; continuous
-    parents otherwise get three typical values. At most `rows` rows of a node are shown. `max_kl` asks for
-    the widest bump that keeps all divergences under it. `data` is filtered and smoothed. `seconds` is the
-    time allowed for each figure.
-    """
-    if rows is not None and (type(rows) is not int or rows < 1):
-        raise Error(f"`rows` is {rows!r:.40}. Give a whole number, 1 or more.")
+    """See `Model.report`. In `options`, one width or one given value stands for a list of one."""
+    if options.rows is not None and (type(options.rows) is not int or options.rows < 1):
+        raise Error(f"`rows` is {options.rows!r:.40}. Give a whole number, 1 or more.")
     network, kernel = model.network, model.compile(observed)
     sizes = {parent.label: parent.size for node in network.nodes.values() for parent in node.parents}
-    values = {label: _several(value, bool(sizes.get(label))) for label, value in (given or {}).items()}
-    options = ReportOptions(
-        digits, _several(width), scale, coefficient, values, rows, certify, max_kl, seconds
-    )
+    given = {label: _several(value, bool(sizes.get(label))) for label, value in options.given.items()}
+    options = replace(options, widths=_several(options.widths), given=given)
     results = {}
     if data is not None:  # With one seed, so that a report that needs particles is the same each time.
         results = {"filtered": kernel.filter(data, seed=0), "smoothed": kernel.smooth(data, seed=0)}
@@ -62,8 +40,8 @@ def report(
     return Report(Findings(network, options, found, recursions, results))
 
 
-def _recursions(model: Model, observed: Names) -> Any:
-    """The recursions, or why there are none. Left to guess, it also tries with only finite nodes hidden."""
+def _recursions(model: "Model", observed: Any) -> Any:
+    """The recursions, or why there are none. Without `observed`, a second try hides only finite nodes."""
     try:
         return model.recursions(observed)
     except Error as error:
@@ -74,6 +52,7 @@ def _recursions(model: Model, observed: Names) -> Any:
 
 
 def _several(value: Any, vector: bool = False) -> Sequence[Any]:
+    """`value` as a list of values. A flat list is one value if the values are vectors."""
     listed = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(listed, list | tuple) and (not vector or all(isinstance(v, list | tuple) for v in listed)):
         return list(listed) or [None]
@@ -82,7 +61,7 @@ def _several(value: Any, vector: bool = False) -> Sequence[Any]:
 
 @checked
 class Report(Displayed):
-    """Prints as text, is typeset in a notebook, and saves to a file."""
+    """What `Model.report` returns. It prints as text, is typeset in a notebook, and saves to a file."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
@@ -124,6 +103,7 @@ _WRITERS: dict[str, Callable[[Report], str]] = {
 
 
 def ending_of(path: str | os.PathLike[str]) -> str:
+    """The format that a path's ending names, such as ".html"; an error if there is none."""
     ending = {".htm": ".html", ".markdown": ".md"}.get(suffix := Path(path).suffix.lower(), suffix)
     if ending not in _WRITERS:
         raise Error(f"{path}: its ending names no format of a report. Use one of {', '.join(_WRITERS)}.")

@@ -8,12 +8,14 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.api.arguments import checked
-from symbcpd.api.tabular import Tabular
+from symbcpd.api.display import Displayed
+from symbcpd.api.tabular import Tabular, formatted
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference.core.results import Answer, MixtureMoments
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
+from symbcpd.report.document import Block, DocumentTable, Paragraph
 from symbcpd.symbolic.constants import guarded
 from symbcpd.symbolic.reader import suggestion
 
@@ -35,7 +37,7 @@ class Loglik(float):
 
 
 class EstimatedLoglik(float):
-    """A log-likelihood from an approximate method, with its standard error, or NaN if none is known."""
+    """A log-likelihood from an approximate method. Its `stderr` is not finite if the error is not known."""
 
     guarantee = "estimated"
     stderr: float
@@ -48,28 +50,29 @@ class EstimatedLoglik(float):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Marginal:
-    """A finite node's distribution."""
+    """A finite node's distribution: `probabilities[t, k]` is that of `states[k]` at step t."""
 
     states: tuple[Any, ...]
     probabilities: np.ndarray
-    """One row for each time step, and one column for each of `states`."""
+    """With a column for each state. A single case, or a stream's update, has no axis of steps."""
     stderr: np.ndarray | None = None
     """Of the probabilities, where a method estimates it."""
 
     def __init__(self, states: tuple[Any, ...], probabilities: np.ndarray, stderr: Any = None) -> None:
-        # A third of the time that a frozen class's own takes, which counts on a call of ten rows.
+        # Three times as fast as a frozen dataclass's own, which shows in a call on ten steps.
         fields = self.__dict__
         fields["states"], fields["probabilities"], fields["stderr"] = states, probabilities, stderr
 
     def fields(self) -> dict[str, Any]:
+        """Its fields for JSON."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """The mean and spread of a continuous or count node, with one row for each time step.
+    """The mean and covariance of a continuous or count node, with time on the first axis.
 
-    For a vector, `mean` and `sd` have a column for each element, and `cov` a matrix for each row.
+    For a vector, `mean` and `sd` have a column for each element, and `cov` a matrix for each step.
     For a scalar, `cov` is the variance.
     """
 
@@ -79,11 +82,13 @@ class Moments:
     """Of the mean, where a method estimates it."""
 
     def fields(self) -> dict[str, Any]:
+        """Its fields for JSON."""
         known = {} if self.stderr is None else {"stderr": self.stderr}
         return {"mean": self.mean, "sd": self.sd, "cov": self.cov, **known}
 
     @cached_property
     def sd(self) -> np.ndarray:
+        """The standard deviation, in the shape of `mean`."""
         is_vector = np.ndim(self.cov) > np.ndim(self.mean)
         variance = np.diagonal(self.cov, axis1=-2, axis2=-1) if is_vector else self.cov
         return (np.frompyfunc(sp.sqrt, 1, 1) if np.asarray(variance).dtype == object else np.sqrt)(variance)
@@ -91,29 +96,33 @@ class Moments:
 
 @dataclass(frozen=True, eq=False)
 class GaussianMixture(Moments):
-    """A mixture of Gaussians: one for each joint state of the finite nodes that it reads."""
+    """A posterior with one Gaussian for each joint state of the hidden finite nodes that it depends on."""
 
     weights: np.ndarray
+    """The posterior probability of each component."""
     components: Moments
-    """With an axis of components where `weights` has one."""
+    """Each component's moments, with the components on the same axis as in `weights`."""
 
 
 class Result(Mapping[str, Value]):
     """A mapping from name to result, in the order of the model."""
 
     guarantee = "exact"
+    """Either "exact", if only the rounding of floats is approximate, or "estimated"."""
 
     def __init__(self, network: Network, method: str, answer: Answer, data: Observations) -> None:
         self._network, self._answer = network, answer
-        self._rows = data
+        self._data = data
         self._made: dict[str, Value] = {}
         self.method = method
+        """The name of the algorithm that ran."""
         self.observed = tuple(data.columns)
         """The nodes that were taken from the data."""
         self.lengths = data.given_lengths
-        """The number of rows of each sequence."""
+        """The number of steps of each sequence."""
 
-    def _dress(self, name: str, found: Any) -> Value:
+    def _wrap(self, name: str, found: Any) -> Value:
+        """An engine's array for one node as the public value; made when it is first asked for."""
         raise NotImplementedError
 
     @property
@@ -121,7 +130,8 @@ class Result(Mapping[str, Value]):
         return f"{', '.join(map(str, self)):.200}"
 
     def _as_given(self, array: np.ndarray) -> np.ndarray:
-        return array if self._rows.order is None else self._rows.as_given(array)
+        """In the order of the user's rows, which may differ from that of time."""
+        return array if self._data.order is None else self._data.as_given(array)
 
     @checked
     def __getitem__(self, name: str) -> Value:
@@ -133,7 +143,7 @@ class Result(Mapping[str, Value]):
             others = f" There is one for: {self._names}." if self._names else ""
             raise NoResult(f"there is no result for {name!r:.80}{why}{others}") from None
         if name not in self._made:
-            self._made[name] = self._dress(name, found)
+            self._made[name] = self._wrap(name, found)
         return self._made[name]
 
     def __contains__(self, name: object) -> bool:
@@ -156,34 +166,35 @@ class Result(Mapping[str, Value]):
 
 
 def as_loglik(value: Any) -> Any:
+    """A float as a `Loglik`; an exact number with its ill-conditioned constants protected from SymPy."""
     return Loglik(value) if isinstance(value, float) else guarded(value)
 
 
-class _Likely(Result[Value]):
+class _WithLoglik(Result[Value]):
     @property
     def loglik(self) -> Any:
         """The log-likelihood of the data, summed over sequences."""
         return as_loglik(self._answer.loglik)
 
 
-class Posterior(_Likely[Any], Tabular):
-    """Each finite node's `Marginal`, and where a method gives them, other nodes' `Moments`."""
+class Posterior(_WithLoglik[Any], Tabular):
+    """What `filter`, `smooth`, `predict` and `pairwise` give: by node, a `Marginal` or `Moments`."""
 
-    def _dress(self, name: str, found: Any) -> Marginal | Moments:
+    def _wrap(self, name: str, found: Any) -> Marginal | Moments:
         node = self._network.nodes[name]
         if isinstance(found, np.ndarray):
             stderr = self._answer.accuracy and self._stderr(name)
-            return Marginal(node.shown_states, tidied(self._as_given(found)), stderr)
+            return Marginal(node.shown_states, simplified(self._as_given(found)), stderr)
         is_vector = bool(node.size) or found.mean.shape[-1] > 1
 
         def shaped(array: np.ndarray, rank: int) -> np.ndarray:
-            array = tidied(self._as_given(array))
+            array = simplified(self._as_given(array))
             return array if is_vector else array.reshape(array.shape[:-rank])[()]
 
         mean, cov = shaped(found.mean, 1), shaped(found.cov, 2)
         if isinstance(found, MixtureMoments):
             components = Moments(shaped(found.components.mean, 1), shaped(found.components.cov, 2))
-            return GaussianMixture(mean, cov, tidied(self._as_given(found.weights)), components)
+            return GaussianMixture(mean, cov, simplified(self._as_given(found.weights)), components)
         stderr = self._stderr(name)
         return Moments(mean, cov, stderr=stderr if stderr is None or is_vector else stderr[..., 0][()])
 
@@ -202,33 +213,37 @@ class Path(Result[np.ndarray], Tabular):
             self._answer = self._answer._replace(loglik=self._answer.loglik())
         return as_loglik(self._answer.loglik)
 
-    def _dress(self, name: str, found: np.ndarray) -> np.ndarray:
+    def _wrap(self, name: str, found: np.ndarray) -> np.ndarray:
         return _states(self._network.nodes[name], self._as_given(found))
 
 
-class Paths(_Likely[np.ndarray], Tabular):
+class Paths(_WithLoglik[np.ndarray], Tabular):
     """Paths drawn from the posterior: for each hidden node, an array with a row for each path."""
 
-    def _dress(self, name: str, found: np.ndarray) -> np.ndarray:
+    def _wrap(self, name: str, found: np.ndarray) -> np.ndarray:
         return _states(self._network.nodes[name], np.swapaxes(self._as_given(found), 0, 1))
 
-    def _by_row(self) -> Mapping[str, Any]:
+    def _by_step(self) -> Mapping[str, Any]:
         return {name: np.swapaxes(paths, 0, 1) for name, paths in self.items()}
 
 
-class Gradient(_Likely[Any]):
+class Gradient(Displayed, _WithLoglik[Any]):
     """The derivative of the log-likelihood in each parameter: a float, or an array of its shape."""
 
-    def _dress(self, name: str, found: np.ndarray) -> Any:
+    def _wrap(self, name: str, found: np.ndarray) -> Any:
         return found if found.ndim else found.item()
+
+    def blocks(self) -> list[Block]:
+        rows = [[name, formatted(derivative)] for name, derivative in self.items()]
+        return [Paragraph(f"{repr(self).strip('<>')}."), DocumentTable(["parameter", "derivative"], rows)]
 
 
 def _states(node: Node, positions: np.ndarray) -> np.ndarray:
-    """A continuous node's path is its values already."""
-    return node.decode(positions.astype(np.int64, copy=False)) if node.states else tidied(positions)
+    """A finite node's states at these positions; any other node's values as they are."""
+    return node.decode(positions.astype(np.int64, copy=False)) if node.states else simplified(positions)
 
 
-def tidied(array: np.ndarray) -> np.ndarray:
+def simplified(array: np.ndarray) -> np.ndarray:
     """Exact results with each formula in lowest terms."""
     if not array.dtype.hasobject:
         return array

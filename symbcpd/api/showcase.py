@@ -1,4 +1,4 @@
-"""The shipped particle examples at work, as charts."""
+"""Charts of three shipped examples, each filtered on simulated data."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _DATA, _TRUTH, _ESTIMATE = 7, 1, 0  # colours
 
 
-def _by_row(label: str, values: np.ndarray, colour: int, style: Any = "line") -> Series:
+def _over_time(label: str, values: np.ndarray, colour: int, style: Any = "line") -> Series:
     return Series(label, np.arange(1.0, len(values) + 1), values, colour, style)
 
 
@@ -33,11 +33,11 @@ def _battery(model: Model) -> Iterator[Chart]:
     for event, zeros in (("A blip", slice(10, 12)), ("A dead meter", slice(10, None))):
         meter = 5 * 0.995 ** np.arange(25)
         meter[zeros] = 0
-        series = [_by_row("meter", meter, _DATA, "points")]
+        series = [_over_time("meter", meter, _DATA, "points")]
         for colour, (name, sensor) in enumerate(sensors.items()):
             charge = sensor.filter({"Meter": meter})["Battery"].mean
-            series.append(_by_row(name, charge, colour, "wide" if name == "may fail for good" else "line"))
-        yield Chart(f"{event}: the charge that each sensor model infers", "row", "charge", series)
+            series.append(_over_time(name, charge, colour, "wide" if name == "may fail for good" else "line"))
+        yield Chart(f"{event}: the charge that each sensor model infers", "step", "charge", series)
 
 
 def _manoeuvre(model: Model) -> Iterator[Chart]:
@@ -56,9 +56,9 @@ def _manoeuvre(model: Model) -> Iterator[Chart]:
 def _volatility(model: Model) -> Iterator[Chart]:
     days = model.sample(300, seed=0, backend="numpy")
     found = model.filter({"Return": days["Return"]}, seed=0)
-    yield Chart("The returns", "row", "per cent", [_by_row("", days["Return"], _DATA)])
+    yield Chart("The returns", "step", "per cent", [_over_time("", days["Return"], _DATA)])
     (chart,) = result_charts(found, "filtered")
-    series = [*chart.series, _by_row("true log-variance", days["X"], _TRUTH)]
+    series = [*chart.series, _over_time("true log-variance", days["X"], _TRUTH)]
     yield Chart(chart.title, chart.x_label, chart.y_label, series)
 
 
@@ -71,7 +71,7 @@ SHOWN: dict[str, Callable[[Model], Iterator[Chart]]] = {
 
 @checked
 def plot_example(name: str, path: str | os.PathLike[str] | None = None) -> "Figure":
-    """Filter made-up data with the example "battery", "manoeuvre" or "volatility", and draw the result.
+    """Filter simulated data with the example "battery", "manoeuvre" or "volatility", and draw the result.
 
     The Matplotlib figure is also saved to `path` if that is given.
     """

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symbcpd.api.arguments import checked
-from symbcpd.api.display import drawn, frame
+from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.formats.output import Block
 from symbcpd.network.observations import Observations
+from symbcpd.report import document
 
 if TYPE_CHECKING:
     import pandas
@@ -29,8 +30,8 @@ def node_columns(result: Mapping[str, Any]) -> Iterator[Block]:
     for name, found in result.items():
         if hasattr(found, "probabilities"):
             table, states = np.atleast_2d(found.probabilities), list(map(str, found.states))
-            moves = [f"{a}>{b}" for a in states for b in states] if table.ndim == 3 else states
-            yield [f"{name}={state}" for state in moves], table.reshape(len(table), len(moves))
+            labels = [f"{a}>{b}" for a in states for b in states] if table.ndim == 3 else states
+            yield [f"{name}={state}" for state in labels], table.reshape(len(table), len(labels))
         elif hasattr(found, "sd"):
             for part in ("mean", "sd"):
                 values = np.atleast_1d(getattr(found, part))
@@ -40,23 +41,23 @@ def node_columns(result: Mapping[str, Any]) -> Iterator[Block]:
 
 
 @checked
-class Tabular(Mapping[str, Any]):
+class Tabular(Displayed, Mapping[str, Any]):
     """A result with one row for each time step or case."""
 
-    _rows: Observations
+    _data: Observations
 
-    def _by_row(self) -> Mapping[str, Any]:
-        """Each node's result with the rows on its first axis."""
+    def _by_step(self) -> Mapping[str, Any]:
+        """Each node's result with the steps, or cases, on its first axis."""
         return self
 
     def columns(self) -> list[Block]:
-        """Its table: the sequence, and for a prediction the step, then `node_columns`."""
-        rows, blocks = self._rows, list[Block]()
+        """The headers and values of its table: the sequence, a prediction's step, then each node's."""
+        rows, blocks = self._data, list[Block]()
         if rows.labels is not None:
             blocks.append((["sequence"], np.array(rows.labels, dtype=object)[rows.given_owners()]))
         if rows.ahead:
             blocks.append((["step"], np.tile(np.arange(1, rows.lengths[0] + 1), len(rows.lengths))))
-        return [*blocks, *node_columns(self._by_row())]
+        return [*blocks, *node_columns(self._by_step())]
 
     def _named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
         for headers, values in self.columns():
@@ -64,27 +65,25 @@ class Tabular(Mapping[str, Any]):
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A frame with the columns of the command line's CSV, and the index of the data if that had one."""
-        return frame(dict(self._named_columns()), self._rows.pandas_index)
+        return frame(dict(self._named_columns()), self._data.pandas_index)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """A Matplotlib figure with a chart for each node, also saved to `path` if that is given."""
         from symbcpd.report.series import result_charts
 
-        return drawn(result_charts(self._by_row(), rows=self._rows), path)
+        return drawn(result_charts(self._by_step(), rows=self._data), path)
 
-    def _repr_markdown_(self) -> str:
-        from symbcpd.report.document import DocumentTable, Paragraph
-        from symbcpd.report.markdown import markdown
-
+    def blocks(self) -> list[document.Block]:
         columns = dict(islice(self._named_columns(), _COLUMNS_SHOWN))
         count = max(map(len, columns.values()), default=0)
-        cells = [list(map(cell, column[:_ROWS_SHOWN])) for column in columns.values()]
+        cells = [list(map(formatted, column[:_ROWS_SHOWN])) for column in columns.values()]
         more = f" The first {_ROWS_SHOWN} of {count:,} rows:" if count > _ROWS_SHOWN else ""
-        table = [DocumentTable(list(columns), list(zip(*cells, strict=True)))] if columns else []
-        return markdown(Paragraph(f"{repr(self).strip('<>')}.{more}"), *table)
+        table = [document.DocumentTable(list(columns), list(zip(*cells, strict=True)))] if columns else []
+        return [document.Paragraph(f"{repr(self).strip('<>')}.{more}"), *table]
 
 
-def cell(value: Any) -> Any:
+def formatted(value: Any) -> Any:
+    """A table's cell: a float to six digits, a formula as it is, and anything else as text."""
     if isinstance(value, float):
         return f"{value:.6g}"
     return value if hasattr(value, "free_symbols") else str(value)

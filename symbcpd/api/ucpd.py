@@ -1,9 +1,9 @@
-"""A node's unified density, as users hold it."""
+"""`unify`, and the unified conditional probability density (UCPD) that it returns."""
 
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
@@ -12,6 +12,7 @@ from symbcpd.api.display import Displayed, drawn
 from symbcpd.api.model import Model
 from symbcpd.api.proofs import Proof
 from symbcpd.caching import cached_property
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence
 from symbcpd.errors import ModelError, located
 from symbcpd.report.document import Block
 from symbcpd.ucpd import construction
@@ -20,20 +21,7 @@ from symbcpd.ucpd.evaluation import UcpdFunction
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from symbcpd.divergence.result import Divergence
-
 _DIGITS_SHOWN = 15
-
-
-class _Options(TypedDict, total=False):
-    certify: bool
-    method: str
-    seconds: float
-
-
-class _Sweep(_Options, total=False):
-    digits: int
-    executor: Executor | None
 
 
 class Width(sp.Rational):
@@ -48,6 +36,7 @@ class Width(sp.Rational):
 
     @classmethod
     def of(cls, value: sp.Rational, over: str, guarantee: str) -> "Width":
+        """The number `value`, with these two attributes."""
         width = sp.Expr.__new__(cls)
         width.p, width.q, width.over, width.guarantee = value.p, value.q, over, guarantee
         return width
@@ -66,7 +55,7 @@ def unify(
     """A node's table or densities as one function of real coordinates, with a Gaussian bump at each state.
 
     `width` is the bumps' sd: a number, a formula, a symbol, or a mapping from each finite variable to one.
-    Left out, it is taken from the smallest gap between states, so that under 1e-30 leaks between bumps.
+    Left out, it is taken from the least distance between states, so that under 1e-30 leaks between bumps.
     With `scale="peak"` the UCPD equals the CPD at each state; with "mass" it integrates to 1 over the node.
     `coefficient` puts someone else's factor, a formula in `width`, in place of the derived one.
 
@@ -88,10 +77,12 @@ class UnifiedDensity(Displayed):
 
     @property
     def node(self) -> str:
+        """The name of the node."""
         return self._ucpd.node.name
 
     @property
     def scale(self) -> str:
+        """Either "peak" or "mass", as given to `unify`."""
         return self._ucpd.scale
 
     @property
@@ -121,7 +112,7 @@ class UnifiedDensity(Displayed):
 
     @cached_property
     def alpha(self) -> sp.Expr | tuple[sp.Expr, ...] | None:
-        """The paper's α: one a bump where they differ; None without bumps or for a non-Gaussian density."""
+        """α in c = α √|Σ|: one for each bump if they differ; None without bumps, or if not Gaussian."""
         with self._located():
             return self._ucpd.alpha
 
@@ -144,8 +135,14 @@ class UnifiedDensity(Displayed):
         return export(lambda: ucpd_library(self._ucpd), target, folder, name)
 
     def kl(
-        self, given: Mapping[Any, Any] | None = None, digits: int = 30, **options: Unpack[_Options]
-    ) -> "Divergence":
+        self,
+        given: Mapping[Any, Any] | None = None,
+        digits: int = 30,
+        *,
+        certify: bool = False,
+        method: str = "arb",
+        seconds: float = DEFAULT_SECONDS,
+    ) -> Divergence:
         """KL(CPD ‖ UCPD) at a value for each parent, with the UCPD normalised over the node.
 
         Takes the options of `symbcpd.kl`, and returns the same.
@@ -153,19 +150,39 @@ class UnifiedDensity(Displayed):
         from symbcpd.ucpd.leak import divergence
 
         with self._located():
-            return divergence.divergence(self._ucpd, given, digits=digits, **options)
+            return divergence.divergence(
+                self._ucpd, given, digits=digits, certify=certify, method=method, seconds=seconds
+            )
 
     def sweep(
-        self, widths: Iterable[Any], given: Mapping[Any, Any] | None = None, **options: Unpack[_Sweep]
-    ) -> list["Divergence"]:
-        """`kl` at each of `widths`; without `given`, the largest over all rows. Takes an `executor`.
+        self,
+        widths: Iterable[Any],
+        given: Mapping[Any, Any] | None = None,
+        *,
+        digits: int = 30,
+        certify: bool = False,
+        method: str = "arb",
+        seconds: float = DEFAULT_SECONDS,
+        executor: Executor | None = None,
+    ) -> list[Divergence]:
+        """`kl` at each of `widths`; without `given`, the largest over all rows of the CPD.
 
         Continuous parents then stand at three typical values, which each result lists in `over`.
+        An `executor` shares out the widths.
         """
         from symbcpd.ucpd.leak import widths as leak_widths
 
         with self._located():
-            return leak_widths.sweep(self._ucpd, widths, given, **options)
+            return leak_widths.sweep(
+                self._ucpd,
+                widths,
+                given,
+                digits=digits,
+                certify=certify,
+                method=method,
+                seconds=seconds,
+                executor=executor,
+            )
 
     def widest(self, max_kl: Any, given: Mapping[Any, Any] | None = None) -> sp.Expr:
         """The width, to five digits, up to which `kl` stays within `max_kl`: a `Width`, or oo.

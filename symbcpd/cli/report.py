@@ -47,7 +47,7 @@ def register(commands: Any) -> None:
 
 def _report(options: argparse.Namespace) -> int:
     from symbcpd.api.model import load
-    from symbcpd.api.report import ending_of, report
+    from symbcpd.api.report import ending_of
 
     if options.model is None and len(options.width or ()) > 1:
         options.model = options.width.pop()  # `--width 0.5 MODEL`
@@ -60,8 +60,7 @@ def _report(options: argparse.Namespace) -> int:
         name, value = assignment(pair)
         given.setdefault(name, []).append(value)
     model = load(options.model)
-    found = report(
-        model,
+    found = model.report(
         digits=options.digits,
         width=options.width and [width for text in options.width for width in listed(text)],
         scale=options.scale,

@@ -27,7 +27,7 @@ Given = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """As `symbcpd.api.report.report` describes them."""
+    """As `Model.report` describes them."""
 
     digits: int = 30
     widths: Sequence[Any] = (None,)

@@ -77,3 +77,9 @@ def test_objects_display_themselves_in_a_notebook():
     assert r"\sqrt{2 \pi}" in sc.unify(UMBRELLA, "Umbrella", scale="mass")._repr_markdown_()
     assert "| 0.818182 | 0.181818 |" in UMBRELLA.filter(SEEN)._repr_markdown_()
     assert r"\frac{9}{11}" in UMBRELLA.filter(SEEN, exact=True)._repr_markdown_()
+
+
+def test_printed_results_show_their_numbers():
+    assert "0.883357" in str(UMBRELLA.filter(SEEN))
+    assert "0.697013" in str(UMBRELLA.gradient(SEEN))
+    assert "0.818182" in str(UMBRELLA.unroll(1).query("Rain[0]", {"Umbrella[0]": ["yes", "no"]}))

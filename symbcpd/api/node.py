@@ -1,0 +1,72 @@
+"""`model[name]`: one node of a model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.api.arguments import checked
+from symbcpd.errors import located
+from symbcpd.network import graph
+from symbcpd.symbolic.numbers import real_values
+from symbcpd.symbolic.values import State
+
+
+@checked
+@dataclass(frozen=True, repr=False)
+class ModelNode:
+    """One node of a model, as `model[name]` gives it."""
+
+    _node: graph.Node
+    _network: graph.Network
+
+    @property
+    def name(self) -> str:
+        """Its name in the model."""
+        return self._node.name
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """Its parents, with any lags, as in `X[t-1]`."""
+        return tuple(parent.label for parent in self._node.parents)
+
+    @property
+    def states(self) -> tuple[State | float, ...] | None:
+        """As the model spells them; None unless the node is finite."""
+        return self._node.shown_states or None
+
+    @property
+    def kind(self) -> str:
+        """One of "finite", "count" and "continuous"."""
+        return self._node.kind
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements of a vector node; None for any other."""
+        return self._node.size
+
+    @property
+    def input(self) -> bool:
+        """Whether it is always given, and so has no CPD."""
+        return self._node.input
+
+    @property
+    def cpd(self) -> sp.Expr | None:
+        """Its mass or density as one expression, in symbols named as in the model.
+
+        A state stands at its number, or if it is a label, at its position. An input has None.
+        """
+        with located(f"node {self.name!r}"), real_values():
+            return self._node.cpd and self._node.cpd.expr
+
+    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
+        """Write its CPD as "c", "numpy" or "jax" source, and give the files' paths."""
+        from symbcpd.export.densities import cpd_library
+        from symbcpd.export.files import export
+
+        name = f"{self.name}_cpd" if name is None else name
+        return export(lambda: cpd_library(self._network, self.name), target, folder, name)
+
+    def __repr__(self) -> str:
+        given = f" | {', '.join(self.parents)}" if self.parents else ""
+        return f"<{self.kind} node {self.name}{given}>"
