@@ -14,8 +14,7 @@ from symbcpd.divergence.signs import at_most, known_order
 from symbcpd.divergence.supports import Region, is_positive, negative_factors, regions
 from symbcpd.errors import Error
 from symbcpd.network.distributions.base import Distribution, FamilyMember
-from symbcpd.network.distributions.families import Kind, X
-from symbcpd.symbolic.numbers import substitute
+from symbcpd.network.distributions.record import Kind, X
 from symbcpd.symbolic.writing import unused_name, write
 
 MANY_DIGITS = 200  # past this, deriving a closed form takes less time than quadrature
@@ -149,9 +148,7 @@ def _log_density(distribution: Distribution, region: Region, x: sp.Symbol) -> sp
 
 
 def _log_of_family(distribution: FamilyMember, x: sp.Expr) -> sp.Expr:
-    entry = distribution.entry
-    formula = plain_log(entry.density)
-    return substitute(formula, {X: x, **dict(zip(entry.parameters, distribution.args, strict=True))})
+    return distribution.filled(plain_log(distribution.entry.density), x)
 
 
 def _assumptions(distributions: Sequence[Distribution]) -> Iterator[str]:
@@ -164,8 +161,9 @@ def _assumptions(distributions: Sequence[Distribution]) -> Iterator[str]:
 
 
 def _distinct_poles(p: Distribution, q: Distribution) -> list[str]:
-    """The proof for two Cauchy densities needs them to differ; where they meet it holds by continuity."""
-    pairs = zip(p.args, q.args, strict=True) if p.family == q.family == "Cauchy" else ()
+    """Partial fractions need two rational densities to differ. At equality the formula is continuous."""
+    density = p.entry.density if p.entry and p.family == q.family else sp.S.One
+    pairs = zip(p.args, q.args, strict=True) if density.has(X) and density.is_rational_function(X) else ()
     return [f"{write(a)} != {write(b)}" for a, b in pairs if (a - b).free_symbols][:1]
 
 

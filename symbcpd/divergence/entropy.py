@@ -9,7 +9,7 @@ from flint import arb
 from symbcpd.divergence.cases import at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form
 from symbcpd.divergence.densities import check_densities
-from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, entropy_formula, filling_space, is_normal
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, entropy_formula, filling_space
 from symbcpd.divergence.gaussian.mixtures import InSpace, OnLine
 from symbcpd.divergence.result import (
     Closed,
@@ -27,6 +27,7 @@ from symbcpd.divergence.shares import ComponentWeights, Shares, merged, needs_nu
 from symbcpd.divergence.signs import uncancelled
 from symbcpd.divergence.tables import held_log, unless_zero
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 
 _FLAT = "p has mass on a point or a flat, where it has no density"
@@ -41,7 +42,7 @@ def entropy(p: Distribution, job: PrecisionRequest) -> Divergence:
 
 def _entropy(p: Distribution, job: PrecisionRequest) -> Divergence:
     shares = as_scalars(shares_of([(sp.S.One, p)], []))
-    if all(map(is_normal, shares)):
+    if all(map(is_gaussian, shares)):
         return _of_normals(shares, job)
     listed = [point_masses(part) is not None for part in shares]
     if p.kind == "continuous" and any(listed):

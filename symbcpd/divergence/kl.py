@@ -9,7 +9,7 @@ from symbcpd.divergence import tables
 from symbcpd.divergence.cases import Values, at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_mass
 from symbcpd.divergence.densities import check_densities
-from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula, is_normal
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula
 from symbcpd.divergence.gaussian.mixtures import InSpace, OnLine
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, earn, exactly, with_bounds
 from symbcpd.divergence.scalar import Scalars
@@ -27,6 +27,7 @@ from symbcpd.divergence.shares import (
 from symbcpd.divergence.signs import at_most, is_zero
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import Density, Distribution
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.quadrature.errors import UnboundedError
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.symbolic.numbers import substitute
@@ -75,7 +76,7 @@ def _of_shares(shares: Shares, job: PrecisionRequest) -> Divergence:
 
 
 def _are_plain_normals(shares: Shares) -> bool:
-    return all(is_normal(part) and not is_zero(part.args[1]) for part in shares)
+    return all(is_gaussian(part) and not is_zero(part.args[1]) for part in shares)
 
 
 def _single_pair(shares: Shares) -> Pair | None:

@@ -14,7 +14,7 @@ from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.supports import is_root_of_square, regions
 from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import Categorical, Distribution, FamilyMember
-from symbcpd.network.distributions.families import Family, X
+from symbcpd.network.distributions.record import Family, X
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces

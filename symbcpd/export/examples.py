@@ -23,6 +23,7 @@ from symbcpd.network.constraints import bound
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.observations import MISSING
 from symbcpd.network.variables import Parameter
 
@@ -58,7 +59,7 @@ def started_at_means(network: Network, names: Iterable[str]) -> Network:
     """
 
     def narrowed(row: Distribution) -> Distribution:
-        if row.family not in ("Normal", "MultivariateNormal"):
+        if not is_gaussian(row):
             return row
         return replace(row, args=(row.args[0], row.map(lambda _: sp.S.Zero).args[1]))
 

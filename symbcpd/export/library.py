@@ -10,7 +10,7 @@ from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.ir.program import Axis, Program, Tensor
-from symbcpd.network.distributions.families import Kind
+from symbcpd.network.distributions.record import Kind
 from symbcpd.network.variables import Variable
 
 LOGLIK_ALONE = "The log-likelihood of one sequence."

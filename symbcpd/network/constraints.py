@@ -17,7 +17,7 @@ import sympy as sp
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
 from symbcpd.network.distributions.base import Distribution, Matrix, Vector
-from symbcpd.network.distributions.families import Condition
+from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import probes, spelled
 from symbcpd.network.rows import Rescaling, needs_rescaling, note_on, total_of

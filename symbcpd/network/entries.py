@@ -233,7 +233,8 @@ class EntryReader:
     def fitted(self, distribution: Distribution) -> Distribution:
         """`distribution`, if it takes the values that the node does."""
         variable = self.variable
-        if self.width and distribution.family == "Binomial" and distribution.args[0] == self.width - 1:
+        is_count = distribution.entry is not None and distribution.kind == "count"
+        if self.width and is_count and distribution.support[:2] == (0, self.width - 1):
             counts = variable.coordinates
             if set(counts) == set(range(self.width)):
                 return Categorical("Categorical", (tuple(map(distribution.density, counts)),))

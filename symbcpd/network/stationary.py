@@ -15,6 +15,7 @@ from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network, Node
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.tabulate import table_of, to_floats
 from symbcpd.network.variables import lowered
 from symbcpd.symbolic.numbers import symbolic
@@ -212,7 +213,7 @@ def _companion(slope: sp.Matrix) -> sp.Matrix:
 def _autoregression(network: Network, node: Node) -> Autoregression:
     size, reach, past = node.size or 1, node.reach, _past(node)
     step: Any = getattr(node.cpd, "shared", None)
-    linear = step is not None and step.family in ("Normal", "MultivariateNormal")
+    linear = step is not None and is_gaussian(step)
     if linear and all(parent.name == node.name for parent in node.parents):
         step = step.substitute(network.values)
         mean = sp.Matrix(step.mean if node.size else [step.mean])

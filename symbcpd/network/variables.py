@@ -10,7 +10,7 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError
-from symbcpd.network.distributions.families import Kind
+from symbcpd.network.distributions.record import Kind
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import exact, symbolic
 from symbcpd.symbolic.reader import lagged_name, suggestion

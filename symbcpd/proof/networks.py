@@ -84,7 +84,7 @@ def family_findings(name: str) -> tuple[Finding, ...]:
     family = FAMILIES[name]
     general, x = FamilyMember(name, family.parameters), sp.Symbol("k" if family.kind == "count" else "x")
     formula, (lo, hi, _) = write(general.density(x, inside=True)), general.support
-    further = [_as_claim(condition.relation) for condition in family.further]
+    further = [_as_claim(condition.relation) for condition in family.constraints]
     assumed = (*assumption_texts((), *family.parameters), *map(write, further))
     total = (
         f"{'Sum' if family.kind == 'count' else 'Integral'}({formula}, ({x}, {write(lo)}, {write(hi)})) == 1"

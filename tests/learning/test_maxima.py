@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import symbcpd as sc
-from symbcpd.learning.optimise.fisher_information import OF_ONE_VALUE
+from symbcpd.learning.optimise.fisher_information import information_in_one_value
 
 slow = pytest.mark.slow
 ONCE = {"restarts": 0}
@@ -178,6 +178,6 @@ def test_the_information_in_one_value_is_the_variance_of_the_score(family):
         / 2e-6
     )
     found = np.zeros(shifts.shape)
-    for place, entry in OF_ONE_VALUE[family](*np.array(arguments, float)).items():
+    for place, entry in information_in_one_value(family, *np.array(arguments, float)).items():
         found[place] = entry
     assert found == pytest.approx(np.triu(scores @ scores.T) / len(x), rel=0.01, abs=1e-5)

@@ -6,7 +6,8 @@ import sympy as sp
 from sympy import stats
 
 import symbcpd as sc
-from symbcpd.network.distributions.families import FAMILIES, Condition
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.record import Condition
 from symbcpd.network.reading import read_distribution
 
 

@@ -45,10 +45,6 @@ class Normal(NamedTuple):
         return Normal(matrix * self.mean, matrix * self.covariance * matrix.T)
 
 
-def is_normal(distribution: Distribution) -> bool:
-    return distribution.family in ("Normal", "MultivariateNormal")
-
-
 def as_scalars(shares: Shares) -> Shares:
     """Vectors of one element are scalars."""
     if all(part.size != 1 for part in shares):

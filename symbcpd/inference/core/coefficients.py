@@ -147,9 +147,8 @@ def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[CpdForm], np.nda
     groups: dict[Distribution, dict[int, list[sp.Expr]]] = {}
     which = np.empty(len(rows), np.int64)
     for at, row in enumerate(rows):
-        splitter = _Splitter(
-            moving, cpd.finite if shared is not None else (), values, row.family == "Binomial"
-        )
+        complemented = row.entry is not None and row.entry.takes_complement
+        splitter = _Splitter(moving, cpd.finite if shared is not None else (), values, complemented)
         form = row.map(splitter.argument)
         groups.setdefault(form, {})[at] = splitter.formulas
         which[at] = list(groups).index(form)

@@ -12,7 +12,8 @@ from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
 from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
-from symbcpd.network.distributions.families import Condition
+from symbcpd.network.distributions.record import Condition
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.rounding import Excess, size_of_sum
 from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
 from symbcpd.symbolic.floats.stable_forms import Held, XLogY, stable
@@ -266,7 +267,7 @@ class Plain:
 
 def _summed_means(distribution: Distribution, elements: tuple[sp.Expr, ...]) -> list[tuple[sp.Expr, ...]]:
     """The value, mean and variance of each element of a Gaussian whose mean is arithmetic on data."""
-    if distribution.family not in ("Normal", "MultivariateNormal"):
+    if not is_gaussian(distribution):
         return []
     means, covariance = distribution.mean, distribution.variance
     if not distribution.size:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import sympy as sp
 
-from symbcpd.network.distributions.base import Distribution, Vector
+from symbcpd.network.distributions.base import Distribution, FamilyMember, Vector
 from symbcpd.network.distributions.mixtures import Mixture
 
 
@@ -22,7 +22,6 @@ def peaks_of(distribution: Distribution) -> Iterator[tuple[sp.Expr, Vector, Vect
     for weight, part in components_of(distribution):
         if part.size:
             yield weight, part.mean, tuple(sp.sqrt(row[at]) for at, row in enumerate(part.variance))
-        elif part.family in ("Normal", "Cauchy", "StudentT"):
-            yield weight, part.args[-2:-1], part.args[-1:]
-        elif part.kind != "finite" and part.mean is not None:
-            yield weight, (part.mean,), (sp.sqrt(part.variance),)
+        elif isinstance(part, FamilyMember):
+            place, width = part.entry.peak or (part.entry.mean, sp.sqrt(part.entry.variance))
+            yield weight, (part.filled(place),), (part.filled(width),)

@@ -12,7 +12,6 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_linear_gaussian
 
 _MONOTONE = (sp.exp, sp.log, sp.tanh, sp.sinh, sp.asinh, sp.atan, sp.atanh, sp.erf, sp.erfc)
-_NOT_LOG_CONCAVE = ("Mixture", "Density", "Cauchy", "StudentT")
 
 
 def ancestors(network: Network, names: Iterable[str]) -> set[str]:
@@ -67,9 +66,12 @@ def obstacles(network: Network, question: Question) -> tuple[str, ...]:
 def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
     """Whether a hidden number is read by a mixture, a heavy tail or a function with several roots."""
     for node, symbols in _readers(network, observed):
-        families = {row.family for row in getattr(node.cpd, "distributions", ())}
+        is_not_log_concave = any(
+            row.entry.power_tails if row.entry else row.family in ("Mixture", "Density")
+            for row in getattr(node.cpd, "distributions", ())
+        )
         is_switched = any(each.states and each.name not in observed for each in node.parents)
-        if node.name in observed and (families & {*_NOT_LOG_CONCAVE} or is_switched):
+        if node.name in observed and (is_not_log_concave or is_switched):
             return True
         for part in _parts(node, symbols, sp.Function, sp.Pow):
             if part.exp.is_even if part.is_Pow else not isinstance(part, _MONOTONE):

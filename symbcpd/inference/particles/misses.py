@@ -17,11 +17,17 @@ from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.linear_gaussian import is_gaussian, rows_of
 
-_HEAVY = ("Mixture", "Cauchy", "StudentT", "Laplace", "Logistic")
 _MOST_PEAKS = 8  # of one sensor
 _RECOVERY = 16  # rows
 _LEAST_LOSS = -3.0  # the log of the share of the mass
 _COST_OF_A_JUMP = 12.0  # in logs, at most, where transitions have heavy tails too
+
+
+def _is_heavy_tailed(row: Distribution) -> bool:
+    """Whether it is a mixture, has power tails, or is a location family other than the Gaussian."""
+    if row.entry is None or is_gaussian(row):
+        return row.family == "Mixture"
+    return row.entry.power_tails or row.entry.location is not None
 
 
 def sensors_of(roles: Roles) -> list[str]:
@@ -32,7 +38,7 @@ def sensors_of(roles: Roles) -> list[str]:
         for node in roles.nodes
         if node.name in roles.observed and node.cpd and not node.states
         if any(parent.name in drawn for parent in node.cpd.numeric)
-        if any(row.family in _HEAVY for row in rows_of(node.cpd))
+        if any(map(_is_heavy_tailed, rows_of(node.cpd)))
     ]
 
 

@@ -14,7 +14,8 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.parameter_map import placeholder
-from symbcpd.network.distributions.families import FAMILIES, X
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.record import X
 
 _SLOPE, _WEIGHT = sp.Dummy("g", real=True), sp.Dummy("K", positive=True)
 _NEW = sp.Dummy("new", real=True)

@@ -1,11 +1,10 @@
 """The Fisher information of observed nodes, which unlike the observed information exists at a kink."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from scipy import special
 
 from symbcpd.inference.core.factors import derivative
 from symbcpd.kernels.callables import vectorise
@@ -15,6 +14,7 @@ from symbcpd.learning.parameters.parameter_map import Cells, placeholder
 from symbcpd.learning.parameters.parameterise import Use
 from symbcpd.learning.parameters.roles import scalars
 from symbcpd.network.distributions.base import Categorical
+from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 from symbcpd.symbolic.numbers import substitute
@@ -23,47 +23,15 @@ Entries = dict[tuple[int, int], Any]
 """The upper triangle of a matrix over a family's arguments, without its zeros."""
 
 
-def _trigamma(x: np.ndarray) -> np.ndarray:
-    return special.polygamma(1, x)
-
-
-def _location_scale(location: float, scale: float) -> Callable[..., Entries]:
-    return lambda _, s: {(0, 0): location / s**2, (1, 1): scale / s**2}
-
-
-def _student(nu: np.ndarray, _: np.ndarray, s: np.ndarray) -> Entries:
-    """Lange, Little and Taylor (1989), appendix B."""
-    own = (_trigamma(nu / 2) - _trigamma((nu + 1) / 2)) / 4 - (nu + 5) / (2 * nu * (nu + 1) * (nu + 3))
-    spread = {(1, 1): (nu + 1) / (nu + 3) / s**2, (2, 2): 2 * nu / (nu + 3) / s**2}
-    return {(0, 0): own, (0, 2): -2 / ((nu + 1) * (nu + 3) * s), **spread}
-
-
-def _weibull(scale: np.ndarray, k: np.ndarray) -> Entries:
-    rest = 1 - np.euler_gamma
-    return {(0, 0): (k / scale) ** 2, (0, 1): -rest / scale, (1, 1): (np.pi**2 / 6 + rest**2) / k**2}
-
-
-def _beta(a: np.ndarray, b: np.ndarray) -> Entries:
-    both = _trigamma(a + b)
-    return {(0, 0): _trigamma(a) - both, (0, 1): -both, (1, 1): _trigamma(b) - both}
-
-
-OF_ONE_VALUE: dict[str, Callable[..., Entries]] = {
-    "Normal": _location_scale(1, 2),
-    "LogNormal": _location_scale(1, 2),
-    "Laplace": _location_scale(1, 1),
-    "Cauchy": _location_scale(1 / 2, 1 / 2),
-    "Logistic": _location_scale(1 / 3, (np.pi**2 + 3) / 9),
-    "StudentT": _student,
-    "Weibull": _weibull,
-    "Beta": _beta,
-    "Gamma": lambda k, scale: {(0, 0): _trigamma(k), (0, 1): 1 / scale, (1, 1): k / scale**2},
-    "Exponential": lambda rate: {(0, 0): 1 / rate**2},
-    "Poisson": lambda rate: {(0, 0): 1 / rate},
-    "Binomial": lambda n, p: {(1, 1): n / (p * (1 - p))},
-    "Categorical": lambda *row: {(at, at): 1 / chance for at, chance in enumerate(row)},
-}
-"""The information in one value, by family."""
+def information_in_one_value(family: str, *arguments: np.ndarray) -> Entries:
+    """From the family's record; for a row of probabilities p it is diag(1 / p)."""
+    if family == "Categorical":
+        return {(at, at): 1 / probability for at, probability in enumerate(arguments)}
+    symbols, information = FAMILIES[family].parameters, FAMILIES[family].information
+    return {
+        (symbols.index(a), symbols.index(b)): vectorise(symbols, formula)(*arguments)
+        for (a, b), formula in (information() if information else {}).items()
+    }
 
 
 def linked(uses: Sequence[Use], space: Space, start: np.ndarray) -> tuple[np.ndarray, list[Use]]:
@@ -102,8 +70,8 @@ def is_observed(use: Use, network: Network, data: Observations) -> bool:
 
 
 def is_known(use: Use) -> bool:
-    families = {family for family, _ in _parts(use)}
-    return bool(families) and families <= OF_ONE_VALUE.keys() and use.node.initial != "stationary"
+    known = [family == "Categorical" or FAMILIES[family].information for family, _ in _parts(use)]
+    return bool(known) and all(known) and use.node.initial != "stationary"
 
 
 def fisher_information(
@@ -126,7 +94,7 @@ def fisher_information(
             function = vectorise(list(inputs.values()), [*forms, *slopes])
             values = function(*(point[each] for each in held), *known.values()).T
             jacobian = values[len(forms) :].reshape(len(forms), len(leaves), *values.shape[1:])
-            for (a, b), weight in OF_ONE_VALUE[family](*values[: len(forms)]).items():
+            for (a, b), weight in information_in_one_value(family, *values[: len(forms)]).items():
                 for i, j in np.ndindex(len(leaves), len(leaves)):
                     product = jacobian[a, i] * jacobian[b, j]
                     terms = np.where(product == 0, 0, product * weight) * (1 if a == b else 2)

@@ -69,13 +69,13 @@ def own_formulas(use: Use) -> list[sp.Expr]:
 
 
 def _ends(use: Use) -> Iterator[sp.Expr]:
-    if isinstance(use.distribution, Density) or use.distribution.family == "Uniform":
+    if isinstance(use.distribution, Density) or any(part.entry.has_moving_edge for part in scalars(use)):
         yield from use.distribution.support[:2]
 
 
 def _switches(use: Use) -> Iterator[tuple[sp.Expr, bool]]:
     """Each quantity at whose change of sign the formulas change, and whether they jump there."""
-    yield from ((BOUND - part.args[0], False) for part in scalars(use) if part.family == "Laplace")
+    yield from ((part.filled(kink, BOUND), False) for part in scalars(use) for kink in part.entry.kinks)
     for formula in own_formulas(use):
         for part in sp.preorder_traversal(formula):
             if isinstance(part, sp.Abs):

@@ -87,15 +87,15 @@ class Guesser:
                     self._space.set_floor(guide.cells, floor, above)
 
     def bound_ends(self) -> None:
-        """A uniform's ends must enclose its values. As bounds, they are edges that an ascent can reach."""
+        """A support's ends must enclose the values. As bounds, they are edges that an ascent can reach."""
         space = self._space
         for use in self._lifted.uses:
             for element, part in enumerate(scalars(use)):
-                if part.family != "Uniform":
+                if not part.entry.has_moving_edge:
                     continue
                 for index, values in self._certainly_drawn(use, element):
                     edges = (space.upper, min, values.min()), (space.lower, max, values.max())
-                    for end, (bounds, tighter, edge) in zip(part.args, edges, strict=True):
+                    for end, (bounds, tighter, edge) in zip(part.support[:2], edges, strict=True):
                         if space.cells.is_leaf(end):
                             cell = space.cells.of(end, use.finite)[index]
                             bounds[cell] = tighter(bounds[cell], edge)

@@ -17,6 +17,7 @@ from symbcpd.learning.parameters.roles import form_of, scalars
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import substitute
 
@@ -102,7 +103,7 @@ def _read(use: Use, lifted: Lifted, space: Space, ragged: set[str]) -> list[Regr
     node, distribution = use.node, use.distribution
     has_unseen_past = node.initial is None and any(parent.lag for parent in use.cpd.finite)
     if (
-        distribution.family not in ("Normal", "MultivariateNormal")
+        not is_gaussian(distribution)
         or use.is_component
         or node.initial == "stationary"
         or has_unseen_past

@@ -12,22 +12,12 @@ from symbcpd.learning.parameters.parameter_map import Cells, placeholder
 from symbcpd.learning.parameters.parameterise import Use
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal
+from symbcpd.network.distributions.record import LOCATION, SPREAD
 from symbcpd.symbolic.numbers import substitute
 
 Role = Literal["location", "spread"]
 
 _VALUE = placeholder(0)
-_LINE: tuple[tuple[Role, sp.Expr], ...] = (("location", _VALUE), ("spread", _VALUE))
-_ROLES: dict[str, tuple[tuple[Role, sp.Expr] | None, ...]] = {
-    **dict.fromkeys(["Normal", "Laplace", "Logistic", "Cauchy"], _LINE),
-    "StudentT": (None, *_LINE),
-    "Poisson": (_LINE[0],),
-    "Exponential": (("location", 1 / _VALUE),),
-    "Gamma": (None, _LINE[0]),
-    "Weibull": (_LINE[0], None),
-    "LogNormal": (("location", sp.log(_VALUE)), None),
-}
-"""For each argument, its role, and its value at a typical location or spread."""
 
 
 class ElementRole(NamedTuple):
@@ -71,10 +61,9 @@ def guides(use: Use, cells: Cells) -> Iterator[ElementRole]:
             for at, mean in enumerate(whole.mean)
         ]
     for element, part in enumerate(parts):
-        for argument, meaning in zip(part.args, _ROLES.get(part.family, ()), strict=False):
-            if meaning is None:
-                continue
-            role, typical = meaning
+        for parameter, start in part.entry.starts.items():
+            role: Role = "location" if start.has(LOCATION) else "spread"
+            argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
             if isinstance(argument, sp.exp) and role == "location":
                 argument, typical = argument.args[0], sp.log(typical)
             scale = sp.S.One

@@ -6,15 +6,8 @@ from typing import Any, Self
 
 import sympy as sp
 
-from symbcpd.network.distributions.families import (
-    FAMILIES,
-    Condition,
-    Family,
-    Kind,
-    Support,
-    X,
-    at_least_zero,
-)
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.record import Condition, Family, Kind, Support, X, at_least_zero, positive
 from symbcpd.network.distributions.variates import Draws, choose
 from symbcpd.network.rounding import Miss, size_of_sum
 from symbcpd.symbolic.floats.stable_forms import (
@@ -56,6 +49,11 @@ class Distribution:
 
     family: str
     args: tuple[Any, ...]
+
+    @property
+    def entry(self) -> Family | None:
+        """Its record in the table of scalar families, if it has one. A diagonal Gaussian has Normal's."""
+        return FAMILIES.get(self.family)
 
     @property
     def kind(self) -> Kind:
@@ -180,7 +178,8 @@ class FamilyMember(Distribution):
     def _values(self, x: sp.Expr) -> dict[sp.Basic, sp.Basic]:
         return {X: x, **dict(zip(self.entry.parameters, self.args, strict=True))}
 
-    def _filled(self, formula: sp.Basic, x: sp.Expr = X) -> sp.Expr:
+    def filled(self, formula: sp.Basic, x: sp.Expr = X) -> sp.Expr:
+        """A formula of its family's record, with the arguments and the value `x` put in."""
         return substitute(formula, self._values(x))
 
     @property
@@ -190,13 +189,13 @@ class FamilyMember(Distribution):
     @property
     def support(self) -> Support:
         lo, hi, is_open = self.entry.support
-        return Support(self._filled(lo), self._filled(hi), is_open)
+        return Support(self.filled(lo), self.filled(hi), is_open)
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(
             Condition(
-                relation.func(*map(self._filled, relation.args), evaluate=False),
+                relation.func(*map(self.filled, relation.args), evaluate=False),
                 f"{self.family}'s {subject}",
                 demand,
             )
@@ -205,20 +204,20 @@ class FamilyMember(Distribution):
 
     @property
     def spreads(self) -> Vector:
-        return () if self.entry.point_at_zero is None else (self._filled(self.entry.point_at_zero),)
+        return () if self.entry.point_at_zero is None else (self.filled(self.entry.point_at_zero),)
 
     @property
     def mean(self) -> sp.Expr:
-        return self._filled(self.entry.mean)
+        return self.filled(self.entry.mean)
 
     @property
     def variance(self) -> sp.Expr:
-        return self._filled(self.entry.variance)
+        return self.filled(self.entry.variance)
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         if 0 in self.spreads:
             return sp.DiracDelta(x - self.mean)
-        formula = self._filled(self.entry.density, x)
+        formula = self.filled(self.entry.density, x)
         return formula if inside else select(self.support.holds(x), formula, 0)
 
     def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
@@ -231,11 +230,11 @@ class FamilyMember(Distribution):
         # The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once arguments are floats.
         for part in sp.ordered(self.entry.log_density.atoms(sp.log, XLogY)):
             *weight, base = part.args
-            filled = self._filled(base, x)
-            is_difference = base.is_Add and not base.has(X) and filled != named._filled(base, x)
+            filled = self.filled(base, x)
+            is_difference = base.is_Add and not base.has(X) and filled != named.filled(base, x)
             if base.free_symbols - {X} and (is_difference or is_steep(filled)):
                 level = let(stable_log(filled))
-                values[part] = Times(named._filled(weight[0], x), level) if weight else level
+                values[part] = Times(named.filled(weight[0], x), level) if weight else level
         return select(within, substitute(self.entry.log_density, values), -sp.oo)
 
     def ranked(self, x: sp.Expr, let: Let = inline, present: Any = None) -> tuple[sp.Expr, sp.Expr]:
@@ -267,7 +266,7 @@ class Density(Distribution):
         lo, hi = self.args[2:]
         if lo == -sp.oo != hi or hi == sp.oo != lo:
             return ()
-        return (Condition(sp.Gt(hi - lo, 0, evaluate=False), "Density's hi - lo", "positive"),)
+        return (positive(hi - lo, "Density's hi - lo"),)
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         formula = substitute(self.args[0], {self.args[1]: x})

@@ -1,110 +1,64 @@
-"""The scalar families: one entry each. Log-densities, checks and kernels are derived from the entry."""
+"""The table of scalar families. To add a family, add one entry here: every layer reads this table.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+`record.Family` says what each field means. A family that `sympy.stats` also has takes the same arguments in
+the same order. `tests/network/test_family_table.py` proves each entry's mean, variance and stable form from
+its density.
+"""
 
 import sympy as sp
-from sympy import exp, gamma, log, oo, pi, sqrt
+from sympy import exp, gamma, log, oo, pi, polygamma, sqrt
+from sympy.codegen.cfunctions import log1p
 
-from symbcpd.caching import cached_property
-from symbcpd.network.distributions import log_densities
+from symbcpd.network.distributions.record import LOCATION, SPREAD, Condition, Family, Support, X, positive
+from symbcpd.network.distributions.saddle_point import log_gamma_density, log_poisson_mass
 from symbcpd.network.distributions.variates import Draws, log_concave_count, log_gamma_variate
-from symbcpd.symbolic.floats.stable_forms import LogAddExp, log_of_density
+from symbcpd.symbolic.floats.stable_forms import Held, Log1pSquare, LogAddExp, XLogY
 
-Kind = Literal["continuous", "count", "finite"]
-
-
-class Support(NamedTuple):
-    """An interval; for a count, the integers in it."""
-
-    lo: sp.Expr = -oo
-    hi: sp.Expr = oo
-    open: bool = False
-
-    def holds(self, x: sp.Expr) -> sp.Basic:
-        above, below = (sp.Gt, sp.Lt) if self.open else (sp.Ge, sp.Le)
-        return sp.And(self.lo == -oo or above(x, self.lo), self.hi == oo or below(x, self.hi))
-
-
-class Condition(NamedTuple):
-    """What a distribution asks of its arguments. `relation` is unevaluated, with the subject on its left."""
-
-    relation: sp.Basic
-    subject: str
-    demand: str
-
-    @property
-    def message(self) -> str:
-        return f"{self.subject} must be {self.demand}"
-
-
-def at_least_zero(value: sp.Expr, subject: str) -> Condition:
-    return Condition(sp.Ge(value, 0, evaluate=False), subject, "0 or more")
-
-
-@dataclass(frozen=True, eq=False)
-class Family:
-    """A density in `X` and the formal `parameters`, which holds on `support`.
-
-    A parameter whose symbol is positive must be positive, unless it is `point_at_zero`: there the
-    distribution may shrink to a point mass at its mean. `sample(draws, mass, *args)` gives a draw, where
-    `mass` is the log-density as a function. `level(x, *args)` is the log-density rearranged, where the terms
-    of the derived one would cancel in floats.
-    """
-
-    name: str
-    parameters: tuple[sp.Symbol, ...]
-    density: sp.Expr
-    support: Support
-    mean: sp.Expr
-    variance: sp.Expr
-    sample: Callable[..., sp.Expr]
-    kind: Kind = "continuous"
-    further: tuple[Condition, ...] = ()
-    defaults: tuple[int, ...] = ()
-    point_at_zero: sp.Symbol | None = None
-    level: Callable[..., sp.Expr] | None = None
-
-    @cached_property
-    def log_density(self) -> sp.Expr:
-        return self.level(X, *self.parameters) if self.level else log_of_density(self.density, positive=True)
-
-    @cached_property
-    def conditions(self) -> tuple[Condition, ...]:
-        signs = [
-            Condition(sp.Gt(symbol, 0, evaluate=False), symbol.name, "positive")
-            if symbol.is_positive and symbol != self.point_at_zero
-            else at_least_zero(symbol, symbol.name)
-            for symbol in self.parameters
-            if symbol.is_nonnegative
-        ]
-        return (*signs, *self.further)
-
-
-X = sp.Symbol("x", real=True)
 _mean, _mu, _x0, _loc, _lo, _hi = sp.symbols("mean mu x0 loc a b", real=True)
 _sd, _s, _a, _b, _gamma, _nu = sp.symbols("sd s a b gamma nu", positive=True)
 _rate, _shape, _scale = sp.symbols("rate shape scale", positive=True)
 _count_rate, _n, _p = sp.symbols("rate n p", nonnegative=True)
-_LINE, _HALF_LINE = Support(), Support(sp.S.Zero)
+_ZERO, _ONE, _HALF = sp.S.Zero, sp.S.One, sp.S.Half
+_LINE, _HALF_LINE = Support(), Support(_ZERO)
 
 
-def _laplace(draws: Draws, _: object, mu: sp.Expr, b: sp.Expr) -> sp.Expr:
-    return mu + b * log(draws.uniform() / draws.uniform())
-
-
-def _logistic(draws: Draws, _: object, mu: sp.Expr, s: sp.Expr) -> sp.Expr:
+def _draw_logistic(draws: Draws, _: object, mu: sp.Expr, s: sp.Expr) -> sp.Expr:
     u = draws.uniform()
     return mu + s * log(u / (1 - u))
 
 
-def _student(draws: Draws, _: object, nu: sp.Expr, loc: sp.Expr, scale: sp.Expr) -> sp.Expr:
+def _draw_student(draws: Draws, _: object, nu: sp.Expr, loc: sp.Expr, scale: sp.Expr) -> sp.Expr:
     return loc + scale * draws.normal() * sqrt(nu / 2) * exp(-log_gamma_variate(draws, nu / 2) / 2)
 
 
-def _beta(draws: Draws, _: object, a: sp.Expr, b: sp.Expr) -> sp.Expr:
+def _draw_beta(draws: Draws, _: object, a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return exp(-LogAddExp(0, log_gamma_variate(draws, b) - log_gamma_variate(draws, a)))
+
+
+def _log_student() -> sp.Expr:
+    """Its ratio of gamma functions is written as a ratio of gamma densities."""
+    half = _nu / 2
+    gammas = log_gamma_density(half, half, _ONE, _ZERO) - log_gamma_density(half, half + _HALF, _ONE, _HALF)
+    return gammas - log(2 * pi) / 2 - log(_scale) - (_nu + 1) / 2 * Log1pSquare(X - _loc, sqrt(_nu) * _scale)
+
+
+def _log_beta() -> sp.Expr:
+    """The density of one of two gamma variables, given that their sum is 1."""
+    deviation, scale = _a * (1 - X) - _b * X, 1 / (_a + _b)
+    both = log_gamma_density(X, _a, scale, deviation) + log_gamma_density(1 - X, _b, scale, -deviation)
+    return both - log_gamma_density(_ONE, _a + _b, scale, _ZERO)
+
+
+def _log_weibull() -> sp.Expr:
+    power = exp(Held(XLogY(_shape, X) - _shape * log(_scale)))
+    return log(_shape) + XLogY(_shape - 1, X) - _shape * log(_scale) - power
+
+
+def _log_binomial() -> sp.Expr:
+    """The probability of one of two Poisson counts, given that their sum is n."""
+    deviation = X * (1 - _p) - (_n - X) * _p
+    both = log_poisson_mass(X, (_n, _p), deviation) + log_poisson_mass(_n - X, (_n, 1 - _p), -deviation)
+    return both - log_poisson_mass(_n, (_n,), _ZERO)
 
 
 _ENTRIES = (
@@ -117,6 +71,8 @@ _ENTRIES = (
         variance=_sd**2,
         sample=lambda draws, _, mean, sd: mean + sd * draws.normal(),
         point_at_zero=_sd,
+        starts={_mean: LOCATION, _sd: SPREAD},
+        information=lambda: {(_mean, _mean): 1 / _sd**2, (_sd, _sd): 2 / _sd**2},
     ),
     Family(
         "Laplace",
@@ -125,7 +81,9 @@ _ENTRIES = (
         _LINE,
         mean=_mu,
         variance=2 * _b**2,
-        sample=_laplace,
+        sample=lambda draws, _, mu, b: mu + b * log(draws.uniform() / draws.uniform()),
+        starts={_mu: LOCATION, _b: SPREAD},
+        information=lambda: {(_mu, _mu): 1 / _b**2, (_b, _b): 1 / _b**2},
     ),
     Family(
         "Logistic",
@@ -134,8 +92,10 @@ _ENTRIES = (
         _LINE,
         mean=_mu,
         variance=(pi * _s) ** 2 / 3,
-        sample=_logistic,
-        level=log_densities.logistic,
+        sample=_draw_logistic,
+        stable_form=lambda: -abs(X - _mu) / _s - 2 * log1p(exp(-abs(X - _mu) / _s)) - log(_s),
+        starts={_mu: LOCATION, _s: SPREAD},
+        information=lambda: {(_mu, _mu): 1 / (3 * _s**2), (_s, _s): (pi**2 + 3) / (9 * _s**2)},
     ),
     Family(
         "Cauchy",
@@ -144,7 +104,11 @@ _ENTRIES = (
         _LINE,
         mean=sp.nan,
         variance=sp.nan,
-        sample=lambda draws, _, x0, spread: x0 + spread * sp.tan(pi * (draws.uniform() - sp.S.Half)),
+        sample=lambda draws, _, x0, spread: x0 + spread * sp.tan(pi * (draws.uniform() - _HALF)),
+        starts={_x0: LOCATION, _gamma: SPREAD},
+        information=lambda: {(_x0, _x0): 1 / (2 * _gamma**2), (_gamma, _gamma): 1 / (2 * _gamma**2)},
+        power_tails=True,
+        peak=(_x0, _gamma),
     ),
     Family(
         "StudentT",
@@ -155,9 +119,19 @@ _ENTRIES = (
         _LINE,
         mean=sp.Piecewise((_loc, _nu > 1), (sp.nan, True)),
         variance=sp.Piecewise((_scale**2 * _nu / (_nu - 2), _nu > 2), (oo, _nu > 1), (sp.nan, True)),
-        sample=_student,
+        sample=_draw_student,
         defaults=(0, 1),
-        level=log_densities.student,
+        stable_form=_log_student,
+        starts={_loc: LOCATION, _scale: SPREAD},
+        information=lambda: {  # Lange, Little and Taylor (1989), appendix B
+            (_nu, _nu): (polygamma(1, _nu / 2) - polygamma(1, (_nu + 1) / 2)) / 4
+            - (_nu + 5) / (2 * _nu * (_nu + 1) * (_nu + 3)),
+            (_nu, _scale): -2 / ((_nu + 1) * (_nu + 3) * _scale),
+            (_loc, _loc): (_nu + 1) / (_nu + 3) / _scale**2,
+            (_scale, _scale): 2 * _nu / (_nu + 3) / _scale**2,
+        },
+        power_tails=True,
+        peak=(_loc, _scale),
     ),
     Family(
         "Exponential",
@@ -167,6 +141,8 @@ _ENTRIES = (
         mean=1 / _rate,
         variance=1 / _rate**2,
         sample=lambda draws, _, rate: -log(draws.uniform()) / rate,
+        starts={_rate: 1 / LOCATION},
+        information=lambda: {(_rate, _rate): 1 / _rate**2},
     ),
     Family(
         "Gamma",
@@ -176,26 +152,39 @@ _ENTRIES = (
         mean=_shape * _scale,
         variance=_shape * _scale**2,
         sample=lambda draws, _, shape, scale: scale * exp(log_gamma_variate(draws, shape)),
-        level=log_densities.gamma,
+        stable_form=lambda: log_gamma_density(X, _shape, _scale, _shape - X / _scale),
+        starts={_scale: LOCATION},
+        information=lambda: {
+            (_shape, _shape): polygamma(1, _shape),
+            (_shape, _scale): 1 / _scale,
+            (_scale, _scale): _shape / _scale**2,
+        },
     ),
     Family(
         "Beta",
         (_a, _b),
         X ** (_a - 1) * (1 - X) ** (_b - 1) * gamma(_a + _b) / (gamma(_a) * gamma(_b)),
-        Support(sp.S.Zero, sp.S.One),
+        Support(_ZERO, _ONE),
         mean=_a / (_a + _b),
         variance=_a * _b / ((_a + _b) ** 2 * (_a + _b + 1)),
-        sample=_beta,
-        level=log_densities.beta,
+        sample=_draw_beta,
+        stable_form=_log_beta,
+        information=lambda: {
+            (_a, _a): polygamma(1, _a) - polygamma(1, _a + _b),
+            (_a, _b): -polygamma(1, _a + _b),
+            (_b, _b): polygamma(1, _b) - polygamma(1, _a + _b),
+        },
     ),
     Family(
         "LogNormal",
         (_mu, _sd),
         exp(-((log(X) - _mu) ** 2) / (2 * _sd**2)) / (sqrt(2 * pi) * _sd * X),
-        Support(sp.S.Zero, open=True),
+        Support(_ZERO, open=True),
         mean=exp(_mu + _sd**2 / 2),
         variance=(exp(_sd**2) - 1) * exp(2 * _mu + _sd**2),
         sample=lambda draws, _, mu, sd: exp(mu + sd * draws.normal()),
+        starts={_mu: log(LOCATION)},
+        information=lambda: {(_mu, _mu): 1 / _sd**2, (_sd, _sd): 2 / _sd**2},
     ),
     Family(
         "Uniform",
@@ -205,7 +194,7 @@ _ENTRIES = (
         mean=(_lo + _hi) / 2,
         variance=(_hi - _lo) ** 2 / 12,
         sample=lambda draws, _, a, b: a + (b - a) * draws.uniform(),
-        further=(Condition(sp.Gt(_hi - _lo, 0, evaluate=False), "b - a", "positive"),),
+        constraints=(positive(_hi - _lo, "b - a"),),
     ),
     Family(
         "Weibull",
@@ -215,7 +204,13 @@ _ENTRIES = (
         mean=_scale * gamma(1 + 1 / _shape),
         variance=_scale**2 * (gamma(1 + 2 / _shape) - gamma(1 + 1 / _shape) ** 2),
         sample=lambda draws, _, scale, shape: scale * draws.let(-log(draws.uniform())) ** (1 / shape),
-        level=log_densities.weibull,
+        stable_form=_log_weibull,
+        starts={_scale: LOCATION},
+        information=lambda: {
+            (_scale, _scale): (_shape / _scale) ** 2,
+            (_scale, _shape): (sp.EulerGamma - 1) / _scale,
+            (_shape, _shape): (pi**2 / 6 + (1 - sp.EulerGamma) ** 2) / _shape**2,
+        },
     ),
     Family(
         "Poisson",
@@ -224,24 +219,29 @@ _ENTRIES = (
         _HALF_LINE,
         mean=_count_rate,
         variance=_count_rate,
-        sample=lambda draws, mass, rate: log_concave_count(draws, sp.floor(rate), mass),
+        sample=lambda draws, log_mass, rate: log_concave_count(draws, sp.floor(rate), log_mass),
         kind="count",
-        level=log_densities.poisson,
+        stable_form=lambda: log_poisson_mass(X, (_count_rate,), X - _count_rate),
+        starts={_count_rate: LOCATION},
+        information=lambda: {(_count_rate, _count_rate): 1 / _count_rate},
     ),
     Family(
         "Binomial",
         (_n, _p),
         sp.binomial(_n, X) * _p**X * (1 - _p) ** (_n - X),
-        Support(sp.S.Zero, _n),
+        Support(_ZERO, _n),
         mean=_n * _p,
         variance=_n * _p * (1 - _p),
-        sample=lambda draws, mass, n, p: log_concave_count(draws, sp.Min(sp.floor((n + 1) * p), n), mass),
+        sample=lambda draws, log_mass, n, p: log_concave_count(
+            draws, sp.Min(sp.floor((n + 1) * p), n), log_mass
+        ),
         kind="count",
-        further=(
+        constraints=(
             Condition(sp.Le(_p, 1, evaluate=False), "p", "at most 1"),
             Condition(sp.Eq(_n, sp.floor(_n), evaluate=False), "n", "a whole number"),
         ),
-        level=log_densities.binomial,
+        stable_form=_log_binomial,
+        information=lambda: {(_p, _p): _n / (_p * (1 - _p))},
     ),
 )
 FAMILIES = {family.name: family for family in _ENTRIES}

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.network.distributions.base import Distribution, FamilyMember, Let, Matrix, Vector, inline, select
-from symbcpd.network.distributions.families import Condition, at_least_zero
+from symbcpd.network.distributions.record import Condition, at_least_zero
 from symbcpd.network.distributions.variates import Draws
 from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Miss, size_of_sum
 from symbcpd.symbolic.floats.stable_forms import either, stable

@@ -18,7 +18,7 @@ from symbcpd.network.distributions.base import (
     over_sum,
     select,
 )
-from symbcpd.network.distributions.families import Condition, Kind, Support, at_least_zero
+from symbcpd.network.distributions.record import Condition, Kind, Support, at_least_zero
 from symbcpd.network.distributions.variates import Draws
 from symbcpd.symbolic.floats.stable_forms import log_sum, stable_log
 from symbcpd.symbolic.numbers import build

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import sympy as sp
@@ -11,7 +10,6 @@ from flint import arb
 from symbcpd.divergence.shares import Weighted, components
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution, FamilyMember, Vector
-from symbcpd.network.distributions.families import Family, Support, X
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.symbolic.balls import MAX_BITS, sharp
 from symbcpd.ucpd.construction import Ucpd
@@ -62,19 +60,10 @@ def _centred_parts(ucpd: Ucpd, positions: Positions) -> Iterator[tuple[sp.Expr, 
     for weight, part in components(_ONE, row_leak(ucpd, ()).row(positions)):
         if isinstance(part, GaussianVector):
             yield weight, part.mean, replace(part, args=((_ZERO,) * part.size, part.args[1]))
-        elif isinstance(part, FamilyMember) and (at := _location(part.entry)) is not None:
+        elif isinstance(part, FamilyMember) and (at := part.entry.location) is not None:
             yield weight, (part.args[at],), replace(part, args=(*part.args[:at], _ZERO, *part.args[at + 1 :]))
         else:
             yield weight, (_ZERO,), part
-
-
-@cache
-def _location(family: Family) -> int | None:
-    """Which of its parameters only slides the density along the line, if any does."""
-    if family.support != Support():
-        return None
-    slid = (family.density.xreplace({X: X + parameter}) for parameter in family.parameters)
-    return next((at for at, density in enumerate(slid) if not density.has(family.parameters[at])), None)
 
 
 def _moving_terms(location: sp.Expr) -> sp.Expr:

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, filling_space, is_normal
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, filling_space
 from symbcpd.divergence.gaussian.modes import highest
 from symbcpd.divergence.result import (
     Attempt,
@@ -27,6 +27,7 @@ from symbcpd.divergence.shares import ComponentWeights, Infinite, Shares, needs_
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.probes import Typical, probes, support_of
 from symbcpd.network.tabulate import table_of
 from symbcpd.quadrature import trees
@@ -208,7 +209,7 @@ def _largest_of(differences: list[dict[Distribution, ComponentWeights]], bits: i
         shares = {part: share for part, share in pair if not share.is_even}
         if symbols := symbols_of(shares):
             raise needs_numbers(symbols)
-        if shares and all(map(is_normal, shares)):
+        if shares and all(map(is_gaussian, shares)):
             normals.append(_as_normals(shares))
         elif shares:
             places, stretches = split(shares)

@@ -11,7 +11,7 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence.closed import integral_of
-from symbcpd.divergence.gaussian.algebra import Normal, filling_space, is_normal
+from symbcpd.divergence.gaussian.algebra import Normal, filling_space
 from symbcpd.divergence.gaussian.moments import mean_product
 from symbcpd.divergence.kl import between
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, ends
@@ -21,6 +21,7 @@ from symbcpd.divergence.signs import known_order
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.variables import Exact
 from symbcpd.quadrature.formulas import bits_for
 from symbcpd.symbolic.balls import precision, sharp
@@ -94,7 +95,7 @@ class RowLeak:
         involved = [own, *(part for _, part in parts)]
         if all(point_masses(part) is not None for part in involved):
             yield self._of_point_masses(own, distance, parts)
-        elif all(map(is_normal, involved)):
+        elif all(map(is_gaussian, involved)):
             if filling_space(dict.fromkeys(involved, ComponentWeights())) is not None:
                 yield _times(weight**2, _second_order(own, parts, _product_of_normals))
         elif own.size is None and not isinstance(own, Mixture):

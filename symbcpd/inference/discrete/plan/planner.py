@@ -40,7 +40,7 @@ from symbcpd.kernels.ir.program import Axis, Entry, constant, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
-from symbcpd.network.distributions.families import Condition
+from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable

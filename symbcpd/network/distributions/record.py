@@ -1,0 +1,126 @@
+"""What a family of distributions must state, and what is derived from that. The table is `families.py`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import sympy as sp
+
+from symbcpd.caching import cached_property
+from symbcpd.symbolic.floats.stable_forms import log_of_density
+
+Kind = Literal["continuous", "count", "finite"]
+
+X = sp.Symbol("x", real=True)
+"""The value, in every family's formulas."""
+LOCATION, SPREAD = sp.symbols("location spread")
+"""In `Family.starts`: a typical value of the data, and the data's standard deviation."""
+
+
+class Support(NamedTuple):
+    """An interval; for a count, the integers in it."""
+
+    lo: sp.Expr = -sp.oo
+    hi: sp.Expr = sp.oo
+    open: bool = False
+
+    def holds(self, x: sp.Expr) -> sp.Basic:
+        """The condition that `x` lies in the interval."""
+        above, below = (sp.Gt, sp.Lt) if self.open else (sp.Ge, sp.Le)
+        return sp.And(self.lo == -sp.oo or above(x, self.lo), self.hi == sp.oo or below(x, self.hi))
+
+
+class Condition(NamedTuple):
+    """A constraint on a distribution's arguments, and the words for it in an error message."""
+
+    relation: sp.Basic
+    """Unevaluated, with the subject on its left."""
+    subject: str
+    demand: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.subject} must be {self.demand}"
+
+
+def positive(value: sp.Expr, subject: str) -> Condition:
+    return Condition(sp.Gt(value, 0, evaluate=False), subject, "positive")
+
+
+def at_least_zero(value: sp.Expr, subject: str) -> Condition:
+    return Condition(sp.Ge(value, 0, evaluate=False), subject, "0 or more")
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A family of scalar distributions. Every formula is in `X` and the `parameters`."""
+
+    name: str
+    parameters: tuple[sp.Symbol, ...]
+    """Declaring a symbol positive or nonnegative makes that a constraint on its argument."""
+    density: sp.Expr
+    """On the support. For a count, the probability mass."""
+    support: Support
+    mean: sp.Expr
+    """NaN where there is none."""
+    variance: sp.Expr
+    sample: Callable[..., sp.Expr]
+    """`sample(draws, log_density, *args)` is the formula for one draw. See `variates.Draws`."""
+    kind: Kind = "continuous"
+    constraints: tuple[Condition, ...] = ()
+    """Those besides the signs of the parameters."""
+    defaults: tuple[int, ...] = ()
+    """The values of the last arguments, where a model leaves them out."""
+    point_at_zero: sp.Symbol | None = None
+    """A positive parameter that may also be 0, which gives a point mass at the mean."""
+    stable_form: Callable[[], sp.Expr] | None = None
+    """log(density), rearranged so that its terms do not cancel in floats. Most families need none."""
+    starts: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    """Starting values for a fit, each a formula in either `LOCATION` or `SPREAD`."""
+    information: Callable[[], Mapping[tuple[sp.Symbol, sp.Symbol], sp.Expr]] | None = None
+    """The Fisher information of one value: the nonzero entries of its upper triangle.
+
+    A fit uses it for standard errors at a kink of the likelihood, where there is no Hessian.
+    """
+    power_tails: bool = False
+    """Whether the density falls only as a power of x, so that a posterior may have several modes."""
+    peak: tuple[sp.Expr, sp.Expr] | None = None
+    """The place and width of the density's peak, where the mean and variance may not exist."""
+
+    @cached_property
+    def log_density(self) -> sp.Expr:
+        """The log-density on the support, in the form that is compiled."""
+        return self.stable_form() if self.stable_form else log_of_density(self.density, positive=True)
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        """All that the arguments must satisfy: their signs, and the `constraints`."""
+        signs = [
+            (positive if each.is_positive and each != self.point_at_zero else at_least_zero)(each, each.name)
+            for each in self.parameters
+            if each.is_nonnegative
+        ]
+        return (*signs, *self.constraints)
+
+    @cached_property
+    def location(self) -> int | None:
+        """The position of the parameter that only shifts the density along the real line, if one does."""
+        if self.support != Support():
+            return None
+        shifted = (self.density.xreplace({X: X + each}) for each in self.parameters)
+        return next((at for at, density in enumerate(shifted) if not density.has(self.parameters[at])), None)
+
+    @cached_property
+    def kinks(self) -> tuple[sp.Expr, ...]:
+        """The expressions at whose zeros the density has a corner, as Laplace's has at x - mu."""
+        return tuple(part.args[0] for part in sp.ordered(self.density.atoms(sp.Abs)))
+
+    @cached_property
+    def has_moving_edge(self) -> bool:
+        """Whether it is a density whose support depends on a parameter, as the uniform's does."""
+        return self.kind == "continuous" and any(end.free_symbols for end in self.support[:2])
+
+    @cached_property
+    def takes_complement(self) -> bool:
+        """Whether the density holds 1 - p for a parameter p. Rounding a p near 1 would lose that."""
+        return any(1 - each in self.density.atoms(sp.Add) for each in self.parameters)

@@ -1,0 +1,59 @@
+"""Loader's saddle-point form of the Poisson and gamma log-densities, for the stable forms in `families.py`.
+
+Near a large count k, the terms of k log(m) - m - log(k!) are of size k log(k), and their sum of size log(k).
+The saddle-point form (Loader 2000, "Fast and accurate computation of binomial probabilities") has no such
+terms: it is -log(2 pi k)/2 - stirling(k) - deviance(k, m), where stirling(k) is the remainder of Stirling's
+formula for log(k!), and deviance(k, m) = k log(k/m) + m - k.
+"""
+
+import sympy as sp
+from sympy import log, pi
+
+from symbcpd.symbolic.floats.series import Polynomial
+from symbcpd.symbolic.floats.stable_forms import LogGamma, Ratio, XLogY, either
+
+# Outside of these bounds the plain formula keeps eleven digits; inside, the two series keep fourteen.
+_LARGE = 100
+_NEAR = sp.Rational(1, 16)
+_STIRLING = [sp.bernoulli(2 * n) / (2 * n * (2 * n - 1)) for n in (1, 2, 3)]
+_ATANH = [sp.Rational(2, 2 * n + 1) for n in range(1, 6)]
+
+
+class Saddle(sp.Function):
+    """Saddle(plain, k, deviation, extra) is `plain`, in floats by the saddle-point form where k is large.
+
+    `plain` must equal `extra` plus the log of the Poisson probability of k at the mean k - `deviation`.
+    """
+
+    @property
+    def definition(self) -> sp.Expr:
+        return self.args[0]
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        plain, k, deviation, extra = self.args
+        if k.is_Rational and k <= _LARGE:
+            return plain
+        v, inverse = Ratio(deviation, sp.Add(2 * k, -deviation, evaluate=False)), Ratio(1, k)
+        deviance = v * deviation + k * v**3 * Polynomial(v**2, *_ATANH)  # v deviation + 2 k (atanh(v) - v)
+        peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * Polynomial(inverse**2, *_STIRLING)
+        near = sp.Gt(k, _LARGE, evaluate=False) & sp.Lt(v**2, _NEAR**2, evaluate=False)
+        return either(extra + peak - deviance, near, plain)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.Integer(argindex == 1)
+
+
+def log_poisson_mass(k: sp.Expr, factors: tuple[sp.Expr, ...], deviation: sp.Expr) -> sp.Expr:
+    """The log-probability of k, where the mean is the product of `factors`.
+
+    `deviation` is k - mean, in whatever form the caller can compute it most accurately.
+    """
+    plain = sp.Add(*(XLogY(k, each) for each in factors)) - sp.Mul(*factors) - LogGamma(k + 1)
+    return Saddle(plain, k, deviation, 0)
+
+
+def log_gamma_density(x: sp.Expr, shape: sp.Expr, scale: sp.Expr, deviation: sp.Expr) -> sp.Expr:
+    """The log-density of Gamma(shape, scale) at x, where `deviation` is shape - x / scale."""
+    plain = XLogY(shape - 1, x) - shape * log(scale) - x / scale - LogGamma(shape)
+    return Saddle(plain, shape, deviation, log(shape) - log(x))
