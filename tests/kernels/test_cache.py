@@ -79,7 +79,7 @@ def test_the_cache_does_not_grow_without_bound(folder, monkeypatch):
 
 def test_processes_that_race_never_see_part_of_an_entry(folder):
     script = """
-from symbcpd.kernels import cache
+from symbcpd.kernels.llvm import cache
 cache._MOST_ENTRIES = 3
 for key in [*"abcdef"] * 30:
     assert cache.cached(key, lambda: key.encode() * 100_000) == key.encode() * 100_000
