@@ -50,6 +50,15 @@ def size_of_terms(formula: sp.Expr) -> sp.Expr:
     return abs(formula) if formula.is_Number else size_of(formula)
 
 
+def size_if_rounded(loading: sp.Expr, pivot: sp.Expr) -> sp.Expr:
+    """The size to give a loading's error, if its element's `pivot` may have been rounded to 0.
+
+    Such a pivot hides a variance of up to 2^-48 of the element's. That matters beside a variance of 2^-22
+    of it, as does the rounding of a loading 2^11 times as large.
+    """
+    return size_of(loading) * where(sp.Eq(pivot, 0, evaluate=False), 2**11, 1)
+
+
 class Matrices:
     """`phase` is that of row `t`. The shocks are padded with zeros to `width` elements."""
 
@@ -162,7 +171,9 @@ class Matrices:
         factor = Factor(loading, noise.variance)
         if not algebra.doubles:
             return Shocks(factor, loading, noise.variance, noise)
-        sizes = spread("sizes", response_sizes, size_of(own))
+        is_rounded = self._mode.rounded and noise.loading
+        size = size_if_rounded(own, noise.variance[j]) if is_rounded else size_of(own)
+        sizes = spread("sizes", response_sizes, size)
         return Shocks(factor, sizes, algebra.diagonal(Factor(sizes, noise.variance)), noise)
 
     def noise(self, row: UdFactorWriter) -> Noise:

@@ -14,7 +14,7 @@ import sympy as sp
 
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.innovations import Sizes
-from symbcpd.inference.kalman.matrices import Shocks
+from symbcpd.inference.kalman.matrices import Shocks, size_if_rounded
 from symbcpd.inference.kalman.ud_factors import (
     MOST_LOST,
     VANISHED,
@@ -156,6 +156,10 @@ class Watch:
             *self.carried * (not self.forward.resume),
         ):
             body.set(view.whole, 0)
+        if self.forward.mode.rounded and not self.forward.resume:
+            (loading, variance), (u, v) = self.forward.update.state, self._blur.whole.index
+            is_dropped = less(u, v) & equal(variance[v], 0)
+            body.set(self._blur[u, v], where(is_dropped, size_if_rounded(loading[u, v], variance[v]), 0))
         body.block.set(self._is_blurred, self._blur.whole, "max")
         body.block.set(self._is_probing, size_of(self._probe.whole), "max")
 
