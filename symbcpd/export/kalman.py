@@ -20,7 +20,7 @@ from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.recognition import Division, divide
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
-from symbcpd.inference.kalman.state_space import pose
+from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.inference.kalman.system import Mode, Problem
 from symbcpd.kernels.ir.program import Program, Tensor
 from symbcpd.network.graph import Network
@@ -54,7 +54,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
             each for name in division.gaussian for each in nodes[name].parents if each.name in division.random
         )
         wanted += [((each.name, each.lag),) for each in random]
-    problem = _pose(division, Situation(observed, incomplete, tuple(dict.fromkeys(wanted))))
+    problem = _problem_of(division, Situation(observed, incomplete, tuple(dict.fromkeys(wanted))))
     system = problem.plan
     places = tuple(tuple(system.positions(((name, 0),))) for name in hidden)
 
@@ -113,8 +113,8 @@ def _gradient(problem: Problem, mode: Mode) -> Program:
     return giving(program, program.name, [], [*map(gradient_of, tensors), SHRINKAGE])
 
 
-def _pose(division: Division, situation: Situation) -> Problem:
-    return pose(division.needs(name for joint in situation.wanted for name, _ in joint), situation)
+def _problem_of(division: Division, situation: Situation) -> Problem:
+    return build_problem(division.needs(name for joint in situation.wanted for name, _ in joint), situation)
 
 
 def _with_start_open(network: Network) -> Network:

@@ -13,7 +13,7 @@ from symbcpd.inference.grid.estimates import results_of
 from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
 from symbcpd.inference.grid.sweep import GridFilter, Tally
 from symbcpd.inference.grid.tables import Contractor, NoGrid
-from symbcpd.inference.particles.method import Wanting
+from symbcpd.inference.particles.method import ApproximateMethod
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import Place, joined
 from symbcpd.network.graph import Network
@@ -22,7 +22,7 @@ from symbcpd.network.observations import Observations
 _WORK, _WORK_A_STEP = 3e9, 1e6  # in entries of tables: about half a minute, and 10 ms
 
 
-class GridMethod(Wanting):
+class GridMethod(ApproximateMethod):
     """For one choice of observed nodes, and of those with gaps.
 
     It gives up after `patience` times the work that the default allows.

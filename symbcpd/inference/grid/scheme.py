@@ -8,7 +8,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import located
 from symbcpd.inference.grid.conditionals import Element, ElementCpd, conditionals_of
 from symbcpd.inference.grid.tables import NoGrid
-from symbcpd.inference.particles.rao_blackwell import PRIOR_ROW, Roles
+from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.probes import support_of
 from symbcpd.symbolic.balls import to_float
@@ -27,9 +27,9 @@ class Scheme:
         with located(self.network.source):
             self.nodes = [self.network.nodes[name] for name in self.network.order if name in roles.children]
             self._check_size()
-            self.first = PRIOR_ROW if any(node.prior for node in self.nodes) else 0
+            self.first = PRIOR_STEP if any(node.prior for node in self.nodes) else 0
             self.steady = roles.reach
-            self._steps = [list(self._step(row)) for row in range(PRIOR_ROW, self.steady + 1)]
+            self._steps = [list(self._step(row)) for row in range(PRIOR_STEP, self.steady + 1)]
         self.memory: dict[Element, int] = {}
         """For each element that something reads, the longest lag."""
         for conditional in (each for step in self._steps for _, each in step if each):
@@ -58,12 +58,12 @@ class Scheme:
                     with located(f"node {node.name!r}"):
                         self._made[cpd] = conditionals_of(cpd, self.network.values)
                 yield from ((each.element, each) for each in self._made[cpd])
-            elif row != PRIOR_ROW:
+            elif row != PRIOR_STEP:
                 yield from (((node.name, at), None) for at in range(node.size or 1))
 
     def step(self, row: int) -> list[tuple[Element, ElementCpd | None]]:
         """Parents first. An element that is given has no distribution."""
-        return self._steps[min(row, self.steady) - PRIOR_ROW]
+        return self._steps[min(row, self.steady) - PRIOR_STEP]
 
     def _is_hidden(self, element: Element) -> bool:
         return element in self.memory and element[0] not in self.roles.observed

@@ -22,11 +22,11 @@ from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.ill_conditioned import delicate
+from symbcpd.inference.kalman.ill_conditioned import ill_conditioned_nodes
 from symbcpd.inference.kalman.method import Joints, Reporter
 from symbcpd.inference.kalman.recognition import Division
-from symbcpd.inference.kalman.reruns import Checked
-from symbcpd.inference.kalman.state_space import pose
+from symbcpd.inference.kalman.reruns import CheckedAttempt
+from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.kernels.backends.interpreter import to_exact
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
@@ -72,7 +72,7 @@ class _Cluster:
         situation = Situation(
             observed, question.incomplete.difference(self.switches), (*joints.values(),), question.exact
         )
-        problem = pose(Division(network, observed, frozenset(random)), situation)
+        problem = build_problem(Division(network, observed, frozenset(random)), situation)
         self.reporter = Reporter(problem, joints, settings, programs.cases)
         self.entries = self.count * (
             2 + sum(len(each) * (len(each) + 1) for each in self.reporter.places.values())
@@ -98,11 +98,11 @@ class _Cluster:
         length = max(_SHORTEST, -(-rows // _SEQUENCES))
         lengths = np.diff(np.arange(0, rows, length), append=rows)
         inputs, attempt = {column.name: columns[name] for name, column in system.columns}, task.attempt
-        if isinstance(attempt, Checked) and not checked:
+        if isinstance(attempt, CheckedAttempt) and not checked:
             outputs = attempt(inputs, lengths, rows, _WEIGHTLESS)
         else:
             outputs = attempt(inputs, lengths, rows)
-        levels = outputs[programs.LEVEL.name]
+        levels = outputs[programs.CASE_LOGLIK.name]
         if checked and (flawed := np.flatnonzero(undefined_among(levels))).size:
             row = int(flawed[0])
             one = Observations(
@@ -115,7 +115,7 @@ class _Cluster:
 
         spreads = self.reporter.spreads(outputs)
         moments = {name: MeanCov(*map(by_case, spread)) for name, spread in spreads.items()}
-        return by_case(levels), by_case(outputs[programs.RANK.name]), moments
+        return by_case(levels), by_case(outputs[programs.CASE_RANK.name]), moments
 
 
 def _tiled(column: np.ndarray, count: int) -> np.ndarray:
@@ -157,9 +157,9 @@ def as_given(column: np.ndarray, exact: bool = False) -> MeanCov:
 
 
 def delicate_evidence(network: Network, question: Question) -> set[str]:
-    """The `delicate` nodes of a pruned network that can join a cluster, since children read them linearly."""
+    """The ill-conditioned nodes of a pruned network that can join a cluster: children read them linearly."""
     finite = (name for name, node in network.nodes.items() if node.states)  # A cluster tries their states.
-    found = delicate(network, {*question.observed, *finite})
+    found = ill_conditioned_nodes(network, {*question.observed, *finite})
     random = found.union(node.name for node in unknown(network, question)) if found else found
     for node in network.nodes.values() if found else ():
         if not (node.cpd and is_linear_gaussian(node.cpd, random)):
@@ -199,7 +199,7 @@ class Mixtures:
             cluster.switches for cluster in self.clusters if cluster.switches and cluster.reporter.places
         ]
         # A cluster with nothing observed integrates to 1.
-        self._weighing = [cluster for cluster in self.clusters if cluster.reporter.task.problem.plan.seen]
+        self._weighing = [cluster for cluster in self.clusters if cluster.reporter.task.problem.plan.observed]
         self.elimination = VariableElimination(
             replace(rest, nodes=kept),
             question._replace(targets=tuple(dict.fromkeys([*finite, *joints]))),

@@ -40,23 +40,23 @@ class SharedCovarianceBatch:
     means: Attempt
     sampled: Arrays
     """The covariances in the samples' rows."""
-    rows: np.ndarray | None
+    steps: np.ndarray | None
     """For each row, its like among the samples'; None if there is one length."""
 
-    def __call__(self, inputs: Arrays, lengths: np.ndarray, rows: int) -> Arrays:
-        outputs = self.means(inputs, lengths, rows)
+    def __call__(self, inputs: Arrays, lengths: np.ndarray, steps: int) -> Arrays:
+        outputs = self.means(inputs, lengths, steps)
         for name, values in self.sampled.items():
-            if self.rows is None:
+            if self.steps is None:
                 outputs[name] = values[None].repeat(len(lengths), axis=0).reshape(-1, *values.shape[1:])
             else:
-                outputs[name] = values.take(self.rows, axis=0)
+                outputs[name] = values.take(self.steps, axis=0)
         return outputs
 
 
 def could_share(problem: Problem, settings: Settings, lengths: np.ndarray) -> bool:
     if len(lengths) < _FEWEST or problem.situation.exact or not settings.may_compile:
         return False
-    return not (problem.plan.incomplete or problem.plan.slopes.reads or problem.plan.noise.reads)
+    return not (problem.plan.incomplete or problem.plan.weights.reads or problem.plan.noise.reads)
 
 
 def batch_of(
@@ -75,7 +75,7 @@ def batch_of(
     capacity = _SMALLEST_CAPACITY
     while capacity < longest:
         capacity *= 4
-    entries = capacity * (len(system.seen) + 2 * len(system.state)) ** 2
+    entries = capacity * (len(system.observed) + 2 * len(system.state)) ** 2
     if _LEAST_SAVING * samples.sum() > lengths.sum() or entries > _LARGEST_TABLES:
         return None
     whole = Attempt(problem, settings, recursion, Mode(tabulates=True), *options)
@@ -101,5 +101,5 @@ def batch_of(
         each for each in whole.program.outputs if each.name not in left and not each.name.startswith(TABLE)
     ]
     starts = (np.cumsum(samples) - samples)[sequences]
-    rows = None if lengths.min() == longest else np.repeat(starts, lengths) + steps_of(lengths)
-    return SharedCovarianceBatch(means, {each.name: outputs[each.name] for each in sampled}, rows)
+    steps = None if lengths.min() == longest else np.repeat(starts, lengths) + steps_of(lengths)
+    return SharedCovarianceBatch(means, {each.name: outputs[each.name] for each in sampled}, steps)

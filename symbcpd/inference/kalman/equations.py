@@ -24,7 +24,7 @@ from symbcpd.symbolic.reader import lagged_name
 def describe(method: str, problem: Problem, settings: Settings) -> Description:
     system = problem.plan
     state = dict.fromkeys(lagged_name(name, lag) for name, lag, _ in system.state)
-    varying = system.slopes.reads or system.noise.reads
+    varying = system.weights.reads or system.noise.reads
     facts = {
         "method": f"{method} (exact)",
         "observed": ", ".join(problem.situation.observed),
@@ -184,7 +184,7 @@ def _matrices(division: Division) -> dict[str, sp.Matrix]:
     # Each scalar as a row over the last state, this row's noise, and 1.
     columns = [*before, *fresh, None]
     rows = {key: sp.Matrix([[int(key == other) for other in columns]]) for key in columns}
-    noises, looks, errors = [], [], []
+    noises, observations, errors = [], [], []
     for node in nodes:
         means, covariance = _linear(node, unknown)
         if node.name in depth:
@@ -193,10 +193,10 @@ def _matrices(division: Division) -> dict[str, sp.Matrix]:
                 rows[symbol] = sum((term * rows[key] for key, term in terms.items()), rows[symbol])
             means, covariance = [{symbol: sp.S.One} for symbol in node.symbols], 0 * covariance
         if node.name in division.observed:
-            looks += [[terms.get(key, 0) for key in (*now, None)] for terms in means]
+            observations += [[terms.get(key, 0) for key in (*now, None)] for terms in means]
             errors.append(covariance)
-    move, look = sp.Matrix.vstack(*(rows[symbol] for symbol in now)), sp.Matrix(looks)
-    shocks = move[:, len(now) : -1]
+    transition, observation = sp.Matrix.vstack(*(rows[symbol] for symbol in now)), sp.Matrix(observations)
+    shocks = transition[:, len(now) : -1]
     seen = [symbol for node in nodes if node.name in division.observed for symbol in node.symbols]
     if not seen:
         raise ModelError(
@@ -205,11 +205,11 @@ def _matrices(division: Division) -> dict[str, sp.Matrix]:
     return {
         "x": sp.Matrix(now),
         "y": sp.Matrix(seen),
-        "F": move[:, : len(now)],
-        "b": move[:, -1],
+        "F": transition[:, : len(now)],
+        "b": transition[:, -1],
         "Q": shocks * sp.diag(*noises) * shocks.T,
-        "H": look[:, :-1],
-        "c": look[:, -1],
+        "H": observation[:, :-1],
+        "c": observation[:, -1],
         "R": sp.diag(*errors),
     }
 
@@ -226,9 +226,9 @@ def recursions(division: Division) -> StateSpace:
         define(name, value.as_immutable()) for name, value in _matrices(division).items()
     )
 
-    def moments(mean: str, covariance: str, row: str) -> sp.Tuple:
+    def moments(mean: str, covariance: str, step: str) -> sp.Tuple:
         return sp.Tuple(
-            sp.MatrixSymbol(f"{mean}[{row}]", *x.shape), sp.MatrixSymbol(f"{covariance}[{row}]", *F.shape)
+            sp.MatrixSymbol(f"{mean}[{step}]", *x.shape), sp.MatrixSymbol(f"{covariance}[{step}]", *F.shape)
         )
 
     (m, P), (s, S) = moments("m", "P", "t-1"), moments("s", "S", "t")

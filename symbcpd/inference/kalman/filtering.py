@@ -12,23 +12,14 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.agreement import Agreement
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.matrices import Matrices, size_of_terms
-from symbcpd.inference.kalman.rounding import DOUBT, Means, Watch
+from symbcpd.inference.kalman.rounding import DOUBT, Means, RoundingMonitor
 from symbcpd.inference.kalman.system import Mode, System, start_tensors
-from symbcpd.inference.kalman.ud_factors import (
-    Factor,
-    UdFactorWriter,
-    View,
-    axes,
-    differs,
-    equal,
-    identity,
-    less,
-    size_of,
-)
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes, differs, identity, size_of
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import (
     Axis,
@@ -46,10 +37,19 @@ from symbcpd.kernels.ir.tensors import Missing
 
 ATOMS = Tensor("atoms")
 """How many observed values had no noise, and so were a probability and not a density."""
-CARRIED = ("mean", "loading", "variance", "blur", "probe", "peak", "unranked", "covariance of rounding")
+CARRIED = (
+    "mean",
+    "loading",
+    "variance",
+    "cancelled",
+    "probe",
+    "peak",
+    "rank in doubt",
+    "covariance of rounding",
+)
 """The names of all that later rows need, in one arithmetic or another."""
 TABLE = "table of "
-_TOO_FEW_TO_GAIN = 3  # seen values and state together
+_SMALLEST_FOR_LDL = 3  # seen values and state together
 Hook = Callable[[UdFactorWriter], None]
 
 
@@ -66,9 +66,9 @@ class CovarianceUpdate(NamedTuple):
     """[k, i]: the loading of the state on the seen values' innovations."""
     state: Factor
     """The state over its own innovations, given the rows so far."""
-    told: View
+    lag_gain: View
     """[k, i]: the loading of the last state's innovations on those of the seen values."""
-    passed: View
+    smoother_gain: View
     """[c, i]: their loading on those of this state."""
     residual: Factor
     """What this row and later ones cannot tell of them."""
@@ -104,15 +104,17 @@ class KalmanFilterWriter:
         self.prelude = self.body.within(self.body.block.sibling())
         if mode.precise:
             self.prelude.measure_precision()
-        self.slice_size, self.size, self.seen_size = map(len, (system.slice, system.state, system.shown))
+        self.slice_size, self.size, self.observed_size = map(
+            len, (system.slice, system.state, system.measured)
+        )
         self.memory = system.memory
-        p, n, m, old = self.slice_size, self.size, self.seen_size, self.memory
+        p, n, m, old = self.slice_size, self.size, self.observed_size, self.memory
         self.phase = sp.Integer(system.phases[-1])
         if system.phases[-1] and not resume:
             self.phase = constant("phase", system.phases)[t]
 
         self.counts = [m, n, old] if residuals else [m, n]
-        self.shortcut = self.body.doubles and not (mode.brief or mode.tabulates) and m + n > _TOO_FEW_TO_GAIN
+        self.shortcut = self.body.doubles and not (mode.brief or mode.tabulates) and m + n > _SMALLEST_FOR_LDL
         self._tables: dict[View, View] = {}
         named = self.named
         self.mean, self.innovation = View(Tensor("mean", [n])), View(Tensor("innovation", [m]))
@@ -129,8 +131,8 @@ class KalmanFilterWriter:
             named("precision", m),
             named("gain", m, n),
             Factor(named("loading", n, n), named("variance", n)),
-            named("told", m, old, is_shared=looks_back),
-            named("passed", n, old, is_shared=looks_back),
+            named("lag gain", m, old, is_shared=looks_back),
+            named("smoother gain", n, old, is_shared=looks_back),
             Factor(
                 named("residual loading", old, old, is_shared=False), named("residual", old, is_shared=False)
             ),
@@ -142,7 +144,7 @@ class KalmanFilterWriter:
         self._offset_sizes = (
             View(Tensor("sizes of the offsets", [p])) if system.offsets.patches else self._offsets
         )
-        self.watch = Watch(self, reports) if self.body.doubles else None
+        self.monitor = RoundingMonitor(self, reports) if self.body.doubles else None
         self.agreement = Agreement(self) if mode.precise else None
 
     def named(self, name: str, *shape: int, is_shared: bool = True) -> View:
@@ -166,7 +168,9 @@ class KalmanFilterWriter:
     @property
     def carried(self) -> list[Tensor]:
         """The tensors that are `CARRIED`."""
-        errors = self.watch.carried if self.watch else [self.agreement.covariance] if self.agreement else []
+        errors = (
+            self.monitor.carried if self.monitor else [self.agreement.covariance] if self.agreement else []
+        )
         return [view.tensor for view in (self.mean, *self.update.state, *errors)]
 
     def _start(self) -> None:
@@ -192,179 +196,183 @@ class KalmanFilterWriter:
             factor, lost = self.matrices.factored(self.prelude, covariance)
             for own, first in zip(self.update.state, factor, strict=True):
                 begin(own, first)
-        if self.watch:
-            self.watch.start(body, lost)
+        if self.monitor:
+            self.monitor.start(body, lost)
 
     def run(
         self, *, before: Hook = nothing, after: Hook = nothing, first: Hook = nothing, last: Hook = nothing
     ) -> None:
         """Filter all rows. `first` and `last` frame each row, and `before` and `after` each new update."""
         self._start()
-        row = self.body.within(self.body.block.sibling())
-        first(row)
-        seen, k = self._seen(row), Axis("k", self.seen_size)
+        step = self.body.within(self.body.block.sibling())
+        first(step)
+        observed, k = self._observed(step), Axis("k", self.observed_size)
         changes = [differs(self.stale[()], 0)]
-        changes += [equal(Missing(seen[k]), self._present[k])] * self.system.incomplete
-        for entry in dict.fromkeys((*self.system.slopes.reads, *self.system.noise.reads)):
+        changes += [equal(Missing(observed[k]), self._present[k])] * self.system.incomplete
+        for entry in dict.fromkeys((*self.system.weights.reads, *self.system.noise.reads)):
             changes.append(differs(entry, entry.xreplace({t: t - 1})))
         if not self.mode.capacity:
-            with row.when(sp.Or(*changes)) as fresh:
+            with step.when(sp.Or(*changes)) as fresh:
                 before(fresh)
-                fresh.set(self._present[k], 1 - Missing(seen[k]) if self.system.incomplete else 1)
+                fresh.set(self._present[k], 1 - Missing(observed[k]) if self.system.incomplete else 1)
                 self._covariances(fresh)
                 after(fresh)
         for view, table in self._tables.items():
-            row.set(table.whole, view.whole)
-        self._means(row, seen)
-        last(row)
-        self.scan(row)
+            step.set(table.whole, view.whole)
+        self._means(step, observed)
+        last(step)
+        self.scan(step)
         self.body.set(LOGLIK[()], self.checked(self.body))
 
-    def scan(self, row: UdFactorWriter, *, reverse: bool = False) -> None:
+    def scan(self, step: UdFactorWriter, *, reverse: bool = False) -> None:
         skipped = [()] * self.system.history * self.resume
-        self.body.block.statements.append(Scan(row.block.statements, reverse, skipped))
+        self.body.block.statements.append(Scan(step.block.statements, reverse, skipped))
 
     def checked(self, algebra: UdFactorWriter, *, doubts: bool = True) -> sp.Expr:
         """The log-likelihood so far; or NaN if it is in doubt, or the state is past the range of doubles."""
         i = Axis("i", self.size)
         total = self.mean[i] + (0 if self.mode.capacity else self.update.state.variance[i])
         is_finite = less(size_of(total), sp.Float(sys.float_info.max))
-        flaws = where(missing(total), 1, 0) if algebra.exact else where(is_finite, 0, 1)
-        flaws = algebra.let("flaws", (), flaws)[()] + (self.watch.doubt if self.watch and doubts else 0)
-        return where(equal(flaws, 0), LOGLIK[()], sp.nan)
+        faults = where(missing(total), 1, 0) if algebra.exact else where(is_finite, 0, 1)
+        faults = algebra.let("faults", (), faults)[()] + (
+            self.monitor.doubt if self.monitor and doubts else 0
+        )
+        return where(equal(faults, 0), LOGLIK[()], sp.nan)
 
-    def _seen(self, row: UdFactorWriter) -> View:
-        columns, scalars = dict(self.system.columns), self.system.seen
+    def _observed(self, step: UdFactorWriter) -> View:
+        columns, scalars = dict(self.system.columns), self.system.observed
         if len({name for name, _, _ in scalars}) == 1 and columns[scalars[0][0]].shape:
-            return row.let("seen", (k := Axis("k", len(scalars)),), columns[scalars[0][0]][t, k])
-        seen = row.new("seen", self.seen_size)
+            return step.let("observed", (k := Axis("k", len(scalars)),), columns[scalars[0][0]][t, k])
+        observed = step.new("observed", self.observed_size)
         for at, (name, _, element) in enumerate(scalars):
-            row.set(seen[at], columns[name][(t, *[element] * len(columns[name].shape))])
+            step.set(observed[at], columns[name][(t, *[element] * len(columns[name].shape))])
         if not scalars:
-            row.set(seen[0], sp.nan)
-        return seen
+            step.set(observed[0], sp.nan)
+        return observed
 
-    def _joint(self, row: UdFactorWriter) -> CovarianceStep:
+    def _joint(self, step: UdFactorWriter) -> CovarianceStep:
         """The seen values, the state and perhaps the last state's innovations."""
-        p, n, m, (response, _, _, _, state, *_) = self.slice_size, self.size, self.seen_size, self.update
+        p, n, m, (response, _, _, _, state, *_) = self.slice_size, self.size, self.observed_size, self.update
         if self.matrices.fixed_response is None:
-            for own, new in zip((response, self.response_sizes), self.matrices.response(row), strict=True):
-                row.set(own.whole, new.whole)
-        shocks = self.matrices.shocks(row, response, self.response_sizes)
+            for own, new in zip((response, self.response_sizes), self.matrices.response(step), strict=True):
+                step.set(own.whole, new.whole)
+        shocks = self.matrices.shocks(step, response, self.response_sizes)
         if self.agreement:
-            self.agreement.before_step(row, shocks)
-        unknown = self._unknown(row)
+            self.agreement.before_step(step, shocks)
+        unknown = self._unknown(step)
         old, present = range(self.memory), self._present if self.system.incomplete else None
-        slopes = response.part(range(p, p + self.memory), range(m + n))
+        weights = response.part(range(p, p + self.memory), range(m + n))
         return CovarianceStep(
             past=state.part(old, old),
-            slopes=slopes,
+            weights=weights,
             noises=[shocks.factor],
             counts=self.counts,
             present=present,
             unknown=unknown,
             noise_covariance=shocks.covariance,
-            sizes=self.watch.before_step(row, shocks) if self.watch else None,
-            record=partial(self.watch.record, unknown=unknown) if self.watch else None,
+            sizes=self.monitor.before_step(step, shocks) if self.monitor else None,
+            record=partial(self.monitor.record, unknown=unknown) if self.monitor else None,
         )
 
-    def _unknown(self, row: UdFactorWriter) -> View:
+    def _unknown(self, step: UdFactorWriter) -> View:
         """0 for each scalar of the state that this row shows, or in doubles reads without noise; else 1."""
-        system, (k, i) = self.system, axes("ki", self.seen_size, self.size)
-        unknown = row.let("unknown", (i,), 1)
-        if self.watch:
+        system, (k, i) = self.system, axes("ki", self.observed_size, self.size)
+        unknown = step.let("unknown", (i,), 1)
+        if self.monitor:
             if not self.matrices.fixed_readings:
-                row.set(self.readings[k, i], self.matrices.readings(row)[k, i])
-            read = row.let("read", (i,), size_of(self.readings[k, i]) * self._present[k])
-            row.set(unknown[i], where(equal(read[i], 0), 1, 0))
-        if not {*system.state}.isdisjoint(system.seen):
-            place = self.place_among_seen(i)
-            row.set(unknown[i], unknown[i] * where(less(place, 0), 1, 1 - self._present[place]))
+                step.set(self.readings[k, i], self.matrices.readings(step)[k, i])
+            read = step.let("read", (i,), size_of(self.readings[k, i]) * self._present[k])
+            step.set(unknown[i], where(equal(read[i], 0), 1, 0))
+        if not {*system.state}.isdisjoint(system.observed):
+            place = self.place_among_observed(i)
+            step.set(unknown[i], unknown[i] * where(less(place, 0), 1, 1 - self._present[place]))
         return unknown
 
-    def place_among_seen(self, i: Axis) -> sp.Expr:
+    def place_among_observed(self, i: Axis) -> sp.Expr:
         """Of scalar `i` of the state; -1 if it is not seen."""
-        seen = self.system.seen
-        places = [seen.index(each) if each in seen else -1 for each in self.system.state]
+        observed = self.system.observed
+        places = [observed.index(each) if each in observed else -1 for each in self.system.state]
         return constant("place among the seen", places)[i]
 
-    def _covariances(self, row: UdFactorWriter) -> None:
-        n, m, update, present = self.size, self.seen_size, self.update, self._present
-        joint = self._joint(row)
-        blocks, moved = innovations(row, joint, update.state, 1, shortcut=self.shortcut)
+    def _covariances(self, step: UdFactorWriter) -> None:
+        n, m, update, present = self.size, self.observed_size, self.update, self._present
+        joint = self._joint(step)
+        blocks, moved = innovations(step, joint, update.state, 1, shortcut=self.shortcut)
         (loading, variance), state, *residuals = blocks
         j, k, c, i, old = axes("jkciv", m, m, n, n, self.memory)
-        row.set(self.stale[()], where(less(t, self.system.history), 1, moved))
-        row.set(update.gain[k, i], loading[k, m + i])
-        row.set(update.state.loading[c, i], state.loading[c, i] * (joint.unknown[i] if joint.unknown else 1))
-        row.set(update.state.variance[i], state.variance[i])
+        step.set(self.stale[()], where(less(t, self.system.history), 1, moved))
+        step.set(update.gain[k, i], loading[k, m + i])
+        step.set(update.state.loading[c, i], state.loading[c, i] * (joint.unknown[i] if joint.unknown else 1))
+        step.set(update.state.variance[i], state.variance[i])
         if self.looks_back:
-            row.set(update.told[k, old], loading[k, m + n + old])
-            row.set(update.passed[c, old], state.loading[c, n + old])
+            step.set(update.lag_gain[k, old], loading[k, m + n + old])
+            step.set(update.smoother_gain[c, old], state.loading[c, n + old])
         for residual in residuals:
-            row.put(update.residual, residual)
+            step.put(update.residual, residual)
 
         whitening = update.whitening
-        row.set(whitening[j, k], identity(j, k))
+        step.set(whitening[j, k], identity(j, k))
         if m > 1:
-            with row.count(m - 1) as (each, at):
-                step = where(less(at, k), whitening[j, at] * loading[at, k], 0)
-                each.set(whitening[j, k], row.tidy(whitening[j, k] - step))
-        is_silent = row.is_zero(variance[k])
-        row.set(update.precision[k], where(is_silent, 0, 1 / variance[k]))
-        row.set(self._atom[k], where(is_silent, present[k], 0))
-        row.set(self._atoms[()], self._atom[k])
-        row.set(self._constant[()], where(is_silent, 0, -(sp.log(variance[k]) + sp.log(2 * sp.pi)) / 2))
+            with step.count(m - 1) as (each, at):
+                term = where(less(at, k), whitening[j, at] * loading[at, k], 0)
+                each.set(whitening[j, k], step.tidy(whitening[j, k] - term))
+        is_atom = step.is_zero(variance[k])
+        step.set(update.precision[k], where(is_atom, 0, 1 / variance[k]))
+        step.set(self._atom[k], where(is_atom, present[k], 0))
+        step.set(self._atoms[()], self._atom[k])
+        step.set(self._constant[()], where(is_atom, 0, -(sp.log(variance[k]) + sp.log(2 * sp.pi)) / 2))
         if not self.system.offsets.reads:
-            self._set_drift(row)
-        if self.watch:
-            self.watch.after_step(row, self._atoms[()], None if self.system.offsets.reads else self._offsets)
+            self._set_drift(step)
+        if self.monitor:
+            self.monitor.after_step(
+                step, self._atoms[()], None if self.system.offsets.reads else self._offsets
+            )
 
-    def _set_drift(self, row: UdFactorWriter) -> None:
-        v, i = axes("vi", self.slice_size, self.seen_size + self.size)
-        offsets = self.matrices.assemble(row, "offsets", self.system.offsets)
-        row.set(self._offsets[v], offsets[v])
-        if self.system.offsets.patches and not row.exact:
-            sizes = self.matrices.assemble(row, "sizes", self.system.offsets, size_of_terms)
-            row.set(self._offset_sizes[v], sizes[v])
-        row.set(self._drift[i], offsets[v] * self.update.response[v, i])
+    def _set_drift(self, step: UdFactorWriter) -> None:
+        v, i = axes("vi", self.slice_size, self.observed_size + self.size)
+        offsets = self.matrices.assemble(step, "offsets", self.system.offsets)
+        step.set(self._offsets[v], offsets[v])
+        if self.system.offsets.patches and not step.exact:
+            sizes = self.matrices.assemble(step, "sizes", self.system.offsets, size_of_terms)
+            step.set(self._offset_sizes[v], sizes[v])
+        step.set(self._drift[i], offsets[v] * self.update.response[v, i])
 
-    def _means(self, row: UdFactorWriter, seen: View) -> None:
-        p, n, m, update = self.slice_size, self.size, self.seen_size, self.update
+    def _means(self, step: UdFactorWriter, observed: View) -> None:
+        p, n, m, update = self.slice_size, self.size, self.observed_size, self.update
         if self.system.offsets.reads:
-            self._set_drift(row)
+            self._set_drift(step)
         v, i, j, k = axes("vijk", self.memory, n, m, m)
-        pull = self.mean[v] * update.response[p + v, k]
-        expected = row.let("expected", (k,), pull)[k] + self._drift[k]
+        term = self.mean[v] * update.response[p + v, k]
+        expected = step.let("expected", (k,), term)[k] + self._drift[k]
         predicted = (
-            row.let("predicted", (i,), self.mean[v] * update.response[p + v, m + i])[i] + self._drift[m + i]
+            step.let("predicted", (i,), self.mean[v] * update.response[p + v, m + i])[i] + self._drift[m + i]
         )
-        is_missing = missing(seen[k]) if self.system.incomplete else sp.false
-        surprise = row.let("surprise", (k,), where(is_missing, 0, seen[k] - expected))
-        row.set(self.innovation[k], surprise[j] * update.whitening[j, k])
-        score = row.let("score", (k,), self.innovation[k] * update.precision[k])
-        square = row.let("square", (), score[k] * self.innovation[k])[()]
-        row.set(LOGLIK[()], LOGLIK[()] + self._constant[()] - row.tidy(square) / 2)
-        correction = row.let("correction", (i,), self.innovation[k] * update.gain[k, i])
-        mean = row.let("mean", (i,), row.tidy(predicted + correction[i]))
-        row.set(ATOMS[()], ATOMS[()] + self._atoms[()])
+        is_missing = missing(observed[k]) if self.system.incomplete else sp.false
+        deviation = step.let("deviation", (k,), where(is_missing, 0, observed[k] - expected))
+        step.set(self.innovation[k], deviation[j] * update.whitening[j, k])
+        score = step.let("score", (k,), self.innovation[k] * update.precision[k])
+        square = step.let("square", (), score[k] * self.innovation[k])[()]
+        step.set(LOGLIK[()], LOGLIK[()] + self._constant[()] - step.tidy(square) / 2)
+        correction = step.let("correction", (i,), self.innovation[k] * update.gain[k, i])
+        mean = step.let("mean", (i,), step.tidy(predicted + correction[i]))
+        step.set(ATOMS[()], ATOMS[()] + self._atoms[()])
         present = self._present[k] if self.system.incomplete else sp.S.One
-        if checks := self.watch or self.agreement:
+        if checks := self.monitor or self.agreement:
             checks.means(
-                row,
-                Means(seen, present, self._offsets, self._offset_sizes, square, correction, mean),
+                step,
+                Means(observed, present, self._offsets, self._offset_sizes, square, correction, mean),
                 self._atom,
             )
         elif not self.mode.trusts:
-            misses = row.let("misses", (), where(row.is_zero(self.innovation[k]), 0, self._atom[k]))[()]
-            row.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
-        row.set(self.mean[i], mean[i])
+            misses = step.let("misses", (), where(step.is_zero(self.innovation[k]), 0, self._atom[k]))[()]
+            step.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
+        step.set(self.mean[i], mean[i])
 
     def program(self, name: str, outputs: Sequence[Tensor] = (), inputs: Sequence[Tensor] = ()) -> Program:
         inputs = [*inputs, *self._handed * (self.mode.piece == "head")]
         outputs = [*outputs, *self._handed * (self.mode.piece == "tail")]
-        if self.watch:
-            self.body.set(DOUBT[()], self.watch.doubt)
+        if self.monitor:
+            self.body.set(DOUBT[()], self.monitor.doubt)
             self.body.set(LOGLIK[()], where(equal(DOUBT[()], 0), LOGLIK[()], sp.nan))
             if self.mean.tensor in outputs:  # Exported code goes on from this state, and must not forget.
                 self.body.set(self.mean.whole, where(equal(DOUBT[()], 0), self.mean.whole, sp.nan))

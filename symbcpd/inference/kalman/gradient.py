@@ -11,13 +11,14 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.coefficients import Coefficient
+from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 from symbcpd.inference.kalman.programs import Smoother, chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
-from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes, less
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.tabulate import to_floats
@@ -30,11 +31,11 @@ class _Adjoint:
         self.system, self.parameters = system, parameters
         self.forward = forward = KalmanFilterWriter(system, mode, looks_back=True)
         update, body = forward.update, forward.body
-        moving = [update.response] * bool(system.slopes.reads)
+        moving = [update.response] * bool(system.weights.reads)
         self.smoother = Smoother(
             forward, update.whitening, update.precision, update.gain, update.state.variance, *moving
         )
-        p, n, m, old = forward.slice_size, forward.size, forward.seen_size, forward.memory
+        p, n, m, old = forward.slice_size, forward.size, forward.observed_size, forward.memory
 
         def zeros(name: str, *shape: int) -> View:
             return body.let(name, axes("ij"[: len(shape)], *shape), 0)
@@ -45,7 +46,7 @@ class _Adjoint:
             forward.going_back(zeros(name, old, old)) for name in ("information", "link")
         )
         # The effect of a shift in each scalar on this row's innovations, and on the filtered memory.
-        self.on_seen, self.on_state = zeros("on seen", m, p + old), zeros("on state", old, p + old)
+        self.on_observed, self.on_state = zeros("on seen", m, p + old), zeros("on state", old, p + old)
         # Of the score in the slice: its variance, and its covariance with the state.
         self.own_information, self.own_link = zeros("information", p, p), zeros("link", p, n)
         for tensor in parameters:
@@ -54,79 +55,85 @@ class _Adjoint:
                 0,
             )
 
-    def refresh(self, row: UdFactorWriter) -> None:
+    def refresh(self, step: UdFactorWriter) -> None:
         forward, update = self.forward, self.forward.update
-        p, n, m, on_seen, on_state = (
+        p, n, m, on_observed, on_state = (
             forward.slice_size,
             forward.memory,
-            forward.seen_size,
-            self.on_seen,
+            forward.observed_size,
+            self.on_observed,
             self.on_state,
         )
         v, w, own, other, c, i, j, k = axes("vwvwcijk", p + n, p + n, p, p, n, n, m, m)
-        row.set(on_seen[k, v], update.whitening[j, k] * update.response[v, j])
-        absorbed = row.let("absorbed", (i, v), update.gain[k, i] * on_seen[k, v])
-        row.set(on_state[i, v], update.response[v, m + i] - absorbed[i, v])
+        step.set(on_observed[k, v], update.whitening[j, k] * update.response[v, j])
+        absorbed = step.let("absorbed", (i, v), update.gain[k, i] * on_observed[k, v])
+        step.set(on_state[i, v], update.response[v, m + i] - absorbed[i, v])
 
-        weighted = row.weighted(Factor(on_seen, update.precision))
-        now = row.let("now", (v, w), on_seen[k, v] * weighted[k, w])
-        half = row.let("half", (c, w), self.information[c, i] * on_state[i, w])
-        later = row.let("later", (v, w), on_state[c, v] * half[c, w])
-        row.set(self.own_information[own, other], now[own, other] + later[own, other])
-        information = row.let("information", (c, i), now[p + c, p + i] + later[p + c, p + i])
+        weighted = step.weighted(Factor(on_observed, update.precision))
+        now = step.let("now", (v, w), on_observed[k, v] * weighted[k, w])
+        half = step.let("half", (c, w), self.information[c, i] * on_state[i, w])
+        later = step.let("later", (v, w), on_state[c, v] * half[c, w])
+        step.set(self.own_information[own, other], now[own, other] + later[own, other])
+        information = step.let("information", (c, i), now[p + c, p + i] + later[p + c, p + i])
 
-        ahead = row.let("ahead", (v, c), on_state[i, v] * self.link[i, c])
+        ahead = step.let("ahead", (v, c), on_state[i, v] * self.link[i, c])
 
         def covariance(first: int, rows: Axis, columns: Axis, on_innovation: View, on_next: View) -> sp.Expr:
             """Of the score in scalars from `first` on, with what has these loadings."""
             scope = (rows, columns)
-            told = row.let("told", scope, on_seen[k, first + rows] * on_innovation[k, columns])
-            return told[scope] + row.let("passed", scope, ahead[first + rows, c] * on_next[c, columns])[scope]
+            lag_gain = step.let("lag gain", scope, on_observed[k, first + rows] * on_innovation[k, columns])
+            return (
+                lag_gain[scope]
+                + step.let("smoother gain", scope, ahead[first + rows, c] * on_next[c, columns])[scope]
+            )
 
         every, old = axes("iv", forward.size, n)
-        row.set(self.own_link[own, every], covariance(0, own, every, update.gain, update.state.loading))
-        link = row.let("link", (old, i), covariance(p, old, i, update.told, update.passed))
+        step.set(self.own_link[own, every], covariance(0, own, every, update.gain, update.state.loading))
+        link = step.let("link", (old, i), covariance(p, old, i, update.lag_gain, update.smoother_gain))
 
-        scale = row.settled**2 * information[c, c]
+        scale = step.settled**2 * information[c, c]
         moved = less(scale * information[i, i], (information[c, i] - self.information[c, i]) ** 2)
         moved |= less(scale * update.state.variance[i], (link[c, i] - self.link[c, i]) ** 2)
-        row.set(self.smoother.stale, row.let("moved", (), where(moved, 1, 0), "max")[()])
-        row.set(self.information.whole, information.whole)
-        row.set(self.link.whole, link.whole)
+        step.set(self.smoother.stale, step.let("moved", (), where(moved, 1, 0), "max")[()])
+        step.set(self.information.whole, information.whole)
+        step.set(self.link.whole, link.whole)
 
-    def each_row(self, row: UdFactorWriter) -> None:
+    def each_step(self, step: UdFactorWriter) -> None:
         forward, system = self.forward, self.system
-        p, n, m = forward.slice_size, forward.memory, forward.seen_size
+        p, n, m = forward.slice_size, forward.memory, forward.observed_size
         v, i, j, c, k = axes("vijck", p + n, p, p, n, m)
-        now = row.let(
-            "now", (v,), self.smoother.innovation[k] * forward.update.precision[k] * self.on_seen[k, v]
+        now = step.let(
+            "now", (v,), self.smoother.innovation[k] * forward.update.precision[k] * self.on_observed[k, v]
         )
-        score = row.let(
-            "score", (v,), now[v] + row.let("later", (v,), self.score[c] * self.on_state[c, v])[v]
+        score = step.let(
+            "score", (v,), now[v] + step.let("later", (v,), self.score[c] * self.on_state[c, v])[v]
         )
-        state = self.smoother.state(row, self.mean)
+        state = self.smoother.state(step, self.mean)
         # A scalar that the state lacks is no parent, and any place will do for it.
         places = {scalar: at for at, scalar in enumerate(system.state)}
-        parent, place = chosen([places.get(scalar, 0) for scalar in system.columns_of_slopes], "j")
-        self._add(row, system.offsets, (i,), score[i])
-        self._add(row, system.slopes, (i, parent), score[i] * state[place] - self.own_link[i, place])
-        self._add(row, system.noise, (i, j), (score[i] * score[j] - self.own_information[i, j]) / 2)
-        row.set(self.score[c], score[p + c])
-        row.set(self.mean[c], self.smoother.earlier(row, self.mean)[c])
+        parent, place = chosen([places.get(scalar, 0) for scalar in system.weight_columns], "j")
+        self._add(step, system.offsets, (i,), score[i])
+        self._add(step, system.weights, (i, parent), score[i] * state[place] - self.own_link[i, place])
+        self._add(step, system.noise, (i, j), (score[i] * score[j] - self.own_information[i, j]) / 2)
+        step.set(self.score[c], score[p + c])
+        step.set(self.mean[c], self.smoother.earlier(step, self.mean)[c])
 
-    def _add(self, row: UdFactorWriter, matrix: Matrix, index: tuple[Axis, ...], amount: sp.Expr) -> None:
-        slope, phase = row.let("slope", index, amount), self.forward.phase
+    def _add(self, step: UdFactorWriter, matrix: Matrix, index: tuple[Axis, ...], amount: sp.Expr) -> None:
+        derivative, phase = step.let("slope", index, amount), self.forward.phase
 
         def add(entry: Entry, amount: sp.Expr) -> None:
             if entry.tensor in self.parameters:
                 total = gradient_of(entry.tensor)[entry.index]
-                row.set(total, total + amount)
+                step.set(total, total + amount)
 
         for table, places in matrix.tables:
-            add(table[(*places, phase, *index)], slope[index])
+            add(table[(*places, phase, *index)], derivative[index])
         for patch in matrix.patches:
             for entry, partial in partials(patch.formula):
-                add(entry, where(sp.Eq(phase, patch.phase), slope[patch.place] * row.block.name(partial), 0))
+                add(
+                    entry,
+                    where(sp.Eq(phase, patch.phase), derivative[patch.place] * step.block.name(partial), 0),
+                )
 
     def finish(self) -> None:
         i, j = axes("ij", self.forward.memory, self.forward.memory)
@@ -140,33 +147,33 @@ class _Adjoint:
 def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Program:
     """The derivative in each entry of `parameters`, which include the start's."""
     adjoint = _Adjoint(system, mode, parameters)
-    adjoint.smoother.backward(adjoint.refresh, adjoint.each_row)
+    adjoint.smoother.backward(adjoint.refresh, adjoint.each_step)
     adjoint.finish()
     return adjoint.forward.program(
-        "gradient", [*map(gradient_of, parameters), *[SHRINKAGE] * bool(adjoint.forward.watch)]
+        "gradient", [*map(gradient_of, parameters), *[SHRINKAGE] * bool(adjoint.forward.monitor)]
     )
 
 
 def differentiable(problem: Problem) -> tuple[Tensor, ...]:
     """The coefficients that depend on parameters, or that a stationary start does."""
-    always = {"offsets", "slopes", "noise", *(tensor.name for tensor in start_tensors(1))}
+    always = {"offsets", "weights", "noise", *(tensor.name for tensor in start_tensors(1))}
     return tuple(
         each.tensor for name, each in problem.coefficients.items() if name in always or any(each.cells())
     )
 
 
-def slopes_of(
+def coefficient_gradients(
     problem: Problem, outputs: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[Coefficient, np.ndarray]]:
     """Each coefficient, with the slope that the program found for all sequences together."""
-    slopes = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
+    gradients = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
     for name in dict.fromkeys(name for name, _, _ in problem.plan.slice):
         if problem.network.nodes[name].initial == "stationary":
-            _through_start(problem, name, slopes)
-    return ((problem.coefficients[name], slope) for name, slope in slopes.items())
+            _through_start(problem, name, gradients)
+    return ((problem.coefficients[name], derivative) for name, derivative in gradients.items())
 
 
-def _through_start(problem: Problem, name: str, slopes: dict[str, np.ndarray]) -> None:
+def _through_start(problem: Problem, name: str, gradients: dict[str, np.ndarray]) -> None:
     """Pass the slopes in a stationary start on to its node's CPD.
 
     The start's mean m and covariance S solve m = M m + c and S = M S M' + Q.
@@ -174,15 +181,15 @@ def _through_start(problem: Problem, name: str, slopes: dict[str, np.ndarray]) -
     from scipy.linalg import solve_discrete_lyapunov
 
     system, reach = problem.plan, problem.network.nodes[name].reach
-    move, level, window = (
+    transition, mean, window = (
         to_floats(np.array(part, object)) for part in autoregression_of(problem.network, name)
     )
     past = system.positions([(name, lag) for lag in range(reach)])
-    in_mean, in_covariance = (slopes[tensor.name] for tensor in start_tensors(1))
-    in_offset = np.linalg.solve(np.eye(len(past)) - move.T, in_mean[past])
-    in_noise = solve_discrete_lyapunov(move.T, in_covariance[np.ix_(past, past)])
-    in_move = np.outer(in_offset, np.tile(level.ravel(), reach)) + 2 * in_noise @ move @ window
-    own = system.sources([(name, 0, element) for element in range(len(level))])
-    slopes["offsets"][-1, own] += in_offset[: len(own)]
-    slopes["noise"][-1][np.ix_(own, own)] += in_noise[: len(own), : len(own)]
-    slopes["slopes"][-1][np.ix_(own, len(system.slice) + np.array(past))] += in_move[: len(own)]
+    in_mean, in_covariance = (gradients[tensor.name] for tensor in start_tensors(1))
+    in_offset = np.linalg.solve(np.eye(len(past)) - transition.T, in_mean[past])
+    in_noise = solve_discrete_lyapunov(transition.T, in_covariance[np.ix_(past, past)])
+    in_transition = np.outer(in_offset, np.tile(mean.ravel(), reach)) + 2 * in_noise @ transition @ window
+    own = system.sources([(name, 0, element) for element in range(len(mean))])
+    gradients["offsets"][-1, own] += in_offset[: len(own)]
+    gradients["noise"][-1][np.ix_(own, own)] += in_noise[: len(own), : len(own)]
+    gradients["weights"][-1][np.ix_(own, len(system.slice) + np.array(past))] += in_transition[: len(own)]

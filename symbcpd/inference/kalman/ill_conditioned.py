@@ -15,7 +15,7 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_linear_gaussian, linear
 from symbcpd.network.tabulate import tabulate, to_floats
 
-_THIN = 2.0**-20
+_NEARLY_ZERO = 2.0**-20
 """An sd beside the size of its mean; or an eigenvalue of a matrix of correlations."""
 
 
@@ -44,7 +44,7 @@ def _floats(network: Network, cpd: Any, formulas: list[sp.Expr]) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*map(table, formulas)), axis=-1).reshape(-1, len(formulas))
 
 
-def _is_thin(covariances: np.ndarray) -> bool:
+def _is_nearly_singular(covariances: np.ndarray) -> bool:
     """Whether any of these, but for its variances of 0, is nearly singular."""
     known = covariances[np.isfinite(covariances).all(axis=(1, 2))]
     variances = known.diagonal(axis1=1, axis2=2)
@@ -52,10 +52,10 @@ def _is_thin(covariances: np.ndarray) -> bool:
     correlations = (
         known / sds[:, :, None] / sds[:, None, :] + np.eye(known.shape[1]) * (variances <= 0)[:, None]
     )
-    return bool((np.linalg.eigvalsh(correlations) < _THIN).any())
+    return bool((np.linalg.eigvalsh(correlations) < _NEARLY_ZERO).any())
 
 
-def delicate(network: Network, observed: Collection[str]) -> set[str]:
+def ill_conditioned_nodes(network: Network, observed: Collection[str]) -> set[str]:
     """Among the observed nodes whose parents are all observed."""
 
     def is_candidate(node: Node) -> bool:
@@ -69,7 +69,7 @@ def delicate(network: Network, observed: Collection[str]) -> set[str]:
 
     candidates = {name for name, node in network.nodes.items() if is_candidate(node)}
     found: set[str] = set()
-    reach: dict[str, float] = {}  # about how large each Gaussian node's values are
+    magnitude: dict[str, float] = {}  # about how large each Gaussian node's values are
     for node in map(network.node, network.order if candidates else ()):
         cpd: Any = node.cpd
         for means, covariance in _forms(cpd) if cpd is not None and not node.states else ():
@@ -80,17 +80,19 @@ def delicate(network: Network, observed: Collection[str]) -> set[str]:
             covariances = _floats(network, cpd, [each for line in covariance for each in line])
             sds = np.sqrt(np.abs(covariances[:, :: size + 1]))
             terms = [
-                (reach.get(owners.get(key, ""), 1.0), term) for mean in means for key, term in mean.items()
+                (magnitude.get(owners.get(key, ""), 1.0), term)
+                for mean in means
+                for key, term in mean.items()
             ]
             with np.errstate(all="ignore"):
                 sizes = np.abs(_floats(network, cpd, [term for _, term in terms])) * [
                     each for each, _ in terms
                 ]
             largest = float(np.nan_to_num(sizes, nan=1.0).max())
-            reach[node.name] = max(reach.get(node.name, 0.0), largest, np.nan_to_num(sds).max())
+            magnitude[node.name] = max(magnitude.get(node.name, 0.0), largest, np.nan_to_num(sds).max())
             if node.name in candidates and (
-                ((sds <= _THIN * largest) & (bool(cpd.numeric) | (sds > 0))).any()
-                or (size > 1 and _is_thin(covariances.reshape(-1, size, size)))
+                ((sds <= _NEARLY_ZERO * largest) & (bool(cpd.numeric) | (sds > 0))).any()
+                or (size > 1 and _is_nearly_singular(covariances.reshape(-1, size, size)))
             ):
                 found.add(node.name)
     return found

@@ -4,18 +4,9 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.system import Matrix, Mode, System, factor_tensors
-from symbcpd.inference.kalman.ud_factors import (
-    Factor,
-    UdFactorWriter,
-    View,
-    axes,
-    differs,
-    equal,
-    identity,
-    less,
-    size_of,
-)
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes, differs, identity, size_of
 from symbcpd.kernels.ir.program import Axis, constant, where
 from symbcpd.kernels.ir.tensors import Where
 
@@ -67,8 +58,8 @@ class Matrices:
     ) -> None:
         self.system, self.phase, self._mode, self._width = system, phase, mode, width
         each = prelude.over(Axis("phase", system.phases[-1] + 1))
-        slopes, noise = (View(matrix.tables[0][0], each.lead) for matrix in (system.slopes, system.noise))
-        response = None if system.slopes.reads else self._response(each, slopes)
+        weights, noise = (View(matrix.tables[0][0], each.lead) for matrix in (system.weights, system.noise))
+        response = None if system.weights.reads else self._response(each, weights)
         self.fixed_response = response and tuple(part.at(phase) for part in response)
         self.fixed_noise = None if system.noise.reads else self._noise(each, noise, check=False)
         self._fixed_shocks = self.fixed_readings = None
@@ -77,64 +68,64 @@ class Matrices:
             each.covariance(covariance := each.new("shock covariance", width, width), factor)
             parts = factor.at(phase), sizes.at(phase), errors.at(phase)
             self._fixed_shocks = Shocks(*parts, self.noise(each), covariance.at(phase))
-            self.fixed_readings = self._readings(each, slopes, noise).at(phase)
+            self.fixed_readings = self._readings(each, weights, noise).at(phase)
 
-    def response(self, row: UdFactorWriter) -> tuple[View, View]:
+    def response(self, step: UdFactorWriter) -> tuple[View, View]:
         """[v, i]: the effect on seen value or state i of a shift in scalar v of the slice or the memory.
 
         The second result has the sizes of its terms.
         """
-        return self._response(row, self.assemble(row, "slopes", self.system.slopes))
+        return self._response(step, self.assemble(step, "weights", self.system.weights))
 
-    def shocks(self, row: UdFactorWriter, response: View, sizes: View) -> Shocks:
-        return self._fixed_shocks or self._shocks(row, response, sizes, self.noise(row))
+    def shocks(self, step: UdFactorWriter, response: View, sizes: View) -> Shocks:
+        return self._fixed_shocks or self._shocks(step, response, sizes, self.noise(step))
 
-    def readings(self, row: UdFactorWriter) -> View:
+    def readings(self, step: UdFactorWriter) -> View:
         """[k, i]: where seen value k, less its offset, is a multiple of state i alone, 1 over that slope."""
-        slopes = self.assemble(row, "slopes", self.system.slopes)
-        return self._readings(row, slopes, self.assemble(row, "noise", self.system.noise))
+        weights = self.assemble(step, "weights", self.system.weights)
+        return self._readings(step, weights, self.assemble(step, "noise", self.system.noise))
 
-    def assemble(self, row: UdFactorWriter, name: str, matrix: Matrix, of: Any = sp.S) -> View:
+    def assemble(self, step: UdFactorWriter, name: str, matrix: Matrix, of: Any = sp.S) -> View:
         """The matrix in row `t`; or a function `of` each of its tables' entries and formulas."""
         index = axes("ij"[: len(matrix.shape)], *matrix.shape)
         total = sp.Add(*(of(table[(*places, self.phase, *index)]) for table, places in matrix.tables))
-        values = row.let(name, index, total)
+        values = step.let(name, index, total)
         for phase, place, formula in matrix.patches:
-            row.set(values[place], where(sp.Eq(self.phase, phase), of(formula), values[place]))
+            step.set(values[place], where(sp.Eq(self.phase, phase), of(formula), values[place]))
         return values
 
-    def seen_place(self, k: Axis) -> sp.Expr:
+    def observed_place(self, k: Axis) -> sp.Expr:
         """Where seen value `k` stands in the slice."""
-        return constant("place in the slice", self.system.sources(self.system.shown))[k]
+        return constant("place in the slice", self.system.sources(self.system.measured))[k]
 
-    def _readings(self, algebra: UdFactorWriter, slopes: View, noise: View) -> View:
+    def _readings(self, algebra: UdFactorWriter, weights: View, noise: View) -> View:
         system = self.system
-        k, i, v = axes("kiv", len(system.shown), len(system.state), slopes.shape[1])
-        own, source = self.seen_place(k), constant("source of the state", system.sources(system.state))[i]
-        parents = algebra.let("parents", (k,), where(equal(slopes[own, v], 0), 0, 1))
-        is_reading = equal(parents[k], 1) & equal(noise[own, own], 0) & differs(slopes[own, source], 0)
-        return algebra.let("readings", (k, i), where(is_reading, 1 / slopes[own, source], 0))
+        k, i, v = axes("kiv", len(system.measured), len(system.state), weights.shape[1])
+        own, source = self.observed_place(k), constant("source of the state", system.sources(system.state))[i]
+        parents = algebra.let("parents", (k,), where(equal(weights[own, v], 0), 0, 1))
+        is_reading = equal(parents[k], 1) & equal(noise[own, own], 0) & differs(weights[own, source], 0)
+        return algebra.let("readings", (k, i), where(is_reading, 1 / weights[own, source], 0))
 
-    def _response(self, algebra: UdFactorWriter, slopes: View) -> tuple[View, View]:
+    def _response(self, algebra: UdFactorWriter, weights: View) -> tuple[View, View]:
         """Substitute parents into children, a generation at a time, and keep the scalars that matter."""
-        p, total = slopes.shape
+        p, total = weights.shape
         s, v = axes("sv", total, total)
         effect = algebra.let("effect", (s, v), identity(s, v))
         own, parent = axes("ij", p, p)
-        direct = where(less(v, p), identity(own, v), slopes[own, v])
+        direct = where(less(v, p), identity(own, v), weights[own, v])
         algebra.set(effect[own, v], direct)
         sizes = effect if algebra.exact else algebra.sizes(effect)
-        for count in self.system.levels:
+        for count in self.system.generations:
             child = Axis("i", count)
             start = direct.xreplace({own: child})
-            through = algebra.product("through", (child, v), slopes[child, parent] * effect[parent, v])
+            through = algebra.product("through", (child, v), weights[child, parent] * effect[parent, v])
             algebra.set(
                 effect[child, v], algebra.cleaned(start + through[child, v], size_of(through[child, v]))
             )
             if not algebra.exact:
-                terms = algebra.let("terms", (child, v), size_of(slopes[child, parent]) * sizes[parent, v])
+                terms = algebra.let("terms", (child, v), size_of(weights[child, parent]) * sizes[parent, v])
                 algebra.set(sizes[child, v], size_of(start) + terms[child, v])
-        scalars = [*self.system.shown, *self.system.state]
+        scalars = [*self.system.measured, *self.system.state]
         source, i = constant("source", self.system.sources(scalars)), Axis("i", len(scalars))
         response = algebra.let("response", (v, i), effect[source[i], v])
         return response, response if algebra.exact else algebra.let("sizes", (v, i), sizes[source[i], v])
@@ -176,8 +167,8 @@ class Matrices:
         sizes = spread("sizes", response_sizes, size)
         return Shocks(factor, sizes, algebra.diagonal(Factor(sizes, noise.variance)), noise)
 
-    def noise(self, row: UdFactorWriter) -> Noise:
+    def noise(self, step: UdFactorWriter) -> Noise:
         if self.fixed_noise is None:
-            return self._noise(row, self.assemble(row, "noise", self.system.noise), check=True)
+            return self._noise(step, self.assemble(step, "noise", self.system.noise), check=True)
         loading, variance, lost = self.fixed_noise
         return Noise(loading and loading.at(self.phase), variance.at(self.phase), lost)

@@ -21,7 +21,7 @@ from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.recognition import Division, divide
 from symbcpd.inference.kalman.running import Joints, Reporter, Task
-from symbcpd.inference.kalman.state_space import pose
+from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.inference.kalman.streaming import KalmanSteps
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.kernels.ir.program import Axis
@@ -68,7 +68,7 @@ class KalmanMethod:
         wanted = tuple(dict.fromkeys(wanted))
         division = self.division.needs(name for joint in wanted for name, _ in joint)
         situation = Situation(self.observed, self.incomplete, wanted, self.exact)
-        return pose(division, situation) if division.gaussian else None
+        return build_problem(division, situation) if division.gaussian else None
 
     def question(self, joints: Joints, recursion: Recursion, *options: Any) -> Reporter | None:
         problem = self.problem(joints.values())
@@ -202,7 +202,7 @@ class KalmanMethod:
         observed = tuple(dict.fromkeys((*self.observed, *names)))
         situation = Situation(observed, self.incomplete.difference(names), (), self.exact)
         return Task(
-            pose(replace(self.division, observed=observed), situation),
+            build_problem(replace(self.division, observed=observed), situation),
             self.settings,
             programs.path_likelihood,
         )
@@ -227,11 +227,11 @@ class KalmanMethod:
         )
 
     def gradient(self, data: Observations) -> Answer:
-        loglik, slopes = 0.0, list[Any]()
+        loglik, gradients = 0.0, list[Any]()
         if task := self._memo(self.gradient_task):
             loglik, outputs = task(data)
-            slopes += gradient.slopes_of(task.problem, outputs)
-        totals = chain_rule(self.network, slopes)
+            gradients += gradient.coefficient_gradients(task.problem, outputs)
+        totals = chain_rule(self.network, gradients)
         if self.rest:
             other = self.rest.gradient(data)
             loglik, totals = (

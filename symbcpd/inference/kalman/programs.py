@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING
-from symbcpd.inference.kalman.backward_rounding import BackwardWatch
+from symbcpd.inference.kalman.backward_rounding import BackwardMonitor
 from symbcpd.inference.kalman.filtering import ATOMS, Hook, KalmanFilterWriter, nothing
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
 from symbcpd.inference.kalman.rounding import SHRINKAGE
@@ -21,10 +22,8 @@ from symbcpd.inference.kalman.ud_factors import (
     View,
     axes,
     differs,
-    equal,
     identity,
     larger,
-    less,
     size_of,
 )
 from symbcpd.inference.sampling.densities import GRIDS
@@ -34,12 +33,12 @@ from symbcpd.kernels.ir.program import Axis, Program, Tensor, constant, length, 
 Places = tuple[int, ...]
 """Some elements of the state, whose joint distribution is wanted."""
 
-LEVEL, RANK = Tensor("level", rows=True), Tensor("rank", rows=True)
+CASE_LOGLIK, CASE_RANK = Tensor("level", rows=True), Tensor("rank", rows=True)
 """A case's log-likelihood, and how many of its values had no noise."""
 CASE_DOUBT = Tensor("doubt of the case", rows=True)
 OF_MEANS = sp.S.Half
 """Its value where only the means are in doubt; else it is as `DOUBT`."""
-FLAW = Tensor("flaw", integer=True, rows=True)
+FAULTY = Tensor("fault", integer=True, rows=True)
 
 
 def moments_of(places: Places, last: int | None = None) -> tuple[Tensor, Tensor]:
@@ -75,19 +74,21 @@ class _Moments:
         self.tensors = [moments_of(places, last)[0] for places in wanted]
         self.tensors += [moments_of(places, last)[1] for places in own]
 
-    def set(self, row: UdFactorWriter, state: Factor) -> None:
+    def set(self, step: UdFactorWriter, state: Factor) -> None:
         for places, kept in self._kept.items():
             (i, place), c = chosen(places), Axis("c", state.variance.shape[0])
-            row.covariance(kept, Factor(row.let("loading", (c, i), state.loading[c, place]), state.variance))
+            step.covariance(
+                kept, Factor(step.let("loading", (c, i), state.loading[c, place]), state.variance)
+            )
 
-    def write(self, row: UdFactorWriter, state: View) -> None:
+    def write(self, step: UdFactorWriter, state: View) -> None:
         at = t if self._last is None else t - length + self._last
         for places in self._wanted:
             (i, place), j = chosen(places), Axis("j", len(places))
             mean, covariance = moments_of(places, self._last)
-            row.set(mean[at, i], state[place])
+            step.set(mean[at, i], state[place])
             if places in self._kept:
-                row.set(covariance[at, i, j], self._kept[places][i, j])
+                step.set(covariance[at, i, j], self._kept[places][i, j])
 
 
 class Smoother:
@@ -98,33 +99,37 @@ class Smoother:
 
     def __init__(self, forward: KalmanFilterWriter, *kept: View) -> None:
         self.forward, update = forward, forward.update
-        views = () if forward.mode.capacity else (update.state.loading, update.told, update.passed, *kept)
+        views = (
+            ()
+            if forward.mode.capacity
+            else (update.state.loading, update.lag_gain, update.smoother_gain, *kept)
+        )
         self._stored = {view: self._history(view) for view in views}
         # Rounding is all 0 but after a careful step, and is stored only then.
-        watch = forward.watch if forward.has_residuals and not forward.mode.capacity else None
-        self._careful = watch and watch.is_careful
-        self._rounding = {view: self._history(view) for view in (watch.rounding if watch else ())}
+        monitor = forward.monitor if forward.has_residuals and not forward.mode.capacity else None
+        self._careful = monitor and monitor.is_careful
+        self._rounding = {view: self._history(view) for view in (monitor.rounding if monitor else ())}
         self._stored |= {self._careful: self._history(self._careful)} if self._careful else {}
         self._replaced = Tensor("replaced", rows=True)
         self.mean, self.innovation = self._history(forward.mean), self._history(forward.innovation)
 
-        def put_aside(row: UdFactorWriter) -> None:
-            row.set(self._replaced[t], 1)
+        def put_aside(step: UdFactorWriter) -> None:
+            step.set(self._replaced[t], 1)
             for view, history in self._stored.items():
-                row.set(history.whole, view.whole)
+                step.set(history.whole, view.whole)
             if self._careful:
-                with row.when(differs(self._careful[()], 0)) as rarely:
+                with step.when(differs(self._careful[()], 0)) as rarely:
                     for view, history in self._rounding.items():
                         rarely.set(history.whole, view.whole)
 
-        def record(row: UdFactorWriter) -> None:
-            row.set(self.mean.whole, forward.mean.whole)
-            row.set(self.innovation.whole, forward.innovation.whole)
+        def record(step: UdFactorWriter) -> None:
+            step.set(self.mean.whole, forward.mean.whole)
+            step.set(self.innovation.whole, forward.innovation.whole)
 
         for view in self._stored:
             if view not in (*update.state, self._careful):
                 forward.body.set(view.whole, 0)
-        forward.run(first=lambda row: row.set(self._replaced[t], 0), before=put_aside, last=record)
+        forward.run(first=lambda step: step.set(self._replaced[t], 0), before=put_aside, last=record)
         self.stale = forward.body.let("stale", (), 1)[()]
         """Whether what the backward pass derives from the covariances may be out of date."""
 
@@ -132,16 +137,16 @@ class Smoother:
     def _history(view: View) -> View:
         return View(Tensor(f"history of {view.tensor.name}", view.shape, rows=True), (t,))
 
-    def backward(self, refresh: Hook, each_row: Hook) -> None:
+    def backward(self, refresh: Hook, each_step: Hook) -> None:
         """`refresh` derives what depends on the covariances alone, and says whether that is still `stale`."""
         body, was_replaced = self.forward.body, differs(self._replaced[t], 0)
-        row = body.within(body.block.sibling())
+        step = body.within(body.block.sibling())
         if self._stored:
-            with row.when(differs(self.stale, 0)) as fresh:
+            with step.when(differs(self.stale, 0)) as fresh:
                 refresh(fresh)
-        each_row(row)
+        each_step(step)
         if self._stored:
-            with row.when(was_replaced) as earlier:
+            with step.when(was_replaced) as earlier:
                 if self._careful:
                     was_careful = self._stored[self._careful][()]
                     with earlier.when(differs(was_careful, 0) | differs(self._careful[()], 0)) as rarely:
@@ -151,34 +156,36 @@ class Smoother:
                 for view, history in self._stored.items():
                     earlier.set(view.whole, where(was_replaced, history.whole, view.whole))
                 earlier.set(self.stale, 1)
-        self.forward.scan(row, reverse=True)
+        self.forward.scan(step, reverse=True)
 
     def zeros(self, *lead: Axis) -> View:
         forward = self.forward
         return forward.going_back(forward.body.over(*lead).let("smoothed", (Axis("i", forward.size),), 0))
 
-    def state(self, row: UdFactorWriter, mean: View) -> View:
+    def state(self, step: UdFactorWriter, mean: View) -> View:
         """The state of row `t`, given the `mean` of its innovations."""
         c, i = axes("ci", self.forward.size, self.forward.size)
-        shift = row.let("shift", (i,), mean[c] * self.forward.update.state.loading[c, i])
-        return row.let("state", (i,), row.tidy(self.mean[i] + shift[i]))
+        shift = step.let("shift", (i,), mean[c] * self.forward.update.state.loading[c, i])
+        return step.let("state", (i,), step.tidy(self.mean[i] + shift[i]))
 
-    def earlier(self, row: UdFactorWriter, mean: View) -> View:
+    def earlier(self, step: UdFactorWriter, mean: View) -> View:
         """The mean of the last state's first `memory` innovations, given the data and this state's."""
-        n, m, update = self.forward.size, self.forward.seen_size, self.forward.update
+        n, m, update = self.forward.size, self.forward.observed_size, self.forward.update
         c, k, i = axes("cki", n, m, self.forward.memory)
-        told = row.over().let("told", (i,), self.innovation[k] * update.told[k, i])
-        passed = row.let("passed", (i,), mean[c] * update.passed[c, i])
-        return row.let("earlier", (i,), row.tidy(told[i] + passed[i]))
+        lag_gain = step.over().let("lag gain", (i,), self.innovation[k] * update.lag_gain[k, i])
+        smoother_gain = step.let("smoother gain", (i,), mean[c] * update.smoother_gain[c, i])
+        return step.let("earlier", (i,), step.tidy(lag_gain[i] + smoother_gain[i]))
 
-    def earlier_factor(self, row: UdFactorWriter, later: Factor, before: Factor) -> Factor:
+    def earlier_factor(self, step: UdFactorWriter, later: Factor, before: Factor) -> Factor:
         """Their covariance, given the `later` one. It is `stale` unless it has stayed as `before`."""
         update, old = self.forward.update, range(self.forward.memory)
-        unread = Factor(update.passed, update.state.variance).part(range(len(old), self.forward.size), old)
+        unread = Factor(update.smoother_gain, update.state.variance).part(
+            range(len(old), self.forward.size), old
+        )
         noises = [update.residual, unread] if self.forward.size > len(old) else [update.residual]
-        step = CovarianceStep(later, update.passed.part(old, old), noises, [len(old)])
-        (earlier,), moved = innovations(row, step, before, 0, shortcut=self.forward.shortcut)
-        row.set(self.stale, moved)
+        vector = CovarianceStep(later, update.smoother_gain.part(old, old), noises, [len(old)])
+        (earlier,), moved = innovations(step, vector, before, 0, shortcut=self.forward.shortcut)
+        step.set(self.stale, moved)
         return earlier
 
 
@@ -197,34 +204,34 @@ def path_likelihood(system: System, mode: Mode) -> Program:
 def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     """For a static network, each row on its own. Like rows that follow each other share their covariances."""
     forward = KalmanFilterWriter(system, mode._replace(brief=True), reports=bool(wanted))
-    moments, watch = _Moments(forward, wanted), forward.watch
+    moments, monitor = _Moments(forward, wanted), forward.monitor
 
-    def forget_means(row: UdFactorWriter) -> None:
+    def forget_means(step: UdFactorWriter) -> None:
         rounding = [forward.agreement.covariance] if forward.agreement else []
         for view in (View(LOGLIK), View(ATOMS), forward.mean, *rounding):
-            row.set(view.whole, 0)
-        if watch:
-            watch.forget_means(row)
+            step.set(view.whole, 0)
+        if monitor:
+            monitor.forget_means(step)
 
-    def forget_covariances(row: UdFactorWriter) -> None:
+    def forget_covariances(step: UdFactorWriter) -> None:
         for view in forward.update.state:
-            row.set(view.whole, 0)
-        if watch:
-            watch.forget_covariances(row)
+            step.set(view.whole, 0)
+        if monitor:
+            monitor.forget_covariances(step)
 
-    def settle(row: UdFactorWriter) -> None:
-        moments.set(row, forward.update.state)
-        row.set(forward.stale[()], 0)
+    def settle(step: UdFactorWriter) -> None:
+        moments.set(step, forward.update.state)
+        step.set(forward.stale[()], 0)
 
-    def record(row: UdFactorWriter) -> None:
-        row.set(LEVEL[t], forward.checked(row, doubts=False))
-        row.set(RANK[t], ATOMS[()])
-        moments.write(row, forward.mean)
-        if watch:
-            row.set(CASE_DOUBT[t], larger(watch.of_covariances, watch.of_means * OF_MEANS))
+    def record(step: UdFactorWriter) -> None:
+        step.set(CASE_LOGLIK[t], forward.checked(step, doubts=False))
+        step.set(CASE_RANK[t], ATOMS[()])
+        moments.write(step, forward.mean)
+        if monitor:
+            step.set(CASE_DOUBT[t], larger(monitor.of_covariances, monitor.of_means * OF_MEANS))
 
     forward.run(first=forget_means, before=forget_covariances, after=settle, last=record)
-    return forward.program("cases", [LEVEL, RANK, *moments.tensors, *[CASE_DOUBT] * bool(watch)])
+    return forward.program("cases", [CASE_LOGLIK, CASE_RANK, *moments.tensors, *[CASE_DOUBT] * bool(monitor)])
 
 
 def advance(system: System, mode: Mode, resume: bool) -> Program:
@@ -240,22 +247,22 @@ def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
     p = forward.slice_size
     i = Axis("i", p)
 
-    def record(row: UdFactorWriter) -> None:
-        row.set(RUNNING[t], forward.checked(row))
+    def record(step: UdFactorWriter) -> None:
+        step.set(RUNNING[t], forward.checked(step))
         sizes = []
-        for matrix in (system.offsets, system.slopes, system.noise):
-            entries = forward.matrices.assemble(row, "entries", matrix)[
+        for matrix in (system.offsets, system.weights, system.noise):
+            entries = forward.matrices.assemble(step, "entries", matrix)[
                 (i, *axes("j"[: len(matrix.shape) - 1], *matrix.shape[1:]))
             ]
-            sizes.append(row.let("size", (i,), size_of(entries))[i])
+            sizes.append(step.let("size", (i,), size_of(entries))[i])
         # One bad entry spoils all of the noise's factors, so those count only where there is none.
-        is_factored = less(size_of(forward.matrices.noise(row)[1][i]), sp.oo)
+        is_factored = less(size_of(forward.matrices.noise(step)[1][i]), sp.oo)
         rank = where(less(sp.Add(*sizes), sp.oo), where(is_factored, 2 * p, 2 * p - 1 - i), p - 1 - i)
-        first = row.let("first", (), rank, "min")[()]
-        row.set(FLAW[t], where(less(first, p), p, 2 * p) - 1 - first)
+        first = step.let("first", (), rank, "min")[()]
+        step.set(FAULTY[t], where(less(first, p), p, 2 * p) - 1 - first)
 
     forward.run(last=record)
-    return forward.program("diagnosis", [RUNNING, FLAW])
+    return forward.program("diagnosis", [RUNNING, FAULTY])
 
 
 def filtering(system: System, mode: Mode, wanted: Sequence[Places], last: int | None = None) -> Program:
@@ -273,8 +280,8 @@ def stepping(system: System, mode: Mode, wanted: Sequence[Places], last: int | N
 def _filter(forward: KalmanFilterWriter, wanted: Sequence[Places], last: int | None) -> list[Tensor]:
     moments = _Moments(forward, wanted, last)
     forward.run(
-        after=lambda row: moments.set(row, forward.update.state),
-        last=lambda row: moments.write(row, forward.mean),
+        after=lambda step: moments.set(step, forward.update.state),
+        last=lambda step: moments.write(step, forward.mean),
     )
     return moments.tensors
 
@@ -297,50 +304,50 @@ def smoothing(
         forward.going_back(body.let("loading", (c, j), identity(c, j))),
         forward.going_back(body.let("variance", (c,), 0 if mode.capacity else update.state.variance[c])),
     )
-    checks = forward.watch and BackwardWatch(forward.watch, body)
+    checks = forward.monitor and BackwardMonitor(forward.monitor, body)
     longest, short = ((), ()) if lag is None else ((sp.Integer(lag),), (Axis("short", lag),))
 
-    def step_back(row: UdFactorWriter, kept: View, earlier: View) -> None:
+    def step_back(step: UdFactorWriter, kept: View, earlier: View) -> None:
         """Put `earlier` in its place; with a lag, in that for one more row ahead."""
         place = axes("xy"[: len(earlier.shape)], *earlier.shape)
         value = earlier[place]
         for ahead in lead:
             value = where(equal(ahead, 0), kept[place], earlier.at(ahead - 1)[place])
-        row.set(kept[place], value)
+        step.set(kept[place], value)
 
-    def refresh(row: UdFactorWriter) -> None:
+    def refresh(step: UdFactorWriter) -> None:
         if lead:
-            row.set(factor.variance.at(sp.S.Zero)[c], update.state.variance[c])
+            step.set(factor.variance.at(sp.S.Zero)[c], update.state.variance[c])
         own = factor.at(*longest)
         state = Factor(
-            row.product("loading", (c, i), own.loading[c, j] * update.state.loading[j, i]), own.variance
+            step.product("loading", (c, i), own.loading[c, j] * update.state.loading[j, i]), own.variance
         )
         if is_reported:  # Later rows tell nothing of the innovations that they do not read.
-            state = row.stacked([state, update.state.part(range(c.size, i.size), range(i.size))])
-        moments.set(row, state)
+            state = step.stacked([state, update.state.part(range(c.size, i.size), range(i.size))])
+        moments.set(step, state)
         before = factor.at(*(axis + 1 for axis in short))
-        earlier = smoother.earlier_factor(row.over(*short), factor.at(*short), before)
+        earlier = smoother.earlier_factor(step.over(*short), factor.at(*short), before)
         if checks:
-            checks.report(row, own, checks.errors.at(*longest), state)
-            errors = checks.earlier(row.over(*short), factor.at(*short), checks.errors.at(*short), earlier)
-            step_back(row, checks.errors, errors)
+            checks.report(step, own, checks.errors.at(*longest), state)
+            errors = checks.earlier(step.over(*short), factor.at(*short), checks.errors.at(*short), earlier)
+            step_back(step, checks.errors, errors)
         for kept, new in zip(factor, earlier, strict=True):
-            step_back(row, kept, new)
+            step_back(step, kept, new)
 
-    def each_row(row: UdFactorWriter) -> None:
-        moments.write(row, state := smoother.state(row, mean.at(*longest)))
+    def each_step(step: UdFactorWriter) -> None:
+        moments.write(step, state := smoother.state(step, mean.at(*longest)))
         if checks:
-            checks.means(row, smoother.mean, mean.at(*longest), state, mean.at(*short))
-        step_back(row, mean, smoother.earlier(row.over(*short), mean.at(*short)))
+            checks.means(step, smoother.mean, mean.at(*longest), state, mean.at(*short))
+        step_back(step, mean, smoother.earlier(step.over(*short), mean.at(*short)))
 
-    smoother.backward(refresh, each_row)
+    smoother.backward(refresh, each_step)
     return forward.program("smooth", moments.tensors)
 
 
-def _write_paths(row: UdFactorWriter, state: View, wanted: Sequence[Places]) -> None:
+def _write_paths(step: UdFactorWriter, state: View, wanted: Sequence[Places]) -> None:
     for places in wanted:
         i, place = chosen(places)
-        row.set(path_of(places, row.lead)[(t, *row.lead, i)], state[place])
+        step.set(path_of(places, step.lead)[(t, *step.lead, i)], state[place])
 
 
 def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
@@ -349,13 +356,13 @@ def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     smoother = Smoother(forward)
     mean = smoother.zeros()
 
-    def each_row(row: UdFactorWriter) -> None:
-        _write_paths(row, smoother.state(row, mean), wanted)
-        earlier = smoother.earlier(row, mean).whole
-        row.set(mean[earlier.index], earlier)
+    def each_step(step: UdFactorWriter) -> None:
+        _write_paths(step, smoother.state(step, mean), wanted)
+        earlier = smoother.earlier(step, mean).whole
+        step.set(mean[earlier.index], earlier)
 
-    smoother.backward(nothing, each_row)
-    return forward.program("viterbi", [*map(path_of, wanted), *[SHRINKAGE] * bool(forward.watch)])
+    smoother.backward(nothing, each_step)
+    return forward.program("viterbi", [*map(path_of, wanted), *[SHRINKAGE] * bool(forward.monitor)])
 
 
 def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -> Program:
@@ -365,22 +372,22 @@ def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -
     smoother = Smoother(forward, *update.residual, update.state.variance)
     c, old, i = axes("cvi", forward.memory, forward.memory, forward.size)
 
-    def noise(algebra: UdFactorWriter, variance: View, row: sp.Expr) -> View:
+    def noise(algebra: UdFactorWriter, variance: View, counter: sp.Expr) -> View:
         j = Axis("i", variance.shape[0])
-        normal = ProgramDraws(algebra.block, (KEY[()], row, draw, j), GRIDS[0]).normal()
+        normal = ProgramDraws(algebra.block, (KEY[()], counter, draw, j), GRIDS[0]).normal()
         return algebra.let("noise", (j,), sp.sqrt(variance[j], evaluate=False) * normal)
 
     drawn = forward.going_back(noise(forward.body.over(draw), update.state.variance, length))
 
-    def each_row(row: UdFactorWriter) -> None:
-        row = row.over(draw)
+    def each_step(step: UdFactorWriter) -> None:
+        step = step.over(draw)
         if forward.size > forward.memory:
-            unread = noise(row, update.state.variance, length + 1 + t)
-            row.set(drawn[i], where(less(i, forward.memory), drawn[i], unread[i]))
-        _write_paths(row, smoother.state(row, drawn), wanted)
-        unknown = noise(row, update.residual.variance, t)[c] * update.residual.loading[c, old]
-        row.set(drawn[old], smoother.earlier(row, drawn)[old] + row.let("unknown", (old,), unknown)[old])
+            unread = noise(step, update.state.variance, length + 1 + t)
+            step.set(drawn[i], where(less(i, forward.memory), drawn[i], unread[i]))
+        _write_paths(step, smoother.state(step, drawn), wanted)
+        unknown = noise(step, update.residual.variance, t)[c] * update.residual.loading[c, old]
+        step.set(drawn[old], smoother.earlier(step, drawn)[old] + step.let("unknown", (old,), unknown)[old])
 
-    smoother.backward(nothing, each_row)
+    smoother.backward(nothing, each_step)
     paths = [path_of(places, [draw]) for places in wanted]
-    return forward.program("paths", [*paths, *[SHRINKAGE] * bool(forward.watch)], [KEY])
+    return forward.program("paths", [*paths, *[SHRINKAGE] * bool(forward.monitor)], [KEY])

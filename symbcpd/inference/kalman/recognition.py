@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.problem import NoExactRecursion
-from symbcpd.inference.kalman.ill_conditioned import delicate
+from symbcpd.inference.kalman.ill_conditioned import ill_conditioned_nodes
 from symbcpd.network.ancestry import closure, descendants
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_linear_gaussian
@@ -124,11 +124,11 @@ def divide(network: Network, observed: tuple[str, ...], incomplete: Set[str]) ->
             raise _no_recursion(f"node {node.name!r} is finite and depends on the hidden node {min(read)!r}")
     if obstacle := division.obstacle():
         raise _no_recursion(obstacle)
-    holes = incomplete & {name for node in evidence for name in _parents(node)}
-    holes |= delicate(network, observed)
-    holes -= {name for node in evidence if node.states for name in _parents(node)}
+    filled = incomplete & {name for node in evidence for name in _parents(node)}
+    filled |= ill_conditioned_nodes(network, observed)
+    filled -= {name for node in evidence if node.states for name in _parents(node)}
     real = (name for name, node in network.nodes.items() if node.kind == "continuous" and not node.input)
-    return division.with_random({name for name in real if name in holes or name not in observed})
+    return division.with_random({name for name in real if name in filled or name not in observed})
 
 
 def _no_recursion(obstacle: str) -> NoExactRecursion:

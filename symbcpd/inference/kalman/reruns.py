@@ -50,11 +50,11 @@ def _span(arrays: Sequence[np.ndarray]) -> int:
     return int(exponents.max(initial=0) - exponents.min(initial=0))
 
 
-def _settled(
+def _converged(
     program: Precise,
     numbers: BoundProblem,
     inputs: Mapping[str, np.ndarray],
-    rows: int,
+    steps: int,
     bits: int | None = None,
     fewest: int = _FEWEST_BITS,
 ) -> Arrays:
@@ -72,9 +72,9 @@ def _settled(
         given[each] = (
             numbers.coefficients[each.name].exact if isinstance(numbers, Planned) else rounded[each.name]
         )
-    rough = program(given, rows, bits)
+    rough = program(given, steps, bits)
     while bits < _MOST_BITS:
-        fine = program(given, rows, 2 * bits)
+        fine = program(given, steps, 2 * bits)
         if all(_agree(rough[name], each, bits) for name, each in fine.items() if name not in CARRIED):
             return fine
         rough, bits = fine, 2 * bits
@@ -102,12 +102,12 @@ class _Factored(NamedTuple):
         found: Arrays = {}
         for covariance in (self.plan.noise.tables[0][0], start_tensors(self.plan.memory)[1]):
             if factor_tensors(covariance)[0] in tensors:
-                factors = _settled(_factoring(covariance), self.numbers, {}, 0)
+                factors = _converged(_factoring(covariance), self.numbers, {}, 0)
                 found |= {name: each.astype(float) for name, each in factors.items()}
         return found | self.numbers.values([each for each in tensors if each.name not in found])
 
 
-class Checked(Attempt):
+class CheckedAttempt(Attempt):
     """A recursion whose results hold whatever rounding did to them in doubles."""
 
     def __init__(
@@ -116,10 +116,10 @@ class Checked(Attempt):
         self._mode = Mode(piece=piece)
         self._system: Any = problem.plan
         super().__init__(problem, settings, recursion, self._mode, *options)
-        self._tail: Checked | None = None
+        self._tail: CheckedAttempt | None = None
         self._settings, self._recursion, self._options = settings, recursion, options
         self._factored: Attempt | None = None
-        self._smoother: Checked | None = None
+        self._smoother: CheckedAttempt | None = None
 
     def rebound(self, numbers: BoundProblem) -> Attempt:
         attempt: Any = super().rebound(numbers)
@@ -127,64 +127,66 @@ class Checked(Attempt):
         return attempt
 
     def __call__(
-        self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int, floor: float = -np.inf
+        self, inputs: Mapping[str, Any], lengths: np.ndarray, steps: int, floor: float = -np.inf
     ) -> Arrays:
         """A case whose log-likelihood is below the `floor` is of no interest, and its means may be off."""
-        outputs, doubts = self.in_doubles(inputs, lengths, rows)
+        outputs, doubts = self.in_doubles(inputs, lengths, steps)
         if not doubts.any():
             return outputs
         if self._recursion is programs.cases:  # Its rows stand alone.
-            is_far = (doubts == float(programs.OF_MEANS)) & (outputs[programs.LEVEL.name] < floor)
+            is_far = (doubts == float(programs.OF_MEANS)) & (outputs[programs.CASE_LOGLIK.name] < floor)
             chosen = np.flatnonzero((doubts > 0) & ~is_far)
             if len(chosen):
-                self._redo(inputs, outputs, {True: chosen, False: 0}, len(chosen))
+                self._rerun(inputs, outputs, {True: chosen, False: 0}, len(chosen))
             return outputs
         ends = np.cumsum(lengths)
         for at in np.flatnonzero(doubts):
-            self._redo(
+            self._rerun(
                 inputs, outputs, {True: slice(ends[at] - lengths[at], ends[at]), False: at}, lengths[at]
             )
         return outputs
 
     def in_doubles(
-        self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int
+        self, inputs: Mapping[str, Any], lengths: np.ndarray, steps: int
     ) -> tuple[Arrays, np.ndarray]:
         """The outputs, and the `DOUBT` about each sequence or case."""
         run: Callable[..., Arrays] = self._factored or super().__call__
-        outputs = run(inputs, lengths, rows)
+        outputs = run(inputs, lengths, steps)
         doubts = outputs[programs.CASE_DOUBT.name if self._recursion is programs.cases else DOUBT.name]
         if not self._factored and doubts.any() and (doubts == UNFACTORED).any():
             numbers = _Factored(self._system, self._problem.situation, self._problem)
             self._factored = Attempt(
                 numbers, self._settings, self._recursion, self._mode._replace(factored=True), *self._options
             )
-            return self.in_doubles(inputs, lengths, rows)
+            return self.in_doubles(inputs, lengths, steps)
         if SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < MOST_SHRINKAGE).all():
-            self._smoother = self._smoother or Checked(
+            self._smoother = self._smoother or CheckedAttempt(
                 self._problem, self._settings, programs.smoothing, (), None, piece=self._mode.piece
             )
             columns = {each.name: inputs[each.name] for each in self._smoother.program.inputs}
-            doubts = doubts + self._smoother.in_doubles(columns, lengths, rows)[1]
+            doubts = doubts + self._smoother.in_doubles(columns, lengths, steps)[1]
         return outputs, doubts
 
-    def precisely(self, inputs: Mapping[str, Any], rows: int, *bits: Any) -> Arrays:
+    def precisely(self, inputs: Mapping[str, Any], steps: int, *bits: Any) -> Arrays:
         """The outputs for one sequence, in high precision."""
-        return _settled(
+        return _converged(
             _precise(self._recursion, self._system, "", *self._options),
             self._problem,
             inputs,
-            rows,
+            steps,
             *bits,
         )
 
-    def _redo(self, inputs: Mapping[str, Any], outputs: Arrays, part: Mapping[bool, Any], rows: int) -> None:
+    def _rerun(
+        self, inputs: Mapping[str, Any], outputs: Arrays, part: Mapping[bool, Any], steps: int
+    ) -> None:
         own = {each.name: inputs[each.name][part[each.rows]] for each in self.program.inputs}
-        found = self._in_two(own, int(rows)) or self.precisely(own, int(rows))
+        found = self._precise_start(own, int(steps)) or self.precisely(own, int(steps))
         for tensor in self.program.outputs:
             if tensor.name in found:
                 outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
 
-    def _in_two(self, inputs: Arrays, rows: int) -> Arrays | None:
+    def _precise_start(self, inputs: Arrays, steps: int) -> Arrays | None:
         """With only the first rows in high precision, as many as leave no doubt about the others.
 
         That serves a diffuse start. None if it would save little.
@@ -194,22 +196,22 @@ class Checked(Attempt):
             return None
         last = options[1] or 0 if self._recursion is programs.filtering and options[1:] else 0
         cut = system.history + 2 * system.memory + 2
-        while _LEAST_SAVING * cut < rows - last:
+        while _LEAST_SAVING * cut < steps - last:
             head, tail = (
                 {each.name: inputs[each.name][part if each.rows else ...] for each in self.program.inputs}
                 for part in (slice(cut), slice(cut - system.history, None))
             )
-            state = _settled(_precise(programs.advance, system, "", False), problem, head, cut)
+            state = _converged(_precise(programs.advance, system, "", False), problem, head, cut)
             if not abs(state[LOGLIK.name]) < np.inf:  # The rest cannot mend that.
                 return {LOGLIK.name: state[LOGLIK.name]}
-            self._tail = self._tail or Checked(
+            self._tail = self._tail or CheckedAttempt(
                 problem, self._settings, self._recursion, *options, piece="tail"
             )
             tail |= rounded_state(state, system.memory)
             given = {
                 each.name: tail[each.name][... if each.rows else None] for each in self._tail.program.inputs
             }
-            count = rows - cut + system.history
+            count = steps - cut + system.history
             later, doubts = self._tail.in_doubles(given, np.array([count]), count)
             if not doubts.any():
                 return self._joined(head, cut, state, later)
@@ -224,7 +226,7 @@ class Checked(Attempt):
         first = state
         if self._recursion is not programs.likelihood:
             program = _precise(self._recursion, system, "head", *self._options)
-            first = _settled(
+            first = _converged(
                 program, self._problem, {name: each[0] for name, each in later.items()} | head, cut
             )
         found = {}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.innovations import Sizes
 from symbcpd.inference.kalman.matrices import Shocks, size_if_rounded
@@ -24,9 +25,7 @@ from symbcpd.inference.kalman.ud_factors import (
     View,
     axes,
     differs,
-    equal,
     larger,
-    less,
     root,
     size_of,
 )
@@ -46,7 +45,7 @@ MOST_OFF = 2**26
 """How many times its sd, or its own size, the terms of a mean may be: it is right to 1e-8 of that."""
 TINY = 2**100 * VANISHED
 """An error in a variance that is of the order of its underflow."""
-BLURRED = 2**6  # a loading this much smaller than its size carries that size along
+CANCELLED = 2**6  # a loading this much smaller than its size carries that size along
 HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
 _AGREES = sp.Rational(1, 2**45)  # of its terms, a miss that is surely the rounding of the data
 _DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
@@ -55,7 +54,7 @@ _DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
 class Means(NamedTuple):
     """One row's work on the means. The filter's own mean is still that of the row before."""
 
-    seen: View
+    observed: View
     present: Any
     """By axis k: 1 where a value is seen, and else 0."""
     offsets: View
@@ -76,13 +75,13 @@ def if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
     return where(less(MOST_LOST * variance, error), error, 0)
 
 
-def terms_of(row: UdFactorWriter, forward: "KalmanFilterWriter", means: Means) -> View:
+def terms_of(step: UdFactorWriter, forward: "KalmanFilterWriter", means: Means) -> View:
     """The size of the terms in each seen value's innovation, before whitening, and in the predicted state."""
-    p, m, sizes = forward.slice_size, forward.seen_size, forward.response_sizes
+    p, m, sizes = forward.slice_size, forward.observed_size, forward.response_sizes
     u, v, i, k = axes("uvik", p, forward.memory, m + forward.size, m)
-    terms = row.let("terms", (i,), size_of(forward.mean[v]) * sizes[p + v, i])
-    row.set(terms[i], terms[i] + row.let("terms", (i,), size_of(means.offset_sizes[u]) * sizes[u, i])[i])
-    row.set(terms[k], where(equal(means.present, 0), 0, terms[k] + size_of(means.seen[k])))
+    terms = step.let("terms", (i,), size_of(forward.mean[v]) * sizes[p + v, i])
+    step.set(terms[i], terms[i] + step.let("terms", (i,), size_of(means.offset_sizes[u]) * sizes[u, i])[i])
+    step.set(terms[k], where(equal(means.present, 0), 0, terms[k] + size_of(means.observed[k])))
     return terms
 
 
@@ -90,16 +89,20 @@ def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.
     """What a pass in doubles carries, from what one in high precision does."""
     mean, loading, variance = (state[name].astype(float) for name in ("mean", "loading", "variance"))
     is_vanished = (variance < float(VANISHED)) & (state["variance"] != 0)
-    errors = {"probe": np.abs(mean), "peak": np.abs(mean), "unranked": np.array(float(is_vanished.any()))}
+    errors = {
+        "probe": np.abs(mean),
+        "peak": np.abs(mean),
+        "rank in doubt": np.array(float(is_vanished.any())),
+    }
     return {
         "mean": mean,
         "loading": loading,
         "variance": variance,
-        "blur": np.zeros((memory, memory)),
+        "cancelled": np.zeros((memory, memory)),
     } | errors
 
 
-class Watch:
+class RoundingMonitor:
     """The checks of a forward pass. If it `reports`, the filtered moments must hold too."""
 
     def __init__(self, forward: "KalmanFilterWriter", reports: bool) -> None:
@@ -107,11 +110,11 @@ class Watch:
         p, n, m, old, named = (
             forward.slice_size,
             forward.size,
-            forward.seen_size,
+            forward.observed_size,
             forward.memory,
             forward.named,
         )
-        self._weights, self._shrinkage = named("weights", p + old), named("shrinkage here")
+        self._sensitivity, self._shrinkage = named("sensitivity", p + old), named("shrinkage here")
         self._base = named("base risk")
         self.of_covariances, self.of_means = Tensor("doubt of covariances")[()], Tensor("doubt of means")[()]
         self.is_careful = View(Tensor("careful"))
@@ -123,10 +126,10 @@ class Watch:
         )
         self._unsure = View(Tensor("unsure", [n]))
         """The error, as an sd, of each of the state's variances that has lost its digits."""
-        self._blur, self._is_blurred = View(Tensor("blur", [old, old])), Tensor("blurred")[()]
+        self._cancelled, self._has_cancelled = View(Tensor("cancelled", [old, old])), Tensor("blurred")[()]
         self._probe, self._is_probing = View(Tensor("probe", [n])), Tensor("probing")[()]
         self.peak = View(Tensor("peak", [n]))
-        self._unranked = Tensor("unranked")[()]
+        self._rank_in_doubt = Tensor("rank in doubt")[()]
         """1 once a variance of the state has been too small to tell from 0."""
         self.lacks_noise = Tensor("lacks noise")[()]
         self._ranks_hold = Tensor("ranks hold")[()]
@@ -137,7 +140,7 @@ class Watch:
 
     @property
     def carried(self) -> list[View]:
-        return [self._blur, self._probe, self.peak, View(self._unranked.tensor)]
+        return [self._cancelled, self._probe, self.peak, View(self._rank_in_doubt.tensor)]
 
     @property
     def doubt(self) -> sp.Expr:
@@ -157,109 +160,109 @@ class Watch:
         ):
             body.set(view.whole, 0)
         if self.forward.mode.rounded and not self.forward.resume:
-            (loading, variance), (u, v) = self.forward.update.state, self._blur.whole.index
+            (loading, variance), (u, v) = self.forward.update.state, self._cancelled.whole.index
             is_dropped = less(u, v) & equal(variance[v], 0)
-            body.set(self._blur[u, v], where(is_dropped, size_if_rounded(loading[u, v], variance[v]), 0))
-        body.block.set(self._is_blurred, self._blur.whole, "max")
+            body.set(self._cancelled[u, v], where(is_dropped, size_if_rounded(loading[u, v], variance[v]), 0))
+        body.block.set(self._has_cancelled, self._cancelled.whole, "max")
         body.block.set(self._is_probing, size_of(self._probe.whole), "max")
 
-    def forget_covariances(self, row: UdFactorWriter) -> None:
-        for entry in (self.of_covariances, self._blur.whole, self._is_blurred, self._unranked):
-            row.set(entry, 0)
+    def forget_covariances(self, step: UdFactorWriter) -> None:
+        for entry in (self.of_covariances, self._cancelled.whole, self._has_cancelled, self._rank_in_doubt):
+            step.set(entry, 0)
 
-    def forget_means(self, row: UdFactorWriter) -> None:
+    def forget_means(self, step: UdFactorWriter) -> None:
         for entry in (self.of_means, self._probe.whole, self._is_probing, self.peak.whole):
-            row.set(entry, 0)
+            step.set(entry, 0)
 
-    def before_step(self, row: UdFactorWriter, shocks: Shocks) -> Sizes:
+    def before_step(self, step: UdFactorWriter, shocks: Shocks) -> Sizes:
         forward = self.forward
-        p, m, old = forward.slice_size, forward.seen_size, forward.memory
-        with row.when(differs(self.is_careful[()], 0)) as rarely:
+        p, m, old = forward.slice_size, forward.observed_size, forward.memory
+        with step.when(differs(self.is_careful[()], 0)) as rarely:
             for view in (self.is_careful, *self.rounding, self._unsure):
                 rarely.set(view.whole, 0)
-        row.set(self.of_covariances, larger(self.of_covariances, UNFACTORED * shocks.noise.lost))
-        row.set(self._ranks_hold, 1 - self._unranked)
-        own = shocks.noise.variance[forward.matrices.seen_place(Axis("k", m))]
-        row.block.set(self.lacks_noise, where(equal(own, 0), 1, 0), "max")
-        slopes = forward.response_sizes.part(range(p, p + old), range(m + forward.size))
-        return Sizes(self._blur, self._is_blurred, slopes, shocks.sizes, shocks.errors)
+        step.set(self.of_covariances, larger(self.of_covariances, UNFACTORED * shocks.noise.lost))
+        step.set(self._ranks_hold, 1 - self._rank_in_doubt)
+        own = shocks.noise.variance[forward.matrices.observed_place(Axis("k", m))]
+        step.block.set(self.lacks_noise, where(equal(own, 0), 1, 0), "max")
+        weights = forward.response_sizes.part(range(p, p + old), range(m + forward.size))
+        return Sizes(self._cancelled, self._has_cancelled, weights, shocks.sizes, shocks.errors)
 
-    def record(self, row: UdFactorWriter, found: Factor, rounding: Rounding, unknown: View) -> None:
+    def record(self, step: UdFactorWriter, found: Factor, rounding: Rounding, unknown: View) -> None:
         """Take in a careful step. A state that is not `unknown` is exact."""
         forward, (sizes, errors), (loading, variance) = self.forward, self.rounding, found
-        n, m, old = forward.size, forward.seen_size, forward.memory
+        n, m, old = forward.size, forward.observed_size, forward.memory
         k, c, i, u, v, x = axes("kciuvx", m, n, n, old, old, sizes.shape[1])
-        row.set(self.is_careful[()], 1)
-        row.set(errors.whole, rounding.errors.whole)
+        step.set(self.is_careful[()], 1)
+        step.set(errors.whole, rounding.errors.whole)
         is_state = less(m - 1, x) & less(x, m + n)
         y = Axis("y", sizes.shape[0])
-        row.set(sizes[y, x], rounding.sizes[y, x] * where(is_state & less(m - 1, y), unknown[x - m], 1))
-        flag(row, self.of_covariances, less(MOST_LOST * variance[k], errors[k]))
-        row.set(self._unsure[i], root(if_lost(errors[m + i], variance[m + i])))
-        flag(row, self._unranked, less(0, self._unsure[i]))
+        step.set(sizes[y, x], rounding.sizes[y, x] * where(is_state & less(m - 1, y), unknown[x - m], 1))
+        flag(step, self.of_covariances, less(MOST_LOST * variance[k], errors[k]))
+        step.set(self._unsure[i], root(if_lost(errors[m + i], variance[m + i])))
+        flag(step, self._rank_in_doubt, less(0, self._unsure[i]))
         size = sizes[m + u, m + v]
-        matters = less(BLURRED * size_of(loading[m + u, m + v]), size) & less(u, v)
+        matters = less(CANCELLED * size_of(loading[m + u, m + v]), size) & less(u, v)
         matters &= less(HARMLESS * variance[m + v], variance[m + u] * size**2)
-        row.set(self._blur[u, v], where(matters, size, 0))
-        row.block.set(self._is_blurred, self._blur[u, v], "max")
+        step.set(self._cancelled[u, v], where(matters, size, 0))
+        step.block.set(self._has_cancelled, self._cancelled[u, v], "max")
         if self.reports:
-            total = row.let("total", (i,), variance[m + c] * loading[m + c, m + i] ** 2)
-            error = row.let("error", (i,), variance[m + c] * sizes[m + c, m + i] ** 2)
-            flag(row, self.of_covariances, less(MOST_LOST * total[i] + TINY, error[i] + errors[m + i]))
+            total = step.let("total", (i,), variance[m + c] * loading[m + c, m + i] ** 2)
+            error = step.let("error", (i,), variance[m + c] * sizes[m + c, m + i] ** 2)
+            flag(step, self.of_covariances, less(MOST_LOST * total[i] + TINY, error[i] + errors[m + i]))
 
-    def after_step(self, row: UdFactorWriter, atoms: sp.Expr, offsets: View | None) -> None:
+    def after_step(self, step: UdFactorWriter, atoms: sp.Expr, offsets: View | None) -> None:
         """Set up the cheap test: it sums the squares of a mean's terms, each in conditional sds."""
         forward, update = self.forward, self.forward.update
-        p, n, m = forward.slice_size, forward.size, forward.seen_size
+        p, n, m = forward.slice_size, forward.size, forward.observed_size
         v, x, i, j, k = axes("vxijk", p + forward.memory, m + n, n, m, m)
-        precision = row.let("precision", (x,), 1 / update.state.variance[x - m])
-        row.set(precision[j], update.whitening[j, k] ** 2 * update.precision[k])
-        row.set(self._weights[v], forward.response_sizes[v, x] ** 2 * precision[x])
+        precision = step.let("precision", (x,), 1 / update.state.variance[x - m])
+        step.set(precision[j], update.whitening[j, k] ** 2 * update.precision[k])
+        step.set(self._sensitivity[v], forward.response_sizes[v, x] ** 2 * precision[x])
         gain = size_of(update.gain[k, i]) + self.rounding.sizes[k, m + i]
-        effect = row.let("effect", (k,), gain**2 * precision[m + i])[k] + precision[k]
-        row.set(self._shrinkage[()], where(equal(update.precision[k], 0), 0, effect / update.precision[k]))
-        row.set(
+        effect = step.let("effect", (k,), gain**2 * precision[m + i])[k] + precision[k]
+        step.set(self._shrinkage[()], where(equal(update.precision[k], 0), 0, effect / update.precision[k]))
+        step.set(
             SHRINKAGE[()], where(less(self._shrinkage[()], SHRINKAGE[()]), SHRINKAGE[()], self._shrinkage[()])
         )
-        others = row.let("others", (), self._unsure[i])[()] + atoms
-        row.set(self._base[()], where(equal(others, 0), 0, sp.oo))
+        others = step.let("others", (), self._unsure[i])[()] + atoms
+        step.set(self._base[()], where(equal(others, 0), 0, sp.oo))
         if offsets:
-            row.set(self._base[()], self._base[()] + self._offsets_risk(row, offsets))
+            step.set(self._base[()], self._base[()] + self._offsets_risk(step, offsets))
 
-    def _offsets_risk(self, row: UdFactorWriter, offsets: View) -> sp.Expr:
+    def _offsets_risk(self, step: UdFactorWriter, offsets: View) -> sp.Expr:
         u = Axis("u", self.forward.slice_size)
-        return row.let("risk", (), offsets[u] ** 2 * self._weights[u])[()]
+        return step.let("risk", (), offsets[u] ** 2 * self._sensitivity[u])[()]
 
-    def means(self, row: UdFactorWriter, means: Means, atom: View) -> None:
+    def means(self, step: UdFactorWriter, means: Means, atom: View) -> None:
         forward, v = self.forward, Axis("v", self.forward.memory)
-        risk = row.let("risk", (), forward.mean[v] ** 2 * self._weights[forward.slice_size + v])[()]
+        risk = step.let("risk", (), forward.mean[v] ** 2 * self._sensitivity[forward.slice_size + v])[()]
         risk += means.square * self._shrinkage[()] + self._base[()]
         if forward.system.offsets.reads:
-            risk += self._offsets_risk(row, means.offset_sizes)
+            risk += self._offsets_risk(step, means.offset_sizes)
         if forward.mode.capacity:
-            row.set(self.of_means, where(less(risk, MOST_OFF**2), self.of_means, 1))
+            step.set(self.of_means, where(less(risk, MOST_OFF**2), self.of_means, 1))
             return
         if forward.has_residuals:
-            j, k = axes("jk", forward.seen_size, forward.seen_size)
-            seen = row.let("size", (k,), where(equal(means.present, 0), 0, size_of(means.seen[k])))
-            terms = row.let("terms", (k,), seen[j] * size_of(forward.update.whitening[j, k]))
-            row.set(self.innovation_errors[k], terms[k] + size_of(forward.innovation[k]))
-            row.set(self.was_followed, 0)
+            j, k = axes("jk", forward.observed_size, forward.observed_size)
+            observed = step.let("size", (k,), where(equal(means.present, 0), 0, size_of(means.observed[k])))
+            terms = step.let("terms", (k,), observed[j] * size_of(forward.update.whitening[j, k]))
+            step.set(self.innovation_errors[k], terms[k] + size_of(forward.innovation[k]))
+            step.set(self.was_followed, 0)
         is_safe = less(risk, MOST_LOST) & equal(self._is_probing, 0)
-        with row.when(equal(where(is_safe, 1, 0), 0)) as rarely:
+        with step.when(equal(where(is_safe, 1, 0), 0)) as rarely:
             self._follow(rarely, means, atom)
 
-    def _follow(self, row: UdFactorWriter, means: Means, atom: View) -> None:
+    def _follow(self, step: UdFactorWriter, means: Means, atom: View) -> None:
         forward, update, probe, sizes = self.forward, self.forward.update, self._probe, self.rounding.sizes
-        p, n, m, innovation = forward.slice_size, forward.size, forward.seen_size, forward.innovation
+        p, n, m, innovation = forward.slice_size, forward.size, forward.observed_size, forward.innovation
         v, x, i, j, k = axes("vxijk", forward.memory, m + n, n, m, m)
-        terms = terms_of(row, forward, means)
-        moved = row.let("moved", (x,), probe[v] * update.response[p + v, x])
-        spread = row.let("spread", (x,), size_of(innovation[k]) * sizes[k, x])
-        row.set(terms[x], terms[x] + spread[x])
-        slack = row.let("slack", (k,), terms[j] * size_of(update.whitening[j, k]))
-        echo = row.let("echo", (k,), moved[j] * update.whitening[j, k])
-        error, miss = slack[k] + size_of(echo[k]), size_of(innovation[k])
+        terms = terms_of(step, forward, means)
+        moved = step.let("moved", (x,), probe[v] * update.response[p + v, x])
+        spread = step.let("spread", (x,), size_of(innovation[k]) * sizes[k, x])
+        step.set(terms[x], terms[x] + spread[x])
+        slack = step.let("slack", (k,), terms[j] * size_of(update.whitening[j, k]))
+        propagated = step.let("propagated", (k,), moved[j] * update.whitening[j, k])
+        error, miss = slack[k] + size_of(propagated[k]), size_of(innovation[k])
         # Errors in a log-likelihood add up as the root of the length. Brief programs may take rows as cases.
         most = MOST_OFF if forward.mode.brief else MOST_OFF * root(length)
         is_off = less(most, (error - sp.sqrt(MOST_LOST) * miss) * root(update.precision[k]))
@@ -269,54 +272,54 @@ class Watch:
             is_unclear |= (
                 less(miss, sp.oo) & equal(where(is_impossible, 1, 0), 0) & less(_AGREES * slack[k], miss)
             )
-            misses = row.let("misses", (), where(is_impossible, atom[k], 0))[()]
-            row.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
-        flag(row, self.of_means, is_off | (differs(atom[k], 0) & is_unclear))
+            misses = step.let("misses", (), where(is_impossible, atom[k], 0))[()]
+            step.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
+        flag(step, self.of_means, is_off | (differs(atom[k], 0) & is_unclear))
 
-        local = row.let("local", (i,), slack[k] * size_of(update.gain[k, i]))
-        row.set(local[i], local[i] + terms[m + i])
-        row.set(probe[i], moved[m + i] - row.let("answered", (i,), echo[k] * update.gain[k, i])[i])
-        self._read_off(row, means, local)
+        local = step.let("local", (i,), slack[k] * size_of(update.gain[k, i]))
+        step.set(local[i], local[i] + terms[m + i])
+        step.set(probe[i], moved[m + i] - step.let("corrected", (i,), propagated[k] * update.gain[k, i])[i])
+        self._read_off(step, means, local)
         # Without noise, a value that happens to be near 0 is measured against the others of its series.
-        row.set(self.peak[i], larger(self.peak[i], size_of(means.mean[i])))
+        step.set(self.peak[i], larger(self.peak[i], size_of(means.mean[i])))
         if self.reports:
-            variance = row.diagonal(update.state)[i]
+            variance = step.diagonal(update.state)[i]
             is_known = differs(self.lacks_noise, 0) | equal(variance, 0)
             scale = root(variance) + where(is_known, self.peak[i], size_of(means.mean[i]))
-            flag(row, self.of_means, less(MOST_OFF * scale + root(TINY), local[i] + size_of(probe[i])))
+            flag(step, self.of_means, less(MOST_OFF * scale + root(TINY), local[i] + size_of(probe[i])))
         if forward.has_residuals:
-            row.set(self.was_followed, 1)
-            row.set(self.innovation_errors[k], error)
+            step.set(self.was_followed, 1)
+            step.set(self.innovation_errors[k], error)
             excused = MOST_OFF * self.lacks_noise * self.peak[i]
-            row.set(self.mean_errors[i], local[i] + size_of(probe[i]) - excused)
+            step.set(self.mean_errors[i], local[i] + size_of(probe[i]) - excused)
         # Signs that follow the data make the errors add up as real ones do.
         new = (local[i] + self._unsure[i]) * (1 + 1 / (i + sp.S(2)))
-        row.set(probe[i], probe[i] + where(less(means.correction[i], 0), -new, new))
+        step.set(probe[i], probe[i] + where(less(means.correction[i], 0), -new, new))
         is_large = less(MOST_LOST * update.state.variance[i], probe[i] ** 2)
-        row.block.set(self._is_probing, where(is_large, 1, 0), "max")
-        row.set(probe[i], where(equal(self._is_probing, 0), 0, probe[i]))
+        step.block.set(self._is_probing, where(is_large, 1, 0), "max")
+        step.set(probe[i], where(equal(self._is_probing, 0), 0, probe[i]))
 
-    def _read_off(self, row: UdFactorWriter, means: Means, local: View) -> None:
+    def _read_off(self, step: UdFactorWriter, means: Means, local: View) -> None:
         """A state that a value without noise shows takes its mean from that value, where nothing cancels."""
         forward, system = self.forward, self.forward.system
-        k, i = axes("ki", forward.seen_size, forward.size)
-        offset, slope = means.offsets[forward.matrices.seen_place(k)], forward.readings[k, i]
-        is_read = differs(slope, 0) & differs(means.present, 0)
-        last = row.let("reader", (i,), where(is_read, k, -1), "max")[i]
-        value = row.let("value", (i,), where(equal(k, last), (means.seen[k] - offset) * slope, 0))[i]
+        k, i = axes("ki", forward.observed_size, forward.size)
+        offset, weight = means.offsets[forward.matrices.observed_place(k)], forward.readings[k, i]
+        is_read = differs(weight, 0) & differs(means.present, 0)
+        last = step.let("reader", (i,), where(is_read, k, -1), "max")[i]
+        value = step.let("value", (i,), where(equal(k, last), (means.observed[k] - offset) * weight, 0))[i]
         terms = (
-            size_of(means.seen[k]) + size_of(means.offset_sizes[forward.matrices.seen_place(k)])
-        ) * size_of(slope)
-        size = row.let("size", (i,), where(equal(k, last), terms, 0))[i]
+            size_of(means.observed[k]) + size_of(means.offset_sizes[forward.matrices.observed_place(k)])
+        ) * size_of(weight)
+        size = step.let("size", (i,), where(equal(k, last), terms, 0))[i]
         is_known = less(-1, last)
-        if not {*system.state}.isdisjoint(system.seen):
-            place = forward.place_among_seen(i)
+        if not {*system.state}.isdisjoint(system.observed):
+            place = forward.place_among_observed(i)
             is_copy = less(-1, place) & differs(means.present.xreplace({k: place}), 0)
             value, size = (
-                where(is_copy, means.seen[place], value),
-                where(is_copy, size_of(means.seen[place]), size),
+                where(is_copy, means.observed[place], value),
+                where(is_copy, size_of(means.observed[place]), size),
             )
             is_known |= is_copy
-        row.set(means.mean[i], where(is_known, value, means.mean[i]))
-        row.set(local[i], where(is_known, size, local[i]))
-        row.set(self._probe[i], where(is_known, 0, self._probe[i]))
+        step.set(means.mean[i], where(is_known, value, means.mean[i]))
+        step.set(local[i], where(is_known, size, local[i]))
+        step.set(self._probe[i], where(is_known, 0, self._probe[i]))

@@ -23,7 +23,7 @@ from symbcpd.inference.core.runtime import (
 )
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
-from symbcpd.inference.kalman.reruns import Checked
+from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.system import SMALLEST_SD, Mode, Problem, start_tensors
 from symbcpd.network.observations import Observations
 
@@ -68,7 +68,7 @@ class Task:
     def attempt(self) -> Attempt:
         if self.problem.situation.exact:
             return Attempt(self.problem, self._settings, self._recursion, Mode(exact=True), *self._options)
-        return Checked(self.problem, self._settings, self._recursion, *self._options)
+        return CheckedAttempt(self.problem, self._settings, self._recursion, *self._options)
 
     def __call__(self, data: Observations, *, allow_zero: bool = False, **further: Any) -> tuple[Any, Arrays]:
         """The log-likelihood and the outputs. `further` holds inputs that are given for each sequence."""
@@ -128,18 +128,18 @@ class Task:
     ) -> NoReturn:
         system = self.problem.plan
         diagnosis = Task(self.problem, self._settings, programs.diagnosis, resume).attempt
-        row, step, undefined, outputs = first_fault(
+        row, within, undefined, outputs = first_fault(
             diagnosis, inputs, lengths, logliks, system.history * resume
         )
         if not undefined:
             refuse_impossible(place(row))
-        if (flaw := int(outputs[programs.FLAW.name][step])) < 0:
+        if (fault := int(outputs[programs.FAULTY.name][within])) < 0:
             raise ModelError(
                 f"{place(row)}: a mean or variance has grown past the range of floats. "
                 "Rescale the data, or pass exact=True."
             )
         raise ModelError(
-            f"{place(row)}: node {system.slice[flaw][0]!r}: at these values its mean or spread is not a "
+            f"{place(row)}: node {system.slice[fault][0]!r}: at these values its mean or spread is not a "
             "finite number, an sd is negative or under 1e-150, or its covariance is not semidefinite. "
             "Correct the formula or the data."
         )

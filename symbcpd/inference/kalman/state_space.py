@@ -23,7 +23,7 @@ from symbcpd.inference.kalman.system import (
     Problem,
     Scalar,
     System,
-    slope_columns,
+    columns_of_weights,
     start_tensors,
 )
 from symbcpd.kernels.ir.program import Entry, constant, missing, t, where
@@ -39,11 +39,11 @@ from symbcpd.symbolic.numbers import substitute
 MAX_SCALARS = 1000
 """The most that a slice, or a state, may have."""
 
-Cell = tuple[str, tuple[int, ...]]
+Slot = tuple[str, tuple[int, ...]]
 """A matrix, by name, and a place in it."""
 
 
-def pose(division: Division, situation: Situation) -> Problem:
+def build_problem(division: Division, situation: Situation) -> Problem:
     """The state holds what later rows read, and `situation.wanted`. Other values derive nothing again."""
     network = division.network
     nodes = [network.nodes[name] for name in division.gaussian]
@@ -107,15 +107,15 @@ class _Builder:
         self.coefficients: dict[str, Coefficient] = {}
         self.readings: list[ParentRead] = []
         self.tables: dict[tuple[str, tuple[tuple[str, int], ...], bool], dict[Any, sp.Expr]] = {}
-        self.patches: dict[str, list[Patch]] = {"offsets": [], "slopes": [], "noise": []}
+        self.patches: dict[str, list[Patch]] = {"offsets": [], "weights": [], "noise": []}
         self.correlated = False
-        self.holed = {column_of(self.network.nodes[name]) for name in situation.incomplete}
+        self.incomplete = {column_of(self.network.nodes[name]) for name in situation.incomplete}
 
-        self.level: dict[str, int] = {}
+        self.generation: dict[str, int] = {}
         for node in self.nodes:
             within = (each.name for each in node.parents if not each.lag and each.name in self.random)
-            self.level[node.name] = max((self.level[name] + 1 for name in within), default=0)
-        deepest_first = sorted(self.nodes, key=lambda node: -self.level[node.name])
+            self.generation[node.name] = max((self.generation[name] + 1 for name in within), default=0)
+        deepest_first = sorted(self.nodes, key=lambda node: -self.generation[node.name])
         self.slice = [scalar for node in deepest_first for scalar in _scalars(node)]
         self.memory, reported = self._state()
         self.state = self.memory + reported
@@ -124,11 +124,11 @@ class _Builder:
                 f"its Gaussian nodes and their lags come to {count:,} numbers a row, past the limit of "
                 f"{MAX_SCALARS:,}. Shorten the lags, or ask for fewer `nodes`."
             )
-        self.place = slope_columns(self.slice, self.memory)
-        self.ends = sorted({self._first_rows(node) for node in self.nodes} - {0})
+        self.place = columns_of_weights(self.slice, self.memory)
+        self.ends = sorted({self._first_steps(node) for node in self.nodes} - {0})
         """The rows at which each phase but the last ends."""
         rows, columns = len(self.slice), len(self.place)
-        self.shapes = {"offsets": (rows,), "slopes": (rows, columns), "noise": (rows, rows)}
+        self.shapes = {"offsets": (rows,), "weights": (rows, columns), "noise": (rows, rows)}
 
     def _state(self) -> tuple[list[Scalar], list[Scalar]]:
         """The scalars that the next row reads, of which there is at least one; and the others wanted."""
@@ -153,39 +153,39 @@ class _Builder:
         reported = [scalar for node in last for scalar in _scalars(node, depth[node.name])]
         return (memory, reported) if memory else (reported[:1] or self.slice[:1], reported[1:])
 
-    def _first_rows(self, node: Node) -> int:
+    def _first_steps(self, node: Node) -> int:
         """How many rows do without the node's own CPD. A stationary start is a prior on the rows before."""
         return 0 if node.initial in (None, "stationary") else node.reach
 
     def problem(self) -> Problem:
         observed = self.situation.observed
         for node in self.nodes:
-            count = len([end for end in self.ends if end <= self._first_rows(node)])
+            count = len([end for end in self.ends if end <= self._first_steps(node)])
             with located(f"node {node.name!r}"):
                 if node.initial == "given":
                     self._add_given(node, range(count))
                 elif isinstance(node.initial, Cpd) and count:
                     self._add(node, "initial", node.initial, range(count), 0, node.reach)
                 phases = range(count, len(self.ends) + 1)
-                self._add(node, "cpd", node.cpd, phases, self._first_rows(node), None)
+                self._add(node, "cpd", node.cpd, phases, self._first_steps(node), None)
         self._add_priors()
         own = {node.name: node for node in self.nodes if node.name in observed}
         seen = [own[name] for name in self.network.declared_order if name in own]
         known = [each for node in self.nodes for each in node.parents if each.name not in self.random]
         reach = max([0, *self.ends, *(each.lag for each in known)])
-        generations = range(1, max(self.level.values()) + 1)
+        generations = range(1, max(self.generation.values()) + 1)
         system = System(
             slice=tuple(self.slice),
-            levels=tuple(
-                sum(self.level[name] >= level for name, _, _ in self.slice) for level in generations
+            generations=tuple(
+                sum(self.generation[name] >= least for name, _, _ in self.slice) for least in generations
             ),
             state=tuple(self.state),
             memory=len(self.memory),
-            seen=tuple(scalar for node in seen for scalar in _scalars(node)),
+            observed=tuple(scalar for node in seen for scalar in _scalars(node)),
             incomplete=not seen or any(node.name in self.situation.incomplete for node in seen),
-            phases=tuple(sum(end <= row for end in self.ends) for row in range(reach + 1)),
+            phases=tuple(sum(end <= step for end in self.ends) for step in range(reach + 1)),
             offsets=self._matrix("offsets"),
-            slopes=self._matrix("slopes"),
+            weights=self._matrix("weights"),
             noise=self._matrix("noise"),
             correlated=self.correlated,
             columns=tuple({each.name: column_of(each) for each in (*seen, *known)}.items()),
@@ -201,7 +201,7 @@ class _Builder:
         if node.name in self.random and node.name in self.situation.incomplete:
             self.readings.append(ParentRead(node.name, None, 0, None, False, 0, node.reach))
 
-    def _cells(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Cell, sp.Expr]:
+    def _entries(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Slot, sp.Expr]:
         """The entries that one row of a CPD fills."""
         columns = {
             symbol: self.place[parent.name, parent.lag, element]
@@ -210,36 +210,36 @@ class _Builder:
             for element, symbol in enumerate(parent.symbols)
         }
         parts: Any = linear(row, columns.keys())
-        cells = _cells(parts, self.place[node.name, 0, 0], columns)
+        entries = _entries(parts, self.place[node.name, 0, 0], columns)
         known = {symbol for parent in cpd.numeric for symbol in parent.symbols}
         # A negative sd would go unseen in its square.
         for relation, *_ in data_conditions(row, known) if row.family == "Normal" else ():
-            for cell, formula in cells.items():
-                if cell[0] == "noise" and formula.free_symbols >= relation.free_symbols:
-                    cells[cell] = where(relation, formula, sp.nan)
+            for slot, formula in entries.items():
+                if slot[0] == "noise" and formula.free_symbols >= relation.free_symbols:
+                    entries[slot] = where(relation, formula, sp.nan)
         for at, sd in enumerate(row.spreads if row.family == "Normal" else (), self.place[node.name, 0, 0]):
             if sd.free_symbols & known:  # Its square would underflow, and pass for no noise.
                 is_lost = sp.Lt(0, sd, evaluate=False) & sp.Lt(sd, SMALLEST_SD, evaluate=False)
-                cells["noise", (at, at)] = where(is_lost, sp.nan, cells["noise", (at, at)])
-        self.correlated |= any(matrix == "noise" and len(set(index)) > 1 for matrix, index in cells)
-        return cells
+                entries["noise", (at, at)] = where(is_lost, sp.nan, entries["noise", (at, at)])
+        self.correlated |= any(matrix == "noise" and len(set(index)) > 1 for matrix, index in entries)
+        return entries
 
     def _add(self, node: Node, key: str, cpd: Any, phases: range, first: int, stop: int | None) -> None:
-        rows = [self._cells(node, cpd, row) for row in rows_of(cpd)]
+        rows = [self._entries(node, cpd, row) for row in rows_of(cpd)]
         known = [parent for parent in cpd.numeric if parent.name not in self.random]
         data = {symbol: _value(parent, at) for parent in known for at, symbol in enumerate(parent.symbols)}
-        moving = sorted(
+        varying = sorted(
             {
-                cell
+                slot
                 for row in rows
-                for cell, formula in row.items()
+                for slot, formula in row.items()
                 if not formula.free_symbols.isdisjoint(data)
             }
         )
         is_listed = len(rows) > 1
         for positions, row in zip(np.ndindex(cpd.shape if is_listed else ()), rows, strict=True):
             for (matrix, index), formula in row.items():
-                if (matrix, index) in moving:
+                if (matrix, index) in varying:
                     continue
                 finite = [each for each in cpd.finite if is_listed or formula.has(each.symbol, each.position)]
                 table = self.tables.setdefault(
@@ -248,18 +248,20 @@ class _Builder:
                 table |= {(*(positions or [0] * len(finite)), phase, *index): formula for phase in phases}
         wanted = (name for joint in self.situation.wanted for name, _ in joint)
         is_optional = node.name not in self.random and node.name not in wanted
-        if moving:
-            formulas = [tuple(row.get(cell, sp.S.Zero) for cell in moving) for row in rows]
+        if varying:
+            formulas = [tuple(row.get(slot, sp.S.Zero) for slot in varying) for row in rows]
             own = sp.And(*(missing(_value(node, at)) for at in range(node.size or 1)))
             for (matrix, index), formula in zip(
-                moving, self._patches(f"{key} {node.name}", cpd, formulas, data), strict=True
+                varying, self._patches(f"{key} {node.name}", cpd, formulas, data), strict=True
             ):
                 # The readings refuse every gap that matters, and no other must spread its NaN.
-                holes = [
-                    missing(each) for each in data.values() if each.tensor in self.holed and formula.has(each)
+                unknown = [
+                    missing(each)
+                    for each in data.values()
+                    if each.tensor in self.incomplete and formula.has(each)
                 ]
                 absent = sp.Or(
-                    own if is_optional and node.name in self.situation.incomplete else sp.false, *holes
+                    own if is_optional and node.name in self.situation.incomplete else sp.false, *unknown
                 )
                 self.patches[matrix] += [Patch(phase, index, where(absent, 0, formula)) for phase in phases]
         used = set().union(*(formula.free_symbols for row in rows for formula in row.values()))
@@ -275,8 +277,8 @@ class _Builder:
         self, label: str, cpd: Cpd, rows: list[tuple[sp.Expr, ...]], data: dict[sp.Symbol, Entry]
     ) -> Iterator[sp.Expr]:
         """Formulas in the data, one list for each row of the CPD, as one list over tensors."""
-        entries = Formulas(cpd.variable, cpd.parents, tuple(Distribution("entries", row) for row in rows))
-        forms, which = forms_of(entries, label, self.network.values)
+        by_row = Formulas(cpd.variable, cpd.parents, tuple(Distribution("entries", row) for row in rows))
+        forms, which = forms_of(by_row, label, self.network.values)
         cases = []
         for form in forms:
             self.coefficients |= {each.name: each for each in form.coefficients.values()}
@@ -310,7 +312,7 @@ class _Builder:
         finite: tuple[Variable, ...],
         sizes: list[int],
         shape: tuple[int, ...],
-        cells: dict[Any, Any],
+        entries: dict[Any, Any],
     ) -> Coefficient:
         if (count := prod(len(each.coordinates) for each in finite) * prod(shape)) > MAX_ENTRIES:
             raise LimitError(
@@ -318,7 +320,7 @@ class _Builder:
                 f"{MAX_ENTRIES:,}. Give them fewer finite parents."
             )
         formulas = np.full((*sizes, *shape), Fraction(0), object)
-        for index, formula in cells.items():
+        for index, formula in entries.items():
             formulas[index] = lowered(formula)
         counting = (_counting(f"axis {at}", size) for at, size in enumerate(shape))
         self.coefficients[name] = Coefficient(name, (*finite, *counting), formulas, self.network.values)
@@ -337,14 +339,14 @@ class _Builder:
             covariances |= {
                 (i, j): covariance[a][b] for a, i in enumerate(places) for b, j in enumerate(places)
             }
-        for tensor, cells in zip(start_tensors(len(self.memory)), (means, covariances), strict=True):
-            self._coefficient(tensor.name, (), [], tensor.shape, cells)
+        for tensor, entries in zip(start_tensors(len(self.memory)), (means, covariances), strict=True):
+            self._coefficient(tensor.name, (), [], tensor.shape, entries)
 
 
-def _cells(parts: Linear, first: int, columns: dict[sp.Symbol, int]) -> dict[Cell, sp.Expr]:
-    cells: dict[Cell, sp.Expr] = {}
+def _entries(parts: Linear, first: int, columns: dict[sp.Symbol, int]) -> dict[Slot, sp.Expr]:
+    entries: dict[Slot, sp.Expr] = {}
     for i, (terms, covariances) in enumerate(zip(*parts, strict=True), first):
         for symbol, term in terms.items():
-            cells[("offsets", (i,)) if symbol is None else ("slopes", (i, columns[symbol]))] = term
-        cells |= {("noise", (i, j)): entry for j, entry in enumerate(covariances, first)}
-    return {cell: formula for cell, formula in cells.items() if formula != 0}
+            entries[("offsets", (i,)) if symbol is None else ("weights", (i, columns[symbol]))] = term
+        entries |= {("noise", (i, j)): entry for j, entry in enumerate(covariances, first)}
+    return {slot: formula for slot, formula in entries.items() if formula != 0}

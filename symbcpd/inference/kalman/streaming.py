@@ -30,7 +30,7 @@ class _Checkpoint(NamedTuple):
     state: Arrays
     backlog: tuple[Arrays, ...] = ()
     """The columns of the rows since. Given a state, the first `history` rows only supply lagged values."""
-    rows: int = 0
+    steps: int = 0
     loglik: float = 0.0
     """Of the backlog."""
 
@@ -60,26 +60,26 @@ class KalmanSteps:
     def _answer(self, loglik: float, outputs: Arrays, *program: Any) -> Answer:
         return Answer(loglik, self._memo(self._question, *program).spreads(outputs), self._withheld)
 
-    def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        loglik, outputs, after = self._run(programs.stepping, None, rows, message, place)
+    def filter(self, data: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
+        loglik, outputs, after = self._run(programs.stepping, None, data, message, place)
         return self._answer(loglik, outputs, programs.stepping, None, bool(message)), after
 
-    def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer:
-        loglik, outputs, _ = self._run(programs.smoothing, lag, rows, message, place)
+    def smooth(self, data: Observations, message: Arrays, place: Place, lag: int | None) -> Answer:
+        loglik, outputs, _ = self._run(programs.smoothing, lag, data, message, place)
         return self._answer(loglik, outputs, programs.smoothing, lag, bool(message))
 
-    def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
-        loglik, _, after = self._run(programs.advance, None, rows, message, place)
+    def advance(self, data: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
+        loglik, _, after = self._run(programs.advance, None, data, message, place)
         return loglik, after
 
     def _run(
-        self, recursion: Recursion, lag: int | None, rows: Observations, message: Any, place: Place
+        self, recursion: Recursion, lag: int | None, data: Observations, message: Any, place: Place
     ) -> tuple[float, Arrays, Any]:
         """The log-likelihood, the outputs, and the message that leaves the rows if the program gives one."""
         task: Any = self._task(recursion, lag, bool(message))
-        columns, state = task.inputs(rows), dict(message)
+        columns, state = task.inputs(data), dict(message)
         checkpoint = state.pop(_CHECKPOINT, None) or _Checkpoint({})
-        outputs, doubts = task.attempt.in_doubles(columns | state, rows.lengths, rows.rows)
+        outputs, doubts = task.attempt.in_doubles(columns | state, data.lengths, data.rows)
         skipped = self.history if checkpoint.backlog else 0
         loglik, precise = outputs[LOGLIK.name].item(), None
         if doubts.item():
@@ -90,10 +90,10 @@ class KalmanSteps:
             loglik = float(precise[LOGLIK.name]) - checkpoint.loglik
             for tensor in (each for each in task.attempt.program.outputs if each.name in precise):
                 outputs[tensor.name][:] = precise[tensor.name][
-                    slice(-rows.rows, None) if tensor.rows else ...
+                    slice(-data.rows, None) if tensor.rows else ...
                 ]
         if not math.isfinite(loglik):
-            task.refuse(columns | state, rows.lengths, np.array([loglik]), place, bool(message))
+            task.refuse(columns | state, data.lengths, np.array([loglik]), place, bool(message))
         after: Any = {name: outputs[name] for name in CARRIED if name in outputs}
         if not after:
             return loglik, outputs, after
@@ -103,24 +103,26 @@ class KalmanSteps:
             }
         if precise and not checkpoint.is_rounded:
             checkpoint = _Checkpoint({name: precise[name] for name in CARRIED if name in precise})
-        elif precise or checkpoint.rows + rows.rows > _LONGEST_BACKLOG:
+        elif precise or checkpoint.steps + data.rows > _LONGEST_BACKLOG:
             checkpoint = _Checkpoint({name: each[0] for name, each in after.items()})
         else:
             backlog = [*checkpoint.backlog, {name: each[skipped:].copy() for name, each in columns.items()}]
-            count = checkpoint.rows + rows.rows - skipped
+            count = checkpoint.steps + data.rows - skipped
             checkpoint = _Checkpoint(checkpoint.state, tuple(backlog), count, checkpoint.loglik + loglik)
         return loglik, outputs, after | {_CHECKPOINT: checkpoint}
 
     def _rerun(self, task: Any, checkpoint: _Checkpoint, backlog: list[Arrays], place: Place) -> Arrays:
         columns = {name: np.concatenate([each[name] for each in backlog]) for name in backlog[0]}
-        rows, state = len(next(iter(columns.values()))), checkpoint.state
+        steps, state = len(next(iter(columns.values()))), checkpoint.state
         if not checkpoint.is_rounded:
             bits = state["mean"].flat[0].precision // 2 if state else None
-            return task.attempt.precisely(columns | state, rows, bits, _FEWEST_BITS)
-        found, shaken = (task.attempt.precisely(columns | each, rows) for each in (state, _shaken(state)))
+            return task.attempt.precisely(columns | state, steps, bits, _FEWEST_BITS)
+        found, perturbed = (
+            task.attempt.precisely(columns | each, steps) for each in (state, _perturbed(state))
+        )
         skipped = self.history
         for tensor in (each for each in task.attempt.program.outputs if each.name in found):
-            own, other = (each[tensor.name].astype(float) for each in (found, shaken))
+            own, other = (each[tensor.name].astype(float) for each in (found, perturbed))
             own, other = (own[skipped:], other[skipped:]) if tensor.rows else (own, other)
             # A mean is measured by its sd too.
             spread = found.get(tensor.name.replace("mean [", "covariance [")) if own.ndim == 2 else None
@@ -135,15 +137,15 @@ class KalmanSteps:
         return found
 
 
-def _shaken(state: Arrays) -> Arrays:
+def _perturbed(state: Arrays) -> Arrays:
     """A state in doubles, moved by about as much as rounding may have moved it."""
 
-    def wobble(shape: tuple[int, ...]) -> np.ndarray:
+    def jitter(shape: tuple[int, ...]) -> np.ndarray:
         return _ROUNDOFF * (2 + np.sin(np.arange(math.prod(shape)) ** 2)).reshape(shape)
 
     mean, sizes = state["mean"], np.abs(np.triu(state["loading"], 1))
-    sizes[: len(state["blur"]), : len(state["blur"])] += state["blur"]
+    sizes[: len(state["cancelled"]), : len(state["cancelled"])] += state["cancelled"]
     return state | {
-        "mean": mean + wobble(mean.shape) * (np.abs(mean) + np.abs(state["probe"])),
-        "loading": state["loading"] + wobble(sizes.shape) * sizes,
+        "mean": mean + jitter(mean.shape) * (np.abs(mean) + np.abs(state["probe"])),
+        "loading": state["loading"] + jitter(sizes.shape) * sizes,
     }

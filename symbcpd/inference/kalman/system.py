@@ -73,17 +73,17 @@ class System:
 
     slice: tuple[Scalar, ...]
     """Children come before their parents."""
-    levels: tuple[int, ...]
+    generations: tuple[int, ...]
     """How many of the slice's scalars have at least 1, 2, … generations above them in the slice."""
     state: tuple[Scalar, ...]
     memory: int
     """How many of the state's scalars, which come first, the next row reads. The others are only reported."""
-    seen: tuple[Scalar, ...]
+    observed: tuple[Scalar, ...]
     incomplete: bool
     phases: tuple[int, ...]
     """Which set of CPDs serves each of the first rows; the last serves all later rows."""
     offsets: Matrix
-    slopes: Matrix
+    weights: Matrix
     noise: Matrix
     correlated: bool
     """Whether the noise has entries off its diagonal."""
@@ -95,17 +95,17 @@ class System:
         return len(self.phases) - 1
 
     @property
-    def shown(self) -> tuple[Scalar, ...]:
+    def measured(self) -> tuple[Scalar, ...]:
         """`seen`; with nothing observed, any scalar will do as one that is always missing."""
-        return self.seen or self.slice[:1]
+        return self.observed or self.slice[:1]
 
     @cached_property
-    def columns_of_slopes(self) -> dict[Scalar, int]:
-        return slope_columns(self.slice, self.state[: self.memory])
+    def weight_columns(self) -> dict[Scalar, int]:
+        return columns_of_weights(self.slice, self.state[: self.memory])
 
     def sources(self, scalars: Sequence[Scalar]) -> list[int]:
         """Where these stand among the slice and the state before it."""
-        return [self.columns_of_slopes[scalar] for scalar in scalars]
+        return [self.weight_columns[scalar] for scalar in scalars]
 
     def positions(self, joint: Sequence[tuple[str, int]]) -> list[int]:
         """Where the elements of these variables stand in the state."""
@@ -126,7 +126,7 @@ def factor_tensors(covariance: Tensor) -> tuple[Tensor, Tensor]:
     return Tensor(f"loading of {name}", shape), Tensor(f"variance of {name}", shape[:-1])
 
 
-def slope_columns(slice: Sequence[Scalar], memory: Sequence[Scalar]) -> dict[Scalar, int]:
+def columns_of_weights(slice: Sequence[Scalar], memory: Sequence[Scalar]) -> dict[Scalar, int]:
     """The column of the slopes that each parent has."""
     older = [(name, lag + 1, element) for name, lag, element in memory]
     return {scalar: at for at, scalar in enumerate((*slice, *older))}

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from symbcpd.divergence.signs import is_zero
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While, where
 from symbcpd.symbolic.constants import as_arithmetic, guarded
@@ -99,16 +100,8 @@ def axes(letters: str, *sizes: int) -> tuple[Axis, ...]:
     return tuple(Axis(letter, size) for letter, size in zip(letters, sizes, strict=True))
 
 
-def equal(a: Any, b: Any) -> sp.Basic:
-    return sp.Eq(a, b, evaluate=False)
-
-
 def differs(a: Any, b: Any) -> sp.Basic:
     return sp.Ne(a, b, evaluate=False)
-
-
-def less(a: Any, b: Any) -> sp.Basic:
-    return sp.Lt(a, b, evaluate=False)
 
 
 def size_of(value: sp.Expr) -> sp.Expr:
@@ -348,8 +341,8 @@ class UdFactorWriter:
             scale = self.let("sd", (i,), root(covariance[i, i]))
             slack = 0 if self.exact else _INDEFINITE * scale[i] * scale[j]
             is_left = less(slack, size_of(rest[i, j])) | less(result.variance[i], 0)
-            flaw = self.let("flaw", (i,), where(is_left, sp.nan, 0))
-            self.set(result.variance[i], result.variance[i] + flaw[i])
+            fault = self.let("fault", (i,), where(is_left, sp.nan, 0))
+            self.set(result.variance[i], result.variance[i] + fault[i])
         elif not self.exact:  # The model's checks have passed it.
             self.set(result.variance[i], where(less(result.variance[i], 0), 0, result.variance[i]))
         return result, lost

@@ -14,10 +14,11 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import Arrays
-from symbcpd.inference.kalman.ud_factors import axes, equal, less, size_of
-from symbcpd.inference.particles.joint import Joining, Joint
+from symbcpd.inference.kalman.ud_factors import axes, size_of
+from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.propagate import (
@@ -25,7 +26,7 @@ from symbcpd.inference.particles.propagate import (
     exponentials,
     gaussian_elements,
     gaussian_state,
-    outranking,
+    highest_rank,
     past_of,
 )
 from symbcpd.inference.particles.rao_blackwell import Roles
@@ -70,7 +71,7 @@ def _recorded(tensor: Tensor) -> Tensor:
     return Tensor(record_of(tensor.name), tensor.shape, integer=tensor.integer, rows=True)
 
 
-class _Link(Joining):
+class _Link(GaussianWeightWriter):
     """For one path and one particle: the density of the path's later rows, and its values in this one."""
 
     def __init__(self, population: Population) -> None:
@@ -81,8 +82,10 @@ class _Link(Joining):
             for tensor in gaussian_state(roles):
                 scope = axes("xy"[: len(tensor.shape)], *tensor.shape)
                 self.block.set(tensor[scope], self._held(tensor, *scope))
-            room = sum(node.size or 1 for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd))
-            self.joint = Joint(self.block, *gaussian_elements(roles, 1), room, roles.lacks_noise)
+            capacity = sum(
+                node.size or 1 for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd)
+            )
+            self.joint = JointGaussian(self.block, *gaussian_elements(roles, 1), capacity, roles.lacks_noise)
         weights = [weight for reader in readers for weight in self._weigh_later(*reader)]
         self.weight = RankedLogDensity(
             *(
@@ -107,7 +110,7 @@ class _Link(Joining):
         roles = self.roles
         for later in range(1, reach_of(roles) + 1) if reach_of(roles) <= LONGEST_LINK else ():
             for node in roles.nodes:
-                cpds = [roles.cpd(node.name, row) for row in range(roles.reach + 1)]
+                cpds = [roles.cpd(node.name, step) for step in range(roles.reach + 1)]
                 for cpd in filter(None, dict.fromkeys(cpds)):
                     if any(each.lag >= later and each.name in roles.latent for each in cpd.parents):
                         first, count = cpds.index(cpd), cpds.count(cpd)
@@ -123,9 +126,9 @@ class _Link(Joining):
         label, value = f"{self.roles.cpds(node.name).index(cpd)} {node.name}", self.value(node)
         if self._reads_gaussian(later, cpd):
             seen = tuple(self.block.name(where(applies, each, sp.nan)) for each in value)
-            return self.join(node, cpd, label, seen, has_gaps=True, needed=applies)
-        has_gaps = node.name in self.roles.incomplete and node.name not in self.roles.latent
-        parts = self.weigh(cpd, label, value, has_gaps)
+            return self.join(node, cpd, label, seen, is_incomplete=True, needed=applies)
+        is_incomplete = node.name in self.roles.incomplete and node.name not in self.roles.latent
+        parts = self.weigh(cpd, label, value, is_incomplete)
         return [RankedLogDensity(*(part if part == 0 else where(applies, part, 0) for part in parts))]
 
     def _held(self, tensor: Tensor, *index: sp.Expr | int) -> Entry:
@@ -154,13 +157,16 @@ class _Link(Joining):
         """Sum the particle's finite states out of the weight, and draw them given the path."""
         block, states = self.block, self.population.summed
         own = block.let("own", states, self._held(WEIGHT, *states))
-        level, rank = outranking(
-            block, RankedLogDensity(block.name(own + self.weight.level), self.weight.rank)
+        log_weight, rank = highest_rank(
+            block, RankedLogDensity(block.name(own + self.weight.log_weight), self.weight.rank)
         )
-        (odds, top), (own_odds, own_top) = exponentials(block, level, ()), exponentials(block, own, ())
-        ratio = block.let("sum", (), odds, "sum") / block.let("sum", (), own_odds, "sum")
+        (weights, top), (own_weights, own_top) = (
+            exponentials(block, log_weight, ()),
+            exponentials(block, own, ()),
+        )
+        ratio = block.let("sum", (), weights, "sum") / block.let("sum", (), own_weights, "sum")
         self.weight = RankedLogDensity(block.name(top - own_top + sp.log(ratio)), rank)
-        rates = block.let("rates", states, odds / -sp.log(Draw(KEY[()], t, _OPTION, -1, *states, _PATH)))
+        rates = block.let("rates", states, weights / -sp.log(Draw(KEY[()], t, _OPTION, -1, *states, _PATH)))
         found = {}
         for name in self.roles.summed:
             best = block.let("best", (axis_of(self.network.nodes[name].lagged(1)),), rates, "max")
@@ -192,7 +198,7 @@ def derive(population: Population) -> StageDerivation:
     bounds = Tensor("bounds", [size.tiles * size.lanes], rows=True)
     ancestors = _recorded(Tensor(ANCESTOR, (size.tiles, size.lanes), integer=True))
     chosen = tuple(_SIZE.new(block, "chosen", integer=True) for _ in source)
-    level, rank = (block.new(name, (lane,)) for name in ("level", "rank"))
+    log_weight, rank = (block.new(name, (lane,)) for name in ("log weight", "rank"))
     options = 1 + _PROPOSALS * (reach_of(roles) <= LONGEST_LINK)
     with sweep(block, _SIZE) as tile, counting(tile, _OPTION, 0, options, options) as each:
         number, is_first = _propose(each, bounds), equal(_OPTION, 0)
@@ -201,17 +207,19 @@ def derive(population: Population) -> StageDerivation:
         each.set(source[1], number - source[0] * size.lanes)
         each.statements += own
         new = RankedLogDensity(*map(lift, link.weight))
-        luck = -sp.log(Draw(KEY[()], t, _OPTION, -3, _SIZE.number))
-        is_better = less(rank, new.rank) | (equal(rank, new.rank) & less(level, new.level + luck))
+        threshold = -sp.log(Draw(KEY[()], t, _OPTION, -3, _SIZE.number))
+        is_better = less(rank, new.rank) | (
+            equal(rank, new.rank) & less(log_weight, new.log_weight + threshold)
+        )
         # Rounding may hide that a point mass fits the ancestor, and then that path stays.
-        is_sound = less(size_of(level), sp.oo) & less(size_of(new.level), sp.oo)
-        moves = each.let("moves", (lane,), where(is_first, 1, where(is_sound & is_better, 1, 0)))
-        changes = [*zip(chosen, source, strict=True), (level, new.level), (rank, new.rank)]
+        is_sound = less(size_of(log_weight), sp.oo) & less(size_of(new.log_weight), sp.oo)
+        accepted = each.let("accepted", (lane,), where(is_first, 1, where(is_sound & is_better, 1, 0)))
+        changes = [*zip(chosen, source, strict=True), (log_weight, new.log_weight), (rank, new.rank)]
         for name, value in link.values.items():
             paths = _paths_of(roles.network.nodes[name])
             changes += [(paths[t, TILE, at, lane], lift(element)) for at, element in enumerate(value)]
         for old, value in changes:
-            each.set(old, where(less(0, moves), value, old))
+            each.set(old, where(less(0, accepted), value, old))
     columns = [column_of(node) for node in roles.nodes if node.name in roles.observed]
     records = [_recorded(stack.tensor) for stack in population.stacks]
     program = Program(

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import CollapseError, CollapseWarning
-from symbcpd.inference.kalman.ud_factors import equal, less
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.tiles import Size
 from symbcpd.kernels.ir.builder import Block
@@ -33,9 +33,9 @@ _EXPLAINED = 6  # times the growth that the weights of single resamplings accoun
 COLLAPSES, _DOUBT = Tensor("collapses", integer=True), Tensor("resamplings in doubt", integer=True)
 _RECENT = Tensor("recent variances", [_WINDOW])
 _SHARES = Tensor("recent reciprocals of ess", [_WINDOW])
-NEAREST = Tensor("nearest miss")
+NEAREST_COLLAPSE = Tensor("nearest miss")
 """The largest growth so far that was no collapse, over the least that is one."""
-WATCHED = (COLLAPSES, _DOUBT, _RECENT, _SHARES, NEAREST)
+WATCHED = (COLLAPSES, _DOUBT, _RECENT, _SHARES, NEAREST_COLLAPSE)
 """What `watch` carries from row to row. All start at 0."""
 
 
@@ -43,7 +43,7 @@ def watch(
     block: Block, roles: Roles, size: Size, ess: sp.Expr, resampled: sp.Basic, variance: sp.Expr
 ) -> None:
     """Write a row's `HEALTH`, given the variance of the log-likelihood so far."""
-    if roles.is_sifted:
+    if roles.is_discrete:
         has_collapsed = less(ess * size.blocks, _FEW_BLOCKS * size.count)
     else:
         has_collapsed = less(ess, _FEW_PARTICLES) & less(4 * ess, size.count)
@@ -56,8 +56,8 @@ def watch(
             explained = _MOST_UNEXPLAINED + _EXPLAINED * sum(_SHARES[at] for at in range(_WINDOW))
             most = where(less(explained, most), explained, most)
         growth = block.name((variance - earlier) / most)
-        is_nearer = resampled & less(NEAREST[()], growth) & less(growth, 1)
-        block.set(NEAREST[()], where(is_nearer, growth, NEAREST[()]))
+        is_nearer = resampled & less(NEAREST_COLLAPSE[()], growth) & less(growth, 1)
+        block.set(NEAREST_COLLAPSE[()], where(is_nearer, growth, NEAREST_COLLAPSE[()]))
         # A sudden collapse starts the window anew, so that it is told once.
         shifted = where(equal(i, 0) | has_collapsed, variance, _RECENT[i - 1])
         block.set(_RECENT[i], where(resampled, shifted, _RECENT[i]))

@@ -15,7 +15,7 @@ from symbcpd.inference.core.mixture_reduction import merged_by, owners_for, root
 from symbcpd.inference.core.results import Accuracy, Answer, Names
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
-from symbcpd.inference.particles.joint import WORN
+from symbcpd.inference.particles.joint import CANCELLED
 from symbcpd.inference.particles.method import FilterOutcome, ParticleMethod, Sequence, forward
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.propagate import (
@@ -42,7 +42,7 @@ _USUAL_COMPONENTS = 4
 _LANES = 4
 # Judged by its weight alone, a light component would be swallowed before later rows could favour it.
 _TEMPER = 0.25
-_THIN = 2.0**-20  # an eigenvalue of a matrix of correlations
+_NEARLY_ZERO = 2.0**-20  # an eigenvalue of a matrix of correlations
 _LOST = 2.0**-36  # a smoothed variance, beside the filtered one from which it is subtracted
 _MERGERS = "mergers"
 
@@ -56,7 +56,7 @@ class Merger(NamedTuple):
     """Of its owner's weight."""
     means: np.ndarray
     covs: np.ndarray
-    levels: np.ndarray
+    log_weights: np.ndarray
     """The log weight of each component."""
     states: dict[str, np.ndarray]
     """Each component's state of each finite node."""
@@ -68,14 +68,14 @@ def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.
     return np.where(is_known & (np.abs(means - others) <= float(AGREES) * errors), others, means)
 
 
-def _is_thin(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
+def _is_nearly_singular(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
     """Whether each covariance is so near singular that its entries have lost a direction's digits."""
     variances = covs.diagonal(axis1=1, axis2=2)
     eigenvalues = (roots**2 / np.where(variances > 0, variances, 1)[:, None]).sum(axis=2)
-    return (eigenvalues > _THIN).sum(axis=1) < (variances > 0).sum(axis=1)
+    return (eigenvalues > _NEARLY_ZERO).sum(axis=1) < (variances > 0).sum(axis=1)
 
 
-def _triangle(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
+def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
     """A square matrix with the same Gram matrix: a QR factor, with the pivoting that keeps small rows."""
     from scipy.linalg import qr
 
@@ -85,7 +85,7 @@ def _triangle(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
     triangle, order = qr(scaled[np.argsort(-np.abs(scaled).max(axis=1))], mode="r", pivoting=True)
     triangle = triangle[: len(order)]
     if lacks_noise:
-        triangle[np.abs(triangle.diagonal()) < float(WORN)] = 0
+        triangle[np.abs(triangle.diagonal()) < float(CANCELLED)] = 0
     return triangle[:, order.argsort()] * units
 
 
@@ -119,11 +119,11 @@ class MixtureFilter(ParticleFilter):
     def _divided(self, count: int) -> Arrays:
         return {tensor.name: value[None] for tensor, value in self.population.size.divided(count).items()}
 
-    def step(self, stage: Stage, inputs: Arrays, rows: int) -> Arrays:
+    def step(self, stage: Stage, inputs: Arrays, steps: int) -> Arrays:
         state, parts = {each.name: inputs[each.name] for each in self.population.state}, []
-        for row in range(rows):
-            own = {each.name: inputs[each.name][row : row + 1] for each in self._columns.values()}
-            outputs = stage(inputs | own | state | {OFFSET.name: np.array([row])}, 1)
+        for step in range(steps):
+            own = {each.name: inputs[each.name][step : step + 1] for each in self._columns.values()}
+            outputs = stage(inputs | own | state | {OFFSET.name: np.array([step])}, 1)
             state = {name: outputs.pop(name) for name in state}
             tried = {each: self._tried(each, outputs, state) for each in self.population.stacks}
             parts.append(outputs)
@@ -153,14 +153,14 @@ class MixtureFilter(ParticleFilter):
             stack = population.stack_of(tensor)
             state[stack.tensor.name][0][stack.where(tensor, np.arange(len(values)))] = values
 
-        levels, kinds = take(WEIGHT) - state[NORM.name], np.zeros(len(parents), int)
+        log_weights, kinds = take(WEIGHT) - state[NORM.name], np.zeros(len(parents), int)
         for name, tensor in self._finite.items():
             for positions in take(tensor).reshape(len(kinds), -1).T:
                 kinds = kinds * len(self.roles.network.nodes[name].coordinates) + positions
         # Each kind has a scale of its own, so no state is too rare to keep.
         tops = np.full(kinds.max() + 1, -np.finfo(float).max)
-        np.maximum.at(tops, kinds, levels)
-        weights = np.exp(levels - tops[kinds])
+        np.maximum.at(tops, kinds, log_weights)
+        weights = np.exp(log_weights - tops[kinds])
         parents, picks, kinds, weights = (each[weights > 0] for each in (parents, picks, kinds, weights))
         means, covs = np.empty((len(kinds), 0)), np.empty((len(kinds), 0, 0))
         if self._gaussian:
@@ -182,21 +182,21 @@ class MixtureFilter(ParticleFilter):
             loadings, variances = loadings[first], variances[first]
             roots = roots_of(cov[is_new])[0].swapaxes(1, 2)
             loadings[is_new], variances[is_new] = roots, 1
-            for owner in np.flatnonzero(is_new)[_is_thin(roots, cov[is_new])]:
+            for owner in np.flatnonzero(is_new)[_is_nearly_singular(roots, cov[is_new])]:
                 own = owners == owner
                 rows = np.concatenate([parts[own], (means[own] - mean[owner])[:, None]], axis=1)
                 rows *= np.sqrt(weights[own] / totals[owner])[:, None, None]
-                loadings[owner] = _triangle(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
+                loadings[owner] = _qr_factor(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
             for tensor, values in zip(self._gaussian, (mean, loadings, variances, *roundings), strict=True):
                 put(tensor, values)
         pasts = {name: take(tensor)[first] for name, tensor in self._finite.items()}
         for name, past in pasts.items():
             put(self._finite[name], past)
         state[population.weights.tensor.name][:] = -np.inf
-        put(WEIGHT, levels := np.log(totals) + tops[kinds[first]])
+        put(WEIGHT, log_weights := np.log(totals) + tops[kinds[first]])
         state |= self._divided(len(first)) | {NORM.name: np.zeros(1)}
         states = {name: past[:, 0, 0] for name, past in pasts.items()}
-        return Merger(parents, owners, weights / totals[owners], means, covs, levels, states)
+        return Merger(parents, owners, weights / totals[owners], means, covs, log_weights, states)
 
     def smoothed(self, mergers: np.ndarray, count: int) -> list[Arrays]:
         """The estimates for the first `count` of these rows, given them all.
@@ -206,12 +206,12 @@ class MixtureFilter(ParticleFilter):
         """
         last, now, then, found = mergers[-1], self.read, self.earlier, []
         _, means, covs = merged_by(last.owners, last.shares, last.means[:, now], last.covs[:, now][..., now])
-        weights, alive = np.exp(last.levels), np.arange(len(last.levels))
-        for row in reversed(range(len(mergers))):
-            merger = mergers[row]
-            if row < count:
+        weights, alive = np.exp(last.log_weights), np.arange(len(last.log_weights))
+        for step in reversed(range(len(mergers))):
+            merger = mergers[step]
+            if step < count:
                 found.append(self._estimates(merger, alive, weights, means, covs))
-            places = np.full(len(merger.levels), -1)
+            places = np.full(len(merger.log_weights), -1)
             places[alive] = np.arange(len(alive))
             weights = merger.shares * np.append(weights, 0)[places[merger.owners]]
             kept = weights > 0
@@ -225,7 +225,7 @@ class MixtureFilter(ParticleFilter):
                 :, then
             ]
             is_cut = whiten.any(axis=2).sum(axis=1) < (variances[:, now] > 0).sum(axis=1)
-            if row and not self.roles.lacks_noise and (is_lost.any() or is_cut.any()):
+            if step and not self.roles.lacks_noise and (is_lost.any() or is_cut.any()):
                 raise LimitError(
                     "the variances of a Gaussian mixture differ too much to be smoothed in floats. "
                     "Narrow the widest priors, or use `filter`."
@@ -273,7 +273,7 @@ class MixtureMethod(ParticleMethod):
                 )
         return roles
 
-    def filter_for(self, roles: Roles, records: bool = False, is_snug: bool = False) -> Any:
+    def filter_for(self, roles: Roles, records: bool = False, is_tight: bool = False) -> Any:
         finite = [node for node in remembered(roles) if node.name in roles.latent]
         components = self.count or _USUAL_COMPONENTS
         count = components * math.prod(len(node.coordinates) ** roles.depth[node.name] for node in finite)
@@ -296,14 +296,14 @@ class MixtureMethod(ParticleMethod):
 
         def work(sequence: Sequence) -> FilterOutcome:
             progress, outputs = forward(run, sequence, ())
-            mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.rows - lag - 1, 0)
-            rows = [run.smoothed(mergers[row : row + (lag or 0) + 1], 1)[0] for row in range(early)]
-            rows += run.smoothed(mergers[early:], sequence.rows)
-            return FilterOutcome(progress, joined(rows))
+            mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.steps - lag - 1, 0)
+            steps = [run.smoothed(mergers[step : step + (lag or 0) + 1], 1)[0] for step in range(early)]
+            steps += run.smoothed(mergers[early:], sequence.steps)
+            return FilterOutcome(progress, joined(steps))
 
         return self.answer(run, self._each(data, rng, work), data.place)
 
     def accuracy(
-        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
+        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: Any
     ) -> Accuracy:
         return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})

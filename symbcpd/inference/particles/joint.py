@@ -6,19 +6,10 @@ from typing import Any, cast
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.rounding import TINY
-from symbcpd.inference.kalman.ud_factors import (
-    Factor,
-    Pivot,
-    UdFactorWriter,
-    View,
-    axes,
-    equal,
-    less,
-    root,
-    size_of,
-)
-from symbcpd.inference.particles.log_densities import Check, RankedLogDensity, Weighing
+from symbcpd.inference.kalman.ud_factors import Factor, Pivot, UdFactorWriter, View, axes, root, size_of
+from symbcpd.inference.particles.log_densities import Check, RankedLogDensity, WeightWriter
 from symbcpd.inference.sampling.drawing import Value, fault_of
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, where
@@ -32,7 +23,7 @@ from symbcpd.symbolic.floats.stable_forms import stable
 
 Symbols = Sequence[sp.Symbol]
 
-WORN = sp.Rational(1, 2**45)
+CANCELLED = sp.Rational(1, 2**45)
 """Where the model lacks noise, a loading this much smaller than its terms is their rounding error."""
 _KEPT = sp.Rational(1, 2**40)  # of its terms, a variance of rounding that no cancellation may take away
 _MOST_HIDDEN = 2**13  # a diffuse hidden term counts as at most this many times the others
@@ -59,18 +50,18 @@ def carried_gaussian(core: int, trail: int, lacks_noise: bool) -> tuple[Tensor, 
     return (*moments, *[Tensor("rounding", [size, size])] * lacks_noise)
 
 
-class Joint:
+class JointGaussian:
     """It starts as the `carried_gaussian`, and has room for `room` more elements.
 
     Where the model `lacks_noise`, what cancels must come to exactly 0, or rounding would pass for a variance.
     The rounding of the means is then followed as an infinitesimal noise, as in `kalman.agreement`.
     """
 
-    def __init__(self, block: Block, core: Symbols, trail: Symbols, room: int, lacks_noise: bool) -> None:
+    def __init__(self, block: Block, core: Symbols, trail: Symbols, capacity: int, lacks_noise: bool) -> None:
         self._block, self._algebra, self._trail = block, UdFactorWriter(block, exact=False), len(trail)
         self.places = {symbol: at for at, symbol in enumerate([*core, *trail])}
         self._filled = len(self.places)
-        self._c, self._i = c, i = axes("ci", len(core) + room, len(self.places) + room)
+        self._c, self._i = c, i = axes("ci", len(core) + capacity, len(self.places) + capacity)
         self._j = j = Axis("j", i.size)
         start = [sp.S.Zero] * 4
         if core:
@@ -101,29 +92,43 @@ class Joint:
         for symbol, terms, lower, pivot in zip(symbols, means, *noise.decomposed(block.name), strict=True):
             k = self.places[symbol] = self._filled
             self._filled += 1
-            slopes = {self.places[key]: block.name(slope) for key, slope in terms.items() if key is not None}
+            coefficients = {
+                self.places[key]: block.name(coefficient)
+                for key, coefficient in terms.items()
+                if key is not None
+            }
             shift = terms.get(None, sp.S.Zero)
-            block.set(self.mean[k], sp.Add(shift, *(slope * self.mean[j] for j, slope in slopes.items())))
+            block.set(
+                self.mean[k],
+                sp.Add(shift, *(coefficient * self.mean[j] for j, coefficient in coefficients.items())),
+            )
             own = [
                 where(equal(c, first + at), share, 0) for at, share in enumerate([*lower, 1]) if share != 0
             ]
-            parts = [*own, *(slope * loading[c, j] for j, slope in slopes.items())]
+            parts = [*own, *(coefficient * loading[c, j] for j, coefficient in coefficients.items())]
             block.set(loading[c, k], sp.Add(*parts))
-            block.set(sizes[c, k], _largest(*own, *(slope * sizes[c, j] for j, slope in slopes.items())))
+            block.set(
+                sizes[c, k],
+                _largest(*own, *(coefficient * sizes[c, j] for j, coefficient in coefficients.items())),
+            )
             if self._lacks_noise:
-                self._round(k, shift, slopes)
+                self._round(k, shift, coefficients)
                 self._clean(self._algebra, sp.Integer(k))
             # Rounding can leave a pivot of a singular covariance just below zero.
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
 
-    def _round(self, k: int, shift: sp.Expr, slopes: dict[int, sp.Expr]) -> None:
+    def _round(self, k: int, shift: sp.Expr, coefficients: dict[int, sp.Expr]) -> None:
         """The rounding of a new element's mean."""
         block, c, i = self._block, self._c, self._i
         rounding, hidden = cast(View, self._rounding), cast(View, self._hidden)
-        terms = size_of_sum(shift) + sp.Add(*(size_of(slope * self.mean[j]) for j, slope in slopes.items()))
-        shared = self._algebra.let("shared", (i,), sp.Add(*(a * rounding[j, i] for j, a in slopes.items())))
-        own = sp.Add(*(slope * shared[j] for j, slope in slopes.items()))
-        least = _KEPT * sp.Add(*(slope**2 * rounding[j, j] for j, slope in slopes.items()))
+        terms = size_of_sum(shift) + sp.Add(
+            *(size_of(coefficient * self.mean[j]) for j, coefficient in coefficients.items())
+        )
+        shared = self._algebra.let(
+            "shared", (i,), sp.Add(*(a * rounding[j, i] for j, a in coefficients.items()))
+        )
+        own = sp.Add(*(coefficient * shared[j] for j, coefficient in coefficients.items()))
+        least = _KEPT * sp.Add(*(coefficient**2 * rounding[j, j] for j, coefficient in coefficients.items()))
         block.set(rounding[k, i], shared[i])
         block.set(rounding[i, k], shared[i])
         block.set(rounding[k, k], own + least + terms**2)
@@ -155,7 +160,7 @@ class Joint:
     ) -> tuple[RankedLogDensity, sp.Expr]:
         """Condition on an element where it is `present`. Gives the weight of its value, and its variance."""
         k, name = self.places[symbol], self._block.name
-        surprise = name(where(present, value - self.mean[k], 0))
+        innovation = name(where(present, value - self.mean[k], 0))
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), present)
         error = value**2 + self.mean[k] ** 2
         if self._rounding and self._hidden:
@@ -163,17 +168,17 @@ class Joint:
             error = name(self._rounding[k, k] + fresh)
             # A value that is already fixed corrects the means, which keeps their rounding from growing.
             correction = where(less(0, error), self._rounding[k, self._i] / error, 0)
-            slope = where(equal(own, 0), correction, gain[self._i])
+            coefficient = where(equal(own, 0), correction, gain[self._i])
             gain = self._algebra.let(
-                "gain", (self._i,), where(present, where(equal(self._i, k), 1, slope), 0)
+                "gain", (self._i,), where(present, where(equal(self._i, k), 1, coefficient), 0)
             )
             self._move_rounding(k, gain, where(present, fresh, 0))
-        missed = less(AGREES**2 * error, surprise**2)
-        level = where(
-            equal(own, 0), where(missed, -sp.oo, 0), -(surprise**2 / own + sp.log(2 * sp.pi * own)) / 2
+        missed = less(AGREES**2 * error, innovation**2)
+        log_weight = where(
+            equal(own, 0), where(missed, -sp.oo, 0), -(innovation**2 / own + sp.log(2 * sp.pi * own)) / 2
         )
-        found = RankedLogDensity(name(level), name(where(present & equal(own, 0), 1, 0)))
-        self._shift(gain, surprise)
+        found = RankedLogDensity(name(log_weight), name(where(present & equal(own, 0), 1, 0)))
+        self._shift(gain, innovation)
         self._block.set(self.mean[k], where(present, value, self.mean[k]))
         return found, own
 
@@ -181,11 +186,11 @@ class Joint:
         """A value for an element, on which the others are then conditioned."""
         k = self.places[symbol]
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), sp.true)
-        surprise = self._block.name(sp.sqrt(own) * normal)
-        self._shift(gain, surprise)
+        innovation = self._block.name(sp.sqrt(own) * normal)
+        self._shift(gain, innovation)
         if rounding := self._rounding:
             self._block.set(
-                rounding[self._i, self._i], rounding[self._i, self._i] + (gain[self._i] * surprise) ** 2
+                rounding[self._i, self._i], rounding[self._i, self._i] + (gain[self._i] * innovation) ** 2
             )
         return self._block.let("drawn", (), self.mean[k])
 
@@ -197,9 +202,9 @@ class Joint:
         values = self._algebra.let("values", (i,), self.mean[i] + offsets[i])
         return {symbol: values[at] for symbol, at in self.places.items()}
 
-    def _shift(self, gain: View, surprise: sp.Expr) -> None:
+    def _shift(self, gain: View, innovation: sp.Expr) -> None:
         """Move the means by what one element tells of them."""
-        self._block.set(self.mean[self._i], self.mean[self._i] + gain[self._i] * surprise)
+        self._block.set(self.mean[self._i], self.mean[self._i] + gain[self._i] * innovation)
 
     def _move_rounding(self, k: int, gain: View, fresh: sp.Expr) -> None:
         """Joseph's update, for a value of element `k` whose own rounding has the variance `fresh`."""
@@ -248,13 +253,20 @@ class Joint:
         return (*moments, algebra.let("kept", (i, j), self._rounding[kept, kept.xreplace({i: j})]).tensor)
 
 
-class Joining(Weighing):
+class GaussianWeightWriter(WeightWriter):
     """Weighs nodes whose means are linear in the elements of a `joint` Gaussian."""
 
-    joint: Joint
+    joint: JointGaussian
 
     def join(
-        self, node: Node, cpd: Cpd | None, label: str, data: Value | None, *, has_gaps: bool, needed: sp.Basic
+        self,
+        node: Node,
+        cpd: Cpd | None,
+        label: str,
+        data: Value | None,
+        *,
+        is_incomplete: bool,
+        needed: sp.Basic,
     ) -> list[RankedLogDensity]:
         """Add the node to the joint Gaussian, and condition that on what `data` has of it.
 
@@ -280,15 +292,15 @@ class Joining(Weighing):
             self.demand_finite(start, sp.true, cpd)
         weights = []
         for symbol, seen in zip(node.symbols, data or (), strict=False):
-            weight, variance = self.joint.observe(symbol, seen, ~missing(seen) if has_gaps else sp.true)
+            weight, variance = self.joint.observe(symbol, seen, ~missing(seen) if is_incomplete else sp.true)
             self.checks.append(Check(fault_of(cpd, _LOST), where(missing(variance), 1, 0), False))
-            weights.append(weight if may_be_atom else RankedLogDensity(weight.level))
-            self.watch(cpd, weight.level)
+            weights.append(weight if may_be_atom else RankedLogDensity(weight.log_weight))
+            self.watch(cpd, weight.log_weight)
         return weights
 
 
 def _cleaned(value: sp.Expr, terms: sp.Expr) -> sp.Expr:
-    return where(less(size_of(value), WORN * terms), 0, value)
+    return where(less(size_of(value), CANCELLED * terms), 0, value)
 
 
 def _largest(*terms: sp.Expr) -> sp.Expr:

@@ -19,7 +19,7 @@ from symbcpd.network.graph import Network
 class RankedLogDensity(NamedTuple):
     """A log-density, and the number of its dimensions that are point masses, which outranks it."""
 
-    level: sp.Expr
+    log_weight: sp.Expr
     rank: sp.Expr = sp.S.Zero
 
 
@@ -31,7 +31,7 @@ class Check(NamedTuple):
     is_silent: bool
 
 
-class Weighing(Drawing):
+class WeightWriter(Drawing):
     def __init__(self, network: Network, draws: ProgramDraws) -> None:
         super().__init__(network, draws, {})
         self.checks: list[Check] = []
@@ -39,9 +39,9 @@ class Weighing(Drawing):
     def demand(self, relation: sp.Basic, applies: sp.Basic, fault: Fault) -> None:
         self.checks.append(Check(fault, where(applies, where(relation, 0, 1), 0), True))
 
-    def weigh(self, cpd: Cpd, label: str, value: Value, has_gaps: bool = False) -> RankedLogDensity:
+    def weigh(self, cpd: Cpd, label: str, value: Value, is_incomplete: bool = False) -> RankedLogDensity:
         """Where it `has_gaps`, the missing elements are integrated out."""
-        absent = sp.And(*map(missing, value)) if has_gaps else sp.false
+        absent = sp.And(*map(missing, value)) if is_incomplete else sp.false
         with located(f"node {cpd.variable.name!r}"):
             if (logs := self.read(logs_of, label, cpd)) is not None:
                 return RankedLogDensity(where(absent, 0, logs[(*self.positions(cpd.finite), *value)]))
@@ -54,13 +54,13 @@ class Weighing(Drawing):
                 chosen = RankedLogDensity(
                     *(new if new == old else where(applies, new, old) for new, old in options)
                 )
-        level, rank = map(self.block.name, chosen or ())
-        self.watch(cpd, level)
-        return RankedLogDensity(level, rank)
+        log_weight, rank = map(self.block.name, chosen or ())
+        self.watch(cpd, log_weight)
+        return RankedLogDensity(log_weight, rank)
 
-    def watch(self, cpd: Cpd, level: sp.Expr) -> None:
+    def watch(self, cpd: Cpd, log_weight: sp.Expr) -> None:
         message = "its density is infinite or not a number at these values. Correct the formula or the data."
-        broken = where(sp.Lt(level, sp.oo, evaluate=False), 0, 1)
+        broken = where(sp.Lt(log_weight, sp.oo, evaluate=False), 0, 1)
         self.checks.append(Check(fault_of(cpd, message), broken, False))
 
     def may_be_atom(self, distribution: Distribution) -> bool:

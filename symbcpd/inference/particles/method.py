@@ -26,7 +26,7 @@ from symbcpd.inference.particles.degeneracy import (
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
-from symbcpd.inference.particles.standard_errors import KINSHIP, accuracy_of, worst_so_far
+from symbcpd.inference.particles.standard_errors import COALESCENCE, accuracy_of, worst_so_far
 from symbcpd.inference.particles.tiles import Size
 from symbcpd.inference.particles.weights import ESS, estimate_of
 from symbcpd.kernels.llvm.scheduling import count_threads
@@ -40,14 +40,14 @@ MAX_PARTICLES = 10**8
 _USUAL, _USUAL_WITH_GAUSSIANS = 10_000, 1000
 _REPLICAS = 8
 _MOST_LAGGED, _MOST_IF_OBSERVED = 32, 12  # elements of one node in a particle's Gaussian
-_BLOCKS, _BLOCKS_IF_SIFTED = 32, 16
+_BLOCKS, _BLOCKS_IF_DISCRETE = 32, 16
 
 
 class Sequence(NamedTuple):
     """One sequence of the data, with its own random numbers."""
 
     columns: Arrays
-    rows: int
+    steps: int
     place: Place
     rng: np.random.Generator
 
@@ -57,7 +57,7 @@ class FilterOutcome(NamedTuple):
     outputs: Arrays
 
 
-class Wanting:
+class ApproximateMethod:
     """Which nodes an approximate method answers for."""
 
     def __init__(self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str]) -> None:
@@ -91,7 +91,7 @@ class Wanting:
         return tuple(dict.fromkeys(nodes))
 
 
-class ParticleMethod(Wanting):
+class ParticleMethod(ApproximateMethod):
     """For one choice of observed nodes, and of those with gaps. Each question takes a generator."""
 
     name = "particle filter"
@@ -115,19 +115,19 @@ class ParticleMethod(Wanting):
             # Where all could be integrated out, the particles would be copies of one exact filter.
             is_exact = not (roles.sampled or roles.enumerated or roles.drawn_late)
             if is_exact or (records and reach_of(roles) > LONGEST_LINK):
-                return replace(roles, valued=frozenset(roles.latent))
+                return replace(roles, as_values=frozenset(roles.latent))
             if too_long := _too_long(roles):
-                roles = replace(roles, valued=too_long)
+                roles = replace(roles, as_values=too_long)
             # A path can be linked only to a Gaussian that later rows read linearly.
-            while records and (late := set(roles.drawn_late) - roles.valued):
-                roles = replace(roles, valued=roles.valued | late)
+            while records and (late := set(roles.drawn_late) - roles.as_values):
+                roles = replace(roles, as_values=roles.as_values | late)
         return roles
 
-    def filter_for(self, roles: Roles, records: bool = False, is_snug: bool = False) -> ParticleFilter:
+    def filter_for(self, roles: Roles, records: bool = False, is_tight: bool = False) -> ParticleFilter:
         count = self.count or (_USUAL_WITH_GAUSSIANS if roles.held else _USUAL)
         if count > MAX_PARTICLES:
             raise LimitError(f"that is more than {MAX_PARTICLES:,} particles, the limit. Use fewer.")
-        size = Size.holding(count, _BLOCKS_IF_SIFTED if roles.is_sifted else _BLOCKS, is_snug or records)
+        size = Size.holding(count, _BLOCKS_IF_DISCRETE if roles.is_discrete else _BLOCKS, is_tight or records)
         return ParticleFilter(self._memo(self._stages, roles, size, records), count)
 
     def _stages(self, roles: Roles, size: Size, records: bool) -> Stages:
@@ -155,7 +155,7 @@ class ParticleMethod(Wanting):
             pool.shutdown(cancel_futures=True)
 
     def answer(
-        self, run: ParticleFilter, outcomes: list[FilterOutcome], place: Place, rows: Any = slice(None)
+        self, run: ParticleFilter, outcomes: list[FilterOutcome], place: Place, steps: Any = slice(None)
     ) -> Answer:
         """The estimates among the outputs, whose axis of lags is gone. They are for these `rows`."""
         outputs = joined([outcome.outputs for outcome in outcomes])
@@ -165,13 +165,13 @@ class ParticleMethod(Wanting):
                 cov = outputs.get(estimate_of(name, "cov"))
                 nodes[name] = mean if cov is None else MeanCov(mean, cov)
         loglik = float(sum(outcome.progress.loglik for outcome in outcomes))
-        accuracy = self.accuracy(run, [outcome.progress for outcome in outcomes], outputs, place, rows)
+        accuracy = self.accuracy(run, [outcome.progress for outcome in outcomes], outputs, place, steps)
         return Answer(loglik, nodes, self._withheld, accuracy)
 
     def accuracy(
-        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Any
+        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: Any
     ) -> Accuracy:
-        return accuracy_of(run, ends, outputs, place, rows)
+        return accuracy_of(run, ends, outputs, place, steps)
 
     def loglik(self, data: Observations, rng: np.random.Generator) -> Answer:
         """It is -inf, with a warning, if no particle allows some row."""
@@ -179,7 +179,7 @@ class ParticleMethod(Wanting):
 
         def work(sequence: Sequence) -> FilterOutcome:
             progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], (), sequence.place)
-            unreached = (0, sequence.rows - progress.rows)
+            unreached = (0, sequence.steps - progress.steps)
             ess = np.pad(outputs[ESS.name], unreached, constant_values=np.nan)
             return FilterOutcome(
                 progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)}
@@ -197,12 +197,12 @@ class ParticleMethod(Wanting):
 
         def work(sequence: Sequence) -> FilterOutcome:
             progress, outputs = forward(run, sequence, run.roles.wanted)
-            rows = np.arange(sequence.rows)
-            later = np.minimum(rows + lag, sequence.rows - 1)
+            steps = np.arange(sequence.steps)
+            later = np.minimum(steps + lag, sequence.steps - 1)
             outputs[HEALTH.name] = with_later_doubts(outputs[HEALTH.name], later)
             if lag:
-                outputs[KINSHIP] = outputs[VARIANCE.name][later] - outputs[VARIANCE.name]
-            return FilterOutcome(progress, _at_lags(outputs, later, later - rows))
+                outputs[COALESCENCE] = outputs[VARIANCE.name][later] - outputs[VARIANCE.name]
+            return FilterOutcome(progress, _at_lags(outputs, later, later - steps))
 
         return self.answer(run, self._each(data, rng, work), data.place)
 
@@ -215,7 +215,7 @@ class ParticleMethod(Wanting):
 
         def work(sequence: Sequence) -> FilterOutcome:
             moments: dict[str, list[Any]] = {name: [] for name in wanted}
-            ess, health = np.full(sequence.rows, np.inf), np.full(sequence.rows, SOUND)
+            ess, health = np.full(sequence.steps, np.inf), np.full(sequence.steps, SOUND)
             for _ in range(_REPLICAS):
                 progress, records = forward(run, sequence, ())
                 ess, health = np.minimum(ess, records[ESS.name]), np.maximum(health, records[HEALTH.name])
@@ -241,7 +241,7 @@ class ParticleMethod(Wanting):
         def work(sequence: Sequence) -> FilterOutcome:
             progress, records = forward(run, sequence, ())
             paths = backward(records, sequence.columns, run.count, count, sequence.rng)
-            return FilterOutcome(progress, _facts(records) | {found[name]: paths[name] for name in wanted})
+            return FilterOutcome(progress, _per_step(records) | {found[name]: paths[name] for name in wanted})
 
         outcomes = self._each(data, rng, work)
         paths = joined([outcome.outputs for outcome in outcomes])
@@ -257,19 +257,19 @@ class ParticleMethod(Wanting):
         extended, ahead, place = extend(data, steps, inputs)
 
         def work(sequence: Sequence) -> FilterOutcome:
-            seen = sequence.rows - steps
-            progress, past = forward(run, sequence._replace(rows=seen), ())
+            seen = sequence.steps - steps
+            progress, past = forward(run, sequence._replace(steps=seen), ())
             future = {name: column[seen:] for name, column in sequence.columns.items()}
             outputs = run.advance(progress, future, steps, wanted, sequence.place)[1]
             return FilterOutcome(
-                progress, _at_lags(outputs, slice(None), 0) | joined([_facts(past), _facts(outputs)])
+                progress, _at_lags(outputs, slice(None), 0) | joined([_per_step(past), _per_step(outputs)])
             )
 
         return self.answer(run, self._each(extended, rng, work, place), place, ahead)
 
     def stream(self, lag: int, rng: np.random.Generator) -> "ParticleStream":
         roles = self._memo(self.roles, self._unknown(frozenset()), self.incomplete, lag and lag + 1, False)
-        return ParticleStream(self, self.filter_for(roles, is_snug=True), lag, _key(rng.spawn(1)[0]))
+        return ParticleStream(self, self.filter_for(roles, is_tight=True), lag, _key(rng.spawn(1)[0]))
 
     def describe(self) -> Description:
         run = self._filter(self.wanted(None))
@@ -291,7 +291,7 @@ class ParticleMethod(Wanting):
                 "integrated out given a particle",
             ),
             "resampling": "each history is kept once or dropped"
-            if roles.is_sifted
+            if roles.is_discrete
             else "systematic, when under half the particles count",
         }
         return Description(
@@ -305,7 +305,7 @@ class BootstrapMethod(ParticleMethod):
     name = "bootstrap filter"
 
     def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
-        return Roles(self.network, self.observed, incomplete, wanted, blind=True, memory=memory)
+        return Roles(self.network, self.observed, incomplete, wanted, bootstrap=True, memory=memory)
 
 
 class ParticleStream:
@@ -317,20 +317,20 @@ class ParticleStream:
 
     def update(self, data: Observations) -> Answer:
         """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
-        run, done, variances = self._run, self._progress.rows, self._variances
+        run, done, variances = self._run, self._progress.steps, self._variances
 
         def place(at: int) -> str:
             return f"row {at + 1} of the stream"
 
         progress, outputs = run.advance(self._progress, data.columns, data.rows, run.roles.wanted, place)
         if progress.loglik == -math.inf:
-            raise extinction(place(progress.rows - 1))
-        rows = np.arange(-min(self._lag, done), data.rows)
-        later = np.minimum(rows + self._lag, data.rows - 1)
+            raise extinction(place(progress.steps - 1))
+        steps = np.arange(-min(self._lag, done), data.rows)
+        later = np.minimum(steps + self._lag, data.rows - 1)
         if self._lag:
             variances = np.append(variances, outputs[VARIANCE.name])
-            outputs[KINSHIP] = outputs[VARIANCE.name][later] - variances
-        outcome = FilterOutcome(progress, _at_lags(outputs, later, later - rows) | self._worst)
+            outputs[COALESCENCE] = outputs[VARIANCE.name][later] - variances
+        outcome = FilterOutcome(progress, _at_lags(outputs, later, later - steps) | self._worst)
         answer = self._method.answer(run, [outcome], lambda at: place(done + at), later)
         self._progress, self._variances = progress, variances[-self._lag :]
         self._worst = {name: each[-1] for name, each in worst_so_far(run.roles, outcome.outputs).items()}
@@ -354,29 +354,29 @@ def _key(rng: np.random.Generator) -> int:
 
 def _sequences(data: Observations, rng: np.random.Generator, place: Place) -> Iterator[Sequence]:
     start = 0
-    for rows, own in zip(data.lengths.tolist(), rng.spawn(len(data.lengths)), strict=True):
-        columns = {name: column[start : start + rows] for name, column in data.columns.items()}
-        yield Sequence(columns, rows, lambda row, start=start: place(start + row), own)  # type: ignore[misc]
-        start += rows
+    for steps, own in zip(data.lengths.tolist(), rng.spawn(len(data.lengths)), strict=True):
+        columns = {name: column[start : start + steps] for name, column in data.columns.items()}
+        yield Sequence(columns, steps, lambda step, start=start: place(start + step), own)  # type: ignore[misc]
+        start += steps
 
 
-def forward(run: ParticleFilter, sequence: Sequence, shown: tuple[str, ...]) -> FilterOutcome:
-    progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], shown, sequence.place)
+def forward(run: ParticleFilter, sequence: Sequence, reported: tuple[str, ...]) -> FilterOutcome:
+    progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], reported, sequence.place)
     if progress.loglik == -math.inf:
-        raise extinction(sequence.place(progress.rows - 1))
-    if not run.roles.is_sifted:
+        raise extinction(sequence.place(progress.steps - 1))
+    if not run.roles.is_discrete:
         outputs[HEALTH.name] = with_hindsight(outputs[HEALTH.name], outputs[ESS.name], run.count)
     return FilterOutcome(progress, outputs)
 
 
-def _facts(outputs: Arrays) -> Arrays:
+def _per_step(outputs: Arrays) -> Arrays:
     """The outputs with one number for each row."""
     return {name: output for name, output in outputs.items() if output.ndim == 1}
 
 
-def _at_lags(outputs: Arrays, rows: Any, lags: Any) -> Arrays:
+def _at_lags(outputs: Arrays, steps: Any, lags: Any) -> Arrays:
     """The estimates that were made in these rows, of the values so many rows earlier."""
-    return {name: output[rows, lags] if output.ndim > 1 else output for name, output in outputs.items()}
+    return {name: output[steps, lags] if output.ndim > 1 else output for name, output in outputs.items()}
 
 
 def _moments(node: Node, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -48,18 +48,18 @@ def extremes_of(sensors: int) -> Tensor:
 
 
 def probes(
-    sensor: int, cases: list[Distribution], value: tuple[sp.Expr, ...], level: sp.Expr
+    sensor: int, cases: list[Distribution], value: tuple[sp.Expr, ...], log_weight: sp.Expr
 ) -> Iterator[tuple[int, tuple[sp.Expr, ...]]]:
     """Each peak's place, with plus and minus its residual, and the log-density less its height."""
     peaks = [peak for case in cases for peak in peaks_of(case)][:_MOST_PEAKS]
     for at, (weight, locations, scales) in enumerate(peaks, sensor * _MOST_PEAKS):
         residuals = [(y - mean) / sd for y, mean, sd in zip(value, locations, scales, strict=True)]
         residual = residuals[0] if len(value) == 1 else sp.sqrt(sp.Add(*(each**2 for each in residuals)))
-        excess = level - sp.log(weight) + sp.Add(*(sp.log(5 * sd / 2) for sd in scales))
+        excess = log_weight - sp.log(weight) + sp.Add(*(sp.log(5 * sd / 2) for sd in scales))
         yield at, (residual, -residual, excess, -excess)
 
 
-class MissedPeak(NamedTuple):
+class MissedRun(NamedTuple):
     """Rows in which one peak lay beyond the particles."""
 
     first: int
@@ -70,14 +70,14 @@ class MissedPeak(NamedTuple):
     """The least, in sds of the particles."""
 
 
-class Misses(NamedTuple):
-    runs: dict[int, MissedPeak]
+class MissedPeaks(NamedTuple):
+    runs: dict[int, MissedRun]
     latest: float = -np.inf
     """The last row in which mass may have been lost."""
 
     def after(
         self, extremes: np.ndarray, first: int, roles: Roles, count: int
-    ) -> tuple["Misses", np.ndarray]:
+    ) -> tuple["MissedPeaks", np.ndarray]:
         """Take in the rows from `first` on, and give their health."""
         health, runs, latest = np.full(len(extremes), SOUND), dict(self.runs), self.latest
         recovery = _RECOVERY if roles.recovers else 2**62
@@ -91,19 +91,19 @@ class Misses(NamedTuple):
         jumps = not all(is_gaussian(row) for name in hidden for row in rows_of(roles.cpds(name)[-1]))
         is_followed = is_missed.any(axis=0) | np.isin(np.arange(gains.shape[1]), [*runs])
         for at, peak in np.argwhere(is_missed | (is_followed & ~np.isfinite(gains))).tolist():
-            row, run = first + at, runs.get(peak)
+            step, run = first + at, runs.get(peak)
             if not is_missed[at, peak]:  # a missing value does not end a run
                 if run is not None:
                     runs[peak] = run._replace(last=run.last + 1)
                 continue
-            if run is None or row > run.last + 3:
-                run = MissedPeak(row, row, 0.0, np.inf)
+            if run is None or step > run.last + 3:
+                run = MissedRun(step, step, 0.0, np.inf)
             gain, distance = run.gain + gains[at, peak], min(run.distance, distances[at, peak])
-            runs[peak] = run = MissedPeak(run.first, row, gain, distance)
+            runs[peak] = run = MissedRun(run.first, step, gain, distance)
             # A Gaussian random walk goes that far most cheaply in equal steps.
-            cost = distance**2 / 2 / (row - run.first + 1)
+            cost = distance**2 / 2 / (step - run.first + 1)
             if gain > 1 and gain - min(cost, _COST_OF_A_JUMP if jumps else np.inf) > _LEAST_LOSS:
                 doubted = slice(max(run.first - first, 0), at + recovery + 1)
                 health[doubted] = np.maximum(health[doubted], DOUBTED)
-                health[at], latest = COLLAPSED, row
-        return Misses(runs, latest), health
+                health[at], latest = COLLAPSED, step
+        return MissedPeaks(runs, latest), health

@@ -14,7 +14,7 @@ from symbcpd.inference.particles.tiles import Size, Stack, stacked
 from symbcpd.kernels.ir.program import Axis, Tensor
 
 NORM = Tensor("log of all weights")
-BANKED = Tensor("banked variance")
+SETTLED_VARIANCE = Tensor("banked variance")
 """The variance of the log-likelihood up to the last time that the families were formed anew."""
 
 
@@ -69,7 +69,7 @@ class Population:
 
     @property
     def state(self) -> list[Tensor]:
-        own = [NORM, BANKED, *WATCHED, self.edges, self.size.bounds, self.size.firsts]
+        own = [NORM, SETTLED_VARIANCE, *WATCHED, self.edges, self.size.bounds, self.size.firsts]
         return [*self.shared, *(stack.tensor for stack in self.stacks), *own]
 
     def first_state(self, count: int) -> Arrays:
@@ -82,7 +82,7 @@ class Population:
         state[self.edges] = firsts = state[self.size.firsts]
         sizes = np.diff(firsts)
         alive, shares = (
-            (firsts[:-1][sizes > 0], sizes[sizes > 0]) if self.roles.is_sifted else (np.arange(count), 1)
+            (firsts[:-1][sizes > 0], sizes[sizes > 0]) if self.roles.is_discrete else (np.arange(count), 1)
         )
         tiles, *_, lanes = self.weights.where(WEIGHT, alive)
         state[self.weights.tensor] -= np.inf
@@ -100,4 +100,4 @@ class Population:
         before = np.append(0, np.cumsum(weights / weights.sum()))
         shares = np.diff(firsts) / firsts[-1]
         excess, freedom = np.diff(before[state[self.edges.name][0]]) - shares, 1 - shares @ shares
-        return float(state[BANKED.name][0] + excess @ excess / freedom) if freedom else np.inf
+        return float(state[SETTLED_VARIANCE.name][0] + excess @ excess / freedom) if freedom else np.inf

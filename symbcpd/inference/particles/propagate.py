@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
-from symbcpd.inference.kalman.ud_factors import axes, equal, less
-from symbcpd.inference.particles.joint import Joining, Joint, carried_gaussian
+from symbcpd.inference.kalman.ud_factors import axes
+from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian, carried_gaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
 from symbcpd.inference.particles.misses import probes, sensors_of
-from symbcpd.inference.particles.rao_blackwell import PRIOR_ROW, Roles
+from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
@@ -30,7 +31,7 @@ CHOICE = Tensor("choice", integer=True)[()]
 """The position among the `choices` of the one that is tried."""
 
 
-class Shown(NamedTuple):
+class Reported(NamedTuple):
     """A wanted node's values or means by (lag, element), and its covariances if it was not drawn."""
 
     values: Tensor
@@ -86,34 +87,34 @@ def choices(roles: Roles) -> list[tuple[int, ...]]:
     return list(np.ndindex(*(len(roles.network.nodes[name].coordinates) for name in roles.enumerated)))
 
 
-class Row(Joining):
+class ParticleStep(GaussianWeightWriter):
     """`particle` tells this particle's draws from the others'. Only `shown` leaves are given values."""
 
     def __init__(
-        self, roles: Roles, row: int, shown: Sequence[str], particle: sp.Expr, grid: SamplingGrid
+        self, roles: Roles, step: int, reported: Sequence[str], particle: sp.Expr, grid: SamplingGrid
     ) -> None:
         super().__init__(roles.network, ProgramDraws(Block(), (), grid))
-        self.roles, self.row, self._particle = roles, row, particle
+        self.roles, self.step, self._particle = roles, step, particle
         self._values: dict[str, Value] = {}
         self._drawn: dict[sp.Symbol, sp.Expr] = {}
-        self._chances: list[sp.Expr] = [WEIGHT[()]]
+        self._log_probabilities: list[sp.Expr] = [WEIGHT[()]]
         self._weights: list[RankedLogDensity] = []
         self._guides: set[str] = set()
         self.sensors, self.probes = sensors_of(roles), dict[int, list[Entry]]()
-        needed = {*roles.inner, *shown}
+        needed = {*roles.inner, *reported}
         nodes = [node for node in roles.nodes if node.name in needed or node.name in roles.observed]
-        self._valued = needed
+        self._needed = needed
         self._joined = [node for node in nodes if self._joins(node)]
-        if room := sum(node.size or 1 for node in self._joined):
-            self.joint = Joint(self.block, *gaussian_elements(roles, 1), room, roles.lacks_noise)
+        if capacity := sum(node.size or 1 for node in self._joined):
+            self.joint = JointGaussian(self.block, *gaussian_elements(roles, 1), capacity, roles.lacks_noise)
         numbers = {name: at for at, name in enumerate(roles.network.order)}
         for node in nodes:
             self._use_draws_of(numbers[node.name])
             self._visit(node)
         self._use_draws_of(len(numbers))
-        valued = (node for node in self._joined if node.name in needed & roles.valued)
-        self._realise([symbol for node in valued for symbol in node.symbols])
-        self.shown = {name: self._shown(roles.network.nodes[name]) for name in shown}
+        as_values = (node for node in self._joined if node.name in needed & roles.as_values)
+        self._draw_elements([symbol for node in as_values for symbol in node.symbols])
+        self.reported = {name: self._reported(roles.network.nodes[name]) for name in reported}
         self.next = {
             past_of(roles, node): self._window(node, roles.depth[node.name]) for node in remembered(roles)
         }
@@ -122,11 +123,13 @@ class Row(Joining):
             carried = self.joint.carry(*gaussian_elements(roles, 0))
             rests = (self._covariances(node, roles.depth[node.name]) for node in trailing(roles))
             self.next |= zip(state, [*carried, *rests], strict=True)
-        self.possible = self.block.let("possible", (), sp.Add(*self._chances))
+        self.possible = self.block.let("possible", (), sp.Add(*self._log_probabilities))
         """The log weight with only the finite states counted: where it is -oo, nothing is a fault."""
         spoilt = (where(equal(check.broken, 0), 0, sp.nan) for check in self.checks if check.is_silent)
-        level = sp.Add(self.possible, *(weight.level for weight in self._weights), *spoilt)
-        self.level = self.block.let("level", (), where(equal(self.possible, -sp.oo), -sp.oo, level))
+        log_weight = sp.Add(self.possible, *(weight.log_weight for weight in self._weights), *spoilt)
+        self.log_weight = self.block.let(
+            "log weight", (), where(equal(self.possible, -sp.oo), -sp.oo, log_weight)
+        )
         self.rank = sp.Add(*(weight.rank for weight in self._weights))
 
     def _use_draws_of(self, number: int) -> None:
@@ -135,7 +138,7 @@ class Row(Joining):
         self.draws = ProgramDraws(self.block, counters, self.draws.grid, (self._particle,))
 
     def _joins(self, node: Node) -> bool:
-        cpd = self.roles.cpd(node.name, self.row)
+        cpd = self.roles.cpd(node.name, self.step)
         return node.name in self.roles.gaussian or (cpd is not None and bool(self.roles.uses(cpd)[0]))
 
     def value(self, variable: Variable) -> Value:
@@ -150,41 +153,41 @@ class Row(Joining):
         return tuple(past_of(roles, node)[variable.lag - 1, at] for at in range(node.size or 1))
 
     def _data(self, node: Node) -> Value | None:
-        is_seen = node.name in self.roles.observed and self.row != PRIOR_ROW
+        is_seen = node.name in self.roles.observed and self.step != PRIOR_STEP
         return elements_of(column_of(node), t) if is_seen else None
 
     def _visit(self, node: Node) -> None:
         roles, name = self.roles, node.name
-        cpd, data = roles.cpd(name, self.row), self._data(node)
-        has_gaps = name in roles.incomplete
+        cpd, data = roles.cpd(name, self.step), self._data(node)
+        is_incomplete = name in roles.incomplete
         if cpd is not None:
-            self._realise(sorted(roles.uses(cpd)[1], key=str))
+            self._draw_elements(sorted(roles.uses(cpd)[1], key=str))
         if name in roles.summed or name in roles.enumerated:
             self._try_each_state(node, cpd, data)
         elif node in self._joined:
             self._join(node, cpd, data)
             if name in roles.inner and name not in roles.gaussian:
-                self._realise(node.symbols)
+                self._draw_elements(node.symbols)
             elif name not in roles.latent:
                 self._values[name] = data or ()
         elif cpd is None:
             self._values[name] = data or (sp.S.Zero,) * (node.size or 1)
         elif data is None:
-            guides = [child for child in roles.guides(name, self.row) if child not in self._valued]
+            guides = [child for child in roles.guides(name, self.step) if child not in self._needed]
             self._values[name] = self._guided(node, cpd, guides) if guides else self.draw(cpd, name)
-        elif has_gaps and name in self._valued:
+        elif is_incomplete and name in self._needed:
             self._values[name] = self._filled(node, cpd, data)
-            self._probe(cpd, name, data, self._weights[-1].level)
+            self._probe(cpd, name, data, self._weights[-1].log_weight)
         else:
             self._values[name] = data
             if name not in self._guides:
-                self._weights.append(self.weigh(cpd, name, data, has_gaps))
-                self._probe(cpd, name, data, self._weights[-1].level)
+                self._weights.append(self.weigh(cpd, name, data, is_incomplete))
+                self._probe(cpd, name, data, self._weights[-1].log_weight)
 
-    def _probe(self, cpd: Cpd, name: str, data: Value, level: sp.Expr) -> None:
+    def _probe(self, cpd: Cpd, name: str, data: Value, log_weight: sp.Expr) -> None:
         if name in self.sensors:
             cases = [distribution for distribution, _ in self.cases(cpd, name, sp.false)]
-            for at, found in probes(self.sensors.index(name), cases, data, level):
+            for at, found in probes(self.sensors.index(name), cases, data, log_weight):
                 self.probes[at] = [self.block.let("probe", (), each) for each in found]
 
     def _try_each_state(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
@@ -195,24 +198,24 @@ class Row(Joining):
             state = constant(f"choices {node.name}", states)[CHOICE]
         self._values[node.name] = (state,)
         if cpd is not None:
-            self._chances.append(self.weigh(cpd, node.name, (state,)).level)
+            self._log_probabilities.append(self.weigh(cpd, node.name, (state,)).log_weight)
         if cpd is None or data is not None:
             (seen,) = data or (sp.S.Zero,)
             allowed = equal(state, seen) | (sp.false if data is None else missing(seen))
-            self._chances.append(where(allowed, 0, -sp.oo))
+            self._log_probabilities.append(where(allowed, 0, -sp.oo))
 
     def _guided(self, node: Node, cpd: Cpd, guides: list[str]) -> Value:
         """A state from its posterior given the observed children, whose evidence is then the weight."""
         block, state = self.block, Axis("state", len(node.coordinates))
-        children: list[Any] = [self.roles.cpd(name, self.row) for name in guides]
+        children: list[Any] = [self.roles.cpd(name, self.step) for name in guides]
         self._guides.update(guides)
         if (table := self.read(guide_of, node.name, cpd, *children)) is not None:
             return self._looked_up(table)
         self._values[node.name], earlier = (state,), len(self.checks)
-        prior = block.name(self.weigh(cpd, node.name, (state,)).level)
-        own, weights = len(self.checks), []
+        prior = block.name(self.weigh(cpd, node.name, (state,)).log_weight)
+        own, evidence = len(self.checks), []
         for name, child in zip(guides, children, strict=True):
-            weights.append(
+            evidence.append(
                 self.weigh(
                     child, name, self._data(self.network.nodes[name]) or (), name in self.roles.incomplete
                 )
@@ -221,13 +224,17 @@ class Row(Joining):
         for at, check in enumerate(self.checks[earlier:], earlier):
             broken = check.broken if at < own else where(impossible, 0, check.broken)
             self.checks[at] = check._replace(broken=block.let("broken", (), broken, "max"))
-        level = block.name(where(impossible, -sp.oo, sp.Add(prior, *(weight.level for weight in weights))))
-        level, rank = outranking(block, RankedLogDensity(level, sp.Add(*(weight.rank for weight in weights))))
-        odds, top = exponentials(block, level, ())
-        self._weights.append(
-            RankedLogDensity(block.name(top + sp.log(block.let("sum", (), odds, "sum"))), rank)
+        log_weight = block.name(
+            where(impossible, -sp.oo, sp.Add(prior, *(weight.log_weight for weight in evidence)))
         )
-        return (self.draws.position(odds, state),)
+        log_weight, rank = highest_rank(
+            block, RankedLogDensity(log_weight, sp.Add(*(weight.rank for weight in evidence)))
+        )
+        weights, top = exponentials(block, log_weight, ())
+        self._weights.append(
+            RankedLogDensity(block.name(top + sp.log(block.let("sum", (), weights, "sum"))), rank)
+        )
+        return (self.draws.position(weights, state),)
 
     def _looked_up(self, guide: OptimalProposal) -> Value:
         block, place = self.block, sp.S.Zero
@@ -250,11 +257,16 @@ class Row(Joining):
             for seen, own in zip(data, drawn, strict=True)
         )
         if len(data) == 1:
-            self._weights.append(self.weigh(cpd, node.name, data, has_gaps=True))
+            self._weights.append(self.weigh(cpd, node.name, data, is_incomplete=True))
             return value
         # The missing elements came from their marginal, which the weight must undo.
-        holes = tuple(name(where(missing(seen), own, sp.nan)) for seen, own in zip(data, drawn, strict=True))
-        whole, part = self.weigh(cpd, node.name, value), self.weigh(cpd, node.name, holes, has_gaps=True)
+        unobserved = tuple(
+            name(where(missing(seen), own, sp.nan)) for seen, own in zip(data, drawn, strict=True)
+        )
+        whole, part = (
+            self.weigh(cpd, node.name, value),
+            self.weigh(cpd, node.name, unobserved, is_incomplete=True),
+        )
         unseen = sp.And(*map(missing, data))
         self._weights.append(
             RankedLogDensity(*(name(where(unseen, 0, a - b)) for a, b in zip(whole, part, strict=True)))
@@ -262,34 +274,34 @@ class Row(Joining):
         return value
 
     def _join(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
-        has_gaps = node.name in self.roles.incomplete
-        is_skipped = data is not None and has_gaps and node.name not in self._valued
+        is_incomplete = node.name in self.roles.incomplete
+        is_skipped = data is not None and is_incomplete and node.name not in self._needed
         needed = ~sp.And(*map(missing, data or ())) if is_skipped else sp.true
-        self._weights += self.join(node, cpd, node.name, data, has_gaps=has_gaps, needed=needed)
+        self._weights += self.join(node, cpd, node.name, data, is_incomplete=is_incomplete, needed=needed)
 
-    def _realise(self, symbols: Sequence[sp.Symbol]) -> None:
+    def _draw_elements(self, symbols: Sequence[sp.Symbol]) -> None:
         for symbol in symbols:
             if symbol not in self._drawn:
                 self._drawn[symbol] = self.joint.draw(symbol, self.draws.normal())
 
-    def _window(self, node: Node, rows: int) -> Tensor:
+    def _window(self, node: Node, steps: int) -> Tensor:
         """The node's value in this row and those before it."""
-        lag, i = axes("li", rows, node.size or 1)
+        lag, i = axes("li", steps, node.size or 1)
         *others, value = self.value(node)
         for at, element in enumerate(others):
             value = where(equal(i, at), element, value)
         if node.name in self.roles.summed:
-            for at in range(1, rows):
+            for at in range(1, steps):
                 value = where(equal(lag, at), self.value(node.lagged(at))[0], value)
-        elif rows > 1:
+        elif steps > 1:
             value = where(equal(lag, 0), value, past_of(self.roles, node)[lag - 1, i])
         return self.block.set(self.block.new("window", (lag, i), integer=bool(node.states)), value).tensor
 
-    def _shown(self, node: Node) -> Shown:
+    def _reported(self, node: Node) -> Reported:
         lags = max(self.roles.memory, 1)
-        if node not in self._joined or node.name in self.roles.valued:
-            return Shown(self._window(node, lags), None)
-        return Shown(self.joint.means(_elements(node, lags)).tensor, self._covariances(node, lags))
+        if node not in self._joined or node.name in self.roles.as_values:
+            return Reported(self._window(node, lags), None)
+        return Reported(self.joint.means(_elements(node, lags)).tensor, self._covariances(node, lags))
 
     def _covariances(self, node: Node, lags: int) -> Tensor:
         """What the joint Gaussian holds of them, and what earlier rows set aside."""
@@ -305,21 +317,26 @@ def _elements(node: Node, lags: int) -> list[tuple[sp.Symbol, ...]]:
     return [node.lagged(lag).symbols for lag in range(lags)]
 
 
-def outranking(block: Block, weight: RankedLogDensity) -> RankedLogDensity:
+def highest_rank(block: Block, weight: RankedLogDensity) -> RankedLogDensity:
     """The levels with -oo for all but the highest possible rank, and that rank. A NaN stays."""
-    level, rank = weight
+    log_weight, rank = weight
     if rank.is_number:
         return weight
-    top = block.let("top rank", (), where(less(-sp.oo, level), rank, 0), "max")
+    top = block.let("top rank", (), where(less(-sp.oo, log_weight), rank, 0), "max")
     return RankedLogDensity(
-        block.let("level", span_of(level), where(less(rank, top) & less(level, sp.oo), -sp.oo, level)), top
+        block.let(
+            "log weight",
+            span_of(log_weight),
+            where(less(rank, top) & less(log_weight, sp.oo), -sp.oo, log_weight),
+        ),
+        top,
     )
 
 
-def exponentials(block: Block, level: sp.Expr, kept: tuple[Axis, ...]) -> tuple[sp.Expr, sp.Expr]:
+def exponentials(block: Block, log_weight: sp.Expr, kept: tuple[Axis, ...]) -> tuple[sp.Expr, sp.Expr]:
     """(exp(level - shift), shift), where the shift is the greatest level along the axes not `kept`."""
-    shift = shift_for(block, block.let("top", kept, level, "max"))
-    return block.let("odds", span_of(level), sp.exp(level - shift)), shift
+    shift = shift_for(block, block.let("top", kept, log_weight, "max"))
+    return block.let("weights", span_of(log_weight), sp.exp(log_weight - shift)), shift
 
 
 def shift_for(block: Block, top: Entry) -> Entry:

@@ -23,7 +23,7 @@ from symbcpd.network.stationary import cpd_at
 from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.symbolic.numbers import symbolic
 
-PRIOR_ROW = -1
+PRIOR_STEP = -1
 """The row before the first, which holds only the nodes that have a `prior`."""
 
 MOST_SUMMED = 256
@@ -46,8 +46,8 @@ class Roles:
     observed: tuple[str, ...]
     incomplete: frozenset[str]
     wanted: tuple[str, ...]
-    valued: frozenset[str] = frozenset()
-    blind: bool = False
+    as_values: frozenset[str] = frozenset()
+    bootstrap: bool = False
     memory: int = 0
     exhaustive: bool = False
     overlaps: bool = False
@@ -59,24 +59,24 @@ class Roles:
 
     @cached_property
     def _cpds(self) -> dict[str, list[Cpd | None]]:
-        rows = range(self.reach + 1)
+        steps = range(self.reach + 1)
         return {
-            name: [node.prior, *(cpd_at(self.network, name, row, floats=True) for row in rows)]
+            name: [node.prior, *(cpd_at(self.network, name, step, floats=True) for step in steps)]
             for name, node in self.network.nodes.items()
         }
 
-    def cpd(self, name: str, row: int) -> Cpd | None:
-        return self._cpds[name][min(row, self.reach) - PRIOR_ROW]
+    def cpd(self, name: str, step: int) -> Cpd | None:
+        return self._cpds[name][min(step, self.reach) - PRIOR_STEP]
 
-    def first_like(self, row: int) -> int:
+    def first_like(self, step: int) -> int:
         """The first row with the same CPDs."""
-        return row if row == PRIOR_ROW else self._first_rows[min(row, self.reach)]
+        return step if step == PRIOR_STEP else self._first_steps[min(step, self.reach)]
 
     @cached_property
-    def _first_rows(self) -> list[int]:
+    def _first_steps(self) -> list[int]:
         firsts: dict[tuple[Cpd | None, ...], int] = {}
-        rows = list(zip(*self._cpds.values(), strict=True))[-PRIOR_ROW:]
-        return [firsts.setdefault(cpds, row) for row, cpds in enumerate(rows)]
+        steps = list(zip(*self._cpds.values(), strict=True))[-PRIOR_STEP:]
+        return [firsts.setdefault(cpds, step) for step, cpds in enumerate(steps)]
 
     def cpds(self, name: str) -> list[Cpd]:
         return list(filter(None, dict.fromkeys(self._cpds[name])))
@@ -149,7 +149,7 @@ class Roles:
         held = [
             name
             for name in self.inner
-            if not self.blind and all(is_gaussian(row) for cpd in self.cpds(name) for row in rows_of(cpd))
+            if not self.bootstrap and all(is_gaussian(row) for cpd in self.cpds(name) for row in rows_of(cpd))
             if not self.network.nodes[name].states
         ]
         while idle := self._idle(held):
@@ -159,17 +159,17 @@ class Roles:
     @cached_property
     def held(self) -> tuple[str, ...]:
         """The Gaussian nodes that pass from row to row as Gaussians."""
-        return tuple(name for name in self.gaussian if name not in self.valued)
+        return tuple(name for name in self.gaussian if name not in self.as_values)
 
     def _idle(self, held: list[str]) -> set[str]:
         """Those that would be drawn before any evidence, and tell nothing of the others."""
         steady = {node.name: cpd for node in self.nodes if (cpd := self.cpd(node.name, self.reach))}
         uses = {name: self._uses(cpd, held) for name, cpd in steady.items()}
         drawn = set().union(*(forced for _, forced in uses.values()))
-        heeded = set().union(*(free for name, (free, _) in uses.items() if name in self.observed))
+        conditioned = set().union(*(free for name, (free, _) in uses.items() if name in self.observed))
         idle = set()
         for name in held:
-            is_drawn = set(self.network.nodes[name].symbols) <= drawn - heeded
+            is_drawn = set(self.network.nodes[name].symbols) <= drawn - conditioned
             known = {
                 lagged
                 for parent in steady[name].numeric
@@ -186,7 +186,7 @@ class Roles:
 
     def _uses(self, cpd: Cpd, held: Collection[str]) -> tuple[set[sp.Symbol], set[sp.Symbol]]:
         parents = (each for each in cpd.numeric if each.name in held)
-        parents = (each for each in parents if not (each.lag and each.name in self.valued))
+        parents = (each for each in parents if not (each.lag and each.name in self.as_values))
         used = [symbol for parent in parents for symbol in parent.symbols if symbol.name in cpd.names]
         free: set[sp.Symbol] = set()
         for symbol in () if cpd.variable.states else used:
@@ -197,7 +197,7 @@ class Roles:
     @cached_property
     def summed(self) -> tuple[str, ...]:
         """The finite nodes that are a Markov chain given a particle, which keeps their distribution."""
-        if self.valued or self.blind or self.exhaustive:
+        if self.as_values or self.bootstrap or self.exhaustive:
             return ()
         found = {name for name in self.inner if self.network.nodes[name].states}
         joining = {node.name for node in self.nodes if any(self.uses(cpd)[0] for cpd in self.cpds(node.name))}
@@ -210,8 +210,8 @@ class Roles:
     def enumerated(self) -> tuple[str, ...]:
         """The finite nodes whose every state a particle tries: all if few, else those with rare states."""
         finite = [name for name in self.inner if self._count(name) and name not in self.summed]
-        if self.blind or self.exhaustive or prod(map(self._count, finite)) <= MOST_ENUMERATED:
-            return () if self.blind else tuple(finite)
+        if self.bootstrap or self.exhaustive or prod(map(self._count, finite)) <= MOST_ENUMERATED:
+            return () if self.bootstrap else tuple(finite)
         chosen: list[str] = []
         for name in sorted(finite, key=self._rarest):
             if self._rarest(name) < _RARE and prod(map(self._count, [*chosen, name])) <= MOST_ENUMERATED:
@@ -228,10 +228,10 @@ class Roles:
         """The Gaussian nodes of which some element is drawn, given all that came before the need for it."""
         cpds = [cpd for node in self.nodes for cpd in self.cpds(node.name)]
         names = {each.name for cpd in cpds for each in cpd.numeric if self.uses(cpd)[1] & set(each.symbols)}
-        return tuple(name for name in self.gaussian if name in names or name in self.valued)
+        return tuple(name for name in self.gaussian if name in names or name in self.as_values)
 
     @cached_property
-    def is_sifted(self) -> bool:
+    def is_discrete(self) -> bool:
         """Whether a particle is only its choices of enumerated states, and exact filters given them."""
         leaves = (cpd for name in self.latent if name not in self.inner for cpd in self.cpds(name))
         is_drawn = self.sampled or self.drawn_late or any(not self.uses(cpd)[0] for cpd in leaves)
@@ -324,7 +324,7 @@ class Roles:
             self.summed,
             self.enumerated,
             self.drawn_late,
-            self.is_sifted,
+            self.is_discrete,
             self.constants,
             self.recovers,
             self.lacks_noise,
@@ -339,19 +339,19 @@ class Roles:
         tables = filter(None, (table_of("", self.network.values, cpd) for cpd in self.cpds(name)))
         return min((table.floats[table.floats > 0].min() for table in tables), default=1.0)
 
-    def guides(self, name: str, row: int) -> list[str]:
+    def guides(self, name: str, step: int) -> list[str]:
         """The observed children that a sampled finite node can be drawn in the light of, in this row."""
         if (
-            self.blind
+            self.bootstrap
             or not 0 < self._count(name) <= MOST_SUMMED
             or name in self.observed
-            or row == PRIOR_ROW
+            or step == PRIOR_STEP
         ):
             return []
         place, integrated = self._places, {*self.gaussian, *self.summed}
         found = []
         for child in sorted(self.children[name], key=place.__getitem__):
-            if child not in self.observed or (cpd := self.cpd(child, row)) is None:
+            if child not in self.observed or (cpd := self.cpd(child, step)) is None:
                 continue
             last = max((place[each.name] for each in cpd.parents if not each.lag), default=-1)
             if last == place[name] and not any(each.name in integrated for each in cpd.parents):

@@ -2,9 +2,9 @@
 
 import sympy as sp
 
-from symbcpd.inference.kalman.ud_factors import equal, less
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.particles.degeneracy import VARIANCE, watch
-from symbcpd.inference.particles.population import BANKED
+from symbcpd.inference.particles.population import SETTLED_VARIANCE
 from symbcpd.inference.particles.propagate import exponentials, shift_for
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, counting, one_by_one, sweep
 from symbcpd.inference.particles.weights import ESS, Candidates
@@ -42,23 +42,25 @@ def _inherit(
     block.set(weights.whole(), where(is_alive, tried.whole(each.choice).xreplace(place) + gain, -sp.oo))
 
 
-def _boosts(block: Block, each: Candidates, out: Entry, of: sp.Expr | None = None) -> tuple[Entry, Entry]:
+def _choice_weights(
+    block: Block, each: Candidates, out: Entry, of: sp.Expr | None = None
+) -> tuple[Entry, Entry]:
     """Odds by choice, in `out`; and what gives each choice its weight, or at least its part of the reserve.
 
     Each choice's odds have a scale of their own, so none is too unlikely to keep.
     """
-    size, choice, weights = each.size, Axis("choice", each.choices), each.stacks[-1]
-    odds, levels = out.tensor[TILE, choice, size.lane], weights.whole(choice)
+    size, choice = each.size, Axis("choice", each.choices)
+    weights, log_weights = out.tensor[TILE, choice, size.lane], each.stacks[-1].whole(choice)
     with sweep(block, size, of) as tile:
-        top = tile.total((choice,), levels, "max")
+        top = tile.total((choice,), log_weights, "max")
     shift = shift_for(block, top)
     with sweep(block, size, of) as tile:
-        tile.set(odds, sp.exp(levels - shift), "sum")
-        mass = tile.total((choice,), odds)
+        tile.set(weights, sp.exp(log_weights - shift), "sum")
+        mass = tile.total((choice,), weights)
     scale = exponentials(block, top, ())[0]
     least = block.let("total", (), mass * scale, "sum") * _RESERVE / choice.size
-    return odds, block.let(
-        "boost", (choice,), where(less(0, mass), sp.Max(scale, least / mass, evaluate=False), 0)
+    return weights, block.let(
+        "scale of choice", (choice,), where(less(0, mass), sp.Max(scale, least / mass, evaluate=False), 0)
     )
 
 
@@ -71,9 +73,9 @@ def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
             tile.set(ancestor, size.number)
     # Rows that nothing links start afresh.
     too_few = size.count / 2 if each.roles.is_linked else sp.oo
-    resampled = (_choose if each.roles.enumerated else _copy)(each, ancestor, too_few)
+    resampled = (_resample_choices if each.roles.enumerated else _copy)(each, ancestor, too_few)
     spread, even = _spread(block, size, _family_shares(each))
-    variance = block.set(VARIANCE[t], BANKED[()] + spread / (1 - even))
+    variance = block.set(VARIANCE[t], SETTLED_VARIANCE[()] + spread / (1 - even))
     watch(block, each.roles, size, each.ess, resampled, variance)
     return ancestor
 
@@ -81,63 +83,63 @@ def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
 def _copy(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
     size, copies = each.size, [stack.widened("old") for stack in each.stacks]
     with each.block.when(resampled := less(each.ess, too_few)) as branch:
-        _comb(branch, each, each.odds, each.total, ancestor)
+        _systematic(branch, each, each.weights, each.total, ancestor)
         with sweep(branch, size) as tile:
             for copy, stack in zip(copies, each.stacks, strict=True):
                 tile.set(copy.whole(), stack.whole())
-        level = branch.let("level", (), sp.log(each.total / size.count))
+        log_weight = branch.let("log weight", (), sp.log(each.total / size.count))
         with sweep(branch, size) as tile:
             place = _place(tile, size, ancestor)
-            gain = tile.name(level - sp.log(each.odds.xreplace(place)))
+            gain = tile.name(log_weight - sp.log(each.weights.xreplace(place)))
             _inherit(tile, each, copies, place, gain, less(size.number, size.count))
     return resampled
 
 
-def _choose(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
+def _resample_choices(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
     block, size = each.block, each.size
-    (odds, boost), own = _boosts(block, each, each.odds), size.new(block, "own")
-    (choice,) = boost.index
+    (weights, scale_of_choice), own = _choice_weights(block, each, each.weights), size.new(block, "own")
+    (choice,) = scale_of_choice.index
     with sweep(block, size) as tile:
-        tile.set(own, odds * boost, "sum")
+        tile.set(own, weights * scale_of_choice, "sum")
         total, squares = tile.total((), own), tile.total((), own**2)
     with block.when(resampled := less(total**2 / squares, too_few)) as branch:
-        _comb(branch, each, own, total, ancestor)
+        _systematic(branch, each, own, total, ancestor)
         with sweep(branch, size) as tile:
             tile.set(own, total / size.count)
     with sweep(block, size) as tile:
         place = _place(tile, size, ancestor)
-        rates = tile.let("rates", (choice, size.lane), odds.xreplace(place) * boost)
+        rates = tile.let("rates", (choice, size.lane), weights.xreplace(place) * scale_of_choice)
         clocks = tile.let("clocks", (choice, size.lane), rates / -sp.log(_uniform(-1, choice, size.number)))
         place[each.choice] = pick = tile.let("pick", (size.lane,), clocks, "argmax")
-        chance = tile.let("chance", (size.lane,), where(equal(choice, pick), rates, 0), "sum")
-        is_alive = less(0, chance) & less(size.number, size.count)
-        _inherit(tile, each, each.stacks, place, tile.name(sp.log(own) - sp.log(chance)), is_alive)
+        probability = tile.let("probability", (size.lane,), where(equal(choice, pick), rates, 0), "sum")
+        is_alive = less(0, probability) & less(size.number, size.count)
+        _inherit(tile, each, each.stacks, place, tile.name(sp.log(own) - sp.log(probability)), is_alive)
     return resampled
 
 
-def _comb(block: Block, each: Candidates, odds: Entry, total: sp.Expr, ancestor: Entry) -> None:
+def _systematic(block: Block, each: Candidates, weights: Entry, total: sp.Expr, ancestor: Entry) -> None:
     """Systematic: one comb of equal teeth is laid over the running sum, and each tooth takes a particle."""
     size = each.size
     slot = Axis("slot", size.tiles * size.lanes + 1)
-    heirs, starts = (block.new(name, (slot,), integer=True).tensor for name in ("heirs", "starts"))
+    parents, starts = (block.new(name, (slot,), integer=True).tensor for name in ("parents", "starts"))
     with one_by_one(block, size) as (one, lane):
-        one.set(heirs[TILE * size.lanes + lane], 0)
+        one.set(parents[TILE * size.lanes + lane], 0)
     step, running = block.let("step", (), size.count / total), block.let("running", (), _uniform(-2))
     with one_by_one(block, size) as (one, lane):
-        number, own = TILE * size.lanes + lane, odds.xreplace({size.lane: lane})
+        number, own = TILE * size.lanes + lane, weights.xreplace({size.lane: lane})
         start = _whole(one, running)
         one.set(starts[number], start)
         # One with no heir is overwritten by the next.
-        one.set(heirs[where(less(0, own), start, slot.size - 1)], number)
+        one.set(parents[where(less(0, own), start, slot.size - 1)], number)
         one.set(running, running + own * step)
     latest = _whole(block, sp.S.Zero)
     with one_by_one(block, size) as (one, lane):
-        one.set(latest, sp.Max(latest, heirs[TILE * size.lanes + lane], evaluate=False))
+        one.set(latest, sp.Max(latest, parents[TILE * size.lanes + lane], evaluate=False))
         one.set(ancestor.xreplace({size.lane: lane}), latest)
     block.set(starts[size.count], size.count)
     edges, edge = each.population.edges, Axis("edge", size.blocks + 1)
     block.set(edges[edge], starts[edges[edge]])
-    is_uneven = _bank(block, size, _family_shares(each))
+    is_uneven = _restart_families(block, size, _family_shares(each))
     block.set(edges[edge], where(is_uneven, size.firsts[edge], edges[edge]))
 
 
@@ -156,15 +158,15 @@ def _spread(block: Block, size: Size, shares: sp.Expr) -> tuple[Entry, Entry]:
     return block.let("spread", (), (shares - first) ** 2, "sum"), block.let("even", (), first**2, "sum")
 
 
-def _bank(block: Block, size: Size, shares: sp.Expr) -> sp.Basic:
+def _restart_families(block: Block, size: Size, shares: sp.Expr) -> sp.Basic:
     """Whether the families are now so far from their first shares that new ones must be formed."""
     spread, even = _spread(block, size, shares)
     is_uneven = less(even, spread)
-    block.set(BANKED[()], BANKED[()] + where(is_uneven, spread / (1 - even), 0))
+    block.set(SETTLED_VARIANCE[()], SETTLED_VARIANCE[()] + where(is_uneven, spread / (1 - even), 0))
     return is_uneven
 
 
-def sift(each: Candidates) -> Entry:
+def fearnhead_clifford(each: Candidates) -> Entry:
     """Where nothing is drawn, copies would stay alike: so keep each candidate once, or drop it.
 
     One that weighs more than a threshold is sure to stay (Fearnhead and Clifford, 2003). A comb takes the
@@ -176,31 +178,31 @@ def sift(each: Candidates) -> Entry:
     shares = block.let("shares", (size.block,), each.totals / each.total)
     block.set(ESS[t], size.count / block.let("even", (), shares**2 / _nonzero_share(size), "sum"))
     watch(block, each.roles, size, ESS[t], sp.true, sp.S.Zero)
-    block.set(VARIANCE[t], BANKED[()])
+    block.set(VARIANCE[t], SETTLED_VARIANCE[()])
     sources, gains = _draw_blocks(block, size, shares)
-    chances = each.new("chances")
+    inclusion = each.new("inclusion")
     slot = Axis("slot", size.tiles * size.lanes + 1)
     numbers, picks = (block.new(name, (slot,), integer=True).tensor for name in ("numbers", "picks"))
     with counting(block, BLOCK, 0, size.blocks, size.blocks) as own:
         first, source = size.firsts[BLOCK], _whole(own, sources[BLOCK])
-        room = own.let("room", (), size.firsts[BLOCK + 1] - first)
-        _find_chances(own, each, source, room, chances)
+        capacity = own.let("capacity", (), size.firsts[BLOCK + 1] - first)
+        _inclusion_probabilities(own, each, source, capacity, inclusion)
         running = own.let("running", (), _uniform(-2, BLOCK))
         with each.each_choice(own) as tried, one_by_one(tried, size, source) as (one, lane):
             # One that no tooth takes is overwritten by the next.
             at = first + _whole(one, running)
             one.set(numbers[at], TILE * size.lanes + lane)
             one.set(picks[at], each.choice)
-            one.set(running, running + chances.xreplace({size.lane: lane}))
-        stop = _whole(own, first + sp.Min(running, room, evaluate=False))
+            one.set(running, running + inclusion.xreplace({size.lane: lane}))
+        stop = _whole(own, first + sp.Min(running, capacity, evaluate=False))
         with sweep(own, size, BLOCK) as tile:
             is_alive = less(size.number, stop)
             at = _whole(tile, where(is_alive, size.number, first), size.lane)
             place = _place(tile, size, tile.set(ancestor, numbers[at]))
             place[each.choice] = _whole(tile, picks[at], size.lane)
-            chance = tile.let("chance", (size.lane,), chances.xreplace(place))
-            gain = tile.name(gains[BLOCK] - sp.log(chance))
-            _inherit(tile, each, each.stacks, place, gain, is_alive & less(0, chance))
+            probability = tile.let("probability", (size.lane,), inclusion.xreplace(place))
+            gain = tile.name(gains[BLOCK] - sp.log(probability))
+            _inherit(tile, each, each.stacks, place, gain, is_alive & less(0, probability))
     return ancestor
 
 
@@ -212,33 +214,38 @@ def _draw_blocks(block: Block, size: Size, shares: Entry) -> tuple[Tensor, Tenso
     """For each block, the one whose candidates it sifts, and what that adds to their log weights."""
     this, other = size.block, Axis("other", size.blocks)
     sources, gains = _whole(block, this, this), block.let("gains", (this,), 0)
-    with block.when(_bank(block, size, shares)) as branch:
+    with block.when(_restart_families(block, size, shares)) as branch:
         before = branch.let("before", (this,), where(less(other, this), shares.tensor[other], 0), "sum")
-        tooth = branch.let(
-            "tooth", (this,), size.firsts[this] / size.count + _uniform(-3) * _share(size, this)
+        point = branch.let(
+            "point", (this,), size.firsts[this] / size.count + _uniform(-3) * _share(size, this)
         )
-        is_reached = less(before.tensor[other], tooth) & less(0, shares.tensor[other])
+        is_reached = less(before.tensor[other], point) & less(0, shares.tensor[other])
         branch.set(sources, where(is_reached, other, 0), "max")
         branch.set(gains, sp.log(_share(size, this)) - sp.log(shares.tensor[sources]))
     return sources.tensor, gains.tensor
 
 
-def _find_chances(block: Block, each: Candidates, source: sp.Expr, room: sp.Expr, chances: Entry) -> None:
+def _inclusion_probabilities(
+    block: Block, each: Candidates, source: sp.Expr, capacity: sp.Expr, inclusion: Entry
+) -> None:
     """Each candidate's chance to stay: its wish times a scale, or 1, so that they sum to the `room`.
 
     A wish is the root of the odds. That spares more of the light ones, on which a surprise may fall.
     """
-    size, (wishes, boost) = each.size, _boosts(block, each, chances, source)
+    size, (priorities, scale_of_choice) = each.size, _choice_weights(block, each, inclusion, source)
     with sweep(block, size, source) as tile:
-        tile.set(wishes, sp.sqrt(wishes * boost, evaluate=False))
-        alive, total = tile.total((), where(less(0, wishes), 1, 0)), tile.total((), wishes)
-    scale = block.let("scale", (), where(less(room, alive), room / total, sp.oo))
-    is_short, search = _whole(block, where(less(room, alive), 1, 0)), block.sibling()
+        tile.set(priorities, sp.sqrt(priorities * scale_of_choice, evaluate=False))
+        alive, total = tile.total((), where(less(0, priorities), 1, 0)), tile.total((), priorities)
+    scale = block.let("scale", (), where(less(capacity, alive), capacity / total, sp.oo))
+    is_short, search = _whole(block, where(less(capacity, alive), 1, 0)), block.sibling()
     with sweep(search, size, source) as tile:
-        is_open = less(wishes * scale, 1)
-        sure, rest = tile.total((), where(is_open, 0, 1)), tile.total((), where(is_open, wishes * scale, 0))
-    search.set(is_short, where(less(sure + rest, room - sp.S.Half) & less(0, rest), 1, 0))
-    search.set(scale, where(less(0, rest) & less(sure, room), scale * (room - sure) / rest, scale))
+        is_open = less(priorities * scale, 1)
+        sure, rest = (
+            tile.total((), where(is_open, 0, 1)),
+            tile.total((), where(is_open, priorities * scale, 0)),
+        )
+    search.set(is_short, where(less(sure + rest, capacity - sp.S.Half) & less(0, rest), 1, 0))
+    search.set(scale, where(less(0, rest) & less(sure, capacity), scale * (capacity - sure) / rest, scale))
     block.statements.append(While(less(0, is_short), search.statements, _MOST_ROUNDS))
     with sweep(block, size, source) as tile:
-        tile.set(wishes, where(less(0, wishes), sp.Min(wishes * scale, 1, evaluate=False), 0))
+        tile.set(priorities, where(less(0, priorities), sp.Min(priorities * scale, 1, evaluate=False), 0))

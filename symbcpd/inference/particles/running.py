@@ -12,10 +12,10 @@ from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.particles.degeneracy import HEALTH, VARIANCE
-from symbcpd.inference.particles.misses import Misses, extremes_of
+from symbcpd.inference.particles.misses import MissedPeaks, extremes_of
 from symbcpd.inference.particles.population import Population
-from symbcpd.inference.particles.rao_blackwell import PRIOR_ROW
-from symbcpd.inference.particles.resampling import resample, sift
+from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP
+from symbcpd.inference.particles.resampling import fearnhead_clifford, resample
 from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import sweep
 from symbcpd.inference.particles.weights import ESS, FAULT, INCREMENT, Candidates
@@ -41,18 +41,18 @@ class Stages:
         self.population, self.settings, self._records = population, settings, records
         self._memo = Memo()
 
-    def __call__(self, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> Stage:
-        return self._memo(self._stage, self.population.roles.first_like(row), shown, grid)
+    def __call__(self, step: int, reported: tuple[str, ...], grid: SamplingGrid) -> Stage:
+        return self._memo(self._stage, self.population.roles.first_like(step), reported, grid)
 
-    def _stage(self, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> Stage:
+    def _stage(self, step: int, reported: tuple[str, ...], grid: SamplingGrid) -> Stage:
         def derive() -> StageDerivation:
-            return self.derive(Candidates(self.population, row, shown, grid))
+            return self.derive(Candidates(self.population, step, reported, grid))
 
-        question = (type(self).__name__, self.population.size, self._records, row, shown, grid)
+        question = (type(self).__name__, self.population.size, self._records, step, reported, grid)
         return Stage(self.population.roles, self.settings, question, derive)
 
     def derive(self, each: Candidates) -> StageDerivation:
-        ancestor = sift(each) if each.roles.is_sifted else resample(each, self._records)
+        ancestor = fearnhead_clifford(each) if each.roles.is_discrete else resample(each, self._records)
         if not self._records:
             return each.derivation([HEALTH, VARIANCE])
         kept = {ANCESTOR: ancestor} | {stack.tensor.name: stack.whole() for stack in each.population.stacks}
@@ -70,9 +70,9 @@ class Progress(NamedTuple):
 
     key: int
     state: Arrays
-    rows: int = 0
+    steps: int = 0
     loglik: float = 0.0
-    misses: Misses = Misses({})
+    misses: MissedPeaks = MissedPeaks({})
 
 
 class ParticleFilter:
@@ -89,15 +89,15 @@ class ParticleFilter:
         size = self.population.size
         self.blocks = min(size.blocks, -(-count // size.lanes))
         """How many are in use."""
-        self.rows_a_call = max(_PARTICLES_A_CALL // count, 8)
+        self.steps_a_call = max(_PARTICLES_A_CALL // count, 8)
 
     @cached_property
     def _first_state(self) -> Arrays:
         return self.population.first_state(self.count)
 
-    def step(self, stage: Stage, inputs: Arrays, rows: int) -> Arrays:
+    def step(self, stage: Stage, inputs: Arrays, steps: int) -> Arrays:
         """The outputs for some rows, and the state after them."""
-        return stage(inputs, rows)
+        return stage(inputs, steps)
 
     def start(self, key: int) -> Progress:
         if self.count > _PARTICLES_A_CALL:  # so many may not fit even before the first row
@@ -106,15 +106,15 @@ class ParticleFilter:
         if all(node.prior is None for node in self.roles.nodes):
             return progress
         blank = {name: np.zeros((1, *each.shape), each.dtype) for name, each in self._columns.items()}
-        before = progress._replace(rows=PRIOR_ROW)
-        return self._stretch(before, blank, 1, (), lambda _: "before the first row")[0]
+        before = progress._replace(steps=PRIOR_STEP)
+        return self._chunk(before, blank, 1, (), lambda _: "before the first row")[0]
 
     def advance(
         self,
         progress: Progress,
         columns: Mapping[str, np.ndarray],
-        rows: int,
-        shown: tuple[str, ...],
+        steps: int,
+        reported: tuple[str, ...],
         place: Place,
     ) -> tuple[Progress, Arrays]:
         """Take in `rows` more rows, and give the outputs for each. `place` names a row of the sequence.
@@ -122,60 +122,60 @@ class ParticleFilter:
         It stops after a row that no particle allows.
         """
         for node in self._given:
-            early = is_missing(columns[node.name][: max(node.reach - progress.rows, 0)])
+            early = is_missing(columns[node.name][: max(node.reach - progress.steps, 0)])
             if early.any():
                 raise DataError(
-                    f"{place(progress.rows + int(np.argwhere(early)[0, 0]))}: {node.name!r} is missing, "
+                    f"{place(progress.steps + int(np.argwhere(early)[0, 0]))}: {node.name!r} is missing, "
                     "but the model takes it as given there. Fill it in."
                 )
-        self.stages(progress.rows + rows - 1, shown, GRIDS[0]).check_memory(rows)
+        self.stages(progress.steps + steps - 1, reported, GRIDS[0]).check_memory(steps)
         parts = []
-        for start, stop in self._stretches(progress.rows, rows):
+        for start, stop in self._chunks(progress.steps, steps):
             own = {name: column[start:stop] for name, column in columns.items()}
-            progress, outputs = self._stretch(progress, own, stop - start, shown, place)
+            progress, outputs = self._chunk(progress, own, stop - start, reported, place)
             parts.append(outputs)
             if progress.loglik == -math.inf:
                 break
         return progress, joined(parts)
 
-    def _stretches(self, first: int, rows: int) -> Iterator[tuple[int, int]]:
+    def _chunks(self, first: int, steps: int) -> Iterator[tuple[int, int]]:
         """The ranges of these rows that take one call each."""
-        early = min(max(self.roles.reach - first, 0), rows)
+        early = min(max(self.roles.reach - first, 0), steps)
         yield from ((at, at + 1) for at in range(early))
-        yield from ((at, min(at + self.rows_a_call, rows)) for at in range(early, rows, self.rows_a_call))
+        yield from ((at, min(at + self.steps_a_call, steps)) for at in range(early, steps, self.steps_a_call))
 
-    def _stretch(
+    def _chunk(
         self,
         progress: Progress,
         data: Mapping[str, np.ndarray],
-        rows: int,
-        shown: tuple[str, ...],
+        steps: int,
+        reported: tuple[str, ...],
         place: Place,
     ) -> tuple[Progress, Arrays]:
         inputs = {each.name: data[name] for name, each in self._columns.items()} | progress.state
-        inputs |= {KEY.name: np.array([progress.key]), OFFSET.name: np.array([progress.rows])}
+        inputs |= {KEY.name: np.array([progress.key]), OFFSET.name: np.array([progress.steps])}
         for grid in GRIDS:
-            stage = self.stages(progress.rows, shown, grid)
-            outputs = self.step(stage, inputs, rows)
+            stage = self.stages(progress.steps, reported, grid)
+            outputs = self.step(stage, inputs, steps)
             state = {name: outputs.pop(name) for name in progress.state}
             increments, extremes = outputs[INCREMENT.name], outputs.pop(extremes_of(1).name, None)
             if np.isfinite(increments).all():
                 loglik, misses = progress.loglik + increments.sum(), progress.misses
                 if extremes is not None:
-                    misses, health = misses.after(extremes, progress.rows, self.roles, self.count)
+                    misses, health = misses.after(extremes, progress.steps, self.roles, self.count)
                     outputs[HEALTH.name] = np.maximum(outputs[HEALTH.name], health)
-                return Progress(progress.key, state, progress.rows + rows, loglik, misses), outputs
+                return Progress(progress.key, state, progress.steps + steps, loglik, misses), outputs
             at = int(np.argmin(np.isfinite(increments)))
             if increments[at] == -np.inf:
                 outputs = {name: output[: at + 1] for name, output in outputs.items()}
                 outputs[ESS.name][at] = 0
-                return Progress(progress.key, state, progress.rows + at + 1, -math.inf), outputs
+                return Progress(progress.key, state, progress.steps + at + 1, -math.inf), outputs
             code = outputs[FAULT.name][at]
             fault = stage.faults[code] if code < len(stage.faults) else None
             if not (fault and fault.finer_grid_may_cure):
                 break
         unknown = "the weights are past the range of floats. Rescale the data or the model."
-        raise ModelError(f"{place(progress.rows + at)}: {fault.message if fault else unknown}")
+        raise ModelError(f"{place(progress.steps + at)}: {fault.message if fault else unknown}")
 
 
 def joined(parts: list[Arrays]) -> Arrays:

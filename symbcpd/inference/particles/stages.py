@@ -77,13 +77,13 @@ class Stage:
         self.faults, self._joined, self._compiled = recipe.faults, recipe.joined, recipe.compiled
         self._run = self._compiled.runner(settings.backend).bind(numbers)
 
-    def check_memory(self, rows: int) -> None:
-        if rows >= self._compiled.safe_rows:
+    def check_memory(self, steps: int) -> None:
+        if steps >= self._compiled.safe_rows:
             advice = "Use fewer particles or rows, or smooth with a short `lag`."
-            self._compiled.check_memory(np.array([rows]), rows, advice)
+            self._compiled.check_memory(np.array([steps]), steps, advice)
 
-    def __call__(self, inputs: Arrays, rows: int) -> Arrays:
-        outputs = self._run(inputs, np.array([rows]))
+    def __call__(self, inputs: Arrays, steps: int) -> Arrays:
+        outputs = self._run(inputs, np.array([steps]))
         for whole, names in self._joined.items():
             outputs |= zip(names, outputs.pop(whole).swapaxes(0, 1), strict=True)
         return outputs

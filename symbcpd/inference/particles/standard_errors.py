@@ -9,7 +9,7 @@ from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import (
     COLLAPSED,
     HEALTH,
-    NEAREST,
+    NEAREST_COLLAPSE,
     SOUND,
     VARIANCE,
     warn_of_collapse,
@@ -19,69 +19,69 @@ from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ParticleFilter, Place, Progress
 from symbcpd.inference.particles.weights import ESS, estimate_of
 
-Rows = slice | np.ndarray
+StepIndex = slice | np.ndarray
 
-KINSHIP = "kinship"
+COALESCENCE = "coalescence"
 """For each estimate at a lag, the growth of `VARIANCE` over it: the chance that two particles were one."""
 _FEWEST = "least effective size"
-_MOST_KINSHIP = 0.3
-_FEW_TO_SIFT, _LONG_LAG = 500, 12
+_MOST_COALESCENCE = 0.3
+_FEW_IF_DISCRETE, _LONG_LAG = 500, 12
 _ROUNDING = 2.0**-40  # the relative error that is stated where the particles happen to be exact
 
 
 def accuracy_of(
-    run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, rows: Rows
+    run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: StepIndex
 ) -> Accuracy:
     """The errors in `outputs` are for these `rows`, and its other facts for all."""
     roles, ess, health = run.roles, outputs[ESS.name], outputs[HEALTH.name]
-    kinship = eldest = outputs.get(KINSHIP, np.zeros_like(ess[rows]))
+    coalescence = eldest = outputs.get(COALESCENCE, np.zeros_like(ess[steps]))
     if VARIANCE.name in outputs and roles.constants & {*roles.wanted}:
-        eldest = np.fmax(kinship, outputs[VARIANCE.name][rows])
-    collapsed, is_lost = (health == COLLAPSED) | (ess == 0), eldest > _MOST_KINSHIP
+        eldest = np.fmax(coalescence, outputs[VARIANCE.name][steps])
+    collapsed, is_lost = (health == COLLAPSED) | (ess == 0), eldest > _MOST_COALESCENCE
     if collapsed.any():
         warn_of_collapse(place(int(collapsed.argmax())), collapsed)
     elif is_lost.any():
-        warn_of_few_ancestors(place(int(np.arange(len(ess))[rows][is_lost.argmax()])))
-    errors, is_known = {}, (health[rows] == SOUND) & ~is_lost
+        warn_of_few_ancestors(place(int(np.arange(len(ess))[steps][is_lost.argmax()])))
+    errors, is_known = {}, (health[steps] == SOUND) & ~is_lost
     worst = worst_so_far(roles, outputs) if roles.drifts and not roles.recovers else {}
-    is_scarce = roles.is_sifted and run.count < _FEW_TO_SIFT
+    is_scarce = roles.is_discrete and run.count < _FEW_IF_DISCRETE
     if is_scarce:
         worst = worst_so_far(roles, outputs)
-    caution = max(_caution(run, end) for end in ends)
+    inflation = max(_inflation(run, end) for end in ends)
     for name in roles.wanted:
         if (error := outputs.get(estimate_of(name, "stderr"))) is not None:
-            error = error * _widening(eldest if name in roles.constants else kinship, run.blocks)[:, None]
-            error = np.hypot(caution * error, _ROUNDING * outputs[estimate_of(name, "mean")])
+            error = error * _widening(eldest if name in roles.constants else coalescence, run.blocks)[:, None]
+            error = np.hypot(inflation * error, _ROUNDING * outputs[estimate_of(name, "mean")])
             if _is_counted(roles, name) or (is_scarce and roles.network.nodes[name].states):
                 # A state that no particle holds may still have about one particle's share.
-                error = np.hypot(error, 1 / ess[rows, None])
+                error = np.hypot(error, 1 / ess[steps, None])
             elif (widest := worst.get(estimate_of(name, "widest"))) is not None:
                 # A mode with a few particles' share may have been lost, when they were fewest and widest.
-                error = np.hypot(error, 3 * np.sqrt(widest) / np.fmax(worst[_FEWEST][rows, None], 1))
+                error = np.hypot(error, 3 * np.sqrt(widest) / np.fmax(worst[_FEWEST][steps, None], 1))
             errors[name] = np.where(is_known[:, None], error, np.inf)
     stderr = np.array(_error_of_loglik(run, ends))
-    facts = {"stderr": stderr, "ess": ess[rows], "collapsed": collapsed[rows] | is_lost}
+    facts = {"stderr": stderr, "ess": ess[steps], "collapsed": collapsed[steps] | is_lost}
     return Accuracy("estimated", facts, errors)
 
 
-def _caution(run: ParticleFilter, end: Progress) -> float:
+def _inflation(run: ParticleFilter, end: Progress) -> float:
     """The factor by which errors were measured to be understated where the weights have heavy tails.
 
     That is so near a creeping collapse, with few particles to sift, and with long lags.
     """
     roles = run.roles
-    if roles.is_sifted:
-        return max(math.sqrt(_FEW_TO_SIFT / 4 / run.count), 1)
+    if roles.is_discrete:
+        return max(math.sqrt(_FEW_IF_DISCRETE / 4 / run.count), 1)
     is_long = roles.drifts and any(roles.core[name] >= _LONG_LAG for name in roles.sampled)
-    return max(1 + 6 * max(float(end.state[NEAREST.name][0]) - 0.3, 0) ** 2, 1.5 if is_long else 1)
+    return max(1 + 6 * max(float(end.state[NEAREST_COLLAPSE.name][0]) - 0.3, 0) ** 2, 1.5 if is_long else 1)
 
 
-def _widening(kinship: np.ndarray, blocks: int) -> np.ndarray:
+def _widening(coalescence: np.ndarray, blocks: int) -> np.ndarray:
     """The factor by which the blocks' disagreement understates an error, since they share ancestors.
 
     Of the pairs with one ancestor, it sees those in one block. Relatives lie in runs of exponential length.
     """
-    runs = 2 / blocks / np.fmax(kinship, _ROUNDING)
+    runs = 2 / blocks / np.fmax(coalescence, _ROUNDING)
     return (1 + np.expm1(-runs) / runs) ** -0.5
 
 
@@ -110,5 +110,5 @@ def _error_of_loglik(run: ParticleFilter, ends: list[Progress]) -> float:
     is_known = loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)
     if not is_known:
         return math.inf
-    variance = sum(run.population.variance(end.state) * _caution(run, end) ** 2 for end in ends)
+    variance = sum(run.population.variance(end.state) * _inflation(run, end) ** 2 for end in ends)
     return math.hypot(math.sqrt(variance), variance / 2, _ROUNDING * loglik)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.kalman.ud_factors import less
+from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While
 
@@ -30,16 +30,16 @@ class Size(NamedTuple):
     blocks: int
 
     @classmethod
-    def holding(cls, particles: int, blocks: int, is_snug: bool) -> "Size":
+    def holding(cls, particles: int, blocks: int, is_tight: bool) -> "Size":
         """Few sizes serve all counts, until running takes so long that compiling does not matter.
 
         It `is_snug` where all the room is copied in every row.
         """
-        room = _FEW
-        while room < particles:
-            room *= 2 if is_snug or room >= _LARGE else 8
-        lanes = 4 if room == _FEW else 16
-        return cls(lanes, room // lanes, blocks)
+        capacity = _FEW
+        while capacity < particles:
+            capacity *= 2 if is_tight or capacity >= _LARGE else 8
+        lanes = 4 if capacity == _FEW else 16
+        return cls(lanes, capacity // lanes, blocks)
 
     @property
     def lane(self) -> Axis:

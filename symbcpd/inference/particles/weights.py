@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
-from symbcpd.inference.kalman.ud_factors import axes, equal, less
+from symbcpd.inference.kalman.ud_factors import axes
 from symbcpd.inference.particles.misses import extremes_of
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.propagate import (
     CHOICE,
     WEIGHT,
-    Row,
+    ParticleStep,
     choices,
     exponentials,
     lagged,
@@ -60,11 +61,13 @@ class Candidates:
     Where nothing is enumerated, those are the population's own stacks.
     """
 
-    def __init__(self, population: Population, row: int, shown: tuple[str, ...], grid: SamplingGrid) -> None:
+    def __init__(
+        self, population: Population, step: int, reported: tuple[str, ...], grid: SamplingGrid
+    ) -> None:
         self.population, self.roles, self.size = population, population.roles, population.size
         roles, size = self.roles, self.size
-        self.row = Row(roles, row, shown, TILE * size.lanes + batch_index(size.lane), grid)
-        self.block = self.row.block.sibling()
+        self.step = ParticleStep(roles, step, reported, TILE * size.lanes + batch_index(size.lane), grid)
+        self.block = self.step.block.sibling()
         self.choices = len(choices(roles))
         self.choice = CHOICE if roles.enumerated else sp.S.Zero
         """The counter of a loop over the choices."""
@@ -76,13 +79,15 @@ class Candidates:
             tensor: (size.lane,) for stack in population.values for tensor in stack.members
         }
         spans[WEIGHT] = (*population.summed, size.lane)
-        self._lift = Vmap(self.row.block.statements, [*self._summed, size.lane], spans)
+        self._lift = Vmap(self.step.block.statements, [*self._summed, size.lane], spans)
         self.stacks = [
             stack.widened("tried", self.choices) if roles.enumerated else stack for stack in population.stacks
         ]
-        self._shown = stacked("shown", size, {name: self._kind(name) for name in shown}, self.choices)
-        self._joint_odds = self.new("level", self._summed)
-        self.odds = self.new("odds") if self._summed else self._joint_odds
+        self._reported = stacked(
+            "reported", size, {name: self._kind(name) for name in reported}, self.choices
+        )
+        self._joint_weights = self.new("log weight", self._summed)
+        self.weights = self.new("weights") if self._summed else self._joint_weights
         self.outputs, self._joined = [INCREMENT, ESS, FAULT], dict[str, list[str]]()
         self._weigh(self._propagate())
 
@@ -100,7 +105,7 @@ class Candidates:
         return self._lift(tensor[_own_axes(tensor)])
 
     def _kind(self, name: str) -> _Kind:
-        node, (values, covariance) = self.roles.network.nodes[name], self.row.shown[name]
+        node, (values, covariance) = self.roles.network.nodes[name], self.step.reported[name]
         used = {axis for each in filter(None, (values, covariance)) for axis in axes_of(self._lifted(each))}
         summed = tuple(axis for axis in self._summed if axis in used)
         shape = (*values.shape, *(axis.size for axis in summed))
@@ -108,14 +113,14 @@ class Candidates:
 
     def _propagate(self) -> sp.Expr:
         """Run the row for every candidate. Gives the shift that brings their levels into range."""
-        block, lift, row = self.block, self._lift, self.row
+        block, lift, step = self.block, self._lift, self.step
         state = [(stack, tensor) for stack in self.population.stacks for tensor in stack.members]
         varying = {TILE.tensor, CHOICE.tensor, *(self._lifted(tensor).tensor for _, tensor in state)}
         for_all, own = split_invariant(lift.statements, varying)
         for_each, tried = split_invariant(own, {CHOICE.tensor})
         block.statements += for_all
-        fault = block.set(block.new("fault", (), integer=True), len(row.checks))
-        level, rank = lift(row.level), lift(row.rank)
+        fault = block.set(block.new("fault", (), integer=True), len(step.checks))
+        log_weight, rank = lift(step.log_weight), lift(step.rank)
         with sweep(block, self.size) as tile:
             for stack, tensor in state:
                 local = self._lifted(tensor)
@@ -124,51 +129,53 @@ class Candidates:
             tile.statements += for_each
             with self.each_choice(tile) as each:
                 each.statements += tried
-                each.set(self._joint_odds, level)
+                each.set(self._joint_weights, log_weight)
                 self._find_fault(each, fault)
                 self._store(each)
                 extremes = {
-                    (peak, at): tile.total((), where(less(-sp.oo, level), lift(probe), -sp.oo), "max", each)
-                    for peak, own in row.probes.items()
+                    (peak, at): tile.total(
+                        (), where(less(-sp.oo, log_weight), lift(probe), -sp.oo), "max", each
+                    )
+                    for peak, own in step.probes.items()
                     for at, probe in enumerate(own)
                 }
                 if rank.is_number:
-                    top = tile.total((), level, "max", each)
+                    top = tile.total((), log_weight, "max", each)
                 else:
                     ranks = each.set(self.new("rank", self._summed), rank)
-                    top = tile.total((), where(less(-sp.oo, level), rank, 0), "max", each)
+                    top = tile.total((), where(less(-sp.oo, log_weight), rank, 0), "max", each)
         block.set(FAULT[t], fault)
-        if row.sensors:
-            self.outputs.append(tensor := extremes_of(len(row.sensors)))
+        if step.sensors:
+            self.outputs.append(tensor := extremes_of(len(step.sensors)))
             block.set(tensor[(t, *_own_axes(tensor))], sp.nan)
             for place, extreme in extremes.items():
                 block.set(tensor[(t, *place)], extreme)
         for tensor in self.population.shared:
-            block.set(self._lifted(tensor), self._lifted(row.next[tensor]))
-        return shift_for(block, top if rank.is_number else self._outrank(ranks, top))
+            block.set(self._lifted(tensor), self._lifted(step.next[tensor]))
+        return shift_for(block, top if rank.is_number else self._keep_highest_rank(ranks, top))
 
-    def _outrank(self, ranks: Entry, highest: Entry) -> Entry:
+    def _keep_highest_rank(self, ranks: Entry, highest: Entry) -> Entry:
         """Give the level -oo to all that have fewer point masses than the `highest`. Gives the top level."""
-        level = self._joint_odds
+        log_weight = self._joint_weights
         with sweep(self.block, self.size) as tile, self.each_choice(tile) as each:
-            each.set(level, where(less(ranks, highest) & less(level, sp.oo), -sp.oo, level))
-            return tile.total((), level, "max", each)
+            each.set(log_weight, where(less(ranks, highest) & less(log_weight, sp.oo), -sp.oo, log_weight))
+            return tile.total((), log_weight, "max", each)
 
     def _find_fault(self, block: Block, fault: Entry) -> None:
-        lift, possible = self._lift, self._lift(self.row.possible)
-        with block.when(sp.Not(less(lift(self.row.level), sp.oo), evaluate=False)) as branch:
-            for at, check in enumerate(self.row.checks):
+        lift, possible = self._lift, self._lift(self.step.possible)
+        with block.when(sp.Not(less(lift(self.step.log_weight), sp.oo), evaluate=False)) as branch:
+            for at, check in enumerate(self.step.checks):
                 broken = branch.let("any", (), where(equal(possible, -sp.oo), 0, lift(check.broken)), "max")
                 branch.set(fault, where(less(0, broken) & less(at, fault), at, fault))
 
     def _store(self, block: Block) -> None:
         for stack in self.stacks[:-1]:
             for old in stack.members:
-                new = self.row.next[old]
+                new = self.step.next[old]
                 block.set(stack.member(old, _own_axes(new), self.choice), self._lifted(new))
-        for stack in self._shown:
+        for stack in self._reported:
             for name in stack.members:
-                (values, covariance), summed = self.row.shown[name], self._kind(name).summed
+                (values, covariance), summed = self.step.reported[name], self._kind(name).summed
                 block.set(
                     stack.member(name, (*_own_axes(values), *summed), self.choice), self._lifted(values)
                 )
@@ -186,13 +193,13 @@ class Candidates:
         """Turn the levels into odds, and sum those and the shown values by block."""
         block, size = self.block, self.size
         self.totals, squares = block.new("totals", (size.block,)), block.let("squares", (), 0)
-        sums = [block.new("sums", (*self._scope(stack), size.block)) for stack in self._shown]
+        sums = [block.new("sums", (*self._scope(stack), size.block)) for stack in self._reported]
         with counting(block, BLOCK, 0, size.blocks, size.blocks) as each_block:
             with sweep(each_block, size, BLOCK) as tile:
                 with self.each_choice(tile) as each:
                     self._exponentiate(each, shift)
-                    parts = [self._sum(tile, each, stack, self._value(stack)) for stack in self._shown]
-                every = self.odds.tensor[TILE, Axis("choice", self.choices), size.lane]
+                    parts = [self._sum(tile, each, stack, self._value(stack)) for stack in self._reported]
+                every = self.weights.tensor[TILE, Axis("choice", self.choices), size.lane]
                 own = tile.let("own", (size.lane,), every, "sum")
                 total, square = tile.total((), own), tile.total((), own**2)
             each_block.set(squares, squares + square)
@@ -202,20 +209,20 @@ class Candidates:
         self.ess = block.set(ESS[t], self.total**2 / squares)
         block.set(NORM[()], sp.log(self.total))
         block.set(INCREMENT[t], shift + NORM[()])
-        for stack, own_sums in zip(self._shown, sums, strict=True):
+        for stack, own_sums in zip(self._reported, sums, strict=True):
             self._estimate(stack, own_sums)
 
     def _exponentiate(self, block: Block, shift: sp.Expr) -> None:
         lanes = (*self._summed, self.size.lane)
-        level = weight = block.let("level", lanes, self._joint_odds - shift)
+        log_weight = weight = block.let("log weight", lanes, self._joint_weights - shift)
         states = tuple(map(axis_of, lagged(self.roles, self.roles.summed, 0)))
         if len(states) < len(self._summed):
-            odds, top = exponentials(block, level, (*states, self.size.lane))
-            weight = top + sp.log(block.let("odds", (*states, self.size.lane), odds, "sum"))
+            weights, top = exponentials(block, log_weight, (*states, self.size.lane))
+            weight = top + sp.log(block.let("weights", (*states, self.size.lane), weights, "sum"))
         block.set(self.stacks[-1].member(WEIGHT, states, self.choice), weight)
-        block.set(self._joint_odds, sp.exp(level))
+        block.set(self._joint_weights, sp.exp(log_weight))
         if self._summed:
-            block.set(self.odds, self._joint_odds, "sum")
+            block.set(self.weights, self._joint_weights, "sum")
 
     def _scope(self, stack: Stack) -> tuple[Axis, ...]:
         """The axes of a stack's estimates: the node, the lag, and the element or state."""
@@ -228,10 +235,12 @@ class Candidates:
         return where(equal(stack.tensor[index], i), 1, 0) if kind.is_finite else stack.tensor[index]
 
     def _sum(self, tile: TileSweep, block: Block, stack: Stack, value: sp.Expr, *more: Axis) -> Entry:
-        summed, odds = self._kind(stack.members[0]).summed, self.odds
+        summed, weights = self._kind(stack.members[0]).summed, self.weights
         if summed:
-            odds = block.let("odds", (*summed, self.size.lane), self._joint_odds, "sum")
-        return tile.total((*self._scope(stack), *more), where(less(0, odds), odds * value, 0), "sum", block)
+            weights = block.let("weights", (*summed, self.size.lane), self._joint_weights, "sum")
+        return tile.total(
+            (*self._scope(stack), *more), where(less(0, weights), weights * value, 0), "sum", block
+        )
 
     def _estimate(self, stack: Stack, sums: Entry) -> None:
         block, kind = self.block, self._kind(stack.members[0])
@@ -262,10 +271,10 @@ class Candidates:
     def derivation(self, outputs: Sequence[Tensor] = ()) -> StageDerivation:
         columns = [column_of(node) for node in self.roles.nodes if node.name in self.roles.observed]
         program = Program(
-            parameters=list(self.row.parameters),
+            parameters=list(self.step.parameters),
             inputs=[KEY, OFFSET, *columns, *self.population.state],
             body=[Scan(self.block.statements)],
             outputs=list(dict.fromkeys([*self.outputs, *self.population.state, *outputs])),
             name="particles",
         )
-        return StageDerivation(program, self.row, [check.fault for check in self.row.checks], self._joined)
+        return StageDerivation(program, self.step, [check.fault for check in self.step.checks], self._joined)

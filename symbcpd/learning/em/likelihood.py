@@ -104,7 +104,10 @@ class _Gaussian:
 
     def slopes(self, found: Arrays, problem: Any) -> Slopes:
         outputs = {output: found[name][None] for output, name in self._outputs.items()}
-        return ((self._positions[each.name], slope) for each, slope in gradient.slopes_of(problem, outputs))
+        return (
+            (self._positions[each.name], slope)
+            for each, slope in gradient.coefficient_gradients(problem, outputs)
+        )
 
 
 class Likelihood:

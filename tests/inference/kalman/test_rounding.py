@@ -33,13 +33,13 @@ def state_space(move, look, start, drift, noise):
 @pytest.fixture
 def precise_rows(monkeypatch):
     """The length of each sequence that runs in high precision."""
-    lengths, settled = [0], reruns._settled
+    lengths, settled = [0], reruns._converged
 
     def counted(program, numbers, inputs, rows, *bits):
         lengths.append(rows)
         return settled(program, numbers, inputs, rows, *bits)
 
-    monkeypatch.setattr(reruns, "_settled", counted)
+    monkeypatch.setattr(reruns, "_converged", counted)
     return lengths
 
 
@@ -202,7 +202,7 @@ def test_a_diffuse_start_needs_high_precision_only_in_the_first_rows(precise_row
     smoothed = kernel.smooth(data)["X"]
     assert (np.abs(paths.mean(axis=0) - smoothed.mean) < 0.25 * smoothed.sd).all()
     np.testing.assert_allclose(paths.std(axis=0), smoothed.sd, rtol=0.2)
-    monkeypatch.setattr(reruns.Checked, "_in_two", lambda *_: None)
+    monkeypatch.setattr(reruns.CheckedAttempt, "_precise_start", lambda *_: None)
     for found, whole in zip(in_two, results(), strict=True):
         np.testing.assert_allclose(found, whole, rtol=1e-9, atol=1e-11)
     assert max(precise_rows) >= 50
