@@ -12,11 +12,11 @@ from sympy.codegen.cfunctions import log1p
 from symbcpd.network.distributions.record import LOCATION, SPREAD, Condition, Family, Support, X, positive
 from symbcpd.network.distributions.saddle_point import log_gamma_density, log_poisson_mass
 from symbcpd.network.distributions.variates import Draws, log_concave_count, log_gamma_variate
-from symbcpd.symbolic.floats.stable_forms import Held, Log1pSquare, LogAddExp, XLogY
+from symbcpd.symbolic.floats.stable_forms import Held, Log1pSquare, LogAddExp, Ratio, XLogY, either
 
 _mean, _mu, _x0, _loc, _lo, _hi = sp.symbols("mean mu x0 loc a b", real=True)
 _sd, _s, _a, _b, _gamma, _nu = sp.symbols("sd s a b gamma nu", positive=True)
-_rate, _shape, _scale = sp.symbols("rate shape scale", positive=True)
+_rate, _shape, _scale, _xm, _alpha = sp.symbols("rate shape scale xm alpha", positive=True)
 _count_rate, _n, _p = sp.symbols("rate n p", nonnegative=True)
 _ZERO, _ONE, _HALF = sp.S.Zero, sp.S.One, sp.S.Half
 _LINE, _HALF_LINE = Support(), Support(_ZERO)
@@ -52,6 +52,11 @@ def _log_beta() -> sp.Expr:
 def _log_weibull() -> sp.Expr:
     power = exp(Held(XLogY(_shape, X) - _shape * log(_scale)))
     return log(_shape) + XLogY(_shape - 1, X) - _shape * log(_scale) - power
+
+
+def _log_ratio(x: sp.Expr, least: sp.Expr) -> sp.Expr:
+    """log(x / least) for x >= least, accurate where they are close and where their ratio overflows."""
+    return either(log1p(Ratio(x - least, least)), sp.Lt(x, 2 * least, evaluate=False), log(x) - log(least))
 
 
 def _log_binomial() -> sp.Expr:
@@ -211,6 +216,18 @@ _ENTRIES = (
             (_scale, _shape): (sp.EulerGamma - 1) / _scale,
             (_shape, _shape): (pi**2 / 6 + (1 - sp.EulerGamma) ** 2) / _shape**2,
         },
+    ),
+    Family(
+        "Pareto",
+        (_xm, _alpha),
+        _alpha * _xm**_alpha / X ** (_alpha + 1),
+        Support(_xm),
+        mean=sp.Piecewise((_alpha * _xm / (_alpha - 1), _alpha > 1), (oo, True)),
+        variance=sp.Piecewise((_alpha * _xm**2 / ((_alpha - 1) ** 2 * (_alpha - 2)), _alpha > 2), (oo, True)),
+        sample=lambda draws, _, xm, alpha: xm * exp(-log(draws.uniform()) / alpha),
+        stable_form=lambda: log(_alpha) - log(X) - _alpha * _log_ratio(X, _xm),
+        power_tails=True,
+        peak=(_xm, _xm / _alpha),
     ),
     Family(
         "Poisson",
