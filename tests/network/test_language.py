@@ -33,7 +33,7 @@ def test_supports_that_sympy_declares_wrongly():
 def test_a_family_may_bound_an_argument_strictly_from_above(monkeypatch):
     family = FAMILIES["Exponential"]
     below = Condition(sp.Lt(family.parameters[0], 1, evaluate=False), "rate", "under 1")
-    monkeypatch.setitem(FAMILIES, "Exponential", replace(family, further=(below,)))
+    monkeypatch.setitem(FAMILIES, "Exponential", replace(family, constraints=(below,)))
     assert read_distribution("Exponential(0.5)").mean == 2
     with pytest.raises(sc.ModelError, match="Make it under 1"):
         read_distribution("Exponential(1)")

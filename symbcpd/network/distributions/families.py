@@ -1,7 +1,7 @@
 """The table of scalar families. To add a family, add one entry here: every layer reads this table.
 
 `record.Family` says what each field means. A family that `sympy.stats` also has takes the same arguments in
-the same order. `tests/network/test_family_table.py` proves each entry's mean, variance and stable form from
+the same order. `tests/network/test_family_proofs.py` proves each entry's mean, variance and stable form from
 its density.
 """
 

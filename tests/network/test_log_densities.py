@@ -43,6 +43,7 @@ TRUTH = {
     "LogNormal": lambda x, m, s: -(((log(x) - m) / s) ** 2) / 2 - log(2 * pi * (s * x) ** 2) / 2,
     "Uniform": lambda x, a, b: -log(b - a),
     "Weibull": lambda x, s, k: log(k / s) + xlog(k - 1, x / s) - exp(k * log(x / s)),
+    "Pareto": lambda x, m, a: log(a / x) - a * log(x / m),
     "Poisson": lambda x, r: xlog(x, r) - r - lgamma(x + 1),
     "Binomial": lambda x, n, p: (
         lgamma(n + 1) - lgamma(x + 1) - lgamma(n - x + 1) + xlog(x, p) + xlog(n - x, 1 - p)
@@ -91,6 +92,9 @@ POINTS = {
     "Uniform": lambda: [(0, -s, s) for s in SIZES],
     "Weibull": lambda: [
         (x, s, k) for s in SIZES for k in (2.0**-20, 0.5, 1, 7) for x in (0, 1.3 * s, *SIZES)
+    ],
+    "Pareto": lambda: [
+        (x, m, a) for m in SIZES for a in SHAPES for x in (m, m * (1 + 2.0**-40), 1.9 * m, 3 * m, 2.0**1001)
     ],
     "Poisson": lambda: [(math.floor(x), r) for r in (0, *SHAPES) for x in (1, *around(r, math.sqrt(r)))],
     "Binomial": binomials,

@@ -1,0 +1,140 @@
+"""Every entry of the family table, through every layer. A new entry needs only its line in `SCIPY`."""
+
+import runpy
+
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from sympy import stats as sympy_stats
+
+import symbcpd as sc
+from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.reading import read_distribution
+from tests.export.running import run_c
+
+SCIPY = {
+    "Normal": (stats.norm, (1, 2)),
+    "Laplace": (stats.laplace, (1, 2)),
+    "Logistic": (stats.logistic, (1, 2)),
+    "Cauchy": (stats.cauchy, (1, 2)),
+    "StudentT": (stats.t, (4, 1, 2)),
+    "Exponential": (lambda rate: stats.expon(scale=1 / rate), (2,)),
+    "Gamma": (lambda shape, scale: stats.gamma(shape, scale=scale), (3, 2)),
+    "Beta": (stats.beta, (2, 3)),
+    "LogNormal": (lambda mu, sd: stats.lognorm(sd, scale=np.exp(mu)), (0.5, 0.75)),
+    "Uniform": (lambda a, b: stats.uniform(a, b - a), (-1, 3)),
+    "Weibull": (lambda scale, shape: stats.weibull_min(shape, scale=scale), (2, 1.5)),
+    "Pareto": (lambda xm, alpha: stats.pareto(alpha, scale=xm), (2, 3)),
+    "Poisson": (stats.poisson, (4,)),
+    "Binomial": (stats.binom, (12, 0.25)),
+}
+"""SciPy's distribution as a function of the family's arguments, and some arguments."""
+
+
+class Example:
+    """A node of one family. Each argument is a parameter, but for whole numbers such as Binomial's n."""
+
+    def __init__(self, name):
+        self.family = FAMILIES[name]
+        self.build, self.arguments = SCIPY[name]
+        whole = {each.relation.lhs for each in self.family.constraints if each.relation.rel_op == "=="}
+        self.free = [at for at, symbol in enumerate(self.family.parameters) if symbol not in whole]
+        self.values = np.array(self.arguments, float)[self.free]
+        self.names = [f"v{at}" for at in self.free]
+        self.data = self.scipy(self.values).rvs(200, random_state=1).astype(float)
+
+    def filled(self, values):
+        given = dict(zip(self.free, values, strict=True))
+        return [given.get(at, argument) for at, argument in enumerate(self.arguments)]
+
+    def text(self, values):
+        return f"{self.family.name}({', '.join(map(str, self.filled(values)))})"
+
+    def model(self, values):
+        parameters = dict(zip(self.names, values, strict=True))
+        return sc.Model.from_dict({"parameters": parameters, "nodes": {"Y": {"cpd": self.text(self.names)}}})
+
+    def scipy(self, values):
+        return self.build(*self.filled(values))
+
+    def log_density(self, values, x):
+        peer = self.scipy(values)
+        return peer.logpmf(x) if self.family.kind == "count" else peer.logpdf(x)
+
+    def loglik(self, values):
+        return self.log_density(values, self.data).sum()
+
+
+@pytest.fixture(params=FAMILIES)
+def example(request):
+    return Example(request.param)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_loglik_and_gradient(example, backend):
+    model, data = example.model(example.values), {"Y": example.data}
+    assert model.loglik(data, backend=backend) == pytest.approx(example.loglik(example.values), rel=1e-12)
+    steps = 1e-6 * np.eye(len(example.values))
+    expected = [
+        (example.loglik(example.values + h) - example.loglik(example.values - h)) / 2e-6 for h in steps
+    ]
+    gradient = model.gradient(data, backend=backend)
+    assert_allclose([gradient[name] for name in example.names], expected, rtol=1e-6, atol=1e-5)
+
+
+def test_sampling(example):
+    drawn = np.asarray(example.model(example.values).sample(4000, seed=0)["Y"])
+    peer = example.scipy(example.values)
+    points = peer.ppf(np.linspace(0.02, 0.98, 25))
+    # By the Dvoretzky-Kiefer-Wolfowitz inequality, a right sampler fails this at 1 seed in 600.
+    assert_allclose((drawn[:, None] <= points).mean(axis=0), peer.cdf(points), atol=0.03)
+
+
+def test_a_fit_reaches_the_maximum(example):
+    fit = example.model([None] * len(example.values)).fit({"Y": example.data}, seed=0)
+    found = np.array([float(fit.model.parameters[name]) for name in example.names])
+    with np.errstate(all="ignore"):
+        best = optimize.minimize(lambda values: -example.loglik(values), example.values, method="Nelder-Mead")
+    assert example.loglik(found) == pytest.approx(fit.loglik, rel=1e-9)
+    assert fit.loglik > -best.fun - 1e-3
+
+
+def test_kl(example):
+    p, q = example.values, example.values * 0.875
+    q = q if example.scipy(q).support()[1] >= example.scipy(p).support()[1] else example.values * 1.125
+    with np.errstate(invalid="ignore"):  # SciPy's Laplace log-density is -inf where the density underflows
+        expected = example.scipy(p).expect(
+            lambda x: np.nan_to_num(example.log_density(p, x) - example.log_density(q, x))
+        )
+    assert float(sc.kl(example.text(p), example.text(q), digits=12)) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_export_to_c(example, tmp_path):
+    example.model(example.values)["Y"].export("c", tmp_path)
+    main = f"""
+        y_cpd_model model;
+        double y = {float(example.data[0])!r}, value;
+        y_cpd_prepare(&model, &y_cpd_defaults);
+        y_cpd_log_density(&model, 1, &y, &value, NULL);
+        show(value);
+    """
+    expected = example.log_density(example.values, example.data[:1])
+    assert_allclose(run_c(tmp_path, "y_cpd", main), expected, rtol=1e-12)
+
+
+def test_export_to_numpy(example, tmp_path):
+    example.model(example.values)["Y"].export("numpy", tmp_path)
+    found = runpy.run_path(str(tmp_path / "y_cpd_numpy.py"))["log_density"]({"Y": example.data})
+    assert_allclose(found, example.log_density(example.values, example.data), rtol=1e-11)
+
+
+def test_a_variable_of_sympy_stats_keeps_its_meaning(example):
+    arguments = example.arguments[: len(example.arguments) - len(example.family.defaults)]
+    variable = getattr(sympy_stats, example.family.name)("Y", *map(sp.Rational, arguments))
+    x = sp.Rational(example.data[0])
+    found = read_distribution(variable)
+    assert found.family == example.family.name
+    assert float(found.density(x)) == pytest.approx(float(sympy_stats.density(variable)(x)), rel=1e-12)
