@@ -183,7 +183,7 @@ class _Deriver:
         if (key := chain.group[0].name) not in self._laws:
             with located(f"node {name!r}"):
                 self._laws[key] = self._law(chain)
-        axes, shape = out.index, chain.law.shape
+        axes, shape = out.index, chain.stationary.shape
         place = sum(axis * prod(shape[at + 1 :]) for at, axis in enumerate(axes))
         joint = block.let(
             "joint", axes, self._laws[key][place + Axis("rest", prod(shape[len(axes) :]))], "sum"
@@ -193,7 +193,7 @@ class _Deriver:
 
     def _law(self, chain: Chain) -> Tensor:
         """By squaring the moves, in which nothing is subtracted and no state need be known to recur."""
-        block, count = self.block, chain.law.size
+        block, count = self.block, chain.stationary.size
         if count > MAX_STATIONARY_STATES:
             raise LimitError(
                 f"exported code finds a stationary start for at most {MAX_STATIONARY_STATES} joint states, "
@@ -201,7 +201,7 @@ class _Deriver:
             )
         sizes = [len(node.coordinates) for node in chain.group]
         i, j, k, new = Axis("i", count), Axis("j", count), Axis("k", count), Axis("new", prod(sizes))
-        states = np.indices([*chain.law.shape, *sizes]).reshape(-1, count, new.size)
+        states = np.indices([*chain.stationary.shape, *sizes]).reshape(-1, count, new.size)
         place = constant(f"states with {chain.group[0].name}", states)
         chance = sp.S.One
         for node, axes in zip(chain.group, chain.axes, strict=True):

@@ -15,6 +15,11 @@ def closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) ->
     return found
 
 
+def ancestors(network: Network, names: Iterable[str]) -> set[str]:
+    """`names`, with all that they depend on at any lag."""
+    return closure(names, lambda name: (parent.name for parent in network.nodes[name].parents))
+
+
 def descendants(network: Network, names: Iterable[str]) -> set[str]:
     """`names`, with all that depends on them in any row."""
     children: dict[str, list[str]] = {name: [] for name in network.nodes}

@@ -4,10 +4,10 @@ import sympy as sp
 
 from symbcpd.symbolic.floats.stable_forms import either
 
-AGREES = sp.Rational(1, 2**43)
+RESIDUAL_TOLERANCE = sp.Rational(1, 2**43)
 """How far, relative to its terms, a value without noise may lie from its prediction: about 1e-13."""
 _SINGULAR = sp.Rational(1, 2**50)  # of its terms, a pivot that the rounding of the entries explains
-SPOILT = sp.Rational(1, 2**28)
+UNRELIABLE_PIVOT = sp.Rational(1, 2**28)
 """Of its terms, a pivot that has fewer than 7 digits left in doubles."""
 _INDEFINITE = sp.Rational(1, 2**40)
 
@@ -32,7 +32,7 @@ class Miss(_Remainder):
 
     @property
     def in_floats(self) -> sp.Expr:
-        return either(sp.S.Zero, self._is_under(AGREES), self.definition)
+        return either(sp.S.Zero, self._is_under(RESIDUAL_TOLERANCE), self.definition)
 
 
 class ConditionalVariance(_Remainder):
@@ -58,7 +58,7 @@ class CheckedPivot(ConditionalVariance):
 
     @property
     def in_floats(self) -> sp.Expr:
-        checked = either(sp.nan, self._is_under(SPOILT), self.definition)
+        checked = either(sp.nan, self._is_under(UNRELIABLE_PIVOT), self.definition)
         return self._or_zero(self._is_under(_SINGULAR), checked)
 
 

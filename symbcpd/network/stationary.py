@@ -11,6 +11,7 @@ import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 
 from symbcpd.errors import LimitError, ModelError, located
+from symbcpd.network.ancestry import ancestors
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
@@ -49,24 +50,15 @@ def cpd_at(network: Network, name: str, row: int, *, floats: bool = False) -> Cp
 def stationary_parameters(network: Network) -> set[str]:
     """The parameters whose values go into a stationary start."""
     started = (name for name, node in network.nodes.items() if node.initial == "stationary")
-    nodes = (network.nodes[each] for name in started for each in _ancestry(network, name))
+    nodes = (network.nodes[each] for each in ancestors(network, started))
     return {name for node in nodes if node.cpd for name in node.cpd.names if name in network.parameters}
-
-
-def _ancestry(network: Network, name: str) -> set[str]:
-    found, pending = set(), [name]
-    while pending:
-        if (current := pending.pop()) not in found:
-            found.add(current)
-            pending += [parent.name for parent in network.nodes[current].parents]
-    return found
 
 
 def _coupled(network: Network, name: str) -> list[Node]:
     """The nodes whose joint stationary distribution this node's start is taken from, in order."""
-    group = _ancestry(network, name)
+    group = ancestors(network, [name])
     others = [
-        _ancestry(network, n.name) for n in network.nodes.values() if n.initial == "stationary" and n.states
+        ancestors(network, [n.name]) for n in network.nodes.values() if n.initial == "stationary" and n.states
     ]
     while joining := [other for other in others if other & group and not other <= group]:
         group = group.union(*joining)
@@ -88,8 +80,9 @@ class Chain(NamedTuple):
     """Where each node's table has its axes, in a window followed by one more slice."""
     factors: list[np.ndarray]
     """Each node's table, laid out over those axes."""
-    moves: np.ndarray
-    law: np.ndarray
+    transitions: np.ndarray
+    """The transition matrix between windows."""
+    stationary: np.ndarray
     """The stationary distribution: one axis for each slice and node."""
 
 
@@ -113,7 +106,7 @@ def _stationary_table(network: Network, node: Node, row: int, floats: bool) -> T
 def start_entries(chain: Chain, name: str, row: int) -> np.ndarray:
     """A node's distribution in one of the first rows, given all that precedes it in the chain."""
     count = row * len(chain.group) + [node.name for node in chain.group].index(name) + 1
-    joint = chain.law.sum(axis=tuple(range(count, chain.law.ndim)))
+    joint = chain.stationary.sum(axis=tuple(range(count, chain.stationary.ndim)))
     totals = joint.sum(axis=-1, keepdims=True)
     # A row that is never reached gets any distribution at all.
     joint = np.where(totals == 0, np.array(Fraction(1), dtype=joint.dtype), joint)
@@ -148,16 +141,16 @@ def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
         table = np.expand_dims(table, tuple(range(table.ndim, len(axes))))
         factors.append(np.moveaxis(table, range(len(own)), own))
     step = np.broadcast_to(reduce(np.multiply, factors), sizes * (reach + 1)).reshape(count, -1)
-    moves = np.zeros((count, count), dtype=step.dtype)
+    transitions = np.zeros((count, count), dtype=step.dtype)
     following = (np.arange(step.size) % count).reshape(step.shape)
-    np.put_along_axis(moves, following, step, axis=1)
-    return Chain(group, places, factors, moves, _stationary(moves).reshape(sizes * reach))
+    np.put_along_axis(transitions, following, step, axis=1)
+    return Chain(group, places, factors, transitions, _stationary(transitions).reshape(sizes * reach))
 
 
-def _stationary(moves: np.ndarray) -> np.ndarray:
+def _stationary(transitions: np.ndarray) -> np.ndarray:
     """The stationary row, by Grassmann, Taksar and Heyman's method, in which nothing is subtracted."""
-    reaches = ((moves != 0) | np.eye(len(moves), dtype=bool)).astype(np.float32)
-    for _ in range(len(moves).bit_length()):
+    reaches = ((transitions != 0) | np.eye(len(transitions), dtype=bool)).astype(np.float32)
+    for _ in range(len(transitions).bit_length()):
         reaches = np.minimum(reaches @ reaches, 1)
     recurrent = np.flatnonzero(reaches.all(axis=0))
     if not len(recurrent):
@@ -165,12 +158,12 @@ def _stationary(moves: np.ndarray) -> np.ndarray:
             "the chain has more than one stationary distribution, since some states never reach others. "
             "Give `initial` as a CPD."
         )
-    matrix = moves[np.ix_(recurrent, recurrent)]
-    tidy = np.frompyfunc(_tidied, 1, 1) if moves.dtype == object else np.asarray
+    matrix = transitions[np.ix_(recurrent, recurrent)]
+    tidy = np.frompyfunc(_tidied, 1, 1) if transitions.dtype == object else np.asarray
     for last in range(len(matrix) - 1, 0, -1):
         matrix[:last, last] = tidy(matrix[:last, last] / matrix[last, :last].sum())
         matrix[:last, :last] += np.outer(matrix[:last, last], matrix[last, :last])
-    weights = np.zeros_like(moves[0])
+    weights = np.zeros_like(transitions[0])
     weights[recurrent[0]] = Fraction(1)
     for at in range(1, len(matrix)):
         weights[recurrent[at]] = weights[recurrent[:at]] @ matrix[:at, at]
@@ -180,12 +173,12 @@ def _stationary(moves: np.ndarray) -> np.ndarray:
 class Autoregression(NamedTuple):
     """A stationary Gaussian process, over a window of its last values with the newest first."""
 
-    move: sp.Matrix
-    """From one window to the next."""
-    level: sp.Matrix
-    """The mean of one value."""
-    window: sp.Matrix
-    """The covariance of a window."""
+    transition: sp.Matrix
+    """The companion matrix, which takes one window to the mean of the next."""
+    mean: sp.Matrix
+    """Of one value."""
+    covariance: sp.Matrix
+    """Of a whole window."""
 
 
 def autoregression_of(network: Network, name: str) -> Autoregression:

@@ -45,7 +45,7 @@ def through_start(chain: Chain, slopes: Slopes) -> Iterator[tuple[Node, np.ndarr
 
     Where p M = p, a change of M that keeps its rows' sums changes p by p dM (I - M + 1 p)^-1.
     """
-    law, count = chain.law, chain.law.size
+    law, count = chain.stationary, chain.stationary.size
     in_law = np.zeros(law.shape)
     for axis in range(law.ndim):
         row, at = divmod(axis, len(chain.group))
@@ -57,7 +57,9 @@ def through_start(chain: Chain, slopes: Slopes) -> Iterator[tuple[Node, np.ndarr
             in_law += np.where(totals == 0, 0, centred / totals).reshape(
                 joint.shape + (1,) * (law.ndim - axis - 1)
             )
-    worth = np.linalg.solve(np.eye(count) - chain.moves + law.ravel(), in_law.ravel()).reshape(law.shape)
+    worth = np.linalg.solve(np.eye(count) - chain.transitions + law.ravel(), in_law.ravel()).reshape(
+        law.shape
+    )
     padding = (1,) * len(chain.group)
     in_step = law.reshape(law.shape + padding) * worth.reshape(padding + law.shape)
     for at, (node, axes) in enumerate(zip(chain.group, chain.axes, strict=True)):

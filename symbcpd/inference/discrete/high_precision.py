@@ -22,7 +22,7 @@ from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.program import Program
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.distributions.base import Matrix
-from symbcpd.network.rounding import SPOILT
+from symbcpd.network.rounding import UNRELIABLE_PIVOT
 
 _BITS = 1024
 _GROWTH = 8
@@ -50,7 +50,7 @@ def hides_noise(problem: Problem) -> bool:
             continue
         rest = np.frompyfunc(gmpy2.mpq, 1, 1)(covariance)
         for at in range(len(rest)):
-            if 0 < rest[at, at] < gmpy2.mpq(SPOILT.p, SPOILT.q) * covariance[at, at]:
+            if 0 < rest[at, at] < gmpy2.mpq(UNRELIABLE_PIVOT.p, UNRELIABLE_PIVOT.q) * covariance[at, at]:
                 return True
             if rest[at, at] > 0:
                 rest = rest - np.outer(rest[at], rest[at]) / rest[at, at]

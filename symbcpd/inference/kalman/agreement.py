@@ -16,7 +16,7 @@ from symbcpd.inference.kalman.matrices import Shocks
 from symbcpd.inference.kalman.rounding import Means, terms_of
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter, View, axes, differs, identity, root
 from symbcpd.kernels.ir.program import Tensor, where
-from symbcpd.network.rounding import AGREES
+from symbcpd.network.rounding import RESIDUAL_TOLERANCE
 
 if TYPE_CHECKING:
     from symbcpd.inference.kalman.filtering import KalmanFilterWriter
@@ -67,7 +67,7 @@ class Agreement:
         step.set(joint[y, z], joint[y, z] + step.let("joint", (y, z), fresh[x, y] * fresh[x, z])[y, z])
         with step.count(m) as (each, at), each.when(differs(atom[at], 0)) as fixed:
             miss, column = fixed.let("miss", (), innovation[at])[()], fixed.let("column", (x,), joint[at, x])
-            is_off = less(AGREES**2 * column[at], miss**2) & differs(atom[at], 0)
+            is_off = less(RESIDUAL_TOLERANCE**2 * column[at], miss**2) & differs(atom[at], 0)
             if not forward.mode.trusts:
                 fixed.set(LOGLIK[()], where(is_off, -sp.oo, LOGLIK[()]))
             gain = fixed.let("gain", (x,), where(less(0, atom[at] * column[at]), column[x] / column[at], 0))

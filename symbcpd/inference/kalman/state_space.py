@@ -80,7 +80,7 @@ def _fill_stationary_starts(
     for node in (each for each in nodes if each.initial == "stationary"):
         process = autoregression_of(network, node.name)
         places = system.positions([(node.name, lag) for lag in range(node.reach)])
-        solved = list(process.level) * node.reach, process.window.tolist()
+        solved = list(process.mean) * node.reach, process.covariance.tolist()
         for tensor, part in zip(start_tensors(system.memory), solved, strict=True):
             formulas = coefficients[tensor.name].formulas.copy()
             formulas[np.ix_(*[places] * formulas.ndim)] = np.frompyfunc(lowered, 1, 1)(part)

@@ -35,7 +35,7 @@ from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.linear_gaussian import is_gaussian, rows_of
 from symbcpd.network.observations import Observations
-from symbcpd.network.rounding import AGREES
+from symbcpd.network.rounding import RESIDUAL_TOLERANCE
 
 MAX_CANDIDATES = 10**5
 _USUAL_COMPONENTS = 4
@@ -65,7 +65,7 @@ class Merger(NamedTuple):
 def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Known values that differ from `others` only by rounding become those, lest merging make a variance."""
     is_known = covs.diagonal(axis1=1, axis2=2) == 0
-    return np.where(is_known & (np.abs(means - others) <= float(AGREES) * errors), others, means)
+    return np.where(is_known & (np.abs(means - others) <= float(RESIDUAL_TOLERANCE) * errors), others, means)
 
 
 def _is_nearly_singular(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:

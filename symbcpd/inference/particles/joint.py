@@ -18,7 +18,7 @@ from symbcpd.network.distributions.base import Matrix
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Node
 from symbcpd.network.linear_gaussian import Terms, linear
-from symbcpd.network.rounding import AGREES, size_of_sum
+from symbcpd.network.rounding import RESIDUAL_TOLERANCE, size_of_sum
 from symbcpd.symbolic.floats.stable_forms import stable
 
 Symbols = Sequence[sp.Symbol]
@@ -173,7 +173,7 @@ class JointGaussian:
                 "gain", (self._i,), where(present, where(equal(self._i, k), 1, coefficient), 0)
             )
             self._move_rounding(k, gain, where(present, fresh, 0))
-        missed = less(AGREES**2 * error, innovation**2)
+        missed = less(RESIDUAL_TOLERANCE**2 * error, innovation**2)
         log_weight = where(
             equal(own, 0), where(missed, -sp.oo, 0), -(innovation**2 / own + sp.log(2 * sp.pi * own)) / 2
         )
