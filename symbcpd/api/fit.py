@@ -60,20 +60,20 @@ class Fit(Displayed):
         """The M-steps that were derived, by parameter. E sums over the data, weighted by the posterior."""
         return dict(self._estimate.updates)
 
-    def _by_name(self, cells: np.ndarray) -> dict[str, Any]:
-        terrain = self._estimate.terrain
-        tables, space = terrain.lifted.tables, terrain.space
+    def _by_name(self, point: np.ndarray) -> dict[str, Any]:
+        problem = self._estimate.problem
+        tables, space = problem.model.tables, problem.space
         return {
             ".".join(tables.get(name, [name])): array if array.ndim else array.item()
-            for name, array in space.cells.split(cells).items()
-            if space.free[space.cells.places[name]].any()
+            for name, array in space.vector.split(point).items()
+            if space.free[space.vector.places[name]].any()
         }
 
     @property
     def values(self) -> Mapping[str, Any]:
         """What was fitted: parameters by their names, and tables as "S.cpd", with NaN for their formulas."""
         found, network = self._by_name(self._estimate.point), self._estimate.network
-        for name, key in self._estimate.terrain.lifted.tables.values():
+        for name, key in self._estimate.problem.model.tables.values():
             for row in getattr(network.nodes[name], key).formula_rows:
                 found[f"{name}.{key}"][row] = np.nan
         return found
@@ -137,14 +137,14 @@ class Fit(Displayed):
 
 def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     """The model's layout, with what was fitted in place of what it held."""
-    lifted, network = estimate.terrain.lifted, estimate.network
-    for name, key in lifted.tables.values():
+    parameterised, network = estimate.problem.model, estimate.network
+    for name, key in parameterised.tables.values():
         entries = getattr(network.nodes[name], key).entries
         layout["nodes"][name][key] = plain(
             entries.reshape(-1, entries.shape[-1]) if entries.ndim > 1 else entries
         )
     for name, parameter in network.parameters.items():
-        if parameter is not lifted.original.parameters[name]:
+        if parameter is not parameterised.original.parameters[name]:
             declared, value = layout["parameters"][name], plain(parameter.value)
             layout["parameters"][name] = declared | {"value": value} if isinstance(declared, dict) else value
     return layout

@@ -15,15 +15,15 @@ from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.dispatch import Methods
-from symbcpd.learning.em.enumeration import nodes_to_fill
+from symbcpd.learning.em.enumeration import nodes_to_impute
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.notes import endless_notes, roughness_notes, unseen_rows, verdict
-from symbcpd.learning.optimise.ascent import Climb, climb
-from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, Summit, to_maximum
-from symbcpd.learning.optimise.monte_carlo_em import Simulation, Simulator
-from symbcpd.learning.optimise.objective import FitOptions, Objective, Terrain
+from symbcpd.learning.notes import convergence_notes, nonsmoothness_notes, rows_without_data, unbounded_notes
+from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
+from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, CheckedMaximum, checked_maximum
+from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator, MonteCarloEm
+from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
-from symbcpd.learning.optimise.thresholds import across_jumps
+from symbcpd.learning.optimise.thresholds import search_thresholds
 from symbcpd.learning.parallel import Workers
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -32,7 +32,7 @@ from symbcpd.progress import tracked
 _TRIAL_ITERATIONS = 15
 _FINALISTS = 4
 _ONE_STEP = 3  # entries in the history: the start, the step, and one that finds no more
-_MOST_RESTARTS, _FEWEST_RESTARTS = 32, 4
+_MAX_RESTARTS, _MIN_RESTARTS = 32, 4
 _ROWS_OF_RESTARTS = 200_000  # the default is as many restarts as make this many rows in all
 
 
@@ -48,56 +48,56 @@ class FittedNetwork:
     """What the user should know: spreads that collapsed, and rows that the data never reached."""
     starts: int
     point: np.ndarray = field(repr=False)
-    terrain: Terrain = field(repr=False)
+    problem: FitProblem = field(repr=False)
     errors: Callable[[], np.ndarray] | None = field(repr=False)
     """Gives each cell's standard error; None if the climb did not settle."""
 
     @property
     def updates(self) -> Mapping[sp.Expr, sp.Expr]:
         """The closed-form M-steps that were derived, by parameter."""
-        return self.terrain.maximiser.formulas if isinstance(self.terrain, Objective) else {}
+        return self.problem.m_step.formulas if isinstance(self.problem, Objective) else {}
 
 
 def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetwork:
     workers = Workers(options.executor)
-    terrain = _terrain(network, data, replace(options, executor=None))
-    if not terrain.space.free.any():
+    problem = _problem(network, data, replace(options, executor=None))
+    if not problem.space.free.any():
         raise ModelError("there is nothing to fit. Declare parameters, or leave some out of `fixed`.")
     rng = np.random.default_rng(options.seed)
-    restarts = _usual_restarts(terrain, data) if options.restarts is None else options.restarts
-    own = terrain.guesser.own(rng)
-    if options.restarts is None and (found := _in_one_step(terrain, data, own, options, workers)):
+    restarts = _usual_restarts(problem, data) if options.restarts is None else options.restarts
+    own = problem.initialiser.own(rng)
+    if options.restarts is None and (found := _in_one_step(problem, data, own, options, workers)):
         return found
-    points = [own, *(terrain.guesser.draw(rng) for _ in range(restarts))]
-    if isinstance(terrain, Objective) and terrain.parts:
-        return _exact(terrain, data, points, options, workers)
-    return _simulated(Simulation(terrain, data, options, rng), terrain, data, points, options)
+    points = [own, *(problem.initialiser.draw(rng) for _ in range(restarts))]
+    if isinstance(problem, Objective) and problem.parts:
+        return _exact(problem, data, points, options, workers)
+    return _estimated(MonteCarloEm(problem, data, options, rng), problem, data, points, options)
 
 
 def _in_one_step(
-    terrain: Terrain, data: Observations, start: np.ndarray, options: FitOptions, workers: Workers
+    problem: FitProblem, data: Observations, start: np.ndarray, options: FitOptions, workers: Workers
 ) -> FittedNetwork | None:
     """The fit, if nothing is unseen and one M-step reaches the maximum, which is then the only one.
 
     Values that need more steps, as a mean does that two spreads share, can have several.
     """
-    if not (isinstance(terrain, Objective) and _has_one_step(terrain)):
+    if not (isinstance(problem, Objective) and _has_one_step(problem)):
         return None
-    found = _exact(terrain, data, [start], options, workers)
+    found = _exact(problem, data, [start], options, workers)
     return found if len(found.history) <= _ONE_STEP else None
 
 
 def _has_one_step(objective: Objective) -> bool:
-    return objective.is_complete and objective.ends_by_em and len(objective.maximiser.regressions.blocks) <= 1
+    return objective.is_complete and objective.ends_by_em and len(objective.m_step.regressions.blocks) <= 1
 
 
-def _terrain(network: Network, data: Observations, options: FitOptions) -> Terrain:
+def _problem(network: Network, data: Observations, options: FitOptions) -> FitProblem:
     try:
         return Objective(network, data, options)
     except (NoExactRecursion, UnsummableMissingValue):
-        terrain = Terrain(network, data, options)
-    filled = nodes_to_fill(terrain.network_at(terrain.start), data, options.settings)
-    return terrain if filled is None else Objective(network, data, options, filled)
+        problem = FitProblem(network, data, options)
+    filled = nodes_to_impute(problem.network_at(problem.start), data, options.settings)
+    return problem if filled is None else Objective(network, data, options, filled)
 
 
 def _exact(
@@ -106,116 +106,114 @@ def _exact(
     """Workers share the data if it has several parts; else each gets all of it, and they share the starts."""
     parts, portable = objective.parts, replace(options, executor=None)
     if len(parts) == 1:
-        arguments = objective.lifted.original, data, portable, objective.filler.names
+        arguments = objective.model.original, data, portable, objective.imputer.names
         placed = workers.place(Objective, *arguments) if workers.is_remote else objective
-        best, endless = _best(objective, placed, points, options, workers)
+        best, unbounded = _best(objective, placed, points, options, workers)
     else:
         with ThreadPoolExecutor(options.settings.threads or os.cpu_count()) as threads:
             objective.hold(parts, Workers(threads) if options.executor is None else workers)
-            best, endless = _best(objective, objective, points, portable, Workers(None))
+            best, unbounded = _best(objective, objective, points, portable, Workers(None))
         objective.hold(parts, Workers(None))
     if best.history[-1] == -math.inf:
         _explain(objective, data, options)
     with np.errstate(all="ignore"):
         now = _restored(objective, best.point)
-        converged, notes = verdict(objective, now.point, best, unseen_rows(objective, now))
+        converged, notes = convergence_notes(objective, now.point, best, rows_without_data(objective, now))
         notes += (
-            *endless_notes(objective, endless),
-            *(roughness_notes(objective, now.point) if converged else ()),
+            *unbounded_notes(objective, unbounded),
+            *(nonsmoothness_notes(objective, now.point) if converged else ()),
         )
-    errors = partial(standard_errors, objective, now.point, endless) if converged else None
-    network, converged = objective.network_at(now.point), converged and not endless
+    errors = partial(standard_errors, objective, now.point, unbounded) if converged else None
+    network, converged = objective.network_at(now.point), converged and not unbounded
     return FittedNetwork(
         network, now.loglik, None, best.history, converged, notes, len(points), now.point, objective, errors
     )
 
 
-def _simulated(
-    simulation: Simulation,
-    terrain: Terrain,
+def _estimated(
+    monte_carlo: MonteCarloEm,
+    problem: FitProblem,
     data: Observations,
     points: list[np.ndarray],
     options: FitOptions,
 ) -> FittedNetwork:
-    best, unseen = simulation(points), []
+    best, unseen = monte_carlo(points), []
     if best.history[-1] == -math.inf:
-        _explain(terrain, data, options)
-    if isinstance(terrain, Objective) and terrain.parts:
+        _explain(problem, data, options)
+    if isinstance(problem, Objective) and problem.parts:
         with np.errstate(all="ignore"):
-            now = terrain(best.point)
-            unseen = unseen_rows(terrain, now) if now.objective > -math.inf else []
-    converged, notes = verdict(terrain, best.point, best, unseen)
-    network = terrain.network_at(best.point)
-    loglik, stderr = simulation.final_loglik(network)
+            now = problem(best.point)
+            unseen = rows_without_data(problem, now) if now.objective > -math.inf else []
+    converged, notes = convergence_notes(problem, best.point, best, unseen)
+    network = problem.network_at(best.point)
+    loglik, stderr = monte_carlo.final_loglik(network)
     errors = best.errors if converged else None
     if isinstance(errors, partial) and errors.func is standard_errors:  # and not from fitted quadratics
-        notes += tuple(roughness_notes(*errors.args))
-    if errors and best.endless:
-        notes += tuple(endless_notes(terrain, best.endless))
-        converged, errors = False, partial(_without, errors, best.endless)
+        notes += tuple(nonsmoothness_notes(*errors.args))
+    if errors and best.unbounded:
+        notes += tuple(unbounded_notes(problem, best.unbounded))
+        converged, errors = False, partial(_without, errors, best.unbounded)
     return FittedNetwork(
-        network, loglik, stderr, best.history, converged, notes, len(points), best.point, terrain, errors
+        network, loglik, stderr, best.history, converged, notes, len(points), best.point, problem, errors
     )
 
 
-def _without(errors: Callable[[], np.ndarray], cells: Sequence[int]) -> np.ndarray:
+def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.ndarray:
     found = errors()
-    found[list(cells)] = np.nan
+    found[list(indices)] = np.nan
     return found
 
 
 def _best(
     objective: Objective, placed: Any, points: list[np.ndarray], options: FitOptions, workers: Workers
-) -> Summit:
+) -> CheckedMaximum:
     """Climb a little from each point, and then all the way from the first and the most promising others."""
 
-    def climbs(starts: list[np.ndarray], iterations: int, stage: str) -> list[Climb]:
+    def runs(starts: list[np.ndarray], iterations: int, stage: str) -> list[OptimiserRun]:
         if len(starts) == 1 and options.executor is None:
             return [
-                climb(
+                maximise(
                     objective, starts[0], iterations, options.tolerance, partial(tracked, description=stage)
                 )
             ]
         calls = [(placed, start, iterations, options.tolerance) for start in starts]
-        return list(tracked(workers.map(climb, calls), stage, len(calls)))
+        return list(tracked(workers.map(maximise, calls), stage, len(calls)))
 
-    def merit(found: Climb) -> tuple[bool, float]:
+    def merit(found: OptimiserRun) -> tuple[bool, float]:
         is_sound = found.history[-1] > -math.inf and not objective.space.collapsed(found.point).any()
         return is_sound, found.history[-1]
 
     if len(points) > _FINALISTS + 1 and options.iterations > _TRIAL_ITERATIONS:
-        trials = climbs(points[1:], _TRIAL_ITERATIONS, "Trying starts")
+        trials = runs(points[1:], _TRIAL_ITERATIONS, "Trying starts")
         ranked = sorted(range(len(trials)), key=lambda at: merit(trials[at]), reverse=True)
         points = [points[0], *(points[1 + at] for at in ranked[:_FINALISTS])]
     own, *others = (
-        across_jumps(objective, each, options) for each in climbs(points, options.iterations, "Fitting")
+        search_thresholds(objective, each, options) for each in runs(points, options.iterations, "Fitting")
     )
     best = max([own, *others], key=merit)
     # Where the model's own values lead to the same maximum, their states keep their meanings.
-    is_level = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM
-    best = own if is_level else best
+    is_tied = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM
+    best = own if is_tied else best
     is_solved = _has_one_step(objective) and len(best.history) <= _ONE_STEP
-    return Summit(best, []) if is_solved else to_maximum(objective, best, options)
+    return CheckedMaximum(best, []) if is_solved else checked_maximum(objective, best, options)
 
 
-def _usual_restarts(terrain: Terrain, data: Observations) -> int:
-    if not (isinstance(terrain, Objective) and terrain.parts):
-        return _FEWEST_RESTARTS
-    lifted, rows = terrain.lifted, sum(part.data.rows for part in terrain.parts)
-    hides_states = any(
-        node.states and name not in data.columns for name, node in lifted.network.nodes.items()
-    )
-    most = _FEWEST_RESTARTS if terrain.has_gaussians and not hides_states else _MOST_RESTARTS
-    return min(max(_ROWS_OF_RESTARTS // rows, _FEWEST_RESTARTS), most)
+def _usual_restarts(problem: FitProblem, data: Observations) -> int:
+    if not (isinstance(problem, Objective) and problem.parts):
+        return _MIN_RESTARTS
+    model, rows = problem.model, sum(part.data.rows for part in problem.parts)
+    hides_states = any(node.states and name not in data.columns for name, node in model.network.nodes.items())
+    most = _MIN_RESTARTS if problem.has_gaussians and not hides_states else _MAX_RESTARTS
+    return min(max(_ROWS_OF_RESTARTS // rows, _MIN_RESTARTS), most)
 
 
-def _explain(terrain: Terrain, data: Observations, options: FitOptions) -> NoReturn:
+def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> NoReturn:
     """Raise what inference says of the model's own start, which names the row at fault."""
-    network = terrain.network_at(terrain.start)
+    network = problem.network_at(problem.start)
     try:
         Methods(network, options.settings)(tuple(data.columns), False, data.incomplete).gradient(data)
     except (NoExactRecursion, UnsummableMissingValue):
-        Simulator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
+        LikelihoodEstimator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(
         "the data has no finite log-likelihood at any start. Give the parameters values that suit it."
     )
@@ -224,5 +222,5 @@ def _explain(terrain: Terrain, data: Observations, options: FitOptions) -> NoRet
 def _restored(objective: Objective, point: np.ndarray) -> LikelihoodValue:
     """What the data says nothing of goes back to the model's own values, whichever start won."""
     now = objective(point)
-    restored = objective(np.where(objective.idle(now), objective.start, point))
+    restored = objective(np.where(objective.uninformed(now), objective.start, point))
     return restored if restored.objective >= now.objective else now

@@ -189,7 +189,7 @@ def test_an_estimated_fit_names_a_value_that_grows_without_bound(hidden):
 
 
 def test_an_estimated_fit_of_too_many_values_does_not_claim_a_maximum(monkeypatch):
-    monkeypatch.setattr("symbcpd.learning.optimise.monte_carlo_em.MAX_CLIMBED", 0)
+    monkeypatch.setattr("symbcpd.learning.optimise.monte_carlo_em.MAX_SURFACE_SCALARS", 0)
     hidden = {"parents": ["H[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(H[t-1]/2, 1)"}
     with pytest.warns(sc.ModelWarning, match="lost in the noise"):
         fit = _counts_over_a_hidden_level(2, 0, hidden).fit({"Y": COUNTS}, restarts=0)

@@ -65,7 +65,7 @@ def test_counts_by_subtraction_equal_plain_ones():
     columns = tuple(rng.binomial(size - 1, 0.7, 500) for size in sizes)
     variables = tuple(Variable(f"V{at}", "finite", tuple(range(size))) for at, size in enumerate(sizes))
     folds = rng.integers(5, size=500)
-    counter = counts.Counter(CompleteData(variables, columns, 5), folds)
+    counter = counts.ContingencyCounter(CompleteData(variables, columns, 5), folds)
     for family in [(3,), (3, 0), (0, 3), (4, 3, 0), (1, 2), (2,), (2, 4)]:
         expected = [np.zeros((5, *(sizes[at] for at in family), sizes[other])) for other in counter.variables]
         for table, other in zip(expected, counter.variables, strict=True):

@@ -29,7 +29,7 @@ def test_a_tilted_peak_in_odd_units_from_far_away(size, noise):
         last = climbed(lambda x, w=whiten: -((w @ x) ** 2).sum() / 2, 20 * sds, sds / 30, noise, seed)
         assert last.converged
         assert ((whiten @ last.centre) ** 2).sum() / 2 < 0.01 + 0.1 * noise
-        assert np.linalg.norm(last.firm, axis=1) == pytest.approx(sds, rel=0.3)
+        assert np.linalg.norm(last.curved, axis=1) == pytest.approx(sds, rel=0.3)
 
 
 def test_a_wall_and_a_direction_that_does_not_matter():
@@ -38,5 +38,5 @@ def test_a_wall_and_a_direction_that_does_not_matter():
 
     last = climbed(function, [0.05, 0], [1, 0.1], 0.1, 0, widest=0.7)
     assert last.converged and last.centre[0] == pytest.approx(1, abs=0.05)
-    assert last.firm.shape == last.flat.shape == (2, 1)
-    assert abs(last.firm[0, 0]) == pytest.approx(20**-0.5, rel=0.15)
+    assert last.curved.shape == last.flat.shape == (2, 1)
+    assert abs(last.curved[0, 0]) == pytest.approx(20**-0.5, rel=0.15)

@@ -131,7 +131,7 @@ class ElementCpd:
         parts = (part for form, _ in self._forms for _, part in components_of(form.distribution))
         self.has_density = any(part.family == "Density" for part in parts)
         self.has_one_peak = not (self._finite or "Mixture" in self.families or self.has_density)
-        self.is_certain = self.families == {"Normal"} and all(
+        self.is_deterministic = self.families == {"Normal"} and all(
             (spread := form.distribution.args[1]) == 0 or (spread in slots and not slots[spread].floats.any())
             for form, slots in self._forms
         )
@@ -186,8 +186,8 @@ class ElementCpd:
                     continue
                 parts = risky_parts(form.formulas, frozenset(x for x in values if axis in values[x].axes))
                 parts = tuple(each for each in parts if each.free_symbols <= symbols)
-                level = form["formula"] if has_value else sp.S.Zero
-                if parts and (found := PanelFormulas(values, axis).hiding(parts, level)) is not None:
+                log_density = form["formula"] if has_value else sp.S.Zero
+                if parts and (found := PanelFormulas(values, axis).hiding(parts, log_density)) is not None:
                     yield axis, found
 
     def moments(self, read: Read) -> tuple[GridTable, GridTable]:

@@ -4,14 +4,14 @@ import numpy as np
 
 from symbcpd.inference.core.results import Accuracy, MeanCov
 from symbcpd.inference.core.runtime import Arrays
-from symbcpd.inference.grid.scheme import Scheme
-from symbcpd.inference.grid.stretches import Stretch
+from symbcpd.inference.grid.scheme import GridModel
+from symbcpd.inference.grid.stretches import FilterSegment
 from symbcpd.inference.grid.tables import GAUSS, KRONROD, GridTable, finite_max
 from symbcpd.inference.particles.weights import estimate_of
 
 DISCREPANCY = "discrepancy"
 """The largest difference between the two rules in a step: of a probability, or of a mean over its sd."""
-SHARE = "share in doubt"
+ERROR_SHARE = "share in doubt"
 """Of the probability of the data so far."""
 
 UNKNOWN = 0.05
@@ -21,9 +21,9 @@ _SDS_TO_AN_END = 10
 _ROUNDING = 2.0**-40
 
 
-def estimates_of(scheme: Scheme, stretch: Stretch, logs: np.ndarray, rows: slice = slice(None)) -> Arrays:
+def estimates_of(model: GridModel, segment: FilterSegment, logs: np.ndarray, rows: slice = slice(None)) -> Arrays:
     """For those `rows` of the stretch, given their joint distribution by both rules, not normalised."""
-    axes, count = stretch.joint.axes[1:], logs.shape[1]
+    axes, count = segment.joint.axes[1:], logs.shape[1]
     logs = logs[: GAUSS + 1].reshape(GAUSS + 1, count, -1)
     masses = np.exp(logs - finite_max(logs, 2))
     masses /= masses.sum(axis=2, keepdims=True)
@@ -37,9 +37,9 @@ def estimates_of(scheme: Scheme, stretch: Stretch, logs: np.ndarray, rows: slice
             values = np.where(masses[KRONROD] > 0, values, 0)
         return np.vecdot(masses[rules], values)
 
-    for name in scheme.roles.wanted:
-        node = scheme.network.nodes[name]
-        leaves = [stretch.shown[name, at] for at in range(node.size or 1)]
+    for name in model.roles.wanted:
+        node = model.network.nodes[name]
+        leaves = [segment.wanted[name, at] for at in range(node.size or 1)]
         values = [flat(leaf.mean) for leaf in leaves]
         if node.states:
             values = [values[0] == state for state in range(len(node.states))]
@@ -65,17 +65,17 @@ def pooled(discrepancies: np.ndarray) -> np.ndarray:
 
 
 def results_of(
-    scheme: Scheme, outputs: Arrays, loglik: float, stderr: float
+    model: GridModel, outputs: Arrays, loglik: float, stderr: float
 ) -> tuple[dict[str, np.ndarray | MeanCov], Accuracy]:
     nodes: dict[str, np.ndarray | MeanCov] = {}
     errors = {}
-    for name in scheme.roles.wanted:
+    for name in model.roles.wanted:
         mean, scale = outputs[estimate_of(name, "mean")], outputs[estimate_of(name, "scale")]
-        is_finite = bool(scheme.network.nodes[name].states)
+        is_finite = bool(model.network.nodes[name].states)
         nodes[name] = mean if is_finite else MeanCov(mean, outputs[estimate_of(name, "cov")])
-        relative = outputs[DISCREPANCY] + outputs[SHARE] * (1 if is_finite else _SDS_TO_AN_END)
+        relative = outputs[DISCREPANCY] + outputs[ERROR_SHARE] * (1 if is_finite else _SDS_TO_AN_END)
         error = (relative[:, None] + _ROUNDING) * scale + _ROUNDING * np.abs(mean)
-        is_known = np.maximum(outputs[DISCREPANCY], outputs[SHARE]) < UNKNOWN
+        is_known = np.maximum(outputs[DISCREPANCY], outputs[ERROR_SHARE]) < UNKNOWN
         errors[name] = np.where(is_known[:, None] & (error < np.inf), error, np.inf)
     facts = {"stderr": np.array(stderr + _ROUNDING * abs(loglik))}
     return nodes, Accuracy("estimated", facts, errors)

@@ -19,8 +19,8 @@ from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import Enclosure
 
 _MONOTONE = (sp.Add, sp.Mul, sp.exp, sp.log, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.sinh, sp.asinh)
-_MOST_RATIO = 4  # of the enclosed range to that at the nodes
-_MOST_LOOSE_RATIO = 1e4  # where a value occurs twice, so that the bounds are not tight
+_MAX_RATIO = 4  # of the enclosed range to that at the nodes
+_MAX_LOOSE_RATIO = 1e4  # where a value occurs twice, so that the bounds are not tight
 _ROUNDING = 1e-9
 _INSET = 1e-9  # of a panel, so that a jump at its very edge does not count
 
@@ -82,8 +82,8 @@ class PanelFormulas:
                 boxes[symbol] = Enclosure.between(*ends, at)
         self._at_nodes, self._on_boxes = EnclosureEvaluator(at_nodes), EnclosureEvaluator(boxes)
 
-    def hiding(self, parts: tuple[sp.Expr, ...], level: sp.Expr) -> GridTable | None:
-        """Where some of the `parts` hides a feature, an upper bound of `level`; elsewhere -inf."""
+    def hiding(self, parts: tuple[sp.Expr, ...], log_density: sp.Expr) -> GridTable | None:
+        """Where some of the `parts` hides a feature, an upper bound of `log_density`; elsewhere -inf."""
         hides = np.False_
         for part in parts:
             with suppress(LimitError):  # a function that has no interval rule
@@ -91,7 +91,7 @@ class PanelFormulas:
                 inner, whole = (np.atleast_1d(bounds.hi - bounds.lo)[..., at] for at in (0, -1))
                 seen = np.atleast_1d(seen)
                 is_tight = sum(_occurrences(part, each) for each in self._moving) == 1
-                ratio = _MOST_RATIO if is_tight else _MOST_LOOSE_RATIO
+                ratio = _MAX_RATIO if is_tight else _MAX_LOOSE_RATIO
                 allowed = ratio * np.ptp(seen, axis=-1) + _ROUNDING * np.abs(seen[..., 0]) + 1e-300
                 # A pole is not narrow: it shows at the nodes round it.
                 hides = hides | ((inner > allowed) & (whole < np.inf))
@@ -99,7 +99,7 @@ class PanelFormulas:
             return None
         top: Any = np.inf
         with suppress(LimitError):
-            top = np.atleast_1d(self._on_boxes(level).hi)[..., 0]
+            top = np.atleast_1d(self._on_boxes(log_density).hi)[..., 0]
         logs = np.repeat(np.where(hides, np.minimum(top, 700), -np.inf), ORDER, axis=-1)
         return GridTable(self._axes, np.broadcast_to(logs, [axis.size for axis in self._axes]))
 

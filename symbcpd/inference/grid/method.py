@@ -10,8 +10,8 @@ from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.grid.estimates import results_of
-from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
-from symbcpd.inference.grid.sweep import GridFilter, Tally
+from symbcpd.inference.grid.scheme import MAX_NUMBERS, GridModel
+from symbcpd.inference.grid.sweep import GridFilter, RunningTotals
 from symbcpd.inference.grid.tables import Contractor, NoGrid
 from symbcpd.inference.particles.method import ApproximateMethod
 from symbcpd.inference.particles.rao_blackwell import Roles
@@ -25,22 +25,22 @@ _WORK, _WORK_A_STEP = 3e9, 1e6  # in entries of tables: about half a minute, and
 class GridMethod(ApproximateMethod):
     """For one choice of observed nodes, and of those with gaps.
 
-    It gives up after `patience` times the work that the default allows.
+    It gives up after `work_limit` times the work that the default allows.
     """
 
     name = "grid"
 
     def __init__(
-        self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str], patience: float
+        self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str], work_limit: float
     ) -> None:
         super().__init__(network, observed, incomplete)
-        self._patience, self._memo = patience, Memo()
+        self._work_limit, self._memo = work_limit, Memo()
 
-    def _scheme(self, wanted: tuple[str, ...]) -> Scheme:
-        scheme = Scheme(Roles(self.network, self.observed, self.incomplete, wanted))
-        if scheme.numbers > MOST_NUMBERS:
-            raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
-        return scheme
+    def _model(self, wanted: tuple[str, ...]) -> GridModel:
+        model = GridModel(Roles(self.network, self.observed, self.incomplete, wanted))
+        if model.numbers > MAX_NUMBERS:
+            raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
+        return model
 
     def _answer(
         self,
@@ -50,26 +50,30 @@ class GridMethod(ApproximateMethod):
         place: Place | None = None,
         rows: Any = slice(None),
     ) -> Answer:
-        scheme = self._memo(self._scheme, wanted)
-        contract = Contractor(self._patience * _WORK / 3, self._patience * (_WORK_A_STEP + _WORK / data.rows))
-        cells, parts, loglik, stderr, start = scheme.cells(data.columns), [], 0.0, 0.0, 0
-        done: dict[Any, tuple[Tally, Arrays]] = {}  # short sequences of counts or states often repeat
+        model = self._memo(self._model, wanted)
+        contract = Contractor(
+            self._work_limit * _WORK / 3, self._work_limit * (_WORK_A_STEP + _WORK / data.rows)
+        )
+        columns, parts, loglik, stderr, start = model.by_element(data.columns), [], 0.0, 0.0, 0
+        done: dict[Any, tuple[RunningTotals, Arrays]] = {}  # short sequences of counts or states often repeat
         for length in data.lengths.tolist():
-            own = {element: cell[start : start + length] for element, cell in cells.items()}
-            if (key := (length, *(cell.tobytes() for cell in own.values()))) not in done:
-                sweep = GridFilter(scheme, contract, keeps=lag != 0)
+            own = {element: column[start : start + length] for element, column in columns.items()}
+            if (key := (length, *(column.tobytes() for column in own.values()))) not in done:
+                grid_filter = GridFilter(model, contract, keeps=lag != 0)
                 with np.errstate(all="ignore"):
-                    _take(sweep, own, length, lambda row, start=start: (place or data.place)(start + row))  # type: ignore[misc]
-                    done[key] = sweep.tally, sweep.smoothed(lag) if wanted else {}
-            tally, part = done[key]
+                    _take(
+                        grid_filter, own, length, lambda row, start=start: (place or data.place)(start + row)
+                    )  # type: ignore[misc]
+                    done[key] = grid_filter.totals, grid_filter.smoothed(lag) if wanted else {}
+            totals, part = done[key]
             parts.append(part)
-            loglik, stderr, start = loglik + tally.loglik, stderr + tally.stderr, start + length
+            loglik, stderr, start = loglik + totals.loglik, stderr + totals.stderr, start + length
         outputs = {name: output[rows] for name, output in joined(parts).items()} if wanted else {}
-        return self.answer(scheme, outputs, loglik, stderr)
+        return self.answer(model, outputs, loglik, stderr)
 
-    def answer(self, scheme: Scheme, outputs: Arrays, loglik: float, stderr: float) -> Answer:
+    def answer(self, model: GridModel, outputs: Arrays, loglik: float, stderr: float) -> Answer:
         with np.errstate(all="ignore"):
-            nodes, accuracy = results_of(scheme, outputs, loglik, stderr)
+            nodes, accuracy = results_of(model, outputs, loglik, stderr)
         return Answer(float(loglik), nodes, self._withheld, accuracy)
 
     def loglik(self, data: Observations) -> Answer:
@@ -86,50 +90,54 @@ class GridMethod(ApproximateMethod):
         return self._answer(extended, self._unknown(self._measured), 0, place, ahead)
 
     def stream(self, lag: int) -> "GridStream":
-        scheme = self._memo(self._scheme, self._unknown(frozenset()))
-        if not scheme.can_stream:
+        model = self._memo(self._model, self._unknown(frozenset()))
+        if not model.can_stream:
             raise NoGrid("a stream would have to keep all its rows, or to hide too many numbers")
-        return GridStream(self, scheme, lag)
+        return GridStream(self, model, lag)
 
     def describe(self) -> Description:
-        scheme = self._memo(self._scheme, self.wanted(None))
+        model = self._memo(self._model, self.wanted(None))
 
         def names(chosen: Callable[[Any], Any]) -> str:
-            return ", ".join(dict.fromkeys(each.element[0] for each in scheme.hidden if chosen(each)))
+            return ", ".join(dict.fromkeys(each.element[0] for each in model.hidden if chosen(each)))
 
         facts = {
             "method": f"{self.name} (estimated), with 15 Gauss-Kronrod nodes in each panel",
             "observed": ", ".join(self.observed),
-            "on the grid": names(scheme.gridded.__contains__),
-            "computed": names(lambda each: each.is_certain),
+            "on the grid": names(model.gridded.__contains__),
+            "computed": names(lambda each: each.is_deterministic),
             "summed out": names(lambda each: each.variable.states),
             "panels": "follow the mass; steps share them where they can"
-            if scheme.is_homogeneous
+            if model.is_homogeneous
             else "follow the mass",
         }
         return Description(listing(facts, Settings("numpy")))
 
 
-def _take(sweep: GridFilter, cells: Any, rows: int, place: Place, is_whole: bool = True) -> None:
+def _take(grid_filter: GridFilter, columns: Any, rows: int, place: Place, is_whole: bool = True) -> None:
     try:
-        sweep.take(cells, rows, is_whole)
+        grid_filter.take(columns, rows, is_whole)
     except NoGrid as error:
-        error.args = (f"{place(max(sweep.belief.row, 0))}: {error}",)
+        error.args = (f"{place(max(grid_filter.belief.row, 0))}: {error}",)
         raise
 
 
 class GridStream:
-    def __init__(self, method: GridMethod, scheme: Scheme, lag: int) -> None:
+    def __init__(self, method: GridMethod, model: GridModel, lag: int) -> None:
         self._method, self._lag = method, lag
-        self._sweep = GridFilter(scheme, Contractor(), keeps=lag > 0)
+        self._filter = GridFilter(model, Contractor(), keeps=lag > 0)
 
     def update(self, data: Observations) -> Answer:
         """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
-        sweep, first = self._sweep.copy(), max(self._sweep.rows - self._lag, 0)
-        cells = {element: cell.copy() for element, cell in sweep.scheme.cells(data.columns).items()}
+        grid_filter, first = self._filter.copy(), max(self._filter.rows - self._lag, 0)
+        columns = {
+            element: column.copy() for element, column in grid_filter.model.by_element(data.columns).items()
+        }
         with np.errstate(all="ignore"):
-            _take(sweep, cells, data.rows, lambda row: f"row {row + 1} of the stream", is_whole=False)
-            outputs = sweep.smoothed(self._lag, first)
-        sweep.forget(self._lag)
-        self._sweep = sweep
-        return self._method.answer(sweep.scheme, outputs, sweep.tally.loglik, sweep.tally.stderr)
+            _take(grid_filter, columns, data.rows, lambda row: f"row {row + 1} of the stream", is_whole=False)
+            outputs = grid_filter.smoothed(self._lag, first)
+        grid_filter.forget(self._lag)
+        self._filter = grid_filter
+        return self._method.answer(
+            grid_filter.model, outputs, grid_filter.totals.loglik, grid_filter.totals.stderr
+        )

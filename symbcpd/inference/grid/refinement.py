@@ -10,7 +10,7 @@ from symbcpd.inference.grid.mesh import AT_EDGES, LEGENDRE, MARGIN, NULL_RULES, 
 from symbcpd.inference.grid.tables import GridAxis, GridTable, applied, finite_max, log_sum, size_of
 
 _RELATIVE_ERROR, _ABSOLUTE_ERROR = np.log([1e-5, 1e-6])
-_MOST_CURVATURE = 6  # of a Gaussian over 8.5 sds
+_MAX_CURVATURE = 6  # of a Gaussian over 8.5 sds
 _WIDEST = 12  # in scales of a density: beyond this even Kronrod's rule is far off
 _END_NODES = 3
 _LIGHT_MODES = 8  # so many modes are kept, though they be negligible
@@ -28,7 +28,7 @@ class MeshTolerances(NamedTuple):
     """By so much more than the `depth`, in logs, a mode may lie below the whole mass and still be kept."""
 
 
-class Sensor(NamedTuple):
+class Observation(NamedTuple):
     """An observed value that depends on hidden ones."""
 
     logs: GridTable
@@ -48,40 +48,40 @@ class Sensor(NamedTuple):
         ]
 
 
-class Wish(NamedTuple):
+class MeshChange(NamedTuple):
     """For each panel of a mesh."""
 
     parts: np.ndarray
     """How many it should become: 0 to drop it."""
-    urgency: np.ndarray
+    priority: np.ndarray
     """The log of the mass that its error may come to."""
     grown: np.ndarray
     """(panels, 2): the ends at which there is still mass."""
 
-    def joined(self, other: "Wish") -> "Wish":
-        return Wish(*(np.maximum(a, b) for a, b in zip(self, other, strict=True)))
+    def joined(self, other: "MeshChange") -> "MeshChange":
+        return MeshChange(*(np.maximum(a, b) for a, b in zip(self, other, strict=True)))
 
     @property
-    def asks_more(self) -> bool:
+    def refines(self) -> bool:
         return bool((self.parts > 1).any() or self.grown.any())
 
-    def granted(self, mesh: Mesh, most: int) -> Mesh:
+    def applied_to(self, mesh: Mesh, most: int) -> Mesh:
         """The most urgent splits that leave room; the mesh itself if nothing changes."""
         parts = np.minimum(self.parts, 1)
         room = most - parts.sum()
         grown = self.grown & (room > -most // 2)
-        order = np.argsort(-self.urgency)
+        order = np.argsort(-self.priority)
         order = order[np.cumsum((self.parts - parts)[order]) <= room]
         parts[order] = self.parts[order]
         return mesh.changed(parts, grown) if (parts != 1).any() or grown.any() else mesh
 
 
-class Review:
+class MeshAssessment:
     """Of one axis of a normalised `joint`, in logs. Each joint state of the finite axes is judged apart."""
 
-    def __init__(self, joint: GridTable, axis: GridAxis, standard: MeshTolerances) -> None:
+    def __init__(self, joint: GridTable, axis: GridAxis, tolerances: MeshTolerances) -> None:
         assert axis.mesh is not None
-        self._axis, self._mesh, self._standard = axis, axis.mesh, standard
+        self._axis, self._mesh, self._tolerances = axis, axis.mesh, tolerances
         self._finite = tuple(each for each in joint.axes if each.mesh is None)
         self._others = tuple(each for each in joint.axes if each.mesh is not None and each is not axis)
         self._logs = logs = self._by_panel(joint)
@@ -92,23 +92,23 @@ class Review:
         self._ends = np.log(nodes[..., [0, -1]]) + top[..., None] - np.log(MARGIN)
         densities = np.log(nodes) - self._mesh.log_weights[0].reshape(-1, ORDER)
         self._reference, self._lightest = _of_mode(
-            densities + top[..., None], self._mesh, self._mass, standard
+            densities + top[..., None], self._mesh, self._mass, tolerances
         )
-        self._urgency = self._error = np.full_like(top, -np.inf)
-        self._parts = (self._mass > self._reference - standard.depth).astype(int)
+        self._priority = self._error = np.full_like(top, -np.inf)
+        self._parts = (self._mass > self._reference - tolerances.depth).astype(int)
         if self._mesh.is_count:
             return
         nulls = np.abs(masses.reshape(-1, ORDER) @ NULL_RULES).reshape(*masses.shape[:3], 2)
         error = np.log((nulls[..., 0] + nulls[..., 1]).sum(axis=1)) + top
         # A tail may be too steep for the rules, yet serve once later data flattens it, if its log is smooth.
         terms = np.abs(densities @ LEGENDRE)
-        roughness = np.where(terms[..., 0] < _MOST_CURVATURE, terms[..., 1] + terms[..., 2], np.inf)
+        roughness = np.where(terms[..., 0] < _MAX_CURVATURE, terms[..., 1] + terms[..., 2], np.inf)
         self._error = np.fmin(error, np.log(roughness) + self._mass)
         self._add_jumps(densities + top[..., None], roughness < 0.01)
-        least = np.maximum(self._mass + _RELATIVE_ERROR, self._reference - standard.depth / 2)
+        least = np.maximum(self._mass + _RELATIVE_ERROR, self._reference - tolerances.depth / 2)
         is_rough = self._error > least
         is_rough |= error > np.maximum(least, self._reference + _ABSOLUTE_ERROR)
-        self._urgency = np.where(is_rough, error, -np.inf)
+        self._priority = np.where(is_rough, error, -np.inf)
         self._parts[is_rough] = 2
         self._parts[self._error > np.maximum(least + 9, self._mass - 3)] = 4
 
@@ -129,7 +129,7 @@ class Review:
                 self._error[:, side], np.where(is_known, jumps + margins[side], np.nan)
             )
 
-    def heed_transition(self, peak: Peak) -> None:
+    def check_transition(self, peak: Peak) -> None:
         """The next step's density, as a function of this axis, must be resolved too."""
         if self._mesh.is_count or self._axis not in (*peak.location.axes, *peak.scale.axes):
             return
@@ -138,15 +138,15 @@ class Review:
         least, most = scale.min(axis=-1), scale.max(axis=-1)
         spans = np.maximum(np.ptp(location, axis=-1) / least, 2 * np.log(most / least))
         spans = np.where(weight.max(axis=-1) > 0, spans, 0)
-        if not (spans > self._standard.span).any():
+        if not (spans > self._tolerances.span).any():
             return
         masses = log_sum(self._logs, 3)
         spans = np.broadcast_to(spans, (*(axis.size for axis in axes[:-1]), len(self._mesh)))
         spans = spans.reshape(masses.shape)
         wide, too_wide = (
-            log_sum(np.where(spans > limit, masses, -np.inf), 1) for limit in (self._standard.span, _WIDEST)
+            log_sum(np.where(spans > limit, masses, -np.inf), 1) for limit in (self._tolerances.span, _WIDEST)
         )
-        depth = self._standard.depth
+        depth = self._tolerances.depth
         self._ask(wide > self._reference - depth / 2, 2, wide + _RELATIVE_ERROR)
         self._ask(too_wide > self._reference - depth, 2, too_wide)
         self._error = np.maximum(self._error, too_wide)
@@ -160,24 +160,24 @@ class Review:
         steps = np.zeros((*z.shape[:-1], z.shape[-1] + 1))
         steps[..., 1:-1] = np.abs(np.diff(z))
         steps[..., ORDER:-1:ORDER] *= self._mesh.joined
-        slopes = np.maximum(steps[..., 1:], steps[..., :-1])
-        is_steep = (slopes > 1.5) & (np.abs(z) < slopes) & (slopes < np.inf)
-        return GridTable(axes, np.where(is_steep, -np.log(slopes), -np.inf)) if is_steep.any() else None
+        gradients = np.maximum(steps[..., 1:], steps[..., :-1])
+        is_steep = (gradients > 1.5) & (np.abs(z) < gradients) & (gradients < np.inf)
+        return GridTable(axes, np.where(is_steep, -np.log(gradients), -np.inf)) if is_steep.any() else None
 
-    def heed_peak(self, masses: GridTable) -> None:
+    def check_peak(self, masses: GridTable) -> None:
         """`masses` are the logs of what a peak between the nodes may hold."""
         logs = self._by_panel(masses)
         hidden = np.where(logs < np.inf, logs, -np.inf).max(axis=(1, 3))
-        self._ask(hidden > (-self._standard.depth if self._others else self._lightest), 4, hidden)
+        self._ask(hidden > (-self._tolerances.depth if self._others else self._lightest), 4, hidden)
 
-    def heed_own_feature(self, bounds: GridTable) -> None:
+    def check_own_feature(self, bounds: GridTable) -> None:
         """`bounds` are of the log-density with which this axis is drawn, where a panel may hide a feature."""
         masses = self._highest(bounds) + np.log(self._mesh.widths)
-        self._ask(masses > -self._standard.depth, 4, np.minimum(masses, 0))
+        self._ask(masses > -self._tolerances.depth, 4, np.minimum(masses, 0))
 
-    def heed_parent_feature(self, bounds: GridTable) -> None:
+    def check_parent_feature(self, bounds: GridTable) -> None:
         """`bounds` are above -inf where a panel may hide a feature of some hidden child's distribution."""
-        is_kept = self._mass > self._reference - self._standard.depth
+        is_kept = self._mass > self._reference - self._tolerances.depth
         self._ask(is_kept & (self._highest(bounds) > -np.inf), 4, self._mass)
 
     def _highest(self, bounds: GridTable) -> np.ndarray:
@@ -187,9 +187,9 @@ class Review:
         self._parts = np.maximum(self._parts, where * parts)
         self._error = np.maximum(self._error, np.where(where, error, -np.inf))
 
-    def wish(self) -> Wish:
+    def change(self) -> MeshChange:
         mesh, parts = self._mesh, self._parts.max(axis=0)
-        has_mass = (self._ends > (self._reference - self._standard.depth)[..., None]).any(axis=0)
+        has_mass = (self._ends > (self._reference - self._tolerances.depth)[..., None]).any(axis=0)
         parts = np.where(mesh.divisible, parts, np.minimum(parts, 1))
         # A panel stays while its neighbour would only ask for it again.
         parts = np.maximum(parts, has_mass.any(axis=1))
@@ -197,9 +197,11 @@ class Review:
         parts[:-1] = np.maximum(parts[:-1], has_mass[1:, 0] & mesh.joined)
         if not parts.any():
             parts += 1
-        return Wish(parts, np.maximum(self._error, self._urgency).max(axis=0), has_mass & mesh.open_ends)
+        return MeshChange(
+            parts, np.maximum(self._error, self._priority).max(axis=0), has_mass & mesh.open_ends
+        )
 
-    def doubt(self) -> GridTable:
+    def error_shares(self) -> GridTable:
         """The log of the share of each node's mass that may be wrong; at an open end, all of it."""
         shares = np.repeat(np.fmin(self._error - self._mass, 30.0), ORDER, axis=1)
         ends = np.zeros((len(self._mesh), ORDER), bool)
@@ -215,7 +217,7 @@ def _in_panels(table: GridTable, axes: tuple[GridAxis, ...]) -> np.ndarray:
 
 
 def _of_mode(
-    densities: np.ndarray, mesh: Mesh, masses: np.ndarray, standard: MeshTolerances
+    densities: np.ndarray, mesh: Mesh, masses: np.ndarray, tolerances: MeshTolerances
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each panel, the log of the mass against which it is judged; and the least of a mode that is kept.
 
@@ -233,28 +235,28 @@ def _of_mode(
     tops = tops[np.cumsum(starts) - 1].reshape(masses.shape)
     ranked = np.sort(np.where(starts, tops, -np.inf), axis=1)
     last = ranked[:, -_LIGHT_MODES, None] if ranked.shape[1] > _LIGHT_MODES else -np.inf
-    least = np.maximum(np.minimum(last, -2 * standard.depth), -standard.depth - standard.modes)
+    least = np.maximum(np.minimum(last, -2 * tolerances.depth), -tolerances.depth - tolerances.modes)
     references = np.where(tops >= least, np.minimum(tops + 6, 0), 0)
     # A valley belongs to the modes on both its sides.
     references[:, 1:] = np.minimum(references[:, 1:], np.where(mesh.joined, references[:, :-1], 0))
     return references, least
 
 
-def gain_outside(sensor: Sensor, kept: tuple[GridAxis, ...]) -> np.ndarray:
+def gain_outside(observation: Observation, kept: tuple[GridAxis, ...]) -> np.ndarray:
     """By how much, in logs, a value beyond the meshes may suit a sensor better than any on them."""
 
     def best(table: GridTable) -> np.ndarray:
         inner = tuple(axis for axis in table.axes if axis not in kept)
         return table.spread((*kept, *inner)).reshape(size_of(kept), -1).max(axis=1)
 
-    logs, outside = sensor.logs, np.full(size_of(kept), -np.inf)
+    logs, outside = observation.logs, np.full(size_of(kept), -np.inf)
     for axis in logs.axes:
         if axis.mesh is not None:
             panels, sides = np.nonzero(axis.mesh.open_ends)
             ends = np.take(logs.array, panels * ORDER + sides * (ORDER - 1), logs.axes.index(axis))
             edge = ends.max(axis=logs.axes.index(axis), initial=-np.inf)
             outside = np.maximum(outside, best(GridTable(tuple(a for a in logs.axes if a is not axis), edge)))
-    for residual, height in sensor.residuals():
+    for residual, height in observation.residuals():
         misses = applied(
             lambda z, top: np.where((top > -np.inf) & ~np.isnan(z), -abs(z), -np.inf), residual, height
         )

@@ -9,11 +9,18 @@ import numpy as np
 from symbcpd.inference.grid.conditionals import Element
 from symbcpd.inference.grid.mesh import ORDER
 from symbcpd.inference.grid.refinement import MeshTolerances
-from symbcpd.inference.grid.scheme import Scheme
-from symbcpd.inference.grid.step import Factors, Meshes, Trial, judge, settle
-from symbcpd.inference.grid.stretches import Cells, GridMessage, Stretch, doubt_of, message_before, stretch_of
+from symbcpd.inference.grid.scheme import GridModel
+from symbcpd.inference.grid.step import Factors, Meshes, Trial, adapt_meshes, assess
+from symbcpd.inference.grid.stretches import (
+    Columns,
+    GridMessage,
+    FilterSegment,
+    error_shares,
+    message_before,
+    segment_of,
+)
 from symbcpd.inference.grid.tables import (
-    DOUBT,
+    ERROR,
     GAUSS,
     KRONROD,
     RULES,
@@ -28,7 +35,7 @@ from symbcpd.inference.grid.tables import (
     size_of,
 )
 
-_MOST_STATES = 1200  # of a shared matrix
+_MAX_STATES = 1200  # of a shared matrix
 
 
 class _SharedMatrixSteps(NamedTuple):
@@ -49,23 +56,23 @@ class _Unshared(Exception):
 
 
 def _try_run(
-    scheme: Scheme,
+    model: GridModel,
     belief: GridMessage,
     seen: Mapping[Element, GridTable],
     steps: GridAxis,
-    standard: MeshTolerances,
+    tolerances: MeshTolerances,
     contract: Contractor,
     meshes: Meshes,
 ) -> Trial:
-    factors = Factors(scheme, belief.row, belief.values, seen, meshes, standard)
+    factors = Factors(model, belief.row, belief.values, seen, meshes, tolerances)
     one = GridAxis("steps", 1)
     first = {element: GridTable((one,), value.array[:1]) for element, value in seen.items()}
-    following = Factors(scheme, belief.row + 1, factors.carried(), first, factors.meshes, standard)
-    axes, size = tuple(factors.born), size_of(factors.born)
-    if factors.broken or following.broken or size > _MOST_STATES or steps in axes_of(factors.transitions):
+    following = Factors(model, belief.row + 1, factors.carried(), first, factors.meshes, tolerances)
+    axes, size = tuple(factors.new_axes), size_of(factors.new_axes)
+    if factors.invalid or following.invalid or size > _MAX_STATES or steps in axes_of(factors.transitions):
         raise _Unshared
     transition = product(each for each in following.transitions if RULES not in each.axes)
-    matrix = np.exp(transition.spread((*axes, *following.born)).reshape(size, size))
+    matrix = np.exp(transition.spread((*axes, *following.new_axes)).reshape(size, size))
     matrix[matrix < 1e-290] = 0
     entry = contract(
         [belief.message, *(each for each in factors.transitions if RULES not in each.axes)], (RULES, *axes)
@@ -73,7 +80,11 @@ def _try_run(
     start = np.exp(entry.spread((RULES, *axes)).reshape(-1, size))
     weights = product(each for each in factors.transitions if RULES in each.axes)
     log_weights = weights.spread((RULES, *axes)).reshape(-1, size)
-    logs = product(sensor.logs for sensor in factors.sensors).spread((steps, *axes)).reshape(-1, size)
+    logs = (
+        product(observation.logs for observation in factors.observations)
+        .spread((steps, *axes))
+        .reshape(-1, size)
+    )
     top = finite_max(logs, 1)
     evidence = np.exp(logs - top)
     weighed, ahead = evidence * np.exp(log_weights[KRONROD]), np.empty((steps.size + 1, size))
@@ -98,40 +109,40 @@ def _try_run(
 
 
 def shared_steps(
-    scheme: Scheme,
+    model: GridModel,
     belief: GridMessage,
-    cells: Cells,
+    columns: Columns,
     count: int,
-    standard: MeshTolerances,
+    tolerances: MeshTolerances,
     contract: Contractor,
-) -> Stretch | None:
+) -> FilterSegment | None:
     """`count` steps on one mesh; None if that would be too large."""
     steps = GridAxis("steps", count)
-    seen = {element: GridTable((steps,), cell[:count]) for element, cell in cells.items()}
+    seen = {element: GridTable((steps,), column[:count]) for element, column in columns.items()}
     states = size_of(axis for axis in belief.message.axes[1:] if axis.mesh is None)
-    standard = standard._replace(panels=min(standard.panels, _MOST_STATES // ORDER // states))
-    attempt = partial(_try_run, scheme, belief, seen, steps, standard, contract)
+    tolerances = tolerances._replace(panels=min(tolerances.panels, _MAX_STATES // ORDER // states))
+    attempt = partial(_try_run, model, belief, seen, steps, tolerances, contract)
     # A transition with several peaks may lead far from the last mesh, so the search starts afresh.
-    (number,) = scheme.gridded
+    (number,) = model.gridded
     meshes = {number.element: belief.meshes[number.element]} if number.has_one_peak else {}
     try:
-        settled = settle(
+        assessed = adapt_meshes(
             attempt,
             meshes,
-            standard,
+            tolerances,
             contract,
             True,
         )
     except _Unshared:
         return None
-    if settled.unmet:
+    if assessed.unmet:
         return None
-    factors, run, axes = settled.trial.factors, settled.trial.rest, settled.trial.joint.axes[1:]
+    factors, run, axes = assessed.trial.factors, assessed.trial.rest, assessed.trial.joint.axes[1:]
     shape = [axis.size for axis in axes]
     masses = np.zeros((count, RULES.size, size_of(axes)))
     masses[:, KRONROD] = run.filtered
-    masses[:, DOUBT] = run.filtered * np.exp(doubt_of(settled, (steps, *axes))).reshape(count, -1)
-    for rule in (GAUSS, DOUBT):
+    masses[:, ERROR] = run.filtered * np.exp(error_shares(assessed, (steps, *axes))).reshape(count, -1)
+    for rule in (GAUSS, ERROR):
         used = np.flatnonzero(run.weights[rule])
         own, matrix, ahead = masses[:, rule, used], run.matrix[np.ix_(used, used)], run.first[rule, used]
         own = np.ascontiguousarray(own)
@@ -150,8 +161,8 @@ def shared_steps(
     carried = {(element, last): value for (element, _), value in factors.carried().items()}
     message = marginal(joint.at(steps, -1), {RULES, *axes_of(carried.values())})
     matrix, evidence, weights = run.matrix, run.evidence, run.weights
-    meshes, born = factors.meshes, factors.born
-    entering = cache(partial(Factors, scheme, belief.row, belief.values, seen, meshes, standard, born))
+    meshes, new_axes = factors.meshes, factors.new_axes
+    entering = cache(partial(Factors, model, belief.row, belief.values, seen, meshes, tolerances, new_axes))
 
     def back(at: int, later: GridTable) -> GridTable:
         logs = later.spread((RULES, *axes)).reshape(RULES.size, -1) + np.log(evidence[at])
@@ -163,45 +174,45 @@ def shared_steps(
         return GridTable((RULES, *axes), np.log(earlier).reshape(-1, *shape))
 
     after = GridMessage(last + 1, carried, message._replace(array=message.array.copy()), meshes)
-    return stretch_of(scheme, settled, after, joint, increments, back)
+    return segment_of(model, assessed, after, joint, increments, back)
 
 
 def constant_steps(
-    scheme: Scheme,
+    model: GridModel,
     belief: GridMessage,
-    cells: Cells,
+    columns: Columns,
     count: int,
-    standard: MeshTolerances,
+    tolerances: MeshTolerances,
     contract: Contractor,
-) -> Stretch | None:
+) -> FilterSegment | None:
     """`count` steps that only pass hidden values on, so that their log-densities add up."""
     steps = GridAxis("steps", count)
-    seen = {element: GridTable((steps,), cell[:count]) for element, cell in cells.items()}
-    factors = Factors(scheme, belief.row, belief.values, seen, {}, standard)
-    carried = {each.element: factors.read(each.element, 0) for each in scheme.hidden}
+    seen = {element: GridTable((steps,), column[:count]) for element, column in columns.items()}
+    factors = Factors(model, belief.row, belief.values, seen, {}, tolerances)
+    carried = {each.element: factors.read(each.element, 0) for each in model.hidden}
     earlier = [belief.values.get((element, belief.row - 1)) for element in carried]
     pairs = zip(carried.values(), earlier, strict=True)
     is_kept = all(old and new.axes == old.axes and np.array_equal(new.array, old.array) for new, old in pairs)
     axes = (RULES, steps, *belief.message.axes[1:])
-    if not is_kept or factors.broken or factors.born or size_of(axes) > _MOST_STATES**2:
+    if not is_kept or factors.invalid or factors.new_axes or size_of(axes) > _MAX_STATES**2:
         return None
-    logs = product(sensor.logs for sensor in factors.sensors).spread(axes[1:])
+    logs = product(observation.logs for observation in factors.observations).spread(axes[1:])
     whole = belief.message.along(axes) + np.cumsum(logs, axis=0)
     totals = log_sum(whole.reshape(RULES.size, count, -1), 2)
-    if not np.isfinite(totals[:DOUBT]).all():
+    if not np.isfinite(totals[:ERROR]).all():
         return None
     whole -= GridTable(axes[:2], totals[[KRONROD, GAUSS, KRONROD]]).along(axes)
-    increments = np.diff(totals[:DOUBT], prepend=0).T
+    increments = np.diff(totals[:ERROR], prepend=0).T
     previous = np.concatenate([belief.message.array[KRONROD, None], whole[KRONROD, :-1]])
     prediction = previous - GridTable((steps,), increments[:, KRONROD]).along(axes[1:])
     contract.spend(10 * whole.size)
     trial = Trial(factors, GridTable(axes[1:], prediction), GridTable(axes[1:], whole[KRONROD]), None)
-    settled = judge(trial, standard)
-    whole[DOUBT] = np.maximum(whole[DOUBT], whole[KRONROD] + doubt_of(settled, axes[1:]))
+    assessed = assess(trial, tolerances)
+    whole[ERROR] = np.maximum(whole[ERROR], whole[KRONROD] + error_shares(assessed, axes[1:]))
     row, message = belief.row + count, GridTable(belief.message.axes, whole[:, -1].copy())
     after = GridMessage(row, {(element, row - 1): value for element, value in carried.items()}, message, {})
 
     def back(at: int, later: GridTable) -> GridTable:
         return product([later, GridTable(axes[2:], logs[at] - increments[at, KRONROD])])
 
-    return stretch_of(scheme, settled, after, GridTable(axes, whole), increments, back)
+    return segment_of(model, assessed, after, GridTable(axes, whole), increments, back)

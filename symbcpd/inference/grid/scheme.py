@@ -13,12 +13,12 @@ from symbcpd.network.cpds import Cpd
 from symbcpd.network.probes import support_of
 from symbcpd.symbolic.balls import to_float
 
-MOST_NUMBERS = 2
-_MOST_STATES = 256
-_MOST_ELEMENTS = 64
+MAX_NUMBERS = 2
+_MAX_STATES = 256
+_MAX_ELEMENTS = 64
 
 
-class Scheme:
+class GridModel:
     """For the nodes that the data or the wanted ones depend on."""
 
     def __init__(self, roles: Roles) -> None:
@@ -36,7 +36,7 @@ class Scheme:
             for element, lag in conditional.reads:
                 self.memory[element] = max(lag, self.memory.get(element, 0))
         self.hidden = [each for _, each in self.step(self.steady) if each and self._is_hidden(each.element)]
-        self.gridded = [each for each in self.hidden if not (each.variable.states or each.is_certain)]
+        self.gridded = [each for each in self.hidden if not (each.variable.states or each.is_deterministic)]
 
     def _check_size(self) -> None:
         numbers, states = 0, 1
@@ -46,10 +46,10 @@ class Scheme:
                 states *= len(node.coordinates) ** max(self.roles.core[name], 1) or 1
                 numbers += 0 if node.states else node.size or 1
         # Some of them may be functions of the others.
-        if numbers > 4 * MOST_NUMBERS or states > _MOST_STATES:
+        if numbers > 4 * MAX_NUMBERS or states > _MAX_STATES:
             raise NoGrid("too much is hidden in a step")
-        if any((node.size or 1) > _MOST_ELEMENTS for node in self.nodes):
-            raise NoGrid(f"a vector has more than {_MOST_ELEMENTS} elements")
+        if any((node.size or 1) > _MAX_ELEMENTS for node in self.nodes):
+            raise NoGrid(f"a vector has more than {_MAX_ELEMENTS} elements")
 
     def _step(self, row: int) -> Iterator[tuple[Element, ElementCpd | None]]:
         for node in self.nodes:
@@ -81,13 +81,15 @@ class Scheme:
         lags = [
             lag for (name, _), lag in self.memory.items() if not (nodes[name].states or nodes[name].input)
         ]
-        is_small = sum(max(lag, 1) for lag in lags) <= MOST_NUMBERS
-        return is_small and not any(each.is_certain for each in self.hidden)
+        is_small = sum(max(lag, 1) for lag in lags) <= MAX_NUMBERS
+        return is_small and not any(each.is_deterministic for each in self.hidden)
 
     @cached_property
     def numbers(self) -> int:
         """How many a steady step's joint distribution has, where nothing is missing."""
-        constants = [each for each in self.hidden if each.is_certain and (each.element, 1) in each.reads]
+        constants = [
+            each for each in self.hidden if each.is_deterministic and (each.element, 1) in each.reads
+        ]
         return len(constants) + sum(max(self.memory[each.element], 1) for each in self.gridded)
 
     @cached_property
@@ -100,7 +102,7 @@ class Scheme:
     def is_homogeneous(self) -> bool:
         """Whether one transition matrix serves all steady steps, and sensors read only their own step."""
         hidden = {each.element for each in self.hidden}
-        certain = sum(each.is_certain for each in self.hidden)
+        certain = sum(each.is_deterministic for each in self.hidden)
         return (certain == len(hidden) > 0 or (len(self.gridded) == 1 and not certain)) and all(
             all(element in hidden and lag <= 1 for element, lag in each.reads)
             if each.element in hidden
@@ -109,7 +111,7 @@ class Scheme:
             if each
         )
 
-    def cells(self, columns: Mapping[str, np.ndarray]) -> dict[Element, np.ndarray]:
+    def by_element(self, columns: Mapping[str, np.ndarray]) -> dict[Element, np.ndarray]:
         """The data by element."""
         return {
             (name, at): column if column.ndim == 1 else column[:, at]

@@ -8,8 +8,8 @@ import numpy as np
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element, ElementCpd, Peak, Read
 from symbcpd.inference.grid.mesh import ORDER, Mesh, counting, covering
-from symbcpd.inference.grid.refinement import MeshTolerances, Review, Sensor, Wish
-from symbcpd.inference.grid.scheme import MOST_NUMBERS, Scheme
+from symbcpd.inference.grid.refinement import MeshAssessment, MeshChange, MeshTolerances, Observation
+from symbcpd.inference.grid.scheme import MAX_NUMBERS, GridModel
 from symbcpd.inference.grid.tables import (
     KRONROD,
     RULES,
@@ -28,12 +28,12 @@ Values = dict[tuple[Element, int], GridTable]
 """By element and step."""
 Meshes = dict[Element, Mesh]
 
-_MOST_ROUNDS = 32
+_MAX_ROUNDS = 32
 _NEGLIGIBLE = np.log(1e-9)  # a probability of breaking a constraint
-_MOST_COUNTS = 4000
+_MAX_COUNTS = 4000
 
 
-class Leaf(NamedTuple):
+class ConditionalMoments(NamedTuple):
     """A number that nothing reads needs no axis: its moments given its parents are enough."""
 
     mean: GridTable
@@ -45,32 +45,32 @@ class Factors:
 
     def __init__(
         self,
-        scheme: Scheme,
+        model: GridModel,
         row: int,
         past: Values,
         seen: Mapping[Element, GridTable],
         meshes: Meshes,
-        standard: MeshTolerances,
-        born: Sequence[GridAxis] = (),
+        tolerances: MeshTolerances,
+        new_axes: Sequence[GridAxis] = (),
     ) -> None:
-        """`born` are the axes of an earlier making of the same factors, to be used again."""
-        self._again = {axis.key: axis for axis in born}
+        """`new_axes` are the axes of an earlier making of the same factors, to be used again."""
+        self._again = {axis.key: axis for axis in new_axes}
         self.row, self.values, self.meshes = row, dict(past), dict(meshes)
-        self.born: list[GridAxis] = []
+        self.new_axes: list[GridAxis] = []
         self.transitions: list[GridTable] = []
         """With the weights of the new axes."""
-        self.sensors: list[Sensor] = []
-        self.leaves: dict[Element, Leaf] = {}
+        self.observations: list[Observation] = []
+        self.leaves: dict[Element, ConditionalMoments] = {}
         self._hidden: list[ElementCpd] = []
-        self.broken: list[GridTable] = []
+        self.invalid: list[GridTable] = []
         """Log-indicators of the parents' values at which some node has no density."""
-        self._scheme, self._standard = scheme, standard
-        for element, conditional in scheme.step(row):
+        self._model, self._tolerances = model, tolerances
+        for element, conditional in model.step(row):
             if element in seen:
                 self._observe(element, conditional, seen[element])
             elif conditional is None:
                 raise NoGrid(f"a value of {element[0]!r} is missing where the model takes it as given")
-            elif element in scheme.memory or element[0] in scheme.roles.wanted:
+            elif element in model.memory or element[0] in model.roles.wanted:
                 self._hide(element, conditional)
 
     def read(self, element: Element, lag: int) -> GridTable:
@@ -84,11 +84,11 @@ class Factors:
             logs = applied(np.where, incomplete, scalar(0.0), logs)
         if not logs.array.max() < np.inf:
             is_sound = logs.array < np.inf
-            broken = GridTable(logs.axes, np.where(is_sound, -np.inf, 0.0))
-            for axis in set(own.axes) & set(self.born):
-                rest = tuple(each for each in broken.axes if each is not axis)
-                broken = GridTable(rest, broken.array.max(axis=broken.axes.index(axis)))
-            self.broken.append(broken)
+            invalid = GridTable(logs.axes, np.where(is_sound, -np.inf, 0.0))
+            for axis in set(own.axes) & set(self.new_axes):
+                rest = tuple(each for each in invalid.axes if each is not axis)
+                invalid = GridTable(rest, invalid.array.max(axis=invalid.axes.index(axis)))
+            self.invalid.append(invalid)
             logs = GridTable(logs.axes, np.where(is_sound, logs.array, -np.inf))
         return logs
 
@@ -97,17 +97,17 @@ class Factors:
         self.values[element, self.row] = value
         if conditional is None:
             return
-        is_gap = is_missing(value.array)
-        incomplete = GridTable(value.axes, is_gap) if is_gap.any() else None
+        missing = is_missing(value.array)
+        incomplete = GridTable(value.axes, missing) if missing.any() else None
         logs = self._logs(conditional, value, incomplete)
-        is_moved = any(axis.mesh is not None for axis in logs.axes)
+        reads_grid = any(axis.mesh is not None for axis in logs.axes)
         peaks, features = (
-            (conditional.peaks(self.read), conditional.features(self.read)) if is_moved else ([], ())
+            (conditional.peaks(self.read), conditional.features(self.read)) if reads_grid else ([], ())
         )
-        self.sensors.append(Sensor(logs, value, peaks, list(features)))
-        if incomplete is not None and element[0] in self._scheme.roles.wanted:
+        self.observations.append(Observation(logs, value, peaks, list(features)))
+        if incomplete is not None and element[0] in self._model.roles.wanted:
             mean, variance = conditional.moments(self.read)
-            self.leaves[element] = Leaf(
+            self.leaves[element] = ConditionalMoments(
                 applied(np.where, incomplete, mean, value),
                 applied(np.where, incomplete, variance, scalar(0.0)),
             )
@@ -115,11 +115,11 @@ class Factors:
     def _hide(self, element: Element, conditional: ElementCpd) -> None:
         key, states = (element, self.row), conditional.variable.states
         self._hidden.append(conditional)
-        if conditional.is_certain:
+        if conditional.is_deterministic:
             self.values[key] = conditional.moments(self.read)[0]
             return
-        if not states and element not in self._scheme.memory:
-            self.leaves[element] = Leaf(*conditional.moments(self.read))
+        if not states and element not in self._model.memory:
+            self.leaves[element] = ConditionalMoments(*conditional.moments(self.read))
             return
         if states:
             axis = self._again.get(key) or GridAxis(key, len(states))
@@ -131,32 +131,32 @@ class Factors:
             axis = self._again.get(key) or GridAxis(key, len(mesh.nodes), mesh)
             self.values[key] = GridTable((axis,), mesh.nodes)
             self.transitions.append(GridTable((RULES, axis), mesh.log_weights))
-        self.born.append(axis)
-        if sum(axis.mesh is not None for axis in self.born) > MOST_NUMBERS:
-            raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
+        self.new_axes.append(axis)
+        if sum(axis.mesh is not None for axis in self.new_axes) > MAX_NUMBERS:
+            raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
         self.transitions.append(self._logs(conditional, self.values[key]))
 
     def _first_mesh(self, conditional: ElementCpd) -> Mesh:
         """Panels round every place that the parents' values lead to."""
-        support = self._scheme.supports[conditional.element[0]]
+        support = self._model.supports[conditional.element[0]]
         peaks = conditional.peaks(self.read)
         if conditional.has_density or not peaks:
             peaks = _guessed_peaks(conditional, self.read, peaks)
         locations, scales = _places(peaks)
         if not len(scales):
             raise NoGrid(f"node {conditional.element[0]!r} has no density")
-        reach = np.sqrt(2 * self._standard.depth) * scales
+        reach = np.sqrt(2 * self._tolerances.depth) * scales
         locations = np.clip(locations, *support)
         least, most = (locations - reach).min(), (locations + reach).max()
         if conditional.variable.kind == "count":
-            if not most - least < _MOST_COUNTS:
+            if not most - least < _MAX_COUNTS:
                 raise NoGrid(f"node {conditional.element[0]!r} has too many likely values")
             return counting(least, most, support)
-        widths = self._standard.span * scales.min() * 2 ** np.floor(np.log2(scales / scales.min()))
+        widths = self._tolerances.span * scales.min() * 2 ** np.floor(np.log2(scales / scales.min()))
         while True:
-            cells = np.unique(np.floor(locations / widths) + 1j * widths)
-            edges = np.unique((cells.real[:, None] + np.arange(-1, 3)) * cells.imag[:, None])
-            if len(edges) <= min(self._standard.panels * 3 // 4, 1.6 * self._standard.depth):
+            columns = np.unique(np.floor(locations / widths) + 1j * widths)
+            edges = np.unique((columns.real[:, None] + np.arange(-1, 3)) * columns.imag[:, None])
+            if len(edges) <= min(self._tolerances.panels * 3 // 4, 1.6 * self._tolerances.depth):
                 break
             widths = np.maximum(widths, 2 * widths.min())
         margin = widths.min()
@@ -167,16 +167,16 @@ class Factors:
         return mesh
 
     def carried(self) -> Values:
-        memory = self._scheme.memory
+        memory = self._model.memory
         return {key: value for key, value in self.values.items() if key[1] + memory.get(key[0], 0) > self.row}
 
     def kept(self) -> tuple[GridAxis, ...]:
         """The axes of the step's joint distribution."""
         own = (value for (_, row), value in self.values.items() if row == self.row)
-        tables = [*own, *self.carried().values(), *(sensor.logs for sensor in self.sensors)]
+        tables = [*own, *self.carried().values(), *(observation.logs for observation in self.observations)]
         axes = axes_of([*tables, *(part for leaf in self.leaves.values() for part in leaf)])
-        if sum(axis.mesh is not None for axis in axes) > MOST_NUMBERS:
-            raise NoGrid(f"more than {MOST_NUMBERS} numbers are hidden in a step")
+        if sum(axis.mesh is not None for axis in axes) > MAX_NUMBERS:
+            raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
         return axes
 
     def _read_ahead(self, element: Element, lag: int) -> GridTable:
@@ -186,7 +186,7 @@ class Factors:
     def _next(self) -> list[ElementCpd]:
         return [
             each
-            for _, each in self._scheme.step(self.row + 1)
+            for _, each in self._model.step(self.row + 1)
             if each and all((parent, self.row - max(lag - 1, 0)) in self.values for parent, lag in each.reads)
         ]
 
@@ -195,9 +195,8 @@ class Factors:
         return [
             peak
             for each in self._next()
-            if not (each.is_certain or each.variable.states)
-            if each.element in self.meshes
-            or each.element in (other.element for other in self._scheme.gridded)
+            if not (each.is_deterministic or each.variable.states)
+            if each.element in self.meshes or each.element in (other.element for other in self._model.gridded)
             for peak in each.peaks(self._read_ahead)
         ]
 
@@ -248,11 +247,13 @@ def try_step(factors: Factors, message: GridTable, contract: Contractor, is_deep
     """`rest` is the joint by all the rules, not normalised."""
     kept = (RULES, *factors.kept())
     prediction = contract([message, *factors.transitions], kept, is_deep)
-    for broken in factors.broken:
-        earlier = [each for each in factors.transitions if set(each.axes) <= {*message.axes, *broken.axes}]
-        if contract([message, *earlier, broken], [RULES]).array[KRONROD] > _NEGLIGIBLE:
+    for invalid in factors.invalid:
+        earlier = [each for each in factors.transitions if set(each.axes) <= {*message.axes, *invalid.axes}]
+        if contract([message, *earlier, invalid], [RULES]).array[KRONROD] > _NEGLIGIBLE:
             raise NoGrid("some node has a point mass, or breaks a constraint")
-    whole = GridTable(kept, product([prediction, *(sensor.logs for sensor in factors.sensors)]).spread(kept))
+    whole = GridTable(
+        kept, product([prediction, *(observation.logs for observation in factors.observations)]).spread(kept)
+    )
     joint = whole.at(RULES, KRONROD)
     total = log_sum(joint.array.ravel(), 0)
     prediction = prediction.at(RULES, KRONROD)
@@ -265,88 +266,91 @@ def try_step(factors: Factors, message: GridTable, contract: Contractor, is_deep
     )
 
 
-def reviews_of(trial: Trial, standard: MeshTolerances) -> dict[GridAxis, Review]:
+def assess_axes(trial: Trial, tolerances: MeshTolerances) -> dict[GridAxis, MeshAssessment]:
     factors, joint = trial.factors, trial.joint
-    reviews = {axis: Review(joint, axis, standard) for axis in joint.axes if axis.mesh is not None}
+    assessments = {
+        axis: MeshAssessment(joint, axis, tolerances) for axis in joint.axes if axis.mesh is not None
+    }
     for peak in factors.next_peaks():
-        for review in reviews.values():
-            review.heed_transition(peak)
+        for assessment in assessments.values():
+            assessment.check_transition(peak)
     for axis, bounds in factors.own_features():
-        reviews[axis].heed_own_feature(bounds)
+        assessments[axis].check_own_feature(bounds)
     for axis, bounds in factors.parent_features():
-        if axis in reviews:
-            reviews[axis].heed_parent_feature(bounds)
-    for sensor in factors.sensors:
-        others = [each.logs for each in factors.sensors if each is not sensor]
-        for axis, bounds in sensor.features:
-            reviews[axis].heed_peak(product([trial.prediction, *others, bounds]))
-        for residual, height in sensor.residuals():
-            for review in reviews.values():
-                if (width := review.steep(residual)) is not None:
-                    review.heed_peak(product([trial.prediction, *others, height, width]))
-    return reviews
+        if axis in assessments:
+            assessments[axis].check_parent_feature(bounds)
+    for observation in factors.observations:
+        others = [each.logs for each in factors.observations if each is not observation]
+        for axis, bounds in observation.features:
+            assessments[axis].check_peak(product([trial.prediction, *others, bounds]))
+        for residual, height in observation.residuals():
+            for assessment in assessments.values():
+                if (width := assessment.steep(residual)) is not None:
+                    assessment.check_peak(product([trial.prediction, *others, height, width]))
+    return assessments
 
 
-class Settled(NamedTuple):
+class Assessed(NamedTuple):
     trial: Trial
-    reviews: dict[GridAxis, Review]
-    wishes: dict[GridAxis, Wish]
+    assessments: dict[GridAxis, MeshAssessment]
+    changes: dict[GridAxis, MeshChange]
 
     @property
-    def unmet(self) -> dict[GridAxis, Wish]:
+    def unmet(self) -> dict[GridAxis, MeshChange]:
         """What is still asked for: of earlier steps' axes, or past the number of panels."""
-        return {axis: wish for axis, wish in self.wishes.items() if wish.asks_more}
+        return {axis: change for axis, change in self.changes.items() if change.refines}
 
 
-def judge(trial: Trial, standard: MeshTolerances) -> Settled:
-    reviews = reviews_of(trial, standard)
-    wishes = {axis: review.wish() for axis, review in reviews.items()}
-    return Settled(trial, reviews, wishes)
+def assess(trial: Trial, tolerances: MeshTolerances) -> Assessed:
+    assessments = assess_axes(trial, tolerances)
+    changes = {axis: assessment.change() for axis, assessment in assessments.items()}
+    return Assessed(trial, assessments, changes)
 
 
-def _covering(run: Trial, axis: GridAxis, standard: MeshTolerances) -> Wish:
+def _covering(run: Trial, axis: GridAxis, tolerances: MeshTolerances) -> MeshChange:
     """Steps that share a mesh must cover their predictions, since a sensor may peak again past a valley."""
     highest = GridTable(run.prediction.axes[1:], run.prediction.array.max(axis=0))
-    wish = Review(highest, axis, standard).wish()
-    return Wish(np.minimum(wish.parts, 1), np.full(len(wish.parts), -np.inf), wish.grown)
+    change = MeshAssessment(highest, axis, tolerances).change()
+    return MeshChange(np.minimum(change.parts, 1), np.full(len(change.parts), -np.inf), change.grown)
 
 
-def settle(
+def adapt_meshes(
     attempt: Callable[[Meshes], Trial],
     meshes: Meshes,
-    standard: MeshTolerances,
+    tolerances: MeshTolerances,
     contract: Contractor,
     is_strict: bool = False,
-) -> Settled:
+) -> Assessed:
     """Refine the meshes until they meet the standard. Those given keep their panels, unless `is_strict`.
 
     With `is_strict` it gives up as soon as they need too many.
     """
     pinned = () if is_strict else tuple(meshes)
-    for rounds_left in reversed(range(_MOST_ROUNDS)):
+    for rounds_left in reversed(range(_MAX_ROUNDS)):
         trial = attempt(meshes)
         contract.spend(10 * trial.joint.array.size + 50_000)
         while True:
-            wishes = (judged := judge(trial, standard)).wishes
+            changes = (assessed := assess(trial, tolerances)).changes
             if is_strict:
-                wishes |= {
-                    axis: wish.joined(_covering(trial, axis, standard)) for axis, wish in wishes.items()
+                changes |= {
+                    axis: change.joined(_covering(trial, axis, tolerances))
+                    for axis, change in changes.items()
                 }
             needed = max(
-                (wishes[axis].parts.sum() for axis in trial.factors.born if axis in wishes), default=0
+                (changes[axis].parts.sum() for axis in trial.factors.new_axes if axis in changes), default=0
             )
-            if is_strict or needed <= standard.panels or standard.modes < 10:
+            if is_strict or needed <= tolerances.panels or tolerances.modes < 10:
                 break
-            standard = standard._replace(modes=standard.modes / 4)  # the lightest modes make room
+            tolerances = tolerances._replace(modes=tolerances.modes / 4)  # the lightest modes make room
         meshes = dict(trial.factors.meshes)
-        for axis in (axis for axis in trial.factors.born if axis.mesh is not None):
-            element, wish = axis.key[0], wishes[axis]
-            if element in pinned or (is_strict and 2 * (wish.parts == 0).sum() < len(wish.parts)):
-                wish = wish._replace(parts=np.maximum(wish.parts, 1))
-            if is_strict and wish.parts.sum() > standard.panels:
+        for axis in (axis for axis in trial.factors.new_axes if axis.mesh is not None):
+            element, change = axis.key[0], changes[axis]
+            if element in pinned or (is_strict and 2 * (change.parts == 0).sum() < len(change.parts)):
+                change = change._replace(parts=np.maximum(change.parts, 1))
+            if is_strict and change.parts.sum() > tolerances.panels:
                 rounds_left = 0
-            most = _MOST_COUNTS // ORDER if meshes[element].is_count else standard.panels
-            meshes[element] = wish.granted(meshes[element], most)
+            most = _MAX_COUNTS // ORDER if meshes[element].is_count else tolerances.panels
+            meshes[element] = change.applied_to(meshes[element], most)
         if not rounds_left or meshes == trial.factors.meshes:
             break
-    return judged
+    return assessed

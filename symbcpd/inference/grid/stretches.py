@@ -8,11 +8,11 @@ import numpy as np
 
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element
-from symbcpd.inference.grid.refinement import MeshTolerances, Wish, gain_outside
-from symbcpd.inference.grid.scheme import Scheme
-from symbcpd.inference.grid.step import Factors, Leaf, Meshes, Settled, Values, settle, try_step
+from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances, gain_outside
+from symbcpd.inference.grid.scheme import GridModel
+from symbcpd.inference.grid.step import Assessed, Factors, Meshes, ConditionalMoments, Values, adapt_meshes, try_step
 from symbcpd.inference.grid.tables import (
-    DOUBT,
+    ERROR,
     GAUSS,
     KRONROD,
     RULES,
@@ -29,7 +29,7 @@ from symbcpd.inference.grid.tables import (
     scalar,
 )
 
-Cells = Mapping[Element, np.ndarray]
+Columns = Mapping[Element, np.ndarray]
 
 _DEEP = 100  # a depth past which sums may underflow
 
@@ -44,14 +44,14 @@ class GridMessage(NamedTuple):
     meshes: Meshes
 
 
-class Stretch(NamedTuple):
+class FilterSegment(NamedTuple):
     """Successive steps. Its arrays have an entry for each."""
 
     after: GridMessage
     steps: GridAxis
     joint: GridTable
     """p(hidden values in a step, given the data up to it), over (RULES, steps, ...), in logs."""
-    shown: dict[Element, Leaf]
+    wanted: dict[Element, ConditionalMoments]
     increments: np.ndarray
     """The log-likelihood of each step, by Kronrod's rule and by Gauss's."""
     gains: np.ndarray
@@ -59,7 +59,7 @@ class Stretch(NamedTuple):
     regrets: np.ndarray
     """By how much the best value on the meshes suits it better than those that hold the mass."""
     unresolved: float
-    wishes: dict[GridAxis, Wish]
+    changes: dict[GridAxis, MeshChange]
     """For the axes of earlier steps."""
     back: Callable[[int, GridTable], GridTable]
     """From the backward message of one of its steps, that of the step before."""
@@ -70,37 +70,43 @@ class Impossible(NoGrid):
         super().__init__("no point allows this row, which may be impossible given those before it")
 
 
-def doubt_of(settled: Settled, axes: tuple[GridAxis, ...]) -> np.ndarray:
+def error_shares(assessed: Assessed, axes: tuple[GridAxis, ...]) -> np.ndarray:
     shares = scalar(-np.inf)
-    for review in settled.reviews.values():
-        shares = applied(np.logaddexp, shares, review.doubt())
+    for assessment in assessed.assessments.values():
+        shares = applied(np.logaddexp, shares, assessment.error_shares())
     return shares.spread(axes)
 
 
-def stretch_of(
-    scheme: Scheme,
-    settled: Settled,
+def segment_of(
+    model: GridModel,
+    assessed: Assessed,
     after: GridMessage,
     joint: GridTable,
     increments: np.ndarray,
     back: Callable,
-) -> Stretch:
-    factors, steps = settled.trial.factors, joint.axes[1]
+) -> FilterSegment:
+    factors, steps = assessed.trial.factors, joint.axes[1]
     known = {
-        element: Leaf(value, scalar(0.0))
+        element: ConditionalMoments(value, scalar(0.0))
         for (element, at), value in factors.values.items()
         if at == factors.row
     }
-    shown = {key: leaf for key, leaf in (known | factors.leaves).items() if key[0] in scheme.roles.wanted}
-    moved = [each for each in factors.sensors if any(axis.mesh is not None for axis in each.logs.axes)]
-    gains = sum((gain_outside(sensor, (steps,)) for sensor in moved), np.zeros(steps.size))
-    logs = product(sensor.logs for sensor in moved).spread(joint.axes[1:]).reshape(steps.size, -1)
+    wanted = {key: leaf for key, leaf in (known | factors.leaves).items() if key[0] in model.roles.wanted}
+    informative = [
+        each for each in factors.observations if any(axis.mesh is not None for axis in each.logs.axes)
+    ]
+    gains = sum((gain_outside(observation, (steps,)) for observation in informative), np.zeros(steps.size))
+    logs = (
+        product(observation.logs for observation in informative)
+        .spread(joint.axes[1:])
+        .reshape(steps.size, -1)
+    )
     regrets = logs.max(axis=1) - log_sum(logs + joint.array[KRONROD].reshape(steps.size, -1), 1)
-    own = [wish for axis, wish in settled.unmet.items() if axis in factors.born]
-    unresolved = sum(float(np.exp(wish.urgency[wish.parts > 1]).sum()) for wish in own)
-    wishes = {axis: wish for axis, wish in settled.unmet.items() if axis not in factors.born}
-    return Stretch(
-        after, steps, joint, shown, increments, np.fmax(gains, -1e3), regrets, unresolved, wishes, back
+    own = [change for axis, change in assessed.unmet.items() if axis in factors.new_axes]
+    unresolved = sum(float(np.exp(change.priority[change.parts > 1]).sum()) for change in own)
+    changes = {axis: change for axis, change in assessed.unmet.items() if axis not in factors.new_axes}
+    return FilterSegment(
+        after, steps, joint, wanted, increments, np.fmax(gains, -1e3), regrets, unresolved, changes, back
     )
 
 
@@ -112,35 +118,35 @@ def message_before(
 
 
 def one_step(
-    scheme: Scheme,
+    model: GridModel,
     belief: GridMessage,
-    cells: Cells,
+    columns: Columns,
     pinned: Meshes,
-    standard: MeshTolerances,
+    tolerances: MeshTolerances,
     contract: Contractor,
-) -> Stretch:
-    """`cells` has at most one row."""
-    seen = {element: scalar(cell[0]) for element, cell in cells.items() if not is_missing(cell[0])}
-    make = partial(Factors, scheme, belief.row, belief.values, seen, standard=standard)
-    is_deep = standard.depth > _DEEP
-    settled = settle(
-        lambda meshes: try_step(make(meshes), belief.message, contract, is_deep), pinned, standard, contract
+) -> FilterSegment:
+    """`columns` has at most one row."""
+    seen = {element: scalar(column[0]) for element, column in columns.items() if not is_missing(column[0])}
+    make = partial(Factors, model, belief.row, belief.values, seen, tolerances=tolerances)
+    is_deep = tolerances.depth > _DEEP
+    assessed = adapt_meshes(
+        lambda meshes: try_step(make(meshes), belief.message, contract, is_deep), pinned, tolerances, contract
     )
-    factors, (axes, whole) = settled.trial.factors, settled.trial.rest
+    factors, (axes, whole) = assessed.trial.factors, assessed.trial.rest
     totals = log_sum(whole.reshape(RULES.size, -1), 1)
     if totals[KRONROD] == -np.inf:
         raise Impossible
     shifts = totals[[KRONROD, GAUSS if totals[GAUSS] > -np.inf else KRONROD, KRONROD]]
     logs = whole - GridTable((RULES,), shifts).along(axes)
-    logs[DOUBT] = np.logaddexp(logs[DOUBT], logs[KRONROD] + doubt_of(settled, axes[1:]))
-    carried, meshes, born = factors.carried(), factors.meshes, factors.born
+    logs[ERROR] = np.logaddexp(logs[ERROR], logs[KRONROD] + error_shares(assessed, axes[1:]))
+    carried, meshes, new_axes = factors.carried(), factors.meshes, factors.new_axes
     message = marginal(GridTable(axes, logs), {RULES, *axes_of(carried.values())})
 
     def back(_: int, later: GridTable) -> GridTable:
-        again = make(meshes, born=born)
-        later = product([later, *(sensor.logs for sensor in again.sensors)])
+        again = make(meshes, new_axes=new_axes)
+        later = product([later, *(observation.logs for observation in again.observations)])
         return message_before(again, belief, later, Contractor(), is_deep)
 
     joint = GridTable((RULES, GridAxis("steps", 1), *axes[1:]), logs[:, None])
     after = GridMessage(belief.row + 1, carried, message, meshes)
-    return stretch_of(scheme, settled, after, joint, totals[None, :2], back)
+    return segment_of(model, assessed, after, joint, totals[None, :2], back)

@@ -32,7 +32,7 @@ class GridAxis:
 
 RULES = GridAxis("rules", 3)
 """Kronrod's rule; Gauss's, for comparison; and the part of the first's mass that is in doubt."""
-KRONROD, GAUSS, DOUBT = range(3)
+KRONROD, GAUSS, ERROR = range(3)
 
 
 class GridTable(NamedTuple):
@@ -106,7 +106,7 @@ class Contractor:
     def __init__(self, most_work: float = math.inf, work_a_step: float = 0.0) -> None:
         self.work, self.most_work, self._work_a_step = 0.0, most_work, work_a_step
 
-    def earn(self, steps: int) -> None:
+    def allow(self, steps: int) -> None:
         """Progress raises the limit, so that a run which is too slow is given up early."""
         self.most_work += steps * self._work_a_step if steps else 0
 

@@ -17,7 +17,7 @@ from symbcpd.learning.parameters.parameter_map import placeholder
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import X
 
-_SLOPE, _WEIGHT = sp.Dummy("g", real=True), sp.Dummy("K", positive=True)
+_GRADIENT, _WEIGHT = sp.Dummy("g", real=True), sp.Dummy("K", positive=True)
 _NEW = sp.Dummy("new", real=True)
 TOTAL = sp.Function("E")
 
@@ -31,7 +31,7 @@ class ClosedFormUpdate:
     family: str
     at: int
     form: sp.Expr
-    cell: sp.Symbol
+    parameter: sp.Symbol
     statistic: sp.Expr
     weight: sp.Expr
     root: sp.Expr
@@ -45,9 +45,9 @@ class ClosedFormUpdate:
         return vectorise(FAMILIES[self.family].parameters, self.weight)
 
     @cached_property
-    def moved(self) -> Function:
+    def updated(self) -> Function:
         """The new value, from the present one, its slope and K."""
-        return vectorise([self.cell, _SLOPE, _WEIGHT], self.step)
+        return vectorise([self.parameter, _GRADIENT, _WEIGHT], self.step)
 
     @cached_property
     def solved(self) -> Function:
@@ -57,20 +57,22 @@ class ClosedFormUpdate:
     def root_at(self, statistic: sp.Expr, weight: sp.Expr) -> sp.Expr:
         return self.root.xreplace({placeholder(0): statistic, placeholder(1): weight})
 
-    def shown(self, uses: Sequence[tuple[sp.Symbol, tuple[sp.Expr, ...]]]) -> sp.Expr:
+    def shown(self, terms: Sequence[tuple[sp.Symbol, tuple[sp.Expr, ...]]]) -> sp.Expr:
         """The new value, from each use's value and arguments. E is a posterior-weighted sum over data."""
         symbols = (X, *FAMILIES[self.family].parameters)
-        names = [dict(zip(symbols, (value, *arguments), strict=True)) for value, arguments in uses]
+        names = [dict(zip(symbols, (value, *arguments), strict=True)) for value, arguments in terms]
         sums = (
             sp.Add(*(TOTAL(part.xreplace(each)) for each in names)) for part in (self.statistic, self.weight)
         )
         return self.root_at(*sums)
 
 
-def _score(family: str, at: int, form: sp.Expr, cell: sp.Symbol) -> sp.Expr:
+def _score(family: str, at: int, form: sp.Expr, parameter: sp.Symbol) -> sp.Expr:
     entry = FAMILIES[family]
-    level = sp.expand_log(sp.log(entry.density), force=True)
-    return level.xreplace({entry.parameters[at]: form.xreplace({placeholder(0): cell})}).diff(cell)
+    log_density = sp.expand_log(sp.log(entry.density), force=True)
+    return log_density.xreplace({entry.parameters[at]: form.xreplace({placeholder(0): parameter})}).diff(
+        parameter
+    )
 
 
 @lru_cache(maxsize=256)
@@ -85,33 +87,33 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
     ):  # the best may be a kink
         return None
     keeps_sign = not form.has(sp.exp) and bool(FAMILIES[family].parameters[at].is_nonnegative)
-    cell = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
-    score = _score(family, at, form, cell)
-    for terms in (sp.Add.make_args(score), sp.Add.make_args(sp.expand(score))):
-        statistic, a = _split(sp.Add(*(term for term in terms if term.has(X))), cell)
-        weight, b = _split(sp.Add(*(term for term in terms if not term.has(X))), cell)
-        if (a * b).free_symbols != {cell} or a.has(X) or any(part.has(sp.polygamma) for part in (a, b)):
+    parameter = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
+    score = _score(family, at, form, parameter)
+    for summands in (sp.Add.make_args(score), sp.Add.make_args(sp.expand(score))):
+        statistic, a = _split(sp.Add(*(summand for summand in summands if summand.has(X))), parameter)
+        weight, b = _split(sp.Add(*(summand for summand in summands if not summand.has(X))), parameter)
+        if (a * b).free_symbols != {parameter} or a.has(X) or any(part.has(sp.polygamma) for part in (a, b)):
             continue
         total = sp.Dummy(positive=True) if keeps_sign or form.has(sp.exp) else sp.Dummy(real=True)
         try:
-            roots = sp.solve(total * a + _WEIGHT * b, cell)
+            roots = sp.solve(total * a + _WEIGHT * b, parameter)
         except NotImplementedError:
             continue
         if len(roots) == 1:
-            found = sp.cancel((_SLOPE - _WEIGHT * b) / a)
+            found = sp.cancel((_GRADIENT - _WEIGHT * b) / a)
             step = sp.expand(
                 sp.powsimp(roots[0], force=True).xreplace({total: found}), power_base=False, log=False
             )
             root = roots[0].xreplace({total: placeholder(0), _WEIGHT: placeholder(1)})
-            return ClosedFormUpdate(family, at, form, cell, statistic, weight, root, step)
+            return ClosedFormUpdate(family, at, form, parameter, statistic, weight, root, step)
     return None
 
 
-def _split(product: sp.Expr, cell: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
+def _split(product: sp.Expr, parameter: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
     """(what is free of the cell, the rest with any number)."""
     if product.is_Add:
         product = sp.factor(product)
-    free, rest = product.as_independent(cell, as_Add=False)
+    free, rest = product.as_independent(parameter, as_Add=False)
     number, free = free.as_coeff_Mul()
     return free, number * rest
 
@@ -124,15 +126,15 @@ def correction(first: ClosedFormUpdate, second: ClosedFormUpdate) -> Function | 
     the change for each unit of the first's slope, and for each value counted.
     """
     arguments = FAMILIES[first.family].parameters
-    score = _score(second.family, second.at, second.form, second.cell)
+    score = _score(second.family, second.at, second.form, second.parameter)
     change = score.xreplace({arguments[first.at]: _NEW}) - score
-    own = _score(first.family, first.at, first.form, first.cell)
+    own = _score(first.family, first.at, first.form, first.parameter)
     at_cells = {
-        arguments[each.at]: each.form.xreplace({placeholder(0): each.cell}) for each in (first, second)
+        arguments[each.at]: each.form.xreplace({placeholder(0): each.parameter}) for each in (first, second)
     }
     change, own = sp.expand(change.xreplace(at_cells)), sp.expand(own.xreplace(at_cells))
     ratio = sp.factor(change.diff(X) / own.diff(X))
     rest = sp.factor(sp.expand(change - ratio * own))
     if ratio.has(X) or rest.has(X):
         return None
-    return vectorise([*arguments, _NEW, first.cell, second.cell], [ratio, rest])
+    return vectorise([*arguments, _NEW, first.parameter, second.parameter], [ratio, rest])

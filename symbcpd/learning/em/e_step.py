@@ -23,7 +23,7 @@ from symbcpd.inference.kalman.method import KalmanMethod, Reporter
 from symbcpd.inference.kalman.running import Task
 from symbcpd.kernels.ir.program import Tensor
 from symbcpd.learning.em.sufficient_statistics import (
-    Gatherer,
+    StatisticsAccumulator,
     SufficientStatistics,
     joint_of,
     random_variables,
@@ -37,14 +37,14 @@ Found = tuple[float, Arrays]
 
 
 class WeightedSequences(NamedTuple):
-    """Sequences, each of which counts `share` times.
+    """Sequences, each of which counts `weight` times.
 
     With `groups`, each run of so many sequences holds the ways of filling in one, and their likelihoods add
     up, each times the exponential of its entry in `offsets`.
     """
 
     data: Observations
-    share: float = 1.0
+    weight: float = 1.0
     groups: np.ndarray | None = None
     offsets: np.ndarray | float = 0.0
 
@@ -113,14 +113,14 @@ class Shard:
         self._arguments = network, settings, moving, designs, part
         self._settings, self._designs, self._part = settings, designs, part
         self._problems = problems = Problems(network, part.data, settings, designs)
-        self._slopes: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
+        self._gradients: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
         if finite := problems.finite:
             tensors = tuple(finite.coefficients[name].tensor for name in moving)
-            self._slopes.append((finite, self._job(finite, programs.gradient, tensors), tensors))
+            self._gradients.append((finite, self._job(finite, programs.gradient, tensors), tensors))
         if gaussian := problems.gaussian:
             tensors = gradient.differentiable(gaussian)
             task = Task(gaussian, settings, gradient.gradient, tensors)
-            self._slopes.append((gaussian, task.attempt, tensors))
+            self._gradients.append((gaussian, task.attempt, tensors))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, self._arguments
@@ -140,18 +140,18 @@ class Shard:
 
     def _outputs(self, arrays: Arrays) -> tuple[list[np.ndarray], Arrays]:
         """Each problem's log-likelihoods, and each coefficient's slopes, by sequence."""
-        logliks, slopes = [], Arrays()
-        for problem, kernel, tensors in self._slopes:
+        logliks, gradients = [], Arrays()
+        for problem, kernel, tensors in self._gradients:
             outputs = self._run(problem, kernel, arrays)
             logliks.append(outputs[LOGLIK.name])
-            slopes |= {tensor.name: outputs[gradient_of(tensor).name] for tensor in tensors}
-        return logliks, slopes
+            gradients |= {tensor.name: outputs[gradient_of(tensor).name] for tensor in tensors}
+        return logliks, gradients
 
     def logliks(self, arrays: Arrays) -> np.ndarray:
         """Of each sequence in the groups."""
         return np.sum(self._outputs(arrays)[0], axis=0)
 
-    def _weighed(self, logliks: np.ndarray) -> tuple[float, np.ndarray]:
+    def _weights(self, logliks: np.ndarray) -> tuple[float, np.ndarray]:
         """The groups' log-likelihood, and each sequence's share of its group."""
         groups: Any = self._part.groups
         logs, starts = logliks + self._part.offsets, np.cumsum(groups) - groups
@@ -160,20 +160,22 @@ class Shard:
         totals = np.add.reduceat(weights, starts)
         return float((tops + np.log(totals)).sum()), weights / totals.repeat(groups)
 
-    def slopes(self, arrays: Arrays) -> Found:
-        (logliks, slopes), share = self._outputs(arrays), self._part.share
+    def loglik_gradients(self, arrays: Arrays) -> Found:
+        (logliks, gradients), weight = self._outputs(arrays), self._part.weight
         if self._part.groups is None:
-            loglik = share * sum(map(total_of, logliks))
-            return loglik, {name: share * slope.sum(axis=0) for name, slope in slopes.items()}
-        loglik, weights = self._weighed(np.sum(logliks, axis=0))
+            loglik = weight * sum(map(total_of, logliks))
+            return loglik, {name: weight * gradient.sum(axis=0) for name, gradient in gradients.items()}
+        loglik, weights = self._weights(np.sum(logliks, axis=0))
         kept = slice(None) if weights.all() else weights > 0  # an impossible filling has no slope
-        return loglik, {name: np.tensordot(weights[kept], slope[kept], 1) for name, slope in slopes.items()}
+        return loglik, {
+            name: np.tensordot(weights[kept], gradient[kept], 1) for name, gradient in gradients.items()
+        }
 
     @cached_property
-    def _gatherers(self) -> dict[int, Gatherer]:
+    def _accumulators(self) -> dict[int, StatisticsAccumulator]:
         problems, data = self._problems, self._part.data
         return {
-            at: Gatherer(design, data, problems.random)
+            at: StatisticsAccumulator(design, data, problems.random)
             for at, design in enumerate(self._designs)
             if problems.serves(design, data)
         }
@@ -181,7 +183,7 @@ class Shard:
     @cached_property
     def _smoother(self) -> tuple[Job, dict[Joint, str]] | None:
         if not (
-            joints := tuple(dict.fromkeys(each.finite for each in self._gatherers.values() if each.finite))
+            joints := tuple(dict.fromkeys(each.finite for each in self._accumulators.values() if each.finite))
         ):
             return None
         finite = self._problems.finite
@@ -192,7 +194,7 @@ class Shard:
 
     @cached_property
     def _reporter(self) -> Reporter | None:
-        joints: Any = {each.gaussian: each.gaussian for each in self._gatherers.values() if each.gaussian}
+        joints: Any = {each.gaussian: each.gaussian for each in self._accumulators.values() if each.gaussian}
         if not joints:
             return None
         problem = self._problems.gaussian
@@ -200,7 +202,7 @@ class Shard:
             return Reporter(problem, joints, self._settings, gaussian_programs.smoothing, None)
         return Reporter(problem, joints, self._settings, gaussian_programs.filtering)
 
-    def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+    def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
         """By position among the designs."""
         data, posteriors = self._part.data, {}
         spreads: dict[Any, MeanCov] = {}
@@ -211,7 +213,7 @@ class Shard:
         if reporter := self._reporter:
             spreads = reporter.spreads(self._run(reporter.task.problem, reporter.task.attempt, arrays))
         if self._part.groups is None:
-            weights = np.full(data.rows, self._part.share)
+            weights = np.full(data.rows, self._part.weight)
         else:
-            weights = self._weighed(self.logliks(arrays))[1].repeat(data.lengths)
-        return {at: gather(weights, posteriors, spreads) for at, gather in self._gatherers.items()}
+            weights = self._weights(self.logliks(arrays))[1].repeat(data.lengths)
+        return {at: accumulate(weights, posteriors, spreads) for at, accumulate in self._accumulators.items()}

@@ -18,16 +18,16 @@ from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 
 # All fillings together may have this many rows, or this many times the data's.
-_MOST_ROWS, _MOST_TIMES = 500_000, 64
+_MAX_ROWS, _MAX_TIMES = 500_000, 64
 
 Names = tuple[str, ...]
 
 
-def nodes_to_fill(network: Network, data: Observations, settings: Settings) -> Names | None:
+def nodes_to_impute(network: Network, data: Observations, settings: Settings) -> Names | None:
     """Few nodes, and finite ones if those will do, given which the likelihood is exact; None if none will."""
 
     def suffice(names: Sequence[str]) -> bool:
-        filled = Filler(network, data, tuple(names)).blank()
+        filled = Imputer(network, data, tuple(names)).blank()
         try:
             Problems(network, filled, settings).check(filled)
         except (NoExactRecursion, UnsummableMissingValue, LimitError):
@@ -36,8 +36,8 @@ def nodes_to_fill(network: Network, data: Observations, settings: Settings) -> N
 
     nodes = network.nodes
     evidence = closure(data.columns, lambda name: (parent.name for parent in nodes[name].parents))
-    unsure = evidence.difference(data.columns) | data.incomplete
-    unknown = [name for name in network.order if name in unsure and not nodes[name].input]
+    uncertain = evidence.difference(data.columns) | data.incomplete
+    unknown = [name for name in network.order if name in uncertain and not nodes[name].input]
     for kept in ([name for name in unknown if nodes[name].states], unknown):
         if suffice(kept):
             return tuple(_without_spare(kept, kept, suffice))
@@ -53,7 +53,7 @@ def _without_spare(kept: list[str], tried: list[str], suffice: Callable[[list[st
     return _without_spare(_without_spare(kept, tried[:half], suffice), tried[half:], suffice)
 
 
-class Filler:
+class Imputer:
     def __init__(self, network: Network, data: Observations, names: Names) -> None:
         self.names, self._data, self._network = names, data, network
         self._lengths = data.lengths if network.dynamic else np.ones(data.rows, np.int64)
@@ -81,7 +81,7 @@ class Filler:
             columns=self._columns | filled, incomplete=self._data.incomplete.difference(self.names)
         )
 
-    def _gaps(self) -> np.ndarray:
+    def _missing(self) -> np.ndarray:
         """By row and node."""
         incomplete = (is_missing(self._columns[name]).reshape(self._data.rows, -1) for name in self.names)
         return np.stack([each.any(axis=1) for each in incomplete], axis=1)
@@ -89,7 +89,7 @@ class Filler:
     @property
     def is_open(self) -> np.ndarray:
         """Whether each unit has something to fill in."""
-        return np.logical_or.reduceat(self._gaps().any(axis=1), self._starts)
+        return np.logical_or.reduceat(self._missing().any(axis=1), self._starts)
 
     def _copies(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For so many copies of each unit: their lengths, and each row's source and copy number."""
@@ -97,13 +97,13 @@ class Filler:
         sources = self._starts.repeat(counts).repeat(lengths) + steps_of(lengths)
         return lengths, sources, steps_of(counts).repeat(lengths)
 
-    def open_units(self) -> Observations:
+    def incomplete_units(self) -> Observations:
         """The data's own rows, of the units that have something to fill in."""
         lengths, sources, _ = self._copies(self.is_open.astype(int))
         columns = {name: column[sources] for name, column in self._data.columns.items()}
         return Observations(columns, lengths, self._data.incomplete)
 
-    def _closed_parts(self) -> list[WeightedSequences]:
+    def _complete_parts(self) -> list[WeightedSequences]:
         lengths, sources, _ = self._copies((~self.is_open).astype(int))
         columns = {name: column[sources] for name, column in self._columns.items()}
         return cut(self._observations(columns, lengths), self._network.dynamic) if len(lengths) else []
@@ -123,9 +123,9 @@ class Filler:
         if not all(sizes):
             return None
         # A copy's number is read in a mixed radix, with a digit for each gap in its unit.
-        digits = np.log2(np.where(self._gaps(), sizes, 1))
+        digits = np.log2(np.where(self._missing(), sizes, 1))
         bits = np.add.reduceat(digits.sum(axis=1), self._starts)
-        if np.exp2(bits.clip(max=64)) @ self._lengths > max(_MOST_ROWS, _MOST_TIMES * self._data.rows):
+        if np.exp2(bits.clip(max=64)) @ self._lengths > max(_MAX_ROWS, _MAX_TIMES * self._data.rows):
             return None
         before = digits.cumsum().reshape(digits.shape) - digits
         before -= before[self._starts, :1].repeat(self._lengths, axis=0)
@@ -136,15 +136,15 @@ class Filler:
             return copies // strides[sources, at] % sizes[at]
 
         is_open = self.is_open
-        return self._closed_parts() + cut_groups(self._filled(counts * is_open, state), counts[is_open])
+        return self._complete_parts() + cut_groups(self._filled(counts * is_open, state), counts[is_open])
 
     def drawn(self, draws: Mapping[str, np.ndarray], grouped: bool) -> list[WeightedSequences]:
-        """With `draws` by row of `open_units` and by copy. Unless `grouped`, all copies count alike."""
+        """With `draws` by row of `incomplete_units` and by copy. Unless `grouped`, all copies count alike."""
         is_open, count = self.is_open, draws[self.names[0]].shape[1]
         places = np.cumsum(is_open.repeat(self._lengths)) - 1
         filled = self._filled(
             count * is_open, lambda name, sources, copies: draws[name][places[sources], copies]
         )
         if grouped:
-            return self._closed_parts() + cut_groups(filled, np.full(is_open.sum(), count))
-        return self._closed_parts() + cut(filled, self._network.dynamic, 1 / count)
+            return self._complete_parts() + cut_groups(filled, np.full(is_open.sum(), count))
+        return self._complete_parts() + cut(filled, self._network.dynamic, 1 / count)

@@ -16,14 +16,14 @@ from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.system import start_tensors
 from symbcpd.learning.em.e_step import Problems, Shard
-from symbcpd.learning.parameters.constraints import Space
+from symbcpd.learning.parameters.constraints import ParameterSpace
 from symbcpd.learning.parameters.parameter_map import ParameterMap
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_from, start_entries
 
-Slopes = Iterator[tuple[np.ndarray, np.ndarray]]
+Gradients = Iterator[tuple[np.ndarray, np.ndarray]]
 """Positions in the sheet, and the slope in each."""
 
 
@@ -35,11 +35,11 @@ class LikelihoodValue(NamedTuple):
     gradient: np.ndarray
     """Of the objective, in each cell."""
     values: np.ndarray
-    slopes: np.ndarray
+    gradients: np.ndarray
     """The sheet's values, and the log-likelihood's slope in each with the others held."""
 
 
-def holding(network: Network, values: Mapping[str, np.ndarray]) -> Network:
+def with_parameters(network: Network, values: Mapping[str, np.ndarray]) -> Network:
     """The network with exact `values` for some of its parameters."""
     changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
     return replace(network, parameters={**network.parameters, **changed})
@@ -48,7 +48,7 @@ def holding(network: Network, values: Mapping[str, np.ndarray]) -> Network:
 class _Finite:
     """Where the coefficients of the sums over finite nodes stand in the sheet."""
 
-    def __init__(self, problem: Problem, sheet: ParameterMap) -> None:
+    def __init__(self, problem: Problem, parameter_map: ParameterMap) -> None:
         self._chains = [chain.group for chain in stationary_chains(problem)]
         self._starts = {
             label: (at, node, row, problem.coefficients[label].tensor.shape)
@@ -58,9 +58,9 @@ class _Finite:
             if (label := stationary_label(node.name, row)) in problem.coefficients
         }
         own = {name: each for name, each in problem.coefficients.items() if name not in self._starts}
-        self._positions = {name: sheet.array(each) for name, each in own.items()}
+        self._positions = {name: parameter_map.array(each) for name, each in own.items()}
         self.tables = {
-            node.name: sheet.array(table_of_node(node, problem.network))
+            node.name: parameter_map.array(table_of_node(node, problem.network))
             for group in self._chains
             for node in group
         }
@@ -79,18 +79,18 @@ class _Finite:
             arrays[label][..., : entries.shape[-1]] = entries
         return arrays, chains
 
-    def slopes(self, found: Arrays, chains: list[Chain]) -> Slopes:
+    def gradients(self, found: Arrays, chains: list[Chain]) -> Gradients:
         yield from ((self._positions[name], found[name]) for name in self._moving)
         for chain in chains:
-            yield from ((self.tables[node.name], slope) for node, slope in through_start(chain, found))
+            yield from ((self.tables[node.name], gradient) for node, gradient in through_start(chain, found))
 
 
 class _Gaussian:
     """The same for the Kalman recursions. A stationary start is solved for anew at each point."""
 
-    def __init__(self, problem: Any, space: Space, pose: Any) -> None:
-        self._problem, self._space, self._pose = problem, space, pose
-        self._positions = {name: space.sheet.array(each) for name, each in problem.coefficients.items()}
+    def __init__(self, problem: Any, space: ParameterSpace, build: Any) -> None:
+        self._problem, self._space, self._build = problem, space, build
+        self._positions = {name: space.map.array(each) for name, each in problem.coefficients.items()}
         nodes = (problem.network.nodes[name] for name, _, _ in problem.plan.slice)
         self._is_stationary = any(node.initial == "stationary" for node in nodes)
         self._outputs = {gradient_of(each).name: each.name for each in gradient.differentiable(problem)}
@@ -99,15 +99,13 @@ class _Gaussian:
         arrays = {name: values[positions] for name, positions in self._positions.items()}
         if not self._is_stationary:
             return arrays, self._problem
-        problem = self._pose(self._space.exactly(point))
+        problem = self._build(self._space.exactly(point))
         return arrays | problem.values(start_tensors(1)), problem
 
-    def slopes(self, found: Arrays, problem: Any) -> Slopes:
+    def gradients(self, found: Arrays, problem: Any) -> Gradients:
         outputs = {output: found[name][None] for output, name in self._outputs.items()}
-        return (
-            (self._positions[each.name], slope)
-            for each, slope in gradient.coefficient_gradients(problem, outputs)
-        )
+        pairs = gradient.coefficient_gradients(problem, outputs)
+        return ((self._positions[coefficient.name], own) for coefficient, own in pairs)
 
 
 class Likelihood:
@@ -117,36 +115,36 @@ class Likelihood:
         self,
         network: Network,
         data: Observations,
-        space: Space,
+        space: ParameterSpace,
         designs: Sequence[Design],
         settings: Settings,
     ) -> None:
         problems = Problems(network, data, settings, designs)
         problems.check(data)
-        finite = problems.finite and _Finite(problems.finite, space.sheet)
+        finite = problems.finite and _Finite(problems.finite, space.map)
         self.stationary = set(finite.tables if finite else ())
-        self._terms: list[Any] = [finite] if finite else []
+        self._parts: list[Any] = [finite] if finite else []
         if problems.gaussian:
 
-            def pose(values: Mapping[str, np.ndarray]) -> Any:
-                return Problems(holding(network, values), data, settings, designs).gaussian
+            def build(values: Mapping[str, np.ndarray]) -> Any:
+                return Problems(with_parameters(network, values), data, settings, designs).gaussian
 
-            self._terms.append(_Gaussian(problems.gaussian, space, pose))
+            self._parts.append(_Gaussian(problems.gaussian, space, build))
         self.shard = partial(Shard, network, settings, finite.moving if finite else (), designs)
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[Any]]:
         """The coefficients by name, and what each term needs to pass their slopes back."""
-        found = [term.arrays(point, values) for term in self._terms]
+        found = [part.arrays(point, values) for part in self._parts]
         return {name: array for own, _ in found for name, array in own.items()}, [kept for _, kept in found]
 
     def __call__(self, point: np.ndarray, values: np.ndarray, shards: Any) -> tuple[float, np.ndarray]:
         """The log-likelihood, and its slope in each of the sheet's `values`."""
         arrays, kept = self.arrays(point, values)
         loglik, found = shards(arrays)
-        terms = zip(self._terms, kept, strict=True) if math.isfinite(loglik) else ()
-        if not (pairs := [pair for term, own in terms for pair in term.slopes(found, own)]):
+        parts = zip(self._parts, kept, strict=True) if math.isfinite(loglik) else ()
+        if not (pairs := [pair for part, own in parts for pair in part.gradients(found, own)]):
             return loglik, np.zeros(len(values))
-        positions, slopes = (
+        positions, gradients = (
             np.concatenate([array.ravel() for array in part]) for part in zip(*pairs, strict=True)
         )
-        return loglik, np.bincount(positions, slopes, len(values))
+        return loglik, np.bincount(positions, gradients, len(values))

@@ -8,38 +8,42 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.learning.em.closed_forms import TOTAL
-from symbcpd.learning.em.least_squares import LeastSquares, slopes_in
-from symbcpd.learning.parameters.parameter_map import Cells
+from symbcpd.learning.em.least_squares import LeastSquares, derivatives_in
+from symbcpd.learning.parameters.parameter_map import ParameterVector
 from symbcpd.learning.parameters.regressions import Regression
 
 
-class _Reach(NamedTuple):
+class _Dependence(NamedTuple):
     """How a leaf enters a regression: the slope of each mean, by element."""
 
     regression: Regression
-    slopes: dict[int, sp.Expr]
+    derivatives: dict[int, sp.Expr]
 
 
-def normal_equations(steps: LeastSquares, cells: Cells, solved: np.ndarray) -> dict[sp.Expr, sp.Expr]:
-    reaches: dict[sp.Expr, dict[Regression, _Reach]] = {}
+def normal_equations(
+    steps: LeastSquares, vector: ParameterVector, solved: np.ndarray
+) -> dict[sp.Expr, sp.Expr]:
+    dependences: dict[sp.Expr, dict[Regression, _Dependence]] = {}
     for regression in steps.regressions:
         for element, mean in enumerate(regression.means):
-            for leaf, slope in slopes_in(mean, cells).items():
-                if solved[cells.of(leaf, regression.use.finite)].any():
-                    own = reaches.setdefault(leaf, {})
-                    own.setdefault(regression, _Reach(regression, {})).slopes[element] = slope
+            for leaf, derivative in derivatives_in(mean, vector).items():
+                if solved[vector.indices(leaf, regression.term.finite)].any():
+                    own = dependences.setdefault(leaf, {})
+                    own.setdefault(regression, _Dependence(regression, {})).derivatives[element] = derivative
     leaves: dict[sp.Expr, list[sp.Expr]] = {}
-    for leaf in sorted(reaches, key=sp.default_sort_key):
+    for leaf in sorted(dependences, key=sp.default_sort_key):
         leaves.setdefault(leaf.base if leaf.is_Indexed else leaf, []).append(leaf)
     found = {}
     for parameter, alike in leaves.items():
         if any(_may_coincide(*pair) for pair in combinations(alike, 2)):
-            for index in np.argwhere(solved[cells.places[parameter.name]]).tolist():
+            for index in np.argwhere(solved[vector.places[parameter.name]]).tolist():
                 element = parameter[tuple(index)]
-                found[element] = element + _ratio(element, _gathered(element, alike, reaches), cells)
+                found[element] = element + _ratio(element, _gathered(element, alike, dependences), vector)
         else:
-            found |= {leaf: _ratio(leaf, list(reaches[leaf].values()), cells, {leaf: 0}) for leaf in alike}
-    return found | dict(_spreads(steps, cells, solved))
+            found |= {
+                leaf: _ratio(leaf, list(dependences[leaf].values()), vector, {leaf: 0}) for leaf in alike
+            }
+    return found | dict(_spreads(steps, vector, solved))
 
 
 def _may_coincide(first: sp.Indexed, second: sp.Indexed) -> bool:
@@ -48,43 +52,49 @@ def _may_coincide(first: sp.Indexed, second: sp.Indexed) -> bool:
 
 
 def _gathered(
-    element: sp.Indexed, leaves: list[sp.Indexed], reaches: dict[sp.Expr, dict[Regression, _Reach]]
-) -> list[_Reach]:
+    element: sp.Indexed, leaves: list[sp.Indexed], dependences: dict[sp.Expr, dict[Regression, _Dependence]]
+) -> list[_Dependence]:
     """How one element enters, through each leaf that is that element in some states."""
-    found: dict[Regression, _Reach] = {}
+    found: dict[Regression, _Dependence] = {}
     for leaf in leaves:
         is_it = sp.Mul(*map(sp.KroneckerDelta, leaf.indices, element.indices))
-        for regression, slopes in reaches[leaf].values() if is_it != 0 else ():
-            total = found.setdefault(regression, _Reach(regression, {})).slopes
-            total |= {at: total.get(at, 0) + is_it * slope for at, slope in slopes.items()}
+        for regression, derivatives in dependences[leaf].values() if is_it != 0 else ():
+            total = found.setdefault(regression, _Dependence(regression, {})).derivatives
+            total |= {at: total.get(at, 0) + is_it * derivative for at, derivative in derivatives.items()}
     return list(found.values())
 
 
-def _ratio(leaf: sp.Expr, reaches: list[_Reach], cells: Cells, without: dict | None = None) -> sp.Expr:
+def _ratio(
+    leaf: sp.Expr, dependences: list[_Dependence], vector: ParameterVector, without: dict | None = None
+) -> sp.Expr:
     """The sum of slope times weight times residual, over that of slope times weight times slope."""
-    spreads = {(each.regression.covariance, each.regression.scale) for each in reaches}
-    cancels = len(spreads) == 1 and all(_weight_cancels(leaf, each.regression, cells) for each in reaches)
+    spreads = {(each.regression.covariance, each.regression.scale) for each in dependences}
+    cancels = len(spreads) == 1 and all(
+        _weight_cancels(leaf, each.regression, vector) for each in dependences
+    )
     above, below = list[sp.Expr](), list[sp.Expr]()
-    for regression, slopes in reaches:
+    for regression, derivatives in dependences:
         pairs = zip(regression.targets, regression.means, strict=True)
-        misses = [target - mean.xreplace(without or {}) for target, mean in pairs]
+        residuals = [target - mean.xreplace(without or {}) for target, mean in pairs]
         weights = {
             (i, j): (sp.S.One if cancels else _precision(regression, i, j)) / regression.scale**2
-            for i in slopes
-            for j in ([i] if cancels else range(len(misses)))
+            for i in derivatives
+            for j in ([i] if cancels else range(len(residuals)))
         }
-        for sums, other in ((above, dict(enumerate(misses))), (below, slopes)):
-            terms = (sp.Mul(slopes[i], weight, other[j]) for (i, j), weight in weights.items() if j in other)
-            sums.append(TOTAL(sp.Add(*terms)))
+        for sums, other in ((above, dict(enumerate(residuals))), (below, derivatives)):
+            summands = (
+                sp.Mul(derivatives[i], weight, other[j]) for (i, j), weight in weights.items() if j in other
+            )
+            sums.append(TOTAL(sp.Add(*summands)))
     return sp.Add(*above) / sp.Add(*below)
 
 
-def _weight_cancels(leaf: sp.Expr, regression: Regression, cells: Cells) -> bool:
+def _weight_cancels(leaf: sp.Expr, regression: Regression, vector: ParameterVector) -> bool:
     """Whether the noise is the same wherever the leaf serves, and ties no element's equation to another's."""
-    states = {symbol for parent in regression.use.finite for symbol in (parent.symbol, parent.position)}
+    states = {symbol for parent in regression.term.finite for symbol in (parent.symbol, parent.position)}
     varies = states & set().union(*(entry.free_symbols for line in regression.covariance for entry in line))
     coefficients = [each for line in regression.coefficients for each in line]
-    is_free = len(set(coefficients)) == len(coefficients) and all(map(cells.is_leaf, coefficients))
+    is_free = len(set(coefficients)) == len(coefficients) and all(map(vector.is_leaf, coefficients))
     return varies <= leaf.free_symbols and (len(regression.means) == 1 or is_free)
 
 
@@ -94,19 +104,21 @@ def _precision(regression: Regression, i: int, j: int) -> sp.Expr:
     return sp.Function("precision")(regression.targets[i], regression.targets[j])
 
 
-def _spreads(steps: LeastSquares, cells: Cells, solved: np.ndarray) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+def _spreads(
+    steps: LeastSquares, vector: ParameterVector, solved: np.ndarray
+) -> Iterator[tuple[sp.Expr, sp.Expr]]:
     squares: dict[sp.Expr, list[sp.Expr]] = {}
     updates = {}
     for regression, layout in zip(steps.regressions, steps.layouts, strict=True):
         pairs = zip(regression.targets, regression.means, strict=True)
-        misses = [(target - mean) / regression.scale for target, mean in pairs]
+        residuals = [(target - mean) / regression.scale for target, mean in pairs]
         if layout.spread and solved[layout.spread[0]].any():
-            (leaf,) = cells.leaves(regression.sd)
-            squares.setdefault(leaf, []).append(misses[0] ** 2)
+            (leaf,) = vector.leaves(regression.sd)
+            squares.setdefault(leaf, []).append(residuals[0] ** 2)
             updates[leaf] = layout.spread[1]
         elif layout.is_full and solved[layout.covariance].any():
-            for i, j in zip(*np.tril_indices(len(misses)), strict=True):
-                squares.setdefault(regression.covariance[i][j], []).append(misses[i] * misses[j])
-    for leaf, terms in squares.items():
-        total, count = sp.Add(*map(TOTAL, terms)), len(terms) * TOTAL(1)
+            for i, j in zip(*np.tril_indices(len(residuals)), strict=True):
+                squares.setdefault(regression.covariance[i][j], []).append(residuals[i] * residuals[j])
+    for leaf, summands in squares.items():
+        total, count = sp.Add(*map(TOTAL, summands)), len(summands) * TOTAL(1)
         yield leaf, updates[leaf].root_at(total, count) if leaf in updates else total / count

@@ -14,15 +14,15 @@ from symbcpd.learning.parallel import Workers
 from symbcpd.network.observations import Observations
 
 _ROWS_A_SHARD = 20_000
-_MOST_SHARDS = 32
+_MAX_SHARDS = 32
 
 
-def cut(data: Observations, dynamic: bool, share: float = 1.0) -> list[WeightedSequences]:
+def cut(data: Observations, dynamic: bool, weight: float = 1.0) -> list[WeightedSequences]:
     """Whole sequences, in runs of about equal size. The executor has no say, so it cannot change a result."""
-    count = min(max(data.rows // _ROWS_A_SHARD, 1), _MOST_SHARDS)
+    count = min(max(data.rows // _ROWS_A_SHARD, 1), _MAX_SHARDS)
     if not dynamic:
         data = data._replace(lengths=np.diff(np.linspace(0, data.rows, count + 1).astype(int)))
-    return [WeightedSequences(_some(data, *run), share) for run in _runs(data.lengths, count)]
+    return [WeightedSequences(_some(data, *run), weight) for run in _runs(data.lengths, count)]
 
 
 def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences]:
@@ -62,16 +62,19 @@ class Shards:
         return self._workers.map(_evaluate, ((question, shard, arrays) for shard in self._shards))
 
     def __call__(self, arrays: Arrays) -> Found:
-        (loglik, slopes), *others = self._ask(Shard.slopes, arrays)
+        (loglik, gradients), *others = self._ask(Shard.loglik_gradients, arrays)
         for more, found in others:
-            loglik, slopes = loglik + more, {name: slope + found[name] for name, slope in slopes.items()}
-        return loglik, slopes
+            loglik, gradients = (
+                loglik + more,
+                {name: gradient + found[name] for name, gradient in gradients.items()},
+            )
+        return loglik, gradients
 
-    def moments(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
-        moments, *others = self._ask(Shard.moments, arrays)
+    def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+        statistics, *others = self._ask(Shard.statistics, arrays)
         for found in others:
-            moments = {at: each.joined(found[at]) for at, each in moments.items()}
-        return moments
+            statistics = {at: each.joined(found[at]) for at, each in statistics.items()}
+        return statistics
 
 
 def _evaluate(question: Callable[[Shard, Arrays], Any], shard: Shard, arrays: Arrays) -> Any:

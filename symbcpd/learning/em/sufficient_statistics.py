@@ -25,24 +25,26 @@ class SufficientStatistics(NamedTuple):
     """For each row of a CPD: the expected number of values, and the imaginary rows."""
 
     counts: np.ndarray
-    roots: np.ndarray
+    factors: np.ndarray
 
     def joined(self, other: "SufficientStatistics") -> "SufficientStatistics":
         return SufficientStatistics(
-            self.counts + other.counts, _root(np.concatenate([self.roots, other.roots], axis=1))
+            self.counts + other.counts, _qr_factor(np.concatenate([self.factors, other.factors], axis=1))
         )
 
 
-def _root(rows: np.ndarray) -> np.ndarray:
+def _qr_factor(rows: np.ndarray) -> np.ndarray:
     """A square matrix R for each stack of rows Z, with R'R = Z'Z."""
     root = np.asarray(np.linalg.qr(rows, mode="r"))
     return np.pad(root, [(0, 0), (0, rows.shape[2] - root.shape[1]), (0, 0)])
 
 
-def unsure_parents(design: Design, data: Observations) -> Joint:
+def uncertain_parents(design: Design, data: Observations) -> Joint:
     """The finite parents whose posterior it needs."""
-    unsure = (each for each in design.finite if each.name not in data.columns or each.name in data.incomplete)
-    return tuple((each.name, each.lag) for each in unsure)
+    uncertain = (
+        each for each in design.finite if each.name not in data.columns or each.name in data.incomplete
+    )
+    return tuple((each.name, each.lag) for each in uncertain)
 
 
 def random_variables(design: Design, random: Collection[str]) -> tuple[Variable, ...]:
@@ -53,14 +55,14 @@ def joint_of(variables: tuple[Variable, ...]) -> Joint:
     return tuple((each.name, each.lag) for each in variables)
 
 
-class Gatherer:
+class StatisticsAccumulator:
     """Sums one design over some data, in which the `random` nodes are known only by their moments."""
 
     def __init__(self, design: Design, data: Observations, random: Collection[str]) -> None:
         self._design, self._data = design, data
         self._random = random_variables(design, random)
         self.gaussian = joint_of(self._random)
-        self.finite = () if self._random else unsure_parents(design, data)
+        self.finite = () if self._random else uncertain_parents(design, data)
         used = set().union(*(column.free_symbols for column in design.columns))
         self._known = {
             symbol: self._earlier(each).reshape(data.rows, -1)[:, at]
@@ -72,24 +74,26 @@ class Gatherer:
         self._columns = vectorise([*self._known, *unseen], design.columns)
         # A column is linear in what is unseen.
         reals = {symbol: sp.Dummy(real=True) for symbol in (*self._known, *unseen)}
-        slopes = [column.xreplace(reals).diff(reals[each]) for column in design.columns for each in unseen]
-        self._read = [each for each in self._known if any(slope.has(reals[each]) for slope in slopes)]
-        self._slopes = vectorise([reals[each] for each in self._read], slopes) if slopes else None
+        gradients = [column.xreplace(reals).diff(reals[each]) for column in design.columns for each in unseen]
+        self._read = [
+            each for each in self._known if any(gradient.has(reals[each]) for gradient in gradients)
+        ]
+        self._gradients = vectorise([reals[each] for each in self._read], gradients) if gradients else None
         steps = steps_of(data.lengths)
         self._served = (design.first <= steps) & (steps < (np.inf if design.stop is None else design.stop))
 
     def _earlier(self, variable: Variable) -> np.ndarray:
         return np.roll(self._data.columns[variable.name], variable.lag, axis=0)
 
-    def _chances(self, rows: np.ndarray, posterior: np.ndarray | None) -> np.ndarray:
+    def _probabilities(self, rows: np.ndarray, posterior: np.ndarray | None) -> np.ndarray:
         """For each of these rows of the CPD, the probability that it serves each row of the data."""
-        found, unsure = np.ones((len(rows), self._data.rows)), []
+        found, uncertain = np.ones((len(rows), self._data.rows)), []
         for parent, positions in zip(self._design.finite, rows.T, strict=True):
             if (parent.name, parent.lag) in self.finite:
-                unsure.append(positions)
+                uncertain.append(positions)
             else:
                 found *= self._earlier(parent) == positions[:, None]
-        return found if posterior is None else found * posterior[(slice(None), *unsure)].T
+        return found if posterior is None else found * posterior[(slice(None), *uncertain)].T
 
     def __call__(
         self, weights: np.ndarray, posteriors: Mapping[Joint, np.ndarray], spreads: Mapping[Joint, MeanCov]
@@ -98,24 +102,30 @@ class Gatherer:
         spread = spreads.get(self.gaussian)
         values = self._columns(*self._known.values(), *(() if spread is None else spread.mean.T))
         counts = self._served & (weights > 0) & np.isfinite(values).all(axis=1)
-        values, doubts = np.where(counts[:, None], values, 0), None
-        if spread is not None and self._slopes is not None:
-            slopes = self._slopes(*(self._known[each] for each in self._read))
-            slopes = slopes.reshape(-1, size, spread.mean.shape[1])
-            doubts = np.where(counts[:, None, None], slopes @ spread.cov @ slopes.swapaxes(1, 2), 0)
+        values, covariances = np.where(counts[:, None], values, 0), None
+        if spread is not None and self._gradients is not None:
+            gradients = self._gradients(*(self._known[each] for each in self._read))
+            gradients = gradients.reshape(-1, size, spread.mean.shape[1])
+            covariances = np.where(
+                counts[:, None, None], gradients @ spread.cov @ gradients.swapaxes(1, 2), 0
+            )
         shape = [len(parent.coordinates) for parent in design.finite]
         rows = np.array(list(np.ndindex(*shape)) if design.row is None else [design.row], int)
-        totals, roots = [], []
+        totals, factors = [], []
         for some in np.array_split(
             rows, min(len(rows), 1 + prod(values.shape) * len(rows) // _ENTRIES_AT_ONCE)
         ):
-            shares = np.where(counts, weights * self._chances(some, posteriors.get(self.finite)), 0)
-            weighted = np.sqrt(shares)[:, :, None] * values
-            if doubts is not None:
-                weighted = np.concatenate([weighted, _square_root(np.tensordot(shares, doubts, 1))], axis=1)
-            totals.append(shares.sum(axis=1))
-            roots.append(_root(weighted))
-        return SufficientStatistics(np.concatenate(totals), np.concatenate(roots))
+            posterior_weights = np.where(
+                counts, weights * self._probabilities(some, posteriors.get(self.finite)), 0
+            )
+            weighted = np.sqrt(posterior_weights)[:, :, None] * values
+            if covariances is not None:
+                weighted = np.concatenate(
+                    [weighted, _square_root(np.tensordot(posterior_weights, covariances, 1))], axis=1
+                )
+            totals.append(posterior_weights.sum(axis=1))
+            factors.append(_qr_factor(weighted))
+        return SufficientStatistics(np.concatenate(totals), np.concatenate(factors))
 
 
 def _square_root(covariances: np.ndarray) -> np.ndarray:

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.parameters.constraints import Space
+from symbcpd.learning.parameters.constraints import ParameterSpace
 
 _PLAIN_STEPS = 20  # of EM, before it is extrapolated
 # Where L-BFGS is to finish, EM takes the first steps, and more while they gain this much.
-_FEWEST_STEPS, _MOST_STEPS, _WORTH_A_STEP = 3, 30, 2.0
+_MIN_STEPS, _MAX_STEPS, _WORTH_A_STEP = 3, 30, 2.0
 _MEMORY = 30
-_MOST_PROBES = 100
+_MAX_PROBES = 100
 _ROUNDING = 1e-13
 _LONGEST_STEP = 2.0  # in the log of a bounded cell
 
 
 class ObjectiveProtocol(Protocol):
-    space: Space
+    space: ParameterSpace
     solved: np.ndarray
     prior: np.ndarray
     ends_by_em: bool
@@ -28,10 +28,10 @@ class ObjectiveProtocol(Protocol):
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue: ...
 
-    def maximised(self, now: LikelihoodValue) -> np.ndarray: ...
+    def em_update(self, now: LikelihoodValue) -> np.ndarray: ...
 
 
-class Climb(NamedTuple):
+class OptimiserRun(NamedTuple):
     point: np.ndarray
     loglik: float
     history: tuple[float, ...]
@@ -39,24 +39,24 @@ class Climb(NamedTuple):
     converged: bool
 
 
-def climb(
+def maximise(
     objective: ObjectiveProtocol,
     point: np.ndarray,
     iterations: int,
     tolerance: float,
     watch: Callable[..., Any] = iter,
-) -> Climb:
+) -> OptimiserRun:
     """Up to `iterations` steps; fewer once the gain still to come looks smaller than `tolerance`."""
     with np.errstate(all="ignore"):
         now = objective(point)
         history = [now.objective]
         if now.objective == -np.inf:
-            return Climb(point, now.loglik, tuple(history), False)
+            return OptimiserRun(point, now.loglik, tuple(history), False)
         settled: list[bool] = []
         for reached in watch(islice(_steps(objective, now, tolerance, settled), iterations)):
             now = reached
             history.append(now.objective)
-    return Climb(now.point, now.loglik, tuple(history), any(settled))
+    return OptimiserRun(now.point, now.loglik, tuple(history), any(settled))
 
 
 def _steps(
@@ -66,13 +66,13 @@ def _steps(
     complete = objective.ends_by_em
     gain, count = np.inf, 0
     while complete or (
-        objective.solved.any() and count < (_MOST_STEPS if gain > _WORTH_A_STEP else _FEWEST_STEPS)
+        objective.solved.any() and count < (_MAX_STEPS if gain > _WORTH_A_STEP else _MIN_STEPS)
     ):
-        new = objective(objective.maximised(now))
+        new = objective(objective.em_update(now))
         if count >= _PLAIN_STEPS and new.objective > now.objective:
-            new = _extrapolated(objective, now, new)
+            new = _squarem(objective, now, new)
         last, gain, count = gain, new.objective - now.objective, count + 1
-        enough = resolvable(tolerance, now)
+        enough = resolution(tolerance, now)
         if gain < -enough:  # tied cells can make the step inexact
             break
         if gain >= 0:
@@ -86,28 +86,26 @@ def _steps(
     yield from _quasi_newton(objective, now, tolerance, settled)
 
 
-def resolvable(tolerance: float, now: LikelihoodValue) -> float:
+def resolution(tolerance: float, now: LikelihoodValue) -> float:
     return max(tolerance, _ROUNDING * abs(now.objective))
 
 
-def _extrapolated(
-    objective: ObjectiveProtocol, start: LikelihoodValue, first: LikelihoodValue
-) -> LikelihoodValue:
+def _squarem(objective: ObjectiveProtocol, start: LikelihoodValue, first: LikelihoodValue) -> LikelihoodValue:
     """Two steps of EM, and then Varadhan and Roland's squared extrapolation, if that gains more."""
     space = objective.space
-    second = objective(objective.maximised(first))
+    second = objective(objective.em_update(first))
     if not second.objective >= first.objective:
         return first
     a, b, c = (space.coordinates(each.point) for each in (start, first, second))
-    step, bend = b - a, c - 2 * b + a
+    step, curvature = b - a, c - 2 * b + a
     # Each coordinate counts by what it adds to the gain, whatever its units.
-    weights = np.abs(np.where(step != 0, space.slope(start.point, start.gradient) / step, 0))
-    length = np.sqrt((weights * step**2).sum() / (weights * bend**2).sum())
+    weights = np.abs(np.where(step != 0, space.gradient(start.point, start.gradient) / step, 0))
+    length = np.sqrt((weights * step**2).sum() / (weights * curvature**2).sum())
     while 1.5 < length < np.inf:
-        leap = objective(space.point(a + 2 * length * step + length**2 * bend))
+        leap = objective(space.point(a + 2 * length * step + length**2 * curvature))
         if (
             leap.objective > -np.inf
-            and (landed := objective(objective.maximised(leap))).objective > second.objective
+            and (landed := objective(objective.em_update(leap))).objective > second.objective
         ):
             return landed
         length /= 4
@@ -123,30 +121,34 @@ def _quasi_newton(
     """
     space = objective.space
     while True:
-        began, here, slope = now.objective, space.coordinates(now.point), space.slope(now.point, now.gradient)
-        scales = 1 / curvatures(objective, now)
-        promise = (scales * slope**2).sum() / 2
+        began, here, gradient = (
+            now.objective,
+            space.coordinates(now.point),
+            space.gradient(now.point, now.gradient),
+        )
+        scales = 1 / hessian_diagonal(objective, now)
+        promise = (scales * gradient**2).sum() / 2
         pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-        while (direction := _direction(slope, pairs, scales)) @ slope > resolvable(tolerance, now) / 10:
+        while (direction := _direction(gradient, pairs, scales)) @ gradient > resolution(tolerance, now) / 10:
             direction /= max(1, np.abs(direction[space.bounded]).max(initial=0) / _LONGEST_STEP)
-            if (found := _search(objective, now, here, direction, direction @ slope)) is None:
+            if (found := _search(objective, now, here, direction, direction @ gradient)) is None:
                 break
             step, now = found
-            change = slope - (slope := space.slope(now.point, now.gradient))
+            change = gradient - (gradient := space.gradient(now.point, now.gradient))
             here = here + step
             if step @ change > 0:
                 pairs.append((step, change))
             yield now
-        if now.objective - began < (enough := resolvable(tolerance, now)):
+        if now.objective - began < (enough := resolution(tolerance, now)):
             # A line search can also fail at a kink or an edge, where the slope stays steep.
             settled.append(bool(promise < max(1e-3, enough)))
             return
 
 
 def _direction(
-    slope: np.ndarray, pairs: deque[tuple[np.ndarray, np.ndarray]], scales: np.ndarray
+    gradient: np.ndarray, pairs: deque[tuple[np.ndarray, np.ndarray]], scales: np.ndarray
 ) -> np.ndarray:
-    direction, shares = slope.copy(), []
+    direction, shares = gradient.copy(), []
     for step, change in reversed(pairs):
         shares.append(step @ direction / (step @ change))
         direction -= shares[-1] * change
@@ -169,7 +171,9 @@ def _search(
         if new.objective >= now.objective + 1e-4 * length * rise:
             # Where the slope has hardly eased, the objective is not concave, and a longer step gains more.
             while (
-                length >= 1 and length < 1e3 and space.slope(new.point, new.gradient) @ direction > 0.9 * rise
+                length >= 1
+                and length < 1e3
+                and space.gradient(new.point, new.gradient) @ direction > 0.9 * rise
             ):
                 if (
                     not (further := objective(space.point(here + 3 * length * direction))).objective
@@ -182,28 +186,28 @@ def _search(
     return None
 
 
-def curvatures(objective: ObjectiveProtocol, now: LikelihoodValue) -> np.ndarray:
+def hessian_diagonal(objective: ObjectiveProtocol, now: LikelihoodValue) -> np.ndarray:
     """The size of the second derivative in each coordinate, roughly, so that units do not matter."""
     space = objective.space
-    here, slope = space.coordinates(now.point), space.slope(now.point, now.gradient)
+    here, gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
     found = np.ones(len(here))
-    found[space.members] += np.abs(now.point * now.gradient)[space.members]
-    probed = np.setdiff1d(np.flatnonzero(space.free), space.members)
+    found[space.simplex] += np.abs(now.point * now.gradient)[space.simplex]
+    probed = np.setdiff1d(np.flatnonzero(space.free), space.simplex)
     # With many cells, neighbours are probed together; they are mostly elements of one parameter.
-    for cells in np.array_split(probed, min(len(probed), _MOST_PROBES)) if len(probed) else ():
+    for indices in np.array_split(probed, min(len(probed), _MAX_PROBES)) if len(probed) else ():
         steps = np.where(
-            space.bounded[cells], 1e-3, 1e-4 * np.where(here[cells] == 0, 1, np.abs(here[cells]))
+            space.bounded[indices], 1e-3, 1e-4 * np.where(here[indices] == 0, 1, np.abs(here[indices]))
         )
         for _ in range(4):
             there = here.copy()
-            there[cells] += steps
+            there[indices] += steps
             new = objective(space.point(there))
             if new.objective == -np.inf:
                 steps *= -1e-3
                 continue
-            bends = np.abs((space.slope(new.point, new.gradient) - slope)[cells] * steps)
-            found[cells] = np.where(bends > 0, bends / steps**2, 1)
-            if space.bounded[cells].all() or 1e-12 < bends.max() < 1:
+            curvature = np.abs((space.gradient(new.point, new.gradient) - gradient)[indices] * steps)
+            found[indices] = np.where(curvature > 0, curvature / steps**2, 1)
+            if space.bounded[indices].all() or 1e-12 < curvature.max() < 1:
                 break
-            steps *= np.where(bends > 0, np.sqrt(1e-4 / bends), 1e4)
-    return np.where(space.bounded, np.maximum(found, np.abs(slope) / _LONGEST_STEP + 1e-8), found)
+            steps *= np.where(curvature > 0, np.sqrt(1e-4 / curvature), 1e4)
+    return np.where(space.bounded, np.maximum(found, np.abs(gradient) / _LONGEST_STEP + 1e-8), found)

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import sympy as sp
 
-from symbcpd.learning.parameters.parameter_map import Cells, ParameterMap
-from symbcpd.learning.parameters.parameterise import Use
-from symbcpd.learning.parameters.roles import scalars
+from symbcpd.learning.parameters.parameter_map import ParameterMap, ParameterVector
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm
+from symbcpd.learning.parameters.roles import scalar_factors
 from symbcpd.network.distributions.base import BOUND, Density
 from symbcpd.network.distributions.mixtures import Mixture
 
@@ -16,7 +16,7 @@ from symbcpd.network.distributions.mixtures import Mixture
 class Kinks:
     """Masks over the cells, for the kinks and jumps whose place depends on the data as well."""
 
-    def __init__(self, uses: tuple[Use, ...], cells: Cells, free: np.ndarray) -> None:
+    def __init__(self, terms: tuple[LikelihoodTerm, ...], vector: ParameterVector, free: np.ndarray) -> None:
         self.kinked = np.zeros(len(free), bool)
         """Where the gradient jumps, once for each value in the data."""
         self.jumping = np.zeros(len(free), bool)
@@ -25,23 +25,23 @@ class Kinks:
         """Those that set the end of a support."""
         self.switched = np.zeros(len(free), bool)
         """Those with a kink or jump at a place that parameters alone set."""
-        self._sheet, positions = ParameterMap(cells), [np.zeros(0, int)]
+        self._map, positions = ParameterMap(vector), [np.zeros(0, int)]
 
-        def mark(mask: np.ndarray, formula: sp.Expr, use: Use) -> None:
-            for leaf in cells.leaves(formula):
-                mask[cells.of(leaf, use.finite)] = True
+        def mark(mask: np.ndarray, formula: sp.Expr, term: LikelihoodTerm) -> None:
+            for leaf in vector.leaves(formula):
+                mask[vector.indices(leaf, term.finite)] = True
             mask &= free
 
-        for use in uses:
-            for end in _ends(use):
-                mark(self.ends, end, use)
-            for switch, is_jump in _switches(use):
-                for factor in (each for each in sp.Mul.make_args(switch) if cells.leaves(each)):
-                    if factor.has(BOUND) or use.reads_data(factor):
-                        mark(self.jumping if is_jump else self.kinked, factor, use)
+        for term in terms:
+            for end in _ends(term):
+                mark(self.ends, end, term)
+            for switch, is_jump in _switches(term):
+                for factor in (each for each in sp.Mul.make_args(switch) if vector.leaves(each)):
+                    if factor.has(BOUND) or term.reads_data(factor):
+                        mark(self.jumping if is_jump else self.kinked, factor, term)
                     else:
-                        mark(self.switched, factor, use)
-                        positions.append(self._sheet.add(factor, use.finite).ravel())
+                        mark(self.switched, factor, term)
+                        positions.append(self._map.add(factor, term.finite).ravel())
         self.jumping |= self.ends
         self.kinked &= ~self.jumping
         self._positions = np.concatenate(positions)
@@ -50,33 +50,37 @@ class Kinks:
         """Whether two points are on different sides of a kink that parameters alone set."""
         if not self.switched.any():
             return False
-        sides = [np.sign(self._sheet.values(point)[self._positions]) for point in (a, b)]
+        sides = [np.sign(self._map.values(point)[self._positions]) for point in (a, b)]
         return bool((sides[0] != sides[1]).any())
 
     def touched(self, point: np.ndarray) -> np.ndarray:
         """The cells that lie on such a kink."""
         found = np.zeros(len(point), bool)
-        for cell in np.flatnonzero(self.switched):
-            step = np.where(np.arange(len(point)) == cell, 1e-6 * max(abs(point[cell]), 1e-3), 0)
-            found[cell] = self.lies_between(point - step, point + step)
+        for index in np.flatnonzero(self.switched):
+            step = np.where(np.arange(len(point)) == index, 1e-6 * max(abs(point[index]), 1e-3), 0)
+            found[index] = self.lies_between(point - step, point + step)
         return found
 
 
-def own_formulas(use: Use) -> list[sp.Expr]:
+def own_formulas(term: LikelihoodTerm) -> list[sp.Expr]:
     """A mixture's components are uses of their own."""
-    distribution = use.distribution
+    distribution = term.distribution
     return list(distribution.weights if isinstance(distribution, Mixture) else distribution.expressions())
 
 
-def _ends(use: Use) -> Iterator[sp.Expr]:
-    if isinstance(use.distribution, Density) or any(part.entry.has_moving_edge for part in scalars(use)):
-        yield from use.distribution.support[:2]
+def _ends(term: LikelihoodTerm) -> Iterator[sp.Expr]:
+    if isinstance(term.distribution, Density) or any(
+        part.entry.has_moving_edge for part in scalar_factors(term)
+    ):
+        yield from term.distribution.support[:2]
 
 
-def _switches(use: Use) -> Iterator[tuple[sp.Expr, bool]]:
+def _switches(term: LikelihoodTerm) -> Iterator[tuple[sp.Expr, bool]]:
     """Each quantity at whose change of sign the formulas change, and whether they jump there."""
-    yield from ((part.filled(kink, BOUND), False) for part in scalars(use) for kink in part.entry.kinks)
-    for formula in own_formulas(use):
+    yield from (
+        (part.filled(kink, BOUND), False) for part in scalar_factors(term) for kink in part.entry.kinks
+    )
+    for formula in own_formulas(term):
         for part in sp.preorder_traversal(formula):
             if isinstance(part, sp.Abs):
                 yield part.args[0], False
@@ -95,7 +99,7 @@ def _switches(use: Use) -> Iterator[tuple[sp.Expr, bool]]:
 
 def _is_continuous(formula: sp.Expr, part: sp.Basic, switch: sp.Expr, sides: tuple[sp.Basic, ...]) -> bool:
     """Whether the formula is plainly the same for either value of `part`, where `switch` is 0."""
-    term = next((each for each in sp.Add.make_args(switch) if not each.is_number), switch)
-    multiple, unknown = term.as_coeff_Mul()
+    summand = next((each for each in sp.Add.make_args(switch) if not each.is_number), switch)
+    multiple, unknown = summand.as_coeff_Mul()
     before, after = (formula.xreplace({part: side}) for side in sides)
-    return bool(sp.expand((after - before).subs(unknown, (term - switch) / multiple)) == 0)
+    return bool(sp.expand((after - before).subs(unknown, (summand - switch) / multiple)) == 0)

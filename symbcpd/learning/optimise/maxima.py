@@ -10,24 +10,24 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.ascent import Climb, climb, curvatures, resolvable
-from symbcpd.learning.optimise.nonsmooth import climb_over_kinks
+from symbcpd.learning.optimise.ascent import OptimiserRun, hessian_diagonal, maximise, resolution
+from symbcpd.learning.optimise.nonsmooth import nonsmooth_bfgs
 from symbcpd.learning.optimise.objective import FitOptions, Objective
-from symbcpd.learning.optimise.thresholds import across_jumps
+from symbcpd.learning.optimise.thresholds import search_thresholds
 
 SAME_MAXIMUM = 1e-5
-_MOST_ROUNDS = 20
-_MOST_LINES = 100
-_MOST_HALVINGS = 40
-_MOST_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
+_MAX_ROUNDS = 20
+_MAX_LINES = 100
+_MAX_HALVINGS = 40
+_MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
 _SMALL_FALL = 1e-2  # a larger one may have stepped over a rise
 _WIDEST_LOG = 700.0
 _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to notice
 
 
-class Summit(NamedTuple):
-    climb: Climb
-    endless: list[int]
+class CheckedMaximum(NamedTuple):
+    run: OptimiserRun
+    unbounded: list[int]
     """The cells in which the objective only levels off, as they grow without bound."""
 
 
@@ -38,111 +38,113 @@ class _LineProbe(NamedTuple):
     falls: bool = False
 
 
-def to_maximum(objective: Objective, found: Climb, options: FitOptions) -> Summit:
+def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptions) -> CheckedMaximum:
     """The climb, carried on until it is `converged` at a maximum, or can go no further."""
     kinks = objective.kinks
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         left = options.iterations + 1 - len(found.history)
         if found.history[-1] == -np.inf or objective.space.collapsed(found.point).any():
-            return Summit(found, [])
+            return CheckedMaximum(found, [])
         if left <= 0 and not found.converged:
             break
         with np.errstate(all="ignore"):
             now = objective(found.point)
             if (kinks.kinked | kinks.switched).any():
-                now, has_settled = climb_over_kinks(objective, now, options.tolerance)
+                now, has_settled = nonsmooth_bfgs(objective, now, options.tolerance)
                 history = (*found.history, *[now.objective] * (now.objective > found.history[-1]))
                 is_stationary = found.converged if kinks.ends.any() else has_settled
-                found = across_jumps(objective, Climb(now.point, now.loglik, history, is_stationary), options)
+                found = search_thresholds(
+                    objective, OptimiserRun(now.point, now.loglik, history, is_stationary), options
+                )
                 now = objective(found.point)
-            survey = _MaximumTest(objective, now, options)
-            if (better := survey.along_lines() or survey.after_perturbing()) is None:
-                return Summit(found, survey.endless)
-        onward = climb(objective, better.point, max(left - 1, 0), options.tolerance)
-        found = across_jumps(objective, onward._replace(history=found.history + onward.history), options)
-    return Summit(found._replace(converged=False), [])
+            test = _MaximumTest(objective, now, options)
+            if (better := test.along_lines() or test.after_perturbing()) is None:
+                return CheckedMaximum(found, test.unbounded)
+        onward = maximise(objective, better.point, max(left - 1, 0), options.tolerance)
+        found = search_thresholds(objective, onward._replace(history=found.history + onward.history), options)
+    return CheckedMaximum(found._replace(converged=False), [])
 
 
-def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> Summit:
-    """As `to_maximum`, along the coordinates alone: for an objective made of draws, which has many rows."""
-    found = Climb(now.point, now.loglik, (now.objective,), True)
-    for _ in range(_MOST_ROUNDS):
-        survey = _MaximumTest(objective, objective(found.point), options)
-        if (better := survey.along_lines()) is None:
-            return Summit(found, survey.endless)
-        found = climb(objective, better.point, _RETRIAL_ITERATIONS, options.tolerance)
-    return Summit(found, [])
+def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> CheckedMaximum:
+    """As `checked_maximum`, along the coordinates alone: for an objective made of draws, which has many rows."""
+    found = OptimiserRun(now.point, now.loglik, (now.objective,), True)
+    for _ in range(_MAX_ROUNDS):
+        test = _MaximumTest(objective, objective(found.point), options)
+        if (better := test.along_lines()) is None:
+            return CheckedMaximum(found, test.unbounded)
+        found = maximise(objective, better.point, _RETRIAL_ITERATIONS, options.tolerance)
+    return CheckedMaximum(found, [])
 
 
 class _MaximumTest:
     def __init__(self, objective: Objective, now: LikelihoodValue, options: FitOptions) -> None:
         self._objective, self._now, self._options = objective, now, options
         space = self._space = objective.space
-        self._here, self._slope = space.coordinates(now.point), space.slope(now.point, now.gradient)
-        self._widths = curvatures(objective, now) ** -0.5
+        self._here, self._slope = space.coordinates(now.point), space.gradient(now.point, now.gradient)
+        self._widths = hessian_diagonal(objective, now) ** -0.5
         """Standard errors with all other coordinates held, roughly."""
-        self._noticed = 10 * resolvable(options.tolerance, now)
-        self.endless: list[int] = []
+        self._noticed = 10 * resolution(options.tolerance, now)
+        self.unbounded: list[int] = []
 
     def along_lines(self) -> LikelihoodValue | None:
-        """A better point on one of the lines through this one. It fills in `endless`."""
+        """A better point on one of the lines through this one. It fills in `unbounded`."""
         space, here = self._space, self._here
-        for cell in self._rare_members():
-            if better := self._follow(self._unit(cell), 1, _WIDEST_LOG).better:
+        for index in self._rare_probabilities():
+            if better := self._follow(self._unit(index), 1, _WIDEST_LOG).better:
                 return better
-        cells = self._doubtful_cells()
-        for cell in cells.tolist():
-            size, width = abs(here[cell]) or 1, self._widths[cell]
-            reach = _WIDEST_LOG if space.bounded[cell] else max(4096 * size, 100 * width)
-            first = min(0.03 * width, 0.1 if space.bounded[cell] else 0.01 * size)
-            up, down = (self._follow(way * self._unit(cell), first, reach) for way in (1, -1))
+        indices = self._doubtful_scalars()
+        for index in indices.tolist():
+            size, width = abs(here[index]) or 1, self._widths[index]
+            reach = _WIDEST_LOG if space.bounded[index] else max(4096 * size, 100 * width)
+            first = min(0.03 * width, 0.1 if space.bounded[index] else 0.01 * size)
+            up, down = (self._follow(way * self._unit(index), first, reach) for way in (1, -1))
             if (
                 better := up.better
                 or down.better
-                or (None if up.falls and down.falls else self._near_zero(cell))
+                or (None if up.falls and down.falls else self._near_zero(index))
             ):
                 return better
-            if up.falls != down.falls and np.isinf((space.lower if up.falls else space.upper)[cell]):
-                self._note_endless([cell])
+            if up.falls != down.falls and np.isinf((space.lower if up.falls else space.upper)[index]):
+                self._note_unbounded([index])
         # Weights that separate classes must grow together.
-        loose = cells[~space.bounded[cells] & (self._widths[cells] > 30 * np.abs(here[cells]))]
+        loose = indices[~space.bounded[indices] & (self._widths[indices] > 30 * np.abs(here[indices]))]
         if len(loose) > 1 and here[loose].any():
             direction = np.where(np.isin(np.arange(len(here)), loose), here, 0)
             outward, inward = (
                 self._follow(way * direction, 1 / 64, reach) for way, reach in ((1, 64), (-1, 1))
             )
             if inward.falls and not outward.falls:
-                self._note_endless(loose.tolist())
+                self._note_unbounded(loose.tolist())
             return outward.better or inward.better
         return None
 
-    def _note_endless(self, cells: list[int]) -> None:
+    def _note_unbounded(self, indices: list[int]) -> None:
         kinks = self._objective.kinks  # Beyond a kink, as in Max(0, a), a level stretch is a maximum.
-        self.endless += [
-            at for at in cells if not (kinks.kinked[at] or kinks.switched[at] or at in self.endless)
+        self.unbounded += [
+            at for at in indices if not (kinks.kinked[at] or kinks.switched[at] or at in self.unbounded)
         ]
 
-    def _unit(self, cell: int) -> np.ndarray:
-        return 1.0 * (np.arange(len(self._here)) == cell)
+    def _unit(self, index: int) -> np.ndarray:
+        return 1.0 * (np.arange(len(self._here)) == index)
 
-    def _rare_members(self) -> Iterator[int]:
+    def _rare_probabilities(self) -> Iterator[int]:
         """The probabilities next to 0 that the data would raise."""
         space, now = self._space, self._now
-        members = space.members
-        counts = space.sums(np.abs(now.values * now.slopes)[space.entries]) * now.point[members]
-        is_pulled = self._slope[members] > 1e-3 * counts
-        return iter(members[(counts < _RARE) & is_pulled][:_MOST_LINES].tolist())
+        simplex = space.simplex
+        counts = space.row_sums(np.abs(now.values * now.gradients)[space.entries]) * now.point[simplex]
+        is_pulled = self._slope[simplex] > 1e-3 * counts
+        return iter(simplex[(counts < _RARE) & is_pulled][:_MAX_LINES].tolist())
 
-    def _doubtful_cells(self) -> np.ndarray:
+    def _doubtful_scalars(self) -> np.ndarray:
         """Those that no M-step moves straight to their best value, the loosest first."""
         objective, space = self._objective, self._space
         is_doubtful = (
             space.independent(self._now.point) & ~objective.kinks.jumping & (not objective.ends_by_em)
         )
-        is_doubtful[space.members] = False
-        cells = np.flatnonzero(is_doubtful)
-        firmness = np.where(space.bounded, 1, np.abs(self._here))[cells] / self._widths[cells]
-        return cells[np.argsort(firmness, kind="stable")[:_MOST_LINES]]
+        is_doubtful[space.simplex] = False
+        indices = np.flatnonzero(is_doubtful)
+        firmness = np.where(space.bounded, 1, np.abs(self._here))[indices] / self._widths[indices]
+        return indices[np.argsort(firmness, kind="stable")[:_MAX_LINES]]
 
     def _at(self, shift: np.ndarray) -> LikelihoodValue:
         return self._objective(self._space.point(self._here + shift))
@@ -150,28 +152,28 @@ class _MaximumTest:
     def _gains(self, new: LikelihoodValue, least: float) -> bool:
         return new.objective > self._now.objective + least and not self._space.collapsed(new.point).any()
 
-    def _near_zero(self, cell: int) -> LikelihoodValue | None:
+    def _near_zero(self, index: int) -> LikelihoodValue | None:
         """Where the gradient has underflowed, nothing else points to the middle of a sigmoid."""
-        here, centred = self._here[cell], self._here * (1 - self._unit(cell))
+        here, centred = self._here[index], self._here * (1 - self._unit(index))
         places = (each for each in (0, 1, 2, 4, 8, 16) if each < abs(here))
-        points = (self._space.point(centred + np.sign(here) * each * self._unit(cell)) for each in places)
+        points = (self._space.point(centred + np.sign(here) * each * self._unit(index)) for each in places)
         return next((new for new in map(self._objective, points) if self._gains(new, self._noticed)), None)
 
     def _follow(self, direction: np.ndarray, step: float, reach: float) -> _LineProbe:
         """Lengthen the step until the objective changes or its slope turns; bisect for the first change."""
-        space, level, beyond = self._space, 0.0, np.inf
+        space, flat_to, beyond = self._space, 0.0, np.inf
         is_rising, halvings, has_fallen = self._slope @ direction > 0, 0, False
-        while halvings < _MOST_HALVINGS:
+        while halvings < _MAX_HALVINGS:
             new = self._at(step * direction)
             if self._gains(new, self._noticed):
                 return _LineProbe(new)
             fall = self._now.objective - new.objective
-            if fall == np.inf and level >= reach / 64:  # out of the range of floats
+            if fall == np.inf and flat_to >= reach / 64:  # out of the range of floats
                 break
             has_fallen |= fall > self._noticed
             if self._noticed < fall < max(_SMALL_FALL, 100 * self._noticed):
                 break
-            rises = fall < np.inf and space.slope(new.point, new.gradient) @ direction > 0
+            rises = fall < np.inf and space.gradient(new.point, new.gradient) @ direction > 0
             has_turned = (
                 is_rising and not rises and step * np.abs(direction).max() > self._first_stride(direction)
             )
@@ -180,9 +182,9 @@ class _MaximumTest:
             elif step >= reach:
                 break
             else:
-                level, is_rising = step, rises
+                flat_to, is_rising = step, rises
             halvings += beyond < np.inf
-            step = (level + beyond) / 2 if beyond < np.inf else min(4 * step, reach)
+            step = (flat_to + beyond) / 2 if beyond < np.inf else min(4 * step, reach)
         return _LineProbe(falls=has_fallen)
 
     def _first_stride(self, direction: np.ndarray) -> float:
@@ -197,17 +199,17 @@ class _MaximumTest:
         shift[~space.free | self._objective.kinks.jumping] = 0
         starts = (self._at(share * shift) for share in (1, 1e-1, 1e-2, 1e-4))
         start = next((each for each in starts if each.objective > -np.inf), None)
-        for _ in range(_MOST_RETRIALS):
+        for _ in range(_MAX_RETRIALS):
             if start is None or start.objective == -np.inf:
                 break
             new = self._objective(
-                climb(self._objective, start.point, _RETRIAL_ITERATIONS, options.tolerance).point
+                maximise(self._objective, start.point, _RETRIAL_ITERATIONS, options.tolerance).point
             )
             if self._gains(new, max(self._noticed, SAME_MAXIMUM)):
                 return new
             # If it was not drawn back, the objective is level that way, and may rise further on.
             left = space.coordinates(new.point) - self._here
             left[self._widths > 10 * widths] = 0
-            is_level = new.objective > self._now.objective - _SMALL_FALL
-            start = self._at(4 * left) if is_level and np.abs(left / widths).max() > 0.02 else None
+            is_flat = new.objective > self._now.objective - _SMALL_FALL
+            start = self._at(4 * left) if is_flat and np.abs(left / widths).max() > 0.02 else None
         return None

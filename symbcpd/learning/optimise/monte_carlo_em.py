@@ -23,45 +23,45 @@ from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Methods
 from symbcpd.inference.grid.tables import NoGrid
 from symbcpd.learning.optimise import response_surface
-from symbcpd.learning.optimise.ascent import climb, curvatures
+from symbcpd.learning.optimise.ascent import hessian_diagonal, maximise
 from symbcpd.learning.optimise.maxima import off_plateaus
-from symbcpd.learning.optimise.objective import FitOptions, Objective, Terrain
+from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
 from symbcpd.learning.parallel import Workers
-from symbcpd.learning.parameters.roles import steps_in
+from symbcpd.learning.parameters.roles import jumps_in
 from symbcpd.network.constraints import bound
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import tracked
 
-MAX_CLIMBED = 20
+MAX_SURFACE_SCALARS = 20
 """The most values for which quadratics are fitted."""
-_FEWEST_PARTICLES, _PARTICLES, _MOST_PARTICLES = 250, 1000, 16_000
-_MOST_NOISE = 0.5
+_MIN_PARTICLES, _PARTICLES, _MAX_PARTICLES = 250, 1000, 16_000
+_MAX_NOISE = 0.5
 _NOISE_OF_A_COLLAPSE = 5.0  # a guess, where the filter has none
-_DRAWN_ROWS, _FEWEST_DRAWS, _MOST_DRAWS = 20_000, 4, 32
+_DRAWN_ROWS, _MIN_DRAWS, _MAX_DRAWS = 20_000, 4, 32
 _FINAL_DRAWS = 16  # times as many
 _CASES_AT_ONCE = 1000
 _ROUNDS_A_CHECK, _STEPS_A_ROUND = 4, 8
-_MOST_CHECKS, _MOST_ROUNDS = 15, 40
+_MAX_CHECKS, _MAX_ROUNDS = 15, 40
 _WIDEST = 0.7  # the sd of the scatter in a log
 _RARE = 0.02  # a probability that makes fewer events in all rows is as good as zero
 _FASTEST_FALL = 16
-_MOST_ESCAPES, _ESCAPE = 3, 0.1  # a gain on the draws that shows a plateau
+_MAX_ESCAPES, _ESCAPE = 3, 0.1  # a gain on the draws that shows a plateau
 _QUICK = 0.02  # of the work that the grid is usually allowed: a climb runs it hundreds of times
 
 
-class Simulated(NamedTuple):
+class MonteCarloFit(NamedTuple):
     point: np.ndarray
     history: tuple[float, ...]
     converged: bool
     errors: Callable[[], np.ndarray]
-    endless: Sequence[int] = ()
+    unbounded: Sequence[int] = ()
     is_untested: bool = False
     """Whether the gains were lost in the noise, with no way to tell if that is a maximum."""
 
 
-class Simulator:
+class LikelihoodEstimator:
     """The particle filter on some data, for any values."""
 
     def __init__(self, data: Observations, settings: Settings, dynamic: bool) -> None:
@@ -100,10 +100,10 @@ class Simulator:
 
 
 def _loglik(
-    simulator: Simulator, network: Network, particles: int, seed: int, patience: float
+    estimator: LikelihoodEstimator, network: Network, particles: int, seed: int, patience: float
 ) -> tuple[float, float]:
     try:
-        return simulator.loglik(network, particles, seed, patience)
+        return estimator.loglik(network, particles, seed, patience)
     except Error:  # values that the model does not allow
         return -math.inf, math.inf
 
@@ -123,109 +123,109 @@ def _refuse_constants(network: Network, data: Observations) -> None:
 
 def _has_moving_edges(objective: Objective) -> bool:
     """Whether some value sets where drawn nodes may lie. Draws cannot see past the edge of their own."""
-    drawn = set(objective.filler.names)
+    drawn = set(objective.imputer.names)
     return any(
-        objective.space.moves(use, edge)
-        for use in objective.lifted.uses
-        if drawn.intersection([use.node.name, *(parent.name for parent in use.cpd.parents)])
-        for edge in (*use.distribution.support[:2], *steps_in(use))
+        objective.space.has_free(term, edge)
+        for term in objective.model.terms
+        if drawn.intersection([term.node.name, *(parent.name for parent in term.cpd.parents)])
+        for edge in (*term.distribution.support[:2], *jumps_in(term))
     )
 
 
-class Simulation:
-    """`terrain` is an `Objective` if drawing some nodes makes the likelihood exact."""
+class MonteCarloEm:
+    """`problem` is an `Objective` if drawing some nodes makes the likelihood exact."""
 
     def __init__(
-        self, terrain: Terrain, data: Observations, options: FitOptions, rng: np.random.Generator
+        self, problem: FitProblem, data: Observations, options: FitOptions, rng: np.random.Generator
     ) -> None:
-        _refuse_constants(terrain.lifted.original, data)
-        self._terrain, self._options, self._rng = terrain, options, rng
-        self._dynamic = terrain.lifted.original.dynamic
-        self._particles = options.particles or (_FEWEST_PARTICLES if self._dynamic else _PARTICLES)
+        _refuse_constants(problem.model.original, data)
+        self._problem, self._options, self._rng = problem, options, rng
+        self._dynamic = problem.model.original.dynamic
+        self._particles = options.particles or (_MIN_PARTICLES if self._dynamic else _PARTICLES)
         self._may_use_grid, self._patience = self._dynamic and not options.particles, 0.0
         self._workers, self._rows = Workers(options.executor), data.rows
-        self._simulator = Simulator(data, options.settings, self._dynamic)
-        self._placed = self._workers.place(Simulator, data, options.settings, self._dynamic)
+        self._estimator = LikelihoodEstimator(data, options.settings, self._dynamic)
+        self._placed = self._workers.place(LikelihoodEstimator, data, options.settings, self._dynamic)
         self._objective = (
-            terrain if isinstance(terrain, Objective) and not _has_moving_edges(terrain) else None
+            problem if isinstance(problem, Objective) and not _has_moving_edges(problem) else None
         )
         if self._objective:
-            open_units = self._objective.filler.open_units()
-            self._drawer = Simulator(open_units, options.settings, self._dynamic)
-            self._draws = min(max(_DRAWN_ROWS // open_units.rows, _FEWEST_DRAWS), _MOST_DRAWS)
+            incomplete_units = self._objective.imputer.incomplete_units()
+            self._sampler = LikelihoodEstimator(incomplete_units, options.settings, self._dynamic)
+            self._draws = min(max(_DRAWN_ROWS // incomplete_units.rows, _MIN_DRAWS), _MAX_DRAWS)
 
     def final_loglik(self, network: Network) -> tuple[float, float]:
         """From draws of its own, since those that chose the values would flatter them."""
         count = self._particles if self._options.particles or self._particles > _PARTICLES else None
-        return self._simulator.loglik(network, count, self._seed(), float(self._may_use_grid))
+        return self._estimator.loglik(network, count, self._seed(), float(self._may_use_grid))
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**63))
 
     def _estimates(self, points: list[np.ndarray]) -> np.ndarray:
         """A row for each point: the objective, and its standard error."""
-        terrain, space = self._terrain, self._terrain.space
+        problem, space = self._problem, self._problem.space
         found = np.tile([-math.inf, math.inf], (len(points), 1))
-        allowed = [at for at, point in enumerate(points) if space.allows(point, space.sheet.values(point))]
+        allowed = [at for at, point in enumerate(points) if space.allows(point, space.map.values(point))]
         calls = [
-            (self._placed, terrain.network_at(points[at]), self._particles, self._seed(), self._patience)
+            (self._placed, problem.network_at(points[at]), self._particles, self._seed(), self._patience)
             for at in allowed
         ]
         for at, (loglik, stderr) in zip(allowed, self._workers.map(_loglik, calls), strict=True):
-            found[at] = loglik + terrain.log_prior(points[at]), min(stderr, _NOISE_OF_A_COLLAPSE)
+            found[at] = loglik + problem.log_prior(points[at]), min(stderr, _NOISE_OF_A_COLLAPSE)
         return found
 
     def _round(self, point: np.ndarray, draws: int, steps: int) -> tuple[np.ndarray, float]:
         """Draw at the point and climb on the draws: where that leads, and its gain, or else NaN."""
         objective: Any = self._objective
         try:
-            paths = self._drawer.paths(objective.network_at(point), self._particles, draws, self._seed())
+            paths = self._sampler.paths(objective.network_at(point), self._particles, draws, self._seed())
         except Error:  # no particle allows some row
             return point, math.nan
-        parts = objective.filler.drawn(paths.nodes, grouped=not self._dynamic)
+        parts = objective.imputer.drawn(paths.nodes, grouped=not self._dynamic)
         objective.hold([objective.relative_to(point, part) for part in parts], Workers(None))
-        found = climb(objective, point, steps, max(self._options.tolerance, 1e-4))
+        found = maximise(objective, point, steps, max(self._options.tolerance, 1e-4))
         return found.point, found.history[-1] - found.history[0]
 
     def _checks(self, point: np.ndarray) -> Iterator[tuple[np.ndarray, float, float]]:
         """After every few rounds of EM: the mean of the later half, its objective, and the error of that."""
-        space = self._terrain.space
+        space = self._problem.space
         while self._objective:
             trail = []
             for _ in range(_ROUNDS_A_CHECK):
                 # A move that no draw happened to make must stay possible.
-                least = np.maximum(point[space.members], _RARE / self._rows) / _FASTEST_FALL
+                least = np.maximum(point[space.simplex], _RARE / self._rows) / _FASTEST_FALL
                 point = self._round(point, self._draws, _STEPS_A_ROUND)[0].copy()
-                point[space.members] = space.shares(np.maximum(point[space.members], least))
-                point = space.inside(point)
+                point[space.simplex] = space.normalised(np.maximum(point[space.simplex], least))
+                point = space.interior(point)
                 trail.append(space.coordinates(point))
             mean = space.point(np.mean(trail[len(trail) // 2 :], axis=0))
             ((value, stderr),) = self._estimates([mean])
             yield mean, value, stderr
 
-    def __call__(self, starts: list[np.ndarray]) -> Simulated:
+    def __call__(self, starts: list[np.ndarray]) -> MonteCarloFit:
         with warnings.catch_warnings(action="ignore", category=CollapseWarning), np.errstate(all="ignore"):
-            found = self._climbed(starts)
-            for _ in range(_MOST_ESCAPES):
+            found = self._maximised(starts)
+            for _ in range(_MAX_ESCAPES):
                 if not (found.converged and self._objective):
                     return found
-                better, endless = self._tested(found.point)
+                better, unbounded = self._tested(found.point)
                 if better is None:
-                    return found._replace(endless=endless)
-                onward = self._climbed([better])
+                    return found._replace(unbounded=unbounded)
+                onward = self._maximised([better])
                 found = onward._replace(history=found.history + onward.history)
             return found._replace(converged=False)
 
-    def _climbed(self, starts: list[np.ndarray]) -> Simulated:
-        point, history, is_level = self._by_em(starts)
+    def _maximised(self, starts: list[np.ndarray]) -> MonteCarloFit:
+        point, history, has_stalled = self._by_em(starts)
         if history[-1] == -math.inf:
-            return Simulated(point, tuple(history), False, partial(np.full, len(point), np.nan))
-        point, idle = self._restored(point)
+            return MonteCarloFit(point, tuple(history), False, partial(np.full, len(point), np.nan))
+        point, uninformed = self._restored(point)
         if self._objective and not self._dynamic and (found := self._by_weights(point, history)):
             return found
-        if self._may_use_grid and self._simulator.on_grid(self._terrain.network_at(point), _QUICK):
+        if self._may_use_grid and self._estimator.on_grid(self._problem.network_at(point), _QUICK):
             self._patience = 4 * _QUICK
-        return self._by_quadratics(point, history, is_level, idle)
+        return self._by_quadratics(point, history, has_stalled, uninformed)
 
     def _tested(self, point: np.ndarray) -> tuple[np.ndarray | None, list[int]]:
         """A higher point beyond a plateau, or else the cells that grow without bound.
@@ -236,27 +236,27 @@ class Simulation:
         near = self._round(point, self._draws, self._options.iterations)[0] if self._dynamic else point
         if not objective.parts or (now := objective(near)).objective == -math.inf:
             return None, []
-        summit, endless = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
-        if summit.history[-1] > now.objective + _ESCAPE:
-            return summit.point, []
-        if endless:  # A few draws can favour the limit by chance.
+        checked, unbounded = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
+        if checked.history[-1] > now.objective + _ESCAPE:
+            return checked.point, []
+        if unbounded:  # A few draws can favour the limit by chance.
             far = point.copy()
-            far[endless] = summit.point[endless]
+            far[unbounded] = checked.point[unbounded]
             (before, error), (after, _) = self._estimates([point, far])
-            endless *= bool(after > before - 4 * error - _ESCAPE)
-        return None, endless
+            unbounded *= bool(after > before - 4 * error - _ESCAPE)
+        return None, unbounded
 
     def _restored(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The point with the model's own values in the cells that the data says nothing of; and those."""
         objective, none = self._objective, np.zeros(len(point), bool)
         if not (objective and objective.parts) or (now := objective(point)).objective == -math.inf:
             return point, none
-        idle = objective.idle(now) & objective.space.free
-        if np.array_equal(restored := np.where(idle, objective.start, point), point):
-            return point, idle
+        uninformed = objective.uninformed(now) & objective.space.free
+        if np.array_equal(restored := np.where(uninformed, objective.start, point), point):
+            return point, uninformed
         # The draws may have missed those cells by chance.
         (before, error), (after, _) = self._estimates([point, restored])
-        return (restored, idle) if after >= before - 4 * error else (point, none)
+        return (restored, uninformed) if after >= before - 4 * error else (point, none)
 
     def _by_em(self, starts: list[np.ndarray]) -> tuple[np.ndarray, list[float], bool]:
         """The most promising start, followed until its gains are lost in the noise, if they come to be."""
@@ -271,15 +271,15 @@ class Simulation:
         def merit(trial: Any) -> tuple[bool, float]:
             (point, value, stderr), *_ = trial
             # The model's own values win a tie, so that its states keep their meanings.
-            bonus = 2 * min(stderr, _MOST_NOISE) * (trial is trials[0])
-            return value > -math.inf and not self._terrain.space.collapsed(point).any(), value + bonus
+            bonus = 2 * min(stderr, _MAX_NOISE) * (trial is trials[0])
+            return value > -math.inf and not self._problem.space.collapsed(point).any(), value + bonus
 
         (point, value, stderr), first, checks = max(trials, key=merit)
         history = [float(first), float(value)]
         # Where there is a finish, that is quicker than EM's last steps.
-        size = self._terrain.space.independent(point).sum()
-        least_gain = size if size <= MAX_CLIMBED or not self._dynamic else 0.1
-        most = min(_MOST_CHECKS, self._options.iterations - 1)
+        size = self._problem.space.independent(point).sum()
+        least_gain = size if size <= MAX_SURFACE_SCALARS or not self._dynamic else 0.1
+        most = min(_MAX_CHECKS, self._options.iterations - 1)
         for reached, value, stderr in tracked(islice(checks, most), "Monte Carlo EM"):
             if not value > history[-1]:
                 return point, history, True
@@ -289,39 +289,41 @@ class Simulation:
                 return point, history, True
         return point, history, False
 
-    def _by_weights(self, point: np.ndarray, history: list[float]) -> Simulated | None:
+    def _by_weights(self, point: np.ndarray, history: list[float]) -> MonteCarloFit | None:
         """Climb the likelihood that reweighed draws give, and draw anew until that moves by noise alone."""
         objective: Any = self._objective
         draws, converged = _FINAL_DRAWS * self._draws, False
         noise = 0.05 + 2 * objective.space.independent(point).sum() / draws
-        for _ in tracked(range(min(_MOST_CHECKS, self._options.iterations)), "Reweighing draws"):
-            point, gain = self._round(objective.space.inside(point), draws, self._options.iterations)
+        for _ in tracked(range(min(_MAX_CHECKS, self._options.iterations)), "Reweighing draws"):
+            point, gain = self._round(objective.space.interior(point), draws, self._options.iterations)
             if math.isnan(gain):
                 return None
             history.append(float(self._estimates([point])[0, 0]))
             if converged := bool(gain < noise):
                 break
-        return Simulated(point, tuple(history), converged, partial(standard_errors, objective, point))
+        return MonteCarloFit(point, tuple(history), converged, partial(standard_errors, objective, point))
 
     def _add_particles(self, point: np.ndarray) -> bool:
         """Whether the filter needed more at this point, and was allowed them."""
         before = self._particles
-        while not self._options.particles and self._particles < _MOST_PARTICLES:
-            if self._estimates([point])[0, 1] <= _MOST_NOISE:
+        while not self._options.particles and self._particles < _MAX_PARTICLES:
+            if self._estimates([point])[0, 1] <= _MAX_NOISE:
                 break
             self._particles *= 4
         return self._particles > before
 
     def _by_quadratics(
-        self, point: np.ndarray, history: list[float], is_level: bool, idle: np.ndarray
-    ) -> Simulated:
-        space, objective = self._terrain.space, self._objective
-        moving, base = space.independent(point) & ~idle, space.coordinates(point)
-        rare = space.members[point[space.members] < _RARE / self._rows]
+        self, point: np.ndarray, history: list[float], has_stalled: bool, uninformed: np.ndarray
+    ) -> MonteCarloFit:
+        space, objective = self._problem.space, self._objective
+        moving, base = space.independent(point) & ~uninformed, space.coordinates(point)
+        rare = space.simplex[point[space.simplex] < _RARE / self._rows]
         moving[rare] = False
-        if not 0 < moving.sum() <= MAX_CLIMBED:
-            unknown, is_untested = partial(np.full, len(point), np.nan), is_level and moving.any()
-            return Simulated(point, tuple(history), is_level and not is_untested, unknown, (), is_untested)
+        if not 0 < moving.sum() <= MAX_SURFACE_SCALARS:
+            unknown, is_untested = partial(np.full, len(point), np.nan), has_stalled and moving.any()
+            return MonteCarloFit(
+                point, tuple(history), has_stalled and not is_untested, unknown, (), is_untested
+            )
 
         def point_at(centre: np.ndarray) -> np.ndarray:
             coordinates = base.copy()
@@ -330,7 +332,7 @@ class Simulation:
 
         scales = np.where(space.bounded | (base == 0), 0.1, 0.1 * np.abs(base))
         if objective and objective.parts and (now := objective(point)).objective > -math.inf:
-            scales = 1 / np.sqrt(curvatures(objective, now))
+            scales = 1 / np.sqrt(hessian_diagonal(objective, now))
         centre, widest = base[moving], np.where(space.bounded, _WIDEST, np.inf)[moving]
         scales = scales[moving]
         self._add_particles(point)
@@ -338,23 +340,23 @@ class Simulation:
             rounds = response_surface.rounds(
                 lambda centres: self._estimates([*map(point_at, centres)]), centre, scales, widest, self._rng
             )
-            most = min(_MOST_ROUNDS, self._options.iterations)
+            most = min(_MAX_ROUNDS, self._options.iterations)
             for last in tracked(islice(rounds, most), "Climbing estimates"):
                 history.append(last.value)
             if not (last.converged and self._add_particles(point_at(centre := last.centre))):
                 break
-            scales = np.linalg.norm(np.hstack([last.firm, last.flat]), axis=1) / 2
+            scales = np.linalg.norm(np.hstack([last.curved, last.flat]), axis=1) / 2
 
         def variances(roots: np.ndarray) -> np.ndarray:
-            slopes = (
+            gradients = (
                 point_at(last.centre + 1e-4 * each) - point_at(last.centre - 1e-4 * each) for each in roots.T
             )
-            return sum(((each / 2e-4) ** 2 for each in slopes), np.zeros(len(point)))
+            return sum(((each / 2e-4) ** 2 for each in gradients), np.zeros(len(point)))
 
-        firm, flat = variances(last.firm), variances(last.flat)
-        errors = np.where(firm > 3 * flat, np.sqrt(firm + flat), np.nan)
+        curved, flat = variances(last.curved), variances(last.flat)
+        errors = np.where(curved > 3 * flat, np.sqrt(curved + flat), np.nan)
         errors[rare] = np.nan
         # Without draws, nothing tells a level direction from a plateau.
         is_untested = last.converged and not objective and last.flat.size > 0
         converged = last.converged and not is_untested
-        return Simulated(point_at(last.centre), tuple(history), converged, errors.copy, (), is_untested)
+        return MonteCarloFit(point_at(last.centre), tuple(history), converged, errors.copy, (), is_untested)

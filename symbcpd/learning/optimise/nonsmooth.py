@@ -3,44 +3,44 @@
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.ascent import ObjectiveProtocol, resolvable
+from symbcpd.learning.optimise.ascent import ObjectiveProtocol, resolution
 
-_MOST_CELLS = 500
-_MOST_RESTARTS = 10
-_MOST_TRIALS = 40
+_MAX_SCALARS = 500
+_MAX_RESTARTS = 10
+_MAX_TRIALS = 40
 
 
-def climb_over_kinks(
+def nonsmooth_bfgs(
     objective: ObjectiveProtocol, now: LikelihoodValue, tolerance: float
 ) -> tuple[LikelihoodValue, bool]:
     """The best point found, and whether a fresh start beside it gained no more."""
     space, rng = objective.space, np.random.default_rng(0)
-    cells = np.flatnonzero(space.independent(now.point))
-    if len(cells) > _MOST_CELLS:
+    indices = np.flatnonzero(space.independent(now.point))
+    if len(indices) > _MAX_SCALARS:
         return now, False
-    widths = np.array([_width(objective, now, cell) for cell in cells.tolist()])
-    for _ in range(_MOST_RESTARTS):
+    widths = np.array([_width(objective, now, index) for index in indices.tolist()])
+    for _ in range(_MAX_RESTARTS):
         # On a kink itself the gradient may point nowhere useful.
         start = space.coordinates(now.point)
-        start[cells] += 1e-3 * widths * rng.normal(size=len(cells))
-        reached = _bfgs(objective, objective(space.point(start)), cells, widths, resolvable(tolerance, now))
+        start[indices] += 1e-3 * widths * rng.normal(size=len(indices))
+        reached = _bfgs(objective, objective(space.point(start)), indices, widths, resolution(tolerance, now))
         gain = reached.objective - now.objective
         now = reached if gain > 0 else now
-        if gain < 100 * resolvable(tolerance, now):
+        if gain < 100 * resolution(tolerance, now):
             return now, True
     return now, False
 
 
-def _width(objective: ObjectiveProtocol, now: LikelihoodValue, cell: int) -> float:
+def _width(objective: ObjectiveProtocol, now: LikelihoodValue, index: int) -> float:
     """A step in one coordinate that costs about 1, which stands in for the curvature."""
     space = objective.space
     here = space.coordinates(now.point)
-    step = first = 0.1 * (1 if space.bounded[cell] else abs(here[cell]) or 1)
+    step = first = 0.1 * (1 if space.bounded[index] else abs(here[index]) or 1)
     factor = 1.0
-    for _ in range(_MOST_TRIALS):
-        shift = step * (np.arange(len(here)) == cell)
+    for _ in range(_MAX_TRIALS):
+        shift = step * (np.arange(len(here)) == index)
         fall = now.objective - min(objective(space.point(here + way * shift)).objective for way in (1, -1))
-        if factor == (4 if fall > 1 else 1 / 4) or (space.bounded[cell] and step > 1):
+        if factor == (4 if fall > 1 else 1 / 4) or (space.bounded[index] and step > 1):
             return step
         factor = 1 / 4 if fall > 1 else 4
         step *= factor
@@ -48,21 +48,21 @@ def _width(objective: ObjectiveProtocol, now: LikelihoodValue, cell: int) -> flo
 
 
 def _bfgs(
-    objective: ObjectiveProtocol, now: LikelihoodValue, cells: np.ndarray, widths: np.ndarray, enough: float
+    objective: ObjectiveProtocol, now: LikelihoodValue, indices: np.ndarray, widths: np.ndarray, enough: float
 ) -> LikelihoodValue:
     if now.objective == -np.inf:
         return now
     space, inverse, recent = objective.space, np.diag(widths**2), [now.objective]
-    here, slope = space.coordinates(now.point), space.slope(now.point, now.gradient)[cells]
-    patience = 10 + 2 * len(cells)
+    here, gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)[indices]
+    patience = 10 + 2 * len(indices)
     for _ in range(50 * patience):
         direction = np.zeros(len(here))
-        direction[cells] = inverse @ slope
-        if (found := _weak_wolfe(objective, now, here, direction, direction[cells] @ slope)) is None:
+        direction[indices] = inverse @ gradient
+        if (found := _weak_wolfe(objective, now, here, direction, direction[indices] @ gradient)) is None:
             break
         length, now = found
-        step, here = length * direction[cells], here + length * direction
-        change = slope - (slope := space.slope(now.point, now.gradient)[cells])
+        step, here = length * direction[indices], here + length * direction
+        change = gradient - (gradient := space.gradient(now.point, now.gradient)[indices])
         pulled, overlap = inverse @ change, step @ change
         inverse += (1 + change @ pulled / overlap) * np.outer(step, step) / overlap
         inverse -= (np.outer(pulled, step) + np.outer(step, pulled)) / overlap
@@ -77,11 +77,11 @@ def _weak_wolfe(
 ) -> tuple[float, LikelihoodValue] | None:
     """A step that gains, and after which the slope has eased or turned."""
     space, low, high, length = objective.space, 0.0, np.inf, 1.0
-    for _ in range(_MOST_TRIALS if rise > 0 else 0):
+    for _ in range(_MAX_TRIALS if rise > 0 else 0):
         new = objective(space.point(here + length * direction))
         if not new.objective > now.objective + 1e-4 * length * rise:
             high = length
-        elif space.slope(new.point, new.gradient) @ direction > rise / 2:
+        elif space.gradient(new.point, new.gradient) @ direction > rise / 2:
             low = length
         else:
             return length, new

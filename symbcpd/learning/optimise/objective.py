@@ -11,17 +11,17 @@ from symbcpd.errors import ModelError
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.em.e_step import WeightedSequences
-from symbcpd.learning.em.enumeration import Filler, Names
-from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue, holding
-from symbcpd.learning.em.m_step import Maximiser
+from symbcpd.learning.em.enumeration import Imputer, Names
+from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue, with_parameters
+from symbcpd.learning.em.m_step import MStep
 from symbcpd.learning.em.shards import Shards
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.optimise.kinks import Kinks
 from symbcpd.learning.parallel import Workers
-from symbcpd.learning.parameters.constraints import Space
-from symbcpd.learning.parameters.initialise import Guesser
-from symbcpd.learning.parameters.parameter_map import Cells, ParameterMap
-from symbcpd.learning.parameters.parameterise import lift
+from symbcpd.learning.parameters.constraints import ParameterSpace
+from symbcpd.learning.parameters.initialise import Initialiser
+from symbcpd.learning.parameters.parameter_map import ParameterMap, ParameterVector
+from symbcpd.learning.parameters.parameterise import parameterise
 from symbcpd.learning.parameters.regressions import regressions_of
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -44,31 +44,31 @@ class FitOptions:
     settings: Settings = _DEFAULT_SETTINGS
 
 
-class Terrain:
+class FitProblem:
     """The values that a network may take, where to start among them, and the prior over them."""
 
     def __init__(
         self, network: Network, data: Observations, options: FitOptions, counted: Collection[str] = ()
     ) -> None:
-        self.lifted = lifted = lift(network, options.fixed, counted)
-        self.space = space = Space(lifted, ParameterMap(Cells(lifted.network.parameters)))
-        self.guesser = Guesser(lifted, space, data)
-        self.guesser.set_floors()
-        self.guesser.bound_ends()
-        self.start = self.guesser.own(np.random.default_rng(0))
-        shares = np.where(np.isnan(space.given[space.members]), 1, space.given[space.members])
-        self.prior = options.prior * space.shares(shares) if options.prior else np.zeros(len(shares))
+        self.model = model = parameterise(network, options.fixed, counted)
+        self.space = space = ParameterSpace(model, ParameterMap(ParameterVector(model.network.parameters)))
+        self.initialiser = Initialiser(model, space, data)
+        self.initialiser.set_floors()
+        self.initialiser.bound_ends()
+        self.start = self.initialiser.own(np.random.default_rng(0))
+        shares = np.where(np.isnan(space.given[space.simplex]), 1, space.given[space.simplex])
+        self.prior = options.prior * space.normalised(shares) if options.prior else np.zeros(len(shares))
         """Each member's imaginary cases."""
 
     def network_at(self, point: np.ndarray) -> Network:
-        return self.lifted.lowered(self.space.exactly(point))
+        return self.model.with_values(self.space.exactly(point))
 
     def log_prior(self, point: np.ndarray) -> float:
         chosen = self.prior > 0
-        return float(self.prior[chosen] @ np.log(point[self.space.members[chosen]]))
+        return float(self.prior[chosen] @ np.log(point[self.space.simplex[chosen]]))
 
 
-class Objective(Terrain):
+class Objective(FitProblem):
     """The log-likelihood of the data, plus the log of the prior, at any point of `space`.
 
     The nodes in `filled` are filled in, in every way. If there are too many, `parts` is empty until it is
@@ -78,39 +78,42 @@ class Objective(Terrain):
     def __init__(self, network: Network, data: Observations, options: FitOptions, filled: Names = ()) -> None:
         self._arguments = network, data, options, filled
         self.data = data
-        self.filler = Filler(network, data, filled)
-        blank = self.filler.blank()
+        self.imputer = Imputer(network, data, filled)
+        blank = self.imputer.blank()
         division = divide(network, tuple(blank.columns), blank.incomplete)
         super().__init__(network, data, options, network.nodes.keys() - {*division.gaussian})
-        lifted, space = self.lifted, self.space
+        model, space = self.model, self.space
         ragged = {name for name in blank.incomplete - division.random if _is_ragged(blank.columns[name])}
-        self.regressions = regressions_of(lifted, space, ragged)
+        self.regressions = regressions_of(model, space, ragged)
         designs = [each.design for each in self.regressions]
-        started = holding(lifted.network, space.exactly(self.start))
+        started = with_parameters(model.network, space.exactly(self.start))
         self._likelihood = Likelihood(started, blank, space, designs, options.settings)
-        self.maximiser = Maximiser(lifted, space, self.regressions, self._likelihood.stationary)
-        self.kinks = Kinks(lifted.uses, space.cells, space.free)
-        self.solved = self.maximiser.solved
-        self.is_complete = not (data.incomplete or any(use.is_component for use in lifted.uses)) and all(
+        self.m_step = MStep(model, space, self.regressions, self._likelihood.stationary)
+        self.kinks = Kinks(model.terms, space.vector, space.free)
+        self.solved = self.m_step.solved
+        self.is_complete = not (data.incomplete or any(term.is_component for term in model.terms)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
         )
         """Whether nothing is unseen, so that the log-likelihood is a sum with a term for each value."""
         self.has_gaussians = bool(division.needs(()).random)
         # EM crawls where hidden Gaussians hold much of the information, and stalls where they have no noise.
         self.ends_by_em = not (self.has_gaussians or (space.free & ~self.solved).any())
-        parts = None if filled and self._has_point_mass(data) else self.filler.enumerated()
+        parts = None if filled and self._has_point_mass(data) else self.imputer.enumerated()
         self.hold(parts or [], Workers(None))
 
     def _has_point_mass(self, data: Observations) -> bool:
         """Whether an observed value may hit one. It then outranks any density, which a plain sum ignores."""
-        uses, sheet = (use for use in self.lifted.uses if use.node.name in data.columns), self.space.sheet
+        terms, parameter_map = (
+            (term for term in self.model.terms if term.node.name in data.columns),
+            self.space.map,
+        )
         spreads = [
-            sheet.add(spread, use.finite)
-            for use in uses
-            for spread in use.distribution.spreads
-            if not use.reads_data(spread)
+            parameter_map.add(spread, term.finite)
+            for term in terms
+            for spread in term.distribution.spreads
+            if not term.reads_data(spread)
         ]
-        values = sheet.values(self.start)
+        values = parameter_map.values(self.start)
         return not all(values[positions].all() for positions in spreads)
 
     def hold(self, parts: list[WeightedSequences], workers: Workers) -> None:
@@ -121,44 +124,46 @@ class Objective(Terrain):
         return Objective, self._arguments
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue:
-        space, values = self.space, self.space.sheet.values(point)
+        space, values = self.space, self.space.map.values(point)
         gradient = np.zeros(len(point))
         refused = LikelihoodValue(point, -math.inf, -math.inf, gradient, values, np.zeros(len(values)))
         if not space.allows(point, values):
             return refused
         try:
-            loglik, slopes = self._likelihood(point, values, self._shards)
+            loglik, gradients = self._likelihood(point, values, self._shards)
         except (ModelError, np.linalg.LinAlgError):  # no single stationary distribution
             return refused
-        gradient[: space.cells.count] = space.sheet.pull_back(values, slopes)
+        gradient[: space.vector.count] = space.map.pull_back(values, gradients)
         objective, chosen = loglik, self.prior > 0
         if chosen.any():
             objective += self.log_prior(point)
-            gradient[space.members[chosen]] += self.prior[chosen] / point[space.members[chosen]]
+            gradient[space.simplex[chosen]] += self.prior[chosen] / point[space.simplex[chosen]]
         if not (math.isfinite(objective) and np.isfinite(gradient[space.free]).all()):
             return refused
-        return LikelihoodValue(point, loglik, objective, gradient, values, slopes)
+        return LikelihoodValue(point, loglik, objective, gradient, values, gradients)
 
-    def moments(self, now: LikelihoodValue) -> dict[int, SufficientStatistics]:
+    def statistics(self, now: LikelihoodValue) -> dict[int, SufficientStatistics]:
         """By position among the regressions."""
-        return self._shards.moments(self._likelihood.arrays(now.point, now.values)[0])
+        return self._shards.statistics(self._likelihood.arrays(now.point, now.values)[0])
 
-    def maximised(self, now: LikelihoodValue) -> np.ndarray:
-        return self.maximiser(now, self.prior, self.moments)
+    def em_update(self, now: LikelihoodValue) -> np.ndarray:
+        return self.m_step(now, self.prior, self.statistics)
 
-    def idle(self, now: LikelihoodValue) -> np.ndarray:
+    def uninformed(self, now: LikelihoodValue) -> np.ndarray:
         """The cells in which the objective has no slope, by whole rows and whole covariances."""
-        space, idle = self.space, now.gradient == 0
-        idle[space.members] = space.sums((now.slopes[space.entries] != 0) | ~idle[space.members]) == 0
+        space, uninformed = self.space, now.gradient == 0
+        uninformed[space.simplex] = (
+            space.row_sums((now.gradients[space.entries] != 0) | ~uninformed[space.simplex]) == 0
+        )
         for matrices in space.covariances:
-            idle[matrices] = idle[matrices].all(axis=(1, 2), keepdims=True)
-        return idle
+            uninformed[matrices] = uninformed[matrices].all(axis=(1, 2), keepdims=True)
+        return uninformed
 
     def relative_to(self, point: np.ndarray, part: WeightedSequences) -> WeightedSequences:
         """Draws from the posterior at `point`, weighted so that each group gives its likelihood's ratio."""
         if part.groups is None:
             return part
-        arrays = self._likelihood.arrays(point, self.space.sheet.values(point))[0]
+        arrays = self._likelihood.arrays(point, self.space.map.values(point))[0]
         logliks = self._likelihood.shard(part).logliks(arrays)
         return part._replace(offsets=-logliks - np.log(part.groups).repeat(part.groups))
 

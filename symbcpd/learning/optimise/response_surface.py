@@ -13,7 +13,7 @@ _GROWTH = 6.0  # of the scatter's variance in a round, at most
 _SETTLED = 2.5
 _QUIET_ROUNDS = 4  # along a ridge the scatter never settles
 _DEPTHS = (0.02, 0.25)  # past these a wide scatter's bias costs more than its lower noise gains
-_LEAST_GAIN = 0.02
+_MIN_GAIN = 0.02
 _SPARE_POINTS = 60
 
 
@@ -21,7 +21,7 @@ class Round(NamedTuple):
     centre: np.ndarray
     value: float
     converged: bool
-    firm: np.ndarray
+    curved: np.ndarray
     """Columns whose products sum to the inverse of the curvature, in the directions that have any."""
     flat: np.ndarray
     """Columns along the other directions, each as long as that inverse's root is at least."""
@@ -31,9 +31,9 @@ class _Quadratic(NamedTuple):
     """Along its principal `axes`."""
 
     axes: np.ndarray
-    slopes: np.ndarray
-    bends: np.ndarray
-    slope_variances: np.ndarray
+    gradients: np.ndarray
+    curvatures: np.ndarray
+    gradient_variances: np.ndarray
 
 
 def _fitted(points: np.ndarray, values: np.ndarray) -> _Quadratic:
@@ -45,9 +45,9 @@ def _fitted(points: np.ndarray, values: np.ndarray) -> _Quadratic:
     noise = ((values - design @ terms) ** 2).sum() / (len(values) - len(terms))
     squares = np.zeros((size, size))
     squares[i, j] = terms[1 + size :]
-    bends, axes = np.linalg.eigh(-squares - squares.T)
+    curvatures, axes = np.linalg.eigh(-squares - squares.T)
     variances = noise * ((axes.T @ inverse[1 : 1 + size]) ** 2).sum(axis=1)
-    return _Quadratic(axes, axes.T @ terms[1 : 1 + size], bends, variances)
+    return _Quadratic(axes, axes.T @ terms[1 : 1 + size], curvatures, variances)
 
 
 def rounds(
@@ -64,7 +64,7 @@ def rounds(
     size = len(centre)
     terms, basis = (size + 1) * (size + 2) // 2, np.diag(np.minimum(scales, widest))
     points, values = centre[None], evaluate(centre[None])[:, 0]
-    level, quiet, reach = float(values[0]), 0, 0.0
+    height, quiet, reach = float(values[0]), 0, 0.0
     while True:
         draws = rng.normal(size=(terms // 2 + 8, size)) @ basis.T
         found, errors = evaluate(new := centre + np.concatenate([draws, -draws])).T
@@ -74,18 +74,18 @@ def rounds(
         is_too_wide = np.isfinite(found).mean() < 0.5
         if is_too_wide or near.sum() < 1.3 * terms + 4:
             basis = basis / (1 + is_too_wide)
-            yield Round(centre, level, False, basis[:, :0], basis)
+            yield Round(centre, height, False, basis[:, :0], basis)
             continue
         noise = float(np.median(errors[np.isfinite(found)]))
         # How far the function should fall, doubled, at one sd of the scatter: well above the noise.
         depth = max(least := max(noise, float(np.clip(4 * noise, *_DEPTHS))), reach)
-        axes, slopes, bends, variances = _fitted(offsets[near], values[near])
-        held, directions = np.maximum(bends, depth / _GROWTH), basis @ axes
-        gain, step = (slopes**2 / held).sum() / 2, slopes / held
+        axes, gradients, curvatures, variances = _fitted(offsets[near], values[near])
+        held, directions = np.maximum(curvatures, depth / _GROWTH), basis @ axes
+        gain, step = (gradients**2 / held).sum() / 2, gradients / held
         step = directions @ step / max(1, np.linalg.norm(step) / (1 + np.sqrt(size)))
-        moved = _moved(evaluate, centre, step, level - 4 * noise - _LEAST_GAIN)
-        centre, level = moved or (centre, float(evaluate(centre[None])[0, 0]))
-        is_quiet = moved and depth == least and gain < _LEAST_GAIN + 1.5 * (variances / held).sum()
+        moved = _moved(evaluate, centre, step, height - 4 * noise - _MIN_GAIN)
+        centre, height = moved or (centre, float(evaluate(centre[None])[0, 0]))
+        is_quiet = moved and depth == least and gain < _MIN_GAIN + 1.5 * (variances / held).sum()
         # Far from the peak a wider scatter allows longer steps.
         quiet, reach = quiet + 1 if is_quiet else 0, min(gain / size / 4, _GROWTH * depth)
         shrinking = np.minimum(held / max(least, reach), _GROWTH) if moved else np.full(size, _GROWTH)
@@ -93,8 +93,8 @@ def rounds(
         basis = directions @ turn / np.sqrt(changes)
         is_settled = np.abs(np.log(changes)).max() < np.log(_SETTLED)
         converged = near.sum() >= 2 * terms + _SPARE_POINTS and quiet >= (1 if is_settled else _QUIET_ROUNDS)
-        roots, is_firm = directions / np.sqrt(held), bends > depth / _SETTLED
-        yield Round(centre, level, bool(converged), roots[:, is_firm], roots[:, ~is_firm])
+        roots, is_firm = directions / np.sqrt(held), curvatures > depth / _SETTLED
+        yield Round(centre, height, bool(converged), roots[:, is_firm], roots[:, ~is_firm])
         if converged:
             return
 

@@ -9,52 +9,52 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.ascent import curvatures
+from symbcpd.learning.optimise.ascent import hessian_diagonal
 from symbcpd.learning.optimise.fisher_information import fisher_information, is_known, is_observed, linked
 from symbcpd.learning.optimise.objective import Objective
-from symbcpd.learning.parameters.parameterise import Use
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 
-MAX_CELLS = 500
+_MAX_SCALARS = 500
 _STEP = 1e-3  # in standard errors, roughly
 _FLAT = 1e-6
 _AT_EDGE = 1e-3
 
 
-class Roughness(NamedTuple):
+class Nonsmoothness(NamedTuple):
     """The cells whose errors cannot come from differences, as masks."""
 
     held: np.ndarray
     """On a kink, or setting a jump. A jump is placed so sharply that other errors are as if it were known."""
     linked: np.ndarray
     """The kinked cells, and all whose errors depend on theirs."""
-    uses: list[Use] | None
+    terms: list[LikelihoodTerm] | None
     """Those that hold the linked cells, if their Fisher information is known."""
 
 
-def roughness(objective: Objective, point: np.ndarray) -> Roughness:
+def nonsmoothness(objective: Objective, point: np.ndarray) -> Nonsmoothness:
     space, kinks = objective.space, objective.kinks
     held = kinks.jumping | kinks.touched(point)
     if not kinks.kinked.any():
-        return Roughness(held, kinks.kinked, None)
-    group, uses = linked(objective.lifted.uses, space, kinks.kinked)
-    if not all(is_observed(use, objective.lifted.network, objective.data) for use in uses):
-        return Roughness(held, space.free, None)
-    is_usable = all(map(is_known, uses)) and not group[space.members].any() and group.sum() <= MAX_CELLS
-    return Roughness(held, group, uses if is_usable else None)
+        return Nonsmoothness(held, kinks.kinked, None)
+    group, terms = linked(objective.model.terms, space, kinks.kinked)
+    if not all(is_observed(term, objective.model.network, objective.data) for term in terms):
+        return Nonsmoothness(held, space.free, None)
+    is_usable = all(map(is_known, terms)) and not group[space.simplex].any() and group.sum() <= _MAX_SCALARS
+    return Nonsmoothness(held, group, terms if is_usable else None)
 
 
-def standard_errors(objective: Objective, point: np.ndarray, endless: Sequence[int] = ()) -> np.ndarray:
+def standard_errors(objective: Objective, point: np.ndarray, unbounded: Sequence[int] = ()) -> np.ndarray:
     """For each cell; NaN where it is not fitted, lies on an edge, or is not determined by the data."""
-    space, rough = objective.space, roughness(objective, point)
+    space, rough = objective.space, nonsmoothness(objective, point)
     with np.errstate(all="ignore"):
         now = objective(point)
         is_counted, errors = _from_counts(objective, now)
         is_open = space.independent(point) & ~_at_edge(objective, now) & ~is_counted & ~rough.held
-        is_open[list(endless)] = False
+        is_open[list(unbounded)] = False
         found = _from_differences(objective, now, np.flatnonzero(is_open & ~rough.linked))
-        if rough.uses:
+        if rough.terms:
             chosen = np.flatnonzero(is_open & rough.linked)
-            found[chosen] = _from_fisher(objective, point, rough.uses, chosen)
+            found[chosen] = _from_fisher(objective, point, rough.terms, chosen)
     is_sound = _has_room(objective, point, found) & (found > 0) & ~_at_edge(objective, now)
     return np.where(is_sound, found, np.where(rough.linked | rough.held, np.nan, errors))
 
@@ -67,23 +67,25 @@ def _has_room(objective: Objective, point: np.ndarray, errors: np.ndarray) -> np
 
 def _from_differences(objective: Objective, now: LikelihoodValue, moving: np.ndarray) -> np.ndarray:
     space, unknown = objective.space, np.full(len(now.point), np.nan)
-    if not 0 < len(moving) <= MAX_CELLS:
+    if not 0 < len(moving) <= _MAX_SCALARS:
         return unknown
-    here, steps = space.coordinates(now.point), _STEP / np.sqrt(curvatures(objective, now)[moving])
+    here, steps = space.coordinates(now.point), _STEP / np.sqrt(hessian_diagonal(objective, now)[moving])
     information, jacobian = np.empty((len(moving), len(moving))), np.empty((len(here), len(moving)))
-    for at, (cell, step) in enumerate(zip(moving, steps, strict=True)):
+    for at, (index, step) in enumerate(zip(moving, steps, strict=True)):
         shift = np.zeros(len(here))
-        shift[cell] = step
+        shift[index] = step
         up, down = objective(space.point(here + shift)), objective(space.point(here - shift))
         if -np.inf in (up.objective, down.objective) or objective.kinks.lies_between(up.point, down.point):
             return unknown
-        change = space.slope(down.point, down.gradient) - space.slope(up.point, up.gradient)
+        change = space.gradient(down.point, down.gradient) - space.gradient(up.point, up.gradient)
         information[at], jacobian[:, at] = change[moving] * steps / 2, (up.point - down.point) / 2
     return _inverted((information + information.T) / (2 * _STEP**2), jacobian / _STEP)
 
 
-def _from_fisher(objective: Objective, point: np.ndarray, uses: list[Use], chosen: np.ndarray) -> np.ndarray:
-    information = fisher_information(uses, objective.space.cells, objective.data, point, chosen)
+def _from_fisher(
+    objective: Objective, point: np.ndarray, terms: list[LikelihoodTerm], chosen: np.ndarray
+) -> np.ndarray:
+    information = fisher_information(terms, objective.space.vector, objective.data, point, chosen)
     widths = np.full(len(point), np.nan)
     widths[chosen] = np.diag(information) ** -0.5
     inside = np.flatnonzero((_has_room(objective, point, widths) & (widths > 0))[chosen])
@@ -96,26 +98,26 @@ def _from_fisher(objective: Objective, point: np.ndarray, uses: list[Use], chose
 def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     """The cells' errors, from the information in coordinates of about one standard error each."""
     sizes, directions = np.linalg.eigh(information)
-    loadings, firm = jacobian @ directions, sizes > _FLAT
+    loadings, curved = jacobian @ directions, sizes > _FLAT
     # A cell that moves along a flat direction is not determined.
-    determined = (loadings[:, ~firm] ** 2).sum(axis=1) <= 1e-4 * (loadings**2).sum(axis=1)
-    return np.where(determined, np.sqrt((loadings[:, firm] ** 2 / sizes[firm]).sum(axis=1)), np.nan)
+    determined = (loadings[:, ~curved] ** 2).sum(axis=1) <= 1e-4 * (loadings**2).sum(axis=1)
+    return np.where(determined, np.sqrt((loadings[:, curved] ** 2 / sizes[curved]).sum(axis=1)), np.nan)
 
 
 def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray, np.ndarray]:
     """Which cells are plain frequencies, and their errors. Complete data ties those to no other cell."""
     space, errors = objective.space, np.full(len(now.point), np.nan)
     is_counted = np.zeros(len(errors), bool)
-    is_counted[space.members] = objective.solved[space.members] & objective.is_complete
-    chances = now.point[space.members]
-    counts = space.sums(now.values[space.entries] * now.slopes[space.entries] + objective.prior)
-    errors[space.members] = np.sqrt(chances * (space.totals[space.group] - chances) / counts)
+    is_counted[space.simplex] = objective.solved[space.simplex] & objective.is_complete
+    probabilities = now.point[space.simplex]
+    counts = space.row_sums(now.values[space.entries] * now.gradients[space.entries] + objective.prior)
+    errors[space.simplex] = np.sqrt(probabilities * (space.totals[space.group] - probabilities) / counts)
     return is_counted, np.where(is_counted & (errors > 0) & ~_at_edge(objective, now), errors, np.nan)
 
 
 def _at_edge(objective: Objective, now: LikelihoodValue) -> np.ndarray:
     """The members of rows whose expected count is next to nothing."""
     space, edge = objective.space, np.zeros(len(now.point), bool)
-    counts = space.sums(np.abs(now.values * now.slopes)[space.entries]) * now.point[space.members]
-    edge[space.members] = counts < _AT_EDGE
+    counts = space.row_sums(np.abs(now.values * now.gradients)[space.entries]) * now.point[space.simplex]
+    edge[space.simplex] = counts < _AT_EDGE
     return edge

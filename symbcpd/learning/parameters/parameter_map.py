@@ -25,7 +25,7 @@ def placeholder(at: int) -> sp.Symbol:
     return sp.Symbol(f"`input {at}`", real=True)
 
 
-class Cells:
+class ParameterVector:
     """Where each parameter's elements lie."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
@@ -58,7 +58,7 @@ class Cells:
             return [expr]
         return list(dict.fromkeys(leaf for part in expr.args for leaf in self.leaves(part)))
 
-    def of(self, leaf: sp.Expr, finite: Sequence[Variable]) -> np.ndarray:
+    def indices(self, leaf: sp.Expr, finite: Sequence[Variable]) -> np.ndarray:
         """The leaf's cell for each combination of the states of `finite`."""
         shape = tuple(len(variable.coordinates) for variable in finite)
         if not isinstance(leaf, sp.Indexed):
@@ -67,16 +67,16 @@ class Cells:
         index = tuple(grids[at] if at in grids else int(at) for at in leaf.indices)
         return np.broadcast_to(self._by_symbol[leaf.base][index], shape)
 
-    def name(self, cell: int) -> str:
-        name, places = next(pair for pair in self.places.items() if cell <= pair[1].max())
-        return name + "".join(f"[{at}]" for at in np.argwhere(places == cell)[0])
+    def name(self, index: int) -> str:
+        name, places = next(pair for pair in self.places.items() if index <= pair[1].max())
+        return name + "".join(f"[{at}]" for at in np.argwhere(places == index)[0])
 
 
 class ParameterMap:
     """Equal formulas of equal cells share a position."""
 
-    def __init__(self, cells: Cells) -> None:
-        self.cells, self.size = cells, cells.count
+    def __init__(self, vector: ParameterVector) -> None:
+        self.vector, self.size = vector, vector.count
         self._constants: dict[float, int] = {}
         self._formulas: dict[sp.Expr, dict[tuple[int, ...], int]] = {}
         self._steps: list[tuple[Callable[..., np.ndarray], np.ndarray, np.ndarray]] | None = None
@@ -94,11 +94,11 @@ class ParameterMap:
     def add(self, expr: sp.Expr, finite: Sequence[Variable]) -> np.ndarray:
         """The formula's position for each combination of the states of `finite`."""
         shape = tuple(len(variable.coordinates) for variable in finite)
-        if self.cells.is_leaf(expr):
-            return self.cells.of(expr, finite)
+        if self.vector.is_leaf(expr):
+            return self.vector.indices(expr, finite)
         if expr.is_number:
             return np.broadcast_to(self.constants(np.array(to_float(expr))), shape)
-        inputs = {leaf: self.cells.of(leaf, finite) for leaf in self.cells.leaves(expr)}
+        inputs = {leaf: self.vector.indices(leaf, finite) for leaf in self.vector.leaves(expr)}
         form = substitute(expr, {leaf: placeholder(at) for at, leaf in enumerate(inputs)})
         for variable, grid in zip(finite, np.indices(shape), strict=True):
             coordinates = np.array(variable.coordinates, float)[grid]
@@ -107,7 +107,7 @@ class ParameterMap:
                     form = substitute(form, {symbol: placeholder(len(inputs))})
                     inputs[symbol] = self.constants(values)
         known = self._formulas.setdefault(form, {})
-        keys = zip(*(cells.ravel().tolist() for cells in inputs.values()), strict=True)
+        keys = zip(*(inputs_at.ravel().tolist() for inputs_at in inputs.values()), strict=True)
         return np.array([self._position(known, key) for key in keys]).reshape(shape)
 
     def array(self, coefficient: Coefficient) -> np.ndarray:
@@ -131,7 +131,7 @@ class ParameterMap:
         if self._steps is None:
             self._steps = [
                 (
-                    _with_slopes(form, len(next(iter(known)))),
+                    _with_derivatives(form, len(next(iter(known)))),
                     np.array(list(known)).T,
                     np.array([*known.values()]),
                 )
@@ -141,26 +141,26 @@ class ParameterMap:
             self._blank[list(self._constants.values())] = list(self._constants)
         return self._steps
 
-    def values(self, cells: np.ndarray) -> np.ndarray:
+    def values(self, point: np.ndarray) -> np.ndarray:
         """What stands at every position, given the cells' values."""
         steps = self._compiled()
         values = self._blank.copy()
-        values[: self.cells.count] = cells[: self.cells.count]
+        values[: self.vector.count] = point[: self.vector.count]
         for function, inputs, outputs in steps:
             values[outputs] = function(*values[inputs])[:, 0]
         return values
 
-    def pull_back(self, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    def pull_back(self, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The slope in each cell, from the slope in each position with all the others held."""
-        total = slopes.copy()
+        total = gradients.copy()
         for function, inputs, outputs in self._compiled():
-            outer = slopes[outputs]
+            outer = gradients[outputs]
             with np.errstate(invalid="ignore"):
                 np.add.at(total, inputs, np.where(outer == 0, 0, outer * function(*values[inputs])[:, 1:].T))
-        return total[: self.cells.count]
+        return total[: self.vector.count]
 
 
 @lru_cache(maxsize=1024)
-def _with_slopes(form: sp.Expr, count: int) -> Callable[..., np.ndarray]:
+def _with_derivatives(form: sp.Expr, count: int) -> Callable[..., np.ndarray]:
     inputs = list(map(placeholder, range(count)))
     return vectorise(inputs, [form, *(derivative(form, each) for each in inputs)])

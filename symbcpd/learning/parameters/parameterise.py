@@ -25,7 +25,7 @@ MAX_COUNTED_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Use:
+class LikelihoodTerm:
     """A distribution that serves one `row` of a CPD, or all of them; or a component of one that does."""
 
     node: Node
@@ -33,7 +33,7 @@ class Use:
     cpd: Cpd
     row: Positions | None
     distribution: Distribution
-    mass: sp.Expr | None = None
+    counter: sp.Expr | None = None
     """The weight whose slope counts its values, if it has one."""
     is_component: bool = False
 
@@ -53,14 +53,14 @@ class Use:
 
 
 @dataclass(frozen=True, eq=False)
-class Lifted:
+class ParameterisedNetwork:
     original: Network
     network: Network
-    uses: tuple[Use, ...]
+    terms: tuple[LikelihoodTerm, ...]
     tables: Mapping[str, tuple[str, str]]
     """For each parameter that stands for a table, its node and its key."""
 
-    def lowered(self, values: Mapping[str, np.ndarray]) -> Network:
+    def with_values(self, values: Mapping[str, np.ndarray]) -> Network:
         """The original network with these exact values, for some parameters of the lifted one."""
         nodes, parameters = dict(self.original.nodes), dict(self.original.parameters)
         for name, array in values.items():
@@ -76,7 +76,7 @@ class Lifted:
         return replace(self.original, nodes=nodes, parameters=parameters)
 
 
-def lift(network: Network, fixed: Collection[str], counted: Collection[str]) -> Lifted:
+def parameterise(network: Network, fixed: Collection[str], counted: Collection[str]) -> ParameterisedNetwork:
     """`fixed` names parameters, nodes, or single tables such as "S.initial". `counted` nodes get weights."""
     known = [*network.parameters, *network.nodes]
     known += [f"{name}.{key}" for name, node in network.nodes.items() for key, _ in node.cpds()]
@@ -86,7 +86,7 @@ def lift(network: Network, fixed: Collection[str], counted: Collection[str]) -> 
                 f"`fixed` lists {name!r:.80}, which is no parameter, node or table."
                 f'{suggestion(str(name), known)} Name a table as in "{known[-1]}".'
             )
-    lifter = _Lifter(
+    builder = _Parameteriser(
         {name: replace(each, fixed=each.fixed or name in fixed) for name, each in network.parameters.items()}
     )
     nodes = {}
@@ -100,19 +100,19 @@ def lift(network: Network, fixed: Collection[str], counted: Collection[str]) -> 
                 and name not in fixed
                 and f"{name}.{key}" not in fixed
             ):
-                cpd = lifter.table(name, key, cpd)
+                cpd = builder.table(name, key, cpd)
             countable = name in counted and not node.states and node.initial != "stationary"
-            changes[key] = lifter.used(node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS)
+            changes[key] = builder.used(node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS)
         nodes[name] = replace(node, **changes)
-    lifted = replace(network, nodes=nodes, parameters=lifter.parameters)
-    return Lifted(network, lifted, tuple(lifter.uses), lifter.tables)
+    model = replace(network, nodes=nodes, parameters=builder.parameters)
+    return ParameterisedNetwork(network, model, tuple(builder.terms), builder.tables)
 
 
-class _Lifter:
+class _Parameteriser:
     def __init__(self, parameters: dict[str, Parameter]) -> None:
         self.parameters = parameters
         self.tables: dict[str, tuple[str, str]] = {}
-        self.uses: list[Use] = []
+        self.terms: list[LikelihoodTerm] = []
 
     def _declare(self, label: str, value: np.ndarray, fixed: bool) -> Parameter:
         # No name of a user's holds a backquote.
@@ -138,26 +138,29 @@ class _Lifter:
     def used(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
         """Take note of the CPD's distributions, and with `count` give each its weight."""
         if isinstance(cpd, TableCpd):
-            self.uses += [Use(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
+            self.terms += [LikelihoodTerm(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
             return cpd
         rows: Iterator[Any] = iter([None]) if cpd.shared is not None else cpd.positions()
-        uses = [Use(node, key, cpd, row, each) for row, each in zip(rows, cpd.distributions, strict=True)]
-        return replace(cpd, distributions=tuple(self._weighted(use, count) for use in uses))
+        terms = [
+            LikelihoodTerm(node, key, cpd, row, each)
+            for row, each in zip(rows, cpd.distributions, strict=True)
+        ]
+        return replace(cpd, distributions=tuple(self._weighted(term, count) for term in terms))
 
-    def _weighted(self, use: Use, count: bool) -> Distribution:
-        distribution = use.distribution
+    def _weighted(self, term: LikelihoodTerm, count: bool) -> Distribution:
+        distribution = term.distribution
         if isinstance(distribution, Mixture):
-            self.uses.append(use)
+            self.terms.append(term)
             parts = (
-                self._weighted(replace(use, distribution=part, is_component=True), count)
+                self._weighted(replace(term, distribution=part, is_component=True), count)
                 for part in distribution.components
             )
             return replace(distribution, args=(distribution.weights, tuple(parts)))
         if not count:
-            self.uses.append(use)
+            self.terms.append(term)
             return distribution
-        ones = np.full([len(parent.coordinates) for parent in use.finite], Fraction(1), object)
+        ones = np.full([len(parent.coordinates) for parent in term.finite], Fraction(1), object)
         symbol = self._declare("weight", ones, fixed=True).symbol
-        mass = symbol[tuple(parent.position for parent in use.finite)] if use.finite else symbol
-        self.uses.append(replace(use, mass=mass))
-        return Mixture("Mixture", ((mass,), (distribution,)))
+        counter = symbol[tuple(parent.position for parent in term.finite)] if term.finite else symbol
+        self.terms.append(replace(term, counter=counter))
+        return Mixture("Mixture", ((counter,), (distribution,)))

@@ -8,8 +8,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.kernels.callables import vectorise
-from symbcpd.learning.parameters.parameter_map import Cells, placeholder
-from symbcpd.learning.parameters.parameterise import Use
+from symbcpd.learning.parameters.parameter_map import ParameterVector, placeholder
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal
 from symbcpd.network.distributions.record import LOCATION, SPREAD
@@ -21,61 +21,61 @@ _VALUE = placeholder(0)
 
 
 class ElementRole(NamedTuple):
-    """Cells that set the location or spread of one element of a node. `cell_at` maps that to their value."""
+    """Cells that set the location or spread of one element of a node. `value_for` maps that to their value."""
 
-    use: Use
+    term: LikelihoodTerm
     element: int
-    role: Role
-    cells: np.ndarray
-    cell_at: Callable[[np.ndarray], np.ndarray]
+    kind: Role
+    indices: np.ndarray
+    value_for: Callable[[np.ndarray], np.ndarray]
     scale: sp.Expr
-    """A spread's factor that the parents set, which `cell_at` leaves out."""
+    """A spread's factor that the parents set, which `value_for` leaves out."""
 
 
-def scalars(use: Use) -> list[FamilyMember]:
+def scalar_factors(term: LikelihoodTerm) -> list[FamilyMember]:
     """The use's distribution as independent scalars; none if it is not made of such."""
-    distribution = use.distribution
+    distribution = term.distribution
     if isinstance(distribution, DiagonalNormal):
         return distribution.factors()
     return [distribution] if isinstance(distribution, FamilyMember) else []
 
 
-def form_of(expr: sp.Expr, cells: Cells) -> tuple[sp.Expr, sp.Expr] | None:
+def form_of(expr: sp.Expr, vector: ParameterVector) -> tuple[sp.Expr, sp.Expr] | None:
     """(leaf, formula in a placeholder), if `expr` depends on one leaf and on nothing else."""
-    leaves = cells.leaves(expr)
+    leaves = vector.leaves(expr)
     form = substitute(expr, dict.fromkeys(leaves, _VALUE))
     return (leaves[0], form) if len(leaves) == 1 and form.free_symbols == {_VALUE} else None
 
 
-def steps_in(use: Use) -> list[sp.Basic]:
+def jumps_in(term: LikelihoodTerm) -> list[sp.Basic]:
     """The parts of its formulas that jump. A slope does not show what moving one would gain."""
     jumps = sp.Rel, sp.floor, sp.ceiling, sp.sign
-    return [part for formula in use.distribution.expressions() for part in formula.atoms(*jumps)]
+    return [part for formula in term.distribution.expressions() for part in formula.atoms(*jumps)]
 
 
-def guides(use: Use, cells: Cells) -> Iterator[ElementRole]:
-    parts = scalars(use)
-    if isinstance(whole := use.distribution, MultivariateNormal):
+def roles(term: LikelihoodTerm, vector: ParameterVector) -> Iterator[ElementRole]:
+    parts = scalar_factors(term)
+    if isinstance(whole := term.distribution, MultivariateNormal):
         parts = [
             FamilyMember("Normal", (mean, sp.sqrt(whole.args[1][at][at])))
             for at, mean in enumerate(whole.mean)
         ]
     for element, part in enumerate(parts):
         for parameter, start in part.entry.starts.items():
-            role: Role = "location" if start.has(LOCATION) else "spread"
+            kind: Role = "location" if start.has(LOCATION) else "spread"
             argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
-            if isinstance(argument, sp.exp) and role == "location":
+            if isinstance(argument, sp.exp) and kind == "location":
                 argument, typical = argument.args[0], sp.log(typical)
             scale = sp.S.One
-            if role == "spread" and use.reads_data(argument):
-                parents = (symbol for parent in use.cpd.numeric for symbol in parent.symbols)
+            if kind == "spread" and term.reads_data(argument):
+                parents = (symbol for parent in term.cpd.numeric for symbol in parent.symbols)
                 argument, scale = argument.as_independent(*parents, as_Add=False)
             # A location that is a sum is shared out among the terms that are single parameters.
-            terms = sp.Add.make_args(argument) if role == "location" else [argument]
-            forms = [found for term in terms if (found := form_of(term, cells))]
+            summands = sp.Add.make_args(argument) if kind == "location" else [argument]
+            forms = [found for summand in summands if (found := form_of(summand, vector))]
             for leaf, form in forms:
                 if inverse := _inverse(form, typical / len(forms)):
-                    yield ElementRole(use, element, role, cells.of(leaf, use.finite), inverse, scale)
+                    yield ElementRole(term, element, kind, vector.indices(leaf, term.finite), inverse, scale)
 
 
 @lru_cache(maxsize=256)

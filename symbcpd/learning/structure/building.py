@@ -9,7 +9,7 @@ import numpy as np
 from symbcpd.errors import DataError
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.learning.structure.cases import CompleteData, Parents
-from symbcpd.learning.structure.regressions import RegressionLine, Regressions
+from symbcpd.learning.structure.regressions import RegressionEstimate, RegressionScores
 from symbcpd.learning.structure.search import parents_of
 from symbcpd.learning.structure.tables import table
 from symbcpd.network.layout import Layout, plain
@@ -46,7 +46,7 @@ def layout_of(cases: CompleteData, arcs: np.ndarray, data: Observations, prior: 
 class _Estimator:
     def __init__(self, cases: CompleteData, prior: float) -> None:
         self.cases, self._prior = cases, prior
-        self._regressions = Regressions(cases, "bic", np.zeros(0, int))
+        self._regressions = RegressionScores(cases, "bic", np.zeros(0, int))
 
     def entries(self, node: int, parents: Parents) -> list[Any]:
         """A row or a distribution for each combination of the finite parents; none if there is no fit."""
@@ -57,14 +57,14 @@ class _Estimator:
             symbol for each in parents if not cases.size(each) for symbol in _elements(cases.variables[each])
         )
         names, size = list(symbols), cases.variables[node].size
-        return [_normal(line, names, size) for line in self._regressions.lines(node, parents)]
+        return [_normal(estimate, names, size) for estimate in self._regressions.estimates(node, parents)]
 
 
-def _rows(chances: np.ndarray) -> list[list[Decimal]]:
+def _rows(probabilities: np.ndarray) -> list[list[Decimal]]:
     """Decimals that sum to just 1, which the reader would otherwise turn into long fractions."""
-    rows = plain(chances)
+    rows = plain(probabilities)
     with localcontext(prec=MAX_PREC):
-        for row, largest in zip(rows, chances.argmax(axis=1).tolist(), strict=True):
+        for row, largest in zip(rows, probabilities.argmax(axis=1).tolist(), strict=True):
             row[largest] += 1 - sum(row)
     return rows
 
@@ -74,24 +74,26 @@ def _elements(variable: Variable) -> list[str]:
     return [name] if variable.size is None else [f"{name}[{at}]" for at in range(variable.size)]
 
 
-def _normal(line: RegressionLine, names: list[str], size: int | None) -> str:
-    pairs = zip(line.intercepts.tolist(), line.slopes.tolist(), strict=True)
-    means = [f"{intercept!r}{''.join(map(_term, slopes, names))}" for intercept, slopes in pairs]
+def _normal(estimate: RegressionEstimate, names: list[str], size: int | None) -> str:
+    pairs = zip(estimate.intercepts.tolist(), estimate.coefficients.tolist(), strict=True)
+    means = [f"{intercept!r}{''.join(map(_term, coefficients, names))}" for intercept, coefficients in pairs]
     if size is None:
-        return f"Normal({means[0]}, {math.sqrt(line.covariance.item())!r})"
-    return f"MultivariateNormal([{', '.join(means)}], {line.covariance.tolist()!r})"
+        return f"Normal({means[0]}, {math.sqrt(estimate.covariance.item())!r})"
+    return f"MultivariateNormal([{', '.join(means)}], {estimate.covariance.tolist()!r})"
 
 
-def fixed_nodes(cases: CompleteData, arcs: np.ndarray) -> tuple[str, ...]:
+def determined_nodes(cases: CompleteData, arcs: np.ndarray) -> tuple[str, ...]:
     """Those that their parents fix, in some rows or all, so that their variances are floors."""
-    regressions = Regressions(cases, "bic", np.zeros(0, int))
+    regressions = RegressionScores(cases, "bic", np.zeros(0, int))
     continuous = (at for at in range(cases.nodes) if not cases.size(at))
-    lines = ((at, regressions.lines(at, parents_of(arcs, at))) for at in continuous)
-    return tuple(cases.variables[at].name for at, own in lines if any(line.is_floored for line in own))
+    estimates = ((at, regressions.estimates(at, parents_of(arcs, at))) for at in continuous)
+    return tuple(
+        cases.variables[at].name for at, own in estimates if any(estimate.is_floored for estimate in own)
+    )
 
 
-def _term(slope: float, name: str) -> str:
-    return f" {'-' if slope < 0 else '+'} {abs(slope)!r}*{name}"
+def _term(coefficient: float, name: str) -> str:
+    return f" {'-' if coefficient < 0 else '+'} {abs(coefficient)!r}*{name}"
 
 
 def _first_that_fits(estimators: list[_Estimator], node: int, parents: Parents) -> Any:

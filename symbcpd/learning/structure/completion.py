@@ -22,7 +22,7 @@ from symbcpd.progress import tracked
 _ROUNDS = 5
 _STEPS_IN_A_ROUND = 12
 # The draws of all cases number about this many, which keeps their noise below that of the data.
-_DRAWN_ROWS, _MOST_COPIES, _FEWEST_COPIES = 50_000, 16, 2
+_DRAWN_ROWS, _MAX_COPIES, _MIN_COPIES = 50_000, 16, 2
 _GAIN_WORTH_A_ROUND = 1.0
 
 Variables = tuple[Variable, ...]
@@ -32,11 +32,11 @@ def structure_of(variables: Variables, data: Observations, options: StructureOpt
     """The best structure that is found over observed variables, which may have gaps."""
     if not data.incomplete:
         return from_complete(variables, data, options)
-    filled = roughly_filled(data, np.random.default_rng(options.seed))
-    return refined(variables, data, options, from_complete(variables, filled, options))
+    filled = hot_deck_imputed(data, np.random.default_rng(options.seed))
+    return structural_em(variables, data, options, from_complete(variables, filled, options))
 
 
-def roughly_filled(data: Observations, generator: np.random.Generator) -> Observations:
+def hot_deck_imputed(data: Observations, generator: np.random.Generator) -> Observations:
     """With each gap taken from another row of its column."""
     columns = dict(data.columns)
     for name in (name for name in data.columns if name in data.incomplete):
@@ -50,7 +50,7 @@ def roughly_filled(data: Observations, generator: np.random.Generator) -> Observ
     return Observations(columns, data.lengths)
 
 
-def refined(
+def structural_em(
     variables: Variables,
     data: Observations,
     options: StructureOptions,
@@ -59,14 +59,14 @@ def refined(
 ) -> Structure:
     """Rounds of a few steps on the CPDs alone and then one search, until a search gains little."""
     generator = np.random.default_rng(options.seed)
-    copies = min(max(_DRAWN_ROWS // data.rows, _FEWEST_COPIES), _MOST_COPIES)
-    completions = _Completions(variables, data, copies, generator)
+    copies = min(max(_DRAWN_ROWS // data.rows, _MIN_COPIES), _MAX_COPIES)
+    imputations = _Imputations(variables, data, copies, generator)
     for _ in tracked(range(rounds), "filling in", rounds):
-        completed = completions.draw(found.layout)
+        completed = imputations.draw(found.layout)
         for _ in range(_STEPS_IN_A_ROUND):
             cases = CompleteData.of(variables, completed, options.dynamic, copies)
             layout = layout_of(cases, found.arcs, completed, options.prior)
-            completed = completions.draw(layout)
+            completed = imputations.draw(layout)
         found = from_complete(variables, completed, options, found.arcs, copies)
         if found.gain < _GAIN_WORTH_A_ROUND:
             break
@@ -82,7 +82,7 @@ def method_for(layout: Layout, data: Observations) -> FiniteMethod | KalmanMetho
     return FiniteMethod(network, observed, Settings())
 
 
-class _Completions:
+class _Imputations:
     """Finite unknowns can be drawn exactly, and so can continuous ones. Data with both draws them in turn."""
 
     def __init__(
@@ -95,7 +95,7 @@ class _Completions:
         if all(self._kinds):
             columns = {name: _tiled(column, copies) for name, column in data.columns.items()}
             self._tiled = Observations(columns, np.tile(data.lengths, copies), data.incomplete)
-            self._last = roughly_filled(self._tiled, generator)
+            self._last = hot_deck_imputed(self._tiled, generator)
 
     def draw(self, layout: Layout) -> Observations:
         if not all(self._kinds):

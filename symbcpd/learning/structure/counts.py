@@ -18,7 +18,7 @@ class _Rows(NamedTuple):
     blocks: list[np.ndarray]
 
 
-class Counter:
+class ContingencyCounter:
     """Counts by fold. Small variables form blocks, each of which is counted in one pass over the rows.
 
     A family mostly grows from one that has been counted. The rows in which the new member takes its commonest
@@ -41,7 +41,7 @@ class Counter:
         self._to_states = [*map(self._marginals, groups)]
         self._width = max(map(cases.combinations, groups), default=1)
         totals = {each: np.bincount(cases.columns[each]) for each in finite}
-        self._commonest = {each: (int(own.max()), int(own.argmax())) for each, own in totals.items()}
+        self._mode = {each: (int(own.max()), int(own.argmax())) for each, own in totals.items()}
         self._unusual: dict[int, _Rows] = {}
         self._known: dict[Parents, np.ndarray] = {}
         self._kept = 0
@@ -77,19 +77,19 @@ class Counter:
         return found.transpose(0, *(1 + ordered.index(each) for each in family), -1)
 
     def _grown(self, family: Parents) -> np.ndarray:
-        for member in sorted(family, key=self._commonest.__getitem__, reverse=True):
+        for member in sorted(family, key=self._mode.__getitem__, reverse=True):
             at = family.index(member)
             rest = family[:at] + family[at + 1 :]
             if (total := self._known.get(rest) if rest else self.with_each(())) is not None:
-                counts = self._counted(family, self._rows_without_commonest(member))
-                commonest = (slice(None),) * (1 + at) + (self._commonest[member][1],)
+                counts = self._counted(family, self._rows_off_mode(member))
+                commonest = (slice(None),) * (1 + at) + (self._mode[member][1],)
                 counts[commonest] = total - counts.sum(axis=1 + at)
                 return counts
         return self._counted(family, self._all)
 
-    def _rows_without_commonest(self, variable: int) -> _Rows:
+    def _rows_off_mode(self, variable: int) -> _Rows:
         if (found := self._unusual.get(variable)) is None:
-            rows = np.flatnonzero(self._cases.columns[variable] != self._commonest[variable][1])
+            rows = np.flatnonzero(self._cases.columns[variable] != self._mode[variable][1])
             found = _Rows(rows, [codes[rows] for codes in self._all.blocks])
             if len(self._unusual) * len(found.blocks) * self._cases.rows < 8 * _ENTRIES_KEPT:
                 self._unusual[variable] = found
@@ -97,8 +97,8 @@ class Counter:
 
     def _counted(self, family: Parents, rows: _Rows) -> np.ndarray:
         codes, shape = self._places(family, rows.chosen, self._width)
-        cells, parts = prod(shape), []
+        entries, parts = prod(shape), []
         for block, to_states in zip(rows.blocks, self._to_states, strict=True):
-            joint = np.bincount(codes + block, minlength=cells * self._width).reshape(cells, -1)
+            joint = np.bincount(codes + block, minlength=entries * self._width).reshape(entries, -1)
             parts.append(joint[:, : len(to_states)].astype(float) @ to_states)
         return np.concatenate(parts, axis=1, dtype=np.int64, casting="unsafe").reshape(*shape, -1)

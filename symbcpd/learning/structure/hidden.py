@@ -18,9 +18,9 @@ from symbcpd.learning.structure.building import layout_of
 from symbcpd.learning.structure.cases import CompleteData
 from symbcpd.learning.structure.completion import (
     Variables,
+    hot_deck_imputed,
     method_for,
-    refined,
-    roughly_filled,
+    structural_em,
     structure_of,
 )
 from symbcpd.learning.structure.learner import Structure, StructureOptions
@@ -31,9 +31,9 @@ from symbcpd.network.observations import Observations
 from symbcpd.network.reading import read_network
 from symbcpd.network.variables import Variable
 
-MOST_STATES = 12
-_FEWEST_ROWS = 40
-_KNOTS_TRIED = 2
+MAX_STATES = 12
+_MIN_ROWS = 40
+_CLUSTERS_TRIED = 2
 _ROUNDS_OF_A_TRIAL = 3
 BLOCKS = 20
 
@@ -54,23 +54,29 @@ def with_hidden(
     variables: Variables, data: Observations, options: StructureOptions, most: int, held_out: float
 ) -> Structure:
     """The best structure that is found with up to `most` new finite nodes, tested on that share of rows."""
-    if held_out and data.rows < _FEWEST_ROWS:
+    if held_out and data.rows < _MIN_ROWS:
         raise DataError(
-            f"hidden nodes are tested on held-out rows. Give {_FEWEST_ROWS} rows or more, or held_out=0."
+            f"hidden nodes are tested on held-out rows. Give {_MIN_ROWS} rows or more, or held_out=0."
         )
     trials = _Trials(data, options, held_out)
     best = trials.judged(variables, structure_of(variables, trials.training, trials.options))
     for _ in range(most):
-        better = [found for knot in _knots(best, options) if (found := trials.grown(best, knot))]
+        better = [
+            found for cluster in _dense_clusters(best, options) if (found := trials.grown(best, cluster))
+        ]
         if not better:
             break
         best = max(better, key=lambda candidate: candidate.held_out)
     if best.variables == variables:
         return structure_of(variables, data, options)
-    return _without_idle(best.variables, refined(best.variables, data, options, best.structure), data)[1]
+    return _without_barren(
+        best.variables, structural_em(best.variables, data, options, best.structure), data
+    )[1]
 
 
-def _without_idle(variables: Variables, found: Structure, data: Observations) -> tuple[Variables, Structure]:
+def _without_barren(
+    variables: Variables, found: Structure, data: Observations
+) -> tuple[Variables, Structure]:
     """Without the hidden nodes that have no observed descendant, and so explain nothing."""
     nodes = found.layout["nodes"]
 
@@ -90,11 +96,11 @@ def _named(variables: Variables, states: int) -> Variable:
     return Variable(name, "finite", tuple(range(states)))
 
 
-def _knots(found: _Candidate, options: StructureOptions) -> Iterator[list[int]]:
+def _dense_clusters(found: _Candidate, options: StructureOptions) -> Iterator[list[int]]:
     """Nodes with their neighbours, those with the most arcs among them first."""
     variables, nodes = found.variables, len(found.variables)
     within = found.structure.arcs[:nodes]
-    has_room = found.structure.arcs.sum(axis=0) - within.sum(axis=0) < options.most_parents
+    has_room = found.structure.arcs.sum(axis=0) - within.sum(axis=0) < options.max_parents
     groups = [
         np.flatnonzero(near & has_room).tolist() for near in within | within.T | np.eye(nodes, dtype=bool)
     ]
@@ -103,7 +109,7 @@ def _knots(found: _Candidate, options: StructureOptions) -> Iterator[list[int]]:
     for group in sorted(groups, key=lambda group: -within[np.ix_(group, group)].sum()):
         # A cause of two finite nodes explains nothing that an arc between them does not.
         telling = len(group) > 2 or options.dynamic or not all(variables[at].states for at in group)
-        if telling and 2 * len(covered.intersection(group)) < len(group) and tried < _KNOTS_TRIED:
+        if telling and 2 * len(covered.intersection(group)) < len(group) and tried < _CLUSTERS_TRIED:
             covered.update(group)
             tried += 1
             yield group
@@ -122,18 +128,23 @@ class _Trials:
         numbers = 0
         for at, variable in enumerate(variables):
             parents = [variables[each % len(variables)] for each in parents_of(structure.arcs, at)]
-            size, slopes = variable.size or 1, sum(each.size or 1 for each in parents if not each.states)
-            each_row = len(variable.states) - 1 if variable.states else size * slopes + size * (size + 3) // 2
+            size, coefficients = (
+                variable.size or 1,
+                sum(each.size or 1 for each in parents if not each.states),
+            )
+            each_row = (
+                len(variable.states) - 1 if variable.states else size * coefficients + size * (size + 3) // 2
+            )
             numbers += each_row * math.prod(len(parent.states or [0]) for parent in parents)
         bic = loglik(self.training) - numbers * math.log(self.training.rows) / 2
         return _Candidate(variables, structure, loglik(self._test) if self._test else bic, bic)
 
-    def grown(self, base: _Candidate, knot: list[int]) -> _Candidate | None:
-        """The best cause of `knot`, which gains states while they help; None if it is no better than none."""
+    def grown(self, base: _Candidate, cluster: list[int]) -> _Candidate | None:
+        """The best cause of `cluster`, which gains states while they help; None if it is no better than none."""
         best = None
-        for states in range(2, MOST_STATES + 1):
+        for states in range(2, MAX_STATES + 1):
             try:
-                found = self._tried(base, knot, states)
+                found = self._tried(base, cluster, states)
             except DataError:  # a state has too few rows for a variance
                 break
             if best is not None and found.bic <= best.bic:
@@ -141,28 +152,28 @@ class _Trials:
             best = found
         return best if best and best.variables != base.variables and best.beats(base) else None
 
-    def _tried(self, base: _Candidate, knot: list[int], states: int) -> _Candidate:
+    def _tried(self, base: _Candidate, cluster: list[int], states: int) -> _Candidate:
         options, data, nodes = self.options, self.training, len(base.variables)
         variables = (*base.variables, cause := _named(base.variables, states))
         arcs = np.insert(base.structure.arcs, [nodes, 2 * nodes][: 1 + options.dynamic], False, axis=0)
         arcs = np.insert(arcs, nodes, False, axis=1)
-        arcs[np.ix_(knot, knot)] = False
-        arcs[nodes, knot] = True
+        arcs[np.ix_(cluster, cluster)] = False
+        arcs[nodes, cluster] = True
         if options.dynamic:
-            arcs[np.ix_([nodes + 1 + at for at in knot], knot)] = False
-            arcs[-1, nodes] = options.most_parents > 0
+            arcs[np.ix_([nodes + 1 + at for at in cluster], cluster)] = False
+            arcs[-1, nodes] = options.max_parents > 0
         generator = np.random.default_rng(options.seed)
-        columns = dict(roughly_filled(data, generator).columns)
+        columns = dict(hot_deck_imputed(data, generator).columns)
         if len(columns) < nodes:
             filled = Observations(columns, data.lengths)
             drawn = method_for(base.structure.layout, filled).sample_paths(filled, 1, options.seed).nodes
             columns |= {name: draws[:, 0] for name, draws in drawn.items()}
-        columns[cause.name] = _clusters([variables[at] for at in knot], columns, states, generator)
+        columns[cause.name] = _kmeans_labels([variables[at] for at in cluster], columns, states, generator)
         first = Observations(columns, data.lengths)
         layout = layout_of(CompleteData.of(variables, first, options.dynamic), arcs, first, options.prior)
         guess = Structure(layout, score=-math.inf, arcs=arcs, gain=math.inf)
-        found = refined(variables, data, options, guess, _ROUNDS_OF_A_TRIAL)
-        return self.judged(*_without_idle(variables, found, data))
+        found = structural_em(variables, data, options, guess, _ROUNDS_OF_A_TRIAL)
+        return self.judged(*_without_barren(variables, found, data))
 
 
 def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], float]:
@@ -200,7 +211,7 @@ def _rows_of(data: Observations, chosen: np.ndarray) -> Observations:
     )
 
 
-def _clusters(
+def _kmeans_labels(
     members: list[Variable], columns: dict[str, np.ndarray], states: int, generator: np.random.Generator
 ) -> np.ndarray:
     """A first guess at their cause, by k-means."""

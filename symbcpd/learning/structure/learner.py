@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import Error, LimitError
-from symbcpd.learning.structure.building import fixed_nodes, layout_of, no_variance
+from symbcpd.learning.structure.building import determined_nodes, layout_of, no_variance
 from symbcpd.learning.structure.cases import CompleteData
 from symbcpd.learning.structure.scores import MAX_TABLE, Scorer
 from symbcpd.learning.structure.search import Limits, parents_of, reachable, search
@@ -23,7 +23,7 @@ class StructureOptions(NamedTuple):
     score: Score
     required: Arcs
     forbidden: Arcs
-    most_parents: int
+    max_parents: int
     prior: float
     restarts: int
     seed: int
@@ -62,7 +62,7 @@ def from_complete(
     found = search(scorer, limits, start, options.restarts, options.seed, options.executor)
     before = sum(scorer.score(node, parents_of(start, node)) for node in range(cases.nodes))
     layout = layout_of(cases, found.arcs, data, options.prior)
-    return Structure(layout, *found, found.score - before, fixed_nodes(cases, found.arcs))
+    return Structure(layout, *found, found.score - before, determined_nodes(cases, found.arcs))
 
 
 def _limits(cases: CompleteData, options: StructureOptions) -> Limits:
@@ -82,14 +82,14 @@ def _limits(cases: CompleteData, options: StructureOptions) -> Limits:
         raise Error(f"the required arcs make a cycle through {cases.variables[node].name!r}. Leave one out.")
     for node, variable in enumerate(cases.variables[: cases.nodes]):
         parents = parents_of(required, node)
-        if len(parents) > options.most_parents or (
+        if len(parents) > options.max_parents or (
             parents and cases.combinations((*parents, node)) > MAX_TABLE
         ):
             raise LimitError(
                 f"the required parents of {variable.name!r} are more than `max_parents`, or make a table "
                 f"past the limit of {MAX_TABLE:,} entries. Require fewer."
             )
-    return Limits(allowed, required, options.most_parents)
+    return Limits(allowed, required, options.max_parents)
 
 
 def _matrix(cases: CompleteData, arcs: Arcs) -> np.ndarray:

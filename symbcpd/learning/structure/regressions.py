@@ -11,16 +11,16 @@ from symbcpd.learning.structure.tables import FOLDS, Score
 
 _SPARE_ROWS = 3  # beyond one for each coefficient, without which a variance is mostly luck
 # Sums of squares of standardised columns cannot tell a smaller share of a variance from zero.
-_LEAST_VARIANCE = 1e-11
+_MIN_VARIANCE = 1e-11
 _ENOUGH_TO_FIX = 20  # spare rows of one group, fewer of which could agree by their rounding
 _ENTRIES_KEPT = 2**24
 
 
-class RegressionLine(NamedTuple):
+class RegressionEstimate(NamedTuple):
     """For each element of a node: its mean, as an intercept and a slope for each element of its parents."""
 
     intercepts: np.ndarray
-    slopes: np.ndarray
+    coefficients: np.ndarray
     covariance: np.ndarray
     is_floored: bool
 
@@ -33,7 +33,7 @@ class _Solved(NamedTuple):
     floors: np.ndarray
 
 
-class Regressions:
+class RegressionScores:
     """A vector's elements are regressed in turn, each also on those before it.
 
     A family whose parents are collinear scores -inf. Where they fix the node, its variance gets a floor.
@@ -106,18 +106,18 @@ class Regressions:
         except np.linalg.LinAlgError:
             return None
         pivots = np.diagonal(roots, axis1=1, axis2=2)
-        if (pivots**2 <= _LEAST_VARIANCE * np.diagonal(given, axis1=1, axis2=2)).any():
+        if (pivots**2 <= _MIN_VARIANCE * np.diagonal(given, axis1=1, axis2=2)).any():
             return None
         inverse = np.linalg.inv(roots)
         explained = inverse @ products[:, :-1, -1:]
         variances = (products[:, -1, -1] - (explained**2).sum(axis=(1, 2))) / counts
-        floors = _LEAST_VARIANCE * np.maximum(products[:, -1, -1] / counts, self._spreads[place])
+        floors = _MIN_VARIANCE * np.maximum(products[:, -1, -1] / counts, self._spreads[place])
         if ((variances <= floors) & (spare < _ENOUGH_TO_FIX)).any() and self._cases.finite(parents):
             return None
         weights = np.column_stack([-(explained.swapaxes(1, 2) @ inverse)[:, 0], np.ones(len(counts))])
         return _Solved(weights, np.maximum(variances, floors), floors)
 
-    def lines(self, node: int, parents: Parents) -> list[RegressionLine]:
+    def estimates(self, node: int, parents: Parents) -> list[RegressionEstimate]:
         """The regression for each combination; one with no data gets that of all rows. Empty if one fails."""
         places, by_fold = self._family(node, parents)
         products = by_fold.sum(axis=0)
@@ -132,8 +132,8 @@ class Regressions:
             floored |= solved.variances == solved.floors
         # The residuals are independent, and the elements are these mixtures of them.
         mixing = scales[-size:, None] * np.linalg.inv(weights[:, :, -size:])
-        slopes = -mixing @ weights[:, :, :-size] / scales[:-size]
-        intercepts = means[-size:] + slopes[:, :, 0] - slopes @ means[:-size]
+        coefficients = -mixing @ weights[:, :, :-size] / scales[:-size]
+        intercepts = means[-size:] + coefficients[:, :, 0] - coefficients @ means[:-size]
         covariances = mixing * variances[:, None] @ mixing.swapaxes(1, 2)
         covariances = (covariances + covariances.swapaxes(1, 2)) / 2
-        return [*map(RegressionLine, intercepts, slopes[:, :, 1:], covariances, floored.tolist())]
+        return [*map(RegressionEstimate, intercepts, coefficients[:, :, 1:], covariances, floored.tolist())]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from symbcpd.learning.structure.cases import CompleteData, Parents
-from symbcpd.learning.structure.regressions import Regressions
-from symbcpd.learning.structure.tables import FOLDS, Score, Tables
+from symbcpd.learning.structure.regressions import RegressionScores
+from symbcpd.learning.structure.tables import FOLDS, Score, TableScores
 
 MAX_TABLE = 2**14
 """The most entries that the search gives a table."""
@@ -20,8 +20,8 @@ class Scorer:
         folds = np.zeros(0, int)
         if score == "heldout":
             folds = np.tile(np.random.default_rng(seed).permutation(cases.rows // cases.copies), cases.copies)
-        self._tables = Tables(cases, score, prior, folds % FOLDS)
-        self._regressions = Regressions(cases, score, folds % FOLDS)
+        self._tables = TableScores(cases, score, prior, folds % FOLDS)
+        self._regressions = RegressionScores(cases, score, folds % FOLDS)
         self._sizes = np.array([cases.size(at) or 1 for at in range(len(cases.variables))])
         self._scores: dict[tuple[int, Parents], float] = {}
         self._gains: dict[tuple[int, Parents], np.ndarray] = {}

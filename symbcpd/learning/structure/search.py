@@ -15,14 +15,14 @@ from symbcpd.learning.structure.cases import Parents
 from symbcpd.learning.structure.scores import Scorer
 from symbcpd.progress import tracked
 
-_LEAST_GAIN = 1e-7  # equivalent graphs differ by rounding
+_MIN_GAIN = 1e-7  # equivalent graphs differ by rounding
 _RESTARTS_IN_A_CHAIN = 16
 
 
 class Limits(NamedTuple):
     allowed: np.ndarray
     required: np.ndarray
-    most_parents: int
+    max_parents: int
 
 
 class Found(NamedTuple):
@@ -46,7 +46,7 @@ def search(
     scorer: Scorer, limits: Limits, start: np.ndarray, restarts: int, seed: int, executor: Any
 ) -> Found:
     """The best graph that is found. Restarts run in chains, so the executor has no bearing on the result."""
-    first = _Climber(scorer, limits, start).climb()
+    first = _HillClimber(scorer, limits, start).climb()
     counts = [min(_RESTARTS_IN_A_CHAIN, restarts - at) for at in range(0, restarts, _RESTARTS_IN_A_CHAIN)]
     workers = Workers(executor)
     chain = workers.place(partial, _chain, scorer, limits, first)
@@ -59,14 +59,14 @@ def _chain(scorer: Scorer, limits: Limits, best: Found, restarts: int, seed: int
     """Each restart disturbs the best graph so far at random, and climbs again."""
     generator = np.random.default_rng([seed, number])
     for _ in range(restarts):
-        climber = _Climber(scorer, limits, best.arcs)
-        climber.disturb(generator)
-        if (found := climber.climb()).score > best.score - _LEAST_GAIN:
+        climber = _HillClimber(scorer, limits, best.arcs)
+        climber.perturb(generator)
+        if (found := climber.climb()).score > best.score - _MIN_GAIN:
             best = found
     return best
 
 
-class _Climber:
+class _HillClimber:
     def __init__(self, scorer: Scorer, limits: Limits, arcs: np.ndarray) -> None:
         self._scorer, self._limits, self._arcs = scorer, limits, arcs.copy()
         self._nodes = arcs.shape[1]
@@ -79,7 +79,7 @@ class _Climber:
         """Which arcs may be added or removed, and which of those within a row may be reversed."""
         arcs, nodes, limits = self._arcs, self._nodes, self._limits
         paths = self._paths = reachable(arcs) if self._paths is None else self._paths
-        may_add = limits.allowed & ~arcs & (arcs.sum(axis=0) < limits.most_parents)
+        may_add = limits.allowed & ~arcs & (arcs.sum(axis=0) < limits.max_parents)
         may_remove = arcs & ~limits.required
         may_reverse = may_remove[:nodes] & may_add[:nodes].T & (arcs[:nodes] @ paths == 0)
         may_add[:nodes] &= paths.T == 0
@@ -108,14 +108,14 @@ class _Climber:
             may_toggle, may_reverse = self._moves()
             toggles = np.where(may_toggle, gains, -np.inf)
             reversals = np.where(may_reverse, gains[:nodes] + gains[:nodes].T, -np.inf)
-            if max(toggles.max(), reversals.max()) < _LEAST_GAIN:
+            if max(toggles.max(), reversals.max()) < _MIN_GAIN:
                 return Found(sum(self._scorer.score(at, parents_of(arcs, at)) for at in range(nodes)), arcs)
             if toggles.max() >= reversals.max():
                 self._toggle(*divmod(int(toggles.argmax()), nodes))
             else:
                 self._reverse(*divmod(int(reversals.argmax()), nodes))
 
-    def disturb(self, generator: np.random.Generator) -> None:
+    def perturb(self, generator: np.random.Generator) -> None:
         """Turn round the arcs into one node, more often one with many parents.
 
         A greedy start mostly errs in direction, and then adds parents to make up for it.

@@ -6,22 +6,22 @@ from typing import Literal
 import numpy as np
 
 from symbcpd.learning.structure.cases import CompleteData, Parents
-from symbcpd.learning.structure.counts import Counter
+from symbcpd.learning.structure.counts import ContingencyCounter
 
 Score = Literal["bic", "bdeu", "heldout"]
 
 FOLDS = 5
 
 
-class Tables:
+class TableScores:
     """`folds` gives each row's fold, for the held-out score; `prior` is BDeu's equivalent sample size."""
 
     def __init__(self, cases: CompleteData, score: Score, prior: float, folds: np.ndarray) -> None:
         self._cases, self._score, self._prior = cases, score, prior
-        self._counter = Counter(cases, folds if score == "heldout" else None)
+        self._counter = ContingencyCounter(cases, folds if score == "heldout" else None)
         self._sizes = np.array([*map(cases.size, self._counter.variables)], dtype=int)
         # n log n for each count
-        self._entropies = np.arange(cases.rows + 1) * np.log(np.arange(cases.rows + 1).clip(min=1))
+        self._n_log_n = np.arange(cases.rows + 1) * np.log(np.arange(cases.rows + 1).clip(min=1))
 
     def score(self, node: int, parents: Parents) -> float:
         return self.score_of(self._counter.alone((node, *parents)).swapaxes(0, 1))
@@ -46,7 +46,7 @@ class Tables:
         copies, totals = self._cases.copies, counts.sum(axis=0)
         penalty = np.zeros(len(sizes))
         if self._score == "bic":
-            fits = (self._entropies[counts].sum(axis=0) - self._entropies[totals]) / copies
+            fits = (self._n_log_n[counts].sum(axis=0) - self._n_log_n[totals]) / copies
             penalty = log(self._cases.rows / copies) / 2 * (states - 1) * rows * sizes
         elif self._score == "bdeu":
             from scipy.special import gammaln
