@@ -31,7 +31,8 @@ def convergence_notes(
     if isinstance(best, MonteCarloFit) and best.is_untested and not collapses:
         notes.append(
             "The fit ended where its gains were lost in the noise of the estimates, which can be short of "
-            f"the maximum. Fit {MAX_SURFACE_SCALARS} values or fewer at a time, each of which the data determines."
+            f"the maximum. Fit {MAX_SURFACE_SCALARS} values or fewer at a time, each of which the data "
+            "determines."
         )
     elif not best.converged and not collapses:
         notes.append(f"The fit stopped after {len(best.history) - 1} iterations, before it had converged.")

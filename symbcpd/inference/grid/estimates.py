@@ -21,7 +21,9 @@ _SDS_TO_AN_END = 10
 _ROUNDING = 2.0**-40
 
 
-def estimates_of(model: GridModel, segment: FilterSegment, logs: np.ndarray, rows: slice = slice(None)) -> Arrays:
+def estimates_of(
+    model: GridModel, segment: FilterSegment, logs: np.ndarray, rows: slice = slice(None)
+) -> Arrays:
     """For those `rows` of the stretch, given their joint distribution by both rules, not normalised."""
     axes, count = segment.joint.axes[1:], logs.shape[1]
     logs = logs[: GAUSS + 1].reshape(GAUSS + 1, count, -1)

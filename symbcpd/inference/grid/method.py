@@ -61,9 +61,7 @@ class GridMethod(ApproximateMethod):
             if (key := (length, *(column.tobytes() for column in own.values()))) not in done:
                 grid_filter = GridFilter(model, contract, keeps=lag != 0)
                 with np.errstate(all="ignore"):
-                    _take(
-                        grid_filter, own, length, lambda row, start=start: (place or data.place)(start + row)
-                    )  # type: ignore[misc]
+                    _take(grid_filter, own, length, place or data.place, start)
                     done[key] = grid_filter.totals, grid_filter.smoothed(lag) if wanted else {}
             totals, part = done[key]
             parts.append(part)
@@ -114,11 +112,13 @@ class GridMethod(ApproximateMethod):
         return Description(listing(facts, Settings("numpy")))
 
 
-def _take(grid_filter: GridFilter, columns: Any, rows: int, place: Place, is_whole: bool = True) -> None:
+def _take(
+    grid_filter: GridFilter, columns: Any, rows: int, place: Place, start: int = 0, is_whole: bool = True
+) -> None:
     try:
         grid_filter.take(columns, rows, is_whole)
     except NoGrid as error:
-        error.args = (f"{place(max(grid_filter.belief.row, 0))}: {error}",)
+        error.args = (f"{place(start + max(grid_filter.belief.row, 0))}: {error}",)
         raise
 
 

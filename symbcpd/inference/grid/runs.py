@@ -13,8 +13,8 @@ from symbcpd.inference.grid.scheme import GridModel
 from symbcpd.inference.grid.step import Factors, Meshes, Trial, adapt_meshes, assess
 from symbcpd.inference.grid.stretches import (
     Columns,
-    GridMessage,
     FilterSegment,
+    GridMessage,
     error_shares,
     message_before,
     segment_of,

@@ -10,7 +10,15 @@ from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element
 from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances, gain_outside
 from symbcpd.inference.grid.scheme import GridModel
-from symbcpd.inference.grid.step import Assessed, Factors, Meshes, ConditionalMoments, Values, adapt_meshes, try_step
+from symbcpd.inference.grid.step import (
+    Assessed,
+    ConditionalMoments,
+    Factors,
+    Meshes,
+    Values,
+    adapt_meshes,
+    try_step,
+)
 from symbcpd.inference.grid.tables import (
     ERROR,
     GAUSS,

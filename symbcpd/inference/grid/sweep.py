@@ -21,7 +21,7 @@ from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances
 from symbcpd.inference.grid.runs import constant_steps, shared_steps
 from symbcpd.inference.grid.scheme import GridModel
 from symbcpd.inference.grid.step import Meshes
-from symbcpd.inference.grid.stretches import Columns, GridMessage, Impossible, FilterSegment, one_step
+from symbcpd.inference.grid.stretches import Columns, FilterSegment, GridMessage, Impossible, one_step
 from symbcpd.inference.grid.tables import ERROR, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
 from symbcpd.inference.particles.running import joined
 

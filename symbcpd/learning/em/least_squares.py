@@ -52,7 +52,7 @@ class _Layout:
             for element, line in enumerate(regression.coefficients)
             for feature, coefficient in enumerate(line)
             for leaf, gradient in derivatives_in(coefficient, vector).items()
-            if space.is_needed(term, leaf)
+            if space.has_free(term, leaf)
         ]
         self.elements, self.features = ([link[at] for link in links] for at in (0, 1))
         self.indices, self.gradients = (positions([link[at] for link in links]) for at in (2, 3))

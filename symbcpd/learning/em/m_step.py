@@ -174,7 +174,7 @@ class MStep:
         prior: np.ndarray,
         statistics: Callable[[LikelihoodValue], Mapping[int, SufficientStatistics]],
     ) -> np.ndarray:
-        """The next point. `prior` holds each member's pseudo-count, and `statistics` gives the regressions'."""
+        """The next point. `prior` has the pseudo-counts, and `statistics` runs the regressions' E-step."""
         space, point = self._space, now.point.copy()
         counts = now.values[space.entries] * now.gradients[space.entries] + prior
         is_updated = self.solved[space.simplex] & (space.row_sums(counts) > NEGLIGIBLE_COUNT)

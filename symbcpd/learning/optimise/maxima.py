@@ -66,7 +66,7 @@ def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptio
 
 
 def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> CheckedMaximum:
-    """As `checked_maximum`, along the coordinates alone: for an objective made of draws, which has many rows."""
+    """Like `checked_maximum`, but with line probes only, since an objective made of draws is costly."""
     found = OptimiserRun(now.point, now.loglik, (now.objective,), True)
     for _ in range(_MAX_ROUNDS):
         test = _MaximumTest(objective, objective(found.point), options)

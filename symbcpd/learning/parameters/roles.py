@@ -21,7 +21,7 @@ _VALUE = placeholder(0)
 
 
 class ElementRole(NamedTuple):
-    """Cells that set the location or spread of one element of a node. `value_for` maps that to their value."""
+    """The scalars that set the location or spread of one element of a node."""
 
     term: LikelihoodTerm
     element: int

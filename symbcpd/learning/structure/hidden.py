@@ -140,7 +140,7 @@ class _Trials:
         return _Candidate(variables, structure, loglik(self._test) if self._test else bic, bic)
 
     def grown(self, base: _Candidate, cluster: list[int]) -> _Candidate | None:
-        """The best cause of `cluster`, which gains states while they help; None if it is no better than none."""
+        """The best hidden parent of `cluster`, with states added while BIC rises; None if none helps."""
         best = None
         for states in range(2, MAX_STATES + 1):
             try:
