@@ -1,6 +1,6 @@
 """Approximate recursions: the options that ask for them, and what their results add."""
 
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +10,6 @@ from symbcpd.formats.output import Block
 from symbcpd.inference.core.results import Answer
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
-
-
-class Approximation(TypedDict, total=False):
-    """Any of these but `seed` asks for an approximate method, even where there is an exact one."""
-
-    particles: int | None
-    seed: Any
-    """A whole number or a NumPy Generator. The same seed gives the same result."""
-    components: int | None
-    """For the Gaussian-mixture filter, the most components for each state of the finite nodes."""
-    method: str | None
-    """One of "grid", "particles", "mixture", and "bootstrap", which samples each hidden node from its CPD."""
 
 
 def loglik_of(answer: Answer) -> Any:

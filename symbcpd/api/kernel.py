@@ -1,29 +1,28 @@
-"""A model's inference, bound once to a choice of observed nodes."""
+"""`Kernel`: reads a user's data and options, asks `inference.dispatch`, and wraps the answer as a result."""
 
+import os
+import pathlib
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symbcpd.api.arguments import checked
-from symbcpd.api.estimates import Approximation, EstimatedPaths, loglik_of, posterior_of
-from symbcpd.api.query import Beliefs, Explained, Queries
-from symbcpd.api.results import Gradient, Path, Paths, Posterior, as_loglik
+from symbcpd.api.estimates import EstimatedPaths, loglik_of, posterior_of
+from symbcpd.api.query import Beliefs, Explained, targets_of
+from symbcpd.api.results import Gradient, Path, Paths, Posterior
 from symbcpd.api.shortcuts import Shortcuts
 from symbcpd.api.stream import Stream
 from symbcpd.caching import cached_property
-from symbcpd.errors import DataError, Error, LimitError
+from symbcpd.errors import DataError, Error, LimitError, ModelError
 from symbcpd.formats.data import DataReader
-from symbcpd.inference.core.missing import UnsummableMissingValue
-from symbcpd.inference.core.problem import NoExactRecursion
-from symbcpd.inference.core.questions import Question
-from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import Settings, total_of
-from symbcpd.inference.discrete.equations import Recursions
-from symbcpd.inference.dispatch import Methods
+from symbcpd.formats.evidence import EvidenceReader
+from symbcpd.inference.core.engine import ExactEngine, OnlineFilter
+from symbcpd.inference.core.equations import Recursions
+from symbcpd.inference.core.runtime import Settings
+from symbcpd.inference.dispatch import Dispatcher, EstimateOptions, estimator_for, no_data
 from symbcpd.inference.hybrid.choice import DEFAULTS, options_of
 from symbcpd.network.ancestry import guess_observed
 from symbcpd.network.graph import Network
@@ -36,92 +35,65 @@ Names = Iterable[str] | str | None
 
 _BACKENDS = (None, "native", "numpy")
 _MAX_PREDICTED = 10**7
+_NO_OPTIONS = EstimateOptions()
 
 
 @checked
 class Kernel:
-    """The recursions of one network. It keeps what it plans and compiles, so later calls only run.
+    """A model's inference for one choice of observed nodes, as `Model.compile` gives it.
 
-    `observed` names the nodes to take from the data; by default, all that it has columns for. `backend` is
-    "native" for compiled vector code or "numpy" for its twin; by default, a small job's first calls use
-    NumPy and all else is compiled. A large job's sequences are shared among `threads`, by default one a core.
+    It keeps what it plans and compiles, so later calls only run. Below, y is the data and x a hidden node.
+    The methods share these arguments:
 
-    Each method takes data in any form, with `lengths` to cut its rows into sequences. With `exact=True` it
-    computes in rationals, and gives formulas in the parameters that have no value.
-
-    Where there is no exact recursion a grid or a particle filter runs, and the result's `guarantee` is
-    "estimated". The `options` of `Approximation`, such as `particles` and `method`, choose and steer it.
+    - `data`: a mapping from node to column, a data frame, or the path of a CSV or Parquet file. None and NaN
+      are missing values, and are summed or integrated out.
+    - `lengths`: the number of steps in each sequence, if the rows hold several.
+    - `exact`: compute in rationals. Parameters that have no value stay symbols in the result.
+    - `method`: an approximate method to use even where there is an exact one: "grid", "particles"
+      (Rao-Blackwellised), "bootstrap" or "mixture" (the Gaussian-sum filter). By default a model with no
+      exact recursion gets the grid, or failing that particles. The result's `guarantee` is then "estimated".
+    - `particles`: how many. It asks for a particle filter.
+    - `components`: how many Gaussians to keep for each finite state. It asks for the Gaussian-sum filter.
+    - `seed`: a whole number or a NumPy Generator. The same seed gives the same result.
     """
 
     def __init__(
         self, network: Network, observed: Names = None, threads: int | None = None, backend: str | None = None
     ) -> None:
+        """See `Model.compile`."""
         if backend not in _BACKENDS:
             raise Error(
                 f"there is no backend {backend!r:.80}. Choose 'native' or 'numpy', or pass exact=True."
             )
         self.network = network
-        self._inputs = sum(node.input for node in network.nodes.values())
         self.observed = names_of(observed)
-        self._settings = Settings(backend, None if threads is None else whole(threads, "threads", 1))
+        self._inputs = sum(node.input for node in network.nodes.values())
+        self._settings = Settings(backend, _optional(threads, "threads", 1))
         self._reader = DataReader(network, self.observed)
-        self._method = Methods(network, self._settings)
-        self._again = Shortcuts(self._reader, self._method).ask
-
-    def _read(self, data: Any, lengths: Any, exact: bool = False) -> tuple[Any, Observations]:
-        rows = self._reader.read(data, lengths)
-        return self._method(tuple(rows.columns), exact, rows.incomplete), rows
-
-    def _ask(
-        self, question: str, rows: Observations, exact: bool, options: Approximation, *arguments: Any
-    ) -> tuple[str, Any]:
-        """The name of the method that suits these rows, and its answer."""
-        observed = tuple(rows.columns)
-        if not (options and _asks_to_estimate(options, exact)):
-            try:
-                method = self._method(observed, exact, rows.incomplete)
-                return method.name, getattr(method, question)(*arguments)
-            except (NoExactRecursion, UnsummableMissingValue):
-                if question == "loglik" and not self.network.dynamic:
-                    with suppress(NoExactRecursion, UnsummableMissingValue, LimitError):
-                        cases = self.query([], rows, exact=exact, method="mixtures")
-                        return cases.method, total_of(cases.loglik)
-                    from symbcpd.api.sampling import generator
-
-                    if not exact and (found := self._method.integrated(rows, generator(options.get("seed")))):
-                        return found
-                if exact:
-                    raise
-        return self._estimate(question, observed, rows.incomplete, options, *arguments)
-
-    def _estimate(
-        self,
-        question: str,
-        observed: tuple[str, ...],
-        incomplete: frozenset[str],
-        options: Approximation,
-        *arguments: Any,
-    ) -> tuple[str, Any]:
-        from symbcpd.api.sampling import generator
-
-        particles, components = options.get("particles"), options.get("components")
-        components = None if components is None else whole(components, "components", 1)
-        particles = None if particles is None else whole(particles, "particles", 2)
-        rng, name = generator(options.get("seed")), options.get("method")
-        return self._method.estimate(
-            question, arguments, observed, incomplete, rng, name, particles, components
-        )
+        self._engines = Dispatcher(network, self._settings)
+        self._shortcut = Shortcuts(self._reader, self._engines).ask
 
     def loglik(
-        self, data: Any, lengths: Any = None, *, exact: bool = False, **options: Unpack[Approximation]
+        self,
+        data: Any,
+        lengths: Any = None,
+        *,
+        exact: bool = False,
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
     ) -> Any:
-        """The log of the data's probability or density, summed over sequences; -inf if it is impossible.
+        """The log-likelihood log p(y_1..T), summed over sequences; -inf if the data is impossible.
+
+        The result is a float with a `guarantee` and a `stderr`, or with `exact=True` a SymPy expression.
 
         >>> import symbcpd as sc
-        >>> sc.load("umbrella").loglik({"Umbrella": ["yes", "yes"]}, exact=True)
+        >>> sc.load("umbrella").compile().loglik({"Umbrella": ["yes", "yes"]}, exact=True)
         log(703/2000)
         """
-        if lengths is None and not (exact or options) and (known := self._again("loglik", data)) is not None:
+        is_plain = lengths is particles is components is method is None and not exact
+        if is_plain and (known := self._shortcut("loglik", data)) is not None:
             return known
         rows = self._reader.read(data, lengths)
         if self._inputs and self.observed is None and len(rows.columns) == self._inputs:
@@ -129,8 +101,8 @@ class Kernel:
                 f"the data has columns only for the inputs ({', '.join(rows.columns):.200}), so nothing "
                 "in it has a likelihood. Name a column after each node that it observes."
             )
-        _, found = self._ask("loglik", rows, exact, options, rows)
-        return loglik_of(found) if isinstance(found, Answer) else as_loglik(found)
+        options = _options(exact, method, particles, components, seed)
+        return loglik_of(self._engines.loglik(rows, exact, options)[1])
 
     def filter(
         self,
@@ -139,24 +111,29 @@ class Kernel:
         *,
         nodes: Names = None,
         exact: bool = False,
-        **options: Unpack[Approximation],
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
     ) -> Posterior:
-        """In each row, the distribution of each hidden node given the rows up to it.
+        """The filtering distribution p(x_t | y_1..t) of each hidden node, in each step t.
 
-        A finite or linear-Gaussian node with gaps counts as hidden.
-        `nodes` asks for those nodes alone, which can be faster.
+        The result maps a finite node to its `probabilities`, of shape (steps, states), and any other to its
+        `mean`, `sd` and `cov`. An observed finite or linear-Gaussian node is included if it has missing
+        values. `nodes` asks for those nodes alone, which can be faster.
 
         >>> import symbcpd as sc
-        >>> sc.load("umbrella").filter({"Umbrella": ["yes", "yes"]}, exact=True)["Rain"].probabilities[:, 0]
+        >>> kernel = sc.load("umbrella").compile()
+        >>> kernel.filter({"Umbrella": ["yes", "yes"]}, exact=True)["Rain"].probabilities[:, 0]
         array([9/11, 621/703], dtype=object)
         """
-        is_usual = lengths is nodes is None and not (exact or options)
-        if is_usual and (known := self._again("filter", data)) is not None:
+        is_plain = lengths is nodes is particles is components is method is None and not exact
+        if is_plain and (known := self._shortcut("filter", data)) is not None:
             return known
-        rows = self._reader.read(data, lengths)
-        return posterior_of(
-            self.network, *self._ask("filter", rows, exact, options, rows, names_of(nodes)), rows
-        )
+        rows, names = self._reader.read(data, lengths), names_of(nodes)
+        options = _options(exact, method, particles, components, seed)
+        found = self._engines.ask(lambda engine: engine.filter(rows, names), rows, exact, options)
+        return posterior_of(self.network, *found, rows)
 
     def smooth(
         self,
@@ -166,27 +143,43 @@ class Kernel:
         lag: int | None = None,
         nodes: Names = None,
         exact: bool = False,
-        **options: Unpack[Approximation],
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
     ) -> Posterior:
-        """As `filter`, but given the whole sequence; or given the rows up to `lag` after each."""
-        is_usual = lengths is nodes is lag is None and not (exact or options)
-        if is_usual and (known := self._again("smooth", data)) is not None:
+        """The smoothing distribution p(x_t | y_1..T); or with a `lag`, the fixed-lag p(x_t | y_1..t+lag).
+
+        `nodes` and the result are as in `filter`.
+
+        >>> import symbcpd as sc
+        >>> kernel = sc.load("umbrella").compile()
+        >>> kernel.smooth({"Umbrella": ["yes", "yes"]})["Rain"].probabilities[:, 0].round(3)
+        array([0.883, 0.883])
+        """
+        is_plain = lengths is nodes is lag is particles is components is method is None and not exact
+        if is_plain and (known := self._shortcut("smooth", data)) is not None:
             return known
-        rows, lag = self._reader.read(data, lengths), None if lag is None else whole(lag, "lag", 0)
-        return posterior_of(
-            self.network, *self._ask("smooth", rows, exact, options, rows, names_of(nodes), lag), rows
-        )
+        rows, names, lag = self._reader.read(data, lengths), names_of(nodes), _optional(lag, "lag", 0)
+        options = _options(exact, method, particles, components, seed)
+        found = self._engines.ask(lambda engine: engine.smooth(rows, names, lag), rows, exact, options)
+        return posterior_of(self.network, *found, rows)
 
     def viterbi(self, data: Any, lengths: Any = None, *, exact: bool = False) -> Path:
-        """The most probable joint path of all hidden nodes, with its `log_joint`.
+        """The joint path x_1..T of all hidden nodes that maximises p(x_1..T, y_1..T).
 
-        The path also fills the gaps of nodes that are parents. Other gaps, and the state before the first
-        row, are summed over. The path of a Gaussian node is its smoothed mean.
+        The result maps each node to an array of its states, and has the log of that maximum as `log_joint`.
+        The path includes the missing values of nodes that are parents. Other missing values, and the state
+        before the first step, are summed out. The path of a Gaussian node is its smoothed mean.
+
+        >>> import symbcpd as sc
+        >>> sc.load("umbrella").compile().viterbi({"Umbrella": ["yes", "yes", "no"]})["Rain"].tolist()
+        ['yes', 'yes', 'no']
         """
-        if lengths is None and not exact and (known := self._again("viterbi", data)) is not None:
+        if lengths is None and not exact and (known := self._shortcut("viterbi", data)) is not None:
             return known
-        method, rows = self._read(data, lengths, exact)
-        return Path(self.network, method.name, method.viterbi(rows), rows)
+        engine, rows = self._exact_engine(data, lengths, exact)
+        return Path(self.network, engine.name, engine.viterbi(rows), rows)
 
     def predict(
         self,
@@ -196,37 +189,50 @@ class Kernel:
         steps: int = 1,
         inputs: Any = None,
         exact: bool = False,
-        **options: Unpack[Approximation],
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
     ) -> Posterior:
-        """The distribution of each node in the `steps` rows after each sequence, sequence by sequence.
+        """The forecast p(x_T+k | y_1..T) of each node, observed or hidden, for k = 1..`steps`.
 
-        A finite node has its probabilities, and any other its mean and sd where they have a closed form.
-        `inputs` gives the input nodes' values in those rows.
+        The result is as in `filter`, with `steps` rows for each sequence in turn. A node whose moments have
+        no closed form is left out of an exact forecast. `inputs` gives the input nodes' values in those rows.
+
+        >>> import symbcpd as sc
+        >>> kernel = sc.load("umbrella").compile()
+        >>> kernel.predict({"Umbrella": ["yes"]}, steps=2)["Rain"].probabilities[:, 0].round(3)
+        array([0.627, 0.551])
         """
-        rows = self._reader.read(data, lengths)
-        steps = whole(steps, "steps", 1)
+        rows, steps = self._reader.read(data, lengths), whole(steps, "steps", 1)
         if steps * len(rows.lengths) > _MAX_PREDICTED:
             raise LimitError(
                 f"that is more than {_MAX_PREDICTED:,} rows to predict, the limit. Use fewer `steps`."
             )
-        future = self._reader.read_inputs(inputs, steps * len(rows.lengths))
-        method, answer = self._ask("predict", rows, exact, options, rows, steps, future.columns)
+        future = dict(self._reader.read_inputs(inputs, steps * len(rows.lengths)).columns)
+        options = _options(exact, method, particles, components, seed)
+        found = self._engines.ask(lambda engine: engine.predict(rows, steps, future), rows, exact, options)
         shape = rows._replace(
             lengths=np.full(len(rows.lengths), steps), order=None, pandas_index=None, ahead=True
         )
-        return posterior_of(self.network, method, answer, shape)
+        return posterior_of(self.network, *found, shape)
 
     def pairwise(
         self, data: Any, lengths: Any = None, *, nodes: Names = None, exact: bool = False
     ) -> Posterior:
-        """The posterior `probabilities[row, i, j]` of going from state i in one row to j in the next.
+        """The two-slice posterior p(x_t, x_t+1 | y_1..T) of each hidden node, or of each of `nodes`.
 
-        A Gaussian node has the moments of one vector: its value in one row, followed by that in the next.
+        A sequence of T steps gives T - 1 rows. A finite node has `probabilities[t, i, j]`, of state i
+        followed by state j. A Gaussian node has the moments of the stacked vector (x_t, x_t+1).
+
+        >>> import symbcpd as sc
+        >>> kernel = sc.load("umbrella").compile()
+        >>> kernel.pairwise({"Umbrella": ["yes", "yes"]})["Rain"].probabilities.round(2)
+        array([[[0.81, 0.08],
+                [0.08, 0.04]]])
         """
-        method, rows = self._read(data, lengths, exact)
-        answer = method.pairwise(rows, names_of(nodes))
-        shape = rows.pairs()
-        return Posterior(self.network, method.name, answer, shape)
+        engine, rows = self._exact_engine(data, lengths, exact)
+        return Posterior(self.network, engine.name, engine.pairwise(rows, names_of(nodes)), rows.pairs())
 
     def sample_paths(
         self,
@@ -237,47 +243,47 @@ class Kernel:
         seed: int | None = None,
         particles: int | None = None,
     ) -> Paths:
-        """`count` joint paths of the hidden nodes, drawn from their posterior."""
-        rows, count = self._reader.read(data, lengths), whole(count, "count", 1)
-        seed = None if seed is None else whole(seed, "seed", 0)
-        if particles is None:
-            with suppress(NoExactRecursion, UnsummableMissingValue):
-                method = self._method(tuple(rows.columns), False, rows.incomplete)
-                return Paths(self.network, method.name, method.sample_paths(rows, count, seed), rows)
-        options = Approximation(particles=particles, seed=seed)
-        found = self._estimate("sample_paths", tuple(rows.columns), rows.incomplete, options, rows, count)
-        return EstimatedPaths(self.network, *found, rows)
+        """`count` draws from the joint posterior p(x_1..T | y_1..T), by forward filtering, backward sampling.
 
-    def gradient(self, data: Any, lengths: Any = None) -> Gradient:
-        """The derivative of the log-likelihood in each declared parameter, derived and not differenced.
+        The result maps each hidden node to an array of shape (count, steps).
 
         >>> import symbcpd as sc
-        >>> round(sc.load("umbrella").gradient({"Umbrella": ["yes", "yes"]})["stay"], 6)  # 49/70.3
+        >>> sc.load("umbrella").compile().sample_paths({"Umbrella": ["yes", "no"]}, 5, seed=0)["Rain"].shape
+        (5, 2)
+        """
+        rows, count = self._reader.read(data, lengths), whole(count, "count", 1)
+        name, answer = self._engines.sample_paths(
+            rows, count, _optional(seed, "seed", 0), _optional(particles, "particles", 2)
+        )
+        return (EstimatedPaths if answer.accuracy else Paths)(self.network, name, answer, rows)
+
+    def gradient(self, data: Any, lengths: Any = None) -> Gradient:
+        """The score d log p(y_1..T) / d theta for each declared parameter theta, without finite differences.
+
+        The result maps each parameter to a float, or to an array of its shape, and also has the `loglik`.
+
+        >>> import symbcpd as sc
+        >>> round(sc.load("umbrella").compile().gradient({"Umbrella": ["yes", "yes"]})["stay"], 6)  # 49/70.3
         0.697013
         """
-        method, rows = self._read(data, lengths)
-        return Gradient(self.network, method.name, method.gradient(rows), rows)
+        engine, rows = self._exact_engine(data, lengths)
+        return Gradient(self.network, engine.name, engine.gradient(rows), rows)
 
     def sample(
         self, steps: int, *, seed: Any = None, sequences: int = 1, inputs: Any = None
     ) -> dict[str, np.ndarray]:
-        """Draw `steps` rows of every node, for each of `sequences`. The result is itself data.
+        """Simulate every node for `steps` steps in each of `sequences`, by ancestral sampling.
 
-        `inputs` gives the input nodes' values, and the first rows of any node that starts as "given".
+        The result maps each node to a column, so it is itself data; with several sequences it has a column
+        "sequence". `inputs` gives the input nodes' values, and the first steps of "given" nodes.
 
         >>> import symbcpd as sc
-        >>> sorted(set(sc.load("umbrella").sample(100, seed=0)["Rain"]))
+        >>> sorted(set(sc.load("umbrella").compile().sample(100, seed=0)["Rain"]))
         ['no', 'yes']
         """
         from symbcpd.api.sampling import sample
 
         return sample(self._sampler, whole(steps, "steps", 1), whole(sequences, "sequences", 1), seed, inputs)
-
-    @cached_property
-    def _sampler(self) -> "Sampler":
-        from symbcpd.inference.sampling.sampler import Sampler
-
-        return Sampler(self.network, self._settings.backend, self._settings.threads)
 
     def query(
         self,
@@ -294,17 +300,18 @@ class Kernel:
         iterations: int | None = None,
         tolerance: float | None = None,
     ) -> Beliefs:
-        """In a static model, the posterior of each of `nodes`; by default, of all that are not given.
+        """In a static model, the posterior p(x | evidence) of each of `nodes`; by default, of all not given.
 
         A tuple of names among `nodes` asks for their joint. `evidence` maps nodes to values, or is data with
         one case in each row. `soft` maps finite nodes to a likelihood for each state. With `nodes=[]` there
         is only the `loglik`, which is -inf for impossible evidence; otherwise such evidence is an error.
 
-        The method is exact where that is feasible, and else "quadrature" or "importance", which takes
-        `samples` and `seed`. The other options tune `method="loopy"`.
+        `method` is by default the first that can answer of "elimination" and "mixtures", which are exact,
+        "quadrature", and "importance", which takes `samples` and `seed`. The last four options tune "loopy"
+        belief propagation, which runs only when named.
 
         >>> import symbcpd as sc
-        >>> days = sc.load("umbrella").unroll(2)
+        >>> days = sc.load("umbrella").unroll(2).compile()
         >>> days.query("Rain[0]", {"Umbrella[1]": "yes"}, exact=True)["Rain[0]"].probabilities
         array([69/110, 41/110], dtype=object)
         """
@@ -312,57 +319,95 @@ class Kernel:
         if not (method is samples is seed is components is damping is iterations is tolerance is None):
             tuning = {"components": components, "damping": damping, "iterations": iterations}
             options = options_of(method, samples=samples, seed=seed, tolerance=tolerance, **tuning)
-        return self._queries.query(nodes, evidence, soft, exact, options)
+        given = self._evidence.read(evidence, soft, exact)
+        return Beliefs(self.network, *self._engines.query(targets_of(nodes), given, exact, options), given)
 
     def explain(self, evidence: Any = None, *, soft: Any = None, exact: bool = False) -> Explained:
-        """In a static model, the most probable joint state of all finite nodes that are not given."""
-        return self._queries.explain(evidence, soft, exact)
+        """In a static model, the most probable explanation: the joint state x maximising p(x, evidence).
 
-    @cached_property
-    def _queries(self) -> Queries:
-        return Queries(self.network, self._reader, self.observed, self._settings)
+        It covers all finite nodes that are not given. `evidence` and `soft` are as in `query`.
 
-    def stream(self, lag: int = 0, **options: Unpack[Approximation]) -> Stream:
-        """A filter that takes one row at a time; with `lag`, a smoother that answers that many rows late."""
-        lag = whole(lag, "lag", 0)
-        _asks_to_estimate(options, exact=False)
+        >>> import symbcpd as sc
+        >>> sc.load("umbrella").unroll(1).compile().explain({"Umbrella[0]": "yes"})["Rain[0]"]
+        'yes'
+        """
+        given = self._evidence.read(evidence, soft, exact)
+        return Explained(self.network, *self._engines.explain(given, exact), given)
 
-        def start(observed: tuple[str, ...]) -> tuple[str, Any]:
-            incomplete = frozenset(observed)  # any value to come may be missing
-            rows = Observations(dict.fromkeys(observed, np.empty(0)), np.array([0]), incomplete)
-            return self._ask("stream", rows, False, options, lag)
+    def stream(
+        self,
+        lag: int = 0,
+        *,
+        particles: int | None = None,
+        components: int | None = None,
+        method: str | None = None,
+        seed: Any = None,
+    ) -> Stream:
+        """An online filter; with a `lag`, a fixed-lag smoother that answers so many steps late.
+
+        See `Stream` for an example.
+        """
+        lag, options = whole(lag, "lag", 0), _options(False, method, particles, components, seed)
+
+        def start(observed: tuple[str, ...]) -> tuple[str, OnlineFilter]:
+            rows = no_data(observed, frozenset(observed))  # any value to come may be missing
+            return self._engines.ask(lambda engine: engine.stream(lag), rows, False, options)
 
         return Stream(self.network, self._reader, start, lag)
 
     def recursions(self) -> Recursions:
-        """The forward and backward recursions that run, as SymPy equations.
+        """The `forward` and `backward` recursions that run, as SymPy equations.
 
         >>> import symbcpd as sc
-        >>> sc.load("umbrella").recursions().forward.rhs
+        >>> sc.load("umbrella").compile().recursions().forward.rhs
         P(Umbrella | Rain)*Sum(alpha(t - 1, Rain[t-1])*P(Rain | Rain[t-1]), (Rain[t-1], 0, 1))
         """
-        observed = self._assumed()
-        return self._method(observed).recursions(DataReader(self.network, observed).read)
+        observed = self._assumed_observed()
+        return self._engines.exact_engine(observed).recursions(DataReader(self.network, observed).read)
 
     @property
-    def plan(self) -> Any:
-        """What will run, as text that prints; in a static model, for a query of all hidden nodes."""
-        if not self.network.dynamic:
-            return self._queries.method(None, Question((), self._assumed())).describe()
-        try:
-            return self._method(self._assumed()).describe()
-        except NoExactRecursion:
-            return self._method.describe_estimate(self._assumed())
+    def plan(self) -> str:
+        """What will run, as text: the method and its cost. In a static model, for a query of all nodes.
 
-    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write the recursions as "c", "numpy" or "jax" source, and give the files' paths."""
+        >>> import symbcpd as sc
+        >>> sc.load("umbrella").compile().plan.splitlines()[0]
+        'method      forward-backward (exact)'
+        """
+        return self._engines.describe(self._assumed_observed())
+
+    def export(
+        self, target: str, folder: str | os.PathLike[str], *, name: str | None = None
+    ) -> list[pathlib.Path]:
+        """Write the recursions into `folder` as standalone source, and return the files' paths.
+
+        `target` is "c", "numpy" or "jax". `name` is that of the files and functions, by default the model's.
+        """
         from symbcpd.export.files import export, name_of
         from symbcpd.export.recursions import recursions_library
 
-        library = partial(recursions_library, self.network, self._assumed(), target)
+        library = partial(recursions_library, self.network, self._assumed_observed(), target)
         return export(library, target, folder, name_of(self.network) if name is None else name)
 
-    def _assumed(self) -> tuple[str, ...]:
+    def _exact_engine(self, data: Any, lengths: Any, exact: bool = False) -> tuple[ExactEngine, Observations]:
+        rows = self._reader.read(data, lengths)
+        return self._engines.exact_engine(tuple(rows.columns), rows.incomplete, exact), rows
+
+    @cached_property
+    def _sampler(self) -> "Sampler":
+        from symbcpd.inference.sampling.sampler import Sampler
+
+        return Sampler(self.network, self._settings.backend, self._settings.threads)
+
+    @cached_property
+    def _evidence(self) -> EvidenceReader:
+        if self.network.dynamic:
+            raise ModelError(
+                "the model is dynamic, and this question is for static ones. Ask it of `model.unroll(T)`, "
+                "or use `filter`, `smooth` or `viterbi`."
+            )
+        return EvidenceReader(self.network, self._reader, self.observed)
+
+    def _assumed_observed(self) -> tuple[str, ...]:
         """The observed nodes, for questions that come without data."""
         if self.observed is None:
             return guess_observed(self.network)
@@ -371,17 +416,34 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.network, self.observed, self._settings.threads, self._settings.backend)
 
+    def __repr__(self) -> str:
+        observed = "the data's columns" if self.observed is None else ", ".join(self.observed) or "nothing"
+        return f"<Kernel of {', '.join(self.network.nodes):.200}, observing {observed:.200}>"
 
-def _asks_to_estimate(options: Approximation, exact: bool) -> bool:
-    if unknown := options.keys() - Approximation.__annotations__.keys():
-        raise TypeError(unknown)  # `checked` names them, as it does any unknown keyword
-    asked = [name for name, value in options.items() if name != "seed" and value is not None]
-    if asked and exact:
-        raise Error(f"`{asked[0]}` asks for an estimate, and exact=True for none. Leave one of them out.")
-    return bool(asked)
+    def _repr_markdown_(self) -> str:
+        try:
+            plan = self.plan
+        except Error as error:
+            plan = f"There is no plan yet: {error}"
+        return f"```text\n{self!r}\n\n{plan}\n```"
+
+
+def _options(exact: bool, method: Any, particles: Any, components: Any, seed: Any) -> EstimateOptions:
+    """A user's choice of an approximate method, checked."""
+    if method is particles is components is None:
+        return _NO_OPTIONS if seed is None else EstimateOptions(seed=seed)
+    if exact:
+        asked = "method" if method is not None else "particles" if particles is not None else "components"
+        raise Error(f"`{asked}` asks for an estimate, and exact=True for none. Leave one of them out.")
+    options = EstimateOptions(
+        method, _optional(particles, "particles", 2), _optional(components, "components", 1), seed
+    )
+    estimator_for(options)  # so that a stream refuses a wrong choice before its first step
+    return options
 
 
 def names_of(given: Names) -> tuple[str, ...] | None:
+    """One name or several, as a tuple."""
     if given is None:
         return None
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
@@ -391,6 +453,11 @@ def names_of(given: Names) -> tuple[str, ...] | None:
 
 
 def whole(value: Any, name: str, least: int) -> int:
+    """The argument `name`, if it is an integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise Error(f"`{name}` is {value!r:.40}. Give a whole number, {least} or more.")
     return int(value)
+
+
+def _optional(value: Any, name: str, least: int) -> int | None:
+    return None if value is None else whole(value, name, least)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
     from symbcpd.api.results import Gradient, Path, Paths, Posterior
-    from symbcpd.inference.discrete.equations import Recursions
+    from symbcpd.inference.core.equations import Recursions
 
 Names = Sequence[str] | str | None
 

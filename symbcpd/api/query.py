@@ -1,7 +1,6 @@
 """Questions about a static network, and their results."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -18,19 +17,13 @@ from symbcpd.api.results import (
     simplified,
 )
 from symbcpd.api.tabular import Tabular, formatted
-from symbcpd.errors import Error, ModelError
+from symbcpd.errors import Error
 from symbcpd.formats import output
-from symbcpd.formats.data import DataReader
-from symbcpd.formats.evidence import EvidenceReader
-from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
+from symbcpd.inference.core.questions import Evidence, Method, Target, members
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import Memo, Settings
-from symbcpd.inference.discrete.variable_elimination import Explanation
-from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
+from symbcpd.inference.dispatch import Targets
 from symbcpd.network.graph import Network
 from symbcpd.report.document import Block, DocumentTable, Paragraph
-
-Targets = tuple[Target, ...] | None
 
 
 def heading(target: Target) -> str:
@@ -135,65 +128,8 @@ class Explained(_Cases[Any], Path):
         return super()._wrap(name, found)
 
 
-class Queries:
-    """The static questions put to one kernel. It keeps the plan of each."""
-
-    def __init__(
-        self, network: Network, reader: DataReader, observed: tuple[str, ...] | None, settings: Settings
-    ) -> None:
-        if network.dynamic:
-            raise ModelError(
-                "the model is dynamic, and this question is for static ones. Ask it of `model.unroll(T)`, "
-                "or use `filter`, `smooth` or `viterbi`."
-            )
-        self._network, self._settings = network, settings
-        self._evidence = EvidenceReader(network, reader, observed)
-        self._memo = Memo()
-
-    def query(self, nodes: Any, evidence: Any, soft: Any, exact: bool, options: QueryOptions) -> Beliefs:
-        given = self._evidence.read(evidence, soft, exact)
-        if options.seed is not None:  # one plan serves all seeds
-            given, options = given._replace(seed=options.seed), options._replace(seed=None)
-        chosen = self._memo(self.method, _targets(nodes), _situation(given, exact), options)
-        answer = chosen(given)
-        if answer.accuracy and options.method is None and is_worth_sampling(chosen, answer):
-            with suppress(Error):  # the first answer then stands
-                options = options._replace(method="importance")
-                sampling = self._memo(self.method, _targets(nodes), _situation(given, exact), options)
-                if worst_error(sampled := sampling(given)) < worst_error(answer):
-                    answer, chosen = sampled, sampling
-        return Beliefs(self._network, chosen, answer, given)
-
-    def explain(self, evidence: Any, soft: Any, exact: bool) -> Explained:
-        given = self._evidence.read(evidence, soft, exact)
-        chosen = self._memo(self._explanation, _situation(given, exact))
-        return Explained(self._network, chosen, chosen(given), given)
-
-    def method(self, targets: Targets, known: Question, options: QueryOptions = DEFAULTS) -> Method:
-        return choose(self._network, self._question(targets, known), self._settings, options)
-
-    def _explanation(self, known: Question) -> Method:
-        question = self._question(None, known)
-        finite = tuple(name for name in question.targets if self._network.nodes[str(name)].states)
-        return Explanation(self._network, question._replace(targets=finite), self._settings)
-
-    def _question(self, targets: Targets, known: Question) -> Question:
-        """`known` with its targets, which by default are all that some case lacks."""
-        nodes, observed = self._network.nodes, set(known.observed)
-        if targets is None:
-            targets = tuple(name for name in nodes if name not in observed or name in known.incomplete)
-        for target in targets:
-            joined = [self._network.node(name) for name in members(target)]
-            if not isinstance(target, str) and (
-                len(set(joined)) != len(joined) or not joined or not all(node.states for node in joined)
-            ):
-                raise Error(f"{target!r:.200} has no joint table. List finite nodes in it, each once.")
-        return known._replace(
-            targets=tuple(dict.fromkeys(targets)), observed=tuple(name for name in nodes if name in observed)
-        )
-
-
-def _targets(nodes: Any) -> Targets:
+def targets_of(nodes: Any) -> Targets:
+    """The `nodes` argument of a query, checked."""
     if nodes is None or isinstance(nodes, str):
         return nodes if nodes is None else (nodes,)
     if type(nodes) is list and {str}.issuperset(map(type, nodes)):  # the usual case, and the quickest
@@ -208,9 +144,3 @@ def _targets(nodes: Any) -> Targets:
         f"the nodes to ask about are {nodes!r:.80}. Give a list of names, with a tuple of names for each "
         "joint, and pass what is known as evidence=."
     )
-
-
-def _situation(evidence: Evidence, exact: bool) -> Question:
-    """A question with no targets yet."""
-    cases = evidence.cases
-    return Question((), tuple(cases.columns), cases.incomplete, tuple(evidence.soft), bool(exact))

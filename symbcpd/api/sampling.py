@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.errors import DataError, Error, located
+from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import listing
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.headers import SEQUENCE
+from symbcpd.inference.core.runtime import generator
 from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.network.graph import Network, Node
@@ -24,15 +25,6 @@ def sample(sampler: Sampler, steps: int, sequences: int, seed: Any, inputs: Any)
     if sequences > 1 and SEQUENCE not in nodes:
         return {SEQUENCE: np.repeat(np.arange(1, sequences + 1), steps)} | result
     return result
-
-
-def generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise Error(
-            f"`seed` is {seed!r:.40}. Give a whole number, 0 or more, or a NumPy Generator."
-        ) from None
 
 
 def _spelled(node: Node, column: np.ndarray) -> np.ndarray:

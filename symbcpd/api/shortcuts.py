@@ -17,7 +17,7 @@ from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.method import FiniteMethod
-from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.network.observations import Observations
 
 Shortcut = Callable[[dict[str, Any]], Any]
@@ -28,8 +28,8 @@ _RESULTS = {"filter": Posterior, "smooth": Posterior, "viterbi": Path}
 
 
 class Shortcuts:
-    def __init__(self, reader: DataReader, methods: Methods) -> None:
-        self._reader, self._methods = reader, methods
+    def __init__(self, reader: DataReader, engines: Dispatcher) -> None:
+        self._reader, self._engines = reader, engines
         self._known: dict[tuple[Hashable, ...], Shortcut] = {}
 
     def ask(self, question: str, data: Any) -> Any:
@@ -50,7 +50,7 @@ class Shortcuts:
             rows = self._reader.read(data)
             if rows.incomplete:
                 return None
-            method = self._methods(tuple(rows.columns))
+            method = self._engines.exact_engine(tuple(rows.columns))
             if not isinstance(method, FiniteMethod) or rows.columns.keys() != data.keys():
                 return _decline
             return _shortcut(method, question)

@@ -14,6 +14,7 @@ from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.formats.times.streams import Arrivals
 from symbcpd.formats.values import NumberEncoder, States
+from symbcpd.inference.core.engine import OnlineFilter
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.streaming import rows_of
 from symbcpd.network.graph import Network
@@ -39,11 +40,11 @@ class Stream:
         self,
         network: Network,
         reader: DataReader,
-        start: Callable[[tuple[str, ...]], tuple[str, Any]],
+        start: Callable[[tuple[str, ...]], tuple[str, OnlineFilter]],
         lag: int,
     ) -> None:
         self._network, self._reader, self._start, self.lag = network, reader, start, lag
-        self._state: Any = None
+        self._state: OnlineFilter | None = None
         self._method = ""
         self._encoders: dict[str, States | NumberEncoder] = {}
         self._latest = Answer(0.0, {})

@@ -1,128 +1,279 @@
-"""The choice of a method for a network's recursions."""
+"""Choosing the engine for a question.
 
+A dynamic model gets an exact engine where one applies: forward-backward, or the Kalman filter. Otherwise it
+gets the grid, and failing that a particle filter. A user may name any of `ESTIMATORS`, so adding an
+approximate engine takes a class that meets `core.engine.Engine`, and an entry there. The methods for static
+queries are chosen in `hybrid.choice`.
+"""
+
+import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Engine, ExactEngine, PathSampler
+from symbcpd.inference.core.missing import UnsummableMissingValue
+from symbcpd.inference.core.problem import NoExactRecursion
+from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.results import Accuracy, Answer
-from symbcpd.inference.core.runtime import Memo, Settings, total_of
+from symbcpd.inference.core.runtime import Memo, Settings, generator, total_of
 from symbcpd.inference.discrete.method import FiniteMethod
+from symbcpd.inference.discrete.variable_elimination import Explanation
+from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
+Reply = TypeVar("Reply")
+Targets = tuple[Target, ...] | None
+
 _MOST_CASES_SAMPLED = 20  # each takes up to a few seconds
 
 
-class Methods:
-    """Chooses for each choice of observed nodes, and of those with gaps; and keeps what it has made."""
+class EstimateOptions(NamedTuple):
+    """Any of the first three asks for an approximate engine, even where there is an exact one."""
+
+    method: str | None = None
+    particles: int | None = None
+    components: int | None = None
+    seed: Any = None
+    patience: float = math.inf
+    """The grid gives up after this multiple of the work that it is allowed when nobody asked for it."""
+
+    @property
+    def is_default(self) -> bool:
+        return self.method is self.particles is self.components is None
+
+
+class Setup(NamedTuple):
+    """The arguments that an approximate engine is made from."""
+
+    network: Network
+    observed: tuple[str, ...]
+    incomplete: frozenset[str]
+    settings: Settings
+
+
+# The approximate engines are imported on first use, which keeps them out of an exact model's start-up time.
+def _grid(memo: Memo, setup: Setup, options: EstimateOptions) -> Engine:
+    from symbcpd.inference.grid.method import GridMethod
+
+    return memo(GridMethod, setup.network, setup.observed, setup.incomplete, options.patience)
+
+
+def _particles(memo: Memo, setup: Setup, options: EstimateOptions) -> PathSampler:
+    from symbcpd.inference.particles.method import ParticleMethod
+
+    return memo(ParticleMethod, *setup).with_options(options.particles, generator(options.seed))
+
+
+def _bootstrap(memo: Memo, setup: Setup, options: EstimateOptions) -> Engine:
+    from symbcpd.inference.particles.method import BootstrapMethod
+
+    return memo(BootstrapMethod, *setup).with_options(options.particles, generator(options.seed))
+
+
+def _gaussian_sum(memo: Memo, setup: Setup, options: EstimateOptions) -> Engine:
+    from symbcpd.inference.particles.gaussian_sum import MixtureMethod
+
+    return memo(MixtureMethod, *setup).with_options(options.components, generator(options.seed))
+
+
+class Estimator(NamedTuple):
+    """An approximate engine that users can name."""
+
+    make: Callable[[Memo, Setup, EstimateOptions], Engine]
+    size: str | None = None
+    """The option that sets its size, if there is one."""
+
+
+ESTIMATORS = {
+    "grid": Estimator(_grid),
+    "particles": Estimator(_particles, "particles"),
+    "mixture": Estimator(_gaussian_sum, "components"),
+    "bootstrap": Estimator(_bootstrap, "particles"),
+}
+
+
+def estimator_for(options: EstimateOptions) -> Estimator:
+    """The one that the options name, or else the one whose size they give."""
+    name = options.method
+    if name is None:
+        name = "mixture" if options.components else "particles"
+    if not isinstance(name, str) or name not in ESTIMATORS:
+        raise Error(f"there is no method {name!r:.80}. Choose from {', '.join(map(repr, ESTIMATORS))}.")
+    for option, value in (("particles", options.particles), ("components", options.components)):
+        if value and option != ESTIMATORS[name].size:
+            raise Error(
+                f"the method {name!r} does not take `{option}`. Leave it out, or name another method."
+            )
+    return ESTIMATORS[name]
+
+
+class Dispatcher:
+    """Chooses engines for one network, and keeps each that it has made."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
         self._network, self._settings = network, settings
         self._memo = Memo()
 
-    def __call__(
-        self, observed: tuple[str, ...], exact: bool = False, incomplete: frozenset[str] = frozenset()
-    ) -> FiniteMethod | KalmanMethod:
-        return self._memo(self._choose, observed, exact, incomplete)
+    def ask(
+        self, question: Callable[[Engine], Reply], data: Observations, exact: bool, options: EstimateOptions
+    ) -> tuple[str, Reply]:
+        """The name of the first engine that can answer for data of this form, and its reply."""
+        if options.is_default:
+            try:
+                engine = self.exact_engine(tuple(data.columns), data.incomplete, exact)
+                return engine.name, question(engine)
+            except (NoExactRecursion, UnsummableMissingValue):
+                if exact:
+                    raise
+        return self._estimate(question, data, options)
 
-    def estimate(
-        self,
-        question: str,
-        arguments: tuple[Any, ...],
-        observed: tuple[str, ...],
-        incomplete: frozenset[str],
-        rng: np.random.Generator,
-        name: Any = None,
-        particles: int | None = None,
-        components: int | None = None,
-    ) -> tuple[str, Any]:
-        """The name of an approximate method, and its answer. By default it is the grid, where that serves."""
+    def _estimate(
+        self, question: Callable[[Engine], Reply], data: Observations, options: EstimateOptions
+    ) -> tuple[str, Reply]:
         from symbcpd.inference.grid.tables import NoGrid
 
-        if name == "grid" and (particles or components):
-            raise Error("the grid takes neither `particles` nor `components`. Leave them out, or `method`.")
-        is_default = name is particles is components is None
-        if name == "grid" or (is_default and question != "sample_paths"):
-            with suppress(*[NoGrid] * is_default):
-                grid = self.grid(observed, incomplete, 1 if is_default else np.inf)
-                return grid.name, getattr(grid, question)(*arguments)
-        method = self.approximate(observed, incomplete, name, particles, components)
-        return method.name, getattr(method, question)(*arguments, rng)
+        generator(options.seed)  # a bad seed is refused whichever engine answers
+        if options.is_default:
+            with suppress(NoGrid):
+                engine = self.estimator(data, EstimateOptions("grid", patience=1))
+                return engine.name, question(engine)
+        engine = self.estimator(data, options)
+        return engine.name, question(engine)
 
-    def integrated(self, cases: Observations, rng: np.random.Generator) -> tuple[str, Answer] | None:
-        """A static network's log-likelihood as a query finds it, unless that would sample too many cases."""
-        from symbcpd.inference.hybrid.choice import DEFAULTS, choose
+    def exact_engine(
+        self, observed: tuple[str, ...], incomplete: frozenset[str] = frozenset(), exact: bool = False
+    ) -> ExactEngine:
+        """The Kalman filter if some linear-Gaussian node is hidden or has missing values; else the finite."""
+        return self._memo(self._exact_engine, observed, incomplete, exact)
 
-        question = Question((), tuple(cases.columns), cases.incomplete)
-        with suppress(LimitError):
-            method = self._memo(choose, self._network, question, self._settings, DEFAULTS)
-            if method.name == "quadrature" or cases.rows <= _MOST_CASES_SAMPLED:
-                seed = None if method.name == "quadrature" else int(rng.integers(2**52))
-                found: Any = method(Evidence(cases, {}, False, seed))
-                errors = found.accuracy.facts["stderr"]  # quadrature's are bounds, so they add
-                stderr = np.array(np.sum(errors) if seed is None else np.hypot.reduce(errors))
-                accuracy = Accuracy("estimated", {"stderr": stderr}, {})
-                return method.name, Answer(total_of(found.loglik), {}, {}, accuracy)
-        return None
-
-    def describe_estimate(self, observed: tuple[str, ...]) -> Any:
-        from symbcpd.inference.grid.tables import NoGrid
-
-        with suppress(NoGrid):
-            return self.grid(observed, frozenset()).describe()
-        return self.approximate(observed, frozenset()).describe()
-
-    def grid(self, observed: tuple[str, ...], incomplete: frozenset[str], patience: float = 1) -> Any:
-        return self._memo(self._grid, observed, self._measured(incomplete), patience)
-
-    def _grid(self, observed: tuple[str, ...], incomplete: frozenset[str], patience: float) -> Any:
-        from symbcpd.inference.grid.method import GridMethod
-
-        return GridMethod(self._network, observed, incomplete, patience)
-
-    def _measured(self, names: frozenset[str]) -> frozenset[str]:
-        return frozenset(name for name in names if not self._network.nodes[name].input)
-
-    def approximate(
-        self,
-        observed: tuple[str, ...],
-        incomplete: frozenset[str],
-        name: Any = None,
-        particles: int | None = None,
-        components: int | None = None,
-    ) -> Any:
-        """The method of that `name`; by default particles, or with `components` the Gaussian mixture."""
-        if name not in (None, "particles", "bootstrap", "mixture"):
-            raise Error(
-                f"there is no method {name!r:.80}. Choose 'grid', 'particles', 'mixture' or 'bootstrap'."
-            )
-        name = name or ("mixture" if components else "particles")
-        if particles if name == "mixture" else components:
-            raise Error(
-                "`components` is for the Gaussian mixture, and `particles` for the others. Give only one."
-            )
-        return self._memo(self._approximate, observed, incomplete, name).with_count(particles or components)
-
-    def _approximate(self, observed: tuple[str, ...], incomplete: frozenset[str], name: str) -> Any:
-        from symbcpd.inference.particles.gaussian_sum import MixtureMethod
-        from symbcpd.inference.particles.method import BootstrapMethod, ParticleMethod
-
-        method = {"particles": ParticleMethod, "bootstrap": BootstrapMethod, "mixture": MixtureMethod}[name]
-        return method(self._network, observed, self._measured(incomplete), self._settings)
-
-    def _choose(
-        self, observed: tuple[str, ...], exact: bool, incomplete: frozenset[str]
-    ) -> FiniteMethod | KalmanMethod:
+    def _exact_engine(
+        self, observed: tuple[str, ...], incomplete: frozenset[str], exact: bool
+    ) -> ExactEngine:
         with located(self._network.source):
             division = divide(self._network, observed, incomplete)
         if division.random:
             return KalmanMethod(division, incomplete, self._settings, exact)
-        return self._memo(self._finite, observed, exact)
+        return self._memo(FiniteMethod, self._network, observed, self._settings, exact)
 
-    def _finite(self, observed: tuple[str, ...], exact: bool) -> FiniteMethod:
-        return FiniteMethod(self._network, observed, self._settings, exact)
+    def estimator(self, data: Observations, options: EstimateOptions) -> Engine:
+        """The approximate engine that the options ask for, for data of this form."""
+        return estimator_for(options).make(self._memo, self._setup(data), options)
+
+    def particle_filter(self, data: Observations, particles: int | None, seed: Any = None) -> PathSampler:
+        return _particles(self._memo, self._setup(data), EstimateOptions(particles=particles, seed=seed))
+
+    def _setup(self, data: Observations) -> Setup:
+        incomplete = frozenset(name for name in data.incomplete if not self._network.nodes[name].input)
+        return Setup(self._network, tuple(data.columns), incomplete, self._settings)
+
+    def loglik(self, data: Observations, exact: bool, options: EstimateOptions) -> tuple[str, Answer]:
+        """As `ask`; but a static model that has no exact recursion is first tried as a query."""
+        if options.is_default and not self._network.dynamic:
+            with suppress(NoExactRecursion, UnsummableMissingValue):
+                engine = self.exact_engine(tuple(data.columns), data.incomplete, exact)
+                return engine.name, engine.loglik(data)
+            if found := self._loglik_by_query(data, exact, options.seed):
+                return found
+        return self.ask(lambda engine: engine.loglik(data), data, exact, options)
+
+    def _loglik_by_query(self, cases: Observations, exact: bool, seed: Any) -> tuple[str, Answer] | None:
+        """None if it is infeasible, or would take importance sampling in too many cases."""
+        evidence = Evidence(cases, {}, single=False)
+        with suppress(NoExactRecursion, UnsummableMissingValue, LimitError):
+            method, found = self.query((), evidence, exact, QueryOptions("mixtures"))
+            return method.name, Answer(total_of(found.loglik), {})
+        if exact:
+            return None
+        with suppress(LimitError):
+            key = int(generator(seed).integers(2**52))
+            method = self._memo(self.static_method, (), _question_of(evidence, exact), DEFAULTS)
+            is_bounded = method.name == "quadrature"
+            if is_bounded or cases.rows <= _MOST_CASES_SAMPLED:
+                found = method(evidence._replace(seed=None if is_bounded else key))
+                errors = found.accuracy.facts["stderr"] if found.accuracy else np.zeros(1)
+                stderr = np.array(np.sum(errors) if is_bounded else np.hypot.reduce(errors))
+                accuracy = Accuracy("estimated", {"stderr": stderr}, {})
+                return method.name, Answer(total_of(found.loglik), {}, {}, accuracy)
+        return None
+
+    def sample_paths(
+        self, data: Observations, count: int, seed: int | None, particles: int | None
+    ) -> tuple[str, Answer]:
+        """Exact draws if there is an exact engine and no `particles` are asked for."""
+        engine: PathSampler
+        if particles is None:
+            with suppress(NoExactRecursion, UnsummableMissingValue):
+                engine = self.exact_engine(tuple(data.columns), data.incomplete)
+                return engine.name, engine.sample_paths(data, count, seed)
+        engine = self.particle_filter(data, particles)
+        return engine.name, engine.sample_paths(data, count, seed)
+
+    def describe(self, observed: tuple[str, ...]) -> str:
+        """What would run on complete data for these nodes."""
+        if not self._network.dynamic:
+            return self.static_method(None, Question((), observed), DEFAULTS).describe()
+        return self.ask(lambda engine: engine.describe(), no_data(observed), False, EstimateOptions())[1]
+
+    def query(
+        self, targets: Targets, evidence: Evidence, exact: bool, options: QueryOptions
+    ) -> tuple[Method, Answer]:
+        """A static query. Where quadrature leaves a large error, importance sampling is tried too."""
+        if options.seed is not None:  # one plan serves all seeds
+            evidence, options = evidence._replace(seed=options.seed), options._replace(seed=None)
+        known = _question_of(evidence, exact)
+        method = self._memo(self.static_method, targets, known, options)
+        answer = method(evidence)
+        if answer.accuracy and options.method is None and is_worth_sampling(method, answer):
+            with suppress(Error):  # the first answer then stands
+                sampler = self._memo(
+                    self.static_method, targets, known, options._replace(method="importance")
+                )
+                if worst_error(sampled := sampler(evidence)) < worst_error(answer):
+                    return sampler, sampled
+        return method, answer
+
+    def explain(self, evidence: Evidence, exact: bool) -> tuple[Method, Answer]:
+        """The most probable explanation of static evidence."""
+        method = self._memo(self._explanation, _question_of(evidence, exact))
+        return method, method(evidence)
+
+    def static_method(self, targets: Targets, known: Question, options: QueryOptions) -> Method:
+        return choose(self._network, self._with_targets(known, targets), self._settings, options)
+
+    def _explanation(self, known: Question) -> Method:
+        question = self._with_targets(known, None)
+        finite = tuple(name for name in question.targets if self._network.nodes[str(name)].states)
+        return Explanation(self._network, question._replace(targets=finite), self._settings)
+
+    def _with_targets(self, known: Question, targets: Targets) -> Question:
+        """By default, the targets are all nodes that some case has no value for."""
+        nodes, observed = self._network.nodes, set(known.observed)
+        if targets is None:
+            targets = tuple(name for name in nodes if name not in observed or name in known.incomplete)
+        for target in targets:
+            joined = [self._network.node(name) for name in members(target)]
+            if not isinstance(target, str) and (
+                len(set(joined)) != len(joined) or not joined or not all(node.states for node in joined)
+            ):
+                raise Error(f"{target!r:.200} has no joint table. List finite nodes in it, each once.")
+        return known._replace(
+            targets=tuple(dict.fromkeys(targets)), observed=tuple(name for name in nodes if name in observed)
+        )
+
+
+def no_data(observed: tuple[str, ...], incomplete: frozenset[str] = frozenset()) -> Observations:
+    """Empty columns, from which to choose an engine before there is any data."""
+    return Observations(dict.fromkeys(observed, np.empty(0)), np.array([0]), incomplete)
+
+
+def _question_of(evidence: Evidence, exact: bool) -> Question:
+    """The form of the evidence, as a question with no targets yet."""
+    cases = evidence.cases
+    return Question((), tuple(cases.columns), cases.incomplete, tuple(evidence.soft), bool(exact))

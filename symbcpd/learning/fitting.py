@@ -14,7 +14,7 @@ import sympy as sp
 from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
-from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.learning.em.enumeration import nodes_to_impute
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.notes import convergence_notes, nonsmoothness_notes, rows_without_data, unbounded_notes
@@ -211,7 +211,9 @@ def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> No
     """Raise what inference says of the model's own start, which names the row at fault."""
     network = problem.network_at(problem.start)
     try:
-        Methods(network, options.settings)(tuple(data.columns), False, data.incomplete).gradient(data)
+        Dispatcher(network, options.settings).exact_engine(tuple(data.columns), data.incomplete).gradient(
+            data
+        )
     except (NoExactRecursion, UnsummableMissingValue):
         LikelihoodEstimator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(

@@ -9,7 +9,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.divergence.result import Divergence, bound_text, decimal_text
-from symbcpd.inference.discrete.equations import Recursions
+from symbcpd.inference.core.equations import Recursions
 from symbcpd.learning.em.m_step import derived_updates
 from symbcpd.network.cpds import Cpd, Formulas
 from symbcpd.network.distributions.base import Categorical

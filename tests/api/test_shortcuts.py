@@ -70,7 +70,7 @@ def test_a_repeated_question_answers_and_refuses_as_a_first_one(question):
     practised, twin = model().compile(backend="native"), model().compile(backend="numpy")
     for _ in range(3):
         getattr(practised, question)(USUAL)
-    assert practised._again(question, USUAL) is not None
+    assert practised._shortcut(question, USUAL) is not None
     for change in CHANGES:
         assert plain(outcome(practised, question, USUAL | change)) == outcome(twin, question, USUAL | change)
 

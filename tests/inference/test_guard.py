@@ -69,7 +69,7 @@ def test_a_state_that_died_out_comes_back(backend):
 def test_computed_transitions_do_not_make_the_message_grow():
     moves = {"states": 4, "parents": ["S[t-1]"], "initial": [0.25] * 4, "cpd": "Softmax([0, 0, 0, S[t-1]/9])"}
     kernel = model(S=moves, Y={"parents": ["S"], "cpd": "Normal(0, 1 + S/1000)"}).compile(backend="numpy")
-    method = kernel._method(("Y",))
+    method = kernel._engines.exact_engine(("Y",))
     scaled = method.likelihood_job(frozenset())[0].attempt(0)
     (found,) = scaled({"data Y": np.zeros(1000)}, np.array([1000]), 1000)["loglik"]
     close(found, -500 * math.log(2 * math.pi), 0.01)

@@ -69,7 +69,7 @@ def test_a_factorial_model_equals_its_flattened_twin(mean, sd, size, zeros, back
     np.testing.assert_allclose(
         found["A"].probabilities, smoothed, atol=tolerance * (10 if is_separated else 100)
     )
-    job, _ = kernel._method(("Y",)).usual_job("smooth")
+    job, _ = kernel._engines.exact_engine(("Y",)).usual_job("smooth")
     assert bool(job.semirings[0].separated) == is_separated
 
 

@@ -50,7 +50,7 @@ def test_a_wide_vector_equals_the_sum_over_paths(size, cpd, backend):
     expected = np.exp(scores - logsumexp(scores)) @ paths
     np.testing.assert_allclose(smoothed["S"].probabilities[:, 1], expected, rtol=1e-9)
     assert best["S"].tolist() == paths[scores.argmax()].tolist()
-    job, _ = kernel._method(("Y", "N")).usual_job("smooth")
+    job, _ = kernel._engines.exact_engine(("Y", "N")).usual_job("smooth")
     assert [term.node for term in job.semirings[0].looped] == ["Y"]
 
 
@@ -89,5 +89,5 @@ def test_the_elements_units_do_not_matter():
 def test_a_singular_covariance_is_left_to_the_rule_for_point_masses(shared, is_looped):
     covariance = 2 * np.eye(12)
     covariance[0, 1] = covariance[1, 0] = shared  # A Cholesky factor rounds the zero to 2e-8.
-    job, _ = independent_rows(np.zeros((2, 12)), covariance)._method(("Y",)).usual_job("loglik")
+    job, _ = independent_rows(np.zeros((2, 12)), covariance)._engines.exact_engine(("Y",)).usual_job("loglik")
     assert bool(job.semirings[0].looped) == is_looped

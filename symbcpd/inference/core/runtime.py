@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import LimitError
+from symbcpd.errors import Error, LimitError
 from symbcpd.inference.core.problem import Situation
 from symbcpd.kernels.ir.program import Let, Program, Tensor, walk
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
@@ -222,3 +222,12 @@ def undefined_among(logliks: np.ndarray) -> np.ndarray:
 
 def gradient_of(parameter: Tensor) -> Tensor:
     return Tensor(f"slope {parameter.name}", parameter.shape)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise Error(
+            f"`seed` is {seed!r:.40}. Give a whole number, 0 or more, or a NumPy Generator."
+        ) from None

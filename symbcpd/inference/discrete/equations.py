@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError
+from symbcpd.inference.core.equations import Equation, Read, Recursions
 from symbcpd.inference.core.factors import Factor, Lookup
 from symbcpd.inference.core.problem import axis_of
 from symbcpd.inference.core.runtime import LOGLIK, Attempt, Settings
@@ -21,12 +22,10 @@ from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, t
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.network.graph import Network
-from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import substitute
 
 ALPHA, BETA = sp.Function("alpha"), sp.Function("beta")
-Read = Callable[[Mapping[str, Any]], Observations]
 
 
 class Chance(sp.Function):
@@ -49,53 +48,12 @@ class Chance(sp.Function):
         return rf"P\left({own} \mid {given}\right)" if given else rf"P\left({own}\right)"
 
 
-class Equation(sp.Eq):
-    """One step of a recursion. A finite variable stands for its state's position."""
-
-    _step: "_FiniteStep"
-
-    @classmethod
-    def of(cls, left: sp.Expr, right: sp.Expr, step: "_FiniteStep") -> Self:
-        equation = cls(left, right, evaluate=False)
-        equation._step = step
-        return equation
-
-    @property
-    def func(self) -> type:
-        """What is derived from an equation is no longer the step that runs."""
-        return sp.Eq
-
+class FiniteEquation(Equation):
     def explicit(self) -> sp.Eq:
         """The equation with each P(... | ...) replaced by its CPD's formula."""
         network = self._step.problem.network
         formulas = {each: _formula(network, each.args[0].name) for each in self.rhs.atoms(Chance)}
         return sp.Eq(self.lhs, _filled(self.rhs, formulas), evaluate=False)
-
-    def lambdify(self) -> Callable[..., np.ndarray]:
-        """The step as `function(message, values)`, which gives the message on the left, unnormalised.
-
-        A message is an array with an axis for each variable that it lists. `values`, or keywords, give the
-        observed variables by their names in the equation.
-        """
-        return self._step
-
-
-@dataclass(frozen=True)
-class Recursions:
-    """alpha is P(x_t, e_1..t) and beta is P(e_t+1.. | x_t), for the listed variables x and the data e.
-
-    The equations hold once every lag reaches a row; earlier rows use `initial` or `prior`.
-    """
-
-    forward: Equation
-    backward: Equation
-    observed: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return "\n".join(f"{each.lhs} = {each.rhs}" for each in (self.forward, self.backward))
-
-    def _repr_latex_(self) -> str:
-        return rf"$$\begin{{gathered}}{sp.latex(self.forward)} \\ {sp.latex(self.backward)}\end{{gathered}}$$"
 
 
 def recursions(problem: Problem, read: Read) -> Recursions:
@@ -110,7 +68,7 @@ def recursions(problem: Problem, read: Read) -> Recursions:
     )
 
     def equation(left: sp.Expr, right: SemiringElement, forward: bool) -> Equation:
-        return Equation.of(
+        return FiniteEquation.of(
             left.xreplace(symbols), right.value.xreplace(symbols), _FiniteStep(problem, read, forward)
         )
 

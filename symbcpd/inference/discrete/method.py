@@ -8,13 +8,15 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference.core.description import Description
+from symbcpd.inference.core.engine import Seed
+from symbcpd.inference.core.equations import Read, Recursions
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.core.streaming import Window
 from symbcpd.inference.discrete.description import describe
-from symbcpd.inference.discrete.equations import Read, Recursions, recursions
+from symbcpd.inference.discrete.equations import recursions
 from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.gradient import Differentiation
@@ -103,9 +105,9 @@ class FiniteMethod:
             return self._job(self.path_job, incomplete, None)
         return self._job(self.posterior_job, incomplete, None, 0 if question == "filter" else None)
 
-    def loglik(self, data: Observations) -> Any:
+    def loglik(self, data: Observations) -> Answer:
         job, _ = self._job(self.likelihood_job, data.incomplete)
-        return run(job, data, allow_zero=True, pieces=self._pieces(job, data))[0]
+        return Answer(run(job, data, allow_zero=True, pieces=self._pieces(job, data))[0], {})
 
     def likelihood_job(self, incomplete: frozenset[str]) -> tuple[Job, dict[str, str]]:
         return tailored(self.problem(incomplete), self.settings, programs.likelihood), {}
@@ -146,7 +148,7 @@ class FiniteMethod:
         """The best path, whose log joint probability with the data stands in place of the log-likelihood."""
         return self._answer(data, self.path_job, None)
 
-    def sample_paths(self, data: Observations, count: int, seed: int | None) -> Answer:
+    def sample_paths(self, data: Observations, count: int, seed: Seed) -> Answer:
         job, names = self._job(self.path_job, data.incomplete, count)
         loglik, outputs = run(job, data, draws=np.random.default_rng(seed))
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)

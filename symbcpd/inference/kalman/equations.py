@@ -9,8 +9,8 @@ import sympy as sp
 
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.equations import Equation, Recursions
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.discrete.equations import Equation, Recursions
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.network.graph import Node

@@ -10,12 +10,13 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference.core.chain_rule import chain_rule
 from symbcpd.inference.core.description import Description
+from symbcpd.inference.core.engine import Seed
+from symbcpd.inference.core.equations import Read, Recursions
 from symbcpd.inference.core.missing import check_missing, extend, steps_of
 from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import Answer, MeanCov, Names
 from symbcpd.inference.core.runtime import KEY, Arrays, Memo, Recursion, Settings, total_of
 from symbcpd.inference.core.streaming import Together, Window
-from symbcpd.inference.discrete.equations import Read, Recursions
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman import equations, gradient, programs
@@ -112,10 +113,10 @@ class KalmanMethod:
         problem = self.problem()
         return Task(problem, self.settings, programs.likelihood) if problem else None
 
-    def loglik(self, data: Observations) -> Any:
+    def loglik(self, data: Observations) -> Answer:
         task = self._memo(self.likelihood_task)
         loglik = task(data, allow_zero=True)[0] if task else self._zero
-        return loglik + self.rest.loglik(data) if self.rest else loglik
+        return Answer(loglik + self.rest.loglik(data).loglik if self.rest else loglik, {})
 
     @property
     def _zero(self) -> Any:
@@ -207,7 +208,7 @@ class KalmanMethod:
             programs.path_likelihood,
         )
 
-    def sample_paths(self, data: Observations, count: int, seed: int | None) -> Answer:
+    def sample_paths(self, data: Observations, count: int, seed: Seed) -> Answer:
         # The finite nodes' keys come from the seed itself.
         keys = np.random.default_rng(seed).spawn(1)[0].integers(2**52, size=len(data.lengths))
         return self._joined(

@@ -289,9 +289,9 @@ class MixtureMethod(ParticleMethod):
     def _stages(self, roles: Roles, size: Size, records: bool) -> Stages:
         return MixtureStages(Population(roles, size), self.settings, records)
 
-    def smooth(self, data: Observations, nodes: Names, lag: int | None, rng: np.random.Generator) -> Answer:
+    def smooth(self, data: Observations, nodes: Names, lag: int | None) -> Answer:
         if lag == 0:
-            return super().smooth(data, nodes, lag, rng)
+            return super().smooth(data, nodes, lag)
         run: Any = self._filter(self.wanted(nodes), 1, records=True)
 
         def work(sequence: Sequence) -> FilterOutcome:
@@ -301,7 +301,7 @@ class MixtureMethod(ParticleMethod):
             steps += run.smoothed(mergers[early:], sequence.steps)
             return FilterOutcome(progress, joined(steps))
 
-        return self.answer(run, self._each(data, rng, work), data.place)
+        return self.answer(run, self._each(data, work), data.place)
 
     def accuracy(
         self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: Any

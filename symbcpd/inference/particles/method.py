@@ -11,6 +11,7 @@ import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
 from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
@@ -92,10 +93,11 @@ class ApproximateMethod:
 
 
 class ParticleMethod(ApproximateMethod):
-    """For one choice of observed nodes, and of those with gaps. Each question takes a generator."""
+    """For one choice of observed nodes, and of those with gaps."""
 
     name = "particle filter"
     count: int | None = None
+    rng: np.random.Generator
 
     def __init__(
         self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str], settings: Settings
@@ -103,10 +105,10 @@ class ParticleMethod(ApproximateMethod):
         super().__init__(network, observed, incomplete)
         self.settings, self._memo = settings, Memo()
 
-    def with_count(self, count: int | None) -> Self:
+    def with_options(self, count: int | None, rng: np.random.Generator) -> Self:
         """With that many particles, or by default the usual number. It shares all that has been derived."""
         method = copy(self)
-        method.count = count
+        method.count, method.rng = count, rng
         return method
 
     def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
@@ -139,11 +141,10 @@ class ParticleMethod(ApproximateMethod):
     def _each(
         self,
         data: Observations,
-        rng: np.random.Generator,
         work: Callable[[Sequence], FilterOutcome],
         place: Place | None = None,
     ) -> list[FilterOutcome]:
-        sequences = list(_sequences(data, rng, place or data.place))
+        sequences = list(_sequences(data, self.rng, place or data.place))
         threads = min(count_threads(self.settings.threads), len(sequences) - 1)
         first = work(sequences[0])  # alone, so that one thread compiles
         if threads <= 1:
@@ -173,7 +174,7 @@ class ParticleMethod(ApproximateMethod):
     ) -> Accuracy:
         return accuracy_of(run, ends, outputs, place, steps)
 
-    def loglik(self, data: Observations, rng: np.random.Generator) -> Answer:
+    def loglik(self, data: Observations) -> Answer:
         """It is -inf, with a warning, if no particle allows some row."""
         run = self._filter(())
 
@@ -185,14 +186,14 @@ class ParticleMethod(ApproximateMethod):
                 progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)}
             )
 
-        return self.answer(run, self._each(data, rng, work), data.place)
+        return self.answer(run, self._each(data, work), data.place)
 
-    def filter(self, data: Observations, nodes: Names, rng: np.random.Generator) -> Answer:
-        return self.smooth(data, nodes, 0, rng)
+    def filter(self, data: Observations, nodes: Names) -> Answer:
+        return self.smooth(data, nodes, 0)
 
-    def smooth(self, data: Observations, nodes: Names, lag: int | None, rng: np.random.Generator) -> Answer:
+    def smooth(self, data: Observations, nodes: Names, lag: int | None) -> Answer:
         if lag is None or (lag and lag + 1 >= data.lengths.max()):
-            return self._smooth_backward(data, self.wanted(nodes), rng)
+            return self._smooth_backward(data, self.wanted(nodes))
         run = self._filter(self.wanted(nodes), lag and lag + 1)
 
         def work(sequence: Sequence) -> FilterOutcome:
@@ -204,11 +205,9 @@ class ParticleMethod(ApproximateMethod):
                 outputs[COALESCENCE] = outputs[VARIANCE.name][later] - outputs[VARIANCE.name]
             return FilterOutcome(progress, _at_lags(outputs, later, later - steps))
 
-        return self.answer(run, self._each(data, rng, work), data.place)
+        return self.answer(run, self._each(data, work), data.place)
 
-    def _smooth_backward(
-        self, data: Observations, wanted: tuple[str, ...], rng: np.random.Generator
-    ) -> Answer:
+    def _smooth_backward(self, data: Observations, wanted: tuple[str, ...]) -> Answer:
         """Paths share their filter's errors, so the standard errors come from independent filters."""
         run = self._filter(wanted, 1, records=True)
         backward, count = self._memo(Backward, run.stages), min(run.count, PATHS_AT_ONCE)
@@ -231,9 +230,9 @@ class ParticleMethod(ApproximateMethod):
                 outputs |= {estimate_of(name, part): value for part, value in _pooled(found, count).items()}
             return FilterOutcome(progress, outputs)
 
-        return self.answer(run, self._each(data, rng, work), data.place)
+        return self.answer(run, self._each(data, work), data.place)
 
-    def sample_paths(self, data: Observations, count: int, rng: np.random.Generator) -> Answer:
+    def sample_paths(self, data: Observations, count: int, seed: Seed) -> Answer:
         wanted = self.wanted(None)
         run = self._filter(wanted, 1, records=True)
         backward, found = self._memo(Backward, run.stages), {name: f"paths of {name}" for name in wanted}
@@ -243,7 +242,7 @@ class ParticleMethod(ApproximateMethod):
             paths = backward(records, sequence.columns, run.count, count, sequence.rng)
             return FilterOutcome(progress, _per_step(records) | {found[name]: paths[name] for name in wanted})
 
-        outcomes = self._each(data, rng, work)
+        outcomes = self.with_options(self.count, np.random.default_rng(seed))._each(data, work)
         paths = joined([outcome.outputs for outcome in outcomes])
         nodes = {
             name: np.swapaxes(paths[label], 1, 2) if self.network.nodes[name].size else paths[label][:, 0]
@@ -251,7 +250,7 @@ class ParticleMethod(ApproximateMethod):
         }
         return self.answer(run, outcomes, data.place)._replace(nodes=nodes)
 
-    def predict(self, data: Observations, steps: int, inputs: Arrays, rng: np.random.Generator) -> Answer:
+    def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
         wanted = self._unknown(self._measured)
         run = self.filter_for(self._memo(self.roles, wanted, self._measured, 0, False))
         extended, ahead, place = extend(data, steps, inputs)
@@ -265,11 +264,11 @@ class ParticleMethod(ApproximateMethod):
                 progress, _at_lags(outputs, slice(None), 0) | joined([_per_step(past), _per_step(outputs)])
             )
 
-        return self.answer(run, self._each(extended, rng, work, place), place, ahead)
+        return self.answer(run, self._each(extended, work, place), place, ahead)
 
-    def stream(self, lag: int, rng: np.random.Generator) -> "ParticleStream":
+    def stream(self, lag: int) -> "ParticleStream":
         roles = self._memo(self.roles, self._unknown(frozenset()), self.incomplete, lag and lag + 1, False)
-        return ParticleStream(self, self.filter_for(roles, is_tight=True), lag, _key(rng.spawn(1)[0]))
+        return ParticleStream(self, self.filter_for(roles, is_tight=True), lag, _key(self.rng.spawn(1)[0]))
 
     def describe(self) -> Description:
         run = self._filter(self.wanted(None))

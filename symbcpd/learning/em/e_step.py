@@ -16,7 +16,7 @@ from symbcpd.inference.discrete.fallbacks import Job, semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import inputs_of, sequences_of
-from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman import programs as gaussian_programs
 from symbcpd.inference.kalman.method import KalmanMethod, Reporter
@@ -55,7 +55,7 @@ class Problems:
     def __init__(
         self, network: Network, data: Observations, settings: Settings, designs: Sequence[Design] = ()
     ) -> None:
-        method: Any = Methods(network, settings)(tuple(data.columns), False, data.incomplete)
+        method: Any = Dispatcher(network, settings).exact_engine(tuple(data.columns), data.incomplete)
         self.gaussian: Any = None
         self.random: frozenset[str] = frozenset()
         if isinstance(method, KalmanMethod):

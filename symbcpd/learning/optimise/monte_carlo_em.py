@@ -20,7 +20,7 @@ import numpy as np
 from symbcpd.errors import CollapseWarning, DataError, Error
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.grid.tables import NoGrid
 from symbcpd.learning.optimise import response_surface
 from symbcpd.learning.optimise.ascent import hessian_diagonal, maximise
@@ -69,19 +69,15 @@ class LikelihoodEstimator:
             data = data._replace(lengths=np.diff(np.arange(0, data.rows, _CASES_AT_ONCE), append=data.rows))
         self._data, self._settings = data, settings
 
-    def method(self, network: Network, particles: int | None) -> Any:
-        data = self._data
-        return Methods(bound(network), self._settings).approximate(
-            tuple(data.columns), data.incomplete, None, particles
-        )
+    def method(self, network: Network, particles: int | None, seed: int | None = None) -> Any:
+        return Dispatcher(bound(network), self._settings).particle_filter(self._data, particles, seed)
 
     def on_grid(self, network: Network, patience: float) -> tuple[float, float] | None:
         """The log-likelihood and its error, if the grid knows them."""
         data = self._data
         with suppress(NoGrid):
-            grid = Methods(bound(network), self._settings).grid(
-                tuple(data.columns), data.incomplete, patience
-            )
+            options = EstimateOptions("grid", patience=patience)
+            grid: Any = Dispatcher(bound(network), self._settings).estimator(data, options)
             if (stderr := float((answer := grid.loglik(data)).accuracy.facts["stderr"])) < math.inf:
                 return answer.loglik, stderr
         return None
@@ -92,11 +88,11 @@ class LikelihoodEstimator:
         """With its standard error. With any `patience`, the grid is tried first."""
         if patience and (found := self.on_grid(network, patience)):
             return found
-        answer: Any = self.method(network, particles).loglik(self._data, np.random.default_rng(seed))
+        answer: Any = self.method(network, particles, seed).loglik(self._data)
         return answer.loglik, float(answer.accuracy.facts["stderr"])
 
     def paths(self, network: Network, particles: int | None, count: int, seed: int) -> Answer:
-        return self.method(network, particles).sample_paths(self._data, count, np.random.default_rng(seed))
+        return self.method(network, particles).sample_paths(self._data, count, seed)
 
 
 def _loglik(

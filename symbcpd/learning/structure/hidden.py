@@ -12,7 +12,7 @@ from symbcpd.inference.core.missing import UnsummableMissingValue, steps_of
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.learning.structure.building import layout_of
 from symbcpd.learning.structure.cases import CompleteData
@@ -183,17 +183,13 @@ def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], 
     if not is_finite and not network.dynamic:
         mixtures = Mixtures(network, Question((), observed, data.incomplete), Settings())
         return lambda rows: float(mixtures(Evidence(rows, {}, single=False)).loglik.sum())
-    methods = Methods(network, Settings())
+    methods = Dispatcher(network, Settings())
 
     def loglik(rows: Observations) -> float:
         try:
-            return methods(observed, False, rows.incomplete).loglik(rows)
+            return methods.exact_engine(observed, rows.incomplete).loglik(rows).loglik
         except (NoExactRecursion, UnsummableMissingValue):
-            return (
-                methods.approximate(observed, rows.incomplete, "mixture")
-                .loglik(rows, np.random.default_rng(0))
-                .loglik
-            )
+            return methods.estimator(rows, EstimateOptions("mixture", seed=0)).loglik(rows).loglik
 
     return loglik
 

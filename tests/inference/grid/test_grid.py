@@ -224,7 +224,7 @@ def test_the_plan_names_the_grid_and_too_much_is_refused():
     assert "on the grid X\n" in sc.load("volatility").compile(["Return"]).plan
     with pytest.raises(sc.LimitError, match="more than 2 numbers"):
         sc.load("manoeuvre").loglik({"Radar": [[0, 0]]}, method="grid")
-    with pytest.raises(sc.Error, match="neither `particles`"):
+    with pytest.raises(sc.Error, match="does not take `particles`"):
         sensed(STUDENT[0]).loglik({"Y": [0]}, method="grid", particles=10)
 
 

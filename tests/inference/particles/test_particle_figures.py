@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import symbcpd as sc
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.dispatch import Methods
+from symbcpd.inference.dispatch import Dispatcher, no_data
 from tests.inference.kalman.test_against_joint import stages
 from tests.oracles.gaussian import Law, Part, layout
 
@@ -231,7 +231,7 @@ def test_a_linear_part_and_a_finite_part_are_integrated_beside_a_sampled_one():
     assert (abs(found["X"].mean - exact["X"].mean) < 5 * found["X"].stderr).all()
     assert (abs(found["S"].probabilities - exact["S"].probabilities) < 5 * found["S"].stderr).all()
     assert_allclose(found["X"].sd, exact["X"].sd, rtol=0.1)
-    plan = Methods(both.network, Settings()).approximate(("Y", "Z", "N"), frozenset()).describe()
+    plan = Dispatcher(both.network, Settings()).particle_filter(no_data(("Y", "Z", "N")), None).describe()
     assert "sampled     R\n" in plan and "exact       S, X (" in plan
 
 

@@ -213,7 +213,7 @@ def test_a_broken_density_is_named_with_its_row(sensor, cause):
         ({"particles": 10**9}, "the limit"),
         ({"seed": "x"}, "`seed`"),
         ({"components": 2}, "node 'X' is not finite, nor Gaussian and read only linearly"),
-        ({"components": 2, "particles": 10}, "Give only one"),
+        ({"components": 2, "particles": 10}, "does not take `particles`"),
         ({"method": "guess"}, "no method 'guess'"),
     ],
 )
