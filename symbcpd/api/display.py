@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symbcpd.errors import Error
-from symbcpd.formats.destinations import RESULT, check_destination
+from symbcpd.formats.destinations import check_destination
 from symbcpd.formats.output import replacing
 from symbcpd.report.document import Block, Chart
 
@@ -51,7 +51,7 @@ def check_picture(path: str | os.PathLike[str]) -> None:
     """Raise unless a picture may be saved at `path`."""
     if Path(path).suffix.lower() not in _PICTURES:
         raise Error(f"{path}: its ending names no format of a picture. Use one of {', '.join(_PICTURES)}.")
-    check_destination(path, RESULT)
+    check_destination(path, "picture")
 
 
 def drawn(charts: Iterable[Chart], path: str | os.PathLike[str] | None) -> "Figure":
@@ -69,6 +69,6 @@ def drawn(charts: Iterable[Chart], path: str | os.PathLike[str] | None) -> "Figu
         )
     whole = figure(first[:_MOST_CHARTS])
     if path is not None:
-        with replacing(path) as file:
+        with replacing(path, "picture") as file:
             whole.savefig(file, format=Path(path).suffix[1:].lower())
     return whole

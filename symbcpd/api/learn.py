@@ -12,7 +12,7 @@ from symbcpd.api.display import Displayed
 from symbcpd.api.kernel import whole
 from symbcpd.api.model import Model
 from symbcpd.errors import Error, ModelWarning
-from symbcpd.formats.kinds import read_unknown
+from symbcpd.formats.schema import read_without_model
 from symbcpd.learning.structure.completion import structure_of
 from symbcpd.learning.structure.hidden import BLOCKS, with_hidden
 from symbcpd.learning.structure.learner import StructureOptions
@@ -99,7 +99,7 @@ def learn(
     if not isinstance(states, Mapping | None):
         raise Error(f"`states` is {states!r:.40}. Give a mapping from column to its states, or to None.")
     names = None if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
-    variables, rows = read_unknown(data, lengths, names, states or {}, dynamic)
+    variables, rows = read_without_model(data, lengths, names, states or {}, dynamic)
     options = StructureOptions(
         dynamic=bool(lengths is not None or rows.labels is not None if dynamic is None else dynamic),
         score=score,

@@ -106,7 +106,7 @@ class Model:
         from symbcpd.formats.output import replacing
 
         text = model_text(self._layout, self.network, os.fspath(path))
-        with replacing(path) as file:
+        with replacing(path, "model") as file:
             file.write(text.encode())
 
     @property

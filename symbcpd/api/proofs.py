@@ -42,7 +42,7 @@ class Proof(Displayed, proofs.ProofRecord):
             raise ClaimError(
                 f"{path}: an undecided claim has no certificate. Save one that is proved or refuted."
             )
-        with replacing(path) as file:
+        with replacing(path, "certificate") as file:
             file.write(json.dumps(proofs.certificate(self), indent=1, ensure_ascii=False).encode() + b"\n")
 
     def __repr__(self) -> str:

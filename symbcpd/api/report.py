@@ -76,7 +76,7 @@ class Report(Displayed):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it in the format that the name's ending says. The file appears whole or not at all."""
         content = _WRITERS[ending_of(path)](self)
-        with replacing(path) as file:
+        with replacing(path, "report") as file:
             file.write(content.encode(errors="replace"))
 
     def _page(self) -> str:

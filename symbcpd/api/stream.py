@@ -13,7 +13,7 @@ from symbcpd.api.results import Posterior
 from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.formats.times.streams import Arrivals
-from symbcpd.formats.values import NumberEncoder, States
+from symbcpd.formats.values import NumberEncoder, StateEncoder
 from symbcpd.inference.core.engine import OnlineFilter
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.streaming import rows_of
@@ -46,7 +46,7 @@ class Stream:
         self._network, self._reader, self._start, self.lag = network, reader, start, lag
         self._state: OnlineFilter | None = None
         self._method = ""
-        self._encoders: dict[str, States | NumberEncoder] = {}
+        self._encoders: dict[str, StateEncoder | NumberEncoder] = {}
         self._latest = Answer(0.0, {})
         self._last = Observations({}, np.array([0]))
         self._arrivals = Arrivals()
@@ -171,9 +171,9 @@ class Stream:
         return posterior_of(self._network, self._method, answer, data)
 
 
-def _plain_column(encoder: States | NumberEncoder, cell: Any) -> np.ndarray | None:
+def _plain_column(encoder: StateEncoder | NumberEncoder, cell: Any) -> np.ndarray | None:
     """A column of this one cell, or None if it takes the reader, which costs a third of an update."""
-    if isinstance(encoder, States):
+    if isinstance(encoder, StateEncoder):
         known: Any = encoder.labels if isinstance(cell, str) else encoder.numbers
         is_state = isinstance(cell, _SCALARS) and not isinstance(cell, bool) and cell in known
         return np.array([known[cell]], np.int64) if is_state else None

@@ -13,7 +13,7 @@ def register(commands: Any) -> None:
     convert.add_argument(
         "--unroll", type=int, metavar="T", help="write T rows of a dynamic model as a static"
     )
-    convert.set_defaults(run=_convert)
+    convert.set_defaults(run=_convert, writes="model")
 
 
 def _convert(options: argparse.Namespace) -> int:

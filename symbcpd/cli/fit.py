@@ -11,7 +11,7 @@ from symbcpd.errors import ModelWarning
 def register(commands: Any) -> None:
     summary = "learn the model's tables and parameters from data"
     parser = commands.add_parser("fit", help=summary, description=f"{summary.capitalize()}.")
-    parser.set_defaults(run=_fit)
+    parser.set_defaults(run=_fit, writes="model")
     parser.add_argument("model", metavar="MODEL", help="a model file, or an example's name")
     parser.add_argument("data", metavar="DATA", help="a CSV, TSV or Parquet file")
     parser.add_argument("-o", "--output", metavar="FILE", help="save the fitted model")

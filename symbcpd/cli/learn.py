@@ -34,7 +34,7 @@ def register(commands: Any) -> None:
     )
     learn.add_argument("--seed", type=int, default=0)
     learn.add_argument("-o", "--output", metavar="FILE", help="save the model, as .toml or .bif")
-    learn.set_defaults(run=_learn)
+    learn.set_defaults(run=_learn, writes="model")
 
 
 def _learn(args: argparse.Namespace) -> int:

@@ -9,11 +9,11 @@ from pathlib import Path
 from symbcpd.errors import Error
 
 _INPUTS = ("model", "data", "inputs")
-_MODEL_WRITERS = ("fit", "learn", "convert")
 _BINARY = (".parquet", ".xls", ".xlsx", ".npy", ".npz", ".gz", ".zip")
 
 
 def check_outputs(args: argparse.Namespace) -> None:
+    """Refuse -o and --plot if they cannot be written, or would overwrite an input or a user's own file."""
     output, plot = getattr(args, "target", None) or getattr(args, "output", None), getattr(args, "plot", None)
     if args.command == "export":
         _check_folder(output or ".")
@@ -29,17 +29,15 @@ def check_outputs(args: argparse.Namespace) -> None:
 
 
 def _check_file(args: argparse.Namespace, output: str) -> None:
-    from symbcpd.formats.destinations import MODEL, RESULT, SAMPLE, check_destination
+    from symbcpd.formats.destinations import check_destination
     from symbcpd.formats.models import check_ending
 
     _check_inputs(args, output)
-    if args.command in _MODEL_WRITERS:
+    if args.writes == "model":
         check_ending(output)
-        check_destination(output, MODEL)
-        return
-    if Path(output).suffix.lower() in _BINARY:
+    elif Path(output).suffix.lower() in _BINARY:
         raise Error(f"{output}: results are written as text. Name a text file, such as .csv or .json.")
-    check_destination(output, SAMPLE if args.command == "sample" else RESULT)
+    check_destination(output, args.writes, any_model=args.command == "fit" and _is_same(args.model, output))
 
 
 def _check_inputs(args: argparse.Namespace, output: str) -> None:

@@ -24,7 +24,7 @@ def register(commands: Any) -> None:
         "claim", metavar="CLAIM|MODEL", nargs="?", help='such as "Integral(exp(-x), (x, 0, oo)) == 1"'
     )
     prove.add_argument("--steps", action="store_true", help="for a model too, print every step")
-    prove.set_defaults(run=_prove)
+    prove.set_defaults(run=_prove, writes="certificate")
 
     normalise = commands.add_parser("normalise", help="derive and prove a normalising coefficient")
     normalise.add_argument("formula", metavar="FORMULA")
@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
         "variables", metavar="X", nargs="+", help='a variable, or a range such as "x, 0, oo"'
     )
     normalise.add_argument("--discrete", action="store_true", help="sum over the integers")
-    normalise.set_defaults(run=_normalise)
+    normalise.set_defaults(run=_normalise, writes="certificate")
 
     for parser in (prove, normalise):
         allow_leading_minus(parser)

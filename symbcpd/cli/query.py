@@ -46,7 +46,7 @@ def register(commands: Any) -> None:
         query.add_argument(f"--{name}", type=kind_of, metavar="N", help=meaning)
     query.add_argument("--backend", choices=["native", "numpy"], help="compiled code, or its twin")
     query.add_argument("-o", "--output", metavar="FILE", help="write a .csv, .tsv or .json file")
-    query.set_defaults(run=_query)
+    query.set_defaults(run=_query, writes="result")
 
 
 def _query(args: argparse.Namespace) -> int:

@@ -37,7 +37,7 @@ def register(commands: Any) -> None:
     )
     report.add_argument("--data", metavar="FILE", help="add filtered and smoothed plots of this data")
     report.add_argument("--seconds", type=float, default=60.0, help="the time allowed for each figure (60)")
-    report.set_defaults(run=_report)
+    report.set_defaults(run=_report, writes="report")
 
     examples = commands.add_parser("examples", help="list the shipped models, or print one")
     examples.add_argument("name", metavar="NAME", nargs="?")

@@ -32,6 +32,7 @@ def register(commands: Any) -> None:
     for name, summary in _SUMMARIES.items():
         parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
         parser.set_defaults(run=_sample if name == "sample" else _infer, method=name)
+        parser.set_defaults(writes="sample" if name == "sample" else "result")
         parser.add_argument("model", metavar="MODEL", help="a model file, or an example's name")
         if name == "sample":
             rows = parser.add_mutually_exclusive_group(required=True)
@@ -124,17 +125,14 @@ def wants_json(args: argparse.Namespace) -> bool:
 
 
 def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[Block]") -> None:
-    from symbcpd.formats.destinations import RESULT, SAMPLE, remember
     from symbcpd.formats.output import replacing, to_json, write_csv
 
-    with replacing(args.output, checked=True) if args.output else nullcontext(sys.stdout.buffer) as file:
+    with replacing(args.output, args.writes) if args.output else nullcontext(sys.stdout.buffer) as file:
         if isinstance(content, list):
             write_csv(file, content, "\t" if _suffix(args) == ".tsv" else ",")
         else:
             file.write(content.encode() if isinstance(content, str) else to_json(content))
             file.write(b"\n")
-    if args.output:
-        remember(args.output, SAMPLE if args.command == "sample" else RESULT)
 
 
 def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any]:

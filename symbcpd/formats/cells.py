@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
+MISSING_SPELLINGS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
 """How R, pandas, spreadsheets and databases write a missing value, in lower case."""
 
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -33,10 +33,10 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def is_gap(cell: object) -> bool:
+def is_missing_cell(cell: object) -> bool:
     """Whether this is None, NaN, pandas' NA, or text that stands for one of them."""
     text = str(cell).strip().lower()
-    return text in GAPS or (
+    return text in MISSING_SPELLINGS or (
         text in ("nat", "--") and not isinstance(cell, str)
     )  # pandas' NaT, a masked entry
 
@@ -59,7 +59,7 @@ class Numerals:
             try:
                 return float(text.replace(",", "."))
             except ValueError:
-                if is_gap(text):
+                if is_missing_cell(text):
                     return math.nan
         elif not self.certain:
             return math.inf

@@ -10,11 +10,11 @@ from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import listing, show
 from symbcpd.formats.codes import coded
 from symbcpd.formats.files import from_file
-from symbcpd.formats.headers import ColumnLayout, Matcher
+from symbcpd.formats.headers import ColumnLayout, HeaderMatcher
 from symbcpd.formats.sequences import check_lengths, group
 from symbcpd.formats.tables import DataTable, as_array, from_memory
 from symbcpd.formats.times.timeline import in_time_order
-from symbcpd.formats.values import CellError, Encoded, NumberEncoder, States
+from symbcpd.formats.values import CellError, Encoded, NumberEncoder, StateEncoder
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import MISSING, Observations, name_row
 
@@ -49,9 +49,9 @@ class DataReader:
                     f"observed lists {show(name)}, which is no node. Choose from {listing(network.nodes)}."
                 )
         sizes = {name: node.size for name, node in network.nodes.items()}
-        self._matcher = Matcher(sizes, {*listed, *self._inputs}, settled=observed is not None)
+        self._matcher = HeaderMatcher(sizes, {*listed, *self._inputs}, settled=observed is not None)
         self._layouts: dict[tuple[Hashable, ...], ColumnLayout] = {}
-        self._encoders: dict[str, States | NumberEncoder] = {}
+        self._encoders: dict[str, StateEncoder | NumberEncoder] = {}
 
     def read(self, data: Any, lengths: Any = None) -> Observations:
         """See `symbcpd.formats.data.read`. What is already read passes through."""
@@ -109,9 +109,9 @@ class DataReader:
         incomplete = []
         rows = -1
         for name, header in layout.nodes.items():
-            column, has_gaps = self._encode(table, name, header)
+            column, has_missing = self._encode(table, name, header)
             columns[name] = column
-            if has_gaps:
+            if has_missing:
                 incomplete.append(name)
             if len(column) != rows:
                 rows = _common_length(columns)
@@ -160,10 +160,10 @@ class DataReader:
         return self._encode_column(table, name, header, encoder)
 
     def _encode_column(
-        self, table: DataTable, name: str, header: Any, encoder: States | NumberEncoder
+        self, table: DataTable, name: str, header: Any, encoder: StateEncoder | NumberEncoder
     ) -> Encoded:
         given = table.columns[header]
-        short = coded(given) if isinstance(encoder, States) else None
+        short = coded(given) if isinstance(encoder, StateEncoder) else None
         if isinstance(encoder, NumberEncoder) and (numbers := table.numbers(header)) is not None:
             given = numbers
         try:
@@ -174,8 +174,8 @@ class DataReader:
                 raise DataError(
                     f"its values are of type {cells.dtype}. Convert them to real numbers or labels."
                 )
-            column, has_gaps = encoder.encode(cells, table.numerals)
-            if has_gaps and name in self._inputs:
+            column, has_missing = encoder.encode(cells, table.numerals)
+            if has_missing and name in self._inputs:
                 incomplete = np.isnan(column) if column.dtype.kind == "f" else column == MISSING
                 raise CellError(
                     f"node {name!r} is an input, which cannot be missing. Give it in every row.",
@@ -185,12 +185,12 @@ class DataReader:
             if short is not None and isinstance(error, CellError):
                 error.row = int(np.argmax(short.codes == error.row))
             raise _in_column(error, header, table) from None
-        return column if short is None else column.take(short.codes), has_gaps
+        return column if short is None else column.take(short.codes), has_missing
 
 
-def encoder_of(node: Node) -> States | NumberEncoder:
+def encoder_of(node: Node) -> StateEncoder | NumberEncoder:
     if node.states is not None:
-        return States(node.name, node.states)
+        return StateEncoder(node.name, node.states)
     return NumberEncoder(node.name, node.size, whole=node.kind == "count")
 
 

@@ -81,8 +81,13 @@ class EvidenceReader:
                     f"{name!r} is not among the observed nodes ({listing(self._observed)}). "
                     "Add it to them, or leave it out."
                 )
-            column, has_gaps = encoder_of(node).encode(as_array([value]), Numerals())
-        if node.states and not has_gaps and type(value) in _SCALARS and len(self._findings) < _FINDINGS_KEPT:
+            column, has_missing = encoder_of(node).encode(as_array([value]), Numerals())
+        if (
+            node.states
+            and not has_missing
+            and type(value) in _SCALARS
+            and len(self._findings) < _FINDINGS_KEPT
+        ):
             self._findings[key] = column
         return column
 

@@ -29,7 +29,7 @@ def is_sequence(header: Hashable) -> bool:
     return str(header).strip().lower() == SEQUENCE
 
 
-class Matcher:
+class HeaderMatcher:
     """Matches headers to nodes, and refuses those that may have been meant for a node but are not read.
 
     `sizes` has each node's size, or None for a scalar. `required` nodes must have columns. If the choice is

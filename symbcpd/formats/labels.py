@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.cells import Numerals, is_gap, listing, show, unguarded
+from symbcpd.formats.cells import Numerals, is_missing_cell, listing, show, unguarded
 
 MOST_NUMERIC_STATES = 20
 MOST_LABELS = 1000
@@ -39,7 +39,7 @@ class Stray(DataError):
 
 def states_of(counts: Counts, numerals: Numerals, text: bytes | None, name: str) -> list[Any] | None:
     """The labels or truth values of a column, or None if it holds numbers. `text` is its file's, if any."""
-    filled = {cell: count for cell, count in counts.items() if not is_gap(cell)}
+    filled = {cell: count for cell, count in counts.items() if not is_missing_cell(cell)}
     truths = {cell for cell in filled if _is_truth(cell, text is not None)}
     if filled and len(truths) == len(filled):
         return sorted({str(cell).lower() == "true" for cell in truths})
@@ -152,7 +152,7 @@ def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) 
 def _words(counts: Counts, text: bytes | None, name: str) -> list[Any]:
     """The cells that are labels. In memory all text is; in a file, NA may be."""
     if text is None:
-        return [cell for cell in counts if (cell if isinstance(cell, str) else not is_gap(cell))]
+        return [cell for cell in counts if (cell if isinstance(cell, str) else not is_missing_cell(cell))]
     words = [cell for cell in counts if cell and cell not in _MARKERS]
     return words + [
         cell for cell in counts if cell in _MARKERS and _is_label(cell, words, counts, text, name)

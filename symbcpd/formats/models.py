@@ -10,7 +10,7 @@ from typing import Any
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.formats.networks.bif_writing import bif_text
 from symbcpd.formats.networks.reading import SUFFIXES, read_foreign
-from symbcpd.formats.text import to_utf8
+from symbcpd.formats.text import to_text
 from symbcpd.network.graph import Network
 from symbcpd.network.layout import Layout
 from symbcpd.network.reading import FORMAT
@@ -44,9 +44,8 @@ def read_layout(source: str) -> Layout:
 
 
 def _read_toml(content: bytes) -> Layout:
-    if (encoded := to_utf8(content)) is None:
+    if (text := to_text(content)) is None:
         raise ModelError("the file is not text. Name a model file.")
-    text = encoded.decode("utf-8-sig")
     try:
         return tomllib.loads(text, parse_float=Decimal)
     except RecursionError:

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import orjson
 
-from symbcpd.formats.cells import as_text, is_gap
-from symbcpd.formats.destinations import check_destination, kind_of, unwritable
+from symbcpd.formats.cells import as_text, is_missing_cell
+from symbcpd.formats.destinations import OutputKind, check_destination, record_output, unwritable
 
 Block = tuple[Sequence[str], np.ndarray]
 """Some columns of a table: their headers, and an array of shape (rows,) or (rows, columns)."""
@@ -24,11 +24,14 @@ _CELLS_AT_ONCE = 1 << 16
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], checked: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], kind: OutputKind | None = None) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only if the block ends without an error.
 
-    It replaces a model or data only if it is the same kind of file, or the caller has `checked` that it may.
+    What it replaces must be an earlier output of the same `kind`, or for a model any model. Without a `kind`,
+    the caller has checked that.
     """
+    if kind:
+        check_destination(path, kind, any_model=kind == "model")
     try:
         target = Path(path).expanduser()
         if target.exists() and not target.is_file():  # A pipe or device, which cannot be replaced.
@@ -41,10 +44,10 @@ def replacing(path: str | os.PathLike[str], checked: bool = False) -> Iterator[B
             with draft.open("wb") as file:
                 yield file
             if target.exists():
-                if not checked:
-                    check_destination(path, kind_of(draft))
                 shutil.copymode(target, draft)
             draft.replace(target)
+        if kind:
+            record_output(target, kind)
     except OSError as error:
         raise unwritable(path, error) from None
 
@@ -116,7 +119,7 @@ def _cell(value: object) -> bytes:
     text = as_text(value) if isinstance(value, str) else str(value)
     # Any separator is quoted, since a spreadsheet may split the line by another than ours.
     # So is a label such as NA, which would otherwise read as a missing value.
-    is_misleading = text != text.strip() or (isinstance(value, str) and is_gap(text))
+    is_misleading = text != text.strip() or (isinstance(value, str) and is_missing_cell(text))
     if is_misleading or any(mark in text for mark in ',;\t"\r\n'):
         text = '"' + text.replace('"', '""') + '"'
     return text.encode(errors="backslashreplace")

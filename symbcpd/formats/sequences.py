@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.formats.cells import is_gap, show, tidy, unguarded
+from symbcpd.formats.cells import is_missing_cell, show, tidy, unguarded
 from symbcpd.formats.values import CellError
 
 
@@ -61,4 +61,4 @@ def group(column: np.ndarray) -> tuple[np.ndarray, list[Hashable], np.ndarray | 
 
 def _is_blank(label: Hashable) -> bool:
     # "NA" may be North America.
-    return not label if isinstance(label, str) else is_gap(label)
+    return not label if isinstance(label, str) else is_missing_cell(label)

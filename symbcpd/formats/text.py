@@ -1,14 +1,13 @@
-"""Bytes to text."""
+"""A file's bytes as text."""
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+"""How zip files (and so .xlsx), older Office files and gzip files begin."""
 
 
-def to_utf8(content: bytes) -> bytes | None:
-    """A text file's content in UTF-8; None for an archive, a workbook or the like."""
-    from charset_normalizer import from_bytes
+def to_text(content: bytes) -> str | None:
+    """The text of a file in UTF-8, UTF-16 or Windows-1252; None for an archive or a workbook."""
+    from bs4 import UnicodeDammit
 
-    # These files are not prose, so the encoding is the first that fits, not the one that reads most like it.
-    matches = from_bytes(content, threshold=float("inf"), cp_isolation=_ENCODINGS)
-    match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    return None if match is None or content.startswith(_ARCHIVES) else match.output()
+    if content.startswith(_ARCHIVES):
+        return None
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.formats.cells import Numerals, as_text, is_gap, listing, show, tidy
+from symbcpd.formats.cells import Numerals, as_text, is_missing_cell, listing, show, tidy
 from symbcpd.formats.headers import nearly
 from symbcpd.network.observations import MISSING
 
@@ -33,10 +33,10 @@ class CellError(DataError):
         self.row = row
 
 
-class States:
+class StateEncoder:
     """Encodes the column of a finite node.
 
-    >>> States("X", [2, 0, 1]).encode(np.array([0, 2, np.nan]), Numerals())
+    >>> StateEncoder("X", [2, 0, 1]).encode(np.array([0, 2, np.nan]), Numerals())
     (array([ 1,  0, -1]), True)
     """
 
@@ -110,7 +110,7 @@ class States:
             text = tidy(cell)
             if text in self.spellings:
                 return self.spellings[text]
-            if is_gap(text):
+            if is_missing_cell(text):
                 declared = text and any(text.lower() == label.lower() for label in self.spellings)
                 return _UNKNOWN if declared else MISSING
             if text.isascii() and text.removeprefix("-").isdigit() and 15 < len(text) < 40:
@@ -118,7 +118,7 @@ class States:
             cell = _TRUTHS.get(text.lower(), numerals.read(text))
         if isinstance(cell, (bool, np.bool_)):
             return self.truths.get(bool(cell), self.numbers.get(float(cell), _UNKNOWN))
-        if is_gap(cell):
+        if is_missing_cell(cell):
             return MISSING
         if isinstance(cell, int) and cell in self.numbers:  # It may have more digits than a float.
             return self.numbers[cell]
@@ -162,8 +162,8 @@ class NumberEncoder:
             return _laid_out(column, _FLOAT64), False
         numbers = _laid_out(column, _FLOAT64) if kind == "f" else _parsed(column, numerals)
 
-        has_gaps = _first(np.isfinite, False, numbers) is not None
-        if has_gaps and (at := _first(np.isinf, True, numbers)) is not None:
+        has_missing = _first(np.isfinite, False, numbers) is not None
+        if has_missing and (at := _first(np.isinf, True, numbers)) is not None:
             cell = column.flat[at]
             raise CellError(f"{show(cell)} {numerals.objection(str(cell))}", at // (self.size or 1))
         if self.whole and (at := _first(_is_fractional, True, numbers)) is not None:
@@ -172,7 +172,7 @@ class NumberEncoder:
                 "Correct the value, or give the node a continuous distribution.",
                 at // (self.size or 1),
             )
-        return numbers, has_gaps
+        return numbers, has_missing
 
     def _as_vectors(self, column: np.ndarray, size: int) -> np.ndarray:
         if column.ndim == 1 and column.dtype == object and any(map(_is_vector, column)):
@@ -180,10 +180,10 @@ class NumberEncoder:
             for row, cell in enumerate(column):
                 if _is_vector(cell) and len(cell) == size:
                     vectors[row] = np.fromiter(cell, object, size)
-                elif not is_gap(cell):
+                elif not is_missing_cell(cell):
                     raise CellError(f"{show(cell)} is not a vector of {size} numbers. Give {size}.", row)
             return vectors
-        if column.ndim == 1 and column.dtype == object and len(column) and all(map(is_gap, column)):
+        if column.ndim == 1 and column.dtype == object and len(column) and all(map(is_missing_cell, column)):
             return np.full((len(column), size), np.nan)
         if column.ndim < 2 and (size == 1 or column.size == size):
             return column.reshape(-1, size)
@@ -254,7 +254,7 @@ def _number(cell: Any, numerals: Numerals) -> float:
     if isinstance(cell, str):
         return numerals.read(cell)
     try:
-        return float(cell) if isinstance(cell, Number) or not is_gap(cell) else math.nan
+        return float(cell) if isinstance(cell, Number) or not is_missing_cell(cell) else math.nan
     except (ValueError, TypeError, OverflowError):
         return math.inf
 

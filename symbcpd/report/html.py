@@ -40,6 +40,7 @@ def page(document: Section) -> str:
     body = _Page({name: f"part-{count}" for count, name in enumerate(names, 1)}).block(document, 1)
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="generator" content="symbcpd">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{_text(title)}</title>\n<style>\n{style}</style>\n</head>\n<body>\n"

@@ -9,11 +9,20 @@ import pytest
 
 import symbcpd as sc
 from symbcpd.cli.main import main
-from symbcpd.formats.destinations import DATA, MODEL, kind_of
 from symbcpd.formats.models import example_paths
 
 DAYS = "day,Umbrella\n1,yes\n2,no\n"
 KEPT = ["rain.toml", "rain.txt", "net.bif", "other.csv", "other.txt", "wide.txt", "table.bin", "link.json"]
+USERS_FILES = {
+    "script.py": "import symbcpd\n\nprint(1)\n",
+    "notes.md": "# Notes\n\n## Rain\n\nIt rained.\n",
+    "line.txt": "One line of prose.\n",
+    "page.html": "<!doctype html>\n<p>Mine</p>\n",
+    "posterior.csv": "Rain=yes,Rain=no\n0.5,0.5\n",
+    "settings.json": '{"loglik": -1.5, "guarantee": "exact"}\n',
+    "project.toml": '[project]\nname = "mine"\n',
+}
+KEPT += USERS_FILES
 
 
 @pytest.fixture
@@ -29,6 +38,8 @@ def folder(tmp_path, monkeypatch):
     Path("other.txt").write_bytes(b"Umbrella\r\nyes\r\nno\r\n")
     Path("wide.txt").write_bytes(f"By day\n{DAYS}3,no\n".replace(",", "\t").encode("utf-16"))
     pd.DataFrame({"Umbrella": ["yes"]}).to_parquet("table.bin")
+    for name, text in USERS_FILES.items():
+        Path(name).write_text(text)
     os.link("rain.toml", "link.json")
     os.link("other.csv", "link.svg")
     return tmp_path
@@ -47,9 +58,10 @@ def contents(folder):
         "smooth umbrella days.csv",
         "viterbi umbrella days.csv",
         "sample umbrella 3",
+        "convert umbrella",
     ],
 )
-def test_a_result_replaces_no_model_and_no_data(folder, capsys, line):
+def test_an_output_replaces_no_file_of_the_users(folder, capsys, line):
     before = contents(folder)
     for name in KEPT:
         assert main([*line.split(), "-o", name]) == 2
@@ -60,11 +72,11 @@ def test_a_result_replaces_no_model_and_no_data(folder, capsys, line):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("sample umbrella 3 -o rain.toml", "holds a model"),
-        ("convert umbrella other.csv", "holds data"),
+        ("sample umbrella 3 -o rain.toml", "would overwrite"),
+        ("convert umbrella other.csv", "would overwrite"),
         ("convert rain.toml link.json --unroll 2", "an input"),
-        ("fit umbrella days.csv -o other.txt", "holds data"),
-        ("filter umbrella days.csv --plot link.svg", "holds data"),
+        ("fit umbrella days.csv -o other.txt", "would overwrite"),
+        ("filter umbrella days.csv --plot link.svg", "would overwrite"),
         ("filter umbrella days.csv --plot a.svg -o a.svg", "different paths"),
         # The input is absent too, so these show that the output is checked first.
         ("fit absent absent.csv -o absent/m.toml", "cannot write"),
@@ -108,14 +120,14 @@ def test_data_with_the_columns_of_an_output_is_kept(folder, capsys, line):
     edited = Path("out.csv").read_bytes().replace(b"no", b"No").replace(b"yes", b"Yes")
     Path("out.csv").write_bytes(edited)
     assert main(line.split()) == 2
-    assert "holds data" in capsys.readouterr().err
+    assert "would overwrite" in capsys.readouterr().err
     assert Path("out.csv").read_bytes() == edited
 
 
 def test_a_result_replaces_no_sample(folder, capsys):
     assert main(["sample", "umbrella", "3", "-o", "out.csv"]) == 0
     assert main(["viterbi", "umbrella", "days.csv", "-o", "out.csv"]) == 2
-    assert "holds a sample" in capsys.readouterr().err
+    assert "would overwrite" in capsys.readouterr().err
 
 
 def test_python_calls_replace_no_other_kind(folder):
@@ -123,6 +135,7 @@ def test_python_calls_replace_no_other_kind(folder):
     for save, name in [
         (model.save, "other.csv"),
         (model.save, "table.bin"),
+        (model.save, "project.toml"),
         (sc.prove("1 == 1").save, "rain.txt"),
     ]:
         with pytest.raises(sc.Error, match="would overwrite"):
@@ -136,25 +149,19 @@ def test_a_report_replaces_a_report(folder, name):
     report = sc.load(name).report(digits=5, rows=2)
     for ending in ("html", "md", "tex", "txt", "json") * 2:
         report.save(f"report.{ending}")
-        assert kind_of(folder / f"report.{ending}") not in (DATA, MODEL)
+        assert (folder / f"report.{ending}").stat().st_size > 100
 
 
-@pytest.mark.parametrize(
-    "content",
-    [b"1.0 2.0\n3 4.5\n", b"a b\nx y\n", b"1,2,3\n", b'{"a":{"0":1}}', b'{"a":1}\n{"a":2}\n', b"r\x02\x01\0"],
-)
-def test_data_of_other_tools_is_known_by_its_content(tmp_path, content):
-    (tmp_path / "d").write_bytes(content)
-    assert kind_of(tmp_path / "d") == DATA
+@pytest.mark.parametrize("line", ["prove 1==1 -o a.json", "convert umbrella a.toml", "convert net.bif a.bif"])
+def test_a_marked_output_is_replaced_on_another_machine(folder, monkeypatch, line):
+    assert main(line.split()) == 0
+    monkeypatch.setattr("platformdirs.user_state_path", lambda _: folder / "elsewhere")
+    assert main(line.split()) == 0
 
 
-def test_a_model_is_known_by_its_content():
-    samples = Path(__file__).parents[1] / "formats" / "samples"
-    networks = [
-        path for path in samples.iterdir() if path.suffix in (".bif", ".xml", ".net", ".xdsl", ".uai")
-    ]
-    assert networks
-    assert {kind_of(path) for path in [*example_paths().values(), *networks]} == {MODEL}
+def test_save_updates_a_model_that_the_user_wrote(folder):
+    sc.load("rain.toml").with_parameters(stay=0.9).save("rain.toml")
+    assert "value = 0.9" in Path("rain.toml").read_text()
 
 
 @pytest.mark.parametrize(

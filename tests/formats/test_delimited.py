@@ -14,7 +14,7 @@ from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.csv.reading import parse
 from symbcpd.formats.csv.splitting import split
 from symbcpd.formats.data import read
-from symbcpd.formats.kinds import read_unknown
+from symbcpd.formats.schema import read_without_model
 from tests.formats.networks import WEATHER, finite
 
 NAN = np.nan
@@ -183,7 +183,7 @@ def test_without_a_model_a_total_is_refused_but_a_label_like_it_is_not():
 @pytest.mark.parametrize("twin", ["Yes", "yes.", "ｙｅｓ"])
 def test_labels_that_look_alike_are_pointed_out(twin):
     with pytest.warns(DataWarning, match=f"{twin}.* look alike"):
-        (variable,), _ = read_unknown({"A": ["yes", "no", twin]}, None, None, {})
+        (variable,), _ = read_without_model({"A": ["yes", "no", twin]}, None, None, {})
     assert len(variable.states) == 3
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import symbcpd as sc
 from symbcpd.cli.main import main
-from symbcpd.formats.kinds import read_unknown
+from symbcpd.formats.schema import read_without_model
 
 AGES = [str(18 + 7 * at % 61) for at in range(2000)]
 
@@ -14,7 +14,7 @@ def learned(tmp_path):
     def learned(cells, **states):
         path = tmp_path / "d.csv"
         path.write_text("a,b\n" + "".join(f"{cell},{at % 7}.5\n" for at, cell in enumerate(cells)), "utf-8")
-        (variable, _), rows = read_unknown(path, None, None, states)
+        (variable, _), rows = read_without_model(path, None, None, states)
         return variable.states and list(variable.states), "a" in rows.incomplete
 
     return learned
@@ -22,7 +22,7 @@ def learned(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::symbcpd.errors.DataWarning")
 @pytest.mark.parametrize(
-    ("cells", "states", "has_gaps"),
+    ("cells", "states", "has_missing"),
     [
         (["3.1", "3.10", "3.2"] * 300, ["3.1", "3.10", "3.2"], False),
         (["0.1", "0.10", "0.2"] * 30, ["0.1", "0.10", "0.2"], False),
@@ -47,8 +47,8 @@ def learned(tmp_path):
         (["1.5", "1.50", "2.25", "3.5", "0.75"], None, False),
     ],
 )
-def test_what_a_column_of_a_file_is(learned, cells, states, has_gaps):
-    assert learned(cells) == (states, has_gaps)
+def test_what_a_column_of_a_file_is(learned, cells, states, has_missing):
+    assert learned(cells) == (states, has_missing)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_stray_cell_in_a_frame_is_named():
 
 
 def test_long_whole_numbers_stay_apart():
-    (variable,), rows = read_unknown({"a": [2**53 + 1, 2**53] * 40}, None, None, {})
+    (variable,), rows = read_without_model({"a": [2**53 + 1, 2**53] * 40}, None, None, {})
     assert (list(variable.states), rows.columns["a"][:2].tolist()) == ([2**53, 2**53 + 1], [1, 0])
 
 
@@ -104,7 +104,7 @@ def test_text_in_parquet_is_text(tmp_path):
     pd.DataFrame({"a": ["NA", "EU"] * 5, "v": ["3.1", "3.10"] * 5}, np.arange(10) ** 2).to_parquet(
         tmp_path / "d"
     )
-    variables, _ = read_unknown(tmp_path / "d", None, None, {})
+    variables, _ = read_without_model(tmp_path / "d", None, None, {})
     assert [list(each.states) for each in variables] == [["EU", "NA"], ["3.1", "3.10"]]
 
 

@@ -10,7 +10,7 @@ from pyarrow import compute, parquet
 
 import symbcpd as sc
 from symbcpd.formats.data import read
-from symbcpd.formats.kinds import read_unknown
+from symbcpd.formats.schema import read_without_model
 from tests.formats.networks import finite
 
 LABELS, WHOLE, TRUTHS = ["a", "b", None, "a"], [1, 2, None, 1], [False, True, None, False]
@@ -45,7 +45,7 @@ def test_a_null_is_missing_in_every_type(cells, make):
     for copies in (1, 600):
         data, expected = {"X": make(cells * copies)}, [0, 1, -1, 0] * copies
         assert_array_equal(read(finite(cells[:2]), data).columns["X"], expected)
-        (variable,), rows = read_unknown(data, None, None, {})
+        (variable,), rows = read_without_model(data, None, None, {})
         assert list(variable.states) == cells[:2]
         assert_array_equal(rows.columns["X"], expected)
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symbcpd as sc
 from symbcpd.formats.data import read
-from symbcpd.formats.kinds import read_unknown
+from symbcpd.formats.schema import read_without_model
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -329,7 +329,7 @@ def test_joined_frames_are_not_taken_for_one_series():
 
 def test_learning_orders_a_short_panel_by_its_years():
     panel = {"sequence": list("aaabbb"), "year": [2003, 2002, 2001] * 2, "A": list("xyzzyx")}
-    assert read_unknown(panel, None, None, {})[1].columns["A"].tolist() == [2, 1, 0, 0, 1, 2]
+    assert read_without_model(panel, None, None, {})[1].columns["A"].tolist() == [2, 1, 0, 0, 1, 2]
 
 
 def test_learning_follows_the_dates():

@@ -15,7 +15,7 @@ pty = pytest.importorskip("pty")
 def test_an_interrupted_fit_shows_progress_and_leaves_the_earlier_model_whole(tmp_path):
     rows = np.random.default_rng(0).choice(["yes", "no"], 3000)
     (data := tmp_path / "rain.csv").write_text("\n".join(["Umbrella", *rows]))
-    (saved := tmp_path / "fitted.toml").write_text(earlier := 'title = "An earlier fit"\n')
+    (saved := tmp_path / "fitted.toml").write_text(earlier := 'format = 1\ntitle = "An earlier fit"\n')
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "symbcpd", "fit", "umbrella", data, "--restarts", "2000", "-o", saved]
     with subprocess.Popen(

@@ -12,7 +12,7 @@ import pytest
 
 import symbcpd as sc
 from symbcpd.cli.main import main
-from symbcpd.formats.kinds import read_unknown
+from symbcpd.formats.schema import read_without_model
 from symbcpd.learning.structure import counts
 from symbcpd.learning.structure.cases import CompleteData
 from symbcpd.network.variables import Variable
@@ -241,7 +241,7 @@ def test_vector_columns():
 def test_numpys_own_strings_and_a_first_vector_that_is_missing():
     labels = np.array(["a", "b"] * 10, np.dtypes.StringDType())
     assert sc.learn({"S": labels}).model["S"].states == ("a", "b")
-    variables, rows = read_unknown({"V": [np.nan, [1, 2], [3, 5]]}, None, None, {})
+    variables, rows = read_without_model({"V": [np.nan, [1, 2], [3, 5]]}, None, None, {})
     assert (variables[0].size, rows.incomplete) == (2, {"V"})
 
 

@@ -1,6 +1,5 @@
 """Text files of rows and cells, as people, spreadsheets and statistics packages save them."""
 
-import codecs
 import io
 import re
 import warnings
@@ -18,7 +17,7 @@ from symbcpd.formats.csv.header_line import find_header
 from symbcpd.formats.csv.splitting import split
 from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.tables import DataTable
-from symbcpd.formats.text import to_utf8
+from symbcpd.formats.text import to_text
 
 HEADER_LINES = 100
 """How far down the header may stand."""
@@ -58,9 +57,9 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
 
 def _decode(content: bytes) -> bytes:
     """UTF-8, in which every line ends in a line feed."""
-    if (text := to_utf8(content)) is None:
+    if (decoded := to_text(content)) is None:
         raise DataError("the file is not text, but a workbook or the like. Save it as CSV in UTF-8.")
-    text = text.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
+    text = decoded.encode().replace(b"\0", b"")
     if b"\r" in text:
         # The first is what Python's csv module writes on Windows, unless it is told not to.
         text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")

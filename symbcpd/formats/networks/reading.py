@@ -1,6 +1,5 @@
 """Which reader a file needs."""
 
-import codecs
 import re
 
 from symbcpd.errors import ModelError
@@ -11,7 +10,7 @@ from symbcpd.formats.networks.hugin import read_hugin
 from symbcpd.formats.networks.markup import parse_xml
 from symbcpd.formats.networks.uai import read_uai
 from symbcpd.formats.networks.xmlbif import read_xmlbif
-from symbcpd.formats.text import to_utf8
+from symbcpd.formats.text import to_text
 from symbcpd.network.layout import Layout
 
 _TEXT_READERS = {".bif": read_bif, ".net": read_hugin, ".oobn": read_hugin, ".uai": read_uai}
@@ -34,9 +33,9 @@ def read_foreign(content: bytes, suffix: str) -> Layout:
     """The layout of a file with one of `SUFFIXES`."""
     if suffix in _UNREAD:
         raise unsupported(_UNREAD[suffix], "Save the network as .bif, .net or .xdsl")
-    if suffix == ".gz" or (utf8 := to_utf8(content)) is None:
+    if suffix == ".gz" or (text := to_text(content)) is None:
         raise ModelError("the file is not text. If it is compressed, unpack it.")
-    text = re.sub("\r\n?", "\n", utf8.removeprefix(codecs.BOM_UTF8).decode())
+    text = re.sub("\r\n?", "\n", text)
     # Weka names its XML files .bif.
     if suffix in _TEXT_READERS and not text.lstrip().startswith("<"):
         return _TEXT_READERS[suffix](text)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.cells import is_gap
+from symbcpd.formats.cells import is_missing_cell
 from symbcpd.formats.tables import DataTable
 from symbcpd.formats.times.columns import DATES, clocks_of, meaning
 from symbcpd.formats.times.dates import TimeColumn
@@ -96,7 +96,7 @@ class Arrivals(NamedTuple):
 
 
 def _plain_time(cell: Any) -> datetime | None:
-    if isinstance(cell, date) and not is_gap(cell):
+    if isinstance(cell, date) and not is_missing_cell(cell):
         return cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
     if isinstance(cell, str) and cell[4:5] == "-":
         with suppress(ValueError):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError, located
-from symbcpd.formats.cells import is_gap, listing, tidy, unguarded
+from symbcpd.formats.cells import is_missing_cell, listing, tidy, unguarded
 from symbcpd.formats.codes import Coded, coded
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.files import from_file
@@ -30,7 +30,7 @@ from symbcpd.network.variables import Variable
 _PEEKED = 4 * MOST_LABELS
 
 
-def read_unknown(
+def read_without_model(
     data: Any,
     lengths: Any,
     nodes: Sequence[str] | None,
@@ -149,7 +149,7 @@ def _size(cells: np.ndarray) -> int | None:
         return cells.shape[1]
     if cells.ndim != 1 or cells.dtype != object:
         return None
-    first = next((cell for cell in cells if not is_gap(cell)), None)
+    first = next((cell for cell in cells if not is_missing_cell(cell)), None)
     return len(first) if isinstance(first, list | tuple | np.ndarray) else None
 
 
@@ -177,7 +177,7 @@ def _states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name: str) -
 
 def _tidied(cell: Any) -> Any:
     cell = cell.decode(errors="replace") if isinstance(cell, bytes) else cell
-    return tidy(cell) if isinstance(cell, str) else None if is_gap(cell) else cell
+    return tidy(cell) if isinstance(cell, str) else None if is_missing_cell(cell) else cell
 
 
 def _numbers(cells: np.ndarray, table: DataTable) -> np.ndarray:
