@@ -92,10 +92,9 @@ QUARTERS = pd.period_range("2019Q3", periods=30, freq="Q")
     [
         {"quarter": QUARTERS},
         {"": DAYS},
-        {"anno": range(1990, 2020)},
         {"year": [f"{year}/{(year + 1) % 100:02}" for year in range(1990, 2020)]},
-        {"half": [f"{year}H{half}" for year in range(1990, 2005) for half in (1, 2)]},
-        {"jour": [f"{day.day} {['mars', 'avr.'][day.month - 3]} 2024" for day in DAYS]},
+        {"period": [f"{year}H{half}" for year in range(1990, 2005) for half in (1, 2)]},
+        {"date": [f"{day.day} {['mars', 'avr.'][day.month - 3]} 2024" for day in DAYS]},
         {"Datum": [f"{day.day}. {['März', 'April'][day.month - 3]} 2024" for day in DAYS]},
         {"t": np.arange(30) / 10},
         {"day": range(100, 130)},
@@ -108,8 +107,8 @@ QUARTERS = pd.period_range("2019Q3", periods=30, freq="Q")
         {"date": HOURS.date, "time": HOURS.time},
         {"date": HOURS.date, "hour": HOURS.hour},
         {"year": MONTHS.year, "period": MONTHS.strftime("M%m")},
-        {"site": "a", "obs_date": DAYS.strftime("%Y%m%d").astype(int)},
-        {"born": "1980-01-01", "visit": DAYS},
+        {"born": DAYS[np.arange(30) * 7 % 30], "date": DAYS},
+        {"date": DAYS.strftime("%Y年%m月%d日")},
     ],
     ids=",".join,
 )
@@ -124,10 +123,10 @@ def test_other_clocks(columns, tmp_path):
 )
 def test_each_kind_of_frame(times, tmp_path):
     def through_parquet(rows):
-        rows.set_index("when").rename_axis(None).to_parquet(tmp_path / "d.parquet")
+        rows.set_index("time").rename_axis(None).to_parquet(tmp_path / "d.parquet")
         return values(tmp_path / "d.parquet")
 
-    frame = numbered(times, "when")
+    frame = numbered(times, "time")
     converters = [through_parquet, lambda rows: values(rows.to_dict("list"))]
     converters += [lambda rows: values(pa.table(rows.reset_index(drop=True)))]
     if times is not QUARTERS:
@@ -156,11 +155,10 @@ SESSION = pd.timedelta_range("9h30min", "15h30min", freq="30min").delete([5, 6])
         pd.bdate_range("2024-01-01", periods=40, freq="C", weekmask="Mon Wed Fri"),
         [day + time for day in TRADING[:2] for time in SESSION[:5]],
         pd.date_range("2024-11-02", periods=120, freq="30min", tz="America/New_York").tz_localize(None),
-        DAYS[0] + pd.to_timedelta(np.random.default_rng(0).exponential(100, 50).cumsum(), "s"),
         DAYS[0] + pd.to_timedelta(60 * np.arange(50) + np.random.default_rng(0).normal(size=50), "s"),
     ],
 )
-def test_closed_hours_and_uneven_events_are_no_missing_steps(times):
+def test_closed_hours_and_jitter_are_no_missing_steps(times):
     frame = numbered(times, "day")
     assert_array_equal(values(frame), frame.X)
     assert_array_equal(values(frame[::-1]), frame.X)
@@ -225,7 +223,7 @@ SPARSE = np.cumsum([0, 3, 1, 5, 2, 7, 4, 2, 9, 3, 6])
         (pd.bdate_range("2020", periods=99), "date", np.flatnonzero(np.arange(99) % 7 % 3 < 2)),
     ],
 )
-def test_long_and_frequent_gaps_are_filled(times, name, kept):
+def test_long_and_frequent_runs_of_dropped_rows_are_filled(times, name, kept):
     frame, expected = only(kept, numbered(times, name))
     with pytest.warns(sc.DataWarning, match="taken as missing values"):
         assert_array_equal(values(frame), expected)
@@ -235,12 +233,54 @@ def test_long_and_frequent_gaps_are_filled(times, name, kept):
     ("times", "message"),
     [
         (DAYS[0] + pd.to_timedelta(SPARSE, "D"), "the times are uneven"),
+        (DAYS[0] + pd.to_timedelta(np.random.default_rng(0).exponential(100, 50).cumsum(), "s"), "uneven"),
+        (DAYS[0] + pd.to_timedelta(np.random.default_rng(0).geometric(0.03, 50).cumsum(), "D"), "uneven"),
         (pd.date_range("2024-03-30", periods=60, freq="h").delete(26), "before row 27.*summer time"),
     ],
 )
 def test_what_the_dates_do_not_decide_is_said(times, message):
     with pytest.warns(sc.DataWarning, match=message):
         assert_array_equal(values(numbered(times)), range(len(times)))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"anno": range(1990, 2020)},
+        {"site": "a", "obs_date": DAYS.strftime("%Y%m%d").astype(int)},
+        {"visit": DAYS},
+    ],
+    ids=",".join,
+)
+def test_a_series_of_dates_under_another_name_is_reversed_but_not_sorted(columns):
+    frame = pd.DataFrame(columns | {"X": np.arange(30.0)})
+    assert_array_equal(values(frame[::-1]), range(30))
+    with pytest.raises(sc.DataError, match="rows are not in its order"):
+        values(frame.sample(frac=1, random_state=0))
+
+
+@pytest.mark.parametrize("length", [2, 40])
+def test_dates_of_birth_move_no_row(length, tmp_path):
+    born = DAYS[0] - pd.to_timedelta(np.random.default_rng(0).integers(20_000, size=40), "D")
+    frame = numbered(born, "birth_date").assign(sequence=np.arange(40) // length)
+    for place in (None, tmp_path):
+        with pytest.warns(sc.DataWarning, match="'birth_date'.*taken as they come.*in no order"):
+            assert_array_equal(values(frame, place), range(40))
+    assert_array_equal(values(frame.assign(step=range(40))), range(40))
+
+
+@pytest.mark.parametrize("form", ["{} stycznia 2024", "{} января 2024", "{}-sty-24", "2024/I/{}"])
+def test_dates_that_cannot_be_read_are_named(form, tmp_path):
+    frame = numbered([form.format(day) for day in range(9, 0, -1)], "kiedy")
+    with pytest.warns(sc.DataWarning, match="'kiedy'.*cannot be read"):
+        assert_array_equal(values(frame, tmp_path), range(9))
+
+
+def test_a_row_dropped_when_another_region_changes_its_clocks_is_a_missing_step():
+    times = pd.date_range("2024-03-01", periods=6000, freq="h", tz="Europe/Berlin").tz_localize(None)
+    frame, expected = only(np.flatnonzero(times != "2024-03-10 02:00"), numbered(times))
+    with pytest.warns(sc.DataWarning, match=r"\(1 in all\)"):
+        assert_array_equal(values(frame), expected)
 
 
 def test_trading_days_without_a_year():

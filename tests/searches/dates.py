@@ -1,5 +1,8 @@
 """Dated series that are cut up, reordered and respelled at random, against the series that they came from.
 
+Most of a series' rows may be dropped, and then its steps may be past recovery. A reading is only wrong if
+it differs and says nothing.
+
 Run: python -m tests.searches.dates COUNT [FIRST_SEED]
 """
 
@@ -26,11 +29,14 @@ DATES = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%Y/%m/%d"]
 def case(seed):
     """A frame, its step, and X as it should be read. A dropped trading day is a holiday, and no step."""
     rng = np.random.default_rng(seed)
-    step, share = rng.choice(STEPS), rng.choice([0, 0.03, 0.1, 0.3])
+    step, share = rng.choice(STEPS), rng.choice([0, 0.03, 0.1, 0.3, rng.choice([0.7, 0.95])])
     parts, expected = [], {}
     for label in range(rng.choice([1, 1, 3])):
         start = pd.Timestamp("1985-01-01") + pd.Timedelta(days=int(rng.integers(12000)))
-        times = pd.date_range(start, periods=int(rng.integers(12, 40 if "Y" in step else 150)), freq=step)
+        periods = int(rng.integers(12, 40 if "Y" in step else 150))
+        times = pd.date_range(
+            start, periods=periods * (10 if share > 0.9 and step[0] not in "MQY" else 1), freq=step
+        )
         x = rng.normal(size=len(times)).round(4)
         kept = rng.random(len(times)) >= (min(share, 0.1) if step == "B" else share)
         kept[[0, -1]] = True
@@ -52,11 +58,11 @@ def outcome(seed, folder):
     else:
         data = frame.set_index(["sequence", "date"]) if form == "index" else pl.from_pandas(frame)
     try:
-        with warnings.catch_warnings(action="ignore", category=sc.DataWarning):
+        with warnings.catch_warnings(record=True, action="always", category=sc.DataWarning) as said:
             found = read(NETWORK, data).columns["X"]
     except sc.DataError:
         return "refused"
-    return "right" if np.array_equal(found, expected, equal_nan=True) else "wrong"
+    return "right" if np.array_equal(found, expected, equal_nan=True) else "warned" if said else "wrong"
 
 
 def search(count, first=0):
@@ -68,5 +74,5 @@ def search(count, first=0):
 if __name__ == "__main__":
     outcomes = search(*map(int, sys.argv[1:]))
     print(
-        dict(Counter(outcomes.values())), {seed: each for seed, each in outcomes.items() if each != "right"}
+        dict(Counter(outcomes.values())), {seed: each for seed, each in outcomes.items() if each == "wrong"}
     )

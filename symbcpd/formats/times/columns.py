@@ -1,23 +1,24 @@
 """Which of a table's columns, or levels of its index, say when each row was observed."""
 
 import re
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.errors import DataError, DataWarning
+from symbcpd.errors import DataError
 from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array
 from symbcpd.formats.times.dates import (
     DAY,
     HOUR,
     TimeColumn,
+    first_cells,
+    from_calendar,
+    from_digits,
+    from_weeks,
     month_numbers,
-    of_calendar,
-    of_weeks,
     read_dates,
-    unpacked,
 )
 from symbcpd.formats.values import NumberEncoder
 
@@ -28,6 +29,10 @@ _NAME = re.compile(
 )
 _YEAR_OR_DATE = re.compile(r"[12]\d{3}(\d{4})?")
 _VERSION = re.compile(r"\d\.\d\.\d\d")
+_DATE_LIKE = re.compile(
+    r"(?=.*\d\D+\d|.*[^\W\d]{3}).{0,24}(?<!\d)(19|20)\d\d(?!\d).{0,24}|\d\d?[-/. ]+\w{1,12}[-/. ]+\d\d(\s.*)?"
+)
+"""Short text with a year and a word or another number, or with the shape of 5-sty-24."""
 _SYNONYMS = {"yr": "year", "qtr": "quarter", "doy": "day", "dayofyear": "day", "hr": "hour"}
 _SYNONYMS |= {"datum": "date", "fecha": "date", "jahr": "year", "année": "year", "año": "year"}
 _PERIODS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
@@ -35,17 +40,36 @@ _WITHIN_A_DAY = {"hour": HOUR, "minute": 60.0, "second": 1.0}
 DATES = ("date", "datetime", "timestamp")
 
 
+class Priority(IntEnum):
+    """Of several columns that could be the clock, the lowest is."""
+
+    STEP = 0
+    """A column `step`, which counts the steps themselves."""
+    NAMED_DATES = 1
+    """Dates in the index, or under a name such as `date`."""
+    OTHER_DATES = 2
+    """Dates under any other name, which may as well be dates of birth."""
+    COUNTER = 3
+    """Numbers or times of day under a name such as `day` or `time`."""
+    YEARS = 4
+    """A first column of numbers that could be years."""
+    CYCLIC = 5
+    """A part of a date that starts again, such as the month."""
+    UNUSED = 6
+    """Dates that cannot order the rows."""
+
+
 class Clock(NamedTuple):
     """A column, or several together, that may give the rows' times."""
 
     name: str
-    """As a message gives it."""
+    """What a message calls it."""
     column: Any
     readings: list[TimeColumn]
-    is_certain: bool
-    """Otherwise it may be something else, such as a duration, and counts only if it runs as a clock does."""
-    rank: int
-    """Of several that could serve, the lowest does."""
+    """Each way to read it: two for 01/02/2024, and none if it only looks like dates."""
+    priority: Priority
+    is_certain: bool = False
+    """If not, it may be a measurement such as a duration, and counts only if it advances as a clock does."""
 
 
 def meaning(header: Hashable) -> str:
@@ -60,39 +84,48 @@ def meaning(header: Hashable) -> str:
 
 
 def clocks_of(table: DataTable, unread: Sequence[Hashable], rows: int) -> list[Clock]:
-    """Among the `unread` columns, and the levels of the index that have no name."""
-    clocks, parts = [], dict[str, Clock]()
-    for header, name, column in _candidates(table, unread, rows):
-        word = meaning(header)
-        is_first = header == table.headers[0]
-        is_index = not str(header).strip() or str(header).startswith(INDEX_PREFIX)
-        if readings := read_dates(column, word in (*DATES, "day", "month")):
-            if not word and _VERSION.fullmatch(_first(column)):
-                continue
-            is_certain = bool(word or is_first or is_index) and not readings[0].period
-            clock = Clock(name, column, readings, is_certain, rank=1 if is_certain else 2)
-        elif (word or (is_first and not is_index) or str(header).lower().endswith("date")) and (
-            counted := counter(table, header, column, name, word)
-        ):
-            clock = counted
-        else:
-            if word in DATES:
-                warnings.warn(
-                    f"{name} cannot be read as dates, so the rows are taken as they come. "
-                    "Write its cells as in 2024-01-31.",
-                    DataWarning,
-                    stacklevel=2,
-                )
-            continue
-        clocks.append(clock)
-        is_dated = clock.readings[0].local is not None and word not in _WITHIN_A_DAY
-        parts.setdefault("date" if is_dated else "time" if clock.readings[0].period == DAY else word, clock)
-    return [*_combined(parts), *clocks]
+    """The possible clocks among the `unread` columns and the index, and those that they make together."""
+    found = [_clock(table, *candidate) for candidate in _candidates(table, unread, rows)]
+    clocks = sorted((each for each in found if each), key=lambda each: each[1].priority)
+    parts = dict(reversed(clocks))
+    return [*_combined(parts), *(clock for _, clock in clocks)]
+
+
+def _clock(table: DataTable, header: Hashable, name: str, column: Any) -> tuple[str, Clock] | None:
+    """A column as a clock, after the part of a time that it gives: "date", "time", "year" and so on."""
+    word, is_first = meaning(header), header == table.headers[0]
+    levels = getattr(getattr(table.frame, "index", None), "names", ())
+    is_unnamed = not str(header).strip() or str(header).startswith(INDEX_PREFIX)
+    is_named = bool(word) or is_unnamed or header in levels
+    if not word and _VERSION.fullmatch(_first(column)):
+        return None
+    if readings := read_dates(column, word in (*DATES, "day", "month")):
+        priority = Priority.NAMED_DATES if is_named else Priority.OTHER_DATES
+        if readings[0].period:
+            return "time", Clock(name, column, readings, Priority.COUNTER if is_named else priority)
+        clock = Clock(name, column, readings, priority, is_named or is_first)
+    elif (word or (is_first and not is_unnamed) or str(header).lower().endswith("date")) and (
+        counted := counter(table, header, column, name, word)
+    ):
+        clock = counted
+    elif word in DATES or _looks_like_dates(column):
+        return "", Clock(name, column, [], Priority.UNUSED)
+    else:
+        return None
+    if clock.readings[0].local is not None and word not in _WITHIN_A_DAY:
+        return "date", clock
+    return "time" if clock.readings[0].period == DAY else word, clock
+
+
+def _looks_like_dates(column: Any) -> bool:
+    cells = first_cells(column)
+    return 2 * len({cell for cell in cells if _DATE_LIKE.fullmatch(cell)}) > max(len(set(cells)), 2)
 
 
 def _candidates(
     table: DataTable, unread: Sequence[Hashable], rows: int
 ) -> Iterator[tuple[Hashable, str, Any]]:
+    """The header, name and cells of each column, and of each level of the index that is no column too."""
     for header in dict.fromkeys(unread):
         if table.headers.count(header) == 1 or table.lines is not None:
             try:
@@ -125,44 +158,35 @@ def counter(table: DataTable, header: Hashable, column: Any, name: str, word: st
     if len(known) <= len(numbers) / 2:
         return None
     if not word and known.min() > 1e7:
-        dates = unpacked(numbers, is_date=False)
-        return dates and Clock(name, column, [dates], False, 2)
+        dates = from_digits(numbers, is_date=False)
+        return dates and Clock(name, column, [dates], Priority.OTHER_DATES)
     if not word:
         are_years = known.min() >= 1500 and known.max() <= 2100 and (known == np.round(known)).all()
-        return Clock(name, column, [TimeColumn(numbers)], False, 4) if are_years else None
-    if word != "step" and (dates := unpacked(numbers, word in DATES)):
-        return Clock(name, column, [dates], word != "t", 1)
+        return Clock(name, column, [TimeColumn(numbers)], Priority.YEARS) if are_years else None
+    if word != "step" and (dates := from_digits(numbers, word in DATES)):
+        return Clock(name, column, [dates], Priority.NAMED_DATES, word != "t")
     period = _PERIODS.get(word, 0)
     if known.max() > period:
         period = 366 if word == "day" and known.max() in (365, 366) else 0
-    if word == "time" and _spells_hours_and_minutes(known):
+    if word == "time" and _is_hhmm(known):
         numbers, period = numbers // 100 * HOUR + numbers % 100 * 60, int(DAY)
-    is_certain = word == "year" or word in DATES
-    return Clock(name, column, [TimeColumn(numbers, period=period)], is_certain, 0 if word == "step" else 3)
+    priority = Priority.STEP if word == "step" else Priority.COUNTER
+    return Clock(name, column, [TimeColumn(numbers, period=period)], priority, word in ("year", *DATES))
 
 
 def _first(column: Any) -> str:
     return str(next(iter(column))).strip()
 
 
-def _spells_hours_and_minutes(numbers: np.ndarray) -> bool:
-    """As 930, 945, 1000 do."""
-    minutes = numbers % 100
-    is_valid = 100 <= numbers.max() <= 2400 and minutes.max() < 60 and (minutes == np.round(minutes)).all()
-    return bool(
-        is_valid
-        and len(np.unique(minutes)) > 1
-        and len(np.unique(numbers // 100)) > 1
-        and minutes.max() != 50
-    )
-
-
-def _repeats(times: np.ndarray) -> bool:
-    return 2 * len(np.unique(times)) <= len(times)
+def _is_hhmm(numbers: np.ndarray) -> bool:
+    """Whether they are times of day such as 930, 945, 1000, and not hundreds or fifties."""
+    hours, minutes = np.divmod(numbers, 100)
+    is_valid = 100 <= numbers.max() <= 2400 and minutes.max() < 60 and not (minutes % 1).any()
+    return bool(is_valid and np.ptp(minutes) and np.ptp(hours) and minutes.max() != 50)
 
 
 def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
-    """A year with its month and day, or a date with its time of day."""
+    """The clock that several columns make: a year with its month and day, or a date with its time of day."""
     used = []
 
     def take(word: str, default: Any = None) -> Any:
@@ -179,11 +203,11 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
             return
         readings = [TimeColumn(day * DAY)]
     elif "month" in parts or ("day" in parts and "week" not in parts):
-        readings = [of_calendar(year, take("month", 1), take("day", 1))]
+        readings = [from_calendar(year, take("month", 1), take("day", 1))]
     elif (week := take("week")) is not None:
-        readings = [of_weeks(year, week)]
+        readings = [from_weeks(year, week)]
     elif (quarter := take("quarter")) is not None:
-        readings = [of_calendar(year, 3 * quarter - 2)]
+        readings = [from_calendar(year, 3 * quarter - 2)]
     elif (period := take("period")) is not None:
         readings = [TimeColumn(year * (np.nanmax(period) - np.nanmin(period) + 1) + period)]
     else:
@@ -192,17 +216,10 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
     if not (first % DAY > 0).any():
         if "time" in parts and parts["time"].readings[0].period == DAY:
             within = take("time")
-        elif (
-            "hour" not in parts
-            and "date" in parts
-            and _repeats(first)
-            and (period := take("period")) is not None
-        ):
-            within = (period - np.nanmin(period)) * DAY / (np.nanmax(period) - np.nanmin(period) + 1)
+        elif "hour" in parts:
+            within = sum(take(word, 0) * size for word, size in _WITHIN_A_DAY.items())
         else:
-            within = (
-                sum(take(word, 0) * size for word, size in _WITHIN_A_DAY.items()) if "hour" in parts else 0
-            )
+            within = 0
         readings = [
             each._replace(
                 elapsed=each.elapsed + within, local=None if each.local is None else each.local + within
@@ -210,4 +227,5 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
             for each in readings
         ]
     if len(used) > 1:
-        yield Clock(" with ".join(each.name for each in used), used[0].column, readings, True, 1)
+        priority = used[0].priority if "date" in parts else Priority.NAMED_DATES
+        yield Clock(" with ".join(each.name for each in used), used[0].column, readings, priority, True)

@@ -1,11 +1,15 @@
-"""A column of dates or times as seconds, whether it is typed, spelled out or packed into digits."""
+"""A column of dates or times as seconds, whether it is typed, spelled out or packed into digits.
+
+Arrow reads ISO 8601. Other text is reduced to its words and numbers, and each distinct date is tried against
+a list of `strptime` formats. Every format that fits the whole column is kept, so that the caller can see an
+ambiguity, where a general parser such as dateutil's would guess cell by cell.
+"""
 
 import re
 import unicodedata
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,35 +46,34 @@ _DATE_AND_TIME = r"^\s*(?P<date>.*?)(?:[\sT,_]*(?P<time>\d\d?:\d\d.*?))?\s*$"
 _TIME = re.compile(
     r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*[a-z]*\s*(?:([-+]\d\d):?(\d\d)?)?", re.I
 )
-_NO_PART_OF_A_DATE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|de|er|m")
+_NO_PART_OF_A_DATE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|de|er|[m年月日년월일г]")
 _FIRST_MONTHS = {"q 1": "jan", "q 2": "apr", "q 3": "jul", "q 4": "oct", "h 1": "jan", "h 2": "jul"}
 _PART_OF_A_YEAR = re.compile(rf"\b({'|'.join(_FIRST_MONTHS)})\b")
 _PEEKED = 12
 _EPOCH = date(1970, 1, 1).toordinal()
 _SERIAL_EPOCH = 25569  # 1970-01-01 in a spreadsheet
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
 class TimeColumn(NamedTuple):
-    """One reading of a column, with NaN for each cell that is no time."""
+    """One way to read a column as times, with NaN for each cell that is no time."""
 
     elapsed: np.ndarray
-    """From any origin. In seconds if there is a `local` time, and else in any unit."""
+    """The time since some origin: in seconds if there is a `local` time, and else in any unit."""
     local: np.ndarray | None = None
     """What a calendar and a wall clock showed, in seconds from 1970."""
     has_zone: bool = False
     period: float = 0
     """The highest value before it starts again, as for an hour or a month without its year; or 0."""
     has_year: bool = True
-    """Otherwise `local` is in a year that suits the days."""
+    """If not, `local` is in a year that was chosen to fit the days."""
     origin: float = 0
-    """What was taken off `elapsed` to keep its digits."""
+    """What was subtracted from `elapsed`, so that a float keeps its fractions of a second."""
 
 
 def read_dates(column: Any, is_named: bool = False) -> list[TimeColumn]:
-    """The readings of a column of dates: none if it is not one, and two for the likes of 01/02/2024.
+    """The readings of a column of dates: none if it is not one, and two if all are like 01/02/2024.
 
-    The likes of 01/02 count only if the column `is_named` as a time.
+    Cells such as 01/02 count as dates only if the column `is_named` as a time.
 
     >>> [np.diff(each.elapsed) / DAY for each in read_dates(["01/02/2024", "02/02/2024"])]
     [array([1.]), array([31.])]
@@ -105,7 +108,16 @@ def read_dates(column: Any, is_named: bool = False) -> list[TimeColumn]:
     return _from_text(pyarrow.array(list(map(str, as_array(column).tolist())), pyarrow.large_string()), forms)
 
 
+def first_cells(column: Any) -> list[str]:
+    """The text of a column's first few cells, without those that are no text."""
+    if isinstance(column, Mapping | Set) or not hasattr(column, "__getitem__"):
+        return []
+    cells = as_array(getattr(column, "iloc", column)[:_PEEKED])
+    return [cell.strip() for cell in cells if isinstance(cell, str)]
+
+
 def _typed(values: np.ndarray, local: np.ndarray | None = None) -> TimeColumn:
+    """NumPy's dates or durations. With a time zone, `values` are in UTC and `local` on the wall clock."""
     if np.datetime_data(values.dtype)[0] in ("Y", "M", "generic"):
         values = values.astype(f"{values.dtype.kind}8[s]")
     second = np.timedelta64(1, "s")
@@ -158,13 +170,15 @@ def _may_be_dates(cells: list[Any], forms: tuple[str, ...]) -> bool:
 
 def _from_text(column: Any, forms: tuple[str, ...]) -> list[TimeColumn]:
     import pyarrow
+    from pyarrow import compute
 
     from symbcpd.formats.arrow import distinct
 
     with suppress(pyarrow.ArrowInvalid):
         column[:_PEEKED].cast(pyarrow.timestamp("us"))  # A cast is slow to fail on many cells.
         return _from_arrow(column.cast(pyarrow.timestamp("us")))
-    (dates, of_row), (times, time_of_row) = map(distinct, _dates_and_times(column))
+    parts = compute.extract_regex(column, _DATE_AND_TIME)
+    (dates, of_row), (times, time_of_row) = (distinct(compute.struct_field(parts, at)) for at in (0, 1))
     of_day, offsets = np.array([_time_of_day(text or "") for text in times]).T[:, time_of_row]
     words = [_words(text or "") for text in dates]
     if np.array([not each for each in words])[of_row].mean() > 0.5:
@@ -185,26 +199,16 @@ def _from_text(column: Any, forms: tuple[str, ...]) -> list[TimeColumn]:
     ]
 
 
-def _dates_and_times(column: Any) -> list[Any]:
-    from pyarrow import compute
-
-    # Splitting is several times as fast as matching.
-    if all(re.match(r"[\d/.-]+ \d\d?:", str(cell)) for cell in column[:_PEEKED].to_pylist()):
-        parts = compute.split_pattern(column, " ", max_splits=1)
-        if compute.min(compute.list_value_length(parts)).as_py() == 2:
-            return [compute.list_element(parts, at) for at in (0, 1)]
-    parts = compute.extract_regex(column, _DATE_AND_TIME)
-    return [compute.struct_field(parts, at) for at in (0, 1)]
-
-
 def _words(text: str) -> str:
-    """
+    """A date as its numbers and English month, with single spaces between them.
+
     >>> _words("Tuesday, March 5th, 2024"), _words("2024Q3"), _words("2024-01-01/2024-01-07")
     ('mar 5 2024', '2024 jul', '2024 01 01')
     """
     if not text.isascii():
         text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # accents
-    words = re.findall(r"[a-z]+|\d+", re.sub(r"/\d{4}-\d\d-\d\d$", "", text.lower()))
+        text = unicodedata.normalize("NFC", text)
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"/\d{4}-\d\d-\d\d$", "", text.lower()))
     if "".join(words).isdigit():
         return " ".join(words)
     kept = " ".join(_MONTH_OF.get(word, word) for word in words if not _NO_PART_OF_A_DATE.fullmatch(word))
@@ -212,53 +216,46 @@ def _words(text: str) -> str:
 
 
 def _day(words: str, form: str) -> float:
+    """The days since 1970, or NaN if the words do not have this format."""
     if form.startswith("%G"):
         words, form = f"{words} 1", f"{form} %u"
     elif form in _NO_YEAR:
         words, form = f"{words} 2000", f"{form} %Y"
     try:
-        if (places := _places(form)) and len(parts := words.split()) == 3 and len(parts[places[0]]) == 4:
-            return date(*(int(parts[at]) for at in places)).toordinal() - _EPOCH  # as below, but faster
         return datetime.strptime(words, form).toordinal() - _EPOCH
     except (ValueError, OverflowError):
         return np.nan
 
 
-@cache
-def _places(form: str) -> list[int]:
-    """Where the year, month and day stand, if a form is just those numbers."""
-    codes = form.split()
-    return [codes.index(each) for each in ("%Y", "%m", "%d")] if sorted(codes) == ["%Y", "%d", "%m"] else []
-
-
 def _in_some_year(words: list[str], form: str, of_row: np.ndarray) -> np.ndarray:
-    """Days without a year. Of the years that have them all, one with none at a weekend is likeliest."""
+    """As `_days`, for dates without a year. They get one that has them all, at best on weekdays."""
     found = np.array([_day(each, form) for each in words])[of_row]
     if not (known := np.isfinite(found)).any():
         return found
     days = found[known].astype(np.int64)
     years = (np.unwrap(days, period=366) - days) // 366
-    moves = np.sign(np.diff(days + 366 * years))
-    if abs(moves.sum()) < 0.6 * np.abs(moves).sum():  # In no order, so they start after their longest pause.
+    signs = np.sign(np.diff(days + 366 * years))
+    if abs(signs.sum()) < 0.6 * np.abs(signs).sum():  # Unordered, so they start after their longest pause.
         ordered = np.unique(days)
         years = days < ordered[np.diff(ordered, prepend=ordered[-1] - 366).argmax()]
     months = days.view("M8[D]").astype("M8[M]")
     month, day = months.view(np.int64) % 12 + 1, days - months.astype("M8[D]").view(np.int64) + 1
 
     def misfit(first: int) -> tuple[int, bool, float]:
-        placed = of_calendar(first + years, month, day).elapsed / DAY
-        overruns = placed >= of_calendar(first + years, month + 1).elapsed / DAY
+        placed = from_calendar(first + years, month, day).elapsed / DAY
+        overruns = placed >= from_calendar(first + years, month + 1).elapsed / DAY
         return overruns.sum(), ((placed + 3) % 7 >= 5).any(), np.ptp(placed)
 
-    found[known] = of_calendar(min(range(2001, 2029), key=misfit) + years, month, day).elapsed / DAY
+    found[known] = from_calendar(min(range(2001, 2029), key=misfit) + years, month, day).elapsed / DAY
     return found
 
 
 def _days(words: list[str], form: str, of_row: np.ndarray) -> np.ndarray:
+    """Each row's days since 1970, where row k has the date `words[of_row[k]]`."""
     days = np.array([_day(each, form) for each in words])
     known = np.sort(days[np.isfinite(days)])
     if "%y" in form and len(known) > 1:
-        # strptime puts 68 a century after 69. A series is broken, if anywhere, at its longest pause.
+        # strptime reads 68 as 2068 and 69 as 1969. Choose the centuries that make the series shortest.
         at = np.diff(known).argmax()
         if known[at + 1] - known[at] > 36525 - (known[-1] - known[0]):
             days[days > known[at]] -= 36525
@@ -266,7 +263,7 @@ def _days(words: list[str], form: str, of_row: np.ndarray) -> np.ndarray:
 
 
 def _time_of_day(text: str) -> tuple[float, float]:
-    """Its seconds after midnight, and those by which it is ahead of UTC if it says so."""
+    """The seconds after midnight, and the offset from UTC in seconds (NaN if none is given)."""
     if not (match := _TIME.fullmatch(text)):
         return np.nan if text else 0.0, np.nan
     hour, minute, second, half, zone_hours, zone_minutes = match.groups()
@@ -278,7 +275,7 @@ def _time_of_day(text: str) -> tuple[float, float]:
 
 
 def month_numbers(names: np.ndarray) -> np.ndarray:
-    """Of cells such as March, M03, Q1, FY1991 or 1991/92, the number; NaN for any other."""
+    """The number in each cell such as March, M03, Q1, FY1991 or 1991/92; NaN for any other."""
 
     def number(text: str) -> float:
         with suppress(ValueError):
@@ -292,8 +289,8 @@ def month_numbers(names: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def of_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> TimeColumn:
-    """`day` may run past the end of its month."""
+def from_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> TimeColumn:
+    """Dates from their parts. `day` may run past the end of its month, as a day of the year does."""
     months = (year - 1970) * 12 + month - 1
     known = np.isfinite(months) & (np.abs(months) < 1e6)
     first = np.where(known, months, 0).astype(np.int64).view("M8[M]").astype("M8[D]").view(np.int64)
@@ -301,8 +298,8 @@ def of_calendar(year: np.ndarray, month: Any = 1, day: Any = 1) -> TimeColumn:
     return TimeColumn(local, local)
 
 
-def of_weeks(year: np.ndarray, week: np.ndarray) -> TimeColumn:
-    """Ways to number weeks differ, so a year has 52 unless its rows show more."""
+def from_weeks(year: np.ndarray, week: np.ndarray) -> TimeColumn:
+    """A running count of weeks. Ways to number them differ, so a year has 52 unless its rows show more."""
     known = np.isfinite(year + week)
     years, of_row = np.unique(year[known], return_inverse=True)
     first, last = np.ones(len(years)), np.full(len(years), 52.0)
@@ -314,8 +311,11 @@ def of_weeks(year: np.ndarray, week: np.ndarray) -> TimeColumn:
     return TimeColumn(elapsed)
 
 
-def unpacked(numbers: np.ndarray, is_date: bool) -> TimeColumn | None:
-    """Numbers that spell a date, as 20240131, 202401, 2024.1 for a quarter, Unix time or a serial date do."""
+def from_digits(numbers: np.ndarray, is_date: bool) -> TimeColumn | None:
+    """Numbers that spell dates: 20240131, 202401, 2024.1 for a quarter, or Unix time; else None.
+
+    A spreadsheet's serial dates count only if the column's name says that it `is_date`.
+    """
     known = numbers[np.isfinite(numbers)]
     least, most = known.min(), known.max()
 
@@ -332,16 +332,16 @@ def unpacked(numbers: np.ndarray, is_date: bool) -> TimeColumn | None:
             time, month, day = time * 10 ** (6 - digits), days // 100 % 100, days % 100
             if is_within(month, 1, 12) and is_within(day, 1, 31) and is_within(time // 10**4, 0, 24):
                 seconds = time // 10**4 * HOUR + time // 100 % 100 * 60 + time % 100
-                local = of_calendar(days // 10**4, month, day).elapsed + seconds
+                local = from_calendar(days // 10**4, month, day).elapsed + seconds
                 return TimeColumn(local, local)
     for scale, base in ((1, 10), (10, 10), (1, 100), (100, 100)):
         year, part = np.divmod(np.round(numbers * scale, 6), base)
         if is_within(year, 1500, 2200):
             if is_within(part, 1, 4 if base == 10 else 12):
-                return of_calendar(year, 3 * part - 2 if base == 10 else part)
+                return from_calendar(year, 3 * part - 2 if base == 10 else part)
             if scale == 1 and base == 100 and is_within(part, 1, 53):
-                return of_weeks(year, part)
-    for unit in _SECONDS.values():
+                return from_weeks(year, part)
+    for unit in (1.0, 1e-3, 1e-6, 1e-9):  # Unix time, in seconds down to nanoseconds
         if least * unit >= 3e8 and most * unit < 5e9:
             return TimeColumn((numbers - least) * unit, numbers * unit, has_zone=True, origin=least * unit)
     if is_date and least > 1e4 and most < 8e4:

@@ -11,15 +11,17 @@ _LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar N
 _NIGHT = 6 * HOUR
 _MOST_STEPS_PER_ROW = 12
 _RESOLUTIONS = (60, HOUR, DAY)  # to which the times of events are rounded
-_CLOCK_CHANGES = {
-    +1: {(3, 8): (3,), (3, 25): (2, 3, 4), (4, 1): (3,), (10, 1): (3,)},
-    -1: {(10, 25): (1, 2, 3), (11, 1): (1,), (4, 1): (2,)},
+_SUMMER_TIME = {
+    "Europe": ({(3, 25): (2, 3, 4)}, {(10, 25): (1, 2, 3)}),
+    "North America": ({(3, 8): (3,)}, {(11, 1): (1,)}),
+    "North America before 2007": ({(4, 1): (3,)}, {(10, 25): (1,)}),
+    "Australia": ({(10, 1): (3,)}, {(4, 1): (2,)}),
 }
-"""Forward and back: by the month and first day of the week on whose Sunday they fall, the hours after."""
+"""When clocks go forward and back: on the first Sunday from (month, day), to one of these hours."""
 
 
 def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray | None:
-    """For each positive interval, the steps that it spans; None if the series is not regular.
+    """The number of steps that each positive interval spans; None if the series is not regular.
 
     `ends` is the local time at the end of each, if they are seconds on a calendar. Times at which the
     series is never observed, such as a market's nights, weekends and holidays, are no steps.
@@ -52,10 +54,10 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
             return _without_holidays(open_days)
     steps = np.clip(np.round(ratios), 1, 2.0**53)
     is_whole, is_single = np.abs(ratios - steps) <= tolerance, steps == 1
-    # One long interval is a multiple of one short one by chance.
+    # A single short interval is weak evidence: a long one may be its multiple by accident.
     if is_whole.mean() >= 0.9 and is_single.mean() >= 1 / 3 and (is_single.sum() > 1 or steps.max() <= 4):
         return steps.astype(np.int64)
-    if has_pauses or len(intervals) < _INTERVALS_THAT_SHOW_JITTER or _is_schedule(intervals):
+    if has_pauses or len(intervals) < _INTERVALS_THAT_SHOW_JITTER or is_schedule(intervals):
         return None
     unit, steps = _grid(intervals, is_dated=ends is not None)
     # Events are not rounded to weeks or months, so such a grid is a series' even if most of it is empty.
@@ -63,16 +65,8 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
     return steps.astype(np.int64) if steps.mean() <= most and steps.min() == 1 else None
 
 
-def is_sparse_grid(intervals: np.ndarray, is_dated: bool) -> bool:
-    """Whether an irregular series could also be a regular one that has lost most of its rows."""
-    steps = _grid(intervals, is_dated)[1]
-    return bool(steps.mean() <= _MOST_STEPS_PER_ROW or (steps == 1).mean() >= 0.1) and not _is_schedule(
-        intervals
-    )
-
-
-def _is_schedule(intervals: np.ndarray) -> bool:
-    """Whether they come round again and again, as from Monday to Wednesday to Friday."""
+def is_schedule(intervals: np.ndarray) -> bool:
+    """Whether uneven intervals repeat in a short cycle, as those of Monday, Wednesday and Friday do."""
     lags = range(2, min(7, len(intervals) // 2) + 1)
     return any((intervals[lag:] == intervals[:-lag]).all() for lag in lags)
 
@@ -94,7 +88,7 @@ def _grid(intervals: np.ndarray, is_dated: bool) -> tuple[float, np.ndarray]:
 
 
 def _without_holidays(open_days: np.ndarray) -> np.ndarray:
-    """No market closes on more than a few of its days, so beyond those they are dropped rows."""
+    """The steps in each interval of open days. A few short absences are holidays; many are dropped rows."""
     is_holiday = (open_days > 1) & (open_days <= _LONGEST_HOLIDAY + 1)
     is_holiday &= is_holiday.sum() <= 3 + 0.15 * len(open_days)
     return np.where(is_holiday, 1, np.maximum(open_days, 1))
@@ -115,7 +109,7 @@ def _unit(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
 
 
 def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.ndarray | None:
-    """The days from each to each without those of the week that are closed; None if none is."""
+    """The days from `before` to `after`, without weekdays that never have rows; None if all have some."""
     changes = after > before
     first, last = (days.astype(np.int64).view("M8[D]") for days in (before, after))
     seen = np.bincount((np.append(before[:1], after[changes]).astype(np.int64) + 3) % 7, minlength=7)
@@ -131,7 +125,7 @@ def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.nda
     if not closed.any() or closed.all():
         return None
     open_days = np.busday_count(first, last, ~closed)
-    # Where many other days are skipped too, chance may have skipped those.
+    # Where many other days are skipped too, those may have been skipped by accident.
     return open_days if has_weekends or (open_days > 1).sum() <= 0.15 * changes.sum() else None
 
 
@@ -153,15 +147,20 @@ def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days
 
 
 def without_clock_changes(intervals: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Local times without a zone skip an hour when summer time starts, and repeat one when it ends."""
+    """The intervals between local times, corrected for the hour that summer time skips or repeats.
+
+    The times have no zone, so the rules are those of the one region that explains the most such hours.
+    """
     usual = np.median(intervals)
     if not 0 < usual <= HOUR:
         return intervals
-    intervals = intervals.copy()
+    explained: dict[str, list[int]] = {region: [] for region in _SUMMER_TIME}
     for at in np.flatnonzero(np.abs(np.abs(intervals - usual) - HOUR) < usual / 2).tolist():
         time = np.datetime64(int(ends[at]), "s").item()
-        weeks = _CLOCK_CHANGES[1 if intervals[at] > usual else -1]
-        hours = [weeks.get((time.month, time.day - back), ()) for back in range(7)]
-        if time.weekday() == 6 and any(time.hour in each for each in hours):
-            intervals[at] = usual
-    return intervals
+        for region, (forward, back) in _SUMMER_TIME.items() if time.weekday() == 6 else ():
+            rule = forward if intervals[at] > usual else back
+            if any(time.hour in rule.get((time.month, time.day - days), ()) for days in range(7)):
+                explained[region].append(at)
+    corrected = intervals.copy()
+    corrected[max(explained.values(), key=len)] = usual
+    return corrected

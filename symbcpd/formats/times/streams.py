@@ -21,15 +21,16 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 class Arrivals(NamedTuple):
-    """The times of the latest rows, in order."""
+    """The times of a stream's latest rows, in order."""
 
     name: str = ""
+    """What a message calls their clock."""
     times: np.ndarray = np.empty(0)
     shown: np.ndarray = np.empty(0)
     """The same on a wall clock; NaN for years that are just numbers."""
 
     def with_row(self, row: Mapping[str, Any], nodes: Collection[str]) -> tuple["Arrivals", int]:
-        """As `with_table`, but quick for the usual ways to date a row."""
+        """As `with_table`, for one row. A `datetime` or ISO text takes a shortcut: 8 µs for 107."""
         others = [header for header in row if header not in nodes]
         if (
             len(others) == 1
@@ -48,9 +49,8 @@ class Arrivals(NamedTuple):
     def with_table(self, table: DataTable, rows: int, nodes: Collection[str]) -> tuple["Arrivals", int]:
         """The arrivals after these rows, and the number of steps that have no row just before them."""
         others = [header for header in table.headers if header not in nodes]
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The reader has given them.
-            clocks = clocks_of(table, others, rows) if table.headers else []
-        clock = min(clocks, key=lambda each: each.rank, default=None)
+        clocks = clocks_of(table, others, rows) if table.headers else []
+        clock = min(clocks, key=lambda each: each.priority, default=None)
         readings = [
             each
             for each in (clock.readings if clock and clock.is_certain else ())
@@ -65,6 +65,7 @@ class Arrivals(NamedTuple):
         return self._with(clock.name, nearest, "the earliest time")
 
     def _with(self, name: str, new: TimeColumn, first: str) -> tuple["Arrivals", int]:
+        """As `with_table`, given the new rows' times. `first` is what a message calls the earliest."""
         past = self if self.name == name else Arrivals()
         order = np.argsort(new.elapsed)
         local = np.full(len(order), np.nan) if new.local is None else new.local[order]
@@ -79,13 +80,13 @@ class Arrivals(NamedTuple):
             raise DataError(
                 f"{name}: {first} is before that of the stream's last row. Give the rows in time order."
             )
-        moves = intervals > 0
-        if not moves[at]:
+        advances = intervals > 0
+        if not advances[at]:
             message = f"{name}: {first} repeats the time of the row before. It is taken for the next step."
             warnings.warn(message, DataWarning, stacklevel=2)
             return after, 0
-        steps = steps_between(intervals[moves], None if new.local is None else ends[moves])
-        skipped = 0 if steps is None else int(steps[moves[:at].sum()]) - 1
+        steps = steps_between(intervals[advances], None if new.local is None else ends[advances])
+        skipped = 0 if steps is None else int(steps[advances[:at].sum()]) - 1
         if steps is not None and skipped and (steps == 1).sum() < max(2, len(steps) / 2):
             message = f"{name}: {first} may skip steps, but the rows so far are too few or uneven to tell."
             warnings.warn(f"{message} It is taken for the next step.", DataWarning, stacklevel=2)

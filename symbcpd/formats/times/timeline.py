@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -9,62 +10,73 @@ import numpy as np
 from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.cells import listing, show
 from symbcpd.formats.tables import DataTable, as_array
-from symbcpd.formats.times.columns import Clock, clocks_of
+from symbcpd.formats.times.columns import Clock, Priority, clocks_of
 from symbcpd.formats.times.dates import TimeColumn
-from symbcpd.formats.times.spacing import is_sparse_grid, steps_between, without_clock_changes
+from symbcpd.formats.times.spacing import is_schedule, steps_between, without_clock_changes
 from symbcpd.network.observations import MISSING, Observations, name_row
 
 _NUMBER_THEM = "if each row is the next step, add a column 'step' that numbers them"
 _MOST_ADDED_PER_ROW, _ADDED_FREELY = 20, 10_000
 
 
+class RowOrder(IntEnum):
+    """How the rows came, by their times."""
+
+    FORWARD = 0
+    BACKWARD = 1
+    SHUFFLED = 2
+
+
 class Timeline(NamedTuple):
-    """What one reading of a clock makes of the rows."""
+    """The order and spacing that one reading of a clock gives the rows."""
 
     clock: Clock
     order: np.ndarray
     """The position in the user's data of each row, sequence by sequence and in time."""
     dropped: np.ndarray
     """The number of steps that have no row, just before each of those."""
-    disorder: int
-    """0 if the rows came in order, 1 if backwards, and 2 otherwise."""
-    span: float
+    came: RowOrder = RowOrder.FORWARD
+    span: float = 0
     """The time that the sequences last, in all."""
-    is_regular: bool = True
-    doubt: str = ""
+    is_regular: bool = False
+    warning: str = ""
+    """What was assumed where the times leave it open."""
 
 
 def in_time_order(
     data: Observations, table: DataTable, unread: Sequence[Hashable], inputs: Sequence[str], may_repeat: bool
 ) -> Observations:
-    """`data` as its clock says, if it has one among the `unread` columns or in its index.
+    """`data` in the order of its clock, if it has one among the `unread` columns or in its index.
 
-    Where times `may_repeat`, a clock that does is passed over.
+    Each step that has no row gets one of missing values. Where times `may_repeat`, a faulty clock is ignored.
     """
-    found, objections = [], []
+    found, errors = [], []
     for clock in clocks_of(table, unread, data.rows):
         try:
             if timeline := _best_reading(clock, data):
                 found.append(timeline)
         except DataError as error:
-            objections.append((clock.rank, error))
-    best = min(found, key=lambda each: (each.clock.rank, not each.is_regular, each.disorder), default=None)
-    if objections and not may_repeat:
-        rank, objection = min(objections, key=lambda each: each[0])
-        # Another clock settles the matter only if it tells all rows apart, and leaves them as they are.
+            errors.append((clock.priority, error))
+    best = min(found, key=lambda each: (each.clock.priority, not each.is_regular, each.came), default=None)
+    if errors and not may_repeat:
+        priority, first_error = min(errors, key=lambda each: each[0])
+        # A lesser clock stands in for a faulty one only if it leaves no doubt.
         if best is None or (
-            best.clock.rank > rank and (best.disorder == 2 or (best.doubt and not best.is_regular))
+            best.clock.priority > priority
+            and (best.came == RowOrder.SHUFFLED or (best.warning and not best.is_regular))
         ):
-            raise objection
+            raise first_error
     if best is None:
         return data
-    if best.doubt:
-        warnings.warn(_sourced(data, f"{best.clock.name}: {best.doubt}"), DataWarning, stacklevel=2)
-    return _rearranged(data, best, inputs) if best.disorder or best.dropped.any() else data
+    if best.warning:
+        _warn(data, f"{best.clock.name}: {best.warning}")
+    return _rearranged(data, best, inputs) if best.came or best.dropped.any() else data
 
 
 def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
-    """Of day first and month first, the one whose series is regular, and far fuller or shorter."""
+    """Of day first and month first, the reading whose series is regular, and far fuller or shorter."""
+    if not clock.readings:
+        return _unused(clock, np.arange(data.rows), "its dates cannot be read. Write them as in 2024-01-31.")
     found = [each for times in clock.readings if (each := _timeline(clock, times, data))]
     if len(found) > 1:
         found = [each for each in found if each.is_regular] or found
@@ -72,7 +84,7 @@ def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
         found = [each for each in found if each.dropped.sum() <= 2 * fewest + data.rows]
         if found[0].is_regular:
             found = [each for each in found if each.span <= 3 * min(other.span for other in found)]
-        found = [each for each in found if each.disorder < 2] or found
+        found = [each for each in found if each.came != RowOrder.SHUFFLED] or found
     for other in found[1:]:
         if not (
             np.array_equal(other.order, found[0].order) and np.array_equal(other.dropped, found[0].dropped)
@@ -85,7 +97,7 @@ def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
 
 
 def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline | None:
-    """None if it turns out to be no clock."""
+    """The timeline of rows of which some may lack a time; None if the column turns out to be no clock."""
     rows = np.arange(data.rows) if data.order is None else data.order
     owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
     known = np.isfinite(times.elapsed[rows])
@@ -97,7 +109,7 @@ def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline |
     # Rows without a time can stay where they are if no others move, and no dropped row has to be placed.
     is_later = np.diff(owners[known], prepend=-1) == 0
     between = np.diff(np.flatnonzero(known), prepend=-1) - 1
-    if not found.disorder and not (is_later & (between > 0) & (found.dropped > between)).any():
+    if not found.came and not (is_later & (between > 0) & (found.dropped > between)).any():
         dropped = np.zeros(len(rows), np.int64)
         dropped[known] = np.where(between > 0, 0, found.dropped)
         return found._replace(order=rows, dropped=dropped)
@@ -110,6 +122,7 @@ def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline |
 def _of_rows(
     clock: Clock, times: TimeColumn, data: Observations, rows: np.ndarray, owners: np.ndarray
 ) -> Timeline | None:
+    """The timeline of `rows`, which all have a time. `owners` numbers the sequence of each."""
     later = np.flatnonzero(owners[1:] == owners[:-1]) + 1
     dropped = np.zeros(len(rows), np.int64)
 
@@ -119,76 +132,81 @@ def _of_rows(
             return intervals
         return without_clock_changes(intervals, times.local[order[later]])
 
-    def clock_change() -> str:
-        """Only an hour that is repeated proves that the clocks change."""
+    def regular() -> Timeline:
+        # A skipped hour may be a dropped row, unless a repeated one shows that the clocks do change.
         added = intervals - (times.elapsed[order[later]] - times.elapsed[order[later - 1]])
-        if added.max() > 0 or not added.any():
-            return ""
-        return (
+        warning = bool(added.sum() < -1) * (
             f"the hour that is skipped before {name_row(order[later[added.argmin()]], data.lines)} is taken "
             "for the start of summer time. Add the row if it is missing, or else give the time zone."
         )
+        return Timeline(clock, order, dropped, came, intervals.sum(), True, warning)
 
-    order, disorder, intervals = rows, 0, intervals_in(rows)
+    order, came, intervals = rows, RowOrder.FORWARD, intervals_in(rows)
     if not intervals.any():
         return None
     if intervals[0] > 0 and np.ptp(intervals) == 0:
-        return Timeline(clock, order, dropped, disorder, intervals.sum(), doubt=clock_change())
-    # Each sequence may run either way.
-    backwards = np.bincount(owners[later], np.sign(intervals), owners[-1] + 1) < 0
-    if backwards.any():
-        order = rows[np.lexsort((np.where(backwards[owners], -1, 1) * np.arange(len(rows)), owners))]
-        disorder, intervals = 1, intervals_in(order)
+        return regular()
+    directions = np.bincount(owners[later], np.sign(intervals), owners[-1] + 1)
+    if (directions < 0).any():
+        order = rows[np.lexsort((np.where(directions[owners] < 0, -1, 1) * np.arange(len(rows)), owners))]
+        came, intervals = RowOrder.BACKWARD, intervals_in(order)
     is_steady = _is_steady(intervals)
     if times.period and _starts_again(times, order, later, intervals):
-        return Timeline(clock._replace(rank=5), order, dropped, disorder, 0) if is_steady else None
-    if (intervals < 0).any():
-        order = rows[np.lexsort((times.elapsed[rows], owners))]
-        disorder, intervals = 2, intervals_in(order)
+        cyclic = clock._replace(priority=Priority.CYCLIC)
+        return Timeline(cyclic, order, dropped, came, 0, True) if is_steady else None
+    if (intervals < 0).any() or (came and (directions > 0).any()):
+        order = rows[np.lexsort((times.elapsed[rows], owners))] if (intervals < 0).any() else order
+        came, intervals = RowOrder.SHUFFLED, intervals_in(order)
 
-    moves = intervals > 0
-    ends = None if times.local is None else times.local[order[later]][moves]
-    steps = steps_between(intervals[moves], ends)
-    is_full = steps is not None and steps.sum() <= 2 * len(steps)
-    if not clock.is_certain and not is_steady and (not moves.all() or (disorder == 2 and not is_full)):
+    advances = intervals > 0
+    has_repeats = not advances.all()
+    steps = steps_between(
+        intervals[advances], None if times.local is None else times.local[order[later]][advances]
+    )
+    is_series = is_steady or (not has_repeats and steps is not None and steps.sum() <= 2 * len(steps))
+    if came == RowOrder.SHUFFLED and clock.priority in (Priority.OTHER_DATES, Priority.YEARS):
+        fix = f"If they are the rows' times, name the column 'date'; or {_NUMBER_THEM}."
+        if not is_series:
+            return None if times.local is None else _unused(clock, rows, f"its dates are in no order. {fix}")
+        if not has_repeats:
+            raise DataError(f"{clock.name} holds a series of dates, but the rows are not in its order. {fix}")
+    if not (clock.is_certain or is_series) and (has_repeats or came == RowOrder.SHUFFLED):
         return None
-    if not moves.all():
-        if steps is None and disorder < 2:
-            doubt = "some times are repeated. Those rows are taken for successive steps."
-            return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum(), False, doubt)
-        at = later[moves.argmin()]
+    if has_repeats and (steps is not None or came == RowOrder.SHUFFLED):
+        at = later[advances.argmin()]
         first, second = sorted(order[at - 1 : at + 1].tolist())
         raise DataError(
             f"{_cell(clock, data, second)} repeats the time of {name_row(first, data.lines)}. Delete one of "
             f"them; or if they belong to different series, name those in a column 'sequence'; "
             f"or {_NUMBER_THEM}."
         )
-    if steps is None and clock.rank == 0 and (intervals % 1 == 0).all():  # These count the steps themselves.
+    if steps is None and clock.priority == Priority.STEP and not (has_repeats or (intervals % 1).any()):
         steps = np.minimum(intervals, 2.0**53).astype(np.int64) // np.gcd.reduce(intervals.astype(np.int64))
     if steps is None:
-        doubt = "the times are uneven, and each row is taken for one step. Add a row for any that is missing."
-        return Timeline(
-            clock,
-            order,
-            dropped,
-            disorder,
-            np.abs(intervals).sum(),
-            False,
-            doubt if is_sparse_grid(intervals, ends is not None) else "",
+        warning = (has_repeats or not is_schedule(intervals)) * (
+            f"{'some times are repeated' if has_repeats else 'the times are uneven'}. The rows are taken in "
+            f"time order, each as one step. Add a row for any step that has none; or {_NUMBER_THEM}."
         )
+        return Timeline(clock, order, dropped, came, intervals.sum(), False, warning)
     dropped[later] = steps - 1
-    return Timeline(clock, order, dropped, disorder, np.abs(intervals).sum(), doubt=clock_change())
+    return regular()
+
+
+def _unused(clock: Clock, rows: np.ndarray, reason: str) -> Timeline:
+    """The rows as they come, with a warning that is given if no other column is their clock."""
+    warning = f"the rows are taken as they come, since {reason}"
+    return Timeline(clock._replace(priority=Priority.UNUSED), rows, np.zeros_like(rows), warning=warning)
 
 
 def _is_steady(intervals: np.ndarray) -> bool:
-    """Whether most rows move on by one and the same amount, as no measurement does."""
-    moves = intervals[intervals != 0]
-    usual = np.median(moves)
-    return bool(len(moves) > 1 and usual > 0 and (np.abs(moves - usual) < 0.02 * usual).mean() > 0.6)
+    """Whether most rows advance by one and the same amount, as no measurement does."""
+    changes = intervals[intervals != 0]
+    usual = np.median(changes)
+    return bool(len(changes) > 1 and usual > 0 and (np.abs(changes - usual) < 0.02 * usual).mean() > 0.6)
 
 
 def _starts_again(times: TimeColumn, order: np.ndarray, later: np.ndarray, intervals: np.ndarray) -> bool:
-    """Whether a part of a date, such as the month, is all there is of a series that it cannot order."""
+    """Whether a part of a date, such as the month, repeats or wraps round, and so cannot order the rows."""
     values, falls = times.elapsed[order], later[intervals < 0]
     if not len(falls):
         return bool((intervals == 0).mean() >= 0.4)
@@ -201,6 +219,7 @@ def _starts_again(times: TimeColumn, order: np.ndarray, later: np.ndarray, inter
 
 
 def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -> Observations:
+    """`data` in the timeline's order, with a row of missing values for each dropped step."""
     clock, order, dropped = timeline.clock, timeline.order, timeline.dropped
     given, added = data.rows, int(dropped.sum(dtype=float))
     columns = {name: data.as_given(column)[order] for name, column in data.columns.items()}
@@ -218,8 +237,9 @@ def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -
             f"{jump}. Correct it; or if a new series starts there, add a column 'sequence'; "
             f"or {_NUMBER_THEM}."
         )
-    taken = f"Steps without a row ({added:,} in all) are taken as missing values"
-    warnings.warn(_sourced(data, f"{jump}. {taken}; {_NUMBER_THEM}."), DataWarning, stacklevel=2)
+    _warn(
+        data, f"{jump}. Steps without a row ({added:,} in all) are taken as missing values; {_NUMBER_THEM}."
+    )
     places = np.arange(given) + np.cumsum(dropped)
     for name, column in columns.items():
         blank = np.nan if column.dtype.kind == "f" else MISSING
@@ -245,5 +265,5 @@ def _cell(clock: Clock, data: Observations, row: int) -> str:
     return f"{clock.name}, {name_row(int(row), data.lines)}: {show(str(cell))}"
 
 
-def _sourced(data: Observations, message: str) -> str:
-    return f"{data.source}: {message}" if data.source else message
+def _warn(data: Observations, message: str) -> None:
+    warnings.warn(f"{data.source}: {message}" if data.source else message, DataWarning, stacklevel=2)
