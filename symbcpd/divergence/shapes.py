@@ -22,6 +22,7 @@ from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.symbolic.floats.stable_forms import Held, LogGamma
+from symbcpd.symbolic.functions import IRREDUCIBLE
 from symbcpd.symbolic.numbers import build
 
 _FEW_VALUES = 32
@@ -30,7 +31,7 @@ _HALVINGS = 7
 _ONE = sp.S.One
 _FORMULAS = Arithmetic(
     sp.S,
-    {name: getattr(sp, name) for name in ("exp", "log", "erf", "erfc", "loggamma", "sin", "cos", "atan")}
+    {name: entry.sympy for name, entry in IRREDUCIBLE.items()}
     | {"reciprocal": lambda x: 1 / x, "square": lambda x: x**2, "softplus": lambda x: sp.log(1 + sp.exp(x))},
     lambda _: None,
     lambda a, b: sp.Dummy(),  # a branch that could not be resolved cancels with nothing

@@ -13,10 +13,11 @@ from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.quadrature.charts import compare, in_order, pieces
 from symbcpd.quadrature.lowering import lower
 from symbcpd.symbolic.balls import to_float
+from symbcpd.symbolic.functions import ENTIRE
 from symbcpd.symbolic.numbers import build, substitute
 
 _CHOICES = (sp.Rel, sp.Abs, sp.sign, sp.Max, sp.Min)
-_ENTIRE = (sp.Add, sp.Mul, sp.exp, sp.sin, sp.cos, sp.erf)
+_ENTIRE = (sp.Add, sp.Mul, *ENTIRE)
 _MAX_PERIODS = 50
 
 Signs = list[tuple[sp.Expr, sp.Expr, int]]

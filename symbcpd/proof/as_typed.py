@@ -15,7 +15,8 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.errors import Error
-from symbcpd.symbolic.balls import FUNCTIONS, precision, whole_power
+from symbcpd.symbolic.balls import OPERATIONS, precision, whole_power
+from symbcpd.symbolic.functions import FUNCTIONS
 from symbcpd.symbolic.parser import SyntaxTree, parse_tree
 from symbcpd.symbolic.reader import RELATIONS, SYNONYMS
 
@@ -28,14 +29,6 @@ _CONSTANTS = {"pi": arb.pi, "EulerGamma": arb.const_euler, "oo": arb.pos_inf}
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ORDERS |= {"==": operator.eq, "!=": operator.ne}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_OUTSIDE: dict[str, Callable[[arb], bool]] = {
-    "log": lambda x: x <= 0,
-    "asin": lambda x: abs(x) > 1,
-    "acos": lambda x: abs(x) > 1,
-    "acosh": lambda x: x < 1,
-    "atanh": lambda x: abs(x) >= 1,
-    "gamma": lambda x: x <= 0 and x.is_integer(),
-}
 
 Point = Mapping[str, SyntaxTree]
 
@@ -201,18 +194,18 @@ class _Balls:
             return self._piecewise(tree.parts)
         if name in ("Integral", "Sum"):
             return self._ranged(name, tree.parts[0], tree.parts[1:])
-        if name not in (*FUNCTIONS, "sqrt"):
+        if name not in (*OPERATIONS, "sqrt"):
             raise _Unknown(name)
         args = list(map(self.value, tree.parts))
         if name == "sqrt":
             return _raised(args[0], arb(0.5))
-        if name in _OUTSIDE and any(map(_OUTSIDE[name], args)):
+        if name in FUNCTIONS and (is_outside := FUNCTIONS[name].undefined) and any(map(is_outside, args)):
             raise _Undefined
         if name == "beta" and not sum(args) > 0:  # Arb goes on past the poles of its denominator
             raise _Unknown(name)
         if name != "log" and any(abs(part) > _MAX_ARGUMENT for part in args):
             raise _Unknown(name)
-        return args[0].log() / args[1].log() if name == "log" and len(args) == 2 else FUNCTIONS[name](*args)
+        return args[0].log() / args[1].log() if name == "log" and len(args) == 2 else OPERATIONS[name](*args)
 
     def _piecewise(self, pairs: Sequence[SyntaxTree]) -> arb:
         for value, condition in (pair.parts for pair in pairs):

@@ -11,6 +11,7 @@ from symbcpd.caching import cached_property
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import to_mpf
+from symbcpd.symbolic.functions import IRREDUCIBLE, FunctionEntry
 
 _ZERO, _ONE = arb(0), arb(1)
 
@@ -32,13 +33,8 @@ def _softplus(x: arb) -> arb:
 
 BALLS = Arithmetic(
     lambda ball: ball,
-    {name: getattr(arb, name) for name in ("exp", "log", "erf", "erfc", "sin", "cos", "atan")}
-    | {
-        "reciprocal": lambda x: 1 / x,
-        "square": lambda x: x * x,
-        "softplus": _softplus,
-        "loggamma": arb.lgamma,
-    },
+    {name: entry.ball for name, entry in IRREDUCIBLE.items()}
+    | {"reciprocal": lambda x: 1 / x, "square": lambda x: x * x, "softplus": _softplus},
     is_positive,
     arb.union,
 )
@@ -54,10 +50,9 @@ def mpmath_context(bits: int) -> Any:
 
 def mpmath_numbers(bits: int) -> Arithmetic:
     mp = mpmath_context(bits)
-    named = ("exp", "log", "erf", "erfc", "loggamma", "sin", "cos", "atan")
     return Arithmetic(
         lambda ball: mp.mpf(to_mpf(ball)),
-        {name: getattr(mp, name) for name in named}
+        {name: entry.in_mpmath(mp) for name, entry in IRREDUCIBLE.items()}
         | {
             "reciprocal": lambda x: 1 / x,
             "square": lambda x: x * x,
@@ -102,6 +97,9 @@ class Range:
             raise Undefined
         return Range(1 / self.high, 1 / self.low)
 
+    def softplus(self) -> "Range":
+        return Range(_softplus(self.low), _softplus(self.high))
+
     def loggamma(self) -> "Range":
         ends = finite(self.low.lgamma()), finite(self.high.lgamma())
         if self.low <= 0:
@@ -111,19 +109,19 @@ class Range:
         return Range(least, max(map(arb.upper, ends)))
 
 
-def _rising(f: Callable[[arb], arb]) -> Callable[[Range], Range]:
-    return lambda x: Range(f(x.low), f(x.high))
-
-
-def _wave(f: Callable[[arb], arb]) -> Callable[[Range], Range]:
-    return lambda x: Range.around(f(x.low.union(x.high)))
+def _on_ranges(entry: FunctionEntry) -> Callable[[Range], Range]:
+    f = entry.ball
+    if not entry.monotone:
+        return lambda x: Range.around(f(x.low.union(x.high)))
+    return (
+        (lambda x: Range(f(x.low), f(x.high))) if entry.monotone > 0 else lambda x: Range(f(x.high), f(x.low))
+    )
 
 
 RANGES = Arithmetic(
     Range.around,
-    {name: _rising(BALLS.functions[name]) for name in ("exp", "log", "softplus", "erf", "atan")}
-    | {name: getattr(Range, name) for name in ("square", "reciprocal", "loggamma")}
-    | {"erfc": lambda x: Range(x.high.erfc(), x.low.erfc()), "sin": _wave(arb.sin), "cos": _wave(arb.cos)},
+    {name: _on_ranges(entry) for name, entry in IRREDUCIBLE.items()}
+    | {name: getattr(Range, name) for name in ("square", "reciprocal", "softplus", "loggamma")},
     lambda x: True if x.low > 0 else False if x.high < 0 else None,
     lambda a, b: Range(min(a.low, b.low), max(a.high, b.high)),
 )
@@ -144,24 +142,26 @@ def _not_analytic(first: acb_series, second: acb_series) -> acb_series:
     raise Undefined
 
 
-_series_log = _where(lambda z: z.real > 0, acb_series.log)
+_ON_SERIES = {
+    name: _where(entry.analytic, entry.series)
+    for name, entry in IRREDUCIBLE.items()
+    if entry.analytic and entry.series
+}
 
 
 def _series_softplus(x: acb_series) -> acb_series:
-    return x + _series_log(1 + (-x).exp()) if x[0].real.mid() > 0 else _series_log(1 + x.exp())
+    log = _ON_SERIES["log"]
+    return x + log(1 + (-x).exp()) if x[0].real.mid() > 0 else log(1 + x.exp())
 
 
 # Taylor series whose coefficients hold the derivatives on the whole of a complex box.
 SERIES = Arithmetic(
     lambda ball: acb_series([finite(ball)], prec=3),
-    {name: getattr(acb_series, name) for name in ("exp", "erf", "erfc", "sin", "cos")}
+    _ON_SERIES
     | {
         "reciprocal": _where(lambda z: z.real > 0 or z.real < 0, acb_series.inv),
         "square": lambda x: x * x,
-        "log": _series_log,
         "softplus": _series_softplus,
-        "loggamma": _where(lambda z: z.real > 0, acb_series.lgamma),
-        "atan": _where(lambda z: abs(z.imag) < 1 or abs(z.real) > 0, acb_series.atan),
     },
     lambda x: is_positive(x[0].real),
     _not_analytic,

@@ -15,21 +15,14 @@ from symbcpd.quadrature import enclosures as rules
 from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.stable_forms import LogAddExp, log_sum
-
-
-def _cos(x: Enclosure) -> Enclosure:
-    return rules.sin(x + np.pi / 2)
-
-
-def _asin(x: Enclosure) -> Enclosure:
-    return rules.atan(x / (power(ONE - power(x, 2), 0.5) + 1)) * 2
+from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, entry_of, generic_definition
 
 
 def _gamma(x: Enclosure) -> Enclosure:
     return rules.chosen(x.lo >= 0, rules.exp(rules.loggamma(x)), rules.within(-np.inf, np.inf))
 
 
-_FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
+_RULES: dict[str, Callable[..., Enclosure]] = {
     **{name: getattr(rules, name) for name in ("exp", "expm1", "log", "log1p", "loggamma", "erf", "erfc")},
     **{name: getattr(rules, name) for name in ("sin", "sinh", "cosh", "tanh", "atan", "atan2", "asinh")},
     "Add": lambda *terms: reduce(operator.add, terms),
@@ -40,21 +33,9 @@ _FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
     "sign": partial(rules.stepped, np.sign),
     "floor": partial(rules.stepped, np.floor),
     "ceiling": partial(rules.stepped, np.ceil),
-    "cos": _cos,
-    "tan": lambda x: rules.sin(x) / _cos(x),
-    "cot": lambda x: _cos(x) / rules.sin(x),
-    "sec": lambda x: ONE / _cos(x),
-    "csc": lambda x: ONE / rules.sin(x),
-    "coth": lambda x: ONE / rules.tanh(x),
-    "sech": lambda x: ONE / rules.cosh(x),
-    "csch": lambda x: ONE / rules.sinh(x),
-    "asin": _asin,
-    "acos": lambda x: -_asin(x) + np.pi / 2,
+    "cos": lambda x: rules.sin(x + np.pi / 2),
     "acosh": lambda x: rules.asinh(power(x - 1, 0.5) * power(x + 1, 0.5)),
-    "atanh": lambda x: (rules.log1p(x) - rules.log1p(-x)) * 0.5,
     "gamma": _gamma,
-    "factorial": lambda x: _gamma(x + 1),
-    "beta": lambda a, b: _gamma(a) * _gamma(b) / _gamma(a + b),
     "LogAddExp": rules.logaddexp,
     "LogErfc": rules.log_erfc,
     "XLogY": lambda x, y: x * rules.log(y),
@@ -110,7 +91,7 @@ class EnclosureEvaluator:
     def _enclosed(self, formula: Any) -> Enclosure:
         if formula.is_Add and (simpler := _cancelled(formula)) is not None:
             return self(simpler)
-        if (rule := _FUNCTIONS.get(type(formula).__name__)) is not None:
+        if (rule := _RULES.get(type(formula).__name__)) is not None:
             return rule(*map(self, formula.args))
         if formula.is_Pow:
             base, exponent = map(self, formula.args)
@@ -128,6 +109,8 @@ class EnclosureEvaluator:
             return Enclosure.of(self._arrays[formula.base][places])
         if hasattr(formula, "definition"):
             return self(formula.definition)
+        if entry := entry_of(formula):
+            return _from_table(entry, *map(self, formula.args))
         symbols = tuple(sp.ordered(formula.free_symbols))
         if not all(each in self._known and self._known[each].is_constant for each in symbols):
             raise LimitError(f"there is no bound on {type(formula).__name__} over an interval.")
@@ -142,12 +125,26 @@ class EnclosureEvaluator:
         return where(less(base, rules.ZERO), size * sign, size)
 
 
+def _from_table(entry: FunctionEntry, *args: Enclosure) -> Enclosure:
+    """The enclosure of a function that has no rule in `_RULES`, from the best facts in its entry."""
+    symbols, x = ARGUMENTS[: len(args)], args[0]
+    call = entry.sympy(*symbols)
+    if all(each.is_constant for each in args):
+        return Enclosure.of(_vectorised(symbols, call)(*(each.mid for each in args)))
+    if entry.curvature:
+        derivative = _vectorised(symbols, call.diff(*symbols))(x.mid)
+        return rules.monotone(x, _vectorised(symbols, call), derivative, entry.curvature(x.mid, x.radius))
+    if (definition := generic_definition(entry.name)) is None:
+        raise LimitError(f"there is no bound on {entry.name} over an interval.")
+    return EnclosureEvaluator(dict(zip(symbols, args, strict=True)))(definition)
+
+
 def check_functions(formula: sp.Expr, moving: Set[sp.Symbol]) -> None:
-    """Raise `LimitError` if a function of the `moving` symbols has no rule."""
+    """Raise `LimitError` if a function of the `moving` symbols cannot be enclosed."""
     for part in formula.atoms(sp.Function):
-        if part.free_symbols & moving and not (
-            type(part).__name__ in _FUNCTIONS or isinstance(part, sp.Piecewise | Boolean)
-        ):
+        has_rule = type(part).__name__ in _RULES or isinstance(part, sp.Piecewise | Boolean)
+        has_facts = (entry := entry_of(part)) and (entry.curvature or entry.definition)
+        if part.free_symbols & moving and not (has_rule or has_facts):
             raise LimitError(
                 f'there is no bound on {type(part).__name__} over an interval. Use method="importance".'
             )

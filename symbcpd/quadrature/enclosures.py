@@ -180,7 +180,7 @@ def _applied(x: Enclosure, lo: Any, hi: Any, mid: Any, derivative: Any, remainde
     return chosen(is_flat, Enclosure.of(lo), found) if np.any(is_flat) else found
 
 
-def _curved(x: Enclosure, function: Any, derivative: Any, curvature: Any) -> Enclosure:
+def monotone(x: Enclosure, function: Any, derivative: Any, curvature: Any) -> Enclosure:
     """A monotone function whose second derivative is at most `curvature` on the disc of x."""
     ends = function(x.lo), function(x.hi)
     remainder = curvature * x.radius**2 / 2
@@ -214,7 +214,7 @@ def log1p(x: Enclosure) -> Enclosure:
 
 
 def expm1(x: Enclosure) -> Enclosure:
-    return _curved(x, np.expm1, np.exp(x.mid), np.exp(x.mid + x.radius))
+    return monotone(x, np.expm1, np.exp(x.mid), np.exp(x.mid + x.radius))
 
 
 def power(x: Enclosure, p: float) -> Enclosure:
@@ -245,7 +245,7 @@ def softplus(x: Enclosure) -> Enclosure:
         np.where(r < np.pi, 0.25 / np.cos(r / 2) ** 2, np.inf),
         np.where(small < 1, small / (1 - small) ** 2, np.inf),
     )
-    return _curved(x, lambda each: np.logaddexp(0, each), special.expit(x.mid), curvature)
+    return monotone(x, lambda each: np.logaddexp(0, each), special.expit(x.mid), curvature)
 
 
 def logaddexp(a: Enclosure, b: Enclosure) -> Enclosure:
@@ -259,7 +259,7 @@ def logaddexp(a: Enclosure, b: Enclosure) -> Enclosure:
 def tanh(x: Enclosure) -> Enclosure:
     r = x.radius
     least_cosh = np.maximum(np.where(r < np.pi / 2, np.cos(r), 0), np.sinh(np.maximum(np.abs(x.mid) - r, 0)))
-    return _curved(x, np.tanh, np.cosh(x.mid) ** -2, 2 * (1 + 1 / least_cosh) / least_cosh**2)
+    return monotone(x, np.tanh, np.cosh(x.mid) ** -2, 2 * (1 + 1 / least_cosh) / least_cosh**2)
 
 
 def sinh(x: Enclosure) -> Enclosure:
@@ -290,11 +290,11 @@ def _clearance(x: Enclosure) -> Any:
 
 
 def atan(x: Enclosure) -> Enclosure:
-    return _curved(x, np.arctan, 1 / (1 + x.mid**2), 2 * (np.abs(x.mid) + x.radius) / _clearance(x) ** 4)
+    return monotone(x, np.arctan, 1 / (1 + x.mid**2), 2 * (np.abs(x.mid) + x.radius) / _clearance(x) ** 4)
 
 
 def asinh(x: Enclosure) -> Enclosure:
-    return _curved(x, np.arcsinh, 1 / np.hypot(x.mid, 1), (np.abs(x.mid) + x.radius) / _clearance(x) ** 3)
+    return monotone(x, np.arcsinh, 1 / np.hypot(x.mid, 1), (np.abs(x.mid) + x.radius) / _clearance(x) ** 3)
 
 
 def atan2(y: Enclosure, x: Enclosure) -> Enclosure:
@@ -312,12 +312,12 @@ def _erf_derivatives(x: Enclosure) -> tuple[Any, Any]:
 
 
 def erf(x: Enclosure) -> Enclosure:
-    return _curved(x, special.erf, *_erf_derivatives(x))
+    return monotone(x, special.erf, *_erf_derivatives(x))
 
 
 def erfc(x: Enclosure) -> Enclosure:
     derivative, curvature = _erf_derivatives(x)
-    return _curved(x, special.erfc, -derivative, curvature)
+    return monotone(x, special.erfc, -derivative, curvature)
 
 
 def log_erfc(x: Enclosure) -> Enclosure:
@@ -325,7 +325,7 @@ def log_erfc(x: Enclosure) -> Enclosure:
         return special.log_ndtr(-np.sqrt(2) * each) + np.log(2)
 
     # erfc has no zeros in the right half-plane, where the second derivative of its log stays near -2.
-    right = _curved(x, function, -2 / np.sqrt(np.pi) / special.erfcx(x.mid), 4.0)
+    right = monotone(x, function, -2 / np.sqrt(np.pi) / special.erfcx(x.mid), 4.0)
     return replace(chosen(x.mid > x.radius, right, log(erfc(x))), lo=right.lo, hi=right.hi)
 
 

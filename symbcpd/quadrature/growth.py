@@ -4,7 +4,7 @@ A `TailGrowth` is a sum of coefficients times monomials, and a monomial is t^q e
 exact q and c and with monomials m of its own. A coefficient is exact, or a ball in which it lies at each t.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from symbcpd.quadrature.arithmetics import finite, is_positive
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import enclose, precision, sharp, to_rational
+from symbcpd.symbolic.functions import IRREDUCIBLE
 
 Coefficient: TypeAlias = sp.Expr | arb
 _ZERO, _ONE = sp.S.Zero, sp.S.One
@@ -85,10 +86,10 @@ class Horizon:
         # The largest that log(t)/t can be.
         self.log_ratio = (self.start.log() / self.start if self.start >= 3 else arb(-1).exp()).upper()
         self._decays: dict[Monomial, tuple[arb, arb] | None] = {}
-        functions = ("reciprocal", "exp", "log", "softplus", "erf", "erfc", "loggamma", "atan")
+        names = ("reciprocal", "softplus", *IRREDUCIBLE)
         self._arithmetic = Arithmetic(
             self.constant,
-            {name: getattr(TailGrowth, name) for name in functions}
+            {name: getattr(TailGrowth, name, partial(TailGrowth.taylor, name=name)) for name in names}
             | {name: partial(TailGrowth.wave, name=name) for name in ("sin", "cos")}
             | {"square": lambda x: x * x},
             TailGrowth.is_positive,
@@ -252,21 +253,22 @@ class TailGrowth:
             else:
                 exponent.append((monomial, value))
         growing = Monomial(_ZERO, frozenset(term for term in exponent if term[1] != 0))
-        return self._like(small)._smooth("exp", sp.exp).scaled(scale, growing)
+        return self._like(small).taylor("exp").scaled(scale, growing)
 
-    def _smooth(self, name: str, function: Callable[[sp.Expr], sp.Expr]) -> "TailGrowth":
+    def taylor(self, name: str) -> "TailGrowth":
         """A function of a bounded argument, by Taylor's theorem, so that its zeros keep their order."""
         ball, centre = self.hull(), self.terms.get(_UNIT, _ZERO)
-        if ball is None:
+        entry = IRREDUCIBLE[name]
+        if ball is None or entry.series is None:
             raise Undefined
         if isinstance(centre, arb) or ball.rad() > 0.5:
-            return self.horizon.constant(finite(getattr(ball, name)()))
+            return self.horizon.constant(finite(entry.ball(ball)))
         small, point = self.plus(-centre), sp.Dummy()
-        slope = function(point).diff(point).xreplace({point: centre}) if name != "exp" else _ONE
-        curvature = getattr(arb_series([ball.union(_ball(centre)), 1], prec=3), name)()
+        slope = entry.sympy(point).diff(point).xreplace({point: centre}) if name != "exp" else _ONE
+        curvature = entry.series(arb_series([ball.union(_ball(centre)), 1], prec=3))
         if curvature.prec < 3:
             raise Undefined
-        return (small.scaled(slope) + (small * small).scaled(finite(curvature[2]))).plus(function(centre))
+        return (small.scaled(slope) + (small * small).scaled(finite(curvature[2]))).plus(entry.sympy(centre))
 
     def _exceeds_one(self) -> bool:
         lead, ball = self._lead()
@@ -278,11 +280,11 @@ class TailGrowth:
     def wave(self, name: str) -> "TailGrowth":
         if self.hull() is None:
             return self.horizon.constant(arb(0, 1))
-        return self._smooth(name, getattr(sp, name))
+        return self.taylor(name)
 
     def erfc(self) -> "TailGrowth":
         if self.hull() is not None:
-            return self._smooth("erfc", sp.erfc)
+            return self.taylor("erfc")
         if self._exceeds_one():  # z exp(z^2) erfc(z) rises from 0.4276 at 1 to 0.5642
             return ((-(self * self)).exp() * self.reciprocal()).scaled(arb(0.5, 0.075))
         if (-self)._exceeds_one():
@@ -294,9 +296,9 @@ class TailGrowth:
 
     def atan(self) -> "TailGrowth":
         if self.hull() is not None:
-            return self._smooth("atan", sp.atan)
+            return self.taylor("atan")
         side = 1 if self.is_positive() else -1
-        return (-self.reciprocal()._smooth("atan", sp.atan)).plus(side * sp.pi / 2)
+        return (-self.reciprocal().taylor("atan")).plus(side * sp.pi / 2)
 
     def loggamma(self) -> "TailGrowth":
         if (ball := self.hull()) is not None:

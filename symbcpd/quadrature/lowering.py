@@ -2,8 +2,8 @@
 
 import operator
 from collections.abc import Mapping
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -22,50 +22,22 @@ from symbcpd.quadrature.trees import (
     total,
 )
 from symbcpd.symbolic.balls import sign
+from symbcpd.symbolic.functions import ARGUMENTS, FUNCTIONS, IRREDUCIBLE, generic_definition
 from symbcpd.symbolic.numbers import substitute
 
 _HALF = sp.S.Half
 _MAX_WHOLE_POWER = 1000
 
 
-def _root(x: Tree) -> Tree:
-    return exp(log(x).times(_HALF))
-
-
-def _over(top: Tree, bottom: Tree) -> Tree:
-    return top * power(bottom, -1)
-
-
-def _sinh(x: Tree) -> Tree:
-    return (exp(x) - exp(-x)).times(_HALF)
-
-
-def _cosh(x: Tree) -> Tree:
-    return (exp(x) + exp(-x)).times(_HALF)
-
-
-def _tanh(x: Tree) -> Tree:
-    return ONE - power(ONE + exp(x + x), -1).times(sp.Integer(2))
-
-
-def _asin(x: Tree) -> Tree:
-    return call("atan", _over(x, ONE + _root(ONE - x * x))).times(sp.Integer(2))
-
-
-def _asinh(x: Tree) -> Tree:
-    return call("branch", x, log(_root(x * x + ONE) + x), -log(_root(x * x + ONE) - x))
-
-
 def _loggamma(x: Tree) -> Tree:
     return constant(sp.loggamma(x.quadratic[0], evaluate=False)) if x.is_constant else call("loggamma", x)
 
 
-_FUNCTIONS: dict[str, Any] = {
+_RULES: dict[str, Any] = {
+    **{name: partial(call, name) for name in IRREDUCIBLE},
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "exp": exp,
     "log": log,
-    "expm1": lambda x: exp(x) - ONE,
-    "log1p": lambda x: log(ONE + x),
     "Held": lambda x: x,
     "LogAddExp": log_add_exp,
     "XLogY": lambda x, y: x if x == ZERO else x * log(y),
@@ -74,21 +46,6 @@ _FUNCTIONS: dict[str, Any] = {
     "sign": lambda x: call("branch", x, ONE, -ONE),
     "Max": lambda *values: reduce(lambda a, b: call("branch", a - b, a, b), values),
     "Min": lambda *values: reduce(lambda a, b: call("branch", a - b, b, a), values),
-    "tan": lambda x: _over(call("sin", x), call("cos", x)),
-    "cot": lambda x: _over(call("cos", x), call("sin", x)),
-    "sec": lambda x: power(call("cos", x), -1),
-    "csc": lambda x: power(call("sin", x), -1),
-    "sinh": _sinh,
-    "cosh": _cosh,
-    "tanh": _tanh,
-    "coth": lambda x: power(_tanh(x), -1),
-    "sech": lambda x: power(_cosh(x), -1),
-    "csch": lambda x: power(_sinh(x), -1),
-    "asin": _asin,
-    "acos": lambda x: constant(sp.pi / 2) - _asin(x),
-    "asinh": _asinh,
-    "acosh": lambda x: log(x + _root(x * x - ONE)),
-    "atanh": lambda x: (log(ONE + x) - log(ONE - x)).times(_HALF),
     "loggamma": _loggamma,
     "LogGamma": _loggamma,
     "gamma": lambda x: exp(_loggamma(x)),
@@ -96,7 +53,6 @@ _FUNCTIONS: dict[str, Any] = {
     "beta": lambda a, b: exp(_loggamma(a) + _loggamma(b) - _loggamma(a + b)),
     "binomial": lambda n, k: exp(_loggamma(n + ONE) - _loggamma(k + ONE) - _loggamma(n - k + ONE)),
 }
-_PRIMITIVES = ("erf", "erfc", "sin", "cos", "atan")
 
 
 def lower(
@@ -108,47 +64,54 @@ def lower(
     >>> lower((x - 1) ** 2 / 2, x).quadratic
     (1/2, -1, 1/2)
     """
+    return _Lowering({x: VARIABLE}, values or {}, whole).tree(expr)
 
-    def visit(part: sp.Expr) -> Tree:
-        name = type(part).__name__
-        if part == x:
-            return VARIABLE
-        if not part.has(x):
-            return constant(substitute(part, values) if values else part)
-        if part.is_Add:
-            return _without_cancelling(total(map(visit, part.args)))
-        if part.is_Pow:
-            return _power(visit(part.base), visit(part.exp), whole)
-        if isinstance(part, sp.Piecewise):
-            undefined = constant(sp.nan)
-            return reduce(
-                lambda rest, pair: when(pair.cond, visit(pair.expr), rest), part.args[::-1], undefined
-            )
-        if name in _PRIMITIVES:
-            return call(name, visit(part.args[0]))
-        if name in _FUNCTIONS:
-            return _FUNCTIONS[name](*map(visit, part.args))
+
+class _Lowering(NamedTuple):
+    variables: Mapping[sp.Symbol, Tree]
+    values: Mapping[sp.Basic, sp.Basic]
+    whole: bool
+
+    def tree(self, expr: sp.Expr) -> Tree:
+        name = type(expr).__name__
+        if expr in self.variables:
+            return self.variables[expr]
+        if not expr.has(*self.variables):
+            return constant(substitute(expr, self.values) if self.values else expr)
+        if expr.is_Add:
+            return _without_cancelling(total(map(self.tree, expr.args)))
+        if expr.is_Pow:
+            return _power(self.tree(expr.base), self.tree(expr.exp), self.whole)
+        if isinstance(expr, sp.Piecewise):
+            tree = constant(sp.nan)
+            for value, condition in reversed(expr.args):
+                tree = self.branch(condition, self.tree(value), tree)
+            return tree
+        if name in _RULES:
+            return _RULES[name](*map(self.tree, expr.args))
+        if name in FUNCTIONS and (definition := generic_definition(name)) is not None:
+            arguments = dict(zip(ARGUMENTS, map(self.tree, expr.args), strict=False))
+            return _Lowering(arguments, {}, self.whole).tree(definition)
         raise UnboundedError(f"the integrator has no bounds for {name}. Write the formula without it.")
 
-    def when(condition: sp.Basic, then: Tree, otherwise: Tree) -> Tree:
+    def branch(self, condition: sp.Basic, then: Tree, otherwise: Tree) -> Tree:
+        """The tree that is `then` where `condition` holds."""
         if condition in (sp.true, sp.false):
             return then if condition else otherwise
         if isinstance(condition, sp.And):
-            return reduce(lambda inner, part: when(part, inner, otherwise), condition.args, then)
+            return reduce(lambda inner, part: self.branch(part, inner, otherwise), condition.args, then)
         if isinstance(condition, sp.Or):
-            return reduce(lambda inner, part: when(part, then, inner), condition.args, otherwise)
+            return reduce(lambda inner, part: self.branch(part, then, inner), condition.args, otherwise)
         if isinstance(condition, sp.Not):
-            return when(condition.args[0], otherwise, then)
+            return self.branch(condition.args[0], otherwise, then)
         if isinstance(condition, sp.ITE):
-            test, first, second = condition.args
-            return when(test, when(first, then, otherwise), when(second, then, otherwise))
-        test = visit(condition.lhs) - visit(condition.rhs)
+            test, *cases = condition.args
+            return self.branch(test, *(self.branch(case, then, otherwise) for case in cases))
+        test = self.tree(condition.lhs) - self.tree(condition.rhs)
         if condition.rel_op in ("==", "!="):
             equal, unequal = (then, otherwise) if condition.rel_op == "==" else (otherwise, then)
             return call("branch", test, unequal, call("branch", test, equal, unequal))
         return call("branch", test if ">" in condition.rel_op else -test, then, otherwise)
-
-    return visit(expr)
 
 
 def _power(base: Tree, exponent: Tree, whole: bool) -> Tree:

@@ -199,8 +199,7 @@ class Arithmetic(NamedTuple):
     """A kind of number. Beside `+` and `*` it needs only these; each may raise `Undefined`."""
 
     ball: Callable[[arb], Any]  # a constant as such a number
-    # reciprocal, square, exp, log, softplus, erf, erfc, loggamma, sin, cos, atan
-    functions: Mapping[str, Callable[[Any], Any]]
+    functions: Mapping[str, Callable[[Any], Any]]  # reciprocal, square, softplus and those of `IRREDUCIBLE`
     is_positive: Callable[[Any], bool | None]  # False means negative; None, that it cannot tell
     either: Callable[[Any, Any], Any]
     exact: Callable[[sp.Expr], Any] | None = None  # for an arithmetic that keeps constants as formulas

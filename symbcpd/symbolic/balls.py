@@ -13,6 +13,7 @@ import sympy as sp
 from flint import arb, ctx, fmpq
 
 from symbcpd.errors import LimitError
+from symbcpd.symbolic.functions import FUNCTIONS
 
 Kept = TypeVar("Kept")
 MAX_BITS = 1 << 17
@@ -20,22 +21,8 @@ _MAX_ZETA_BITS = 2048  # at more, Arb takes seconds over these
 _ZETAS = frozenset((sp.zeta, sp.polygamma))
 _TURN = threading.RLock()
 
-_METHODS = {
-    name: name
-    for name in (
-        *("exp", "log", "log1p", "expm1", "erf", "erfc", "gamma", "floor", "cot", "sec", "csc", "coth"),
-        *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-        *("sech", "csch"),
-    )
-} | {"Abs": "__abs__", "loggamma": "lgamma", "ceiling": "ceil", "sign": "sgn"}
-
-
-def _polygamma(order: arb, x: arb) -> arb:
-    return x.digamma() if order == 0 else (-1) ** (order + 1) * (order + 1).gamma() * (order + 1).zeta(x)
-
-
-FUNCTIONS: dict[str, Callable[..., arb]] = {
-    **{name: getattr(arb, method) for name, method in _METHODS.items()},
+OPERATIONS: dict[str, Callable[..., arb]] = {
+    **{name: entry.ball for name, entry in FUNCTIONS.items()},
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "Max": lambda *values: reduce(arb.max, values),
@@ -47,13 +34,8 @@ FUNCTIONS: dict[str, Callable[..., arb]] = {
     "Catalan": arb.const_catalan,
     "Infinity": arb.pos_inf,
     "NegativeInfinity": arb.neg_inf,
-    "atan2": arb.atan2,
-    "zeta": arb.zeta,
-    "polygamma": _polygamma,
-    "factorial": lambda n: (n + 1).gamma(),
-    "binomial": lambda n, k: (n + 1).gamma() * (k + 1).rgamma() * (n - k + 1).rgamma(),
-    "beta": lambda a, b: a.gamma() * b.gamma() * (a + b).rgamma(),
 }
+"""Each function, operator and constant on balls, by the name of its SymPy class."""
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ORDERS |= {"==": operator.eq, "!=": operator.ne}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -104,8 +86,8 @@ def _enclose(expr: sp.Basic, known: dict[sp.Expr, arb]) -> arb:
             known[expr] = whole_power(_enclose(expr.base, known), int(expr.exp))
         elif hasattr(expr, "definition"):
             known[expr] = _enclose(expr.definition, known)
-        elif name in FUNCTIONS:
-            known[expr] = FUNCTIONS[name](*(_enclose(part, known) for part in expr.args))
+        elif name in OPERATIONS:
+            known[expr] = OPERATIONS[name](*(_enclose(part, known) for part in expr.args))
         else:
             known[expr] = arb.nan()
     return known[expr]

@@ -12,22 +12,19 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import FormulaError, LimitError, located
-from symbcpd.symbolic import values
+from symbcpd.symbolic import functions, values
 from symbcpd.symbolic.constants import is_complex
 from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, symbolic, without_choices
 from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
 from symbcpd.symbolic.values import quantity, scalar, truth
 
-_UNARY = [
-    *("exp", "log", "sin", "cos", "tan", "cot", "sec", "csc", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "coth", "sech", "csch", "asinh", "acosh", "atanh"),
-    *("Abs", "sign", "floor", "ceiling", "erf", "erfc", "gamma", "loggamma", "factorial", "zeta"),
-]
-_ARITY = dict.fromkeys(_UNARY, 1) | dict.fromkeys(("beta", "binomial", "polygamma", "atan2"), 2)
+_CALLS = {name: entry for name, entry in functions.FUNCTIONS.items() if entry.in_language}
 RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
 _OTHERS = ("sqrt", "Min", "Max", "Piecewise", "Integral", "Sum", "And", "Or", "Not", *RELATIONS)
-SYNONYMS = {"ln": "log", "abs": "Abs", "min": "Min", "max": "Max", "arctan": "atan", "ceil": "ceiling"}
-FUNCTIONS = frozenset((*_ARITY, *_OTHERS))
+SYNONYMS = {"min": "Min", "max": "Max"}
+SYNONYMS |= {synonym: name for name, entry in _CALLS.items() for synonym in entry.synonyms}
+FUNCTIONS = frozenset((*_CALLS, *_OTHERS))
+"""Every name that a formula may call."""
 CONSTANTS = {"pi": sp.pi, "oo": sp.oo, "EulerGamma": sp.EulerGamma}
 _TRUTHS = {"True": sp.true, "False": sp.false, "true": sp.true, "false": sp.false}
 
@@ -250,7 +247,7 @@ class FormulaReader:
             return self._product(
                 SyntaxTree("product", "", tuple(SyntaxTree("call", name, (p,)) for p in parts), ("/",))
             )
-        wanted = 2 if name in RELATIONS else _ARITY.get(name, 1)
+        wanted = 2 if name in RELATIONS else _CALLS[name].arity if name in _CALLS else 1
         if len(parts) != wanted:
             raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {wanted}.")
         if name in RELATIONS:
@@ -259,7 +256,7 @@ class FormulaReader:
             return self._not(tree)
         if name == "sqrt":
             return self._raised(self.value(parts[0]), sp.S.Half)
-        return self._each(partial(self.build, getattr(sp, name)), *map(self.value, parts))
+        return self._each(partial(self.build, _CALLS[name].sympy), *map(self.value, parts))
 
     def _piecewise(self, pairs: tuple[SyntaxTree, ...]) -> Any:
         if any(pair.kind != "list" or len(pair.parts) != 2 for pair in pairs):

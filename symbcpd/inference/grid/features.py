@@ -17,10 +17,11 @@ from symbcpd.inference.grid.tables import GridAxis, GridTable, axes_of
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import Enclosure
+from symbcpd.symbolic.functions import MONOTONE
 
-_MONOTONE = (sp.Add, sp.Mul, sp.exp, sp.log, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.sinh, sp.asinh)
 _MAX_RATIO = 4  # of the enclosed range to that at the nodes
 _MAX_LOOSE_RATIO = 1e4  # where a value occurs twice, so that the bounds are not tight
+_MONOTONE = (sp.Add, sp.Mul, *MONOTONE)
 _ROUNDING = 1e-9
 _INSET = 1e-9  # of a panel, so that a jump at its very edge does not count
 

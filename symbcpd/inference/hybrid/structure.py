@@ -10,8 +10,7 @@ from symbcpd.inference.core.questions import Question, members
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_linear_gaussian
-
-_MONOTONE = (sp.exp, sp.log, sp.tanh, sp.sinh, sp.asinh, sp.atan, sp.atanh, sp.erf, sp.erfc)
+from symbcpd.symbolic.functions import MONOTONE
 
 
 def ancestors(network: Network, names: Iterable[str]) -> set[str]:
@@ -74,7 +73,7 @@ def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
         if node.name in observed and (is_not_log_concave or is_switched):
             return True
         for part in _parts(node, symbols, sp.Function, sp.Pow):
-            if part.exp.is_even if part.is_Pow else not isinstance(part, _MONOTONE):
+            if part.exp.is_even if part.is_Pow else not isinstance(part, MONOTONE):
                 return True
         for part in _parts(node, symbols, sp.Add, sp.Mul):
             if any(part.count(x) > 1 and part.is_polynomial(x) and part.diff(x).has(x) for x in symbols):

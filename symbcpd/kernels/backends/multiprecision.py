@@ -2,16 +2,20 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gmpy2
 import numpy as np
 import sympy as sp
+from flint import arb
 
 from symbcpd.kernels.backends.numpy import HELPERS
-from symbcpd.kernels.ir.primitives import LIBRARY, Apply, Reducer, convert, kind_of
+from symbcpd.kernels.ir.primitives import Apply, Reducer, convert, kind_of
 from symbcpd.kernels.ir.program import Axis, Entry, Let, Program, Scan, Statement, Tensor, When, length, t
 from symbcpd.kernels.ir.tensors import axes_of
+from symbcpd.symbolic.balls import precision
+from symbcpd.symbolic.functions import FUNCTIONS, IN_C, entry_of
 
 DIGITS = 50
 """What `run_precisely` works to."""
@@ -30,16 +34,31 @@ def _generator() -> dict[str, Callable[..., Any]]:
     return {"hash": scope["_hash"], "unit": lambda state: _each(gmpy2.mpfr)(scope["_unit"](state))}
 
 
+def _by_arb(name: str, *numbers: Any) -> Any:
+    """A function of the table that MPFR lacks, at gmpy2's precision."""
+    if not all(map(gmpy2.is_finite, numbers)):
+        return gmpy2.nan()
+    with precision(2 * gmpy2.get_context().precision):
+        ball = FUNCTIONS[name].ball(*(arb(tuple(map(int, gmpy2.mpfr(x).as_mantissa_exp()))) for x in numbers))
+        if not ball.is_finite():
+            return gmpy2.nan()
+        mantissa, exponent = map(int, ball.mid().man_exp())
+    return gmpy2.mpfr(mantissa) * gmpy2.exp2(exponent)
+
+
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "abs", "pow", "mod")},
     **{op: getattr(operator, op) for op in ("lt", "le", "eq", "ne")},
     **{op: getattr(np, f"logical_{op}") for op in ("and", "or", "not")},
-    **{op: _each(getattr(gmpy2, op)) for op in set(LIBRARY) - {"pow", "atan2", "tgamma", "lgamma"}},
+    **{op: _each(entry.mpfr or getattr(gmpy2, op), arity=entry.arity) for op, entry in IN_C.items()},
+    **{
+        op: _each(partial(_by_arb, op), arity=entry.arity)
+        for op, entry in FUNCTIONS.items()
+        if entry.in_floats
+    },
     **_generator(),
     "div": operator.truediv,
-    "atan2": _each(gmpy2.atan2, arity=2),
-    "tgamma": _each(gmpy2.gamma),
-    "lgamma": _each(lambda x: gmpy2.lgamma(x)[0]),
+    "sqrt": _each(gmpy2.sqrt),
     "isnan": _each(gmpy2.is_nan, bool),
     "real": _each(lambda x: gmpy2.mpfr(int(x))),
     "integer": _each(lambda x: int(gmpy2.trunc(x)) if abs(x) < 2**63 else -1, np.int64),
@@ -170,6 +189,8 @@ class _Unrounded(Reducer):
             return self(expr.args[0])
         if hasattr(type(expr), "in_high_precision"):
             return self(expr.in_high_precision)
+        if (entry := entry_of(expr)) and entry.in_floats and not expr.is_number:
+            return Apply(entry.name, *(convert(self(part), "real") for part in expr.args))
         plain = super()._reduce(expr)
         return sp.N(expr, _CONSTANT_DIGITS) if plain.is_Float and getattr(expr, "is_number", False) else plain
 

@@ -16,6 +16,7 @@ from symbcpd.kernels.ir.primitives import Apply, kind_of
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, While, lets, mentioned
 from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of
 from symbcpd.kernels.passes.hoisting import hoist, make_plain, tidy
+from symbcpd.symbolic.functions import IN_C
 
 Order = tuple[Axis, ...]
 """The axes of a statement. Each array in it broadcasts against an array of these."""
@@ -36,11 +37,7 @@ _INFIX = {
 }
 _ATOM = 6
 _FUNCTIONS = {
-    **{name: f"np.arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
-    "erf": "special.erf",
-    "erfc": "special.erfc",
-    "tgamma": "special.gamma",
-    "lgamma": "special.gammaln",
+    **{op: entry.numpy for op, entry in IN_C.items()},
     "pow": "np.power",
     "min": "np.minimum",
     "max": "np.maximum",

@@ -17,21 +17,16 @@ from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, lengt
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
 from symbcpd.symbolic.floats.stable_forms import for_floats
+from symbcpd.symbolic.functions import IN_C, entry_of
 
 Kind = Literal["real", "integer", "truth"]
 
-LIBRARY = (
-    *("exp", "log", "log1p", "expm1", "pow", "sqrt", "floor", "ceil", "erf", "erfc", "tgamma", "lgamma"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-)
+LIBRARY = (*IN_C, "pow", "sqrt")
 """Functions of reals, under their names in C."""
 
 _TESTS = {"lt", "le", "eq", "ne", "isnan"}
 _TO_REAL = {"real", "unit", "div", *LIBRARY}
 _TO_INTEGER = {"integer", "clamp", "hash", "mod"}
-_SYMPY_NAMES = {"gamma": "tgamma", "loggamma": "lgamma", "ceiling": "ceil"}
-_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 _COMPARISONS = {"<": "lt", ">": "lt", "<=": "le", ">=": "le", "==": "eq", "!=": "ne"}
 _LARGEST_UNROLLED_POWER = 16
 _LONGEST_CHAIN = 8
@@ -231,15 +226,12 @@ class Reducer:
         return Apply("isnan", value) if kind_of(value) == "real" else Apply("lt", value, sp.S.Zero)
 
     def _function(self, expr: sp.Expr) -> sp.Basic:
-        name = _SYMPY_NAMES.get(type(expr).__name__, type(expr).__name__)
-        if name in LIBRARY:
-            return Apply(name, *map(self._real, expr.args))
-        if name in _RECIPROCALS:
-            return Apply("div", _ONE, Apply(_RECIPROCALS[name], self._real(expr.args[0])))
-        if name[0] == "a" and name[1:] in _RECIPROCALS:
-            return Apply(f"a{_RECIPROCALS[name[1:]]}", Apply("div", _ONE, self._real(expr.args[0])))
+        if (entry := entry_of(expr)) and entry.c:
+            return Apply(entry.c, *map(self._real, expr.args))
         if isinstance(expr, sp.Min | sp.Max):
-            return _fold(lambda a, b: Apply(name.lower(), *_alike(a, b)), list(map(self, expr.args)))
+            return _fold(
+                lambda a, b: Apply(type(expr).__name__.lower(), *_alike(a, b)), list(map(self, expr.args))
+            )
         if isinstance(expr, sp.Abs):
             return Apply("abs", self(expr.args[0]))
         if isinstance(expr, IfNegative):
@@ -276,24 +268,10 @@ def _definition(expr: sp.Expr) -> sp.Expr:
         return where(sp.Eq(*expr.args, evaluate=False), 1, 0)
     if isinstance(expr, sp.Heaviside):
         return where(sp.Gt(x, 0, evaluate=False), 1, where(sp.Lt(x, 0, evaluate=False), 0, expr.args[1]))
-    if isinstance(expr, sp.factorial | sp.binomial | sp.beta):
-        return expr.rewrite(sp.gamma, deep=False)
-    if isinstance(expr, sp.polygamma) and x == 0:
-        return _digamma(expr.args[1])
+    formula = (entry := entry_of(expr)) and (entry.in_floats or entry.definition)
+    if formula and (simpler := formula(*expr.args)) is not None:
+        return simpler
     raise FormulaError(f"{type(expr).__name__} cannot be computed in a kernel. Write {expr} in other terms.")
-
-
-def _digamma(x: sp.Expr) -> sp.Expr:
-    """Reflect a negative argument, step up by 10, and sum the asymptotic series."""
-    negative = sp.Lt(x, 0, evaluate=False)
-    near = where(negative, 1 - x, x)
-    far = near + 10
-    series = sp.S.Zero
-    for n in range(14, 0, -2):
-        series = (series + sp.bernoulli(n) / n) / far**2
-    steps = sp.Add(*(1 / (near + k) for k in range(10)))
-    reflection = where(negative, sp.pi * sp.cot(sp.pi * x, evaluate=False), 0)
-    return sp.log(far, evaluate=False) - 1 / (2 * far) - series - steps - reflection
 
 
 def _number(expr: sp.Expr) -> sp.Expr | None:

@@ -14,8 +14,7 @@ since `s` is both an input and an output:
 ... ]
 >>> program = Program(parameters=[rate], inputs=[y, s], body=[Scan(each_row)], outputs=[history, s])
 
-Formulas may use arithmetic, powers, the elementary, hyperbolic and inverse functions, `Abs`, `sign`,
-`floor`, `ceiling`, `Mod`, `Min`, `Max`, `erf`, `erfc`, `gamma`, `loggamma`, `log1p`, `expm1`, `Piecewise`
+Formulas may use arithmetic, powers, the table in `symbolic.functions`, `Mod`, `Min`, `Max`, `Piecewise`
 over comparisons joined by `And`, `Or` and `Not`, the constants `oo` and `nan`, and any function with a
 `.definition` in those terms. Floats follow IEEE 754, except that `Min`, `Max` and the reductions that
 compare may either keep or drop a NaN. SymPy reorders sums and products; a `Let` fixes an order.

@@ -1,6 +1,6 @@
 """Taylor polynomials for sums whose leading terms cancel, such as exp(x) - 1 - x."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 from operator import add, mul
 from typing import NamedTuple
@@ -9,22 +9,14 @@ import sympy as sp
 from flint import arb, arb_series, ctx
 
 from symbcpd.symbolic.balls import precision
+from symbcpd.symbolic.functions import FUNCTIONS
 
 _TERMS = 24
 _BITS = 256
 _NEGLIGIBLE = 2.0**-56
 _RADII = [sp.Rational(1, 2**power) for power in range(2, 200)]
 _SMALL = sp.Dummy("u", real=True)
-_FUNCTIONS: dict[str, Callable[[arb_series], arb_series]] = {
-    **{name: getattr(arb_series, name) for name in ("exp", "log", "sin", "cos", "tan", "asin", "atan")},
-    **{name: getattr(arb_series, name) for name in ("acos", "erf", "erfc", "gamma")},
-    "loggamma": arb_series.lgamma,
-    "sinh": lambda x: (x.exp() - (-x).exp()) / 2,
-    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
-    "tanh": lambda x: 1 - 2 / ((2 * x).exp() + 1),
-    "asinh": lambda x: (x + (x * x + 1).sqrt()).log(),
-    "atanh": lambda x: ((1 + x) / (1 - x)).log() / 2,
-}
+_FUNCTIONS = {name: entry.series for name, entry in FUNCTIONS.items() if entry.series}
 
 
 class Polynomial(sp.Function):

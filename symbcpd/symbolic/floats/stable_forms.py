@@ -16,12 +16,12 @@ from symbcpd.symbolic.constants import Delicate
 from symbcpd.symbolic.floats.cancellation import MILD_POWER, Expm1, without_cancellation
 from symbcpd.symbolic.floats.choices import IfNegative, IfSmall, Magnitude
 from symbcpd.symbolic.floats.gammas import with_paired_gammas
+from symbcpd.symbolic.functions import STEEP, entry_of
 from symbcpd.symbolic.numbers import build
 
 _ONE, _ZERO = sp.S.One, sp.S.Zero
 _FACTORIALS = (sp.factorial, sp.binomial, sp.beta)
-_HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech)
-_STEEP = (sp.exp, Expm1, sp.gamma, sp.erf, sp.erfc, *_FACTORIALS, *_HYPERBOLIC)
+_STEEP = (Expm1, *STEEP)
 _TINY = sp.Rational(1, 10**100)
 _ORDINARY = 1e150
 _MODERATE = sp.Integer(60)  # as a level
@@ -341,6 +341,8 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
         return _split_gamma([*((part, 1) for part in expr.args), (sp.Add(*expr.args), -1)], positive)
     if isinstance(expr, sp.erfc):
         return _ONE, LogErfc(_in_range(expr.args[0]))
+    if (entry := entry_of(expr)) and entry.log_in_floats:
+        return _ONE, entry.log_in_floats(*map(_in_range, expr.args))
     if isinstance(expr, sp.sinh):
         factor, level = _split_expm1(2 * expr.args[0])
         return factor / 2, level - _in_range(expr.args[0])

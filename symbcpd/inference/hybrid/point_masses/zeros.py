@@ -12,10 +12,10 @@ import sympy as sp
 from symbcpd.network.graph import Network
 from symbcpd.network.probes import Point, support_of
 from symbcpd.network.variables import Variable
+from symbcpd.symbolic.functions import WITH_CORNERS
 from symbcpd.symbolic.numbers import substitute
 
 _BRANCHED = (sp.Piecewise, sp.Max, sp.Min, sp.Abs, sp.sign)
-_CUT = (sp.floor, sp.ceiling, sp.asin, sp.acos, sp.atan2, sp.acosh)
 _MOST_BRANCHINGS = 8
 
 
@@ -43,7 +43,7 @@ class Unknowns:
             return False
         roots = (power for power in formula.atoms(sp.Pow) if not power.exp.is_integer)
         corners = [
-            *formula.atoms(*_BRANCHED, *_CUT),
+            *formula.atoms(*_BRANCHED, *WITH_CORNERS),
             *(angle for angle in formula.atoms(sp.atan) if not self._ranged(angle.args[0]).is_real),
             *(power.base for power in roots if not self._ranged(power.base).is_positive),
         ]

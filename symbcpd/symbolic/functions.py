@@ -1,0 +1,327 @@
+"""The function table: one `FunctionEntry` for each named function, which every layer reads.
+
+To add a function, add an entry to `_ENTRIES`, and an `OwnFunction` class if SymPy has none for it. The
+reader, the balls, both integrators, every kernel backend and every export then know it. Two other files
+may say more about it: `proof/checker/meaning.py`, without which a claim about it is "unknown", and
+`floats/cancellation.py`, for differences that lose digits.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from operator import methodcaller
+from typing import Any
+
+import gmpy2
+import mpmath
+import sympy as sp
+from flint import acb, arb
+from sympy.codegen.cfunctions import expm1, log1p
+
+Formula = Callable[..., sp.Expr]
+ARGUMENTS = sp.symbols("u v", cls=sp.Dummy)
+
+
+@dataclass(frozen=True)
+class FunctionEntry:
+    """What is known of one function. A kernel needs one of `c`, `in_floats` and `definition`."""
+
+    sympy: sp.FunctionClass
+    """Its SymPy class, which gives it its name, its derivative and its LaTeX."""
+    ball: Callable[..., arb]
+    """Its value in Arb's ball arithmetic; not finite outside its domain."""
+    arity: int = 1
+    synonyms: tuple[str, ...] = ()
+    in_language: bool = True
+    """False for a function that derivations produce but users do not type."""
+    undefined: Callable[[arb], bool] | None = None
+    """True for a ball that lies wholly outside its domain."""
+    definition: Formula | None = None
+    """An exact formula in other entries, for every layer that has no rule of its own for it."""
+
+    # Floating point
+    c: str = ""
+    """Its name in C's <math.h>. Native code calls the same function."""
+    numpy: str = ""
+    """Its name in `np` or in SciPy's `special`. With `c`, JAX must have that name too."""
+    mpfr: Callable[..., Any] | None = None
+    """gmpy2's function, if its name is not `c`."""
+    mpmath: Callable[..., Any] | None = None
+    """(context, *arguments) to its value, if mpmath has no function of its name."""
+    in_floats: Callable[..., sp.Expr | None] | None = None
+    """A formula that is right to double precision, where C has no function and `definition` will not do."""
+    is_steep: bool = False
+    """Whether it, or its distance from its limit, leaves the range of floats at ordinary arguments."""
+    log_in_floats: Formula | None = None
+    """For a positive steep function: an exact formula for its logarithm that stays in range."""
+
+    # Bounds
+    monotone: int = 0
+    """1 if it is continuous and strictly increasing on its domain, -1 if decreasing, and otherwise 0."""
+    has_corners: bool = False
+    """Whether it has a jump, a kink or a branch point at which its value is finite."""
+    series: Callable[[Any], Any] | None = None
+    """Its value on one of FLINT's power series, real or complex."""
+    analytic: Callable[[acb], bool] | None = None
+    """True for a complex box on which it is analytic. The integrator needs this or a `definition`."""
+    curvature: Callable[[Any, Any], Any] | None = None
+    """For a monotone function: a bound on |f''| on each complex disc (real centre, radius), in NumPy."""
+
+    # For an `OwnFunction`
+    derivative: Formula | None = None
+    special_values: Mapping[sp.Expr, sp.Expr] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.sympy.__name__
+
+    def in_mpmath(self, context: Any) -> Callable[..., Any]:
+        return partial(self.mpmath, context) if self.mpmath else getattr(context, self.name)
+
+
+class OwnFunction(sp.Function):
+    """A function of one real argument that SymPy lacks. It takes all its behaviour from its entry."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return x if x is sp.nan else FUNCTIONS[cls.__name__].special_values.get(x)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        derivative = FUNCTIONS[type(self).__name__].derivative
+        return derivative(*self.args) if derivative else super().fdiff(argindex)
+
+    def _eval_mpmath(self) -> tuple[Callable[..., Any], tuple[sp.Expr, ...]]:
+        return FUNCTIONS[type(self).__name__].in_mpmath(mpmath.mp), self.args
+
+    def _eval_is_real(self) -> bool | None:
+        return (FUNCTIONS[type(self).__name__].analytic is _everywhere and self.args[0].is_real) or None
+
+
+def _everywhere(box: acb) -> bool:
+    return True
+
+
+def _right_of_zero(box: acb) -> bool:
+    return box.real > 0
+
+
+def _if_less(x: sp.Expr, bound: int, below: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
+    return sp.Piecewise((below, sp.Lt(x, bound, evaluate=False)), (otherwise, True), evaluate=False)
+
+
+def _polygamma_ball(order: arb, x: arb) -> arb:
+    return x.digamma() if order == 0 else (-1) ** (order + 1) * (order + 1).gamma() * (order + 1).zeta(x)
+
+
+def _digamma_in_floats(x: sp.Expr) -> sp.Expr:
+    """Reflect a negative argument, step up by 10, and sum the asymptotic series."""
+    near = _if_less(x, 0, 1 - x, x)
+    far = near + 10
+    series = sp.S.Zero
+    for n in range(14, 0, -2):
+        series = (series + sp.bernoulli(n) / n) / far**2
+    steps = sp.Add(*(1 / (near + k) for k in range(10)))
+    reflection = _if_less(x, 0, sp.pi / sp.tan(sp.pi * x, evaluate=False), sp.S.Zero)
+    return sp.log(far, evaluate=False) - 1 / (2 * far) - series - steps - reflection
+
+
+def _elementary(function: sp.FunctionClass, **facts: Any) -> FunctionEntry:
+    """The entry of a function that Arb, C and NumPy all have under its SymPy name."""
+    name = function.__name__
+    return FunctionEntry(function, getattr(arb, name), **{"c": name, "numpy": f"np.{name}"} | facts)
+
+
+def _entire(name: str) -> dict[str, Any]:
+    """The facts of an entire function that FLINT's power series have under this name."""
+    return {"series": methodcaller(name), "analytic": _everywhere}
+
+
+def _of_reciprocal(function: sp.FunctionClass, outer: sp.FunctionClass) -> FunctionEntry:
+    """The entry of outer(1/x), such as acot."""
+    ball = getattr(arb, outer.__name__)
+    return FunctionEntry(
+        function, lambda x: ball(1 / x), in_language=False, definition=lambda x: outer(1 / x)
+    )
+
+
+_ENTRIES = (
+    # Exponentials and logarithms
+    _elementary(sp.exp, **_entire("exp"), monotone=1, is_steep=True),
+    _elementary(
+        sp.log,
+        synonyms=("ln",),
+        undefined=lambda x: x <= 0,
+        monotone=1,
+        series=methodcaller("log"),
+        analytic=_right_of_zero,
+    ),
+    _elementary(expm1, in_language=False, definition=lambda x: sp.exp(x) - 1, monotone=1),
+    _elementary(log1p, in_language=False, definition=lambda x: sp.log(1 + x), monotone=1),
+    # Jumps and kinks
+    FunctionEntry(sp.Abs, abs, synonyms=("abs",), has_corners=True),
+    FunctionEntry(sp.sign, arb.sgn, has_corners=True),
+    _elementary(sp.floor, has_corners=True),
+    FunctionEntry(sp.ceiling, arb.ceil, synonyms=("ceil",), c="ceil", numpy="np.ceil", has_corners=True),
+    # Trigonometric functions
+    _elementary(sp.sin, **_entire("sin")),
+    _elementary(sp.cos, **_entire("cos")),
+    _elementary(sp.tan, definition=lambda x: sp.sin(x) / sp.cos(x), series=methodcaller("tan")),
+    FunctionEntry(sp.cot, arb.cot, definition=lambda x: sp.cos(x) / sp.sin(x)),
+    FunctionEntry(sp.sec, arb.sec, definition=lambda x: 1 / sp.cos(x)),
+    FunctionEntry(sp.csc, arb.csc, definition=lambda x: 1 / sp.sin(x)),
+    _elementary(
+        sp.asin,
+        undefined=lambda x: abs(x) > 1,
+        definition=lambda x: 2 * sp.atan(x / (1 + sp.sqrt(1 - x**2))),
+        numpy="np.arcsin",
+        monotone=1,
+        has_corners=True,
+        series=methodcaller("asin"),
+    ),
+    _elementary(
+        sp.acos,
+        undefined=lambda x: abs(x) > 1,
+        definition=lambda x: sp.pi / 2 - sp.asin(x),
+        numpy="np.arccos",
+        monotone=-1,
+        has_corners=True,
+        series=methodcaller("acos"),
+    ),
+    _elementary(
+        sp.atan,
+        synonyms=("arctan",),
+        numpy="np.arctan",
+        monotone=1,
+        series=methodcaller("atan"),
+        analytic=lambda z: abs(z.imag) < 1 or abs(z.real) > 0,
+    ),
+    _elementary(sp.atan2, arity=2, numpy="np.arctan2", has_corners=True),
+    _of_reciprocal(sp.acot, sp.atan),
+    _of_reciprocal(sp.asec, sp.acos),
+    _of_reciprocal(sp.acsc, sp.asin),
+    # Hyperbolic functions
+    _elementary(
+        sp.sinh,
+        definition=lambda x: (sp.exp(x) - sp.exp(-x)) / 2,
+        is_steep=True,
+        monotone=1,
+        series=lambda x: (x.exp() - (-x).exp()) / 2,
+    ),
+    _elementary(
+        sp.cosh,
+        definition=lambda x: (sp.exp(x) + sp.exp(-x)) / 2,
+        is_steep=True,
+        series=lambda x: (x.exp() + (-x).exp()) / 2,
+    ),
+    _elementary(
+        sp.tanh,
+        definition=lambda x: 1 - 2 / (1 + sp.exp(2 * x)),
+        is_steep=True,
+        monotone=1,
+        series=lambda x: 1 - 2 / ((2 * x).exp() + 1),
+    ),
+    FunctionEntry(sp.coth, arb.coth, definition=lambda x: 1 / sp.tanh(x)),
+    FunctionEntry(sp.sech, arb.sech, definition=lambda x: 1 / sp.cosh(x), is_steep=True),
+    FunctionEntry(sp.csch, arb.csch, definition=lambda x: 1 / sp.sinh(x)),
+    _elementary(
+        sp.asinh,
+        definition=lambda x: _if_less(x, 0, -sp.log(sp.sqrt(x**2 + 1) - x), sp.log(sp.sqrt(x**2 + 1) + x)),
+        numpy="np.arcsinh",
+        monotone=1,
+        series=lambda x: (x + (x * x + 1).sqrt()).log(),
+    ),
+    _elementary(
+        sp.acosh,
+        undefined=lambda x: x < 1,
+        definition=lambda x: sp.log(x + sp.sqrt(x**2 - 1)),
+        numpy="np.arccosh",
+        monotone=1,
+        has_corners=True,
+    ),
+    _elementary(
+        sp.atanh,
+        undefined=lambda x: abs(x) >= 1,
+        definition=lambda x: (log1p(x) - log1p(-x)) / 2,
+        numpy="np.arctanh",
+        monotone=1,
+        series=lambda x: ((1 + x) / (1 - x)).log() / 2,
+    ),
+    _of_reciprocal(sp.acoth, sp.atanh),
+    _of_reciprocal(sp.asech, sp.acosh),
+    _of_reciprocal(sp.acsch, sp.asinh),
+    # Error functions
+    _elementary(sp.erf, **_entire("erf"), numpy="special.erf", is_steep=True, monotone=1),
+    _elementary(sp.erfc, **_entire("erfc"), numpy="special.erfc", is_steep=True, monotone=-1),
+    # The gamma function and its relatives
+    _elementary(
+        sp.gamma,
+        undefined=lambda x: x <= 0 and x.is_integer(),
+        c="tgamma",
+        numpy="special.gamma",
+        mpfr=gmpy2.gamma,
+        is_steep=True,
+        series=methodcaller("gamma"),
+    ),
+    FunctionEntry(
+        sp.loggamma,
+        arb.lgamma,
+        c="lgamma",
+        numpy="special.gammaln",
+        mpfr=lambda x: gmpy2.lgamma(x)[0],
+        series=methodcaller("lgamma"),
+        analytic=_right_of_zero,
+    ),
+    FunctionEntry(
+        sp.factorial, lambda n: (n + 1).gamma(), definition=lambda n: sp.gamma(n + 1), is_steep=True
+    ),
+    FunctionEntry(
+        sp.binomial,
+        lambda n, k: (n + 1).gamma() * (k + 1).rgamma() * (n - k + 1).rgamma(),
+        arity=2,
+        definition=lambda n, k: sp.gamma(n + 1) / (sp.gamma(k + 1) * sp.gamma(n - k + 1)),
+        is_steep=True,
+    ),
+    FunctionEntry(
+        sp.beta,
+        lambda a, b: a.gamma() * b.gamma() * (a + b).rgamma(),
+        arity=2,
+        definition=lambda a, b: sp.gamma(a) * sp.gamma(b) / sp.gamma(a + b),
+        is_steep=True,
+    ),
+    FunctionEntry(
+        sp.polygamma,
+        _polygamma_ball,
+        arity=2,
+        numpy="special.polygamma",
+        in_floats=lambda order, x: _digamma_in_floats(x) if order == 0 else None,
+    ),
+    FunctionEntry(sp.zeta, arb.zeta, numpy="special.zeta"),
+)
+
+FUNCTIONS = {entry.name: entry for entry in _ENTRIES}
+IN_C = {entry.c: entry for entry in _ENTRIES if entry.c}
+"""The functions that kernels call directly, by their names in C."""
+IRREDUCIBLE = {entry.name: entry for entry in _ENTRIES if entry.analytic and not entry.definition}
+"""The functions to which the integrator reduces all others."""
+
+# SymPy classes, for `isinstance` and `atoms`.
+MONOTONE = tuple(entry.sympy for entry in _ENTRIES if entry.monotone)
+ENTIRE = tuple(entry.sympy for entry in _ENTRIES if entry.analytic is _everywhere)
+WITH_CORNERS = tuple(entry.sympy for entry in _ENTRIES if entry.has_corners)
+STEEP = tuple(entry.sympy for entry in _ENTRIES if entry.is_steep)
+
+
+def entry_of(expr: sp.Basic) -> FunctionEntry | None:
+    """The entry of the function that `expr` is a call of.
+
+    >>> entry_of(sp.loggamma(sp.Symbol("x"))).c
+    'lgamma'
+    """
+    return FUNCTIONS.get(type(expr).__name__)
+
+
+@cache
+def generic_definition(name: str) -> sp.Expr | None:
+    """A function's `definition` in the symbols `ARGUMENTS`, so that SymPy never sees the real arguments."""
+    entry = FUNCTIONS[name]
+    return entry.definition(*ARGUMENTS[: entry.arity]) if entry.definition else None
