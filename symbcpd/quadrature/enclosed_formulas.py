@@ -15,7 +15,7 @@ from symbcpd.quadrature import enclosures as rules
 from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.stable_forms import LogAddExp, log_sum
-from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, entry_of, generic_definition
+from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
 
 
 def _gamma(x: Enclosure) -> Enclosure:
@@ -142,7 +142,7 @@ def _from_table(entry: FunctionEntry, *args: Enclosure) -> Enclosure:
 def check_functions(formula: sp.Expr, moving: Set[sp.Symbol]) -> None:
     """Raise `LimitError` if a function of the `moving` symbols cannot be enclosed."""
     for part in formula.atoms(sp.Function):
-        has_rule = type(part).__name__ in _RULES or isinstance(part, sp.Piecewise | Boolean)
+        has_rule = type(part).__name__ in _RULES or isinstance(part, sp.Piecewise | IfLess | Boolean)
         has_facts = (entry := entry_of(part)) and (entry.curvature or entry.definition)
         if part.free_symbols & moving and not (has_rule or has_facts):
             raise LimitError(

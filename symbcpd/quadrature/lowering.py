@@ -22,7 +22,7 @@ from symbcpd.quadrature.trees import (
     total,
 )
 from symbcpd.symbolic.balls import sign
-from symbcpd.symbolic.functions import ARGUMENTS, FUNCTIONS, IRREDUCIBLE, generic_definition
+from symbcpd.symbolic.functions import ARGUMENTS, FUNCTIONS, IRREDUCIBLE, IfLess, generic_definition
 from symbcpd.symbolic.numbers import substitute
 
 _HALF = sp.S.Half
@@ -89,6 +89,8 @@ class _Lowering(NamedTuple):
             return tree
         if name in _RULES:
             return _RULES[name](*map(self.tree, expr.args))
+        if isinstance(expr, IfLess):
+            return self.tree(expr.definition)
         if name in FUNCTIONS and (definition := generic_definition(name)) is not None:
             arguments = dict(zip(ARGUMENTS, map(self.tree, expr.args), strict=False))
             return _Lowering(arguments, {}, self.whole).tree(definition)

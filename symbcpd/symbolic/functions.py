@@ -17,6 +17,7 @@ import mpmath
 import sympy as sp
 from flint import acb, arb
 from sympy.codegen.cfunctions import expm1, log1p
+from sympy.functions.elementary.piecewise import ExprCondPair
 
 Formula = Callable[..., sp.Expr]
 ARGUMENTS = sp.symbols("u v", cls=sp.Dummy)
@@ -97,6 +98,19 @@ class OwnFunction(sp.Function):
         return (FUNCTIONS[type(self).__name__].analytic is _everywhere and self.args[0].is_real) or None
 
 
+class IfLess(sp.Function):
+    """IfLess(x, bound, below, otherwise): a two-way `Piecewise` that SymPy does not try to simplify."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        x, bound, below, otherwise = self.args
+        branches = (below, sp.Lt(x, bound, evaluate=False)), (otherwise, sp.true)
+        return sp.Basic.__new__(sp.Piecewise, *(sp.Basic.__new__(ExprCondPair, *pair) for pair in branches))
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return IfLess(*self.args[:2], *(branch.diff(symbol) for branch in self.args[2:]))
+
+
 def _everywhere(box: acb) -> bool:
     return True
 
@@ -105,23 +119,19 @@ def _right_of_zero(box: acb) -> bool:
     return box.real > 0
 
 
-def _if_less(x: sp.Expr, bound: int, below: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
-    return sp.Piecewise((below, sp.Lt(x, bound, evaluate=False)), (otherwise, True), evaluate=False)
-
-
 def _polygamma_ball(order: arb, x: arb) -> arb:
     return x.digamma() if order == 0 else (-1) ** (order + 1) * (order + 1).gamma() * (order + 1).zeta(x)
 
 
 def _digamma_in_floats(x: sp.Expr) -> sp.Expr:
     """Reflect a negative argument, step up by 10, and sum the asymptotic series."""
-    near = _if_less(x, 0, 1 - x, x)
+    near = IfLess(x, 0, 1 - x, x)
     far = near + 10
     series = sp.S.Zero
     for n in range(14, 0, -2):
         series = (series + sp.bernoulli(n) / n) / far**2
     steps = sp.Add(*(1 / (near + k) for k in range(10)))
-    reflection = _if_less(x, 0, sp.pi / sp.tan(sp.pi * x, evaluate=False), sp.S.Zero)
+    reflection = IfLess(x, 0, sp.pi / sp.tan(sp.pi * x, evaluate=False), sp.S.Zero)
     return sp.log(far, evaluate=False) - 1 / (2 * far) - series - steps - reflection
 
 
@@ -225,7 +235,7 @@ _ENTRIES = (
     FunctionEntry(sp.csch, arb.csch, definition=lambda x: 1 / sp.sinh(x)),
     _elementary(
         sp.asinh,
-        definition=lambda x: _if_less(x, 0, -sp.log(sp.sqrt(x**2 + 1) - x), sp.log(sp.sqrt(x**2 + 1) + x)),
+        definition=lambda x: IfLess(x, 0, -sp.log(sp.sqrt(x**2 + 1) - x), sp.log(sp.sqrt(x**2 + 1) + x)),
         numpy="np.arcsinh",
         monotone=1,
         series=lambda x: (x + (x * x + 1).sqrt()).log(),

@@ -39,7 +39,8 @@ def _by_arb(name: str, *numbers: Any) -> Any:
     if not all(map(gmpy2.is_finite, numbers)):
         return gmpy2.nan()
     with precision(2 * gmpy2.get_context().precision):
-        ball = FUNCTIONS[name].ball(*(arb(tuple(map(int, gmpy2.mpfr(x).as_mantissa_exp()))) for x in numbers))
+        parts = (gmpy2.mpfr(x).as_mantissa_exp() for x in numbers)
+        ball = FUNCTIONS[name].ball(*(arb((int(mantissa), int(exponent))) for mantissa, exponent in parts))
         if not ball.is_finite():
             return gmpy2.nan()
         mantissa, exponent = map(int, ball.mid().man_exp())
