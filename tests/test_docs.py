@@ -6,6 +6,7 @@ fence says `csv NAME`. In a `console` block, each line of output that is shown m
 
 import doctest
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -61,5 +62,18 @@ def test_examples_run(page, tmp_path, monkeypatch, capfd):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    targets = re.findall(r"\]\((?!https?:)([\w./-]+)(?:#[\w-]*)?\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_is_what_its_script_writes():
+    script = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    written = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert written == script["page"](), "run `python docs/reference.py`"
