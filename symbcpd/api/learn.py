@@ -83,8 +83,7 @@ def learn(
     `states` gives a column's states, or None. A `dynamic` model also has arcs from the previous step; that is
     the default if the data has sequences. `score` is "bic", "bdeu" or "heldout". `required` and `forbidden`
     list (parent, child) pairs. `prior` is the equivalent sample size of each table's Dirichlet prior.
-    Up to
-    `hidden` new finite nodes are kept, if they improve BIC and the likelihood of a `held_out` share.
+    Up to `hidden` new finite nodes are kept, if they improve BIC and the likelihood of a `held_out` share.
 
     >>> wet = ["yes"] * 30 + ["no"] * 30
     >>> learn({"Rain": wet, "Wet": wet, "Coin": ["h", "t"] * 30}, forbidden=[("Wet", "Rain")]).edges

@@ -72,6 +72,7 @@ class ModelProof(Displayed, Mapping[str, NodeProof]):
     """For each node by name: whether its CPD is non-negative with mass 1, and the `findings` that say so."""
 
     nodes: tuple[NodeProof, ...]
+    """The same, in the model's order."""
 
     @property
     def verdict(self) -> str:

@@ -53,6 +53,7 @@ class Marginal:
     """A finite node's distribution: `probabilities[t, k]` is that of `states[k]` at step t."""
 
     states: tuple[Any, ...]
+    """As the model spells them."""
     probabilities: np.ndarray
     """With a column for each state. A single case, or a stream's update, has no axis of steps."""
     stderr: np.ndarray | None = None
@@ -77,7 +78,9 @@ class Moments:
     """
 
     mean: np.ndarray
+    """The posterior mean."""
     cov: np.ndarray
+    """The posterior variance, or covariance matrix."""
     stderr: np.ndarray | None = field(default=None, kw_only=True)
     """Of the mean, where a method estimates it."""
 
