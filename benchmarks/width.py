@@ -2,7 +2,7 @@
 
     python benchmarks/width.py [WORD ...] [--limit SECONDS]
 
-With words, only the workloads whose names hold one of them run. It prints the last tables of docs/benchmarks.md.
+With words, only the workloads whose names hold one of them run. Its tables are in docs/benchmarks.md.
 
 Each workload and size has a process, a folder and an empty kernel cache of its own. A call is cold the first
 time, with the libraries imported, and warm the second. A command is a new process both times, so only the

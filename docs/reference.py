@@ -23,7 +23,8 @@ SECTIONS = {
 HEAD = """# Reference
 
 Every public name of `import symbcpd as sc`. `python docs/reference.py` writes this page from the docstrings,
-and `help(sc.Model.filter)` shows the same with types and examples. `symbcpd COMMAND --help` lists a command's options.
+and `help(sc.Model.filter)` shows the same with types and examples.
+`symbcpd COMMAND --help` lists a command's options.
 """
 # These serve the renderers and the command line.
 NOT_PUBLIC = {"blocks", "columns", "fields", "keys", "network", "of"}
