@@ -6,7 +6,7 @@ import numpy as np
 
 from symbcpd.api.results import EstimatedLoglik, Paths, Posterior, as_loglik
 from symbcpd.api.tabular import node_columns
-from symbcpd.formats.output import Block
+from symbcpd.formats.output import ColumnGroup
 from symbcpd.inference.core.results import Answer
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -55,7 +55,7 @@ class EstimatedPosterior(_Estimated, Posterior):
         is_unknown = self._as_given(np.isinf(errors).any(axis=1))
         return np.where(is_unknown, 0.0, np.inf) if name == "ess" else is_unknown
 
-    def columns(self) -> list[Block]:
+    def columns(self) -> list[ColumnGroup]:
         """With the standard errors, as `X.stderr` or `Rain=yes.stderr`, and then `ess`."""
         blocks = super().columns()
         for name, found in self.items():

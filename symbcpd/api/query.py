@@ -75,7 +75,7 @@ class _Cases(Result[Value], Tabular):
     def _by_step(self) -> Mapping[str, Any]:
         return {heading(name): _flattened(name, found) for name, found in self._many().items()}
 
-    def columns(self) -> list[output.Block]:
+    def columns(self) -> list[output.ColumnGroup]:
         return [*super().columns(), ([self._LOGS], self._many()._logs)]
 
     def blocks(self) -> list[Block]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed, drawn, frame
-from symbcpd.formats.output import Block
+from symbcpd.formats.output import ColumnGroup
 from symbcpd.network.observations import Observations
 from symbcpd.report import document
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _ROWS_SHOWN, _COLUMNS_SHOWN = 10, 16
 
 
-def node_columns(result: Mapping[str, Any]) -> Iterator[Block]:
+def node_columns(result: Mapping[str, Any]) -> Iterator[ColumnGroup]:
     """`Rain=yes` for a probability, `X.mean` and `X.sd` for moments, and the node's name for its values."""
 
     def headers(name: str, values: Any, suffix: str = "") -> list[str]:
@@ -50,9 +50,9 @@ class Tabular(Displayed, Mapping[str, Any]):
         """Each node's result with the steps, or cases, on its first axis."""
         return self
 
-    def columns(self) -> list[Block]:
+    def columns(self) -> list[ColumnGroup]:
         """The headers and values of its table: the sequence, a prediction's step, then each node's."""
-        rows, blocks = self._data, list[Block]()
+        rows, blocks = self._data, list[ColumnGroup]()
         if rows.labels is not None:
             blocks.append((["sequence"], np.array(rows.labels, dtype=object)[rows.given_owners()]))
         if rows.ahead:

@@ -1,15 +1,31 @@
-"""What several commands share."""
+"""The arguments, and the ways to split and print them, that several commands share."""
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from symbcpd.errors import Error
 
 if TYPE_CHECKING:
-    from symbcpd.api.model import Model
     from symbcpd.report.document import Block
+
+
+def add_model(parser: argparse.ArgumentParser, **settings: Any) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, or an example's name", **settings)
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a CSV, TSV or Parquet file")
+
+
+def add_list(parser: Any, flag: str, metavar: str, meaning: str) -> None:
+    """An option that takes one or more values, and may be repeated."""
+    parser.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+
+
+def add_observed(parser: argparse.ArgumentParser) -> None:
+    add_list(parser, "--observed", "NODE", "the nodes to take from the data (default: all that it has)")
 
 
 def emit(
@@ -17,9 +33,7 @@ def emit(
 ) -> None:
     """Print `fields()` as JSON if that was asked for, and else `blocks()` for the terminal."""
     if options.json:
-        from symbcpd.formats.output import to_json
-
-        print(to_json(fields()).decode())
+        print_json(fields())
     else:
         from symbcpd.report.terminal import show
 
@@ -29,13 +43,20 @@ def emit(
             raise BrokenPipeError from None
 
 
+def print_json(fields: Any) -> None:
+    from symbcpd.formats.output import to_json
+
+    print(to_json(fields).decode())
+
+
 def allow_leading_minus(parser: argparse.ArgumentParser) -> None:
     """A formula may begin with a minus sign, which argparse otherwise allows only in a number."""
     parser._negative_number_matcher = re.compile(r"-[^-]")
 
 
 def assignment(text: str) -> tuple[str, str]:
-    """
+    """Split NAME=VALUE.
+
     >>> assignment("Rain[t-1] = yes")
     ('Rain[t-1]', 'yes')
     """
@@ -45,12 +66,9 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def node_names(words: list[str] | None, model: "Model") -> list[str] | None:
-    """The names in an option, which may be set apart by spaces or by commas."""
-    if words is None:
-        return None
-    parts = ([word] if word in model.nodes else word.split(",") for word in words)
-    return [name.strip() for names in parts for name in names]
+def names_in(words: Sequence[str], known: Collection[str] = ()) -> list[str] | None:
+    """The names in an option, set apart by spaces or commas; None if it has none. `known` ones stay whole."""
+    return [name for word in words for name in ([word] if word in known else listed(word))] or None
 
 
 def listed(text: str) -> list[str]:

@@ -3,28 +3,24 @@
 import argparse
 import json
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from symbcpd.cli.common import allow_leading_minus
+from symbcpd.divergence.result import METHODS, Divergence
 from symbcpd.progress import waiting
 
-if TYPE_CHECKING:
-    from symbcpd.divergence.result import Divergence
 
-
-def register(commands: Any) -> None:
-    kl = commands.add_parser("kl", help="the divergence KL(P || Q), to any number of digits")
-    kl.add_argument("p", metavar="P", help='a distribution, such as "Normal(0, 1)", or a model file')
-    kl.add_argument("q", metavar="Q", help="another")
-    entropy = commands.add_parser("entropy", help="the entropy of a distribution, to any number of digits")
-    entropy.add_argument("p", metavar="P", help='a distribution, such as "Gamma(2, 1)"')
-    for parser in (kl, entropy):
-        allow_leading_minus(parser)
-        parser.add_argument("--digits", type=int, default=30, help="significant digits (30)")
-        parser.add_argument("--certify", action="store_true", help="give proved bounds")
-        parser.add_argument("--method", choices=("arb", "mpmath"), default="arb", help="the arithmetic (arb)")
-        parser.add_argument("--seconds", type=float, default=60.0, help="the time limit (60)")
-        parser.set_defaults(run=_run)
+def configure(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.set_defaults(run=_run)
+    allow_leading_minus(parser)
+    kinds = 'a distribution, such as "Gamma(2, 1)"' + ", or a model file" * (command == "kl")
+    parser.add_argument("p", metavar="P", help=kinds)
+    if command == "kl":
+        parser.add_argument("q", metavar="Q", help="another of the same kind")
+    parser.add_argument("--digits", type=int, default=30, help="significant digits (default 30)")
+    parser.add_argument("--certify", action="store_true", help="give proved bounds")
+    parser.add_argument("--method", choices=METHODS, default="arb", help="the arithmetic (default arb)")
+    parser.add_argument("--seconds", type=float, default=60.0, help="the time limit (default 60)")
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -53,7 +49,7 @@ def _operand(text: str) -> Any:
     return load(text)
 
 
-def _details(found: "Divergence", certify: bool) -> str:
+def _details(found: Divergence, certify: bool) -> str:
     fields = found.fields()
     shown = {"closed form": fields["expr"] if found.value is not None and not found.reason else None}
     shown |= {"for": ", ".join(fields["conditions"])}

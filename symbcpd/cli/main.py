@@ -1,4 +1,4 @@
-"""The `symbcpd` command."""
+"""The `symbcpd` command: its table of subcommands, and the exit status for each way that one can end."""
 
 import argparse
 import atexit
@@ -15,13 +15,35 @@ from typing import TextIO
 from symbcpd.cli.outputs import check_outputs
 from symbcpd.errors import Error
 
-_MODULES = ("report", "proofs", "divergence", "series", "fit", "query", "learn", "export", "convert")
+COMMANDS = {
+    "report": ("report", "show each node's CPD, UCPD, coefficient and divergence"),
+    "examples": ("report", "list the example models, or print one"),
+    "prove": ("proofs", "prove or refute a claim, or that a model's CPDs are distributions"),
+    "normalise": ("proofs", "derive and prove a normalising coefficient"),
+    "verify": ("proofs", "check a certificate again, without any search"),
+    "kl": ("divergence", "compute the divergence KL(P || Q), to any number of digits"),
+    "entropy": ("divergence", "compute the entropy of a distribution, to any number of digits"),
+    "loglik": ("series", "compute the log-likelihood of the data"),
+    "filter": ("series", "infer each hidden node at each step, given the data so far"),
+    "smooth": ("series", "infer each hidden node at each step, given all the data"),
+    "viterbi": ("series", "find the most probable joint path of the hidden nodes"),
+    "predict": ("series", "infer each node at the steps after the data"),
+    "sample": ("series", "draw data from a model"),
+    "fit": ("fit", "learn a model's tables and parameters from data"),
+    "query": ("query", "compute posteriors in a static model, given evidence"),
+    "learn": ("learn", "learn a network's arcs, CPDs and hidden nodes from data"),
+    "export": ("export", "write the recursions, or a node's CPD or UCPD, as source code"),
+    "convert": ("convert", "save a model, or another tool's network, as TOML or BIF"),
+}
+"""Each command's module in this folder, and its summary."""
+
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_JUDGES = ("prove", "verify")
+_WITH_VERDICTS = ("prove", "verify")
 BAD_INPUT, FAILED, INTERRUPTED, PIPE_CLOSED = 2, 4, 130, 141
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    """A parser for these arguments. Only the command that they name is imported, so that --help is quick."""
     whole = argparse.ArgumentParser(
         prog="symbcpd",
         description="Proved coefficients, exact divergences and compiled kernels for Bayesian networks.",
@@ -30,10 +52,12 @@ def parser() -> argparse.ArgumentParser:
     )
     whole.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = whole.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for module in _MODULES:
-        import_module(f"symbcpd.cli.{module}").register(commands)
-    for command in commands.choices.values():
-        command.add_argument("--json", action="store_true", help="print JSON, with the Python result's names")
+    chosen = next((word for word in arguments if word in COMMANDS), None)
+    for name, (module, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name == chosen:
+            import_module(f"symbcpd.cli.{module}").configure(command, name)
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
     return whole
 
 
@@ -46,11 +70,17 @@ class _Version(argparse.Action):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, by default the process's own, and return its exit status."""
+    if arguments is None:
+        # Searching SymPy's objects for garbage, as they are imported and again at exit, would take a quarter
+        # of a short command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     options = argparse.Namespace(command=None)
     try:
         try:
-            parser().parse_args(arguments, options)
-            return _run(options, owns_process=arguments is None)
+            parser(sys.argv[1:] if arguments is None else arguments).parse_args(arguments, options)
+            return _run(options)
         finally:
             sys.stdout.flush()
     except Error as error:
@@ -60,11 +90,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if arguments is None:
             os._exit(INTERRUPTED)  # An ordinary exit would wait for a compiler that is still at work.
         return INTERRUPTED
-    except (
-        BrokenPipeError
-    ):  # The reader, such as `head`, has all it wants; but 0 must not stand for "proved".
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants; but 0 must not stand for "proved".
         _drop_unwritten(sys.stdout)
-        return PIPE_CLOSED if options.command in _JUDGES else 0
+        return PIPE_CLOSED if options.command in _WITH_VERDICTS else 0
     except Exception as error:
         if sys.flags.dev_mode:
             raise
@@ -75,12 +104,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _drop_unwritten(sys.stderr)
 
 
-def _run(options: argparse.Namespace, owns_process: bool) -> int:
-    if owns_process:
-        # Searching SymPy's objects for garbage, as they are imported and again at exit, would take a quarter
-        # of a short command's time.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
+def _run(options: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     sys.set_int_max_str_digits(0)  # exact results grow with the data
@@ -110,7 +134,7 @@ def _say(message: str) -> None:
 
 
 def _drop_unwritten(stream: TextIO | None) -> None:
-    """Python would try again at exit, and on failing replace the status with its own."""
+    """Discard output that cannot be written. Python would try again at exit, and then change the status."""
     if stream is None:
         return
     try:

@@ -6,7 +6,7 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
-from symbcpd.cli.common import allow_leading_minus, emit
+from symbcpd.cli.common import add_list, allow_leading_minus, emit
 from symbcpd.errors import Error
 
 if TYPE_CHECKING:
@@ -16,35 +16,24 @@ _STATUS = {"proved": 0, "refuted": 1, "undecided": 3}
 _CLAIM_MARKS = re.compile(r"[<>=≤≥≠(^*]")
 
 
-def register(commands: Any) -> None:
-    prove = commands.add_parser(
-        "prove", help="prove or refute a claim, or that a model's CPDs are distributions"
-    )
-    prove.add_argument(
-        "claim", metavar="CLAIM|MODEL", nargs="?", help='such as "Integral(exp(-x), (x, 0, oo)) == 1"'
-    )
-    prove.add_argument("--steps", action="store_true", help="for a model too, print every step")
-    prove.set_defaults(run=_prove, writes="certificate")
-
-    normalise = commands.add_parser("normalise", help="derive and prove a normalising coefficient")
-    normalise.add_argument("formula", metavar="FORMULA")
-    normalise.add_argument(
-        "variables", metavar="X", nargs="+", help='a variable, or a range such as "x, 0, oo"'
-    )
-    normalise.add_argument("--discrete", action="store_true", help="sum over the integers")
-    normalise.set_defaults(run=_normalise, writes="certificate")
-
-    for parser in (prove, normalise):
-        allow_leading_minus(parser)
-        parser.add_argument(
-            "--assume", nargs="+", action="extend", default=[], metavar="FACT", help='such as "s > 0"'
-        )
-        parser.add_argument("--seconds", type=float, default=10.0, help="the time limit (10)")
-        parser.add_argument("-o", "--output", "--save", metavar="FILE", help="write the certificate here")
-
-    verify = commands.add_parser("verify", help="recheck a certificate, without any search")
-    verify.add_argument("certificate", metavar="FILE")
-    verify.set_defaults(run=_verify)
+def configure(parser: argparse.ArgumentParser, command: str) -> None:
+    run = {"prove": _prove, "normalise": _normalise, "verify": _verify}[command]
+    parser.set_defaults(run=run, writes="certificate")
+    add = parser.add_argument
+    if command == "verify":
+        add("certificate", metavar="FILE", help="a certificate that `prove` or `normalise` wrote")
+        return
+    if command == "prove":
+        add("claim", metavar="CLAIM|MODEL", nargs="?", help='such as "Integral(exp(-x), (x, 0, oo)) == 1"')
+        add("--steps", action="store_true", help="print every step of a model's proofs too")
+    else:
+        add("formula", metavar="FORMULA", help='a density without its coefficient, such as "exp(-x^2)"')
+        add("variables", metavar="X", nargs="+", help='a variable, or a range such as "x, 0, oo"')
+        add("--discrete", action="store_true", help="sum over the integers")
+    allow_leading_minus(parser)
+    add_list(parser, "--assume", "FACT", 'an assumption, such as "s > 0"')
+    add("--seconds", type=float, default=10.0, help="the time limit (default 10)")
+    add("-o", "--output", "--save", metavar="FILE", help="write the certificate here")
 
 
 def _prove(options: argparse.Namespace) -> int:

@@ -2,51 +2,41 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from symbcpd.cli.common import assignment, listed
-from symbcpd.cli.series import fields_of, kernel_for, wants_json, write_result
+from symbcpd.cli.common import add_list, add_model, add_observed, assignment, listed, names_in
+from symbcpd.cli.series import add_backend_and_output, fields_of, kernel_for, wants_json, write_result
 from symbcpd.errors import Error
+from symbcpd.inference.hybrid.choice import METHODS
+from symbcpd.network.graph import Network
 from symbcpd.progress import waiting
 
-if TYPE_CHECKING:
-    from symbcpd.network.graph import Network
-
-
 _TUNING = {
-    "samples": (int, "importance: how many to draw"),
-    "seed": (int, "importance: what fixes the draws"),
+    "samples": (int, "importance: the number of samples"),
+    "seed": (int, "importance: the seed"),
     "components": (int, "loopy: the most Gaussians in a message"),
     "damping": (float, "loopy: the share of its last value that a message keeps"),
-    "iterations": (int, "loopy: the most sweeps"),
+    "iterations": (int, "loopy: the most iterations"),
     "tolerance": (float, "loopy: the change at which it stops"),
 }
 
 
-def register(commands: Any) -> None:
-    summary = "posteriors in a static model, given evidence"
-    query = commands.add_parser("query", help=summary, description=f"{summary.capitalize()}.")
-    query.add_argument("model", metavar="MODEL", help="a model or network file, or an example's name")
-    query.add_argument("nodes", metavar="NODE", nargs="*", help="default: all that are not given")
-    several = {"nargs": "+", "action": "extend", "default": []}
-    query.add_argument("--given", metavar="X=x", help="the evidence", **several)
-    query.add_argument("--soft", metavar="X=a,b", help="a likelihood for each state of X", **several)
-    query.add_argument("--data", metavar="FILE", help="the evidence of many cases, one in each row")
-    query.add_argument(
-        "--observed", metavar="NODE", nargs="+", action="extend", help="the nodes to take from it"
-    )
-    kind = query.add_mutually_exclusive_group()
+def configure(parser: argparse.ArgumentParser, _: str) -> None:
+    parser.set_defaults(run=_query, writes="result")
+    add_model(parser)
+    parser.add_argument("nodes", metavar="NODE", nargs="*", help="the nodes to infer (default: all hidden)")
+    add_list(parser, "--given", "X=x", "the evidence")
+    add_list(parser, "--soft", "X=a,b", "soft evidence: a likelihood for each state of X")
+    parser.add_argument("--data", metavar="FILE", help="the evidence of many cases, one in each row")
+    add_observed(parser)
+    kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--joint", action="store_true", help="one table over all the NODEs")
-    kind.add_argument("--explain", action="store_true", help="the most probable states of all other nodes")
-    query.add_argument("--exact", action="store_true", help="compute in rationals and formulas")
-    query.add_argument(
-        "--method", help="elimination, mixtures, quadrature, importance or loopy; default: exact if feasible"
-    )
-    for name, (kind_of, meaning) in _TUNING.items():
-        query.add_argument(f"--{name}", type=kind_of, metavar="N", help=meaning)
-    query.add_argument("--backend", choices=["native", "numpy"], help="compiled code, or its twin")
-    query.add_argument("-o", "--output", metavar="FILE", help="write a .csv, .tsv or .json file")
-    query.set_defaults(run=_query, writes="result")
+    kind.add_argument("--explain", action="store_true", help="the most probable states of all hidden nodes")
+    parser.add_argument("--exact", action="store_true", help="compute in rationals and formulas")
+    parser.add_argument("--method", help=f"{', '.join(METHODS)} (default: an exact one if feasible)")
+    for name, (number_type, meaning) in _TUNING.items():
+        parser.add_argument(f"--{name}", type=number_type, metavar="N", help=meaning)
+    add_backend_and_output(parser)
 
 
 def _query(args: argparse.Namespace) -> int:
@@ -68,7 +58,7 @@ def _query(args: argparse.Namespace) -> int:
         "soft": {name: _numbers(value) for name, value in _findings(args.soft, network)}
     }
     result: Any
-    nodes = [name for text in args.nodes for name in ([text] if text in network.nodes else listed(text))]
+    nodes = names_in(args.nodes, network.nodes) or []
     with waiting("Inferring"):
         if args.explain:
             result = kernel.explain(evidence, exact=args.exact, **options)
@@ -83,7 +73,7 @@ def _query(args: argparse.Namespace) -> int:
     return 0
 
 
-def _findings(texts: Sequence[str], network: "Network") -> Iterator[tuple[str, str]]:
+def _findings(texts: Sequence[str], network: Network) -> Iterator[tuple[str, str]]:
     """Each X=x. One text may list several, though a state may hold commas and equals signs itself."""
     seen = set()
     for text in texts:

@@ -1,55 +1,43 @@
 """The commands `report` and `examples`."""
 
 import argparse
-from typing import Any
 
-from symbcpd.cli.common import assignment, emit, listed, node_names
+from symbcpd.cli.common import add_list, add_model, assignment, emit, names_in
 from symbcpd.errors import Error
 
 
-def register(commands: Any) -> None:
-    report = commands.add_parser("report", help="each node's CPD, UCPD, coefficient and divergence")
-    report.add_argument("model", metavar="MODEL", nargs="?", help="a model file, or an example's name")
-    report.add_argument("-o", "--output", metavar="FILE", help="write .html, .md, .tex, .txt or .json")
-    report.add_argument("--digits", type=int, default=30, metavar="N", help="significant digits (30)")
-    report.add_argument(
-        "--width", nargs="+", action="extend", metavar="W", help="the bumps' sd; several sweep"
-    )
-    report.add_argument(
-        "--scale", choices=("peak", "mass"), default="peak", help="what the UCPD matches (peak)"
-    )
-    report.add_argument("--coefficient", metavar="FORMULA", help='another factor, such as "2.5*width"')
-    report.add_argument(
-        "--certify", action="store_true", help="enclose each divergence between proved bounds"
-    )
-    report.add_argument(
-        "--max-kl", metavar="KL", help="find the widest bump whose divergence is at most this"
-    )
-    report.add_argument("--node", action="append", metavar="NAME", help="only this node; may be repeated")
-    report.add_argument(
-        "--given", action="append", default=[], metavar="PARENT=VALUE", help="may be repeated"
-    )
-    report.add_argument(
-        "--rows", type=int, default=16, metavar="N", help="rows shown for each node; 0 for all (16)"
-    )
-    report.add_argument(
-        "--observed", action="append", metavar="NODE", help="for the recursions; may be repeated"
-    )
-    report.add_argument("--data", metavar="FILE", help="add filtered and smoothed plots of this data")
-    report.add_argument("--seconds", type=float, default=60.0, help="the time allowed for each figure (60)")
-    report.set_defaults(run=_report, writes="report")
-
-    examples = commands.add_parser("examples", help="list the shipped models, or print one")
-    examples.add_argument("name", metavar="NAME", nargs="?")
-    examples.add_argument("--plot", metavar="FILE", help="draw battery, manoeuvre or volatility at work")
-    examples.set_defaults(run=_examples)
+def configure(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument
+    if command == "examples":
+        parser.set_defaults(run=_examples)
+        add("name", metavar="NAME", nargs="?", help="the example to print")
+        add("--plot", metavar="FILE", help="draw battery, manoeuvre or volatility on simulated data")
+        return
+    parser.set_defaults(run=_report, writes="report")
+    add_model(parser, nargs="?")
+    add("-o", "--output", metavar="FILE", help="write .html, .md, .tex, .txt or .json")
+    add("--digits", type=int, default=30, metavar="N", help="significant digits (default 30)")
+    add_list(parser, "--width", "W", "the sd of the UCPD's bumps; give several to compare them")
+    add("--scale", choices=("peak", "mass"), default="peak", help="what the UCPD matches (default peak)")
+    add("--coefficient", metavar="FORMULA", help='a factor to try in place of ours, such as "2.5*width"')
+    add("--certify", action="store_true", help="enclose each divergence between proved bounds")
+    add("--max-kl", metavar="KL", help="find the widest bump whose divergence is at most this")
+    add("--rows", type=int, default=16, metavar="N", help="table rows for each node; 0 for all (default 16)")
+    for flag, metavar, meaning in (
+        ("--node", "NAME", "report only on this node"),
+        ("--given", "PARENT=VALUE", "show the nodes at this value of a parent"),
+        ("--observed", "NODE", "a node that the recursions take as data"),
+    ):
+        add(flag, action="append", default=[], metavar=metavar, help=f"{meaning}; may be repeated")
+    add("--data", metavar="FILE", help="add filtered and smoothed plots of this data")
+    add("--seconds", type=float, default=60.0, help="the time limit for each divergence (default 60)")
 
 
 def _report(options: argparse.Namespace) -> int:
     from symbcpd.api.model import load
     from symbcpd.api.report import ending_of
 
-    if options.model is None and len(options.width or ()) > 1:
+    if options.model is None and len(options.width) > 1:
         options.model = options.width.pop()  # `--width 0.5 MODEL`
     if options.model is None:
         raise Error("no model is named. Write `symbcpd report MODEL`; `symbcpd examples` lists some.")
@@ -62,15 +50,15 @@ def _report(options: argparse.Namespace) -> int:
     model = load(options.model)
     found = model.report(
         digits=options.digits,
-        width=options.width and [width for text in options.width for width in listed(text)],
+        width=names_in(options.width),
         scale=options.scale,
         coefficient=options.coefficient,
-        nodes=node_names(options.node, model),
+        nodes=names_in(options.node, model.nodes),
         given=given,
         rows=options.rows or None,
         certify=options.certify,
         max_kl=options.max_kl,
-        observed=node_names(options.observed, model),
+        observed=names_in(options.observed, model.nodes),
         data=options.data,
         seconds=options.seconds,
     )

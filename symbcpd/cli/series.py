@@ -8,64 +8,53 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from symbcpd.cli.common import node_names
+from symbcpd.cli.common import add_data, add_model, add_observed, names_in
 from symbcpd.errors import Error
+from symbcpd.inference.dispatch import ESTIMATORS
 from symbcpd.progress import waiting
 
 if TYPE_CHECKING:
     from symbcpd.api.kernel import Kernel
-    from symbcpd.formats.output import Block
+    from symbcpd.formats.output import ColumnGroup
 
-_SUMMARIES = {
-    "loglik": "the log-likelihood of the data",
-    "filter": "each hidden node's distribution given the rows so far",
-    "smooth": "each hidden node's distribution given all rows",
-    "viterbi": "the most probable joint path of the hidden nodes",
-    "predict": "each node's distribution in the rows after the data",
-    "sample": "draw data from the model",
-}
-_OPTIONS = ("exact", "lag", "steps", "inputs", "particles", "seed", "components")
+_OPTIONS = ("exact", "lag", "steps", "inputs", "particles", "seed", "components", "method")
 _FACTS = ("loglik", "log_joint", "guarantee", "stderr", "method", "observed", "lengths")
 
 
-def register(commands: Any) -> None:
-    for name, summary in _SUMMARIES.items():
-        parser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        parser.set_defaults(run=_sample if name == "sample" else _infer, method=name)
-        parser.set_defaults(writes="sample" if name == "sample" else "result")
-        parser.add_argument("model", metavar="MODEL", help="a model file, or an example's name")
-        if name == "sample":
-            rows = parser.add_mutually_exclusive_group(required=True)
-            rows.add_argument("rows", metavar="STEPS", nargs="?", type=int, help="the rows in each sequence")
-            rows.add_argument("-n", "--steps", type=int, help="the same, as an option")
-            parser.add_argument("--sequences", type=int, default=1, metavar="N", help="how many (default 1)")
-            parser.add_argument("--seed", type=int, help="the same seed gives the same sample")
-        else:
-            parser.add_argument("data", metavar="DATA", help="a CSV, TSV or Parquet file")
-            parser.add_argument(
-                "--observed",
-                nargs="+",
-                action="extend",
-                metavar="NODE",
-                help="the nodes to take from the data (default: all that it has)",
-            )
-            parser.add_argument("--exact", action="store_true", help="compute in rationals and formulas")
-        if name not in ("viterbi", "sample"):
-            parser.add_argument(
-                "--particles", type=int, metavar="N", help="estimate with this many particles"
-            )
-            parser.add_argument("--seed", type=int, help="the same seed gives the same estimate")
-            parser.add_argument("--components", type=int, metavar="K", help="estimate by a Gaussian mixture")
-        if name not in ("loglik", "sample"):
-            parser.add_argument("--plot", metavar="FILE", help="also draw the result, as .png, .svg or .pdf")
-        if name == "smooth":
-            parser.add_argument("--lag", type=int, metavar="K", help="use only K rows after each")
-        if name == "predict":
-            parser.add_argument("--steps", type=int, default=1, help="how many rows ahead (default 1)")
-        if name in ("predict", "sample"):
-            parser.add_argument("--inputs", metavar="FILE", help="the input nodes' values in the new rows")
-        parser.add_argument("--backend", choices=["native", "numpy"], help="compiled code, or its twin")
-        parser.add_argument("-o", "--output", metavar="FILE", help="write a .csv, .tsv or .json file")
+def configure(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument
+    add_model(parser)
+    if command == "sample":
+        parser.set_defaults(run=_sample, writes="sample")
+        length = parser.add_mutually_exclusive_group(required=True)
+        length.add_argument("length", metavar="STEPS", nargs="?", type=int, help="the steps in each sequence")
+        length.add_argument("-n", "--steps", type=int, help="the same, as an option")
+        add("--sequences", type=int, default=1, metavar="N", help="the number of sequences (default 1)")
+        add("--seed", type=int, help="the same seed gives the same sample")
+    else:
+        parser.set_defaults(run=_infer, writes="result")
+        add_data(parser)
+        add_observed(parser)
+        add("--exact", action="store_true", help="compute in rationals and formulas")
+    if command not in ("viterbi", "sample"):
+        add("--method", choices=list(ESTIMATORS), help="estimate by this method (default: exact if feasible)")
+        add("--particles", type=int, metavar="N", help="estimate with this many particles")
+        add("--components", type=int, metavar="K", help="estimate with a mixture of K Gaussians")
+        add("--seed", type=int, help="the same seed gives the same estimate")
+    if command not in ("loglik", "sample"):
+        add("--plot", metavar="FILE", help="also draw the result, as .png, .svg or .pdf")
+    if command == "smooth":
+        add("--lag", type=int, metavar="K", help="fixed-lag smoothing: use only the next K steps")
+    if command == "predict":
+        add("--steps", type=int, default=1, help="how many steps ahead (default 1)")
+    if command in ("predict", "sample"):
+        add("--inputs", metavar="FILE", help="the input nodes' values at the new steps")
+    add_backend_and_output(parser)
+
+
+def add_backend_and_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", choices=["native", "numpy"], help="run compiled code, or NumPy")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write a .csv, .tsv or .json file")
 
 
 def _infer(args: argparse.Namespace) -> int:
@@ -75,10 +64,10 @@ def _infer(args: argparse.Namespace) -> int:
     data = read(kernel.network, args.data, observed=kernel.observed)
     options = {name: getattr(args, name) for name in _OPTIONS if name in args}
     with waiting("Inferring"):
-        result = getattr(kernel, args.method)(data, **options)
+        result = getattr(kernel, args.command)(data, **options)
     if getattr(args, "plot", None):
         result.plot(args.plot)
-    if args.method == "loglik":
+    if args.command == "loglik":
         facts = {"loglik": result, "guarantee": "exact", "stderr": 0.0, "observed": list(data.columns)}
         facts |= {name: getattr(result, name) for name in (*_FACTS, "ess") if hasattr(result, name)}
         write_result(args, facts if wants_json(args) else str(result))
@@ -101,7 +90,7 @@ def _infer(args: argparse.Namespace) -> int:
 def _sample(args: argparse.Namespace) -> int:
     from symbcpd.api.tabular import node_columns
 
-    steps = args.steps if args.rows is None else args.rows
+    steps = args.steps if args.length is None else args.length
     kernel = kernel_for(args)
     with waiting("Sampling"):
         columns = kernel.sample(steps, sequences=args.sequences, seed=args.seed, inputs=args.inputs)
@@ -110,10 +99,11 @@ def _sample(args: argparse.Namespace) -> int:
 
 
 def kernel_for(args: argparse.Namespace) -> "Kernel":
+    """The command's model, compiled for its observed nodes and backend."""
     from symbcpd.api.model import load
 
     model = load(args.model)
-    return model.compile(node_names(getattr(args, "observed", None), model), backend=args.backend)
+    return model.compile(names_in(getattr(args, "observed", ()), model.nodes), backend=args.backend)
 
 
 def _suffix(args: argparse.Namespace) -> str:
@@ -124,7 +114,8 @@ def wants_json(args: argparse.Namespace) -> bool:
     return bool(args.json) or _suffix(args) == ".json"
 
 
-def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[Block]") -> None:
+def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[ColumnGroup]") -> None:
+    """Write text, a mapping as JSON or columns as CSV, to -o or else to standard output."""
     from symbcpd.formats.output import replacing, to_json, write_csv
 
     with replacing(args.output, args.writes) if args.output else nullcontext(sys.stdout.buffer) as file:
@@ -136,7 +127,7 @@ def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | l
 
 
 def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any]:
-    """Nodes and attributes side by side. An attribute gives way to a node of its name."""
+    """A result's nodes and attributes, for JSON. An attribute that has a node's name gets an underscore."""
     from symbcpd.api.query import heading
     from symbcpd.symbolic.writing import unused_name
 

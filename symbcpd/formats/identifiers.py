@@ -1,7 +1,7 @@
-"""Whether a column's whole numbers were handed out, and not measured.
+"""Whether a column's whole numbers are identifiers, such as account numbers, and not measurements.
 
-The numbers alone can seldom tell: prices can be as even as account numbers, and depths as regular as
-tickets. So a column is refused only if its name agrees, or if it just numbers the rows.
+The numbers alone can seldom tell: prices can be as even as account numbers. So a column is refused only if
+its name ends in "id", or if it just numbers the rows. Any other that looks suspect gets a warning.
 """
 
 import math
@@ -11,68 +11,26 @@ import warnings
 import numpy as np
 
 from symbcpd.errors import DataError, DataWarning
+from symbcpd.formats.times.columns import YEARS, meaning
 
-_WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]")
-_CERTAIN = re.compile(r"id|uid|uuid|guid|identifier")
-_LIKELY = re.compile(r"key|no|nr|num|number|code|serial|account|phone")
-_QUANTITY = re.compile(
-    r"(t|time|timestamp|date|year|yr|quarter|month|week|day|hour|minute|second|step|period|age|rank"
-    r"|count|total|size|population|price|cost|income|wage|amount|dose|depth|height|length|wavelength"
-    r"|distance|temperature)s?|salary|salaries"
-)
-_FIRST_YEAR, _LAST_YEAR = 1500, 2100
+_ID = re.compile(r"(^|[\W_])(?i:(u|uu|gu)?id)$|[a-z\d]I[Dd]$")
 _LARGE = 10**5
-_TELLING = 8.0  # in nats: evidence that chance gives once in thousands of times
+_STRONG_EVIDENCE = 8.0  # a log-likelihood ratio that arises by accident once in thousands of times
 
 
 def check_quantity(column: np.ndarray, values: np.ndarray, name: str) -> None:
     """Refuse identifiers, and warn of what may be. `values` are the column's distinct ones, in order."""
     column = column[np.isfinite(column)]
-    *_, last = words = [word.lower() for word in _WORD.findall(name)] or [""]
-    if _CERTAIN.fullmatch(last):
-        raise _refusal()
-    if any(map(_QUANTITY.fullmatch, words)):
+    is_named = _ID.search(name)
+    if not is_named and (meaning(name) or (values[0] >= YEARS[0] and values[-1] <= YEARS[1])):
         return
-    is_once_each, span = len(values) == len(column), values[-1] - values[0] + 1
-    is_dense = is_once_each and len(values) ** 2 / (2 * span) > _TELLING  # measurements would repeat
-    is_random = np.median(np.abs(values)) >= _LARGE and _is_flat(values)
-    if _LIKELY.fullmatch(last) and (is_dense or is_random or _is_serial(column, values)):
-        raise _refusal()
-    if values[0] >= _FIRST_YEAR and values[-1] <= _LAST_YEAR:
-        return
-    if is_once_each and len(values) == span:
-        raise _refusal()
-    if is_dense or is_random:
-        warnings.warn(
-            f"column {name!r}: its whole numbers may be identifiers, but are taken for a quantity. "
-            "Leave it out with `nodes`, or give it None in `states` if it is one.",
-            DataWarning,
-            stacklevel=2,
-        )
-
-
-def _refusal() -> DataError:
-    return DataError(
-        "its whole numbers look like identifiers. Leave it out with `nodes`, "
-        "or give it None in `states` if it is a quantity."
-    )
-
-
-def _shares(values: np.ndarray) -> np.ndarray:
-    return (values - values[0]) / (values[-1] - values[0])
-
-
-def _is_even(values: np.ndarray) -> bool:
-    """Whether they could be uniform, by Kolmogorov's distance."""
-    distance = np.abs(_shares(values) - np.linspace(0, 1, len(values))).max()
-    return bool(2 * len(values) * distance**2 < _TELLING)
-
-
-def _is_flat(values: np.ndarray) -> bool:
-    """Whether they are also far likelier to be uniform than Gaussian."""
-    advantage = math.log(_shares(values).std() * math.sqrt(2 * math.pi * math.e))
-    return _is_even(values) and len(values) * advantage > _TELLING
-
-
-def _is_serial(column: np.ndarray, values: np.ndarray) -> bool:
-    return _is_even(values) and (np.array_equal(column, values) or np.array_equal(column[::-1], values))
+    fix = "Leave it out with `nodes`, or give it None in `states` if it is a quantity."
+    if is_named or (np.diff(column) == 1).all():
+        raise DataError(f"its whole numbers look like identifiers. {fix}")
+    count, span = len(values), values[-1] - values[0] + 1
+    # As in the birthday problem, this many measurements in so short a span would repeat.
+    never_repeats = count == len(column) and count**2 / (2 * span) > _STRONG_EVIDENCE
+    uniform_over_normal = count * math.log((values / span).std() * math.sqrt(2 * math.pi * math.e))
+    if never_repeats or (np.median(np.abs(values)) >= _LARGE and uniform_over_normal > _STRONG_EVIDENCE):
+        message = f"column {name!r}: its whole numbers may be identifiers, but are taken for a quantity."
+        warnings.warn(f"{message} {fix}", DataWarning, stacklevel=2)

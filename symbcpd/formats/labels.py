@@ -8,7 +8,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from symbcpd.errors import DataError, DataWarning
@@ -18,18 +18,16 @@ MOST_NUMERIC_STATES = 20
 MOST_LABELS = 1000
 
 Counts = Mapping[Any, int]
-"""In how many rows each cell stands."""
+"""The number of rows that hold each distinct cell."""
 
 _LIST_THEM = "give the column's states (states=, --states)"
 _TRUTHS = ("true", "false")
 _MARKERS = {"NA", "na", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "Null"}
 """The spellings of a missing value among labels. "None" and "Na" are too common as states."""
-_REGION = re.compile(r"region|continent|^(europe|asia|africa|oceania|latam)$", re.IGNORECASE)
-"""Where NA may be North America."""
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s*-?[\d.,]+|[-+]?[\d.,]+(\s*[%$€£¥°].{0,2}|\s+[^\W\d]{1,3})")
 
 
-class Stray(DataError):
+class StrayCellError(DataError):
     """A cell that is unlike the rest of its column. Whoever catches it names the row."""
 
     def __init__(self, cell: Any, message: str) -> None:
@@ -71,6 +69,7 @@ def _is_truth(cell: Any, in_text: bool) -> bool:
 
 
 def _value(cell: Any, numerals: Numerals) -> float:
+    """The cell as a number, or infinity if it is none."""
     try:
         # Python would read 1_2 as 12.
         return math.inf if "_" in str(cell) else numerals.read(cell) if isinstance(cell, str) else float(cell)
@@ -86,17 +85,15 @@ def are_few(values: set[float]) -> bool:
 def _refuse_strays(
     counts: Counts, numbers: Mapping[Any, float], truths: set[Any], numerals: Numerals
 ) -> None:
-    """Text among numbers or truth values, unless it is as ordinary there as 4+ is after 1, 2 and 3."""
+    """Refuse text among numbers or truth values, unless it is an ordinary state, as 4+ is after 1, 2, 3."""
     rows = sum(counts.values())
-    if (
-        len(counts) > MOST_NUMERIC_STATES
-        and _share(counts, lambda cell: _WITH_UNIT.fullmatch(str(cell))) > 0.5
-    ):
-        cell = next(cell for cell in counts if _WITH_UNIT.fullmatch(str(cell)))
-        raise Stray(cell, f"is a number with a unit, as most cells are. Delete the units, or {_LIST_THEM}.")
+    with_units = [cell for cell in counts if _WITH_UNIT.fullmatch(str(cell))]
+    if len(counts) > MOST_NUMERIC_STATES and 2 * sum(counts[cell] for cell in with_units) > rows:
+        fix = f"Delete the units, or {_LIST_THEM}."
+        raise StrayCellError(with_units[0], f"is a number with a unit, as most cells are. {fix}")
     for cell in counts if len(counts) > 2 else ():
         if isinstance(cell, str) and cell not in numbers and "ambiguous" in (why := numerals.objection(cell)):
-            raise Stray(cell, why)
+            raise StrayCellError(cell, why)
     for usual, kind in ((numbers, "numbers"), (truths, "true or false")):
         strays = [cell for cell in counts if cell not in usual]
         stray_rows = sum(counts[cell] for cell in strays)
@@ -108,15 +105,11 @@ def _refuse_strays(
         is_rare = stray_rows <= max(rows // 200, 1 if rows >= 10 else 0)
         are_signs = not any(letter.isalnum() for cell in strays for letter in str(cell))
         if is_quantity or is_rare or are_signs:
-            raise Stray(
+            raise StrayCellError(
                 strays[0],
                 f"stands among {kind}. Correct it, or leave a missing value empty; "
                 f"if they are all labels, {_LIST_THEM}.",
             )
-
-
-def _share(counts: Counts, test: Callable[[Any], Any]) -> float:
-    return sum(count for cell, count in counts.items() if test(cell)) / sum(counts.values())
 
 
 def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) -> bool:
@@ -137,7 +130,7 @@ def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) 
         return False
     (usual, _), (other, _), *_ = (common or twins)[0]
     if is_long or not common:
-        raise Stray(
+        raise StrayCellError(
             other,
             f"may or may not be the same as {usual!r}. Spell them alike, or {_LIST_THEM}; "
             "or if the column is continuous, give it None in `states` (--continuous).",
@@ -160,7 +153,10 @@ def _words(counts: Counts, text: bytes | None, name: str) -> list[Any]:
 
 
 def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: str) -> bool:
-    """Whether a spelling of a missing value is here a state, as NA is among regions."""
+    """Whether a spelling of a missing value is here a state, as NA is among regions.
+
+    Quotes or empty cells may settle it. Otherwise the user is asked if it could well be a state, or told.
+    """
     bare = len(re.findall(rf"{marker}(?<![^,;\t|\n ]{marker}) *(?![^,;\t|\r\n])".encode(), text))
     is_bare = bare > 0
     is_quoted, quotes_labels = (f'"{each}"'.encode() in text for each in (marker, min(words, key=len)))
@@ -168,33 +164,27 @@ def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: 
         return True
     if is_bare and quotes_labels and not is_quoted:  # as R writes
         return False
-    if marker.lower() not in ("na", "null", "n/a") or {word.lower() for word in words} <= {
-        "yes",
-        "no",
-        "y",
-        "n",
-    }:
+    is_yes_or_no = {word.lower() for word in words} <= {"yes", "no", "y", "n"}
+    if is_yes_or_no or marker.lower() not in ("na", "null", "n/a"):
         return False
     is_code = marker == "NA" and any(re.fullmatch(r"[A-Z][A-Z/&-]+", word) for word in words)
-    is_common = counts[marker] >= max(5, 0.8 * sum(counts[word] for word in words) / len(words))
-    if is_code and "" in counts:
+    has_empty_cells = "" in counts  # and so no need of another spelling for a missing value
+    if is_code and has_empty_cells:
         return True
-    is_used_elsewhere = bare > counts[marker]
-    is_region = marker == "NA" and any(_REGION.search(each) for each in (name, *words))
-    # A column that leaves its missing values empty has no need of another spelling.
-    if is_code or is_region or ((is_common or "" in counts) and not is_used_elsewhere):
-        raise Stray(
+    is_common = counts[marker] >= max(5, 0.8 * sum(counts[word] for word in words) / len(words))
+    is_in_other_columns = bare > counts[marker]
+    if is_code or ((is_common or has_empty_cells) and not is_in_other_columns):
+        raise StrayCellError(
             marker,
             f"may be a missing value, or a state like {listing(sorted(words))}. "
             f"To say which, {_LIST_THEM}, with or without it.",
         )
-    if is_common or not is_used_elsewhere:
-        _warn(f"column {name!r}: {marker!r} is taken for a missing value. If it is a state, {_LIST_THEM}.")
+    _warn(f"column {name!r}: {marker!r} is taken for a missing value. If it is a state, {_LIST_THEM}.")
     return False
 
 
 def _check_lookalikes(labels: list[str], in_text: bool, name: str) -> None:
-    """Labels that differ only in case, in the width of their letters, or by a full stop."""
+    """Refuse, or warn of, labels that differ only in case, in their letters' width or by a full stop."""
     keys = [unicodedata.normalize("NFKC", label).casefold().removesuffix(".") for label in labels]
     counts = Counter(keys)
     twins = [label for label, key in zip(labels, keys, strict=True) if counts[key] > 1]

@@ -17,7 +17,7 @@ import orjson
 from symbcpd.formats.cells import as_text, is_missing_cell
 from symbcpd.formats.destinations import OutputKind, check_destination, record_output, unwritable
 
-Block = tuple[Sequence[str], np.ndarray]
+ColumnGroup = tuple[Sequence[str], np.ndarray]
 """Some columns of a table: their headers, and an array of shape (rows,) or (rows, columns)."""
 
 _CELLS_AT_ONCE = 1 << 16
@@ -79,7 +79,7 @@ def _plain(value: Any) -> Any:
     return str(value)
 
 
-def write_csv(file: BinaryIO, blocks: Sequence[Block], separator: str = ",") -> None:
+def write_csv(file: BinaryIO, blocks: Sequence[ColumnGroup], separator: str = ",") -> None:
     """Write the blocks side by side, in UTF-8. Floats keep every digit, and labels stay text."""
     between = separator.encode()
     headers = [header for names, _ in blocks for header in names]

@@ -1,4 +1,4 @@
-"""What variables a table holds, when no model says so."""
+"""Infers a table's variables and their states from its cells, for structure learning, which has no model."""
 
 import os
 from collections import ChainMap, Counter
@@ -14,7 +14,7 @@ from symbcpd.formats.data import DataReader
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.identifiers import check_quantity
-from symbcpd.formats.labels import MOST_LABELS, MOST_NUMERIC_STATES, Stray, are_few, states_of
+from symbcpd.formats.labels import MOST_LABELS, MOST_NUMERIC_STATES, StrayCellError, are_few, states_of
 from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array, from_memory
 from symbcpd.formats.times.columns import DATES, counter, meaning
 from symbcpd.formats.times.dates import read_dates
@@ -67,7 +67,7 @@ def read_without_model(
         if not declared:
             raise DataError("there is no column to learn from. Give each variable one.")
         variables = tuple(node.lagged(0) for node in read_network({"nodes": declared}).nodes.values())
-        # An input could have no gaps, so each gets a CPD, which nothing reads.
+        # An input may have no missing values, so each gets a CPD, which nothing reads.
         blank = {v.name: Node(v.name, v.kind, v.states, v.size, cpd=Cpd(v, ())) for v in variables}
         short = table._replace(columns=ChainMap(shortened, table.columns))
         rows = DataReader(Network(blank), tuple(blank)).check(short, lengths, source)
@@ -82,7 +82,7 @@ def read_without_model(
 
 
 def _headers(table: DataTable) -> dict[str, Hashable]:
-    """By the name of its variable, each column's header; but not where R and pandas write their row names."""
+    """Each variable's header, by its name. The unnamed column of R's and pandas' row names is left out."""
     named = {tidy(str(each)): each for each in table.headers if not is_sequence(each)}
     if table.lines is not None:
         named = {unguarded(name): header for name, header in named.items()}
@@ -105,6 +105,7 @@ def _is_dates(table: DataTable, header: Hashable, dynamic: bool) -> bool:
 
 
 def _cells(table: DataTable, header: Any) -> Coded:
+    """A column as numbers if it plainly is, and else dictionary-encoded where that is shorter."""
     column = table.columns[header]
     # Only a column of few different cells may be one of labels that look like numbers.
     is_varied = table.lines is not None and len(column[:_PEEKED].unique()) > MOST_LABELS
@@ -116,9 +117,10 @@ def _cells(table: DataTable, header: Any) -> Coded:
 
 
 def _located_kind(column: Coded, table: DataTable, name: str, is_continuous: bool) -> dict[str, Any]:
+    """`_kind`, with the column and row named in any error."""
     try:
         return _kind(column, table, name, is_continuous)
-    except Stray as stray:
+    except StrayCellError as stray:
         is_it = np.array([_tidied(cell) == stray.cell for cell in _listed(column.cells, table, stray.cell)])
         row = int(is_it[column.codes].argmax())
         raise DataError(f"column {name!r}, {name_row(row, table.lines)}: {stray}") from None
@@ -154,7 +156,7 @@ def _size(cells: np.ndarray) -> int | None:
 
 
 def _states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name: str) -> list[Any] | None:
-    """Row `k` holds `cells[codes[k]]`."""
+    """The states of a column whose row k holds `cells[codes[k]]`; None if it is continuous."""
     if cells.dtype.kind not in "biufOUT":
         raise DataError(f"its values are of type {cells.dtype}. Convert them, or leave it out with `nodes`.")
     if cells.dtype.kind not in "iuf":
@@ -201,7 +203,7 @@ def _numeric_states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name
     elif 1 < is_whole.sum() == len(values) - 1 <= MOST_NUMERIC_STATES:
         odd = values[is_whole.argmin()]
         if (numbers[codes] == odd).sum() == 1 and len(codes) >= 10 * len(values):
-            raise Stray(
+            raise StrayCellError(
                 odd,
                 "is the only fraction among a few whole numbers. Correct it; "
                 "or if the column is continuous, give it None in `states` (--continuous).",

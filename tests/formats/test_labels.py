@@ -64,7 +64,6 @@ def test_what_a_column_of_a_file_is(learned, cells, states, has_missing):
         (["1.5", "2.5"] * 90 + ["2.50"], "'2.50' may or may not be the same as '2.5'"),
         (["NA", "EU", "APAC"] * 300, "'NA' may be a missing value, or a state"),
         (["NA", "Europe", "Asia"] * 30, "'NA' may be a missing value, or a state"),
-        (["Europe", "Asia"] * 30 + ["NA"] * 3, "'NA' may be a missing value, or a state"),
         (["red", "blue"] * 30 + ["NA", ""], "'NA' may be a missing value, or a state"),
         ([f"3.{at}" for at in range(30)] * 9, "'3.10' may or may not be the same as '3.1'"),
         (["yes", "no", "Yes"] * 30, "'Yes', 'yes' look alike"),
@@ -73,6 +72,13 @@ def test_what_a_column_of_a_file_is(learned, cells, states, has_missing):
 def test_an_ambiguous_cell_is_named(learned, cells, message):
     with pytest.raises(sc.DataError, match=f"d.csv: column 'a'.*{message}"):
         learned(cells)
+
+
+@pytest.mark.parametrize("other", ["1.5", "NA"])
+def test_a_rare_na_among_words_is_never_silent(tmp_path, other):
+    (tmp_path / "d.csv").write_text("a,b\n" + "Europe,2.5\nAsia,3.5\n" * 30 + f"NA,4.5\nAsia,{other}\n")
+    with pytest.warns(sc.DataWarning, match="column 'a': 'NA' is taken for a missing value"):
+        assert "a" in read_without_model(tmp_path / "d.csv", None, None, {})[1].incomplete
 
 
 def test_states_settle_what_na_is(learned, tmp_path, capsys):

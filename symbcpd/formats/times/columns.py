@@ -38,6 +38,8 @@ _SYNONYMS |= {"datum": "date", "fecha": "date", "jahr": "year", "année": "year"
 _PERIODS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _WITHIN_A_DAY = {"hour": HOUR, "minute": 60.0, "second": 1.0}
 DATES = ("date", "datetime", "timestamp")
+YEARS = (1500, 2100)
+"""The range in which whole numbers may be years."""
 
 
 class Priority(IntEnum):
@@ -161,7 +163,7 @@ def counter(table: DataTable, header: Hashable, column: Any, name: str, word: st
         dates = from_digits(numbers, is_date=False)
         return dates and Clock(name, column, [dates], Priority.OTHER_DATES)
     if not word:
-        are_years = known.min() >= 1500 and known.max() <= 2100 and (known == np.round(known)).all()
+        are_years = known.min() >= YEARS[0] and known.max() <= YEARS[1] and (known == np.round(known)).all()
         return Clock(name, column, [TimeColumn(numbers)], Priority.YEARS) if are_years else None
     if word != "step" and (dates := from_digits(numbers, word in DATES)):
         return Clock(name, column, [dates], Priority.NAMED_DATES, word != "t")
