@@ -13,7 +13,7 @@ from flint import arb, ctx
 from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Distribution
-from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import MAX_BITS, sharp
 from symbcpd.symbolic.constants import vanishes
@@ -98,13 +98,7 @@ def merged(shares: Iterable[tuple[Part, ComponentWeights]]) -> dict[Part, Compon
 
 def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp.Expr, Distribution]]:
     """Nested mixtures flattened, without the parts of weight zero."""
-    if is_zero(weight):
-        return
-    if isinstance(distribution, Mixture):
-        for inner, part in zip(distribution.weights, distribution.components, strict=True):
-            yield from components(inner if weight == 1 else weight * inner, part)
-    else:
-        yield weight, distribution
+    return (pair for pair in components_of(distribution, weight) if not is_zero(pair[0]))
 
 
 def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> dict[Distribution, ComponentWeights]:

@@ -1,4 +1,4 @@
-"""Which nodes a question depends on."""
+"""Ancestors and descendants in the graph, and guesses at which nodes are observed."""
 
 from collections.abc import Callable, Collection, Iterable
 
@@ -6,7 +6,7 @@ from symbcpd.network.graph import Network, Node
 
 
 def closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    """`names`, with all that is reached from them."""
+    """`names`, with every name that can be reached from them through `neighbours`."""
     found, pending = set(), list(names)
     while pending:
         if (name := pending.pop()) not in found:
@@ -21,7 +21,7 @@ def ancestors(network: Network, names: Iterable[str]) -> set[str]:
 
 
 def descendants(network: Network, names: Iterable[str]) -> set[str]:
-    """`names`, with all that depends on them in any row."""
+    """`names`, with all that depends on them at any lag."""
     children: dict[str, list[str]] = {name: [] for name in network.nodes}
     for name, node in network.nodes.items():
         for parent in node.parents:
@@ -29,30 +29,30 @@ def descendants(network: Network, names: Iterable[str]) -> set[str]:
     return closure(names, children.__getitem__)
 
 
-def _feeding(network: Network) -> set[str]:
+def _parents_of_others(network: Network) -> set[str]:
     """The nodes that are parents of other nodes."""
     return {each.name for node in network.nodes.values() for each in node.parents if each.name != node.name}
 
 
 def usually_observed(network: Network) -> tuple[str, ...]:
-    """A guess, for when there is no data: what is given or not finite, and what feeds no other node."""
-    feeding = _feeding(network)
+    """A guess for when there is no data: inputs, "given" starts, nodes that are not finite, and leaves."""
+    parents = _parents_of_others(network)
 
-    def is_seen(node: Node) -> bool:
-        is_sensor = node.name not in feeding and any(each.name != node.name for each in node.parents)
+    def is_observed(node: Node) -> bool:
+        is_sensor = node.name not in parents and any(each.name != node.name for each in node.parents)
         return is_sensor or not node.states or node.input or node.initial == "given"
 
-    return tuple(name for name, node in network.nodes.items() if is_seen(node))
+    return tuple(name for name, node in network.nodes.items() if is_observed(node))
 
 
 def guess_observed(network: Network) -> tuple[str, ...]:
-    """`usually_observed`, without the nodes that link rows and feed other nodes."""
-    nodes = (network.nodes[name] for name in _feeding(network))
+    """`usually_observed`, less the continuous states: nodes with a lagged parent and a child of their own."""
+    nodes = (network.nodes[name] for name in _parents_of_others(network))
     states = {node.name for node in nodes if node.reach and not node.states and node.initial != "given"}
     return tuple(name for name in usually_observed(network) if name not in states)
 
 
 def beyond_finite(network: Network, observed: Collection[str]) -> set[str]:
-    """The nodes that sums over finite states cannot reach: hidden continuous ones, and their descendants."""
+    """The nodes that the finite engine cannot handle: hidden ones that are not finite, and descendants."""
     hidden = (node for name, node in network.nodes.items() if name not in observed)
     return descendants(network, (node.name for node in hidden if node.input or not node.states))

@@ -1,7 +1,7 @@
-"""The checks that follow from use: an sd is not negative, a row sums to 1, a covariance is semidefinite.
+"""Checks of distributions' arguments: an sd is not negative, a row sums to 1, a covariance is semidefinite.
 
-They run whenever values are bound. What depends on a continuous parent is refused here only where it is
-plainly false; the kernels check it again at the data's values.
+They run whenever parameters are given values. What depends on a continuous parent is refused here only if it
+is false for all the parent's values; the kernels check it again at the data's values.
 """
 
 import math
@@ -50,15 +50,17 @@ def bound(written: Network, earlier: Network | None = None, changed: Collection[
                 continue
             place = place_of(name, key)
             with located(place), real_values():
-                misses = _Checker(network, cpd).misses()
+                inexact = _Checker(network, cpd).inexact_rows()
                 notes.pop(place, None)
                 notes |= {place: written.notes[place]} if place in written.notes else {}
-                notes |= note_on(place, [miss.rescaling for miss in misses])
-            if misses and all(miss.parameter_row(parameters) for miss in misses):
-                # Mending the values leaves the formulas as they were written.
-                network = replace(network, parameters=(parameters := _mended(parameters, misses)))
-            elif misses:
-                cpd = _divided(cpd)
+                notes |= note_on(place, [each.rescaling for each in inexact])
+            if inexact and all(each.parameter_row(parameters) for each in inexact):
+                # Rescaling the parameters' values leaves the formulas as they were written.
+                network = replace(
+                    network, parameters=(parameters := _with_rescaled_rows(parameters, inexact))
+                )
+            elif inexact:
+                cpd = _rescaled(cpd)
             changes: dict[str, Any] = {key: cpd}
             nodes[name] = replace(nodes[name], **changes)
     return replace(network, nodes=nodes, notes=notes)
@@ -68,14 +70,14 @@ def checked(distribution: Distribution) -> Distribution:
     """A distribution that stands alone, checked as a node's would be."""
     cpd = Formulas(Variable("", distribution.kind), (), (distribution,))
     with real_values():
-        misses = _Checker(Network({}), cpd).misses()
-    note_on(distribution.family, [miss.rescaling for miss in misses])
-    return distribution.rescaled() if misses else distribution
+        inexact = _Checker(Network({}), cpd).inexact_rows()
+    note_on(distribution.family, [each.rescaling for each in inexact])
+    return distribution.rescaled() if inexact else distribution
 
 
 @dataclass(frozen=True)
 class _ParentStates:
-    """The states of those finite parents that matter."""
+    """A row of a CPD, named by the states of only those finite parents that a formula uses."""
 
     cpd: Cpd
     parents: Sequence[Variable]
@@ -87,8 +89,8 @@ class _ParentStates:
 
 
 @dataclass(frozen=True)
-class _Miss:
-    """Formulas that nearly sum to 1 in one row."""
+class _InexactRow:
+    """A row of formulas whose values sum nearly, but not exactly, to 1."""
 
     entries: Vector
     row: _ParentStates
@@ -112,15 +114,17 @@ class _Miss:
         return name, tuple(int(chosen.get(index, index)) for index in above)
 
 
-def _mended(parameters: dict[str, Parameter], misses: list[_Miss]) -> dict[str, Parameter]:
-    totals: dict[Any, Exact] = {miss.parameter_row(parameters): miss.total for miss in misses}
+def _with_rescaled_rows(parameters: dict[str, Parameter], inexact: list[_InexactRow]) -> dict[str, Parameter]:
+    """The parameters, with each inexact row of an array divided by its sum."""
+    totals: dict[Any, Exact] = {each.parameter_row(parameters): each.total for each in inexact}
     values = {name: np.array(parameters[name].value) for name in {name for name, _ in totals}}
     for (name, index), total in totals.items():
         values[name][index] /= total
     return parameters | {name: replace(parameters[name], value=value) for name, value in values.items()}
 
 
-def _divided(cpd: Any) -> Cpd:
+def _rescaled(cpd: Any) -> Cpd:
+    """The CPD, with each row of formulas divided by its sum."""
     if isinstance(cpd, Formulas):
         return replace(cpd, distributions=tuple(part.rescaled() for part in cpd.distributions))
     entries = cpd.entries.copy()
@@ -136,22 +140,23 @@ class _Checker:
         self.network, self.cpd = network, cpd
         self.numeric = {symbol for parent in cpd.numeric for symbol in parent.symbols}
 
-    def misses(self) -> list[_Miss]:
-        """Raise on a broken constraint; else list the rows that need rescaling."""
+    def inexact_rows(self) -> list[_InexactRow]:
+        """The rows that need rescaling. A broken constraint raises `ModelError`."""
         cpd = self.cpd
         if isinstance(cpd, Formulas) and cpd.shared is not None:
             return self.distribution(cpd.shared, None)
         rows = cpd.formula_rows if isinstance(cpd, TableCpd) else cpd.positions()
-        return [miss for row in rows for miss in self.distribution(cpd.row(row), row)]
+        return [each for row in rows for each in self.distribution(cpd.row(row), row)]
 
-    def distribution(self, distribution: Distribution, row: Positions | None) -> list[_Miss]:
+    def distribution(self, distribution: Distribution, row: Positions | None) -> list[_InexactRow]:
+        """Check one row's distribution; or with `row` None, the one that all rows share."""
         for part in dict.fromkeys(distribution.numbers()):
             self.argument(part, row)
         for condition in dict.fromkeys(distribution.conditions):
             self.condition(condition, row)
         for matrix in distribution.covariances:
             self.covariance(matrix, row)
-        return [miss for entries in distribution.rows for miss in self.total(entries, row)]
+        return [each for entries in distribution.rows for each in self.total(entries, row)]
 
     def table(
         self, formulas: Sequence[sp.Expr], row: Positions | None
@@ -175,7 +180,8 @@ class _Checker:
                 yield _ParentStates(cpd, used, positions), found
 
     def argument(self, part: sp.Expr, row: Positions | None) -> None:
-        if _is_plain(part):
+        """Refuse an argument that is not a finite real number."""
+        if _is_polynomial(part):  # halves the time to load a model with a 60 by 60 parameter
             return
         for place, (value,) in self.table([part], row):
             if isinstance(value, sp.Basic) and (
@@ -203,20 +209,21 @@ class _Checker:
                         f"Make it {condition.demand}."
                     )
 
-    def total(self, entries: Vector, row: Positions | None) -> Iterator[_Miss]:
+    def total(self, entries: Vector, row: Positions | None) -> Iterator[_InexactRow]:
+        """Refuse probabilities whose sum is far from 1, and yield the rows where it is only near."""
         if build(sp.Add, *entries) == 1:
             return
         for place, found in self.table(entries, row):
             with located(place):
-                for point, numbers in self.probed(found):
+                for point, numbers in self.at_probe_points(found):
                     with located(spelled(point)):
                         rescale = needs_rescaling(numbers, total := total_of(numbers))
                     if rescale:
-                        yield _Miss(entries, place, total)
+                        yield _InexactRow(entries, place, total)
                         break
 
-    def probed(self, row: list[Exact]) -> Iterator[tuple[dict[sp.Basic, sp.Basic], list[Exact]]]:
-        """A row as constants: itself, or at a few parent values, once its parameters have values."""
+    def at_probe_points(self, row: list[Exact]) -> Iterator[tuple[dict[sp.Basic, sp.Basic], list[Exact]]]:
+        """A row as constants: itself, or if it depends on continuous parents, at a few of their values."""
         free = set().union(*(entry.free_symbols for entry in row if isinstance(entry, sp.Basic)))
         if not free:
             yield {}, row
@@ -246,25 +253,24 @@ def _check_covariance(matrix: np.ndarray) -> None:
 
 
 def _is_out_of_reach(value: sp.Expr) -> bool:
-    """Whether it holds a constant to which Arb can give no value, such as the sign of a disguised zero."""
+    """Whether it holds a constant that Arb cannot evaluate, such as the sign of an unrecognised zero."""
     constants = value.atoms(Delicate)
     return any(
         math.isnan(to_float(c)) for c in (constants if value.free_symbols or not constants else [value])
     )
 
 
-def _is_plain(formula: sp.Expr) -> bool:
+def _is_polynomial(formula: sp.Expr) -> bool:
     """Whether it only adds and multiplies, and so is a finite real number at any values."""
     if formula.is_Add or formula.is_Mul:
-        return all(map(_is_plain, formula.args))
+        return all(map(_is_polynomial, formula.args))
     return formula.is_Rational or formula.is_Symbol or isinstance(formula, sp.Indexed)
 
 
 def _fails(relation: sp.Rel, left: Exact, right: Exact) -> bool:
     """Whether `relation` is certainly false of these two sides."""
     if type(left) is Fraction and type(right) is Fraction:
-        crossed = left.numerator * right.denominator, right.numerator * left.denominator
-        return not _RELATIONS[relation.rel_op](*crossed)
+        return not _RELATIONS[relation.rel_op](left, right)
     difference = build(sp.Add, symbolic(left), -symbolic(right))
     if difference.is_number:
         side = 0 if difference.is_zero else sign(difference)

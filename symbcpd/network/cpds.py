@@ -30,6 +30,7 @@ class Cpd:
 
     @cached_property
     def finite(self) -> tuple[Variable, ...]:
+        """The parents that have states. Each is one axis of the rows."""
         return tuple(parent for parent in self.parents if parent.states)
 
     @cached_property
@@ -61,7 +62,7 @@ class Cpd:
         return np.ndindex(self.shape)
 
     def at(self, positions: Sequence[int]) -> dict[sp.Basic, sp.Basic]:
-        """The substitution that puts the finite parents in one row."""
+        """The substitution that gives the finite parents their states in one row."""
         pairs = zip(self.finite, positions, strict=True)
         return {key: value for parent, position in pairs for key, value in parent.at(position).items()}
 
@@ -79,7 +80,7 @@ class Cpd:
         raise NotImplementedError
 
     def formulas(self) -> Iterator[sp.Expr]:
-        """Every scalar in it that may be more than a number."""
+        """Every scalar argument in it, except the entries of a table's rows of plain fractions."""
         raise NotImplementedError
 
     @cached_property
@@ -100,8 +101,8 @@ class Cpd:
             if isinstance(row, Categorical):
                 own = (sp.Eq(self.variable.symbol, at, evaluate=False) for at in self.variable.coordinates)
                 cases += [
-                    (chance, sp.And(state, *here))
-                    for chance, state in zip(row.probabilities, own, strict=True)
+                    (probability, sp.And(state, *here))
+                    for probability, state in zip(row.probabilities, own, strict=True)
                 ]
             elif here:
                 cases.append((row.density(self.variable.value), sp.And(*here)))

@@ -20,7 +20,7 @@ from symbcpd.symbolic.values import NamedArray, object_array, quantity, scalar, 
 
 
 class _NodeReader(DistributionReader):
-    """Knows the other nodes, to say why a name cannot be used."""
+    """A reader that knows the other nodes, so that it can say why a formula may not use a name."""
 
     nodes: Mapping[str, Variable]
 
@@ -73,12 +73,13 @@ class EntryReader:
         return Formulas(self.variable, self.frame.parents, (_as_distribution(entry),))
 
     def per_row(self) -> Cpd:
+        """The CPD from `listed`, which has one entry for each row."""
         entries: list[Any] = []
         for positions, written in zip(self.frame.positions(), self.listed, strict=True):
             with located(lambda positions=positions: self.frame.place(positions)):
                 entries.append(self.entry(written, positions))
         if all(isinstance(entry, list) for entry in entries):
-            flat = object_array([chance for entry in entries for chance in entry])
+            flat = object_array([probability for entry in entries for probability in entry])
             return self.table(flat.reshape(*self.frame.shape, self.width))
         return Formulas(self.variable, self.frame.parents, tuple(map(_as_distribution, entries)))
 
@@ -87,12 +88,13 @@ class EntryReader:
         return TableCpd(self.variable, self.frame.parents, entries)
 
     def value(self, text: str) -> Any:
+        """What a formula means. Each distinct text is parsed once."""
         if text not in self.formulas:
             self.formulas[text] = self.reader.read(text)
         return self.formulas[text]
 
     def unpacked(self, text: str) -> Any:
-        """A formula that is a whole table, such as a bare matrix parameter, as one of its forms."""
+        """A formula whose value is an array, such as a matrix parameter, as lists; other text as it is."""
         found = self.value(text)
         if (
             isinstance(found, NamedArray)
@@ -115,6 +117,7 @@ class EntryReader:
         return not isinstance(first, list | dict | Distribution | NamedArray | np.ndarray)
 
     def flattened(self, written: list[Any]) -> list[Any]:
+        """The rows of a CPD that is written as a list, in order."""
         self.frame.check_size()
         rows, sizes = written, list(self.frame.shape)
         # A list may also be nested, one level for each parent.
@@ -141,6 +144,7 @@ class EntryReader:
         return rows
 
     def keyed(self, written: dict[str, Any]) -> list[Any]:
+        """The rows of a CPD that is written as a table keyed by the parents' states, in order."""
         self.frame.check_size()
         found: dict[Positions, Any] = {}
         for positions, entry in self.keyed_rows(written, ()):
@@ -168,6 +172,7 @@ class EntryReader:
                 yield positions, entry
 
     def key_positions(self, key: str, above: Positions) -> Positions:
+        """`above`, extended by the positions of the states that a key such as "yes, low" names."""
         pieces, positions = key.split(","), list(above)
         for parent in self.frame.finite[len(above) :]:
             # A label may itself hold commas: take the longest run of pieces that is a state.
@@ -187,7 +192,7 @@ class EntryReader:
     def entry(self, written: Any, positions: Positions | None) -> list[Exact] | Distribution:
         """A row or a distribution; with `positions`, the finite parents are put in."""
         if isinstance(written, dict) and self.width:
-            by_state = {self.variable.index(state): chance for state, chance in written.items()}
+            by_state = {self.variable.index(state): probability for state, probability in written.items()}
             written = [by_state[at] for at in sorted(by_state)]
         elif isinstance(written, str):
             written = self.formula(written)
@@ -208,6 +213,7 @@ class EntryReader:
         return self.row(written, positions)
 
     def formula(self, text: str) -> Any:
+        """What one entry's text means: a distribution, a row, or a bare density in the node's name."""
         own = self.variable.symbol
         if (
             not self.width
@@ -231,7 +237,7 @@ class EntryReader:
         return list(quantity(found)) if isinstance(found, NamedArray | np.ndarray) else found
 
     def fitted(self, distribution: Distribution) -> Distribution:
-        """`distribution`, if it takes the values that the node does."""
+        """`distribution`, if its values are the node's. A count over 0, …, n may serve a finite node."""
         variable = self.variable
         is_count = distribution.entry is not None and distribution.kind == "count"
         if self.width and is_count and distribution.support[:2] == (0, self.width - 1):
@@ -261,30 +267,33 @@ class EntryReader:
         )
 
     def row(self, written: list[Any], positions: Positions | None) -> list[Exact]:
+        """A row of probabilities. One of plain numbers that nearly sums to 1 is rescaled."""
         if len(written) != self.width:
             raise self.wrong_width(len(written))
         row = [self.probability(item, positions) for item in written]
-        if not all(type(chance) is Fraction for chance in row) or (total := total_of(row)) == 1:
+        if not all(type(probability) is Fraction for probability in row) or (total := total_of(row)) == 1:
             return row
         try:
             needs_rescaling(row, total, self.rule)
         except ModelError as error:
             raise ModelError(f"{error}{self.transposed_hint()}") from None
         self.rescaled.append(Rescaling("" if positions is None else self.frame.place(positions), total))
-        return [chance / total for chance in row]
+        return [probability / total for probability in row]
 
     def probability(self, written: Any, positions: Positions | None) -> Exact:
         if type(written) in (Decimal, int):
-            chance = exact(written)
+            probability = exact(written)
         elif isinstance(written, str | sp.Basic):
             formula = scalar(self.value(written) if isinstance(written, str) else written)
-            chance = lowered(formula if positions is None else substitute(formula, self.frame.at(positions)))
+            probability = lowered(
+                formula if positions is None else substitute(formula, self.frame.at(positions))
+            )
         else:
             found = "a list" if isinstance(written, list | np.ndarray) else repr(written)
             raise ModelError(f"{found:.80} stands where a probability belongs. Give a number or a formula.")
-        if type(chance) is Fraction and chance.numerator < 0:
-            raise ModelError(f"a probability is {shown(chance)}. Make it 0 or more.")
-        return chance
+        if type(probability) is Fraction and probability.numerator < 0:
+            raise ModelError(f"a probability is {shown(probability)}. Make it 0 or more.")
+        return probability
 
     def transposed_hint(self) -> str:
         try:

@@ -19,10 +19,10 @@ from symbcpd.symbolic.reader import suggestion
 
 @dataclass(frozen=True, eq=False)
 class Node(Variable):
-    """A variable with its distribution; an input has none.
+    """A variable with its conditional distribution; an input has none.
 
-    `initial` serves the first `reach` rows, over the parents that are not lagged. A node with lagged parents
-    and no `initial` reads them, in the first row, from their `prior`s.
+    `initial` replaces `cpd` in the first `reach` steps, and depends only on parents that are not lagged. A
+    node with lagged parents and no `initial` reads them, in the first step, from their `prior`s.
     """
 
     parents: tuple[Variable, ...] = ()
@@ -79,7 +79,11 @@ class Values(Mapping[sp.Basic, sp.Basic]):
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A model's mathematics. `notes` says by place what was rescaled; `source` is its file, for messages."""
+    """The nodes and parameters of a model.
+
+    `notes` maps a CPD's place to a sentence on how its rows were rescaled. `source` is the model's file, for
+    messages.
+    """
 
     nodes: Mapping[str, Node]
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
@@ -105,7 +109,7 @@ class Network:
 
     @cached_property
     def order(self) -> tuple[str, ...]:
-        """The nodes of one slice, each after its parents."""
+        """The nodes of one time step in topological order: each after its parents."""
         within = {name: [p.name for p in node.parents if not p.lag] for name, node in self.nodes.items()}
         try:
             return tuple(TopologicalSorter(within).static_order())
@@ -118,7 +122,7 @@ class Network:
 
     @cached_property
     def declared_order(self) -> tuple[str, ...]:
-        """As `order`, but the next node is always the first declared whose parents have been taken."""
+        """The topological order that stays closest to the order in which the nodes were declared."""
         places, taken = {name: at for at, name in enumerate(self.nodes)}, []
         sorter = TopologicalSorter(
             {name: [p.name for p in self.nodes[name].parents if not p.lag] for name in self.order}

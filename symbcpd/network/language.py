@@ -1,4 +1,4 @@
-"""Distributions in formulas, and Python's and SymPy's objects as the text that says the same."""
+"""Distributions in the model language: read from text, and written as text from SymPy's objects."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -77,6 +77,7 @@ class DistributionReader(FormulaReader):
 
 
 def density_of(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr = -sp.oo, hi: sp.Expr = sp.oo) -> Density:
+    """The `Density` with this formula in `x`, on the interval from `lo` to `hi`."""
     return Density("Density", (substitute(formula, {x: BOUND}), BOUND, lo, hi))
 
 
@@ -133,7 +134,7 @@ def _is_random(expr: sp.Basic) -> bool:
 
 
 def symbols_in(expr: sp.Basic) -> set[sp.Symbol]:
-    """Its symbols, but for bound ones. Text could not tell two of one name apart, so they are refused."""
+    """The free symbols of a SymPy object. Two of one name are refused: text could not tell them apart."""
     law = _law(expr)
     free = set().union(*(getattr(part, "free_symbols", ()) for part in law.args or [law]))
     symbols = law.atoms(sp.Symbol) & free - set(law.variables if isinstance(law, sp.Lambda) else ())
@@ -165,6 +166,7 @@ def as_text(expr: sp.Basic) -> str:
 
 
 def _density_from(law: sp.Basic, name: str) -> Density:
+    """A continuous `sympy.stats` distribution that is not in the family table, as a `Density`."""
     from sympy.stats.crv import SingleContinuousDistribution
 
     if not isinstance(law, SingleContinuousDistribution) or not isinstance(law.set, sp.Interval):

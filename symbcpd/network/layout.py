@@ -48,7 +48,7 @@ def plain_layout(written: Any) -> Layout:
 
 
 def _facts(symbol: sp.Symbol) -> Iterator[str]:
-    """All that SymPy knows of a symbol's real values; an error if a model cannot state that."""
+    """The assumptions on a symbol, as a model declares them; an error if it has one that a model cannot."""
     try:
         declared = sp.Symbol("_", **{"real": True} | symbol.assumptions0).assumptions0
     except ValueError:
@@ -68,7 +68,7 @@ def _facts(symbol: sp.Symbol) -> Iterator[str]:
 
 
 def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> Any:
-    """One value in plain form; the SymPy symbols in it are added to `symbols`."""
+    """A Python, NumPy or SymPy value in the types of a layout. Its SymPy symbols are added to `symbols`."""
     if type(value) in (Decimal, int, bool):
         return value
     if isinstance(value, str):
@@ -121,7 +121,7 @@ def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> 
 
 
 def _check_states(states: Any) -> None:
-    """A number that only a formula can spell would be taken for a label, and stand at its position."""
+    """Refuse a numeric state such as 1/3, which a layout holds as text and so would read as a label."""
     for state in np.asarray(states, dtype=object).flat:
         is_number = isinstance(state, Fraction) or (isinstance(state, sp.Expr) and state.is_number)
         if is_number and isinstance(text := plain(state), str):
@@ -146,6 +146,7 @@ def _key(key: Any) -> str:
 
 
 def _plain_fraction(value: Fraction) -> int | Decimal | str:
+    """An integer, or an exact decimal, or failing those the text "p/q"."""
     if value.denominator == 1:
         return value.numerator
     places = value.denominator.bit_length()

@@ -1,4 +1,4 @@
-"""Gaussian distributions whose means are linear in some of their parents, recognised from their formulas."""
+"""The one test for whether a distribution is Gaussian, and for whether a formula is linear."""
 
 from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
@@ -52,11 +52,12 @@ def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
 
 
 def is_gaussian(distribution: Distribution) -> bool:
+    """Whether it is a scalar, diagonal or multivariate normal."""
     return distribution.family in ("Normal", "MultivariateNormal")
 
 
 def linear(distribution: Distribution, unknown: Set[sp.Symbol]) -> Linear | None:
-    """None unless it is Gaussian, with a mean that is linear in `unknown` and a spread free of them."""
+    """Its mean's terms and its covariance; None unless it is linear-Gaussian in `unknown`."""
     if not is_gaussian(distribution):
         return None
     mean, spread = distribution.args if distribution.size else ((part,) for part in distribution.args)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MISSING = -1
-"""What stands for a gap in a finite node's column."""
+"""What stands for a missing value in a finite node's column."""
 
 
 class Observations(NamedTuple):
@@ -63,7 +63,7 @@ class Observations(NamedTuple):
         return self.as_given(np.repeat(np.arange(len(self.lengths)), self.lengths))
 
     def pairs(self) -> "Observations":
-        """The shape of a result that has the user's rows in their order, but for each sequence's first."""
+        """The layout of a result with one row per pair of consecutive steps, in the user's order."""
         is_later = np.ones(self.lengths.sum(), bool)
         is_later[np.cumsum(self.lengths) - self.lengths] = False
         owners = self.given_owners()[self.as_given(is_later)]

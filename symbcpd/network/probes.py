@@ -1,4 +1,4 @@
-"""Values of continuous and count nodes at which to look at their children."""
+"""Representative values of continuous and count nodes, at which to check or display their children's CPDs."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from symbcpd.symbolic.numbers import build, substitute, symbolic
 Point = dict[sp.Basic, sp.Basic]
 
 _ROWS_LOOKED_AT = 8
-_UNREMARKABLE = tuple(map(sp.Rational, ("0.37", "1.9", "-0.81", "7.3", "-5.9", "43.1", "-61.7")))
+_GENERIC_VALUES = tuple(map(sp.Rational, ("0.37", "1.9", "-0.81", "7.3", "-5.9", "43.1", "-61.7")))
 
 
 def spelled(point: Mapping[sp.Basic, sp.Basic]) -> str:
@@ -36,19 +36,20 @@ def support_of(network: Network, name: str) -> tuple[sp.Expr, sp.Expr]:
 
 
 def probes(network: Network, parents: Sequence[Variable]) -> Iterator[Point]:
-    """A few unremarkable points, spread over the supports of `parents`, at which to test an identity."""
+    """A few generic points, spread over the supports of `parents`, at which to test an identity."""
     spans = [
         (s, parent.kind, *support_of(network, parent.name)) for parent in parents for s in parent.symbols
     ]
-    for turn in range(len(_UNREMARKABLE) if spans else 1):
+    for turn in range(len(_GENERIC_VALUES) if spans else 1):
         point = {}
         for at, (symbol, kind, lo, hi) in enumerate(spans):
-            z = _inside(_UNREMARKABLE[(turn + at) % len(_UNREMARKABLE)], lo, hi)
+            z = _inside(_GENERIC_VALUES[(turn + at) % len(_GENERIC_VALUES)], lo, hi)
             point[symbol] = sp.ceiling(z) if kind == "count" else z
         yield point
 
 
 def _inside(z: sp.Expr, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
+    """The image of a real number `z` in the interval from `lo` to `hi`."""
     if lo.is_finite and hi.is_finite:
         return lo + (hi - lo) * (1 + z / (1 + abs(z))) / 2
     return lo + abs(z) if lo.is_finite else hi - abs(z) if hi.is_finite else z
@@ -75,7 +76,7 @@ class Typical:
         return [point for at, point in enumerate(points) if point not in points[:at]]
 
     def _moments(self, node: Node) -> list[tuple[float, float]]:
-        """Each element's mean and sd over the first few rows, with its own parents at their means."""
+        """Each element's mean and sd over the CPD's first few rows, with its parents at their means."""
         cpd = next((cpd for _, cpd in reversed(list(node.cpds()))), None)  # its start, if it has one
         if cpd is None:
             return [(0.0, 1.0)] * len(node.symbols)
@@ -115,6 +116,7 @@ def _row_moments(row: Distribution) -> tuple[list[float], list[float]]:
 
 
 def _around(mean: float, sd: float, lo: sp.Expr, hi: sp.Expr, kind: str) -> list[sp.Expr]:
+    """Three round values inside the support, near mean - sd, the mean, and mean + sd."""
     unit = sp.Integer(10) ** math.floor(math.log10(sd * 1.05))
     if kind == "count":
         unit = max(unit, sp.S.One)

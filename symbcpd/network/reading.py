@@ -1,4 +1,4 @@
-"""From a layout to a checked network."""
+"""Reading a layout, which is a model file's tables, into a `Network`; and text into one distribution."""
 
 import re
 import sys
@@ -73,7 +73,8 @@ def read_network(layout: Layout, source: str = "") -> Network:
 def read_distribution(given: Any) -> Distribution:
     """A checked distribution from text, a SymPy density or a `sympy.stats` variable.
 
-    A bare formula is a density in its one symbol or else in x, over all that this is declared to be.
+    A bare formula is a density in its only symbol, or else in x. Its support is the real line, or a half-line
+    if that symbol is declared nonnegative or nonpositive.
 
     >>> print(read_distribution("StudentT(3)"))
     StudentT(3, 0, 1)
@@ -109,6 +110,7 @@ def _check_format(version: Any) -> None:
 
 
 def _table(given: Any, keys: Collection[str] | None = None) -> dict[str, Any]:
+    """`given`, checked to be a table that has none but these keys."""
     if not isinstance(given, dict):
         raise ModelError(f"it is {given!s:.80}, not a table. Give it keys and values.")
     for key in given:
@@ -159,6 +161,7 @@ def read_parameter(name: str, given: Any) -> Parameter:
 
 
 def _array(given: Any) -> np.ndarray:
+    """A parameter's value as an array of exact numbers."""
     if isinstance(given, list):
         if given and not any(isinstance(item, list | str) for item in given):
             return object_array(list(map(exact, given)))
@@ -212,6 +215,7 @@ def _first_call(entry: Any) -> SyntaxTree | None:
 
 
 def _length(vector: SyntaxTree, parameters: Mapping[str, Parameter]) -> int:
+    """The length of the argument of `Categorical` or `Softmax`, from its syntax alone."""
     base = vector.parts[0] if vector.kind == "index" else vector
     if vector.kind == "list":
         return len(vector.parts)
@@ -286,6 +290,8 @@ def _check_names(network: Network) -> None:
 def _with_cpds(
     node: Node, given: Mapping[str, Any], network: Network, rule: RowRule, notes: dict[str, str]
 ) -> Node:
+    """The node with its `cpd`, `initial` and `prior` read. Rescaled rows are recorded in `notes`."""
+
     def read(key: str, parents: tuple[Variable, ...]) -> Cpd | None:
         if key not in given:
             return None
@@ -314,6 +320,7 @@ def _with_cpds(
 
 
 def _check_starts(nodes: Mapping[str, Node]) -> None:
+    """Each node with a lagged parent must say how it starts, and each `prior` must be used."""
     read_first = set()
     for name, node in nodes.items():
         for parent in node.parents if node.initial is None else ():

@@ -1,4 +1,4 @@
-"""Differences that rounding may spoil: whether a value is a point mass, and how far data is from its mean."""
+"""Differences that are exactly 0 at a point mass, as functions that allow for rounding in floats."""
 
 import sympy as sp
 
@@ -6,14 +6,14 @@ from symbcpd.symbolic.floats.stable_forms import either
 
 RESIDUAL_TOLERANCE = sp.Rational(1, 2**43)
 """How far, relative to its terms, a value without noise may lie from its prediction: about 1e-13."""
-_SINGULAR = sp.Rational(1, 2**50)  # of its terms, a pivot that the rounding of the entries explains
+_SINGULAR = sp.Rational(1, 2**50)  # relative to its terms, a pivot this small is only rounding error
 UNRELIABLE_PIVOT = sp.Rational(1, 2**28)
-"""Of its terms, a pivot that has fewer than 7 digits left in doubles."""
-_INDEFINITE = sp.Rational(1, 2**40)
+"""Relative to its terms, a Cholesky pivot this small has fewer than 7 correct digits in doubles."""
+_INDEFINITE = sp.Rational(1, 2**40)  # and a negative one this small
 
 
 class _Remainder(sp.Function):
-    """Its first argument, which is what is left of terms whose size is the second."""
+    """_Remainder(rest, size) is `rest`, a difference of terms whose absolute values sum to `size`."""
 
     @property
     def definition(self) -> sp.Expr:
@@ -22,12 +22,12 @@ class _Remainder(sp.Function):
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.Integer(argindex == 1)
 
-    def _is_under(self, share: sp.Expr) -> sp.Basic:
+    def _is_under(self, fraction: sp.Expr) -> sp.Basic:
         rest, size = self.args
-        return sp.Lt(sp.Abs(rest, evaluate=False), share * size, evaluate=False)
+        return sp.Lt(sp.Abs(rest, evaluate=False), fraction * size, evaluate=False)
 
 
-class Miss(_Remainder):
+class Residual(_Remainder):
     """A value less its prediction. In floats it is 0 if rounding can explain it."""
 
     @property
@@ -36,7 +36,7 @@ class Miss(_Remainder):
 
 
 class ConditionalVariance(_Remainder):
-    """A conditional variance. It is 0 if rounding is all that is left of it, or has made it negative."""
+    """A pivot of the LDL' decomposition. In floats it is 0 if it is only rounding error."""
 
     @property
     def in_floats(self) -> sp.Expr:
@@ -44,7 +44,7 @@ class ConditionalVariance(_Remainder):
 
     @property
     def in_high_precision(self) -> sp.Expr:
-        """It is 0 if half of the bits cancel, however many there are."""
+        """At any working precision, it is 0 if more than half of the bits cancel."""
         rest, size = self.args
         return self._or_zero(sp.Le(size**2 + rest**2, size**2, evaluate=False), rest)
 
@@ -54,7 +54,7 @@ class ConditionalVariance(_Remainder):
 
 
 class CheckedPivot(ConditionalVariance):
-    """One for a density. In doubles it is NaN if it is not 0 and has lost too many digits."""
+    """A pivot of a density. In doubles it is NaN if too many digits are lost, which asks for a rerun."""
 
     @property
     def in_floats(self) -> sp.Expr:
@@ -63,7 +63,7 @@ class CheckedPivot(ConditionalVariance):
 
 
 class Excess(sp.Function):
-    """How far rounding in doubles goes past what is allowed. In any finer arithmetic, it is 0."""
+    """How far the rounding error in doubles exceeds its tolerance. In any finer arithmetic, it is 0."""
 
     definition = in_high_precision = sp.S.Zero
 
@@ -73,7 +73,7 @@ class Excess(sp.Function):
 
 
 def size_of_sum(formula: sp.Expr) -> sp.Expr:
-    """Its size if nothing in its sums cancelled."""
+    """The formula with each term's absolute value, to which its rounding error is proportional."""
     if formula.is_Add or formula.is_Mul:
         return formula.func(*map(size_of_sum, formula.args))
     return abs(formula) if formula.is_Number else sp.Abs(formula, evaluate=False)

@@ -1,4 +1,4 @@
-"""The CPD that serves each of the first rows, and the stationary ones derived from the transitions."""
+"""The CPDs of a node's first steps, among them the stationary ones, derived from its transitions."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -16,7 +16,7 @@ from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.linear_gaussian import is_gaussian
+from symbcpd.network.linear_gaussian import linear
 from symbcpd.network.tabulate import table_of, to_floats
 from symbcpd.network.variables import lowered
 from symbcpd.symbolic.numbers import symbolic
@@ -27,23 +27,23 @@ _chains: WeakKeyDictionary[Network, dict[Any, "Chain"]] = WeakKeyDictionary()
 _processes: WeakKeyDictionary[Network, dict[str, "Autoregression"]] = WeakKeyDictionary()
 
 
-def cpd_at(network: Network, name: str, row: int, *, floats: bool = False) -> Cpd | None:
-    """The node's CPD in a row counted from 0; None for an input, or where the row is "given".
+def cpd_at(network: Network, name: str, step: int, *, floats: bool = False) -> Cpd | None:
+    """The node's CPD at a step counted from 0; None for an input, or where the start is "given".
 
-    Where this is the node's own CPD and a lag reaches before row 0, the parent's `prior` holds. A stationary
+    Where this is the node's own CPD and a lag reaches before step 0, the parent's `prior` holds. A stationary
     CPD has the parameters' values put in, and its parents are the earlier values that it depends on, which
     need not be the node's own. With `floats`, a stationary table is solved for and given in floats.
     """
     node = network.nodes[name]
-    if row >= node.reach or node.initial is None:
+    if step >= node.reach or node.initial is None:
         return node.cpd
     if node.initial != "stationary":
         return node.initial if isinstance(node.initial, Cpd) else None
     with located(f'node {name!r}, initial = "stationary"'):
         return (
-            _stationary_table(network, node, row, floats)
+            _stationary_table(network, node, step, floats)
             if node.states
-            else _stationary_gaussian(network, node, row)
+            else _stationary_gaussian(network, node, step)
         )
 
 
@@ -96,16 +96,16 @@ def chain_of(network: Network, name: str, floats: bool) -> Chain:
     return known[key]
 
 
-def _stationary_table(network: Network, node: Node, row: int, floats: bool) -> TableCpd:
+def _stationary_table(network: Network, node: Node, step: int, floats: bool) -> TableCpd:
     chain = chain_of(network, node.name, floats)
-    entries, group = start_entries(chain, node.name, row), chain.group
-    parents = tuple(group[at % len(group)].lagged(row - at // len(group)) for at in range(entries.ndim - 1))
+    entries, group = start_entries(chain, node.name, step), chain.group
+    parents = tuple(group[at % len(group)].lagged(step - at // len(group)) for at in range(entries.ndim - 1))
     return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
 
 
-def start_entries(chain: Chain, name: str, row: int) -> np.ndarray:
-    """A node's distribution in one of the first rows, given all that precedes it in the chain."""
-    count = row * len(chain.group) + [node.name for node in chain.group].index(name) + 1
+def start_entries(chain: Chain, name: str, step: int) -> np.ndarray:
+    """A node's stationary table at one of the first steps, given all that precedes it in the chain."""
+    count = step * len(chain.group) + [node.name for node in chain.group].index(name) + 1
     joint = chain.stationary.sum(axis=tuple(range(count, chain.stationary.ndim)))
     totals = joint.sum(axis=-1, keepdims=True)
     # A row that is never reached gets any distribution at all.
@@ -148,7 +148,7 @@ def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
 
 
 def _stationary(transitions: np.ndarray) -> np.ndarray:
-    """The stationary row, by Grassmann, Taksar and Heyman's method, in which nothing is subtracted."""
+    """The stationary distribution, by Grassmann, Taksar and Heyman's method, which never subtracts."""
     reaches = ((transitions != 0) | np.eye(len(transitions), dtype=bool)).astype(np.float32)
     for _ in range(len(transitions).bit_length()):
         reaches = np.minimum(reaches @ reaches, 1)
@@ -182,7 +182,7 @@ class Autoregression(NamedTuple):
 
 
 def autoregression_of(network: Network, name: str) -> Autoregression:
-    """For a continuous node with a stationary start, at the parameters' values."""
+    """The process of a continuous node with a stationary start, at the parameters' values."""
     known = _processes.setdefault(network, {})
     if name not in known:
         known[name] = _autoregression(network, network.nodes[name])
@@ -194,55 +194,48 @@ def _past(node: Node) -> list[sp.Symbol]:
 
 
 def transition_of(node: Node) -> sp.Matrix:
-    """The `move` of a node that has an autoregression, as formulas in the parameters."""
+    """The companion matrix of a node's autoregression, as formulas in the parameters."""
     step: Any = getattr(node.cpd, "shared", None)
     return _companion(sp.Matrix(step.mean if node.size else [step.mean]).jacobian(_past(node)))
 
 
-def _companion(slope: sp.Matrix) -> sp.Matrix:
-    return slope.col_join(sp.eye(slope.cols)[: slope.cols - slope.rows, :])
+def _companion(coefficients: sp.Matrix) -> sp.Matrix:
+    return coefficients.col_join(sp.eye(coefficients.cols)[: coefficients.cols - coefficients.rows, :])
 
 
 def _autoregression(network: Network, node: Node) -> Autoregression:
-    size, reach, past = node.size or 1, node.reach, _past(node)
-    step: Any = getattr(node.cpd, "shared", None)
-    linear = step is not None and is_gaussian(step)
-    if linear and all(parent.name == node.name for parent in node.parents):
-        step = step.substitute(network.values)
-        mean = sp.Matrix(step.mean if node.size else [step.mean])
-        noise = sp.Matrix(step.variance if node.size else [step.variance])
-        slope = mean.jacobian(past)
-        linear = not (slope.has(*past) or noise.has(*past))
-    else:
-        linear = False
-    if not linear:
+    size, past, shared = node.size or 1, _past(node), getattr(node.cpd, "shared", None)
+    reads_only_itself = all(parent.name == node.name for parent in node.parents)
+    step = shared.substitute(network.values) if shared and reads_only_itself else None
+    if step is None or (found := linear(step, set(past))) is None:
         raise ModelError(
             "a continuous node has one only if it is Gaussian and linear in its own past alone. "
             'Give `initial` as a CPD, or "given".'
         )
-    whole = len(past)
-    move = _companion(slope)
+    coefficients = sp.Matrix([[terms.get(each, 0) for each in past] for terms in found.means])
+    constants = sp.Matrix([terms.get(None, 0) for terms in found.means])
+    transition, whole = _companion(coefficients), len(past)
     if (
-        not move.free_symbols
-        and max(abs(np.linalg.eigvals(to_floats(np.array(move, dtype=object))))) > 1 - 1e-12
+        not transition.free_symbols
+        and max(abs(np.linalg.eigvals(to_floats(np.array(transition, dtype=object))))) > 1 - 1e-12
     ):
         raise ModelError('the process does not settle down. Give `initial` as a CPD, or "given".')
-    level = _solve(
-        sp.eye(size) - slope * sp.Matrix.vstack(*[sp.eye(size)] * reach), mean.subs(dict.fromkeys(past, 0))
-    )
-    shocks = sp.diag(noise, sp.zeros(whole - size)).reshape(whole**2, 1)
-    window = _solve(sp.eye(whole**2) - sp.Matrix(np.kron(move, move)), shocks).reshape(whole, whole)
-    return Autoregression(move, level, window)
+    mean = _solve(sp.eye(size) - coefficients * sp.Matrix.vstack(*[sp.eye(size)] * node.reach), constants)
+    # The discrete Lyapunov equation P = A P A' + Q, as one linear system.
+    variance = sp.Matrix(step.variance if node.size else [step.variance])
+    noise = sp.diag(variance, sp.zeros(whole - size)).reshape(whole**2, 1)
+    covariance = _solve(sp.eye(whole**2) - sp.Matrix(np.kron(transition, transition)), noise)
+    return Autoregression(transition, mean, covariance.reshape(whole, whole))
 
 
-def _stationary_gaussian(network: Network, node: Node, row: int) -> Formulas:
-    """An autoregression's stationary window, conditioned on the rows so far."""
+def _stationary_gaussian(network: Network, node: Node, step: int) -> Formulas:
+    """An autoregression's stationary distribution at one step, conditioned on the steps before it."""
     size, past = node.size or 1, _past(node)
-    _, level, window = autoregression_of(network, node.name)
-    seen = slice(size, size * (row + 1))
-    gain = _solve(window[seen, seen], window[seen, :size]).T if row else sp.zeros(size, 0)
-    mean = level + gain * sp.Matrix(
-        row * size, 1, [s - level[at % size] for at, s in enumerate(past[: row * size])]
+    _, long_run_mean, window = autoregression_of(network, node.name)
+    seen = slice(size, size * (step + 1))
+    gain = _solve(window[seen, seen], window[seen, :size]).T if step else sp.zeros(size, 0)
+    mean = long_run_mean + gain * sp.Matrix(
+        step * size, 1, [s - long_run_mean[at % size] for at, s in enumerate(past[: step * size])]
     )
     covariance = (window[:size, :size] - gain * window[seen, :size]).applyfunc(lambda e: symbolic(_tidied(e)))
     start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0])))
@@ -250,7 +243,7 @@ def _stationary_gaussian(network: Network, node: Node, row: int) -> Formulas:
         start = MultivariateNormal(
             "MultivariateNormal", (tuple(mean), tuple(map(tuple, covariance.tolist())))
         )
-    return Formulas(node.lagged(0), tuple(node.lagged(lag) for lag in range(1, row + 1)), (start,))
+    return Formulas(node.lagged(0), tuple(node.lagged(lag) for lag in range(1, step + 1)), (start,))
 
 
 def _solve(matrix: sp.Matrix, right: sp.Matrix) -> sp.Matrix:

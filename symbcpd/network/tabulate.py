@@ -55,7 +55,7 @@ def tabulate(expr: sp.Expr, finite: Sequence[Variable], values: Values) -> np.nd
 
 
 def table_of(cpd: Cpd, values: Values) -> np.ndarray:
-    """A finite node's probabilities with `values` put in, as `tabulate` gives them: shape (*rows, states)."""
+    """A finite node's exact probabilities with `values` put in, of shape (*rows, states)."""
     if isinstance(cpd, TableCpd):
         entries = cpd.entries.copy() if cpd.formula_rows else cpd.entries
         for row in cpd.formula_rows:
@@ -64,9 +64,9 @@ def table_of(cpd: Cpd, values: Values) -> np.ndarray:
     cpd.check_size()
     rows: Any = cpd.distributions if isinstance(cpd, Formulas) else ()
     if len(rows) == 1:
-        columns = [tabulate(chance, cpd.finite, values) for chance in rows[0].probabilities]
+        columns = [tabulate(probability, cpd.finite, values) for probability in rows[0].probabilities]
         return np.stack([np.broadcast_to(column, cpd.shape) for column in columns], axis=-1)
-    flat = [lowered(substitute(chance, values)) for row in rows for chance in row.probabilities]
+    flat = [lowered(substitute(probability, values)) for row in rows for probability in row.probabilities]
     return object_array(flat).reshape(*cpd.shape, -1)
 
 

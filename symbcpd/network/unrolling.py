@@ -1,4 +1,4 @@
-"""A dynamic network as a static one, with a node for each variable in each row."""
+"""A dynamic network as a static one, with a node for each variable at each step."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -20,7 +20,7 @@ MAX_NODES = 100_000
 
 
 def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
-    """The layout of `rows` rows of the network that `layout` describes."""
+    """The layout of a static model that holds the first `rows` steps of the one that `layout` describes."""
     if isinstance(rows, bool) or not isinstance(rows, Integral) or int(rows) < 1:
         raise ModelError(f"the number of rows is {rows!r:.40}. Give a whole number, 1 or more.")
     entries = sum(node.cpd.entries.size for node in network.nodes.values() if isinstance(node.cpd, TableCpd))
@@ -36,11 +36,11 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
         if network.parameters[name].value is not None
     }
     values, nodes = Values(frozen), {}
-    for row in range(-1, int(rows)):
+    for step in range(-1, int(rows)):
         for name, node in network.nodes.items():
-            if row >= 0 or node.prior is not None:
-                cpd = node.prior if row < 0 else cpd_at(network, name, row)
-                nodes[_name(node, row)] = _declaration(node) | _definition(cpd, row, values)
+            if step >= 0 or node.prior is not None:
+                cpd = node.prior if step < 0 else cpd_at(network, name, step)
+                nodes[_name(node, step)] = _declaration(node) | _definition(cpd, step, values)
     parameters = {name: given for name, given in layout.get("parameters", {}).items() if name not in frozen}
     if clash := parameters.keys() & nodes.keys():
         raise ModelError(f"the parameter {min(clash)!r} has the name of an unrolled node. Rename it.")
@@ -48,20 +48,21 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
     return kept | ({"parameters": parameters} if parameters else {}) | {"nodes": nodes}
 
 
-def _name(variable: Variable, row: int) -> str:
-    return f"{variable.name}[{row - variable.lag}]"
+def _name(variable: Variable, step: int) -> str:
+    return f"{variable.name}[{step - variable.lag}]"
 
 
 def _declaration(node: Node) -> dict[str, Any]:
     return {"states": plain(node.states)} if node.states else {"size": node.size} if node.size else {}
 
 
-def _definition(cpd: Cpd | None, row: int, values: Values) -> dict[str, Any]:
+def _definition(cpd: Cpd | None, step: int, values: Values) -> dict[str, Any]:
+    """The `parents` and `cpd` of one unrolled node."""
     if cpd is None:
         return {"input": True}
     renames: dict[sp.Basic, sp.Basic] = {}
     for parent in cpd.parents:
-        moved = Variable(_name(parent, row), parent.kind, parent.states, parent.size)
+        moved = Variable(_name(parent, step), parent.kind, parent.states, parent.size)
         renames |= zip(parent.symbols, moved.symbols, strict=True)
         renames |= {parent.position: moved.symbol} if parent.states else {}
 
@@ -76,12 +77,15 @@ def _definition(cpd: Cpd | None, row: int, values: Values) -> dict[str, Any]:
         entries = [str(cpd.shared.map(rewritten))]
     else:
         entries = [str(cpd.row(positions).map(rewritten)) for positions in cpd.positions()]
-    parents = {"parents": [_name(parent, row) for parent in cpd.parents]} if cpd.parents else {}
+    parents = {"parents": [_name(parent, step) for parent in cpd.parents]} if cpd.parents else {}
     return parents | {"cpd": entries if len(entries) > 1 else entries[0]}
 
 
 def _can_stay_whole(cpd: Formulas, frozen: Mapping[sp.Basic, Any]) -> bool:
-    """Whether one formula for all rows reads back as text: its labels are indices of arrays that remain."""
+    """Whether a formula shared by all rows can be written as text, or must be written row by row.
+
+    It can if it uses labelled parents only as indices, and only into arrays that remain parameters.
+    """
     labelled = {parent.position for parent in cpd.finite if any(map(is_label, parent.states or ()))}
     for formula in cpd.formulas():
         indexed = formula.atoms(sp.Indexed)

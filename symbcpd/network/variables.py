@@ -21,6 +21,7 @@ Exact: TypeAlias = Fraction | sp.Expr
 
 
 def lowered(value: sp.Expr) -> Exact:
+    """A SymPy rational as a `Fraction`; any other expression as it is."""
     return Fraction(value.p, value.q) if value.is_Rational else value
 
 
@@ -30,7 +31,7 @@ def shown(value: Exact) -> str:
 
 
 def friendly(value: Any) -> Any:
-    """A fraction as the float that means it, if there is one."""
+    """A fraction as a float, if that float's shortest decimal is exactly the fraction; else unchanged."""
     if isinstance(value, Fraction) and abs(value) < 1e308 and exact(float(value)) == value:
         return float(value)
     return value
@@ -88,7 +89,7 @@ class Variable:
         return {self.position: sp.Integer(position), self.symbol: self.coordinates[position]}
 
     def in_formulas(self) -> dict[str, Any]:
-        """What its names stand for in a formula."""
+        """The names by which a formula may refer to it, and what each stands for."""
         if self.states:
             return {self.label: Choice(self.symbol, self.position, self.states)}
         whole = {} if self.size is None else {self.label: object_array(list(self.symbols))}
@@ -100,7 +101,7 @@ class Variable:
         return tuple(map(friendly, self.states or ()))
 
     def decode(self, positions: np.ndarray) -> np.ndarray:
-        """The states at `positions`: an array of numbers or booleans if all are such, else of objects."""
+        """The states at `positions`: a numeric or boolean array if all states are such, else objects."""
         return positions if self._decoded is None else self._decoded[positions]
 
     @cached_property

@@ -5,16 +5,7 @@ from collections.abc import Iterator
 import sympy as sp
 
 from symbcpd.network.distributions.base import Distribution, FamilyMember, Vector
-from symbcpd.network.distributions.mixtures import Mixture
-
-
-def components_of(whole: Distribution, weight: sp.Expr = sp.S.One) -> Iterator[tuple[sp.Expr, Distribution]]:
-    """With their weights. What is no mixture is its own component."""
-    if isinstance(whole, Mixture):
-        for share, part in zip(whole.weights, whole.components, strict=True):
-            yield from components_of(part, weight * share)
-    else:
-        yield weight, whole
+from symbcpd.network.distributions.mixtures import components_of
 
 
 def peaks_of(distribution: Distribution) -> Iterator[tuple[sp.Expr, Vector, Vector]]:

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.factors import data_conditions
-from symbcpd.inference.core.peaks import components_of, peaks_of
+from symbcpd.inference.core.peaks import peaks_of
 from symbcpd.inference.grid.features import PanelFormulas, centres_of, formulas_of, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
 from symbcpd.inference.sampling.numbers import table_of
@@ -17,6 +17,7 @@ from symbcpd.kernels.callables import vectorise
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
+from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.graph import Values
 
 Element = tuple[str, int]

@@ -1,4 +1,4 @@
-"""Distributions as values: a family's name and its arguments, from which all else is derived."""
+"""`Distribution`, and its scalar kinds: a member of a family, a user's `Density`, and a finite row."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import sympy as sp
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import Condition, Family, Kind, Support, X, at_least_zero, positive
 from symbcpd.network.distributions.variates import Draws, choose
-from symbcpd.network.rounding import Miss, size_of_sum
+from symbcpd.network.rounding import Residual, size_of_sum
 from symbcpd.symbolic.floats.stable_forms import (
     Times,
     XLogY,
@@ -31,20 +31,22 @@ BOUND = sp.Dummy("x", dummy_index=1)
 
 
 def inline(value: sp.Expr) -> sp.Expr:
-    """The `let` that names nothing."""
+    """The `let` that introduces no temporary: each intermediate value stays in the formula."""
     return value
 
 
 def select(condition: sp.Basic, value: Any, otherwise: Any) -> sp.Expr:
+    """`value` where the condition holds, and else `otherwise`, as a Piecewise."""
     return build(sp.Piecewise, sp.Tuple(value, condition), sp.Tuple(otherwise, True))
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """A distribution whose arguments are expressions, or tuples of them, or (in a mixture) distributions.
+    """A distribution whose arguments are expressions, tuples of them, or (in a mixture) distributions.
 
-    A value `x` is an expression; for a vector, a sequence of them; for a finite distribution, a position.
-    Where a method takes `let`, it passes each intermediate value through it, and uses the name that it gets.
+    A value `x` is an expression; for a vector, a sequence of them; for a finite distribution, a state's
+    position. A method that takes `let` calls it on each intermediate value and uses what it returns, so that
+    a kernel can compute that value once, under a name.
     """
 
     family: str
@@ -86,12 +88,12 @@ class Distribution:
 
     @property
     def spreads(self) -> Vector:
-        """Expressions of which one is 0 wherever a scalar or diagonal part is a point mass."""
+        """The standard deviations that may be 0, which would make it (or an element) a point mass."""
         return ()
 
     @property
     def mean(self) -> Any:
-        """NaN where there is none; None where it takes quadrature."""
+        """The mean as a formula: NaN where it does not exist, and None for a `Density`."""
         return None
 
     @property
@@ -104,22 +106,24 @@ class Distribution:
         raise NotImplementedError
 
     def log_density(self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None) -> sp.Expr:
-        """The log of `density`, fit for floats, where no part is a point mass.
+        """The log of `density`, in a form that is stable in floats. It is -oo for a point mass.
 
-        `present` says which elements of a vector are known; the others are integrated out.
+        `present` says which elements of a vector are observed; the others are integrated out.
         """
         raise NotImplementedError
 
     def ranked(
         self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
     ) -> tuple[sp.Expr, sp.Expr]:
-        """(rank, log-density), which allows point masses: the rank counts the dimensions that are atoms.
+        """(rank, log-density), for distributions that may hold point masses.
 
-        Of two possible values, the one of higher rank is infinitely more likely.
+        The rank counts the elements of `x` that fall on a point mass, and the log-density is then over the
+        other elements. Of two possible values, the one of higher rank is infinitely more likely.
         """
         return sp.S.Zero, self.log_density(x, let, present)
 
     def sample(self, draws: Draws) -> Any:
+        """The formula for one draw, in terms of the random numbers that `draws` supplies."""
         raise NotImplementedError
 
     def rescaled(self) -> Self:
@@ -233,8 +237,8 @@ class FamilyMember(Distribution):
             filled = self.filled(base, x)
             is_difference = base.is_Add and not base.has(X) and filled != named.filled(base, x)
             if base.free_symbols - {X} and (is_difference or is_steep(filled)):
-                level = let(stable_log(filled))
-                values[part] = Times(named.filled(weight[0], x), level) if weight else level
+                log_value = let(stable_log(filled))
+                values[part] = Times(named.filled(weight[0], x), log_value) if weight else log_value
         return select(within, substitute(self.entry.log_density, values), -sp.oo)
 
     def ranked(self, x: sp.Expr, let: Let = inline, present: Any = None) -> tuple[sp.Expr, sp.Expr]:
@@ -243,7 +247,7 @@ class FamilyMember(Distribution):
             return super().ranked(x, let)
         mean = stable(self.mean)
         if let is not inline and (mean.is_Add or mean.is_Mul or mean.is_Pow or mean.atoms(sp.Function)):
-            is_hit = sp.Eq(let(Miss(x - let(mean), size_of_sum(x) + size_of_sum(mean))), 0)
+            is_hit = sp.Eq(let(Residual(x - let(mean), size_of_sum(x) + size_of_sum(mean))), 0)
         else:  # Nothing is computed, so nothing is rounded.
             is_hit = sp.Eq(x, mean)
         hit = select(is_hit, 0, -sp.oo)
@@ -313,11 +317,13 @@ class Categorical(Distribution):
 
     @property
     def mean(self) -> sp.Expr:
-        return sp.Add(*(at * chance for at, chance in enumerate(self.probabilities)))
+        return sp.Add(*(at * probability for at, probability in enumerate(self.probabilities)))
 
     @property
     def variance(self) -> sp.Expr:
-        return sp.Add(*(at**2 * chance for at, chance in enumerate(self.probabilities))) - self.mean**2
+        return (
+            sp.Add(*(at**2 * probability for at, probability in enumerate(self.probabilities))) - self.mean**2
+        )
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         return by_position(x, self.probabilities, sp.S.Zero)
@@ -326,7 +332,7 @@ class Categorical(Distribution):
         return by_position(x, self.log_probabilities(let), -sp.oo)
 
     def sample(self, draws: Draws) -> sp.Expr:
-        weights = [draws.let(stable(chance)) for chance in self.probabilities]
+        weights = [draws.let(stable(probability)) for probability in self.probabilities]
         return choose(draws, weights, list(map(sp.Integer, range(len(weights)))))
 
     def rescaled(self) -> Self:
@@ -356,9 +362,11 @@ class Softmax(Categorical):
 
 
 def over_sum(row: Vector) -> Vector:
+    """The row divided by its sum."""
     total = sp.Add(*row)
     return tuple(entry / total for entry in row)
 
 
 def by_position(x: sp.Expr, options: Sequence[sp.Expr], otherwise: sp.Expr) -> sp.Expr:
+    """`options[x]` as a Piecewise."""
     return sp.Piecewise(*((option, sp.Eq(x, at)) for at, option in enumerate(options)), (otherwise, True))

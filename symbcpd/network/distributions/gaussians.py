@@ -1,4 +1,4 @@
-"""Gaussian vectors, each reduced to independent scalar normals."""
+"""Gaussian vectors. Each is factorised into scalar normals, by the LDL' decomposition of its covariance."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import sympy as sp
 from symbcpd.network.distributions.base import Distribution, FamilyMember, Let, Matrix, Vector, inline, select
 from symbcpd.network.distributions.record import Condition, at_least_zero
 from symbcpd.network.distributions.variates import Draws
-from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Miss, size_of_sum
+from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Residual, size_of_sum
 from symbcpd.symbolic.floats.stable_forms import either, stable
 
 _MAX_EXPLICIT = 3
@@ -42,8 +42,8 @@ class GaussianVector(Distribution):
         self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
     ) -> tuple[sp.Expr, sp.Expr]:
         parts = zip(self.factors(x, let, present), x, strict=True)
-        ranks, levels = zip(*(part.ranked(value, let) for part, value in parts), strict=True)
-        return _sum_of_present(ranks, present), _sum_of_present(levels, present)
+        ranks, logs = zip(*(part.ranked(value, let) for part, value in parts), strict=True)
+        return _sum_of_present(ranks, present), _sum_of_present(logs, present)
 
 
 class DiagonalNormal(GaussianVector):
@@ -91,9 +91,10 @@ class MultivariateNormal(GaussianVector):
         present: Sequence[sp.Basic] | None = None,
         pivot: type[ConditionalVariance] = ConditionalVariance,
     ) -> tuple[list[list[sp.Expr]], list[sp.Expr]]:
-        """(L, d) with covariance L diag(d) L'; row i of L holds its i entries below the unit diagonal.
+        """The LDL' decomposition (L, d); row i of L holds its i entries below the unit diagonal.
 
-        An element that is absent, or fixed by those before it, tells nothing of those after it.
+        d[i] is the variance of element i given those before it. An element that is missing, or that those
+        before it determine, gets zero weight in the later rows.
         """
         lower: list[list[sp.Expr]] = []
         pivots: list[sp.Expr] = []
@@ -121,28 +122,28 @@ class MultivariateNormal(GaussianVector):
     def _conditionals(
         self, x: Sequence[sp.Expr], let: Let, present: Sequence[sp.Basic] | None
     ) -> Iterator[tuple[list[sp.Expr], FamilyMember, sp.Expr]]:
-        """For each element: its weights on earlier surprises, its distribution, and its own surprise."""
-        surprises: list[sp.Expr] = []
+        """For each element: its row of L, its conditional distribution, and its innovation x - mean."""
+        innovations: list[sp.Expr] = []
         for i, (weights, pivot) in enumerate(zip(*self.decomposed(let, present, CheckedPivot), strict=True)):
-            mean = let(stable(self.mean[i]) + _dot(weights, surprises))
-            surprises.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
-            yield weights, FamilyMember("Normal", (mean, sp.sqrt(pivot))), surprises[-1]
+            mean = let(stable(self.mean[i]) + _dot(weights, innovations))
+            innovations.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
+            yield weights, FamilyMember("Normal", (mean, sp.sqrt(pivot))), innovations[-1]
 
     def ranked(
         self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
     ) -> tuple[sp.Expr, sp.Expr]:
-        """An element that those before it fix is a hit, if it misses by no more than their rounding."""
+        """An element of conditional variance 0 is on its point mass if its innovation is only rounding."""
         if let is inline:
             return super().ranked(x, let, present)
         found, sizes = [], list[sp.Expr]()
-        for i, (weights, part, surprise) in enumerate(self._conditionals(x, let, present)):
+        for i, (weights, part, innovation) in enumerate(self._conditionals(x, let, present)):
             size = let(size_of_sum(x[i]) + size_of_sum(stable(self.mean[i])))
             terms = size + _dot([sp.Abs(weight, evaluate=False) for weight in weights], sizes)
-            miss = let(either(Miss(surprise, terms), sp.Eq(part.variance, 0), surprise))
-            found.append(FamilyMember("Normal", (sp.S.Zero, *part.spreads)).ranked(miss, let))
+            residual = let(either(Residual(innovation, terms), sp.Eq(part.variance, 0), innovation))
+            found.append(FamilyMember("Normal", (sp.S.Zero, *part.spreads)).ranked(residual, let))
             sizes.append(size if present is None else let(select(present[i], size, 0)))
-        ranks, levels = zip(*found, strict=True)
-        return _sum_of_present(ranks, present), _sum_of_present(levels, present)
+        ranks, logs = zip(*found, strict=True)
+        return _sum_of_present(ranks, present), _sum_of_present(logs, present)
 
     def density(self, x: Sequence[sp.Expr], *, inside: bool = False) -> sp.Expr:
         covariance = sp.ImmutableMatrix(self.variance)
@@ -176,6 +177,7 @@ def _dot(left: Sequence[sp.Expr], right: Sequence[sp.Expr]) -> sp.Expr:
 
 
 def _sum_of_present(terms: Sequence[sp.Expr], present: Sequence[sp.Basic] | None) -> sp.Expr:
+    """The sum of the terms of the elements that are observed."""
     if present is None:
         return sp.Add(*terms)
     return sp.Add(*(select(known, term, 0) for known, term in zip(present, terms, strict=True)))

@@ -1,4 +1,4 @@
-"""Mixtures, whose every property is gathered from their components."""
+"""Finite mixtures, whose density, moments, constraints and sampler follow from their components'."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -118,14 +118,18 @@ class Mixture(Distribution):
     def ranked(
         self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
     ) -> tuple[sp.Expr, sp.Expr]:
-        ranks, levels = [], []
+        """Only the components of the highest rank at `x` contribute to the log-density."""
+        ranks, logs = [], []
         for weight, part in zip(self.weights, self.components, strict=True):
-            rank, level = part.ranked(x, let, present)
-            levels.append(let(stable_log(weight) + level))
-            ranks.append(let(select(sp.Ne(levels[-1], -sp.oo, evaluate=levels[-1].is_number), rank, 0)))
+            rank, log_value = part.ranked(x, let, present)
+            logs.append(let(stable_log(weight) + log_value))
+            ranks.append(let(select(sp.Ne(logs[-1], -sp.oo, evaluate=logs[-1].is_number), rank, 0)))
         top = let(sp.Max(*ranks))
         return top, log_sum(
-            [let(select(sp.Eq(rank, top), level, -sp.oo)) for rank, level in zip(ranks, levels, strict=True)]
+            [
+                let(select(sp.Eq(rank, top), log_value, -sp.oo))
+                for rank, log_value in zip(ranks, logs, strict=True)
+            ]
         )
 
     def sample(self, draws: Draws) -> Any:
@@ -139,3 +143,12 @@ class Mixture(Distribution):
         return replace(
             self, args=(over_sum(self.weights), tuple(part.rescaled() for part in self.components))
         )
+
+
+def components_of(whole: Distribution, weight: sp.Expr = sp.S.One) -> Iterator[tuple[sp.Expr, Distribution]]:
+    """(weight, component) pairs, with nested mixtures flattened. Any other distribution is one component."""
+    if isinstance(whole, Mixture):
+        for inner, part in zip(whole.weights, whole.components, strict=True):
+            yield from components_of(part, inner if weight == 1 else weight * inner)
+    else:
+        yield weight, whole

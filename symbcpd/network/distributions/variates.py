@@ -1,4 +1,4 @@
-"""What samplers are written in, and the two that need a rejection loop."""
+"""Building blocks for samplers: the source of random numbers, and two rejection methods."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -52,7 +52,7 @@ def log_gamma_variate(draws: Draws, shape: sp.Expr) -> sp.Expr:
 
 
 def log_concave_count(draws: Draws, mode: sp.Expr, log_mass: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
-    """A draw from any log-concave count, by Devroye's method: under five attempts at any parameters."""
+    """A draw from a log-concave count, by Devroye's rejection method: under five attempts on average."""
     mode = draws.let(mode)
     log_peak = draws.let(log_mass(mode))
     peak = draws.let(sp.exp(log_peak))
