@@ -8,7 +8,7 @@ and digits come from balls. Whatever SymPy then builds is made of parts whose st
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -62,7 +62,9 @@ class Delicate(sp.AtomicExpr):
         return PRECEDENCE["Mul"] if is_quotient else precedence(self.definition)
 
     def doit(self, **hints: Any) -> sp.Expr:
-        return self.definition.doit(**hints)
+        # SymPy would multiply out a binomial coefficient of a fraction or an irrational, factor by factor.
+        is_slow = any(not call.args[0].is_Integer for call in self.definition.atoms(sp.binomial))
+        return self if is_slow else self.definition.doit(**hints)
 
     def _eval_evalf(self, bits: int) -> sp.Float | None:
         found = _digits(self.definition, math.ceil(bits / 64) * 20)
@@ -175,12 +177,27 @@ def unevaluated(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     return extreme
 
 
+def constant_calls(value: sp.Basic) -> Iterator[sp.Expr]:
+    """The functions and powers of constants in `value`, those inside a `Delicate` included."""
+    for part in value.atoms(sp.Function, sp.Pow, Delicate):
+        if isinstance(part, Delicate):
+            yield from constant_calls(part.definition)
+        elif part.is_number:
+            yield part
+
+
 def is_complex(value: sp.Basic) -> bool:
     """Whether some constant in it is shown not to be real, as log(-1) and asin(2) are."""
-    constants = (part for part in value.atoms(sp.Function, sp.Pow) if part.is_number)
-    return value.has(sp.I) or any(
-        not _ball(part).is_finite() and part.is_extended_real is False for part in constants
-    )
+    return value.has(sp.I) or any(map(_leaves_the_reals, constant_calls(value)))
+
+
+def _leaves_the_reals(call: sp.Expr) -> bool:
+    """Whether a call is shown not to be real. SymPy is asked only if Arb can enclose its arguments."""
+    if _ball(call).is_finite() or not all(part.is_Number or _ball(part).is_finite() for part in call.args):
+        return False
+    if call.is_Pow and _ball(call.base) < 0 and sign(sp.sin(sp.pi * call.exp, evaluate=False)):
+        return True
+    return call.is_extended_real is False
 
 
 def vanishes(value: sp.Expr) -> bool:
@@ -190,6 +207,17 @@ def vanishes(value: sp.Expr) -> bool:
     if (side := sign(value)) is not None:
         return side == 0
     return sp.simplify(sp.expand_log(sp.expand_func(_for_algebra(value, {})), force=True)) == 0
+
+
+def expands_to_zero(constant: sp.Expr) -> bool:
+    """Whether multiplying it out over one denominator gives 0. Unlike `vanishes`, it never searches."""
+    expanded = _with_logs_expanded(sp.expand_func(_for_algebra(constant, {})))
+    return sp.expand(expanded.as_numer_denom()[0]) == 0
+
+
+def _with_logs_expanded(constant: sp.Expr) -> sp.Expr:
+    is_short = all(max(abs(each.p), each.q) < 2**64 for each in constant.atoms(sp.Rational))
+    return sp.expand_log(constant, factor=is_short)  # longer numbers are slow to factor
 
 
 def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
@@ -255,7 +283,6 @@ def _rounded(function: Callable[..., sp.Expr], constant: sp.Expr) -> sp.Expr:
         return function(constant)
     if (whole := narrowest(function(constant, evaluate=False), exact=True).unique_fmpz()) is not None:
         return sp.Integer(int(whole))
-    is_short = all(max(abs(each.p), each.q) < 2**64 for each in constant.atoms(sp.Rational))
-    if (plain := sp.expand_log(constant, factor=is_short)).is_Number:  # log(8)/log(2) is whole
+    if (plain := _with_logs_expanded(constant)).is_Number:  # log(8)/log(2) is whole
         return function(plain)
     raise LimitError("it rounds a constant that is too near a whole number to tell. Simplify the constant.")

@@ -21,7 +21,7 @@ from flint import arb, fmpz
 
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.symbolic.balls import narrowest, sign
-from symbcpd.symbolic.constants import Delicate, guarded, opened, settled
+from symbcpd.symbolic.constants import Delicate, constant_calls, guarded, opened, settled
 
 MAX_DIGITS = 20_000
 MAX_FACTORIAL = 1_000_000
@@ -191,9 +191,8 @@ def _special(function: Callable[..., sp.Basic], *args: sp.Expr) -> sp.Expr:
         raise LimitError(
             f"it takes a factorial or its kin past the limit of {MAX_FACTORIAL:,}. Use a smaller number."
         )
-    is_long = function is sp.binomial and args[1].is_Integer and args[1] > _MAX_ORDER
-    if is_long and (not args[0].is_Rational or args[0].q.bit_length() * args[1] > _MAX_BITS):
-        return function(*args, evaluate=False)
+    if function is sp.binomial and (found := _binomial(*args)) is not None:
+        return found
     work = largest * (args[0] + 1 if function is sp.polygamma and args[0].is_Integer else 1)
     work *= 10 if function is sp.loggamma else 1  # SymPy makes it the log of a factorial
     built = function(*args, evaluate=bool(work <= _MAX_WORKED))
@@ -201,6 +200,20 @@ def _special(function: Callable[..., sp.Basic], *args: sp.Expr) -> sp.Expr:
         return Delicate(built)  # or SymPy would work it out whenever it rebuilds the formula
     # SymPy makes beta(a, a + 1) a Catalan number, which nothing else here knows.
     return built.rewrite(sp.catalan, sp.gamma) if built.has(sp.catalan) else built
+
+
+def _binomial(n: sp.Expr, k: sp.Expr) -> sp.Expr | None:
+    """The cases in which SymPy would multiply k factors, though there is a shortcut or k is too large."""
+    if not k.is_Integer or k < 0:
+        return None
+    if n.is_Integer and n < 0:  # here the gamma functions that Arb would use have poles
+        return (-1) ** k * _special(sp.binomial, k - n - 1, k)
+    if n.is_Integer and min(k, n - k) <= _MAX_ORDER:
+        return sp.binomial(n, k)
+    if k > _MAX_ORDER and (not n.is_Rational or n.q.bit_length() * k > _MAX_BITS):
+        long = sp.binomial(n, k, evaluate=False)
+        return Delicate(long) if n.is_number else long
+    return None
 
 
 def _degree(expr: sp.Basic) -> int:
@@ -254,7 +267,8 @@ def _bits(expr: sp.Basic) -> int:
 
 def _check_argument(value: sp.Basic) -> None:
     # A complex constant has no ball to show its size, and mpmath can end the process over a huge one.
-    for power in value.atoms(sp.Pow) if value.is_number else ():
+    powers = (call for call in constant_calls(value) if call.is_Pow) if value.is_number else ()
+    for power in powers:
         if not power.exp.is_Integer and sign(power.base) == -1 and not narrowest(power).is_finite():
             raise FormulaError("a constant in it is not a finite real number. Check its roots and powers.")
     if value.is_number and value.is_finite is not False and narrowest(value).abs_lower() > _MAX_ARGUMENT:

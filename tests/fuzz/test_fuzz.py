@@ -1,5 +1,7 @@
 """A few cases of each fuzzer, and what its long runs have found."""
 
+import time
+from contextlib import suppress
 from decimal import Decimal
 from random import Random
 
@@ -29,6 +31,7 @@ def test_only_our_errors_come_out(parser, cases, tmp_path):
         ("sin(x + log(y, asin(-2.5)))", "not a finite real"),
         ("binomial(csc(-1)^exp(40), 1e-400)", "not a finite real"),
         ("gamma(csc(-1)^exp(400))", "not a finite real"),
+        ("csc(-1)^exp(400)", "not a finite real"),
         ("log(gamma(csch(1e999)))", "20,000 digits"),
         ("x*v[1e5000]", "larger than any array"),
         ("[1, 2][1e5000]", "no entry 1.0+e.5000"),
@@ -56,6 +59,10 @@ def test_formulas_that_are_refused(text, cause):
         ("Piecewise((0.5, N > 0), (2, True))^1e-400 + (N > 2)", 1),
         ("binomial(1e-400, 1999)*1999e400", 1),
         ("1 + (N == csc(oo))", 1),
+        ("floor(csch(sin(1e-400)) + (N - K >= (V >= 1/3))) - 1e400", 0),  # csch(sin(x)) = 1/x + x^3/15 + ...
+        ("gamma(Max(sin(erf(1/3)), atanh(binomial(-1, 999999))))", 2.51071626),
+        ("binomial(-3, 999997)", -499998500001),
+        ("binomial(-500, 101) / binomial(600, 101)", -1),
         ("1/binomial((N == oo) == (a < V), 0)", 1),
     ],
     ids=str,
@@ -78,7 +85,7 @@ def test_a_root_of_huge_order_that_only_real_parents_reveal(tmp_path):
     ("reader", "content", "accepted"),
     [
         ("node", {"cpd": "Logistic(ceiling(log(2 - 1e999, atan2(v[A], 1))), 1)"}, False),
-        ("formula", "floor(csch(sin(1e-400)) + (N - K >= (V >= 1/3)))", False),
+        ("formula", "floor(csch(sin(1e-999))^3*exp(4000) + (N - K >= (V >= 1/3)))", False),
         ("formula", "cot(0 >= loggamma(-2.5))", True),
         (
             "formula",
@@ -90,6 +97,14 @@ def test_a_root_of_huge_order_that_only_real_parents_reveal(tmp_path):
 )
 def test_constants_that_are_out_of_reach(reader, content, accepted, tmp_path):
     assert is_accepted(reader, content, tmp_path) == accepted
+
+
+@pytest.mark.parametrize("top", ["-1", "-5000", "pi", "1/3", "-sqrt(2)", "999999"])
+def test_a_long_binomial_coefficient_is_never_multiplied_out(top):
+    started = time.process_time()
+    with suppress(sc.Error):
+        parse(f"gamma(Max(sin(erf(1/3)), atanh(binomial({top}, 99999))))").doit()
+    assert time.process_time() - started < 3
 
 
 def test_a_claim_with_comparisons_that_sympy_cannot_untangle():
