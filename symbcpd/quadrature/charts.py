@@ -26,6 +26,7 @@ from symbcpd.quadrature.trees import (
     rebuild,
 )
 from symbcpd.symbolic.balls import precision, sharp, sign
+from symbcpd.symbolic.constants import expands_to_zero
 
 _MAX_DEGREE = 64
 _MAX_TURNS = 200  # quarter turns of a sine that are tried as zeros
@@ -45,7 +46,7 @@ def compare(a: sp.Expr, b: sp.Expr) -> int:
     if a.is_infinite or b.is_infinite:
         return 1 if a is sp.oo or b is -sp.oo else -1
     side = sign(a - b)
-    if side is None and sp.simplify(a - b) != 0:
+    if side is None and not expands_to_zero(a - b):
         raise UnboundedError(
             f"it cannot be told which of {a} and {b} is larger. Write them in the same form."
         )

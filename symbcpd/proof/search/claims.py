@@ -1,7 +1,7 @@
 """The moves to try on a claim, in order."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import sympy as sp
 
@@ -13,10 +13,16 @@ from symbcpd.proof.search.goals import gap_of
 from symbcpd.proof.search.points import Point, failing_point, turns
 from symbcpd.proof.search.shapes import Along, Move, factors_of, moduli
 
-if TYPE_CHECKING:
-    from symbcpd.proof.search.searcher import Searcher
-
 _TRIES = 12
+
+
+class SearchState(Protocol):
+    """What the choice of moves reads from a `Searcher`, and reports to it."""
+
+    branching: bool
+    trail: list[tuple[str, sp.Basic]]
+    closed: list[tuple[sp.Basic, Facts]]
+    stuck: list[Facts]
 
 
 class Falsified(Exception):
@@ -26,7 +32,7 @@ class Falsified(Exception):
         self.point = point
 
 
-def moves(searcher: "Searcher", claim: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
+def moves(searcher: SearchState, claim: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
     is_lemma = any(rule == "monotone" for rule, _ in searcher.trail)
     if claim.has(*RANGED):
         closed_before = len(searcher.closed)
@@ -63,7 +69,7 @@ def moves(searcher: "Searcher", claim: sp.Basic, facts: Facts, failures: list[Un
             yield from _cases(_variable_parts(gap), facts)
 
 
-def _when_stuck(searcher: "Searcher", facts: Facts, failure: Unproved) -> Iterator[Move]:
+def _when_stuck(searcher: SearchState, facts: Facts, failure: Unproved) -> Iterator[Move]:
     searcher.stuck.append(facts)
     if searcher.branching and (gap := gap_of(failure.condition, facts)) is not None:
         yield from _cases([*moduli(gap), *factors_of(gap)], facts)
