@@ -8,19 +8,21 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.caching import cached_property
+from symbcpd.inference.core.cases import (
+    Case,
+    holds,
+    select,
+)
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
 from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
-from symbcpd.network.distributions.record import Condition
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.rounding import Excess, size_of_sum
 from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
 from symbcpd.symbolic.floats.stable_forms import Held, XLogY, stable
 from symbcpd.symbolic.numbers import substitute
 
-_ROW_SUM_ROUNDING = sp.Rational(1, 10**9)
-_MAX_PROVED_OPERATIONS = 200
 _MOST_CANCELLED = 2**28  # a mean's terms, in sds
 
 
@@ -73,14 +75,6 @@ class Tabulated(Distribution):
 
 
 @dataclass(frozen=True)
-class Case:
-    """One form of a CPD's rows, over tensors, with the constraints that the data could break."""
-
-    distribution: Distribution
-    conditions: tuple[Condition, ...]
-
-
-@dataclass(frozen=True)
 class DensityTerm:
     """A node's density at `value`, a tuple for a vector. Among several `cases`, `which` gives the position.
 
@@ -106,10 +100,7 @@ class DensityTerm:
 
     def over_cases(self, formula: Callable[[Case], sp.Expr], instead: Any) -> sp.Expr:
         """`formula` in whichever case applies; or `instead`, where the term is absent."""
-        *others, chosen = map(formula, self.cases)
-        for at, other in reversed(list(enumerate(others))):
-            chosen = where(sp.Eq(self.which, at, evaluate=False), other, chosen)
-        return where(self.absent, instead, chosen)
+        return where(self.absent, instead, select(self.which, list(map(formula, self.cases))))
 
     def _checked(self, formulas: dict[Case, sp.Expr], instead: Any, let: Let) -> sp.Expr:
         def checked(case: Case) -> sp.Expr:
@@ -224,11 +215,6 @@ class Densities:
 
 
 Factor = Lookup | Densities
-
-
-def holds(condition: Condition, let: Let) -> sp.Basic:
-    """The condition's relation, with a name for each side: SymPy takes apart a choice that stands in one."""
-    return condition.relation.func(*map(let, condition.relation.args), evaluate=False)
 
 
 class Plain:
@@ -350,27 +336,3 @@ def derivative(formula: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     found = formula.diff(symbol)
     found = found.replace(lambda part: isinstance(part, sp.DiracDelta | sp.Derivative), lambda _: sp.S.Zero)
     return found.replace(sp.Heaviside, lambda x, *_: (sp.sign(x) + 1) / 2)
-
-
-def data_conditions(distribution: Distribution, data: set[sp.Symbol]) -> list[Condition]:
-    """The constraints on `distribution` that depend on the symbols in `data`, unless they always hold."""
-    real = {symbol: sp.Dummy(real=True) for symbol in data}
-    found = []
-    for relation, subject, demand in dict.fromkeys(distribution.conditions):
-        sides = [side.xreplace(real) for side in relation.args]
-        if relation.free_symbols & data and relation.func(*sides) is not sp.true:
-            found.append(
-                Condition(relation.func(*map(stable, relation.args), evaluate=False), subject, demand)
-            )
-    for row in distribution.rows:
-        miss = sp.Add(*row) - 1
-        if miss.free_symbols & data and not _is_plainly_zero(miss):
-            size = sp.Abs(sp.Add(*map(stable, row)) - 1, evaluate=False)
-            found.append(Condition(sp.Le(size, _ROW_SUM_ROUNDING, evaluate=False), "the row's sum", "1"))
-    return found
-
-
-def _is_plainly_zero(expr: sp.Expr) -> bool:
-    if sp.count_ops(expr) > _MAX_PROVED_OPERATIONS:
-        return False
-    return bool(sp.expand_mul(expr.as_numer_denom()[0], deep=False) == 0)

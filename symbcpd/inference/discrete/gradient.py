@@ -1,8 +1,13 @@
 """The gradient: a kernel gives each coefficient's slope, and the chain rule takes it to the parameters."""
 
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import Any
+
 import numpy as np
 
-from symbcpd.inference.core.chain_rule import chain_rule, table_of_node, through_start
+from symbcpd.inference.core.coefficients import Coefficient, row_formulas
+from symbcpd.inference.core.parameter_map import chain_rule
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings, gradient_of
@@ -11,8 +16,11 @@ from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run
+from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_of
+
+Slopes = Mapping[str, np.ndarray]
 
 
 class Differentiation:
@@ -52,3 +60,38 @@ def stationary_chains(problem: Problem) -> list[Chain]:
         if stationary_label(name, 0) in problem.coefficients
     )
     return list({chain.group[0].name: chain for chain in chains}.values())
+
+
+def table_of_node(node: Any, network: Network) -> Coefficient:
+    """A finite node's CPD as a table, whether or not it is written as one."""
+    return Coefficient(
+        node.name, (*node.cpd.finite, node.cpd.variable), row_formulas(node.cpd), network.values
+    )
+
+
+def through_start(chain: Chain, slopes: Slopes) -> Iterator[tuple[Node, np.ndarray]]:
+    """Each node of a chain, with the slope that reaches its table through the stationary distribution.
+
+    Where p M = p, a change of M that keeps its rows' sums changes p by p dM (I - M + 1 p)^-1.
+    """
+    law, count = chain.stationary, chain.stationary.size
+    in_law = np.zeros(law.shape)
+    for axis in range(law.ndim):
+        row, at = divmod(axis, len(chain.group))
+        if (slope := slopes.get(stationary_label(chain.group[at].name, row))) is not None:
+            # The row's table is a marginal of the law over its sum along the last axis.
+            joint = law.sum(axis=tuple(range(axis + 1, law.ndim)))
+            slope, totals = slope[..., : joint.shape[-1]], joint.sum(axis=-1, keepdims=True)
+            centred = slope - (slope * joint).sum(axis=-1, keepdims=True) / totals
+            in_law += np.where(totals == 0, 0, centred / totals).reshape(
+                joint.shape + (1,) * (law.ndim - axis - 1)
+            )
+    worth = np.linalg.solve(np.eye(count) - chain.transitions + law.ravel(), in_law.ravel()).reshape(
+        law.shape
+    )
+    padding = (1,) * len(chain.group)
+    in_step = law.reshape(law.shape + padding) * worth.reshape(padding + law.shape)
+    for at, (node, axes) in enumerate(zip(chain.group, chain.axes, strict=True)):
+        product = reduce(np.multiply, chain.factors[:at] + chain.factors[at + 1 :], in_step)
+        slope = np.moveaxis(product, axes, range(len(axes))).sum(axis=tuple(range(len(axes), product.ndim)))
+        yield node, slope

@@ -1,16 +1,17 @@
 """A job on checked data: its outputs, or an error that names the row at fault."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from symbcpd.inference.core.faults import is_faulty, refuse
 from symbcpd.inference.core.missing import check_missing
-from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, undefined_among
-from symbcpd.inference.discrete.diagnostics import locate, refuse
-from symbcpd.inference.discrete.fallbacks import Job
+from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Attempt
+from symbcpd.inference.discrete.diagnostics import diagnose
+from symbcpd.inference.discrete.fallbacks import Job, safest_semiring
 from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.inference.discrete.recursions.programs import running_likelihood
 from symbcpd.inference.discrete.time_parallel import Pieces
 from symbcpd.network.observations import Observations
 
@@ -52,12 +53,18 @@ def run_sequences(
     if further:
         inputs.update(further)
     loglik, outputs = job(inputs, lengths, data.rows)
-    if type(loglik) is float and math.isfinite(loglik):
-        return loglik, outputs
-    logliks = outputs[LOGLIK.name]
-    if undefined_among(logliks).any() or (not allow_zero and (logliks == -np.inf).any()):
-        row, step, undefined = locate(problem, job.settings, inputs, lengths, logliks, resume)
-        refuse(problem, inputs, place(row), row, step, undefined)
+    if is_faulty(loglik, logliks := outputs[LOGLIK.name], allow_zero):
+        running = Attempt(problem, job.settings, running_likelihood, safest_semiring(problem), resume)
+        skipped = len(problem.plan.first) if resume else 0
+        refuse(
+            running,
+            inputs,
+            lengths,
+            logliks,
+            place,
+            skipped,
+            lambda row, step, _: diagnose(problem, inputs, row, step),
+        )
     return loglik, outputs
 
 

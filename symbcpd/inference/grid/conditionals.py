@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import forms_of
-from symbcpd.inference.core.factors import data_conditions
 from symbcpd.inference.core.peaks import peaks_of
 from symbcpd.inference.grid.features import PanelFormulas, centres_of, formulas_of, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of

@@ -1,14 +1,13 @@
 """A Kalman program on checked data: its outputs, or an error that names the row and the node at fault."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.core.faults import first_fault, refuse_impossible
+from symbcpd.errors import LimitError, located
+from symbcpd.inference.core.faults import Fault, is_faulty, refuse
 from symbcpd.inference.core.missing import Place, check_missing
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import MeanCov
@@ -18,7 +17,6 @@ from symbcpd.inference.core.runtime import (
     Attempt,
     Recursion,
     Settings,
-    is_undefined,
     total_of,
 )
 from symbcpd.inference.kalman import programs
@@ -94,9 +92,7 @@ class Task:
             self._batch = self._batch[0], None
             outputs = self.attempt(inputs, data.lengths, data.rows)
         loglik = total_of(outputs[LOGLIK.name])
-        if type(loglik) is float and math.isfinite(loglik):
-            return loglik, outputs
-        if is_undefined(loglik) or (not allow_zero and (outputs[LOGLIK.name] == -np.inf).any()):
+        if is_faulty(loglik, outputs[LOGLIK.name], allow_zero):
             self.refuse(inputs, data.lengths, outputs[LOGLIK.name], place)
         return loglik, outputs
 
@@ -128,21 +124,20 @@ class Task:
     ) -> NoReturn:
         system = self.problem.plan
         diagnosis = Task(self.problem, self._settings, programs.diagnosis, resume).attempt
-        row, within, undefined, outputs = first_fault(
-            diagnosis, inputs, lengths, logliks, system.history * resume
-        )
-        if not undefined:
-            refuse_impossible(place(row))
-        if (fault := int(outputs[programs.FAULTY.name][within])) < 0:
-            raise ModelError(
-                f"{place(row)}: a mean or variance has grown past the range of floats. "
-                "Rescale the data, or pass exact=True."
+
+        def diagnose(row: int, step: int, outputs: Arrays) -> Fault:
+            if (faulty := int(outputs[programs.FAULTY.name][step])) < 0:
+                return Fault(
+                    "a mean or variance has grown past the range of floats. "
+                    "Rescale the data, or pass exact=True."
+                )
+            return Fault(
+                f"node {system.slice[faulty][0]!r}: at these values its mean or spread is not a "
+                "finite number, an sd is negative or under 1e-150, or its covariance is not semidefinite. "
+                "Correct the formula or the data."
             )
-        raise ModelError(
-            f"{place(row)}: node {system.slice[fault][0]!r}: at these values its mean or spread is not a "
-            "finite number, an sd is negative or under 1e-150, or its covariance is not semidefinite. "
-            "Correct the formula or the data."
-        )
+
+        refuse(diagnosis, inputs, lengths, logliks, place, system.history * resume, diagnose)
 
 
 class Reporter:

@@ -11,8 +11,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, located
-from symbcpd.inference.core.coefficients import Coefficient, forms_of
-from symbcpd.inference.core.factors import data_conditions
+from symbcpd.inference.core.cases import cases_of, data_conditions, select
+from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import Situation, column_of
 from symbcpd.inference.kalman.recognition import Division
@@ -26,7 +26,7 @@ from symbcpd.inference.kalman.system import (
     columns_of_weights,
     start_tensors,
 )
-from symbcpd.kernels.ir.program import Entry, constant, missing, t, where
+from symbcpd.kernels.ir.program import Entry, missing, t, where
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
@@ -278,19 +278,13 @@ class _Builder:
     ) -> Iterator[sp.Expr]:
         """Formulas in the data, one list for each row of the CPD, as one list over tensors."""
         by_row = Formulas(cpd.variable, cpd.parents, tuple(Distribution("entries", row) for row in rows))
-        forms, which = forms_of(by_row, label, self.network.values)
-        cases = []
-        for form in forms:
-            self.coefficients |= {each.name: each for each in form.coefficients.values()}
-            slots = {
-                slot: each.tensor[tuple(map(_value, each.finite))] for slot, each in form.coefficients.items()
-            }
-            cases.append([substitute(stable(part), data | slots) for part in form.distribution.args])
-        for *others, chosen in zip(*cases, strict=True):
-            for at, other in enumerate(others):
-                selector = constant(f"form {label}", which)[tuple(map(_value, cpd.finite))]
-                chosen = where(sp.Eq(selector, at, evaluate=False), other, chosen)
-            yield chosen
+        cases, coefficients = cases_of(by_row, label, self.network.values)
+        self.coefficients |= coefficients
+        by_form = (
+            [substitute(stable(part), entries) for part in form.args]
+            for form, entries in cases.filled(cpd, _value, data)
+        )
+        return (select(cases.selector(cpd, _value), options) for options in zip(*by_form, strict=True))
 
     def _matrix(self, name: str) -> Matrix:
         shape = self.shapes[name]

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.core.factors import Case, DensityTerm
-from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, fault_of
+from symbcpd.inference.core.cases import Case
+from symbcpd.inference.core.factors import DensityTerm
+from symbcpd.inference.core.faults import Fault
+from symbcpd.inference.sampling.drawing import Drawing, Value, fault_of
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import CpdCases, logs_of
+from symbcpd.inference.sampling.numbers import KnownCases, logs_of
 from symbcpd.kernels.ir.program import Tensor, missing, where
 from symbcpd.kernels.ir.tensors import entries
 from symbcpd.network.cpds import Cpd
@@ -67,7 +69,7 @@ class WeightWriter(Drawing):
         """Whether a spread can be zero, for all that its formula and its numbers show."""
 
         positive = set().union(
-            *(each.positive for each in self.readings.values() if isinstance(each, CpdCases))
+            *(each.positive for each in self.readings.values() if isinstance(each, KnownCases))
         )
 
         def sign(tensor: Tensor) -> dict[str, bool]:

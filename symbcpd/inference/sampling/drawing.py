@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.core.factors import Plain, data_conditions
+from symbcpd.inference.core.cases import CpdCases, Entries, case_of, holds
+from symbcpd.inference.core.conditions import equal
+from symbcpd.inference.core.factors import Plain
+from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import CpdCases, Reading, bounds_of, cases_of
+from symbcpd.inference.sampling.numbers import Reading, bounds_of, coefficients_of
 from symbcpd.kernels.ir.program import Axis, Tensor, where
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import BOUND, Distribution
@@ -18,19 +21,11 @@ from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.floats.stable_forms import stable
-from symbcpd.symbolic.numbers import substitute
 
 _PIVOT_ROUNDING = sp.Rational(1, 10**9)
 
 Value = tuple[sp.Expr, ...]
 """A variable's elements; a scalar has one."""
-
-
-class Fault(NamedTuple):
-    """What can go wrong at values that only the sample decides."""
-
-    message: str
-    finer_grid_may_cure: bool = False
 
 
 def fault_of(cpd: Cpd, message: str, finer_grid_may_cure: bool = False) -> Fault:
@@ -64,7 +59,10 @@ class Drawing(ABC):
         """Note that it is this fault if `relation` fails where `applies` holds."""
 
     def positions(self, finite: tuple[Variable, ...]) -> tuple[sp.Expr, ...]:
-        return tuple(self.value(parent)[0] for parent in finite)
+        return tuple(map(self._position, finite))
+
+    def _position(self, parent: Variable) -> sp.Expr:
+        return self.value(parent)[0]
 
     def draw(self, cpd: Cpd, label: str, needed: sp.Basic = sp.true) -> Value:
         """A value from the CPD. Nothing is a fault where it is not `needed`."""
@@ -88,21 +86,18 @@ class Drawing(ABC):
         self, cpd: Cpd, label: str, needed: sp.Basic = sp.true
     ) -> Iterator[tuple[Distribution, sp.Basic]]:
         """Each form of the CPD's rows at the parents' values, with the condition under which it applies."""
-        cases: CpdCases = self.read(cases_of, label, cpd)
-        data: dict[sp.Basic, sp.Basic] = {}
+        cases: CpdCases = self.read(coefficients_of, label, cpd).cases
+        data: Entries = {}
         for parent in cpd.numeric:
             data |= zip(parent.symbols, self.value(parent), strict=True)
-        for at, (form, slots) in enumerate(cases.forms):
-            applies = sp.true
-            if len(cases.forms) > 1:
-                applies = sp.Eq(cases.which[self.positions(cpd.finite)], at, evaluate=False)
-            entries = dict(data)
-            for slot, (tensor, parents) in slots.items():
-                entries[slot] = tensor[self.positions(tuple(cpd.finite[each] for each in parents))]
-            for relation, message in self._constraints(form, set(data), entries):
+        for at, (form, entries) in enumerate(cases.filled(cpd, self._position, data)):
+            selector, case = cases.selector(cpd, self._position), case_of(form, entries, data)
+            applies = sp.true if selector is None else equal(selector, at)
+            constraints = [(holds(each, self.draws.let), each.message) for each in case.conditions]
+            for relation, message in (*constraints, *self._semidefinite(form, entries, data)):
                 fix = "and at its parents' values it is not. Correct the formula, with Abs or exp perhaps."
                 self.demand(relation, applies & needed, fault_of(cpd, f"{message}, {fix}"))
-            yield form.substitute(entries), applies
+            yield case.distribution, applies
 
     def _from_formulas(self, cpd: Cpd, label: str, needed: sp.Basic) -> Value:
         chosen: Value = ()
@@ -119,16 +114,13 @@ class Drawing(ABC):
         is_finite = sp.Lt(sp.Abs(element, evaluate=False), sp.oo, evaluate=False)
         self.demand(is_finite, needed, fault_of(cpd, message))
 
-    def _constraints(
-        self, distribution: Distribution, data: set[sp.Symbol], entries: dict[sp.Basic, sp.Basic]
+    def _semidefinite(
+        self, distribution: Distribution, entries: Entries, data: Entries
     ) -> Iterator[tuple[sp.Basic, str]]:
-        """Those that could not be checked when the model was loaded."""
-        for condition in data_conditions(distribution, data):
-            sides = (self.draws.let(substitute(side, entries)) for side in condition.relation.args)
-            yield condition.relation.func(*sides, evaluate=False), condition.message
+        """The constraints on covariances that depend on parents, and so were not checked at loading."""
         for covariance in distribution.covariances:
             centred = MultivariateNormal("MultivariateNormal", ((sp.S.Zero,) * len(covariance), covariance))
-            if centred.free_symbols & data:
+            if centred.free_symbols & data.keys():
                 centred = centred.substitute(entries)
                 for at, pivot in enumerate(centred.decomposed(self.draws.let)[1]):
                     least = -_PIVOT_ROUNDING * centred.variance[at][at]

@@ -5,12 +5,11 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
-from symbcpd.inference.core.coefficients import Coefficient, forms_of, probabilities_of
-from symbcpd.kernels.ir.program import Tensor, constant
+from symbcpd.inference.core.cases import CpdCases, cases_of
+from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
+from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Values
 
 _LARGEST_GUIDE = 2**14
@@ -46,28 +45,18 @@ def bounds_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
     return CpdArrays(table.tensor, {table.tensor: totals / totals[..., -1:]})
 
 
-class CpdCases(NamedTuple):
-    """The forms of a CPD's rows."""
-
-    forms: list[tuple[Distribution, dict[sp.Symbol, tuple[Tensor, list[int]]]]]
-    """Each with the tensor that fills each of its slots, and which of the finite parents index that."""
-    which: Tensor
+class KnownCases(NamedTuple):
+    cases: CpdCases
     positive: set[Tensor]
+    """The coefficients whose entries are all positive."""
 
 
-def cases_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
-    forms, which = forms_of(cpd, f"form {label}", values)
-    arrays = {each.tensor: each.floats for form in forms for each in form.coefficients.values()}
-
-    def filling(coefficient: Coefficient) -> tuple[Tensor, list[int]]:
-        return coefficient.tensor, list(map(cpd.finite.index, coefficient.finite))
-
-    slots = [
-        (form.distribution, {slot: filling(each) for slot, each in form.coefficients.items()})
-        for form in forms
-    ]
+def coefficients_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
+    """The coefficients of a CPD's formulas."""
+    cases, coefficients = cases_of(cpd, f"cases {label}", values)
+    arrays = {each.tensor: each.floats for each in coefficients.values()}
     positive = {tensor for tensor, array in arrays.items() if np.all(array > 0)}
-    return CpdArrays(CpdCases(slots, constant(f"which {label}", which), positive), arrays)
+    return CpdArrays(KnownCases(cases, positive), arrays)
 
 
 class OptimalProposal(NamedTuple):

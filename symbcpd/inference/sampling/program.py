@@ -7,9 +7,10 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
+from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.densities import SamplingGrid
-from symbcpd.inference.sampling.drawing import Drawing, Fault, Value, elements_of
+from symbcpd.inference.sampling.drawing import Drawing, Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Program, Scan, Statement, Tensor, t, where

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from symbcpd.errors import LimitError, ModelError, located
+from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
-from symbcpd.inference.sampling.drawing import Fault
 from symbcpd.inference.sampling.program import FAULT, KEY, OFFSET, SOUND_ROWS, derive, drawn
 from symbcpd.kernels.runners import Run, prepare
 from symbcpd.network.graph import Network

@@ -12,8 +12,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.caching import cached_property
+from symbcpd.inference.core.parameter_map import placeholder
 from symbcpd.kernels.callables import vectorise
-from symbcpd.learning.parameters.parameter_map import placeholder
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import X
 

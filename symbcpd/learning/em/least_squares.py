@@ -13,10 +13,10 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.factors import derivative
+from symbcpd.inference.core.parameter_map import ParameterVector
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, derive
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.parameters.constraints import NEGLIGIBLE_COUNT, ParameterSpace, least_eigenvalue
-from symbcpd.learning.parameters.parameter_map import ParameterVector
 from symbcpd.learning.parameters.regressions import Regression
 from symbcpd.learning.parameters.roles import form_of
 

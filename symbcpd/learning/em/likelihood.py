@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.core.chain_rule import table_of_node, through_start
+from symbcpd.inference.core.parameter_map import ParameterMap
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
-from symbcpd.inference.discrete.gradient import stationary_chains
+from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node, through_start
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.system import start_tensors
 from symbcpd.learning.em.e_step import Problems, Shard
 from symbcpd.learning.parameters.constraints import ParameterSpace
-from symbcpd.learning.parameters.parameter_map import ParameterMap
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations

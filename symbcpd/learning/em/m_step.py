@@ -9,13 +9,13 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
+from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, correction, derive
 from symbcpd.learning.em.least_squares import LeastSquares
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.em.normal_equations import normal_equations
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.parameters.constraints import NEGLIGIBLE_COUNT, ParameterSpace, symmetric_gradients
-from symbcpd.learning.parameters.parameter_map import ParameterMap, ParameterVector
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, parameterise
 from symbcpd.learning.parameters.regressions import Regression, regressions_of
 from symbcpd.learning.parameters.roles import form_of, scalar_factors

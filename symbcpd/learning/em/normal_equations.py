@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.parameter_map import ParameterVector
 from symbcpd.learning.em.closed_forms import TOTAL
 from symbcpd.learning.em.least_squares import LeastSquares, derivatives_in
-from symbcpd.learning.parameters.parameter_map import ParameterVector
 from symbcpd.learning.parameters.regressions import Regression
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.factors import derivative
+from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.optimise.kinks import own_formulas
 from symbcpd.learning.parameters.constraints import ParameterSpace
-from symbcpd.learning.parameters.parameter_map import ParameterVector, placeholder
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.learning.parameters.roles import scalar_factors
 from symbcpd.network.distributions.base import Categorical

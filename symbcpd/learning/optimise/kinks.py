@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import sympy as sp
 
-from symbcpd.learning.parameters.parameter_map import ParameterMap, ParameterVector
+from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.learning.parameters.roles import scalar_factors
 from symbcpd.network.distributions.base import BOUND, Density

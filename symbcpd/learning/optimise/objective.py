@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import ModelError
+from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.em.e_step import WeightedSequences
@@ -20,7 +21,6 @@ from symbcpd.learning.optimise.kinks import Kinks
 from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.constraints import ParameterSpace
 from symbcpd.learning.parameters.initialise import Initialiser
-from symbcpd.learning.parameters.parameter_map import ParameterMap, ParameterVector
 from symbcpd.learning.parameters.parameterise import parameterise
 from symbcpd.learning.parameters.regressions import regressions_of
 from symbcpd.network.graph import Network

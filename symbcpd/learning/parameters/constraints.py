@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
-from symbcpd.learning.parameters.parameter_map import ParameterMap, placeholder
+from symbcpd.inference.core.parameter_map import ParameterMap, placeholder
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork
 from symbcpd.learning.parameters.roles import form_of
 from symbcpd.symbolic.numbers import exact

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.kernels.callables import vectorise
-from symbcpd.learning.parameters.parameter_map import ParameterVector, placeholder
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal

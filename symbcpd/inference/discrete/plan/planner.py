@@ -2,25 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.core.coefficients import Coefficient, CpdForm, forms_of, probabilities_of
-from symbcpd.inference.core.factors import (
-    Case,
-    Densities,
-    DensityTerm,
-    Factor,
-    Lookup,
-    Tabulated,
-    data_conditions,
-)
+from symbcpd.inference.core.cases import Case, CpdCases, case_of, cases_of
+from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
+from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup, Tabulated
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import (
     Joint,
@@ -40,11 +32,9 @@ from symbcpd.kernels.ir.program import Axis, Entry, constant, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
-from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.reader import lagged_name
 
 _MAX_CARRIED = 60  # NumPy's arrays have at most 64 axes
@@ -90,7 +80,7 @@ class _RecursionPlanner:
         self.observed = frozenset(situation.observed)
         self.coefficients: dict[str, Coefficient] = {}
         self.cpd_at = cache(self._cpd_at)
-        self.forms = cache(self._forms)
+        self.cases = cache(self._cases)
         wanted = {name for joint in situation.wanted for name, _ in joint}.union(
             situation.soft, *situation.integrals
         )
@@ -266,12 +256,10 @@ class _RecursionPlanner:
         column, at = column_of(variable), t - variable.lag
         return column[at] if variable.size is None else tuple(column[at, i] for i in range(variable.size))
 
-    def _entry(self, coefficient: Coefficient, row: int, own: Any = None) -> Entry:
+    def _register(self, coefficient: Coefficient) -> Coefficient:
         if prod(coefficient.shape) > MAX_ENTRIES:
             raise too_large(prod(coefficient.shape))
-        coefficient = self.coefficients.setdefault(coefficient.name, coefficient)
-        parents = coefficient.finite if own is None else coefficient.finite[:-1]
-        return coefficient.tensor[(*(self._place(parent, row) for parent in parents), *filter(None, [own]))]
+        return self.coefficients.setdefault(coefficient.name, coefficient)
 
     def _factor(self, label: str, cpd: Any, variable: Variable, row: int) -> Lookup | DensityTerm:
         own = self._place(variable, row)
@@ -279,37 +267,27 @@ class _RecursionPlanner:
             return self._term(label, cpd, own, row)
         finite = (*cpd.finite, cpd.variable)
         table = Coefficient(label, finite, probabilities, self.network.values, not isinstance(own, Axis))
-        entry = self._entry(table, row, own)
+        entry = self._register(table).tensor[(*(self._place(parent, row) for parent in cpd.finite), own)]
         scope, support = self._sorted(entry.index), None
         if len(scope) == len(finite) > 1 and (nonzero := self.coefficients[label].nonzero).mean() <= _SPARSE:
             support = constant(f"support {label}", nonzero)[entry.index]
         return Lookup(scope, entry, variable.name, support)
 
-    def _forms(self, label: str, cpd: Cpd) -> tuple[list[CpdForm], np.ndarray]:
-        return forms_of(cpd, label, self.network.values)
+    def _cases(self, label: str, cpd: Cpd) -> CpdCases:
+        cases, coefficients = cases_of(cpd, label, self.network.values)
+        for coefficient in coefficients.values():
+            self._register(coefficient)
+        return cases
 
     def _term(self, label: str, cpd: Cpd, own: Any, row: int) -> DensityTerm:
-        forms, which = self.forms(label, cpd)
+        forms, position = self.cases(label, cpd), partial(self._place, row=row)
         data: dict[sp.Basic, sp.Basic] = {}
         for parent in cpd.numeric:
             place = self._place(parent, row)
             data |= zip(parent.symbols, place if parent.size else [place], strict=True)
-        cases = []
-        for form in forms:
-            entries = data | {slot: self._entry(each, row) for slot, each in form.coefficients.items()}
-            conditions = (
-                Condition(
-                    relation.func(*(substitute(side, entries) for side in relation.args), evaluate=False),
-                    *words,
-                )
-                for relation, *words in data_conditions(form.distribution, set(data))
-            )
-            cases.append(Case(form.distribution.substitute(entries), tuple(conditions)))
-        selector = None
-        if len(forms) > 1:
-            selector = constant(f"form {label}", which)[tuple(self._place(each, row) for each in cpd.finite)]
+        cases = tuple(case_of(form, entries, data) for form, entries in forms.filled(cpd, position, data))
         name = cpd.variable.name
-        term = DensityTerm(name, own, tuple(cases), selector)
+        term = DensityTerm(name, own, cases, forms.selector(cpd, position))
         if isinstance(own, Axis):
             # Only in rows that are being predicted, where any distribution leaves the other nodes' as it is.
             holes = (parent for parent in cpd.numeric if parent.name in self.situation.incomplete)
@@ -335,7 +313,7 @@ class _RecursionPlanner:
                 label, cpd = self._cpd(node.name, first)
                 if cpd is None or probabilities_of(cpd) is not None:
                     continue
-                used = _symbols_read(self.forms(label, cpd)[0])
+                used = _symbols_read(self.cases(label, cpd))
                 for parent in cpd.numeric:
                     for at, symbol in enumerate(parent.symbols):
                         if parent.name in incomplete and symbol in used:
@@ -346,5 +324,5 @@ class _RecursionPlanner:
                             )
 
 
-def _symbols_read(forms: list[CpdForm]) -> set[sp.Basic]:
-    return set().union(*(form.distribution.free_symbols for form in forms))
+def _symbols_read(cases: CpdCases) -> set[sp.Basic]:
+    return set().union(*(form.free_symbols for form, _ in cases.forms))

@@ -13,8 +13,9 @@ import gmpy2
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.cases import Case
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.factors import Case, DensityTerm
+from symbcpd.inference.core.factors import DensityTerm
 from symbcpd.inference.discrete.plan.elimination_order import entries
 from symbcpd.inference.discrete.recursions.constant_terms import plain_distribution, table_of
 from symbcpd.kernels.ir.builder import Block

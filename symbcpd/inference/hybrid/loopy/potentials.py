@@ -14,8 +14,8 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
+from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
-from symbcpd.inference.core.factors import data_conditions
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.loopy.messages import DensityMessage
 from symbcpd.inference.hybrid.structure import with_inputs

@@ -1,32 +1,37 @@
-"""Formulas in parameters, laid out so that a few array operations give all their values and slopes.
+"""The map from a model's parameters to a kernel's coefficients, and the chain rule back through it.
 
-The parameters' elements, or cells, lie end to end in one vector. Constants and formulas follow them in a
-longer one, so that any array of formulas is an array of positions in it.
+The scalar parameters lie end to end in a `ParameterVector`. A `ParameterMap` extends that vector with
+constants and with formulas in the parameters, so that any array of formulas is an array of positions in it.
+A few array operations then evaluate all formulas, or take a gradient back to the parameters.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from functools import lru_cache
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.errors import ModelError
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import derivative
 from symbcpd.kernels.callables import vectorise
+from symbcpd.network.graph import Network
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.numbers import substitute, symbolic
 
 
 def placeholder(at: int) -> sp.Symbol:
+    """The symbol for input number `at` of a formula."""
     return sp.Symbol(f"`input {at}`", real=True)
 
 
 class ParameterVector:
-    """Where each parameter's elements lie."""
+    """The index of each element of each parameter, in one flat vector."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = parameters
@@ -59,7 +64,7 @@ class ParameterVector:
         return list(dict.fromkeys(leaf for part in expr.args for leaf in self.leaves(part)))
 
     def indices(self, leaf: sp.Expr, finite: Sequence[Variable]) -> np.ndarray:
-        """The leaf's cell for each combination of the states of `finite`."""
+        """The leaf's index for each combination of the states of `finite`."""
         shape = tuple(len(variable.coordinates) for variable in finite)
         if not isinstance(leaf, sp.Indexed):
             return np.broadcast_to(self._by_symbol[leaf], shape)
@@ -73,17 +78,17 @@ class ParameterVector:
 
 
 class ParameterMap:
-    """Equal formulas of equal cells share a position."""
+    """Positions for parameters, constants and formulas. Equal formulas in equal inputs share one."""
 
     def __init__(self, vector: ParameterVector) -> None:
         self.vector, self.size = vector, vector.count
         self._constants: dict[float, int] = {}
         self._formulas: dict[sp.Expr, dict[tuple[int, ...], int]] = {}
-        self._steps: list[tuple[Callable[..., np.ndarray], np.ndarray, np.ndarray]] | None = None
+        self._indices: list[tuple[np.ndarray, np.ndarray]] | None = None
 
     def _position(self, known: dict[Any, int], key: Any) -> int:
         if key not in known:
-            known[key], self.size, self._steps = self.size, self.size + 1, None
+            known[key], self.size, self._indices = self.size, self.size + 1, None
         return known[key]
 
     def constants(self, values: np.ndarray) -> np.ndarray:
@@ -127,40 +132,84 @@ class ParameterMap:
             own[part] = self.add(formula, finite).reshape(own[part].shape)
         return positions
 
-    def _compiled(self) -> list[tuple[Callable[..., np.ndarray], np.ndarray, np.ndarray]]:
-        if self._steps is None:
-            self._steps = [
-                (
-                    _with_derivatives(form, len(next(iter(known)))),
-                    np.array(list(known)).T,
-                    np.array([*known.values()]),
-                )
-                for form, known in self._formulas.items()
-            ]
+    def _uses(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each formula: the positions of its inputs, of shape (inputs, uses), and of its results."""
+        if self._indices is None:
+            by_formula = self._formulas.values()
+            self._indices = [(np.array(list(known)).T, np.array([*known.values()])) for known in by_formula]
             self._blank = np.zeros(self.size)
             self._blank[list(self._constants.values())] = list(self._constants)
-        return self._steps
+        return self._indices
+
+    def _evaluate(self, values: np.ndarray) -> Iterable[np.ndarray]:
+        """For each formula, its value and then its partial derivatives in each use."""
+        for form, (inputs, _) in zip(self._formulas, self._uses(), strict=True):
+            yield _with_derivatives(form, len(inputs))(*values[inputs])
 
     def values(self, point: np.ndarray) -> np.ndarray:
-        """What stands at every position, given the cells' values."""
-        steps = self._compiled()
+        """The value at every position, given the parameter vector `point`."""
+        uses = self._uses()
         values = self._blank.copy()
         values[: self.vector.count] = point[: self.vector.count]
-        for function, inputs, outputs in steps:
-            values[outputs] = function(*values[inputs])[:, 0]
+        for (_, outputs), found in zip(uses, self._evaluate(values), strict=True):
+            values[outputs] = found[:, 0]
         return values
 
     def pull_back(self, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """The slope in each cell, from the slope in each position with all the others held."""
+        """The gradient in the parameter vector, from the partial derivative in each position at `values`."""
+        return self._accumulate((found[:, 1:] for found in self._evaluate(values)), gradients)
+
+    def pull_back_exactly(self, gradients: np.ndarray) -> np.ndarray:
+        """As `pull_back` at the parameters' own values, whose formulas are differentiated before rounding."""
+        exact: dict[int, Any] = {
+            at: Fraction(value) for value, at in self._constants.items() if isfinite(value)
+        }
+        for name, parameter in self.vector.parameters.items() if self._formulas else ():
+            if parameter.value is not None:
+                exact.update(zip(self.vector.places[name].flat, parameter.value.flat, strict=True))
+
+        def partials_at(form: sp.Expr, inputs: tuple[int, ...]) -> list[sp.Expr]:
+            point = {placeholder(k): symbolic(exact[at]) for k, at in enumerate(inputs) if at in exact}
+            return [substitute(each, point) for each in _derivatives(form, len(inputs))]
+
+        tables = ([partials_at(form, inputs) for inputs in known] for form, known in self._formulas.items())
+        return self._accumulate((to_floats(np.array(each, object)) for each in tables), gradients)
+
+    def _accumulate(self, partials: Iterable[np.ndarray], gradients: np.ndarray) -> np.ndarray:
+        """`partials` has an array for each formula, of shape (uses, inputs)."""
         total = gradients.copy()
-        for function, inputs, outputs in self._compiled():
+        for (inputs, outputs), inner in zip(self._uses(), partials, strict=True):
             outer = gradients[outputs]
             with np.errstate(invalid="ignore"):
-                np.add.at(total, inputs, np.where(outer == 0, 0, outer * function(*values[inputs])[:, 1:].T))
+                np.add.at(total, inputs, np.where(outer == 0, 0, outer * inner.T))
         return total[: self.vector.count]
+
+
+def chain_rule(
+    network: Network, gradients: Iterable[tuple[Coefficient, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    """The gradient in each parameter, from that in each entry of some coefficients."""
+    parameters = ParameterMap(ParameterVector(network.parameters))
+    pairs = [(parameters.array(coefficient), gradient) for coefficient, gradient in gradients]
+    by_position = np.zeros(parameters.size)
+    with np.errstate(all="ignore"):
+        for positions, gradient in pairs:
+            np.add.at(by_position, positions, gradient)
+        totals = parameters.vector.split(parameters.pull_back_exactly(by_position))
+    for name, total in totals.items():
+        if np.isnan(total).any():
+            raise ModelError(
+                f"the log-likelihood has no derivative in {name!r} at these values. "
+                "Move it away from the edge of what it may be."
+            )
+    return totals
+
+
+@lru_cache(maxsize=1024)
+def _derivatives(form: sp.Expr, count: int) -> tuple[sp.Expr, ...]:
+    return tuple(derivative(form, placeholder(at)) for at in range(count))
 
 
 @lru_cache(maxsize=1024)
 def _with_derivatives(form: sp.Expr, count: int) -> Callable[..., np.ndarray]:
-    inputs = list(map(placeholder, range(count)))
-    return vectorise(inputs, [form, *(derivative(form, each) for each in inputs)])
+    return vectorise(list(map(placeholder, range(count))), [form, *_derivatives(form, count)])
