@@ -104,7 +104,7 @@ def learn(
         score=score,
         required=_arcs(required, "required"),
         forbidden=_arcs(forbidden, "forbidden"),
-        most_parents=2 * len(variables) + 2 * whole(hidden, "hidden", 0)
+        max_parents=2 * len(variables) + 2 * whole(hidden, "hidden", 0)
         if max_parents is None
         else whole(max_parents, "max_parents", 0),
         prior=float(prior),

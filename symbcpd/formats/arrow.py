@@ -15,14 +15,14 @@ from symbcpd.formats.cells import Numerals
 
 
 def to_numpy(array: Any) -> np.ndarray:
-    """Numbers or booleans that have no nulls."""
+    """An Arrow array of numbers or booleans, without nulls, as a NumPy array."""
     if pyarrow.types.is_boolean(array.type):
         return to_numpy(array.cast(pyarrow.uint8())).view(bool)
     return np.from_dlpack(_joined(array) if isinstance(array, pyarrow.ChunkedArray) else array)
 
 
 def to_filled(column: Any, blank: float) -> np.ndarray:
-    """Numbers, with `blank` for each null."""
+    """An Arrow column of numbers as a NumPy array, with `blank` for each null."""
     if not column.null_count:
         return to_numpy(column)
     known = to_numpy(column.drop_null())
@@ -36,7 +36,7 @@ def is_text(kind: Any) -> bool:
 
 
 def decoded(column: Any) -> pyarrow.ChunkedArray:
-    """The values themselves, in place of a dictionary's codes or of runs."""
+    """A column without its dictionary or run-end encoding."""
     column = _chunked(column)
     kind = column.type
     if pyarrow.types.is_run_end_encoded(kind):
@@ -84,7 +84,7 @@ def _joined(column: pyarrow.ChunkedArray) -> pyarrow.Array:
 
 
 def rows_of(table: Any, positions: np.ndarray) -> Any:
-    """`table[positions]`."""
+    """The rows of an Arrow table at these positions."""
     buffer = pyarrow.py_buffer(np.ascontiguousarray(positions, np.int64))
     return table.take(pyarrow.Array.from_buffers(pyarrow.int64(), len(positions), [None, buffer]))
 
@@ -95,14 +95,14 @@ def is_filled(column: Any) -> np.ndarray:
 
 
 def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The cells that occur, with None for a null, and each row's position among them."""
+    """The distinct cells, with None for a null, and each row's position among them."""
     column = _chunked(column)
     outer = _joined(
         column if pyarrow.types.is_dictionary(column.type) else decoded(column)
     ).dictionary_encode()
     labels = outer.dictionary.to_pylist()
     if outer.null_count or pyarrow.types.is_dictionary(column.type):
-        # A dictionary may hold labels that no row has, and holds no gap.
+        # A dictionary may hold labels that no row has, and holds no null.
         outer = outer.indices.dictionary_encode(null_encoding="encode")
         labels = [None if at is None else labels[at] for at in outer.dictionary.to_pylist()]
     return np.array(labels, dtype=object), to_numpy(outer.indices).astype(np.intp)

@@ -1,4 +1,4 @@
-"""What one cell of a table means: a gap, a number, or the name of something."""
+"""What one cell of a table means: a missing value, a number or a label."""
 
 import math
 import re
@@ -29,28 +29,27 @@ _PLAIN = {
 
 
 def tidy(text: str) -> str:
-    """Remove what a reader cannot see: outer spaces, and the two ways to store an accent."""
+    """Text without invisible differences: no outer spaces, and accents in Unicode's composed form."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def is_missing_cell(cell: object) -> bool:
     """Whether this is None, NaN, pandas' NA, or text that stands for one of them."""
     text = str(cell).strip().lower()
-    return text in MISSING_SPELLINGS or (
-        text in ("nat", "--") and not isinstance(cell, str)
-    )  # pandas' NaT, a masked entry
+    # pandas' NaT and NumPy's masked entries print so, but as text these may be labels.
+    return text in MISSING_SPELLINGS or (text in ("nat", "--") and not isinstance(cell, str))
 
 
 @dataclass(frozen=True)
 class Numerals:
-    """How a file writes numbers."""
+    """How a file writes numbers: with a decimal point or a decimal comma."""
 
     decimal: str = "."
     certain: bool = False
     """Whether some cell proves the decimal mark. Until one does, 1,234 is not taken for a thousand."""
 
     def read(self, text: str) -> float:
-        """The number that `text` spells, NaN for a gap, and infinity for anything else.
+        """The number that `text` spells, NaN for a missing value, and else infinity.
 
         >>> Numerals(",", certain=True).read("−1.234,5"), Numerals().read("NA"), Numerals().read("1,234")
         (-1234.5, nan, inf)
@@ -103,7 +102,7 @@ def infer_numerals(cells: Iterable[str], usual: str) -> Numerals:
 
 
 def as_text(label: str) -> str:
-    """Spell a label so that a spreadsheet shows it, and does not run it as a formula.
+    """A label with a leading apostrophe if a spreadsheet would otherwise run it as a formula.
 
     >>> as_text("=1+1"), as_text("yes"), as_text("+")
     ("'=1+1", 'yes', '+')
@@ -113,7 +112,7 @@ def as_text(label: str) -> str:
 
 
 def unguarded(text: str) -> str:
-    """Undo `as_text`.
+    """A label without the apostrophe that `as_text` adds.
 
     >>> unguarded("'=1+1"), unguarded("'s-Hertogenbosch")
     ('=1+1', "'s-Hertogenbosch")

@@ -37,7 +37,7 @@ def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> DataT
     try:
         file = parquet.ParquetFile(pyarrow.BufferReader(content))
         headers = tuple(file.schema_arrow.names)
-        # Of the others, any may hold the rows' times but a measurement.
+        # Of the others, all but measurements may hold the rows' times.
         kept = [
             field.name
             for field in file.schema_arrow

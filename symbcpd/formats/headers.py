@@ -32,8 +32,8 @@ def is_sequence(header: Hashable) -> bool:
 class HeaderMatcher:
     """Matches headers to nodes, and refuses those that may have been meant for a node but are not read.
 
-    `sizes` has each node's size, or None for a scalar. `required` nodes must have columns. If the choice is
-    `settled`, no other node is read.
+    `sizes` has each node's size, or None for a scalar. `required` nodes must have columns. If the user has
+    `settled` which nodes are observed, no other is read.
     """
 
     def __init__(self, sizes: Mapping[str, int | None], required: Collection[str], settled: bool) -> None:
@@ -98,6 +98,7 @@ class HeaderMatcher:
     def _claims(
         self, headers: Iterable[Hashable], any_case: bool, skip: Collection[str] = ()
     ) -> dict[str, dict[int | None, Hashable]]:
+        """For each node that headers name, the header of each component, or under None that of the whole."""
         claims: dict[str, dict[int | None, Hashable]] = {}
         readable = set(self.readable).difference(skip)
         for header in headers:
@@ -148,7 +149,7 @@ class HeaderMatcher:
 
 
 def nearly(first: str, second: str) -> bool:
-    """Whether two names differ only by case, punctuation, a unit in brackets or a slip of the finger.
+    """Whether two names differ only by case, punctuation, a unit in brackets or a typing error.
 
     >>> nearly("water level (m)", "WaterLevel"), nearly("Rian", "Rain"), nearly("date", "Rate")
     (True, True, False)

@@ -24,7 +24,7 @@ def example_paths() -> dict[str, Path]:
 
 
 def read_layout(source: str) -> Layout:
-    """The layout in a file or, if there is no such file, in the shipped example of that name."""
+    """The content of a model file or, if there is no such file, of the shipped example of that name."""
     with located(source):
         try:
             path = Path(source).expanduser()

@@ -31,7 +31,7 @@ def check_lengths(lengths: Any, rows: int) -> np.ndarray:
 
 
 def group(column: np.ndarray) -> tuple[np.ndarray, list[Hashable], np.ndarray | None]:
-    """From each row's sequence: the sequences' lengths and labels, in order of first appearance.
+    """The lengths and labels of the sequences that a column names, in order of first appearance.
 
     Where they are interleaved, also the order of rows that lays them end to end.
 

@@ -28,7 +28,7 @@ class DataTable(NamedTuple):
     """A text file's rows, as they were written."""
 
     def numbers(self, header: Hashable) -> np.ndarray | None:
-        """A text file's column as numbers, with NaN for gaps; None if some cell is neither."""
+        """A text file's column as numbers, with NaN where missing; None if a cell is neither."""
         if self.lines is None:
             return None
         from symbcpd.formats.arrow import numbers
@@ -69,7 +69,7 @@ def from_memory(data: Any) -> DataTable:
 
 
 def from_arrow(table: Any, names: Sequence[str]) -> DataTable:
-    """A table with some of the columns `names`, and with what pandas keeps only in its metadata."""
+    """An Arrow table with the headers `names`, and the index levels that pandas keeps only as metadata."""
     metadata = getattr(table.schema, "pandas_metadata", None) or {}
     ranges = {
         level["name"]: np.arange(level["start"], level["stop"], level["step"])
@@ -77,7 +77,7 @@ def from_arrow(table: Any, names: Sequence[str]) -> DataTable:
         if isinstance(level, dict) and level.get("name") not in (None, *names)
     }
     ranges = {name: values for name, values in ranges.items() if len(values) == len(table)}
-    # A period is stored as its number, and a duration is a number that is known to be a time.
+    # pandas stores a period as its number. As a duration, that is still known to be a time.
     periods = {
         name: as_array(table[name]).astype("m8[s]")
         for column in metadata.get("columns", ())
@@ -89,15 +89,15 @@ def from_arrow(table: Any, names: Sequence[str]) -> DataTable:
 
 def is_arrow(column: Any) -> bool:
     """Whether Arrow or Polars holds this column."""
-    is_held = hasattr(column, "__arrow_c_stream__") or hasattr(column, "__arrow_c_array__")
+    has_interface = hasattr(column, "__arrow_c_stream__") or hasattr(column, "__arrow_c_array__")
     is_foreign = (
         hasattr(column, "iloc") or hasattr(column, "columns") or str(getattr(column, "dtype", "")) == "Object"
     )
-    return is_held and not is_foreign
+    return has_interface and not is_foreign
 
 
 def as_array(column: Any) -> np.ndarray:
-    """A column as an array in which gaps are NaN or None, and no number has been turned into text."""
+    """A column as an array, with NaN or None where missing, and with no number turned into text."""
     if type(column) is np.ndarray:
         return column
     if isinstance(column, np.ma.MaskedArray):

@@ -1,1 +1,5 @@
-"""One document tree, the report that is built from it, and its renderers."""
+"""Reports: one document tree (`document`), what builds it, and what renders it.
+
+Start at `model`, which turns the `findings` on a model into a document; `fields` gives the same as JSON.
+The renderers are `terminal`, `markdown`, `html` (with `svg`), `tex` and, for charts alone, `pyplot`.
+"""

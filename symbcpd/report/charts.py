@@ -1,9 +1,8 @@
 """A node's charts: a CPD against its UCPD, and the divergence against the width."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -14,6 +13,7 @@ from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.probes import bulk
 from symbcpd.report.document import Chart, Series
+from symbcpd.report.findings import Given
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import spell
@@ -21,17 +21,15 @@ from symbcpd.ucpd.construction import Ucpd, smallest_gap
 from symbcpd.ucpd.evaluation import UcpdFunction
 from symbcpd.ucpd.leak.widths import sweep
 
-Given = Mapping[str, Any]
-
 _MOST_CURVES = 4
 _MOST_TICKS = 8
 _POINTS = 121
-_GAP_SHARES = (12, 9, 6, 4, 2)
+_SPACING_OVER_WIDTH = (12, 9, 6, 4, 2)
 _SECONDS_A_POINT = 2.0
 
 
 def ucpd_charts(ucpd: Ucpd, givens: Sequence[Given]) -> Iterator[Chart]:
-    """A node's charts at a few of `givens`; one that needs a value that the model lacks is left out."""
+    """A node's charts at a few values of its parents. One that needs an unset parameter is left out."""
     chosen = [
         givens[at] for at in np.unique(np.linspace(0, len(givens) - 1, _MOST_CURVES).round().astype(int))
     ]
@@ -57,7 +55,7 @@ def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
     function, series = UcpdFunction(ucpd), []
     places = [ucpd.locate(given) for given in givens]
     rows = [ucpd.row(*place) for place in places]
-    x = _around_states(ucpd) if node.states else _across(node.kind, [bulk(row) for row in rows])
+    x = _around_states(ucpd) if node.states else _over_ranges(node.kind, [bulk(row) for row in rows])
     for colour, (given, (positions, point), row) in enumerate(zip(givens, places, rows, strict=True)):
         values = point | ucpd.cpd.at(positions)
         arguments = [[to_float(values[s]) for s in p.symbols] for p in ucpd.cpd.parents]
@@ -65,10 +63,10 @@ def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
             x, *(a if p.size else a[0] for p, a in zip(ucpd.cpd.parents, arguments, strict=True))
         )
         if isinstance(row, Categorical):
-            at, chances = (
+            at, probabilities = (
                 np.array(list(map(to_float, part))) for part in (node.coordinates, row.probabilities)
             )
-            series.append(Series("", at, chances, colour, "points"))
+            series.append(Series("", at, probabilities, colour, "points"))
         else:
             density = np.exp(vectorise([node.symbol], row.log_density(node.symbol))(x))
             series.append(Series("", x, density, colour, "points" if node.kind == "count" else "wide"))
@@ -86,19 +84,19 @@ def _around_states(ucpd: Ucpd) -> np.ndarray:
     return np.unique([*near.flat, *np.linspace(states[0] - margin, states[-1] + margin, 25)])
 
 
-def _across(kind: str, spreads: Sequence[tuple[float, float]]) -> np.ndarray:
-    x = np.concatenate([np.linspace(lo, hi, _POINTS // len(spreads) * 2) for lo, hi in spreads])
+def _over_ranges(kind: str, ranges: Sequence[tuple[float, float]]) -> np.ndarray:
+    x = np.concatenate([np.linspace(lo, hi, _POINTS // len(ranges) * 2) for lo, hi in ranges])
     return np.unique(x.round() if kind == "count" else x)
 
 
 def _against_width(ucpd: Ucpd, given: Given) -> Chart | None:
     if not ucpd.axes:
         return None
-    widths = [smallest_gap(ucpd.axes) / share for share in _GAP_SHARES]
+    widths = [smallest_gap(ucpd.axes) / ratio for ratio in _SPACING_OVER_WIDTH]
     values = [kl.value for kl in sweep(ucpd, widths, given, digits=3, seconds=_SECONDS_A_POINT)]
-    levels = np.array([float(mpmath.log10(value)) if value else math.nan for value in values])
-    if not np.isfinite(levels).any():
+    log_kls = np.array([float(mpmath.log10(value)) if value else math.nan for value in values])
+    if not np.isfinite(log_kls).any():
         return None
     x = np.array(list(map(float, widths)))
-    series = [Series(_described(given), x, levels), Series("", x, levels, style="points")]
+    series = [Series(_described(given), x, log_kls), Series("", x, log_kls, style="points")]
     return Chart("KL against the width of the bumps", "width", "log10 KL", series)

@@ -1,4 +1,4 @@
-"""A network laid out in layers, with each parent above its children."""
+"""Sugiyama's layered layout of a network, with each parent above its children."""
 
 import math
 import operator
@@ -10,24 +10,24 @@ from symbcpd.report.document import BOX_HEIGHT, Arrow, Box, Diagram, printable
 
 _LONGEST_LABEL = 22
 _WIDEST_ROW = 150
-_GAP, _MARGIN, _SIDE, _LAYER = 5.0, 8.0, 16.0, 10.0
-_SWEEPS = 4
-_BOWS = (0, -4, 4, -8, 8, -12, 12, -17, 17)
+_SPACING, _MARGIN, _SIDE, _LAYER = 5.0, 8.0, 16.0, 10.0
+_ORDERING_PASSES = 4
+_OFFSETS = (0, -4, 4, -8, 8, -12, 12, -17, 17)
 
 
 def diagram(network: Network) -> Diagram:
-    """Finite nodes are square and the others round. A lagged link is dashed, and says its lags."""
+    """The layout. Finite nodes are square and the others round; a lagged arc is dashed, with its lags."""
     labels = {name: _shortened(name) for name in network.nodes}
     widths = {name: max(len(label) + 3.0, 6.0) for name, label in labels.items()}
     rows = [row for layer in _ordered(network) for row in _wrapped(layer, widths)]
-    lengths = [sum(widths[name] + _GAP for name in row) - _GAP for row in rows]
+    lengths = [sum(widths[name] + _SPACING for name in row) - _SPACING for row in rows]
     boxes = {}
     for depth, (row, length) in enumerate(zip(rows, lengths, strict=True)):
         left = _SIDE + (max(lengths) - length) / 2
         for name in row:
             place = left + widths[name] / 2, _MARGIN + depth * _LAYER
             boxes[name] = Box(name, labels[name], *place, widths[name], not network.nodes[name].states)
-            left += widths[name] + _GAP
+            left += widths[name] + _SPACING
     placed = [[boxes[name] for name in row] for row in rows]
     arrows = []
     for name, node in network.nodes.items():
@@ -38,7 +38,7 @@ def diagram(network: Network) -> Diagram:
             arrows.append(
                 _lagged(boxes[source], boxes[name], steps)
                 if lagged
-                else _down(boxes[source], boxes[name], placed)
+                else _same_step(boxes[source], boxes[name], placed)
             )
     return Diagram(
         list(boxes.values()),
@@ -53,7 +53,7 @@ def _shortened(name: str) -> str:
 
 
 def _ordered(network: Network) -> list[list[str]]:
-    """Layers by longest path, each sorted by the mean place of its neighbours so that few links cross."""
+    """Layers by longest path, each ordered by the barycentre heuristic so that few arcs cross."""
     parents = {name: [p.name for p in node.parents if not p.lag] for name, node in network.nodes.items()}
     children: dict[str, list[str]] = {name: [] for name in parents}
     depths: dict[str, int] = {}
@@ -68,7 +68,7 @@ def _ordered(network: Network) -> list[list[str]]:
     for name in network.nodes:
         layers[depths[name]].append(name)
     places = {name: (at + 0.5) / len(layer) for layer in layers for at, name in enumerate(layer)}
-    for neighbours, sequence in [(parents, layers), (children, layers[::-1])] * _SWEEPS:
+    for neighbours, sequence in [(parents, layers), (children, layers[::-1])] * _ORDERING_PASSES:
         for layer in sequence:
             layer.sort(key=lambda name: fmean([places[other] for other in neighbours[name] or [name]]))
             places |= {name: (at + 0.5) / len(layer) for at, name in enumerate(layer)}
@@ -76,20 +76,20 @@ def _ordered(network: Network) -> list[list[str]]:
 
 
 def _wrapped(layer: list[str], widths: dict[str, float]) -> list[list[str]]:
-    count = int(sum(widths[name] + _GAP for name in layer) // _WIDEST_ROW) + 1
+    count = int(sum(widths[name] + _SPACING for name in layer) // _WIDEST_ROW) + 1
     return [layer[start::count] for start in range(count)]
 
 
-def _down(source: Box, target: Box, rows: list[list[Box]]) -> Arrow:
-    """A link that skips layers bows aside by as little as keeps it off the boxes between."""
+def _same_step(source: Box, target: Box, rows: list[list[Box]]) -> Arrow:
+    """An arc within a step. If it skips layers, it curves aside just enough to miss the boxes between."""
     lean = max(-0.35, min(0.35, (source.x - target.x) / 60)) * target.width
     start, end = (source.x, source.y + BOX_HEIGHT / 2), (target.x + lean, target.y - BOX_HEIGHT / 2)
     between = [row for row in rows if source.y < row[0].y < target.y]
     pull = (end[1] - start[1]) * 0.4
 
-    def bowed(bow: float) -> Arrow:
+    def curved(offset: float) -> Arrow:
         return Arrow(
-            (start, (start[0] + bow, start[1] + pull), (end[0] + bow + lean, end[1] - pull), end), ""
+            (start, (start[0] + offset, start[1] + pull), (end[0] + offset + lean, end[1] - pull), end), ""
         )
 
     def crossings(arrow: Arrow) -> int:
@@ -99,7 +99,7 @@ def _down(source: Box, target: Box, rows: list[list[Box]]) -> Arrow:
         places = ((point_on(arrow, share)[0], row) for share, row in shares)
         return sum(abs(x - box.x) < box.width / 2 + 0.7 for x, row in places for box in row)
 
-    return min(map(bowed, _BOWS if between else (0,)), key=crossings)
+    return min(map(curved, _OFFSETS if between else (0,)), key=crossings)
 
 
 def _lagged(source: Box, target: Box, lags: list[int]) -> Arrow:
@@ -119,6 +119,7 @@ def _lagged(source: Box, target: Box, lags: list[int]) -> Arrow:
 
 
 def point_on(arrow: Arrow, share: float) -> tuple[float, float]:
+    """The point of an arrow's Bézier curve at a parameter from 0 to 1."""
     weights = ((1 - share) ** 3, 3 * share * (1 - share) ** 2, 3 * share**2 * (1 - share), share**3)
     x, y = (sum(map(operator.mul, weights, axis)) for axis in zip(*arrow.points, strict=True))
     return x, y

@@ -77,7 +77,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    """Where ticks are given, they name places on their axis."""
+    """Series on one pair of axes. Ticks, if given, label places on an axis in place of numbers."""
 
     title: str
     x_label: str

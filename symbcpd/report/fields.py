@@ -17,7 +17,7 @@ _MOST_TERMS = 64
 
 
 def fields(findings: Findings) -> dict[str, Any]:
-    """Formulas are text of the formula language, and long numbers are decimal text."""
+    """The report as JSON values: formulas as text of the formula language, long numbers as decimal text."""
     network, options, recursions = findings.network, findings.options, findings.recursions
     found = {
         "title": network.title,
@@ -78,12 +78,12 @@ def _at_width(found: AtWidth, digits: int) -> dict[str, Any]:
         "error": None if isinstance(found.error, str) else found.error.text(digits),
         "error_over": found.error if isinstance(found.error, str) else found.error.over,
         "error_guarantee": None if isinstance(found.error, str) else found.error.guarantee,
-        "kl": [{"given": each.given, **_figure(each.kl)} for each in found.leaks],
+        "kl": [{"given": each.given, **_kl_fields(each.kl)} for each in found.leaks],
     }
 
 
-def _figure(figure: Divergence | str) -> dict[str, Any]:
-    if isinstance(figure, str):
-        return {"value": None, "reason": figure}
+def _kl_fields(kl: Divergence | str) -> dict[str, Any]:
+    if isinstance(kl, str):
+        return {"value": None, "reason": kl}
     # Where there is a value, a closed form would add a sum over every bump, at a cost to match.
-    return (figure if figure.value is None else replace(figure, closed=Closed)).fields()
+    return (kl if kl.value is None else replace(kl, closed=Closed)).fields()

@@ -1,4 +1,4 @@
-"""What the report says of each node, as values."""
+"""Computes what the report says of each node: its proof, its UCPD and their divergences."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,11 +23,12 @@ from symbcpd.ucpd.leak import widths as leak_widths
 DEFAULT_ROWS = 16
 
 Given = Mapping[str, Any]
+"""A value for each of a node's parents, by its label."""
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """As `Model.report` describes them."""
+    """The options of `Model.report`, which describes them."""
 
     digits: int = 30
     widths: Sequence[Any] = (None,)
@@ -50,6 +51,8 @@ class Leak:
 
 @dataclass(frozen=True)
 class AtWidth:
+    """A node's UCPD at one width of the bumps, with its divergences and its largest error."""
+
     ucpd: Ucpd
     leaks: Sequence[Leak]
     error: largest_error.LargestError | str
@@ -57,7 +60,7 @@ class AtWidth:
 
 @dataclass(frozen=True)
 class NodeFindings:
-    """An input has nothing but `node`. `rows_left` counts the rows past those that were asked for."""
+    """One node's findings; an input has none. `rows_left` counts the table rows that are not shown."""
 
     node: Node
     proof: NodeProof | None = None
@@ -68,7 +71,7 @@ class NodeFindings:
 
 @dataclass(frozen=True)
 class Findings:
-    """A whole report. `recursions` is text where there are none, and `results` are those on data."""
+    """A whole report. `recursions` is the reason if there are none, and `results` are posteriors on data."""
 
     network: Network
     options: ReportOptions
@@ -106,7 +109,7 @@ def _examined(
 
 
 def _widest(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> leak_widths.Widest:
-    """For all values of the parents; or if any was given, for the rows that are shown."""
+    """The widest bump within `max_kl`: for all values of the parents, or for those that were given."""
     if not any(parent.label in options.given for parent in ucpd.cpd.parents):
         return leak_widths.widest(ucpd, options.max_kl)
     found = [leak_widths.widest(ucpd, options.max_kl, given) for given in givens]
@@ -136,6 +139,7 @@ def _givens(ucpd: Ucpd, typical: Typical, options: ReportOptions) -> tuple[list[
 
 
 def _ucpds(network: Network, node: Node, options: ReportOptions) -> list[Ucpd]:
+    """A node's UCPD at each width; only one if it has no finite variable, and so no bumps."""
     ucpds = [unify(network, node.name, width, options.scale) for width in options.widths]
     with located(network.source), located(f"node {node.name!r}"):
         ucpds[0].cpd.check_size()
@@ -181,7 +185,7 @@ def _at_width(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> At
 
 
 def _attempted(compute: Any) -> Any:
-    """One figure that cannot be had does not cost the reader the others."""
+    """The result, or else the error's text, so that one failure does not cost the whole report."""
     try:
         return compute()
     except Error as error:

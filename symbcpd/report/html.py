@@ -24,9 +24,9 @@ from symbcpd.report.document import (
     Section,
     Strong,
     pieces,
-    printable,
 )
 from symbcpd.report.mathematics import latex, latex_terms
+from symbcpd.report.svg import escaped
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _TALLEST_FRAME = 720
@@ -34,6 +34,7 @@ _CHART_WIDTHS = {False: 480, True: 1000}
 
 
 def page(document: Section) -> str:
+    """The whole HTML file."""
     style = (resources.files("symbcpd.report") / "page.css").read_text(encoding="utf-8")
     title = "".join(piece for piece in pieces(document.title) if isinstance(piece, str))
     names = (block.name for block in document.blocks if isinstance(block, Section) and block.name)
@@ -43,7 +44,7 @@ def page(document: Section) -> str:
         '<meta name="generator" content="symbcpd">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{_text(title)}</title>\n<style>\n{style}</style>\n</head>\n<body>\n"
+        f"<title>{escaped(title)}</title>\n<style>\n{style}</style>\n</head>\n<body>\n"
         + "\n".join(body)
         + "\n</body>\n</html>\n"
     )
@@ -60,10 +61,6 @@ def _height(block: Block) -> float:
     if isinstance(block, Diagram):
         return block.height * svg.CHARACTER
     return 36 * (len(block.rows) + 1) + 24 if isinstance(block, DocumentTable) else 40
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
 
 
 @lru_cache(maxsize=4096)
@@ -123,8 +120,8 @@ class _Page:
             return _mathml(latex(piece), displayed)
         if isinstance(piece, Code | Strong):
             tag = "code" if isinstance(piece, Code) else "strong"
-            return f"<{tag}>{_text(piece.text)}</{tag}>"
-        return _text(piece)
+            return f"<{tag}>{escaped(piece.text)}</{tag}>"
+        return escaped(piece)
 
     def displayed(self, piece: Piece) -> str:
         """A sum is set term by term, so that it can wrap."""
@@ -135,9 +132,9 @@ class _Page:
 
 def _figure(chart: Chart, width: int) -> str:
     keys = "".join(
-        f'<span><i style="background:#{series.rgb}"></i>{_text(series.label)}</span>'
+        f'<span><i style="background:#{series.rgb}"></i>{escaped(series.label)}</span>'
         for series in chart.series
         if series.label
     )
-    caption = f"<figcaption><b>{_text(chart.title)}</b>{keys}</figcaption>"
+    caption = f"<figcaption><b>{escaped(chart.title)}</b>{keys}</figcaption>"
     return f"<figure>{caption}{svg.chart_svg(chart, width)}</figure>"

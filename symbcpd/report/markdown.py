@@ -26,7 +26,8 @@ _OPERATORS = {"=": "=", "≈": r"\approx", "≤": r"\le", "≥": r"\ge", "·": r
 
 
 def markdown(*blocks: Block) -> str:
-    """
+    """The blocks as Markdown.
+
     >>> print(markdown(Section("a*b", [Paragraph(("c = ", sp.sqrt(2)))])), end="")
     # a\\*b
     <BLANKLINE>

@@ -59,7 +59,8 @@ class _Readable(Writer):
 
 
 def plain(expr: sp.Basic) -> str:
-    """
+    """A formula on one line of text.
+
     >>> plain(sp.Symbol("X[t-1]") ** 2 / 2)
     'X[t-1]^2/2'
     """
@@ -90,6 +91,7 @@ def latex_text(text: str) -> str:
 
 
 def _name(name: str) -> str:
+    """A name in LaTeX, with its lag or number as a subscript."""
     if lagged := _LAGGED.fullmatch(name):
         return f"{{{_name(lagged[1])}}}_{{{lagged[2]}}}{lagged[3]}"
     if numbered := _NUMBERED.fullmatch(name):
@@ -127,7 +129,8 @@ class _Latex(LatexPrinter):
 
 @lru_cache(maxsize=4096)
 def latex(expr: sp.Basic) -> str:
-    r"""
+    r"""A formula in LaTeX.
+
     >>> latex(sp.Symbol("Rain[t-1]") * sp.Symbol("sigma"))
     '{{\\text{Rain}}_{t-1}}\\,{\\sigma}'
     >>> print(latex(1 / sp.sqrt(2 * sp.pi)), latex(1 / (1 + sp.pi)))

@@ -57,7 +57,7 @@ _PARENTS = {
 
 
 def document(findings: Findings, pictures: bool = False) -> Section:
-    """`pictures` are drawn only for the formats that can show them."""
+    """The report as a document. Set `pictures` only for a format that can show them."""
     network, options = findings.network, findings.options
     blocks: list[Block] = [Paragraph(_introduction(network, options))]
     blocks += [diagram(network)] if pictures else []
@@ -83,7 +83,7 @@ def document(findings: Findings, pictures: bool = False) -> Section:
 
 
 def case_of(node: Node) -> str:
-    """Which of the eight kinds of node this is."""
+    """A node's kind and its parents' kinds, in words."""
     if node.cpd is None:
         return f"{node.kind} input"
     kind = f"vector of {node.size}" if node.size else node.kind
@@ -98,7 +98,8 @@ def _introduction(network: Network, options: ReportOptions) -> str:
     subject = "Each UCPD" if options.coefficient is None else "With the right coefficient, each UCPD"
     return (
         f"A {'dynamic' if network.dynamic else 'static'} network of {count} node{'s' * (count > 1)}. "
-        f"{subject} {condition}, up to the leak from other bumps (scale {options.scale}). "
+        "A UCPD (unified CPD) writes a CPD as one formula, with a Gaussian bump at each finite state. "
+        f"{subject} {condition}, up to the overlap of its bumps (scale {options.scale}). "
         "KL is KL(CPD || UCPD) in nats, with the UCPD normalised over the node, "
         f"to {options.digits} digits unless its row says why not."
     )
@@ -197,18 +198,20 @@ def _conditional(cpd: Cpd) -> str:
 
 
 def _start(node: Node, options: ReportOptions) -> Iterator[Block]:
-    first = "In the first row" if node.reach == 1 else f"In the first {node.reach} rows"
+    """How a dynamic node starts, before its lagged parents exist."""
+    first = "At the first step" if node.reach == 1 else f"At the first {node.reach} steps"
     if node.initial == "stationary":
         yield Paragraph(f"{first} it has its stationary distribution.")
     elif node.initial == "given":
         yield Paragraph(f"{first} it is given, and adds nothing to the likelihood.")
     for key, cpd in node.cpds():
         if key != "cpd":
-            yield Paragraph(f"{first}:" if key == "initial" else "One step before the first row:")
+            yield Paragraph(f"{first}:" if key == "initial" else "One step before the first:")
             yield from _cpd(cpd, options)
 
 
 def ucpd_blocks(ucpd: Ucpd, digits: int) -> Iterator[Block]:
+    """A UCPD's formula and its coefficient."""
     if not ucpd.axes:
         yield Paragraph("With no finite variable the UCPD is the CPD: coefficient 1, KL exactly 0.")
         return
@@ -222,7 +225,7 @@ def ucpd_blocks(ucpd: Ucpd, digits: int) -> Iterator[Block]:
         (f"{count:,} Gaussian bump{'s' * (count > 1)} in d = {len(ucpd.axes)}, of sd ", *_widths(ucpd), ".")
     )
     if places:
-        yield Paragraph(f"Labels are coordinates. {'. '.join(places)}.")
+        yield Paragraph(f"Each label stands at a number. {'. '.join(places)}.")
     name = f"UCPD({', '.join(variable.label for variable in (ucpd.node, *ucpd.cpd.parents))})"
     if count <= _MOST_TERMS and len(ucpd.network.nodes) <= _MOST_UNFOLDED:
         yield DisplayedFormula((name, " = ", ucpd.expr))
@@ -232,7 +235,7 @@ def ucpd_blocks(ucpd: Ucpd, digits: int) -> Iterator[Block]:
         yield DisplayedFormula((name, " = ", ucpd.sum_of(sp.Symbol("c"), sp.Function("N"), indices)))
         yield Paragraph("N(x, m, w) is the normal density of mean m and sd w, at x.")
     yield from _coefficient(ucpd, digits)
-    yield Paragraph(("That c meets the condition of the scale is ", Strong(ucpd.proof.verdict), "."))
+    yield Paragraph(("That c has this property is ", Strong(ucpd.proof.verdict), "."))
 
 
 def _widths(ucpd: Ucpd) -> list[Piece]:
@@ -264,7 +267,7 @@ def _divergences(found: NodeFindings, options: ReportOptions) -> Iterator[Block]
     for at_width in found.sweep:
         if len(found.sweep) > 1:
             yield Paragraph((Strong("Width "), *_widths(at_width.ucpd)))
-        yield from _leaks(at_width, options)
+        yield from _kl_table(at_width, options)
     yield from _left_out(found.rows_left)
     if found.widest is not None:
         yield Paragraph(_widest(found.widest, options))
@@ -278,14 +281,14 @@ def _widest(widest: Widest, options: ReportOptions) -> str:
     return f"The KL {verb} at or under {options.max_kl} with {width}{over}.{slack}"
 
 
-def _leaks(at_width: AtWidth, options: ReportOptions) -> Iterator[Block]:
+def _kl_table(at_width: AtWidth, options: ReportOptions) -> Iterator[Block]:
     labels = [parent.label for parent in at_width.ucpd.cpd.parents]
     columns: dict[str, list[Inline]] = {
         name: [] for name in ("KL", "Guarantee", "Method", "Leading term", "Lower", "Upper")
     }
     problems = list(dict.fromkeys(each.kl for each in at_width.leaks if isinstance(each.kl, str)))
     for each in at_width.leaks:
-        for column, cell in zip(columns.values(), _figure(each.kl, problems, options), strict=True):
+        for column, cell in zip(columns.values(), _kl_cells(each.kl, problems, options), strict=True):
             column.append(cell)
     filled = {name: cells for name, cells in columns.items() if any(cell != "" for cell in cells)}
     lines = [
@@ -304,7 +307,7 @@ def _leaks(at_width: AtWidth, options: ReportOptions) -> Iterator[Block]:
         yield Paragraph(f"The largest |UCPD - CPD| at the states{over}: {figure} ({error.guarantee})")
 
 
-def _figure(kl: Divergence | str, problems: list[str], options: ReportOptions) -> list[Inline]:
+def _kl_cells(kl: Divergence | str, problems: list[str], options: ReportOptions) -> list[Inline]:
     if isinstance(kl, str):
         return [f"see {problems.index(kl) + 1} below", *[""] * 5]
     value = kl.expr if kl.value is None and kl.expr is not None else kl.text
@@ -315,7 +318,7 @@ def _figure(kl: Divergence | str, problems: list[str], options: ReportOptions) -
 
 
 def _leading(term: sp.Expr | None) -> Inline:
-    """A long constant in front of the exponential is rounded, so that the table stays one."""
+    """The leading term of a divergence, with a long constant rounded so that it fits in a table."""
     if term is None or term.free_symbols or len(plain(term)) <= _LONGEST_TERM:
         return "" if term is None else term
     decay = min(
@@ -331,7 +334,7 @@ def _given(value: Any) -> str:
 
 
 def _proofs(findings: Sequence[NodeFindings]) -> Iterator[Block]:
-    """Each distinct proof once: one of the general formula serves all nodes with as many finite variables."""
+    """Each distinct proof once. Nodes with the same number of finite variables share one."""
     served: dict[str, list[Ucpd]] = {}
     for ucpd in (each.ucpd for found in findings for each in found.sweep if each.ucpd.axes):
         served.setdefault(ucpd.proof.claim, []).append(ucpd)

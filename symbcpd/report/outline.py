@@ -1,4 +1,4 @@
-"""A model at a glance, with nothing derived."""
+"""A model's diagram and table of nodes, as a notebook shows it."""
 
 import math
 from itertools import islice

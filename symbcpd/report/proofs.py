@@ -7,7 +7,7 @@ import sympy as sp
 from symbcpd.proof import PROVED, REFUTED, ProofRecord, ProofStep
 from symbcpd.proof.checker.proofs import read_statement
 from symbcpd.proof.checker.terms import RANGED, read, shown
-from symbcpd.proof.networks import Finding, NodeProof
+from symbcpd.proof.networks import NodeProof
 from symbcpd.report.document import (
     Block,
     Code,
@@ -149,16 +149,14 @@ def node_blocks(proved: NodeProof, *, steps: bool = False) -> list[Block]:
     for finding in proved.findings:
         if finding.proof is not None and (steps or finding.verdict != PROVED):
             title = finding.subject[0].upper() + finding.subject[1:]
-            details = [*blocks(finding.proof, steps=steps), *_advice(finding)]
+            details = blocks(finding.proof, steps=steps)
+            if finding.coefficient is not None:
+                details.append(Paragraph(("Multiply the formula by ", finding.coefficient, ".")))
             found.append(Section(title, details, folded=finding.verdict == PROVED))
     return found
 
 
-def _advice(finding: Finding) -> Iterator[Block]:
-    if finding.coefficient is not None:
-        yield Paragraph(("Multiply the formula by ", finding.coefficient, "."))
-
-
 def model_blocks(nodes: Sequence[NodeProof], *, steps: bool = False) -> list[Block]:
+    """A table of the nodes' verdicts, then a section for each node."""
     summary = DocumentTable(["Node", "Verdict"], [[Code(node.node), node.verdict] for node in nodes])
     return [summary, *(Section(Code(node.node), node_blocks(node, steps=steps)) for node in nodes)]

@@ -26,20 +26,20 @@ def result_charts(
         if hasattr(found, "probabilities") and np.ndim(found.probabilities) == 1:
             yield _distribution(heading, found.states, _floats(found.probabilities))
         elif hasattr(found, "probabilities"):
-            yield _along(rows, _probabilities(heading, found.states, _floats(found.probabilities)))
+            yield _with_time_axis(rows, _probabilities(heading, found.states, _floats(found.probabilities)))
         elif hasattr(found, "sd"):
-            yield _along(rows, _moments(heading, name, _floats(found.mean), _floats(found.sd)))
+            yield _with_time_axis(rows, _moments(heading, name, _floats(found.mean), _floats(found.sd)))
         else:
-            yield _along(rows, _paths(heading, found))
+            yield _with_time_axis(rows, _paths(heading, found))
 
 
-def _along(rows: Observations | None, chart: Chart) -> Chart:
-    """With the rows named as the data names them."""
+def _with_time_axis(rows: Observations | None, chart: Chart) -> Chart:
+    """The chart with its steps labelled by the data's index, or else numbered."""
     if rows is None or (index := rows.pandas_index) is None:
         steps = chart.series[0].x.tolist()
         ticks = {step: f"{step:g}" for step in steps} if len(steps) <= _INDEX_TICKS * 2 else {}
         return replace(
-            chart, x_label="step ahead" if rows is not None and rows.ahead else "row", x_ticks=ticks
+            chart, x_label="step ahead" if rows is not None and rows.ahead else "step", x_ticks=ticks
         )
     count = _INDEX_TICKS if len(_tick(index[-1])) <= _SHORT_TICK else _INDEX_TICKS // 2
     places = np.unique(np.linspace(0, len(index) - 1, count).round().astype(int))
@@ -62,23 +62,22 @@ def _floats(array: Any) -> np.ndarray:
 
 
 def _thinned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers and columns; a long series as the means of runs of rows."""
+    """Step numbers and values to draw. A long series is averaged over runs of steps."""
     if not len(values):
-        raise Error("the result has no rows, so there is nothing to draw. Give longer sequences.")
+        raise Error("the result has no steps, so there is nothing to draw. Give longer sequences.")
     starts = np.arange(0, len(values), math.ceil(len(values) / _MOST_STEPS))
     counts = np.diff(starts, append=len(values))
-    return starts + (counts + 1) / 2, np.add.reduceat(values.reshape(len(values), -1), starts) / counts[
-        :, None
-    ]
+    sums = np.add.reduceat(values.reshape(len(values), -1), starts)
+    return starts + (counts + 1) / 2, sums / counts[:, None]
 
 
 def _line(label: str, steps: np.ndarray, values: np.ndarray, colour: int) -> Series:
     return Series(label, steps, values, colour, "line" if len(steps) > 1 else "points")
 
 
-def _distribution(title: str, states: Sequence[Any], chances: np.ndarray) -> Chart:
+def _distribution(title: str, states: Sequence[Any], probabilities: np.ndarray) -> Chart:
     ticks = {float(at): str(state) for at, state in enumerate(states)}
-    series = [Series("", np.array(list(ticks)), chances, style="points")]
+    series = [Series("", np.array(list(ticks)), probabilities, style="points")]
     return Chart(title, "", "probability", series, ticks if len(ticks) <= _MOST_TICKS else {})
 
 

@@ -14,7 +14,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM, _HEIGHT = 64, 14, 10, 40, 240
 _LONGEST_TICK = 9
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return escape(printable(text))
 
 
@@ -22,16 +22,17 @@ def chart_svg(chart: Chart, width: int) -> str:
     x = _Axis([s.x for s in chart.series], chart.x_ticks, _LEFT, width - _RIGHT)
     heights = [part for s in chart.series for part in (s.y, s.top) if part is not None]
     y = _Axis(heights, chart.y_ticks, _HEIGHT - _BOTTOM, _TOP)
-    parts = [f'<svg viewBox="0 0 {width} {_HEIGHT}" role="img" aria-label="{_text(chart.title)}">']
+    parts = [f'<svg viewBox="0 0 {width} {_HEIGHT}" role="img" aria-label="{escaped(chart.title)}">']
     for value, label in y.ticks.items():
         parts.append(f'<path class="grid" d="M{_LEFT} {y(value):.1f}H{width - _RIGHT}"/>')
-        parts.append(f'<text x="{_LEFT - 6}" y="{y(value) + 4:.1f}" text-anchor="end">{_text(label)}</text>')
+        parts.append(
+            f'<text x="{_LEFT - 6}" y="{y(value) + 4:.1f}" text-anchor="end">{escaped(label)}</text>'
+        )
     for value, label in x.ticks.items():
-        parts.append(f'<text x="{x(value):.1f}" y="{_HEIGHT - _BOTTOM + 16}">{_text(label)}</text>')
-    parts.append(f'<text x="{(_LEFT + width) / 2}" y="{_HEIGHT - 5}">{_text(chart.x_label)}</text>')
-    parts.append(
-        f'<text transform="translate(11 {(_HEIGHT - _BOTTOM) / 2}) rotate(-90)">{_text(chart.y_label)}</text>'
-    )
+        parts.append(f'<text x="{x(value):.1f}" y="{_HEIGHT - _BOTTOM + 16}">{escaped(label)}</text>')
+    parts.append(f'<text x="{(_LEFT + width) / 2}" y="{_HEIGHT - 5}">{escaped(chart.x_label)}</text>')
+    upright = f"translate(11 {(_HEIGHT - _BOTTOM) / 2}) rotate(-90)"
+    parts.append(f'<text transform="{upright}">{escaped(chart.y_label)}</text>')
     parts += (_series(series, x, y) for series in chart.series)
     return "".join(parts) + "</svg>"
 
@@ -83,13 +84,13 @@ def diagram_svg(diagram: Diagram, anchors: Mapping[str, str]) -> str:
         parts.append(f'<path class="link{" lagged" * bool(arrow.label)}" d="M{start}C{" ".join(rest)}"/>')
         if arrow.label:
             x, y = label_place(arrow)
-            parts.append(f'<text class="lag" x="{x:.1f}" y="{y + 0.4:.1f}">{_text(arrow.label)}</text>')
+            parts.append(f'<text class="lag" x="{x:.1f}" y="{y + 0.4:.1f}">{escaped(arrow.label)}</text>')
     for box in diagram.boxes:
         link = f' href="#{anchors[box.name]}"' if box.name in anchors else ""
         parts.append(
-            f'<a{link}><title>{_text(box.name)}</title><rect x="{box.x - box.width / 2:.1f}" '
+            f'<a{link}><title>{escaped(box.name)}</title><rect x="{box.x - box.width / 2:.1f}" '
             f'y="{box.y - BOX_HEIGHT / 2:.1f}" width="{box.width}" height="{BOX_HEIGHT}" '
             f'rx="{BOX_HEIGHT / 2 if box.rounded else 0.3}"/>'
-            f'<text x="{box.x:.1f}" y="{box.y + 0.55:.1f}">{_text(box.label)}</text></a>'
+            f'<text x="{box.x:.1f}" y="{box.y + 0.55:.1f}">{escaped(box.label)}</text></a>'
         )
     return "".join(parts) + "</svg>"

@@ -37,7 +37,7 @@ def show(*blocks: Block, file: IO[str] | None = None) -> None:
 
 
 def text(*blocks: Block) -> str:
-    """The same, as a string without styles."""
+    """The blocks as a string, without styles."""
     return "\n".join(line.plain for block in blocks for line in _block(block, 0, None)).rstrip()
 
 

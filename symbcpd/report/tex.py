@@ -74,6 +74,7 @@ _ROWS_A_PAGE, _WIDEST_TABLE, _UNBROKEN = 32, 220, 48
 
 
 def article(document: Section) -> str:
+    """The whole LaTeX file."""
     colours = (rf"\definecolor{{c{code}}}{{HTML}}{{{code.upper()}}}" for code in PALETTE)
     body = (text for block in document.blocks for text in _block(block, 0))
     title = rf"{{\LARGE\bfseries {_inline(document.title)}\par}}"
@@ -84,7 +85,7 @@ def article(document: Section) -> str:
 
 
 def _character(character: str) -> str:
-    """What pdflatex has no glyph for is shown by its code point."""
+    """A non-ASCII character for pdflatex: itself, a macro, or its code point if there is no glyph."""
     if _IN_FONT.match(character):
         return character
     script, _, name = unicodedata.name(character, "").replace("LAMDA", "LAMBDA").rpartition(" ")

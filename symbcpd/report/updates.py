@@ -15,7 +15,7 @@ def update_blocks(updates: Mapping[sp.Expr, sp.Expr]) -> list[Block]:
         return []
     lead = Paragraph(
         "The derived M-step, in which E sums over the data, weighted by the posterior. A regression's "
-        "coefficients are solved for together, by least squares, and spreads follow from the new means:"
+        "coefficients are solved for together, by least squares, and variances follow from the new means:"
     )
     shown: list[Block] = [
         DisplayedFormula((leaf, " = ", new)) for leaf, new in islice(updates.items(), _MOST_SHOWN)

@@ -193,7 +193,7 @@ def test_numbers_are_not_taken_for_true_and_false():
         read(finite([True, False]), {"X": [0, 1]})
 
 
-def test_a_misspelt_label_is_not_taken_for_a_gap():
+def test_a_misspelt_label_is_not_taken_for_a_missing_value():
     with pytest.raises(DataError, match="Did you mean 'None'"):
         read(finite(["None", "Low"]), {"X": ["none"]})
 

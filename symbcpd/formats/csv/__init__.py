@@ -1,1 +1,1 @@
-"""Delimited text files."""
+"""Delimited text files. Start at `reading`: it finds the `header_line`, then calls `splitting`."""

@@ -27,7 +27,7 @@ _SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.IGNO
 
 
 def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
-    """Split a file into Arrow columns of text, of which those that are `wanted`, or else all, hold values."""
+    """Split a file into Arrow columns of text, and find its header and decimal mark."""
     text = _decode(content)
     top = list(islice(io.BytesIO(text), HEADER_LINES))
     position, separator, headers = find_header([line.decode() for line in top], wanted)
@@ -45,7 +45,7 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     _refuse_summary(others if wanted else [table[0]], np.flatnonzero(~empty), lines)
     if empty.any():
         spacers = empty
-        # A column such as a date, filled in every row that holds anything, would be filled in a gap too.
+        # A column such as a date, filled in all other rows, would be filled at a missing step too.
         if empty.all() or not any((is_filled(column) | empty).all() for column in others):
             spacers = _spacers(text, separator, empty, lines) if len(named) > 1 else np.zeros_like(empty)
         table, lines = rows_of(table, np.flatnonzero(~spacers)), lines[~spacers]
@@ -75,16 +75,16 @@ def _empty_rows(columns: list[Any]) -> np.ndarray:
 
 
 def _spacers(text: bytes, separator: str, empty: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    """The empty rows that only space out a table of several columns. One that has its separators is a gap."""
+    """The empty rows that only space out a table. One that has its separators is a step of missing values."""
     texts, mark = text.split(b"\n"), separator.encode()
     bare = empty.copy()
     bare[empty] = [mark in texts[line - 1] for line in lines[empty].tolist()]
     first = bare.argmax()
     if bare[first] and empty[first:].all() and not empty.all():
-        # Spreadsheets leave such rows below a table, and nothing above shows that a gap is written so.
+        # Spreadsheets leave such rows below a table, and nothing above shows that they mean a missing step.
         warnings.warn(
             f"the rows from line {lines[first]} on hold only separators, and were left out. "
-            "If they are gaps in time, write NA in them.",
+            "If they are steps with missing values, write NA in them.",
             DataWarning,
             stacklevel=2,
         )
@@ -93,6 +93,7 @@ def _spacers(text: bytes, separator: str, empty: np.ndarray, lines: np.ndarray) 
 
 
 def _refuse_summary(columns: list[Any], filled: np.ndarray, lines: np.ndarray) -> None:
+    """Refuse a last row such as a spreadsheet's Total."""
     for column in columns if len(filled) > 1 else ():
         last = column[int(filled[-1])].as_py()
         # "average" may be a label like any other.
@@ -113,6 +114,7 @@ def _numerals(columns: list[Any], separator: str) -> Numerals:
 
 
 def _marked(columns: list[Any]) -> Iterator[str]:
+    """The cells that hold a point or a comma."""
     for column in columns:
         for start in range(0, len(column), _CELLS_AT_ONCE):
             cells = column[start : start + _CELLS_AT_ONCE].unique().to_pylist()

@@ -28,7 +28,7 @@ def split(
     """
     if b'"' in text:
         text = _checked_quotes(text, separator, first_line)
-    table = _evened(text, separator, width, least, first_line)
+    table = _read_ragged(text, separator, width, least, first_line)
     lines = np.arange(first_line, first_line + len(table))
     if len(table) != text.count(b"\n"):
         breaks = sum(to_numpy(compute.count_substring(column, "\n")) for column in table.columns)
@@ -57,39 +57,39 @@ def _checked_quotes(text: bytes, separator: str, first_line: int) -> bytes:
     return b"".join(pieces)
 
 
-def _evened(text: bytes, separator: str, width: int, least: int, first_line: int) -> pyarrow.Table:
-    """Arrow takes only rows of one width, so the others are padded or trimmed, and put back in place."""
-    mended: dict[int, str] = {}
-    misfits = []
+def _read_ragged(text: bytes, separator: str, width: int, least: int, first_line: int) -> pyarrow.Table:
+    """Read rows of uneven width. Arrow skips those, so they are padded or trimmed, and put back in place."""
+    repaired: dict[int, str] = {}
+    bad_rows = []
 
-    def mend(row: Any) -> str:
+    def repair(row: Any) -> str:
         held = row.text.rstrip(f"{separator} \t")
         cells = row.actual_columns - row.text.count(separator, len(held))
         if cells > width or (held.strip() and row.actual_columns < least):
-            misfits.append(row)
+            bad_rows.append(row)
             return "error"
-        mended[row.number - 1] = f"{held}{separator * (width - cells)}\n"
+        repaired[row.number - 1] = f"{held}{separator * (width - cells)}\n"
         return "skip"
 
     try:
-        table = _read(text, separator, width, mend)
+        table = _read(text, separator, width, repair)
     except pyarrow.ArrowInvalid:
-        if not misfits:
+        if not bad_rows:
             raise LimitError(
                 f"a row is longer than {_BLOCK_BYTES >> 20} MiB. Leave out the columns that no node reads."
             ) from None
-        above, _, _ = (b"\n" + text).partition(f"\n{misfits[0].text}\n".encode())
+        above, _, _ = (b"\n" + text).partition(f"\n{bad_rows[0].text}\n".encode())
         line = first_line + above.count(b"\n")
-        raise _misfit(line, misfits[0].actual_columns, width) from None
-    if not mended:
+        raise _bad_row(line, bad_rows[0].actual_columns, width) from None
+    if not repaired:
         return table
-    table = pyarrow.concat_tables([table, _read("".join(mended.values()).encode(), separator, width)])
-    is_mended = np.zeros(len(table), bool)
-    is_mended[list(mended)] = True
-    return rows_of(table, np.argsort(np.argsort(is_mended, kind="stable"), kind="stable"))
+    table = pyarrow.concat_tables([table, _read("".join(repaired.values()).encode(), separator, width)])
+    is_repaired = np.zeros(len(table), bool)
+    is_repaired[list(repaired)] = True
+    return rows_of(table, np.argsort(np.argsort(is_repaired, kind="stable"), kind="stable"))
 
 
-def _misfit(line: int, cells: int, width: int) -> DataError:
+def _bad_row(line: int, cells: int, width: int) -> DataError:
     fix = (
         "Give every cell, even an empty one, and delete any notes below the table."
         if cells < width
@@ -98,7 +98,9 @@ def _misfit(line: int, cells: int, width: int) -> DataError:
     return DataError(f"line {line}: the header has {width} cells, but this line has {cells}. {fix}")
 
 
-def _read(text: bytes, separator: str, width: int, mend: Callable[[Any], str] | None = None) -> pyarrow.Table:
+def _read(
+    text: bytes, separator: str, width: int, repair: Callable[[Any], str] | None = None
+) -> pyarrow.Table:
     names = list(map(str, range(width)))
     return csv.read_csv(
         pyarrow.BufferReader(text),
@@ -108,7 +110,7 @@ def _read(text: bytes, separator: str, width: int, mend: Callable[[Any], str] | 
             delimiter=separator,
             newlines_in_values=b'"' in text,
             ignore_empty_lines=False,
-            invalid_row_handler=mend,
+            invalid_row_handler=repair,
         ),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.large_string()), check_utf8=False),
     )

@@ -27,7 +27,7 @@ def unsupported(construct: str, fix: str) -> ModelError:
     return ModelError(f"{construct} is not supported. {fix}.")
 
 
-def untabled(kind: str) -> ModelError:
+def unsupported_node(kind: str) -> ModelError:
     return unsupported(f"a node of type {kind!r:.40}", "Remove it, or make it a chance node with a table")
 
 
@@ -59,7 +59,7 @@ class Assembly:
         return name in self._nodes
 
     def states(self, name: str) -> Sequence[Any]:
-        """Empty for a continuous variable."""
+        """The states of a declared variable; none for a continuous one."""
         if name not in self._nodes:
             raise ModelError(
                 f"the variable {name!r:.80} is not declared.{suggestion(name, self._nodes)} "
@@ -69,7 +69,7 @@ class Assembly:
         return range(states) if isinstance(states, int) else states
 
     def shape(self, name: str, parents: Sequence[str]) -> tuple[int, int]:
-        """The rows and columns of a variable's table, which is refused if there is no room for it."""
+        """The numbers of rows and columns of a variable's table. One past the size limit is refused."""
         rows, width = math.prod(len(self.states(parent)) or 1 for parent in parents), len(self.states(name))
         if self._entries + rows * (width or 1) > MAX_ENTRIES:
             raise LimitError(
@@ -98,7 +98,7 @@ class Assembly:
         self.define(name, parents, self.rows(name, parents, numbers(words)))
 
     def define(self, name: str, parents: Sequence[str], entries: list[Any]) -> None:
-        """A row of probabilities, or a distribution, for each combination of the finite parents' states."""
+        """Set a variable's CPD: probabilities or a distribution for each combination of finite parents."""
         rows, width = self.shape(name, parents)
         if "cpd" in self._nodes[name]:
             raise ModelError(f"the variable {name!r:.80} has two tables. Keep one.")

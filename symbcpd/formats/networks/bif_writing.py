@@ -98,7 +98,7 @@ def _respelled(names: Sequence[Any], allowed: re.Pattern[str]) -> list[str]:
 
 
 def with_own_names(layout: Layout, text: str) -> Layout:
-    """The layout that was read from `text`, under the names in its comments, where those still fit."""
+    """The layout read from `text`, with the original names that `bif_text` left in its comments."""
     nodes, own = layout["nodes"], {}
     for word, comment in re.findall(rf"^variable (\S+) \{{\n  {_MARK}(\[[^\n]*)", text, re.MULTILINE):
         try:

@@ -3,7 +3,7 @@
 import re
 
 from symbcpd.errors import ModelError, located
-from symbcpd.formats.networks.assembly import Assembly, misordered_by_pyagrum, unsupported, untabled
+from symbcpd.formats.networks.assembly import Assembly, misordered_by_pyagrum, unsupported, unsupported_node
 from symbcpd.formats.networks.markup import Element
 from symbcpd.network.layout import Layout
 
@@ -20,7 +20,7 @@ def read_genie(root: Element) -> Layout:
     for name, node in nodes:
         with located(f"line {node.line}: node {name!r:.80}"):
             if node.tag not in ("cpt", "deterministic"):
-                raise untabled(node.tag)
+                raise unsupported_node(node.tag)
             states = [state.attributes.get("id") or at for at, state in enumerate(node.all("state"))]
             assembly.declare(name, states, captions.get(name, ""))
     for name, node in nodes:

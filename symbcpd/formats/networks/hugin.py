@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from symbcpd.errors import ModelError, located
-from symbcpd.formats.networks.assembly import UNSIGNED, Assembly, numbers, unsupported, untabled
+from symbcpd.formats.networks.assembly import UNSIGNED, Assembly, numbers, unsupported, unsupported_node
 from symbcpd.formats.networks.scanner import Scanner
 from symbcpd.network.layout import Layout
 from symbcpd.symbolic.writing import quoted
@@ -42,7 +42,7 @@ def read_hugin(text: str) -> Layout:
             title = _text(_attributes(scanner).get("name", ""))
         elif refused := scanner.take(_REFUSED):
             with located(f"{place}: node {scanner.until('{')!r:.80}"):
-                raise untabled(refused[1])
+                raise unsupported_node(refused[1])
         elif kind := scanner.take(r"(?:(discrete|continuous)\s+)?node\b"):
             name, attributes = _text(scanner.until("{")), _attributes(scanner)
             with located(f"{place}: node {name!r:.80}"):

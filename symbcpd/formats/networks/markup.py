@@ -9,7 +9,7 @@ from symbcpd.errors import ModelError
 
 @dataclass(eq=False, repr=False)
 class Element:
-    """The tag and the attributes' names are in lower case."""
+    """An XML element, with its tag and its attributes' names in lower case."""
 
     tag: str
     attributes: dict[str, str]

@@ -1,4 +1,4 @@
-"""Which reader a file needs."""
+"""Picks the reader for another tool's file, by its suffix or its XML root."""
 
 import re
 
@@ -26,7 +26,7 @@ _UNREAD = {
     ".rds": "R's data format",
 }
 SUFFIXES = frozenset({*_TEXT_READERS, *_XML_SUFFIXES, *_UNREAD, ".gz"})
-"""Those of other tools' files."""
+"""The suffixes of other tools' files."""
 
 
 def read_foreign(content: bytes, suffix: str) -> Layout:

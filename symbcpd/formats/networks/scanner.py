@@ -1,4 +1,4 @@
-"""Text that is taken from the front, a pattern at a time."""
+"""A scanner that consumes text from the front, one regular expression at a time."""
 
 import re
 from typing import Any

@@ -1,7 +1,7 @@
 """XMLBIF 0.3, as JavaBayes, Weka, BNJ, AIspace, pgmpy and pyAgrum write it."""
 
 from symbcpd.errors import located
-from symbcpd.formats.networks.assembly import Assembly, unsupported, untabled
+from symbcpd.formats.networks.assembly import Assembly, unsupported, unsupported_node
 from symbcpd.formats.networks.markup import Element
 from symbcpd.network.layout import Layout
 
@@ -17,7 +17,7 @@ def read_xmlbif(root: Element) -> Layout:
             name = variable.one("name").text
             with located(f"node {name!r:.80}"):
                 if (kind := variable.attributes.get("type", "nature")).lower() not in _CHANCE:
-                    raise untabled(kind)
+                    raise unsupported_node(kind)
                 assembly.declare(name, variable.texts("outcome"))
     for definition in network.all("definition"):
         with located(f"line {definition.line}"):

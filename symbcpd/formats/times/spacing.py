@@ -11,7 +11,8 @@ _LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar N
 _NIGHT = 6 * HOUR
 _MOST_STEPS_PER_ROW = 12
 _RESOLUTIONS = (60, HOUR, DAY)  # to which the times of events are rounded
-_SUMMER_TIME = {
+_Change = dict[tuple[int, int], tuple[int, ...]]
+_SUMMER_TIME: dict[str, tuple[_Change, _Change]] = {
     "Europe": ({(3, 25): (2, 3, 4)}, {(10, 25): (1, 2, 3)}),
     "North America": ({(3, 8): (3,)}, {(11, 1): (1,)}),
     "North America before 2007": ({(4, 1): (3,)}, {(10, 25): (1,)}),

@@ -81,7 +81,7 @@ def test_files_as_people_save_them(load, style):
         ("sequence,Level\na,1\n,\nb,3\n", [1, 3]),
     ],
 )
-def test_an_empty_row_is_a_gap_in_time_unless_it_only_spaces_the_table(load, content, levels):
+def test_an_empty_row_is_a_missing_step_unless_it_only_spaces_the_table(load, content, levels):
     assert_array_equal(load(content).columns["Level"], levels)
 
 
@@ -107,7 +107,7 @@ def test_the_decimal_mark_is_taken_from_the_cells_that_prove_it(load, content, l
 @pytest.mark.parametrize(
     "content", ["X\nNone\nNA\nLow\n\nNone\n", 'n,X\n1,None\n2,NA\n3,Low\n4,\n5,"None"\n']
 )
-def test_the_labels_none_and_na_are_not_gaps(load, content):
+def test_the_labels_none_and_na_are_not_missing(load, content):
     assert load(content, finite(["None", "NA", "Low"])).columns["X"].tolist() == [0, 1, 2, -1, 0]
 
 
