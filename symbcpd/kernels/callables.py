@@ -8,11 +8,11 @@ import numpy as np
 import sympy as sp
 from sympy.printing.numpy import SciPyPrinter
 
+from symbcpd.symbolic.functions import entry_of
 from symbcpd.errors import FormulaError
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.stable_forms import for_floats, stable
 
-_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
 class ArrayPrinter(SciPyPrinter):
@@ -34,8 +34,11 @@ class ArrayPrinter(SciPyPrinter):
             return self._print(sp.sign(expr) * sp.oo)
         if hasattr(expr, "definition") and not hasattr(self, f"_print_{type(expr).__name__}"):
             return f"({self._print(for_floats(expr))})"
-        if (reciprocal := _RECIPROCALS.get(type(expr).__name__)) is not None:
-            return f"(1.0/{self._call(f'numpy.{reciprocal}', *expr.args)})"
+        if (entry := entry_of(expr)) and entry.numpy:
+            module, name = entry.numpy.split(".")
+            return self._call(f"{'numpy' if module == 'np' else 'scipy.special'}.{name}", *expr.args)
+        if entry and (formula := entry.in_floats or entry.definition):
+            return f"({self._print(formula(*expr.args))})"
         return super()._print(expr, **settings)
 
     def _print_Pow(self, expr: sp.Pow, rational: bool = False) -> str:
@@ -84,9 +87,6 @@ class ArrayPrinter(SciPyPrinter):
 
     def _print_Min(self, expr: sp.Min) -> str:
         return self._fold("numpy.minimum", expr.args)
-
-    def _print_zeta(self, expr: sp.Expr) -> str:
-        return self._call("scipy.special.zeta", *expr.args)
 
     def _print_LogAddExp(self, expr: sp.Expr) -> str:
         return self._call("numpy.logaddexp", *expr.args)
