@@ -8,11 +8,10 @@ import numpy as np
 import sympy as sp
 from sympy.printing.numpy import SciPyPrinter
 
-from symbcpd.symbolic.functions import entry_of
 from symbcpd.errors import FormulaError
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.stable_forms import for_floats, stable
-
+from symbcpd.symbolic.functions import entry_of
 
 
 class ArrayPrinter(SciPyPrinter):

@@ -14,6 +14,7 @@ from typing import Any
 
 import gmpy2
 import mpmath
+import numpy as np
 import sympy as sp
 from flint import acb, arb
 from sympy.codegen.cfunctions import expm1, log1p
@@ -91,6 +92,12 @@ class OwnFunction(sp.Function):
         derivative = FUNCTIONS[type(self).__name__].derivative
         return derivative(*self.args) if derivative else super().fdiff(argindex)
 
+    def _eval_evalf(self, bits: int) -> sp.Expr | None:
+        entry = FUNCTIONS[type(self).__name__]
+        if entry.mpmath is None and entry.definition:
+            return entry.definition(*self.args).evalf(mpmath.libmp.prec_to_dps(bits) + 2)
+        return super()._eval_evalf(bits)
+
     def _eval_mpmath(self) -> tuple[Callable[..., Any], tuple[sp.Expr, ...]]:
         return FUNCTIONS[type(self).__name__].in_mpmath(mpmath.mp), self.args
 
@@ -133,6 +140,38 @@ def _digamma_in_floats(x: sp.Expr) -> sp.Expr:
     steps = sp.Add(*(1 / (near + k) for k in range(10)))
     reflection = IfLess(x, 0, sp.pi / sp.tan(sp.pi * x, evaluate=False), sp.S.Zero)
     return sp.log(far, evaluate=False) - 1 / (2 * far) - series - steps - reflection
+
+
+class erfcx(OwnFunction):
+    """The scaled complementary error function, exp(x^2) erfc(x)."""
+
+
+class erfcx_derivative(OwnFunction):
+    """2 x erfcx(x) - 2/sqrt(pi), kept whole because its terms cancel for large x."""
+
+
+def _erfcx_ball(x: arb) -> arb:
+    if x > 8:  # Tricomi's function loses no digits to exp(x^2)
+        return (x * x).hypgeom_u(0.5, 0.5) / arb.pi().sqrt()
+    return (x * x).exp() * x.erfc()
+
+
+def _erfcx_in_mpmath(mp: Any, x: Any) -> Any:
+    return mp.hyperu(0.5, 0.5, x * x) / mp.sqrt(mp.pi) if mp.re(x) > 8 else mp.exp(x * x) * mp.erfc(x)
+
+
+def _erfcx_excess(x: sp.Expr) -> sp.Expr:
+    """sqrt(pi) x erfcx(x) - 1 by its asymptotic series, which reaches double precision for x >= 8."""
+    series = sp.S.Zero
+    for n in range(20, 0, -1):
+        series = (1 - 2 * n) / (2 * x**2) * (1 + series)
+    return series
+
+
+def _erfcx_curvature(centre: Any, radius: Any) -> Any:
+    """erfcx is a Laplace transform of a positive function, so |f''(z)| <= f''(Re z), which decreases."""
+    x = centre - radius
+    return np.where(x > 1, 2 / (np.sqrt(np.pi) * x**3), 8 * (1 + x**2) * np.exp(np.minimum(x, 0) ** 2))
 
 
 def _elementary(function: sp.FunctionClass, **facts: Any) -> FunctionEntry:
@@ -262,6 +301,34 @@ _ENTRIES = (
     # Error functions
     _elementary(sp.erf, **_entire("erf"), numpy="special.erf", is_steep=True, monotone=1),
     _elementary(sp.erfc, **_entire("erfc"), numpy="special.erfc", is_steep=True, monotone=-1),
+    FunctionEntry(
+        erfcx,
+        _erfcx_ball,
+        definition=lambda x: sp.exp(x**2) * sp.erfc(x, evaluate=False),
+        numpy="special.erfcx",
+        mpmath=_erfcx_in_mpmath,
+        in_floats=lambda x: IfLess(
+            x, 8, sp.exp(x**2) * sp.erfc(x, evaluate=False), (1 + _erfcx_excess(x)) / (sp.sqrt(sp.pi) * x)
+        ),
+        is_steep=True,
+        log_in_floats=lambda x: IfLess(x, -8, x**2 + sp.log(sp.erfc(x, evaluate=False)), sp.log(erfcx(x))),
+        monotone=-1,
+        series=lambda x: (x * x).exp() * x.erfc(),
+        analytic=_everywhere,
+        curvature=_erfcx_curvature,
+        derivative=erfcx_derivative,
+        special_values={sp.S.Zero: sp.S.One, sp.oo: sp.S.Zero, -sp.oo: sp.oo},
+    ),
+    FunctionEntry(
+        erfcx_derivative,
+        lambda x: 2 * x * _erfcx_ball(x) - 2 / arb.pi().sqrt(),
+        in_language=False,
+        definition=lambda x: 2 * x * erfcx(x) - 2 / sp.sqrt(sp.pi),
+        in_floats=lambda x: (
+            2 / sp.sqrt(sp.pi) * IfLess(x, 8, sp.sqrt(sp.pi) * x * erfcx(x) - 1, _erfcx_excess(x))
+        ),
+        derivative=lambda x: 2 * erfcx(x) + 2 * x * erfcx_derivative(x),
+    ),
     # The gamma function and its relatives
     _elementary(
         sp.gamma,

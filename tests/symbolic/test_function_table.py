@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 import sympy as sp
 from flint import arb, arb_series
+from scipy import special, stats
 
+import symbcpd as sc
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.callables import vectorise
 from symbcpd.kernels.ir.program import Let, Program, Scan, Tensor, t
 from symbcpd.kernels.runners import prepare
 from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
-from symbcpd.quadrature.enclosures import Enclosure
+from symbcpd.quadrature.enclosures import REACH, Enclosure
 from symbcpd.quadrature.formulas import enclose_integral
 from symbcpd.symbolic.balls import evaluate, precision
-from symbcpd.symbolic.functions import FUNCTIONS
+from symbcpd.symbolic.functions import FUNCTIONS, erfcx
 from symbcpd.symbolic.reader import parse
 from symbcpd.symbolic.writing import write
 from tests.export.running import model, run_c, run_python
@@ -31,6 +33,8 @@ x = sp.Symbol("x")
 REFERENCES = {
     "Abs": abs,
     "ceiling": mp.ceil,
+    "erfcx": lambda z: mp.exp(z * z) * mp.erfc(z),
+    "erfcx_derivative": lambda z: mp.diff(REFERENCES["erfcx"], z),
 }
 # Each is tried on (1/4, 3/4) with any other argument first, unless that is outside its domain.
 FIRST_ARGUMENTS = {"atan2": [3], "beta": [3], "binomial": [3], "polygamma": [0]}
@@ -176,3 +180,27 @@ def test_enclosures_on_boxes(name):
     values = [float(reference(name, at)) for at in (0.3, 0.305, 0.31)]
     assert found.lo - 1e-14 <= min(values) <= max(values) <= found.hi + 1e-14
     assert found.hi - found.lo <= 0.5
+
+
+def test_erfcx_keeps_its_digits_at_any_argument():
+    points = np.r_[np.linspace(-26, 30, 225), 1e3, 1e8, 1e200, np.inf]
+    np.testing.assert_allclose(vectorise([x], erfcx(x))(points), special.erfcx(points), rtol=2e-13)
+    np.testing.assert_allclose(vectorise([x], sp.exp(-(x**2)) * erfcx(x))(-40), 2, rtol=1e-12)
+    for at in (7.9, 8.1, 1e8):
+        assert is_close(float(vectorise([x], erfcx(x).diff(x))(at)), reference("erfcx_derivative", at), 1e-11)
+
+
+@pytest.mark.parametrize("centre", [-5, -1, 0.5, 1.5, 3, 40])
+def test_the_taylor_model_of_erfcx_holds_on_its_disc(centre):
+    found = EnclosureEvaluator({x: Enclosure.between(centre - 0.2, centre + 0.2)})(erfcx(x))
+    offsets = REACH * np.exp(1j * np.linspace(0, np.pi, 7))
+    misses = np.abs(special.erfcx(centre + 0.2 * offsets) - found.mid - found.slopes[0] * offsets)
+    assert misses.max() <= found.rest <= 100 * misses.max()
+
+
+def test_a_model_with_erfcx():
+    """The exponentially modified Gaussian, whose two factors underflow and overflow far to the right."""
+    density = "Density(exp(-x^2/2)*erfcx((1 - x)/sqrt(2))/2, x, -oo, oo)"
+    points = np.array([-40, -3, 0.5, 10, 60])
+    found = sc.Model.from_dict({"nodes": {"X": {"cpd": density}}}).loglik({"X": points})
+    np.testing.assert_allclose(np.sum(found), stats.exponnorm(1).logpdf(points).sum(), rtol=1e-13)
