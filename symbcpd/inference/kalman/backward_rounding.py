@@ -63,7 +63,9 @@ class BackwardMonitor:
         error = self._carried(step, smoothed, errors, loading, m)[i]
         error += if_lost(monitor.rounding.errors[m + i], forward.update.state.variance[i])
         step.set(self._variance[i], step.diagonal(state)[i])
-        step.set(self._precision[i], 1 / self._variance[i])
+        # The backward pass does not move a mean that the filter already knew.
+        is_known = equal(step.diagonal(forward.update.state)[i], 0)
+        step.set(self._precision[i], where(is_known, 0, 1 / self._variance[i]))
         flag(step, monitor.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
 
     def earlier(self, step: UdFactorWriter, smoothed: Factor, errors: View, earlier: Factor) -> View:

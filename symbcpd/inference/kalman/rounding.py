@@ -47,6 +47,7 @@ TINY = 2**100 * VANISHED
 """An error in a variance that is of the order of its underflow."""
 CANCELLED = 2**6  # a loading this much smaller than its size carries that size along
 HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
+_SQUARINGS = 12  # so a contraction by 0.9996 a step is found
 _AGREES = sp.Rational(1, 2**45)  # of its terms, a miss that is surely the rounding of the data
 _DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
 
@@ -129,6 +130,8 @@ class RoundingMonitor:
         self._cancelled, self._has_cancelled = View(Tensor("cancelled", [old, old])), Tensor("blurred")[()]
         self._probe, self._is_probing = View(Tensor("probe", [n])), Tensor("probing")[()]
         self.peak = View(Tensor("peak", [n]))
+        self._tolerance, self._floor = View(Tensor("tolerance", [n])), View(Tensor("floor of the probe", [n]))
+        """The variance in whose units an error of each mean is measured, and the least size of the probe."""
         self._rank_in_doubt = Tensor("rank in doubt")[()]
         """1 once a variance of the state has been too small to tell from 0."""
         self.lacks_noise = Tensor("lacks noise")[()]
@@ -156,6 +159,7 @@ class RoundingMonitor:
             self.is_careful,
             *self.rounding,
             self._unsure,
+            self._floor,
             *self.carried * (not self.forward.resume),
         ):
             body.set(view.whole, 0)
@@ -215,8 +219,12 @@ class RoundingMonitor:
         forward, update = self.forward, self.forward.update
         p, n, m = forward.slice_size, forward.size, forward.observed_size
         v, x, i, j, k = axes("vxijk", p + forward.memory, m + n, n, m, m)
-        precision = step.let("precision", (x,), 1 / update.state.variance[x - m])
+        others = step.let("others", (), self._unsure[i])[()] + atoms
+        step.set(self._tolerance[i], update.state.variance[i])
+        precision = step.let("precision", (x,), 1 / self._tolerance[x - m])
         step.set(precision[j], update.whitening[j, k] ** 2 * update.precision[k])
+        if not (forward.mode.brief or forward.mode.rounded or forward.mode.tabulates):
+            self._measure_known_state(step, others, precision)
         step.set(self._sensitivity[v], forward.response_sizes[v, x] ** 2 * precision[x])
         gain = size_of(update.gain[k, i]) + self.rounding.sizes[k, m + i]
         effect = step.let("effect", (k,), gain**2 * precision[m + i])[k] + precision[k]
@@ -224,10 +232,45 @@ class RoundingMonitor:
         step.set(
             SHRINKAGE[()], where(less(self._shrinkage[()], SHRINKAGE[()]), SHRINKAGE[()], self._shrinkage[()])
         )
-        others = step.let("others", (), self._unsure[i])[()] + atoms
         step.set(self._base[()], where(equal(others, 0), 0, sp.oo))
         if offsets:
             step.set(self._base[()], self._base[()] + self._offsets_risk(step, offsets))
+
+    def _measure_known_state(self, step: UdFactorWriter, others: sp.Expr, precision: View) -> None:
+        """Extend the cheap test to a steady state with no variance, as in ARMA models: 2.5 times as fast.
+
+        There an error e of the mean becomes e A in the next step, for a fixed A. If A contracts, all later
+        errors are at most `growth` times e, so the tolerance is each mean's `peak` over that growth.
+        """
+        forward, update, peak = self.forward, self.forward.update, self.peak
+        p, n, m, old = forward.slice_size, forward.size, forward.observed_size, forward.memory
+        u, v, w, i, j, k, x = axes("uvwijkx", old, old, old, n, m, m, m + n)
+        was_known = step.let("floor", (), self._floor[i], "max")[()]
+        step.set(self._is_probing, larger(self._is_probing, was_known))
+        step.set(self._floor[i], 0)
+        spread = step.let("spread", (), update.state.variance[i])[()]
+        with step.when(is_known := equal(spread + others + forward.stale[()], 0)) as known:
+            on_innovation = known.let("on innovation", (v, k), update.response[p + v, j] * update.whitening[j, k])
+            corrected = known.let("corrected", (v, i), on_innovation[v, k] * update.gain[k, i])
+            loop = known.let("loop", (v, i), (update.response[p + v, m + i] - corrected[v, i]) * peak[v] / peak[i])
+            effect = size_of(on_innovation[v, k]) * peak[v] * root(update.precision[k])
+            growth = known.let("growth", (), size_of(loop[v, i]))[()]
+            known.set(growth, 1 + growth + known.let("effect", (), effect)[()])
+            # The sum of |A^s| over all s is at most the product of 1 + |A^(2^r)| over all r.
+            power, norm = known.let("power", (u, v), loop[u, v]), known.new("norm")[()]
+            with known.count(_SQUARINGS) as (each, _):
+                each.block.set(norm, each.let("sums", (v,), size_of(power[u, v]))[v], "max")
+                each.set(growth, growth * (1 + norm))
+                each.set(power[u, v], each.let("square", (u, v), power[u, w] * power[w, v])[u, v])
+            contracts = is_known & less(2 * norm, 1) & less(growth, MOST_OFF)
+            known.set(self._floor[i], where(contracts, peak[i], 0))
+            known.set(self._tolerance[i], where(contracts, (peak[i] / (2 * growth)) ** 2, self._tolerance[i]))
+            gain = known.let("gain", (j, i), size_of(update.whitening[j, k] * update.gain[k, i]))
+            through = known.let("through", (j,), gain[j, i] ** 2 / self._tolerance[i])
+            own = where(less(x, m), precision[x] + through[x], 1 / self._tolerance[x - m])
+            known.set(precision[x], where(contracts, own, precision[x]))
+            known.set(self._is_probing, where(contracts, 1, self._is_probing))
+            known.set(SHRINKAGE[()], where(contracts, sp.oo, SHRINKAGE[()]))
 
     def _offsets_risk(self, step: UdFactorWriter, offsets: View) -> sp.Expr:
         u = Axis("u", self.forward.slice_size)
@@ -295,9 +338,9 @@ class RoundingMonitor:
         # Signs that follow the data make the errors add up as real ones do.
         new = (local[i] + self._unsure[i]) * (1 + 1 / (i + sp.S(2)))
         step.set(probe[i], probe[i] + where(less(means.correction[i], 0), -new, new))
-        is_large = less(MOST_LOST * update.state.variance[i], probe[i] ** 2)
+        is_large = less(MOST_LOST * self._tolerance[i], probe[i] ** 2)
         step.block.set(self._is_probing, where(is_large, 1, 0), "max")
-        step.set(probe[i], where(equal(self._is_probing, 0), 0, probe[i]))
+        step.set(probe[i], where(equal(self._is_probing, 0), self._floor[i], probe[i]))
 
     def _read_off(self, step: UdFactorWriter, means: Means, local: View) -> None:
         """A state that a value without noise shows takes its mean from that value, where nothing cancels."""
