@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import sympy as sp
 
@@ -17,8 +17,9 @@ from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
 from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
+from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.linear_gaussian import is_gaussian
-from symbcpd.network.rounding import Excess, size_of_sum
+from symbcpd.network.rounding import UNRELIABLE_PIVOT, Excess, size_of_sum
 from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
 from symbcpd.symbolic.floats.stable_forms import Held, XLogY, stable
 from symbcpd.symbolic.numbers import substitute
@@ -131,7 +132,11 @@ class DensityTerm:
         return self._checked(levels, sp.log(self.blank), let), rank
 
     def guard(self, let: Let) -> sp.Expr:
-        """NaN where a Gaussian's mean, a sum over data, is so large that doubles lose its noise; else 0."""
+        """NaN where doubles lose a Gaussian's noise; else 0.
+
+        That is so if its mean is a sum over data far larger than its sd, or if data makes its covariance
+        nearly singular.
+        """
 
         def guard_of(case: Case) -> sp.Expr:
             found = sp.S.Zero
@@ -141,13 +146,23 @@ class DensityTerm:
                 excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + miss**2))
                 is_lost = sp.Lt(0, excess, evaluate=False) & sp.Lt(0, let(variance), evaluate=False)
                 found = let(where(is_lost, sp.nan, found))
+            if _has_varying_covariance(gaussian := case.distribution):
+                named = cast(MultivariateNormal, gaussian.map(lambda each: let(stable(each))))
+                for at, pivot in list(enumerate(named.decomposed(let)[1]))[1:]:
+                    is_lost = sp.Lt(
+                        0, Excess(UNRELIABLE_PIVOT * named.variance[at][at] - pivot), evaluate=False
+                    )
+                    found = let(where(is_lost, sp.nan, found))
             return found
 
         return self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
 
     @cached_property
     def is_guarded(self) -> bool:
-        return any(_summed_means(case.distribution, self.elements) for case in self.cases)
+        distributions = (case.distribution for case in self.cases)
+        return any(
+            _summed_means(each, self.elements) or _has_varying_covariance(each) for each in distributions
+        )
 
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""
@@ -249,6 +264,16 @@ class Plain:
     def let(self, formula: sp.Expr) -> sp.Expr:
         self._cover(name := self._let(self.show(formula)))
         return self.hide(name)
+
+
+def _has_varying_covariance(distribution: Distribution) -> bool:
+    """Whether it is a Gaussian vector whose covariance is computed from continuous data."""
+    entries = (
+        (each for row in distribution.variance for each in row)
+        if isinstance(distribution, MultivariateNormal)
+        else ()
+    )
+    return any(each.rows and not each.integer for entry in entries for each in tensors_of(entry))
 
 
 def _summed_means(distribution: Distribution, elements: tuple[sp.Expr, ...]) -> list[tuple[sp.Expr, ...]]:

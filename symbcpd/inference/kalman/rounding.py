@@ -250,9 +250,13 @@ class RoundingMonitor:
         step.set(self._floor[i], 0)
         spread = step.let("spread", (), update.state.variance[i])[()]
         with step.when(is_known := equal(spread + others + forward.stale[()], 0)) as known:
-            on_innovation = known.let("on innovation", (v, k), update.response[p + v, j] * update.whitening[j, k])
+            on_innovation = known.let(
+                "on innovation", (v, k), update.response[p + v, j] * update.whitening[j, k]
+            )
             corrected = known.let("corrected", (v, i), on_innovation[v, k] * update.gain[k, i])
-            loop = known.let("loop", (v, i), (update.response[p + v, m + i] - corrected[v, i]) * peak[v] / peak[i])
+            loop = known.let(
+                "loop", (v, i), (update.response[p + v, m + i] - corrected[v, i]) * peak[v] / peak[i]
+            )
             effect = size_of(on_innovation[v, k]) * peak[v] * root(update.precision[k])
             growth = known.let("growth", (), size_of(loop[v, i]))[()]
             known.set(growth, 1 + growth + known.let("effect", (), effect)[()])

@@ -25,7 +25,7 @@ VARIANCE = Tensor("variance so far", rows=True)
 
 _FEW_PARTICLES, _FEW_BLOCKS = 10, 3
 # In resamplings, which keep time whatever the speed at which the model forgets.
-_WINDOW, _RECOVERY = 6, 8
+_WINDOW, _RECOVERY, _FOR_GOOD = 6, 8, 2**60
 _MOST_GROWTH, _MOST_UNEXPLAINED = sp.Rational(1, 10), sp.Rational(1, 40)
 _USUAL_GROWTH = 60  # over the number of particles; sound filters seldom pass it
 _EXPLAINED = 6  # times the growth that the weights of single resamplings account for
@@ -40,9 +40,18 @@ WATCHED = (COLLAPSES, _DOUBT, _RECENT, _SHARES, NEAREST_COLLAPSE)
 
 
 def watch(
-    block: Block, roles: Roles, size: Size, ess: sp.Expr, resampled: sp.Basic, variance: sp.Expr
+    block: Block,
+    roles: Roles,
+    size: Size,
+    ess: sp.Expr,
+    resampled: sp.Basic,
+    variance: sp.Expr,
+    doubt: sp.Expr,
 ) -> None:
     """Write a row's `HEALTH`, given the variance of the log-likelihood so far."""
+    if doubt != 0:
+        block.set(_DOUBT[()], where(less(0, doubt), _FOR_GOOD, _DOUBT[()]))
+        block.set(COLLAPSES[()], COLLAPSES[()] + where(less(0, doubt), 1, 0))
     if roles.is_discrete:
         has_collapsed = less(ess * size.blocks, _FEW_BLOCKS * size.count)
     else:
@@ -69,7 +78,7 @@ def watch(
     block.set(COLLAPSES[()], COLLAPSES[()] + where(equal(health, COLLAPSED), 1, 0))
     if roles.is_linked:
         left = _DOUBT[()] - (ticks if roles.recovers else 0)
-        block.set(_DOUBT[()], where(equal(health, COLLAPSED), _RECOVERY, left))
+        block.set(_DOUBT[()], where(equal(health, COLLAPSED) & less(left, _RECOVERY), _RECOVERY, left))
 
 
 def with_hindsight(health: np.ndarray, ess: np.ndarray, count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.rounding import TINY
 from symbcpd.inference.kalman.ud_factors import Factor, Pivot, UdFactorWriter, View, axes, root, size_of
 from symbcpd.inference.particles.log_densities import Check, RankedLogDensity, WeightWriter
+from symbcpd.inference.particles.ranks import RankCheck
 from symbcpd.inference.sampling.drawing import Value, fault_of
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, where
@@ -83,6 +84,7 @@ class JointGaussian:
         """The covariance of the means' errors, in units of the unit roundoff."""
         self._hidden = let("hidden", (i,), 0) if lacks_noise else None
         """The size of each new element's hidden terms, by their sds."""
+        self.ranks = RankCheck(block, i) if lacks_noise else None
 
     def add(self, symbols: Symbols, means: Sequence[Terms], covariance: Matrix) -> None:
         """New elements whose means are linear in the old ones."""
@@ -92,43 +94,36 @@ class JointGaussian:
         for symbol, terms, lower, pivot in zip(symbols, means, *noise.decomposed(block.name), strict=True):
             k = self.places[symbol] = self._filled
             self._filled += 1
-            coefficients = {
-                self.places[key]: block.name(coefficient)
-                for key, coefficient in terms.items()
-                if key is not None
-            }
+            parents = {self.places[key]: block.name(a) for key, a in terms.items() if key is not None}
             shift = terms.get(None, sp.S.Zero)
             block.set(
                 self.mean[k],
-                sp.Add(shift, *(coefficient * self.mean[j] for j, coefficient in coefficients.items())),
+                sp.Add(shift, *(a * self.mean[j] for j, a in parents.items())),
             )
             own = [
                 where(equal(c, first + at), share, 0) for at, share in enumerate([*lower, 1]) if share != 0
             ]
-            parts = [*own, *(coefficient * loading[c, j] for j, coefficient in coefficients.items())]
+            parts = [*own, *(a * loading[c, j] for j, a in parents.items())]
             block.set(loading[c, k], sp.Add(*parts))
             block.set(
                 sizes[c, k],
-                _largest(*own, *(coefficient * sizes[c, j] for j, coefficient in coefficients.items())),
+                _largest(*own, *(a * sizes[c, j] for j, a in parents.items())),
             )
-            if self._lacks_noise:
-                self._round(k, shift, coefficients)
+            if self.ranks:
+                self.ranks.add(k, parents, covariance[len(lower)][len(lower)], pivot)
+                self._round(k, shift, parents)
                 self._clean(self._algebra, sp.Integer(k))
             # Rounding can leave a pivot of a singular covariance just below zero.
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
 
-    def _round(self, k: int, shift: sp.Expr, coefficients: dict[int, sp.Expr]) -> None:
+    def _round(self, k: int, shift: sp.Expr, parents: dict[int, sp.Expr]) -> None:
         """The rounding of a new element's mean."""
         block, c, i = self._block, self._c, self._i
         rounding, hidden = cast(View, self._rounding), cast(View, self._hidden)
-        terms = size_of_sum(shift) + sp.Add(
-            *(size_of(coefficient * self.mean[j]) for j, coefficient in coefficients.items())
-        )
-        shared = self._algebra.let(
-            "shared", (i,), sp.Add(*(a * rounding[j, i] for j, a in coefficients.items()))
-        )
-        own = sp.Add(*(coefficient * shared[j] for j, coefficient in coefficients.items()))
-        least = _KEPT * sp.Add(*(coefficient**2 * rounding[j, j] for j, coefficient in coefficients.items()))
+        terms = size_of_sum(shift) + sp.Add(*(size_of(a * self.mean[j]) for j, a in parents.items()))
+        shared = self._algebra.let("shared", (i,), sp.Add(*(a * rounding[j, i] for j, a in parents.items())))
+        own = sp.Add(*(a * shared[j] for j, a in parents.items()))
+        least = _KEPT * sp.Add(*(a**2 * rounding[j, j] for j, a in parents.items()))
         block.set(rounding[k, i], shared[i])
         block.set(rounding[i, k], shared[i])
         block.set(rounding[k, k], own + least + terms**2)
@@ -137,7 +132,9 @@ class JointGaussian:
 
     def _clean(self, algebra: UdFactorWriter, element: sp.Expr) -> None:
         loading, size = self._factor.loading[self._c, element], self._sizes[self._c, element]
-        algebra.set(loading, _cleaned(loading, size))
+        algebra.set(loading, where(less(size_of(loading), CANCELLED * size), 0, loading))
+        lost = where(equal(loading, 0), self._factor.variance[self._c] * size**2, 0)
+        cast(RankCheck, self.ranks).drop(algebra, element, lost)
         algebra.set(size, where(equal(loading, 0), 0, size))
 
     def _explain(
@@ -163,14 +160,15 @@ class JointGaussian:
         innovation = name(where(present, value - self.mean[k], 0))
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), present)
         error = value**2 + self.mean[k] ** 2
-        if self._rounding and self._hidden:
+        if self._rounding and self._hidden and self.ranks:
             fresh = name(value**2 + sp.Min(self._hidden[k] ** 2, _MOST_HIDDEN**2 * error, evaluate=False))
             error = name(self._rounding[k, k] + fresh)
+            self.ranks.observe(k, present, own, error)
             # A value that is already fixed corrects the means, which keeps their rounding from growing.
             correction = where(less(0, error), self._rounding[k, self._i] / error, 0)
-            coefficient = where(equal(own, 0), correction, gain[self._i])
+            moved = where(equal(own, 0), correction, gain[self._i])
             gain = self._algebra.let(
-                "gain", (self._i,), where(present, where(equal(self._i, k), 1, coefficient), 0)
+                "gain", (self._i,), where(present, where(equal(self._i, k), 1, moved), 0)
             )
             self._move_rounding(k, gain, where(present, fresh, 0))
         missed = less(RESIDUAL_TOLERANCE**2 * error, innovation**2)
@@ -188,7 +186,8 @@ class JointGaussian:
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), sp.true)
         innovation = self._block.name(sp.sqrt(own) * normal)
         self._shift(gain, innovation)
-        if rounding := self._rounding:
+        if (rounding := self._rounding) and self.ranks:
+            self.ranks.fix(k, sp.true)
             self._block.set(
                 rounding[self._i, self._i], rounding[self._i, self._i] + (gain[self._i] * innovation) ** 2
             )
@@ -297,10 +296,6 @@ class GaussianWeightWriter(WeightWriter):
             weights.append(weight if may_be_atom else RankedLogDensity(weight.log_weight))
             self.watch(cpd, weight.log_weight)
         return weights
-
-
-def _cleaned(value: sp.Expr, terms: sp.Expr) -> sp.Expr:
-    return where(less(size_of(value), CANCELLED * terms), 0, value)
 
 
 def _largest(*terms: sp.Expr) -> sp.Expr:

@@ -10,12 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.peaks import peaks_of
+from symbcpd.inference.core.peaks import peaks_of, residuals_in
 from symbcpd.inference.particles.degeneracy import COLLAPSED, DOUBTED, SOUND
 from symbcpd.inference.particles.rao_blackwell import Roles
+from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Tensor
-from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.cpds import Cpd
+from symbcpd.network.distributions.base import BOUND, Density, Distribution
+from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.linear_gaussian import is_gaussian, rows_of
+from symbcpd.symbolic.numbers import substitute
 
 _MOST_PEAKS = 8  # of one sensor
 _RECOVERY = 16  # rows
@@ -24,9 +28,9 @@ _COST_OF_A_JUMP = 12.0  # in logs, at most, where transitions have heavy tails t
 
 
 def _is_heavy_tailed(row: Distribution) -> bool:
-    """Whether it is a mixture, has power tails, or is a location family other than the Gaussian."""
+    """Whether it is a mixture or a `Density`, has power tails, or is a non-Gaussian location family."""
     if row.entry is None or is_gaussian(row):
-        return row.family == "Mixture"
+        return row.family == "Mixture" or isinstance(row, Density)
     return row.entry.power_tails or row.entry.location is not None
 
 
@@ -42,20 +46,46 @@ def sensors_of(roles: Roles) -> list[str]:
     ]
 
 
+def has_unwatched_peak(cpd: Cpd) -> bool:
+    """Whether a sensor may have a peak that `probes` does not find, so that a miss would go unnoticed.
+
+    A `Density` that is a plain product of powers and exponentials has no floor, so missing its peak makes the
+    weights uneven. Any other must show its peaks as residuals.
+    """
+    parents = {symbol for parent in cpd.numeric for symbol in parent.symbols}
+    for row in rows_of(cpd):
+        residuals = [each for *_, each in residuals_in(row)]
+        if len([*peaks_of(row), *residuals]) > _MOST_PEAKS:
+            return True
+        for _, part in components_of(row):
+            if isinstance(part, Density):
+                rest = part.args[0].xreplace({each: sp.Dummy() for each in residuals})
+                factors = (each.as_base_exp()[0] for each in sp.Mul.make_args(rest))
+                if any(each.has(BOUND) and each.free_symbols & parents for each in factors):
+                    return True
+    return False
+
+
 def extremes_of(sensors: int) -> Tensor:
     """For each peak, the greatest among the particles of each of its `probes`."""
     return Tensor("extremes", [sensors * _MOST_PEAKS, 4], rows=True)
 
 
 def probes(
-    sensor: int, cases: list[Distribution], value: tuple[sp.Expr, ...], log_weight: sp.Expr
+    sensor: int, cases: list[Distribution], value: tuple[sp.Expr, ...], log_weight: sp.Expr, block: Block
 ) -> Iterator[tuple[int, tuple[sp.Expr, ...]]]:
     """Each peak's place, with plus and minus its residual, and the log-density less its height."""
-    peaks = [peak for case in cases for peak in peaks_of(case)][:_MOST_PEAKS]
-    for at, (weight, locations, scales) in enumerate(peaks, sensor * _MOST_PEAKS):
+    peaks = []
+    for weight, locations, scales in (peak for case in cases for peak in peaks_of(case)):
         residuals = [(y - mean) / sd for y, mean, sd in zip(value, locations, scales, strict=True)]
         residual = residuals[0] if len(value) == 1 else sp.sqrt(sp.Add(*(each**2 for each in residuals)))
-        excess = log_weight - sp.log(weight) + sp.Add(*(sp.log(5 * sd / 2) for sd in scales))
+        peaks.append((residual, sp.log(weight) - sp.Add(*(sp.log(5 * sd / 2) for sd in scales))))
+    for weight, part, residual in (each for case in cases for each in residuals_in(case)):
+        # SymPy must not see the 0, lest it divide by it.
+        top = substitute(part.args[0].xreplace({residual: block.let("zero", (), 0)}), {BOUND: value[0]})
+        peaks.append((substitute(residual, {BOUND: value[0]}), sp.log(weight * top, evaluate=False)))
+    for at, (residual, height) in enumerate(peaks[:_MOST_PEAKS], sensor * _MOST_PEAKS):
+        excess = block.name(log_weight - height)
         yield at, (residual, -residual, excess, -excess)
 
 

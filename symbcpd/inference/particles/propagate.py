@@ -11,7 +11,7 @@ from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.kalman.ud_factors import axes
 from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian, carried_gaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
-from symbcpd.inference.particles.misses import probes, sensors_of
+from symbcpd.inference.particles.misses import has_unwatched_peak, probes, sensors_of
 from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Value, elements_of
@@ -100,6 +100,7 @@ class ParticleStep(GaussianWeightWriter):
         self._log_probabilities: list[sp.Expr] = [WEIGHT[()]]
         self._weights: list[RankedLogDensity] = []
         self._guides: set[str] = set()
+        self._doubts: list[sp.Expr] = []
         self.sensors, self.probes = sensors_of(roles), dict[int, list[Entry]]()
         needed = {*roles.inner, *reported}
         nodes = [node for node in roles.nodes if node.name in needed or node.name in roles.observed]
@@ -131,6 +132,9 @@ class ParticleStep(GaussianWeightWriter):
             "log weight", (), where(equal(self.possible, -sp.oo), -sp.oo, log_weight)
         )
         self.rank = sp.Add(*(weight.rank for weight in self._weights))
+        self._doubts += self.joint.ranks.doubts if capacity and self.joint.ranks else []
+        self.doubt = self.block.name(sp.Add(*self._doubts))
+        """Positive if a weight may be wrong in a way that nothing can measure."""
 
     def _use_draws_of(self, number: int) -> None:
         """Each node has draws of its own, so asking for one more node changes no other's."""
@@ -187,7 +191,9 @@ class ParticleStep(GaussianWeightWriter):
     def _probe(self, cpd: Cpd, name: str, data: Value, log_weight: sp.Expr) -> None:
         if name in self.sensors:
             cases = [distribution for distribution, _ in self.cases(cpd, name, sp.false)]
-            for at, found in probes(self.sensors.index(name), cases, data, log_weight):
+            if has_unwatched_peak(cpd):
+                self._doubts.append(where(sp.And(*map(missing, data)), 0, 1))
+            for at, found in probes(self.sensors.index(name), cases, data, log_weight, self.block):
                 self.probes[at] = [self.block.let("probe", (), each) for each in found]
 
     def _try_each_state(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:

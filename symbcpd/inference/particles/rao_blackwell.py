@@ -12,7 +12,7 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.mixture_reduction import roots_of
-from symbcpd.inference.core.peaks import peaks_of
+from symbcpd.inference.core.peaks import peaks_of, residuals_in
 from symbcpd.inference.sampling.numbers import table_of
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
@@ -257,6 +257,7 @@ class Roles:
                 rows_of(cpd) if unknown and not cpd.variable.states and cpd.variable.kind != "count" else ()
             ):
                 places = {at for _, at, _ in peaks_of(row) if any(each.free_symbols & unknown for each in at)}
+                places |= {(each,) for *_, each in residuals_in(row) if each.free_symbols & unknown}
                 if len(places) > 1 or any(affine(each, unknown) is None for at in places for each in at):
                     return False
         return not self.constants

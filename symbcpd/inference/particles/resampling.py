@@ -76,7 +76,7 @@ def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
     resampled = (_resample_choices if each.roles.enumerated else _copy)(each, ancestor, too_few)
     spread, even = _spread(block, size, _family_shares(each))
     variance = block.set(VARIANCE[t], SETTLED_VARIANCE[()] + spread / (1 - even))
-    watch(block, each.roles, size, each.ess, resampled, variance)
+    watch(block, each.roles, size, each.ess, resampled, variance, each.doubt)
     return ancestor
 
 
@@ -177,7 +177,7 @@ def fearnhead_clifford(each: Candidates) -> Entry:
     ancestor = size.new(block, "ancestor", integer=True)
     shares = block.let("shares", (size.block,), each.totals / each.total)
     block.set(ESS[t], size.count / block.let("even", (), shares**2 / _nonzero_share(size), "sum"))
-    watch(block, each.roles, size, ESS[t], sp.true, sp.S.Zero)
+    watch(block, each.roles, size, ESS[t], sp.true, sp.S.Zero, each.doubt)
     block.set(VARIANCE[t], SETTLED_VARIANCE[()])
     sources, gains = _draw_blocks(block, size, shares)
     inclusion = each.new("inclusion")

@@ -73,7 +73,7 @@ def _inflation(run: ParticleFilter, end: Progress) -> float:
     if roles.is_discrete:
         return max(math.sqrt(_FEW_IF_DISCRETE / 4 / run.count), 1)
     is_long = roles.drifts and any(roles.core[name] >= _LONG_LAG for name in roles.sampled)
-    return max(1 + 6 * max(float(end.state[NEAREST_COLLAPSE.name][0]) - 0.3, 0) ** 2, 1.5 if is_long else 1)
+    return max(1 + 20 * max(float(end.state[NEAREST_COLLAPSE.name][0]) - 0.2, 0) ** 2, 1.5 if is_long else 1)
 
 
 def _widening(coalescence: np.ndarray, blocks: int) -> np.ndarray:

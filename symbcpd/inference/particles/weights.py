@@ -139,6 +139,10 @@ class Candidates:
                     for peak, own in step.probes.items()
                     for at, probe in enumerate(own)
                 }
+                self.doubt = step.doubt
+                if step.doubt != 0:
+                    doubt = where(less(-sp.oo, lift(step.possible)), lift(step.doubt), 0)
+                    self.doubt = tile.total((), doubt, "max", each)
                 if rank.is_number:
                     top = tile.total((), log_weight, "max", each)
                 else:

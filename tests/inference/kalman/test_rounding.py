@@ -130,6 +130,21 @@ def test_high_correlations_under_a_hidden_switch():
     assert found.loglik({"Y": [[1, 2]]}) == pytest.approx(math.log(joint.sum()), rel=1e-10)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("small", [1e-7, 1e-8, 1e-12, 0.0])
+def test_a_nearly_singular_covariance_from_data_under_a_hidden_chain(small, backend):
+    """Y[1] is Y[0] plus noise of sd U or 2U. Where U is 0, it is a point mass in both states."""
+    rows = [f"MultivariateNormal([0, 0], [[1, 1], [1, 1 + ({own}*U)^2]])" for own in (1, 2)]
+    chain = {"states": 2, "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": [[0.9, 0.1], [0.2, 0.8]]}
+    found = model({"U": {"input": True}, "S": chain, "Y": {"size": 2, "parents": ["S", "U"], "cpd": rows}})
+    data = {"U": [1, small], "Y": [[0, 0.5], [0, 1.5 * small]]}
+    first = 0.5 * stats.norm.pdf(0.5, 0, [1, 2])
+    joint = first @ chain["cpd"] * (stats.norm.pdf(1.5, 0, [1, 2]) / small if small else 1)
+    result = found.filter(data, backend=backend)
+    assert result.loglik == pytest.approx(math.log(joint.sum()) - LOG_2PI, rel=1e-9)
+    assert result["S"].probabilities[1] == pytest.approx(joint / joint.sum(), rel=1e-9)
+
+
 def test_a_sum_of_observed_values_holds_in_decimals():
     nodes = {name: {"cpd": "Normal(0, 1)"} for name in "AB"}
     nodes["C"] = {"parents": ["A", "B"], "cpd": "Normal(A + B, 0)"}
@@ -159,6 +174,22 @@ def test_an_arma_process_needs_no_high_precision(precise_rows):
     seen[[30, 31, 50]] = np.nan
     assert not kernel.smooth({"Y": seen}, nodes="X")["X"].sd[:30, 0].any()
     assert max(precise_rows) == 0
+
+
+@pytest.mark.parametrize(("ma", "spike"), [(0.01, 0), (0.01, 1e15), (-0.3, 1e15)])
+def test_a_known_state_keeps_its_digits_long_after_its_covariance_settles(ma, spike):
+    """X[t] = Y[t] - ma*X[t-1] exactly, and then Y[t] cancels a spike in X[t-1]."""
+    nodes = {"X": {"parents": ["X[t-1]"], "prior": "Normal(0, 0)", "cpd": "Normal(0.5*X[t-1], 1)"}}
+    nodes["Y"] = {"parents": ["X", "X[t-1]"], "cpd": f"Normal(X + {ma}*X[t-1], 0)"}
+    seen = np.random.default_rng(0).normal(size=60)
+    seen[40:42] += spike, ma * spike
+    states = [Fraction(0)]
+    for value in seen:
+        states.append(Fraction(value) - Fraction(str(ma)) * states[-1])
+    right = np.array(states, float)
+    found = model(nodes).smooth({"Y": seen}, backend="numpy")
+    assert found["X"].mean == pytest.approx(right[1:], abs=1e-13 * abs(right).max())
+    assert found.loglik == pytest.approx(stats.norm.logpdf(right[1:], right[:-1] / 2).sum(), rel=1e-12)
 
 
 def _diffuse_seasons(rows):

@@ -1,0 +1,83 @@
+"""Where a particle filter cannot know its error, it says so; and where it can, the error is honest."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import symbcpd as sc
+
+SWITCH = {"states": 2, "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": [[0.9, 0.1], [0.1, 0.9]]}
+
+
+def model(**nodes):
+    return sc.Model.from_dict({"nodes": nodes}).compile(backend="numpy")
+
+
+def walk(name, *more, sd="1"):
+    return {
+        "parents": [f"{name}[t-1]", *more],
+        "initial": "Normal(0, 1)",
+        "cpd": f"Normal({name}[t-1], {sd})",
+    }
+
+
+@pytest.mark.parametrize("noise", ["0", "1e-25"])
+@pytest.mark.parametrize("tilt", ["1e-14", "1e-20"])
+def test_a_reading_that_rounding_makes_redundant_has_an_unknown_error(tilt, noise):
+    """W - Y is tilt*B, so the readings say that B is 0. In doubles W only repeats Y."""
+    found = model(
+        S=SWITCH,
+        A=walk("A", "S", sd="1 + S"),
+        B=walk("B"),
+        Y={"parents": ["A", "B"], "cpd": "Normal(A + B, 0)"},
+        W={"parents": ["A", "B"], "cpd": f"Normal(A + (1 + {tilt})*B, {noise})"},
+    ).filter({"Y": [1, 0, 1], "W": [np.nan, 0, np.nan]}, particles=500, seed=0)
+    assert found.loglik.stderr == math.inf
+    assert np.isfinite(found["B"].stderr).tolist() == [True, False, False]
+
+
+def test_a_second_exact_reading_of_one_node_is_surely_redundant():
+    found = model(
+        S=SWITCH,
+        X=walk("X", "S", sd="1 + S"),
+        Y={"parents": ["X"], "cpd": "Normal(X, 0)"},
+        W={"parents": ["X"], "cpd": "Normal(2*X, 0)"},
+    ).loglik({"Y": [1, 3], "W": [2, 6]}, particles=500, seed=0)
+    right = stats.norm.logpdf(1) + math.log(stats.norm.pdf(2, 0, [1, 2]).mean())
+    assert abs(found - right) <= 4 * found.stderr < 0.01
+
+
+def _with_outliers(peak):
+    return f"Density(0.9*{peak} + 0.1*exp(-y^2/200)/sqrt(200*pi), y, -oo, oo)"
+
+
+@pytest.mark.filterwarnings("ignore::symbcpd.CollapseWarning")
+@pytest.mark.parametrize(
+    ("sensor", "width", "is_known"),
+    [
+        (_with_outliers("exp(-((y - X)/s)^2/2)/(s*sqrt(2*pi))"), 0.5, True),
+        (_with_outliers("exp(-((y - X)/s)^2/2)/(s*sqrt(2*pi))"), 1e-6, False),
+        (_with_outliers("exp((2*y*X - y^2 - X^2)/(2*s^2))/(s*sqrt(2*pi))"), 1e-6, False),
+    ],
+)
+def test_a_narrow_peak_of_a_density_is_not_missed_in_silence(sensor, width, is_known):
+    sensor = sensor.replace("s)", f"{width})").replace("(s*", f"({width}*").replace("*s^", f"*{width}^")
+    kernel = model(X=walk("X"), Y={"parents": ["X"], "cpd": sensor})
+    found = kernel.loglik({"Y": [0.3]}, particles=1000, seed=0)
+    right = math.log(0.9 * stats.norm.pdf(0.3, 0, math.hypot(1, width)) + 0.1 * stats.norm.pdf(0.3, 0, 10))
+    assert math.isfinite(found.stderr) == is_known and abs(found - right) < 4 * found.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::symbcpd.CollapseWarning")
+def test_a_level_shift_that_nearly_collapses_a_bootstrap_filter():
+    nodes = {"X": walk("X", sd="0.03"), "Y": {"parents": ["X"], "cpd": "Normal(X, 1)"}}
+    kernel, misses = sc.Model.from_dict({"nodes": nodes}).compile(), []
+    for seed in range(400):
+        rng = np.random.default_rng(seed)
+        data = {"Y": rng.normal(size=90) + np.repeat([0, rng.uniform(0.8, 1.8)], [40, 50])}
+        found = kernel.loglik(data, particles=1000, method="bootstrap", seed=seed)
+        misses += [abs(found - kernel.loglik(data)) / found.stderr] * math.isfinite(found.stderr)
+    assert len(misses) > 200 and np.quantile(misses, 0.99) < 4 and max(misses) < 10
