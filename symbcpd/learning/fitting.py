@@ -17,7 +17,13 @@ from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.learning.em.enumeration import nodes_to_impute
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.notes import convergence_notes, nonsmoothness_notes, rows_without_data, unbounded_notes
+from symbcpd.learning.notes import (
+    bound_notes,
+    convergence_notes,
+    nonsmoothness_notes,
+    rows_without_data,
+    unbounded_notes,
+)
 from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
 from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, CheckedMaximum, checked_maximum
 from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator, MonteCarloEm
@@ -122,11 +128,13 @@ def _exact(
         notes += (
             *unbounded_notes(objective, unbounded),
             *(nonsmoothness_notes(objective, now.point) if converged else ()),
+            *(bound_notes(objective, now) if converged else ()),
         )
     errors = partial(standard_errors, objective, now.point, unbounded) if converged else None
     network, converged = objective.network_at(now.point), converged and not unbounded
+    point = objective.space.off_zero(now.point)
     return FittedNetwork(
-        network, now.loglik, None, best.history, converged, notes, len(points), now.point, objective, errors
+        network, now.loglik, None, best.history, converged, notes, len(points), point, objective, errors
     )
 
 

@@ -48,6 +48,26 @@ def unbounded_notes(problem: FitProblem, indices: Sequence[int]) -> list[str]:
     ]
 
 
+def bound_notes(objective: Objective, now: LikelihoodValue) -> list[str]:
+    """Names the scalars whose best value is 0, although they are declared positive or negative."""
+    space = objective.space
+
+    def is_best_at_zero(index: int) -> bool:
+        nearer = now.point.copy()
+        nearer[index] /= 1000
+        return not nearer[index] or objective(nearer).objective >= now.objective
+
+    # At the bound the gradient points towards 0, and little is left to gain by going there.
+    gains = -now.point * now.gradient
+    suspects = space.excludes_zero & space.free & (now.gradient != 0) & (gains >= 0) & (gains < 1e-3)
+    if not (indices := [*filter(is_best_at_zero, np.flatnonzero(suspects))]):
+        return []
+    return [
+        f"The likelihood is highest where {_named(objective, indices)} is 0, which its declared sign rules "
+        "out. It is left next to 0, with no standard error. Fix it at 0, or drop the declaration."
+    ]
+
+
 def nonsmoothness_notes(objective: Objective, point: np.ndarray) -> Iterator[str]:
     """Why standard errors are missing. The end of a support is on its bound, which needs no note."""
     rough = nonsmoothness(objective, point)

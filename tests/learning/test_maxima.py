@@ -92,6 +92,31 @@ def test_a_value_that_runs_off_leaves_the_errors_of_the_others():
     assert fit.stderr["m"] == pytest.approx(X.std() / math.sqrt(len(X)), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("sign", "cpd", "y", "at_zero"),
+    [
+        ("positive", "Normal(m, 1)", NOISE - 1, stats.norm.logpdf(NOISE - 1)),
+        ("negative", "Normal(m, 1)", NOISE + 1, stats.norm.logpdf(NOISE + 1)),
+        ("positive", "Poisson(m + 2)", [0, 1], stats.poisson.logpmf([0, 1], 2)),
+        ("positive", "Normal(0, sqrt(4 + m))", NOISE, stats.norm.logpdf(NOISE, 0, 2)),
+        ("positive", "Cauchy(m, 1)", NOISE - 2, stats.cauchy.logpdf(NOISE - 2)),
+    ],
+)
+def test_a_maximum_on_the_bound_of_a_declared_sign_is_named(sign, cpd, y, at_zero):
+    start = 1 if sign == "positive" else -1
+    with pytest.warns(sc.ModelWarning, match="highest where m is 0"):
+        fit = model({"m": {"value": start, sign: True}}, Y={"cpd": cpd}).fit({"Y": y}, **ONCE)
+    assert fit.converged and 0 < start * fit.values["m"] < 1e-6 and math.isnan(fit.stderr["m"])
+    assert fit.loglik == pytest.approx(at_zero.sum()) and fit.model.loglik({"Y": y}) == pytest.approx(
+        fit.loglik
+    )
+
+
+def test_a_small_positive_maximum_is_not_taken_for_the_bound():
+    fit = model({"m": {"value": 1, "positive": True}}, Y={"cpd": "Normal(m, 1)"}).fit({"Y": [-1, 1.002]})
+    assert fit.converged and not fit.notes and fit.values["m"] == pytest.approx(1e-3)
+
+
 @pytest.mark.parametrize("count", [21, 20])
 def test_the_error_of_a_laplace_location(count):
     y = stats.laplace.ppf((np.arange(count) + 0.5) / count)

@@ -60,7 +60,8 @@ def test_collinear_features_have_a_maximum_but_no_standard_errors():
 
 def test_a_coefficient_keeps_its_declared_sign():
     network = regression("Normal(a + b*X, 1)", a=0, b={"value": 1, "positive": True})
-    fit = checked(network, {"X": X, "Y": NOISE - X}, **ONCE)
+    with pytest.warns(sc.ModelWarning, match="highest where b is 0"):
+        fit = checked(network, {"X": X, "Y": NOISE - X}, **ONCE)
     close([fit.values["a"], fit.values["b"]], [(NOISE - X).mean(), 0], 1e-5)
 
 
@@ -76,6 +77,7 @@ def test_a_row_without_noise_holds_only_the_coefficients_that_it_reads():
     close([values["a"], values["b"]], [1, (k * X) @ (y - 1) / (k @ X**2)])
 
 
+@pytest.mark.filterwarnings("ignore:The likelihood is highest where b is 0")
 @pytest.mark.parametrize(
     ("mean", "b"),
     [("[a, b]", {"value": 2, "fixed": True}), ("m", 2), ("[a, b]", {"value": 2, "positive": True})],

@@ -1,12 +1,13 @@
 """A CPD as functions on tables: the log-density of each scalar element, and where its peaks lie."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.errors import LimitError
 from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.peaks import peaks_of
@@ -19,6 +20,7 @@ from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.graph import Values
+from symbcpd.quadrature.enclosed_formulas import check_functions
 
 Element = tuple[str, int]
 """A node's name, and a position in it; 0 for a scalar."""
@@ -190,6 +192,17 @@ class ElementCpd:
                 log_density = form["formula"] if has_value else sp.S.Zero
                 if parts and (found := PanelFormulas(values, axis).hiding(parts, log_density)) is not None:
                     yield axis, found
+
+    def has_interval_rules(self, hidden: Collection[Element]) -> bool:
+        """Whether interval arithmetic can bound every formula that is `risky` in these elements."""
+        moving = frozenset(symbol for symbol, (element, _) in self._places.items() if element in hidden)
+        try:
+            for form, _ in self._forms:
+                for part in risky_parts(form.formulas, moving):
+                    check_functions(part, moving)
+        except LimitError:
+            return False
+        return True
 
     def moments(self, read: Read) -> tuple[GridTable, GridTable]:
         """The mean and the variance."""

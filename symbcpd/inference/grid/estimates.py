@@ -78,6 +78,7 @@ def results_of(
         relative = outputs[DISCREPANCY] + outputs[ERROR_SHARE] * (1 if is_finite else _SDS_TO_AN_END)
         error = (relative[:, None] + _ROUNDING) * scale + _ROUNDING * np.abs(mean)
         is_known = np.maximum(outputs[DISCREPANCY], outputs[ERROR_SHARE]) < UNKNOWN
+        is_known &= model.has_interval_rules
         errors[name] = np.where(is_known[:, None] & (error < np.inf), error, np.inf)
-    facts = {"stderr": np.array(stderr + _ROUNDING * abs(loglik))}
+    facts = {"stderr": np.array(stderr + _ROUNDING * abs(loglik) if model.has_interval_rules else np.inf)}
     return nodes, Accuracy("estimated", facts, errors)

@@ -14,7 +14,7 @@ import sympy as sp
 from symbcpd.errors import LimitError
 from symbcpd.inference.grid.mesh import ORDER
 from symbcpd.inference.grid.tables import GridAxis, GridTable, axes_of
-from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.base import Distribution, Softmax
 from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import Enclosure
 from symbcpd.symbolic.functions import MONOTONE
@@ -23,13 +23,25 @@ _MAX_RATIO = 4  # of the enclosed range to that at the nodes
 _MAX_LOOSE_RATIO = 1e4  # where a value occurs twice, so that the bounds are not tight
 _MONOTONE = (sp.Add, sp.Mul, *MONOTONE)
 _ROUNDING = 1e-9
+_FLOOR = sp.Rational(
+    1, 10**4
+)  # added to a class's probability, so that changes under 1e-13 count as rounding
 _INSET = 1e-9  # of a panel, so that a jump at its very edge does not count
 
 
 def formulas_of(argument: Any, own: sp.Symbol) -> Iterator[sp.Expr]:
-    """Those that the user wrote in a distribution. A Density's is in `own`."""
+    """The formulas of a distribution that may hide a narrow feature. A Density's is written in `own`.
+
+    Smooth logits can give a Softmax a narrow class, so its probabilities are listed too. Each is wrapped in a
+    Tuple, which says that only the whole is to be examined, and not its parts.
+    """
     if isinstance(argument, Distribution) and argument.family == "Density":
         yield argument.density(own)
+    elif isinstance(argument, Softmax):
+        yield from argument.args[0]
+        logits = [each for each in argument.args[0] if each != -sp.oo]
+        for logit in logits:
+            yield sp.Tuple(_FLOOR + 1 / sp.Add(*(sp.exp(other - logit) for other in logits)))
     elif isinstance(argument, Distribution | tuple):
         for each in argument if isinstance(argument, tuple) else argument.args:
             yield from formulas_of(each, own)
@@ -48,7 +60,8 @@ def _is_monotone(formula: sp.Expr, moving: frozenset[sp.Symbol]) -> bool:
 @lru_cache(maxsize=1024)
 def risky_parts(formulas: tuple[sp.Expr, ...], moving: frozenset[sp.Symbol]) -> tuple[sp.Expr, ...]:
     """Polynomials and monotone functions are left out, since their values at the nodes give them away."""
-    parts = dict.fromkeys(part for each in formulas for part in sp.preorder_traversal(each))
+    inner = (each if isinstance(each, sp.Tuple) else sp.preorder_traversal(each) for each in formulas)
+    parts = dict.fromkeys(part for each in inner for part in each)
     return tuple(
         part
         for part in parts
@@ -87,7 +100,7 @@ class PanelFormulas:
         """Where some of the `parts` hides a feature, an upper bound of `log_density`; elsewhere -inf."""
         hides = np.False_
         for part in parts:
-            with suppress(LimitError):  # a function that has no interval rule
+            with suppress(LimitError):  # the model then states no error: see `has_interval_rules`
                 bounds, seen = self._on_boxes(part), self._at_nodes(part).mid
                 inner, whole = (np.atleast_1d(bounds.hi - bounds.lo)[..., at] for at in (0, -1))
                 seen = np.atleast_1d(seen)

@@ -1,6 +1,7 @@
 """The questions that the grid answers."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.grid.estimates import results_of
+from symbcpd.inference.grid.random_effects import batched_logliks
 from symbcpd.inference.grid.scheme import MAX_NUMBERS, GridModel
 from symbcpd.inference.grid.sweep import GridFilter, RunningTotals
 from symbcpd.inference.grid.tables import Contractor, NoGrid
@@ -42,6 +44,7 @@ class GridMethod(ApproximateMethod):
             raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
         return model
 
+    @np.errstate(all="ignore")
     def _answer(
         self,
         data: Observations,
@@ -54,24 +57,26 @@ class GridMethod(ApproximateMethod):
         contract = Contractor(
             self._work_limit * _WORK / 3, self._work_limit * (_WORK_A_STEP + _WORK / data.rows)
         )
-        columns, parts, loglik, stderr, start = model.by_element(data.columns), [], 0.0, 0.0, 0
+        columns, parts, loglik, stderr = model.by_element(data.columns), [], 0.0, 0.0
+        batched = {} if wanted else batched_logliks(model, columns, data.lengths, contract)
         done: dict[Any, tuple[RunningTotals, Arrays]] = {}  # short sequences of counts or states often repeat
-        for length in data.lengths.tolist():
-            own = {element: column[start : start + length] for element, column in columns.items()}
-            if (key := (length, *(column.tobytes() for column in own.values()))) not in done:
+        for at, (start, stop) in enumerate(pairwise([0, *data.lengths.cumsum().tolist()])):
+            if at in batched:
+                loglik, stderr = loglik + batched[at][0], stderr + batched[at][1]
+                continue
+            own = {element: column[start:stop] for element, column in columns.items()}
+            if (key := (stop - start, *(column.tobytes() for column in own.values()))) not in done:
                 grid_filter = GridFilter(model, contract, keeps=lag != 0)
-                with np.errstate(all="ignore"):
-                    _take(grid_filter, own, length, place or data.place, start)
-                    done[key] = grid_filter.totals, grid_filter.smoothed(lag) if wanted else {}
+                _take(grid_filter, own, stop - start, place or data.place, start)
+                done[key] = grid_filter.totals, grid_filter.smoothed(lag) if wanted else {}
             totals, part = done[key]
             parts.append(part)
-            loglik, stderr, start = loglik + totals.loglik, stderr + totals.stderr, start + length
+            loglik, stderr = loglik + totals.loglik, stderr + totals.stderr
         outputs = {name: output[rows] for name, output in joined(parts).items()} if wanted else {}
         return self.answer(model, outputs, loglik, stderr)
 
     def answer(self, model: GridModel, outputs: Arrays, loglik: float, stderr: float) -> Answer:
-        with np.errstate(all="ignore"):
-            nodes, accuracy = results_of(model, outputs, loglik, stderr)
+        nodes, accuracy = results_of(model, outputs, loglik, stderr)
         return Answer(float(loglik), nodes, self._withheld, accuracy)
 
     def loglik(self, data: Observations) -> Answer:
@@ -127,15 +132,15 @@ class GridStream:
         self._method, self._lag = method, lag
         self._filter = GridFilter(model, Contractor(), keeps=lag > 0)
 
+    @np.errstate(all="ignore")
     def update(self, data: Observations) -> Answer:
         """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
         grid_filter, first = self._filter.copy(), max(self._filter.rows - self._lag, 0)
         columns = {
             element: column.copy() for element, column in grid_filter.model.by_element(data.columns).items()
         }
-        with np.errstate(all="ignore"):
-            _take(grid_filter, columns, data.rows, lambda row: f"row {row + 1} of the stream", is_whole=False)
-            outputs = grid_filter.smoothed(self._lag, first)
+        _take(grid_filter, columns, data.rows, lambda row: f"row {row + 1} of the stream", is_whole=False)
+        outputs = grid_filter.smoothed(self._lag, first)
         grid_filter.forget(self._lag)
         self._filter = grid_filter
         return self._method.answer(

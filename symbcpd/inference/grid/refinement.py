@@ -267,5 +267,6 @@ def gain_outside(observation: Observation, kept: tuple[GridAxis, ...]) -> np.nda
             GridTable(kept, nearest.reshape([axis.size for axis in kept])),
             height,
         )
-        outside = np.where(nearest < -3, np.maximum(outside, best(at_nearest)), outside)
+        is_unreached = (nearest < -3) & (nearest > -np.inf)  # -inf for a missing value
+        outside = np.where(is_unreached, np.maximum(outside, best(at_nearest)), outside)
     return outside - best(logs)

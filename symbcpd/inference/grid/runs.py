@@ -190,11 +190,8 @@ def constant_steps(
     seen = {element: GridTable((steps,), column[:count]) for element, column in columns.items()}
     factors = Factors(model, belief.row, belief.values, seen, {}, tolerances)
     carried = {each.element: factors.read(each.element, 0) for each in model.hidden}
-    earlier = [belief.values.get((element, belief.row - 1)) for element in carried]
-    pairs = zip(carried.values(), earlier, strict=True)
-    is_kept = all(old and new.axes == old.axes and np.array_equal(new.array, old.array) for new, old in pairs)
     axes = (RULES, steps, *belief.message.axes[1:])
-    if not is_kept or factors.invalid or factors.new_axes or size_of(axes) > _MAX_STATES**2:
+    if not factors.passes_on(belief.values) or size_of(axes) > _MAX_STATES**2:
         return None
     logs = product(observation.logs for observation in factors.observations).spread(axes[1:])
     whole = belief.message.along(axes) + np.cumsum(logs, axis=0)

@@ -75,6 +75,14 @@ class GridModel:
         return {name: (lo, hi) for name, (lo, hi) in ends.items()}
 
     @cached_property
+    def has_interval_rules(self) -> bool:
+        """Whether every formula can be searched for narrow features. If not, no error is known."""
+        nodes, roles = self.network.nodes, self.roles
+        unseen = {name for name in nodes if name not in roles.observed or name in roles.incomplete}
+        hidden = {each for each in self.memory if each[0] in unseen and nodes[each[0]].kind == "continuous"}
+        return all(each.has_interval_rules(hidden) for step in self._steps for _, each in step if each)
+
+    @cached_property
     def can_stream(self) -> bool:
         """Whether no value lasts for ever, and no run of missing values can make too many hidden."""
         nodes = self.network.nodes

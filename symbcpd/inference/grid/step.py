@@ -170,6 +170,16 @@ class Factors:
         memory = self._model.memory
         return {key: value for key, value in self.values.items() if key[1] + memory.get(key[0], 0) > self.row}
 
+    def passes_on(self, past: Values) -> bool:
+        """Whether the step draws nothing, and each hidden value equals its value in the step before."""
+        pairs = (
+            (self.read(each.element, 0), past.get((each.element, self.row - 1)))
+            for each in self._model.hidden
+        )
+        return not (self.invalid or self.new_axes) and all(
+            old and new.axes == old.axes and np.array_equal(new.array, old.array) for new, old in pairs
+        )
+
     def kept(self) -> tuple[GridAxis, ...]:
         """The axes of the step's joint distribution."""
         own = (value for (_, row), value in self.values.items() if row == self.row)

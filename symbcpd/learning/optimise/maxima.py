@@ -53,9 +53,7 @@ def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptio
                 now, has_settled = nonsmooth_bfgs(objective, now, options.tolerance)
                 history = (*found.history, *[now.objective] * (now.objective > found.history[-1]))
                 is_stationary = found.converged if kinks.ends.any() else has_settled
-                found = search_thresholds(
-                    objective, OptimiserRun(now.point, now.loglik, history, is_stationary), options
-                )
+                found = search_thresholds(objective, OptimiserRun(now.point, history, is_stationary), options)
                 now = objective(found.point)
             test = _MaximumTest(objective, now, options)
             if (better := test.along_lines() or test.after_perturbing()) is None:
@@ -67,7 +65,7 @@ def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptio
 
 def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> CheckedMaximum:
     """Like `checked_maximum`, but with line probes only, since an objective made of draws is costly."""
-    found = OptimiserRun(now.point, now.loglik, (now.objective,), True)
+    found = OptimiserRun(now.point, (now.objective,), True)
     for _ in range(_MAX_ROUNDS):
         test = _MaximumTest(objective, objective(found.point), options)
         if (better := test.along_lines()) is None:
@@ -142,6 +140,7 @@ class _MaximumTest:
             space.independent(self._now.point) & ~objective.kinks.jumping & (not objective.ends_by_em)
         )
         is_doubtful[space.simplex] = False
+        is_doubtful &= self._widths > 0
         indices = np.flatnonzero(is_doubtful)
         firmness = np.where(space.bounded, 1, np.abs(self._here))[indices] / self._widths[indices]
         return indices[np.argsort(firmness, kind="stable")[:_MAX_LINES]]
@@ -184,6 +183,8 @@ class _MaximumTest:
             else:
                 flat_to, is_rising = step, rises
             halvings += beyond < np.inf
+            if halvings == _MAX_HALVINGS and not has_fallen:  # the turn was this maximum itself, so go on
+                flat_to, beyond, is_rising, halvings = beyond, np.inf, False, 0
             step = (flat_to + beyond) / 2 if beyond < np.inf else min(4 * step, reach)
         return _LineProbe(falls=has_fallen)
 
@@ -211,5 +212,5 @@ class _MaximumTest:
             left = space.coordinates(new.point) - self._here
             left[self._widths > 10 * widths] = 0
             is_flat = new.objective > self._now.objective - _SMALL_FALL
-            start = self._at(4 * left) if is_flat and np.abs(left / widths).max() > 0.02 else None
+            start = self._at(4 * left) if is_flat and (np.abs(left) > 0.02 * widths).any() else None
         return None

@@ -328,7 +328,8 @@ class MonteCarloEm:
 
         scales = np.where(space.bounded | (base == 0), 0.1, 0.1 * np.abs(base))
         if objective and objective.parts and (now := objective(point)).objective > -math.inf:
-            scales = 1 / np.sqrt(hessian_diagonal(objective, now))
+            widths = hessian_diagonal(objective, now) ** -0.5
+            scales = np.where(widths > 0, widths, scales)
         centre, widest = base[moving], np.where(space.bounded, _WIDEST, np.inf)[moving]
         scales = scales[moving]
         self._add_particles(point)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.ascent import ObjectiveProtocol, resolution
+from symbcpd.learning.optimise.ascent import resolution
+from symbcpd.learning.optimise.objective import Objective
 
 _MAX_SCALARS = 500
 _MAX_RESTARTS = 10
@@ -11,7 +12,7 @@ _MAX_TRIALS = 40
 
 
 def nonsmooth_bfgs(
-    objective: ObjectiveProtocol, now: LikelihoodValue, tolerance: float
+    objective: Objective, now: LikelihoodValue, tolerance: float
 ) -> tuple[LikelihoodValue, bool]:
     """The best point found, and whether a fresh start beside it gained no more."""
     space, rng = objective.space, np.random.default_rng(0)
@@ -31,7 +32,7 @@ def nonsmooth_bfgs(
     return now, False
 
 
-def _width(objective: ObjectiveProtocol, now: LikelihoodValue, index: int) -> float:
+def _width(objective: Objective, now: LikelihoodValue, index: int) -> float:
     """A step in one coordinate that costs about 1, which stands in for the curvature."""
     space = objective.space
     here = space.coordinates(now.point)
@@ -48,7 +49,7 @@ def _width(objective: ObjectiveProtocol, now: LikelihoodValue, index: int) -> fl
 
 
 def _bfgs(
-    objective: ObjectiveProtocol, now: LikelihoodValue, indices: np.ndarray, widths: np.ndarray, enough: float
+    objective: Objective, now: LikelihoodValue, indices: np.ndarray, widths: np.ndarray, enough: float
 ) -> LikelihoodValue:
     if now.objective == -np.inf:
         return now
@@ -73,7 +74,7 @@ def _bfgs(
 
 
 def _weak_wolfe(
-    objective: ObjectiveProtocol, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
+    objective: Objective, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
 ) -> tuple[float, LikelihoodValue] | None:
     """A step that gains, and after which the slope has eased or turned."""
     space, low, high, length = objective.space, 0.0, np.inf, 1.0

@@ -92,7 +92,8 @@ def rounds(
         changes, turn = np.linalg.eigh(np.diag(shrinking) + (directions.T / widest**2) @ directions)
         basis = directions @ turn / np.sqrt(changes)
         is_settled = np.abs(np.log(changes)).max() < np.log(_SETTLED)
-        converged = near.sum() >= 2 * terms + _SPARE_POINTS and quiet >= (1 if is_settled else _QUIET_ROUNDS)
+        enough = 2 * terms + _SPARE_POINTS * min(noise / _MIN_GAIN, 1)
+        converged = near.sum() >= enough and quiet >= (1 if is_settled else _QUIET_ROUNDS)
         roots, is_firm = directions / np.sqrt(held), curvatures > depth / _SETTLED
         yield Round(centre, height, bool(converged), roots[:, is_firm], roots[:, ~is_firm])
         if converged:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ class ParameterSpace:
         self.given = self.vector.given()
         self.free = np.ones(self.vector.count, bool)
         self.lower, self.upper = np.full(self.vector.count, -np.inf), np.full(self.vector.count, np.inf)
+        self.excludes_zero = np.zeros(self.vector.count, bool)
+        """The scalars that are declared positive or negative."""
         self._checked: list[np.ndarray] = []
         """The positions of probabilities and spreads that only a check keeps from going negative."""
         self._read_declarations()
@@ -60,6 +63,7 @@ class ParameterSpace:
                 self.lower[places] = 0
             if {"negative", "nonpositive"} & set(parameter.facts):
                 self.upper[places] = 0
+            self.excludes_zero[places] = bool({"positive", "negative"} & set(parameter.facts))
 
     def _read_bounds(self, term: LikelihoodTerm) -> None:
         distribution = term.distribution
@@ -120,6 +124,7 @@ class ParameterSpace:
         self.totals = np.array([total for _, _, total in groups])
         more = size - self.vector.count
         self.free = np.append(self.free, np.ones(more, bool))
+        self.excludes_zero = np.append(self.excludes_zero, np.zeros(more, bool))
         self.given, self.lower, self.upper = (
             np.append(array, np.full(more, padding))
             for array, padding in ((self.given, np.nan), (self.lower, 0.0), (self.upper, 1.0))
@@ -288,10 +293,17 @@ class ParameterSpace:
             point[matrices] = self.floored(matrices, point[matrices])
         return point
 
+    def off_zero(self, point: np.ndarray) -> np.ndarray:
+        """The point, with a tiny value in each scalar that is 0 but is declared positive or negative."""
+        return np.where(self.excludes_zero & (point == 0), np.where(self.upper > 0, _TINY, -_TINY), point)
+
     def exactly(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters that have free cells, as fractions, with rows that sum to just what they must."""
-        values = object_array(list(map(exact, point.tolist())))
-        values[self.simplex] = [round(each, _PLACES) for each in values[self.simplex]]
+        values = object_array(list(map(exact, self.off_zero(point).tolist())))
+        values[self.simplex] = [
+            max(round(each, _PLACES), Fraction(int(is_positive), 10**_PLACES))
+            for each, is_positive in zip(values[self.simplex], self.excludes_zero[self.simplex], strict=True)
+        ]
         for row, total in zip(
             np.split(self.simplex, np.cumsum(np.bincount(self.group))), self.totals, strict=False
         ):

@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import sympy as sp
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, signal, special, stats
 
 import symbcpd as sc
 from tests.searches.filters import forward
@@ -95,6 +96,25 @@ def test_a_mode_that_was_light_keeps_its_shape_until_data_revives_it():
     found = sensed("Normal(Abs(X), 0.1)", x).filter({"Y": sizes})
     assert abs(found.loglik - np.logaddexp(*both)) <= found.loglik.stderr < 1e-2
     assert found["X"].mean[30] > 0 > found["X"].mean[-1]
+
+
+def test_a_mode_revives_under_laplace_transitions():
+    # The negative mode falls to e^-50 of the mass, and then takes over. A step of 0.05 would be 0.08 off.
+    sizes, step = np.r_[6 + 0.5 * np.arange(10), 10.5 - 0.5 * np.arange(1, 13)], 0.001
+    g = step * np.arange(-20_000, 20_001)
+
+    def predict(p):
+        """The convolution with a Laplace density is two one-sided recursions, which keep tiny masses."""
+        p = np.roll(p, 300)
+        up, down = (signal.lfilter([1], [1, -math.exp(-step / 0.1)], each) for each in (p, p[::-1]))
+        return (up + down[::-1] - p) * step / 0.2
+
+    seen = (stats.norm.pdf(y, abs(g), 0.1) for y in sizes)
+    loglik, (means,) = forward(stats.norm.pdf(g, 0, 10) * step, predict, seen, [g])
+    x = {"parents": ["X[t-1]"], "initial": "Normal(0, 10)", "cpd": "Laplace(X[t-1] + 0.3, 0.1)"}
+    found = sensed("Normal(Abs(X), 0.1)", x).filter({"Y": sizes})
+    assert abs(found.loglik - loglik) <= found.loglik.stderr < 1e-2
+    assert (abs(found["X"].mean - means) <= found["X"].stderr).all() and means[9] > 0 > means[-1]
 
 
 YS = [0.3, NAN, -0.4, 1.1, 0.9, NAN, 0.2, 0.5]
@@ -302,3 +322,26 @@ def test_a_transitions_bump_between_the_nodes_is_found():
     jump = WALK | {"cpd": f"Normal(6 * {BUMP.replace('X', 'X[t-1]')}, 0.3)"}
     found = sensed("Normal(X, 0.4)", jump).loglik({"Y": [NAN, 6]})
     assert_near(found, integral(lambda x: stats.norm.pdf(x) * stats.norm.pdf(6, 6 * bump(x), 0.5)))
+
+
+@pytest.mark.parametrize(
+    "logits",
+    [
+        lambda x: [0 * x, 5000 * (x - 0.728), 10000 * (x - 0.73)],
+        lambda x: [0 * x, 5 - 1000000 * (x - 0.73) ** 2, 0 * x],
+    ],
+    ids=["between two classes", "quadratic"],
+)
+def test_a_narrow_class_of_a_hidden_softmax_is_found(logits):
+    k = {"states": 3, "parents": ["X"], "cpd": f"Softmax({logits(sp.Symbol('X'))})"}
+    network = model(
+        X=WALK, K=k, Y={"parents": ["K"], "cpd": ["Normal(0, 1)", "Normal(5, 1)", "Normal(0, 1)"]}
+    )
+    densities = stats.norm.pdf(5, [0, 5, 0])
+    right = integral(lambda x: stats.norm.pdf(x) * special.softmax(logits(x)) @ densities)
+    assert_near(network.loglik({"Y": [5]}), right)
+
+
+def test_a_function_without_an_interval_rule_leaves_the_error_unknown():
+    found = sensed("Normal(zeta(1.001 + 1e4 * (X - 0.73)^2), 100)").filter({"Y": [800]})
+    assert found.method == "grid" and found.loglik.stderr == math.inf and np.isinf(found["X"].stderr).all()
