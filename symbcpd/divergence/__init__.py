@@ -1,1 +1,8 @@
-"""Divergence and entropy: exact zero and infinity, closed forms, and integrands that do not cancel."""
+"""Kullback-Leibler divergence and entropy, exact or to any number of digits. Start at `kl.py`.
+
+- The questions: `kl`, `entropy`. Their options and results: `result`.
+- Preparing p and q: `shares` (the components of both), `shapes` (point masses and smooth intervals),
+  `supports`, `densities` (checks of a `Density`), `signs`.
+- Formulas: `closed` (by the prover), `tables` (finite sums), `cases` (special values of symbols).
+- Numbers: `scalar` and `integrands` (proved quadrature), `gaussian/` (mixtures of Gaussians).
+"""

@@ -30,6 +30,7 @@ class IllegalValues(Exception):
 
 
 def at_values(distribution: Distribution, values: Values) -> Distribution:
+    """The distribution with `values` put in, or `IllegalValues`."""
     try:
         return checked(distribution.substitute(values)) if values else distribution
     except (ModelError, FormulaError):
@@ -37,17 +38,17 @@ def at_values(distribution: Distribution, values: Values) -> Distribution:
 
 
 def in_all_cases(
-    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], job: PrecisionRequest
+    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], request: PrecisionRequest
 ) -> Divergence:
     """The result of `compute`, with a branch for each special case and the conditions of `parts`."""
     with recording() as assumed:
         found = compute({})
     if assumed and found.expr is not None:
-        expr = _SpecialCases(lambda values: compute(values).expr, job.deadline).joined(
+        expr = _SpecialCases(lambda values: compute(values).expr, request.deadline).joined(
             found.expr, assumed, {}, []
         )
         if expr != found.expr:
-            found = replace(exactly(expr, job), proving=found.proving or found.closed)
+            found = replace(exactly(expr, request), proving=found.proving or found.closed)
     return replace(found, conditions=tuple(dict.fromkeys(each for p in parts for each in _conditions(p))))
 
 
@@ -59,6 +60,7 @@ def by_cases(formula: Formula, deadline: Deadline) -> sp.Expr:
 
 
 def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
+    """What the distribution requires of its symbols."""
     yield from (each.relation for each in distribution.conditions if each.relation.free_symbols)
     for total in (sp.Add(*row) for row in distribution.rows):
         if total.free_symbols and vanishing_factors(total - 1) is not None:
@@ -75,7 +77,7 @@ def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
 
 
 def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:
-    """It is symmetric, and the sum of its principal minors of each size past 1 is not negative."""
+    """The conditions for a covariance: symmetry, and no negative sum of the principal minors of a size."""
     for i, j in combinations(range(matrix.rows), 2):
         if (matrix[i, j] - matrix[j, i]).free_symbols:
             yield sp.Eq(matrix[i, j], matrix[j, i], evaluate=False)
@@ -85,11 +87,16 @@ def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:
 
 
 class _SpecialCases:
+    """Derives `formula` again at each special case, up to a limit on their number and on the time."""
+
     def __init__(self, formula: Formula, deadline: Deadline) -> None:
         self.formula, self.deadline, self.left = formula, deadline, _MAX_CASES
 
     def joined(self, usual: sp.Expr, assumed: list[sp.Expr], values: Values, known: list[sp.Expr]) -> sp.Expr:
-        """`usual` where none of `assumed` is zero. Those in `known` have had their branch already."""
+        """A Piecewise: `usual` where none of `assumed` is zero, and a branch for each that can be.
+
+        Those in `known` are nonzero here, since an earlier branch has covered them.
+        """
         known, special, branches = list(known), [], []
         for factor in assumed:
             if factor in known:
@@ -111,6 +118,7 @@ class _SpecialCases:
         return sp.Piecewise((usual, sp.And(*(sp.Ne(each, 0, evaluate=False) for each in special))), *branches)
 
     def _at_zero(self, factor: sp.Expr, values: Values, known: list[sp.Expr]) -> sp.Expr | None:
+        """The formula where `factor` is zero; None if it cannot be derived."""
         if self.left == 0 or (root := _root(factor, known)) is None:
             return None
         self.left -= 1

@@ -1,10 +1,9 @@
-"""Closed forms for single scalar distributions: the integral is written down here, and the prover does it."""
+"""Closed forms for single scalar distributions: the integral is written here, and the prover evaluates it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import product
-from typing import cast
 
 import sympy as sp
 
@@ -22,36 +21,42 @@ _SECONDS, _BRIEFLY = 12.0, 3.0
 _STRICT = {">=": ">", "<=": "<"}
 
 
-def by_closed_form(p: Distribution, q: Distribution | None, job: PrecisionRequest) -> Divergence | None:
-    """The prover gets more of the time where there are symbols, since then there is no other way."""
+def by_closed_form(p: Distribution, q: Distribution | None, request: PrecisionRequest) -> Divergence | None:
+    """The result from `closed_form`, if found in time. Symbols get more time, having no other method."""
     has_symbols = p.free_symbols or (q is not None and q.free_symbols)
-    seconds = min(job.deadline.seconds, _SECONDS) if has_symbols else min(job.deadline.seconds / 4, _BRIEFLY)
+    seconds = (
+        min(request.deadline.seconds, _SECONDS)
+        if has_symbols
+        else min(request.deadline.seconds / 4, _BRIEFLY)
+    )
     expr, proof = closed_form(p, q, seconds)
     if expr is None:
         return None
-    return exactly(expr, job, "p has mass where q has none" if expr is sp.oo else "", proof)
+    return exactly(expr, request, "p has mass where q has none" if expr is sp.oo else "", proof)
 
 
 @lru_cache(maxsize=256)
 def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECONDS) -> Closed:
     """E log(p/q) under p; or without q, the entropy of p.
 
-    It holds for all legal values of any symbols, short of those at which p or q is a point.
+    It holds for all legal values of any symbols, except those at which p or q is a point mass.
     """
     both = [p] if q is None else [p, q]
     x = _variable(both)
     try:
-        if (laid_out := _overlaps(p, q, x)) is None:
+        if (overlapping := _overlaps(p, q, x)) is None:
             return Closed()
-        overlaps, covered = laid_out
+        overlaps, covered = overlapping
         if covered is sp.false:
             return Closed(sp.oo)
         integrals, kinks = [], []
         for own, other in overlaps:
-            surprise = _log_density(p, own, x)
-            surprise = -surprise if q is None else surprise - _log_density(q, own._replace(density=other), x)
-            integrals.append(_over_range(p.kind, own.density * sp.expand_mul(surprise), x, *own[:2]))
-            kinks += _kinks(surprise, x, own)
+            log_ratio = _log_density(p, own, x)
+            log_ratio = (
+                -log_ratio if q is None else log_ratio - _log_density(q, own._replace(density=other), x)
+            )
+            integrals.append(_over_range(p.kind, own.density * sp.expand_mul(log_ratio), x, *own[:2]))
+            kinks += _kinks(log_ratio, x, own)
         assumed = [
             *_assumptions(both),
             *(write(part) for part in sp.And.make_args(covered) if part is not sp.true),
@@ -63,11 +68,6 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
     if found.expr is None or covered is sp.true:
         return found
     return found._replace(expr=sp.Piecewise((found.expr, covered), (sp.oo, True)))
-
-
-def log_mass(count: Distribution, place: sp.Expr) -> sp.Expr:
-    """The log of a count's mass at a place in its support."""
-    return _log_of_family(cast(FamilyMember, count), place)
 
 
 def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.Expr) -> sp.Expr | None:
@@ -84,7 +84,7 @@ def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.
 
 @lru_cache(maxsize=256)
 def mass_of(density: Distribution) -> sp.Expr:
-    """Its mass in closed form; or failing that, as an integral."""
+    """The total mass of a `Density` in closed form; or failing that, as an unevaluated integral."""
     x = _variable([density])
     total = sp.Add(*(sp.Integral(region.density, (x, *region[:2])) for region in regions(density, x)))
     with suppress(Error):
@@ -94,6 +94,7 @@ def mass_of(density: Distribution) -> sp.Expr:
 
 
 def _variable(distributions: Sequence[Distribution]) -> sp.Symbol:
+    """A variable of integration whose name none of the distributions uses."""
     return sp.Symbol(
         unused_name("x", {str(symbol) for part in distributions for symbol in part.free_symbols})
     )
@@ -139,20 +140,22 @@ def _overlaps(
 
 
 def _log_density(distribution: Distribution, region: Region, x: sp.Symbol) -> sp.Expr:
+    """The log-density on a region as a sum of logs, each of a positive factor."""
     if isinstance(distribution, FamilyMember):
-        return _log_of_family(distribution, x)
+        return log_of_family(distribution, x)
     sizes = {base: sp.Dummy(positive=True) for base in negative_factors(region, x)}
     factors = (factor.as_base_exp() for factor in sp.Mul.make_args(region.density))
     density = sp.Mul(*((-sizes[base] if base in sizes else base) ** power for base, power in factors))
     return plain_log(density).xreplace({size: -base for base, size in sizes.items()})
 
 
-def _log_of_family(distribution: FamilyMember, x: sp.Expr) -> sp.Expr:
+def log_of_family(distribution: FamilyMember, x: sp.Expr) -> sp.Expr:
+    """The log-density at a point of the support, as a sum of logs."""
     return distribution.filled(plain_log(distribution.entry.density), x)
 
 
 def _assumptions(distributions: Sequence[Distribution]) -> Iterator[str]:
-    """What the arguments must satisfy, short of the limits at which a distribution is a point."""
+    """The constraints on the arguments as text for the prover, made strict to exclude point masses."""
     for relation in (condition.relation for part in distributions for condition in part.conditions):
         if relation.free_symbols and relation.rel_op == "==":
             yield f"integer({write(relation.lhs)})"
@@ -167,10 +170,10 @@ def _distinct_poles(p: Distribution, q: Distribution) -> list[str]:
     return [f"{write(a)} != {write(b)}" for a, b in pairs if (a - b).free_symbols][:1]
 
 
-def _kinks(surprise: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
-    """The kinks and the finite ends, if there is any kink."""
+def _kinks(log_ratio: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
+    """The zeros of each |linear form in x| and the region's finite ends; or nothing, without such zeros."""
     lines = [
-        part.args[0] for part in surprise.atoms(sp.Abs) if part.args[0].diff(x).is_number and part.has(x)
+        part.args[0] for part in log_ratio.atoms(sp.Abs) if part.args[0].diff(x).is_number and part.has(x)
     ]
     kinks = {x - line / line.diff(x) for line in lines}
     ends = {end for end in region[:2] if not end.is_infinite}
@@ -178,7 +181,7 @@ def _kinks(surprise: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
 
 
 def _by_cases(total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds: float) -> Closed:
-    """The value; or where two kinks may lie either way round, one value for each order."""
+    """The prover's value of `total`; if that depends on the order of two kinks, a branch for each order."""
     from symbcpd.proof import evaluate
 
     if found := evaluate(total, assumed, seconds=seconds):

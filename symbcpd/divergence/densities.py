@@ -56,8 +56,8 @@ def _check_rows(network: Network, cpd: Cpd) -> None:
                     _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
 
 
-def check_densities(shares: Shares, job: PrecisionRequest) -> None:
-    """The same for the parts of a divergence, to more digits than are asked of it."""
+def check_densities(shares: Shares, request: PrecisionRequest) -> None:
+    """As `check_network`, for the components of a divergence, and to more digits than are asked of it."""
     for part in shares:
         if isinstance(part, Density) and part.free_symbols:
             mass = mass_of(part)
@@ -67,7 +67,7 @@ def check_densities(shares: Shares, job: PrecisionRequest) -> None:
                 )
         elif isinstance(part, Density):
             try:
-                _check_density(part, min(max(job.digits + 6, 20), MANY_DIGITS), job.deadline.seconds)
+                _check_density(part, min(max(request.digits + 6, 20), MANY_DIGITS), request.deadline.seconds)
             except TimeLimitError as error:
                 raise TimeLimitError(
                     f"{error} 0 digits were reached, as the mass of {part!s:.80} was still being checked. "
@@ -81,17 +81,17 @@ def _densities_in(distribution: Distribution) -> Iterator[Density]:
 
 @lru_cache(maxsize=4096)
 def _check_density(density: Density, digits: int, seconds: float) -> None:
-    """For one that holds only numbers. What cannot be bounded raises `UnboundedError`."""
+    """Check a `Density` that has no symbols. What cannot be bounded raises `UnboundedError`."""
     deadline = Deadline.after(seconds)
     bits, found = bits_for(digits), density_pieces(density)
     with precision(bits + 32):
         _check_between_zeros(found)
-        laid_out = [each for low, high, tree in found for each in segments_of(tree, low, high)]
-        for chart, segment in laid_out:
+        segments = [each for low, high, tree in found for each in segments_of(tree, low, high)]
+        for chart, segment in segments:
             if segment.stop is None:
                 _check_end(chart, cast(FormulaIntegrand, segment.integrand).tree)
-        planned = plan([segment for _, segment in laid_out], bits, deadline, spare=4 * bits)
-        charts = {segment.integrand: chart for chart, segment in laid_out}
+        planned = plan([segment for _, segment in segments], bits, deadline, spare=4 * bits)
+        charts = {segment.integrand: chart for chart, segment in segments}
         for panel in planned.panels:
             f = panel.segment.integrand.function(BALLS)
             for node in panel._replace(degree=min(panel.degree, 24), bits=128).points(deadline)[0]:
@@ -103,6 +103,7 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
 
 
 def _check_between_zeros(found: list[Piece]) -> None:
+    """Check the sign at one point between each two zeros that can be found."""
     for piece in found:
         if piece.tree == ZERO:
             continue
@@ -117,6 +118,7 @@ def _check_between_zeros(found: list[Piece]) -> None:
 
 
 def _check_end(chart: ChangeOfVariable, tree: Tree) -> None:
+    """Check the sign and the integrability of the tail toward an infinite or singular end."""
     with suppress(Undefined):
         growth = Horizon(arb(FAR)).growth(tree)
         if growth.is_positive() is False:
@@ -136,9 +138,9 @@ def _negative(where: str) -> ModelError:
 def _wrong_mass(mass: arb) -> str:
     if not mass > 0:
         return f"the Density has mass 0, not 1. {_FIX}"
-    miss = mass - 1
-    near = f"1 {'+' if miss > 0 else '-'} {decimal_text(to_mpf(abs(miss)), 2)}"
-    written = near if abs(miss) < 1e-10 else decimal_text(to_mpf(mass), 12)
+    excess = mass - 1
+    near = f"1 {'+' if excess > 0 else '-'} {decimal_text(to_mpf(abs(excess)), 2)}"
+    written = near if abs(excess) < 1e-10 else decimal_text(to_mpf(mass), 12)
     return (
         f"the Density is not normalised: its mass is {written}, not 1. "
         "Divide the formula by its exact mass, which `normalise` derives."

@@ -1,6 +1,7 @@
-"""What is integrated on one chart: p log(p/q), or the form of it that is nowhere negative.
+"""The integrands of a divergence or an entropy, with the bounds that proved quadrature needs of them.
 
-p and q are weighted sums of the same densities. All bounds are formed from their logs, which stay in range.
+p and q are weighted sums of the same densities, on one chart (a change of variable). Each class meets the
+`Integrand` protocol of `quadrature.panels`. All bounds are formed from logs, which stay in range.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ import sympy as sp
 from flint import acb, arb
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence.shares import ComponentWeights, Entry, gap
+from symbcpd.divergence.shares import ComponentWeights, WeightBalls, kl_term
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TaylorModel, TreeFunction, finite
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import FAR, Horizon, TailGrowth
@@ -25,9 +26,11 @@ _LEAST_SUM = 0.125
 
 
 class MixtureWeight(NamedTuple):
-    at: int  # which density
+    """One nonzero weight of a mixture."""
+
+    at: int  # the index of its density
     value: arb
-    log: arb  # of its size
+    log: arb  # the log of its absolute value
 
 
 class _Weights(NamedTuple):
@@ -36,8 +39,8 @@ class _Weights(NamedTuple):
     difference: list[MixtureWeight]
 
 
-class _Sum(NamedTuple):
-    """A mixture on an ellipse: its largest term, times a sum whose real part is at least `least`."""
+class _ZeroFreeSum(NamedTuple):
+    """A mixture on an ellipse, as exp(`lead`) times a sum of real part >= `least` and modulus <= `most`."""
 
     lead: TaylorModel
     least: arb
@@ -49,34 +52,34 @@ class _Sum(NamedTuple):
         return self.most.log() - self.least.log() + 2
 
 
-def _log_sum(levels: Sequence[arb]) -> arb:
+def _log_sum(log_densities: Sequence[arb]) -> arb:
     """A bound from above on the log of a sum of exponentials."""
-    return max(map(arb.upper, levels)) + arb(len(levels)).log()
+    return max(map(arb.upper, log_densities)) + arb(len(log_densities)).log()
 
 
-def _exp(level: arb) -> arb:
-    return level.upper().exp().upper()
+def _exp(log_density: arb) -> arb:
+    return log_density.upper().exp().upper()
 
 
 class WeightedDensity:
-    """One density on a chart: its log in the chart's variable, the slope included, and its weights."""
+    """One component on a chart: its log-density, the log-Jacobian included, and its weights in p and q."""
 
-    def __init__(self, level: Tree, share: ComponentWeights) -> None:
-        self.level, self.share = level, share
+    def __init__(self, log_density: Tree, share: ComponentWeights) -> None:
+        self.log_density, self.share = log_density, share
 
     @per_precision
     def function(self) -> TreeFunction:
-        return TreeFunction(self.level)
+        return TreeFunction(self.log_density)
 
     @per_precision
-    def weights(self) -> Entry:
+    def weights(self) -> WeightBalls:
         return self.share.balls()
 
 
 class LogRatio:
     """p log(p/q)."""
 
-    needs_p = True  # whether it has no value once all of p is left out
+    needs_p = True  # whether `simplified` must keep a component of p
 
     def __init__(self, parts: Sequence[WeightedDensity]) -> None:
         self.parts = parts
@@ -84,14 +87,14 @@ class LogRatio:
 
     @property
     @per_precision
-    def levels(self) -> list[TreeFunction]:
+    def log_densities(self) -> list[TreeFunction]:
         """The log of each density."""
         return [part.function() for part in self.parts]
 
     @property
     @per_precision
     def weights(self) -> _Weights:
-        """Those that are not zero."""
+        """The nonzero weights of p, of q and of q - p."""
         columns = zip(*(part.weights() for part in self.parts), strict=True)
         p, q, difference = (
             [(at, ball) for at, ball in enumerate(column) if not ball.is_zero()] for column in columns
@@ -103,8 +106,12 @@ class LogRatio:
         )
 
     def simplified(self, span: Range, tolerance: arb) -> tuple["LogRatio", arb]:
-        """Without the parts that are negligible on `span`, which may be far from it off the real line."""
-        ranges = [function.over(span) for function in self.levels]
+        """Without the components that are negligible on `span`, and a bound on what that changes.
+
+        Off the real line such a component may be huge, which would force small panels. Leaving it out is up
+        to 1.4 times as fast.
+        """
+        ranges = [function.over(span) for function in self.log_densities]
         p, q, difference = self.weights
         if not p or len(self.parts) <= (2 if self.needs_p else 1):
             return self, arb(0)
@@ -114,11 +121,11 @@ class LogRatio:
         log_p, log_q = _log_range(p, ranges), _log_range(q, ranges)
         ratio = (log_p.high - log_q.low).max(log_q.high - log_p.low)
         # While the leads stay, either form changes by at most these times the change in p and in q.
-        slopes = (ratio + 2).log(), (log_p.high - log_q.low).max(arb(0)) + 1
+        sensitivities = (ratio + 2).log(), (log_p.high - log_q.low).max(arb(0)) + 1
         effects = [arb(0)] * len(self.parts)
-        for side, slope in zip((p, q), slopes, strict=True):
+        for side, sensitivity in zip((p, q), sensitivities, strict=True):
             for at, _, log in side:
-                effects[at] += _exp(log + ranges[at].high + slope)
+                effects[at] += _exp(log + ranges[at].high + sensitivity)
         small = {at for at, effect in enumerate(effects) if effect * len(effects) < tolerance} - {leads[1]}
         if self.needs_p or any(weight.at not in small for weight in p):
             small.discard(leads[0])
@@ -132,18 +139,20 @@ class LogRatio:
     def function(self, arithmetic: Arithmetic) -> Callable[[Any], Any]:
         if arithmetic is BALLS:
             return self._in_balls()
-        return self._function(arithmetic, [bind(part.level, arithmetic) for part in self.parts])
+        return self._function(arithmetic, [bind(part.log_density, arithmetic) for part in self.parts])
 
     @per_precision
     def _in_balls(self) -> Callable[[arb], arb]:
-        return self._function(BALLS, [function.at for function in self.levels])
+        return self._function(BALLS, [function.at for function in self.log_densities])
 
-    def _function(self, arithmetic: Arithmetic, levels: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    def _function(
+        self, arithmetic: Arithmetic, log_densities: list[Callable[[Any], Any]]
+    ) -> Callable[[Any], Any]:
         p, q, _ = (_Mixture(weights, arithmetic) for weights in self.weights)
         exp = arithmetic.functions["exp"]
 
         def value(t: Any) -> Any:
-            logs = [level(t) for level in levels]
+            logs = [log_density(t) for log_density in log_densities]
             densities = list(map(exp, logs))
             mass = p.at(densities)
             return mass * (p.log(mass, logs) - q.log(q.at(densities), logs))
@@ -151,16 +160,19 @@ class LogRatio:
         return value
 
     def ceiling(self, span: Range) -> arb:
-        ranges = [function.over(span) for function in self.levels]
+        """A bound on the integrand's absolute value on a real interval."""
+        ranges = [function.over(span) for function in self.log_densities]
         p, q = (_log_range(weights, ranges) for weights in self.weights[:2])
         return _exp(p.high) * (p.high - q.low).max(q.high - p.low)
 
     def reach(self, ellipse: Ellipse) -> arb:
-        taylors = [function.taylor(ellipse) for function in self.levels]
+        """A bound on its modulus on a complex ellipse; `Undefined` unless it is analytic there."""
+        taylors = [function.taylor(ellipse) for function in self.log_densities]
         p, q = (_zero_free(weights, taylors, ellipse) for weights in self.weights[:2])
         return _size(self.weights.p, taylors, ellipse) * _log_ratio(p, q, ellipse)
 
     def tail(self, horizon: Horizon) -> arb:
+        """A bound on its integral beyond the horizon."""
         tails = _Tails(self, horizon)
         mass = tails.mass(self.weights.p)
         # By Jensen's inequality, where p is under q it adds at most P log(1 + 1/P) for its mass P there.
@@ -172,30 +184,35 @@ class LogRatio:
         shared = {weight.at for weight in weights.q}
         for own in (weight.at for weight in weights.p if weight.at not in shared):
             with suppress(Undefined):
-                density = tails.level(own).exp(at_least=True)
-                if all((density * (tails.level(own) - tails.level(other))).diverges() for other in shared):
+                density = tails.log_density(own).exp(at_least=True)
+                if all(
+                    (density * (tails.log_density(own) - tails.log_density(other))).diverges()
+                    for other in shared
+                ):
                     return True
         return False
 
 
-class Surprise(LogRatio):
-    """p log p: here q is the measure of length, or of counting, and so has no finite mass."""
+class NegativeEntropy(LogRatio):
+    """p log p, which is p log(p/q) with q = 1. That q has no finite mass, so the tail bound differs."""
 
     def tail(self, horizon: Horizon) -> arb:
         return 2 * _Tails(self, horizon).excess()
 
 
-class Gap(LogRatio):
-    """p log(p/q) - p + q, which has the same integral and keeps its digits however near q is to p."""
+class GeneralisedKl(LogRatio):
+    """p log(p/q) - p + q. It has the same integral, is never negative, and keeps its digits as q nears p."""
 
     needs_p = False
 
-    def _function(self, arithmetic: Arithmetic, levels: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    def _function(
+        self, arithmetic: Arithmetic, log_densities: list[Callable[[Any], Any]]
+    ) -> Callable[[Any], Any]:
         p, q, difference = (_Mixture(weights, arithmetic) for weights in self.weights)
-        exp, term = arithmetic.functions["exp"], gap(arithmetic)
+        exp, term = arithmetic.functions["exp"], kl_term(arithmetic)
 
         def value(t: Any) -> Any:
-            logs = [level(t) for level in levels]
+            logs = [log_density(t) for log_density in log_densities]
             densities = list(map(exp, logs))
             if not p.places:
                 return q.at(densities)
@@ -207,7 +224,7 @@ class Gap(LogRatio):
         return value
 
     def ceiling(self, span: Range) -> arb:
-        ranges, weights = [function.over(span) for function in self.levels], self.weights
+        ranges, weights = [function.over(span) for function in self.log_densities], self.weights
         q, difference = _log_range(weights.q, ranges), _log_range(weights.difference, ranges)
         if not weights.p:
             return _exp(q.high)
@@ -218,7 +235,7 @@ class Gap(LogRatio):
         return crude if square > 0 and not square < crude.log() else crude.min(_exp(square))
 
     def reach(self, ellipse: Ellipse) -> arb:
-        taylors, weights = [function.taylor(ellipse) for function in self.levels], self.weights
+        taylors, weights = [function.taylor(ellipse) for function in self.log_densities], self.weights
         if not weights.p:
             return _size(weights.q, taylors, ellipse)
         p, size = _zero_free(weights.p, taylors, ellipse), _size(weights.p, taylors, ellipse)
@@ -265,16 +282,21 @@ class _Mixture:
 
 
 def _log_range(weights: list[MixtureWeight], ranges: list[Range]) -> Range:
+    """Bounds on the log of a mixture, from bounds on its components' logs."""
     low = max((weight.log + ranges[weight.at].low).lower() for weight in weights)
     return Range(low, _log_sum([weight.log + ranges[weight.at].high for weight in weights]))
 
 
 def _size(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> arb:
+    """A bound on the modulus of a mixture on an ellipse."""
     return sum((_exp(weight.log + taylors[weight.at].on(ellipse).real) for weight in weights), arb(0))
 
 
-def _zero_free(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> _Sum:
-    """Show that a mixture has no zero: only terms turned past a right angle can cancel the largest."""
+def _zero_free(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> _ZeroFreeSum:
+    """Show that a mixture has no zero on an ellipse, or raise `Undefined`.
+
+    Only a term whose phase differs from the largest term's by over a right angle can cancel it.
+    """
     terms = [taylors[at]._replace(value=taylors[at].value + acb(log)) for at, _, log in weights]
     lead = max(terms, key=lambda term: term.value.real.mid())
     least = most = arb(1)
@@ -286,10 +308,10 @@ def _zero_free(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse
             least -= 0 if abs(ratio.imag) < _RIGHT_ANGLE else size
     if not least > _LEAST_SUM:
         raise Undefined
-    return _Sum(lead, least, most)
+    return _ZeroFreeSum(lead, least, most)
 
 
-def _log_ratio(p: _Sum, q: _Sum, ellipse: Ellipse) -> arb:
+def _log_ratio(p: _ZeroFreeSum, q: _ZeroFreeSum, ellipse: Ellipse) -> arb:
     return p.lead.minus(q.lead).on(ellipse).abs_upper() + p.slack + q.slack
 
 
@@ -300,44 +322,45 @@ def _least(bounds: Sequence[arb]) -> arb:
 
 
 class _Tails:
-    """Bounds on what lies past a horizon, one density at a time."""
+    """Bounds on integrals beyond a horizon, from the asymptotic growth of each log-density."""
 
     def __init__(self, integrand: LogRatio, horizon: Horizon) -> None:
-        self.functions, self.weights, self.horizon = integrand.levels, integrand.weights, horizon
-        self._levels: dict[int, TailGrowth] = {}
+        self.functions, self.weights, self.horizon = integrand.log_densities, integrand.weights, horizon
+        self._growths: dict[int, TailGrowth] = {}
 
-    def level(self, at: int) -> TailGrowth:
-        if at not in self._levels:
-            self._levels[at] = self.horizon.growth(self.functions[at].tree)
-        return self._levels[at]
+    def log_density(self, at: int) -> TailGrowth:
+        if at not in self._growths:
+            self._growths[at] = self.horizon.growth(self.functions[at].tree)
+        return self._growths[at]
 
     @cached_property
     def _by_size(self) -> list[MixtureWeight]:
         """The terms of q, the largest at the horizon first."""
 
         def size(weight: MixtureWeight) -> arb:
-            level = weight.log + self.functions[weight.at].at(self.horizon.start)
-            return level.mid() if level.is_finite() else arb.neg_inf()
+            log_density = weight.log + self.functions[weight.at].at(self.horizon.start)
+            return log_density.mid() if log_density.is_finite() else arb.neg_inf()
 
         return sorted(self.weights.q, key=size, reverse=True)
 
     def _against_q(
         self, bound: Callable[[MixtureWeight], TailGrowth], others: Sequence[MixtureWeight]
     ) -> Iterator[arb]:
+        """The integral of `bound(other)`, for each of these terms of q for which it is finite."""
         for other in others:
             with suppress(Undefined):
                 yield finite(bound(other).integral_bound())
 
     def mass(self, weights: list[MixtureWeight]) -> arb:
         return sum(
-            (value * self.level(at).exp().integral_bound() for at, value, _ in weights), arb(0)
+            (value * self.log_density(at).exp().integral_bound() for at, value, _ in weights), arb(0)
         ).upper()
 
     def excess(self) -> arb:
-        """Of p log(p/q) where that is positive: by the log-sum inequality, any one term may stand for q."""
+        """A bound on the positive part of p log(p/q). By the log-sum inequality, any term may stand for q."""
         total, count = arb(0), arb(len(self.weights.p)).log()
         for at, value, log in self.weights.p:
-            density = self.level(at).exp()
+            density = self.log_density(at).exp()
 
             def bound(
                 other: MixtureWeight, at: int = at, log: arb = log, density: TailGrowth = density
@@ -345,7 +368,9 @@ class _Tails:
                 # A ball less itself is not zero.
                 is_itself = other.at == at
                 ratio = (
-                    self.horizon.constant(sp.S.Zero) if is_itself else self.level(at) - self.level(other.at)
+                    self.horizon.constant(sp.S.Zero)
+                    if is_itself
+                    else self.log_density(at) - self.log_density(other.at)
                 )
                 return density * ratio.plus((log - other.log + count).union(log - other.log))
 
@@ -353,15 +378,15 @@ class _Tails:
         return total
 
     def chi_square(self) -> arb:
-        """Of (q - p)^2/q, by Cauchy's inequality over the terms of q - p."""
+        """A bound on (q - p)^2/q, by the Cauchy-Schwarz inequality over the terms of q - p."""
         total, differences = arb(0), self.weights.difference
         for at, value, _ in differences:
 
             def bound(other: MixtureWeight, at: int = at) -> TailGrowth:
-                level = self.level(at)
+                log_density = self.log_density(at)
                 if other.at != at:
-                    level = level.scaled(sp.Integer(2)) - self.level(other.at)
-                return level.exp().scaled(1 / other.value)
+                    log_density = log_density.scaled(sp.Integer(2)) - self.log_density(other.at)
+                return log_density.exp().scaled(1 / other.value)
 
             itself = [weight for weight in self.weights.q if weight.at == at]
             found = [*islice(self._against_q(bound, self._by_size), 1), *self._against_q(bound, itself)]

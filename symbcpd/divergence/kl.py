@@ -1,21 +1,21 @@
-"""KL(p ‖ q): exact zero and infinity first, then closed forms, and only then numbers."""
+"""KL(p ‖ q): the choice of method. It looks for exact 0 and infinity, then closed forms, then numbers."""
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import sympy as sp
 
 from symbcpd.divergence import tables
 from symbcpd.divergence.cases import Values, at_values, in_all_cases
-from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_mass
+from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_of_family
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula
-from symbcpd.divergence.gaussian.mixtures import InSpace, OnLine
-from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, earn, exactly, with_bounds
-from symbcpd.divergence.scalar import Scalars
+from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine
+from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly, refine, with_bounds
+from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shapes import point_masses, split
 from symbcpd.divergence.shares import (
-    ComponentWeights,
     Infinite,
     Shares,
     Weighted,
@@ -26,7 +26,7 @@ from symbcpd.divergence.shares import (
 )
 from symbcpd.divergence.signs import at_most, is_zero
 from symbcpd.errors import ModelError
-from symbcpd.network.distributions.base import Density, Distribution
+from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.quadrature.errors import UnboundedError
 from symbcpd.symbolic.balls import precision, sharp
@@ -38,7 +38,7 @@ _ALIKE = 1e-15
 _ONE = sp.S.One
 
 
-def kl(p: Distribution, q: Distribution, job: PrecisionRequest) -> Divergence:
+def kl(p: Distribution, q: Distribution, request: PrecisionRequest) -> Divergence:
     """The divergence between two distributions that have passed their own checks."""
     if (p.kind == "continuous") != (q.kind == "continuous"):
         kinds = "a density and q is a count" if p.kind == "continuous" else "a count and q is a density"
@@ -47,11 +47,11 @@ def kl(p: Distribution, q: Distribution, job: PrecisionRequest) -> Divergence:
         raise ModelError(
             f"p has {p.size or 1} dimensions and q has {q.size or 1}. Give both the same number."
         )
-    return between(p, [(_ONE, q)], job)
+    return between(p, [(_ONE, q)], request)
 
 
-def between(p: Distribution, q: Weighted, job: PrecisionRequest) -> Divergence:
-    """From p to the mixture of `q`, whose weights need not sum to 1."""
+def between(p: Distribution, q: Weighted, request: PrecisionRequest) -> Divergence:
+    """KL from p to the mixture of the (weight, distribution) pairs in `q`, once that is normalised."""
     parts = list(q)
 
     def shares_at(values: Values) -> Shares:
@@ -59,60 +59,65 @@ def between(p: Distribution, q: Weighted, job: PrecisionRequest) -> Divergence:
         return shares_of([(_ONE, at_values(p, values))], others, sp.Add(*(weight for weight, _ in others)))
 
     shares = shares_at({})
-    check_densities(shares, job)
-    if not symbols_of(shares) or all(share.is_even for share in shares.values()):
-        return _of_shares(shares, job)
-    return in_all_cases(lambda at: _of_shares(shares_at(at), job), [p, *(part for _, part in parts)], job)
+    check_densities(shares, request)
+    if not symbols_of(shares) or all(share.is_same for share in shares.values()):
+        return _of_shares(shares, request)
+    return in_all_cases(
+        lambda at: _of_shares(shares_at(at), request), [p, *(part for _, part in parts)], request
+    )
 
 
-def _of_shares(shares: Shares, job: PrecisionRequest) -> Divergence:
+def _of_shares(shares: Shares, request: PrecisionRequest) -> Divergence:
     try:
-        if all(share.is_even for share in shares.values()):
-            return exactly(sp.S.Zero, job, SAME)
+        if all(share.is_same for share in shares.values()):
+            return exactly(sp.S.Zero, request, SAME)
         shares = as_scalars(shares)
-        return _of_scalars(shares, job) if next(iter(shares)).size is None else _of_vectors(shares, job)
+        return (
+            _of_scalars(shares, request) if next(iter(shares)).size is None else _of_vectors(shares, request)
+        )
     except Infinite as reason:
-        return exactly(sp.oo, job, str(reason))
+        return exactly(sp.oo, request, str(reason))
 
 
 def _are_plain_normals(shares: Shares) -> bool:
+    """Whether every component is a normal that is not a point mass."""
     return all(is_gaussian(part) and not is_zero(part.args[1]) for part in shares)
 
 
 def _single_pair(shares: Shares) -> Pair | None:
-    """p and q, if each is one formula: no mixture, list or point."""
+    """(p, q), if each is one density or count formula: no mixture, finite row or point mass."""
     p, q = sides(shares)
     are_formulas = all(part.kind != "finite" and len(point_masses(part) or ()) != 1 for part in shares)
     return (p[0], q[0]) if len(p) == len(q) == 1 and are_formulas else None
 
 
-def _of_scalars(shares: Shares, job: PrecisionRequest) -> Divergence:
+def _of_scalars(shares: Shares, request: PrecisionRequest) -> Divergence:
     pair, symbols = _single_pair(shares), symbols_of(shares)
     if pair and _are_plain_normals(shares):
         formula = divergence_formula(*map(Normal.of, pair))
-        return replace(exactly(formula, job), proving=partial(closed_form, *pair))
-    if symbols and pair and (found := by_closed_form(*pair, job)):
+        return replace(exactly(formula, request), proving=partial(closed_form, *pair))
+    if symbols and pair and (found := by_closed_form(*pair, request)):
         return found
     if symbols and any(point_masses(part) is None for part in shares):
-        return exactly(_against_points(shares), job)
+        return exactly(_against_points(shares), request)
     if _are_plain_normals(shares):
-        return earn(OnLine(shares, job).attempt, job)
-    laid_out = Scalars(shares, job)
-    laid_out.check_finite()
-    if laid_out.is_zero():
-        return exactly(sp.S.Zero, job, SAME)
-    if laid_out.uneven:
+        return refine(GaussiansOnLine(shares, request).attempt, request)
+    problem = ScalarMixtures(shares, request)
+    problem.check_finite()
+    if problem.is_zero():
+        return exactly(sp.S.Zero, request, SAME)
+    if problem.differing:
         if pair:
-            return _of_pair(laid_out, pair, job)
-        return replace(earn(laid_out.attempt, job), closed=partial(_list_against_count, shares))
-    closed = partial(_table_formula, list(laid_out.points.values()))
+            return _of_pair(problem, pair, request)
+        return replace(refine(problem.attempt, request), closed=partial(_list_against_count, shares))
+    formula = partial(tables.closed_form, list(problem.points.values()))
     if symbols:
-        return exactly(closed().expr, job)
-    return replace(earn(laid_out.attempt, job), closed=closed, guarantee="exact")
+        return exactly(formula(), request)
+    return replace(refine(problem.attempt, request), closed=lambda: Closed(formula()), guarantee="exact")
 
 
 def _against_points(shares: Shares) -> sp.Expr:
-    """With symbols, where just one of p and q is a list of point masses."""
+    """The formula where there are symbols, and only some of the components are lists of point masses."""
     p, q = sides(shares)
     listed = {part for part in shares if point_masses(part) is not None}
     spread, is_count = [part for part in p if part not in listed], p[0].kind != "continuous"
@@ -128,51 +133,53 @@ def _against_points(shares: Shares) -> sp.Expr:
 
 
 def _list_against_count(shares: Shares) -> Closed:
-    """The closed form, if p lists its masses and q is one count that does not."""
+    """The closed form, if p is a finite list of masses and q is one count with more values."""
     p, (q, *others) = sides(shares)
     if others or q.kind != "count" or point_masses(q) or not all(map(point_masses, p)):
         return Closed()
     terms = []
     for place, (mass, _, _) in split({part: shares[part] for part in p})[0].items():
         within = at_most(place, q.support.hi)
-        usual = sp.oo if within is sp.false else mass * (tables.held_log(mass) - log_mass(q, place))
+        usual = (
+            sp.oo
+            if within is sp.false
+            else mass * (tables.held_log(mass) - log_of_family(cast(FamilyMember, q), place))
+        )
         terms.append(tables.unless_zero(mass, sp.Piecewise((usual, within), (sp.oo, True))))
     return Closed(sp.Add(*terms))
 
 
-def _of_pair(laid_out: Scalars, pair: Pair, job: PrecisionRequest) -> Divergence:
-    """Quadrature is mostly quicker than a derivation, which then waits until it is asked for."""
-    wants_formula = not job.in_mpmath and (job.digits > MANY_DIGITS or _are_alike(*pair))
-    if wants_formula and (found := by_closed_form(*pair, job)):
+def _of_pair(problem: ScalarMixtures, pair: Pair, request: PrecisionRequest) -> Divergence:
+    """For two single formulas. Quadrature is usually quicker, so the closed form is derived lazily."""
+    wants_formula = not request.in_mpmath and (request.digits > MANY_DIGITS or _are_alike(*pair))
+    if wants_formula and (found := by_closed_form(*pair, request)):
         return found
     try:
-        return replace(earn(laid_out.attempt, job), closed=partial(closed_form, *pair))
+        return replace(refine(problem.attempt, request), closed=partial(closed_form, *pair))
     except UnboundedError:
-        if found := by_closed_form(*pair, job):
+        if found := by_closed_form(*pair, request):
             return found
         raise
 
 
-def _table_formula(shares: list[ComponentWeights]) -> Closed:
-    return Closed(tables.closed_form(shares))
-
-
 def _are_alike(p: Distribution, q: Distribution) -> bool:
-    """Whether they differ so little that quadrature would spend most of its digits on cancelling."""
-    if p.family != q.family or isinstance(p, Density):
+    """Whether they differ so little that quadrature would spend most of its digits on cancellation.
+
+    With arguments 1e-200 apart, the closed form is 5 times as fast; with 1e-1000, over 25 times.
+    """
+    if p.family != q.family or p.entry is None:
         return False
     with precision(64):
-        return all(
-            abs(sharp(a - b)) < _ALIKE * (1 + abs(sharp(a))) for a, b in zip(p.args, q.args, strict=True)
-        )
+        pairs = zip(p.args, q.args, strict=True)
+        return all(abs(sharp(a - b)) < _ALIKE * (1 + abs(sharp(a))) for a, b in pairs)
 
 
-def _of_vectors(shares: Shares, job: PrecisionRequest) -> Divergence:
-    laid_out = InSpace(shares, job)
-    if not laid_out.groups:
-        return exactly(sp.S.Zero, job, SAME)
-    if laid_out.formula is not None:
-        return exactly(laid_out.formula, job)
+def _of_vectors(shares: Shares, request: PrecisionRequest) -> Divergence:
+    problem = GaussiansInSpace(shares, request)
+    if not problem.groups:
+        return exactly(sp.S.Zero, request, SAME)
+    if problem.formula is not None:
+        return exactly(problem.formula, request)
     if symbols := symbols_of(shares):
         raise needs_numbers(symbols)
-    return with_bounds(earn(laid_out.attempt, job), laid_out.bounds, least=0)
+    return with_bounds(refine(problem.attempt, request), problem.bounds, least=0)

@@ -1,4 +1,4 @@
-"""What is asked of a divergence, what comes back, and the loop that raises precision until it holds."""
+"""The options and the result of a divergence, and the loop that raises precision until the digits hold."""
 
 import math
 import numbers
@@ -32,6 +32,8 @@ Guarantee = Literal["exact", "enclosed", "estimated", "bounded"]
 
 
 class Closed(NamedTuple):
+    """A closed form and its proof; either may be missing."""
+
     expr: sp.Expr | None = None
     proof: "ProofRecord | None" = None
 
@@ -55,12 +57,13 @@ class Divergence:
     reason: str = ""
     conditions: tuple[sp.Basic, ...] = ()  # what the families ask of any symbols; `expr` holds under them
     over: str = ""  # for the largest of several, the values of the continuous parents that were tried
-    proving: Callable[[], Closed] | None = field(default=None, repr=False, compare=False)  # if not `closed`
+    # `proving` derives the proof where `closed` did not need one.
+    proving: Callable[[], Closed] | None = field(default=None, repr=False, compare=False)
     first_order: Callable[[], sp.Expr | None] | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def leading(self) -> sp.Expr | None:
-        """A UCPD's first-order term, as a formula; None unless it matches the value to ten digits."""
+        """A UCPD's first-order term as its bumps narrow. With numbers, None unless it matches ten digits."""
         return self.first_order() if self.first_order else None
 
     @cached_property
@@ -78,7 +81,7 @@ class Divergence:
         return (self.proving() if self.proving else self._closed).proof
 
     def __getstate__(self) -> dict[str, Any]:
-        """What would be derived on first use is derived now, since the means to do so do not travel."""
+        """For pickling, all that is lazy is derived now, since the functions cannot be pickled."""
         derived = {"_closed": self._closed, "leading": self.leading}
         return vars(self) | derived | {"closed": Closed, "first_order": None}
 
@@ -144,6 +147,8 @@ def bound_text(value: Any, digits: int, *, up: bool) -> str:
 
 
 class PrecisionRequest(NamedTuple):
+    """How a value is to be computed: its digits, whether they must be proved, the arithmetic, the time."""
+
     digits: int
     certify: bool
     in_mpmath: bool
@@ -166,20 +171,20 @@ class PrecisionRequest(NamedTuple):
 
 
 class TrialValue(NamedTuple):
-    """One attempt at a value."""
+    """The outcome of one attempt: a ball that holds the value if `proved`, and else estimates its error."""
 
     ball: arb
     method: str
     proved: bool = True
-    twin: Any = None  # the same value from mpmath's arithmetic
+    in_mpmath: Any = None  # the same value from mpmath's arithmetic
     limit: str = ""  # why more bits would not narrow it
 
     def negated(self) -> "TrialValue":
-        return self._replace(ball=-self.ball, twin=None if self.twin is None else -self.twin)
+        return self._replace(ball=-self.ball, in_mpmath=None if self.in_mpmath is None else -self.in_mpmath)
 
     @property
     def digits(self) -> int:
-        """How many significant digits it vouches for."""
+        """How many significant digits the ball fixes."""
         if not self.ball.is_finite() or self.ball.contains(0):
             return 0
         return min(MAX_DIGITS + 9, max(0, math.floor((self.ball.rel_accuracy_bits() - 2) * math.log10(2))))
@@ -190,71 +195,78 @@ Attempt = Callable[[int], TrialValue]
 
 
 def added(estimates: Iterable[TrialValue]) -> TrialValue:
-    """The sum of several parts, named after the last."""
+    """The sum of several parts, with the last one's `method`."""
     parts = list(estimates)
-    twin = None
-    if any(part.twin is not None for part in parts):
-        twins = (part.ball if part.twin is None else arb(part.twin) for part in parts)
-        twin = mpmath_context(ctx.prec).mpf(to_mpf(sum(twins, arb(0))))
+    in_mpmath = None
+    if any(part.in_mpmath is not None for part in parts):
+        values = (part.ball if part.in_mpmath is None else arb(part.in_mpmath) for part in parts)
+        in_mpmath = mpmath_context(ctx.prec).mpf(to_mpf(sum(values, arb(0))))
     limit = max(part.limit for part in parts)
     ball = sum((part.ball for part in parts), arb(0))
-    return TrialValue(ball, parts[-1].method, all(part.proved for part in parts), twin, limit)
+    return TrialValue(ball, parts[-1].method, all(part.proved for part in parts), in_mpmath, limit)
 
 
 def exactly(
-    expr: sp.Expr, job: PrecisionRequest, reason: str = "", proof: "ProofRecord | None" = None
+    expr: sp.Expr, request: PrecisionRequest, reason: str = "", proof: "ProofRecord | None" = None
 ) -> Divergence:
     """The result for a closed form, which may hold symbols or be 0 or infinite."""
     closed = partial(Closed, expr, proof)
     if expr.free_symbols:
         return Divergence(None, 0, "closed form", "exact", closed, reason=reason)
     if expr not in (0, sp.oo, -sp.oo) and vanishes(expr):
-        return exactly(sp.S.Zero, job, "its terms cancel", proof)
+        return exactly(sp.S.Zero, request, "its terms cancel", proof)
     if expr in (0, sp.oo, -sp.oo):
         value = mpmath.mpf(float(expr))
-        return Divergence(value, job.digits, "closed form", "exact", closed, value, value, reason)
-    found = earn(lambda bits: TrialValue(sharp(expr, MAX_BITS), "closed form"), job, attempts=1)
+        return Divergence(value, request.digits, "closed form", "exact", closed, value, value, reason)
+    found = refine(lambda bits: TrialValue(sharp(expr, MAX_BITS), "closed form"), request, attempts=1)
     return replace(found, guarantee="exact", closed=closed, reason=reason)
 
 
-def earn(attempt: Attempt, job: PrecisionRequest, attempts: int = _MAX_ATTEMPTS) -> Divergence:
+def refine(attempt: Attempt, request: PrecisionRequest, attempts: int = _MAX_ATTEMPTS) -> Divergence:
     """The result of `attempt`, at more and more bits until all the digits hold.
 
-    A long job is first run for fewer digits, at little cost, so that it has some to show if time runs out.
+    A request for many digits is first run for fewer, at little cost, so that there are some to report if time
+    runs out.
     """
     best = TrialValue(arb.nan(), "")
-    stages = [digits for digits in (30, job.digits // 5) if digits >= 30 and digits * 5 <= job.digits]
+    stages = [digits for digits in (30, request.digits // 5) if digits >= 30 and digits * 5 <= request.digits]
     try:
-        for digits in (*stages, job.digits):
+        for digits in (*stages, request.digits):
             bits = bits_for(digits)
             for left in reversed(range(attempts)):
                 with precision(bits + 32):
                     found = attempt(bits)
                 best = found if found.digits >= best.digits else best
                 if found.limit:
-                    return _result(best, job)
-                may_retry = digits == job.digits and left > 0
+                    return _result(best, request)
+                may_retry = digits == request.digits and left > 0
                 if found.digits > digits and not (may_retry and _is_near_a_tie(found, digits)):
                     break
                 bits += bits_for(max(digits - found.digits, 0) + 6) if found.digits else bits
             else:
-                raise LimitError(f"{_shortfall(best, job)} Ask for fewer digits, or simplify the formulas.")
+                raise LimitError(
+                    f"{_shortfall(best, request)} Ask for fewer digits, or simplify the formulas."
+                )
     except TimeLimitError as error:
-        if best.digits > job.digits:
-            return _result(best, job)
+        if best.digits > request.digits:
+            return _result(best, request)
         raise TimeLimitError(
-            f"{error} {_shortfall(best, job)} Ask for fewer digits, or raise `seconds`."
+            f"{error} {_shortfall(best, request)} Ask for fewer digits, or raise `seconds`."
         ) from None
-    return _result(best, job)
+    return _result(best, request)
 
 
 def _is_near_a_tie(found: TrialValue, digits: int) -> bool:
-    """Whether the ends round apart. With 12 digits to spare the value may lie on the tie, and is taken."""
+    """Whether the ball's ends round to different decimals, with at most 12 digits to spare.
+
+    With more to spare, the value may lie exactly on the tie, so more bits would not help.
+    """
     low, high = ends(found.ball, digits)
     return found.digits <= digits + 12 and decimal_text(low, digits) != decimal_text(high, digits)
 
 
 def ends(ball: arb, digits: int) -> tuple[Any, Any]:
+    """The lower and upper end of a ball, as mpmath numbers."""
     with precision(bits_for(digits) + 64):
         return to_mpf(ball.lower()), to_mpf(ball.upper())
 
@@ -273,8 +285,9 @@ def _may_lie_in(found: Divergence, bounds: arb) -> bool:
     return bool((arb(found.value) * arb(1, arb(10) ** -found.digits)).overlaps(bounds))
 
 
-def _shortfall(best: TrialValue, job: PrecisionRequest) -> str:
-    reached = f"{best.digits:,} of the {job.digits:,} digits were reached"
+def _shortfall(best: TrialValue, request: PrecisionRequest) -> str:
+    """The sentence that says how far a failed computation got."""
+    reached = f"{best.digits:,} of the {request.digits:,} digits were reached"
     if best.digits:
         return f"{reached}: {decimal_text(to_mpf(best.ball), min(best.digits, 30))}."
     if best.ball.is_finite() and best.proved:
@@ -282,23 +295,24 @@ def _shortfall(best: TrialValue, job: PrecisionRequest) -> str:
     return f"{reached}."
 
 
-def _result(found: TrialValue, job: PrecisionRequest) -> Divergence:
-    digits = min(found.digits, job.digits)
-    while found.proved and 0 < digits < job.digits and _is_near_a_tie(found, digits):
+def _result(found: TrialValue, request: PrecisionRequest) -> Divergence:
+    """The `Divergence` for the best attempt, with only the digits that it fixes."""
+    digits = min(found.digits, request.digits)
+    while found.proved and 0 < digits < request.digits and _is_near_a_tie(found, digits):
         digits -= 1
     value = to_mpf(found.ball) if digits else None
-    if found.twin is not None and digits:
+    if found.in_mpmath is not None and digits:
         with precision(bits_for(digits) + 32):
-            if not abs(arb(found.twin) / found.ball - 1) < arb(10) ** -digits / 4:
+            if not abs(arb(found.in_mpmath) / found.ball - 1) < arb(10) ** -digits / 4:
                 raise LimitError(
                     "mpmath's sum and Arb's disagree in the digits asked for. Use the default method."
                 )
-        value = mpmath.mp.make_mpf(found.twin._mpf_)
+        value = mpmath.mp.make_mpf(found.in_mpmath._mpf_)
     lower, upper = ends(found.ball, digits) if found.proved else (None, None)
     if lower is not None and upper is not None and value is not None:
         lower, upper = min(lower, value), max(upper, value)
-    method = found.method + (" in mpmath" if found.twin is not None else "")
-    if digits < job.digits:
+    method = found.method + (" in mpmath" if found.in_mpmath is not None else "")
+    if digits < request.digits:
         guarantee: Guarantee = "bounded" if found.proved else "estimated"
         return Divergence(value, digits, method, guarantee, lower=lower, upper=upper, reason=found.limit)
     return Divergence(

@@ -1,4 +1,4 @@
-"""Scalar distributions as point masses and as pieces on which each log-density is one smooth tree."""
+"""Scalar mixtures, cut into point masses and into intervals on which every log-density is smooth."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class SmoothInterval(NamedTuple):
 
 
 def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
-    """Its mass at each value, if it has only a few values or lists them."""
+    """Its mass at each value, if it is a finite row, a point mass or a count with few values; else None."""
     if isinstance(distribution, Categorical):
         masses = {sp.Integer(at): mass for at, mass in enumerate(distribution.probabilities)}
     elif not isinstance(distribution, FamilyMember):
@@ -66,7 +66,7 @@ def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
 
 @lru_cache(maxsize=1024)
 def density_pieces(density: Distribution) -> list[Piece]:
-    """A `Density` between its kinks. The integrator finds those of polynomials, and `regions` some more."""
+    """A `Density`, cut at its kinks. `pieces` finds those of polynomials, and `regions` some more."""
     formula, x, low, high = density.args
     found = pieces(lower(formula, x), low, high)
     has_branch = any(atom.name == "branch" for piece in found for atom in piece.tree.atoms())
@@ -77,7 +77,7 @@ def density_pieces(density: Distribution) -> list[Piece]:
 
 @lru_cache(maxsize=1024)
 def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
-    """Where its density is not zero, with the log of it. For a count, `high` is one past the last value."""
+    """The log-density on each piece where the density is not zero. For a count, `high` is exclusive."""
     low, high = distribution.support[:2]
     if not isinstance(distribution, FamilyMember):
         nonzero = (piece for piece in density_pieces(distribution) if piece.tree != ZERO)
@@ -103,46 +103,46 @@ def _log_formula(family: Family) -> sp.Expr:
 
 
 def _shape(tree: Tree) -> tuple[object, ...]:
-    """What is left of a log-density without its constant."""
+    """A key that is equal for log-densities that differ only by a constant."""
     return tree.quadratic[1:], frozenset(tree.terms)
 
 
-def exponential(level: sp.Expr) -> sp.Expr:
-    """exp(level), as a power or a number where that is short."""
+def exponential(log_value: sp.Expr) -> sp.Expr:
+    """exp(log_value), as a power or a number where that is short."""
     try:
-        return build(sp.exp, level)
+        return build(sp.exp, log_value)
     except LimitError:
-        return sp.exp(Held(level))
+        return sp.exp(Held(log_value))
 
 
 def split(shares: Shares) -> tuple[dict[sp.Expr, ComponentWeights], list[SmoothInterval]]:
-    """The point masses, and the stretches between the places where any density begins, ends or has a kink.
+    """The point masses, and the intervals between the places where any density begins, ends or has a kink.
 
-    Where counts have both, the point masses become stretches of length one.
+    Where counts have both, the point masses become intervals of length one.
     """
     listed = [(part, share, point_masses(part)) for part, share in shares.items()]
     atoms = [
         (place, share.times(mass)) for _, share, masses in listed if masses for place, mass in masses.items()
     ]
     points = _by_value(merged(atoms))
-    spread = list(_distinct({part: share for part, share, masses in listed if masses is None}))
-    if spread and next(iter(shares)).kind != "continuous":
-        spread += [((Piece(place, place + 1, ZERO),), share) for place, share in points.items()]
+    smooth = list(_distinct({part: share for part, share, masses in listed if masses is None}))
+    if smooth and next(iter(shares)).kind != "continuous":
+        smooth += [((Piece(place, place + 1, ZERO),), share) for place, share in points.items()]
         points = {}
-    cuts, rank = _ranked([end for found, _ in spread for piece in found for end in piece[:2]])
+    cuts, rank = _sorted_places([end for found, _ in smooth for piece in found for end in piece[:2]])
     covering: list[list[tuple[Tree, ComponentWeights]]] = [[] for _ in cuts[1:]]
-    for found, share in spread:
+    for found, share in smooth:
         for piece in found:
             for at in range(rank[piece.low], rank[piece.high]):
                 covering[at].append((piece.tree, share))
-    stretches = zip(pairwise(cuts), covering, strict=True)
+    intervals = zip(pairwise(cuts), covering, strict=True)
     return points, [
-        SmoothInterval(low, high, _proportional(parts)) for (low, high), parts in stretches if parts
+        SmoothInterval(low, high, _proportional(parts)) for (low, high), parts in intervals if parts
     ]
 
 
-def _ranked(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:
-    """The distinct values, rising, and where each place is among them, however it is written."""
+def _sorted_places(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:
+    """The distinct values in rising order, and the index among them of each place, however written."""
     values, key = in_order(places), cmp_to_key(compare)
     rank = {value: at for at, value in enumerate(values)}
     return values, rank | {
@@ -151,19 +151,19 @@ def _ranked(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:
 
 
 def _by_value(points: dict[sp.Expr, ComponentWeights]) -> dict[sp.Expr, ComponentWeights]:
-    """Masses at one value joined: log(6) is log(2) + log(3)."""
+    """The masses at equal places merged, however those are written: log(6) is log(2) + log(3)."""
     if all(place.is_Rational for place in points):
         return points
     if any(place.free_symbols for place in points):
         same = {place: next(other for other in points if is_zero(place - other)) for place in points}
     else:
-        values, rank = _ranked(list(points))
+        values, rank = _sorted_places(list(points))
         same = {place: values[rank[place]] for place in points}
     return merged((same[place], share) for place, share in points.items())
 
 
 def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], ComponentWeights]]:
-    """Densities of one shape on one support are equal, since both have mass 1, however they are written."""
+    """Each distinct density's pieces and weights. Proportional densities are equal: both have mass 1."""
     examples, keyed = {}, []
     for part, share in shares.items():
         found = _log_pieces(part)
@@ -175,7 +175,7 @@ def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], ComponentWeig
 
 
 def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> dict[Tree, ComponentWeights]:
-    """Densities that are proportional on a stretch, joined into one."""
+    """Densities that are proportional on an interval, joined into one."""
     examples: dict[object, Tree] = {}
     rescaled = []
     for tree, share in parts:
@@ -184,35 +184,35 @@ def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> dict[Tree, Comp
     return merged(rescaled)
 
 
-def has_mass(stretch: SmoothInterval) -> bool:
-    """Whether p is shown to be positive at some point of a stretch, and so around it.
+def has_mass(interval: SmoothInterval) -> bool:
+    """Whether p is shown to be positive at some point of an interval, and so around it.
 
     A tree that is not ZERO may still be zero there, as a Piecewise whose condition has no solvable root.
     """
-    levels = [TreeFunction(tree) for tree, share in stretch.parts.items() if share.p != 0]
-    spans = [stretch[:2]]
+    logs = [TreeFunction(tree) for tree, share in interval.parts.items() if share.p != 0]
+    spans = [interval[:2]]
     for _ in range(_HALVINGS):
         places = [inside(*span) for span in spans]
         with precision(256):
-            if any(level.at(sharp(place)).is_finite() for place in places for level in levels):
+            if any(log_value.at(sharp(place)).is_finite() for place in places for log_value in logs):
                 return True
         spans = [half for (a, b), at in zip(spans, places, strict=True) for half in ((a, at), (at, b))]
     return False
 
 
-def is_even_throughout(stretch: SmoothInterval) -> bool:
-    """Whether differently written densities cancel on a stretch. One point rules out nearly every pair."""
-    place = inside(stretch.low, stretch.high)
+def is_same_throughout(interval: SmoothInterval) -> bool:
+    """Whether differently written densities cancel on an interval. One point rules out nearly every pair."""
+    place = inside(interval.low, interval.high)
     with precision(256):
         terms = (
             share.balls()[2] * TreeFunction(tree).at(sharp(place)).exp()
-            for tree, share in stretch.parts.items()
+            for tree, share in interval.parts.items()
         )
         if not sum(terms, arb(0)).contains(0):
             return False
     x = sp.Symbol("x", real=True)
     difference = sp.Add(
-        *(share.surplus * sp.exp(bind(tree, _FORMULAS)(x)) for tree, share in stretch.parts.items())
+        *(share.surplus * sp.exp(bind(tree, _FORMULAS)(x)) for tree, share in interval.parts.items())
     )
     if difference.count_ops() > _MAX_OPERATIONS:
         return False

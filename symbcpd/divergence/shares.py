@@ -1,6 +1,7 @@
-"""Two mixtures as one list of parts, each with its exact weight in p and in q.
+"""Two mixtures p and q as one list of components, each with its share: its exact weight in p and in q.
 
-A part that both have appears once, so the difference q - p is formed exactly and never by subtraction.
+A component (or part) that both have appears once, so the difference q - p is formed exactly, and never by
+subtracting rounded densities.
 """
 
 import math
@@ -21,8 +22,8 @@ from symbcpd.symbolic.constants import vanishes
 Part = TypeVar("Part", bound=Hashable)
 Weighted = Iterable[tuple[sp.Expr, Distribution]]
 _ZERO, _ONE = sp.S.Zero, sp.S.One
-Entry = tuple[arb, arb, arb]  # a weight or a mass in p, in q and in q - p
-SLIGHT = 2.0**-12
+WeightBalls = tuple[arb, arb, arb]  # a weight or a mass: in p, in q and in q - p
+NEARLY_EQUAL = 2.0**-12  # below this divergence, p log(p/q) loses too many digits to cancellation
 _SERIES_BITS = 8
 
 
@@ -45,21 +46,23 @@ class ComponentWeights(NamedTuple):
 
     @property
     def surplus(self) -> sp.Expr:
-        """`total` times the weight in q less that in p."""
+        """`total` times (the weight in q less the weight in p)."""
         difference = self.q - self.total * self.p
         return difference if difference.is_Rational else sp.expand_mul(difference)
 
     @property
-    def is_even(self) -> bool:
+    def is_same(self) -> bool:
+        """Whether its weight is the same in p and in q."""
         return vanishes(self.surplus)
 
-    def balls(self) -> Entry:
+    def balls(self) -> WeightBalls:
         """The weights in p, q and q - p, each to the working precision."""
         total = sharp(self.total)
         return sharp(self.p, MAX_BITS), sharp(self.q, MAX_BITS) / total, uncancelled(self.surplus) / total
 
 
 Shares = Mapping[Distribution, ComponentWeights]
+"""Two mixtures p and q, as each distinct component with its weights in both."""
 
 
 def sides(shares: Mapping[Part, ComponentWeights]) -> tuple[list[Part], list[Part]]:
@@ -73,23 +76,25 @@ def symbols_of(shares: Shares) -> set[sp.Basic]:
 
 
 def needs_numbers(symbols: set[sp.Basic]) -> ModelError:
+    """The error for a question that has symbols and no closed form."""
     names = ", ".join(sorted(map(str, symbols)))
     return ModelError(
         f"no closed form was found, so every parameter needs a number. Give one for {names:.200}."
     )
 
 
-def surplus_of(weights: Iterable[Entry]) -> arb:
-    """The mass of q less that of p, by which the integral of `gap` exceeds that of p log(p/q)."""
+def surplus_of(weights: Iterable[WeightBalls]) -> arb:
+    """The mass of q less that of p, by which the integral of `kl_term` exceeds that of p log(p/q)."""
     return sum((difference for _, _, difference in weights), arb(0))
 
 
-def is_slight(weights: Iterable[Entry]) -> bool:
+def are_nearly_equal(weights: Iterable[WeightBalls]) -> bool:
     """Whether the weights alone show q to be so near p that p log(p/q) would cancel."""
-    return sum((abs(difference) for _, _, difference in weights), arb(0)) < SLIGHT
+    return sum((abs(difference) for _, _, difference in weights), arb(0)) < NEARLY_EQUAL
 
 
 def merged(shares: Iterable[tuple[Part, ComponentWeights]]) -> dict[Part, ComponentWeights]:
+    """The pairs as a mapping, with the weights of equal keys added."""
     found: dict[Part, ComponentWeights] = {}
     for part, share in shares:
         found[part] = found[part].plus(share) if part in found else share
@@ -97,7 +102,7 @@ def merged(shares: Iterable[tuple[Part, ComponentWeights]]) -> dict[Part, Compon
 
 
 def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp.Expr, Distribution]]:
-    """Nested mixtures flattened, without the parts of weight zero."""
+    """A distribution's components and their weights times `weight`, without those of weight zero."""
     return (pair for pair in components_of(distribution, weight) if not is_zero(pair[0]))
 
 
@@ -112,14 +117,14 @@ def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> dict[Distribut
     return merged([*in_p, *in_q])
 
 
-def gap(arithmetic: Arithmetic) -> Callable[[Any, Any, Callable[[], Any]], Any]:
+def kl_term(arithmetic: Arithmetic) -> Callable[[Any, Any, Callable[[], Any]], Any]:
     """The function p log(p/q) - p + q of p, q - p and, on demand, log(q/p). It is never negative.
 
     With r = q/p - 1 it is p (r - log(1 + r)), and for a small r it is summed as p (r^2/2 - r^3/3 + ...).
     """
     small, bits = arithmetic.ball(arb(2) ** -_SERIES_BITS), ctx.prec
     reciprocals = [arithmetic.ball(1 / arb(n)) for n in range(2, bits // _SERIES_BITS + 4)]
-    spread = arithmetic.ball(arb(1, arb(2) ** -bits))  # holds the terms left out
+    truncation = arithmetic.ball(arb(1, arb(2) ** -bits))  # holds the terms left out
 
     def function(p: Any, difference: Any, log_ratio: Callable[[], Any]) -> Any:
         if not abs(difference) < small * p:
@@ -130,6 +135,6 @@ def gap(arithmetic: Arithmetic) -> Callable[[Any, Any, Callable[[], Any]], Any]:
         series = 0
         for reciprocal in reversed(reciprocals[: bits // max(smallness, _SERIES_BITS) + 2]):
             series = reciprocal - r * series
-        return difference * r * series * spread
+        return difference * r * series * truncation
 
     return function

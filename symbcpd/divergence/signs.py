@@ -17,7 +17,7 @@ _ASSUMED: ContextVar[list[sp.Expr] | None] = ContextVar("assumed", default=None)
 
 
 def uncancelled(value: sp.Expr) -> arb:
-    """`value` to the working precision. 1/(1 + exp(-1e6)) - 1 gets there only over a common denominator."""
+    """`value` as a ball of full working precision, over a common denominator if its terms cancel."""
     ball = sharp(value, 128)
     if ball.rel_accuracy_bits() >= ctx.prec - 8:
         return ball
@@ -26,9 +26,10 @@ def uncancelled(value: sp.Expr) -> arb:
 
 
 def is_zero(value: sp.Expr) -> bool:
-    """Whether `value` is zero, proved either way.
+    """Whether `value` is zero. For a constant, that is proved either way.
 
-    With symbols, False is the answer at all values but those that `recording` collects.
+    With symbols, False means that it is not zero for all their values. The factors whose zeros make it zero
+    are then added to the list of the enclosing `recording`, if there is one.
     """
     if value.is_Rational:
         return value == 0
@@ -49,7 +50,7 @@ def is_zero(value: sp.Expr) -> bool:
 
 @contextmanager
 def recording() -> Iterator[list[sp.Expr]]:
-    """The expressions that `is_zero` takes to be nonzero meanwhile."""
+    """A context that collects the expressions that `is_zero` has assumed to be nonzero."""
     assumed: list[sp.Expr] = []
     token = _ASSUMED.set(assumed)
     try:
@@ -96,7 +97,7 @@ def known_sign(value: sp.Expr) -> int | None:
 
 
 def _masked(value: sp.Expr, names: dict[sp.Expr, sp.Expr]) -> sp.Expr:
-    """With real symbols, and for each irrational constant a symbol of the sign that Arb finds."""
+    """A stand-in whose sign SymPy may judge: each irrational constant is a symbol of Arb's sign for it."""
     if value.is_Rational:
         return value
     if value not in names:

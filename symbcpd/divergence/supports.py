@@ -32,7 +32,10 @@ class Region(NamedTuple):
 
 
 def regions(distribution: Distribution, x: sp.Symbol) -> list[Region]:
-    """In rising order. The density is zero outside them, and may be so inside: see `is_positive`."""
+    """The intervals between its kinks, in rising order. Outside them the density is zero.
+
+    It may be zero inside one too: see `is_positive`.
+    """
     whole = Region(*distribution.support[:2], distribution.density(x, inside=True))
     if not isinstance(distribution, Density):
         return [whole]
@@ -73,7 +76,7 @@ def _at(choice: sp.Basic, side: int) -> sp.Basic:
 
 
 def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
-    """The intervals on which `test` has one sign; none if they are not known."""
+    """(lo, hi, sign) for each interval on which `test` has one sign; empty if they cannot be found."""
     if test.is_polynomial(x) and not (slope := test.diff(x)).has(x):
         if not (side := known_sign(slope)):
             return []
@@ -95,48 +98,50 @@ def _signs(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
 
 
 def _signs_of_call(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
-    """For a constant plus a multiple of one exp, log, root, sine or cosine."""
+    """`_signs`, for a constant plus a multiple of one exp, log, root, sine or cosine."""
     constant, term = test.as_independent(x, as_Add=True)
     multiple, call = term.as_independent(x, as_Add=False)
     if (
         not (side := known_sign(multiple))
-        or (level_sign := known_sign(level := -constant / multiple)) is None
+        or (threshold_sign := known_sign(threshold := -constant / multiple)) is None
     ):
         return []
     is_root = call.is_Pow and call.exp.is_Rational and not call.exp.is_Integer and call.exp > 0
-    if isinstance(call, sp.exp) and level_sign <= 0:
+    if isinstance(call, sp.exp) and threshold_sign <= 0:
         found = [(lo, hi, 1)]
     elif isinstance(call, sp.exp):
-        found = _signs(call.args[0] - build(sp.log, level), x, lo, hi)
+        found = _signs(call.args[0] - build(sp.log, threshold), x, lo, hi)
     elif isinstance(call, sp.log):
-        found = _signs(call.args[0] - build(sp.exp, level), x, lo, hi)
-    elif is_root and level_sign > 0:
-        found = _signs(call.base - build(sp.Pow, level, 1 / call.exp), x, lo, hi)
+        found = _signs(call.args[0] - build(sp.exp, threshold), x, lo, hi)
+    elif is_root and threshold_sign > 0:
+        found = _signs(call.base - build(sp.Pow, threshold, 1 / call.exp), x, lo, hi)
     elif isinstance(call, sp.sin | sp.cos):
-        found = _signs_of_wave(call, level, x, lo, hi)
+        found = _signs_of_wave(call, threshold, x, lo, hi)
     else:
         return []
     return [(start, stop, side * own) for start, stop, own in found]
 
 
-def _signs_of_wave(call: sp.Expr, level: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
-    """Of a sine or cosine of a linear form, less `level`, over a few periods."""
+def _signs_of_wave(call: sp.Expr, threshold: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Signs:
+    """`_signs`, for a sine or cosine of a linear form less `threshold`, over a few periods."""
     angle = call.args[0] + (sp.pi / 2 if isinstance(call, sp.cos) else 0)
     slope, offset = angle.diff(x), substitute(angle, {x: sp.S.Zero})
     if (
         not angle.is_polynomial(x)
         or slope.free_symbols
-        or level.free_symbols
-        or known_sign(1 - level**2) != 1
+        or threshold.free_symbols
+        or known_sign(1 - threshold**2) != 1
     ):
         return []
     first, last = sorted(to_float((slope * end + offset) / (2 * sp.pi)) for end in (lo, hi))
     if not (last - first < _MAX_PERIODS and abs(first) < 1e9):
         return []
-    phase, periods = build(sp.asin, level), range(math.floor(first) - 1, math.ceil(last) + 2)
+    phase, periods = build(sp.asin, threshold), range(math.floor(first) - 1, math.ceil(last) + 2)
     roots = ((at + 2 * sp.pi * k - offset) / slope for k in periods for at in (phase, sp.pi - phase))
     cuts = [lo, *in_order(root for root in roots if compare(lo, root) < 0 < compare(hi, root)), hi]
-    found = [(a, b, known_sign(substitute(call, {x: (a + b) / 2}) - level) or 0) for a, b in pairwise(cuts)]
+    found = [
+        (a, b, known_sign(substitute(call, {x: (a + b) / 2}) - threshold) or 0) for a, b in pairwise(cuts)
+    ]
     return found if all(side for *_, side in found) else []
 
 

@@ -1,4 +1,4 @@
-"""The part of a divergence that lies on single points."""
+"""The part of a divergence that lies on point masses: a finite sum, as a number or as a formula."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,27 +7,27 @@ import sympy as sp
 from flint import arb, ctx
 
 from symbcpd.divergence.result import TrialValue
-from symbcpd.divergence.shares import ComponentWeights, Entry, Infinite, gap
+from symbcpd.divergence.shares import ComponentWeights, Infinite, WeightBalls, kl_term
 from symbcpd.divergence.signs import vanishing_factors
 from symbcpd.quadrature.arithmetics import BALLS, mpmath_numbers
 from symbcpd.quadrature.trees import Arithmetic
 
 
 def check_points(points: Mapping[Any, ComponentWeights]) -> None:
-    """A mass with symbols may be zero, and is left to `closed_form`."""
+    """Raise `Infinite` if p surely has mass where q has none. Symbolic masses are left to `closed_form`."""
     for place, share in points.items():
         if share.q == 0 and vanishing_factors(share.p) == []:
             raise Infinite(f"p has mass at {place}, where q has none")
 
 
-def summed(entries: list[Entry], *, in_mpmath: bool = False) -> TrialValue:
+def summed(entries: list[WeightBalls], *, in_mpmath: bool = False) -> TrialValue:
     """The sum of p log(p/q) - p + q, of which no term is negative."""
-    twin = _total(entries, mpmath_numbers(ctx.prec)) if in_mpmath else None
-    return TrialValue(_total(entries, BALLS), "sum", twin=twin)
+    second = _total(entries, mpmath_numbers(ctx.prec)) if in_mpmath else None
+    return TrialValue(_total(entries, BALLS), "sum", in_mpmath=second)
 
 
-def _total(entries: list[Entry], arithmetic: Arithmetic) -> Any:
-    term, log = gap(arithmetic), arithmetic.functions["log"]
+def _total(entries: list[WeightBalls], arithmetic: Arithmetic) -> Any:
+    term, log = kl_term(arithmetic), arithmetic.functions["log"]
     total = arithmetic.ball(arb(0))
     for entry in entries:
         p, q, difference = map(arithmetic.ball, entry)

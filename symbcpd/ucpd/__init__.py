@@ -1,1 +1,5 @@
-"""Unified densities: the construction, its coefficients, and what leaks between its bumps."""
+"""Unified conditional densities (UCPDs): a CPD as one smooth function, with a Gaussian bump at each state.
+
+Start at `construction.py`. `coefficients` derives and proves the bumps' factor, `evaluation` computes a UCPD
+on arrays, and `leak/` measures how far it is from the CPD.
+"""

@@ -58,7 +58,7 @@ def _solved(widths: Widths, integrated: bool) -> sp.Expr:
 
 @lru_cache(maxsize=256)
 def prove_factor(factor: sp.Expr, widths: Widths, integrated: bool) -> "ProofRecord":
-    """The verdict on whether `factor` meets that condition, for every p and every position of the states."""
+    """A proof or refutation that `factor` meets `solve_factor`'s condition, for all p and all states."""
     from symbcpd.proof import prove
 
     taken = {str(symbol) for part in (factor, *widths) for symbol in part.free_symbols}

@@ -42,7 +42,7 @@ SCALES = ("peak", "mass")
 
 @dataclass(frozen=True, eq=False)
 class Ucpd:
-    """A node's unified density. `factor` is ours if `derived`, and else someone else's."""
+    """A node's unified density. `factor` was solved for if `derived`, and else given by the user."""
 
     network: Network
     node: Node
@@ -59,17 +59,17 @@ class Ucpd:
 
     @property
     def integrated(self) -> bool:
-        """Whether the scale's condition integrates a bump; a density needs no help to have mass 1."""
+        """Whether `factor` is set by a bump's mass, and not its peak: scale "mass", for a finite node."""
         return self.scale == "mass" and bool(self.node.states)
 
     @cached_property
     def height(self) -> sp.Expr:
-        """A bump at its own centre, over the CPD's value there: 1 with our factor and scale "peak"."""
+        """A bump at its centre, over the CPD's value there: 1 with the derived factor and scale "peak"."""
         return self.factor / solve_factor(self.widths, integrated=False)
 
     @property
     def general_factor(self) -> sp.Expr:
-        """Our factor, with a symbol for each width."""
+        """The derived factor, with a symbol for each width."""
         return solve_factor(general(self.widths), self.integrated)
 
     @cached_property
@@ -83,20 +83,24 @@ class Ucpd:
         for positions in self.cpd.positions():
             row = self.cpd.row(positions)
             if isinstance(row, Categorical):
-                yield from (((*positions, at), chance) for at, chance in enumerate(row.probabilities))
+                yield from (
+                    ((*positions, at), probability) for at, probability in enumerate(row.probabilities)
+                )
             else:
                 yield positions, row.density(self.node.value)
 
     @cached_property
     def coefficients(self) -> tuple[sp.Expr, ...]:
+        """The constant in front of each bump, in the order of `terms`."""
         if not self.node.states:
             self.cpd.check_size()
             return (self.factor,) * math.prod(self.cpd.shape)
         scaled = cache(self.factor.__mul__)
-        return tuple(scaled(chance) for _, chance in self.terms())
+        return tuple(scaled(probability) for _, probability in self.terms())
 
     @cached_property
     def expr(self) -> sp.Expr:
+        """The whole UCPD as one formula; for a large table of numbers, `indexed_sum`."""
         if isinstance(self.cpd, TableCpd) and self.cpd.indexed:
             return self.indexed_sum
         shapes = [_shapes(axis, width) for axis, width in zip(self.axes, self.widths, strict=True)]
@@ -104,8 +108,8 @@ class Ucpd:
         for states, value in self.terms():
             if (weight := self.height * value) != 0:
                 own = [shape[at] for shape, at in zip(shapes, states, strict=True)]
-                terms.append(_unlike(sp.Mul, [*sp.Mul.make_args(weight), *own]))
-        return _unlike(sp.Add, terms)
+                terms.append(_unmerged(sp.Mul, [*sp.Mul.make_args(weight), *own]))
+        return _unmerged(sp.Add, terms)
 
     @property
     def indexed_sum(self) -> sp.Expr:
@@ -113,7 +117,7 @@ class Ucpd:
         return self.sum_of(self.factor, bump, [f"i({axis.label})" for axis in self.axes])
 
     def sum_of(self, factor: sp.Expr, shape: Callable[..., sp.Expr], names: Sequence[str]) -> sp.Expr:
-        """`indexed_sum` in other notation: for the factor, for `bump`, and for each axis's index."""
+        """`indexed_sum`, with this `factor`, with `shape` in place of `bump`, and these index names."""
         indices = [sp.Symbol(name, integer=True) for name in names]
         parts, limits = [factor, self.cpd.symbol[tuple(indices)]], []
         for axis, width, index in zip(self.axes, self.widths, indices, strict=True):
@@ -200,6 +204,7 @@ def unify(
 
 
 def smallest_gap(axes: tuple[Variable, ...]) -> sp.Rational:
+    """The least distance between two states of one variable; 1 if none has two."""
     return min((b - a for axis in axes for a, b in pairwise(sorted(axis.coordinates))), default=sp.S.One)
 
 
@@ -218,12 +223,15 @@ def _axes(cpd: Cpd) -> tuple[Variable, ...]:
 def _shapes(axis: Variable, width: sp.Expr) -> list[sp.Expr]:
     """The bump at each state, of height 1: its constant joins the factor, where it cancels."""
     centre = sp.Dummy(real=True)
-    (level,) = (bump(axis.symbol, centre, width) / bump(centre, centre, width)).args
-    return [sp.exp(level.xreplace({centre: at}), evaluate=False) for at in axis.coordinates]
+    (exponent,) = (bump(axis.symbol, centre, width) / bump(centre, centre, width)).args
+    return [sp.exp(exponent.xreplace({centre: at}), evaluate=False) for at in axis.coordinates]
 
 
-def _unlike(operation: type[sp.Add | sp.Mul], parts: list[sp.Expr]) -> sp.Expr:
-    """The sum or product, in SymPy's order, of parts that do not join: it is slow to find that out."""
+def _unmerged(operation: type[sp.Add | sp.Mul], parts: list[sp.Expr]) -> sp.Expr:
+    """The sum or product of parts that have no like terms, in SymPy's order.
+
+    Skipping SymPy's search for like terms halves the time to build the formula of a table of 512 entries.
+    """
     ordered = sorted(parts, key=cmp_to_key(sp.Basic.compare))
     return operation(*(part for part in ordered if part != operation.identity), evaluate=False)
 
@@ -241,6 +249,7 @@ def _widths(network: Network, cpd: Cpd, given: Any) -> Widths:
 
 
 def _other_factor(network: Network, cpd: Cpd, widths: Widths, given: Any) -> sp.Expr:
+    """A factor that the user gives, as a formula in the widths and the parameters."""
     names = {"width": widths[0]} if len(set(widths)) == 1 else {}
     known = {symbol.name: symbol for width in widths for symbol in width.atoms(sp.Symbol)} | names
     factor = _positive(network, cpd, given, known)

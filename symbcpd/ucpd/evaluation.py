@@ -19,7 +19,7 @@ from symbcpd.symbolic.floats.stable_forms import Held
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.ucpd.construction import Ucpd
 
-_CELLS_AT_ONCE = 1 << 20
+_ENTRIES_AT_ONCE = 1 << 20
 
 
 class UcpdFunction:
@@ -64,7 +64,7 @@ class UcpdFunction:
             raise DataError("the arguments' shapes do not broadcast together. Give them one shape.") from None
         flat = {symbol: np.broadcast_to(column, shape).ravel() for symbol, column in columns.items()}
         result = np.empty(math.prod(shape))
-        step = max(1, _CELLS_AT_ONCE // math.prod(self._shape))
+        step = max(1, _ENTRIES_AT_ONCE // math.prod(self._shape))
         for start in range(0, len(result), step):
             result[start : start + step] = self._at({s: c[start : start + step] for s, c in flat.items()})
         return result.reshape(shape)[()]
@@ -76,8 +76,10 @@ class UcpdFunction:
         axes = list(zip(self._ucpd.axes, self._centres, widths, strict=True))
         with np.errstate(all="ignore"):
             for axis, centres, width in reversed(axes):
-                gaps = columns[axis.symbol][:, None] - centres
-                weights = np.exp(-np.square(np.where(gaps == 0, 0, gaps / width[..., None])) / 2)[:, None, :]
+                offsets = columns[axis.symbol][:, None] - centres
+                weights = np.exp(-np.square(np.where(offsets == 0, 0, offsets / width[..., None])) / 2)[
+                    :, None, :
+                ]
                 total = total.reshape(len(total), -1, len(centres))
                 # A bump that has died away adds nothing, even where its density has a pole.
                 total = np.where(weights == 0, 0, total * weights).sum(axis=-1)
@@ -92,8 +94,8 @@ def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
         if isinstance(row, Categorical):
             formulas += row.probabilities
         else:
-            rank, level = row.ranked(ucpd.node.value)
-            value = sp.exp(Held(level))
+            rank, log_density = row.ranked(ucpd.node.value)
+            value = sp.exp(Held(log_density))
             formulas.append(value if rank == 0 else select((rank > 0) & (value > 0), sp.oo, value))
     return formulas
 
@@ -117,9 +119,9 @@ def _elements(variable: Variable, value: Any) -> list[np.ndarray]:
     if variable.states and np.asarray(value).dtype.kind in "UbO":
 
         @lru_cache(maxsize=None, typed=True)
-        def coordinate(cell: Any) -> Any:
-            is_label = isinstance(cell, str | bool | np.bool_)
-            return float(variable.coordinates[variable.index(cell)]) if is_label else cell
+        def coordinate(entry: Any) -> Any:
+            is_label = isinstance(entry, str | bool | np.bool_)
+            return float(variable.coordinates[variable.index(entry)]) if is_label else entry
 
         value = np.frompyfunc(coordinate, 1, 1)(np.asarray(value, dtype=object))
     array = np.asarray(value, dtype=float)

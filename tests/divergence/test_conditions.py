@@ -169,4 +169,5 @@ def test_a_first_order_term_states_where_it_holds():
         "X": {"parents": ["S"], "cpd": ["Poisson(a^2)", "Poisson(a)"]},
     }
     model = sc.Model.from_dict({"parameters": {"a": {}}, "nodes": nodes})
-    assert sc.unify(model, "X", width="w").kl({"S": 0}).conditions == (sp.Ne(sp.Symbol("a"), 0),)
+    conditions = sp.And(*sc.unify(model, "X", width="w").kl({"S": 0}).conditions)
+    assert [conditions.subs("a", a) for a in (0, 1, 2)] == [False, False, True]  # at 1 the rows are equal

@@ -253,6 +253,39 @@ def test_symbols_stay_in_the_formulas():
         sc.unify(family(["Normal(0, 1)", "Normal(0, 3)"]), "Y", width=w).kl({"X": 1})
 
 
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [("1/4", "2/3"), ("1/2", "1/2"), ("0", "1/3"), ("1", "1/3"), ("0", "0"), ("1/2", "1"), ("1", "0")],
+)
+def test_a_symbolic_first_order_term_holds_at_zeros_and_equal_rows(a, b):
+    nodes = {
+        "U": {"states": 2, "cpd": [0.5, 0.5]},
+        "X": {"states": 2, "parents": ["U"], "cpd": [["a", "1 - a"], ["b", "1 - b"]]},
+    }
+    model = sc.Model.from_dict({"parameters": {"a": None, "b": None}, "nodes": nodes})
+    leading = sc.unify(model, "X", width="w").kl({"U": 0}).leading
+    a, b, w = sp.Rational(a), sp.Rational(b), sp.Rational(1, 10)
+    table = [[a, 1 - a], [b, 1 - b]]
+    q = [
+        sum(table[u][s] * sp.exp(-(u**2 + (s - x) ** 2) / (2 * w**2)) for u in (0, 1) for s in (0, 1))
+        for x in (0, 1)
+    ]
+    q = [sp.N(each, 200) for each in q]
+    truth = sum(p * sp.log(p * sum(q) / each) for p, each in zip(table[0], q, strict=True) if p)
+    found = leading.subs({symbol: {"a": a, "b": b, "w": w}[symbol.name] for symbol in leading.free_symbols})
+    assert abs(sp.N(found, 200) - truth) <= 1e-15 * truth + sp.Float("1e-190")
+
+
+def test_a_first_order_term_between_densities_excludes_equal_rows():
+    nodes = {
+        "X": {"states": 3, "cpd": [0.5, 0.25, 0.25]},
+        "Y": {"parents": ["X"], "cpd": ["Normal(0, 1)", "Normal(m, 1)", "Normal(1, 1)"]},
+    }
+    model = sc.Model.from_dict({"parameters": {"m": None}, "nodes": nodes})
+    conditions = sp.And(*sc.unify(model, "Y", width="w").kl({"X": 0}).conditions)
+    assert [conditions.subs("m", m) for m in (0, 2)] == [False, True]
+
+
 def test_another_coefficient_shows_in_the_error_and_not_in_the_divergence():
     ours, theirs = (sc.unify(sc.load("paper-1"), "X", "0.001", coefficient=c) for c in (None, "2.5*width"))
     assert theirs.kl().value == ours.kl().value

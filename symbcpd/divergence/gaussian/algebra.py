@@ -19,15 +19,17 @@ from symbcpd.symbolic.numbers import build
 
 
 class Normal(NamedTuple):
+    """A Gaussian's exact mean and covariance."""
+
     mean: sp.ImmutableMatrix
     covariance: sp.ImmutableMatrix
 
     @classmethod
     @lru_cache(maxsize=4096)
     def of(cls, distribution: Distribution) -> "Normal":
+        """The Gaussian that has the distribution's mean and covariance."""
         if distribution.size is None:
-            mean, sd = distribution.args
-            return cls(sp.ImmutableMatrix([mean]), sp.ImmutableMatrix([sd**2]))
+            return cls(sp.ImmutableMatrix([distribution.mean]), sp.ImmutableMatrix([distribution.variance]))
         return cls(sp.ImmutableMatrix(distribution.mean), sp.ImmutableMatrix(distribution.variance))
 
     @property
@@ -42,11 +44,12 @@ class Normal(NamedTuple):
         return MultivariateNormal("MultivariateNormal", (tuple(self.mean), rows))
 
     def image(self, matrix: sp.ImmutableMatrix) -> "Normal":
+        """The distribution of `matrix` times the vector."""
         return Normal(matrix * self.mean, matrix * self.covariance * matrix.T)
 
 
 def as_scalars(shares: Shares) -> Shares:
-    """Vectors of one element are scalars."""
+    """The same mixtures, with each vector of one element as a scalar."""
     if all(part.size != 1 for part in shares):
         return shares
     return merged((Normal.of(part).scalar() if part.size else part, share) for part, share in shares.items())
@@ -61,12 +64,12 @@ def _is_rational(matrix: sp.MatrixBase) -> bool:
 
 
 def _is_diagonal(matrix: sp.MatrixBase) -> bool:
-    """As it is written: SymPy's own test asks floats whether an entry is zero."""
+    """Whether the entries off the diagonal are written as 0. SymPy's own test would judge them in floats."""
     return all(matrix[i, j] == 0 for i in range(matrix.rows) for j in range(i))
 
 
 def determinant_of(covariance: sp.MatrixBase) -> sp.Expr:
-    """Without pivots, unless they are rational: SymPy would choose them in floats."""
+    """The exact determinant. Irrational entries need Berkowitz's method, which chooses no pivots."""
     if _is_diagonal(covariance):
         return sp.Mul(*(covariance[at, at] for at in range(covariance.rows)))
     return covariance.det(method="domain-ge" if _is_rational(covariance) else "berkowitz")
@@ -95,10 +98,10 @@ def entropy_formula(p: Normal) -> sp.Expr:
     return (p.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(p.covariance))) / 2
 
 
-def by_flat(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[Normal, ComponentWeights]]:
-    """The parts grouped by the point, line or plane that each lies on, in coordinates that span it.
+def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[Normal, ComponentWeights]]:
+    """The parts grouped by the affine subspace that each is supported on, in coordinates that span it.
 
-    Parts on different flats have no mass in common, so the divergence is a sum over the groups.
+    Parts on different subspaces are mutually singular, so the divergence is a sum over the groups.
     """
     groups: dict[tuple[sp.Expr, ...], list[tuple[Normal, ComponentWeights]]] = {}
     for normal, share in shares:
@@ -113,9 +116,9 @@ def by_flat(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[Norm
     return list(map(merged, groups.values()))
 
 
-def filling_space(shares: Shares) -> dict[Normal, ComponentWeights] | None:
-    """The parts as Gaussians; None if any lies on a point or a flat, and so has no density."""
-    group, *others = by_flat((Normal.of(part), share) for part, share in shares.items())
+def with_full_rank(shares: Shares) -> dict[Normal, ComponentWeights] | None:
+    """The parts as Gaussians; None if any has a singular covariance, and so no density."""
+    group, *others = by_subspace((Normal.of(part), share) for part, share in shares.items())
     return None if others or next(iter(group)).size < (next(iter(shares)).size or 1) else group
 
 
@@ -138,7 +141,7 @@ def _is_invertible(covariance: sp.ImmutableMatrix) -> bool:
 
 
 def projected(shares: Mapping[Normal, ComponentWeights]) -> dict[Normal, ComponentWeights]:
-    """The parts seen only in the directions in which they differ, which leaves the divergence as it is."""
+    """The parts projected on the directions in which they differ: a sufficient statistic, so KL is kept."""
     first, *others = shares
     precisions = {normal: inverted(normal.covariance)[0] for normal in shares}
     differences = [
@@ -153,7 +156,9 @@ def projected(shares: Mapping[Normal, ComponentWeights]) -> dict[Normal, Compone
     rows = [row for row in reduced.tolist() if not all(map(vanishes, row))]
     if not 0 < len(rows) < first.size:
         return dict(shares)
-    (group,) = by_flat((normal.image(sp.ImmutableMatrix(rows)), share) for normal, share in shares.items())
+    (group,) = by_subspace(
+        (normal.image(sp.ImmutableMatrix(rows)), share) for normal, share in shares.items()
+    )
     return group
 
 
@@ -165,6 +170,7 @@ class QuadraticForm(NamedTuple):
 
     @classmethod
     def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
+        """The form in formulas, with x measured from `origin`."""
         inverse, determinant = inverted(normal.covariance)
         return cls._about(inverse.tolist(), _apart(origin, normal.mean), -held_log(determinant))
 
@@ -176,9 +182,9 @@ class QuadraticForm(NamedTuple):
     @classmethod
     def _about(cls, inverse: list[list[Any]], offset: list[Any], log_determinant: Any) -> "QuadraticForm":
         """With x measured from the point that lies at `offset` from the mean."""
-        pull = [sum(map(mul, row, offset)) for row in inverse]
-        rows = [[*row, last] for row, last in zip(inverse, pull, strict=True)]
-        return cls([*rows, [*pull, sum(map(mul, pull, offset))]], log_determinant)
+        gradient = [sum(map(mul, row, offset)) for row in inverse]
+        rows = [[*row, last] for row, last in zip(inverse, gradient, strict=True)]
+        return cls([*rows, [*gradient, sum(map(mul, gradient, offset))]], log_determinant)
 
 
 def _apart(a: sp.ImmutableMatrix, b: sp.ImmutableMatrix) -> list[sp.Expr]:

@@ -1,4 +1,4 @@
-"""Gaussian mixtures in three dimensions or more: proved bounds, and the few digits that sampling gives."""
+"""Gaussian mixtures in three dimensions or more: proved bounds, and a few digits by quasi-Monte Carlo."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,12 +23,12 @@ def bounds(shares: Mapping[Normal, ComponentWeights]) -> arb:
     for weight, normal, own in zip(p, shares, forms, strict=True):
         if weight.is_zero():
             continue
-        near = [(-_between(normal, own, other, origin)).exp() for other in forms]
-        common = [log_overlap([(arb(0.5), own), (arb(0.5), other)], arb.log).exp() for other in forms]
-        most_q = (2 * _dot([share.sqrt() for share in q], common).log()).min(sum(q, arb(0)).log())
-        low += weight * (_dot(p, near).log() - most_q)
+        exp_minus_kl = [(-_kl_between(normal, own, other, origin)).exp() for other in forms]
+        bhattacharyya = [log_overlap([(arb(0.5), own), (arb(0.5), other)], arb.log).exp() for other in forms]
+        most_q = (2 * _dot([share.sqrt() for share in q], bhattacharyya).log()).min(sum(q, arb(0)).log())
+        low += weight * (_dot(p, exp_minus_kl).log() - most_q)
         # The mean over parts of log(p / part) is bounded through Bhattacharyya's coefficients.
-        high += weight * (_dot(p, common).log() - _dot(q, near).log())
+        high += weight * (_dot(p, bhattacharyya).log() - _dot(q, exp_minus_kl).log())
     return low.union(high)
 
 
@@ -36,8 +36,8 @@ def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
     return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
 
 
-def _between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: sp.ImmutableMatrix) -> arb:
-    """The divergence from `normal`, whose form is `own`, to another Gaussian."""
+def _kl_between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: sp.ImmutableMatrix) -> arb:
+    """KL from `normal`, whose quadratic form is `own`, to another Gaussian."""
     mean = balls((normal.mean - origin).col_join(sp.ones(1)))
     second = mean * mean.transpose() + balls(sp.diag(normal.covariance, 0))
     expected = ((arb_mat(other.matrix) - arb_mat(own.matrix)) * second).trace()
@@ -45,7 +45,7 @@ def _between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: s
 
 
 def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> arb:
-    """The same integral by scrambled Sobol points in each part of p, give or take eight standard errors."""
+    """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors."""
     from scipy.special import logsumexp, ndtri
     from scipy.stats.qmc import Sobol
 
@@ -58,7 +58,7 @@ def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> ar
         for side in (0, 1)
     )
     roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
-    heights = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
+    log_constants = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
     size, totals, rare = len(roots[0]), np.zeros(_SCRAMBLES), 0.0
     for normal, root, weight in zip(shares, roots, np.exp(log_p[:, 0]), strict=True):
         if not weight:
@@ -71,10 +71,11 @@ def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> ar
         for scramble in range(_SCRAMBLES):
             deadline.check()
             z = ndtri(Sobol(size, seed=scramble).random_base2(_LOG_POINTS).T + 2.0**-31)
-            levels = (
-                heights - np.array([np.square(scale @ z + shift).sum(axis=0) for scale, shift in maps]) / 2
+            logs = (
+                log_constants
+                - np.array([np.square(scale @ z + shift).sum(axis=0) for scale, shift in maps]) / 2
             )
-            ratios = logsumexp(levels + log_p, axis=0) - logsumexp(levels + log_q, axis=0)
+            ratios = logsumexp(logs + log_p, axis=0) - logsumexp(logs + log_q, axis=0)
             totals[scramble] += weight * ratios.mean()
             rare += weight * max(1, ratios.std())
     # What lies where no point fell does not show in the spread.

@@ -1,4 +1,8 @@
-"""The integral of p log(p/q) between Gaussian mixtures on the line: the fast path, which is no proof."""
+"""The integral of p log(p/q) between Gaussian mixtures on the line, with error bounds found in floats.
+
+It is 8 to 15 times as fast as the proved quadrature of `divergence.scalar`, but is no proof: a second rule in
+floats must confirm it.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb, arb_poly, ctx
 
-from symbcpd.divergence.gaussian.line_panels import Bumps, MixturePanels, in_floats, plan
+from symbcpd.divergence.gaussian.line_panels import GaussianTerms, MixturePanels, in_floats, plan
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.quadrature.arithmetics import mpmath_context
 from symbcpd.quadrature.rules import QuadratureRule, legendre, round_bits, rung, trapezoid
@@ -21,56 +25,60 @@ _MAX_SCALE = 1e30
 _CHECK_DEGREES = (40, 240)  # the first is too low for a few panels
 
 
-class Bump(NamedTuple):
-    """exp(height - curvature (x - mean)^2)."""
+class GaussianTerm(NamedTuple):
+    """One weighted component, as exp(log_height - curvature (x - mean)^2)."""
 
-    height: arb
+    log_height: arb
     mean: arb
     curvature: arb
 
 
 def log_ratio_integral(
-    p: Sequence[Bump], q: Sequence[Bump], nats: float, job: PrecisionRequest
+    p: Sequence[GaussianTerm], q: Sequence[GaussianTerm], nats: float, request: PrecisionRequest
 ) -> TrialValue | None:
-    """To within about exp(-nats); None where floats cannot plan it or confirm it."""
+    """The integral to within about exp(-nats); None where floats cannot plan it or confirm it."""
     terms = [*p, *q]
-    heights, means, curvatures = np.array([[float(number) for number in term] for term in terms]).T
-    if not (curvatures.min() > 1 / _MAX_SCALE and np.max([curvatures, abs(heights)]) < _MAX_SCALE):
+    log_heights, means, curvatures = np.array([[float(number) for number in term] for term in terms]).T
+    if not (curvatures.min() > 1 / _MAX_SCALE and np.max([curvatures, abs(log_heights)]) < _MAX_SCALE):
         return None
     apart = float((abs(means) * np.sqrt(curvatures)).max())
     if not apart < _MAX_SDS_APART:
         return None
-    bumps = Bumps(heights, means, curvatures, len(p))
+    in_arrays = GaussianTerms(log_heights, means, curvatures, len(p))
     with np.errstate(all="ignore"):
-        planned = plan(bumps, nats)
+        planned = plan(in_arrays, nats)
     if planned is None:
         return None
     error = arb(-nats).exp() * (len(planned.panels.lows) + 2)
-    ball, twin = _summed(terms, len(p), planned, job)
+    ball, in_mpmath = _summed(terms, len(p), planned, request)
     slack = 1e-11 + 1e-13 * apart
 
     def is_confirmed(degree: int) -> bool:
         with np.errstate(all="ignore"):
-            mass, check, size = in_floats(bumps, planned.panels, degree)
-            whole = float(np.exp(heights[: len(p)]) @ np.sqrt(math.pi / curvatures[: len(p)]))
+            mass, check, size = in_floats(in_arrays, planned.panels, degree)
+            whole = float(np.exp(log_heights[: len(p)]) @ np.sqrt(math.pi / curvatures[: len(p)]))
         return (
             abs(mass - whole) <= slack * whole + 8 * error and abs(ball - check) <= slack * size + 8 * error
         )
 
     if not any(map(is_confirmed, _CHECK_DEGREES)):
         return None
-    return TrialValue(ball + arb(0, error), "quadrature", proved=False, twin=twin)
+    return TrialValue(ball + arb(0, error), "quadrature", proved=False, in_mpmath=in_mpmath)
 
 
-def _summed(terms: list[Bump], in_p: int, planned: MixturePanels, job: PrecisionRequest) -> tuple[arb, Any]:
-    """Each panel works at the precision that its own size needs; the balls show if that was too little."""
+def _summed(
+    terms: list[GaussianTerm], in_p: int, planned: MixturePanels, request: PrecisionRequest
+) -> tuple[arb, Any]:
+    """The sum over the panels, in Arb and on request in mpmath. Each panel has its own precision."""
     most = round_bits(max(planned.panels.nats.max(initial=1) / math.log(2), 1))
-    total, twins = arb(0), []
+    total, in_mpmath = arb(0), []
     with precision(most + 64):
         columns = [column.tolist() for column in planned.panels]
         for low, high, degree, nats, live, lead in zip(*columns, strict=True):
-            job.deadline.check()
-            rule = trapezoid(degree) if planned.even else legendre(rung(degree), most, job.deadline)
+            request.deadline.check()
+            rule = (
+                trapezoid(degree) if planned.is_trapezoid else legendre(rung(degree), most, request.deadline)
+            )
             start = arb(low)
             half = (high - start) / 2
             logs = {at: _local(terms[at], start, half) for at, matters in enumerate(live) if matters}
@@ -78,19 +86,21 @@ def _summed(terms: list[Bump], in_p: int, planned: MixturePanels, job: Precision
             p = [log for at, log in logs.items() if at < in_p]
             q = [log - base for at, log in logs.items() if at >= in_p]
             ctx.prec = round_bits(nats / math.log(2))
-            part = _in_arb(p, q, base, rule, _by_products if planned.even else _one_by_one)
-            if job.in_mpmath:
-                twins.append(_in_mpmath(p, q, base, rule) * to_mpf(half))
+            part = _in_arb(p, q, base, rule, _by_products if planned.is_trapezoid else _one_by_one)
+            if request.in_mpmath:
+                in_mpmath.append(_in_mpmath(p, q, base, rule) * to_mpf(half))
             ctx.prec = most + 64
             total += half * part
-    return total, mpmath_context(most).fsum(twins) if job.in_mpmath else None
+    return total, mpmath_context(most).fsum(in_mpmath) if request.in_mpmath else None
 
 
-def _local(term: Bump, start: arb, half: arb) -> arb_poly:
+def _local(term: GaussianTerm, start: arb, half: arb) -> arb_poly:
     """The term's log as a polynomial in s, which runs from -1 to 1 over the panel."""
     offset = start - term.mean + half
-    pull = term.curvature * offset
-    return arb_poly([term.height - pull * offset, -2 * pull * half, -term.curvature * half * half])
+    half_gradient = term.curvature * offset
+    return arb_poly(
+        [term.log_height - half_gradient * offset, -2 * half_gradient * half, -term.curvature * half * half]
+    )
 
 
 def _one_by_one(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
@@ -98,11 +108,11 @@ def _one_by_one(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
 
 
 def _by_products(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
-    """At even steps, a Gaussian's ratios to the value before are in geometric progression."""
+    """exp(log) at evenly spaced nodes, by two products a node: its successive ratios are geometric."""
     step = nodes[1] - nodes[0]
-    first, bend = log(nodes[0]), log[2]
-    rise = step * (log[1] + bend * (nodes[0] + nodes[1]))
-    ratios = accumulate(repeat((2 * step * step * bend).exp(), len(nodes) - 2), mul, initial=rise.exp())
+    first, curvature = log(nodes[0]), log[2]
+    rise = step * (log[1] + curvature * (nodes[0] + nodes[1]))
+    ratios = accumulate(repeat((2 * step * step * curvature).exp(), len(nodes) - 2), mul, initial=rise.exp())
     return accumulate(ratios, mul, initial=first.exp())
 
 
@@ -113,7 +123,7 @@ def _in_arb(
     rule: QuadratureRule,
     exponentials: Callable[..., Iterable[arb]],
 ) -> arb:
-    """p is the sum of exp(p[j]), and q is exp(base) (1 + the sum of exp(q[k])). All loops run in `map`."""
+    """One panel's rule, where p is the sum of exp(p[j]), and q is exp(base) (1 + the sum of exp(q[k]))."""
 
     def values(log: arb_poly) -> list[arb]:
         return log.evaluate(rule.nodes, "iter")
@@ -133,7 +143,7 @@ def _in_arb(
 
 
 def _in_mpmath(p: list[arb_poly], q: list[arb_poly], base: arb_poly, rule: QuadratureRule) -> Any:
-    """The readable twin of `_in_arb`."""
+    """The same sum as `_in_arb`, written plainly, in mpmath's arithmetic."""
     mp = mpmath_context(ctx.prec)
 
     def coefficients(log: arb_poly) -> list[Any]:

@@ -13,16 +13,17 @@ import numpy as np
 
 from symbcpd.quadrature.rules import max_degree
 
+# Bernstein ellipses: the sum of the semi-axes of each, and the semi-axes themselves.
 _RHOS = np.array([1.3, 1.45, 1.65, 1.9, 2.25, 2.7, 3.4, 4.5, 6.5, 11, 25])[:, None]
 _ALONG, _ACROSS = (_RHOS + 1 / _RHOS) / 2, (_RHOS - 1 / _RHOS) / 2
-_HEIGHTS = np.geomspace(3 / 4, 8, 22)[:, None]  # of a strip, over the height that the node budget needs
+_HEIGHTS = np.geomspace(3 / 4, 8, 22)[:, None]  # of strips, relative to the least that the node budget allows
 _FIRST_PANELS = 4
 _NARROW = 1 / 12  # of the whole range
 _MAX_ROUNDS, _MAX_PANELS = 60, 5000
 _float_rule = cache(np.polynomial.legendre.leggauss)
 
 
-class Bumps(NamedTuple):
+class GaussianTerms(NamedTuple):
     """The terms exp(height - curvature (x - mean)^2); the first `in_p` are p's and the rest are q's."""
 
     heights: np.ndarray
@@ -39,7 +40,7 @@ class LinePanels(NamedTuple):
     lows: np.ndarray
     highs: np.ndarray
     degrees: np.ndarray
-    nats: np.ndarray  # the log of the integrand's size over the tolerance
+    nats: np.ndarray  # log(the integrand's size / the tolerance)
     live: np.ndarray  # which terms matter on each panel
     leads: np.ndarray  # the largest term of q on each panel
 
@@ -49,26 +50,32 @@ class LinePanels(NamedTuple):
 
 class MixturePanels(NamedTuple):
     panels: LinePanels
-    even: bool  # the panels tile one trapezoid rule; otherwise each has a Legendre rule
+    is_trapezoid: bool  # the panels tile one trapezoid rule; otherwise each has a Legendre rule
 
 
-def plan(bumps: Bumps, nats: float) -> MixturePanels | None:
-    """Panels whose errors are each under exp(-nats); None if too many are needed."""
-    reach = _reach(bumps, nats)
-    low, high = (bumps.means[: bumps.in_p] - reach).min(), (bumps.means[: bumps.in_p] + reach).max()
-    if (even := _trapezoid(bumps, low, high, nats)) is not None:
-        return MixturePanels(even, even=True)
-    cuts = _first_cuts(bumps, low, high, reach, nats)
+def plan(mixtures: GaussianTerms, nats: float) -> MixturePanels | None:
+    """Panels whose errors are each under exp(-nats), by bisection; None if too many are needed."""
+    radii = _radii(mixtures, nats)
+    low, high = (
+        (mixtures.means[: mixtures.in_p] - radii).min(),
+        (mixtures.means[: mixtures.in_p] + radii).max(),
+    )
+    # Where it applies, the trapezoid rule is 1.3 to 1.7 times as fast as Legendre's.
+    if (panels := _trapezoid(mixtures, low, high, nats)) is not None:
+        return MixturePanels(panels, is_trapezoid=True)
+    cuts = _first_cuts(mixtures, low, high, radii, nats)
     lows, highs, kept = cuts[:-1], cuts[1:], []
     for _ in range(_MAX_ROUNDS):
-        survey = _PanelTerms(bumps, lows, highs, nats)
+        survey = _PanelTerms(mixtures, lows, highs, nats)
         panels = survey.panels(survey.degrees())
         matters = panels.nats > 0
         fits = panels.degrees <= np.minimum(0.8 * panels.nats + 12, max_degree(nats / math.log(2)))
         kept.append(panels.where(matters & fits))
         lows, highs = lows[matters & ~fits], highs[matters & ~fits]
         if not len(lows):
-            return MixturePanels(LinePanels(*map(np.concatenate, zip(*kept, strict=True))), even=False)
+            return MixturePanels(
+                LinePanels(*map(np.concatenate, zip(*kept, strict=True))), is_trapezoid=False
+            )
         if len(lows) > _MAX_PANELS:
             break
         middles = (lows + highs) / 2
@@ -76,25 +83,31 @@ def plan(bumps: Bumps, nats: float) -> MixturePanels | None:
     return None
 
 
-def _reach(bumps: Bumps, nats: float) -> np.ndarray:
-    """How far from its mean each term of p matters, with room for the size of log(p/q) out there."""
-    heights, curvatures = bumps.heights[: bumps.in_p], bumps.curvatures[: bumps.in_p]
-    farthest = 2 * abs(bumps.means).max() + 2 * math.sqrt(nats / curvatures.min())
-    room = math.log(len(heights) * (4 + abs(bumps.heights).max() + bumps.curvatures.max() * farthest**2))
+def _radii(mixtures: GaussianTerms, nats: float) -> np.ndarray:
+    """How far from its mean each term of p matters, allowing for the size of log(p/q) there."""
+    heights, curvatures = mixtures.heights[: mixtures.in_p], mixtures.curvatures[: mixtures.in_p]
+    farthest = 2 * abs(mixtures.means).max() + 2 * math.sqrt(nats / curvatures.min())
+    room = math.log(
+        len(heights) * (4 + abs(mixtures.heights).max() + mixtures.curvatures.max() * farthest**2)
+    )
     return np.sqrt(np.maximum(nats + room + heights - np.log(curvatures) / 2, 1) / curvatures)
 
 
-def _trapezoid(bumps: Bumps, low: float, high: float, nats: float) -> LinePanels | None:
-    """Its error is the integrand's size at a height y, times exp(-2πy/step); the height may vary along x."""
+def _trapezoid(mixtures: GaussianTerms, low: float, high: float, nats: float) -> LinePanels | None:
+    """The panels of one trapezoid rule; None if it would need more nodes than Legendre's rules.
+
+    Its error is the integrand's size at a distance y from the real line, times exp(-2πy/step). That distance
+    may vary along x.
+    """
     # Legendre's rules take about a third as many nodes as this, and each costs three times as much.
     # At many digits, finding their nodes costs more still.
-    budget = 3 * nats * (1 + len(bumps.means)) + nats**2 / 50
-    if (high - low) * math.sqrt(nats * bumps.curvatures.max()) / math.pi > budget:
+    budget = 3 * nats * (1 + len(mixtures.means)) + nats**2 / 50
+    if (high - low) * math.sqrt(nats * mixtures.curvatures.max()) / math.pi > budget:
         return None
     cells = math.ceil(0.8 * nats) + 8
     cuts = low + (high - low) / cells * np.arange(cells + 1)
     heights = _HEIGHTS * (high - low) / budget * nats / (2 * math.pi)
-    step = _PanelTerms(bumps, cuts[:-1], cuts[1:], nats + math.log(cells)).step(heights)
+    step = _PanelTerms(mixtures, cuts[:-1], cuts[1:], nats + math.log(cells)).step(heights)
     if not step * budget > high - low:
         return None
     fraction, exponent = math.frexp(min(step, (high - low) / 32))
@@ -103,17 +116,19 @@ def _trapezoid(bumps: Bumps, low: float, high: float, nats: float) -> LinePanels
     width = math.ldexp(math.floor(fraction * 128), exponent - 7) * count
     start = round(low / width * 256 - 1) * width / 256
     cuts = start + width * np.arange(math.ceil((high - start) / width) + 1)
-    panels = _PanelTerms(bumps, cuts[:-1], cuts[1:], nats).panels(np.full(len(cuts) - 1, count))
+    panels = _PanelTerms(mixtures, cuts[:-1], cuts[1:], nats).panels(np.full(len(cuts) - 1, count))
     return panels.where(panels.nats > 0)
 
 
-def _first_cuts(bumps: Bumps, low: float, high: float, reach: np.ndarray, nats: float) -> np.ndarray:
-    """Even panels, and the edges of each feature so narrow that halving would take long to find it."""
+def _first_cuts(
+    mixtures: GaussianTerms, low: float, high: float, radii: np.ndarray, nats: float
+) -> np.ndarray:
+    """A few equal panels, and cuts around each feature so narrow that bisection would be slow to find it."""
     cuts = [low + (high - low) * at / _FIRST_PANELS for at in range(_FIRST_PANELS + 1)]
-    zones = list(zip(bumps.means.tolist(), reach.tolist(), strict=False))
+    zones = list(zip(mixtures.means.tolist(), radii.tolist(), strict=False))
     narrow = _NARROW * (high - low)
-    if 2 * bumps.curvatures.max() * (high - low) * narrow > nats:
-        zones += _corners(bumps, nats)
+    if 2 * mixtures.curvatures.max() * (high - low) * narrow > nats:
+        zones += _crossovers(mixtures, nats)  # up to twice as fast as finding them by bisection
     for centre, radius in zones:
         if 0 < radius < narrow and low < centre < high:
             cuts += cuts_across(centre, radius, radius / 2)
@@ -127,11 +142,11 @@ def cuts_across(centre: float, radius: float, spacing: float) -> list[float]:
     return [step * at for at in range(first, last + 1)]
 
 
-def _corners(bumps: Bumps, nats: float) -> list[tuple[float, float]]:
-    """Where one term of a mixture takes over from another, and how far from there both matter."""
+def _crossovers(mixtures: GaussianTerms, nats: float) -> list[tuple[float, float]]:
+    """(place, radius) of each zone in which one term of a mixture takes over from another."""
     zones: list[tuple[float, float]] = []
-    for side in bumps.sides:
-        heights, means, curvatures = (column[side] for column in bumps[:3])
+    for side in mixtures.sides:
+        heights, means, curvatures = (column[side] for column in mixtures[:3])
         if len(means) == 1:
             continue
         first, second = np.nonzero(np.arange(len(means))[:, None] != np.arange(len(means)))
@@ -150,22 +165,23 @@ def _corners(bumps: Bumps, nats: float) -> list[tuple[float, float]]:
     return zones
 
 
-def _highest(value: np.ndarray, slope: np.ndarray, bend: np.ndarray) -> np.ndarray:
-    """The largest of value + slope s + bend s^2 for s from -1 to 1."""
+def _quadratic_max(value: np.ndarray, slope: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """The largest of value + slope s + curvature s^2 for s from -1 to 1."""
     slope = abs(slope) + 1e-300
-    place = slope / np.maximum(-2 * bend, slope)
-    return value + place * (slope + bend * place)
+    place = slope / np.maximum(-2 * curvature, slope)
+    return value + place * (slope + curvature * place)
 
 
 class _PanelTerms:
-    """The terms on some panels. Arrays are [term, panel], or [term, region, panel] off the real line.
+    """The terms' log-densities on some panels, from which come bounds on the error of a rule.
 
-    A quadratic in s, which runs from -1 to 1 over a panel, has its coefficients on one more leading axis.
+    Each is a quadratic in s, which runs from -1 to 1 over a panel. Arrays are [coefficient, term, panel];
+    bounds on regions of the complex plane are [term, region, panel].
     """
 
-    def __init__(self, bumps: Bumps, lows: np.ndarray, highs: np.ndarray, nats: float) -> None:
-        self.lows, self.highs, self.sides = lows, highs, bumps.sides
-        heights, means, curvatures = (column[:, None] for column in bumps[:3])
+    def __init__(self, mixtures: GaussianTerms, lows: np.ndarray, highs: np.ndarray, nats: float) -> None:
+        self.lows, self.highs, self.sides = lows, highs, mixtures.sides
+        heights, means, curvatures = (column[:, None] for column in mixtures[:3])
         self.half = (highs - lows) / 2
         offset = (lows - means) + self.half
         terms = np.array(
@@ -175,14 +191,14 @@ class _PanelTerms:
                 -curvatures * self.half**2,
             ]
         )
-        (p, q), panels = bumps.sides, np.arange(len(lows))
-        p_leads, self.leads = terms[0, p].argmax(axis=0), terms[0, q].argmax(axis=0) + bumps.in_p
+        (p, q), panels = mixtures.sides, np.arange(len(lows))
+        p_leads, self.leads = terms[0, p].argmax(axis=0), terms[0, q].argmax(axis=0) + mixtures.in_p
         p_lead, q_lead = terms[:, None, p_leads, panels], terms[:, None, self.leads, panels]
         self.between = abs(p_lead - q_lead)[:, 0]
         # Each term over the lead of its mixture, and then p's own terms.
         self.terms = np.concatenate([terms[:, p] - p_lead, terms[:, q] - q_lead, terms[:, p]], axis=1)
         self.count = len(means)
-        tops = _highest(*self.terms)
+        tops = _quadratic_max(*self.terms)
         self.allowance = nats + np.log(2 * self.count * self.half)
         log_ratio = np.log(self.between.sum(axis=0) + 2 * tops[: self.count].max(axis=0) + 8)
         size = tops[self.count :].max(axis=0) + self.allowance
@@ -196,17 +212,19 @@ class _PanelTerms:
         return LinePanels(self.lows, self.highs, degrees, self.nats, self.live.T, self.leads)
 
     def degrees(self) -> np.ndarray:
-        """Of Legendre's rule, from the best of the ellipses."""
-        value, slope, bend = self.terms[:, :, None]
+        """The degree of Gauss-Legendre rule that each panel needs, from its best Bernstein ellipse."""
+        value, slope, curvature = self.terms[:, :, None]
         # At along cos(a) + i across sin(a), the real part is a quadratic in cos(a).
-        tops = _highest(value - bend * _ACROSS**2, slope * _ALONG, bend * (_ALONG**2 + _ACROSS**2))
+        tops = _quadratic_max(
+            value - curvature * _ACROSS**2, slope * _ALONG, curvature * (_ALONG**2 + _ACROSS**2)
+        )
         sizes = self._sizes(tops, _ALONG, _ACROSS, _ALONG * _ACROSS)
         return ((sizes + np.log(4 * _RHOS / (_RHOS - 1))) / (2 * np.log(_RHOS))).min(axis=0)
 
     def step(self, heights: np.ndarray) -> float:
-        """Of the trapezoid rule, from the best of the boxes of these heights over each panel."""
+        """The step that the trapezoid rule needs, from the best rectangle of these heights on each panel."""
         across = heights / self.half
-        tops = _highest(*self.terms)[:, None] + np.maximum(-self.terms[2, :, None], 0) * across**2
+        tops = _quadratic_max(*self.terms)[:, None] + np.maximum(-self.terms[2, :, None], 0) * across**2
         sizes = self._sizes(tops, 1 + across, across, 2 * across) + 1
         steps = (2 * math.pi * heights / np.maximum(sizes, 1)).max(axis=0)
         return float(steps.min(where=self.nats > 0, initial=np.inf))
@@ -218,8 +236,8 @@ class _PanelTerms:
 
         On each region |s| is at most `radius`, Im s is at most `across`, and Im s^2 is at most `square`.
         """
-        ratios, (value, slope, bend) = tops[: self.count], self.between
-        log_ratio = np.log(value + radius * (slope + radius * bend) + 2 * ratios.max(axis=0) + 16)
+        ratios, (value, slope, curvature) = tops[: self.count], self.between
+        log_ratio = np.log(value + radius * (slope + radius * curvature) + 2 * ratios.max(axis=0) + 16)
         sizes = tops[self.count :].max(axis=0) + self.allowance + log_ratio
         for side in self.sides:
             if len(own := ratios[side]) > 1:
@@ -231,16 +249,16 @@ class _PanelTerms:
         return sizes
 
 
-def in_floats(bumps: Bumps, panels: LinePanels, degree: int) -> tuple[float, float, float]:
-    """The integrals of p, of p log(p/q) and of its size: by another rule, and with no term left out."""
+def in_floats(mixtures: GaussianTerms, panels: LinePanels, degree: int) -> tuple[float, float, float]:
+    """The integrals of p, of p log(p/q) and of its terms' sizes: by another rule, with no term left out."""
     nodes, weights = _float_rule(degree)
     half = (panels.highs - panels.lows)[:, None] / 2
-    offsets = (panels.lows[:, None] - bumps.means[:, None, None]) + half * (1 + nodes)
-    levels = bumps.heights[:, None, None] - bumps.curvatures[:, None, None] * offsets**2
-    tops = [levels[side].max(axis=0) for side in bumps.sides]
+    offsets = (panels.lows[:, None] - mixtures.means[:, None, None]) + half * (1 + nodes)
+    levels = mixtures.heights[:, None, None] - mixtures.curvatures[:, None, None] * offsets**2
+    tops = [levels[side].max(axis=0) for side in mixtures.sides]
     log_p, log_q = (
         top + np.log(np.exp(np.maximum(levels[side] - top, -60)).sum(axis=0))
-        for side, top in zip(bumps.sides, tops, strict=True)
+        for side, top in zip(mixtures.sides, tops, strict=True)
     )
     masses = np.exp(log_p) * half * weights
     return masses.sum(), np.vdot(masses, log_p - log_q), np.vdot(masses, abs(log_p) + abs(log_q) + 1)

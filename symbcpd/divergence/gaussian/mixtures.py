@@ -9,72 +9,84 @@ from flint import arb
 from symbcpd.caching import cached_property
 from symbcpd.divergence import tables
 from symbcpd.divergence.gaussian import high_dimensions
-from symbcpd.divergence.gaussian.algebra import Normal, by_flat, divergence_formula, projected
-from symbcpd.divergence.gaussian.line import Bump, log_ratio_integral
-from symbcpd.divergence.gaussian.moments import Leaks
+from symbcpd.divergence.gaussian.algebra import Normal, by_subspace, divergence_formula, projected
+from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
+from symbcpd.divergence.gaussian.moments import Contamination
 from symbcpd.divergence.gaussian.plane import plane_integral
 from symbcpd.divergence.result import PrecisionRequest, TrialValue, added
-from symbcpd.divergence.scalar import Scalars
-from symbcpd.divergence.shares import ComponentWeights, Entry, Infinite, Shares, is_slight, sides, surplus_of
+from symbcpd.divergence.scalar import ScalarMixtures
+from symbcpd.divergence.shares import (
+    ComponentWeights,
+    Infinite,
+    Shares,
+    WeightBalls,
+    are_nearly_equal,
+    sides,
+    surplus_of,
+)
 from symbcpd.symbolic.balls import sharp
 
 _SAMPLED_DIGITS = 2
 _SMALL = 2.0**-70  # a plain integral would have to cancel by this much
 
 
-class OnLine:
-    """Mixtures of scalar normals, none of them a point."""
+class GaussiansOnLine:
+    """KL between mixtures of scalar normals, none of them a point mass."""
 
-    def __init__(self, shares: Shares, job: PrecisionRequest) -> None:
-        self.shares, self.job = shares, job
+    def __init__(self, shares: Shares, request: PrecisionRequest) -> None:
+        self.shares, self.request = shares, request
 
     @cached_property
-    def _proved(self) -> Scalars:
-        return Scalars(self.shares, self.job)
+    def _proved(self) -> ScalarMixtures:
+        return ScalarMixtures(self.shares, self.request)
 
     def attempt(self, bits: int) -> TrialValue:
         weights = [share.balls() for share in self.shares.values()]
-        if not is_slight(weights):
-            found = None if self.job.certify else self._in_floats(weights, bits)
-        elif Leaks.serve(self.shares) and not self.job.in_mpmath:
-            ball = Leaks({Normal.of(part): share for part, share in self.shares.items()}).by_series(bits)
+        if not are_nearly_equal(weights):
+            found = None if self.request.certify else self._in_floats(weights, bits)
+        elif Contamination.applies_to(self.shares) and not self.request.in_mpmath:  # 25 times as fast
+            ball = Contamination({Normal.of(part): share for part, share in self.shares.items()}).by_series(
+                bits
+            )
             found = TrialValue(ball, "series") if ball.rel_accuracy_bits() >= bits - 2 else None
         else:
             found = None
         return found or self._proved.attempt(bits)
 
-    def _in_floats(self, weights: list[Entry], bits: int) -> TrialValue | None:
-        """In units of p's narrowest part, measured from its mean, so that floats can hold the rest."""
+    def _in_floats(self, weights: list[WeightBalls], bits: int) -> TrialValue | None:
+        """By `line`, standardised to p's narrowest part so that floats can hold the others."""
         sds = {part: sharp(part.args[1]) for part in self.shares}
         in_p, _ = sides(self.shares)
         narrowest = min(in_p, key=lambda part: sds[part].mid())
         unit, root = sds[narrowest], (2 * arb.pi()).sqrt()
-        p, q = list[Bump](), list[Bump]()
+        p, q = list[GaussianTerm](), list[GaussianTerm]()
         for (part, sd), row in zip(sds.items(), weights, strict=True):
             mean, sharpness = sharp(part.args[0] - narrowest.args[0]) / unit, unit / sd
             for side, weight in zip((p, q), row, strict=False):
                 if weight != 0:
-                    side.append(Bump((weight * sharpness / root).log(), mean, sharpness * sharpness / 2))
+                    side.append(
+                        GaussianTerm((weight * sharpness / root).log(), mean, sharpness * sharpness / 2)
+                    )
         # The more digits, the more panels there are to share the error.
-        found = log_ratio_integral(p, q, bits * math.log(2) + math.log(bits), self.job)
+        found = log_ratio_integral(p, q, bits * math.log(2) + math.log(bits), self.request)
         return found and added([TrialValue(surplus_of(weights), ""), found])
 
 
-class InSpace:
-    """Mixtures of Gaussian vectors. Raises `Infinite` if that is what the divergence is."""
+class GaussiansInSpace:
+    """KL between mixtures of Gaussian vectors. Constructing it raises `Infinite` if that is the value."""
 
-    def __init__(self, shares: Shares, job: PrecisionRequest) -> None:
-        groups = by_flat((Normal.of(part), share) for part, share in shares.items())
+    def __init__(self, shares: Shares, request: PrecisionRequest) -> None:
+        groups = by_subspace((Normal.of(part), share) for part, share in shares.items())
         for group in groups:
             if all(share.q == 0 for share in group.values()):
                 raise Infinite("p has mass on a point, line or space on which q has none")
-        self.job = job
-        self.groups = [group for group in groups if not all(share.is_even for share in group.values())]
+        self.request = request
+        self.groups = [group for group in groups if not all(share.is_same for share in group.values())]
         self.bounds: arb | None = None  # proved, where the value is only sampled
 
     @cached_property
     def formula(self) -> sp.Expr | None:
-        """The closed form, if no flat holds two parts of p or of q."""
+        """The closed form, if no subspace holds two parts of p or of q."""
         terms = []
         for group in self.groups:
             p, q = sides(group)
@@ -90,9 +102,9 @@ class InSpace:
         return [projected(group) if len(group) > 1 else group for group in self.groups]
 
     def attempt(self, bits: int) -> TrialValue:
-        parts = [self._on_flat(group, bits) for group in self._reduced]
+        parts = [self._on_subspace(group, bits) for group in self._reduced]
         found = added(parts)
-        if not found.proved and (found.limit or self.job.certify):
+        if not found.proved and (found.limit or self.request.certify):
             pairs = zip(self._reduced, parts, strict=True)
             balls = (
                 part.ball if part.proved else high_dimensions.bounds(group) + _surplus(group)
@@ -101,33 +113,36 @@ class InSpace:
             self.bounds = sum(balls, arb(0))
         return found
 
-    def _on_flat(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
+    def _on_subspace(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
         weights, size = [share.balls() for share in group.values()], next(iter(group)).size
         if len(group) == 1 or all(share.p == 0 for share in group.values()):
-            return tables.summed(weights, in_mpmath=self.job.in_mpmath)
+            return tables.summed(weights, in_mpmath=self.request.in_mpmath)
         if size == 1:
-            return OnLine({normal.scalar(): share for normal, share in group.items()}, self.job).attempt(bits)
+            return GaussiansOnLine(
+                {normal.scalar(): share for normal, share in group.items()}, self.request
+            ).attempt(bits)
         limit = f"for these Gaussians in {size} dimensions no rule here gives more digits"
-        if Leaks.serve(group):
+        if Contamination.applies_to(group):
             leak = self._leak(group, bits)
-            if leak.digits > self.job.digits or (len(group) == 2 and leak.digits > _SAMPLED_DIGITS):
+            if leak.digits > self.request.digits or (len(group) == 2 and leak.digits > _SAMPLED_DIGITS):
                 return leak
-            beats_sampling = leak.digits > _SAMPLED_DIGITS or is_slight(weights)
+            beats_sampling = leak.digits > _SAMPLED_DIGITS or are_nearly_equal(weights)
             if leak.ball.upper() < _SMALL or (size > 2 and beats_sampling):
                 return leak._replace(limit=limit)
         if size == 2:
-            found = plane_integral(group, bits * math.log(2) - 1, self.job)
+            found = plane_integral(group, bits * math.log(2) - 1, self.request)
         else:
             found = TrialValue(
-                high_dimensions.sampled(group, self.job.deadline), "quasi-Monte Carlo", False, limit=limit
+                high_dimensions.sampled(group, self.request.deadline), "quasi-Monte Carlo", False, limit=limit
             )
         return added([TrialValue(surplus_of(weights), ""), found])
 
     def _leak(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
-        leaks = Leaks(group)
+        """By the series in the contamination's moments, or by contour integrals if those are tighter."""
+        leaks = Contamination(group)
         series = leaks.by_series(bits)
         if series.rel_accuracy_bits() < bits - 2:
-            contour = leaks.one_by_one(bits, self.job.deadline)
+            contour = leaks.by_contours(bits, self.request.deadline)
             if contour.rad() < series.rad():
                 return TrialValue(contour, "contour integral")
         return TrialValue(series, "series")

@@ -1,7 +1,7 @@
-"""The largest size of signed sums of Gaussian densities: a scan in floats, then Newton's method in balls.
+"""The maximum of |a signed sum of Gaussian densities|: a scan in floats, then Newton's method in balls.
 
-On the line the scan resolves every term, so it sees every peak. In more dimensions it runs along the lines
-through each two means, near which the peaks lie.
+On the line the scan resolves every term, so it sees every mode. In more dimensions it runs along the lines
+through each two means, near which the modes lie.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,29 +21,32 @@ _SAME_PEAK = 0.05  # in squared sds
 
 
 class _Term(NamedTuple):
+    """height * exp(-(x - mean)' precision (x - mean) / 2)."""
+
     height: arb
     mean: arb_mat
     precision: arb_mat
 
     def distance(self, offset: arb_mat) -> arb:
+        """The squared Mahalanobis length of `offset`."""
         return (offset.transpose() * self.precision * offset)[0, 0]
 
     def at(self, x: arb_mat) -> tuple[arb, arb_mat]:
         """Its value, and the gradient of its log."""
-        pull = self.precision * (self.mean - x)
-        return self.height * (-((self.mean - x).transpose() * pull)[0, 0] / 2).exp(), pull
+        score = self.precision * (self.mean - x)
+        return self.height * (-((self.mean - x).transpose() * score)[0, 0] / 2).exp(), score
 
 
 @lru_cache(maxsize=4096)
 def _density(normal: Normal, bits: int) -> _Term:
-    """`bits` is the working precision."""
+    """A Gaussian's density as a term. `bits` is the working precision, which keys the cache."""
     covariance = balls(normal.covariance)
     height = ((2 * arb.pi()) ** normal.size * covariance.det()).rsqrt()
     return _Term(height, balls(normal.mean), covariance.inv(nonstop=True))
 
 
-def highest(sums: Iterable[Mapping[Normal, arb]], bits: int) -> arb:
-    """The largest size that any of the weighted sums reaches."""
+def largest_mode(sums: Iterable[Mapping[Normal, arb]], bits: int) -> arb:
+    """The largest absolute value that any of the weighted sums reaches."""
     starts = []
     for weights in sums:
         densities = (_density(normal, ctx.prec) for normal in weights)
@@ -57,7 +60,7 @@ def highest(sums: Iterable[Mapping[Normal, arb]], bits: int) -> arb:
         if size < best * (0.99 if x.nrows() == 1 else 0.25):
             break
         if not any(all(term.distance(x - peak) < _SAME_PEAK for term in terms) for peak in peaks):
-            height, peak = _climbed(terms, x, bits)
+            height, peak = _ascended(terms, x, bits)
             best = best.max(height)
             peaks.append(peak)
     return best
@@ -79,38 +82,40 @@ def _scanned(terms: list[_Term]) -> Iterator[tuple[arb, arb_mat]]:
     for origin, step in lines:
         total = np.zeros_like(_SCAN)
         for term in seen:
-            value, pull = term.at(origin)
-            slope, bend = float((pull.transpose() * step)[0, 0]), float(term.distance(step))
-            level = float((abs(value) / unit).upper().log())
+            value, score = term.at(origin)
+            slope, curvature = float((score.transpose() * step)[0, 0]), float(term.distance(step))
+            log_size = float((abs(value) / unit).upper().log())
             with np.errstate(all="ignore"):
                 total += float(term.height.sgn()) * np.exp(
-                    np.fmin(level + _SCAN * (slope - bend / 2 * _SCAN), 0)
+                    np.fmin(log_size + _SCAN * (slope - curvature / 2 * _SCAN), 0)
                 )
         sizes = np.pad(abs(total), 1)
         for at in np.nonzero((sizes[1:-1] > sizes[:-2]) & (sizes[1:-1] >= sizes[2:]))[0].tolist():
             yield unit * float(sizes[at + 1]), (origin + step * arb(float(_SCAN[at]))).mid()
 
 
-def _climbed(terms: list[_Term], x: arb_mat, bits: int) -> tuple[arb, arb_mat]:
-    """By Newton's step where that climbs, and otherwise by a short step along the gradient."""
+def _ascended(terms: list[_Term], x: arb_mat, bits: int) -> tuple[arb, arb_mat]:
+    """The mode near `x`, and its height: by Newton's step where that ascends, else by a gradient step."""
 
     def size(point: arb_mat) -> arb:
         return abs(sum((term.at(point)[0] for term in terms), arb(0)))
 
     height = size(x)
     for _ in range(_MAX_STEPS):
-        values, pulls = zip(*(term.at(x) for term in terms), strict=True)
-        rows = list(zip(terms, values, pulls, strict=True))
-        gradient = sum((pull * value for _, value, pull in rows), 0 * x)
+        values, scores = zip(*(term.at(x) for term in terms), strict=True)
+        rows = list(zip(terms, values, scores, strict=True))
+        gradient = sum((score * value for _, value, score in rows), 0 * x)
         nothing = 0 * terms[0].precision
-        bend = sum(
-            ((term.precision - pull * pull.transpose()) * value for term, value, pull in rows), nothing
+        curvature = sum(
+            ((term.precision - score * score.transpose()) * value for term, value, score in rows), nothing
         )
-        stiffness = (
+        majorant = (
             sum((term.precision * abs(value) for term, value, _ in rows), nothing)
             * sum(values, arb(0)).mid().sgn()
         )
-        newton, uphill = (matrix.mid().solve(gradient.mid(), nonstop=True) for matrix in (bend, stiffness))
+        newton, uphill = (
+            matrix.mid().solve(gradient.mid(), nonstop=True) for matrix in (curvature, majorant)
+        )
         if abs((gradient.transpose() * uphill)[0, 0]) < height * arb(2) ** (-bits - 40):
             break
         steps = chain([newton], (uphill / 2**halving for halving in range(_MAX_HALVINGS)))

@@ -13,7 +13,7 @@ import sympy as sp
 from flint import acb, arb, ctx
 
 from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, log_overlap
-from symbcpd.divergence.shares import ComponentWeights, gap
+from symbcpd.divergence.shares import ComponentWeights, kl_term
 from symbcpd.divergence.signs import known_sign
 from symbcpd.divergence.tables import held_log
 from symbcpd.quadrature.arithmetics import BALLS
@@ -27,8 +27,8 @@ _FRACTIONS = (1, 0.5, 0.25)
 _LEAST_FLOAT = -1e300
 
 
-class Leaks:
-    """The leaks into p, at the working precision."""
+class Contamination:
+    """KL(p ‖ q), where q is the Gaussian p with other Gaussians leaking in. At the working precision."""
 
     def __init__(self, shares: Mapping[Normal, ComponentWeights]) -> None:
         self.shares = shares
@@ -40,7 +40,7 @@ class Leaks:
         self._known_norms: dict[float, list[arb]] = {}
 
     @staticmethod
-    def serve(shares: Mapping[Any, ComponentWeights]) -> bool:
+    def applies_to(shares: Mapping[Any, ComponentWeights]) -> bool:
         """Whether p is one part, and q is that and others, and neither has mass elsewhere."""
         in_p = [share for share in shares.values() if share.p != 0]
         if len(in_p) != 1 or len(shares) == 1:
@@ -59,8 +59,9 @@ class Leaks:
         )
 
     def _of_mean(self) -> arb:
+        """φ(E Y)."""
         mean = sum(self.sizes, arb(0))
-        return gap(BALLS)(arb(1), mean, mean.log1p)
+        return kl_term(BALLS)(arb(1), mean, mean.log1p)
 
     def by_series(self, bits: int) -> arb:
         """From φ's Taylor series, whose remainder after Y^m is under Y^s / m for any s from m to m + 1."""
@@ -80,7 +81,7 @@ class Leaks:
         return best
 
     def _norms(self, power: float) -> list[arb]:
-        """Of each leak: the root of E y^power."""
+        """The L^power norm (E y^power)^(1/power) of each leak."""
         if power not in self._known_norms:
             logs = (self.log_moment({j: arb(power)}) for j in range(len(self.sizes)))
             self._known_norms[power] = [(log / power).exp() for log in logs]
@@ -110,8 +111,11 @@ class Leaks:
                     )
         return total
 
-    def one_by_one(self, bits: int, deadline: Deadline) -> arb:
-        """As the sum of E φ(y_j), and what each two leaks add: from 0 to y_j^a y_k^b, if a + b >= 1."""
+    def by_contours(self, bits: int, deadline: Deadline) -> arb:
+        """As the sum of each E φ(y_j), by a contour integral, and a bound on what pairs add.
+
+        Two leaks together add between 0 and E y_j^a y_k^b, for any a and b from 0 to 1 with a + b >= 1.
+        """
         span = range(len(self.sizes))
         lines = [_MellinContour(self, j) for j in span]
         pairs = [(arb(a), arb(b)) for a, b in product((0, 0.25, 0.5, 0.75, 1), repeat=2) if a + b >= 1]
@@ -134,16 +138,20 @@ class _MellinContour:
     |E y^s| is at most E y^(Re s), whose log is convex; so the trapezoid rule has a bound in closed form.
     """
 
-    def __init__(self, leaks: Leaks, which: int) -> None:
+    def __init__(self, leaks: Contamination, which: int) -> None:
         self.leaks, self.which = leaks, which
         low, high = 1.0, 2.0
         for _ in range(40):  # the moments may diverge before the second
             middle = (low + high) / 2
             low, high = (middle, high) if self._log_moment(middle).is_finite() else (low, middle)
-        shares = [*(k / 16 for k in range(1, 16)), *(2.0**-k for k in (5, 7, 10, 14, 20))]
-        places = sorted({1 + (low - 1) * share for part in shares for share in (part, 1 - part)} - {1.0})
-        self.levels = {place: level for place in places if (level := self._log_moment(place)).is_finite()}
-        self.bound = min(level.upper() for level in (*self.levels.values(), self._log_moment(1.0)))
+        fractions = [*(k / 16 for k in range(1, 16)), *(2.0**-k for k in (5, 7, 10, 14, 20))]
+        places = sorted({1 + (low - 1) * share for part in fractions for share in (part, 1 - part)} - {1.0})
+        self.log_moments = {
+            place: log_value for place in places if (log_value := self._log_moment(place)).is_finite()
+        }
+        self.bound = min(
+            log_value.upper() for log_value in (*self.log_moments.values(), self._log_moment(1.0))
+        )
         self.least = max(float(self.bound), _LEAST_FLOAT)
 
     def _log_moment(self, power: float) -> arb:
@@ -152,8 +160,8 @@ class _MellinContour:
     def integral(self, floor: float, deadline: Deadline) -> arb:
         """To within about exp(floor); or only as a bound, if that is below it or would take too long."""
         sizes = {
-            place: float(level) - floor + 8 - math.log(-math.sin(math.pi * place))
-            for place, level in self.levels.items()
+            place: float(log_value) - floor + 8 - math.log(-math.sin(math.pi * place))
+            for place, log_value in self.log_moments.items()
         }
         strips = [(max(sizes[a], sizes[b]), a, b) for a, b in combinations(sizes, 2)]
         nats, a, b = min(
@@ -163,7 +171,7 @@ class _MellinContour:
         if self.least < floor or not work < _MAX_WORK:
             return self.bound.exp().union(arb(0))
         with precision(round_bits(ctx.prec + nats / math.log(2))):
-            leaks = Leaks(self.leaks.shares)
+            leaks = Contamination(self.leaks.shares)
             line, step = (arb(a) + b) / 2, arb(math.pi * (b - a) / nats)
             count = math.ceil(nats / math.pi / float(step))
             total = arb(0)
@@ -172,7 +180,7 @@ class _MellinContour:
                 s = acb(line, k * step)
                 total += (leaks.log_moment({self.which: s}).exp() / (s * s.sin_pi())).real * (1 if k else 0.5)
             # The integrand is under most / cosh(πt) on the whole strip.
-            most = max((self.levels[x].exp() / abs(arb(x).sin_pi())).upper() for x in (a, b))
+            most = max((self.log_moments[x].exp() / abs(arb(x).sin_pi())).upper() for x in (a, b))
             missed = most / (arb.pi() * (arb(b) - a) / step).expm1()
             beyond = 2 * most * step * (-arb.pi() * count * step).exp() / -(-arb.pi() * step).expm1()
             return -total * step + arb(0, missed + beyond)
@@ -184,8 +192,12 @@ def mean_product(own: Normal, first: Normal, second: Normal) -> sp.Expr | None:
         (power, QuadraticForm.exact(normal, own.mean))
         for power, normal in ((1, first), (1, second), (-1, own))
     ]
-    level = log_overlap(powers, _log_of_positive)
-    return None if level.has(sp.nan) else sp.exp(level if level.is_Rational else sp.expand(level))
+    log_value = log_overlap(powers, _log_of_positive)
+    return (
+        None
+        if log_value.has(sp.nan)
+        else sp.exp(log_value if log_value.is_Rational else sp.expand(log_value))
+    )
 
 
 def _log_of_positive(pivot: sp.Expr) -> sp.Expr:

@@ -1,6 +1,7 @@
-"""The integral of p log(p/q) between Gaussian mixtures in two dimensions, one line at a time.
+"""The integral of p log(p/q) between Gaussian mixtures in two dimensions, as an iterated integral.
 
-On each line both are mixtures again, so the planned rule of one dimension follows every scale and corner.
+On each line both are mixtures again, so the inner integral is `line`'s, which follows every scale. The outer
+rule is adaptive Clenshaw-Curtis.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from flint import arb, arb_mat, ctx
 
 from symbcpd.divergence.gaussian.algebra import Normal, balls
-from symbcpd.divergence.gaussian.line import Bump, log_ratio_integral
+from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
 from symbcpd.divergence.gaussian.line_panels import cuts_across
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import ComponentWeights, sides
@@ -19,36 +20,39 @@ from symbcpd.errors import LimitError
 from symbcpd.quadrature.sampled import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
 
-# Lines that run along a corner of q would leave it sharp in the outer integral; few corners run this way.
-_TURN = arb_mat([[0.875, 0.46875], [-0.46875, 0.875]])
+# Where one part of q takes over from another, log q has a near-kink. Inner lines parallel to it would
+# leave it in the outer integrand, so the axes are turned by an angle that models seldom have.
+_ROTATION = arb_mat([[0.875, 0.46875], [-0.46875, 0.875]])
 _NARROW = 1 / 8
 _WHITENING_BITS = 1024  # for covariances that are all but singular
 
 
-class _Placed(NamedTuple):
+class _Gaussian2d(NamedTuple):
     mean: arb_mat
     covariance: arb_mat
 
-    def on_line(self, x: arb, log_weight: arb, shift: arb) -> Bump:
+    def on_line(self, x: arb, log_weight: arb, shift: arb) -> GaussianTerm:
         """Its density on the line whose first coordinate is x, in the second less `shift`."""
         variance, determinant = self.covariance[0, 0], self.covariance.det()
         offset = x - self.mean[0, 0]
-        height = log_weight - offset * offset / (2 * variance) - (2 * arb.pi() * determinant.sqrt()).log()
+        log_height = log_weight - offset * offset / (2 * variance) - (2 * arb.pi() * determinant.sqrt()).log()
         mean = self.mean[1, 0] + self.covariance[0, 1] / variance * offset
-        return Bump(height, mean - shift, variance / (2 * determinant))
+        return GaussianTerm(log_height, mean - shift, variance / (2 * determinant))
 
-    def times(self, other: "_Placed") -> "_Placed":
+    def times(self, other: "_Gaussian2d") -> "_Gaussian2d":
+        """The Gaussian that is proportional to the product of the two densities."""
         gain = self.covariance * (self.covariance + other.covariance).inv(nonstop=True)
-        return _Placed(self.mean + gain * (other.mean - self.mean), gain * other.covariance)
+        return _Gaussian2d(self.mean + gain * (other.mean - self.mean), gain * other.covariance)
 
     def zone(self, nats: float) -> tuple[float, float]:
+        """The centre and radius, in the first coordinate, beyond which it falls by exp(-nats)."""
         return float(self.mean[0, 0]), math.sqrt(2 * nats * float(self.covariance[0, 0]))
 
 
 def plane_integral(
-    shares: Mapping[Normal, ComponentWeights], nats: float, job: PrecisionRequest
+    shares: Mapping[Normal, ComponentWeights], nats: float, request: PrecisionRequest
 ) -> TrialValue:
-    """To within about exp(-nats)."""
+    """The integral, to within about exp(-nats)."""
     with precision(ctx.prec + _WHITENING_BITS):
         placed = _whitened(shares)
     weights = [share.balls() for share in shares.values()]
@@ -60,39 +64,45 @@ def plane_integral(
     inner_nats = nats + math.log(cuts[-1] - cuts[0] + 1) + 8
 
     def on_line(x: arb) -> arb:
-        tallest = max((part.on_line(x, log, arb(0)) for part, log in p), key=lambda bump: bump.height.mid())
+        tallest = max(
+            (part.on_line(x, log, arb(0)) for part, log in p), key=lambda term: term.log_height.mid()
+        )
         shift = tallest.mean.mid()
         top, bottom = ([part.on_line(x, log, shift) for part, log in side] for side in (p, q))
-        found = log_ratio_integral(top, bottom, inner_nats, job)
+        found = log_ratio_integral(top, bottom, inner_nats, request)
         if found is None:
             raise LimitError(
                 "the components' scales are too far apart for the rule in two dimensions. Bring them closer."
             )
-        return found.ball if found.twin is None else arb(arb(found.twin), found.ball.rad())
+        return found.ball if found.in_mpmath is None else arb(arb(found.in_mpmath), found.ball.rad())
 
     with precision(ctx.prec + 64):
         beyond = arb(0, arb(-nats).exp())
         ball = sampled_integral(on_line, list(map(arb, cuts)), arb(-nats - 1).exp()) + beyond
-    return TrialValue(ball, "nested quadrature", proved=False, twin=to_mpf(ball) if job.in_mpmath else None)
+    return TrialValue(
+        ball, "nested quadrature", proved=False, in_mpmath=to_mpf(ball) if request.in_mpmath else None
+    )
 
 
-def _whitened(shares: Mapping[Normal, ComponentWeights]) -> list[_Placed]:
-    """In coordinates in which p's narrowest part is round and at the origin."""
+def _whitened(shares: Mapping[Normal, ComponentWeights]) -> list[_Gaussian2d]:
+    """The parts, in coordinates in which p's narrowest has mean 0 and a spherical covariance."""
     in_p, _ = sides(shares)
     own = min(in_p, key=lambda normal: balls(normal.covariance).det().mid())
-    spread = balls(own.covariance)
-    first, second = spread[0, 0].sqrt(), (spread.det() / spread[0, 0]).sqrt()
-    change = _TURN * arb_mat([[1 / first, 0], [-spread[0, 1] / spread[0, 0] / second, 1 / second]])
+    covariance = balls(own.covariance)
+    first, second = covariance[0, 0].sqrt(), (covariance.det() / covariance[0, 0]).sqrt()
+    change = _ROTATION * arb_mat(
+        [[1 / first, 0], [-covariance[0, 1] / covariance[0, 0] / second, 1 / second]]
+    )
     return [
-        _Placed(
+        _Gaussian2d(
             change * balls(normal.mean - own.mean), change * balls(normal.covariance) * change.transpose()
         )
         for normal in shares
     ]
 
 
-def _cuts(p: list[_Placed], parts: list[_Placed], nats: float) -> list[float]:
-    """The range, and cuts around each narrow place: a part of p, or where another part crosses one."""
+def _cuts(p: list[_Gaussian2d], parts: list[_Gaussian2d], nats: float) -> list[float]:
+    """The outer rule's first cuts: its ends, and around each narrow part of p or overlap with one."""
     apart = max(
         abs(float(part.mean[at, 0])) + 1 / float(part.covariance.det()) for part in parts for at in (0, 1)
     )

@@ -1,1 +1,6 @@
-"""The error of a UCPD: the mass that each state's bump leaks to the others."""
+"""The error of a UCPD. It comes from the leak: what each state's bump adds at the other states.
+
+Start at `divergence.py`, which takes KL from `tables` for a finite node and from `rows` for any other. `grid`
+finds the bumps' weights. `largest_error` (with `bounds`) gives the largest absolute error, and `widths` (with
+`limits`) the widest bump that keeps KL under a limit.
+"""

@@ -1,4 +1,4 @@
-"""What can be said of |UCPD - CPD| for all values of the continuous parents at once."""
+"""Bounds on |UCPD - CPD| that hold for all values of the continuous parents at once."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ _ZERO, _ONE = sp.S.Zero, sp.S.One
 
 
 def is_same_everywhere(ucpd: Ucpd) -> bool:
-    """Whether the continuous parents at most slide all rows together, which changes no error."""
+    """Whether the continuous parents at most shift all rows together, which changes no error."""
     shifts = set()
     for positions in ucpd.cpd.positions():
         for weight, location, part in _centred_parts(ucpd, positions):
@@ -31,26 +31,26 @@ def is_same_everywhere(ucpd: Ucpd) -> bool:
 
 
 def peak_parts(ucpd: Ucpd, positions: Positions) -> Weighted | None:
-    """Weighted densities whose peaks add up to the row's or more; None if a parent changes a shape."""
+    """Weighted densities whose maxima sum to at least the row's; None if a parent changes a shape."""
     parts = list(_centred_parts(ucpd, positions))
     if any(part.free_symbols for _, _, part in parts):
         return None
     return [(_ONE if weight.free_symbols else weight, part) for weight, _, part in parts]
 
 
-def ceiling(ucpd: Ucpd, height: sp.Expr, peaks: np.ndarray) -> arb:
-    """A ball whose top the error never passes, given a bound on each row's mass or density.
+def error_bound(ucpd: Ucpd, height: sp.Expr, peaks: np.ndarray) -> arb:
+    """A ball whose upper end bounds the error, given a bound on each row's mass or density.
 
-    With bumps of that height, the error at a row is (height - 1) times its own value, and height times what
-    the others bring. A finite row sums to 1, so it brings no more than its heaviest bump's weight.
+    With bumps of that height, the error at a row is (height - 1) times its own value, plus height times the
+    leak from the others. A finite row sums to 1, so it leaks no more than its heaviest bump's weight.
     """
     grid, scale, excess = grid_of(ucpd), sharp(height), sharp(height - 1, MAX_BITS)
     own = excess.max(arb(0))
     if ucpd.node.states and (nearest := grid.axes[-1].least_distance()) is not None:
         own = own.max(scale * sharp(grid.weight(nearest)))
-    brought = np.ravel(grid.brought(peaks, most=max(map(arb.upper, peaks.flat))))
+    leaked = np.ravel(grid.leak_into(peaks, most=max(map(arb.upper, peaks.flat))))
     most = arb(0)
-    for peak, leak in zip(peaks.flat, brought, strict=True):
+    for peak, leak in zip(peaks.flat, leaked, strict=True):
         most = most.max(-excess * peak).max(own * peak + scale * leak)
     return most
 
@@ -67,4 +67,5 @@ def _centred_parts(ucpd: Ucpd, positions: Positions) -> Iterator[tuple[sp.Expr, 
 
 
 def _moving_terms(location: sp.Expr) -> sp.Expr:
+    """The terms of a location that depend on a symbol."""
     return sp.expand_mul(location).as_independent(*location.free_symbols, as_Add=True)[1]

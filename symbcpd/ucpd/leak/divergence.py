@@ -8,9 +8,9 @@ from typing import Any
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest, earn, exactly
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest, exactly, refine
 from symbcpd.divergence.shares import needs_numbers
-from symbcpd.divergence.signs import recording
+from symbcpd.divergence.signs import is_zero, recording
 from symbcpd.network.cpds import Positions
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.ucpd.construction import Ucpd
@@ -18,8 +18,8 @@ from symbcpd.ucpd.leak.rows import RowLeak, row_leak
 from symbcpd.ucpd.leak.tables import TableLeak, table_leak
 
 _MATCHING_DIGITS = 10
-_FIRST_ORDER_WEIGHT = 1e-6  # a nearer bump than this leaves a second term that shows
-_EVEN = "every other bump adds to this row in proportion to it"
+_FIRST_ORDER_WEIGHT = 1e-6  # with a heavier neighbour than this, the second-order term is not negligible
+_PROPORTIONAL = "every other bump adds to this row in proportion to it"
 
 
 def divergence(
@@ -31,7 +31,7 @@ def divergence(
     method: str = "arb",
     seconds: float = DEFAULT_SECONDS,
 ) -> Divergence:
-    """A factor that all bumps share cancels, so neither the scale nor someone else's coefficient matters.
+    """The divergence at `given`. A factor common to all bumps cancels, so the scale does not matter.
 
     >>> from symbcpd.api.model import load
     >>> from symbcpd.ucpd.construction import unify
@@ -43,39 +43,43 @@ def divergence(
 
 
 def divergence_at(
-    ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], job: PrecisionRequest
+    ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], request: PrecisionRequest
 ) -> Divergence:
     """As `divergence`, for the finite parents' positions and a substitution for the others."""
     if ucpd.node.states:
-        return _of_table(table_leak(ucpd, tuple(point.items())), row, job)
+        return _of_table(table_leak(ucpd, tuple(point.items())), row, request)
     leak = row_leak(ucpd, tuple(point.items()))
     own = leak.row(row)
     if (nearest := leak.nearest_others(row)) is None:
-        return exactly(sp.S.Zero, job, _EVEN if ucpd.axes else "it has no bumps, so the UCPD is the CPD")
+        return exactly(
+            sp.S.Zero, request, _PROPORTIONAL if ucpd.axes else "it has no bumps, so the UCPD is the CPD"
+        )
     if symbols := leak.grid.rate.free_symbols.union(*(part.free_symbols for part in (own, *nearest[1]))):
         with recording() as nonzero:
             formula = next(iter(leak.leading(row)), None) if _is_narrow(leak, nearest[0]) else None
-        if formula is None:
-            raise needs_numbers(symbols)
+            # Where the term is 0, as between two rows that happen to be equal, a farther bump leads.
+            if formula is None or is_zero(formula):
+                raise needs_numbers(symbols)
         found = Divergence(None, 0, "first order", "estimated", first_order=partial(sp.S, formula))
         return replace(found, conditions=tuple(sp.Ne(each, 0, evaluate=False) for each in nonzero))
-    found = leak.divergence(row, job)
+    found = leak.divergence(row, request)
     if not _is_narrow(leak, nearest[0]):
         return found
     return replace(found, first_order=partial(_matching, partial(leak.leading, row), found))
 
 
-def _of_table(leak: TableLeak, row: Positions, job: PrecisionRequest) -> Divergence:
+def _of_table(leak: TableLeak, row: Positions, request: PrecisionRequest) -> Divergence:
     if leak.is_zero(row):
-        return exactly(sp.S.Zero, job, _EVEN)
+        return exactly(sp.S.Zero, request, _PROPORTIONAL)
     if leak.symbols:
         if (formula := leak.closed(row).expr) is None:
             raise needs_numbers(leak.symbols)
+        leading = partial(leak.leading_by_cases, row, request.deadline.seconds)
         is_narrow = _is_narrow(leak, leak.shells(row, 0)[1])
-        return replace(exactly(formula, job), first_order=partial(leak.leading, row) if is_narrow else None)
-    found = earn(partial(leak.attempt, row, job), job)
-    leading = partial(_matching, lambda: [leak.leading(row)], found)
-    return replace(found, closed=partial(leak.closed, row), first_order=leading)
+        return replace(exactly(formula, request), first_order=leading if is_narrow else None)
+    found = refine(partial(leak.attempt, row, request), request)
+    matching = partial(_matching, lambda: [leak.leading(row)], found)
+    return replace(found, closed=partial(leak.closed, row), first_order=matching)
 
 
 def _is_narrow(leak: RowLeak | TableLeak, distance: Any) -> bool:
@@ -85,6 +89,7 @@ def _is_narrow(leak: RowLeak | TableLeak, distance: Any) -> bool:
 
 
 def _matching(candidates: Callable[[], Iterable[sp.Expr | None]], found: Divergence) -> sp.Expr | None:
+    """The first of the candidate first-order terms that agrees with the value to ten digits."""
     if found.value is None or found.value == 0:
         return None
     tolerance = 10.0 ** -min(_MATCHING_DIGITS, found.digits)

@@ -1,7 +1,7 @@
 """Which bumps reach a state, and with what weight.
 
 The bump at the states s has, at the states z, exp(-rate * distance) of its own height, where distance is the
-sum of (z - s)^2 over the axes in units of the first width. Bumps at one distance form a shell.
+sum of (z - s)^2 over the axes in units of the first width. GaussianTerms at one distance form a shell.
 """
 
 import math
@@ -23,7 +23,7 @@ from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd
 
 
-def size_of(distance: Any) -> Any:
+def sort_key(distance: Any) -> Any:
     """A distance as a number that Python can order: SymPy would order irrational ones in floats."""
     if not isinstance(distance, sp.Basic):
         return distance
@@ -51,7 +51,7 @@ class StateAxis:
         return self._distances[a, b]
 
     def least_distance(self) -> Exact | None:
-        return min((self.distance(a, b) for a, b in pairwise(self.order)), key=size_of, default=None)
+        return min((self.distance(a, b) for a, b in pairwise(self.order)), key=sort_key, default=None)
 
     def outward(self, position: int) -> Iterator[Iterator[int]]:
         """The other states on each side, the nearest first."""
@@ -59,10 +59,13 @@ class StateAxis:
         for ranks in (range(rank - 1, -1, -1), range(rank + 1, len(self.order))):
             yield map(self.order.__getitem__, ranks)
 
-    def spread(self, values: np.ndarray, rate: arb, most: arb) -> np.ndarray:
-        """What the other states bring to each, along the last axis of `values`; no value exceeds `most`."""
+    def leak_along(self, values: np.ndarray, rate: arb, most: arb) -> np.ndarray:
+        """For each state, the sum of the other states' `values` (on the last axis) times their weights.
+
+        No value exceeds `most`, which bounds the far states that are left out.
+        """
         values, count = values[..., self.order], len(self.order)
-        brought, negligible = np.full(values.shape, arb(0), dtype=object), None
+        leaked, negligible = np.full(values.shape, arb(0), dtype=object), None
         weight = cache(lambda distance: (-rate * sharp(symbolic(distance))).exp())
         for shift in range(1, count):
             pairs = zip(self.order, self.order[shift:], strict=False)
@@ -71,54 +74,57 @@ class StateAxis:
             if negligible is None:
                 negligible = heaviest**2 * arb(2) ** -ctx.prec
             elif heaviest < negligible:
-                brought += arb(0, count * heaviest * most)
+                leaked += arb(0, count * heaviest * most)
                 break
-            brought[..., :-shift] += values[..., shift:] * weights
-            brought[..., shift:] += values[..., :-shift] * weights
-        return brought[..., np.argsort(self.order)]
+            leaked[..., :-shift] += values[..., shift:] * weights
+            leaked[..., shift:] += values[..., :-shift] * weights
+        return leaked[..., np.argsort(self.order)]
 
 
 class StateGrid:
+    """All combinations of the finite variables' states. `rate` is 1 / (2 width^2), of the first width."""
+
     def __init__(self, axes: Sequence[StateAxis], rate: sp.Expr) -> None:
         self.axes, self.rate = axes, rate
         self.count = math.prod(len(axis.order) for axis in axes)
         self._weights: dict[Exact, sp.Expr] = {}
 
     def weight(self, distance: Exact) -> sp.Expr:
+        """exp(-rate * distance): the relative height of a bump at that distance from its centre."""
         if distance not in self._weights:
             self._weights[distance] = build(sp.exp, -self.rate * symbolic(distance))
         return self._weights[distance]
 
     def beyond(self, distance: Exact | None) -> arb:
-        """A bound on the total weight of the bumps that are at least so far away; None is past them all."""
+        """A bound on the total weight of the bumps at that distance or more; 0 for None."""
         return arb(0) if distance is None else (self.count * sharp(self.weight(distance))).upper()
 
     def distance_for(self, weight: arb) -> Exact:
         """A distance beyond which all bumps together have about that weight."""
         return lowered(to_rational(((self.count / weight).log() / sharp(self.rate)).upper()))
 
-    def brought(self, values: np.ndarray, most: arb) -> np.ndarray:
+    def leak_into(self, values: np.ndarray, most: arb) -> np.ndarray:
         """What all other bumps add at each state. `values` are balls up to `most`, on the first axes."""
         leak, rate = np.full(values.shape, arb(0), dtype=object), sharp(self.rate)
         for at, axis in enumerate(self.axes[: values.ndim]):
-            leak = leak + np.moveaxis(axis.spread(np.moveaxis(values + leak, at, -1), rate, most), -1, at)
+            leak = leak + np.moveaxis(axis.leak_along(np.moveaxis(values + leak, at, -1), rate, most), -1, at)
             most *= len(axis.order)
         return leak
 
     def near(self, centre: Positions, limit: Any) -> tuple[list[tuple[Positions, Exact]], Exact | None]:
         """The bumps within `limit` of `centre`, that one first, and the distance of the next."""
         found: list[tuple[Positions, Any]] = [(centre, 0)]
-        beyond, limit = [], size_of(limit)
+        beyond, limit = [], sort_key(limit)
         for at, axis in enumerate(self.axes):
             for positions, so_far in list(found):
                 for side in axis.outward(centre[at]):
                     for other in side:
                         distance = axis.distance(centre[at], other) + so_far
-                        if size_of(distance) > limit:
+                        if sort_key(distance) > limit:
                             beyond.append(distance)
                             break
                         found.append(((*positions[:at], other, *positions[at + 1 :]), distance))
-        return found, min(beyond, key=size_of, default=None)
+        return found, min(beyond, key=sort_key, default=None)
 
 
 @lru_cache(maxsize=32)

@@ -1,4 +1,4 @@
-"""The largest |UCPD - CPD| at the states, which unlike the divergence feels a wrong coefficient."""
+"""The largest |UCPD - CPD| at the states. Unlike the divergence, it shows a wrong coefficient."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,8 +10,8 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, filling_space
-from symbcpd.divergence.gaussian.modes import highest
+from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, with_full_rank
+from symbcpd.divergence.gaussian.modes import largest_mode
 from symbcpd.divergence.result import (
     Attempt,
     Guarantee,
@@ -19,8 +19,8 @@ from symbcpd.divergence.result import (
     TrialValue,
     bound_text,
     decimal_text,
-    earn,
     ends,
+    refine,
 )
 from symbcpd.divergence.shapes import SmoothInterval, split
 from symbcpd.divergence.shares import ComponentWeights, Infinite, Shares, needs_numbers, shares_of, symbols_of
@@ -42,7 +42,7 @@ from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.writing import write
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak.bounds import ceiling, is_same_everywhere, peak_parts
+from symbcpd.ucpd.leak.bounds import error_bound, is_same_everywhere, peak_parts
 from symbcpd.ucpd.leak.grid import grid_of
 from symbcpd.ucpd.leak.rows import row_leak
 from symbcpd.ucpd.leak.tables import Point, table_leak
@@ -79,12 +79,12 @@ class LargestError(mpmath.mpf):
 
 
 def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits: int = 30) -> LargestError:
-    """Over all states; for a node that is not finite, over its own values too, and so it may be infinite.
+    """The maximum over all states, and over the values of a node that is not finite. It may be inf.
 
     `given` fixes the continuous parents. Without it the result covers all their values, unless a row's
     density has no known bound; then it is the largest over a few, which `.over` lists.
     """
-    job, parents = PrecisionRequest.of(digits), ucpd.cpd.numeric
+    request, parents = PrecisionRequest.of(digits), ucpd.cpd.numeric
     height = substitute(ucpd.height, ucpd.network.values)
     everywhere = f"all values of {', '.join(parent.label for parent in parents)}" if parents else ""
     if grid_of(ucpd).count == 1 and vanishes(height - 1):
@@ -92,35 +92,35 @@ def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits:
     if symbols := height.free_symbols | grid_of(ucpd).rate.free_symbols:
         raise needs_numbers(symbols)
     if given is not None or not parents:
-        return _at_points(ucpd, [tuple(ucpd.point(given).items())], height, job)
+        return _at_points(ucpd, [tuple(ucpd.point(given).items())], height, request)
     if (attempt := _over_a_parent(ucpd, height)) is not None:
         with suppress(UnboundedError, Infinite):
-            return LargestError.of(earn(attempt, job).value, everywhere, "enclosed")
+            return LargestError.of(refine(attempt, request).value, everywhere, "enclosed")
     points = _stated_points(ucpd)
     is_same = is_same_everywhere(ucpd)
-    seen = _at_points(ucpd, points[:1] if is_same else points, height, job)
+    seen = _at_points(ucpd, points[:1] if is_same else points, height, request)
     if is_same or mpmath.isinf(seen):
         return LargestError.of(seen, everywhere, seen.guarantee)
     with precision(bits_for(digits) + 64):
         if (peaks := _peaks(ucpd, bits_for(digits))) is None:
             return LargestError.of(seen, seen.over, "estimated")
-        most = ceiling(ucpd, height, peaks)
+        most = error_bound(ucpd, height, peaks)
         if abs(arb(seen) / most - 1) < arb(10) ** -(digits + 1):
             return LargestError.of(seen, everywhere, "enclosed")
     return LargestError.of(ends(most, digits)[1], everywhere, "bounded", lower=seen)
 
 
-def _at_points(ucpd: Ucpd, points: list[Point], height: sp.Expr, job: PrecisionRequest) -> LargestError:
+def _at_points(ucpd: Ucpd, points: list[Point], height: sp.Expr, request: PrecisionRequest) -> LargestError:
     over = "; ".join(", ".join(f"{name} = {write(value)}" for name, value in point) for point in points)
     try:
-        found = earn(partial(_of_tables if ucpd.node.states else _of_rows, ucpd, points, height), job)
+        found = refine(partial(_of_tables if ucpd.node.states else _of_rows, ucpd, points, height), request)
     except Infinite:
         return LargestError.of(mpmath.inf, over, "exact")
     return LargestError.of(found.value, over, found.guarantee)
 
 
 def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
-    """For each row, a ball whose top its mass or density never passes; None if one has no known bound."""
+    """For each row, an upper bound on its mass or density; None if one has no known bound."""
     peaks = np.full(ucpd.cpd.shape, arb(1), dtype=object)
     if ucpd.node.kind != "continuous":
         return peaks
@@ -136,6 +136,7 @@ def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
 
 
 def _stated_points(ucpd: Ucpd) -> list[Point]:
+    """The values of the continuous parents at which the error is computed."""
     points = Typical(ucpd.network).points(ucpd.cpd.numeric)
     for point in probes(ucpd.network, ucpd.cpd.numeric) if ucpd.node.states else ():
         try:
@@ -147,12 +148,13 @@ def _stated_points(ucpd: Ucpd) -> list[Point]:
 
 
 def _of_tables(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> TrialValue:
+    """The largest error of a finite node, at these values of its continuous parents."""
     most, scale, excess = arb(0), sharp(height), sharp(height - 1, MAX_BITS)
     for point in points:
         if (leak := table_leak(ucpd, point)).symbols:
             raise needs_numbers(leak.symbols)
-        table, brought = leak.balls()
-        for error in (table * excess + brought * scale).flat:
+        table, leaked = leak.balls()
+        for error in (table * excess + leaked * scale).flat:
             most = most.max(abs(error))
     return TrialValue(most, "")
 
@@ -183,6 +185,7 @@ def _over_a_parent(ucpd: Ucpd, height: sp.Expr) -> Attempt | None:
 
 
 def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> TrialValue:
+    """The largest error of a continuous or count node, at these values of its continuous parents."""
     grid, differences, missing = grid_of(ucpd), [], arb(0)
     for point in points:
         leak, left_out = row_leak(ucpd, point), arb(0)
@@ -206,20 +209,20 @@ def _largest_of(differences: list[dict[Distribution, ComponentWeights]], bits: i
     """The supremum of |q - p| over several pairs of mixtures."""
     known, segments, normals = arb(0), list[Segment](), []
     for pair in {frozenset(as_scalars(shares).items()) for shares in differences}:
-        shares = {part: share for part, share in pair if not share.is_even}
+        shares = {part: share for part, share in pair if not share.is_same}
         if symbols := symbols_of(shares):
             raise needs_numbers(symbols)
         if shares and all(map(is_gaussian, shares)):
             normals.append(_as_normals(shares))
         elif shares:
-            places, stretches = split(shares)
+            places, intervals = split(shares)
             is_count = next(iter(shares)).kind != "continuous"
             if places and not is_count:
                 raise Infinite
             for share in places.values():
                 known = known.max(abs(share.balls()[2]))
-            segments += _segments(stretches, whole=is_count)
-    known = known.max(highest(normals, bits))
+            segments += _segments(intervals, is_count=is_count)
+    known = known.max(largest_mode(normals, bits))
     steps = _STEPS_A_BIT * (bits + 64) * (1 + len(segments))
     # One Gaussian peaks at its mean; the peaks of a sum come from a scan.
     return TrialValue(
@@ -227,14 +230,16 @@ def _largest_of(differences: list[dict[Distribution, ComponentWeights]], bits: i
     )
 
 
-def _segments(stretches: list[SmoothInterval], *, whole: bool) -> Iterator[Segment]:
-    for low, high, parts in stretches:
-        tree = trees.total(trees.exp(level).times(share.surplus) for level, share in parts.items())
-        yield from searched(tree, low, high, whole=whole)
+def _segments(intervals: list[SmoothInterval], *, is_count: bool) -> Iterator[Segment]:
+    for low, high, parts in intervals:
+        tree = trees.total(
+            trees.exp(log_density).times(share.surplus) for log_density, share in parts.items()
+        )
+        yield from searched(tree, low, high, whole=is_count)
 
 
 def _as_normals(shares: Shares) -> dict[Normal, arb]:
-    if (group := filling_space(shares)) is None:
+    if (group := with_full_rank(shares)) is None:
         raise Infinite
     return {normal: share.balls()[2] for normal, share in group.items()}
 

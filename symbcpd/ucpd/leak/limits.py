@@ -22,7 +22,7 @@ from symbcpd.network.variables import Exact
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.symbolic.numbers import build, symbolic
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak.grid import grid_of, size_of
+from symbcpd.ucpd.leak.grid import grid_of, sort_key
 from symbcpd.ucpd.leak.rows import RowLeak, row_leak
 from symbcpd.ucpd.leak.tables import TableLeak, summed, surpluses, table_leak
 
@@ -49,7 +49,7 @@ class RowLimit:
         """Whether it is shown to stay within the limit at every width from `low` to `high`."""
         narrow, wide, count = _weight_at(low), _weight_at(high), self.leak.grid.count
         with precision(_BITS):
-            # Bumps of total weight d add at most d, so far ones are bounded and not summed.
+            # GaussianTerms of total weight d add at most d, so far ones are bounded and not summed.
             reach = sp.oo if high is sp.oo else self._reach(high)
             if isinstance(self.leak, TableLeak):
                 shells, left = self.leak.shells(self.row, reach)
@@ -57,7 +57,7 @@ class RowLimit:
             else:
                 shells, left = self._rows_within(self.leak, reach)
                 vertices = self._of_rows(self.leak, shells, narrow, wide)
-            distances = sorted(shells, key=size_of)
+            distances = sorted(shells, key=sort_key)
             far = arb(0) if left is None else count * sharp(wide(left))
             for at in range(len(distances)):
                 if not (most := next(vertices) + far) < self.limit:
@@ -67,6 +67,7 @@ class RowLimit:
             return bool(far < self.limit)
 
     def _reach(self, width: sp.Expr) -> sp.Expr:
+        """The distance beyond which all bumps together are negligible beside the limit."""
         nats = (self.leak.grid.count / (self.limit * _NEGLIGIBLE)).log().max(arb(1))
         return 2 * width**2 * math.ceil(float(nats))
 
@@ -78,8 +79,9 @@ class RowLimit:
         return shells, left
 
     def _of_rows(self, leak: RowLeak, shells: Any, narrow: Weight, wide: Weight) -> Iterator[arb]:
+        """The divergence at each vertex of the simplex, for a continuous or count node."""
         own, weights = leak.row(self.row), {distance: narrow(distance) for distance in shells}
-        for distance in sorted(shells, key=size_of):
+        for distance in sorted(shells, key=sort_key):
             weights[distance] = wide(distance)
             parts = [(sp.S.One, own), *((weights[d], row) for d, rows in shells.items() for row in rows)]
             found = between(own, parts, PrecisionRequest.of(_DIGITS, certify=True))
@@ -94,24 +96,26 @@ class RowLimit:
                 yield arb(found.upper)
 
     def _of_table(self, leak: TableLeak, shells: Any, narrow: Weight, wide: Weight) -> Iterator[arb]:
+        """The divergence at each vertex of the simplex, for a finite node."""
+
         def balls(entries: Any) -> np.ndarray:
             return np.array([sharp(symbolic(entry)) for entry in entries], dtype=object)
 
         @cache
-        def brought(distance: Exact) -> np.ndarray:
+        def leaked(distance: Exact) -> np.ndarray:
             return np.array([balls(shells[distance]), balls(surpluses(own, shells[distance]))])
 
         own = leak.entries[self.row]
         p, sums = balls(own), np.full((2, len(own)), arb(0), dtype=object)
         for distance in (each for each in shells if narrow(each) != 0):
-            sums += brought(distance) * sharp(narrow(distance))
-        for distance in sorted(shells, key=size_of):
-            sums += brought(distance) * sharp(wide(distance) - narrow(distance))
+            sums += leaked(distance) * sharp(narrow(distance))
+        for distance in sorted(shells, key=sort_key):
+            sums += leaked(distance) * sharp(wide(distance) - narrow(distance))
             yield summed(p, *sums).ball
 
 
-def ceiling(ucpd: Ucpd) -> Callable[[sp.Expr], arb]:
-    """From a width, a bound on the divergence in every row, whatever the continuous parents. It only rises.
+def divergence_bound(ucpd: Ucpd) -> Callable[[sp.Expr], arb]:
+    """An increasing function of the width that bounds KL in every row, at all parent values.
 
     The UCPD is the row plus what leaks in, over their total mass Z, so the divergence is at most log Z. It
     comes near that wherever the rows lie far apart. An axis along which no row changes cancels.
@@ -129,8 +133,8 @@ def ceiling(ucpd: Ucpd) -> Callable[[sp.Expr], arb]:
         with precision(_BITS):
             rate = arb(0) if width is sp.oo else sharp(1 / (2 * width**2))
             for axis in varying:
-                brought = axis.spread(np.full(len(axis.order), arb(1), dtype=object), rate, arb(1))
-                total += max(map(arb.upper, brought)).log1p()
+                leaked = axis.leak_along(np.full(len(axis.order), arb(1), dtype=object), rate, arb(1))
+                total += max(map(arb.upper, leaked)).log1p()
         return total
 
     return at_width

@@ -11,7 +11,7 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence.closed import integral_of
-from symbcpd.divergence.gaussian.algebra import Normal, filling_space
+from symbcpd.divergence.gaussian.algebra import Normal, with_full_rank
 from symbcpd.divergence.gaussian.moments import mean_product
 from symbcpd.divergence.kl import between
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, ends
@@ -26,7 +26,7 @@ from symbcpd.network.variables import Exact
 from symbcpd.quadrature.formulas import bits_for
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak.grid import grid_of, size_of
+from symbcpd.ucpd.leak.grid import grid_of, sort_key
 from symbcpd.ucpd.leak.tables import Point, first_order
 
 _FEW_ROWS = 4
@@ -34,6 +34,8 @@ _ONE = sp.S.One
 
 
 class RowLeak:
+    """The rows of a continuous or count node, at one value of each continuous parent."""
+
     def __init__(self, ucpd: Ucpd, point: Point) -> None:
         self.ucpd, self.point, self.grid = ucpd, dict(point), grid_of(ucpd)
         self._rows: dict[Positions, Distribution] = {}
@@ -57,36 +59,36 @@ class RowLeak:
             bumps, left = self.grid.near(centre, limit)
             others = [(distance, self.row(at)) for at, distance in bumps if self.row(at) != self.row(centre)]
             if others:
-                least = min((distance for distance, _ in others), key=size_of)
+                least = min((distance for distance, _ in others), key=sort_key)
                 return least, [row for distance, row in others if distance == least]
             if left is None:
                 return None
-            limit = max(left, 2 * limit, key=size_of)
+            limit = max(left, 2 * limit, key=sort_key)
 
-    def divergence(self, centre: Positions, job: PrecisionRequest) -> Divergence:
-        """Rows of total weight d change it by at most d, so far ones are left out once that is negligible."""
+    def divergence(self, centre: Positions, request: PrecisionRequest) -> Divergence:
+        """KL from one row to the UCPD there. Far rows of total weight d, left out, add at most d."""
         nearest = self.nearest_others(centre)
         with precision(64):
-            share = arb(2) ** -(bits_for(job.digits) + 16)
+            share = arb(2) ** -(bits_for(request.digits) + 16)
             guess = sharp(self.grid.weight(2 * nearest[0])) if nearest else None
             limit = sp.oo if guess is None else self.grid.distance_for(guess * share * 2**-10)
         while True:
             rows, left = self.weighted(centre, limit)
-            found = between(self.row(centre), rows, job)
+            found = between(self.row(centre), rows, request)
             if left is None:
                 return found
             if found.value is None and found.upper is None:
                 raise needs_numbers(found.expr.free_symbols)  # type: ignore[union-attr]
-            with precision(bits_for(job.digits) + 64):
+            with precision(bits_for(request.digits) + 64):
                 missing = self.grid.beyond(left)
                 size = arb(found.upper if found.value is None else found.value)
                 if missing < size * share:
                     return _widened(found, missing)
                 wanted = self.grid.distance_for(size * share / 2) if size > 0 else 2 * limit
-                limit = max(left, wanted, key=size_of)
+                limit = max(left, wanted, key=sort_key)
 
     def leading(self, centre: Positions) -> Iterator[sp.Expr | None]:
-        """What the first-order term may be, the cheapest to derive first."""
+        """Candidates for the first-order term, the cheapest to derive first."""
         if (nearest := self.nearest_others(centre)) is None:
             return
         distance, others = nearest
@@ -96,7 +98,7 @@ class RowLeak:
         if all(point_masses(part) is not None for part in involved):
             yield self._of_point_masses(own, distance, parts)
         elif all(map(is_gaussian, involved)):
-            if filling_space(dict.fromkeys(involved, ComponentWeights())) is not None:
+            if with_full_rank(dict.fromkeys(involved, ComponentWeights())) is not None:
                 yield _times(weight**2, _second_order(own, parts, _product_of_normals))
         elif own.size is None and not isinstance(own, Mixture):
             if (outside := _outside(own, parts)) == 0:
@@ -107,14 +109,14 @@ class RowLeak:
             yield len(others) * weight
 
     def _of_point_masses(self, own: Distribution, distance: Exact, parts: Weighted) -> sp.Expr | None:
-        brought: dict[sp.Expr, Any] = defaultdict(int)
+        leaked: dict[sp.Expr, Any] = defaultdict(int)
         for share, part in parts:
             for place, mass in (point_masses(part) or {}).items():
-                brought[place] += share * mass
+                leaked[place] += share * mass
         masses = point_masses(own) or {}
-        places = list({**masses, **brought})
+        places = list({**masses, **leaked})
         return first_order(
-            [masses.get(place, 0) for place in places], {distance: [brought[p] for p in places]}, self.grid
+            [masses.get(place, 0) for place in places], {distance: [leaked[p] for p in places]}, self.grid
         )
 
 
@@ -128,6 +130,7 @@ def _times(weight: sp.Expr, coefficient: sp.Expr | None) -> sp.Expr | None:
 
 
 def _widened(found: Divergence, missing: arb) -> Divergence:
+    """The result with its bounds widened by `missing`, the weight of the rows that were left out."""
     found = replace(
         found, closed=Closed, guarantee="enclosed" if found.guarantee == "exact" else found.guarantee
     )

@@ -16,29 +16,34 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.divergence import tables
+from symbcpd.divergence.cases import IllegalValues, Values, by_cases
 from symbcpd.divergence.result import Closed, PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import ComponentWeights
+from symbcpd.divergence.signs import is_zero, known_sign
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.tabulate import table_of
 from symbcpd.network.variables import Exact, lowered
+from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.balls import per_precision, sharp
 from symbcpd.symbolic.constants import vanishes
-from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak.grid import StateGrid, grid_of, size_of
+from symbcpd.ucpd.leak.grid import StateGrid, grid_of, sort_key
 
 Point = tuple[tuple[sp.Basic, sp.Basic], ...]
 """A value for each continuous parent, as pairs that can key a cache."""
 Shells = Mapping[Any, Sequence[Exact]]
-"""For each distance, the probability that the bumps so far away bring to each state."""
+"""For each distance, the probability that the bumps at that distance leak to each state."""
 
 _MAX_SPELLED_OUT = 4096  # terms in a closed form
 _MAX_TIDIED = 120
 
 
 class TableLeak:
+    """The table of a finite node, at one value of each continuous parent."""
+
     def __init__(self, entries: np.ndarray, grid: StateGrid) -> None:
         self.entries, self.grid = entries, grid
         self.symbols = grid.rate.free_symbols.union(
@@ -55,7 +60,7 @@ class TableLeak:
     def balls(self) -> tuple[np.ndarray, np.ndarray]:
         """The entries, and what all other bumps add to each."""
         table = np.frompyfunc(cache(lambda entry: sharp(symbolic(entry))), 1, 1)(self.entries)
-        return table, self.grid.brought(table, most=arb(1))
+        return table, self.grid.leak_into(table, most=arb(1))
 
     def shells(self, row: Positions, limit: Any) -> tuple[Shells, Exact | None]:
         """The shells within `limit` of a row's states, and the distance of the next."""
@@ -66,43 +71,45 @@ class TableLeak:
             nearest_left += [] if left is None else [left]
             for positions, distance in bumps[1:]:
                 found[distance][state] += self._core[positions]
-        return found, min(nearest_left, key=size_of, default=None)
+        return found, min(nearest_left, key=sort_key, default=None)
 
     def widening(self, row: Positions) -> Iterator[tuple[Shells, Exact | None]]:
         """More and more shells, until there is none left."""
         limit: Any = 0
         left = self.shells(row, limit)[1]
         while left is not None:
-            limit = max(left, 2 * limit, key=size_of)
+            limit = max(left, 2 * limit, key=sort_key)
             found, left = self.shells(row, limit)
             yield found, left
 
     def is_zero(self, row: Positions) -> bool:
-        """Whether every shell brings to the states in proportion to what they have."""
+        """Whether the divergence is 0, as every shell leaks to the states in proportion to the row."""
         p = self.entries[row]
         return not any(
             any(surpluses(p, shell)) for found, _ in self.widening(row) for shell in found.values()
         )
 
-    def attempt(self, row: Positions, job: PrecisionRequest, bits: int) -> TrialValue:
+    def attempt(self, row: Positions, request: PrecisionRequest, bits: int) -> TrialValue:
+        """One row's divergence, to about so many bits."""
         p, leak = (array[row] for array in self.balls())
-        found = summed(p, leak, leak - p * leak.sum(), job.in_mpmath)
+        found = summed(p, leak, leak - p * leak.sum(), request.in_mpmath)
         if found.ball.rel_accuracy_bits() >= bits:
             return found
         for shells, left in self.widening(row):
-            job.deadline.check()
+            request.deadline.check()
             unknown = arb(0, self._reduced.beyond(left))
             leak, surplus = (np.full(len(p), share * unknown, dtype=object) for share in (1, len(p) + 1))
             for distance, shell in shells.items():
                 weight = sharp(self.grid.weight(distance))
                 leak += [weight * sharp(symbolic(part)) for part in shell]
                 surplus += [weight * sharp(symbolic(part)) for part in surpluses(self.entries[row], shell)]
-            found = summed(p, leak, surplus, job.in_mpmath)
+            found = summed(p, leak, surplus, request.in_mpmath)
             if found.ball.rel_accuracy_bits() >= bits or unknown.rad() < found.ball.rad() * arb(2) ** -bits:
                 break
         return found
 
     def closed(self, row: Positions) -> Closed:
+        """One row's divergence as a formula, unless that has too many terms."""
         if self._core.size * self._core.shape[-1] > _MAX_SPELLED_OUT:
             return Closed()
         p, shells = list(map(symbolic, self.entries[row])), self.shells(row, math.inf)[0]
@@ -115,12 +122,25 @@ class TableLeak:
         return Closed(tables.closed_form(shares, covered=True))
 
     def leading(self, row: Positions) -> sp.Expr | None:
+        """One row's first-order term. With symbols it holds where those that `is_zero` records are not 0."""
         p = self.entries[row]
         for shells, _ in self.widening(row):
-            if uneven := [distance for distance, shell in shells.items() if any(surpluses(p, shell))]:
-                reach = 2 * min(uneven, key=size_of)
+            if differing := [distance for distance, shell in shells.items() if any(surpluses(p, shell))]:
+                reach = 2 * min(differing, key=sort_key)
                 return first_order(p, shells if all(p) else self.shells(row, reach)[0], self.grid)
         return None
+
+    def leading_by_cases(self, row: Positions, seconds: float) -> sp.Expr | None:
+        """`leading` for a table with symbols: a Piecewise, as another term leads where one of them is 0."""
+
+        def formula(values: Values) -> sp.Expr | None:
+            entries = [substitute(symbolic(entry), values) for entry in self.entries.flat]
+            if any(entry.has(sp.nan, sp.zoo) or known_sign(entry) == -1 for entry in entries):
+                raise IllegalValues
+            leak = TableLeak(object_array(list(map(lowered, entries))).reshape(self.entries.shape), self.grid)
+            return sp.S.Zero if leak.is_zero(row) else leak.leading(row)
+
+        return None if self.leading(row) is None else by_cases(formula, Deadline.after(seconds))
 
 
 @lru_cache(maxsize=32)
@@ -128,11 +148,12 @@ def table_leak(ucpd: Ucpd, point: Point) -> TableLeak:
     if not point:
         return TableLeak(table_of(ucpd.cpd, ucpd.network.values), grid_of(ucpd))
     rows = (cast(Categorical, ucpd.row(positions, dict(point))) for positions in ucpd.cpd.positions())
-    flat = [lowered(chance) for row in rows for chance in row.probabilities]
+    flat = [lowered(probability) for row in rows for probability in row.probabilities]
     return TableLeak(object_array(flat).reshape(*ucpd.cpd.shape, -1), grid_of(ucpd))
 
 
 def _varies(entries: np.ndarray, at: int) -> bool:
+    """Whether the table changes with the parent on this axis."""
     lines = np.moveaxis(entries, at, 0)
     return any(a != b for line in lines[1:] for a, b in zip(lines[0].flat, line.flat, strict=True))
 
@@ -144,25 +165,26 @@ def summed(p: np.ndarray, leak: np.ndarray, surplus: np.ndarray, in_mpmath: bool
 
 
 def surpluses(p: Sequence[Exact], shell: Sequence[Exact]) -> list[Exact]:
-    """What a shell brings to each state beyond that state's share of the whole; exactly 0 where it is."""
+    """What a shell leaks to each state, less p times all that it leaks; exactly 0 where that vanishes."""
     whole: Any = sum(shell)
-    found = [brought - own * whole for own, brought in zip(p, shell, strict=True)]
+    found = [leaked - own * whole for own, leaked in zip(p, shell, strict=True)]
     return [0 if isinstance(part, sp.Basic) and vanishes(part) else part for part in found]
 
 
 def first_order(p: Sequence[Exact], shells: Shells, grid: StateGrid) -> sp.Expr | None:
-    """The term that falls slowest as the bumps narrow: mass where p is 0, or else half of chi-squared."""
+    """The term of KL that falls slowest as the bumps narrow: leak where p is 0, or half of chi-squared."""
     terms: dict[Any, Any] = defaultdict(int)
+    is_empty = [is_zero(symbolic(own)) for own in p]
     for distance, shell in shells.items():
-        for own, surplus in zip(p, surpluses(p, shell), strict=True):
-            if surplus != 0 and own == 0:
+        for own, empty, surplus in zip(p, is_empty, surpluses(p, shell), strict=True):
+            if surplus != 0 and empty:
                 terms[distance] += surplus
             elif surplus != 0:
                 terms[2 * distance] += surplus**2 / (2 * own)
     if not terms:
         return None
-    nearest = min(terms, key=size_of)
+    nearest = min(terms, key=sort_key)
     coefficient = symbolic(terms[nearest])
     is_short = not coefficient.is_Rational and coefficient.count_ops() < _MAX_TIDIED
     tidied = min(sp.factor(coefficient), coefficient, key=sp.count_ops) if is_short else coefficient
-    return tidied * grid.weight(nearest)
+    return None if is_zero(tidied) else tidied * grid.weight(nearest)

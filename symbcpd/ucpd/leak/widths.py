@@ -24,7 +24,7 @@ from symbcpd.symbolic.reader import FormulaReader
 from symbcpd.ucpd.construction import Ucpd, smallest_gap, unify
 from symbcpd.ucpd.leak.bounds import is_same_everywhere
 from symbcpd.ucpd.leak.divergence import divergence_at
-from symbcpd.ucpd.leak.limits import RowLimit, ceiling
+from symbcpd.ucpd.leak.limits import RowLimit, divergence_bound
 
 Place = tuple[Positions, Mapping[sp.Basic, sp.Basic]]
 _WIDTH_DIGITS = 5
@@ -47,7 +47,7 @@ class Widest(NamedTuple):
 
 
 def places(ucpd: Ucpd, given: Mapping[Any, Any] | None) -> list[Place]:
-    """The one that `given` names; or every row, at a few typical values of the continuous parents."""
+    """The (row, parent values) that `given` names; or every row, at typical values of continuous parents."""
     if given is not None:
         return [ucpd.locate(given)]
     points = Typical(ucpd.network).points(ucpd.cpd.numeric) if ucpd.cpd.numeric else [{}]
@@ -82,11 +82,11 @@ def _with_width(ucpd: Ucpd, width: Any) -> Ucpd:
 
 def _largest(where: list[Place], options: Mapping[str, Any], over: str, ucpd: Ucpd) -> Divergence:
     found = [divergence_at(ucpd, *place, PrecisionRequest.of(**options)) for place in where]
-    return replace(max(found, key=_most), closed=Closed, over=over)
+    return replace(max(found, key=_upper_value), closed=Closed, over=over)
 
 
-def _most(found: Divergence) -> Any:
-    """The most that it can be."""
+def _upper_value(found: Divergence) -> Any:
+    """Its value, or its upper bound if it has fewer digits than were asked for."""
     if found.value is None and found.upper is None:
         formula: sp.Expr = found.leading if found.expr is None else found.expr
         raise needs_numbers(formula.free_symbols)
@@ -118,46 +118,46 @@ def widest(ucpd: Ucpd, max_kl: Any, given: Mapping[Any, Any] | None = None) -> W
     # KL <= log(1 + leak), and the leak is under (number of bumps) * exp(-gap^2 / (2 width^2)).
     nats = max(1, mpmath.log(math.prod(map(len, axes)) / limit))
     safe = _rounded(exact(smallest_gap(ucpd.axes)) / exact(float(mpmath.sqrt(2 * nats)) * 1.001))
-    flat, even = _WIDEST * max(axis[-1] - axis[0] for axis in axes), _with_width(ucpd, safe)
+    widest_tried, uniform = _WIDEST * max(axis[-1] - axis[0] for axis in axes), _with_width(ucpd, safe)
     if given is None and ucpd.cpd.numeric:
         if not is_same_everywhere(ucpd):
-            bound = ceiling(even)
+            bound = divergence_bound(uniform)
             if bound(sp.oo) < arb(limit):
                 return Widest(sp.oo, over, "enclosed")
-            width = _first_passed(lambda each: not bound(symbolic(each)) < arb(limit), safe, flat)
-            return Widest(symbolic(min(width, flat)), over, "bounded")
+            width = _last_within(lambda each: not bound(symbolic(each)) < arb(limit), safe, widest_tried)
+            return Widest(symbolic(min(width, widest_tried)), over, "bounded")
         where = [place for place in where if place[1] == where[0][1]]
 
-    def passes(width: Fraction) -> bool:
+    def exceeds(width: Fraction) -> bool:
         trial = _with_width(ucpd, width)
         for at, place in enumerate(where):
-            if _most(divergence_at(trial, *place, PrecisionRequest.of(_COMPARED_DIGITS))) > limit:
-                where.insert(0, where.pop(at))  # it is the likeliest to pass next time too
+            if _upper_value(divergence_at(trial, *place, PrecisionRequest.of(_COMPARED_DIGITS))) > limit:
+                where.insert(0, where.pop(at))  # it is the likeliest to exceed the limit next time too
                 return True
         return False
 
-    seen = width = _first_passed(passes, safe, flat)
-    rows = [RowLimit(even, *place, arb(limit)) for place in where]
+    seen = width = _last_within(exceeds, safe, widest_tried)
+    rows = [RowLimit(uniform, *place, arb(limit)) for place in where]
     for row in rows:
-        width = _proved_up_to(row, width, safe, flat)
-    is_tight = width == seen or (width < flat and passes(_rounded(width * _NEAR)))
+        width = _proved_up_to(row, width, safe, widest_tried)
+    is_tight = width == seen or (width < widest_tried and exceeds(_rounded(width * _NEAR)))
     guarantee: Guarantee = "enclosed" if is_tight else "bounded"
     return Widest(_as_width(width), over, guarantee if all(row.is_proved for row in rows) else "estimated")
 
 
-def _first_passed(passes: Callable[[Fraction], bool], low: Fraction, flat: Any) -> Any:
-    """The last width before one that passes, in steps from `low`; infinite if none does up to `flat`."""
-    while not passes(high := _rounded(low * _GROWTH)):
+def _last_within(exceeds: Callable[[Fraction], bool], low: Fraction, widest_tried: Any) -> Any:
+    """The last width that does not exceed, searching up from `low`; inf if none does."""
+    while not exceeds(high := _rounded(low * _GROWTH)):
         low = high
-        if low > flat:
+        if low > widest_tried:
             return math.inf
     while low < (middle := _rounded((low + high) / 2)):
-        low, high = (low, middle) if passes(middle) else (middle, high)
+        low, high = (low, middle) if exceeds(middle) else (middle, high)
     return low
 
 
-def _proved_up_to(row: RowLimit, end: Any, safe: Fraction, flat: Any) -> Any:
-    """How far toward `end` the row is shown to stay within its limit. A range that fails is halved."""
+def _proved_up_to(row: RowLimit, end: Any, safe: Fraction, widest_tried: Any) -> Any:
+    """The width up to which the row is proved to stay within its limit, by bisection toward `end`."""
     low: Any = 0
     pending = [end]
     for _ in range(_MAX_RANGES):
@@ -167,7 +167,7 @@ def _proved_up_to(row: RowLimit, end: Any, safe: Fraction, flat: Any) -> Any:
             continue
         low = max(low, safe)
         middle = _rounded(2 * low if pending[-1] == math.inf else (low + pending[-1]) / 2)
-        if not low < middle <= flat:
+        if not low < middle <= widest_tried:
             break
         pending.append(middle)
     return min(max(low, safe), end)
