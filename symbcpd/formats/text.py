@@ -5,9 +5,11 @@ _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 
 
 def to_text(content: bytes) -> str | None:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252; None for an archive or a workbook."""
+    """A file in UTF-8, UTF-16 or Windows-1252 as text, with line feeds for line ends; None for an archive."""
     from bs4 import UnicodeDammit
 
     if content.startswith(_ARCHIVES):
         return None
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup if content else ""
+    # The first is what Python's csv module writes on Windows, unless it is told not to.
+    return text and text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

@@ -274,7 +274,7 @@ def test_errors_in_a_file_name_the_file(content, message, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_files_as_windows_saves_them(encoding, tmp_path):
-    (tmp_path / "m.toml").write_bytes("[nodes.X]\r\nstates = ['été', 'b']\r\ncpd = [1, 0]".encode(encoding))
+    (tmp_path / "m.toml").write_bytes("[nodes.X]\r\nstates = ['été', 'b']\rcpd = [1, 0]".encode(encoding))
     assert sc.load(tmp_path / "m.toml")["X"].states == ("été", "b")
 
 

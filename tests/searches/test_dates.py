@@ -1,5 +1,8 @@
-from tests.searches.dates import search
+from tests.searches.dates import case, search
 
 
 def test_dated_series_are_read_as_they_were_made():
-    assert set(search(60).values()) == {"right"}
+    for seed, outcome in (search(60) | search(1, 583)).items():
+        frame, step, expected, _ = case(seed)
+        is_sparse = len(frame) < len(expected) / 2
+        assert outcome == "right" or (is_sparse and outcome == "warned"), (seed, step)

@@ -28,7 +28,9 @@ _SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.IGNO
 
 def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     """Split a file into Arrow columns of text, and find its header and decimal mark."""
-    text = _decode(content)
+    if (decoded := to_text(content)) is None:
+        raise DataError("the file is not text, but a workbook or the like. Save it as CSV in UTF-8.")
+    text = decoded.encode().replace(b"\0", b"").rstrip(b" \n") + b"\n"
     top = list(islice(io.BytesIO(text), HEADER_LINES))
     position, separator, headers = find_header([line.decode() for line in top], wanted)
     named = [i for i, header in enumerate(headers) if header.strip()]
@@ -53,17 +55,6 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     values = [table[i] for i in kept if may_have_commas and not is_sequence(headers[i])]
     columns = {headers[i]: table[i] for i in reversed(range(len(headers)))}
     return DataTable(tuple(headers), columns, lines, _numerals(values, separator), text=body)
-
-
-def _decode(content: bytes) -> bytes:
-    """UTF-8, in which every line ends in a line feed."""
-    if (decoded := to_text(content)) is None:
-        raise DataError("the file is not text, but a workbook or the like. Save it as CSV in UTF-8.")
-    text = decoded.encode().replace(b"\0", b"")
-    if b"\r" in text:
-        # The first is what Python's csv module writes on Windows, unless it is told not to.
-        text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return text.rstrip(b" \n") + b"\n"
 
 
 def _empty_rows(columns: list[Any]) -> np.ndarray:

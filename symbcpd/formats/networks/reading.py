@@ -1,7 +1,5 @@
 """Picks the reader for another tool's file, by its suffix or its XML root."""
 
-import re
-
 from symbcpd.errors import ModelError
 from symbcpd.formats.networks.assembly import unsupported
 from symbcpd.formats.networks.bif import read_bif
@@ -35,7 +33,6 @@ def read_foreign(content: bytes, suffix: str) -> Layout:
         raise unsupported(_UNREAD[suffix], "Save the network as .bif, .net or .xdsl")
     if suffix == ".gz" or (text := to_text(content)) is None:
         raise ModelError("the file is not text. If it is compressed, unpack it.")
-    text = re.sub("\r\n?", "\n", text)
     # Weka names its XML files .bif.
     if suffix in _TEXT_READERS and not text.lstrip().startswith("<"):
         return _TEXT_READERS[suffix](text)

@@ -102,7 +102,8 @@ def _unit(intervals: np.ndarray, is_dated: bool) -> tuple[float, float]:
     unit, is_constant = float(single.mean()), np.ptp(single) == 0
     if is_dated:
         months, days = round(unit / _MONTH), round(unit / DAY)
-        if months and abs(unit / _MONTH - months) < 0.12 and not (is_constant and len(single) > 2):
+        is_period = months and (12 % months == 0 or months % 12 == 0)
+        if is_period and abs(unit / _MONTH - months) < 0.12 and not (is_constant and len(single) > 2):
             return months * _MONTH, _JITTER
         if days in (1, 7) and abs(unit / DAY - days) < 0.05 * days:
             return days * DAY, _JITTER
@@ -134,7 +135,9 @@ def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days
     """Which intervals are a night, a weekend, or a break that comes at the same time on most days."""
     is_long, is_overnight = ends - starts > 1.5 * unit, ends // DAY > starts // DAY
     nights = (ends - starts)[is_overnight]
-    closes = has_closed_days or 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
+    has_closed_hours = DAY - np.ptp(np.append(starts[0], ends) % DAY) > 1.5 * unit
+    are_long = 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
+    closes = has_closed_days or (has_closed_hours and are_long)
     if len(nights) == 1 and not has_closed_days:
         # One night is an outage, unless the days on either side of it open or close at the same time.
         at = is_overnight.argmax()
