@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -17,7 +18,7 @@ from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
-from symbcpd.network.graph import Network
+from symbcpd.network.graph import Network, Values
 from symbcpd.network.stationary import Chain, chain_of
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable, lowered
@@ -42,6 +43,7 @@ def derive_coefficients(
     needed = sorted(
         {tensor for program in programs for tensor in program.parameters}, key=lambda each: each.name
     )
+    _refuse_lost_digits(network, known.values())
     logged = {logs_of(each.tensor): each for each in known.values()}
     for tensor in needed:
         if tensor in logged:
@@ -57,6 +59,29 @@ def derive_coefficients(
     outputs = dict.fromkeys([*needed, *(each.tensor for each in known.values() if each.name in deriver.done)])
     program = Program(name="prepare", parameters=parameters, body=body, outputs=[*outputs, FAULT])
     return Coefficients(arguments, deriver.constants, program, deriver.checks.faults)
+
+
+def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -> None:
+    """Refuse values, such as p = 1 - 1e-20, at which rounding the parameters changes a coefficient."""
+    to_nearest = np.frompyfunc(lambda entry: Fraction(to_floats(np.asarray(entry)).item()), 1, 1)
+    formulas = [
+        each for each in coefficients if any(cell.has(sp.Add, sp.Function) for _, cell in each.cells())
+    ]
+    parameters = network.parameters if formulas else {}
+    rounded = Values(
+        {key: replace(p, value=np.asarray(to_nearest(p.value))) for key, p in parameters.items()}
+    )
+    for coefficient in formulas:
+        exact = coefficient.floats
+        is_lost = (exact != 0) & ~np.isclose(
+            replace(coefficient, values=rounded).floats, exact, 1e-6, 0, True
+        )
+        for part, formula in coefficient.cells():
+            if is_lost[part].any():
+                raise LimitError(
+                    f"exported code takes its parameters as floats, and from those {formula} has fewer than "
+                    "6 right digits. Make the small difference a parameter of its own, as q for 1 - p."
+                )
 
 
 class _Deriver:

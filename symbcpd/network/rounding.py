@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symbcpd.symbolic.floats.stable_forms import either
+from symbcpd.symbolic.floats.choices import either
 
 RESIDUAL_TOLERANCE = sp.Rational(1, 2**43)
 """How far, relative to its terms, a value without noise may lie from its prediction: about 1e-13."""

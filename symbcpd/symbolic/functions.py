@@ -3,7 +3,7 @@
 To add a function, add an entry to `_ENTRIES`, and an `OwnFunction` class if SymPy has none for it. The
 reader, the balls, both integrators, every kernel backend and every export then know it. Two other files
 may say more about it: `proof/checker/meaning.py`, without which a claim about it is "unknown", and
-`floats/cancellation.py`, for differences that lose digits.
+`floats/identities.py`, for differences that lose digits.
 """
 
 from collections.abc import Callable, Mapping

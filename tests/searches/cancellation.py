@@ -8,11 +8,8 @@ import sys
 from collections import Counter
 
 import mpmath
-import sympy as sp
 
-from symbcpd.kernels.callables import vectorise
-from symbcpd.symbolic.floats.stable_forms import stable_log
-from symbcpd.symbolic.reader import parse
+from tests.export.running import model
 
 # Each is positive, and small where X is small and positive.
 NEAR_ZERO = """
@@ -38,8 +35,13 @@ log(1 + exp(X)) - X; sqrt(X + 1) - sqrt(X); sqrt(X^2 + 1) - X; log(X + 1) - log(
 1 - ((1 + erf(X))/2)^a; 1 - tanh(X)^2; -log(exp(X)/(1 + exp(X))); 1 - X*log(1 + 1/X)
 1 - (1 + erf(X))*(1 + erf(a*X))/4; tanh(X + a) - tanh(X); exp(1) - (1 + 1/X)^X*exp(-1/X)
 """
+# No rewrite rule covers these, so they are computed again in high precision.
+NEAR_ZERO += """(1 + X)^(a + 1) - 1 - (a + 1)*X; atanh(1 - X/(1 + X)); Abs(1 + X) - 1; Abs(sin(pi*(1 - X)))
+Abs(cos(pi/2 + X)); log(1 + X)*exp(X) - X + X^2; asinh(a + X) - asinh(a); Abs(gamma(2 + X) - 1)
+"""
+FAR_OUT += """cosh(X) - sinh(X); asinh(X) - log(2*X); X*exp(1/X) - X - 1; coth(X)*X - X
+"""
 NEAR_ZERO, FAR_OUT = (text.strip().replace("\n", "; ").split("; ") for text in (NEAR_ZERO, FAR_OUT))
-X, A = sp.symbols("X a")
 
 
 def right(text, x, a):
@@ -50,22 +52,23 @@ def right(text, x, a):
             words = words.replace(sign, f" {sign} ")
         words = [f"mpf('{word}')" if word[0].isdigit() else word for word in words.split()]
         source = " ".join(words).replace("* *", "**")
-        value = eval(source, vars(mpmath) | {"X": mpmath.mpf(x), "a": mpmath.mpf(a)})
+        value = eval(source, vars(mpmath) | {"Abs": abs, "X": mpmath.mpf(str(x)), "a": mpmath.mpf(str(a))})
         return value, mpmath.log(value)
 
 
-def faults(text, points):
-    """The points at which the formula or its logarithm has fewer than 11 digits."""
-    formula = parse(text)
-    formula = formula.xreplace({each: sp.Symbol(each.name) for each in formula.free_symbols})
-    function = vectorise([X, A], [formula, stable_log(formula)])
-    for x, a in points:
-        (value, logarithm), (found, found_log) = right(text, x, a), function(x, a)
-        is_float = 1e-290 < value < 1e290
-        if is_float and not abs(found - value) <= 1e-11 * value:
-            yield text, x, a, found, float(value)
-        elif is_float and not abs(found_log - logarithm) <= 1e-11 * max(1, abs(logarithm)):
-            yield f"log({text})", x, a, found_log, float(logarithm)
+def faults(text, xs, a):
+    """The values of X at which a model with the formula as its rate has fewer than 10 digits of it."""
+    rate = {"parents": ["X"], "cpd": f"Exponential({text})"}
+    network = model({"a": a}, X={"input": True}, Y=rate)
+    for x in xs:
+        value, logarithm = right(text, x, a)
+        if not 1e-290 < value < 1e290:
+            continue
+        # The first log-likelihood is the log of the rate, and the second also takes the rate itself.
+        for y in (0.0, float(1 / value)):
+            found = network.loglik({"X": [x], "Y": [y]}, backend="numpy")
+            if not abs(found - (logarithm - value * y)) <= 1e-10 + 1e-14 * abs(logarithm):
+                yield text, x, a, y, found, float(logarithm - value * y)
 
 
 def case(seed):
@@ -78,7 +81,7 @@ def case(seed):
     )
     text = rng.choice(["{}", "3*({})", "a*({})", "({})/X", "sqrt({})", "({})^2"]).format(text)
     powers = (0, 1.3) if is_far else (-14, -0.5)
-    return text, [(10 ** rng.uniform(*powers), rng.uniform(0.5, 3)) for _ in range(6)]
+    return text, [10 ** rng.uniform(*powers) for _ in range(6)], rng.uniform(0.5, 3)
 
 
 def search(count, first=0):

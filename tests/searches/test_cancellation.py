@@ -9,7 +9,7 @@ from tests.searches.cancellation import FAR_OUT, NEAR_ZERO, faults, search
 def test_each_listed_formula_keeps_its_digits_on_both_sides_of_its_switch():
     small, large = [1e-100, 1e-15, 1e-9, 1e-4, 0.03, 0.2, 0.7, 3, 40, 600], [1e-9, 0.5, 2, 5, 12, 25, 300]
     for texts, values in ((NEAR_ZERO, small), (FAR_OUT, large)):
-        assert [fault for text in texts for fault in faults(text, [(x, 1.7) for x in values])] == []
+        assert [fault for text in texts for fault in faults(text, values, 1.7)] == []
 
 
 def test_scaled_and_nested_formulas_keep_their_digits():
@@ -17,4 +17,4 @@ def test_scaled_and_nested_formulas_keep_their_digits():
 
 
 def test_a_sum_that_cancels_within_another():
-    assert list(faults("(X - log(1 + X)) - sin(X - log(1 + X))", [(1e-5, 1), (0.5, 1)])) == []
+    assert list(faults("(X - log(1 + X)) - sin(X - log(1 + X))", [1e-5, 0.5], 1)) == []

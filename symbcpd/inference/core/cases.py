@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from symbcpd.inference.core.accuracy import LEAST_DIGITS, accuracy_conditions
 from symbcpd.inference.core.coefficients import Coefficient, forms_of
 from symbcpd.inference.core.conditions import equal
 from symbcpd.kernels.ir.program import Entry, Tensor, constant, where
@@ -81,13 +82,15 @@ class Case:
     conditions: tuple[Condition, ...]
 
 
-def case_of(form: Distribution, entries: Entries, data: Entries) -> Case:
+def case_of(
+    form: Distribution, entries: Entries, data: Entries, value: Any = None, digits: int = LEAST_DIGITS
+) -> Case:
     """A form as `CpdCases.filled` gives it, with the entries put in."""
     conditions = (
         Condition(
             relation.func(*(substitute(side, entries) for side in relation.args), evaluate=False), *words
         )
-        for relation, *words in data_conditions(form, set(data))
+        for relation, *words in data_conditions(form, set(data), value, digits)
     )
     return Case(form.substitute(entries), tuple(conditions))
 
@@ -97,10 +100,15 @@ def holds(condition: Condition, let: Let) -> sp.Basic:
     return condition.relation.func(*map(let, condition.relation.args), evaluate=False)
 
 
-def data_conditions(distribution: Distribution, data: set[sp.Symbol]) -> list[Condition]:
-    """The constraints on `distribution` that depend on the symbols in `data`, unless they always hold."""
+def data_conditions(
+    distribution: Distribution, data: set[sp.Symbol], value: Any = None, digits: int | None = LEAST_DIGITS
+) -> list[Condition]:
+    """The constraints on `distribution` that depend on the symbols in `data`, unless they always hold.
+
+    Unless `digits` is None, the first are the `accuracy_conditions`; `value` is the node's own.
+    """
     real = {symbol: sp.Dummy(real=True) for symbol in data}
-    found = []
+    found = accuracy_conditions(distribution, data, value, digits) if digits else []
     for relation, subject, demand in dict.fromkeys(distribution.conditions):
         sides = [side.xreplace(real) for side in relation.args]
         if relation.free_symbols & data and relation.func(*sides) is not sp.true:

@@ -203,6 +203,7 @@ class _Splitter:
                 chance, rest = self._take(expr), self._take(1 - expr)
                 return chance / (chance + rest)  # of which the complement is rest / (chance + rest)
             return expr if expr.is_infinite else self._take(expr)
+        expr = self._with_exact_logs(expr)
         if not (nears_one or expr.has(*_GAMMAS, BOUND)) and (near := self._about_values(expr)) is not None:
             return near
         if nears_one or cancels(expr) or expr.has(*_GAMMAS):
@@ -213,6 +214,21 @@ class _Splitter:
     def _is_next_to_one(self, chance: sp.Expr) -> bool:
         rests = to_floats(np.asarray(tabulate(1 - chance, self._finite, self._values)))
         return bool(((rests > 0) & (rests < 1e-4)).any())
+
+    def _with_exact_logs(self, expr: sp.Expr) -> sp.Expr:
+        """With a slot for log(p) in log(p) and p^x, where p is next to 1: a float p would have lost it."""
+        changes = {}
+        for part in sp.ordered(expr.atoms(sp.log, sp.Pow)):
+            base = part.args[0]
+            is_root = part.is_Pow and part.exp.is_Rational
+            if is_root or base.is_number or not (self._is_fixed(base) and self._is_small(base)):
+                continue
+            bases = np.asarray(tabulate(base, self._finite, self._values))
+            distances = np.abs(to_floats(np.asarray(bases - 1)))
+            if ((distances > 0) & (distances < 1e-4)).any() and (to_floats(bases) > 0).all():
+                self.moving = self.moving | {slot := self._take(sp.log(base))}
+                changes[part] = sp.exp(slot * part.exp) if part.is_Pow else slot
+        return substitute(expr, changes) if changes else expr
 
     def _about_values(self, expr: sp.Expr) -> sp.Expr | None:
         """For what cancels only at the parameters' values, as log(c + X) does at c = 1.

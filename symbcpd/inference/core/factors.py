@@ -8,6 +8,7 @@ from typing import Any, cast
 import sympy as sp
 
 from symbcpd.caching import cached_property
+from symbcpd.inference.core.accuracy import RERUN_DIGITS, is_about_accuracy, is_accurate
 from symbcpd.inference.core.cases import (
     Case,
     holds,
@@ -132,9 +133,9 @@ class DensityTerm:
         return self._checked(levels, sp.log(self.blank), let), rank
 
     def guard(self, let: Let) -> sp.Expr:
-        """NaN where doubles lose a Gaussian's noise; else 0.
+        """NaN where doubles lose an argument's digits or a Gaussian's noise; else 0.
 
-        That is so if its mean is a sum over data far larger than its sd, or if data makes its covariance
+        The noise is lost if its mean is a sum over data far larger than its sd, or if data makes its covariance
         nearly singular.
         """
 
@@ -155,12 +156,31 @@ class DensityTerm:
                     found = let(where(is_lost, sp.nan, found))
             return found
 
-        return self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
+        found = self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
+        return (
+            where(sp.Eq(let(self.lost_digits(let)), 0, evaluate=False), found, sp.nan)
+            if self.may_cancel
+            else found
+        )
+
+    def lost_digits(self, let: Let) -> sp.Expr:
+        """1 where some argument has fewer than `RERUN_DIGITS` in floats, and else 0."""
+
+        def lost_in(case: Case) -> sp.Expr:
+            checked = (each.relation.lhs for each in case.conditions if is_about_accuracy(each))
+            return where(sp.And(*(is_accurate(let(each), RERUN_DIGITS) for each in checked)), 0, 1)
+
+        return self.over_cases(lost_in, 0)
+
+    @cached_property
+    def may_cancel(self) -> bool:
+        """Whether some argument holds a cancellation that no rewriting has removed."""
+        return any(is_about_accuracy(each) for case in self.cases for each in case.conditions)
 
     @cached_property
     def is_guarded(self) -> bool:
         distributions = (case.distribution for case in self.cases)
-        return any(
+        return self.may_cancel or any(
             _summed_means(each, self.elements) or _has_varying_covariance(each) for each in distributions
         )
 

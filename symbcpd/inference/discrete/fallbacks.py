@@ -148,7 +148,7 @@ class Job:
 
     @cached_property
     def _may_need_precision(self) -> bool:
-        is_delicate = bool(self.semirings[-1].guarded) or high_precision.has_covariances(self.problem)
+        is_delicate = bool(self.semirings[-1].guarded) or high_precision.may_fail_in_floats(self.problem)
         return is_delicate and not self.problem.situation.exact
 
     @cached_property
@@ -158,7 +158,7 @@ class Job:
     def _redo_precisely(self, program: Program, inputs: Arrays, lengths: np.ndarray, outputs: Arrays) -> None:
         is_own = self._numbers is self.problem
         chosen = undefined_among(outputs[LOGLIK.name])
-        if chosen.any() and not high_precision.has_covariances(self.problem):
+        if chosen.any() and not high_precision.may_fail_in_floats(self.problem):
             semiring = replace(self.semirings[-1], guarded=frozenset())
             plain = Attempt(self._numbers, self.settings, self.recursion, semiring, *self._options)
             if undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
@@ -167,4 +167,5 @@ class Job:
         if chosen.any():
             values, known = self._numbers.values(program.parameters), self.problem.coefficients
             values |= {name: known[name].exact for name in values if is_own and name in known}
-            high_precision.redo(program, values, inputs, lengths, outputs, chosen)
+            cancels = high_precision.cancelling(self.problem, self._numbers, self.settings, inputs, lengths)
+            high_precision.redo(program, values, inputs, lengths, outputs, chosen, cancels)

@@ -1,6 +1,7 @@
-"""A finite recursion in high precision, where doubles lose a Gaussian's noise.
+"""Rerunning a finite recursion in high precision, where doubles have lost too many digits.
 
-That happens if its covariance is nearly singular, or its mean is a sum of terms far larger than its sd.
+That happens if a Gaussian's covariance is nearly singular, if its mean is a sum of terms far larger than its
+sd, or if an argument cancels in a way that no rewriting removes (see `core.accuracy`).
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,36 +12,50 @@ from typing import Any
 
 import gmpy2
 import numpy as np
+import sympy as sp
 
-from symbcpd.inference.core.factors import Densities
-from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.errors import LimitError
+from symbcpd.inference.core.factors import Densities, DensityTerm
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem, Settings
 from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.inference.discrete.plan.steps import Plan
 from symbcpd.inference.discrete.recursions.constant_terms import table_of
+from symbcpd.inference.discrete.recursions.passes import program_of
 from symbcpd.inference.discrete.recursions.semirings import Semiring
 from symbcpd.inference.discrete.recursions.whitening import regular_factors
 from symbcpd.kernels.backends.multiprecision import Precise
-from symbcpd.kernels.ir.program import Program
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Program, Scan, Tensor, t
 from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.distributions.base import Matrix
 from symbcpd.network.rounding import UNRELIABLE_PIVOT
 
-_BITS = 1024
+_BITS = 2304  # enough for terms at the top of the range of floats to cancel down to its bottom
 _GROWTH = 8
+_MOST_RERUNS = 20_000
+_LOST = Tensor("lost", rows=True)
 
 _precise = lru_cache(maxsize=16)(Precise)
 
 
 def guarded(problem: Problem, semirings: Sequence[Semiring]) -> list[Semiring]:
-    """The rings, made to notice a mean that has lost digits."""
-    terms = frozenset(term for step in problem.plan.steps for term in step.terms if term.is_guarded)
+    """The semirings, made to give NaN where a mean or another argument has lost digits."""
+    terms = frozenset(term for term in _terms(problem) if term.is_guarded)
     return [
         semiring if problem.situation.exact else replace(semiring, guarded=terms) for semiring in semirings
     ]
 
 
-def has_covariances(problem: Problem) -> bool:
-    terms = (term for step in problem.plan.steps for term in step.terms)
-    return any(case.distribution.covariances for term in terms for case in term.cases)
+def may_fail_in_floats(problem: Problem) -> bool:
+    """Whether rounding can make a valid model's likelihood NaN even without the `guarded` semirings."""
+    return any(
+        term.may_cancel or any(case.distribution.covariances for case in term.cases)
+        for term in _terms(problem)
+    )
+
+
+def _terms(problem: Problem) -> Iterator[DensityTerm]:
+    return (term for step in problem.plan.steps for term in step.terms)
 
 
 def hides_noise(problem: Problem) -> bool:
@@ -73,28 +88,62 @@ def _tables(problem: Problem, matrix: Matrix, scope: Scope, exact: bool) -> np.n
     return np.stack(tables, axis=-1).reshape(-1, len(matrix), len(matrix))
 
 
+def cancelling(
+    problem: Problem, numbers: BoundProblem, settings: Settings, inputs: Arrays, lengths: np.ndarray
+) -> np.ndarray:
+    """For each sequence, whether some argument loses its digits in it."""
+    if not any(term.may_cancel for term in _terms(problem)):
+        return np.zeros(len(lengths), bool)
+    attempt = Attempt(numbers, settings, _lost_digits, None)
+    by_step = attempt(
+        {each.name: inputs[each.name] for each in attempt.program.inputs}, lengths, lengths.sum()
+    )
+    return np.maximum.reduceat(by_step[_LOST.name], np.cumsum(lengths) - lengths) > 0
+
+
+def _lost_digits(plan: Plan, _: None) -> Program:
+    names, bodies = Block(), {}
+    for step in plan.steps:
+        block = names.sibling()
+        losses = (term.lost_digits(block.name) for term in step.terms)
+        block.set(_LOST[t], sp.Add(*(block.let("any", (), each, "max") for each in losses)))
+        bodies[id(step)] = block.statements
+    scan = Scan(bodies[id(plan.steady)], first=[bodies[id(step)] for step in plan.first])
+    return program_of("cancellation", [scan], plan.columns, [_LOST])
+
+
 def redo(
     program: Program,
     parameters: Mapping[str, np.ndarray],
-    inputs: Mapping[str, Any],
+    inputs: Arrays,
     lengths: np.ndarray,
-    outputs: Mapping[str, np.ndarray],
+    outputs: Arrays,
     chosen: np.ndarray,
+    cancels: np.ndarray,
 ) -> None:
-    """Put right the `outputs` of the `chosen` sequences, up to the first in which the model is at fault."""
-    precise, ends = _precise(program), np.cumsum(lengths)
+    """Correct the `outputs` of the `chosen` sequences.
+
+    After one in which the model itself is at fault, only those that `cancels` marks are still worth the time.
+    """
+    if (count := np.count_nonzero(chosen & cancels)) > _MOST_RERUNS:
+        raise LimitError(
+            f"a formula's terms cancel in floats in {count:,} cases or points of integration, and at most "
+            f"{_MOST_RERUNS:,} are computed again in high precision. Write it without the subtraction."
+        )
+    precise, starts = _precise(program), np.cumsum(lengths) - lengths
     given = {each: parameters[each.name] for each in program.parameters}
+    is_faulty = False
     for at in np.flatnonzero(chosen):
-        first, rows = ends[at] - lengths[at], 1
-        while True:  # Ever longer starts of it, so that invalid parameters cost little.
-            rows = min(rows * _GROWTH, int(lengths[at]))
-            part: dict[bool, Any] = {True: slice(first, first + rows), False: at}
+        steps = 1
+        while cancels[at] or not is_faulty:  # Ever longer prefixes, so that invalid parameters cost little.
+            steps = min(steps * _GROWTH, int(lengths[at]))
+            part: dict[bool, Any] = {True: slice(starts[at], starts[at] + steps), False: at}
             own = {each: inputs[each.name][part[each.rows]] for each in program.inputs}
-            found = precise(given | own, rows, _BITS)
+            found = precise(given | own, steps, _BITS)
             if not float(found[LOGLIK.name][()]) < np.inf:
-                outputs[LOGLIK.name][at] = np.nan
-                return
-            if rows == lengths[at]:
+                outputs[LOGLIK.name][at], is_faulty = np.nan, True
                 break
-        for tensor in program.outputs:
-            outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
+            if steps == lengths[at]:
+                for tensor in program.outputs:
+                    outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
+                break

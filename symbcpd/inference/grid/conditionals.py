@@ -86,7 +86,7 @@ class _SlottedDistribution:
         if name == "log_density":
             return _TableFunction(self["formula"])
         if name == "check":
-            relations = [each.relation for each in data_conditions(distribution, {*self._parents})]
+            relations = [each.relation for each in data_conditions(distribution, {*self._parents}, self.own)]
             relations += [sp.Ne(spread, 0) for spread in distribution.spreads]
             return _TableFunction(sp.Piecewise((0, sp.And(*relations)), (sp.nan, True)))
         moments = [(share, part.mean, part.variance) for share, part in components_of(distribution)]

@@ -131,6 +131,9 @@ class CheckedAttempt(Attempt):
     ) -> Arrays:
         """A case whose log-likelihood is below the `floor` is of no interest, and its means may be off."""
         outputs, doubts = self.in_doubles(inputs, lengths, steps)
+        if self._system.may_cancel:  # A patch that has lost its digits is NaN.
+            logliks = outputs[programs.CASE_LOGLIK.name if self._recursion is programs.cases else LOGLIK.name]
+            doubts = doubts + np.isnan(logliks)
         if not doubts.any():
             return outputs
         if self._recursion is programs.cases:  # Its rows stand alone.

@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, located
+from symbcpd.inference.core.accuracy import checked
 from symbcpd.inference.core.cases import cases_of, data_conditions, select
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.missing import ParentRead
@@ -33,7 +34,6 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import Linear, linear, rows_of
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.variables import Variable, lowered
-from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 
 MAX_SCALARS = 1000
@@ -213,7 +213,7 @@ class _Builder:
         entries = _entries(parts, self.place[node.name, 0, 0], columns)
         known = {symbol for parent in cpd.numeric for symbol in parent.symbols}
         # A negative sd would go unseen in its square.
-        for relation, *_ in data_conditions(row, known) if row.family == "Normal" else ():
+        for relation, *_ in data_conditions(row, known, digits=None) if row.family == "Normal" else ():
             for slot, formula in entries.items():
                 if slot[0] == "noise" and formula.free_symbols >= relation.free_symbols:
                     entries[slot] = where(relation, formula, sp.nan)
@@ -249,7 +249,7 @@ class _Builder:
         wanted = (name for joint in self.situation.wanted for name, _ in joint)
         is_optional = node.name not in self.random and node.name not in wanted
         if varying:
-            formulas = [tuple(row.get(slot, sp.S.Zero) for slot in varying) for row in rows]
+            formulas = [tuple(_with_unit(row, slot) for slot in varying) for row in rows]
             own = sp.And(*(missing(_value(node, at)) for at in range(node.size or 1)))
             for (matrix, index), formula in zip(
                 varying, self._patches(f"{key} {node.name}", cpd, formulas, data), strict=True
@@ -274,14 +274,14 @@ class _Builder:
                     )
 
     def _patches(
-        self, label: str, cpd: Cpd, rows: list[tuple[sp.Expr, ...]], data: dict[sp.Symbol, Entry]
+        self, label: str, cpd: Cpd, rows: list[tuple[Any, ...]], data: dict[sp.Symbol, Entry]
     ) -> Iterator[sp.Expr]:
         """Formulas in the data, one list for each row of the CPD, as one list over tensors."""
         by_row = Formulas(cpd.variable, cpd.parents, tuple(Distribution("entries", row) for row in rows))
         cases, coefficients = cases_of(by_row, label, self.network.values)
         self.coefficients |= coefficients
         by_form = (
-            [substitute(stable(part), entries) for part in form.args]
+            [substitute(checked(*part, data=data), entries) for part in form.args]
             for form, entries in cases.filled(cpd, _value, data)
         )
         return (select(cases.selector(cpd, _value), options) for options in zip(*by_form, strict=True))
@@ -335,6 +335,13 @@ class _Builder:
             }
         for tensor, entries in zip(start_tensors(len(self.memory)), (means, covariances), strict=True):
             self._coefficient(tensor.name, (), [], tensor.shape, entries)
+
+
+def _with_unit(entries: dict[Slot, sp.Expr], slot: Slot) -> tuple[sp.Expr, ...]:
+    """The slot's formula; and for an offset that may cancel, the sd that its error is judged against."""
+    formula, variance = entries.get(slot, sp.S.Zero), entries.get(("noise", slot[1] * 2))
+    has_unit = slot[0] == "offsets" and variance is not None and formula.has(sp.Function, sp.Pow)
+    return (formula, sp.sqrt(variance)) if has_unit else (formula,)
 
 
 def _entries(parts: Linear, first: int, columns: dict[sp.Symbol, int]) -> dict[Slot, sp.Expr]:

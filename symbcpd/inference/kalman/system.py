@@ -13,6 +13,7 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.problem import Planned
 from symbcpd.kernels.ir.program import Entry, Tensor
+from symbcpd.symbolic.floats.error_bounds import Amplification
 
 SMALLEST_SD = sp.Rational(1, 10**150)
 """Of those that are not 0. The recursions work on squares."""
@@ -98,6 +99,12 @@ class System:
     def measured(self) -> tuple[Scalar, ...]:
         """`seen`; with nothing observed, any scalar will do as one that is always missing."""
         return self.observed or self.slice[:1]
+
+    @cached_property
+    def may_cancel(self) -> bool:
+        """Whether some patch holds a cancellation that no rewriting has removed."""
+        patches = (*self.offsets.patches, *self.weights.patches, *self.noise.patches)
+        return any(each.formula.has(Amplification) for each in patches)
 
     @cached_property
     def weight_columns(self) -> dict[Scalar, int]:

@@ -48,7 +48,7 @@ class WeightWriter(Drawing):
             if (logs := self.read(logs_of, label, cpd)) is not None:
                 return RankedLogDensity(where(absent, 0, logs[(*self.positions(cpd.finite), *value)]))
             chosen = None
-            for distribution, applies in self.cases(cpd, label, ~absent):
+            for distribution, applies in self.cases(cpd, label, ~absent, value[0]):
                 at = value if cpd.variable.size else value[0]
                 term = DensityTerm(cpd.variable.name, at, (Case(distribution, ()),), None, absent)
                 found = term.log_density(self.block.name, self.may_be_atom(distribution))

@@ -176,6 +176,8 @@ class ParticleStep(GaussianWeightWriter):
                 self._values[name] = data or ()
         elif cpd is None:
             self._values[name] = data or (sp.S.Zero,) * (node.size or 1)
+            if data and node.kind == "count" and node.initial == "given":
+                self._weights.append(RankedLogDensity(where(sp.Lt(data[0], 0, evaluate=False), -sp.oo, 0)))
         elif data is None:
             guides = [child for child in roles.guides(name, self.step) if child not in self._needed]
             self._values[name] = self._guided(node, cpd, guides) if guides else self.draw(cpd, name)

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
+from symbcpd.inference.core.accuracy import RANDOM_DIGITS
 from symbcpd.inference.core.cases import CpdCases, Entries, case_of, holds
 from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import Plain
@@ -83,7 +84,7 @@ class Drawing(ABC):
         return self.block.set(self.block.new("passed", (), integer=True), is_past, "sum")
 
     def cases(
-        self, cpd: Cpd, label: str, needed: sp.Basic = sp.true
+        self, cpd: Cpd, label: str, needed: sp.Basic = sp.true, value: sp.Expr | None = None
     ) -> Iterator[tuple[Distribution, sp.Basic]]:
         """Each form of the CPD's rows at the parents' values, with the condition under which it applies."""
         cases: CpdCases = self.read(coefficients_of, label, cpd).cases
@@ -91,7 +92,8 @@ class Drawing(ABC):
         for parent in cpd.numeric:
             data |= zip(parent.symbols, self.value(parent), strict=True)
         for at, (form, entries) in enumerate(cases.filled(cpd, self._position, data)):
-            selector, case = cases.selector(cpd, self._position), case_of(form, entries, data)
+            selector = cases.selector(cpd, self._position)
+            case = case_of(form, entries, data, value, RANDOM_DIGITS)
             applies = sp.true if selector is None else equal(selector, at)
             constraints = [(holds(each, self.draws.let), each.message) for each in case.conditions]
             for relation, message in (*constraints, *self._semidefinite(form, entries, data)):

@@ -9,7 +9,8 @@ from symbcpd.network.distributions.base import Distribution, FamilyMember, Let, 
 from symbcpd.network.distributions.record import Condition, at_least_zero
 from symbcpd.network.distributions.variates import Draws
 from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Residual, size_of_sum
-from symbcpd.symbolic.floats.stable_forms import either, stable
+from symbcpd.symbolic.floats.choices import either
+from symbcpd.symbolic.floats.stable_forms import stable
 
 _MAX_EXPLICIT = 3
 

@@ -7,17 +7,27 @@ rounding costs as much.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import combinations, islice, product
-from math import factorial, lcm, prod
+from math import lcm, prod
 
 import sympy as sp
-from sympy.codegen.cfunctions import expm1, log1p
+from sympy.codegen.cfunctions import log1p
 
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.choices import IfSmall, Magnitude
+from symbcpd.symbolic.floats.choices import Final, IfSmall, Magnitude
 from symbcpd.symbolic.floats.gammas import with_paired_gammas
+from symbcpd.symbolic.floats.identities import (
+    DIFFERENCES,
+    MINUS_LIMIT,
+    NEAR_ONE,
+    ONE_AT_ZERO,
+    OVER_ARGUMENT,
+    SERIES_RADIUS,
+    SIGMOIDS,
+    Expm1,
+)
 from symbcpd.symbolic.floats.series import Polynomial, taylor
 from symbcpd.symbolic.numbers import build
 
@@ -26,74 +36,9 @@ MILD_POWER = 4
 
 _ONE, _HALF, _EIGHTH = sp.S.One, sp.S.Half, sp.Rational(1, 8)
 _MOST_TERMS, _MOST_PAIRED = 48, 8
-_SMALL = sp.Rational(1, 1024)
+_ANY = sp.Dummy()
 _LARGEST_EXPONENT = sp.Integer(700)
 _CLOSE = 1e-2  # constants that differ by less than this share cancel
-
-
-class Expm1(sp.Function):
-    """exp(x) - 1. SymPy's own turns back into that difference if x holds a logarithm."""
-
-    @property
-    def definition(self) -> sp.Expr:
-        return sp.exp(self.args[0]) - 1
-
-    @property
-    def in_floats(self) -> sp.Expr:
-        return expm1(self.args[0], evaluate=False)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.exp(self.args[0])
-
-
-def _erfc(x: sp.Expr) -> sp.Expr:
-    return sp.erfc(x, evaluate=False)  # SymPy would write erfc(-x) as 2 - erfc(x)
-
-
-_LESS_LIMIT: dict[tuple[type, sp.Expr], Callable[[sp.Expr], sp.Expr]] = {
-    (sp.exp, _ONE): Expm1,
-    (sp.cos, _ONE): lambda x: -2 * sp.sin(x / 2) ** 2,
-    (sp.cosh, _ONE): lambda x: 2 * sp.sinh(x / 2) ** 2,
-    (sp.sec, _ONE): lambda x: 2 * sp.sin(x / 2) ** 2 / sp.cos(x),
-    (sp.sech, _ONE): lambda x: -sp.tanh(x / 2) * sp.tanh(x),
-    (sp.tanh, _ONE): lambda x: -2 / (1 + sp.exp(2 * x)),
-    (sp.tanh, -_ONE): lambda x: 2 / (1 + sp.exp(-2 * x)),
-    (sp.coth, _ONE): lambda x: 2 / Expm1(2 * x),
-    (sp.erf, _ONE): lambda x: -_erfc(x),
-    (sp.erf, -_ONE): lambda x: _erfc(-x),
-    (sp.erfc, _ONE): lambda x: -sp.erf(x),
-    (sp.erfc, sp.Integer(2)): lambda x: -_erfc(-x),
-    (sp.atan, sp.pi / 2): lambda x: -sp.atan2(1, x, evaluate=False),
-    (sp.atan, -sp.pi / 2): lambda x: sp.atan2(1, -x, evaluate=False),
-    (sp.acos, sp.pi / 2): lambda x: -sp.asin(x),
-}
-"""f(x) - c, by the function f and a value c that it nears."""
-
-_DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
-    sp.sin: lambda a, b, gap: 2 * sp.cos((a + b) / 2) * sp.sin(gap / 2),
-    sp.cos: lambda a, b, gap: -2 * sp.sin((a + b) / 2) * sp.sin(gap / 2),
-    sp.sinh: lambda a, b, gap: 2 * sp.cosh((a + b) / 2) * sp.sinh(gap / 2),
-    sp.cosh: lambda a, b, gap: 2 * sp.sinh((a + b) / 2) * sp.sinh(gap / 2),
-    sp.tanh: lambda a, b, gap: sp.sinh(gap) / (sp.cosh(a) * sp.cosh(b)),
-    sp.atan: lambda a, b, gap: sp.atan2(gap, 1 + a * b, evaluate=False),
-}
-"""f(a) - f(b), where `gap` is a - b."""
-
-_LOG_GAMMA = [-sp.EulerGamma, *(sp.Rational((-1) ** n * float(sp.zeta(n)) / n) for n in range(2, 7))]
-_NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
-    sp.log: lambda d: log1p(d, evaluate=False),
-    sp.acos: lambda d: 2 * sp.asin(sp.sqrt(-d / 2)),
-    sp.loggamma: lambda d: IfSmall(d, _SMALL, d * Polynomial(d, *_LOG_GAMMA), sp.loggamma(1 + d)),
-    sp.acosh: lambda d: 2 * sp.asinh(sp.sqrt(d / 2)),
-}
-"""f(1 + d), for the functions that are 0 at 1."""
-
-
-_OVER_ARGUMENT = {
-    Expm1: [sp.Rational(1, factorial(n)) for n in range(1, 7)],
-    log1p: [sp.Rational((-1) ** (n + 1), n) for n in range(1, 7)],
-}
-"""The Taylor coefficients of f(x)/x."""
 
 
 @lru_cache(maxsize=8192)
@@ -104,7 +49,7 @@ def without_cancellation(expr: sp.Basic) -> sp.Basic:
     >>> without_cancellation(sp.log(1 + x) / (1 - sp.exp(-x)))
     -log1p(x)/Expm1(-x)
     """
-    if not expr.args or isinstance(expr, IfSmall | sp.Indexed) or getattr(expr, "is_number", False):
+    if not expr.args or isinstance(expr, IfSmall | Final | sp.Indexed) or getattr(expr, "is_number", False):
         return expr
     if expr.is_Add and expr.has(sp.loggamma):
         return with_paired_gammas(_or_else(_sum(expr), expr), sp.loggamma)
@@ -112,7 +57,7 @@ def without_cancellation(expr: sp.Basic) -> sp.Basic:
         return _or_else(_sum(expr), expr)
     if expr.is_Mul:
         return _quotient(_by_parts(expr))
-    if type(expr) in _NEAR_ONE:
+    if type(expr) in NEAR_ONE:
         return _or_else(_near_one(expr), expr)
     if expr.is_Pow and not _is_mild(expr.exp) and (excess := _less_one(expr.base)) is not None:
         near = sp.exp(without_cancellation(expr.exp) * log1p(excess, evaluate=False))
@@ -140,9 +85,9 @@ def _quotient(expr: sp.Expr) -> sp.Expr:
     for factor in factors if below else ():
         function = factor.args[2] if isinstance(factor, IfSmall) else factor
         sign, function = function.as_coeff_Mul()
-        if type(function) in _OVER_ARGUMENT and below.intersection(sp.Mul.make_args(u := function.args[0])):
+        if type(function) in OVER_ARGUMENT and below.intersection(sp.Mul.make_args(u := function.args[0])):
             rest = sp.Mul(sign, u, *(each for each in factors if each is not factor))
-            return IfSmall(u, _SMALL, rest * Polynomial(u, *_OVER_ARGUMENT[type(function)]), expr)
+            return IfSmall(u, SERIES_RADIUS, rest * Polynomial(u, *OVER_ARGUMENT[type(function)]), expr)
     return expr
 
 
@@ -161,7 +106,7 @@ def _near_one(expr: sp.Expr) -> sp.Expr | None:
     is_softplus = isinstance(expr, sp.log) and isinstance(argument - 1, sp.exp)  # LogAddExp serves that
     if is_softplus or isinstance(argument, sp.exp) or (excess := _less_one(argument)) is None:
         return None
-    near = _NEAR_ONE[type(expr)](excess)
+    near = NEAR_ONE[type(expr)](excess)
     is_plain = not argument.atoms(sp.Function) and all(_is_mild(each.exp) for each in argument.atoms(sp.Pow))
     if is_plain and excess == argument - 1 and not cancels(argument):
         return near
@@ -219,7 +164,7 @@ def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     for function in sp.Mul.make_args(term):
         if function.is_Function and not function.is_number:
             scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
-            if (rule := _LESS_LIMIT.get((type(function), _ratio(-other, scale)))) is not None:
+            if (rule := MINUS_LIMIT.get((type(function), _ratio(-other, scale)))) is not None:
                 return without_cancellation(scale) * rule(without_cancellation(function.args[0]))
     return None
 
@@ -292,27 +237,18 @@ def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None
             if excess is not None:
                 near = without_cancellation(scale) * log1p(excess, evaluate=False)
                 return IfSmall(excess, _HALF, near, _by_parts(expr))
-        if kind in (sp.erf, sp.tanh, sp.atan, sp.sin, sp.sinh) and isinstance(-twin, kind):
-            twin = kind(-(-twin).args[0], evaluate=False)  # these are odd
-        if type(twin) is not kind or kind not in (sp.erf, sp.erfc, *_DIFFERENCES):
+        if kind not in DIFFERENCES:
             continue
-        b, scale = twin.args[0], without_cancellation(scale)
-        a, b, gap = map(without_cancellation, (a, b, a - b))
-        if kind in _DIFFERENCES:
-            return _where_cancelling(expr, term, scale * _DIFFERENCES[kind](a, b, gap))
-        return (scale if kind is sp.erf else -scale) * _erf_difference(a, b, gap)
+        if isinstance(-twin, kind) and kind(-_ANY) == -kind(_ANY):
+            twin = kind(-(-twin).args[0], evaluate=False)  # SymPy took the sign out of an odd function.
+        if type(twin) is kind:
+            b = twin.args[0]
+            near = without_cancellation(scale) * DIFFERENCES[kind](*map(without_cancellation, (a, b, a - b)))
+            # A formula that holds a choice serves everywhere, also where both terms round to one value.
+            return (
+                near if DIFFERENCES[kind](a, b, a - b).has(IfSmall) else _where_cancelling(expr, term, near)
+            )
     return None
-
-
-def _erf_difference(a: sp.Expr, b: sp.Expr, gap: sp.Expr) -> sp.Expr:
-    """By complements in either tail, and by Gauss-Legendre quadrature across a narrow gap."""
-    middle, wide = (a + b) / 2, sp.erf(a) - sp.erf(b)
-    side = sp.sign(a + b, evaluate=False)
-    if middle != 0:
-        wide = IfSmall(1 / middle, 2, side * (_erfc(side * b) - _erfc(side * a)), wide)
-    heights = (sp.exp(-((middle + way * gap / sp.sqrt(12)) ** 2)) for way in (1, -1))
-    narrow = gap * sp.Add(*heights) / sp.sqrt(sp.pi)
-    return IfSmall(gap * sp.sqrt(1 + middle**2), _SMALL, narrow, wide)
 
 
 def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
@@ -414,11 +350,9 @@ def _limit(factor: sp.Expr, side: sp.Expr) -> sp.Expr:
     """The value that a factor nears where its argument is small, or else itself. `side` is a tail's sign."""
     if factor.is_number:
         return factor
-    if isinstance(factor, sp.erf | sp.tanh):
+    if isinstance(factor, SIGMOIDS):
         return side
-    if isinstance(factor, sp.exp | sp.cos | sp.cosh | sp.erfc) or (
-        factor.is_Pow and not factor.exp.is_number
-    ):
+    if isinstance(factor, ONE_AT_ZERO) or (factor.is_Pow and not factor.exp.is_number):
         return _ONE
     if factor.is_Pow and _is_mild(factor.exp) and (constant := factor.base.as_coeff_Add()[0]) > 0:
         return constant**factor.exp

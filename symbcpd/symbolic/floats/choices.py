@@ -3,6 +3,17 @@
 import sympy as sp
 
 
+def either(value: sp.Expr, condition: sp.Basic, otherwise: sp.Expr) -> sp.Expr:
+    """A choice that SymPy does not try to simplify."""
+    if condition in (sp.true, sp.false):
+        return value if condition else otherwise
+    return sp.Piecewise((value, condition), (otherwise, True), evaluate=False)
+
+
+class Final(sp.Function):
+    """A function whose arguments are already in their form for floats, so that no rewriting enters it."""
+
+
 class IfSmall(sp.Function):
     """`near` where |size| < |limit|, and else `far`: two formulas for one value, of which `far` is exact."""
 

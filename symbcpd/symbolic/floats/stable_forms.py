@@ -1,7 +1,7 @@
 """Formulas rewritten so that floating point neither overflows nor underflows on the way to the value.
 
 `stable` and `stable_log` are the way into floats for every backend. They first remove cancellation.
-Then each formula is split as `factor * exp(level)`, where the factor is of ordinary size and has the sign.
+Then each formula is split as `factor * exp(log_scale)`; the factor is of ordinary size and has the sign.
 The functions defined here each have an exact `definition` in elementary terms. Where floats need another
 formula for the same value, that is `in_floats`.
 """
@@ -13,28 +13,20 @@ from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.constants import Delicate
-from symbcpd.symbolic.floats.cancellation import MILD_POWER, Expm1, without_cancellation
-from symbcpd.symbolic.floats.choices import IfNegative, IfSmall, Magnitude
+from symbcpd.symbolic.floats.cancellation import MILD_POWER, without_cancellation
+from symbcpd.symbolic.floats.choices import Final, IfNegative, IfSmall, Magnitude, either
 from symbcpd.symbolic.floats.gammas import with_paired_gammas
+from symbcpd.symbolic.floats.identities import AS_GAMMAS, Expm1
 from symbcpd.symbolic.functions import STEEP, entry_of
 from symbcpd.symbolic.numbers import build
 
 _ONE, _ZERO = sp.S.One, sp.S.Zero
-_FACTORIALS = (sp.factorial, sp.binomial, sp.beta)
-_STEEP = (Expm1, *STEEP)
 _TINY = sp.Rational(1, 10**100)
 _ORDINARY = 1e150
-_MODERATE = sp.Integer(60)  # as a level
+_MODERATE = sp.Integer(60)  # as a log_scale
 
 Split = tuple[sp.Expr, sp.Expr]
-"""(factor, level), for factor * exp(level)."""
-
-
-def either(value: sp.Expr, condition: sp.Basic, otherwise: sp.Expr) -> sp.Expr:
-    """A choice that SymPy does not try to simplify."""
-    if condition in (sp.true, sp.false):
-        return value if condition else otherwise
-    return sp.Piecewise((value, condition), (otherwise, True), evaluate=False)
+"""(factor, log_scale), for factor * exp(log_scale)."""
 
 
 class Held(sp.Function):
@@ -95,13 +87,13 @@ class Times(sp.Function):
     """x times a logarithm, which is 0 wherever x is 0."""
 
     @classmethod
-    def eval(cls, x: sp.Expr, level: sp.Expr) -> sp.Expr | None:
-        return _ZERO if x is _ZERO or level is _ZERO else x * level if x.is_Rational else None
+    def eval(cls, x: sp.Expr, log_scale: sp.Expr) -> sp.Expr | None:
+        return _ZERO if x is _ZERO or log_scale is _ZERO else x * log_scale if x.is_Rational else None
 
     @property
     def definition(self) -> sp.Expr:
-        x, level = self.args
-        return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * level)
+        x, log_scale = self.args
+        return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * log_scale)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self.args[2 - argindex]
@@ -130,8 +122,12 @@ class Log1pSquare(sp.Function):
         above, below = (sp.Abs(side, evaluate=False) for side in self.args)
         ratio = sp.Abs(Ratio(*self.args), evaluate=False)
         mild, finite = (sp.Lt(ratio, bound, evaluate=False) for bound in (sp.Integer(2) ** 500, sp.oo))
-        level = log1p(either(Ratio(*self.args) ** 2, mild, either(ratio, finite, above - 1)), evaluate=False)
-        return either(level, mild, 2 * level - either(_ZERO, finite, 2 * sp.log(below, evaluate=False)))
+        log_scale = log1p(
+            either(Ratio(*self.args) ** 2, mild, either(ratio, finite, above - 1)), evaluate=False
+        )
+        return either(
+            log_scale, mild, 2 * log_scale - either(_ZERO, finite, 2 * sp.log(below, evaluate=False))
+        )
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         a, b = self.args
@@ -183,11 +179,11 @@ def log_of(value: sp.Expr) -> sp.Expr:
     return sp.S.NegativeInfinity if value is _ZERO else sp.log(value)
 
 
-def log_sum(levels: list[sp.Expr]) -> sp.Expr:
-    """log(sum(exp(level))), as a balanced tree so that long sums do not nest deeply."""
-    if len(levels) <= 2:
-        return reduce(LogAddExp, levels, sp.S.NegativeInfinity)
-    return LogAddExp(log_sum(levels[: len(levels) // 2]), log_sum(levels[len(levels) // 2 :]))
+def log_sum(log_scales: list[sp.Expr]) -> sp.Expr:
+    """log(sum(exp(log_scale))), as a balanced tree so that long sums do not nest deeply."""
+    if len(log_scales) <= 2:
+        return reduce(LogAddExp, log_scales, sp.S.NegativeInfinity)
+    return LogAddExp(log_sum(log_scales[: len(log_scales) // 2]), log_sum(log_scales[len(log_scales) // 2 :]))
 
 
 def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
@@ -203,11 +199,14 @@ def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
 def _log_in_range(expr: sp.Expr, positive: bool = False) -> sp.Expr:
     if isinstance(expr, sp.Piecewise):
         return _by_branch(expr, [_log_in_range(value, positive) for value, _ in expr.args])
-    factor, level = _split_whole(expr, positive)
+    factor, log_scale = _split_whole(expr, positive)
     for part in sp.Mul.make_args(factor):
         if isinstance(part, LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
-            factor, level = factor / part, level + IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part))
-    return level + log_of(factor) if factor is not _ZERO else sp.S.NegativeInfinity
+            factor, log_scale = (
+                factor / part,
+                log_scale + IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part)),
+            )
+    return log_scale + log_of(factor) if factor is not _ZERO else sp.S.NegativeInfinity
 
 
 def log_of_density(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
@@ -262,21 +261,22 @@ def stable(expr: sp.Basic) -> sp.Basic:
     >>> stable(sp.exp(x) / (1 + sp.exp(x)))
     exp(x - LogAddExp(0, x))
     """
-    return _in_range(without_cancellation(expr))
+    return within_range(without_cancellation(expr))
 
 
 @lru_cache(maxsize=4096)
-def _in_range(expr: sp.Basic) -> sp.Basic:
-    if not expr.args or not is_steep(expr):
+def within_range(expr: sp.Basic) -> sp.Basic:
+    """`expr`, with no intermediate value past the range of floats. It does nothing about cancellation."""
+    if not expr.args or isinstance(expr, Final) or not is_steep(expr):
         return expr
     if isinstance(expr, sp.log):
         return _log_in_range(expr.args[0])
     if expr.is_Mul and isinstance(expr.as_coeff_Mul()[1], Expm1) and not is_steep(expr.args[0]):
-        return expr.args[0] * _in_range(expr.args[1])
-    if expr.is_Mul or isinstance(expr, (sp.erfc, *_FACTORIALS)) or (expr.is_Pow and is_steep(expr.base)):
-        factor, level = _split_whole(expr, False)
-        return factor * sp.exp(Held(level))
-    args = tuple(map(_in_range, expr.args))
+        return expr.args[0] * within_range(expr.args[1])
+    if expr.is_Mul or isinstance(expr, (sp.erfc, *AS_GAMMAS)) or (expr.is_Pow and is_steep(expr.base)):
+        factor, log_scale = _split_whole(expr, False)
+        return factor * sp.exp(Held(log_scale))
+    args = tuple(map(within_range, expr.args))
     return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
 
 
@@ -285,7 +285,7 @@ def is_steep(expr: sp.Basic) -> bool:
     """Whether some part of `expr` can leave the range of floats at ordinary arguments."""
     if expr.is_number and expr.is_finite is not False:  # backends round a constant once, correctly
         return expr != 0 and not 1 / _ORDINARY < abs(to_float(expr)) < _ORDINARY
-    if isinstance(expr, _STEEP) or (
+    if isinstance(expr, (Expm1, *STEEP)) or (
         expr.is_Pow and not (expr.exp.is_Rational and abs(expr.exp) <= MILD_POWER)
     ):
         return True
@@ -295,25 +295,25 @@ def is_steep(expr: sp.Basic) -> bool:
 def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
     if len(set(options)) == 1 and expr.args[-1].cond is sp.true:
         return options[0]
-    return sp.Piecewise(*zip(options, (_in_range(pair.cond) for pair in expr.args), strict=True))
+    return sp.Piecewise(*zip(options, (within_range(pair.cond) for pair in expr.args), strict=True))
 
 
 def _split_whole(expr: sp.Expr, positive: bool) -> Split:
     """For a product that has all its factors."""
-    factor, level = _split(expr, positive)
-    return factor, with_paired_gammas(level, LogGamma)
+    factor, log_scale = _split(expr, positive)
+    return factor, with_paired_gammas(log_scale, LogGamma)
 
 
 @lru_cache(maxsize=4096)
 def _split(expr: sp.Expr, positive: bool) -> Split:
-    """(factor, level) with expr == factor * exp(level)."""
+    """(factor, log_scale) with expr == factor * exp(log_scale)."""
     if isinstance(expr, sp.exp):
-        return _ONE, _in_range(expr.args[0])
+        return _ONE, within_range(expr.args[0])
     if expr.is_Mul:
-        factors, levels = zip(*(_split(part, positive) for part in expr.args), strict=True)
-        return sp.Mul(*factors), sp.Add(*levels)
+        factors, log_scales = zip(*(_split(part, positive) for part in expr.args), strict=True)
+        return sp.Mul(*factors), sp.Add(*log_scales)
     if expr.is_Pow and (positive or is_steep(expr)):
-        return _split_power(expr.base, _in_range(expr.exp), positive)
+        return _split_power(expr.base, within_range(expr.exp), positive)
     if expr.is_Rational and expr != 0 and (positive or is_steep(expr)):
         return sp.sign(expr), sp.log(abs(expr.p)) - sp.log(expr.q)
     if not is_steep(expr):
@@ -324,37 +324,30 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
         return _split_sum(expr.args)
     if isinstance(expr, IfSmall):
         return _split_choice(
-            _in_range(expr.args[0]),
-            _in_range(expr.args[1]),
+            within_range(expr.args[0]),
+            within_range(expr.args[1]),
             *(_split(each, positive) for each in expr.args[2:]),
         )
     if isinstance(expr, Expm1):
         return _split_expm1(expr.args[0])
-    if isinstance(expr, sp.gamma):
-        return _split_gamma([(expr.args[0], 1)], positive)
-    if isinstance(expr, sp.factorial):
-        return _split_gamma([(expr.args[0] + 1, 1)], positive)
-    if isinstance(expr, sp.binomial):
-        n, k = expr.args
-        return _split_gamma([(n + 1, 1), (k + 1, -1), (n - k + 1, -1)], positive)
-    if isinstance(expr, sp.beta):
-        return _split_gamma([*((part, 1) for part in expr.args), (sp.Add(*expr.args), -1)], positive)
+    if type(expr) in AS_GAMMAS:
+        return _split_gamma(AS_GAMMAS[type(expr)](*expr.args), positive)
     if isinstance(expr, sp.erfc):
-        return _ONE, LogErfc(_in_range(expr.args[0]))
+        return _ONE, LogErfc(within_range(expr.args[0]))
     if (entry := entry_of(expr)) and entry.log_in_floats:
-        return _ONE, entry.log_in_floats(*map(_in_range, expr.args))
+        return _ONE, entry.log_in_floats(*map(within_range, expr.args))
     if isinstance(expr, sp.sinh):
-        factor, level = _split_expm1(2 * expr.args[0])
-        return factor / 2, level - _in_range(expr.args[0])
+        factor, log_scale = _split_expm1(2 * expr.args[0])
+        return factor / 2, log_scale - within_range(expr.args[0])
     if isinstance(expr, sp.cosh | sp.sech):
         return _split(expr.rewrite(sp.exp, deep=False), False)
     if isinstance(expr, sp.Abs | Magnitude):
-        factor, level = _split(expr.args[0], False)
-        return Magnitude(factor), level
+        factor, log_scale = _split(expr.args[0], False)
+        return Magnitude(factor), log_scale
     if isinstance(expr, sp.Piecewise):
-        factors, levels = zip(*(_split(value, False) for value, _ in expr.args), strict=True)
-        return _by_branch(expr, list(factors)), _by_branch(expr, list(levels))
-    return _in_range(expr), _ZERO
+        factors, log_scales = zip(*(_split(value, False) for value, _ in expr.args), strict=True)
+        return _by_branch(expr, list(factors)), _by_branch(expr, list(log_scales))
+    return within_range(expr), _ZERO
 
 
 def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Split:
@@ -362,7 +355,7 @@ def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Spl
 
 
 def _split_expm1(exponent: sp.Expr) -> Split:
-    x = _in_range(exponent)
+    x = within_range(exponent)
     is_moderate = IfNegative(40 - x, 2), sp.Rational(3, 2)  # SymPy is slow to build a Max
     found = _split_choice(*is_moderate, (Expm1(x), _ZERO), (-Expm1(-x), x))
     may_underflow = not exponent.is_Add and any(
@@ -372,25 +365,25 @@ def _split_expm1(exponent: sp.Expr) -> Split:
 
 
 def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> Split:
-    factor, level = _split(base, False)
+    factor, log_scale = _split(base, False)
     if positive or factor.is_extended_nonnegative or (exponent.is_Rational and not exponent.is_Integer):
-        return _ONE, exponent * level + XLogY(exponent, factor)
+        return _ONE, exponent * log_scale + XLogY(exponent, factor)
     sign = IfNegative(factor, (-_ONE) ** exponent) if not exponent.is_even else _ONE
-    return sign, exponent * level + XLogY(exponent, Magnitude(factor))
+    return sign, exponent * log_scale + XLogY(exponent, Magnitude(factor))
 
 
 def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
     """A product of powers of gamma functions."""
-    signs, levels = [], []
+    signs, log_scales = [], []
     for argument, power in powers:
-        argument = _in_range(argument)
-        levels.append(power * LogGamma(argument))
+        argument = within_range(argument)
+        log_scales.append(power * LogGamma(argument))
         if not (positive or argument.is_positive):
             between_poles = IfNegative(
                 sp.floor(argument) - argument, IfNegative(sp.sin(sp.pi * argument), -1)
             )
             signs.append(IfNegative(argument, between_poles))
-    return sp.Mul(*signs), sp.Add(*levels)
+    return sp.Mul(*signs), sp.Add(*log_scales)
 
 
 def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
@@ -399,22 +392,22 @@ def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
     if all(factor.is_number for factor, _ in parts):
         return found
     # The log of a factor that is 0 has no derivative, so the plain sum serves wherever it is in range.
-    return _split_choice(found[1], _MODERATE, (sp.Add(*map(_in_range, terms)), _ZERO), found)
+    return _split_choice(found[1], _MODERATE, (sp.Add(*map(within_range, terms)), _ZERO), found)
 
 
 def _sum_in_logs(parts: list[Split]) -> Split:
     signs = [IfNegative(factor, -1) for factor, _ in parts]
-    levels = [level + log_of(Magnitude(factor)) for factor, level in parts]
+    log_scales = [log_scale + log_of(Magnitude(factor)) for factor, log_scale in parts]
     if set(signs) == {_ONE} or set(signs) == {-_ONE}:
-        return signs[0], log_sum(levels)
+        return signs[0], log_sum(log_scales)
     floor = sp.Integer(-(10**300))  # keeps a sum of zeros from -oo + oo
     if set(signs) == {_ONE, -_ONE}:
         up, down = (
-            log_sum([level for sign, level in zip(signs, levels, strict=True) if sign == side])
+            log_sum([log_scale for sign, log_scale in zip(signs, log_scales, strict=True) if sign == side])
             for side in (1, -1)
         )
         top = sp.Max(up, down, floor, evaluate=False)
         return expm1(Held(up - top)) - expm1(Held(down - top)), top
-    top = sp.Max(*levels, floor, evaluate=False)
-    scaled = (sign * sp.exp(Held(level - top)) for sign, level in zip(signs, levels, strict=True))
+    top = sp.Max(*log_scales, floor, evaluate=False)
+    scaled = (sign * sp.exp(Held(log_scale - top)) for sign, log_scale in zip(signs, log_scales, strict=True))
     return sp.Add(*scaled), top

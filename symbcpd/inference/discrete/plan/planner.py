@@ -285,7 +285,9 @@ class _RecursionPlanner:
         for parent in cpd.numeric:
             place = self._place(parent, row)
             data |= zip(parent.symbols, place if parent.size else [place], strict=True)
-        cases = tuple(case_of(form, entries, data) for form, entries in forms.filled(cpd, position, data))
+        cases = tuple(
+            case_of(form, entries, data, own) for form, entries in forms.filled(cpd, position, data)
+        )
         name = cpd.variable.name
         term = DensityTerm(name, own, cases, forms.selector(cpd, position))
         if isinstance(own, Axis):

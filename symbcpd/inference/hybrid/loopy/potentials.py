@@ -82,7 +82,14 @@ class Potential:
         """(points, formulas); NaN where a point breaks a constraint. `own` is the node's value, if used."""
         if (key := (row, formulas.__name__)) not in self._functions:
             distribution = self.distribution(row)
-            holds = sp.And(*(each.relation for each in data_conditions(distribution, {*self._symbols})))
+            holds = sp.And(
+                *(
+                    each.relation
+                    for each in data_conditions(
+                        distribution, {*self._symbols}, *self.node.symbols[: len(own)][:1]
+                    )
+                )
+            )
             arguments = [*self._symbols, *self.node.symbols[: len(own)]]
             self._functions[key] = vectorise(
                 arguments, [*formulas(distribution), sp.Piecewise((0, holds), (sp.nan, True))]

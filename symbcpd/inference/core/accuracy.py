@@ -1,0 +1,97 @@
+"""Conditions that hold where floats compute a distribution's arguments accurately enough.
+
+Each engine checks them with the constraints on the data. The exact recursions run again in high precision
+where one fails. The others, and exported code, give an error or NaN there.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+
+import sympy as sp
+
+from symbcpd.kernels.ir.tensors import Where, where
+from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Softmax
+from symbcpd.network.distributions.gaussians import GaussianVector
+from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.record import SPREAD, Condition
+from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
+from symbcpd.symbolic.floats.stable_forms import stable
+from symbcpd.symbolic.numbers import substitute
+
+RERUN_DIGITS = 12
+"""With fewer good digits than this, a finite recursion runs again in high precision."""
+LEAST_DIGITS = 9
+"""With fewer than this, there is no answer in floats."""
+RANDOM_DIGITS = 6
+"""The same for random draws: some of millions come near any zero of a formula."""
+
+_ZERO = sp.S.Zero
+
+
+def is_accurate(amplification: sp.Expr, digits: int = LEAST_DIGITS) -> sp.Basic:
+    return sp.Le(amplification, 2**53 // 10**digits, evaluate=False)
+
+
+def is_about_accuracy(condition: Condition) -> bool:
+    return bool(condition.relation.args[0].has(Amplification))
+
+
+def checked(formula: sp.Expr, unit: sp.Expr = _ZERO, *, data: Collection[sp.Symbol]) -> sp.Expr:
+    """The `stable` form of `formula`, which is NaN where it has fewer than `LEAST_DIGITS`."""
+    valid = formula.replace(Where, lambda _, then, otherwise: otherwise if then is sp.nan else then)
+    holds = sp.And(*map(is_accurate, amplifications(valid, frozenset(data), unit)))
+    return where(holds, stable(formula), sp.nan)
+
+
+def accuracy_conditions(
+    distribution: Distribution, data: Collection[sp.Symbol], value: sp.Expr | None, digits: int
+) -> list[Condition]:
+    """For the arguments that read `data`, and for a `Density`'s formula at `value`, if that is given."""
+    return [
+        Condition(
+            is_accurate(substitute(each, {BOUND: value}) if each.has(BOUND) else each, digits),
+            f"{subject}, whose terms cancel,",
+            f"right to {digits} digits in floats",
+        )
+        for subject, each in _amplifications(distribution, frozenset(data))
+        if value is not None or not each.has(BOUND)
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> list[tuple[str, sp.Expr]]:
+    found = [
+        (subject, where(applies, each, 0))
+        for subject, formula, unit, applies in _arguments(distribution)
+        for each in amplifications(formula, data | {BOUND}, unit)
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Expr, sp.Basic]]:
+    """(name, formula, the unit of its errors or 0 if they are relative, where it is used) for each."""
+    family = distribution.family
+    if isinstance(distribution, FamilyMember):
+        entry = distribution.entry
+        scales = [each for each in entry.parameters if entry.starts.get(each) == SPREAD]
+        scales += [each for each in entry.parameters if each.is_positive]
+        scale = distribution.filled(scales[0] if scales else entry.support.hi - entry.support.lo)
+        for parameter, formula in zip(entry.parameters, distribution.args, strict=True):
+            yield f"{family}'s {parameter}", formula, _ZERO if parameter.is_nonnegative else scale, sp.true
+            if 1 - parameter in entry.density.atoms(sp.Add):
+                yield f"{family}'s 1 - {parameter}", 1 - formula, _ZERO, sp.true
+    elif isinstance(distribution, Density):
+        ends = distribution.map(lambda part: part if part.has(BOUND) else stable(part)).support
+        yield "its Density", distribution.args[0], _ZERO, ends._replace(open=True).holds(BOUND)
+    elif isinstance(distribution, Softmax):
+        yield from (("a logit", each, sp.S.One, sp.true) for each in distribution.args[0])
+    elif isinstance(distribution, GaussianVector):
+        sds = [sp.sqrt(row[at]) for at, row in enumerate(distribution.variance)]
+        for i, row in enumerate(distribution.variance):
+            yield "its mean", distribution.mean[i], sds[i], sp.true
+            for j in range(i + 1):
+                yield "its covariance", row[j], sds[i] * sds[j] if i != j else _ZERO, sp.true
+    elif distribution.rows:
+        yield from (("a probability", each, _ZERO, sp.true) for each in distribution.rows[0])
+        for component in distribution.components if isinstance(distribution, Mixture) else ():
+            yield from _arguments(component)

@@ -1,0 +1,111 @@
+"""What each function does in floats, and the identities that keep it from cancelling.
+
+Every entry is optional. A function that is in no table is computed as typed, and `error_bounds` then finds
+at run time where that loses digits.
+"""
+
+from collections.abc import Callable
+from math import factorial
+
+import sympy as sp
+from sympy.codegen.cfunctions import expm1, log1p
+
+from symbcpd.symbolic.floats.choices import IfSmall, Magnitude
+from symbcpd.symbolic.floats.series import Polynomial
+
+SERIES_RADIUS = sp.Rational(1, 1024)
+"""Within this of 0, the short series here are right to double precision."""
+
+_ONE = sp.S.One
+
+
+class Expm1(sp.Function):
+    """exp(x) - 1. SymPy's own turns back into that difference if x holds a logarithm."""
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.exp(self.args[0]) - 1
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        return expm1(self.args[0], evaluate=False)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.exp(self.args[0])
+
+
+def _erfc(x: sp.Expr) -> sp.Expr:
+    return sp.erfc(x, evaluate=False)  # SymPy would write erfc(-x) as 2 - erfc(x)
+
+
+def _erf_difference(a: sp.Expr, b: sp.Expr, step: sp.Expr) -> sp.Expr:
+    """erf(a) - erf(b): by complements in either tail, and by Gauss-Legendre quadrature over a short step."""
+    middle, wide = (a + b) / 2, sp.erf(a) - sp.erf(b)
+    side = sp.sign(a + b, evaluate=False)
+    if middle != 0:
+        wide = IfSmall(1 / middle, 2, side * (_erfc(side * b) - _erfc(side * a)), wide)
+    heights = (sp.exp(-((middle + way * step / sp.sqrt(12)) ** 2)) for way in (1, -1))
+    narrow = step * sp.Add(*heights) / sp.sqrt(sp.pi)
+    return IfSmall(step * sp.sqrt(1 + middle**2), SERIES_RADIUS, narrow, wide)
+
+
+MINUS_LIMIT: dict[tuple[type, sp.Expr], Callable[[sp.Expr], sp.Expr]] = {
+    (sp.exp, _ONE): Expm1,
+    (sp.cos, _ONE): lambda x: -2 * sp.sin(x / 2) ** 2,
+    (sp.cosh, _ONE): lambda x: 2 * sp.sinh(x / 2) ** 2,
+    (sp.sec, _ONE): lambda x: 2 * sp.sin(x / 2) ** 2 / sp.cos(x),
+    (sp.sech, _ONE): lambda x: -sp.tanh(x / 2) * sp.tanh(x),
+    (sp.tanh, _ONE): lambda x: -2 / (1 + sp.exp(2 * x)),
+    (sp.tanh, -_ONE): lambda x: 2 / (1 + sp.exp(-2 * x)),
+    (sp.coth, _ONE): lambda x: 2 / Expm1(2 * x),
+    (sp.erf, _ONE): lambda x: -_erfc(x),
+    (sp.erf, -_ONE): lambda x: _erfc(-x),
+    (sp.erfc, _ONE): lambda x: -sp.erf(x),
+    (sp.erfc, sp.Integer(2)): lambda x: -_erfc(-x),
+    (sp.atan, sp.pi / 2): lambda x: -sp.atan2(1, x, evaluate=False),
+    (sp.atan, -sp.pi / 2): lambda x: sp.atan2(1, -x, evaluate=False),
+    (sp.acos, sp.pi / 2): lambda x: -sp.asin(x),
+}
+"""f(x) - c, by the function f and a value c that it tends to."""
+
+DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
+    sp.sin: lambda a, b, step: 2 * sp.cos((a + b) / 2) * sp.sin(step / 2),
+    sp.cos: lambda a, b, step: -2 * sp.sin((a + b) / 2) * sp.sin(step / 2),
+    sp.sinh: lambda a, b, step: 2 * sp.cosh((a + b) / 2) * sp.sinh(step / 2),
+    sp.cosh: lambda a, b, step: 2 * sp.sinh((a + b) / 2) * sp.sinh(step / 2),
+    sp.tanh: lambda a, b, step: sp.sinh(step) / (sp.cosh(a) * sp.cosh(b)),
+    sp.atan: lambda a, b, step: sp.atan2(step, 1 + a * b, evaluate=False),
+    sp.erf: _erf_difference,
+    sp.erfc: lambda a, b, step: -_erf_difference(a, b, step),
+}
+"""f(a) - f(b), where `step` is a - b."""
+
+_LOG_GAMMA = [-sp.EulerGamma, *(sp.Rational((-1) ** n * float(sp.zeta(n)) / n) for n in range(2, 7))]
+NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
+    sp.log: lambda d: log1p(d, evaluate=False),
+    sp.acos: lambda d: 2 * sp.asin(sp.sqrt(-d / 2)),
+    sp.loggamma: lambda d: IfSmall(d, SERIES_RADIUS, d * Polynomial(d, *_LOG_GAMMA), sp.loggamma(1 + d)),
+    sp.acosh: lambda d: 2 * sp.asinh(sp.sqrt(d / 2)),
+}
+"""f(1 + d), for the functions that are 0 at 1."""
+
+OVER_ARGUMENT = {
+    Expm1: [sp.Rational(1, factorial(n)) for n in range(1, 7)],
+    log1p: [sp.Rational((-1) ** (n + 1), n) for n in range(1, 7)],
+}
+"""The Taylor coefficients of f(x)/x."""
+
+SIGMOIDS = (sp.erf, sp.tanh)
+"""These tend to -1 and 1."""
+ONE_AT_ZERO = (sp.exp, sp.cos, sp.cosh, sp.erfc)
+
+AS_GAMMAS: dict[type, Callable[..., list[tuple[sp.Expr, int]]]] = {
+    sp.gamma: lambda x: [(x, 1)],
+    sp.factorial: lambda n: [(n + 1, 1)],
+    sp.binomial: lambda n, k: [(n + 1, 1), (k + 1, -1), (n - k + 1, -1)],
+    sp.beta: lambda a, b: [(a, 1), (b, 1), (a + b, -1)],
+}
+"""f as a product of powers of the gamma function: each one's argument and exponent."""
+
+WELL_CONDITIONED = (*SIGMOIDS, sp.exp, Expm1, sp.erfc, sp.sinh, sp.cosh, sp.atan, sp.atan2, sp.Abs, Magnitude)
+"""These magnify a relative error by at most about 1,000 wherever their values are floats."""
