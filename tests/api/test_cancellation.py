@@ -284,14 +284,18 @@ def test_a_parameter_next_to_one_beside_data(rate, tmp_path):
         network["Y"].export("numpy", tmp_path)
 
 
-@pytest.mark.parametrize("options", [{"method": "grid"}, {"particles": 100, "seed": 0}])
+@pytest.mark.parametrize("options", [{}, {"method": "grid"}, {"particles": 100, "seed": 0}])
 def test_estimates_refuse_a_given_count_that_is_negative_or_fractional(options):
     network = model(
         X={"parents": ["X[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(X[t-1]/2, 1)"},
         Y={"parents": ["X", "Y[t-1]"], "initial": "given", "cpd": "Poisson(exp(X) + Y[t-1]^2)"},
     )
-    with pytest.raises(sc.DataError, match="impossible"):
-        network.filter({"Y": [-3, 0]}, **options)
+    errors = []
+    for counts in ([-3, 0], [0, -3]):
+        with pytest.raises(sc.Error, match="impossible") as caught:
+            network.filter({"Y": counts}, **options)
+        errors.append(caught.type)
+    assert errors[0] is errors[1]
     with pytest.raises(sc.DataError, match="not a whole number"):
         network.filter({"Y": [0.5, 0]}, **options)
 

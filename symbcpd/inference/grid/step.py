@@ -96,6 +96,10 @@ class Factors:
         """In a run of steps, some values may be missing."""
         self.values[element, self.row] = value
         if conditional is None:
+            node = self._model.network.nodes[element[0]]
+            if node.kind == "count" and node.initial == "given":
+                logs = GridTable(value.axes, np.where(value.array < 0, -np.inf, 0.0))
+                self.observations.append(Observation(logs, value, [], []))
             return
         missing = is_missing(value.array)
         incomplete = GridTable(value.axes, missing) if missing.any() else None
