@@ -18,3 +18,10 @@ def test_scaled_and_nested_formulas_keep_their_digits():
 
 def test_a_sum_that_cancels_within_another():
     assert list(faults("(X - log(1 + X)) - sin(X - log(1 + X))", [1e-5, 0.5], 1)) == []
+
+
+@pytest.mark.slow
+def test_nested_formulas_that_the_search_once_found():
+    tails = "sqrt(1 - (1 + erf(X^2))*(1 + erf(a*X^2))/4)"
+    logistic = "sqrt((1/(1 + exp(-X)) - 1/2) - (1 - exp(-a*(1/(1 + exp(-X)) - 1/2)))/a)"
+    assert [*faults(tails, [5.976643714246572], 2.62), *faults(logistic, [1.6e-11], 0.75)] == []

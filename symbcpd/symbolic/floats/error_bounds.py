@@ -9,7 +9,7 @@ Most formulas are stable by their form, as a + b x and exp(x)/(1 + exp(x)) are, 
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache
 
 import sympy as sp
 
@@ -82,9 +82,9 @@ def amplifications(formula: sp.Expr, data: Data, unit: sp.Expr = _ZERO) -> list[
 
 def _is_multilinear(formula: sp.Expr, data: Data) -> bool:
     """Whether it is a polynomial of degree 1 in each datum, whose rounding then explains any cancellation."""
-    if formula.is_Mul and sum(len(each.free_symbols & data) for each in formula.args) > len(
-        formula.free_symbols & data
-    ):
+    if not (own := formula.free_symbols & data):
+        return not formula.has(sp.Add)
+    if formula.is_Mul and sum(len(each.free_symbols & data) for each in formula.args) > len(own):
         return False
     is_arithmetic = formula.is_Add or formula.is_Mul
     return formula.is_Atom or (is_arithmetic and all(_is_multilinear(each, data) for each in formula.args))
@@ -139,9 +139,8 @@ class _Analysis:
 
     def __init__(self, data: Data) -> None:
         self._data = data
-        self.is_stable, self.value, self.size, self.derivative = map(
-            lru_cache(maxsize=None), (self._is_stable, self._value, self._size, self._derivative)
-        )
+        self.is_stable, self.value = cache(self._is_stable), cache(self._value)
+        self.size, self.derivative = cache(self._size), cache(self._derivative)
 
     def _is_stable(self, formula: sp.Expr) -> bool:
         """Whether its form shows that each rounding error is harmless, or equal to one in the data."""
