@@ -135,8 +135,8 @@ class DensityTerm:
     def guard(self, let: Let) -> sp.Expr:
         """NaN where doubles lose an argument's digits or a Gaussian's noise; else 0.
 
-        The noise is lost if its mean is a sum over data far larger than its sd, or if data makes its covariance
-        nearly singular.
+        The noise is lost if its mean is a sum over data far larger than its sd, or if data makes its
+        covariance nearly singular.
         """
 
         def guard_of(case: Case) -> sp.Expr:
