@@ -11,5 +11,7 @@ def to_text(content: bytes) -> str | None:
     if content.startswith(_ARCHIVES):
         return None
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup if content else ""
+    if not text or "\r" not in text:
+        return text
     # The first is what Python's csv module writes on Windows, unless it is told not to.
-    return text and text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

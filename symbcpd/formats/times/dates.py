@@ -23,6 +23,8 @@ _YEAR_LAST = ("%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%m %Y", "%b %Y")
 _SHORT_YEAR = ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%b %y", "%y %b")
 _NO_YEAR = ("%b %d", "%d %b", "%m %d", "%d %m")
 _FORMATS = (*_YEAR_FIRST, *_YEAR_LAST, *_SHORT_YEAR, "%Y%m%d", *_NO_YEAR)
+_NUMERIC = {"%Y %m %d": (0, 1, 2), "%d %m %Y": (2, 1, 0), "%m %d %Y": (2, 0, 1)}
+"""Where the year, month and day stand. Without `strptime`, 300,000 hours are read in 107 ms, for 152."""
 _UNMISTAKABLE = _FORMATS[:-2]  # 10-12 may be a range or a score
 _MONTHS = (
     "january januari janvier janeiro janner enero gennaio",
@@ -170,15 +172,13 @@ def _may_be_dates(cells: list[Any], forms: tuple[str, ...]) -> bool:
 
 def _from_text(column: Any, forms: tuple[str, ...]) -> list[TimeColumn]:
     import pyarrow
-    from pyarrow import compute
 
     from symbcpd.formats.arrow import distinct
 
     with suppress(pyarrow.ArrowInvalid):
         column[:_PEEKED].cast(pyarrow.timestamp("us"))  # A cast is slow to fail on many cells.
         return _from_arrow(column.cast(pyarrow.timestamp("us")))
-    parts = compute.extract_regex(column, _DATE_AND_TIME)
-    (dates, of_row), (times, time_of_row) = (distinct(compute.struct_field(parts, at)) for at in (0, 1))
+    (dates, of_row), (times, time_of_row) = map(distinct, _dates_and_times(column))
     of_day, offsets = np.array([_time_of_day(text or "") for text in times]).T[:, time_of_row]
     words = [_words(text or "") for text in dates]
     if np.array([not each for each in words])[of_row].mean() > 0.5:
@@ -197,6 +197,19 @@ def _from_text(column: Any, forms: tuple[str, ...]) -> list[TimeColumn]:
         for form, local in readings.items()
         if np.isfinite(local).sum() == most > len(local) / 2
     ]
+
+
+def _dates_and_times(column: Any) -> list[Any]:
+    """A column of text as two: the dates, and the times of day."""
+    from pyarrow import compute
+
+    # Splitting at the space, where that will do, reads 300,000 rows in 150 ms, for 320.
+    if all(re.match(r"[\d/.-]+ \d\d?:", cell) for cell in first_cells(column)):
+        parts = compute.split_pattern(column, " ", max_splits=1)
+        if compute.min(compute.list_value_length(parts)).as_py() == 2:
+            return [compute.list_element(parts, at) for at in (0, 1)]
+    parts = compute.extract_regex(column, _DATE_AND_TIME)
+    return [compute.struct_field(parts, at) for at in (0, 1)]
 
 
 def _words(text: str) -> str:
@@ -222,6 +235,8 @@ def _day(words: str, form: str) -> float:
     elif form in _NO_YEAR:
         words, form = f"{words} 2000", f"{form} %Y"
     try:
+        if form in _NUMERIC and len(parts := words.split()) == 3 and len(parts[_NUMERIC[form][0]]) == 4:
+            return date(*(int(parts[at]) for at in _NUMERIC[form])).toordinal() - _EPOCH
         return datetime.strptime(words, form).toordinal() - _EPOCH
     except (ValueError, OverflowError):
         return np.nan
