@@ -1,16 +1,17 @@
-"""Wrong arguments to a public call, told from its signature.
+"""The `checked` decorator, which turns a wrong argument to a public call into an error that names it.
 
-The signature is read only once a call has failed. So whatever works as a list or a mapping is taken, an
-error that knows more of the cause comes first, and a small call pays nothing.
+Arguments are compared with the annotations only after a call has failed. So anything that works as a list or
+a mapping is accepted, a more specific error comes first, and a call that succeeds pays almost nothing.
 """
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import wraps
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, Unpack, cast, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _KINDS: dict[Any, tuple[Any, str]] = {
     str: (str, "a string"),
     os.PathLike: (os.PathLike, "a path"),
 }
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _SPECIAL = ("__init__", "__getitem__")
 
 
@@ -54,14 +56,13 @@ def checked(public: Public) -> Public:
     signature = inspect.signature(public)
     flags = {name: kind for name, kind in _kinds(signature).items() if kind in (bool, bool | None)}
     names = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    first_flag = next((at for at, name in enumerate(names) if name in flags), len(names))
+    places = {name: names.index(name) if name in names else sys.maxsize for name in flags}
 
     @wraps(public)
     def call(*args: Any, **named: Any) -> Any:
-        if flags and (len(args) > first_flag or (named and not flags.keys().isdisjoint(named))):
-            for name, value in (*zip(names, args, strict=False), *named.items()):
-                if name in flags and type(value) is not bool:
-                    _check(public, name, value, flags[name])
+        for name, at in places.items():
+            if type(value := args[at] if at < len(args) else named.get(name, False)) is not bool:
+                _check(public, name, value, flags[name])
         try:
             return public(*args, **named)
         except Error:
@@ -75,22 +76,15 @@ def checked(public: Public) -> Public:
 
 def _kinds(signature: inspect.Signature) -> dict[str, Any]:
     """The annotation of each argument that has a name."""
-    kinds: dict[str, Any] = {}
-    for name, parameter in signature.parameters.items():
-        if get_origin(parameter.annotation) is Unpack:
-            kinds |= get_args(parameter.annotation)[0].__annotations__
-        elif parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            kinds[name] = parameter.annotation
-    return kinds
+    named = (each for each in signature.parameters.values() if each.kind not in _VARIADIC)
+    return {each.name: each.annotation for each in named}
 
 
 def _blame(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> None:
-    """Raise if the call does not fit the signature. If it does, the failure is no fault of the caller's."""
+    """Raise `ArgumentError` if the call does not fit the signature. Otherwise the cause lies elsewhere."""
     signature = inspect.signature(function)
     kinds = _kinds(signature)
-    is_open = any(
-        each.kind is each.VAR_KEYWORD and each.annotation is Any for each in signature.parameters.values()
-    )
+    is_open = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     known = [name for name in kinds if name not in ("self", "cls")]
     usage = f"It takes {', '.join(known) or 'no arguments'}."
     if not is_open and (unknown := [name for name in named if name not in kinds]):
@@ -114,6 +108,7 @@ def _name(function: Callable[..., Any]) -> str:
 
 
 def _fits(value: Any, kind: Any) -> bool:
+    """Whether `value` matches the annotation `kind`."""
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
@@ -133,6 +128,7 @@ def _fits(value: Any, kind: Any) -> bool:
 
 
 def _spelled(kind: Any) -> str:
+    """An annotation in words."""
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType):
         return ", or ".join(map(_spelled, parts))

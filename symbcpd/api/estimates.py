@@ -1,4 +1,4 @@
-"""Approximate recursions: the options that ask for them, and what their results add."""
+"""The results of approximate methods, which add standard errors and diagnostics to those of `results`."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from symbcpd.network.observations import Observations
 
 
 def loglik_of(answer: Answer) -> Any:
+    """The answer's log-likelihood, as a number that carries its `guarantee` and `stderr`."""
     if answer.accuracy is None:
         return as_loglik(answer.loglik)
     estimate = EstimatedLoglik(answer.loglik, float(answer.accuracy.facts["stderr"]))
@@ -33,7 +34,7 @@ class _Estimated:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """The log-likelihood's `stderr`; and from particles, each row's `ess` and whether it `collapsed`."""
+        """The log-likelihood's `stderr`; and from particles, each step's `ess` and whether it `collapsed`."""
         found = self._answer.accuracy.facts if self._answer.accuracy else {}
         return {name: self._as_given(fact) if np.ndim(fact) else fact.item() for name, fact in found.items()}
 
@@ -44,10 +45,10 @@ class _Estimated:
 
 
 class EstimatedPosterior(_Estimated, Posterior):
-    """A `Posterior` that also has each of its `facts` as an attribute."""
+    """A `Posterior` from an approximate method. Each of its `facts` is also an attribute."""
 
     def __getattr__(self, name: str) -> Any:
-        """The grid draws nothing, so its `ess` is inf; but 0, as `collapsed`, where its error is unknown."""
+        """The grid's `ess` is inf, as it draws nothing; but 0, and `collapsed`, if its error is unknown."""
         if name not in ("ess", "collapsed") or self.method != "grid" or not len(self):
             return super().__getattr__(name)
         assert self._answer.accuracy is not None
@@ -67,8 +68,9 @@ class EstimatedPosterior(_Estimated, Posterior):
 
 
 class EstimatedPaths(_Estimated, Paths):
-    """`Paths` that also have each of their `facts` as an attribute."""
+    """`Paths` from a particle smoother. Each of their `facts` is also an attribute."""
 
 
 def posterior_of(network: Network, method: str, answer: Answer, data: Observations) -> Posterior:
+    """The answer as a `Posterior`, or as an `EstimatedPosterior` if its method is approximate."""
     return (Posterior if answer.accuracy is None else EstimatedPosterior)(network, method, answer, data)

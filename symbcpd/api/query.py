@@ -1,4 +1,4 @@
-"""Questions about a static network, and their results."""
+"""The results of queries of a static network."""
 
 from collections.abc import Mapping
 from itertools import product
@@ -27,11 +27,12 @@ from symbcpd.report.document import Block, DocumentTable, Paragraph
 
 
 def heading(target: Target) -> str:
+    """A target's name in a table."""
     return ",".join(members(target))
 
 
 class _Cases(Result[Value], Tabular):
-    """Results for one case; or for many, with one more leading axis."""
+    """A result for one case; or for many, with a leading axis of cases in every array."""
 
     _LOGS: str
     """The name of the log probability that it has for each case."""
@@ -65,10 +66,11 @@ class _Cases(Result[Value], Tabular):
 
     @property
     def plan(self) -> str:
-        """What ran, as text that prints."""
+        """What ran, as text: the method and its cost."""
         return self._method.describe()
 
     def _many(self) -> "_Cases[Value]":
+        """The same result with an axis of cases, even if there is one case."""
         many = self._evidence._replace(single=False)
         return type(self)(self._network, self._method, self._answer, many) if self.single else self
 
@@ -96,13 +98,22 @@ def _flattened(target: Target, found: Any) -> Any:
 
 
 class Beliefs(_Cases[Any], Posterior):
-    """The posterior of each node that was asked for; under a tuple of names, their joint `Marginal`."""
+    """What `query` returns: p(x | evidence) for each node x that was asked for.
+
+    A finite node has a `Marginal`, and any other its `Moments`. A tuple of names has their joint `Marginal`,
+    with an axis for each. For many cases, every array has a leading axis of cases.
+
+    >>> import symbcpd as sc
+    >>> beliefs = sc.load("umbrella").unroll(1).query(["Rain[0]"], {"Umbrella[0]": "yes"})
+    >>> beliefs["Rain[0]"].probabilities.round(3), round(beliefs.loglik, 3)
+    (array([0.818, 0.182]), -0.598)
+    """
 
     _LOGS = "loglik"
 
     @property
     def loglik(self) -> Any:
-        """The log of the evidence's probability or density; with many cases, an array with one for each."""
+        """log p(evidence); for many cases, an array with one for each."""
         return self._logs
 
     def _wrap(self, name: Target, found: Any) -> Any:
@@ -113,13 +124,16 @@ class Beliefs(_Cases[Any], Posterior):
 
 
 class Explained(_Cases[Any], Path):
-    """The most probable joint state of the finite nodes that are not given."""
+    """What `explain` returns: the state of each finite node in the x that maximises p(x, evidence).
+
+    For many cases, each node has an array of states.
+    """
 
     _LOGS = "log_joint"
 
     @property
     def log_joint(self) -> Any:
-        """The log of the joint probability, or density, of these states and the evidence."""
+        """log p(x, evidence) at these states; for many cases, an array with one for each."""
         return self._logs
 
     def _wrap(self, name: str, found: np.ndarray) -> Any:

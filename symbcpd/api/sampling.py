@@ -1,4 +1,4 @@
-"""Samples as users ask for them and get them: seeds and inputs in, labelled columns out."""
+"""The body of `Kernel.sample`: it checks the seed and inputs, and labels the columns that are drawn."""
 
 from typing import Any
 
@@ -28,6 +28,7 @@ def sample(sampler: Sampler, steps: int, sequences: int, seed: Any, inputs: Any)
 
 
 def _spelled(node: Node, column: np.ndarray) -> np.ndarray:
+    """A column as users see it: states by their labels, and counts as integers."""
     if node.states:
         return node.decode(column)
     return column.astype(np.int64) if node.kind == "count" and np.abs(column).max() < 2**63 else column
@@ -62,7 +63,7 @@ def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict
 
 
 def _rows(given: Observations, steps: int, sequences: int, whole: bool) -> np.ndarray:
-    """For each sequence of the sample, the rows of `given` that serve its first steps."""
+    """For each sequence of the sample, the rows of `given` that serve its first steps; with `whole`, all."""
     lengths = given.lengths
     if lengths.tolist() == [steps * sequences]:
         lengths = np.full(sequences, steps)
@@ -79,4 +80,6 @@ def _check_start(given: Observations, name: str, rows: np.ndarray, needed: int) 
     values = given.columns[name][rows]
     incomplete = np.isnan(values) if values.dtype.kind == "f" else values == MISSING
     if rows.shape[1] < needed or incomplete.any():
-        raise DataError(f'node {name!r} starts as "given". Give its first {needed} values, with no gaps.')
+        raise DataError(
+            f'node {name!r} starts as "given". Give its first {needed} values, none of them missing.'
+        )

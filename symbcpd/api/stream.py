@@ -1,4 +1,4 @@
-"""Inference on rows as they arrive."""
+"""`Stream`: online filtering and fixed-lag smoothing of data as it arrives."""
 
 import math
 import warnings
@@ -28,12 +28,16 @@ _ONE_ROW.flags.writeable = False
 
 @checked
 class Stream:
-    """One sequence, taken a row or a block of rows at a time, in constant memory.
+    """A filter for one sequence that arrives a step or a block at a time, as `Kernel.stream` gives it.
+
+    Its memory does not grow with the number of steps. Below, y is the data and x a hidden node.
 
     >>> import symbcpd as sc
     >>> stream = sc.load("umbrella").compile(observed=["Umbrella"]).stream()
     >>> stream.update({"Umbrella": "yes"})["Rain"].probabilities.round(3)
     array([0.818, 0.182])
+    >>> stream.rows, round(stream.loglik, 3)
+    (1, -0.598)
     """
 
     def __init__(
@@ -51,18 +55,18 @@ class Stream:
         self._last = Observations({}, np.array([0]))
         self._arrivals = Arrivals()
         self.rows = 0
-        """The number of rows taken in, with any steps that their dates skip."""
+        """The number of steps so far, including any that the rows' dates skip."""
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood of all rows so far."""
+        """log p(y_1..t), for all steps so far."""
         return loglik_of(self._latest)
 
     def update(self, row: Mapping[str, Any]) -> Posterior | None:
-        """Take in a row, and give the posterior of the one `lag` rows back; None while there is no such row.
+        """Take in step t, and return p(x_t-lag | y_1..t); or None during the first `lag` steps.
 
-        The posterior has no axis of rows. A node that is left out is missing. A row that is refused leaves
-        the stream as it was.
+        `row` maps nodes to values, and a node that is left out is missing. The posterior has no axis of
+        steps. A row that is refused leaves the stream as it was.
         """
         arrivals, skipped = _UNDATED
         if (data := self._plain(row)) is None:
@@ -75,7 +79,7 @@ class Stream:
         return self._posterior(skipped, data) if self.rows > self.lag else None
 
     def extend(self, data: Any) -> Posterior:
-        """Take in many rows, in any form of data, and give at once what `update` would have given for them.
+        """Take in many steps, in any form of data, and return together what `update` would have for each.
 
         >>> import symbcpd as sc
         >>> stream = sc.load("umbrella").compile().stream(lag=1)
@@ -104,12 +108,31 @@ class Stream:
         return self._rows(0, max(self.rows - self.lag, 0) - given)
 
     def pending(self) -> Posterior:
-        """The posteriors, given all rows so far, of the last `lag` rows, which `update` has not yet given."""
+        """p(x_s | y_1..t) for the last `lag` steps s, which `update` has not yet returned.
+
+        >>> import symbcpd as sc
+        >>> stream = sc.load("umbrella").compile().stream(lag=1)
+        >>> stream.update({"Umbrella": "yes"})
+        >>> stream.pending()["Rain"].probabilities.round(3)
+        array([[0.818, 0.182]])
+        """
         count = min(self.lag, self.rows)
         return self._rows(min(self.lag + self._last.rows, self.rows) - count, count)
 
+    def __repr__(self) -> str:
+        lag = f" with lag {self.lag}" * bool(self.lag)
+        if self._state is None:
+            return f"<Stream{lag}: no steps yet>"
+        return f"<Stream{lag}: {self.rows:,} steps, loglik {self.loglik:.6g}, by {self._method}>"
+
+    def _repr_markdown_(self) -> str:
+        return f"`{self!r}`"
+
     def _plain(self, row: Any) -> Observations | None:
-        """The row, if it names just the observed nodes and its cells are plainly values of theirs."""
+        """The row without the general reader, if it has just the observed nodes, with valid values.
+
+        This makes an update 1.5x faster.
+        """
         if type(row) is not dict or not row or row.keys() != self._encoders.keys():
             return None
         columns = {}
@@ -135,6 +158,7 @@ class Stream:
         return Observations(columns, data.lengths + skipped, frozenset(columns))
 
     def _take(self, data: Observations, arrivals: Arrivals, skipped: int) -> None:
+        """Update the engine's state. If that raises, nothing has changed."""
         if skipped:
             data = self._after_missing(data, arrivals.name, skipped)
         state, count = self._state, data.rows
@@ -161,6 +185,7 @@ class Stream:
         )
 
     def _posterior(self, rows: int | slice, data: Observations) -> Posterior:
+        """These rows of the latest answer, as a result."""
         if accuracy := self._latest.accuracy:
             accuracy = accuracy._replace(
                 facts={name: fact[rows] if fact.ndim else fact for name, fact in accuracy.facts.items()},
@@ -171,14 +196,14 @@ class Stream:
         return posterior_of(self._network, self._method, answer, data)
 
 
-def _plain_column(encoder: StateEncoder | NumberEncoder, cell: Any) -> np.ndarray | None:
-    """A column of this one cell, or None if it takes the reader, which costs a third of an update."""
+def _plain_column(encoder: StateEncoder | NumberEncoder, value: Any) -> np.ndarray | None:
+    """A column of this one value; None if it needs the general reader."""
     if isinstance(encoder, StateEncoder):
-        known: Any = encoder.labels if isinstance(cell, str) else encoder.numbers
-        is_state = isinstance(cell, _SCALARS) and not isinstance(cell, bool) and cell in known
-        return np.array([known[cell]], np.int64) if is_state else None
+        known: Any = encoder.labels if isinstance(value, str) else encoder.numbers
+        is_state = isinstance(value, _SCALARS) and not isinstance(value, bool) and value in known
+        return np.array([known[value]], np.int64) if is_state else None
     if encoder.size is None:
-        is_number = isinstance(cell, float) and math.isfinite(cell) and not encoder.whole
-        return np.array([cell]) if is_number else None
-    is_vector = type(cell) is np.ndarray and cell.shape == (encoder.size,) and cell.dtype == float
-    return column if is_vector and encoder.is_complete(column := cell[None].copy()) else None
+        is_number = isinstance(value, float) and math.isfinite(value) and not encoder.whole
+        return np.array([value]) if is_number else None
+    is_vector = type(value) is np.ndarray and value.shape == (encoder.size,) and value.dtype == float
+    return column if is_vector and encoder.is_complete(column := value[None].copy()) else None

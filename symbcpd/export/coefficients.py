@@ -136,7 +136,7 @@ class _Deriver:
 
     def _fill(self, coefficient: Coefficient, out: Entry) -> None:
         tensor, axes, formulas = out.tensor, out.index, coefficient.formulas
-        cells = [(part, formula) for part, formula in coefficient.cells() if formula.free_symbols]
+        cells = [(part, formula) for part, formula in coefficient.symbolic_entries() if formula.free_symbols]
         if len(cells) < formulas.size:
             is_symbolic = np.frompyfunc(lambda each: bool(getattr(each, "free_symbols", ())), 1, 1)
             numbers = np.where(np.asarray(is_symbolic(formulas), bool), 0, formulas) if cells else formulas

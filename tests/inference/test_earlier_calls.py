@@ -39,7 +39,7 @@ def mirrored():
 @pytest.mark.parametrize("compiling_is_slow, decider", [(False, "native"), (True, "numpy")])
 def test_one_backend_decides_every_tie(monkeypatch, compiling_is_slow, decider):
     if compiling_is_slow:
-        monkeypatch.setattr(runtime, "_SECONDS_OF_COMPILING", 0)
+        monkeypatch.setattr(runtime, "_LONGEST_COMPILING", 0)
     model, ties = mirrored()
     kernel = model.compile(["Y"])
     first = [kernel.viterbi(each)["S"] for each in ties[2:5]]

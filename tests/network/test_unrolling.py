@@ -6,8 +6,8 @@ import sympy as sp
 from hypothesis import assume, given, settings
 
 import symbcpd as sc
-from tests.inference.test_against_enumeration import cases
-from tests.inference.test_elimination import coin, model_of
+from tests.inference.discrete.test_against_enumeration import cases
+from tests.inference.discrete.test_variable_elimination import coin, model_of
 from tests.oracles import enumeration
 
 

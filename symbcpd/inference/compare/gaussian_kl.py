@@ -26,14 +26,17 @@ from symbcpd.symbolic.values import spell
 MAX_STATES = 2**14
 
 States = Mapping[str, int]
+"""The position in p of each finite node's state."""
 Loadings = dict[str | None, sp.Matrix]
-"""A vector as a matrix on each node's noise, and under None its mean."""
+"""A Gaussian vector as a linear map of independent noises: a matrix for each node, and under None the mean.
+"""
 
 
 class NodeDivergence(NamedTuple):
+    """The term (log(in_q / in_p) + rest) / 2, where `in_p` and `in_q` are the covariances' determinants."""
+
     in_p: sp.Expr
     in_q: sp.Expr
-    """The determinants."""
     rest: sp.Expr
 
     @property
@@ -42,13 +45,15 @@ class NodeDivergence(NamedTuple):
 
 
 class _GaussianRow(NamedTuple):
+    """One row of a CPD: its mean is `offset` plus each parent times its `weights`."""
+
     offset: sp.Matrix
-    slopes: dict[str, sp.Matrix]
+    weights: dict[str, sp.Matrix]
     covariance: sp.Matrix
 
 
 class Gaussians:
-    """Positions of states are p's."""
+    """The terms of the Gaussian nodes in KL(p ‖ q)."""
 
     def __init__(self, p: Network, q: Network) -> None:
         self.p, self.q = p, q
@@ -57,6 +62,8 @@ class Gaussians:
         self._above: dict[str, list[str]] = {}
 
     def differ(self, name: str) -> bool:
+        """Whether the node's CPD differs between the networks. If not, its term is 0."""
+
         def written(network: Network) -> Any:
             cpd: Any = network.nodes[name].cpd
             return [(each.name, each.states) for each in cpd.parents], [
@@ -103,18 +110,20 @@ class Gaussians:
             def matrix(keys: Any) -> sp.Matrix:
                 return sp.Matrix([[terms.get(each, 0) for each in keys] for terms in parts.means])
 
-            slopes = {each.name: matrix(each.symbols) for each in cpd.numeric}
-            self._rows[key] = _GaussianRow(matrix([None]), slopes, sp.Matrix(parts.covariance))
+            weights = {each.name: matrix(each.symbols) for each in cpd.numeric}
+            self._rows[key] = _GaussianRow(matrix([None]), weights, sp.Matrix(parts.covariance))
         return self._rows[key]
 
     def _mean(self, row: _GaussianRow, states: States) -> Loadings:
         total: Loadings = {None: row.offset}
-        for parent, slope in row.slopes.items():
+        for parent, weight in row.weights.items():
             for source, loading in self._value(parent, states).items():
-                total[source] = total[source] + slope * loading if source in total else slope * loading
+                total[source] = total[source] + weight * loading if source in total else weight * loading
         return total
 
     def _value(self, name: str, states: States) -> Loadings:
+        """The node's value under p, given the finite states."""
+
         def key(node: str) -> tuple[Any, ...]:
             return (node, *(states[each] for each in self._switches_in_p(node)))
 
@@ -130,7 +139,7 @@ class Gaussians:
         return self._loadings[key(name)]
 
     def term(self, name: str, states: States, deadline: Deadline) -> NodeDivergence | sp.Expr:
-        """oo if p has mass there where q has none; a Piecewise if symbols may make a variance zero."""
+        """The node's term given the finite states: oo if q has no mass there, a Piecewise if that is open."""
         own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
         value, mean = self._value(name, states), self._mean(other, states)
         moments = []  # one for each source of noise, and one for the mean

@@ -1,4 +1,4 @@
-"""The divergence between finite or conditional linear Gaussian networks, node by node through the chain rule.
+"""The KL divergence between finite or conditional linear Gaussian networks, by the chain rule.
 
 KL(p ‖ q) is the sum over nodes of p's mean of log p(node | parents in p) - log q(node | parents in q).
 Each term needs only one family's joint distribution, which variable elimination gives in rationals.
@@ -42,7 +42,7 @@ class _Family(NamedTuple):
 
 
 def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
-    """Both networks are static, and have the same nodes and states, in any order."""
+    """KL(p ‖ q) as an exact formula. Both must be static, with the same nodes and states in any order."""
     _check_alike(p, q)
     pairs = [(_family(p, p, name), _family(q, p, name)) for name in p.nodes if p.nodes[name].states]
     pairs = [(a, b) for a, b in pairs if a.names != b.names or (a.table != b.table).any()]
@@ -71,7 +71,7 @@ def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
                 if not _is_zero(family.table[index]):
                     weights[family.table[index]].append(sign * weight)
                 elif vanishing_factors(symbolic(weight)):
-                    by_cases.append(unless_zero(_lowest(weight), sp.oo))
+                    by_cases.append(unless_zero(_factored(weight), sp.oo))
                 else:
                     return exactly(sp.oo, job, f"p has mass where q has none: at {_place(p, family, index)}")
     rest = sp.S.Zero
@@ -88,11 +88,15 @@ def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
             elif term is sp.oo and not vanishing_factors(symbolic(weight)):
                 return exactly(sp.oo, job, f"p has mass where q has none: node {name!r} lacks noise in one")
             else:
-                weight = _lowest(symbolic(weight))
+                weight = _factored(symbolic(weight))
                 by_cases.append(unless_zero(weight, term if term is sp.oo else weight * term))
-    terms = {symbolic(chance): sp.Add(*parts) for chance, parts in weights.items() if chance != 1}
-    total = sp.Add(*(_times_log(_lowest(weight), chance) for chance, weight in terms.items()), *by_cases)
-    if (rest := _lowest(rest)) == 0 and (total == 0 or (not by_cases and _cancels(total, terms, job))):
+    terms = {
+        symbolic(probability): sp.Add(*parts) for probability, parts in weights.items() if probability != 1
+    }
+    total = sp.Add(
+        *(_times_log(_factored(weight), probability) for probability, weight in terms.items()), *by_cases
+    )
+    if (rest := _factored(rest)) == 0 and (total == 0 or (not by_cases and _cancels(total, terms, job))):
         return exactly(sp.S.Zero, job, "the networks give the same distribution")
     return exactly(total + rest, job)
 
@@ -101,14 +105,20 @@ def _is_zero(entry: Exact) -> bool:
     return is_zero(entry) if isinstance(entry, sp.Basic) else entry == 0
 
 
-def _times_log(weight: sp.Expr, chance: sp.Expr) -> sp.Expr:
-    """Where `chance` is zero, p's entries give it no weight, so what it has is q's and makes the term oo."""
-    usual = weight * held_log(chance)
-    if weight == 0 or not chance.free_symbols or not (zeros := vanishing_factors(chance)):
+def _times_log(weight: sp.Expr, probability: sp.Expr) -> sp.Expr:
+    """weight * log(probability), with cases for where symbols make the probability 0.
+
+    The term is then 0 if the weight is too. Otherwise the entry is q's and p has mass there, so it is
+    infinite.
+    """
+    usual = weight * held_log(probability)
+    if weight == 0 or not probability.free_symbols or not (zeros := vanishing_factors(probability)):
         return usual
     is_covered = set(zeros) <= set(vanishing_factors(weight) or ())
     return (
-        unless_zero(chance, usual) if is_covered else unless_zero(weight, unless_zero(chance, usual, sp.oo))
+        unless_zero(probability, usual)
+        if is_covered
+        else unless_zero(weight, unless_zero(probability, usual, sp.oo))
     )
 
 
@@ -145,6 +155,7 @@ def _is_conditional_gaussian(node: Node) -> bool:
 
 
 def _family(network: Network, p: Network, name: str) -> _Family:
+    """The node's table in `network`, laid out for comparison with `p`."""
     cpd: Cpd = network.nodes[name].cpd  # type: ignore[assignment]
     variables = (*cpd.finite, cpd.variable)
     places = ([each.index(spell(state)) for state in p.nodes[each.name].states or ()] for each in variables)
@@ -158,7 +169,7 @@ def _place(p: Network, family: _Family, index: tuple[int, ...]) -> str:
     return ", ".join(f"{name}={p.nodes[name].shown_states[at]}" for name, at in pairs)
 
 
-def _lowest(weight: sp.Expr) -> sp.Expr:
+def _factored(weight: sp.Expr) -> sp.Expr:
     return weight if weight.is_Number else sp.factor(weight)
 
 
@@ -167,12 +178,16 @@ def _cancels(total: sp.Expr, terms: dict[sp.Expr, sp.Expr], job: PrecisionReques
 
     The logs of coprime numbers are independent over the rationals, so the multiples of each must cancel.
     """
-    if not all(chance.is_Rational and weight.is_Rational for chance, weight in terms.items()):
+    if not all(probability.is_Rational and weight.is_Rational for probability, weight in terms.items()):
         return False
     with precision(_BITS_BEFORE_PROVING_ZERO):
         if not enclose(total).contains(0):
             return False
-    pending = [part for chance, weight in terms.items() for part in ((chance.p, weight), (chance.q, -weight))]
+    pending = [
+        part
+        for probability, weight in terms.items()
+        for part in ((probability.p, weight), (probability.q, -weight))
+    ]
     coprime: dict[int, sp.Expr] = {}
     while pending:
         job.deadline.check()

@@ -76,7 +76,7 @@ def select(selector: Entry | None, options: Sequence[sp.Expr]) -> sp.Expr:
 
 @dataclass(frozen=True)
 class Case:
-    """One form of a CPD's rows, over tensors, with the constraints that the data could break."""
+    """One form of a CPD's rows, over tensors, with the constraints that its parents' values could break."""
 
     distribution: Distribution
     conditions: tuple[Condition, ...]
@@ -96,7 +96,7 @@ def case_of(
 
 
 def holds(condition: Condition, let: Let) -> sp.Basic:
-    """The condition's relation, with a name for each side: SymPy takes apart a choice that stands in one."""
+    """The condition's relation, with each side named by `let`: SymPy would expand a Piecewise inside it."""
     return condition.relation.func(*map(let, condition.relation.args), evaluate=False)
 
 

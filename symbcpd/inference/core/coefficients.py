@@ -1,4 +1,8 @@
-"""The numbers in a CPD, split from its form. The form is compiled; the numbers are arguments."""
+"""Splitting a CPD into forms, which are compiled, and coefficients, which are the program's arguments.
+
+Normal(a + 1, 2) has the form Normal(c0, c1) and the coefficients a + 1 and 2. New values of the parameters
+then need no new program, and each coefficient is computed exactly and rounded once.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,9 +29,8 @@ from symbcpd.symbolic.floats.stable_forms import Ratio, is_steep
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import object_array
 
-_MOST_EXACT = (
-    256  # a formula with more rows is left to the kernel, which works it out from its parts in floats
-)
+# A formula over more rows than this is not tabulated exactly: the kernel computes it from its parts.
+_MOST_EXACT = 256
 _GAMMAS = (sp.gamma, sp.loggamma, sp.beta, sp.binomial)  # their ratios cancel
 
 
@@ -36,7 +39,7 @@ class Coefficient:
     """An array with one axis for each of `finite`, whose entries depend on parameters alone.
 
     Along an axis on which `formulas` has length 1, its one formula serves every state, and may use that
-    variable's symbols. With `padded`, the last axis has a further entry, 1, which a gap in the data reads.
+    variable's symbols. With `padded`, the last axis has a further entry, 1, which a missing value indexes.
     """
 
     name: str
@@ -53,8 +56,8 @@ class Coefficient:
     def tensor(self) -> Tensor:
         return Tensor(self.name, (*self.shape[:-1], self.shape[-1] + 1) if self.padded else self.shape)
 
-    def cells(self) -> Iterator[tuple[tuple[slice, ...], sp.Expr]]:
-        """Each entry of `formulas` that is no plain number, with the part of the array that it fills."""
+    def symbolic_entries(self) -> Iterator[tuple[tuple[slice, ...], sp.Expr]]:
+        """Each entry of `formulas` that is not a plain number, with the slices of the array that it fills."""
         if self.formulas.dtype != object:
             return
         sizes = self.formulas.shape
@@ -65,9 +68,9 @@ class Coefficient:
 
     @cached_property
     def exact(self) -> np.ndarray:
-        """Fractions, or formulas in what has no value."""
+        """The array at the parameters' values: fractions, or formulas where those are not enough."""
         array = np.broadcast_to(self.formulas, self.shape).copy()
-        for part, formula in self.cells():
+        for part, formula in self.symbolic_entries():
             array[part] = self._value(formula)
         if self.padded:
             return np.concatenate([array, np.full((*self.shape[:-1], 1), Fraction(1), array.dtype)], axis=-1)
@@ -75,12 +78,13 @@ class Coefficient:
 
     def _value(self, formula: sp.Expr) -> Any:
         if isinstance(formula, sp.Indexed) and all(at.is_Integer for at in formula.indices):
-            given = self.values.arrays.get(formula.base)  # A matrix is thousands of these.
+            given = self.values.arrays.get(formula.base)  # a fast path: a matrix has thousands
             return formula if given is None else given[tuple(map(int, formula.indices))]
         return tabulate(formula, self.finite, self.values)[()]
 
     @cached_property
     def floats(self) -> np.ndarray:
+        """`exact`, rounded. It raises if a parameter has no value."""
         array = to_floats(self.exact)
         for entry in self.exact[np.isnan(array)]:
             if names := sorted(map(str, symbolic(entry).free_symbols)):
@@ -105,14 +109,14 @@ class Coefficient:
 
 
 def probabilities_of(cpd: Cpd) -> np.ndarray | None:
-    """The `formulas` of a CPD that is a table of probabilities whatever the data; else None."""
+    """A finite node's `row_formulas`, if they depend on no continuous parent; else None."""
     if isinstance(cpd, Formulas) and any(each.family != "Categorical" for each in cpd.distributions):
         return None
     formulas, symbols = row_formulas(cpd), _data_symbols(cpd)
-    moves = symbols and any(
+    reads_data = symbols and any(
         isinstance(each, sp.Basic) and each.free_symbols & symbols for each in formulas.flat
     )
-    return None if moves else formulas
+    return None if reads_data else formulas
 
 
 def row_formulas(cpd: Any) -> np.ndarray:
@@ -143,12 +147,12 @@ def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[CpdForm], np.nda
     shared = cpd.shared if isinstance(cpd, Formulas) else None
     rows = [shared] if shared is not None else [cpd.row(positions) for positions in cpd.positions()]
     shape = () if shared is not None else cpd.shape
-    moving = _data_symbols(cpd) | {BOUND}
+    varying = _data_symbols(cpd) | {BOUND}
     groups: dict[Distribution, dict[int, list[sp.Expr]]] = {}
     which = np.empty(len(rows), np.int64)
     for at, row in enumerate(rows):
         complemented = row.entry is not None and row.entry.takes_complement
-        splitter = _Splitter(moving, cpd.finite if shared is not None else (), values, complemented)
+        splitter = _Splitter(varying, cpd.finite if shared is not None else (), values, complemented)
         form = row.map(splitter.argument)
         groups.setdefault(form, {})[at] = splitter.formulas
         which[at] = list(groups).index(form)
@@ -176,43 +180,47 @@ def _slot(at: int) -> sp.Symbol:
     return sp.Dummy(f"c{at}", dummy_index=1000 + at, real=True)
 
 
-def _may_round_to_one(chance: sp.Expr) -> bool:
-    if chance.is_number:
-        return is_steep(chance) or 0 < to_float(1 - chance) < 1e-4
-    return is_steep(chance) or chance.as_coeff_Add()[0] == 1 or cancels(1 - chance)
+def _may_round_to_one(probability: sp.Expr) -> bool:
+    """Whether 1 - p could lose its digits if p were rounded first."""
+    if probability.is_number:
+        return is_steep(probability) or 0 < to_float(1 - probability) < 1e-4
+    return is_steep(probability) or probability.as_coeff_Add()[0] == 1 or cancels(1 - probability)
 
 
 class _Splitter:
-    """Replaces by a slot each part of a distribution's arguments that does not depend on `moving`."""
+    """Replaces by a slot each part of a distribution's arguments that has none of the `varying` symbols."""
 
     def __init__(
-        self, moving: set[sp.Symbol], finite: tuple[Variable, ...], values: Values, complemented: bool
+        self, varying: set[sp.Symbol], finite: tuple[Variable, ...], values: Values, complemented: bool
     ) -> None:
-        """`complemented` says that the density also takes 1 - p, which a float p could have lost."""
-        self.moving, self._finite, self._complemented = moving, finite, complemented
+        """`complemented` says that the density also uses 1 - p, which rounding p could lose."""
+        self.varying, self._finite, self._complemented = varying, finite, complemented
         self._values = values
         self.formulas: list[sp.Expr] = []
         self._slots: dict[sp.Expr, sp.Symbol] = {}
 
     def argument(self, expr: sp.Expr) -> sp.Expr:
+        """One argument of the distribution, with slots. Their formulas are appended to `formulas`."""
         if expr.is_number and expr != 0 and abs(to_float(expr)) < np.finfo(float).tiny:
             return expr  # As a float it would lose its log.
         nears_one = self._complemented and _may_round_to_one(expr)
         if self._is_fixed(expr) and self._is_small(expr) and not nears_one:
             if self._complemented and self._is_next_to_one(expr):
-                chance, rest = self._take(expr), self._take(1 - expr)
-                return chance / (chance + rest)  # of which the complement is rest / (chance + rest)
+                probability, rest = self._take(expr), self._take(1 - expr)
+                return probability / (
+                    probability + rest
+                )  # of which the complement is rest / (probability + rest)
             return expr if expr.is_infinite else self._take(expr)
         expr = self._with_exact_logs(expr)
         if not (nears_one or expr.has(*_GAMMAS, BOUND)) and (near := self._about_values(expr)) is not None:
             return near
         if nears_one or cancels(expr) or expr.has(*_GAMMAS):
             return self._by_leaves(expr)
-        # The rewriting that keeps exp and gamma in range needs to see the numbers beside them.
+        # `stable` keeps exp and gamma in range only if it can see the numbers beside them.
         return self._visit(expr, keep_numbers=bool(expr.atoms(sp.Function)) or expr.has(BOUND))
 
-    def _is_next_to_one(self, chance: sp.Expr) -> bool:
-        rests = to_floats(np.asarray(tabulate(1 - chance, self._finite, self._values)))
+    def _is_next_to_one(self, probability: sp.Expr) -> bool:
+        rests = to_floats(np.asarray(tabulate(1 - probability, self._finite, self._values)))
         return bool(((rests > 0) & (rests < 1e-4)).any())
 
     def _with_exact_logs(self, expr: sp.Expr) -> sp.Expr:
@@ -231,9 +239,10 @@ class _Splitter:
         return substitute(expr, changes) if changes else expr
 
     def _about_values(self, expr: sp.Expr) -> sp.Expr | None:
-        """For what cancels only at the parameters' values, as log(c + X) does at c = 1.
+        """A form for a formula that cancels only at the parameters' values, as log(c + X) does at c = 1.
 
-        Near those values it is a formula in the offsets from them. A fit or an export may move far away.
+        Near those values it is rewritten in the offsets from them. The original stays as a second branch,
+        since a fit or an export may move far away. None if there is no such cancellation.
         """
         if not expr.has(sp.Add) or expr.is_polynomial():
             return None
@@ -248,20 +257,20 @@ class _Splitter:
         if not values or not cancels(shifted):
             return None
         slots = {offsets[each]: self._take(each - values[each]) for each in values}
-        self.moving = self.moving | {*slots.values()}
+        self.varying = self.varying | {*slots.values()}
         distance = sp.Add(*((slots[offsets[each]] / values[each]) ** 2 for each in values))
         near, far = (self._by_leaves(each) for each in (substitute(shifted, slots), expr))
         # The ratio keeps the sum out of logs, in which an offset of 0 would have no derivative.
         return IfSmall(distance, sp.Rational(1, 64), Ratio(without_cancellation(near), 1), far)
 
     def _by_leaves(self, expr: sp.Basic) -> sp.Basic:
-        """With the formula kept whole, so that what cancels in it can still be seen."""
+        """With a slot for each parameter alone, so that `stable` can still see what cancels."""
         if isinstance(expr, sp.Symbol | sp.Indexed):
             return self._take(expr) if self._is_fixed(expr) else expr
         return build(expr.func, *map(self._by_leaves, expr.args)) if expr.free_symbols else expr
 
     def _is_fixed(self, expr: sp.Basic) -> bool:
-        return not expr.free_symbols & self.moving
+        return not expr.free_symbols & self.varying
 
     def _is_small(self, expr: sp.Basic) -> bool:
         used = (parent for parent in self._finite if expr.has(parent.symbol, parent.position))
@@ -276,6 +285,7 @@ class _Splitter:
         return isinstance(expr, sp.Expr) and (expr.is_Atom or expr.is_Indexed) and self._is_fixed(expr)
 
     def _take(self, expr: sp.Expr) -> sp.Symbol:
+        """The slot for this formula."""
         if expr.is_number or expr not in self._slots:
             self._slots[expr] = _slot(len(self.formulas))
             self.formulas.append(expr)
@@ -290,6 +300,6 @@ class _Splitter:
         if expr.is_Add or expr.is_Mul:
             plain = [part for part in parts if self._is_plain(part)]
             parts = [part for part in parts if part not in plain]
-            parts.sort(key=lambda part: sorted(symbol.name for symbol in part.free_symbols & self.moving))
+            parts.sort(key=lambda part: sorted(symbol.name for symbol in part.free_symbols & self.varying))
             parts += [expr.func(*plain)] if plain and self._is_small(expr.func(*plain)) else plain
         return build(expr.func, *(self._visit(part, keep_numbers) for part in parts)) if parts else expr

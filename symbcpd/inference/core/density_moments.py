@@ -1,4 +1,4 @@
-"""The mean and variance of a `Density`, by integration: in balls, or with `exact` in closed form."""
+"""The mean and variance of a `Density`, by integration: in ball arithmetic, or if `exact` in closed form."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -24,17 +24,17 @@ from symbcpd.symbolic.balls import precision, to_float, to_rational
 from symbcpd.symbolic.numbers import substitute, symbolic
 
 MOST_SHAPES = 1_000
-"""In one row of all sequences together. Each takes three integrals."""
+"""The most distinct densities in one step, over all sequences. Each takes three integrals."""
 _DIGITS = 20
 _MASS_ROUNDING = 1e-9
 
 
 def summarised(
-    distribution: Distribution, values: Mapping[Any, np.ndarray], unseen: Collection[Any], exact: bool
+    distribution: Distribution, values: Mapping[Any, np.ndarray], unknown: Collection[Any], exact: bool
 ) -> tuple[Distribution, dict[sp.Symbol, np.ndarray]]:
-    """With a Normal of the same moments for each `Density`, and the values of the new symbols in those.
+    """The distribution with a moment-matched Normal for each `Density`; and the values of its new symbols.
 
-    The `unseen` symbols may move a density, but not change its shape.
+    The `unknown` symbols may shift a density, but not change its shape.
     """
     found: dict[sp.Symbol, np.ndarray] = {}
 
@@ -43,7 +43,7 @@ def summarised(
             return replace(part, args=(part.weights, tuple(map(visit, part.components))))
         if not isinstance(part, Density):
             return part
-        shift, shape = _centred(part, frozenset(unseen))
+        shift, shape = _centred(part, frozenset(unknown))
         mean, variance = (sp.Dummy("moment", dummy_index=2000 + len(found) + at) for at in (0, 1))
         found[mean], found[variance] = _tabulated(shape, values, exact)
         return FamilyMember("Normal", (shift + mean, sp.sqrt(variance)))
@@ -52,8 +52,8 @@ def summarised(
 
 
 @lru_cache(maxsize=256)
-def _centred(density: Density, unseen: frozenset[sp.Symbol]) -> tuple[sp.Expr, Density]:
-    """(shift, the density of the value less that shift), with as few symbols left in it as can be."""
+def _centred(density: Density, unknown: frozenset[sp.Symbol]) -> tuple[sp.Expr, Density]:
+    """(shift, the density of the value minus that shift), for the shift that leaves the fewest symbols."""
     formula, x, lo, hi = density.args
     lines = [terms for part in formula.atoms(sp.Add) if x in (terms := affine(part, {x}) or {})]
     centres = {sp.expand_mul(-terms.get(None, sp.S.Zero) / terms[x]) for terms in lines}
@@ -62,7 +62,7 @@ def _centred(density: Density, unseen: frozenset[sp.Symbol]) -> tuple[sp.Expr, D
         moved = substitute(formula, {x: x + shift}).replace(lambda part: part.is_Add, sp.expand_mul)
         ends = (end if end.is_infinite else sp.expand_mul(end - shift) for end in (lo, hi))
         options.append((shift, Density("Density", (moved, x, *ends))))
-    if not (options := [option for option in options if not option[1].free_symbols & unseen]):
+    if not (options := [option for option in options if not option[1].free_symbols & unknown]):
         raise Intractable("its Density takes its shape from values not known by then. Predict fewer steps")
     return min(options, key=lambda option: len(option[1].free_symbols))
 
@@ -86,7 +86,7 @@ def _tabulated(shape: Density, values: Mapping[Any, np.ndarray], exact: bool) ->
 
 @lru_cache(maxsize=4096)
 def _moments(density: Density, exact: bool) -> tuple[Any, Any]:
-    """NaN for a mean that does not exist, and infinity for a variance that is so."""
+    """(mean, variance). Both are NaN if the mean does not exist, and the variance may be infinite."""
 
     def expectation(weight: sp.Expr) -> sp.Expr:
         weighted = replace(density, args=(weight * density.args[0], *density.args[1:]))
@@ -116,7 +116,7 @@ def _enclosed(integrand: Density) -> sp.Expr:
 
 
 def _diverges(integrand: Density) -> bool:
-    """Whether it is shown to have an infinite integral toward some end."""
+    """Whether its integral is proved to be infinite at some end of the support."""
     with precision(128), suppress(UnboundedError):
         for _, segment in segments_of(lower(*integrand.args[:2]), *integrand.support[:2]):
             with suppress(Undefined):

@@ -21,6 +21,6 @@ class Description(str):
 
 
 def listing(facts: Mapping[str, object], settings: Settings) -> str:
-    """A line for each fact that is not empty, and one for the backend."""
+    """The facts that are not empty, and the backend, as aligned lines of label and text."""
     facts = {**facts, "backend": _BACKENDS[settings.backend if settings.may_compile else "numpy"]}
     return "\n".join(f"{label:<12}{fact}" for label, fact in facts.items() if fact)

@@ -10,6 +10,7 @@ import sympy as sp
 from symbcpd.network.observations import Observations
 
 Read = Callable[[Mapping[str, Any]], Observations]
+"""Checks columns of data against the network."""
 
 
 class Equation(sp.Eq):
@@ -26,7 +27,7 @@ class Equation(sp.Eq):
 
     @property
     def func(self) -> type:
-        """What is derived from an equation is no longer the step that runs."""
+        """What SymPy derives from an equation is a plain `Eq`, since it is no longer the step that runs."""
         return sp.Eq
 
     def explicit(self) -> sp.Eq:
@@ -34,7 +35,7 @@ class Equation(sp.Eq):
         raise NotImplementedError
 
     def lambdify(self) -> Callable[..., np.ndarray]:
-        """The step as `function(message, values)`, which gives the message on the left, unnormalised.
+        """The step as `function(message, values)`, which returns the message on the left, unnormalised.
 
         A message is an array with an axis for each variable that it lists. `values`, or keywords, give the
         observed variables by their names in the equation.
@@ -44,9 +45,10 @@ class Equation(sp.Eq):
 
 @dataclass(frozen=True)
 class Recursions:
-    """alpha is P(x_t, e_1..t) and beta is P(e_t+1.. | x_t), for the listed variables x and the data e.
+    """The forward and backward equations, in alpha = P(x_t, y_1..t) and beta = P(y_t+1..T | x_t).
 
-    The equations hold once every lag reaches a row; earlier rows use `initial` or `prior`.
+    Here x is the listed variables, and y the data of the `observed` nodes. The equations hold once every lag
+    reaches back to a step of the sequence; earlier steps use `initial` or `prior`.
     """
 
     forward: Equation

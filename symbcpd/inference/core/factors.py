@@ -1,4 +1,8 @@
-"""What one row multiplies together: tables that are looked up, and densities that are evaluated."""
+"""The factors of one step's joint density: tables to look up and densities to evaluate, with derivatives.
+
+A density may have point masses, as a Normal with an sd of 0 does. Its rank is the number that the data hits,
+and a higher rank outweighs any density. Methods that take `ranked` compute the rank only if it is true.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -25,7 +29,7 @@ from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
 from symbcpd.symbolic.floats.stable_forms import Held, XLogY, stable
 from symbcpd.symbolic.numbers import substitute
 
-_MOST_CANCELLED = 2**28  # a mean's terms, in sds
+_MOST_CANCELLED = 2**28  # the largest that a mean's terms may be, in sds
 
 
 def logs_of(table: Tensor) -> Tensor:
@@ -35,10 +39,10 @@ def logs_of(table: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Lookup:
-    """A probability that needs no arithmetic: a table's entry, a constant, or whether data allows a state.
+    """A factor that needs no arithmetic: a table's entry, a constant, or 1 where the data allows a state.
 
-    `node` is the node whose CPD it is, if it is one. `support` marks the entries that are not zero.
-    `padding` spreads the weight of a lagged variable that does not exist yet.
+    `node` is the node whose CPD it is, if it is one. `support` marks the nonzero entries of a sparse table. A
+    `padding` factor is the uniform distribution of a lagged variable that does not exist yet.
     """
 
     scope: Scope
@@ -53,14 +57,18 @@ class Lookup:
 
     @property
     def log(self) -> sp.Expr:
-        chance = self.probability
-        if isinstance(chance, Entry):
-            return sp.log(chance) if chance.tensor.rows else logs_of(chance.tensor)[chance.index]
-        return sp.log(chance) if chance.is_number else where(chance.args[0], 0, -sp.oo)
+        probability = self.probability
+        if isinstance(probability, Entry):
+            return (
+                sp.log(probability)
+                if probability.tensor.rows
+                else logs_of(probability.tensor)[probability.index]
+            )
+        return sp.log(probability) if probability.is_number else where(probability.args[0], 0, -sp.oo)
 
 
 class Tabulated(Distribution):
-    """A density whose value is known already: `args` is its log and its rank, as `ranked` gives them."""
+    """A density that the data supplies already evaluated: `args` is (log-density, rank)."""
 
     @property
     def spreads(self) -> tuple[sp.Expr, ...]:
@@ -78,9 +86,9 @@ class Tabulated(Distribution):
 
 @dataclass(frozen=True)
 class DensityTerm:
-    """A node's density at `value`, a tuple for a vector. Among several `cases`, `which` gives the position.
+    """A node's density at `value`, which is a tuple for a vector. `which` selects among several `cases`.
 
-    Where `absent` holds, the term is the constant `blank`, whatever its parents are.
+    Where `absent` holds, as for a missing value, the term is the constant `blank` whatever its parents are.
     """
 
     node: str
@@ -117,7 +125,7 @@ class DensityTerm:
         """(log-density, rank); the first is NaN where the data breaks a constraint."""
         partial = self.absent is not sp.false and isinstance(self.value, tuple)
         present = tuple(sp.Eq(Missing(element), 0) for element in self.elements) if partial else None
-        ranks, levels = {}, {}
+        ranks, logs = {}, {}
         for case in self.cases:
             plain = Plain(case.distribution, self.elements, let)
             distribution, value = (
@@ -126,11 +134,11 @@ class DensityTerm:
             )
             if ranked:
                 found = distribution.ranked(value, plain.let, plain.hide(present))
-                ranks[case], levels[case] = map(plain.show, found)
+                ranks[case], logs[case] = map(plain.show, found)
             else:
-                levels[case] = plain.show(distribution.log_density(value, plain.let, plain.hide(present)))
+                logs[case] = plain.show(distribution.log_density(value, plain.let, plain.hide(present)))
         rank = self.over_cases(ranks.__getitem__, 0) if ranked else sp.S.Zero
-        return self._checked(levels, sp.log(self.blank), let), rank
+        return self._checked(logs, sp.log(self.blank), let), rank
 
     def guard(self, let: Let) -> sp.Expr:
         """NaN where doubles lose an argument's digits or a Gaussian's noise; else 0.
@@ -142,9 +150,9 @@ class DensityTerm:
         def guard_of(case: Case) -> sp.Expr:
             found = sp.S.Zero
             for value, mean, variance in _summed_means(case.distribution, self.elements):
-                size, miss = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
-                # Errors in a log-likelihood add up as the root of the length.
-                excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + miss**2))
+                size, residual = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
+                # The steps' rounding errors add up as the square root of the length.
+                excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + residual**2))
                 is_lost = sp.Lt(0, excess, evaluate=False) & sp.Lt(0, let(variance), evaluate=False)
                 found = let(where(is_lost, sp.nan, found))
             if _has_varying_covariance(gaussian := case.distribution):
@@ -187,8 +195,8 @@ class DensityTerm:
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""
         if isinstance(self.value, tuple) or (ranked and self.atomic):
-            level, rank = self.log_density(let, ranked)
-            return sp.exp(Held(level)), rank
+            log_density, rank = self.log_density(let, ranked)
+            return sp.exp(Held(log_density)), rank
         densities = {
             case: _without_choices(case.distribution, let, inline).density(self.value) for case in self.cases
         }
@@ -196,13 +204,13 @@ class DensityTerm:
 
     @property
     def atomic(self) -> bool:
-        """Whether some values would make a part of it a point mass."""
+        """Whether it has a point mass for some values of the parameters or the data."""
         return any(case.distribution.spreads or case.distribution.covariances for case in self.cases)
 
 
 @dataclass(frozen=True)
 class Densities:
-    """Terms over the same variables. Adding their logs first takes one `exp` for all, and one shift."""
+    """The product of terms over the same variables. Summing their logs first takes one `exp` for all."""
 
     scope: Scope
     terms: tuple[DensityTerm, ...]
@@ -214,25 +222,25 @@ class Densities:
 
     @property
     def conditional(self) -> bool:
-        """Whether it is the CPD of a variable that is summed over. Scaled up, its sums would exceed 1."""
+        """Whether it is the CPD of a summed variable. That is never rescaled, lest its sums exceed 1."""
         return isinstance(self.terms[0].value, Axis)
 
     @property
-    def moves(self) -> bool:
-        """Whether it changes from row to row."""
+    def reads_data(self) -> bool:
+        """Whether it changes from step to step."""
         return any(tensor.rows for tensor in self.tensors)
 
     def log_density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
-        levels, ranks = zip(*(term.log_density(let, ranked) for term in self.terms), strict=True)
+        logs, ranks = zip(*(term.log_density(let, ranked) for term in self.terms), strict=True)
         # Each term is named, lest SymPy cancel one's infinity against another's.
-        return levels[0] if len(levels) == 1 else sp.Add(*map(let, levels)), sp.Add(*ranks)
+        return logs[0] if len(logs) == 1 else sp.Add(*map(let, logs)), sp.Add(*ranks)
 
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         values, ranks = zip(*(term.density(let, ranked) for term in self.terms), strict=True)
         return sp.Mul(*map(let, values)), sp.Add(*ranks)
 
     def scores(self, block: Block, ranked: bool) -> dict[Entry, sp.Expr]:
-        """The derivative of the log-density in each coefficient and fixed part, by the chain rule."""
+        """The derivative of the log-density in each coefficient and fixed part, in reverse mode."""
         parts: dict[sp.Expr, sp.Expr] = {}
 
         def let(expr: sp.Expr) -> sp.Expr:
@@ -240,11 +248,11 @@ class Densities:
                 parts[name] = expr
             return name
 
-        links = {entry: [slope] for entry, slope in partials(self.log_density(let, ranked)[0])}
+        links = {entry: [partial] for entry, partial in partials(self.log_density(let, ranked)[0]).items()}
         fixed = block.fixed_parts
         for name, expr in reversed([pair for pair in parts.items() if pair[0] not in fixed]):
             outer = block.name(sp.Add(*links.pop(name, [])))
-            for entry, inner in partials(expr) if outer != 0 else ():
+            for entry, inner in partials(expr).items() if outer != 0 else ():
                 links.setdefault(entry, []).append(chained(outer, inner))
         return {entry: sp.Add(*terms) for entry, terms in links.items()}
 
@@ -253,10 +261,10 @@ Factor = Lookup | Densities
 
 
 class Plain:
-    """A distribution with a symbol in place of each tensor entry, if its arguments hold any function.
+    """A distribution with a plain symbol in place of each tensor entry, if its arguments hold any function.
 
-    Keeping those in range nests choices, which SymPy untangles by solving for their symbols. It can do that
-    for plain ones only.
+    The stable forms of functions nest Piecewise expressions, which SymPy simplifies by solving for their
+    symbols, and it cannot solve for an entry. `hide` puts the symbols in, and `show` puts the entries back.
     """
 
     def __init__(self, distribution: Distribution, elements: Iterable[sp.Expr], let: Let) -> None:
@@ -316,7 +324,7 @@ def _is_arithmetic(formula: sp.Expr) -> bool:
 
 
 def _without_choices(distribution: Distribution, let: Let, rewrite: Let) -> Distribution:
-    """With a name for each argument that holds a choice, since its density may put that in a condition."""
+    """With a name for each argument that holds a Piecewise, since the density may compare that argument."""
 
     def named(argument: sp.Expr) -> sp.Expr:
         return (
@@ -329,38 +337,34 @@ def _without_choices(distribution: Distribution, let: Let, rewrite: Let) -> Dist
 
 
 def chained(outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
-    """A product of the chain rule, which is 0 where `outer` is: what is not used may have a NaN slope."""
+    """outer * inner, but 0 where `outer` is 0: a branch that is not taken may have a NaN derivative."""
     return where(sp.Eq(outer, 0, evaluate=outer.is_number), 0, outer * inner)
 
 
-def partials(expr: sp.Expr) -> Iterable[tuple[Entry, sp.Expr]]:
-    """The derivative in each entry that is not data: in one pass, where SymPy would take one for each."""
-    return _slopes(expr).items()
-
-
-def _slopes(expr: sp.Basic) -> dict[Entry, sp.Expr]:
+def partials(expr: sp.Basic) -> dict[Entry, sp.Expr]:
+    """The derivative in each entry that is not data, in one pass where SymPy would take one for each."""
     if isinstance(expr, Entry):
         return {} if expr.tensor.rows or expr.tensor.integer else {expr: sp.S.One}
     if isinstance(expr, sp.Piecewise):
-        return _slopes(reduce(lambda rest, pair: where(pair.cond, pair.expr, rest), expr.args[::-1], sp.nan))
+        return partials(reduce(lambda rest, pair: where(pair.cond, pair.expr, rest), expr.args[::-1], sp.nan))
     if isinstance(expr, Where):
-        then, otherwise = map(_slopes, expr.args[1:])
+        then, otherwise = map(partials, expr.args[1:])
         return {key: where(expr.args[0], then.get(key, 0), otherwise.get(key, 0)) for key in then | otherwise}
     if isinstance(expr, IfNegative):
         return {}
     if isinstance(expr, IfSmall):
-        near, far = map(_slopes, expr.args[2:])
+        near, far = map(partials, expr.args[2:])
         return {key: IfSmall(*expr.args[:2], near.get(key, 0), far.get(key, 0)) for key in near | far}
     terms: dict[Entry, list[sp.Expr]] = {}
     for at, argument in enumerate(expr.args):
-        if inner := _slopes(argument):
-            outer = _slope_in_argument(expr, at)
-            for entry, slope in inner.items():
-                terms.setdefault(entry, []).append(outer * slope)
+        if inner := partials(argument):
+            outer = _partial_in_argument(expr, at)
+            for entry, partial in inner.items():
+                terms.setdefault(entry, []).append(outer * partial)
     return {entry: sp.Add(*found) for entry, found in terms.items()}
 
 
-def _slope_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
+def _partial_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
     if expr.is_Add:
         return sp.S.One
     if expr.is_Mul:
@@ -368,7 +372,7 @@ def _slope_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
     if expr.is_Pow and at == 0:
         return expr.exp * expr.base ** (expr.exp - 1)
     if (expr.is_Pow and not expr.base.is_number) or (isinstance(expr, XLogY) and at == 0):
-        # A positive power of 0 stays 0 as the exponent moves, as with a dose of 0 in dose^n.
+        # A positive power of 0 stays 0 as the exponent reads_data, as with a dose of 0 in dose^n.
         base, exponent = expr.args if expr.is_Pow else expr.args[::-1]
         is_flat = sp.Eq(base, 0, evaluate=False) & sp.Gt(exponent, 0, evaluate=False)
         return where(is_flat, 0, sp.log(base, evaluate=False) * (expr if expr.is_Pow else 1))

@@ -1,4 +1,4 @@
-"""The gaps in data that no sum over finite states can fill."""
+"""Missing values: refusing those that an exact engine cannot sum out, and adding steps to be predicted."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -9,16 +9,17 @@ from symbcpd.errors import DataError
 from symbcpd.network.observations import MISSING, Observations
 
 Place = Callable[[int], str]
+"""Names a row of the data in an error."""
 
 
 class UnsummableMissingValue(DataError):
-    """A gap that only an approximate method can integrate over."""
+    """A missing value that only an approximate method can integrate over."""
 
 
 class ParentRead(NamedTuple):
-    """In steps `first` to `stop` of each sequence, `child` needs the value of `node` from `lag` rows back.
+    """In steps `first` to `stop` of each sequence, `child` needs the value of `node` from `lag` steps back.
 
-    With no `child`, the node is conditioned on in those steps. An `optional` child needs nothing in the rows
+    With no `child`, the node is conditioned on in those steps. An `optional` child needs nothing in the steps
     where it is missing itself.
     """
 
@@ -41,6 +42,7 @@ def steps_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def is_missing(column: np.ndarray) -> np.ndarray:
+    """Elementwise: NaN among floats, or a negative position among a finite node's states."""
     return np.isnan(column) if column.dtype.kind == "f" else column < 0
 
 
@@ -51,7 +53,7 @@ def check_missing(
     skip: int = 0,
     ahead: np.ndarray | None = None,
 ) -> None:
-    """Refuse the first gap that something reads, after the first `skip` steps. `place` names a row.
+    """Raise for the first missing value that one of `readings` needs, after the first `skip` steps.
 
     `ahead` marks rows that are being predicted, whose values a child may read.
     """
@@ -59,8 +61,8 @@ def check_missing(
     faults = []
     for reading in readings:
         column = data.columns[reading.node]
-        cells = is_missing(column if reading.element is None else column[:, reading.element])
-        incomplete = cells.reshape(len(steps), -1).any(axis=1)
+        lacking = is_missing(column if reading.element is None else column[:, reading.element])
+        incomplete = lacking.reshape(len(steps), -1).any(axis=1)
         rows = (
             np.flatnonzero(incomplete if ahead is None or reading.child is None else incomplete & ~ahead)
             + reading.lag
@@ -75,10 +77,10 @@ def check_missing(
     if faults:
         row, reading = min(faults, key=lambda fault: fault[0])
         kind = DataError if reading.child is None else UnsummableMissingValue
-        raise kind(f"{place(row)}: {_complaint(reading, data.columns[reading.node].dtype.kind == 'i')}")
+        raise kind(f"{place(row)}: {_message(reading, data.columns[reading.node].dtype.kind == 'i')}")
 
 
-def _complaint(reading: ParentRead, is_finite: bool) -> str:
+def _message(reading: ParentRead, is_finite: bool) -> str:
     name = reading.node if reading.element is None else f"{reading.node}[{reading.element}]"
     if reading.child is None:
         return f"{name!r} is missing, but the model takes it as given there. Fill it in."
@@ -94,7 +96,7 @@ def _complaint(reading: ParentRead, is_finite: bool) -> str:
 def extend(
     data: Observations, steps: int, inputs: Mapping[str, np.ndarray]
 ) -> tuple[Observations, np.ndarray, Callable[[int], str]]:
-    """The data with `steps` unseen rows after each sequence, which rows those are, and each row's name."""
+    """The data with `steps` empty rows after each sequence; a mask of those rows; and a name for each row."""
     lengths = data.lengths + steps
     ahead = steps_of(lengths) >= np.repeat(data.lengths, lengths)
     columns = {}

@@ -1,6 +1,7 @@
-"""A Gaussian mixture with fewer components, and the same total weight, mean and covariance.
+"""Gaussian algebra in NumPy: moment matching, roots of covariances, and Runnalls's mixture reduction.
 
-A mixture is weights of shape (n,), means (n, d) and covariances (n, d, d), which may be singular.
+A mixture is weights of shape (n,), means (n, d) and covariances (n, d, d), which may be singular. Reducing it
+keeps its total weight, mean and covariance.
 """
 
 import numpy as np
@@ -10,12 +11,12 @@ Components = tuple[np.ndarray, np.ndarray, np.ndarray]
 # In a mixture with more pairs than this, each component is compared with its neighbours alone.
 _MOST_PAIRS, _FEWEST_NEIGHBOURS = 2**16, 16
 _EM_STEPS = 25
-# Only the choice of what to merge sees this, as a share of the whole variance; no result does.
+# A variance below this share of the whole counts as 0 in roots, and in choosing what to merge.
 _THINNEST = 1e-12
 
 
 def merged(shares: np.ndarray, means: np.ndarray, covs: np.ndarray) -> Components:
-    """One Gaussian for each row of `shares`, with the moments of the components so weighed."""
+    """Moment matching: one Gaussian for each row of `shares`, which weights the components."""
     weights = shares.sum(axis=1)
     shares = shares / weights[:, None]
     origin = means[shares.argmax(axis=1)]
@@ -27,7 +28,7 @@ def merged(shares: np.ndarray, means: np.ndarray, covs: np.ndarray) -> Component
 
 
 def merged_by(owners: np.ndarray, weights: np.ndarray, means: np.ndarray, covs: np.ndarray) -> Components:
-    """As `merged`, where each component goes whole into one of its `owners`, which count from 0."""
+    """Moment matching by groups: component i goes into Gaussian `owners[i]`. The groups count from 0."""
     order = owners.argsort(kind="stable")
     owners, weights, means, covs = owners[order], weights[order], means[order], covs[order]
     firsts = owners.searchsorted(np.arange(owners[-1] + 1))
@@ -40,7 +41,7 @@ def merged_by(owners: np.ndarray, weights: np.ndarray, means: np.ndarray, covs: 
 
 
 def roots_of(covs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `root_of` for each of many, with a column of B and a row of W that are 0 where it has none."""
+    """`root_of` for a stack of covariances. A direction of no variance is 0 in both B and W."""
     sds = np.sqrt(np.diagonal(covs, axis1=-2, axis2=-1))
     units = np.where(sds > 0, sds, 1)[..., None]
     values, vectors = np.linalg.eigh(covs / units / units.swapaxes(-2, -1))
@@ -50,7 +51,7 @@ def roots_of(covs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def root_of(cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(B, W) with cov = B B' and W B = I, over the directions in which there is any variance."""
+    """(B, W): a root with cov = B B' and rank(cov) columns, and the whitening matrix with W B = I."""
     root, whiten = roots_of(cov)
     is_kept = root.any(axis=0)
     return root[:, is_kept], whiten[is_kept]
@@ -68,7 +69,7 @@ def _log_determinant(covs: np.ndarray) -> np.ndarray:
 
 
 def _costs(mixture: Components, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """For each pair, twice Runnalls's bound on the divergence that merging it would cost."""
+    """For each pair (a, b), twice Runnalls's upper bound on the KL divergence that merging it would cost."""
     weights, means, covs = mixture
     both = weights[a] + weights[b]
     share, apart = (weights[a] / both)[:, None, None], means[a] - means[b]
@@ -78,7 +79,7 @@ def _costs(mixture: Components, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _cheapest_pairs(mixture: Components, kinds: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """Each component with its best partner, the cheapest pair first. Those of a kind are neighbours."""
+    """Each component with its best partner of the same kind, cheapest first. `kinds` is sorted."""
     count = len(kinds)
     reach = min(count - 1, max(_MOST_PAIRS // count, _FEWEST_NEIGHBOURS))
     later = np.arange(count)[:, None] + np.arange(1, reach + 1)
@@ -93,7 +94,7 @@ def _cheapest_pairs(mixture: Components, kinds: np.ndarray, excess: np.ndarray) 
 def owners_for(
     weights: np.ndarray, means: np.ndarray, covs: np.ndarray, count: int, kinds: np.ndarray
 ) -> np.ndarray:
-    """How to merge those that are most alike, until at most `count` of each kind are left. No weight is 0."""
+    """The groups for `merged_by` that leave at most `count` components of each kind. No weight may be 0."""
     order = np.lexsort([*means.T, kinds])
     owners, kinds = order.argsort(), kinds[order]
     if (excess := np.bincount(kinds) - count).max() <= 0:
@@ -105,15 +106,16 @@ def owners_for(
         for a, b in _cheapest_pairs(mixture, kinds, excess).tolist():
             if needed[kinds[a]] > 0:
                 needed[kinds[a]] -= 1
-                low, high = sorted((_leader(groups, a), _leader(groups, b)))
+                low, high = sorted((_find(groups, a), _find(groups, b)))
                 groups[high] = low
-        leaders, places = np.unique([_leader(groups, at) for at in range(len(groups))], return_inverse=True)
-        mixture, owners, kinds = merged_by(places, *mixture), places[owners], kinds[leaders]
+        roots, places = np.unique([_find(groups, at) for at in range(len(groups))], return_inverse=True)
+        mixture, owners, kinds = merged_by(places, *mixture), places[owners], kinds[roots]
         excess = np.bincount(kinds) - count
     return owners
 
 
-def _leader(groups: list[int], at: int) -> int:
+def _find(groups: list[int], at: int) -> int:
+    """The root of `at` in a union-find forest."""
     while groups[at] != at:
         at = groups[at]
     return at
@@ -132,19 +134,19 @@ def reduce(weights: np.ndarray, means: np.ndarray, covs: np.ndarray, count: int)
 
 
 def fit(weights: np.ndarray, means: np.ndarray, covs: np.ndarray, count: int) -> Components:
-    """As `reduce`, for thousands of narrow components on a smooth density, which merging would leave rippled.
+    """As `reduce`, but by EM: for thousands of narrow components, which greedy merging would leave rippled.
 
-    It takes a fixed number of EM steps from overlapping slices, so the result moves smoothly with its input.
+    It takes a fixed number of steps from overlapping quantile slices, so the result is smooth in its input.
     """
     weights, means, covs = (part[weights > 0] for part in (weights, means, covs))
-    points, blurs = _standardised(weights, means, covs)
+    points, own_covs = _standardised(weights, means, covs)
     if len(weights) <= count or not points.shape[1]:
         return reduce(weights, means, covs, count if points.shape[1] else 1)
     order, ranks = np.argsort(means[:, points.std(axis=0).argmax()], kind="stable"), np.empty(len(weights))
     ranks[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
     logs = -2 * (count * ranks - np.arange(count)[:, None] - 0.5) ** 2
     # A Gaussian's mean log-density over a component is linear in these.
-    squares = (blurs + points[..., None] * points[:, None]).reshape(len(points), -1)
+    squares = (own_covs + points[..., None] * points[:, None]).reshape(len(points), -1)
     features = np.hstack([np.ones((len(points), 1)), points, squares])
     size = points.shape[1]
     for step in range(_EM_STEPS + 1):
@@ -157,7 +159,9 @@ def fit(weights: np.ndarray, means: np.ndarray, covs: np.ndarray, count: int) ->
         centres = centres / totals
         spreads = (seconds / totals).reshape(-1, size, size) - centres[..., None] * centres[:, None]
         precisions = np.linalg.inv(spreads + _THINNEST * np.eye(size))
-        slopes = (precisions @ centres[..., None])[..., 0]
-        levels = np.log(totals) + (_log_determinant(precisions) - (slopes * centres).sum(axis=1))[:, None] / 2
-        logs = np.hstack([levels, slopes, -precisions.reshape(len(totals), -1) / 2]) @ features.T
+        linear = (precisions @ centres[..., None])[..., 0]
+        constants = (
+            np.log(totals) + (_log_determinant(precisions) - (linear * centres).sum(axis=1))[:, None] / 2
+        )
+        logs = np.hstack([constants, linear, -precisions.reshape(len(totals), -1) / 2]) @ features.T
     return merged(shares, means, covs)

@@ -1,7 +1,9 @@
-"""The predictive mean and covariance of a continuous or count node.
+"""The exact predictive mean and covariance of a continuous or count node, by propagating moments.
 
-Given the finite states, they follow exactly from its parents' wherever its mean is linear in the values not
-yet seen, and its variance at most quadratic: in switching autoregressions and ARCH models, say.
+Given the finite states, a node's moments follow from its parents' wherever its mean is linear in the future
+values, and its variance at most quadratic: in switching autoregressions and ARCH models, say. With J the
+Jacobian of the mean, S the parents' covariance and H the Hessian of the variance v, the node's variance is
+v(mean) + trace(H S) / 2 + J S J'.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,11 +31,11 @@ Element = tuple[str, int, int]
 
 
 class Future(NamedTuple):
-    """What is known of the rows after each sequence."""
+    """What is known of the steps to be predicted after each sequence."""
 
     joint: Joint
-    chances: np.ndarray
-    """The distribution of `joint`: (sequences, steps, *states)."""
+    probabilities: np.ndarray
+    """The predictive distribution of `joint`, of shape (sequences, steps, *states)."""
     columns: Mapping[str, np.ndarray]
     """The data, with the rows to be predicted after each sequence's own."""
     starts: np.ndarray
@@ -43,31 +45,31 @@ class Future(NamedTuple):
 
 
 def moments(network: Network, name: str, future: Future) -> MeanCov:
-    """One row for each sequence and step."""
+    """The node's predictive moments, with one row for each sequence and step. It may raise `Intractable`."""
     reach = max(node.reach for node in network.nodes.values())
-    size, (count, steps) = network.nodes[name].size or 1, future.chances.shape[:2]
-    mean = np.empty((count, steps, size), future.chances.dtype)
-    cov = np.empty((count, steps, size, size), future.chances.dtype)
+    size, (count, steps) = network.nodes[name].size or 1, future.probabilities.shape[:2]
+    mean = np.empty((count, steps, size), future.probabilities.dtype)
+    cov = np.empty((count, steps, size, size), future.probabilities.dtype)
     # Sequences too short for the lags go on with the first rows' CPDs.
     first_rows = np.minimum(future.lengths, reach)
     for row in np.unique(first_rows).tolist():
         chosen = first_rows == row
-        part = future._replace(chances=future.chances[chosen], starts=future.starts[chosen])
+        part = future._replace(probabilities=future.probabilities[chosen], starts=future.starts[chosen])
         with np.errstate(all="ignore"):
             mean[chosen], cov[chosen] = _Propagation(network, name, part, row).run()
     return MeanCov(mean.reshape(-1, size), cov.reshape(-1, size, size))
 
 
 class _Propagation:
-    """The mean and covariance of the unseen `elements`, for each sequence and each state of the joint."""
+    """The joint mean and covariance of the future `elements`, for each sequence and state of the joint."""
 
     def __init__(self, network: Network, name: str, future: Future, first_row: int) -> None:
         self.network, self.name, self.future, self.first_row = network, name, future, first_row
-        self.exact, self.steps = future.chances.dtype == object, future.chances.shape[1]
-        self.grid = (len(future.starts), *future.chances.shape[2:])
+        self.exact, self.steps = future.probabilities.dtype == object, future.probabilities.shape[1]
+        self.grid = (len(future.starts), *future.probabilities.shape[2:])
         self.elements: list[Element] = []
-        self.mean = np.zeros((*self.grid, 0), future.chances.dtype)
-        self.cov = np.zeros((*self.grid, 0, 0), future.chances.dtype)
+        self.mean = np.zeros((*self.grid, 0), future.probabilities.dtype)
+        self.cov = np.zeros((*self.grid, 0, 0), future.probabilities.dtype)
         group = closure([name], lambda child: (each.name for each in self._uncertain(network.nodes[child])))
         self.nodes = [network.nodes[member] for member in network.order if member in group]
         self._forms: dict[Cpd, Any] = {}
@@ -83,18 +85,20 @@ class _Propagation:
         for step in range(self.steps):
             for node in self.nodes:
                 self._add(node, step)
-            chances = self.future.chances[:, step]
+            probabilities = self.future.probabilities[:, step]
             own = [at for at, element in enumerate(self.elements) if element[:2] == (self.name, step)]
-            mean, cov = self._collapsed(chances, states, own)
+            mean, cov = self._collapsed(probabilities, states, own)
             results.append((mean.reshape(self.grid[0], -1), cov.reshape(self.grid[0], len(own), -1)))
-            self._advance(chances, oldest, step)
+            self._advance(probabilities, oldest, step)
         means, covs = zip(*results, strict=True)
         return np.stack(means, axis=1), np.stack(covs, axis=1)
 
-    def _collapsed(self, chances: np.ndarray, axes: tuple[int, ...], kept: list[int]) -> tuple[Any, Any]:
-        """The moments of the elements `kept`, with the states on `axes` summed out."""
-        totals = chances.sum(axis=axes, keepdims=True)
-        weights = chances / np.where(totals == 0, 1, totals)
+    def _collapsed(
+        self, probabilities: np.ndarray, axes: tuple[int, ...], kept: list[int]
+    ) -> tuple[Any, Any]:
+        """The moments of the elements `kept`, with the states on `axes` summed out by total variance."""
+        totals = probabilities.sum(axis=axes, keepdims=True)
+        weights = probabilities / np.where(totals == 0, 1, totals)
 
         def average(values: np.ndarray) -> np.ndarray:
             shaped = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
@@ -104,14 +108,14 @@ class _Propagation:
         offset = self.mean[..., kept] - mean
         return mean, average(self.cov[..., kept, :][..., kept] + offset[..., :, None] * offset[..., None, :])
 
-    def _advance(self, chances: np.ndarray, oldest: set[tuple[str, int]], step: int) -> None:
-        """Forget what no later row reads, and lag each finite variable by one more."""
+    def _advance(self, probabilities: np.ndarray, oldest: set[tuple[str, int]], step: int) -> None:
+        """Forget what no later step reads, and lag each finite variable by one more."""
         reach = {each.name: 0 for each in self.nodes}
         for parent in (parent for node in self.nodes for parent in self._uncertain(node)):
             reach[parent.name] = max(reach[parent.name], parent.lag)
         kept = [at for at, (name, when, _) in enumerate(self.elements) if when + reach[name] > step]
         joint = self.future.joint
-        mean, cov = self._collapsed(chances, tuple(1 + joint.index(each) for each in oldest), kept)
+        mean, cov = self._collapsed(probabilities, tuple(1 + joint.index(each) for each in oldest), kept)
         # The summed axis of each node, now of length 1, stands for its next value.
         sources = [
             (name, lag - 1) if (name, lag - 1) in joint else next(each for each in oldest if each[0] == name)
@@ -125,6 +129,7 @@ class _Propagation:
         self.cov = np.broadcast_to(cov.transpose(*order, -2, -1), (*self.grid, len(kept), len(kept)))
 
     def _add(self, node: Node, step: int) -> None:
+        """Append the node's elements in this step, with their means and covariances."""
         cpd = cpd_at(self.network, node.name, self.first_row + step)
         if cpd is None:
             raise Intractable(f'{node.name!r} is "given" in the first rows. Give a longer sequence')
@@ -134,9 +139,9 @@ class _Propagation:
         which = self._gather(which, cpd.finite if which.ndim else (), step)
         found: list[np.ndarray] = []
         for at, form in enumerate(forms):
-            values, unseen = self._parents(cpd, form.distribution, step)
+            values, unknown = self._parents(cpd, form.distribution, step)
             values |= {slot: self._coefficient(each, step) for slot, each in form.coefficients.items()}
-            parts = self._conditional(node, form.distribution, values, unseen)
+            parts = self._conditional(node, form.distribution, values, unknown)
             found = [
                 np.where((which == at).reshape(which.shape + (1,) * (new.ndim - which.ndim)), new, old)
                 for new, old in zip(parts, found or parts, strict=True)
@@ -149,15 +154,15 @@ class _Propagation:
     def _parents(
         self, cpd: Cpd, distribution: Distribution, step: int
     ) -> tuple[dict[Any, Any], dict[Any, int]]:
-        """The value of each parent that is read, or its mean; and where in `elements` the unseen ones are."""
-        values, unseen = {}, {}
+        """The value or mean of each parent that is read; and where in `elements` the unknown ones are."""
+        values, unknown = {}, {}
         for parent in cpd.numeric:
             for at, symbol in enumerate(parent.symbols):
                 if symbol not in distribution.free_symbols:
                     continue
                 if (element := (parent.name, step - parent.lag, at)) in self.elements:
-                    unseen[symbol] = self.elements.index(element)
-                    values[symbol] = self.mean[..., unseen[symbol]]
+                    unknown[symbol] = self.elements.index(element)
+                    values[symbol] = self.mean[..., unknown[symbol]]
                     continue
                 known = (
                     self._known(parent, step) if parent.name in self.future.columns else np.array([np.nan])
@@ -165,14 +170,14 @@ class _Propagation:
                 if np.isnan(known := known[..., at] if parent.size and known.ndim > 1 else known).any():
                     raise Intractable(f"it depends on a value of {parent.name!r} that the data lacks")
                 values[symbol] = to_exact(known) if self.exact else known
-        return values, unseen
+        return values, unknown
 
     def _known(self, variable: Variable, step: int) -> np.ndarray:
         values = self.future.columns[variable.name][self.future.starts + step - variable.lag]
         return values.reshape(len(values), *[1] * (len(self.grid) - 1), *values.shape[1:])
 
     def _gather(self, array: np.ndarray, finite: Sequence[Variable], step: int) -> np.ndarray:
-        """An array over `finite`, laid over the grid."""
+        """An array over `finite`, indexed and broadcast to the shape (sequences, *states)."""
         places = dict(zip(self.future.joint, np.indices(self.grid, sparse=True)[1:], strict=True))
         index = tuple(
             places[each.name, each.lag] if (each.name, each.lag) in places else self._known(each, step)
@@ -185,49 +190,53 @@ class _Propagation:
         return self._gather(array, coefficient.finite, step)
 
     def _conditional(
-        self, node: Node, distribution: Distribution, values: dict[Any, Any], unseen: dict[Any, int]
+        self, node: Node, distribution: Distribution, values: dict[Any, Any], unknown: dict[Any, int]
     ) -> list[np.ndarray]:
         """The node's mean, its covariance with `elements`, and its own."""
-        size, count = node.size or 1, len(unseen)
+        size, count = node.size or 1, len(unknown)
         if distribution.mean is None:
             from symbcpd.inference.core.density_moments import summarised  # with it comes the integrator
 
-            distribution, further = summarised(distribution, values, unseen, self.exact)
+            distribution, further = summarised(distribution, values, unknown, self.exact)
             values = values | further
-        evaluate = _evaluator(node.name, distribution, tuple(values), tuple(unseen), self.exact)
+        evaluate = _evaluator(node.name, distribution, tuple(values), tuple(unknown), self.exact)
         flat = evaluate(*values.values())
         flat = np.broadcast_to(flat, (*self.grid, flat.shape[-1]))
-        mean, slope, noise, curve = np.split(flat, np.cumsum([size, size * count, size * size]), axis=-1)
-        slope, places = slope.reshape(*self.grid, size, count), list(unseen.values())
+        mean, jacobian, noise, curvature = np.split(
+            flat, np.cumsum([size, size * count, size * size]), axis=-1
+        )
+        jacobian, places = jacobian.reshape(*self.grid, size, count), list(unknown.values())
         cross = (
-            slope @ self.cov[..., places, :]
+            jacobian @ self.cov[..., places, :]
             if count
             else np.zeros((*mean.shape, len(self.elements)), flat.dtype)
         )
         cov = noise.reshape(*self.grid, size, size)
         if count:
             inner = self.cov[..., places, :][..., places].reshape(*self.grid, -1, 1)
-            extra = (curve.reshape(*self.grid, size * size, -1) @ inner).reshape(cov.shape)
-            cov = cov + extra + cross[..., places] @ slope.swapaxes(-1, -2)
+            extra = (curvature.reshape(*self.grid, size * size, -1) @ inner).reshape(cov.shape)
+            cov = cov + extra + cross[..., places] @ jacobian.swapaxes(-1, -2)
         return [mean, cross, cov]
 
 
 @lru_cache(maxsize=256)
 def _evaluator(
-    name: str, distribution: Distribution, symbols: tuple[Any, ...], unseen: tuple[Any, ...], exact: bool
+    name: str, distribution: Distribution, symbols: tuple[Any, ...], unknown: tuple[Any, ...], exact: bool
 ) -> Callable[..., np.ndarray]:
-    """From `symbols`: the mean, its slopes in `unseen`, the covariance, and half its curvatures."""
+    """A function of `symbols`: the mean, its Jacobian in `unknown`, the covariance, and half its Hessian."""
     real = {symbol: sp.Dummy(real=True) for symbol in symbols}
-    distribution, unseen = distribution.substitute(real), tuple(real[symbol] for symbol in unseen)
+    distribution, unknown = distribution.substitute(real), tuple(real[symbol] for symbol in unknown)
     means, variances = sp.flatten([distribution.mean]), sp.flatten([distribution.variance])
-    slopes = [mean.diff(symbol) for mean in means for symbol in unseen]
-    curves = [sp.expand(variance.diff(a, b) / 2) for variance in variances for a in unseen for b in unseen]
+    gradients = [mean.diff(symbol) for mean in means for symbol in unknown]
+    curvatures = [
+        sp.expand(variance.diff(a, b) / 2) for variance in variances for a in unknown for b in unknown
+    ]
     jumps = any(
-        part.has(*unseen) for each in (*means, *variances) for part in each.atoms(sp.Function) if unseen
+        part.has(*unknown) for each in (*means, *variances) for part in each.atoms(sp.Function) if unknown
     )
-    if jumps or any(each.has(*unseen) for each in (*slopes, *curves)):
+    if jumps or any(each.has(*unknown) for each in (*gradients, *curvatures)):
         raise Intractable(f"{name!r} is not linear in values that are not known by then. Predict fewer steps")
-    formulas, arguments = [*means, *slopes, *variances, *curves], list(real.values())
+    formulas, arguments = [*means, *gradients, *variances, *curvatures], list(real.values())
     if not exact:
         return vectorise(arguments, formulas)
 

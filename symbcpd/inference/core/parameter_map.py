@@ -124,7 +124,7 @@ class ParameterMap:
         positions = np.full(coefficient.tensor.shape, self.constants(np.array(1.0)))
         own = positions[..., :-1] if coefficient.padded else positions
         own[...] = self.constants(numbers[0, ...])
-        for part, formula in coefficient.cells():
+        for part, formula in coefficient.symbolic_entries():
             # Along an axis that has a formula for each state, none names the state.
             finite = [
                 each for each, span in zip(coefficient.finite, part, strict=True) if span == slice(None)

@@ -1,4 +1,4 @@
-"""Where a distribution's mass lies, from its formulas."""
+"""The location and scale of each component of a distribution, which tell integrators where to look."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from symbcpd.network.distributions.mixtures import components_of
 
 
 def peaks_of(distribution: Distribution) -> Iterator[tuple[sp.Expr, Vector, Vector]]:
-    """The weight of each component but a `Density`, with each element's location and scale."""
+    """(weight, locations, scales) for each mixture component, except any that is a `Density`."""
     for weight, part in components_of(distribution):
         if part.size:
             yield weight, part.mean, tuple(sp.sqrt(row[at]) for at, row in enumerate(part.variance))

@@ -8,9 +8,7 @@ import numpy as np
 
 from symbcpd.errors import ModelError, located
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.factors import (
-    logs_of,
-)
+from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.kernels.ir.program import Axis, Tensor
 from symbcpd.kernels.ir.tensors import Scope
@@ -19,7 +17,7 @@ from symbcpd.network.variables import Variable
 
 AnyPlan = TypeVar("AnyPlan")
 Joint = tuple[tuple[str, int], ...]
-"""Finite variables, each a node's name and a lag."""
+"""Variables whose joint distribution is wanted, each as a node's name and a lag."""
 
 
 class NoExactRecursion(ModelError):
@@ -27,24 +25,25 @@ class NoExactRecursion(ModelError):
 
 
 class Situation(NamedTuple):
-    """All that a plan depends on besides the network."""
+    """All that a plan depends on besides the network's structure: the form of the data, and what is asked."""
 
     observed: tuple[str, ...]
     incomplete: frozenset[str] = frozenset()
+    """The observed nodes that have missing values."""
     wanted: tuple[Joint, ...] = ()
     """The variables whose joint posteriors will be asked for."""
     exact: bool = False
     derived: bool = False
     """Keep the parameters in a continuous node's stationary start, so that it can be differentiated."""
     soft: tuple[str, ...] = ()
-    """The finite nodes whose states the data weighs, in a `weights_of` column each."""
+    """The finite nodes that have soft evidence, each in its `weights_of` column."""
     integrals: tuple[tuple[str, ...], ...] = ()
-    """Finite nodes whose joint states the data weighs, each group in its `integral_of` columns."""
+    """Groups of finite nodes with a likelihood for each joint state, in their `integral_of` columns."""
 
 
 @dataclass(frozen=True, eq=False)
 class Planned(Generic[AnyPlan]):
-    """A plan, with the numbers that its programs take."""
+    """A plan, with the coefficients that its programs take as parameters."""
 
     network: Network
     situation: Situation
@@ -52,9 +51,10 @@ class Planned(Generic[AnyPlan]):
     coefficients: dict[str, Coefficient]
     """By the name of their tensors."""
     readings: tuple[ParentRead, ...]
-    """Where a gap in the data would leave an integral that the plan cannot do."""
+    """The values that must not be missing, since the plan cannot integrate over them."""
 
     def values(self, tensors: Sequence[Tensor]) -> dict[str, np.ndarray]:
+        """The array for each of a program's parameters: a coefficient, or its logs."""
         logs = {logs_of(each.tensor).name: each for each in self.coefficients.values()}
 
         def value(name: str) -> np.ndarray:
@@ -67,6 +67,7 @@ class Planned(Generic[AnyPlan]):
 
 
 def axis_of(variable: Variable) -> Axis:
+    """The axis that runs over a finite variable's states."""
     return Axis(variable.label, len(variable.coordinates))
 
 
@@ -75,21 +76,25 @@ def scope_of(network: Network, joint: Joint) -> Scope:
 
 
 def stationary_label(name: str, row: int) -> str:
-    """The name of the coefficient that holds a finite node's stationary CPD in a row."""
+    """The name of the coefficient that holds a finite node's stationary CPD in one of the first steps."""
     return f"stationary {row} {name}"
 
 
 def column_of(variable: Variable) -> Tensor:
+    """The input that holds a node's data. A finite node's holds the positions of its states."""
     shape = () if variable.size is None else (variable.size,)
     return Tensor(f"data {variable.name}", shape, integer=bool(variable.states), rows=True)
 
 
 def weights_of(variable: Variable) -> Tensor:
-    """Soft evidence: a likelihood for each state, of at most 1."""
+    """The input for soft evidence: a likelihood for each state, scaled to at most 1."""
     return Tensor(f"weights `{variable.name}`", (len(variable.coordinates),), rows=True)
 
 
 def integral_of(at: int, joint: Sequence[Variable]) -> tuple[Tensor, Tensor]:
-    """The log of what integrating out some continuous nodes leaves in each joint state, and its rank."""
+    """Inputs for each joint state: the log-likelihood with continuous nodes integrated out, and its rank.
+
+    The rank is the number of point masses that the data hits.
+    """
     shape = [len(variable.coordinates) for variable in joint]
     return Tensor(f"integral `{at}`", shape, rows=True), Tensor(f"rank `{at}`", shape, rows=True)

@@ -1,4 +1,4 @@
-"""A question about a static network, and its evidence: what every method of answering one takes."""
+"""A query of a static network, its evidence, and the interface of every method that answers one."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
@@ -13,7 +13,7 @@ Target = str | tuple[str, ...]
 
 
 class Question(NamedTuple):
-    """All that a plan depends on besides the network."""
+    """The form of a query: all that a method's plan depends on besides the network."""
 
     targets: tuple[Target, ...]
     observed: tuple[str, ...]
@@ -24,7 +24,7 @@ class Question(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """One case for each row."""
+    """The values that a query conditions on, with one case in each row."""
 
     cases: Observations
     soft: Mapping[str, np.ndarray]
@@ -32,14 +32,15 @@ class Evidence(NamedTuple):
     single: bool
     """Whether the user gave one case alone, and expects results without an axis of cases."""
     seed: int | None = None
-    """What fixes a method's random draws, if it makes any."""
+    """The seed of a method that samples."""
 
     def place(self, case: int) -> str:
+        """How an error names this case."""
         return "the evidence" if self.single else self.cases.place(case)
 
 
 class Method(Protocol):
-    """A way of answering one question. Making it does the planning, and fails if it does not apply."""
+    """A way of answering one `Question`. Its constructor plans, and raises if the method does not apply."""
 
     name: str
 
@@ -53,4 +54,5 @@ class Method(Protocol):
 
 
 def members(target: Target) -> tuple[str, ...]:
+    """The nodes in a target."""
     return (target,) if isinstance(target, str) else target

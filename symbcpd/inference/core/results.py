@@ -1,4 +1,4 @@
-"""What an inference method gives back, before it is dressed for users."""
+"""What an engine returns. `api.results` wraps these for users."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Names = tuple[str, ...] | None
+"""The nodes whose results are wanted; None leaves the choice to the engine."""
 
 
 class Intractable(Exception):
@@ -20,14 +21,14 @@ class MeanCov(NamedTuple):
 
 
 class MixtureMoments(NamedTuple):
-    """A mixture of Gaussians in each row, with its `MeanCov` first."""
+    """A mixture of Gaussians in each row. It begins with the fields of its overall `MeanCov`."""
 
     mean: np.ndarray
     cov: np.ndarray
     weights: np.ndarray
-    """(rows, components)."""
+    """Of shape (rows, components)."""
     components: MeanCov
-    """With that axis of components after the rows."""
+    """With an axis of components after that of the rows."""
 
 
 class Accuracy(NamedTuple):
@@ -35,18 +36,18 @@ class Accuracy(NamedTuple):
 
     guarantee: str
     facts: Mapping[str, np.ndarray]
-    """By name, one entry for each row; "stderr" is the log-likelihood's."""
+    """Diagnostics by name, such as each step's "ess". "stderr" is the log-likelihood's standard error."""
     nodes: Mapping[Any, np.ndarray]
     """The standard error of each node's probabilities, or of its mean."""
 
 
 class Answer(NamedTuple):
-    """Results by node, each with a leading axis of rows, in the order of `Observations.columns`."""
+    """The log-likelihood, and results by node, each with a leading axis for the rows of the data."""
 
     loglik: Any
     """Summed over sequences: a float, or in exact work a SymPy expression."""
     nodes: Mapping[str, Any]
-    """A finite node's probabilities, (rows, states), or its positions along a path; another's `MeanCov`."""
+    """A finite node's probabilities, of shape (rows, states); another's `MeanCov`; or a path."""
     withheld: Mapping[str, str] = {}
     """Why a node that one might expect has no result."""
     accuracy: Accuracy | None = None

@@ -16,34 +16,35 @@ from symbcpd.inference.core.problem import Situation
 from symbcpd.kernels.ir.program import Let, Program, Tensor, walk
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
 
-RUNNING = Tensor("running", rows=True)
-"""The log-likelihood of the rows so far."""
-KEY = Tensor("key", integer=True)
-"""What makes one sequence's random draws differ from another's."""
-
-LOGLIK = Tensor("loglik")
-"""The logs of all that has been divided out of the message so far; in the end, the log-likelihood."""
-
 Recursion = Callable[..., Program]
+"""Writes a program from a plan, a semiring and any further options."""
 Arrays = dict[str, np.ndarray]
 Made = TypeVar("Made")
-# NumPy takes about a microsecond for a statement, or for this many entries.
-_ENTRIES_A_STATEMENT = 300
-# In those units, what it takes to compile any program, and each statement of a long one.
-_COMPILING, _COMPILING_A_STATEMENT = 20_000, 1000
-# A program that is called this often will be called again, and is compiled if that takes only seconds.
-_CALLS_WORTH_COMPILING = 3
-_SECONDS_OF_COMPILING = 600 * _COMPILING_A_STATEMENT
+
+LOGLIK = Tensor("loglik")
+"""The sum of the logs of the normalising constants so far; at the end, the log-likelihood."""
+RUNNING = Tensor("running", rows=True)
+"""In step t, log p(y_1..t)."""
+KEY = Tensor("key", integer=True)
+"""The key from which one sequence's random draws are hashed."""
+
+# Costs are in microseconds, roughly. NumPy takes one for each statement, and one for each so many entries.
+_ENTRIES_PER_MICROSECOND = 300
+_LEAST_COMPILING, _COMPILING_PER_STATEMENT = 20_000, 1000
+# A program that is called this often will be called again, so it is compiled unless it is very long.
+_CALLS_WORTH_COMPILING, _LONGEST_COMPILING = 3, 600_000
 _TO_SAVE_MEMORY = (
     "Pass less data at a time, ask for fewer `nodes`, or use `stream`; a very large model needs particles."
 )
-_JOBS_KEPT = 256
-_FEW = 256  # Python sums a short list faster than NumPy starts
+_MEMO_SIZE = 256
+_SHORT_LIST = 256  # Python sums these before NumPy has started, which saves 12% of a small batch's call
 
 
 class Settings(NamedTuple):
+    """Where and on how many threads programs run."""
+
     backend: str | None = None
-    """Either "native" or "numpy"; None runs the first small jobs on NumPy, and compiles for any other."""
+    """"native" or "numpy". With None, a small job's first calls use NumPy, and all else is compiled."""
     threads: int | None = None
 
     @property
@@ -53,7 +54,7 @@ class Settings(NamedTuple):
 
 
 class BoundProblem(Protocol):
-    """A problem: a plan that holds no numbers, and the values of its programs' parameters."""
+    """A plan, which holds no numbers, together with the values of its programs' parameters."""
 
     @property
     def plan(self) -> Hashable: ...
@@ -66,7 +67,7 @@ class BoundProblem(Protocol):
 
 @dataclass(frozen=True)
 class Variant:
-    """A recursion with one of its keywords set. Unlike a `partial`, it compares by value."""
+    """A recursion with one keyword set to True. Unlike a `partial` it compares by value, for the cache."""
 
     recursion: Recursion
     keyword: str
@@ -76,7 +77,7 @@ class Variant:
 
 
 class Memo:
-    """Calls a method once for each choice of arguments, and keeps a bounded number of its results."""
+    """`memo(make, *arguments)` is `make(*arguments)`, cached by the name of `make` in bounded memory."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
@@ -84,14 +85,14 @@ class Memo:
     def __call__(self, make: Callable[..., Made], *arguments: Any) -> Made:
         key = (make.__name__, *arguments)
         if (found := self._made.get(key, self)) is self:
-            if len(self._made) >= _JOBS_KEPT:
+            if len(self._made) >= _MEMO_SIZE:
                 self._made.clear()
             found = self._made[key] = make(*arguments)
         return found
 
 
 class Compiled:
-    """A program with its runners, which all models of one structure share."""
+    """A program with its runner on each backend. Models that differ only in their numbers share one."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -100,13 +101,13 @@ class Compiled:
         self.safe_rows = _memory() // self._bytes(1, 1, 1)
         """A number of rows that fits in memory however they are cut into sequences."""
         costs = [
-            1 + math.prod(axis.size for axis in (*each.kept, *each.reduced)) / _ENTRIES_A_STATEMENT
+            1 + math.prod(axis.size for axis in (*each.kept, *each.reduced)) / _ENTRIES_PER_MICROSECOND
             for scan in program.body
             for each in walk(getattr(scan, "body", ()))
             if isinstance(each, Let)
         ]
         self._row_cost = sum(costs)
-        self._compiling = max(_COMPILING, _COMPILING_A_STATEMENT * len(costs))
+        self._compiling = max(_LEAST_COMPILING, _COMPILING_PER_STATEMENT * len(costs))
 
     def runner(self, backend: str | None) -> Runner:
         backend = backend or fastest_backend()
@@ -115,17 +116,18 @@ class Compiled:
         return self._runners[backend]
 
     def backend_for(self, rows: int) -> str:
-        """NumPy, until it would have cost as much as compiling."""
+        """NumPy, until the calls so far have cost about as much as compiling would."""
         if "native" in self._runners:
             return "native"
         self._calls, self._rows = self._calls + 1, self._rows + rows
         return fastest_backend() if self.is_worth_compiling(self._rows, self._calls) else "numpy"
 
     def is_worth_compiling(self, rows: int, calls: int = _CALLS_WORTH_COMPILING) -> bool:
-        is_habit = calls >= _CALLS_WORTH_COMPILING and self._compiling <= _SECONDS_OF_COMPILING
-        return is_habit or rows * self._row_cost >= self._compiling
+        is_repeated = calls >= _CALLS_WORTH_COMPILING and self._compiling <= _LONGEST_COMPILING
+        return is_repeated or rows * self._row_cost >= self._compiling
 
     def check_memory(self, lengths: np.ndarray, rows: int, advice: str = _TO_SAVE_MEMORY) -> None:
+        """Raise `LimitError` if the outputs and scratch arrays for this data exceed the machine's memory."""
         needed = self._bytes(len(lengths), rows, int(lengths.max()))
         if needed > _memory():
             raise LimitError(
@@ -136,8 +138,8 @@ class Compiled:
     def _bytes(self, sequences: int, rows: int, longest: int) -> int:
         outputs = self.program.outputs
         scratch = set(self.program.tensors) - {*self.program.inputs, *outputs}
-        given_back = sum(tensor.size * (rows if tensor.rows else sequences) for tensor in outputs)
-        return 8 * (given_back + sum(tensor.size * (longest if tensor.rows else 1) for tensor in scratch))
+        returned = sum(tensor.size * (rows if tensor.rows else sequences) for tensor in outputs)
+        return 8 * (returned + sum(tensor.size * (longest if tensor.rows else 1) for tensor in scratch))
 
 
 @cache
@@ -149,11 +151,16 @@ def _memory() -> int:
 
 @lru_cache(maxsize=256)
 def compiled(recursion: Recursion, plan: Hashable, semiring: Hashable, *options: Any) -> Compiled:
+    """The program that `recursion` writes for these arguments, which is written only once."""
     return Compiled(recursion(plan, semiring, *options))
 
 
 class Attempt:
-    """A recursion in one ring, with a problem's numbers."""
+    """A recursion in one semiring, bound to a problem's numbers. Calling it on data gives its outputs.
+
+    It is an attempt since fast arithmetic may give a NaN log-likelihood, on which the caller tries a safer
+    one.
+    """
 
     def __init__(
         self,
@@ -170,6 +177,7 @@ class Attempt:
         self.program = self._compiled.program
 
     def rebound(self, numbers: BoundProblem) -> "Attempt":
+        """The same program with other numbers."""
         attempt = copy(self)
         attempt._problem, attempt._runs = numbers, {}
         return attempt
@@ -182,7 +190,7 @@ class Attempt:
 
     @property
     def native(self) -> Any:
-        """The compiled program with these numbers, once it has run."""
+        """The native `Run` with these numbers; None until that has been used."""
         return self._runs.get("native")
 
     def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
@@ -200,31 +208,36 @@ class Attempt:
 
 
 def total_of(logliks: np.ndarray) -> Any:
+    """The sum of the sequences' log-likelihoods: a float, or in exact work a SymPy expression."""
     if len(logliks) == 1:
         return logliks.item()
     if logliks.dtype == object:
         return sp.Add(*logliks)
-    if len(logliks) <= _FEW:
+    if len(logliks) <= _SHORT_LIST:
         return sum(logliks.tolist(), 0.0)
     with np.errstate(invalid="ignore", over="ignore"):
         return float(logliks.sum())
 
 
 def is_undefined(loglik: Any) -> bool:
+    """Whether it is NaN or +inf. A log-likelihood of -inf is defined: the data is impossible."""
     if isinstance(loglik, sp.Basic):
         return loglik.has(sp.nan, sp.zoo) or loglik is sp.oo
     return not loglik < math.inf
 
 
 def undefined_among(logliks: np.ndarray) -> np.ndarray:
+    """`is_undefined` for each entry."""
     return np.array([*map(is_undefined, logliks)]) if logliks.dtype == object else ~(logliks < np.inf)
 
 
 def gradient_of(parameter: Tensor) -> Tensor:
-    return Tensor(f"slope {parameter.name}", parameter.shape)
+    """The output that holds the derivative of the log-likelihood in each entry of `parameter`."""
+    return Tensor(f"gradient {parameter.name}", parameter.shape)
 
 
 def generator(seed: Any) -> np.random.Generator:
+    """The NumPy generator for a user's `seed`."""
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):

@@ -14,18 +14,19 @@ from symbcpd.network.observations import Observations
 
 
 class Steps(Protocol):
-    """What a window runs on its rows. Given a message, the first `history` rows only supply lagged values."""
+    """The recursions that a `Window` runs. Each resumes from a forward message, at first an empty one."""
 
     history: int
+    """Given a message, this many first rows only supply lagged values."""
     readings: tuple[ParentRead, ...]
 
     def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        """With the message that leaves these rows."""
+        """The filtered posteriors, and the forward message after these rows."""
 
     def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer: ...
 
     def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
-        """The log-likelihood of these rows, and the message that leaves them."""
+        """The log-likelihood of these rows, and the forward message after them."""
 
 
 def rows_of(nodes: Mapping[str, Any], rows: int | slice) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def rows_of(nodes: Mapping[str, Any], rows: int | slice) -> dict[str, Any]:
 
 
 class Window:
-    """Keeps the last `lag` rows, the forward message from before them, and the rows that lags reach."""
+    """A stream's state: the last `lag` rows, the forward message before them, and earlier lagged values."""
 
     def __init__(self, steps: Steps, lag: int) -> None:
         self._steps, self._lag = steps, lag
@@ -46,7 +47,7 @@ class Window:
         self._message: Arrays = {}
         self._dropped = 0
         self._settled = 0.0
-        """The log-likelihood of the rows that the message has taken in."""
+        """The log-likelihood of the rows that the message summarises."""
 
     def update(self, rows: Observations) -> Answer:
         """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
@@ -78,13 +79,13 @@ class Window:
 
 
 class Together:
-    """The windows of independent parts of one network, as one."""
+    """The windows of independent parts of one network, updated as one."""
 
     def __init__(self, windows: Sequence[Window], network: Network, withheld: Mapping[str, str]) -> None:
         self._windows, self._order, self._withheld = windows, tuple(network.nodes), withheld
 
     def update(self, rows: Observations) -> Answer:
-        windows = list(map(copy.copy, self._windows))  # a row that one refuses must change none
+        windows = list(map(copy.copy, self._windows))  # if one refuses a row, none may have changed
         answers = [window.update(rows) for window in windows]
         self._windows = windows
         found = {name: each for answer in answers for name, each in answer.nodes.items()}

@@ -1,4 +1,4 @@
-"""A plan in words."""
+"""The text of `Kernel.plan` for a finite model."""
 
 from symbcpd.inference.core.description import Description, listing
 from symbcpd.inference.core.factors import Factor, Lookup
@@ -11,6 +11,7 @@ from symbcpd.kernels.ir.tensors import Scope
 
 
 def describe(method: str, problem: Problem, settings: Settings) -> Description:
+    """The plan's nodes, cost and semirings, followed by the sums of one step."""
     plan, observed = problem.plan, problem.situation.observed
     summed = [axis.name for axis in plan.current]
     used = {*summed, *observed}
@@ -24,8 +25,8 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
         "summed out": ", ".join(summed),
         "left out": ", ".join(unused),
         "message": plan.carried and f"{_names(plan.carried)} ({entries(plan.carried):,} entries)",
-        "first rows": len(plan.first) and f"{len(plan.first)}, with steps of their own",
-        "each row": f"{plan.steady.order.cost:,} products, and tables of up to {plan.largest:,} entries",
+        "first steps": len(plan.first) and f"{len(plan.first)}, planned apart",
+        "each step": f"{plan.steady.order.cost:,} products, and tables of up to {plan.largest:,} entries",
         "arithmetic": "; where that fails, ".join(semirings),
     }
     return Description("\n".join([listing(facts, settings), "", *_contractions(plan.steady)]))

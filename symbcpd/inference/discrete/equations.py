@@ -1,4 +1,4 @@
-"""The recursions as equations: the plan that is run, swept in a ring whose sums are only written down."""
+"""The finite recursions as equations: the plan that runs, evaluated in a semiring of unevaluated sums."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from symbcpd.inference.discrete.plan.steps import MESSAGE
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic
 from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement
-from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
+from symbcpd.inference.discrete.recursions.sweep import Adjoints, ContractionSweep
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, t
 from symbcpd.kernels.ir.tensors import Scope, axes_of
@@ -28,7 +28,7 @@ from symbcpd.symbolic.numbers import substitute
 ALPHA, BETA = sp.Function("alpha"), sp.Function("beta")
 
 
-class Chance(sp.Function):
+class Probability(sp.Function):
     """P(value | parents) in the CPD of the node that the first argument names."""
 
     def _parts(self, show: Callable[[sp.Basic], str]) -> tuple[str, str]:
@@ -49,22 +49,24 @@ class Chance(sp.Function):
 
 
 class FiniteEquation(Equation):
+    """A step of forward-backward."""
+
     def explicit(self) -> sp.Eq:
         """The equation with each P(... | ...) replaced by its CPD's formula."""
         network = self._step.problem.network
-        formulas = {each: _formula(network, each.args[0].name) for each in self.rhs.atoms(Chance)}
+        formulas = {each: _formula(network, each.args[0].name) for each in self.rhs.atoms(Probability)}
         return sp.Eq(self.lhs, _filled(self.rhs, formulas), evaluate=False)
 
 
 def recursions(problem: Problem, read: Read) -> Recursions:
-    """`read` checks columns of data against the network."""
+    """The forward and backward equations of the plan's steady step."""
     plan, network = problem.plan, problem.network
     lagged = (node.lagged(lag) for node in network.nodes.values() for lag in range(len(plan.first) + 1))
     axes = {axis_of(variable): variable.position for variable in lagged if variable.states}
     symbols = {axis: axes[axis] for axis in plan.layout if axis in axes}
     before, after = ALPHA(t - 1, *plan.incoming), BETA(t, *plan.carried)
     sweep = ContractionSweep(
-        Block(), _Written(network=network, symbols=symbols), plan.steady, SemiringElement(before)
+        Block(), _Symbolic(network=network, symbols=symbols), plan.steady, SemiringElement(before)
     )
 
     def equation(left: sp.Expr, right: SemiringElement, forward: bool) -> Equation:
@@ -74,23 +76,27 @@ def recursions(problem: Problem, read: Read) -> Recursions:
 
     return Recursions(
         equation(ALPHA(t, *plan.carried), sweep.table(sweep.order.root), True),
-        equation(BETA(t - 1, *plan.incoming), Descent(sweep, SemiringElement(after)).adjoint(MESSAGE), False),
+        equation(
+            BETA(t - 1, *plan.incoming), Adjoints(sweep, SemiringElement(after)).adjoint(MESSAGE), False
+        ),
         problem.situation.observed,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Written(Semiring):
+class _Symbolic(Semiring):
+    """The semiring whose factors are `Probability` terms, and whose sums are SymPy `Sum`s."""
+
     network: Network
     symbols: Mapping[sp.Symbol, sp.Symbol]
 
     def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
         names = [factor.node] if isinstance(factor, Lookup) else [term.node for term in factor.terms]
-        return SemiringElement(sp.Mul(*(self._chance(name) for name in names if name))), sp.S.Zero
+        return SemiringElement(sp.Mul(*(self._probability(name) for name in names if name))), sp.S.Zero
 
-    def _chance(self, name: str) -> sp.Expr:
+    def _probability(self, name: str) -> sp.Expr:
         node = self.network.nodes[name]
-        return Chance(sp.core.symbol.Str(name), *map(self._value, (node, *node.parents)))
+        return Probability(sp.core.symbol.Str(name), *map(self._value, (node, *node.parents)))
 
     def _value(self, variable: Variable) -> sp.Symbol:
         summed = variable.states and axis_of(variable) in self.symbols
@@ -130,7 +136,7 @@ def _formula(network: Network, name: str) -> sp.Expr:
 
 @dataclass(frozen=True, repr=False)
 class _FiniteStep:
-    """One row of the program that an equation describes, run on NumPy."""
+    """The step that an equation describes, as a callable that runs on NumPy."""
 
     problem: Problem
     read: Read
@@ -151,7 +157,7 @@ class _FiniteStep:
         return np.exp(outputs[name][0] + outputs[LOGLIK.name][0])
 
     def _window(self, values: Mapping[str, Any], rows: int) -> dict[str, np.ndarray]:
-        """The columns of as many rows as the lags reach. What is not read repeats what is."""
+        """Columns as long as the lags reach, with `values` in place and any valid value elsewhere."""
         nodes, observed = self.problem.network.nodes, self.problem.situation.observed
         planned = [nodes[name] for name in observed if not nodes[name].input]
         planned += [

@@ -1,4 +1,7 @@
-"""Running a recursion in the fastest ring that vouches for its result, and in safer ones where it cannot."""
+"""Running a recursion in the fastest semiring, and again in safer ones for the sequences where it fails.
+
+A fast semiring bounds its own error, and gives a NaN log-likelihood where that bound is too large.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,10 +32,11 @@ from symbcpd.kernels.runners import fastest_backend
 
 
 class BestPath(Attempt):
-    """A best path that does not depend on earlier calls, although the backend does.
+    """A Viterbi `Attempt` whose path does not depend on earlier calls, although its backend does.
 
-    Backends round differently, so each may turn its own way at a tie. One of them, chosen by the job's size
-    alone, decides all ties. The other counts the near ties on its path, and stands only if there are none.
+    Backends round differently, so they may break a tie differently. One backend, chosen by the job's size
+    alone, therefore decides all ties. The other counts the near ties on its path, and is used only if there
+    are none.
     """
 
     def __init__(
@@ -49,7 +53,7 @@ class BestPath(Attempt):
 
     @property
     def native(self) -> Any:
-        """Only if it decides the ties of sequences of every length."""
+        """None unless native code is what decides ties, for sequences of every length."""
         return super().native if self._compiled.is_worth_compiling(0) else None
 
     def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
@@ -65,25 +69,27 @@ class BestPath(Attempt):
 
 
 def safest_semiring(problem: Problem, *, best: bool = False) -> Semiring:
-    """The ring whose NaN is the model's fault, and never the arithmetic's."""
+    """The semiring that cannot underflow, so that a NaN from it is the model's fault."""
     atomic = any(term.atomic for step in problem.plan.steps for term in step.terms)
     return (Semiring if problem.situation.exact else Wide)(best=best, ranked=atomic)
 
 
 def semirings_for(problem: Problem, *, best: bool = False) -> list[Semiring]:
-    """The rings to try, fastest first."""
+    """The semirings to try, fastest first. With `best` they take maxima in place of sums."""
     safest = safest_semiring(problem, best=best)
     if problem.situation.exact:
         return [safest] if problem.has_point_mass else list(dict.fromkeys([Semiring(best=best), safest]))
     semirings: list[Semiring] = []
     if not (best or problem.has_point_mass):
         # A state that cannot be reached would fail the plain test in every sequence.
-        semirings += [Scaled()] * (not problem.forbids_moves) + [Bracketed()] * bool(problem.plan.carried)
+        semirings += [Scaled()] * (not problem.has_zero_transition) + [Bracketed()] * bool(
+            problem.plan.carried
+        )
     return [*semirings, Watchful(best=best, ranked=problem.has_point_mass), safest]
 
 
 class Job:
-    """A recursion that runs each sequence in the first of `semirings` that vouches for it."""
+    """A recursion that runs each sequence in the first of `semirings` that gives it a valid likelihood."""
 
     def __init__(
         self,
@@ -107,6 +113,7 @@ class Job:
         return job
 
     def attempt(self, tier: int) -> Attempt:
+        """The recursion in `semirings[tier]`."""
         if tier not in self._attempts:
             semiring = self.semirings[tier]
             switches = self.settings.backend is None and not self.problem.situation.exact
@@ -117,7 +124,7 @@ class Job:
         return self._attempts[tier]
 
     def variant(self, recursion: Recursion) -> Attempt:
-        """Another recursion with the same options, compiled in the first ring."""
+        """Another recursion with the same options, as native code in the first semiring."""
         settings = self.settings._replace(backend="native")
         return Attempt(self._numbers, settings, recursion, self.semirings[0], *self._options)
 
@@ -148,21 +155,22 @@ class Job:
 
     @cached_property
     def _may_need_precision(self) -> bool:
-        is_delicate = bool(self.semirings[-1].guarded) or high_precision.may_fail_in_floats(self.problem)
-        return is_delicate and not self.problem.situation.exact
+        may_fail = bool(self.semirings[-1].guarded) or high_precision.may_fail_in_floats(self.problem)
+        return may_fail and not self.problem.situation.exact
 
     @cached_property
     def _hides_noise(self) -> bool:
         return high_precision.hides_noise(self.problem)
 
     def _redo_precisely(self, program: Program, inputs: Arrays, lengths: np.ndarray, outputs: Arrays) -> None:
+        """Overwrite in high precision the outputs of sequences where doubles lost a Gaussian's noise."""
         is_own = self._numbers is self.problem
         chosen = undefined_among(outputs[LOGLIK.name])
         if chosen.any() and not high_precision.may_fail_in_floats(self.problem):
             semiring = replace(self.semirings[-1], guarded=frozenset())
             plain = Attempt(self._numbers, self.settings, self.recursion, semiring, *self._options)
             if undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
-                return  # The model is at fault, and no precision mends that.
+                return  # The model is at fault, and more precision cannot help.
         chosen |= is_own and self._hides_noise
         if chosen.any():
             values, known = self._numbers.values(program.parameters), self.problem.coefficients

@@ -1,4 +1,4 @@
-"""Prediction: the filter run on over rows in which nothing is seen, and the moments of the other nodes."""
+"""Forecasts: the filter run on through steps with no data, and from it the continuous nodes' moments."""
 
 from collections.abc import Iterable, Mapping
 from math import prod
@@ -28,7 +28,7 @@ _NEEDS_PARTICLES = (
 
 
 class Forecast:
-    """Predicts `steps` rows after each sequence, for one choice of observed nodes and of those with gaps."""
+    """Predicts `steps` steps after each sequence, for one choice of observed and incomplete nodes."""
 
     def __init__(
         self, network: Network, situation: Situation, settings: Settings, beyond: set[str], steps: int
@@ -51,7 +51,7 @@ class Forecast:
         self.job = Job(self.problem, settings, programs.filtering, scopes, self.capacity)
 
     def _reachable(self, beyond: set[str]) -> set[str]:
-        """The finite nodes whose distribution, in every row to be predicted, needs no integral."""
+        """The finite nodes whose distribution needs no integral in any step to be predicted."""
         nodes = self.network.nodes
         # The first step at which each node depends on a future value that is not finite.
         limit = {name: np.inf if node.states or node.input else 0 for name, node in nodes.items()}
@@ -67,14 +67,14 @@ class Forecast:
         return {name for name in nodes if limit[name] >= self.steps and not nodes[name].input}
 
     def _context(self, name: str, finite: list[str]) -> Joint | None:
-        """The finite variables that fix the moments of a continuous node, given those a row earlier."""
+        """The finite variables that fix a continuous node's moments; None if they cannot be predicted."""
         nodes = self.network.nodes
 
         def open_parents(child: str) -> list[Any]:
             return [each for each in nodes[child].parents if not nodes[each.name].input]
 
         def uncertain(child: str) -> list[Any]:
-            """Its parents that are not finite, and lie in the future in some row."""
+            """Its parents that are not finite, and lie in the future in some step."""
             return [each for each in open_parents(child) if not each.states and each.lag < self.steps]
 
         def finite_parents(children: Iterable[str]) -> set[tuple[str, int]]:
@@ -85,7 +85,7 @@ class Forecast:
         group = closure([name], lambda child: (each.name for each in uncertain(child)))
         joint = finite_parents(group)
         if any(each.lag for child in group for each in uncertain(child)):
-            # Past values tell of future states through all that those depend on.
+            # Past values are correlated with future states through those states' ancestors.
             sources = closure(
                 (node for node, _ in joint), lambda child: (each for each, _ in finite_parents([child]))
             )
@@ -106,15 +106,17 @@ class Forecast:
         ends = np.cumsum(lengths)
         for name in (name for name in self.network.nodes if name in self.joints):
             joint = self.joints[name]
-            chances = np.full((len(lengths), self.steps), sp.S.One if self.problem.situation.exact else 1.0)
+            probabilities = np.full(
+                (len(lengths), self.steps), sp.S.One if self.problem.situation.exact else 1.0
+            )
             if joint:
                 tensor = programs.posterior_of(self.problem.scope(joint), self.capacity)
-                chances = outputs[tensor.name][:, self.capacity - self.steps : self.capacity]
+                probabilities = outputs[tensor.name][:, self.capacity - self.steps : self.capacity]
             if self.network.nodes[name].states:
-                results[name] = chances.reshape(-1, chances.shape[-1])
+                results[name] = probabilities.reshape(-1, probabilities.shape[-1])
                 continue
             try:
-                future = Future(joint, chances, columns, ends - self.steps, data.lengths)
+                future = Future(joint, probabilities, columns, ends - self.steps, data.lengths)
                 results[name] = moments(self.network, name, future)
             except Intractable as reason:
                 withheld[name] = str(reason)

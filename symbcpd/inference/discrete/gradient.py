@@ -1,4 +1,4 @@
-"""The gradient: a kernel gives each coefficient's slope, and the chain rule takes it to the parameters."""
+"""The score of a finite model: a kernel's gradient in each coefficient, followed by `chain_rule`."""
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
@@ -20,22 +20,24 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_of
 
-Slopes = Mapping[str, np.ndarray]
+Gradients = Mapping[str, np.ndarray]
 
 
 class Differentiation:
-    """Gives the log-likelihood of data, and its derivative in each parameter."""
+    """Called on data, it gives the log-likelihood and its derivative in each parameter."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self._network = problem.network
         self._chains = stationary_chains(problem)
         nodes = (node for chain in self._chains for node in chain.group)
         starts = {stationary_label(node.name, row) for node in nodes for row in range(node.reach)}
-        self._moving = [
-            each for name, each in problem.coefficients.items() if name in starts or any(each.cells())
+        self._varying = [
+            each
+            for name, each in problem.coefficients.items()
+            if name in starts or any(each.symbolic_entries())
         ]
         tensors, semirings = (
-            tuple(each.tensor for each in self._moving),
+            tuple(each.tensor for each in self._varying),
             guarded(problem, semirings_for(problem)),
         )
         self._job = Job(problem, settings, programs.gradient, tensors, semirings=semirings)
@@ -43,15 +45,17 @@ class Differentiation:
     def __call__(self, data: Observations) -> Answer:
         loglik, outputs = run(self._job, data)
         with np.errstate(all="ignore"):
-            slopes = {each.name: outputs[gradient_of(each.tensor).name].sum(axis=0) for each in self._moving}
-            found = [(each, slopes[each.name]) for each in self._moving]
-            passed = (pair for chain in self._chains for pair in through_start(chain, slopes))
-            found += [(table_of_node(node, self._network), slope) for node, slope in passed]
+            gradients = {
+                each.name: outputs[gradient_of(each.tensor).name].sum(axis=0) for each in self._varying
+            }
+            found = [(each, gradients[each.name]) for each in self._varying]
+            passed = (pair for chain in self._chains for pair in through_start(chain, gradients))
+            found += [(table_of_node(node, self._network), gradient) for node, gradient in passed]
         return Answer(loglik, chain_rule(self._network, found))
 
 
 def stationary_chains(problem: Problem) -> list[Chain]:
-    """The chains from which the problem's finite nodes start."""
+    """The Markov chains whose stationary distributions start the problem's finite nodes."""
     network = problem.network
     starting = (name for name, node in network.nodes.items() if node.states)
     chains = (
@@ -69,8 +73,8 @@ def table_of_node(node: Any, network: Network) -> Coefficient:
     )
 
 
-def through_start(chain: Chain, slopes: Slopes) -> Iterator[tuple[Node, np.ndarray]]:
-    """Each node of a chain, with the slope that reaches its table through the stationary distribution.
+def through_start(chain: Chain, gradients: Gradients) -> Iterator[tuple[Node, np.ndarray]]:
+    """Each node of a chain, with the gradient that reaches its table through the stationary distribution.
 
     Where p M = p, a change of M that keeps its rows' sums changes p by p dM (I - M + 1 p)^-1.
     """
@@ -78,20 +82,22 @@ def through_start(chain: Chain, slopes: Slopes) -> Iterator[tuple[Node, np.ndarr
     in_law = np.zeros(law.shape)
     for axis in range(law.ndim):
         row, at = divmod(axis, len(chain.group))
-        if (slope := slopes.get(stationary_label(chain.group[at].name, row))) is not None:
+        if (gradient := gradients.get(stationary_label(chain.group[at].name, row))) is not None:
             # The row's table is a marginal of the law over its sum along the last axis.
             joint = law.sum(axis=tuple(range(axis + 1, law.ndim)))
-            slope, totals = slope[..., : joint.shape[-1]], joint.sum(axis=-1, keepdims=True)
-            centred = slope - (slope * joint).sum(axis=-1, keepdims=True) / totals
+            gradient, totals = gradient[..., : joint.shape[-1]], joint.sum(axis=-1, keepdims=True)
+            centred = gradient - (gradient * joint).sum(axis=-1, keepdims=True) / totals
             in_law += np.where(totals == 0, 0, centred / totals).reshape(
                 joint.shape + (1,) * (law.ndim - axis - 1)
             )
-    worth = np.linalg.solve(np.eye(count) - chain.transitions + law.ravel(), in_law.ravel()).reshape(
+    adjoint = np.linalg.solve(np.eye(count) - chain.transitions + law.ravel(), in_law.ravel()).reshape(
         law.shape
     )
     padding = (1,) * len(chain.group)
-    in_step = law.reshape(law.shape + padding) * worth.reshape(padding + law.shape)
+    in_step = law.reshape(law.shape + padding) * adjoint.reshape(padding + law.shape)
     for at, (node, axes) in enumerate(zip(chain.group, chain.axes, strict=True)):
         product = reduce(np.multiply, chain.factors[:at] + chain.factors[at + 1 :], in_step)
-        slope = np.moveaxis(product, axes, range(len(axes))).sum(axis=tuple(range(len(axes), product.ndim)))
-        yield node, slope
+        gradient = np.moveaxis(product, axes, range(len(axes))).sum(
+            axis=tuple(range(len(axes), product.ndim))
+        )
+        yield node, gradient

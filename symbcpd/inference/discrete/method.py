@@ -1,4 +1,4 @@
-"""Exact inference in a network whose hidden nodes are finite."""
+"""The engine for networks whose hidden nodes are finite. It meets `core.engine.ExactEngine`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,23 +23,19 @@ from symbcpd.inference.discrete.gradient import Differentiation
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run
-from symbcpd.inference.discrete.specialise import tailored
+from symbcpd.inference.discrete.specialise import specialised
 from symbcpd.inference.discrete.streaming import FiniteSteps
-from symbcpd.inference.discrete.time_parallel import SHORTEST, Pieces
+from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
 from symbcpd.kernels.ir.program import Axis
 from symbcpd.network.ancestry import beyond_finite, descendants
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-_MOST_STATES_FILLED = 64  # the posterior of a gap among more states would cost more than all the rest
+_MOST_STATES_FILLED = 64  # with more states, a missing value's posterior would dominate the cost
 
 
 class FiniteMethod:
-    """The forward and backward recursions for one choice of observed nodes.
-
-    `nodes` says whose results are wanted; by default those of the hidden finite nodes, and of observed
-    finite nodes that have gaps.
-    """
+    """Forward-backward and Viterbi for one choice of observed nodes. It keeps a `Job` for each question."""
 
     name = "forward-backward"
 
@@ -51,6 +47,7 @@ class FiniteMethod:
 
     @cached_property
     def beyond(self) -> set[str]:
+        """The hidden nodes that are not finite, and their hidden descendants. No sum gives their results."""
         return beyond_finite(self.network, self.observed)
 
     @cached_property
@@ -67,6 +64,7 @@ class FiniteMethod:
         )
 
     def wanted(self, nodes: Names, incomplete: frozenset[str]) -> tuple[str, ...]:
+        """`nodes`, checked; by default the hidden finite nodes, and finite nodes with missing values."""
         if nodes is None:
             counted = {name for name in incomplete if self.network.nodes[name].states}
             few = {
@@ -87,17 +85,17 @@ class FiniteMethod:
     def _answer(
         self, data: Observations, make: Callable[..., tuple[Job, dict[str, str]]], *options: Any
     ) -> Answer:
-        """Run the job that `make` gives for these gaps and options, with the name of each node's output."""
+        """Run the job that `make` builds. It also returns the name of each node's output."""
         job, names = self._job(make, data.incomplete, *options)
-        loglik, outputs = run(job, data, pieces=self._pieces(job, data))
+        loglik, outputs = run(job, data, in_parallel=self._in_parallel(job, data))
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
 
-    def _pieces(self, job: Job, data: Observations) -> Pieces | None:
+    def _in_parallel(self, job: Job, data: Observations) -> ParallelInTime | None:
         is_long = len(data.lengths) == 1 and data.rows >= SHORTEST
-        return self._job(Pieces, job) if is_long else None
+        return self._job(ParallelInTime, job) if is_long else None
 
     def usual_job(self, question: str) -> tuple[Job, dict[str, str]]:
-        """The job behind "loglik", "filter", "smooth" or "viterbi", with default options and no gaps."""
+        """The job for "loglik", "filter", "smooth" or "viterbi", with default options on complete data."""
         incomplete = frozenset[str]()
         if question == "loglik":
             return self._job(self.likelihood_job, incomplete)
@@ -107,10 +105,10 @@ class FiniteMethod:
 
     def loglik(self, data: Observations) -> Answer:
         job, _ = self._job(self.likelihood_job, data.incomplete)
-        return Answer(run(job, data, allow_zero=True, pieces=self._pieces(job, data))[0], {})
+        return Answer(run(job, data, allow_zero=True, in_parallel=self._in_parallel(job, data))[0], {})
 
     def likelihood_job(self, incomplete: frozenset[str]) -> tuple[Job, dict[str, str]]:
-        return tailored(self.problem(incomplete), self.settings, programs.likelihood), {}
+        return specialised(self.problem(incomplete), self.settings, programs.likelihood), {}
 
     def filter(self, data: Observations, nodes: Names = None) -> Answer:
         return self._answer(data, self.posterior_job, nodes, 0)
@@ -121,7 +119,6 @@ class FiniteMethod:
         return self._answer(data, self.posterior_job, nodes, lag)
 
     def pairwise(self, data: Observations, nodes: Names = None) -> Answer:
-        """For each row but a sequence's first, the joint posterior of each node's last value and its own."""
         answer = self._answer(data, self.posterior_job, nodes, None, True)
         later = data.as_given(steps_of(data.lengths) > 0)
         return answer._replace(
@@ -131,21 +128,21 @@ class FiniteMethod:
     def posterior_job(
         self, incomplete: frozenset[str], nodes: Names, lag: int | None, pairs: bool = False
     ) -> tuple[Job, dict[str, str]]:
+        """Filtering for a `lag` of 0, and full smoothing for None. `pairs` asks for two-slice joints."""
         joints = {name: ((name, 1),) * pairs + ((name, 0),) for name in self.wanted(nodes, incomplete)}
         problem = self.problem(incomplete, list(joints.values()))
         scopes = tuple(map(problem.scope, joints.values()))
         if lag == 0 or not problem.plan.carried:
-            job = tailored(problem, self.settings, programs.filtering, scopes)
+            job = specialised(problem, self.settings, programs.filtering, scopes)
         elif lag is None:
-            job = tailored(problem, self.settings, programs.smoothing, scopes)
+            job = specialised(problem, self.settings, programs.smoothing, scopes)
         else:
-            job = tailored(problem, self.settings, programs.lagged_smoothing, scopes, lag)
+            job = specialised(problem, self.settings, programs.lagged_smoothing, scopes, lag)
         return job, {
             name: programs.posterior_of(scope).name for name, scope in zip(joints, scopes, strict=True)
         }
 
     def viterbi(self, data: Observations) -> Answer:
-        """The best path, whose log joint probability with the data stands in place of the log-likelihood."""
         return self._answer(data, self.path_job, None)
 
     def sample_paths(self, data: Observations, count: int, seed: Seed) -> Answer:
@@ -154,17 +151,17 @@ class FiniteMethod:
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
 
     def path_job(self, incomplete: frozenset[str], count: int | None) -> tuple[Job, dict[str, str]]:
+        """The job that draws `count` paths; or for None, that finds the best."""
         best = count is None
         problem = self.problem(
             incomplete, [((name, 0),) for name in (self.hidden if best else self.wanted(None, incomplete))]
         )
         draws = () if count is None else (Axis("draw of a path", count),)
-        job = tailored(problem, self.settings, programs.decoding, draws, best=best)
+        job = specialised(problem, self.settings, programs.decoding, draws, best=best)
         paths = {axis.name: programs.path_of(axis, draws).name for axis in problem.plan.current}
         return job, {name: paths[name] for name in self.network.nodes if name in paths}
 
     def gradient(self, data: Observations) -> Answer:
-        """The derivative of the log-likelihood in each parameter."""
         return self._job(self.differentiation, data.incomplete)(data)
 
     def differentiation(self, incomplete: frozenset[str]) -> Differentiation:
@@ -173,7 +170,6 @@ class FiniteMethod:
         )
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
-        """`steps` rows after each sequence, in which the input nodes' columns are `inputs`."""
         return self._job(self.forecast, data.incomplete, steps)(data, inputs)
 
     def forecast(self, incomplete: frozenset[str], steps: int) -> Forecast:

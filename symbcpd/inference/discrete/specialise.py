@@ -1,7 +1,7 @@
-"""Jobs cut to a problem's present values. They are quicker, and cannot be given other values later."""
+"""Jobs that use the `factorial` and `whitening` forms wherever the parameters' present values allow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from symbcpd.errors import located
@@ -17,16 +17,19 @@ from symbcpd.kernels.ir.program import Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class _Tailored(Problem):
+class _Specialised(Problem):
+    """A problem with further arrays, derived from its coefficients' values."""
+
     derived: Arrays
 
     def values(self, tensors: Sequence[Tensor]) -> Arrays:
         return super().values([each for each in tensors if each.name not in self.derived]) | self.derived
 
 
-def tailored(
+def specialised(
     problem: Problem, settings: Settings, recursion: Recursion, *options: Any, best: bool = False
 ) -> Job:
+    """The job for a recursion. It may be faster than a plain `Job`, but cannot be rebound to other values."""
     semirings = guarded(problem, semirings_for(problem, best=best))
     if problem.situation.exact:
         return Job(problem, settings, recursion, *options, semirings=semirings)
@@ -40,12 +43,5 @@ def tailored(
     looped = frozenset(term for term, arrays in wide.items() if arrays)
     semirings = [semiring if semiring.ranked else replace(semiring, looped=looped) for semiring in semirings]
     derived = {name: array for arrays in wide.values() for name, array in arrays.items()}
-    shared = (
-        problem.network,
-        problem.situation,
-        problem.plan,
-        coefficients,
-        problem.readings,
-        problem.columns,
-    )
-    return Job(_Tailored(*shared, derived), settings, recursion, *options, semirings=semirings)
+    own = {field.name: getattr(problem, field.name) for field in fields(problem)}
+    return Job(_Specialised(**own, derived=derived), settings, recursion, *options, semirings=semirings)

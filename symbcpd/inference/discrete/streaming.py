@@ -1,4 +1,4 @@
-"""Filtering and fixed-lag smoothing of rows as they come, in memory that does not grow."""
+"""The finite recursions as the `Steps` of a stream."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,21 +15,23 @@ from symbcpd.network.observations import Observations
 
 
 class FiniteSteps:
-    """A row that has gone cannot be run again in a safer ring, so it runs in the safest from the start."""
+    """These run in the safest semiring from the start, since a past row cannot be run again."""
 
     def __init__(
         self, problem: Problem, settings: Settings, names: tuple[str, ...], withheld: Mapping[str, str]
     ) -> None:
         self.history, self.readings = len(problem.plan.first), problem.readings
         self._problem, self._settings, self._withheld = problem, settings, withheld
-        self._ring, self._memo = safest_semiring(problem), Memo()
+        self._semiring, self._memo = safest_semiring(problem), Memo()
         self._scopes = tuple(problem.scope(((name, 0),)) for name in names)
         posteriors = map(programs.posterior_of, self._scopes)
         self._outputs = {name: tensor.name for name, tensor in zip(names, posteriors, strict=True)}
-        self._message = [tensor.name for tensor in self._ring.message(problem.plan.carried).tensors]
+        self._message = [tensor.name for tensor in self._semiring.message(problem.plan.carried).tensors]
 
     def _job(self, *program: Any) -> Job:
-        return Job(self._problem, self._settings, *program, semirings=guarded(self._problem, [self._ring]))
+        return Job(
+            self._problem, self._settings, *program, semirings=guarded(self._problem, [self._semiring])
+        )
 
     def _run(self, rows: Observations, message: Arrays, place: Place, *program: Any) -> tuple[float, Arrays]:
         job = self._memo(self._job, *program, bool(message))

@@ -1,6 +1,6 @@
 """Variable elimination: exact answers in a static network whose hidden nodes are finite.
 
-Each case is a sequence of one row, so the programs are those of the recursions, with no message to pass on.
+Each case is a sequence of one step, so the programs are those of forward-backward with an empty message.
 """
 
 import math
@@ -46,7 +46,7 @@ class TargetJob(NamedTuple):
 
 
 class VariableElimination:
-    """Marginals and joints: one pass up a tree of sums, and one back down to wherever something is wanted."""
+    """Marginals and joints, by one pass up the elimination tree and one back down to each target."""
 
     name = "variable elimination"
 
@@ -81,7 +81,7 @@ class VariableElimination:
         return problem
 
     def _parts(self, targets: Sequence[Target]) -> list[TargetJob]:
-        """One tree for all targets; or several, where that is cheaper since each needs fewer ancestors."""
+        """One job for all targets; or several, where that is cheaper since each needs fewer ancestors."""
         try:
             whole = [self._part(targets)]
         except LimitError:
@@ -123,17 +123,14 @@ class VariableElimination:
         cases, scale = _with_weights(self.network, evidence)
         found: Arrays = {}
         for job, names in self.parts:
-            inputs = inputs_of(job.problem, cases)
-            outputs = job(inputs, np.ones(cases.rows, np.int64), cases.rows)[1]
+            outputs = _run_unchecked(job, cases)
             found |= {key: outputs[name] for key, name in names.items()}
         return Answer(outputs[LOGLIK.name] if scale is None else outputs[LOGLIK.name] + scale, found)
 
     def ranks(self, evidence: Evidence) -> np.ndarray:
         """How many point masses each case hits; -inf if it is impossible."""
-        job, cases = self._ranking, _with_weights(self.network, evidence)[0]
-        inputs = inputs_of(job.problem, cases)
-        outputs = job(inputs, np.ones(cases.rows, np.int64), cases.rows)[1]
-        rank = job.semirings[0].message(()).rank
+        outputs = _run_unchecked(self._ranking, _with_weights(self.network, evidence)[0])
+        rank = self._ranking.semirings[0].message(()).rank
         return np.where(
             outputs[LOGLIK.name] > -np.inf, 0 if rank == 0 else outputs[rank.tensor.name], -np.inf
         )
@@ -149,6 +146,7 @@ class VariableElimination:
         )
 
     def _refuse(self, evidence: Evidence, cases: Observations, case: int) -> NoReturn:
+        """Raise for an impossible case, naming the findings that conflict."""
         columns = {name: column[case : case + 1] for name, column in cases.columns.items()}
         given = [name for name in self.question.observed if not is_missing(columns[name]).all()]
         culprits = self._conflict(columns, given)
@@ -165,7 +163,7 @@ class VariableElimination:
         )
 
     def _conflict(self, columns: Arrays, given: list[str]) -> list[str]:
-        """The findings of an impossible case, without each finite one that it is still impossible without."""
+        """A minimal set of the findings that is still impossible. Only finite ones are left out."""
         nodes = self.network.nodes
         suspects = [name for name in given if nodes[name].states and not nodes[name].input]
         if not 1 < len(suspects) <= _MOST_SUSPECTS:
@@ -187,9 +185,9 @@ class VariableElimination:
 
 
 class Explanation(VariableElimination):
-    """The most probable joint states of the targets, which are all the finite nodes that a case may lack.
+    """The most probable explanation, by max-product elimination over all finite nodes that are not given.
 
-    Its log joint probability with the evidence stands in place of the log-likelihood.
+    The answer's `loglik` is the log of its joint probability with the evidence.
     """
 
     name = "max-product elimination"
@@ -202,7 +200,7 @@ class Explanation(VariableElimination):
 
 
 def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, np.ndarray | None]:
-    """The cases with a column for each soft finding, scaled down to 1; and the logs of the scales."""
+    """The cases with a column for each soft finding, scaled to a maximum of 1; and the log of the scale."""
     if not evidence.soft:
         return evidence.cases, None
     columns, scale = dict(evidence.cases.columns), 0
@@ -212,6 +210,10 @@ def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, n
         columns[weights_of(network.nodes[name]).name] = weights / top[:, None]
         scale += np.array([sp.log(symbolic(each)) for each in top]) if top.dtype == object else np.log(top)
     return evidence.cases._replace(columns=columns), np.asarray(scale)
+
+
+def _run_unchecked(job: Job, cases: Observations) -> Arrays:
+    return job(inputs_of(job.problem, cases), np.ones(cases.rows, np.int64), cases.rows)[1]
 
 
 def _run(job: Job, cases: Observations, evidence: Evidence) -> tuple[Any, Arrays]:

@@ -158,7 +158,9 @@ def differentiable(problem: Problem) -> tuple[Tensor, ...]:
     """The coefficients that depend on parameters, or that a stationary start does."""
     always = {"offsets", "weights", "noise", *(tensor.name for tensor in start_tensors(1))}
     return tuple(
-        each.tensor for name, each in problem.coefficients.items() if name in always or any(each.cells())
+        each.tensor
+        for name, each in problem.coefficients.items()
+        if name in always or any(each.symbolic_entries())
     )
 
 

@@ -16,7 +16,7 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
-from symbcpd.inference.core.runtime import Arrays
+from symbcpd.inference.core.runtime import KEY, Arrays
 from symbcpd.inference.kalman.ud_factors import axes, size_of
 from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
@@ -36,7 +36,6 @@ from symbcpd.inference.particles.tiles import TILE, Size, counting, sweep
 from symbcpd.inference.sampling.densities import GRIDS
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.program import KEY
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Draw, Entry, Program, Scan, Tensor, length, t, where
 from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant

@@ -8,6 +8,7 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
+from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.kalman.ud_factors import axes
 from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian, carried_gaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
@@ -17,7 +18,7 @@ from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.inference.sampling.numbers import OptimalProposal, guide_of
-from symbcpd.inference.sampling.program import KEY, OFFSET
+from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
 from symbcpd.kernels.passes.vmap import batch_index

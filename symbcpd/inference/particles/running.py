@@ -10,7 +10,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, ModelError
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.problem import column_of
-from symbcpd.inference.core.runtime import Arrays, Memo, Settings
+from symbcpd.inference.core.runtime import KEY, Arrays, Memo, Settings
 from symbcpd.inference.particles.degeneracy import HEALTH, VARIANCE
 from symbcpd.inference.particles.misses import MissedPeaks, extremes_of
 from symbcpd.inference.particles.population import Population
@@ -20,7 +20,7 @@ from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import sweep
 from symbcpd.inference.particles.weights import ESS, FAULT, INCREMENT, Candidates
 from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
-from symbcpd.inference.sampling.program import KEY, OFFSET
+from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.ir.program import Tensor, t
 
 Place = Callable[[int], str]

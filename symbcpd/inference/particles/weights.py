@@ -8,6 +8,7 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
+from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.kalman.ud_factors import axes
 from symbcpd.inference.particles.misses import extremes_of
 from symbcpd.inference.particles.population import NORM, Population
@@ -23,7 +24,7 @@ from symbcpd.inference.particles.propagate import (
 from symbcpd.inference.particles.stages import StageDerivation
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, counting, stacked, sweep
 from symbcpd.inference.sampling.densities import SamplingGrid
-from symbcpd.inference.sampling.program import KEY, OFFSET
+from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Tensor, t, where
 from symbcpd.kernels.ir.tensors import axes_of

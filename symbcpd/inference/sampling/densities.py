@@ -1,17 +1,18 @@
-"""Drawing from a density that is known only as a formula, which may change from row to row.
+"""Rejection sampling from a density that is known only as a formula, which may change from step to step.
 
-The support is cut at the formula's landmarks. Each piece is stretched doubly exponentially toward its ends,
-where a peak of any width, a singularity or a long tail then spans many cells of an even grid. Points are
-proposed under a staircase over that grid and accepted under the density itself, so the grid's coarseness
-costs attempts and not accuracy. The mass on the grid must come to 1, which shows that no peak was missed.
+The support is cut into pieces where the formula may peak, kink or jump. Each piece gets the
+double-exponential change of variable of tanh-sinh quadrature, under which a narrow peak, a singularity or a
+long tail spans many cells of an even grid. The envelope is a staircase over that grid, so a coarse grid costs
+attempts and not accuracy. The mass on the grid must come to 1, which shows that no peak was missed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Plain
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Tensor, where
@@ -19,11 +20,8 @@ from symbcpd.network.distributions.base import Density
 from symbcpd.symbolic.floats.stable_forms import stable_log
 from symbcpd.symbolic.numbers import substitute
 
-if TYPE_CHECKING:
-    from symbcpd.inference.sampling.draws import ProgramDraws
-
 _REACH = 6  # exp(sinh(6)) is 4e87
-_HEADROOM = sp.Rational(5, 4)  # for a summit between two points of the grid
+_HEADROOM = sp.Rational(5, 4)  # for a maximum between two points of the grid
 _MAX_LANDMARKS = 32
 
 
@@ -42,21 +40,33 @@ GRIDS = (
 """To be tried in turn. The last allows for a jump inside a piece, at which the sum converges slowly."""
 
 
+class _Draws(Protocol):
+    """The part of `draws.ProgramDraws` that is used here."""
+
+    block: Block
+
+    def uniform(self) -> sp.Expr: ...
+    def position(self, weights: sp.Expr, axis: Axis) -> sp.Expr: ...
+    def until(self, attempt: Callable[[], tuple[sp.Expr, sp.Basic]]) -> sp.Expr: ...
+
+
 def draw_density(
-    draws: "ProgramDraws", grid: SamplingGrid, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr
+    draws: _Draws, grid: SamplingGrid, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr
 ) -> tuple[sp.Expr, sp.Expr]:
-    """(a draw, the mass found on the grid)."""
+    """(a draw from `density` in `x` between `lo` and `hi`, the mass that was found on the grid)."""
     block = draws.block
-    plain = Plain(Density("Density", (density, x, lo, hi)), (), draws.let)
+    plain = Plain(Density("Density", (density, x, lo, hi)), (), block.name)
     log_density = plain.show(stable_log(plain.hide(density)))
-    edges = _edges(block, _landmarks(log_density, x), draws.let(lo), draws.let(hi))
+    edges = _edges(block, _landmarks(log_density, x), block.name(lo), block.name(hi))
     step = sp.Rational(2 * _REACH, grid.side**2)
 
     def point(block: Block, piece: sp.Expr, cell: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         """The value at a position on the grid, and the density of that position."""
-        value, slope = _stretch(block, edges[piece], edges[piece + 1], block.name(cell * step - _REACH))
-        height = block.name(sp.exp(block.name(substitute(log_density, {x: value}))) * slope)
-        return value, block.name(where(_below(height, sp.oo), height, 0))
+        value, derivative = _double_exponential(
+            block, edges[piece], edges[piece + 1], block.name(cell * step - _REACH)
+        )
+        height = block.name(sp.exp(block.name(substitute(log_density, {x: value}))) * derivative)
+        return value, block.name(where(less(height, sp.oo), height, 0))
 
     piece, mark = Axis("piece", edges.size - 1), Axis("mark", grid.side**2 + 1)
     heights = block.let("heights", (piece, mark), point(block, piece, mark)[1])
@@ -74,29 +84,25 @@ def draw_density(
         j = draws.position(bands.tensor[i, band], band)
         k = draws.position(stairs.tensor[i, j, cell], cell)
         value, height = point(draws.block, i, j * grid.side + k + draws.uniform())
-        accepted = _below(draws.uniform() * _HEADROOM * stairs.tensor[i, j, k], height)
+        accepted = less(draws.uniform() * _HEADROOM * stairs.tensor[i, j, k], height)
         # With too little mass the sample is refused anyway, so there is no use in trying again.
-        return value, accepted | _below(mass, sp.S.Half)
+        return value, accepted | less(mass, sp.S.Half)
 
     return draws.until(attempt), mass
 
 
-def _below(smaller: sp.Expr, larger: sp.Expr) -> sp.Basic:
-    return sp.Lt(smaller, larger, evaluate=False)
-
-
-def _stretch(block: Block, lo: sp.Expr, hi: sp.Expr, v: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-    """A map from the line onto (lo, hi), of which one end may be infinite: its value and slope at `v`."""
+def _double_exponential(block: Block, lo: sp.Expr, hi: sp.Expr, v: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """A map from the line onto (lo, hi), where one end may be infinite: its value and derivative at `v`."""
     ratio = block.name(sp.exp(block.name(sp.sinh(v))))
     speed = block.name(sp.cosh(v))
     left, right = block.name(ratio / (1 + ratio)), block.name(1 / (1 + ratio))
     width = block.name(hi - lo)
     # Measuring from the nearer end keeps the digits of a point that is close to it.
-    between = where(_below(v, sp.S.Zero), lo + width * left, hi - width * right)
-    beyond = where(_below(hi, sp.oo), hi - ratio, lo + ratio)
-    bounded = _below(width, sp.oo)
-    slope = where(bounded, width * left * right, ratio) * speed
-    return block.name(where(bounded, between, beyond)), block.name(slope)
+    between = where(less(v, sp.S.Zero), lo + width * left, hi - width * right)
+    beyond = where(less(hi, sp.oo), hi - ratio, lo + ratio)
+    bounded = less(width, sp.oo)
+    derivative = where(bounded, width * left * right, ratio) * speed
+    return block.name(where(bounded, between, beyond)), block.name(derivative)
 
 
 def _edges(block: Block, landmarks: Sequence[sp.Expr], lo: sp.Expr, hi: sp.Expr) -> Tensor:
@@ -107,23 +113,21 @@ def _edges(block: Block, landmarks: Sequence[sp.Expr], lo: sp.Expr, hi: sp.Expr)
     for at, landmark in enumerate(landmarks):
         mark = where(sp.Eq(i, at), landmark, mark)
     mark = block.let("landmark", (i,), mark)
-    inside = sp.Min(sp.Max(where(_below(abs(mark), sp.oo), mark, 0), lo, evaluate=False), hi, evaluate=False)
+    inside = sp.Min(sp.Max(where(less(abs(mark), sp.oo), mark, 0), lo, evaluate=False), hi, evaluate=False)
     points = block.let("points", (i,), where(sp.Eq(i, count - 2), lo, where(sp.Eq(i, count - 1), hi, inside)))
     other = points.tensor[j]
-    earlier = _below(other, points) | (sp.Eq(other, points, evaluate=False) & _below(j, i))
+    earlier = less(other, points) | (equal(other, points) & less(j, i))
     rank = block.let("rank", (i,), where(earlier, 1, 0), "sum")
-    return block.let(
-        "edges", (place,), where(sp.Eq(rank, place, evaluate=False), points, -sp.oo), "max"
-    ).tensor
+    return block.let("edges", (place,), where(equal(rank, place), points, -sp.oo), "max").tensor
 
 
 def _landmarks(formula: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     """Where the formula may peak, kink or jump: 0, and the zeros and vertices of its sums and comparisons."""
-    level = sp.Dummy("level")
+    log_x = sp.Dummy("log_x")
     found = [sp.S.Zero]
     for part in _differences(formula):
         found += _turning_points(part, x)
-        found += map(sp.exp, _turning_points(part.xreplace({sp.log(x): level, x: sp.S.Zero}), level))
+        found += map(sp.exp, _turning_points(part.xreplace({sp.log(x): log_x, x: sp.S.Zero}), log_x))
     return list(dict.fromkeys(found))[:_MAX_LANDMARKS]
 
 
@@ -139,10 +143,10 @@ def _turning_points(expr: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     """The zero of a line or the vertex of a parabola, leaving aside the terms that are neither."""
     terms = [term for term in sp.Add.make_args(expr) if term.is_polynomial(x)]
     polynomial = sp.Add(*(term for term in terms if not term.diff(x, 2).has(x)))
-    slope = polynomial.diff(x)
-    if slope.has(x):
-        polynomial, slope = slope, slope.diff(x)
+    derivative = polynomial.diff(x)
+    if derivative.has(x):
+        polynomial, derivative = derivative, derivative.diff(x)
     elif len(terms) < len(sp.Add.make_args(expr)):
         return []
-    root = -polynomial.xreplace({x: sp.S.Zero}) / slope
+    root = -polynomial.xreplace({x: sp.S.Zero}) / derivative
     return [] if root.has(sp.zoo, sp.nan, sp.oo, -sp.oo) else [root]

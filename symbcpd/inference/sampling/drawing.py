@@ -1,4 +1,4 @@
-"""Statements that draw a node given its parents, and check what only their values can break."""
+"""The statements that draw a node given its parents, and that check its constraints at their values."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ import sympy as sp
 from symbcpd.errors import located
 from symbcpd.inference.core.accuracy import RANDOM_DIGITS
 from symbcpd.inference.core.cases import CpdCases, Entries, case_of, holds
-from symbcpd.inference.core.conditions import equal
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Plain
 from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import Reading, bounds_of, coefficients_of
+from symbcpd.inference.sampling.numbers import ArrayReader, bounds_of, coefficients_of
 from symbcpd.kernels.ir.program import Axis, Tensor, where
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import BOUND, Distribution
@@ -34,20 +34,25 @@ def fault_of(cpd: Cpd, message: str, finer_grid_may_cure: bool = False) -> Fault
 
 
 def elements_of(column: Tensor, row: sp.Expr) -> Value:
+    """The entries of one row of a column."""
     return tuple(column[(row, *index)] for index in np.ndindex(column.shape))
 
 
 class Drawing(ABC):
-    """Writes one row's draws, and puts the numbers that they read in `parameters`."""
+    """Writes one step's draws, and collects in `parameters` the arrays that they read.
+
+    A subclass says where parents' values are, and what to do about a fault.
+    """
 
     def __init__(self, network: Network, draws: ProgramDraws, parameters: dict[Tensor, np.ndarray]) -> None:
         self.network, self.draws, self.block, self.parameters = network, draws, draws.block, parameters
         self.readings: dict[tuple[Any, ...], Any] = {}
         """The structure that was found by each call of `read`."""
 
-    def read(self, reading: Reading, label: str, *cpds: Cpd) -> Any:
-        if (key := (reading, label, *cpds)) not in self.readings:
-            self.readings[key], arrays = reading(label, self.network.values, *cpds)
+    def read(self, reader: ArrayReader, label: str, *cpds: Cpd) -> Any:
+        """The structure that `reader` finds in these CPDs. Its arrays join `parameters`."""
+        if (key := (reader, label, *cpds)) not in self.readings:
+            self.readings[key], arrays = reader(label, self.network.values, *cpds)
             self.parameters |= arrays
         return self.readings[key]
 
@@ -57,7 +62,7 @@ class Drawing(ABC):
 
     @abstractmethod
     def demand(self, relation: sp.Basic, applies: sp.Basic, fault: Fault) -> None:
-        """Note that it is this fault if `relation` fails where `applies` holds."""
+        """Record `fault` if `relation` fails where `applies` holds."""
 
     def positions(self, finite: tuple[Variable, ...]) -> tuple[sp.Expr, ...]:
         return tuple(map(self._position, finite))
@@ -66,7 +71,7 @@ class Drawing(ABC):
         return self.value(parent)[0]
 
     def draw(self, cpd: Cpd, label: str, needed: sp.Basic = sp.true) -> Value:
-        """A value from the CPD. Nothing is a fault where it is not `needed`."""
+        """A value drawn from the CPD. Its constraints are checked only where `needed` holds."""
         for parent in cpd.parents:
             self.value(parent)
         with located(f"node {cpd.variable.name!r}"):
@@ -79,8 +84,8 @@ class Drawing(ABC):
         return (self.block.set(self.block.new("state", (), integer=True), value[0]),)
 
     def passed(self, bound: sp.Expr) -> sp.Expr:
-        """How many of the bounds, along the one axis of `bound`, a uniform number exceeds."""
-        is_past = where(sp.Lt(bound, self.draws.uniform(), evaluate=False), 1, 0)
+        """A draw by inverse transform: how many cumulative probabilities `bound` a uniform exceeds."""
+        is_past = where(less(bound, self.draws.uniform()), 1, 0)
         return self.block.set(self.block.new("passed", (), integer=True), is_past, "sum")
 
     def cases(
@@ -113,7 +118,7 @@ class Drawing(ABC):
 
     def demand_finite(self, element: sp.Expr, needed: sp.Basic, cpd: Cpd) -> None:
         message = "its value is not a finite number. Look for a formula that is undefined or diverges."
-        is_finite = sp.Lt(sp.Abs(element, evaluate=False), sp.oo, evaluate=False)
+        is_finite = less(sp.Abs(element, evaluate=False), sp.oo)
         self.demand(is_finite, needed, fault_of(cpd, message))
 
     def _semidefinite(
@@ -132,16 +137,16 @@ class Drawing(ABC):
         plain = Plain(distribution, (), self.draws.let)
 
         def named(part: sp.Expr) -> sp.Expr:
-            """An argument, kept in range while its entries are still plain symbols."""
+            """An argument, rewritten stably while its entries are still plain symbols."""
             return plain.show(part) if part.has(BOUND) else self.draws.let(plain.show(stable(part)))
 
         value = plain.distribution.map(named).sample(self.draws)
         while self.draws.masses:
-            miss = sp.Abs(self.draws.masses.pop() - 1, evaluate=False)
+            error = sp.Abs(self.draws.masses.pop() - 1, evaluate=False)
             message = (
                 "its Density does not integrate to 1 here, or has a peak too narrow to find. "
                 "Correct its coefficient, or write the peak's place as in (x - 500)."
             )
-            is_whole = sp.Le(miss, self.draws.grid.tolerance, evaluate=False)
+            is_whole = sp.Le(error, self.draws.grid.tolerance, evaluate=False)
             self.demand(is_whole, applies, fault_of(cpd, message, True))
         return value if isinstance(value, tuple) else (value,)

@@ -1,4 +1,4 @@
-"""The arrays that a program reads from a network's CPDs. Nothing else in it depends on a value."""
+"""The arrays that a sampling program reads from a network's CPDs. Nothing else in it depends on a value."""
 
 from collections.abc import Callable
 from math import prod
@@ -16,16 +16,19 @@ _LARGEST_GUIDE = 2**14
 
 
 class CpdArrays(NamedTuple):
+    """What an `ArrayReader` finds: the numbers, apart from the structure that a program is written for."""
+
     structure: Any
-    """All that the program depends on. It is None where the CPDs are not of the kind that was asked for."""
+    """None if the CPDs are not of the kind that the reader handles."""
     arrays: dict[Tensor, np.ndarray]
 
 
-Reading = Callable[..., CpdArrays]
-"""From a label for the tensors, the parameters' values, and CPDs."""
+ArrayReader = Callable[..., CpdArrays]
+"""A function of a label for the tensors, the parameters' values, and some CPDs."""
 
 
 def table_of(label: str, values: Values, cpd: Cpd) -> Coefficient | None:
+    """A finite node's probabilities as one coefficient; None if they depend on a continuous parent."""
     formulas = probabilities_of(cpd)
     return None if formulas is None else Coefficient(label, (*cpd.finite, cpd.variable), formulas, values)
 
@@ -37,7 +40,7 @@ def logs_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
 
 
 def bounds_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
-    """For each state in a table, the probability of it or an earlier one."""
+    """A table's cumulative probabilities."""
     if (table := table_of(f"bounds {label}", values, cpd)) is None:
         return CpdArrays(None, {})
     # The last possible state's bound is exactly 1, and an impossible state's is that of the one before.
@@ -46,6 +49,8 @@ def bounds_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
 
 
 class KnownCases(NamedTuple):
+    """A CPD's forms, with what a program may assume of their coefficients."""
+
     cases: CpdCases
     positive: set[Tensor]
     """The coefficients whose entries are all positive."""
@@ -62,7 +67,7 @@ def coefficients_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
 class OptimalProposal(NamedTuple):
     """A finite node's posterior given its observed children, with a row for each joint position of `given`.
 
-    A child has one more position than states: the first, which stands for a gap.
+    A child has one more position than states: the first, which stands for a missing value.
     """
 
     given: list[tuple[str, int, int]]
@@ -74,7 +79,7 @@ class OptimalProposal(NamedTuple):
 
 
 def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> CpdArrays:
-    """Where they all have tables, whose product is small."""
+    """The `OptimalProposal` of a finite node, if it and its children have tables with a small product."""
     node, seen = cpd.variable, {child.variable.label for child in children}
     tables = list(filter(None, (table_of("", values, each) for each in (cpd, *children))))
     others = {each.label: each for table in tables for each in table.finite if each.label != node.label}
@@ -84,11 +89,11 @@ def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> CpdArrays:
     ]
     if len(tables) <= len(children) or shape[-1] == 1 or prod(shape) > _LARGEST_GUIDE:
         return CpdArrays(None, {})
-    places, levels = dict(zip([*others, node.label], np.indices(shape), strict=True)), np.zeros(shape)
+    places, logs = dict(zip([*others, node.label], np.indices(shape), strict=True)), np.zeros(shape)
     for table in tables:
         index = tuple(places[each.label] - (each.label in seen) for each in table.finite)
-        levels += np.where(index[-1] < 0, 0, table.logs[index])
-    running = np.logaddexp.accumulate(levels.reshape(-1, shape[-1]), axis=1)
+        logs += np.where(index[-1] < 0, 0, table.logs[index])
+    running = np.logaddexp.accumulate(logs.reshape(-1, shape[-1]), axis=1)
     evidence = running[:, -1]
     bounds = np.exp(running[:, :-1] - np.where(evidence > -np.inf, evidence, 0)[:, None])
     guide = OptimalProposal(

@@ -1,4 +1,4 @@
-"""A network as a program that draws each node given its parents, row after row."""
+"""The program for ancestral sampling: it draws each node given its parents, step after step."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +9,7 @@ import sympy as sp
 from symbcpd.errors import located
 from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.core.problem import column_of
+from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Drawing, Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
@@ -18,17 +19,18 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable
 
-KEY = Tensor("key", integer=True)
 OFFSET = Tensor("offset", integer=True)
 """The number of rows before this sequence. A draw depends on its row's place in the whole sample."""
 FAULT = Tensor("fault", integer=True)
-"""The position among the `Fault`s of the first that occurred, or -1."""
-SOUND_ROWS = Tensor("sound rows", integer=True)
-"""The number of rows before that fault."""
+"""The index in `SamplerDerivation.faults` of the first fault that occurred, or -1."""
+FAULTY_STEP = Tensor("faulty step", integer=True)
+"""The step in which that fault occurred."""
 
 
 @dataclass(frozen=True, eq=False)
 class SamplerDerivation:
+    """A sampling program, the arrays that it reads, and the faults that it can report."""
+
     program: Program
     parameters: dict[str, np.ndarray]
     faults: list[Fault]
@@ -41,11 +43,12 @@ def drawn(variable: Variable, stem: str = "drawn") -> Tensor:
 
 
 def is_supplied(node: Node) -> bool:
-    """Whether some of the node's rows have no distribution."""
+    """Whether the user must give some of the node's values, since they have no distribution."""
     return node.input or node.initial == "given"
 
 
 def derive(network: Network, grid: SamplingGrid) -> SamplerDerivation:
+    """The network's sampling program, with each `Density` sampled on this grid."""
     with located(network.source):
         return _Writer(network, grid).derivation()
 
@@ -68,7 +71,7 @@ class _Writer:
 
     def derivation(self) -> SamplerDerivation:
         self.start.set(FAULT[()], -1)
-        self.start.set(SOUND_ROWS[()], 0)
+        self.start.set(FAULTY_STEP[()], 0)
         bodies: dict[Any, list[Statement]] = {}
         rows = []
         for row in range(self.reach + 1):
@@ -81,7 +84,7 @@ class _Writer:
             parameters=list(self.parameters),
             inputs=[KEY, OFFSET, *(column_of(node) for node in nodes if is_supplied(node))],
             body=[*self.start.statements, Scan(rows[-1], first=rows[:-1])],
-            outputs=[FAULT, SOUND_ROWS, *map(drawn, nodes)],
+            outputs=[FAULT, FAULTY_STEP, *map(drawn, nodes)],
             name="sample",
         )
         values = {tensor.name: array for tensor, array in self.parameters.items()}
@@ -89,7 +92,7 @@ class _Writer:
 
 
 class _StepSampler(Drawing):
-    """The statements for one of the first rows, or for all that follow them."""
+    """Writes the statements for one of the first steps, or for all that follow them."""
 
     def __init__(self, writer: _Writer, row: int, label: str) -> None:
         self.writer, self.row, self.label = writer, row, label
@@ -110,7 +113,7 @@ class _StepSampler(Drawing):
             for stem in ("drawn", "past") if node.name in self.writer.remembered else ("drawn",):
                 for place, element in zip(elements_of(drawn(node, stem), t), value, strict=True):
                     self.block.set(place, element)
-        self.block.set(SOUND_ROWS[()], where(sp.Lt(FAULT[()], 0), t + 1, SOUND_ROWS[()]))
+        self.block.set(FAULTY_STEP[()], where(sp.Lt(FAULT[()], 0), t + 1, FAULTY_STEP[()]))
         return self.block.statements
 
     def value(self, variable: Variable) -> Value:

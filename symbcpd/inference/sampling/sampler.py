@@ -1,4 +1,4 @@
-"""Running a network's sampling program."""
+"""`Sampler`: runs a network's sampling program, with finer grids if a `Density` needs them."""
 
 from collections.abc import Mapping
 
@@ -7,8 +7,9 @@ import numpy as np
 from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.core.problem import column_of
+from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
-from symbcpd.inference.sampling.program import FAULT, KEY, OFFSET, SOUND_ROWS, derive, drawn
+from symbcpd.inference.sampling.program import FAULT, FAULTY_STEP, OFFSET, derive, drawn
 from symbcpd.kernels.runners import Run, prepare
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -26,6 +27,7 @@ class Sampler:
         self._runs: dict[SamplingGrid, tuple[Run, list[Fault]]] = {}
 
     def check_size(self, rows: int) -> None:
+        """Raise `LimitError` if a sample of so many rows is too large."""
         values = rows * sum(node.size or 1 for node in self.network.nodes.values())
         if values > MAX_VALUES:
             raise LimitError(
@@ -61,7 +63,7 @@ class Sampler:
             fault = faults[codes[part]]
             if not fault.finer_grid_may_cure:
                 break
-        row = int(offsets[part] + outputs[SOUND_ROWS.name][part])
+        row = int(offsets[part] + outputs[FAULTY_STEP.name][part])
         with located(self.network.source):
             raise ModelError(f"{Observations({}, lengths).place(row)} of the sample: {fault.message}")
 

@@ -64,7 +64,7 @@ class _Finite:
             for node in group
         }
         """Those of the nodes from which a stationary start is derived."""
-        self._moving = [name for name, each in own.items() if any(each.cells())]
+        self._moving = [name for name, each in own.items() if any(each.symbolic_entries())]
         self.moving = (*self._moving, *self._starts)
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[Chain]]:

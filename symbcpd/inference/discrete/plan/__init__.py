@@ -1,1 +1,1 @@
-"""From a network to the factors and the elimination order of each step."""
+"""From a network to each step's factors and elimination order. Start at `planner`."""

@@ -1,4 +1,4 @@
-"""The order in which to sum variables out of a product of factors: a value to inspect before it runs."""
+"""Variable elimination as a tree of contractions, whose cost can be inspected before anything runs."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.cpds import MAX_ENTRIES
 
 MESSAGE = 0
-"""The slot of the message that comes into a row. The row's factors fill the slots after it."""
+"""The slot of the message that comes into a step. The step's factors fill the slots after it."""
 MAX_TABLE = 2**28
 """The most entries that one table of a plan may have: 2 GiB of floats."""
 _MOST_INPUTS = 8
@@ -96,7 +96,7 @@ def eliminate(
 ) -> EliminationTree:
     """Sum out all but `keep`, one variable at a time, beginning with those in `first`.
 
-    `layout` lists every axis in the order that tables hold them. Two chains are moved one at a time,
+    `layout` lists every axis in the order that tables hold them. Two chains advance one at a time,
     so the work grows as 2 * 10**3 and not as 10**4:
 
     >>> a0, a1, b0, b1 = (Axis(name, 10) for name in ("a0", "a1", "b0", "b1"))
@@ -164,10 +164,10 @@ class _Tree:
         return joined
 
     def gathered(self, slots: Sequence[int]) -> tuple[int, ...]:
-        """Slots with the same product, but few, and with small tables multiplied before they are spread out.
+        """A few slots with the same product, with small tables multiplied before they are broadcast.
 
-        The way back down multiplies all but one input for each of them, so many inputs would cost their
-        square. What the message has flowed into stays apart, since rescaling relies on it.
+        The backward pass multiplies all inputs but one for each input, so its cost is quadratic in their
+        number. The slot that depends on the message stays apart, since it is the one that is rescaled.
         """
         size = entries(self._union(slots))
         others = [slot for slot in slots if slot != self._message]
@@ -183,6 +183,7 @@ class _Tree:
 
 
 def too_large(count: int) -> LimitError:
+    """The error for a table of `count` entries."""
     size = f"{count:,}" if count < 10**15 else f"about 1e{len(bin(count)) * 3 // 10}"
     return LimitError(
         f"exact inference needs a table of {size} entries, which is past the limit of {MAX_TABLE:,} "

@@ -1,4 +1,4 @@
-"""What will run: the variables that are carried from row to row, and each row's factors and contractions.
+"""The plan: the variables that the message carries between steps, and each step's factors and contractions.
 
 A plan holds no numbers, so networks that differ only in their values have equal plans and share programs.
 """
@@ -15,7 +15,7 @@ from symbcpd.kernels.ir.tensors import Scope
 
 @dataclass(frozen=True)
 class StepPlan:
-    """One row's work. Unless it `continues` a sequence, its message is 1 and `prior` precedes it."""
+    """One step's work. Unless it `continues` a sequence, its message is 1 and it sums out `prior`."""
 
     factors: tuple[Factor, ...]
     order: EliminationTree
@@ -27,7 +27,7 @@ class StepPlan:
 
     @property
     def cut(self) -> int:
-        """The last slot before the root that the whole past flows through: in an HMM, the prediction."""
+        """The last slot before the root that depends on the whole past: in an HMM, the prediction."""
         return self.order.path(MESSAGE)[-2]
 
     @cached_property
@@ -41,18 +41,18 @@ class StepPlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """Row `k` of a sequence runs `first[k]`, and every row after those runs `steady`."""
+    """Step `k` of a sequence runs `first[k]`, and every step after those runs `steady`."""
 
     first: tuple[StepPlan, ...]
     steady: StepPlan
     layout: Scope
     """Every axis, in the order that tables hold them."""
     current: Scope
-    """The variables of the present row that are summed over."""
+    """The variables of the present step that are summed over."""
     carried: Scope
-    """The axes of the message that leaves a row."""
+    """The axes of the message that leaves a step."""
     incoming: Scope
-    """The same axes as the next row names them, each lagged by one more."""
+    """The same axes as the next step names them, each lagged by one more."""
     columns: tuple[Tensor, ...]
 
     def step(self, row: int) -> StepPlan:
@@ -60,7 +60,7 @@ class Plan:
 
     @cached_property
     def steps(self) -> tuple[StepPlan, ...]:
-        """The distinct ones."""
+        """The distinct step plans."""
         return tuple({id(step): step for step in (*self.first, self.steady)}.values())
 
     @cached_property

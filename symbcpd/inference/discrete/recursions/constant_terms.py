@@ -1,4 +1,4 @@
-"""Terms whose arguments the parameters alone decide, and those arguments' present values."""
+"""The values of a density's arguments, where they depend on the parameters alone."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from symbcpd.network.distributions.base import Distribution
 
 
 def plain_distribution(term: DensityTerm) -> Distribution | None:
-    """The term's one distribution, if it has no gaps, and no constraint that the data could break."""
+    """The term's one distribution; None if it has several, missing values, or constraints on the data."""
     case, *others = term.cases
     return None if others or case.conditions or term.absent is not sp.false else case.distribution
 
@@ -21,7 +21,7 @@ def plain_distribution(term: DensityTerm) -> Distribution | None:
 def table_of(
     expr: sp.Expr, scope: Scope, coefficients: Mapping[str, Coefficient], exact: bool = False
 ) -> np.ndarray:
-    """The values over `scope`; NaN, unless `expr` is a sum of coefficients that no data indexes."""
+    """The values of `expr` over `scope`; NaN unless it is a sum of coefficients that no data indexes."""
     shape = [axis.size for axis in scope]
     grids, total = (
         dict(zip(scope, np.indices(shape, sparse=True), strict=True)),

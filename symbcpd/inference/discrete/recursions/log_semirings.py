@@ -1,7 +1,7 @@
-"""The arithmetics of logs, which cannot underflow.
+"""The log semirings, which cannot underflow.
 
-`Logarithmic` has one weakness. Where an outlier suits a state that cannot be reached, all the others get a
-log so low that it rounds away whatever is added to it. `Watchful` notices that, and `Wide` is free of it.
+`Logarithmic` has one weakness. If an outlier suits only a state that cannot be reached, every other state
+gets a log-weight so low that later additions round away. `Watchful` detects that, and `Wide` is free of it.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _ZERO = sp.S.Zero
 
 
 class Logarithmic(Semiring):
-    """Logs of probabilities. With `best`, this is the max-plus ring."""
+    """Log-probabilities, with log-sum-exp as the sum. With `best`, this is the max-plus semiring."""
 
     name = "logs"
     zero = -sp.oo
@@ -36,23 +36,25 @@ class Logarithmic(Semiring):
 
     def _lift_density(self, block: Block, factor: Densities) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
         formula, rank = self._log_density(block, factor)
-        level = block.let("level", factor.scope, formula)
+        log_density = block.let("log_density", factor.scope, formula)
         if not self.best:
-            return level, rank, self._centre(block, level, factor)
-        # Maxima need less precision than sums, so only an outlier or a NaN is worth the time.
+            return log_density, rank, self._centre(block, log_density, factor)
+        # Maxima need less precision than sums, so only an outlier or a NaN is worth centring.
         shift = block.let("shift", (), 0)
-        with block.when(sp.Not(sp.Ge(level, self._OUTLIER, evaluate=False), evaluate=False)) as rarely:
-            rarely.set(shift, self._centre(rarely, level, factor))
-        return level, rank, shift
+        with block.when(sp.Not(sp.Ge(log_density, self._OUTLIER, evaluate=False), evaluate=False)) as rarely:
+            rarely.set(shift, self._centre(rarely, log_density, factor))
+        return log_density, rank, shift
 
-    def _centre(self, block: Block, level: Entry, factor: Densities) -> sp.Expr:
-        """Subtract from `level` its maximum, and give that; or NaN, which only a sum surely keeps."""
-        top = _ZERO if factor.conditional else self._finite(block, (), block.let("top", (), level, "max"))
-        block.set(level, level - top)
-        return where(missing(block.let("check", (), level, "sum")), sp.nan, top)
+    def _centre(self, block: Block, log_density: Entry, factor: Densities) -> sp.Expr:
+        """Subtract the maximum from `log_density`, and return it; NaN if any entry is, which max may hide."""
+        top = (
+            _ZERO if factor.conditional else self._finite(block, (), block.let("top", (), log_density, "max"))
+        )
+        block.set(log_density, log_density - top)
+        return where(missing(block.let("check", (), log_density, "sum")), sp.nan, top)
 
     def _finite(self, block: Block, scope: Scope, top: sp.Expr) -> Entry:
-        """A level to divide by: `top`, or any other where everything is impossible."""
+        """A log to subtract: `top`, or 0 where that is -inf."""
         return block.let("shift", scope, where(equal(top, self.zero), 0, top))
 
     def times(self, *weights: SemiringElement) -> SemiringElement:
@@ -75,16 +77,14 @@ class Logarithmic(Semiring):
 
     def rescale(self, block: Block, table: SemiringElement) -> None:
         top = None if self.best else replace(self, best=True).total(block, (), table)
-        due = (
-            sp.Eq(sp.Mod(t, self._PERIOD), 0, evaluate=False) if top is None else less(top.value, self._SMALL)
-        )
+        due = equal(sp.Mod(t, self._PERIOD), 0) if top is None else less(top.value, self._SMALL)
         with block.when(due) as rarely:
             shift = self._finite(rarely, (), (top or self.total(rarely, (), table)).value)
             rarely.set(table.value, table.value - shift)
             rarely.set(LOGLIK[()], LOGLIK[()] + self._counted(shift))
 
     def _counted(self, shift: sp.Expr) -> sp.Expr:
-        """What `LOGLIK` gains when the message is raised by `-shift`."""
+        """What `LOGLIK` gains when `shift` is subtracted from the message."""
         return shift
 
     def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
@@ -96,7 +96,7 @@ class Watchful(Logarithmic):
     """Logs whose `LOGLIK` ends as NaN if the whole message was ever too low to keep its digits."""
 
     lenient: bool = False
-    """Stand until half the digits are gone, as maxima do: they are left to sink between rescalings."""
+    """Fail only once half the digits are lost. Maxima always do so, as they are rescaled less often."""
 
     def _counted(self, shift: sp.Expr) -> sp.Expr:
         lowest = self._OUTLIER * (4 * self._PERIOD if self.best or self.lenient else 1)
@@ -107,7 +107,7 @@ class Watchful(Logarithmic):
 
 
 class Wide(Logarithmic):
-    """Logs in two parts: a very low level goes to `coarse`, where it cancels before it meets `value`."""
+    """Logs in two parts: a very low log-density goes to `coarse`, and cancels before it meets `value`."""
 
     name = "logs in two parts"
     _COARSE: ClassVar[int] = -(2**10)
@@ -121,15 +121,17 @@ class Wide(Logarithmic):
         weight, shift = super().lift(block, factor)
         if isinstance(factor, Lookup):
             return weight, shift
-        level = weight.value
-        low = where(less(level, self._COARSE), where(equal(level, self.zero), 0, level), 0)
+        log_density = weight.value
+        low = where(less(log_density, self._COARSE), where(equal(log_density, self.zero), 0, log_density), 0)
         coarse = block.let("coarse", factor.scope, low)
-        return weight._replace(value=block.let("fine", factor.scope, level - coarse), coarse=coarse), shift
+        return weight._replace(
+            value=block.let("fine", factor.scope, log_density - coarse), coarse=coarse
+        ), shift
 
     def _joined(
         self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
     ) -> tuple[SemiringElement, sp.Expr]:
-        """The weight in one part, less the highest coarse part that counts in each of `scope`; and that."""
+        """(the weight in one part, minus a shift; the shift): the highest coarse part in each of `scope`."""
         if weight.coarse is _ZERO:
             return weight, _ZERO
         rank = _ZERO if weight.rank is _ZERO else block.let("rank", scope, weight.rank, "max", support)
@@ -172,7 +174,7 @@ def _less_coarse(weight: SemiringElement, shift: sp.Expr) -> SemiringElement:
 
 
 class _First(Held):
-    """A sum that is taken before the one that it stands in, where SymPy would join and reorder them."""
+    """A sum in parentheses, which SymPy would otherwise flatten into the sum around it and reorder."""
 
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:

@@ -1,16 +1,17 @@
-"""The forward and backward passes over the rows, from which every recursion is put together."""
+"""The forward and backward passes over a sequence, from which every recursion is built."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
 
 import sympy as sp
 
+from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import Densities
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
 from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement, assign
-from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
+from symbcpd.inference.discrete.recursions.sweep import Adjoints, ContractionSweep
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import (
     Axis,
@@ -34,7 +35,7 @@ _SEAM = Axis("seam of a piece", 2)
 
 
 def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
-    """The posterior in every row; or in the `last` rows alone, followed by an entry that means nothing."""
+    """The output for the posterior over `scope` in every step; or in the `last` steps, then a spare row."""
     name, shape = f"posterior {[axis.name for axis in scope]}", [axis.size for axis in scope]
     return Tensor(name, shape, rows=True) if last is None else Tensor(name, [last + 1, *shape])
 
@@ -43,7 +44,7 @@ class MessageMarginals:
     """Marginals of a table over the message's axes, each from the smallest partial sum that holds it."""
 
     def __init__(self, block: Block, semiring: Semiring, carried: Scope, table: SemiringElement) -> None:
-        self._block, self._ring, self._carried = block, semiring, carried
+        self._block, self._semiring, self._carried = block, semiring, carried
         self._tails = [table]
         """The table with its first 0, 1, 2, ... axes summed out."""
 
@@ -51,17 +52,17 @@ class MessageMarginals:
         carried = self._carried
         first = min(map(carried.index, scope), default=len(carried))
         for at in range(len(self._tails), first + 1):
-            self._tails.append(self._ring.total(self._block, carried[at:], self._tails[-1]))
+            self._tails.append(self._semiring.total(self._block, carried[at:], self._tails[-1]))
         tail = self._tails[first]
-        return tail if len(scope) == len(carried) - first else self._ring.total(self._block, scope, tail)
+        return tail if len(scope) == len(carried) - first else self._semiring.total(self._block, scope, tail)
 
 
 class Passes:
-    """A program under construction.
+    """Builds one program: call `forward`, perhaps `backward`, and then `program`.
 
-    With `resume`, the forward message is an input, and the first rows only supply lagged values.
-    With `seams`, it runs on a piece of a sequence, and gives its messages at the two rows of `WINDOW`.
-    `LOGLIK` then counts from the first of those rows.
+    With `resume`, the forward message is an input, and the first rows only supply lagged values. With
+    `seams`, it runs on a piece of a sequence (see `time_parallel`), and also outputs its messages at the two
+    steps in `WINDOW`. `LOGLIK` then counts from the first of those.
     """
 
     def __init__(self, plan: Plan, semiring: Semiring, resume: bool = False, seams: bool = False) -> None:
@@ -74,7 +75,10 @@ class Passes:
     def forward(
         self, *, remember: bool = False, read: Callable[[ContractionSweep], None] | None = None
     ) -> SemiringElement:
-        """Pass the message over all rows, and give its final sum. `read` sees each row's tables."""
+        """Write the forward pass, and return the final message's sum.
+
+        `remember` stores each step's message for a backward pass. `read` is called with each step's tables.
+        """
         semiring, message = self.semiring, self.message
 
         def store(block: Block) -> None:
@@ -106,10 +110,10 @@ class Passes:
         return whole
 
     def mark(self, block: Block, tables: dict[str, Entry]) -> None:
-        """In the rows at the seams, if there are any, keep these tables under these names."""
+        """With `seams`, output these tables under these names at the two steps in `WINDOW`."""
         if not self._seams:
             return
-        is_due = sp.Eq(WINDOW[_SEAM], t, evaluate=False)
+        is_due = equal(WINDOW[_SEAM], t)
         with block.when(is_due) as rarely:
             for name, table in tables.items():
                 kept = Tensor(name, [2, *table.tensor.shape])[(_SEAM, *table.index)]
@@ -117,11 +121,11 @@ class Passes:
                 rarely.set(kept, where(is_due, table, kept))
                 self._marks.append(kept.tensor)
             if SEAM_LOGLIK in tables:
-                # A piece starts as a sequence would, at a cost that may be large enough to swamp its rows'.
-                opens = sp.Eq(WINDOW[0], t, evaluate=False)
-                rarely.set(LOGLIK[()], where(opens, 0, LOGLIK[()]))
+                # A piece starts as a sequence would, and its margin's log-likelihood could swamp its own.
+                rarely.set(LOGLIK[()], where(equal(WINDOW[0], t), 0, LOGLIK[()]))
 
     def backward(self, row: Callable[[ContractionSweep], None]) -> None:
+        """Write a pass from the last step to the first, in which `row` gets each step's tables."""
         before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.semiring.one
         self.scan(
             lambda block, step: row(ContractionSweep(block, self.semiring, step, before, self._kept(step))),
@@ -129,20 +133,20 @@ class Passes:
         )
 
     def _kept(self, step: StepPlan) -> dict[int, SemiringElement]:
-        """The densities that the forward pass stores, since reading them is quicker than evaluating them."""
+        """The densities that the forward pass stores for the backward: smoothing is 1.2x to 1.5x faster."""
         factors = enumerate(step.factors if step is self.plan.steady else (), MESSAGE + 1)
         return {
             slot: self.semiring.store(f"kept{slot}", factor.scope, rows=True).at(t, *factor.scope)
             for slot, factor in factors
             if isinstance(factor, Densities)
-            and factor.moves
+            and factor.reads_data
             and factor not in self.semiring.separated
             and 1 < entries(factor.scope) <= entries(self.plan.carried)
         }
 
     @property
     def remembered(self) -> SemiringElement:
-        """The forward message that left row `t`."""
+        """The forward message that left step `t`."""
         return self._history.at(t, *self.plan.carried)
 
     def scan(
@@ -152,6 +156,8 @@ class Passes:
         reverse: bool = False,
         skipped: Callable[[Block], None] = lambda block: None,
     ) -> None:
+        """Write a loop over the steps. With `resume`, the first steps get `skipped` in place of `row`."""
+
         @cache
         def statements(step: StepPlan | None) -> list[Statement]:
             block = self.body.sibling()
@@ -165,13 +171,14 @@ class Passes:
         self.body.statements.append(Scan(statements(self.plan.steady), reverse, first))
 
     def ones(self, extra: Scope = ()) -> SemiringElement:
-        """A backward message that has seen nothing."""
+        """A backward message of ones, as at the end of a sequence."""
         scope = (*extra, *self.plan.carried)
         backward = self.semiring.store("backward", scope).at(*scope)
         assign(self.body, backward, self.semiring.one)
         return backward
 
     def belief(self, block: Block, backward: SemiringElement) -> MessageMarginals:
+        """The product of the forward and backward messages."""
         table = self.semiring.total(block, self.plan.carried, self.semiring.times(self.remembered, backward))
         return MessageMarginals(block, self.semiring, self.plan.carried, table)
 
@@ -183,16 +190,17 @@ class Passes:
         scopes: Sequence[Scope],
         last: int | None = None,
     ) -> None:
+        """Output this step's normalised posterior over each of `scopes`."""
         semiring, block = self.semiring, sweep.block
-        descent = Descent(sweep, backward)
+        adjoints = Adjoints(sweep, backward)
         for scope in scopes:
             out = posterior_of(scope, last)[(t if last is None else t - length + last, *scope)]
             if set(scope) == set(self.plan.carried):
                 block.set(out, semiring.share(belief.over(scope), belief.over(())))
             elif set(scope) <= sweep.step.variables:
-                joint = belief.over(scope) if set(scope) <= set(self.plan.carried) else descent.joint(scope)
+                joint = belief.over(scope) if set(scope) <= set(self.plan.carried) else adjoints.joint(scope)
                 block.set(out, semiring.share(joint, semiring.total(block, (), joint)))
-            else:  # it reaches back before the first row
+            else:  # it reaches back before the first step
                 block.set(out, sp.nan)
 
     def program(self, name: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> Program:

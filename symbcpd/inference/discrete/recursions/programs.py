@@ -1,14 +1,14 @@
-"""The recursions as array programs, each written once for every ring.
+"""Forward-backward, Viterbi, backward sampling and the gradient as array programs, over any semiring.
 
-All share one forward pass. What looks back reads the stored forward messages, from the last row up, and
-recomputes whichever of a row's tables it needs.
+All share one forward pass. A backward pass reads the stored forward messages from the last step to the first,
+and recomputes whichever of a step's tables it needs.
 """
 
 from collections.abc import Sequence
 
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Lookup, chained, partials
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
@@ -21,51 +21,44 @@ from symbcpd.inference.discrete.recursions.passes import (
     posterior_of,
 )
 from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
-from symbcpd.inference.discrete.recursions.sweep import ContractionSweep, Descent
+from symbcpd.inference.discrete.recursions.sweep import Adjoints, ContractionSweep
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import (
-    Axis,
-    Draw,
-    Entry,
-    Program,
-    Tensor,
-    t,
-    where,
-)
+from symbcpd.kernels.ir.program import Axis, Draw, Entry, Program, Tensor, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 
-_FEW_STATES = 4
+_FEW_STATES = 4  # up to this many, back pointers: 1.5x faster for one sequence of 2 states
 # Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
 _NEAR, _RELATIVELY_NEAR = sp.Rational(1, 2**20), sp.Rational(1, 2**36)
 
 
 def path_of(axis: Axis, draws: Scope = ()) -> Tensor:
+    """The output for a variable's state in each step of a path, or of each of several `draws`."""
     return Tensor(f"path {axis.name}", [each.size for each in draws], integer=True, rows=True)
 
 
 def likelihood(plan: Plan, semiring: Semiring, *, seams: bool = False) -> Program:
-    """The log-likelihood, in memory that does not grow with the number of rows."""
+    """The forward algorithm: the log-likelihood, in memory that does not grow with the length."""
     recursion = Passes(plan, semiring, seams=seams)
     recursion.forward()
     return recursion.program("loglik", [])
 
 
 def advance(plan: Plan, semiring: Semiring, resume: bool) -> Program:
-    """The log-likelihood, and the normalised message from which later rows can resume."""
+    """The log-likelihood, and the normalised forward message from which later steps can resume."""
     recursion = Passes(plan, semiring, resume)
     semiring.renormalise(recursion.body, recursion.message, recursion.forward())
     return recursion.program("advance", recursion.message.tensors)
 
 
 def one_row(plan: Plan, semiring: Semiring, forward: bool) -> Program:
-    """The step of either recursion alone, on a message that is given. `LOGLIK` has what it divides out."""
+    """One forward or backward step on a given message. `LOGLIK` has the log of what it divides out."""
 
     def row(block: Block, step: StepPlan) -> None:
         sweep = ContractionSweep(block, semiring, step, message.at(*plan.incoming))
         if forward:
             assign(block, message, sweep.table(step.order.root))
         else:
-            assign(block, message.at(*plan.incoming), Descent(sweep, message).adjoint(MESSAGE))
+            assign(block, message.at(*plan.incoming), Adjoints(sweep, message).adjoint(MESSAGE))
         block.set(LOGLIK[()], sp.Add(*sweep.shifts))
 
     recursion = Passes(plan, semiring, resume=True)
@@ -75,7 +68,7 @@ def one_row(plan: Plan, semiring: Semiring, forward: bool) -> Program:
 
 
 def running_likelihood(plan: Plan, semiring: Semiring, resume: bool = False) -> Program:
-    """The log-likelihood after each row, which shows where a sequence goes wrong."""
+    """The log-likelihood after each step, which shows where a sequence goes wrong."""
 
     def read(sweep: ContractionSweep) -> None:
         whole = semiring.total(sweep.block, (), sweep.table(sweep.order.root))
@@ -89,7 +82,7 @@ def running_likelihood(plan: Plan, semiring: Semiring, resume: bool = False) -> 
 def filtering(
     plan: Plan, semiring: Semiring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
 ) -> Program:
-    """The posterior over each of `scopes` in each row, or in the `last` rows, given the rows up to it."""
+    """p(x_t | y_1..t) for the variables x of each of `scopes`, in every step or the `last` steps."""
     recursion = Passes(plan, semiring, seams=seams)
     _filter(recursion, scopes, last)
     return recursion.program("filter", [posterior_of(scope, last) for scope in scopes])
@@ -98,7 +91,7 @@ def filtering(
 def stepping(
     plan: Plan, semiring: Semiring, scopes: Sequence[Scope], last: int | None, resume: bool
 ) -> Program:
-    """What `filtering` and `advance` give."""
+    """The outputs of both `filtering` and `advance`, for a stream."""
     recursion = Passes(plan, semiring, resume)
     semiring.renormalise(recursion.body, recursion.message, _filter(recursion, scopes, last))
     posteriors = [posterior_of(each, last) for each in scopes]
@@ -124,7 +117,7 @@ def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> Sem
 def smoothing(
     plan: Plan, semiring: Semiring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
 ) -> Program:
-    """The posterior over each of `scopes` in each row, given all rows."""
+    """Forward-backward: p(x_t | y_1..T) for the variables x of each of `scopes`."""
 
     def row(sweep: ContractionSweep) -> None:
         if sweep.step is plan.steady:
@@ -133,7 +126,7 @@ def smoothing(
         semiring.renormalise(sweep.block, backward, belief.over(()))
         recursion.write_posteriors(sweep, belief, backward, scopes)
         if sweep.step.continues:
-            assign(sweep.block, backward.at(*plan.incoming), Descent(sweep, backward).adjoint(MESSAGE))
+            assign(sweep.block, backward.at(*plan.incoming), Adjoints(sweep, backward).adjoint(MESSAGE))
 
     recursion = Passes(plan, semiring, resume, seams)
     recursion.forward(remember=True)
@@ -145,11 +138,11 @@ def smoothing(
 def lagged_smoothing(
     plan: Plan, semiring: Semiring, scopes: Sequence[Scope], lag: int, resume: bool = False
 ) -> Program:
-    """The posterior over each of `scopes` in each row, given the rows up to `lag` after it.
+    """Fixed-lag smoothing: p(x_t | y_1..t+lag) for the variables x of each of `scopes`.
 
-    There is one backward message for each number of rows ahead, from 0 to `lag`.
+    There is one backward message for each number of steps ahead, from 0 to `lag`.
     """
-    ahead = Axis("rows ahead", lag + 1)
+    ahead = Axis("steps ahead", lag + 1)
 
     def audit(sweep: ContractionSweep) -> None:
         semiring.audit(sweep.block, semiring.total(sweep.block, (), sweep.table(sweep.order.root)))
@@ -162,8 +155,8 @@ def lagged_smoothing(
         longest = backward.replace({ahead: sp.Integer(lag)})
         recursion.write_posteriors(sweep, recursion.belief(block, longest), longest, scopes)
         if sweep.step.continues:
-            longer = Descent(sweep, backward, (ahead,)).adjoint(MESSAGE).replace({ahead: ahead - 1})
-            fresh = sp.Eq(ahead, 0, evaluate=False)
+            longer = Adjoints(sweep, backward, (ahead,)).adjoint(MESSAGE).replace({ahead: ahead - 1})
+            fresh = equal(ahead, 0)
             shifted = SemiringElement(
                 *(where(fresh, new, old) for new, old in zip(semiring.one, longer, strict=True))
             )
@@ -179,10 +172,10 @@ def lagged_smoothing(
 def decoding(
     plan: Plan, semiring: Semiring, draws: Scope = (), *, seams: bool = False, ties: bool = False
 ) -> Program:
-    """The best path, in a ring that takes maxima; or else one path from the posterior for each of `draws`.
+    """Viterbi in a `best` semiring; otherwise forward filtering, backward sampling of each of `draws`.
 
-    Each variable is chosen given those summed out after it. The best of log weights with Gumbel noise
-    added is a draw from those weights. With `ties`, a best path in logs also gives its `NEAR_TIES`.
+    Each variable is chosen given those summed out after it. Sampling uses the Gumbel-max trick. With `ties`,
+    Viterbi in logs also outputs `NEAR_TIES`.
     """
     recursion = Passes(plan, semiring, seams=seams)
     variables = {axis: at for at, axis in enumerate(plan.layout)}
@@ -198,7 +191,7 @@ def decoding(
         if ties:
             _count_near_tie(block, semiring.choose(block, chosen[axis], weight.replace(others)))
         elif semiring.best and entries(given) <= _FEW_STATES:
-            # Choosing for every case keeps the work off the chain of rows that each wait for the next.
+            # A back pointer for every case takes the argmax off the chain of dependent steps.
             pointer = block.new("pointer", given, integer=True)
             semiring.choose(block, pointer, weight)
             block.set(chosen[axis], pointer.xreplace(others))
@@ -240,19 +233,19 @@ def _count_near_tie(block: Block, score: sp.Expr) -> None:
 
 
 def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Program:
-    """The derivative of the log-likelihood in each entry of `parameters`.
+    """The derivative of the log-likelihood in each entry of `parameters`, by Fisher's identity.
 
-    Rows add up the slope in each part that parameters decide, such as a covariance's factors, and the chain
-    rule goes on from those once, at the end.
+    Each step adds its posterior mean of the score. Parts that the parameters alone decide, such as a
+    covariance's factors, collect their own gradients, and the chain rule goes on from those once, at the end.
     """
 
     def add(block: Block, entry: Entry, amount: sp.Expr) -> None:
         if entry.tensor in tracked:
-            slope = gradient_of(entry.tensor)[entry.index]
+            gradient = gradient_of(entry.tensor)[entry.index]
             scope = tuple(index for index in entry.index if isinstance(index, Axis))
             if not set(axes_of(amount)) <= set(scope):
-                amount = block.let("slope", scope, amount, "sum")
-            block.set(slope, slope + amount)
+                amount = block.let("gradient", scope, amount, "sum")
+            block.set(gradient, gradient + amount)
             reached.add(entry.tensor)
 
     def row(sweep: ContractionSweep) -> None:
@@ -260,12 +253,12 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
         semiring.renormalise(
             block, backward, semiring.total(block, (), semiring.times(recursion.remembered, backward))
         )
-        descent = Descent(sweep, backward)
-        whole = descent.joint(())
+        adjoints = Adjoints(sweep, backward)
+        whole = adjoints.joint(())
         for slot, factor in enumerate(sweep.step.factors, MESSAGE + 1):
             if not set(parameters) & factor.tensors:
                 continue
-            adjoint = descent.adjoint(slot)
+            adjoint = adjoints.adjoint(slot)
             if isinstance(factor, Lookup):  # no division by the entry, which may be zero
                 add(block, factor.probability, semiring.share(adjoint, whole))
                 continue
@@ -274,7 +267,7 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
             for entry, score in factor.scores(block, semiring.ranked).items():
                 add(block, entry, chained(posterior, score))
         if sweep.step.continues:
-            assign(block, backward.at(*plan.incoming), descent.adjoint(MESSAGE))
+            assign(block, backward.at(*plan.incoming), adjoints.adjoint(MESSAGE))
 
     recursion = Passes(plan, semiring)
     recursion.forward(remember=True)
@@ -286,6 +279,6 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
         body.set(gradient_of(tensor)[axes], 0)
     recursion.backward(row)
     for part, formula in reversed(parts.items()):
-        for entry, inner in partials(formula) if part.tensor in reached else ():
+        for entry, inner in partials(formula).items() if part.tensor in reached else ():
             add(body, entry, chained(gradient_of(part.tensor)[part.index], inner))
     return recursion.program("gradient", [gradient_of(parameter) for parameter in parameters])

@@ -1,7 +1,7 @@
 """The semirings that a recursion can run in. Each writes products, sums and rescaling as statements.
 
-`Semiring` is plain probability, for exact numbers. `Scaled` is the fast one in floats, and says when
-underflow may have mattered; `Bracketed` says so more sharply. Those in `log_semirings` cannot underflow.
+`Semiring` is plain probability, for exact numbers. `Scaled` is Rabiner's scaling in floats, and reports when
+underflow may have mattered; `Bracketed` has a tighter bound. Those in `log_semirings` cannot underflow.
 """
 
 from dataclasses import dataclass, replace
@@ -22,17 +22,17 @@ _ZERO, _ONE = sp.S.Zero, sp.S.One
 _TWO = sp.Integer(2)
 
 LOSS = _TWO**-1000
-"""The most that one row can lose to underflow: 2^-1021 an operation, with every number at most 1."""
+"""The most that one step can lose to underflow: 2^-1021 for each operation, on numbers of at most 1."""
 TOLERANCE = _TWO**-50
-"""The share of the likelihood that may be in doubt."""
+"""The largest relative error of the likelihood that underflow is allowed to cause."""
 
 NEAR_TIES = Tensor("near ties")
 """How many choices along a best path were so close that rounding may have decided them."""
-_DOUBT = Tensor("doubt")[()]
+_ERROR_BOUND = Tensor("error_bound")[()]
 
 
 class SemiringElement(NamedTuple):
-    """An element of a ring. A part that the ring does not use is the literal 0, and costs nothing."""
+    """A weight, in parts. A part that the semiring does not use is the literal 0, and costs nothing."""
 
     value: sp.Expr
     rank: sp.Expr = _ZERO
@@ -40,7 +40,7 @@ class SemiringElement(NamedTuple):
     slack: sp.Expr = _ZERO
     """A bound on what underflow has taken from the value, in units of `LOSS`."""
     coarse: sp.Expr = _ZERO
-    """A part of a log that is kept apart from `value`, which it would swamp."""
+    """In `Wide`, the very negative part of a log, kept apart so that it does not swamp `value`."""
 
     def at(self, *index: Any) -> "SemiringElement":
         """The same tensors, read at another index."""
@@ -55,7 +55,7 @@ class SemiringElement(NamedTuple):
 
 
 class Expanded(sp.Function):
-    """A product, multiplied out once its factors are known. Left nested, a formula doubles with each row."""
+    """A product that is multiplied out once its factors are known. Nested, a formula doubles each step."""
 
     keeps_numbers = True
 
@@ -67,6 +67,7 @@ class Expanded(sp.Function):
 
 
 def assign(block: Block, target: SemiringElement, source: SemiringElement) -> None:
+    """Write `source` into the tensors of `target`, part by part."""
     for out, expr in zip(target, source, strict=True):
         if out is not _ZERO:
             block.set(out, expr)
@@ -74,18 +75,18 @@ def assign(block: Block, target: SemiringElement, source: SemiringElement) -> No
 
 @dataclass(frozen=True)
 class Semiring:
-    """Sums of products of probabilities, just as they are."""
+    """The sum-product semiring on plain probabilities, or with `best` max-product. Subclasses rescale."""
 
     best: bool = False
     """Take maxima in place of sums."""
     ranked: bool = False
     """Let point masses outrank densities."""
     separated: frozenset[Factor] = frozenset()
-    """The factors that scaled floats take in parts; see `separation`."""
+    """The factors that scaled floats take in parts; see `factorial`."""
     looped: frozenset[DensityTerm] = frozenset()
     """The terms that floats take as loops over their elements; see `whitening`."""
     guarded: frozenset[DensityTerm] = frozenset()
-    """The terms that give NaN where doubles lose their noise; see `precisely`."""
+    """The terms that give NaN where doubles lose their noise; see `high_precision`."""
 
     name: ClassVar[str] = "exact arithmetic"
     zero: ClassVar[sp.Expr] = _ZERO
@@ -93,6 +94,7 @@ class Semiring:
 
     @property
     def summing(self) -> "Semiring":
+        """The same arithmetic, with sums where this has maxima."""
         return replace(self, best=False)
 
     def store(self, name: str, scope: Scope, *, rows: bool = False) -> SemiringElement:
@@ -107,6 +109,7 @@ class Semiring:
         return self.store("forward", scope).at(*scope)
 
     def start(self, block: Block) -> None:
+        """Write what comes before the first step."""
         block.set(LOGLIK[()], 0)
 
     def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
@@ -122,17 +125,17 @@ class Semiring:
         return block.let("density", factor.scope, value), rank, _ZERO
 
     def _log_density(self, block: Block, factor: Densities) -> tuple[sp.Expr, sp.Expr]:
-        levels = [whitened(block, term, factor.scope) for term in factor.terms if term in self.looped]
+        logs = [whitened(block, term, factor.scope) for term in factor.terms if term in self.looped]
         rest = replace(factor, terms=tuple(term for term in factor.terms if term not in self.looped))
-        level, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
+        log_density, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
         guards = (term.guard(block.part) for term in rest.terms if term in self.guarded)
-        return sp.Add(level, *levels, *guards), rank
+        return sp.Add(log_density, *logs, *guards), rank
 
     def _look_up(self, factor: Lookup) -> sp.Expr:
         return factor.probability
 
     def _with_rank(self, block: Block, factor: Factor, value: sp.Expr, rank: sp.Expr) -> SemiringElement:
-        # A sum must see the axes that it runs over, and SymPy takes apart a choice inside a condition.
+        # Name it: a constant would hide the axes from a sum, and SymPy expands a choice inside a condition.
         if (factor.scope and value.is_number) or (self.ranked and not isinstance(value, Entry)):
             value = block.let("factor", factor.scope, value)
         if not self.ranked:
@@ -142,6 +145,7 @@ class Semiring:
         )
 
     def times(self, *weights: SemiringElement) -> SemiringElement:
+        """The product, whose error bound follows the product rule."""
         values = [weight.value for weight in weights]
         slack = (
             sp.Mul(weight.slack, *values[:at], *values[at + 1 :])
@@ -193,22 +197,23 @@ class Semiring:
         return score
 
     def rescale(self, block: Block, table: SemiringElement) -> None:
-        """Keep in range the table through which the whole past flows, by moving a constant to `LOGLIK`."""
+        """Keep the forward message in range, by moving a constant factor of `table` into `LOGLIK`."""
 
     def renormalise(self, block: Block, backward: SemiringElement, whole: SemiringElement) -> None:
         """Keep a backward message in range, given its sum against the forward message."""
 
     def audit(self, block: Block, whole: SemiringElement) -> None:
-        """Take note that a result rests on this sum of a forward message."""
+        """Add to the error bound, since a result is about to be divided by this sum of a forward message."""
 
     def finish(self, block: Block, whole: SemiringElement) -> None:
+        """Complete `LOGLIK`, given the sum of the last forward message."""
         block.set(LOGLIK[()], LOGLIK[()] + self.log(whole.value))
 
 
 class Scaled(Semiring):
     """Floats, rescaled when they grow small. `LOGLIK` ends as NaN unless underflow surely did no harm.
 
-    No number exceeds 1, so a row loses at most `LOSS` from each entry. That is harmless if every entry
+    No number exceeds 1, so a step loses at most `LOSS` from each entry. That is harmless if every entry
     of the next prediction is far above it, since sums of non-negative products keep relative errors.
     """
 
@@ -217,24 +222,27 @@ class Scaled(Semiring):
 
     def start(self, block: Block) -> None:
         super().start(block)
-        block.set(_DOUBT, 0)
+        block.set(_ERROR_BOUND, 0)
 
     def _lift_density(self, block: Block, factor: Densities) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
         if factor in self.separated:
-            levels, shift = separate(block, factor)
+            logs, shift = separate(block, factor)
         else:
-            level = block.let("level", factor.scope, self._log_density(block, factor)[0])
-            levels, shift = ([level], _ZERO) if factor.scope else ([], level)
+            log_density = block.let("log_density", factor.scope, self._log_density(block, factor)[0])
+            logs, shift = ([log_density], _ZERO) if factor.scope else ([], log_density)
         density = _ONE
-        for level in levels:
-            top = _ZERO if factor.conditional else block.let("top", (), level, "max")
-            density, shift = density * block.let("density", level.index, sp.exp(level - top)), shift + top
+        for log_density in logs:
+            top = _ZERO if factor.conditional else block.let("top", (), log_density, "max")
+            density, shift = (
+                density * block.let("density", log_density.index, sp.exp(log_density - top)),
+                shift + top,
+            )
         return density, _ZERO, shift
 
     def rescale(self, block: Block, table: SemiringElement) -> None:
         least = block.let("least", (), table.value, "min")
         with block.when(less(least, self._SMALL)) as rarely:
-            rarely.set(_DOUBT, _DOUBT + LOSS / least)
+            rarely.set(_ERROR_BOUND, _ERROR_BOUND + LOSS / least)
             self._divide(rarely, table, rarely.let("size", (), table.value, "sum"))
 
     def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
@@ -249,17 +257,17 @@ class Scaled(Semiring):
             assign(rarely, backward, self.over(backward, whole))
 
     def audit(self, block: Block, whole: SemiringElement) -> None:
-        block.set(_DOUBT, _DOUBT + LOSS * block.name((1 + whole.slack) / whole.value))
+        block.set(_ERROR_BOUND, _ERROR_BOUND + LOSS * block.name((1 + whole.slack) / whole.value))
 
     def finish(self, block: Block, whole: SemiringElement) -> None:
         self.audit(block, whole)
-        block.set(LOGLIK[()], where(less(_DOUBT, TOLERANCE), LOGLIK[()] + sp.log(whole.value), sp.nan))
+        block.set(LOGLIK[()], where(less(_ERROR_BOUND, TOLERANCE), LOGLIK[()] + sp.log(whole.value), sp.nan))
 
 
 class Bracketed(Scaled):
     """Scaled floats, with a second message that bounds what underflow has taken from the first.
 
-    So states may be impossible, or die out, as long as the data never calls them back.
+    So a state may be impossible or underflow to 0, as long as later data does not make it probable again.
     """
 
     name = "scaled floats with an error bound"

@@ -1,4 +1,4 @@
-"""One row's contractions, written as statements: upward to the new message, and back down from it."""
+"""One step's contractions as statements: up the elimination tree to the new message, and back down it."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ from symbcpd.kernels.ir.tensors import Scope
 
 
 class ContractionSweep:
-    """The table in each slot of a step, given the incoming message. Only what is asked for is written."""
+    """The upward pass: the table in each slot of a step. Only the tables that are asked for are written."""
 
     def __init__(
         self,
@@ -30,6 +30,7 @@ class ContractionSweep:
         self._tables = {MESSAGE: message if step.continues else semiring.one, **(known or {})}
 
     def table(self, slot: int) -> SemiringElement:
+        """The table in this slot, after writing the statements that it needs."""
         needed = [slot]
         for each in needed:
             if each not in self._tables and each >= len(self.order.leaves):
@@ -42,7 +43,7 @@ class ContractionSweep:
         return self.semiring.times(*map(self.table, slots), *others)
 
     def support(self, slots: Sequence[int]) -> Entry | None:
-        """Where one of these tables is known to be zero."""
+        """The mask of nonzero entries of one of these tables, if any is sparse."""
         known = (self.step.factor(slot).support for slot in slots if MESSAGE < slot < len(self.order.leaves))
         return next((support for support in known if support is not None), None)
 
@@ -59,10 +60,11 @@ class ContractionSweep:
         return semiring.total(self.block, contraction.scope, self.product(inputs), self.support(inputs))
 
 
-class Descent:
-    """The derivative of the likelihood in each slot's table, given its derivative in the outgoing message.
+class Adjoints:
+    """The downward pass: the derivative of the likelihood in each slot's table, in reverse mode.
 
-    That derivative is the backward message. It may have `extra` axes, which every result then has too.
+    It starts from the derivative in the outgoing message, which is the backward message. That may have
+    `extra` axes, which every result then has too.
     """
 
     def __init__(self, sweep: ContractionSweep, backward: SemiringElement, extra: Scope = ()) -> None:
@@ -70,6 +72,7 @@ class Descent:
         self._adjoints = {sweep.order.root: backward}
 
     def adjoint(self, slot: int) -> SemiringElement:
+        """The derivative in this slot's table. For the slot `MESSAGE`, it is the earlier backward message."""
         sweep = self._sweep
         path = sweep.order.path(slot, self._adjoints)
         for below, above in reversed(list(pairwise(path))):

@@ -1,8 +1,8 @@
-"""A wide Gaussian vector as loops over its elements, where a formula for each would take long to compile.
+"""The density of a long Gaussian vector by whitening, in loops: a formula per element would compile slowly.
 
-With a covariance L diag(s^2) L' for a unit triangle L, the elements of L^-1 (y - mean) are independent
-normals of sd s. NumPy factors the covariances, so this serves one set of values, and gives no gradient.
-A nearly singular covariance of any size comes here too, and is factored in high precision.
+With a covariance L diag(s^2) L' for a unit lower triangle L, the elements of L^-1 (y - mean) are independent
+normals of sd s. NumPy factors the covariances, so this serves one set of values and gives no gradient. A
+nearly singular covariance of any size comes here too, and is factored in high precision.
 """
 
 from collections.abc import Mapping
@@ -24,9 +24,10 @@ from symbcpd.kernels.ir.tensors import Scope
 from symbcpd.network.distributions.base import FamilyMember, inline
 
 _NARROWEST = {"Normal": 64, "MultivariateNormal": 12}
+"""The fewest elements for which loops are used."""
 _MOST_ENTRIES = 2**24
 _NEARLY_SINGULAR = 2**12
-"""Past this, in the inverse root of the correlations, a spread in floats may be off by 1e-8."""
+"""If an entry of the correlations' inverse root passes this, an sd in floats may be off by 1e-8."""
 _BITS = 1024
 _BAND, _MOST_BANDS = 6, 4
 
@@ -36,14 +37,14 @@ def _tensor(term: DensityTerm, name: str, shape: tuple[int, ...]) -> Tensor:
 
 
 def _own(term: DensityTerm, scope: Scope) -> Scope:
-    """The axes that the term reads. The first rows may gather it with other terms, in another scope."""
+    """The axes that the term reads. The first steps may gather it with other terms, in another scope."""
     return tuple(axis for axis in scope if axis in term.symbols)
 
 
 def whitening(
     term: DensityTerm, scope: Scope, coefficients: Mapping[str, Coefficient]
 ) -> dict[str, np.ndarray]:
-    """The values that `whitened` reads; none, unless parameters decide a wide or nearly singular Gaussian."""
+    """The arrays that `whitened` reads; empty unless the term is such a Gaussian, fixed by parameters."""
     distribution, size = plain_distribution(term), len(term.elements)
     if distribution is None or distribution.family not in _NARROWEST or size < 2:
         return {}
@@ -73,11 +74,11 @@ def whitening(
 
 
 def regular_factors(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """s and L^-1; or None, if a covariance may be singular."""
+    """(s, L^-1) for each covariance, by Cholesky factorisation; None if one may be singular."""
     try:
         root = np.linalg.cholesky(covariances)
         spreads = np.diagonal(root, axis1=-2, axis2=-1)
-        # An upper triangle is inverted with no exchange of rows, which unlike units would misguide.
+        # LAPACK inverts an upper triangle without pivoting, which elements in different units would mislead.
         weights = np.linalg.inv((root / spreads[..., None, :]).swapaxes(-1, -2)).swapaxes(-1, -2)
     except np.linalg.LinAlgError:
         return None
@@ -113,20 +114,20 @@ def whitened(block: Block, term: DensityTerm, scope: Scope) -> sp.Expr:
     def given(what: str, *index: sp.Expr) -> Entry:
         return _tensor(term, what, (*sizes, *[size] * len(index)))[(*scope, *index)]
 
-    def summed(surprise: Entry, element: sp.Expr) -> Entry:
+    def summed(residual: Entry, element: sp.Expr) -> Entry:
         normal = Case(FamilyMember("Normal", (sp.S.Zero, given("spreads", element))), ())
-        level, _ = replace(term, value=surprise, cases=(normal,)).log_density(inline, ranked=False)
-        return block.let("level", scope, level, "sum")
+        log_density, _ = replace(term, value=residual, cases=(normal,)).log_density(inline, ranked=False)
+        return block.let("log_density", scope, log_density, "sum")
 
     every = Axis(name, size)
     offset = block.let("offset", (*scope, every), term.elements[0].tensor[t, every] - given("means", every))
     if term.cases[0].distribution.family == "Normal":
         return summed(offset, every)
-    levels, step = [], _BAND * -(-size // (_BAND * _MOST_BANDS))
+    logs, step = [], _BAND * -(-size // (_BAND * _MOST_BANDS))
     for start in range(0, size, step):
         # A band of the triangle's rows needs only the columns up to its end.
         stop = min(start + step, size)
         row, column = Axis(f"{name} from {start}", stop - start), Axis(f"{name} up to {stop}", stop)
         product = given("weights", start + row, column) * offset.xreplace({every: column})
-        levels.append(summed(block.let("surprise", (*scope, row), product, "sum"), start + row))
-    return sp.Add(*levels)
+        logs.append(summed(block.let("residual", (*scope, row), product, "sum"), start + row))
+    return sp.Add(*logs)

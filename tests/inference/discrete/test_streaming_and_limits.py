@@ -107,7 +107,11 @@ def print_peaks():
 
 def test_memory_is_flat(pytestconfig):
     # In a process of its own, since what other tests left running would be traced too.
-    command = [sys.executable, "-c", "from tests.inference.test_bounded import print_peaks; print_peaks()"]
+    command = [
+        sys.executable,
+        "-c",
+        "from tests.inference.discrete.test_streaming_and_limits import print_peaks; print_peaks()",
+    ]
     of_loglik, of_stream = map(int, subprocess.check_output(command, cwd=pytestconfig.rootpath).split())
     assert of_loglik < 200_000
     assert of_stream < 50_000

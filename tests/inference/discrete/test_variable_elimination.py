@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symbcpd as sc
-from tests.inference.test_against_enumeration import random_row
+from tests.inference.discrete.test_against_enumeration import random_row
 from tests.oracles import enumeration
 from tests.oracles.enumeration import Variable
 

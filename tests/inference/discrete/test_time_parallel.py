@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import symbcpd as sc
-from symbcpd.inference.discrete.time_parallel import Pieces
+from symbcpd.inference.discrete.time_parallel import ParallelInTime
 
 ROWS = 20_483
 START, MEANS = np.array([0.5, 0.25, 0.25]), np.array([-2.0, 0.0, 3.0])
@@ -14,13 +14,13 @@ START, MEANS = np.array([0.5, 0.25, 0.25]), np.array([-2.0, 0.0, 3.0])
 @pytest.fixture
 def cuts(monkeypatch):
     """For each call, whether the pieces' result was used."""
-    outcomes, call = [], Pieces.__call__
+    outcomes, call = [], ParallelInTime.__call__
 
     def spy(*arguments):
         outcomes.append((found := call(*arguments)) is not None)
         return found
 
-    monkeypatch.setattr(Pieces, "__call__", spy)
+    monkeypatch.setattr(ParallelInTime, "__call__", spy)
     return outcomes
 
 

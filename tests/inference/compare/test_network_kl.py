@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import symbcpd as sc
 from symbcpd.cli.main import main
 from tests.formats.test_networks import SAMPLES
-from tests.inference.test_elimination import coin, model_of, random_network
+from tests.inference.discrete.test_variable_elimination import coin, model_of, random_network
 from tests.oracles import enumeration
 
 
