@@ -5,14 +5,14 @@ import pytest
 
 import symbcpd as sc
 
-MOVE, MEANS = np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([-1.0, 2.0])
+TRANSITION, MEANS = np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([-1.0, 2.0])
 QUESTIONS = ("loglik", "filter", "smooth", "viterbi")
 USUAL = {"Y": np.array([0.5, -1.0, 2.5]), "N": np.array([1.0, 0.0, 4.0]), "C": np.array([0, 2, 1])}
 
 
 def model(states=3):
     nodes = {
-        "S": {"states": ["a", "b"], "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": MOVE},
+        "S": {"states": ["a", "b"], "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": TRANSITION},
         "Y": {"parents": ["S"], "cpd": "Normal(mu[S], 1)"},
         "N": {"parents": ["S"], "cpd": ["Poisson(1)", "Poisson(3)"]},
         "C": {"states": states, "parents": ["S"], "cpd": [[0.5, 0.5, 0], [0.2, 0.3, 0.5]]},

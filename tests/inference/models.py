@@ -15,9 +15,9 @@ def model(parameters=None, **nodes):
     return sc.Model.from_dict({"parameters": parameters or {}, "nodes": nodes})
 
 
-def hmm(emission, parameters=None, *, initial=(0.6, 0.4), moves=((0.7, 0.3), (0.2, 0.8)), **more):
+def hmm(emission, parameters=None, *, initial=(0.6, 0.4), transitions=((0.7, 0.3), (0.2, 0.8)), **more):
     """A chain S, seen through Y."""
-    chain = {"states": len(initial), "parents": ["S[t-1]"], "initial": initial, "cpd": moves}
+    chain = {"states": len(initial), "parents": ["S[t-1]"], "initial": initial, "cpd": transitions}
     seen = emission if isinstance(emission, dict) else {"parents": ["S"], "cpd": emission}
     return model(parameters, S=chain, Y=seen, **more)
 

@@ -234,7 +234,7 @@ class _Splitter:
             bases = np.asarray(tabulate(base, self._finite, self._values))
             distances = np.abs(to_floats(np.asarray(bases - 1)))
             if ((distances > 0) & (distances < 1e-4)).any() and (to_floats(bases) > 0).all():
-                self.moving = self.moving | {slot := self._take(sp.log(base))}
+                self.varying = self.varying | {slot := self._take(sp.log(base))}
                 changes[part] = sp.exp(slot * part.exp) if part.is_Pow else slot
         return substitute(expr, changes) if changes else expr
 

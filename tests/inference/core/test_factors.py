@@ -43,8 +43,10 @@ def test_a_mixture_over_two_states(formula):
         Y={"parents": ["S", "U"], "cpd": formula},
     )
     values = COUNTS if counts else REALS
-    levels = [(CASES[formula](s).logpmf if counts else CASES[formula](s).logpdf)(values) for s in (0, 1)]
-    expected = special.logsumexp(np.array(levels) + np.log([[0.25], [0.75]]), axis=0).sum()
+    log_densities = [
+        (CASES[formula](s).logpmf if counts else CASES[formula](s).logpdf)(values) for s in (0, 1)
+    ]
+    expected = special.logsumexp(np.array(log_densities) + np.log([[0.25], [0.75]]), axis=0).sum()
     close(network.loglik({"U": U, "Y": values}, backend="numpy"), expected, 1e-11)
 
 

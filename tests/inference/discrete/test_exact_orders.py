@@ -12,19 +12,19 @@ def either(first, second, **node):
     return sc.Model.from_dict({"nodes": nodes})
 
 
-def chances(model):
+def probabilities(model):
     return [float(each) for each in model.query(["S"], {"Y": 1}, exact=True)["S"].probabilities]
 
 
 @pytest.mark.parametrize("tiny", TINY)
 def test_a_point_mass_that_nearly_meets_the_value_misses_it(tiny):
-    assert chances(either("Uniform(0, 2)", f"Normal(1 + {tiny}, 0)")) == [1, 0]
+    assert probabilities(either("Uniform(0, 2)", f"Normal(1 + {tiny}, 0)")) == [1, 0]
 
 
 @pytest.mark.parametrize("tiny", TINY)
 def test_a_value_beside_the_end_of_a_support(tiny):
-    assert chances(either("Uniform(0, 2)", f"Uniform(0, 1 - {tiny})")) == [1, 0]
-    assert chances(either("Uniform(0, 2)", f"Uniform(0, 1 + {tiny})")) == pytest.approx([1 / 3, 2 / 3])
+    assert probabilities(either("Uniform(0, 2)", f"Uniform(0, 1 - {tiny})")) == [1, 0]
+    assert probabilities(either("Uniform(0, 2)", f"Uniform(0, 1 + {tiny})")) == pytest.approx([1 / 3, 2 / 3])
 
 
 @pytest.mark.parametrize(("value", "state"), [(1, 1), (-1, 0)])

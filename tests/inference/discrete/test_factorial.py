@@ -15,27 +15,32 @@ SUM = " + ".join(f"w{name}[{name}]" for name in NAMES)
 
 
 def factorial(mean, sd, size, rng, zeros=False):
-    moves = [rng.dirichlet(np.ones(count), count) for count in SIZES]
+    transitions = [rng.dirichlet(np.ones(count), count) for count in SIZES]
     if zeros:
-        moves[1] = np.array([[0.75, 0.25], [0, 1]])
+        transitions[1] = np.array([[0.75, 0.25], [0, 1]])
     weights = [rng.normal(size=(count, *size)) for count in SIZES]
     nodes = {
-        name: {"states": len(move), "parents": [f"{name}[t-1]"], "initial": move[0], "cpd": move}
-        for name, move in zip(NAMES, moves, strict=True)
+        name: {
+            "states": len(transition),
+            "parents": [f"{name}[t-1]"],
+            "initial": transition[0],
+            "cpd": transition,
+        }
+        for name, transition in zip(NAMES, transitions, strict=True)
     }
     nodes["Y"] = {"parents": list(NAMES), "cpd": f"Normal({mean}, sd)"} | ({"size": size[0]} if size else {})
     parameters = {f"w{name}": each for name, each in zip(NAMES, weights, strict=True)} | {"sd": sd}
     means = np.array([sum(map(np.ndarray.__getitem__, weights, at)) for at in np.ndindex(SIZES)])
-    return sc.Model.from_dict({"parameters": parameters, "nodes": nodes}), reduce(np.kron, moves), means
+    return sc.Model.from_dict({"parameters": parameters, "nodes": nodes}), reduce(np.kron, transitions), means
 
 
-def flattened(move, means, sd, y):
+def flattened(transition, means, sd, y):
     """The log-likelihood, and the smoothed probabilities of the first chain."""
-    levels = norm.logpdf(y[:, None], means, sd).reshape(len(y), len(move), -1).sum(axis=2)
+    log_densities = norm.logpdf(y[:, None], means, sd).reshape(len(y), len(transition), -1).sum(axis=2)
     with np.errstate(divide="ignore"):
-        logs = np.log(move)
-    forward, backward = [logs[0] + levels[0]], [np.zeros(len(move))]
-    for early, late in zip(levels[1:], levels[:0:-1], strict=True):
+        logs = np.log(transition)
+    forward, backward = [logs[0] + log_densities[0]], [np.zeros(len(transition))]
+    for early, late in zip(log_densities[1:], log_densities[:0:-1], strict=True):
         forward.append(logsumexp(forward[-1][:, None] + logs, axis=0) + early)
         backward.insert(0, logsumexp(logs + late + backward[0], axis=1))
     loglik = logsumexp(forward[-1])
@@ -55,7 +60,7 @@ def flattened(move, means, sd, y):
 )
 def test_a_factorial_model_equals_its_flattened_twin(mean, sd, size, zeros, backend, is_separated):
     rng = np.random.default_rng(0)
-    model, move, means = factorial(mean, sd, size, rng, zeros)
+    model, transition, means = factorial(mean, sd, size, rng, zeros)
     y, tolerance = rng.normal(0, 2, (40, *size)), 1e-11
     y[7] += 30
     if "A*B" in mean:
@@ -63,7 +68,7 @@ def test_a_factorial_model_equals_its_flattened_twin(mean, sd, size, zeros, back
     if "500" in mean:
         means, y = means + 500, y + 500
     kernel = model.compile(backend=backend)
-    loglik, smoothed = flattened(move, means, sd, y)
+    loglik, smoothed = flattened(transition, means, sd, y)
     found = kernel.smooth({"Y": y})
     assert found.loglik == pytest.approx(loglik, rel=tolerance / 100)
     np.testing.assert_allclose(
@@ -79,10 +84,11 @@ def test_a_factorial_model_equals_its_flattened_twin(mean, sd, size, zeros, back
     ids=["unlike effects", "a grid", "far from zero"],
 )
 def test_no_digit_is_lost_to_large_means(across, down, offset):
-    rng, steps, move = np.random.default_rng(0), np.r_[:8, 9][:, None], np.full((9, 9), 1 / 9)
+    rng, steps, transition = np.random.default_rng(0), np.r_[:8, 9][:, None], np.full((9, 9), 1 / 9)
     a, b = steps * across + offset, steps * down
     nodes = {
-        name: {"states": 9, "parents": [f"{name}[t-1]"], "initial": move[0], "cpd": move} for name in "AB"
+        name: {"states": 9, "parents": [f"{name}[t-1]"], "initial": transition[0], "cpd": transition}
+        for name in "AB"
     }
     nodes["Y"] = {"size": 2, "parents": ["A", "B"], "cpd": "Normal(a[A] + b[B], 1)"}
     kernel = sc.Model.from_dict({"parameters": {"a": a, "b": b}, "nodes": nodes}).compile(backend="numpy")

@@ -11,47 +11,49 @@ from scipy.stats import multivariate_normal
 import symbcpd as sc
 from tests.inference.models import SYMBOLS, close, hmm, model, on_each_backend
 
-FROZEN = {"initial": [0.5, 0.5], "moves": [[1, 0], [0, 1]]}
+FROZEN = {"initial": [0.5, 0.5], "transitions": [[1, 0], [0, 1]]}
 
 
-def reference(start, moves, means, values):
+def reference(start, transitions, means, values):
     """(loglik, filtered, smoothed) for unit Gaussians, in numbers whose exponents have no limit."""
     exactly = np.frompyfunc(lambda value: mpmath.mpf(str(value)), 1, 1)
-    start, moves = exactly(start), exactly(moves)
+    start, transitions = exactly(start), exactly(transitions)
     densities = [np.array([mpmath.npdf(value, mean) for mean in means]) for value in values]
     forward, backward = [start * densities[0]], [exactly(np.ones(len(means)))]
     for density, later in zip(densities[1:], densities[:0:-1], strict=True):
-        forward.append(forward[-1] @ moves * density)
-        backward.insert(0, moves @ (later * backward[0]))
+        forward.append(forward[-1] @ transitions * density)
+        backward.insert(0, transitions @ (later * backward[0]))
     forward, total = np.array(forward), forward[-1].sum()
     return mpmath.log(total), forward / forward.sum(axis=1, keepdims=True), forward * backward / total
 
 
 @on_each_backend
 @pytest.mark.parametrize(
-    "moves",
+    "transitions",
     [
         [[0.8, 0.1, 0.1], [0.3, 0.3, 0.4], [0.2, 0.2, 0.6]],
         [[0.9, 0.1, 0], [0, 0.7, 0.3], [0, 0, 1]],
         [[1, 1e-310, 1e-200], [1e-290, 1, 1e-320], [1e-150, 1e-305, 1]],
     ],
 )
-def test_hostile_sequences_in_one_batch(backend, moves):
+def test_hostile_sequences_in_one_batch(backend, transitions):
     rng, means, start = np.random.default_rng(0), [0, 12, 45], [0.5, 0.5, 0]
     sequences = [
         np.repeat(rng.choice([*means, 6, -40, 90], 3), rng.integers(1, 8, 3)) + rng.integers(-1, 2)
         for _ in range(24)
     ]
-    kernel = hmm("Normal(mu[S], 1)", {"mu": means}, initial=start, moves=moves).compile(backend=backend)
+    kernel = hmm("Normal(mu[S], 1)", {"mu": means}, initial=start, transitions=transitions).compile(
+        backend=backend
+    )
     data, lengths = {"Y": np.concatenate(sequences)}, list(map(len, sequences))
     logliks, filtered, smoothed = zip(
-        *(reference(start, moves, means, each.tolist()) for each in sequences), strict=True
+        *(reference(start, transitions, means, each.tolist()) for each in sequences), strict=True
     )
     close(kernel.loglik(data, lengths), sum(logliks), 1e-14)
     close(kernel.filter(data, lengths)["S"].probabilities, np.concatenate(filtered), 1e-10)
     close(kernel.smooth(data, lengths)["S"].probabilities, np.concatenate(smoothed), 1e-10)
     lagged = [
-        reference(start, moves, means, each[: at + 3].tolist())[2][at]
+        reference(start, transitions, means, each[: at + 3].tolist())[2][at]
         for each in sequences[:4]
         for at in range(len(each))
     ]
@@ -67,8 +69,15 @@ def test_a_state_that_died_out_comes_back(backend):
 
 
 def test_computed_transitions_do_not_make_the_message_grow():
-    moves = {"states": 4, "parents": ["S[t-1]"], "initial": [0.25] * 4, "cpd": "Softmax([0, 0, 0, S[t-1]/9])"}
-    kernel = model(S=moves, Y={"parents": ["S"], "cpd": "Normal(0, 1 + S/1000)"}).compile(backend="numpy")
+    transitions = {
+        "states": 4,
+        "parents": ["S[t-1]"],
+        "initial": [0.25] * 4,
+        "cpd": "Softmax([0, 0, 0, S[t-1]/9])",
+    }
+    kernel = model(S=transitions, Y={"parents": ["S"], "cpd": "Normal(0, 1 + S/1000)"}).compile(
+        backend="numpy"
+    )
     method = kernel._engines.exact_engine(("Y",))
     scaled = method.likelihood_job(frozenset())[0].attempt(0)
     (found,) = scaled({"data Y": np.zeros(1000)}, np.array([1000]), 1000)["loglik"]
@@ -212,7 +221,7 @@ def test_an_outlier_that_suits_an_unreachable_state_costs_no_digit(backend, outl
     nodes["S"]["cpd"] = [[0.8, 0.2, 0], [0.4, 0.6, 0], [0, 0.5, 0.5]]
     kernel = model({"sd": [1, 1, 2]}, **nodes).compile(backend=backend)
     twin = hmm(
-        SYMBOLS | {"cpd": [[0.9, 0.1], [0.2, 0.8]]}, initial=[0.3, 0.7], moves=[[0.8, 0.2], [0.4, 0.6]]
+        SYMBOLS | {"cpd": [[0.9, 0.1], [0.2, 0.8]]}, initial=[0.3, 0.7], transitions=[[0.8, 0.2], [0.4, 0.6]]
     )
     seen, y = [1, 1, 0, 0, 1, 1], np.zeros(6)
     y[row] = outlier

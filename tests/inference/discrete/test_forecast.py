@@ -9,14 +9,14 @@ from sympy import Rational as R
 import symbcpd as sc
 from tests.inference.models import CHAIN, SYMBOLS, close, hmm, model, on_each_backend
 
-MOVES = np.array(CHAIN["cpd"])
+TRANSITIONS = np.array(CHAIN["cpd"])
 
 
 @on_each_backend
 def test_each_sequence_is_predicted_from_its_own_end(backend):
     network, data = hmm(SYMBOLS), {"Y": [1, 0, 1, 1]}
     last = network.filter(data, [1, 3])["S"].probabilities[[0, 3]]
-    expected = [row @ np.linalg.matrix_power(MOVES, step) for row in last for step in (1, 2, 3)]
+    expected = [row @ np.linalg.matrix_power(TRANSITIONS, step) for row in last for step in (1, 2, 3)]
     result = network.predict(data, [1, 3], steps=3, backend=backend)
     close(result["S"].probabilities, expected)
     close(result["Y"].probabilities, np.array(expected) @ SYMBOLS["cpd"])
@@ -68,7 +68,7 @@ def test_a_switching_autoregression(history):
                 values.append(mu[new] * one + 3 * noise)
             else:
                 values.append(mu[new] * one + a[old] * values[-1] + values[-2] / 5 + sd[new] * noise)
-        weight = last[path[0]] * np.prod([MOVES[pair] for pair in pairwise(path)])
+        weight = last[path[0]] * np.prod([TRANSITIONS[pair] for pair in pairwise(path)])
         first += weight * np.array(values[-steps:])[:, 0]
         second += weight * (np.array(values[-steps:]) ** 2).sum(axis=1)
     found = network.predict({"Y": history}, steps=steps)["Y"]

@@ -38,7 +38,7 @@ def check(network, data, lengths=None, backend="numpy"):
     ],
 )
 def test_densities(emission):
-    network = hmm(emission, {"mu": [0.5, 1.5], "s": 0.7, "p": 0.8, "q": 0.6}, moves=STICKY)
+    network = hmm(emission, {"mu": [0.5, 1.5], "s": 0.7, "p": 0.8, "q": 0.6}, transitions=STICKY)
     check(network, {"Y": np.where(np.arange(7) == 2, np.nan, VALUES)}, [4, 3])
 
 
@@ -96,7 +96,7 @@ def test_a_point_mass_in_a_mixture():
 @pytest.mark.parametrize("stay", [0, 0.7, 1])
 def test_at_the_edge_it_is_the_derivative_of_the_formula(backend, stay):
     emission = {"states": 2, "parents": ["S"], "cpd": [["q", "1 - q"], [0.25, 0.75]]}
-    network = hmm(emission, {"p": stay, "q": 0.9}, initial=[1, 0], moves=[["p", "1 - p"], [0.2, 0.8]])
+    network = hmm(emission, {"p": stay, "q": 0.9}, initial=[1, 0], transitions=[["p", "1 - p"], [0.2, 0.8]])
     data = {"Y": [0, 1, None, 1, 0]}
     formula = network.with_parameters(p=None, q=None).loglik(data, exact=True)
     point = {sp.Symbol("p"): stay, sp.Symbol("q"): 0.9}
@@ -105,7 +105,9 @@ def test_at_the_edge_it_is_the_derivative_of_the_formula(backend, stay):
 
 
 def test_it_holds_where_scaled_floats_fail():
-    frozen = hmm("Normal(mu[S], 1)", {"mu": [0, 3], "unused": 1}, initial=[0.5, 0.5], moves=[[1, 0], [0, 1]])
+    frozen = hmm(
+        "Normal(mu[S], 1)", {"mu": [0, 3], "unused": 1}, initial=[0.5, 0.5], transitions=[[1, 0], [0, 1]]
+    )
     found, first = frozen.gradient({"Y": [300, -296.5]}), 0.182425523806356
     close(found["mu"], [first * 3.5, (1 - first) * -2.5], 1e-9)
     assert found["unused"] == 0

@@ -52,7 +52,7 @@ def test_umbrella_in_floats(backend):
 @on_each_backend
 def test_zeros_in_the_transitions_stay_zeros(backend):
     emission = {"states": 3, "parents": ["S"], "cpd": [[0.8, 0.2, 0], [0.1, 0.6, 0.3], [0, 0.1, 0.9]]}
-    chain = hmm(emission, initial=[1, 0, 0], moves=[[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]])
+    chain = hmm(emission, initial=[1, 0, 0], transitions=[[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]])
     result = chain.smooth({"Y": [0, 1, 1, 2]}, backend=backend)
     close(result.loglik, math.log(0.0696))
     found = result["S"].probabilities
@@ -74,7 +74,7 @@ def test_a_long_sequence_does_not_underflow(backend):
 def test_an_outlier_underflows_every_state(backend):
     gaussians = ["Normal(0, 1)", "Normal(3, 1)"]
     close(hmm(gaussians).loglik({"Y": [0.2, 60, 2.5]}, backend=backend), -1629.29203437235)
-    frozen = hmm(gaussians, initial=[0.5, 0.5], moves=[[1, 0], [0, 1]])
+    frozen = hmm(gaussians, initial=[0.5, 0.5], transitions=[[1, 0], [0, 1]])
     result = frozen.smooth({"Y": [300, -296.5]}, backend=backend)
     close(result.loglik, -88956.954610969)
     close(result["S"].probabilities[:, 0], [0.182425523806356] * 2, 1e-10)
@@ -95,8 +95,8 @@ def test_ragged_sequences_stay_apart(backend):
 
 @on_each_backend
 def test_links_within_and_between_slices(backend):
-    def binary(*chances):
-        return [[1 - R(str(chance)), R(str(chance))] for chance in chances]
+    def binary(*probabilities):
+        return [[1 - R(str(probability)), R(str(probability))] for probability in probabilities]
 
     network = model(
         A={"states": 2, "parents": ["A[t-1]"], "initial": [0.7, 0.3], "cpd": binary(0.1, 0.6)},
@@ -157,8 +157,10 @@ def test_a_constant_counts_once_for_each_row(backend):
 
 @on_each_backend
 def test_the_best_path_with_two_lags(backend):
-    moves = [[0.6, 0.4], [0.2, 0.8], [0.5, 0.5], [0.4, 0.6]]
-    network = model(A={"states": 2, "parents": ["A[t-1]", "A[t-2]"], "initial": [0.6, 0.4], "cpd": moves})
+    transitions = [[0.6, 0.4], [0.2, 0.8], [0.5, 0.5], [0.4, 0.6]]
+    network = model(
+        A={"states": 2, "parents": ["A[t-1]", "A[t-2]"], "initial": [0.6, 0.4], "cpd": transitions}
+    )
     assert list(network.viterbi({"A": [1, 0, None, 1]}, backend=backend)["A"]) == [1, 0, 1, 1]
 
 
@@ -176,7 +178,10 @@ def test_earthquakes(public_data, backend, states):
     entry, data = series(public_data, f"earthquakes_poisson_hmm_{states}")
     values = entry["parameters"]
     chain = hmm(
-        "Poisson(rate[S])", {"rate": values["rates"]}, initial=values["initial"], moves=values["transition"]
+        "Poisson(rate[S])",
+        {"rate": values["rates"]},
+        initial=values["initial"],
+        transitions=values["transition"],
     )
     kernel = chain.compile(backend=backend)
     assert abs(kernel.loglik(data) - entry["loglik"]) < 1e-9

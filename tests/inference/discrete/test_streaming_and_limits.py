@@ -118,22 +118,22 @@ def test_memory_is_flat(pytestconfig):
 
 
 def path_chances(values):
-    chances = {
+    probabilities = {
         path: CHAIN["initial"][path[0]]
         * np.prod([CHAIN["cpd"][old][new] for old, new in pairwise(path)])
         * np.prod([SYMBOLS["cpd"][state][value] for state, value in zip(path, values, strict=True)])
         for path in product(range(2), repeat=len(values))
     }
-    return {path: chance / sum(chances.values()) for path, chance in chances.items()}
+    return {path: probability / sum(probabilities.values()) for path, probability in probabilities.items()}
 
 
 @on_each_backend
 def test_pairwise_posteriors(backend):
     expected = np.zeros((3, 2, 2))
     for first, values in ((0, [0, 1, 1]), (2, [1, 0])):
-        for path, chance in path_chances(values).items():
+        for path, probability in path_chances(values).items():
             for at, pair in enumerate(pairwise(path), first):
-                expected[at][pair] += chance
+                expected[at][pair] += probability
     data = {"Y": [0, 1, 1, 0, 1, 0]}
     result = hmm(SYMBOLS, M=MIXER).pairwise(data, [3, 1, 2], backend=backend)
     close(result["S"].probabilities, expected)
@@ -146,8 +146,8 @@ def test_paths_follow_the_posterior(backend):
     kernel = hmm(SYMBOLS, M=MIXER).compile(backend=backend)
     paths = kernel.sample_paths({"Y": values * 2}, count, [3, 3], seed=1)
     found = Counter(map(tuple, paths["S"][:, :3].tolist()))
-    for path, chance in path_chances(values).items():
-        assert abs(found[path] - count * chance) < 4 * np.sqrt(count * chance)
+    for path, probability in path_chances(values).items():
+        assert abs(found[path] - count * probability) < 4 * np.sqrt(count * probability)
     assert abs(np.corrcoef(paths["S"][:, 1], paths["S"][:, 4])[0, 1]) < 0.03
     assert abs(paths["M"][paths["S"] == 0].mean() - 0.7) < 0.01
     assert (kernel.sample_paths({"Y": values * 2}, count, [3, 3], seed=1)["S"] == paths["S"]).all()
@@ -173,14 +173,17 @@ def test_a_plan_too_large_is_refused_with_its_size():
 
 @on_each_backend
 def test_zeros_of_a_banded_table_are_skipped(backend):
-    moves = sum(np.roll(np.eye(24), shift, axis=1) * chance for shift, chance in enumerate([0.5, 0.25, 0.25]))
-    kernel = hmm("Normal(S/4, 1)", initial=np.eye(24)[0], moves=moves).compile(backend=backend)
+    transitions = sum(
+        np.roll(np.eye(24), shift, axis=1) * probability
+        for shift, probability in enumerate([0.5, 0.25, 0.25])
+    )
+    kernel = hmm("Normal(S/4, 1)", initial=np.eye(24)[0], transitions=transitions).compile(backend=backend)
     assert "without its zeros" in kernel.plan
     message, best, values = np.eye(24)[0], np.eye(24)[0], np.linspace(0, 5, 30)
     for at, value in enumerate(values):
         density = np.exp(-((value - np.arange(24) / 4) ** 2) / 2) / np.sqrt(2 * np.pi)
-        message = (message @ moves if at else message) * density
-        best = ((best[:, None] * moves).max(axis=0) if at else best) * density
+        message = (message @ transitions if at else message) * density
+        best = ((best[:, None] * transitions).max(axis=0) if at else best) * density
     result = kernel.smooth({"Y": values})
     close(result.loglik, np.log(message.sum()))
     close(result["S"].probabilities[[0, -1]], [np.eye(24)[0], message / message.sum()])
@@ -190,7 +193,9 @@ def test_zeros_of_a_banded_table_are_skipped(backend):
 def test_other_values_make_no_new_program():
     hmm(["Normal(0, 1)", "Normal(m, 2)"], {"m": 3}).smooth({"Y": VALUES})
     before = compiled.cache_info().misses
-    hmm(["Normal(5, 5)", "Normal(m, 1)"], {"m": 1}, moves=[[0.5, 0.5], [0.1, 0.9]]).smooth({"Y": VALUES})
+    hmm(["Normal(5, 5)", "Normal(m, 1)"], {"m": 1}, transitions=[[0.5, 0.5], [0.1, 0.9]]).smooth(
+        {"Y": VALUES}
+    )
     assert compiled.cache_info().misses == before
 
 

@@ -24,13 +24,13 @@ def cuts(monkeypatch):
     return outcomes
 
 
-def moves(stay):
+def transitions(stay):
     return np.full((3, 3), (1 - stay) / 2) + np.eye(3) * (3 * stay - 1) / 2
 
 
 def chain(stay, threads=1):
     nodes = {
-        "S": {"states": 3, "parents": ["S[t-1]"], "initial": START, "cpd": moves(stay)},
+        "S": {"states": 3, "parents": ["S[t-1]"], "initial": START, "cpd": transitions(stay)},
         "Y": {"parents": ["S"], "cpd": "Normal(mu[S], 1)"},
     }
     return sc.Model.from_dict({"parameters": {"mu": MEANS}, "nodes": nodes}).compile(threads=threads)
@@ -38,18 +38,22 @@ def chain(stay, threads=1):
 
 def by_the_book(stay, y):
     """The log-likelihood, the filtered and smoothed probabilities, and the best path's log probability."""
-    move, levels = moves(stay), np.nan_to_num(norm.logpdf(y[:, None], MEANS))
-    tops = levels.max(axis=1)
-    densities, filtered, loglik = np.exp(levels - tops[:, None]), np.empty_like(levels), tops.sum()
+    transition, log_densities = transitions(stay), np.nan_to_num(norm.logpdf(y[:, None], MEANS))
+    tops = log_densities.max(axis=1)
+    densities, filtered, loglik = (
+        np.exp(log_densities - tops[:, None]),
+        np.empty_like(log_densities),
+        tops.sum(),
+    )
     predicted, scores = START, np.log(START)
     for row, density in enumerate(densities):
         size = predicted @ density
         filtered[row], loglik = predicted * density / size, loglik + np.log(size)
-        predicted, last = filtered[row] @ move, scores + levels[row]
-        scores = (last[:, None] + np.log(move)).max(axis=0)
+        predicted, last = filtered[row] @ transition, scores + log_densities[row]
+        scores = (last[:, None] + np.log(transition)).max(axis=0)
     smoothed = filtered.copy()
     for row in reversed(range(len(y) - 1)):
-        smoothed[row] *= move @ (smoothed[row + 1] / (filtered[row] @ move))
+        smoothed[row] *= transition @ (smoothed[row + 1] / (filtered[row] @ transition))
     return loglik, filtered, smoothed, last.max()
 
 
@@ -61,7 +65,7 @@ def check(stay, y):
     np.testing.assert_allclose(kernel.smooth(data)["S"].probabilities, smoothed, rtol=1e-10, atol=1e-200)
     best = kernel.viterbi(data)
     path = best["S"]  # in a gap, many are as good
-    steps = np.log([START[path[0]], *moves(stay)[path[:-1], path[1:]]])
+    steps = np.log([START[path[0]], *transitions(stay)[path[:-1], path[1:]]])
     assert steps.sum() + np.nansum(norm.logpdf(y, MEANS[path])) == pytest.approx(log_joint, rel=1e-11)
     assert best.log_joint == pytest.approx(log_joint, rel=1e-11)
 
@@ -115,9 +119,9 @@ def test_lags_of_states_and_of_data_cross_the_seams(cuts):
 )
 def test_a_start_that_is_absurd_in_later_rows_costs_no_digit(cuts, first, sds, questions, is_cut):
     """A random walk from a known point. Its states are independent, so each row has its own answer."""
-    rows, move, spreads = 8 * ROWS, np.full((2, 2), 0.5), np.array([1.0, 3.0])
+    rows, transition, spreads = 8 * ROWS, np.full((2, 2), 0.5), np.array([1.0, 3.0])
     nodes = {
-        "S": {"states": 2, "parents": ["S[t-1]"], "initial": first, "cpd": move},
+        "S": {"states": 2, "parents": ["S[t-1]"], "initial": first, "cpd": transition},
         "Y": {
             "parents": ["S", "Y[t-1]"],
             "initial": [f"Normal(0, {sd})" for sd in sds],
@@ -126,18 +130,25 @@ def test_a_start_that_is_absurd_in_later_rows_costs_no_digit(cuts, first, sds, q
     }
     model = sc.Model.from_dict({"parameters": {"sd": spreads}, "nodes": nodes})
     y = np.append(0, np.random.default_rng(0).normal(size=rows).cumsum())
-    levels, opening = norm.logpdf(np.diff(y)[:, None], 0, spreads) + np.log(0.5), norm.logpdf(0, 0, sds[0])
+    log_densities, opening = (
+        norm.logpdf(np.diff(y)[:, None], 0, spreads) + np.log(0.5),
+        norm.logpdf(0, 0, sds[0]),
+    )
     best = model.viterbi({"Y": y})
-    assert np.array_equal(best["S"][1:], levels.argmax(axis=1))
-    assert best.log_joint == pytest.approx(np.log(first[0]) + opening + levels.max(axis=1).sum(), rel=1e-12)
+    assert np.array_equal(best["S"][1:], log_densities.argmax(axis=1))
+    assert best.log_joint == pytest.approx(
+        np.log(first[0]) + opening + log_densities.max(axis=1).sum(), rel=1e-12
+    )
     if "loglik" in questions:
-        assert model.loglik({"Y": y}) == pytest.approx(opening + np.logaddexp(*levels.T).sum(), rel=1e-12)
+        assert model.loglik({"Y": y}) == pytest.approx(
+            opening + np.logaddexp(*log_densities.T).sum(), rel=1e-12
+        )
     assert cuts == [is_cut] * len(questions)
 
 
 def test_an_impossible_row_is_still_named(cuts):
     nodes = {
-        "S": {"states": 3, "parents": ["S[t-1]"], "initial": START, "cpd": moves(0.875)},
+        "S": {"states": 3, "parents": ["S[t-1]"], "initial": START, "cpd": transitions(0.875)},
         "Y": {"parents": ["S"], "cpd": "Uniform(S - 9, S + 9)"},
     }
     model, y = sc.Model.from_dict({"nodes": nodes}), series()

@@ -23,9 +23,9 @@ def model_of(**nodes):
     return sc.Model.from_dict({"nodes": nodes})
 
 
-def coin(*chances, parents=()):
+def coin(*probabilities, parents=()):
     """A binary node with these probabilities of state 1."""
-    rows = [[1 - Fraction(str(chance)), Fraction(str(chance))] for chance in chances]
+    rows = [[1 - Fraction(str(chance)), Fraction(str(chance))] for chance in probabilities]
     return {"states": 2, "parents": list(parents), "cpd": rows if parents else rows[0]}
 
 
@@ -79,11 +79,11 @@ def check_question(question, backend):
     def agrees(found, expected):
         return list(found) == expected if exact else np.allclose(found, np.array(expected, float), 1e-12, 0)
 
-    def chances(logs):
+    def probabilities(logs):
         return [sp.exp(each) for each in logs] if exact else np.exp(logs)
 
     if not all(totals):
-        assert agrees(chances(kernel.query([], data, soft=soft, exact=exact).loglik), totals)
+        assert agrees(probabilities(kernel.query([], data, soft=soft, exact=exact).loglik), totals)
         with pytest.raises(sc.DataError, match=f"row {totals.index(0) + 1} .* is impossible"):
             kernel.query(targets, data, soft=soft, exact=exact)
         return
@@ -91,8 +91,8 @@ def check_question(question, backend):
         kernel.query(targets, data, soft=soft, exact=exact),
         kernel.explain(data, soft=soft, exact=exact),
     )
-    assert agrees(chances(result.loglik), totals)
-    assert agrees(chances(best.log_joint), [max(weight for _, weight in each) for each in worlds])
+    assert agrees(probabilities(result.loglik), totals)
+    assert agrees(probabilities(best.log_joint), [max(weight for _, weight in each) for each in worlds])
     for row, (each, total) in enumerate(zip(worlds, totals, strict=True)):
         for target in targets:
             table, found = defaultdict(Fraction), result[target].probabilities[row]
@@ -100,7 +100,7 @@ def check_question(question, backend):
                 table[tuple(states[name] for name in target)] += weight / total
             assert agrees(found.ravel(), [table[index] for index in np.ndindex(found.shape)])
         (weight,) = (w for states, w in each if all(states[name] == best[name][row] for name in best))
-        assert agrees(chances(best.log_joint[[row]]), [weight])
+        assert agrees(probabilities(best.log_joint[[row]]), [weight])
 
 
 @pytest.mark.parametrize("backend", ["exact", "numpy"])

@@ -9,7 +9,11 @@ from scipy.stats import multivariate_normal, poisson
 
 import symbcpd as sc
 
-START, MOVE, RATES = np.array([0.25, 0.75]), np.array([[0.875, 0.125], [0.5, 0.5]]), np.array([1.0, 4.0])
+START, TRANSITION, RATES = (
+    np.array([0.25, 0.75]),
+    np.array([[0.875, 0.125], [0.5, 0.5]]),
+    np.array([1.0, 4.0]),
+)
 
 
 @pytest.mark.parametrize(
@@ -30,20 +34,20 @@ def test_a_wide_vector_equals_the_sum_over_paths(size, cpd, backend):
     covariances = np.round(roots @ roots.transpose(0, 2, 1) + np.eye(size), 3)
     parameters = {"mu": means, "rate": RATES} | ({"sd": sds} if "sd" in cpd else {"C": covariances})
     nodes = {
-        "S": {"states": 2, "parents": ["S[t-1]"], "initial": START, "cpd": MOVE},
+        "S": {"states": 2, "parents": ["S[t-1]"], "initial": START, "cpd": TRANSITION},
         "Y": {"size": size, "parents": ["S"], "cpd": cpd},
         "N": {"parents": ["S"], "cpd": "Poisson(rate[S])"},
     }
     kernel = sc.Model.from_dict({"parameters": parameters, "nodes": nodes}).compile(backend=backend)
     data = {"Y": rng.normal(size=(10, size)), "N": rng.integers(5, size=10)}
     spreads = sds**2 if "sd" in cpd else covariances if "C[S]" in cpd else covariances[[0, 0]]
-    levels = np.array(
+    log_densities = np.array(
         [multivariate_normal(*each).logpdf(data["Y"]) for each in zip(means, spreads, strict=True)]
     )
-    levels += poisson.logpmf(data["N"], RATES[:, None])
+    log_densities += poisson.logpmf(data["N"], RATES[:, None])
     paths = np.array(list(product(range(2), repeat=10)))
-    scores = np.log(START[paths[:, 0]] * MOVE[paths[:, :-1], paths[:, 1:]].prod(axis=1))
-    scores += levels[paths, np.arange(10)].sum(axis=1)
+    scores = np.log(START[paths[:, 0]] * TRANSITION[paths[:, :-1], paths[:, 1:]].prod(axis=1))
+    scores += log_densities[paths, np.arange(10)].sum(axis=1)
 
     smoothed, best = kernel.smooth(data), kernel.viterbi(data)
     assert smoothed.loglik == pytest.approx(logsumexp(scores), rel=1e-13)

@@ -23,8 +23,8 @@ def assert_follows(values, cdf):
 
 def assert_frequencies(values, probabilities):
     counts = Counter(values)
-    assert set(counts) <= {value for value, chance in probabilities.items() if chance}
-    possible = [value for value, chance in probabilities.items() if chance]
+    assert set(counts) <= {value for value, probability in probabilities.items() if probability}
+    possible = [value for value, probability in probabilities.items() if probability]
     expected = [float(probabilities[value]) * counts.total() for value in possible]
     assert stats.chisquare([counts[value] for value in possible], expected).pvalue > UNLIKELY
 
