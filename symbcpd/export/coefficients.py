@@ -65,7 +65,9 @@ def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -
     """Refuse values, such as p = 1 - 1e-20, at which rounding the parameters changes a coefficient."""
     to_nearest = np.frompyfunc(lambda entry: Fraction(to_floats(np.asarray(entry)).item()), 1, 1)
     formulas = [
-        each for each in coefficients if any(cell.has(sp.Add, sp.Function) for _, cell in each.cells())
+        each
+        for each in coefficients
+        if any(cell.has(sp.Add, sp.Function) for _, cell in each.symbolic_entries())
     ]
     parameters = network.parameters if formulas else {}
     rounded = Values(
@@ -76,7 +78,7 @@ def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -
         is_lost = (exact != 0) & ~np.isclose(
             replace(coefficient, values=rounded).floats, exact, 1e-6, 0, True
         )
-        for part, formula in coefficient.cells():
+        for part, formula in coefficient.symbolic_entries():
             if is_lost[part].any():
                 raise LimitError(
                     f"exported code takes its parameters as floats, and from those {formula} has fewer than "

@@ -26,7 +26,7 @@ def series(public_data, name, column):
 @pytest.mark.parametrize(("states", "maximum"), [(2, -341.878701), (3, -328.527483)])
 def test_earthquakes_from_an_even_start(public_data, states, maximum):
     even = [f"1/{states}"] * states
-    network = hmm("Poisson(rate[S])", {"rate": [1] * states}, initial=even, moves=[even] * states)
+    network = hmm("Poisson(rate[S])", {"rate": [1] * states}, initial=even, transitions=[even] * states)
     data = series(public_data, "earthquakes", "count")
     assert abs(checked(network, data).loglik - maximum) < 1e-5
 
@@ -75,7 +75,7 @@ def test_the_models_table_as_a_prior_keeps_its_order_of_parents(tmp_path):
 
 
 def test_an_unvisited_state_keeps_its_values_and_is_named():
-    network = gaussians([0, 5], [1, 1], initial=[1, 0], moves=[[1, 0], [0.5, 0.5]])
+    network = gaussians([0, 5], [1, 1], initial=[1, 0], transitions=[[1, 0], [0.5, 0.5]])
     for restarts in (0, 2):
         with pytest.warns(sc.ModelWarning, match=r"No data reaches .*node 'Y', row \[S=1\]"):
             fit = checked(network, {"Y": [-1, 0, 1, 2]}, restarts=restarts, backend="numpy")
@@ -159,7 +159,7 @@ def test_a_step_on_tiny_values_has_no_hidden_prior():
         "Normal(mu[S], sqrt(v[S]))",
         {"mu": [0, 0.005], "v": [4e-6] * 2},
         initial=[0.5, 0.5],
-        moves=[[0.8, 0.2], [0.2, 0.8]],
+        transitions=[[0.8, 0.2], [0.2, 0.8]],
     )
     fit = network.fit({"Y": [0.001, -0.002, 0, 0.006, 0.004, 0.007]}, iterations=1, **ONCE)
     close(fit.history, [27.3093577181544, 29.4987862360835])
@@ -207,7 +207,7 @@ def test_tied_fixed_and_written_values():
     network = hmm(
         "Normal(mu[S] + 1, sd)",
         {"mu": [-1, 1], "sd": 2, "stay": 0.6, "unused": {"value": 3, "fixed": True}},
-        moves=[["stay", "1 - stay"], ["1 - stay", "stay"]],
+        transitions=[["stay", "1 - stay"], ["1 - stay", "stay"]],
     )
     data = network.with_parameters(mu=[-3, 2], sd=1, stay=0.9).sample(80, seed=1)
     data = {"Y": np.where(np.arange(80) % 9 == 0, np.nan, data["Y"])}
