@@ -31,7 +31,7 @@ from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 
-_SINGULAR = "p has mass on a point or a flat, where it has no density"
+_SINGULAR = "p has mass on a point, line or subspace, where it has no density"
 
 
 def entropy(p: Distribution, request: PrecisionRequest) -> Divergence:

@@ -40,24 +40,29 @@ class Closed(NamedTuple):
 
 @dataclass(frozen=True)
 class Divergence:
-    """A divergence or an entropy, in nats.
+    """A divergence or an entropy, in nats. `float(result)` is its value."""
 
-    `guarantee` is "exact" (a formula, or 0 or inf with its `reason`), "enclosed" (proved to lie between
-    `lower` and `upper`), "bounded" (the same, with fewer `digits` than were asked for), or "estimated" (the
-    digits are not proved). `lower` and `upper` are always proved, and `reason` says why digits are missing.
-    """
-
-    value: Any  # an mpmath number, right to `digits` significant digits; None if no digit is known
+    value: Any
+    """An mpmath number, right to `digits` significant digits; None with symbols, or if no digit is known."""
     digits: int
+    """How many significant digits hold."""
     method: str
+    """How it was found, such as "closed form" or "quadrature"."""
     guarantee: Guarantee
+    """One of "exact" (a formula, 0 or inf), "enclosed" (proved to lie between `lower` and `upper`), "bounded"
+    (the same, with fewer `digits` than were asked for) and "estimated" (the digits are not proved)."""
     closed: Callable[[], Closed] = field(default=Closed, repr=False, compare=False)
     lower: Any = None
+    """A proved lower bound, or None."""
     upper: Any = None
+    """A proved upper bound, or None."""
     reason: str = ""
-    conditions: tuple[sp.Basic, ...] = ()  # what the families ask of any symbols; `expr` holds under them
-    over: str = ""  # for the largest of several, the values of the continuous parents that were tried
-    # `proving` derives the proof where `closed` did not need one.
+    """Why the value is 0 or inf, or why digits are missing."""
+    conditions: tuple[sp.Basic, ...] = ()
+    """What must be true of any symbols for `expr`, or without one `leading`, to hold."""
+    over: str = ""
+    """For the largest of several divergences, the values of the continuous parents that were tried."""
+    # These two and `closed` derive `proof`, `leading` and `expr` on first use.
     proving: Callable[[], Closed] | None = field(default=None, repr=False, compare=False)
     first_order: Callable[[], sp.Expr | None] | None = field(default=None, repr=False, compare=False)
 

@@ -36,14 +36,14 @@ def total_of(row: Sequence[Exact]) -> Exact:
 
 def needs_rescaling(row: Sequence[Exact], total: Exact, rule: RowRule = "probabilities") -> bool:
     """Whether a row of constants does not sum to 1. It is refused unless `rule` allows the difference."""
-    miss: Any = total - 1
-    if miss == 0 or (not isinstance(miss, Fraction) and not sign(miss) and sign(total) == 1):
+    excess: Any = total - 1
+    if excess == 0 or (not isinstance(excess, Fraction) and not sign(excess) and sign(total) == 1):
         return False
     if rule == "weights":
         if total == 0:
             raise ModelError("its weights are all 0. Make at least one positive.")
         return True
-    size = abs(miss) if isinstance(miss, Fraction) else abs(to_float(miss))
+    size = abs(excess) if isinstance(excess, Fraction) else abs(to_float(excess))
     if size < SILENT_MISS or (rule == "approximate" and size <= LARGEST_MISS):
         return True
     if size <= min(LARGEST_MISS, sum(map(_half_last_digit, row))):

@@ -255,7 +255,16 @@ def test_symbols_stay_in_the_formulas():
 
 @pytest.mark.parametrize(
     ("a", "b"),
-    [("1/4", "2/3"), ("1/2", "1/2"), ("0", "1/3"), ("1", "1/3"), ("0", "0"), ("1/2", "1"), ("1", "0")],
+    [
+        ("1/4", "2/3"),
+        ("1/2", "1/2"),
+        ("2/5", "1/5"),
+        ("0", "1/3"),
+        ("1", "1/3"),
+        ("0", "0"),
+        ("1/2", "1"),
+        ("1", "0"),
+    ],
 )
 def test_a_symbolic_first_order_term_holds_at_zeros_and_equal_rows(a, b):
     nodes = {

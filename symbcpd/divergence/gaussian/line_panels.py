@@ -24,9 +24,9 @@ _float_rule = cache(np.polynomial.legendre.leggauss)
 
 
 class GaussianTerms(NamedTuple):
-    """The terms exp(height - curvature (x - mean)^2); the first `in_p` are p's and the rest are q's."""
+    """The terms exp(log_height - curvature (x - mean)^2); the first `in_p` are p's and the rest are q's."""
 
-    heights: np.ndarray
+    log_heights: np.ndarray
     means: np.ndarray
     curvatures: np.ndarray
     in_p: int
@@ -85,10 +85,10 @@ def plan(mixtures: GaussianTerms, nats: float) -> MixturePanels | None:
 
 def _radii(mixtures: GaussianTerms, nats: float) -> np.ndarray:
     """How far from its mean each term of p matters, allowing for the size of log(p/q) there."""
-    heights, curvatures = mixtures.heights[: mixtures.in_p], mixtures.curvatures[: mixtures.in_p]
+    heights, curvatures = mixtures.log_heights[: mixtures.in_p], mixtures.curvatures[: mixtures.in_p]
     farthest = 2 * abs(mixtures.means).max() + 2 * math.sqrt(nats / curvatures.min())
     room = math.log(
-        len(heights) * (4 + abs(mixtures.heights).max() + mixtures.curvatures.max() * farthest**2)
+        len(heights) * (4 + abs(mixtures.log_heights).max() + mixtures.curvatures.max() * farthest**2)
     )
     return np.sqrt(np.maximum(nats + room + heights - np.log(curvatures) / 2, 1) / curvatures)
 
@@ -104,10 +104,10 @@ def _trapezoid(mixtures: GaussianTerms, low: float, high: float, nats: float) ->
     budget = 3 * nats * (1 + len(mixtures.means)) + nats**2 / 50
     if (high - low) * math.sqrt(nats * mixtures.curvatures.max()) / math.pi > budget:
         return None
-    cells = math.ceil(0.8 * nats) + 8
-    cuts = low + (high - low) / cells * np.arange(cells + 1)
+    boxes = math.ceil(0.8 * nats) + 8
+    cuts = low + (high - low) / boxes * np.arange(boxes + 1)
     heights = _HEIGHTS * (high - low) / budget * nats / (2 * math.pi)
-    step = _PanelTerms(mixtures, cuts[:-1], cuts[1:], nats + math.log(cells)).step(heights)
+    step = _PanelTerms(mixtures, cuts[:-1], cuts[1:], nats + math.log(boxes)).step(heights)
     if not step * budget > high - low:
         return None
     fraction, exponent = math.frexp(min(step, (high - low) / 32))
@@ -244,8 +244,8 @@ class _PanelTerms:
                 # There is no zero if the lead outweighs the rest, or if all that count lie in a half-plane.
                 outweighs = np.exp(own.clip(-30, 1)).sum(axis=0) < 1.9
                 counted = self.terms[1:, : self.count][:, side, None] * (own > math.log(0.05 / len(own)))
-                slopes, bends = counted.max(axis=1) - counted.min(axis=1)
-                sizes[~(outweighs | (across * slopes + square * bends < 3))] = np.inf
+                slopes, curvatures = counted.max(axis=1) - counted.min(axis=1)
+                sizes[~(outweighs | (across * slopes + square * curvatures < 3))] = np.inf
         return sizes
 
 
@@ -254,10 +254,10 @@ def in_floats(mixtures: GaussianTerms, panels: LinePanels, degree: int) -> tuple
     nodes, weights = _float_rule(degree)
     half = (panels.highs - panels.lows)[:, None] / 2
     offsets = (panels.lows[:, None] - mixtures.means[:, None, None]) + half * (1 + nodes)
-    levels = mixtures.heights[:, None, None] - mixtures.curvatures[:, None, None] * offsets**2
-    tops = [levels[side].max(axis=0) for side in mixtures.sides]
+    logs = mixtures.log_heights[:, None, None] - mixtures.curvatures[:, None, None] * offsets**2
+    tops = [logs[side].max(axis=0) for side in mixtures.sides]
     log_p, log_q = (
-        top + np.log(np.exp(np.maximum(levels[side] - top, -60)).sum(axis=0))
+        top + np.log(np.exp(np.maximum(logs[side] - top, -60)).sum(axis=0))
         for side, top in zip(mixtures.sides, tops, strict=True)
     )
     masses = np.exp(log_p) * half * weights
