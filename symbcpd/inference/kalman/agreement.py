@@ -1,9 +1,9 @@
-"""Whether values without noise agree with each other, given that data is rounded. For high precision.
+"""Checks, in high precision, that values without noise are consistent, allowing for the data's rounding.
 
-Each value, and each sum that could have made it, is taken to be off by an infinitesimal noise in proportion
-to its terms. A second Kalman filter follows the covariance of what that does to the mean. A value that the
-model has already fixed is possible if that noise can explain its miss, and then corrects the mean: so
-redundant sensors keep rounding from growing, though they add nothing to the log-likelihood.
+Each value, and each sum that could have produced it, is taken to have an infinitesimal noise in proportion to
+its terms. A second Kalman filter follows the covariance of the error that this noise causes in the mean. A
+value that earlier ones determine is possible if that noise can explain its innovation, and then it corrects
+the mean. So redundant sensors keep rounding from growing, though they add nothing to the log-likelihood.
 """
 
 from typing import TYPE_CHECKING
@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 
 _MOST_HIDDEN = 2**13
-"""Hidden values are terms too, by their sds; but a diffuse one is at most this many times the others."""
+"""A hidden parent counts as a term the size of its sd, but as at most this many times the other terms."""
 
 
 class Agreement:
+    """Writes that second filter. It has the same hooks as `RoundingMonitor`, which serves doubles."""
+
     def __init__(self, forward: "KalmanFilterWriter") -> None:
         self.forward = forward
         self.covariance = View(Tensor("covariance of rounding", [forward.memory] * 2))
@@ -39,7 +41,7 @@ class Agreement:
         past = step.diagonal(forward.update.state.part(old, old))
         spread = step.let("spread", (x,), shocks.noise.variance[u] * sizes[u, x] ** 2)[x]
         step.set(self._hidden[x], root(spread + step.let("spread", (x,), past[v] * sizes[p + v, x] ** 2)[x]))
-        # A row with noise may come before one without.
+        # A step with noise may come before one without.
         if fixed := forward.matrices.fixed_noise:
             own = fixed.variance[forward.matrices.observed_place(k)]
             step.block.set(self._lacks_noise, where(equal(own, 0), 1, 0), "max")

@@ -1,4 +1,4 @@
-"""What rounding may have cost a smoother's backward pass in doubles, in the terms of `rounding`."""
+"""The rounding checks of a smoother's backward pass in doubles. `rounding` defines the terms."""
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.rounding import (
@@ -24,18 +24,18 @@ from symbcpd.kernels.ir.program import Axis, where
 
 
 class BackwardMonitor:
-    """The checks of a smoother. It follows the error of each innovation of the state, going back."""
+    """Follows, going back, the error of the smoothed variance of each of the state's parts."""
 
     def __init__(self, monitor: RoundingMonitor, body: UdFactorWriter) -> None:
         self._monitor, forward = monitor, monitor.forward
         self.errors = body.let("errors", (Axis("c", forward.memory),), 0)
         self._sensitivity = body.let("sensitivity", (Axis("x", forward.observed_size + forward.size),), 0)
-        """What the square of each innovation of a row adds to the errors of the means of those before."""
+        """The squared error, in smoothed sds, that a unit error of each innovation causes a step earlier."""
         self._precision = forward.body.let("smoothed precision", (Axis("i", forward.size),), 0)
         self._variance = forward.body.let("smoothed variance", (Axis("i", forward.size),), 0)
 
     def _spread(self, step: UdFactorWriter, smoothed: Factor) -> View:
-        """The variance of each innovation of the state. Those that later rows do not read keep theirs."""
+        """The smoothed variance of each of the state's parts; the filtered one if later steps ignore it."""
         forward = self._monitor.forward
         spread = step.let("spread", (i := Axis("i", forward.size),), forward.update.state.variance[i])
         step.set(spread[(c := Axis("c", forward.memory))], step.diagonal(smoothed)[c])
@@ -44,7 +44,7 @@ class BackwardMonitor:
     def _carried(
         self, step: UdFactorWriter, smoothed: Factor, errors: View, loading: View, first: int
     ) -> View:
-        """The error of each element that has this `loading` on the state's innovations."""
+        """The error of the variance of each element that has this `loading` on the state's parts."""
         forward, sizes = self._monitor.forward, self._monitor.rounding.sizes
         c, v, i = axes("cvi", forward.size, forward.memory, loading.shape[1])
         size = larger(size_of(loading[c, i]), sizes[forward.observed_size + c, first + i])
@@ -53,7 +53,7 @@ class BackwardMonitor:
         return own
 
     def report(self, step: UdFactorWriter, smoothed: Factor, errors: View, state: Factor) -> None:
-        """Check the `state`, which comes from the `smoothed` innovations with these `errors`."""
+        """Check the covariance `state`, which comes from the `smoothed` parts with these `errors`."""
         monitor, forward = self._monitor, self._monitor.forward
         i, m, loading = (
             Axis("i", forward.size),
@@ -69,7 +69,7 @@ class BackwardMonitor:
         flag(step, monitor.of_covariances, less(MOST_LOST * self._variance[i] + TINY, error))
 
     def earlier(self, step: UdFactorWriter, smoothed: Factor, errors: View, earlier: Factor) -> View:
-        """The errors of the `earlier` innovations; 0 where the next step's own will be as large."""
+        """The errors of the `earlier` state's parts; 0 where they are too small to be worth following."""
         forward, (sizes, residual) = self._monitor.forward, self._monitor.rounding
         first, (c, j) = forward.observed_size + forward.size, axes("cj", forward.memory, forward.memory)
         error = self._carried(step, smoothed, errors, forward.update.smoother_gain, first)
@@ -94,9 +94,9 @@ class BackwardMonitor:
         return error
 
     def means(self, step: UdFactorWriter, filtered: View, shifts: View, smoothed: View, ahead: View) -> None:
-        """Check the `smoothed` mean, which is the `filtered` one moved by the `shifts` of its innovations.
+        """Check the `smoothed` mean, which is the `filtered` one plus the `shifts` times the loadings.
 
-        Check the step back too, from the innovations that were seen and those with the means `ahead`.
+        Also check the step back, which combines the observed innovations and the parts' means `ahead`.
         """
         monitor, forward = self._monitor, self._monitor.forward
         k, c, i = axes("kci", forward.observed_size, forward.size, forward.size)

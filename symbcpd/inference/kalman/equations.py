@@ -1,4 +1,4 @@
-"""The Kalman recursions of one network, written out: as matrix equations, and as a plan in words."""
+"""The Kalman recursions of one network as the user reads them: matrix equations, and a plan in words."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,9 +34,9 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
             )
         ),
         "state": f"{', '.join(state)} ({len(system.state):,} numbers)",
-        "first rows": system.phases[-1]
+        "first steps": system.phases[-1]
         and f"{system.phases.index(system.phases[-1])}, with CPDs of their own",
-        "covariances": "factored; reused once settled, until the gaps"
+        "covariances": "factored; reused once settled, until the missing values"
         + " or the data that they read" * bool(varying)
         + " change",
     }
@@ -47,12 +47,13 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
 class StateSpace(Recursions):
     """x_t = F x_(t-1) + b + noise of covariance Q, and y_t = H x_t + c + noise of covariance R.
 
-    m and P are the mean and covariance of x given the rows so far, and s and S given all rows. The kernels
-    compute the same values in a factored form, which also serves where an inverse does not exist.
+    `forward` is the Kalman filter, for the mean m and covariance P of x given the steps so far. `backward` is
+    the Rauch-Tung-Striebel smoother, for s and S given all steps. The kernels compute the same values in a
+    factored form, which also serves where an inverse does not exist.
     """
 
     definitions: tuple[sp.Eq, ...]
-    """Of the model's matrices, and then of the steps between."""
+    """The model's matrices, and then the intermediate results a, A, K and J."""
 
     def __str__(self) -> str:
         lines = (f"{each.lhs} = {each.rhs}" for each in (*self.definitions, self.forward, self.backward))
@@ -67,7 +68,7 @@ class MatrixEquation(Equation):
     _step: Any
 
     def explicit(self) -> sp.Eq:
-        """The equation with the model's matrices, and the steps between, put in."""
+        """The equation with all `definitions` substituted."""
         right = self.rhs
         for name, value in reversed(self._step.definitions.items()):
             right = right.xreplace({name: value})
@@ -76,7 +77,7 @@ class MatrixEquation(Equation):
 
 @dataclass(frozen=True, repr=False)
 class _KalmanStep:
-    """The right side of an equation, as a function of data and of (m, P), or going back (m, P, s, S)."""
+    """An equation's right side as a NumPy function of data and of (m, P), or going back (m, P, s, S)."""
 
     division: Division
     definitions: Mapping[sp.MatrixSymbol, Any]
@@ -143,7 +144,7 @@ class _KalmanStep:
 
 
 def _linear(node: Node, unknown: set[sp.Symbol]) -> tuple[list[Terms], sp.Matrix]:
-    """The terms of each element's mean, and the covariance, with a case for each row that has its own."""
+    """The terms of each element's mean, and the covariance; piecewise where the CPD's rows differ."""
     cpd: Any = node.cpd
     rows: Any = [linear(row, unknown) for row in rows_of(cpd)]
 
@@ -166,6 +167,7 @@ def _linear(node: Node, unknown: set[sp.Symbol]) -> tuple[list[Terms], sp.Matrix
 
 
 def _matrices(division: Division) -> dict[str, sp.Matrix]:
+    """The vectors x and y and the matrices F, b, Q, H, c and R of `StateSpace`, by name."""
     nodes = [division.network.nodes[name] for name in division.gaussian]
     random = [node for node in nodes if node.name in division.random]
     depth = {node.name: 1 for node in random}
@@ -181,7 +183,7 @@ def _matrices(division: Division) -> dict[str, sp.Matrix]:
 
     now, before = symbols(0), symbols(1)
     unknown, fresh = {*now, *before}, [symbol for node in random for symbol in node.symbols]
-    # Each scalar as a row over the last state, this row's noise, and 1.
+    # Each scalar as a row over the last state, this step's noise, and 1.
     columns = [*before, *fresh, None]
     rows = {key: sp.Matrix([[int(key == other) for other in columns]]) for key in columns}
     noises, observations, errors = [], [], []
@@ -215,7 +217,7 @@ def _matrices(division: Division) -> dict[str, sp.Matrix]:
 
 
 def recursions(division: Division) -> StateSpace:
-    """The equations hold in rows with no gap, once every lag reaches a row."""
+    """The equations for a step with no missing value, once every lag reaches back to an earlier step."""
     definitions: dict[sp.MatrixSymbol, Any] = {}
 
     def define(name: str, value: Any) -> sp.MatrixSymbol:

@@ -1,8 +1,8 @@
-"""The forward pass, which every recursion starts with.
+"""Writes the Kalman filter's forward pass, with which every recursion starts.
 
-A row's covariances depend on its data only through which values are missing, and what its slopes and noise
-read. They are computed again only while those change or the covariances still move; most rows of a long
-series cost three products of a matrix and a vector.
+A step's covariances depend on its data only through which values are missing, and through any data in the
+weights or the noise. They are recomputed only while those change or the covariances have not converged. In
+the steady state a step costs three matrix-vector products.
 """
 
 import sys
@@ -36,7 +36,7 @@ from symbcpd.kernels.ir.program import (
 from symbcpd.kernels.ir.tensors import Missing
 
 ATOMS = Tensor("atoms")
-"""How many observed values had no noise, and so were a probability and not a density."""
+"""How many observed values had no noise, and so contributed a probability and not a density."""
 CARRIED = (
     "mean",
     "loading",
@@ -47,31 +47,31 @@ CARRIED = (
     "rank in doubt",
     "covariance of rounding",
 )
-"""The names of all that later rows need, in one arithmetic or another."""
+"""The names of the tensors, in any arithmetic, that make up the state from which a filter can resume."""
 TABLE = "table of "
-_SMALLEST_FOR_LDL = 3  # seen values and state together
+_SMALLEST_FOR_LDL = 3  # observed values and state together
 Hook = Callable[[UdFactorWriter], None]
 
 
 class CovarianceUpdate(NamedTuple):
-    """What one row's covariances come to. The innovations are those of the seen values, then the state's."""
+    """The factors and gains of one step. Its innovations are the observed values', then the state's."""
 
     response: View
     """See `Matrices.response`."""
     whitening: View
-    """[j, k]: the part of seen value j's surprise in innovation k."""
+    """[j, k]: the coefficient of observed value j's prediction error in innovation k."""
     precision: View
-    """Of each seen value's innovation; 0 where it is missing or has no noise."""
+    """1 over the variance of each observed innovation; 0 if the value is missing or an atom."""
     gain: View
-    """[k, i]: the loading of the state on the seen values' innovations."""
+    """[k, i]: the Kalman gain of state i on observed innovation k."""
     state: Factor
-    """The state over its own innovations, given the rows so far."""
+    """The triangular UD factors of the filtered covariance."""
     lag_gain: View
-    """[k, i]: the loading of the last state's innovations on those of the seen values."""
+    """[k, i]: the regression coefficient of the previous state's part i on observed innovation k."""
     smoother_gain: View
-    """[c, i]: their loading on those of this state."""
+    """[c, i]: the regression coefficient of the previous state's part i on this state's part c."""
     residual: Factor
-    """What this row and later ones cannot tell of them."""
+    """The covariance of the previous state's parts given this step's observed values and state."""
 
 
 def nothing(_: UdFactorWriter) -> None:
@@ -79,11 +79,11 @@ def nothing(_: UdFactorWriter) -> None:
 
 
 class KalmanFilterWriter:
-    """A program under construction.
+    """Writes a program that starts with the forward pass.
 
-    With `resume`, the state is an input, and the first rows only supply lagged values. With `looks_back`,
-    each row also relates the last state's mean to its own; and with `residuals`, its covariance.
-    If it `reports`, the filtered moments are results too.
+    With `resume`, the state is an input, and the first `history` steps only supply lagged values. With
+    `looks_back`, each step also finds the gains that a backward pass needs; and with `residuals`, the
+    residual covariance. If it `reports`, the filtered moments are results, so their rounding is checked too.
     """
 
     def __init__(
@@ -148,7 +148,7 @@ class KalmanFilterWriter:
         self.agreement = Agreement(self) if mode.precise else None
 
     def named(self, name: str, *shape: int, is_shared: bool = True) -> View:
-        """A result of the covariances' step."""
+        """A tensor for one result of the covariance update. In a batch, shared ones pass through tables."""
         if self.mode.capacity:
             return View(Tensor(TABLE + name, [self.mode.capacity, *shape]), (t,))
         view = View(Tensor(name, shape))
@@ -157,7 +157,7 @@ class KalmanFilterWriter:
         return view
 
     def going_back(self, first: View) -> View:
-        """A tensor that a backward pass carries from row to row, which starts as `first`."""
+        """A tensor that a backward pass carries from step to step, which starts as `first`."""
         tensor = Tensor(f"handed back {len(self._handed)}", first.tensor.shape)
         self._handed.append(tensor)
         view = View(tensor, first.lead)
@@ -202,7 +202,11 @@ class KalmanFilterWriter:
     def run(
         self, *, before: Hook = nothing, after: Hook = nothing, first: Hook = nothing, last: Hook = nothing
     ) -> None:
-        """Filter all rows. `first` and `last` frame each row, and `before` and `after` each new update."""
+        """Write the loop over all steps.
+
+        The hooks `first` and `last` add statements around each step, and `before` and `after` around each
+        covariance update.
+        """
         self._start()
         step = self.body.within(self.body.block.sibling())
         first(step)
@@ -251,7 +255,7 @@ class KalmanFilterWriter:
         return observed
 
     def _joint(self, step: UdFactorWriter) -> CovarianceStep:
-        """The seen values, the state and perhaps the last state's innovations."""
+        """The joint vector of the observed values, the state, and perhaps the previous state's parts."""
         p, n, m, (response, _, _, _, state, *_) = self.slice_size, self.size, self.observed_size, self.update
         if self.matrices.fixed_response is None:
             for own, new in zip((response, self.response_sizes), self.matrices.response(step), strict=True):
@@ -275,7 +279,7 @@ class KalmanFilterWriter:
         )
 
     def _unknown(self, step: UdFactorWriter) -> View:
-        """0 for each scalar of the state that this row shows, or in doubles reads without noise; else 1."""
+        """0 for each scalar of the state that is observed, or in doubles read without noise; else 1."""
         system, (k, i) = self.system, axes("ki", self.observed_size, self.size)
         unknown = step.let("unknown", (i,), 1)
         if self.monitor:
@@ -289,7 +293,7 @@ class KalmanFilterWriter:
         return unknown
 
     def place_among_observed(self, i: Axis) -> sp.Expr:
-        """Of scalar `i` of the state; -1 if it is not seen."""
+        """The index of the state's scalar `i` among the observed values, or -1."""
         observed = self.system.observed
         places = [observed.index(each) if each in observed else -1 for each in self.system.state]
         return constant("place among the seen", places)[i]
@@ -329,6 +333,7 @@ class KalmanFilterWriter:
             )
 
     def _set_drift(self, step: UdFactorWriter) -> None:
+        """Find the effect of the offsets on the observed values and the state."""
         v, i = axes("vi", self.slice_size, self.observed_size + self.size)
         offsets = self.matrices.assemble(step, "offsets", self.system.offsets)
         step.set(self._offsets[v], offsets[v])

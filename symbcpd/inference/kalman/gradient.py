@@ -1,8 +1,9 @@
-"""The derivative of the log-likelihood in every coefficient of a linear-Gaussian system.
+"""The gradient of the log-likelihood in every coefficient of a system, by Koopman and Shephard's method.
 
-Let u be its derivative in a shift of one row's scalars, and N the variance of u over all possible data. Then
-the slope in the offsets is u; in the noise's covariance, (u u' - N) / 2; and in a parent x's coefficient,
-u E[x | data] - Cov(u, x). None of these divides by a variance of the model, so they hold where one is zero.
+Let the *score* u be the derivative of the log-likelihood in a shift of one step's scalars, and N the variance
+of u over all possible data. Then the gradient in the offsets is u; in the noise's covariance, (u u' - N) / 2;
+and in the weight of a parent x, u E[x | data] - Cov(u, x). None of these divides by a variance of the model,
+so they hold where one is zero.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +26,7 @@ from symbcpd.network.tabulate import to_floats
 
 
 class _Adjoint:
-    """The backward pass. The state must hold every parent, so that the smoother has its mean."""
+    """Writes the score's backward pass. The state must hold every parent, for its smoothed mean."""
 
     def __init__(self, system: System, mode: Mode, parameters: Sequence[Tensor]) -> None:
         self.system, self.parameters = system, parameters
@@ -41,13 +42,13 @@ class _Adjoint:
             return body.let(name, axes("ij"[: len(shape)], *shape), 0)
 
         self.mean, self.score = self.smoother.zeros(), forward.going_back(zeros("score", old))
-        # Of the score in the state's memory: its variance, and its covariance with that one's innovations.
+        # The variance of the memory's score, and its covariance with the memory's parts.
         self.information, self.link = (
             forward.going_back(zeros(name, old, old)) for name in ("information", "link")
         )
-        # The effect of a shift in each scalar on this row's innovations, and on the filtered memory.
+        # The effect of a shift in each scalar on this step's innovations, and on the filtered memory.
         self.on_observed, self.on_state = zeros("on seen", m, p + old), zeros("on state", old, p + old)
-        # Of the score in the slice: its variance, and its covariance with the state.
+        # The variance of the slice's score, and its covariance with the state.
         self.own_information, self.own_link = zeros("information", p, p), zeros("link", p, n)
         for tensor in parameters:
             body.set(
@@ -56,6 +57,7 @@ class _Adjoint:
             )
 
     def refresh(self, step: UdFactorWriter) -> None:
+        """Update the score's variance and covariances, which do not depend on the observed values."""
         forward, update = self.forward, self.forward.update
         p, n, m, on_observed, on_state = (
             forward.slice_size,
@@ -79,7 +81,7 @@ class _Adjoint:
         ahead = step.let("ahead", (v, c), on_state[i, v] * self.link[i, c])
 
         def covariance(first: int, rows: Axis, columns: Axis, on_innovation: View, on_next: View) -> sp.Expr:
-            """Of the score in scalars from `first` on, with what has these loadings."""
+            """The covariance of the score, from scalar `first` on, with a vector of these loadings."""
             scope = (rows, columns)
             lag_gain = step.let("lag gain", scope, on_observed[k, first + rows] * on_innovation[k, columns])
             return (
@@ -99,6 +101,7 @@ class _Adjoint:
         step.set(self.link.whole, link.whole)
 
     def each_step(self, step: UdFactorWriter) -> None:
+        """Find one step's score, and add its terms to the gradients."""
         forward, system = self.forward, self.system
         p, n, m = forward.slice_size, forward.memory, forward.observed_size
         v, i, j, c, k = axes("vijck", p + n, p, p, n, m)
@@ -145,7 +148,7 @@ class _Adjoint:
 
 
 def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Program:
-    """The derivative in each entry of `parameters`, which include the start's."""
+    """The program for the derivative in each entry of `parameters`, which include the start's tensors."""
     adjoint = _Adjoint(system, mode, parameters)
     adjoint.smoother.backward(adjoint.refresh, adjoint.each_step)
     adjoint.finish()
@@ -167,7 +170,7 @@ def differentiable(problem: Problem) -> tuple[Tensor, ...]:
 def coefficient_gradients(
     problem: Problem, outputs: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[Coefficient, np.ndarray]]:
-    """Each coefficient, with the slope that the program found for all sequences together."""
+    """Each coefficient, with the gradient in it summed over all sequences."""
     gradients = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
     for name in dict.fromkeys(name for name, _, _ in problem.plan.slice):
         if problem.network.nodes[name].initial == "stationary":
@@ -176,7 +179,7 @@ def coefficient_gradients(
 
 
 def _through_start(problem: Problem, name: str, gradients: dict[str, np.ndarray]) -> None:
-    """Pass the slopes in a stationary start on to its node's CPD.
+    """Add to a node's gradients those that reach it through its stationary start.
 
     The start's mean m and covariance S solve m = M m + c and S = M S M' + Q.
     """

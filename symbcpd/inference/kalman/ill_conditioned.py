@@ -1,7 +1,7 @@
-"""Observed Gaussian nodes whose density needs no integral, but is not safe as one formula in doubles.
+"""Finds observed Gaussian nodes whose density is not safe to evaluate as one formula in doubles.
 
-Such a node has no noise in some direction, or hardly any beside its mean. The Kalman recursions take it
-over, since they follow their rounding. This chooses between two methods, and decides no answer itself.
+Such a node has no noise in some direction, or hardly any beside its mean. The Kalman filter takes it over,
+since that checks its rounding. This only chooses between two methods, and decides no answer.
 """
 
 from collections.abc import Collection
@@ -16,12 +16,12 @@ from symbcpd.network.linear_gaussian import is_linear_gaussian, linear
 from symbcpd.network.tabulate import tabulate, to_floats
 
 _NEARLY_ZERO = 2.0**-20
-"""An sd beside the size of its mean; or an eigenvalue of a matrix of correlations."""
+"""The limit for the ratio of an sd to its mean, and for an eigenvalue of a correlation matrix."""
 
 
 @lru_cache(maxsize=4096)
 def _forms(cpd: Any) -> list[Any]:
-    """Its rows, with means that are linear in the numeric parents if they can be."""
+    """A Gaussian CPD's rows as means and covariances, linear in its parents if they can be; else []."""
     if not is_linear_gaussian(cpd, set()):
         return []
     parents = {symbol for parent in cpd.numeric for symbol in parent.symbols}
@@ -29,7 +29,7 @@ def _forms(cpd: Any) -> list[Any]:
 
 
 def _floats(network: Network, cpd: Any, formulas: list[sp.Expr]) -> np.ndarray:
-    """By state of the finite parents, then by formula; NaN where data or a free parameter decides."""
+    """The formulas' values for each state of the finite parents; NaN where they are not yet known."""
     arrays, data = network.values.arrays, {symbol for parent in cpd.numeric for symbol in parent.symbols}
 
     def table(formula: sp.Expr) -> Any:
@@ -45,7 +45,7 @@ def _floats(network: Network, cpd: Any, formulas: list[sp.Expr]) -> np.ndarray:
 
 
 def _is_nearly_singular(covariances: np.ndarray) -> bool:
-    """Whether any of these, but for its variances of 0, is nearly singular."""
+    """Whether any of these covariances is nearly singular, apart from its variances of 0."""
     known = covariances[np.isfinite(covariances).all(axis=(1, 2))]
     variances = known.diagonal(axis1=1, axis2=2)
     sds = np.sqrt(np.where(variances > 0, variances, 1))
@@ -56,7 +56,7 @@ def _is_nearly_singular(covariances: np.ndarray) -> bool:
 
 
 def ill_conditioned_nodes(network: Network, observed: Collection[str]) -> set[str]:
-    """Among the observed nodes whose parents are all observed."""
+    """The names of such nodes, among the observed ones whose parents are all observed."""
 
     def is_candidate(node: Node) -> bool:
         if (

@@ -1,8 +1,9 @@
-"""One step of the covariances: the innovations of a linear function of one vector, plus noise.
+"""The covariance half of a Kalman step: triangular UD factors of a linear function of a vector, plus noise.
 
-Orthogonalising the factors copes with any scales. Multiplying the factors out and eliminating in the
-covariance takes a fraction of the time, but loses as many digits as cancel in a variance. So a step tries
-that shortcut, estimates what it lost, and is done again the careful way unless that is next to nothing.
+The *careful* way orthogonalises the factors, and copes with any scales. The *shortcut* multiplies them out
+and takes the LDL' factors of the covariance. It is 3 to 6 times as fast (4 to 12 states), but loses as many
+digits as cancel in a variance. So a step tries the shortcut, estimates that loss, and is redone the careful
+way unless it is negligible.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,12 +32,12 @@ _NEAR_UNDERFLOW = sp.Rational(1, 2**900)
 
 
 class Sizes(NamedTuple):
-    """The sizes of the terms that a step's entries came from."""
+    """The sizes (see `ud_factors`) of the entries of a `CovarianceStep`."""
 
     past: View
-    """Of its loadings, where that is more than their own; else 0."""
+    """The size of each of the past's loadings that came from a cancellation; 0 for the others."""
     has_cancelled: sp.Expr
-    """Not 0 if any of those is not."""
+    """Not 0 if any entry of `past` is not 0."""
     weights: View
     noise: View
     noise_errors: View
@@ -44,9 +45,11 @@ class Sizes(NamedTuple):
 
 
 class CovarianceStep(NamedTuple):
-    """The vector `past @ slopes`, followed if `noises` are wider by the past's own parts, plus `noises`.
+    """The random vector `past @ weights` plus the independent `noises`, whose factors are wanted.
 
-    Its first elements fall into blocks of the sizes `counts`, whose innovations are wanted.
+    If the noises are wider than that product, the further elements are the past's own parts, as a smoother
+    needs. The elements fall into blocks of the sizes `counts`: observed values, then the state, then those
+    parts.
     """
 
     past: Factor
@@ -54,15 +57,15 @@ class CovarianceStep(NamedTuple):
     noises: Sequence[Factor]
     counts: Sequence[int]
     present: View | None = None
-    """Which elements of the first block tell anything; by default, all."""
+    """1 for each element of the first block that is observed; by default, all."""
     unknown: View | None = None
-    """Which elements of the second block are not copies of those; by default, all."""
+    """1 for each element of the second block that no observed value fixes; by default, all."""
     noise_covariance: View | None = None
-    """If it is already known."""
+    """The covariance of the sum of the noises, if it is already known."""
     sizes: Sizes | None = None
-    """By default, those of the entries themselves."""
+    """By default, the entries' absolute values."""
     record: Callable[[UdFactorWriter, Factor, Rounding], None] | None = None
-    """What to do with the rounding of all innovations, after a careful step in doubles."""
+    """Called with the factors and their rounding after a careful step in doubles."""
 
     @property
     def width(self) -> int:
@@ -76,10 +79,10 @@ class CovarianceStep(NamedTuple):
 def innovations(
     step: UdFactorWriter, vector: CovarianceStep, before: Factor, place: int, *, shortcut: bool
 ) -> tuple[list[Factor], sp.Expr]:
-    """For each block, the loading on its innovations of the elements from its first on, and their variances.
+    """The triangular factors of `vector`, one for each block, over the elements from the block's first on.
 
-    The second result is 0 if the block at `place` has not moved from `before`, and else 1. It is 0 only
-    after a careful step, so the covariances that are reused have all their digits.
+    The second result is 0 if block number `place` equals `before` to within rounding, else 1. It is 0 only
+    after a careful step, so covariances that are reused in a steady state have all their digits.
     """
     (c, j), (i, every) = (
         axes("cj", *vector.past.loading.shape),
@@ -136,7 +139,7 @@ def _orthogonalise(step: UdFactorWriter, vector: CovarianceStep, sources: Sequen
 
 
 def _sizes(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Factor]) -> View:
-    """Of the stacked loadings of the `sources`."""
+    """The sizes of the stacked loadings of the `sources`."""
     (c, j), i, known = (
         axes("cj", *vector.past.loading.shape),
         Axis("i", vector.weights.shape[1]),
@@ -157,10 +160,10 @@ def _sizes(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Facto
 def _eliminate(
     step: UdFactorWriter, vector: CovarianceStep, carried: Factor
 ) -> tuple[list[Factor], list[View], list[sp.Expr]]:
-    """The blocks, from the covariance; the size of the terms that each variance came from; and each doubt.
+    """The shortcut. Gives, by block: its factor, the terms of each variance, and 1 if it lost digits.
 
-    An innovation is a sum of elements, whose squares are those terms. To estimate them, the elimination is
-    also applied to two probes, which give each element an arbitrary value of about one sd.
+    The terms are found by statistical condition estimation: the elimination is also applied to two probe
+    vectors, which give each element an arbitrary value of about one sd.
     """
     known = vector.noise_covariance
     sources = [carried, *vector.noises] if known is None else [carried]
@@ -190,7 +193,7 @@ def _eliminate(
 
 
 def _any_left(step: UdFactorWriter, vector: CovarianceStep, blocks: Sequence[Factor], count: int) -> View:
-    """Zeros if the blocks have as many innovations as the step has sources, so that no more can vary."""
+    """A mask for the last block: 0 if the earlier `blocks` have used up the rank of the sources, else 1."""
 
     def parts(factors: Sequence[Factor]) -> sp.Expr:
         varying = (where(equal(each.variance.whole, 0), 0, 1) for each in factors)
@@ -216,7 +219,7 @@ def _spread(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Fact
 
 
 def _pivot(step: UdFactorWriter, block: Factor, probes: View, mask: View | None) -> View:
-    """Turn the block's rows of covariances into its factor. Gives minus its weighted loading."""
+    """Turn the block's rows of the covariance into LDL' factors, in place. Gives -variance * loading."""
     loading, variance = block
     r, c, j = axes("rcj", 2, *loading.shape)
     explained = step.let("explained", (c, j), 0)

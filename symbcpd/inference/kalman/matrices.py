@@ -1,4 +1,4 @@
-"""A system's matrices in a program: made once for each phase, or in each row if they read data."""
+"""Writes a system's matrices into a program: once for each phase, or in each step if they depend on data."""
 
 from typing import Any, NamedTuple
 
@@ -12,28 +12,28 @@ from symbcpd.kernels.ir.tensors import Where
 
 
 class Noise(NamedTuple):
-    """The slice's own noise."""
+    """The UD factors of the noise of the slice's scalars."""
 
     loading: View | None
-    """None for the identity."""
+    """None for the identity, where the noise is uncorrelated."""
     variance: View
     lost: Any = 0
     """1 if factoring it in doubles lost digits."""
 
 
 class Shocks(NamedTuple):
-    """The noise's part in the seen values and the state."""
+    """The effect of one step's noise on the observed values and the state, and its rounding."""
 
     factor: Factor
     sizes: View
     errors: View
     noise: Noise
     covariance: View | None = None
-    """If it is the same in every row."""
+    """`factor` multiplied out, if it does not depend on data."""
 
 
 def size_of_terms(formula: sp.Expr) -> sp.Expr:
-    """Its size if nothing in its sums cancelled."""
+    """The formula with each term made positive: its size if nothing cancelled."""
     if isinstance(formula, Where):
         return where(formula.args[0], *map(size_of_terms, formula.args[1:]))
     if formula.is_Add or formula.is_Mul:
@@ -51,7 +51,7 @@ def size_if_rounded(loading: sp.Expr, pivot: sp.Expr) -> sp.Expr:
 
 
 class Matrices:
-    """`phase` is that of row `t`. The shocks are padded with zeros to `width` elements."""
+    """The matrices of step `t`, which is in `phase`. Shocks are padded with zeros to `width` elements."""
 
     def __init__(
         self, system: System, mode: Mode, prelude: UdFactorWriter, phase: sp.Expr, width: int
@@ -71,7 +71,7 @@ class Matrices:
             self.fixed_readings = self._readings(each, weights, noise).at(phase)
 
     def response(self, step: UdFactorWriter) -> tuple[View, View]:
-        """[v, i]: the effect on seen value or state i of a shift in scalar v of the slice or the memory.
+        """[v, i]: the effect on observed value or state i of a unit shift in scalar v of (slice, memory).
 
         The second result has the sizes of its terms.
         """
@@ -81,12 +81,12 @@ class Matrices:
         return self._fixed_shocks or self._shocks(step, response, sizes, self.noise(step))
 
     def readings(self, step: UdFactorWriter) -> View:
-        """[k, i]: where seen value k, less its offset, is a multiple of state i alone, 1 over that slope."""
+        """[k, i]: 1/w if observed value k is its offset plus w times state i, with no noise; else 0."""
         weights = self.assemble(step, "weights", self.system.weights)
         return self._readings(step, weights, self.assemble(step, "noise", self.system.noise))
 
     def assemble(self, step: UdFactorWriter, name: str, matrix: Matrix, of: Any = sp.S) -> View:
-        """The matrix in row `t`; or a function `of` each of its tables' entries and formulas."""
+        """The matrix in step `t`, with the function `of` applied to each table's entry and each patch."""
         index = axes("ij"[: len(matrix.shape)], *matrix.shape)
         total = sp.Add(*(of(table[(*places, self.phase, *index)]) for table, places in matrix.tables))
         values = step.let(name, index, total)
@@ -95,7 +95,7 @@ class Matrices:
         return values
 
     def observed_place(self, k: Axis) -> sp.Expr:
-        """Where seen value `k` stands in the slice."""
+        """The index in the slice of observed value `k`."""
         return constant("place in the slice", self.system.sources(self.system.measured))[k]
 
     def _readings(self, algebra: UdFactorWriter, weights: View, noise: View) -> View:
@@ -107,7 +107,7 @@ class Matrices:
         return algebra.let("readings", (k, i), where(is_reading, 1 / weights[own, source], 0))
 
     def _response(self, algebra: UdFactorWriter, weights: View) -> tuple[View, View]:
-        """Substitute parents into children, a generation at a time, and keep the scalars that matter."""
+        """Compute `response` by substituting parents into children, a generation at a time."""
         p, total = weights.shape
         s, v = axes("sv", total, total)
         effect = algebra.let("effect", (s, v), identity(s, v))

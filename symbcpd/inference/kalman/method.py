@@ -1,4 +1,4 @@
-"""Exact inference where the hidden nodes are linear-Gaussian, beside any finite ones that they ignore."""
+"""The exact engine for hidden linear-Gaussian nodes, beside any finite ones that are independent of them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -36,9 +36,10 @@ _UNKNOWN_PARENT = (
 
 
 class KalmanMethod:
-    """The recursions for one choice of observed nodes, and of those among them that have gaps.
+    """Answers each question for one choice of observed nodes, and of those that have missing values.
 
-    `nodes` says whose results are wanted; by default the hidden nodes', and those of nodes with gaps.
+    `nodes` says whose results are wanted: by default the hidden nodes', and those of nodes with missing
+    values.
     """
 
     name = "Kalman"
@@ -51,7 +52,7 @@ class KalmanMethod:
         self.hidden = tuple(name for name in self.network.nodes if name in division.random - {*self.observed})
         self._memo = Memo()
         self.rest: FiniteMethod | None = None
-        """The method for the nodes that the Gaussian ones leave, if there are any."""
+        """The engine for the nodes that are not Gaussian, if there are any."""
         if not all(node.input for node in division.rest.nodes.values()):
             self.rest = FiniteMethod(division.rest, self.observed, settings, exact)
 
@@ -65,7 +66,7 @@ class KalmanMethod:
         }
 
     def problem(self, wanted: Iterable[Joint] = ()) -> Problem | None:
-        """None where neither the data nor the question depends on a Gaussian node."""
+        """The problem with `wanted` in its state; None if neither that nor the data needs a Gaussian node."""
         wanted = tuple(dict.fromkeys(wanted))
         division = self.division.needs(name for joint in wanted for name, _ in joint)
         situation = Situation(self.observed, self.incomplete, wanted, self.exact)
@@ -101,7 +102,7 @@ class KalmanMethod:
         )
 
     def _joined(self, loglik: Any, nodes: dict[str, Any], ask: Callable[[FiniteMethod], Answer]) -> Answer:
-        """These results with those of the other nodes, in the model's order."""
+        """These results combined with those that `ask` gets from `rest`, in the model's order."""
         if self.rest:
             other = ask(self.rest)
             loglik, nodes = loglik + other.loglik, {**nodes, **other.nodes}
@@ -137,8 +138,8 @@ class KalmanMethod:
         loglik, outputs = question.task(data)
         return loglik, question.spreads(outputs)
 
-    def _as_seen(self, data: Observations, name: str, values: np.ndarray) -> None:
-        """Where a value was observed, put it in place of one that may differ by rounding."""
+    def _as_observed(self, data: Observations, name: str, values: np.ndarray) -> None:
+        """Overwrite `values` with the observed ones, from which they may differ by rounding."""
         if name in data.columns and not self.exact:
             column = data.columns[name].reshape(len(values), *[1] * (values.ndim - 2), -1)
             np.copyto(values, column, where=~np.isnan(column))
@@ -152,11 +153,11 @@ class KalmanMethod:
         question, others = self._memo(self.posterior_question, nodes, lag)
         loglik, spreads = self._moments(question, data)
         for name, spread in spreads.items():
-            self._as_seen(data, name, spread.mean)
+            self._as_observed(data, name, spread.mean)
         return self._joined(loglik, spreads, lambda rest: rest.smooth(data, others, lag))
 
     def pairwise(self, data: Observations, nodes: Names = None) -> Answer:
-        """For each row but a sequence's first, the moments of each node's last value followed by its own."""
+        """The joint moments of each node's previous and current values, in every step but the first."""
         question, others = self._memo(self.posterior_question, nodes, None, True)
         loglik, spreads = self._moments(question, data)
         later = data.as_given(steps_of(data.lengths) > 0)
@@ -180,12 +181,12 @@ class KalmanMethod:
         draws = [] if count is None else [Axis("draw", count)]
         paths = {}
         for name, places in question.places.items():
-            self._as_seen(data, name, path := outputs[programs.path_of(places, draws).name])
+            self._as_observed(data, name, path := outputs[programs.path_of(places, draws).name])
             paths[name] = path if self.network.nodes[name].size else path[..., 0]
         return loglik, paths
 
     def viterbi(self, data: Observations) -> Answer:
-        """The best path. A function that gives its log joint density stands in for the log-likelihood."""
+        """The most probable path. Its `loglik` is a function, which computes the path's log joint density."""
         paths = self._paths(data, None)[1]
         answer = self._joined(self._zero, paths, lambda rest: rest.viterbi(data))
         if not paths:
@@ -243,13 +244,13 @@ class KalmanMethod:
 
     @cached_property
     def _open_ended(self) -> "KalmanMethod":
-        """The method for rows in which any value may be missing."""
+        """The engine for steps in which any value may be missing, as in forecasts and streams."""
         incomplete = self.incomplete | {name for name in self.observed if not self.network.nodes[name].input}
         division = divide(self.network, self.observed, incomplete)
         return KalmanMethod(division, incomplete, self.settings, self.exact)
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
-        """`steps` rows after each sequence, in which the input nodes' columns are `inputs`."""
+        """The moments for `steps` steps after each sequence, with `inputs` as the input nodes' columns."""
         method = self._open_ended
         # A program serves every number of steps up to the next power of two.
         capacity = 1 << (steps - 1).bit_length()

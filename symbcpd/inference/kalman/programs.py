@@ -1,8 +1,8 @@
-"""The Kalman recursions as array programs.
+"""The Kalman recursions as array programs: likelihood, filter, smoothers, most probable path and sampler.
 
-The smoothers work on the innovations e of each row's state, where state = mean + e @ loading. The forward
-pass regresses the last row's e on this row's, so going back only adds independent parts: no covariance is
-inverted or subtracted, and no step amplifies an error.
+The smoother is Rauch, Tung and Striebel's, applied to the independent parts e of the filtered state, where
+state = mean + e @ loading. The forward pass regresses the previous step's e on this step's, so going back
+only adds independent parts: no covariance is inverted or subtracted, and no step amplifies an error.
 """
 
 from collections.abc import Sequence
@@ -31,18 +31,18 @@ from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.kernels.ir.program import Axis, Program, Tensor, constant, length, t, where
 
 Places = tuple[int, ...]
-"""Some elements of the state, whose joint distribution is wanted."""
+"""The indices of some elements of the state, whose joint distribution is wanted."""
 
 CASE_LOGLIK, CASE_RANK = Tensor("level", rows=True), Tensor("rank", rows=True)
-"""A case's log-likelihood, and how many of its values had no noise."""
+"""A case's log-likelihood, and its number of atoms."""
 CASE_DOUBT = Tensor("doubt of the case", rows=True)
 OF_MEANS = sp.S.Half
-"""Its value where only the means are in doubt; else it is as `DOUBT`."""
+"""The value of `CASE_DOUBT` if only the means are in doubt. Its other values are those of `DOUBT`."""
 FAULTY = Tensor("fault", integer=True, rows=True)
 
 
 def moments_of(places: Places, last: int | None = None) -> tuple[Tensor, Tensor]:
-    """The mean and covariance in every row; or in the `last` rows, and then an entry that means nothing."""
+    """The tensors for the mean and covariance in every step; or in the `last` steps, plus a spare entry."""
     lead, size = [] if last is None else [last + 1], len(places)
     return (
         Tensor(f"mean {list(places)}", [*lead, size], rows=last is None),
@@ -55,7 +55,7 @@ def path_of(places: Places, draws: Sequence[Axis] = ()) -> Tensor:
 
 
 def chosen(places: Sequence[int], letter: str = "i") -> tuple[Axis, sp.Expr]:
-    """An axis over `places`, and the place as an index."""
+    """An axis as long as `places`, and the expression for `places[axis]`."""
     axis = Axis(letter, len(places))
     if list(places) == list(range(places[0], places[0] + len(places))):
         return axis, axis + places[0]
@@ -63,7 +63,7 @@ def chosen(places: Sequence[int], letter: str = "i") -> tuple[Axis, sp.Expr]:
 
 
 class _Moments:
-    """The outputs for each of `wanted`. A covariance is kept from one row to the next until it is set."""
+    """Writes the moments of each of `wanted`. A covariance is reused in each step until it is `set` again."""
 
     def __init__(
         self, forward: KalmanFilterWriter, wanted: Sequence[Places], last: int | None = None
@@ -92,9 +92,10 @@ class _Moments:
 
 
 class Smoother:
-    """A forward pass that keeps what the backward pass needs.
+    """Writes a forward pass that stores what a backward pass needs, and then that backward pass.
 
-    Of the covariances, `kept` are stored only in the rows where they are about to be replaced.
+    The gains, and the `kept` tensors, are stored only in the steps that overwrite them, so a steady state
+    costs no memory traffic.
     """
 
     def __init__(self, forward: KalmanFilterWriter, *kept: View) -> None:
@@ -138,7 +139,10 @@ class Smoother:
         return View(Tensor(f"history of {view.tensor.name}", view.shape, rows=True), (t,))
 
     def backward(self, refresh: Hook, each_step: Hook) -> None:
-        """`refresh` derives what depends on the covariances alone, and says whether that is still `stale`."""
+        """Write the backward loop, which runs `each_step`, and before it `refresh` while `stale` is set.
+
+        `refresh` updates what depends on the covariances alone, and clears `stale` once that has converged.
+        """
         body, was_replaced = self.forward.body, differs(self._replaced[t], 0)
         step = body.within(body.block.sibling())
         if self._stored:
@@ -163,13 +167,13 @@ class Smoother:
         return forward.going_back(forward.body.over(*lead).let("smoothed", (Axis("i", forward.size),), 0))
 
     def state(self, step: UdFactorWriter, mean: View) -> View:
-        """The state of row `t`, given the `mean` of its innovations."""
+        """The state at step `t`, given the `mean` of its parts."""
         c, i = axes("ci", self.forward.size, self.forward.size)
         shift = step.let("shift", (i,), mean[c] * self.forward.update.state.loading[c, i])
         return step.let("state", (i,), step.tidy(self.mean[i] + shift[i]))
 
     def earlier(self, step: UdFactorWriter, mean: View) -> View:
-        """The mean of the last state's first `memory` innovations, given the data and this state's."""
+        """The mean of the previous state's `memory` parts, given the data and the `mean` of this one's."""
         n, m, update = self.forward.size, self.forward.observed_size, self.forward.update
         c, k, i = axes("cki", n, m, self.forward.memory)
         lag_gain = step.over().let("lag gain", (i,), self.innovation[k] * update.lag_gain[k, i])
@@ -177,7 +181,10 @@ class Smoother:
         return step.let("earlier", (i,), step.tidy(lag_gain[i] + smoother_gain[i]))
 
     def earlier_factor(self, step: UdFactorWriter, later: Factor, before: Factor) -> Factor:
-        """Their covariance, given the `later` one. It is `stale` unless it has stayed as `before`."""
+        """The smoothed covariance of the previous state's parts, given the `later` one.
+
+        It sets `stale` unless the result equals `before`.
+        """
         update, old = self.forward.update, range(self.forward.memory)
         unread = Factor(update.smoother_gain, update.state.variance).part(
             range(len(old), self.forward.size), old
@@ -190,19 +197,22 @@ class Smoother:
 
 
 def likelihood(system: System, mode: Mode) -> Program:
-    """The log-likelihood, in memory that does not grow with the number of rows."""
+    """The log-likelihood, in memory that does not grow with the number of steps."""
     forward = KalmanFilterWriter(system, mode)
     forward.run()
     return forward.program("loglik")
 
 
 def path_likelihood(system: System, mode: Mode) -> Program:
-    """The log-likelihood of values that were computed to be possible, whatever their rounding."""
+    """The log-density of a path that the smoother gave, whose atoms need no check."""
     return likelihood(system, mode._replace(trusts=True))
 
 
 def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
-    """For a static network, each row on its own. Like rows that follow each other share their covariances."""
+    """For a static network: the log-likelihood and posterior moments of each case on its own.
+
+    Consecutive cases with the same missing values share their covariances.
+    """
     forward = KalmanFilterWriter(system, mode._replace(brief=True), reports=bool(wanted))
     moments, monitor = _Moments(forward, wanted), forward.monitor
 
@@ -235,14 +245,14 @@ def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
 
 
 def advance(system: System, mode: Mode, resume: bool) -> Program:
-    """The log-likelihood, and the state from which later rows can resume."""
+    """The log-likelihood, and the state from which later steps can resume."""
     forward = KalmanFilterWriter(system, mode, resume=resume)
     forward.run()
     return forward.program("advance", forward.carried)
 
 
 def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
-    """The log-likelihood after each row, and the first scalar of the slice whose CPD is not valid there."""
+    """The log-likelihood after each step, and the first scalar of the slice whose CPD is not valid there."""
     forward = KalmanFilterWriter(system, mode._replace(brief=True), resume=resume)
     p = forward.slice_size
     i = Axis("i", p)
@@ -266,13 +276,13 @@ def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
 
 
 def filtering(system: System, mode: Mode, wanted: Sequence[Places], last: int | None = None) -> Program:
-    """The moments in each row, or in the `last` rows, given the rows up to it."""
+    """The filtered moments, p(x_t given y_1..t), in every step or only in the `last` steps."""
     forward = KalmanFilterWriter(system, mode, reports=True)
     return forward.program("filter", _filter(forward, wanted, last))
 
 
 def stepping(system: System, mode: Mode, wanted: Sequence[Places], last: int | None, resume: bool) -> Program:
-    """What `filtering` and `advance` give."""
+    """The outputs of both `filtering` and `advance`, for a stream."""
     forward = KalmanFilterWriter(system, mode, resume=resume, reports=True)
     return forward.program("step", [*_filter(forward, wanted, last), *forward.carried])
 
@@ -289,9 +299,9 @@ def _filter(forward: KalmanFilterWriter, wanted: Sequence[Places], last: int | N
 def smoothing(
     system: System, mode: Mode, wanted: Sequence[Places], lag: int | None = None, resume: bool = False
 ) -> Program:
-    """The moments in each row given all rows, or given those up to `lag` after it.
+    """The smoothed moments: p(x_t given all data), or with a `lag`, p(x_t given y_1..t+lag).
 
-    With a lag, the innovations have one posterior for each number of rows ahead, from 0 to `lag`.
+    With a lag, the backward pass carries one posterior for each number of steps ahead, from 0 to `lag`.
     """
     forward = KalmanFilterWriter(system, mode, resume=resume, looks_back=True, residuals=True)
     update, lead = forward.update, () if lag is None else (Axis("ahead", lag + 1),)
@@ -308,7 +318,7 @@ def smoothing(
     longest, short = ((), ()) if lag is None else ((sp.Integer(lag),), (Axis("short", lag),))
 
     def step_back(step: UdFactorWriter, kept: View, earlier: View) -> None:
-        """Put `earlier` in its place; with a lag, in that for one more row ahead."""
+        """Store `earlier` in `kept`; with a lag, in the entry for one more step ahead."""
         place = axes("xy"[: len(earlier.shape)], *earlier.shape)
         value = earlier[place]
         for ahead in lead:
@@ -322,7 +332,7 @@ def smoothing(
         state = Factor(
             step.product("loading", (c, i), own.loading[c, j] * update.state.loading[j, i]), own.variance
         )
-        if is_reported:  # Later rows tell nothing of the innovations that they do not read.
+        if is_reported:  # Later steps tell nothing of the parts that they do not read.
             state = step.stacked([state, update.state.part(range(c.size, i.size), range(i.size))])
         moments.set(step, state)
         before = factor.at(*(axis + 1 for axis in short))
@@ -351,7 +361,7 @@ def _write_paths(step: UdFactorWriter, state: View, wanted: Sequence[Places]) ->
 
 
 def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
-    """The posterior's mode, which is its mean."""
+    """The most probable path, which for a Gaussian is the smoothed mean."""
     forward = KalmanFilterWriter(system, mode, looks_back=True, reports=True)
     smoother = Smoother(forward)
     mean = smoother.zeros()
@@ -366,7 +376,7 @@ def decoding(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
 
 
 def sampling(system: System, mode: Mode, wanted: Sequence[Places], count: int) -> Program:
-    """`count` paths from the posterior: each row's innovations are drawn given the next row's."""
+    """`count` paths from the posterior, by forward filtering and backward sampling."""
     forward = KalmanFilterWriter(system, mode, looks_back=True, residuals=True, reports=True)
     update, draw = forward.update, Axis("draw", count)
     smoother = Smoother(forward, *update.residual, update.state.variance)

@@ -1,4 +1,4 @@
-"""Which nodes of a network the Kalman recursions integrate out, and what that leaves for sums over states."""
+"""Divides a network into the nodes that the Kalman filter integrates out, and the rest."""
 
 from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, replace
@@ -17,9 +17,10 @@ _is_linear_gaussian = lru_cache(maxsize=4096)(is_linear_gaussian)
 
 @dataclass(frozen=True, eq=False)
 class Division:
-    """`random` nodes are integrated out: hidden ones, and observed ones in the rows where they are missing.
+    """A choice of the `random` nodes, which the Kalman filter integrates out.
 
-    Every other parent of theirs is known from the data, and may enter their formulas in any way.
+    They are hidden nodes, and observed ones in the steps where they are missing. Every other parent of theirs
+    is known from the data, and may enter their formulas in any way.
     """
 
     network: Network
@@ -38,7 +39,10 @@ class Division:
 
     @cached_property
     def rest(self) -> Network:
-        """The network without those, but for the observed ones as inputs. The two likelihoods multiply."""
+        """The network without the `gaussian` nodes, the observed ones staying as inputs.
+
+        The whole likelihood is the product of this network's and the Kalman filter's.
+        """
         given = {name for name in self.gaussian if name in self.observed}
         nodes = {
             name: replace(node, parents=(), cpd=None, initial=None, prior=None) if name in given else node
@@ -49,7 +53,7 @@ class Division:
         return replace(network, nodes={name: node for name, node in nodes.items() if name not in gone})
 
     def with_random(self, names: Set[str]) -> "Division":
-        """With as many as can be of `names` random too. An unseen child is not asked whether it minds."""
+        """This division, with each of `names` made random if the Kalman filter still applies then."""
         division = self
         # A hidden node joins with its hidden ancestors, or not at all. It may need an observed one first.
         for name in sorted(
@@ -62,7 +66,7 @@ class Division:
         return division
 
     def obstacle(self, since: "Division | None" = None) -> str | None:
-        """Why the recursions cannot run, if they cannot. What held in an earlier division is not checked."""
+        """Why the Kalman filter does not apply, or None. Nodes unchanged `since` a division are skipped."""
         new = self.random - (since.random if since else set())
         for name in self.gaussian:
             node = self.network.nodes[name]
@@ -82,7 +86,7 @@ class Division:
                 )
                 return f"is not finite and depends on {parent.name!r}, which is {kind}"
             if parent.lag and node.initial is None and parent.name not in self.random:
-                return f"reads {parent.name!r} before the first row, where it is hidden and not Gaussian"
+                return f"reads {parent.name!r} before the first step, where it is hidden and not Gaussian"
         if node.initial == "stationary" and node.prior is not None:
             return "has both a stationary start and a prior"
         for key, cpd in node.cpds():
@@ -92,7 +96,7 @@ class Division:
         return None
 
     def needs(self, wanted: Iterable[str]) -> "Division":
-        """Without the hidden nodes that neither the data nor the `wanted` nodes depend on."""
+        """This division without the hidden nodes that neither the data nor the `wanted` nodes depend on."""
         asked = [*wanted, *(name for name in self.gaussian if name in self.observed)]
         read = closure(asked, lambda name: self.random & _parents(self.network.nodes[name]))
         return replace(self, random=self.random & read)
@@ -103,13 +107,17 @@ def _parents(node: Node) -> set[str]:
 
 
 def _evidence(network: Network, observed: Collection[str]) -> list[Node]:
-    """The nodes that the likelihood depends on."""
+    """The nodes that the likelihood depends on: the observed ones and their ancestors."""
     names = closure(observed, lambda name: _parents(network.nodes[name]))
     return [network.nodes[name] for name in network.order if name in names]
 
 
 def divide(network: Network, observed: tuple[str, ...], incomplete: Set[str]) -> Division:
-    """The nodes that the likelihood needs as random, and all others that can be. There may be none."""
+    """The division in which every continuous node that can be random is. There may be no such node.
+
+    Raises `NoExactRecursion` if the likelihood depends on a hidden continuous node that is not
+    linear-Gaussian.
+    """
     evidence = _evidence(network, observed)
     hidden = {node.name for node in evidence if node.name not in observed and not (node.states or node.input)}
     early = {

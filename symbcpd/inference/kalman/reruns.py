@@ -1,7 +1,7 @@
-"""A Kalman program in doubles, run again in higher precision for the sequences that it has doubts about.
+"""Runs a Kalman program in doubles, and again in higher precision for each sequence that fails its checks.
 
-The precision doubles until two runs agree. A sum is taken as 0 only below a share of its terms that falls
-with the precision, so ranks have to agree too.
+The precision doubles until two runs agree. A sum is taken as 0 only below a fraction of its terms that falls
+with the precision, so their ranks have to agree too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -58,9 +58,9 @@ def _converged(
     bits: int | None = None,
     fewest: int = _FEWEST_BITS,
 ) -> Arrays:
-    """The outputs at the first precision that half as many bits agree with.
+    """The program's outputs at the first precision that agrees with half as many bits.
 
-    By default the first `bits` are the `fewest`, and more as the numbers differ in size.
+    It starts at `bits`: by default `fewest`, plus more the more the numbers differ in size.
     """
     parameters = program.program.parameters
     given = {each: inputs.get(each.name, np.zeros(each.shape)) for each in program.program.inputs}
@@ -85,7 +85,7 @@ def _converged(
 
 
 def _agree(rough: np.ndarray, fine: np.ndarray, bits: int) -> bool:
-    """A result that is 0 has no digits to agree on, and need only be negligible."""
+    """Whether two results agree to about 13 digits. One that is truly 0 need only be negligible."""
     rough, fine = rough.astype(float), fine.astype(float)
     negligible = 2.0 ** -(bits // 2) * np.abs(fine[np.isfinite(fine)]).max(initial=1.0)
     return bool(np.isclose(rough, fine, _AGREEMENT, negligible, equal_nan=True).all())
@@ -108,7 +108,7 @@ class _Factored(NamedTuple):
 
 
 class CheckedAttempt(Attempt):
-    """A recursion whose results hold whatever rounding did to them in doubles."""
+    """A Kalman recursion in doubles, with reruns in higher precision where its checks fail."""
 
     def __init__(
         self, problem: BoundProblem, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
@@ -129,14 +129,14 @@ class CheckedAttempt(Attempt):
     def __call__(
         self, inputs: Mapping[str, Any], lengths: np.ndarray, steps: int, floor: float = -np.inf
     ) -> Arrays:
-        """A case whose log-likelihood is below the `floor` is of no interest, and its means may be off."""
+        """The outputs. A case with a log-likelihood below `floor` is not rerun for its means alone."""
         outputs, doubts = self.in_doubles(inputs, lengths, steps)
         if self._system.may_cancel:  # A patch that has lost its digits is NaN.
             logliks = outputs[programs.CASE_LOGLIK.name if self._recursion is programs.cases else LOGLIK.name]
             doubts = doubts + np.isnan(logliks)
         if not doubts.any():
             return outputs
-        if self._recursion is programs.cases:  # Its rows stand alone.
+        if self._recursion is programs.cases:  # Its cases are independent.
             is_far = (doubts == float(programs.OF_MEANS)) & (outputs[programs.CASE_LOGLIK.name] < floor)
             chosen = np.flatnonzero((doubts > 0) & ~is_far)
             if len(chosen):
@@ -190,9 +190,9 @@ class CheckedAttempt(Attempt):
                 outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
 
     def _precise_start(self, inputs: Arrays, steps: int) -> Arrays | None:
-        """With only the first rows in high precision, as many as leave no doubt about the others.
+        """The outputs with only the first steps in high precision, as a diffuse start needs.
 
-        That serves a diffuse start. None if it would save little.
+        It takes as many as leave the later steps free of doubt, and gives None if that would save little.
         """
         system, problem, options = self._system, self._problem, self._options
         if self._recursion in (programs.cases, programs.diagnosis):
@@ -222,9 +222,9 @@ class CheckedAttempt(Attempt):
         return None
 
     def _joined(self, head: Arrays, cut: int, state: Arrays, later: Arrays) -> Arrays:
-        """The outputs of a sequence, given the `later` ones and the `state` from which those resumed."""
+        """A sequence's outputs, from its `head`'s inputs, the `state` after those and the `later` outputs."""
         system = self._system
-        if KEY.name in head:  # Both pieces count their rows from 0, so each needs draws of its own.
+        if KEY.name in head:  # Both pieces count their steps from 0, so each needs draws of its own.
             head[KEY.name] = np.asarray(head[KEY.name] + 1)
         first = state
         if self._recursion is not programs.likelihood:
@@ -237,7 +237,7 @@ class CheckedAttempt(Attempt):
             own, rest = first[tensor.name].astype(float), later[tensor.name]
             if tensor.rows:
                 found[tensor.name] = np.concatenate([own, rest[system.history :]])
-            else:  # A filter's are the moments in its last rows. All others are sums over the rows.
+            else:  # A filter's are the moments in its last steps. All others are sums over the steps.
                 is_sum = tensor == LOGLIK or self._recursion is not programs.filtering
                 found[tensor.name] = np.asarray(own + rest[0] if is_sum else rest[0])
         return found

@@ -1,9 +1,10 @@
-"""What rounding may have cost a pass in doubles. Where that could matter, the pass reports `DOUBT`.
+"""A running estimate of the rounding error of a forward pass in doubles. If it matters, `DOUBT` is set.
 
-An error that is small beside every conditional sd of the state stays so, since a Kalman step never expands
-it in that norm. So most rows need one cheap test. Only larger errors are carried from row to row: those of
-loadings by their sizes, and the others by a probe, which is a made-up error of their size that goes through
-the filter as the mean does. All are in units of the unit roundoff.
+An error in the mean that is small beside every conditional sd of the state stays so, since a Kalman step
+never expands it in that norm. So most steps need only one *cheap test*, that their own errors are that small.
+Larger errors are *followed* from step to step: those of loadings by their sizes (see `ud_factors`), and those
+of means by a *probe*, an artificial error of the same size that passes through the filter as the mean does.
+All errors are in units of the unit roundoff.
 """
 
 from collections.abc import Mapping
@@ -35,33 +36,33 @@ if TYPE_CHECKING:
     from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 
 DOUBT = Tensor("doubt")
-"""0 if the results hold; `UNFACTORED` if a covariance of the model's is too near singular; else 1."""
+"""0 if the results are accurate; `UNFACTORED` if a covariance of the model is too near singular; else 1."""
 UNFACTORED = 2
 SHRINKAGE = Tensor("shrinkage")
-"""About the most that one row's data divided a variance by."""
+"""About the largest factor by which one step's data reduced a variance."""
 MOST_SHRINKAGE = 2**30
-"""Past this, paths and gradients are trusted only if the smoother's checks pass."""
+"""Past this `SHRINKAGE`, paths and gradients are trusted only if the smoother's checks pass too."""
 MOST_OFF = 2**26
-"""How many times its sd, or its own size, the terms of a mean may be: it is right to 1e-8 of that."""
+"""The largest ratio of a mean's terms to its sd or its own size. It is then right to 1e-8 of that."""
 TINY = 2**100 * VANISHED
-"""An error in a variance that is of the order of its underflow."""
-CANCELLED = 2**6  # a loading this much smaller than its size carries that size along
+"""An error in a variance that underflow explains, and that is therefore ignored."""
+CANCELLED = 2**6  # a loading this much smaller than its size has that size followed
 HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
 _SQUARINGS = 12  # so a contraction by 0.9996 a step is found
-_AGREES = sp.Rational(1, 2**45)  # of its terms, a miss that is surely the rounding of the data
+_AGREES = sp.Rational(1, 2**45)  # an atom's innovation, relative to its terms, that is surely rounding
 _DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
 
 
 class Means(NamedTuple):
-    """One row's work on the means. The filter's own mean is still that of the row before."""
+    """The tensors of one step's update of the mean, before the filter's own mean is overwritten."""
 
     observed: View
     present: Any
-    """By axis k: 1 where a value is seen, and else 0."""
+    """By axis k: 1 where a value is observed, else 0."""
     offsets: View
     offset_sizes: View
     square: sp.Expr
-    """Of the standardised innovations."""
+    """The sum of the squares of the standardised innovations."""
     correction: View
     mean: View
 
@@ -72,12 +73,12 @@ def flag(algebra: UdFactorWriter, doubt: sp.Expr, condition: sp.Basic) -> None:
 
 
 def if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
-    """An error that is small beside its variance shrinks with it, and counts as 0."""
+    """The `error` if it has cost the `variance` its digits; else 0, as it then shrinks with that."""
     return where(less(MOST_LOST * variance, error), error, 0)
 
 
 def terms_of(step: UdFactorWriter, forward: "KalmanFilterWriter", means: Means) -> View:
-    """The size of the terms in each seen value's innovation, before whitening, and in the predicted state."""
+    """The size of the terms in each observed value's prediction error, and in each predicted state."""
     p, m, sizes = forward.slice_size, forward.observed_size, forward.response_sizes
     u, v, i, k = axes("uvik", p, forward.memory, m + forward.size, m)
     terms = step.let("terms", (i,), size_of(forward.mean[v]) * sizes[p + v, i])
@@ -87,7 +88,7 @@ def terms_of(step: UdFactorWriter, forward: "KalmanFilterWriter", means: Means) 
 
 
 def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.ndarray]:
-    """What a pass in doubles carries, from what one in high precision does."""
+    """The state from which a pass in doubles resumes, given the state of one in high precision."""
     mean, loading, variance = (state[name].astype(float) for name in ("mean", "loading", "variance"))
     is_vanished = (variance < float(VANISHED)) & (state["variance"] != 0)
     errors = {
@@ -104,7 +105,7 @@ def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.
 
 
 class RoundingMonitor:
-    """The checks of a forward pass. If it `reports`, the filtered moments must hold too."""
+    """Writes the rounding checks of a forward pass. If it `reports`, filtered moments are checked too."""
 
     def __init__(self, forward: "KalmanFilterWriter", reports: bool) -> None:
         self.forward, self.reports = forward, reports
@@ -119,7 +120,7 @@ class RoundingMonitor:
         self._base = named("base risk")
         self.of_covariances, self.of_means = Tensor("doubt of covariances")[()], Tensor("doubt of means")[()]
         self.is_careful = View(Tensor("careful"))
-        """Whether the last step was careful. If not, `rounding` is all 0."""
+        """Whether the last update was careful (see `innovations`). If not, `rounding` is all 0."""
         count = sum(forward.counts)
         self.rounding = Rounding(
             View(Tensor("sizes of innovations", [count, m + n + old * forward.looks_back])),
@@ -130,6 +131,7 @@ class RoundingMonitor:
         self._cancelled, self._has_cancelled = View(Tensor("cancelled", [old, old])), Tensor("blurred")[()]
         self._probe, self._is_probing = View(Tensor("probe", [n])), Tensor("probing")[()]
         self.peak = View(Tensor("peak", [n]))
+        """The largest size that each mean has had in the steps that were followed."""
         self._tolerance, self._floor = View(Tensor("tolerance", [n])), View(Tensor("floor of the probe", [n]))
         """The variance in whose units an error of each mean is measured, and the least size of the probe."""
         self._rank_in_doubt = Tensor("rank in doubt")[()]
@@ -139,7 +141,7 @@ class RoundingMonitor:
         self.was_followed = Tensor("followed", rows=True)[t]
         self.innovation_errors = View(Tensor("errors of the innovation", [m], rows=True), (t,))
         self.mean_errors = View(Tensor("errors of the mean", [n], rows=True), (t,))
-        """For a smoother, in the rows that failed the cheap test; less what the values so far excuse."""
+        """For a smoother: the errors in each step that was followed, less what `peak` excuses."""
 
     @property
     def carried(self) -> list[View]:
@@ -192,7 +194,7 @@ class RoundingMonitor:
         return Sizes(self._cancelled, self._has_cancelled, weights, shocks.sizes, shocks.errors)
 
     def record(self, step: UdFactorWriter, found: Factor, rounding: Rounding, unknown: View) -> None:
-        """Take in a careful step. A state that is not `unknown` is exact."""
+        """Check the factors that a careful update `found`. A state that is not `unknown` is exact."""
         forward, (sizes, errors), (loading, variance) = self.forward, self.rounding, found
         n, m, old = forward.size, forward.observed_size, forward.memory
         k, c, i, u, v, x = axes("kciuvx", m, n, n, old, old, sizes.shape[1])
@@ -215,7 +217,7 @@ class RoundingMonitor:
             flag(step, self.of_covariances, less(MOST_LOST * total[i] + TINY, error[i] + errors[m + i]))
 
     def after_step(self, step: UdFactorWriter, atoms: sp.Expr, offsets: View | None) -> None:
-        """Set up the cheap test: it sums the squares of a mean's terms, each in conditional sds."""
+        """Find the coefficients of the cheap test, which sums the squares of a mean's terms in sds."""
         forward, update = self.forward, self.forward.update
         p, n, m = forward.slice_size, forward.size, forward.observed_size
         v, x, i, j, k = axes("vxijk", p + forward.memory, m + n, n, m, m)
@@ -281,6 +283,7 @@ class RoundingMonitor:
         return step.let("risk", (), offsets[u] ** 2 * self._sensitivity[u])[()]
 
     def means(self, step: UdFactorWriter, means: Means, atom: View) -> None:
+        """Write the cheap test, and follow the errors in a step that fails it."""
         forward, v = self.forward, Axis("v", self.forward.memory)
         risk = step.let("risk", (), forward.mean[v] ** 2 * self._sensitivity[forward.slice_size + v])[()]
         risk += means.square * self._shrinkage[()] + self._base[()]
@@ -300,6 +303,7 @@ class RoundingMonitor:
             self._follow(rarely, means, atom)
 
     def _follow(self, step: UdFactorWriter, means: Means, atom: View) -> None:
+        """Pass the probe through one step, check it, and check that each atom equals its prediction."""
         forward, update, probe, sizes = self.forward, self.forward.update, self._probe, self.rounding.sizes
         p, n, m, innovation = forward.slice_size, forward.size, forward.observed_size, forward.innovation
         v, x, i, j, k = axes("vxijk", forward.memory, m + n, n, m, m)
@@ -310,7 +314,7 @@ class RoundingMonitor:
         slack = step.let("slack", (k,), terms[j] * size_of(update.whitening[j, k]))
         propagated = step.let("propagated", (k,), moved[j] * update.whitening[j, k])
         error, miss = slack[k] + size_of(propagated[k]), size_of(innovation[k])
-        # Errors in a log-likelihood add up as the root of the length. Brief programs may take rows as cases.
+        # Errors in a log-likelihood add up as the root of the length. Brief programs may take steps as cases.
         most = MOST_OFF if forward.mode.brief else MOST_OFF * root(length)
         is_off = less(most, (error - sp.sqrt(MOST_LOST) * miss) * root(update.precision[k]))
         is_unclear = equal(self._ranks_hold, 0)
@@ -339,7 +343,7 @@ class RoundingMonitor:
             step.set(self.innovation_errors[k], error)
             excused = MOST_OFF * self.lacks_noise * self.peak[i]
             step.set(self.mean_errors[i], local[i] + size_of(probe[i]) - excused)
-        # Signs that follow the data make the errors add up as real ones do.
+        # Signs that depend on the data make the errors add up like a random walk, as real ones do.
         new = (local[i] + self._unsure[i]) * (1 + 1 / (i + sp.S(2)))
         step.set(probe[i], probe[i] + where(less(means.correction[i], 0), -new, new))
         is_large = less(MOST_LOST * self._tolerance[i], probe[i] ** 2)
@@ -347,7 +351,7 @@ class RoundingMonitor:
         step.set(probe[i], where(equal(self._is_probing, 0), self._floor[i], probe[i]))
 
     def _read_off(self, step: UdFactorWriter, means: Means, local: View) -> None:
-        """A state that a value without noise shows takes its mean from that value, where nothing cancels."""
+        """Set each state that is read without noise from its reading, in which nothing cancels."""
         forward, system = self.forward, self.forward.system
         k, i = axes("ki", forward.observed_size, forward.size)
         offset, weight = means.offsets[forward.matrices.observed_place(k)], forward.readings[k, i]

@@ -1,4 +1,4 @@
-"""A Kalman program on checked data: its outputs, or an error that names the row and the node at fault."""
+"""Runs a Kalman program on data, and gives its outputs or an error that names the row and node at fault."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -33,7 +33,7 @@ _SHARING: dict[Recursion, bool] = {
     programs.smoothing: False,
     programs.decoding: True,
 }
-"""The recursions whose covariances a batch can share, and whether those depend on earlier rows alone."""
+"""The recursions whose covariances a batch can share, and whether those depend on earlier steps alone."""
 
 
 def _check_range(problem: Problem) -> None:
@@ -53,7 +53,7 @@ def _check_range(problem: Problem) -> None:
 
 
 class Task:
-    """One recursion, with a problem's numbers."""
+    """One recursion with a problem's numbers. It picks the arithmetic, and shares covariances if it can."""
 
     def __init__(self, problem: Problem, settings: Settings, recursion: Recursion, *options: Any) -> None:
         self.problem, self._settings = problem, settings
@@ -82,7 +82,7 @@ class Task:
         *,
         allow_zero: bool = False,
     ) -> tuple[Any, Arrays]:
-        """As a call, for gaps known to be harmless."""
+        """As a call, without the check that no needed parent is missing."""
         inputs = self.inputs(data)
         inputs.update(further)
         runner = self._runner(data.lengths)
@@ -100,7 +100,7 @@ class Task:
         return {column.name: data.columns[name] for name, column in self.problem.plan.columns}
 
     def _runner(self, lengths: np.ndarray) -> Attempt | SharedCovarianceBatch:
-        """The covariances that a batch shares are kept for as long as its lengths stay the same."""
+        """A batch if sharing covariances pays for these lengths, else the plain attempt."""
         is_causal = (
             _SHARING.get(self._recursion) if could_share(self.problem, self._settings, lengths) else None
         )
@@ -122,6 +122,7 @@ class Task:
         place: Place,
         resume: bool = False,
     ) -> NoReturn:
+        """Find the first step whose log-likelihood is not finite, and raise an error that says why."""
         system = self.problem.plan
         diagnosis = Task(self.problem, self._settings, programs.diagnosis, resume).attempt
 
@@ -141,7 +142,7 @@ class Task:
 
 
 class Reporter:
-    """A recursion that reports on some joint variables, each under a node's name."""
+    """A `Task` for the moments or paths of some joint variables, each labelled with a node's name."""
 
     def __init__(
         self, problem: Problem, joints: Joints, settings: Settings, recursion: Recursion, *options: Any
@@ -151,6 +152,7 @@ class Reporter:
         self._names: dict[int | None, dict[str, list[str]]] = {}
 
     def spreads(self, outputs: Arrays, last: int | None = None) -> dict[str, MeanCov]:
+        """The means and covariances in the task's `outputs`, by label."""
         if last not in self._names:
             self._names[last] = {
                 name: [tensor.name for tensor in programs.moments_of(places, last)]

@@ -1,4 +1,4 @@
-"""From the formulas of the Gaussian nodes, their system and its coefficients."""
+"""Builds the state-space `System` of a network's Gaussian nodes, and its coefficients, from their CPDs."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -37,14 +37,17 @@ from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.numbers import substitute
 
 MAX_SCALARS = 1000
-"""The most that a slice, or a state, may have."""
+"""The most scalars that a slice, or a state, may have."""
 
 Slot = tuple[str, tuple[int, ...]]
-"""A matrix, by name, and a place in it."""
+"""A matrix's name, and an index into it."""
 
 
 def build_problem(division: Division, situation: Situation) -> Problem:
-    """The state holds what later rows read, and `situation.wanted`. Other values derive nothing again."""
+    """The system and coefficients for these nodes, with `situation.wanted` included in the state.
+
+    The system is cached, so new values of the parameters derive nothing again.
+    """
     network = division.network
     nodes = [network.nodes[name] for name in division.gaussian]
     form = (
@@ -61,7 +64,7 @@ def build_problem(division: Division, situation: Situation) -> Problem:
 
 @dataclass(frozen=True)
 class _Question:
-    """Equal for networks that differ only in their parameters' values, since those share their CPDs."""
+    """A cache key, equal for networks that differ only in their parameters' values."""
 
     form: Hashable
     situation: Situation
@@ -76,7 +79,7 @@ def _derived(question: _Question) -> Problem:
 def _fill_stationary_starts(
     network: Network, nodes: list[Node], system: System, coefficients: dict[str, Coefficient]
 ) -> None:
-    """These are solved for at the parameters' values."""
+    """Put each stationary start's mean and covariance, at the current values, in `coefficients`."""
     for node in (each for each in nodes if each.initial == "stationary"):
         process = autoregression_of(network, node.name)
         places = system.positions([(node.name, lag) for lag in range(node.reach)])
@@ -121,17 +124,17 @@ class _Builder:
         self.state = self.memory + reported
         if (count := max(len(self.slice), len(self.state))) > MAX_SCALARS:
             raise LimitError(
-                f"its Gaussian nodes and their lags come to {count:,} numbers a row, past the limit of "
+                f"its Gaussian nodes and their lags come to {count:,} numbers a step, past the limit of "
                 f"{MAX_SCALARS:,}. Shorten the lags, or ask for fewer `nodes`."
             )
         self.place = columns_of_weights(self.slice, self.memory)
         self.ends = sorted({self._first_steps(node) for node in self.nodes} - {0})
-        """The rows at which each phase but the last ends."""
+        """The steps at which each phase but the last ends."""
         rows, columns = len(self.slice), len(self.place)
         self.shapes = {"offsets": (rows,), "weights": (rows, columns), "noise": (rows, rows)}
 
     def _state(self) -> tuple[list[Scalar], list[Scalar]]:
-        """The scalars that the next row reads, of which there is at least one; and the others wanted."""
+        """The scalars that the next step reads (at least one), and the other wanted scalars."""
         wanted = [variable for joint in self.situation.wanted for variable in joint]
         read = [
             (each.name, each.lag) for node in self.nodes for each in node.parents if each.name in self.random
@@ -154,7 +157,7 @@ class _Builder:
         return (memory, reported) if memory else (reported[:1] or self.slice[:1], reported[1:])
 
     def _first_steps(self, node: Node) -> int:
-        """How many rows do without the node's own CPD. A stationary start is a prior on the rows before."""
+        """How many first steps use `initial` in place of the node's CPD. A stationary start uses none."""
         return 0 if node.initial in (None, "stationary") else node.reach
 
     def problem(self) -> Problem:
@@ -193,7 +196,7 @@ class _Builder:
         return Problem(self.network, self.situation, system, self.coefficients, tuple(self.readings))
 
     def _add_given(self, node: Node, phases: range) -> None:
-        """A row that is conditioned on is a point mass at its own value."""
+        """Make the first steps of a node that starts as "given" point masses at their observed values."""
         for scalar in _scalars(node):
             value = _value(node, scalar[2])
             formula = where(missing(value), 0, value)
@@ -202,7 +205,7 @@ class _Builder:
             self.readings.append(ParentRead(node.name, None, 0, None, False, 0, node.reach))
 
     def _entries(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Slot, sp.Expr]:
-        """The entries that one row of a CPD fills."""
+        """The formula of each matrix entry that one row of a CPD fills."""
         columns = {
             symbol: self.place[parent.name, parent.lag, element]
             for parent in cpd.numeric
@@ -225,6 +228,7 @@ class _Builder:
         return entries
 
     def _add(self, node: Node, key: str, cpd: Any, phases: range, first: int, stop: int | None) -> None:
+        """Add a CPD that serves these `phases`, which are the steps from `first` to before `stop`."""
         rows = [self._entries(node, cpd, row) for row in rows_of(cpd)]
         known = [parent for parent in cpd.numeric if parent.name not in self.random]
         data = {symbol: _value(parent, at) for parent in known for at, symbol in enumerate(parent.symbols)}
@@ -254,7 +258,7 @@ class _Builder:
             for (matrix, index), formula in zip(
                 varying, self._patches(f"{key} {node.name}", cpd, formulas, data), strict=True
             ):
-                # The readings refuse every gap that matters, and no other must spread its NaN.
+                # `readings` refuses a missing parent that matters; any other must not spread its NaN.
                 unknown = [
                     missing(each)
                     for each in data.values()

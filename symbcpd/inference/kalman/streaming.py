@@ -1,4 +1,4 @@
-"""What a stream's window runs. A row in doubt is run again from a checkpoint, with the rows since then."""
+"""The Kalman steps of a stream. A step that fails its rounding checks is rerun from a checkpoint."""
 
 import math
 from collections.abc import Mapping
@@ -25,14 +25,14 @@ _AGREEMENT = 1e-8
 
 
 class _Checkpoint(NamedTuple):
-    """A state that a rerun can start from: none at the start, or one in high precision, or in doubles."""
+    """Where a rerun starts: the start of the stream if `state` is empty, or a state in either precision."""
 
     state: Arrays
     backlog: tuple[Arrays, ...] = ()
-    """The columns of the rows since. Given a state, the first `history` rows only supply lagged values."""
+    """The data since then. After a `state`, the first `history` steps only supply lagged values."""
     steps: int = 0
     loglik: float = 0.0
-    """Of the backlog."""
+    """The log-likelihood of the backlog."""
 
     @property
     def is_rounded(self) -> bool:
@@ -40,6 +40,8 @@ class _Checkpoint(NamedTuple):
 
 
 class KalmanSteps:
+    """The filter, smoother and state update that a stream's `Window` calls."""
+
     def __init__(
         self, problem: Problem, joints: Joints, settings: Settings, withheld: Mapping[str, str]
     ) -> None:
@@ -75,7 +77,7 @@ class KalmanSteps:
     def _run(
         self, recursion: Recursion, lag: int | None, data: Observations, message: Any, place: Place
     ) -> tuple[float, Arrays, Any]:
-        """The log-likelihood, the outputs, and the message that leaves the rows if the program gives one."""
+        """The log-likelihood, the outputs, and the message after these steps if the program gives one."""
         task: Any = self._task(recursion, lag, bool(message))
         columns, state = task.inputs(data), dict(message)
         checkpoint = state.pop(_CHECKPOINT, None) or _Checkpoint({})
@@ -112,6 +114,7 @@ class KalmanSteps:
         return loglik, outputs, after | {_CHECKPOINT: checkpoint}
 
     def _rerun(self, task: Any, checkpoint: _Checkpoint, backlog: list[Arrays], place: Place) -> Arrays:
+        """The backlog's outputs in high precision. Raises if they depend on a rounded state's last digits."""
         columns = {name: np.concatenate([each[name] for each in backlog]) for name in backlog[0]}
         steps, state = len(next(iter(columns.values()))), checkpoint.state
         if not checkpoint.is_rounded:

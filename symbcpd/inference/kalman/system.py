@@ -1,7 +1,11 @@
-"""A linear-Gaussian network as matrices over its scalars, with the numbers split from the form.
+"""A linear-Gaussian network as a state-space model: the shapes and formulas of its matrices, with no numbers.
 
-In each row, slice = offsets + slopes @ (slice, memory) + noise, where the memory is the first part of the
-state of the row before. The new state is a choice among (slice, memory), and so is what the data shows.
+The *slice* is the vector of all Gaussian scalars of one step, and the *memory* is the part of the previous
+state that the step reads. In each step,
+
+    slice = offsets + weights @ (slice, memory) + noise.
+
+The new state and the observed values are both selections from (slice, memory).
 """
 
 from collections.abc import Sequence
@@ -16,36 +20,36 @@ from symbcpd.kernels.ir.program import Entry, Tensor
 from symbcpd.symbolic.floats.error_bounds import Amplification
 
 SMALLEST_SD = sp.Rational(1, 10**150)
-"""Of those that are not 0. The recursions work on squares."""
+"""The smallest positive sd that a model may have, since the recursions hold its square in a double."""
 
 Scalar = tuple[str, int, int]
 """A node's name, a lag, and a position in its vector."""
 
 
 class Mode(NamedTuple):
-    """How a program computes."""
+    """The arithmetic and the variant for which a Kalman program is written."""
 
     exact: bool = False
     tabulates: bool = False
-    """Whether it also gives each row's covariances, as tables."""
+    """Whether it also outputs each step's covariances and gains, as tables for `batches`."""
     capacity: int = 0
-    """If not 0, it looks the covariances up in tables of this many rows, and gives only what data moves."""
+    """If not 0, it reads covariances and gains from tables of this many steps, and computes only means."""
     trusts: bool = False
-    """Whether a value with no noise left is taken to agree with its prediction."""
+    """Whether an observed value with no noise is assumed to equal its prediction, without a check."""
     brief: bool = False
-    """Whether short code counts for more than the speed of rows whose covariances move."""
+    """Whether to leave out the fast paths, for shorter code."""
     precise: bool = False
-    """Whether it is for floats of far more digits than doubles."""
+    """Whether it runs on multiprecision floats."""
     piece: str = ""
-    """For a sequence cut in two. The "tail" resumes, and gives what its backward pass hands to the "head"."""
+    """For a sequence cut in two: "head" or "tail". The tail's backward pass hands its state to the head's."""
     factored: bool = False
-    """Whether the covariances that read no data come as the `factor_tensors` of each."""
+    """Whether the constant covariances are given already factored, as their `factor_tensors`."""
     rounded: bool = False
     """Whether a covariance that is singular but for the rounding of its entries counts as singular."""
 
 
 class Patch(NamedTuple):
-    """One entry that depends on continuous data, in the rows of one phase."""
+    """One entry of a matrix that is a formula in continuous data, in the steps of one phase."""
 
     phase: int
     place: tuple[int, ...]
@@ -62,7 +66,7 @@ class Matrix:
 
     @cached_property
     def reads(self) -> tuple[Entry, ...]:
-        """The data that it depends on."""
+        """The entries of the data that it depends on."""
         found = {entry for _, places in self.tables for entry in places}
         found |= {each for patch in self.patches for each in patch.formula.atoms(Entry) if each.tensor.rows}
         return tuple(sorted(found, key=str))
@@ -70,19 +74,19 @@ class Matrix:
 
 @dataclass(frozen=True)
 class System:
-    """All that the programs depend on. It holds no numbers, so models of one structure share programs."""
+    """The structure of a state-space model. It holds no numbers, so many models share its programs."""
 
     slice: tuple[Scalar, ...]
-    """Children come before their parents."""
+    """The Gaussian scalars of one step. Children come before their parents."""
     generations: tuple[int, ...]
-    """How many of the slice's scalars have at least 1, 2, … generations above them in the slice."""
+    """Entry g counts the slice's scalars that have a chain of more than g ancestors within the slice."""
     state: tuple[Scalar, ...]
     memory: int
-    """How many of the state's scalars, which come first, the next row reads. The others are only reported."""
+    """How many of the state's scalars, which come first, the next step reads. The rest are only reported."""
     observed: tuple[Scalar, ...]
     incomplete: bool
     phases: tuple[int, ...]
-    """Which set of CPDs serves each of the first rows; the last serves all later rows."""
+    """The phase of each of the first steps, and last that of all later ones. A phase is one set of CPDs."""
     offsets: Matrix
     weights: Matrix
     noise: Matrix
@@ -92,12 +96,12 @@ class System:
 
     @property
     def history(self) -> int:
-        """The number of first rows that have CPDs of their own, or whose lags reach back past the data."""
+        """The number of first steps that have CPDs of their own, or whose lags reach back past the data."""
         return len(self.phases) - 1
 
     @property
     def measured(self) -> tuple[Scalar, ...]:
-        """`seen`; with nothing observed, any scalar will do as one that is always missing."""
+        """The `observed` scalars; or if there are none, an arbitrary one that counts as always missing."""
         return self.observed or self.slice[:1]
 
     @cached_property
@@ -111,11 +115,11 @@ class System:
         return columns_of_weights(self.slice, self.state[: self.memory])
 
     def sources(self, scalars: Sequence[Scalar]) -> list[int]:
-        """Where these stand among the slice and the state before it."""
+        """The indices of these scalars in (slice, memory)."""
         return [self.weight_columns[scalar] for scalar in scalars]
 
     def positions(self, joint: Sequence[tuple[str, int]]) -> list[int]:
-        """Where the elements of these variables stand in the state."""
+        """The indices in the state of the elements of these (node, lag) pairs."""
         return [at for variable in joint for at, scalar in enumerate(self.state) if scalar[:2] == variable]
 
 
@@ -123,17 +127,17 @@ Problem = Planned[System]
 
 
 def start_tensors(size: int) -> tuple[Tensor, Tensor]:
-    """The mean and covariance of the state's `memory` before the first row."""
+    """The mean and covariance of the state's `memory` before the first step."""
     return Tensor("start mean", [size]), Tensor("start covariance", [size, size])
 
 
 def factor_tensors(covariance: Tensor) -> tuple[Tensor, Tensor]:
-    """The loadings and variances of its innovations."""
+    """The tensors that hold a covariance's UD factors: the loadings and the variances."""
     name, shape = covariance.name, covariance.shape
     return Tensor(f"loading of {name}", shape), Tensor(f"variance of {name}", shape[:-1])
 
 
 def columns_of_weights(slice: Sequence[Scalar], memory: Sequence[Scalar]) -> dict[Scalar, int]:
-    """The column of the slopes that each parent has."""
+    """For each scalar of (slice, memory), its column in the matrix of weights."""
     older = [(name, lag + 1, element) for name, lag, element in memory]
     return {scalar: at for at, scalar in enumerate((*slice, *older))}

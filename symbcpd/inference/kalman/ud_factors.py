@@ -1,11 +1,12 @@
-"""Statements that factor Gaussian vectors into independent parts, with no square root and no inverse.
+"""Writes statements on UD factors (Bierman; Thornton): a covariance as U' D U, with no root and no inverse.
 
-A vector is held as x[i] = sum over c of loading[c, i] * z[c], where the z[c] are independent, with mean 0
-and variance[c]. A variance may be zero or huge. Every variance that is derived from these is a sum of terms
-that are not negative, and nothing depends on the units of any element.
+A Gaussian vector is held as x[i] = sum over c of loading[c, i] * z[c], where the *parts* z[c] are
+independent, with mean 0 and variance[c]. A variance may be zero or huge. Every variance derived from these is
+a sum of terms that are not negative, and no result depends on the units of an element.
 
-In doubles, a loading has a *size* beside it: that of the largest terms that it came from. Its rounding error
-is a few units in the last place of that size. An *error* is the variance that such sizes add up to.
+In doubles, each loading comes with a *size*: that of the largest terms summed into it. Its rounding error is
+about u times that size, for the unit roundoff u. The *error* of a variance is the same sum of squares taken
+over sizes in place of loadings, so rounding adds about u^2 times the error to the variance.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,21 +24,21 @@ from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While, where
 from symbcpd.symbolic.constants import as_arithmetic, guarded
 
 MOST_LOST = 2**44
-"""How many times a variance its error may be. The sd is then right to about 5e-10."""
+"""The largest ratio of a variance's error to the variance. The sd is then right to about 5e-10."""
 SETTLED = sp.Rational(1, 2**48)
-"""A recursion in doubles whose step is this small, relative to its value, has reached its limit."""
+"""A recursion in doubles has converged when its relative change in a step is below this."""
 VANISHED = sp.Rational(1, 2**1000)
 """Below this, products of a variance lose digits to underflow."""
 NEGLIGIBLE = Tensor("negligible")
-"""In high precision, the share of its terms below which a sum is taken as 0. It falls as precision rises."""
+"""In high precision, a sum below this fraction of its terms is taken as 0. It is u^(2/3)."""
 _ALL_LOST = 2**92  # as `MOST_LOST`, for a variance that may be rounding and nothing else
-_ROUNDED = sp.Rational(1, 2**48)  # of its terms, a pivot that the rounding of a covariance's entries explains
+_ROUNDED = sp.Rational(1, 2**48)  # a pivot, relative to its terms, that rounding the entries explains
 _INDEFINITE = sp.Rational(1, 2**20)  # a correlation that is left over, and that rounding does not explain
 
 
 @dataclass(frozen=True)
 class View:
-    """A tensor with its first indices filled in; or a `window` on it, which is only read."""
+    """A tensor with its first indices fixed to `lead`; or, for reading only, a `window` of it."""
 
     tensor: Tensor
     lead: tuple[sp.Expr, ...] = ()
@@ -68,7 +69,7 @@ class View:
 
 
 class Factor(NamedTuple):
-    """A covariance, as `loading[c, i]` and `variance[c]`."""
+    """The covariance sum over c of variance[c] * loading[c, i] * loading[c, j]."""
 
     loading: View
     variance: View
@@ -81,7 +82,7 @@ class Factor(NamedTuple):
 
 
 class Pivot(NamedTuple):
-    """What one element tells of the others: each one's slope on it, and its variance."""
+    """One element's variance, and the regression coefficient (`gain`) of each element on it."""
 
     gain: View
     variance: sp.Expr
@@ -142,13 +143,13 @@ class _Vanishes(sp.Function):
 
 @dataclass(frozen=True)
 class UdFactorWriter:
-    """Writes into `block`. Each new tensor has the axes `lead` first, for many problems side by side."""
+    """Appends statements to `block`. New tensors get the leading axes `lead`, to batch many problems."""
 
     block: Block
     exact: bool
     lead: tuple[Axis, ...] = ()
     precise: bool = False
-    """Whether its floats have far more digits than doubles."""
+    """Whether the program runs on multiprecision floats."""
 
     @property
     def doubles(self) -> bool:
@@ -184,12 +185,12 @@ class UdFactorWriter:
         return self.let(name, axes("xyz"[: len(view.shape)], *view.shape), view.whole)
 
     def put(self, out: Factor, factor: Factor) -> None:
-        """Overwrite as much of `out`, from its first entries on, as `factor` has."""
+        """Copy `factor` into the leading entries of `out`."""
         for own, new in zip(out, factor, strict=True):
             self.set(own[axes("xy"[: len(new.shape)], *new.shape)], new.whole)
 
     def stacked(self, factors: Sequence[Factor]) -> Factor:
-        """The sum of independent vectors, over all their parts."""
+        """The factor of a sum of independent vectors, whose parts are concatenated."""
         ends = list(accumulate(each.variance.shape[0] for each in factors))
         whole = Factor(
             self.new("joint", ends[-1], factors[0].loading.shape[1]), self.new("variance", ends[-1])
@@ -208,7 +209,7 @@ class UdFactorWriter:
 
     @contextmanager
     def count(self, limit: int) -> Iterator[tuple["UdFactorWriter", sp.Expr]]:
-        """A loop, with its counter."""
+        """A loop of `limit` rounds: gives a writer for its body, and its counter."""
         if limit == 1:
             yield self, sp.S.Zero
             return
@@ -222,7 +223,7 @@ class UdFactorWriter:
         return _Lowest(value) if self.exact else value
 
     def cleaned(self, value: sp.Expr, terms: sp.Expr) -> sp.Expr:
-        """`value`, which came from terms of the size `terms`; in high precision, 0 if it is `NEGLIGIBLE`."""
+        """`value` in lowest terms if exact; in high precision, 0 if it is `NEGLIGIBLE` beside `terms`."""
         if self.precise:
             return where(less(size_of(value), NEGLIGIBLE[()] * terms), 0, value)
         return self.tidy(value)
@@ -237,23 +238,23 @@ class UdFactorWriter:
         return total
 
     def clean(self, total: View, scope: tuple[Axis, ...], term: sp.Expr) -> None:
-        """Make `total`, which is the sum of `term`, `cleaned`."""
+        """Replace `total`, which holds the sum of `term`, by its `cleaned` value."""
         if not self.doubles:
             sizes = sp.Mul(*map(size_of, sp.Mul.make_args(term)))
             terms = sp.S.Zero if self.exact else self.let("terms", scope, sizes)[scope]
             self.set(total[scope], self.cleaned(total[scope], terms))
 
     def sizes(self, view: View) -> View:
-        """Of entries that have only been rounded."""
+        """The absolute values, which are the sizes of entries in which nothing has cancelled."""
         return self.let("sizes", axes("xyz"[: len(view.shape)], *view.shape), size_of(view.whole))
 
     def triangular(
         self, factor: Factor, sizes: View | None, usable: Callable[[sp.Expr], sp.Basic], count: int
     ) -> tuple[Factor, Rounding]:
-        """The same vector over its first `count` innovations: z[k] is what x[k] adds to those before it.
+        """Triangular UD factors of the first `count` elements: part k is the innovation of element k.
 
-        It overwrites the loading, and the `sizes` that doubles need. An element that adds nothing, or is
-        not `usable`, has an innovation of variance 0 and loading 0.
+        It overwrites the factor's loading, and the `sizes` that doubles need. An element that earlier ones
+        determine, or that is not `usable`, gets variance 0 and loading 0.
         """
         i = Axis("i", factor.loading.shape[1])
         result = Factor(self.new("loading", count, i.size), self.new("variance", count))
@@ -271,9 +272,9 @@ class UdFactorWriter:
         return result, rounding
 
     def project(self, factor: Factor, k: sp.Expr, usable: sp.Basic, spared: sp.Basic) -> Pivot:
-        """Take out of the loading what element `k` tells of each element i that is not `spared`.
+        """Condition each element i that is not `spared` on element `k`, in place.
 
-        This is a step of the modified Gram-Schmidt process, weighted by the variances.
+        This is one step of Thornton's modified weighted Gram-Schmidt process.
         """
         loading, variance = factor
         c, i = axes("ci", *loading.shape)
@@ -288,10 +289,11 @@ class UdFactorWriter:
     def reflect(
         self, factor: Factor, sizes: View, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false
     ) -> Pivot:
-        """As `project`, in doubles: a Householder reflection with Powell and Reid's row pivoting.
+        """As `project`, for doubles: a Householder reflection with Powell and Reid's row pivoting.
 
-        It uses up the part that weighs most in the element. So once the data has determined every diffuse
-        part, nothing of them is left, not even rounding. A rank that the number of parts decides is exact.
+        It sets to exactly 0 the part that contributes most to the element's variance. So once the data has
+        determined every diffuse part, not even their rounding is left, and a rank that follows from the
+        number of parts is exact.
         """
         loading, variance = factor
         c, i = axes("ci", *loading.shape)
@@ -325,10 +327,10 @@ class UdFactorWriter:
         return Pivot(gain, own, gain_size, error)
 
     def factored(self, covariance: View, *, check: bool = False, rounded: bool = False) -> tuple[Factor, Any]:
-        """The innovations of a covariance, which may be singular; and 1 if doubles lost digits, else 0.
+        """The UD factors of a covariance, which may be singular; and 1 if doubles lost digits, else 0.
 
-        With `check`, an element has the variance NaN if its row keeps the matrix from being semidefinite.
-        A matrix is taken as singular where rounding its entries could have made it so: if it is `rounded`,
+        With `check`, an element gets the variance NaN if its row keeps the matrix from being semidefinite. A
+        matrix that is singular to within the rounding of its entries counts as singular if `rounded` is set,
         and in high precision if it is indefinite as it stands.
         """
         i, j = axes("ij", *covariance.shape)
@@ -348,7 +350,10 @@ class UdFactorWriter:
         return result, lost
 
     def _eliminated(self, covariance: View, floor: Any, rounded: bool) -> tuple[Factor, View, Any]:
-        """The LDL' factors, with 0 for a pivot below `floor` times its terms; what is left; and the loss."""
+        """The LDL' factors, the remainder of the matrix, and 1 if digits were lost.
+
+        A pivot below `floor` times its terms is taken as 0.
+        """
         i, j = axes("ij", *covariance.shape)
         result = Factor(self.new("loading", i.size, i.size), self.new("variance", i.size))
         rest, terms = self.copy("rest", covariance), self.let("terms", (i,), covariance[i, i])
@@ -379,18 +384,18 @@ class UdFactorWriter:
         return self.let("diagonal", (i,), factor.variance[c] * factor.loading[c, i] ** 2)
 
     def covariance(self, out: View, factor: Factor) -> None:
-        """Multiply a factor out, symmetric to the last bit."""
+        """Set `out` to the factor's covariance matrix, exactly symmetric."""
         c, i, j = axes("cij", *factor.loading.shape, factor.loading.shape[1])
         full = self.let("covariance", (i, j), factor.loading[c, i] * self.weighted(factor)[c, j])
         self.set(out[i, j], where(less(i, j), full[j, i], full[i, j]))
 
     def has_moved(self, before: Factor, after: Factor) -> sp.Expr:
-        """1 if the innovations in `after` differ by more than rounding from those `before`, and else 0."""
+        """1 if the factors `after` differ from those `before` by more than rounding, else 0."""
         if self.exact:
             return sp.S.One
         c, i = axes("ci", *after.variance.shape * 2)
         change = self.let("change", (c, i), size_of(after.loading[c, i] - before.loading[c, i]))[c, i]
-        # A loading may be zero but for rounding, so a change that its element cannot feel does not count.
+        # A loading may be zero but for rounding, so a change far below its element's sd does not count.
         self.set(change, where(less(self.settled * size_of(after.loading[c, i]), change), change**2, 0))
         felt = self.let("felt", (i,), after.variance[c] * change, "max")[i]
         moved = less(self.settled**2 * after.variance[i], felt)

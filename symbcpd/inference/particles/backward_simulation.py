@@ -1,11 +1,11 @@
-"""Paths drawn backward through the generations of a filter.
+"""Smoothing by backward simulation: draws paths backward through the generations of a filter.
 
-A path may stay with its ancestor, or move to a particle proposed by the filter's weights, as Metropolis's
-rule decides (Bunch and Godsill, 2013). So a row costs the same for each path whatever the number of
+A path stays with its ancestor, or moves to a particle proposed by the filter's weights, as the Metropolis
+rule decides (Bunch and Godsill, 2013). So a step costs the same for each path whatever the number of
 particles, and a transition without noise does no harm: there the paths follow their ancestors.
 
-What a particle holds as a distribution is integrated out of that rule, and then drawn given the particle
-and the rest of the path.
+What a particle holds as a distribution is integrated out of that rule, and then drawn given the particle and
+the rest of the path.
 """
 
 from collections.abc import Iterator
@@ -52,12 +52,12 @@ _SIZE = Size(8, PATHS_AT_ONCE // 8, 1)
 _OPTION = Tensor("option", integer=True)[()]
 """Which particle is tried: the ancestor, and then each proposal."""
 _SOURCE = tuple(Tensor(f"source {part}", integer=True)[()] for part in ("tile", "lane"))
-"""Where that particle lies."""
+"""The tile and lane of that particle."""
 _PATH = TILE * _SIZE.lanes + batch_index(_SIZE.lane)
 
 
 def reach_of(roles: Roles) -> int:
-    """How many later rows read what a particle holds."""
+    """How many later steps read what a particle holds."""
     return max((roles.core[name] for name in roles.latent), default=0)
 
 
@@ -71,7 +71,7 @@ def _recorded(tensor: Tensor) -> Tensor:
 
 
 class _Link(GaussianWeightWriter):
-    """For one path and one particle: the density of the path's later rows, and its values in this one."""
+    """For one path and one particle: the density of the path's later steps, and its values in this step."""
 
     def __init__(self, population: Population) -> None:
         self.population, self.roles = population, (roles := population.roles)
@@ -105,7 +105,7 @@ class _Link(GaussianWeightWriter):
         self.values |= {name: self.value(nodes[name]) for name in roles.latent if name not in self.values}
 
     def _readers(self) -> Iterator[tuple[int, Node, Cpd, sp.Basic]]:
-        """Each CPD that may read the particle so many rows later, with the condition under which it does."""
+        """Each (steps later, node, CPD, condition) such that the CPD then reads the particle's values."""
         roles = self.roles
         for later in range(1, reach_of(roles) + 1) if reach_of(roles) <= LONGEST_LINK else ():
             for node in roles.nodes:
@@ -174,7 +174,7 @@ class _Link(GaussianWeightWriter):
 
 
 def _propose(block: Block, bounds: Tensor) -> Entry:
-    """A particle for each lane, by bisection of the running sum of the weights."""
+    """Draw a particle for each lane, by bisection of the cumulative weights `bounds`."""
     lane, rounds = _SIZE.lane, bounds.size.bit_length() - 1
     number = block.set(block.new("number", (lane,), integer=True), 0)
     uniform = block.let("uniform", (lane,), Draw(KEY[()], t, _OPTION, -2, _SIZE.number))
@@ -186,6 +186,7 @@ def _propose(block: Block, bounds: Tensor) -> Entry:
 
 
 def derive(population: Population) -> StageDerivation:
+    """The program that draws up to `PATHS_AT_ONCE` paths from a filter's records."""
     roles, size, lane, link = population.roles, population.size, _SIZE.lane, _Link(population)
     lift = Vmap(link.block.statements, [lane], {part.tensor: (lane,) for part in _SOURCE})
     source = tuple(map(lift, _SOURCE))
@@ -211,8 +212,8 @@ def derive(population: Population) -> StageDerivation:
             equal(rank, new.rank) & less(log_weight, new.log_weight + threshold)
         )
         # Rounding may hide that a point mass fits the ancestor, and then that path stays.
-        is_sound = less(size_of(log_weight), sp.oo) & less(size_of(new.log_weight), sp.oo)
-        accepted = each.let("accepted", (lane,), where(is_first, 1, where(is_sound & is_better, 1, 0)))
+        is_finite = less(size_of(log_weight), sp.oo) & less(size_of(new.log_weight), sp.oo)
+        accepted = each.let("accepted", (lane,), where(is_first, 1, where(is_finite & is_better, 1, 0)))
         changes = [*zip(chosen, source, strict=True), (log_weight, new.log_weight), (rank, new.rank)]
         for name, value in link.values.items():
             paths = _paths_of(roles.network.nodes[name])
@@ -243,7 +244,7 @@ class Backward:
     def __call__(
         self, records: Arrays, columns: Arrays, particles: int, count: int, rng: np.random.Generator
     ) -> Arrays:
-        """Each wanted node's values, by (row, element, path)."""
+        """`count` paths of each wanted node, by (step, element, path)."""
         nodes, bounds = self._roles.network.nodes, self._bounds(records, particles)
         inputs = {column_of(nodes[name]).name: column for name, column in columns.items()}
         inputs |= records | {"bounds": bounds}
@@ -258,7 +259,7 @@ class Backward:
         return {name: np.concatenate(parts, axis=2) for name, parts in found.items()}
 
     def _bounds(self, records: Arrays, particles: int) -> np.ndarray:
-        """In each row the running sum of the weights, which ends in exactly 1."""
+        """The cumulative weights in each step, which end in exactly 1."""
         size = self._population.size
         logs = records[record_of(self._population.weights.tensor.name)][:, : -(-particles // size.lanes)]
         weights = np.exp(logs).reshape(*logs.shape[:2], -1, size.lanes).sum(axis=2)

@@ -1,8 +1,9 @@
-"""When particles have collapsed, so that they cannot tell their own error.
+"""Detects weight and path degeneracy: a *collapse*, after which particles cannot measure their own error.
 
-That is sudden where a few of them hold all the weight. It also creeps: where the data keeps pulling one way,
-each row's weights look even, while all descend from the few that lay farthest out. Then the variance of the
-log-likelihood, whose growth is about 1 over the number of ancestors that count, rises quickly.
+A collapse is sudden if a few particles take all the weight. It is gradual if the data keeps pulling one way:
+each step's weights look even, while all particles descend from the few that lay farthest out. Then the
+estimated variance of the log-likelihood, which grows by about 1 over the effective number of ancestors, rises
+quickly.
 """
 
 import warnings
@@ -19,12 +20,12 @@ from symbcpd.kernels.ir.program import Axis, Tensor, t, where
 
 SOUND, DOUBTED, COLLAPSED = range(3)
 HEALTH = Tensor("health", integer=True, rows=True)
-"""A row is doubted until the particles have had time to forget a collapse."""
+"""`COLLAPSED` at a collapse, then `DOUBTED` until the particles have had time to forget it; else `SOUND`."""
 VARIANCE = Tensor("variance so far", rows=True)
-"""The part of the log-likelihood's that resampling has settled."""
+"""The estimated variance of the log-likelihood, as of the last resampling."""
 
 _FEW_PARTICLES, _FEW_BLOCKS = 10, 3
-# In resamplings, which keep time whatever the speed at which the model forgets.
+# Counted in resamplings, whose rate follows the speed at which the model forgets.
 _WINDOW, _RECOVERY, _FOR_GOOD = 6, 8, 2**60
 _MOST_GROWTH, _MOST_UNEXPLAINED = sp.Rational(1, 10), sp.Rational(1, 40)
 _USUAL_GROWTH = 60  # over the number of particles; sound filters seldom pass it
@@ -34,9 +35,9 @@ COLLAPSES, _DOUBT = Tensor("collapses", integer=True), Tensor("resamplings in do
 _RECENT = Tensor("recent variances", [_WINDOW])
 _SHARES = Tensor("recent reciprocals of ess", [_WINDOW])
 NEAREST_COLLAPSE = Tensor("nearest miss")
-"""The largest growth so far that was no collapse, over the least that is one."""
+"""The fastest growth of `VARIANCE` that was no collapse, as a fraction of the growth that is one."""
 WATCHED = (COLLAPSES, _DOUBT, _RECENT, _SHARES, NEAREST_COLLAPSE)
-"""What `watch` carries from row to row. All start at 0."""
+"""The tensors that `watch` carries from step to step. All start at 0."""
 
 
 def watch(
@@ -48,7 +49,10 @@ def watch(
     variance: sp.Expr,
     doubt: sp.Expr,
 ) -> None:
-    """Write a row's `HEALTH`, given the variance of the log-likelihood so far."""
+    """Write a step's `HEALTH`, given the `variance` of the log-likelihood so far.
+
+    A positive `doubt` makes all errors unknown from this step on.
+    """
     if doubt != 0:
         block.set(_DOUBT[()], where(less(0, doubt), _FOR_GOOD, _DOUBT[()]))
         block.set(COLLAPSES[()], COLLAPSES[()] + where(less(0, doubt), 1, 0))
@@ -67,7 +71,7 @@ def watch(
         growth = block.name((variance - earlier) / most)
         is_nearer = resampled & less(NEAREST_COLLAPSE[()], growth) & less(growth, 1)
         block.set(NEAREST_COLLAPSE[()], where(is_nearer, growth, NEAREST_COLLAPSE[()]))
-        # A sudden collapse starts the window anew, so that it is told once.
+        # A sudden collapse starts the window anew, so that it is reported once.
         shifted = where(equal(i, 0) | has_collapsed, variance, _RECENT[i - 1])
         block.set(_RECENT[i], where(resampled, shifted, _RECENT[i]))
         has_collapsed |= less(1, growth) & resampled
@@ -82,7 +86,7 @@ def watch(
 
 
 def with_hindsight(health: np.ndarray, ess: np.ndarray, count: int) -> np.ndarray:
-    """A creeping collapse shows late, so the rows that led to it are doubted too."""
+    """`health`, with the steps that led up to a gradual collapse doubted too, since that shows late."""
     resamplings = np.cumsum(ess < count / 2)
     noticed = np.where((health == COLLAPSED) & (ess >= _FEW_PARTICLES), resamplings, np.inf)
     is_near = np.minimum.accumulate(noticed[::-1])[::-1] - resamplings < _WINDOW
@@ -90,12 +94,13 @@ def with_hindsight(health: np.ndarray, ess: np.ndarray, count: int) -> np.ndarra
 
 
 def with_later_doubts(health: np.ndarray, last: np.ndarray | int) -> np.ndarray:
-    """For estimates that use the rows up to the `last`."""
+    """`health` for smoothed estimates: each step is doubted if any later one up to its `last` is."""
     doubts = np.cumsum(health != SOUND)
     return np.maximum(health, np.where(doubts[last] > doubts, DOUBTED, SOUND))
 
 
 def extinction(place: str) -> CollapseError:
+    """The error for a step in which every particle has weight 0."""
     return CollapseError(
         f"{place}: the particles collapsed, since none of them allows this row. Either it is impossible "
         "given those before it, or too unlikely for this many: correct the row or the model's zeros and "

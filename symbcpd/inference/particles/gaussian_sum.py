@@ -1,7 +1,8 @@
-"""A deterministic filter for switching linear-Gaussian models: a Gaussian mixture of bounded size.
+"""The Gaussian-sum filter and smoother for switching linear-Gaussian models, which draw no random numbers.
 
-It runs the particle filter's row, in which every component tries every switch and is conditioned exactly.
-Then, in place of resampling, the candidates that share their finite states are merged down to a few.
+It runs the particle filter's step, in which each component tries every state of the switches and is updated
+by a Kalman filter. Then, in place of resampling, the candidates that share their finite states are merged by
+moment matching down to a few.
 """
 
 import math
@@ -40,7 +41,7 @@ from symbcpd.network.rounding import RESIDUAL_TOLERANCE
 MAX_CANDIDATES = 10**5
 _USUAL_COMPONENTS = 4
 _LANES = 4
-# Judged by its weight alone, a light component would be swallowed before later rows could favour it.
+# Judged by its weight alone, a light component would be swallowed before later steps could favour it.
 _TEMPER = 0.25
 _NEARLY_ZERO = 2.0**-20  # an eigenvalue of a matrix of correlations
 _LOST = 2.0**-36  # a smoothed variance, beside the filtered one from which it is subtracted
@@ -48,12 +49,12 @@ _MERGERS = "mergers"
 
 
 class Merger(NamedTuple):
-    """One row's candidates: which component each came from, and which it went into."""
+    """One step's candidates: the component that each came from (`parents`) and went into (`owners`)."""
 
     parents: np.ndarray
     owners: np.ndarray
     shares: np.ndarray
-    """Of its owner's weight."""
+    """Each candidate's fraction of its owner's weight."""
     means: np.ndarray
     covs: np.ndarray
     log_weights: np.ndarray
@@ -63,7 +64,10 @@ class Merger(NamedTuple):
 
 
 def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Known values that differ from `others` only by rounding become those, lest merging make a variance."""
+    """The means, with each known value that differs from `others` only by rounding set equal to it.
+
+    Otherwise merging would turn that rounding into a variance.
+    """
     is_known = covs.diagonal(axis1=1, axis2=2) == 0
     return np.where(is_known & (np.abs(means - others) <= float(RESIDUAL_TOLERANCE) * errors), others, means)
 
@@ -76,7 +80,7 @@ def _is_nearly_singular(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
 
 
 def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
-    """A square matrix with the same Gram matrix: a QR factor, with the pivoting that keeps small rows."""
+    """A square R with R'R = rows' rows. Row sorting and column pivoting keep small rows' digits."""
     from scipy.linalg import qr
 
     norms = np.linalg.norm(rows, axis=0)
@@ -95,7 +99,7 @@ class MixtureStages(Stages):
 
 
 class MixtureFilter(ParticleFilter):
-    """It keeps at most `components` Gaussians for each joint state of the finite nodes that are carried."""
+    """Keeps at most `components` Gaussians for each joint state of the finite nodes that are carried."""
 
     def __init__(self, stages: Stages, count: int, components: int) -> None:
         super().__init__(stages, count)
@@ -107,9 +111,9 @@ class MixtureFilter(ParticleFilter):
         self.elements = gaussian_elements(roles, 0)[0]
         later = gaussian_elements(roles, 1)[0]
         self.read = [at for at, each in enumerate(later) if not roles.overlaps or each in self.elements]
-        """The places of the elements that later rows read."""
+        """The indices of the elements that later steps read."""
         self.earlier = [self.elements.index(later[at]) for at in self.read] if roles.overlaps else []
-        """For smoothing, the places of what those were in the row before."""
+        """For smoothing, the indices of the same elements' values a step earlier."""
 
     @cached_property
     def _first_state(self) -> Arrays:
@@ -141,7 +145,7 @@ class MixtureFilter(ParticleFilter):
         )[0]
 
     def _merge(self, tried: dict[Stack, np.ndarray], state: Arrays) -> Merger:
-        """Put the next components in `state`."""
+        """Merge the `tried` candidates, and put the resulting components in `state`."""
         population, count = self.population, state[self.population.size.firsts.name][0, -1]
         parents, picks = np.divmod(np.arange(count * self._choices), self._choices)
 
@@ -157,7 +161,7 @@ class MixtureFilter(ParticleFilter):
         for name, tensor in self._finite.items():
             for positions in take(tensor).reshape(len(kinds), -1).T:
                 kinds = kinds * len(self.roles.network.nodes[name].coordinates) + positions
-        # Each kind has a scale of its own, so no state is too rare to keep.
+        # Each joint finite state has a scale of its own, so no state is too rare to keep.
         tops = np.full(kinds.max() + 1, -np.finfo(float).max)
         np.maximum.at(tops, kinds, log_weights)
         weights = np.exp(log_weights - tops[kinds])
@@ -199,10 +203,10 @@ class MixtureFilter(ParticleFilter):
         return Merger(parents, owners, weights / totals[owners], means, covs, log_weights, states)
 
     def smoothed(self, mergers: np.ndarray, count: int) -> list[Arrays]:
-        """The estimates for the first `count` of these rows, given them all.
+        """The estimates for the first `count` of these steps, given them all.
 
         Each candidate takes its share of its owner's smoothed weight, and that owner's smoothed Gaussian,
-        from which Rauch, Tung and Striebel's step leads to its parent. Without mergers, that is exact.
+        from which a Rauch-Tung-Striebel step leads to its parent. If nothing was merged, that is exact.
         """
         last, now, then, found = mergers[-1], self.read, self.earlier, []
         _, means, covs = merged_by(last.owners, last.shares, last.means[:, now], last.covs[:, now][..., now])
@@ -251,7 +255,7 @@ class MixtureFilter(ParticleFilter):
 
 
 class MixtureMethod(ParticleMethod):
-    """It knows no standard errors. Its `count` is of the components for each state of the finite nodes."""
+    """The Gaussian-sum filter as an engine. `count` is the components for each state; errors are unknown."""
 
     name = "Gaussian mixture"
 
@@ -280,7 +284,7 @@ class MixtureMethod(ParticleMethod):
         tried = math.prod(len(self.network.nodes[name].coordinates) for name in roles.enumerated)
         if count * tried > MAX_CANDIDATES:
             raise LimitError(
-                f"a row would make more than {MAX_CANDIDATES:,} components, the limit. "
+                f"a step would make more than {MAX_CANDIDATES:,} components, the limit. "
                 "Use fewer, or particles."
             )
         size = Size(_LANES, 1 << (max(count // _LANES, 15)).bit_length(), 1)

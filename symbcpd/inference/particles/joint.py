@@ -1,4 +1,4 @@
-"""One particle's joint Gaussian over the elements that it has not had to draw."""
+"""The Kalman filter inside each particle: a joint Gaussian, in UD factors, of the elements not yet drawn."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -25,13 +25,13 @@ from symbcpd.symbolic.floats.stable_forms import stable
 Symbols = Sequence[sp.Symbol]
 
 CANCELLED = sp.Rational(1, 2**45)
-"""Where the model lacks noise, a loading this much smaller than its terms is their rounding error."""
-_KEPT = sp.Rational(1, 2**40)  # of its terms, a variance of rounding that no cancellation may take away
+"""Where the model lacks noise, a loading below this fraction of its terms is taken as 0. See `ranks`."""
+_KEPT = sp.Rational(1, 2**40)  # the fraction of its terms below which a variance of rounding never falls
 _MOST_HIDDEN = 2**13  # a diffuse hidden term counts as at most this many times the others
 _MOST_LOST = 2**72
-"""How many times a variance its error may be (see `algebra`). The sd is then right to about 1e-5."""
+"""The largest ratio of a variance's error to the variance (see `kalman.ud_factors`): 5 digits remain."""
 _MOST_LOST_WITHOUT_NOISE = 2**52
-"""What one step may then lose is less than the next may, so it cannot pass for a variance there."""
+"""Stricter, so that what one step loses cannot pass for a variance in the next."""
 _LOST = (
     "its variance cancels to less than floats can hold, beside those of its hidden parents. "
     "Narrow the widest priors, or widen the narrowest noise."
@@ -39,10 +39,11 @@ _LOST = (
 
 
 def carried_gaussian(core: int, trail: int, lacks_noise: bool) -> tuple[Tensor, ...]:
-    """The mean, loading and variance that pass from row to row; nothing if there are no elements.
+    """The tensors for the mean, loading and variance that pass from step to step; none if `core` is 0.
 
-    Later rows read the `core` elements. Of the `trail` after them, this holds only what the core explains.
-    If the model `lacks_noise`, the covariance of the means' rounding errors comes last.
+    Later steps read the first `core` elements. The `trail` elements after them are kept only for fixed-lag
+    smoothing, and only the part of them that the core explains. If the model `lacks_noise`, the covariance of
+    the means' rounding errors comes last.
     """
     if not core:
         return ()
@@ -52,7 +53,7 @@ def carried_gaussian(core: int, trail: int, lacks_noise: bool) -> tuple[Tensor, 
 
 
 class JointGaussian:
-    """It starts as the `carried_gaussian`, and has room for `room` more elements.
+    """Writes one step's updates of the `carried_gaussian`, to which `capacity` elements can be added.
 
     Where the model `lacks_noise`, what cancels must come to exactly 0, or rounding would pass for a variance.
     The rounding of the means is then followed as an infinitesimal noise, as in `kalman.agreement`.
@@ -79,15 +80,15 @@ class JointGaussian:
         self._factor = Factor(let("loadings", (c, i), start[1]), let("variances", (c,), start[2]))
         self._lacks_noise = lacks_noise
         self._sizes = let("sizes", (c, i), size_of(self._factor.loading[c, i]))
-        """The largest terms that each loading has had in this row."""
+        """The largest terms that each loading has had in this step."""
         self._rounding = let("roundings", (i, j), start[3]) if lacks_noise else None
         """The covariance of the means' errors, in units of the unit roundoff."""
         self._hidden = let("hidden", (i,), 0) if lacks_noise else None
-        """The size of each new element's hidden terms, by their sds."""
+        """The sd that each new element would have if none of its terms cancelled."""
         self.ranks = RankCheck(block, i) if lacks_noise else None
 
     def add(self, symbols: Symbols, means: Sequence[Terms], covariance: Matrix) -> None:
-        """New elements whose means are linear in the old ones."""
+        """Add elements whose `means` are linear in the old ones, with noise of this `covariance`."""
         block, c, (loading, variance) = self._block, self._c, self._factor
         noise = MultivariateNormal("MultivariateNormal", ((sp.S.Zero,) * len(symbols), covariance))
         first, sizes = self._filled - self._trail, self._sizes
@@ -117,7 +118,7 @@ class JointGaussian:
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
 
     def _round(self, k: int, shift: sp.Expr, parents: dict[int, sp.Expr]) -> None:
-        """The rounding of a new element's mean."""
+        """Extend the covariance of the means' rounding errors to the new element `k`."""
         block, c, i = self._block, self._c, self._i
         rounding, hidden = cast(View, self._rounding), cast(View, self._hidden)
         terms = size_of_sum(shift) + sp.Add(*(size_of(a * self.mean[j]) for j, a in parents.items()))
@@ -131,6 +132,7 @@ class JointGaussian:
         block.set(hidden[k], root(spread))
 
     def _clean(self, algebra: UdFactorWriter, element: sp.Expr) -> None:
+        """Set to 0 the loadings of an element, or of all along an axis, that have `CANCELLED`."""
         loading, size = self._factor.loading[self._c, element], self._sizes[self._c, element]
         algebra.set(loading, where(less(size_of(loading), CANCELLED * size), 0, loading))
         lost = where(equal(loading, 0), self._factor.variance[self._c] * size**2, 0)
@@ -140,7 +142,7 @@ class JointGaussian:
     def _explain(
         self, algebra: UdFactorWriter, k: sp.Expr, usable: sp.Basic, spared: sp.Basic = sp.false
     ) -> Pivot:
-        """Take out of the loading what element `k` tells. Its variance is NaN if rounding has spoilt it."""
+        """Condition the covariance on element `k`. The pivot's variance is NaN if it has lost its digits."""
         pivot = algebra.reflect(self._factor, self._sizes, k, usable, spared)
         for view in (self._factor.loading, self._sizes):
             algebra.set(view[self._c, k], where(usable, 0, view[self._c, k]))
@@ -155,7 +157,7 @@ class JointGaussian:
     def observe(
         self, symbol: sp.Symbol, value: sp.Expr, present: sp.Basic
     ) -> tuple[RankedLogDensity, sp.Expr]:
-        """Condition on an element where it is `present`. Gives the weight of its value, and its variance."""
+        """Condition on an element's value where it is `present`. Gives its log-density and its variance."""
         k, name = self.places[symbol], self._block.name
         innovation = name(where(present, value - self.mean[k], 0))
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), present)
@@ -181,7 +183,7 @@ class JointGaussian:
         return found, own
 
     def draw(self, symbol: sp.Symbol, normal: sp.Expr) -> Entry:
-        """A value for an element, on which the others are then conditioned."""
+        """Draw an element, from a standard `normal` variate, and condition the others on it."""
         k = self.places[symbol]
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), sp.true)
         innovation = self._block.name(sp.sqrt(own) * normal)
@@ -194,7 +196,7 @@ class JointGaussian:
         return self._block.let("drawn", (), self.mean[k])
 
     def sample(self, normal: Callable[[Axis], sp.Expr]) -> dict[sp.Symbol, Entry]:
-        """Values for all elements at once, from a standard `normal` along an axis. It conditions nothing."""
+        """Draw all elements at once, from standard `normal` variates along an axis. It changes nothing."""
         c, i, (loading, variance) = self._c, self._i, self._factor
         noise = self._block.name(sp.sqrt(variance[c]) * normal(c))
         offsets = self._algebra.let("offsets", (i,), loading[c, i] * noise)
@@ -202,11 +204,11 @@ class JointGaussian:
         return {symbol: values[at] for symbol, at in self.places.items()}
 
     def _shift(self, gain: View, innovation: sp.Expr) -> None:
-        """Move the means by what one element tells of them."""
+        """Add the gain times the innovation to the means."""
         self._block.set(self.mean[self._i], self.mean[self._i] + gain[self._i] * innovation)
 
     def _move_rounding(self, k: int, gain: View, fresh: sp.Expr) -> None:
-        """Joseph's update, for a value of element `k` whose own rounding has the variance `fresh`."""
+        """Joseph's update of the rounding's covariance; `fresh` is the variance of the reading's rounding."""
         let, i, j, rounding = self._algebra.let, self._i, self._j, cast(View, self._rounding)
         shared = let("shared", (i,), rounding[k, i])
         least = let("least", (i,), _KEPT * (rounding[i, i] + gain[i] ** 2 * shared[k]) + self.mean[i] ** 2)
@@ -214,24 +216,24 @@ class JointGaussian:
         self._block.set(rounding[i, j], rounding[i, j] + change + where(equal(i, j), least[i], 0))
 
     def _places_of(self, elements: Any) -> Tensor:
-        """A table of the shape of `elements`, which is a nest of lists."""
+        """A constant tensor with the index of each of `elements`, which are nested lists of symbols."""
         places = np.vectorize(self.places.__getitem__)(np.array(elements, object))
         return constant(self._block.new("places", ()).tensor.name, places)
 
     def means(self, window: Sequence[Symbols]) -> Entry:
-        """By (lag, element)."""
+        """The means of the symbols in `window`, by (lag, element)."""
         scope = axes("li", *(places := self._places_of(window)).shape)
         return self._block.let("own means", scope, self.mean[places[scope]])
 
     def covariances(self, window: Sequence[Symbols]) -> Entry:
-        """By (lag, element, element). After `carry`, it is what the core does not explain."""
+        """By (lag, element, element). After `carry`, it is only the part that the core does not explain."""
         c, places, (loading, variance) = self._c, self._places_of(window), self._factor
         lag, i, j = axes("lij", *places.shape, places.shape[1])
         term = loading[c, places[lag, i]] * variance[c] * loading[c, places[lag, j]]
         return self._block.let("own covariances", (lag, i, j), term, "sum")
 
     def carry(self, core: Symbols, trail: Symbols = ()) -> tuple[Tensor, ...]:
-        """The next `carried_gaussian`, after which only these elements are left."""
+        """Marginalise out all other elements, and give the tensors of the next `carried_gaussian`."""
         algebra, (i,), c = self._algebra, axes("i", len(core) + len(trail)), self._c
         kept = self._places_of([*core, *trail])[i]
         self._factor = Factor(
@@ -253,7 +255,7 @@ class JointGaussian:
 
 
 class GaussianWeightWriter(WeightWriter):
-    """Weighs nodes whose means are linear in the elements of a `joint` Gaussian."""
+    """Also weighs nodes whose means are linear in the elements of a `joint` Gaussian."""
 
     joint: JointGaussian
 
@@ -267,9 +269,9 @@ class GaussianWeightWriter(WeightWriter):
         is_incomplete: bool,
         needed: sp.Basic,
     ) -> list[RankedLogDensity]:
-        """Add the node to the joint Gaussian, and condition that on what `data` has of it.
+        """Add the node to the joint Gaussian, and give the log-density of each element in `data`.
 
-        Nothing is a fault where it is not `needed`.
+        Where the node is not `needed`, invalid parameters are no fault.
         """
         span = range(node.size or 1)
         means: list[Terms] = [{None: data[at]} if data and cpd is None else {} for at in span]
@@ -303,5 +305,5 @@ def _largest(*terms: sp.Expr) -> sp.Expr:
 
 
 def _chosen(applies: sp.Basic, new: Any, old: Any) -> sp.Expr:
-    """Zeros stay plain, so that nothing is computed with them."""
+    """`new` where it `applies`, else `old`. Two zeros give a plain 0, so that nothing is computed with it."""
     return sp.S.Zero if new == old == 0 else where(applies, stable(sp.S(new)), old)

@@ -1,4 +1,4 @@
-"""Statements for the log-density of a node at a value."""
+"""Writes statements for the log-density of a node at a value, and the checks that locate a fault in it."""
 
 from typing import NamedTuple
 
@@ -19,14 +19,14 @@ from symbcpd.network.graph import Network
 
 
 class RankedLogDensity(NamedTuple):
-    """A log-density, and the number of its dimensions that are point masses, which outranks it."""
+    """A log-density, and its rank: the number of its dimensions that are point masses."""
 
     log_weight: sp.Expr
     rank: sp.Expr = sp.S.Zero
 
 
 class Check(NamedTuple):
-    """`broken` is 1 where the fault occurs. Unless it `is_silent`, a NaN shows in the weight anyway."""
+    """`broken` is 1 where the fault occurs. Unless it `is_silent`, the fault also makes the weight NaN."""
 
     fault: Fault
     broken: sp.Expr
@@ -34,6 +34,8 @@ class Check(NamedTuple):
 
 
 class WeightWriter(Drawing):
+    """Writes draws and log-densities for one particle, and collects the `checks` on them."""
+
     def __init__(self, network: Network, draws: ProgramDraws) -> None:
         super().__init__(network, draws, {})
         self.checks: list[Check] = []
@@ -42,7 +44,7 @@ class WeightWriter(Drawing):
         self.checks.append(Check(fault, where(applies, where(relation, 0, 1), 0), True))
 
     def weigh(self, cpd: Cpd, label: str, value: Value, is_incomplete: bool = False) -> RankedLogDensity:
-        """Where it `has_gaps`, the missing elements are integrated out."""
+        """The CPD's log-density at `value`. If it `is_incomplete`, missing elements are integrated out."""
         absent = sp.And(*map(missing, value)) if is_incomplete else sp.false
         with located(f"node {cpd.variable.name!r}"):
             if (logs := self.read(logs_of, label, cpd)) is not None:
@@ -61,12 +63,13 @@ class WeightWriter(Drawing):
         return RankedLogDensity(log_weight, rank)
 
     def watch(self, cpd: Cpd, log_weight: sp.Expr) -> None:
+        """Add a check that this log-density is neither infinite nor NaN."""
         message = "its density is infinite or not a number at these values. Correct the formula or the data."
         broken = where(sp.Lt(log_weight, sp.oo, evaluate=False), 0, 1)
         self.checks.append(Check(fault_of(cpd, message), broken, False))
 
     def may_be_atom(self, distribution: Distribution) -> bool:
-        """Whether a spread can be zero, for all that its formula and its numbers show."""
+        """False only if the formulas and the numbers prove that no spread of the distribution can be 0."""
 
         positive = set().union(
             *(each.positive for each in self.readings.values() if isinstance(each, KnownCases))

@@ -1,4 +1,4 @@
-"""The questions that a particle filter answers."""
+"""The particle filter as an engine: likelihood, filtering, smoothing, paths, forecasts and streams."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -59,7 +59,7 @@ class FilterOutcome(NamedTuple):
 
 
 class ApproximateMethod:
-    """Which nodes an approximate method answers for."""
+    """The base of the approximate engines: it decides which nodes get results, and why others do not."""
 
     def __init__(self, network: Network, observed: tuple[str, ...], incomplete: frozenset[str]) -> None:
         self.network, self.observed, self.incomplete = network, observed, incomplete
@@ -93,7 +93,7 @@ class ApproximateMethod:
 
 
 class ParticleMethod(ApproximateMethod):
-    """For one choice of observed nodes, and of those with gaps."""
+    """Answers each question for one choice of observed nodes, and of those that have missing values."""
 
     name = "particle filter"
     count: int | None = None
@@ -112,6 +112,7 @@ class ParticleMethod(ApproximateMethod):
         return method
 
     def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
+        """How each node is treated, for a filter that remembers `memory` steps or `records` all of them."""
         roles = Roles(self.network, self.observed, incomplete, wanted, memory=memory)
         with located(self.network.source):
             # Where all could be integrated out, the particles would be copies of one exact filter.
@@ -120,7 +121,7 @@ class ParticleMethod(ApproximateMethod):
                 return replace(roles, as_values=frozenset(roles.latent))
             if too_long := _too_long(roles):
                 roles = replace(roles, as_values=too_long)
-            # A path can be linked only to a Gaussian that later rows read linearly.
+            # A path can be linked only to a Gaussian that later steps read linearly.
             while records and (late := set(roles.drawn_late) - roles.as_values):
                 roles = replace(roles, as_values=roles.as_values | late)
         return roles
@@ -158,7 +159,7 @@ class ParticleMethod(ApproximateMethod):
     def answer(
         self, run: ParticleFilter, outcomes: list[FilterOutcome], place: Place, steps: Any = slice(None)
     ) -> Answer:
-        """The estimates among the outputs, whose axis of lags is gone. They are for these `rows`."""
+        """The sequences' outcomes as one answer. Their estimates have no axis of lags and are for `steps`."""
         outputs = joined([outcome.outputs for outcome in outcomes])
         nodes: dict[str, Any] = {}
         for name in run.roles.wanted:
@@ -175,7 +176,7 @@ class ParticleMethod(ApproximateMethod):
         return accuracy_of(run, ends, outputs, place, steps)
 
     def loglik(self, data: Observations) -> Answer:
-        """It is -inf, with a warning, if no particle allows some row."""
+        """The estimated log-likelihood. It is -inf, with a warning, if no particle allows some step."""
         run = self._filter(())
 
         def work(sequence: Sequence) -> FilterOutcome:
@@ -192,6 +193,7 @@ class ParticleMethod(ApproximateMethod):
         return self.smooth(data, nodes, 0)
 
     def smooth(self, data: Observations, nodes: Names, lag: int | None) -> Answer:
+        """With a `lag`, fixed-lag smoothing from the particles' own histories; else backward simulation."""
         if lag is None or (lag and lag + 1 >= data.lengths.max()):
             return self._smooth_backward(data, self.wanted(nodes))
         run = self._filter(self.wanted(nodes), lag and lag + 1)
@@ -208,7 +210,7 @@ class ParticleMethod(ApproximateMethod):
         return self.answer(run, self._each(data, work), data.place)
 
     def _smooth_backward(self, data: Observations, wanted: tuple[str, ...]) -> Answer:
-        """Paths share their filter's errors, so the standard errors come from independent filters."""
+        """Backward simulation. Paths share their filter's errors, so several independent filters are run."""
         run = self._filter(wanted, 1, records=True)
         backward, count = self._memo(Backward, run.stages), min(run.count, PATHS_AT_ONCE)
 
@@ -289,9 +291,9 @@ class ParticleMethod(ApproximateMethod):
                 [*roles.summed, *(name for name in roles.gaussian if name not in roles.drawn_late)],
                 "integrated out given a particle",
             ),
-            "resampling": "each history is kept once or dropped"
+            "resampling": "Fearnhead-Clifford: each history is kept once or dropped"
             if roles.is_discrete
-            else "systematic, when under half the particles count",
+            else "systematic, when the effective sample size is under half",
         }
         return Description(
             listing(facts, self.settings._replace(backend=self.settings.backend or fastest_backend()))
@@ -299,7 +301,7 @@ class ParticleMethod(ApproximateMethod):
 
 
 class BootstrapMethod(ParticleMethod):
-    """It draws every hidden node from its CPD."""
+    """The bootstrap filter (Gordon, Salmond and Smith), which draws every hidden node from its CPD."""
 
     name = "bootstrap filter"
 
@@ -308,14 +310,16 @@ class BootstrapMethod(ParticleMethod):
 
 
 class ParticleStream:
+    """A particle filter that takes its data a few steps at a time."""
+
     def __init__(self, method: ParticleMethod, run: ParticleFilter, lag: int, key: int) -> None:
         self._method, self._run, self._lag, self._progress = method, run, lag, run.start(key)
         self._variances = np.empty(0)
-        """After each of the last `lag` rows."""
+        """The `VARIANCE` after each of the last `lag` steps."""
         self._worst: Arrays = {}
 
     def update(self, data: Observations) -> Answer:
-        """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
+        """The posteriors of these steps and of up to `lag` before them. If it raises, nothing has changed."""
         run, done, variances = self._run, self._progress.steps, self._variances
 
         def place(at: int) -> str:
@@ -360,6 +364,7 @@ def _sequences(data: Observations, rng: np.random.Generator, place: Place) -> It
 
 
 def forward(run: ParticleFilter, sequence: Sequence, reported: tuple[str, ...]) -> FilterOutcome:
+    """Filter a whole sequence, with estimates of the `reported` nodes. Raises if every particle dies."""
     progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], reported, sequence.place)
     if progress.loglik == -math.inf:
         raise extinction(sequence.place(progress.steps - 1))
@@ -369,16 +374,17 @@ def forward(run: ParticleFilter, sequence: Sequence, reported: tuple[str, ...]) 
 
 
 def _per_step(outputs: Arrays) -> Arrays:
-    """The outputs with one number for each row."""
+    """The outputs that are one number for each step."""
     return {name: output for name, output in outputs.items() if output.ndim == 1}
 
 
 def _at_lags(outputs: Arrays, steps: Any, lags: Any) -> Arrays:
-    """The estimates that were made in these rows, of the values so many rows earlier."""
+    """The estimates that were made at `steps`, of the values `lags` steps earlier."""
     return {name: output[steps, lags] if output.ndim > 1 else output for name, output in outputs.items()}
 
 
 def _moments(node: Node, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The frequencies of a finite node's states in these paths, or a numeric node's mean and covariance."""
     if node.states:
         return np.stack(
             [(paths[:, 0] == state).mean(axis=1) for state in range(len(node.states))], axis=1
@@ -388,6 +394,7 @@ def _moments(node: Node, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray | No
 
 
 def _pooled(replicas: list[Any], paths: int) -> Arrays:
+    """The "mean", its "stderr" and any "cov", from the `_moments` of independent filters."""
     means, covs = zip(*replicas, strict=True)
     mean = np.mean(means, axis=0)
     found = {"mean": mean, "stderr": np.std(means, axis=0, ddof=1) / math.sqrt(len(means))}

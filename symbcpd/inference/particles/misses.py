@@ -1,4 +1,4 @@
-"""When the particles have missed a peak of a heavy-tailed sensor.
+"""Detects that the particles have missed a peak of a heavy-tailed sensor's likelihood.
 
 Such a sensor gives even weights to particles that are all far from its reading, so nothing collapses. Yet a
 path that no particle took may suit a run of such readings so much better that it holds most of the mass.
@@ -22,7 +22,7 @@ from symbcpd.network.linear_gaussian import is_gaussian, rows_of
 from symbcpd.symbolic.numbers import substitute
 
 _MOST_PEAKS = 8  # of one sensor
-_RECOVERY = 16  # rows
+_RECOVERY = 16  # steps
 _LEAST_LOSS = -3.0  # the log of the share of the mass
 _COST_OF_A_JUMP = 12.0  # in logs, at most, where transitions have heavy tails too
 
@@ -35,7 +35,7 @@ def _is_heavy_tailed(row: Distribution) -> bool:
 
 
 def sensors_of(roles: Roles) -> list[str]:
-    """The observed nodes that are watched."""
+    """The heavy-tailed observed nodes that have a sampled continuous parent."""
     drawn = {*roles.sampled, *roles.drawn_late}
     return [
         node.name
@@ -67,14 +67,17 @@ def has_unwatched_peak(cpd: Cpd) -> bool:
 
 
 def extremes_of(sensors: int) -> Tensor:
-    """For each peak, the greatest among the particles of each of its `probes`."""
+    """The output with, for each peak, the maximum over the particles of each of its four `probes`."""
     return Tensor("extremes", [sensors * _MOST_PEAKS, 4], rows=True)
 
 
 def probes(
     sensor: int, cases: list[Distribution], value: tuple[sp.Expr, ...], log_weight: sp.Expr, block: Block
 ) -> Iterator[tuple[int, tuple[sp.Expr, ...]]]:
-    """Each peak's place, with plus and minus its residual, and the log-density less its height."""
+    """For each peak: its index in `extremes_of`, and one particle's r, -r, e and -e.
+
+    r is the reading's residual from the peak, and e is its log-density less that at the peak.
+    """
     peaks = []
     for weight, locations, scales in (peak for case in cases for peak in peaks_of(case)):
         residuals = [(y - mean) / sd for y, mean, sd in zip(value, locations, scales, strict=True)]
@@ -90,25 +93,27 @@ def probes(
 
 
 class MissedRun(NamedTuple):
-    """Rows in which one peak lay beyond the particles."""
+    """Consecutive steps in which no particle was near one peak."""
 
     first: int
     last: int
     gain: float
-    """In logs, of a path that stayed at the peak."""
+    """How much more log-likelihood than the worst particle a path at the peak would have had."""
     distance: float
-    """The least, in sds of the particles."""
+    """The peak's least distance from the particles, in their sds."""
 
 
 class MissedPeaks(NamedTuple):
+    """The current run for each peak, by its index."""
+
     runs: dict[int, MissedRun]
     latest: float = -np.inf
-    """The last row in which mass may have been lost."""
+    """The last step in which mass may have been lost."""
 
     def after(
         self, extremes: np.ndarray, first: int, roles: Roles, count: int
     ) -> tuple["MissedPeaks", np.ndarray]:
-        """Take in the rows from `first` on, and give their health."""
+        """The runs after the steps from `first` on, and the `HEALTH` of those steps."""
         health, runs, latest = np.full(len(extremes), SOUND), dict(self.runs), self.latest
         recovery = _RECOVERY if roles.recovers else 2**62
         health[first + np.arange(len(health)) <= latest + recovery] = DOUBTED

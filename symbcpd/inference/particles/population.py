@@ -1,4 +1,4 @@
-"""What all particles carry from row to row."""
+"""The state of the whole population of particles, which passes from step to step."""
 
 from dataclasses import dataclass
 
@@ -14,16 +14,19 @@ from symbcpd.inference.particles.tiles import Size, Stack, stacked
 from symbcpd.kernels.ir.program import Axis, Tensor
 
 NORM = Tensor("log of all weights")
+"""The log of the sum of the weights."""
 SETTLED_VARIANCE = Tensor("banked variance")
 """The variance of the log-likelihood up to the last time that the families were formed anew."""
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """Particles lie in blocks, and resampling keeps relatives together.
+    """The tensors that hold the particles, and the genealogy from which standard errors are estimated.
 
-    The blocks are then nearly independent, and their disagreement gives each standard error. A family is the
-    descendants of what was once a block.
+    Particles lie in blocks, and resampling keeps relatives together. The blocks are then nearly independent,
+    so their disagreement gives each estimate's standard error. A *family* is the descendants of what was once
+    a block; how unevenly families fare gives the variance of the log-likelihood, as in Chan and Lai's
+    estimator.
     """
 
     roles: Roles
@@ -52,7 +55,7 @@ class Population:
 
     @cached_property
     def weights(self) -> Stack:
-        """The logs, whose exponentials sum to that of `NORM`."""
+        """The log weights, whose exponentials sum to exp(`NORM`)."""
         return stacked("weights", self.size, {WEIGHT: (tuple(axis.size for axis in self.summed), False)})[0]
 
     @property
@@ -64,7 +67,7 @@ class Population:
 
     @property
     def edges(self) -> Tensor:
-        """Each family's first particle."""
+        """The index of each family's first particle."""
         return Tensor("edges", [self.size.blocks + 1], integer=True)
 
     @property
@@ -73,9 +76,9 @@ class Population:
         return [*self.shared, *(stack.tensor for stack in self.stacks), *own]
 
     def first_state(self, count: int) -> Arrays:
-        """Before any row. A state that does not exist yet is 0.
+        """The state before any step, with zeros for values that do not exist yet.
 
-        Where the particles are sifted there is no use in copies, so each block starts with one.
+        Copies are of no use to a discrete filter, so there each block starts with one particle.
         """
         state = {tensor: np.zeros(tensor.shape, tensor.dtype) for tensor in self.state}
         state |= self.size.divided(count)
@@ -91,7 +94,7 @@ class Population:
         return {tensor.name: array[None] for tensor, array in state.items()}
 
     def variance(self, state: Arrays) -> float:
-        """Of the log-likelihood, from how far the families' weights have moved from their first shares."""
+        """The variance of the log-likelihood, from the changes in the families' shares of the weight."""
         if state[COLLAPSES.name][0]:
             return np.inf
         firsts, tiles = state[self.size.firsts.name][0], state[self.size.bounds.name][0, -1]

@@ -1,4 +1,4 @@
-"""Which nodes a particle holds as values, and which it integrates out."""
+"""Rao-Blackwellisation: decides which nodes a particle samples, and which it integrates out exactly."""
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, fields
@@ -24,7 +24,7 @@ from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.symbolic.numbers import symbolic
 
 PRIOR_STEP = -1
-"""The row before the first, which holds only the nodes that have a `prior`."""
+"""The step before the first, which holds only the nodes that have a `prior`."""
 
 MOST_SUMMED = 256
 MOST_ENUMERATED = 16
@@ -35,11 +35,8 @@ _RARE = 1e-3
 class Roles:
     """The treatment of each node that the data or the `wanted` nodes depend on.
 
-    The `valued` nodes pass from row to row as values, though they might be integrated out; within a row a
-    particle still enumerates them or conditions them. If `blind` it does neither, as in the bootstrap
-    filter. Particles remember the wanted nodes for `memory` rows. If `exhaustive`, every finite node is
-    enumerated and no leaf is merely drawn. With `overlaps`, continuous nodes are carried for one row more
-    than is read.
+    Each `inner` node is `gaussian` (in a Kalman filter), `summed` (in a forward recursion), `enumerated`
+    (each state is tried) or `sampled`.
     """
 
     network: Network
@@ -47,14 +44,19 @@ class Roles:
     incomplete: frozenset[str]
     wanted: tuple[str, ...]
     as_values: frozenset[str] = frozenset()
+    """Nodes that pass from step to step as values, though within a step they may be treated exactly."""
     bootstrap: bool = False
+    """Whether every node is sampled from its CPD."""
     memory: int = 0
+    """For how many steps particles remember the wanted nodes."""
     exhaustive: bool = False
+    """Whether every finite node is enumerated and no leaf is sampled, as in the Gaussian-sum filter."""
     overlaps: bool = False
+    """Whether continuous nodes are carried for one step more than they are read, for its smoother."""
 
     @cached_property
     def reach(self) -> int:
-        """The first row with the steady CPDs."""
+        """The first step in which no node uses its initial CPD."""
         return max(node.reach if node.initial is not None else 0 for node in self.network.nodes.values())
 
     @cached_property
@@ -69,7 +71,7 @@ class Roles:
         return self._cpds[name][min(step, self.reach) - PRIOR_STEP]
 
     def first_like(self, step: int) -> int:
-        """The first row with the same CPDs."""
+        """The first step with the same CPDs as this one."""
         return step if step == PRIOR_STEP else self._first_steps[min(step, self.reach)]
 
     @cached_property
@@ -83,7 +85,9 @@ class Roles:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Parents first, and linear-Gaussian evidence as early as can be, so that draws may heed it."""
+        """Parents first, and linear-Gaussian evidence as early as can be, so that draws are conditioned on
+        it.
+        """
         needed = closure(
             [*self.observed, *self.wanted],
             lambda name: (parent.name for cpd in self.cpds(name) for parent in cpd.parents),
@@ -111,12 +115,12 @@ class Roles:
 
     @cached_property
     def depth(self) -> dict[str, int]:
-        """For how many rows each node is carried."""
+        """For how many steps each node is carried."""
         return self.core | {name: max(self.core[name], self.memory) for name in self.wanted}
 
     @cached_property
     def core(self) -> dict[str, int]:
-        """The part of that `depth` which later rows read; in a smoother, one row at least."""
+        """For how many of those steps later ones read each node; in a smoother, at least one."""
         found = {node.name: 0 for node in self.nodes}
         for parent in (parent for name in found for cpd in self.cpds(name) for parent in cpd.parents):
             found[parent.name] = max(found[parent.name], parent.lag)
@@ -126,7 +130,7 @@ class Roles:
 
     @cached_property
     def latent(self) -> tuple[str, ...]:
-        """The nodes with values that the data lacks and something needs."""
+        """The nodes whose values the data lacks, in some step, and a child or the question needs."""
         return tuple(
             node.name
             for node in self.nodes
@@ -158,11 +162,11 @@ class Roles:
 
     @cached_property
     def held(self) -> tuple[str, ...]:
-        """The Gaussian nodes that pass from row to row as Gaussians."""
+        """The Gaussian nodes that pass from step to step as Gaussians, and not as values."""
         return tuple(name for name in self.gaussian if name not in self.as_values)
 
     def _idle(self, held: list[str]) -> set[str]:
-        """Those that would be drawn before any evidence, and tell nothing of the others."""
+        """The nodes that gain nothing from being `held`: they are drawn before evidence reads them."""
         steady = {node.name: cpd for node in self.nodes if (cpd := self.cpd(node.name, self.reach))}
         uses = {name: self._uses(cpd, held) for name, cpd in steady.items()}
         drawn = set().union(*(forced for _, forced in uses.values()))
@@ -196,7 +200,7 @@ class Roles:
 
     @cached_property
     def summed(self) -> tuple[str, ...]:
-        """The finite nodes that are a Markov chain given a particle, which keeps their distribution."""
+        """The finite nodes that form a Markov chain given a particle, which carries their distribution."""
         if self.as_values or self.bootstrap or self.exhaustive:
             return ()
         found = {name for name in self.inner if self.network.nodes[name].states}
@@ -225,31 +229,31 @@ class Roles:
 
     @cached_property
     def drawn_late(self) -> tuple[str, ...]:
-        """The Gaussian nodes of which some element is drawn, given all that came before the need for it."""
+        """The Gaussian nodes of which some element is drawn when first needed, given the evidence so far."""
         cpds = [cpd for node in self.nodes for cpd in self.cpds(node.name)]
         names = {each.name for cpd in cpds for each in cpd.numeric if self.uses(cpd)[1] & set(each.symbols)}
         return tuple(name for name in self.gaussian if name in names or name in self.as_values)
 
     @cached_property
     def is_discrete(self) -> bool:
-        """Whether a particle is only its choices of enumerated states, and exact filters given them."""
+        """Whether nothing is sampled: a particle is a history of enumerated states, with exact filters."""
         leaves = (cpd for name in self.latent if name not in self.inner for cpd in self.cpds(name))
         is_drawn = self.sampled or self.drawn_late or any(not self.uses(cpd)[0] for cpd in leaves)
         return bool(self.enumerated and (self.held or self.summed)) and not is_drawn
 
     @cached_property
     def is_linked(self) -> bool:
-        """Whether anything hidden passes from row to row."""
+        """Whether anything hidden passes from step to step."""
         return any(self.depth[name] for name in self.latent)
 
     @cached_property
     def drifts(self) -> bool:
-        """Whether particles carry continuous values, which can fall behind the data."""
+        """Whether particles carry sampled continuous values, which can fall behind the data."""
         return any(self.core[name] and not self._count(name) for name in (*self.sampled, *self.drawn_late))
 
     @cached_property
     def recovers(self) -> bool:
-        """Whether particles find lost mass again. They do not find a constant, or one mode of several."""
+        """Whether particles regain lost mass in time. They do not regain a constant, or a lost mode."""
         drawn = [name for name in (*self.sampled, *self.drawn_late) if not self._count(name)]
         for cpd in (cpd for node in self.nodes for cpd in self.cpds(node.name) if self.drifts):
             unknown = {symbol for each in cpd.numeric if each.name in drawn for symbol in each.symbols}
@@ -310,7 +314,7 @@ class Roles:
 
     @cached_property
     def structure(self) -> Hashable:
-        """All that a program depends on, but for the forms of the CPDs."""
+        """A cache key with all that a program depends on, except the formulas of the CPDs."""
 
         def outlines(name: str) -> list[Hashable]:
             cpds = self._cpds[name]
@@ -341,7 +345,7 @@ class Roles:
         return min((table.floats[table.floats > 0].min() for table in tables), default=1.0)
 
     def guides(self, name: str, step: int) -> list[str]:
-        """The observed children that a sampled finite node can be drawn in the light of, in this row."""
+        """The observed children on which a sampled finite node's draw can be conditioned in this step."""
         if (
             self.bootstrap
             or not 0 < self._count(name) <= MOST_SUMMED

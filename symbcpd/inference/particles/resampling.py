@@ -1,4 +1,7 @@
-"""The next generation, chosen from the candidates so that every weighted sum keeps its expectation."""
+"""Resampling: chooses the next generation from the candidates, so that every weighted sum stays unbiased.
+
+It is systematic resampling, or where nothing is sampled, Fearnhead and Clifford's.
+"""
 
 import sympy as sp
 
@@ -18,7 +21,7 @@ _MOST_ROUNDS = 16  # of the search for a threshold; one that stops short leaves 
 
 
 def _uniform(*counters: sp.Expr | int) -> sp.Expr:
-    """The first counter is negative, as no node's is."""
+    """A uniform draw for this step. The first counter is negative, so it is none of a node's draws."""
     return Draw(KEY[()], OFFSET[()] + t, *counters)
 
 
@@ -36,7 +39,7 @@ def _place(block: Block, size: Size, number: sp.Expr) -> dict[sp.Expr, sp.Expr]:
 def _inherit(
     block: Block, each: Candidates, sources: list[Stack], place: dict, gain: sp.Expr, is_alive: sp.Basic
 ) -> None:
-    """Give each lane the state that it reads at `place`, with `gain` added to its log weight."""
+    """Copy into each lane the candidate at `place`, and add `gain` to its log weight."""
     *values, (weights, tried) = zip(each.population.stacks, sources, strict=True)
     for stack, source in values:
         block.set(stack.whole(), source.whole(each.choice).xreplace(place))
@@ -46,9 +49,10 @@ def _inherit(
 def _choice_weights(
     block: Block, each: Candidates, out: Entry, of: sp.Expr | None = None
 ) -> tuple[Entry, Entry]:
-    """Odds by choice, in `out`; and what gives each choice its weight, or at least its part of the reserve.
+    """Each candidate's weight, in `out`, on a scale of its choice's own; and a factor for each choice.
 
-    Each choice's odds have a scale of their own, so none is too unlikely to keep.
+    Their product is the weight for resampling: the true weight, raised if need be so that each choice has its
+    part of the `_RESERVE`. Because of the separate scales, no choice is too unlikely to keep.
     """
     size, choice = each.size, Axis("choice", each.choices)
     weights, log_weights = out.tensor[TILE, choice, size.lane], each.stacks[-1].whole(choice)
@@ -66,13 +70,16 @@ def _choice_weights(
 
 
 def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
-    """Where under half the particles count, draw them anew; and let each follow one of its choices."""
+    """Resample if the effective sample size is under half, and pick one choice for each particle.
+
+    Gives each particle's ancestor, which is set only if nodes are enumerated or it `keeps_ancestors`.
+    """
     block, size = each.block, each.size
     ancestor = size.new(block, "ancestor", integer=True)
     if keeps_ancestors or each.roles.enumerated:
         with sweep(block, size) as tile:
             tile.set(ancestor, size.number)
-    # Rows that nothing links start afresh.
+    # Steps that nothing links always start from equal weights.
     too_few = size.count / 2 if each.roles.is_linked else sp.oo
     resampled = (_resample_choices if each.roles.enumerated else _copy)(each, ancestor, too_few)
     spread, even = _spread(block, size, _family_shares(each))
@@ -82,6 +89,7 @@ def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
 
 
 def _copy(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
+    """Resample particles that have no choices. Gives the condition under which it does."""
     size, copies = each.size, [stack.widened("old") for stack in each.stacks]
     with each.block.when(resampled := less(each.ess, too_few)) as branch:
         _systematic(branch, each, each.weights, each.total, ancestor)
@@ -97,6 +105,7 @@ def _copy(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
 
 
 def _resample_choices(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
+    """Resample particles by the sums of their choices' weights, and then draw each one's choice."""
     block, size = each.block, each.size
     (weights, scale_of_choice), own = _choice_weights(block, each, each.weights), size.new(block, "own")
     (choice,) = scale_of_choice.index
@@ -119,7 +128,10 @@ def _resample_choices(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp
 
 
 def _systematic(block: Block, each: Candidates, weights: Entry, total: sp.Expr, ancestor: Entry) -> None:
-    """Systematic: one comb of equal teeth is laid over the running sum, and each tooth takes a particle."""
+    """Systematic resampling: equally spaced points on the cumulative weights each take a particle.
+
+    Offspring stay next to each other, so each family remains a range of particles.
+    """
     size = each.size
     slot = Axis("slot", size.tiles * size.lanes + 1)
     parents, starts = (block.new(name, (slot,), integer=True).tensor for name in ("parents", "starts"))
@@ -130,7 +142,7 @@ def _systematic(block: Block, each: Candidates, weights: Entry, total: sp.Expr, 
         number, own = TILE * size.lanes + lane, weights.xreplace({size.lane: lane})
         start = _whole(one, running)
         one.set(starts[number], start)
-        # One with no heir is overwritten by the next.
+        # One with no offspring is overwritten by the next.
         one.set(parents[where(less(0, own), start, slot.size - 1)], number)
         one.set(running, running + own * step)
     latest = _whole(block, sp.S.Zero)
@@ -154,13 +166,13 @@ def _family_shares(each: Candidates) -> sp.Expr:
 
 
 def _spread(block: Block, size: Size, shares: sp.Expr) -> tuple[Entry, Entry]:
-    """The sum of squares of the changes in the families' shares, and that of their first shares."""
+    """The sum of the squared changes in the families' shares, and the sum of their squared first shares."""
     first = block.let("first", (size.block,), _share(size, size.block))
     return block.let("spread", (), (shares - first) ** 2, "sum"), block.let("even", (), first**2, "sum")
 
 
 def _restart_families(block: Block, size: Size, shares: sp.Expr) -> sp.Basic:
-    """Whether the families are now so far from their first shares that new ones must be formed."""
+    """Whether the families have grown so uneven that new ones are formed. If so, settle their variance."""
     spread, even = _spread(block, size, shares)
     is_uneven = less(even, spread)
     block.set(SETTLED_VARIANCE[()], SETTLED_VARIANCE[()] + where(is_uneven, spread / (1 - even), 0))
@@ -168,11 +180,12 @@ def _restart_families(block: Block, size: Size, shares: sp.Expr) -> sp.Basic:
 
 
 def fearnhead_clifford(each: Candidates) -> Entry:
-    """Where nothing is drawn, copies would stay alike: so keep each candidate once, or drop it.
+    """Fearnhead and Clifford's (2003) resampling, which keeps each candidate at most once.
 
-    One that weighs more than a threshold is sure to stay (Fearnhead and Clifford, 2003). A comb takes the
-    others in order of their choices, the latest first, so that like histories share their chances. Each
-    block does this alone, and is an independent filter until too few count; then the blocks are drawn anew.
+    Where nothing is sampled, copies would stay alike. A candidate that weighs more than a threshold is sure
+    to stay. The others are resampled systematically, sorted by their latest choices so that similar histories
+    are stratified. Each block does this alone, as an independent filter, until the blocks' weights grow too
+    uneven and the blocks themselves are resampled.
     """
     block, size = each.block, each.size
     ancestor = size.new(block, "ancestor", integer=True)
@@ -190,7 +203,7 @@ def fearnhead_clifford(each: Candidates) -> Entry:
         _inclusion_probabilities(own, each, source, capacity, inclusion)
         running = own.let("running", (), _uniform(-2, BLOCK))
         with each.each_choice(own) as tried, one_by_one(tried, size, source) as (one, lane):
-            # One that no tooth takes is overwritten by the next.
+            # One that no point takes is overwritten by the next.
             at = first + _whole(one, running)
             one.set(numbers[at], TILE * size.lanes + lane)
             one.set(picks[at], each.choice)
@@ -212,7 +225,7 @@ def _nonzero_share(size: Size) -> sp.Expr:
 
 
 def _draw_blocks(block: Block, size: Size, shares: Entry) -> tuple[Tensor, Tensor]:
-    """For each block, the one whose candidates it sifts, and what that adds to their log weights."""
+    """For each block, the block from whose candidates it chooses, and what that adds to their log weights."""
     this, other = size.block, Axis("other", size.blocks)
     sources, gains = _whole(block, this, this), block.let("gains", (this,), 0)
     with block.when(_restart_families(block, size, shares)) as branch:
@@ -229,9 +242,9 @@ def _draw_blocks(block: Block, size: Size, shares: Entry) -> tuple[Tensor, Tenso
 def _inclusion_probabilities(
     block: Block, each: Candidates, source: sp.Expr, capacity: sp.Expr, inclusion: Entry
 ) -> None:
-    """Each candidate's chance to stay: its wish times a scale, or 1, so that they sum to the `room`.
+    """Set each candidate's inclusion probability, min(1, c * sqrt(weight)), summing to `capacity`.
 
-    A wish is the root of the odds. That spares more of the light ones, on which a surprise may fall.
+    The square root keeps more of the light candidates, which a surprising observation may yet favour.
     """
     size, (priorities, scale_of_choice) = each.size, _choice_weights(block, each, inclusion, source)
     with sweep(block, size, source) as tile:

@@ -1,4 +1,4 @@
-"""Running the particle programs over one sequence, whole or a row at a time."""
+"""Runs the particle programs over one sequence, whole or a few steps at a time."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -26,11 +26,11 @@ from symbcpd.kernels.ir.program import Tensor, t
 Place = Callable[[int], str]
 
 ANCESTOR = "ancestor"
-_PARTICLES_A_CALL = 2**22  # summed over its rows; between calls, Ctrl-C is heard
+_PARTICLES_A_CALL = 2**22  # summed over its steps; between calls, Ctrl-C is heard
 
 
 def record_of(name: str) -> str:
-    """The output that holds a stack of the population, or each particle's `ANCESTOR`, after each row."""
+    """The name of the output with a population's tensor, or each particle's `ANCESTOR`, after each step."""
     return f"record of {name}"
 
 
@@ -66,7 +66,7 @@ class Stages:
 
 
 class Progress(NamedTuple):
-    """A sequence after `rows` rows. If no particle allowed the last, `loglik` is -inf."""
+    """The filter's state after `steps` steps. If no particle allowed the last, `loglik` is -inf."""
 
     key: int
     state: Arrays
@@ -88,7 +88,7 @@ class ParticleFilter:
         ]
         size = self.population.size
         self.blocks = min(size.blocks, -(-count // size.lanes))
-        """How many are in use."""
+        """How many blocks hold particles."""
         self.steps_a_call = max(_PARTICLES_A_CALL // count, 8)
 
     @cached_property
@@ -96,11 +96,12 @@ class ParticleFilter:
         return self.population.first_state(self.count)
 
     def step(self, stage: Stage, inputs: Arrays, steps: int) -> Arrays:
-        """The outputs for some rows, and the state after them."""
+        """The outputs for some steps, and the state after them."""
         return stage(inputs, steps)
 
     def start(self, key: int) -> Progress:
-        if self.count > _PARTICLES_A_CALL:  # so many may not fit even before the first row
+        """The state before the first step, with any `prior` drawn. `key` seeds all random numbers."""
+        if self.count > _PARTICLES_A_CALL:  # so many may not fit even before the first step
             self.stages(0, (), GRIDS[0]).check_memory(1)
         progress = Progress(key, self._first_state)
         if all(node.prior is None for node in self.roles.nodes):
@@ -117,9 +118,9 @@ class ParticleFilter:
         reported: tuple[str, ...],
         place: Place,
     ) -> tuple[Progress, Arrays]:
-        """Take in `rows` more rows, and give the outputs for each. `place` names a row of the sequence.
+        """Filter `steps` more steps, and give the outputs for each. `place` names a step in messages.
 
-        It stops after a row that no particle allows.
+        It stops after a step that no particle allows.
         """
         for node in self._given:
             early = is_missing(columns[node.name][: max(node.reach - progress.steps, 0)])
@@ -139,7 +140,7 @@ class ParticleFilter:
         return progress, joined(parts)
 
     def _chunks(self, first: int, steps: int) -> Iterator[tuple[int, int]]:
-        """The ranges of these rows that take one call each."""
+        """The ranges of these steps that take one call each. A step with initial CPDs has its own."""
         early = min(max(self.roles.reach - first, 0), steps)
         yield from ((at, at + 1) for at in range(early))
         yield from ((at, min(at + self.steps_a_call, steps)) for at in range(early, steps, self.steps_a_call))
@@ -152,6 +153,7 @@ class ParticleFilter:
         reported: tuple[str, ...],
         place: Place,
     ) -> tuple[Progress, Arrays]:
+        """Run one call's steps, again on a finer grid if a `Density` could not be sampled."""
         inputs = {each.name: data[name] for name, each in self._columns.items()} | progress.state
         inputs |= {KEY.name: np.array([progress.key]), OFFSET.name: np.array([progress.steps])}
         for grid in GRIDS:
@@ -179,7 +181,7 @@ class ParticleFilter:
 
 
 def joined(parts: list[Arrays]) -> Arrays:
-    """The outputs for successive rows, end to end."""
+    """The outputs for successive steps, concatenated."""
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

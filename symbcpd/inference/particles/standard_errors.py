@@ -1,4 +1,8 @@
-"""The errors that are stated beside a particle filter's estimates."""
+"""The standard errors that are stated beside a particle filter's estimates.
+
+They start from the disagreement between blocks of particles (see `population`). Here they are widened where
+that is known to be too small, and made infinite where the particles have collapsed.
+"""
 
 import math
 
@@ -22,7 +26,7 @@ from symbcpd.inference.particles.weights import ESS, estimate_of
 StepIndex = slice | np.ndarray
 
 COALESCENCE = "coalescence"
-"""For each estimate at a lag, the growth of `VARIANCE` over it: the chance that two particles were one."""
+"""For each estimate at a lag, the probability that two particles share an ancestor within that lag."""
 _FEWEST = "least effective size"
 _MOST_COALESCENCE = 0.3
 _FEW_IF_DISCRETE, _LONG_LAG = 500, 12
@@ -32,7 +36,10 @@ _ROUNDING = 2.0**-40  # the relative error that is stated where the particles ha
 def accuracy_of(
     run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: StepIndex
 ) -> Accuracy:
-    """The errors in `outputs` are for these `rows`, and its other facts for all."""
+    """The errors and diagnostics for `steps`, with a warning for any collapse.
+
+    The estimates in `outputs` are for `steps` alone, and its diagnostics are for all steps.
+    """
     roles, ess, health = run.roles, outputs[ESS.name], outputs[HEALTH.name]
     coalescence = eldest = outputs.get(COALESCENCE, np.zeros_like(ess[steps]))
     if VARIANCE.name in outputs and roles.constants & {*roles.wanted}:
@@ -65,9 +72,9 @@ def accuracy_of(
 
 
 def _inflation(run: ParticleFilter, end: Progress) -> float:
-    """The factor by which errors were measured to be understated where the weights have heavy tails.
+    """The factor by which standard errors were measured to be too small where the weights have heavy tails.
 
-    That is so near a creeping collapse, with few particles to sift, and with long lags.
+    That is so near a gradual collapse, in a discrete filter with few particles, and with long lags.
     """
     roles = run.roles
     if roles.is_discrete:
@@ -77,16 +84,19 @@ def _inflation(run: ParticleFilter, end: Progress) -> float:
 
 
 def _widening(coalescence: np.ndarray, blocks: int) -> np.ndarray:
-    """The factor by which the blocks' disagreement understates an error, since they share ancestors.
+    """The factor by which the blocks' disagreement understates an error, since blocks share ancestors.
 
-    Of the pairs with one ancestor, it sees those in one block. Relatives lie in runs of exponential length.
+    It sees only the related pairs that lie in one block. Relatives lie in runs of exponential length.
     """
     runs = 2 / blocks / np.fmax(coalescence, _ROUNDING)
     return (1 + np.expm1(-runs) / runs) ** -0.5
 
 
 def worst_so_far(roles: Roles, outputs: Arrays) -> Arrays:
-    """By row: the least `ess`, and each node's largest variances. They go on from any in `outputs`."""
+    """Up to each step: the least effective sample size, and each node's largest variances.
+
+    They continue from any earlier values in `outputs`.
+    """
     found = {_FEWEST: np.fmin(np.fmin.accumulate(outputs[ESS.name]), outputs.get(_FEWEST, np.inf))}
     for name in roles.wanted:
         if (covs := outputs.get(estimate_of(name, "cov"))) is not None:
@@ -98,14 +108,14 @@ def worst_so_far(roles: Roles, outputs: Arrays) -> Arrays:
 def _is_counted(roles: Roles, name: str) -> bool:
     """Whether a node's probabilities come from counting the particles or paths in each state.
 
-    A constant's do in the end, since a state that it loses never comes back.
+    A constant's count as such, since a state that it loses never comes back.
     """
     is_weighed = name in {*roles.enumerated, *roles.summed} - roles.constants and not roles.memory
     return bool(roles.network.nodes[name].states) and not is_weighed
 
 
 def _error_of_loglik(run: ParticleFilter, ends: list[Progress]) -> float:
-    """The root mean square: a log of an unbiased estimate is low by half its variance."""
+    """The root-mean-square error. The log of an unbiased estimate is low by half its variance."""
     loglik = sum(end.loglik for end in ends)
     is_known = loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)
     if not is_known:

@@ -1,7 +1,7 @@
-"""Particles in tiles: a loop takes one tile at a time, and vectors run along its lanes.
+"""The memory layout of particles: a loop takes one *tile* at a time, with vectors along its *lanes*.
 
-So a row's temporaries stay in the first-level cache, and the number of particles is an argument: a program
-has room for many tiles, and visits those that are in use.
+So a step's temporaries stay in the first-level cache, and the number of particles is an argument: a program
+has space for many tiles, and visits those that are in use.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ _FEW, _LARGE = 2**8, 2**17
 
 
 class Size(NamedTuple):
-    """Room for `tiles` of `lanes` particles. Neighbouring tiles form `blocks`, some of which may be empty."""
+    """Space for `tiles` of `lanes` particles. Neighbouring tiles form `blocks`, which may be empty."""
 
     lanes: int
     tiles: int
@@ -31,9 +31,9 @@ class Size(NamedTuple):
 
     @classmethod
     def holding(cls, particles: int, blocks: int, is_tight: bool) -> "Size":
-        """Few sizes serve all counts, until running takes so long that compiling does not matter.
+        """The size for this many particles, rounded up so that few compiled programs serve all counts.
 
-        It `is_snug` where all the room is copied in every row.
+        It is rounded up less if it `is_tight`, for programs that copy all of the space in every step.
         """
         capacity = _FEW
         while capacity < particles:
@@ -51,7 +51,7 @@ class Size(NamedTuple):
 
     @property
     def number(self) -> sp.Expr:
-        """Of the particle in a lane of the tile at hand."""
+        """The index of the particle in each lane of the current tile."""
         return TILE * self.lanes + self.lane
 
     @property
@@ -69,12 +69,12 @@ class Size(NamedTuple):
         return self.firsts[self.blocks]
 
     def divided(self, particles: int) -> dict[Tensor, np.ndarray]:
-        """The values of `bounds` and `firsts`."""
+        """The values of `bounds` and `firsts` that divide this many particles evenly among the blocks."""
         bounds = np.arange(self.blocks + 1) * -(-particles // self.lanes) // self.blocks
         return {self.bounds: bounds, self.firsts: np.minimum(bounds * self.lanes, particles)}
 
     def new(self, block: Block, name: str, scope: Sequence[Axis] = (), *, integer: bool = False) -> Entry:
-        """A tensor for all tiles, as its entry for the one at hand."""
+        """A new tensor with a value for each particle, as its entry for the current tile."""
         tensor = block.new(name, (Axis("tile", self.tiles), *scope, self.lane), integer=integer).tensor
         return tensor[(TILE, *scope, self.lane)]
 
@@ -93,7 +93,7 @@ def counting(block: Block, counter: Any, start: Any, stop: Any, limit: int) -> I
 
 
 class TileSweep(Block):
-    """The statements for one tile."""
+    """The body of a loop over tiles, which can also reduce over all of them."""
 
     def __init__(self, outer: Block, size: Size) -> None:
         super().__init__(outer)
@@ -147,6 +147,7 @@ class Stack:
         return tuple(Axis(f"own{at}", size) for at, size in enumerate(self.tensor.shape[2:-1]))
 
     def whole(self, choice: Any = 0, tile: Any = TILE, lane: Any = None) -> Entry:
+        """The entry for all members of one tile and choice."""
         return self.tensor[(tile, choice, *self.scope, self._lane if lane is None else lane)]
 
     def member(self, key: Hashable, index: Sequence[Any], choice: Any = 0) -> Entry:
@@ -157,19 +158,21 @@ class Stack:
         return Axis("lane", self.tensor.shape[-1])
 
     def widened(self, stem: str, choices: int = 1, *, rows: bool = False) -> "Stack":
-        """Another of the same members."""
+        """A stack with the same members, a name that starts with `stem`, and this many `choices`."""
         tiles, _, *rest = self.tensor.shape
         name, integer = f"{stem} {self.tensor.name}", self.tensor.integer
         return Stack(Tensor(name, (tiles, choices, *rest), integer=integer, rows=rows), self.members)
 
     def where(self, key: Hashable, particles: np.ndarray, choices: Any = 0) -> tuple[Any, ...]:
-        """The index into its array of one member of these particles, which come first in the result."""
+        """The NumPy index that picks one member of these particles, with the particles as the first axis."""
         tiles, lanes = np.divmod(particles, self.tensor.shape[-1])
         return tiles, choices, self.members.index(key), ..., lanes
 
 
 def stacked(stem: str, size: Size, tensors: Mapping[Any, tuple[Any, ...]], choices: int = 1) -> list[Stack]:
-    """`tensors` has each one's (shape, whether it is integer, and whatever else must agree in a stack)."""
+    """Group tensors into stacks. `tensors` gives each one's (shape, is integer, anything else that must
+    agree).
+    """
     groups: dict[tuple[Any, ...], list[Hashable]] = {}
     for key, kind in tensors.items():
         groups.setdefault(kind, []).append(key)

@@ -1,4 +1,4 @@
-"""A row for all particles, up to its estimates. A candidate is a particle with one choice of states."""
+"""Writes one step for all particles: propagates candidates, normalises weights, and forms estimates."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,13 +31,15 @@ from symbcpd.kernels.ir.tensors import axes_of
 from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant
 
 INCREMENT = Tensor("increment", rows=True)
-"""The log-likelihood of a row given those before it: -oo if no particle allows it, NaN on a fault."""
+"""The log-likelihood of a step given those before it: -oo if no particle allows it, NaN on a fault."""
 ESS = Tensor("effective size", rows=True)
+"""The effective sample size, (sum of weights)^2 / (sum of squared weights)."""
 FAULT = Tensor("first fault", integer=True, rows=True)
+"""The index of the first check that failed, or the number of checks."""
 
 
 def estimate_of(name: str, part: str) -> str:
-    """The output, by (row, lag, ...), with a node's "mean" or probabilities, their "stderr", or its "cov"."""
+    """The output, by (step, lag, ...), with a node's "mean" (or probabilities), "stderr" or "cov"."""
     return f"{part} of {name}"
 
 
@@ -46,7 +48,7 @@ def _own_axes(tensor: Tensor) -> tuple[Axis, ...]:
 
 
 class _Kind(NamedTuple):
-    """What the shown nodes in one stack have in common."""
+    """What the reported nodes in one stack have in common."""
 
     shape: tuple[int, ...]
     """Lags, elements, and then the `summed` axes that the values depend on."""
@@ -57,9 +59,10 @@ class _Kind(NamedTuple):
 
 
 class Candidates:
-    """Afterwards `stacks` hold each candidate's next state, and `odds` its weight, of `total` in all.
+    """One step's statements up to resampling.
 
-    Where nothing is enumerated, those are the population's own stacks.
+    Afterwards `stacks` hold each candidate's next state and `weights` its weight. Those sum to `totals` by
+    block, and to `total` in all. Where nothing is enumerated, `stacks` are the population's own.
     """
 
     def __init__(
@@ -93,7 +96,7 @@ class Candidates:
         self._weigh(self._propagate())
 
     def new(self, name: str, scope: Sequence[Axis] = ()) -> Entry:
-        """A tensor for all candidates, as its entry for those at hand."""
+        """A new tensor with a value for each candidate, as its entry for the current tile and choice."""
         entry = self.size.new(self.block, name, (Axis("choice", self.choices), *scope))
         return entry.tensor[(TILE, self.choice, *entry.index[2:])]
 
@@ -113,7 +116,7 @@ class Candidates:
         return _Kind(shape, bool(node.states), len(node.coordinates), summed, covariance is not None)
 
     def _propagate(self) -> sp.Expr:
-        """Run the row for every candidate. Gives the shift that brings their levels into range."""
+        """Run the step for every candidate. Gives the shift that brings their log weights into range."""
         block, lift, step = self.block, self._lift, self.step
         state = [(stack, tensor) for stack in self.population.stacks for tensor in stack.members]
         varying = {TILE.tensor, CHOICE.tensor, *(self._lifted(tensor).tensor for _, tensor in state)}
@@ -160,7 +163,7 @@ class Candidates:
         return shift_for(block, top if rank.is_number else self._keep_highest_rank(ranks, top))
 
     def _keep_highest_rank(self, ranks: Entry, highest: Entry) -> Entry:
-        """Give the level -oo to all that have fewer point masses than the `highest`. Gives the top level."""
+        """Give weight 0 to candidates of a rank below the `highest`. Gives the largest log weight left."""
         log_weight = self._joint_weights
         with sweep(self.block, self.size) as tile, self.each_choice(tile) as each:
             each.set(log_weight, where(less(ranks, highest) & less(log_weight, sp.oo), -sp.oo, log_weight))
@@ -195,7 +198,7 @@ class Candidates:
         return Stack(Tensor(f"spread {means.tensor.name}", (*shape[:5], *shape[4:])), means.members)
 
     def _weigh(self, shift: sp.Expr) -> None:
-        """Turn the levels into odds, and sum those and the shown values by block."""
+        """Turn the log weights into weights, and sum those and the reported values by block."""
         block, size = self.block, self.size
         self.totals, squares = block.new("totals", (size.block,)), block.let("squares", (), 0)
         sums = [block.new("sums", (*self._scope(stack), size.block)) for stack in self._reported]
@@ -248,6 +251,7 @@ class Candidates:
         )
 
     def _estimate(self, stack: Stack, sums: Entry) -> None:
+        """Output the weighted mean, its standard error from the blocks' `sums`, and any covariance."""
         block, kind = self.block, self._kind(stack.members[0])
         k, lag, i = scope = self._scope(stack)
         mean = block.let("mean", scope, sums / self.total, "sum")
