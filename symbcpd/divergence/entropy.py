@@ -16,7 +16,6 @@ from symbcpd.divergence.result import (
     Divergence,
     PrecisionRequest,
     TrialValue,
-    added,
     exactly,
     refine,
     with_bounds,
@@ -85,17 +84,10 @@ def _of_intervals(
     known = -sp.Add(*(length * height * held_log(height) for length, height in heights))
     if len(uniform) == len(intervals):
         return exactly(known, request)
-    segments = list(
-        negative_entropy_segments([interval for interval in intervals if interval not in uniform], is_count)
-    )
+    segments = list(negative_entropy_segments([each for each in intervals if each not in uniform], is_count))
 
     def attempt(bits: int) -> TrialValue:
-        return added(
-            [
-                TrialValue(sharp(known, MAX_BITS), ""),
-                integrate(segments, bits, request, arb(0), is_count).negated(),
-            ]
-        )
+        return integrate(segments, bits, request, arb(0), is_count).negated().plus(sharp(known, MAX_BITS))
 
     if alone is None:
         return refine(attempt, request)
@@ -120,9 +112,7 @@ def _of_normals(shares: Shares, request: PrecisionRequest) -> Divergence:
     )
     problem = GaussiansOnLine(both, request) if is_scalar else GaussiansInSpace(both, request)
     most = entropy_formula(matched)
-    found = refine(
-        lambda bits: added([TrialValue(sharp(most), ""), problem.attempt(bits).negated()]), request
-    )
+    found = refine(lambda bits: problem.attempt(bits).negated().plus(sharp(most)), request)
     if isinstance(problem, GaussiansInSpace) and problem.bounds is not None:
         return with_bounds(found, sharp(most) - problem.bounds)
     return found

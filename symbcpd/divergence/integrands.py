@@ -33,10 +33,14 @@ class MixtureWeight(NamedTuple):
     log: arb  # the log of its absolute value
 
 
+_Terms = list[MixtureWeight]
+_Function = Callable[[Any], Any]
+
+
 class _Weights(NamedTuple):
-    p: list[MixtureWeight]
-    q: list[MixtureWeight]
-    difference: list[MixtureWeight]
+    p: _Terms
+    q: _Terms
+    difference: _Terms
 
 
 class _ZeroFreeSum(NamedTuple):
@@ -136,7 +140,7 @@ class LogRatio:
             self._fewer[kept] = type(self)([self.parts[at] for at in kept])
         return self._fewer[kept], sum((effects[at] for at in small), arb(0))
 
-    def function(self, arithmetic: Arithmetic) -> Callable[[Any], Any]:
+    def function(self, arithmetic: Arithmetic) -> _Function:
         if arithmetic is BALLS:
             return self._in_balls()
         return self._function(arithmetic, [bind(part.log_density, arithmetic) for part in self.parts])
@@ -145,9 +149,7 @@ class LogRatio:
     def _in_balls(self) -> Callable[[arb], arb]:
         return self._function(BALLS, [function.at for function in self.log_densities])
 
-    def _function(
-        self, arithmetic: Arithmetic, log_densities: list[Callable[[Any], Any]]
-    ) -> Callable[[Any], Any]:
+    def _function(self, arithmetic: Arithmetic, log_densities: list[_Function]) -> _Function:
         p, q, _ = (_Mixture(weights, arithmetic) for weights in self.weights)
         exp = arithmetic.functions["exp"]
 
@@ -205,9 +207,7 @@ class GeneralisedKl(LogRatio):
 
     needs_p = False
 
-    def _function(
-        self, arithmetic: Arithmetic, log_densities: list[Callable[[Any], Any]]
-    ) -> Callable[[Any], Any]:
+    def _function(self, arithmetic: Arithmetic, log_densities: list[_Function]) -> _Function:
         p, q, difference = (_Mixture(weights, arithmetic) for weights in self.weights)
         exp, term = arithmetic.functions["exp"], kl_term(arithmetic)
 
@@ -260,7 +260,7 @@ class GeneralisedKl(LogRatio):
 class _Mixture:
     """A weighted sum at a point."""
 
-    def __init__(self, weights: list[MixtureWeight], arithmetic: Arithmetic) -> None:
+    def __init__(self, weights: _Terms, arithmetic: Arithmetic) -> None:
         self.places = [weight.at for weight in weights]
         self.values = [arithmetic.ball(weight.value) for weight in weights]
         self.logs = [arithmetic.ball(weight.log) for weight in weights]
@@ -281,18 +281,18 @@ class _Mixture:
         return top + self.functions["log"](1 + sum(self.functions["exp"](x - top) for x in others))
 
 
-def _log_range(weights: list[MixtureWeight], ranges: list[Range]) -> Range:
+def _log_range(weights: _Terms, ranges: list[Range]) -> Range:
     """Bounds on the log of a mixture, from bounds on its components' logs."""
     low = max((weight.log + ranges[weight.at].low).lower() for weight in weights)
     return Range(low, _log_sum([weight.log + ranges[weight.at].high for weight in weights]))
 
 
-def _size(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> arb:
+def _size(weights: _Terms, taylors: list[TaylorModel], ellipse: Ellipse) -> arb:
     """A bound on the modulus of a mixture on an ellipse."""
     return sum((_exp(weight.log + taylors[weight.at].on(ellipse).real) for weight in weights), arb(0))
 
 
-def _zero_free(weights: list[MixtureWeight], taylors: list[TaylorModel], ellipse: Ellipse) -> _ZeroFreeSum:
+def _zero_free(weights: _Terms, taylors: list[TaylorModel], ellipse: Ellipse) -> _ZeroFreeSum:
     """Show that a mixture has no zero on an ellipse, or raise `Undefined`.
 
     Only a term whose phase differs from the largest term's by over a right angle can cancel it.
@@ -334,7 +334,7 @@ class _Tails:
         return self._growths[at]
 
     @cached_property
-    def _by_size(self) -> list[MixtureWeight]:
+    def _by_size(self) -> _Terms:
         """The terms of q, the largest at the horizon first."""
 
         def size(weight: MixtureWeight) -> arb:
@@ -343,15 +343,13 @@ class _Tails:
 
         return sorted(self.weights.q, key=size, reverse=True)
 
-    def _against_q(
-        self, bound: Callable[[MixtureWeight], TailGrowth], others: Sequence[MixtureWeight]
-    ) -> Iterator[arb]:
+    def _against_q(self, bound: Callable[[MixtureWeight], TailGrowth], others: _Terms) -> Iterator[arb]:
         """The integral of `bound(other)`, for each of these terms of q for which it is finite."""
         for other in others:
             with suppress(Undefined):
                 yield finite(bound(other).integral_bound())
 
-    def mass(self, weights: list[MixtureWeight]) -> arb:
+    def mass(self, weights: _Terms) -> arb:
         return sum(
             (value * self.log_density(at).exp().integral_bound() for at, value, _ in weights), arb(0)
         ).upper()

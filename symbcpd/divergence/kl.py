@@ -19,6 +19,7 @@ from symbcpd.divergence.shares import (
     Infinite,
     Shares,
     Weighted,
+    are_same,
     needs_numbers,
     shares_of,
     sides,
@@ -60,7 +61,7 @@ def between(p: Distribution, q: Weighted, request: PrecisionRequest) -> Divergen
 
     shares = shares_at({})
     check_densities(shares, request)
-    if not symbols_of(shares) or all(share.is_same for share in shares.values()):
+    if not symbols_of(shares) or are_same(shares):
         return _of_shares(shares, request)
     return in_all_cases(
         lambda at: _of_shares(shares_at(at), request), [p, *(part for _, part in parts)], request
@@ -69,7 +70,7 @@ def between(p: Distribution, q: Weighted, request: PrecisionRequest) -> Divergen
 
 def _of_shares(shares: Shares, request: PrecisionRequest) -> Divergence:
     try:
-        if all(share.is_same for share in shares.values()):
+        if are_same(shares):
             return exactly(sp.S.Zero, request, SAME)
         shares = as_scalars(shares)
         return (

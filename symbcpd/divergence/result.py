@@ -184,6 +184,9 @@ class TrialValue(NamedTuple):
     in_mpmath: Any = None  # the same value from mpmath's arithmetic
     limit: str = ""  # why more bits would not narrow it
 
+    def plus(self, known: arb) -> "TrialValue":
+        return added([TrialValue(known, ""), self])
+
     def negated(self) -> "TrialValue":
         return self._replace(ball=-self.ball, in_mpmath=None if self.in_mpmath is None else -self.in_mpmath)
 

@@ -16,7 +16,9 @@ from symbcpd.divergence.shares import (
     Infinite,
     Shares,
     are_nearly_equal,
+    are_same,
     surplus_of,
+    weight_balls,
 )
 from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, span
 from symbcpd.quadrature.errors import UnboundedError
@@ -36,7 +38,7 @@ class ScalarMixtures:
         self.request = request
         self.is_count = next(iter(shares)).kind != "continuous"
         self.points, self.intervals = split(shares)
-        self.shares = list(shares.values())
+        self.shares = shares
         self._cancels = False
 
     def check_finite(self) -> None:
@@ -59,18 +61,12 @@ class ScalarMixtures:
 
     def is_zero(self) -> bool:
         """Whether p and q are the same, also where they are written differently."""
-        if not all(share.is_same for share in self.points.values()):
-            return False
-        return all(map(is_same_throughout, self.differing))
+        return are_same(self.points) and all(map(is_same_throughout, self.differing))
 
     @cached_property
     def differing(self) -> list[SmoothInterval]:
         """The intervals on which p and q are not the same formula."""
-        return [
-            interval
-            for interval in self.intervals
-            if not all(share.is_same for share in interval.parts.values())
-        ]
+        return [interval for interval in self.intervals if not are_same(interval.parts)]
 
     @cached_property
     def _charts(self) -> list[tuple[SmoothInterval, ChangeOfVariable, list[WeightedDensity]]]:
@@ -78,13 +74,13 @@ class ScalarMixtures:
 
     def attempt(self, bits: int) -> TrialValue:
         """The divergence, to about so many bits."""
-        entries = [share.balls() for share in self.points.values()]
+        entries = weight_balls(self.points)
         on_points = [tables.summed(entries, in_mpmath=self.request.in_mpmath)] if entries else []
         if not self.differing:
             return added(on_points)
         # The plain integrand is up to twice as fast, and serves unless its integral turns out to cancel.
-        if not self._cancels and not are_nearly_equal(share.balls() for share in self.shares):
-            rest = TrialValue(surplus_of(share.balls() for share in self.shares) - surplus_of(entries), "")
+        if not self._cancels and not are_nearly_equal(weight_balls(self.shares)):
+            rest = TrialValue(surplus_of(weight_balls(self.shares)) - surplus_of(entries), "")
             found = added([*on_points, rest, self._integrate(LogRatio, bits, arb(16 * NEARLY_EQUAL))])
             if found.ball > NEARLY_EQUAL:
                 return found

@@ -83,6 +83,15 @@ def needs_numbers(symbols: set[sp.Basic]) -> ModelError:
     )
 
 
+def are_same(shares: Mapping[Any, ComponentWeights]) -> bool:
+    """Whether every part has the same weight in p and in q."""
+    return all(share.is_same for share in shares.values())
+
+
+def weight_balls(shares: Mapping[Any, ComponentWeights]) -> list[WeightBalls]:
+    return [share.balls() for share in shares.values()]
+
+
 def surplus_of(weights: Iterable[WeightBalls]) -> arb:
     """The mass of q less that of p, by which the integral of `kl_term` exceeds that of p log(p/q)."""
     return sum((difference for _, _, difference in weights), arb(0))

@@ -265,10 +265,7 @@ def _positive(network: Network, cpd: Cpd, given: Any, names: dict[str, Any]) -> 
     scope = {symbol.name: symbol for symbol in symbols_in(given)} if isinstance(given, sp.Basic) else {}
     for parameter in network.parameters.values():
         scope |= parameter.in_formulas()
-    written = plain(given)
-    value = (
-        scalar(FormulaReader(scope | names).read(written)) if isinstance(written, str) else symbolic(written)
-    )
+    value = _formula(plain(given), FormulaReader(scope | names))
     variables = {symbol.name for variable in (cpd.variable, *cpd.parents) for symbol in variable.symbols}
     if clash := variables & {symbol.name for symbol in value.atoms(sp.Symbol)}:
         raise ModelError(f"{min(clash)!r} is one of the UCPD's variables. Use another name.")
@@ -279,10 +276,12 @@ def _positive(network: Network, cpd: Cpd, given: Any, names: dict[str, Any]) -> 
     return value
 
 
+def _formula(written: Any, reader: FormulaReader) -> sp.Expr:
+    return scalar(reader.read(written)) if isinstance(written, str) else symbolic(written)
+
+
 def _constant(written: Any) -> sp.Expr:
-    value = (
-        scalar(FormulaReader(closed=True).read(written)) if isinstance(written, str) else symbolic(written)
-    )
+    value = _formula(written, FormulaReader(closed=True))
     if not (value.is_real if value.free_symbols else narrowest(value).is_finite()):
         raise DataError(f"{value} is not a finite real number. Give one.")
     return value

@@ -7,7 +7,7 @@ import sympy as sp
 from flint import arb, arb_mat
 
 from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, balls, log_overlap
-from symbcpd.divergence.shares import ComponentWeights
+from symbcpd.divergence.shares import ComponentWeights, weight_balls
 from symbcpd.quadrature.errors import Deadline
 
 _SCRAMBLES, _LOG_POINTS = 16, 14
@@ -52,7 +52,7 @@ def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> ar
     def floats(matrix: arb_mat) -> np.ndarray:
         return np.array([list(map(float, row)) for row in matrix.tolist()])
 
-    weights = [share.balls() for share in shares.values()]
+    weights = weight_balls(shares)
     log_p, log_q = (
         np.array([[-np.inf if row[side] == 0 else float(row[side].log())] for row in weights])
         for side in (0, 1)

@@ -1,7 +1,6 @@
 """The divergence between Gaussian mixtures, by the quickest method that gives the digits."""
 
 import math
-from collections.abc import Mapping
 
 import sympy as sp
 from flint import arb
@@ -21,8 +20,10 @@ from symbcpd.divergence.shares import (
     Shares,
     WeightBalls,
     are_nearly_equal,
+    are_same,
     sides,
     surplus_of,
+    weight_balls,
 )
 from symbcpd.symbolic.balls import sharp
 
@@ -41,7 +42,7 @@ class GaussiansOnLine:
         return ScalarMixtures(self.shares, self.request)
 
     def attempt(self, bits: int) -> TrialValue:
-        weights = [share.balls() for share in self.shares.values()]
+        weights = weight_balls(self.shares)
         if not are_nearly_equal(weights):
             found = None if self.request.certify else self._in_floats(weights, bits)
         elif Contamination.applies_to(self.shares) and not self.request.in_mpmath:  # 25 times as fast
@@ -69,7 +70,7 @@ class GaussiansOnLine:
                     )
         # The more digits, the more panels there are to share the error.
         found = log_ratio_integral(p, q, bits * math.log(2) + math.log(bits), self.request)
-        return found and added([TrialValue(surplus_of(weights), ""), found])
+        return found and found.plus(surplus_of(weights))
 
 
 class GaussiansInSpace:
@@ -81,7 +82,7 @@ class GaussiansInSpace:
             if all(share.q == 0 for share in group.values()):
                 raise Infinite("p has mass on a point, line or space on which q has none")
         self.request = request
-        self.groups = [group for group in groups if not all(share.is_same for share in group.values())]
+        self.groups = [group for group in groups if not are_same(group)]
         self.bounds: arb | None = None  # proved, where the value is only sampled
 
     @cached_property
@@ -107,14 +108,14 @@ class GaussiansInSpace:
         if not found.proved and (found.limit or self.request.certify):
             pairs = zip(self._reduced, parts, strict=True)
             balls = (
-                part.ball if part.proved else high_dimensions.bounds(group) + _surplus(group)
+                part.ball if part.proved else high_dimensions.bounds(group) + surplus_of(weight_balls(group))
                 for group, part in pairs
             )
             self.bounds = sum(balls, arb(0))
         return found
 
     def _on_subspace(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
-        weights, size = [share.balls() for share in group.values()], next(iter(group)).size
+        weights, size = weight_balls(group), next(iter(group)).size
         if len(group) == 1 or all(share.p == 0 for share in group.values()):
             return tables.summed(weights, in_mpmath=self.request.in_mpmath)
         if size == 1:
@@ -135,7 +136,7 @@ class GaussiansInSpace:
             found = TrialValue(
                 high_dimensions.sampled(group, self.request.deadline), "quasi-Monte Carlo", False, limit=limit
             )
-        return added([TrialValue(surplus_of(weights), ""), found])
+        return found.plus(surplus_of(weights))
 
     def _leak(self, group: dict[Normal, ComponentWeights], bits: int) -> TrialValue:
         """By the series in the contamination's moments, or by contour integrals if those are tighter."""
@@ -146,7 +147,3 @@ class GaussiansInSpace:
             if contour.rad() < series.rad():
                 return TrialValue(contour, "contour integral")
         return TrialValue(series, "series")
-
-
-def _surplus(group: Mapping[Normal, ComponentWeights]) -> arb:
-    return surplus_of(share.balls() for share in group.values())

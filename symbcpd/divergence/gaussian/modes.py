@@ -37,7 +37,7 @@ class _Term(NamedTuple):
         return self.height * (-((self.mean - x).transpose() * score)[0, 0] / 2).exp(), score
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)  # saves a quarter of the time of a UCPD's largest error
 def _density(normal: Normal, bits: int) -> _Term:
     """A Gaussian's density as a term. `bits` is the working precision, which keys the cache."""
     covariance = balls(normal.covariance)

@@ -15,7 +15,7 @@ from symbcpd.divergence.gaussian.algebra import Normal, balls
 from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
 from symbcpd.divergence.gaussian.line_panels import cuts_across
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
-from symbcpd.divergence.shares import ComponentWeights, sides
+from symbcpd.divergence.shares import ComponentWeights, sides, weight_balls
 from symbcpd.errors import LimitError
 from symbcpd.quadrature.sampled import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
@@ -55,7 +55,7 @@ def plane_integral(
     """The integral, to within about exp(-nats)."""
     with precision(ctx.prec + _WHITENING_BITS):
         placed = _whitened(shares)
-    weights = [share.balls() for share in shares.values()]
+    weights = weight_balls(shares)
     p, q = (
         [(part, row[side].log()) for part, row in zip(placed, weights, strict=True) if row[side] != 0]
         for side in (0, 1)

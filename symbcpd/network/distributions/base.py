@@ -25,6 +25,8 @@ from symbcpd.symbolic.writing import unused_name, write
 Let = Callable[[sp.Expr], sp.Expr]
 Vector = tuple[sp.Expr, ...]
 Matrix = tuple[Vector, ...]
+Present = Sequence[sp.Basic] | None  # for each element of a vector, whether it is observed; None if all are
+Ranked = tuple[sp.Expr, sp.Expr]  # see `Distribution.ranked`
 
 BOUND = sp.Dummy("x", dummy_index=1)
 """The variable of every `Density`, so that no parent or parameter can capture it."""
@@ -105,16 +107,14 @@ class Distribution:
         """The density or mass at `x`. `inside` promises that `x` lies in the support."""
         raise NotImplementedError
 
-    def log_density(self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None) -> sp.Expr:
+    def log_density(self, x: Any, let: Let = inline, present: Present = None) -> sp.Expr:
         """The log of `density`, in a form that is stable in floats. It is -oo for a point mass.
 
         `present` says which elements of a vector are observed; the others are integrated out.
         """
         raise NotImplementedError
 
-    def ranked(
-        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> tuple[sp.Expr, sp.Expr]:
+    def ranked(self, x: Any, let: Let = inline, present: Present = None) -> Ranked:
         """(rank, log-density), for distributions that may hold point masses.
 
         The rank counts the elements of `x` that fall on a point mass, and the log-density is then over the
@@ -224,7 +224,7 @@ class FamilyMember(Distribution):
         formula = self.filled(self.entry.density, x)
         return formula if inside else select(self.support.holds(x), formula, 0)
 
-    def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
+    def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
         if 0 in self.spreads:
             return sp.S.NegativeInfinity
         named = self.map(lambda part: part if part.is_Atom else let(stable(part)))
@@ -241,7 +241,7 @@ class FamilyMember(Distribution):
                 values[part] = Times(named.filled(weight[0], x), log_value) if weight else log_value
         return select(within, substitute(self.entry.log_density, values), -sp.oo)
 
-    def ranked(self, x: sp.Expr, let: Let = inline, present: Any = None) -> tuple[sp.Expr, sp.Expr]:
+    def ranked(self, x: sp.Expr, let: Let = inline, present: Present = None) -> Ranked:
         atom = sp.Or(*(sp.Eq(stable(spread), 0) for spread in self.spreads))
         if atom is sp.false:
             return super().ranked(x, let)
@@ -276,7 +276,7 @@ class Density(Distribution):
         formula = substitute(self.args[0], {self.args[1]: x})
         return formula if inside else select(self.support.holds(x), formula, 0)
 
-    def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
+    def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
         within = self.support.holds(x)
         if within is sp.false:
             return sp.S.NegativeInfinity
@@ -328,7 +328,7 @@ class Categorical(Distribution):
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         return by_position(x, self.probabilities, sp.S.Zero)
 
-    def log_density(self, x: sp.Expr, let: Let = inline, present: Any = None) -> sp.Expr:
+    def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
         return by_position(x, self.log_probabilities(let), -sp.oo)
 
     def sample(self, draws: Draws) -> sp.Expr:

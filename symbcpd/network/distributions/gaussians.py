@@ -5,7 +5,17 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.network.distributions.base import Distribution, FamilyMember, Let, Matrix, Vector, inline, select
+from symbcpd.network.distributions.base import (
+    Distribution,
+    FamilyMember,
+    Let,
+    Matrix,
+    Present,
+    Ranked,
+    Vector,
+    inline,
+    select,
+)
 from symbcpd.network.distributions.record import Condition, at_least_zero
 from symbcpd.network.distributions.variates import Draws
 from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Residual, size_of_sum
@@ -26,22 +36,18 @@ class GaussianVector(Distribution):
     def mean(self) -> Vector:
         return self.args[0]
 
-    def factors(
-        self, x: Sequence[sp.Expr], let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> list[FamilyMember]:
+    def factors(self, x: Sequence[sp.Expr], let: Let = inline, present: Present = None) -> list[FamilyMember]:
         """The distribution of each element of `x`, given the elements before it that are present."""
         raise NotImplementedError
 
     def density(self, x: Sequence[sp.Expr], *, inside: bool = False) -> sp.Expr:
         return sp.Mul(*(part.density(value) for part, value in zip(self.factors(x), x, strict=True)))
 
-    def log_density(self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None) -> sp.Expr:
+    def log_density(self, x: Any, let: Let = inline, present: Present = None) -> sp.Expr:
         parts = zip(self.factors(x, let, present), x, strict=True)
         return _sum_of_present([part.log_density(value, let) for part, value in parts], present)
 
-    def ranked(
-        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> tuple[sp.Expr, sp.Expr]:
+    def ranked(self, x: Any, let: Let = inline, present: Present = None) -> Ranked:
         parts = zip(self.factors(x, let, present), x, strict=True)
         ranks, logs = zip(*(part.ranked(value, let) for part, value in parts), strict=True)
         return _sum_of_present(ranks, present), _sum_of_present(logs, present)
@@ -50,7 +56,7 @@ class GaussianVector(Distribution):
 class DiagonalNormal(GaussianVector):
     """`Normal` on vectors: `args` is (means, sds)."""
 
-    def factors(self, x: Any = (), let: Let = inline, present: Any = None) -> list[FamilyMember]:
+    def factors(self, x: Any = (), let: Let = inline, present: Present = None) -> list[FamilyMember]:
         return [FamilyMember("Normal", pair) for pair in zip(*self.args, strict=True)]
 
     @property
@@ -89,7 +95,7 @@ class MultivariateNormal(GaussianVector):
     def decomposed(
         self,
         let: Let = inline,
-        present: Sequence[sp.Basic] | None = None,
+        present: Present = None,
         pivot: type[ConditionalVariance] = ConditionalVariance,
     ) -> tuple[list[list[sp.Expr]], list[sp.Expr]]:
         """The LDL' decomposition (L, d); row i of L holds its i entries below the unit diagonal.
@@ -115,13 +121,11 @@ class MultivariateNormal(GaussianVector):
                     lower[i].append(let(select(informs, rest / pivots[j], 0)))
         return lower, pivots
 
-    def factors(
-        self, x: Sequence[sp.Expr], let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> list[FamilyMember]:
+    def factors(self, x: Sequence[sp.Expr], let: Let = inline, present: Present = None) -> list[FamilyMember]:
         return [factor for _, factor, _ in self._conditionals(x, let, present)]
 
     def _conditionals(
-        self, x: Sequence[sp.Expr], let: Let, present: Sequence[sp.Basic] | None
+        self, x: Sequence[sp.Expr], let: Let, present: Present
     ) -> Iterator[tuple[list[sp.Expr], FamilyMember, sp.Expr]]:
         """For each element: its row of L, its conditional distribution, and its innovation x - mean."""
         innovations: list[sp.Expr] = []
@@ -130,9 +134,7 @@ class MultivariateNormal(GaussianVector):
             innovations.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
             yield weights, FamilyMember("Normal", (mean, sp.sqrt(pivot))), innovations[-1]
 
-    def ranked(
-        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> tuple[sp.Expr, sp.Expr]:
+    def ranked(self, x: Any, let: Let = inline, present: Present = None) -> Ranked:
         """An element of conditional variance 0 is on its point mass if its innovation is only rounding."""
         if let is inline:
             return super().ranked(x, let, present)
@@ -177,7 +179,7 @@ def _dot(left: Sequence[sp.Expr], right: Sequence[sp.Expr]) -> sp.Expr:
     return sp.Add(*(a * b for a, b in zip(left, right, strict=True)))
 
 
-def _sum_of_present(terms: Sequence[sp.Expr], present: Sequence[sp.Basic] | None) -> sp.Expr:
+def _sum_of_present(terms: Sequence[sp.Expr], present: Present) -> sp.Expr:
     """The sum of the terms of the elements that are observed."""
     if present is None:
         return sp.Add(*terms)

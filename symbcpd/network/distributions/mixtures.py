@@ -12,6 +12,8 @@ from symbcpd.network.distributions.base import (
     Distribution,
     Let,
     Matrix,
+    Present,
+    Ranked,
     Vector,
     by_position,
     inline,
@@ -109,15 +111,13 @@ class Mixture(Distribution):
             [part.density(x, inside=inside and part.support == whole) for part in self.components]
         )
 
-    def log_density(self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None) -> sp.Expr:
+    def log_density(self, x: Any, let: Let = inline, present: Present = None) -> sp.Expr:
         parts = zip(self.weights, self.components, strict=True)
         return log_sum(
             [let(stable_log(weight) + part.log_density(x, let, present)) for weight, part in parts]
         )
 
-    def ranked(
-        self, x: Any, let: Let = inline, present: Sequence[sp.Basic] | None = None
-    ) -> tuple[sp.Expr, sp.Expr]:
+    def ranked(self, x: Any, let: Let = inline, present: Present = None) -> Ranked:
         """Only the components of the highest rank at `x` contribute to the log-density."""
         ranks, logs = [], []
         for weight, part in zip(self.weights, self.components, strict=True):
