@@ -22,9 +22,8 @@ from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.ill_conditioned import ill_conditioned_nodes
 from symbcpd.inference.kalman.method import Joints, Reporter
-from symbcpd.inference.kalman.recognition import Division
+from symbcpd.inference.kalman.recognition import Division, ill_conditioned_nodes
 from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.kernels.backends.interpreter import to_exact

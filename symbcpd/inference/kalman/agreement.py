@@ -6,29 +6,26 @@ value that earlier ones determine is possible if that noise can explain its inno
 the mean. So redundant sensors keep rounding from growing, though they add nothing to the log-likelihood.
 """
 
-from typing import TYPE_CHECKING
-
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.matrices import Shocks
 from symbcpd.inference.kalman.rounding import Means, terms_of
-from symbcpd.inference.kalman.ud_factors import UdFactorWriter, View, axes, differs, identity, root
+from symbcpd.inference.kalman.ud_factors import UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes, differs, identity, root
+from symbcpd.inference.kalman.workspace import FilterWorkspace
 from symbcpd.kernels.ir.program import Tensor, where
 from symbcpd.network.rounding import RESIDUAL_TOLERANCE
 
-if TYPE_CHECKING:
-    from symbcpd.inference.kalman.filtering import KalmanFilterWriter
-
-_MOST_HIDDEN = 2**13
+MOST_HIDDEN = 2**13
 """A hidden parent counts as a term the size of its sd, but as at most this many times the other terms."""
 
 
 class Agreement:
     """Writes that second filter. It has the same hooks as `RoundingMonitor`, which serves doubles."""
 
-    def __init__(self, forward: "KalmanFilterWriter") -> None:
+    def __init__(self, forward: FilterWorkspace) -> None:
         self.forward = forward
         self.covariance = View(Tensor("covariance of rounding", [forward.memory] * 2))
         self._hidden = View(Tensor("hidden terms", [forward.observed_size + forward.size]))
@@ -54,10 +51,10 @@ class Agreement:
 
     def _follow(self, step: UdFactorWriter, means: Means, atom: View) -> None:
         forward, update, innovation = self.forward, self.forward.update, self.forward.innovation
-        p, n, m, old = forward.slice_size, forward.size, forward.observed_size, forward.memory
+        p, n, m, old = forward.sizes
         u, v, x, y, z, i, j, k = axes("uvxyzijk", old, old, m + n, m + n, m + n, n, m, m)
         terms = terms_of(step, forward, means)
-        step.set(terms[x], terms[x] + sp.Min(self._hidden[x], _MOST_HIDDEN * terms[x], evaluate=False))
+        step.set(terms[x], terms[x] + sp.Min(self._hidden[x], MOST_HIDDEN * terms[x], evaluate=False))
         # How an error in the predictions moves the innovations and the new mean.
         corrected = step.let("corrected", (j, i), update.whitening[j, k] * update.gain[k, i])
         of_observed = -where(less(y, m), update.whitening[x, y], corrected[x, y - m])

@@ -12,9 +12,9 @@ import numpy as np
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings
-from symbcpd.inference.kalman.filtering import TABLE
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.system import Mode, Problem, System
+from symbcpd.inference.kalman.workspace import TABLE
 from symbcpd.kernels.ir.program import Tensor
 
 _FEWEST = 16  # fewer sequences do not repay a second program

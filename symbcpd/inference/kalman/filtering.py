@@ -8,7 +8,6 @@ the steady state a step costs three matrix-vector products.
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import sympy as sp
 
@@ -16,23 +15,13 @@ from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.agreement import Agreement
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
-from symbcpd.inference.kalman.matrices import Matrices, size_of_terms
+from symbcpd.inference.kalman.matrices import size_of_terms
 from symbcpd.inference.kalman.rounding import DOUBT, Means, RoundingMonitor
 from symbcpd.inference.kalman.system import Mode, System, start_tensors
-from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes, differs, identity, size_of
-from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import (
-    Axis,
-    Program,
-    Scan,
-    Tensor,
-    constant,
-    mentioned,
-    missing,
-    t,
-    where,
-    written,
-)
+from symbcpd.inference.kalman.ud_factors import UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
+from symbcpd.inference.kalman.workspace import FilterWorkspace
+from symbcpd.kernels.ir.program import Axis, Program, Scan, Tensor, mentioned, missing, t, where, written
 from symbcpd.kernels.ir.tensors import Missing
 
 ATOMS = Tensor("atoms")
@@ -48,37 +37,15 @@ CARRIED = (
     "covariance of rounding",
 )
 """The names of the tensors, in any arithmetic, that make up the state from which a filter can resume."""
-TABLE = "table of "
 _SMALLEST_FOR_LDL = 3  # observed values and state together
 Hook = Callable[[UdFactorWriter], None]
-
-
-class CovarianceUpdate(NamedTuple):
-    """The factors and gains of one step. Its innovations are the observed values', then the state's."""
-
-    response: View
-    """See `Matrices.response`."""
-    whitening: View
-    """[j, k]: the coefficient of observed value j's prediction error in innovation k."""
-    precision: View
-    """1 over the variance of each observed innovation; 0 if the value is missing or an atom."""
-    gain: View
-    """[k, i]: the Kalman gain of state i on observed innovation k."""
-    state: Factor
-    """The triangular UD factors of the filtered covariance."""
-    lag_gain: View
-    """[k, i]: the regression coefficient of the previous state's part i on observed innovation k."""
-    smoother_gain: View
-    """[c, i]: the regression coefficient of the previous state's part i on this state's part c."""
-    residual: Factor
-    """The covariance of the previous state's parts given this step's observed values and state."""
 
 
 def nothing(_: UdFactorWriter) -> None:
     """The hook that writes no statement."""
 
 
-class KalmanFilterWriter:
+class KalmanFilterWriter(FilterWorkspace):
     """Writes a program that starts with the forward pass.
 
     With `resume`, the state is an input, and the first `history` steps only supply lagged values. With
@@ -96,48 +63,11 @@ class KalmanFilterWriter:
         residuals: bool = False,
         reports: bool = False,
     ) -> None:
-        resume = resume or mode.piece == "tail"
-        self.system, self.mode, self.resume, self.looks_back = system, mode, resume, looks_back
-        self._handed: list[Tensor] = []
-        self.has_residuals = residuals
-        self.body = UdFactorWriter(Block(), mode.exact, precise=mode.precise)
-        self.prelude = self.body.within(self.body.block.sibling())
-        if mode.precise:
-            self.prelude.measure_precision()
-        self.slice_size, self.size, self.observed_size = map(
-            len, (system.slice, system.state, system.measured)
-        )
-        self.memory = system.memory
-        p, n, m, old = self.slice_size, self.size, self.observed_size, self.memory
-        self.phase = sp.Integer(system.phases[-1])
-        if system.phases[-1] and not resume:
-            self.phase = constant("phase", system.phases)[t]
-
-        self.counts = [m, n, old] if residuals else [m, n]
+        super().__init__(system, mode, resume, looks_back, residuals)
+        (p, n, m, _), named = self.sizes, self.named
         self.shortcut = self.body.doubles and not (mode.brief or mode.tabulates) and m + n > _SMALLEST_FOR_LDL
-        self._tables: dict[View, View] = {}
-        named = self.named
-        self.mean, self.innovation = View(Tensor("mean", [n])), View(Tensor("innovation", [m]))
-        self.matrices = Matrices(system, mode, self.prelude, self.phase, m + n + old * looks_back)
-        response, self.response_sizes = self.matrices.fixed_response or (
-            named("response", p + old, m + n),
-            named("sizes of the response", p + old, m + n, is_shared=False),
-        )
-        self.readings = self.matrices.fixed_readings or View(Tensor("readings", [m, n]))
-        """See `Matrices.readings`."""
-        self.update = CovarianceUpdate(
-            response,
-            named("whitening", m, m),
-            named("precision", m),
-            named("gain", m, n),
-            Factor(named("loading", n, n), named("variance", n)),
-            named("lag gain", m, old, is_shared=looks_back),
-            named("smoother gain", n, old, is_shared=looks_back),
-            Factor(
-                named("residual loading", old, old, is_shared=False), named("residual", old, is_shared=False)
-            ),
-        )
-        self.stale, self._present = View(Tensor("stale")), View(Tensor("present", [m]))
+        self._handed: list[Tensor] = []
+        self._present = View(Tensor("present", [m]))
         self._atom, self._atoms, self._constant = named("atom", m), named("atoms here"), named("constant")
         self._drift = View(Tensor("drift", [m + n])) if system.offsets.reads else named("drift", m + n)
         self._offsets = View(Tensor("offsets here", [p]))
@@ -146,15 +76,6 @@ class KalmanFilterWriter:
         )
         self.monitor = RoundingMonitor(self, reports) if self.body.doubles else None
         self.agreement = Agreement(self) if mode.precise else None
-
-    def named(self, name: str, *shape: int, is_shared: bool = True) -> View:
-        """A tensor for one result of the covariance update. In a batch, shared ones pass through tables."""
-        if self.mode.capacity:
-            return View(Tensor(TABLE + name, [self.mode.capacity, *shape]), (t,))
-        view = View(Tensor(name, shape))
-        if self.mode.tabulates and is_shared:
-            self._tables[view] = View(Tensor(TABLE + name, shape, rows=True), (t,))
-        return view
 
     def going_back(self, first: View) -> View:
         """A tensor that a backward pass carries from step to step, which starts as `first`."""
@@ -256,7 +177,7 @@ class KalmanFilterWriter:
 
     def _joint(self, step: UdFactorWriter) -> CovarianceStep:
         """The joint vector of the observed values, the state, and perhaps the previous state's parts."""
-        p, n, m, (response, _, _, _, state, *_) = self.slice_size, self.size, self.observed_size, self.update
+        (p, n, m, _), response, state = self.sizes, self.update.response, self.update.state
         if self.matrices.fixed_response is None:
             for own, new in zip((response, self.response_sizes), self.matrices.response(step), strict=True):
                 step.set(own.whole, new.whole)
@@ -291,12 +212,6 @@ class KalmanFilterWriter:
             place = self.place_among_observed(i)
             step.set(unknown[i], unknown[i] * where(less(place, 0), 1, 1 - self._present[place]))
         return unknown
-
-    def place_among_observed(self, i: Axis) -> sp.Expr:
-        """The index of the state's scalar `i` among the observed values, or -1."""
-        observed = self.system.observed
-        places = [observed.index(each) if each in observed else -1 for each in self.system.state]
-        return constant("place among the seen", places)[i]
 
     def _covariances(self, step: UdFactorWriter) -> None:
         n, m, update, present = self.size, self.observed_size, self.update, self._present

@@ -16,10 +16,12 @@ from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
-from symbcpd.inference.kalman.programs import Smoother, chosen
+from symbcpd.inference.kalman.programs import chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
+from symbcpd.inference.kalman.smoother import Smoother
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
-from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.tabulate import to_floats
@@ -36,7 +38,7 @@ class _Adjoint:
         self.smoother = Smoother(
             forward, update.whitening, update.precision, update.gain, update.state.variance, *moving
         )
-        p, n, m, old = forward.slice_size, forward.size, forward.observed_size, forward.memory
+        p, n, m, old = forward.sizes
 
         def zeros(name: str, *shape: int) -> View:
             return body.let(name, axes("ij"[: len(shape)], *shape), 0)
@@ -59,13 +61,7 @@ class _Adjoint:
     def refresh(self, step: UdFactorWriter) -> None:
         """Update the score's variance and covariances, which do not depend on the observed values."""
         forward, update = self.forward, self.forward.update
-        p, n, m, on_observed, on_state = (
-            forward.slice_size,
-            forward.memory,
-            forward.observed_size,
-            self.on_observed,
-            self.on_state,
-        )
+        (p, _, m, n), on_observed, on_state = forward.sizes, self.on_observed, self.on_state
         v, w, own, other, c, i, j, k = axes("vwvwcijk", p + n, p + n, p, p, n, n, m, m)
         step.set(on_observed[k, v], update.whitening[j, k] * update.response[v, j])
         absorbed = step.let("absorbed", (i, v), update.gain[k, i] * on_observed[k, v])

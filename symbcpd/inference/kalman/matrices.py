@@ -6,7 +6,8 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.kalman.system import Matrix, Mode, System, factor_tensors
-from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter, View, axes, differs, identity, size_of
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
 from symbcpd.kernels.ir.program import Axis, constant, where
 from symbcpd.kernels.ir.tensors import Where
 

@@ -1,31 +1,18 @@
-"""The Kalman recursions as array programs: likelihood, filter, smoothers, most probable path and sampler.
-
-The smoother is Rauch, Tung and Striebel's, applied to the independent parts e of the filtered state, where
-state = mean + e @ loading. The forward pass regresses the previous step's e on this step's, so going back
-only adds independent parts: no covariance is inverted or subtracted, and no step amplifies an error.
-"""
+"""The Kalman recursions as array programs: likelihood, filter, smoothers, most probable path and sampler."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING
-from symbcpd.inference.kalman.backward_rounding import BackwardMonitor
-from symbcpd.inference.kalman.filtering import ATOMS, Hook, KalmanFilterWriter, nothing
-from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
+from symbcpd.inference.kalman.filtering import ATOMS, KalmanFilterWriter, nothing
 from symbcpd.inference.kalman.rounding import SHRINKAGE
+from symbcpd.inference.kalman.smoother import BackwardMonitor, Smoother
 from symbcpd.inference.kalman.system import Mode, System
-from symbcpd.inference.kalman.ud_factors import (
-    Factor,
-    UdFactorWriter,
-    View,
-    axes,
-    differs,
-    identity,
-    larger,
-    size_of,
-)
+from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes, axes_for, identity, larger, size_of
 from symbcpd.inference.sampling.densities import GRIDS
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.kernels.ir.program import Axis, Program, Tensor, constant, length, t, where
@@ -41,6 +28,7 @@ OF_MEANS = sp.S.Half
 FAULTY = Tensor("fault", integer=True, rows=True)
 
 
+@lru_cache(maxsize=1024)
 def moments_of(places: Places, last: int | None = None) -> tuple[Tensor, Tensor]:
     """The tensors for the mean and covariance in every step; or in the `last` steps, plus a spare entry."""
     lead, size = [] if last is None else [last + 1], len(places)
@@ -89,111 +77,6 @@ class _Moments:
             step.set(mean[at, i], state[place])
             if places in self._kept:
                 step.set(covariance[at, i, j], self._kept[places][i, j])
-
-
-class Smoother:
-    """Writes a forward pass that stores what a backward pass needs, and then that backward pass.
-
-    The gains, and the `kept` tensors, are stored only in the steps that overwrite them, so a steady state
-    costs no memory traffic.
-    """
-
-    def __init__(self, forward: KalmanFilterWriter, *kept: View) -> None:
-        self.forward, update = forward, forward.update
-        views = (
-            ()
-            if forward.mode.capacity
-            else (update.state.loading, update.lag_gain, update.smoother_gain, *kept)
-        )
-        self._stored = {view: self._history(view) for view in views}
-        # Rounding is all 0 but after a careful step, and is stored only then.
-        monitor = forward.monitor if forward.has_residuals and not forward.mode.capacity else None
-        self._careful = monitor and monitor.is_careful
-        self._rounding = {view: self._history(view) for view in (monitor.rounding if monitor else ())}
-        self._stored |= {self._careful: self._history(self._careful)} if self._careful else {}
-        self._replaced = Tensor("replaced", rows=True)
-        self.mean, self.innovation = self._history(forward.mean), self._history(forward.innovation)
-
-        def put_aside(step: UdFactorWriter) -> None:
-            step.set(self._replaced[t], 1)
-            for view, history in self._stored.items():
-                step.set(history.whole, view.whole)
-            if self._careful:
-                with step.when(differs(self._careful[()], 0)) as rarely:
-                    for view, history in self._rounding.items():
-                        rarely.set(history.whole, view.whole)
-
-        def record(step: UdFactorWriter) -> None:
-            step.set(self.mean.whole, forward.mean.whole)
-            step.set(self.innovation.whole, forward.innovation.whole)
-
-        for view in self._stored:
-            if view not in (*update.state, self._careful):
-                forward.body.set(view.whole, 0)
-        forward.run(first=lambda step: step.set(self._replaced[t], 0), before=put_aside, last=record)
-        self.stale = forward.body.let("stale", (), 1)[()]
-        """Whether what the backward pass derives from the covariances may be out of date."""
-
-    @staticmethod
-    def _history(view: View) -> View:
-        return View(Tensor(f"history of {view.tensor.name}", view.shape, rows=True), (t,))
-
-    def backward(self, refresh: Hook, each_step: Hook) -> None:
-        """Write the backward loop, which runs `each_step`, and before it `refresh` while `stale` is set.
-
-        `refresh` updates what depends on the covariances alone, and clears `stale` once that has converged.
-        """
-        body, was_replaced = self.forward.body, differs(self._replaced[t], 0)
-        step = body.within(body.block.sibling())
-        if self._stored:
-            with step.when(differs(self.stale, 0)) as fresh:
-                refresh(fresh)
-        each_step(step)
-        if self._stored:
-            with step.when(was_replaced) as earlier:
-                if self._careful:
-                    was_careful = self._stored[self._careful][()]
-                    with earlier.when(differs(was_careful, 0) | differs(self._careful[()], 0)) as rarely:
-                        for view, history in self._rounding.items():
-                            stored = where(equal(was_careful, 0), 0, history.whole)
-                            rarely.set(view.whole, where(was_replaced, stored, view.whole))
-                for view, history in self._stored.items():
-                    earlier.set(view.whole, where(was_replaced, history.whole, view.whole))
-                earlier.set(self.stale, 1)
-        self.forward.scan(step, reverse=True)
-
-    def zeros(self, *lead: Axis) -> View:
-        forward = self.forward
-        return forward.going_back(forward.body.over(*lead).let("smoothed", (Axis("i", forward.size),), 0))
-
-    def state(self, step: UdFactorWriter, mean: View) -> View:
-        """The state at step `t`, given the `mean` of its parts."""
-        c, i = axes("ci", self.forward.size, self.forward.size)
-        shift = step.let("shift", (i,), mean[c] * self.forward.update.state.loading[c, i])
-        return step.let("state", (i,), step.tidy(self.mean[i] + shift[i]))
-
-    def earlier(self, step: UdFactorWriter, mean: View) -> View:
-        """The mean of the previous state's `memory` parts, given the data and the `mean` of this one's."""
-        n, m, update = self.forward.size, self.forward.observed_size, self.forward.update
-        c, k, i = axes("cki", n, m, self.forward.memory)
-        lag_gain = step.over().let("lag gain", (i,), self.innovation[k] * update.lag_gain[k, i])
-        smoother_gain = step.let("smoother gain", (i,), mean[c] * update.smoother_gain[c, i])
-        return step.let("earlier", (i,), step.tidy(lag_gain[i] + smoother_gain[i]))
-
-    def earlier_factor(self, step: UdFactorWriter, later: Factor, before: Factor) -> Factor:
-        """The smoothed covariance of the previous state's parts, given the `later` one.
-
-        It sets `stale` unless the result equals `before`.
-        """
-        update, old = self.forward.update, range(self.forward.memory)
-        unread = Factor(update.smoother_gain, update.state.variance).part(
-            range(len(old), self.forward.size), old
-        )
-        noises = [update.residual, unread] if self.forward.size > len(old) else [update.residual]
-        vector = CovarianceStep(later, update.smoother_gain.part(old, old), noises, [len(old)])
-        (earlier,), moved = innovations(step, vector, before, 0, shortcut=self.forward.shortcut)
-        step.set(self.stale, moved)
-        return earlier
 
 
 def likelihood(system: System, mode: Mode) -> Program:
@@ -319,7 +202,7 @@ def smoothing(
 
     def step_back(step: UdFactorWriter, kept: View, earlier: View) -> None:
         """Store `earlier` in `kept`; with a lag, in the entry for one more step ahead."""
-        place = axes("xy"[: len(earlier.shape)], *earlier.shape)
+        place = axes_for(earlier.shape)
         value = earlier[place]
         for ahead in lead:
             value = where(equal(ahead, 0), kept[place], earlier.at(ahead - 1)[place])

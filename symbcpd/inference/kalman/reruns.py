@@ -17,7 +17,8 @@ from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import DOUBT, MOST_SHRINKAGE, SHRINKAGE, UNFACTORED, rounded_state
 from symbcpd.inference.kalman.system import Mode, System, factor_tensors, start_tensors
-from symbcpd.inference.kalman.ud_factors import UdFactorWriter, View, axes
+from symbcpd.inference.kalman.ud_factors import UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Program, Tensor
@@ -173,11 +174,7 @@ class CheckedAttempt(Attempt):
     def precisely(self, inputs: Mapping[str, Any], steps: int, *bits: Any) -> Arrays:
         """The outputs for one sequence, in high precision."""
         return _converged(
-            _precise(self._recursion, self._system, "", *self._options),
-            self._problem,
-            inputs,
-            steps,
-            *bits,
+            _precise(self._recursion, self._system, "", *self._options), self._problem, inputs, steps, *bits
         )
 
     def _rerun(

@@ -8,7 +8,7 @@ All errors are in units of the unit roundoff.
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -17,23 +17,10 @@ from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.innovations import Sizes
 from symbcpd.inference.kalman.matrices import Shocks, size_if_rounded
-from symbcpd.inference.kalman.ud_factors import (
-    MOST_LOST,
-    VANISHED,
-    Factor,
-    Rounding,
-    UdFactorWriter,
-    View,
-    axes,
-    differs,
-    larger,
-    root,
-    size_of,
-)
+from symbcpd.inference.kalman.ud_factors import MOST_LOST, VANISHED, Factor, Rounding, UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes, differs, larger, root, size_of
+from symbcpd.inference.kalman.workspace import FilterWorkspace
 from symbcpd.kernels.ir.program import Axis, Tensor, length, t, where
-
-if TYPE_CHECKING:
-    from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 
 DOUBT = Tensor("doubt")
 """0 if the results are accurate; `UNFACTORED` if a covariance of the model is too near singular; else 1."""
@@ -77,7 +64,7 @@ def if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
     return where(less(MOST_LOST * variance, error), error, 0)
 
 
-def terms_of(step: UdFactorWriter, forward: "KalmanFilterWriter", means: Means) -> View:
+def terms_of(step: UdFactorWriter, forward: FilterWorkspace, means: Means) -> View:
     """The size of the terms in each observed value's prediction error, and in each predicted state."""
     p, m, sizes = forward.slice_size, forward.observed_size, forward.response_sizes
     u, v, i, k = axes("uvik", p, forward.memory, m + forward.size, m)
@@ -107,15 +94,9 @@ def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.
 class RoundingMonitor:
     """Writes the rounding checks of a forward pass. If it `reports`, filtered moments are checked too."""
 
-    def __init__(self, forward: "KalmanFilterWriter", reports: bool) -> None:
+    def __init__(self, forward: FilterWorkspace, reports: bool) -> None:
         self.forward, self.reports = forward, reports
-        p, n, m, old, named = (
-            forward.slice_size,
-            forward.size,
-            forward.observed_size,
-            forward.memory,
-            forward.named,
-        )
+        (p, n, m, old), named = forward.sizes, forward.named
         self._sensitivity, self._shrinkage = named("sensitivity", p + old), named("shrinkage here")
         self._base = named("base risk")
         self.of_covariances, self.of_means = Tensor("doubt of covariances")[()], Tensor("doubt of means")[()]
@@ -219,7 +200,7 @@ class RoundingMonitor:
     def after_step(self, step: UdFactorWriter, atoms: sp.Expr, offsets: View | None) -> None:
         """Find the coefficients of the cheap test, which sums the squares of a mean's terms in sds."""
         forward, update = self.forward, self.forward.update
-        p, n, m = forward.slice_size, forward.size, forward.observed_size
+        p, n, m, _ = forward.sizes
         v, x, i, j, k = axes("vxijk", p + forward.memory, m + n, n, m, m)
         others = step.let("others", (), self._unsure[i])[()] + atoms
         step.set(self._tolerance[i], update.state.variance[i])
@@ -245,7 +226,7 @@ class RoundingMonitor:
         errors are at most `growth` times e, so the tolerance is each mean's `peak` over that growth.
         """
         forward, update, peak = self.forward, self.forward.update, self.peak
-        p, n, m, old = forward.slice_size, forward.size, forward.observed_size, forward.memory
+        p, n, m, old = forward.sizes
         u, v, w, i, j, k, x = axes("uvwijkx", old, old, old, n, m, m, m + n)
         was_known = step.let("floor", (), self._floor[i], "max")[()]
         step.set(self._is_probing, larger(self._is_probing, was_known))
@@ -305,7 +286,7 @@ class RoundingMonitor:
     def _follow(self, step: UdFactorWriter, means: Means, atom: View) -> None:
         """Pass the probe through one step, check it, and check that each atom equals its prediction."""
         forward, update, probe, sizes = self.forward, self.forward.update, self._probe, self.rounding.sizes
-        p, n, m, innovation = forward.slice_size, forward.size, forward.observed_size, forward.innovation
+        (p, n, m, _), innovation = forward.sizes, forward.innovation
         v, x, i, j, k = axes("vxijk", forward.memory, m + n, n, m, m)
         terms = terms_of(step, forward, means)
         moved = step.let("moved", (x,), probe[v] * update.response[p + v, x])

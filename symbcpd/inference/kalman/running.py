@@ -11,14 +11,7 @@ from symbcpd.inference.core.faults import Fault, is_faulty, refuse
 from symbcpd.inference.core.missing import Place, check_missing
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import MeanCov
-from symbcpd.inference.core.runtime import (
-    LOGLIK,
-    Arrays,
-    Attempt,
-    Recursion,
-    Settings,
-    total_of,
-)
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings, total_of
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
 from symbcpd.inference.kalman.reruns import CheckedAttempt
@@ -75,12 +68,7 @@ class Task:
         return self.run(data, data.place, further, allow_zero=allow_zero)
 
     def run(
-        self,
-        data: Observations,
-        place: Place,
-        further: Mapping[str, np.ndarray],
-        *,
-        allow_zero: bool = False,
+        self, data: Observations, place: Place, further: Mapping[str, np.ndarray], *, allow_zero: bool = False
     ) -> tuple[Any, Arrays]:
         """As a call, without the check that no needed parent is missing."""
         inputs = self.inputs(data)
@@ -115,12 +103,7 @@ class Task:
         return batch or self.attempt
 
     def refuse(
-        self,
-        inputs: Arrays,
-        lengths: np.ndarray,
-        logliks: np.ndarray,
-        place: Place,
-        resume: bool = False,
+        self, inputs: Arrays, lengths: np.ndarray, logliks: np.ndarray, place: Place, resume: bool = False
     ) -> NoReturn:
         """Find the first step whose log-likelihood is not finite, and raise an error that says why."""
         system = self.problem.plan
@@ -149,13 +132,8 @@ class Reporter:
     ) -> None:
         self.places = {name: tuple(problem.plan.positions(joint)) for name, joint in joints.items()}
         self.task = Task(problem, settings, recursion, tuple(dict.fromkeys(self.places.values())), *options)
-        self._names: dict[int | None, dict[str, list[str]]] = {}
 
     def spreads(self, outputs: Arrays, last: int | None = None) -> dict[str, MeanCov]:
         """The means and covariances in the task's `outputs`, by label."""
-        if last not in self._names:
-            self._names[last] = {
-                name: [tensor.name for tensor in programs.moments_of(places, last)]
-                for name, places in self.places.items()
-            }
-        return {name: MeanCov(outputs[mean], outputs[cov]) for name, (mean, cov) in self._names[last].items()}
+        tensors = ((name, *programs.moments_of(places, last)) for name, places in self.places.items())
+        return {name: MeanCov(outputs[mean.name], outputs[cov.name]) for name, mean, cov in tensors}

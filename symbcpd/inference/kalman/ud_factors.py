@@ -19,8 +19,19 @@ import sympy as sp
 
 from symbcpd.divergence.signs import is_zero
 from symbcpd.inference.core.conditions import equal, less
+from symbcpd.inference.kalman.views import (
+    View,
+    axes,
+    axes_for,
+    counting,
+    differs,
+    identity,
+    larger,
+    root,
+    size_of,
+)
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While, where
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.symbolic.constants import as_arithmetic, guarded
 
 MOST_LOST = 2**44
@@ -34,38 +45,6 @@ NEGLIGIBLE = Tensor("negligible")
 _ALL_LOST = 2**92  # as `MOST_LOST`, for a variance that may be rounding and nothing else
 _ROUNDED = sp.Rational(1, 2**48)  # a pivot, relative to its terms, that rounding the entries explains
 _INDEFINITE = sp.Rational(1, 2**20)  # a correlation that is left over, and that rounding does not explain
-
-
-@dataclass(frozen=True)
-class View:
-    """A tensor with its first indices fixed to `lead`; or, for reading only, a `window` of it."""
-
-    tensor: Tensor
-    lead: tuple[sp.Expr, ...] = ()
-    window: tuple[range, ...] = ()
-
-    def __getitem__(self, index: Any) -> Entry:
-        index = index if isinstance(index, tuple) else (index,)
-        if self.window:
-            index = tuple(span.start + at for span, at in zip(self.window, index, strict=True))
-        return self.tensor[(*self.lead, *index)]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.window)) or self.tensor.shape[len(self.lead) - self.tensor.rows :]
-
-    def at(self, *lead: sp.Expr) -> "View":
-        return View(self.tensor, lead, self.window)
-
-    def part(self, *window: range) -> "View":
-        whole = self.window or map(range, self.shape)
-        return View(
-            self.tensor, self.lead, tuple(a[b.start : b.stop] for a, b in zip(whole, window, strict=True))
-        )
-
-    @property
-    def whole(self) -> Entry:
-        return self[axes("xyz"[: len(self.shape)], *self.shape)]
 
 
 class Factor(NamedTuple):
@@ -95,30 +74,6 @@ class Rounding(NamedTuple):
 
     sizes: View
     errors: View
-
-
-def axes(letters: str, *sizes: int) -> tuple[Axis, ...]:
-    return tuple(Axis(letter, size) for letter, size in zip(letters, sizes, strict=True))
-
-
-def differs(a: Any, b: Any) -> sp.Basic:
-    return sp.Ne(a, b, evaluate=False)
-
-
-def size_of(value: sp.Expr) -> sp.Expr:
-    return sp.Abs(value, evaluate=False)
-
-
-def larger(*values: Any) -> sp.Expr:
-    return sp.Max(*values, evaluate=False)
-
-
-def root(value: sp.Expr) -> sp.Expr:
-    return sp.sqrt(value, evaluate=False)
-
-
-def identity(i: sp.Expr, j: sp.Expr) -> sp.Expr:
-    return where(equal(i, j), 1, 0)
 
 
 class _Lowest(sp.Function):
@@ -172,7 +127,7 @@ class UdFactorWriter:
         return replace(self, lead=lead)
 
     def new(self, name: str, *shape: int) -> View:
-        return View(self.block.new(name, (*self.lead, *axes("xyz"[: len(shape)], *shape))).tensor, self.lead)
+        return View(self.block.new(name, (*self.lead, *axes_for(shape))).tensor, self.lead)
 
     def set(self, out: Entry, expr: Any) -> None:
         """`out` = `expr`, summed over the axes that `out` lacks."""
@@ -182,12 +137,12 @@ class UdFactorWriter:
         return View(self.block.let(name, (*self.lead, *scope), expr, op).tensor, self.lead)
 
     def copy(self, name: str, view: View) -> View:
-        return self.let(name, axes("xyz"[: len(view.shape)], *view.shape), view.whole)
+        return self.let(name, axes_for(view.shape), view.whole)
 
     def put(self, out: Factor, factor: Factor) -> None:
         """Copy `factor` into the leading entries of `out`."""
         for own, new in zip(out, factor, strict=True):
-            self.set(own[axes("xy"[: len(new.shape)], *new.shape)], new.whole)
+            self.set(own[axes_for(new.shape)], new.whole)
 
     def stacked(self, factors: Sequence[Factor]) -> Factor:
         """The factor of a sum of independent vectors, whose parts are concatenated."""
@@ -210,14 +165,9 @@ class UdFactorWriter:
     @contextmanager
     def count(self, limit: int) -> Iterator[tuple["UdFactorWriter", sp.Expr]]:
         """A loop of `limit` rounds: gives a writer for its body, and its counter."""
-        if limit == 1:
-            yield self, sp.S.Zero
-            return
-        counter, body = self.block.new("pivot", (), integer=True), self.block.sibling()
-        self.block.set(counter, 0)
-        yield self.within(body), counter
-        body.set(counter, counter + 1)
-        self.block.statements.append(While(less(counter, limit), body.statements, limit))
+        counter = sp.S.Zero if limit == 1 else self.block.new("pivot", (), integer=True)
+        with counting(self.block, counter, 0, limit, limit) as body:
+            yield self.within(body), counter
 
     def tidy(self, value: sp.Expr) -> sp.Expr:
         return _Lowest(value) if self.exact else value
@@ -246,7 +196,7 @@ class UdFactorWriter:
 
     def sizes(self, view: View) -> View:
         """The absolute values, which are the sizes of entries in which nothing has cancelled."""
-        return self.let("sizes", axes("xyz"[: len(view.shape)], *view.shape), size_of(view.whole))
+        return self.let("sizes", axes_for(view.shape), size_of(view.whole))
 
     def triangular(
         self, factor: Factor, sizes: View | None, usable: Callable[[sp.Expr], sp.Basic], count: int

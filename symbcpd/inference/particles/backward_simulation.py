@@ -8,8 +8,10 @@ What a particle holds as a distribution is integrated out of that rule, and then
 the rest of the path.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -17,7 +19,7 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY, Arrays
-from symbcpd.inference.kalman.ud_factors import axes, size_of
+from symbcpd.inference.kalman.views import axes_for, counting, size_of
 from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
 from symbcpd.inference.particles.population import Population
@@ -32,7 +34,7 @@ from symbcpd.inference.particles.propagate import (
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ANCESTOR, Stages, record_of
 from symbcpd.inference.particles.stages import Stage, StageDerivation
-from symbcpd.inference.particles.tiles import TILE, Size, counting, sweep
+from symbcpd.inference.particles.tiles import TILE, Size, sweep
 from symbcpd.inference.sampling.densities import GRIDS
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import ProgramDraws
@@ -79,7 +81,7 @@ class _Link(GaussianWeightWriter):
         readers = list(self._readers())
         if roles.held:
             for tensor in gaussian_state(roles):
-                scope = axes("xy"[: len(tensor.shape)], *tensor.shape)
+                scope = axes_for(tensor.shape)
                 self.block.set(tensor[scope], self._held(tensor, *scope))
             capacity = sum(
                 node.size or 1 for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd)
@@ -267,3 +269,26 @@ class Backward:
         bounds = np.ones((len(logs), size.tiles * size.lanes))
         bounds[:, : sums.shape[1]] = sums / sums[:, -1:]
         return bounds
+
+
+def path_moments(node: Node, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The frequencies of a finite node's states in these paths, or a numeric node's mean and covariance."""
+    if node.states:
+        return np.stack(
+            [(paths[:, 0] == state).mean(axis=1) for state in range(len(node.states))], axis=1
+        ), None
+    offsets = paths - (mean := paths.mean(axis=2))[..., None]
+    return mean, offsets @ offsets.swapaxes(1, 2) / paths.shape[2]
+
+
+def pooled(replicas: list[Any], paths: int) -> Arrays:
+    """The "mean", its "stderr" and any "cov", from the `path_moments` of independent filters."""
+    means, covs = zip(*replicas, strict=True)
+    mean = np.mean(means, axis=0)
+    found = {"mean": mean, "stderr": np.std(means, axis=0, ddof=1) / math.sqrt(len(means))}
+    if covs[0] is None:  # a state that no path took may still have about one path's share
+        found["stderr"] = np.hypot(found["stderr"], 1 / (paths * len(means)))
+    else:
+        offsets = np.array(means) - mean
+        found["cov"] = np.mean(np.array(covs) + offsets[..., None] * offsets[..., None, :], axis=0)
+    return found

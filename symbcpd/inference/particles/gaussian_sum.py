@@ -17,7 +17,7 @@ from symbcpd.inference.core.results import Accuracy, Answer, Names
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
 from symbcpd.inference.particles.joint import CANCELLED
-from symbcpd.inference.particles.method import FilterOutcome, ParticleMethod, Sequence, forward
+from symbcpd.inference.particles.method import DataSequence, FilterOutcome, ParticleMethod, forward
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.propagate import (
     WEIGHT,
@@ -298,7 +298,7 @@ class MixtureMethod(ParticleMethod):
             return super().smooth(data, nodes, lag)
         run: Any = self._filter(self.wanted(nodes), 1, records=True)
 
-        def work(sequence: Sequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> FilterOutcome:
             progress, outputs = forward(run, sequence, ())
             mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.steps - lag - 1, 0)
             steps = [run.smoothed(mergers[step : step + (lag or 0) + 1], 1)[0] for step in range(early)]

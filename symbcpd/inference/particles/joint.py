@@ -7,8 +7,10 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
+from symbcpd.inference.kalman.agreement import MOST_HIDDEN
 from symbcpd.inference.kalman.rounding import TINY
-from symbcpd.inference.kalman.ud_factors import Factor, Pivot, UdFactorWriter, View, axes, root, size_of
+from symbcpd.inference.kalman.ud_factors import Factor, Pivot, UdFactorWriter
+from symbcpd.inference.kalman.views import View, axes, root, size_of
 from symbcpd.inference.particles.log_densities import Check, RankedLogDensity, WeightWriter
 from symbcpd.inference.particles.ranks import RankCheck
 from symbcpd.inference.sampling.drawing import Value, fault_of
@@ -27,7 +29,6 @@ Symbols = Sequence[sp.Symbol]
 CANCELLED = sp.Rational(1, 2**45)
 """Where the model lacks noise, a loading below this fraction of its terms is taken as 0. See `ranks`."""
 _KEPT = sp.Rational(1, 2**40)  # the fraction of its terms below which a variance of rounding never falls
-_MOST_HIDDEN = 2**13  # a diffuse hidden term counts as at most this many times the others
 _MOST_LOST = 2**72
 """The largest ratio of a variance's error to the variance (see `kalman.ud_factors`): 5 digits remain."""
 _MOST_LOST_WITHOUT_NOISE = 2**52
@@ -97,19 +98,13 @@ class JointGaussian:
             self._filled += 1
             parents = {self.places[key]: block.name(a) for key, a in terms.items() if key is not None}
             shift = terms.get(None, sp.S.Zero)
-            block.set(
-                self.mean[k],
-                sp.Add(shift, *(a * self.mean[j] for j, a in parents.items())),
-            )
+            block.set(self.mean[k], sp.Add(shift, *(a * self.mean[j] for j, a in parents.items())))
             own = [
                 where(equal(c, first + at), share, 0) for at, share in enumerate([*lower, 1]) if share != 0
             ]
             parts = [*own, *(a * loading[c, j] for j, a in parents.items())]
             block.set(loading[c, k], sp.Add(*parts))
-            block.set(
-                sizes[c, k],
-                _largest(*own, *(a * sizes[c, j] for j, a in parents.items())),
-            )
+            block.set(sizes[c, k], _largest(*own, *(a * sizes[c, j] for j, a in parents.items())))
             if self.ranks:
                 self.ranks.add(k, parents, covariance[len(lower)][len(lower)], pivot)
                 self._round(k, shift, parents)
@@ -163,7 +158,7 @@ class JointGaussian:
         gain, own, *_ = self._explain(self._algebra, sp.Integer(k), present)
         error = value**2 + self.mean[k] ** 2
         if self._rounding and self._hidden and self.ranks:
-            fresh = name(value**2 + sp.Min(self._hidden[k] ** 2, _MOST_HIDDEN**2 * error, evaluate=False))
+            fresh = name(value**2 + sp.Min(self._hidden[k] ** 2, MOST_HIDDEN**2 * error, evaluate=False))
             error = name(self._rounding[k, k] + fresh)
             self.ranks.observe(k, present, own, error)
             # A value that is already fixed corrects the means, which keeps their rounding from growing.

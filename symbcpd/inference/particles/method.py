@@ -15,7 +15,14 @@ from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
-from symbcpd.inference.particles.backward_simulation import LONGEST_LINK, PATHS_AT_ONCE, Backward, reach_of
+from symbcpd.inference.particles.backward_simulation import (
+    LONGEST_LINK,
+    PATHS_AT_ONCE,
+    Backward,
+    path_moments,
+    pooled,
+    reach_of,
+)
 from symbcpd.inference.particles.degeneracy import (
     HEALTH,
     SOUND,
@@ -32,7 +39,7 @@ from symbcpd.inference.particles.tiles import Size
 from symbcpd.inference.particles.weights import ESS, estimate_of
 from symbcpd.kernels.llvm.scheduling import count_threads
 from symbcpd.kernels.runners import fastest_backend
-from symbcpd.network.graph import Network, Node
+from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 Names = tuple[str, ...] | None
@@ -44,7 +51,7 @@ _MOST_LAGGED, _MOST_IF_OBSERVED = 32, 12  # elements of one node in a particle's
 _BLOCKS, _BLOCKS_IF_DISCRETE = 32, 16
 
 
-class Sequence(NamedTuple):
+class DataSequence(NamedTuple):
     """One sequence of the data, with its own random numbers."""
 
     columns: Arrays
@@ -140,10 +147,7 @@ class ParticleMethod(ApproximateMethod):
         return self.filter_for(self._memo(self.roles, wanted, self.incomplete, memory, records), records)
 
     def _each(
-        self,
-        data: Observations,
-        work: Callable[[Sequence], FilterOutcome],
-        place: Place | None = None,
+        self, data: Observations, work: Callable[[DataSequence], FilterOutcome], place: Place | None = None
     ) -> list[FilterOutcome]:
         sequences = list(_sequences(data, self.rng, place or data.place))
         threads = min(count_threads(self.settings.threads), len(sequences) - 1)
@@ -179,7 +183,7 @@ class ParticleMethod(ApproximateMethod):
         """The estimated log-likelihood. It is -inf, with a warning, if no particle allows some step."""
         run = self._filter(())
 
-        def work(sequence: Sequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> FilterOutcome:
             progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], (), sequence.place)
             unreached = (0, sequence.steps - progress.steps)
             ess = np.pad(outputs[ESS.name], unreached, constant_values=np.nan)
@@ -198,7 +202,7 @@ class ParticleMethod(ApproximateMethod):
             return self._smooth_backward(data, self.wanted(nodes))
         run = self._filter(self.wanted(nodes), lag and lag + 1)
 
-        def work(sequence: Sequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> FilterOutcome:
             progress, outputs = forward(run, sequence, run.roles.wanted)
             steps = np.arange(sequence.steps)
             later = np.minimum(steps + lag, sequence.steps - 1)
@@ -214,7 +218,7 @@ class ParticleMethod(ApproximateMethod):
         run = self._filter(wanted, 1, records=True)
         backward, count = self._memo(Backward, run.stages), min(run.count, PATHS_AT_ONCE)
 
-        def work(sequence: Sequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> FilterOutcome:
             moments: dict[str, list[Any]] = {name: [] for name in wanted}
             ess, health = np.full(sequence.steps, np.inf), np.full(sequence.steps, SOUND)
             for _ in range(_REPLICAS):
@@ -223,13 +227,13 @@ class ParticleMethod(ApproximateMethod):
                 paths = backward(records, sequence.columns, run.count, count, sequence.rng)
                 del records
                 for name in wanted:
-                    moments[name].append(_moments(self.network.nodes[name], paths[name]))
+                    moments[name].append(path_moments(self.network.nodes[name], paths[name]))
             outputs = {
                 ESS.name: ess,
                 HEALTH.name: with_later_doubts(health, -1 if run.roles.is_linked else np.arange(len(ess))),
             }
             for name, found in moments.items():
-                outputs |= {estimate_of(name, part): value for part, value in _pooled(found, count).items()}
+                outputs |= {estimate_of(name, part): value for part, value in pooled(found, count).items()}
             return FilterOutcome(progress, outputs)
 
         return self.answer(run, self._each(data, work), data.place)
@@ -239,7 +243,7 @@ class ParticleMethod(ApproximateMethod):
         run = self._filter(wanted, 1, records=True)
         backward, found = self._memo(Backward, run.stages), {name: f"paths of {name}" for name in wanted}
 
-        def work(sequence: Sequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> FilterOutcome:
             progress, records = forward(run, sequence, ())
             paths = backward(records, sequence.columns, run.count, count, sequence.rng)
             return FilterOutcome(progress, _per_step(records) | {found[name]: paths[name] for name in wanted})
@@ -257,7 +261,7 @@ class ParticleMethod(ApproximateMethod):
         run = self.filter_for(self._memo(self.roles, wanted, self._measured, 0, False))
         extended, ahead, place = extend(data, steps, inputs)
 
-        def work(sequence: Sequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> FilterOutcome:
             seen = sequence.steps - steps
             progress, past = forward(run, sequence._replace(steps=seen), ())
             future = {name: column[seen:] for name, column in sequence.columns.items()}
@@ -355,15 +359,15 @@ def _key(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-def _sequences(data: Observations, rng: np.random.Generator, place: Place) -> Iterator[Sequence]:
+def _sequences(data: Observations, rng: np.random.Generator, place: Place) -> Iterator[DataSequence]:
     start = 0
     for steps, own in zip(data.lengths.tolist(), rng.spawn(len(data.lengths)), strict=True):
         columns = {name: column[start : start + steps] for name, column in data.columns.items()}
-        yield Sequence(columns, steps, lambda step, start=start: place(start + step), own)  # type: ignore[misc]
+        yield DataSequence(columns, steps, lambda step, start=start: place(start + step), own)  # type: ignore[misc]
         start += steps
 
 
-def forward(run: ParticleFilter, sequence: Sequence, reported: tuple[str, ...]) -> FilterOutcome:
+def forward(run: ParticleFilter, sequence: DataSequence, reported: tuple[str, ...]) -> FilterOutcome:
     """Filter a whole sequence, with estimates of the `reported` nodes. Raises if every particle dies."""
     progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], reported, sequence.place)
     if progress.loglik == -math.inf:
@@ -381,26 +385,3 @@ def _per_step(outputs: Arrays) -> Arrays:
 def _at_lags(outputs: Arrays, steps: Any, lags: Any) -> Arrays:
     """The estimates that were made at `steps`, of the values `lags` steps earlier."""
     return {name: output[steps, lags] if output.ndim > 1 else output for name, output in outputs.items()}
-
-
-def _moments(node: Node, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The frequencies of a finite node's states in these paths, or a numeric node's mean and covariance."""
-    if node.states:
-        return np.stack(
-            [(paths[:, 0] == state).mean(axis=1) for state in range(len(node.states))], axis=1
-        ), None
-    offsets = paths - (mean := paths.mean(axis=2))[..., None]
-    return mean, offsets @ offsets.swapaxes(1, 2) / paths.shape[2]
-
-
-def _pooled(replicas: list[Any], paths: int) -> Arrays:
-    """The "mean", its "stderr" and any "cov", from the `_moments` of independent filters."""
-    means, covs = zip(*replicas, strict=True)
-    mean = np.mean(means, axis=0)
-    found = {"mean": mean, "stderr": np.std(means, axis=0, ddof=1) / math.sqrt(len(means))}
-    if covs[0] is None:  # a state that no path took may still have about one path's share
-        found["stderr"] = np.hypot(found["stderr"], 1 / (paths * len(means)))
-    else:
-        offsets = np.array(means) - mean
-        found["cov"] = np.mean(np.array(covs) + offsets[..., None] * offsets[..., None, :], axis=0)
-    return found

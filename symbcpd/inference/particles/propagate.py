@@ -9,10 +9,10 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY
-from symbcpd.inference.kalman.ud_factors import axes
+from symbcpd.inference.kalman.views import axes
 from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian, carried_gaussian
 from symbcpd.inference.particles.log_densities import RankedLogDensity
-from symbcpd.inference.particles.misses import has_unwatched_peak, probes, sensors_of
+from symbcpd.inference.particles.missed_peaks import has_unwatched_peak, probes, sensors_of
 from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.drawing import Value, elements_of

@@ -9,7 +9,8 @@ state. After such a reading the filter's errors are unknown, unless the pattern 
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
-from symbcpd.inference.kalman.ud_factors import UdFactorWriter, differs, larger
+from symbcpd.inference.kalman.ud_factors import UdFactorWriter
+from symbcpd.inference.kalman.views import differs, larger
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, where
 from symbcpd.network.rounding import UNRELIABLE_PIVOT

@@ -7,10 +7,11 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import KEY
+from symbcpd.inference.kalman.views import counting
 from symbcpd.inference.particles.degeneracy import VARIANCE, watch
 from symbcpd.inference.particles.population import SETTLED_VARIANCE
 from symbcpd.inference.particles.propagate import exponentials, shift_for
-from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, counting, one_by_one, sweep
+from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, one_by_one, sweep
 from symbcpd.inference.particles.weights import ESS, Candidates
 from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.ir.builder import Block

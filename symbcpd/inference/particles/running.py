@@ -12,7 +12,7 @@ from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.core.runtime import KEY, Arrays, Memo, Settings
 from symbcpd.inference.particles.degeneracy import HEALTH, VARIANCE
-from symbcpd.inference.particles.misses import MissedPeaks, extremes_of
+from symbcpd.inference.particles.missed_peaks import MissedPeaks, extremes_of
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP
 from symbcpd.inference.particles.resampling import fearnhead_clifford, resample

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import less
+from symbcpd.inference.kalman.views import counting
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor
 
 TILE, BLOCK = (Tensor(name, integer=True)[()] for name in ("tile", "block"))
 """The counters of the loops."""
@@ -77,19 +77,6 @@ class Size(NamedTuple):
         """A new tensor with a value for each particle, as its entry for the current tile."""
         tensor = block.new(name, (Axis("tile", self.tiles), *scope, self.lane), integer=integer).tensor
         return tensor[(TILE, *scope, self.lane)]
-
-
-@contextmanager
-def counting(block: Block, counter: Any, start: Any, stop: Any, limit: int) -> Iterator[Block]:
-    """A loop of at most `limit` rounds. A `counter` that is the number 0 makes one."""
-    if counter == 0:
-        yield block
-        return
-    body = block.sibling()
-    yield body
-    body.set(counter, counter + 1)
-    block.set(counter, start)
-    block.statements.append(While(less(counter, stop), body.statements, limit))
 
 
 class TileSweep(Block):

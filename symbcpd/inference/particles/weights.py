@@ -9,8 +9,8 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY
-from symbcpd.inference.kalman.ud_factors import axes
-from symbcpd.inference.particles.misses import extremes_of
+from symbcpd.inference.kalman.views import axes, axes_for, counting
+from symbcpd.inference.particles.missed_peaks import extremes_of
 from symbcpd.inference.particles.population import NORM, Population
 from symbcpd.inference.particles.propagate import (
     CHOICE,
@@ -22,7 +22,7 @@ from symbcpd.inference.particles.propagate import (
     shift_for,
 )
 from symbcpd.inference.particles.stages import StageDerivation
-from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, counting, stacked, sweep
+from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, stacked, sweep
 from symbcpd.inference.sampling.densities import SamplingGrid
 from symbcpd.inference.sampling.program import OFFSET
 from symbcpd.kernels.ir.builder import Block
@@ -41,10 +41,6 @@ FAULT = Tensor("first fault", integer=True, rows=True)
 def estimate_of(name: str, part: str) -> str:
     """The output, by (step, lag, ...), with a node's "mean" (or probabilities), "stderr" or "cov"."""
     return f"{part} of {name}"
-
-
-def _own_axes(tensor: Tensor) -> tuple[Axis, ...]:
-    return axes("xyz"[: len(tensor.shape)], *tensor.shape)
 
 
 class _Kind(NamedTuple):
@@ -106,7 +102,7 @@ class Candidates:
             yield body
 
     def _lifted(self, tensor: Tensor) -> Entry:
-        return self._lift(tensor[_own_axes(tensor)])
+        return self._lift(tensor[axes_for(tensor.shape)])
 
     def _kind(self, name: str) -> _Kind:
         node, (values, covariance) = self.roles.network.nodes[name], self.step.reported[name]
@@ -155,7 +151,7 @@ class Candidates:
         block.set(FAULT[t], fault)
         if step.sensors:
             self.outputs.append(tensor := extremes_of(len(step.sensors)))
-            block.set(tensor[(t, *_own_axes(tensor))], sp.nan)
+            block.set(tensor[(t, *axes_for(tensor.shape))], sp.nan)
             for place, extreme in extremes.items():
                 block.set(tensor[(t, *place)], extreme)
         for tensor in self.population.shared:
@@ -180,16 +176,16 @@ class Candidates:
         for stack in self.stacks[:-1]:
             for old in stack.members:
                 new = self.step.next[old]
-                block.set(stack.member(old, _own_axes(new), self.choice), self._lifted(new))
+                block.set(stack.member(old, axes_for(new.shape), self.choice), self._lifted(new))
         for stack in self._reported:
             for name in stack.members:
                 (values, covariance), summed = self.step.reported[name], self._kind(name).summed
                 block.set(
-                    stack.member(name, (*_own_axes(values), *summed), self.choice), self._lifted(values)
+                    stack.member(name, (*axes_for(values.shape), *summed), self.choice), self._lifted(values)
                 )
                 if covariance is not None:
                     place = self._covariances(stack).member(
-                        name, (*_own_axes(covariance), *summed), self.choice
+                        name, (*axes_for(covariance.shape), *summed), self.choice
                     )
                     block.set(place, self._lifted(covariance))
 

@@ -1,0 +1,86 @@
+"""Shorthand for writing array programs: views of tensors, unevaluated functions, and counted loops."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.inference.core.conditions import equal, less
+from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, While, where
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor with its first indices fixed to `lead`; or, for reading only, a `window` of it."""
+
+    tensor: Tensor
+    lead: tuple[sp.Expr, ...] = ()
+    window: tuple[range, ...] = ()
+
+    def __getitem__(self, index: Any) -> Entry:
+        index = index if isinstance(index, tuple) else (index,)
+        if self.window:
+            index = tuple(span.start + at for span, at in zip(self.window, index, strict=True))
+        return self.tensor[(*self.lead, *index)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window)) or self.tensor.shape[len(self.lead) - self.tensor.rows :]
+
+    def at(self, *lead: sp.Expr) -> "View":
+        return View(self.tensor, lead, self.window)
+
+    def part(self, *window: range) -> "View":
+        whole = self.window or map(range, self.shape)
+        return View(
+            self.tensor, self.lead, tuple(a[b.start : b.stop] for a, b in zip(whole, window, strict=True))
+        )
+
+    @property
+    def whole(self) -> Entry:
+        return self[axes_for(self.shape)]
+
+
+def axes(letters: str, *sizes: int) -> tuple[Axis, ...]:
+    return tuple(Axis(letter, size) for letter, size in zip(letters, sizes, strict=True))
+
+
+def differs(a: Any, b: Any) -> sp.Basic:
+    return sp.Ne(a, b, evaluate=False)
+
+
+def size_of(value: sp.Expr) -> sp.Expr:
+    return sp.Abs(value, evaluate=False)
+
+
+def larger(*values: Any) -> sp.Expr:
+    return sp.Max(*values, evaluate=False)
+
+
+def root(value: sp.Expr) -> sp.Expr:
+    return sp.sqrt(value, evaluate=False)
+
+
+def identity(i: sp.Expr, j: sp.Expr) -> sp.Expr:
+    return where(equal(i, j), 1, 0)
+
+
+@contextmanager
+def counting(block: Block, counter: Any, start: Any, stop: Any, limit: int) -> Iterator[Block]:
+    """A loop from `start` to before `stop`, of at most `limit` rounds. If `counter` is 0, just one round."""
+    if counter == 0:
+        yield block
+        return
+    body = block.sibling()
+    yield body
+    body.set(counter, counter + 1)
+    block.set(counter, start)
+    block.statements.append(While(less(counter, stop), body.statements, limit))
+
+
+def axes_for(shape: Sequence[int]) -> tuple[Axis, ...]:
+    """An axis for each dimension of a tensor of this shape."""
+    return axes("xyz"[: len(shape)], *shape)
