@@ -380,12 +380,13 @@ class Kernel:
     ) -> list[pathlib.Path]:
         """Write the recursions into `folder` as standalone source, and return the files' paths.
 
-        `target` is "c", "numpy" or "jax". `name` is that of the files and functions, by default the model's.
+        `target` names a language, such as "c" or "numpy"; `symbcpd export --help` lists them all.
+        `name` is that of the files and functions, by default the model's.
         """
         from symbcpd.export.files import export, name_of
         from symbcpd.export.recursions import recursions_library
 
-        library = partial(recursions_library, self.network, self._assumed_observed(), target)
+        library = partial(recursions_library, self.network, self._assumed_observed())
         return export(library, target, folder, name_of(self.network) if name is None else name)
 
     def _exact_engine(self, data: Any, lengths: Any, exact: bool = False) -> tuple[ExactEngine, Observations]:

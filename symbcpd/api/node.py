@@ -60,12 +60,12 @@ class ModelNode:
             return self._node.cpd and self._node.cpd.expr
 
     def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write its CPD as "c", "numpy" or "jax" source, and give the files' paths."""
+        """Write its CPD as source for a target, such as "c" or "numpy", and give the files' paths."""
         from symbcpd.export.densities import cpd_library
         from symbcpd.export.files import export
 
         name = f"{self.name}_cpd" if name is None else name
-        return export(lambda: cpd_library(self._network, self.name), target, folder, name)
+        return export(lambda _: cpd_library(self._network, self.name), target, folder, name)
 
     def __repr__(self) -> str:
         given = f" | {', '.join(self.parents)}" if self.parents else ""

@@ -127,12 +127,12 @@ class UnifiedDensity(Displayed):
             return UcpdFunction(self._ucpd)
 
     def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write the UCPD as "c", "numpy" or "jax" source, and give the files' paths."""
+        """Write the UCPD as source for a target, such as "c" or "numpy", and give the files' paths."""
         from symbcpd.export.densities import ucpd_library
         from symbcpd.export.files import export
 
         name = f"{self.node}_ucpd" if name is None else name
-        return export(lambda: ucpd_library(self._ucpd), target, folder, name)
+        return export(lambda _: ucpd_library(self._ucpd), target, folder, name)
 
     def kl(
         self,

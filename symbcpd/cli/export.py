@@ -5,7 +5,7 @@ from typing import Any
 
 from symbcpd.cli.common import add_list, add_model, names_in, print_json
 from symbcpd.errors import Error
-from symbcpd.export.files import TARGETS
+from symbcpd.export.targets import target_names
 from symbcpd.progress import waiting
 
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser, _: str) -> None:
     what.add_argument("--ucpd", metavar="NODE", help="export this node's UCPD instead")
     parser.add_argument("--width", help="the sd of the UCPD's bumps; a name makes it a parameter")
     parser.add_argument("--scale", choices=["peak", "mass"], help="what the UCPD matches (default peak)")
-    parser.add_argument("--to", choices=list(TARGETS), default="c", help="the language (default c)")
+    parser.add_argument("--to", choices=target_names(), default="c", help="the language (default c)")
     parser.add_argument("--name", help="the prefix of files and functions (default: the model's name)")
     parser.add_argument("-o", "--output", metavar="DIR", default=".", help="the folder (default: this one)")
 

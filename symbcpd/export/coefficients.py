@@ -1,4 +1,7 @@
-"""The program that takes a model's parameters to the arrays that its recursions read."""
+"""The exported `prepare`: a program that computes each `Coefficient` from the caller's parameters.
+
+The library evaluates the same coefficients in Python. Exported code cannot, so here they become statements.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,13 +14,14 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, located
-from symbcpd.export.library import FAULT, Argument, Coefficients, axes_over
+from symbcpd.export.library import FAULT, Argument, Coefficients
 from symbcpd.export.validity import Checks
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
+from symbcpd.kernels.ir.tensors import axes_over, whole
 from symbcpd.network.graph import Network, Values
 from symbcpd.network.stationary import Chain, chain_of
 from symbcpd.network.tabulate import to_floats
@@ -27,9 +31,10 @@ from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name
 
 MAX_STATIONARY_STATES = 128
-_SQUARINGS = 64  # 2^64 steps settle any chain whose moves a float can tell from staying put
+_SQUARINGS = 64  # 2^64 steps settle any chain whose transitions a float can tell from the identity
 _TABLE_KEYS = ("cpd", "initial", "prior")
 Cell = tuple[tuple[slice, ...], sp.Expr]
+"""A part of a coefficient's array, and the formula that fills it."""
 
 
 def derive_coefficients(
@@ -38,7 +43,7 @@ def derive_coefficients(
     known: Mapping[str, Coefficient],
     programs: Iterable[Program],
 ) -> Coefficients:
-    """All that `programs` take as parameters. `network` has the trial values, and `defaults` the user's."""
+    """Derive the parameters of `programs`. `network` has trial values, and `defaults` the user's."""
     deriver = _Deriver(network, defaults)
     needed = sorted(
         {tensor for program in programs for tensor in program.parameters}, key=lambda each: each.name
@@ -47,8 +52,7 @@ def derive_coefficients(
     logged = {logs_of(each.tensor): each for each in known.values()}
     for tensor in needed:
         if tensor in logged:
-            axes = axes_over(tensor.shape)
-            deriver.block.set(tensor[axes], sp.log(deriver.tensor(logged[tensor])[axes]))
+            deriver.block.set(whole(tensor), sp.log(whole(deriver.tensor(logged[tensor]))))
         else:
             deriver.tensor(known[tensor.name])
     body = deriver.block.statements
@@ -87,6 +91,8 @@ def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -
 
 
 class _Deriver:
+    """Writes `prepare` into `block`, and collects the `arguments` and `constants` that it reads."""
+
     def __init__(self, network: Network, defaults: Mapping[str, Parameter]) -> None:
         self.network = network
         self.block = Block()
@@ -95,7 +101,7 @@ class _Deriver:
         self.constants: dict[Tensor, np.ndarray] = {}
         self.arguments: list[Argument] = []
         self._parameters: dict[sp.Expr, Tensor] = {}
-        self._laws: dict[str, Tensor] = {}
+        self._stationary: dict[str, Tensor] = {}
         for name, parameter in network.parameters.items():
             trial, value = to_floats(np.asarray(parameter.value)), defaults[name].value
             tensor = self._parameters[parameter.symbol] = Tensor(f"parameter {name}", parameter.shape)
@@ -123,6 +129,7 @@ class _Deriver:
         return tensor
 
     def _tabulated(self, parents: Sequence[Variable], lists: Sequence[Any]) -> Entry:
+        """A `validity.Tabulate`."""
         formulas = np.frompyfunc(lowered, 1, 1)(np.array(lists, object))
         symbols = set().union(*(each.free_symbols for each in formulas.flat if isinstance(each, sp.Basic)))
         finite = [each for each in parents if symbols & {each.symbol, each.position}]
@@ -133,10 +140,11 @@ class _Deriver:
         )
         name, formulas = f"checked {len(self.checks.faults)}", formulas[(None,) * len(finite)]
         coefficient = Coefficient(name, (*finite, *counting), formulas, self.network.values)
-        self._fill(coefficient, out := coefficient.tensor[axes_over(coefficient.shape)])
+        self._fill(coefficient, out := whole(coefficient.tensor))
         return out
 
     def _fill(self, coefficient: Coefficient, out: Entry) -> None:
+        """Write a coefficient's numbers in one statement, and then its formulas."""
         tensor, axes, formulas = out.tensor, out.index, coefficient.formulas
         cells = [(part, formula) for part, formula in coefficient.symbolic_entries() if formula.free_symbols]
         if len(cells) < formulas.size:
@@ -170,7 +178,7 @@ class _Deriver:
         return others
 
     def _numbers(self, coefficient: Coefficient, numbers: np.ndarray, is_whole: bool) -> Tensor:
-        """A table in numbers is an argument. A number among formulas stays as it was typed."""
+        """The tensor with these numbers: an argument if they are a node's whole table, else a constant."""
         key, _, node = coefficient.name.partition(" ")
         own = coefficient.finite[-1:]
         if is_whole and key in _TABLE_KEYS and own and (own[0].name, own[0].lag) == (node, 0):
@@ -190,6 +198,7 @@ class _Deriver:
         return tensor
 
     def _formula(self, formula: sp.Expr, finite: Collection[Variable], index: tuple[Any, ...]) -> sp.Expr:
+        """The formula over tensors, with the `finite` variables in the states that `index` gives."""
         places: dict[sp.Basic, sp.Basic] = {}
         for variable, at in zip(finite, index, strict=True):
             places[variable.position] = sp.sympify(at, strict=True)
@@ -205,21 +214,21 @@ class _Deriver:
         return substitute(formula, places | scalars | entries)
 
     def _fill_start(self, out: Entry, name: str) -> None:
-        """The stationary law's marginal on the axes of `out`, conditioned on all but the last."""
+        """Fill `out` with the stationary distribution of its last axis, given the others."""
         block, chain = self.block, chain_of(self.network, name, floats=True)
-        if (key := chain.group[0].name) not in self._laws:
+        if (key := chain.group[0].name) not in self._stationary:
             with located(f"node {name!r}"):
-                self._laws[key] = self._law(chain)
+                self._stationary[key] = self._solve_stationary(chain)
         axes, shape = out.index, chain.stationary.shape
         place = sum(axis * prod(shape[at + 1 :]) for at, axis in enumerate(axes))
         joint = block.let(
-            "joint", axes, self._laws[key][place + Axis("rest", prod(shape[len(axes) :]))], "sum"
+            "joint", axes, self._stationary[key][place + Axis("rest", prod(shape[len(axes) :]))], "sum"
         )
         total = block.let("total", axes[:-1], joint, "sum")
         block.set(out, where(sp.Gt(total, 0, evaluate=False), joint / total, sp.Rational(1, axes[-1].size)))
 
-    def _law(self, chain: Chain) -> Tensor:
-        """By squaring the moves, in which nothing is subtracted and no state need be known to recur."""
+    def _solve_stationary(self, chain: Chain) -> Tensor:
+        """The stationary distribution, by squaring the transition matrix, in which nothing is subtracted."""
         block, count = self.block, chain.stationary.size
         if count > MAX_STATIONARY_STATES:
             raise LimitError(
@@ -230,18 +239,18 @@ class _Deriver:
         i, j, k, new = Axis("i", count), Axis("j", count), Axis("k", count), Axis("new", prod(sizes))
         states = np.indices([*chain.stationary.shape, *sizes]).reshape(-1, count, new.size)
         place = constant(f"states with {chain.group[0].name}", states)
-        chance = sp.S.One
+        probability = sp.S.One
         for node, axes in zip(chain.group, chain.axes, strict=True):
             cpd: Any = node.cpd
             table = Coefficient(
                 f"cpd {node.name}", (*cpd.finite, cpd.variable), row_formulas(cpd), self.network.values
             )
-            moves = Tensor(f"moves {node.name}", table.shape)
-            self._fill(table, moves[axes_over(table.shape)])
-            chance *= moves[tuple(place[at, i, new] for at in axes)]
+            transition = Tensor(f"transition {node.name}", table.shape)
+            self._fill(table, whole(transition))
+            probability *= transition[tuple(place[at, i, new] for at in axes)]
         arrives = sp.Eq(sp.Mod(i * new.size + new, count, evaluate=False), j, evaluate=False)
-        step = block.let("step", (i, j), where(arrives, chance, 0), "sum")
-        # A chain that may also stay put has the same law, and no period.
+        step = block.let("step", (i, j), where(arrives, probability, 0), "sum")
+        # The lazy chain, which may also stay put, has the same stationary distribution and is aperiodic.
         power = block.let("power", (i, j), step + where(sp.Eq(i, j, evaluate=False), 1, 0))
         again = block.sibling()
         square = again.let("square", (i, j), power.tensor[i, k] * power.tensor[k, j], "sum")
@@ -252,13 +261,13 @@ class _Deriver:
             sp.Gt(block.let("most", (), is_reached_from_all, "max"), 0, evaluate=False),
             f"node {chain.group[0].name!r} has no single stationary start: some states never reach others",
         )
-        return block.let("law", (j,), power.tensor[0, j]).tensor
+        return block.let("stationary", (j,), power.tensor[0, j]).tensor
 
 
 def _corner(
     part: tuple[slice, ...], formula: sp.Expr, shape: tuple[int, ...]
 ) -> tuple[sp.Expr, tuple[int, ...]] | None:
-    """For one entry that is an element of a parameter: that parameter, and where its first would stand."""
+    """If the cell is one element of a parameter: that parameter, and where a whole copy of it would start."""
     if not isinstance(formula, sp.Indexed) or not all(at.is_Integer for at in formula.indices):
         return None
     if len(part) < formula.rank or any(

@@ -33,22 +33,32 @@ _VALUE = Tensor("value", rows=True)
 
 
 def cpd_library(network: Network, name: str) -> ExportLibrary:
+    """The functions `density` and `log_density` of a node given its parents."""
     node = network.node(name)
     if node.cpd is None:
         raise ModelError(f"node {name!r} is an input, so it has no CPD to export. Choose another.")
     written = _alone(network, node.cpd, summed=False)
     alone = with_trial_values(written)
     problem, block = build_problem(alone, Situation(tuple(alone.nodes))), Block()
-    level = _log_chance(problem, name, block)
+    log_density = _log_factor(problem, name, block)
     columns = [as_column(alone.nodes[each.label]) for each in (node, *node.parents)]
     data = draw_data(alone, columns, _EXAMPLE_ROWS)
     formula = _formula(node.cpd, "P", node.cpd)
     return _library(
-        f"The CPD of {name}", formula, written, problem, problem.coefficients, columns, data, block, level
+        f"The CPD of {name}",
+        formula,
+        written,
+        problem,
+        problem.coefficients,
+        columns,
+        data,
+        block,
+        log_density,
     )
 
 
 def ucpd_library(ucpd: Ucpd) -> ExportLibrary:
+    """The same for a UCPD: the log-sum-exp, over the finite states, of the CPD times its Gaussian bumps."""
     node, scales = ucpd.node, [ucpd.height, *ucpd.widths]
     written = _alone(ucpd.network, ucpd.cpd, summed=True)
     known = {each.symbol.label if each.shape else each.symbol for each in written.parameters.values()}
@@ -72,23 +82,25 @@ def ucpd_library(ucpd: Ucpd) -> ExportLibrary:
         coefficients[name] = Coefficient(name, finite, formulas, alone.values)
         return coefficients[name].tensor[tuple(map(axis_of, finite))]
 
-    level = _log_chance(problem, node.name, block)
+    log_density = _log_factor(problem, node.name, block)
     columns = {each.label: as_column(alone.nodes[each.label]) for each in (node, *node.parents)}
     data = draw_data(alone, columns.values(), _EXAMPLE_ROWS)
     for variable, width in zip(bumped, ucpd.widths, strict=True):
         name = variable.name
         columns[name] = Column(name, Tensor(column_of(variable).name, rows=True), "continuous")
-        gap = block.name(columns[name].tensor[t] - entry(f"centre {name}", variable.symbol, variable))
-        level -= block.name(gap / entry(f"width {name}", width)) ** 2 / 2
+        distance = block.name(columns[name].tensor[t] - entry(f"centre {name}", variable.symbol, variable))
+        log_density -= block.name(distance / entry(f"width {name}", width)) ** 2 / 2
         # The self-test looks at the bumps' flanks as well as their centres.
         offsets = coefficients[f"width {name}"].floats * np.arange(_EXAMPLE_ROWS) / 2
         data[name] = coefficients[f"centre {name}"].floats[data[name]] + offsets
-    level = block.name(level)
-    top = block.let("top", (), level, "max")
+    log_density = block.name(log_density)
+    top = block.let("top", (), log_density, "max")
     total = where(
-        sp.Eq(top, sp.oo, evaluate=False), sp.oo, Logarithmic().total(block, (), SemiringElement(level)).value
+        sp.Eq(top, sp.oo, evaluate=False),
+        sp.oo,
+        Logarithmic().total(block, (), SemiringElement(log_density)).value,
     )
-    level = total + sp.log(entry("height", ucpd.height))
+    log_density = total + sp.log(entry("height", ucpd.height))
     formula = _formula(ucpd.cpd, "U", ucpd)
     return _library(
         f"The UCPD of {node.name}",
@@ -99,7 +111,7 @@ def ucpd_library(ucpd: Ucpd) -> ExportLibrary:
         list(columns.values()),
         data,
         block,
-        level,
+        log_density,
     )
 
 
@@ -118,20 +130,23 @@ def _alone(network: Network, cpd: Cpd, summed: bool) -> Network:
     return replace(network, nodes=nodes)
 
 
-def _log_chance(problem: Problem, name: str, block: Block) -> sp.Expr:
+def _log_factor(problem: Problem, name: str, block: Block) -> sp.Expr:
     """The log of the node's own factor; a point mass is infinite at its point."""
     for factor in problem.plan.steady.factors:
         if isinstance(factor, Lookup):
             if factor.node == name:
                 return factor.log
         else:
-            level, rank = map(block.name, factor.log_density(block.name, ranked=True))
-            is_atom = sp.Gt(rank, 0, evaluate=rank.is_number) & sp.Gt(level, -sp.oo, evaluate=level.is_number)
-            return block.name(where(is_atom, sp.oo, level))
+            log_density, rank = map(block.name, factor.log_density(block.name, ranked=True))
+            is_atom = sp.Gt(rank, 0, evaluate=rank.is_number) & sp.Gt(
+                log_density, -sp.oo, evaluate=log_density.is_number
+            )
+            return block.name(where(is_atom, sp.oo, log_density))
     raise LookupError(name)
 
 
 def _formula(cpd: Cpd, letter: str, source: Any) -> str:
+    """The equation for the opening comment."""
     given = f" | {', '.join(each.label for each in cpd.parents)}" if cpd.parents else ""
     left = f"{letter}({cpd.variable.label}{given})"
     if np.prod(cpd.shape, dtype=float) * len(cpd.variable.states or [0]) <= _LONGEST_FORMULA:
@@ -149,8 +164,10 @@ def _library(
     columns: Sequence[Column],
     data: dict[str, np.ndarray],
     block: Block,
-    level: sp.Expr,
+    log_density: sp.Expr,
 ) -> ExportLibrary:
+    """The library of a density whose log is `log_density`, once the statements of `block` have run."""
+
     def routine(name: str, summary: str, value: sp.Expr) -> Routine:
         last = block.sibling()
         last.set(_VALUE[t], value)
@@ -159,8 +176,8 @@ def _library(
         return Routine(name, summary, [program], [Output("value", _VALUE, "the result")])
 
     routines = [
-        routine("log_density", "The log of the density or probability, in each row.", level),
-        routine("density", "The density or probability, in each row.", sp.exp(Held(level))),
+        routine("log_density", "The log of the density or probability, in each row.", log_density),
+        routine("density", "The density or probability, in each row.", sp.exp(Held(log_density))),
     ]
     with located(written.source):
         outputs = {
@@ -170,5 +187,11 @@ def _library(
     programs = [each.attempts[0] for each in routines]
     derived = derive_coefficients(problem.network, written.parameters, coefficients, programs)
     return ExportLibrary(
-        title, [formula], derived, columns, routines, Example(data, {}, outputs), pointwise=True
+        title=title,
+        formulas=[formula],
+        routines=routines,
+        coefficients=derived,
+        columns=columns,
+        example=Example(data, {}, outputs),
+        pointwise=True,
     )

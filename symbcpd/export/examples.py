@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import ModelError, located
-from symbcpd.export.library import Column, axes_over
+from symbcpd.export.library import Column
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import column_of
@@ -19,6 +19,7 @@ from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.kernels.backends.multiprecision import run_precisely
 from symbcpd.kernels.ir.program import Let, Program
+from symbcpd.kernels.ir.tensors import whole
 from symbcpd.network.constraints import bound
 from symbcpd.network.cpds import Formulas
 from symbcpd.network.distributions.base import Distribution
@@ -53,7 +54,7 @@ def with_trial_values(network: Network) -> Network:
 
 
 def started_at_means(network: Network, names: Iterable[str]) -> Network:
-    """With no spread in the starts of these Gaussian nodes.
+    """The network with variance 0 in the initial distributions of these Gaussian nodes.
 
     A draw from a diffuse start is so large that floats lose the noise beside it, and fail any test.
     """
@@ -75,7 +76,7 @@ def started_at_means(network: Network, names: Iterable[str]) -> Network:
 
 
 def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[str, np.ndarray]:
-    """A sample of the columns, in whose last row but one is a gap wherever gaps are allowed."""
+    """A sample of the columns. In its last row but one, a value is missing in each column that allows it."""
     sample = _sample(network, rows)
     data = {}
     for column in columns:
@@ -86,12 +87,13 @@ def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[st
 
 
 def _sample(network: Network, rows: int) -> dict[str, np.ndarray]:
+    """A sample of all nodes. For the inputs, a few values are tried until the CPDs are valid there."""
     sampler, rng = Sampler(network, "numpy", threads=1), np.random.default_rng(0)
 
     def supplied(node: Node, value: float, spread: float) -> np.ndarray:
         if node.states:
             return np.arange(rows) % len(node.states)
-        # Inputs that never vary would leave the slopes of a regression undetermined.
+        # Inputs that never vary would leave the coefficients of a regression undetermined.
         values = value * (1 - spread * rng.random((rows, *column_of(node).shape)).round(2))
         return np.ceil(values) if node.kind == "count" else values
 
@@ -114,12 +116,10 @@ def evaluate(
     columns: Iterable[Column],
     data: Mapping[str, np.ndarray],
 ) -> dict[str, np.ndarray]:
-    """The program's outputs, from the model's exact numbers."""
+    """The program's outputs on `data`, computed with 50 digits from the model's exact coefficients."""
     logged = {logs_of(each.tensor): each.tensor for each in coefficients.values()}
     logs = [each for each in program.parameters if each in logged]
-    taking = [
-        Let(each[axes], sp.log(logged[each][axes])) for each in logs for axes in [axes_over(each.shape)]
-    ]
+    taking = [Let(whole(each), sp.log(whole(logged[each]))) for each in logs]
     given = {
         each: coefficients[each.name].exact
         for each in {logged.get(each, each) for each in program.parameters}

@@ -1,4 +1,4 @@
-"""A library on disk."""
+"""Writing an export's files: all of them or none, and never over a file that was not exported."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,23 +6,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from symbcpd.errors import Error
-from symbcpd.export.library import ExportLibrary
-from symbcpd.export.targets.c_self_test import self_test
-from symbcpd.export.targets.c_source import Source
-from symbcpd.export.targets.python_modules import python_module
+from symbcpd.export.library import ExportLibrary, Features
+from symbcpd.export.targets import target_named
 from symbcpd.export.text import MARK
 from symbcpd.formats.output import replacing
 from symbcpd.kernels.ir.names import Names
 from symbcpd.network.graph import Network
-
-TARGETS = ("c", "numpy", "jax")
 
 # A header of one of these names would hide the standard one from whoever adds its folder to the search path.
 _STANDARD_HEADERS = """
     assert complex ctype errno features fenv float inttypes limits locale math setjmp signal stdarg
     stdbool stddef stdint stdio stdlib string strings tgmath threads time unistd wchar wctype
 """
-_MARK_WITHIN = 4096
+_MARK_WITHIN = 4096  # bytes
 
 
 def name_of(network: Network) -> str:
@@ -30,26 +26,24 @@ def name_of(network: Network) -> str:
 
 
 def export(
-    build: Callable[[], ExportLibrary], target: str, folder: str | os.PathLike[str], name: str
+    derive: Callable[[Features], ExportLibrary], target: str, folder: str | os.PathLike[str], name: str
 ) -> list[Path]:
-    """Write the library's files, none of which appears unless all could be made."""
-    if target not in TARGETS:
-        raise Error(f"there is no target {target!r:.80}. Choose 'c', 'numpy' or 'jax'.")
+    """Write the library that `derive` gives, and return the paths. They are checked before it is derived."""
+    chosen = target_named(target)
     if not isinstance(folder, str | os.PathLike) or not isinstance(name, str):
         raise Error("export takes the path of a folder, and a name as text. Give those.")
     prefix = Names(_STANDARD_HEADERS.split())(name, name.lower())
-    names = [f"{prefix}.h", f"{prefix}.c", f"{prefix}_test.c"] if target == "c" else [f"{prefix}_{target}.py"]
-    paths = [Path(folder).expanduser() / each for each in names]
+    paths = [Path(folder).expanduser() / each.format(prefix) for each in chosen.files]
     with _writing_in(folder):
         for path in paths:
             _check_replaceable(path)
-    texts = _sources(build(), target, prefix)
+    files = chosen.print(derive(chosen.features), prefix)
     with _writing_in(folder):
         paths[0].parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as drafts:
-        for path, text in zip(paths, texts, strict=True):
+        for path, lines in zip(paths, files, strict=True):
             draft = drafts.enter_context(replacing(path))
-            draft.write(text.encode("ascii"))
+            draft.write("".join(f"{line.rstrip()}\n" for line in lines).encode("ascii"))
             draft.flush()  # A full disk must fail before any file is replaced.
     return paths
 
@@ -60,14 +54,6 @@ def _writing_in(folder: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from None
-
-
-def _sources(library: ExportLibrary, target: str, prefix: str) -> list[str]:
-    if target != "c":
-        return [python_module(library, jax=target == "jax")]
-    source = Source(library, prefix)
-    files = source.header(), source.source(), self_test(source)
-    return ["".join(f"{line.rstrip()}\n" for line in lines) for lines in files]
 
 
 def _check_replaceable(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The programs to export where the hidden nodes are finite."""
+"""The forward-backward and Viterbi algorithms, as routines to export."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,14 +9,14 @@ import numpy as np
 
 from symbcpd.errors import LimitError
 from symbcpd.export.library import (
-    FILTER,
-    LOGLIK_ALONE,
-    SMOOTH,
-    ExportedRecursions,
+    SUMMARIES,
+    Derivation,
+    Features,
     Output,
     Routine,
+    Routines,
     Stepper,
-    giving,
+    with_outputs,
 )
 from symbcpd.inference.core.factors import Lookup
 from symbcpd.inference.core.problem import Situation, axis_of
@@ -30,8 +30,8 @@ from symbcpd.kernels.ir.program import Entry, Program, Tensor
 from symbcpd.network.ancestry import beyond_finite
 from symbcpd.network.graph import Network
 
-_EXAMPLE_ROWS = 8
-_EXAMPLE_PRODUCTS = 5000  # Larger models get fewer rows, to keep their self-test short.
+_EXAMPLE_STEPS = 8
+_EXAMPLE_PRODUCTS = 5000  # Larger models get fewer steps, to keep their self-test short.
 _VITERBI = "The log joint probability of the best path with the data, and that path."
 _NOTATION = "where alpha is P(states at t, data up to t) and beta is P(later data | states at t)."
 _GUARD = (
@@ -40,10 +40,11 @@ _GUARD = (
 )
 
 
-def finite_recursions(network: Network, observed: tuple[str, ...], target: str) -> ExportedRecursions:
+def finite_recursions(network: Network, observed: tuple[str, ...], features: Features) -> Derivation:
+    """For a network whose hidden nodes are all finite. Each routine tries scaled probabilities, then logs."""
     skipped = {*observed, *beyond_finite(network, observed)}
     hidden = [node for name, node in network.nodes.items() if name not in skipped]
-    problem = _pose(
+    problem = _allowing_missing(
         network, Situation(observed, wanted=tuple(((each.name, 0),) for each in hidden), derived=True)
     )
     plan, scopes = problem.plan, tuple((axis_of(node),) for node in hidden)
@@ -52,7 +53,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
     safest = Watchful(ranked=ranked, lenient=True)
 
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
-        # The rings between the fastest and the safest would swell the code for a rare gain.
+        # The semirings between the fastest and the safest would swell the code for a rare gain.
         fastest = semirings_for(problem)[0]
         semirings = (
             {"in logs": logs} if isinstance(fastest, Logarithmic) else {"scaled": fastest, "in logs": logs}
@@ -70,9 +71,9 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
             for node, scope in zip(hidden, scopes, strict=True)
         ]
 
-    # The log-likelihood is as low as the message, so it loses nothing that it could hold.
+    # Plain logs will do: their rounding is small beside the log-likelihood, if not beside a posterior.
     likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked))
-    routines = [Routine("loglik", LOGLIK_ALONE, likelihoods)]
+    routines = [Routine("loglik", SUMMARIES["loglik"], likelihoods)]
     references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
     if hidden:
         paths = [
@@ -81,9 +82,9 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
         ]
         decoding = programs.decoding(plan, replace(safest, best=True))
         routines += [
-            Routine("filter", FILTER, attempts(programs.filtering, scopes), posteriors()),
-            Routine("smooth", SMOOTH, attempts(programs.smoothing, scopes), posteriors()),
-            Routine("viterbi", _VITERBI, [giving(decoding, "viterbi in logs", paths)], paths),
+            Routine("filter", SUMMARIES["filter"], attempts(programs.filtering, scopes), posteriors()),
+            Routine("smooth", SUMMARIES["smooth"], attempts(programs.smoothing, scopes), posteriors()),
+            Routine("viterbi", _VITERBI, [with_outputs(decoding, "viterbi in logs", paths)], paths),
         ]
         references |= {
             "filter": programs.filtering(plan, Semiring(ranked=ranked), scopes),
@@ -92,31 +93,33 @@ def finite_recursions(network: Network, observed: tuple[str, ...], target: str) 
             "viterbi": programs.likelihood(plan, Semiring(best=True, ranked=ranked)),
         }
     stepper = None
-    if target == "c":
+    if features.step:
         opening = replace(programs.stepping(plan, safest, scopes, 1, resume=False), name="step opening")
         resuming = replace(programs.stepping(plan, safest, scopes, 1, resume=True), name="step resuming")
         stepper = Stepper(
             len(plan.first), opening, resuming, safest.message(plan.carried).tensors, posteriors(1)
         )
-    moving = tuple(each.tensor for each in problem.coefficients.values())
+    coefficients = tuple(each.tensor for each in problem.coefficients.values())
     unread: Any = None  # The equations are only printed.
-    return ExportedRecursions(
-        equations=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
-        arithmetic=_GUARD,
+    affordable = _EXAMPLE_PRODUCTS // (plan.steady.order.cost + 1)
+    return Derivation(
+        routines=Routines(
+            formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
+            routines=routines,
+            arithmetic=_GUARD,
+            stepper=stepper,
+            gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
+            zeros=_zeros(problem),
+        ),
         coefficients=problem.coefficients,
         incomplete=problem.situation.incomplete,
-        routines=routines,
         references=references,
-        example_rows=len(plan.first)
-        + int(np.clip(_EXAMPLE_PRODUCTS // (plan.steady.order.cost + 1), 2, _EXAMPLE_ROWS)),
-        stepper=stepper,
-        gradient=attempts(programs.gradient, moving) if target == "jax" else [],
-        zeros=_zeros(problem),
+        example_steps=len(plan.first) + int(np.clip(affordable, 2, _EXAMPLE_STEPS)),
     )
 
 
-def _pose(network: Network, situation: Situation) -> Problem:
-    """Allow gaps wherever the recursion can sum over them."""
+def _allowing_missing(network: Network, situation: Situation) -> Problem:
+    """The problem that allows missing values wherever the recursion can afford to sum over them."""
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
     drawn = [name for name in situation.observed if not nodes[name].input and nodes[name].initial != "given"]
@@ -141,6 +144,7 @@ def _may_have_atoms(problem: Problem) -> bool:
 
 
 def _zeros(problem: Problem) -> dict[Tensor, np.ndarray]:
+    """For each sparse table, which of its entries are zero."""
     lookups = (each for step in problem.plan.steps for each in step.factors if isinstance(each, Lookup))
     return {
         each.probability.tensor: each.support.tensor.values == 0

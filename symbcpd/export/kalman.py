@@ -1,24 +1,24 @@
-"""The programs to export where the hidden nodes are linear-Gaussian."""
+"""The Kalman filter and smoother, as routines to export."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.export.library import (
-    FILTER,
-    LOGLIK_ALONE,
-    SMOOTH,
-    ExportedRecursions,
+    SUMMARIES,
+    Derivation,
+    Features,
     Output,
     Routine,
+    Routines,
     Stepper,
-    giving,
+    with_outputs,
 )
 from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.inference.kalman import equations, gradient, programs
 from symbcpd.inference.kalman.filtering import CARRIED
-from symbcpd.inference.kalman.recognition import Division, divide
+from symbcpd.inference.kalman.recognition import divide
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.inference.kalman.system import Mode, Problem
@@ -26,15 +26,16 @@ from symbcpd.kernels.ir.program import Program, Tensor
 from symbcpd.network.graph import Network
 
 MAX_STATIONARY_SCALARS = 4
-_EXAMPLE_ROWS = 4
+_EXAMPLE_STEPS = 4
 _VITERBI = "The log-likelihood, and the most probable path, which is the smoothed mean."
 _ARITHMETIC = (
-    "Covariances are kept as factors, so none loses its sign, and no jitter is added. Where rounding may "
-    "have spoilt a result, the log-likelihood is NaN: symbcpd itself then works in higher precision."
+    "Covariances are kept as UD factors, so no variance turns negative, and no jitter is added. Where "
+    "rounding may have spoilt a result, the log-likelihood is NaN: symbcpd itself reruns in higher precision."
 )
 
 
-def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) -> ExportedRecursions:
+def kalman_recursions(network: Network, observed: tuple[str, ...], features: Features) -> Derivation:
+    """For a network whose hidden nodes are all linear-Gaussian. Any other that is random is refused."""
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
     incomplete = (
@@ -49,12 +50,13 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         )
     hidden = [name for name in nodes if name in division.random and name not in observed]
     wanted: list[Joint] = [((name, 0),) for name in hidden]
-    if target == "jax":  # The gradient needs every parent in the state.
+    if features.gradient:  # The gradient needs every parent in the state.
         random = (
             each for name in division.gaussian for each in nodes[name].parents if each.name in division.random
         )
         wanted += [((each.name, each.lag),) for each in random]
-    problem = _problem_of(division, Situation(observed, incomplete, tuple(dict.fromkeys(wanted))))
+    situation = Situation(observed, incomplete, tuple(dict.fromkeys(wanted)))
+    problem = build_problem(division.needs(name for joint in wanted for name, _ in joint), situation)
     system = problem.plan
     places = tuple(tuple(system.positions(((name, 0),))) for name in hidden)
 
@@ -73,52 +75,52 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], target: str) 
         # Only the smoother's covariances tell whether rounding has spoilt the path.
         paths = outputs("", "its value on that path", lambda own: programs.moments_of(own)[0])
         smoothing = programs.smoothing(system, mode, places)
-        built = [
-            ("loglik", LOGLIK_ALONE, programs.likelihood(system, mode), []),
-            ("filter", FILTER, programs.filtering(system, mode, places), moments()),
-            ("smooth", SMOOTH, smoothing, moments()),
-            ("viterbi", _VITERBI, smoothing, paths),
-        ]
+        built = {
+            "loglik": (programs.likelihood(system, mode), []),
+            "filter": (programs.filtering(system, mode, places), moments()),
+            "smooth": (smoothing, moments()),
+            "viterbi": (smoothing, paths),
+        }
         return [
-            Routine(name, summary, [giving(program, f"{name} factored", given)], given)
-            for name, summary, program, given in built
+            Routine(
+                name, SUMMARIES.get(name, _VITERBI), [with_outputs(program, f"{name} factored", given)], given
+            )
+            for name, (program, given) in built.items()
         ]
 
-    mode, stepper = Mode(brief=target != "c", rounded=True), None
-    if target == "c":
+    mode, stepper = Mode(brief=not features.compiled, rounded=True), None
+    if features.step:
         opening, resuming = (programs.stepping(system, mode, places, 1, resume) for resume in (False, True))
         carried = [each for each in opening.outputs if each.name in CARRIED]
-        opening = giving(opening, "step opening", moments(1), carried)
-        resuming = giving(resuming, "step resuming", moments(1), carried)
+        opening = with_outputs(opening, "step opening", moments(1), carried)
+        resuming = with_outputs(resuming, "step resuming", moments(1), carried)
         stepper = Stepper(system.history, opening, resuming, carried, moments(1))
-    return ExportedRecursions(
-        equations=str(equations.recursions(division)).splitlines(),
-        arithmetic=_ARITHMETIC,
+    return Derivation(
+        routines=Routines(
+            formulas=str(equations.recursions(division)).splitlines(),
+            routines=routines(mode),
+            arithmetic=_ARITHMETIC,
+            stepper=stepper,
+            gradient=[_gradient(problem, mode)] if features.gradient else [],
+            max_shrinkage=MOST_SHRINKAGE,
+        ),
         coefficients={
             name: replace(each, values=network.values) for name, each in problem.coefficients.items()
         },
         incomplete=incomplete,
-        routines=routines(mode),
         references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},
-        example_rows=system.history + _EXAMPLE_ROWS,
-        stepper=stepper,
-        gradient=[_gradient(problem, mode)] if target == "jax" else [],
-        most_shrinkage=MOST_SHRINKAGE,
+        example_steps=system.history + _EXAMPLE_STEPS,
     )
 
 
 def _gradient(problem: Problem, mode: Mode) -> Program:
     tensors = gradient.differentiable(problem)
     program = gradient.gradient(problem.plan, mode, tensors)
-    return giving(program, program.name, [], [*map(gradient_of, tensors), SHRINKAGE])
-
-
-def _problem_of(division: Division, situation: Situation) -> Problem:
-    return build_problem(division.needs(name for joint in situation.wanted for name, _ in joint), situation)
+    return with_outputs(program, program.name, [], [*map(gradient_of, tensors), SHRINKAGE])
 
 
 def _with_start_open(network: Network) -> Network:
-    """Without the values that a stationary start depends on, so that it is solved as formulas in them."""
+    """Without values for the parameters of a stationary start, so that it is solved in symbols."""
     names: set[str] = set()
     for node in network.nodes.values():
         if node.initial == "stationary" and node.cpd is not None and node.cpd.names & {*network.parameters}:

@@ -1,6 +1,6 @@
-"""What is exported, before any language is chosen: programs, and what their arrays mean to a caller."""
+"""The records of an export: an `ExportLibrary` is what is exported, and an `ExportTarget` prints it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -9,23 +9,21 @@ import numpy as np
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.kernels.ir.program import Axis, Program, Tensor
+from symbcpd.kernels.ir.program import Program, Tensor
 from symbcpd.network.distributions.record import Kind
 from symbcpd.network.variables import Variable
 
-LOGLIK_ALONE = "The log-likelihood of one sequence."
-FILTER = "The log-likelihood, and each row's posteriors given the rows up to it."
-SMOOTH = "The log-likelihood, and each row's posteriors given all rows."
+SUMMARIES = {
+    "loglik": "The log-likelihood of one sequence.",
+    "filter": "The log-likelihood, and each step's posteriors given the steps up to it.",
+    "smooth": "The log-likelihood, and each step's posteriors given all steps.",
+}
 FAULT = Tensor("fault")
-"""Among the coefficients: 0 if the parameters are valid, and else which of `Coefficients.faults`, from 1."""
-
-
-def axes_over(shape: Iterable[int]) -> tuple[Axis, ...]:
-    return tuple(Axis("ijkl"[at] if at < 4 else f"i{at}", size) for at, size in enumerate(shape))
+"""An output of `Coefficients.program`: 0 for valid parameters, and else a place in `faults`, from 1."""
 
 
 class Argument(NamedTuple):
-    """A parameter, or a table that the model gives in numbers."""
+    """What a caller of the exported code may set: a parameter, or a table that the model gives in numbers."""
 
     label: str
     tensor: Tensor
@@ -36,6 +34,8 @@ class Argument(NamedTuple):
 
 
 class Column(NamedTuple):
+    """One node's data. If it is `incomplete`, it may have missing values."""
+
     label: str
     tensor: Tensor
     kind: Kind
@@ -49,20 +49,24 @@ def as_column(variable: Variable, incomplete: bool = False) -> Column:
 
 
 class Output(NamedTuple):
+    """One result of an exported function, beside the log-likelihood."""
+
     label: str
     tensor: Tensor
     meaning: str
     scalar: bool = False
-    """Whether a row has one number, so that the tensor's axes, of length 1, are not shown."""
+    """Whether a step has one number, so that the tensor's axes, of length 1, are not shown."""
 
 
-def giving(program: Program, name: str, outputs: Sequence[Output], further: Sequence[Tensor] = ()) -> Program:
-    """The program under another name, with the log-likelihood and these as its outputs."""
-    return replace(program, name=name, outputs=[LOGLIK, *(each.tensor for each in outputs), *further])
+def with_outputs(
+    program: Program, name: str, outputs: Sequence[Output], more: Sequence[Tensor] = ()
+) -> Program:
+    """The program under another name, giving the log-likelihood, `outputs` and `more`."""
+    return replace(program, name=name, outputs=[LOGLIK, *(each.tensor for each in outputs), *more])
 
 
 class Routine(NamedTuple):
-    """One function. Its `attempts` are run in turn until one gives a finite log-likelihood."""
+    """One exported function. Its `attempts` are run in turn until one gives a finite log-likelihood."""
 
     name: str
     summary: str
@@ -71,10 +75,10 @@ class Routine(NamedTuple):
 
 
 class Stepper(NamedTuple):
-    """Filtering a row at a time. Both programs take the new row and up to `history` rows before it.
+    """Online filtering. Both programs take the new step's data and that of up to `history` steps before it.
 
     `opening` serves while those reach back to the start. `resuming` also takes the tensors in `carried`.
-    An output's first entry is the result, and its log-likelihood is that of the rows that it took in.
+    Each output has two entries, of which the first is the result.
     """
 
     history: int
@@ -85,7 +89,7 @@ class Stepper(NamedTuple):
 
 
 class Coefficients(NamedTuple):
-    """The arrays that the routines read, and the program that derives them from arguments and constants."""
+    """The program that computes the routines' arrays from `arguments` and `constants`, and what it checks."""
 
     arguments: Sequence[Argument]
     constants: Mapping[Tensor, np.ndarray]
@@ -94,7 +98,7 @@ class Coefficients(NamedTuple):
 
 
 class Example(NamedTuple):
-    """Data by label; and by routine, its log-likelihood if it has one, and outputs by label."""
+    """The self-test: its data by label, and by routine the expected log-likelihood and outputs."""
 
     data: Mapping[str, np.ndarray]
     logliks: Mapping[str, float]
@@ -102,39 +106,67 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportedRecursions:
-    """What a method of inference brings to a `ExportLibrary`."""
+class Routines:
+    """The programs of an export."""
 
-    equations: Sequence[str]
-    arithmetic: str
-    coefficients: Mapping[str, Coefficient]
-    incomplete: frozenset[str]
-    routines: Sequence[Routine]
-    references: Mapping[str, Program]
-    """For each routine, a program that gives the same from many-digit numbers."""
-    example_rows: int
-    stepper: Stepper | None
-    gradient: Sequence[Program]
-    zeros: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
-    most_shrinkage: int = 0
-
-
-@dataclass(frozen=True)
-class ExportLibrary:
-    title: str
     formulas: Sequence[str]
-    coefficients: Coefficients
-    columns: Sequence[Column]
+    """The equations that they implement, as lines of text."""
     routines: Sequence[Routine]
-    example: Example
-    pointwise: bool = False
-    """Whether it is a density, whose rows stand alone and give no log-likelihood."""
     arithmetic: str = ""
-    """How the recursions keep their numbers in range."""
+    """A paragraph on how they keep their numbers in range."""
     stepper: Stepper | None = None
     gradient: Sequence[Program] = ()
-    """Attempts at the log-likelihood that also give its slope in coefficients."""
-    most_shrinkage: int = 0
-    """If not 0: where their last output is past this, the slopes hold only if the smoother's checks pass."""
+    """Attempts at the log-likelihood that also give its gradient in the coefficients."""
+    max_shrinkage: int = 0
+    """If not 0: where their last output is past this, the gradient holds only if the smoother's checks do."""
     zeros: Mapping[Tensor, np.ndarray] = field(default_factory=dict)
-    """For each coefficient whose zeros C code may skip, where they are."""
+    """For each coefficient whose zeros compiled code may skip, where they are."""
+
+    @property
+    def programs(self) -> list[Program]:
+        stepping = [self.stepper.opening, self.stepper.resuming] if self.stepper else []
+        return [*(each for routine in self.routines for each in routine.attempts), *stepping, *self.gradient]
+
+
+class Derivation(NamedTuple):
+    """What an inference engine contributes to a library."""
+
+    routines: Routines
+    coefficients: Mapping[str, Coefficient]
+    incomplete: frozenset[str]
+    """The observed nodes that may have missing values."""
+    references: Mapping[str, Program]
+    """For each routine, the program that computes the self-test's expected values in high precision."""
+    example_steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportLibrary(Routines):
+    """Routines, with all that a printer needs to make them callable and to test them."""
+
+    title: str
+    coefficients: Coefficients
+    columns: Sequence[Column]
+    example: Example
+    pointwise: bool = False
+    """Whether it is a density, which has a value for each row of the data and no log-likelihood."""
+
+
+class Features(NamedTuple):
+    """What a target asks of the derivation, beyond the routines that every target has."""
+
+    step: bool = False
+    """A `Stepper`."""
+    gradient: bool = False
+    compiled: bool = False
+    """Whether its loops are cheap, so that a fast path is worth the lines that it adds."""
+
+
+class ExportTarget(NamedTuple):
+    """One entry of the table in `targets`."""
+
+    files: Sequence[str]
+    """The files' names, with {} for the export's name."""
+    print: Callable[[ExportLibrary, str], Sequence[Sequence[str]]]
+    """Takes the library and that name, and gives each file's lines. They are ASCII, and hold `text.MARK`."""
+    features: Features = Features()

@@ -1,4 +1,4 @@
-"""Statements that refuse parameters as the library does: a broken constraint, or no stationary start."""
+"""The checks of parameters in exported code: families' constraints, tables' rows, and stationary starts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -6,9 +6,10 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.export.library import FAULT, Argument, axes_over
+from symbcpd.export.library import FAULT, Argument
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, While, where
+from symbcpd.kernels.ir.tensors import axes_over, whole
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.graph import Network, place_of
@@ -42,7 +43,7 @@ def _is_finite(value: sp.Expr) -> sp.Basic:
 
 
 class Checks:
-    """`FAULT` is left at 0, or at the position in `faults`, from 1, of the last check that failed."""
+    """Writes checks into a block. `FAULT` ends as 0, or as the number, from 1, of the last that failed."""
 
     def __init__(self, block: Block, tabulate: Tabulate) -> None:
         self.faults: list[str] = []
@@ -50,12 +51,12 @@ class Checks:
         block.set(FAULT[()], 0)
 
     def require(self, holds: sp.Basic, fault: str) -> None:
-        """At every value of its axes."""
+        """Report `fault` unless the condition holds at every value of its axes."""
         self.faults.append(fault)
         self._block.set(FAULT[()], where(holds, FAULT[()], len(self.faults)), "max")
 
     def of_network(self, network: Network, arguments: Sequence[Argument]) -> None:
-        """All that depends on these arguments alone. The plainest faults come last, and so are reported."""
+        """Check all that depends on these arguments alone. The simplest checks are last, and so reported."""
         given = {each.label for each in arguments} & network.parameters.keys()
         for node in network.nodes.values():
             if node.initial == "stationary" and not node.states and node.cpd and node.cpd.names & given:
@@ -66,13 +67,13 @@ class Checks:
                     self._of_cpd(cpd, place_of(node.name, key), network.parameters.keys() - given)
         self._of_tables([each for each in arguments if each.label not in given])
         for label, tensor, *_ in (each for each in arguments if each.label in given):
-            value = tensor[axes_over(tensor.shape)]
+            value = whole(tensor)
             for fact in (each for each in network.parameters[label].facts if each in _FACTS):
                 self.require(_FACTS[fact](value), f"parameter {label!r} must be {fact}")
             self.require(_is_finite(value), f"parameter {label!r} must have a finite value")
 
     def _of_tables(self, tables: Sequence[Argument]) -> None:
-        """Those of one shape are stacked, so that one loop checks them all."""
+        """Check that each table's rows are distributions. Those of one shape are stacked, to share a loop."""
         for shape in dict.fromkeys(each.tensor.shape for each in tables):
             alike, axes = [each for each in tables if each.tensor.shape == shape], axes_over(shape)
             rows = alike[0].tensor[axes]
@@ -84,7 +85,7 @@ class Checks:
             self._is_distribution(rows, f"each row of {labels} must be probabilities that sum to 1")
 
     def _of_cpd(self, cpd: Cpd, place: str, unused: Collection[str]) -> None:
-        """What depends on the data too is checked row by row, in the recursions."""
+        """Check a CPD's arguments. Those that depend on data are checked in the recursions instead."""
         unknown = {*unused, *(symbol.name for parent in cpd.numeric for symbol in parent.symbols)}
         groups: dict[Any, dict[Any, None]] = defaultdict(dict)
         for kind, formulas in (pair for row in _distributions(cpd) for pair in _demands(row)):
@@ -109,7 +110,7 @@ class Checks:
         self.require(sp.Lt(_size(total - 1), SILENT_MISS, evaluate=False), fault)
 
     def _is_covariance(self, matrices: Entry, place: str) -> None:
-        """By Cholesky's elimination on the correlations, whose steps drop the first row and column."""
+        """Require symmetry, and positive pivots in the Cholesky elimination of the correlation matrix."""
         block, (*lead, i, j) = self._block, matrices.index
 
         def at(entry: Entry, row: Any, column: Any) -> Entry:
@@ -133,7 +134,7 @@ class Checks:
         )
 
     def _decays(self, power: Entry, fault: str) -> None:
-        """A matrix's powers go to 0 only if its spectral radius is below 1."""
+        """Require a spectral radius below 1: repeated squaring must take the matrix to 0."""
         (i, j), again = power.index, self._block.sibling()
         k = Axis("k", i.size)
         again.set(power, again.let("square", (i, j), power.tensor[i, k] * power.tensor[k, j], "sum"))
@@ -154,7 +155,7 @@ def _distributions(cpd: Cpd) -> Iterable[Distribution]:
 
 
 def _demands(distribution: Distribution) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """What is asked, and of which formulas. Those of one kind and size can be checked together."""
+    """Each constraint, as (its kind, the formulas). Those of one kind can be checked together."""
     yield from ((("covariance", len(matrix)), matrix) for matrix in distribution.covariances)
     yield from ((("row", len(row)), row) for row in distribution.rows if sp.Add(*row) != 1)
     for condition in distribution.conditions:

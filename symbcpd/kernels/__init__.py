@@ -1,4 +1,6 @@
-"""Array programs, and the ways to run and print them. Nothing here knows of probability.
+"""A small array compiler. Nothing here knows of probability.
 
-Write a program with `ir`, and run it with `runners`. `passes`, `loops` and `llvm` make native code.
+Write a program with `ir` (start at `ir/program.py`), and run it with `runners`. For native code, `passes`
+rewrite it, `loops` lowers it to loops over vectors, and `llvm` compiles those. `backends` interpret it, or
+print it as NumPy or C. `callables.vectorise` makes a NumPy function of a lone formula.
 """

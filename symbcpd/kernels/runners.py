@@ -131,9 +131,8 @@ class _SerialRun:
 class _NumpyRunner(_SerialRunner):
     @cached_property
     def _module(self) -> dict[str, Any]:
-        scope: dict[str, Any] = {}
-        exec(NumpySource(self.program).module(), scope)
-        return scope
+        printer = NumpySource(self.program)
+        return printer.execute(printer.module())
 
     def convert(self, tensor: Tensor, values: Any) -> np.ndarray:
         return to_machine(tensor, values)

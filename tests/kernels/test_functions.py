@@ -69,7 +69,7 @@ def test_inline_functions_are_as_accurate_as_stated():
         assert np.all(np.abs(errors) <= units * np.spacing(np.abs(results))), formula
 
 
-@pytest.mark.parametrize("divides_quickly, form", [(False, "_decay"), (True, "_decay_by_division")])
+@pytest.mark.parametrize("divides_quickly, form", [(False, "_exp_nonpositive"), (True, "_exp_by_division")])
 def test_either_exp_of_an_entry_less_its_maximum_is_as_accurate(monkeypatch, divides_quickly, form):
     uses, expansion = [], getattr(intrinsics, form)
     monkeypatch.setattr(jit.Processor, "divides_quickly", divides_quickly)

@@ -1,1 +1,4 @@
-"""The other ways to run or print a program: interpreters, NumPy and C."""
+"""The backends that need no LLVM: the printers `numpy` and `c`, and two interpreters.
+
+`interpreter` computes exactly, and `multiprecision` in floats of any precision.
+"""

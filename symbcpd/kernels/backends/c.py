@@ -9,7 +9,7 @@ import sympy as sp
 from symbcpd.kernels.backends.c_syntax import TYPES, Identifiers, array, listed, literal, type_of
 from symbcpd.kernels.backends.numpy import indent
 from symbcpd.kernels.ir.primitives import Apply, substitute
-from symbcpd.kernels.ir.program import Axis, Let, Program, Tensor, lets
+from symbcpd.kernels.ir.program import Axis, Let, Program, Tensor, lets, map_lets
 from symbcpd.kernels.ir.tensors import count_of
 from symbcpd.kernels.loops.cleanup import merged, operands_of, pruned, walk, without_copies
 from symbcpd.kernels.loops.form import (
@@ -28,7 +28,7 @@ from symbcpd.kernels.loops.form import (
 from symbcpd.kernels.loops.lowering import lower
 from symbcpd.kernels.loops.tiling import Target
 from symbcpd.kernels.passes.fusion import fuse
-from symbcpd.kernels.passes.hoisting import make_plain, map_lets, tidy
+from symbcpd.kernels.passes.hoisting import make_plain, prune_and_hoist
 
 HELPERS = {
     "WIDE": """/* Where it can, GCC also compiles such a function for AVX2, and chooses at run time. */
@@ -40,7 +40,7 @@ HELPERS = {
 #endif""",
     "larger": "static double larger(double a, double b) { return a > b ? a : b; }",
     "smaller": "static double smaller(double a, double b) { return a < b ? a : b; }",
-    "clamp": """/* An index out of range, such as the -1 of a gap, stands for the last position. */
+    "clamp": """/* An index out of range, such as a missing value's -1, stands for the last position. */
 static int64_t clamp(int64_t index, int64_t last) { return index >= 0 && index < last ? index : last; }""",
     "whole": "static int64_t whole(double x) { return fabs(x) < 9e18 ? (int64_t)x : -1; }",
     "modulo": "static int64_t modulo(int64_t n, int64_t m) { return (n % m + m) % m; }",
@@ -64,7 +64,7 @@ _INFIX = {
 _PREFIX = {"neg": "-", "not": "!", "real": "(double)"}
 _CALLS = {"abs": "fabs", "max": "larger", "min": "smaller", "integer": "whole", "mod": "modulo"}
 _LARGEST_ON_STACK = 256
-_LARGE_SIDE = 48
+_LARGE_SIDE = 48  # For a matrix this large, AVX2 and four terms a round gain 2x (at 64 states).
 _LONGEST_INLINED = 110
 
 
@@ -76,6 +76,8 @@ class Place(NamedTuple):
 
 
 class Text(NamedTuple):
+    """A C expression. `at(least)` brackets it if its precedence is below `least`."""
+
     source: str
     precedence: int = _ATOM
     terms: tuple[str, ...] = ()
@@ -86,10 +88,10 @@ class Text(NamedTuple):
 
 
 class CFunction:
-    """`static void name(first, T, inputs..., outputs..., work)`.
+    """The `arguments` and the body (`lines`) of a C function that runs the program on `T` steps.
 
-    `places` says where the parameters are, and any outputs that are not to be arguments. `work` holds
-    `fixed + per_row * T` doubles.
+    `places` says where the parameters are, and any outputs that are not to be arguments. The body takes its
+    large buffers from an array `work`, of `fixed + per_step * T` doubles.
     """
 
     def __init__(
@@ -99,7 +101,7 @@ class CFunction:
         self.is_wide = any(map(_is_large_product, lets(program.body)))
         """Whether it would gain much from wider vectors."""
         self.helpers = {"WIDE"} if self.is_wide else set()
-        self.fixed = self.per_row = 0
+        self.fixed = self.per_step = 0
         self._names = Identifiers(reserved)
         self._places: dict[Buffer, Place] = {}
         self._texts: dict[Operand, Text] = {lowered.arguments[0]: Text("T")}
@@ -139,6 +141,7 @@ class CFunction:
         self.lines = [*declarations, *variables, *self._block(body)]
 
     def _declare(self, buffer: Buffer, tensor: Tensor | None, in_work: bool) -> list[str]:
+        """Give a buffer its place: a static array, a part of `work`, or a variable on the stack."""
         name, kind = self._names(buffer, buffer.name), TYPES[buffer.kind]
         self._places[buffer] = Place(
             name, scalar=buffer.size == 1 and buffer.role not in ("rows", "constant")
@@ -147,9 +150,13 @@ class CFunction:
             return array(f"static const {kind} {name}", tensor.values.ravel().tolist(), "integer")
         if buffer.role == "rows" or (in_work and buffer.size > _LARGEST_ON_STACK and buffer.kind == "real"):
             start = " + ".join(
-                ["work", *[str(self.fixed)] * bool(self.fixed), *[f"{self.per_row} * T"] * bool(self.per_row)]
+                [
+                    "work",
+                    *[str(self.fixed)] * bool(self.fixed),
+                    *[f"{self.per_step} * T"] * bool(self.per_step),
+                ]
             )
-            self.per_row += buffer.size * (buffer.role == "rows")
+            self.per_step += buffer.size * (buffer.role == "rows")
             self.fixed += buffer.size * (buffer.role != "rows")
             return [f"double *restrict {name} = {start};"]
         variable = f"{name} = 0" if buffer.size == 1 else f"{name}[{buffer.size}] = {{0}}"
@@ -267,7 +274,7 @@ class CFunction:
 
 
 def _compact(program: Program) -> Program:
-    """With each sum or maximum of two terms written out, and fewer temporaries."""
+    """The plain program, with its reductions of two terms unrolled and its temporaries fused."""
 
     def written_out(let: Let) -> list[Let]:
         if len(let.reduced) != 1 or let.op not in ("sum", "max", "min"):
@@ -285,7 +292,7 @@ def _compact(program: Program) -> Program:
             return [Let(let.out, Apply(op, pair(first), pair(Apply("add", first, sp.Integer(2)))), let.op)]
         return [let]
 
-    plain = make_plain(tidy(program))
+    plain = make_plain(prune_and_hoist(program))
     # A temporary with two uses has one, once those have been joined.
     return fuse(fuse(plain.rewritten(body=map_lets(plain.body, written_out))))
 
@@ -298,12 +305,12 @@ def _is_large_product(let: Let) -> bool:
 
 
 def _is_cast(buffer: Buffer) -> bool:
-    """`work` is an array of doubles, also where it holds positions."""
+    """Whether the buffer holds integers in `work`, which is an array of doubles."""
     return buffer.role == "rows" and buffer.kind == "integer"
 
 
 def _uses_before_a_store(value: Value, body: Sequence[Instruction], at: int) -> int:
-    """A loop's bounds are read again after its body has run, so they do not count."""
+    """How often `value` is used before memory can change. A loop's bounds are read again, so do not count."""
     uses = 0
     for position in range(at + 1, len(body)):
         instruction = body[position]

@@ -1,6 +1,5 @@
 """The small pieces of C: identifiers, numbers, arrays, calls and comments."""
 
-import math
 from collections.abc import Hashable, Iterable, Sequence
 from textwrap import wrap
 
@@ -46,11 +45,7 @@ class Identifiers(Names):
 def literal(value: float, kind: str = "real") -> str:
     if kind != "real":
         return "INT64_MIN" if value == -(2**63) else str(int(value))
-    return (
-        repr(float(value))
-        if math.isfinite(value)
-        else repr(float(value)).replace("inf", "INFINITY").replace("nan", "NAN")
-    )
+    return repr(float(value)).replace("inf", "INFINITY").replace("nan", "NAN")
 
 
 def type_of(tensor: Tensor) -> str:
@@ -69,11 +64,9 @@ def braced(before: str, values: Iterable[float], kind: str, after: str) -> list[
 
 
 def initialiser(before: str, values: np.ndarray, after: str) -> list[str]:
-    return (
-        braced(before, values.ravel().tolist(), "real", after)
-        if values.ndim
-        else [f"{before}{literal(values.item())}{after}"]
-    )
+    if values.ndim:
+        return braced(before, values.ravel().tolist(), "real", after)
+    return [f"{before}{literal(values.item())}{after}"]
 
 
 def comment(texts: Iterable[str]) -> list[str]:

@@ -44,7 +44,7 @@ def to_exact(values: Any) -> np.ndarray:
 
 
 def interpret(body: Sequence[Statement], given: Arrays, rows: int, wanted: Iterable[Tensor]) -> Arrays:
-    """Run `body` for a sequence of `rows` rows. It may overwrite the given arrays."""
+    """Run `body` for `rows` steps, and give the `wanted` tensors. It may overwrite the `given` ones."""
     interpreter = _Interpreter(dict(given), rows)
     interpreter.run(body, {length: rows})
     return {tensor: interpreter.array(tensor) for tensor in wanted}
@@ -69,7 +69,7 @@ class _Interpreter:
                     self.run(statement.body, at)
 
     def may_hold(self, condition: sp.Basic, at: Point) -> bool:
-        """A condition that symbols leave open counts as true, since the body is harmless."""
+        """Whether it holds anywhere. If symbols leave that open, it counts as true (see `When`)."""
         return any(self.value(condition, point) is not sp.false for point in _points(axes_of(condition), at))
 
     def array(self, tensor: Tensor) -> np.ndarray:
@@ -90,7 +90,7 @@ class _Interpreter:
     def contraction(self, let: Let, at: Point) -> np.ndarray | None:
         """A large sum of products of rationals, on gmpy2's numbers; None for anything else.
 
-        It sees through a function that says it `keeps_numbers`.
+        A function with the attribute `keeps_numbers` is the identity on numbers, and is skipped.
         """
         axes = (*let.kept, *let.reduced)
         is_plain = let.op in ("sum", None) and let.fills and not let.out.tensor.integer
@@ -107,7 +107,7 @@ class _Interpreter:
     def table(self, expr: sp.Expr, axes: Sequence[Axis], at: Point) -> np.ndarray:
         """`expr` with a dimension for each of `axes`, of length 1 where it does not depend on that."""
         own = [axis for axis in axes if axis in axes_of(expr)]
-        if isinstance(expr, Entry) and _is_whole(expr):
+        if isinstance(expr, Entry) and expr.is_whole:
             values = self.array(expr.tensor).transpose([expr.index.index(axis) for axis in own])
         else:
             values = np.fromiter((self.value(expr, point) for point in _points(own, at)), object)
@@ -156,12 +156,6 @@ class _Interpreter:
             if holds is sp.true:
                 break
         return sp.Piecewise(*open_branches) if open_branches else sp.nan
-
-
-def _is_whole(entry: Entry) -> bool:
-    """Whether its indices are distinct axes that span a tensor without rows."""
-    sizes = tuple(getattr(index, "size", None) for index in dict.fromkeys(entry.index))
-    return sizes == entry.tensor.shape and not entry.tensor.rows
 
 
 def _rational(value: Any) -> sp.Rational:

@@ -1,4 +1,7 @@
-"""A program run on one sequence in floats of any precision, a whole statement at a time."""
+"""An interpreter in MPFR floats of any precision, for one sequence.
+
+Each statement is compiled once to a closure, which computes all its entries in NumPy object arrays.
+"""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +13,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symbcpd.kernels.backends.numpy import HELPERS
+from symbcpd.kernels.backends.numpy_helpers import HELPERS
 from symbcpd.kernels.ir.primitives import Apply, Reducer, convert, kind_of
 from symbcpd.kernels.ir.program import Axis, Entry, Let, Program, Scan, Statement, Tensor, When, length, t
 from symbcpd.kernels.ir.tensors import axes_of
@@ -18,7 +21,7 @@ from symbcpd.symbolic.balls import precision
 from symbcpd.symbolic.functions import FUNCTIONS, IN_C, entry_of
 
 DIGITS = 50
-"""What `run_precisely` works to."""
+"""The decimal digits of `run_precisely`."""
 _BITS = 170
 _CONSTANT_DIGITS = 700  # of an irrational number that is written in a formula
 
@@ -26,12 +29,6 @@ _CONSTANT_DIGITS = 700  # of an irrational number that is written in a formula
 def _each(function: Callable[..., Any], dtype: type = object, arity: int = 1) -> Callable[..., np.ndarray]:
     elementwise = np.frompyfunc(function, arity, 1)
     return lambda *arrays: np.asarray(elementwise(*arrays), dtype)
-
-
-def _generator() -> dict[str, Callable[..., Any]]:
-    scope: dict[str, Any] = {"np": np}
-    exec(HELPERS["hash"] + HELPERS["unit"], scope)
-    return {"hash": scope["_hash"], "unit": lambda state: _each(gmpy2.mpfr)(scope["_unit"](state))}
 
 
 def _by_arb(name: str, *numbers: Any) -> Any:
@@ -57,13 +54,14 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
         for op, entry in FUNCTIONS.items()
         if entry.in_floats
     },
-    **_generator(),
+    "hash": HELPERS["hash"],
+    "unit": lambda state: _each(gmpy2.mpfr)(HELPERS["unit"](state)),
     "div": operator.truediv,
     "sqrt": _each(gmpy2.sqrt),
     "isnan": _each(gmpy2.is_nan, bool),
     "real": _each(lambda x: gmpy2.mpfr(int(x))),
     "integer": _each(lambda x: int(gmpy2.trunc(x)) if abs(x) < 2**63 else -1, np.int64),
-    "clamp": lambda index, last: np.where((index >= 0) & (index < last), index, last),
+    "clamp": HELPERS["clamp"],
     "min": np.minimum,
     "max": np.maximum,
     "where": np.where,
@@ -77,7 +75,7 @@ class Precise:
         self.program = program
         self._tensors = {each.name: each for each in program.tensors}
         self._plain = _Unrounded(frozenset())
-        self._steps: dict[int, Step] = {}
+        self._closures: dict[int, Closure] = {}
 
     def __call__(self, given: Mapping[Tensor, np.ndarray], rows: int, bits: int) -> dict[str, np.ndarray]:
         """Its outputs by name, as gmpy2's floats. `given` has exact values for its parameters and inputs.
@@ -85,17 +83,17 @@ class Precise:
         A Python float means its shortest decimal.
         """
         with gmpy2.context(precision=bits), np.errstate(all="ignore"):
-            if bits not in self._steps:
-                self._steps[bits] = self._block([*self.program.prelude, *self.program.body])
+            if bits not in self._closures:
+                self._closures[bits] = self._block([*self.program.prelude, *self.program.body])
             memory = _Memory(self._tensors, rows)
             for each, array in given.items():
                 memory[each.name] = (
                     np.array(array) if each.integer else _each(_number)(np.asarray(array, object))
                 )
-            self._steps[bits](memory)
+            self._closures[bits](memory)
             return {each.name: memory[each.name] for each in self.program.outputs}
 
-    def _block(self, body: Sequence[Statement]) -> "Step":
+    def _block(self, body: Sequence[Statement]) -> "Closure":
         steps = list(map(self._statement, body))
 
         def run(memory: _Memory) -> None:
@@ -104,7 +102,7 @@ class Precise:
 
         return run
 
-    def _statement(self, statement: Statement) -> "Step":
+    def _statement(self, statement: Statement) -> "Closure":
         if isinstance(statement, Let):
             return self._assignment(statement)
         body = self._block(statement.body)
@@ -128,7 +126,7 @@ class Precise:
 
         return repeat
 
-    def _assignment(self, let: Let) -> "Step":
+    def _assignment(self, let: Let) -> "Closure":
         axes, plain, tensor = (*let.kept, *let.reduced), self._plain(let.expr), let.out.tensor.name
         formula = _formula(
             plain if let.op in ("argmax", "argmin") else convert(plain, kind_of(let.out)), axes
@@ -168,7 +166,7 @@ class _Memory(dict[str, np.ndarray]):
 
 
 _NOTHING = _Memory({}, 0)
-Step = Callable[[_Memory], Any]
+Closure = Callable[[_Memory], Any]
 
 
 def _number(value: Any) -> Any:
@@ -183,7 +181,7 @@ def _number(value: Any) -> Any:
 
 
 class _Unrounded(Reducer):
-    """Leaves constants as they are written."""
+    """A `Reducer` that does not round constants to doubles, nor use forms that suit only doubles."""
 
     def _reduce(self, expr: sp.Basic) -> sp.Basic:
         if getattr(expr, "keeps_numbers", False):
@@ -200,8 +198,8 @@ def _is_constant(plain: sp.Basic) -> bool:
     return all(isinstance(symbol, Axis) for symbol in plain.free_symbols)
 
 
-def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Step:
-    """What gives its values, with a dimension for each of `axes`."""
+def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Closure:
+    """A closure that computes the formula, with a dimension for each of `axes`."""
     if isinstance(plain, Entry):
         tensor, place = plain.tensor.name, _place(plain, axes)
         return lambda memory: memory[tensor][place(memory)]
@@ -221,7 +219,8 @@ def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Step:
     return lambda _: value
 
 
-def _applied(operation: Callable[..., Any], first: Step, *others: Step) -> Step:
+def _applied(operation: Callable[..., Any], first: Closure, *others: Closure) -> Closure:
+    """A closure that applies `operation`. Only `where` has three operands; it skips a side if it can."""
     if not others:
         return lambda memory: operation(first(memory))
     second, third = others[0], others[-1]
@@ -237,8 +236,8 @@ def _applied(operation: Callable[..., Any], first: Step, *others: Step) -> Step:
     return choice
 
 
-def _place(entry: Entry, axes: Sequence[Axis]) -> Step:
-    """What gives the entry's subscript."""
+def _place(entry: Entry, axes: Sequence[Axis]) -> Closure:
+    """A closure that computes the entry's subscript."""
     indices = [_formula(index, axes) for index in entry.index]
     if not entry.tensor.rows and all(map(_is_constant, entry.index)):
         subscript = tuple(each(_NOTHING) for each in indices)

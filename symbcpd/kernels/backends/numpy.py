@@ -1,21 +1,34 @@
-"""A program as the source of a NumPy module, which depends on nothing of ours.
+"""The NumPy printer. The "numpy" backend, `callables.vectorise` and the Python exports all print with it.
 
-The module has `prepare(*parameters)`, which runs the prelude and gives a dict, and
-`run(shared, T, *inputs)`, which takes that dict and one sequence of `T` rows and gives the outputs.
+`NumpyFormula` prints one formula, and `NumpySource` the statements of a program.
 """
 
 import builtins
+import inspect
 import keyword
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from importlib import import_module
+from typing import Any
 
 import sympy as sp
 
+from symbcpd.kernels.backends.numpy_helpers import HELPERS
 from symbcpd.kernels.ir.names import Names
 from symbcpd.kernels.ir.primitives import Apply, kind_of
-from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, While, lets, mentioned
-from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of
-from symbcpd.kernels.passes.hoisting import hoist, make_plain, tidy
+from symbcpd.kernels.ir.program import (
+    Let,
+    Program,
+    Scan,
+    ScanSegment,
+    Statement,
+    When,
+    While,
+    lets,
+    mentioned,
+)
+from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of, t
+from symbcpd.kernels.passes.hoisting import hoist, make_plain, prune_and_hoist
 from symbcpd.symbolic.functions import IN_C
 
 Order = tuple[Axis, ...]
@@ -43,33 +56,6 @@ _FUNCTIONS = {
     "max": "np.maximum",
     "not": "np.logical_not",
 }
-HELPERS = {
-    "clamp": '''
-def _clamp(index, last):
-    """An index out of range, such as the missing marker -1, stands for the last position."""
-    return np.where((index >= 0) & (index < last), index, last)
-''',
-    "real": """
-def _real(x):
-    return np.asarray(x, float)[()]
-""",
-    "integer": """
-def _integer(x):
-    return np.where(np.abs(x) < 2.0**63, x, -1).astype(np.int64)
-""",
-    "hash": '''
-def _hash(state, counter):
-    """One round of SplitMix64."""
-    z = np.uint64(state) + (np.int64(counter) + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
-''',
-    "unit": """
-def _unit(state):
-    return ((state >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
-""",
-}
 _RESERVED = (*keyword.kwlist, *dir(builtins), "np", "special", "prepare", "run", "shared", "t", "T")
 
 
@@ -77,75 +63,109 @@ def indent(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines] or ["    pass"]
 
 
-class NumpySource:
-    """The printer. A dialect overrides the methods on control flow and storing; formulas stay the same."""
+def tuple_of(items: Iterable[object]) -> str:
+    """The source of a tuple."""
+    texts = list(map(str, items))
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
 
-    def __init__(self, program: Program, reserved: Iterable[str] = ()) -> None:
-        self.program = hoist(make_plain(tidy(program)), rearrange=False)
-        self.names = Names([*_RESERVED, *reserved])
-        self.used: set[str] = set()
-        for tensor in (*program.parameters, *program.inputs, *program.outputs):
-            self.name(tensor)
-        statements = (*self.program.prelude, *self.program.body)
-        self.in_place = {let.out.tensor for let in lets(statements) if not let.fills}
 
-    def module(self) -> str:
-        functions = ["\n".join(self.prepare()), "\n".join(self.run())]
-        helpers = [source.strip() for op, source in HELPERS.items() if op in self.used]
-        constants = [
-            f"{self.name(tensor)} = np.array({tensor.values.tolist()})"
-            for tensor in self.program.tensors
-            if tensor.content
-        ]
-        return "\n\n\n".join(["\n".join([*self.imports(), *constants]), *helpers, *functions]) + "\n"
+def _function_of(op: str) -> str:
+    """An operation whose name has a dot, such as `special.zeta`, is that function."""
+    return op if "." in op else f"_{op}" if op in HELPERS else _FUNCTIONS.get(op, f"np.{op}")
 
-    def imports(self) -> list[str]:
-        return ["import numpy as np", *(["from scipy import special"] if self.needs_special else [])]
 
-    @property
-    def needs_special(self) -> bool:
-        return any(_FUNCTIONS.get(op, "").startswith("special.") for op in self.used)
+def needs_scipy(operations: Iterable[str]) -> bool:
+    return any(_function_of(op).startswith("special.") for op in operations)
+
+
+def helper_definitions(operations: Collection[str]) -> list[list[str]]:
+    """The source of each helper that these operations call."""
+    return [inspect.getsource(helper).splitlines() for op, helper in HELPERS.items() if op in operations]
+
+
+class NumpyScope:
+    """What the formulas of one function or module share: their names, and the operations that they use."""
+
+    reserved: Sequence[str] = ()
+    step_is_traced = False
+    """Whether `t` may be an array, and not a Python integer."""
+
+    def __init__(self) -> None:
+        self.names = Names([*_RESERVED, *self.reserved])
+        self.operations: set[str] = set()
 
     def name(self, tensor: Tensor) -> str:
         return self.names(tensor, tensor.name)
 
-    def prepare(self) -> list[str]:
-        program = self.program
-        derived = program.shared - set(program.parameters)
-        made = [each for each in program.tensors if each in derived]
-        kept = ", ".join(f"{self.name(tensor)!r}: {self.name(tensor)}" for tensor in self._kept())
-        body = [
-            *(self.allocate(tensor) for tensor in made if not tensor.content),
-            *self.block(program.prelude),
-            f"return {{{kept}}}",
-        ]
-        return self.function("prepare", list(map(self.name, program.parameters)), body)
+    def extent(self, axis: Axis) -> str:
+        return str(axis.size)
 
-    def run(self) -> list[str]:
-        program = self.program
-        given = program.shared.union(program.inputs)
-        own = [each for each in program.tensors if each not in given]
-        overwritten = [self.name(tensor) for tensor in program.inputs if tensor in self.in_place]
-        body = [
-            *(f"{name} = shared[{name!r}]" for name in map(self.name, self._kept())),
-            *(f"{name} = np.array({name})" for name in overwritten),
-            *map(self.allocate, own),
+    def step(self, shift: int) -> str:
+        """The source of step `t + shift`, moved into the sequence if it is outside."""
+        if shift == 0:
+            return "t"
+        return f"max(t - {-shift}, 0)" if shift < 0 else f"min(t + {shift}, T - 1)"
+
+    def execute(self, lines: Iterable[str]) -> dict[str, Any]:
+        """Run source that was printed in this scope, and give what it defines."""
+        defined = {"np": import_module("numpy")} | {f"_{op}": helper for op, helper in HELPERS.items()}
+        if needs_scipy(self.operations):  # slow to import
+            defined["special"] = import_module("scipy.special")
+        exec("\n".join(lines), defined)
+        return defined
+
+
+class NumpySource(NumpyScope):
+    """The printer of statements. A dialect, such as JAX's, overrides those on control flow and storing."""
+
+    # Both sides of a `where` are computed, and the one not taken may well divide by zero.
+    decorators: Sequence[str] = ('@np.errstate(all="ignore")',)
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = hoist(make_plain(prune_and_hoist(program)), rearrange=False)
+        for tensor in (*program.parameters, *program.inputs, *program.outputs):
+            self.name(tensor)  # These have first choice of names.
+        statements = (*self.program.prelude, *self.program.body)
+        self.in_place = {let.out.tensor for let in lets(statements) if not let.fills}
+
+    def module(self) -> list[str]:
+        """Two functions. `prepare(*parameters)` runs the prelude, and gives a tuple of shared tensors.
+
+        `run(shared, T, *inputs)` takes that tuple and one sequence of `T` steps, and gives the outputs.
+        """
+        program, name = self.program, self.name
+        needed, given = mentioned(program.body) & program.shared, {*program.parameters, *program.inputs}
+        shared = tuple_of(name(each) for each in program.tensors if each in needed and not each.content)
+        made = [each for each in program.tensors if each not in given and not each.content]
+        prepare = [self.allocate(each) for each in made if each in program.shared]
+        prepare += [*self.block(program.prelude), f"return {shared}"]
+        run = [
+            f"{shared} = shared",
+            *(f"{name(each)} = np.array({name(each)})" for each in program.inputs if each in self.in_place),
+            *(self.allocate(each) for each in made if each not in program.shared),
             *self.block(program.body),
-            f"return ({''.join(f'{self.name(tensor)}, ' for tensor in program.outputs).rstrip()})",
+            f"return {tuple_of(map(name, program.outputs))}",
         ]
-        return self.function("run", ["shared", "T", *map(self.name, program.inputs)], body)
-
-    def _kept(self) -> list[Tensor]:
-        needed = mentioned(self.program.body) & self.program.shared
-        return [tensor for tensor in self.program.tensors if tensor in needed and not tensor.content]
+        return [
+            *self.constants(),
+            *self.function("prepare", list(map(name, program.parameters)), prepare),
+            *self.function("run", ["shared", "T", *map(name, program.inputs)], run),
+        ]
 
     def function(self, name: str, arguments: Sequence[str], body: Sequence[str]) -> list[str]:
-        # Both sides of a `where` are computed, and the one not taken may well divide by zero.
-        return ['@np.errstate(all="ignore")', f"def {name}({', '.join(arguments)}):", *indent(body)]
+        return [*self.decorators, f"def {name}({', '.join(arguments)}):", *indent(body)]
+
+    def constants(self) -> list[str]:
+        tensors = (each for each in self.program.tensors if each.content)
+        return [f"{self.name(each)} = np.array({each.values.tolist()})" for each in tensors]
 
     def allocate(self, tensor: Tensor) -> str:
-        shape = _tuple(["T"] * tensor.rows + list(tensor.shape))
+        shape = tuple_of(["T"] * tensor.rows + list(tensor.shape))
         return f"{self.name(tensor)} = np.full({shape}, {'-1' if tensor.integer else 'np.nan'})"
+
+    def shape(self, axes: Iterable[Axis]) -> str:
+        return tuple_of(map(self.extent, axes))
 
     def block(self, body: Sequence[Statement]) -> list[str]:
         lines = []
@@ -153,64 +173,63 @@ class NumpySource:
             match statement:
                 case Let():
                     lines += self.let(statement)
-                case Scan():
-                    lines += self.scan(statement)
+                case Scan(reverse=reverse):
+                    for segment in statement.parts[:: -1 if reverse else 1]:
+                        lines += self.segment(segment, reverse)
                 case When():
                     lines += self.when(statement)
                 case While():
                     lines += self.repeat(statement)
         return lines
 
-    def scan(self, scan: Scan) -> list[str]:
-        lines = []
-        for start, stop, body in reversed(scan.parts) if scan.reverse else scan.parts:
-            end = "T" if stop is None else f"min({stop}, T)"
-            rows = f"range({start}, {end})" if start else f"range({end})"
-            lines += [f"for t in {f'reversed({rows})' if scan.reverse else rows}:", *indent(self.block(body))]
-        return lines
+    def segment(self, segment: ScanSegment, reverse: bool) -> list[str]:
+        return self.loop("t", self.bounds(segment), reverse, self.block(segment.body))
+
+    def bounds(self, segment: ScanSegment) -> str:
+        """The arguments of `range` that give the segment's steps."""
+        return f"{segment.start}, {'T' if segment.stop is None else f'min({segment.stop}, T)'}"
+
+    def loop(self, counter: str, bounds: str, reverse: bool, body: Sequence[str]) -> list[str]:
+        values = f"reversed(range({bounds}))" if reverse else f"range({bounds})"
+        return [f"for {counter} in {values}:", *indent(body)]
 
     def when(self, when: When) -> list[str]:
-        steps, test = self.test(when.condition)
-        return [*steps, f"if {test}:", *indent(self.block(when.body))]
+        before, test = self._test(when.condition)
+        return [*before, f"if {test}:", *indent(self.block(when.body))]
 
     def repeat(self, loop: While) -> list[str]:
-        steps, test = self.test(loop.condition)
-        body = [*steps, f"if not ({test}):", "    break", *self.block(loop.body)]
-        return [f"for _ in range({loop.limit}):", *indent(body)]
+        before, test = self._test(loop.condition)
+        body = [*before, f"if not ({test}):", "    break", *self.block(loop.body)]
+        return self.loop("_", str(loop.limit), False, body)
 
-    def test(self, condition: sp.Basic) -> tuple[list[str], str]:
+    def _test(self, condition: sp.Basic) -> tuple[list[str], str]:
         """Statements to run first, and the source of whether the condition holds anywhere."""
-        formula = _Formula(self, condition, axes_of(condition))
+        formula = NumpyFormula(self, condition, axes_of(condition))
         source = formula.source(condition)
-        return formula.steps, f"np.any({source})" if formula.order else source
+        return formula.assignments, f"np.any({source})" if formula.order else source
 
     def let(self, let: Let) -> list[str]:
-        formula = _Formula(self, let.expr, (*let.kept, *let.reduced))
+        formula = NumpyFormula(self, let.expr, (*let.kept, *let.reduced))
         value = formula.reduction(let) if let.reduced else formula.source(let.expr)
         if let.out.tensor in self.in_place:
-            index = _Formula(self, let.out, let.kept)
+            index = NumpyFormula(self, let.out, let.kept)
             line = self.store(self.name(let.out.tensor), index.slices(let.out) or "...", value)
-            return [*index.steps, *formula.steps, line]
+            return [*index.assignments, *formula.assignments, line]
         is_new_array = isinstance(let.expr, Apply) or let.reduced
         if not (is_new_array and set(let.kept) <= set(axes_of(let.expr))):
-            value = f"np.full({_tuple(let.out.tensor.shape)}, {value})"
-        return [*formula.steps, f"{self.name(let.out.tensor)} = {value}"]
+            value = f"np.full({self.shape(let.kept)}, {value})"
+        return [*formula.assignments, f"{self.name(let.out.tensor)} = {value}"]
 
     def store(self, name: str, index: str, value: str) -> str:
         return f"{name}[{index}] = {value}"
 
-    def row(self, shift: int) -> str:
-        if shift == 0:
-            return "t"
-        return f"max(t - {-shift}, 0)" if shift < 0 else f"min(t + {shift}, T - 1)"
 
+class NumpyFormula:
+    """Prints the parts of one plain formula. A part that occurs twice is named first, in `assignments`."""
 
-class _Formula:
-    """Prints the parts of one formula. Those that it uses twice are named first, in `steps`."""
-
-    def __init__(self, module: NumpySource, whole: sp.Basic, order: Order) -> None:
-        self.module, self.order = module, order
-        self.steps: list[str] = []
+    def __init__(self, scope: NumpyScope, whole: sp.Basic, order: Order = ()) -> None:
+        self.scope, self.order = scope, order
+        self.assignments: list[str] = []
         self._named: dict[sp.Basic, str] = {}
         self._uses: Counter[sp.Basic] = Counter()
         self._count(whole)
@@ -229,15 +248,16 @@ class _Formula:
         return f"np.{let.op}({self.source(let.expr)}, axis={axes[0] if len(axes) == 1 else tuple(axes)})"
 
     def _contraction(self, factors: Sequence[sp.Basic], let: Let) -> str:
+        """A sum of products, by `@` where the axes allow, and else by `einsum`."""
         operands, orders = [], []
         for factor in factors:
             own = tuple(axis for axis in self.order if axis in axes_of(factor))
             if isinstance(factor, Entry) and _is_sliced(factor):
                 own = tuple(index for index in factor.index if isinstance(index, Axis))
-            part = _Formula(self.module, factor, own)
+            part = NumpyFormula(self.scope, factor, own)
             operands.append(part.source(factor, _ATOM))
             orders.append(own)
-            self.steps += part.steps
+            self.assignments += part.assignments
         if len(factors) == 2 and len(let.reduced) == 1 and max(map(len, orders)) <= 2:
             for left, right in ((0, 1), (1, 0)):
                 meet = orders[left][-1:] == orders[right][:1] == let.reduced
@@ -248,20 +268,22 @@ class _Formula:
         return f"np.einsum({', '.join(pairs)}, {labels[-1]})"
 
     def source(self, plain: sp.Basic, context: int = 0) -> str:
-        """In brackets if it binds less tightly than `context`."""
+        """The formula's source, in brackets if its precedence is below `context`."""
         if plain in self._named:
             return self._named[plain]
         if not isinstance(plain, Apply):
             return self._leaf(plain)
         text, precedence = self._operation(plain)
         if self._uses[plain] > 1:
-            self._named[plain] = self.module.names(object(), "part")
-            self.steps.append(f"{self._named[plain]} = {text}")
+            self._named[plain] = self.scope.names(object(), "part")
+            self.assignments.append(f"{self._named[plain]} = {text}")
             return self._named[plain]
         return f"({text})" if precedence < context else text
 
     def _operation(self, plain: Apply) -> tuple[str, int]:
-        self.module.used.add(plain.op)
+        if plain.op == "clamp" and plain.operands[0] == t and not self.scope.step_is_traced:
+            return f"min(t, {plain.operands[1]})", _ATOM
+        self.scope.operations.add(plain.op)
         if plain.op == "neg":
             return f"-{self.source(plain.operands[0], _ATOM)}", 5
         if _is_square(plain):
@@ -270,8 +292,7 @@ class _Formula:
             sign, precedence = _INFIX[plain.op]
             left, right = plain.operands
             return f"{self.source(left, precedence)} {sign} {self.source(right, precedence + 1)}", precedence
-        function = f"_{plain.op}" if plain.op in HELPERS else _FUNCTIONS.get(plain.op, f"np.{plain.op}")
-        return f"{function}({', '.join(map(self.source, plain.operands))})", _ATOM
+        return f"{_function_of(plain.op)}({', '.join(map(self.source, plain.operands))})", _ATOM
 
     def _leaf(self, plain: sp.Basic) -> str:
         if isinstance(plain, Entry):
@@ -283,7 +304,7 @@ class _Formula:
         return repr(float(plain)).replace("inf", "np.inf").replace("nan", "np.nan")
 
     def _entry(self, entry: Entry) -> str:
-        name = self.module.name(entry.tensor)
+        name = self.scope.name(entry.tensor)
         if not _is_sliced(entry):
             return f"{name}[{', '.join([*self._row(entry), *map(self.source, entry.index)])}]"
         view = f"{name}[{index}]" if (index := self.slices(entry)) else name
@@ -306,7 +327,7 @@ class _Formula:
         return ", ".join(parts)
 
     def _row(self, entry: Entry) -> list[str]:
-        return [self.module.row(entry.shift)] if entry.tensor.rows else []
+        return [self.scope.step(entry.shift)] if entry.tensor.rows else []
 
     def _spread(self, own: Sequence[Axis]) -> str:
         """The subscript that makes an array over `own` broadcast in the statement."""
@@ -330,7 +351,3 @@ def _is_sliced(entry: Entry) -> bool:
     """Whether each axis of the entry stands alone and once, so that slices can take it."""
     moving = [index for index in entry.index if axes_of(index)]
     return all(isinstance(index, Axis) for index in moving) and len(set(moving)) == len(moving)
-
-
-def _tuple(items: Sequence[object]) -> str:
-    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(map(str, items))})"

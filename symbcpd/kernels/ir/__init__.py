@@ -1,1 +1,1 @@
-"""The array form: tensors, statements and programs."""
+"""The array form, which inference engines write: tensors, statements and programs. Start at `program`."""

@@ -42,11 +42,12 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     except (MemoryError, ValueError):
         raise LimitError(
             f"this needs an array of {8 * prod(shape) / 2**30:.3g} GiB, and there is no room for it. "
-            "Work on fewer rows at a time."
+            "Work on fewer steps at a time."
         ) from None
 
 
 def read_parameters(tensors: Sequence[Tensor], values: Values, convert: Convert) -> list[np.ndarray]:
+    """Each tensor's value, converted and checked for its shape."""
     arrays = [_lookup(tensor, values, convert) for tensor in tensors]
     for tensor, array in zip(tensors, arrays, strict=True):
         if array.shape != tensor.shape:
@@ -82,9 +83,7 @@ def _shaped(
 ) -> list[np.ndarray]:
     arrays = []
     for tensor in tensors:
-        array: Any = values.get(tensor.name)
-        if not (convert is to_machine and is_machine(tensor, array)):
-            array = _lookup(tensor, values, convert)
+        array = _lookup(tensor, values, convert)
         shape = (rows if tensor.rows else sequences, *tensor.shape)
         if array.shape != shape:
             raise _misshapen(tensor, array, shape)
@@ -98,12 +97,11 @@ _MOST_ROWS = 2**48
 
 
 def _total(lengths: np.ndarray) -> int:
+    """The sum of the lengths, which are checked."""
     if lengths.ndim == 1:
-        if len(lengths) == 1:
-            least = total = lengths.item()
-        elif len(lengths) < _FEW:
+        if len(lengths) < _FEW:
             counts = lengths.tolist()
-            least, total = min(counts) if counts else 0, sum(counts)
+            least, total = min(counts, default=0), sum(counts)
         else:
             least, total = lengths.min(), lengths.sum(dtype=float)  # an integer sum could wrap
         if least >= 0 and total < _MOST_ROWS:

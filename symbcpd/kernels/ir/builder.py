@@ -1,4 +1,4 @@
-"""Statements of an array program, written one after another."""
+"""`Block`, the builder with which engines write a program's statements one after another."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,6 +27,7 @@ class Block:
         return Block(self.root)
 
     def set(self, out: Entry, expr: Any, op: Any = None, support: Entry | None = None) -> Entry:
+        """Append `out = expr`, and give `out`. `op` reduces the axes that `out` lacks, if there are any."""
         reduces = not set(axes_of(sp.sympify(expr, strict=True))) <= set(axes_of(out))
         keeps_op = reduces or op == "argmax"
         self.statements.append(Let(out, expr, op if keeps_op else None, support if reduces else None))
@@ -42,7 +43,7 @@ class Block:
         return self.set(self.new(name, scope, integer=op == "argmax"), expr, op, support)
 
     def name(self, expr: sp.Expr) -> sp.Expr:
-        """`expr`, computed once."""
+        """An entry that holds `expr`, so that it is computed once. A number or an entry stays as it is."""
         return expr if expr.is_number or isinstance(expr, Entry) else self.let("part", axes_of(expr), expr)
 
     def part(self, expr: sp.Expr) -> sp.Expr:
@@ -66,6 +67,7 @@ class Block:
 
     @contextmanager
     def when(self, condition: sp.Basic) -> Iterator["Block"]:
+        """A block that becomes the body of a `When`."""
         branch = self.sibling()
         yield branch
         self.statements.append(When(condition, branch.statements))

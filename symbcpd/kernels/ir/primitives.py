@@ -47,7 +47,7 @@ class Apply(sp.Expr):
     clamp(n, last)        n if 0 <= n <= last, else last
     mod(n, m)             the remainder from 0 to m - 1, for a positive constant m
     in_row(n, entry)      the entry in row n, or in the last row if there is none; only native code has it
-    decay(x)              exp(x), where x is not above 0; only native code has it
+    exp_nonpositive(x)    exp(x), where x is not above 0; only native code has it
     hash(state, n)        one round of the generator; unit(state) is its number between 0 and 1
     """
 

@@ -1,18 +1,18 @@
 """The array form: a program is a few statements over tensors, each statement a SymPy formula.
 
-A program describes the work for one sequence of rows; a runner applies it to many. This one is a
+A program describes the work for one sequence of steps; a runner applies it to many. This one is a
 discounted sum, `s_t = rate * s_(t-1) + sum_i y_t[i]`, that skips missing entries and can be resumed,
 since `s` is both an input and an output:
 
 >>> i = Axis("i", 3)
 >>> rate, s, step = Tensor("rate"), Tensor("s"), Tensor("step")
 >>> y, history = Tensor("y", [3], rows=True), Tensor("history", rows=True)
->>> each_row = [
+>>> each_step = [
 ...     Let(step[()], where(missing(y[t, i]), 0, y[t, i]), "sum"),
 ...     Let(s[()], rate[()] * s[()] + step[()]),
 ...     Let(history[t], s[()]),
 ... ]
->>> program = Program(parameters=[rate], inputs=[y, s], body=[Scan(each_row)], outputs=[history, s])
+>>> program = Program(parameters=[rate], inputs=[y, s], body=[Scan(each_step)], outputs=[history, s])
 
 Formulas may use arithmetic, powers, the table in `symbolic.functions`, `Mod`, `Min`, `Max`, `Piecewise`
 over comparisons joined by `And`, `Or` and `Not`, the constants `oo` and `nan`, and any function with a
@@ -20,8 +20,8 @@ over comparisons joined by `And`, `Or` and `Not`, the constants `oo` and `nan`, 
 compare may either keep or drop a NaN. SymPy reorders sums and products; a `Let` fixes an order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -70,7 +70,7 @@ class Let:
     """`out = expr` for every value of the axes in `out`; `op` reduces the axes that only `expr` has.
 
     Each index of `out` is an axis of its own, or an integer expression with no axis (`L[1, 0]`,
-    `counts[y[t], k]`), and its row, if it has rows, is `t`. The right side is read whole before anything
+    `counts[y[t], k]`), and its step, if it has rows, is `t`. The right side is read whole before anything
     is written, so it may use `out`'s tensor freely. A real value stored in an integer tensor is rounded
     toward zero; NaN, or a number too large, becomes -1. "argmax" and "argmin" reduce exactly one axis,
     and give the first position of the best value.
@@ -99,7 +99,7 @@ class Let:
         if any(self.out.tensor in tensors_of(index) for index in self.out.index):
             raise ValueError(f"{self}: the place that is written cannot depend on its own tensor")
         if self.out.tensor.rows and self.out.args[1] != t:
-            raise ValueError(f"{self}: only row t can be written")
+            raise ValueError(f"{self}: only step t can be written")
 
     @cached_property
     def kept(self) -> tuple[Axis, ...]:
@@ -108,6 +108,7 @@ class Let:
 
     @cached_property
     def reduced(self) -> tuple[Axis, ...]:
+        """The axes that only `expr` has."""
         return in_memory_order([axis for axis in axes_of(self.expr) if axis not in self.kept], self.expr)
 
     @property
@@ -126,10 +127,10 @@ class Let:
 
 @dataclass(frozen=True)
 class Scan:
-    """Run `body` once for each row `t` of the sequence, from the last row down if `reverse`.
+    """Run `body` once for each step `t` of the sequence, from the last step down if `reverse`.
 
-    Row `k < len(first)` runs `first[k]` instead, in either direction. A tensor without rows keeps its
-    value from one row to the next. Scans stand only at the top of a program's body.
+    Step `k < len(first)` runs `first[k]` instead, in either direction. A tensor without rows keeps its
+    value from one step to the next. Scans stand only at the top of a program's body.
     """
 
     body: Sequence["Statement"]
@@ -142,14 +143,14 @@ class Scan:
 
     @cached_property
     def parts(self) -> tuple["ScanSegment", ...]:
-        """The runs of rows that have the same statements, in order. The last is that of `body`."""
+        """The runs of steps that have the same statements, in order. The last is that of `body`."""
         parts, start = [], 0
         for body, run in groupby(self.first):
             parts.append(ScanSegment(start, start := start + len(list(run)), body))
         return (*parts, ScanSegment(start, None, self.body))
 
     def map(self, change: Callable[[Sequence["Statement"], int], Sequence["Statement"]]) -> "Scan":
-        """With each part's statements replaced by `change(statements, first row)`."""
+        """With each part's statements replaced by `change(statements, first step)`."""
         *early, (start, _, body) = self.parts
         first = [
             rows for part in early for rows in [change(part.body, part.start)] * (part.stop - part.start)
@@ -158,6 +159,8 @@ class Scan:
 
 
 class ScanSegment(NamedTuple):
+    """The steps from `start` up to `stop` of a scan, which all run `body`."""
+
     start: int
     stop: Any
     """None for the rest of the sequence."""
@@ -259,6 +262,36 @@ def lets(body: Sequence[Statement]) -> Iterator[Let]:
     return (statement for statement in walk(body) if isinstance(statement, Let))
 
 
+def segment_bodies(body: Sequence[Statement]) -> list[Sequence[Statement]]:
+    """The statements of each segment of each scan; and each other statement, in a list of its own."""
+    segments = [part.body for each in body if isinstance(each, Scan) for part in each.parts]
+    return [*segments, *([each] for each in body if not isinstance(each, Scan))]
+
+
+def map_lets(body: Sequence[Statement], change: Callable[[Let], Iterable[Statement]]) -> list[Statement]:
+    """`body` with each `Let`, however deep, replaced by the statements that `change` gives for it."""
+    result: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Let):
+            result += change(statement)
+        elif isinstance(statement, Scan):
+            result.append(statement.map(lambda inner, _: map_lets(inner, change)))
+        else:
+            result.append(replace(statement, body=map_lets(statement.body, change)))
+    return result
+
+
+def map_scans(program: Program, change: Callable[[Scan, set[Tensor]], Scan]) -> Program:
+    """Replace each scan by `change(scan, live)`. A `live` tensor is read after the step that sets it."""
+    body = [
+        change(each, read_before_written(program.body[at:]) | {*program.outputs})
+        if isinstance(each, Scan)
+        else each
+        for at, each in enumerate(program.body)
+    ]
+    return program.rewritten(body=body)
+
+
 def formulas(statement: Statement) -> tuple[sp.Basic, ...]:
     """The SymPy objects that the statement itself holds."""
     if isinstance(statement, Let):
@@ -267,6 +300,7 @@ def formulas(statement: Statement) -> tuple[sp.Basic, ...]:
 
 
 def mentioned(body: Sequence[Statement]) -> set[Tensor]:
+    """The tensors that the statements read or write."""
     found: set[Tensor] = set()
     for statement in walk(body):
         if isinstance(statement, Let):
@@ -314,14 +348,14 @@ def _check_tensors(program: Program) -> None:
 
 
 def _check_rows(body: Sequence[Statement], known: set[sp.Symbol], scans: bool) -> None:
-    """Scans stand at the top, and only inside one is there a row `t`."""
+    """Scans stand at the top, and only inside one is there a step `t`."""
     for statement in body:
         for formula in formulas(statement):
             if unknown := formula.free_symbols - known - set(axes_of(formula)):
                 raise ValueError(f"{formula}: {sorted(map(str, unknown))} has no value here")
             for entry in entries(formula):
                 if entry.tensor.rows and not (entry.args[1] - t).is_Integer:
-                    raise ValueError(f"{entry}: a row is t plus a constant")
+                    raise ValueError(f"{entry}: a step is t plus a constant")
         if isinstance(statement, Scan):
             if not scans:
                 raise ValueError("a Scan stands only at the top of a program's body")

@@ -12,10 +12,10 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from symbcpd.caching import cached_property
 
 t = sp.Symbol("t", integer=True, nonnegative=True)
-"""The row that a `Scan` is at, counted from 0 in each sequence."""
+"""The step that a `Scan` is at, counted from 0 in each sequence."""
 
 length = sp.Symbol("T", integer=True, nonnegative=True)
-"""The number of rows in the sequence."""
+"""The number of steps in the sequence."""
 
 
 class Axis(sp.Symbol):
@@ -44,9 +44,9 @@ Scope = tuple[Axis, ...]
 class Tensor(sp.Symbol):
     """An array of float64, or of int64 if `integer`. Formulas use its entries: `x[i, 0]`, or `x[()]`.
 
-    The name is any text, and is unique in a program. With `rows`, there is one array of `shape` for each
-    row of a sequence, and an entry's first index is `t` plus a constant: `y[t]`, `alpha[t - 1, i]`.
-    A row outside the sequence reads as missing.
+    The name is any text, and is unique in a program. With `rows`, it has one row, an array of `shape`, for
+    each step of a sequence, and an entry's first index is `t` plus a constant: `y[t]`, `alpha[t - 1, i]`.
+    A step outside the sequence reads as missing.
 
     Any other index is an integer expression: a constant, an axis, `i + 1`, or another tensor's entry
     (a gather). An index out of range, such as the missing marker -1, stands for the last position, so
@@ -106,9 +106,9 @@ class Tensor(sp.Symbol):
 
 
 WINDOW = Tensor("window", [2], integer=True)
-"""An input for sequences that overlap: native code keeps only the rows with WINDOW[0] < t <= WINDOW[1]."""
+"""An input for sequences that overlap: native code outputs only the steps with WINDOW[0] < t <= WINDOW[1]."""
 SPARE_ROWS = 64
-"""What it writes in other rows goes to this many before the first, so that threads keep apart."""
+"""The other steps' outputs go to this many spare rows before the first, so that threads seldom share one."""
 
 
 def constant(name: str, values: ArrayLike) -> Tensor:
@@ -135,12 +135,18 @@ class Entry(sp.Expr):
 
     @property
     def index(self) -> tuple[sp.Expr, ...]:
-        """The indices, without the row."""
+        """The indices, without the step."""
         return self.args[1 + self.tensor.rows :]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether its indices are distinct axes that span a tensor without rows."""
+        sizes = tuple(getattr(index, "size", None) for index in dict.fromkeys(self.index))
+        return sizes == self.tensor.shape and not self.tensor.rows
+
+    @property
     def shift(self) -> int:
-        """The `k` of a row `t + k`."""
+        """The `k` of its step `t + k`."""
         return int(self.args[1] - t)
 
     @property
@@ -220,6 +226,16 @@ class Draw(sp.Function):
     @property
     def is_number(self) -> bool:
         return False
+
+
+def axes_over(shape: Iterable[int]) -> tuple[Axis, ...]:
+    """An axis for each of these sizes: i, j, k, l, i4, ..."""
+    return tuple(Axis("ijkl"[at] if at < 4 else f"i{at}", size) for at, size in enumerate(shape))
+
+
+def whole(tensor: Tensor) -> Entry:
+    """The entry that runs over all of a tensor without rows."""
+    return tensor[axes_over(tensor.shape)]
 
 
 def axes_of(expr: sp.Basic) -> tuple[Axis, ...]:

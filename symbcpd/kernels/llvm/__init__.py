@@ -1,1 +1,1 @@
-"""From the loop form to machine code, and calls of that code."""
+"""The native backend: the loop form compiled by LLVM, cached, and called on threads. Start at `native`."""

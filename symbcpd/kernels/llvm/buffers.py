@@ -14,31 +14,34 @@ _STACK = 2**13
 
 @dataclass(frozen=True)
 class Placement:
-    """A buffer that is in neither block, and is not the caller's, is on the stack."""
+    """Each buffer's offset in the `shared` block, which lasts between calls, or in one call's `scratch`.
+
+    A buffer that is in neither, and is not the caller's, is on the stack.
+    """
 
     shared: dict[Buffer, int]
     shared_size: int
     scratch: dict[Buffer, tuple[int, int]]
-    """Each starts at `fixed + per_row * rows`, where no sequence has more than `rows` rows."""
+    """Each starts at `fixed + per_step * rows`, where no sequence has more than `rows` rows."""
     scratch_fixed: int
-    scratch_per_row: int
+    scratch_per_step: int
 
     def scratch_size(self, rows: int) -> int:
-        return self.scratch_fixed + self.scratch_per_row * rows + _LINE
+        return self.scratch_fixed + self.scratch_per_step * rows + _LINE
 
 
 def place(buffers: Iterable[Buffer]) -> Placement:
     shared, scratch = {}, {}
-    shared_size = fixed = per_row = stack = 0
+    shared_size = fixed = per_step = stack = 0
     # The smallest go first on the stack. Those with rows go last, since the rest have fixed addresses.
     for buffer in sorted(buffers, key=lambda each: (each.role == "rows", each.size)):
         lines = -(-buffer.size // _LINE) * _LINE
         if buffer.role in ("parameter", "constant", "table"):
             shared[buffer], shared_size = shared_size, shared_size + lines
         elif buffer.role == "rows":
-            scratch[buffer], per_row = (fixed, per_row), per_row + buffer.size
+            scratch[buffer], per_step = (fixed, per_step), per_step + buffer.size
         elif buffer.role == "local":
             stack += lines
             if lines > _LARGEST_ON_STACK or stack > _STACK:
                 scratch[buffer], fixed = (fixed, 0), fixed + lines
-    return Placement(shared, shared_size, scratch, fixed, per_row)
+    return Placement(shared, shared_size, scratch, fixed, per_step)

@@ -17,7 +17,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, where `key` says everything that decides it."""
+    """`make()`, read from disk if it was stored under `key`. The key must determine the result."""
     if not (folder := _folder()):
         return make()
     path = Path(folder, f"{hashlib.sha256(key.encode()).hexdigest()}.kernel")
@@ -42,12 +42,12 @@ def _folder() -> str:
 
 
 def _digest(path: Path, content: bytes) -> bytes:
-    """Over the name too, so that a whole entry in the wrong place counts as damaged."""
+    """An entry's checksum. It covers the file's name, so that a misplaced entry counts as damaged."""
     return hashlib.sha256(path.name.encode() + content).digest()
 
 
 def _write(path: Path, entry: bytes) -> None:
-    """Readers see the whole file or none of it."""
+    """Write atomically: readers see the whole file or none of it."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     handle, temporary = tempfile.mkstemp(".part", dir=path.parent)
     try:

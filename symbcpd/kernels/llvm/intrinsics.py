@@ -1,11 +1,11 @@
-"""Operations that processors lack, in terms of those they have.
+"""Inline expansions: operations that processors lack, in terms of those they have.
 
 These use a few more than the loop form: xor, shl and shr (logical); rem, the remainder with the
 dividend's sign; truncate, for a real that fits; and bits and from_bits, which reinterpret.
 
-exp, expm1, log and log1p are here since the C library takes one number at a time. The logs are within 2
-units in the last place. exp(x) is within 4 + |x|, where rounding x itself already costs up to |x|.
-The polynomials are near-minimax fits.
+exp, expm1, log and log1p are here since the C library takes one number at a time (4.2x for 16 Gaussian
+states). The logs are within 2 units in the last place. exp(x) is within 4 + |x|, where rounding x itself
+already costs up to |x|. The polynomials are near-minimax fits.
 """
 
 import math
@@ -37,7 +37,7 @@ def _bits(x: float) -> int:
 
 
 def _polynomial(build: Builder, x: Operand, coefficients: Sequence[float]) -> Operand:
-    """The even and the odd powers apart, which halves the wait for the result."""
+    """By second-order Horner's rule: the even and the odd powers apart, which halves the latency."""
     square = build.apply("mul", x, x)
     halves = []
     for *lower, highest in (coefficients[1::2], coefficients[::2]):
@@ -49,7 +49,7 @@ def _polynomial(build: Builder, x: Operand, coefficients: Sequence[float]) -> Op
 
 
 def _power_and_rest(build: Builder, x: Operand, less: int) -> tuple[Operand, Operand]:
-    """2^(n - less) and a small r, where x = n log(2) + r. The power is 0 if it would not be normal."""
+    """Range reduction: 2^(n - less) and a small r, where x = n log(2) + r. A subnormal power is 0."""
     do = build.apply
     # Adding this rounds to a whole number, and leaves the power's exponent bits at the low end.
     shifter = 1.5 * 2.0**52 + 1023 - less
@@ -73,13 +73,13 @@ def _expm1(build: Builder, x: Operand) -> Operand:
     return do("where", do("lt", do("mul", x, x), 0.25), near, do("sub", _exp(build, x), 1.0))
 
 
-def _decay(build: Builder, x: Operand) -> Operand:
+def _exp_nonpositive(build: Builder, x: Operand) -> Operand:
     power, rest = _power_and_rest(build, x, less=0)
     return build.apply("mul", _polynomial(build, rest, _EXP), power)
 
 
-def _decay_by_division(build: Builder, x: Operand) -> Operand:
-    """Fewer multiplications, since the adders and the divider take a share."""
+def _exp_by_division(build: Builder, x: Operand) -> Operand:
+    """exp(x) for x <= 0, by a rational approximation. It needs fewer multiplications than the polynomial."""
     do = build.apply
     power, r = _power_and_rest(build, x, less=0)
     z = do("mul", r, r)
@@ -143,7 +143,7 @@ def _hash(build: Builder, state: Operand, counter: Operand) -> Operand:
 
 
 def _unit(build: Builder, state: Operand) -> Operand:
-    """52 bits behind the point of 1.0; the subtraction is exact, and centres the number in its interval."""
+    """(k + 1/2) / 2^52 for the hash's top 52 bits k. They become the mantissa of 1.0; the rest is exact."""
     do = build.apply
     return do("sub", do("from_bits", do("or", do("shr", state, 12), _bits(1.0))), 1 - 2.0**-53)
 
@@ -165,6 +165,6 @@ NEEDED: Expansions = {
 
 
 def faster(divides_quickly: bool) -> Expansions:
-    """What is quicker inline than from the C library."""
-    decay = _decay_by_division if divides_quickly else _decay
-    return {"exp": _exp, "expm1": _expm1, "decay": decay, "log": _log, "log1p": _log1p}
+    """The expansions that are quicker than a call of the C library."""
+    bounded = _exp_by_division if divides_quickly else _exp_nonpositive
+    return {"exp": _exp, "expm1": _expm1, "exp_nonpositive": bounded, "log": _log, "log1p": _log1p}

@@ -1,4 +1,4 @@
-"""LLVM's text to machine code for this processor, loaded into this process.
+"""The just-in-time compiler: LLVM IR to machine code for this processor, loaded into this process.
 
 The small code model needs code and constants within 2 GB of each other. JITLink, used on Linux, puts them in
 one block. The older RuntimeDyld maps each apart, and would abort with a large array between them. It is used
@@ -34,9 +34,6 @@ _ADDRESSING = (
 # Past this many lines, LLVM's full optimiser would triple the wait, to gain a tenth at most.
 _LONG = 4_500
 _QUICK_CODE = {"disable-cgp": True, "disable-lsr": True, "disable-post-ra": True}
-# LLVM's scheduler saves registers by finishing one chain of operations before it starts the next.
-# That undoes the interleaving that keeps the processor busy.
-_IN_WRITTEN_ORDER = {"enable-misched": False}
 _serial = count()
 
 _lock = threading.Lock()
@@ -84,7 +81,7 @@ class LoadedKernel:
 
 
 def load(source: str, processor: Processor) -> LoadedKernel:
-    """LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it."""
+    """Compile and link `source`. LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it."""
     if threading.current_thread() is not threading.main_thread():
         return _load(source, processor)
     pool = ThreadPoolExecutor(1)
@@ -116,7 +113,7 @@ def _linker() -> Any:
 
 @cache
 def _c_functions() -> dict[str, int | None]:
-    """Many DLLs export these names, and a search of the process would take whichever was loaded last."""
+    """On Windows, the addresses of the C runtime's functions. Many DLLs export the same names."""
     if not _ON_WINDOWS:
         return {}
     runtime = ctypes.CDLL("ucrtbase")
@@ -124,6 +121,7 @@ def _c_functions() -> dict[str, int | None]:
 
 
 def compile_source(source: str, processor: Processor) -> bytes:
+    """The object code for a module of LLVM IR."""
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
         processor.name, processor.features, opt=_OPTIMISATION, **_ADDRESSING
     )
@@ -140,7 +138,7 @@ def compile_source(source: str, processor: Processor) -> bytes:
         # llvmlite's own finaliser for a pass manager frees nothing, which leaks 200 kB a kernel.
         llvm.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()
-        with _switched(_IN_WRITTEN_ORDER | (_QUICK_CODE if is_long else {})):
+        with _switched(_QUICK_CODE if is_long else {}):
             return machine.emit_object(module)
 
 

@@ -33,7 +33,7 @@ from symbcpd.kernels.llvm.scheduling import (
 )
 from symbcpd.kernels.loops.lowering import lower
 from symbcpd.kernels.loops.tiling import Target
-from symbcpd.kernels.passes.hoisting import tidy
+from symbcpd.kernels.passes.hoisting import prune_and_hoist
 
 _WORD = np.dtype(np.int64)
 _ZERO = np.zeros(1, _WORD)
@@ -76,6 +76,8 @@ class _Code:
 
 
 class NativeRunner:
+    """A `Runner` that compiles its program once for each number of lanes that it comes to need."""
+
     def __init__(self, program: Program, width: int | None = None) -> None:
         """Vectors have `width` floats; by default, as many as this processor's registers."""
         self.program, self._width = program, width
@@ -91,7 +93,7 @@ class NativeRunner:
 
     @cached_property
     def lanes(self) -> int:
-        return lanes_for(tidy(self.program), self.width)
+        return lanes_for(prune_and_hoist(self.program), self.width)
 
     def code(self, lanes: int) -> _Code:
         if lanes not in self._compiled:
@@ -105,12 +107,14 @@ class NativeRunner:
 
 
 class _NativeRun:
+    """A native program with its parameters bound: a `Run`, and two special ways to call it."""
+
     def __init__(self, runner: NativeRunner, parameters: list[np.ndarray]) -> None:
         self._runner, self._parameters = runner, parameters
         self._bound: dict[int, tuple[_Code, np.ndarray]] = {}
         self._outputs = [(each.name, each.rows, each.shape, each.dtype) for each in runner.program.outputs]
         self._has_windows = WINDOW in runner.program.inputs
-        self._short = min(len(_COUNTS) - 1, int(SHORT_JOB // max(runner.cost.per_row, 1)))
+        self._short = min(len(_COUNTS) - 1, int(SHORT_JOB // max(runner.cost.per_step, 1)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _NativeRun, (self._runner, self._parameters)
@@ -129,8 +133,8 @@ class _NativeRun:
         count, outputs = len(lengths), {}
         for name, has_rows, shape, dtype in self._outputs:
             outputs[name] = allocate((rows if has_rows else count, *shape), dtype)
-        per_row, per_sequence = runner.cost
-        work = rows * per_row + count * per_sequence
+        per_step, per_sequence = runner.cost
+        work = rows * per_step + count * per_sequence
         if count == 1 and work < LONG_JOB:
             code, shared = self._bound.get(1) or self._code(1)
             code.run(shared, 0, 1, rows, (_ZERO, _ZERO, _ZERO, lengths, *arrays, *outputs.values()))
@@ -170,7 +174,7 @@ class _NativeRun:
         for name, has_rows, shape, dtype in self._outputs:
             whole = allocate((SPARE_ROWS + rows if has_rows else len(lengths), *shape), dtype)
             outputs[name] = whole[SPARE_ROWS:] if has_rows else whole
-        work = float(lengths.sum()) * self._runner.cost.per_row
+        work = float(lengths.sum()) * self._runner.cost.per_step
         self._run_all(lengths, [*arrays, *outputs.values()], threads, work, starts)
         return outputs
 

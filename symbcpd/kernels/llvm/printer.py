@@ -1,7 +1,7 @@
-"""The loop form as LLVM's text. No name that a user chose appears in it.
+"""The loop form printed as LLVM IR. No name that a user chose appears in it.
 
 `prelude` and `body` each take one pointer, to a frame of 64-bit words: the first group, the group to stop
-at, the most rows of any sequence; the scratch block, the shared block, the flag that stops the work; and
+at, the greatest length of a sequence; the scratch block, the shared block, the flag that stops the work; and
 for `body` the schedule, the inputs and the outputs. An array is passed as the address of its NumPy object,
 which Python has at hand, while asking it for its data costs a microsecond.
 """
@@ -114,6 +114,8 @@ def _mask(lanes: Sequence[int | None]) -> str:
 
 
 class _LlvmFunction:
+    """The printer of one function. `entry` holds its allocations, and `lines` the rest."""
+
     def __init__(self, placement: Placement, declarations: dict[str, None], expansions: Expansions) -> None:
         self.placement, self.declarations, self.expansions = placement, declarations, expansions
         self.entry: list[str] = []
@@ -176,9 +178,9 @@ class _LlvmFunction:
                 f"getelementptr i64, ptr %shared, i64 {self.placement.shared[buffer]}", self.entry
             )
         if buffer in self.placement.scratch:
-            fixed, per_row = self.placement.scratch[buffer]
+            fixed, per_step = self.placement.scratch[buffer]
             offset = self.emit(
-                f"add i64 {self.emit(f'mul i64 %rows, {per_row}', self.entry)}, {fixed}", self.entry
+                f"add i64 {self.emit(f'mul i64 %rows, {per_step}', self.entry)}, {fixed}", self.entry
             )
             return self.emit(f"getelementptr i64, ptr %scratch, i64 {offset}", self.entry)
         return self.emit(f"alloca [{buffer.size} x {_type(buffer.kind, 1)}], align {ALIGNMENT}", self.entry)
@@ -269,6 +271,7 @@ class _LlvmFunction:
         return self.emit(f"call {of} @{function}({', '.join(f'{of} {value}' for value in values)})")
 
     def each_lane(self, function: str, operands: Sequence[Operand], width: int) -> str:
+        """A call of the C library's `function` for each lane."""
         results = []
         for lane in range(width):
             values = [

@@ -1,4 +1,7 @@
-"""Which sequences run side by side, and on which thread. Only the first bears on any result."""
+"""Scheduling a batch: which sequences share a vector's lanes, and on which thread each group runs.
+
+The grouping can change a result's rounding. The number of threads cannot.
+"""
 
 import os
 from collections.abc import Callable, Sequence, Set
@@ -30,9 +33,9 @@ class LaneBatch(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """A rough time, in nanoseconds."""
+    """A rough running time, in nanoseconds."""
 
-    per_row: float
+    per_step: float
     per_sequence: float
 
 
@@ -41,8 +44,8 @@ def estimate_cost(program: Program) -> Cost:
         points = sum(_points(each) / 6 + 1 for each in body if isinstance(each, Let))
         return points + sum(3 * cost(each.body) for each in body if isinstance(each, While))
 
-    per_row = sum(cost(each.body) for each in program.body if isinstance(each, Scan))
-    return Cost(per_row, cost(program.body) + 10)
+    per_step = sum(cost(each.body) for each in program.body if isinstance(each, Scan))
+    return Cost(per_step, cost(program.body) + 10)
 
 
 def _points(let: Let) -> int:
@@ -67,7 +70,7 @@ def lanes_for(program: Program, width: int) -> int:
 
 
 def _operations_alone(let: Let, shared: Set[Tensor], width: int) -> float:
-    """Roughly, with lanes along the statement's own axes."""
+    """About how many vector operations the statement takes with lanes along its own axes."""
     is_across = count_of(let.kept) <= width and count_of(let.reduced) >= 16 * width
     axes = let.reduced if is_across or not let.kept else let.kept
     run = run_of([axis.size for axis in axes])
@@ -83,7 +86,7 @@ def _operations_alone(let: Let, shared: Set[Tensor], width: int) -> float:
 
 
 class ThreadShare(NamedTuple):
-    """What one call of a kernel takes."""
+    """One call of a kernel: some groups of a batch, and the length of their `longest` sequence."""
 
     batch: LaneBatch
     groups: range
@@ -95,7 +98,7 @@ Schedule = tuple[np.ndarray, list[ThreadShare]]
 
 
 def schedule(lengths: np.ndarray, lanes: int, cost: Cost, threads: int) -> Schedule:
-    """Small schedules are kept, since a fit asks for the same one again and again."""
+    """The calls that run all sequences. Small schedules are cached, since a fit repeats the same one."""
     plan = _kept_schedule if len(lengths) <= _MOST_KEPT else _schedule
     return plan(lengths.tobytes(), lanes, cost, threads)
 
@@ -113,7 +116,7 @@ _kept_schedule = lru_cache(maxsize=32)(_schedule)
 
 
 def batches(lengths: np.ndarray, lanes: int) -> list[LaneBatch]:
-    """Longest first. A sequence runs alone if it would leave the other lanes of its group mostly idle."""
+    """The sequences that run alone, and those in groups that keep half their lanes busy; longest first."""
     count = len(lengths)
     is_sorted = not (lengths[1:] > lengths[:-1]).any()
     order = np.arange(count) if is_sorted else np.argsort(-lengths, kind="stable")
@@ -133,20 +136,21 @@ def shares(batch: LaneBatch, lengths: np.ndarray, cost: Cost, threads: int) -> l
     groups = len(batch.order) // batch.lanes
     if threads == 1:
         return [range(groups)]
-    work = np.cumsum(lengths[batch.order[:: batch.lanes]] * cost.per_row + cost.per_sequence) * batch.lanes
+    work = np.cumsum(lengths[batch.order[:: batch.lanes]] * cost.per_step + cost.per_sequence) * batch.lanes
     parts = int(max(1, min(_SHARES_A_THREAD * threads, work[-1] // SHORT_JOB)))
     cuts = np.searchsorted((work + np.append(0, work[:-1])) / 2, work[-1] * np.arange(1, parts) / parts)
     return [range(first, stop) for first, stop in pairwise([0, *cuts.tolist(), groups]) if first < stop]
 
 
 def count_threads(threads: int | None) -> int:
+    """The number of threads to use; for None, one for each core that this process may run on."""
     if threads is not None:
         return max(threads, 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_in_threads(jobs: Sequence[Callable[[], None]], threads: int, stop: np.ndarray, is_long: bool) -> None:
-    """Do the jobs; on Ctrl-C, set `stop`, which they look at once a row. No thread outlives this.
+    """Do the jobs; on Ctrl-C, set `stop`, which they check at every step. No thread outlives this.
 
     The caller is one of the threads, unless the work is so long that it must stay free to be interrupted.
     """

@@ -1,4 +1,4 @@
-"""A plain formula's value in the lanes of one vector."""
+"""Lowering one plain formula: the instructions that give its value in the lanes of one vector."""
 
 from dataclasses import dataclass, replace
 
@@ -13,22 +13,25 @@ from symbcpd.kernels.loops.tiling import Lanes, Target, width_of
 
 @dataclass(frozen=True)
 class Group:
-    """The sequences at hand, longest first: each one's number, first row and length."""
+    """The sequences that run side by side, longest first: each one's number, first row and length."""
 
     numbers: tuple[Operand, ...]
     starts: tuple[Operand, ...]
     lengths: tuple[Operand, ...]
-    row: Operand | None = None
+    step: Operand | None = None
+    """The value of `t`."""
     earliest: int = 0
-    """A lower bound on `row`."""
+    """A lower bound on `step`."""
     descends: bool = False
-    """Whether the rows are taken from the last one down."""
+    """Whether the scan is in reverse."""
 
-    def at(self, row: Operand, earliest: int, descends: bool = False) -> "Group":
-        return replace(self, row=row, earliest=earliest, descends=descends)
+    def at(self, step: Operand, earliest: int, descends: bool = False) -> "Group":
+        return replace(self, step=step, earliest=earliest, descends=descends)
 
 
 class VectorEvaluator:
+    """Writes the loads and operations of formulas, and reuses their values until told to `forget`."""
+
     def __init__(
         self, build: Builder, target: Target, layouts: dict[Tensor, MemoryLayout], shared: frozenset[Tensor]
     ):
@@ -54,7 +57,7 @@ class VectorEvaluator:
         return self._axes[plain]
 
     def value(self, plain: sp.Basic, lanes: Lanes) -> Operand:
-        """Of width 1 if it is the same in all lanes."""
+        """The formula's value in these lanes; of width 1 if it is the same in all."""
         key = (plain, *(lanes[axis] for axis in self.axes(plain)))
         if key not in self._values:
             self._values[key] = self._value(plain, lanes)
@@ -70,7 +73,7 @@ class VectorEvaluator:
         if plain == length:
             return self._by_sequence(self.group.lengths, lanes)
         if plain == t:
-            return self._row()
+            return self._step()
         kind = kind_of(plain)
         return Number(kind, {"real": float, "integer": int, "truth": bool}[kind](plain))
 
@@ -84,6 +87,7 @@ class VectorEvaluator:
         return self.build.apply(plain.op, *(self.value(operand, lanes) for operand in plain.operands))
 
     def _in_row(self, row: sp.Basic, entry: Entry, lanes: Lanes) -> Operand:
+        """The entry at step `row`, which differs by lane, and so is loaded lane by lane."""
         group, values = self.group, []
         last = self.build.apply("sub", group.lengths[0], 1)
         for lane in range(width_of(lanes)):
@@ -94,6 +98,7 @@ class VectorEvaluator:
         return self.build.pack(values)
 
     def add(self, total: Operand, term: sp.Basic, lanes: Lanes) -> Operand:
+        """total + term, by a fused multiply-add if the term is a product."""
         if _is_product(term):
             return self.build.apply("fma", *(self.value(factor, lanes) for factor in term.operands), total)
         return self.build.apply("add", total, self.value(term, lanes))
@@ -137,13 +142,13 @@ class VectorEvaluator:
         spare = do("sub", -1, do("and", self.group.numbers[sequence], SPARE_ROWS - 1))
         return do("where", is_inside, do("add", self.group.starts[sequence], step), spare)
 
-    def _row(self) -> Operand:
-        assert self.group.row is not None
-        return self.group.row
+    def _step(self) -> Operand:
+        assert self.group.step is not None
+        return self.group.step
 
     def _shifted_row(self, shift: int, rows: Operand) -> Index:
         """Row `t + shift`, or some row of the sequence if that one is outside it."""
-        row = index_of(self._row()).plus(Index((), (shift,)))
+        row = index_of(self._step()).plus(Index((), (shift,)))
         if -self.group.earliest <= shift <= 0:
             return row
         return index_of(self.build.apply("clamp", self.memory.number(row), self.build.apply("sub", rows, 1)))

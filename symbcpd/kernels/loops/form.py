@@ -1,4 +1,4 @@
-"""The loop form: loops, loads, stores and operations on values that are assigned once.
+"""The loop form: loops, loads, stores and operations, in static single assignment.
 
 A value has a width. Where the operands of an operation differ, those of width 1 are repeated across the
 lanes. The operations are those of `primitives.Apply`, and:
@@ -41,7 +41,7 @@ Role = Literal["input", "output", "parameter", "constant", "table", "local", "ro
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """`size` elements of memory; for "rows", and for data, that many for each row or sequence.
+    """`size` elements of memory; for "rows", and for data, that many for each step or sequence.
 
     The caller owns inputs and outputs. Parameters, constants and tables (the prelude's results) last from
     one call to the next. A register holds one value of width `size`, and is always used whole.
@@ -117,7 +117,7 @@ def operand(value: Operand | float) -> Operand:
 
 
 class Builder:
-    """Appends instructions to `body`, and reuses whatever has already been computed."""
+    """Appends instructions to `body`, and reuses whatever is already computed (local value numbering)."""
 
     def __init__(self) -> None:
         self.body: list[Instruction] = []
@@ -131,13 +131,10 @@ class Builder:
         kind = _RESULTS.get(op) or result_kind(op, operands[-1].kind)
         return self._compute(op, operands, kind, 1 if op == "any" else max(each.width for each in operands))
 
-    def origin(self, value: Operand) -> Compute | None:
-        return self._origins.get(value)
-
     def pick(self, value: Operand, lanes: Sequence[int]) -> Operand:
         if value.width == 1 or list(lanes) == list(range(value.width)):
             return value
-        origin = self.origin(value)
+        origin = self._origins.get(value)
         if origin and origin.op == "pack" and len(origin.operands) == value.width and len(lanes) == 1:
             return origin.operands[lanes[0]]
         return self._compute("pick", (value, *map(operand, lanes)), value.kind, len(lanes))

@@ -1,4 +1,4 @@
-"""A program in the loop form, for one target."""
+"""Lowering: the passes in their order, then the control flow of a program as loops. `lower` is the entry."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,15 +8,15 @@ import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, read_before_written, written
-from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor
+from symbcpd.kernels.ir.tensors import Tensor, whole
 from symbcpd.kernels.loops.evaluation import Group, VectorEvaluator
 from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Role, Value
 from symbcpd.kernels.loops.loop_fusion import in_passes
 from symbcpd.kernels.loops.memory import MemoryLayout, lay_out
 from symbcpd.kernels.loops.statements import Statements
 from symbcpd.kernels.loops.tiling import Target
-from symbcpd.kernels.passes.fusion import fuse, lodgings
-from symbcpd.kernels.passes.hoisting import Temporaries, compute_once, hoist, make_plain, mark_decays, tidy
+from symbcpd.kernels.passes.fusion import buffer_owners, fuse
+from symbcpd.kernels.passes.hoisting import Temporaries, hoist, make_plain, mark_bounded_exps, prune_and_hoist
 from symbcpd.kernels.passes.lookahead import look_ahead
 from symbcpd.kernels.passes.reductions import choose_by_comparing, rewrite_reductions
 
@@ -25,7 +25,7 @@ from symbcpd.kernels.passes.reductions import choose_by_comparing, rewrite_reduc
 class Lowered:
     """`prelude` fills the tables from the parameters and constants, and `body` then does the work.
 
-    With one sequence to a call, `arguments` is its number of rows. Otherwise it is a range of groups:
+    With one sequence to a call, `arguments` is its number of steps. Otherwise it is a range of groups:
     `schedule` holds three arrays, which list the sequences in groups of `target.lanes`, longest first
     within each, and give every sequence's first row and length.
     """
@@ -42,17 +42,12 @@ class Lowered:
     """All the rest. One that holds a tensor has its name."""
 
 
-# A temporary of this many floats cannot stay in registers.
-_LARGE = 64
-# A state of at most this many entries passes from row to row faster in scalars than through shuffles.
-_TINY = 4
+_LARGE = 64  # A temporary of this many floats cannot stay in registers.
 
 
 def lower(program: Program, target: Target, *, many: bool) -> Lowered:
-    """For `many` sequences to a call, or for one."""
-    program = tidy(program)
+    """The program in the loop form, for `many` sequences to a call, or for one."""
     plain = _rewrite(program, target)
-    is_tiny = target.along_axes and all(tensor.size <= _TINY for tensor in written(program.body))
     passed: dict[Tensor, Role] = {
         **dict.fromkeys(plain.inputs, "input"),
         **dict.fromkeys(plain.outputs, "output"),
@@ -61,18 +56,18 @@ def lower(program: Program, target: Target, *, many: bool) -> Lowered:
     for tensor in plain.tensors:
         role = _role(tensor, plain, passed)
         layouts[tensor] = lay_out(tensor, role, target.lanes if role in ("local", "rows") else 1)
-    for tensor, host in lodgings(plain, _LARGE // target.lanes).items():
-        layouts[tensor] = replace(layouts[tensor], buffer=layouts[host].buffer)
+    for tensor, owner in buffer_owners(plain, _LARGE // target.lanes).items():
+        layouts[tensor] = replace(layouts[tensor], buffer=layouts[owner].buffer)
 
     # The body goes first, since it decides how the tables are laid out.
-    body = _Lowering(plain, target, layouts, _TINY if is_tiny else 0, interruptible=many)
+    body = _Lowering(plain, target, layouts, interruptible=many)
     schedule = tuple(Buffer(name, "integer", 1, "input") for name in ("order", "starts", "lengths") if many)
     arguments = tuple(Value("integer", name=name) for name in (("first", "stop") if many else ("T",)))
     if many:
         body.groups(schedule, *arguments)
     else:
         body.group(Group((Number("integer", 0),), (Number("integer", 0),), arguments))
-    prelude = _Lowering(plain, Target(), layouts, 0, interruptible=False)
+    prelude = _Lowering(plain, Target(), layouts, interruptible=False)
     prelude.block(plain.prelude)
 
     buffers = dict.fromkeys(layout.buffer for tensor, layout in layouts.items() if tensor not in passed)
@@ -89,14 +84,14 @@ def lower(program: Program, target: Target, *, many: bool) -> Lowered:
 
 
 def _rewrite(program: Program, target: Target) -> Program:
-    plain = rewrite_reductions(make_plain(program), target)
-    plain = compute_once(hoist(plain, rearrange=True))
+    plain = rewrite_reductions(make_plain(prune_and_hoist(program)), target)
+    plain = hoist(plain, rearrange=True)
     if target.along_axes:
-        plain = look_ahead(plain, rows=2 * target.width, largest=4 * target.width)
+        plain = look_ahead(plain, steps=2 * target.width, largest=4 * target.width)
     if target.lanes > 1:
         plain = choose_by_comparing(plain)
     if target.width > 1:
-        plain = fuse(plain.rewritten(body=mark_decays(plain.body)))
+        plain = fuse(plain.rewritten(body=mark_bounded_exps(plain.body)))
     return _copy_in_and_out(plain)
 
 
@@ -106,10 +101,6 @@ def _role(tensor: Tensor, program: Program, passed: dict[Tensor, Role]) -> Role:
     if tensor in program.shared:
         return "constant" if tensor.content else "parameter" if tensor in program.parameters else "table"
     return "rows" if tensor.rows else "local"
-
-
-def _whole(tensor: Tensor) -> Entry:
-    return Entry(tensor, *(Axis(f"i{at}", size) for at, size in enumerate(tensor.shape)))
 
 
 def _copy_in_and_out(program: Program) -> Program:
@@ -123,28 +114,26 @@ def _copy_in_and_out(program: Program) -> Program:
 
     inputs = {tensor: outside(tensor, "in") for tensor in program.inputs}
     outputs = {tensor: outside(tensor, "out") for tensor in program.outputs}
-    before = [Let(_whole(own), _whole(given)) for own, given in inputs.items() if not own.rows]
-    after = [Let(_whole(given), _whole(own)) for own, given in outputs.items() if not own.rows]
+    before = [Let(whole(own), whole(given)) for own, given in inputs.items() if not own.rows]
+    after = [Let(whole(given), whole(own)) for own, given in outputs.items() if not own.rows]
     body = [*before, *program.body, *after]
     return program.rewritten(inputs=list(inputs.values()), body=body, outputs=list(outputs.values()))
 
 
 class _Lowering:
+    """Writes scans, branches and loops. Each `Let` and condition goes to `Statements`."""
+
     def __init__(
-        self,
-        program: Program,
-        target: Target,
-        layouts: dict[Tensor, MemoryLayout],
-        tiny: int,
-        interruptible: bool,
+        self, program: Program, target: Target, layouts: dict[Tensor, MemoryLayout], interruptible: bool
     ):
         self.program, self.lanes, self.interruptible = program, target.lanes, interruptible
         self.build = Builder()
         self.evaluator = VectorEvaluator(self.build, target, layouts, program.shared)
-        self.statements = Statements(self.evaluator, tiny)
+        self.statements = Statements(self.evaluator)
         self._temporaries = Temporaries(program)
 
     def groups(self, schedule: Sequence[Buffer], first: Value, stop: Value) -> None:
+        """The loop over the groups from `first` up to `stop`."""
         build, (order, *columns) = self.build, schedule
         with build.loop("group", first, stop) as group:
             base = build.apply("mul", group, self.lanes)
@@ -179,7 +168,7 @@ class _Lowering:
                     self.block(statement.body)
 
     def scan(self, scan: Scan, start: Operand, stop: Operand) -> None:
-        """The rows from `start` up to `stop`."""
+        """The steps from `start` up to `stop`."""
         build, group = self.build, self.evaluator.group
         for part in reversed(scan.parts) if scan.reverse else scan.parts:
             first = part.start if isinstance(start, Number) else build.apply("max", start, part.start)
@@ -198,13 +187,13 @@ class _Lowering:
     def ragged_scan(self, scan: Scan, live: set[Tensor]) -> None:
         """A scan for sequences of different lengths, with no mask in its inner loop.
 
-        The rows fall into stretches in which the same sequences are under way. A lane whose sequence is
-        not reads and writes the rows of the first lane, which overwrites what it stored; and whatever
-        the scan carries is put aside after each stretch, for the lanes that took part in it.
+        The steps fall into stretches in which the same sequences are active. An inactive lane reads and
+        writes the rows of the first lane, whose own stores come last. What the scan carries is saved after
+        each stretch for the active lanes, and restored for the others.
         """
         carried = sorted((tensor for tensor in live & written([scan]) if not tensor.rows), key=str)
-        pairs = [(_whole(tensor), _whole(self._twin(tensor))) for tensor in carried]
-        active = self._twin(Tensor("active", integer=True))
+        pairs = [(whole(tensor), whole(self._spare_like(tensor))) for tensor in carried]
+        active = self._spare_like(Tensor("active", integer=True))
         took_part = Apply("ne", active[()], sp.S.Zero)
         self.block([Let(aside, state) for state, aside in pairs])
         with self._stretches(scan.reverse, self.evaluator.layouts[active].buffer) as (start, stop):
@@ -212,17 +201,17 @@ class _Lowering:
             for state, aside in pairs:
                 self.block([Let(aside, Apply("where", took_part, state, aside)), Let(state, aside)])
 
-    def _twin(self, tensor: Tensor) -> Tensor:
+    def _spare_like(self, tensor: Tensor) -> Tensor:
         twin = Tensor(self._temporaries.name(f"{tensor.name} aside"), tensor.shape, integer=tensor.integer)
         self.evaluator.layouts[twin] = lay_out(twin, "local", self.lanes)
         return twin
 
     @contextmanager
     def _stretches(self, reverse: bool, active: Buffer) -> Iterator[tuple[Operand, Operand]]:
-        """A loop over the ranges of rows in which lanes 0 to `last` are under way, and no others."""
+        """A loop over the ranges of steps in which lanes 0 to `last` are active, and no others."""
         build, group = self.build, self.evaluator.group
 
-        ends = self.evaluator.layouts[self._twin(Tensor("ends", [2], integer=True))].buffer
+        ends = self.evaluator.layouts[self._spare_like(Tensor("ends", [2], integer=True))].buffer
         for lane, rows in enumerate((*group.lengths, Number("integer", 0))):
             build.store(rows, 1, ends, None, lane)
 

@@ -1,4 +1,4 @@
-"""Where each tensor lies, and how a vector of its entries is loaded or stored."""
+"""Memory layouts and addressing: where each tensor lies, and how a vector of entries is loaded or stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,6 +80,7 @@ class Memory:
         return position
 
     def _divide(self, index: Index, by: int) -> tuple[Index, Index]:
+        """The quotient and remainder; worked out now if every term is a multiple of `by`."""
         if all(step % by == 0 for _, step in index.terms):
             terms = tuple((value, step // by) for value, step in index.terms)
             quotients, remainders = zip(*(divmod(offset, by) for offset in index.offsets), strict=True)
@@ -117,6 +118,7 @@ class Memory:
         return self._load(buffer, self._places(index, index.width), min(step & -step for step in steps))
 
     def _load(self, buffer: Buffer, places: list[tuple[Operand | None, int]], alignment: int) -> Operand:
+        """One load if the places are contiguous; a load and a shuffle if they are close; else in halves."""
         build, width = self._build, len(places)
         base, first = places[0]
         if all(other is base for other, _ in places):
@@ -125,7 +127,7 @@ class Memory:
             if low == high or offsets == list(range(first, first + width)):
                 return build.load(buffer, base, first, high - low + 1)
             if width <= self._width and high - low < self._width:
-                # A whole aligned block is what an earlier store wrote, so it needs no trip to the cache.
+                # Loading the aligned block that an earlier store wrote allows store-to-load forwarding.
                 block = 1 << (low ^ high).bit_length()
                 if block <= min(alignment, self._width):
                     low, high = low - low % block, low - low % block + block - 1
@@ -154,6 +156,7 @@ class Memory:
 
 
 def _runs(offsets: Sequence[int], longest: int) -> list[list[int]]:
+    """Sorted offsets, in runs of at most `longest` consecutive ones."""
     runs: list[list[int]] = []
     for offset in offsets:
         if runs and runs[-1][-1] == offset - 1 and len(runs[-1]) < longest:

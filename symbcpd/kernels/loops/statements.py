@@ -1,4 +1,4 @@
-"""One `Let`, or one condition, in the loop form."""
+"""Lowering one `Let` or condition: its tiles, its accumulators, and which axes its lanes lie along."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from symbcpd.kernels.loops.evaluation import VectorEvaluator
 from symbcpd.kernels.loops.form import Buffer, Number, Operand
 from symbcpd.kernels.loops.loop_fusion import reads_other_entries
 from symbcpd.kernels.loops.memory import Index, lay_out
-from symbcpd.kernels.loops.tiling import Cut, Lanes, Tile, cut, is_whole, join_loops, tiles, vectors, width_of
+from symbcpd.kernels.loops.tiling import Cut, Lanes, Tile, cut, is_whole, tiles, vectors, width_of
 
 # Counts of vector registers. Processors start two multiply-adds a cycle and take four cycles over each,
 # so eight sums must be under way at once; and the smallest register file has sixteen.
@@ -22,8 +22,6 @@ _ACCUMULATORS = 12
 _LOOPED = 4
 _UNROLLED_TERMS = 64
 _UNROLLED_LOOKUPS = 512
-# The floats that surely stay in the first-level cache.
-_CACHED = 3000
 
 _IDENTITIES: dict[tuple[str, Kind], float] = {
     ("add", "real"): 0.0,
@@ -42,14 +40,14 @@ class _Style(NamedTuple):
     across: bool
     """The lanes lie along the axes that are reduced."""
     unroll: bool = False
-    backwards: Operand | None = None
+    backwards: bool = False
 
 
 class Statements:
-    def __init__(self, evaluator: VectorEvaluator, tiny: int) -> None:
-        """Results of at most `tiny` entries are computed one at a time."""
+    """Writes statements through the evaluator's builder, and collects the `registers` that they use."""
+
+    def __init__(self, evaluator: VectorEvaluator) -> None:
         self.evaluator, self.build, self.target = evaluator, evaluator.build, evaluator.target
-        self.tiny = tiny
         self.registers: list[Buffer] = []
 
     def can_lead(self, let: Let) -> bool:
@@ -58,22 +56,23 @@ class Statements:
         return is_long and not self._runs_across(let) and not reads_other_entries(let)
 
     def assign(self, let: Let, *followers: Let) -> None:
-        """`followers` share its loops; see `sharing`."""
+        """Write `let`, and in the same loops its `followers` (see `loop_fusion`)."""
         evaluator, op = self.evaluator, _operation(let)
         if self.target.width == 1 and let.reduced and count_of(let.kept) > 2:
             self._add_row_by_row(let, op)
             return
-        style = _Style(self._runs_across(let), self._needs_unrolling(let), self._turn(let, *followers))
+        style = _Style(
+            self._runs_across(let), self._needs_unrolling(let), self._runs_backwards(let, *followers)
+        )
         cuts = self._cut_results(let, style)
         if not is_whole(cuts) and reads_other_entries(let):
             self._assign_through_copy(let)
             return
         if let.reduced and let.kept and not style.across:
             self._lay_out_tables(let, cuts[len(let.kept) - 1])
-        span = 1 if style.across or self._is_tiny(let) else self.target.span
-        formulas = [formula for each in (let, *followers) for formula in (each.out, each.expr)]
+        span = 1 if style.across else self.target.span
         totals = {each: self._running_total(each) for each in followers if each.reduced}
-        for tile in tiles(self.build, self._joined(cuts, style, *formulas), style.unroll, style.backwards):
+        for tile in tiles(self.build, cuts, style.unroll, style.backwards):
             evaluator.forget()
             outputs = self._vectors(tile, span)
             if let.reduced:
@@ -92,7 +91,7 @@ class Statements:
             self._store(each.out, self._everyone(self.target.lanes), [total])
 
     def _running_total(self, let: Let) -> Buffer:
-        """One for each lane of a vector, or for each sequence."""
+        """An accumulator, with a total for each lane of a vector, or for each sequence."""
         width = self.target.width if self.target.lanes == 1 else self.target.lanes
         return self._register(_identity(_operation(let), let.expr), width)
 
@@ -107,12 +106,14 @@ class Statements:
         self.build.store(total, width, register, None, 0)
 
     def _everyone(self, span: int) -> list[Lanes]:
+        """The vectors that cover the group's sequences, and no other axis."""
         return self._vectors({self.evaluator.sequence: (Index(), self.target.lanes)}, span)
 
     def holds_anywhere(self, condition: sp.Basic) -> Operand:
+        """Whether the condition holds for any value of its axes, in any sequence of the group."""
         axes = in_memory_order(axes_of(condition), condition)
         everyone = self._everyone(self.target.width)
-        style = _Style(across=self.target.along_axes and count_of(axes) > self.tiny)
+        style = _Style(across=self.target.along_axes and bool(axes))
         return self._fold_lanes("or", self._fold("or", self._reduce("or", condition, axes, everyone, style)))
 
     def _vectors(self, tile: Tile, span: int) -> list[Lanes]:
@@ -136,17 +137,9 @@ class Statements:
         # Without a loop, a small tensor can stay in registers from one statement to the next.
         return cut(kept, _BUSY if count_of(kept) <= _BUSY * width else _LOOPED, width)
 
-    def _joined(self, cuts: list[Cut], style: _Style, *formulas: sp.Basic) -> list[Cut]:
-        own = [each for each in cuts if each.axis != self.evaluator.sequence]
-        if style.unroll or self.target.width == 1 or is_whole(cuts) or len(own) < 2:
-            return cuts
-        return [*join_loops(own, formulas), *cuts[len(own) :]]
-
-    def _is_tiny(self, let: Let) -> bool:
-        return max([count_of(let.kept), *(axis.size for axis in let.reduced)]) <= self.tiny
-
     def _runs_across(self, let: Let) -> bool:
-        if not (self.target.along_axes and let.reduced) or self._is_tiny(let):
+        """Whether the lanes should lie along the axes that are reduced, as in a dot product."""
+        if not (self.target.along_axes and let.reduced):
             return False
         if count_of(let.kept) == 1:
             return True
@@ -157,25 +150,21 @@ class Statements:
             entry.index[-1:] == (last,) and let.kept[-1] in entry.index for entry in own
         )
 
-    def _turn(self, *lets: Let) -> Operand | None:
-        """Whether to take the tiles backwards in this row, which suits the cache."""
-        group = self.evaluator.group
-        if group.row is None or self.target.width == 1:
-            return None
-        tensors = {tensor for let in lets for tensor in (let.out.tensor, *let.reads)}
-        if any(tensor.size >= _CACHED for tensor in tensors & self.evaluator.shared):
-            # Every other row starts on the end of a large table that was read last.
-            return self.build.apply("ne", self.build.apply("and", group.row, 1), 0)
-        # Memory is fetched ahead only while its addresses run one way.
-        return Number("truth", True) if group.descends and any(tensor.rows for tensor in tensors) else None
+    def _runs_backwards(self, *lets: Let) -> bool:
+        """Whether a reverse scan goes through rows here. The prefetcher needs addresses that run one way.
+
+        1.65x for the smoother of 128 banded states.
+        """
+        has_rows = any(tensor.rows for let in lets for tensor in (let.out.tensor, *let.reads))
+        return self.target.width > 1 and self.evaluator.group.descends and has_rows
 
     def _needs_unrolling(self, let: Let) -> bool:
-        """Positions from a constant table make whole vectors only once the loops are written out."""
+        """Whether it gathers by a constant table, which makes whole vectors only unrolled (2.9x, banded)."""
         is_short = count_of((*let.kept, *let.reduced)) <= _UNROLLED_LOOKUPS * self.target.width
         return self.target.along_axes and is_short and any(tensor.content for tensor in let.reads)
 
     def _lay_out_tables(self, let: Let, last: Cut) -> None:
-        """Store each table that is met here first in the order in which the tiles read it."""
+        """Pack each table that is first read here into tile-wide panels, as BLAS does (1.3x, 50 states)."""
         layouts = self.evaluator.layouts
         for entry in entries(let.expr):
             tensor = entry.tensor
@@ -185,6 +174,7 @@ class Statements:
                 layouts[tensor] = lay_out(tensor, "table", panel=-(-last.side // unit) * unit)
 
     def _assign_through_copy(self, let: Let) -> None:
+        """For a statement that would overwrite entries which it has yet to read."""
         shape = [axis.size for axis in let.kept]
         copy = Tensor(f"next {let.out.tensor.name}", shape, integer=let.out.tensor.integer)
         self.evaluator.layouts.setdefault(copy, lay_out(copy, "local", self.target.lanes))
@@ -192,7 +182,7 @@ class Statements:
         self.assign(Let(let.out, copy[let.kept]))
 
     def _add_row_by_row(self, let: Let, op: str) -> None:
-        """Without vectors of our own: the kept axes innermost, which C compilers can vectorise."""
+        """A reduction for C: the kept axes are the innermost loops, which C compilers can vectorise."""
         if let.out.tensor in let.reads:
             self._assign_through_copy(let)
             return
@@ -211,8 +201,8 @@ class Statements:
         step_width = width if style.across else 1
         cuts = cut(axes, terms, step_width)
         if looped := not is_whole(cuts):
-            cuts = self._joined(cut(axes, max(terms // 3, 1), step_width), style, expr)
-        steps = vectors({axis: (Index(), side) for axis, side, _ in cuts}, width, step_width)
+            cuts = cut(axes, max(terms // 3, 1), step_width)
+        steps = vectors({axis: (Index(), side) for axis, side in cuts}, width, step_width)
 
         # Each output has several running totals, which take the terms in turn.
         turns = max(1, min(_ACCUMULATORS // used, -(-_BUSY // used), (len(steps) + 1) // 2))
@@ -240,11 +230,12 @@ class Statements:
     def _include(
         self, op: str, total: Operand | None, expr: sp.Basic, lanes: Lanes, width: int, identity: Number
     ) -> Operand:
+        """`op` of `total` and one vector of terms, padded to `width` lanes with the `identity`."""
         filled = width_of(lanes)
         if total and op == "add" and filled == width:
             return self.evaluator.add(total, expr, lanes)
         if op == "max" and filled > 1 and isinstance(expr, Apply) and (expr.op, expr.kind) == ("add", "real"):
-            # Sums and maxima compete for the adders, while the multipliers would stand idle.
+            # a * 1 + b runs on the idle multipliers, and leaves the adders to the maxima (1.5x, Viterbi).
             a, b = (self.evaluator.value(operand, lanes) for operand in expr.operands)
             term = self.build.apply("fma", a, self.build.apply("opaque", 1.0), b)
         else:
@@ -261,12 +252,14 @@ class Statements:
         return register
 
     def _fold(self, op: str, values: Sequence[Operand]) -> Operand:
+        """`op` of all values, as a balanced tree."""
         if len(values) == 1:
             return values[0]
         half = len(values) // 2
         return self.build.apply(op, self._fold(op, values[:half]), self._fold(op, values[half:]))
 
     def _fold_lanes(self, op: str, value: Operand) -> Operand:
+        """`op` of a vector's lanes: a horizontal reduction."""
         if value.width == 1:
             return value
         if op == "or":

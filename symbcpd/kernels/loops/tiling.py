@@ -1,4 +1,4 @@
-"""How a statement's axes are cut into loops, tiles and vectors.
+"""Register tiling: how a statement's axes are cut into loops, tiles and vectors.
 
 A tile is the block of entries that one pass of the innermost loop computes, and fits in registers.
 Its lanes are filled from the last axes. A group of sequences is one more axis, after all the others.
@@ -6,15 +6,12 @@ Its lanes are filled from the last axes. A group of sequences is one more axis, 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
-import sympy as sp
-
-from symbcpd.kernels.ir.primitives import Apply
-from symbcpd.kernels.ir.tensors import Axis, Entry, parts_of
-from symbcpd.kernels.loops.form import Builder, Operand
+from symbcpd.kernels.ir.tensors import Axis
+from symbcpd.kernels.loops.form import Builder
 from symbcpd.kernels.loops.memory import Index
 
 
@@ -47,11 +44,10 @@ Tile = dict[Axis, tuple[Index, int]]
 
 
 class Cut(NamedTuple):
-    """`axis` runs over `range(extent)`, `side` positions to a tile."""
+    """A tile covers `side` positions of `axis`."""
 
     axis: Axis
     side: int
-    extent: int
 
 
 def cut(axes: Sequence[Axis], registers: int, width: int) -> list[Cut]:
@@ -67,72 +63,33 @@ def cut(axes: Sequence[Axis], registers: int, width: int) -> list[Cut]:
         fills_vectors = cuts or _is_power_of_two(axis.size)
         occupied = axis.size if fills_vectors else -(-axis.size // width) * width
         room = room // occupied if count == 1 else 1
-        cuts.insert(0, Cut(axis, min(side, axis.size), axis.size))
+        cuts.insert(0, Cut(axis, min(side, axis.size)))
     return cuts
 
 
 def is_whole(cuts: Sequence[Cut]) -> bool:
     """Whether one tile covers everything."""
-    return all(side == extent for _, side, extent in cuts)
-
-
-def join_loops(cuts: Sequence[Cut], formulas: Sequence[sp.Basic]) -> list[Cut]:
-    """One loop in place of several, for axes that lie next to each other in every entry.
-
-    The outer axis stays at 0 while the inner runs past its end, which gives the same addresses.
-    """
-    parts = [part for formula in formulas for part in parts_of(formula)]
-    computed = {operand for part in parts if isinstance(part, Apply) for operand in part.operands} | {
-        *formulas
-    }
-    joined = list(cuts)
-    for at, (outer, inner) in enumerate(pairwise(cuts)):
-        pair = (outer.axis, inner.axis)
-        if (
-            outer.side == 1
-            and inner.extent % inner.side == 0
-            and computed.isdisjoint(pair)
-            and all(_are_neighbours(pair, part) for part in parts if isinstance(part, Entry))
-        ):
-            joined[at + 1] = inner._replace(extent=inner.extent * joined[at].extent)
-            joined[at] = outer._replace(extent=1)
-    return joined
-
-
-def _are_neighbours(pair: tuple[Axis, Axis], entry: Entry) -> bool:
-    places = [at for at, index in enumerate(entry.index) if index in pair]
-    if not places:
-        return True
-    first, inner = places[0], places[-1]
-    # A last axis may be padded, or cut into panels.
-    is_dense = inner < len(entry.index) - 1 and entry.tensor.shape[inner] == pair[1].size
-    return entry.index[first : inner + 1] == pair and is_dense
+    return all(side == axis.size for axis, side in cuts)
 
 
 def tiles(
-    build: Builder, cuts: Sequence[Cut], unroll: bool = False, backwards: Operand | None = None
+    build: Builder, cuts: Sequence[Cut], unroll: bool = False, backwards: bool = False
 ) -> Iterator[Tile]:
-    """Each distinct tile, while `build` stands inside the loops that repeat it.
-
-    The outermost loop runs from its end if `backwards` is true.
-    """
+    """Each distinct tile, while `build` is in the loops that repeat it. The outermost may be reversed."""
     if not cuts:
         yield {}
         return
-    (axis, side, extent), *rest = cuts
-    whole = extent // side
-    starts = range(0, extent, side)
+    (axis, side), *rest = cuts
+    whole = axis.size // side
+    starts = range(0, axis.size, side)
     if whole > 1 and not unroll:
-        with build.loop(axis.name, 0, whole) as counter:
-            position: Operand = counter
-            if backwards:
-                position = build.apply("where", backwards, build.apply("sub", whole - 1, counter), counter)
+        with build.loop(axis.name, 0, whole, backwards) as counter:
             for tile in tiles(build, rest):
-                yield {axis: (Index(((position, side),)), side), **tile}
+                yield {axis: (Index(((counter, side),)), side), **tile}
         starts = starts[whole:]
     for start in starts:
         for tile in tiles(build, rest, unroll):
-            yield {axis: (Index((), (start,)), min(side, extent - start)), **tile}
+            yield {axis: (Index((), (start,)), min(side, axis.size - start)), **tile}
 
 
 def vectors(tile: Tile, width: int, span: int) -> list[Lanes]:
@@ -157,7 +114,7 @@ def vectors(tile: Tile, width: int, span: int) -> list[Lanes]:
 
 
 def run_of(counts: Sequence[int]) -> int:
-    """How many entries vectors may be cut from: the last axes, up to the first that is no power of two."""
+    """What one vector may span: the product of the last `counts`, back to one that is no power of 2."""
     run = 1
     for count in reversed(counts):
         run *= count

@@ -1,11 +1,11 @@
-"""Lanes along time, for a state too small to fill them.
+"""Vectorisation along time, by loop fission, for a state too small to fill a vector.
 
-What a row computes from its data alone does not wait for earlier rows. So it is computed for a block of
-rows at once, in full vectors, which leaves a short chain of work from one row to the next.
+What a step computes from its data alone, such as its emission densities, does not wait for earlier steps.
+So it is computed for a block of steps at once, in full vectors (1.8x for 16 Gaussian states).
 """
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 import sympy as sp
@@ -18,46 +18,53 @@ from symbcpd.kernels.ir.program import (
     Statement,
     When,
     lets,
+    map_scans,
     mentioned,
-    read_before_written,
     written,
 )
 from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, entries, length, parts_of, t
 from symbcpd.kernels.passes.fusion import is_temporary
 from symbcpd.kernels.passes.hoisting import Temporaries
 
-_LARGE_TABLE, _LARGEST_SHARING = 2**9, 2**13
+_LARGE_TABLE = 2**9  # entries
+_LARGEST_WITH_TABLE = 2**13
 
 
-def look_ahead(program: Program, rows: int, largest: int) -> Program:
-    """For a plain program, in blocks of `rows`, where no result has more than `largest` entries a row.
+def look_ahead(program: Program, steps: int, largest: int) -> Program:
+    """Rewrite a plain program in blocks of `steps`, for results of up to `largest` entries a step.
 
-    They may have more where the rows of a block then share each reading of a large table.
+    Larger ones run ahead too if the steps of a block can then share one reading of a large table.
     """
     temporaries = Temporaries(program)
-    body: list[Statement] = []
-    for at, statement in enumerate(program.body):
-        if isinstance(statement, Scan):
-            live = read_before_written(program.body[at:]) | set(program.outputs)
-            given = program.shared | {each for each in program.tensors if each.rows} - written([statement])
-            early = _independent(statement.body, given, live, _LARGEST_SHARING)
-            if not any(_reads_large_table(let, program.shared) for let in early):
-                early = _independent(statement.body, given, live, largest)
-            if any(_is_costly(let) for let in early):
-                statement = _in_blocks(statement, early, temporaries.axis("row", rows), temporaries)
-        body.append(statement)
-    return program.rewritten(body=body)
+
+    def in_blocks(scan: Scan, live: Set[Tensor]) -> Scan:
+        given = program.shared | {each for each in program.tensors if each.rows} - written([scan])
+
+        def up_to(size: int) -> list[Let]:
+            return independent_lets(
+                scan.body, given, lambda let: is_temporary(let, live) and let.out.tensor.size <= size
+            )
+
+        early = up_to(_LARGEST_WITH_TABLE)
+        if not any(_reads_large_table(let, program.shared) for let in early):
+            early = up_to(largest)
+        if not any(map(_is_costly, early)):
+            return scan
+        return _in_blocks(scan, early, temporaries.axis("step", steps), temporaries)
+
+    return map_scans(program, in_blocks)
 
 
-def _independent(body: Sequence[Statement], given: Set[Tensor], live: Set[Tensor], largest: int) -> list[Let]:
+def independent_lets(
+    body: Sequence[Statement], given: Set[Tensor], accept: Callable[[Let], bool]
+) -> list[Let]:
+    """The accepted statements that are their tensors' only writers, and read only `given` and each other."""
     writes = Counter(let.out.tensor for let in lets(body))
     known, found = set(given), []
     for let in body:
-        if not (isinstance(let, Let) and is_temporary(let, live) and writes[let.out.tensor] == 1):
-            continue
-        if let.reads <= known and let.out.tensor.size <= largest:
-            known.add(let.out.tensor)
+        if isinstance(let, Let) and writes[let.out.tensor] == 1 and let.reads <= known and accept(let):
             found.append(let)
+            known |= set() if let.out.tensor.rows else {let.out.tensor}
     return found
 
 
@@ -71,6 +78,7 @@ def _is_costly(let: Let) -> bool:
 
 
 def _in_blocks(scan: Scan, early: Sequence[Let], ahead: Axis, temporaries: Temporaries) -> Scan:
+    """The scan that computes `early` for all of `ahead` on entering each block, and fetches from that."""
     slot = Apply("mod", t, sp.Integer(ahead.size))
     row = Apply("add", Apply("sub", t, slot), ahead)
     blocks: dict[Tensor, Tensor] = {}

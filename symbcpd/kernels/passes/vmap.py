@@ -1,4 +1,4 @@
-"""Statements written for one particle, turned into the same statements for all."""
+"""Automatic batching, as JAX's vmap: statements written for one member of a batch are made to serve all."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
@@ -13,7 +13,7 @@ from symbcpd.kernels.ir.tensors import Where, tensors_of
 
 
 def batch_index(axis: Axis) -> Entry:
-    """The scalar that stands for `axis` until the statements are lifted."""
+    """The member's position in the batch: a scalar, which `Vmap` replaces by `axis`."""
     return Tensor(f"at {axis.name}", integer=True)[()]
 
 
@@ -21,7 +21,8 @@ class Vmap:
     """Gives each tensor, after its own axes, those of `axes` that its values depend on.
 
     `given` holds the axes of the tensors that are read before they are written. What depends on none, such
-    as a formula in the data alone, is still computed once.
+    as a formula in the data alone, is still computed once. The result is `statements`, and a call gives
+    the batched form of any other formula.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Vmap:
 def split_invariant(
     body: Sequence[Statement], varying: Set[Tensor]
 ) -> tuple[list[Statement], list[Statement]]:
-    """The statements that can run once, before a loop in which the `varying` tensors change; and the rest."""
+    """(invariant, rest): the statements that can run before a loop that changes `varying`, and the others."""
     named = [(mentioned([statement]), written([statement])) for statement in body]
     writers = Counter(tensor for _, outs in named for tensor in outs)
     found, count = set(varying), 0

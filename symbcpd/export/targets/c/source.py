@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from symbcpd.export.library import FAULT, Output, Routine, Stepper
-from symbcpd.export.targets.c_header import Interface, member_of
+from symbcpd.export.targets.c.header import Interface, member_of
 from symbcpd.export.text import opening
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.backends.c import HELPERS, CFunction, Place
@@ -19,10 +19,10 @@ _CHECKS = {
         if (x[i] < least || x[i] >= size) return 0;
     return 1;
 }""",
-    "are_numbers": """static int are_numbers(const double *x, int64_t count, int allow_gaps, int only_whole)
+    "are_numbers": """static int are_numbers(const double *x, int64_t count, int allow_nan, int only_whole)
 {
     for (int64_t i = 0; i < count; i++)
-        if (isnan(x[i]) ? !allow_gaps : isinf(x[i]) || (only_whole && x[i] != floor(x[i]))) return 0;
+        if (isnan(x[i]) ? !allow_nan : isinf(x[i]) || (only_whole && x[i] != floor(x[i]))) return 0;
     return 1;
 }""",
 }
@@ -109,10 +109,8 @@ class Source(Interface):
         arrays = [*(inputs[each] for each in program.inputs), *(outputs[each] for each in program.outputs)]
         return call(self.statics(program.name, ""), ["model", "T", *arrays, "work"], ";")
 
-    def _checks(
-        self,
-        arrays: dict[Tensor, str],
-    ) -> Iterator[str]:
+    def _checks(self, arrays: dict[Tensor, str]) -> Iterator[str]:
+        """Statements that jump to `refuse` on invalid parameters or data."""
         yield f"if ({self._fault} != 0.0) goto refuse;"
         for column in self.library.columns:
             values, size = arrays[column.tensor], column.tensor.size
@@ -126,7 +124,7 @@ class Source(Interface):
             yield f"if (!{test}) goto refuse;"
 
     def _refusal(self, outputs: Sequence[Output], rows: str, result: str) -> Iterator[str]:
-        """What a function does in place of giving results that would mean nothing."""
+        """The label `refuse`, which fills the outputs with NaN or -1 and returns `result`."""
         yield "refuse:"
         for each in outputs:
             count = f"{each.tensor.size} * {rows}" if rows else each.tensor.size // 2
@@ -154,6 +152,7 @@ class Source(Interface):
         return _definition(self.signature(routine), [], lines)
 
     def _step(self, stepper: Stepper) -> list[str]:
+        """The public step function. It works on a copy of the state, which it keeps only on success."""
         columns, window = self.library.columns, stepper.history + 1
         inputs = {each.tensor: f"next.{self.name(each)}" for each in columns}
         results = {each.tensor: self.names(each, f"last {each.label}") for each in stepper.outputs}
@@ -161,14 +160,14 @@ class Source(Interface):
             f"{self.prefix}_state next = *state;",
             "double loglik = NAN;",
             *(f"double {name}[{tensor.size}];" for tensor, name in results.items()),
-            f"const int64_t T = state->rows < {window} ? state->rows + 1 : {window};",
+            f"const int64_t T = state->steps < {window} ? state->steps + 1 : {window};",
             "if (T < 1) goto refuse;",
         ]
         for column in columns:
             name, size = self.name(column), column.tensor.size
             if stepper.history:
                 lines.append(
-                    f"for (int64_t i = 0; state->rows >= {window} && i < {stepper.history * size}; i++)"
+                    f"for (int64_t i = 0; state->steps >= {window} && i < {stepper.history * size}; i++)"
                 )
                 lines.append(f"    next.{name}[i] = state->{name}[i + {size}];")
             if column.tensor.shape:
@@ -181,7 +180,7 @@ class Source(Interface):
         inputs |= {each: f"state->{self.names(each, each.name)}" for each in stepper.carried}
         outputs = results | {each: f"next.{self.names(each, each.name)}" for each in stepper.carried}
         lines += [
-            f"if (state->rows < {window}) {{",
+            f"if (state->steps < {window}) {{",
             *indent(self._invocation(stepper.opening, inputs, outputs)),
             "} else {",
             *indent([*self._invocation(stepper.resuming, inputs, outputs), "loglik += state->loglik;"]),
@@ -192,7 +191,7 @@ class Source(Interface):
                 f"{self.name(each)}[i] = {results[each.tensor]}[i];"
                 for each in stepper.outputs
             ),
-            "next.rows++;",
+            "next.steps++;",
             "next.loglik = loglik;",
             "*state = next;",
             "return loglik;",
@@ -202,6 +201,7 @@ class Source(Interface):
 
 
 def _definition(signature: list[str], arguments: Sequence[str], lines: Sequence[str]) -> list[str]:
+    """A function's definition, with a cast to void for each of `arguments` that it does not use."""
     words = set(re.findall(r"\w+", "\n".join(lines)))
     unused = [f"(void){name};" for name in arguments if name not in words]
     return [*signature, "{", *indent([*unused, *lines]), "}"]

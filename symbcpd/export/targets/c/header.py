@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from symbcpd.export.library import Column, ExportLibrary, Output, Routine, Stepper
-from symbcpd.export.text import describe, opening
+from symbcpd.export.text import describe_data, opening
 from symbcpd.kernels.backends.c import CFunction, Place
 from symbcpd.kernels.backends.c_syntax import Identifiers, call, comment, type_of
 from symbcpd.kernels.backends.numpy import indent
@@ -12,7 +12,7 @@ from symbcpd.kernels.ir.program import Program, Tensor
 _CONVENTION = (
     "Call {p}_prepare once, with {p}_defaults or parameters of your own.",
     "",
-    "Arrays are row-major, and those that are written must not overlap any other. T is the number of rows. "
+    "Arrays are row-major, and those that are written must not overlap any other. T is the data's length. "
     "`work` is scratch of as many doubles as the function's macro says, and may be NULL if that is 0. "
     "Nothing is allocated and nothing is global, so threads may share a model. Link with -lm.",
 )
@@ -29,22 +29,11 @@ class Interface:
 
     def __init__(self, library: ExportLibrary, prefix: str) -> None:
         self.library, self.prefix = library, prefix
-        programs = [program for routine in library.routines for program in routine.attempts]
-        programs += [library.stepper.opening, library.stepper.resuming] if library.stepper else []
+        programs = library.programs
         self.statics = Identifiers()
-        for program in programs:
-            self.statics(program.name, program.name)
-        own = [f"{prefix}_{each}" for each in ("parameters", "model", "state", "defaults")]
-        reserved = [
-            *own,
-            *(self.statics(each.name, "") for each in programs),
-            "state",
-            "next",
-            "loglik",
-            "rows",
-            "i",
-        ]
-        self.names = Identifiers(reserved)
+        types = [f"{prefix}_{each}" for each in ("parameters", "model", "state", "defaults")]
+        statics = [self.statics(each.name, each.name) for each in programs]
+        self.names = Identifiers([*types, *statics, "state", "next", "loglik", "steps", "i"])
         self.fields = Identifiers()
         self._members = Identifiers()
         self.places = {
@@ -64,12 +53,11 @@ class Interface:
         library, prefix = self.library, self.prefix
         rules = [text.format(p=prefix) for text in _CONVENTION]
         rules += ["", _POINTWISE if library.pointwise else f"{_SEQUENCE} {library.arithmetic}"]
-        data = [f" {self.name(column)}: {describe(column)}" for column in library.columns]
         arguments = library.coefficients.arguments
         fields = [_member(self.fields(each.label, each.label), each.tensor) for each in arguments]
         members = [_member(self._members(tensor, ""), tensor) for tensor in self.places]
         lines = [
-            *comment([*opening(library), "", *rules, "", "Each row of the data holds", *data]),
+            *comment([*opening(library), "", *rules, "", *describe_data(library, self.name)]),
             f"#ifndef {prefix.upper()}_H_INCLUDED",
             f"#define {prefix.upper()}_H_INCLUDED",
             "",
@@ -106,13 +94,13 @@ class Interface:
         return [*lines, "", *_only_in_cpp("}"), "", "#endif"]
 
     def _work_macro(self, name: str, programs: Sequence[Program], rows: str | int) -> str:
+        """The macro for the size of `work`: a number, or a function of T."""
         functions = [self.functions[program.name] for program in programs]
-        fixed, per_row = max(each.fixed for each in functions), max(each.per_row for each in functions)
+        fixed, per_step = max(each.fixed for each in functions), max(each.per_step for each in functions)
         if isinstance(rows, int):
-            return f"#define {self.work(name)} {fixed + per_row * rows}"
-        return f"#define {self.work(name)}(T) " + (
-            f"({per_row} * (T) + {fixed})" if per_row else str(fixed)
-        ).replace(" + 0)", ")")
+            return f"#define {self.work(name)} {fixed + per_step * rows}"
+        size = f"({per_step} * (T){f' + {fixed}' * bool(fixed)})" if per_step else fixed
+        return f"#define {self.work(name)}(T) {size}"
 
     def prepare_signature(self, tail: str = "") -> list[str]:
         p = self.prefix
@@ -136,12 +124,12 @@ class Interface:
         ]
         outputs = [f" {self.name(each)}{_extent(each)}: {each.meaning}" for each in stepper.outputs]
         summary = (
-            "Take in one row. Gives the log-likelihood of all rows so far, and this row's posteriors. "
+            "Filter one step. Gives the log-likelihood of all steps so far, and this step's posteriors. "
             "If the result is not finite, the state is left as it was."
         )
         return [
             f"/* All that {p}_step remembers. A sequence starts from a state of all zeros. */",
-            *_struct(f"{p}_state", ["int64_t rows;", "double loglik;", *held]),
+            *_struct(f"{p}_state", ["int64_t steps;", "double loglik;", *held]),
             "",
             *comment([summary, *outputs]),
             self._work_macro("step", [stepper.opening, stepper.resuming], stepper.history + 1),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from symbcpd.export.library import Routine, Stepper
-from symbcpd.export.targets.c_header import Interface
+from symbcpd.export.targets.c.header import Interface
 from symbcpd.export.text import MARK, TOLERANCE
 from symbcpd.kernels.backends.c_syntax import array, call, comment, literal, type_of
 from symbcpd.kernels.backends.numpy import indent

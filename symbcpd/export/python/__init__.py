@@ -1,0 +1,1 @@
+"""What the Python targets share. A target subclasses `module.PythonModule` and `function.PythonFunction`."""

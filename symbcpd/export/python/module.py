@@ -1,0 +1,200 @@
+"""An `ExportLibrary` as a Python module, which runs its self-test when it is run as a script."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from textwrap import wrap
+from typing import Any
+
+import numpy as np
+
+from symbcpd.export.library import ExportLibrary, Routine
+from symbcpd.export.python import runtime
+from symbcpd.export.python.function import PythonFunction
+from symbcpd.export.text import TOLERANCE, describe_data, opening
+from symbcpd.inference.core.runtime import gradient_of
+from symbcpd.kernels.backends.comments import WIDTH, paragraphs
+from symbcpd.kernels.backends.numpy import helper_definitions, indent, needs_scipy, tuple_of
+from symbcpd.kernels.ir.names import Names
+from symbcpd.kernels.ir.program import Program, Tensor
+
+_USAGE = (
+    "Each function takes `data`, a mapping from name to array, and `parameters`, a mapping that overrides"
+    " any of PARAMETERS. Data and parameters are checked."
+)
+_SEQUENCE = (
+    "`data` is one sequence. The log-likelihood is -inf for data of probability zero. Wherever it is not "
+    "finite, posteriors are NaN and states are -1."
+)
+_POINTWISE = "The arrays broadcast together, with a vector's elements on a last axis."
+
+
+class PythonModule:
+    """The printer of a whole module. A target sets these attributes; the defaults suit NumPy."""
+
+    function_printer = PythonFunction
+    for_recursions: Sequence[runtime.Template] = ()
+    """Templates (see `runtime`) that define `_guarded(attempts, model, data)`."""
+    for_densities: Sequence[runtime.Template] = ()
+    """Templates that define `_pointwise(function, data, parameters)`."""
+    imports: Sequence[str] = ("import numpy as np",)
+    special_import = "from scipy import special"
+    prepare_decorators: Sequence[str] = ()
+    loglik_call = "_guarded({})[0]"
+    script_setup: Sequence[str] = ()
+    """Statements to run before the self-test."""
+    note = ""
+    """A paragraph for the module's docstring."""
+
+    def __init__(self, library: ExportLibrary) -> None:
+        self.library = library
+        self._names = Names([])
+        self._operations: set[str] = set()
+
+    @classmethod
+    def print(cls, library: ExportLibrary, prefix: str) -> list[list[str]]:
+        """The lines of the one file, as `ExportTarget.print` gives them."""
+        first, *others = cls(library)._parts()
+        return [[*first, *(line for part in others for line in ("", "", *part))]]
+
+    def _parts(self) -> list[list[str]]:
+        library = self.library
+        labels = {column.tensor: column.label for column in library.columns}
+        private = [self._prepare(), *(self._function(each, labels) for each in library.programs)]
+        if library.pointwise:
+            templates = [*self.for_densities, runtime.for_densities]
+        else:
+            templates = [*self.for_recursions, runtime.for_recursions]
+        return [
+            self._top(),
+            *map(self._public, library.routines),
+            *private,
+            *([self._gradient_tables()] if library.gradient else []),
+            *helper_definitions(self._operations),
+            *(lines for each in (runtime.for_all, *templates) for lines in runtime.definitions(each)),
+            self._example(),
+            ['if __name__ == "__main__":', *indent([*self.script_setup, "self_test()", 'print("ok")'])],
+        ]
+
+    def _top(self) -> list[str]:
+        library = self.library
+        texts = [*opening(library), "", _USAGE, ""]
+        texts += [_POINTWISE if library.pointwise else f"{_SEQUENCE} {library.arithmetic}", ""]
+        texts += [self.note, ""] if self.note else []
+        texts += [*describe_data(library, lambda each: each.label), "", "Run this file for its self-test."]
+        columns = (
+            (each.label, (len(each.states), each.tensor.shape, each.kind == "count", each.incomplete))
+            for each in library.columns
+        )
+        return [
+            *_docstring(texts),
+            "",
+            *self.imports,
+            *[self.special_import] * needs_scipy(self._operations),
+            "",
+            "# The model's own values; NaN where it has none.",
+            *_mapping("PARAMETERS", ((each.label, each.default) for each in library.coefficients.arguments)),
+            "",
+            "# For each column: (number of states, shape of one value, is a count, may be missing).",
+            *_mapping("_COLUMNS", columns),
+        ]
+
+    def _name(self, program: Program) -> str:
+        return f"_{self._names(program.name, program.name)}"
+
+    def _public(self, routine: Routine) -> list[str]:
+        texts = [routine.summary]
+        arguments = f"{tuple_of(map(self._name, routine.attempts))}, _model(parameters), _sequence(data)"
+        if self.library.pointwise:
+            body = [f"return _pointwise({self._name(routine.attempts[0])}, data, parameters)"]
+        elif not routine.outputs:
+            body = [f"return {self.loglik_call.format(arguments)}"]
+        else:
+            texts += ["", "Gives a number, and a mapping that holds for each step"]
+            texts += [f" {each.label}: {each.meaning}" for each in routine.outputs]
+            results = (
+                f"{each.label!a}: results[{at}]{'.reshape(-1)' * each.scalar},"
+                for at, each in enumerate(routine.outputs)
+            )
+            body = [f"value, *results = _guarded({arguments})", "return value, {", *indent(results), "}"]
+        return [f"def {routine.name}(data, parameters=None):", *indent([*_docstring(texts), *body])]
+
+    def _function(self, program: Program, labels: Mapping[Tensor, str]) -> list[str]:
+        printer = self.function_printer(program)
+        lines = printer.definition(self._name(program), labels)
+        self._operations |= printer.operations
+        return lines
+
+    def _prepare(self) -> list[str]:
+        arguments, constants, program, faults = self.library.coefficients
+        labels = {each.tensor: each.label for each in arguments}
+        labels |= {tensor: f"[{at}] {tensor.name}" for at, tensor in enumerate(constants)}
+        return [
+            "# The numbers that stand among formulas, and the arrays that `_prepare` gives.",
+            *_mapping("_CONSTANTS", ((labels[tensor], values) for tensor, values in constants.items())),
+            f"_COEFFICIENTS = {_literal([tensor.name for tensor in program.outputs])}",
+            '# What is wrong with the parameters, if the "fault" that `_prepare` gives is 1, 2, ...',
+            "_FAULTS = [",
+            *(f"    {fault!a}," for fault in faults),
+            "]",
+            "",
+            "",
+            *self.prepare_decorators,
+            *self._function(program, labels),
+        ]
+
+    def _gradient_tables(self) -> list[str]:
+        library = self.library
+        coefficients = {gradient_of(each): each.name for each in library.coefficients.program.outputs}
+        names = [coefficients.get(each) for each in library.gradient[0].outputs[1:]]
+        smoother = next((each.attempts for each in library.routines if each.name == "smooth"), ())
+        return [
+            "# The attempts at the log-likelihood that also give its gradient in these coefficients.",
+            f"_GRADIENT = {tuple_of(map(self._name, library.gradient))}",
+            f"_GRADIENT_IN = {_literal(names)}",
+            "# If not 0: where their last result is past this, the gradient holds only if the smoother does.",
+            f"_MAX_SHRINKAGE = {library.max_shrinkage}",
+            f"_SMOOTHER = {tuple_of(map(self._name, smoother))}",
+        ]
+
+    def _example(self) -> list[str]:
+        example, arguments = self.library.example, self.library.coefficients.arguments
+        trials = ((each.label, each.trial) for each in arguments if np.isnan(each.default).any())
+        results = (
+            ((name, label), values) for name, own in example.outputs.items() for label, values in own.items()
+        )
+        return [
+            "# The self-test's data, and what each function should give for it, computed with 50 digits.",
+            f"_TOLERANCE = {TOLERANCE!r}",
+            *_mapping("_TEST_DATA", example.data.items()),
+            *_mapping("_TEST_PARAMETERS", trials),
+            *_mapping("_TEST_VALUES", example.logliks.items()),
+            *_mapping("_TEST_RESULTS", results),
+        ]
+
+
+def _literal(value: Any) -> str:
+    """Python source for an array, a list, a tuple, a number or text."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _literal(value.tolist())
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"{'-' * (value < 0)}np.{abs(value)}"
+    return ascii(value)
+
+
+def _mapping(name: str, items: Iterable[tuple[Any, Any]]) -> list[str]:
+    """The lines of `name = {...}`. Only an array is wrapped, since text cannot be broken at a space."""
+    lines = []
+    for key, value in items:
+        first, *rest = [_literal(value)]
+        if isinstance(value, np.ndarray):
+            first, *rest = wrap(first, WIDTH - 16, break_long_words=False, break_on_hyphens=False)
+        lines += [f"{key!a}: {first}", *(f"    {line}" for line in rest)]
+        lines[-1] += ","
+    return [f"{name} = {{", *indent(lines), "}"] if lines else [f"{name} = {{}}"]
+
+
+def _docstring(texts: Iterable[str]) -> list[str]:
+    first, *rest = paragraphs(texts)
+    return [f'"""{first}', *rest, '"""'] if rest else [f'"""{first}"""']

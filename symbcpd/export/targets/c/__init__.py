@@ -1,0 +1,13 @@
+"""The target "c": a C99 header, its source, and a program that tests them. Only libm is needed."""
+
+from symbcpd.export.library import ExportLibrary, ExportTarget, Features
+from symbcpd.export.targets.c.self_test import self_test
+from symbcpd.export.targets.c.source import Source
+
+
+def _print(library: ExportLibrary, prefix: str) -> list[list[str]]:
+    source = Source(library, prefix)
+    return [source.header(), source.source(), self_test(source)]
+
+
+TARGET = ExportTarget(("{}.h", "{}.c", "{}_test.c"), _print, Features(step=True, compiled=True))

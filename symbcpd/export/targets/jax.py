@@ -1,0 +1,139 @@
+"""The target "jax": one Python module whose functions work under jit, vmap and grad."""
+
+from collections.abc import Sequence
+from typing import no_type_check
+
+from symbcpd.export.library import ExportTarget, Features
+from symbcpd.export.python.function import PythonFunction
+from symbcpd.export.python.module import PythonModule
+from symbcpd.kernels.backends.numpy import indent, tuple_of
+from symbcpd.kernels.ir.program import (
+    ScanSegment,
+    Statement,
+    Tensor,
+    When,
+    While,
+    read_before_written,
+    segment_bodies,
+    walk,
+    written,
+)
+
+
+class JaxFunction(PythonFunction):
+    """So that all can be traced, each loop is a scan of a fixed length, and a rare branch is always taken."""
+
+    decorators = ()
+    step_is_traced = True
+
+    def store(self, name: str, index: str, value: str) -> str:
+        return f"{name} = {name}.at[{index}].set({value})"
+
+    def step(self, shift: int) -> str:
+        return f"np.clip(t {'-' if shift < 0 else '+'} {abs(shift)}, 0, T - 1)" if shift else "t"
+
+    def when(self, when: When) -> list[str]:
+        return self.block(when.body)
+
+    def repeat(self, loop: While) -> list[str]:
+        return self._scan(loop.body, "_", str(loop.limit), reverse=False)
+
+    def segment(self, segment: ScanSegment, reverse: bool) -> list[str]:
+        return self._scan(segment.body, "t", self.bounds(segment), reverse)
+
+    def carried(self) -> set[Tensor]:
+        statements = (*self.program.prelude, *self.program.body)
+        repeated = written([each for each in walk(statements) if isinstance(each, While)])
+        live = map(read_before_written, segment_bodies(statements))
+        return self.in_place.union(self.program.outputs, repeated, *live)
+
+    def _scan(self, body: Sequence[Statement], counter: str, bounds: str, reverse: bool) -> list[str]:
+        carry = tuple_of(sorted(map(self.name, written(body) & self.carried())))
+        return [
+            "",
+            f"def step(carry, {counter}):",
+            *indent([f"{carry} = carry", *self.block(body), f"return {carry}, None"]),
+            "",
+            f"{carry}, _ = jax.lax.scan(step, {carry}, np.arange({bounds}){', reverse=True' * reverse})",
+        ]
+
+
+@no_type_check
+def _checks(np, _is_valid):
+    def _valid_rows(model, data):
+        """For each row of the data, whether it and the parameters are valid."""
+        if np.zeros(()).dtype.itemsize < 8:
+            raise ValueError("this needs float64: call jax.config.update('jax_enable_x64', True) first")
+        valid = [_is_valid(name, x).reshape(len(x), -1).all(axis=1) for name, x in data.items()]
+        return np.stack(valid).all(axis=0) & (model["fault"] == 0)
+
+
+@no_type_check
+def _for_recursions(jax, np, partial, _valid_rows, _GRADIENT, _GRADIENT_IN, _MAX_SHRINKAGE, _SMOOTHER):
+    @partial(jax.jit, static_argnums=0)
+    def _guarded(attempts, model, data):
+        """The results of the first attempt with a finite log-likelihood; failing that, NaN or -1."""
+        valid = _valid_rows(model, data)
+        results = attempts[0](model, len(valid), data)
+        for attempt in attempts[1:]:
+            again = partial(attempt, model, len(valid), data)
+            results = jax.lax.cond(np.isfinite(results[0]), partial(tuple, results), again)
+        value = results[0] * np.where(valid.all(), 1, np.nan)  # a product, so that a derivative is NaN too
+        is_sound = np.isfinite(value)
+        return value, *(
+            each * np.where(is_sound, 1, np.nan) if each.dtype.kind == "f" else np.where(is_sound, each, -1)
+            for each in results[1:]
+        )
+
+    @partial(jax.custom_jvp, nondiff_argnums=(0,))
+    def _loglik(attempts, model, data):
+        return _guarded(attempts, model, data)[0]
+
+    @partial(_loglik.defjvp, symbolic_zeros=True)
+    def _derivative(attempts, primals, tangents):
+        """By the backward recursion, which unlike autodiff is right at zeros and missing values."""
+        (model, data), (in_model, in_data) = primals, tangents
+        value, *gradients = _guarded(_GRADIENT, model, data)
+        if _MAX_SHRINKAGE:
+            is_safe = gradients[-1] < _MAX_SHRINKAGE
+            checked = jax.lax.cond(is_safe, lambda: value, lambda: _guarded(_SMOOTHER, model, data)[0])
+            gradients = [each * np.where(np.isfinite(checked), 1, np.nan) for each in gradients]
+        zero = jax.custom_derivatives.SymbolicZero
+        change = np.zeros(())
+        for name, gradient in zip(_GRADIENT_IN, gradients, strict=True):
+            if name and not isinstance(in_model[name], zero):
+                change += np.vdot(gradient, in_model[name])
+        if moving := {name: each for name, each in in_data.items() if not isinstance(each, zero)}:
+            start = {name: data[name] for name in moving}
+            change += jax.jvp(lambda x: _guarded(attempts, model, {**data, **x})[0], (start,), (moving,))[1]
+        return value, change
+
+
+@no_type_check
+def _for_densities(jax, np, partial, _flattened, _model, _valid_rows):
+    @partial(jax.jit, static_argnums=0)
+    def _in_rows(function, model, data):
+        valid = _valid_rows(model, data)
+        return function(model, len(valid), data)[0] * np.where(valid, 1, np.nan)
+
+    def _pointwise(function, data, parameters):
+        data, shape = _flattened(data)
+        return _in_rows(function, _model(parameters), data).reshape(shape)
+
+
+class JaxModule(PythonModule):
+    function_printer = JaxFunction
+    for_recursions = (_checks, _for_recursions)
+    for_densities = (_checks, _for_densities)
+    imports = ("from functools import partial", "", "import jax", "import jax.numpy as np")
+    special_import = "from jax.scipy import special"
+    prepare_decorators = ("@jax.jit",)
+    loglik_call = "_loglik({})"
+    script_setup = ('jax.config.update("jax_enable_x64", True)',)
+    note = (
+        "The functions work under jit, vmap and grad, and need float64: call "
+        "jax.config.update('jax_enable_x64', True) first. Invalid data or parameters give NaN."
+    )
+
+
+TARGET = ExportTarget(("{}_jax.py",), JaxModule.print, Features(gradient=True))
