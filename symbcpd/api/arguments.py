@@ -57,10 +57,11 @@ def checked(public: Public) -> Public:
     flags = {name: kind for name, kind in _kinds(signature).items() if kind in (bool, bool | None)}
     names = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     places = {name: names.index(name) if name in names else sys.maxsize for name in flags}
+    first_flag = min(places.values(), default=sys.maxsize)
 
     @wraps(public)
     def call(*args: Any, **named: Any) -> Any:
-        for name, at in places.items():
+        for name, at in places.items() if named or len(args) > first_flag else ():
             if type(value := args[at] if at < len(args) else named.get(name, False)) is not bool:
                 _check(public, name, value, flags[name])
         try:

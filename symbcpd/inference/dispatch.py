@@ -174,14 +174,17 @@ class Dispatcher:
         return Setup(self._network, tuple(data.columns), incomplete, self._settings)
 
     def loglik(self, data: Observations, exact: bool, options: EstimateOptions) -> tuple[str, Answer]:
-        """As `ask`; but a static model that has no exact recursion is first tried as a query."""
-        if options.is_default and not self._network.dynamic:
-            with suppress(NoExactRecursion, UnsummableMissingValue):
+        """As `ask`; but a static model that has no exact recursion is next tried as a query."""
+        if options.is_default:
+            try:
                 engine = self.exact_engine(tuple(data.columns), data.incomplete, exact)
                 return engine.name, engine.loglik(data)
-            if found := self._loglik_by_query(data, exact, options.seed):
-                return found
-        return self.ask(lambda engine: engine.loglik(data), data, exact, options)
+            except (NoExactRecursion, UnsummableMissingValue):
+                if not self._network.dynamic and (found := self._loglik_by_query(data, exact, options.seed)):
+                    return found
+                if exact:
+                    raise
+        return self._estimate(lambda engine: engine.loglik(data), data, options)
 
     def _loglik_by_query(self, cases: Observations, exact: bool, seed: Any) -> tuple[str, Answer] | None:
         """None if it is infeasible, or would take importance sampling in too many cases."""

@@ -13,11 +13,7 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.accuracy import RERUN_DIGITS, is_about_accuracy, is_accurate
-from symbcpd.inference.core.cases import (
-    Case,
-    holds,
-    select,
-)
+from symbcpd.inference.core.cases import Case, holds, select
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of

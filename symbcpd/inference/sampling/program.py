@@ -36,10 +36,10 @@ class SamplerDerivation:
     faults: list[Fault]
 
 
-def drawn(variable: Variable, stem: str = "drawn") -> Tensor:
+def drawn(variable: Variable) -> Tensor:
     """The output that holds a node's sample."""
     column = column_of(variable)
-    return Tensor(f"{stem} {variable.name}", column.shape, integer=column.integer, rows=True)
+    return Tensor(f"drawn {variable.name}", column.shape, integer=column.integer, rows=True)
 
 
 def is_supplied(node: Node) -> bool:
@@ -66,8 +66,6 @@ class _Writer:
             for node in nodes
             for row in range(self.reach + 1)
         }
-        parents = (parent for cpd in self.cpds.values() if cpd for parent in cpd.parents)
-        self.remembered = {parent.name for parent in parents if parent.lag}
 
     def derivation(self) -> SamplerDerivation:
         self.start.set(FAULT[()], -1)
@@ -109,16 +107,14 @@ class _StepSampler(Drawing):
             else:
                 value = self.draw(cpd, f"{self.label} {node.name}")
             self.values[node.name, 0] = value
-            # Outputs are slow to read back.
-            for stem in ("drawn", "past") if node.name in self.writer.remembered else ("drawn",):
-                for place, element in zip(elements_of(drawn(node, stem), t), value, strict=True):
-                    self.block.set(place, element)
+            for place, element in zip(elements_of(drawn(node), t), value, strict=True):
+                self.block.set(place, element)
         self.block.set(FAULTY_STEP[()], where(sp.Lt(FAULT[()], 0), t + 1, FAULTY_STEP[()]))
         return self.block.statements
 
     def value(self, variable: Variable) -> Value:
         if 0 < variable.lag <= self.row:
-            return elements_of(drawn(variable, "past"), t - variable.lag)
+            return elements_of(drawn(variable), t - variable.lag)
         if (key := (variable.name, variable.lag)) not in self.values:
             prior: Any = self.writer.network.nodes[variable.name].prior
             self.values[key] = self.draw(prior, f"prior {variable.name}")

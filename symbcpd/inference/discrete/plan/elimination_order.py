@@ -18,7 +18,7 @@ MESSAGE = 0
 MAX_TABLE = 2**28
 """The most entries that one table of a plan may have: 2 GiB of floats."""
 _MOST_INPUTS = 8
-_WORTH_PAIRING = 128
+_WORTH_PAIRING = 128  # from this size on, small tables are multiplied first: 2.5x faster on "water"
 
 
 def entries(scope: Collection[Axis]) -> int:

@@ -40,21 +40,12 @@ def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
     return Tensor(name, shape, rows=True) if last is None else Tensor(name, [last + 1, *shape])
 
 
-class MessageMarginals:
-    """Marginals of a table over the message's axes, each from the smallest partial sum that holds it."""
+Marginals = Callable[[Scope], SemiringElement]
 
-    def __init__(self, block: Block, semiring: Semiring, carried: Scope, table: SemiringElement) -> None:
-        self._block, self._semiring, self._carried = block, semiring, carried
-        self._tails = [table]
-        """The table with its first 0, 1, 2, ... axes summed out."""
 
-    def over(self, scope: Scope) -> SemiringElement:
-        carried = self._carried
-        first = min(map(carried.index, scope), default=len(carried))
-        for at in range(len(self._tails), first + 1):
-            self._tails.append(self._semiring.total(self._block, carried[at:], self._tails[-1]))
-        tail = self._tails[first]
-        return tail if len(scope) == len(carried) - first else self._semiring.total(self._block, scope, tail)
+def marginals_of(block: Block, semiring: Semiring, carried: Scope, table: SemiringElement) -> Marginals:
+    """A function that sums a table over the message's axes down to any scope, and writes each sum once."""
+    return cache(lambda scope: table if len(scope) == len(carried) else semiring.total(block, scope, table))
 
 
 class Passes:
@@ -177,15 +168,15 @@ class Passes:
         assign(self.body, backward, self.semiring.one)
         return backward
 
-    def belief(self, block: Block, backward: SemiringElement) -> MessageMarginals:
+    def belief(self, block: Block, backward: SemiringElement) -> Marginals:
         """The product of the forward and backward messages."""
         table = self.semiring.total(block, self.plan.carried, self.semiring.times(self.remembered, backward))
-        return MessageMarginals(block, self.semiring, self.plan.carried, table)
+        return marginals_of(block, self.semiring, self.plan.carried, table)
 
     def write_posteriors(
         self,
         sweep: ContractionSweep,
-        belief: MessageMarginals,
+        belief: Marginals,
         backward: SemiringElement,
         scopes: Sequence[Scope],
         last: int | None = None,
@@ -196,9 +187,9 @@ class Passes:
         for scope in scopes:
             out = posterior_of(scope, last)[(t if last is None else t - length + last, *scope)]
             if set(scope) == set(self.plan.carried):
-                block.set(out, semiring.share(belief.over(scope), belief.over(())))
+                block.set(out, semiring.share(belief(scope), belief(())))
             elif set(scope) <= sweep.step.variables:
-                joint = belief.over(scope) if set(scope) <= set(self.plan.carried) else adjoints.joint(scope)
+                joint = belief(scope) if set(scope) <= set(self.plan.carried) else adjoints.joint(scope)
                 block.set(out, semiring.share(joint, semiring.total(block, (), joint)))
             else:  # it reaches back before the first step
                 block.set(out, sp.nan)

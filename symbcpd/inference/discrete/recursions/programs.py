@@ -16,8 +16,8 @@ from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
 from symbcpd.inference.discrete.recursions.passes import (
     SEAM_BACKWARD,
     SEAM_CHOICE,
-    MessageMarginals,
     Passes,
+    marginals_of,
     posterior_of,
 )
 from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
@@ -103,8 +103,8 @@ def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> Sem
 
     def read(sweep: ContractionSweep) -> None:
         block, backward = sweep.block, semiring.one
-        belief = MessageMarginals(block, semiring, plan.carried, sweep.table(sweep.order.root))
-        whole = belief.over(())
+        belief = marginals_of(block, semiring, plan.carried, sweep.table(sweep.order.root))
+        whole = belief(())
         semiring.audit(block, whole)
         if not all(set(scope) <= set(plan.carried) for scope in scopes):
             backward = SemiringElement(block.let("backward", (), semiring.one.value))
@@ -123,7 +123,7 @@ def smoothing(
         if sweep.step is plan.steady:
             recursion.mark(sweep.block, {SEAM_BACKWARD: backward.value})
         belief = recursion.belief(sweep.block, backward)
-        semiring.renormalise(sweep.block, backward, belief.over(()))
+        semiring.renormalise(sweep.block, backward, belief(()))
         recursion.write_posteriors(sweep, belief, backward, scopes)
         if sweep.step.continues:
             assign(sweep.block, backward.at(*plan.incoming), Adjoints(sweep, backward).adjoint(MESSAGE))
@@ -215,11 +215,9 @@ def decoding(
     recursion.forward(remember=True)
     if ties:
         recursion.body.set(NEAR_TIES[()], 0)
-    final = MessageMarginals(
-        recursion.body, semiring, plan.carried, recursion.message._replace(slack=sp.S.Zero)
-    )
+    final = marginals_of(recursion.body, semiring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
     for at in reversed(range(len(plan.carried))):
-        choose(recursion.body, plan.carried[at], final.over(plan.carried[at:]), sp.S.Zero)
+        choose(recursion.body, plan.carried[at], final(plan.carried[at:]), sp.S.Zero)
     recursion.backward(row)
     outputs = [path_of(axis, draws) for axis in plan.current] + [NEAR_TIES] * ties
     return recursion.program("viterbi" if semiring.best else "paths", outputs, [] if semiring.best else [KEY])

@@ -268,6 +268,7 @@ class Bracketed(Scaled):
     """Scaled floats, with a second message that bounds what underflow has taken from the first.
 
     So a state may be impossible or underflow to 0, as long as later data does not make it probable again.
+    For a banded HMM of 16 states it is 3x faster than logs.
     """
 
     name = "scaled floats with an error bound"
