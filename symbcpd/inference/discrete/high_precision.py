@@ -59,7 +59,7 @@ def _terms(problem: Problem) -> Iterator[DensityTerm]:
 
 
 def hides_noise(problem: Problem) -> bool:
-    """Whether the parameters leave a conditional variance that is not 0, though doubles may say so."""
+    """Whether a covariance has a positive pivot so small that doubles may take it for 0."""
     for covariance in _thin_covariances(problem):
         if not all(isinstance(entry, Fraction | int) for entry in covariance.flat):
             continue
@@ -73,7 +73,7 @@ def hides_noise(problem: Problem) -> bool:
 
 
 def _thin_covariances(problem: Problem) -> Iterator[np.ndarray]:
-    """The exact entries of those that the parameters decide, and that may be singular."""
+    """The exact entries of the covariances that depend only on parameters, and look singular in doubles."""
     factors = (each for step in problem.plan.steps for each in step.factors if isinstance(each, Densities))
     for term, scope in {term: each.scope for each in factors for term in each.terms}.items():
         own = tuple(axis for axis in scope if axis in term.symbols)
@@ -102,6 +102,7 @@ def cancelling(
 
 
 def _lost_digits(plan: Plan, _: None) -> Program:
+    """A program whose output is positive in each step where some argument loses its digits."""
     names, bodies = Block(), {}
     for step in plan.steps:
         block = names.sibling()

@@ -1,4 +1,4 @@
-"""The choice of a method for a question about a static network."""
+"""Choosing the method for a query on a static network, and checking the user's options for it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,11 +12,10 @@ from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.deterministic import inlined
-from symbcpd.inference.hybrid.estimates import ByPattern
 from symbcpd.inference.hybrid.importance.method import FEWEST_EFFECTIVE, Importance
 from symbcpd.inference.hybrid.loopy.propagation import Loopy, Tuning
 from symbcpd.inference.hybrid.mixtures import Mixtures, delicate_evidence
-from symbcpd.inference.hybrid.parts import Parts, Product, by_obstacles, independent
+from symbcpd.inference.hybrid.parts import ByPattern, Parts, Product, by_cutset, independent
 from symbcpd.inference.hybrid.quadrature.method import Quadrature
 from symbcpd.inference.hybrid.selectors import with_selectors
 from symbcpd.inference.hybrid.structure import pruned, unknown
@@ -68,6 +67,7 @@ def options_of(method: Any, **given: Any) -> QueryOptions:
 
 
 def choose(network: Network, question: Question, settings: Settings, options: QueryOptions) -> Method:
+    """The method that answers `question`: the one named in `options`, or else the first that applies."""
     name = options.method
     if question.exact and name in METHODS[2:]:
         raise Error(f"the method {name!r} works in floats. Leave out `method` or exact=True.")
@@ -91,15 +91,22 @@ def choose(network: Network, question: Question, settings: Settings, options: Qu
 def _approximate(
     network: Network, settings: Settings, method: Callable[..., Method], question: Question, **own: object
 ) -> Method:
+    """An approximate method. It is made once for each pattern of missing nodes, if cases differ in that."""
     make = partial(method, network, settings=settings, **own)
     with located(network.source):
         return ByPattern(make, question) if question.incomplete else make(question)
 
 
 def _connected(network: Network, question: Question, settings: Settings, options: QueryOptions) -> Method:
+    """The method for a question that `independent` does not split.
+
+    If no deterministic method answers for all targets, those that one can answer for are split off, and only
+    the rest are sampled.
+    """
     name, approximate = options.method, partial(_approximate, network, settings)
 
     def without_draws(part: Question) -> Method | None:
+        """The exact mixture, or else quadrature; None if neither applies."""
         if name in (None, "mixtures"):
             try:
                 return Mixtures(network, part, settings, careful=True)
@@ -118,7 +125,7 @@ def _connected(network: Network, question: Question, settings: Settings, options
     if whole := without_draws(question):
         return whole
     methods, left = [], list(question.targets)
-    groups = by_obstacles(network, question) if 1 < len(left) <= _MOST_TARGETS_APART else []
+    groups = by_cutset(network, question) if 1 < len(left) <= _MOST_TARGETS_APART else []
     for targets in groups[:_MOST_PARTS]:
         if part := without_draws(question._replace(targets=targets)):
             methods.append(part)
@@ -131,7 +138,7 @@ def _connected(network: Network, question: Question, settings: Settings, options
 
 
 def worst_error(answer: Answer) -> float:
-    """Of the log-likelihoods."""
+    """The largest standard error among the cases' log-likelihoods."""
     return float(answer.accuracy.facts["stderr"].max(initial=0)) if answer.accuracy else 0.0
 
 
@@ -142,6 +149,7 @@ def is_worth_sampling(method: Method, answer: Answer) -> bool:
 
 
 def _needs_integral(network: Network, question: Question) -> bool:
+    """Whether variable elimination over finite nodes alone cannot give an accurate answer."""
     if all(node.states for node in network.nodes.values()):
         return False
     network = pruned(network, question)

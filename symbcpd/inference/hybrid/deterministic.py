@@ -1,4 +1,4 @@
-"""Hidden nodes without noise, written out in their children: they have no density to integrate or weigh."""
+"""Substituting hidden nodes without noise into their children, since they have no density to integrate."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.inference.core.questions import Question
-from symbcpd.inference.hybrid.structure import obstacles, pruned
+from symbcpd.inference.hybrid.structure import cutset, pruned
 from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.symbolic.numbers import substitute, symbolic
@@ -24,6 +24,7 @@ def _formula(node: Node) -> sp.Expr | None:
 
 
 def _written_out(child: Node, node: Node, formula: sp.Expr) -> Node:
+    """`child`, with `formula` in place of its parent `node`, whose parents become its own."""
     cpd: Any = child.cpd
     values: Any = {node.symbol: formula}
     parents = {each.name: each for each in (*cpd.parents, *node.parents) if each.name != node.name}
@@ -38,12 +39,12 @@ def _written_out(child: Node, node: Node, formula: sp.Expr) -> Node:
 
 
 def inlined(network: Network, question: Question) -> Network:
-    """The same distribution, in which such a node that would have to be integrated has no children."""
+    """The same joint distribution, in which no noise-free node of the cutset has children."""
     for _ in range(_MOST_PASSES):
         hidden = (node for node in network.nodes.values() if node.name not in question.observed)
         formulas = {node.name: formula for node in hidden if (formula := _formula(node)) is not None}
-        pinned = obstacles(pruned(network, question), question) if formulas else ()
-        if not (names := [name for name in pinned if name in formulas]):
+        cut = cutset(pruned(network, question), question) if formulas else ()
+        if not (names := [name for name in cut if name in formulas]):
             break
         for name in names:
             formula = _formula(node := network.nodes[name])

@@ -1,4 +1,4 @@
-"""Exact answers in a conditional linear Gaussian network, whose posteriors are mixtures of Gaussians.
+"""Exact inference in a conditional linear Gaussian network, whose posteriors are mixtures of Gaussians.
 
 The continuous nodes fall into clusters that only finite nodes link. Each cluster is conditioned once for each
 joint state of its finite parents, which leaves a table over those states for variable elimination.
@@ -20,7 +20,7 @@ from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
-from symbcpd.inference.hybrid.structure import obstacles, pruned, unknown, with_inputs
+from symbcpd.inference.hybrid.structure import cutset, pruned, unknown, with_inputs
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.method import Joints, Reporter
 from symbcpd.inference.kalman.recognition import Division, ill_conditioned_nodes
@@ -40,7 +40,7 @@ MAX_ENTRIES = 2**28
 """In the components of all cases and targets together."""
 _SEQUENCES = 64  # many rows are cut into this many sequences, to fill vectors and threads
 _SHORTEST = 256
-_WEIGHTLESS = -(2.0**30)  # the log-likelihood of a point that lies far out, and is not worth a rerun
+_NEGLIGIBLE_LOGLIK = -(2.0**30)  # the log-likelihood of a point that lies far out, and is not worth a rerun
 
 
 class _Cluster:
@@ -80,7 +80,7 @@ class _Cluster:
     def __call__(
         self, evidence: Evidence, checked: bool
     ) -> tuple[np.ndarray, np.ndarray, dict[str, MeanCov]]:
-        """For each case and joint state: the log-likelihood, its rank, and the targets' moments."""
+        """For each case and joint state: the log-likelihood, the point masses hit, and targets' moments."""
         cases, task = evidence.cases, self.reporter.task
         system, rows = task.problem.plan, self.count * cases.rows
         check_missing(task.problem.readings, cases, evidence.place)
@@ -91,19 +91,19 @@ class _Cluster:
         columns = {
             name: states[name].repeat(cases.rows)
             if name in states
-            else _tiled(cases.columns[name], self.count)
+            else np.tile(column := cases.columns[name], (self.count, 1)[: column.ndim])
             for name, _ in system.columns
         }
         length = max(_SHORTEST, -(-rows // _SEQUENCES))
         lengths = np.diff(np.arange(0, rows, length), append=rows)
         inputs, attempt = {column.name: columns[name] for name, column in system.columns}, task.attempt
         if isinstance(attempt, CheckedAttempt) and not checked:
-            outputs = attempt(inputs, lengths, rows, _WEIGHTLESS)
+            outputs = attempt(inputs, lengths, rows, _NEGLIGIBLE_LOGLIK)
         else:
             outputs = attempt(inputs, lengths, rows)
-        levels = outputs[programs.CASE_LOGLIK.name]
-        if checked and (flawed := np.flatnonzero(undefined_among(levels))).size:
-            row = int(flawed[0])
+        logliks = outputs[programs.CASE_LOGLIK.name]
+        if checked and (invalid := np.flatnonzero(undefined_among(logliks))).size:
+            row = int(invalid[0])
             one = Observations(
                 {name: column[row : row + 1] for name, column in columns.items()}, np.array([1])
             )
@@ -114,11 +114,7 @@ class _Cluster:
 
         spreads = self.reporter.spreads(outputs)
         moments = {name: MeanCov(*map(by_case, spread)) for name, spread in spreads.items()}
-        return by_case(levels), by_case(outputs[programs.CASE_RANK.name]), moments
-
-
-def _tiled(column: np.ndarray, count: int) -> np.ndarray:
-    return column if count == 1 else np.tile(column, (count, *[1] * (column.ndim - 1)))
+        return by_case(logliks), by_case(outputs[programs.CASE_RANK.name]), moments
 
 
 def _linked(network: Network, random: set[str]) -> Iterator[set[str]]:
@@ -135,16 +131,19 @@ def _linked(network: Network, random: set[str]) -> Iterator[set[str]]:
             yield group
 
 
-def blend(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
-    """The mixture with these weights, of shape (rows, components). A component of weight 0 may be NaN."""
+def mixture_moments(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
+    """Each case's mixture with its mean and covariance, in floats or exact numbers.
+
+    `weights` has the shape (cases, components). A component of weight 0 may be NaN.
+    """
     counts = np.asarray(weights != 0, bool)[..., None]
     means, covs = np.where(counts, components.mean, 0), np.where(counts[..., None], components.cov, 0)
     # Measuring from the heaviest component keeps the spread of equal means at exactly zero.
     heaviest = 0 if weights.dtype == object else weights.argmax(axis=1)
     origin = means[np.arange(len(means)), heaviest]
     mean = origin + (weights[..., None] * (means - origin[:, None])).sum(axis=1)
-    apart = means - mean[:, None]
-    cov = (weights[..., None, None] * (covs + apart[..., :, None] * apart[..., None, :])).sum(axis=1)
+    deviation = means - mean[:, None]
+    cov = (weights[..., None, None] * (covs + deviation[..., :, None] * deviation[..., None, :])).sum(axis=1)
     return MixtureMoments(mean, cov, weights, components)
 
 
@@ -156,7 +155,10 @@ def as_given(column: np.ndarray, exact: bool = False) -> MeanCov:
 
 
 def delicate_evidence(network: Network, question: Question) -> set[str]:
-    """The ill-conditioned nodes of a pruned network that can join a cluster: children read them linearly."""
+    """Observed Gaussian nodes whose likelihood is ill-conditioned, and whose children are linear in them.
+
+    In a cluster they get the Kalman engine's checks on rounding.
+    """
     finite = (name for name, node in network.nodes.items() if node.states)  # A cluster tries their states.
     found = ill_conditioned_nodes(network, {*question.observed, *finite})
     random = found.union(node.name for node in unknown(network, question)) if found else found
@@ -167,7 +169,7 @@ def delicate_evidence(network: Network, question: Question) -> set[str]:
 
 
 class Mixtures:
-    """With `careful`, the clusters take in the `delicate_evidence` too."""
+    """The exact method. With `careful`, the clusters also take in the `delicate_evidence`."""
 
     name = "Gaussian mixtures"
 
@@ -175,9 +177,9 @@ class Mixtures:
         self, network: Network, question: Question, settings: Settings, careful: bool = False
     ) -> None:
         self.network, self.question = (network := pruned(network, question)), question
-        if pinned := obstacles(network, question):
+        if cut := cutset(network, question):
             raise NoExactRecursion(
-                f"node {pinned[0]!r} is not known, and either it is not Gaussian, or a child of it is not "
+                f"node {cut[0]!r} is not known, and either it is not Gaussian, or a child of it is not "
                 "Gaussian with a linear mean and a fixed spread. So there is no exact answer: give it a "
                 "value, or leave out `exact` and `method`."
             )
@@ -238,7 +240,7 @@ class Mixtures:
         return self.elimination.ranks(self._weighed(evidence, found))
 
     def _weighed(self, evidence: Evidence, found: Mapping[_Cluster, tuple[Any, ...]]) -> Evidence:
-        """With the tables that the clusters leave for elimination."""
+        """The evidence, with each cluster's table of log-likelihoods and of ranks as further columns."""
         cases = evidence.cases
         tables: Arrays = {}
         for at, cluster in enumerate(self._weighing):
@@ -257,7 +259,7 @@ class Mixtures:
         certain = np.full((cases.rows, 1), sp.S.One if self.question.exact else 1.0)
         for cluster, spreads in moments.items():
             weights = tables.get(cluster.switches, certain).reshape(cases.rows, -1)
-            results |= {name: blend(weights, spread) for name, spread in spreads.items()}
+            results |= {name: mixture_moments(weights, spread) for name, spread in spreads.items()}
         for name in (each for each in self.question.targets if each not in results):
             mean, cov = as_given(cases.columns[str(name)], self.question.exact)
             results[name] = MixtureMoments(mean, cov, certain, MeanCov(mean[:, None], cov[:, None]))

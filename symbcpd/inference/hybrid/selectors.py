@@ -1,4 +1,4 @@
-"""A `Mixture` of Gaussians as what it stands for: a hidden finite parent that picks the component."""
+"""Rewriting a `Mixture` of Gaussians as a Gaussian with a hidden finite parent that selects the component."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -16,6 +16,7 @@ Parts = list[tuple[sp.Expr, Distribution]]
 
 
 def _parts(row: Distribution) -> Parts:
+    """Each component with its weight, with nested mixtures flattened."""
     if not isinstance(row, Mixture):
         return [(sp.S.One, row)]
     pairs = zip(row.weights, row.components, strict=True)
@@ -29,6 +30,7 @@ def _mixes_gaussians(node: Node) -> bool:
 
 
 def _split(node: Node) -> tuple[Node, Node]:
+    """The new selector node, and `node` as its child."""
     cpd: Any = node.cpd
     rows = [_parts(cpd.row(positions)) for positions in cpd.positions()]
     count = max(map(len, rows))

@@ -1,9 +1,9 @@
-"""Formulas rewritten so that floats lose no digits to cancellation, as they would in 1 - exp(-x).
+"""Rewrite rules that keep floats from losing digits to cancellation, as they would in 1 - exp(-x).
 
 A sum is rewritten only if its form shows that terms cancel: over a common denominator, as a ratio near 1, or
 in its Taylor series. Most new forms apply only where the sum is small beside its terms, and the formula as
 typed serves elsewhere. Terms that are merely close, as in x - y, are left alone: there the inputs' own
-rounding costs as much.
+rounding costs as much. `error_bounds` guards whatever these rules miss.
 """
 
 from collections import defaultdict
@@ -59,13 +59,14 @@ def without_cancellation(expr: sp.Basic) -> sp.Basic:
         return _quotient(_by_parts(expr))
     if type(expr) in NEAR_ONE:
         return _or_else(_near_one(expr), expr)
-    if expr.is_Pow and not _is_mild(expr.exp) and (excess := _less_one(expr.base)) is not None:
+    if expr.is_Pow and not _is_mild(expr.exp) and (excess := _minus_one(expr.base)) is not None:
         near = sp.exp(without_cancellation(expr.exp) * log1p(excess, evaluate=False))
         return IfSmall(excess, _EIGHTH, near, _by_parts(expr))
     return _by_parts(expr)
 
 
 def cancels(expr: sp.Expr) -> bool:
+    """Whether some rule rewrites the formula."""
     return bool(without_cancellation(expr) != expr)
 
 
@@ -74,12 +75,13 @@ def _or_else(rewritten: sp.Expr | None, expr: sp.Expr) -> sp.Expr:
 
 
 def _by_parts(expr: sp.Basic) -> sp.Basic:
+    """The same operation on the rewritten arguments."""
     args = tuple(map(without_cancellation, expr.args))
     return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
 
 
 def _quotient(expr: sp.Expr) -> sp.Expr:
-    """By a series where expm1(a x)/a or log1p(a x)/a has a small argument, since its derivative cancels."""
+    """With expm1(a x)/a or log1p(a x)/a as a series for small a x, where its derivative cancels."""
     factors = sp.Mul.make_args(expr)
     below = {each.base for each in factors if each.is_Pow and each.exp == -1 and not each.is_number}
     for factor in factors if below else ():
@@ -101,10 +103,10 @@ def _is_close(a: sp.Expr, b: sp.Expr) -> bool:
 
 
 def _near_one(expr: sp.Expr) -> sp.Expr | None:
-    """A function that is 0 at 1, from its argument's distance to 1."""
+    """A function that is 0 at 1, from its argument's distance to 1; None if that gains nothing."""
     (argument,) = expr.args
     is_softplus = isinstance(expr, sp.log) and isinstance(argument - 1, sp.exp)  # LogAddExp serves that
-    if is_softplus or isinstance(argument, sp.exp) or (excess := _less_one(argument)) is None:
+    if is_softplus or isinstance(argument, sp.exp) or (excess := _minus_one(argument)) is None:
         return None
     near = NEAR_ONE[type(expr)](excess)
     is_plain = not argument.atoms(sp.Function) and all(_is_mild(each.exp) for each in argument.atoms(sp.Pow))
@@ -113,8 +115,8 @@ def _near_one(expr: sp.Expr) -> sp.Expr | None:
     return IfSmall(excess, _HALF, near, _by_parts(expr))
 
 
-def _less_one(value: sp.Expr) -> sp.Expr | None:
-    """value - 1, if that can be had with more digits than by subtracting."""
+def _minus_one(value: sp.Expr) -> sp.Expr | None:
+    """value - 1 in a form that is more accurate than the subtraction; None if there is none."""
     if value.is_number:
         return value - 1 if _is_close(value, _ONE) else None
     if value.is_Add and _is_close(value.as_coeff_Add()[0], _ONE):
@@ -124,14 +126,14 @@ def _less_one(value: sp.Expr) -> sp.Expr | None:
 
 @lru_cache(maxsize=8192)
 def _sum(expr: sp.Add) -> sp.Expr | None:
-    """None if the terms are not seen to cancel."""
+    """The sum rewritten by the first rule that applies; None if its terms are not seen to cancel."""
     factors = [factor for term in expr.args for factor in sp.Mul.make_args(term) if not factor.is_number]
     if len(expr.args) > _MOST_TERMS or expr.has(sp.oo, -sp.oo) or all(map(_is_monomial, factors)):
         return None
     pairs = [expr.args, expr.args[::-1]] if len(expr.args) == 2 else []
     if (found := _first(_from_limit(*pair) for pair in pairs)) is not None:
         return found
-    if (found := _first(rule(expr) for rule in (_in_inner_sum, _over_one_denominator))) is not None:
+    if (found := _over_one_denominator(expr)) is not None:
         return found
     if pairs:
         found = _first(rule(expr, *pair) for rule in (_of_functions, _from_ratio) for pair in pairs)
@@ -154,30 +156,18 @@ def _is_monomial(factor: sp.Expr) -> bool:
 
 
 def _where_cancelling(expr: sp.Add, term: sp.Expr, near: sp.Expr) -> sp.Expr:
-    """`near` where the sum is small beside `term`."""
+    """A choice of `near` where the sum is small beside `term`, and of the sum as typed elsewhere."""
     far = _by_parts(expr)
     return IfSmall(far, without_cancellation(term) * _EIGHTH, near, far)
 
 
 def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
-    """k f(x) - k c, where f nears c."""
+    """The rule for k f(x) - k c, where f tends to c."""
     for function in sp.Mul.make_args(term):
         if function.is_Function and not function.is_number:
             scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
             if (rule := MINUS_LIMIT.get((type(function), _ratio(-other, scale)))) is not None:
                 return without_cancellation(scale) * rule(without_cancellation(function.args[0]))
-    return None
-
-
-def _in_inner_sum(expr: sp.Add) -> sp.Expr | None:
-    """As for u - sin(u), where u is a sum that cancels, whose terms SymPy has merged with the others."""
-    arguments = {each.args[0] for each in expr.atoms(sp.Function) if each.args[0].is_Add}
-    for inner, sign in product(sp.ordered(arguments), (1, -1)):
-        if {sign * each for each in inner.args} <= {*expr.args} and cancels(inner):
-            u = sp.Dummy(real=True)
-            outer = (expr - sign * inner).xreplace({inner: u, -inner: -u}) + sign * u
-            if outer.free_symbols == {u} and cancels(outer):
-                return without_cancellation(outer).xreplace({u: without_cancellation(inner)})
     return None
 
 
@@ -196,7 +186,7 @@ def _multiplied_out(factors: Iterable[sp.Expr]) -> list[sp.Expr] | None:
 
 
 def _collected(products: Iterable[Iterable[sp.Expr]]) -> tuple[sp.Expr, sp.Expr] | None:
-    """A sum of products multiplied out, and a term that cancels in it; None if none does."""
+    """A sum of products, multiplied out, and one of the terms that cancel in it; None if none does."""
     multiples: dict[sp.Expr, list[sp.Expr]] = defaultdict(list)
     for factors in products:
         if (terms := _multiplied_out(factors)) is None:
@@ -210,7 +200,7 @@ def _collected(products: Iterable[Iterable[sp.Expr]]) -> tuple[sp.Expr, sp.Expr]
 
 
 def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
-    """As for 1 - 1/(1 + exp(x)), or (1 + x)^2 - 1."""
+    """The rule for sums whose terms cancel over a common denominator: 1 - 1/(1 + exp(x)), (1 + x)^2 - 1."""
     powers: dict[sp.Expr, sp.Expr] = {}
     for factor in (factor for term in expr.args for factor in sp.Mul.make_args(term)):
         if factor.is_Pow and factor.exp.is_Integer and factor.exp < 0:
@@ -225,13 +215,13 @@ def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
 
 
 def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
-    """k f(a) - k f(b), or k log(a) less any other term."""
+    """The rule for k f(a) - k f(b), and for k log(a) minus any other term."""
     for function in (each for each in sp.Mul.make_args(term) if each.is_Function and not each.is_number):
         scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
         kind, a, twin = type(function), function.args[0], _ratio(-other, scale)
         if kind is sp.log:
             inner = twin.args[0] if isinstance(twin, sp.log) else sp.exp(twin)
-            excess = _less_one(a / inner) if inner.is_Rational and inner > 0 else None
+            excess = _minus_one(a / inner) if inner.is_Rational and inner > 0 else None
             if excess is None and (found := _collected([[a], [-inner]])) is not None:
                 excess = without_cancellation(found[0]) / without_cancellation(inner)
             if excess is not None:
@@ -252,7 +242,7 @@ def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None
 
 
 def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
-    """The difference of two products, as one of them times expm1 of the log of their ratio."""
+    """The rule a - b = b expm1(log(a / b)), for two products whose ratio has an accurate logarithm."""
     if term.is_number:
         return None
     exponents, bases, mild = [], defaultdict(list), []
@@ -267,7 +257,7 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
             bases[-power if is_flipped else power].append(1 / base if is_flipped else base)
     scale, rest = without_cancellation(-other), sp.Mul(*mild)
     exponent = without_cancellation(sp.Add(*exponents))
-    if not exponents and not bases and (excess := _root_less_one(rest)) is not None:
+    if not exponents and not bases and (excess := _root_minus_one(rest)) is not None:
         return _where_cancelling(expr, other, scale * excess)
     logarithm = sp.S.Zero if rest == 1 else _log_of_product(rest, is_alone=not exponents and not bases)
     if logarithm is None:
@@ -279,7 +269,7 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     return IfSmall(exponent, _ONE, scale * Expm1(exponent), _by_parts(expr))
 
 
-def _root_less_one(ratio: sp.Expr) -> sp.Expr | None:
+def _root_minus_one(ratio: sp.Expr) -> sp.Expr | None:
     """r - 1 = (r^k - 1) / (1 + r + ... + r^(k-1)), for a power k that clears the roots in r."""
     factors = [factor.as_base_exp() for factor in sp.Mul.make_args(ratio)]
     k = lcm(*(power.q for _, power in factors))
@@ -290,7 +280,7 @@ def _root_less_one(ratio: sp.Expr) -> sp.Expr | None:
     if not 1 < k <= MILD_POWER or is_negative:
         return None
     cleared = sp.Mul(*(base ** (power * k) for base, power in factors))
-    if (excess := _less_one(cleared)) is None:
+    if (excess := _minus_one(cleared)) is None:
         return None
     return excess / sp.Add(*(without_cancellation(ratio) ** power for power in range(k)))
 
@@ -300,7 +290,7 @@ def _log(value: sp.Expr) -> sp.Expr:
 
 
 def _log_of_product(ratio: sp.Expr, is_alone: bool) -> sp.Expr | None:
-    """The sum of its factors' logs, if each has a value that it nears, and those multiply to about 1."""
+    """The log of a product near 1 as a sum of log1p, if its factors tend to constants whose product is 1."""
     constant = sp.Mul(*(each for each in sp.Mul.make_args(ratio) if each.is_number))
     factors = [each.as_base_exp() for each in sp.Mul.make_args(ratio) if not each.is_number]
     if is_alone and [power for _, power in factors] == [1]:
@@ -314,14 +304,15 @@ def _log_of_product(ratio: sp.Expr, is_alone: bool) -> sp.Expr | None:
 
 
 def _limits(base: sp.Expr) -> Iterator[sp.Expr]:
+    """The constants c among the likely ones for which base / c - 1 has an accurate form."""
     constant = base.as_coeff_Add()[0]
     for limit in dict.fromkeys((_ONE, constant, 2 * constant)):
-        if limit != 0 and _less_one(base / limit) is not None:
+        if limit != 0 and _minus_one(base / limit) is not None:
             yield limit
 
 
 def _regrouped(expr: sp.Add) -> sp.Expr | None:
-    """Each term less the value that it nears, if those values cancel: as in 2 - exp(-x) - exp(-y)."""
+    """The rule that takes from each term its limit, if those cancel: as in 2 - exp(-x) - exp(-y)."""
     is_positive = expr.as_coeff_Add()[0] >= 0
     limits = []
     for term in expr.args:
@@ -331,15 +322,15 @@ def _regrouped(expr: sp.Add) -> sp.Expr | None:
         return None
     rests = []
     for term, limit in zip(expr.args, limits, strict=True):
-        moving = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) != each))
+        varying = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) != each))
         scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if _limit(each, _ONE) == each))
-        if moving != 1:
-            rests.append(without_cancellation(scale) * without_cancellation(moving - _ratio(limit, scale)))
+        if varying != 1:
+            rests.append(without_cancellation(scale) * without_cancellation(varying - _ratio(limit, scale)))
     return _where_cancelling(expr, found[1], sp.Add(without_cancellation(found[0]), *rests))
 
 
 def _in_pairs(expr: sp.Add) -> sp.Expr | None:
-    """With two terms that cancel taken apart from the rest, as in y + log(a + x) - log(a)."""
+    """The rule that rewrites two terms of a longer sum, as in y + log(a + x) - log(a)."""
     for a, b in combinations(expr.args, 2) if len(expr.args) <= _MOST_PAIRED else ():
         if (a.as_coeff_Mul()[0] < 0) != (b.as_coeff_Mul()[0] < 0) and (found := _sum(a + b)) is not None:
             return found + without_cancellation(expr - a - b)
@@ -347,7 +338,7 @@ def _in_pairs(expr: sp.Add) -> sp.Expr | None:
 
 
 def _limit(factor: sp.Expr, side: sp.Expr) -> sp.Expr:
-    """The value that a factor nears where its argument is small, or else itself. `side` is a tail's sign."""
+    """The value of a factor at an argument of 0, or the factor itself. A sigmoid's is its limit `side`."""
     if factor.is_number:
         return factor
     if isinstance(factor, SIGMOIDS):

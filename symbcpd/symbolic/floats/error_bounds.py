@@ -66,7 +66,9 @@ def amplifications(formula: sp.Expr, data: Data, unit: sp.Expr = _ZERO) -> list[
     >>> [len(amplifications(each, frozenset([x]))) for each in (*stable, sp.cosh(x) - sp.sinh(x))]
     [0, 0, 0, 1]
     """
-    if not formula.free_symbols & data or _is_multilinear(formula, data):
+    if formula.free_symbols.isdisjoint(data) and formula.has(sp.Function):
+        data = frozenset(formula.free_symbols)  # It has too many rows to be tabulated exactly.
+    if formula.free_symbols.isdisjoint(data) or _is_multilinear(formula, data):
         return []
     analysis, found = _Analysis(data), []
     for part, floor in _independent_parts(without_cancellation(formula), unit):

@@ -9,7 +9,7 @@ _LARGE = 1000  # below this the plain difference is within 1e-12, and above it S
 
 
 def with_paired_gammas(total: sp.Expr, log_gamma: type[sp.Function]) -> sp.Expr:
-    """A sum, with each log_gamma(x + gap) less log_gamma(x) by Stirling's series where x is large.
+    """The sum, with each log_gamma(x + step) - log_gamma(x) in it by Stirling's series where x is large.
 
     Of two terms that could serve as x, as in a binomial coefficient, the larger is chosen at run time.
     """
@@ -22,11 +22,11 @@ def with_paired_gammas(total: sp.Expr, log_gamma: type[sp.Function]) -> sp.Expr:
             continue
         free = [each for each in free if each not in (whole, *inside)]
         a, b = inside[0], inside[-1]
-        x, gap = IfSmall(a, b, b, a), IfSmall(a, b, whole - b, whole - a)
-        near = (x - sp.S.Half) * log1p(gap / x, evaluate=False) + gap * (sp.log(whole) - 1)
+        x, step = IfSmall(a, b, b, a), IfSmall(a, b, whole - b, whole - a)
+        near = (x - sp.S.Half) * log1p(step / x, evaluate=False) + step * (sp.log(whole) - 1)
         near += (1 / whole - 1 / x) / 12 - (1 / whole**3 - 1 / x**3) / 360
         far = log_gamma(whole) - log_gamma(x)
-        paired: sp.Expr = IfSmall(4 * Magnitude(gap) + 2 * _LARGE, x + Magnitude(x), near, far)
+        paired: sp.Expr = IfSmall(4 * Magnitude(step) + 2 * _LARGE, x + Magnitude(x), near, far)
         paired -= log_gamma(IfSmall(a, b, a, b)) if a != b else 0
         total += weights[whole] * paired - sp.Add(*(weights[z] * log_gamma(z) for z in (whole, *inside)))
     return total

@@ -78,6 +78,7 @@ def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
 
 
 def _expanded(expr: sp.Add) -> TaylorPolynomial | None:
+    """The sum's Taylor polynomial at 0, with its radius of accuracy; None if no leading term cancels."""
     with precision(_BITS):
         cap, ctx.cap = ctx.cap, _TERMS
         try:
@@ -102,6 +103,7 @@ def _expanded(expr: sp.Add) -> TaylorPolynomial | None:
 
 
 def _order(coefficients: list[arb]) -> int:
+    """The position of the first coefficient that is not 0."""
     return next((at for at, each in enumerate(coefficients) if not each.contains(0)), _TERMS)
 
 

@@ -23,14 +23,14 @@ from symbcpd.symbolic.numbers import build
 _ONE, _ZERO = sp.S.One, sp.S.Zero
 _TINY = sp.Rational(1, 10**100)
 _ORDINARY = 1e150
-_MODERATE = sp.Integer(60)  # as a log_scale
+_MODERATE = sp.Integer(60)  # a log-scale at which plain arithmetic is still safe
 
 Split = tuple[sp.Expr, sp.Expr]
 """(factor, log_scale), for factor * exp(log_scale)."""
 
 
 class Held(sp.Function):
-    """x itself, kept whole: SymPy would turn exp(400 log(10) - x) back into a product that overflows."""
+    """x itself, hidden from SymPy, which would turn exp(400 log(10) - x) into a product that overflows."""
 
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:
@@ -55,8 +55,8 @@ class LogAddExp(sp.Function):
     def definition(self) -> sp.Expr:
         a, b = self.args
         # Equal infinities have no difference.
-        gap = either(_ZERO, sp.Eq(a, b, evaluate=False), sp.Abs(a - b, evaluate=False))
-        return sp.Max(a, b, evaluate=False) + log1p(sp.exp(-gap, evaluate=False), evaluate=False)
+        distance = either(_ZERO, sp.Eq(a, b, evaluate=False), sp.Abs(a - b, evaluate=False))
+        return sp.Max(a, b, evaluate=False) + log1p(sp.exp(-distance, evaluate=False), evaluate=False)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.exp(self.args[argindex - 1] - self)
@@ -84,7 +84,7 @@ class XLogY(sp.Function):
 
 
 class Times(sp.Function):
-    """x times a logarithm, which is 0 wherever x is 0."""
+    """x times a logarithm, defined as 0 wherever x is 0, even if the logarithm is -oo."""
 
     @classmethod
     def eval(cls, x: sp.Expr, log_scale: sp.Expr) -> sp.Expr | None:
@@ -100,7 +100,7 @@ class Times(sp.Function):
 
 
 class Ratio(sp.Function):
-    """a / b, kept whole: SymPy would square each side of it, and either square can leave the range."""
+    """a / b, hidden from SymPy, which would write its square as a^2 / b^2, where either can overflow."""
 
     @property
     def definition(self) -> sp.Expr:
@@ -250,6 +250,7 @@ def _root(term: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
 
 
 def _as_square(term: sp.Expr) -> sp.Expr:
+    """-(a / b)^2 as one `Ratio` squared, if the term has that form."""
     root = None if term.is_number else _root(-term)
     return -(Ratio(*root) ** 2) if root else term
 
@@ -293,13 +294,14 @@ def is_steep(expr: sp.Basic) -> bool:
 
 
 def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
+    """The same choice among other values."""
     if len(set(options)) == 1 and expr.args[-1].cond is sp.true:
         return options[0]
     return sp.Piecewise(*zip(options, (within_range(pair.cond) for pair in expr.args), strict=True))
 
 
 def _split_whole(expr: sp.Expr, positive: bool) -> Split:
-    """For a product that has all its factors."""
+    """As `_split`, with ratios of gamma functions paired, which needs all factors of the product."""
     factor, log_scale = _split(expr, positive)
     return factor, with_paired_gammas(log_scale, LogGamma)
 
@@ -355,6 +357,7 @@ def _split_choice(size: sp.Expr, limit: sp.Expr, near: Split, far: Split) -> Spl
 
 
 def _split_expm1(exponent: sp.Expr) -> Split:
+    """exp(x) - 1, which for large x is (1 - exp(-x)) exp(x)."""
     x = within_range(exponent)
     is_moderate = IfNegative(40 - x, 2), sp.Rational(3, 2)  # SymPy is slow to build a Max
     found = _split_choice(*is_moderate, (Expm1(x), _ZERO), (-Expm1(-x), x))
@@ -387,6 +390,7 @@ def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
 
 
 def _split_sum(terms: tuple[sp.Expr, ...]) -> Split:
+    """A sum as (factor, log_scale), by the log-sum-exp trick."""
     parts = [_split_whole(term, False) for term in terms]
     found = _sum_in_logs(parts)
     if all(factor.is_number for factor, _ in parts):

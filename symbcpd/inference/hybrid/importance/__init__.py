@@ -1,1 +1,5 @@
-"""Adaptive importance sampling."""
+"""Adaptive importance sampling.
+
+Start at `method`, which draws and estimates. `population_monte_carlo` adapts the proposal to the evidence,
+and `proposals` has the mixtures that it fits.
+"""

@@ -1,4 +1,4 @@
-"""Draws that follow the evidence, by population Monte Carlo.
+"""Adapting the proposal to the evidence, by population Monte Carlo with tempered weights.
 
 Bounds on the density over boxes show where its peaks may be, however narrow. Mixtures are fitted to draws
 from those boxes and from the prior, and then to their own draws. The prior always keeps a share of the draws,
@@ -6,7 +6,6 @@ so that no weight exceeds a fixed multiple of the likelihood (Hesterberg's defen
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -17,18 +16,18 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays, Settings
-from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal, select
-from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective, fitted
-from symbcpd.inference.hybrid.point_masses.bounds import Ceiling
+from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler, select
+from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective_size, fitted
+from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import DensityBounds, axis_of
 from symbcpd.inference.hybrid.structure import (
-    ancestors,
     has_mixed_prior,
     is_curved,
     may_have_several_peaks,
+    restricted,
     with_inputs,
 )
-from symbcpd.network.ancestry import descendants
+from symbcpd.network.ancestry import ancestors, descendants
 from symbcpd.network.graph import Network
 from symbcpd.quadrature.boxes import Planner
 from symbcpd.quadrature.enclosures import ZERO, within
@@ -38,7 +37,7 @@ _EARLIER_SHARE = 0.15  # for some of the mixtures before the last, which are wid
 _EARLIER_MIXTURES = 2
 _MOST_ROUNDS = 25
 _REPEATS = 2
-_GOOD = 0.3  # effective samples for each draw
+_GOOD_EFFICIENCY = 0.3  # effective samples for each draw
 _MOST_ADAPTED = 100
 _SHORTFALL = 3
 _WITHIN_REACH = 8  # the log of the number of draws for each that hits the posterior
@@ -48,25 +47,25 @@ _LARGEST_BOUNDED = 2**14  # joint states and entries at each box
 _NEGLIGIBLE = -5000.0  # the log of the prior over the proposal, below which the model may overflow
 
 Mixture = Sequence[tuple[float, StudentMixture]]
-"""With the share of each part. The prior has the rest."""
+"""Proposals, each with its share of the draws. The prior has the remaining share."""
 
 
 class WeightedDraws(NamedTuple):
-    """Those of `total` draws that the prior allows."""
+    """The draws, of `total` made, that lie in the prior's support. Each row holds one draw's numbers."""
 
     total: int
     rows: np.ndarray
     prior: np.ndarray
     """The log-density of the rows under the prior."""
     likelihoods: np.ndarray
-    points: Points
-    """With the log-weights."""
+    points: Moments
+    """Its `logs` are the log-weights."""
 
 
 class Adaptation:
-    """For the nodes that `proposal` draws. `weigh` gives the exact answer at their values, in one case.
+    """Adapts a proposal for what `prior_sampler` draws. `weigh` gives the exact answer at a draw.
 
-    A node that may lack noise has no density to weigh by, so it and those below it are drawn as in the prior.
+    A node that may lack noise has no density to weigh by, so it and its descendants are drawn from the prior.
     """
 
     def __init__(
@@ -74,25 +73,26 @@ class Adaptation:
         network: Network,
         question: Question,
         settings: Settings,
-        proposal: Proposal,
+        prior_sampler: PriorSampler,
         conditional: ConditionalAnswer,
-        weigh: Callable[[Evidence, int, int, Arrays, bool], Points],
+        weigh: Callable[[Evidence, int, int, Arrays, bool], Moments],
     ) -> None:
         self._network, self._question, self._settings = network, question, settings
-        self._proposal, self._conditional, self._weigh = proposal, conditional, weigh
-        ceiling = Ceiling(network, question.observed, proposal.drawn)
-        atomic = [name for name in proposal.drawn if ceiling.may_lack_noise(name)]
+        self._prior_sampler, self._conditional, self._weigh = prior_sampler, conditional, weigh
+        rank_bound = RankBound(network, question.observed, prior_sampler.drawn)
+        atomic = [name for name in prior_sampler.drawn if rank_bound.may_lack_noise(name)]
         fixed = {*atomic, *descendants(with_inputs(network, question.observed), atomic)}
-        nodes = [network.nodes[name] for name in proposal.drawn if name not in fixed]
+        nodes = [network.nodes[name] for name in prior_sampler.drawn if name not in fixed]
         self._nodes = sorted(nodes, key=lambda node: bool(node.states))
-        self._names, self._is_whole = tuple(node.name for node in self._nodes), not fixed
+        self._names, self._adapts_all = tuple(node.name for node in self._nodes), not fixed
         self._axes = [(node.name, at) for node in nodes if not node.states for at in range(node.size or 1)]
         self._ranges = [axis_of(network, name) for name, _ in self._axes]
         self._states = [len(node.coordinates) for node in nodes if node.states]
         self._counts = np.flatnonzero([axis.whole for axis in self._ranges])
 
     def _bounds(self, network: Network, axes: list[tuple[str, int]]) -> DensityBounds | None:
-        finite = (self._network.nodes[name].coordinates for name in self._proposal.drawn)
+        """Bounds on this network's density over the axes; None if they are too costly, or cannot be had."""
+        finite = (self._network.nodes[name].coordinates for name in self._prior_sampler.drawn)
         if prod(len(each) or 1 for each in finite) * self._conditional.exact.entries > _LARGEST_BOUNDED:
             return None
         clusters = [cluster.names for cluster in self._conditional.exact.clusters]
@@ -105,26 +105,27 @@ class Adaptation:
 
     @cached_property
     def _likelihood_bounds(self) -> DensityBounds | None:
-        nodes = [node for node in map(self._network.node, self._proposal.drawn) if not node.states]
+        nodes = [node for node in map(self._network.node, self._prior_sampler.drawn) if not node.states]
         axes = [(node.name, at) for node in nodes for at in range(node.size or 1)]
-        return self._bounds(with_inputs(self._network, self._proposal.drawn), axes)
+        return self._bounds(with_inputs(self._network, self._prior_sampler.drawn), axes)
 
     @cached_property
     def _density_bounds(self) -> DensityBounds | None:
-        is_usable = self._is_whole and 0 < len(self._axes) <= _MOST_AXES
+        is_usable = self._adapts_all and 0 < len(self._axes) <= _MOST_AXES
         return self._bounds(self._network, self._axes) if is_usable else None
 
     @cached_property
     def _prior(self) -> ConditionalAnswer:
+        """Gives the log-density of the adapted nodes under the prior."""
         network = with_inputs(self._network, self._question.observed)
-        kept = ancestors(network, self._names)
-        network = replace(network, nodes={name: each for name, each in network.nodes.items() if name in kept})
+        network = restricted(network, ancestors(network, self._names))
         return ConditionalAnswer(network, Question((), tuple(network.nodes)), (), self._settings)
 
     @cached_property
-    def _rest(self) -> Proposal:
+    def _rest(self) -> PriorSampler:
+        """Draws the nodes that are not adapted, given those that are."""
         given = (*self._question.observed, *self._names)
-        return Proposal(self._network, given, self._proposal.drawn, self._settings)
+        return PriorSampler(self._network, given, self._prior_sampler.drawn, self._settings)
 
     @cached_property
     def may_have_several_peaks(self) -> bool:
@@ -139,9 +140,11 @@ class Adaptation:
         return float(bounds(evidence, np.array([case]), places, ZERO).real[0])
 
     def may_hide_peak(self, greatest: float, best: float, loglik: float, searched: float) -> bool:
-        """From the logs of the likelihood's bound, its best draw and its mean, and of the boxes' total size.
+        """Whether the posterior may have a peak that no draw found.
 
-        Draws from the boxes, or from the prior, find other peaks only if they can hit the one that was found.
+        The arguments are the logs of the bound on the likelihood, of its largest drawn value, of its mean,
+        and of the boxes' total size. Draws from the boxes or the prior find other peaks only if they can hit
+        the known one.
         """
         if searched - loglik < _WITHIN_REACH:
             return False
@@ -154,13 +157,14 @@ class Adaptation:
     def repeats(
         self, evidence: Evidence, case: int, rng: np.random.Generator, best: float, loglik: float
     ) -> Iterator[WeightedDraws]:
-        """The draws of further runs from the prior, where one run may have lost a peak on its way."""
+        """The draws of further adaptations from the prior, where one alone may have lost a peak."""
         known = self._network, self._question.observed
         if best - loglik > _WITHIN_REACH and (is_curved(*known) or has_mixed_prior(*known)):
             for _ in range(_REPEATS):
                 yield from self.adapted(evidence, case, rng, has_boxes=False)[1]
 
     def _columns(self, rows: np.ndarray) -> Arrays:
+        """The rows of draws as a column for each node."""
         rows, columns, at = rows.copy(), {}, 0
         rows[:, self._counts] = np.floor(rows[:, self._counts] + 0.5)
         for node in self._nodes:
@@ -174,7 +178,7 @@ class Adaptation:
         return self._prior(evidence._replace(soft={}), np.full(len(rows), case), self._columns(rows)).logs
 
     def log_ratio(self, mixture: Mixture, rows: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        """The log of the proposal over the prior. A row rounded out of the support is the prior's."""
+        """log(proposal / prior). A row that is rounded out of the support counts as the prior's."""
         ratio = np.full(len(rows), np.log1p(-sum(share for share, _ in mixture)))
         for share, part in mixture:
             own = np.where(prior > -np.inf, np.log(share) + part.log_density(rows) - prior, -np.inf)
@@ -182,7 +186,7 @@ class Adaptation:
         return ratio
 
     def _from_prior(self, evidence: Evidence, case: int, count: int, rng: np.random.Generator) -> np.ndarray:
-        values = self._proposal(evidence, np.full(count, case), int(rng.integers(2**52)))
+        values = self._prior_sampler(evidence, np.full(count, case), int(rng.integers(2**52)))
         rows = np.column_stack([values[name] for name in self._names]).astype(float)
         rows[:, self._counts] += rng.random((count, len(self._counts))) - 0.5
         return rows
@@ -190,6 +194,7 @@ class Adaptation:
     def draws(
         self, evidence: Evidence, case: int, mixture: Mixture, count: int, rng: np.random.Generator
     ) -> WeightedDraws:
+        """`count` draws from the mixture and the prior, with their weights."""
         shares = [share for share, _ in mixture]
         *counts, plain = rng.multinomial(count, [*shares, 1 - sum(shares)])
         parts = [part.draw(own, rng) for (_, part), own in zip(mixture, counts, strict=True)]
@@ -209,13 +214,12 @@ class Adaptation:
         ratio: np.ndarray,
         rng: np.random.Generator,
     ) -> WeightedDraws:
-        count, is_kept = len(rows), ratio < (np.inf if self._is_whole else -_NEGLIGIBLE)
+        """The rows with their weights, where `ratio` is log(proposal / prior)."""
+        count, is_kept = len(rows), ratio < (np.inf if self._adapts_all else -_NEGLIGIBLE)
         if not is_kept.any():
-            layout = self._conditional.layout
-            nothing = Points(prior[:0], np.empty((0, layout.size)), np.empty((0, len(layout.left))))
-            return WeightedDraws(count, rows[:0], prior[:0], prior[:0], nothing)
+            return WeightedDraws(count, rows[:0], prior[:0], prior[:0], self._conditional.layout.empty(0))
         values = self._columns(rows := rows[is_kept])
-        if not self._is_whole:
+        if not self._adapts_all:
             given = select(evidence, np.full(len(rows), case), values)
             values |= self._rest(given, np.arange(len(rows)), int(rng.integers(2**52)))
         points = self._weigh(evidence, case, len(rows), values, False)
@@ -226,7 +230,7 @@ class Adaptation:
     def _from_boxes(
         self, evidence: Evidence, case: int, count: int, rng: np.random.Generator
     ) -> tuple[list[WeightedDraws], float]:
-        """Even draws within boxes that are chosen by the bounds on their masses; and their log size."""
+        """Uniform draws from boxes chosen by the bounds on their masses, and the log of their size."""
         if (bounds := self._density_bounds) is None:
             return [], np.inf
         inner = [-3, 0, 3] if len(self._axes) <= 4 else [0]
@@ -240,8 +244,8 @@ class Adaptation:
         if not len((boxes := boxes.where(np.isfinite(boxes.mass))).mass):
             return [], np.inf
         # A bound may be loose by any factor, so boxes with lower ones keep a share.
-        chances = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
-        chosen = rng.choice(len(chances), count, p=chances)
+        probabilities = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
+        chosen = rng.choice(len(probabilities), count, p=probabilities)
         start, width = boxes.start[chosen], (boxes.stop - boxes.start)[chosen]
         charts = [
             axis.at(u)
@@ -251,12 +255,11 @@ class Adaptation:
             [*(x for x, _ in charts), *(rng.integers(n, size=count) for n in self._states)]
         )
         rows[:, self._counts] -= 0.5
-        density = np.log(chances[chosen]) - np.log(width).sum(axis=1) - np.log(self._states).sum()
+        density = np.log(probabilities[chosen]) - np.log(width).sum(axis=1) - np.log(self._states).sum()
         density -= sum(jacobian for _, jacobian in charts)
         prior = self._log_prior(evidence, case, rows)
-        return [self._weighed(evidence, case, rows, prior, density - prior, rng)], special.logsumexp(
-            boxes.size
-        )
+        draws = self._weighed(evidence, case, rows, prior, density - prior, rng)
+        return [draws], special.logsumexp(boxes.size)
 
     def adapted(
         self, evidence: Evidence, case: int, rng: np.random.Generator, *, has_boxes: bool = True
@@ -285,12 +288,17 @@ class Adaptation:
             mixture = _defensive(fits)
             rounds += (latest := [self.draws(evidence, case, mixture, 12 * wanted, rng)])
             logs, settled = latest[0].points.logs, settled + (power == 1)
-            if settled > 3 or effective(np.exp(logs - logs.max(initial=-np.inf))) > _GOOD * latest[0].total:
+            if (
+                settled > 3
+                or effective_size(np.exp(logs - logs.max(initial=-np.inf)))
+                > _GOOD_EFFICIENCY * latest[0].total
+            ):
                 break
         return mixture, rounds, searched
 
 
 def _defensive(fits: list[list[StudentMixture]]) -> Mixture:
+    """The last fit with most of the weight, and two earlier, wider ones. The prior has what is left."""
     places = {(len(fits) - 1) * at // _EARLIER_MIXTURES for at in range(_EARLIER_MIXTURES)} - {len(fits) - 1}
     earlier = [each for at in sorted(places) for each in fits[at]]
     share = 1 - _PRIOR_SHARE - _EARLIER_SHARE * bool(earlier)
@@ -300,10 +308,10 @@ def _defensive(fits: list[list[StudentMixture]]) -> Mixture:
 
 
 def _tempered(logs: np.ndarray, wanted: int) -> tuple[np.ndarray, float]:
-    """The weights to the highest power, of 1, 0.8, 0.64..., at which they are worth enough draws."""
+    """The weights to the highest of the powers 1, 0.8, 0.64... that leaves `wanted` effective samples."""
     logs, wanted = logs - logs.max(), min(wanted, np.isfinite(logs).sum() // 2)
     for power in 0.8 ** np.arange(200):
-        if effective(weights := np.exp(power * logs)) >= wanted:
+        if effective_size(weights := np.exp(power * logs)) >= wanted:
             break
     return weights, power
 
@@ -311,7 +319,7 @@ def _tempered(logs: np.ndarray, wanted: int) -> tuple[np.ndarray, float]:
 def _thinned(
     rows: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """About `count` rows at most, with the same weight on average. Light ones keep a chance."""
-    chances = np.minimum(count * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
-    is_kept = rng.random(len(rows)) < chances
-    return rows[is_kept], weights[is_kept] / chances[is_kept]
+    """A subsample of about `count` rows, kept in proportion to the roots of their weights, and reweighted."""
+    probabilities = np.minimum(count * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
+    is_kept = rng.random(len(rows)) < probabilities
+    return rows[is_kept], weights[is_kept] / probabilities[is_kept]

@@ -8,7 +8,7 @@ from scipy import linalg, special
 
 from symbcpd.quadrature.boxes import BoxAxis
 
-_FREEDOM = 5
+_DEGREES_OF_FREEDOM = 5
 _MOST_COMPONENTS = 12
 _DRAWS_FOR_PARAMETER = 10
 _EM_STEPS = 20  # it takes many to tell a point from a line or plane through it
@@ -16,10 +16,11 @@ _OTHER_STATES = 0.05  # the share of a component that is spread evenly over a fi
 
 
 class Coordinates(NamedTuple):
-    """For rows of numbers in `ranges`, followed by the positions of finite nodes with so many `states`.
+    """The coordinates in which a mixture is fitted.
 
-    A count is spread evenly over the unit interval around it. If `stretched`, bounded ranges are opened out
-    by logs; that suits a skewed posterior, and bends a straight ridge.
+    A row has numbers within `ranges`, followed by the positions of finite nodes with so many `states`. A
+    count is spread evenly over the unit interval around it. If `stretched`, a bounded range is mapped to the
+    real line by a log or a logit; that suits a skewed posterior, but curves a straight ridge.
     """
 
     ranges: Sequence[BoxAxis]
@@ -41,6 +42,7 @@ class Coordinates(NamedTuple):
         return z, jacobian
 
     def numbers(self, z: np.ndarray) -> np.ndarray:
+        """The inverse of `of`."""
         x = z.copy()
         for at, lo, hi in self._opened():
             if hi - lo < np.inf:
@@ -62,10 +64,10 @@ class _Component(NamedTuple):
         size = len(self.mean)
         inverse = linalg.solve_triangular(self.root, np.eye(size), lower=True) if size else self.root
         white = (z - self.mean) @ inverse.T
-        level = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
-        level += np.log(self.weight) - np.log(self.root.diagonal()).sum() - size / 2 * np.log(freedom * np.pi)
-        level -= (freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", white, white) / freedom)
-        return level + sum(np.log(table)[own] for table, own in zip(self.tables, positions.T, strict=True))
+        found = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
+        found += np.log(self.weight) - np.log(self.root.diagonal()).sum() - size / 2 * np.log(freedom * np.pi)
+        found -= (freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", white, white) / freedom)
+        return found + sum(np.log(table)[own] for table, own in zip(self.tables, positions.T, strict=True))
 
 
 class StudentMixture(NamedTuple):
@@ -75,28 +77,30 @@ class StudentMixture(NamedTuple):
     def log_density(self, rows: np.ndarray) -> np.ndarray:
         z, jacobian = self.coordinates.of(rows)
         positions = rows[:, z.shape[1] :].astype(int)
-        logs = np.array([each.log_density(z, positions, _FREEDOM) for each in self.components])
+        logs = np.array([each.log_density(z, positions, _DEGREES_OF_FREEDOM) for each in self.components])
         top = logs.max(axis=0)
         return np.nan_to_num(np.log(np.exp(logs - top).sum(axis=0)) + top + jacobian, nan=-np.inf)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         parts, counts = [], rng.multinomial(count, [each.weight for each in self.components])
         for (_, mean, root, tables), own in zip(self.components, counts, strict=True):
-            white = rng.normal(size=(own, len(mean))) * np.sqrt(_FREEDOM / rng.chisquare(_FREEDOM, (own, 1)))
+            white = rng.normal(size=(own, len(mean))) * np.sqrt(
+                _DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (own, 1))
+            )
             positions = [rng.choice(len(table), own, p=table) for table in tables]
             parts.append(np.column_stack([self.coordinates.numbers(mean + white @ root.T), *positions]))
         return np.concatenate(parts)
 
 
-def effective(weights: np.ndarray) -> float:
-    """The effective sample size."""
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's effective sample size, (sum w)^2 / sum w^2."""
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def fitted(
     coordinates: Coordinates, rows: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> StudentMixture | None:
-    """By EM from k-means++ centres; None if there are too few draws.
+    """A mixture fitted to weighted draws by EM from k-means++ centres; None if there are too few draws.
 
     Light components get more than their share, so that a minor mode is still drawn from.
     """
@@ -105,11 +109,11 @@ def fitted(
     z, positions, weights = z[is_kept], rows[is_kept, z.shape[1] :].astype(int), weights[is_kept]
 
     def component(own: np.ndarray) -> _Component | None:
-        if effective(own := np.where(own > 1e-100, own, 0)) < z.shape[1] + 2:
+        if effective_size(own := np.where(own > 1e-100, own, 0)) < z.shape[1] + 2:
             return None
         shares = own / own.sum()
-        apart = z - (mean := shares @ z)
-        cov = (apart.T * shares) @ apart
+        deviation = z - (mean := shares @ z)
+        cov = (deviation.T * shares) @ deviation
         cov += np.diag(1e-13 * cov.diagonal() + (1e-15 * mean) ** 2 + 1e-300)
         tables = [
             (1 - _OTHER_STATES) * np.bincount(column, shares, size) + _OTHER_STATES / size
@@ -120,7 +124,7 @@ def fitted(
     if (whole := component(weights)) is None:
         return None
     count = int(
-        np.clip(effective(weights) / (_DRAWS_FOR_PARAMETER * (rows.shape[1] + 1)), 1, _MOST_COMPONENTS)
+        np.clip(effective_size(weights) / (_DRAWS_FOR_PARAMETER * (rows.shape[1] + 1)), 1, _MOST_COMPONENTS)
     )
     white = np.column_stack([(z - whole.mean) @ np.linalg.inv(whole.root).T, positions])
     nearest = _nearest_centres(white, np.sqrt(weights), count, rng)
@@ -137,10 +141,13 @@ def fitted(
 def _nearest_centres(
     points: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
+    """For each point, which of `count` centres, chosen by weighted k-means++ seeding, is nearest."""
     nearest, distances = np.zeros(len(points), int), np.full(len(points), 1e100)
     for at in range(count):
-        if not (chances := weights * distances).any():
+        if not (probabilities := weights * distances).any():
             break
-        own = ((points - points[rng.choice(len(points), p=chances / chances.sum())]) ** 2).sum(axis=1)
+        own = ((points - points[rng.choice(len(points), p=probabilities / probabilities.sum())]) ** 2).sum(
+            axis=1
+        )
         nearest[own < distances], distances = at, np.minimum(own, distances)
     return nearest

@@ -1,11 +1,9 @@
-"""A node's UCPD as a factor of belief propagation.
+"""A node's CPD as a factor of belief propagation: each of its rows, evaluated at many values of its parents.
 
-In the limit of no width, a UCPD is a sum over its finite variables' states of a bump there times the CPD's
-row, so what has to be evaluated is each row, at many values of the numeric parents.
+This is the node's UCPD in the limit of no width, where the bump at each finite state selects one row.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -18,7 +16,7 @@ from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.loopy.messages import DensityMessage
-from symbcpd.inference.hybrid.structure import with_inputs
+from symbcpd.inference.hybrid.structure import restricted, with_inputs
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import Categorical, Distribution
@@ -64,8 +62,7 @@ class Potential:
     @cached_property
     def _sampler(self) -> Sampler:
         names = [each.name for each in self.cpd.parents]
-        nodes = with_inputs(self.network, names).nodes
-        alone = replace(self.network, nodes={name: nodes[name] for name in (*names, self.node.name)})
+        alone = restricted(with_inputs(self.network, names), {*names, self.node.name})
         return Sampler(alone, self._settings.backend, 1)
 
     @cached_property
@@ -79,21 +76,18 @@ class Potential:
     def evaluate(
         self, row: Row, formulas: Callable[[Any], list[sp.Expr]], values: Values, *own: float
     ) -> np.ndarray:
-        """(points, formulas); NaN where a point breaks a constraint. `own` is the node's value, if used."""
+        """The `formulas` of a row's distribution, with the shape (points, formulas); NaN at an invalid point.
+
+        `own` is the node's value, if the formulas use it.
+        """
         if (key := (row, formulas.__name__)) not in self._functions:
             distribution = self.distribution(row)
-            holds = sp.And(
-                *(
-                    each.relation
-                    for each in data_conditions(
-                        distribution, {*self._symbols}, *self.node.symbols[: len(own)][:1]
-                    )
-                )
-            )
             arguments = [*self._symbols, *self.node.symbols[: len(own)]]
-            self._functions[key] = vectorise(
-                arguments, [*formulas(distribution), sp.Piecewise((0, holds), (sp.nan, True))]
+            conditions = data_conditions(
+                distribution, {*self._symbols}, self.node.symbols[0] if own else None
             )
+            check = sp.Piecewise((0, sp.And(*(each.relation for each in conditions))), (sp.nan, True))
+            self._functions[key] = vectorise(arguments, [*formulas(distribution), check])
         columns = [
             column
             for each in self.cpd.numeric
@@ -103,7 +97,7 @@ class Potential:
         return found[:, :-1] + found[:, -1:]
 
     def linear_parts(self, row: Row, values: Values) -> tuple[DensityMessage, dict[str, np.ndarray]]:
-        """The Gaussian where all unknown parents are 0, and the matrix of each."""
+        """For a linear-Gaussian row: its Gaussian where all unknown parents are 0, and each one's matrix."""
         symbols, size = [symbol for each in self.unknown for symbol in each.symbols], self.node.size or 1
 
         def coefficients(distribution: Distribution) -> list[sp.Expr]:
@@ -126,7 +120,10 @@ class Potential:
         )
 
     def gaussians(self, row: Row, values: Values) -> DensityMessage:
-        """The node at each point: its own Gaussian, or a narrow one at a draw. An invalid point weighs 0."""
+        """The node's distribution at each point: its Gaussian, or else a narrow one around a draw from it.
+
+        A point at which the distribution is not valid has the weight 0.
+        """
         size = self.node.size or 1
 
         def moments(distribution: Any) -> list[sp.Expr]:
@@ -162,7 +159,7 @@ class Potential:
         return self.evaluate(row, logs, values)
 
     def ranked_density(self, row: Row, values: Values, value: np.ndarray) -> np.ndarray:
-        """(points, 2): the rank and the log-density of the node's own value."""
+        """For each point, the number of point masses that the node's value hits, and its log-density."""
 
         def ranked(distribution: Distribution) -> list[sp.Expr]:
             present = [sp.Le(abs(each), np.finfo(float).max) for each in self.node.symbols]

@@ -10,24 +10,27 @@ from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.hybrid.loopy.messages import Budget, DensityMessage, LikelihoodMessage, log_sum
+from symbcpd.inference.hybrid.loopy.messages import DensityMessage, LikelihoodMessage, MixtureReducer, log_sum
 from symbcpd.inference.hybrid.loopy.potentials import Potential
-from symbcpd.inference.hybrid.loopy.updates import Inbox, Sender
-from symbcpd.inference.hybrid.structure import ancestors, pruned, unknown
+from symbcpd.inference.hybrid.loopy.updates import FactorUpdate, IncomingMessages
+from symbcpd.inference.hybrid.structure import pruned, unknown
+from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.symbolic.values import spell
 
-_STILL = 1e-14
+_UNCHANGED = 1e-14
 
 
 class Tuning(NamedTuple):
+    """The user's options for belief propagation."""
+
     components: int = 8
-    """The most that a message on a continuous node may have."""
+    """The most Gaussians in a message on a continuous node."""
     damping: float = 0.25
     """The share of its last value that a message to a parent keeps."""
     iterations: int = 200
     tolerance: float = 1e-6
-    """On a sweep's change in any probability, and in any mean or sd as a share of that sd."""
+    """It has converged once a sweep changes no probability by more, nor a mean or sd by this many sds."""
 
 
 class _Impossible(Exception):
@@ -35,6 +38,8 @@ class _Impossible(Exception):
 
 
 class Loopy:
+    """The method. It is exact on a tree of finite and linear-Gaussian factors, if no message is reduced."""
+
     name = "loopy belief propagation"
 
     def __init__(self, network: Network, question: Question, settings: Settings, tuning: Tuning) -> None:
@@ -59,11 +64,12 @@ class Loopy:
             for name, each in self.potentials.items()
         }
         self.informed = ancestors(network, [*question.observed, *question.soft])
-        """The nodes with evidence at or below them. No other has anything to tell its parents."""
+        """The nodes with evidence at or below them. Only these send messages to their parents."""
         self.is_tree = self._is_tree()
         self.has_exact_steps = all(each.is_exact for each in self.potentials.values())
 
     def _is_tree(self) -> bool:
+        """Whether the factor graph has no loop, by union-find."""
         groups = {name: {name} for name in self.hidden}
         for name, parents in self.parents.items():
             family = [groups[each] for each in (name, *parents) if each in groups]
@@ -119,7 +125,7 @@ class _MessagePassing:
             for name, value in columns.items()
         }
         self.soft = {name: weights[case] for name, weights in evidence.soft.items()}
-        self.budget = Budget(plan.tuning.components)
+        self.reducer = MixtureReducer(plan.tuning.components)
         self.densities: dict[str, Any] = {}
         """From each hidden node's own factor."""
         self.likelihoods: dict[str, dict[str | None, Any]] = {name: {} for name in plan.hidden}
@@ -129,7 +135,7 @@ class _MessagePassing:
 
     @property
     def is_exact(self) -> bool:
-        return self.plan.is_tree and self.plan.has_exact_steps and self.converged and not self.budget.lossy
+        return self.plan.is_tree and self.plan.has_exact_steps and self.converged and not self.reducer.lossy
 
     def propagate(self) -> float:
         """Bethe's estimate of the log-likelihood, which on a tree is exact."""
@@ -143,13 +149,13 @@ class _MessagePassing:
             if fixed == -np.inf:
                 raise _Impossible(next(iter(self.soft)))
             while not self.converged and self.sweeps < plan.tuning.iterations:
-                # Where nothing is approximated, news crosses a tree in a bounded number of sweeps.
-                is_sharp = plan.is_tree and plan.has_exact_steps and not self.budget.lossy
-                loglik = self._sweep(0 if is_sharp else plan.tuning.damping)
+                # Where nothing is approximated, evidence crosses a tree in a bounded number of sweeps.
+                is_exact = plan.is_tree and plan.has_exact_steps and not self.reducer.lossy
+                loglik = self._sweep(0 if is_exact else plan.tuning.damping)
                 self.sweeps += 1
                 self.change = self._update_beliefs()
-                if is_sharp and not self.budget.lossy:
-                    self.converged = self.change <= _STILL or self.sweeps > len(plan.hidden)
+                if is_exact and not self.reducer.lossy:
+                    self.converged = self.change <= _UNCHANGED or self.sweeps > len(plan.hidden)
                 else:
                     self.converged = self.change <= plan.tuning.tolerance
         except _Impossible as culprit:
@@ -174,7 +180,7 @@ class _MessagePassing:
         )
 
     def _density(self, name: str, without: str | None = "") -> Any:
-        """A node's density given all its messages but one."""
+        """A node's normalised density given all its messages, except that from the child `without`."""
         density, others = (
             self.densities[name],
             [each for child, each in self.likelihoods[name].items() if child != without],
@@ -184,64 +190,67 @@ class _MessagePassing:
             total = log_sum(density)
         else:
             for likelihood in _gathered(others):
-                density = self.budget.density(density.times(likelihood))
+                density = self.reducer.density(density.times(likelihood))
             total = log_sum(np.append(density.logs, -np.inf))
         if total == -np.inf:
             raise _Impossible(name)
         return density - total if self.nodes[name].states else density.scaled(-total)
 
     def _likelihood(self, name: str) -> Any:
-        """All that the evidence below a hidden node says of it; None if there is none."""
+        """The product of the messages from a hidden node's children and soft evidence, or None."""
         if not (messages := list(self.likelihoods.get(name, {}).values())):
             return None
         if self.nodes[name].states:
             return np.sum(messages, axis=0)
         total, *others = _gathered(messages)
         for other in others:
-            total = self.budget.likelihood(total.times(other), self.densities[name])
+            total = self.reducer.likelihood(total.times(other), self.densities[name])
         return total
 
-    def _sender(self, name: str, child: Any = None) -> Sender:
+    def _update(self, name: str, child: Any = None) -> FactorUpdate:
         parents = {parent: self._density(parent, name) for parent in self.plan.parents[name]}
-        return Sender(self.plan.potentials[name], Inbox(self.known, parents, child), self.budget)
+        return FactorUpdate(
+            self.plan.potentials[name], IncomingMessages(self.known, parents, child), self.reducer
+        )
 
     def _sweep(self, damping: float) -> float:
+        """Send every message once, and return the sum of the factors' `log_total`."""
         plan, loglik = self.plan, 0.0
         for name in (name for name in plan.potentials if name in plan.hidden):
             if plan.parents[name] or name not in self.densities:
-                self.densities[name] = self._sender(name).to_child()
+                self.densities[name] = self._update(name).to_child()
         for name in (name for name in reversed(plan.potentials) if name in plan.informed):
             if (child := self._likelihood(name)) is None and name in plan.hidden:
                 continue
-            sender = self._sender(name, child)
-            if (total := sender.log_total) == -np.inf:
+            update = self._update(name, child)
+            if (total := update.log_total) == -np.inf:
                 raise _Impossible(name)
             loglik += total
             for parent in plan.parents[name]:
                 self.likelihoods[parent][name] = self._message(
-                    sender, parent, self.likelihoods[parent].get(name), damping
+                    update, parent, self.likelihoods[parent].get(name), damping
                 )
         return loglik
 
-    def _message(self, sender: Sender, parent: str, old: Any, damping: float) -> Any:
-        """Scaled to have mean 1 under the density that came the other way, so the factors' totals "
-        "multiply."""
-        density = sender.inbox.parents[parent]
+    def _message(self, update: FactorUpdate, parent: str, old: Any, damping: float) -> Any:
+        """The damped message to a parent, scaled to have expectation 1 under the parent's density.
+
+        With that scale, the product of the factors' totals is the likelihood.
+        """
+        density = update.incoming.parents[parent]
         if self.nodes[parent].states:
-            logs = sender.to_finite(parent)
-            if damping and old is not None:  # among logs, so that a zero is a zero at once
-                logs = np.where(
-                    old > -np.inf,
-                    (1 - damping) * (logs - log_sum(logs + density)) + damping * old,
-                    logs - log_sum(logs + density),
-                )
+            logs = update.to_finite(parent)
+            if damping and old is not None:  # The logs are averaged, so that a zero is a zero at once.
+                logs = logs - log_sum(logs + density)
+                logs = np.where(old > -np.inf, (1 - damping) * logs + damping * old, logs)
             return logs - log_sum(logs + density)
-        message = sender.to_continuous(parent, (self.beliefs.get(parent) or density.moments)[0])
+        message = update.to_continuous(parent, (self.beliefs.get(parent) or density.moments)[0])
         if damping and old is not None:
             message = _scaled(message, density).toward(old, damping)
         return _scaled(message, density)
 
     def _update_beliefs(self) -> float:
+        """Recompute the beliefs, and return the largest change, as `Tuning.tolerance` measures it."""
         change = 0.0
         for name in self.plan.hidden:
             density, old = self._density(name), self.beliefs.get(name)
@@ -252,8 +261,8 @@ class _MessagePassing:
                 change = max(change, np.abs(new - old).max())
             else:
                 sds, were = np.sqrt(np.diag(new[1])), np.sqrt(np.diag(old[1]))
-                moves = np.maximum(np.abs(new[0] - old[0]), np.abs(sds - were))
-                change = max(change, np.where(moves > _STILL * np.abs(new[0]), moves / sds, 0).max())
+                changes = np.maximum(np.abs(new[0] - old[0]), np.abs(sds - were))
+                change = max(change, np.where(changes > _UNCHANGED * np.abs(new[0]), changes / sds, 0).max())
         return float(change)
 
     def result(self, name: str) -> Any:

@@ -12,13 +12,13 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
-from symbcpd.inference.core.mixture_reduction import root_of
+from symbcpd.inference.core.mixture_reduction import roots_of
 from symbcpd.inference.hybrid.loopy.messages import (
-    Budget,
     DensityMessage,
     Frame,
     LikelihoodMessage,
-    Seen,
+    MixtureReducer,
+    ObservedValue,
     log_sum,
 )
 from symbcpd.inference.hybrid.loopy.potentials import POINTS, Potential, Row, Values
@@ -35,8 +35,8 @@ def _rule(size: int) -> tuple[np.ndarray, np.ndarray]:
     return uniform, normal / normal.std(axis=0)
 
 
-class Inbox(NamedTuple):
-    """What a factor knows."""
+class IncomingMessages(NamedTuple):
+    """The evidence and the messages that reach one factor."""
 
     known: Values
     """The observed nodes' positions and vectors."""
@@ -46,22 +46,22 @@ class Inbox(NamedTuple):
     """From its own node, if that is hidden and has any evidence below it."""
 
 
-class Sender:
-    """A factor with its incoming messages."""
+class FactorUpdate:
+    """Computes the messages from one factor to its node and its parents, by the sum-product rule."""
 
-    def __init__(self, potential: Potential, inbox: Inbox, budget: Budget) -> None:
-        self.potential, self.inbox, self.budget, self.node = potential, inbox, budget, potential.node
-        known, cpd = inbox.known, potential.cpd
+    def __init__(self, potential: Potential, incoming: IncomingMessages, reducer: MixtureReducer) -> None:
+        self.potential, self.incoming, self.reducer, self.node = potential, incoming, reducer, potential.node
+        known, cpd = incoming.known, potential.cpd
         self._index = tuple(known.get(each.name, slice(None)) for each in cpd.finite)
         self._values = {each.name: known[each.name] for each in cpd.numeric if each.name in known}
-        self._shape = tuple(len(inbox.parents[name]) for name in potential.switches)
-        self._child: Any = inbox.child
+        self._shape = tuple(len(incoming.parents[name]) for name in potential.switches)
+        self._child: Any = incoming.child
         if self.node.name in known:
             value = known[self.node.name]
             self._child = (
                 np.where(np.arange(len(self.node.coordinates)) == value, 0, -np.inf)
                 if self.node.states
-                else Seen(value)
+                else ObservedValue(value)
             )
 
     def _weights(self, without: str | None = None) -> np.ndarray:
@@ -69,10 +69,11 @@ class Sender:
         total = np.zeros(self._shape)
         for axis, name in enumerate(self.potential.switches):
             if name != without:
-                total += self.inbox.parents[name].reshape(-1, *[1] * (len(self._shape) - axis - 1))
+                total += self.incoming.parents[name].reshape(-1, *[1] * (len(self._shape) - axis - 1))
         return total
 
     def _rows(self) -> Iterator[Row]:
+        """The CPD's row for each joint state of the hidden finite parents."""
         for states in map(iter, np.ndindex(self._shape)):
             yield tuple(next(states) if isinstance(at, slice) else int(at) for at in self._index)
 
@@ -84,16 +85,20 @@ class Sender:
         return {row: self.potential.linear_parts(row, self._values) for row in self._rows()}
 
     def _sum(self, row: Row, without: str | None = None) -> DensityMessage:
-        """A linear row's node, with all unknown parents integrated out but one."""
+        """A linear row's density, with all unknown parents integrated out except `without`."""
         total, matrices = self._linear[row]
         for name in (name for name in matrices if name != without):
-            total = self.budget.density(total.plus(matrices[name], self.inbox.parents[name]))
+            total = self.reducer.density(total.plus(matrices[name], self.incoming.parents[name]))
         return total
 
     def _points(
         self, special: tuple[str, Frame] | None = None
     ) -> tuple[np.ndarray, dict[str, Any], np.ndarray]:
-        """Log weights and values of the unknown parents; one may instead be standard normal in a frame."""
+        """Quasi-random draws of the unknown parents: their log-weights, values and coordinates.
+
+        The `special` parent is drawn from the standard normal in its frame instead; the coordinates are its
+        own.
+        """
         unknown = self.potential.unknown
         logs, values, own = np.full(POINTS if unknown else 1, 0.0), dict(self._values), np.empty(0)
         first = 0
@@ -107,15 +112,10 @@ class Sender:
                 points = special[1].mean + own @ special[1].basis.T
             else:
                 # Each component has equally many points, so that the result is smooth in the weights.
-                mixture = self.inbox.parents[parent.name]
-                mixture = Budget(mixture.logs.size if len(unknown) < 3 else 1).density(mixture)
+                mixture = self.incoming.parents[parent.name]
+                mixture = MixtureReducer(mixture.logs.size if len(unknown) < 3 else 1).density(mixture)
                 which = (uniform[:, size] * len(mixture.logs)).astype(int)
-                roots = np.array(
-                    [
-                        np.pad(root := root_of(cov)[0], ((0, 0), (0, size - root.shape[1])))
-                        for cov in mixture.covs
-                    ]
-                )
+                roots = roots_of(mixture.covs)[0]
                 points = mixture.means[which] + (roots[which] @ normal[:, :size, None])[..., 0]
                 logs = logs + mixture.logs[which]
             lo, hi = self.potential.supports[parent.name]
@@ -131,17 +131,24 @@ class Sender:
     def _at_points(self, row: Row, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """At each point, the rank and the log of the row's integral against the message from its node."""
         if self.node.states:
-            rank, level = np.zeros(1), log_sum(self._log_probabilities(row, values) + self._child, axis=1)
-        elif isinstance(self._child, Seen):
-            rank, level = self.potential.ranked_density(row, values, self._child.value).T
+            rank, log_weight = (
+                np.zeros(1),
+                log_sum(self._log_probabilities(row, values) + self._child, axis=1),
+            )
+        elif isinstance(self._child, ObservedValue):
+            rank, log_weight = self.potential.ranked_density(row, values, self._child.value).T
         else:
             logs, means, covs = self.potential.gaussians(row, values)
-            rank, level = np.zeros(1), logs + log_sum(self._child.smoothed(means, covs)[0], axis=1)
-            level = level if self.potential.unknown else log_sum(level[None], axis=1) - np.log(len(level))
-        return rank, self._valid(level)
+            rank, log_weight = np.zeros(1), logs + log_sum(self._child.smoothed(means, covs)[0], axis=1)
+            log_weight = (
+                log_weight
+                if self.potential.unknown
+                else log_sum(log_weight[None], axis=1) - np.log(len(log_weight))
+            )
+        return rank, self._valid(log_weight)
 
     def _valid(self, logs: np.ndarray) -> np.ndarray:
-        """A Gaussian message has points at which a CPD is not valid; they get no weight."""
+        """The logs with -inf where the CPD is not valid, as it may be in a Gaussian message's tails."""
         if (~(logs < np.inf)).all() or (not self.potential.unknown and np.isnan(logs).any()):
             raise self.potential.invalid()
         return np.where(logs < np.inf, logs, -np.inf)
@@ -159,36 +166,39 @@ class Sender:
             ) from None
 
     @cached_property
-    def levels(self) -> np.ndarray:
+    def log_integrals(self) -> np.ndarray:
         """For each joint state of the hidden finite parents, the log of the integral over all else."""
         potential = self.potential
         if potential.table is not None:
             return log_sum(potential.table[self._index] + self._child, axis=-1)
-        if potential.is_linear and (potential.unknown or not isinstance(self._child, Seen)):
+        if potential.is_linear and (potential.unknown or not isinstance(self._child, ObservedValue)):
             sums = map(self._sum, self._rows())
             return np.reshape(
                 [log_sum(each.logs[:, None] + self._smoothed(each)[0]) for each in sums], self._shape
             )
         logs, values, _ = self._points()
         found = [self._at_points(row, values) for row in self._rows()]
-        levels = np.reshape([log_sum(logs + level) for _, level in found], self._shape)
+        log_integrals = np.reshape([log_sum(logs + log_weight) for _, log_weight in found], self._shape)
         # A point mass that the evidence hits outranks any density.
         ranks = np.reshape([np.nan_to_num(rank).max() for rank, _ in found], self._shape)
         return np.where(
-            ranks == ranks.max(initial=0, where=levels + self._weights() > -np.inf), levels, -np.inf
+            ranks == ranks.max(initial=0, where=log_integrals + self._weights() > -np.inf),
+            log_integrals,
+            -np.inf,
         )
 
     @property
     def log_total(self) -> float:
-        return 0.0 if self._child is None else float(log_sum(self.levels + self._weights()))
+        """The log of the factor's integral against all its incoming messages."""
+        return 0.0 if self._child is None else float(log_sum(self.log_integrals + self._weights()))
 
     def to_child(self) -> np.ndarray | DensityMessage:
-        potential, budget = self.potential, self.budget
+        potential, reducer = self.potential, self.reducer
         if potential.table is not None:
             joint = potential.table[self._index] + self._weights()[..., None]
             return log_sum(joint.reshape(-1, joint.shape[-1]), axis=0)
         if potential.is_linear:
-            return budget.density(
+            return reducer.density(
                 DensityMessage.of([self._sum(row).scaled(weight) for row, weight in self._possible()])
             )
         logs, values, _ = self._points()
@@ -202,42 +212,45 @@ class Sender:
         parts = [(potential.gaussians(row, values).scaled(logs), weight) for row, weight in self._possible()]
         if not all((part.logs > -np.inf).any() for part, _ in parts):
             raise potential.invalid()
-        return budget.density(
+        return reducer.density(
             DensityMessage.of(
-                [budget.density(part, smooth=True).normalised().scaled(weight) for part, weight in parts]
+                [reducer.density(part, smooth=True).normalised().scaled(weight) for part, weight in parts]
             )
         )
 
     def to_finite(self, name: str) -> np.ndarray:
-        joint = np.moveaxis(self.levels + self._weights(name), self.potential.switches.index(name), 0)
+        joint = np.moveaxis(self.log_integrals + self._weights(name), self.potential.switches.index(name), 0)
         return log_sum(joint.reshape(len(joint), -1), axis=1)
 
     def to_continuous(self, name: str, origin: np.ndarray) -> LikelihoodMessage:
-        density = self.inbox.parents[name]
+        density = self.incoming.parents[name]
         if self.potential.is_linear:
             parts = [self._through(row, weight, name, origin) for row, weight in self._possible()]
-            logs, slopes, precisions = map(np.concatenate, zip(*parts, strict=True))
-            return self.budget.likelihood(LikelihoodMessage(logs, slopes, precisions, origin), density)
+            logs, gradients, precisions = map(np.concatenate, zip(*parts, strict=True))
+            return self.reducer.likelihood(LikelihoodMessage(logs, gradients, precisions, origin), density)
         frame = Frame(density)
         if not frame.size:
             return frame.flat()
         logs, values, own = self._points((name, frame))
-        levels = log_sum(
+        log_integrals = log_sum(
             np.array([self._at_points(row, values)[1] + weight for row, weight in self._possible()]), axis=0
         )
-        if not (logs + levels > -np.inf).any():
+        if not (logs + log_integrals > -np.inf).any():
             return frame.flat()
         blur = np.broadcast_to(
             np.eye(frame.size) * POINTS ** (-2 / frame.size), (POINTS, frame.size, frame.size)
         )
-        return frame.unweighed(self.budget.density(DensityMessage(logs + levels, own, blur), smooth=True))
+        return frame.as_likelihood(
+            self.reducer.density(DensityMessage(logs + log_integrals, own, blur), smooth=True)
+        )
 
     def _through(self, row: Row, weight: float, name: str, origin: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A linear row's part of the likelihood message to one parent, in information form about `origin`."""
         others, matrix = self._sum(row, name), self._linear[row][1][name]
-        logs, slopes, precisions = self._smoothed(others._replace(means=others.means + matrix @ origin))
+        logs, gradients, precisions = self._smoothed(others._replace(means=others.means + matrix @ origin))
         size = len(origin)
         return (
             (weight + others.logs[:, None] + logs).ravel(),
-            (slopes @ matrix).reshape(-1, size),
+            (gradients @ matrix).reshape(-1, size),
             (matrix.T @ precisions @ matrix).reshape(-1, size, size),
         )

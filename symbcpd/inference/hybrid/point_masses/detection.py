@@ -1,4 +1,4 @@
-"""Point masses, as far as they show in the CPDs. Weighted points cannot stand for evidence that hits one."""
+"""Finding the rows of CPDs that have no noise at the parameters' values."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -19,13 +19,13 @@ _SINGULAR = 1e-12  # an eigenvalue of a matrix of correlations
 
 
 def components(rows: Iterable[Distribution]) -> Iterator[Distribution]:
-    """With each mixture taken apart."""
+    """The distributions, with each mixture replaced by its components."""
     for row in rows:
         yield from components(row.components) if isinstance(row, Mixture) else [row]
 
 
 def atomic_rows(network: Network, node: Node) -> Iterator[Distribution]:
-    """Its rows, or their components, that lack noise in some direction, in some state of the parents."""
+    """The node's rows, or their components, that lack variance in some direction in some state."""
     cpd: Any = node.cpd
 
     def floats(formula: sp.Expr) -> np.ndarray:
@@ -52,30 +52,32 @@ def _is_singular(entries: list[np.ndarray], size: int) -> bool:
 
 
 def may_be_singular(covariances: np.ndarray) -> np.ndarray:
-    """For each, unless it is regular by far more than rounding."""
+    """For each covariance, whether its correlation matrix has an eigenvalue below 1e-12."""
     variances = covariances.diagonal(axis1=-2, axis2=-1)
     sds = np.sqrt(np.where(variances > 0, variances, 1))
     return np.linalg.eigvalsh(covariances / sds[..., None] / sds[..., None, :])[..., 0] < _SINGULAR
 
 
-def loosened(network: Network, names: Collection[str], points: Collection[str]) -> Network:
-    """With noise in every direction in each row of `names` that reads a continuous one of `points`.
+def with_noise(network: Network, names: Collection[str], points: Collection[str]) -> Network:
+    """The network with unit noise in each row of `names` that reads a continuous node of `points`.
 
-    Evidence hits fewer point masses there just if one of them lies where those nodes put it.
+    Evidence hits fewer point masses in it exactly when the place of one depends on those nodes.
     """
     nodes = dict(network.nodes)
     for node in map(network.node, names):
         cpd: Any = node.cpd
-        moving = [each for each in node.parents if each.name in points and each.kind == "continuous"]
-        if symbols := {symbol for each in moving for symbol in each.symbols}:
+        continuous = [each for each in node.parents if each.name in points and each.kind == "continuous"]
+        if symbols := {symbol for each in continuous for symbol in each.symbols}:
             noisy = read_distribution(f"Normal({[0] * node.size if node.size else 0}, 1)")
             rows = tuple(noisy if row.free_symbols & symbols else row for row in rows_of(cpd))
             nodes[node.name] = replace(node, cpd=replace(cpd, distributions=rows))
     return replace(network, nodes=nodes)
 
 
-def fixers(network: Network, observed: Collection[str], points: Collection[str]) -> dict[str, set[str]]:
-    """For each observed node that may have no noise given `points`, the hidden nodes that then decide it."""
+def deciding_nodes(
+    network: Network, observed: Collection[str], points: Collection[str]
+) -> dict[str, set[str]]:
+    """For each observed node that may have no noise given `points`, the hidden nodes that determine it."""
     found: dict[str, set[str]] = {}
     for node in map(network.node, network.order):
         for row in atomic_rows(network, node) if node.name not in points else ():

@@ -1,7 +1,7 @@
 """Where a formula can be zero on more than a null set of the values of some nodes.
 
 An analytic formula that is zero on such a set is zero everywhere, so a few values tell. Any other is taken
-apart into its analytic branches. What cannot be taken apart may be zero anywhere.
+deviation into its analytic branches. What cannot be taken deviation may be zero anywhere.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,10 +20,10 @@ _MOST_BRANCHINGS = 8
 
 
 class Zero(NamedTuple):
-    """The formula may be zero where the counts have these values, and `rest`, which is analytic, is zero."""
+    """The formula may be zero where the counts have these values and the analytic `condition` is zero."""
 
     counts: Point
-    rest: sp.Expr = sp.S.Zero
+    condition: sp.Expr = sp.S.Zero
 
 
 class Unknowns:
@@ -39,6 +39,7 @@ class Unknowns:
         }
 
     def is_analytic(self, formula: sp.Basic) -> bool:
+        """Whether the formula is an analytic function of the unknowns throughout their supports."""
         if formula.free_symbols & self._counts:
             return False
         roots = (power for power in formula.atoms(sp.Pow) if not power.exp.is_integer)
@@ -50,7 +51,7 @@ class Unknowns:
         return not any(part.free_symbols & self.symbols for part in corners)
 
     def zeros(self, formula: sp.Expr, branchings: int = _MOST_BRANCHINGS) -> Iterator[Zero]:
-        """Cases that between them hold all such zeros. They may hold more."""
+        """Cases that cover all sets of positive measure on which the formula is zero. They may cover more."""
         if (ranged := self._ranged(formula)).is_zero is False:
             return
         if formula.is_Mul:
@@ -68,10 +69,10 @@ class Unknowns:
         else:
             yield from self._at_counts(formula, branchings - 1)
 
-    def versions(self, formula: sp.Basic, branchings: int = _MOST_BRANCHINGS) -> Iterator[sp.Basic]:
-        """`formula` on each of its branches, as far as they go."""
+    def branch_formulas(self, formula: sp.Basic, branchings: int = _MOST_BRANCHINGS) -> Iterator[sp.Basic]:
+        """`formula` on each branch of its Piecewise, Abs, sign, Max and Min, up to a limit on their depth."""
         if branchings and (branches := self._branches(formula)):
-            yield from (each for branch in branches for each in self.versions(branch, branchings - 1))
+            yield from (each for branch in branches for each in self.branch_formulas(branch, branchings - 1))
         else:
             yield formula
 
@@ -89,6 +90,7 @@ class Unknowns:
         return []
 
     def _at_counts(self, formula: sp.Expr, branchings: int) -> Iterator[Zero]:
+        """The zeros of a formula that is never zero where some count is positive; else zeros anywhere."""
         for count in sp.ordered(formula.free_symbols & self._counts):
             if self._ranged(formula, {count: sp.Dummy(integer=True, positive=True)}).is_zero is False:
                 at: Point = {count: sp.S.Zero}
@@ -98,7 +100,7 @@ class Unknowns:
         yield Zero({})
 
     def _ranged(self, formula: sp.Basic, others: Mapping[sp.Basic, sp.Basic] = {}) -> sp.Basic:
-        """In terms of symbols from whose assumptions SymPy can tell signs."""
+        """The formula in symbols that range over the supports, so that SymPy can tell its sign."""
         real = {symbol: sp.Dummy(real=True) for symbol in formula.free_symbols}
         return substitute(formula, {**real, **self._ranges, **others})
 

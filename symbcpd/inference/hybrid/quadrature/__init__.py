@@ -1,1 +1,6 @@
-"""Quadrature over one or two hidden numbers, placed by bounds on the density."""
+"""Quadrature over one or two hidden numbers. Start at `method`.
+
+`bounds` and `gaussian_bounds` enclose the density on boxes, from which `symbcpd.quadrature.boxes` places
+Gauss rules. `sums` adds up the results and their errors, and `iterated` takes over where boxes do not
+converge.
+"""

@@ -1,8 +1,8 @@
-"""Bounds on a network's joint density over boxes of a few hidden numbers, with all else summed out.
+"""Bounds on a network's joint density over boxes of a few hidden numbers, with all other nodes summed out.
 
-Each component of each CPD has a log that is below a linear function on the box, and below another on the
-complex polydisc around it. Sums and products of such terms are log-convex, so that they are greatest at a
-corner. One variable elimination, over the values at the corners, therefore bounds the whole.
+The log of each component of each CPD is bounded by one linear function on the box, and by another on the
+complex polydisc around it. Sums and products of such terms are log-convex, so they are greatest at a corner.
+One variable elimination over the values at the corners therefore bounds the whole density.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -59,7 +59,7 @@ def axis_of(network: Network, name: str) -> BoxAxis:
 
 
 class DensityBounds:
-    """For the density of the evidence and of the `axes`, each an element of a hidden node."""
+    """Bounds the joint density of the evidence and the `axes`, which are elements of hidden nodes."""
 
     def __init__(
         self,
@@ -88,15 +88,15 @@ class DensityBounds:
 
     def check(self) -> None:
         """Raise `LimitError` if a formula that moves with the axes has a function that cannot be bounded."""
-        moving = {self.network.nodes[name].symbols[at] for name, at in self.axes}
+        varying = {self.network.nodes[name].symbols[at] for name, at in self.axes}
         for node in self.network.nodes.values():
             for formula in node.cpd.formulas() if node.cpd else ():
-                check_functions(formula, moving | {BOUND})
+                check_functions(formula, varying | {BOUND})
 
     def __call__(
         self, evidence: Evidence, cases: np.ndarray, places: Sequence[Enclosure], jacobian: Enclosure
     ) -> Bounds:
-        """On boxes in which the axes lie at `places`, each with the evidence of its case."""
+        """The bounds on boxes in which the axes range over `places`, each with the evidence of its case."""
         count = len(cases)
         if count > self._chunk:
             parts = [
@@ -115,9 +115,9 @@ class DensityBounds:
         values |= {
             self.network.nodes[name].symbols[at]: x for (name, at), x in zip(self.axes, places, strict=True)
         }
-        moving = sorted({axis for each in places for axis in each.slopes})
-        signs = product((-1.0, 1.0), repeat=len(moving)) if len(moving) <= _MOST_AXES_WITH_CORNERS else ()
-        corners = dict(zip(moving, np.array(list(signs)).T[..., None, None], strict=False))
+        varying = sorted({axis for each in places for axis in each.slopes})
+        signs = product((-1.0, 1.0), repeat=len(varying)) if len(varying) <= _MOST_AXES_WITH_CORNERS else ()
+        corners = dict(zip(varying, np.array(list(signs)).T[..., None, None], strict=False))
         factors, ranges = [_Factor((), _majorant(jacobian, corners)[:, :, 0])], dict(values)
         for group in self._groups:
             terms = _Terms(self, group, values, states, corners)
@@ -158,9 +158,10 @@ class _Terms:
                 values[each.symbol] = Enclosure.of(np.array(each.coordinates, float)[self._states[each.name]])
         self._values, self._value = values, EnclosureEvaluator(values, bounds.arrays)
         self.ranges: dict[sp.Symbol, Enclosure] = {}
-        """Of the Gaussian elements that are wanted, within an sd of their means."""
+        """For each Gaussian element that is a target, an interval that holds its mean plus or minus an sd."""
 
     def logs(self) -> np.ndarray:
+        """The group's `_majorant`: the logs of bounds on the product of its nodes' CPDs."""
         node = self._nodes[0]
         cpd: Any = node.cpd
         if isinstance(cpd, TableCpd):
@@ -176,6 +177,7 @@ class _Terms:
         return logs
 
     def _row(self, node: Node) -> np.ndarray:
+        """The flat position of the CPD's row in each joint state."""
         cpd: Any = node.cpd
         positions = [self._states[each.name] for each in cpd.finite]
         return np.ravel_multi_index(positions, cpd.shape) if positions else np.array(0)
@@ -184,38 +186,40 @@ class _Terms:
         return np.True_ if isinstance(node.cpd, Formulas) and node.cpd.shared else self._row(node) == row
 
     def _scalar(self, row: Distribution, node: Node) -> np.ndarray:
+        """The `_majorant` of one row's density or probability."""
         if isinstance(row, Mixture):
             weights = (self._value(self._derived(stable_log, each)) for each in row.weights)
             parts = zip(weights, row.components, strict=True)
             terms = (_product(_majorant(w, self._corners, 0), self._scalar(part, node)) for w, part in parts)
             return reduce(np.logaddexp, terms)
         if isinstance(row, Categorical):
-            level = ZERO
+            log_factor = ZERO
             for at, each in enumerate(self._derived(type(row).log_probabilities, row)):
                 if np.any(applies := self._states[node.name] == at):
-                    level = chosen(applies, self._value(each), level)
+                    log_factor = chosen(applies, self._value(each), log_factor)
         elif is_gaussian(row):
             mean, sd = (self._value(stable(each)) for each in row.args)
-            level = normal_log_density(self._values[node.symbol], mean, power(sd, 2))
+            log_factor = normal_log_density(self._values[node.symbol], mean, power(sd, 2))
         else:
-            level = self._value(self._derived(type(row).log_density, row, node.symbol))
-        return _majorant(level, self._corners, np.inf if row.kind == "continuous" else 0)
+            log_factor = self._value(self._derived(type(row).log_density, row, node.symbol))
+        return _majorant(log_factor, self._corners, np.inf if row.kind == "continuous" else 0)
 
     def _validity(self, row: Distribution) -> np.ndarray:
-        """Where the arguments are not valid there is no mass, and so a jump at the border."""
+        """The `_majorant` of the indicator that the row's arguments are valid, which jumps at the border."""
         logs = np.zeros((3, 1, 1, 1))
         for relation in self._derived(_inequalities, row):
             margin = self._value(stable(relation.gts)) - self._value(stable(relation.lts))
             if not np.all(margin.lo >= 0):
                 # An interval alone cannot show that a probability near 1 stays below it.
                 is_crossed = (margin.lo < 0) & ~(margin.mid - margin.swing >= -1e-15)
-                level = np.where(margin.hi >= -1e-15, 0, -np.inf)
+                log_factor = np.where(margin.hi >= -1e-15, 0, -np.inf)
                 logs = logs + _majorant(
-                    Enclosure(level, level, level, {}, np.where(is_crossed, np.inf, 0)), {}
+                    Enclosure(log_factor, log_factor, log_factor, {}, np.where(is_crossed, np.inf, 0)), {}
                 )
         return logs
 
     def _gaussians(self) -> np.ndarray:
+        """The `_majorant` of a cluster's likelihood, with its unknown elements integrated out."""
         unknown = frozenset(
             each
             for node in self._nodes
@@ -239,8 +243,8 @@ class _Terms:
                 for i in elements
             ]
             seen = [self._values.get(each) for each in node.symbols]
-            levels = belief.add(node.symbols, means, covariance, seen)
-            terms += [_majorant(level, self._corners) for level in levels]
+            log_factors = belief.add(node.symbols, means, covariance, seen)
+            terms += [_majorant(log_factor, self._corners) for log_factor in log_factors]
             for at, row in enumerate(cpd.distributions):
                 terms.append(np.where(self._applies(node, at), self._validity(row), 0))
         for symbol in (each for each in self._bounds.quantities if each in unknown):
@@ -251,6 +255,7 @@ class _Terms:
         return reduce(_product, terms)
 
     def _by_row(self, node: Node, formulas: Sequence[sp.Expr]) -> Enclosure:
+        """The enclosure of whichever formula belongs to the CPD's row in each joint state."""
         found = self._value(stable(formulas[0]))
         for at, formula in enumerate(formulas):
             if formula != formulas[0]:
@@ -277,6 +282,8 @@ def _inequalities(row: Distribution) -> list[Any]:
 
 
 def _part(x: Enclosure, part: slice) -> Enclosure:
+    """The enclosures of some of the boxes."""
+
     def cut(array: Any) -> Any:
         return array[part] if np.ndim(array) else array
 
@@ -289,32 +296,44 @@ def _part(x: Enclosure, part: slice) -> Enclosure:
     )
 
 
-def _majorant(level: Enclosure, corners: dict[int, np.ndarray], most: float = np.inf) -> np.ndarray:
-    """The first three of `Bounds`, for a log that is at `most` so much: (3, corners, joint states, boxes)."""
-    top = np.where(np.isnan(level.hi), -np.inf, np.minimum(level.hi, most))
-    tilt = sum(corners[axis] * slope for axis, slope in level.slopes.items()) if corners else level.swing
-    is_smooth = (level.rest < -RULE_ERROR) & np.isfinite(level.mid + level.swing) & (top > -np.inf)
-    real = np.where(is_smooth & (level.rest < REACH**2), level.mid + tilt + level.rest / REACH**2, top)
+def _majorant(log_factor: Enclosure, corners: dict[int, np.ndarray], most: float = np.inf) -> np.ndarray:
+    """Three logs for a factor: its bound on the box, its bound on the polydisc, and its value at the centre.
+
+    The shape is (3, corners, joint states, boxes). `most` is a known bound on the log, as 0 is for a
+    probability.
+    """
+    top = np.where(np.isnan(log_factor.hi), -np.inf, np.minimum(log_factor.hi, most))
+    tilt = (
+        sum(corners[axis] * slope for axis, slope in log_factor.slopes.items())
+        if corners
+        else log_factor.swing
+    )
+    is_smooth = (
+        (log_factor.rest < -RULE_ERROR) & np.isfinite(log_factor.mid + log_factor.swing) & (top > -np.inf)
+    )
+    real = np.where(
+        is_smooth & (log_factor.rest < REACH**2), log_factor.mid + tilt + log_factor.rest / REACH**2, top
+    )
     real = real if corners else np.minimum(real, top)
-    analytic = np.where(is_smooth, level.mid + REACH * tilt + level.rest, top - RULE_ERROR)
-    centre = np.where(is_smooth, level.mid, -np.inf)
+    analytic = np.where(is_smooth, log_factor.mid + REACH * tilt + log_factor.rest, top - RULE_ERROR)
+    centre = np.where(is_smooth, log_factor.mid, -np.inf)
     return np.stack([np.array(each, ndmin=3) for each in np.broadcast_arrays(real, analytic, centre)])
 
 
 def _growth(x: Enclosure) -> np.ndarray:
-    """A factor of 1 on the box, which grows on the polydisc as the square of x does."""
+    """A factor of 1 on the box that grows as x^2 on the polydisc, so that rules suit moments too."""
     ratio = (np.abs(x.mid) + x.radius) / np.maximum(np.abs(x.lo), np.abs(x.hi))
     growth = np.where(x.lo < x.hi, np.fmin(2 * np.log(np.maximum(ratio, 1)), -RULE_ERROR), 0)
     return np.multiply.outer([0, 1, 0], np.array(growth, ndmin=3))
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of logs; a factor of 0 outweighs one without a bound."""
+    """The log of a product of two factors, in which 0 times an unbounded factor is 0."""
     return np.fmax(a + b, -np.inf)
 
 
 def _summed(factors: list[_Factor]) -> np.ndarray:
-    """The product, summed over all finite nodes; first over the one whose factors span the fewest others."""
+    """The log of the factors' product summed over all finite nodes, by min-degree variable elimination."""
 
     def around(name: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each for scope, _ in factors if name in scope for each in scope))

@@ -16,24 +16,28 @@ _ROUNDING = 1e-9
 
 
 def normal_log_density(x: Enclosure, mean: Enclosure, variance: Enclosure) -> Enclosure:
-    """A point mass that x may hit counts as a probability of 1."""
+    """An enclosure of log N(x; mean, variance). A point mass that x may hit counts as a probability of 1."""
     square = power(x - mean, 2)
-    level = (log(variance) + square / variance + np.log(2 * np.pi)) * -0.5
+    log_factor = (log(variance) + square / variance + np.log(2 * np.pi)) * -0.5
     if not variance.is_constant:
         best = np.clip(square.lo, np.maximum(variance.lo, 0), variance.hi)
         top = np.where(best > 0, -(np.log(2 * np.pi * best) + np.fmin(square.lo / best, np.inf)) / 2, np.inf)
-        level = replace(level, hi=np.where(np.isnan(square.lo + variance.hi), np.nan, top))
+        log_factor = replace(log_factor, hi=np.where(np.isnan(square.lo + variance.hi), np.nan, top))
     may_hit = square.lo <= (_ROUNDING * x.mid) ** 2
-    return chosen(variance.hi == 0, Enclosure.of(np.where(may_hit, 0, -np.inf)), level)
+    return chosen(variance.hi == 0, Enclosure.of(np.where(may_hit, 0, -np.inf)), log_factor)
 
 
 @dataclass
 class _AffineEnclosure:
+    """A Gaussian element: its mean, plus the sum of each loading times an independent noise."""
+
     mean: Enclosure
     loadings: dict[int, Enclosure]
 
 
 class GaussianFilter:
+    """Takes linear-Gaussian nodes one at a time, parents first, and conditions on those that have values."""
+
     def __init__(self) -> None:
         self._variances: list[Enclosure] = []
         self._forms: dict[Hashable, _AffineEnclosure] = {}
@@ -45,9 +49,9 @@ class GaussianFilter:
         covariance: Sequence[Sequence[Enclosure]],
         values: Sequence[Enclosure | None],
     ) -> list[Enclosure]:
-        """One more node, and the log-density of each of its `values` given those before. NaN is missing.
+        """Add a node, and return the log-density of each of its `values` given those before. NaN is missing.
 
-        A mean has the coefficient of each earlier element, and under None the rest.
+        Each mean maps earlier elements to their coefficients, and None to its constant term.
         """
         first, factors = len(self._variances), _decomposed(covariance)
         for name, terms, (loadings, variance) in zip(names, means, factors, strict=True):
@@ -69,6 +73,7 @@ class GaussianFilter:
         return form.mean, sum((power(b, 2) * self._variances[at] for at, b in form.loadings.items()), ZERO)
 
     def _observe(self, name: Hashable, value: Enclosure, is_scalar: bool) -> Enclosure:
+        """Condition all elements on this one's value, and return its predictive log-density."""
         own, is_missing = self._forms[name], np.isnan(value.lo)
         value, mean = chosen(is_missing, ZERO, value), chosen(is_missing, ZERO, own.mean)
         loadings = {at: chosen(is_missing, ZERO, each) for at, each in own.loadings.items()}

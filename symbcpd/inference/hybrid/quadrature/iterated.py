@@ -1,8 +1,8 @@
-"""The outer one of two iterated integrals, for a density that boxes cannot resolve.
+"""Adaptive Clenshaw-Curtis quadrature for the outer one of two iterated integrals.
 
-That happens along a narrow ridge or a jump that crosses the axes. The boxes still show where mass may lie and
-how narrow it may be, and so they place the first panels. Those are halved until a 17-point rule agrees with
-the 9-point rule inside it, which is an estimate of the error and no bound.
+It serves where boxes do not converge: along a narrow ridge or a jump that crosses the axes. The boxes still
+show where mass may lie and how narrow it may be, so they place the first panels. Those are halved until a
+17-point rule agrees with the 9-point rule inside it. That gives an estimate of the error, and not a bound.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,13 +10,13 @@ from functools import cache
 
 import numpy as np
 
-from symbcpd.inference.hybrid.estimates import Points, TargetLayout
+from symbcpd.inference.hybrid.conditional import Moments, TargetLayout
 from symbcpd.inference.hybrid.quadrature.sums import (
     Integrals,
     concatenated,
+    deviation_bounds,
     deviations,
-    mixed,
-    reaches,
+    merge_groups,
     scaled,
 )
 from symbcpd.quadrature.boxes import BoxAxis, Boxes
@@ -45,20 +45,23 @@ def outer_integral(
     boxes: Boxes,
     matters: np.ndarray,
 ) -> Integrals:
-    """The integral along one axis of `inner`, where the boxes that matter are."""
+    """The integral of `inner` along the axis `at`, over the boxes that `matters` marks.
+
+    The bounds on the other boxes' masses are added to its error.
+    """
     start, stop = boxes.start[matters, at], boxes.stop[matters, at]
     found, errors = _integral(inner, layout, axes[at], start, stop)
     dropped = boxes.where(~matters)
     means = found.means.repeat(len(dropped.owner), axis=0)
-    errors += scaled(np.exp(dropped.mass - found.logs), reaches(layout, dropped, means)).sum(axis=0)
+    errors += scaled(np.exp(dropped.mass - found.logs), deviation_bounds(layout, dropped, means)).sum(axis=0)
     return Integrals(found, errors if errors[0, 0] < 0.5 else np.full_like(errors, np.inf))
 
 
 def _combined(layout: TargetLayout, parts: Integrals, weights: np.ndarray) -> tuple[Integrals, np.ndarray]:
-    """The weighted sum, with the errors that it inherits; and what each part adds to it and its moments."""
+    """The weighted sum of the inner integrals, with the errors that it inherits; and each one's share."""
     points, errors = parts
     weighted = points._replace(logs=points.logs + np.log(weights))
-    found, shares = mixed(layout, np.zeros(len(weights), int), weighted, 1)
+    found, shares = merge_groups(layout, np.zeros(len(weights), int), weighted, 1)
     sizes = deviations(layout, points, found.means)
     # An inner integral of unknown error, far out where it has no share, does not spoil the whole.
     errors = np.where(np.isinf(errors[:, :1]) & (shares[:, None] < _TOLERANCE**2), sizes, errors)
@@ -67,7 +70,7 @@ def _combined(layout: TargetLayout, parts: Integrals, weights: np.ndarray) -> tu
 
 
 def _first_edges(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    """Of panels that are no more than a few times as wide as any box in them."""
+    """The edges of panels that are at most a few times as wide as any box in them."""
     edges = np.array([start.min(), stop.max()])
     while len(edges) < _MOST_PANELS // 2:
         panel = np.searchsorted(edges, start, side="right") - 1
@@ -97,13 +100,13 @@ def _integral(
     parts = evaluated(start := edges[:-1], width := np.diff(edges))
     for halvings in range(_MOST_HALVINGS + 1):
         (found, errors), shares = _combined(layout, parts, np.outer(width, fine).ravel())
-        apart = parts.values.means - found.means
-        spreads = parts.values.covs + apart[:, layout.left] * apart[:, layout.right] - found.covs
-        terms = scaled(shares, np.column_stack([np.ones(len(apart)), apart, spreads]))
+        deviation = parts.values.means - found.means
+        spreads = parts.values.covs + layout.products(deviation) - found.covs
+        terms = scaled(shares, np.column_stack([np.ones(len(deviation)), deviation, spreads]))
         terms = terms.reshape(len(start), len(nodes), -1) / fine[:, None]
-        misses, scale = np.abs((fine - coarse) @ terms), layout.scales(found.means, found.covs)[0]
-        scale = np.array([1, *scale, *(scale[layout.left] * scale[layout.right])])
-        is_rough = (misses > np.fmin(_TOLERANCE * scale + errors / len(start), scale)).any(axis=1)
+        differences, scale = np.abs((fine - coarse) @ terms), layout.scales(found.means, found.covs)[0]
+        scale = np.array([1, *scale, *layout.products(scale)])
+        is_rough = (differences > np.fmin(_TOLERANCE * scale + errors / len(start), scale)).any(axis=1)
         if not is_rough.any() or len(start) > _MOST_PANELS or halvings == _MOST_HALVINGS:
             break
         halves = (
@@ -111,7 +114,7 @@ def _integral(
             np.tile(width[is_rough] / 2, 2),
         )
         is_kept = ~is_rough.repeat(len(nodes))
-        kept = Integrals(Points(*(each[is_kept] for each in parts.values)), parts.errors[is_kept])
+        kept = Integrals(Moments(*(each[is_kept] for each in parts.values)), parts.errors[is_kept])
         parts = concatenated([kept, evaluated(*halves)])
         start, width = np.append(start[~is_rough], halves[0]), np.append(width[~is_rough], halves[1])
     for end, panel, order in ((0, start.argmin(), 1), (-1, start.argmax(), -1)):
@@ -119,4 +122,4 @@ def _integral(
             outside, *_, inside = np.abs(terms[panel, ::order])
             beyond = np.where(inside > outside, 2 * outside / np.log(inside / outside), np.inf)
             errors += np.where(outside > _TOLERANCE**2 * scale, beyond, 0)
-    return Integrals(found, errors + misses.sum(axis=0))
+    return Integrals(found, errors + differences.sum(axis=0))

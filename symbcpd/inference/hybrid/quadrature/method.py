@@ -1,6 +1,7 @@
-"""Quadrature over the one or two hidden numbers that are not linear-Gaussian; all the rest is exact.
+"""Gauss quadrature over a cutset of one or two hidden numbers, with all other nodes handled exactly.
 
-Bounds on the density over whole boxes place the rules and bound their errors. No value is computed before.
+Bounds on the density over whole boxes place the rules and bound their errors before any value is computed, so
+a narrow peak cannot be missed.
 """
 
 import numpy as np
@@ -10,18 +11,18 @@ from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Arrays, Settings
-from symbcpd.inference.hybrid.estimates import ConditionalAnswer, Points, Proposal
-from symbcpd.inference.hybrid.point_masses.bounds import Ceiling
+from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler
+from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import LARGEST_VALUE, DensityBounds, axis_of
 from symbcpd.inference.hybrid.quadrature.iterated import outer_integral
 from symbcpd.inference.hybrid.quadrature.sums import Integrals, concatenated, on_boxes, total
-from symbcpd.inference.hybrid.structure import obstacles, pruned
+from symbcpd.inference.hybrid.structure import cutset, pruned
 from symbcpd.network.graph import Network
 from symbcpd.quadrature.boxes import Bounds, Boxes, Planner, log_totals, product_rule
 from symbcpd.quadrature.enclosures import Enclosure
 
 MAX_DIMENSIONS = 2
-_SCOUTS = 256
+_PROBES = 256
 _LARGEST_EXACT_PART = {0: np.inf, 1: 10**5, 2: 10**3}  # entries at each point, by dimension
 # By the number of axes:
 _TOLERANCE = {1: 1e-12, 2: 1e-10}
@@ -32,31 +33,30 @@ _RESOLVED = 1e-8
 
 
 class Quadrature:
+    """The method. Making it raises `LimitError` if the cutset is too large, or has no density."""
+
     name = "quadrature"
 
     def __init__(self, network: Network, question: Question, settings: Settings) -> None:
         self._network, self._has_targets = (network := pruned(network, question)), bool(question.targets)
-        self._pinned = pinned = obstacles(network, question)
-        self._axes = [(name, at) for name in pinned for at in range(network.nodes[name].size or 1)]
+        self._cutset = cut = cutset(network, question)
+        self._axes = [(name, at) for name in cut for at in range(network.nodes[name].size or 1)]
         if len(self._axes) > MAX_DIMENSIONS:
             raise LimitError(
-                f"{', '.join(pinned):.200} come to {len(self._axes)} hidden numbers that are not "
-                "linear-Gaussian, "
-                f'and quadrature takes at most {MAX_DIMENSIONS}. Use method="importance".'
+                f"{', '.join(cut):.200} come to {len(self._axes)} hidden numbers that are not "
+                f'linear-Gaussian, and quadrature takes at most {MAX_DIMENSIONS}. Use method="importance".'
             )
-        ceiling = Ceiling(network, question.observed, pinned)
-        for name in (
-            name for name in pinned if network.nodes[name].kind != "count" and ceiling.lacks_density(name)
-        ):
+        rank_bound = RankBound(network, question.observed, cut)
+        for name in filter(rank_bound.lacks_density, cut):
             raise LimitError(
                 f'node {name!r} has no density for quadrature to integrate. Use method="importance".'
             )
-        self._conditional = ConditionalAnswer(network, question, pinned, settings)
+        self._conditional = ConditionalAnswer(network, question, cut, settings)
         if self._conditional.exact.entries > _LARGEST_EXACT_PART[len(self._axes)]:
             raise LimitError(
                 'the exact work at each point is too large for quadrature. Use method="importance".'
             )
-        self._proposal = Proposal(network, question.observed, pinned, settings) if pinned else None
+        self._proposal = PriorSampler(network, question.observed, cut, settings) if cut else None
         self._ranges = [axis_of(network, name) for name, _ in self._axes]
         clusters = [cluster.names for cluster in self._conditional.exact.clusters]
         self._bounds = DensityBounds(network, question, self._axes, clusters)
@@ -67,17 +67,17 @@ class Quadrature:
         self._check_validity(evidence)
         with np.errstate(all="ignore"):
             points, errors = self._integrate(evidence, np.arange(count), np.empty((count, len(self._axes))))
-        is_void = (points.logs == -np.inf) & (errors[:, 0] == 0)
-        if self._has_targets and (void := np.flatnonzero(is_void)).size:
+        is_impossible = (points.logs == -np.inf) & (errors[:, 0] == 0)
+        if self._has_targets and (impossible := np.flatnonzero(is_impossible)).size:
             raise DataError(
-                f"{evidence.place(int(void[0]))} is impossible, whatever the values of "
-                f"{', '.join(self._pinned) or 'the other nodes'}. Correct the evidence, or the model's zeros "
+                f"{evidence.place(int(impossible[0]))} is impossible, whatever the values of "
+                f"{', '.join(self._cutset) or 'the other nodes'}. Correct the evidence, or the model's zeros "
                 "and supports."
             )
         if self._has_targets and (lost := np.flatnonzero(points.logs == -np.inf)).size:
             raise DataError(
                 f"{evidence.place(int(lost[0]))} is impossible, or allows too few values of "
-                f"{', '.join(self._pinned)} for floats to hold one. Correct it, or give it more noise."
+                f"{', '.join(self._cutset)} for floats to hold one. Correct it, or give it more noise."
             )
         stderr, of_means, of_covs = np.split(errors, [1, 1 + layout.size], axis=1)
         # A moment whose tail does not fall off, although the mass's does, is taken not to exist.
@@ -85,16 +85,16 @@ class Quadrature:
             np.where(np.isinf(error) & np.isfinite(stderr), np.nan, moment)
             for moment, error in ((points.means, of_means), (points.covs, of_covs))
         )
-        return layout.answer(Points(points.logs, means, covs), of_means, {"stderr": stderr[:, 0]})
+        return layout.answer(Moments(points.logs, means, covs), of_means, {"stderr": stderr[:, 0]})
 
     def _check_validity(self, evidence: Evidence) -> None:
         """Refuse a model that is not valid at a draw from the prior."""
-        cases = np.arange(max(_SCOUTS, evidence.cases.rows)) % evidence.cases.rows
+        cases = np.arange(max(_PROBES, evidence.cases.rows)) % evidence.cases.rows
         draws = self._proposal(evidence, cases, 0) if self._proposal else {}
         for (name, _), axis in zip(self._axes, self._ranges, strict=True):
             if not (axis.whole or self._network.nodes[name].size):  # a draw may be rounded to its end
                 draws[name] = np.clip(draws[name], *axis.at(axis.edges[[0, -1]])[0])
-        self._conditional(evidence, cases, {name: draws[name] for name in self._pinned}, checked=True)
+        self._conditional(evidence, cases, {name: draws[name] for name in self._cutset}, checked=True)
 
     def _integrate(
         self, evidence: Evidence, cases: np.ndarray, values: np.ndarray, free: tuple[int, ...] | None = None
@@ -109,9 +109,8 @@ class Quadrature:
             return concatenated([self._integrate(evidence, cases[at], values[at], free) for at in parts])
 
         def bounder(owner: np.ndarray, moving: list[Enclosure], jacobian: Enclosure) -> Bounds:
-            places = dict(enumerate(map(Enclosure.of, values[owner].T))) | dict(
-                zip(free, moving, strict=True)
-            )
+            places = dict(enumerate(map(Enclosure.of, values[owner].T)))
+            places.update(zip(free, moving, strict=True))
             return self._bounds(evidence, cases[owner], list(places.values()), jacobian)
 
         axes, count = [self._ranges[at] for at in free], len(cases)
@@ -124,10 +123,8 @@ class Quadrature:
         result = total(layout, axes, found, boxes.where(is_used), boxes.where(~matters), count)
         for case in np.flatnonzero(is_iterated):
             own = boxes.owner == case
-            (logs, means, covs), errors = self._iterated(
-                evidence, cases[case], boxes.where(own), matters[own]
-            )
-            for whole, part in zip((*result.values, result.errors), (logs, means, covs, errors), strict=True):
+            moments, errors = self._iterated(evidence, cases[case], boxes.where(own), matters[own])
+            for whole, part in zip((*result.values, result.errors), (*moments, errors), strict=True):
                 whole[case] = part[0]
         return result
 
@@ -137,8 +134,7 @@ class Quadrature:
         """The product rule on each box."""
         axes, layout = [self._ranges[at] for at in free], self._conditional.layout
         if not len(boxes.owner):
-            points = Points(np.empty(0), np.empty((0, layout.size)), np.empty((0, len(layout.left))))
-            return Integrals(points, np.empty((0, 1)))
+            return Integrals(layout.empty(0), np.empty((0, 1)))
         if len(boxes.owner) > (step := _BOXES_AT_ONCE[len(free)]):
             parts = (boxes.where(slice(at, at + step)) for at in range(0, len(boxes.owner), step))
             return concatenated([self._on_boxes(evidence, cases, values, free, part) for part in parts])
@@ -151,14 +147,14 @@ class Quadrature:
             jacobian += own
         logs, means, covs = self._conditional(evidence, cases[owner], self._columns(filled))
         # A value far out may overflow when squared, and must not spoil its weight of zero.
-        is_wild = ~(
+        overflows = ~(
             (np.abs(means) < LARGEST_VALUE).all(axis=1) & (np.abs(covs) < LARGEST_VALUE**2).all(axis=1)
         )
-        means[is_wild], covs[is_wild] = 0, 0
-        return on_boxes(layout, axes, places, weights, Points(logs + jacobian, means, covs))
+        means[overflows], covs[overflows] = 0, 0
+        return on_boxes(layout, axes, places, weights, Moments(logs + jacobian, means, covs))
 
     def _iterated(self, evidence: Evidence, case: int, boxes: Boxes, matters: np.ndarray) -> Integrals:
-        """Where a narrow ridge or a jump crosses the axes, one integral inside another."""
+        """One case's integral as one inside another, for a ridge or a jump that crosses the axes."""
         outer = int(self._ranges[0].whole)
 
         def inner(x: np.ndarray) -> Integrals:
@@ -167,12 +163,13 @@ class Quadrature:
         return outer_integral(inner, self._conditional.layout, self._ranges, outer, boxes, matters)
 
     def _columns(self, values: np.ndarray) -> Arrays:
+        """The values of the axes, one in each column, as a column for each node of the cutset."""
         owners = np.array([name for name, _ in self._axes])
-        columns = {name: values[:, owners == name] for name in self._pinned}
+        columns = {name: values[:, owners == name] for name in self._cutset}
         return {
             name: each if self._network.nodes[name].size else each[:, 0] for name, each in columns.items()
         }
 
     def describe(self) -> Description:
-        head = f"{'method':<12}{self.name} (estimated)\n{'over':<12}{', '.join(self._pinned)}"
+        head = f"{'method':<12}{self.name} (estimated)\n{'over':<12}{', '.join(self._cutset)}"
         return Description(f"{head}\n\nAt each point:\n{self._conditional.exact.describe()}")

@@ -1,11 +1,11 @@
-"""From a density's values at the nodes of rules to its mass and moments, with their errors."""
+"""From a density's values at the nodes of quadrature rules to its mass and moments, with their errors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.inference.hybrid.estimates import Points, TargetLayout
+from symbcpd.inference.hybrid.conditional import Moments, TargetLayout
 from symbcpd.quadrature.boxes import SLAB, BoxAxis, Boxes, joined, log_totals
 
 _EPSILON = 2.0**-52
@@ -18,43 +18,49 @@ _NEAR_SINGULARITY = 100  # the error in such a box, as a multiple of its value
 
 
 class Integrals(NamedTuple):
-    values: Points
+    values: Moments
     """The log of each integral, and the means and covariances under it."""
     errors: np.ndarray
     """(integrals, 1 + features + pairs): of the log, the means and the covariances."""
 
 
 def concatenated(parts: Sequence[Integrals]) -> Integrals:
-    values = Points(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
+    values = Moments(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
     return Integrals(values, np.concatenate([part.errors for part in parts]))
 
 
 def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """The sum of the rows of `values` in each of `count` groups."""
     columns = [np.bincount(groups, column, count) for column in values.T]
     return np.array(columns, float).reshape(values.shape[1], count).T
 
 
 def scaled(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each row by its weight. Zero times anything is zero."""
+    """Each row times its weight, where 0 times infinity or NaN is 0."""
     return np.where((weights[:, None] == 0) | (values == 0), 0, weights[:, None] * values)
 
 
-def mixed(layout: TargetLayout, groups: np.ndarray, parts: Points, count: int) -> tuple[Points, np.ndarray]:
-    """The mixture of the parts in each of `count` groups, and each part's weight in it."""
+def merge_groups(
+    layout: TargetLayout, groups: np.ndarray, parts: Moments, count: int
+) -> tuple[Moments, np.ndarray]:
+    """The total log-weight and the moments of the parts in each of `count` groups, and each part's share."""
     logs = log_totals(groups, parts.logs, count)
     weights = np.exp(parts.logs - np.where(logs > -np.inf, logs, 0)[groups])
     weights /= np.maximum(np.bincount(groups, weights, count), 0.5)[groups]  # large logs are coarse
     means = _sums(groups, weights[:, None] * parts.means, count)
-    apart = parts.means - means[groups]
-    spreads = parts.covs + apart[:, layout.left] * apart[:, layout.right]
-    return Points(logs, means, _sums(groups, weights[:, None] * spreads, count)), weights
+    deviation = parts.means - means[groups]
+    spreads = parts.covs + layout.products(deviation)
+    return Moments(logs, means, _sums(groups, weights[:, None] * spreads, count)), weights
 
 
-def deviations(layout: TargetLayout, parts: Points, means: np.ndarray) -> np.ndarray:
-    """What a unit of each part's mass adds, in size, to the mass and to each moment about `means`."""
-    apart = parts.means - means
-    spreads = parts.covs + apart[:, layout.left] * apart[:, layout.right]
-    return np.abs(np.column_stack([np.ones(len(apart)), apart, spreads]))
+def deviations(layout: TargetLayout, parts: Moments, means: np.ndarray) -> np.ndarray:
+    """For each part, 1 and the sizes of its first and second moments about `means`.
+
+    An error in the part's mass moves the whole mass and the moments by these multiples of itself.
+    """
+    deviation = parts.means - means
+    spreads = parts.covs + layout.products(deviation)
+    return np.abs(np.column_stack([np.ones(len(deviation)), deviation, spreads]))
 
 
 def on_boxes(
@@ -62,12 +68,14 @@ def on_boxes(
     axes: Sequence[BoxAxis],
     places: list[np.ndarray],
     weights: np.ndarray,
-    points: Points,
+    points: Moments,
 ) -> Integrals:
     """Each box's integral from the `points` at its nodes. The one column of errors is that of rounding."""
     is_node, count = weights != 0, len(weights)
     box = np.nonzero(is_node)[0]
-    found, shares = mixed(layout, box, points._replace(logs=points.logs + np.log(weights[is_node])), count)
+    found, shares = merge_groups(
+        layout, box, points._replace(logs=points.logs + np.log(weights[is_node])), count
+    )
     logs, heights = np.zeros((2, *weights.shape))
     logs[is_node], heights[is_node] = np.maximum(points.logs, found.logs[box] - 1e3), shares
     rounding = 4 * _EPSILON * (1 + np.abs(np.nan_to_num(found.logs, neginf=0)))
@@ -81,19 +89,24 @@ def on_boxes(
     return Integrals(found, rounding[:, None])
 
 
-def reaches(layout: TargetLayout, boxes: Boxes, means: np.ndarray) -> np.ndarray:
+def deviation_bounds(layout: TargetLayout, boxes: Boxes, means: np.ndarray) -> np.ndarray:
     """A bound on `deviations` anywhere in each box."""
     reach, own = np.ones_like(means), layout.left[layout.diagonal]
     reach[:, own] = np.maximum(boxes.highs - means[:, own], means[:, own] - boxes.lows)
-    return np.column_stack([np.ones(len(reach)), reach, reach[:, layout.left] * reach[:, layout.right]])
+    return np.column_stack([np.ones(len(reach)), reach, layout.products(reach)])
 
 
 def total(
     layout: TargetLayout, axes: Sequence[BoxAxis], parts: Integrals, used: Boxes, dropped: Boxes, count: int
 ) -> Integrals:
-    """Each of `count` integrals, from its `parts` on the `used` boxes."""
+    """Each of `count` integrals, from its `parts` on the `used` boxes, with its error.
+
+    The tail past each end of the range is extrapolated from the last three slabs of boxes there. The error
+    adds up those of the rules, of rounding, of that extrapolation, and the bounds on the `dropped` boxes'
+    masses.
+    """
     owner, values = used.owner, parts.values
-    plain, weights = mixed(layout, owner, values, count)
+    plain, weights = merge_groups(layout, owner, values, count)
     logs, means, covs = (each.copy() for each in values)
     errors = np.zeros((count, 1 + layout.size + len(layout.left)))
     for at, axis in enumerate(axes):
@@ -105,37 +118,39 @@ def total(
             if (is_last := distance < SLAB).any():
                 slab = np.minimum(distance // SLAB, 3).astype(int)
                 steps = _even_steps(layout, owner, values, slab, count)
-                level = values._replace(means=values.means + (slab % 3)[:, None] * steps[owner])
-                sizes = scaled(weights, deviations(layout, level, plain.means[owner]))
+                levelled = values._replace(means=values.means + (slab % 3)[:, None] * steps[owner])
+                sizes = scaled(weights, deviations(layout, levelled, plain.means[owner]))
                 ratio, error = _tail(layout, owner, sizes, slab, count)
                 # The last slab stands for all that follow, whose number has a geometric distribution.
                 lengths = steps / (1 - ratio)
-                spreads = lengths[:, layout.left] * lengths[:, layout.right]
+                spreads = layout.products(lengths)
                 logs[is_last] -= np.log1p(-ratio[owner[is_last], 0])
                 means[is_last] += (ratio * lengths)[owner[is_last]]
                 covs[is_last] += (ratio * spreads)[owner[is_last]]
                 errors += error
                 errors[:, 1:] += scaled(error[:, 0], np.abs(np.hstack([2 * lengths, 6 * spreads])))
     found, gains = (
-        mixed(layout, owner, Points(logs, means, covs), count)[0],
+        merge_groups(layout, owner, Moments(logs, means, covs), count)[0],
         np.nan_to_num(logs - values.logs),
     )
     is_singular = (used.error == np.inf) & ((used.stop - used.start).min(axis=1) < _POINT)
-    misses = np.where(is_singular, values.logs + np.log(_NEAR_SINGULARITY), used.error) + gains
-    misses = np.logaddexp(misses, values.logs + gains + np.log(parts.errors[:, 0]))
-    boxes = joined([used._replace(error=misses), dropped._replace(error=dropped.mass)])
+    box_errors = np.where(is_singular, values.logs + np.log(_NEAR_SINGULARITY), used.error) + gains
+    box_errors = np.logaddexp(box_errors, values.logs + gains + np.log(parts.errors[:, 0]))
+    boxes = joined([used._replace(error=box_errors), dropped._replace(error=dropped.mass)])
     shares = np.nan_to_num(np.exp(boxes.error - found.logs[boxes.owner]), posinf=np.inf)
-    errors += _sums(boxes.owner, scaled(shares, reaches(layout, boxes, found.means[boxes.owner])), count)
+    errors += _sums(
+        boxes.owner, scaled(shares, deviation_bounds(layout, boxes, found.means[boxes.owner])), count
+    )
     errors[:, 1 : 1 + layout.size] += 8 * _EPSILON * np.abs(found.means)
     errors[errors[:, 0] > 0.5] = np.inf  # the moments' errors are of first order
     return Integrals(found, errors)
 
 
 def _even_steps(
-    layout: TargetLayout, owner: np.ndarray, values: Points, slab: np.ndarray, count: int
+    layout: TargetLayout, owner: np.ndarray, values: Moments, slab: np.ndarray, count: int
 ) -> np.ndarray:
-    """What each mean gains from slab to slab toward an end, where that is constant, as for a log; else 0."""
-    slabs = mixed(layout, 4 * owner + slab, values, 4 * count)[0]
+    """The change in each mean from slab to slab, where it is constant, as for log(x) near 0; else 0."""
+    slabs = merge_groups(layout, 4 * owner + slab, values, 4 * count)[0]
     steps = -np.diff(slabs.means.reshape(count, 4, layout.size)[:, :3], axis=1)
     is_even = np.abs(steps[:, 0] - steps[:, 1]) < _EVEN * np.abs(steps[:, 0])
     return np.where(is_even, steps[:, 0], 0)
@@ -144,9 +159,9 @@ def _even_steps(
 def _tail(
     layout: TargetLayout, owner: np.ndarray, sizes: np.ndarray, slab: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What lies past one end, as a geometric series whose ratio is that of the last two slabs' masses.
+    """The ratio of the last two slabs' masses, and the errors of continuing them as a geometric series.
 
-    It gives that ratio; and errors, from the ratio of the two slabs before it.
+    The errors come from how much the ratio of the two slabs before differs.
     """
     last, second, third = (_sums(owner[slab == at], sizes[slab == at], count) for at in range(3))
     whole = _sums(owner, sizes, count)

@@ -1,7 +1,7 @@
-"""A bound on the number of point masses that evidence can hit, at any values of some hidden nodes.
+"""An upper bound on the number of point masses that evidence can hit, over all values of some hidden nodes.
 
-A point mass outranks a density however rare it is, so that draws cannot rule one out. Weighted points stand
-for the whole range only if each of them reaches this bound.
+A value that hits more point masses is infinitely more likely, however rare it is under the prior, so random
+draws cannot rule one out. A set of weighted points represents the posterior only if each reaches this bound.
 """
 
 from collections import defaultdict
@@ -37,15 +37,15 @@ States = dict[Variable, int]
 
 
 class PossiblePointMass(NamedTuple):
-    """An element may lie at `mean` with no noise, if its finite parents are in `states` and `rest` is 0."""
+    """An element may equal `mean` exactly, if its finite parents are in `states` and `condition` is 0."""
 
     states: States
-    rest: sp.Expr
+    condition: sp.Expr
     mean: sp.Expr
 
 
-class Ceiling:
-    """For a network with evidence on `observed`, as the hidden `points` range over their supports."""
+class RankBound:
+    """The bound for evidence on `observed`, as the hidden nodes in `points` range over their supports."""
 
     def __init__(self, network: Network, observed: Collection[str], points: Collection[str]) -> None:
         self._network, self._observed, self._points = network, observed, points
@@ -55,24 +55,24 @@ class Ceiling:
         self._places = {symbol: (node.name, at) for node in given for at, symbol in enumerate(node.symbols)}
         self._function = cache(vectorise)
         self._atoms: dict[sp.Symbol, list[PossiblePointMass]] = defaultdict(list)
-        self._moving: dict[str, list[sp.Tuple]] = defaultdict(list)
+        self._large_covariances: dict[str, list[sp.Tuple]] = defaultdict(list)
         """By node, covariances too large to factor as formulas, which some evidence may make singular."""
         for node in network.nodes.values():
             if node.cpd and node.kind == "continuous":
                 self._find_atoms(node)
 
     def may_lack_noise(self, name: str) -> bool:
-        return name in self._moving or any(
+        """Whether some element of the node is a point mass at some values of its parents."""
+        return name in self._large_covariances or any(
             symbol in self._atoms for symbol in self._network.nodes[name].symbols
         )
 
     def lacks_density(self, name: str) -> bool:
-        """Whether it is a count, or may lack noise whatever the evidence is."""
-        node = self._network.nodes[name]
-        atoms = (atom for symbol in node.symbols for atom in self._atoms.get(symbol, ()))
-        return node.kind == "count" or any(atom.rest == 0 for atom in atoms)
+        """Whether the node may be a point mass whatever the evidence is."""
+        symbols = self._network.nodes[name].symbols
+        return any(atom.condition == 0 for symbol in symbols for atom in self._atoms.get(symbol, ()))
 
-    def is_steady(self, names: Collection[str]) -> bool:
+    def has_constant_rank(self, names: Collection[str]) -> bool:
         """Whether these nodes make the same point masses at almost all values of the points."""
         cpds = [cpd for name in names if (cpd := self._network.nodes[name].cpd)]
         return not any(each.name in self._points for cpd in cpds for each in cpd.finite) and all(
@@ -82,19 +82,20 @@ class Ceiling:
     def count(self, names: Collection[str], cases: Observations) -> np.ndarray:
         """For each case, how many elements of these nodes may hit a point mass.
 
-        It is infinite if one of those moves with a continuous point, since no weighted points hit that.
+        It is infinite if such a mass's place depends on a continuous hidden node, since no finite set of
+        points hits it.
         """
         total = np.zeros(cases.rows)
         for symbol in (each for name in names for each in self._network.nodes[name].symbols):
             atoms = [atom for atom in self._atoms.get(symbol, ()) if not self._inherits_noise(symbol, atom)]
-            hits = [np.where(self._may_hit(symbol, atom, cases), self._worth(atom), 0) for atom in atoms]
+            hits = [np.where(self._may_hit(symbol, atom, cases), self._rank_of(atom), 0) for atom in atoms]
             total += np.max(hits, axis=0, initial=0)
-        for covariance in (each for name in names for each in self._moving.get(name, ())):
+        for covariance in (each for name in names for each in self._large_covariances.get(name, ())):
             total[self._may_be_singular(covariance, cases)] = np.inf
         return total
 
     def _may_be_singular(self, covariance: sp.Tuple, cases: Observations) -> np.ndarray:
-        """For each case, unless it is clearly regular at one of the probes."""
+        """For each case, False if the covariance is clearly regular at one of the probe points."""
         entries = [
             self._evaluated(entry, cases, self._probes or [{}]) for line in covariance for entry in line
         ]
@@ -104,15 +105,17 @@ class Ceiling:
             np.nan_to_num(matrices) * is_known[..., None, None]
         ).all(axis=0)
 
-    def _worth(self, atom: PossiblePointMass) -> float:
+    def _rank_of(self, atom: PossiblePointMass) -> float:
+        """1, or infinity if the point mass's place depends on a continuous hidden node."""
         continuous = (node for node in self._ranging if node.kind == "continuous")
         return np.inf if any(atom.mean.has(*node.symbols) for node in continuous) else 1
 
     def _find_atoms(self, node: Node) -> None:
+        """Record each way in which an element of this node can have an sd of 0."""
         cpd: Any = node.cpd
         read = set().union(*(part.free_symbols for row in cpd.distributions for part in _spreads(row)))
-        moves = any(read.intersection(each.symbols) for each in cpd.numeric)
-        if not moves and not any(atomic_rows(self._network, node)):
+        reads_parents = any(read.intersection(each.symbols) for each in cpd.numeric)
+        if not reads_parents and not any(atomic_rows(self._network, node)):
             return
         used = cpd.finite if cpd.shared is None else _among(cpd.finite, read)
         for at, states in enumerate(_joint_states(used)):
@@ -120,8 +123,10 @@ class Ceiling:
             if _spreads(row):
                 row = row.substitute(_values(states)).substitute(self._network.values)
                 for symbol, mean, spread in self._normals(row, node):
-                    for counts, rest in self._unknowns.zeros(spread):
-                        self._atoms[symbol].append(PossiblePointMass(states, rest, substitute(mean, counts)))
+                    for counts, condition in self._unknowns.zeros(spread):
+                        self._atoms[symbol].append(
+                            PossiblePointMass(states, condition, substitute(mean, counts))
+                        )
 
     def _normals(self, row: Distribution, node: Node) -> Iterator[tuple[sp.Expr, ...]]:
         """Each element with a mean and sd that it can have, given the elements before it."""
@@ -132,12 +137,12 @@ class Ceiling:
                 for symbol, factor in zip(node.symbols, part.factors(node.symbols), strict=True):
                     yield symbol, *factor.args
             elif part.size > _LARGEST_FACTORED:
-                versions = self._unknowns.versions(sp.Tuple(*part.variance))
-                for version in (each for each in versions if each.free_symbols & self._places.keys()):
-                    self._moving[node.name].append(version)
+                branch_formulas = self._unknowns.branch_formulas(sp.Tuple(*part.variance))
+                for version in (each for each in branch_formulas if each.free_symbols & self._places.keys()):
+                    self._large_covariances[node.name].append(version)
 
     def _has_full_rank(self, row: GaussianVector, node: Node) -> bool:
-        """Whether each branch of its covariance is analytic, and regular at one point and so at most."""
+        """Whether each branch of the covariance is analytic, and regular at one point, so nearly all."""
         # Observed parents stay symbols, unless the factors' formulas would then grow past reach.
         numeric = [each for each in node.parents if not each.states]
         points = list(probes(self._network, numeric if row.size > _LARGEST_FACTORED else self._ranging))
@@ -149,7 +154,7 @@ class Ceiling:
 
         return all(
             self._unknowns.is_analytic(version) and any(is_regular(substitute(version, at)) for at in points)
-            for version in self._unknowns.versions(sp.Tuple(*row.variance))
+            for version in self._unknowns.branch_formulas(sp.Tuple(*row.variance))
         )
 
     @cached_property
@@ -158,7 +163,7 @@ class Ceiling:
 
     @cached_property
     def _readers(self) -> dict[sp.Basic, set[sp.Symbol]]:
-        """For each element, those that may follow from it without noise."""
+        """For each symbol, the elements that may be noise-free functions of it."""
         readers = defaultdict(set)
         for symbol, atoms in self._atoms.items():
             for source in set().union(*(atom.mean.free_symbols for atom in atoms)):
@@ -173,18 +178,19 @@ class Ceiling:
         )
 
     def _inherits_noise(self, symbol: sp.Symbol, atom: PossiblePointMass) -> bool:
-        """Whether its mean surely holds Gaussian noise that nothing else can reveal."""
+        """Whether the mean surely holds the noise of a hidden Gaussian that no other point mass reveals."""
         return any(
             source is not None
             and self._readers[source] == {symbol}
-            and not any(self._unknowns.zeros(slope))
+            and not any(self._unknowns.zeros(coefficient))
             and all(self._inherits_noise(source, each) for each in self._atoms.get(source, ()))
-            for source, slope in (affine(atom.mean, self._gaussians) or {}).items()
+            for source, coefficient in (affine(atom.mean, self._gaussians) or {}).items()
         )
 
     def _may_hit(self, symbol: sp.Symbol, atom: PossiblePointMass, cases: Observations) -> np.ndarray:
-        rests = self._evaluated(atom.rest, cases, self._probes)
-        possible = ((rests == 0).sum(axis=0) > 1) | ~(np.abs(rests) > 0).any(axis=0)
+        """For each case, whether the element's value may lie on this point mass."""
+        conditions = self._evaluated(atom.condition, cases, self._probes)
+        possible = ((conditions == 0).sum(axis=0) > 1) | ~(np.abs(conditions) > 0).any(axis=0)
         possible &= self._agrees(atom.states, cases)
         if not possible.any() or symbol not in self._places:
             return possible
@@ -195,11 +201,12 @@ class Ceiling:
         hits = np.zeros(cases.rows, bool)
         for states in _joint_states(finite):
             mean = substitute(substitute(atom.mean, _values(states)), self._network.values)
-            gap = np.abs(self._evaluated(mean, cases, [{}])[0] - value)
-            hits |= self._agrees(states, cases) & ~(gap > _ROUNDING * np.abs(value))
+            distance = np.abs(self._evaluated(mean, cases, [{}])[0] - value)
+            hits |= self._agrees(states, cases) & ~(distance > _ROUNDING * np.abs(value))
         return possible & hits & ~np.isnan(value)
 
     def _agrees(self, states: States, cases: Observations) -> np.ndarray:
+        """For each case, whether its observed finite nodes are in these states, or missing."""
         agrees = np.ones(cases.rows, bool)
         for parent in (each for each in states if each.name in self._observed):
             agrees &= (cases.columns[parent.name] == states[parent]) | (cases.columns[parent.name] < 0)
@@ -210,7 +217,7 @@ class Ceiling:
         return cases.columns[name].reshape(cases.rows, -1)[:, at]
 
     def _evaluated(self, formula: sp.Expr, cases: Observations, points: Sequence[Any]) -> np.ndarray:
-        """For each of `points` and each case; NaN where it depends on anything else."""
+        """The formula at each of `points` and in each case; NaN if it depends on anything else."""
         symbols = tuple(sp.ordered(formula.free_symbols))
         if not all(symbol in self._places or symbol in points[0] for symbol in symbols):
             return np.full((len(points), cases.rows), np.nan)
