@@ -11,6 +11,8 @@ import sympy as sp
 
 from symbcpd.errors import DataError, located
 from symbcpd.kernels.callables import vectorise
+from symbcpd.kernels.ir.tensors import where
+from symbcpd.network.accuracy import LEAST_DIGITS, accuracy_conditions
 from symbcpd.network.cpds import TableCpd
 from symbcpd.network.distributions.base import Categorical, select
 from symbcpd.network.tabulate import to_floats
@@ -89,13 +91,18 @@ class UcpdFunction:
 def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
     """The probability or density behind each bump; a point mass is infinite at its point."""
     formulas: list[sp.Expr] = []
+    parents = [symbol for parent in ucpd.cpd.numeric for symbol in parent.symbols]
     for positions in ucpd.cpd.positions():
         row = ucpd.row(positions, {})
+        accurate = (
+            each.relation for each in accuracy_conditions(row, parents, ucpd.node.value, LEAST_DIGITS)
+        )
+        check = where(sp.And(*accurate), 0, sp.nan)
         if isinstance(row, Categorical):
-            formulas += row.probabilities
+            formulas += [each + check for each in row.probabilities]
         else:
             rank, log_density = row.ranked(ucpd.node.value)
-            value = sp.exp(Held(log_density))
+            value = sp.exp(Held(log_density)) + check
             formulas.append(value if rank == 0 else select((rank > 0) & (value > 0), sp.oo, value))
     return formulas
 

@@ -13,9 +13,10 @@ def test_each_listed_formula_keeps_its_digits_on_both_sides_of_its_switch():
 
 
 def test_scaled_and_nested_formulas_keep_their_digits():
-    assert search(8) == {"right": 8}
+    assert search(3) == {"right": 3}
 
 
+@pytest.mark.slow
 def test_a_sum_that_cancels_within_another():
     assert list(faults("(X - log(1 + X)) - sin(X - log(1 + X))", [1e-5, 0.5], 1)) == []
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.accuracy import LEAST_DIGITS, accuracy_conditions
 from symbcpd.inference.core.coefficients import Coefficient, forms_of
 from symbcpd.inference.core.conditions import equal
 from symbcpd.kernels.ir.program import Entry, Tensor, constant, where
+from symbcpd.network.accuracy import LEAST_DIGITS, accuracy_conditions
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution, Let
 from symbcpd.network.distributions.record import Condition

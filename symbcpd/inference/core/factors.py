@@ -12,11 +12,11 @@ from typing import Any, cast
 import sympy as sp
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.core.accuracy import RERUN_DIGITS, is_about_accuracy, is_accurate
 from symbcpd.inference.core.cases import Case, holds, select
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
+from symbcpd.network.accuracy import RERUN_DIGITS, is_about_accuracy, is_accurate
 from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.linear_gaussian import is_gaussian

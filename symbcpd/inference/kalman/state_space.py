@@ -11,7 +11,6 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError, located
-from symbcpd.inference.core.accuracy import checked
 from symbcpd.inference.core.cases import cases_of, data_conditions, select
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.missing import ParentRead
@@ -28,12 +27,16 @@ from symbcpd.inference.kalman.system import (
     start_tensors,
 )
 from symbcpd.kernels.ir.program import Entry, missing, t, where
+from symbcpd.kernels.ir.tensors import Where
+from symbcpd.network.accuracy import is_accurate
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import Linear, linear, rows_of
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.variables import Variable, lowered
+from symbcpd.symbolic.floats.error_bounds import amplifications
+from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 
 MAX_SCALARS = 1000
@@ -285,7 +288,7 @@ class _Builder:
         cases, coefficients = cases_of(by_row, label, self.network.values)
         self.coefficients |= coefficients
         by_form = (
-            [substitute(checked(*part, data=data), entries) for part in form.args]
+            [substitute(_checked(frozenset(data), *part), entries) for part in form.args]
             for form, entries in cases.filled(cpd, _value, data)
         )
         return (select(cases.selector(cpd, _value), options) for options in zip(*by_form, strict=True))
@@ -339,6 +342,12 @@ class _Builder:
             }
         for tensor, entries in zip(start_tensors(len(self.memory)), (means, covariances), strict=True):
             self._coefficient(tensor.name, (), [], tensor.shape, entries)
+
+
+def _checked(data: frozenset[sp.Symbol], formula: sp.Expr, unit: sp.Expr = sp.S.Zero) -> sp.Expr:
+    """The formula for floats, which is NaN where it has cancelled to too few digits."""
+    valid = formula.replace(Where, lambda _, then, otherwise: otherwise if then is sp.nan else then)
+    return where(sp.And(*map(is_accurate, amplifications(valid, data, unit))), stable(formula), sp.nan)
 
 
 def _with_unit(entries: dict[Slot, sp.Expr], slot: Slot) -> tuple[sp.Expr, ...]:

@@ -8,7 +8,6 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.core.accuracy import RANDOM_DIGITS
 from symbcpd.inference.core.cases import CpdCases, Entries, case_of, holds
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Plain
@@ -16,6 +15,7 @@ from symbcpd.inference.core.faults import Fault
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.inference.sampling.numbers import ArrayReader, bounds_of, coefficients_of
 from symbcpd.kernels.ir.program import Axis, Tensor, where
+from symbcpd.network.accuracy import RANDOM_DIGITS
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.distributions.gaussians import MultivariateNormal

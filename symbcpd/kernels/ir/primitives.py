@@ -239,7 +239,7 @@ class Reducer:
             return Apply("where", Apply("lt", x, sp.Float(0)), value, _ONE)
         if isinstance(expr, IfSmall):
             size, limit, near, far = map(self._real, expr.args)
-            limit = abs(limit) if limit.is_Number else Apply("abs", limit)
+            limit = sp.Float(abs(float(limit))) if limit.is_Number else Apply("abs", limit)
             return Apply("where", Apply("lt", Apply("abs", size), limit), near, far)
         if isinstance(expr, Missing):
             return convert(self._missing(*expr.args), "integer")

@@ -22,6 +22,7 @@ from symbcpd.symbolic.floats.stable_forms import Ratio, within_range
 Data = frozenset[sp.Symbol]
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
+_EXACT_OR_BENIGN = (IfSmall, sp.Piecewise, sp.Min, sp.Max, Ratio, Polynomial)
 _ROUNDOFF = sp.Rational(1, 2**53)
 _SECANT_STEP = sp.Rational(1, 2**26)
 _LEAST_FLOAT = sp.Rational(1, 2**1074)
@@ -155,7 +156,7 @@ class _Analysis:
             return len(others) <= 1 or signs in ({1}, {-1})
         if formula.is_Pow:
             return formula.exp.is_number or formula.base.is_Atom or self._absorbs_errors(formula.base, _ZERO)
-        if not formula.is_Function or isinstance(formula, (IfSmall, sp.Piecewise, Ratio, Polynomial)):
+        if not formula.is_Function or isinstance(formula, _EXACT_OR_BENIGN):
             return True
         is_exact = isinstance(formula, sp.log) and operands and operands[0].is_Atom
         return bool(is_exact or isinstance(formula, WELL_CONDITIONED)) or all(

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import symbcpd as sc
-from tests.inference.hybrid.test_exact import assert_agrees
+from tests.inference.hybrid.test_mixtures import assert_agrees
 from tests.oracles.hybrid import layout, posterior, random_nodes
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import symbcpd as sc
 from symbcpd.inference.core.mixture_reduction import fit, merged, reduce
 from tests.inference.hybrid.test_estimates import network
-from tests.inference.hybrid.test_exact import assert_agrees, published
+from tests.inference.hybrid.test_mixtures import assert_agrees, published
 from tests.oracles.hybrid import layout, posterior, random_evidence, random_nodes
 
 

@@ -9,13 +9,13 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symbcpd.kernels.ir.tensors import Where, where
 from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Softmax
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
-from symbcpd.network.distributions.record import SPREAD, Condition
+from symbcpd.network.distributions.record import SPREAD, Condition, Support
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
 from symbcpd.symbolic.floats.stable_forms import stable
+from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import substitute
 
 RERUN_DIGITS = 12
@@ -36,13 +36,6 @@ def is_about_accuracy(condition: Condition) -> bool:
     return bool(condition.relation.args[0].has(Amplification))
 
 
-def checked(formula: sp.Expr, unit: sp.Expr = _ZERO, *, data: Collection[sp.Symbol]) -> sp.Expr:
-    """The `stable` form of `formula`, which is NaN where it has fewer than `LEAST_DIGITS`."""
-    valid = formula.replace(Where, lambda _, then, otherwise: otherwise if then is sp.nan else then)
-    holds = sp.And(*map(is_accurate, amplifications(valid, frozenset(data), unit)))
-    return where(holds, stable(formula), sp.nan)
-
-
 def accuracy_conditions(
     distribution: Distribution, data: Collection[sp.Symbol], value: sp.Expr | None, digits: int
 ) -> list[Condition]:
@@ -61,15 +54,19 @@ def accuracy_conditions(
 @lru_cache(maxsize=1024)
 def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> list[tuple[str, sp.Expr]]:
     found = [
-        (subject, where(applies, each, 0))
-        for subject, formula, unit, applies in _arguments(distribution)
+        (subject, each if support is None else _inside(support, each))
+        for subject, formula, unit, support in _arguments(distribution)
         for each in amplifications(formula, data | {BOUND}, unit)
     ]
     return list(dict.fromkeys(found))
 
 
-def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Expr, sp.Basic]]:
-    """(name, formula, the unit of its errors or 0 if they are relative, where it is used) for each."""
+def _inside(support: Support, amplification: sp.Expr) -> sp.Expr:
+    return IfLess(stable(support.lo), BOUND, IfLess(BOUND, stable(support.hi), amplification, 0), 0)
+
+
+def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Expr, Support | None]]:
+    """(name, formula, the unit of its errors or 0 if they are relative, a Density's support) for each."""
     family = distribution.family
     if isinstance(distribution, FamilyMember):
         entry = distribution.entry
@@ -77,21 +74,20 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Ex
         scales += [each for each in entry.parameters if each.is_positive]
         scale = distribution.filled(scales[0] if scales else entry.support.hi - entry.support.lo)
         for parameter, formula in zip(entry.parameters, distribution.args, strict=True):
-            yield f"{family}'s {parameter}", formula, _ZERO if parameter.is_nonnegative else scale, sp.true
+            yield f"{family}'s {parameter}", formula, _ZERO if parameter.is_nonnegative else scale, None
             if 1 - parameter in entry.density.atoms(sp.Add):
-                yield f"{family}'s 1 - {parameter}", 1 - formula, _ZERO, sp.true
+                yield f"{family}'s 1 - {parameter}", 1 - formula, _ZERO, None
     elif isinstance(distribution, Density):
-        ends = distribution.map(lambda part: part if part.has(BOUND) else stable(part)).support
-        yield "its Density", distribution.args[0], _ZERO, ends._replace(open=True).holds(BOUND)
+        yield "its Density", distribution.args[0], _ZERO, distribution.support
     elif isinstance(distribution, Softmax):
-        yield from (("a logit", each, sp.S.One, sp.true) for each in distribution.args[0])
+        yield from (("a logit", each, sp.S.One, None) for each in distribution.args[0])
     elif isinstance(distribution, GaussianVector):
         sds = [sp.sqrt(row[at]) for at, row in enumerate(distribution.variance)]
         for i, row in enumerate(distribution.variance):
-            yield "its mean", distribution.mean[i], sds[i], sp.true
+            yield "its mean", distribution.mean[i], sds[i], None
             for j in range(i + 1):
-                yield "its covariance", row[j], sds[i] * sds[j] if i != j else _ZERO, sp.true
+                yield "its covariance", row[j], sds[i] * sds[j] if i != j else _ZERO, None
     elif distribution.rows:
-        yield from (("a probability", each, _ZERO, sp.true) for each in distribution.rows[0])
+        yield from (("a probability", each, _ZERO, None) for each in distribution.rows[0])
         for component in distribution.components if isinstance(distribution, Mixture) else ():
             yield from _arguments(component)
