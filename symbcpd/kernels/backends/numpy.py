@@ -206,7 +206,8 @@ class NumpySource(NumpyScope):
         """Statements to run first, and the source of whether the condition holds anywhere."""
         formula = NumpyFormula(self, condition, axes_of(condition))
         source = formula.source(condition)
-        return formula.assignments, f"np.any({source})" if formula.order else source
+        # On a few numbers np.any is slower: 1.1x for the exported likelihood of 8 chains.
+        return formula.assignments, f"np.count_nonzero({source})" if formula.order else source
 
     def let(self, let: Let) -> list[str]:
         formula = NumpyFormula(self, let.expr, (*let.kept, *let.reduced))

@@ -16,7 +16,14 @@ from symbcpd.kernels.loops.memory import MemoryLayout, lay_out
 from symbcpd.kernels.loops.statements import Statements
 from symbcpd.kernels.loops.tiling import Target
 from symbcpd.kernels.passes.fusion import buffer_owners, fuse
-from symbcpd.kernels.passes.hoisting import Temporaries, hoist, make_plain, mark_bounded_exps, prune_and_hoist
+from symbcpd.kernels.passes.hoisting import (
+    Temporaries,
+    compute_once,
+    hoist,
+    make_plain,
+    mark_bounded_exps,
+    prune_and_hoist,
+)
 from symbcpd.kernels.passes.lookahead import look_ahead
 from symbcpd.kernels.passes.reductions import choose_by_comparing, rewrite_reductions
 
@@ -85,7 +92,7 @@ def lower(program: Program, target: Target, *, many: bool) -> Lowered:
 
 def _rewrite(program: Program, target: Target) -> Program:
     plain = rewrite_reductions(make_plain(prune_and_hoist(program)), target)
-    plain = hoist(plain, rearrange=True)
+    plain = compute_once(hoist(plain, rearrange=True))
     if target.along_axes:
         plain = look_ahead(plain, steps=2 * target.width, largest=4 * target.width)
     if target.lanes > 1:
