@@ -23,6 +23,8 @@ def loglik_of(answer: Answer) -> Any:
 
 
 class _Estimated:
+    """What the results of approximate methods add to those of exact ones."""
+
     guarantee = "estimated"
     _answer: Answer
     _as_given: Any

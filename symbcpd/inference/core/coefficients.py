@@ -206,10 +206,8 @@ class _Splitter:
         nears_one = self._complemented and _may_round_to_one(expr)
         if self._is_fixed(expr) and self._is_small(expr) and not nears_one:
             if self._complemented and self._is_next_to_one(expr):
-                probability, rest = self._take(expr), self._take(1 - expr)
-                return probability / (
-                    probability + rest
-                )  # of which the complement is rest / (probability + rest)
+                p, rest = self._take(expr), self._take(1 - expr)
+                return p / (p + rest)  # whose complement, rest / (p + rest), does not cancel
             return expr if expr.is_infinite else self._take(expr)
         expr = self._with_exact_logs(expr)
         if not (nears_one or expr.has(*_GAMMAS, BOUND)) and (near := self._about_values(expr)) is not None:

@@ -368,7 +368,7 @@ def _partial_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
     if expr.is_Pow and at == 0:
         return expr.exp * expr.base ** (expr.exp - 1)
     if (expr.is_Pow and not expr.base.is_number) or (isinstance(expr, XLogY) and at == 0):
-        # A positive power of 0 stays 0 as the exponent reads_data, as with a dose of 0 in dose^n.
+        # A positive power of 0 stays 0 as the exponent changes, as with a dose of 0 in dose^n.
         base, exponent = expr.args if expr.is_Pow else expr.args[::-1]
         is_flat = sp.Eq(base, 0, evaluate=False) & sp.Gt(exponent, 0, evaluate=False)
         return where(is_flat, 0, sp.log(base, evaluate=False) * (expr if expr.is_Pow else 1))

@@ -50,7 +50,7 @@ def moments(network: Network, name: str, future: Future) -> MeanCov:
     size, (count, steps) = network.nodes[name].size or 1, future.probabilities.shape[:2]
     mean = np.empty((count, steps, size), future.probabilities.dtype)
     cov = np.empty((count, steps, size, size), future.probabilities.dtype)
-    # Sequences too short for the lags go on with the first rows' CPDs.
+    # Sequences too short for the lags go on with the first steps' CPDs.
     first_rows = np.minimum(future.lengths, reach)
     for row in np.unique(first_rows).tolist():
         chosen = first_rows == row

@@ -72,6 +72,7 @@ def axis_of(variable: Variable) -> Axis:
 
 
 def scope_of(network: Network, joint: Joint) -> Scope:
+    """The axes of a joint distribution."""
     return tuple(axis_of(network.nodes[name].lagged(lag)) for name, lag in joint)
 
 

@@ -148,7 +148,7 @@ class _FiniteStep:
         message = np.asarray(message, dtype=float)
         if message.shape != shape or not (message >= 0).all():
             raise DataError(f"the message must be an array of shape {shape}, with no negative entry.")
-        attempt = Attempt(self.problem, Settings("numpy"), programs.one_row, semiring, self.forward)
+        attempt = Attempt(self.problem, Settings("numpy"), programs.one_step, semiring, self.forward)
         name = semiring.message(plan.carried).value.tensor.name
         rows = len(plan.first) + 1
         with np.errstate(divide="ignore"):

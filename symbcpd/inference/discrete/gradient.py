@@ -83,7 +83,7 @@ def through_start(chain: Chain, gradients: Gradients) -> Iterator[tuple[Node, np
     for axis in range(law.ndim):
         row, at = divmod(axis, len(chain.group))
         if (gradient := gradients.get(stationary_label(chain.group[at].name, row))) is not None:
-            # The row's table is a marginal of the law over its sum along the last axis.
+            # That step's table is a marginal of the stationary distribution, conditioned on its parents.
             joint = law.sum(axis=tuple(range(axis + 1, law.ndim)))
             gradient, totals = gradient[..., : joint.shape[-1]], joint.sum(axis=-1, keepdims=True)
             centred = gradient - (gradient * joint).sum(axis=-1, keepdims=True) / totals

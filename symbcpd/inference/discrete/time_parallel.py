@@ -24,12 +24,12 @@ _LARGEST_LOG = 2.0**20
 """A message of larger logs is rounded too coarsely for agreement to show anything."""
 _LEAST_SIDE_BY_SIDE = 8
 _MOST_GROUPS = 64
-# A piece's own rows, in margins. Pieces share each reading of a table too large for the first-level cache,
+# A piece's own steps, in margins. Pieces share each reading of a table too large for the first-level cache,
 # which is worth a greater overlap.
 _USUAL, _BESIDE_LARGE_TABLE = 16, 4
 _LARGE_TABLE = 2**12 + 1
 SHORTEST = _LEAST_SIDE_BY_SIDE * _BESIDE_LARGE_TABLE * _MARGINS[0]
-"""No sequence with fewer rows is cut."""
+"""No sequence with fewer steps is cut."""
 
 
 class _SeamMismatch(Exception):

@@ -30,6 +30,7 @@ Value = tuple[sp.Expr, ...]
 
 
 def fault_of(cpd: Cpd, message: str, finer_grid_may_cure: bool = False) -> Fault:
+    """A fault whose message names the CPD's node."""
     return Fault(f"node {cpd.variable.name!r}: {message}", finer_grid_may_cure)
 
 

@@ -54,6 +54,8 @@ def derive(network: Network, grid: SamplingGrid) -> SamplerDerivation:
 
 
 class _Writer:
+    """Assembles the program from a `_StepSampler` for each distinct step."""
+
     def __init__(self, network: Network, grid: SamplingGrid) -> None:
         self.network, self.grid = network, grid
         self.parameters: dict[Tensor, np.ndarray] = {}

@@ -81,6 +81,8 @@ def build_problem(network: Network, situation: Situation) -> Problem:
 
 
 class _RecursionPlanner:
+    """Finds the nodes to sum over and the message between steps, and then builds each step's factors."""
+
     def __init__(self, network: Network, situation: Situation) -> None:
         self.network, self.situation = network, situation
         self.observed = frozenset(situation.observed)
@@ -108,9 +110,9 @@ class _RecursionPlanner:
         if sum(self.depth.values()) > _MAX_CARRIED:
             raise too_large(prod(len(network.nodes[n].coordinates) ** d for n, d in self.depth.items()))
 
-    def _cpd_at(self, name: str, row: int) -> Cpd | None:
+    def _cpd_at(self, name: str, time: int) -> Cpd | None:
         network, node = self.network, self.network.nodes[name]
-        found = cpd_at(network, name, row, floats=not self.situation.exact)
+        found = cpd_at(network, name, time, floats=not self.situation.exact)
         if not (self.situation.derived and node.initial == "stationary" and not node.states):
             return found
         if (node.size or 1) * node.reach > _MAX_DERIVED_START:
@@ -119,21 +121,23 @@ class _RecursionPlanner:
                 'values, which is the limit. Give `initial` as a CPD, or "given".'
             )
         symbols = {key: replace(parameter, value=None) for key, parameter in network.parameters.items()}
-        return cpd_at(replace(network, parameters=symbols), name, row)
+        return cpd_at(replace(network, parameters=symbols), name, time)
 
-    def _cpd(self, name: str, row: int) -> tuple[str, Cpd | None]:
+    def _cpd(self, name: str, time: int) -> tuple[str, Cpd | None]:
         """A name for its coefficients, and the CPD that serves a step; None where the node is "given"."""
         node = self.network.nodes[name]
-        if row >= node.reach or node.initial is None:
+        if time >= node.reach or node.initial is None:
             return f"cpd {name}", node.cpd
         if node.initial == "stationary":
-            return stationary_label(name, row), self.cpd_at(name, row)
+            return stationary_label(name, time), self.cpd_at(name, time)
         return f"initial {name}", self.cpd_at(name, 0)
 
     def _parents(self, name: str) -> list[Variable]:
         """All that the node's CPDs read. A stationary start can read more than the node's parents."""
         node = self.network.nodes[name]
-        starts = [self.cpd_at(name, row) for row in range(node.reach if node.initial == "stationary" else 0)]
+        starts = [
+            self.cpd_at(name, time) for time in range(node.reach if node.initial == "stationary" else 0)
+        ]
         return [*node.parents, *(parent for start in starts if start for parent in start.parents)]
 
     def _check_hidden(self) -> None:
@@ -163,10 +167,10 @@ class _RecursionPlanner:
         self.places = {axis: at for at, axis in enumerate(self.layout)}
         steps: dict[Any, StepPlan] = {}
         rows = []
-        for row in range(self.reach + 1):
-            key = (row == 0 < self.reach, *(self._cpd(node.name, row)[0] for node in self.nodes))
+        for time in range(self.reach + 1):
+            key = (time == 0 < self.reach, *(self._cpd(node.name, time)[0] for node in self.nodes))
             if key not in steps:
-                steps[key] = self._step(row)
+                steps[key] = self._step(time)
             rows.append(steps[key])
         columns = {column_of(node): node.name for node in self.nodes if node.name in self.observed}
         columns |= {weights_of(nodes[name]): weights_of(nodes[name]).name for name in self.situation.soft}
@@ -186,19 +190,19 @@ class _RecursionPlanner:
 
     def _before(self, variable: Variable) -> Axis:
         """The axis for a node's value before the first step, which its `prior` describes."""
-        return Axis(f"{lagged_name(variable.name, 1)} before the first row", len(variable.coordinates))
+        return Axis(f"{lagged_name(variable.name, 1)} before the first step", len(variable.coordinates))
 
-    def _step(self, row: int) -> StepPlan:
-        """The factors and elimination order for step number `row`."""
-        continues = row > 0 or not self.reach
+    def _step(self, time: int) -> StepPlan:
+        """The factors and elimination order for the step at `time`, which counts from 0."""
+        continues = time > 0 or not self.reach
         found: list[Lookup | DensityTerm] = []
         before: dict[str, Variable] = {}
         for node in self.nodes:
-            label, cpd = self._cpd(node.name, row)
+            label, cpd = self._cpd(node.name, time)
             if cpd is not None:
                 with located(f"node {node.name!r}"):
-                    found.append(self._factor(label, cpd, node, row))
-                before |= {parent.name: parent for parent in cpd.parents if parent.lag > row}
+                    found.append(self._factor(label, cpd, node, time))
+                before |= {parent.name: parent for parent in cpd.parents if parent.lag > time}
             elif node.kind == "count" and node.initial == "given" and node.size is None:
                 value = column_of(node)[t]
                 found.append(Lookup((), where(missing(value) | sp.Ge(value, 0, evaluate=False), 1, 0)))
@@ -209,7 +213,7 @@ class _RecursionPlanner:
                 found.append(Lookup((axis_of(node),), weights_of(node)[t, axis_of(node)]))
         found += self._integrals()
         for name, variable in before.items():
-            found.append(self._factor(f"prior {name}", self.network.nodes[name].prior, variable, row))
+            found.append(self._factor(f"prior {name}", self.network.nodes[name].prior, variable, time))
         if continues:
             joints = (scope_of(self.network, joint) for joint in self.situation.wanted if len(joint) > 1)
             # A factor of 1 makes its variables meet in one contraction.
@@ -248,12 +252,12 @@ class _RecursionPlanner:
                 groups.setdefault(next(wider, scope), []).append(term)
         return (*factors, *(Densities(scope, tuple(members)) for scope, members in groups.items()))
 
-    def _place(self, variable: Variable, row: int) -> Any:
+    def _place(self, variable: Variable, time: int) -> Any:
         """Where a variable's value is found: on an axis, or in the data."""
-        if variable.lag > row:
+        if variable.lag > time:
             if not variable.states:
                 raise NoExactRecursion(
-                    f"it reads {variable.name!r} before the first row, where that is hidden and not finite, "
+                    f"it reads {variable.name!r} before the first step, where that is hidden and not finite, "
                     'so there is no exact recursion over finite states. Give `initial` as a CPD, or "given".'
                 )
             return self._before(variable)
@@ -267,13 +271,13 @@ class _RecursionPlanner:
             raise too_large(prod(coefficient.shape))
         return self.coefficients.setdefault(coefficient.name, coefficient)
 
-    def _factor(self, label: str, cpd: Any, variable: Variable, row: int) -> Lookup | DensityTerm:
-        own = self._place(variable, row)
+    def _factor(self, label: str, cpd: Any, variable: Variable, time: int) -> Lookup | DensityTerm:
+        own = self._place(variable, time)
         if (probabilities := probabilities_of(cpd)) is None:
-            return self._term(label, cpd, own, row)
+            return self._term(label, cpd, own, time)
         finite = (*cpd.finite, cpd.variable)
         table = Coefficient(label, finite, probabilities, self.network.values, not isinstance(own, Axis))
-        entry = self._register(table).tensor[(*(self._place(parent, row) for parent in cpd.finite), own)]
+        entry = self._register(table).tensor[(*(self._place(parent, time) for parent in cpd.finite), own)]
         scope, support = self._sorted(entry.index), None
         if len(scope) == len(finite) > 1 and (nonzero := self.coefficients[label].nonzero).mean() <= _SPARSE:
             support = constant(f"support {label}", nonzero)[entry.index]
@@ -285,11 +289,11 @@ class _RecursionPlanner:
             self._register(coefficient)
         return cases
 
-    def _term(self, label: str, cpd: Cpd, own: Any, row: int) -> DensityTerm:
-        forms, position = self.cases(label, cpd), partial(self._place, row=row)
+    def _term(self, label: str, cpd: Cpd, own: Any, time: int) -> DensityTerm:
+        forms, position = self.cases(label, cpd), partial(self._place, time=time)
         data: dict[sp.Basic, sp.Basic] = {}
         for parent in cpd.numeric:
-            place = self._place(parent, row)
+            place = self._place(parent, time)
             data |= zip(parent.symbols, place if parent.size else [place], strict=True)
         cases = tuple(
             case_of(form, entries, data, own) for form, entries in forms.filled(cpd, position, data)

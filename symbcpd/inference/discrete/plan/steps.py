@@ -55,8 +55,8 @@ class Plan:
     """The same axes as the next step names them, each lagged by one more."""
     columns: tuple[Tensor, ...]
 
-    def step(self, row: int) -> StepPlan:
-        return self.first[row] if row < len(self.first) else self.steady
+    def step(self, time: int) -> StepPlan:
+        return self.first[time] if time < len(self.first) else self.steady
 
     @cached_property
     def steps(self) -> tuple[StepPlan, ...]:

@@ -76,7 +76,7 @@ class Passes:
             if remember:
                 assign(block, self.remembered, message)
 
-        def row(block: Block, step: StepPlan) -> None:
+        def each_step(block: Block, step: StepPlan) -> None:
             sweep = ContractionSweep(block, semiring, step, message.at(*self.plan.incoming))
             if step.continues:
                 semiring.rescale(block, sweep.table(step.cut))
@@ -95,7 +95,7 @@ class Passes:
         semiring.start(self.body)
         if not self.resume:
             assign(self.body, message, semiring.one)
-        self.scan(row, skipped=store)
+        self.scan(each_step, skipped=store)
         whole = semiring.total(self.body, (), message)
         semiring.finish(self.body, whole)
         return whole
@@ -115,11 +115,13 @@ class Passes:
                 # A piece starts as a sequence would, and its margin's log-likelihood could swamp its own.
                 rarely.set(LOGLIK[()], where(equal(WINDOW[0], t), 0, LOGLIK[()]))
 
-    def backward(self, row: Callable[[ContractionSweep], None]) -> None:
-        """Write a pass from the last step to the first, in which `row` gets each step's tables."""
+    def backward(self, each_step: Callable[[ContractionSweep], None]) -> None:
+        """Write a pass from the last step to the first, in which `each_step` gets each step's tables."""
         before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.semiring.one
         self.scan(
-            lambda block, step: row(ContractionSweep(block, self.semiring, step, before, self._kept(step))),
+            lambda block, step: each_step(
+                ContractionSweep(block, self.semiring, step, before, self._kept(step))
+            ),
             reverse=True,
         )
 
@@ -142,12 +144,12 @@ class Passes:
 
     def scan(
         self,
-        row: Callable[[Block, StepPlan], None],
+        each_step: Callable[[Block, StepPlan], None],
         *,
         reverse: bool = False,
         skipped: Callable[[Block], None] = lambda block: None,
     ) -> None:
-        """Write a loop over the steps. With `resume`, the first steps get `skipped` in place of `row`."""
+        """Write a loop over the steps. With `resume`, the first get `skipped` in place of `each_step`."""
 
         @cache
         def statements(step: StepPlan | None) -> list[Statement]:
@@ -155,7 +157,7 @@ class Passes:
             if step is None:
                 skipped(block)
             else:
-                row(block, step)
+                each_step(block, step)
             return block.statements
 
         first = [statements(None if self.resume else step) for step in self.plan.first]

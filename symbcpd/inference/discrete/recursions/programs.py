@@ -50,10 +50,10 @@ def advance(plan: Plan, semiring: Semiring, resume: bool) -> Program:
     return recursion.program("advance", recursion.message.tensors)
 
 
-def one_row(plan: Plan, semiring: Semiring, forward: bool) -> Program:
+def one_step(plan: Plan, semiring: Semiring, forward: bool) -> Program:
     """One forward or backward step on a given message. `LOGLIK` has the log of what it divides out."""
 
-    def row(block: Block, step: StepPlan) -> None:
+    def each_step(block: Block, step: StepPlan) -> None:
         sweep = ContractionSweep(block, semiring, step, message.at(*plan.incoming))
         if forward:
             assign(block, message, sweep.table(step.order.root))
@@ -63,8 +63,8 @@ def one_row(plan: Plan, semiring: Semiring, forward: bool) -> Program:
 
     recursion = Passes(plan, semiring, resume=True)
     message = recursion.message
-    recursion.scan(row)
-    return recursion.program("one_row", message.tensors)
+    recursion.scan(each_step)
+    return recursion.program("one_step", message.tensors)
 
 
 def running_likelihood(plan: Plan, semiring: Semiring, resume: bool = False) -> Program:
@@ -119,7 +119,7 @@ def smoothing(
 ) -> Program:
     """Forward-backward: p(x_t | y_1..T) for the variables x of each of `scopes`."""
 
-    def row(sweep: ContractionSweep) -> None:
+    def each_step(sweep: ContractionSweep) -> None:
         if sweep.step is plan.steady:
             recursion.mark(sweep.block, {SEAM_BACKWARD: backward.value})
         belief = recursion.belief(sweep.block, backward)
@@ -131,7 +131,7 @@ def smoothing(
     recursion = Passes(plan, semiring, resume, seams)
     recursion.forward(remember=True)
     backward = recursion.ones()
-    recursion.backward(row)
+    recursion.backward(each_step)
     return recursion.program("smooth", [posterior_of(scope) for scope in scopes])
 
 
@@ -147,7 +147,7 @@ def lagged_smoothing(
     def audit(sweep: ContractionSweep) -> None:
         semiring.audit(sweep.block, semiring.total(sweep.block, (), sweep.table(sweep.order.root)))
 
-    def row(sweep: ContractionSweep) -> None:
+    def each_step(sweep: ContractionSweep) -> None:
         block, forward = sweep.block, recursion.remembered
         semiring.renormalise(
             block, backward, semiring.total(block, (ahead,), semiring.times(forward, backward))
@@ -165,7 +165,7 @@ def lagged_smoothing(
     recursion = Passes(plan, semiring, resume)
     recursion.forward(remember=True, read=audit)
     backward = recursion.ones((ahead,))
-    recursion.backward(row)
+    recursion.backward(each_step)
     return recursion.program("lagged_smooth", [posterior_of(scope) for scope in scopes])
 
 
@@ -184,8 +184,10 @@ def decoding(
         for axis in variables
     }
 
-    def choose(block: Block, axis: Axis, weight: SemiringElement, row: sp.Expr) -> None:
-        noise = None if semiring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], row, *draws, axis)))
+    def choose(block: Block, axis: Axis, weight: SemiringElement, time: sp.Expr) -> None:
+        noise = (
+            None if semiring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], time, *draws, axis)))
+        )
         others = {other: entry for other, entry in chosen.items() if other != axis}
         given = tuple(other for other in axes_of(weight.value) if other != axis)
         if ties:
@@ -198,7 +200,7 @@ def decoding(
         else:
             semiring.choose(block, chosen[axis], weight.replace(others), noise)
 
-    def row(sweep: ContractionSweep) -> None:
+    def each_step(sweep: ContractionSweep) -> None:
         block, step = sweep.block, sweep.step
         if step is plan.steady:
             recursion.mark(block, {f"{SEAM_CHOICE} {axis.name}": chosen[axis] for axis in plan.carried})
@@ -218,7 +220,7 @@ def decoding(
     final = marginals_of(recursion.body, semiring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
     for at in reversed(range(len(plan.carried))):
         choose(recursion.body, plan.carried[at], final(plan.carried[at:]), sp.S.Zero)
-    recursion.backward(row)
+    recursion.backward(each_step)
     outputs = [path_of(axis, draws) for axis in plan.current] + [NEAR_TIES] * ties
     return recursion.program("viterbi" if semiring.best else "paths", outputs, [] if semiring.best else [KEY])
 
@@ -246,7 +248,7 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
             block.set(gradient, gradient + amount)
             reached.add(entry.tensor)
 
-    def row(sweep: ContractionSweep) -> None:
+    def each_step(sweep: ContractionSweep) -> None:
         block = sweep.block
         semiring.renormalise(
             block, backward, semiring.total(block, (), semiring.times(recursion.remembered, backward))
@@ -275,7 +277,7 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
     for tensor in tracked:
         axes = tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))
         body.set(gradient_of(tensor)[axes], 0)
-    recursion.backward(row)
+    recursion.backward(each_step)
     for part, formula in reversed(parts.items()):
         for entry, inner in partials(formula).items() if part.tensor in reached else ():
             add(body, entry, chained(gradient_of(part.tensor)[part.index], inner))

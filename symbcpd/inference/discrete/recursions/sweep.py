@@ -54,7 +54,7 @@ class ContractionSweep:
 
     def _contract(self, slot: int) -> SemiringElement:
         contraction = self.order.contraction(slot)
-        # Even a best path sums over the state before the first row.
+        # Even a best path sums over the state before the first step.
         semiring = self.semiring.summing if contraction.summed in self.step.prior else self.semiring
         inputs = contraction.inputs
         return semiring.total(self.block, contraction.scope, self.product(inputs), self.support(inputs))
