@@ -20,6 +20,7 @@ Encoded = tuple[np.ndarray, bool]
 
 _UNKNOWN = -2
 _FEW_ROWS = 64  # Below this a look-up per cell is quicker: 17 µs for 25, at 10 rows.
+_BLOCK = 1 << 16
 _INT64, _UINT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.uint64), np.dtype(np.float64)
 _TRUTHS = {"true": True, "false": False}
 
@@ -148,7 +149,9 @@ class NumberEncoder:
 
     def is_complete(self, column: np.ndarray) -> bool:
         """Whether a float64 column of the right shape is its own encoding, with nothing missing."""
-        return bool(np.isfinite(column).all()) and not (self.whole and _is_fractional(column).any())
+        if _first(np.isfinite, False, column) is not None:
+            return False
+        return not self.whole or _first(_is_fractional, True, column) is None
 
     def encode(self, column: np.ndarray, numerals: Numerals) -> Encoded:
         if self.size is not None:
@@ -160,12 +163,11 @@ class NumberEncoder:
             return _contiguous(column, _FLOAT64), False
         numbers = _contiguous(column, _FLOAT64) if kind == "f" else _parsed(column, numerals)
 
-        has_missing = not np.isfinite(numbers).all()
-        if has_missing and np.isinf(numbers).any():
-            cell = column.flat[at := int(np.isinf(numbers).argmax())]
+        has_missing = _first(np.isfinite, False, numbers) is not None
+        if has_missing and (at := _first(np.isinf, True, numbers)) is not None:
+            cell = column.flat[at]
             raise CellError(f"{show(cell)} {numerals.objection(str(cell))}", at // (self.size or 1))
-        if self.whole and _is_fractional(numbers).any():
-            at = int(_is_fractional(numbers).argmax())
+        if self.whole and (at := _first(_is_fractional, True, numbers)) is not None:
             raise CellError(
                 f"{show(column.flat[at])} is not a whole number, but node {self.node!r} is a count. "
                 "Correct the value, or give the node a continuous distribution.",
@@ -253,3 +255,15 @@ def _is_vector(cell: object) -> bool:
 
 def _is_fractional(numbers: np.ndarray) -> np.ndarray:
     return numbers > np.floor(numbers)
+
+
+def _first(test: Callable[[np.ndarray], np.ndarray], outcome: bool, numbers: np.ndarray) -> int | None:
+    """The flat position of the first number for which `test` has this outcome, in constant memory."""
+    if numbers.size <= _BLOCK:
+        at = test(numbers).tobytes().find(outcome)
+        return at if at >= 0 else None
+    flat = numbers.reshape(-1)
+    for start in range(0, len(flat), _BLOCK):
+        if (found := _first(test, outcome, flat[start : start + _BLOCK])) is not None:
+            return start + found
+    return None
