@@ -158,18 +158,17 @@ class _Analysis:
             return formula.exp.is_number or formula.base.is_Atom or self._absorbs_errors(formula.base, _ZERO)
         if not formula.is_Function or isinstance(formula, _EXACT_OR_BENIGN):
             return True
-        is_exact = isinstance(formula, sp.log) and operands and operands[0].is_Atom
-        return bool(is_exact or isinstance(formula, WELL_CONDITIONED)) or all(
+        if isinstance(formula, sp.log) and ((x := formula.args[0]).is_Atom or isinstance(x - 1, sp.exp)):
+            return True  # log(1 + exp(x)) is computed as `LogAddExp`.
+        return isinstance(formula, WELL_CONDITIONED) or all(
             each.is_number or self._absorbs_errors(each, _ZERO) for each in operands
         )
 
     def _absorbs_errors(self, term: sp.Expr, rest: sp.Expr) -> bool:
-        """Whether it is proportional to a power of a datum that occurs nowhere else."""
-        factors = (each.as_base_exp() for each in sp.Mul.make_args(term))
-        return any(
-            base in self._data and power.is_number and term.count(base) == 1 and not rest.has(base)
-            for base, power in factors
-        )
+        """Whether it is proportional to a power of x, |x| or log(x), for a datum x that occurs only there."""
+        bases = (each.base if each.is_Pow and each.exp.is_number else each for each in sp.Mul.make_args(term))
+        inner = (base.args[0] if isinstance(base, sp.log | sp.Abs | Magnitude) else base for base in bases)
+        return any(x in self._data and term.count(x) == 1 and not rest.has(x) for x in inner)
 
     def _value(self, formula: sp.Expr) -> sp.Expr:
         """In plain arithmetic, on stable parts that are kept within range."""
@@ -213,4 +212,5 @@ class _Analysis:
 
 def _evident_sign(term: sp.Expr) -> int:
     """1 if it is never negative, -1 if never positive, and else 0."""
+    term = term.xreplace({each: sp.Dummy(real=True) for each in term.free_symbols if each.is_Symbol})
     return 1 if term.is_extended_nonnegative else -1 if term.is_extended_nonpositive else 0
