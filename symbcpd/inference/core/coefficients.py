@@ -259,7 +259,9 @@ class _Splitter:
         distance = sp.Add(*((slots[offsets[each]] / values[each]) ** 2 for each in values))
         near, far = (self._by_leaves(each) for each in (substitute(shifted, slots), expr))
         # The ratio keeps the sum out of logs, in which an offset of 0 would have no derivative.
-        return IfSmall(distance, sp.Rational(1, 64), Ratio(without_cancellation(near), 1), far)
+        return IfSmall(
+            distance, sp.Rational(1, 64), Ratio(without_cancellation(near), 1), without_cancellation(far)
+        )
 
     def _by_leaves(self, expr: sp.Basic) -> sp.Basic:
         """With a slot for each parameter alone, so that `stable` can still see what cancels."""

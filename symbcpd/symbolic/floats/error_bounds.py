@@ -147,6 +147,8 @@ class _Analysis:
 
     def _is_stable(self, formula: sp.Expr) -> bool:
         """Whether its form shows that each rounding error is harmless, or equal to one in the data."""
+        if isinstance(formula, sp.exp) and _is_multilinear(formula.exp, self._data):
+            return True
         operands = _operands(formula)
         if not all(map(self.is_stable, operands)):
             return False

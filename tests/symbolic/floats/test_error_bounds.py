@@ -108,6 +108,7 @@ def test_a_parameter_next_to_one_beside_data(rate, tmp_path):
     [
         "Normal(a + b*X + a*X*Z, exp(b*Z))",
         "Binomial(1, 1/(1 + exp(-a - b*X)))",
+        "Poisson(exp(a + b*X + log(Z)))",
         "Normal(0, sqrt(a + b*X^2 + Z^2))",
     ],
 )

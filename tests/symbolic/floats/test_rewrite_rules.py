@@ -215,3 +215,9 @@ def test_the_gradient_where_a_term_is_zero(rate, right):
         return mp.fsum(mp.log(right(x, a)) - right(x, a) for x in map(mp.mpf, (0, 1.5)))
 
     close(network.gradient({"X": [0, 1.5], "Y": [1, 1]})["a"], mp.diff(loglik, 2))
+
+
+def test_an_export_keeps_its_digits_far_from_the_default_parameters(tmp_path):
+    network = model({"a": 1.5}, X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(1 - 1/(1 + exp(a + X)))"})
+    exported = runpy.run_path(str(network["Y"].export("numpy", tmp_path)[0]))["log_density"]
+    close(exported({"X": [-10.0], "Y": 0.0}, {"a": -40}), [-50])
