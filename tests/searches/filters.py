@@ -1,7 +1,8 @@
 """Filters with narrow, heavy-tailed and several-peaked likelihoods, against dense fixed grids.
 
-Run `python -m tests.searches.filters COUNT [FIRST_SEED]`. A filter's miss is the largest, in stated errors,
-of its log-likelihood and of its mean in every step. The reference's own error is allowed for.
+Run `python -m tests.searches.filters COUNT [FIRST_SEED [PARTICLES]]`; without PARTICLES it tests the default
+method. A filter's miss is the largest, in stated errors, of its log-likelihood and of its mean in every step.
+The reference's own error is allowed for.
 """
 
 import sys
@@ -201,11 +202,11 @@ def misses_of(case, **options):
     return found.method, np.where(np.isfinite(stated), misses, np.nan)
 
 
-def search(seeds, report=lambda *_: None):
+def search(seeds, report=lambda *_: None, particles=None):
     tally = Counter()
     for seed in seeds:
         case, start = case_of(seed), time.process_time()
-        method, misses = misses_of(case, seed=seed)
+        method, misses = misses_of(case, seed=seed, particles=particles)
         worst = np.nan_to_num(misses).max()
         report(
             seed,
@@ -218,6 +219,8 @@ def search(seeds, report=lambda *_: None):
         tally.update({"filters": 1, f"by {method}": 1, "estimates": len(misses)})
         tally["filters beyond 4"] += int(worst > 4)
         tally["filters beyond 10"] += int(worst > 10)
+        tally["logliks beyond 4"] += int(misses[0] > 4)
+        tally["unknown errors of logliks"] += int(np.isnan(misses[0]))
         tally["estimates beyond 4"] += int((misses > 4).sum())
         tally[f"filters with an unknown error, by {method}"] += int(np.isnan(misses).any())
         tally["unknown errors"] += int(np.isnan(misses).sum())
@@ -226,4 +229,5 @@ def search(seeds, report=lambda *_: None):
 
 if __name__ == "__main__":
     count, first = int(sys.argv[1]), int((sys.argv[2:] or [0])[0])
-    print(dict(search(range(first, first + count), lambda *words: print(*words, flush=True))))
+    particles = int(sys.argv[3]) if sys.argv[3:] else None
+    print(dict(search(range(first, first + count), lambda *words: print(*words, flush=True), particles)))
