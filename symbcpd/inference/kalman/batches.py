@@ -3,37 +3,21 @@
 Smoothing 1,000 sequences of 50 steps is then 20 to 40 times as fast, with 4 to 12 states.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symbcpd.inference.core.missing import steps_of
-from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
-from symbcpd.inference.kalman.system import Mode, Problem, System
+from symbcpd.inference.kalman.system import ExtendedProblem, Mode, Problem
 from symbcpd.inference.kalman.workspace import TABLE
-from symbcpd.kernels.ir.program import Tensor
 
 _FEWEST = 16  # fewer sequences do not repay a second program
 _LEAST_SAVING = 4
 _LARGEST_TABLES = 2**21  # entries; longer sequences spend few of their steps on covariances, if those settle
 _SMALLEST_CAPACITY = 128
-
-
-@dataclass(frozen=True)
-class _Tabulated:
-    """A problem with the tables of covariances and gains as further parameters."""
-
-    plan: System
-    situation: Situation
-    problem: Problem
-    tables: Arrays
-
-    def values(self, tensors: Sequence[Tensor]) -> Arrays:
-        return self.tables | self.problem.values([each for each in tensors if each.name not in self.tables])
 
 
 @dataclass(frozen=True)
@@ -95,7 +79,7 @@ def batch_of(
         return None
     tables: Arrays = {}
     means = Attempt(
-        _Tabulated(system, problem.situation, problem, tables),
+        ExtendedProblem(problem, tables),
         settings,
         recursion,
         Mode(capacity=capacity),

@@ -177,15 +177,15 @@ def _floats(network: Network, cpd: Any, formulas: list[sp.Expr]) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*map(table, formulas)), axis=-1).reshape(-1, len(formulas))
 
 
-def _is_nearly_singular(covariances: np.ndarray) -> bool:
-    """Whether any of these covariances is nearly singular, apart from its variances of 0."""
-    known = covariances[np.isfinite(covariances).all(axis=(1, 2))]
+def is_nearly_singular(covariances: np.ndarray) -> np.ndarray:
+    """Whether each covariance is finite and nearly singular, apart from its variances of 0."""
+    known = np.where(np.isfinite(covariances).all(axis=(1, 2), keepdims=True), covariances, 0)
     variances = known.diagonal(axis1=1, axis2=2)
     sds = np.sqrt(np.where(variances > 0, variances, 1))
     correlations = (
         known / sds[:, :, None] / sds[:, None, :] + np.eye(known.shape[1]) * (variances <= 0)[:, None]
     )
-    return bool((np.linalg.eigvalsh(correlations) < _NEARLY_ZERO).any())
+    return np.linalg.eigvalsh(correlations).min(axis=1, initial=1) < _NEARLY_ZERO
 
 
 def ill_conditioned_nodes(network: Network, observed: Collection[str]) -> set[str]:
@@ -229,7 +229,7 @@ def ill_conditioned_nodes(network: Network, observed: Collection[str]) -> set[st
             magnitude[node.name] = max(magnitude.get(node.name, 0.0), largest, np.nan_to_num(sds).max())
             if node.name in candidates and (
                 ((sds <= _NEARLY_ZERO * largest) & (bool(cpd.numeric) | (sds > 0))).any()
-                or (size > 1 and _is_nearly_singular(covariances.reshape(-1, size, size)))
+                or (size > 1 and is_nearly_singular(covariances.reshape(-1, size, size)).any())
             ):
                 found.add(node.name)
     return found

@@ -16,6 +16,7 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.problem import Planned
+from symbcpd.inference.core.runtime import Arrays, BoundProblem
 from symbcpd.kernels.ir.program import Entry, Tensor
 from symbcpd.symbolic.floats.error_bounds import Amplification
 
@@ -124,6 +125,23 @@ class System:
 
 
 Problem = Planned[System]
+
+
+class ExtendedProblem:
+    """A problem whose programs may also read `arrays`, by name, as parameters."""
+
+    def __init__(self, problem: BoundProblem, arrays: Arrays) -> None:
+        self.plan, self.situation, self._problem, self._arrays = (
+            problem.plan,
+            problem.situation,
+            problem,
+            arrays,
+        )
+
+    def values(self, tensors: Sequence[Tensor]) -> Arrays:
+        return self._arrays | self._problem.values(
+            [each for each in tensors if each.name not in self._arrays]
+        )
 
 
 def start_tensors(size: int) -> tuple[Tensor, Tensor]:

@@ -252,9 +252,11 @@ class UdFactorWriter:
         weighted = self.let("weighted", (c,), variance[c] * pivot[c])
         share = self.let("share", (c,), weighted[c] * pivot[c])
         shared = self.let("covariance", (i,), loading[c, i] * weighted[c])
-        faintest = where(less(0, variance[c]) & less(0, pivot_size[c]), VANISHED, 0)
+        underflow = where(less(0, variance[c]) & less(0, pivot_size[c]), VANISHED, 0)
         error = self.let(
-            "error", (), self.let("weighted", (c,), variance[c] * pivot_size[c])[c] * pivot_size[c] + faintest
+            "error",
+            (),
+            self.let("weighted", (c,), variance[c] * pivot_size[c])[c] * pivot_size[c] + underflow,
         )[()]
         self.set(error, where(usable, error, 0))
         is_lost = less(shared[k], VANISHED) | less(shared[k], error / _ALL_LOST)
@@ -270,10 +272,12 @@ class UdFactorWriter:
             "lead", (i,), loading[c, i] * self.let("lead", (c,), identity(c, top) * weighted[c])[c]
         )
         between = self.let("between", (), root(own) * root(largest))[()]
-        turn = self.let("turn", (i,), where(is_idle, 0, (lead[i] + between * gain[i]) / (between + largest)))
-        size = larger(sizes[c, i], pivot_size[c] * size_of(turn[i]), size_of(pivot[c]) * gain_size[i])
+        reflector = self.let(
+            "reflector", (i,), where(is_idle, 0, (lead[i] + between * gain[i]) / (between + largest))
+        )
+        size = larger(sizes[c, i], pivot_size[c] * size_of(reflector[i]), size_of(pivot[c]) * gain_size[i])
         self.set(sizes[c, i], where(equal(c, top), 0, size))
-        self.set(loading[c, i], where(equal(c, top), 0, loading[c, i] - pivot[c] * turn[i]))
+        self.set(loading[c, i], where(equal(c, top), 0, loading[c, i] - pivot[c] * reflector[i]))
         return Pivot(gain, own, gain_size, error)
 
     def factored(self, covariance: View, *, check: bool = False, rounded: bool = False) -> tuple[Factor, Any]:
@@ -347,7 +351,7 @@ class UdFactorWriter:
         change = self.let("change", (c, i), size_of(after.loading[c, i] - before.loading[c, i]))[c, i]
         # A loading may be zero but for rounding, so a change far below its element's sd does not count.
         self.set(change, where(less(self.settled * size_of(after.loading[c, i]), change), change**2, 0))
-        felt = self.let("felt", (i,), after.variance[c] * change, "max")[i]
-        moved = less(self.settled**2 * after.variance[i], felt)
+        effect = self.let("effect", (i,), after.variance[c] * change, "max")[i]
+        moved = less(self.settled**2 * after.variance[i], effect)
         moved |= less(self.settled * after.variance[i], size_of(after.variance[i] - before.variance[i]))
         return self.block.let("moved", (), where(moved, 1, 0), "max")

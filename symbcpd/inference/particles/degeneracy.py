@@ -60,7 +60,7 @@ def watch(
         has_collapsed = less(ess * size.blocks, _FEW_BLOCKS * size.count)
     else:
         has_collapsed = less(ess, _FEW_PARTICLES) & less(4 * ess, size.count)
-    ticks = where(resampled, 1, 0)
+    quiet = where(resampled, 1, 0)
     if roles.drifts or roles.constants:
         earlier = 0 if roles.constants else _RECENT[_WINDOW - 1]
         i, most = Axis("i", _WINDOW), _MOST_GROWTH + _USUAL_GROWTH / size.count
@@ -75,13 +75,13 @@ def watch(
         shifted = where(equal(i, 0) | has_collapsed, variance, _RECENT[i - 1])
         block.set(_RECENT[i], where(resampled, shifted, _RECENT[i]))
         has_collapsed |= less(1, growth) & resampled
-        ticks = where(less(4 * growth, 3), ticks, 0)
+        quiet = where(less(4 * growth, 3), quiet, 0)
     health = block.new("health", (), integer=True)
     block.set(health, where(has_collapsed, COLLAPSED, where(less(0, _DOUBT[()]), DOUBTED, SOUND)))
     block.set(HEALTH[t], health)
     block.set(COLLAPSES[()], COLLAPSES[()] + where(equal(health, COLLAPSED), 1, 0))
     if roles.is_linked:
-        left = _DOUBT[()] - (ticks if roles.recovers else 0)
+        left = _DOUBT[()] - (quiet if roles.recovers else 0)
         block.set(_DOUBT[()], where(equal(health, COLLAPSED) & less(left, _RECOVERY), _RECOVERY, left))
 
 
@@ -99,7 +99,7 @@ def with_later_doubts(health: np.ndarray, last: np.ndarray | int) -> np.ndarray:
     return np.maximum(health, np.where(doubts[last] > doubts, DOUBTED, SOUND))
 
 
-def extinction(place: str) -> CollapseError:
+def all_particles_died(place: str) -> CollapseError:
     """The error for a step in which every particle has weight 0."""
     return CollapseError(
         f"{place}: the particles collapsed, since none of them allows this row. Either it is impossible "

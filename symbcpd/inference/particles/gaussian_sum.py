@@ -15,6 +15,7 @@ from symbcpd.errors import Error, LimitError, ModelError, located
 from symbcpd.inference.core.mixture_reduction import merged_by, owners_for, roots_of
 from symbcpd.inference.core.results import Accuracy, Answer, Names
 from symbcpd.inference.core.runtime import Arrays
+from symbcpd.inference.kalman.recognition import is_nearly_singular
 from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
 from symbcpd.inference.particles.joint import CANCELLED
 from symbcpd.inference.particles.method import DataSequence, FilterOutcome, ParticleMethod, forward
@@ -43,7 +44,6 @@ _USUAL_COMPONENTS = 4
 _LANES = 4
 # Judged by its weight alone, a light component would be swallowed before later steps could favour it.
 _TEMPER = 0.25
-_NEARLY_ZERO = 2.0**-20  # an eigenvalue of a matrix of correlations
 _LOST = 2.0**-36  # a smoothed variance, beside the filtered one from which it is subtracted
 _MERGERS = "mergers"
 
@@ -70,13 +70,6 @@ def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.
     """
     is_known = covs.diagonal(axis1=1, axis2=2) == 0
     return np.where(is_known & (np.abs(means - others) <= float(RESIDUAL_TOLERANCE) * errors), others, means)
-
-
-def _is_nearly_singular(roots: np.ndarray, covs: np.ndarray) -> np.ndarray:
-    """Whether each covariance is so near singular that its entries have lost a direction's digits."""
-    variances = covs.diagonal(axis1=1, axis2=2)
-    eigenvalues = (roots**2 / np.where(variances > 0, variances, 1)[:, None]).sum(axis=2)
-    return (eigenvalues > _NEARLY_ZERO).sum(axis=1) < (variances > 0).sum(axis=1)
 
 
 def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
@@ -184,9 +177,9 @@ class MixtureFilter(ParticleFilter):
             # One that is not merged keeps its factors, which hold more digits than their product.
             parts, is_new = np.sqrt(variances)[..., None] * loadings, sizes > 1
             loadings, variances = loadings[first], variances[first]
-            roots = roots_of(cov[is_new])[0].swapaxes(1, 2)
-            loadings[is_new], variances[is_new] = roots, 1
-            for owner in np.flatnonzero(is_new)[_is_nearly_singular(roots, cov[is_new])]:
+            loadings[is_new], variances[is_new] = roots_of(cov[is_new])[0].swapaxes(1, 2), 1
+            # The entries of a nearly singular covariance have lost a direction's digits.
+            for owner in np.flatnonzero(is_new)[is_nearly_singular(cov[is_new])]:
                 own = owners == owner
                 rows = np.concatenate([parts[own], (means[own] - mean[owner])[:, None]], axis=1)
                 rows *= np.sqrt(weights[own] / totals[owner])[:, None, None]

@@ -27,7 +27,7 @@ from symbcpd.inference.particles.degeneracy import (
     HEALTH,
     SOUND,
     VARIANCE,
-    extinction,
+    all_particles_died,
     with_hindsight,
     with_later_doubts,
 )
@@ -331,7 +331,7 @@ class ParticleStream:
 
         progress, outputs = run.advance(self._progress, data.columns, data.rows, run.roles.wanted, place)
         if progress.loglik == -math.inf:
-            raise extinction(place(progress.steps - 1))
+            raise all_particles_died(place(progress.steps - 1))
         steps = np.arange(-min(self._lag, done), data.rows)
         later = np.minimum(steps + self._lag, data.rows - 1)
         if self._lag:
@@ -371,7 +371,7 @@ def forward(run: ParticleFilter, sequence: DataSequence, reported: tuple[str, ..
     """Filter a whole sequence, with estimates of the `reported` nodes. Raises if every particle dies."""
     progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], reported, sequence.place)
     if progress.loglik == -math.inf:
-        raise extinction(sequence.place(progress.steps - 1))
+        raise all_particles_died(sequence.place(progress.steps - 1))
     if not run.roles.is_discrete:
         outputs[HEALTH.name] = with_hindsight(outputs[HEALTH.name], outputs[ESS.name], run.count)
     return FilterOutcome(progress, outputs)

@@ -26,15 +26,15 @@ def _uniform(*counters: sp.Expr | int) -> sp.Expr:
     return Draw(KEY[()], OFFSET[()] + t, *counters)
 
 
-def _whole(block: Block, value: sp.Expr, *scope: Axis) -> Entry:
+def _truncated(block: Block, value: sp.Expr, *scope: Axis) -> Entry:
     """`value`, rounded toward zero."""
-    return block.set(block.new("whole", scope, integer=True), value)
+    return block.set(block.new("truncated", scope, integer=True), value)
 
 
 def _place(block: Block, size: Size, number: sp.Expr) -> dict[sp.Expr, sp.Expr]:
     """The substitution that makes each lane read the particle of that `number`."""
-    tile = _whole(block, (number + sp.S.Half) / size.lanes, size.lane)
-    return {TILE: tile, size.lane: _whole(block, number - tile * size.lanes, size.lane)}
+    tile = _truncated(block, (number + sp.S.Half) / size.lanes, size.lane)
+    return {TILE: tile, size.lane: _truncated(block, number - tile * size.lanes, size.lane)}
 
 
 def _inherit(
@@ -66,7 +66,7 @@ def _choice_weights(
     scale = exponentials(block, top, ())[0]
     least = block.let("total", (), mass * scale, "sum") * _RESERVE / choice.size
     return weights, block.let(
-        "scale of choice", (choice,), where(less(0, mass), sp.Max(scale, least / mass, evaluate=False), 0)
+        "factor", (choice,), where(less(0, mass), sp.Max(scale, least / mass, evaluate=False), 0)
     )
 
 
@@ -82,14 +82,14 @@ def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
             tile.set(ancestor, size.number)
     # Steps that nothing links always start from equal weights.
     too_few = size.count / 2 if each.roles.is_linked else sp.oo
-    resampled = (_resample_choices if each.roles.enumerated else _copy)(each, ancestor, too_few)
+    resampled = (_resample_choices if each.roles.enumerated else _resample_particles)(each, ancestor, too_few)
     spread, even = _spread(block, size, _family_shares(each))
     variance = block.set(VARIANCE[t], SETTLED_VARIANCE[()] + spread / (1 - even))
     watch(block, each.roles, size, each.ess, resampled, variance, each.doubt)
     return ancestor
 
 
-def _copy(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
+def _resample_particles(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
     """Resample particles that have no choices. Gives the condition under which it does."""
     size, copies = each.size, [stack.widened("old") for stack in each.stacks]
     with each.block.when(resampled := less(each.ess, too_few)) as branch:
@@ -108,10 +108,10 @@ def _copy(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
 def _resample_choices(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp.Basic:
     """Resample particles by the sums of their choices' weights, and then draw each one's choice."""
     block, size = each.block, each.size
-    (weights, scale_of_choice), own = _choice_weights(block, each, each.weights), size.new(block, "own")
-    (choice,) = scale_of_choice.index
+    (weights, factor), own = _choice_weights(block, each, each.weights), size.new(block, "own")
+    (choice,) = factor.index
     with sweep(block, size) as tile:
-        tile.set(own, weights * scale_of_choice, "sum")
+        tile.set(own, weights * factor, "sum")
         total, squares = tile.total((), own), tile.total((), own**2)
     with block.when(resampled := less(total**2 / squares, too_few)) as branch:
         _systematic(branch, each, own, total, ancestor)
@@ -119,7 +119,8 @@ def _resample_choices(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp
             tile.set(own, total / size.count)
     with sweep(block, size) as tile:
         place = _place(tile, size, ancestor)
-        rates = tile.let("rates", (choice, size.lane), weights.xreplace(place) * scale_of_choice)
+        rates = tile.let("rates", (choice, size.lane), weights.xreplace(place) * factor)
+        # The first of independent exponential clocks to ring is a draw in proportion to their rates.
         clocks = tile.let("clocks", (choice, size.lane), rates / -sp.log(_uniform(-1, choice, size.number)))
         place[each.choice] = pick = tile.let("pick", (size.lane,), clocks, "argmax")
         probability = tile.let("probability", (size.lane,), where(equal(choice, pick), rates, 0), "sum")
@@ -141,12 +142,12 @@ def _systematic(block: Block, each: Candidates, weights: Entry, total: sp.Expr, 
     step, running = block.let("step", (), size.count / total), block.let("running", (), _uniform(-2))
     with one_by_one(block, size) as (one, lane):
         number, own = TILE * size.lanes + lane, weights.xreplace({size.lane: lane})
-        start = _whole(one, running)
+        start = _truncated(one, running)
         one.set(starts[number], start)
         # One with no offspring is overwritten by the next.
         one.set(parents[where(less(0, own), start, slot.size - 1)], number)
         one.set(running, running + own * step)
-    latest = _whole(block, sp.S.Zero)
+    latest = _truncated(block, sp.S.Zero)
     with one_by_one(block, size) as (one, lane):
         one.set(latest, sp.Max(latest, parents[TILE * size.lanes + lane], evaluate=False))
         one.set(ancestor.xreplace({size.lane: lane}), latest)
@@ -199,22 +200,22 @@ def fearnhead_clifford(each: Candidates) -> Entry:
     slot = Axis("slot", size.tiles * size.lanes + 1)
     numbers, picks = (block.new(name, (slot,), integer=True).tensor for name in ("numbers", "picks"))
     with counting(block, BLOCK, 0, size.blocks, size.blocks) as own:
-        first, source = size.firsts[BLOCK], _whole(own, sources[BLOCK])
+        first, source = size.firsts[BLOCK], _truncated(own, sources[BLOCK])
         capacity = own.let("capacity", (), size.firsts[BLOCK + 1] - first)
         _inclusion_probabilities(own, each, source, capacity, inclusion)
         running = own.let("running", (), _uniform(-2, BLOCK))
         with each.each_choice(own) as tried, one_by_one(tried, size, source) as (one, lane):
             # One that no point takes is overwritten by the next.
-            at = first + _whole(one, running)
+            at = first + _truncated(one, running)
             one.set(numbers[at], TILE * size.lanes + lane)
             one.set(picks[at], each.choice)
             one.set(running, running + inclusion.xreplace({size.lane: lane}))
-        stop = _whole(own, first + sp.Min(running, capacity, evaluate=False))
+        stop = _truncated(own, first + sp.Min(running, capacity, evaluate=False))
         with sweep(own, size, BLOCK) as tile:
             is_alive = less(size.number, stop)
-            at = _whole(tile, where(is_alive, size.number, first), size.lane)
+            at = _truncated(tile, where(is_alive, size.number, first), size.lane)
             place = _place(tile, size, tile.set(ancestor, numbers[at]))
-            place[each.choice] = _whole(tile, picks[at], size.lane)
+            place[each.choice] = _truncated(tile, picks[at], size.lane)
             probability = tile.let("probability", (size.lane,), inclusion.xreplace(place))
             gain = tile.name(gains[BLOCK] - sp.log(probability))
             _inherit(tile, each, each.stacks, place, gain, is_alive & less(0, probability))
@@ -228,7 +229,7 @@ def _nonzero_share(size: Size) -> sp.Expr:
 def _draw_blocks(block: Block, size: Size, shares: Entry) -> tuple[Tensor, Tensor]:
     """For each block, the block from whose candidates it chooses, and what that adds to their log weights."""
     this, other = size.block, Axis("other", size.blocks)
-    sources, gains = _whole(block, this, this), block.let("gains", (this,), 0)
+    sources, gains = _truncated(block, this, this), block.let("gains", (this,), 0)
     with block.when(_restart_families(block, size, shares)) as branch:
         before = branch.let("before", (this,), where(less(other, this), shares.tensor[other], 0), "sum")
         point = branch.let(
@@ -247,20 +248,22 @@ def _inclusion_probabilities(
 
     The square root keeps more of the light candidates, which a surprising observation may yet favour.
     """
-    size, (priorities, scale_of_choice) = each.size, _choice_weights(block, each, inclusion, source)
+    size, (priorities, factor) = each.size, _choice_weights(block, each, inclusion, source)
     with sweep(block, size, source) as tile:
-        tile.set(priorities, sp.sqrt(priorities * scale_of_choice, evaluate=False))
+        tile.set(priorities, sp.sqrt(priorities * factor, evaluate=False))
         alive, total = tile.total((), where(less(0, priorities), 1, 0)), tile.total((), priorities)
     scale = block.let("scale", (), where(less(capacity, alive), capacity / total, sp.oo))
-    is_short, search = _whole(block, where(less(capacity, alive), 1, 0)), block.sibling()
+    is_short, search = _truncated(block, where(less(capacity, alive), 1, 0)), block.sibling()
     with sweep(search, size, source) as tile:
         is_open = less(priorities * scale, 1)
-        sure, rest = (
+        certain, rest = (
             tile.total((), where(is_open, 0, 1)),
             tile.total((), where(is_open, priorities * scale, 0)),
         )
-    search.set(is_short, where(less(sure + rest, capacity - sp.S.Half) & less(0, rest), 1, 0))
-    search.set(scale, where(less(0, rest) & less(sure, capacity), scale * (capacity - sure) / rest, scale))
+    search.set(is_short, where(less(certain + rest, capacity - sp.S.Half) & less(0, rest), 1, 0))
+    search.set(
+        scale, where(less(0, rest) & less(certain, capacity), scale * (capacity - certain) / rest, scale)
+    )
     block.statements.append(While(less(0, is_short), search.statements, _MOST_ROUNDS))
     with sweep(block, size, source) as tile:
         tile.set(priorities, where(less(0, priorities), sp.Min(priorities * scale, 1, evaluate=False), 0))

@@ -132,10 +132,9 @@ class Candidates:
                 each.set(self._joint_weights, log_weight)
                 self._find_fault(each, fault)
                 self._store(each)
+                is_alive = less(-sp.oo, log_weight)
                 extremes = {
-                    (peak, at): tile.total(
-                        (), where(less(-sp.oo, log_weight), lift(probe), -sp.oo), "max", each
-                    )
+                    (peak, at): tile.total((), where(is_alive, lift(probe), -sp.oo), "max", each)
                     for peak, own in step.probes.items()
                     for at, probe in enumerate(own)
                 }
@@ -147,7 +146,7 @@ class Candidates:
                     top = tile.total((), log_weight, "max", each)
                 else:
                     ranks = each.set(self.new("rank", self._summed), rank)
-                    top = tile.total((), where(less(-sp.oo, log_weight), rank, 0), "max", each)
+                    top = tile.total((), where(is_alive, rank, 0), "max", each)
         block.set(FAULT[t], fault)
         if step.sensors:
             self.outputs.append(tensor := extremes_of(len(step.sensors)))

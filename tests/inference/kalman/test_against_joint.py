@@ -13,7 +13,7 @@ from tests.oracles.gaussian import Law, Part, Unrolled, exact, layout
 
 
 def random_case(seed, largest=3, rows=5):
-    """Up to three nodes with singular noise, and data that they can make, with gaps. The last is observed."""
+    """Up to three nodes with singular noise, and partly missing data from them. The last is observed."""
     rng = np.random.default_rng(seed)
     sizes = dict(zip("ABC", rng.integers(1, largest + 1, rng.integers(2, 4)).tolist(), strict=False))
 
@@ -70,7 +70,7 @@ def columns(parts, data):
 
 
 def stages(parts, data):
-    """The joint given the rows up to each."""
+    """The joint given the steps up to each."""
     joint = Unrolled(parts, data)
     for row in range(len(data["U"])):
         joint.observe_row(row)
@@ -78,7 +78,7 @@ def stages(parts, data):
 
 
 def assert_moments(found, expected, within=1e-9):
-    """`expected` holds each row's exact mean and covariance."""
+    """`expected` holds each step's exact mean and covariance."""
     means, covs = (np.array(part) for part in zip(*expected, strict=True))
     mean, cov = np.reshape(found.mean, means.shape), np.reshape(found.cov, covs.shape)
     if mean.dtype == object:

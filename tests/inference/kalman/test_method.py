@@ -56,7 +56,7 @@ def assert_close(found, expected, rows=slice(None)):
 
 
 def series(rows, seed=1):
-    """Stretches long enough for the covariances to settle, between gaps."""
+    """Stretches long enough for the covariances to settle, between missing values."""
     seen = np.random.default_rng(seed).normal(size=(rows, 2))
     seen[60:62], seen[130:200, 0] = np.nan, np.nan
     return seen
@@ -77,7 +77,7 @@ def test_ragged_sequences_side_by_side_agree_with_the_textbook():
 @pytest.mark.parametrize(
     ("task", "lengths"), [("smooth", [3, 140, 1, 50] * 8), ("viterbi", [5] * 16), ("filter", range(1, 20))]
 )
-def test_sequences_without_gaps_share_their_covariances(task, lengths):
+def test_sequences_without_missing_values_share_their_covariances(task, lengths):
     pieces = [RNG.normal(size=(rows, 2)) for rows in lengths]
     kernel, data = dense().compile(backend="native"), {"Y": np.concatenate(pieces)}
     found, expected = getattr(kernel, task)(data, lengths), list(map(textbook, pieces))
@@ -100,7 +100,7 @@ def test_settled_covariances_serve_filters_and_fixed_lags():
     )
 
 
-def assert_slopes(model, data, backend, lengths=None):
+def assert_gradient(model, data, backend, lengths=None):
     """Against central differences, along a random direction in each parameter that keeps it symmetric."""
     found, rng = model.gradient(data, lengths, backend=backend), np.random.default_rng(2)
     assert found.loglik == pytest.approx(model.loglik(data, lengths, backend=backend))
@@ -115,7 +115,7 @@ def assert_slopes(model, data, backend, lengths=None):
 
 
 def test_the_gradient_through_a_stationary_start():
-    assert_slopes(dense("stationary"), {"Y": series(260)}, "native", [210, 49, 1])
+    assert_gradient(dense("stationary"), {"Y": series(260)}, "native", [210, 49, 1])
 
 
 def test_the_gradient_where_inputs_and_states_enter_in_any_way():
@@ -140,7 +140,7 @@ def test_the_gradient_where_inputs_and_states_enter_in_any_way():
     }
     model = sc.Model.from_dict({"parameters": {"a": 0.7, "c": 1.3, "p": 0.6, "s": [0.5, 2]}, "nodes": nodes})
     data = {"U": [1, 2, 0.5, 0.1, 3, 1], "S": list("abbaab"), "Y": [0.3, 1, None, -1, 2, 0.5]}
-    assert_slopes(model, data, "numpy")
+    assert_gradient(model, data, "numpy")
 
 
 def test_the_gradient_at_a_variance_of_zero_and_under_a_diffuse_start():
@@ -164,7 +164,7 @@ def test_drawn_paths_follow_the_posterior():
     np.testing.assert_array_equal(paths[:2], model.sample_paths(data, 2, seed=3, backend="numpy")["X"])
 
 
-def test_a_gap_in_a_stationary_autoregression_is_integrated_out():
+def test_a_missing_value_in_a_stationary_autoregression_is_integrated_out():
     cpd = "Normal(1 + 0.5*Y[t-1] + 0.2*Y[t-2], 2)"
     model = sc.Model.from_dict(
         {"nodes": {"Y": {"parents": ["Y[t-1]", "Y[t-2]"], "initial": "stationary", "cpd": cpd}}}
@@ -271,7 +271,7 @@ def test_a_kernel_survives_pickling():
         ("1e10*log(1 + 1e-10) - 1/2", "1e10*log(1 + 1e-10) - 1/2", 0.49999999995),
     ],
 )
-def test_exact_ranks_with_irrational_slopes(slope, same, value):
+def test_exact_ranks_with_irrational_weights(slope, same, value):
     nodes = {name: {"cpd": "Normal(0, 1)"} for name in "AB"}
     for name, each in (("Y", slope), ("Z", same)):
         nodes[name] = {"parents": ["A", "B"], "cpd": f"Normal(({each})*A + B, 0)"}

@@ -31,7 +31,7 @@ def state_space(move, look, start, drift, noise):
 
 
 @pytest.fixture
-def precise_rows(monkeypatch):
+def precise_steps(monkeypatch):
     """The length of each sequence that runs in high precision."""
     lengths, settled = [0], reruns._converged
 
@@ -55,7 +55,7 @@ def test_a_query_with_two_wide_priors(wide, narrow, noise):
     assert (found.mean, found.sd) == pytest.approx((2, math.sqrt(2) * noise), rel=1e-9, abs=0)
 
 
-def test_a_tiny_slope_under_a_diffuse_start():
+def test_a_tiny_weight_under_a_diffuse_start():
     kernel = state_space(np.eye(2), [[1, 1e-7], [0, 1]], 1e60 * np.eye(2), np.eye(2), np.eye(2))
     step = stats.multivariate_normal.logpdf([-3, -4], cov=[[3 + 1e-14, 1e-7], [1e-7, 3]])
     found = kernel.filter({"Y": [[3, 3], [0, -1]]})
@@ -167,13 +167,13 @@ def test_a_large_covariance_that_is_singular_at_one_input_is_not_weighed_as_regu
 
 
 @pytest.mark.slow
-def test_an_arma_process_needs_no_high_precision(precise_rows):
+def test_an_arma_process_needs_no_high_precision(precise_steps):
     move, shock = np.array([[0.5, 1, 0], [-0.3, 0, 1], [0.2, 0, 0]]), np.array([1, 0.4, 0.3])
     kernel = state_space(move, [[1, 0, 0]], np.eye(3), np.outer(shock, shock), [[0]])
     seen = np.random.default_rng(0).normal(size=(80, 1)).round(1)
     seen[[30, 31, 50]] = np.nan
     assert not kernel.smooth({"Y": seen}, nodes="X")["X"].sd[:30, 0].any()
-    assert max(precise_rows) == 0
+    assert max(precise_steps) == 0
 
 
 @pytest.mark.parametrize(("ma", "spike"), [(0.01, 0), (0.01, 1e15), (-0.3, 1e15)])
@@ -193,7 +193,7 @@ def test_a_known_state_keeps_its_digits_long_after_its_covariance_settles(ma, sp
 
 
 def _diffuse_seasons(rows):
-    """The gap leaves the slope known before the level is, which takes an exact cancellation."""
+    """A missing value leaves the slope known before the level, which takes an exact cancellation."""
     move = [[1, 1, 0], [0, 1, 0], [0, 0, -1]]
     step = Law([0] * 3, {("X", 1): move}, np.diag([1, 0.1, 0.3]).tolist())
     parts = [Part("X", step, Law([0] * 3, {}, (1e20 * np.eye(3)).tolist()))]
@@ -217,26 +217,26 @@ def test_a_diffuse_start_in_a_stream():
 
 
 @pytest.mark.slow
-def test_a_diffuse_start_needs_high_precision_only_in_the_first_rows(precise_rows, monkeypatch):
+def test_a_diffuse_start_needs_high_precision_only_in_the_first_steps(precise_steps, monkeypatch):
     seen = _diffuse_seasons(50)[1]["Y"][:, None]
     move, drift = [[1, 1, 0], [0, 1, 0], [0, 0, -1]], np.diag([1, 0.01, 0.1])
     kernel, data = state_space(move, [[0.7, 0, 0.3]], 1e40 * np.eye(3), drift, [[1]]), {"Y": seen}
 
     def results():
         moments = [kernel.filter(data), kernel.smooth(data), kernel.smooth(data, lag=2), kernel.predict(data)]
-        slopes = kernel.gradient(data)
+        gradient = kernel.gradient(data)
         parts = [part for each in moments for part in (each["X"].mean, each["X"].sd, each.loglik)]
-        return [kernel.loglik(data), kernel.viterbi(data)["X"], *parts, *(slopes[name] for name in "FHQR")]
+        return [kernel.loglik(data), kernel.viterbi(data)["X"], *parts, *(gradient[name] for name in "FHQR")]
 
     in_two, paths = results(), kernel.sample_paths(data, 400, seed=0)["X"]
-    assert 0 < max(precise_rows) < 12
+    assert 0 < max(precise_steps) < 12
     smoothed = kernel.smooth(data)["X"]
     assert (np.abs(paths.mean(axis=0) - smoothed.mean) < 0.25 * smoothed.sd).all()
     np.testing.assert_allclose(paths.std(axis=0), smoothed.sd, rtol=0.2)
     monkeypatch.setattr(reruns.CheckedAttempt, "_precise_start", lambda *_: None)
     for found, whole in zip(in_two, results(), strict=True):
         np.testing.assert_allclose(found, whole, rtol=1e-9, atol=1e-11)
-    assert max(precise_rows) >= 50
+    assert max(precise_steps) >= 50
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ LINEAR_DATA = {
 
 
 @pytest.mark.parametrize("question", ["filter", "smooth"])
-def test_a_finite_model_with_lags_gaps_and_ragged_sequences(question):
+def test_a_finite_model_with_lags_missing_values_and_ragged_sequences(question):
     ask = getattr(FINITE, question)
     options = {"particles": 1000, "seed": 0, "backend": "numpy" if question == "filter" else None}
     assert_agrees(ask(FINITE_DATA, [7, 1, 3], **options), ask(FINITE_DATA, [7, 1, 3], backend="numpy"))
@@ -84,7 +84,7 @@ def test_a_finite_model_with_lags_gaps_and_ragged_sequences(question):
         ("predict", {"steps": 2, "inputs": {"U": [1, 0]}}),
     ],
 )
-def test_a_linear_gaussian_model_with_inputs_and_partial_gaps(question, options):
+def test_a_linear_gaussian_model_with_inputs_and_partly_missing_vectors(question, options):
     ask = getattr(LINEAR.compile(backend="numpy" if options or question == "filter" else None), question)
     assert_agrees(ask(LINEAR_DATA, particles=1000, seed=0, **options), ask(LINEAR_DATA, **options))
 
@@ -123,7 +123,7 @@ SWITCHING = model(
 
 
 def every_switching_path(values, noise):
-    """The log-likelihood, and in each row P(S = 1) and the mean and sd of X, given all the values.
+    """The log-likelihood, and in each step P(S = 1) and the mean and sd of X, given all the values.
 
     Each path of S makes one joint Gaussian, which is conditioned whole.
     """
@@ -154,7 +154,7 @@ SWITCHING_VALUES = [1.2, 0.8, -1, NAN, NAN, 0.3, 2, NAN]
 @pytest.mark.parametrize(
     ("seen", "noise", "lag"), [("Y", 0.5, 0), ("X", 0, 0), ("Y", 0.5, 2), ("X", 0, None)]
 )
-def test_a_switching_model_and_a_gap_in_a_switching_autoregression(seen, noise, lag):
+def test_a_switching_model_and_a_missing_value_in_a_switching_autoregression(seen, noise, lag):
     loglik, *whole = every_switching_path(SWITCHING_VALUES, noise)
     chance, mean, sd = whole if lag is None else with_lag(SWITCHING_VALUES, noise, lag)
     backend = None if lag is None else "numpy"
@@ -168,7 +168,7 @@ def test_a_switching_model_and_a_gap_in_a_switching_autoregression(seen, noise, 
 
 
 @pytest.mark.parametrize(("seen", "noise", "lag"), [("Y", 0.5, 0), ("X", 0, 2), ("Y", 0.5, None)])
-def test_the_gaussian_mixture_is_exact_with_room_and_close_without(seen, noise, lag):
+def test_the_gaussian_mixture_is_exact_with_enough_components_and_close_without(seen, noise, lag):
     values = SWITCHING_VALUES[:-1]
     loglik, *whole = every_switching_path(values, noise)
     right = whole if lag is None else with_lag(values, noise, lag)
@@ -195,7 +195,7 @@ def test_the_gaussian_mixture_predicts_beside_a_sensor_that_it_cannot_hold():
         ahead["N"]
 
 
-def test_sifting_is_unbiased_and_honest_and_the_mixture_agrees():
+def test_fearnhead_clifford_resampling_is_unbiased_and_honest_and_the_mixture_agrees():
     target = sc.load("manoeuvre").compile()
     turns = np.cumsum(np.repeat([0, 0.2, 0, -0.2], 8))
     track = 5 * np.cumsum([np.cos(turns), np.sin(turns)], axis=1).T
@@ -207,6 +207,7 @@ def test_sifting_is_unbiased_and_honest_and_the_mixture_agrees():
     assert 0.7 < misses.std() / np.sqrt(np.mean([run.stderr**2 for run in runs])) < 1.4
 
 
+@pytest.mark.slow
 def test_a_linear_part_and_a_finite_part_are_integrated_beside_a_sampled_one():
     """Each part is independent of the others, so the exact kernels know two of them."""
     nodes = {
@@ -235,7 +236,7 @@ def test_a_linear_part_and_a_finite_part_are_integrated_beside_a_sampled_one():
     assert "sampled     R\n" in plan and "exact       S, X (" in plan
 
 
-def test_a_draw_heeds_a_precise_sensor():
+def test_a_draw_is_conditioned_on_a_precise_sensor():
     """The bootstrap filter would miss it. With so little noise, X is what Y says."""
     growth = model(
         X={"parents": ["X[t-1]"], "initial": "Normal(0, 3)", "cpd": "Normal(5*sin(X[t-1]), 3)"},
@@ -321,7 +322,7 @@ def test_the_dead_meter_is_found_at_one_in_a_million():
 
 
 def test_an_enumerated_state_of_one_in_a_million_stays_alive():
-    """It takes four rows of evidence to overcome the odds, so it must survive three without."""
+    """It takes four steps of evidence to overcome the odds, so it must survive three without."""
     chain = model(
         S={"states": 2, "parents": ["S[t-1]"], "initial": [1, 0], "cpd": [[0.999999, 0.000001], [0, 1]]},
         Y={"states": 2, "parents": ["S"], "cpd": [[0.97, 0.03], [0, 1]]},
@@ -333,15 +334,15 @@ def test_an_enumerated_state_of_one_in_a_million_stays_alive():
     assert chain.filter(data, particles=1000, seed=0, method="bootstrap")["S"].probabilities[-1, 1] == 0
 
 
-@pytest.mark.parametrize("is_sifted", [False, True])
-def test_an_enumerated_state_outlives_odds_too_small_for_a_float(is_sifted):
-    """The third row speaks against S = 0 by 1,250 nats, and each later row as strongly for it."""
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_an_enumerated_state_outlives_odds_too_small_for_a_float(is_discrete):
+    """The third step speaks against S = 0 by 1,250 nats, and each later one as strongly for it."""
     nodes = {
         "S": {"states": 2, "parents": ["S[t-1]"], "initial": [1, 0], "cpd": [[0.99, 0.01], [0, 1]]},
         "Y": {"parents": ["S"], "cpd": "Normal(5*S, 0.1)"},
     }
     values = [0, 0, 5, 0, 0]
-    if is_sifted:
+    if is_discrete:
         nodes["X"] = {"parents": ["S"], "cpd": "Normal(5*S, 0.06)"}
         nodes["Y"] = {"parents": ["X"], "cpd": "Normal(X, 0.08)"}
     found = model(**nodes).filter({"Y": values}, particles=250, seed=0, backend="numpy")

@@ -129,7 +129,7 @@ def test_errors_just_short_of_a_collapse_are_honest_or_unknown(jump):
     assert all(abs(run - level.loglik(data)) < 4 * run.stderr for run in runs)
 
 
-def test_a_creeping_collapse_is_reported_though_each_row_has_even_weights():
+def test_a_gradual_collapse_is_reported_though_each_step_has_even_weights():
     data = {"Y": np.repeat([0.0, 4.0], [50, 100])}
     with pytest.warns(sc.CollapseWarning, match="ancestors"):
         found = LEVEL.filter(data, particles=1000, method="bootstrap", seed=0)
@@ -149,7 +149,7 @@ def test_errors_at_a_long_lag_allow_for_shared_ancestors():
     assert found.collapsed[0] and found["X"].stderr[0] == np.inf > found["X"].stderr[-1]
 
 
-def test_a_constant_that_sifting_loses_is_reported():
+def test_a_constant_that_fearnhead_clifford_resampling_loses_is_reported():
     nodes = {
         "C": {"states": 2, "parents": ["C[t-1]"], "initial": [0.5, 0.5], "cpd": [[1, 0], [0, 1]]},
         "S": {"states": 2, "parents": ["C"], "cpd": [[0.7, 0.3], [0.3, 0.7]]},
