@@ -70,7 +70,7 @@ def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetw
     if not problem.space.free.any():
         raise ModelError("there is nothing to fit. Declare parameters, or leave some out of `fixed`.")
     rng = np.random.default_rng(options.seed)
-    restarts = _usual_restarts(problem, data) if options.restarts is None else options.restarts
+    restarts = _default_restarts(problem, data) if options.restarts is None else options.restarts
     own = problem.initialiser.own(rng)
     if options.restarts is None and (found := _in_one_step(problem, data, own, options, workers)):
         return found
@@ -125,16 +125,14 @@ def _exact(
     with np.errstate(all="ignore"):
         now = _restored(objective, best.point)
         converged, notes = convergence_notes(objective, now.point, best, rows_without_data(objective, now))
-        notes += (
-            *unbounded_notes(objective, unbounded),
-            *(nonsmoothness_notes(objective, now.point) if converged else ()),
-            *(bound_notes(objective, now) if converged else ()),
-        )
+        notes += unbounded_notes(objective, unbounded)
+        if converged:
+            notes += nonsmoothness_notes(objective, now.point) + bound_notes(objective, now)
     errors = partial(standard_errors, objective, now.point, unbounded) if converged else None
     network, converged = objective.network_at(now.point), converged and not unbounded
     point = objective.space.off_zero(now.point)
     return FittedNetwork(
-        network, now.loglik, None, best.history, converged, notes, len(points), point, objective, errors
+        network, now.loglik, None, best.history, converged, (*notes,), len(points), point, objective, errors
     )
 
 
@@ -156,13 +154,13 @@ def _estimated(
     network = problem.network_at(best.point)
     loglik, stderr = monte_carlo.final_loglik(network)
     errors = best.errors if converged else None
-    if isinstance(errors, partial) and errors.func is standard_errors:  # and not from fitted quadratics
-        notes += tuple(nonsmoothness_notes(*errors.args))
+    if isinstance(errors, partial) and errors.func is standard_errors:  # and not from a response surface
+        notes += nonsmoothness_notes(*errors.args)
     if errors and best.unbounded:
-        notes += tuple(unbounded_notes(problem, best.unbounded))
+        notes += unbounded_notes(problem, best.unbounded)
         converged, errors = False, partial(_without, errors, best.unbounded)
     return FittedNetwork(
-        network, loglik, stderr, best.history, converged, notes, len(points), best.point, problem, errors
+        network, loglik, stderr, best.history, converged, (*notes,), len(points), best.point, problem, errors
     )
 
 
@@ -179,11 +177,8 @@ def _best(
 
     def runs(starts: list[np.ndarray], iterations: int, stage: str) -> list[OptimiserRun]:
         if len(starts) == 1 and options.executor is None:
-            return [
-                maximise(
-                    objective, starts[0], iterations, options.tolerance, partial(tracked, description=stage)
-                )
-            ]
+            watch = partial(tracked, description=stage)
+            return [maximise(objective, starts[0], iterations, options.tolerance, watch)]
         calls = [(placed, start, iterations, options.tolerance) for start in starts]
         return list(tracked(workers.map(maximise, calls), stage, len(calls)))
 
@@ -206,7 +201,7 @@ def _best(
     return CheckedMaximum(best, []) if is_solved else checked_maximum(objective, best, options)
 
 
-def _usual_restarts(problem: FitProblem, data: Observations) -> int:
+def _default_restarts(problem: FitProblem, data: Observations) -> int:
     if not (isinstance(problem, Objective) and problem.parts):
         return _MIN_RESTARTS
     model, rows = problem.model, sum(part.data.rows for part in problem.parts)
@@ -218,10 +213,9 @@ def _usual_restarts(problem: FitProblem, data: Observations) -> int:
 def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> NoReturn:
     """Raise what inference says of the model's own start, which names the row at fault."""
     network = problem.network_at(problem.start)
+    dispatcher = Dispatcher(network, options.settings)
     try:
-        Dispatcher(network, options.settings).exact_engine(tuple(data.columns), data.incomplete).gradient(
-            data
-        )
+        dispatcher.exact_engine(tuple(data.columns), data.incomplete).gradient(data)
     except (NoExactRecursion, UnsummableMissingValue):
         LikelihoodEstimator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(

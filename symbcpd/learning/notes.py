@@ -9,15 +9,15 @@ from symbcpd.learning.optimise.ascent import OptimiserRun
 from symbcpd.learning.optimise.monte_carlo_em import MAX_SURFACE_SCALARS, MonteCarloFit
 from symbcpd.learning.optimise.objective import FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import nonsmoothness
-from symbcpd.learning.parameters.constraints import NEGLIGIBLE_COUNT
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
+from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT
 
 _NAMED = 5
 
 
 def convergence_notes(
     problem: FitProblem, point: np.ndarray, best: OptimiserRun | MonteCarloFit, places: list[str]
-) -> tuple[bool, tuple[str, ...]]:
+) -> tuple[bool, list[str]]:
     """Whether this is a maximum, and the notes. `places` are the rows that no data reached."""
     collapses, unseen = _listed(list(_collapses(problem, point))), _listed(list(dict.fromkeys(places)))
     notes = []
@@ -36,7 +36,7 @@ def convergence_notes(
         )
     elif not best.converged and not collapses:
         notes.append(f"The fit stopped after {len(best.history) - 1} iterations, before it had converged.")
-    return best.converged and not collapses, tuple(notes)
+    return best.converged and not collapses, notes
 
 
 def unbounded_notes(problem: FitProblem, indices: Sequence[int]) -> list[str]:
@@ -68,20 +68,21 @@ def bound_notes(objective: Objective, now: LikelihoodValue) -> list[str]:
     ]
 
 
-def nonsmoothness_notes(objective: Objective, point: np.ndarray) -> Iterator[str]:
+def nonsmoothness_notes(objective: Objective, point: np.ndarray) -> list[str]:
     """Why standard errors are missing. The end of a support is on its bound, which needs no note."""
-    rough = nonsmoothness(objective, point)
+    rough, notes = nonsmoothness(objective, point), []
     if (held := rough.held & ~objective.kinks.ends).any():
-        yield (
+        notes.append(
             f"There is no standard error for {_named(objective, np.flatnonzero(held))}: the likelihood has "
             "a jump or a kink there. Refit to resampled data to see how it varies."
         )
     if rough.linked.any() and rough.terms is None:
-        yield (
+        notes.append(
             "There are no standard errors for what is fitted along with "
             f"{_named(objective, np.flatnonzero(objective.kinks.kinked))}: the likelihood has kinks in that, "
             "and this model's Fisher information has no closed form. Refit to resampled data instead."
         )
+    return notes
 
 
 def _named(problem: FitProblem, indices: Iterable[int]) -> str:

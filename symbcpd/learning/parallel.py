@@ -1,6 +1,7 @@
 """Where work runs: here, on an executor, or on a Dask cluster."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from symbcpd.errors import Error
@@ -20,7 +21,8 @@ class Workers:
 
     def place(self, make: Callable[..., Any], *arguments: Any) -> Any:
         """What `make` gives. A cluster keeps the recipe, and makes it again if its worker is lost."""
-        return self._submit(_Sealed(make, *arguments).open) if self.is_remote else make(*arguments)
+        # A partial hides the arguments from Dask, which would rebuild any tuple among them.
+        return self._submit(partial(make, *arguments)) if self.is_remote else make(*arguments)
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
         """The results in order. An argument may be something that was placed."""
@@ -31,13 +33,3 @@ class Workers:
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._executor.submit(function, *arguments, **({"pure": False} if self.is_remote else {}))
-
-
-class _Sealed:
-    """A call whose arguments Dask cannot see, since it would rebuild any tuple among them."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
-
-    def open(self) -> Any:
-        return self._function(*self._arguments)

@@ -32,7 +32,7 @@ from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-Found = tuple[float, Arrays]
+LoglikGradients = tuple[float, Arrays]
 """A log-likelihood, NaN where the values are not allowed; and slopes by name, summed over the sequences."""
 
 
@@ -49,7 +49,7 @@ class WeightedSequences(NamedTuple):
     offsets: np.ndarray | float = 0.0
 
 
-class Problems:
+class InferenceProblems:
     """The sums over finite nodes and the integrals over Gaussian ones, either of which may be absent."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Problems:
             check_missing(problem.readings, data, data.place)
 
 
-class _Given(NamedTuple):
+class _Coefficients(NamedTuple):
     """A problem's plan, with other numbers."""
 
     plan: Any
@@ -112,7 +112,7 @@ class Shard:
     ) -> None:
         self._arguments = network, settings, moving, designs, part
         self._settings, self._designs, self._part = settings, designs, part
-        self._problems = problems = Problems(network, part.data, settings, designs)
+        self._problems = problems = InferenceProblems(network, part.data, settings, designs)
         self._gradients: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
         if finite := problems.finite:
             tensors = tuple(finite.coefficients[name].tensor for name in moving)
@@ -126,12 +126,12 @@ class Shard:
         return Shard, self._arguments
 
     def _job(self, problem: Problem, recursion: Recursion, *options: Any) -> Job:
-        # A spread that rounds to zero is a step too far, and no point mass.
+        # A spread that rounds to 0 means that the optimiser stepped too far. It must not become a point mass.
         semirings = [replace(semiring, ranked=problem.has_point_mass) for semiring in semirings_for(problem)]
         return Job(problem, self._settings, recursion, *options, semirings=semirings)
 
     def _run(self, problem: Any, kernel: Job | Attempt, arrays: Arrays) -> Arrays:
-        data, numbers = self._part.data, _Given(problem.plan, problem.situation, arrays)
+        data, numbers = self._part.data, _Coefficients(problem.plan, problem.situation, arrays)
         if isinstance(kernel, Attempt):
             inputs = {column.name: data.columns[name] for name, column in problem.plan.columns}
             return kernel.rebound(numbers)(inputs, data.lengths, data.rows)
@@ -160,16 +160,14 @@ class Shard:
         totals = np.add.reduceat(weights, starts)
         return float((tops + np.log(totals)).sum()), weights / totals.repeat(groups)
 
-    def loglik_gradients(self, arrays: Arrays) -> Found:
+    def loglik_gradients(self, arrays: Arrays) -> LoglikGradients:
         (logliks, gradients), weight = self._outputs(arrays), self._part.weight
         if self._part.groups is None:
             loglik = weight * sum(map(total_of, logliks))
             return loglik, {name: weight * gradient.sum(axis=0) for name, gradient in gradients.items()}
         loglik, weights = self._weights(np.sum(logliks, axis=0))
-        kept = slice(None) if weights.all() else weights > 0  # an impossible filling has no slope
-        return loglik, {
-            name: np.tensordot(weights[kept], gradient[kept], 1) for name, gradient in gradients.items()
-        }
+        kept = slice(None) if weights.all() else weights > 0  # an impossible completion has no gradient
+        return loglik, {name: np.tensordot(weights[kept], each[kept], 1) for name, each in gradients.items()}
 
     @cached_property
     def _accumulators(self) -> dict[int, StatisticsAccumulator]:
@@ -182,9 +180,8 @@ class Shard:
 
     @cached_property
     def _smoother(self) -> tuple[Job, dict[Joint, str]] | None:
-        if not (
-            joints := tuple(dict.fromkeys(each.finite for each in self._accumulators.values() if each.finite))
-        ):
+        joints = tuple(dict.fromkeys(each.finite for each in self._accumulators.values() if each.finite))
+        if not joints:
             return None
         finite = self._problems.finite
         problem = build_problem(finite.network, finite.situation._replace(wanted=joints))

@@ -11,7 +11,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.core.missing import UnsummableMissingValue, is_missing, steps_of
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.learning.em.e_step import Problems, WeightedSequences
+from symbcpd.learning.em.e_step import InferenceProblems, WeightedSequences
 from symbcpd.learning.em.shards import cut, cut_groups
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
@@ -29,7 +29,7 @@ def nodes_to_impute(network: Network, data: Observations, settings: Settings) ->
     def suffice(names: Sequence[str]) -> bool:
         filled = Imputer(network, data, tuple(names)).blank()
         try:
-            Problems(network, filled, settings).check(filled)
+            InferenceProblems(network, filled, settings).check(filled)
         except (NoExactRecursion, UnsummableMissingValue, LimitError):
             return False
         return True

@@ -6,7 +6,8 @@ follow from the residuals.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import count
+from functools import partial
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,12 @@ from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.parameter_map import ParameterVector
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, derive
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
-from symbcpd.learning.parameters.constraints import NEGLIGIBLE_COUNT, ParameterSpace, least_eigenvalue
 from symbcpd.learning.parameters.regressions import Regression
 from symbcpd.learning.parameters.roles import form_of
+from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT, ParameterSpace, least_eigenvalue
 
 _COLLINEAR = 1e-12
-_NOISELESS = 1e-13  # the least eigenvalue of a correlation matrix
+_NOISELESS = 1e-13  # a correlation matrix with a smaller eigenvalue counts as singular
 
 
 def derivatives_in(formula: sp.Expr, vector: ParameterVector) -> dict[sp.Expr, sp.Expr]:
@@ -38,27 +39,21 @@ class _Layout:
 
     def __init__(self, regression: Regression, space: ParameterSpace) -> None:
         term, vector = regression.term, space.vector
-
-        def positions(formulas: Sequence[sp.Expr]) -> np.ndarray:
-            found = [space.map.add(formula, term.finite).ravel() for formula in formulas]
-            return np.array(found, int).reshape(len(formulas), -1 if formulas else 0).T
-
-        def table(formulas: Sequence[Sequence[sp.Expr]]) -> np.ndarray:
-            return np.stack([positions(line) for line in formulas], axis=1)
-
-        self.coefficients, self.covariance = table(regression.coefficients), table(regression.covariance)
+        positions = partial(space.positions, term)
+        self.coefficients = space.matrix_positions(term, regression.coefficients)
+        self.covariance = space.matrix_positions(term, regression.covariance)
         links = [
-            (element, feature, leaf, gradient)
+            (element, feature, leaf, factor)
             for element, line in enumerate(regression.coefficients)
             for feature, coefficient in enumerate(line)
-            for leaf, gradient in derivatives_in(coefficient, vector).items()
+            for leaf, factor in derivatives_in(coefficient, vector).items()
             if space.has_free(term, leaf)
         ]
         self.elements, self.features = ([link[at] for link in links] for at in (0, 1))
-        self.indices, self.gradients = (positions([link[at] for link in links]) for at in (2, 3))
+        self.indices, self.derivatives = (positions([link[at] for link in links]) for at in (2, 3))
         """For each link from a leaf to a coefficient: the leaf's cell, and the coefficient's slope in it."""
         self.conflicts = [
-            positions([leaf, other]) for *_, leaf, gradient in links for other in vector.leaves(gradient)
+            positions([leaf, other]) for *_, leaf, factor in links for other in vector.leaves(factor)
         ]
         """Pairs of cells that multiply each other."""
         self.conflicts += [
@@ -73,8 +68,7 @@ class _Layout:
         found = None if regression.sd is None else form_of(regression.sd, vector)
         if found and (update := derive("Normal", 1, found[1])):
             self.spread = positions(found[:1])[:, 0], update
-        known = {each.tobytes() for group in space.covariances for each in group}
-        self.is_full = regression.sd is None and all(each.tobytes() in known for each in self.covariance)
+        self.is_full = regression.sd is None and space.are_covariances(self.covariance)
         """Whether its covariances are matrices of free cells."""
 
     def residuals(self, factors: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -111,25 +105,17 @@ class LeastSquares:
             mark(None, layout.indices[space.bounded[layout.indices]])
             for pairs in layout.conflicts:
                 mark(None, pairs[pairs[:, 0] == pairs[:, 1], 0])
-            kind = (
-                ("residual", layout.spread[1]) if layout.spread else "residuals" if layout.is_full else None
-            )
-            entries = (entry for line in regression.covariance for entry in line)
-            for leaf in (leaf for entry in entries for leaf in space.vector.leaves(entry)):
-                mark(kind, indices := space.vector.indices(leaf, regression.term.finite))
-                self._own[indices] = True
+            indices = space.indices_in(regression.term, *chain(*regression.covariance))
+            kind = layout.spread and ("residual", layout.spread[1])
+            mark(kind or ("residuals" if layout.is_full else None), indices)
+            self._own[indices] = True
 
     def plan(self, solved: np.ndarray) -> None:
         """Plan the steps, now that it is known which cells have no other use."""
         self._solved = solved
-        conflicts: dict[int, set[int]] = {
-            index: set()
-            for layout in self.layouts
-            for index in layout.indices[solved[layout.indices]].tolist()
-        }
-        for first, second in (
-            pair for each in self.layouts for pairs in each.conflicts for pair in pairs.tolist()
-        ):
+        indices = [index for each in self.layouts for index in each.indices[solved[each.indices]].tolist()]
+        conflicts: dict[int, set[int]] = {index: set() for index in indices}
+        for first, second in chain(*(pairs.tolist() for each in self.layouts for pairs in each.conflicts)):
             if first in conflicts:
                 conflicts[first].add(second)
         colours: dict[int, int] = {}
@@ -163,16 +149,14 @@ class LeastSquares:
         """Move the point's cells. `statistics` is by regression, and lacks those that no data depends on."""
         parameter_map = self._space.map
         seen = {
-            at: each._replace(
-                factors=np.where(each.counts[:, None, None] > NEGLIGIBLE_COUNT, each.factors, 0)
-            )
-            for at, each in statistics.items()
+            at: SufficientStatistics(counts, np.where(counts[:, None, None] > NEGLIGIBLE_COUNT, factors, 0))
+            for at, (counts, factors) in statistics.items()
         }
         for block in self.blocks:
             values = parameter_map.values(point)
             for system in block:
                 point[system.indices] += self._step(system, values, seen)
-        self._move_spreads(point, parameter_map.values(point), seen)
+        self._update_spreads(point, parameter_map.values(point), seen)
 
     def _step(
         self, system: _System, values: np.ndarray, statistics: Mapping[int, SufficientStatistics]
@@ -186,11 +170,11 @@ class LeastSquares:
             has_noise = least_eigenvalue(covariances) > _NOISELESS
             whiten[has_noise] = np.linalg.inv(np.linalg.cholesky(covariances[has_noise]))
             residuals.append((layout.residuals(factors, values)[rows] @ whiten.swapaxes(1, 2)).ravel())
-            jacobian = factors[rows][:, :, layout.features] * values[layout.gradients[rows]][:, None]
+            jacobian = factors[rows][:, :, layout.features] * values[layout.derivatives[rows]][:, None]
             links = jacobian[:, :, None] * whiten[:, None][..., layout.elements]
             belongs = (layout.indices[rows][..., None] == system.indices).astype(float)
             designs.append((links @ belongs[:, None]).reshape(-1, len(system.indices)))
-            # Without noise, the posterior fits only the present values.
+            # A row without noise fits only the present values, so it pins the scalars that it reads.
             pinned |= (np.abs(jacobian) @ belongs)[~has_noise].any(axis=(0, 1))
         if not designs or not np.isfinite(design := np.concatenate(designs)).all():
             return 0
@@ -199,7 +183,7 @@ class LeastSquares:
         units[units == 0] = 1
         return np.linalg.lstsq(design / units, np.concatenate(residuals), _COLLINEAR)[0] / units * ~pinned
 
-    def _move_spreads(
+    def _update_spreads(
         self, point: np.ndarray, values: np.ndarray, statistics: Mapping[int, SufficientStatistics]
     ) -> None:
         space = self._space

@@ -15,9 +15,9 @@ from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.system import start_tensors
-from symbcpd.learning.em.e_step import Problems, Shard
-from symbcpd.learning.parameters.constraints import ParameterSpace
+from symbcpd.learning.em.e_step import InferenceProblems, Shard
 from symbcpd.learning.parameters.regressions import Design
+from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_from, start_entries
@@ -118,7 +118,7 @@ class Likelihood:
         designs: Sequence[Design],
         settings: Settings,
     ) -> None:
-        problems = Problems(network, data, settings, designs)
+        problems = InferenceProblems(network, data, settings, designs)
         problems.check(data)
         finite = problems.finite and _Finite(problems.finite, space.map)
         self.stationary = set(finite.tables if finite else ())
@@ -126,7 +126,7 @@ class Likelihood:
         if problems.gaussian:
 
             def build(values: Mapping[str, np.ndarray]) -> Any:
-                return Problems(with_parameters(network, values), data, settings, designs).gaussian
+                return InferenceProblems(with_parameters(network, values), data, settings, designs).gaussian
 
             self._parts.append(_Gaussian(problems.gaussian, space, build))
         self.shard = partial(Shard, network, settings, finite.moving if finite else (), designs)

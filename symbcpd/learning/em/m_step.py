@@ -9,16 +9,15 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
-from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, correction, derive
 from symbcpd.learning.em.least_squares import LeastSquares
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.em.normal_equations import normal_equations
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
-from symbcpd.learning.parameters.constraints import NEGLIGIBLE_COUNT, ParameterSpace, symmetric_gradients
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, parameterise
 from symbcpd.learning.parameters.regressions import Regression, regressions_of
 from symbcpd.learning.parameters.roles import form_of, scalar_factors
+from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT, ParameterSpace, symmetric_gradients
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network
@@ -92,8 +91,7 @@ class MStep:
         self._kinds.setdefault(kind, np.zeros(len(self._space.free), bool))[indices] = True
 
     def _mark(self, kind: Hashable, term: LikelihoodTerm, *formulas: sp.Expr) -> None:
-        for leaf in (leaf for formula in formulas for leaf in self._vector.leaves(formula)):
-            self._mark_indices(kind, self._vector.indices(leaf, term.finite))
+        self._mark_indices(kind, self._space.indices_in(term, *formulas))
 
     def _read(self, term: LikelihoodTerm, is_stationary: bool) -> None:
         distribution = term.distribution
@@ -110,16 +108,16 @@ class MStep:
 
     def _is_counted(self, term: LikelihoodTerm, row: tuple[sp.Expr, ...]) -> bool:
         """Whether each of its entries is held, or is a member of one of the space's rows."""
-        moving = [entry for entry in row if self._space.has_free(term, entry)]
-        if any(map(term.reads_data, row)):
+        if term.reads_data(*row):
             return False
-        positions = np.array([self._space.map.add(entry, term.finite) for entry in moving], int)
+        positions = self._space.positions(term, [entry for entry in row if self._space.has_free(term, entry)])
         held = np.flatnonzero(~self._space.free[: self._vector.count])
         return bool(np.isin(positions, [*self._space.entries, *held]).all())
 
     def _read_scalar(self, term: LikelihoodTerm, part: FamilyMember, value: sp.Symbol) -> None:
         updates: list[ClosedFormUpdate | None] = []
-        indices = np.zeros((len(part.args), *(len(each.coordinates) for each in term.finite)), int)
+        counters = self._space.indices_in(term, term.counter)
+        indices = np.zeros((len(part.args), len(counters)), int)
         known = [not term.reads_data(argument) for argument in part.args]
         unknown = [symbol for symbol, fine in zip(part.entry.parameters, known, strict=True) if not fine]
         for at, argument in enumerate(part.args):
@@ -132,41 +130,24 @@ class MStep:
             self._mark(update or None, term, argument)
             updates.append(update or None)
             if found and update:
-                indices[at] = self._vector.indices(found[0], term.finite)
+                indices[at] = self._space.indices_in(term, found[0])
                 self._shown.setdefault(found[0], (indices[at], update, []))[2].append((value, part.args))
         if any(updates):
-            parameter_map = self._space.map
-            arguments = [
-                parameter_map.add(each if fine else sp.S.One, term.finite)
-                for each, fine in zip(part.args, known, strict=True)
-            ]
-            counters = self._vector.indices(term.counter, term.finite).ravel()
-            flat = (len(part.args), -1)
-            self._scalars.setdefault(tuple(updates), []).append(
-                (indices.reshape(flat), np.reshape(arguments, flat), counters)
-            )
+            arguments = [each if fine else sp.S.One for each, fine in zip(part.args, known, strict=True)]
+            positions = self._space.positions(term, arguments).T
+            self._scalars.setdefault(tuple(updates), []).append((indices, positions, counters))
 
     def _read_vector(self, term: LikelihoodTerm, distribution: MultivariateNormal) -> None:
         means, entries = distribution.mean, [entry for line in distribution.args[1] for entry in line]
-        size, parameter_map = len(means), self._space.map
-        if any(map(term.reads_data, entries)):
+        if term.reads_data(*entries):
             self._mark(None, term, *means, *entries)
             return
-        matrices = np.stack([parameter_map.add(entry, term.finite) for entry in entries], -1).reshape(
-            -1, size, size
-        )
-        known = {each.tobytes() for group in self._space.covariances for each in group}
-        self._mark(
-            "covariance" if all(each.tobytes() in known for each in matrices) else None, term, *entries
-        )
-        plain = len(set(means)) == size and all(map(self._vector.is_leaf, means))
+        matrices = self._space.matrix_positions(term, distribution.args[1])
+        self._mark("covariance" if self._space.are_covariances(matrices) else None, term, *entries)
+        plain = len(set(means)) == len(means) and all(map(self._vector.is_leaf, means))
         self._mark("mean" if plain else None, term, *means)
-        vectors = np.stack(
-            [parameter_map.add(each if plain else sp.S.Zero, term.finite) for each in means], -1
-        )
-        self._vectors.append(
-            (vectors.reshape(-1, size), matrices, self._vector.indices(term.counter, term.finite).ravel())
-        )
+        vectors = self._space.positions(term, [each if plain else sp.S.Zero for each in means])
+        self._vectors.append((vectors, matrices, self._space.indices_in(term, term.counter)))
 
     def __call__(
         self,
@@ -181,40 +162,29 @@ class MStep:
         point[space.simplex[is_updated]] = space.normalised(counts)[is_updated]
         gradient = now.gradient.copy()
         for at in range(max((len(batch.updates) for batch in self._batches), default=0)):
-            self._move_scalars(at, now, point, gradient)
-        self._move_vectors(now, point)
+            self._update_scalars(at, now, point, gradient)
+        self._update_vectors(now, point)
         if self.regressions.is_needed:
             self.regressions(point, statistics(now))
         return point
 
-    def _move_scalars(self, at: int, now: LikelihoodValue, point: np.ndarray, gradient: np.ndarray) -> None:
+    def _update_scalars(self, at: int, now: LikelihoodValue, point: np.ndarray, gradient: np.ndarray) -> None:
         """Update the cells in argument `at`, and the slopes in later arguments to match."""
-        space, size = self._space, len(point)
-        found = [
-            (batch, update) for batch in self._batches for update in batch.updates[at : at + 1] if update
-        ]
-        counters = [now.gradient[batch.counters] for batch, _ in found]
-        weights = [
-            counter * update.weight_of(*now.values[batch.arguments])
-            for (batch, update), counter in zip(found, counters, strict=True)
-        ]
-        totals, counts = (
-            sum(
-                (
-                    np.bincount(batch.indices[at], each, size)
-                    for (batch, _), each in zip(found, parts, strict=True)
-                ),
-                np.zeros(size),
-            )
-            for parts in (weights, counters)
-        )
-        for batch, update in found:
+        space, found = self._space, []
+        totals, counts = np.zeros((2, len(point)))
+        for batch in self._batches:
+            for update in filter(None, batch.updates[at : at + 1]):
+                count = now.gradient[batch.counters]
+                weight = count * update.weight_of(*now.values[batch.arguments])
+                totals += np.bincount(batch.indices[at], weight, len(point))
+                counts += np.bincount(batch.indices[at], count, len(point))
+                found.append((batch, update, count, weight))
+        for batch, update, *_ in found:
             indices = batch.indices[at]
             indices = indices[self.solved[indices] & (counts[indices] > NEGLIGIBLE_COUNT)]
-            point[indices] = space.clipped(
-                indices, update.updated(now.point[indices], gradient[indices], totals[indices])
-            )
-        for (batch, update), counter, weight in zip(found, counters, weights, strict=True):
+            new = update.updated(now.point[indices], gradient[indices], totals[indices])
+            point[indices] = space.clipped(indices, new)
+        for batch, update, count, weight in found:
             indices = batch.indices[at]
             for later in filter(None, batch.updates[at + 1 :]):
                 change: Any = correction(update, later)
@@ -223,44 +193,31 @@ class MStep:
                 ratio, rest = change(
                     *now.values[batch.arguments], new, now.point[indices], now.point[batch.indices[later.at]]
                 ).T
-                np.add.at(gradient, batch.indices[later.at], ratio * own + rest * counter)
+                np.add.at(gradient, batch.indices[later.at], ratio * own + rest * count)
 
-    def _move_vectors(self, now: LikelihoodValue, point: np.ndarray) -> None:
+    def _update_vectors(self, now: LikelihoodValue, point: np.ndarray) -> None:
         """Means solve (sum of n P) d = g; a covariance C becomes C + (2 C G C - sum of n d d') / n."""
-        size = len(now.values)
-        counts, shifts = np.zeros(size), np.zeros(size)
+        counts, shifts = np.zeros((2, len(now.values)))
         for means, matrices, counters in self._sized():
-            counter, covariance = now.gradient[counters], now.values[matrices]
+            count, precisions = now.gradient[counters], np.linalg.pinv(now.values[matrices], 1e-300, True)
             distinct, which = np.unique(means, axis=0, return_inverse=True)
-            information = np.zeros((len(distinct), *covariance.shape[1:]))
-            np.add.at(
-                information,
-                which,
-                counter[:, None, None] * np.linalg.pinv(covariance, 1e-300, hermitian=True),
-            )
-            is_updated = (distinct < self._vector.count).all(axis=1) & (
-                np.bincount(which, counter) > NEGLIGIBLE_COUNT
-            )
-            is_updated[is_updated] = self.solved[distinct[is_updated]].all(axis=1)
-            steps = np.zeros(distinct.shape)
-            steps[is_updated] = np.linalg.solve(
-                information[is_updated], now.gradient[distinct[is_updated]][..., None]
-            )[..., 0]
-            point[distinct[is_updated]] += steps[is_updated]
+            information, steps = np.zeros((len(distinct), *precisions.shape[1:])), np.zeros(distinct.shape)
+            np.add.at(information, which, count[:, None, None] * precisions)
+            free = (distinct < self._vector.count).all(axis=1)
+            free &= np.bincount(which, count) > NEGLIGIBLE_COUNT
+            free[free] = self.solved[distinct[free]].all(axis=1)
+            steps[free] = np.linalg.solve(information[free], now.gradient[distinct[free], None])[..., 0]
+            point[distinct[free]] += steps[free]
             lower = np.tri(means.shape[1], dtype=bool)
-            outer = counter[:, None, None] * steps[which][:, :, None] * steps[which][:, None, :]
+            outer = count[:, None, None] * steps[which][:, :, None] * steps[which][:, None, :]
             np.add.at(shifts, matrices[:, lower], outer[:, lower])
-            np.add.at(counts, matrices[:, 0, 0], counter)
+            np.add.at(counts, matrices[:, 0, 0], count)
         for matrices in self._space.covariances:
-            matrices = matrices[
-                self.solved[matrices[:, 0, 0]] & (counts[matrices[:, 0, 0]] > NEGLIGIBLE_COUNT)
-            ]
+            corners = matrices[:, 0, 0]
+            matrices = matrices[self.solved[corners] & (counts[corners] > NEGLIGIBLE_COUNT)]
             old, shift = now.point[matrices], np.tril(shifts[matrices])
-            spread = (
-                2 * old @ symmetric_gradients(matrices, now.gradient) @ old
-                - shift
-                - np.triu(shift.swapaxes(1, 2), 1)
-            )
+            shift += np.triu(shift.swapaxes(1, 2), 1)
+            spread = 2 * old @ symmetric_gradients(matrices, now.gradient) @ old - shift
             new = old + spread / counts[matrices[:, :1, :1]]
             point[matrices] = self._space.floored(matrices, (new + new.swapaxes(1, 2)) / 2)
 
@@ -275,11 +232,10 @@ def derived_updates(network: Network) -> Mapping[sp.Expr, sp.Expr]:
     """The closed-form M-steps of the network's densities, by parameter."""
     if not network.parameters:
         return {}
-    model = parameterise(
-        network, [name for name in network.nodes if name not in network.parameters], network.nodes
-    )
+    tables = [name for name in network.nodes if name not in network.parameters]
+    model = parameterise(network, fixed=tables, counted=network.nodes)
     try:
-        space = ParameterSpace(model, ParameterMap(ParameterVector(model.network.parameters)))
-    except ModelError:  # a row that fitting cannot keep to
+        space = ParameterSpace(model)
+    except ModelError:  # a row of probabilities that cannot be constrained to sum to 1
         return {}
     return MStep(model, space, regressions_of(model, space, set()), set()).formulas

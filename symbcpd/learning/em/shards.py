@@ -8,7 +8,7 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.runtime import Arrays
-from symbcpd.learning.em.e_step import Found, Shard, WeightedSequences
+from symbcpd.learning.em.e_step import LoglikGradients, Shard, WeightedSequences
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.parallel import Workers
 from symbcpd.network.observations import Observations
@@ -61,13 +61,11 @@ class Shards:
     def _ask(self, question: Callable[[Shard, Arrays], Any], arrays: Arrays) -> Iterable[Any]:
         return self._workers.map(_evaluate, ((question, shard, arrays) for shard in self._shards))
 
-    def __call__(self, arrays: Arrays) -> Found:
+    def __call__(self, arrays: Arrays) -> LoglikGradients:
         (loglik, gradients), *others = self._ask(Shard.loglik_gradients, arrays)
         for more, found in others:
-            loglik, gradients = (
-                loglik + more,
-                {name: gradient + found[name] for name, gradient in gradients.items()},
-            )
+            loglik += more
+            gradients = {name: gradient + found[name] for name, gradient in gradients.items()}
         return loglik, gradients
 
     def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:

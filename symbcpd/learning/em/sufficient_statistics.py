@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.missing import steps_of
+from symbcpd.inference.core.mixture_reduction import roots_of
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import MeanCov
 from symbcpd.kernels.callables import vectorise
@@ -72,7 +73,7 @@ class StatisticsAccumulator:
         }
         unseen = [symbol for each in self._random for symbol in each.symbols]
         self._columns = vectorise([*self._known, *unseen], design.columns)
-        # A column is linear in what is unseen.
+        # Each column is linear in the hidden values, so a Jacobian carries their covariance to it.
         reals = {symbol: sp.Dummy(real=True) for symbol in (*self._known, *unseen)}
         gradients = [column.xreplace(reals).diff(reals[each]) for column in design.columns for each in unseen]
         self._read = [
@@ -120,17 +121,8 @@ class StatisticsAccumulator:
             )
             weighted = np.sqrt(posterior_weights)[:, :, None] * values
             if covariances is not None:
-                weighted = np.concatenate(
-                    [weighted, _square_root(np.tensordot(posterior_weights, covariances, 1))], axis=1
-                )
+                roots, _ = roots_of(np.tensordot(posterior_weights, covariances, 1))
+                weighted = np.concatenate([weighted, roots.swapaxes(1, 2)], axis=1)
             totals.append(posterior_weights.sum(axis=1))
             factors.append(_qr_factor(weighted))
         return SufficientStatistics(np.concatenate(totals), np.concatenate(factors))
-
-
-def _square_root(covariances: np.ndarray) -> np.ndarray:
-    """R with R'R = C, for each C, which may be singular and in any units."""
-    sds = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 0))
-    units = np.where(sds > 0, sds, 1)
-    sizes, directions = np.linalg.eigh(covariances / units[:, :, None] / units[:, None, :])
-    return np.sqrt(np.maximum(sizes, 0))[:, :, None] * directions.swapaxes(1, 2) * sds[:, None, :]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.objective import Objective
+from symbcpd.learning.optimise.objective import FitOptions, Objective
 
 _PLAIN_STEPS = 20  # of EM, before SQUAREM extrapolates it
 # Where L-BFGS is to finish, EM takes the first steps, and more while each gains `_WORTH_A_STEP`.
@@ -30,6 +30,11 @@ class OptimiserRun(NamedTuple):
     history: tuple[float, ...]
     """The objective at the start, and after each iteration."""
     converged: bool
+
+    def continued(self, objective: Objective, point: np.ndarray, options: FitOptions) -> "OptimiserRun":
+        """This run, carried on from a better `point` for the iterations that are left."""
+        onward = maximise(objective, point, max(options.iterations - len(self.history), 0), options.tolerance)
+        return onward._replace(history=self.history + onward.history)
 
 
 class _IterationLimit(Exception):

@@ -7,16 +7,17 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.factors import derivative
+from symbcpd.inference.core.missing import is_missing, steps_of
 from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.optimise.kinks import own_formulas
-from symbcpd.learning.parameters.constraints import ParameterSpace
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.learning.parameters.roles import scalar_factors
+from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.graph import Network
-from symbcpd.network.observations import MISSING, Observations
+from symbcpd.network.observations import Observations
 from symbcpd.symbolic.numbers import substitute
 
 Entries = dict[tuple[int, int], Any]
@@ -38,18 +39,13 @@ def linked(
     terms: Sequence[LikelihoodTerm], space: ParameterSpace, start: np.ndarray
 ) -> tuple[np.ndarray, list[LikelihoodTerm]]:
     """The free cells that share a distribution with `start`, or with those in turn; and the distributions."""
-    held = {term: _indices_of(term, space.vector) for term in terms}
+    held = {term: space.indices_in(term, *own_formulas(term)) for term in terms}
     group, found = start.copy(), []
     while joining := [term for term in terms if term not in found and group[held[term]].any()]:
         found += joining
         group[np.concatenate([held[term] for term in joining])] = True
         group &= space.free
     return group, found
-
-
-def _indices_of(term: LikelihoodTerm, vector: ParameterVector) -> np.ndarray:
-    leaves = (leaf for formula in own_formulas(term) for leaf in vector.leaves(formula))
-    return np.concatenate([np.zeros(0, int), *(vector.indices(leaf, term.finite).ravel() for leaf in leaves)])
 
 
 def _parts(term: LikelihoodTerm) -> Iterator[tuple[str, Sequence[sp.Expr]]]:
@@ -87,7 +83,7 @@ def fisher_information(
     chosen: np.ndarray,
 ) -> np.ndarray:
     """Among the `chosen` cells: the sum of J' I J over the values, where J is the arguments' Jacobian."""
-    places = np.full(len(point), len(chosen))  # all other cells share one further row and column
+    places = np.full(len(point), len(chosen))  # all other scalars share one further row and column
     places[chosen] = np.arange(len(chosen))
     total = np.zeros((len(chosen) + 1, len(chosen) + 1))
     for term in terms:
@@ -116,13 +112,11 @@ def _served(
     term: LikelihoodTerm, data: Observations
 ) -> tuple[dict[sp.Expr, np.ndarray], tuple[np.ndarray, ...]]:
     """The parents' values by symbol; and the rows of data that the use serves, then its parents' states."""
-    steps = np.arange(data.rows) - (np.cumsum(data.lengths) - data.lengths).repeat(data.lengths)
-    is_served = (steps < term.node.reach) == (term.key == "initial")
+    is_served = (steps_of(data.lengths) < term.node.reach) == (term.key == "initial")
     for parent, position in zip(term.cpd.finite, term.row or (), strict=False):
         is_served &= np.roll(data.columns[parent.name], parent.lag) == position
     if term.node.name in data.incomplete:
-        column = data.columns[term.node.name]
-        is_served &= column != MISSING if term.node.states else ~np.isnan(column)
+        is_served &= ~is_missing(data.columns[term.node.name])
     rows = np.flatnonzero(is_served)
     known: dict[sp.Expr, np.ndarray] = {}
     for parent in term.cpd.numeric:

@@ -6,9 +6,10 @@ from itertools import combinations
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
+from symbcpd.inference.core.parameter_map import ParameterMap
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.learning.parameters.roles import scalar_factors
+from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.distributions.base import BOUND, Density
 from symbcpd.network.distributions.mixtures import Mixture
 
@@ -16,7 +17,8 @@ from symbcpd.network.distributions.mixtures import Mixture
 class Kinks:
     """Masks over the cells, for the kinks and jumps whose place depends on the data as well."""
 
-    def __init__(self, terms: tuple[LikelihoodTerm, ...], vector: ParameterVector, free: np.ndarray) -> None:
+    def __init__(self, terms: tuple[LikelihoodTerm, ...], space: ParameterSpace) -> None:
+        vector, free = space.vector, space.free
         self.kinked = np.zeros(len(free), bool)
         """Where the gradient jumps, once for each value in the data."""
         self.jumping = np.zeros(len(free), bool)
@@ -26,22 +28,17 @@ class Kinks:
         self.switched = np.zeros(len(free), bool)
         """Those with a kink or jump at a place that parameters alone set."""
         self._map, positions = ParameterMap(vector), [np.zeros(0, int)]
-
-        def mark(mask: np.ndarray, formula: sp.Expr, term: LikelihoodTerm) -> None:
-            for leaf in vector.leaves(formula):
-                mask[vector.indices(leaf, term.finite)] = True
-            mask &= free
-
         for term in terms:
-            for end in _ends(term):
-                mark(self.ends, end, term)
+            self.ends[space.indices_in(term, *_ends(term))] = True
             for switch, is_jump in _switches(term):
                 for factor in (each for each in sp.Mul.make_args(switch) if vector.leaves(each)):
                     if factor.has(BOUND) or term.reads_data(factor):
-                        mark(self.jumping if is_jump else self.kinked, factor, term)
+                        (self.jumping if is_jump else self.kinked)[space.indices_in(term, factor)] = True
                     else:
-                        mark(self.switched, factor, term)
+                        self.switched[space.indices_in(term, factor)] = True
                         positions.append(self._map.add(factor, term.finite).ravel())
+        for mask in (self.kinked, self.jumping, self.ends, self.switched):
+            mask &= free
         self.jumping |= self.ends
         self.kinked &= ~self.jumping
         self._positions = np.concatenate(positions)
@@ -69,9 +66,8 @@ def own_formulas(term: LikelihoodTerm) -> list[sp.Expr]:
 
 
 def _ends(term: LikelihoodTerm) -> Iterator[sp.Expr]:
-    if isinstance(term.distribution, Density) or any(
-        part.entry.has_moving_edge for part in scalar_factors(term)
-    ):
+    has_moving_edge = any(part.entry.has_moving_edge for part in scalar_factors(term))
+    if has_moving_edge or isinstance(term.distribution, Density):
         yield from term.distribution.support[:2]
 
 

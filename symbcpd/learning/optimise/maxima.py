@@ -20,7 +20,7 @@ _MAX_ROUNDS = 20
 _MAX_LINES = 100
 _MAX_HALVINGS = 40
 _MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
-_SMALL_FALL = 1e-2  # a larger one may have stepped over a rise
+_SMALL_FALL = 1e-2  # a larger fall may have stepped over a rise
 _WIDEST_LOG = 700.0
 _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to notice
 
@@ -42,10 +42,9 @@ def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptio
     """The climb, carried on until it is `converged` at a maximum, or can go no further."""
     kinks = objective.kinks
     for _ in range(_MAX_ROUNDS):
-        left = options.iterations + 1 - len(found.history)
         if found.history[-1] == -np.inf or objective.space.collapsed(found.point).any():
             return CheckedMaximum(found, [])
-        if left <= 0 and not found.converged:
+        if len(found.history) > options.iterations and not found.converged:
             break
         with np.errstate(all="ignore"):
             now = objective(found.point)
@@ -58,8 +57,7 @@ def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptio
             test = _MaximumTest(objective, now, options)
             if (better := test.along_lines() or test.after_perturbing()) is None:
                 return CheckedMaximum(found, test.unbounded)
-        onward = maximise(objective, better.point, max(left - 1, 0), options.tolerance)
-        found = search_thresholds(objective, onward._replace(history=found.history + onward.history), options)
+        found = search_thresholds(objective, found.continued(objective, better.point, options), options)
     return CheckedMaximum(found._replace(converged=False), [])
 
 
@@ -78,7 +76,7 @@ class _MaximumTest:
     def __init__(self, objective: Objective, now: LikelihoodValue, options: FitOptions) -> None:
         self._objective, self._now, self._options = objective, now, options
         space = self._space = objective.space
-        self._here, self._slope = space.coordinates(now.point), space.gradient(now.point, now.gradient)
+        self._here, self._gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
         self._widths = hessian_diagonal(objective, now) ** -0.5
         """Standard errors with all other coordinates held, roughly."""
         self._noticed = 10 * resolution(options.tolerance, now)
@@ -96,11 +94,8 @@ class _MaximumTest:
             reach = _WIDEST_LOG if space.bounded[index] else max(4096 * size, 100 * width)
             first = min(0.03 * width, 0.1 if space.bounded[index] else 0.01 * size)
             up, down = (self._follow(way * self._unit(index), first, reach) for way in (1, -1))
-            if (
-                better := up.better
-                or down.better
-                or (None if up.falls and down.falls else self._near_zero(index))
-            ):
+            better = up.better or down.better or (None if up.falls and down.falls else self._near_zero(index))
+            if better:
                 return better
             if up.falls != down.falls and np.isinf((space.lower if up.falls else space.upper)[index]):
                 self._note_unbounded([index])
@@ -108,16 +103,14 @@ class _MaximumTest:
         loose = indices[~space.bounded[indices] & (self._widths[indices] > 30 * np.abs(here[indices]))]
         if len(loose) > 1 and here[loose].any():
             direction = np.where(np.isin(np.arange(len(here)), loose), here, 0)
-            outward, inward = (
-                self._follow(way * direction, 1 / 64, reach) for way, reach in ((1, 64), (-1, 1))
-            )
+            outward, inward = self._follow(direction, 1 / 64, 64), self._follow(-direction, 1 / 64, 1)
             if inward.falls and not outward.falls:
                 self._note_unbounded(loose.tolist())
             return outward.better or inward.better
         return None
 
     def _note_unbounded(self, indices: list[int]) -> None:
-        kinks = self._objective.kinks  # Beyond a kink, as in Max(0, a), a level stretch is a maximum.
+        kinks = self._objective.kinks  # Beyond a kink, as in Max(0, a), a flat stretch is a maximum.
         self.unbounded += [
             at for at in indices if not (kinks.kinked[at] or kinks.switched[at] or at in self.unbounded)
         ]
@@ -127,20 +120,16 @@ class _MaximumTest:
 
     def _rare_probabilities(self) -> Iterator[int]:
         """The probabilities next to 0 that the data would raise."""
-        space, now = self._space, self._now
-        simplex = space.simplex
-        counts = space.row_sums(np.abs(now.values * now.gradients)[space.entries]) * now.point[simplex]
-        is_pulled = self._slope[simplex] > 1e-3 * counts
+        simplex, counts = self._space.simplex, self._objective.expected_counts(self._now)
+        is_pulled = self._gradient[simplex] > 1e-3 * counts
         return iter(simplex[(counts < _RARE) & is_pulled][:_MAX_LINES].tolist())
 
     def _doubtful_scalars(self) -> np.ndarray:
         """Those that no M-step moves straight to their best value, the loosest first."""
         objective, space = self._objective, self._space
-        is_doubtful = (
-            space.independent(self._now.point) & ~objective.kinks.jumping & (not objective.ends_by_em)
-        )
+        is_doubtful = space.independent(self._now.point) & ~objective.kinks.jumping
         is_doubtful[space.simplex] = False
-        is_doubtful &= self._widths > 0
+        is_doubtful &= (self._widths > 0) & (not objective.ends_by_em)
         indices = np.flatnonzero(is_doubtful)
         firmness = np.where(space.bounded, 1, np.abs(self._here))[indices] / self._widths[indices]
         return indices[np.argsort(firmness, kind="stable")[:_MAX_LINES]]
@@ -161,7 +150,9 @@ class _MaximumTest:
     def _follow(self, direction: np.ndarray, step: float, reach: float) -> _LineProbe:
         """Lengthen the step until the objective changes or its slope turns; bisect for the first change."""
         space, flat_to, beyond = self._space, 0.0, np.inf
-        is_rising, halvings, has_fallen = self._slope @ direction > 0, 0, False
+        is_rising, halvings, has_fallen = self._gradient @ direction > 0, 0, False
+        # A turn of the gradient within this distance is only the maximum itself.
+        vicinity = np.where(space.bounded, 1, np.abs(self._here))[direction != 0].max() / 10
         while halvings < _MAX_HALVINGS:
             new = self._at(step * direction)
             if self._gains(new, self._noticed):
@@ -173,9 +164,7 @@ class _MaximumTest:
             if self._noticed < fall < max(_SMALL_FALL, 100 * self._noticed):
                 break
             rises = fall < np.inf and space.gradient(new.point, new.gradient) @ direction > 0
-            has_turned = (
-                is_rising and not rises and step * np.abs(direction).max() > self._first_stride(direction)
-            )
+            has_turned = is_rising and not rises and step * np.abs(direction).max() > vicinity
             if fall > self._noticed or has_turned:
                 beyond = step
             elif step >= reach:
@@ -188,10 +177,6 @@ class _MaximumTest:
             step = (flat_to + beyond) / 2 if beyond < np.inf else min(4 * step, reach)
         return _LineProbe(falls=has_fallen)
 
-    def _first_stride(self, direction: np.ndarray) -> float:
-        """A turn of the slope within this distance is only the maximum itself."""
-        return float(np.where(self._space.bounded, 1, np.abs(self._here))[direction != 0].max() / 10)
-
     def after_perturbing(self) -> LikelihoodValue | None:
         """A higher point that a climb reaches from nearby, as at a saddle or where states are alike."""
         space, options = self._space, self._options
@@ -203,12 +188,11 @@ class _MaximumTest:
         for _ in range(_MAX_RETRIALS):
             if start is None or start.objective == -np.inf:
                 break
-            new = self._objective(
-                maximise(self._objective, start.point, _RETRIAL_ITERATIONS, options.tolerance).point
-            )
+            run = maximise(self._objective, start.point, _RETRIAL_ITERATIONS, options.tolerance)
+            new = self._objective(run.point)
             if self._gains(new, max(self._noticed, SAME_MAXIMUM)):
                 return new
-            # If it was not drawn back, the objective is level that way, and may rise further on.
+            # If the run did not return, the objective is flat that way, and may rise further on.
             left = space.coordinates(new.point) - self._here
             left[self._widths > 10 * widths] = 0
             is_flat = new.objective > self._now.objective - _SMALL_FALL

@@ -37,18 +37,18 @@ from symbcpd.progress import tracked
 MAX_SURFACE_SCALARS = 20
 """The most values for which quadratics are fitted."""
 _MIN_PARTICLES, _PARTICLES, _MAX_PARTICLES = 250, 1000, 16_000
-_MAX_NOISE = 0.5
-_NOISE_OF_A_COLLAPSE = 5.0  # a guess, where the filter has none
+_MAX_NOISE = 0.5  # a larger standard error of the log-likelihood calls for more particles
+_NOISE_OF_A_COLLAPSE = 5.0  # the standard error assumed where the filter states none
 _DRAWN_ROWS, _MIN_DRAWS, _MAX_DRAWS = 20_000, 4, 32
-_FINAL_DRAWS = 16  # times as many
+_FINAL_DRAWS = 16  # times as many draws, for Monte Carlo maximum likelihood
 _CASES_AT_ONCE = 1000
 _ROUNDS_A_CHECK, _STEPS_A_ROUND = 4, 8
 _MAX_CHECKS, _MAX_ROUNDS = 15, 40
-_WIDEST = 0.7  # the sd of the scatter in a log
+_WIDEST = 0.7  # the largest sd of the design points, in a coordinate that is a log
 _RARE = 0.02  # a probability that makes fewer events in all rows is as good as zero
-_FASTEST_FALL = 16
+_FASTEST_FALL = 16  # the factor by which a probability may shrink in a round
 _MAX_ESCAPES, _ESCAPE = 3, 0.1  # a gain on the draws that shows a plateau
-_QUICK = 0.02  # of the work that the grid is usually allowed: a climb runs it hundreds of times
+_QUICK = 0.02  # of the work that the grid is usually allowed: a fit runs it hundreds of times
 
 
 class MonteCarloFit(NamedTuple):
@@ -117,10 +117,10 @@ def _refuse_constants(network: Network, data: Observations) -> None:
                 )
 
 
-def _has_moving_edges(objective: Objective) -> bool:
+def _can_draw(objective: Objective) -> bool:
     """Whether some value sets where drawn nodes may lie. Draws cannot see past the edge of their own."""
     drawn = set(objective.imputer.names)
-    return any(
+    return not any(
         objective.space.has_free(term, edge)
         for term in objective.model.terms
         if drawn.intersection([term.node.name, *(parent.name for parent in term.cpd.parents)])
@@ -142,9 +142,7 @@ class MonteCarloEm:
         self._workers, self._rows = Workers(options.executor), data.rows
         self._estimator = LikelihoodEstimator(data, options.settings, self._dynamic)
         self._placed = self._workers.place(LikelihoodEstimator, data, options.settings, self._dynamic)
-        self._objective = (
-            problem if isinstance(problem, Objective) and not _has_moving_edges(problem) else None
-        )
+        self._objective = problem if isinstance(problem, Objective) and _can_draw(problem) else None
         if self._objective:
             incomplete_units = self._objective.imputer.incomplete_units()
             self._sampler = LikelihoodEstimator(incomplete_units, options.settings, self._dynamic)
@@ -183,13 +181,13 @@ class MonteCarloEm:
         found = maximise(objective, point, steps, max(self._options.tolerance, 1e-4))
         return found.point, found.history[-1] - found.history[0]
 
-    def _checks(self, point: np.ndarray) -> Iterator[tuple[np.ndarray, float, float]]:
+    def _checkpoints(self, point: np.ndarray) -> Iterator[tuple[np.ndarray, float, float]]:
         """After every few rounds of EM: the mean of the later half, its objective, and the error of that."""
         space = self._problem.space
         while self._objective:
             trail = []
             for _ in range(_ROUNDS_A_CHECK):
-                # A move that no draw happened to make must stay possible.
+                # A transition that no draw happened to make must stay possible.
                 least = np.maximum(point[space.simplex], _RARE / self._rows) / _FASTEST_FALL
                 point = self._round(point, self._draws, _STEPS_A_ROUND)[0].copy()
                 point[space.simplex] = space.normalised(np.maximum(point[space.simplex], least))
@@ -217,11 +215,11 @@ class MonteCarloEm:
         if history[-1] == -math.inf:
             return MonteCarloFit(point, tuple(history), False, partial(np.full, len(point), np.nan))
         point, uninformed = self._restored(point)
-        if self._objective and not self._dynamic and (found := self._by_weights(point, history)):
+        if self._objective and not self._dynamic and (found := self._by_importance_weights(point, history)):
             return found
         if self._may_use_grid and self._estimator.on_grid(self._problem.network_at(point), _QUICK):
             self._patience = 4 * _QUICK
-        return self._by_quadratics(point, history, has_stalled, uninformed)
+        return self._by_response_surface(point, history, has_stalled, uninformed)
 
     def _tested(self, point: np.ndarray) -> tuple[np.ndarray | None, list[int]]:
         """A higher point beyond a plateau, or else the cells that grow without bound.
@@ -257,12 +255,13 @@ class MonteCarloEm:
     def _by_em(self, starts: list[np.ndarray]) -> tuple[np.ndarray, list[float], bool]:
         """The most promising start, followed until its gains are lost in the noise, if they come to be."""
         trials = []
-        for start, (value, stderr) in zip(
-            tracked(starts, "Trying starts", len(starts)), self._estimates(starts), strict=True
+        estimates = self._estimates(starts)
+        for start, (value, error) in tracked(
+            zip(starts, estimates, strict=True), "Trying starts", len(starts)
         ):
-            checks = self._checks(start)
-            found = next(checks, (start, value, stderr))
-            trials.append((found if found[1] >= value else (start, value, stderr), value, checks))
+            checkpoints = self._checkpoints(start)
+            found = next(checkpoints, (start, value, error))
+            trials.append((found if found[1] >= value else (start, value, error), value, checkpoints))
 
         def merit(trial: Any) -> tuple[bool, float]:
             (point, value, stderr), *_ = trial
@@ -270,13 +269,13 @@ class MonteCarloEm:
             bonus = 2 * min(stderr, _MAX_NOISE) * (trial is trials[0])
             return value > -math.inf and not self._problem.space.collapsed(point).any(), value + bonus
 
-        (point, value, stderr), first, checks = max(trials, key=merit)
+        (point, value, stderr), first, checkpoints = max(trials, key=merit)
         history = [float(first), float(value)]
-        # Where there is a finish, that is quicker than EM's last steps.
+        # Where another method finishes the fit, that is quicker than EM's last steps.
         size = self._problem.space.independent(point).sum()
         least_gain = size if size <= MAX_SURFACE_SCALARS or not self._dynamic else 0.1
         most = min(_MAX_CHECKS, self._options.iterations - 1)
-        for reached, value, stderr in tracked(islice(checks, most), "Monte Carlo EM"):
+        for reached, value, stderr in tracked(islice(checkpoints, most), "Monte Carlo EM"):
             if not value > history[-1]:
                 return point, history, True
             point = reached
@@ -285,12 +284,12 @@ class MonteCarloEm:
                 return point, history, True
         return point, history, False
 
-    def _by_weights(self, point: np.ndarray, history: list[float]) -> MonteCarloFit | None:
+    def _by_importance_weights(self, point: np.ndarray, history: list[float]) -> MonteCarloFit | None:
         """Climb the likelihood that reweighed draws give, and draw anew until that moves by noise alone."""
         objective: Any = self._objective
         draws, converged = _FINAL_DRAWS * self._draws, False
         noise = 0.05 + 2 * objective.space.independent(point).sum() / draws
-        for _ in tracked(range(min(_MAX_CHECKS, self._options.iterations)), "Reweighing draws"):
+        for _ in tracked(range(min(_MAX_CHECKS, self._options.iterations)), "Reweighting draws"):
             point, gain = self._round(objective.space.interior(point), draws, self._options.iterations)
             if math.isnan(gain):
                 return None
@@ -308,7 +307,7 @@ class MonteCarloEm:
             self._particles *= 4
         return self._particles > before
 
-    def _by_quadratics(
+    def _by_response_surface(
         self, point: np.ndarray, history: list[float], has_stalled: bool, uninformed: np.ndarray
     ) -> MonteCarloFit:
         space, objective = self._problem.space, self._objective
@@ -317,9 +316,8 @@ class MonteCarloEm:
         moving[rare] = False
         if not 0 < moving.sum() <= MAX_SURFACE_SCALARS:
             unknown, is_untested = partial(np.full, len(point), np.nan), has_stalled and moving.any()
-            return MonteCarloFit(
-                point, tuple(history), has_stalled and not is_untested, unknown, (), is_untested
-            )
+            converged = has_stalled and not is_untested
+            return MonteCarloFit(point, tuple(history), converged, unknown, (), is_untested)
 
         def point_at(centre: np.ndarray) -> np.ndarray:
             coordinates = base.copy()
@@ -338,22 +336,20 @@ class MonteCarloEm:
                 lambda centres: self._estimates([*map(point_at, centres)]), centre, scales, widest, self._rng
             )
             most = min(_MAX_ROUNDS, self._options.iterations)
-            for last in tracked(islice(rounds, most), "Climbing estimates"):
+            for last in tracked(islice(rounds, most), "Fitting a response surface"):
                 history.append(last.value)
             if not (last.converged and self._add_particles(point_at(centre := last.centre))):
                 break
             scales = np.linalg.norm(np.hstack([last.curved, last.flat]), axis=1) / 2
 
         def variances(roots: np.ndarray) -> np.ndarray:
-            gradients = (
-                point_at(last.centre + 1e-4 * each) - point_at(last.centre - 1e-4 * each) for each in roots.T
-            )
-            return sum(((each / 2e-4) ** 2 for each in gradients), np.zeros(len(point)))
+            steps = (point_at(last.centre + each) - point_at(last.centre - each) for each in 1e-4 * roots.T)
+            return sum(((each / 2e-4) ** 2 for each in steps), np.zeros(len(point)))
 
         curved, flat = variances(last.curved), variances(last.flat)
         errors = np.where(curved > 3 * flat, np.sqrt(curved + flat), np.nan)
         errors[rare] = np.nan
-        # Without draws, nothing tells a level direction from a plateau.
+        # Without draws, nothing tells a flat direction from a plateau.
         is_untested = last.converged and not objective and last.flat.size > 0
         converged = last.converged and not is_untested
         return MonteCarloFit(point_at(last.centre), tuple(history), converged, errors.copy, (), is_untested)

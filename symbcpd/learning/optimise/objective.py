@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import ModelError
-from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.em.e_step import WeightedSequences
@@ -19,10 +18,10 @@ from symbcpd.learning.em.shards import Shards
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.optimise.kinks import Kinks
 from symbcpd.learning.parallel import Workers
-from symbcpd.learning.parameters.constraints import ParameterSpace
 from symbcpd.learning.parameters.initialise import Initialiser
 from symbcpd.learning.parameters.parameterise import parameterise
 from symbcpd.learning.parameters.regressions import regressions_of
+from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
@@ -51,7 +50,7 @@ class FitProblem:
         self, network: Network, data: Observations, options: FitOptions, counted: Collection[str] = ()
     ) -> None:
         self.model = model = parameterise(network, options.fixed, counted)
-        self.space = space = ParameterSpace(model, ParameterMap(ParameterVector(model.network.parameters)))
+        self.space = space = ParameterSpace(model)
         self.initialiser = Initialiser(model, space, data)
         self.initialiser.set_floors()
         self.initialiser.bound_ends()
@@ -89,31 +88,27 @@ class Objective(FitProblem):
         started = with_parameters(model.network, space.exactly(self.start))
         self._likelihood = Likelihood(started, blank, space, designs, options.settings)
         self.m_step = MStep(model, space, self.regressions, self._likelihood.stationary)
-        self.kinks = Kinks(model.terms, space.vector, space.free)
-        self.solved = self.m_step.solved
+        self.kinks = Kinks(model.terms, space)
         self.is_complete = not (data.incomplete or any(term.is_component for term in model.terms)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
         )
         """Whether nothing is unseen, so that the log-likelihood is a sum with a term for each value."""
         self.has_gaussians = bool(division.needs(()).random)
-        # EM crawls where hidden Gaussians hold much of the information, and stalls where they have no noise.
-        self.ends_by_em = not (self.has_gaussians or (space.free & ~self.solved).any())
+        # EM is slow where hidden Gaussians hold much of the information, and stalls if they have no noise.
+        self.ends_by_em = not (self.has_gaussians or (space.free & ~self.m_step.solved).any())
         parts = None if filled and self._has_point_mass(data) else self.imputer.enumerated()
         self.hold(parts or [], Workers(None))
 
     def _has_point_mass(self, data: Observations) -> bool:
         """Whether an observed value may hit one. It then outranks any density, which a plain sum ignores."""
-        terms, parameter_map = (
-            (term for term in self.model.terms if term.node.name in data.columns),
-            self.space.map,
-        )
+        terms = (term for term in self.model.terms if term.node.name in data.columns)
         spreads = [
-            parameter_map.add(spread, term.finite)
+            self.space.map.add(spread, term.finite)
             for term in terms
             for spread in term.distribution.spreads
             if not term.reads_data(spread)
         ]
-        values = parameter_map.values(self.start)
+        values = self.space.map.values(self.start)
         return not all(values[positions].all() for positions in spreads)
 
     def hold(self, parts: list[WeightedSequences], workers: Workers) -> None:
@@ -149,12 +144,16 @@ class Objective(FitProblem):
     def em_update(self, now: LikelihoodValue) -> np.ndarray:
         return self.m_step(now, self.prior, self.statistics)
 
+    def expected_counts(self, now: LikelihoodValue) -> np.ndarray:
+        """For each probability in `space.simplex`: it times the expected number of values from its row."""
+        space = self.space
+        return space.row_sums(np.abs(now.values * now.gradients)[space.entries]) * now.point[space.simplex]
+
     def uninformed(self, now: LikelihoodValue) -> np.ndarray:
         """The cells in which the objective has no slope, by whole rows and whole covariances."""
         space, uninformed = self.space, now.gradient == 0
-        uninformed[space.simplex] = (
-            space.row_sums((now.gradients[space.entries] != 0) | ~uninformed[space.simplex]) == 0
-        )
+        has_gradient = (now.gradients[space.entries] != 0) | ~uninformed[space.simplex]
+        uninformed[space.simplex] = space.row_sums(has_gradient) == 0
         for matrices in space.covariances:
             uninformed[matrices] = uninformed[matrices].all(axis=(1, 2), keepdims=True)
         return uninformed

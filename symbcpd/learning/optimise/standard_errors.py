@@ -99,7 +99,7 @@ def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     """The cells' errors, from the information in coordinates of about one standard error each."""
     sizes, directions = np.linalg.eigh(information)
     loadings, curved = jacobian @ directions, sizes > _FLAT
-    # A cell that moves along a flat direction is not determined.
+    # A scalar that moves along a flat direction is not determined.
     determined = (loadings[:, ~curved] ** 2).sum(axis=1) <= 1e-4 * (loadings**2).sum(axis=1)
     return np.where(determined, np.sqrt((loadings[:, curved] ** 2 / sizes[curved]).sum(axis=1)), np.nan)
 
@@ -108,7 +108,7 @@ def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray
     """Which cells are plain frequencies, and their errors. Complete data ties those to no other cell."""
     space, errors = objective.space, np.full(len(now.point), np.nan)
     is_counted = np.zeros(len(errors), bool)
-    is_counted[space.simplex] = objective.solved[space.simplex] & objective.is_complete
+    is_counted[space.simplex] = objective.m_step.solved[space.simplex] & objective.is_complete
     probabilities = now.point[space.simplex]
     counts = space.row_sums(now.values[space.entries] * now.gradients[space.entries] + objective.prior)
     errors[space.simplex] = np.sqrt(probabilities * (space.totals[space.group] - probabilities) / counts)
@@ -117,7 +117,6 @@ def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray
 
 def _at_edge(objective: Objective, now: LikelihoodValue) -> np.ndarray:
     """The members of rows whose expected count is next to nothing."""
-    space, edge = objective.space, np.zeros(len(now.point), bool)
-    counts = space.row_sums(np.abs(now.values * now.gradients)[space.entries]) * now.point[space.simplex]
-    edge[space.simplex] = counts < _AT_EDGE
+    edge = np.zeros(len(now.point), bool)
+    edge[objective.space.simplex] = objective.expected_counts(now) < _AT_EDGE
     return edge

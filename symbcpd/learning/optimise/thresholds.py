@@ -3,7 +3,7 @@
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
+from symbcpd.learning.optimise.ascent import OptimiserRun
 from symbcpd.learning.optimise.objective import FitOptions, Objective
 from symbcpd.learning.parameters.roles import jumps_in
 
@@ -13,22 +13,18 @@ _STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1
 def search_thresholds(objective: Objective, found: OptimiserRun, options: FitOptions) -> OptimiserRun:
     """Move the thresholds and climb again, until no move gains."""
     space = objective.space
-    in_steps = np.zeros(len(space.free), bool)
+    is_threshold = np.zeros(len(space.free), bool)
     for term in objective.model.terms:
-        for leaf in (leaf for step in jumps_in(term) for leaf in space.vector.leaves(step)):
-            in_steps[space.vector.indices(leaf, term.finite)] = True
-    in_steps[space.simplex] = False
-    while found.converged and (in_steps & space.free).any():
+        is_threshold[space.indices_in(term, *jumps_in(term))] = True
+    is_threshold[space.simplex] = False
+    while found.converged and (is_threshold & space.free).any():
         with np.errstate(all="ignore"):
             best = now = objective(found.point)
-            for index in np.flatnonzero(in_steps & space.free & (now.gradient == 0)).tolist():
+            for index in np.flatnonzero(is_threshold & space.free & (now.gradient == 0)).tolist():
                 best = _moved(objective, best, index)
         if best.objective <= now.objective + options.tolerance:
             break
-        onward = maximise(
-            objective, best.point, max(options.iterations - len(found.history), 0), options.tolerance
-        )
-        found = onward._replace(history=found.history + onward.history)
+        found = found.continued(objective, best.point, options)
     return found
 
 

@@ -7,9 +7,9 @@ import sympy as sp
 
 from symbcpd.errors import DataError
 from symbcpd.kernels.callables import vectorise
-from symbcpd.learning.parameters.constraints import ParameterSpace
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork
 from symbcpd.learning.parameters.roles import ElementRole, roles, scalar_factors
+from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
 from symbcpd.network.observations import Observations
@@ -25,7 +25,7 @@ def _scaled(role: ElementRole, size: float) -> ElementRole:
 
 class Initialiser:
     def __init__(self, model: ParameterisedNetwork, space: ParameterSpace, data: Observations) -> None:
-        self._lifted, self._space, self._data = model, space, data
+        self._model, self._space, self._data = model, space, data
         self._samples: dict[str, np.ndarray | None] = {}
         found = (role for term in model.terms for role in roles(term, space.vector))
         self.roles = [
@@ -54,7 +54,7 @@ class Initialiser:
     def _sample(self, name: str) -> np.ndarray | None:
         """Rows of the node's column; for a hidden node, of the first observed number that it affects."""
         if name not in self._samples:
-            network, columns = self._lifted.original, self._data.columns
+            network, columns = self._model.original, self._data.columns
             reached = [name] if name in columns else descendants(network, [name])
             seen = (columns[each] for each in columns if each in reached and not network.nodes[each].states)
             column = next(seen, None)
@@ -89,7 +89,7 @@ class Initialiser:
     def bound_ends(self) -> None:
         """A support's ends must enclose the values. As bounds, they are edges that an ascent can reach."""
         space = self._space
-        for term in self._lifted.terms:
+        for term in self._model.terms:
             for element, part in enumerate(scalar_factors(term)):
                 if not part.entry.has_moving_edge:
                     continue
@@ -103,11 +103,8 @@ class Initialiser:
     def _certainly_drawn(self, term: LikelihoodTerm, element: int) -> Iterator[tuple[Positions, np.ndarray]]:
         """For each of the use's rows, the values that the data shows to have come from it."""
         node, data, parents = term.node, self._data, term.cpd.finite
-        if (
-            term.is_component
-            or node.reach
-            or not {node.name, *(each.name for each in parents)} <= set(data.columns)
-        ):
+        is_observed = {node.name, *(each.name for each in parents)} <= set(data.columns)
+        if term.is_component or node.reach or not is_observed:
             return
         column = data.columns[node.name].reshape(data.rows, -1)[:, element]
         for row in term.cpd.positions() if term.row is None else [term.row]:
@@ -127,7 +124,7 @@ class Initialiser:
         point = space.point(base + noise)
         weights = rng.exponential(size=len(space.simplex))
         point[space.simplex] = space.normalised(weights + 0.1)
-        for term in self._lifted.terms:
+        for term in self._model.terms:
             self._favour_staying(term, point, rng.uniform(0, 8))
         point[space.simplex] = space.normalised(point[space.simplex])
         picks: dict[LikelihoodTerm, np.ndarray] = {}
@@ -137,7 +134,7 @@ class Initialiser:
             column, spread = self._summary(role)
             rows = picks.setdefault(role.term, rng.integers(len(column), size=role.indices.shape))
             if role.kind == "location":
-                # Drawn a little toward the mean, no two are equal and none lies on the support's edge.
+                # Shrinking towards the mean breaks ties, and keeps off the edge of the support.
                 typical = column[rows] + rng.uniform(0.05, 0.3, rows.shape) * (column.mean() - column[rows])
             else:
                 typical = spread * rng.uniform(0.3, 1, rows.shape)
@@ -148,9 +145,7 @@ class Initialiser:
 
     def _favour_staying(self, term: LikelihoodTerm, point: np.ndarray, extra: float) -> None:
         """Hidden chains tend to persist, and a start that does so too finds that sooner."""
-        own = [
-            at for at, parent in enumerate(term.finite) if parent.name == term.node.name and parent.lag == 1
-        ]
+        own = [at for at, each in enumerate(term.finite) if each.name == term.node.name and each.lag == 1]
         if term.distribution.family == "Categorical" and own:
             for state, entry in enumerate(term.distribution.args[0]):
                 if self._space.vector.is_leaf(entry):
@@ -169,8 +164,5 @@ class Initialiser:
 
     def own(self, rng: np.random.Generator) -> np.ndarray:
         """The model's own values, with a draw for those that it lacks."""
-        space = self._space
-        lacking = np.isnan(space.given)
-        return space.interior(
-            np.where(lacking, self.draw(rng), space.given) if lacking.any() else space.given
-        )
+        given, lacking = self._space.given, np.isnan(self._space.given)
+        return self._space.interior(np.where(lacking, self.draw(rng), given) if lacking.any() else given)

@@ -42,14 +42,13 @@ class LikelihoodTerm:
         """The parents over whose states its formulas vary."""
         return self.cpd.finite if self.row is None else ()
 
-    def reads_data(self, formula: sp.Expr) -> bool:
-        return any(formula.has(*parent.symbols) for parent in self.cpd.numeric)
+    def reads_data(self, *formulas: sp.Expr) -> bool:
+        return any(formula.has(*parent.symbols) for formula in formulas for parent in self.cpd.numeric)
 
     def place(self, index: Positions) -> str:
         row = self.cpd.place(index if self.row is None else self.row)
-        return ", ".join(
-            filter(None, [f"node {self.node.name!r}", "" if self.key == "cpd" else self.key, row])
-        )
+        key = "" if self.key == "cpd" else self.key
+        return ", ".join(filter(None, [f"node {self.node.name!r}", key, row]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,16 +92,13 @@ def parameterise(network: Network, fixed: Collection[str], counted: Collection[s
     for name, node in network.nodes.items():
         changes: dict[str, Any] = {}
         for key, cpd in node.cpds():
-            has_numbers = isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape)
-            if (
-                isinstance(cpd, TableCpd)
-                and has_numbers
-                and name not in fixed
-                and f"{name}.{key}" not in fixed
-            ):
+            is_fixed = name in fixed or f"{name}.{key}" in fixed
+            if isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape) and not is_fixed:
                 cpd = builder.table(name, key, cpd)
             countable = name in counted and not node.states and node.initial != "stationary"
-            changes[key] = builder.used(node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS)
+            changes[key] = builder.add_terms(
+                node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS
+            )
         nodes[name] = replace(node, **changes)
     model = replace(network, nodes=nodes, parameters=builder.parameters)
     return ParameterisedNetwork(network, model, tuple(builder.terms), builder.tables)
@@ -135,7 +131,7 @@ class _Parameteriser:
             entries[tuple(index)] = parameter.symbol[tuple(index)]
         return replace(table, entries=entries)
 
-    def used(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
+    def add_terms(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
         """Take note of the CPD's distributions, and with `count` give each its weight."""
         if isinstance(cpd, TableCpd):
             self.terms += [LikelihoodTerm(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
@@ -145,14 +141,14 @@ class _Parameteriser:
             LikelihoodTerm(node, key, cpd, row, each)
             for row, each in zip(rows, cpd.distributions, strict=True)
         ]
-        return replace(cpd, distributions=tuple(self._weighted(term, count) for term in terms))
+        return replace(cpd, distributions=tuple(self._with_counter(term, count) for term in terms))
 
-    def _weighted(self, term: LikelihoodTerm, count: bool) -> Distribution:
+    def _with_counter(self, term: LikelihoodTerm, count: bool) -> Distribution:
         distribution = term.distribution
         if isinstance(distribution, Mixture):
             self.terms.append(term)
             parts = (
-                self._weighted(replace(term, distribution=part, is_component=True), count)
+                self._with_counter(replace(term, distribution=part, is_component=True), count)
                 for part in distribution.components
             )
             return replace(distribution, args=(distribution.weights, tuple(parts)))

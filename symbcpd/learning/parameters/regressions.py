@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.learning.parameters.constraints import ParameterSpace
 from symbcpd.learning.parameters.parameterise import MAX_COUNTED_ROWS, LikelihoodTerm, ParameterisedNetwork
 from symbcpd.learning.parameters.roles import form_of, scalar_factors
+from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.gaussians import MultivariateNormal
@@ -87,7 +87,7 @@ def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
         )
     pairs = [part.args for part in scalar_factors(term)]
     return (
-        not any(map(term.reads_data, whole.spreads))
+        not term.reads_data(*whole.spreads)
         and all(form_of(each, space.vector) for pair in pairs for each in pair if space.has_free(term, each))
         and all(_states(term, sd) <= _states(term, mean) for mean, sd in pairs if space.has_free(term, mean))
     )
@@ -115,9 +115,7 @@ def _read(
         return []
     reader = _Reader(term, model, space)
     if isinstance(distribution, MultivariateNormal):
-        if node.name in ragged or any(
-            term.reads_data(entry) for line in distribution.args[1] for entry in line
-        ):
+        if node.name in ragged or any(term.reads_data(*line) for line in distribution.args[1]):
             return []
         found = [reader.regression(reader.own.symbols, distribution.mean, None, distribution.args[1])]
     else:

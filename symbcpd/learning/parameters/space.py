@@ -1,0 +1,210 @@
+"""The values that the cells may take, read from how they are used, and coordinates that cannot leave them."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from symbcpd.caching import cached_property
+from symbcpd.learning.parameters.constraints import Constraints
+from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
+from symbcpd.symbolic.numbers import exact
+from symbcpd.symbolic.values import object_array
+
+NEGLIGIBLE_COUNT = 1e-10
+"""An expected count below which the data says nothing of a row."""
+_TINY = 1e-300
+_PLACES = 17  # decimal places of a probability that is made exact
+_NUDGE = 1e-3  # how far a start is moved off a bound
+_MIN_EIGENVALUE = 1e-10  # of a correlation matrix
+
+
+class ParameterSpace(Constraints):
+    def __init__(self, model: ParameterisedNetwork) -> None:
+        super().__init__(model)
+        self._plain = self.free.copy()
+        """The free scalars that are in no simplex and no covariance matrix."""
+        self._plain[self.simplex] = False
+        for matrices in self.covariances:
+            self._plain[matrices] = False
+        self._limits = np.full(len(self.free), -np.inf)
+        """Below these, a spread counts as collapsed."""
+
+    def clipped(self, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Within the cells' bounds. The NaN root of a variance rounded below zero gets the least."""
+        return np.fmin(np.fmax(values, self.lower[indices]), self.upper[indices])
+
+    def independent(self, point: np.ndarray) -> np.ndarray:
+        """The free coordinates, without the one that each row has too many, and half of each covariance."""
+        found = self.free.copy()
+        order = np.lexsort((point[self.simplex], self.group))
+        largest = order[np.cumsum(np.bincount(self.group)) - 1] if len(order) else order
+        found[self.simplex[largest]] = False
+        for matrices in self.covariances:
+            found[matrices] = False
+            found[_lower(matrices)] = True
+        return found
+
+    def set_floor(self, indices: np.ndarray, floor: float, limit: float) -> None:
+        """Keep spreads at `floor` or more. Those that end below `limit` have collapsed."""
+        self.lower[indices] = np.maximum(self.lower[indices], floor)
+        self._limits[indices] = np.where(self.free[indices], limit, -np.inf)
+
+    def collapsed(self, point: np.ndarray) -> np.ndarray:
+        found = point < self._limits
+        for matrices in self.covariances:
+            diagonals = np.diagonal(matrices, axis1=1, axis2=2)
+            found[diagonals] |= (least_eigenvalue(point[matrices]) < 2 * _MIN_EIGENVALUE)[:, None]
+        return found
+
+    def floored(self, matrices: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Covariances, widened if need be until they are positive definite in floats."""
+        values, diagonal = values.copy(), np.arange(matrices.shape[-1])
+        values[:, diagonal, diagonal] = np.maximum(values, self.lower[matrices])[:, diagonal, diagonal]
+        shortfall = np.maximum(_MIN_EIGENVALUE - least_eigenvalue(values), 0)
+        values[:, diagonal, diagonal] *= 1 + shortfall[:, None]
+        return values
+
+    @cached_property
+    def bounded(self) -> np.ndarray:
+        """The coordinates that are logs."""
+        found = np.isfinite(self.lower) | np.isfinite(self.upper)
+        found[self.simplex] = True
+        return found & self.free
+
+    def allows(self, point: np.ndarray, values: np.ndarray) -> bool:
+        """Whether the point, with these values in the sheet, meets what the coordinates cannot ensure."""
+        return (
+            bool(np.isfinite(point).all())
+            and all((values[positions] >= 0).all() for positions in self._checked)
+            and all((least_eigenvalue(values[each]) > -_MIN_EIGENVALUE).all() for each in self._formulas)
+            and all((least_eigenvalue(point[each]) > _MIN_EIGENVALUE / 2).all() for each in self.covariances)
+        )
+
+    def row_sums(self, values: np.ndarray) -> np.ndarray:
+        """For each member, the sum of `values` over its row."""
+        return np.bincount(self.group, values, len(self.totals))[self.group]
+
+    def normalised(self, weights: np.ndarray) -> np.ndarray:
+        """The members' values in proportion to `weights`."""
+        return weights / self.row_sums(weights) * self.totals[self.group]
+
+    def interior(self, point: np.ndarray) -> np.ndarray:
+        """The point, moved off any edge from which an ascent could not start."""
+        point = point.copy()
+        room = np.where(np.isfinite(span := self.upper - self.lower), span, 1) * _NUDGE
+        point = np.where(self._plain & (point <= self.lower), self.lower + room, point)
+        point = np.where(self._plain & (point >= self.upper), self.upper - room, point)
+        if ((probabilities := point[self.simplex]) <= 0).any():
+            point[self.simplex] = self.normalised(np.where(probabilities > 0, probabilities, _NUDGE))
+        for matrices in self.covariances:
+            diagonals = np.diagonal(matrices, axis1=1, axis2=2)
+            point[diagonals] = np.where(point[diagonals] > 0, point[diagonals], 1)
+            point[matrices] = self.floored(matrices, point[matrices])
+        return point
+
+    def off_zero(self, point: np.ndarray) -> np.ndarray:
+        """The point, with a tiny value in each scalar that is 0 but is declared positive or negative."""
+        return np.where(self.excludes_zero & (point == 0), np.where(self.upper > 0, _TINY, -_TINY), point)
+
+    def exactly(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """The parameters that have free cells, as fractions, with rows that sum to just what they must."""
+        values = object_array(list(map(exact, self.off_zero(point).tolist())))
+        values[self.simplex] = [
+            max(round(each, _PLACES), Fraction(int(is_positive), 10**_PLACES))
+            for each, is_positive in zip(values[self.simplex], self.excludes_zero[self.simplex], strict=True)
+        ]
+        rows = np.split(self.simplex, np.cumsum(np.bincount(self.group)))
+        for row, total in zip(rows, self.totals, strict=False):
+            values[row[point[row].argmax()]] += round(exact(total), _PLACES - 2) - values[row].sum()
+        found = {}
+        for name, places in self.vector.places.items():
+            if self.free[places].any():
+                given: Any = self.vector.parameters[name].value
+                found[name] = np.where(self.free[places], np.array(values[places], object), given)
+        return found
+
+    def _kinds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The plain cells that are bounded below only, above only, and on both sides."""
+        below, above = np.isfinite(self.lower) & self._plain, np.isfinite(self.upper) & self._plain
+        return below & ~above, above & ~below, below & above
+
+    def coordinates(self, point: np.ndarray) -> np.ndarray:
+        """Logs of distances to the edges, and Cholesky factors. Any vector of these is a point."""
+        below, above, both = self._kinds()
+        found = point.copy()
+        found[self.simplex] = _log(point[self.simplex])
+        found[below | both] = _log((point - self.lower)[below | both])
+        found[above] = 0
+        found[above | both] -= _log((self.upper - point)[above | both])
+        for matrices in self.covariances:
+            factors = np.linalg.cholesky(point[matrices])
+            diagonal = np.arange(matrices.shape[-1])
+            factors[:, diagonal, diagonal] = np.log(factors[:, diagonal, diagonal])
+            found[_upper(matrices)] = 0
+            found[_lower(matrices)] = _lower(factors)
+        return found
+
+    def point(self, coordinates: np.ndarray) -> np.ndarray:
+        below, above, both = self._kinds()
+        point = np.where(self.free, coordinates, self.given)
+        point[below] = self.lower[below] + np.exp(coordinates[below])
+        point[above] = self.upper[above] - np.exp(-coordinates[above])
+        point[both] = self.lower[both] + (self.upper - self.lower)[both] * expit(coordinates[both])
+        logs, tops = coordinates[self.simplex], np.full(len(self.totals), -np.inf)
+        np.maximum.at(tops, self.group, logs)
+        point[self.simplex] = self.normalised(np.exp(logs - tops[self.group]))
+        for matrices in self.covariances:
+            factors = _factors(coordinates[matrices])
+            point[matrices] = factors @ factors.swapaxes(1, 2)
+        return point
+
+    def gradient(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The gradient in the coordinates."""
+        below, above, both = self._kinds()
+        found = np.where(self.free, gradient, 0)
+        found[below | both] *= (point - self.lower)[below | both]
+        found[above | both] *= (self.upper - point)[above | both]
+        found[both] /= (self.upper - self.lower)[both]
+        counts = (point * gradient)[self.simplex]
+        found[self.simplex] = counts - point[self.simplex] * self.row_sums(counts) / self.totals[self.group]
+        for matrices in self.covariances:
+            factors = np.linalg.cholesky(point[matrices])
+            in_factors = 2 * symmetric_gradients(matrices, gradient) @ factors
+            diagonal = np.arange(matrices.shape[-1])
+            in_factors[:, diagonal, diagonal] *= factors[:, diagonal, diagonal]
+            found[_upper(matrices)] = 0
+            found[_lower(matrices)] = _lower(in_factors)
+        return found
+
+
+def symmetric_gradients(matrices: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """The slopes in symmetric matrices of cells, shared between each entry and its mirror image."""
+    own, mirrored = gradient[matrices], matrices.swapaxes(-1, -2)
+    off_diagonal = ~np.eye(matrices.shape[-1], dtype=bool)
+    return np.where(off_diagonal, (own + np.where(matrices == mirrored, 0, gradient[mirrored])) / 2, own)
+
+
+def least_eigenvalue(covariances: np.ndarray) -> np.ndarray:
+    """The least eigenvalue of each one's correlation matrix."""
+    sds = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), _TINY))
+    return np.linalg.eigvalsh(np.nan_to_num(covariances / sds[:, :, None] / sds[:, None, :]))[:, 0]
+
+
+def _lower(matrices: np.ndarray) -> np.ndarray:
+    return matrices[(slice(None), *np.tril_indices(matrices.shape[-1]))]
+
+
+def _upper(matrices: np.ndarray) -> np.ndarray:
+    return _lower(matrices.swapaxes(1, 2))
+
+
+def _factors(coordinates: np.ndarray) -> np.ndarray:
+    factors, diagonal = np.tril(coordinates), np.arange(coordinates.shape[-1])
+    factors[:, diagonal, diagonal] = np.exp(factors[:, diagonal, diagonal])
+    return factors
+
+
+def _log(values: np.ndarray) -> Any:
+    return np.log(np.maximum(values, _TINY))
