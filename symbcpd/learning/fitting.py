@@ -1,4 +1,4 @@
-"""Maximum likelihood for a network's tables and parameters: many starts, of which the best are finished."""
+"""Maximum likelihood from many starts: choose exact or Monte Carlo fitting, and assemble the result."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.dispatch import Dispatcher
-from symbcpd.learning.em.enumeration import nodes_to_impute
+from symbcpd.learning.em.imputation import nodes_to_impute
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.notes import (
     bound_notes,
@@ -44,19 +44,21 @@ _ROWS_OF_RESTARTS = 200_000  # the default is as many restarts as make this many
 
 @dataclass(frozen=True, eq=False)
 class FittedNetwork:
+    """The outcome of a fit, which `api.fit.Fit` presents."""
+
     network: Network
     loglik: float
     stderr: float | None
-    """Of the log-likelihood, if that is estimated."""
+    """The standard error of `loglik` if that is estimated; None if it is exact."""
     history: tuple[float, ...]
     converged: bool
     notes: tuple[str, ...]
-    """What the user should know: spreads that collapsed, and rows that the data never reached."""
+    """Warnings for the user, such as a spread that collapsed or a row of a CPD with no data."""
     starts: int
     point: np.ndarray = field(repr=False)
     problem: FitProblem = field(repr=False)
     errors: Callable[[], np.ndarray] | None = field(repr=False)
-    """Gives each cell's standard error; None if the climb did not settle."""
+    """Computes each scalar's standard error on demand; None if the fit did not converge."""
 
     @property
     def updates(self) -> Mapping[sp.Expr, sp.Expr]:
@@ -83,9 +85,9 @@ def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetw
 def _in_one_step(
     problem: FitProblem, data: Observations, start: np.ndarray, options: FitOptions, workers: Workers
 ) -> FittedNetwork | None:
-    """The fit, if nothing is unseen and one M-step reaches the maximum, which is then the only one.
+    """The fit, if the data is complete and one M-step reaches the maximum, which is then unique.
 
-    Values that need more steps, as a mean does that two spreads share, can have several.
+    Otherwise None: a mean that two spreads share needs several steps, and can have several maxima.
     """
     if not (isinstance(problem, Objective) and _has_one_step(problem)):
         return None
@@ -98,6 +100,7 @@ def _has_one_step(objective: Objective) -> bool:
 
 
 def _problem(network: Network, data: Observations, options: FitOptions) -> FitProblem:
+    """An `Objective` if the likelihood is exact, perhaps once some nodes are imputed; else a bare problem."""
     try:
         return Objective(network, data, options)
     except (NoExactRecursion, UnsummableMissingValue):
@@ -109,7 +112,7 @@ def _problem(network: Network, data: Observations, options: FitOptions) -> FitPr
 def _exact(
     objective: Objective, data: Observations, points: list[np.ndarray], options: FitOptions, workers: Workers
 ) -> FittedNetwork:
-    """Workers share the data if it has several parts; else each gets all of it, and they share the starts."""
+    """Fit an exact likelihood. Workers share out the data if it has several shards, and else the starts."""
     parts, portable = objective.parts, replace(options, executor=None)
     if len(parts) == 1:
         arguments = objective.model.original, data, portable, objective.imputer.names
@@ -143,6 +146,7 @@ def _estimated(
     points: list[np.ndarray],
     options: FitOptions,
 ) -> FittedNetwork:
+    """Fit a likelihood that can only be estimated, by Monte Carlo EM."""
     best, unseen = monte_carlo(points), []
     if best.history[-1] == -math.inf:
         _explain(problem, data, options)
@@ -173,7 +177,7 @@ def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.nda
 def _best(
     objective: Objective, placed: Any, points: list[np.ndarray], options: FitOptions, workers: Workers
 ) -> CheckedMaximum:
-    """Climb a little from each point, and then all the way from the first and the most promising others."""
+    """Run a few iterations from each start, then finish the first start and the most promising others."""
 
     def runs(starts: list[np.ndarray], iterations: int, stage: str) -> list[OptimiserRun]:
         if len(starts) == 1 and options.executor is None:
@@ -202,6 +206,7 @@ def _best(
 
 
 def _default_restarts(problem: FitProblem, data: Observations) -> int:
+    """As many as a fixed budget of rows allows; few for Gaussian models, which seldom have several maxima."""
     if not (isinstance(problem, Objective) and problem.parts):
         return _MIN_RESTARTS
     model, rows = problem.model, sum(part.data.rows for part in problem.parts)
@@ -211,7 +216,7 @@ def _default_restarts(problem: FitProblem, data: Observations) -> int:
 
 
 def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> NoReturn:
-    """Raise what inference says of the model's own start, which names the row at fault."""
+    """Raise the error that inference gives at the model's own values, which names the step at fault."""
     network = problem.network_at(problem.start)
     dispatcher = Dispatcher(network, options.settings)
     try:
@@ -224,7 +229,7 @@ def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> No
 
 
 def _restored(objective: Objective, point: np.ndarray) -> LikelihoodValue:
-    """What the data says nothing of goes back to the model's own values, whichever start won."""
+    """Reset the scalars that the data does not inform to the model's own values, whichever start won."""
     now = objective(point)
     restored = objective(np.where(objective.uninformed(now), objective.start, point))
     return restored if restored.objective >= now.objective else now

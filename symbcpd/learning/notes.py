@@ -1,4 +1,4 @@
-"""What the user should know of a fit: spreads that collapsed, and rows that the data never reached."""
+"""The warnings of a fit: no convergence, no maximum, a maximum on a bound, or values that no data informs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,7 +18,7 @@ _NAMED = 5
 def convergence_notes(
     problem: FitProblem, point: np.ndarray, best: OptimiserRun | MonteCarloFit, places: list[str]
 ) -> tuple[bool, list[str]]:
-    """Whether this is a maximum, and the notes. `places` are the rows that no data reached."""
+    """Whether `point` is a maximum, and notes on why not. `places` names the CPD rows without data."""
     collapses, unseen = _listed(list(_collapses(problem, point))), _listed(list(dict.fromkeys(places)))
     notes = []
     if collapses:
@@ -40,6 +40,7 @@ def convergence_notes(
 
 
 def unbounded_notes(problem: FitProblem, indices: Sequence[int]) -> list[str]:
+    """Names the scalars in which the likelihood keeps rising as they tend to infinity."""
     if not indices:
         return []
     return [
@@ -60,7 +61,7 @@ def bound_notes(objective: Objective, now: LikelihoodValue) -> list[str]:
     # At the bound the gradient points towards 0, and little is left to gain by going there.
     gains = -now.point * now.gradient
     suspects = space.excludes_zero & space.free & (now.gradient != 0) & (gains >= 0) & (gains < 1e-3)
-    if not (indices := [*filter(is_best_at_zero, np.flatnonzero(suspects))]):
+    if not (indices := [*filter(is_best_at_zero, np.flatnonzero(suspects).tolist())]):
         return []
     return [
         f"The likelihood is highest where {_named(objective, indices)} is 0, which its declared sign rules "
@@ -69,7 +70,7 @@ def bound_notes(objective: Objective, now: LikelihoodValue) -> list[str]:
 
 
 def nonsmoothness_notes(objective: Objective, point: np.ndarray) -> list[str]:
-    """Why standard errors are missing. The end of a support is on its bound, which needs no note."""
+    """Names the scalars that lack a standard error because of a kink or a jump in the likelihood."""
     rough, notes = nonsmoothness(objective, point), []
     if (held := rough.held & ~objective.kinks.ends).any():
         notes.append(
@@ -90,6 +91,7 @@ def _named(problem: FitProblem, indices: Iterable[int]) -> str:
 
 
 def _collapses(problem: FitProblem, point: np.ndarray) -> Iterator[str]:
+    """The CPD rows whose spread has shrunk to its floor."""
     collapsed = problem.space.collapsed(point)
     spreads = (role for role in problem.initialiser.roles if role.kind == "spread")
     places = (
@@ -99,7 +101,7 @@ def _collapses(problem: FitProblem, point: np.ndarray) -> Iterator[str]:
 
 
 def rows_without_data(objective: Objective, now: LikelihoodValue) -> list[str]:
-    """The rows of CPDs whose expected count is zero, and which hold a free cell that no other row informs."""
+    """The CPD rows whose expected count is 0, and which have a free scalar that no other row informs."""
     space, vector = objective.space, objective.space.vector
     counts = dict(_counts(objective, now))
     if all((each > NEGLIGIBLE_COUNT).all() for each in counts.values()):
@@ -122,7 +124,7 @@ def rows_without_data(objective: Objective, now: LikelihoodValue) -> list[str]:
 
 
 def _counts(objective: Objective, now: LikelihoodValue) -> Iterator[tuple[LikelihoodTerm, np.ndarray]]:
-    """The expected number of values from each row, for the uses that hold free cells and are counted."""
+    """Each term that has free scalars, with the expected number of values from each row of its CPD."""
     space, vector = objective.space, objective.space.vector
     uncounted = {at: each.term for at, each in enumerate(objective.regressions) if each.term.counter is None}
     statistics = objective.statistics(now) if any(term.cpd.finite for term in uncounted.values()) else {}

@@ -8,7 +8,7 @@ from symbcpd.errors import Error
 
 
 class Workers:
-    """An executor, or None for this thread. On a Dask cluster, what is placed stays with the workers."""
+    """Runs calls on an executor, or in this thread if that is None. Dask workers can keep objects."""
 
     def __init__(self, executor: Any) -> None:
         if executor is not None and not hasattr(executor, "submit"):
@@ -20,12 +20,12 @@ class Workers:
         self.is_remote = hasattr(self._executor, "scheduler_info")
 
     def place(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        """What `make` gives. A cluster keeps the recipe, and makes it again if its worker is lost."""
+        """`make(*arguments)`; on Dask a future of it, which the cluster recomputes if its worker is lost."""
         # A partial hides the arguments from Dask, which would rebuild any tuple among them.
         return self._submit(partial(make, *arguments)) if self.is_remote else make(*arguments)
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
-        """The results in order. An argument may be something that was placed."""
+        """`function(*call)` for each call, in order. An argument may be a result of `place`."""
         if self._executor is None:
             return (function(*arguments) for arguments in calls)
         futures = [self._submit(function, *arguments) for arguments in calls]

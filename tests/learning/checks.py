@@ -23,8 +23,8 @@ def maximum(loglik, start):
     best = optimize.minimize(lambda point: -loglik(*point), start, method="Nelder-Mead", options=options).x
     steps = 1e-4 * np.eye(len(best))
 
-    def bend(u, v):
+    def second_derivative(u, v):
         return sum(a * b * loglik(*(best + a * u + b * v)) for a in (1, -1) for b in (1, -1)) / 4e-8
 
-    curvature = [[-bend(u, v) for u in steps] for v in steps]
+    curvature = [[-second_derivative(u, v) for u in steps] for v in steps]
     return best, loglik(*best), np.sqrt(np.diag(np.linalg.inv(curvature)))

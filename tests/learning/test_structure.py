@@ -14,7 +14,7 @@ import symbcpd as sc
 from symbcpd.cli.main import main
 from symbcpd.formats.schema import read_without_model
 from symbcpd.learning.structure import counts
-from symbcpd.learning.structure.cases import CompleteData
+from symbcpd.learning.structure.complete_data import CompleteData
 from symbcpd.network.variables import Variable
 
 ARCS = {("A", "C"), ("B", "C"), ("C", "D")}

@@ -1,1 +1,7 @@
-"""A point-mass filter: deterministic quadrature over one or two hidden numbers in each step."""
+"""A point-mass filter: deterministic quadrature over one or two hidden numbers in each step.
+
+Start at `method`, and then `filter`. `model` and `conditionals` turn the CPDs into functions on `tables`.
+`step` evaluates them on a `mesh` of Gauss-Kronrod panels, which `refinement` and `narrow_features` adapt.
+`segments`, `shared_steps` and `random_effects` advance by one step, by many, and by whole sequences. Each
+message is carried by Kronrod's rule and by Gauss's, and `estimates` takes errors from their difference.
+"""

@@ -11,7 +11,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.peaks import peaks_of
-from symbcpd.inference.grid.features import PanelFormulas, centres_of, formulas_of, risky_parts
+from symbcpd.inference.grid.narrow_features import PanelFormulas, centres_of, formulas_of, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
 from symbcpd.inference.sampling.numbers import table_of
 from symbcpd.kernels.callables import vectorise
@@ -46,7 +46,7 @@ class _TableFunction:
 
 
 class _Width:
-    """The scale of a Gaussian that is as high as a Density is at some `centre`."""
+    """A guess at a peak's width: the sd of a Gaussian that is as high as the Density is at `centre`."""
 
     def __init__(self, density: Distribution, own: sp.Symbol, centre: _TableFunction) -> None:
         self._logs, self._own, self._centre = _TableFunction(density.log_density(own)), own, centre
@@ -57,7 +57,10 @@ class _Width:
 
 
 class _SlottedDistribution:
-    """A scalar distribution whose numbers are slots, so that it serves all values of the parameters."""
+    """A scalar distribution with symbols ("slots") for its numbers, shared by all their values.
+
+    Indexing it by name compiles and caches its "log_density", "check", "peaks" or "moments".
+    """
 
     def __init__(self, distribution: Distribution, own: sp.Symbol, parents: frozenset[sp.Symbol]) -> None:
         self.distribution, self._parents = distribution, parents
@@ -99,7 +102,7 @@ class _SlottedDistribution:
 def _forms(
     whole: Distribution, own: tuple[sp.Symbol, ...], parents: frozenset[sp.Symbol]
 ) -> list[_SlottedDistribution]:
-    """For each element, given those before it."""
+    """The distribution of each element of `whole`, given the elements before it."""
     if whole.size is None:
         return [_SlottedDistribution(whole, own[0], parents)]
     if not isinstance(whole, GaussianVector):
@@ -138,7 +141,7 @@ class ElementCpd:
             (spread := form.distribution.args[1]) == 0 or (spread in slots and not slots[spread].floats.any())
             for form, slots in self._forms
         )
-        """Whether the parents leave only one value, its mean."""
+        """Whether it is a function of its parents: a Normal whose sd is 0."""
 
     def _value(self, read: Read, slots: Any, symbol: sp.Symbol) -> GridTable:
         if symbol not in slots:
@@ -175,9 +178,10 @@ class ElementCpd:
         return [Peak(*each) for each in self._components("peaks", read)]
 
     def features(self, read: Read, has_value: bool = True) -> Iterator[tuple[GridAxis, GridTable]]:
-        """For each axis whose panels may hide a narrow feature: there, a bound of the log-density; else -inf.
+        """Each axis with a possible narrow feature, and there a bound on the log-density; elsewhere -inf.
 
-        Unless the element `has_value`, only the parts that do not read it count, and the bound is 0.
+        Without `has_value`, the element itself is unknown: only parts that do not read it count, and the
+        bound is 0.
         """
         for form, slots in self._forms:
             symbols = form.symbols | {form.own} if has_value else form.symbols - {form.own}
@@ -194,7 +198,7 @@ class ElementCpd:
                     yield axis, found
 
     def has_interval_rules(self, hidden: Collection[Element]) -> bool:
-        """Whether interval arithmetic can bound every formula that is `risky` in these elements."""
+        """Whether interval arithmetic can bound each of the `risky_parts` in these hidden elements."""
         moving = frozenset(symbol for symbol, (element, _) in self._places.items() if element in hidden)
         try:
             for form, _ in self._forms:

@@ -1,21 +1,21 @@
-"""Means and probabilities from a joint distribution on the grid, and their errors."""
+"""Posterior means, covariances and probabilities from a joint distribution on the grid, and their errors."""
 
 import numpy as np
 
 from symbcpd.inference.core.results import Accuracy, MeanCov
 from symbcpd.inference.core.runtime import Arrays
-from symbcpd.inference.grid.scheme import GridModel
-from symbcpd.inference.grid.stretches import FilterSegment
+from symbcpd.inference.grid.model import GridModel
+from symbcpd.inference.grid.segments import FilterSegment
 from symbcpd.inference.grid.tables import GAUSS, KRONROD, GridTable, finite_max
 from symbcpd.inference.particles.weights import estimate_of
 
 DISCREPANCY = "discrepancy"
 """The largest difference between the two rules in a step: of a probability, or of a mean over its sd."""
 ERROR_SHARE = "share in doubt"
-"""Of the probability of the data so far."""
+"""The share of the filtered mass that has passed through a coarse panel or the end of a mesh."""
 
 UNKNOWN = 0.05
-"""From this share or discrepancy on, the error is not known."""
+"""From this error share or discrepancy on, the error is reported as unknown."""
 _NEIGHBOURS = 4
 _SDS_TO_AN_END = 10
 _ROUNDING = 2.0**-40
@@ -24,7 +24,7 @@ _ROUNDING = 2.0**-40
 def estimates_of(
     model: GridModel, segment: FilterSegment, logs: np.ndarray, rows: slice = slice(None)
 ) -> Arrays:
-    """For those `rows` of the stretch, given their joint distribution by both rules, not normalised."""
+    """The estimates for some steps of a segment, from the unnormalised `logs` of their joint by each rule."""
     axes, count = segment.joint.axes[1:], logs.shape[1]
     logs = logs[: GAUSS + 1].reshape(GAUSS + 1, count, -1)
     masses = np.exp(logs - finite_max(logs, 2))
@@ -61,7 +61,7 @@ def estimates_of(
 
 
 def pooled(discrepancies: np.ndarray) -> np.ndarray:
-    """Two rules may agree by chance in one step, but hardly in all its neighbours."""
+    """The largest discrepancy near each step, since two rules can agree in one step by chance."""
     padded = np.pad(discrepancies, _NEIGHBOURS, "edge")
     return np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1).max(axis=1)
 
@@ -69,6 +69,7 @@ def pooled(discrepancies: np.ndarray) -> np.ndarray:
 def results_of(
     model: GridModel, outputs: Arrays, loglik: float, stderr: float
 ) -> tuple[dict[str, np.ndarray | MeanCov], Accuracy]:
+    """The posteriors by node, with their errors and the log-likelihood's. An unknown error is inf."""
     nodes: dict[str, np.ndarray | MeanCov] = {}
     errors = {}
     for name in model.roles.wanted:

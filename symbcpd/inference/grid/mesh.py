@@ -1,4 +1,4 @@
-"""Panels on the line, each with the 15 nodes of the Gauss-Kronrod rule."""
+"""Meshes: panels on the real line, each with the 15 nodes of the Gauss-Kronrod rule."""
 
 from dataclasses import dataclass
 
@@ -26,11 +26,11 @@ def _gauss_kronrod() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 _NODES, _KRONROD, _GAUSS = _gauss_kronrod()
 _SERIES = np.linalg.inv(legendre.legvander(_NODES, ORDER - 1)) / _KRONROD
 NULL_RULES = np.stack([1 - _GAUSS / _KRONROD, _SERIES[-2] / 4], axis=1)
-"""From a panel's masses, two measures of its error: one even and one odd, so that both seldom vanish."""
+"""Maps a panel's masses to two estimates of its error. One is even and one odd, so both seldom vanish."""
 AT_EDGES = (legendre.legvander(np.array([-1.0, 1.0]), ORDER - 1) @ _SERIES * _KRONROD).T
-"""From values at a panel's nodes, those at its edges."""
+"""Extrapolates from the values at a panel's nodes to those at its two edges."""
 LEGENDRE = (_SERIES * _KRONROD)[[2, -2, -1]].T
-"""From values at a panel's nodes, the quadratic term of their Legendre series, and its last two."""
+"""Maps the values at a panel's nodes to their Legendre coefficients of degrees 2, 13 and 14."""
 MARGIN = (1 + _NODES[0]) / 2
 """The share of a panel that lies beyond its last node."""
 with np.errstate(divide="ignore"):
@@ -39,7 +39,7 @@ with np.errstate(divide="ignore"):
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Panels in increasing order, perhaps with gaps. A count's each hold 15 successive integers."""
+    """Panels from `lo` to `hi`, in order but not always touching. A count's each hold 15 integers."""
 
     lo: np.ndarray
     hi: np.ndarray
@@ -60,7 +60,7 @@ class Mesh:
 
     @cached_property
     def log_weights(self) -> np.ndarray:
-        """A row for each of the `RULES`."""
+        """The logs of the quadrature weights, with a row for each of `tables.RULES`."""
         if self.is_count:
             return np.zeros((len(_LOG_WEIGHTS), len(self.nodes)))
         return (_LOG_WEIGHTS[:, None] + np.log(self.widths)[:, None]).reshape(len(_LOG_WEIGHTS), -1)
@@ -115,6 +115,6 @@ def covering(edges: np.ndarray, support: tuple[float, float]) -> Mesh:
 
 
 def counting(least: float, most: float, support: tuple[float, float]) -> Mesh:
-    """The integers from `least` to `most`, and some beyond."""
+    """A count's mesh: whole panels that cover the integers from `least` to `most`."""
     lo = ORDER * np.arange(max(least, support[0]) // ORDER, min(most, support[1]) // ORDER + 1)
     return Mesh(lo, lo + ORDER, support, True)

@@ -1,4 +1,4 @@
-"""The questions that the grid answers."""
+"""The point-mass filter as an inference engine: likelihood, filtering, smoothing, prediction and streams."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -11,9 +11,9 @@ from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.grid.estimates import results_of
+from symbcpd.inference.grid.filter import GridFilter, RunningTotals
+from symbcpd.inference.grid.model import MAX_NUMBERS, GridModel
 from symbcpd.inference.grid.random_effects import batched_logliks
-from symbcpd.inference.grid.scheme import MAX_NUMBERS, GridModel
-from symbcpd.inference.grid.sweep import GridFilter, RunningTotals
 from symbcpd.inference.grid.tables import Contractor, NoGrid
 from symbcpd.inference.particles.method import ApproximateMethod
 from symbcpd.inference.particles.rao_blackwell import Roles
@@ -25,9 +25,9 @@ _WORK, _WORK_A_STEP = 3e9, 1e6  # in entries of tables: about half a minute, and
 
 
 class GridMethod(ApproximateMethod):
-    """For one choice of observed nodes, and of those with gaps.
+    """The engine for one choice of observed nodes, and of those with missing values.
 
-    It gives up after `work_limit` times the work that the default allows.
+    It raises `NoGrid` after `work_limit` times the work that is allowed by default.
     """
 
     name = "grid"
@@ -53,6 +53,7 @@ class GridMethod(ApproximateMethod):
         place: Place | None = None,
         rows: Any = slice(None),
     ) -> Answer:
+        """Run over all sequences, and keep `rows` of the posteriors. A `lag` of None smooths fully."""
         model = self._memo(self._model, wanted)
         contract = Contractor(
             self._work_limit * _WORK / 3, self._work_limit * (_WORK_A_STEP + _WORK / data.rows)
@@ -120,6 +121,7 @@ class GridMethod(ApproximateMethod):
 def _take(
     grid_filter: GridFilter, columns: Any, rows: int, place: Place, start: int = 0, is_whole: bool = True
 ) -> None:
+    """Filter more steps. An error is prefixed with the place of the step that caused it."""
     try:
         grid_filter.take(columns, rows, is_whole)
     except NoGrid as error:
@@ -134,7 +136,7 @@ class GridStream:
 
     @np.errstate(all="ignore")
     def update(self, data: Observations) -> Answer:
-        """The posteriors of these rows and up to `lag` before them. An error changes nothing."""
+        """The posteriors of these steps and of up to `lag` before them. An error changes nothing."""
         grid_filter, first = self._filter.copy(), max(self._filter.rows - self._lag, 0)
         columns = {
             element: column.copy() for element, column in grid_filter.model.by_element(data.columns).items()

@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from symbcpd.inference.core.missing import is_missing
+from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshTolerances, gain_outside
-from symbcpd.inference.grid.scheme import GridModel
+from symbcpd.inference.grid.segments import Columns, error_shares
 from symbcpd.inference.grid.step import Factors, Meshes, Trial, Values, adapt_meshes
-from symbcpd.inference.grid.stretches import Columns, error_shares
 from symbcpd.inference.grid.tables import (
     KRONROD,
     RULES,
@@ -43,7 +43,8 @@ def batched_logliks(
     """The log-likelihood and its error, by position, of each sequence that a batch integrates accurately."""
     if not (model.is_homogeneous and model.numbers == 1 and not model.gridded):
         return {}
-    starts, found = np.cumsum(lengths) - lengths, {}
+    starts = np.cumsum(lengths) - lengths
+    found: dict[int, tuple[float, float]] = {}
     for batch in _batches(lengths):
         # A sequence is padded with copies of its last step.
         steps = np.minimum(np.arange(lengths[batch].max())[:, None], lengths[batch] - 1)

@@ -1,4 +1,4 @@
-"""Judging a mesh by the joint distribution on it: its errors, and the panels to split, drop or add."""
+"""Adaptive mesh refinement: each panel's quadrature error, and which panels to split, drop or add."""
 
 from itertools import permutations
 from typing import NamedTuple
@@ -10,26 +10,26 @@ from symbcpd.inference.grid.mesh import AT_EDGES, LEGENDRE, MARGIN, NULL_RULES, 
 from symbcpd.inference.grid.tables import GridAxis, GridTable, applied, finite_max, log_sum, size_of
 
 _RELATIVE_ERROR, _ABSOLUTE_ERROR = np.log([1e-5, 1e-6])
-_MAX_CURVATURE = 6  # of a Gaussian over 8.5 sds
+_MAX_CURVATURE = 6  # the quadratic Legendre coefficient of a Gaussian's log over 8.5 sds
 _WIDEST = 12  # in scales of a density: beyond this even Kronrod's rule is far off
 _END_NODES = 3
-_LIGHT_MODES = 8  # so many modes are kept, though they be negligible
+_LIGHT_MODES = 8  # so many modes are kept even if their mass is negligible
 
 
 class MeshTolerances(NamedTuple):
-    """What is asked of a mesh."""
+    """The accuracy that a mesh must reach, and the most `panels` that it may have."""
 
     depth: float
-    """Each mode is followed until its log-density has fallen so far."""
+    """Each mode is covered until its log-density has fallen by this much."""
     span: float
-    """The widest panel, in scales of the next transition."""
+    """The greatest width of a panel, in scales of the next transition."""
     panels: int
     modes: float = 500.0
-    """By so much more than the `depth`, in logs, a mode may lie below the whole mass and still be kept."""
+    """A mode is kept while the log of its share of the mass is above -(depth + modes)."""
 
 
 class Observation(NamedTuple):
-    """An observed value that depends on hidden ones."""
+    """An observed value, with its log-density on the grid and where that may have narrow peaks."""
 
     logs: GridTable
     value: GridTable
@@ -49,14 +49,14 @@ class Observation(NamedTuple):
 
 
 class MeshChange(NamedTuple):
-    """For each panel of a mesh."""
+    """A proposed change to a mesh. Each array has an entry for each panel."""
 
     parts: np.ndarray
-    """How many it should become: 0 to drop it."""
+    """The number of panels into which to split it: 1 keeps it, and 0 drops it."""
     priority: np.ndarray
-    """The log of the mass that its error may come to."""
+    """The log of the mass by which it may be wrong."""
     grown: np.ndarray
-    """(panels, 2): the ends at which there is still mass."""
+    """(panels, 2): the open ends that still have mass, beyond which to add panels."""
 
     def joined(self, other: "MeshChange") -> "MeshChange":
         return MeshChange(*(np.maximum(a, b) for a, b in zip(self, other, strict=True)))
@@ -66,7 +66,7 @@ class MeshChange(NamedTuple):
         return bool((self.parts > 1).any() or self.grown.any())
 
     def applied_to(self, mesh: Mesh, most: int) -> Mesh:
-        """The most urgent splits that leave room; the mesh itself if nothing changes."""
+        """The new mesh, with splits by priority up to `most` panels; the same object if nothing changes."""
         parts = np.minimum(self.parts, 1)
         room = most - parts.sum()
         grown = self.grown & (room > -most // 2)
@@ -77,7 +77,10 @@ class MeshChange(NamedTuple):
 
 
 class MeshAssessment:
-    """Of one axis of a normalised `joint`, in logs. Each joint state of the finite axes is judged apart."""
+    """The errors of one axis of a normalised log `joint`, for each joint state of the finite axes.
+
+    The `check_` methods add reasons to refine. `change` and `error_shares` then give the outcome.
+    """
 
     def __init__(self, joint: GridTable, axis: GridAxis, tolerances: MeshTolerances) -> None:
         assert axis.mesh is not None
@@ -117,7 +120,7 @@ class MeshAssessment:
         return table.spread((*self._finite, *self._others, self._axis)).reshape(shape)
 
     def _add_jumps(self, logs: np.ndarray, is_smooth: np.ndarray) -> None:
-        """A jump between a panel's last node and its edge shows only against the next panel's `logs`."""
+        """Add the error of a jump beyond a panel's last node, which shows against the next panel."""
         edges = np.where(is_smooth[..., None], logs @ AT_EDGES, logs[..., [0, -1]])
         below, above = edges[:, :-1, 1], edges[:, 1:, 0]
         jumps = np.maximum(below, above) + np.log(-np.expm1(-np.abs(below - above)) * self._mesh.joined)
@@ -130,7 +133,7 @@ class MeshAssessment:
             )
 
     def check_transition(self, peak: Peak) -> None:
-        """The next step's density, as a function of this axis, must be resolved too."""
+        """Refine where the next step's density varies too quickly as a function of this axis."""
         if self._mesh.is_count or self._axis not in (*peak.location.axes, *peak.scale.axes):
             return
         axes = (*self._finite, *self._others, self._axis)
@@ -152,7 +155,7 @@ class MeshAssessment:
         self._error = np.maximum(self._error, too_wide)
 
     def steep(self, residual: GridTable) -> GridTable | None:
-        """Where a peak may lie between nodes, the log of its width in their spacing; elsewhere -inf."""
+        """Where a peak may lie between nodes, log(its width / their spacing); elsewhere -inf."""
         if self._mesh.is_count or self._axis not in residual.axes:
             return None
         axes = (*(each for each in residual.axes if each is not self._axis), self._axis)
@@ -165,18 +168,18 @@ class MeshAssessment:
         return GridTable(axes, np.where(is_steep, -np.log(gradients), -np.inf)) if is_steep.any() else None
 
     def check_peak(self, masses: GridTable) -> None:
-        """`masses` are the logs of what a peak between the nodes may hold."""
+        """Refine where a peak between nodes may matter. `masses` bounds the log of its mass."""
         logs = self._by_panel(masses)
         hidden = np.where(logs < np.inf, logs, -np.inf).max(axis=(1, 3))
         self._ask(hidden > (-self._tolerances.depth if self._others else self._lightest), 4, hidden)
 
     def check_own_feature(self, bounds: GridTable) -> None:
-        """`bounds` are of the log-density with which this axis is drawn, where a panel may hide a feature."""
+        """Refine where this axis's own density may have a narrow feature, as high as `bounds`."""
         masses = self._highest(bounds) + np.log(self._mesh.widths)
         self._ask(masses > -self._tolerances.depth, 4, np.minimum(masses, 0))
 
     def check_parent_feature(self, bounds: GridTable) -> None:
-        """`bounds` are above -inf where a panel may hide a feature of some hidden child's distribution."""
+        """Refine where `bounds` is finite: a hidden child's CPD may have a narrow feature there."""
         is_kept = self._mass > self._reference - self._tolerances.depth
         self._ask(is_kept & (self._highest(bounds) > -np.inf), 4, self._mass)
 
@@ -202,7 +205,7 @@ class MeshAssessment:
         )
 
     def error_shares(self) -> GridTable:
-        """The log of the share of each node's mass that may be wrong; at an open end, all of it."""
+        """The log of the share of each node's mass that may be wrong; all of it at an open end."""
         shares = np.repeat(np.fmin(self._error - self._mass, 30.0), ORDER, axis=1)
         ends = np.zeros((len(self._mesh), ORDER), bool)
         ends[:, :_END_NODES], ends[:, -_END_NODES:] = np.hsplit(self._mesh.open_ends, 2)
@@ -219,10 +222,11 @@ def _in_panels(table: GridTable, axes: tuple[GridAxis, ...]) -> np.ndarray:
 def _of_mode(
     densities: np.ndarray, mesh: Mesh, masses: np.ndarray, tolerances: MeshTolerances
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each panel, the log of the mass against which it is judged; and the least of a mode that is kept.
+    """For each panel, the log-mass to which its tolerances are relative; and the least log-mass of a kept
+    mode.
 
-    The first is about that of its own mode. So a mode that is negligible now keeps its shape, for the day
-    when data revives it.
+    The first is about that of the panel's own mode, so a negligible mode keeps its shape until data revives
+    it.
     """
     line = densities.reshape(len(masses), -1)
     rises, valleys = line[:, 1:] > line[:, :-1], np.zeros(line.shape, bool)
@@ -243,7 +247,7 @@ def _of_mode(
 
 
 def gain_outside(observation: Observation, kept: tuple[GridAxis, ...]) -> np.ndarray:
-    """By how much, in logs, a value beyond the meshes may suit a sensor better than any on them."""
+    """log(an observation's best density beyond the meshes / its best on them), over the `kept` axes."""
 
     def best(table: GridTable) -> np.ndarray:
         inner = tuple(axis for axis in table.axes if axis not in kept)

@@ -1,4 +1,4 @@
-"""One step of the filter: its factors on given meshes, and the search for meshes that suit it."""
+"""One step of the filter: its factors on given meshes, and the loop that adapts the meshes to it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element, ElementCpd, Peak, Read
 from symbcpd.inference.grid.mesh import ORDER, Mesh, counting, covering
+from symbcpd.inference.grid.model import MAX_NUMBERS, GridModel
 from symbcpd.inference.grid.refinement import MeshAssessment, MeshChange, MeshTolerances, Observation
-from symbcpd.inference.grid.scheme import MAX_NUMBERS, GridModel
 from symbcpd.inference.grid.tables import (
     KRONROD,
     RULES,
@@ -29,19 +29,22 @@ Values = dict[tuple[Element, int], GridTable]
 Meshes = dict[Element, Mesh]
 
 _MAX_ROUNDS = 32
-_NEGLIGIBLE = np.log(1e-9)  # a probability of breaking a constraint
+_NEGLIGIBLE = np.log(1e-9)  # a smaller probability of breaking a constraint is ignored
 _MAX_COUNTS = 4000
 
 
 class ConditionalMoments(NamedTuple):
-    """A number that nothing reads needs no axis: its moments given its parents are enough."""
+    """An element's mean and variance given its parents. If nothing reads it, it needs no axis."""
 
     mean: GridTable
     variance: GridTable
 
 
 class Factors:
-    """A step's factors. `seen` has its observed elements; a hidden number without a mesh is given one."""
+    """The log-densities of one step on the grid. `seen` has the observed values, and `past` earlier ones.
+
+    A hidden number that is not in `meshes` is given a first mesh.
+    """
 
     def __init__(
         self,
@@ -53,12 +56,12 @@ class Factors:
         tolerances: MeshTolerances,
         new_axes: Sequence[GridAxis] = (),
     ) -> None:
-        """`new_axes` are the axes of an earlier making of the same factors, to be used again."""
+        """Pass the `new_axes` of an earlier instance to get the same factors again, over the same axes."""
         self._again = {axis.key: axis for axis in new_axes}
         self.row, self.values, self.meshes = row, dict(past), dict(meshes)
         self.new_axes: list[GridAxis] = []
         self.transitions: list[GridTable] = []
-        """With the weights of the new axes."""
+        """The log-densities of the hidden elements, and the log quadrature weights of their axes."""
         self.observations: list[Observation] = []
         self.leaves: dict[Element, ConditionalMoments] = {}
         self._hidden: list[ElementCpd] = []
@@ -93,7 +96,7 @@ class Factors:
         return logs
 
     def _observe(self, element: Element, conditional: ElementCpd | None, value: GridTable) -> None:
-        """In a run of steps, some values may be missing."""
+        """Add an observation. If `value` has an axis of steps or sequences, some entries may be missing."""
         self.values[element, self.row] = value
         if conditional is None:
             node = self._model.network.nodes[element[0]]
@@ -117,6 +120,7 @@ class Factors:
             )
 
     def _hide(self, element: Element, conditional: ElementCpd) -> None:
+        """Add an unobserved element: as a function of its parents, as moments, or as a new axis."""
         key, states = (element, self.row), conditional.variable.states
         self._hidden.append(conditional)
         if conditional.is_deterministic:
@@ -141,7 +145,7 @@ class Factors:
         self.transitions.append(self._logs(conditional, self.values[key]))
 
     def _first_mesh(self, conditional: ElementCpd) -> Mesh:
-        """Panels round every place that the parents' values lead to."""
+        """A coarse mesh that covers the element's peaks at all values of its parents."""
         support = self._model.supports[conditional.element[0]]
         peaks = conditional.peaks(self.read)
         if conditional.has_density or not peaks:
@@ -171,6 +175,7 @@ class Factors:
         return mesh
 
     def carried(self) -> Values:
+        """The values that later steps read."""
         memory = self._model.memory
         return {key: value for key, value in self.values.items() if key[1] + memory.get(key[0], 0) > self.row}
 
@@ -194,7 +199,7 @@ class Factors:
         return axes
 
     def _read_ahead(self, element: Element, lag: int) -> GridTable:
-        """For the next step, with this step's values standing in for its own."""
+        """Like `read` in the next step, with this step's values standing in for that step's own."""
         return self.read(element, max(lag - 1, 0))
 
     def _next(self) -> list[ElementCpd]:
@@ -205,7 +210,7 @@ class Factors:
         ]
 
     def next_peaks(self) -> list[Peak]:
-        """Of the next step's hidden numbers."""
+        """The peaks of the next step's hidden numbers, as functions of this step's values."""
         return [
             peak
             for each in self._next()
@@ -215,14 +220,14 @@ class Factors:
         ]
 
     def own_features(self) -> Iterator[tuple[GridAxis, GridTable]]:
-        """Of each Density, along the axis that it draws."""
+        """The possible narrow features of each hidden Density, along its own axis."""
         for each in self._hidden:
             if each.has_density and each.element in self.meshes:
                 own = self.read(each.element, 0).axes
                 yield from (found for found in each.features(self.read) if found[0] in own)
 
     def parent_features(self) -> Iterator[tuple[GridAxis, GridTable]]:
-        """Along the axes that hidden values read, in this step or from the next."""
+        """The possible narrow features of this step's and the next's CPDs, along their parents' axes."""
         for each in self._hidden:
             yield from each.features(self.read, has_value=False)
         for each in self._next():
@@ -238,7 +243,7 @@ def _guessed_peaks(conditional: ElementCpd, read: Read, peaks: list[Peak]) -> li
 
 
 def _places(peaks: list[Peak]) -> tuple[np.ndarray, np.ndarray]:
-    """The locations and scales that apply."""
+    """The locations and scales of the peaks that have any weight, as flat arrays."""
     parts = [[each.spread(axes_of(peak)).ravel() for each in peak] for peak in peaks]
     weights, locations, scales = map(np.concatenate, zip(*parts, strict=True))
     applies = (weights > 0) & (scales > 0) & np.isfinite(locations + scales)
@@ -246,19 +251,19 @@ def _places(peaks: list[Peak]) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Trial(NamedTuple):
-    """A step, or a run of steps, on some meshes."""
+    """A step, or a run of steps, evaluated on some meshes that may yet be refined."""
 
     factors: Factors
     prediction: GridTable
-    """Before the evidence, by Kronrod's rule, over the normaliser."""
+    """The log-mass before the observations, by Kronrod's rule, divided by their likelihood."""
     joint: GridTable
-    """With the evidence; normalised, unless nothing is possible."""
+    """The log-mass after the observations; normalised, unless they are impossible."""
     rest: Any
-    """What the maker needs to finish it."""
+    """Whatever else its maker needs in order to finish the step."""
 
 
 def try_step(factors: Factors, message: GridTable, contract: Contractor, is_deep: bool) -> Trial:
-    """`rest` is the joint by all the rules, not normalised."""
+    """Predict and update on the meshes of `factors`. `rest` is the unnormalised joint by all the rules."""
     kept = (RULES, *factors.kept())
     prediction = contract([message, *factors.transitions], kept, is_deep)
     for invalid in factors.invalid:
@@ -305,13 +310,15 @@ def assess_axes(trial: Trial, tolerances: MeshTolerances) -> dict[GridAxis, Mesh
 
 
 class Assessed(NamedTuple):
+    """A trial, with the assessment and the proposed change of each of its meshes."""
+
     trial: Trial
     assessments: dict[GridAxis, MeshAssessment]
     changes: dict[GridAxis, MeshChange]
 
     @property
     def unmet(self) -> dict[GridAxis, MeshChange]:
-        """What is still asked for: of earlier steps' axes, or past the number of panels."""
+        """The refinements that remain: those of earlier steps' meshes, or beyond the limit on panels."""
         return {axis: change for axis, change in self.changes.items() if change.refines}
 
 
@@ -322,7 +329,7 @@ def assess(trial: Trial, tolerances: MeshTolerances) -> Assessed:
 
 
 def _covering(run: Trial, axis: GridAxis, tolerances: MeshTolerances) -> MeshChange:
-    """Steps that share a mesh must cover their predictions, since a sensor may peak again past a valley."""
+    """The panels that cover all predictions of a run, since a likelihood may peak again past a valley."""
     highest = GridTable(run.prediction.axes[1:], run.prediction.array.max(axis=0))
     change = MeshAssessment(highest, axis, tolerances).change()
     return MeshChange(np.minimum(change.parts, 1), np.full(len(change.parts), -np.inf), change.grown)
@@ -335,9 +342,10 @@ def adapt_meshes(
     contract: Contractor,
     is_strict: bool = False,
 ) -> Assessed:
-    """Refine the meshes until they meet the standard. Those given keep their panels, unless `is_strict`.
+    """Run `attempt` on ever better meshes until they meet the tolerances, and return the last trial.
 
-    With `is_strict` it gives up as soon as they need too many.
+    The `meshes` given lose no panels. With `is_strict`, for runs of steps or sequences, they may, and it
+    gives up as soon as too many panels are needed.
     """
     pinned = () if is_strict else tuple(meshes)
     for rounds_left in reversed(range(_MAX_ROUNDS)):

@@ -1,4 +1,4 @@
-"""Arrays with named axes, and sums of products of those that hold logs."""
+"""Arrays with named axes, and variable elimination over such arrays of logs."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,7 +11,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.grid.mesh import Mesh
 
 MAX_ENTRIES = 3 * 10**7
-_PRODUCTS_AN_ENTRY = 100  # in a matrix product, in the time of one log-density
+_PRODUCTS_AN_ENTRY = 100  # a matrix product does so many multiplications in the time of one log-density
 
 
 class NoGrid(LimitError):
@@ -31,7 +31,7 @@ class GridAxis:
 
 
 RULES = GridAxis("rules", 3)
-"""Kronrod's rule; Gauss's, for comparison; and the part of the first's mass that is in doubt."""
+"""The axis of the three messages: by Kronrod's rule, by Gauss's, and the mass that may be in error."""
 KRONROD, GAUSS, ERROR = range(3)
 
 
@@ -47,6 +47,7 @@ class GridTable(NamedTuple):
         return self.array.transpose(order).reshape([axis.size if axis in self.axes else 1 for axis in axes])
 
     def spread(self, axes: Sequence[GridAxis]) -> np.ndarray:
+        """The array, broadcast to the full shape of `axes`."""
         return np.broadcast_to(self.along(axes), [axis.size for axis in axes])
 
     def at(self, axis: GridAxis, position: int) -> "GridTable":
@@ -74,16 +75,18 @@ def _check(axes: Iterable[GridAxis]) -> None:
 
 
 def applied(function: Callable[..., Any], *tables: GridTable) -> GridTable:
+    """`function` of the tables' arrays, broadcast against each other by their axes."""
     _check(axes := axes_of(tables))
     return GridTable(axes, np.asarray(function(*(table.along(axes) for table in tables))))
 
 
 def product(tables: Iterable[GridTable]) -> GridTable:
+    """The product of factors that are held as logs: the sum of the tables."""
     return applied(lambda *logs: sum(logs[1:], logs[0]) if logs else 0.0, *tables)
 
 
 def finite_max(logs: np.ndarray, axis: Any) -> np.ndarray:
-    """A shift that brings the logs into range, also where all are -inf."""
+    """The maximum along `axis`, or 0 where all are -inf: the shift for a log-sum-exp."""
     top = logs.max(axis=axis, keepdims=True)
     return np.where(top > -np.inf, top, 0.0)
 
@@ -101,13 +104,13 @@ def marginal(table: GridTable, kept: Collection[GridAxis]) -> GridTable:
 
 
 class Contractor:
-    """Sums products by variable elimination, and counts the `work` in entries of tables."""
+    """Sums products of tables by variable elimination. It counts `work` in entries, up to a limit."""
 
     def __init__(self, most_work: float = math.inf, work_a_step: float = 0.0) -> None:
         self.work, self.most_work, self._work_a_step = 0.0, most_work, work_a_step
 
     def allow(self, steps: int) -> None:
-        """Progress raises the limit, so that a run which is too slow is given up early."""
+        """Raise the limit for these finished steps. So a run that is too slow is given up early."""
         self.most_work += steps * self._work_a_step if steps else 0
 
     def spend(self, work: float) -> None:
@@ -118,7 +121,7 @@ class Contractor:
     def __call__(
         self, tables: Iterable[GridTable], kept: Collection[GridAxis], is_deep: bool = False
     ) -> GridTable:
-        """With `is_deep`, sums that underflow are done again in logs."""
+        """The product of the tables, summed down to `kept`. With `is_deep`, underflows are redone in logs."""
         tables = list(tables)
         while summed := [axis for axis in axes_of(tables) if axis not in kept]:
             axis = min(summed, key=lambda axis: size_of(axes_of(t for t in tables if axis in t.axes)))

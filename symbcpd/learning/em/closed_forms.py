@@ -1,7 +1,8 @@
-"""Closed-form M-steps, derived from a family's log-density.
+"""Closed-form M-steps, derived symbolically from a family's log-density.
 
-Where the score of a cell c splits as s(x) a(c) + k b(c), with k free of the data x, its expectation is
-S a(c) + K b(c). The E-step's gradient is that at the present c, which gives S; the root is the new c.
+Suppose that the score of a scalar c is s(x) a(c) + k b(c), where k is free of the value x. Its posterior
+expectation, summed over the data, is S a(c) + K b(c), with sufficient statistics S and K. That sum is the
+gradient at the present c, which gives S. Its root in c is the update.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ Function = Callable[..., np.ndarray]
 
 @dataclass(frozen=True)
 class ClosedFormUpdate:
-    """The M-step of the cell in argument `at` of a family, where that argument is `form` of the cell."""
+    """The M-step of a scalar c, where argument `at` of a family is `form` with c for its placeholder."""
 
     family: str
     at: int
@@ -37,7 +38,7 @@ class ClosedFormUpdate:
     root: sp.Expr
     """The new value, in `placeholder(0)` for S and `placeholder(1)` for K."""
     step: sp.Expr
-    """The same, in the cell's present value, its slope and K, with what would cancel in floats cancelled."""
+    """The same in the present value, its gradient and K, expanded so that nothing cancels in floats."""
 
     @cached_property
     def weight_of(self) -> Function:
@@ -46,7 +47,7 @@ class ClosedFormUpdate:
 
     @cached_property
     def updated(self) -> Function:
-        """The new value, from the present one, its slope and K."""
+        """The new value, from the present one, its gradient and K."""
         return vectorise([self.parameter, _GRADIENT, _WEIGHT], self.step)
 
     @cached_property
@@ -58,7 +59,7 @@ class ClosedFormUpdate:
         return self.root.xreplace({placeholder(0): statistic, placeholder(1): weight})
 
     def shown(self, terms: Sequence[tuple[sp.Symbol, tuple[sp.Expr, ...]]]) -> sp.Expr:
-        """The new value, from each use's value and arguments. E is a posterior-weighted sum over data."""
+        """The update as a formula, from each term's value and arguments. E is a posterior-weighted sum."""
         symbols = (X, *FAMILIES[self.family].parameters)
         names = [dict(zip(symbols, (value, *arguments), strict=True)) for value, arguments in terms]
         sums = (
@@ -82,9 +83,7 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
     >>> derive("Normal", 1, placeholder(0)).shown([(sp.Symbol("y"), sp.symbols("m s"))])
     sqrt(E((-m + y)**2))/sqrt(E(1))
     """
-    if form.has(
-        sp.Abs, sp.Max, sp.Min, sp.Piecewise, sp.sign, sp.floor, sp.ceiling
-    ):  # the best may be a kink
+    if form.has(sp.Abs, sp.Max, sp.Min, sp.Piecewise, sp.sign, sp.floor, sp.ceiling):  # a kink may be best
         return None
     keeps_sign = not form.has(sp.exp) and bool(FAMILIES[family].parameters[at].is_nonnegative)
     parameter = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
@@ -110,7 +109,7 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
 
 
 def _split(product: sp.Expr, parameter: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
-    """(what is free of the cell, the rest with any number)."""
+    """(the factor that is free of `parameter`, the rest with any numeric coefficient)."""
     if product.is_Add:
         product = sp.factor(product)
     free, rest = product.as_independent(parameter, as_Add=False)
@@ -120,10 +119,10 @@ def _split(product: sp.Expr, parameter: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
 
 @lru_cache(maxsize=256)
 def correction(first: ClosedFormUpdate, second: ClosedFormUpdate) -> Function | None:
-    """How the second cell's slope changes when the first's argument moves: None unless the slopes tell.
+    """How the gradient in the second scalar changes when the first is updated, as a mean is before an sd.
 
-    The function takes the family's arguments, the first's new one, the first cell and the second, and gives
-    the change for each unit of the first's slope, and for each value counted.
+    The function takes the family's arguments, the first's new argument, and the two scalars. It returns (r,
+    s), and the change is r * (the first's gradient) + s * (the expected count). None if it has no such form.
     """
     arguments = FAMILIES[first.family].parameters
     score = _score(second.family, second.at, second.form, second.parameter)

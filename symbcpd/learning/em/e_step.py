@@ -1,4 +1,4 @@
-"""What some of the sequences say of the coefficients: the E-step, where its data lies."""
+"""The E-step on one shard of the data: the log-likelihood, its gradient, and sufficient statistics."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,14 +33,14 @@ from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 LoglikGradients = tuple[float, Arrays]
-"""A log-likelihood, NaN where the values are not allowed; and slopes by name, summed over the sequences."""
+"""A log-likelihood, NaN if the values are not allowed, and its gradient in each coefficient by name."""
 
 
 class WeightedSequences(NamedTuple):
     """Sequences, each of which counts `weight` times.
 
-    With `groups`, each run of so many sequences holds the ways of filling in one, and their likelihoods add
-    up, each times the exponential of its entry in `offsets`.
+    With `groups`, successive runs of that many sequences are completions of one incomplete sequence. Its
+    likelihood is the sum of theirs, each times exp(offset).
     """
 
     data: Observations
@@ -50,7 +50,10 @@ class WeightedSequences(NamedTuple):
 
 
 class InferenceProblems:
-    """The sums over finite nodes and the integrals over Gaussian ones, either of which may be absent."""
+    """The likelihood's two factors: a sum over `finite` nodes and an integral over `gaussian` ones.
+
+    Either may be None. `random` names the Gaussian nodes that are integrated out.
+    """
 
     def __init__(
         self, network: Network, data: Observations, settings: Settings, designs: Sequence[Design] = ()
@@ -79,7 +82,7 @@ class InferenceProblems:
 
 
 class _Coefficients(NamedTuple):
-    """A problem's plan, with other numbers."""
+    """Stands in for a problem when a kernel is rebound: the same plan, with these coefficient values."""
 
     plan: Any
     situation: Situation
@@ -97,9 +100,9 @@ class _Coefficients(NamedTuple):
 
 
 class Shard:
-    """A part of the data, with the kernels that take coefficients and give their slopes and moments.
+    """A part of the data, with the kernels that run the E-step on it for any values of the coefficients.
 
-    `moving` names the finite problem's coefficients whose slopes are wanted.
+    `moving` names the finite problem's coefficients whose gradients are wanted.
     """
 
     def __init__(
@@ -139,7 +142,7 @@ class Shard:
         return kernel.rebound(numbers)(inputs_of(problem, data), lengths, data.rows)[1]
 
     def _outputs(self, arrays: Arrays) -> tuple[list[np.ndarray], Arrays]:
-        """Each problem's log-likelihoods, and each coefficient's slopes, by sequence."""
+        """Each problem's log-likelihoods and each coefficient's gradient, by sequence."""
         logliks, gradients = [], Arrays()
         for problem, kernel, tensors in self._gradients:
             outputs = self._run(problem, kernel, arrays)
@@ -148,11 +151,11 @@ class Shard:
         return logliks, gradients
 
     def logliks(self, arrays: Arrays) -> np.ndarray:
-        """Of each sequence in the groups."""
+        """The log-likelihood of each sequence, where the shard has groups."""
         return np.sum(self._outputs(arrays)[0], axis=0)
 
     def _weights(self, logliks: np.ndarray) -> tuple[float, np.ndarray]:
-        """The groups' log-likelihood, and each sequence's share of its group."""
+        """The total log-likelihood of the groups, and each sequence's posterior probability in its group."""
         groups: Any = self._part.groups
         logs, starts = logliks + self._part.offsets, np.cumsum(groups) - groups
         tops = np.maximum.reduceat(logs, starts)
@@ -180,6 +183,7 @@ class Shard:
 
     @cached_property
     def _smoother(self) -> tuple[Job, dict[Joint, str]] | None:
+        """The kernel for the posteriors of the regressions' finite parents, and its outputs' names."""
         joints = tuple(dict.fromkeys(each.finite for each in self._accumulators.values() if each.finite))
         if not joints:
             return None
@@ -191,6 +195,7 @@ class Shard:
 
     @cached_property
     def _reporter(self) -> Reporter | None:
+        """The Kalman smoother for the means and covariances of the regressions' hidden Gaussians."""
         joints: Any = {each.gaussian: each.gaussian for each in self._accumulators.values() if each.gaussian}
         if not joints:
             return None
@@ -200,7 +205,7 @@ class Shard:
         return Reporter(problem, joints, self._settings, gaussian_programs.filtering)
 
     def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
-        """By position among the designs."""
+        """The sufficient statistics of each design that the likelihood depends on, by its position."""
         data, posteriors = self._part.data, {}
         spreads: dict[Any, MeanCov] = {}
         if self._smoother:

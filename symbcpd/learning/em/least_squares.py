@@ -1,8 +1,7 @@
-"""The M-step of Gaussian regressions.
+"""The M-step of Gaussian regressions, by conditional maximisation (ECM).
 
-The cells fall into blocks, in each of which every coefficient is linear while the others are held. The
-expected log-density is then quadratic in a block, and weighted least squares gives its maximum. The spreads
-follow from the residuals.
+The scalars fall into blocks, such that every coefficient is linear in one block while the others are held.
+Weighted least squares maximises over each block in turn, and the spreads then follow from the residuals.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -35,7 +34,7 @@ def derivatives_in(formula: sp.Expr, vector: ParameterVector) -> dict[sp.Expr, s
 
 
 class _Layout:
-    """Where a regression's numbers stand in the sheet. Each array has one entry for each row of the CPD."""
+    """The positions of a regression's numbers in the parameter map, by row of the CPD."""
 
     def __init__(self, regression: Regression, space: ParameterSpace) -> None:
         term, vector = regression.term, space.vector
@@ -51,11 +50,11 @@ class _Layout:
         ]
         self.elements, self.features = ([link[at] for link in links] for at in (0, 1))
         self.indices, self.derivatives = (positions([link[at] for link in links]) for at in (2, 3))
-        """For each link from a leaf to a coefficient: the leaf's cell, and the coefficient's slope in it."""
+        """For each free leaf of each coefficient: the leaf, and the coefficient's derivative in it."""
         self.conflicts = [
             positions([leaf, other]) for *_, leaf, factor in links for other in vector.leaves(factor)
         ]
-        """Pairs of cells that multiply each other."""
+        """Pairs of scalars that multiply each other. One that enters nonlinearly is paired with itself."""
         self.conflicts += [
             positions([leaf, leaf])
             for line in regression.coefficients
@@ -69,22 +68,23 @@ class _Layout:
         if found and (update := derive("Normal", 1, found[1])):
             self.spread = positions(found[:1])[:, 0], update
         self.is_full = regression.sd is None and space.are_covariances(self.covariance)
-        """Whether its covariances are matrices of free cells."""
+        """Whether its covariances are unrestricted matrices of free scalars."""
 
     def residuals(self, factors: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A QR factor of the residuals' sums of products, from that of the design's columns."""
         features = self.coefficients.shape[2]
         return factors[..., features:] - factors[..., :features] @ values[self.coefficients].swapaxes(1, 2)
 
 
 class _System(NamedTuple):
-    """Cells that are solved for together, and by regression the rows of its CPD that hold them."""
+    """The scalars of one least-squares problem, and by regression the CPD rows that depend on them."""
 
     indices: np.ndarray
     rows: dict[int, list[int]]
 
 
 class LeastSquares:
-    """`mark` is told of each kind of use that the regressions make of some cells; None has no closed form."""
+    """The M-step of all regressions. It calls `mark` with the kind of update that each scalar needs."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class LeastSquares:
         self._solved = np.zeros_like(space.free)
         self.blocks: list[list[_System]] = []
         self.is_needed = False
-        """Whether it solves for any cell."""
+        """Whether it updates any scalar."""
         self._own = np.zeros_like(space.free)
         for regression, layout in zip(regressions, self.layouts, strict=True):
             mark("coefficient", layout.indices)
@@ -111,7 +111,7 @@ class LeastSquares:
             self._own[indices] = True
 
     def plan(self, solved: np.ndarray) -> None:
-        """Plan the steps, now that it is known which cells have no other use."""
+        """Divide the `solved` scalars into blocks, by greedy colouring of the graph of their conflicts."""
         self._solved = solved
         indices = [index for each in self.layouts for index in each.indices[solved[each.indices]].tolist()]
         conflicts: dict[int, set[int]] = {index: set() for index in indices}
@@ -129,7 +129,7 @@ class LeastSquares:
         ]
 
     def _systems(self, block: set[int]) -> Iterator[_System]:
-        """The block's cells, cut where no row of a CPD holds cells of both sides."""
+        """The block, split into independent problems: no CPD row depends on scalars of two of them."""
         lines = [
             (at, row, indices)
             for at, layout in enumerate(self.layouts)
@@ -146,7 +146,7 @@ class LeastSquares:
         return iter(systems.values())
 
     def __call__(self, point: np.ndarray, statistics: Mapping[int, SufficientStatistics]) -> None:
-        """Move the point's cells. `statistics` is by regression, and lacks those that no data depends on."""
+        """Update `point` in place. `statistics` is by regression, and lacks any that has no data."""
         parameter_map = self._space.map
         seen = {
             at: SufficientStatistics(counts, np.where(counts[:, None, None] > NEGLIGIBLE_COUNT, factors, 0))
@@ -161,6 +161,7 @@ class LeastSquares:
     def _step(
         self, system: _System, values: np.ndarray, statistics: Mapping[int, SufficientStatistics]
     ) -> np.ndarray | int:
+        """The change in the system's scalars that minimises the whitened residuals."""
         designs, residuals, pinned = [], [], np.zeros(len(system.indices), bool)
         for at, rows in system.rows.items():
             if at not in statistics:

@@ -1,4 +1,4 @@
-"""The log-likelihood and its gradient at any values of the cells. It plans once, so nearly all is kernel."""
+"""The log-likelihood and its gradient at any point. Kernels are planned once, and rebound at each point."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,19 +23,21 @@ from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_from, start_entries
 
 Gradients = Iterator[tuple[np.ndarray, np.ndarray]]
-"""Positions in the sheet, and the slope in each."""
+"""Pairs of positions in the parameter map and the gradient in each."""
 
 
 class LikelihoodValue(NamedTuple):
+    """The objective and its derivatives at one point."""
+
     point: np.ndarray
     loglik: float
     objective: float
-    """With the log of the prior added; -inf where the point is not allowed."""
+    """`loglik` plus the log of the prior; -inf where the point is not allowed."""
     gradient: np.ndarray
-    """Of the objective, in each cell."""
+    """The objective's derivative in each scalar."""
     values: np.ndarray
     gradients: np.ndarray
-    """The sheet's values, and the log-likelihood's slope in each with the others held."""
+    """The log-likelihood's partial derivative in each of `values`, the entries of the parameter map."""
 
 
 def with_parameters(network: Network, values: Mapping[str, np.ndarray]) -> Network:
@@ -45,7 +47,7 @@ def with_parameters(network: Network, values: Mapping[str, np.ndarray]) -> Netwo
 
 
 class _Finite:
-    """Where the coefficients of the sums over finite nodes stand in the sheet."""
+    """Maps between the parameter map and the coefficients of the sum over finite nodes."""
 
     def __init__(self, problem: Problem, parameter_map: ParameterMap) -> None:
         self._chains = [chain.group for chain in stationary_chains(problem)]
@@ -63,7 +65,7 @@ class _Finite:
             for group in self._chains
             for node in group
         }
-        """Those of the nodes from which a stationary start is derived."""
+        """The positions of the transition tables from which a stationary start is derived, by node."""
         self._moving = [name for name, each in own.items() if any(each.symbolic_entries())]
         self.moving = (*self._moving, *self._starts)
 
@@ -85,7 +87,7 @@ class _Finite:
 
 
 class _Gaussian:
-    """The same for the Kalman recursions. A stationary start is solved for anew at each point."""
+    """Like `_Finite`, for the Kalman recursions. A stationary start is solved for anew at each point."""
 
     def __init__(self, problem: Any, space: ParameterSpace, build: Any) -> None:
         self._problem, self._space, self._build = problem, space, build
@@ -108,7 +110,7 @@ class _Gaussian:
 
 
 class Likelihood:
-    """`data` shows what is observed. `shard` makes the kernels for a part of it, wherever it is sent."""
+    """The log-likelihood of any data with the same columns as `data`. `shard` builds kernels for a part."""
 
     def __init__(
         self,
@@ -132,12 +134,12 @@ class Likelihood:
         self.shard = partial(Shard, network, settings, finite.moving if finite else (), designs)
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[Any]]:
-        """The coefficients by name, and what each term needs to pass their slopes back."""
+        """The coefficients by name, and what each part needs for the chain rule back from them."""
         found = [part.arrays(point, values) for part in self._parts]
         return {name: array for own, _ in found for name, array in own.items()}, [kept for _, kept in found]
 
     def __call__(self, point: np.ndarray, values: np.ndarray, shards: Any) -> tuple[float, np.ndarray]:
-        """The log-likelihood, and its slope in each of the sheet's `values`."""
+        """The log-likelihood, and its partial derivative in each of the parameter map's `values`."""
         arrays, kept = self.arrays(point, values)
         loglik, found = shards(arrays)
         parts = zip(self._parts, kept, strict=True) if math.isfinite(loglik) else ()

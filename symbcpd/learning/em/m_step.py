@@ -1,4 +1,4 @@
-"""The M-step: each cell that has one kind of use, with a closed form, goes straight to its best value."""
+"""The M-step: each scalar that has a closed-form update gets it. L-BFGS is left to fit the others."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ from symbcpd.network.graph import Network
 
 @dataclass(frozen=True)
 class _Batch:
-    """Like distributions, one for each last index: their updates, cells, arguments' positions and weights."""
+    """Terms with the same `updates`, one for each argument. Arrays have an entry for each of their CPD rows.
+
+    `indices` has the scalar in each argument, and `arguments` that argument's position in the parameter map.
+    """
 
     updates: tuple[ClosedFormUpdate | None, ...]
     indices: np.ndarray
@@ -34,7 +37,7 @@ class _Batch:
 
 
 class MStep:
-    """`solved` marks the free cells that it moves. `formulas` shows how, by parameter."""
+    """The closed-form updates. `solved` masks the scalars for which all terms agree on one kind of update."""
 
     def __init__(
         self,
@@ -65,7 +68,7 @@ class MStep:
         self.regressions.plan(self.solved)
 
     def _exclude_shared_means(self) -> None:
-        """A mean vector is solved whole, so it must be unbounded, meet one covariance, and share no cell."""
+        """A mean vector is solved whole, so it must be unbounded, with one covariance and its own scalars."""
         vectors = {
             (tuple(mean), matrix.tobytes()): mean
             for means, matrices, _ in self._vectors
@@ -79,6 +82,7 @@ class MStep:
 
     @cached_property
     def formulas(self) -> dict[sp.Expr, sp.Expr]:
+        """The updates as formulas, by parameter, for display."""
         found = {
             leaf: update.shown(terms)
             for leaf, (indices, update, terms) in self._shown.items()
@@ -87,7 +91,7 @@ class MStep:
         return found | normal_equations(self.regressions, self._vector, self.solved)
 
     def _mark_indices(self, kind: Hashable, indices: np.ndarray) -> None:
-        """Take note of a kind of use; None is any that has no closed form."""
+        """Record that these scalars need this kind of update; None means that there is no closed form."""
         self._kinds.setdefault(kind, np.zeros(len(self._space.free), bool))[indices] = True
 
     def _mark(self, kind: Hashable, term: LikelihoodTerm, *formulas: sp.Expr) -> None:
@@ -107,7 +111,7 @@ class MStep:
             self._mark(None, term, *distribution.expressions())
 
     def _is_counted(self, term: LikelihoodTerm, row: tuple[sp.Expr, ...]) -> bool:
-        """Whether each of its entries is held, or is a member of one of the space's rows."""
+        """Whether each probability of the row is fixed or in a simplex, so that expected counts give it."""
         if term.reads_data(*row):
             return False
         positions = self._space.positions(term, [entry for entry in row if self._space.has_free(term, entry)])
@@ -169,7 +173,7 @@ class MStep:
         return point
 
     def _update_scalars(self, at: int, now: LikelihoodValue, point: np.ndarray, gradient: np.ndarray) -> None:
-        """Update the cells in argument `at`, and the slopes in later arguments to match."""
+        """Update the scalars in argument `at`, and correct the gradient in later arguments to match."""
         space, found = self._space, []
         totals, counts = np.zeros((2, len(point)))
         for batch in self._batches:
@@ -196,7 +200,11 @@ class MStep:
                 np.add.at(gradient, batch.indices[later.at], ratio * own + rest * count)
 
     def _update_vectors(self, now: LikelihoodValue, point: np.ndarray) -> None:
-        """Means solve (sum of n P) d = g; a covariance C becomes C + (2 C G C - sum of n d d') / n."""
+        """Update the means and covariances of multivariate Gaussians, from their gradients g and G.
+
+        With expected counts n, a mean moves by the d that solves (sum of n C^-1) d = g, and a covariance C
+        becomes C + (2 C G C - sum of n d d') / n.
+        """
         counts, shifts = np.zeros((2, len(now.values)))
         for means, matrices, counters in self._sized():
             count, precisions = now.gradient[counters], np.linalg.pinv(now.values[matrices], 1e-300, True)
@@ -222,7 +230,7 @@ class MStep:
             point[matrices] = self._space.floored(matrices, (new + new.swapaxes(1, 2)) / 2)
 
     def _sized(self) -> Iterator[tuple[np.ndarray, ...]]:
-        """The vectors of each size together."""
+        """The entries of `_vectors`, concatenated for each size of vector."""
         for size in {means.shape[1] for means, _, _ in self._vectors}:
             alike = [each for each in self._vectors if each[0].shape[1] == size]
             yield tuple(map(np.concatenate, zip(*alike, strict=True)))

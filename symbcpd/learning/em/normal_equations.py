@@ -1,4 +1,4 @@
-"""The M-step of regressions as formulas: each parameter's normal equation, solved for that parameter."""
+"""The M-step of regressions as formulas for display: each normal equation, solved for its own parameter."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -14,7 +14,7 @@ from symbcpd.learning.parameters.regressions import Regression
 
 
 class _Dependence(NamedTuple):
-    """How a leaf enters a regression: the slope of each mean, by element."""
+    """The derivative of a regression's means in one leaf, by element."""
 
     regression: Regression
     derivatives: dict[int, sp.Expr]
@@ -23,6 +23,7 @@ class _Dependence(NamedTuple):
 def normal_equations(
     steps: LeastSquares, vector: ParameterVector, solved: np.ndarray
 ) -> dict[sp.Expr, sp.Expr]:
+    """The update of each `solved` leaf of the regressions. E in a formula is a posterior-weighted sum."""
     dependences: dict[sp.Expr, dict[Regression, _Dependence]] = {}
     for regression in steps.regressions:
         for element, mean in enumerate(regression.means):
@@ -54,7 +55,7 @@ def _may_coincide(first: sp.Indexed, second: sp.Indexed) -> bool:
 def _gathered(
     element: sp.Indexed, leaves: list[sp.Indexed], dependences: dict[sp.Expr, dict[Regression, _Dependence]]
 ) -> list[_Dependence]:
-    """How one element enters, through each leaf that is that element in some states."""
+    """The dependences on one element of a parameter, summed over the leaves that equal it in some states."""
     found: dict[Regression, _Dependence] = {}
     for leaf in leaves:
         is_it = sp.Mul(*map(sp.KroneckerDelta, leaf.indices, element.indices))
@@ -67,7 +68,7 @@ def _gathered(
 def _ratio(
     leaf: sp.Expr, dependences: list[_Dependence], vector: ParameterVector, without: dict | None = None
 ) -> sp.Expr:
-    """The sum of slope times weight times residual, over that of slope times weight times slope."""
+    """E(J' W r) / E(J' W J), for derivatives J, precisions W, and residuals r with `without` substituted."""
     spreads = {(each.regression.covariance, each.regression.scale) for each in dependences}
     cancels = len(spreads) == 1 and all(
         _weight_cancels(leaf, each.regression, vector) for each in dependences
@@ -90,7 +91,7 @@ def _ratio(
 
 
 def _weight_cancels(leaf: sp.Expr, regression: Regression, vector: ParameterVector) -> bool:
-    """Whether the noise is the same wherever the leaf serves, and ties no element's equation to another's."""
+    """Whether the precision cancels in `_ratio`: it is constant for the leaf, and couples no elements."""
     states = {symbol for parent in regression.term.finite for symbol in (parent.symbol, parent.position)}
     varies = states & set().union(*(entry.free_symbols for line in regression.covariance for entry in line))
     coefficients = [each for line in regression.coefficients for each in line]

@@ -1,4 +1,4 @@
-"""Data cut into shards, which stay where they are evaluated: here, on threads, or on a Dask cluster."""
+"""Data cut into shards, whose E-steps run in this thread, on an executor or on a Dask cluster."""
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
@@ -18,7 +18,7 @@ _MAX_SHARDS = 32
 
 
 def cut(data: Observations, dynamic: bool, weight: float = 1.0) -> list[WeightedSequences]:
-    """Whole sequences, in runs of about equal size. The executor has no say, so it cannot change a result."""
+    """Shards of whole sequences, of about equal size. They do not depend on the executor."""
     count = min(max(data.rows // _ROWS_A_SHARD, 1), _MAX_SHARDS)
     if not dynamic:
         data = data._replace(lengths=np.diff(np.linspace(0, data.rows, count + 1).astype(int)))
@@ -26,7 +26,7 @@ def cut(data: Observations, dynamic: bool, weight: float = 1.0) -> list[Weighted
 
 
 def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences]:
-    """The same for whole groups. Slopes are held for each of their sequences, so no part may be large."""
+    """Like `cut`, for whole groups. Shards stay small, since a gradient is stored for each sequence."""
     edges = np.append(0, np.cumsum(groups))
     sizes = np.add.reduceat(data.lengths, edges[:-1])
     return [
@@ -36,6 +36,7 @@ def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences
 
 
 def _runs(sizes: np.ndarray, count: int) -> Iterable[tuple[int, int]]:
+    """(first, stop) of up to `count` runs of items, whose `sizes` have about equal sums."""
     edges = np.append(0, np.cumsum(sizes))
     return pairwise(np.unique(np.searchsorted(edges, np.linspace(0, edges[-1], count + 1).astype(int))))
 

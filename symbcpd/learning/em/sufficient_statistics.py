@@ -1,6 +1,6 @@
-"""The posterior's sums of products for a regression, kept as a few imaginary rows that have the same sums.
+"""The sufficient statistics of a regression: posterior sums of products, stored as a QR factor.
 
-Those rows are a triangular factor of the weighted data, so nothing is squared, and no digits are lost.
+For the weighted data Z, the triangular R with R'R = Z'Z is kept. Not forming Z'Z saves half the digits.
 """
 
 from collections.abc import Collection, Mapping
@@ -23,7 +23,7 @@ _ENTRIES_AT_ONCE = 2**21
 
 
 class SufficientStatistics(NamedTuple):
-    """For each row of a CPD: the expected number of values, and the imaginary rows."""
+    """For each row of a CPD: the expected number of values, and the QR factor of the design's columns."""
 
     counts: np.ndarray
     factors: np.ndarray
@@ -41,7 +41,7 @@ def _qr_factor(rows: np.ndarray) -> np.ndarray:
 
 
 def uncertain_parents(design: Design, data: Observations) -> Joint:
-    """The finite parents whose posterior it needs."""
+    """The design's finite parents that are hidden or have missing values."""
     uncertain = (
         each for each in design.finite if each.name not in data.columns or each.name in data.incomplete
     )
@@ -57,7 +57,7 @@ def joint_of(variables: tuple[Variable, ...]) -> Joint:
 
 
 class StatisticsAccumulator:
-    """Sums one design over some data, in which the `random` nodes are known only by their moments."""
+    """Sums one design over some data, given the posterior means and covariances of `random` nodes."""
 
     def __init__(self, design: Design, data: Observations, random: Collection[str]) -> None:
         self._design, self._data = design, data
@@ -87,7 +87,7 @@ class StatisticsAccumulator:
         return np.roll(self._data.columns[variable.name], variable.lag, axis=0)
 
     def _probabilities(self, rows: np.ndarray, posterior: np.ndarray | None) -> np.ndarray:
-        """For each of these rows of the CPD, the probability that it serves each row of the data."""
+        """For each of these CPD rows and each step, the posterior probability that the row applies."""
         found, uncertain = np.ones((len(rows), self._data.rows)), []
         for parent, positions in zip(self._design.finite, rows.T, strict=True):
             if (parent.name, parent.lag) in self.finite:

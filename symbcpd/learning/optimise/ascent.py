@@ -52,7 +52,9 @@ def maximise(
 
     `watch` wraps the count of iterations, to show progress.
     """
-    done, converged = iter(watch(count(1))), False
+    with np.errstate(all="ignore"):
+        now = objective(point)
+    history, done, converged = [now.objective], iter(watch(count(1))), False
 
     def accept(new: LikelihoodValue) -> None:
         nonlocal now
@@ -62,8 +64,6 @@ def maximise(
             raise _IterationLimit
 
     with np.errstate(all="ignore"), suppress(_IterationLimit):
-        now = objective(point)
-        history = [now.objective]
         if iterations and now.objective > -np.inf:
             converged = _em(objective, now, tolerance, accept) or _lbfgs(objective, now, tolerance, accept)
     return OptimiserRun(now.point, tuple(history), converged)

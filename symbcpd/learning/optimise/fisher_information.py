@@ -1,4 +1,4 @@
-"""The Fisher information of observed nodes, which unlike the observed information exists at a kink."""
+"""The expected (Fisher) information of observed nodes, which unlike the observed one exists at a kink."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -38,7 +38,7 @@ def information_in_one_value(family: str, *arguments: np.ndarray) -> Entries:
 def linked(
     terms: Sequence[LikelihoodTerm], space: ParameterSpace, start: np.ndarray
 ) -> tuple[np.ndarray, list[LikelihoodTerm]]:
-    """The free cells that share a distribution with `start`, or with those in turn; and the distributions."""
+    """A mask of the free scalars that are connected to `start` through shared terms; and those terms."""
     held = {term: space.indices_in(term, *own_formulas(term)) for term in terms}
     group, found = start.copy(), []
     while joining := [term for term in terms if term not in found and group[held[term]].any()]:
@@ -55,7 +55,7 @@ def _parts(term: LikelihoodTerm) -> Iterator[tuple[str, Sequence[sp.Expr]]]:
 
 
 def is_observed(term: LikelihoodTerm, network: Network, data: Observations) -> bool:
-    """Whether its values and parents are seen, so that it is a factor of the likelihood on its own."""
+    """Whether the term's node and parents are observed, so that it is a separate factor of the likelihood."""
     node, whole = term.node, data.columns.keys() - data.incomplete
     is_leaf = not any(parent.name == node.name for each in network.nodes.values() for parent in each.parents)
     may_skip_missing = node.name in data.columns and is_leaf and node.size is None
@@ -71,6 +71,7 @@ def is_observed(term: LikelihoodTerm, network: Network, data: Observations) -> b
 
 
 def is_known(term: LikelihoodTerm) -> bool:
+    """Whether the information in one value has a closed form for the term's families."""
     known = [family == "Categorical" or FAMILIES[family].information for family, _ in _parts(term)]
     return bool(known) and all(known) and term.node.initial != "stationary"
 
@@ -82,7 +83,10 @@ def fisher_information(
     point: np.ndarray,
     chosen: np.ndarray,
 ) -> np.ndarray:
-    """Among the `chosen` cells: the sum of J' I J over the values, where J is the arguments' Jacobian."""
+    """The information matrix of the `chosen` scalars: the sum over the data of J' I J.
+
+    I is the information in one value about the family's arguments, and J their Jacobian in the scalars.
+    """
     places = np.full(len(point), len(chosen))  # all other scalars share one further row and column
     places[chosen] = np.arange(len(chosen))
     total = np.zeros((len(chosen) + 1, len(chosen) + 1))
@@ -111,7 +115,7 @@ def fisher_information(
 def _served(
     term: LikelihoodTerm, data: Observations
 ) -> tuple[dict[sp.Expr, np.ndarray], tuple[np.ndarray, ...]]:
-    """The parents' values by symbol; and the rows of data that the use serves, then its parents' states."""
+    """For the steps where the term applies: the parents' values by symbol, and (steps, *parents' states)."""
     is_served = (steps_of(data.lengths) < term.node.reach) == (term.key == "initial")
     for parent, position in zip(term.cpd.finite, term.row or (), strict=False):
         is_served &= np.roll(data.columns[parent.name], parent.lag) == position

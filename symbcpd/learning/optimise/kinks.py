@@ -15,18 +15,18 @@ from symbcpd.network.distributions.mixtures import Mixture
 
 
 class Kinks:
-    """Masks over the cells, for the kinks and jumps whose place depends on the data as well."""
+    """Masks of the scalars in which the log-likelihood is not smooth."""
 
     def __init__(self, terms: tuple[LikelihoodTerm, ...], space: ParameterSpace) -> None:
         vector, free = space.vector, space.free
         self.kinked = np.zeros(len(free), bool)
-        """Where the gradient jumps, once for each value in the data."""
+        """The gradient jumps, at a place that depends on the data, as in a Laplace location."""
         self.jumping = np.zeros(len(free), bool)
-        """Where the log-likelihood itself does."""
+        """The log-likelihood itself jumps, at a place that depends on the data, as in c of X > c."""
         self.ends = np.zeros(len(free), bool)
-        """Those that set the end of a support."""
+        """They set an end of a support. These are `jumping` too."""
         self.switched = np.zeros(len(free), bool)
-        """Those with a kink or jump at a place that parameters alone set."""
+        """There is a kink or jump at a place that depends on parameters alone, as in Max(0, a)."""
         self._map, positions = ParameterMap(vector), [np.zeros(0, int)]
         for term in terms:
             self.ends[space.indices_in(term, *_ends(term))] = True
@@ -51,7 +51,7 @@ class Kinks:
         return bool((sides[0] != sides[1]).any())
 
     def touched(self, point: np.ndarray) -> np.ndarray:
-        """The cells that lie on such a kink."""
+        """A mask of the `switched` scalars that lie on their kink."""
         found = np.zeros(len(point), bool)
         for index in np.flatnonzero(self.switched):
             step = np.where(np.arange(len(point)) == index, 1e-6 * max(abs(point[index]), 1e-3), 0)
@@ -60,7 +60,7 @@ class Kinks:
 
 
 def own_formulas(term: LikelihoodTerm) -> list[sp.Expr]:
-    """A mixture's components are uses of their own."""
+    """The term's formulas, without those of a mixture's components, which are separate terms."""
     distribution = term.distribution
     return list(distribution.weights if isinstance(distribution, Mixture) else distribution.expressions())
 

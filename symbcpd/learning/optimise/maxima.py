@@ -1,7 +1,7 @@
-"""Whether a climb has ended at a maximum, and the way on from a plateau, a saddle or a kink.
+"""Testing that an optimiser stopped at a maximum, and moving on from a plateau, a saddle point or a kink.
 
-A small gradient shows none of these. So each coordinate is followed until the objective changes, and the
-climb is made again from a perturbed point, which only a maximum draws back.
+The gradient is small at all of these. So each coordinate is probed until the objective changes, and the
+optimiser is restarted from a perturbed point, from which it returns only to a maximum.
 """
 
 from collections.abc import Iterator
@@ -28,18 +28,18 @@ _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to
 class CheckedMaximum(NamedTuple):
     run: OptimiserRun
     unbounded: list[int]
-    """The cells in which the objective only levels off, as they grow without bound."""
+    """The scalars in which the objective has no maximum, but levels off as they tend to infinity."""
 
 
 class _LineProbe(NamedTuple):
-    """What lies in one direction: a better point, or a fall, or neither."""
+    """What a probe along a line found: a better point, a fall of the objective, or neither."""
 
     better: LikelihoodValue | None = None
     falls: bool = False
 
 
 def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptions) -> CheckedMaximum:
-    """The climb, carried on until it is `converged` at a maximum, or can go no further."""
+    """Carry on the run until it passes the tests of a maximum; if it never does, it is not converged."""
     kinks = objective.kinks
     for _ in range(_MAX_ROUNDS):
         if found.history[-1] == -np.inf or objective.space.collapsed(found.point).any():
@@ -73,6 +73,8 @@ def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions
 
 
 class _MaximumTest:
+    """Searches around one point for a better one."""
+
     def __init__(self, objective: Objective, now: LikelihoodValue, options: FitOptions) -> None:
         self._objective, self._now, self._options = objective, now, options
         space = self._space = objective.space
@@ -83,7 +85,7 @@ class _MaximumTest:
         self.unbounded: list[int] = []
 
     def along_lines(self) -> LikelihoodValue | None:
-        """A better point on one of the lines through this one. It fills in `unbounded`."""
+        """A better point along some coordinate, if there is one. Also fills in `unbounded`."""
         space, here = self._space, self._here
         for index in self._rare_probabilities():
             if better := self._follow(self._unit(index), 1, _WIDEST_LOG).better:
@@ -119,13 +121,13 @@ class _MaximumTest:
         return 1.0 * (np.arange(len(self._here)) == index)
 
     def _rare_probabilities(self) -> Iterator[int]:
-        """The probabilities next to 0 that the data would raise."""
+        """The probabilities that are next to 0, but whose gradient says that they should rise."""
         simplex, counts = self._space.simplex, self._objective.expected_counts(self._now)
         is_pulled = self._gradient[simplex] > 1e-3 * counts
         return iter(simplex[(counts < _RARE) & is_pulled][:_MAX_LINES].tolist())
 
     def _doubtful_scalars(self) -> np.ndarray:
-        """Those that no M-step moves straight to their best value, the loosest first."""
+        """The scalars to probe, least well determined first; none if EM alone did the fitting."""
         objective, space = self._objective, self._space
         is_doubtful = space.independent(self._now.point) & ~objective.kinks.jumping
         is_doubtful[space.simplex] = False
@@ -141,14 +143,14 @@ class _MaximumTest:
         return new.objective > self._now.objective + least and not self._space.collapsed(new.point).any()
 
     def _near_zero(self, index: int) -> LikelihoodValue | None:
-        """Where the gradient has underflowed, nothing else points to the middle of a sigmoid."""
+        """A better point with this coordinate near 0, which is the middle of a saturated sigmoid."""
         here, centred = self._here[index], self._here * (1 - self._unit(index))
         places = (each for each in (0, 1, 2, 4, 8, 16) if each < abs(here))
         points = (self._space.point(centred + np.sign(here) * each * self._unit(index)) for each in places)
         return next((new for new in map(self._objective, points) if self._gains(new, self._noticed)), None)
 
     def _follow(self, direction: np.ndarray, step: float, reach: float) -> _LineProbe:
-        """Lengthen the step until the objective changes or its slope turns; bisect for the first change."""
+        """Lengthen the step until the objective changes or its gradient turns, then bisect back."""
         space, flat_to, beyond = self._space, 0.0, np.inf
         is_rising, halvings, has_fallen = self._gradient @ direction > 0, 0, False
         # A turn of the gradient within this distance is only the maximum itself.
@@ -178,7 +180,7 @@ class _MaximumTest:
         return _LineProbe(falls=has_fallen)
 
     def after_perturbing(self) -> LikelihoodValue | None:
-        """A higher point that a climb reaches from nearby, as at a saddle or where states are alike."""
+        """A better point reached from a random one nearby, as at a saddle or if two states are equal."""
         space, options = self._space, self._options
         widths = np.minimum(self._widths, np.where(space.bounded, 1, np.maximum(np.abs(self._here), 1)))
         shift = np.random.default_rng(0).normal(size=len(widths)) * widths / 2

@@ -1,9 +1,9 @@
-"""Fitting where no recursion is exact: Monte Carlo EM on draws from the particle smoother, and a finish.
+"""Fitting where no recursion is exact: Monte Carlo EM, on draws from the particle smoother.
 
-Only the nodes that stand in the way are drawn, and all others are summed or integrated out as usual. EM
-alone stops far short where the draws hold most of the information. So a static network's draws are
-reweighed to give its whole likelihood, and a dynamic one ends on quadratics through the filter's estimates:
-the grid's where that is quick, and else the particles'.
+Only the nodes that prevent exact inference are drawn. EM stops far short where the draws hold most of the
+information, so another method finishes. For a static network that is Monte Carlo maximum likelihood (Geyer
+and Thompson), which reweights the draws. For a dynamic one it is a response surface through estimates of the
+likelihood, by the grid where that is quick and else by particles.
 """
 
 import math
@@ -35,7 +35,7 @@ from symbcpd.network.observations import Observations
 from symbcpd.progress import tracked
 
 MAX_SURFACE_SCALARS = 20
-"""The most values for which quadratics are fitted."""
+"""The most scalars for which a response surface is fitted."""
 _MIN_PARTICLES, _PARTICLES, _MAX_PARTICLES = 250, 1000, 16_000
 _MAX_NOISE = 0.5  # a larger standard error of the log-likelihood calls for more particles
 _NOISE_OF_A_COLLAPSE = 5.0  # the standard error assumed where the filter states none
@@ -52,6 +52,8 @@ _QUICK = 0.02  # of the work that the grid is usually allowed: a fit runs it hun
 
 
 class MonteCarloFit(NamedTuple):
+    """Where a Monte Carlo fit ended. `errors` computes the scalars' standard errors."""
+
     point: np.ndarray
     history: tuple[float, ...]
     converged: bool
@@ -62,7 +64,7 @@ class MonteCarloFit(NamedTuple):
 
 
 class LikelihoodEstimator:
-    """The particle filter on some data, for any values."""
+    """Estimates the likelihood of fixed data, and draws its hidden values, under any network."""
 
     def __init__(self, data: Observations, settings: Settings, dynamic: bool) -> None:
         if not dynamic:  # cases are independent, and the smoother's memory grows with the length
@@ -73,7 +75,7 @@ class LikelihoodEstimator:
         return Dispatcher(bound(network), self._settings).particle_filter(self._data, particles, seed)
 
     def on_grid(self, network: Network, patience: float) -> tuple[float, float] | None:
-        """The log-likelihood and its error, if the grid knows them."""
+        """The grid's log-likelihood and error; None if it gives up or its error is unknown."""
         data = self._data
         with suppress(NoGrid):
             options = EstimateOptions("grid", patience=patience)
@@ -85,7 +87,7 @@ class LikelihoodEstimator:
     def loglik(
         self, network: Network, particles: int | None, seed: int, patience: float = 0
     ) -> tuple[float, float]:
-        """With its standard error. With any `patience`, the grid is tried first."""
+        """The log-likelihood and its standard error. Unless `patience` is 0, the grid is tried first."""
         if patience and (found := self.on_grid(network, patience)):
             return found
         answer: Any = self.method(network, particles, seed).loglik(self._data)
@@ -105,7 +107,7 @@ def _loglik(
 
 
 def _refuse_constants(network: Network, data: Observations) -> None:
-    """A hidden node could narrow onto such a column without end, and draws would only chase it."""
+    """Raise on a constant column: a hidden node could narrow onto it, with unbounded likelihood."""
     for name, column in data.columns.items():
         if network.nodes[name].kind != "continuous" or network.nodes[name].input:
             continue
@@ -118,7 +120,7 @@ def _refuse_constants(network: Network, data: Observations) -> None:
 
 
 def _can_draw(objective: Objective) -> bool:
-    """Whether some value sets where drawn nodes may lie. Draws cannot see past the edge of their own."""
+    """Whether EM on draws can work: no free scalar sets a support or a threshold that drawn nodes meet."""
     drawn = set(objective.imputer.names)
     return not any(
         objective.space.has_free(term, edge)
@@ -129,7 +131,7 @@ def _can_draw(objective: Objective) -> bool:
 
 
 class MonteCarloEm:
-    """`problem` is an `Objective` if drawing some nodes makes the likelihood exact."""
+    """A Monte Carlo fit. Without an `Objective` there are no draws, and only the response surface runs."""
 
     def __init__(
         self, problem: FitProblem, data: Observations, options: FitOptions, rng: np.random.Generator
@@ -149,7 +151,7 @@ class MonteCarloEm:
             self._draws = min(max(_DRAWN_ROWS // incomplete_units.rows, _MIN_DRAWS), _MAX_DRAWS)
 
     def final_loglik(self, network: Network) -> tuple[float, float]:
-        """From draws of its own, since those that chose the values would flatter them."""
+        """A fresh estimate with its error, since those that chose the point are biased upwards."""
         count = self._particles if self._options.particles or self._particles > _PARTICLES else None
         return self._estimator.loglik(network, count, self._seed(), float(self._may_use_grid))
 
@@ -170,7 +172,7 @@ class MonteCarloEm:
         return found
 
     def _round(self, point: np.ndarray, draws: int, steps: int) -> tuple[np.ndarray, float]:
-        """Draw at the point and climb on the draws: where that leads, and its gain, or else NaN."""
+        """Draw at `point` and maximise on the draws. Returns the new point and the gain; NaN if no draws."""
         objective: Any = self._objective
         try:
             paths = self._sampler.paths(objective.network_at(point), self._particles, draws, self._seed())
@@ -182,7 +184,7 @@ class MonteCarloEm:
         return found.point, found.history[-1] - found.history[0]
 
     def _checkpoints(self, point: np.ndarray) -> Iterator[tuple[np.ndarray, float, float]]:
-        """After every few rounds of EM: the mean of the later half, its objective, and the error of that."""
+        """After every few rounds of EM: the mean of their later half, its objective, and that one's error."""
         space = self._problem.space
         while self._objective:
             trail = []
@@ -222,9 +224,9 @@ class MonteCarloEm:
         return self._by_response_surface(point, history, has_stalled, uninformed)
 
     def _tested(self, point: np.ndarray) -> tuple[np.ndarray | None, list[int]]:
-        """A higher point beyond a plateau, or else the cells that grow without bound.
+        """A better point beyond a plateau, if there is one; and the scalars that have no maximum.
 
-        Fixed draws make an objective without noise, and what gains on it gains in likelihood too.
+        The test runs on fixed draws, whose objective has no noise. A gain on it is a gain in likelihood too.
         """
         objective: Any = self._objective
         near = self._round(point, self._draws, self._options.iterations)[0] if self._dynamic else point
@@ -241,7 +243,7 @@ class MonteCarloEm:
         return None, unbounded
 
     def _restored(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The point with the model's own values in the cells that the data says nothing of; and those."""
+        """The point with the model's own values where the data says nothing; and a mask of those."""
         objective, none = self._objective, np.zeros(len(point), bool)
         if not (objective and objective.parts) or (now := objective(point)).objective == -math.inf:
             return point, none
@@ -253,7 +255,7 @@ class MonteCarloEm:
         return (restored, uninformed) if after >= before - 4 * error else (point, none)
 
     def _by_em(self, starts: list[np.ndarray]) -> tuple[np.ndarray, list[float], bool]:
-        """The most promising start, followed until its gains are lost in the noise, if they come to be."""
+        """EM from the most promising start: the point, the history, and whether the gains sank into noise."""
         trials = []
         estimates = self._estimates(starts)
         for start, (value, error) in tracked(
@@ -285,7 +287,7 @@ class MonteCarloEm:
         return point, history, False
 
     def _by_importance_weights(self, point: np.ndarray, history: list[float]) -> MonteCarloFit | None:
-        """Climb the likelihood that reweighed draws give, and draw anew until that moves by noise alone."""
+        """Maximise the importance-sampling likelihood, and redraw until the gain is only noise."""
         objective: Any = self._objective
         draws, converged = _FINAL_DRAWS * self._draws, False
         noise = 0.05 + 2 * objective.space.independent(point).sum() / draws
@@ -299,7 +301,7 @@ class MonteCarloEm:
         return MonteCarloFit(point, tuple(history), converged, partial(standard_errors, objective, point))
 
     def _add_particles(self, point: np.ndarray) -> bool:
-        """Whether the filter needed more at this point, and was allowed them."""
+        """Add particles until the estimate at `point` is precise enough. Returns whether it added any."""
         before = self._particles
         while not self._options.particles and self._particles < _MAX_PARTICLES:
             if self._estimates([point])[0, 1] <= _MAX_NOISE:
@@ -310,6 +312,7 @@ class MonteCarloEm:
     def _by_response_surface(
         self, point: np.ndarray, history: list[float], has_stalled: bool, uninformed: np.ndarray
     ) -> MonteCarloFit:
+        """Finish on quadratics fitted to estimates, whose curvature also gives the standard errors."""
         space, objective = self._problem.space, self._objective
         moving, base = space.independent(point) & ~uninformed, space.coordinates(point)
         rare = space.simplex[point[space.simplex] < _RARE / self._rows]

@@ -1,4 +1,7 @@
-"""BFGS with a weak Wolfe line search, which follows the ridges that kinks make (Lewis and Overton, 2013)."""
+"""BFGS with a weak Wolfe line search, which follows the ridges that kinks make (Lewis and Overton, 2013).
+
+SciPy's optimisers require the strong Wolfe condition, which no step across a kink may meet.
+"""
 
 import numpy as np
 
@@ -14,7 +17,7 @@ _MAX_TRIALS = 40
 def nonsmooth_bfgs(
     objective: Objective, now: LikelihoodValue, tolerance: float
 ) -> tuple[LikelihoodValue, bool]:
-    """The best point found, and whether a fresh start beside it gained no more."""
+    """The best point found, and whether it converged: a restart from beside it gained no more."""
     space, rng = objective.space, np.random.default_rng(0)
     indices = np.flatnonzero(space.independent(now.point))
     if len(indices) > _MAX_SCALARS:
@@ -33,7 +36,7 @@ def nonsmooth_bfgs(
 
 
 def _width(objective: Objective, now: LikelihoodValue, index: int) -> float:
-    """A step in one coordinate that costs about 1, which stands in for the curvature."""
+    """A step in one coordinate that lowers the objective by about 1. It stands in for a standard error."""
     space = objective.space
     here = space.coordinates(now.point)
     step = first = 0.1 * (1 if space.bounded[index] else abs(here[index]) or 1)
@@ -76,7 +79,7 @@ def _bfgs(
 def _weak_wolfe(
     objective: Objective, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
 ) -> tuple[float, LikelihoodValue] | None:
-    """A step that gains, and after which the slope has eased or turned."""
+    """A step that gains enough, and after which the directional derivative is below half of `rise`."""
     space, low, high, length = objective.space, 0.0, np.inf, 1.0
     for _ in range(_MAX_TRIALS if rise > 0 else 0):
         new = objective(space.point(here + length * direction))

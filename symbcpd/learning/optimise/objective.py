@@ -1,4 +1,4 @@
-"""What a fit maximises, and over what."""
+"""What a fit maximises: the log-likelihood plus the log of a Dirichlet prior, over a parameter space."""
 
 import math
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from symbcpd.errors import ModelError
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.em.e_step import WeightedSequences
-from symbcpd.learning.em.enumeration import Imputer, Names
+from symbcpd.learning.em.imputation import Imputer, Names
 from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue, with_parameters
 from symbcpd.learning.em.m_step import MStep
 from symbcpd.learning.em.shards import Shards
@@ -44,7 +44,7 @@ class FitOptions:
 
 
 class FitProblem:
-    """The values that a network may take, where to start among them, and the prior over them."""
+    """The parameter space, the starting values and the prior: all of a fit but its likelihood."""
 
     def __init__(
         self, network: Network, data: Observations, options: FitOptions, counted: Collection[str] = ()
@@ -57,7 +57,7 @@ class FitProblem:
         self.start = self.initialiser.own(np.random.default_rng(0))
         shares = np.where(np.isnan(space.given[space.simplex]), 1, space.given[space.simplex])
         self.prior = options.prior * space.normalised(shares) if options.prior else np.zeros(len(shares))
-        """Each member's imaginary cases."""
+        """The Dirichlet pseudo-count of each probability in `space.simplex`."""
 
     def network_at(self, point: np.ndarray) -> Network:
         return self.model.with_values(self.space.exactly(point))
@@ -68,10 +68,10 @@ class FitProblem:
 
 
 class Objective(FitProblem):
-    """The log-likelihood of the data, plus the log of the prior, at any point of `space`.
+    """The exact log-likelihood plus the log of the prior. Call it with a point.
 
-    The nodes in `filled` are filled in, in every way. If there are too many, `parts` is empty until it is
-    given draws to `hold`.
+    The nodes in `filled` are summed out by enumerating their values. If there are too many, `parts` is empty
+    until Monte Carlo EM gives it draws to `hold`.
     """
 
     def __init__(self, network: Network, data: Observations, options: FitOptions, filled: Names = ()) -> None:
@@ -92,7 +92,7 @@ class Objective(FitProblem):
         self.is_complete = not (data.incomplete or any(term.is_component for term in model.terms)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
         )
-        """Whether nothing is unseen, so that the log-likelihood is a sum with a term for each value."""
+        """Whether the data is complete, so that the log-likelihood is a sum with a term for each value."""
         self.has_gaussians = bool(division.needs(()).random)
         # EM is slow where hidden Gaussians hold much of the information, and stalls if they have no noise.
         self.ends_by_em = not (self.has_gaussians or (space.free & ~self.m_step.solved).any())
@@ -100,7 +100,7 @@ class Objective(FitProblem):
         self.hold(parts or [], Workers(None))
 
     def _has_point_mass(self, data: Observations) -> bool:
-        """Whether an observed value may hit one. It then outranks any density, which a plain sum ignores."""
+        """Whether an observed node has a spread of 0. Enumeration would add such a mass to a density."""
         terms = (term for term in self.model.terms if term.node.name in data.columns)
         spreads = [
             self.space.map.add(spread, term.finite)
@@ -112,7 +112,7 @@ class Objective(FitProblem):
         return not all(values[positions].all() for positions in spreads)
 
     def hold(self, parts: list[WeightedSequences], workers: Workers) -> None:
-        """Have these workers hold these parts of the data from now on."""
+        """Use these parts as the data from now on, evaluated by these workers."""
         self.parts, self._shards = parts, Shards(self._likelihood.shard, parts, workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,7 +138,7 @@ class Objective(FitProblem):
         return LikelihoodValue(point, loglik, objective, gradient, values, gradients)
 
     def statistics(self, now: LikelihoodValue) -> dict[int, SufficientStatistics]:
-        """By position among the regressions."""
+        """The E-step of the regressions: their sufficient statistics, by position."""
         return self._shards.statistics(self._likelihood.arrays(now.point, now.values)[0])
 
     def em_update(self, now: LikelihoodValue) -> np.ndarray:
@@ -150,7 +150,7 @@ class Objective(FitProblem):
         return space.row_sums(np.abs(now.values * now.gradients)[space.entries]) * now.point[space.simplex]
 
     def uninformed(self, now: LikelihoodValue) -> np.ndarray:
-        """The cells in which the objective has no slope, by whole rows and whole covariances."""
+        """A mask of the scalars with zero gradient. A row or a covariance counts only as a whole."""
         space, uninformed = self.space, now.gradient == 0
         has_gradient = (now.gradients[space.entries] != 0) | ~uninformed[space.simplex]
         uninformed[space.simplex] = space.row_sums(has_gradient) == 0
@@ -159,7 +159,7 @@ class Objective(FitProblem):
         return uninformed
 
     def relative_to(self, point: np.ndarray, part: WeightedSequences) -> WeightedSequences:
-        """Draws from the posterior at `point`, weighted so that each group gives its likelihood's ratio."""
+        """Weight posterior draws made at `point`, so that a group estimates L(new point) / L(point)."""
         if part.groups is None:
             return part
         arrays = self._likelihood.arrays(point, self.space.map.values(point))[0]

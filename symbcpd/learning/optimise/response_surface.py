@@ -1,7 +1,7 @@
-"""Climbing a function that is known only through noisy values, by fitting quadratics to them.
+"""Maximising a noisy function by the response surface method: fit a quadratic to its values, and step.
 
-Points are scattered round the present best. A quadratic through them, and through earlier ones near by,
-gives the next step and the next scatter, which comes to have the shape of the function's peak.
+Design points are drawn from a Gaussian round the present best. A quadratic through them, and through earlier
+ones near by, gives a Newton step and the next Gaussian, which comes to have the shape of the peak.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,26 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-_GROWTH = 6.0  # of the scatter's variance in a round, at most
-_SETTLED = 2.5
-_QUIET_ROUNDS = 4  # along a ridge the scatter never settles
-_DEPTHS = (0.02, 0.25)  # past these a wide scatter's bias costs more than its lower noise gains
+_GROWTH = 6.0  # the largest factor by which the design's variance changes in a round
+_SETTLED = 2.5  # a smaller factor counts as no change
+_QUIET_ROUNDS = 4  # along a ridge the design never settles
+_DEPTHS = (0.02, 0.25)  # limits of `depth`: a wider design has less noise, but more bias
 _MIN_GAIN = 0.02
 _SPARE_POINTS = 60
 
 
 class Round(NamedTuple):
+    """The state after one round: the best point so far, and its estimated value."""
+
     centre: np.ndarray
     value: float
     converged: bool
     curved: np.ndarray
-    """Columns whose products sum to the inverse of the curvature, in the directions that have any."""
+    """A matrix B such that B B' is the inverse of minus the Hessian, in the directions with curvature."""
     flat: np.ndarray
-    """Columns along the other directions, each as long as that inverse's root is at least."""
+    """The same for the other directions, where it is only a lower bound."""
 
 
 class _Quadratic(NamedTuple):
-    """Along its principal `axes`."""
+    """A fitted quadratic: its gradient, minus its second derivative, and so on, along each principal axis."""
 
     axes: np.ndarray
     gradients: np.ndarray
@@ -57,9 +59,10 @@ def rounds(
     widest: np.ndarray,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
-    """`evaluate` gives a row for each point: a value, or -inf if it is not allowed; and its standard error.
+    """Yield the state after each round, until it has converged.
 
-    The scatter starts with the sds `scales`, and is kept within `widest`.
+    `evaluate` gives a row for each point: its value, or -inf if it is not allowed, and a standard error. The
+    design starts with the sds `scales`, which never exceed `widest`.
     """
     size = len(centre)
     terms, basis = (size + 1) * (size + 2) // 2, np.diag(np.minimum(scales, widest))
@@ -77,7 +80,7 @@ def rounds(
             yield Round(centre, height, False, basis[:, :0], basis)
             continue
         noise = float(np.median(errors[np.isfinite(found)]))
-        # How far the function should fall, doubled, at one sd of the scatter: well above the noise.
+        # Twice the fall wanted at one sd of the design, which must be well above the noise.
         depth = max(least := max(noise, float(np.clip(4 * noise, *_DEPTHS))), reach)
         axes, gradients, curvatures, variances = _fitted(offsets[near], values[near])
         held, directions = np.maximum(curvatures, depth / _GROWTH), basis @ axes
@@ -86,7 +89,7 @@ def rounds(
         moved = _moved(evaluate, centre, step, height - 4 * noise - _MIN_GAIN)
         centre, height = moved or (centre, float(evaluate(centre[None])[0, 0]))
         is_quiet = moved and depth == least and gain < _MIN_GAIN + 1.5 * (variances / held).sum()
-        # Far from the peak a wider scatter allows longer steps.
+        # Far from the peak a wider design allows longer steps.
         quiet, reach = quiet + 1 if is_quiet else 0, min(gain / size / 4, _GROWTH * depth)
         shrinking = np.minimum(held / max(least, reach), _GROWTH) if moved else np.full(size, _GROWTH)
         changes, turn = np.linalg.eigh(np.diag(shrinking) + (directions.T / widest**2) @ directions)
@@ -103,7 +106,7 @@ def rounds(
 def _moved(
     evaluate: Callable[[np.ndarray], np.ndarray], centre: np.ndarray, step: np.ndarray, least: float
 ) -> tuple[np.ndarray, float] | None:
-    """Where the step leads, or else a part of it, if the value there is above `least`; and that value."""
+    """(point, value) after the step or else a quarter of it, if that value is above `least`."""
     for point in (centre + step, centre + step / 4):
         if (value := float(evaluate(point[None])[0, 0])) > least:
             return point, value

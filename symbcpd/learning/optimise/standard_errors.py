@@ -1,6 +1,6 @@
-"""Standard errors from the observed information: differences of the derived gradient at the maximum.
+"""Standard errors from the observed information, which is found by differencing the exact gradient.
 
-Across a kink a difference means nothing. There the Fisher information serves, if it is known.
+A difference across a kink means nothing. There the expected (Fisher) information is used, if it is known.
 """
 
 from collections.abc import Sequence
@@ -21,14 +21,14 @@ _AT_EDGE = 1e-3
 
 
 class Nonsmoothness(NamedTuple):
-    """The cells whose errors cannot come from differences, as masks."""
+    """Masks of the scalars whose standard errors cannot come from differences."""
 
     held: np.ndarray
-    """On a kink, or setting a jump. A jump is placed so sharply that other errors are as if it were known."""
+    """On a kink, or placing a jump. A jump is estimated so precisely that it counts as known."""
     linked: np.ndarray
-    """The kinked cells, and all whose errors depend on theirs."""
+    """The kinked scalars, and all whose errors depend on theirs."""
     terms: list[LikelihoodTerm] | None
-    """Those that hold the linked cells, if their Fisher information is known."""
+    """The terms that read the linked scalars, if their Fisher information is known."""
 
 
 def nonsmoothness(objective: Objective, point: np.ndarray) -> Nonsmoothness:
@@ -44,7 +44,7 @@ def nonsmoothness(objective: Objective, point: np.ndarray) -> Nonsmoothness:
 
 
 def standard_errors(objective: Objective, point: np.ndarray, unbounded: Sequence[int] = ()) -> np.ndarray:
-    """For each cell; NaN where it is not fitted, lies on an edge, or is not determined by the data."""
+    """Each scalar's standard error; NaN if it is fixed, on a bound, or not identified by the data."""
     space, rough = objective.space, nonsmoothness(objective, point)
     with np.errstate(all="ignore"):
         now = objective(point)
@@ -60,12 +60,13 @@ def standard_errors(objective: Objective, point: np.ndarray, unbounded: Sequence
 
 
 def _has_room(objective: Objective, point: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """A cell pressed against its bound has no curvature of its own there."""
+    """Whether each scalar is far enough from its bounds, relative to its error, for that error to hold."""
     space = objective.space
     return np.minimum(point - space.lower, space.upper - point) ** 2 > _AT_EDGE * errors**2
 
 
 def _from_differences(objective: Objective, now: LikelihoodValue, moving: np.ndarray) -> np.ndarray:
+    """Standard errors from the Hessian in the `moving` coordinates, carried to the scalars."""
     space, unknown = objective.space, np.full(len(now.point), np.nan)
     if not 0 < len(moving) <= _MAX_SCALARS:
         return unknown
@@ -96,7 +97,7 @@ def _from_fisher(
 
 
 def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-    """The cells' errors, from the information in coordinates of about one standard error each."""
+    """sqrt(diag(J I^-1 J')), the delta method, for coordinates scaled to about one standard error each."""
     sizes, directions = np.linalg.eigh(information)
     loadings, curved = jacobian @ directions, sizes > _FLAT
     # A scalar that moves along a flat direction is not determined.
@@ -105,7 +106,7 @@ def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
 
 
 def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray, np.ndarray]:
-    """Which cells are plain frequencies, and their errors. Complete data ties those to no other cell."""
+    """A mask of the probabilities that are frequencies in complete data, and their binomial errors."""
     space, errors = objective.space, np.full(len(now.point), np.nan)
     is_counted = np.zeros(len(errors), bool)
     is_counted[space.simplex] = objective.m_step.solved[space.simplex] & objective.is_complete
@@ -116,7 +117,7 @@ def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray
 
 
 def _at_edge(objective: Objective, now: LikelihoodValue) -> np.ndarray:
-    """The members of rows whose expected count is next to nothing."""
+    """A mask of the probabilities whose expected count is next to 0."""
     edge = np.zeros(len(now.point), bool)
     edge[objective.space.simplex] = objective.expected_counts(now) < _AT_EDGE
     return edge

@@ -1,4 +1,4 @@
-"""Values that only place a jump, as c does in `a*(X > c)`. They have no slope, so they are tried out."""
+"""A search over thresholds, such as c in `a*(X > c)`, in which the likelihood has zero gradient."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1
 
 
 def search_thresholds(objective: Objective, found: OptimiserRun, options: FitOptions) -> OptimiserRun:
-    """Move the thresholds and climb again, until no move gains."""
+    """Try other values for each threshold and maximise again, until that gains nothing."""
     space = objective.space
     is_threshold = np.zeros(len(space.free), bool)
     for term in objective.model.terms:
@@ -29,6 +29,7 @@ def search_thresholds(objective: Objective, found: OptimiserRun, options: FitOpt
 
 
 def _moved(objective: Objective, now: LikelihoodValue, index: int) -> LikelihoodValue:
+    """The best point found by shifting one scalar both ways, in ever smaller strides."""
     space, unit = objective.space, abs(now.point[index]) or 1
     for stride in np.outer(_STRIDES, [unit, -unit]).ravel():
         point = now.point.copy()

@@ -1,4 +1,4 @@
-"""The values that the cells may take, read from how they are used, and coordinates that cannot leave them."""
+"""The constraints on the scalars, read from the parameters' declarations and from how the CPDs use them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,9 +13,10 @@ from symbcpd.learning.parameters.roles import form_of
 
 
 class Constraints:
-    """A point is a vector of cells, followed by the remainder of each row written as [p, q, 1 - p - q].
+    """Which scalars are `free`, and the bounds, sums and positive definiteness that they must keep.
 
-    Free cells are bounded, or are `simplex` of a row with a fixed total, or lie in a covariance matrix.
+    A point holds the scalars, and then one more entry for the remainder of each row written as [p, q, 1 - p -
+    q]. `given` is the point of the model's own values, with NaN where it has none.
     """
 
     def __init__(self, model: ParameterisedNetwork) -> None:
@@ -73,6 +74,7 @@ class Constraints:
             self.excludes_zero[places] = bool({"positive", "negative"} & set(parameter.facts))
 
     def _read_bounds(self, term: LikelihoodTerm) -> None:
+        """Bound each scalar that alone, and linearly, sets something whose sign is restricted."""
         distribution = term.distribution
         signs = []
         for relation, *_ in distribution.conditions:
@@ -93,13 +95,14 @@ class Constraints:
             self.free[indices] &= (self.given[indices] != 0) | (self.lower[indices] != 0)
 
     def _read_rows(self, terms: Iterable[LikelihoodTerm]) -> None:
+        """Find the rows of probabilities whose free entries must keep a fixed sum."""
         found: dict[frozenset[int], tuple[list[int], list[int], int | None, LikelihoodTerm]] = {}
         rows = [(term, row) for term in terms for row in term.distribution.rows[:1]]
         rows = [(term, row) for term, row in rows if not term.reads_data(*row)]
         for term, row in rows:
             if all(self.vector.is_leaf(entry) or entry.is_number for entry in row):
-                indices = self.indices_in(term, *row)
-                self.free[indices] &= self.given[indices] != 0  # a zero stays zero
+                read = self.indices_in(term, *row)
+                self.free[read] &= self.given[read] != 0  # a zero stays zero
         for term, row in rows:
             for indices, held, rest in self._groups(term, row):
                 found.setdefault(frozenset(indices), (indices, held, rest, term))
@@ -116,8 +119,9 @@ class Constraints:
                 groups.append((scalars, indices + extra, 1 - values[held].sum()))
                 size += len(extra)
         self.simplex = np.array([index for indices, _, _ in groups for index in indices], int)
+        """The indices of those entries. `group` numbers the row of each, and `totals` has each row's sum."""
         self.entries = np.array([position for _, positions, _ in groups for position in positions], int)
-        """Where each member stands in the sheet."""
+        """The position of each of `simplex` in the parameter map."""
         self.group = np.repeat(np.arange(len(groups)), [len(indices) for indices, _, _ in groups]).astype(int)
         self.totals = np.array([total for _, _, total in groups])
         more = size - self.vector.count
@@ -132,7 +136,7 @@ class Constraints:
     def _groups(
         self, term: LikelihoodTerm, row: tuple[sp.Expr, ...]
     ) -> Iterable[tuple[list[int], list[int], int | None]]:
-        """For each of its rows: the free cells, the positions of what is held, and that of the remainder."""
+        """For each row of the CPD: its free scalars, its fixed entries' positions, and its remainder's."""
         positions, is_leaf = self.positions(term, row), self.vector.is_leaf
         formulas = [at for at, entry in enumerate(row) if not is_leaf(entry) and self.has_free(term, entry)]
         balanced = bool(formulas) and sp.expand(sp.Add(*row)) == 1
@@ -165,19 +169,19 @@ class Constraints:
         self.covariances = [
             np.array([each for each in alone if len(each) == size]) for size in dict.fromkeys(map(len, alone))
         ]
-        """For each size, the cells of all matrices of it."""
+        """The covariance matrices whose entries are all free scalars: an array of indices for each size."""
 
     def _is_any_covariance(self, indices: np.ndarray) -> bool:
-        """Whether nothing keeps this matrix of cells from any positive definite value."""
+        """Whether this matrix of scalars may take any positive definite value."""
         half = indices[np.tril_indices(len(indices))]
         least = np.where(np.eye(len(indices), dtype=bool), 0, -np.inf)
         is_open = self.free[indices] & (self.lower[indices] <= least) & (self.upper[indices] == np.inf)
         return bool(is_open.all()) and len(set(half)) == len(half)
 
     def _read_spreads(self, terms: Iterable[LikelihoodTerm]) -> None:
-        """Take note of those that are formulas. The Kalman recursions would not notice a wrong one."""
+        """Record the sds and covariances to check at each point, which the Kalman kernels do not check."""
         self._formulas: list[np.ndarray] = []
-        """The positions of such covariances."""
+        """The positions of covariance matrices, which must stay positive semidefinite."""
         for term in terms:
             if term.counter is not None or term.distribution.family == "Mixture":
                 continue

@@ -1,4 +1,4 @@
-"""Starting points drawn from the data, and the least spread that the data can support."""
+"""Starting points drawn from the data, and the bounds that the data puts on spreads and supports."""
 
 from collections.abc import Iterator
 
@@ -24,6 +24,8 @@ def _scaled(role: ElementRole, size: float) -> ElementRole:
 
 
 class Initialiser:
+    """Draws starting points, in which locations and spreads have values typical of the data."""
+
     def __init__(self, model: ParameterisedNetwork, space: ParameterSpace, data: Observations) -> None:
         self._model, self._space, self._data = model, space, data
         self._samples: dict[str, np.ndarray | None] = {}
@@ -35,7 +37,7 @@ class Initialiser:
         ]
 
     def _size(self, role: ElementRole) -> float:
-        """The root mean square of its `scale`; 0 if the data does not show that."""
+        """The root mean square of the role's `scale` over the data; 0 if its parents are not observed."""
         if role.scale == 1:
             return 1
         data = self._data
@@ -52,7 +54,7 @@ class Initialiser:
             return float(np.sqrt(np.nansum(squares) / np.isfinite(squares).sum()))
 
     def _sample(self, name: str) -> np.ndarray | None:
-        """Rows of the node's column; for a hidden node, of the first observed number that it affects."""
+        """Some of the node's values; for a hidden node, those of its first observed numeric descendant."""
         if name not in self._samples:
             network, columns = self._model.original, self._data.columns
             reached = [name] if name in columns else descendants(network, [name])
@@ -71,7 +73,7 @@ class Initialiser:
         return None if column is None or np.isnan(column).all() else column
 
     def _summary(self, role: ElementRole) -> tuple[np.ndarray, float]:
-        """The values, with their mean in the gaps; and their spread, or else their size."""
+        """The role's column, with missing values set to the mean; and its sd, or its size if constant."""
         column = np.asarray(self._column(role))
         column = np.where(np.isnan(column), np.nanmean(column), column)
         return column, float(column.std() if np.ptp(column) else abs(column[0]) or 1)
@@ -87,7 +89,7 @@ class Initialiser:
                     self._space.set_floor(role.indices, floor, above)
 
     def bound_ends(self) -> None:
-        """A support's ends must enclose the values. As bounds, they are edges that an ascent can reach."""
+        """Bound the ends of a support, such as a Uniform's, by the least and greatest observed values."""
         space = self._space
         for term in self._model.terms:
             for element, part in enumerate(scalar_factors(term)):
@@ -101,7 +103,7 @@ class Initialiser:
                             bounds[index] = tighter(bounds[index], edge)
 
     def _certainly_drawn(self, term: LikelihoodTerm, element: int) -> Iterator[tuple[Positions, np.ndarray]]:
-        """For each of the use's rows, the values that the data shows to have come from it."""
+        """For each row of the term's CPD, the observed values that are known to come from that row."""
         node, data, parents = term.node, self._data, term.cpd.finite
         is_observed = {node.name, *(each.name for each in parents)} <= set(data.columns)
         if term.is_component or node.reach or not is_observed:
@@ -115,7 +117,7 @@ class Initialiser:
                 yield row if term.row is None else (), column[chosen]
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Locations and spreads from the data, random rows, and all else near the model's values."""
+        """A random start: locations and spreads from the data, and other scalars near the model's values."""
         space = self._space
         base = space.coordinates(self._plain_values())
         noise = rng.normal(size=len(base)) * np.where(space.bounded, 0.5, 0.1 + 0.3 * np.abs(base))
@@ -144,7 +146,7 @@ class Initialiser:
         return point
 
     def _favour_staying(self, term: LikelihoodTerm, point: np.ndarray, extra: float) -> None:
-        """Hidden chains tend to persist, and a start that does so too finds that sooner."""
+        """Add `extra` to the diagonal of a transition table, since hidden chains tend to persist."""
         own = [at for at, each in enumerate(term.finite) if each.name == term.node.name and each.lag == 1]
         if term.distribution.family == "Categorical" and own:
             for state, entry in enumerate(term.distribution.args[0]):
@@ -153,7 +155,7 @@ class Initialiser:
                     point[indices] += extra * np.isin(indices, self._space.simplex)
 
     def _plain_values(self) -> np.ndarray:
-        """The model's values; where it has none, 0, or 1 if positive, or even shares, or the identity."""
+        """The model's values. One that it lacks is 0, or 1 if positive, or uniform, or the identity."""
         space = self._space
         if (lacking := np.flatnonzero(np.isnan(space.given) & ~space.free)).size:
             raise DataError(

@@ -1,7 +1,8 @@
-"""A network rewritten so that all that is learned, and all that the M-step counts, is a parameter.
+"""A network rewritten so that everything that is fitted, or that the M-step counts, is a parameter.
 
-A table of numbers becomes an array parameter. Each distribution is given a weight of 1 for each of its rows,
-and the likelihood's slope in that weight is the expected number of values that the row produced.
+A table of numbers becomes an array parameter. A density is multiplied by a "counter", which is a parameter
+fixed at 1 for each row of the CPD. The derivative of the log-likelihood in a counter is the expected number
+of values that come from its row, so the gradient kernel doubles as the E-step.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -26,7 +27,10 @@ MAX_COUNTED_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class LikelihoodTerm:
-    """A distribution that serves one `row` of a CPD, or all of them; or a component of one that does."""
+    """A distribution of a CPD, or a component of a mixture there, as a term of the log-likelihood.
+
+    It serves one `row` of the CPD, or all rows if that is None. `key` is "cpd", "initial" or "prior".
+    """
 
     node: Node
     key: str
@@ -34,7 +38,7 @@ class LikelihoodTerm:
     row: Positions | None
     distribution: Distribution
     counter: sp.Expr | None = None
-    """The weight whose slope counts its values, if it has one."""
+    """The parameter whose gradient is the expected number of this term's values, if it has one."""
     is_component: bool = False
 
     @property
@@ -43,9 +47,11 @@ class LikelihoodTerm:
         return self.cpd.finite if self.row is None else ()
 
     def reads_data(self, *formulas: sp.Expr) -> bool:
+        """Whether any of these formulas depends on a numeric parent."""
         return any(formula.has(*parent.symbols) for formula in formulas for parent in self.cpd.numeric)
 
     def place(self, index: Positions) -> str:
+        """The node and the row, as a message names them."""
         row = self.cpd.place(index if self.row is None else self.row)
         key = "" if self.key == "cpd" else self.key
         return ", ".join(filter(None, [f"node {self.node.name!r}", key, row]))
@@ -53,6 +59,8 @@ class LikelihoodTerm:
 
 @dataclass(frozen=True, eq=False)
 class ParameterisedNetwork:
+    """The rewritten `network`, with its terms and the `original` that it came from."""
+
     original: Network
     network: Network
     terms: tuple[LikelihoodTerm, ...]
@@ -60,7 +68,7 @@ class ParameterisedNetwork:
     """For each parameter that stands for a table, its node and its key."""
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> Network:
-        """The original network with these exact values, for some parameters of the lifted one."""
+        """The original network, with exact `values` for some parameters of the rewritten one."""
         nodes, parameters = dict(self.original.nodes), dict(self.original.parameters)
         for name, array in values.items():
             if name in parameters:
@@ -76,7 +84,7 @@ class ParameterisedNetwork:
 
 
 def parameterise(network: Network, fixed: Collection[str], counted: Collection[str]) -> ParameterisedNetwork:
-    """`fixed` names parameters, nodes, or single tables such as "S.initial". `counted` nodes get weights."""
+    """`fixed` names parameters, nodes, or tables such as "S.initial". `counted` nodes get counters."""
     known = [*network.parameters, *network.nodes]
     known += [f"{name}.{key}" for name, node in network.nodes.items() for key, _ in node.cpds()]
     for name in fixed:
@@ -117,6 +125,7 @@ class _Parameteriser:
         return self.parameters[name]
 
     def table(self, name: str, key: str, table: TableCpd) -> Cpd:
+        """The table, with its nonzero numbers replaced by the elements of a new parameter."""
         numbers = table.entries.copy()
         for row in table.formula_rows:
             numbers[row] = Fraction(0)
@@ -132,7 +141,7 @@ class _Parameteriser:
         return replace(table, entries=entries)
 
     def add_terms(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
-        """Take note of the CPD's distributions, and with `count` give each its weight."""
+        """Record the CPD's terms, and return the CPD; with `count`, each distribution gets a counter."""
         if isinstance(cpd, TableCpd):
             self.terms += [LikelihoodTerm(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
             return cpd

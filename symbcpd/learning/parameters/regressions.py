@@ -1,7 +1,7 @@
-"""Gaussian CPDs read as regressions: coefficients, which hold the parameters, times features of the parents.
+"""Gaussian CPDs read as linear regressions: mean = sum of coefficient(parameters) * feature(parents).
 
-The log-density is then quadratic in the coefficients, and the data enters it only through the sums of
-products of the features and the node's own value.
+The log-density is then quadratic in the coefficients, and its sufficient statistics are the sums of products
+of the features and the node's own value.
 """
 
 from collections.abc import Iterator
@@ -23,39 +23,40 @@ from symbcpd.symbolic.numbers import substitute
 
 
 class Design(NamedTuple):
-    """Whose products a regression needs summed, for each combination of `finite`, or for one `row`."""
+    """The columns of a regression. The E-step sums their products by row of the CPD, or for one `row`."""
 
     own: Variable
     finite: tuple[Variable, ...]
     row: Positions | None
     numeric: tuple[Variable, ...]
     columns: tuple[sp.Expr, ...]
-    """The features and then the node's own elements, all over whatever part of the sd the data sets."""
+    """The features and then the node's own elements, each divided by the regression's `scale`."""
     first: int
     stop: int | None
-    """The steps of each sequence that it serves."""
+    """It applies to the steps from `first` up to this in each sequence; None means to the end."""
 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """One element of a diagonal Gaussian, or the whole of a full one."""
+    """A regression for one element of a diagonal Gaussian, or for the whole of a multivariate one."""
 
     term: LikelihoodTerm
     design: Design
     targets: tuple[sp.Symbol, ...]
     means: tuple[sp.Expr, ...]
     coefficients: tuple[tuple[sp.Expr, ...], ...]
-    """For each element, one for each feature."""
+    """By element and then by feature."""
     sd: sp.Expr | None
-    """A single element's, but for the factor `scale` that the data sets."""
+    """For a single element, the sd is this times `scale`, which depends on the data alone."""
     scale: sp.Expr
     covariance: tuple[tuple[sp.Expr, ...], ...]
 
 
 def regressions_of(model: ParameterisedNetwork, space: ParameterSpace, ragged: set[str]) -> list[Regression]:
-    """Those whose M-step the slopes alone do not give, and those that share a parameter with one.
+    """The regressions that need sufficient statistics, and those that share a parameter with them.
 
-    `ragged` names the vectors that lack some elements in a row, and so have no complete products.
+    The others get their M-step from the gradient alone. `ragged` names the vectors that are partly missing in
+    some step, so that their products cannot be summed.
     """
     read = {term: found for term in model.terms if (found := _read(term, model, space, ragged))}
     names = {
@@ -71,12 +72,13 @@ def regressions_of(model: ParameterisedNetwork, space: ParameterSpace, ragged: s
 
 
 def _moving(term: LikelihoodTerm, space: ParameterSpace) -> Iterator[sp.Expr]:
+    """The term's leaves that are free."""
     leaves = (leaf for formula in term.distribution.expressions() for leaf in space.vector.leaves(formula))
     return (leaf for leaf in leaves if space.has_free(term, leaf))
 
 
 def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
-    """Whether its values are counted, and each mean is set by one parameter alone, and meets one spread."""
+    """Whether the gradient gives its M-step: it is counted, and each mean has one scalar and one spread."""
     if term.counter is None:
         return False
     if isinstance(whole := term.distribution, MultivariateNormal):
@@ -101,7 +103,7 @@ def _states(term: LikelihoodTerm, *formulas: sp.Expr) -> set[Variable]:
 def _read(
     term: LikelihoodTerm, model: ParameterisedNetwork, space: ParameterSpace, ragged: set[str]
 ) -> list[Regression]:
-    """None, if the use is no regression in all its rows."""
+    """The term's regressions; none unless it is a regression in every element and every row."""
     node, distribution = term.node, term.distribution
     has_unseen_past = node.initial is None and any(parent.lag for parent in term.cpd.finite)
     if (
@@ -135,7 +137,7 @@ class _Reader:
         self._steps = {"cpd": (start, None), "initial": (0, start), "prior": (0, 1)}[term.key]
 
     def _split(self, product: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
-        """(what is free of the data, what depends on the data alone), if the two are apart."""
+        """(a factor free of the data, a factor free of fitted parameters), if the product splits so."""
         if not self._use.reads_data(product):
             return product, sp.S.One
         coefficient, feature = product.as_independent(*self._data, as_Add=False)
@@ -151,6 +153,7 @@ class _Reader:
         sd: sp.Expr | None,
         covariance: tuple[tuple[sp.Expr, ...], ...],
     ) -> Regression | None:
+        """The regression of `targets`; None if some summand is not a coefficient times a feature."""
         term, scale = self._use, sp.S.One
         if sd is not None:
             if (parts := self._split(sd)) is None:

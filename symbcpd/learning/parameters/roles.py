@@ -1,4 +1,4 @@
-"""What an argument of a family says about the data: where it lies, or how widely it spreads."""
+"""Which scalars set the location or the spread of a node, so that the data can suggest values for them."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -28,12 +28,13 @@ class ElementRole(NamedTuple):
     kind: Role
     indices: np.ndarray
     value_for: Callable[[np.ndarray], np.ndarray]
+    """From a typical location or spread of the data, the scalars' value that gives it."""
     scale: sp.Expr
     """A spread's factor that the parents set, which `value_for` leaves out."""
 
 
 def scalar_factors(term: LikelihoodTerm) -> list[FamilyMember]:
-    """The use's distribution as independent scalars; none if it is not made of such."""
+    """The term's distribution as independent scalar distributions; none if it does not factor so."""
     distribution = term.distribution
     if isinstance(distribution, DiagonalNormal):
         return distribution.factors()
@@ -48,12 +49,13 @@ def form_of(expr: sp.Expr, vector: ParameterVector) -> tuple[sp.Expr, sp.Expr] |
 
 
 def jumps_in(term: LikelihoodTerm) -> list[sp.Basic]:
-    """The parts of its formulas that jump. A slope does not show what moving one would gain."""
+    """The comparisons and step functions in the term's formulas, whose jumps no gradient shows."""
     jumps = sp.Rel, sp.floor, sp.ceiling, sp.sign
     return [part for formula in term.distribution.expressions() for part in formula.atoms(*jumps)]
 
 
 def roles(term: LikelihoodTerm, vector: ParameterVector) -> Iterator[ElementRole]:
+    """The roles of the term's scalars, from the starting values in its family's record."""
     parts = scalar_factors(term)
     if isinstance(whole := term.distribution, MultivariateNormal):
         parts = [

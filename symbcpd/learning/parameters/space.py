@@ -1,4 +1,8 @@
-"""The values that the cells may take, read from how they are used, and coordinates that cannot leave them."""
+"""Unconstrained coordinates for the scalars, so that an optimiser cannot break a constraint.
+
+A bounded scalar becomes a log or a logit, a row of probabilities becomes the input of a softmax, and a
+covariance matrix becomes its Cholesky factor with the log of its diagonal.
+"""
 
 from fractions import Fraction
 from typing import Any
@@ -21,6 +25,8 @@ _MIN_EIGENVALUE = 1e-10  # of a correlation matrix
 
 
 class ParameterSpace(Constraints):
+    """The allowed points, and the maps between them and unconstrained coordinates."""
+
     def __init__(self, model: ParameterisedNetwork) -> None:
         super().__init__(model)
         self._plain = self.free.copy()
@@ -32,11 +38,11 @@ class ParameterSpace(Constraints):
         """Below these, a spread counts as collapsed."""
 
     def clipped(self, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Within the cells' bounds. The NaN root of a variance rounded below zero gets the least."""
+        """`values` within the bounds of these scalars. NaN, from a negative variance, becomes the lower."""
         return np.fmin(np.fmax(values, self.lower[indices]), self.upper[indices])
 
     def independent(self, point: np.ndarray) -> np.ndarray:
-        """The free coordinates, without the one that each row has too many, and half of each covariance."""
+        """A mask of the free coordinates, less each row's largest entry and each upper triangle."""
         found = self.free.copy()
         order = np.lexsort((point[self.simplex], self.group))
         largest = order[np.cumsum(np.bincount(self.group)) - 1] if len(order) else order
@@ -52,6 +58,7 @@ class ParameterSpace(Constraints):
         self._limits[indices] = np.where(self.free[indices], limit, -np.inf)
 
     def collapsed(self, point: np.ndarray) -> np.ndarray:
+        """A mask of the spreads that are at their floor, or on the diagonal of a singular covariance."""
         found = point < self._limits
         for matrices in self.covariances:
             diagonals = np.diagonal(matrices, axis1=1, axis2=2)
@@ -74,7 +81,7 @@ class ParameterSpace(Constraints):
         return found & self.free
 
     def allows(self, point: np.ndarray, values: np.ndarray) -> bool:
-        """Whether the point, with these values in the sheet, meets what the coordinates cannot ensure."""
+        """Whether a point, with its map's `values`, meets the constraints that coordinates cannot."""
         return (
             bool(np.isfinite(point).all())
             and all((values[positions] >= 0).all() for positions in self._checked)
@@ -83,15 +90,15 @@ class ParameterSpace(Constraints):
         )
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
-        """For each member, the sum of `values` over its row."""
+        """For each entry of `simplex`, the sum of `values` over its row."""
         return np.bincount(self.group, values, len(self.totals))[self.group]
 
     def normalised(self, weights: np.ndarray) -> np.ndarray:
-        """The members' values in proportion to `weights`."""
+        """Values for `simplex` that are proportional to `weights` and have the right sum in each row."""
         return weights / self.row_sums(weights) * self.totals[self.group]
 
     def interior(self, point: np.ndarray) -> np.ndarray:
-        """The point, moved off any edge from which an ascent could not start."""
+        """The point, moved a little off any bound, since a coordinate would be infinite there."""
         point = point.copy()
         room = np.where(np.isfinite(span := self.upper - self.lower), span, 1) * _NUDGE
         point = np.where(self._plain & (point <= self.lower), self.lower + room, point)
@@ -109,7 +116,7 @@ class ParameterSpace(Constraints):
         return np.where(self.excludes_zero & (point == 0), np.where(self.upper > 0, _TINY, -_TINY), point)
 
     def exactly(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        """The parameters that have free cells, as fractions, with rows that sum to just what they must."""
+        """The fitted parameters by name, as fractions, with rows of probabilities that sum to exactly 1."""
         values = object_array(list(map(exact, self.off_zero(point).tolist())))
         values[self.simplex] = [
             max(round(each, _PLACES), Fraction(int(is_positive), 10**_PLACES))
@@ -126,12 +133,12 @@ class ParameterSpace(Constraints):
         return found
 
     def _kinds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The plain cells that are bounded below only, above only, and on both sides."""
+        """Masks of the plain scalars that are bounded below only, above only, and on both sides."""
         below, above = np.isfinite(self.lower) & self._plain, np.isfinite(self.upper) & self._plain
         return below & ~above, above & ~below, below & above
 
     def coordinates(self, point: np.ndarray) -> np.ndarray:
-        """Logs of distances to the edges, and Cholesky factors. Any vector of these is a point."""
+        """The unconstrained coordinates of a point. `point` is the inverse."""
         below, above, both = self._kinds()
         found = point.copy()
         found[self.simplex] = _log(point[self.simplex])
@@ -161,7 +168,7 @@ class ParameterSpace(Constraints):
         return point
 
     def gradient(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The gradient in the coordinates."""
+        """The gradient in the coordinates, by the chain rule from the `gradient` in the scalars."""
         below, above, both = self._kinds()
         found = np.where(self.free, gradient, 0)
         found[below | both] *= (point - self.lower)[below | both]
@@ -180,14 +187,14 @@ class ParameterSpace(Constraints):
 
 
 def symmetric_gradients(matrices: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """The slopes in symmetric matrices of cells, shared between each entry and its mirror image."""
+    """The gradient in these symmetric matrices of scalars, split evenly between entries ij and ji."""
     own, mirrored = gradient[matrices], matrices.swapaxes(-1, -2)
     off_diagonal = ~np.eye(matrices.shape[-1], dtype=bool)
     return np.where(off_diagonal, (own + np.where(matrices == mirrored, 0, gradient[mirrored])) / 2, own)
 
 
 def least_eigenvalue(covariances: np.ndarray) -> np.ndarray:
-    """The least eigenvalue of each one's correlation matrix."""
+    """For each covariance, the least eigenvalue of its correlation matrix: 0 if it is singular."""
     sds = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), _TINY))
     return np.linalg.eigvalsh(np.nan_to_num(covariances / sds[:, :, None] / sds[:, None, :]))[:, 0]
 

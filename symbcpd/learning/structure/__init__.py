@@ -1,1 +1,5 @@
-"""Learning which arcs a network has, by greedy ascent on a score that is a sum over families."""
+"""Structure learning: hill climbing with restarts on a decomposable score (BIC, BDeu or cross-validation).
+
+Start at `learner`, which runs `search` with the `scores` of `tables` and `regressions`. `structural_em`
+handles missing values, and `hidden` adds hidden nodes. A "family" here is a node with its parents.
+"""

@@ -1,4 +1,7 @@
-"""Hidden nodes. A common cause that is left out shows as a knot of arcs, so one is tried for each knot."""
+"""Discovering hidden nodes: an omitted common cause leaves a dense cluster of arcs, so each gets a trial.
+
+This is the semi-clique heuristic of Elidan, Lotner, Friedman and Koller.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,17 +17,17 @@ from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.hybrid.mixtures import Mixtures
-from symbcpd.learning.structure.building import layout_of
-from symbcpd.learning.structure.cases import CompleteData
-from symbcpd.learning.structure.completion import (
+from symbcpd.learning.structure.complete_data import CompleteData
+from symbcpd.learning.structure.estimates import layout_of
+from symbcpd.learning.structure.learner import Structure, StructureOptions
+from symbcpd.learning.structure.search import parents_of
+from symbcpd.learning.structure.structural_em import (
     Variables,
     hot_deck_imputed,
     method_for,
     structural_em,
     structure_of,
 )
-from symbcpd.learning.structure.learner import Structure, StructureOptions
-from symbcpd.learning.structure.search import parents_of
 from symbcpd.network.ancestry import closure
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
@@ -36,6 +39,7 @@ _MIN_ROWS = 40
 _CLUSTERS_TRIED = 2
 _ROUNDS_OF_A_TRIAL = 3
 BLOCKS = 20
+"""The rows are cut into so many consecutive blocks, some of which are held out."""
 
 
 class _Candidate(NamedTuple):
@@ -46,14 +50,14 @@ class _Candidate(NamedTuple):
     bic: float
 
     def beats(self, other: "_Candidate") -> bool:
-        """Either test alone lets chance through too often."""
+        """Whether it is better on both held-out rows and BIC. Either alone admits too many false nodes."""
         return self.held_out > other.held_out and self.bic > other.bic
 
 
 def with_hidden(
     variables: Variables, data: Observations, options: StructureOptions, most: int, held_out: float
 ) -> Structure:
-    """The best structure that is found with up to `most` new finite nodes, tested on that share of rows."""
+    """The best structure found with up to `most` new finite nodes. `held_out` is the share of test rows."""
     if held_out and data.rows < _MIN_ROWS:
         raise DataError(
             f"hidden nodes are tested on held-out rows. Give {_MIN_ROWS} rows or more, or held_out=0."
@@ -77,7 +81,7 @@ def with_hidden(
 def _without_barren(
     variables: Variables, found: Structure, data: Observations
 ) -> tuple[Variables, Structure]:
-    """Without the hidden nodes that have no observed descendant, and so explain nothing."""
+    """The variables and structure, less the hidden nodes that have no observed descendant."""
     nodes = found.layout["nodes"]
 
     def parents(name: str) -> list[str]:
@@ -97,7 +101,7 @@ def _named(variables: Variables, states: int) -> Variable:
 
 
 def _dense_clusters(found: _Candidate, options: StructureOptions) -> Iterator[list[int]]:
-    """Nodes with their neighbours, those with the most arcs among them first."""
+    """A few sets of a node and its neighbours, those with the most arcs among them first."""
     variables, nodes = found.variables, len(found.variables)
     within = found.structure.arcs[:nodes]
     has_room = found.structure.arcs.sum(axis=0) - within.sum(axis=0) < options.max_parents
@@ -116,6 +120,8 @@ def _dense_clusters(found: _Candidate, options: StructureOptions) -> Iterator[li
 
 
 class _Trials:
+    """Fits candidate structures to the training rows, and scores them."""
+
     def __init__(self, data: Observations, options: StructureOptions, share: float) -> None:
         # Without a prior, one held-out row of a new kind would make every candidate impossible.
         self.options = options._replace(prior=options.prior or 1)
@@ -153,6 +159,7 @@ class _Trials:
         return best if best and best.variables != base.variables and best.beats(base) else None
 
     def _tried(self, base: _Candidate, cluster: list[int], states: int) -> _Candidate:
+        """Replace the arcs in `cluster` by a new hidden parent with so many states, and run structural EM."""
         options, data, nodes = self.options, self.training, len(base.variables)
         variables = (*base.variables, cause := _named(base.variables, states))
         arcs = np.insert(base.structure.arcs, [nodes, 2 * nodes][: 1 + options.dynamic], False, axis=0)
@@ -177,7 +184,7 @@ class _Trials:
 
 
 def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], float]:
-    """For rows like these. Across time, continuous gaps under a hidden node take a mixture filter."""
+    """A function that gives the log-likelihood of data with the same missing columns as `data`."""
     network, observed = read_network(layout), tuple(data.columns)
     is_finite = all(network.nodes[name].states for name in data.incomplete)
     if not is_finite and not network.dynamic:
@@ -199,7 +206,7 @@ def _standardised(column: np.ndarray) -> np.ndarray:
 
 
 def _rows_of(data: Observations, chosen: np.ndarray) -> Observations:
-    """A sequence is cut where rows are left out of it."""
+    """The `chosen` rows. A sequence is split where rows are left out of it."""
     starts = (steps_of(data.lengths) == 0) | np.append(True, ~chosen[:-1])
     lengths = np.diff(np.flatnonzero(starts[chosen]), append=chosen.sum())
     return Observations(
@@ -210,7 +217,7 @@ def _rows_of(data: Observations, chosen: np.ndarray) -> Observations:
 def _kmeans_labels(
     members: list[Variable], columns: dict[str, np.ndarray], states: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """A first guess at their cause, by k-means."""
+    """A first guess at the state of the hidden parent of `members` in each row, by k-means."""
     from scipy.cluster.vq import kmeans, vq
 
     def features(member: Variable) -> np.ndarray:

@@ -1,12 +1,12 @@
-"""From data to a layout: the limits on arcs, the search, and the estimates."""
+"""Structure learning on complete data: check the user's limits on arcs, search, and estimate the CPDs."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symbcpd.errors import Error, LimitError
-from symbcpd.learning.structure.building import determined_nodes, layout_of, no_variance
-from symbcpd.learning.structure.cases import CompleteData
+from symbcpd.learning.structure.complete_data import CompleteData
+from symbcpd.learning.structure.estimates import determined_nodes, layout_of, no_variance
 from symbcpd.learning.structure.scores import MAX_TABLE, Scorer
 from symbcpd.learning.structure.search import Limits, parents_of, reachable, search
 from symbcpd.learning.structure.tables import Score
@@ -19,6 +19,8 @@ Arcs = tuple[tuple[str, str], ...]
 
 
 class StructureOptions(NamedTuple):
+    """See `symbcpd.learn`."""
+
     dynamic: bool
     score: Score
     required: Arcs
@@ -37,7 +39,7 @@ class Structure(NamedTuple):
     gain: float
     """How much better it scores than the graph that the search began with."""
     fixed: tuple[str, ...] = ()
-    """The nodes whose variances are floors."""
+    """The nodes that their parents determine, so that their variances are floors."""
 
 
 def from_complete(
@@ -47,7 +49,7 @@ def from_complete(
     start: np.ndarray | None = None,
     copies: int = 1,
 ) -> Structure:
-    """The best structure that is found for data without gaps, in which each case stands `copies` times."""
+    """The best structure found for data without missing values, in which each case appears `copies` times."""
     cases = CompleteData.of(variables, data, options.dynamic, copies)
     limits = _limits(cases, options)
     scorer = Scorer(cases, limits.allowed, options.score, options.prior, options.seed)

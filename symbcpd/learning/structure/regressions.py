@@ -1,4 +1,4 @@
-"""Continuous nodes: a linear regression on the continuous parents, for each combination of finite ones."""
+"""Scores and estimates for continuous nodes: a linear regression for each state of the finite parents."""
 
 import math
 from itertools import accumulate, pairwise
@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.learning.structure.cases import CompleteData, Parents
+from symbcpd.learning.structure.complete_data import CompleteData, Parents
 from symbcpd.learning.structure.tables import FOLDS, Score
 
-_SPARE_ROWS = 3  # beyond one for each coefficient, without which a variance is mostly luck
+_SPARE_ROWS = 3  # beyond one for each coefficient, without which a variance is unreliable
 # Sums of squares of standardised columns cannot tell a smaller share of a variance from zero.
 _MIN_VARIANCE = 1e-11
-_ENOUGH_TO_FIX = 20  # spare rows of one group, fewer of which could agree by their rounding
+_ENOUGH_TO_FIX = 20  # a group with fewer spare rows could fit exactly by chance, through rounding
 _ENTRIES_KEPT = 2**24
 
 
 class RegressionEstimate(NamedTuple):
-    """For each element of a node: its mean, as an intercept and a slope for each element of its parents."""
+    """For each element of a node, an intercept and a coefficient for each element of its parents."""
 
     intercepts: np.ndarray
     coefficients: np.ndarray
@@ -26,7 +26,7 @@ class RegressionEstimate(NamedTuple):
 
 
 class _Solved(NamedTuple):
-    """For each group: the weights that make the last column's residual of all columns, and its variance."""
+    """For each group: weights w such that w . columns is the last column's residual; and its variance."""
 
     weights: np.ndarray
     variances: np.ndarray
@@ -34,9 +34,9 @@ class _Solved(NamedTuple):
 
 
 class RegressionScores:
-    """A vector's elements are regressed in turn, each also on those before it.
+    """Scores linear Gaussian families. A vector's elements are regressed in turn, each on those before.
 
-    A family whose parents are collinear scores -inf. Where they fix the node, its variance gets a floor.
+    A family with collinear parents scores -inf. If the parents determine the node, its variance gets a floor.
     """
 
     def __init__(self, cases: CompleteData, score: Score, folds: np.ndarray) -> None:
@@ -98,6 +98,7 @@ class RegressionScores:
         return range(len(places) - len(self._places[node]) + 1, len(places) + 1)
 
     def _solve(self, products: np.ndarray, place: int, parents: Parents) -> _Solved | None:
+        """Regress the last column on the others by Cholesky; None if collinear or short of rows."""
         counts, given = products[:, 0, 0], products[:, :-1, :-1]
         if (spare := counts - given.shape[1]).min() < _SPARE_ROWS or not self._spreads[place]:
             return None
@@ -118,7 +119,7 @@ class RegressionScores:
         return _Solved(weights, np.maximum(variances, floors), floors)
 
     def estimates(self, node: int, parents: Parents) -> list[RegressionEstimate]:
-        """The regression for each combination; one with no data gets that of all rows. Empty if one fails."""
+        """The regression for each joint state, pooled where it has no data; empty if any one fails."""
         places, by_fold = self._family(node, parents)
         products = by_fold.sum(axis=0)
         products[products[:, 0, 0] == 0] = products.sum(axis=0)

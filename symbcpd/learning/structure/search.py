@@ -1,7 +1,7 @@
-"""Greedy ascent over graphs, by adding, removing and reversing one arc at a time.
+"""Hill climbing over directed acyclic graphs, with restarts from perturbed graphs (iterated local search).
 
-A graph is a Boolean matrix, in which `arcs[i, j]` says that variable i is a parent of node j. Its square
-part holds the arcs within a row.
+A move adds, removes or reverses one arc. A graph is a Boolean matrix, in which `arcs[i, j]` says that
+variable i is a parent of node j. Its square part holds the arcs within a step.
 """
 
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.learning.parallel import Workers
-from symbcpd.learning.structure.cases import Parents
+from symbcpd.learning.structure.complete_data import Parents
 from symbcpd.learning.structure.scores import Scorer
 from symbcpd.progress import tracked
 
@@ -56,7 +56,7 @@ def search(
 
 
 def _chain(scorer: Scorer, limits: Limits, best: Found, restarts: int, seed: int, number: int) -> Found:
-    """Each restart disturbs the best graph so far at random, and climbs again."""
+    """A chain of restarts, each of which perturbs the best graph so far and climbs again."""
     generator = np.random.default_rng([seed, number])
     for _ in range(restarts):
         climber = _HillClimber(scorer, limits, best.arcs)
@@ -72,13 +72,11 @@ class _HillClimber:
         self._nodes = arcs.shape[1]
         self._gains = np.empty(arcs.shape)
         self._stale = set(range(self._nodes))
-        self._paths: np.ndarray | None = None
-        """What `reachable` gives, unless an arc has gone since it was asked."""
 
     def _moves(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which arcs may be added or removed, and which of those within a row may be reversed."""
+        """Masks of the arcs that may be added or removed, and of those that may be reversed."""
         arcs, nodes, limits = self._arcs, self._nodes, self._limits
-        paths = self._paths = reachable(arcs) if self._paths is None else self._paths
+        paths = reachable(arcs)
         may_add = limits.allowed & ~arcs & (arcs.sum(axis=0) < limits.max_parents)
         may_remove = arcs & ~limits.required
         may_reverse = may_remove[:nodes] & may_add[:nodes].T & (arcs[:nodes] @ paths == 0)
@@ -88,12 +86,6 @@ class _HillClimber:
     def _toggle(self, parent: int, node: int) -> None:
         self._arcs[parent, node] ^= True
         self._stale.add(node)
-        if not self._arcs[parent, node]:
-            self._paths = None
-        elif self._paths is not None and parent < self._nodes:
-            above, below = self._paths[:, parent].copy(), self._paths[node].copy()
-            above[parent] = below[node] = 1
-            self._paths = np.maximum(self._paths, above[:, None] * below)
 
     def _reverse(self, parent: int, node: int) -> None:
         self._toggle(parent, node)
@@ -116,9 +108,9 @@ class _HillClimber:
                 self._reverse(*divmod(int(reversals.argmax()), nodes))
 
     def perturb(self, generator: np.random.Generator) -> None:
-        """Turn round the arcs into one node, more often one with many parents.
+        """Reverse the arcs into one random node, favouring nodes with many parents.
 
-        A greedy start mostly errs in direction, and then adds parents to make up for it.
+        Greedy search mostly errs in the direction of an arc, and then adds parents to make up for it.
         """
         arcs, nodes = self._arcs, self._nodes
         weights = (arcs & ~self._limits.required).sum(axis=0) ** 2

@@ -1,11 +1,11 @@
-"""Finite nodes: counts, and the scores of families."""
+"""Scores and estimates for finite nodes: BIC, BDeu, or the cross-validated log-likelihood."""
 
 from math import log
 from typing import Literal
 
 import numpy as np
 
-from symbcpd.learning.structure.cases import CompleteData, Parents
+from symbcpd.learning.structure.complete_data import CompleteData, Parents
 from symbcpd.learning.structure.counts import ContingencyCounter
 
 Score = Literal["bic", "bdeu", "heldout"]
@@ -20,16 +20,15 @@ class TableScores:
         self._cases, self._score, self._prior = cases, score, prior
         self._counter = ContingencyCounter(cases, folds if score == "heldout" else None)
         self._sizes = np.array([*map(cases.size, self._counter.variables)], dtype=int)
-        # n log n for each count
         self._n_log_n = np.arange(cases.rows + 1) * np.log(np.arange(cases.rows + 1).clip(min=1))
 
     def score(self, node: int, parents: Parents) -> float:
         return self.score_of(self._counter.alone((node, *parents)).swapaxes(0, 1))
 
     def extended(self, node: int, parents: Parents) -> tuple[np.ndarray, np.ndarray]:
-        """The family's score with each finite variable as one more parent; and its own counts.
+        """The family's score with each finite variable as one more parent; and the family's own counts.
 
-        Those have axes for the node, the folds, and each parent.
+        The counts have axes for the node, the folds, and each parent.
         """
         counts = self._counter.with_each((node, *parents)).swapaxes(0, 1)
         scores = np.full(len(self._cases.variables), -np.inf)
@@ -41,7 +40,7 @@ class TableScores:
         return float(self._scores(counts.reshape(*counts.shape[:2], -1, 1), np.ones(1, int))[0])
 
     def _scores(self, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The last axis of `counts` runs over the states of further parents of these `sizes`, in turn."""
+        """One score for each further parent. The last axis of `counts` runs over their states in turn."""
         states, _, rows, _ = counts.shape
         copies, totals = self._cases.copies, counts.sum(axis=0)
         penalty = np.zeros(len(sizes))

@@ -1,4 +1,4 @@
-"""A graph with its estimated CPDs, as the layout of a model file."""
+"""Estimating the CPDs of a learned graph, and writing both as the layout of a model file."""
 
 import math
 from decimal import MAX_PREC, Decimal, localcontext
@@ -8,7 +8,7 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.inference.core.missing import steps_of
-from symbcpd.learning.structure.cases import CompleteData, Parents
+from symbcpd.learning.structure.complete_data import CompleteData, Parents
 from symbcpd.learning.structure.regressions import RegressionEstimate, RegressionScores
 from symbcpd.learning.structure.search import parents_of
 from symbcpd.learning.structure.tables import table
@@ -21,7 +21,10 @@ _ENOUGH_STARTS = 30
 
 
 def layout_of(cases: CompleteData, arcs: np.ndarray, data: Observations, prior: float) -> Layout:
-    """`data` is what `cases` were taken from. With few sequences, all its rows stand in for first rows."""
+    """The model with these arcs and estimated CPDs. `data` is what `cases` came from.
+
+    Initial CPDs are estimated from first steps if there are enough sequences, and else from all steps.
+    """
     variables = cases.variables[: cases.nodes]
     steady, starts = _Estimator(cases, prior), []
     if arcs[cases.nodes :].any():
@@ -61,7 +64,7 @@ class _Estimator:
 
 
 def _rows(probabilities: np.ndarray) -> list[list[Decimal]]:
-    """Decimals that sum to just 1, which the reader would otherwise turn into long fractions."""
+    """Rows of decimals that sum to exactly 1, which the reader would else normalise into long fractions."""
     rows = plain(probabilities)
     with localcontext(prec=MAX_PREC):
         for row, largest in zip(rows, probabilities.argmax(axis=1).tolist(), strict=True):
@@ -83,7 +86,7 @@ def _normal(estimate: RegressionEstimate, names: list[str], size: int | None) ->
 
 
 def determined_nodes(cases: CompleteData, arcs: np.ndarray) -> tuple[str, ...]:
-    """Those that their parents fix, in some rows or all, so that their variances are floors."""
+    """The continuous nodes that their parents determine in some row, so that a variance is at its floor."""
     regressions = RegressionScores(cases, "bic", np.zeros(0, int))
     continuous = (at for at in range(cases.nodes) if not cases.size(at))
     estimates = ((at, regressions.estimates(at, parents_of(arcs, at))) for at in continuous)

@@ -1,4 +1,4 @@
-"""The filter's progress through some steps, and a step on meshes of its own."""
+"""Segments, which are the filter's results for successive steps; and the general case of one step."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,8 +8,8 @@ import numpy as np
 
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.grid.conditionals import Element
+from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances, gain_outside
-from symbcpd.inference.grid.scheme import GridModel
 from symbcpd.inference.grid.step import (
     Assessed,
     ConditionalMoments,
@@ -43,17 +43,17 @@ _DEEP = 100  # a depth past which sums may underflow
 
 
 class GridMessage(NamedTuple):
-    """What one step passes to the next."""
+    """The forward message: the log-mass over the hidden values that later steps read, by each rule."""
 
     row: int
-    """The next."""
+    """The step that it goes to."""
     values: Values
     message: GridTable
     meshes: Meshes
 
 
 class FilterSegment(NamedTuple):
-    """Successive steps. Its arrays have an entry for each."""
+    """The filter's results for successive steps. Its arrays have an entry for each step."""
 
     after: GridMessage
     steps: GridAxis
@@ -63,14 +63,15 @@ class FilterSegment(NamedTuple):
     increments: np.ndarray
     """The log-likelihood of each step, by Kronrod's rule and by Gauss's."""
     gains: np.ndarray
-    """By how much a value beyond the meshes may suit the step's data better than those on them."""
+    """The log-likelihood ratio of the best value beyond the meshes to the best on them."""
     regrets: np.ndarray
-    """By how much the best value on the meshes suits it better than those that hold the mass."""
+    """The log-likelihood ratio of the best value on the meshes to the posterior's average."""
     unresolved: float
+    """The mass that may be wrong because the limit on panels stopped a refinement."""
     changes: dict[GridAxis, MeshChange]
-    """For the axes of earlier steps."""
+    """The refinements that it needs in the meshes of earlier steps."""
     back: Callable[[int, GridTable], GridTable]
-    """From the backward message of one of its steps, that of the step before."""
+    """Given one of its steps and that step's backward message, returns that of the step before."""
 
 
 class Impossible(NoGrid):
@@ -79,6 +80,7 @@ class Impossible(NoGrid):
 
 
 def error_shares(assessed: Assessed, axes: tuple[GridAxis, ...]) -> np.ndarray:
+    """The log of the share of each node's mass that may be wrong, summed over the meshes."""
     shares = scalar(-np.inf)
     for assessment in assessed.assessments.values():
         shares = applied(np.logaddexp, shares, assessment.error_shares())
@@ -121,6 +123,7 @@ def segment_of(
 def message_before(
     factors: Factors, belief: GridMessage, later: GridTable, contract: Contractor, is_deep: bool
 ) -> GridTable:
+    """The backward message of the step before, from `later`, which includes this step's observations."""
     found = contract([later, *factors.transitions], belief.message.axes, is_deep)
     return GridTable(found.axes, found.array - finite_max(found.array, None))
 
@@ -133,7 +136,7 @@ def one_step(
     tolerances: MeshTolerances,
     contract: Contractor,
 ) -> FilterSegment:
-    """`columns` has at most one row."""
+    """Filter the first step of `columns`, on meshes adapted to it. The `pinned` meshes lose no panels."""
     seen = {element: scalar(column[0]) for element, column in columns.items() if not is_missing(column[0])}
     make = partial(Factors, model, belief.row, belief.values, seen, tolerances=tolerances)
     is_deep = tolerances.depth > _DEEP

@@ -1,4 +1,4 @@
-"""Structural EM: fill in the gaps and hidden nodes by exact posterior draws, learn from that, and repeat."""
+"""Structural EM (Friedman): impute unknown values by exact posterior draws, learn from those, and repeat."""
 
 from collections.abc import Mapping
 
@@ -10,8 +10,8 @@ from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
-from symbcpd.learning.structure.building import layout_of
-from symbcpd.learning.structure.cases import CompleteData
+from symbcpd.learning.structure.complete_data import CompleteData
+from symbcpd.learning.structure.estimates import layout_of
 from symbcpd.learning.structure.learner import Structure, StructureOptions, from_complete
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
@@ -29,7 +29,7 @@ Variables = tuple[Variable, ...]
 
 
 def structure_of(variables: Variables, data: Observations, options: StructureOptions) -> Structure:
-    """The best structure that is found over observed variables, which may have gaps."""
+    """The best structure found over the observed variables, which may have missing values."""
     if not data.incomplete:
         return from_complete(variables, data, options)
     filled = hot_deck_imputed(data, np.random.default_rng(options.seed))
@@ -37,7 +37,7 @@ def structure_of(variables: Variables, data: Observations, options: StructureOpt
 
 
 def hot_deck_imputed(data: Observations, generator: np.random.Generator) -> Observations:
-    """With each gap taken from another row of its column."""
+    """The data, with each missing value replaced by a random observed value from its column."""
     columns = dict(data.columns)
     for name in (name for name in data.columns if name in data.incomplete):
         incomplete, columns[name] = is_missing(columns[name]), columns[name].copy()
@@ -57,11 +57,11 @@ def structural_em(
     found: Structure,
     rounds: int = _ROUNDS,
 ) -> Structure:
-    """Rounds of a few steps on the CPDs alone and then one search, until a search gains little."""
+    """Improve on `found`. Each round takes some EM steps on the CPDs and then searches for arcs."""
     generator = np.random.default_rng(options.seed)
     copies = min(max(_DRAWN_ROWS // data.rows, _MIN_COPIES), _MAX_COPIES)
     imputations = _Imputations(variables, data, copies, generator)
-    for _ in tracked(range(rounds), "filling in", rounds):
+    for _ in tracked(range(rounds), "Structural EM", rounds):
         completed = imputations.draw(found.layout)
         for _ in range(_STEPS_IN_A_ROUND):
             cases = CompleteData.of(variables, completed, options.dynamic, copies)
@@ -74,16 +74,17 @@ def structural_em(
 
 
 def method_for(layout: Layout, data: Observations) -> FiniteMethod | KalmanMethod:
+    """An exact engine that draws the missing values of `data` under this model."""
     network, observed = read_network(layout), tuple(data.columns)
     if continuous := {name for name in data.incomplete if not network.nodes[name].states}:
-        # A gap that nothing reads would otherwise be skipped, and not drawn.
+        # A missing value that nothing reads would otherwise be skipped, and not drawn.
         division = divide(network, observed, data.incomplete).with_random(continuous)
         return KalmanMethod(division, data.incomplete, Settings(), False)
     return FiniteMethod(network, observed, Settings())
 
 
 class _Imputations:
-    """Finite unknowns can be drawn exactly, and so can continuous ones. Data with both draws them in turn."""
+    """Draws completed data. If finite and continuous values are both unknown, it alternates (Gibbs)."""
 
     def __init__(
         self, variables: Variables, data: Observations, copies: int, generator: np.random.Generator

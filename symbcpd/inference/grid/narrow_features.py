@@ -1,6 +1,6 @@
-"""Narrow features of a CPD's formulas, which may lie between the nodes of a mesh.
+"""Detecting narrow features of a CPD's formulas, such as a spike that lies between the nodes of a mesh.
 
-A panel hides one if interval bounds let some part of a formula range much further on it than at its nodes.
+A panel may hide one if interval arithmetic gives a subformula a far wider range on it than the nodes show.
 """
 
 from collections.abc import Iterator, Mapping
@@ -59,7 +59,7 @@ def _is_monotone(formula: sp.Expr, moving: frozenset[sp.Symbol]) -> bool:
 
 @lru_cache(maxsize=1024)
 def risky_parts(formulas: tuple[sp.Expr, ...], moving: frozenset[sp.Symbol]) -> tuple[sp.Expr, ...]:
-    """Polynomials and monotone functions are left out, since their values at the nodes give them away."""
+    """The subformulas that may have a narrow feature in `moving`: all but polynomial and monotone ones."""
     inner = (each if isinstance(each, sp.Tuple) else sp.preorder_traversal(each) for each in formulas)
     parts = dict.fromkeys(part for each in inner for part in each)
     return tuple(
@@ -76,7 +76,7 @@ def _occurrences(formula: sp.Expr, symbol: sp.Symbol) -> int:
 
 
 class PanelFormulas:
-    """Formulas on the panels of one `axis`, at every value of the others."""
+    """Interval bounds of formulas on each panel of one `axis`, at every node of the other axes."""
 
     def __init__(self, values: Mapping[sp.Symbol, GridTable], axis: GridAxis) -> None:
         mesh = axis.mesh
@@ -97,7 +97,7 @@ class PanelFormulas:
         self._at_nodes, self._on_boxes = EnclosureEvaluator(at_nodes), EnclosureEvaluator(boxes)
 
     def hiding(self, parts: tuple[sp.Expr, ...], log_density: sp.Expr) -> GridTable | None:
-        """Where some of the `parts` hides a feature, an upper bound of `log_density`; elsewhere -inf."""
+        """Where one of `parts` may hide a feature, an upper bound on `log_density`; elsewhere -inf."""
         hides = np.False_
         for part in parts:
             with suppress(LimitError):  # the model then states no error: see `has_interval_rules`

@@ -1,4 +1,4 @@
-"""What each step of a network holds: its elements' distributions, and which of them later steps read."""
+"""A network as the grid sees it: each step's scalar elements, their CPDs, and which of them are hidden."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +19,10 @@ _MAX_ELEMENTS = 64
 
 
 class GridModel:
-    """For the nodes that the data or the wanted ones depend on."""
+    """The nodes that the data or the wanted nodes depend on. From step `steady` on, all steps are alike.
+
+    `hidden` has the CPDs of the unobserved elements that others read, and `gridded` those that need a mesh.
+    """
 
     def __init__(self, roles: Roles) -> None:
         self.roles, self.network = roles, roles.network
@@ -62,7 +65,7 @@ class GridModel:
                 yield from (((node.name, at), None) for at in range(node.size or 1))
 
     def step(self, row: int) -> list[tuple[Element, ElementCpd | None]]:
-        """Parents first. An element that is given has no distribution."""
+        """Each element of a step with its CPD, parents first. An input has None for a CPD."""
         return self._steps[min(row, self.steady) - PRIOR_STEP]
 
     def _is_hidden(self, element: Element) -> bool:
@@ -84,7 +87,7 @@ class GridModel:
 
     @cached_property
     def can_stream(self) -> bool:
-        """Whether no value lasts for ever, and no run of missing values can make too many hidden."""
+        """Whether no hidden value is passed on for ever, and missing values cannot hide too many."""
         nodes = self.network.nodes
         lags = [
             lag for (name, _), lag in self.memory.items() if not (nodes[name].states or nodes[name].input)
@@ -94,7 +97,7 @@ class GridModel:
 
     @cached_property
     def numbers(self) -> int:
-        """How many a steady step's joint distribution has, where nothing is missing."""
+        """The number of meshes in a steady step's joint distribution, where no value is missing."""
         constants = [
             each for each in self.hidden if each.is_deterministic and (each.element, 1) in each.reads
         ]
@@ -102,13 +105,13 @@ class GridModel:
 
     @cached_property
     def is_coupled(self) -> bool:
-        """Whether some transition's table has three axes of numbers."""
+        """Whether some hidden number depends on two others, so that its table has three meshes."""
         numbers = {each.element for each in self.hidden if not each.variable.states}
         return any(sum(element in numbers for element, _ in each.reads) > 1 for each in self.gridded)
 
     @cached_property
     def is_homogeneous(self) -> bool:
-        """Whether one transition matrix serves all steady steps, and sensors read only their own step."""
+        """Whether all steady steps have one transition matrix, and observations read only their step."""
         hidden = {each.element for each in self.hidden}
         certain = sum(each.is_deterministic for each in self.hidden)
         return (certain == len(hidden) > 0 or (len(self.gridded) == 1 and not certain)) and all(

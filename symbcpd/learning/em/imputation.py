@@ -1,6 +1,7 @@
-"""The unknown values that stand in the way of an exact recursion, and data in which they are filled in.
+"""Imputing the hidden or missing values that prevent an exact recursion, by enumeration or with draws.
 
-What is filled in is a case of a static network, or a sequence of a dynamic one: a unit, for short.
+A "unit" is a case of a static network or a sequence of a dynamic one. A "completion" of a unit gives a value
+to each of its imputed entries.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,14 +18,14 @@ from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 
-# All fillings together may have this many rows, or this many times the data's.
+# All completions together may have this many rows, or this many times the data's.
 _MAX_ROWS, _MAX_TIMES = 500_000, 64
 
 Names = tuple[str, ...]
 
 
 def nodes_to_impute(network: Network, data: Observations, settings: Settings) -> Names | None:
-    """Few nodes, and finite ones if those will do, given which the likelihood is exact; None if none will."""
+    """A minimal set of nodes, finite if possible, given which the likelihood is exact; None if none is."""
 
     def suffice(names: Sequence[str]) -> bool:
         filled = Imputer(network, data, tuple(names)).blank()
@@ -45,6 +46,7 @@ def nodes_to_impute(network: Network, data: Observations, settings: Settings) ->
 
 
 def _without_spare(kept: list[str], tried: list[str], suffice: Callable[[list[str]], bool]) -> list[str]:
+    """`kept`, less those of `tried` that are not needed, which it finds by bisection."""
     if suffice(fewer := [name for name in kept if name not in tried]):
         return fewer
     half = len(tried) // 2
@@ -54,6 +56,8 @@ def _without_spare(kept: list[str], tried: list[str], suffice: Callable[[list[st
 
 
 class Imputer:
+    """Makes completions of the data, in which the nodes in `names` are fully observed."""
+
     def __init__(self, network: Network, data: Observations, names: Names) -> None:
         self.names, self._data, self._network = names, data, network
         self._lengths = data.lengths if network.dynamic else np.ones(data.rows, np.int64)
@@ -73,7 +77,7 @@ class Imputer:
         return Observations(columns, lengths, self._data.incomplete.difference(self.names))
 
     def blank(self) -> Observations:
-        """The data with zeros in those nodes' gaps, from which to plan."""
+        """The data with 0 for each value to impute, from which to plan the kernels."""
         filled = {
             name: np.where(is_missing(self._columns[name]), 0, self._columns[name]) for name in self.names
         }
@@ -82,23 +86,23 @@ class Imputer:
         )
 
     def _missing(self) -> np.ndarray:
-        """By row and node."""
+        """Whether there is a value to impute, by step and node."""
         incomplete = (is_missing(self._columns[name]).reshape(self._data.rows, -1) for name in self.names)
         return np.stack([each.any(axis=1) for each in incomplete], axis=1)
 
     @property
     def is_open(self) -> np.ndarray:
-        """Whether each unit has something to fill in."""
+        """Whether each unit has a value to impute."""
         return np.logical_or.reduceat(self._missing().any(axis=1), self._starts)
 
     def _copies(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For so many copies of each unit: their lengths, and each row's source and copy number."""
+        """For `counts` copies of each unit: their lengths, and each step's source row and copy number."""
         lengths = self._lengths.repeat(counts)
         sources = self._starts.repeat(counts).repeat(lengths) + steps_of(lengths)
         return lengths, sources, steps_of(counts).repeat(lengths)
 
     def incomplete_units(self) -> Observations:
-        """The data's own rows, of the units that have something to fill in."""
+        """The original data of the units that have a value to impute."""
         lengths, sources, _ = self._copies(self.is_open.astype(int))
         columns = {name: column[sources] for name, column in self._data.columns.items()}
         return Observations(columns, lengths, self._data.incomplete)
@@ -109,6 +113,7 @@ class Imputer:
         return cut(self._observations(columns, lengths), self._network.dynamic) if len(lengths) else []
 
     def _filled(self, counts: np.ndarray, value: Callable[..., np.ndarray]) -> Observations:
+        """`counts` copies of each unit, completed by `value(name, source rows, copy numbers)`."""
         lengths, sources, copies = self._copies(counts)
         columns = {name: column[sources] for name, column in self._columns.items()}
         for name in self.names:
@@ -116,13 +121,13 @@ class Imputer:
         return self._observations(columns, lengths)
 
     def enumerated(self) -> list[WeightedSequences] | None:
-        """Every way of filling in each unit; None if there are too many."""
+        """Every completion of each unit; None if there are too many."""
         if not self.names:
             return cut(self._data, self._network.dynamic)
         sizes = [len(self._network.nodes[name].states or ()) for name in self.names]
         if not all(sizes):
             return None
-        # A copy's number is read in a mixed radix, with a digit for each gap in its unit.
+        # A copy's number is read in a mixed radix, with a digit for each value to impute in its unit.
         digits = np.log2(np.where(self._missing(), sizes, 1))
         bits = np.add.reduceat(digits.sum(axis=1), self._starts)
         if np.exp2(bits.clip(max=64)) @ self._lengths > max(_MAX_ROWS, _MAX_TIMES * self._data.rows):
@@ -139,7 +144,11 @@ class Imputer:
         return self._complete_parts() + cut_groups(self._filled(counts * is_open, state), counts[is_open])
 
     def drawn(self, draws: Mapping[str, np.ndarray], grouped: bool) -> list[WeightedSequences]:
-        """With `draws` by row of `incomplete_units` and by copy. Unless `grouped`, all copies count alike."""
+        """Completions from `draws`, which are indexed by step of `incomplete_units` and by draw.
+
+        If `grouped`, a unit's likelihood is the sum over its draws; otherwise its log-likelihood is their
+        mean.
+        """
         is_open, count = self.is_open, draws[self.names[0]].shape[1]
         places = np.cumsum(is_open.repeat(self._lengths)) - 1
         filled = self._filled(

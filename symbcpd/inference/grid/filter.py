@@ -1,9 +1,10 @@
-"""The filter over one sequence, which goes back and looks further out when lost mass may have come to matter.
+"""The filter and smoother over one sequence, which backtracks to wider meshes if dropped mass comes to
+matter.
 
-Two things show that. The mass that has passed through the ends of the meshes, or through panels that were
-too coarse, is carried along as a message of its own, and its share of the whole grows. Or the data keeps
-suiting some value far from the mass better than those that hold it, until the sum of those gains, a CUSUM,
-nears the depth at which mass was dropped.
+Two alarms detect that. The error message carries the mass that has passed through coarse panels or the ends
+of meshes, and its share of the whole may grow. And a CUSUM adds up how much better the data suits values far
+from the mass, which may approach the depth at which mass was dropped. Each backtrack raises the `level` of
+the steps that are redone, and each level triples their depth.
 """
 
 import math
@@ -17,42 +18,43 @@ from scipy.ndimage import maximum_filter1d
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.grid.estimates import DISCREPANCY, ERROR_SHARE, UNKNOWN, estimates_of, pooled
+from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances
-from symbcpd.inference.grid.runs import constant_steps, shared_steps
-from symbcpd.inference.grid.scheme import GridModel
+from symbcpd.inference.grid.segments import Columns, FilterSegment, GridMessage, Impossible, one_step
+from symbcpd.inference.grid.shared_steps import constant_steps, shared_steps
 from symbcpd.inference.grid.step import Meshes
-from symbcpd.inference.grid.stretches import Columns, FilterSegment, GridMessage, Impossible, one_step
 from symbcpd.inference.grid.tables import ERROR, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
 from symbcpd.inference.particles.running import joined
 
 _DEPTH, _DEEPENING, _LEVELS = 30.0, 3, 6
-_FADING = 0.25  # of the CUSUM in each step
+_FADING = 0.25  # subtracted from the CUSUM in each step
 _MIN_REGRET = 4.0
-_ALARM = 3e-4  # the growth in a step of the share in doubt
+_ALARM = 3e-4  # a larger growth of the error share in one step sets off a backtrack
 _LONGEST_RUN, _SHORTEST_RUN = 256, 4
 _REMEMBERED = 512  # steps to which it can go back, besides the first
 _MAX_PASSES = 12
 
 
 class RunningTotals(NamedTuple):
-    """Of the steps so far."""
+    """The log-likelihood of the steps so far, and what is known of its error."""
 
     loglik: float = 0.0
     difference: float = 0.0
-    """By Gauss's rule, less that."""
+    """The log-likelihood by Gauss's rule, minus `loglik`, which is by Kronrod's."""
     squares: float = 0.0
-    """Of each step's difference."""
+    """The sum of the squares of each step's difference."""
     share: float = 0.0
+    """The mass of the error message, as a share of the whole."""
     lost: float = 0.0
-    """The share that the doubted message does not carry."""
+    """A bound on the share that was dropped or left unresolved, which the error message does not carry."""
     cusum: float = 0.0
     onset: int = 0
     """The step from which the CUSUM has been above 0."""
     level: int = 0
     worst: float = 0.0
-    """Of the steps' differences."""
+    """The largest difference in a step."""
     common_error: float = 0.0
-    """The doubt that all points came to share, which cancels in every later posterior."""
+    """Relative error that all nodes came to share. It affects the likelihood, and no later posterior."""
 
     @property
     def stderr(self) -> float:
@@ -66,15 +68,17 @@ class RunningTotals(NamedTuple):
 
 
 class Record(NamedTuple):
+    """A finished segment, with the state `before` it for as long as the filter may go back there."""
+
     row: int
-    """Its first."""
+    """The segment's first step."""
     before: tuple[GridMessage, RunningTotals] | None
     outputs: Arrays
     segment: FilterSegment | None
 
 
 class GridFilter:
-    """With `keeps`, it holds what smoothing needs."""
+    """The state of the filter in one sequence. With `keeps`, it stores the segments for smoothing."""
 
     def __init__(self, model: GridModel, contract: Contractor, keeps: bool) -> None:
         self.model, self._contract, self._keeps = model, contract, keeps
@@ -101,7 +105,7 @@ class GridFilter:
         return other
 
     def take(self, columns: Columns, rows: int, is_whole: bool = True) -> None:
-        """Filter `rows` more. If they are the `is_whole` sequence, early meshes may be made anew for them."""
+        """Filter `rows` more steps. If they end the sequence (`is_whole`), it may redo it on finer meshes."""
         self._columns = (
             {key: np.append(self._columns[key], new) for key, new in columns.items()}
             if self.rows
@@ -115,7 +119,7 @@ class GridFilter:
                 break
 
     def forget(self, kept: int) -> None:
-        """All but the last `kept` steps, and those to which it can go back."""
+        """Drop all but the last `kept` steps and those to which it may still go back."""
         first = self.rows - max(kept, _REMEMBERED // 4)
         while len(self.records) > 1 and self.records[1].row <= first:
             del self.records[0]
@@ -126,7 +130,7 @@ class GridFilter:
         self._error_growths = {row: growth for row, growth in self._error_growths.items() if row >= first}
 
     def _apply_changes(self) -> bool:
-        """Give the values that later steps read the meshes which those asked for. Whether any changed."""
+        """Refine the earlier meshes that later steps found too coarse, and go back. Returns if any were."""
         changed = []
         for axis, change in self._changes.items():
             (element, row), mesh = axis.key, axis.mesh
@@ -158,6 +162,7 @@ class GridFilter:
         return MeshTolerances(depth * 0.8, 6, 12 + level if self.model.is_coupled else 32 + 8 * level)
 
     def _next(self, level: int) -> FilterSegment:
+        """The next segment: a run of steps on one mesh if possible, and else one step."""
         model, belief, row = self.model, self.belief, self.belief.row
         columns = (
             {key: column[row - self._offset :] for key, column in self._columns.items()} if row >= 0 else {}
@@ -178,7 +183,7 @@ class GridFilter:
         )
 
     def _shareable(self, columns: Columns) -> int:
-        """How many steps from here have the same axes, and the usual standard."""
+        """How many steps from here have the same axes and need no raised level."""
         model, row = self.model, self.belief.row
         count = min(self._run, self.rows - row)
         count = (
@@ -191,7 +196,7 @@ class GridFilter:
         return count
 
     def _advance(self, can_wait: bool) -> None:
-        """Take some steps, or go back. If it `can_wait`, it leaves to the next pass what that may cure."""
+        """Take a segment, or go back on an alarm. With `can_wait`, a later pass may cure coarse meshes."""
         row, before = self.belief.row, self.totals
         level = max(self._levels.get(row, 0), before.level if before.cusum > _DEPTH / 3 else 0)
         try:
@@ -213,7 +218,7 @@ class GridFilter:
         if (alarms := np.flatnonzero(~(growths <= self._tolerated))).size:
             at, growth = int(alarms[0]), float(growths[alarms[0]])
             is_stuck = growth > self._error_growths.get(row + at, np.inf) / 2 and growth < UNKNOWN
-            # Looking further out is no use where there are no panels to spare.
+            # A wider mesh is no use where there are no panels to spare.
             is_stuck |= segment.unresolved > growth / 100 and (growth < UNKNOWN or level >= 2)
             if not (is_stuck or level + 1 == _LEVELS or before.stderr == np.inf):
                 self._error_growths[row + at] = growth
@@ -246,6 +251,7 @@ class GridFilter:
             self.records[-_REMEMBERED - 1] = self.records[-_REMEMBERED - 1]._replace(before=None)
 
     def _deepen(self, row: int, level: int, onset: int) -> None:
+        """Raise the level of the steps from before `onset` to after `row`, and go back to redo them."""
         # A value that is only passed on has the mesh of the step that drew it.
         first_steps = [] if self.model.can_stream else [axis.key[1] for axis in self.belief.message.axes[1:]]
         first = max(
@@ -258,12 +264,12 @@ class GridFilter:
             self._go_back(first)
 
     def filtered(self) -> Arrays:
-        """For the steps that it holds."""
+        """The filtered estimates of the steps that are stored."""
         outputs = dict(joined([each.outputs for each in self.records if each.row >= 0]))
         return outputs | {DISCREPANCY: pooled(outputs[DISCREPANCY])}
 
     def smoothed(self, lag: int | None, first: int = 0) -> Arrays:
-        """For the steps from `first` on, each given those up to `lag` later."""
+        """The estimates of the steps from `first` on, each given the data up to `lag` steps later."""
         if lag == 0:
             return {name: each[first - self.rows :] for name, each in self.filtered().items()}
         steps = [
@@ -293,7 +299,7 @@ class GridFilter:
 
 
 def _cusums(cusum: float, segment: FilterSegment) -> np.ndarray:
-    """A peak that the meshes have reached, but the mass has not, counts as one beyond them."""
+    """The CUSUM after each step. A peak that is on the meshes but far from the mass counts as beyond them."""
     gains, found = np.where(segment.regrets > _MIN_REGRET, segment.regrets, -np.inf), []
     for gain in np.maximum(gains, segment.gains).tolist():
         found.append(cusum := max(cusum + gain - _FADING, 0.0))
@@ -301,7 +307,7 @@ def _cusums(cusum: float, segment: FilterSegment) -> np.ndarray:
 
 
 def _without_common_error(message: GridTable) -> tuple[GridTable, float]:
-    """With the share that is taken out: the least at any point, unless the error is past knowing."""
+    """The message less the relative error that all its nodes share, and that error."""
     logs = message.array.copy()
     ratios = np.where(logs[KRONROD] > -np.inf, logs[ERROR] - logs[KRONROD], np.inf)
     if not -np.inf < (least := ratios.min()) < math.log(UNKNOWN):
