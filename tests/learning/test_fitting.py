@@ -11,7 +11,7 @@ import symbcpd as sc
 from tests.inference.models import CHAIN, SYMBOLS, close, hmm, model
 from tests.learning.checks import ONCE, checked
 
-EVEN = {"initial": [0.5, 0.5], "moves": [[0.5, 0.5], [0.5, 0.5]]}
+EVEN = {"initial": [0.5, 0.5], "transitions": [[0.5, 0.5], [0.5, 0.5]]}
 RNG = np.random.default_rng(0)
 
 
@@ -44,7 +44,7 @@ def test_nile(public_data, name, maximum):
 def test_hamilton_with_its_standard_errors(public_data):
     layout = sc.load("hamilton").to_dict()
     layout["parameters"] = {"mu": [0, 0], "a": [0] * 4, "variance": 1}
-    layout["nodes"]["S"]["cpd"] = EVEN["moves"]
+    layout["nodes"]["S"]["cpd"] = EVEN["transitions"]
     fit = checked(sc.Model.from_dict(layout), series(public_data, "hamilton_gnp", "growth"))
     assert abs(fit.loglik + 181.263394) < 1e-5
     # As statsmodels gives them.
@@ -61,11 +61,15 @@ def test_counts_with_labels_that_look_missing(tmp_path):
 
 
 def test_the_models_table_as_a_prior_keeps_its_order_of_parents(tmp_path):
-    chances = np.array([0.1, 0.2, 0.3, 0.6, 0.7, 0.9])
+    probabilities = np.array([0.1, 0.2, 0.3, 0.6, 0.7, 0.9])
     network = model(
         Zone={"states": ["lo", "hi"], "cpd": [0.75, 0.25]},
         Age={"states": 3, "cpd": [0.5, 0.3, 0.2]},
-        Y={"states": 2, "parents": ["Zone", "Age"], "cpd": np.stack([1 - chances, chances], 1).round(1)},
+        Y={
+            "states": 2,
+            "parents": ["Zone", "Age"],
+            "cpd": np.stack([1 - probabilities, probabilities], 1).round(1),
+        },
     )
     fit = network.fit({"Zone": ["hi"], "Age": [0], "Y": [1]}, prior=9, fixed=["Zone", "Age"], **ONCE)
     fit.model.save(tmp_path / "fitted.toml")
@@ -92,8 +96,8 @@ def test_standard_errors_of_a_large_table_from_complete_data():
         A={"states": 40, "input": True}, B={"states": 20, "parents": ["A"], "cpd": [["1/20"] * 20] * 40}
     )
     counts = np.bincount(20 * a + b).reshape(40, 20)
-    chances = counts / (totals := counts.sum(axis=1, keepdims=True))
-    expected = np.where(counts, np.sqrt(chances * (1 - chances) / totals), np.nan)
+    probabilities = counts / (totals := counts.sum(axis=1, keepdims=True))
+    expected = np.where(counts, np.sqrt(probabilities * (1 - probabilities) / totals), np.nan)
     close(network.fit({"A": a, "B": b}, **ONCE).stderr["B.cpd"], expected)
 
 
@@ -244,7 +248,7 @@ def test_rows_of_every_form():
     close(values["Open.cpd"][1], [0.5, 0.5, 0], 1e-4)
 
 
-def test_a_full_covariance_in_one_step_and_with_gaps():
+def test_a_full_covariance_in_one_step_and_with_missing_values():
     y = np.random.default_rng(1).normal(size=(30, 2)) @ [[1, 0.5], [0, 2]] + [3, -1]
     network = model({"mu": [0, 0], "C": np.eye(2)}, Y={"size": 2, "cpd": "MultivariateNormal(mu, C)"})
     fit = checked(network, {"Y": y}, restarts=0)
@@ -295,7 +299,9 @@ def test_the_report_shows_the_derived_step():
 
 def test_a_node_seen_in_training_is_hidden_in_prediction():
     truth = model(S=CHAIN, Y=SYMBOLS)
-    fit = checked(hmm(SYMBOLS | {"cpd": EVEN["moves"]}, **EVEN), truth.sample(20, sequences=300, seed=0))
+    fit = checked(
+        hmm(SYMBOLS | {"cpd": EVEN["transitions"]}, **EVEN), truth.sample(20, sequences=300, seed=0)
+    )
     assert fit.starts == 1
     data = {"Y": [0, 1, 1]}
     close(fit.model.smooth(data)["S"].probabilities, truth.smooth(data)["S"].probabilities, 0.04)

@@ -13,7 +13,7 @@ from tests.learning.checks import maximum
 NORMAL = stats.norm.logpdf
 
 
-def test_gaps_in_a_finite_parent_and_in_its_continuous_child_are_exact():
+def test_missing_values_in_a_finite_parent_and_in_its_continuous_child_are_exact():
     rng = np.random.default_rng(0)
     k = 1 * (rng.random(120) < 0.4)
     x = 3 * k + rng.normal(size=120)
@@ -40,13 +40,14 @@ def test_gaps_in_a_finite_parent_and_in_its_continuous_child_are_exact():
     close(np.hstack(list(fit.stderr.values())), errors, 1e-4)
 
 
-def test_a_few_gaps_in_the_switch_of_a_hidden_gaussian_chain_are_exact():
+@pytest.mark.slow
+def test_a_few_missing_values_in_the_switch_of_a_hidden_gaussian_chain_are_exact():
     rng = np.random.default_rng(1)
     k, y = rng.integers(3, size=12), rng.normal(size=12).cumsum()
-    gaps, chances = [1, 2, 9], np.array([0.5, 0.3, 0.2])
+    gaps, probabilities = [1, 2, 9], np.array([0.5, 0.3, 0.2])
     network = model(
         {"drift": 0, "r": 1},
-        K={"states": 3, "cpd": chances},
+        K={"states": 3, "cpd": probabilities},
         X={"parents": ["X[t-1]", "K"], "initial": "Normal(0, 1)", "cpd": "Normal(X[t-1] + drift*K, 1)"},
         Y={"parents": ["X"], "cpd": "Normal(X, r)"},
     )
@@ -57,7 +58,7 @@ def test_a_few_gaps_in_the_switch_of_a_hidden_gaussian_chain_are_exact():
         ways[:, gaps] = list(product(range(3), repeat=3))
         means = drift * (ways.reshape(27, 3, 4) * [0, 1, 1, 1]).cumsum(axis=2)
         logs = stats.multivariate_normal(cov=cov).logpdf(y.reshape(3, 4) - means).sum(axis=1)
-        return special.logsumexp(logs + np.log(chances[ways]).sum(axis=1))
+        return special.logsumexp(logs + np.log(probabilities[ways]).sum(axis=1))
 
     best, height, _ = maximum(loglik, [0, 1])
     data = {"K": [None if at in gaps else state for at, state in enumerate(k)], "Y": y}
@@ -88,7 +89,7 @@ def near_enough(fit, loglik, start):
     assert list(fit.stderr.values()) == pytest.approx(errors, rel=0.25)
 
 
-def test_gaps_in_the_parent_of_a_logistic_node_are_estimated():
+def test_missing_values_in_the_parent_of_a_logistic_node_are_estimated():
     rng = np.random.default_rng(2)
     x = 1 + rng.normal(size=200)
     y, seen = 1 * (rng.random(200) < special.expit(1.5 * x)), rng.random(200) < 0.7
@@ -117,6 +118,7 @@ def test_the_end_of_a_hidden_uniform_can_grow():
     near_enough(fit, lambda b: np.log((special.ndtr(y) - special.ndtr(y - b)) / b).sum(), [10])
 
 
+@pytest.mark.slow
 def test_an_estimated_fit_keeps_the_values_that_no_data_reaches():
     network = model(
         {"m": [0, 7]},
@@ -139,10 +141,10 @@ def test_stochastic_volatility_against_a_filter_on_a_grid():
     fits = stats.norm.pdf(y[:, None], 0, np.exp(grid / 2))
 
     def loglik(mu, sigma):
-        moves = step * stats.norm.pdf(grid, mu + 0.9 * (grid[:, None] - mu), sigma)
+        transitions = step * stats.norm.pdf(grid, mu + 0.9 * (grid[:, None] - mu), sigma)
         belief = step * stats.norm.pdf(grid, 0, 2) * fits[0]
         for row in fits[1:]:
-            belief = belief @ moves * row
+            belief = belief @ transitions * row
         return np.log(belief.sum())
 
     near_enough(network.with_parameters(mu=0, sigma=0.8).fit({"Y": y}, restarts=0), loglik, [-1, 0.5])
@@ -161,6 +163,7 @@ def _counts_over_a_hidden_level(gain, start, hidden):
 COUNTS = np.array([1, 5, 2, 7, 3, 4, 2, 9, 3, 1, 4, 6] * 3)
 
 
+@pytest.mark.slow
 def test_an_estimated_fit_leaves_a_plateau():
     points, weights = special.roots_hermitenorm(60)
 

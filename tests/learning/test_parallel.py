@@ -53,6 +53,7 @@ def test_threads(data):
         same(START.fit(short, **FEW, executor=executor), START.fit(short, **FEW))
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(data, monkeypatch):
     distributed = pytest.importorskip("distributed")
     evaluate, calls = shards.Shards.__call__, []

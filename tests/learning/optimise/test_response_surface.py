@@ -1,4 +1,4 @@
-"""The climb on noisy values, for functions whose peaks are known."""
+"""The response surface method on noisy values, for functions whose peaks are known."""
 
 from itertools import islice
 
@@ -8,7 +8,7 @@ import pytest
 from symbcpd.learning.optimise import response_surface
 
 
-def climbed(function, start, scales, noise, seed, widest=np.inf):
+def maximised(function, start, scales, noise, seed, widest=np.inf):
     rng = np.random.default_rng(seed)
 
     def evaluate(points):
@@ -26,7 +26,7 @@ def test_a_tilted_peak_in_odd_units_from_far_away(size, noise):
     for seed in range(5):
         root = (np.eye(size) + np.tri(size, k=-1) / 2) * np.logspace(-3, 3, size)[:, None]
         whiten, sds = np.linalg.inv(root), np.linalg.norm(root, axis=1)
-        last = climbed(lambda x, w=whiten: -((w @ x) ** 2).sum() / 2, 20 * sds, sds / 30, noise, seed)
+        last = maximised(lambda x, w=whiten: -((w @ x) ** 2).sum() / 2, 20 * sds, sds / 30, noise, seed)
         assert last.converged
         assert ((whiten @ last.centre) ** 2).sum() / 2 < 0.01 + 0.1 * noise
         assert np.linalg.norm(last.curved, axis=1) == pytest.approx(sds, rel=0.3)
@@ -36,7 +36,7 @@ def test_a_wall_and_a_direction_that_does_not_matter():
     def function(point):
         return 20 * np.log(point[0]) - 20 * point[0] if point[0] > 0 else -np.inf
 
-    last = climbed(function, [0.05, 0], [1, 0.1], 0.1, 0, widest=0.7)
+    last = maximised(function, [0.05, 0], [1, 0.1], 0.1, 0, widest=0.7)
     assert last.converged and last.centre[0] == pytest.approx(1, abs=0.05)
     assert last.curved.shape == last.flat.shape == (2, 1)
     assert abs(last.curved[0, 0]) == pytest.approx(20**-0.5, rel=0.15)

@@ -109,7 +109,7 @@ def test_arcs_from_the_row_before():
     assert not sc.learn(data, dynamic=False).model.dynamic
 
 
-def test_gaps_that_depend_on_other_columns_leave_no_bias():
+def test_missing_values_that_depend_on_other_columns_leave_no_bias():
     data = collider(4000)
     lost = (data["D"] == 1) & (np.arange(4000) % 4 > 0)
     found = sc.learn(data | {"C": np.where(lost, np.nan, data["C"])}, nodes=["A", "B", "C", "D"])
@@ -117,13 +117,14 @@ def test_gaps_that_depend_on_other_columns_leave_no_bias():
     assert found.model.query("C")["C"].probabilities[1] == pytest.approx(data["C"].mean(), abs=0.02)
 
 
-def test_gaps_in_gaussian_columns():
+def test_missing_values_in_gaussian_columns():
     x, noise = np.random.default_rng(3).normal(size=(2, 500))
     found = sc.learn({"X": x, "Y": np.where(x > 0.5, np.nan, 2 * x + noise)}, required=[("X", "Y")])
     assert found.model.loglik({"X": [1], "Y": [2]}) == pytest.approx(-0.5 - math.log(2 * math.pi), abs=0.15)
 
 
-def test_gaps_in_finite_and_gaussian_columns_at_once():
+@pytest.mark.slow
+def test_missing_values_in_finite_and_gaussian_columns_at_once():
     rng = np.random.default_rng(5)
     a = (rng.random(2000) < 0.3).astype(float)
     x = 2 * a + rng.normal(size=2000)
@@ -220,6 +221,7 @@ def test_a_column_that_others_fix_gets_its_arc_and_is_named():
     assert math.isfinite(found.model.loglik(data))
 
 
+@pytest.mark.slow
 def test_vector_columns():
     rng = np.random.default_rng(8)
     k, v = rng.integers(2, size=600), rng.normal(size=(600, 2)) @ [[1, 0.5], [0, 1]]
@@ -242,7 +244,8 @@ def test_numpys_own_strings_and_a_first_vector_that_is_missing():
     assert (variables[0].size, rows.incomplete) == (2, {"V"})
 
 
-def test_a_cause_of_continuous_columns_with_gaps():
+@pytest.mark.slow
+def test_a_cause_of_continuous_columns_with_missing_values():
     rng = np.random.default_rng(9)
     values = 3 * rng.integers(2, size=400) + rng.normal(size=(3, 400))
     values[0, rng.random(400) < 0.2] = np.nan

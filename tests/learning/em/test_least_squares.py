@@ -125,7 +125,7 @@ def test_a_mean_that_two_spreads_share_has_two_maxima():
 
 
 @pytest.mark.filterwarnings("ignore:There is no standard error for c")
-def test_a_threshold_is_found_though_it_has_no_slope():
+def test_a_threshold_is_found_though_it_has_no_gradient():
     y = 4 * (X > 2.4) + NOISE
     fit = checked(regression("Normal(a*(X > c), 1)", a=1, c=1.2), {"X": X, "Y": y}, **ONCE)
     heights = [stats.norm.logpdf(y, (c <= X) * y[c <= X].mean()).sum() for c in X]
@@ -150,8 +150,8 @@ def test_a_vector_autoregression_over_two_sequences():
     close(values["C"], np.cov((y[later] - features @ coefficients).T, bias=True))
 
 
-def test_a_switching_autoregression_with_a_shared_slope():
-    y, moves, level, sd = (
+def test_a_switching_autoregression_with_a_shared_coefficient():
+    y, transitions, level, sd = (
         RNG.normal(size=7),
         np.array([[0.8, 0.2], [0.3, 0.7]]),
         np.array([-1, 1]),
@@ -159,15 +159,15 @@ def test_a_switching_autoregression_with_a_shared_slope():
     )
     network = model(
         {"c": level, "a": 0.25, "sd": sd},
-        S={"states": 2, "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": moves},
+        S={"states": 2, "parents": ["S[t-1]"], "initial": [0.5, 0.5], "cpd": transitions},
         Y={"parents": ["S", "Y[t-1]"], "initial": "given", "cpd": "Normal(c[S] + a*Y[t-1], sd[S])"},
     )
     paths = np.array(list(product(range(2), repeat=7)))
     now = paths[:, 1:]
-    chances = (moves[paths[:, :-1], now] * stats.norm.pdf(y[1:], level[now] + y[:-1] / 4, sd[now])).prod(
-        axis=1
-    )
-    shares = np.concatenate([chances @ (now == state) for state in range(2)]) / chances.sum()
+    probabilities = (
+        transitions[paths[:, :-1], now] * stats.norm.pdf(y[1:], level[now] + y[:-1] / 4, sd[now])
+    ).prod(axis=1)
+    shares = np.concatenate([probabilities @ (now == state) for state in range(2)]) / probabilities.sum()
     features = np.column_stack([np.eye(2).repeat(6, axis=0), np.tile(y[:-1], 2)])
     coefficients = weighted(features, np.tile(y[1:], 2), shares / sd.repeat(6) ** 2)[0]
     squares = shares * (np.tile(y[1:], 2) - features @ coefficients) ** 2
@@ -176,7 +176,7 @@ def test_a_switching_autoregression_with_a_shared_slope():
     close(values["sd"] ** 2, squares.reshape(2, 6).sum(axis=1) / shares.reshape(2, 6).sum(axis=1))
 
 
-def test_a_hidden_gaussian_with_a_prior_and_gaps():
+def test_a_hidden_gaussian_with_a_prior_and_missing_values():
     y = RNG.normal(size=8)
     y[[2, 7]], seen = np.nan, np.array([0, 1, 3, 4, 5, 6])
     network = model(
