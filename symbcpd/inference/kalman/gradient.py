@@ -128,7 +128,7 @@ class _Adjoint:
         for table, places in matrix.tables:
             add(table[(*places, phase, *index)], derivative[index])
         for patch in matrix.patches:
-            for entry, partial in partials(patch.formula):
+            for entry, partial in partials(patch.formula).items():
                 add(
                     entry,
                     where(sp.Eq(phase, patch.phase), derivative[patch.place] * step.block.name(partial), 0),
