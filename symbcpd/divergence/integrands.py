@@ -161,13 +161,13 @@ class LogRatio:
 
         return value
 
-    def ceiling(self, span: Range) -> arb:
+    def real_bound(self, span: Range) -> arb:
         """A bound on the integrand's absolute value on a real interval."""
         ranges = [function.over(span) for function in self.log_densities]
         p, q = (_log_range(weights, ranges) for weights in self.weights[:2])
         return _exp(p.high) * (p.high - q.low).max(q.high - p.low)
 
-    def reach(self, ellipse: Ellipse) -> arb:
+    def complex_bound(self, ellipse: Ellipse) -> arb:
         """A bound on its modulus on a complex ellipse; `Undefined` unless it is analytic there."""
         taylors = [function.taylor(ellipse) for function in self.log_densities]
         p, q = (_zero_free(weights, taylors, ellipse) for weights in self.weights[:2])
@@ -223,7 +223,7 @@ class GeneralisedKl(LogRatio):
 
         return value
 
-    def ceiling(self, span: Range) -> arb:
+    def real_bound(self, span: Range) -> arb:
         ranges, weights = [function.over(span) for function in self.log_densities], self.weights
         q, difference = _log_range(weights.q, ranges), _log_range(weights.difference, ranges)
         if not weights.p:
@@ -234,7 +234,7 @@ class GeneralisedKl(LogRatio):
         square = 2 * difference.high - q.low
         return crude if square > 0 and not square < crude.log() else crude.min(_exp(square))
 
-    def reach(self, ellipse: Ellipse) -> arb:
+    def complex_bound(self, ellipse: Ellipse) -> arb:
         taylors, weights = [function.taylor(ellipse) for function in self.log_densities], self.weights
         if not weights.p:
             return _size(weights.q, taylors, ellipse)

@@ -127,7 +127,7 @@ def _charted(
         found = [span(interval.low, interval.high) if interval.high.is_finite else LOG_OF_COUNT]
     for chart in found:
         parts = [
-            WeightedDensity(chart.carry(tree) + chart.log_slope, share)
+            WeightedDensity(chart.carry(tree) + chart.log_jacobian, share)
             for tree, share in interval.parts.items()
         ]
         yield interval, chart, parts

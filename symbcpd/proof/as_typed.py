@@ -1,7 +1,7 @@
-"""A second defence: the claim as it was typed, enclosed by Arb at a few points and compared with the verdict.
+"""An independent test of each verdict: the claim as it was typed, enclosed by Arb at a few points.
 
-The syntax tree goes straight to balls. SymPy builds nothing here, and no code is shared with the checker, so
-a fault in either is not repeated. A ball that is not finite means "cannot tell".
+The syntax tree goes straight to balls. SymPy builds nothing here, and none of the checker's algebra is used,
+so a fault in either is not repeated. A ball that is not finite means "cannot tell".
 """
 
 import operator
@@ -15,7 +15,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.errors import Error
-from symbcpd.symbolic.balls import OPERATIONS, precision, whole_power
+from symbcpd.symbolic.balls import OPERATIONS, compare, precision, whole_power
 from symbcpd.symbolic.functions import FUNCTIONS
 from symbcpd.symbolic.parser import SyntaxTree, parse_tree
 from symbcpd.symbolic.reader import RELATIONS, SYNONYMS
@@ -26,9 +26,6 @@ _PANELS = 16
 _MAX_NODES = 4000  # evaluated for one formula at one point, which keeps the check quick
 _MAX_ARGUMENT = arb(2) ** 4096
 _CONSTANTS = {"pi": arb.pi, "EulerGamma": arb.const_euler, "oo": arb.pos_inf}
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_ORDERS |= {"==": operator.eq, "!=": operator.ne}
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 Point = Mapping[str, SyntaxTree]
 
@@ -48,7 +45,7 @@ class _Unknown(Exception):
 def confirm(
     claim: SyntaxTree, assumptions: Sequence[SyntaxTree], is_proved: bool, points: Iterable[Point]
 ) -> None:
-    """Raise if a proved claim fails at one of the points, or if a counterexample is none."""
+    """Raise `DisagreementError` if a proved claim fails at one of the points, or a refuted one holds."""
     for point in points:
         met = [truth_at(assumption, point) for assumption in assumptions]
         if is_proved:
@@ -131,10 +128,7 @@ class _Balls:
         if kind != "comparison" and tree.text not in RELATIONS:
             raise _Unknown(kind)
         marks, sides = tree.marks or (RELATIONS[tree.text],), pairwise(map(self._end, tree.parts))
-        links = [
-            True if _ORDERS[mark](*pair) else False if _ORDERS[_OPPOSITE[mark]](*pair) else None
-            for mark, pair in zip(marks, sides, strict=True)
-        ]
+        links = [compare(a, mark, b) for mark, (a, b) in zip(marks, sides, strict=True)]
         return False if False in links else None if None in links else True
 
     def _end(self, tree: SyntaxTree) -> arb:

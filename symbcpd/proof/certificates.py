@@ -1,4 +1,4 @@
-"""A proof as JSON, and its check by a reader that trusts none of it."""
+"""A proof as a JSON certificate, and its verification, which trusts nothing in the file."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ class DamagedCertificateError(CertificateError):
 
 
 def certificate(proof: ProofRecord) -> dict[str, Any]:
-    """All that the verdict rests on. The digest only shows up an edit that leaves another valid proof."""
+    """The proof as JSON data. Its digest only reveals edits; the verdict rests on the steps alone."""
     point = proof.counterexample
     content = {
         "format": FORMAT,
@@ -82,7 +82,7 @@ def verified(content: bytes) -> ProofRecord:
 
 
 def _says_the_same(stated: Any, computed: str | list[str]) -> bool:
-    """Whether a step's formulas, on which no verdict rests, are the checker's, perhaps rearranged."""
+    """Whether a step's displayed formulas match the checker's, up to rearrangement. No verdict uses them."""
     if stated == computed or type(stated) is not type(computed):
         return stated == computed
     if isinstance(computed, list):
@@ -105,7 +105,7 @@ def _parts(expr: sp.Basic) -> list[sp.Basic]:
 
 
 def _is_alike(first: sp.Basic, second: sp.Basic, point: dict[sp.Expr, arb]) -> bool:
-    """Whether they have one shape down to parts that agree, at `point`, to hundreds of digits."""
+    """Whether two expressions have one structure, down to parts that agree at `point` to 300 digits."""
     ours, theirs = _parts(first), _parts(second)
     is_one_shape = first.func is second.func and len(ours) == len(theirs) > 0
     if is_one_shape and all(_is_alike(a, b, point) for a, b in zip(ours, theirs, strict=True)):
@@ -129,6 +129,7 @@ def _compare(stated: dict[str, Any], computed: dict[str, Any], place: str) -> No
 
 
 def _parsed(content: bytes) -> dict[str, Any]:
+    """The content of a certificate, with its layout checked."""
     if len(content) > MAX_BYTES:
         raise LimitError(
             f"it is larger than {MAX_BYTES:,} bytes, the limit for a certificate. Check the path."

@@ -164,6 +164,7 @@ def _closed(
 
 
 def _why_not(total: str, assumptions: tuple[str, ...], failure: Unproved, seconds: float) -> ClaimError:
+    """The error that says why there is no normalising coefficient."""
     exists = decide(f"1/{total} < oo", assumptions, seconds=seconds)
     if exists.missing:
         return ClaimError(f"{total:.200} has a coefficient if {' and '.join(exists.missing)}. Assume that.")

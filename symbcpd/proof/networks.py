@@ -1,16 +1,17 @@
-"""That each CPD of a network is a distribution: never negative, with mass 1, whatever its parents' values.
+"""Proofs that each CPD is a distribution: never negative, with mass 1, whatever its parents' values.
 
-A family's general formula is proved once. What is left for a node is that its arguments are ones that the
-family allows. A demand on parameters alone is no claim: it is checked whenever they are given values.
+A family's general formula is proved once. For a node, it remains to prove that its arguments are ones that
+the family allows. A condition on parameters alone is not proved: it is checked whenever they get values.
 """
 
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, lru_cache, partial
+from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 import sympy as sp
@@ -24,7 +25,7 @@ from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord
-from symbcpd.proof.checker.terms import Whole, fresh, read, relation
+from symbcpd.proof.checker.terms import IsInteger, fresh, read, relation
 from symbcpd.proof.closed_forms import normalise
 from symbcpd.proof.parents import States, bounds, can_occur
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide, place_of
@@ -34,6 +35,7 @@ from symbcpd.symbolic.balls import sign
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import write
 
+Key = TypeVar("Key")
 MAX_CLAIMS = 200  # for one CPD
 _FEW_CLAIMS = 20
 _MAX_MINORS = 4
@@ -44,7 +46,7 @@ _MARKS = {1: ">", -1: "<", 0: "==", None: "=="}
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a CPD needs. Without a `proof`, the `subject` says how the verdict was reached."""
+    """The verdict on one requirement of a CPD. Without a `proof`, the `subject` says how it was reached."""
 
     subject: str
     verdict: str
@@ -54,12 +56,14 @@ class Finding:
 
     @property
     def statement(self) -> tuple[object, ...]:
-        """What tells it from another: one claim may hold on one row's range, and fail on another's."""
+        """Its identity, assumptions included: a claim may hold in one row's range and fail in another's."""
         return self.subject, self.verdict, self.proof and (self.proof.claim, self.proof.assumptions)
 
 
 @dataclass(frozen=True)
 class NodeProof:
+    """All the findings on one node."""
+
     node: str
     findings: tuple[Finding, ...]
 
@@ -69,6 +73,7 @@ class NodeProof:
 
 
 def worst(verdicts: Iterable[str]) -> str:
+    """Refuted if any is, else undecided if any is, else proved."""
     return max(verdicts, key=(PROVED, UNDECIDED, REFUTED).index, default=PROVED)
 
 
@@ -78,7 +83,19 @@ def prove_node(network: Network, node: Node, *, seconds: float = DEFAULT_SECONDS
     return NodeProof(node.name, tuple({finding.statement: finding for finding in findings}.values()))
 
 
-@cache
+def _kept_if_decided(prove: Callable[[Key], tuple[Finding, ...]]) -> Callable[[Key], tuple[Finding, ...]]:
+    """Cache a general theorem, unless its time ran out: a busy moment must not decide later answers."""
+    known: dict[Key, tuple[Finding, ...]] = {}
+
+    def findings(key: Key) -> tuple[Finding, ...]:
+        if key not in known or any(finding.verdict == UNDECIDED for finding in known[key]):
+            known[key] = prove(key)
+        return known[key]
+
+    return findings
+
+
+@_kept_if_decided
 def family_findings(name: str) -> tuple[Finding, ...]:
     """The general formula of a family is not negative, and has mass 1."""
     family = FAMILIES[name]
@@ -96,7 +113,7 @@ def family_findings(name: str) -> tuple[Finding, ...]:
     )
 
 
-@cache
+@_kept_if_decided
 def _softmax_findings(size: int) -> tuple[Finding, ...]:
     row = Softmax("Softmax", (sp.symbols(f"z:{size}"),)).probabilities
     return (
@@ -111,19 +128,19 @@ def _finding(subject: str, proof: ProofRecord) -> Finding:
 
 def _as_claim(condition: sp.Basic) -> sp.Basic:
     """A family says that n is whole as n == floor(n)."""
-    return Whole(condition.lhs) if isinstance(condition, sp.Eq) else condition
+    return IsInteger(condition.lhs) if isinstance(condition, sp.Eq) else condition
 
 
 def _between(x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, is_count: bool) -> list[str]:
+    """The assumptions that x lies in this range."""
     mark = "<=" if is_count else "<"
     limits = [relation(a, mark, b) for a, b in ((lo, x), (x, hi)) if a != -sp.oo and b != sp.oo]
-    return list(map(write, [Whole(x), *limits] if is_count else limits))
-
-
-_remembered = lru_cache(maxsize=1024)(decide)
+    return list(map(write, [IsInteger(x), *limits] if is_count else limits))
 
 
 class _CpdProver:
+    """Makes the findings on one CPD. A *row* is one joint state of its finite parents."""
+
     def __init__(self, network: Network, cpd: Cpd, seconds: float) -> None:
         self.network, self.cpd, self.seconds = network, cpd, seconds
         self.ranges = {
@@ -133,6 +150,7 @@ class _CpdProver:
         }
         self.fixed = {p.symbol for p in network.parameters.values() if p.fixed}
         self.claims = 0
+        self.decide = cache(decide)  # rows often make the same claim
         self.rows: list[States] = [{}]  # the finite parents' states in which the present claim is made
 
     def findings(self) -> Iterator[Finding]:
@@ -158,6 +176,7 @@ class _CpdProver:
         return found
 
     def _numbers(self, table: TableCpd) -> Iterator[Finding]:
+        """The finding on a table's rows of plain numbers."""
         is_plain = np.ones(table.shape, dtype=bool)
         for row in table.formula_rows:
             is_plain[row] = False
@@ -185,6 +204,7 @@ class _CpdProver:
             yield from self._covariance(sp.Matrix(matrix))
 
     def _formulas(self, part: Distribution) -> Iterator[Finding]:
+        """The findings on a distribution's density formula."""
         if isinstance(part, Mixture):
             yield from (finding for component in part.components for finding in self._formulas(component))
         elif isinstance(
@@ -198,6 +218,7 @@ class _CpdProver:
                 yield from self._density(formula, lo, hi)
 
     def _row(self, row: Sequence[sp.Expr]) -> Iterator[Finding]:
+        """The finding that a row of probabilities sums to 1."""
         total = sp.Add(*row, evaluate=False)
         is_identity = self.claims < _FEW_CLAIMS and sp.Add(*row) == 1 and not total.has(sp.Indexed)
         if self._reads_parent(total) or is_identity:
@@ -206,6 +227,7 @@ class _CpdProver:
             yield Finding("a row of parameters is checked whenever they are given values", PROVED)
 
     def _covariance(self, matrix: sp.Matrix) -> Iterator[Finding]:
+        """The findings that a covariance is symmetric, and that its principal minors are not negative."""
         subject = "the covariance is symmetric and positive semidefinite"
         if not self._reads_parent(matrix):
             return
@@ -272,7 +294,7 @@ class _CpdProver:
         return {key: value for key, value in known if value is not None}
 
     def _each_row(self, subject: str, claim: sp.Basic) -> Iterator[Finding]:
-        """One proof for all rows, with any number for what differs between them; or else one for each."""
+        """Prove a claim for all rows at once, with symbols for what differs; failing that, row by row."""
         if any(claim.has(parent.symbol, parent.position) for parent in self.cpd.finite):
             entries = {
                 entry: sp.Symbol(str(entry), **entry.assumptions0) for entry in claim.atoms(sp.Indexed)
@@ -288,12 +310,12 @@ class _CpdProver:
         """The verdict where the parents in `source` are within their supports."""
         symbols = sorted(source.free_symbols, key=str)
         ranges = [text for symbol in symbols for text in self.ranges.get(symbol, ())]
-        return _remembered(claim, assumption_texts([*ranges, *known], source), seconds=self.seconds)
+        return self.decide(claim, assumption_texts([*ranges, *known], source), seconds=self.seconds)
 
     def _settled(
         self, subject: str, claim: str, source: sp.Basic, known: list[str], *, is_constraint: bool
     ) -> Finding:
-        """A refutation stands only at parents' values that are shown to occur together."""
+        """The finding on a claim. A refutation counts only at parents' values that can occur together."""
         self.claims += 1
         settle = partial(self._within_ranges, subject, claim, is_constraint=is_constraint)
         first = settle(source, known)
@@ -331,7 +353,7 @@ class _CpdProver:
     def _within_ranges(
         self, subject: str, claim: str, source: sp.Basic, known: list[str], *, is_constraint: bool
     ) -> Finding:
-        """The claim for all parameter values, or else within bounds that the model's values keep to."""
+        """Prove a claim for all parameter values; failing that, for the model's signs or its very values."""
         proof, values = self._proved(claim, source, known), self._values(source)
         if proof.correction and proof.missing and all(self._allows(text, source) for text in proof.missing):
             return _finding(f"{subject}, where {' and '.join(proof.missing)}", proof.correction)
@@ -364,6 +386,7 @@ def _with_values(expr: sp.Basic, values: dict[sp.Basic, sp.Basic]) -> sp.Basic:
 def _coefficient(
     formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, assumed: tuple[str, ...], seconds: float
 ) -> sp.Expr | None:
+    """The factor that would give a `Density` mass 1, if one is found."""
     general = [text for text in assumed if not isinstance(read(text), sp.Eq)]
     try:
         found = normalise(formula, x, lo, hi, general, seconds=seconds).coefficient

@@ -71,6 +71,7 @@ class _Ancestry:
         self.network, self.point, self.tries = network, point, 0
 
     def explains(self, given: dict[Place, Any], pending: list[Place]) -> bool:
+        """Whether ancestors can be given values under which each `pending` value in `given` is possible."""
         if not pending:
             return True
         (name, step), *rest = pending
@@ -100,6 +101,8 @@ class _Ancestry:
         return cpd_at(self.network, name, step, floats=all(each.value is not None for each in used))
 
     def _choices(self, cpd: Cpd, known: list[Any]) -> Iterator[tuple[Any, ...]]:
+        """Joint values of a CPD's parents to try, keeping those that are `known`."""
+
         def options(parent: Variable) -> list[Any]:
             if parent.states:
                 return list(map(sp.Integer, range(len(parent.states))))
@@ -110,6 +113,7 @@ class _Ancestry:
         return itertools.product(*(options(parent) if value is None else [value] for parent, value in pairs))
 
     def _allows(self, cpd: Cpd, values: Sequence[Any], own: Any) -> bool:
+        """Whether the node's `own` value is possible given these values of its parents."""
         chosen = dict(zip(cpd.parents, values, strict=True))
         numbers = {
             symbol: value

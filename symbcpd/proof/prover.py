@@ -1,4 +1,4 @@
-"""From a claim to its verdict: look for a proof, then for a counterexample, then for what would be right."""
+"""From a claim to its verdict: look for a proof, then for a counterexample, then for a correction."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.proof.search.points import Point, failing_point, points
 from symbcpd.proof.search.repairs import Repair, repairs
 from symbcpd.proof.search.searcher import Searcher
-from symbcpd.proof.search.shapes import Move
+from symbcpd.proof.search.univariate import Move
 from symbcpd.proof.spellings import CONSTANTS, ambiguous, both_readings
 from symbcpd.proof.texts import (
     Names,
@@ -93,7 +93,7 @@ def _spelling(names: Names, part: sp.Basic) -> str:
 
 
 def _under_both_readings(proof: ProofRecord, names: list[str], seconds: float) -> ProofRecord:
-    """A refutation stands only if the claim is also false, or says nothing, with the names as constants."""
+    """The verdict on a claim with names such as `e`: refuted only if it also fails with them as constants."""
     formulas = {name: formula for name in names if (formula := CONSTANTS[name][1])}
     claim, *assumptions = (respelled(text, formulas) for text in (proof.claim, *proof.assumptions))
     other = ProofRecord(claim, tuple(assumptions), UNDECIDED)
@@ -158,7 +158,7 @@ def witness_for(statement: Statement) -> Point | None:
 def checked_proof(
     claim: str, assumptions: tuple[str, ...], verdict: str, point: Point, moves: Iterable[Move]
 ) -> ProofRecord:
-    """The checker's own account of the moves, from their text alone, confirmed by ball arithmetic."""
+    """The proof that the checker makes from the text of these moves, tested by ball arithmetic."""
     if assumptions or (verdict == REFUTED and point):
         moves = [("witness", tuple(itertools.chain(*point.items()))), *moves]
     written = [(name, tuple(map(write, given))) for name, given in moves]
@@ -183,7 +183,7 @@ def _confirm(proof: ProofRecord, claim: SyntaxTree) -> None:
 
 
 class ProofAttempt:
-    """The work on one claim. `proof` is the best answer so far, so that it can be cut short anywhere."""
+    """The work on one claim. `proof` is always the best answer so far, so the work can be interrupted."""
 
     def __init__(self, claim: str, assumptions: tuple[str, ...]) -> None:
         self.statement = read_statement(claim, assumptions)
@@ -193,6 +193,7 @@ class ProofAttempt:
         self.searcher, self.stage = Searcher(), "looking for a point that meets the assumptions"
 
     def whereabouts(self) -> str:
+        """What it was doing, for the message when time runs out."""
         goals = [goal for _, goal in self.searcher.trail if isinstance(goal, RANGED)]
         return f"while {self.stage}" + (f", at {write(shown(goals[-1])):.200}" if goals else "")
 
@@ -220,6 +221,7 @@ class ProofAttempt:
             self._give_up(f"The checker did not accept the steps that were found: {error}")
 
     def _decide(self) -> None:
+        """Try a proof, then counterexamples; then both again with more patience and more digits."""
         if (witness := witness_for(self.statement)) is None:
             self._give_up("No point was found that meets the assumptions; they may contradict each other.")
             return
@@ -252,7 +254,7 @@ class ProofAttempt:
         return iter(())
 
     def _suspects(self, searcher: Searcher, wanted: sp.Basic | None, witness: Point) -> Iterator[Point]:
-        """The likeliest come first: where a closed form is false, then where a condition that it lacks is."""
+        """Candidate counterexamples: where a closed form is false, then where a needed condition is."""
         names = self.statement.names
         if not self.statement.claim.free_symbols:
             yield witness
@@ -286,6 +288,7 @@ class ProofAttempt:
         return False
 
     def _correct(self) -> None:
+        """Find further assumptions, or another right-hand side, with which the claim is proved."""
         for repair in repairs(self.proof.claim, self.statement):
             if (correction := self._proof_of(repair)) is not None:
                 self.proof = replace(self.proof, correction=correction)

@@ -29,6 +29,7 @@ Names = Mapping[sp.Basic, str]
 
 
 def listed(assume: Any) -> list[Any]:
+    """Assumptions as a list, whether none, one or several were given."""
     given = [assume] if isinstance(assume, str) or not np.iterable(assume) else list(assume)
     return [part for part in given if part is not None and part is not True]
 
@@ -58,6 +59,7 @@ def distinct_names(*formulas: Any) -> dict[sp.Basic, str]:
 
 
 def text_of(formula: Any, names: Names | None = None) -> str:
+    """The text of a formula given as text, a number or a SymPy object."""
     if isinstance(formula, str):
         return " ".join(formula.split()) if "`" not in formula else formula.strip()
     if isinstance(formula, bool):
@@ -78,7 +80,7 @@ def text_of(formula: Any, names: Names | None = None) -> str:
 
 
 def free_symbols(formulas: Iterable[Any]) -> list[sp.Basic]:
-    """Those of the SymPy objects among `formulas`. An array's entries count, and its label does not."""
+    """The free symbols of the SymPy objects among `formulas`. An array's entries count, but not its name."""
     trees = [formula for formula in formulas if isinstance(formula, sp.Basic)]
     labels = {part.base.label for tree in trees for part in tree.atoms(sp.Indexed)}
     return sorted(set().union(*(tree.free_symbols for tree in trees)) - labels, key=sp.default_sort_key)
@@ -121,5 +123,5 @@ def _declared(symbol: sp.Basic, name: str) -> Iterator[str]:
 
 
 def needs_fraction(symbol: sp.Basic) -> bool:
-    """Whether a value for `symbol` meets all that it is declared to be only if that value is a fraction."""
+    """Whether `symbol` is declared rational or algebraic, so that only a fraction surely qualifies."""
     return any(symbol.assumptions0.get(fact) for fact in _OF_FRACTIONS)

@@ -1,4 +1,4 @@
-"""The kinds of number that a tree is evaluated in: at a point, on a real range, and on a complex region."""
+"""The types of number in which a tree is evaluated: at a point, on an interval, and on a complex region."""
 
 from collections.abc import Callable
 from functools import cache
@@ -17,6 +17,7 @@ _ZERO, _ONE = arb(0), arb(1)
 
 
 def finite(value: Any) -> Any:
+    """A ball, or `Undefined` if it is not finite."""
     if not value.is_finite():
         raise Undefined
     return value
@@ -42,13 +43,14 @@ BALLS = Arithmetic(
 
 @cache
 def mpmath_context(bits: int) -> Any:
-    """A context of our own, so that the caller's `mp` is never touched."""
+    """A private mpmath context, so that the caller's `mp` is never touched."""
     context = mpmath.MPContext()
     context.prec = bits
     return context
 
 
 def mpmath_numbers(bits: int) -> Arithmetic:
+    """The arithmetic of mpmath's floats at this precision."""
     mp = mpmath_context(bits)
     return Arithmetic(
         lambda ball: mp.mpf(to_mpf(ball)),
@@ -64,7 +66,7 @@ def mpmath_numbers(bits: int) -> Arithmetic:
 
 
 class Range:
-    """A real interval held by its ends. A ball cannot tell [e^100, e^200] from one that holds zero."""
+    """A real interval held by its ends. A ball around [e^100, e^200] would contain zero."""
 
     __slots__ = ("high", "low")
 
@@ -77,6 +79,7 @@ class Range:
 
     @property
     def size(self) -> arb:
+        """The largest absolute value in it."""
         return max(-self.low, self.high).abs_upper()
 
     def __add__(self, other: "Range") -> "Range":
@@ -110,6 +113,7 @@ class Range:
 
 
 def _on_ranges(entry: FunctionEntry) -> Callable[[Range], Range]:
+    """A function's range on an interval: from the ends if it is monotone, and otherwise by Arb."""
     f = entry.ball
     if not entry.monotone:
         return lambda x: Range.around(f(x.low.union(x.high)))
@@ -169,7 +173,7 @@ SERIES = Arithmetic(
 
 
 class Ellipse(NamedTuple):
-    """An ellipse about a real point: boxes that hold w and w^2 for each offset w from its centre."""
+    """An ellipse about a real point, as complex boxes that hold w and w^2 for each offset w from there."""
 
     centre: arb
     offset: acb
@@ -198,7 +202,7 @@ class TaylorModel(NamedTuple):
 
 
 class TreeFunction:
-    """A tree in each arithmetic, at one working precision."""
+    """A tree evaluated `at` a ball, `over` an interval or `within` an ellipse, at one precision."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -220,7 +224,7 @@ class TreeFunction:
         return finite(self._series(acb_series([ellipse.centre + ellipse.offset], prec=1))[0])
 
     def taylor(self, ellipse: Ellipse) -> TaylorModel:
-        """A tighter form of `within` for sums whose terms nearly cancel, and for differences of them."""
+        """A second-order Taylor model on `ellipse`: tighter than `within` where terms nearly cancel."""
         around = self._series(acb_series([ellipse.centre + ellipse.offset, 1], prec=3))
         centre = self._series(acb_series([ellipse.centre, 1], prec=2))
         finite(around[0])

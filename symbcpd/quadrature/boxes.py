@@ -1,8 +1,8 @@
-"""Plan many integrals of positive functions at once, over a few axes, from bounds on whole boxes.
+"""Adaptive Gauss cubature for many integrals of positive functions at once, over a few axes, in floats.
 
-This is the method of `panels`, on arrays of floats. A box is dropped if the bound on its mass is negligible,
-kept for a Gauss rule if the function is analytic and moderate around it, and otherwise split. A narrow peak
-cannot be missed, because the box that holds it never has a small bound.
+This is the method of `panels`, on arrays. A box is dropped if the bound on its mass is negligible, kept for
+a Gauss rule if the function is analytic and moderate around it, and otherwise split. A narrow peak cannot be
+missed, because the box that holds it never has a small bound.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,9 +36,9 @@ _BOXES_AT_ONCE = 8192
 
 @dataclass(frozen=True)
 class BoxAxis:
-    """A range, with a coordinate u in which powers of the distance to an end are exponentials.
+    """One variable's range, with a coordinate u that is the log of the distance to the nearer end.
 
-    For `whole` numbers u is the number itself, and the panel [a, b) holds a, ..., b - 1.
+    On the whole line x = sinh(u). For `whole` numbers u = x, and the panel [a, b) holds a, ..., b - 1.
     """
 
     lo: float
@@ -50,13 +50,14 @@ class BoxAxis:
         return (self.hi - self.lo) / 2 if np.isfinite(self.hi - self.lo) else 1.0
 
     def _depth(self, end: float) -> float:
+        """How far u goes toward this end."""
         if np.isinf(end) or end == 0:
             return _FARTHEST
         return float(np.clip(-np.log(_NEAREST * abs(end) / self._unit), 4 * SLAB, _FARTHEST))
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """The first cuts."""
+        """The edges, in u, of the panels with which planning starts."""
         if self.whole:
             cuts = self.lo + np.array([0, 32, 128, 512, 2**16, _LARGEST_COUNT])
             return np.unique(np.minimum(cuts, self.hi + 1))
@@ -69,7 +70,7 @@ class BoxAxis:
         return np.isfinite(self.lo) & ((u < 0) | np.isinf(self.hi))
 
     def at(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points, and the log of the Jacobian at those very floats."""
+        """x at these values of u, and log |dx/du| at those very floats."""
         if self.whole:
             return u, np.zeros_like(u)
         if np.isinf(self.lo) and np.isinf(self.hi):
@@ -79,7 +80,7 @@ class BoxAxis:
         return x, np.log(np.where(is_low, x - self.lo, self.hi - x))
 
     def over(self, start: np.ndarray, stop: np.ndarray, axis: int) -> tuple[Enclosure, Enclosure]:
-        """As `at`, on panels."""
+        """Enclosures of x and of log |dx/du| on panels of u."""
         if self.whole:
             return Enclosure.between(start, stop - 1, axis), ZERO
         u = Enclosure.between(start, stop, axis)
@@ -87,12 +88,12 @@ class BoxAxis:
             return enclosures.sinh(u), enclosures.logaddexp(u, -u) - np.log(2)
         is_low = self._from_lo(u.mid)
         sign = np.where(is_low, 1.0, -1.0)
-        level = u * sign + np.log(self._unit)
-        x = enclosures.exp(level) * sign + np.where(is_low, self.lo, self.hi)
+        log_jacobian = u * sign + np.log(self._unit)
+        x = enclosures.exp(log_jacobian) * sign + np.where(is_low, self.lo, self.hi)
         plain = replace(x, known_log=None)
         if self.lo == 0:
-            x = replace(x, known_log=lambda: chosen(is_low, level, enclosures.log(plain)))
-        return x, level
+            x = replace(x, known_log=lambda: chosen(is_low, log_jacobian, enclosures.log(plain)))
+        return x, log_jacobian
 
     def cuts(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """The ends of each panel's pieces, some of which may be empty."""
@@ -127,6 +128,8 @@ Bounder = Callable[[np.ndarray, list[Enclosure], Enclosure], Bounds]
 
 
 class Boxes(NamedTuple):
+    """Boxes, each with what is known of one integral over it."""
+
     owner: np.ndarray
     """The number of the integral."""
     start: np.ndarray
@@ -158,7 +161,7 @@ def log_totals(groups: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:
 
 
 class Planner:
-    """Splits until each box's error is below `tolerance` of the whole, or an integral has `most` boxes."""
+    """Splits boxes until each one's error is below `tolerance` of its integral, or that has `most` boxes."""
 
     def __init__(self, bounder: Bounder, axes: Sequence[BoxAxis], tolerance: float, most: int) -> None:
         self._bounder, self._axes, self._most = bounder, axes, most
@@ -181,11 +184,13 @@ class Planner:
         return boxes, boxes.mass + self._weights(boxes, count) > self._tolerance
 
     def _weights(self, boxes: Boxes, count: int) -> np.ndarray:
-        """The log of the largest share that a unit of mass in each box has, of the whole or of a moment."""
+        """The log of the largest share, of the integral or a moment, that unit mass in each box has."""
         most = np.log(np.maximum(np.abs(boxes.lows), np.abs(boxes.highs)) + 1e-300).T
         known, found = np.where(boxes.size < np.inf, boxes.size, -np.inf), np.array(-np.inf)
-        for level in (0, *most, *(2 * most)):
-            found = np.maximum(found, level - log_totals(boxes.owner, known + level, count)[boxes.owner])
+        for log_size in (0, *most, *(2 * most)):
+            found = np.maximum(
+                found, log_size - log_totals(boxes.owner, known + log_size, count)[boxes.owner]
+            )
         return found
 
     def _splittable(self, boxes: Boxes) -> np.ndarray:
@@ -205,7 +210,7 @@ class Planner:
         return is_split
 
     def _split(self, boxes: Boxes) -> Boxes:
-        """Along the axis that lowers the error most; or, if none lowers it much, along the widest."""
+        """Split each box along the axis that lowers its error most, or if none helps much, the widest."""
         can_split, count = self._splittable(boxes), len(boxes.owner)
         along, parent = (each.repeat(_PIECES) for each in np.nonzero(can_split))
         start, stop = boxes.start[parent], boxes.stop[parent]
@@ -227,11 +232,14 @@ class Planner:
         return pieces.where(along == np.where(left.min(axis=0) < -0.25, left.argmin(axis=0), widest)[parent])
 
     def _bounded(self, owner: np.ndarray, start: np.ndarray, stop: np.ndarray) -> Boxes:
+        """These boxes with their bounds."""
         if len(owner) > _BOXES_AT_ONCE:
             parts = (slice(at, at + _BOXES_AT_ONCE) for at in range(0, len(owner), _BOXES_AT_ONCE))
             return joined([self._bounded(owner[part], start[part], stop[part]) for part in parts])
         charts = [axis.over(start[:, at], stop[:, at], at) for at, axis in enumerate(self._axes)]
-        found = self._bounder(owner, [x for x, _ in charts], sum((level for _, level in charts), ZERO))
+        found = self._bounder(
+            owner, [x for x, _ in charts], sum((log_jacobian for _, log_jacobian in charts), ZERO)
+        )
         volume, is_whole = np.log(stop - start).sum(axis=1), np.array([axis.whole for axis in self._axes])
         is_short = is_whole & (stop - start <= _FEW_TERMS)
         has_rule = (is_short | ~is_whole | (stop - start >= _MANY_TERMS)).all(axis=1)
@@ -242,7 +250,7 @@ class Planner:
 
 
 def product_rule(axes: Sequence[BoxAxis], boxes: Boxes) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each axis's coordinates and the weights, which broadcast to (boxes, nodes of each axis...)."""
+    """The tensor-product Gauss rule: u on each axis, and the weights; all broadcast to (boxes, nodes...)."""
     places, weights = [], np.ones([1] * (1 + len(axes)))
     for at, axis in enumerate(axes):
         shape = [len(boxes.owner), *(-1 if other == at else 1 for other in range(len(axes)))]
@@ -254,7 +262,7 @@ def product_rule(axes: Sequence[BoxAxis], boxes: Boxes) -> tuple[list[np.ndarray
 
 
 def _rule_for_sums(count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole nodes below each `count`, with weights to sum polynomials of the Gauss rule's degree exactly."""
+    """Integer nodes below each `count`, with weights that sum polynomials of degree under 32 exactly."""
     terms = np.arange(_FEW_TERMS)
     nodes, weights = np.minimum(terms, count - 1), (terms < count).astype(float)
     if (is_long := count[:, 0] >= _MANY_TERMS).any():

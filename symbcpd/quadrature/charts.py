@@ -1,4 +1,4 @@
-"""A range cut at the formula's kinks and poles, and a variable for each part in which it is smooth.
+"""A range cut at the formula's kinks and poles, and for each piece a change of variable (a chart).
 
 A singular or infinite end gets the variable t of x = end + scale exp(-t) or x = centre + scale exp(t).
 The change is exact, so that 1 - x near 1 loses nothing, and algebraic tails fall exponentially in t.
@@ -34,6 +34,8 @@ _X = sp.Dummy("x", real=True)
 
 
 class Piece(NamedTuple):
+    """An interval, and the formula as it simplifies there."""
+
     low: sp.Expr
     high: sp.Expr
     tree: Tree
@@ -54,7 +56,7 @@ def compare(a: sp.Expr, b: sp.Expr) -> int:
 
 
 def in_order(points: Iterable[sp.Expr]) -> list[sp.Expr]:
-    """The distinct points, rising."""
+    """The distinct points, in increasing order."""
     ordered = sorted(dict.fromkeys(points), key=cmp_to_key(compare))
     return ordered[:1] + [b for a, b in pairwise(ordered) if compare(a, b)]
 
@@ -68,8 +70,8 @@ def inside(low: sp.Expr, high: sp.Expr) -> sp.Expr:
 
 
 def pieces(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[Piece]:
-    """`tree` on (low, high), in parts that have no kink or pole at any point that can be solved for."""
-    zeros = (zero for test in _tests(tree) for zero in _roots(test) or _wave_zeros(test, low, high))
+    """`tree` on (low, high), cut at each kink and pole whose place can be found exactly."""
+    zeros = (zero for test in _tests(tree) for zero in _roots(test) or _special_zeros(test, low, high))
     cuts = in_order(zero for zero in zeros if compare(low, zero) < 0 < compare(high, zero))
     if cuts:
         return [piece for a, b in pairwise([low, *cuts, high]) for piece in pieces(tree, a, b)]
@@ -84,6 +86,7 @@ def _tests(tree: Tree) -> set[Tree]:
 
 
 def _bases(tree: Tree) -> list[Tree]:
+    """The factors of a tree, without their powers."""
     atom = tree.lone
     if atom is None or atom.name not in ("product", "power"):
         return [tree]
@@ -91,6 +94,7 @@ def _bases(tree: Tree) -> list[Tree]:
 
 
 def _polynomial(tree: Tree) -> sp.Poly | None:
+    """A tree as a polynomial, if it is one of moderate degree."""
     if any(atom.name != "product" and not 0 < atom.exponent <= _MAX_DEGREE for atom in tree.atoms()):
         return None
     whole = sp.Poly(tree.quadratic[::-1], _X)
@@ -119,8 +123,8 @@ def _roots(tree: Tree) -> list[sp.Expr] | None:
     return [] if side < 0 else [centre - sp.sqrt(square), centre + sp.sqrt(square)]
 
 
-def _wave_zeros(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
-    """Zeros of a tree that is no polynomial, among the points where its functions take simple values."""
+def _special_zeros(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
+    """The zeros of a tree among the points where an argument is 0, 1 or a multiple of pi/2."""
     candidates = []
     for atom in tree.atoms():
         argument = atom.args[0]
@@ -186,7 +190,7 @@ class ChangeOfVariable(NamedTuple):
     stop: fmpq | None = None
 
     @property
-    def log_slope(self) -> Tree:
+    def log_jacobian(self) -> Tree:
         """log |dx/dt|."""
         return constant(sp.log(self.scale * sign(self.scale))) + VARIABLE.times(sp.Integer(self.rate))
 
@@ -196,10 +200,11 @@ class ChangeOfVariable(NamedTuple):
         return self.origin if self.rate < 0 else sign(self.scale) * sp.oo
 
     def place(self, t: arb) -> arb:
+        """x at this t."""
         return sharp(self.origin) + sharp(self.scale) * ((self.rate * t).exp() if self.rate else t)
 
     def carry(self, tree: Tree) -> Tree:
-        """`tree` as a formula in t."""
+        """`tree` as a formula in t, without the Jacobian."""
         if (self.origin, self.scale) != (0, 1):
             tree = rebuild(tree, self._shifted)
         if self.rate < 0:
@@ -222,7 +227,7 @@ class ChangeOfVariable(NamedTuple):
 
 
 def _expanded_at_zero(tree: Tree) -> Tree:
-    """A polynomial that vanishes at zero as a sum of powers, none of which cancels there."""
+    """A polynomial that vanishes at 0, rewritten as a sum of powers so that it does not cancel there."""
     whole = _polynomial(tree) if tree.terms and tree.lone is None else None
     if whole is None or sp.expand(whole.nth(0)) != 0:
         return tree
@@ -234,7 +239,7 @@ def _join_expanded(atom: IntegrandAtom, args: list[Tree]) -> Tree:
 
 
 def _join_factored(atom: IntegrandAtom, args: list[Tree]) -> Tree:
-    """Take the leading exponential out of a log or a divisor, which leaves something near a constant."""
+    """`assemble`, with the fastest exponential taken out of a log or a divisor, leaving a near constant."""
     if atom.name not in ("log", "softplus") and atom.exponent >= 0:
         return assemble(atom, args)
     rate, rest = _leading(args[0])
@@ -268,12 +273,14 @@ def as_fmpq(number: sp.Rational) -> fmpq:
 
 
 def span(low: sp.Expr, high: sp.Expr) -> ChangeOfVariable:
+    """The linear chart of a finite interval."""
     if low.is_Rational and high.is_Rational:
         return ChangeOfVariable(sp.S.Zero, sp.S.One, 0, as_fmpq(low), as_fmpq(high))
     return ChangeOfVariable(low, high - low, 0, fmpq(0), fmpq(1))
 
 
 def _is_smooth(formulas: Sequence[Tree], point: sp.Expr, scale: sp.Expr) -> bool:
+    """Whether all the formulas are analytic at this point."""
     with precision(192):
         near = abs(sharp(scale)) * arb(2) ** -60
         try:
@@ -285,17 +292,17 @@ def _is_smooth(formulas: Sequence[Tree], point: sp.Expr, scale: sp.Expr) -> bool
 
 
 def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[ChangeOfVariable]:
-    """Charts that cover (low, high), between which all of `formulas` are smooth or nearly so."""
+    """Changes of variable that cover (low, high), inside which `formulas` must be smooth or nearly so."""
     if low.is_infinite and high.is_infinite:
-        reach = _reach(formulas, sp.S.Zero)
+        width = _bulk_width(formulas, sp.S.Zero)
         return [
-            ChangeOfVariable(sp.S.Zero, -reach, 1),
-            span(-reach, reach),
-            ChangeOfVariable(sp.S.Zero, reach, 1),
+            ChangeOfVariable(sp.S.Zero, -width, 1),
+            span(-width, width),
+            ChangeOfVariable(sp.S.Zero, width, 1),
         ]
     if low.is_infinite or high.is_infinite:
         end = high if low.is_infinite else low
-        scale = _reach(formulas, end) * (-1 if low.is_infinite else 1)
+        scale = _bulk_width(formulas, end) * (-1 if low.is_infinite else 1)
         smooth = _is_smooth(formulas, end, scale)
         near = span(*in_order([end, end + scale])) if smooth else ChangeOfVariable(end, scale, -1)
         return [near, ChangeOfVariable(end, scale, 1)]
@@ -309,15 +316,15 @@ def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[Change
     ]
 
 
-def _reach(formulas: Sequence[Tree], origin: sp.Expr) -> sp.Expr:
-    """A power of two that takes in the bulk of each Gaussian. Any length is right; this one saves work."""
-    reach = arb(0)
+def _bulk_width(formulas: Sequence[Tree], origin: sp.Expr) -> sp.Expr:
+    """A power of two that covers the bulk of each Gaussian. Any length is correct; this one saves work."""
+    width = arb(0)
     for tree in formulas:
         if tree.degree == 2:
             with precision(64):
                 centre, curvature = sharp(trees.vertex(tree.quadratic)[0] - origin), sharp(tree.quadratic[2])
-                reach = reach.max(abs(centre) + 12 / abs(curvature).sqrt())
-    if not (reach > 0 and reach.is_finite()):
+                width = width.max(abs(centre) + 12 / abs(curvature).sqrt())
+    if not (width > 0 and width.is_finite()):
         return sp.Integer(4)
-    mantissa, exponent = reach.upper().man_exp()
+    mantissa, exponent = width.upper().man_exp()
     return sp.Integer(2) ** max(-10_000, min(10_000, int(exponent) + int(mantissa).bit_length()))

@@ -1,4 +1,4 @@
-"""SymPy formulas evaluated on `Enclosure`s."""
+"""SymPy formulas evaluated on `Enclosure`s, by the rules here or else from the function table."""
 
 import operator
 from collections.abc import Callable, Mapping, Set
@@ -39,7 +39,7 @@ _RULES: dict[str, Callable[..., Enclosure]] = {
     "LogAddExp": rules.logaddexp,
     "LogErfc": rules.log_erfc,
     "XLogY": lambda x, y: x * rules.log(y),
-    "Saddle": rules.poisson_level,
+    "Saddle": rules.poisson_log_probability,
     "IfSmall": lambda size, limit, near, far: rules.chosen(
         less(rules.absolute(size), rules.absolute(limit)).surely, near, far
     ),
@@ -77,6 +77,7 @@ class EnclosureEvaluator:
         return self._known[formula]
 
     def truth(self, condition: Any) -> Truth:
+        """Whether a condition holds on each box."""
         if condition in (sp.true, sp.false):
             return Truth(np.bool_(bool(condition)), np.bool_(bool(condition)))
         if condition.is_Relational:
@@ -118,6 +119,7 @@ class EnclosureEvaluator:
 
     @staticmethod
     def _power(base: Enclosure, exponent: Enclosure) -> Enclosure:
+        """A power with a varying exponent."""
         size = rules.exp(exponent * rules.log(rules.absolute(base)))
         sign = rules.chosen(
             exponent.lo == exponent.hi, Enclosure.of((-1.0) ** exponent.mid), rules.within(-1.0, 1.0)
@@ -155,9 +157,12 @@ def _constant(formula: sp.Expr) -> Enclosure | None:
     return Enclosure.of(to_float(formula)) if formula.is_number else None
 
 
-def _summands(level: sp.Expr) -> list[sp.Expr]:
+def _summands(log_total: sp.Expr) -> list[sp.Expr]:
+    """The a, b, ... of a nested log(e^a + e^b + ...)."""
     return (
-        [part for each in level.args for part in _summands(each)] if isinstance(level, LogAddExp) else [level]
+        [part for each in log_total.args for part in _summands(each)]
+        if isinstance(log_total, LogAddExp)
+        else [log_total]
     )
 
 

@@ -36,6 +36,7 @@ class Enclosure:
 
     @staticmethod
     def of(value: Any) -> "Enclosure":
+        """A constant, which may differ between boxes."""
         if isinstance(value, Enclosure):
             return value
         value = np.asarray(value, float)
@@ -52,14 +53,16 @@ class Enclosure:
 
     @cached_property
     def swing(self) -> Any:
-        """How far the linear part moves from `mid` on the box."""
+        """The largest size of the linear part, slopes . t, on the box."""
         return sum(map(np.abs, self.slopes.values()), np.float64(0))
 
     @property
     def radius(self) -> Any:
+        """A bound on |f - mid| on the polydisc."""
         return REACH * self.swing + self.rest
 
     def _tightened(self) -> "Enclosure":
+        """Narrow the interval to what the Taylor model allows."""
         spread = self.swing + self.rest / REACH**2  # by Schwarz's lemma
         spread = spread + 4e-16 * (np.abs(self.mid) + spread)
         self.lo, self.hi = np.fmax(self.lo, self.mid - spread), np.fmin(self.hi, self.mid + spread)
@@ -131,6 +134,7 @@ class Truth(NamedTuple):
 
 
 def less(a: Enclosure, b: Enclosure) -> Truth:
+    """Whether a < b."""
     gap = b - a
     return Truth((a.hi < b.lo) | (gap.lo > 0), (a.lo < b.hi) & (gap.hi > 0))
 
@@ -154,6 +158,7 @@ def within(lo: Any, hi: Any) -> Enclosure:
 
 
 def where(condition: Truth, a: Enclosure, b: Enclosure) -> Enclosure:
+    """`a` where the condition holds, and `b` elsewhere."""
     decided, is_open = chosen(condition.surely, a, b), condition.maybe & ~condition.surely
     if not np.any(is_open):
         return decided
@@ -171,7 +176,7 @@ def absolute(x: Enclosure) -> Enclosure:
 
 
 def _applied(x: Enclosure, lo: Any, hi: Any, mid: Any, derivative: Any, remainder: Any) -> Enclosure:
-    """A function of x, from its range, and its value, derivative and Taylor remainder at `x.mid`."""
+    """g(x), from g's range, and from its value, derivative and Taylor remainder at `x.mid`."""
     if x.is_constant:
         return Enclosure.of(mid)
     slopes = {axis: derivative * slope for axis, slope in x.slopes.items()}
@@ -181,13 +186,14 @@ def _applied(x: Enclosure, lo: Any, hi: Any, mid: Any, derivative: Any, remainde
 
 
 def monotone(x: Enclosure, function: Any, derivative: Any, curvature: Any) -> Enclosure:
-    """A monotone function whose second derivative is at most `curvature` on the disc of x."""
+    """A monotone function of x, whose second derivative is at most `curvature` on the disc that x covers."""
     ends = function(x.lo), function(x.hi)
     remainder = curvature * x.radius**2 / 2
     return _applied(x, np.minimum(*ends), np.maximum(*ends), function(x.mid), derivative, remainder)
 
 
 def _not_negative(x: Enclosure) -> tuple[Any, Any]:
+    """The ends of the part of x that is not negative; NaN if there is none."""
     return np.where(x.hi < 0, np.nan, np.maximum(x.lo, 0)), np.where(x.hi < 0, np.nan, x.hi + 0.0)
 
 
@@ -285,7 +291,7 @@ def sin(x: Enclosure) -> Enclosure:
 
 
 def _clearance(x: Enclosure) -> Any:
-    """The distance from the disc of x to plus and minus i."""
+    """The distance from the disc that x covers to the singular points i and -i."""
     return np.maximum(np.hypot(x.mid, 1) - x.radius, 0)
 
 
@@ -300,13 +306,15 @@ def asinh(x: Enclosure) -> Enclosure:
 def atan2(y: Enclosure, x: Enclosure) -> Enclosure:
     if y.is_constant and x.is_constant:
         return Enclosure.of(np.arctan2(y.mid, x.mid))
-    is_level = (x.lo > 0) & ((x.mid > np.abs(y.mid)) | (y.lo * y.hi <= 0))
-    upright = -atan(x / y) + np.sign(y.mid) * np.pi / 2
-    return chosen(is_level, atan(y / x), chosen((y.lo > 0) | (y.hi < 0), upright, within(-np.pi, np.pi)))
+    is_near_x_axis = (x.lo > 0) & ((x.mid > np.abs(y.mid)) | (y.lo * y.hi <= 0))
+    near_y_axis = -atan(x / y) + np.sign(y.mid) * np.pi / 2
+    return chosen(
+        is_near_x_axis, atan(y / x), chosen((y.lo > 0) | (y.hi < 0), near_y_axis, within(-np.pi, np.pi))
+    )
 
 
 def _erf_derivatives(x: Enclosure) -> tuple[Any, Any]:
-    """The first at the centre, and a bound on the second."""
+    """erf' at the centre, and a bound on |erf''| on the disc that x covers."""
     size, r, scale = np.abs(x.mid), x.radius, 2 / np.sqrt(np.pi)
     return scale * np.exp(-(size**2)), 2 * scale * (size + r) * np.exp(r**2 - np.maximum(size - r, 0) ** 2)
 
@@ -340,8 +348,8 @@ def loggamma(x: Enclosure) -> Enclosure:
     return _applied(x, lo, hi, special.gammaln(x.mid), special.digamma(x.mid), remainder)
 
 
-def poisson_level(plain: Enclosure, k: Enclosure, gap: Enclosure, extra: Enclosure) -> Enclosure:
-    """`plain`, which is `extra` plus log Poisson(k; k - gap), in a range whose terms do not cancel."""
+def poisson_log_probability(plain: Enclosure, k: Enclosure, gap: Enclosure, extra: Enclosure) -> Enclosure:
+    """Tighten the range of `plain` = `extra` + log Poisson(k; mean k - gap), whose own terms cancel."""
     if plain.is_constant:
         return plain
     size, least, most = absolute(gap), np.maximum(k.lo, 0), k.hi + np.maximum(-gap.lo, 0)
@@ -352,5 +360,5 @@ def poisson_level(plain: Enclosure, k: Enclosure, gap: Enclosure, extra: Enclosu
 
 
 def stepped(function: Callable[[Any], Any], x: Enclosure) -> Enclosure:
-    """A function that rises only by jumps."""
+    """A nondecreasing step function of x, such as floor."""
     return Enclosure.of(function(x.mid)) if x.is_constant else within(function(x.lo), function(x.hi))

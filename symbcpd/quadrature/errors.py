@@ -1,4 +1,4 @@
-"""Why the integrator gives no answer."""
+"""The errors with which the integrator gives up, and its time limit."""
 
 import math
 import time
@@ -21,6 +21,8 @@ class Undefined(ArithmeticError):
 
 @dataclass(frozen=True)
 class Deadline:
+    """A time limit of `seconds`, which ends when `time.monotonic()` reaches `at`."""
+
     seconds: float
     at: float
 

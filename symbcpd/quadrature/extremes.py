@@ -1,4 +1,4 @@
-"""The largest size that formulas reach on a range, by branch and bound on the integrator's own bounds."""
+"""The supremum of formulas' absolute values on a range, by branch and bound on the integrator's bounds."""
 
 import heapq
 import itertools
@@ -19,7 +19,7 @@ from symbcpd.quadrature.trees import Tree
 
 
 def searched(tree: Tree, low: sp.Expr, high: sp.Expr, *, whole: bool = False) -> Iterator[Segment]:
-    """`tree` on (low, high), or at the whole numbers low <= k < high, as `largest` takes it."""
+    """The segments for `largest` that cover `tree` on (low, high), or at the integers low <= k < high."""
     if whole:
         stop = as_fmpq(high) if high.is_finite else None
         yield Segment(FormulaIntegrand(tree), as_fmpq(low), stop, _Hull(LOG_OF_COUNT.carry(tree)), True)
@@ -31,7 +31,7 @@ def searched(tree: Tree, low: sp.Expr, high: sp.Expr, *, whole: bool = False) ->
 
 
 class _Hull:
-    """As a segment's `tail`: a bound on the size of the tree itself, and not on its integral."""
+    """A segment's `tail` that bounds the tree's absolute value past a horizon, in place of its integral."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -57,30 +57,31 @@ def largest(segments: Iterable[Segment], bits: int, steps: int, known: arb) -> a
     waiting: list[tuple[arb, int, Segment]] = []
 
     def push(segment: Segment) -> None:
-        heapq.heappush(waiting, (-_ceiling(segment), next(order), segment))
+        heapq.heappush(waiting, (-_upper_bound(segment), next(order), segment))
 
     for segment in segments:
         if segment.stop is None and cast(_Hull, segment.tail).is_endless():
             return arb.pos_inf()
         push(segment)
     for _ in range(steps):
-        ceiling = -waiting[0][0] if waiting else best
-        if not waiting or ceiling <= best * (1 + arb(2) ** -bits):
-            return best.union(best.max(known.abs_upper()).max(ceiling))
+        bound = -waiting[0][0] if waiting else best
+        if not waiting or bound <= best * (1 + arb(2) ** -bits):
+            return best.union(best.max(known.abs_upper()).max(bound))
         segment = heapq.heappop(waiting)[2]
         if segment.stop is not None:
             places = (segment.start, segment.stop - int(segment.whole))
             values = map(segment.integrand.function(BALLS), map(arb, places))
             best = max(best, *(value.abs_lower() if value.is_finite() else best for value in values))
             if segment.whole and segment.width == 1:
-                known = known.abs_upper().max(_ceiling(segment))
+                known = known.abs_upper().max(_upper_bound(segment))
                 continue
         for half in segment.halves():
             push(half)
     raise UnboundedError("the largest value of a formula could not be bounded.")
 
 
-def _ceiling(segment: Segment) -> arb:
+def _upper_bound(segment: Segment) -> arb:
+    """An upper bound on the absolute value of a segment's formula."""
     bounds = [arb.pos_inf()]
     if segment.stop is None:
         with suppress(Undefined):

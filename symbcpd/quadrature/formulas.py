@@ -25,7 +25,7 @@ _CUT_BITS = 4096
 
 
 class FormulaIntegrand:
-    """One tree as an integrand."""
+    """A tree as an `Integrand` for `panels`."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -42,10 +42,10 @@ class FormulaIntegrand:
     def simplified(self, span: Range, tolerance: arb) -> tuple["FormulaIntegrand", arb]:
         return self, arb(0)
 
-    def ceiling(self, span: Range) -> arb:
+    def real_bound(self, span: Range) -> arb:
         return self.current.over(span).size
 
-    def reach(self, ellipse: Ellipse) -> arb:
+    def complex_bound(self, ellipse: Ellipse) -> arb:
         return self.current.within(ellipse).abs_upper()
 
 
@@ -79,7 +79,7 @@ def enclose_integral(
 def enclose_sum(
     f: sp.Expr, k: sp.Symbol, lo: sp.Expr, hi: sp.Expr, digits: int = 30, *, seconds: float = 10.0
 ) -> arb:
-    """The same for the sum of `f` over the whole numbers lo <= k <= hi, which is empty if hi < lo.
+    """As `enclose_integral`, for the sum of `f` over the integers lo <= k <= hi; empty if hi < lo.
 
     >>> k = sp.Symbol("k")
     >>> enclose_sum(1 / sp.factorial(k), k, 0, sp.oo).str(20, radius=False)
@@ -113,7 +113,7 @@ def enclose_sum(
 
 
 def segments_of(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[tuple[ChangeOfVariable, Segment]]:
-    """The integral of `tree`, chart by chart."""
+    """The segments whose integrals add up to that of `tree`, each with its change of variable."""
     found = []
     for piece in pieces(tree, low, high):
         for chart in charts(exponents(piece.tree), piece.low, piece.high):
@@ -135,6 +135,7 @@ def _nearest_whole(place: sp.Expr) -> sp.Expr:
 
 
 def _terms(tree: Tree, first: sp.Expr, last: sp.Expr) -> Iterator[Segment]:
+    """The segment for the terms from `first` to `last`, if there are any."""
     if last is sp.oo:
         yield Segment(
             FormulaIntegrand(tree), as_fmpq(first), None, partial(_tail, _in_chart(tree, LOG_OF_COUNT)), True
@@ -149,7 +150,8 @@ def exponents(tree: Tree) -> list[Tree]:
 
 
 def _in_chart(tree: Tree, chart: ChangeOfVariable) -> Tree:
-    return chart.carry(tree) * trees.exp(chart.log_slope)
+    """The integrand in the new variable, Jacobian included."""
+    return chart.carry(tree) * trees.exp(chart.log_jacobian)
 
 
 def _tail(tree: Tree, horizon: Horizon) -> arb:

@@ -1,4 +1,4 @@
-"""What a formula does for all t past a horizon: the arithmetic behind every bound on a tail.
+"""Asymptotic expansions with error bounds that hold for all t past a horizon: how tails are bounded.
 
 A `TailGrowth` is a sum of coefficients times monomials, and a monomial is t^q exp(c1 m1 + c2 m2 + ...) with
 exact q and c and with monomials m of its own. A coefficient is exact, or a ball in which it lies at each t.
@@ -26,6 +26,8 @@ _MAX_EXPONENT = 100_000  # of two, in a coefficient that is made exact
 
 
 class Monomial(NamedTuple):
+    """t^power * exp(the sum of multiple * monomial over `exponent`)."""
+
     power: sp.Expr
     exponent: frozenset[tuple["Monomial", sp.Expr]] = frozenset()
 
@@ -57,18 +59,18 @@ def _alike(a: Coefficient, b: Coefficient) -> tuple[Any, Any]:
 
 @lru_cache(maxsize=1024)
 def _cancels(total: sp.Expr) -> bool:
-    """Whether it is zero over a common denominator, as a density is at an end where it vanishes."""
+    """Whether a constant sum is zero over a common denominator, as where a density vanishes at an end."""
     with precision(64):
         return enclose(total, {}).contains(0) and sp.expand_mul(total.as_numer_denom()[0]) == 0
 
 
-def _exponential(level: Coefficient) -> Coefficient:
-    """Exact for the log of a fraction, so that it can cancel."""
-    if not isinstance(level, arb):
-        multiple, rest = level.as_coeff_Mul()
+def _exponential(exponent: Coefficient) -> Coefficient:
+    """exp of a coefficient: exact for the log of a fraction, so that it can cancel."""
+    if not isinstance(exponent, arb):
+        multiple, rest = exponent.as_coeff_Mul()
         if isinstance(rest, sp.log) and rest.args[0].is_Rational and multiple in range(-8, 9):
             return rest.args[0] ** multiple
-    return finite(_ball(level).exp())
+    return finite(_ball(exponent).exp())
 
 
 def _exactly(number: arb) -> sp.Rational:
@@ -90,7 +92,7 @@ class Horizon:
         self._arithmetic = Arithmetic(
             self.constant,
             {name: getattr(TailGrowth, name, partial(TailGrowth.taylor, name=name)) for name in names}
-            | {name: partial(TailGrowth.wave, name=name) for name in ("sin", "cos")}
+            | {name: partial(TailGrowth.sine_or_cosine, name=name) for name in ("sin", "cos")}
             | {"square": lambda x: x * x},
             TailGrowth.is_positive,
             lambda a, b: a + (b - a).scaled(_UP_TO_ONE),
@@ -101,6 +103,7 @@ class Horizon:
         return TailGrowth(self, [(_UNIT, value)])
 
     def growth(self, tree: Tree) -> "TailGrowth":
+        """The expansion of `tree` on this half-line."""
         return bind(tree, self._arithmetic)(TailGrowth(self, [(_T, _ONE)]))
 
     def decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
@@ -117,7 +120,7 @@ class Horizon:
         return min(filter(None, found), key=lambda pair: pair[0], default=None)
 
     def _decay_led_by(self, lead: Monomial, monomial: Monomial) -> tuple[arb, arb] | None:
-        """Bound log(monomial) by slope * lead + rest, where the slope is negative and lead/t rises."""
+        """`decay`, by bounding log(monomial) by slope * lead + rest, with slope < 0 and lead/t increasing."""
         multiples = {part: _ball(multiple).upper() for part, multiple in monomial.exponent}
         slope, power = multiples.pop(lead), _ball(monomial.power).upper()
         lag = self.most(_T.over(lead)) if slope < 0 else None
@@ -139,16 +142,18 @@ class Horizon:
         return (size.upper(), rate) if size.is_finite() and rate > 0 else None
 
     def most(self, monomial: Monomial) -> arb | None:
+        """An upper bound on a monomial here, or None."""
         found = self.decay(monomial)
         return found[0] if found else None
 
     def least(self, monomial: Monomial) -> arb:
+        """A lower bound on a monomial here, perhaps 0."""
         most = self.most(monomial.inverse())
         return arb(0) if most is None else (1 / most).lower()
 
 
 class TailGrowth:
-    """A function of t past a horizon. Each method raises `Undefined` where it cannot follow it."""
+    """A function of t past a horizon. Each method raises `Undefined` where it finds no expansion."""
 
     def __init__(self, horizon: Horizon, terms: Iterable[tuple[Monomial, Coefficient]]) -> None:
         merged: dict[Monomial, Coefficient] = {}
@@ -196,7 +201,7 @@ class TailGrowth:
         return ball
 
     def _lead(self) -> tuple[Monomial, arb]:
-        """The monomial that outgrows the others, and a ball that holds the whole over it."""
+        """The monomial that outgrows the others, and a ball that holds the function divided by it."""
         for monomial in self.terms:
             if (ball := self.scaled(_ONE, monomial.inverse()).hull()) is not None:
                 return monomial, ball
@@ -205,13 +210,14 @@ class TailGrowth:
         return _UNIT, arb(0)
 
     def collapsed(self) -> "TailGrowth":
+        """A coarser expansion with one term."""
         return self._like([self._lead()])
 
     def is_positive(self) -> bool | None:
         return is_positive(self._lead()[1])
 
     def _factored(self) -> tuple[Coefficient, Monomial, "TailGrowth", arb]:
-        """(c, m, s, b): it is c m (1 + s), and the positive ball b holds 1 and 1 + s."""
+        """(c, m, s, b) where the function is c m (1 + s), and the positive ball b holds both 1 and 1 + s."""
         lead, ball = self._lead()
         if not (ball > 0 or ball < 0):
             raise Undefined
@@ -256,7 +262,9 @@ class TailGrowth:
         return self._like(small).taylor("exp").scaled(scale, growing)
 
     def taylor(self, name: str) -> "TailGrowth":
-        """A function of a bounded argument, by Taylor's theorem, so that its zeros keep their order."""
+        """A function of the table applied to this bounded one, by Taylor's theorem, so zeros keep their
+        order.
+        """
         ball, centre = self.hull(), self.terms.get(_UNIT, _ZERO)
         entry = IRREDUCIBLE[name]
         if ball is None or entry.series is None:
@@ -277,7 +285,7 @@ class TailGrowth:
     def softplus(self) -> "TailGrowth":
         return self + (-self).exp().plus(_ONE).log() if self.is_positive() else self.exp().plus(_ONE).log()
 
-    def wave(self, name: str) -> "TailGrowth":
+    def sine_or_cosine(self, name: str) -> "TailGrowth":
         if self.hull() is None:
             return self.horizon.constant(arb(0, 1))
         return self.taylor(name)
@@ -310,7 +318,7 @@ class TailGrowth:
         return stirling.plus(sp.log(2 * sp.pi) / 2)
 
     def integral_bound(self) -> arb:
-        """A bound on the integral of its absolute value, by way of a falling exponential above it."""
+        """A bound on the integral of its absolute value, from a decaying exponential that lies above it."""
         bound = arb(0)
         for monomial, value in self.terms.items():
             size, rate = self.horizon.decay(monomial) or (None, 0)

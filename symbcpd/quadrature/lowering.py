@@ -1,4 +1,4 @@
-"""A SymPy formula as a tree."""
+"""A SymPy formula converted to a `Tree`, through the definitions in the function table."""
 
 import operator
 from collections.abc import Mapping
@@ -58,7 +58,7 @@ _RULES: dict[str, Any] = {
 def lower(
     expr: sp.Expr, x: sp.Symbol, values: Mapping[sp.Basic, sp.Basic] | None = None, *, whole: bool = False
 ) -> Tree:
-    """`expr` as a tree in `x`, with `values` for its other symbols. `whole` says that `x` is a whole number.
+    """`expr` as a tree in `x`, with `values` for its other symbols. `whole` says that `x` is an integer.
 
     >>> x = sp.Symbol("x")
     >>> lower((x - 1) ** 2 / 2, x).quadratic
@@ -117,6 +117,7 @@ class _Lowering(NamedTuple):
 
 
 def _power(base: Tree, exponent: Tree, whole: bool) -> Tree:
+    """base^exponent. A negative base is allowed where the exponent is always an integer."""
     offset = exponent.quadratic[0]
     if exponent.is_constant and offset.is_Integer and abs(offset) <= _MAX_WHOLE_POWER:
         return power(base, int(offset))

@@ -1,8 +1,8 @@
-"""Plan an integral or a sum as panels with proved error bounds, and evaluate the plan.
+"""Adaptive Gauss quadrature with proved error bounds (Petras's method), for integrals and for sums.
 
-The part with the largest bound is always taken next. It is dropped if that bound is negligible, given a
-Gauss rule if the integrand is analytic and moderate on an ellipse around it, and otherwise split.
-A narrow peak cannot be missed, because the part that holds it never has a small bound.
+The segment with the largest bound is always taken next. It is dropped if that bound is negligible, given a
+Gauss rule if the integrand is analytic and moderate on a Bernstein ellipse around it, and otherwise split.
+A narrow peak cannot be missed, because the segment that holds it never has a small bound.
 """
 
 import heapq
@@ -33,15 +33,15 @@ class Integrand(Protocol):
     """A function of t. Each method works at flint's current precision; a bound may raise `Undefined`."""
 
     def function(self, arithmetic: Arithmetic) -> Callable[[Any], Any]:
-        """Its value at a point."""
+        """It, as a function of one number of this arithmetic."""
 
     def simplified(self, span: Range, tolerance: arb) -> tuple["Integrand", arb]:
         """An easier integrand, and how far it may be from this one on `span`: less than `tolerance`."""
 
-    def ceiling(self, span: Range) -> arb:
+    def real_bound(self, span: Range) -> arb:
         """A bound on its size on a real interval."""
 
-    def reach(self, ellipse: Ellipse) -> arb:
+    def complex_bound(self, ellipse: Ellipse) -> arb:
         """A bound on its size on an ellipse in which it is analytic."""
 
 
@@ -70,9 +70,9 @@ class Segment(NamedTuple):
         return Range(arb(self.start), arb(self.start + self.width - int(self.whole)))
 
     def bound(self) -> arb:
-        """On the size of its integral or sum, without any rule."""
+        """A bound on the size of its integral or sum, from the integrand's range alone."""
         if self.stop is not None:
-            return self.integrand.ceiling(self.span) * self.width
+            return self.integrand.real_bound(self.span) * self.width
         if self.tail is None or self.start < (_FEW_TERMS if self.whole else 1):
             raise Undefined
         # The bound on a term falls with k, so the sum from k is below the integral from k - 1.
@@ -89,6 +89,8 @@ class Segment(NamedTuple):
 
 
 class Panel(NamedTuple):
+    """A segment with the degree and the precision of its rule."""
+
     segment: Segment
     degree: int  # 0 for a sum that is taken term by term
     bits: int
@@ -148,7 +150,7 @@ def plan(
 
 
 class _Fit(NamedTuple):
-    """The integrand is at most `size` on the ellipse `rho`."""
+    """The integrand is at most `size` on the Bernstein ellipse with parameter `rho`."""
 
     rho: float
     size: arb
@@ -158,6 +160,7 @@ class _Fit(NamedTuple):
         return 4 * segment.width * self.size / ((self.rho - 1) * arb(self.rho) ** (2 * degree - 1))
 
     def degree(self, segment: Segment, tolerance: arb) -> float:
+        """The number of nodes that brings the error down to `tolerance`."""
         if not tolerance > 0:
             return 0.0 if self.size.is_zero() else math.inf
         excess = self.error(segment, 0) / tolerance
@@ -165,7 +168,7 @@ class _Fit(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    """The largest bound is first. Of the unbounded, tails and then the newest are, so as to refuse early."""
+    """A heap entry: largest bound first. Among unbounded ones tails, then the newest, so as to fail early."""
 
     minus_bound: arb
     has_stop: bool
@@ -234,6 +237,7 @@ class _PanelPlanner:
             bits = round_bits(min(most, bits + (lacking if size > 0 else bits)))
 
     def _keep(self, segment: Segment, bits: int, size: arb) -> bool:
+        """Keep the segment as a panel if a rule of moderate degree is accurate enough on it."""
         scale = max(self.scale, size)
         fit, change = None, _NOTHING
         with precision(bits), suppress(Undefined):
@@ -252,17 +256,20 @@ class _PanelPlanner:
 
 
 def _depth(segment: Segment) -> int:
-    """The bits that it takes just to tell the ends apart."""
+    """The bits that it takes to tell a segment's ends apart."""
     return int(abs(segment.centre / segment.width)).bit_length()
 
 
 def _best_fit(segment: Segment, tolerance: arb, bits: int) -> tuple[_Fit | None, float]:
+    """The ellipse that needs the lowest degree, and that degree."""
     centre, half = arb(segment.centre), arb(segment.width / 2)
     best, least = None, math.inf
     for rho in _ELLIPSES:
         axes = (half * (rho + side / arb(rho)) / 2 for side in (1, -1))
         try:
-            fit = _Fit(rho, finite(segment.integrand.reach(Ellipse.with_axes(centre, *axes))).abs_upper())
+            fit = _Fit(
+                rho, finite(segment.integrand.complex_bound(Ellipse.with_axes(centre, *axes))).abs_upper()
+            )
         except Undefined:
             break
         degree = fit.degree(segment, tolerance)
@@ -275,6 +282,7 @@ def _best_fit(segment: Segment, tolerance: arb, bits: int) -> tuple[_Fit | None,
 
 
 def _refuse_if_endless(segment: Segment, *, bounded: bool, depth: int) -> None:
+    """Raise once a tail has receded too far, or a segment has been halved too often."""
     if segment.stop is None and segment.start > _MAX_HORIZON and not (bounded and segment.whole):
         raise UnboundedError(
             "no bound was found for what lies toward one end of the range: it may diverge there, "

@@ -1,4 +1,4 @@
-"""Rules on [-1, 1], as balls: Legendre's and the trapezoid for integrals, and Gram's for sums."""
+"""Quadrature rules on [-1, 1] in balls: Gauss-Legendre and trapezoid for integrals, Gauss-Gram for sums."""
 
 import math
 from functools import lru_cache
@@ -18,7 +18,7 @@ class QuadratureRule(NamedTuple):
 
 
 def rung(degree: float) -> int:
-    """The next even degree on a ladder, so that few rules are ever computed."""
+    """`degree` rounded up to one of a geometric sequence of even degrees, so that rules can be reused."""
     steps = math.ceil(math.log(max(degree, 2) / 2, _LADDER))
     return 2 * math.ceil(_LADDER**steps)
 
@@ -29,20 +29,18 @@ def max_degree(bits: float) -> float:
 
 
 def round_bits(bits: float) -> int:
-    """Whole machine words, for the same reason."""
+    """A precision rounded up to a multiple of 64, so that rules can be reused."""
     return 64 * math.ceil(bits / 64)
 
 
 @lru_cache(maxsize=256)
 def _found(degree: int, bits: int) -> QuadratureRule:
-    """The part of a Legendre rule that has been computed; a large one takes longer than a deadline may."""
+    """The nodes of a Legendre rule that are known so far. A large rule may take more than one deadline."""
     return QuadratureRule([], [])
 
 
 def legendre(degree: int, bits: int, deadline: Deadline) -> QuadratureRule:
-    """The rule of an even number of nodes that integrates every polynomial below twice that degree.
-
-    Nodes come in pairs of opposite sign.
+    """The Gauss-Legendre rule with an even number `degree` of nodes, in pairs of opposite sign.
 
     >>> nodes, weights = legendre(2, 64, Deadline.after(1))
     >>> float(sum(weight * node**2 for node, weight in zip(nodes, weights)))
@@ -60,13 +58,16 @@ def legendre(degree: int, bits: int, deadline: Deadline) -> QuadratureRule:
 
 @lru_cache(maxsize=16)
 def trapezoid(count: int) -> QuadratureRule:
-    """A power of two of even steps from -1, without 1: side by side, such panels make one trapezoid rule."""
+    """`count` equal steps from -1, without 1: side by side, such panels make one trapezoid rule."""
     return QuadratureRule([arb(2 * k / count - 1) for k in range(count)], [arb(2 / count)] * count)
 
 
 @lru_cache(maxsize=512)
 def gram(degree: int, count: int, bits: int) -> QuadratureRule:
-    """The rule that does so for twice the mean over the centres of `count` equal cells of [-1, 1]."""
+    """The Gauss rule for twice the mean of a function over the centres of `count` equal parts of [-1, 1].
+
+    Its nodes are the zeros of Gram's (discrete Chebyshev) polynomial of this degree.
+    """
     x = fmpq_poly([0, 1])
     before, last, norm = fmpq_poly([1]), x, fmpq(2)
     for k in range(1, degree):

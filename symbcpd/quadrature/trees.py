@@ -21,7 +21,7 @@ _ZERO, _ONE = sp.S.Zero, sp.S.One
 
 
 class IntegrandAtom(NamedTuple):
-    """A "product", a whole "power", a "branch" (test, if positive, if negative), or a named function."""
+    """A "product", an integer "power", a "branch" (test, if positive, if negative), or a named function."""
 
     name: str
     args: tuple["Tree", ...]
@@ -30,6 +30,8 @@ class IntegrandAtom(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
+    """a + b x + c x^2, plus the sum of `multiple * atom` over its `terms`."""
+
     quadratic: Quadratic  # the constant comes first
     terms: tuple[tuple[IntegrandAtom, sp.Expr], ...] = ()
 
@@ -77,7 +79,7 @@ class Tree:
         return Tree((a, b, c), tuple((atom, multiple * own) for atom, own in self.terms if multiple != 0))
 
     def factors(self) -> tuple[sp.Expr, tuple["Tree", ...]]:
-        """A constant and the trees that it multiplies."""
+        """A constant and trees whose product is this tree."""
         if (atom := self.lone) is None:
             return _ONE, (self,)
         return self.terms[0][1], atom.args if atom.name == "product" else (_alone(atom),)
@@ -115,7 +117,7 @@ def _exponent(tree: Tree) -> Tree | None:
 
 
 def _product(factors: list[Tree]) -> Tree:
-    """Exponentials are joined, since what cancels between them cancels only in the exponent."""
+    """A product with its exponentials joined, since they can cancel only in one exponent."""
     joined = exp(total(filter(None, map(_exponent, factors))))
     others = [factor for factor in factors if _exponent(factor) is None]
     if not joined.is_constant:
@@ -129,7 +131,7 @@ def exp(tree: Tree) -> Tree:
     return constant(sp.exp(Held(tree.quadratic[0]))) if tree.is_constant else call("exp", tree)
 
 
-def _levels(tree: Tree) -> list[Tree] | None:
+def _log_terms(tree: Tree) -> list[Tree] | None:
     """The logs of the terms of a sum of positive exponentials; None for any other tree."""
     if tree.degree or not tree.terms or any(atom.name != "exp" for atom, _ in tree.terms):
         return None
@@ -137,18 +139,19 @@ def _levels(tree: Tree) -> list[Tree] | None:
     pairs += [(atom.args[0], multiple) for atom, multiple in tree.terms]
     if any(sign(multiple) != 1 for _, multiple in pairs):
         return None
-    return [level + constant(sp.log(multiple)) for level, multiple in pairs]
+    return [exponent + constant(sp.log(multiple)) for exponent, multiple in pairs]
 
 
 def log_add_exp(first: Tree, second: Tree) -> Tree:
+    """log(exp(first) + exp(second))."""
     return first + call("softplus", second - first)
 
 
 def log(tree: Tree) -> Tree:
     if tree.is_constant:
         return constant(sp.log(tree.quadratic[0]))
-    levels = _levels(tree)
-    return reduce(log_add_exp, levels) if levels else call("log", tree)
+    logs = _log_terms(tree)
+    return reduce(log_add_exp, logs) if logs else call("log", tree)
 
 
 def power(base: Tree, exponent: int) -> Tree:
@@ -160,7 +163,7 @@ def power(base: Tree, exponent: int) -> Tree:
         return base * base
     if (inner := _exponent(base)) is not None:
         return exp(inner.times(sp.Integer(exponent))).times(base.terms[0][1] ** exponent)
-    if exponent < 0 and _levels(base):
+    if exponent < 0 and _log_terms(base):
         return exp(log(base).times(sp.Integer(exponent)))
     return _alone(IntegrandAtom("power", (base,), exponent))
 
@@ -190,18 +193,18 @@ def rebuild(
 
 
 def vertex(quadratic: Quadratic) -> tuple[sp.Expr, sp.Expr]:
-    """(m, h) with the quadratic equal to h + c (x - m)^2: x stands once, so intervals stay tight."""
+    """(m, h) with the quadratic equal to h + c (x - m)^2. There x occurs once, so intervals stay tight."""
     a, b, c = quadratic
     return -b / (2 * c), a - b * b / (4 * c)
 
 
 class Arithmetic(NamedTuple):
-    """A kind of number. Beside `+` and `*` it needs only these; each may raise `Undefined`."""
+    """A type of number in which trees are evaluated. Each of its operations may raise `Undefined`."""
 
     ball: Callable[[arb], Any]  # a constant as such a number
     functions: Mapping[str, Callable[[Any], Any]]  # reciprocal, square, softplus and those of `IRREDUCIBLE`
     is_positive: Callable[[Any], bool | None]  # False means negative; None, that it cannot tell
-    either: Callable[[Any, Any], Any]
+    either: Callable[[Any, Any], Any]  # a number that covers both branches of an undecided test
     exact: Callable[[sp.Expr], Any] | None = None  # for an arithmetic that keeps constants as formulas
 
     def constant(self, value: sp.Expr) -> Any:
@@ -255,6 +258,7 @@ def _bind_atom(atom: IntegrandAtom, arithmetic: Arithmetic) -> Callable[[Any], A
 
 
 def _whole_power(exponent: int, arithmetic: Arithmetic) -> Callable[[Any], Any]:
+    """x^exponent by repeated squaring."""
     if exponent == 1:
         return lambda x: x
     if exponent < 0:

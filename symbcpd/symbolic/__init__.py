@@ -1,1 +1,6 @@
-"""Formulas: reading and writing them safely, exact numbers, balls, and forms that suit floats."""
+"""Formulas: how they are read, written and evaluated. Nothing here knows of probability.
+
+Start at `functions`, the table of named functions. `parser` turns text into a tree, `reader` turns that into
+SymPy (with `values` for arrays and states), and `writing` goes back. `numbers` and `constants` keep SymPy
+from stalling on, or misjudging, a constant. `balls` evaluates with Arb, and `floats` rewrites for doubles.
+"""

@@ -1,4 +1,7 @@
-"""Formulas evaluated in ball arithmetic: each result holds the true value, or is not finite."""
+"""Formulas evaluated in Arb's ball arithmetic.
+
+A ball is a midpoint and a radius. Each result contains the true value, or else is not finite.
+"""
 
 import math
 import operator
@@ -19,7 +22,7 @@ Kept = TypeVar("Kept")
 MAX_BITS = 1 << 17
 _MAX_ZETA_BITS = 2048  # at more, Arb takes seconds over these
 _ZETAS = frozenset((sp.zeta, sp.polygamma))
-_TURN = threading.RLock()
+_PRECISION_LOCK = threading.RLock()
 
 OPERATIONS: dict[str, Callable[..., arb]] = {
     **{name: entry.ball for name, entry in FUNCTIONS.items()},
@@ -43,13 +46,13 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 @contextmanager
 def precision(bits: int) -> Iterator[None]:
-    """Work at `bits`. Flint has one precision for the whole process, so threads take turns."""
-    with _TURN, ctx.workprec(bits):
+    """Set Arb's working precision. It is one setting for the whole process, so this holds a lock."""
+    with _PRECISION_LOCK, ctx.workprec(bits):
         yield
 
 
 def per_precision(method: Callable[[Any], Kept]) -> Callable[[Any], Kept]:
-    """A method without arguments, run once for each object and working precision."""
+    """Cache a method without arguments, for each object and each working precision."""
 
     @wraps(method)
     def kept(self: Any) -> Kept:
@@ -94,6 +97,7 @@ def _enclose(expr: sp.Basic, known: dict[sp.Expr, arb]) -> arb:
 
 
 def whole_power(base: arb, exponent: int) -> arb:
+    """base^exponent for an integer exponent, also where the ball contains zero."""
     if exponent < 0 or not base.contains(0) or not base.is_finite():
         return base**exponent
     # Arb's power goes through a logarithm, and so gives up on a ball around zero.
@@ -102,6 +106,7 @@ def whole_power(base: arb, exponent: int) -> arb:
 
 
 def _branches(expr: sp.Piecewise, known: dict[sp.Expr, arb]) -> arb:
+    """The union of the branches that may be taken."""
     possible = []
     for value, condition in expr.args:
         taken = _decide(condition, known)
@@ -112,16 +117,17 @@ def _branches(expr: sp.Piecewise, known: dict[sp.Expr, arb]) -> arb:
     return arb.nan()
 
 
+def compare(left: arb, mark: str, right: arb) -> bool | None:
+    """Whether `left mark right` holds for all values in the balls (True), for none (False), or neither."""
+    return True if _ORDERS[mark](left, right) else False if _ORDERS[_OPPOSITE[mark]](left, right) else None
+
+
 def _decide(condition: sp.Basic, known: dict[sp.Expr, arb]) -> bool | None:
     if condition in (sp.true, sp.false):
         return bool(condition)
     if condition.is_Relational:
         left, right = (_enclose(side, known) for side in condition.args)
-        if left.is_nan() or right.is_nan():
-            return None
-        if _ORDERS[condition.rel_op](left, right):
-            return True
-        return False if _ORDERS[_OPPOSITE[condition.rel_op]](left, right) else None
+        return None if left.is_nan() or right.is_nan() else compare(left, condition.rel_op, right)
     if isinstance(condition, sp.And | sp.Or):
         settling = isinstance(condition, sp.Or)
         parts = [_decide(part, known) for part in condition.args]
@@ -133,7 +139,7 @@ def _decide(condition: sp.Basic, known: dict[sp.Expr, arb]) -> bool | None:
 
 
 def sharp(constant: sp.Expr, limit: int = 8192) -> arb:
-    """`constant` to the working precision, spending up to `limit` more bits where it cancels."""
+    """A ball with the working precision's relative accuracy, spending up to `limit` extra bits to get it."""
     wanted = ctx.prec
     ball, extra = enclose(constant), 64
     while not (ball.is_finite() and ball.rel_accuracy_bits() >= wanted - 8) and extra <= limit:
@@ -155,6 +161,7 @@ def calls_in(expr: sp.Basic) -> set[type]:
 
 
 def _precisions(constant: sp.Expr) -> Iterator[int]:
+    """The rising precisions at which a constant is tried."""
     yield from (128, 512, _MAX_ZETA_BITS)
     if not calls_in(constant) & _ZETAS:
         yield 8192
@@ -177,7 +184,7 @@ def sign(constant: sp.Expr) -> int | None:
 
 
 def to_mpf(ball: arb) -> Any:
-    """The midpoint as an mpmath number, whole, whatever mpmath's working precision."""
+    """The midpoint as an mpmath number, unrounded whatever mpmath's working precision."""
     mantissa, exponent = ball.mid().man_exp()
     return mpmath.mp.make_mpf(mpmath.libmp.from_man_exp(int(mantissa), int(exponent)))
 
@@ -189,7 +196,7 @@ def to_rational(ball: arb) -> sp.Rational:
 
 
 def narrowest(constant: sp.Expr, *, exact: bool = False) -> arb:
-    """A ball with 64 good bits, or one that is `exact`; failing that, the best within reach."""
+    """A ball with 64 correct bits (with `exact`, of radius 0), or else the best at the highest precision."""
     for bits in _precisions(constant):
         with precision(bits):
             ball = enclose(constant)

@@ -1,9 +1,9 @@
-"""Constants that SymPy would misjudge, kept out of its sight.
+"""Constants that SymPy would misjudge, hidden from it.
 
-SymPy takes signs and orders from floating point. It tracks the error of a sum, but takes every other
-operation to keep the accuracy of its arguments, so it finds log(1 + 1e-10) = 0. `guarded` therefore measures
-each operation's condition number with Arb, and makes an ill-conditioned one a `Delicate`: an atom whose sign
-and digits come from balls. Whatever SymPy then builds is made of parts whose stated accuracy is true.
+SymPy takes signs and orders from floating point. It tracks the error of a sum, but assumes that every other
+operation keeps the accuracy of its arguments, so it finds log(1 + 1e-10) = 0. `guarded` therefore measures
+each operation's condition number with Arb, and wraps an ill-conditioned one in a `Delicate`: an atom whose
+sign and digits come from balls. Whatever SymPy then builds is made of parts whose stated accuracy is true.
 """
 
 import itertools
@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import sympy as sp
 from flint import arb
@@ -22,23 +22,23 @@ from symbcpd.symbolic.balls import calls_in, enclose, evaluate, narrowest, preci
 
 _EXTREMES = (sp.Max, sp.Min)
 _ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, sp.Max, sp.Min, sp.Piecewise)
-_PROBE_BITS = 40  # the arguments of an operation are blurred to so many bits, to see how many it loses
+_PROBE_BITS = 40  # an operation's arguments are widened to this accuracy, to see how many bits it loses
 _HARMLESS_LOSS = 5  # the guard bits with which SymPy evaluates a function's arguments
-_RECOVERED_LOSS = {sp.Add: 16, sp.log: 20}  # it raises its precision for these, by at least so much
+_RECOVERED_LOSS = {sp.Add: 16, sp.log: 20}  # bits by which SymPy raises its precision for these
 _MAX_EXACT = 1 << 12  # smaller whole numbers are exact at any precision that it uses
 _MAX_ARGUMENT = 1 << 64  # past this mpmath is slow, or loses what it takes off an exponent
 
 _ball = lru_cache(maxsize=4096)(narrowest)
 
 
-class Delicate(sp.AtomicExpr):
-    """A constant whose sign and digits come from balls. It prints as itself, and `doit` gives it bare."""
+class OpaqueConstant(sp.AtomicExpr):
+    """A constant that SymPy treats as an unknown, without looking at its `definition`. It prints as that."""
 
     is_commutative = True
-    is_number = True
+    is_number = False
     definition: sp.Expr
 
-    def __new__(cls, definition: sp.Expr) -> "Delicate":
+    def __new__(cls, definition: sp.Expr) -> Self:
         self = super().__new__(cls)
         self.definition = definition
         return self
@@ -61,14 +61,30 @@ class Delicate(sp.AtomicExpr):
         is_quotient = self.definition.is_Pow and self.definition.exp.could_extract_minus_sign()
         return PRECEDENCE["Mul"] if is_quotient else precedence(self.definition)
 
+    def _eval_evalf(self, bits: int) -> sp.Float | None:
+        found = _digits(self.definition, math.ceil(bits / 64) * 20)
+        return None if found is None else sp.Float(found, precision=bits)
+
+    def _sympystr(self, printer: Any) -> str:
+        return printer._print(self.definition)
+
+    def _sympyrepr(self, printer: Any) -> str:
+        return f"{type(self).__name__}({printer._print(self.definition)})"
+
+    def _latex(self, printer: Any) -> str:
+        text = printer._print(self.definition)
+        return f"{{{text}}}" if self.definition.is_Function else rf"\left({text}\right)"
+
+
+class Delicate(OpaqueConstant):
+    """An opaque constant whose sign and digits SymPy may use, since they come from balls."""
+
+    is_number = True
+
     def doit(self, **hints: Any) -> sp.Expr:
         # SymPy would multiply out a binomial coefficient of a fraction or an irrational, factor by factor.
         is_slow = any(not call.args[0].is_Integer for call in self.definition.atoms(sp.binomial))
         return self if is_slow else self.definition.doit(**hints)
-
-    def _eval_evalf(self, bits: int) -> sp.Float | None:
-        found = _digits(self.definition, math.ceil(bits / 64) * 20)
-        return None if found is None else sp.Float(found, precision=bits)
 
     def _eval_is_extended_positive(self) -> bool | None:
         return _shown(_ball(self.definition) > 0, _ball(self.definition) <= 0)
@@ -79,16 +95,6 @@ class Delicate(sp.AtomicExpr):
     def _eval_is_real(self) -> bool | None:
         return _ball(self.definition).is_finite() or None
 
-    def _sympystr(self, printer: Any) -> str:
-        return printer._print(self.definition)
-
-    def _sympyrepr(self, printer: Any) -> str:
-        return f"Delicate({printer._print(self.definition)})"
-
-    def _latex(self, printer: Any) -> str:
-        text = printer._print(self.definition)
-        return text if self.definition.is_Function else rf"\left({text}\right)"
-
 
 def _shown(is_true: bool, is_false: bool) -> bool | None:
     return True if is_true else False if is_false else None
@@ -96,7 +102,7 @@ def _shown(is_true: bool, is_false: bool) -> bool | None:
 
 @lru_cache(maxsize=256)
 def _digits(constant: sp.Expr, count: int) -> Any:
-    """None if they are out of reach. Only exp and log are quick enough to follow far past `narrowest`."""
+    """`count` digits of a constant, or None. Only exp and log are quick enough to try past `narrowest`."""
     with suppress(LimitError):
         if calls_in(constant) <= {sp.exp, sp.log} or _ball(constant).rel_accuracy_bits() > 0:
             return evaluate(constant, count)
@@ -141,9 +147,9 @@ def _is_ill_conditioned(operation: sp.Expr) -> bool:
     if operation.func not in _RECOVERED_LOSS and any(abs(ball) > _MAX_ARGUMENT for ball in balls.values()):
         return _ball(operation).is_finite()
     with precision(2 * _PROBE_BITS):
-        blur = arb(1, arb(2) ** -_PROBE_BITS)
+        widening = arb(1, arb(2) ** -_PROBE_BITS)
         inexact = (part for part in balls if not (part.is_Integer and abs(part) < _MAX_EXACT))
-        found = enclose(operation, {part: balls[part] * blur for part in inexact})
+        found = enclose(operation, {part: balls[part] * widening for part in inexact})
     is_accurate = found.rel_accuracy_bits() >= _PROBE_BITS - _RECOVERED_LOSS.get(
         operation.func, _HARMLESS_LOSS
     )
@@ -151,13 +157,13 @@ def _is_ill_conditioned(operation: sp.Expr) -> bool:
 
 
 def opened(term: sp.Expr) -> sp.Expr:
-    """A multiple of a `Delicate` sum as its terms, so that they can cancel in a larger sum."""
+    """Unwrap a multiple of a `Delicate` sum, so that its terms can cancel in a larger sum."""
     multiple, rest = term.as_coeff_Mul() if term.is_Mul else (sp.S.One, term)
     return multiple * rest.definition if isinstance(rest, Delicate) and rest.definition.is_Add else term
 
 
 def as_arithmetic(value: sp.Expr) -> sp.Expr:
-    """With its sums, products and whole powers laid bare, for algebra that asks for no sign."""
+    """Unwrap each `Delicate` sum, product and integer power, for algebra that asks for no sign."""
     inner = value.definition if isinstance(value, Delicate) else value
     if inner.is_Add or inner.is_Mul or (inner.is_Pow and inner.exp.is_Integer):
         args = tuple(map(as_arithmetic, inner.args))
@@ -201,7 +207,7 @@ def _leaves_the_reals(call: sp.Expr) -> bool:
 
 
 def vanishes(value: sp.Expr) -> bool:
-    """Whether `value` is shown to be zero. False proves nothing."""
+    """Whether `value` is shown to be zero, by Arb or by SymPy's `simplify`. False proves nothing."""
     if value.is_Rational or value.free_symbols:
         return value == 0
     if (side := sign(value)) is not None:
@@ -221,8 +227,8 @@ def _with_logs_expanded(constant: sp.Expr) -> sp.Expr:
 
 
 def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
-    """With a symbol for each part that turns on a sign, so that SymPy is asked for an identity only."""
-    if isinstance(constant, Delicate):
+    """Unwrap a constant, with a symbol for each part that depends on a sign, so that none is guessed."""
+    if isinstance(constant, OpaqueConstant):
         return _for_algebra(constant.definition, names)
     is_root = constant.is_Pow and not constant.exp.is_Integer
     if isinstance(constant, _ORDERED) or (is_root and sign(constant.base) is None):
@@ -232,7 +238,7 @@ def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
 
 
 def settled(function: Callable[..., sp.Basic], args: Sequence[sp.Basic]) -> sp.Basic | None:
-    """A function that turns on the order of irrational constants, found by Arb; None for any other."""
+    """A comparison, Abs, sign, floor, ceiling, Max or Min of constants, decided by Arb; else None."""
     is_relation = isinstance(function, type) and issubclass(function, sp.Rel)
     if not (is_relation or function in (sp.Abs, sp.sign, sp.floor, sp.ceiling, *_EXTREMES)):
         return None
@@ -259,7 +265,7 @@ def settled(function: Callable[..., sp.Basic], args: Sequence[sp.Basic]) -> sp.B
 
 
 def _extreme(function: Callable[..., sp.Expr], args: Sequence[sp.Expr]) -> sp.Expr | None:
-    """Max or Min, without the arguments that another passes by a constant."""
+    """Max or Min, without the arguments that another one beats by a constant."""
     parts = [part for each in args for part in (each.args if each.func is function else [each])]
     kept = dict.fromkeys(parts)
     for first, second in itertools.combinations(list(kept), 2):
@@ -279,6 +285,7 @@ def _extreme(function: Callable[..., sp.Expr], args: Sequence[sp.Expr]) -> sp.Ex
 
 
 def _rounded(function: Callable[..., sp.Expr], constant: sp.Expr) -> sp.Expr:
+    """The floor or ceiling of a constant."""
     if constant.is_Number or not _ball(constant).is_finite():
         return function(constant)
     if (whole := narrowest(function(constant, evaluate=False), exact=True).unique_fmpz()) is not None:

@@ -141,7 +141,7 @@ def build(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
 
 @contextmanager
 def real_values() -> Iterator[None]:
-    """For SymPy's work on users' formulas, which fails in many ways where a part is no real number."""
+    """Turn the many exceptions that SymPy raises on values that are not real into one `FormulaError`."""
     try:
         yield
     except (
@@ -162,6 +162,7 @@ def real_values() -> Iterator[None]:
 
 
 def _built(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
+    """`function(*args)`, after the checks of size that this function needs."""
     if function is sp.Pow:
         return _power(*args)
     if function is sp.exp:
@@ -182,6 +183,7 @@ def _built(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
 
 
 def _special(function: Callable[..., sp.Basic], *args: sp.Expr) -> sp.Expr:
+    """A function of the gamma family, left unevaluated where its exact value would be slow to find."""
     if function is sp.polygamma and args[0].is_number and args[0] not in range(_MAX_ORDER + 1):
         raise LimitError(f"polygamma's order is limited to the whole numbers up to {_MAX_ORDER}. Use one.")
     if any(part.is_number and 0 < abs(narrowest(part)) < _LEAST for part in args):
@@ -189,7 +191,7 @@ def _special(function: Callable[..., sp.Basic], *args: sp.Expr) -> sp.Expr:
     largest = max((abs(part) for part in args if part.is_Rational), default=0)
     if largest > MAX_FACTORIAL and all(part.is_number for part in args):
         raise LimitError(
-            f"it takes a factorial or its kin past the limit of {MAX_FACTORIAL:,}. Use a smaller number."
+            f"it takes a factorial or the like past the limit of {MAX_FACTORIAL:,}. Use a smaller number."
         )
     if function is sp.binomial and (found := _binomial(*args)) is not None:
         return found
@@ -217,7 +219,7 @@ def _binomial(n: sp.Expr, k: sp.Expr) -> sp.Expr | None:
 
 
 def _degree(expr: sp.Basic) -> int:
-    """SymPy multiplies out the argument of a hyperbolic function, to see whether that is real."""
+    """The highest power of a variable. SymPy multiplies out a hyperbolic function's argument."""
     if expr.is_number or not expr.args:
         return int(not expr.is_number)
     if expr.is_Pow and expr.exp.is_Integer:
@@ -227,7 +229,7 @@ def _degree(expr: sp.Basic) -> int:
 
 @lru_cache(maxsize=4096)
 def without_choices(condition: sp.Basic) -> sp.Basic:
-    """The same condition with no Piecewise in it. SymPy's own way there is to solve for its symbols."""
+    """The same condition with no Piecewise in it. SymPy would get there by solving for its symbols."""
     if isinstance(condition, sp.And | sp.Or | sp.Not | sp.ITE):
         parts = tuple(map(without_choices, condition.args))
         return condition if parts == condition.args else condition.func(*parts)
@@ -266,6 +268,7 @@ def _bits(expr: sp.Basic) -> int:
 
 
 def _check_argument(value: sp.Basic) -> None:
+    """Refuse a constant argument that is too large, or a root of a negative number."""
     # A complex constant has no ball to show its size, and mpmath can end the process over a huge one.
     powers = (call for call in constant_calls(value) if call.is_Pow) if value.is_number else ()
     for power in powers:
@@ -279,6 +282,7 @@ def _check_argument(value: sp.Basic) -> None:
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    """base^exponent, kept from SymPy wherever it would factor or multiply out huge integers."""
     if exponent.is_Integer and abs(exponent.p) <= 2:
         return build(sp.Mul, sp.Pow(base, exponent))
     _check_argument(exponent)
@@ -313,6 +317,7 @@ def _is_hard_to_factor(number: sp.Rational, root: int) -> bool:
 
 
 def _exponential(exponent: sp.Expr) -> sp.Expr:
+    """exp(exponent), with each c*log(b) in it checked as the power b^c that SymPy makes of it."""
     _check_argument(exponent)
     powers, others = [], []
     for term in sp.Add.make_args(exponent):

@@ -48,6 +48,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def lagged_name(name: str, lag: int) -> str:
+    """The name of a node's value `lag` steps ago, such as X[t-1]."""
     return f"{name}[t-{lag}]" if lag else name
 
 
@@ -93,6 +94,7 @@ class FormulaReader:
         return built
 
     def value(self, tree: SyntaxTree) -> Any:
+        """The value of a tree, from the method that is named for its kind."""
         return getattr(self, f"_{tree.kind}")(tree)
 
     def bound(self, variables: Iterable[SyntaxTree], body: SyntaxTree) -> tuple[Any, list[sp.Symbol]]:
@@ -109,9 +111,11 @@ class FormulaReader:
             self.names = outer
 
     def functions(self) -> Iterable[str]:
+        """The names to suggest when a call is misspelt."""
         return FUNCTIONS
 
     def unknown(self, name: str) -> FormulaError:
+        """The error for a name that is not in scope."""
         hint = " Write exp(1) for Euler's number." if name in ("e", "E") else suggestion(name, self.names)
         return FormulaError(f"the name {name!r} is unknown.{hint} Declare it before using it.")
 
@@ -269,6 +273,7 @@ class FormulaReader:
         return self._each(select, *(self.value(pair.parts[0]) for pair in pairs))
 
     def _over_ranges(self, name: str, body: SyntaxTree, *ranges: SyntaxTree) -> sp.Expr:
+        """An Integral or a Sum."""
         if not self.reads_claims:
             raise FormulaError(f"{name} belongs in claims alone. Write its value.")
         if not ranges or any(span.kind != "list" or len(span.parts) != 3 for span in ranges):

@@ -1,4 +1,4 @@
-"""What a piece of a formula can stand for, and how each kind is indexed and compared."""
+"""The values that a piece of a formula can have (numbers, arrays, states), indexed and compared."""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -17,6 +17,7 @@ State = str | bool | int | Fraction
 
 
 def is_label(state: State) -> bool:
+    """Whether a state is a name or a truth value, not a number."""
     return isinstance(state, str | bool)
 
 
@@ -56,6 +57,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def describe(value: Any) -> str:
+    """The kind of a value, in words for a message."""
     if isinstance(value, NamedArray | np.ndarray):
         return f"an array of shape {list(value.shape)}"
     if isinstance(value, str):
@@ -88,6 +90,7 @@ def quantity(value: Any) -> Any:
 
 
 def scalar(value: Any) -> sp.Expr:
+    """As `quantity`, but an array is an error."""
     found = quantity(value)
     if isinstance(found, np.ndarray):
         raise FormulaError(f"{describe(found)} stands where a single number belongs. Index it.")
@@ -95,6 +98,7 @@ def scalar(value: Any) -> sp.Expr:
 
 
 def truth(value: Any) -> sp.Basic:
+    """`value`, which must be a condition."""
     if not isinstance(value, sp.logic.boolalg.Boolean) or isinstance(value, sp.Symbol):
         raise FormulaError(f"{describe(value)} stands where a condition belongs. Compare it, as in x > 0.")
     return value
@@ -166,6 +170,7 @@ def compare(left: Any, mark: str, right: Any) -> sp.Basic:
 
 
 def _same_state(choice: Choice, other: Any) -> sp.Basic | None:
+    """The condition that a finite variable is in the state `other`; None if that is no state."""
     if isinstance(other, Choice):
         if not (choice.labelled and other.labelled):
             return None

@@ -24,6 +24,7 @@ def write(expr: sp.Basic, names: Mapping[sp.Basic, str] | None = None) -> str:
 
 
 def name_of(symbol: sp.Basic) -> str:
+    """A symbol's name; a Dummy's has its serial number too."""
     return f"{symbol.name}_{symbol.dummy_index}" if isinstance(symbol, sp.Dummy) else symbol.name
 
 
@@ -48,6 +49,8 @@ def _digits(whole: int) -> str:
 
 
 class Writer(StrPrinter):
+    """SymPy's plain printer, changed wherever the formula language differs from Python."""
+
     def __init__(self, names: Mapping[sp.Basic, str] | None = None) -> None:
         super().__init__()
         self.names = names or {}

@@ -17,7 +17,7 @@ from symbcpd.divergence.gaussian.line_panels import cuts_across
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import ComponentWeights, sides, weight_balls
 from symbcpd.errors import LimitError
-from symbcpd.quadrature.sampled import sampled_integral
+from symbcpd.quadrature.clenshaw_curtis import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
 
 # Where one part of q takes over from another, log q has a near-kink. Inner lines parallel to it would

@@ -34,20 +34,21 @@ _ONE = sp.Float(1)
 
 
 def result_kind(op: str, last_operand: Kind) -> Kind:
+    """The type of an operation's result."""
     if op in _TESTS:
         return "truth"
     return "real" if op in _TO_REAL else "integer" if op in _TO_INTEGER else last_operand
 
 
 class Apply(sp.Expr):
-    """One operation. Beside those of `LIBRARY` and the evident ones (add, sub, mul, div, neg, abs, min,
-    max, lt, le, eq, ne, isnan, and, or, not, where):
+    """One operation: a function of `LIBRARY`; add, sub, mul, div, neg, abs, min, max, lt, le, eq, ne,
+    isnan, and, or, not, where; or one of these.
 
     real(n), integer(x)   conversions; `integer` rounds toward zero, and gives -1 where it cannot
     clamp(n, last)        n if 0 <= n <= last, else last
     mod(n, m)             the remainder from 0 to m - 1, for a positive constant m
-    in_row(n, entry)      the entry in row n, or in the last row if there is none; only native code has it
     exp_nonpositive(x)    exp(x), where x is not above 0; only native code has it
+    in_row(n, entry)      the entry at step n, or at the last if there is none; only native code has it
     hash(state, n)        one round of the generator; unit(state) is its number between 0 and 1
     """
 
@@ -78,6 +79,7 @@ class Apply(sp.Expr):
 
 
 def kind_of(plain: sp.Basic) -> Kind:
+    """The type of a plain formula."""
     if isinstance(plain, Apply):
         return plain.kind
     if isinstance(plain, Entry):
@@ -88,6 +90,7 @@ def kind_of(plain: sp.Basic) -> Kind:
 
 
 def convert(plain: sp.Basic, kind: Kind) -> sp.Basic:
+    """A plain formula converted to another type."""
     if kind_of(plain) == kind:
         return plain
     if kind == "truth":
@@ -98,7 +101,7 @@ def convert(plain: sp.Basic, kind: Kind) -> sp.Basic:
 
 
 def is_fixed(expr: sp.Basic, shared: Set[Tensor]) -> bool:
-    """Whether `expr` is the same for every row of every sequence."""
+    """Whether `expr` is the same at every step of every sequence."""
     return all(isinstance(symbol, Axis) or symbol in shared for symbol in expr.free_symbols)
 
 
@@ -116,7 +119,10 @@ def substitute(plain: sp.Basic, changes: Mapping[sp.Basic, sp.Basic]) -> sp.Basi
 
 
 class Reducer:
-    """Makes formulas plain. Rows from `earliest` on are the only ones at which they are evaluated."""
+    """Makes formulas plain. They will be evaluated only from step `earliest` on.
+
+    `shared` has the tensors that are the same for all steps and sequences.
+    """
 
     def __init__(self, shared: Set[Tensor], earliest: int = 0) -> None:
         self._shared, self._earliest = shared, earliest
@@ -165,6 +171,7 @@ class Reducer:
         return self._function(expr)
 
     def _entry(self, entry: Entry) -> sp.Basic:
+        """An entry of a tensor. One before the first step or after the last is missing."""
         place = self.place(entry)
         if not entry.tensor.rows or -self._earliest <= entry.shift <= 0:
             return place
@@ -175,7 +182,7 @@ class Reducer:
         return Apply("where", inside, place, sp.S.NegativeOne if entry.tensor.integer else sp.nan)
 
     def _in_groups(self, parts: Sequence[sp.Expr]) -> list[list[sp.Expr]]:
-        """What is fixed, what changes by row alone, and the rest: each group can be computed on its own."""
+        """The parts that are fixed, that vary by step alone, and the rest, so that each can be hoisted."""
         groups: list[list[sp.Expr]] = [[], [], []]
         for part in parts:
             has_axes = any(isinstance(symbol, Axis) for symbol in part.free_symbols)
@@ -275,7 +282,7 @@ def _definition(expr: sp.Expr) -> sp.Expr:
 
 
 def _number(expr: sp.Expr) -> sp.Expr | None:
-    """None if SymPy cannot evaluate it, as with a function that has only a definition."""
+    """A constant as a 64-bit integer or a float; None if SymPy cannot evaluate it."""
     if expr.is_Integer and abs(expr) < 2**63:
         return expr
     if not math.isnan(rounded := to_float(expr)):
@@ -291,6 +298,7 @@ def _is_divisor(factor: sp.Expr) -> bool:
 
 
 def _alike(a: sp.Basic, b: sp.Basic) -> tuple[sp.Basic, sp.Basic]:
+    """Two operands converted to one type."""
     kind: Kind = "real" if "real" in (kind_of(a), kind_of(b)) else "integer"
     return convert(a, kind), convert(b, kind)
 
@@ -315,7 +323,7 @@ def _fold(join: Callable[[sp.Basic, sp.Basic], sp.Basic], parts: Sequence[sp.Bas
 
 
 def first_that_holds(branches: Sequence[tuple[sp.Basic, sp.Basic]]) -> sp.Basic:
-    """The last value if no other's condition holds. Many branches are halved, so as not to nest deeply."""
+    """The value of the first (condition, value) that holds, or else the last, as a shallow tree."""
     if len(branches) == 1:
         return branches[0][1]
     half = 1 if len(branches) <= _LONGEST_CHAIN else len(branches) // 2

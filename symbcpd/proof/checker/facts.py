@@ -1,7 +1,8 @@
 """What is known about the symbols, and the signs that follow from it.
 
-`signs` returns a set that holds every sign that a form takes under the facts. Its one real inference is
-that P = A + (P - A): the choice of A is heuristic, and a poor choice costs only an answer.
+`signs` returns a set that holds every sign that a form takes under the facts. Beyond the rules of signs for
+products and sums, it splits P into A + (P - A). The choice of A is heuristic: a poor one only leaves a sign
+unknown.
 """
 
 import copy
@@ -13,7 +14,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
-from symbcpd.proof.checker.functions import Canonicaliser
+from symbcpd.proof.checker.identities import Canonicaliser
 from symbcpd.proof.checker.terms import Enclosed, Unproved
 from symbcpd.symbolic.balls import calls_in, enclose, precision
 
@@ -38,6 +39,7 @@ def _plus(left: Signs, right: Signs) -> Signs:
 
 
 def is_mixed(signs: Signs) -> bool:
+    """Whether both signs are possible."""
     return -1 in signs and 1 in signs
 
 
@@ -87,7 +89,7 @@ class Facts(Canonicaliser):
     # Learning
 
     def learn(self, form: Form, signs: Signs) -> None:
-        """Take it that `form` has one of these signs."""
+        """Assume that `form` has one of these signs."""
         if 0 not in signs:
             nonzero = [
                 *form.factors,
@@ -187,6 +189,7 @@ class Facts(Canonicaliser):
         return self._found[key]
 
     def _deepened(self, atom: FormAtom) -> Signs:
+        """An atom's signs, by iterative deepening within a budget of `_EFFORT` splits."""
         saved, self._effort = self._effort, _EFFORT
         signs = ANY
         for depth in range(_DEPTH + 1):
@@ -197,6 +200,7 @@ class Facts(Canonicaliser):
         return signs
 
     def _narrowed(self, atom: FormAtom, depth: int) -> Signs:
+        """An atom's signs, from the evidence at this depth."""
         signs = self._known.get(atom, ANY)
         for found in self._evidence(atom, depth):
             signs &= found
@@ -212,7 +216,7 @@ class Facts(Canonicaliser):
             yield _constant_signs(expression(atom.form)) if depth == 0 else self._atom_signs(atom, 0)
         if atom.head is sp.Add:
             yield self._termwise(atom.args, depth)
-            yield from self._by_monotony(atom, depth)
+            yield from self._by_monotonicity(atom, depth)
         elif atom.args:
             yield self._function_signs(atom, depth)
         if depth:
@@ -244,7 +248,8 @@ class Facts(Canonicaliser):
         parts = [self.add(*group) for group in groups.values()] if len(groups) > 1 else terms
         return reduce(_plus, (self.signs(part, depth) for part in parts))
 
-    def _by_monotony(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
+    def _by_monotonicity(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
+        """The signs of a sum, found by undoing an increasing function: erf, atan, log, a root or exp."""
         terms = atom.args
         calls = [next(iter(t.factors)) for t in terms if list(t.factors.values()) == [1] and not t.powers]
         heads = {call.head for call in calls} if len(calls) == len(terms) else set()
@@ -265,7 +270,7 @@ class Facts(Canonicaliser):
             yield self.signs(log_ratio, depth - 1)
 
     def _log_ratio(self, atom: FormAtom) -> Form | None:
-        """log(A/B), which has the sign of the atom, if that is A - B for two positive kinds of term."""
+        """If the atom is A - B for A and B of one sign: ±log(A/B), which has the atom's sign."""
         terms = atom.args if atom.head is sp.Add else ()
         if len(kinds := sorted({Form(1, {}, term.powers) for term in terms})) != 2:
             return None
@@ -276,7 +281,7 @@ class Facts(Canonicaliser):
         return self.log(self.divide(first, second)).times(min(side))
 
     def _around_root(self, atom: FormAtom) -> tuple[Form, Form] | None:
-        """A sum as the terms that hold one square root of something variable, and the others."""
+        """Split a sum into the terms that hold one variable square root, and the others."""
         terms = atom.args if atom.head is sp.Add else ()
         radicands = [r for term in terms for r, e in term.powers.items() if e == HALF and r.symbols]
         if not radicands or len(terms) > _MOST_SQUARED:
@@ -309,6 +314,7 @@ class Facts(Canonicaliser):
         return self.multiply(term.without(variable), self.raised(value, term.factors.get(variable, 0)))
 
     def _learn_size(self, call: FormAtom) -> None:
+        """Record the bounds of a bounded function, such as |erf| < 1."""
         if call.head in _SIZES:
             size, relation = _SIZES[call.head]
             for side in (1, -1):
@@ -317,7 +323,7 @@ class Facts(Canonicaliser):
                 self._known[atom] = _times(ALLOWED[relation], self.signs(gap.without(atom)))
 
     def _is_unbounded_in(self, atom: FormAtom, terms: tuple[Form, ...], variable: FormAtom) -> bool:
-        """A quick way to give up: the degree is odd in a symbol of which nothing is known."""
+        """Whether its degree is odd in a symbol of which nothing is known, so that splitting is useless."""
         elsewhere = itertools.chain(
             self._known, *self._products, (a for t in terms for a in t.factors if a.args)
         )
@@ -329,7 +335,7 @@ class Facts(Canonicaliser):
         )
 
     def _points(self, atom: FormAtom, variable: FormAtom) -> Iterator[Form]:
-        """Where a known sum changes sign as `variable` moves, and the vertex if `atom` is quadratic in it."""
+        """Values of `variable` to split at: roots of sums of known sign, and the vertex of a quadratic."""
         for other, signs in list(self._known.items()):
             if other != atom and not is_mixed(signs) and (root := self._root_in(other, variable)) is not None:
                 yield root
@@ -338,6 +344,7 @@ class Facts(Canonicaliser):
             yield self.divide(parts[1], parts[2]).times(fmpq(-1, 2))
 
     def _root_in(self, atom: FormAtom, variable: FormAtom) -> Form | None:
+        """The value of `variable` at which `atom` is zero, if it is linear in that."""
         if atom == variable:
             return ZERO
         if atom.head is not sp.Add or max(term.factors.get(variable, 0) for term in atom.args) != 1:

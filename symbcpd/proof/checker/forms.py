@@ -51,10 +51,10 @@ def _name(leaf: sp.Basic) -> str:
 
 
 class Form(str):
-    """number * product(atom^integer) * product(radicand^exponent).
+    """number * product(atom^integer) * product(radicand^exponent), as a string that spells it out.
 
-    A radicand is Euler's number, a whole number, an atom, minus an atom or the square of an atom.
-    It is negative only under an exponent whose values are integers. `shape` spells all but the number.
+    A radicand is Euler's number, an integer, an atom, minus an atom or the square of an atom. It is negative
+    only under an exponent whose values are integers. `shape` spells all but the number.
     """
 
     number: fmpq
@@ -86,6 +86,7 @@ class Form(str):
 
     @property
     def sums(self) -> dict[FormAtom, int]:
+        """Its factors that are sums, with their exponents."""
         return {atom: n for atom, n in self.factors.items() if atom.head is sp.Add}
 
     def times(self, number: Any) -> "Form":
@@ -187,7 +188,7 @@ class FormArithmetic:
         return outside if rest == ZERO else Form(outside.number, outside.factors, {radicand: rest})
 
     def constant_term(self, form: Form) -> fmpq:
-        """A number that rises by c when c is added to `form`."""
+        """The rational term of `form`: a number that rises by c when c is added to `form`."""
         below = Form(1, {atom: -n for atom, n in form.sums.items() if n < 0})
         first = self.terms(below)[0]
         matches = (term for term in self.terms(self.multiply(form, below)) if term.shape == first.shape)
@@ -250,7 +251,9 @@ class FormArithmetic:
         return self.multiply(Form(content), *common, *sums)
 
     def _coordinates(self, radicand: Form, exponents: list[Form]) -> Iterator[tuple[Form, list[fmpq]]]:
-        """Units, and how much of each is in each of the exponents."""
+        """Write the exponents of one radicand in a basis: each basis form, with its multiple in each
+        exponent.
+        """
         gaps = [self.terms(self.subtract(exponent, exponents[0])) for exponent in exponents]
         pieces = [piece for gap in gaps for piece in gap]
         if (
@@ -267,6 +270,7 @@ class FormArithmetic:
                 yield unit, [fmpq(int(exponent == unit)) for exponent in exponents]
 
     def _sum_atom(self, polynomial: Any, generators: list[Form]) -> Form:
+        """An irreducible polynomial in the generators, as a number times one atom."""
         terms = collect(
             self.multiply(
                 Form(number), *(self.raised(g, int(n)) for g, n in zip(generators, row, strict=True) if n)

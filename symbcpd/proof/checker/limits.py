@@ -37,7 +37,7 @@ def limit(expr: sp.Expr, x: sp.Symbol, point: sp.Expr, side: int, facts: Facts) 
 
 
 class Approach:
-    """Expressions as x nears a point."""
+    """Asymptotics as x tends to a point from one side."""
 
     def __init__(self, x: sp.Symbol, point: sp.Expr, side: int, facts: Facts) -> None:
         self.x = x
@@ -52,7 +52,9 @@ class Approach:
         return self.facts.form(self._expanded(expr))
 
     def is_not_integrable(self, expr: sp.Expr) -> bool:
-        """Whether `expr` dx is at least du/(u*log(u)) in size, and of one sign."""
+        """Whether `expr` dx has one sign and is at least du/(u*log(u)) in size, so that its integral
+        diverges.
+        """
         lead = self._exact_lead(self._expanded(expr) * self.position.diff(_U) * _U)
         return self._compare(lead, LeadingTerm(ONE, q=-1))[0] >= 0
 
@@ -78,9 +80,8 @@ class Approach:
             raise Unproved.for_want_of(relation(expression(form), "<" if -1 in signs else ">"))
         return min(signs)
 
-    # Each function of x becomes its main part plus a new symbol, whose growth is kept in `small`.
-
     def _expanded(self, expr: sp.Expr) -> sp.Expr:
+        """`expr` in u, each function as its main part plus a new symbol whose order is in `small`."""
         if not expr.has(self.x):
             return expr
         if expr == self.x:
@@ -103,7 +104,7 @@ class Approach:
         """Whether it is a polynomial in 1/u, so that in exp(value) - 1 the first terms may cancel."""
         terms = self.facts.terms(self.facts.form(value))
         return all(
-            not self._moves(term.without(self.u)) and term.factors.get(self.u, 0) <= 0 for term in terms
+            not self._varies(term.without(self.u)) and term.factors.get(self.u, 0) <= 0 for term in terms
         )
 
     def _exact_lead(self, expr: sp.Expr) -> LeadingTerm:
@@ -116,7 +117,7 @@ class Approach:
             self._sign(form)
 
     def _split_off_size(self, value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-        """A constant C and log(value/C)."""
+        """The constant C of the leading term, and log(value/C)."""
         facts, lead = self.facts, self._exact_lead(value)
         if lead.q:
             raise Unproved("a limit holds a root or a logarithm of a logarithm")
@@ -127,6 +128,7 @@ class Approach:
         return expression(lead.coefficient), expression(log_scale) + rest
 
     def _call(self, function: sp.FunctionClass, args: list[sp.Expr]) -> sp.Expr:
+        """A function's limit plus a small remainder."""
         *order, z = args
         end = self.limit(self.facts.form(z))
         if end not in INFINITIES:
@@ -144,7 +146,7 @@ class Approach:
         return function(end) - self._new_small(self._lead(self.facts.form(tail)))
 
     def _lead_of_small(self, form: Form) -> LeadingTerm:
-        """The growth of what is known to tend to zero."""
+        """The leading term of a form that is known to tend to zero."""
         try:
             lead = self._lead(form)
             return lead if self._compare(lead, LeadingTerm(ONE))[0] < 0 else LeadingTerm(ZERO)
@@ -156,19 +158,20 @@ class Approach:
         self.small[symbol] = growth
         return symbol
 
-    def _moves(self, part: Form | FormAtom) -> bool:
+    def _varies(self, part: Form | FormAtom) -> bool:
+        """Whether it depends on u."""
         return not part.symbols.isdisjoint([_U, *self.small])
 
     def _lead(self, form: Form) -> LeadingTerm:
         facts = self.facts
-        steady = {atom: n for atom, n in form.factors.items() if not self._moves(atom)}
+        steady = {atom: n for atom, n in form.factors.items() if not self._varies(atom)}
         parts = [LeadingTerm(Form(form.number, steady))]
         parts += [self._raised(self._atom(atom), n) for atom, n in form.factors.items() if atom not in steady]
         exponents = []
         for radicand, exponent in form.powers.items():
-            if not self._moves(radicand) and not self._moves(exponent):
+            if not self._varies(radicand) and not self._varies(exponent):
                 parts.append(LeadingTerm(Form(1, {}, {radicand: exponent})))
-            elif radicand == self.u.form and not self._moves(exponent):
+            elif radicand == self.u.form and not self._varies(exponent):
                 parts.append(LeadingTerm(ONE, p=exponent))
             else:
                 exponents.append(

@@ -2,17 +2,17 @@
 
 import sympy as sp
 
-from symbcpd.proof.checker.calculus import path
+from symbcpd.proof.checker.calculus import smooth_function
 from symbcpd.proof.checker.facts import POSITIVE, Facts
 from symbcpd.proof.checker.limits import Approach
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, assuming, holds, readings, undecided
-from symbcpd.proof.checker.steps import Judge, RuleOutcome, Span, count, pairs, rule, variable
+from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
 from symbcpd.proof.checker.terms import (
     RANGED,
     Integral,
+    IsInteger,
     Sum,
     Unproved,
-    Whole,
     literal,
     negation,
     relation,
@@ -23,165 +23,173 @@ _ZERO = sp.S.Zero
 
 
 @rule("assumptions")
-def witness(judge: Judge, goal: sp.Basic, facts: Facts, *point: sp.Basic) -> RuleOutcome:
+def witness(checker: Checker, goal: sp.Basic, facts: Facts, *point: sp.Basic) -> RuleOutcome:
     """The assumptions hold at this point, so they do not contradict each other."""
     values = {variable(name): ClaimEvaluator().value(value, Facts()) for name, value in pairs(point)}
     if set(values) != facts.names or len(values) != len(point) // 2:
         raise Unproved("the point does not give each symbol one value")
     at_point = ClaimEvaluator().evaluated(replaced(goal, values), Facts())
-    judge.require(at_point, Facts())
+    checker.require(at_point, Facts())
     return RuleOutcome(at_point, values)
 
 
 @rule("claim")
-def evaluate(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def evaluate(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Every part is defined, and the integrals and sums have these values."""
-    closed = judge.evaluated(goal, facts)
-    judge.settle(closed, facts, "claim")
+    closed = checker.evaluated(goal, facts)
+    checker.settle(closed, facts, "claim")
     return RuleOutcome(closed)
 
 
 @rule("claim")
-def algebra(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def algebra(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """The difference of the two sides, in normal form, is zero or has the sign that is claimed."""
-    closed = judge.evaluated(goal, facts)
+    closed = checker.evaluated(goal, facts)
     if not holds(closed, facts):
         raise Unproved.for_want_of(next(undecided(closed, facts), closed))
     return RuleOutcome(sp.true)
 
 
 @rule("claim")
-def each(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def each(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """Each part of a conjunction holds."""
     if not isinstance(goal, sp.And):
         raise Unproved("the claim is no conjunction")
     for part in goal.args:
-        judge.settle(part, facts, "claim")
+        checker.settle(part, facts, "claim")
     return RuleOutcome(goal)
 
 
 @rule("claim")
-def cases(judge: Judge, goal: sp.Basic, facts: Facts, value: sp.Basic) -> RuleOutcome:
+def cases(checker: Checker, goal: sp.Basic, facts: Facts, value: sp.Basic) -> RuleOutcome:
     """The claim holds whether an expression is negative, zero or positive."""
-    value = judge.value(value, facts)
+    value = checker.value(value, facts)
     branches = [relation(value, "<"), relation(value, "=="), relation(value, ">")]
     possible = [branch for branch in branches if not holds(branch, facts, False)]
     for branch in possible:
-        judge.settle(goal, assuming(facts, [branch]), "claim")
+        checker.settle(goal, assuming(facts, [branch]), "claim")
     return RuleOutcome(literal(sp.Or, *possible))
 
 
 @rule("claim")
 def monotone(
-    judge: Judge, goal: sp.Basic, facts: Facts, x: sp.Basic, start: sp.Basic, t: sp.Basic
+    checker: Checker, goal: sp.Basic, facts: Facts, x: sp.Basic, start: sp.Basic, t: sp.Basic
 ) -> RuleOutcome:
     """An inequality holds as x nears `start`, and its margin does not shrink on the way from there."""
     if not goal.is_Relational or goal.rel_op in ("==", "!="):
         raise Unproved("the claim is no inequality")
-    margin = judge.value(goal.gts, facts) - judge.value(goal.lts, facts)
-    is_rising = holds(relation(judge.end(start, facts), "<=", judge.value(variable(x), facts)), facts)
-    span = Span(judge, (t, start, x) if is_rising else (t, x, start), facts)
-    judge.require(relation(span.lo, "<=", span.hi), facts)
-    found = path(judge, replaced(margin, {x: t}), span)
+    margin = checker.value(goal.gts, facts) - checker.value(goal.lts, facts)
+    is_rising = holds(relation(checker.end(start, facts), "<=", checker.value(variable(x), facts)), facts)
+    span = Span(checker, (t, start, x) if is_rising else (t, x, start), facts)
+    checker.require(relation(span.lo, "<=", span.hi), facts)
+    found = smooth_function(checker, replaced(margin, {x: t}), span)
     first, last = (found.start, found.finish) if is_rising else (found.finish, found.start)
-    judge.require_equal(last, margin, facts)
+    checker.require_equal(last, margin, facts)
     is_strict = goal.rel_op in ("<", ">")
     grows = is_strict and span.order == POSITIVE and holds(relation(first, "=="), facts)
-    slope = relation(found.slope if is_rising else -found.slope, ">" if grows else ">=")
-    judge.settle(slope, found.facts, "claim")
-    judge.settle(at_start := relation(first, ">" if is_strict and not grows else ">="), facts, "claim")
-    return RuleOutcome(literal(sp.And, slope, at_start))
+    growth = relation(found.derivative if is_rising else -found.derivative, ">" if grows else ">=")
+    checker.settle(growth, found.facts, "claim")
+    checker.settle(at_start := relation(first, ">" if is_strict and not grows else ">="), facts, "claim")
+    return RuleOutcome(literal(sp.And, growth, at_start))
 
 
 @rule("refutation")
-def contrary(judge: Judge, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def contrary(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
     """At the point, the opposite of the claim holds."""
-    judge.settle(negation(goal), facts, "claim")
+    checker.settle(negation(goal), facts, "claim")
     return RuleOutcome(negation(goal))
 
 
 def descend(
-    judge: ClaimEvaluator, part: sp.Basic, facts: Facts, way: tuple[sp.Basic, ...]
+    checker: ClaimEvaluator, part: sp.Basic, facts: Facts, route: tuple[sp.Basic, ...]
 ) -> tuple[sp.Basic, Facts]:
-    """A part without which the whole is undefined.
+    """Follow `route` to a subexpression that must be defined if `part` is; return it, and the facts there.
 
-    Each turn of the way is an argument's position; of an integral or a sum, 1 and 2 are the ends. After 0,
-    its body, comes a value of the sum's index, or the two ends of a stretch of the integral's range.
+    Each item of the route is an argument's position. In an integral or a sum, 1 and 2 are the ends and 0 is
+    the body. That 0 is followed by a value of the sum's index, or by the two ends of a subinterval.
     """
     if isinstance(part, sp.Piecewise):
-        return descend(judge, judge.branch(part, facts), facts, way)
+        return descend(checker, checker.branch(part, facts), facts, route)
     if len(found := readings(part.func, part.args)) == 1:
-        return descend(judge, found[0], facts, way)
-    if not way:
+        return descend(checker, found[0], facts, route)
+    if not route:
         return part, facts
     parts = (part.args[0], *part.args[1][1:]) if isinstance(part, RANGED) else part.args
-    at, way = count(way[0], len(parts) - 1), way[1:]
+    at, route = count(route[0], len(parts) - 1), route[1:]
     if at or not isinstance(part, RANGED):
-        return descend(judge, parts[at], facts, way)
-    if isinstance(part, Integral) or not way:
-        return descend(judge, parts[0], _stretch(judge, part, facts, way[:2]).inside, way[2:])
-    span, index = Span.of(judge, part, facts), judge.value(way[0], facts)
-    for condition in (Whole(index), relation(span.lo, "<=", index), relation(index, "<=", span.hi)):
-        judge.require(condition, facts)
-    return descend(judge, replaced(parts[0], {span.x: index}), facts, way[1:])
+        return descend(checker, parts[at], facts, route)
+    if isinstance(part, Integral) or not route:
+        return descend(checker, parts[0], _subinterval(checker, part, facts, route[:2]).inside, route[2:])
+    span, index = Span.of(checker, part, facts), checker.value(route[0], facts)
+    for condition in (IsInteger(index), relation(span.lo, "<=", index), relation(index, "<=", span.hi)):
+        checker.require(condition, facts)
+    return descend(checker, replaced(parts[0], {span.x: index}), facts, route[1:])
 
 
-def _stretch(judge: ClaimEvaluator, ranged: sp.Basic, facts: Facts, ends: tuple[sp.Basic, ...]) -> Span:
-    """A part, of some length, of the range."""
+def _subinterval(checker: ClaimEvaluator, ranged: sp.Basic, facts: Facts, ends: tuple[sp.Basic, ...]) -> Span:
+    """The range between `ends`, shown to have positive length and to lie within that of `ranged`."""
     if len(ends) != 2:
         raise Unproved("the way into an integral needs two ends")
-    whole = Span.of(judge, ranged, facts)
-    part = Span(judge, (whole.x, *ends), facts, whole=whole.whole)
+    whole = Span.of(checker, ranged, facts)
+    part = Span(checker, (whole.x, *ends), facts, whole=whole.whole)
     for left, mark, right in ((whole.lo, "<=", part.lo), (part.lo, "<", part.hi), (part.hi, "<=", whole.hi)):
-        judge.require(relation(left, mark, right), facts)
+        checker.require(relation(left, mark, right), facts)
     return part
 
 
 @rule("refutation")
-def undefined(judge: Judge, goal: sp.Basic, facts: Facts, *way: sp.Basic) -> RuleOutcome:
+def undefined(checker: Checker, goal: sp.Basic, facts: Facts, *route: sp.Basic) -> RuleOutcome:
     """A part of the claim has no real value."""
-    part, facts = descend(judge, goal, facts, way)
+    part, facts = descend(checker, goal, facts, route)
     if isinstance(part, Sum):
-        ends = [judge.end(end, facts) for end in part.args[1][1:]]
-        faults = [[negation(Whole(end))] for end in ends if end not in INFINITIES]
+        ends = [checker.end(end, facts) for end in part.args[1][1:]]
+        faults = [[negation(IsInteger(end))] for end in ends if end not in INFINITIES]
     elif part.is_Pow:
-        base, exponent = (judge.value(operand, facts) for operand in part.args)
+        base, exponent = (checker.value(operand, facts) for operand in part.args)
         faults = [
             [relation(base, "=="), relation(exponent, "<")],
-            [relation(base, "<"), negation(Whole(exponent))],
+            [relation(base, "<"), negation(IsInteger(exponent))],
         ]
     elif part.func in (sp.log, sp.gamma):
-        value = judge.value(part.args[0], facts)
-        faults = [[relation(value, "<="), Whole(value)] if part.func is sp.gamma else [relation(value, "<=")]]
+        value = checker.value(part.args[0], facts)
+        faults = [
+            [relation(value, "<="), IsInteger(value)] if part.func is sp.gamma else [relation(value, "<=")]
+        ]
     else:
         faults = []
     for fault in faults:
         if all(holds(condition, facts) for condition in fault):
-            judge.conditions += fault
+            checker.conditions += fault
             return RuleOutcome(part)
     raise Unproved("that part is not shown to be undefined")
 
 
 @rule("refutation")
 def diverges(
-    judge: Judge, goal: sp.Basic, facts: Facts, lo: sp.Basic, hi: sp.Basic, side: sp.Basic, *way: sp.Basic
+    checker: Checker,
+    goal: sp.Basic,
+    facts: Facts,
+    lo: sp.Basic,
+    hi: sp.Basic,
+    side: sp.Basic,
+    *route: sp.Basic,
 ) -> RuleOutcome:
-    """An integral or a sum diverges, at the lower (1) or the upper (-1) end of this stretch of its range."""
-    part, facts = descend(judge, goal, facts, way)
+    """An integral or a sum diverges, at the lower (1) or the upper (-1) end of this part of its range."""
+    part, facts = descend(checker, goal, facts, route)
     if not isinstance(part, RANGED) or side not in (1, -1):
         raise Unproved("that part is no integral or sum, or the side is neither 1 nor -1")
-    span = _stretch(judge, part, facts, (lo, hi))
-    x, body, end = span.x, judge.value(part.args[0], span.inside), span.lo if side == 1 else span.hi
+    span = _subinterval(checker, part, facts, (lo, hi))
+    x, body, end = span.x, checker.value(part.args[0], span.inside), span.lo if side == 1 else span.hi
     if span.whole:
         if end not in INFINITIES:
             raise Unproved("a sum can diverge only at an infinite end")
-        later = judge.value(replaced(body, {x: x - side}), span.inside)
+        later = checker.value(replaced(body, {x: x - side}), span.inside)
         is_nonzero = holds(relation(body, "!="), span.inside)
         if is_nonzero and holds(relation((later / body) ** 2, ">=", sp.S.One), span.inside):
             size, later_size = (sp.Abs(term, evaluate=False) for term in (body, later))
-            judge.conditions.append(relation(later_size, ">=", size))
+            checker.conditions.append(relation(later_size, ">=", size))
             return RuleOutcome(part)
-        body = judge.value(body, Span(judge, (x, span.lo, span.hi), facts).inside)
+        body = checker.value(body, Span(checker, (x, span.lo, span.hi), facts).inside)
     if not Approach(x, end, int(side), facts).is_not_integrable(body):
         raise Unproved("it is not shown to diverge there")
     return RuleOutcome(part)

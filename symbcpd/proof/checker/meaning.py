@@ -1,4 +1,4 @@
-"""What an expression means: where it is defined and real, and its value there in a few functions."""
+"""What an expression means: where it is defined and real, and its value in a few basic functions."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,10 +10,9 @@ from symbcpd.errors import Error
 from symbcpd.proof.checker.facts import ALLOWED, Facts, ball
 from symbcpd.proof.checker.terms import (
     RANGED,
-    Constant,
     Enclosed,
+    IsInteger,
     Unproved,
-    Whole,
     literal,
     negation,
     read,
@@ -23,7 +22,7 @@ from symbcpd.proof.checker.terms import (
     shown,
 )
 from symbcpd.symbolic.balls import precision
-from symbcpd.symbolic.constants import Delicate
+from symbcpd.symbolic.constants import OpaqueConstant
 from symbcpd.symbolic.numbers import build
 
 INFINITIES = (sp.oo, -sp.oo)
@@ -96,7 +95,7 @@ class ClaimEvaluator:
             expr.is_Rational
             or expr in _CONSTANTS
             or expr in facts.names
-            or isinstance(expr, Constant | Delicate | Enclosed)
+            or isinstance(expr, OpaqueConstant | Enclosed)
         ):
             return expr
         if isinstance(expr, RANGED):
@@ -116,14 +115,16 @@ class ClaimEvaluator:
         return expr if expr in INFINITIES else self.value(expr, facts)
 
     def evaluated(self, condition: sp.Basic, facts: Facts) -> sp.Basic:
+        """A condition with the expressions in it evaluated."""
         if not condition.args:
             return condition
-        if isinstance(condition, Whole):
-            return Whole(self.value(condition.args[0], facts))
+        if isinstance(condition, IsInteger):
+            return IsInteger(self.value(condition.args[0], facts))
         step = self.end if condition.is_Relational else self.evaluated
         return literal(condition.func, *(step(part, facts) for part in condition.args))
 
     def branch(self, choice: sp.Piecewise, facts: Facts) -> sp.Expr:
+        """The branch of a Piecewise that the facts select."""
         for value, written in (pair.args for pair in choice.args):
             condition = self.evaluated(written, facts)
             if holds(condition, facts):
@@ -133,6 +134,7 @@ class ClaimEvaluator:
         raise Unproved("no branch of a Piecewise applies")
 
     def _applied(self, function: sp.FunctionClass, args: list[sp.Expr], facts: Facts) -> sp.Expr:
+        """A function of evaluated arguments, once they are shown to be in its domain."""
         last = args[-1]
         if function is sp.log and last.is_Rational and max(last.p, last.q).bit_length() > _MAX_LOG_BITS:
             raise Unproved("it takes the logarithm of a number with too many digits")
@@ -170,21 +172,22 @@ class ClaimEvaluator:
         return self.value(last, facts)
 
     def _require_power(self, base: sp.Expr, exponent: sp.Expr, facts: Facts) -> None:
+        """Show that base^exponent is a real number."""
         if exponent.is_Integer and exponent >= 0:
             return
-        is_whole = exponent.is_Integer or holds(Whole(exponent), facts)
+        is_whole = exponent.is_Integer or holds(IsInteger(exponent), facts)
         if not exponent.is_Integer and holds(relation(base, ">"), facts):
             needs = [relation(base, ">")]
         elif holds(relation(exponent, ">="), facts):
-            needs = [relation(exponent, ">="), Whole(exponent) if is_whole else relation(base, ">=")]
+            needs = [relation(exponent, ">="), IsInteger(exponent) if is_whole else relation(base, ">=")]
         else:
-            needs = [Whole(exponent), relation(base, "!=")] if is_whole else [relation(base, ">")]
+            needs = [IsInteger(exponent), relation(base, "!=")] if is_whole else [relation(base, ">")]
         for condition in needs:
             self.require(condition, facts)
 
 
 def readings(function: type, args: Sequence[sp.Basic]) -> list[sp.Basic]:
-    """A call in terms of other functions, in each way that is listed for it."""
+    """A call rewritten by each of its `_DEFINITIONS`."""
     if len(args) > len(_ARGUMENTS):
         return []
     values = dict(zip(_ARGUMENTS, args, strict=False))
@@ -200,7 +203,7 @@ def attempt(expr: sp.Basic, facts: Facts) -> sp.Expr | None:
 
 
 def _floor(value: sp.Expr, facts: Facts) -> sp.Expr:
-    if holds(Whole(value), facts):
+    if holds(IsInteger(value), facts):
         return value
     if value.is_Rational:
         return sp.Integer(value.p // value.q)
@@ -228,7 +231,7 @@ def holds(condition: sp.Basic, facts: Facts, wanted: bool = True) -> bool:
     if isinstance(condition, sp.And | sp.Or):
         join = all if isinstance(condition, sp.And) == wanted else any
         return join(holds(part, facts, wanted) for part in condition.args)
-    if isinstance(condition, Whole):
+    if isinstance(condition, IsInteger):
         form = facts.form(condition.args[0])
         return facts.is_integer(form) if wanted else form.is_rational and form.number.q != 1
     if not condition.is_Relational:
@@ -251,7 +254,7 @@ def assuming(facts: Facts, conditions: Iterable[sp.Basic]) -> Facts:
     more = facts.copy()
     more.assumed += tuple(part for condition in conditions for part in _consequences(condition))
     more.integers |= {
-        part.args[0] for part in more.assumed if isinstance(part, Whole) and part.args[0].is_Symbol
+        part.args[0] for part in more.assumed if isinstance(part, IsInteger) and part.args[0].is_Symbol
     }
     comparisons = sorted((part for part in more.assumed if part.is_Relational), key=_size)
     for comparison in comparisons * (2 if len(comparisons) > 1 else 1):  # one may make sense of another
@@ -266,7 +269,7 @@ def _size(expr: sp.Basic) -> int:
 
 
 def _consequences(condition: sp.Basic) -> Iterator[sp.Basic]:
-    """The plain conditions that hold if this does, among them that its logs and quotients exist."""
+    """The simple conditions that follow from this one, such as that its logs and quotients exist."""
     if isinstance(condition, sp.And):
         for part in condition.args:
             yield from _consequences(part)
@@ -286,4 +289,5 @@ def _consequences(condition: sp.Basic) -> Iterator[sp.Basic]:
 
 
 def readable(conditions: Iterable[sp.Basic]) -> tuple[sp.Basic, ...]:
+    """The distinct conditions, tidied for display."""
     return tuple(dict.fromkeys(map(shown, conditions)))

@@ -1,4 +1,4 @@
-"""A proof as a value, and how one is made: read the claim, and follow the steps."""
+"""The record of a proof, and the checker's entry point: read the claim, and follow the steps."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from symbcpd.errors import Error, FormulaError
 from symbcpd.proof.checker import axioms, calculus, logic  # noqa: F401  (they register their rules)
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import assuming
-from symbcpd.proof.checker.steps import Judge, ProofStep, WrittenMove
+from symbcpd.proof.checker.steps import Checker, ProofStep, WrittenStep
 from symbcpd.proof.checker.terms import RANGED, Unproved, literal, read, replaced, unshadowed
 from symbcpd.symbolic.parser import excerpt
 
@@ -24,21 +24,24 @@ class CertificateError(Error):
 
 @dataclass(frozen=True)
 class ProofRecord:
-    """What became of a claim.
-
-    Proved: wherever the assumptions hold, every part of the claim is a real number and the claim is true.
-    Refuted: at `counterexample` the assumptions hold, and the claim is false or undefined.
-    `reason` says so in words, or says where the search stopped. `correction` is a proof of the claim with
-    the right formula, or under the assumptions in `missing` as well.
-    """
+    """The outcome of an attempt to prove a claim."""
 
     claim: str
+    """The claim, as text."""
     assumptions: tuple[str, ...]
+    """The conditions under which it is claimed, as text."""
     verdict: str
+    """It is "proved" if, wherever the assumptions hold, every part of the claim is a real number
+    and the claim is true; "refuted" if it is false or undefined at `counterexample`; else "undecided".
+    """
     steps: tuple[ProofStep, ...] = ()
+    """The checked steps of the proof or the refutation."""
     counterexample: Mapping[str, sp.Expr] | None = None
+    """For a refuted claim: a value for each of its variables."""
     reason: str = field(default="", compare=False)
+    """In words: why the claim is undecided, or a remark on how it was read."""
     correction: "ProofRecord | None" = None
+    """A proof of the claim with the right formula, or under the assumptions in `missing` as well."""
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -84,25 +87,25 @@ def _condition(text: str) -> sp.Basic:
 
 
 def follow(
-    claim: str, assumptions: tuple[str, ...], verdict: str, moves: Iterable[WrittenMove]
+    claim: str, assumptions: tuple[str, ...], verdict: str, moves: Iterable[WrittenStep]
 ) -> ProofRecord:
-    """The proof that these rules make, with every expression and condition in it computed here."""
-    statement, judge, point = read_statement(claim, assumptions), Judge(moves), {}
+    """Check these steps, and return the proof with each of its expressions and conditions recomputed."""
+    statement, checker, point = read_statement(claim, assumptions), Checker(moves), {}
     try:
         if verdict not in (PROVED, REFUTED):
             raise Unproved("only a claim that is proved or refuted has steps to check")
         if statement.assumptions or (verdict == REFUTED and statement.names):
-            point = judge.settle(
+            point = checker.settle(
                 literal(sp.And, *statement.assumptions), Facts(statement.names), "assumptions"
             )
         if verdict == PROVED:
-            judge.settle(statement.claim, statement.facts(), "claim")
+            checker.settle(statement.claim, statement.facts(), "claim")
         else:
-            judge.settle(replaced(statement.claim, point), Facts(), "refutation")
-        if next(judge.moves, None) is not None:
-            raise Unproved(f"step {len(judge.steps) + 1} comes after the end of the proof")
+            checker.settle(replaced(statement.claim, point), Facts(), "refutation")
+        if next(checker.moves, None) is not None:
+            raise Unproved(f"step {len(checker.steps) + 1} comes after the end of the proof")
     except (Unproved, Error, RecursionError) as error:
-        place = f"step {judge.open[-1] + 1} fails" if judge.open else "the proof fails"
+        place = f"step {checker.open[-1] + 1} fails" if checker.open else "the proof fails"
         raise CertificateError(f"{place}: {str(error).rstrip('.')}. Prove the claim anew.") from None
     counterexample = {name.name: value for name, value in point.items()} if verdict == REFUTED else None
-    return ProofRecord(claim, assumptions, verdict, tuple(judge.steps), counterexample)
+    return ProofRecord(claim, assumptions, verdict, tuple(checker.steps), counterexample)

@@ -1,4 +1,4 @@
-"""The machinery that rules share: a proof is a tree of steps, and each rule checks one."""
+"""The machinery that rules share. A proof is a tree of steps, and each step applies one rule."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -9,15 +9,15 @@ import sympy as sp
 
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, readable, signs_of_gap
-from symbcpd.proof.checker.terms import Integral, Sum, Unproved, Whole, read, relation, shown
+from symbcpd.proof.checker.terms import Integral, IsInteger, Sum, Unproved, read, relation, shown
 
-WrittenMove = tuple[str, tuple[str, ...]]
+WrittenStep = tuple[str, tuple[str, ...]]
 """A rule's name, and the texts that it is given."""
 
 
 @dataclass(frozen=True)
 class ProofStep:
-    """`rule`, told `given`, turns `before` into `after` because `conditions` hold.
+    """One step: `rule`, with the arguments `given`, turns `before` into `after` because `conditions` hold.
 
     Whatever `after` leaves open is settled by the steps that follow it at one more `depth`.
     """
@@ -31,6 +31,8 @@ class ProofStep:
 
 
 class RuleOutcome(NamedTuple):
+    """What a rule turns its goal into, and for an integral or a sum its closed form."""
+
     after: sp.Basic
     value: Any = None
 
@@ -54,10 +56,10 @@ def rule(*goals: str) -> Callable[[Callable[..., RuleOutcome]], Callable[..., Ru
     return register
 
 
-class Judge(ClaimEvaluator):
-    """Follows a list of rules, each with the texts that it is given, and writes down what they do."""
+class Checker(ClaimEvaluator):
+    """Applies a list of rules in order, each to the next open goal, and records the steps."""
 
-    def __init__(self, moves: Iterable[WrittenMove] = ()) -> None:
+    def __init__(self, moves: Iterable[WrittenStep] = ()) -> None:
         super().__init__()
         self.moves = iter(moves)
         self.steps: list[Any] = []
@@ -67,6 +69,7 @@ class Judge(ClaimEvaluator):
         return self.settle(goal, facts, "integral" if isinstance(goal, Integral) else "sum")
 
     def settle(self, goal: sp.Basic, facts: Facts, kind: str) -> Any:
+        """Prove or evaluate a goal by the next rule. `kind` is "claim", "integral", "sum" or the like."""
         name, texts = next(self.moves, (None, ()))
         if name is None:
             raise Unproved("the steps end before it is settled")
@@ -85,6 +88,7 @@ class Judge(ClaimEvaluator):
     def apply(
         self, name: str, given: Iterable[sp.Basic], goal: sp.Basic, facts: Facts, kind: str
     ) -> RuleOutcome:
+        """Check one use of a rule."""
         if name not in RULES or kind not in RULES[name].goals:
             raise Unproved(f"there is no such rule for a goal of the kind {kind!r}")
         try:
@@ -103,12 +107,14 @@ class Judge(ClaimEvaluator):
 
 
 def variable(given: sp.Basic) -> sp.Symbol:
+    """A rule's argument that must be a symbol."""
     if not given.is_Symbol:
         raise Unproved("the rule needs the name of a variable")
     return given
 
 
 def count(given: sp.Basic, most: int) -> int:
+    """A rule's argument that must be an integer from 0 to `most`."""
     if not given.is_Integer or not 0 <= given <= most:
         raise Unproved(f"the rule needs a whole number from 0 to {most}")
     return int(given)
@@ -121,13 +127,17 @@ def pairs(given: tuple[sp.Basic, ...]) -> list[tuple[sp.Basic, sp.Basic]]:
 
 
 class Span:
-    """A variable over a range. `inside` holds between the ends, if their order is known."""
+    """The range of an integral, or if `whole` of a sum.
+
+    `outside` has the facts around it, and `inside` adds that `x` lies between the ends if their order is
+    known. `order` has the possible signs of hi - lo.
+    """
 
     def __init__(
-        self, judge: ClaimEvaluator, span: Iterable[sp.Basic], facts: Facts, *, whole: bool = False
+        self, checker: ClaimEvaluator, span: Iterable[sp.Basic], facts: Facts, *, whole: bool = False
     ) -> None:
         name, lo, hi = span
-        self.x, self.lo, self.hi = variable(name), judge.end(lo, facts), judge.end(hi, facts)
+        self.x, self.lo, self.hi = variable(name), checker.end(lo, facts), checker.end(hi, facts)
         self.outside, self.whole = facts, whole
         self.order = signs_of_gap(self.hi, self.lo, facts)
         if (self.lo in INFINITIES and self.order != POSITIVE) or self.hi == -sp.oo:
@@ -135,14 +145,14 @@ class Span:
         if whole:
             for end in (self.lo, self.hi):
                 if end not in INFINITIES:
-                    judge.require(Whole(end), facts)
+                    checker.require(IsInteger(end), facts)
             if not self.is_infinite:
-                judge.require(relation(self.hi + 1, ">=", self.lo), facts)
+                checker.require(relation(self.hi + 1, ">=", self.lo), facts)
         self.inside = self.region(">=" if whole else ">")
 
     @classmethod
-    def of(cls, judge: ClaimEvaluator, goal: sp.Basic, facts: Facts) -> "Span":
-        return cls(judge, goal.args[1], facts, whole=isinstance(goal, Sum))
+    def of(cls, checker: ClaimEvaluator, goal: sp.Basic, facts: Facts) -> "Span":
+        return cls(checker, goal.args[1], facts, whole=isinstance(goal, Sum))
 
     @property
     def is_infinite(self) -> bool:
@@ -161,7 +171,7 @@ class Span:
         return int(form.number) if form.is_rational else None
 
     def region(self, mark: str, beyond: int = 0) -> Facts:
-        """The facts where x - lo and hi + beyond - x compare so with zero."""
+        """The facts in which `x - lo mark 0` and `hi + beyond - x mark 0`."""
         key = (self.x, self.lo, self.hi + beyond, self.whole, mark)
         if key not in self.outside.regions:
             facts = self.outside.copy(self.x)
@@ -175,4 +185,5 @@ class Span:
         return self.outside.regions[key]
 
     def over(self, body: sp.Expr) -> sp.Expr:
+        """The integral or sum of `body` over this range."""
         return (Sum if self.whole else Integral)(body, (self.x, self.lo, self.hi))

@@ -15,7 +15,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError, located
-from symbcpd.symbolic.constants import Delicate, guarded, opened, unevaluated
+from symbcpd.symbolic.constants import OpaqueConstant, guarded, opened, unevaluated
 from symbcpd.symbolic.numbers import build
 from symbcpd.symbolic.parser import SyntaxTree, excerpt
 from symbcpd.symbolic.reader import FormulaReader
@@ -32,6 +32,7 @@ class Unproved(Exception):
 
     @classmethod
     def for_want_of(cls, condition: sp.Basic) -> "Unproved":
+        """The failure of a step that needs this condition."""
         return cls("it cannot show that", condition)
 
     def __str__(self) -> str:
@@ -75,10 +76,10 @@ def _bracketed(printer: Any, body: sp.Expr) -> str:
 RANGED = (Integral, Sum)
 
 
-class Whole(BooleanFunction):
+class IsInteger(BooleanFunction):
     """The condition integer(n)."""
 
-    def __new__(cls, value: sp.Expr) -> "Whole":
+    def __new__(cls, value: sp.Expr) -> "IsInteger":
         return sp.Basic.__new__(cls, value)
 
     def _sympystr(self, printer: Any) -> str:
@@ -88,38 +89,15 @@ class Whole(BooleanFunction):
         return rf"{printer._print(self.args[0])} \in \mathbb{{Z}}"
 
 
-class Constant(sp.Expr):
-    """A function of numbers that SymPy must not look into.
-
-    It would find the sign in floating point, and so take log(erf(40)) for zero.
-    """
-
-    is_commutative = True
-    is_number = False
-
-    def __new__(cls, call: sp.Expr, evaluate: bool = False) -> "Constant":
-        return sp.Expr.__new__(cls, call)
-
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[0]
-
-    def _eval_evalf(self, bits: int) -> sp.Expr | None:
-        return self.definition._eval_evalf(bits)
-
-    def _sympystr(self, printer: Any) -> str:
-        return printer._print(self.definition)
-
-    def _latex(self, printer: Any) -> str:
-        return f"{{{printer._print(self.definition)}}}"
-
-
 def sealed(value: sp.Expr) -> sp.Expr:
-    """A function's value with its calls on numbers made `Constant`, but for exp and log of a fraction."""
+    """`value` with its functions of constants made opaque, except exp and log of a fraction.
+
+    SymPy would find their signs in floating point, and so take log(erf(40)) for zero.
+    """
     value = guarded(value)
     if value.is_Function:
         is_plain = value.func in (sp.exp, sp.log) and value.args[0].is_Rational
-        return Constant(value) if value.is_number and not is_plain else value
+        return OpaqueConstant(value) if value.is_number and not is_plain else value
     if value.is_Add or value.is_Mul:
         args = tuple(map(sealed, value.args))
         return value if args == value.args else value.func(*args)
@@ -127,7 +105,7 @@ def sealed(value: sp.Expr) -> sp.Expr:
 
 
 class Enclosed(sp.Function):
-    """Enclosed(step, lower, upper): the one number, known to lie between these, that a step enclosed."""
+    """Enclosed(step, lower, upper): the value that this step's quadrature put between these bounds."""
 
     is_number = False
 
@@ -143,6 +121,7 @@ class Enclosed(sp.Function):
 
 
 def relation(value: sp.Expr, mark: str, other: sp.Expr = sp.S.Zero) -> sp.Basic:
+    """The unevaluated comparison `value mark other`."""
     return sp.Rel(value, other, mark, evaluate=False)
 
 
@@ -157,7 +136,7 @@ def literal(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
         for span in args[1:]:
             body = (Integral if function is sp.Integral else Sum)(body, span)
         return body
-    if function in (sp.Tuple, ExprCondPair, Whole, *RANGED):
+    if function in (sp.Tuple, ExprCondPair, IsInteger, *RANGED):
         return sp.Basic.__new__(function, *args)
     if function is sp.Piecewise:
         return sp.Basic.__new__(function, *(literal(ExprCondPair, *pair.args) for pair in args))
@@ -187,12 +166,14 @@ def shown(expr: sp.Basic) -> sp.Basic:
 
 
 def _bare(expr: sp.Basic) -> sp.Basic:
-    if isinstance(expr, Delicate):
+    """`expr` with its opaque constants unwrapped."""
+    if isinstance(expr, OpaqueConstant):
         return _bare(expr.definition)
-    return literal(expr.func, *map(_bare, expr.args)) if expr.has(Delicate) else expr
+    return literal(expr.func, *map(_bare, expr.args)) if expr.has(OpaqueConstant) else expr
 
 
 def _tidied(expr: sp.Basic) -> sp.Basic:
+    """`expr` with its arithmetic evaluated, wherever no occurrence of a symbol is lost."""
     if not expr.args:
         return expr
     args = [_tidied(part) for part in expr.args]
@@ -238,7 +219,7 @@ class _LiteralReader(FormulaReader):
 
     def _call(self, tree: SyntaxTree) -> Any:
         if tree.text == "integer" and len(tree.parts) == 1:
-            return Whole(scalar(self.value(tree.parts[0])))
+            return IsInteger(scalar(self.value(tree.parts[0])))
         return super()._call(tree)
 
     def _index(self, tree: SyntaxTree) -> Any:

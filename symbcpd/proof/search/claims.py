@@ -10,8 +10,8 @@ from symbcpd.proof.checker.forms import Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
 from symbcpd.proof.checker.terms import RANGED, Unproved, fresh, relation
 from symbcpd.proof.search.goals import gap_of
-from symbcpd.proof.search.points import Point, failing_point, turns
-from symbcpd.proof.search.shapes import Along, Move, factors_of, moduli
+from symbcpd.proof.search.points import Point, boundaries, failing_point
+from symbcpd.proof.search.univariate import Move, Univariate, factors_of, moduli
 
 _TRIES = 12
 
@@ -33,6 +33,7 @@ class Falsified(Exception):
 
 
 def moves(searcher: SearchState, claim: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
+    """Evaluate integrals and sums, then try algebra, then cases and monotonicity."""
     is_lemma = any(rule == "monotone" for rule, _ in searcher.trail)
     if claim.has(*RANGED):
         closed_before = len(searcher.closed)
@@ -70,13 +71,14 @@ def moves(searcher: SearchState, claim: sp.Basic, facts: Facts, failures: list[U
 
 
 def _when_stuck(searcher: SearchState, facts: Facts, failure: Unproved) -> Iterator[Move]:
+    """Split into cases on the condition that could not be shown."""
     searcher.stuck.append(facts)
     if searcher.branching and (gap := gap_of(failure.condition, facts)) is not None:
         yield from _cases([*moduli(gap), *factors_of(gap)], facts)
 
 
 def _variable_parts(gap: Form) -> list[FormAtom]:
-    """The radicands and arguments in a form that may be zero, and so hinder its normal form."""
+    """The bases and exponents in a form whose possible zeros keep it from simplifying."""
     found = [
         atom
         for radicand, exponent in gap.powers.items()
@@ -91,6 +93,7 @@ def _variable_parts(gap: Form) -> list[FormAtom]:
 
 
 def _cases(atoms: list[FormAtom], facts: Facts) -> Iterator[Move]:
+    """A split on the sign of the first atom whose sign is unknown."""
     for atom in atoms:
         if atom.symbols and len(facts.signs(atom.form)) > 1:
             yield "cases", (expression(atom.form),)
@@ -98,18 +101,18 @@ def _cases(atoms: list[FormAtom], facts: Facts) -> Iterator[Move]:
 
 
 def _monotone(gap: Form, facts: Facts) -> Iterator[Move]:
-    """Follow one variable from where the margin is least: a stationary point, or an end of its range."""
-    t, alongs = fresh("t", facts.names), [Along(x, facts) for x in sorted(gap.symbols, key=str)]
-    slopes = {along: along.slope(gap) for along in alongs}
-    for along in sorted(alongs, key=lambda along: len(slopes[along]))[:2]:
-        x = along.x
-        stationary = [root for root in along.roots(slopes[along], facts) if not root.has(x)]
+    """Arguments by monotonicity in one variable, from a stationary point or an end of its range."""
+    t, variables = fresh("t", facts.names), [Univariate(x, facts) for x in sorted(gap.symbols, key=str)]
+    derivatives = {in_x: in_x.derivative(gap) for in_x in variables}
+    for in_x in sorted(variables, key=lambda in_x: len(derivatives[in_x]))[:2]:
+        x = in_x.x
+        stationary = [root for root in in_x.roots(derivatives[in_x], facts) if not root.has(x)]
         sides = {root: facts.signs(facts.form(x - root)) for root in stationary}
         if splits := [root for root in stationary if is_mixed(sides[root])]:
             yield "cases", (x - splits[0],)
-        ends = turns(x, [c for c in facts.assumed if c.has(x)], Facts(facts.names - {x}))
+        ends = boundaries(x, [c for c in facts.assumed if c.has(x)], Facts(facts.names - {x}))
         for start in dict.fromkeys([*stationary, *ends, sp.S.Zero, sp.oo, -sp.oo]):
             if holds(relation(start, "<=", x), facts) or holds(relation(start, ">=", x), facts):
                 yield "monotone", (x, start, t)
-        if is_mixed(facts.signs(along.power(1))):
+        if is_mixed(facts.signs(in_x.power(1))):
             yield "cases", (x,)

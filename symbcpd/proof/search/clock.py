@@ -1,4 +1,4 @@
-"""A time limit that works on any thread, and inside SymPy."""
+"""A time limit that interrupts Python code on any thread, SymPy's included."""
 
 import ctypes
 import threading
@@ -14,7 +14,7 @@ class OutOfTime(BaseException):
 
 
 def within(seconds: float, work: Callable[[], Result]) -> Result:
-    """`work()`, or OutOfTime raised in the midst of it."""
+    """`work()`, or `OutOfTime` raised inside it by a watchdog thread."""
     worker, lock, finished = ctypes.c_ulong(threading.get_ident()), threading.Lock(), threading.Event()
 
     def watch() -> None:
@@ -27,7 +27,7 @@ def within(seconds: float, work: Callable[[], Result]) -> Result:
 
     def stop() -> None:
         with lock:
-            finished.set()  # a call, so an exception that is under way arrives here at the latest
+            finished.set()  # a call, so an exception that is under route arrives here at the latest
 
     try:
         try:

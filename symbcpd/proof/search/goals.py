@@ -1,4 +1,4 @@
-"""An integral or a sum, read for the search, and the moves that both kinds share."""
+"""An integral or a sum as the search sees it, and the moves that the two share."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,14 +9,14 @@ from symbcpd.proof.checker.forms import ZERO, Form, expression
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import Unproved, relation
-from symbcpd.proof.search.shapes import Along, Move, moduli
+from symbcpd.proof.search.univariate import Move, Univariate, moduli
 
 
 class DeadEnd(Unproved):
     """A failure after which other moves on the same integral or sum are a waste of time."""
 
 
-class Goal(Along):
+class Goal(Univariate):
     """A body with no integral or sum inside it, as `constant` times `form`."""
 
     def __init__(self, span: Span, body: sp.Expr) -> None:
@@ -27,6 +27,7 @@ class Goal(Along):
         self.form = self.facts.form(self.moving) if self.constant != 0 else ZERO
 
     def multiple(self, constant: Form) -> sp.Expr:
+        """A constant factor of `form`, as a factor of the whole body."""
         return self.constant * expression(constant)
 
     def parts(self, forms: Iterable[Form]) -> tuple[sp.Expr, ...]:
@@ -37,6 +38,7 @@ class Goal(Along):
         )
 
     def termwise(self) -> Move:
+        """The move that takes each term alone."""
         return "linear", self.parts(self.facts.multiply(*piece) for piece in self.pieces(self.form).items())
 
     def families(self) -> list[Form]:
@@ -48,10 +50,12 @@ class Goal(Along):
         return [self.facts.add(*terms) for terms in found.values()] if len(found) > 1 else [self.form]
 
     def runs(self, lo: sp.Expr, hi: sp.Expr) -> bool:
+        """Whether its range is from `lo` to `hi`."""
         return is_same(self.lo, lo, self.span.outside) and is_same(self.hi, hi, self.span.outside)
 
     def kinks(self) -> Iterator[Move]:
-        for atom in filter(self.moves, moduli(self.form)):
+        """Splits of the range where an absolute value has its kink."""
+        for atom in filter(self.varies, moduli(self.form)):
             yield from cuts(self.span, atom.form)
 
 
@@ -62,7 +66,7 @@ def is_same(left: sp.Expr, right: sp.Expr, facts: Facts) -> bool:
 
 
 def gap_of(condition: sp.Basic | None, facts: Facts) -> Form | None:
-    """Left less right, if the condition is a comparison of things in scope."""
+    """The left side minus the right, if the condition compares two things that are defined."""
     if condition is None or not condition.is_Relational:
         return None
     left, right = (attempt(side, facts) for side in condition.args)
@@ -73,10 +77,10 @@ def cuts(span: Span, form: Form | None) -> Iterator[Move]:
     """A split where `form` changes sign inside the range, if there is such a place."""
     if form is None:
         return
-    along, facts = Along(span.x, span.inside), span.outside
-    for atom in filter(along.moves, moduli(form)):
+    in_x, facts = Univariate(span.x, span.inside), span.outside
+    for atom in filter(in_x.varies, moduli(form)):
         yield from cuts(span, atom.form)
-    for root in along.roots(form, facts):
+    for root in in_x.roots(form, facts):
         places = [root]
         if span.whole:
             if (floor := attempt(sp.floor(root, evaluate=False), facts)) is None:

@@ -9,10 +9,10 @@ from sympy.utilities.iterables import uniq
 from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, expression
 from symbcpd.proof.checker.meaning import attempt
 from symbcpd.proof.checker.terms import Unproved
-from symbcpd.proof.search.fitting import combination, primitive
+from symbcpd.proof.search.antiderivatives import antiderivative, combination
 from symbcpd.proof.search.goals import DeadEnd, Goal, cuts
-from symbcpd.proof.search.shapes import Move
 from symbcpd.proof.search.substitutions import candidates, change, new_variable, standardised
+from symbcpd.proof.search.univariate import Move
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 
@@ -32,6 +32,7 @@ def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
 
 
 def _single_family(goal: Goal, failures: list[Unproved]) -> list[Iterator[Move]]:
+    """The sources of moves on an integrand whose terms differ by powers of x and logarithms only."""
     kernel = max(goal.pieces(goal.form), key=len)
     bases, thorough = goal.bases(kernel), _antiderivative(goal, thorough=True)
     is_plain = not bases and goal.degree(goal.exponent(kernel)) in (0, 1)
@@ -45,7 +46,7 @@ def _single_family(goal: Goal, failures: list[Unproved]) -> list[Iterator[Move]]
 
 
 def _logarithm_of_quadratic(goal: Goal) -> Iterator[Move]:
-    """log(1 + t^2*(x - m)^2) times a rational function: its derivative in t is rational."""
+    """log(1 + t^2*(x - m)^2) times a rational function, by differentiating in t, which leaves no log."""
     facts, logs = goal.facts, goal.calls(goal.form, sp.log)
     poles = [atom for atom, n in goal.form.sums.items() if n < 0]
     others = [
@@ -69,7 +70,7 @@ def _logarithm_of_quadratic(goal: Goal) -> Iterator[Move]:
 
 
 def _mirror(goal: Goal) -> Iterator[Move]:
-    """Logistic forms have closed moments on the line, but not on most parts of it."""
+    """Extend a moment of a logistic form from a half-line to the line, where it has a closed form."""
     is_logistic = any(goal.exponent(term) != ZERO for atom in goal.bases(goal.form) for term in atom.args)
     if (
         is_logistic
@@ -80,6 +81,7 @@ def _mirror(goal: Goal) -> Iterator[Move]:
 
 
 def _changes(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
+    """The changes of variable."""
     for u in uniq(candidates(goal, goal.separate(goal.form)[1])):
         try:
             yield from change(goal, u)
@@ -88,13 +90,13 @@ def _changes(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
 
 
 def _antiderivative(goal: Goal, *, thorough: bool) -> Iterator[Move]:
-    found = primitive(goal, goal.form, thorough=thorough)
+    found = antiderivative(goal, goal.form, thorough=thorough)
     if found is not None and (thorough or attempt(found, goal.facts) is not None):
         yield "antiderivative", (goal.constant * found,)
 
 
 def _axiom(goal: Goal) -> Iterator[Move]:
-    """Euler's two integrals, where each term is one."""
+    """The Gamma or the Beta integral, if each term is one."""
     facts, x = goal.facts, goal.power(1)
     if goal.runs(_ZERO, sp.oo):
         name, bases, weight = "gamma_integral", [x], facts.exp(x.times(-1))
@@ -111,7 +113,7 @@ def _axiom(goal: Goal) -> Iterator[Move]:
             orders.append(kernel.factors.get(logarithm, 0))
             model += [facts.power(base, exponents[-1]), Form(1, {logarithm: orders[-1]})]
         multiple = facts.divide(facts.multiply(constant, kernel), facts.multiply(*model))
-        if any(map(goal.moves, (multiple, *exponents))) or min(orders) < 0:
+        if any(map(goal.varies, (multiple, *exponents))) or min(orders) < 0:
             return
         found.append(
             (goal.multiple(multiple), *(expression(e) + 1 for e in exponents), *map(sp.Integer, orders))
@@ -123,7 +125,7 @@ def _axiom(goal: Goal) -> Iterator[Move]:
 
 
 def _gaussian(goal: Goal, kernel: Form) -> Iterator[Move]:
-    """A polynomial, and perhaps error functions, times the exponential of a quadratic."""
+    """Moves on a polynomial, and perhaps error functions, times the exponential of a quadratic."""
     facts, quadratic = goal.facts, goal.polynomial(goal.exponent(kernel))
     errors = goal.calls(kernel)
     if (
@@ -136,13 +138,13 @@ def _gaussian(goal: Goal, kernel: Form) -> Iterator[Move]:
     if (u := standardised(goal, quadratic)) != goal.power(1):
         yield from change(goal, u)
         return
-    bell = facts.exp(goal.power(2).times(-HALF.number))
+    gaussian = facts.exp(goal.power(2).times(-HALF.number))
     carried = Form(1, {error: kernel.factors[error] for error in errors})
     weighted = facts.divide(goal.form, carried)
-    if (polynomial := goal.polynomial(facts.divide(weighted, bell))) is None:
+    if (polynomial := goal.polynomial(facts.divide(weighted, gaussian))) is None:
         return
     if max(polynomial) > 0:
-        yield _by_parts(goal, weighted, carried, bell, max(polynomial))
+        yield _by_parts(goal, weighted, carried, gaussian, max(polynomial))
     elif errors:
         yield from _error_function(goal, carried)
     elif goal.runs(-sp.oo, sp.oo):
@@ -152,18 +154,18 @@ def _gaussian(goal: Goal, kernel: Form) -> Iterator[Move]:
         yield "antiderivative", (found,)
 
 
-def _by_parts(goal: Goal, weighted: Form, carried: Form, bell: Form, degree: int) -> Move:
-    """Lower the polynomial to a constant: it is a derivative, but for a multiple of the bell curve."""
+def _by_parts(goal: Goal, weighted: Form, carried: Form, gaussian: Form, degree: int) -> Move:
+    """Integrate by parts: polynomial * exp(-x^2/2) is a derivative plus a multiple of exp(-x^2/2)."""
     facts = goal.facts
-    guesses = [facts.multiply(bell, goal.power(n)) for n in range(degree)]
-    amounts = combination(goal, weighted, [*map(goal.slope, guesses), bell]) or []
+    guesses = [facts.multiply(gaussian, goal.power(n)) for n in range(degree)]
+    amounts = combination(goal, weighted, [*map(goal.derivative, guesses), gaussian]) or []
     found = facts.multiply(carried, facts.add(*map(facts.multiply, amounts, guesses)))
-    rest = facts.subtract(goal.form, goal.slope(found))
+    rest = facts.subtract(goal.form, goal.derivative(found))
     return "antiderivative", (goal.multiple(found), *goal.parts([rest] if rest != ZERO else []))
 
 
 def _error_function(goal: Goal, carried: Form) -> Iterator[Move]:
-    """erf(a*x + b) under a bell curve: its derivative in b, or in a, is a Gaussian."""
+    """erf(a*x + b) * exp(-x^2/2), by differentiating in b or in a, which leaves a Gaussian."""
     facts, t = goal.facts, new_variable(goal)
     constant, kernel = goal.separate(goal.form)
     error = min(carried.factors, key=carried.factors.__getitem__)

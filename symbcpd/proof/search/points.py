@@ -10,9 +10,9 @@ from flint import arb
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.facts import POSITIVE, Facts, ball
 from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
-from symbcpd.proof.checker.terms import Unproved, Whole, literal, relation, replaced
+from symbcpd.proof.checker.terms import IsInteger, Unproved, literal, relation, replaced
 from symbcpd.proof.search.goals import gap_of
-from symbcpd.proof.search.shapes import Along
+from symbcpd.proof.search.univariate import Univariate
 from symbcpd.symbolic.balls import decide, enclose, precision
 
 Point = dict[sp.Symbol, sp.Expr]
@@ -27,9 +27,9 @@ _CLIMB_STEPS = 400
 
 
 def is_true_at(condition: sp.Basic, point: Point, wanted: bool = True) -> bool:
-    """By ball arithmetic where that settles it, which is quick, and otherwise exactly."""
+    """Whether the condition is shown to be `wanted` at the point: by balls, which are quick, or exactly."""
     with precision(_BITS):
-        if not condition.has(Whole) and (verdict := decide(condition, _balls(point))) is not None:
+        if not condition.has(IsInteger) and (verdict := decide(condition, _balls(point))) is not None:
             return verdict == wanted
     try:
         facts = Facts()
@@ -41,11 +41,11 @@ def is_true_at(condition: sp.Basic, point: Point, wanted: bool = True) -> bool:
 def points(
     names: Iterable[sp.Symbol], conditions: Sequence[sp.Basic], tries: int, landmarks: Sequence[sp.Expr] = ()
 ) -> Iterator[Point]:
-    """Different points that meet the conditions: plain ones first, then ever stranger ones.
+    """Distinct points that meet the conditions: ordinary values first, then special and extreme ones.
 
-    They favour the places where a condition turns, or one of `landmarks` is zero.
+    They favour the boundaries of the conditions, and the zeros of `landmarks`.
     """
-    order, chance, seen = sorted(names, key=str), random.Random(0), set()
+    order, rng, seen = sorted(names, key=str), random.Random(0), set()
     for trial in range(tries):
         point: Point = {}
         for at, name in enumerate(order):
@@ -55,7 +55,7 @@ def points(
                 marks = [replaced(m, point) for m in landmarks if trial and m.free_symbols <= known]
             except LimitError:  # the point makes a number too large to hold
                 break
-            values = _values(name, [*due, *(relation(mark, "==") for mark in marks)], at, trial, chance)
+            values = _values(name, [*due, *(relation(mark, "==") for mark in marks)], at, trial, rng)
             value = next(
                 (v for v in values if all(is_true_at(condition, {name: v}) for condition in due)), None
             )
@@ -70,41 +70,44 @@ def points(
             if not order:
                 return
         if trial:
-            chance.shuffle(order)
+            rng.shuffle(order)
 
 
 def _values(
-    name: sp.Symbol, conditions: list[sp.Basic], at: int, trial: int, chance: random.Random
+    name: sp.Symbol, conditions: list[sp.Basic], at: int, trial: int, rng: random.Random
 ) -> Iterator[sp.Expr]:
+    """The values to try for one variable, in a seeded random order after the first trial."""
     plain = _PLAIN[at % len(_PLAIN) :] + _PLAIN[: at % len(_PLAIN)]
     negative = [-value for value in plain]
     if trial == 0:
         yield from plain
-        yield from itertools.chain(negative, _near_turns(name, conditions), _SPECIAL, _EXTREME)
+        yield from itertools.chain(negative, _near_boundaries(name, conditions), _SPECIAL, _EXTREME)
         return
     near: list[sp.Expr] = []
     groups = [plain, negative, near]
     if trial > 2:
         groups += [_SPECIAL, plain, _EXTREME, [-value for value in _EXTREME]]
-    for group in chance.sample(groups, len(groups)):
-        values = list(_near_turns(name, conditions)) if group is near else group
-        yield from chance.sample(values, len(values))
+    for group in rng.sample(groups, len(groups)):
+        values = list(_near_boundaries(name, conditions)) if group is near else group
+        yield from rng.sample(values, len(values))
     yield from _SPECIAL
 
 
-def turns(name: sp.Symbol, conditions: Iterable[sp.Basic], facts: Facts) -> list[sp.Expr]:
-    """Values of `name` at which one of the conditions may turn from true to false."""
+def boundaries(name: sp.Symbol, conditions: Iterable[sp.Basic], facts: Facts) -> list[sp.Expr]:
+    """Values of `name` at which one of the conditions may change from true to false."""
     inside = facts.copy(name)
     found = []
     for part in (part for condition in conditions for part in sp.preorder_traversal(condition)):
         if isinstance(part, sp.Abs):
             for side in (part.args[0], -part.args[0]):
-                found += turns(name, [_with_part(c, part, side) for c in conditions if c.has(part)], facts)
+                found += boundaries(
+                    name, [_with_part(c, part, side) for c in conditions if c.has(part)], facts
+                )
             break
         if part.is_Relational:
             for region in _regions(name, inside):
                 if (gap := gap_of(part, region)) is not None:
-                    found += Along(name, region).roots(gap, facts)
+                    found += Univariate(name, region).roots(gap, facts)
                     break
     return list(dict.fromkeys(found))
 
@@ -122,10 +125,11 @@ def _with_part(expr: sp.Basic, old: sp.Basic, new: sp.Basic) -> sp.Basic:
     return literal(expr.func, *(_with_part(part, old, new) for part in expr.args)) if expr.has(old) else expr
 
 
-def _near_turns(name: sp.Symbol, conditions: list[sp.Basic]) -> Iterator[sp.Expr]:
-    balls = {place: ball(place, _PLACE_BITS) for place in turns(name, conditions, Facts())}
+def _near_boundaries(name: sp.Symbol, conditions: list[sp.Basic]) -> Iterator[sp.Expr]:
+    """Simple values between, beside and at the boundaries of the conditions."""
+    balls = {place: ball(place, _PLACE_BITS) for place in boundaries(name, conditions, Facts())}
     places = sorted(filter(lambda at: abs(balls[at]) < _FARTHEST, balls), key=lambda at: balls[at].mid())
-    is_whole = any(condition.has(Whole) for condition in conditions)
+    is_whole = any(condition.has(IsInteger) for condition in conditions)
     rounded = [_fraction_near(place, balls[place]) for place in places]
     near = [
         value
@@ -168,8 +172,8 @@ def _balls(point: Point) -> dict[sp.Expr, arb]:
 
 
 def _descend(margin: sp.Expr, facts: Facts, starts: list[Point]) -> Point:
-    """A point where the margin of an inequality is low, by random steps of every size."""
-    bounds = [condition for condition in facts.assumed if not isinstance(condition, Whole)]
+    """A point where the margin of an inequality is low, by random search with steps of every size."""
+    bounds = [condition for condition in facts.assumed if not isinstance(condition, IsInteger)]
 
     def height(point: Point) -> arb:
         with precision(_BITS):
@@ -178,12 +182,12 @@ def _descend(margin: sp.Expr, facts: Facts, starts: list[Point]) -> Point:
             is_allowed = value.is_finite() and all(decide(bound, balls) is not False for bound in bounds)
             return value.mid() if is_allowed else arb.pos_inf()
 
-    chance, best = random.Random(0), min(starts, key=height)
+    rng, best = random.Random(0), min(starts, key=height)
     lowest = height(best)
     for _ in range(_CLIMB_STEPS if best else 0):
-        name = chance.choice(list(best))
+        name = rng.choice(list(best))
         finest = 0 if name in facts.integers else -4
-        step = chance.choice((-5, -2, -1, 1, 2, 5)) * sp.Rational(10) ** chance.randint(finest, 1)
+        step = rng.choice((-5, -2, -1, 1, 2, 5)) * sp.Rational(10) ** rng.randint(finest, 1)
         if (value := height(trial := best | {name: best[name] + step})) < lowest:
             best, lowest = trial, value
         if lowest < 0:

@@ -9,13 +9,13 @@ from symbcpd.proof.checker.facts import Facts, is_mixed
 from symbcpd.proof.checker.forms import expression
 from symbcpd.proof.checker.meaning import assuming, holds
 from symbcpd.proof.checker.proofs import Statement
-from symbcpd.proof.checker.terms import RANGED, Unproved, Whole, relation, shown
+from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, relation, shown
 from symbcpd.proof.search.claims import Falsified
 from symbcpd.proof.search.goals import gap_of
 from symbcpd.proof.search.points import points
 from symbcpd.proof.search.searcher import Searcher
-from symbcpd.proof.search.shapes import Move, factors_of, moduli
 from symbcpd.proof.search.tidying import tidy
+from symbcpd.proof.search.univariate import Move, factors_of, moduli
 from symbcpd.symbolic.writing import write
 
 _MOST_MISSING = 8
@@ -37,6 +37,7 @@ class Evaluated(NamedTuple):
 
 
 def repairs(text: str, statement: Statement) -> Iterator[Repair]:
+    """The claim under as few further assumptions as will do; then with its right-hand side corrected."""
     claim, found = statement.claim, _evaluated(statement)
     for more in _guesses(statement, found):
         if (moves := _proof(claim, statement, more)) is not None:
@@ -52,11 +53,11 @@ def repairs(text: str, statement: Statement) -> Iterator[Repair]:
 def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[sp.Basic]]:
     """Lists of assumptions under which the claim may be true."""
     if found is None:
-        if not any(isinstance(part, Whole) for part in statement.assumptions):
+        if not any(isinstance(part, IsInteger) for part in statement.assumptions):
             exponents = [power.exp for power in statement.claim.atoms(sp.Pow)]
             symbols = {symbol for exponent in exponents for symbol in exponent.free_symbols} & statement.names
             if len(symbols) == 1:
-                yield [Whole(*symbols)]
+                yield [IsInteger(*symbols)]
         return
     facts, signs = assuming(statement.facts(), found.more), []
     if not holds(found.closed, facts) and (gap := gap_of(found.closed, facts)) is not None:
@@ -77,6 +78,7 @@ def _with_right_formula(text: str, statement: Statement, found: Evaluated) -> Re
 
 
 def _evaluated(statement: Statement) -> Evaluated | None:
+    """Evaluate the claim, adding an assumption each time that a condition cannot be shown."""
     more: list[sp.Basic] = []
     for _ in range(_MOST_MISSING):
         facts = assuming(statement.facts(), more)
@@ -94,11 +96,11 @@ def _evaluated(statement: Statement) -> Evaluated | None:
 
 
 def _cures(condition: sp.Basic | None, facts: Facts) -> Iterator[sp.Basic]:
-    """Plain conditions that would help to show this one."""
+    """Simple assumptions that would help to show this condition."""
     if condition is None or not condition.free_symbols or not condition.free_symbols <= facts.names:
         return
-    if isinstance(condition, Whole):
-        yield from (Whole(symbol) for symbol in sorted(condition.free_symbols - facts.integers, key=str))
+    if isinstance(condition, IsInteger):
+        yield from (IsInteger(symbol) for symbol in sorted(condition.free_symbols - facts.integers, key=str))
     elif (gap := gap_of(condition, facts)) is not None:
         unsure = [atom for atom in factors_of(gap) if len(facts.signs(atom.form)) > 1]
         for atom in unsure:

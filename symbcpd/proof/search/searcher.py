@@ -1,4 +1,4 @@
-"""Backtracking over the checker's rules."""
+"""A depth-first search, with backtracking, over the checker's rules."""
 
 import math
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent, enclosur
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
 from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_gap
-from symbcpd.proof.checker.steps import Judge, Span
+from symbcpd.proof.checker.steps import Checker, Span
 from symbcpd.proof.checker.terms import RANGED, Integral, Unproved, relation, shown
-from symbcpd.proof.search import claims, faults, integrals, sums
+from symbcpd.proof.search import claims, integrals, sums, undefined
 from symbcpd.proof.search.goals import DeadEnd, Goal, cuts, gap_of
-from symbcpd.proof.search.shapes import Move
+from symbcpd.proof.search.univariate import Move
 from symbcpd.symbolic.writing import write
 
 _MOST_OPEN = {"substitute": 5, "swap": 1, "differentiate": 1, "reindex": 3, "linear": 5, "antiderivative": 4}
@@ -25,7 +25,7 @@ _FEW_TERMS = 30
 _PATIENCE = 4
 
 
-class Searcher(Judge):
+class Searcher(Checker):
     """Settles goals by trying moves. `steps` holds the moves that worked.
 
     With `digits`, it may enclose by quadrature what it cannot evaluate. Unless `branching`, it neither
@@ -72,17 +72,19 @@ class Searcher(Judge):
         raise _most_telling(failures, goal, facts)
 
     def _is_spent(self) -> bool:
+        """Whether the present integral or sum has used up its patience."""
         is_spent = self._failed_moves >= self.patience and any(isinstance(g, RANGED) for _, g in self.trail)
         self.is_cut_short |= is_spent
         return is_spent
 
     def _moves(self, goal: sp.Basic, facts: Facts, kind: str, failures: list[Unproved]) -> Iterator[Move]:
+        """The moves to try on a goal. It reads `failures`, which grows as they fail."""
         if kind == "claim":
             yield from claims.moves(self, goal, facts, failures)
         elif kind == "refutation":
             yield "contrary", ()
             if not self.closed:
-                yield from faults.moves(goal)
+                yield from undefined.moves(goal)
         else:
             try:
                 for move in self._exact_moves(goal, facts, failures):
@@ -99,6 +101,7 @@ class Searcher(Judge):
                 yield "enclose", (sp.Integer(self.digits), *_bounds(found, self.digits))
 
     def _exact_moves(self, goal: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
+        """The moves on an integral or a sum, other than quadrature."""
         body, (_, *ends) = goal.args
         lo, hi = (ClaimEvaluator().end(end, facts) for end in ends)
         if isinstance(goal, Integral) and signs_of_gap(hi, lo, facts) == NEGATIVE:
@@ -145,7 +148,7 @@ class Searcher(Judge):
 
 
 def _judged(failure: Unproved, name: str, given: tuple[sp.Basic, ...], facts: Facts) -> Unproved:
-    """A last step that fails for want of a condition on the parameters would fail by any other road too."""
+    """Make a failure a `DeadEnd` if a final rule lacks a condition on the parameters: so would any other."""
     is_last = name.endswith(("_integral", "_series", "_theorem")) or (
         name == "antiderivative" and len(given) == 1
     )

@@ -12,7 +12,7 @@ from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import Unproved, fresh, relation, replaced
 from symbcpd.proof.search.goals import Goal, cuts, is_same
-from symbcpd.proof.search.shapes import Along, Move
+from symbcpd.proof.search.univariate import Move, Univariate
 
 _NAMES = ("t", "u", "v", "w")
 
@@ -23,15 +23,15 @@ def new_variable(goal: Goal) -> sp.Symbol:
 
 
 def change(goal: Goal, u: Form) -> Iterator[Move]:
-    """Take u(x) for the variable, after a split where it turns."""
+    """Substitute t = u(x), after splitting the range wherever u is not monotone."""
     outside, t = goal.span.outside, new_variable(goal)
     if u == goal.power(1):
         return
-    slope = goal.slope(u)
+    slope = goal.derivative(u)
     signs = goal.facts.signs(slope)
     if is_mixed(signs):
         yield from cuts(goal.span, goal.facts.multiply(u, slope))
-        if not goal.moves(slope) or not is_mixed(goal.facts.signs(goal.separate(slope)[1])):
+        if not goal.varies(slope) or not is_mixed(goal.facts.signs(goal.separate(slope)[1])):
             raise Unproved.for_want_of(relation(expression(goal.separate(slope)[0]), ">"))
         return
     if (x_of_t := goal.solve(u, t)) is None:
@@ -39,16 +39,16 @@ def change(goal: Goal, u: Form) -> Iterator[Move]:
     direction = 1 if 1 in signs else -1
     ends = [limit(expression(u), goal.x, end, side, outside) for end, side in ((goal.lo, 1), (goal.hi, -1))]
     lo, hi = [end if end in INFINITIES else expression(outside.form(end)) for end in ends][::direction]
-    new = Along(t, Span(ClaimEvaluator(), (t, lo, hi), outside).inside)
+    new = Univariate(t, Span(ClaimEvaluator(), (t, lo, hi), outside).inside)
     x_of_t = ClaimEvaluator().value(x_of_t, new.facts)
-    stretch = new.slope(new.facts.form(x_of_t)).times(direction)
+    stretch = new.derivative(new.facts.form(x_of_t)).times(direction)
     body = new.facts.form(ClaimEvaluator().value(replaced(goal.moving, {goal.x: x_of_t}), new.facts))
     constant, kernel = new.separate(new.facts.multiply(body, stretch))
     yield "substitute", (t, x_of_t, lo, hi, goal.multiple(constant), expression(kernel))
 
 
 def standardised(goal: Goal, quadratic: dict[int, Form]) -> Form:
-    """u such that the quadratic is -u^2/2 but for a constant."""
+    """u(x) such that the quadratic is -u^2/2 plus a constant."""
     facts, curvature = goal.facts, quadratic[2].times(-2)
     ClaimEvaluator().require(relation(expression(curvature), ">"), facts)
     return facts.multiply(facts.power(curvature, HALF), goal.centred(quadratic))
@@ -79,7 +79,7 @@ def candidates(goal: Goal, kernel: Form) -> Iterator[Form]:
     elif bases and not curved and goal.span.order == POSITIVE:
         yield from _to_unit_interval(goal, bases)
     for radicand, exponent in kernel.powers.items():
-        if goal.moves(radicand) and exponent.is_rational and exponent.number.q <= 4:
+        if goal.varies(radicand) and exponent.is_rational and exponent.number.q <= 4:
             yield facts.root(radicand, Form(fmpq(1, exponent.number.q)))
 
 
@@ -100,7 +100,7 @@ def _ratio_of_terms(goal: Goal, atom: FormAtom) -> Iterator[Form]:
     """u, where the atom is a multiple of 1 + u or 1 - u; or else an exponential that it holds."""
     facts = goal.facts
     terms = [facts.multiply(*piece) for piece in goal.pieces(atom.form).items()]
-    terms.sort(key=goal.moves)
+    terms.sort(key=goal.varies)
     if len(terms) == 2:
         constant, kernel = goal.separate(facts.divide(terms[1], terms[0]))
         yield facts.multiply(_modulus(goal, constant), _modulus(goal, kernel))
@@ -122,12 +122,13 @@ def _end_of(goal: Goal, atom: FormAtom) -> bool:
 
 
 def _from_finite_end(goal: Goal, g: Form) -> Iterator[Form]:
+    """The exponent measured from a finite end of the range."""
     for end in {goal.lo, goal.hi} - set(INFINITIES):
         yield goal.facts.subtract(goal.facts.form(expression(g).subs(goal.x, end)), g)
 
 
 def _to_unit_interval(goal: Goal, bases: list[FormAtom]) -> Iterator[Form]:
-    """The ratio of lines that takes the ends to 0 and 1, and a third singular point to infinity."""
+    """The Möbius map that takes the ends to 0 and 1, and a third singular point to infinity."""
     facts, x = goal.facts, goal.power(1)
     others = [atom.form for atom in bases if not _end_of(goal, atom)]
     ends = [facts.form(end) for end in (goal.lo, goal.hi) if end not in INFINITIES]

@@ -9,9 +9,9 @@ from flint import fmpq
 from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, expression
 from symbcpd.proof.checker.meaning import attempt, holds
 from symbcpd.proof.checker.terms import Unproved, relation
-from symbcpd.proof.search.differences import by_recurrence, telescoped
 from symbcpd.proof.search.goals import Goal, cuts
-from symbcpd.proof.search.shapes import Move
+from symbcpd.proof.search.telescoping import by_recurrence, telescoped
+from symbcpd.proof.search.univariate import Move
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _REACH = 3  # how far an index may be from where its series starts
@@ -51,6 +51,7 @@ def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
 
 
 def _every_other_term(goal: Goal) -> Iterator[Move]:
+    """Read a series with (2k)! or (2k + 1)! as the even or odd terms of another."""
     lines = [goal.polynomial(atom.args[0]) or {} for atom in goal.calls(goal.form, sp.gamma)]
     if goal.runs(_ZERO, sp.oo) and [line.get(1) for line in lines] == [Form(2)]:
         for remainder in (_ZERO, _ONE):
@@ -60,6 +61,7 @@ def _every_other_term(goal: Goal) -> Iterator[Move]:
 
 
 def _by_axiom(goal: Goal) -> Iterator[Move]:
+    """A series that the checker knows, or the next move toward its standard range and form."""
     for series in _likely_series(goal):
         if (term := attempt(series.term, goal.facts)) is None or goal.facts.form(term) == ZERO:
             continue
@@ -83,6 +85,7 @@ def _by_axiom(goal: Goal) -> Iterator[Move]:
 
 
 def _likely_series(goal: Goal) -> Iterator[_Series]:
+    """The known series that the goal's powers and gamma functions suggest."""
     k, kernel = goal.x, max(goal.pieces(goal.form), key=len)
     if (bases := _bases(goal, kernel)) is None:
         return
@@ -108,8 +111,10 @@ def _likely_series(goal: Goal) -> Iterator[_Series]:
             yield _Series("binomial_series", (z, _ONE), z**j, shift)
             yield _Series("logarithm_series", (z,), z**j / j, shift, start=_ONE)
         elif (index := attempt(j, goal.facts)) is not None and goal.facts.shows(goal.facts.form(index), ">"):
-            rate = goal.facts.divide(goal.facts.multiply(goal.slope(kernel), goal.facts.form(index)), kernel)
-            if not goal.moves(rate):
+            rate = goal.facts.divide(
+                goal.facts.multiply(goal.derivative(kernel), goal.facts.form(index)), kernel
+            )
+            if not goal.varies(rate):
                 yield _Series("zeta_series", (-expression(rate),), j ** expression(rate), shift, start=_ONE)
 
 
@@ -131,9 +136,9 @@ def _bases(goal: Goal, kernel: Form) -> tuple[sp.Expr, sp.Expr] | None:
     """a and b, where the powers with k in the exponent come to a^k / b^k."""
     sides: tuple[list[Form], list[Form]] = ([], [])
     for radicand, exponent in kernel.powers.items():
-        if goal.moves(exponent):
+        if goal.varies(exponent):
             line = goal.polynomial(exponent)
-            if goal.moves(radicand) or line is None or max(line) != 1:
+            if goal.varies(radicand) or line is None or max(line) != 1:
                 return None
             is_falling = radicand != EULER and line[1].is_rational and line[1].number < 0
             sides[is_falling].append(goal.facts.root(radicand, line[1].times(-1 if is_falling else 1)))

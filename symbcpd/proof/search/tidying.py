@@ -8,11 +8,11 @@ from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import Form, expression
 from symbcpd.proof.checker.meaning import attempt
 from symbcpd.proof.checker.terms import shown
-from symbcpd.proof.search.shapes import function_factors
+from symbcpd.proof.search.univariate import function_factors
 
 
 def tidy(value: sp.Expr, facts: Facts) -> sp.Expr:
-    """An expression that the checker finds equal to `value`."""
+    """The shortest rewriting of `value` that the checker finds equal to it."""
     form = facts.form(value)
     for candidate in sorted(dict.fromkeys(_rewritings(value, form, facts)), key=_size):
         if (checked := attempt(candidate, facts)) is not None and facts.form(checked) == form:
@@ -22,7 +22,8 @@ def tidy(value: sp.Expr, facts: Facts) -> sp.Expr:
 
 def _size(expr: sp.Expr) -> int:
     """Powers with symbols in the exponent count extra: the duplication formula for gamma brings them in."""
-    return sp.count_ops(expr) + 2 * sum(not power.exp.is_Rational for power in expr.atoms(sp.Pow))
+    bare = shown(expr)
+    return sp.count_ops(bare) + 2 * sum(not power.exp.is_Rational for power in bare.atoms(sp.Pow))
 
 
 def _rewritings(value: sp.Expr, form: Form, facts: Facts) -> Iterator[sp.Expr]:

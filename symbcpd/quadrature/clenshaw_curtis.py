@@ -1,7 +1,7 @@
-"""The outer integral of a double one, whose integrand is known only by its values.
+"""Adaptive Clenshaw-Curtis quadrature, for the outer integral of a double one, known only by its values.
 
-Clenshaw and Curtis's rule takes in the ends of each panel, so a corner cannot hide there, and its Chebyshev
-coefficients show how far it is from converged. That is an estimate of the error, and no proof.
+The rule includes the ends of each panel, so a corner cannot hide there. The last Chebyshev coefficients
+estimate the error; they do not bound it.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def sampled_integral(f: Callable[[arb], arb], cuts: Sequence[arb], tolerance: ar
 
 
 def _panel(f: Callable[[arb], arb], centre: arb, half: arb, tolerance: arb) -> arb | None:
-    """The rule's degree doubles for as long as that promises to be cheaper than halving the panel."""
+    """The integral over one panel, doubling the degree; None once halving the panel looks cheaper."""
     degree, values = _FIRST_DEGREE, dict[fmpq, arb]()
     while True:
         angles = [fmpq(k, degree) for k in range(degree + 1)]

@@ -1,4 +1,8 @@
-"""How a form depends on one variable."""
+"""Normal forms as functions of one variable x: coefficients, derivatives and roots.
+
+As in symbolic integration, the *kernel* of a product is the part that depends on x, and the *constant* is
+the rest.
+"""
 
 from collections.abc import Iterator
 
@@ -15,30 +19,32 @@ Move = tuple[str, tuple[sp.Basic, ...]]
 """A rule's name, and the expressions that it is given."""
 
 
-class Along:
+class Univariate:
     """Forms as functions of `x`, where `facts` hold."""
 
     def __init__(self, x: sp.Symbol, facts: Facts) -> None:
         self.x, self.atom, self.facts = x, FormAtom(x), facts
 
-    def moves(self, part: Form | FormAtom) -> bool:
+    def varies(self, part: Form | FormAtom) -> bool:
+        """Whether it depends on x."""
         return self.x in part.symbols
 
     def power(self, n: int) -> Form:
+        """x^n."""
         return Form(1, {self.atom: n})
 
     def separate(self, form: Form) -> tuple[Form, Form]:
         """A constant and a kernel whose product is `form`."""
         facts = self.facts
-        factors = {atom: n for atom, n in form.factors.items() if self.moves(atom)}
+        factors = {atom: n for atom, n in form.factors.items() if self.varies(atom)}
         constants, powers = [Form(form.number, form.without(*factors).factors)], {}
         for radicand, exponent in form.powers.items():
-            if self.moves(radicand):
+            if self.varies(radicand):
                 powers[radicand] = exponent
-            elif not self.moves(exponent):
+            elif not self.varies(exponent):
                 constants.append(Form(1, {}, {radicand: exponent}))
             else:
-                steady = facts.add(*(term for term in facts.terms(exponent) if not self.moves(term)))
+                steady = facts.add(*(term for term in facts.terms(exponent) if not self.varies(term)))
                 if radicand != EULER and not facts.shows(radicand, "!="):
                     steady = ZERO
                 constants.append(facts.root(radicand, steady))
@@ -46,8 +52,8 @@ class Along:
         return facts.multiply(*constants), Form(1, factors, powers)
 
     def pieces(self, form: Form, *, fully: bool = False) -> dict[Form, Form]:
-        """`form` as a sum: each kernel with its constant. Sums under roots or high powers stay whole."""
-        kept = {atom: n for atom, n in form.sums.items() if not self.moves(atom)}
+        """`form` as a sum: each kernel with its constant. Unless `fully`, roots and high powers stay."""
+        kept = {atom: n for atom, n in form.sums.items() if not self.varies(atom)}
         if not fully:
             kept |= {atom: n for atom, n in form.sums.items() if atom in under_roots(form) or n > _HIGH_POWER}
         found: dict[Form, list[Form]] = {}
@@ -59,10 +65,10 @@ class Along:
 
     def polynomial(self, form: Form) -> dict[int, Form] | None:
         """The coefficients by degree, if `form` is a polynomial."""
-        if any(map(self.moves, (*form.powers, *form.powers.values()))):
+        if any(map(self.varies, (*form.powers, *form.powers.values()))):
             return None
         if any(
-            self.moves(atom) and (n < 0 or atom.head not in (self.x, sp.Add))
+            self.varies(atom) and (n < 0 or atom.head not in (self.x, sp.Add))
             for atom, n in form.factors.items()
         ):
             return None
@@ -74,12 +80,12 @@ class Along:
         return found
 
     def centre(self, polynomial: dict[int, Form]) -> Form:
-        """The mean of its roots."""
+        """The mean of a polynomial's roots."""
         degree = max(polynomial)
         return self.facts.divide(polynomial.get(degree - 1, ZERO), polynomial[degree]).times(fmpq(-1, degree))
 
     def centred(self, polynomial: dict[int, Form]) -> Form:
-        """x, measured from that."""
+        """x minus the mean of a polynomial's roots."""
         return self.facts.subtract(self.power(1), self.centre(polynomial))
 
     def degree(self, form: Form) -> int | None:
@@ -90,7 +96,7 @@ class Along:
         """g, where exp(g) is the product of the powers that have x in the exponent."""
         facts = self.facts
         moving = [
-            (radicand, exponent) for radicand, exponent in kernel.powers.items() if self.moves(exponent)
+            (radicand, exponent) for radicand, exponent in kernel.powers.items() if self.varies(exponent)
         ]
         return facts.add(*(e if r == EULER else facts.multiply(e, facts.log(r)) for r, e in moving))
 
@@ -99,43 +105,45 @@ class Along:
         found = [atom for atom, n in kernel.factors.items() if n < 0 or n > _HIGH_POWER]
         inner = [*kernel.powers, *(atom.args[0] for atom in self.calls(kernel, sp.log))]
         found += [atom for form in inner for atom in form.factors]
-        return [atom for atom in dict.fromkeys(found) if self.moves(atom)]
+        return [atom for atom in dict.fromkeys(found) if self.varies(atom)]
 
     def calls(self, form: Form, *heads: sp.FunctionClass) -> list[FormAtom]:
         """The functions of x among the factors, or inside factors that are sums."""
         found = []
-        for atom in filter(self.moves, form.factors):
+        for atom in filter(self.varies, form.factors):
             if atom.head is sp.Add:
                 found += [call for term in atom.args for call in self.calls(term, *heads)]
             elif atom.args and (not heads or atom.head in heads):
                 found.append(atom)
         return list(dict.fromkeys(found))
 
-    def slope(self, form: Form) -> Form:
+    def derivative(self, form: Form) -> Form:
         facts, rates = self.facts, []
-        for atom in filter(self.moves, form.factors):
-            rates.append(facts.multiply(Form(form.factors[atom], {atom: -1}), self._atom_slope(atom)))
+        for atom in filter(self.varies, form.factors):
+            rates.append(facts.multiply(Form(form.factors[atom], {atom: -1}), self._atom_derivative(atom)))
         for radicand, exponent in form.powers.items():
-            if self.moves(radicand):
-                rates.append(facts.multiply(exponent, facts.divide(self.slope(radicand), radicand)))
-            if self.moves(exponent):
+            if self.varies(radicand):
+                rates.append(facts.multiply(exponent, facts.divide(self.derivative(radicand), radicand)))
+            if self.varies(exponent):
                 rates.append(
-                    facts.multiply(self.slope(exponent), ONE if radicand == EULER else facts.log(radicand))
+                    facts.multiply(
+                        self.derivative(exponent), ONE if radicand == EULER else facts.log(radicand)
+                    )
                 )
         return facts.multiply(form, facts.add(*rates))
 
-    def _atom_slope(self, atom: FormAtom) -> Form:
+    def _atom_derivative(self, atom: FormAtom) -> Form:
         facts = self.facts
         if atom == self.atom:
             return ONE
         if atom.head is sp.Add:
-            return facts.add(*map(self.slope, atom.args))
+            return facts.add(*map(self.derivative, atom.args))
         inner = atom.args[-1]
         if atom.head is sp.log:
-            return facts.divide(self.slope(inner), inner)
+            return facts.divide(self.derivative(inner), inner)
         if atom.head is sp.erf:
-            bell = facts.exp(facts.raised(inner, 2).times(-1))
-            return facts.multiply(self.slope(inner), bell, facts.power(PI, HALF.times(-1))).times(2)
+            gaussian = facts.exp(facts.raised(inner, 2).times(-1))
+            return facts.multiply(self.derivative(inner), gaussian, facts.power(PI, HALF.times(-1))).times(2)
         return facts.form(expression(atom.form).diff(self.x))
 
     def solve(self, form: Form, target: sp.Expr) -> sp.Expr | None:
@@ -168,10 +176,11 @@ class Along:
         return (b0 * target - a0) / (a1 - b1 * target)
 
     def _undo(self, atom: FormAtom, target: sp.Expr) -> sp.Expr | None:
+        """x such that `atom` is `target`."""
         if atom == self.atom:
             return target
         if atom.head is sp.Add:
-            moving = self.facts.add(*filter(self.moves, atom.args))
+            moving = self.facts.add(*filter(self.varies, atom.args))
             rest = self.facts.subtract(atom.form, moving)
             if rest != ZERO:
                 return self.solve(moving, target - expression(rest))
@@ -183,7 +192,7 @@ class Along:
 
     def roots(self, form: Form, outside: Facts) -> Iterator[sp.Expr]:
         """Some values of x, defined under the facts `outside`, where a factor of `form` is zero."""
-        for atom in filter(self.moves, factors_of(form)):
+        for atom in filter(self.varies, factors_of(form)):
             try:
                 guesses = self._atom_roots(atom)
             except Unproved:
@@ -199,7 +208,7 @@ class Along:
             square = facts.subtract(facts.raised(centre, 2), facts.divide(parts.get(0, ZERO), parts[2]))
             radius = sp.sqrt(expression(square))
             return [expression(centre) - radius, expression(centre) + radius]
-        if atom.head is sp.Add and len(atom.args) == 2 and all(map(self.moves, atom.args)):
+        if atom.head is sp.Add and len(atom.args) == 2 and all(map(self.varies, atom.args)):
             return [self.solve(facts.divide(*atom.args), -sp.S.One)]
         return [self._undo(atom, sp.S.Zero)]
 
@@ -214,11 +223,12 @@ def factors_of(form: Form) -> list[FormAtom]:
 
 
 def function_factors(form: Form) -> dict[FormAtom, int]:
+    """The factors that are calls of functions."""
     return {atom: n for atom, n in form.factors.items() if atom.args and atom.head is not sp.Add}
 
 
 def moduli(form: Form) -> Iterator[FormAtom]:
-    """The atoms of unknown sign whose modulus is taken anywhere in `form`."""
+    """The atoms of unknown sign whose absolute value is taken anywhere in `form`."""
     for radicand, exponent in form.powers.items():
         yield from (atom for atom, n in radicand.factors.items() if n == 2)
         yield from moduli(radicand)

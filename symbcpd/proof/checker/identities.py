@@ -19,8 +19,8 @@ from symbcpd.proof.checker.forms import (
     FormAtom,
     expression,
 )
-from symbcpd.proof.checker.terms import Constant, Enclosed, Unproved, relation
-from symbcpd.symbolic.constants import Delicate
+from symbcpd.proof.checker.terms import Enclosed, Unproved, relation
+from symbcpd.symbolic.constants import OpaqueConstant
 
 _MAX_SHIFT = 2000
 _FAR = 60  # gamma(x + 1000) keeps its argument, and sheds no 1000 factors
@@ -59,7 +59,7 @@ class Canonicaliser(FormArithmetic):
             return Form(fmpq(expr.p, expr.q))
         if expr in self.solved:
             return self.form(self.solved[expr])
-        if isinstance(expr, Constant | Delicate):
+        if isinstance(expr, OpaqueConstant):
             return self.form(expr.definition)
         if expr is sp.E:
             return self.exp(ONE)
@@ -109,7 +109,7 @@ class Canonicaliser(FormArithmetic):
         return self.multiply(*(self.root(r, self.multiply(n, exponent)) for r, n in parts))
 
     def _radicands(self, form: Form, *, signed: bool) -> list[tuple[Form, Form]]:
-        """(radicand, exponent) pairs whose product is `form`, or is its modulus unless `signed`."""
+        """(radicand, exponent) pairs whose product is `form`; unless `signed`, its absolute value."""
         parts = [(MINUS_ONE, ONE)] if form.number < 0 else []
         for whole, side in ((abs(form.number.p), 1), (form.number.q, -1)):
             parts += [(Form(prime), Form(side * n)) for prime, n in _factors(whole)]
@@ -147,9 +147,11 @@ class Canonicaliser(FormArithmetic):
         return self.add(*(n if r == EULER else self.multiply(n, FormAtom(sp.log, r).form) for r, n in parts))
 
     def _shift(self, z: Form) -> tuple[Form, list[Form], int]:
-        """The one positive argument to which all that differ from z by integers are brought.
+        """Relate z to the one positive *anchor* that stands for all arguments that differ from it by
+        integers.
 
-        Also the lesser of the two, and so on up to the greater less 1; and 1 if z is the greater, else -1.
+        Returns the anchor; the values from the lesser of the two up to the greater less 1; and 1 if z is the
+        greater, else -1.
         """
         residue = self.subtract(z, Form(self.constant_term(z).floor()))
         if residue not in self._anchors:
@@ -166,7 +168,7 @@ class Canonicaliser(FormArithmetic):
         return anchor, [self.add(lesser, Form(n)) for n in range(abs(int(gap.number)))], side
 
     def gamma(self, z: Form) -> Form:
-        """By the recurrence, and the reflection and duplication formulas."""
+        """gamma(z), reduced by the recurrence and by the reflection and duplication formulas."""
         if z.is_rational and -_MAX_SHIFT < z.number < 0:
             below = [Form(z.number + n) for n in range(int((-z.number).ceil()))]
             return self.divide(self.gamma(self.add(below[-1], ONE)), self.multiply(*below))
@@ -176,6 +178,7 @@ class Canonicaliser(FormArithmetic):
         return self.multiply(self.raised(self.multiply(*between), side), self._least_gamma(anchor))
 
     def _least_gamma(self, z: Form) -> Form:
+        """gamma of an anchor, reflected or duplicated where that gives the standard form."""
         if z in (ONE, HALF):
             return self.power(PI, self.subtract(ONE, z))
         mirror, offset = self.subtract(ONE, z), self.constant_term(z)
@@ -200,6 +203,7 @@ class Canonicaliser(FormArithmetic):
         return self.add(self._tabulated(sp.polygamma, order, anchor), *steps)
 
     def _atan(self, value: Form) -> Form:
+        """atan of the simpler of u and 1/u, by atan(u) + atan(1/u) = ±pi/2."""
         if value != ZERO:
             inverse = self.raised(value, -1)
             if (inverse.shape, abs(inverse.number)) < (value.shape, abs(value.number)):

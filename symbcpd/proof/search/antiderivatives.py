@@ -1,0 +1,169 @@
+"""Antiderivatives by undetermined coefficients (after Risch and Norman): guess terms, and solve for them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy as sp
+
+from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.meaning import attempt
+from symbcpd.proof.checker.terms import Unproved
+from symbcpd.proof.search.univariate import Univariate, function_factors, under_roots
+
+_ROUNDS = 5
+_MAX_TERMS = 48
+_FEW_KERNELS = 4
+Vector = dict[Any, Form]
+
+
+def combination(in_x: Univariate, target: Form, columns: Sequence[Form]) -> list[Form] | None:
+    """Constants c with sum(c[i] * columns[i]) == target, by Gaussian elimination; earlier columns first."""
+    facts, forms = in_x.facts, [*columns, target]
+    atoms = {atom for form in forms for atom in form.factors if in_x.varies(atom)}
+    below = Form(1, {atom: -min(form.factors.get(atom, 0) for form in forms) for atom in atoms})
+    scales, kernels = zip(*(in_x.separate(facts.multiply(form, below)) for form in forms), strict=True)
+    basis: list[tuple[Form, Vector]] = []
+    for at, kernel in enumerate(kernels):
+        # An integer key tracks how much of that column the vector holds.
+        vector: Vector = {at: ONE, **(in_x.pieces(kernel, fully=True) if scales[at] != ZERO else {})}
+        for key, row in basis:
+            if (amount := vector.get(key)) is not None:
+                for other, entry in row.items():
+                    vector[other] = facts.subtract(vector.get(other, ZERO), facts.multiply(amount, entry))
+                vector = {other: entry for other, entry in vector.items() if entry != ZERO}
+        keys = [key for key in vector if isinstance(key, Form)]
+        if keys:
+            pivot = min(keys, key=lambda key: (len(vector[key]), key))
+            basis.append((pivot, {key: facts.divide(entry, vector[pivot]) for key, entry in vector.items()}))
+    if keys:
+        return None
+    return [
+        facts.divide(facts.multiply(vector[at], scales[-1]), scales[at]).times(-1) if at in vector else ZERO
+        for at in range(len(columns))
+    ]
+
+
+def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> sp.Expr | None:
+    """An antiderivative. Unless `thorough`, only the kind that the chain rule gives at once."""
+    kernels, seen = list(in_x.pieces(form)), set[Form]()
+    if thorough and not all(_is_promising(in_x, kernel) for kernel in kernels):
+        return None
+    if not thorough:
+        kernels = [in_x.separate(form)[1], *(kernels[:_FEW_KERNELS] if len(kernels) > 1 else [])]
+    derivatives: dict[Form, Form] = {}
+    for _ in range(_ROUNDS if thorough else 1):
+        seen.update(kernels)
+        for kernel in kernels:
+            for guess in (*_by_chain_rule(in_x, kernel), *(_by_family(in_x, kernel) if thorough else ())):
+                guess = in_x.separate(guess)[1]
+                if guess not in derivatives and guess != ONE and len(derivatives) < _MAX_TERMS:
+                    derivatives[guess] = in_x.derivative(guess)
+        if derivatives and (amounts := combination(in_x, form, list(derivatives.values()))) is not None:
+            return sp.Add(
+                *(expression(c) * expression(guess) for c, guess in zip(amounts, derivatives, strict=True))
+            )
+        families = {_family(in_x, kernel) for kernel in seen}
+        found = dict.fromkeys(kernel for slope in derivatives.values() for kernel in in_x.pieces(slope))
+        kernels = [kernel for kernel in found if _family(in_x, kernel) not in families]
+        if not kernels:
+            break
+    return None
+
+
+def _is_promising(in_x: Univariate, kernel: Form) -> bool:
+    """Whether the guesses here may work. A failure is slow, and a substitution may still help."""
+    poles = [atom for atom in in_x.bases(kernel) if atom.head is sp.Add]
+    if in_x.exponent(kernel) != ZERO:
+        return not poles and not in_x.calls(kernel, sp.log)
+    logs = sum(kernel.factors.get(atom, 0) for atom in in_x.calls(kernel, sp.log))
+    return all(in_x.degree(atom.form) in (1, 2) for atom in poles) and logs * len(poles) < 3
+
+
+def _family(in_x: Univariate, kernel: Form) -> Form:
+    """The kernel without its power of x."""
+    return kernel.without(in_x.atom)
+
+
+def _by_chain_rule(in_x: Univariate, kernel: Form) -> Iterator[Form]:
+    """F(u), where the kernel may be F'(u) * u' for an exponential, a power or a logarithm F."""
+    facts, g = in_x.facts, in_x.exponent(kernel)
+    inners = [
+        atom.form for atom in dict.fromkeys([*in_x.bases(kernel), *filter(in_x.varies, kernel.factors)])
+    ]
+    for inner, outer in [(g, ONE), *((inner, inner) for inner in inners or [in_x.power(1)])]:
+        if (slope := in_x.derivative(inner)) == ZERO:
+            continue
+        guess = facts.divide(facts.multiply(kernel, outer), slope)
+        if not in_x.varies(guess) and outer != ONE:
+            yield from _logarithm(in_x, inner)
+        elif set(in_x.bases(guess)) <= {*in_x.bases(kernel), in_x.atom}:
+            yield guess
+    for atom in in_x.bases(kernel):
+        yield from _inverse_functions(in_x, kernel, atom)
+
+
+def _logarithm(in_x: Univariate, value: Form) -> Iterator[Form]:
+    for side in (value, value.times(-1)):
+        if in_x.facts.shows(side, ">"):
+            yield in_x.facts.log(side)
+
+
+def _defined(in_x: Univariate, *guesses: sp.Expr) -> Iterator[Form]:
+    for guess in guesses:
+        if (value := attempt(guess, in_x.facts)) is not None:
+            yield in_x.facts.form(value)
+
+
+def _inverse_functions(in_x: Univariate, kernel: Form, atom: FormAtom) -> Iterator[Form]:
+    """The arctangent, arcsine or logarithm that goes with a quadratic in a denominator or under a root."""
+    facts, parts = in_x.facts, in_x.polynomial(atom.form)
+    if parts is None or max(parts) != 2:
+        return
+    centred = in_x.centred(parts)
+    monic = facts.divide(atom.form, parts[2])
+    y, square, gap = map(expression, (centred, monic, facts.subtract(monic, facts.raised(centred, 2))))
+    if atom not in under_roots(kernel):
+        yield from _defined(in_x, sp.atan(y / sp.sqrt(gap)))
+    else:
+        yield from _defined(in_x, sp.atan(y / sp.sqrt(-square)), sp.log(y + sp.sqrt(square)))
+
+
+def _by_family(in_x: Univariate, kernel: Form) -> Iterator[Form]:
+    """The kernel times other powers of x, and the new functions that its integral may hold."""
+    facts, degree = in_x.facts, kernel.factors.get(in_x.atom, 0)
+    family, bases = _family(in_x, kernel), [atom for atom in in_x.bases(kernel) if atom.head is sp.Add]
+    poles = [atom for atom in bases if kernel.factors.get(atom, 0) < 0 or atom in under_roots(kernel)]
+    lifted = facts.multiply(family, *(atom.form for atom in poles))
+    room = sum((in_x.degree(atom.form) or 0) * -min(lifted.factors.get(atom, 0), 0) for atom in poles)
+    for n in range(min(degree + 1, 0), max(degree + 2, room + 1)):
+        yield facts.multiply(lifted, in_x.power(n))
+    calls = Form(1, function_factors(kernel))
+    fresh = list(_error_functions(in_x, in_x.exponent(kernel)))
+    if not kernel.powers:
+        for atom in (*poles, *([in_x.atom] if degree < 0 else [])):
+            fresh += [*_logarithm(in_x, atom.form), *_inverse_functions(in_x, kernel, atom)]
+    elif len(poles) + (in_x.atom in in_x.bases(kernel)) == 2 and set(kernel.powers.values()) == {HALF}:
+        first, second, *_ = map(expression, (*kernel.powers, ONE))
+        fresh += _defined(in_x, sp.atan(sp.sqrt(first / second)))
+    for function in fresh:
+        yield facts.multiply(calls, function)
+        yield function
+
+
+def _error_functions(in_x: Univariate, g: Form) -> Iterator[Form]:
+    """erf(y), where g is -y^2 plus a constant."""
+    facts = in_x.facts
+    try:
+        if (parts := in_x.polynomial(g)) is not None and max(parts, default=0) == 2:
+            scale = facts.power(parts[2].times(-1), HALF)
+            roots = [facts.multiply(scale, in_x.power(1)), facts.divide(parts.get(1, ZERO), scale.times(2))]
+            yield from _defined(in_x, sp.erf(expression(facts.subtract(*roots))))
+            return
+        terms = [facts.multiply(constant, kernel) for kernel, constant in in_x.pieces(g).items()]
+        roots = [facts.power(term.times(-1), HALF) for term in terms]
+    except Unproved:
+        return
+    if len(roots) == 1:
+        yield from _defined(in_x, sp.erf(expression(roots[0])))
+    elif len(roots) == 2 and not in_x.varies(facts.multiply(*roots)):
+        yield from _defined(in_x, *(sp.erf(expression(join(*roots))) for join in (facts.add, facts.subtract)))
