@@ -9,10 +9,10 @@ from flint import arb
 
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.proofs import CertificateError, ProofRecord, follow
-from symbcpd.proof.checker.terms import read
+from symbcpd.proof.checker.terms import RANGED, read
 from symbcpd.proof.prover import confirmed
 from symbcpd.proof.search.clock import OutOfTime, within
-from symbcpd.symbolic.balls import enclose, precision
+from symbcpd.symbolic.balls import enclose, precision, sharp
 from symbcpd.symbolic.writing import write
 
 FORMAT, VERSION = "symbcpd proof", 1
@@ -112,8 +112,14 @@ def _is_alike(first: sp.Basic, second: sp.Basic, point: dict[sp.Expr, arb]) -> b
         return True
     if not (isinstance(first, sp.Expr) and isinstance(second, sp.Expr)) or first == second:
         return first == second
-    one, other = enclose(first, point), enclose(second, point)
+    one, other = _ball(first, point), _ball(second, point)
     return one.overlaps(other) and max(one.rad(), other.rad()) < arb(2) ** (-_COMPARED_BITS // 2)
+
+
+def _ball(expr: sp.Expr, point: dict[sp.Expr, arb]) -> arb:
+    """With more bits for a constant that needs them, such as the root of a sum that nearly cancels."""
+    ball = enclose(expr, point)
+    return ball if ball.is_finite() or expr.free_symbols or expr.has(*RANGED) else sharp(expr)
 
 
 def _compare(stated: dict[str, Any], computed: dict[str, Any], place: str) -> None:

@@ -262,9 +262,7 @@ class TailGrowth:
         return self._like(small).taylor("exp").scaled(scale, growing)
 
     def taylor(self, name: str) -> "TailGrowth":
-        """A function of the table applied to this bounded one, by Taylor's theorem, so zeros keep their
-        order.
-        """
+        """A function of this bounded argument, by Taylor's theorem, so that its zeros keep their order."""
         ball, centre = self.hull(), self.terms.get(_UNIT, _ZERO)
         entry = IRREDUCIBLE[name]
         if ball is None or entry.series is None:

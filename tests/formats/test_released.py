@@ -1,4 +1,4 @@
-"""Files that version 0.1.0 wrote. They are never written anew: every later version must open them whole."""
+"""Files that releases wrote. They are never written anew: every later version must open them whole."""
 
 import json
 import math
@@ -14,11 +14,16 @@ import symbcpd as sc
 FOLDER = Path(__file__).parent / "released"
 
 
-@pytest.mark.parametrize("name", ["enclosed", "gamma", "gaussian", "pieces", "refuted", "series"])
+@pytest.mark.parametrize(
+    "name", ["cancelling", "enclosed", "gamma", "gaussian", "pieces", "refuted", "series"]
+)
 def test_a_certificate_still_verifies(name):
     stated = json.loads((FOLDER / f"{name}.json").read_bytes())
     proof = sc.load_proof(FOLDER / f"{name}.json")
-    assert (proof.claim, proof.verdict) == (stated["claim"], "refuted" if name == "refuted" else "proved")
+    assert (proof.claim, proof.verdict) == (
+        stated["claim"],
+        "refuted" if name in ("cancelling", "refuted") else "proved",
+    )
 
 
 def test_a_model_file_still_means_the_same():

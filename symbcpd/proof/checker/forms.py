@@ -251,9 +251,7 @@ class FormArithmetic:
         return self.multiply(Form(content), *common, *sums)
 
     def _coordinates(self, radicand: Form, exponents: list[Form]) -> Iterator[tuple[Form, list[fmpq]]]:
-        """Write the exponents of one radicand in a basis: each basis form, with its multiple in each
-        exponent.
-        """
+        """The exponents of one radicand in a basis: each basis form, with its multiple in each."""
         gaps = [self.terms(self.subtract(exponent, exponents[0])) for exponent in exponents]
         pieces = [piece for gap in gaps for piece in gap]
         if (

@@ -52,9 +52,7 @@ class Approach:
         return self.facts.form(self._expanded(expr))
 
     def is_not_integrable(self, expr: sp.Expr) -> bool:
-        """Whether `expr` dx has one sign and is at least du/(u*log(u)) in size, so that its integral
-        diverges.
-        """
+        """Whether `expr` dx has one sign and is at least du/(u*log(u)) in size, so that it diverges."""
         lead = self._exact_lead(self._expanded(expr) * self.position.diff(_U) * _U)
         return self._compare(lead, LeadingTerm(ONE, q=-1))[0] >= 0
 
