@@ -332,6 +332,8 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
         )
     if isinstance(expr, Expm1):
         return _split_expm1(expr.args[0])
+    if isinstance(expr, log1p) and _may_underflow(x := expr.args[0]):
+        return _split_choice(within_range(x), _TINY, _split(x, False), (within_range(expr), _ZERO))
     if type(expr) in AS_GAMMAS:
         return _split_gamma(AS_GAMMAS[type(expr)](*expr.args), positive)
     if isinstance(expr, sp.erfc):
@@ -361,10 +363,16 @@ def _split_expm1(exponent: sp.Expr) -> Split:
     x = within_range(exponent)
     is_moderate = IfNegative(40 - x, 2), sp.Rational(3, 2)  # SymPy is slow to build a Max
     found = _split_choice(*is_moderate, (Expm1(x), _ZERO), (-Expm1(-x), x))
-    may_underflow = not exponent.is_Add and any(
-        isinstance(each, sp.exp) for each in sp.Mul.make_args(exponent)
-    )
-    return _split_choice(x, _TINY, _split(exponent, False), found) if may_underflow else found
+    return _split_choice(x, _TINY, _split(exponent, False), found) if _may_underflow(exponent) else found
+
+
+def _may_underflow(expr: sp.Expr) -> bool:
+    """Whether each of its terms falls off exponentially, so that it can be too small for a float."""
+    if isinstance(expr, IfSmall | log1p):
+        return _may_underflow(expr.args[2 if isinstance(expr, IfSmall) else 0])
+    if expr.is_Add or expr.is_Mul:
+        return (all if expr.is_Add else any)(map(_may_underflow, expr.args))
+    return isinstance(expr, sp.exp | sp.erfc)
 
 
 def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> Split:

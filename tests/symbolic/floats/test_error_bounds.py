@@ -36,6 +36,7 @@ def test_what_no_rule_rewrites_is_computed_again_in_high_precision(rate, x, righ
     close(found, mp.log(right(mp.mpf(0.5)) * right(mp.mpf(str(x)))))
 
 
+@pytest.mark.slow
 def test_high_precision_serves_native_code_gradients_and_rates_below_all_floats():
     network = model({"a": 1}, X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(cosh(a*X) - sinh(a*X))"})
     data = {"X": [14.0, 750.0], "Y": [0.0, 0.0]}

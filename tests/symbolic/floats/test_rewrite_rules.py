@@ -217,6 +217,18 @@ def test_the_gradient_where_a_term_is_zero(rate, right):
     close(network.gradient({"X": [0, 1.5], "Y": [1, 1]})["a"], mp.diff(loglik, 2))
 
 
+@pytest.mark.parametrize(
+    ("rate", "right"),
+    [
+        ("1 - (1 + erf(X))*(1 + erf(2*X))/4", lambda x: mp.erfc(x) / 2),
+        ("1 - exp(-exp(-X^2) - exp(-2*X^2))", lambda x: mp.exp(-(x**2))),
+    ],
+)
+def test_a_sum_of_tails_too_small_for_a_float_keeps_its_log(rate, right):
+    network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Poisson({rate})"})
+    close(network.loglik({"X": [36.0], "Y": [1]}, backend="numpy"), mp.log(right(mp.mpf(36))))
+
+
 def test_an_export_keeps_its_digits_far_from_the_default_parameters(tmp_path):
     network = model({"a": 1.5}, X=INPUT, Y={"parents": ["X"], "cpd": "Exponential(1 - 1/(1 + exp(a + X)))"})
     exported = runpy.run_path(str(network["Y"].export("numpy", tmp_path)[0]))["log_density"]
