@@ -21,7 +21,7 @@ from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
 from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind
 from symbcpd.symbolic.balls import precision, sharp
-from symbcpd.symbolic.floats.stable_forms import Held, LogGamma
+from symbcpd.symbolic.floats.operations import Held, LogGamma
 from symbcpd.symbolic.functions import IRREDUCIBLE
 from symbcpd.symbolic.numbers import build
 

@@ -24,7 +24,7 @@ from symbcpd.kernels.ir.program import Entry, Program, Scan, Tensor, t, where
 from symbcpd.network.cpds import Cpd, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Parameter, Variable, lowered
-from symbcpd.symbolic.floats.stable_forms import Held
+from symbcpd.symbolic.floats.operations import Held
 from symbcpd.ucpd.construction import Ucpd
 
 _EXAMPLE_ROWS = 4

@@ -14,7 +14,7 @@ from symbcpd.kernels.callables import vectorise
 from symbcpd.quadrature import enclosures as rules
 from symbcpd.quadrature.enclosures import ONE, Enclosure, Truth, less, power, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.stable_forms import LogAddExp, log_sum
+from symbcpd.symbolic.floats.operations import LogAddExp, log_sum
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
 
 

@@ -14,7 +14,7 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.symbolic.balls import sharp, sign
-from symbcpd.symbolic.floats.stable_forms import Held
+from symbcpd.symbolic.floats.operations import Held
 
 Quadratic = tuple[sp.Expr, sp.Expr, sp.Expr]
 _ZERO, _ONE = sp.S.Zero, sp.S.One

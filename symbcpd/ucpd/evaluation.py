@@ -17,7 +17,7 @@ from symbcpd.network.cpds import TableCpd
 from symbcpd.network.distributions.base import Categorical, select
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Variable
-from symbcpd.symbolic.floats.stable_forms import Held
+from symbcpd.symbolic.floats.operations import Held
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.ucpd.construction import Ucpd
 

@@ -10,7 +10,7 @@ from symbcpd.errors import FormulaError
 from symbcpd.kernels.ir.program import Axis, Draw, Let, Program, Scan, Tensor, t
 from symbcpd.kernels.llvm import intrinsics, jit
 from symbcpd.kernels.runners import prepare
-from symbcpd.symbolic.floats.stable_forms import LogAddExp, LogErfc, XLogY
+from symbcpd.symbolic.floats.operations import LogAddExp, LogErfc, XLogY
 
 x = sp.Symbol("x", real=True)
 BACKENDS = ["numpy", "native"]

@@ -14,7 +14,7 @@ import symbcpd as sc
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import X
 from symbcpd.network.distributions.saddle_point import Saddle
-from symbcpd.symbolic.floats.stable_forms import XLogY
+from symbcpd.symbolic.floats.operations import XLogY
 from symbcpd.symbolic.writing import write
 
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator
 from symbcpd.quadrature.enclosures import REACH, Enclosure
-from symbcpd.symbolic.floats.stable_forms import LogAddExp, LogErfc
+from symbcpd.symbolic.floats.operations import LogAddExp, LogErfc
 
 x = sp.Symbol("x")
 UNARY = [

@@ -25,7 +25,8 @@ from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.cancellation import cancels, without_cancellation
 from symbcpd.symbolic.floats.choices import IfSmall
-from symbcpd.symbolic.floats.stable_forms import Ratio, is_steep
+from symbcpd.symbolic.floats.operations import Ratio
+from symbcpd.symbolic.floats.stable_forms import is_steep
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import object_array
 

@@ -16,7 +16,7 @@ from symbcpd.errors import FormulaError
 from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, length, t, where
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
-from symbcpd.symbolic.floats.stable_forms import for_floats
+from symbcpd.symbolic.floats.operations import for_floats
 from symbcpd.symbolic.functions import IN_C, entry_of
 
 Kind = Literal["real", "integer", "truth"]

@@ -10,15 +10,8 @@ from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import Condition, Family, Kind, Support, X, at_least_zero, positive
 from symbcpd.network.distributions.variates import Draws, choose
 from symbcpd.network.rounding import Residual, size_of_sum
-from symbcpd.symbolic.floats.stable_forms import (
-    Times,
-    XLogY,
-    is_steep,
-    log_of_density,
-    log_sum,
-    stable,
-    stable_log,
-)
+from symbcpd.symbolic.floats.operations import Times, XLogY, log_sum
+from symbcpd.symbolic.floats.stable_forms import is_steep, log_of_density, stable, stable_log
 from symbcpd.symbolic.numbers import build, substitute
 from symbcpd.symbolic.writing import unused_name, write
 

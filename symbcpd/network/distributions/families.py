@@ -13,7 +13,7 @@ from symbcpd.network.distributions.record import LOCATION, SPREAD, Condition, Fa
 from symbcpd.network.distributions.saddle_point import log_gamma_density, log_poisson_mass
 from symbcpd.network.distributions.variates import Draws, log_concave_count, log_gamma_variate
 from symbcpd.symbolic.floats.choices import either
-from symbcpd.symbolic.floats.stable_forms import Held, Log1pSquare, LogAddExp, Ratio, XLogY
+from symbcpd.symbolic.floats.operations import Held, Log1pSquare, LogAddExp, Ratio, XLogY
 
 _mean, _mu, _x0, _loc, _lo, _hi = sp.symbols("mean mu x0 loc a b", real=True)
 _sd, _s, _a, _b, _gamma, _nu = sp.symbols("sd s a b gamma nu", positive=True)

@@ -22,7 +22,8 @@ from symbcpd.network.distributions.base import (
 )
 from symbcpd.network.distributions.record import Condition, Kind, Support, at_least_zero
 from symbcpd.network.distributions.variates import Draws
-from symbcpd.symbolic.floats.stable_forms import log_sum, stable_log
+from symbcpd.symbolic.floats.operations import log_sum
+from symbcpd.symbolic.floats.stable_forms import stable_log
 from symbcpd.symbolic.numbers import build
 
 

@@ -10,8 +10,8 @@ import sympy as sp
 from sympy import log, pi
 
 from symbcpd.symbolic.floats.choices import either
+from symbcpd.symbolic.floats.operations import LogGamma, Ratio, XLogY
 from symbcpd.symbolic.floats.series import Polynomial
-from symbcpd.symbolic.floats.stable_forms import LogGamma, Ratio, XLogY
 
 # Outside of these bounds the plain formula keeps eleven digits; inside, the two series keep fourteen.
 _LARGE = 100

@@ -2,4 +2,5 @@
 
 Start at `stable_forms.stable`. It removes the cancellation that `cancellation` recognises, with the help of
 `identities`, `series` and `gammas`. `error_bounds` detects at run time what those rules have missed.
+The results are written in the functions of `operations` and `choices`.
 """

@@ -16,8 +16,9 @@ import sympy as sp
 from symbcpd.symbolic.floats.cancellation import without_cancellation
 from symbcpd.symbolic.floats.choices import Final, IfSmall, Magnitude, either
 from symbcpd.symbolic.floats.identities import WELL_CONDITIONED
+from symbcpd.symbolic.floats.operations import Ratio
 from symbcpd.symbolic.floats.series import Polynomial
-from symbcpd.symbolic.floats.stable_forms import Ratio, within_range
+from symbcpd.symbolic.floats.stable_forms import within_range
 
 Data = frozenset[sp.Symbol]
 

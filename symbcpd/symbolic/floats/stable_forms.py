@@ -2,11 +2,9 @@
 
 `stable` and `stable_log` are the way into floats for every backend. They first remove cancellation.
 Then each formula is split as `factor * exp(log_scale)`; the factor is of ordinary size and has the sign.
-The functions defined here each have an exact `definition` in elementary terms. Where floats need another
-formula for the same value, that is `in_floats`.
 """
 
-from functools import lru_cache, reduce
+from functools import lru_cache
 
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
@@ -14,9 +12,20 @@ from sympy.codegen.cfunctions import expm1, log1p
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.constants import Delicate
 from symbcpd.symbolic.floats.cancellation import MILD_POWER, without_cancellation
-from symbcpd.symbolic.floats.choices import Final, IfNegative, IfSmall, Magnitude, either
+from symbcpd.symbolic.floats.choices import Final, IfNegative, IfSmall, Magnitude
 from symbcpd.symbolic.floats.gammas import with_paired_gammas
 from symbcpd.symbolic.floats.identities import AS_GAMMAS, Expm1
+from symbcpd.symbolic.floats.operations import (
+    Held,
+    Log1pSquare,
+    LogAddExp,
+    LogErfc,
+    LogGamma,
+    Ratio,
+    XLogY,
+    log_of,
+    log_sum,
+)
 from symbcpd.symbolic.functions import STEEP, entry_of
 from symbcpd.symbolic.numbers import build
 
@@ -27,163 +36,6 @@ _MODERATE = sp.Integer(60)  # a log-scale at which plain arithmetic is still saf
 
 Split = tuple[sp.Expr, sp.Expr]
 """(factor, log_scale), for factor * exp(log_scale)."""
-
-
-class Held(sp.Function):
-    """x itself, hidden from SymPy, which would turn exp(400 log(10) - x) into a product that overflows."""
-
-    @classmethod
-    def eval(cls, x: sp.Expr) -> sp.Expr | None:
-        return None if x.has(sp.log) else x
-
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[0]
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return _ONE
-
-
-class LogAddExp(sp.Function):
-    """log(exp(a) + exp(b))."""
-
-    @classmethod
-    def eval(cls, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
-        return b if a is sp.S.NegativeInfinity else a if b is sp.S.NegativeInfinity else None
-
-    @property
-    def definition(self) -> sp.Expr:
-        a, b = self.args
-        # Equal infinities have no difference.
-        distance = either(_ZERO, sp.Eq(a, b, evaluate=False), sp.Abs(a - b, evaluate=False))
-        return sp.Max(a, b, evaluate=False) + log1p(sp.exp(-distance, evaluate=False), evaluate=False)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.exp(self.args[argindex - 1] - self)
-
-
-class XLogY(sp.Function):
-    """x log(y), which is 0 wherever x is 0."""
-
-    @classmethod
-    def eval(cls, x: sp.Expr, y: sp.Expr) -> sp.Expr | None:
-        if x is _ZERO or y is _ONE:
-            return _ZERO
-        if y is _ZERO:
-            return None
-        return x * sp.log(y) if x.is_Rational or y.is_positive else None
-
-    @property
-    def definition(self) -> sp.Expr:
-        x, y = self.args
-        return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * log_of(y))
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        x, y = self.args
-        return log_of(y) if argindex == 1 else either(_ZERO, sp.Eq(x, 0), x / y)
-
-
-class Times(sp.Function):
-    """x times a logarithm, defined as 0 wherever x is 0, even if the logarithm is -oo."""
-
-    @classmethod
-    def eval(cls, x: sp.Expr, log_scale: sp.Expr) -> sp.Expr | None:
-        return _ZERO if x is _ZERO or log_scale is _ZERO else x * log_scale if x.is_Rational else None
-
-    @property
-    def definition(self) -> sp.Expr:
-        x, log_scale = self.args
-        return either(_ZERO, sp.Eq(x, 0, evaluate=False), x * log_scale)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return self.args[2 - argindex]
-
-
-class Ratio(sp.Function):
-    """a / b, hidden from SymPy, which would write its square as a^2 / b^2, where either can overflow."""
-
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[0] / self.args[1]
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return (1 if argindex == 1 else -self) / self.args[1]
-
-
-class Log1pSquare(sp.Function):
-    """log(1 + (a / b)^2), by one logarithm, also where the square or the ratio overflows."""
-
-    @property
-    def definition(self) -> sp.Expr:
-        return sp.log(1 + (self.args[0] / self.args[1]) ** 2)
-
-    @property
-    def in_floats(self) -> sp.Expr:
-        above, below = (sp.Abs(side, evaluate=False) for side in self.args)
-        ratio = sp.Abs(Ratio(*self.args), evaluate=False)
-        mild, finite = (sp.Lt(ratio, bound, evaluate=False) for bound in (sp.Integer(2) ** 500, sp.oo))
-        log_scale = log1p(
-            either(Ratio(*self.args) ** 2, mild, either(ratio, finite, above - 1)), evaluate=False
-        )
-        return either(
-            log_scale, mild, 2 * log_scale - either(_ZERO, finite, 2 * sp.log(below, evaluate=False))
-        )
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        a, b = self.args
-        # In this form a ratio of 0 or of infinity gives the limit.
-        return 2 / (b * (Ratio(a, b) + Ratio(b, a))) if argindex == 1 else -2 / (b * (1 + Ratio(b, a) ** 2))
-
-
-class LogGamma(sp.Function):
-    """log |gamma(x)|. SymPy's own would compute the factorial of a large integer."""
-
-    @classmethod
-    def eval(cls, x: sp.Expr) -> sp.Expr | None:
-        return sp.loggamma(x) if x.is_Integer and x <= 20 else None
-
-    @property
-    def definition(self) -> sp.Expr:
-        return sp.loggamma(self.args[0], evaluate=False)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.polygamma(0, self.args[0], evaluate=False)
-
-
-class LogErfc(sp.Function):
-    """log(erfc(x)), to double precision also where erfc itself underflows."""
-
-    @property
-    def definition(self) -> sp.Expr:
-        return sp.log(sp.erfc(self.args[0]), evaluate=False)
-
-    @property
-    def in_floats(self) -> sp.Expr:
-        (x,) = self.args
-        series = sp.Add(*((-1) ** n * sp.factorial2(2 * n - 1) / (2 * x**2) ** n for n in range(1, 8)))
-        far = -(x**2) - sp.log(x * sp.sqrt(sp.pi)) + log1p(series, evaluate=False)
-        near = either(log1p(-sp.erf(x), evaluate=False), x < sp.S.Half, sp.log(sp.erfc(abs(x))))
-        return either(far, x > 25, near)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return -2 * sp.exp(-(self.args[0] ** 2) - self) / sp.sqrt(sp.pi)
-
-
-def for_floats(function: sp.Expr) -> sp.Expr:
-    """What a backend in floats computes for a function that has a `definition`."""
-    return function.in_floats if hasattr(type(function), "in_floats") else function.definition
-
-
-def log_of(value: sp.Expr) -> sp.Expr:
-    """log(value), with log 0 as -oo where SymPy has complex infinity."""
-    return sp.S.NegativeInfinity if value is _ZERO else sp.log(value)
-
-
-def log_sum(log_scales: list[sp.Expr]) -> sp.Expr:
-    """log(sum(exp(log_scale))), as a balanced tree so that long sums do not nest deeply."""
-    if len(log_scales) <= 2:
-        return reduce(LogAddExp, log_scales, sp.S.NegativeInfinity)
-    return LogAddExp(log_sum(log_scales[: len(log_scales) // 2]), log_sum(log_scales[len(log_scales) // 2 :]))
 
 
 def stable_log(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:

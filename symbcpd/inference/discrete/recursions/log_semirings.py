@@ -16,7 +16,7 @@ from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringEl
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
-from symbcpd.symbolic.floats.stable_forms import Held
+from symbcpd.symbolic.floats.operations import Held
 
 _ZERO = sp.S.Zero
 
