@@ -13,10 +13,10 @@ from symbcpd.api.kernel import whole
 from symbcpd.api.model import Model
 from symbcpd.errors import Error, ModelWarning
 from symbcpd.formats.schema import read_without_model
+from symbcpd.learning.structure.counts import Score
 from symbcpd.learning.structure.hidden import BLOCKS, with_hidden
 from symbcpd.learning.structure.learner import StructureOptions
 from symbcpd.learning.structure.structural_em import structure_of
-from symbcpd.learning.structure.tables import Score
 from symbcpd.report.document import Block, DocumentTable, Items, Paragraph
 
 Arcs = Iterable[Sequence[str]]

@@ -22,14 +22,12 @@ from symbcpd.learning.notes import (
     convergence_notes,
     nonsmoothness_notes,
     rows_without_data,
-    unbounded_notes,
 )
 from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
-from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, CheckedMaximum, checked_maximum
+from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, checked_maximum, search_thresholds
 from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator, MonteCarloEm
 from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
-from symbcpd.learning.optimise.thresholds import search_thresholds
 from symbcpd.learning.parallel import Workers
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -117,22 +115,21 @@ def _exact(
     if len(parts) == 1:
         arguments = objective.model.original, data, portable, objective.imputer.names
         placed = workers.place(Objective, *arguments) if workers.is_remote else objective
-        best, unbounded = _best(objective, placed, points, options, workers)
+        best = _best(objective, placed, points, options, workers)
     else:
         with ThreadPoolExecutor(options.settings.threads or os.cpu_count()) as threads:
             objective.hold(parts, Workers(threads) if options.executor is None else workers)
-            best, unbounded = _best(objective, objective, points, portable, Workers(None))
+            best = _best(objective, objective, points, portable, Workers(None))
         objective.hold(parts, Workers(None))
     if best.history[-1] == -math.inf:
         _explain(objective, data, options)
     with np.errstate(all="ignore"):
         now = _restored(objective, best.point)
         converged, notes = convergence_notes(objective, now.point, best, rows_without_data(objective, now))
-        notes += unbounded_notes(objective, unbounded)
         if converged:
             notes += nonsmoothness_notes(objective, now.point) + bound_notes(objective, now)
-    errors = partial(standard_errors, objective, now.point, unbounded) if converged else None
-    network, converged = objective.network_at(now.point), converged and not unbounded
+    errors = partial(standard_errors, objective, now.point, best.unbounded) if converged else None
+    network, converged = objective.network_at(now.point), converged and not best.unbounded
     point = objective.space.off_zero(now.point)
     return FittedNetwork(
         network, now.loglik, None, best.history, converged, (*notes,), len(points), point, objective, errors
@@ -161,7 +158,6 @@ def _estimated(
     if isinstance(errors, partial) and errors.func is standard_errors:  # and not from a response surface
         notes += nonsmoothness_notes(*errors.args)
     if errors and best.unbounded:
-        notes += unbounded_notes(problem, best.unbounded)
         converged, errors = False, partial(_without, errors, best.unbounded)
     return FittedNetwork(
         network, loglik, stderr, best.history, converged, (*notes,), len(points), best.point, problem, errors
@@ -176,7 +172,7 @@ def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.nda
 
 def _best(
     objective: Objective, placed: Any, points: list[np.ndarray], options: FitOptions, workers: Workers
-) -> CheckedMaximum:
+) -> OptimiserRun:
     """Run a few iterations from each start, then finish the first start and the most promising others."""
 
     def runs(starts: list[np.ndarray], iterations: int, stage: str) -> list[OptimiserRun]:
@@ -202,7 +198,7 @@ def _best(
     is_tied = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM
     best = own if is_tied else best
     is_solved = _has_one_step(objective) and len(best.history) <= _ONE_STEP
-    return CheckedMaximum(best, []) if is_solved else checked_maximum(objective, best, options)
+    return best if is_solved else checked_maximum(objective, best, options)
 
 
 def _default_restarts(problem: FitProblem, data: Observations) -> int:

@@ -1,6 +1,6 @@
 """The warnings of a fit: no convergence, no maximum, a maximum on a bound, or values that no data informs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -36,17 +36,12 @@ def convergence_notes(
         )
     elif not best.converged and not collapses:
         notes.append(f"The fit stopped after {len(best.history) - 1} iterations, before it had converged.")
+    if best.unbounded:
+        notes.append(
+            f"The fit found no maximum: the likelihood levels off as {_named(problem, best.unbounded)} grows "
+            "without bound, so that value is no estimate. Fix it, or use the simpler model that is its limit."
+        )
     return best.converged and not collapses, notes
-
-
-def unbounded_notes(problem: FitProblem, indices: Sequence[int]) -> list[str]:
-    """Names the scalars in which the likelihood keeps rising as they tend to infinity."""
-    if not indices:
-        return []
-    return [
-        f"The fit found no maximum: the likelihood levels off as {_named(problem, indices)} grows without "
-        "bound, so that value is no estimate. Fix it, or use the simpler model that is its limit."
-    ]
 
 
 def bound_notes(objective: Objective, now: LikelihoodValue) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symbcpd as sc
-from symbcpd.learning.em import shards
+from symbcpd.learning.em import e_step
 from tests.inference.models import CHAIN, close, hmm, model
 
 TRUTH = hmm("Normal(mu[S], sd[S])", {"mu": [0, 2], "sd": [1, 0.5]})
@@ -56,7 +56,7 @@ def test_threads(data):
 @pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(data, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    evaluate, calls = shards.Shards.__call__, []
+    evaluate, calls = e_step.Shards.__call__, []
 
     def stopping(self, arrays):
         calls.append(None)
@@ -81,6 +81,6 @@ def test_a_cluster_that_loses_a_worker(data, monkeypatch):
         for executor in (client, client.get_executor()):
             assert sc.learn(cases, restarts=40, executor=executor) == expected[2]
         same(LAGGING.fit(short, **FEW, executor=client.get_executor()), expected[1])
-        monkeypatch.setattr(shards.Shards, "__call__", stopping)
+        monkeypatch.setattr(e_step.Shards, "__call__", stopping)
         same(LAGGING.fit(data, **MANY, executor=client), expected[0])
         assert len(client.nthreads()) == 1

@@ -2,6 +2,6 @@
 
 Start at `method`, and then `filter`. `model` and `conditionals` turn the CPDs into functions on `tables`.
 `step` evaluates them on a `mesh` of Gauss-Kronrod panels, which `refinement` and `narrow_features` adapt.
-`segments`, `shared_steps` and `random_effects` advance by one step, by many, and by whole sequences. Each
-message is carried by Kronrod's rule and by Gauss's, and `estimates` takes errors from their difference.
+`segments` advances by one step or many, and `random_effects` by whole sequences. Each message is carried by
+Kronrod's rule and by Gauss's, and `estimates` takes errors from their difference.
 """

@@ -11,7 +11,7 @@ from symbcpd.inference.particles.weights import estimate_of
 
 DISCREPANCY = "discrepancy"
 """The largest difference between the two rules in a step: of a probability, or of a mean over its sd."""
-ERROR_SHARE = "share in doubt"
+ERROR_SHARE = "error share"
 """The share of the filtered mass that has passed through a coarse panel or the end of a mesh."""
 
 UNKNOWN = 0.05

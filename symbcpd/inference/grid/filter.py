@@ -1,5 +1,4 @@
-"""The filter and smoother over one sequence, which backtracks to wider meshes if dropped mass comes to
-matter.
+"""The filter and smoother over one sequence. It backtracks to wider meshes if dropped mass comes to matter.
 
 Two alarms detect that. The error message carries the mass that has passed through coarse panels or the ends
 of meshes, and its share of the whole may grow. And a CUSUM adds up how much better the data suits values far
@@ -20,8 +19,15 @@ from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.grid.estimates import DISCREPANCY, ERROR_SHARE, UNKNOWN, estimates_of, pooled
 from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances
-from symbcpd.inference.grid.segments import Columns, FilterSegment, GridMessage, Impossible, one_step
-from symbcpd.inference.grid.shared_steps import constant_steps, shared_steps
+from symbcpd.inference.grid.segments import (
+    Columns,
+    FilterSegment,
+    GridMessage,
+    Impossible,
+    constant_steps,
+    one_step,
+    shared_steps,
+)
 from symbcpd.inference.grid.step import Meshes
 from symbcpd.inference.grid.tables import ERROR, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
 from symbcpd.inference.particles.running import joined
@@ -60,11 +66,8 @@ class RunningTotals(NamedTuple):
     def stderr(self) -> float:
         error = self.share + self.lost
         is_known = max(error, self.worst) < UNKNOWN
-        return (
-            max(abs(self.difference), math.sqrt(self.squares)) + error + self.common_error
-            if is_known
-            else math.inf
-        )
+        difference = max(abs(self.difference), math.sqrt(self.squares))
+        return difference + error + self.common_error if is_known else math.inf
 
 
 class Record(NamedTuple):
@@ -96,21 +99,15 @@ class GridFilter:
 
     def copy(self) -> Self:
         other = copy(self)
-        other.records, other._levels, other._error_growths = (
-            [*self.records],
-            {**self._levels},
-            {**self._error_growths},
-        )
-        other._changes = {}
+        other.records, other._levels = [*self.records], {**self._levels}
+        other._error_growths, other._changes = {**self._error_growths}, {}
         return other
 
     def take(self, columns: Columns, rows: int, is_whole: bool = True) -> None:
         """Filter `rows` more steps. If they end the sequence (`is_whole`), it may redo it on finer meshes."""
-        self._columns = (
-            {key: np.append(self._columns[key], new) for key, new in columns.items()}
-            if self.rows
-            else columns
-        )
+        if self.rows:
+            columns = {key: np.append(self._columns[key], new) for key, new in columns.items()}
+        self._columns = columns
         self.rows += rows
         for passes_left in reversed(range(_MAX_PASSES if is_whole else 1)):
             while self.belief.row < self.rows:
@@ -151,9 +148,7 @@ class GridFilter:
             before = self.records.pop().before
             assert before is not None
             self.belief, self.totals = before
-        self._changes = {
-            axis: change for axis, change in self._changes.items() if axis.key[1] < self.belief.row
-        }
+        self._changes = {axis: each for axis, each in self._changes.items() if axis.key[1] < self.belief.row}
 
     def _tolerances(self, level: int) -> MeshTolerances:
         depth = _DEPTH * _DEEPENING**level
@@ -164,9 +159,7 @@ class GridFilter:
     def _next(self, level: int) -> FilterSegment:
         """The next segment: a run of steps on one mesh if possible, and else one step."""
         model, belief, row = self.model, self.belief, self.belief.row
-        columns = (
-            {key: column[row - self._offset :] for key, column in self._columns.items()} if row >= 0 else {}
-        )
+        columns = {key: column[row - self._offset :] for key, column in self._columns.items() if row >= 0}
         if model.is_homogeneous and row >= max(model.steady, self._next_run, 1) and not level:
             count = self._shareable(columns)
             if count >= (_SHORTEST_RUN if model.gridded else 1):
@@ -186,9 +179,7 @@ class GridFilter:
         """How many steps from here have the same axes and need no raised level."""
         model, row = self.model, self.belief.row
         count = min(self._run, self.rows - row)
-        count = (
-            next((at for at in range(count) if row + at in self._levels), count) if self._levels else count
-        )
+        count = next((at for at in range(count) if row + at in self._levels), count)
         for element, column in columns.items():
             node = model.network.nodes[element[0]]
             if element in model.memory or (node.states and node.name in model.roles.wanted):
@@ -263,15 +254,12 @@ class GridFilter:
         if first < self.belief.row:
             self._go_back(first)
 
-    def filtered(self) -> Arrays:
-        """The filtered estimates of the steps that are stored."""
-        outputs = dict(joined([each.outputs for each in self.records if each.row >= 0]))
-        return outputs | {DISCREPANCY: pooled(outputs[DISCREPANCY])}
-
     def smoothed(self, lag: int | None, first: int = 0) -> Arrays:
         """The estimates of the steps from `first` on, each given the data up to `lag` steps later."""
         if lag == 0:
-            return {name: each[first - self.rows :] for name, each in self.filtered().items()}
+            outputs = dict(joined([each.outputs for each in self.records if each.row >= 0]))
+            outputs[DISCREPANCY] = pooled(outputs[DISCREPANCY])
+            return {name: each[first - self.rows :] for name, each in outputs.items()}
         steps = [
             (each.segment, at)
             for each in self.records

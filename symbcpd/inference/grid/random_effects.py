@@ -84,7 +84,7 @@ def _integrated(
     # The mesh leaves out prior mass of about exp(-depth) times the likelihood. The data may favour that mass.
     outside = sum(
         gain_outside(each, (sequences,)) + each.logs.spread(joint.axes).max(axis=1)
-        if joint.axes[1] in each.logs.axes
+        if each.logs.has_mesh
         else each.logs.spread((sequences,))
         for each in factors.observations
     )
@@ -117,7 +117,7 @@ def _trial(
         raise _Unbatchable
     axes = (sequences, *whole.new_axes)
     prior = product(whole.transitions).spread((RULES, *axes))
-    logs = prior + product(each.logs for each in whole.observations).spread(axes)
+    logs = prior + whole.likelihood().spread(axes)
     contract.spend(len(whole.observations) * logs[KRONROD].size)
     totals = log_sum(logs, 2)
     if not np.isfinite(totals).all():

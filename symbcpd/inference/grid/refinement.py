@@ -44,7 +44,7 @@ class Observation(NamedTuple):
                 applied(lambda share, sd: np.log(0.4 * share / sd), weight, scale),
             )
             for weight, location, scale in self.peaks
-            if any(axis.mesh is not None for axis in location.axes)
+            if location.has_mesh
         ]
 
 
@@ -222,8 +222,7 @@ def _in_panels(table: GridTable, axes: tuple[GridAxis, ...]) -> np.ndarray:
 def _of_mode(
     densities: np.ndarray, mesh: Mesh, masses: np.ndarray, tolerances: MeshTolerances
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each panel, the log-mass to which its tolerances are relative; and the least log-mass of a kept
-    mode.
+    """Each panel's reference log-mass, to which tolerances are relative; and the least of a kept mode.
 
     The first is about that of the panel's own mode, so a negligible mode keeps its shape until data revives
     it.

@@ -107,7 +107,7 @@ class Factors:
         missing = is_missing(value.array)
         incomplete = GridTable(value.axes, missing) if missing.any() else None
         logs = self._logs(conditional, value, incomplete)
-        reads_grid = any(axis.mesh is not None for axis in logs.axes)
+        reads_grid = logs.has_mesh
         peaks, features = (
             (conditional.peaks(self.read), conditional.features(self.read)) if reads_grid else ([], ())
         )
@@ -173,6 +173,10 @@ class Factors:
         if not (len(mesh) and mesh.widths.max() < np.inf and mesh.widths.max() > 2.0**-40 * abs(most)):
             raise NoGrid(f"floats cannot tell the likely values of {conditional.element[0]!r} apart")
         return mesh
+
+    def likelihood(self) -> GridTable:
+        """The log-density of all the observations."""
+        return product(each.logs for each in self.observations)
 
     def carried(self) -> Values:
         """The values that later steps read."""
@@ -270,9 +274,7 @@ def try_step(factors: Factors, message: GridTable, contract: Contractor, is_deep
         earlier = [each for each in factors.transitions if set(each.axes) <= {*message.axes, *invalid.axes}]
         if contract([message, *earlier, invalid], [RULES]).array[KRONROD] > _NEGLIGIBLE:
             raise NoGrid("some node has a point mass, or breaks a constraint")
-    whole = GridTable(
-        kept, product([prediction, *(observation.logs for observation in factors.observations)]).spread(kept)
-    )
+    whole = GridTable(kept, product([prediction, factors.likelihood()]).spread(kept))
     joint = whole.at(RULES, KRONROD)
     total = log_sum(joint.array.ravel(), 0)
     prediction = prediction.at(RULES, KRONROD)

@@ -50,6 +50,10 @@ class GridTable(NamedTuple):
         """The array, broadcast to the full shape of `axes`."""
         return np.broadcast_to(self.along(axes), [axis.size for axis in axes])
 
+    @property
+    def has_mesh(self) -> bool:
+        return any(axis.mesh is not None for axis in self.axes)
+
     def at(self, axis: GridAxis, position: int) -> "GridTable":
         if axis not in self.axes:
             return self

@@ -1,7 +1,8 @@
-"""The E-step on one shard of the data: the log-likelihood, its gradient, and sufficient statistics."""
+"""The E-step: the log-likelihood, its gradient and sufficient statistics, summed over shards of the data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +29,15 @@ from symbcpd.learning.em.sufficient_statistics import (
     joint_of,
     random_variables,
 )
+from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 LoglikGradients = tuple[float, Arrays]
 """A log-likelihood, NaN if the values are not allowed, and its gradient in each coefficient by name."""
+_ROWS_A_SHARD = 20_000
+_MAX_SHARDS = 32
 
 
 class WeightedSequences(NamedTuple):
@@ -219,3 +223,67 @@ class Shard:
         else:
             weights = self._weights(self.logliks(arrays))[1].repeat(data.lengths)
         return {at: accumulate(weights, posteriors, spreads) for at, accumulate in self._accumulators.items()}
+
+
+def cut(data: Observations, dynamic: bool, weight: float = 1.0) -> list[WeightedSequences]:
+    """Shards of whole sequences, of about equal size. They do not depend on the executor."""
+    count = min(max(data.rows // _ROWS_A_SHARD, 1), _MAX_SHARDS)
+    if not dynamic:
+        data = data._replace(lengths=np.diff(np.linspace(0, data.rows, count + 1).astype(int)))
+    return [WeightedSequences(_some(data, *run), weight) for run in _runs(data.lengths, count)]
+
+
+def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences]:
+    """Like `cut`, for whole groups. Shards stay small, since a gradient is stored for each sequence."""
+    edges = np.append(0, np.cumsum(groups))
+    sizes = np.add.reduceat(data.lengths, edges[:-1])
+    return [
+        WeightedSequences(_some(data, edges[first], edges[last]), groups=groups[first:last])
+        for first, last in _runs(sizes, max(data.rows // _ROWS_A_SHARD, 1))
+    ]
+
+
+def _runs(sizes: np.ndarray, count: int) -> Iterable[tuple[int, int]]:
+    """(first, stop) of up to `count` runs of items, whose `sizes` have about equal sums."""
+    edges = np.append(0, np.cumsum(sizes))
+    return pairwise(np.unique(np.searchsorted(edges, np.linspace(0, edges[-1], count + 1).astype(int))))
+
+
+def _some(data: Observations, first: int, last: int) -> Observations:
+    rows = slice(data.lengths[:first].sum(), data.lengths[:last].sum())
+    columns = {name: column[rows] for name, column in data.columns.items()}
+    return Observations(columns, data.lengths[first:last], data.incomplete)
+
+
+class Shards:
+    """Sends coefficients to each shard, and adds up the statistics that come back."""
+
+    def __init__(
+        self, make: Callable[[WeightedSequences], Shard], parts: list[WeightedSequences], workers: Workers
+    ) -> None:
+        self._make, self._parts, self._workers = make, parts, workers
+
+    @cached_property
+    def _shards(self) -> list[Any]:
+        return [self._workers.place(self._make, part) for part in self._parts]
+
+    def _ask(self, question: Callable[[Shard, Arrays], Any], arrays: Arrays) -> Iterable[Any]:
+        return self._workers.map(_evaluate, ((question, shard, arrays) for shard in self._shards))
+
+    def __call__(self, arrays: Arrays) -> LoglikGradients:
+        (loglik, gradients), *others = self._ask(Shard.loglik_gradients, arrays)
+        for more, found in others:
+            loglik += more
+            gradients = {name: gradient + found[name] for name, gradient in gradients.items()}
+        return loglik, gradients
+
+    def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+        statistics, *others = self._ask(Shard.statistics, arrays)
+        for found in others:
+            statistics = {at: each.joined(found[at]) for at, each in statistics.items()}
+        return statistics
+
+
+def _evaluate(question: Callable[[Shard, Arrays], Any], shard: Shard, arrays: Arrays) -> Any:
+    with np.errstate(all="ignore"):
+        return question(shard, arrays)

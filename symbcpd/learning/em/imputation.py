@@ -12,8 +12,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.core.missing import UnsummableMissingValue, is_missing, steps_of
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.learning.em.e_step import InferenceProblems, WeightedSequences
-from symbcpd.learning.em.shards import cut, cut_groups
+from symbcpd.learning.em.e_step import InferenceProblems, WeightedSequences, cut, cut_groups
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations

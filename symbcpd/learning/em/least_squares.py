@@ -16,8 +16,8 @@ from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.parameter_map import ParameterVector
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, derive
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
+from symbcpd.learning.parameters.parameterise import form_of
 from symbcpd.learning.parameters.regressions import Regression
-from symbcpd.learning.parameters.roles import form_of
 from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT, ParameterSpace, least_eigenvalue
 
 _COLLINEAR = 1e-12

@@ -14,9 +14,14 @@ from symbcpd.learning.em.least_squares import LeastSquares
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.em.normal_equations import normal_equations
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, parameterise
+from symbcpd.learning.parameters.parameterise import (
+    LikelihoodTerm,
+    ParameterisedNetwork,
+    form_of,
+    parameterise,
+    scalar_factors,
+)
 from symbcpd.learning.parameters.regressions import Regression, regressions_of
-from symbcpd.learning.parameters.roles import form_of, scalar_factors
 from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT, ParameterSpace, symmetric_gradients
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal

@@ -3,7 +3,7 @@
 EM alone finishes where every scalar has a closed-form M-step. No accepted step lowers the objective.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
@@ -30,6 +30,8 @@ class OptimiserRun(NamedTuple):
     history: tuple[float, ...]
     """The objective at the start, and after each iteration."""
     converged: bool
+    unbounded: Sequence[int] = ()
+    """The scalars in which the objective has no maximum, but levels off as they tend to infinity."""
 
     def continued(self, objective: Objective, point: np.ndarray, options: FitOptions) -> "OptimiserRun":
         """This run, carried on from a better `point` for the iterations that are left."""

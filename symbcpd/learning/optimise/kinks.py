@@ -7,8 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.parameter_map import ParameterMap
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm
-from symbcpd.learning.parameters.roles import scalar_factors
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm, scalar_factors
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.distributions.base import BOUND, Density
 from symbcpd.network.distributions.mixtures import Mixture

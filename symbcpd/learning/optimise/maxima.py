@@ -13,7 +13,7 @@ from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import OptimiserRun, hessian_diagonal, maximise, resolution
 from symbcpd.learning.optimise.nonsmooth import nonsmooth_bfgs
 from symbcpd.learning.optimise.objective import FitOptions, Objective
-from symbcpd.learning.optimise.thresholds import search_thresholds
+from symbcpd.learning.parameters.parameterise import jumps_in
 
 SAME_MAXIMUM = 1e-5
 _MAX_ROUNDS = 20
@@ -23,12 +23,7 @@ _MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
 _SMALL_FALL = 1e-2  # a larger fall may have stepped over a rise
 _WIDEST_LOG = 700.0
 _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to notice
-
-
-class CheckedMaximum(NamedTuple):
-    run: OptimiserRun
-    unbounded: list[int]
-    """The scalars in which the objective has no maximum, but levels off as they tend to infinity."""
+_STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1 if that is 0
 
 
 class _LineProbe(NamedTuple):
@@ -38,12 +33,12 @@ class _LineProbe(NamedTuple):
     falls: bool = False
 
 
-def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptions) -> CheckedMaximum:
+def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptions) -> OptimiserRun:
     """Carry on the run until it passes the tests of a maximum; if it never does, it is not converged."""
     kinks = objective.kinks
     for _ in range(_MAX_ROUNDS):
         if found.history[-1] == -np.inf or objective.space.collapsed(found.point).any():
-            return CheckedMaximum(found, [])
+            return found
         if len(found.history) > options.iterations and not found.converged:
             break
         with np.errstate(all="ignore"):
@@ -56,20 +51,20 @@ def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptio
                 now = objective(found.point)
             test = _MaximumTest(objective, now, options)
             if (better := test.along_lines() or test.after_perturbing()) is None:
-                return CheckedMaximum(found, test.unbounded)
+                return found._replace(unbounded=test.unbounded)
         found = search_thresholds(objective, found.continued(objective, better.point, options), options)
-    return CheckedMaximum(found._replace(converged=False), [])
+    return found._replace(converged=False)
 
 
-def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> CheckedMaximum:
+def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> OptimiserRun:
     """Like `checked_maximum`, but with line probes only, since an objective made of draws is costly."""
     found = OptimiserRun(now.point, (now.objective,), True)
     for _ in range(_MAX_ROUNDS):
         test = _MaximumTest(objective, objective(found.point), options)
         if (better := test.along_lines()) is None:
-            return CheckedMaximum(found, test.unbounded)
+            return found._replace(unbounded=test.unbounded)
         found = maximise(objective, better.point, _RETRIAL_ITERATIONS, options.tolerance)
-    return CheckedMaximum(found, [])
+    return found
 
 
 class _MaximumTest:
@@ -200,3 +195,32 @@ class _MaximumTest:
             is_flat = new.objective > self._now.objective - _SMALL_FALL
             start = self._at(4 * left) if is_flat and (np.abs(left) > 0.02 * widths).any() else None
         return None
+
+
+def search_thresholds(objective: Objective, found: OptimiserRun, options: FitOptions) -> OptimiserRun:
+    """Try other values for each threshold, such as c in a*(X > c), whose gradient is 0, and refit."""
+    space = objective.space
+    is_threshold = np.zeros(len(space.free), bool)
+    for term in objective.model.terms:
+        is_threshold[space.indices_in(term, *jumps_in(term))] = True
+    is_threshold[space.simplex] = False
+    while found.converged and (is_threshold & space.free).any():
+        with np.errstate(all="ignore"):
+            best = now = objective(found.point)
+            for index in np.flatnonzero(is_threshold & space.free & (now.gradient == 0)).tolist():
+                best = _moved(objective, best, index)
+        if best.objective <= now.objective + options.tolerance:
+            break
+        found = found.continued(objective, best.point, options)
+    return found
+
+
+def _moved(objective: Objective, now: LikelihoodValue, index: int) -> LikelihoodValue:
+    """The best point found by shifting one scalar both ways, in ever smaller strides."""
+    space, unit = objective.space, abs(now.point[index]) or 1
+    for stride in np.outer(_STRIDES, [unit, -unit]).ravel():
+        point = now.point.copy()
+        point[index] += stride
+        if space.lower[index] < point[index] < space.upper[index]:
+            now = max(now, objective(point), key=lambda each: each.objective)
+    return now

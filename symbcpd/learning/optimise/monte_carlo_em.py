@@ -28,7 +28,7 @@ from symbcpd.learning.optimise.maxima import off_plateaus
 from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
 from symbcpd.learning.parallel import Workers
-from symbcpd.learning.parameters.roles import jumps_in
+from symbcpd.learning.parameters.parameterise import jumps_in
 from symbcpd.network.constraints import bound
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -232,10 +232,10 @@ class MonteCarloEm:
         near = self._round(point, self._draws, self._options.iterations)[0] if self._dynamic else point
         if not objective.parts or (now := objective(near)).objective == -math.inf:
             return None, []
-        checked, unbounded = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
+        checked = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
         if checked.history[-1] > now.objective + _ESCAPE:
             return checked.point, []
-        if unbounded:  # A few draws can favour the limit by chance.
+        if unbounded := list(checked.unbounded):  # A few draws can favour the limit by chance.
             far = point.copy()
             far[unbounded] = checked.point[unbounded]
             (before, error), (after, _) = self._estimates([point, far])
@@ -250,7 +250,7 @@ class MonteCarloEm:
         uninformed = objective.uninformed(now) & objective.space.free
         if np.array_equal(restored := np.where(uninformed, objective.start, point), point):
             return point, uninformed
-        # The draws may have missed those cells by chance.
+        # The draws may have missed those scalars by chance.
         (before, error), (after, _) = self._estimates([point, restored])
         return (restored, uninformed) if after >= before - 4 * error else (point, none)
 

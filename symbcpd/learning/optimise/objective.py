@@ -10,11 +10,10 @@ import numpy as np
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
-from symbcpd.learning.em.e_step import WeightedSequences
+from symbcpd.learning.em.e_step import Shards, WeightedSequences
 from symbcpd.learning.em.imputation import Imputer, Names
 from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue, with_parameters
 from symbcpd.learning.em.m_step import MStep
-from symbcpd.learning.em.shards import Shards
 from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
 from symbcpd.learning.optimise.kinks import Kinks
 from symbcpd.learning.parallel import Workers

@@ -8,8 +8,7 @@ import sympy as sp
 
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector, placeholder
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork
-from symbcpd.learning.parameters.roles import form_of
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, form_of
 
 
 class Constraints:

@@ -1,22 +1,87 @@
 """Starting points drawn from the data, and the bounds that the data puts on spreads and supports."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError
+from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.kernels.callables import vectorise
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork
-from symbcpd.learning.parameters.roles import ElementRole, roles, scalar_factors
+from symbcpd.learning.parameters.parameterise import (
+    LikelihoodTerm,
+    ParameterisedNetwork,
+    form_of,
+    scalar_factors,
+)
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
+from symbcpd.network.distributions.base import FamilyMember
+from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.network.distributions.record import LOCATION, SPREAD
 from symbcpd.network.observations import Observations
 
+Role = Literal["location", "spread"]
+
+_VALUE = placeholder(0)
 _FLOOR = 1e-9  # of the data's own spread
 _RESOLUTION = 1e-14  # of the data's size
 _SAMPLED_ROWS = 20_000
+
+
+class ElementRole(NamedTuple):
+    """The scalars that set the location or spread of one element of a node."""
+
+    term: LikelihoodTerm
+    element: int
+    kind: Role
+    indices: np.ndarray
+    value_for: Callable[[np.ndarray], np.ndarray]
+    """From a typical location or spread of the data, the scalars' value that gives it."""
+    scale: sp.Expr
+    """A spread's factor that the parents set, which `value_for` leaves out."""
+
+
+def roles(term: LikelihoodTerm, vector: ParameterVector) -> Iterator[ElementRole]:
+    """The roles of the term's scalars, from the starting values in its family's record."""
+    parts = scalar_factors(term)
+    if isinstance(whole := term.distribution, MultivariateNormal):
+        parts = [
+            FamilyMember("Normal", (mean, sp.sqrt(whole.args[1][at][at])))
+            for at, mean in enumerate(whole.mean)
+        ]
+    for element, part in enumerate(parts):
+        for parameter, start in part.entry.starts.items():
+            kind: Role = "location" if start.has(LOCATION) else "spread"
+            argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
+            if isinstance(argument, sp.exp) and kind == "location":
+                argument, typical = argument.args[0], sp.log(typical)
+            scale = sp.S.One
+            if kind == "spread" and term.reads_data(argument):
+                parents = (symbol for parent in term.cpd.numeric for symbol in parent.symbols)
+                argument, scale = argument.as_independent(*parents, as_Add=False)
+            # A location that is a sum is shared out among the terms that are single parameters.
+            summands = sp.Add.make_args(argument) if kind == "location" else [argument]
+            forms = [found for summand in summands if (found := form_of(summand, vector))]
+            for leaf, form in forms:
+                if inverse := _inverse(form, typical / len(forms)):
+                    yield ElementRole(term, element, kind, vector.indices(leaf, term.finite), inverse, scale)
+
+
+@lru_cache(maxsize=256)
+def _inverse(form: sp.Expr, typical: sp.Expr) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The value at which `form` is `typical`, for the few forms that are plainly invertible."""
+    factor, rest = form.as_independent(_VALUE, as_Add=False)
+    target = typical / factor
+    base, exponent = rest.as_base_exp()
+    if base == _VALUE and exponent.is_Rational:
+        return vectorise([_VALUE], target ** (1 / exponent))
+    if base == sp.E and (exponent / _VALUE).is_Rational:
+        return vectorise([_VALUE], sp.log(target) * _VALUE / exponent)
+    return None
 
 
 def _scaled(role: ElementRole, size: float) -> ElementRole:

@@ -15,11 +15,14 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import ModelError
+from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
-from symbcpd.network.distributions.base import Categorical, Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution, FamilyMember
+from symbcpd.network.distributions.gaussians import DiagonalNormal
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Parameter, Variable
+from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.reader import suggestion
 
 MAX_COUNTED_ROWS = 4096
@@ -169,3 +172,24 @@ class _Parameteriser:
         counter = symbol[tuple(parent.position for parent in term.finite)] if term.finite else symbol
         self.terms.append(replace(term, counter=counter))
         return Mixture("Mixture", ((counter,), (distribution,)))
+
+
+def scalar_factors(term: LikelihoodTerm) -> list[FamilyMember]:
+    """The term's distribution as independent scalar distributions; none if it does not factor so."""
+    distribution = term.distribution
+    if isinstance(distribution, DiagonalNormal):
+        return distribution.factors()
+    return [distribution] if isinstance(distribution, FamilyMember) else []
+
+
+def form_of(expr: sp.Expr, vector: ParameterVector) -> tuple[sp.Expr, sp.Expr] | None:
+    """(leaf, formula in a placeholder), if `expr` depends on one leaf and on nothing else."""
+    leaves = vector.leaves(expr)
+    form = substitute(expr, dict.fromkeys(leaves, placeholder(0)))
+    return (leaves[0], form) if len(leaves) == 1 and form.free_symbols == {placeholder(0)} else None
+
+
+def jumps_in(term: LikelihoodTerm) -> list[sp.Basic]:
+    """The comparisons and step functions in the term's formulas, whose jumps no gradient shows."""
+    jumps = sp.Rel, sp.floor, sp.ceiling, sp.sign
+    return [part for formula in term.distribution.expressions() for part in formula.atoms(*jumps)]

@@ -11,8 +11,13 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symbcpd.learning.parameters.parameterise import MAX_COUNTED_ROWS, LikelihoodTerm, ParameterisedNetwork
-from symbcpd.learning.parameters.roles import form_of, scalar_factors
+from symbcpd.learning.parameters.parameterise import (
+    MAX_COUNTED_ROWS,
+    LikelihoodTerm,
+    ParameterisedNetwork,
+    form_of,
+    scalar_factors,
+)
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Positions

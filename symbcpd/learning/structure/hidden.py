@@ -18,8 +18,7 @@ from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.learning.structure.complete_data import CompleteData
-from symbcpd.learning.structure.estimates import layout_of
-from symbcpd.learning.structure.learner import Structure, StructureOptions
+from symbcpd.learning.structure.learner import Structure, StructureOptions, layout_of
 from symbcpd.learning.structure.search import parents_of
 from symbcpd.learning.structure.structural_em import (
     Variables,

@@ -1,21 +1,26 @@
 """Structure learning on complete data: check the user's limits on arcs, search, and estimate the CPDs."""
 
+import math
+from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.errors import Error, LimitError
-from symbcpd.learning.structure.complete_data import CompleteData
-from symbcpd.learning.structure.estimates import determined_nodes, layout_of, no_variance
+from symbcpd.errors import DataError, Error, LimitError
+from symbcpd.inference.core.missing import steps_of
+from symbcpd.learning.structure.complete_data import CompleteData, Parents
+from symbcpd.learning.structure.counts import Score, table
+from symbcpd.learning.structure.regressions import RegressionEstimate, RegressionScores
 from symbcpd.learning.structure.scores import MAX_TABLE, Scorer
 from symbcpd.learning.structure.search import Limits, parents_of, reachable, search
-from symbcpd.learning.structure.tables import Score
-from symbcpd.network.layout import Layout
+from symbcpd.network.layout import Layout, plain
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.reader import suggestion
+from symbcpd.symbolic.writing import quoted
 
 Arcs = tuple[tuple[str, str], ...]
+_ENOUGH_STARTS = 30
 
 
 class StructureOptions(NamedTuple):
@@ -106,3 +111,96 @@ def _matrix(cases: CompleteData, arcs: Arcs) -> np.ndarray:
                 )
         matrix[places[parent], places[child]] = True
     return matrix
+
+
+def layout_of(cases: CompleteData, arcs: np.ndarray, data: Observations, prior: float) -> Layout:
+    """The model with these arcs and estimated CPDs. `data` is what `cases` came from.
+
+    Initial CPDs are estimated from first steps if there are enough sequences, and else from all steps.
+    """
+    variables = cases.variables[: cases.nodes]
+    steady, starts = _Estimator(cases, prior), []
+    if arcs[cases.nodes :].any():
+        whole = CompleteData.of(variables, data, dynamic=False, copies=cases.copies)
+        starts = [_Estimator(whole, prior)]
+        if len(data.lengths) >= _ENOUGH_STARTS * cases.copies:
+            first = tuple(column[steps_of(data.lengths) == 0] for column in whole.columns)
+            starts.insert(0, _Estimator(CompleteData(variables, first, cases.nodes, cases.copies), prior))
+    nodes = {}
+    for at, variable in enumerate(variables):
+        parents = parents_of(arcs, at)
+        node = nodes[variable.name] = {"states": plain(variable.states)} if variable.states else {}
+        node |= {"size": variable.size} if variable.size else {}
+        node |= {"parents": [cases.variables[each].label for each in parents]} if parents else {}
+        within = tuple(each for each in parents if each < cases.nodes)
+        if within != parents:
+            node["initial"] = _first_that_fits(starts, at, within)
+        node["cpd"] = _first_that_fits([steady], at, parents)
+    return {"nodes": nodes}
+
+
+class _Estimator:
+    def __init__(self, cases: CompleteData, prior: float) -> None:
+        self.cases, self._prior = cases, prior
+        self._regressions = RegressionScores(cases, "bic", np.zeros(0, int))
+
+    def entries(self, node: int, parents: Parents) -> list[Any]:
+        """A row or a distribution for each combination of the finite parents; none if there is no fit."""
+        cases = self.cases
+        if cases.size(node):
+            return _rows(table(cases, node, parents, self._prior))
+        symbols = (
+            symbol for each in parents if not cases.size(each) for symbol in _elements(cases.variables[each])
+        )
+        names, size = list(symbols), cases.variables[node].size
+        return [_normal(estimate, names, size) for estimate in self._regressions.estimates(node, parents)]
+
+
+def _rows(probabilities: np.ndarray) -> list[list[Decimal]]:
+    """Rows of decimals that sum to exactly 1, which the reader would else normalise into long fractions."""
+    rows = plain(probabilities)
+    with localcontext(prec=MAX_PREC):
+        for row, largest in zip(rows, probabilities.argmax(axis=1).tolist(), strict=True):
+            row[largest] += 1 - sum(row)
+    return rows
+
+
+def _elements(variable: Variable) -> list[str]:
+    name = quoted(variable.label)
+    return [name] if variable.size is None else [f"{name}[{at}]" for at in range(variable.size)]
+
+
+def _normal(estimate: RegressionEstimate, names: list[str], size: int | None) -> str:
+    pairs = zip(estimate.intercepts.tolist(), estimate.coefficients.tolist(), strict=True)
+    means = [f"{intercept!r}{''.join(map(_term, coefficients, names))}" for intercept, coefficients in pairs]
+    if size is None:
+        return f"Normal({means[0]}, {math.sqrt(estimate.covariance.item())!r})"
+    return f"MultivariateNormal([{', '.join(means)}], {estimate.covariance.tolist()!r})"
+
+
+def determined_nodes(cases: CompleteData, arcs: np.ndarray) -> tuple[str, ...]:
+    """The continuous nodes that their parents determine in some row, so that a variance is at its floor."""
+    regressions = RegressionScores(cases, "bic", np.zeros(0, int))
+    continuous = (at for at in range(cases.nodes) if not cases.size(at))
+    estimates = ((at, regressions.estimates(at, parents_of(arcs, at))) for at in continuous)
+    return tuple(
+        cases.variables[at].name for at, own in estimates if any(estimate.is_floored for estimate in own)
+    )
+
+
+def _term(coefficient: float, name: str) -> str:
+    return f" {'-' if coefficient < 0 else '+'} {abs(coefficient)!r}*{name}"
+
+
+def _first_that_fits(estimators: list[_Estimator], node: int, parents: Parents) -> Any:
+    for estimator in estimators:
+        if entries := estimator.entries(node, parents):
+            return entries if estimator.cases.finite(parents) else entries[0]
+    raise no_variance(estimators[-1].cases, node)
+
+
+def no_variance(cases: CompleteData, node: int) -> DataError:
+    return DataError(
+        f"column {cases.variables[node].name!r} has too few rows or no spread, given any parents that it is "
+        "required to have, so no variance can be estimated. Give it more rows, or `states`, or leave it out."
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.structure.complete_data import CompleteData, Parents
-from symbcpd.learning.structure.tables import FOLDS, Score
+from symbcpd.learning.structure.counts import FOLDS, Score
 
 _SPARE_ROWS = 3  # beyond one for each coefficient, without which a variance is unreliable
 # Sums of squares of standardised columns cannot tell a smaller share of a variance from zero.

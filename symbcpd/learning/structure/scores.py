@@ -3,8 +3,8 @@
 import numpy as np
 
 from symbcpd.learning.structure.complete_data import CompleteData, Parents
+from symbcpd.learning.structure.counts import FOLDS, Score, TableScores
 from symbcpd.learning.structure.regressions import RegressionScores
-from symbcpd.learning.structure.tables import FOLDS, Score, TableScores
 
 MAX_TABLE = 2**14
 """The most entries that the search gives a table."""
@@ -38,9 +38,7 @@ class Scorer:
         return is_small and (bool(self.cases.size(node)) or self.score(node, parents) > -np.inf)
 
     def gains(self, node: int, parents: Parents) -> np.ndarray:
-        """For each variable, the change in score from adding it as a parent, or from removing it if it is
-        one.
-        """
+        """The change in score from adding each variable as a parent, or removing it if it is one."""
         if (found := self._gains.get((node, parents))) is None:
             found = self._gains[node, parents] = self._neighbours(node, parents) - self.score(node, parents)
         return found

@@ -11,8 +11,7 @@ from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.learning.structure.complete_data import CompleteData
-from symbcpd.learning.structure.estimates import layout_of
-from symbcpd.learning.structure.learner import Structure, StructureOptions, from_complete
+from symbcpd.learning.structure.learner import Structure, StructureOptions, from_complete, layout_of
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
 from symbcpd.network.reading import read_network

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import symbcpd as sc
-from symbcpd.learning.optimise.fisher_information import information_in_one_value
+from symbcpd.learning.optimise.standard_errors import information_in_one_value
 
 slow = pytest.mark.slow
 ONCE = {"restarts": 0}
