@@ -131,6 +131,7 @@ def test_an_estimated_fit_keeps_the_values_that_no_data_reaches():
     assert fit.values["m"][1] == 7 and np.isfinite(fit.stderr["m"][0])
 
 
+@pytest.mark.slow
 def test_stochastic_volatility_against_a_filter_on_a_grid():
     network = model(
         {"mu": -1, "sigma": 0.5},
