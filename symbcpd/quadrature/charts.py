@@ -317,7 +317,10 @@ def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[Change
 
 
 def _bulk_width(formulas: Sequence[Tree], origin: sp.Expr) -> sp.Expr:
-    """A power of two that covers the bulk of each Gaussian. Any length is correct; this one saves work."""
+    """A power of two that covers the bulk of each Gaussian.
+
+    Any length is correct, but it fixes the panels, and so the bounds that stored certificates state.
+    """
     width = arb(0)
     for tree in formulas:
         if tree.degree == 2:

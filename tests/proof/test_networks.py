@@ -6,6 +6,7 @@ import sympy as sp
 import symbcpd as sc
 from symbcpd.cli.main import main
 from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.proof import ProofRecord, networks
 from symbcpd.proof.networks import family_findings
 
 
@@ -148,3 +149,11 @@ def test_a_parents_rows_may_end_at_nearly_equal_constants(top, verdict):
         "Z": {"states": 2, "parents": ["Y"], "cpd": [f"Y/({top})", f"1 - Y/({top})"]},
     }
     assert sc.prove(sc.Model.from_dict({"nodes": nodes})).verdict == verdict
+
+
+def test_a_theorem_whose_time_ran_out_is_tried_again(monkeypatch):
+    size = 11  # of a Softmax that no other test proves
+    with monkeypatch.context() as patch:
+        patch.setattr(networks, "decide", lambda claim: ProofRecord(claim, (), "undecided"))
+        assert {finding.verdict for finding in networks._softmax_findings(size)} == {"undecided"}
+    assert {finding.verdict for finding in networks._softmax_findings(size)} == {"proved"}

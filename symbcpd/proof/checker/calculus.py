@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import sympy as sp
 from flint import arb, fmpq
+from sympy import Basic
 
 from symbcpd.errors import Error
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
@@ -42,7 +43,7 @@ class SmoothFunction(NamedTuple):
     facts: Facts
 
 
-def smooth_function(checker: ClaimEvaluator, function: sp.Basic, span: Span) -> SmoothFunction:
+def smooth_function(checker: ClaimEvaluator, function: Basic, span: Span) -> SmoothFunction:
     """Check that `function` is smooth between the ends, and find its derivative and its limits there."""
     x, facts = span.x, span.inside if span.order == POSITIVE else span.region(">=")
     function = checker.value(function, facts)
@@ -74,7 +75,7 @@ def _require_one_sign(checker: Checker, value: sp.Expr, facts: Facts, marks: tup
 
 
 def _with_rest(
-    checker: Checker, goal: sp.Basic, span: Span, known: sp.Expr, closed: sp.Expr, rest: tuple[sp.Basic, ...]
+    checker: Checker, goal: Basic, span: Span, known: sp.Expr, closed: sp.Expr, rest: tuple[Basic, ...]
 ) -> RuleOutcome:
     """Check that the body is `known`, whose total is `closed`, plus c1*f1 + ... for the pairs in `rest`."""
     parts = [(checker.value(c, span.outside), checker.value(body, span.inside)) for c, body in pairs(rest)]
@@ -84,7 +85,7 @@ def _with_rest(
 
 
 @rule("integral", "sum")
-def linear(checker: Checker, goal: sp.Basic, facts: Facts, *parts: sp.Basic) -> RuleOutcome:
+def linear(checker: Checker, goal: Basic, facts: Facts, *parts: Basic) -> RuleOutcome:
     """Rewrite the body as c1*f1 + c2*f2 + ..., and take each alone. An integral over no length is 0."""
     span = Span.of(checker, goal, facts)
     if span.order == {0} and not span.whole:
@@ -93,14 +94,14 @@ def linear(checker: Checker, goal: sp.Basic, facts: Facts, *parts: sp.Basic) -> 
 
 
 @rule("integral", "sum")
-def inner(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def inner(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Evaluate the integrals and sums in the body first."""
     span = Span.of(checker, goal, facts)
     return checker.combined(_ZERO, [(_ONE, span.over(checker.value(goal.args[0], span.inside)))], facts)
 
 
 @rule("integral", "sum")
-def split(checker: Checker, goal: sp.Basic, facts: Facts, point: sp.Basic) -> RuleOutcome:
+def split(checker: Checker, goal: Basic, facts: Facts, point: Basic) -> RuleOutcome:
     """Cut the range at a point. A sum may also be started earlier, less the terms that this adds."""
     body, (x, lo, hi) = goal.args
     point = checker.value(point, facts)
@@ -114,14 +115,14 @@ def split(checker: Checker, goal: sp.Basic, facts: Facts, point: sp.Basic) -> Ru
 
 
 @rule("integral")
-def reverse(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def reverse(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Exchange the ends."""
     body, (x, lo, hi) = goal.args
     return checker.combined(_ZERO, [(-_ONE, Integral(body, (x, hi, lo)))], facts)
 
 
 @rule("integral")
-def mirror(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def mirror(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """An even function has half of its integral on each side of 0."""
     span = Span.of(checker, goal, facts)
     if {span.lo, span.hi} - set(INFINITIES) != {_ZERO} or not span.is_infinite:
@@ -133,7 +134,7 @@ def mirror(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
 
 
 @rule("integral", "sum")
-def swap(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def swap(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Change the order of two ranges, over a body of one sign (Tonelli)."""
     if not isinstance(nested := goal.args[0], RANGED):
         raise Unproved("the body is no integral or sum")
@@ -145,14 +146,7 @@ def swap(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
 
 @rule("integral")
 def substitute(
-    checker: Checker,
-    goal: sp.Basic,
-    facts: Facts,
-    t: sp.Basic,
-    x_of_t: sp.Basic,
-    lo: sp.Basic,
-    hi: sp.Basic,
-    *parts: sp.Basic,
+    checker: Checker, goal: Basic, facts: Facts, t: Basic, x_of_t: Basic, lo: Basic, hi: Basic, *parts: Basic
 ) -> RuleOutcome:
     """Put x = a smooth, strictly monotone function of t, and rewrite the body as c1*f1 + ...."""
     old, new = Span.of(checker, goal, facts), Span(checker, (t, lo, hi), facts)
@@ -169,7 +163,7 @@ def substitute(
 
 @rule("integral")
 def antiderivative(
-    checker: Checker, goal: sp.Basic, facts: Facts, primitive: sp.Basic, *rest: sp.Basic
+    checker: Checker, goal: Basic, facts: Facts, primitive: Basic, *rest: Basic
 ) -> RuleOutcome:
     """The body is the derivative of F, plus c1*f1 + ... when integrating by parts."""
     span = Span.of(checker, goal, facts)
@@ -180,7 +174,7 @@ def antiderivative(
 
 @rule("integral")
 def differentiate(
-    checker: Checker, goal: sp.Basic, facts: Facts, t: sp.Basic, family: sp.Basic, lo: sp.Basic, hi: sp.Basic
+    checker: Checker, goal: Basic, facts: Facts, t: Basic, family: Basic, lo: Basic, hi: Basic
 ) -> RuleOutcome:
     """Differentiate under the integral sign: the body is h(x, hi), and dh/dt has one sign (Tonelli)."""
     span, along = Span.of(checker, goal, facts), Span(checker, (t, lo, hi), facts)
@@ -194,7 +188,7 @@ def differentiate(
 
 
 @rule("sum")
-def listing(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def listing(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Write out the terms."""
     span = Span.of(checker, goal, facts)
     if span.length is None or span.length > MAX_LISTED_TERMS:
@@ -204,9 +198,7 @@ def listing(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
 
 
 @rule("sum")
-def reindex(
-    checker: Checker, goal: sp.Basic, facts: Facts, direction: sp.Basic, offset: sp.Basic
-) -> RuleOutcome:
+def reindex(checker: Checker, goal: Basic, facts: Facts, direction: Basic, offset: Basic) -> RuleOutcome:
     """Put offset + k, or offset - k, for k."""
     span, offset = Span.of(checker, goal, facts), checker.value(offset, facts)
     checker.require(IsInteger(offset), facts)
@@ -218,9 +210,7 @@ def reindex(
 
 
 @rule("sum")
-def parity(
-    checker: Checker, goal: sp.Basic, facts: Facts, whole: sp.Basic, remainder: sp.Basic
-) -> RuleOutcome:
+def parity(checker: Checker, goal: Basic, facts: Facts, whole: Basic, remainder: Basic) -> RuleOutcome:
     """The terms are the even (0) or odd (1) ones of the series `whole`, which (1 ± (-1)^k)/2 picks out."""
     span, r = Span.of(checker, goal, facts), count(remainder, 1)
     if (span.lo, span.hi) != (0, sp.oo):
@@ -234,9 +224,7 @@ def parity(
 
 
 @rule("sum")
-def telescope(
-    checker: Checker, goal: sp.Basic, facts: Facts, primitive: sp.Basic, *rest: sp.Basic
-) -> RuleOutcome:
+def telescope(checker: Checker, goal: Basic, facts: Facts, primitive: Basic, *rest: Basic) -> RuleOutcome:
     """The term is G(k + 1) - G(k), plus c1*f1 + ... when summing by parts."""
     span = Span.of(checker, goal, facts)
     k, primitive = span.x, checker.value(primitive, span.region(">=", beyond=1))
@@ -254,13 +242,7 @@ def telescope(
 
 @rule("sum")
 def recurrence(
-    checker: Checker,
-    goal: sp.Basic,
-    facts: Facts,
-    n: sp.Basic,
-    m: sp.Basic,
-    closed: sp.Basic,
-    ratio: sp.Basic,
+    checker: Checker, goal: Basic, facts: Facts, n: Basic, m: Basic, closed: Basic, ratio: Basic
 ) -> RuleOutcome:
     """Induction on n: S(n), a sum from 0 to n, and a closed form agree at 0 and in S(m + 1) - ratio*S(m)."""
     body, (k, lo, hi) = goal.args
@@ -268,7 +250,7 @@ def recurrence(
         raise Unproved("the sum does not run from 0 to that variable")
     between = Span(checker, (m, _ZERO, n - 1), facts, whole=True).inside
 
-    def at(expr: sp.Basic, size: sp.Expr, index: sp.Expr = k) -> sp.Basic:
+    def at(expr: Basic, size: sp.Expr, index: sp.Expr = k) -> Basic:
         return replaced(expr, {n: size, k: index})
 
     checker.require_equal(
@@ -284,7 +266,7 @@ def recurrence(
 
 @rule("integral", "sum")
 def enclose(
-    checker: Checker, goal: sp.Basic, facts: Facts, digits: sp.Basic, lower: sp.Basic, upper: sp.Basic
+    checker: Checker, goal: Basic, facts: Facts, digits: Basic, lower: Basic, upper: Basic
 ) -> RuleOutcome:
     """Quadrature in ball arithmetic, with proved tails, puts the value between two fractions."""
     if not (lower.is_Rational and upper.is_Rational):
@@ -298,7 +280,7 @@ def enclose(
     return RuleOutcome(value, value)
 
 
-def enclosure(checker: ClaimEvaluator, goal: sp.Basic, facts: Facts, digits: int) -> arb:
+def enclosure(checker: ClaimEvaluator, goal: Basic, facts: Facts, digits: int) -> arb:
     """A ball around an integral or a sum without parameters."""
     from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
 

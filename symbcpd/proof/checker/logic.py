@@ -1,6 +1,7 @@
 """The rules for whole claims: how one is shown to hold, and how it is shown to fail at a point."""
 
 import sympy as sp
+from sympy import Basic
 
 from symbcpd.proof.checker.calculus import smooth_function
 from symbcpd.proof.checker.facts import POSITIVE, Facts
@@ -23,7 +24,7 @@ _ZERO = sp.S.Zero
 
 
 @rule("assumptions")
-def witness(checker: Checker, goal: sp.Basic, facts: Facts, *point: sp.Basic) -> RuleOutcome:
+def witness(checker: Checker, goal: Basic, facts: Facts, *point: Basic) -> RuleOutcome:
     """The assumptions hold at this point, so they do not contradict each other."""
     values = {variable(name): ClaimEvaluator().value(value, Facts()) for name, value in pairs(point)}
     if set(values) != facts.names or len(values) != len(point) // 2:
@@ -34,7 +35,7 @@ def witness(checker: Checker, goal: sp.Basic, facts: Facts, *point: sp.Basic) ->
 
 
 @rule("claim")
-def evaluate(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def evaluate(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Every part is defined, and the integrals and sums have these values."""
     closed = checker.evaluated(goal, facts)
     checker.settle(closed, facts, "claim")
@@ -42,7 +43,7 @@ def evaluate(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
 
 
 @rule("claim")
-def algebra(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def algebra(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """The difference of the two sides, in normal form, is zero or has the sign that is claimed."""
     closed = checker.evaluated(goal, facts)
     if not holds(closed, facts):
@@ -51,7 +52,7 @@ def algebra(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
 
 
 @rule("claim")
-def each(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def each(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Each part of a conjunction holds."""
     if not isinstance(goal, sp.And):
         raise Unproved("the claim is no conjunction")
@@ -61,7 +62,7 @@ def each(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
 
 
 @rule("claim")
-def cases(checker: Checker, goal: sp.Basic, facts: Facts, value: sp.Basic) -> RuleOutcome:
+def cases(checker: Checker, goal: Basic, facts: Facts, value: Basic) -> RuleOutcome:
     """The claim holds whether an expression is negative, zero or positive."""
     value = checker.value(value, facts)
     branches = [relation(value, "<"), relation(value, "=="), relation(value, ">")]
@@ -72,9 +73,7 @@ def cases(checker: Checker, goal: sp.Basic, facts: Facts, value: sp.Basic) -> Ru
 
 
 @rule("claim")
-def monotone(
-    checker: Checker, goal: sp.Basic, facts: Facts, x: sp.Basic, start: sp.Basic, t: sp.Basic
-) -> RuleOutcome:
+def monotone(checker: Checker, goal: Basic, facts: Facts, x: Basic, start: Basic, t: Basic) -> RuleOutcome:
     """An inequality holds as x nears `start`, and its margin does not shrink on the way from there."""
     if not goal.is_Relational or goal.rel_op in ("==", "!="):
         raise Unproved("the claim is no inequality")
@@ -94,15 +93,15 @@ def monotone(
 
 
 @rule("refutation")
-def contrary(checker: Checker, goal: sp.Basic, facts: Facts) -> RuleOutcome:
+def contrary(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """At the point, the opposite of the claim holds."""
     checker.settle(negation(goal), facts, "claim")
     return RuleOutcome(negation(goal))
 
 
 def descend(
-    checker: ClaimEvaluator, part: sp.Basic, facts: Facts, route: tuple[sp.Basic, ...]
-) -> tuple[sp.Basic, Facts]:
+    checker: ClaimEvaluator, part: Basic, facts: Facts, route: tuple[Basic, ...]
+) -> tuple[Basic, Facts]:
     """Follow `route` to a subexpression that must be defined if `part` is; return it, and the facts there.
 
     Each item of the route is an argument's position. In an integral or a sum, 1 and 2 are the ends and 0 is
@@ -126,7 +125,7 @@ def descend(
     return descend(checker, replaced(parts[0], {span.x: index}), facts, route[1:])
 
 
-def _subinterval(checker: ClaimEvaluator, ranged: sp.Basic, facts: Facts, ends: tuple[sp.Basic, ...]) -> Span:
+def _subinterval(checker: ClaimEvaluator, ranged: Basic, facts: Facts, ends: tuple[Basic, ...]) -> Span:
     """The range between `ends`, shown to have positive length and to lie within that of `ranged`."""
     if len(ends) != 2:
         raise Unproved("the way into an integral needs two ends")
@@ -138,7 +137,7 @@ def _subinterval(checker: ClaimEvaluator, ranged: sp.Basic, facts: Facts, ends: 
 
 
 @rule("refutation")
-def undefined(checker: Checker, goal: sp.Basic, facts: Facts, *route: sp.Basic) -> RuleOutcome:
+def undefined(checker: Checker, goal: Basic, facts: Facts, *route: Basic) -> RuleOutcome:
     """A part of the claim has no real value."""
     part, facts = descend(checker, goal, facts, route)
     if isinstance(part, Sum):
@@ -166,13 +165,7 @@ def undefined(checker: Checker, goal: sp.Basic, facts: Facts, *route: sp.Basic) 
 
 @rule("refutation")
 def diverges(
-    checker: Checker,
-    goal: sp.Basic,
-    facts: Facts,
-    lo: sp.Basic,
-    hi: sp.Basic,
-    side: sp.Basic,
-    *route: sp.Basic,
+    checker: Checker, goal: Basic, facts: Facts, lo: Basic, hi: Basic, side: Basic, *route: Basic
 ) -> RuleOutcome:
     """An integral or a sum diverges, at the lower (1) or the upper (-1) end of this part of its range."""
     part, facts = descend(checker, goal, facts, route)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
 
 import sympy as sp
+from sympy import Basic
 
 from symbcpd.errors import Error
 from symbcpd.proof.checker.facts import ALLOWED, Facts, ball
@@ -72,13 +73,13 @@ class ClaimEvaluator:
     """Evaluates from the leaves up, and keeps the conditions that it had to show on the way."""
 
     def __init__(self) -> None:
-        self.conditions: list[sp.Basic] = []
+        self.conditions: list[Basic] = []
 
-    def reduce(self, goal: sp.Basic, facts: Facts) -> sp.Expr:
+    def reduce(self, goal: Basic, facts: Facts) -> sp.Expr:
         """The value of an integral or a sum; only a proof can supply it."""
         raise Unproved("an integral or a sum stands where a closed form belongs")
 
-    def require(self, condition: sp.Basic, facts: Facts) -> None:
+    def require(self, condition: Basic, facts: Facts) -> None:
         """Show a condition on values that are already evaluated, and keep it."""
         if not holds(condition, facts):
             raise Unproved.for_want_of(condition)
@@ -89,7 +90,7 @@ class ClaimEvaluator:
         if not holds(relation(left, "==", right), facts):
             raise Unproved("two expressions that the step takes to be equal have different normal forms")
 
-    def value(self, expr: sp.Basic, facts: Facts) -> sp.Expr:
+    def value(self, expr: Basic, facts: Facts) -> sp.Expr:
         """`expr` evaluated, once it is shown to be a real number wherever the facts hold."""
         if (
             expr.is_Rational
@@ -110,11 +111,11 @@ class ClaimEvaluator:
         except Error as error:
             raise Unproved(str(error).rstrip(".")) from None
 
-    def end(self, expr: sp.Basic, facts: Facts) -> sp.Expr:
+    def end(self, expr: Basic, facts: Facts) -> sp.Expr:
         """A value where an infinity is allowed: an end of a range, or a whole side of a comparison."""
         return expr if expr in INFINITIES else self.value(expr, facts)
 
-    def evaluated(self, condition: sp.Basic, facts: Facts) -> sp.Basic:
+    def evaluated(self, condition: Basic, facts: Facts) -> Basic:
         """A condition with the expressions in it evaluated."""
         if not condition.args:
             return condition
@@ -186,7 +187,7 @@ class ClaimEvaluator:
             self.require(condition, facts)
 
 
-def readings(function: type, args: Sequence[sp.Basic]) -> list[sp.Basic]:
+def readings(function: type, args: Sequence[Basic]) -> list[Basic]:
     """A call rewritten by each of its `_DEFINITIONS`."""
     if len(args) > len(_ARGUMENTS):
         return []
@@ -194,7 +195,7 @@ def readings(function: type, args: Sequence[sp.Basic]) -> list[sp.Basic]:
     return [replaced(_definition(text), values) for text in _DEFINITIONS.get(function, ())]
 
 
-def attempt(expr: sp.Basic, facts: Facts) -> sp.Expr | None:
+def attempt(expr: Basic, facts: Facts) -> sp.Expr | None:
     """The value of a closed form, or None if it is not shown to be defined."""
     try:
         return ClaimEvaluator().value(expr, facts)
@@ -224,7 +225,7 @@ def signs_of_gap(left: sp.Expr, right: sp.Expr, facts: Facts) -> frozenset[int]:
     return facts.signs(facts.subtract(facts.form(left), facts.form(right)))
 
 
-def holds(condition: sp.Basic, facts: Facts, wanted: bool = True) -> bool:
+def holds(condition: Basic, facts: Facts, wanted: bool = True) -> bool:
     """Whether an evaluated condition is shown to be true (or false, if that is wanted)."""
     if isinstance(condition, sp.Not):
         return holds(condition.args[0], facts, not wanted)
@@ -240,7 +241,7 @@ def holds(condition: sp.Basic, facts: Facts, wanted: bool = True) -> bool:
     return signs <= allowed if wanted else not signs & allowed
 
 
-def undecided(condition: sp.Basic, facts: Facts) -> Iterator[sp.Basic]:
+def undecided(condition: Basic, facts: Facts) -> Iterator[Basic]:
     """The comparisons in an evaluated condition that are shown neither true nor false."""
     if isinstance(condition, sp.And | sp.Or | sp.Not):
         for part in condition.args:
@@ -249,7 +250,7 @@ def undecided(condition: sp.Basic, facts: Facts) -> Iterator[sp.Basic]:
         yield condition
 
 
-def assuming(facts: Facts, conditions: Iterable[sp.Basic]) -> Facts:
+def assuming(facts: Facts, conditions: Iterable[Basic]) -> Facts:
     """`facts` and these conditions. What cannot be used, such as an Or, is left out, which is safe."""
     more = facts.copy()
     more.assumed += tuple(part for condition in conditions for part in _consequences(condition))
@@ -264,11 +265,11 @@ def assuming(facts: Facts, conditions: Iterable[sp.Basic]) -> Facts:
     return more
 
 
-def _size(expr: sp.Basic) -> int:
+def _size(expr: Basic) -> int:
     return 1 + sum(map(_size, expr.args))
 
 
-def _consequences(condition: sp.Basic) -> Iterator[sp.Basic]:
+def _consequences(condition: Basic) -> Iterator[Basic]:
     """The simple conditions that follow from this one, such as that its logs and quotients exist."""
     if isinstance(condition, sp.And):
         for part in condition.args:
@@ -288,6 +289,6 @@ def _consequences(condition: sp.Basic) -> Iterator[sp.Basic]:
     yield condition
 
 
-def readable(conditions: Iterable[sp.Basic]) -> tuple[sp.Basic, ...]:
+def readable(conditions: Iterable[Basic]) -> tuple[Basic, ...]:
     """The distinct conditions, tidied for display."""
     return tuple(dict.fromkeys(map(shown, conditions)))

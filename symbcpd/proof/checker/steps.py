@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sympy as sp
+from sympy import Basic
 
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, readable, signs_of_gap
@@ -24,16 +25,16 @@ class ProofStep:
 
     rule: str
     given: tuple[str, ...]
-    before: sp.Basic
-    after: sp.Basic
-    conditions: tuple[sp.Basic, ...]
+    before: Basic
+    after: Basic
+    conditions: tuple[Basic, ...]
     depth: int
 
 
 class RuleOutcome(NamedTuple):
     """What a rule turns its goal into, and for an integral or a sum its closed form."""
 
-    after: sp.Basic
+    after: Basic
     value: Any = None
 
 
@@ -65,10 +66,10 @@ class Checker(ClaimEvaluator):
         self.steps: list[Any] = []
         self.open: list[int] = []  # the steps begun and not finished, so the last is the one that failed
 
-    def reduce(self, goal: sp.Basic, facts: Facts) -> sp.Expr:
+    def reduce(self, goal: Basic, facts: Facts) -> sp.Expr:
         return self.settle(goal, facts, "integral" if isinstance(goal, Integral) else "sum")
 
-    def settle(self, goal: sp.Basic, facts: Facts, kind: str) -> Any:
+    def settle(self, goal: Basic, facts: Facts, kind: str) -> Any:
         """Prove or evaluate a goal by the next rule. `kind` is "claim", "integral", "sum" or the like."""
         name, texts = next(self.moves, (None, ()))
         if name is None:
@@ -85,9 +86,7 @@ class Checker(ClaimEvaluator):
         self.conditions = outer
         return value
 
-    def apply(
-        self, name: str, given: Iterable[sp.Basic], goal: sp.Basic, facts: Facts, kind: str
-    ) -> RuleOutcome:
+    def apply(self, name: str, given: Iterable[Basic], goal: Basic, facts: Facts, kind: str) -> RuleOutcome:
         """Check one use of a rule."""
         if name not in RULES or kind not in RULES[name].goals:
             raise Unproved(f"there is no such rule for a goal of the kind {kind!r}")
@@ -106,21 +105,21 @@ class Checker(ClaimEvaluator):
         return RuleOutcome(sp.Add(closed, *(c * part for c, part in parts)), sp.Add(closed, *values))
 
 
-def variable(given: sp.Basic) -> sp.Symbol:
+def variable(given: Basic) -> sp.Symbol:
     """A rule's argument that must be a symbol."""
     if not given.is_Symbol:
         raise Unproved("the rule needs the name of a variable")
     return given
 
 
-def count(given: sp.Basic, most: int) -> int:
+def count(given: Basic, most: int) -> int:
     """A rule's argument that must be an integer from 0 to `most`."""
     if not given.is_Integer or not 0 <= given <= most:
         raise Unproved(f"the rule needs a whole number from 0 to {most}")
     return int(given)
 
 
-def pairs(given: tuple[sp.Basic, ...]) -> list[tuple[sp.Basic, sp.Basic]]:
+def pairs(given: tuple[Basic, ...]) -> list[tuple[Basic, Basic]]:
     if len(given) % 2:
         raise Unproved("the rule needs its expressions in pairs")
     return list(zip(given[::2], given[1::2], strict=True))
@@ -134,7 +133,7 @@ class Span:
     """
 
     def __init__(
-        self, checker: ClaimEvaluator, span: Iterable[sp.Basic], facts: Facts, *, whole: bool = False
+        self, checker: ClaimEvaluator, span: Iterable[Basic], facts: Facts, *, whole: bool = False
     ) -> None:
         name, lo, hi = span
         self.x, self.lo, self.hi = variable(name), checker.end(lo, facts), checker.end(hi, facts)
@@ -151,7 +150,7 @@ class Span:
         self.inside = self.region(">=" if whole else ">")
 
     @classmethod
-    def of(cls, checker: ClaimEvaluator, goal: sp.Basic, facts: Facts) -> "Span":
+    def of(cls, checker: ClaimEvaluator, goal: Basic, facts: Facts) -> "Span":
         return cls(checker, goal.args[1], facts, whole=isinstance(goal, Sum))
 
     @property
