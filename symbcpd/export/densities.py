@@ -15,12 +15,12 @@ from symbcpd.export.library import Column, Example, ExportLibrary, Output, Routi
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import Lookup
 from symbcpd.inference.core.problem import Situation, axis_of, column_of
-from symbcpd.inference.discrete.plan.planner import Problem, build_problem
+from symbcpd.inference.discrete.plan.planner import build_problem
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic
 from symbcpd.inference.discrete.recursions.passes import program_of
 from symbcpd.inference.discrete.recursions.semirings import SemiringElement
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Entry, Program, Scan, Tensor, t, where
+from symbcpd.kernels.ir.program import Entry, Scan, Tensor, t, where
 from symbcpd.network.cpds import Cpd, TableCpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Parameter, Variable, lowered
@@ -37,82 +37,44 @@ def cpd_library(network: Network, name: str) -> ExportLibrary:
     node = network.node(name)
     if node.cpd is None:
         raise ModelError(f"node {name!r} is an input, so it has no CPD to export. Choose another.")
-    written = _alone(network, node.cpd, summed=False)
-    alone = with_trial_values(written)
-    problem, block = build_problem(alone, Situation(tuple(alone.nodes))), Block()
-    log_density = _log_factor(problem, name, block)
-    columns = [as_column(alone.nodes[each.label]) for each in (node, *node.parents)]
-    data = draw_data(alone, columns, _EXAMPLE_ROWS)
-    formula = _formula(node.cpd, "P", node.cpd)
-    return _library(
-        f"The CPD of {name}",
-        formula,
-        written,
-        problem,
-        problem.coefficients,
-        columns,
-        data,
-        block,
-        log_density,
-    )
+    density = _Density(_alone(network, node.cpd, summed=False), node)
+    return density.library(f"The CPD of {name}", _formula(node.cpd, "P", node.cpd), density.log_factor())
 
 
 def ucpd_library(ucpd: Ucpd) -> ExportLibrary:
     """The same for a UCPD: the log-sum-exp, over the finite states, of the CPD times its Gaussian bumps."""
-    node, scales = ucpd.node, [ucpd.height, *ucpd.widths]
-    written = _alone(ucpd.network, ucpd.cpd, summed=True)
-    known = {each.symbol.label if each.shape else each.symbol for each in written.parameters.values()}
-    free = {
-        each for scale in scales for each in scale.free_symbols if each.is_Symbol and not each.is_Indexed
-    } - known
-    facts = {
-        each: tuple(fact for fact in ("positive", "real") if each == sp.Symbol(each.name, **{fact: True}))
-        for each in free
-    }
-    extra = {each.name: Parameter(each.name, facts=facts[each]) for each in sorted(free, key=str)}
-    written = replace(written, parameters={**written.parameters, **extra})
-    alone = with_trial_values(written)
-    bumped = [alone.nodes[axis.label] for axis in ucpd.axes]
-    observed = tuple(name for name, each in alone.nodes.items() if not each.states)
-    problem = build_problem(alone, Situation(observed, wanted=tuple(((each.name, 0),) for each in bumped)))
-    coefficients, block = dict(problem.coefficients), Block()
-
-    def entry(name: str, formula: sp.Expr, *finite: Variable) -> Entry:
-        formulas = np.full((1,) * len(finite), lowered(formula), object)
-        coefficients[name] = Coefficient(name, finite, formulas, alone.values)
-        return coefficients[name].tensor[tuple(map(axis_of, finite))]
-
-    log_density = _log_factor(problem, node.name, block)
-    columns = {each.label: as_column(alone.nodes[each.label]) for each in (node, *node.parents)}
-    data = draw_data(alone, columns.values(), _EXAMPLE_ROWS)
-    for variable, width in zip(bumped, ucpd.widths, strict=True):
-        name = variable.name
-        columns[name] = Column(name, Tensor(column_of(variable).name, rows=True), "continuous")
-        distance = block.name(columns[name].tensor[t] - entry(f"centre {name}", variable.symbol, variable))
-        log_density -= block.name(distance / entry(f"width {name}", width)) ** 2 / 2
+    written = _with_scales(_alone(ucpd.network, ucpd.cpd, summed=True), [ucpd.height, *ucpd.widths])
+    density = _Density(written, ucpd.node, bumped=[axis.label for axis in ucpd.axes])
+    block, coefficients, data = density.block, density.coefficients, density.data
+    log_term = density.log_factor()
+    for axis, width in zip(ucpd.axes, ucpd.widths, strict=True):
+        name, variable = axis.label, density.network.nodes[axis.label]
+        column = density.columns[name] = Column(
+            name, Tensor(column_of(variable).name, rows=True), "continuous"
+        )
+        distance = block.name(
+            column.tensor[t] - density.coefficient(f"centre {name}", variable.symbol, variable)
+        )
+        log_term -= block.name(distance / density.coefficient(f"width {name}", width)) ** 2 / 2
         # The self-test looks at the bumps' flanks as well as their centres.
         offsets = coefficients[f"width {name}"].floats * np.arange(_EXAMPLE_ROWS) / 2
         data[name] = coefficients[f"centre {name}"].floats[data[name]] + offsets
-    log_density = block.name(log_density)
-    top = block.let("top", (), log_density, "max")
-    total = where(
-        sp.Eq(top, sp.oo, evaluate=False),
-        sp.oo,
-        Logarithmic().total(block, (), SemiringElement(log_density)).value,
-    )
-    log_density = total + sp.log(entry("height", ucpd.height))
-    formula = _formula(ucpd.cpd, "U", ucpd)
-    return _library(
-        f"The UCPD of {node.name}",
-        formula,
-        written,
-        problem,
-        coefficients,
-        list(columns.values()),
-        data,
-        block,
-        log_density,
-    )
+    log_term = block.name(log_term)
+    is_infinite = sp.Eq(block.let("top", (), log_term, "max"), sp.oo, evaluate=False)
+    total = where(is_infinite, sp.oo, Logarithmic().total(block, (), SemiringElement(log_term)).value)
+    total += sp.log(density.coefficient("height", ucpd.height))
+    return density.library(f"The UCPD of {ucpd.node.name}", _formula(ucpd.cpd, "U", ucpd), total)
+
+
+def _with_scales(network: Network, scales: Sequence[sp.Expr]) -> Network:
+    """The network with a parameter for each new symbol in a UCPD's height and widths."""
+    known = {each.symbol.label if each.shape else each.symbol for each in network.parameters.values()}
+    symbols = {each for each in sp.Tuple(*scales).free_symbols if each.is_Symbol and not each.is_Indexed}
+    parameters = dict(network.parameters)
+    for symbol in sorted(symbols - known, key=str):
+        facts = (fact for fact in ("positive", "real") if symbol == sp.Symbol(symbol.name, **{fact: True}))
+        parameters[symbol.name] = Parameter(symbol.name, facts=tuple(facts))
+    return replace(network, parameters=parameters)
 
 
 def _alone(network: Network, cpd: Cpd, summed: bool) -> Network:
@@ -130,21 +92,6 @@ def _alone(network: Network, cpd: Cpd, summed: bool) -> Network:
     return replace(network, nodes=nodes)
 
 
-def _log_factor(problem: Problem, name: str, block: Block) -> sp.Expr:
-    """The log of the node's own factor; a point mass is infinite at its point."""
-    for factor in problem.plan.steady.factors:
-        if isinstance(factor, Lookup):
-            if factor.node == name:
-                return factor.log
-        else:
-            log_density, rank = map(block.name, factor.log_density(block.name, ranked=True))
-            is_atom = sp.Gt(rank, 0, evaluate=rank.is_number) & sp.Gt(
-                log_density, -sp.oo, evaluate=log_density.is_number
-            )
-            return block.name(where(is_atom, sp.oo, log_density))
-    raise LookupError(name)
-
-
 def _formula(cpd: Cpd, letter: str, source: Any) -> str:
     """The equation for the opening comment."""
     given = f" | {', '.join(each.label for each in cpd.parents)}" if cpd.parents else ""
@@ -155,43 +102,56 @@ def _formula(cpd: Cpd, letter: str, source: Any) -> str:
     return f"{left} = the model's table{bumps}"
 
 
-def _library(
-    title: str,
-    formula: str,
-    written: Network,
-    problem: Problem,
-    coefficients: dict[str, Coefficient],
-    columns: Sequence[Column],
-    data: dict[str, np.ndarray],
-    block: Block,
-    log_density: sp.Expr,
-) -> ExportLibrary:
-    """The library of a density whose log is `log_density`, once the statements of `block` have run."""
+class _Density:
+    """The density of `node` under construction. The `bumped` variables are summed over, and not observed."""
 
-    def routine(name: str, summary: str, value: sp.Expr) -> Routine:
-        last = block.sibling()
-        last.set(_VALUE[t], value)
-        body = [Scan([*block.statements, *last.statements])]
-        program: Program = program_of(f"{name} rows", body, [each.tensor for each in columns], [_VALUE])
-        return Routine(name, summary, [program], [Output("value", _VALUE, "the result")])
+    def __init__(self, written: Network, node: Node, bumped: Sequence[str] = ()) -> None:
+        self._written, self._name, self.block = written, node.name, Block()
+        self.network = network = with_trial_values(written)
+        observed = tuple(name for name in network.nodes if name not in bumped)
+        self._problem = build_problem(network, Situation(observed, wanted=tuple(((x, 0),) for x in bumped)))
+        self.coefficients = dict(self._problem.coefficients)
+        self.columns = {each.label: as_column(network.nodes[each.label]) for each in (node, *node.parents)}
+        self.data = draw_data(network, self.columns.values(), _EXAMPLE_ROWS)
 
-    routines = [
-        routine("log_density", "The log of the density or probability, in each row.", log_density),
-        routine("density", "The density or probability, in each row.", sp.exp(Held(log_density))),
-    ]
-    with located(written.source):
-        outputs = {
-            each.name: {"value": evaluate(each.attempts[0], coefficients, columns, data)[_VALUE.name]}
-            for each in routines
-        }
-    programs = [each.attempts[0] for each in routines]
-    derived = derive_coefficients(problem.network, written.parameters, coefficients, programs)
-    return ExportLibrary(
-        title=title,
-        formulas=[formula],
-        routines=routines,
-        coefficients=derived,
-        columns=columns,
-        example=Example(data, {}, outputs),
-        pointwise=True,
-    )
+    def coefficient(self, name: str, formula: sp.Expr, *finite: Variable) -> Entry:
+        """The entry of a new coefficient, which is `formula` in each state of the `finite` variables."""
+        formulas = np.full((1,) * len(finite), lowered(formula), object)
+        self.coefficients[name] = Coefficient(name, finite, formulas, self.network.values)
+        return self.coefficients[name].tensor[tuple(map(axis_of, finite))]
+
+    def log_factor(self) -> sp.Expr:
+        """The log of the node's own CPD; a point mass is infinite at its point."""
+        named = self.block.name
+        for factor in self._problem.plan.steady.factors:
+            if not isinstance(factor, Lookup):
+                log, rank = map(named, factor.log_density(named, ranked=True))
+                is_atom = sp.Gt(rank, 0, evaluate=rank.is_number) & sp.Gt(log, -sp.oo, evaluate=log.is_number)
+                return named(where(is_atom, sp.oo, log))
+            if factor.node == self._name:
+                return factor.log
+        raise LookupError(self._name)
+
+    def library(self, title: str, formula: str, log_density: sp.Expr) -> ExportLibrary:
+        columns, routines, outputs = list(self.columns.values()), [], {}
+        for name, summary, value in (
+            ("log_density", "The log of the density or probability, in each row.", log_density),
+            ("density", "The density or probability, in each row.", sp.exp(Held(log_density))),
+        ):
+            last = self.block.sibling()
+            last.set(_VALUE[t], value)
+            body = [Scan([*self.block.statements, *last.statements])]
+            program = program_of(f"{name} rows", body, [each.tensor for each in columns], [_VALUE])
+            routines.append(Routine(name, summary, [program], [Output("value", _VALUE, "the result")]))
+            with located(self._written.source):
+                outputs[name] = evaluate(program, self.coefficients, columns, self.data)
+        programs, defaults = [each.attempts[0] for each in routines], self._written.parameters
+        return ExportLibrary(
+            title=title,
+            formulas=[formula],
+            routines=routines,
+            coefficients=derive_coefficients(self._problem.network, defaults, self.coefficients, programs),
+            columns=columns,
+            example=Example(self.data, {}, outputs),
+            pointwise=True,
+        )

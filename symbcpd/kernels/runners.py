@@ -11,7 +11,7 @@ array([321/100, 4], dtype=object)
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -26,10 +26,11 @@ from symbcpd.kernels.ir.program import Program
 from symbcpd.kernels.ir.tensors import Tensor
 
 _LLVMLITE = "0.50"  # as in pyproject.toml
+Arrays = dict[str, np.ndarray]
 
 
 class Run(Protocol):
-    def __call__(self, inputs: Values, lengths: Any = None, threads: int | None = 1) -> dict[str, np.ndarray]:
+    def __call__(self, inputs: Values, lengths: Any = None, threads: int | None = 1) -> Arrays:
         """The outputs by name, for sequences whose rows lie end to end; without `lengths` there is one.
 
         A tensor with rows has shape `(rows, *shape)`, and any other `(sequences, *shape)`. Inputs are
@@ -102,27 +103,20 @@ class _SerialRunner(ABC):
 
     def bind(self, parameters: Values) -> Run:
         arrays = read_parameters(self.program.parameters, parameters, self.convert)
-        return _SerialRun(self, self.prelude([array.copy() for array in arrays]))
+        return partial(self._run, self.prelude([array.copy() for array in arrays]))
 
-
-class _SerialRun:
-    def __init__(self, runner: _SerialRunner, shared: Any) -> None:
-        self._runner, self._shared = runner, shared
-
-    def __call__(self, inputs: Values, lengths: Any = None, threads: int | None = 1) -> dict[str, np.ndarray]:
-        runner, program = self._runner, self._runner.program
-        arrays, lengths, rows = read_inputs(program.inputs, inputs, lengths, runner.convert)
-        outputs: dict[str, np.ndarray] = {
-            each.name: allocate(
-                (rows if each.rows else len(lengths), *each.shape), runner.dtype or each.dtype
-            )
+    def _run(self, shared: Any, inputs: Values, lengths: Any = None, threads: int | None = 1) -> Arrays:
+        program = self.program
+        arrays, lengths, rows = read_inputs(program.inputs, inputs, lengths, self.convert)
+        outputs = {
+            each.name: allocate((rows if each.rows else len(lengths), *each.shape), self.dtype or each.dtype)
             for each in program.outputs
         }
         start = 0
         for sequence, count in enumerate(lengths.tolist()):
             part: dict[bool, Any] = {True: np.s_[start : start + count], False: np.s_[sequence, ...]}
             given = [array[part[each.rows]] for each, array in zip(program.inputs, arrays, strict=True)]
-            for tensor, result in zip(program.outputs, runner.body(self._shared, count, given), strict=True):
+            for tensor, result in zip(program.outputs, self.body(shared, count, given), strict=True):
                 outputs[tensor.name][part[tensor.rows]] = result
             start += count
         return outputs

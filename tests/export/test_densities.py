@@ -2,6 +2,7 @@ import json
 import math
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -61,6 +62,7 @@ result = alarm, rain_cpd_numpy.density({"Rain": [-1, 0, 1]})
     assert_allclose(rain, [0, math.inf, 0.75 * stats.expon(scale=0.5).pdf(1)], rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_ucpd_with_its_width_as_a_parameter(tmp_path):
     ucpd = sc.unify(SENSOR, "Alarm", width="sigma", scale="mass")
     for target in ("c", "jax"):

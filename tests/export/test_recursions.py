@@ -78,6 +78,7 @@ def test_c_keeps_the_guard_and_refuses_bad_data(tmp_path):
     ).returncode
 
 
+@pytest.mark.slow
 def test_c_takes_parameters_as_arguments(tmp_path):
     SWITCHING.compile(["Y", "N"]).export("c", tmp_path, name="m")
     main = f"""
@@ -138,6 +139,7 @@ def test_a_self_test_passes_under_a_diffuse_start_and_has_all_its_digits(tmp_pat
     assert_allclose(module["_TEST_RESULTS"]["smooth", "X.mean"], means, rtol=4e-16)
 
 
+@pytest.mark.slow
 def test_c_with_matrices_as_parameters_and_many_states(tmp_path):
     seen = series(3)
     dense().compile(["Y"]).export("c", tmp_path, name="m")
@@ -155,7 +157,7 @@ def test_c_with_matrices_as_parameters_and_many_states(tmp_path):
     run_c(tmp_path, "model")
 
 
-def test_numpy_moves_several_chains_at_once(tmp_path):
+def test_numpy_merges_the_transitions_of_several_chains(tmp_path):
     chains = {
         name: {"states": size, "parents": [f"{name}[t-1]"], "initial": moves[0], "cpd": moves}
         for name, size in zip("ABCD", (3, 4, 2, 5), strict=True)
@@ -200,6 +202,7 @@ result += (level_numpy.filter({{"Y": {PAIRS}}})[1],)
     assert [text[:17] for text in refusals] == starts
 
 
+@pytest.mark.slow
 def test_jax_modules_under_jit_vmap_and_grad(tmp_path):
     for name, each, observed in [
         ("stuck", STUCK, ["Y"]),

@@ -3,15 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from symbcpd.kernels.backends.numpy import NumpySource, tuple_of
-from symbcpd.kernels.ir.program import (
-    Entry,
-    Let,
-    Statement,
-    Tensor,
-    mentioned,
-    read_before_written,
-    written,
-)
+from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, mentioned, read_before_written, written
 
 
 class PythonFunction(NumpySource):

@@ -201,10 +201,10 @@ def _order(first: sp.Basic, second: sp.Basic) -> int | None:
     """The sign of first - second, by Arb. None for two fractions, or for symbols or infinities."""
     if (first.is_Number and second.is_Number) or not (first.is_number and second.is_number):
         return None
-    if not narrowest(gap := first - second).is_finite():
+    if not narrowest(diff := first - second).is_finite():
         return None
-    if (side := sign(gap)) is None and not vanishes(gap):
-        raise LimitError(f"it cannot be told whether {gap!s:.120} is zero. Simplify the model's constants.")
+    if (side := sign(diff)) is None and not vanishes(diff):
+        raise LimitError(f"it cannot be told whether {diff!s:.120} is zero. Simplify the model's constants.")
     return side or 0
 
 

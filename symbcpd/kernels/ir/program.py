@@ -168,13 +168,7 @@ class ScanSegment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class When:
-    """A rarely taken branch: run `body` if `condition` holds for any value of its axes.
-
-    A runner may also run the body when the condition fails (sequences that share a vector branch
-    together), so that must be harmless, as rescaling is. Use `where` for a choice that matters.
-    """
-
+class _Conditional:
     condition: sp.Basic
     body: Sequence["Statement"]
 
@@ -184,19 +178,22 @@ class When:
 
 
 @dataclass(frozen=True)
-class While:
+class When(_Conditional):
+    """A rarely taken branch: run `body` if `condition` holds for any value of its axes.
+
+    A runner may also run the body when the condition fails (sequences that share a vector branch
+    together), so that must be harmless, as rescaling is. Use `where` for a choice that matters.
+    """
+
+
+@dataclass(frozen=True)
+class While(_Conditional):
     """Repeat `body` while `condition` holds for any value of its axes, at most `limit` times.
 
     As with `When`, further rounds must be harmless: keep a finished value with `where`.
     """
 
-    condition: sp.Basic
-    body: Sequence["Statement"]
     limit: int
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "condition", sp.sympify(self.condition, strict=True))
-        object.__setattr__(self, "body", tuple(self.body))
 
 
 Statement = Let | Scan | When | While

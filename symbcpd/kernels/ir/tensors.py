@@ -201,8 +201,8 @@ class Where(sp.Function):
         return all(side.is_integer for side in self.args[1:]) or None
 
     def _eval_derivative(self, variable: sp.Expr) -> sp.Expr:
-        slopes = [side.diff(variable) for side in self.args[1:]]
-        return sp.S.Zero if slopes == [0, 0] else Where(self.args[0], *slopes)
+        derivatives = [side.diff(variable) for side in self.args[1:]]
+        return sp.S.Zero if derivatives == [0, 0] else Where(self.args[0], *derivatives)
 
 
 def where(condition: sp.Basic, then: Any, otherwise: Any) -> sp.Expr:

@@ -139,16 +139,7 @@ class Statements:
 
     def _runs_across(self, let: Let) -> bool:
         """Whether the lanes should lie along the axes that are reduced, as in a dot product."""
-        if not (self.target.along_axes and let.reduced):
-            return False
-        if count_of(let.kept) == 1:
-            return True
-        # A sequence's own matrix cannot be laid out to suit, so the lanes follow its rows.
-        own = [entry for entry in entries(let.expr) if entry.tensor not in self.evaluator.shared]
-        last = let.reduced[-1]
-        return last.size >= 2 * self.target.width and any(
-            entry.index[-1:] == (last,) and let.kept[-1] in entry.index for entry in own
-        )
+        return self.target.along_axes and bool(let.reduced) and count_of(let.kept) == 1
 
     def _runs_backwards(self, *lets: Let) -> bool:
         """Whether a reverse scan goes through rows here. The prefetcher needs addresses that run one way.

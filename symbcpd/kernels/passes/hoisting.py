@@ -115,7 +115,7 @@ def hoist(program: Program, *, rearrange: bool) -> Program:
 
     A part that also looks its parameters up by data, as `log(sd[state[t]])` does, is tabulated over
     the positions. Each table's axes are in the order in which the statement runs through them;
-    with `rearrange`, so are those of the parameters that it reads directly.
+    with `rearrange`, so are those of the parameters that it reads directly (3x for smoothing 50 states).
     """
     tables = _Tables(program, rearrange)
     body = map_lets(program.body, lambda let: [replace(let, expr=tables.replace_in(let))])

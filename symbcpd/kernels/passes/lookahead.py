@@ -26,28 +26,16 @@ from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, entries, length, par
 from symbcpd.kernels.passes.fusion import is_temporary
 from symbcpd.kernels.passes.hoisting import Temporaries
 
-_LARGE_TABLE = 2**9  # entries
-_LARGEST_WITH_TABLE = 2**13
-
 
 def look_ahead(program: Program, steps: int, largest: int) -> Program:
-    """Rewrite a plain program in blocks of `steps`, for results of up to `largest` entries a step.
-
-    Larger ones run ahead too if the steps of a block can then share one reading of a large table.
-    """
+    """Rewrite a plain program in blocks of `steps`, for results of up to `largest` entries a step."""
     temporaries = Temporaries(program)
 
     def in_blocks(scan: Scan, live: Set[Tensor]) -> Scan:
         given = program.shared | {each for each in program.tensors if each.rows} - written([scan])
-
-        def up_to(size: int) -> list[Let]:
-            return independent_lets(
-                scan.body, given, lambda let: is_temporary(let, live) and let.out.tensor.size <= size
-            )
-
-        early = up_to(_LARGEST_WITH_TABLE)
-        if not any(_reads_large_table(let, program.shared) for let in early):
-            early = up_to(largest)
+        early = independent_lets(
+            scan.body, given, lambda let: is_temporary(let, live) and let.out.tensor.size <= largest
+        )
         if not any(map(_is_costly, early)):
             return scan
         return _in_blocks(scan, early, temporaries.axis("step", steps), temporaries)
@@ -68,11 +56,8 @@ def independent_lets(
     return found
 
 
-def _reads_large_table(let: Let, shared: Set[Tensor]) -> bool:
-    return bool(let.reduced) and any(tensor.size >= _LARGE_TABLE for tensor in let.reads & shared)
-
-
 def _is_costly(let: Let) -> bool:
+    """Whether it is a matrix product, or calls a function such as exp."""
     is_product = len(let.kept) > 0 and len(let.reduced) > 0
     return is_product or any(isinstance(part, Apply) and part.op in LIBRARY for part in parts_of(let.expr))
 

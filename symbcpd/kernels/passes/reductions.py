@@ -38,14 +38,11 @@ def _find_by_value(let: Let, temporaries: Temporaries) -> list[Let]:
     best = temporaries.entry("best", let.kept, kind_of(let.expr))
     find_best = Let(best, let.expr, "max" if let.op == "argmax" else "min", let.support)
     is_best = Apply("le", best, let.expr) if let.op == "argmax" else Apply("le", let.expr, best)
-    if axis.size > _FEW:
-        position = Apply("where", is_best, axis, sp.Integer(axis.size - 1))
-        return [find_best, Let(let.out, position, "min", let.support)]
-    positions = map(sp.Integer, range(axis.size))
-    return [
-        find_best,
-        Let(let.out, first_that_holds([(substitute(is_best, {axis: at}), at) for at in positions])),
-    ]
+    if axis.size <= _FEW:  # No quicker in native code, but in C it is one line in place of a loop.
+        choices = [(substitute(is_best, {axis: at}), at) for at in map(sp.Integer, range(axis.size))]
+        return [find_best, Let(let.out, first_that_holds(choices))]
+    position = Apply("where", is_best, axis, sp.Integer(axis.size - 1))
+    return [find_best, Let(let.out, position, "min", let.support)]
 
 
 def choose_by_comparing(program: Program) -> Program:

@@ -52,8 +52,8 @@ class Vmap:
 
     def __call__(self, formula: sp.Basic) -> sp.Basic:
         if formula not in self._done:
-            moves = any(self._spans.get(tensor) for tensor in tensors_of(formula))
-            self._done[formula] = self._lifted(formula) if moves else formula
+            is_batched = any(self._spans.get(tensor) for tensor in tensors_of(formula))
+            self._done[formula] = self._lifted(formula) if is_batched else formula
         return self._done[formula]
 
     def _lifted(self, formula: sp.Basic) -> sp.Basic:
