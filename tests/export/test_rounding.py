@@ -2,6 +2,7 @@
 
 import runpy
 from fractions import Fraction
+from itertools import product
 from math import log, pi
 
 import numpy as np
@@ -49,3 +50,19 @@ def test_a_variance_that_rounding_hides_never_gives_a_wrong_likelihood(where, tm
             must_answer = r in (0.5, 1) and s >= 0.1
             for each in found:
                 assert each == pytest.approx(right, rel=1e-8) or (np.isnan(each) and not must_answer), (r, s)
+
+
+@pytest.mark.parametrize("where", ["noise", "start"])
+def test_nor_a_wrong_covariance(where, tmp_path):
+    """X[0] and X[1] have correlation r. Given X[0] plus noise of sd s, Var X[1] = 1 - r^2 / (1 + s^2)."""
+    correlated = "MultivariateNormal([0, 0], [[1, r], [r, 1]])"
+    x = {"size": 2, "cpd": correlated}
+    if where == "start":
+        x = {"size": 2, "parents": ["X[t-1]"], "prior": correlated, "cpd": "Normal(X[t-1], 0)"}
+    network = model({"r": 0.5, "s": 1}, X=x, Y={"parents": ["X"], "cpd": "Normal(X[0], s)"})
+    (path,) = network.compile(["Y"]).export("numpy", tmp_path)
+    module = runpy.run_path(str(path))
+    for r, s, function in product((1, 0.999999999999999), 10.0 ** -np.arange(9), ("filter", "smooth")):
+        right = float(1 - Fraction(str(r)) ** 2 / (1 + Fraction(str(s)) ** 2))
+        found = module[function]({"Y": [0.3]}, {"r": r, "s": s})[1]["X.cov"][0, 1, 1]
+        assert found == pytest.approx(right, rel=1e-8, abs=0) or (np.isnan(found) and s < 0.1), (r, s)

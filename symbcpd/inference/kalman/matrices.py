@@ -42,13 +42,18 @@ def size_of_terms(formula: sp.Expr) -> sp.Expr:
     return abs(formula) if formula.is_Number else size_of(formula)
 
 
-def size_if_rounded(loading: sp.Expr, pivot: sp.Expr) -> sp.Expr:
-    """The size to give a loading's error, if its element's `pivot` may have been rounded to 0.
+def with_dropped_pivots(algebra: UdFactorWriter, factor: Factor) -> tuple[View, View]:
+    """The factor's variances, and sizes to add to those of its loadings, if a pivot of 0 may be rounding.
 
-    Such a pivot hides a variance of up to 2^-48 of the element's. That matters beside a variance of 2^-22
-    of it, as does the rounding of a loading 2^11 times as large.
+    Such a pivot hides a variance of up to 2^-48 of its element's, which matters beside 2^-22 of that. So its
+    innovation takes the element's variance. Its loading stays 0, with the rounding error of a number of 2^11.
     """
-    return size_of(loading) * where(sp.Eq(pivot, 0, evaluate=False), 2**11, 1)
+    c, j = axes("cj", *factor.loading.shape)
+    is_dropped = sp.Eq(factor.variance[c], 0, evaluate=False)
+    variance = algebra.let(
+        "variance", (c,), where(is_dropped, algebra.diagonal(factor)[c], factor.variance[c])
+    )
+    return variance, algebra.let("sizes", (c, j), where(is_dropped & sp.Eq(c, j, evaluate=False), 2**11, 0))
 
 
 class Matrices:
@@ -163,10 +168,12 @@ class Matrices:
         factor = Factor(loading, noise.variance)
         if not algebra.doubles:
             return Shocks(factor, loading, noise.variance, noise)
-        is_rounded = self._mode.rounded and noise.loading
-        size = size_if_rounded(own, noise.variance[j]) if is_rounded else size_of(own)
+        variance, size = noise.variance, size_of(own)
+        if self._mode.rounded and noise.loading:
+            variance, extra = with_dropped_pivots(algebra, Factor(noise.loading, variance))
+            size += extra[c, j]
         sizes = spread("sizes", response_sizes, size)
-        return Shocks(factor, sizes, algebra.diagonal(Factor(sizes, noise.variance)), noise)
+        return Shocks(Factor(loading, variance), sizes, algebra.diagonal(Factor(sizes, variance)), noise)
 
     def noise(self, step: UdFactorWriter) -> Noise:
         if self.fixed_noise is None:

@@ -16,7 +16,7 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.innovations import Sizes
-from symbcpd.inference.kalman.matrices import Shocks, size_if_rounded
+from symbcpd.inference.kalman.matrices import Shocks, with_dropped_pivots
 from symbcpd.inference.kalman.ud_factors import MOST_LOST, VANISHED, Factor, Rounding, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, larger, root, size_of
 from symbcpd.inference.kalman.workspace import FilterWorkspace
@@ -147,9 +147,10 @@ class RoundingMonitor:
         ):
             body.set(view.whole, 0)
         if self.forward.mode.rounded and not self.forward.resume:
-            (loading, variance), (u, v) = self.forward.update.state, self._cancelled.whole.index
-            is_dropped = less(u, v) & equal(variance[v], 0)
-            body.set(self._cancelled[u, v], where(is_dropped, size_if_rounded(loading[u, v], variance[v]), 0))
+            old, (u, v) = range(self.forward.memory), self._cancelled.whole.index
+            variance, sizes = with_dropped_pivots(body, self.forward.update.state.part(old, old))
+            body.set(self._cancelled[u, v], sizes[u, v])
+            body.set(self.forward.update.state.variance[u], variance[u])
         body.block.set(self._has_cancelled, self._cancelled.whole, "max")
         body.block.set(self._is_probing, size_of(self._probe.whole), "max")
 
