@@ -23,7 +23,6 @@ from symbcpd.kernels.loops.form import (
     Number,
     Operand,
     Store,
-    Value,
 )
 from symbcpd.kernels.loops.lowering import lower
 from symbcpd.kernels.loops.tiling import Target
@@ -134,7 +133,7 @@ class CFunction:
         ):
             if buffer.role == "parameter" or buffer in direct:
                 self._places[buffer] = places[by_name[buffer.name]]
-            else:
+            elif buffer.role != "register":  # An accumulator is declared where it is first set.
                 declarations += self._declare(buffer, by_name.get(buffer.name), in_work=not direct)
         self._uses.update(operand for each in walk(body) for operand in operands_of(each))
         variables = [line for kind, each in self._variables.items() for line in listed(f"{kind} ", each, ";")]
@@ -169,6 +168,9 @@ class CFunction:
             match instruction:
                 case Load() | Compute():
                     lines += self._define(instruction, body, at)
+                case Store(value, _, buffer) if buffer not in self._places:
+                    self._places[buffer] = Place(name := self._names(buffer, buffer.name), scalar=True)
+                    lines.append(f"{TYPES[buffer.kind]} {name} = {self._text(value).source};")
                 case Store(value, _, buffer, base, offset):
                     lines += self._store(value, buffer, self._element(buffer, base, offset))
                 case For():
@@ -213,9 +215,12 @@ class CFunction:
         is_fixed = (
             is_index or (isinstance(instruction, Load) and instruction.buffer.role in ("input", "parameter"))
         ) and all(isinstance(each, Number) or each in self._fixed for each in operands_of(instruction))
-        uses = _uses_before_a_store(value, body, at)
+        uses = _uses_while_unchanged(instruction, body[at + 1 :])
         is_short = isinstance(instruction, Load) or is_index or self._uses[value] == 1
-        if len(text.source) <= _LONGEST_INLINED and (is_fixed or (is_short and uses == self._uses[value])):
+        following = next((each for each in body[at:] if not isinstance(each, Load | Compute)), None)
+        is_only_stored = self._uses[value] == 1 and isinstance(following, Store) and following.value is value
+        fits = len(text.source) <= _LONGEST_INLINED or is_only_stored
+        if fits and (is_fixed or (is_short and uses == self._uses[value])):
             self._texts[value] = text
             if is_fixed:
                 self._fixed.add(value)
@@ -309,13 +314,16 @@ def _is_cast(buffer: Buffer) -> bool:
     return buffer.role == "rows" and buffer.kind == "integer"
 
 
-def _uses_before_a_store(value: Value, body: Sequence[Instruction], at: int) -> int:
-    """How often `value` is used before memory can change. A loop's bounds are read again, so do not count."""
-    uses = 0
-    for position in range(at + 1, len(body)):
-        instruction = body[position]
-        if not isinstance(instruction, For):
-            uses += operands_of(instruction).count(value)
-        if not isinstance(instruction, Load | Compute):
+def _uses_while_unchanged(definition: Load | Compute, later: Iterable[Instruction]) -> int:
+    """How often its value is used before a store or a loop could change what its text means.
+
+    A loop's bounds are read again after its body has run, so they do not count.
+    """
+    uses, source = 0, definition.buffer if isinstance(definition, Load) and definition.base is None else None
+    for each in later:
+        if not isinstance(each, For):
+            uses += operands_of(each).count(definition.result)
+        is_elsewhere = isinstance(each, Store) and source not in (None, each.buffer)
+        if not (isinstance(each, Load | Compute) or is_elsewhere):
             break
     return uses
