@@ -9,7 +9,7 @@ from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, mentioned,
 class PythonFunction(NumpySource):
     """Prints `name(model, T, data)`, which takes its parameters from `model` and its inputs from `data`."""
 
-    reserved = ("model", "data", "jax", "step", "carry", "start", "stop")
+    reserved: Sequence[str] = ("model", "data")
 
     def definition(self, name: str, labels: Mapping[Tensor, str]) -> list[str]:
         """The function's lines. `labels` are the keys of `data`, and of `model` if not the tensors' names."""

@@ -23,6 +23,7 @@ from symbcpd.kernels.ir.program import (
 class JaxFunction(PythonFunction):
     """So that all can be traced, each loop is a scan of a fixed length, and a rare branch is always taken."""
 
+    reserved = (*PythonFunction.reserved, "jax", "step", "carry")
     decorators = ()
     step_is_traced = True
 

@@ -16,6 +16,8 @@ from symbcpd.kernels.passes.step_blocks import BLOCK_AXIS, name_lookups, split_i
 
 
 class NumpyFunction(PythonFunction):
+    reserved = (*PythonFunction.reserved, "start", "stop")
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.program = name_lookups(merge_products(self.program))

@@ -10,6 +10,7 @@ from symbcpd.kernels.backends.c_syntax import TYPES, Identifiers, array, listed,
 from symbcpd.kernels.backends.numpy import indent
 from symbcpd.kernels.ir.primitives import Apply, substitute
 from symbcpd.kernels.ir.program import Axis, Let, Program, Tensor, lets, map_lets
+from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import count_of
 from symbcpd.kernels.loops.cleanup import merged, operands_of, pruned, walk, without_copies
 from symbcpd.kernels.loops.form import (
@@ -25,7 +26,6 @@ from symbcpd.kernels.loops.form import (
     Store,
 )
 from symbcpd.kernels.loops.lowering import lower
-from symbcpd.kernels.loops.tiling import Target
 from symbcpd.kernels.passes.fusion import fuse
 from symbcpd.kernels.passes.hoisting import make_plain, prune_and_hoist
 

@@ -18,6 +18,7 @@ from symbcpd.kernels.ir.arguments import (
     to_machine,
 )
 from symbcpd.kernels.ir.program import Program
+from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import SPARE_ROWS, WINDOW
 from symbcpd.kernels.llvm import jit
 from symbcpd.kernels.llvm.buffers import ALIGNMENT, place
@@ -32,7 +33,6 @@ from symbcpd.kernels.llvm.scheduling import (
     schedule,
 )
 from symbcpd.kernels.loops.lowering import lower
-from symbcpd.kernels.loops.tiling import Target
 from symbcpd.kernels.passes.hoisting import prune_and_hoist
 
 _WORD = np.dtype(np.int64)

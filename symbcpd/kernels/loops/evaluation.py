@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply, is_fixed, kind_of
+from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import SPARE_ROWS, WINDOW, Axis, Entry, Tensor, axes_of, length, t
 from symbcpd.kernels.loops.form import Builder, Number, Operand
 from symbcpd.kernels.loops.memory import Index, Memory, MemoryLayout, index_of
-from symbcpd.kernels.loops.tiling import Lanes, Target, width_of
+from symbcpd.kernels.loops.tiling import Lanes, width_of
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, read_before_written, written
+from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import Tensor, whole
 from symbcpd.kernels.loops.evaluation import Group, VectorEvaluator
 from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Role, Value
 from symbcpd.kernels.loops.loop_fusion import in_passes
 from symbcpd.kernels.loops.memory import MemoryLayout, lay_out
 from symbcpd.kernels.loops.statements import Statements
-from symbcpd.kernels.loops.tiling import Target
 from symbcpd.kernels.passes.fusion import buffer_owners, fuse
 from symbcpd.kernels.passes.hoisting import (
     Temporaries,

@@ -5,7 +5,6 @@ Its lanes are filled from the last axes. A group of sequences is one more axis, 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -13,28 +12,6 @@ from typing import NamedTuple
 from symbcpd.kernels.ir.tensors import Axis
 from symbcpd.kernels.loops.form import Builder
 from symbcpd.kernels.loops.memory import Index
-
-
-@dataclass(frozen=True)
-class Target:
-    """`width` floats fill a vector register, and `lanes` sequences run side by side.
-
-    With width 1 nothing is unrolled, and the result reads as a person would write it.
-    """
-
-    width: int = 1
-    lanes: int = 1
-
-    @property
-    def along_axes(self) -> bool:
-        """Whether vectors must be filled from the axes of one sequence."""
-        return self.width > 1 and self.lanes == 1
-
-    @property
-    def span(self) -> int:
-        """The widest value. Operating on several registers at once interleaves their chains of work."""
-        return 1 if self.width == 1 else 4 * self.width
-
 
 Lanes = dict[Axis, Index]
 """Where each axis stands in each lane of one vector."""

@@ -7,8 +7,8 @@ import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply, first_that_holds, kind_of, substitute
 from symbcpd.kernels.ir.program import Let, Program, map_lets
+from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import Axis, Entry, constant, count_of, entries
-from symbcpd.kernels.loops.tiling import Target
 from symbcpd.kernels.passes.hoisting import Temporaries
 
 _FEW = 4  # up to this many positions are compared one by one
