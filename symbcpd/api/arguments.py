@@ -1,4 +1,4 @@
-"""The `checked` decorator, which turns a wrong argument to a public call into an error that names it.
+"""The keywords that public methods share, and `checked`, which turns a wrong argument into a named error.
 
 Arguments are compared with the annotations only after a call has failed. So anything that works as a list or
 a mapping is accepted, a more specific error comes first, and a call that succeeds pays almost nothing.
@@ -7,17 +7,18 @@ a mapping is accepted, a more specific error comes first, and a call that succee
 import inspect
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import wraps
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Literal, TypedDict, TypeVar, Union, Unpack, cast, get_args, get_origin
 
 import numpy as np
 
 from symbcpd.errors import ArgumentError, Error
 from symbcpd.symbolic.reader import suggestion
 
+Names = Iterable[str] | str | None
 Public = TypeVar("Public", bound=Callable[..., Any])
 
 _KINDS: dict[Any, tuple[Any, str]] = {
@@ -30,6 +31,37 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 }
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _SPECIAL = ("__init__", "__getitem__")
+
+
+class Compiling(TypedDict, total=False):
+    """The arguments of `Model.compile`. Such keywords default to None, or to False if they are flags."""
+
+    observed: Names
+    threads: int | None
+    backend: str | None
+
+
+class Estimating(TypedDict, total=False):
+    particles: int | None
+    components: int | None
+    method: str | None
+    seed: Any
+
+
+class Inferring(Estimating, total=False):
+    exact: bool
+
+
+class Querying(TypedDict, total=False):
+    soft: Any
+    exact: bool
+    method: str | None
+    samples: int | None
+    seed: int | None
+    components: int | None
+    damping: float | None
+    iterations: int | None
+    tolerance: float | None
 
 
 def checked(public: Public) -> Public:
@@ -52,18 +84,21 @@ def checked(public: Public) -> Public:
                 setattr(public, name, checked(member))
         return public
 
+    signature = cast(Any, public).__signature__ = _unpacked(inspect.signature(public))
     # Any object is true or false, so a wrong flag would not fail: exact="no" would mean yes.
-    signature = inspect.signature(public)
     flags = {name: kind for name, kind in _kinds(signature).items() if kind in (bool, bool | None)}
     names = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     places = {name: names.index(name) if name in names else sys.maxsize for name in flags}
-    first_flag = min(places.values(), default=sys.maxsize)
+    first_flag, keywords = min(places.values(), default=sys.maxsize), set(signature.parameters)
 
     @wraps(public)
     def call(*args: Any, **named: Any) -> Any:
-        for name, at in places.items() if named or len(args) > first_flag else ():
-            if type(value := args[at] if at < len(args) else named.get(name, False)) is not bool:
-                _check(public, name, value, flags[name])
+        if named or len(args) > first_flag:
+            if not named.keys() <= keywords:
+                _blame(public, args, named)
+            for name, at in places.items():
+                if type(value := args[at] if at < len(args) else named.get(name, False)) is not bool:
+                    _check(public, name, value, flags[name])
         try:
             return public(*args, **named)
         except Error:
@@ -73,6 +108,17 @@ def checked(public: Public) -> Public:
             raise
 
     return cast(Public, call)
+
+
+def _unpacked(signature: inspect.Signature) -> inspect.Signature:
+    """The signature with each keyword of `**options: Unpack[...]` by name, as `help` then shows it."""
+    others = list(signature.parameters.values())
+    if not others or get_origin((last := others.pop()).annotation) is not Unpack:
+        return signature
+    for name, kind in get_args(last.annotation)[0].__annotations__.items():
+        default = False if kind is bool else None
+        others.append(inspect.Parameter(name, last.KEYWORD_ONLY, default=default, annotation=kind))
+    return signature.replace(parameters=others)
 
 
 def _kinds(signature: inspect.Signature) -> dict[str, Any]:
@@ -142,3 +188,24 @@ def _spelled(kind: Any) -> str:
     if issubclass(origin, Iterable) and parts:
         return "a list" + ("" if parts[0] is Any else f" in which each item is {_spelled(parts[0])}")
     return f"an instance of {origin.__name__}"
+
+
+def names_of(given: Names) -> tuple[str, ...] | None:
+    """One name or several, as a tuple."""
+    if given is None:
+        return None
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, Hashable) for name in names):
+        raise Error(f"{given!r:.80} does not name nodes. Give a flat list of their names.")
+    return names
+
+
+def whole(value: Any, name: str, least: int) -> int:
+    """The argument `name`, if it is an integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise Error(f"`{name}` is {value!r:.40}. Give a whole number, {least} or more.")
+    return int(value)
+
+
+def optional_whole(value: Any, name: str, least: int) -> int | None:
+    return None if value is None else whole(value, name, least)

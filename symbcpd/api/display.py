@@ -1,16 +1,20 @@
-"""Printing, notebook display, frames and figures, shared by the public objects."""
+"""Printing, notebook display, tables, frames and figures, shared by the public objects."""
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from symbcpd.api.arguments import checked
 from symbcpd.errors import Error
 from symbcpd.formats.destinations import check_destination
-from symbcpd.formats.output import replacing
-from symbcpd.report.document import Block, Chart
+from symbcpd.formats.output import ColumnGroup, replacing
+from symbcpd.network.observations import Observations
+from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph
 
 if TYPE_CHECKING:
     import pandas
@@ -18,6 +22,14 @@ if TYPE_CHECKING:
 
 _MOST_CHARTS = 24
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_ROWS_SHOWN, _COLUMNS_SHOWN = 10, 16
+
+
+class Description(str):
+    """Text that shows as itself at a prompt."""
+
+    __slots__ = ()
+    __repr__ = str.__str__
 
 
 class Displayed:
@@ -72,3 +84,72 @@ def drawn(charts: Iterable[Chart], path: str | os.PathLike[str] | None) -> "Figu
         with replacing(path, "picture") as file:
             whole.savefig(file, format=Path(path).suffix[1:].lower())
     return whole
+
+
+def node_columns(result: Mapping[str, Any]) -> Iterator[ColumnGroup]:
+    """`Rain=yes` for a probability, `X.mean` and `X.sd` for moments, and the node's name for its values."""
+
+    def headers(name: str, values: Any, suffix: str = "") -> list[str]:
+        names = [name] if values.ndim == 1 else [f"{name}[{at}]" for at in range(values.shape[1])]
+        return [each + suffix for each in names]
+
+    for name, found in result.items():
+        if hasattr(found, "probabilities"):
+            table, states = np.atleast_2d(found.probabilities), list(map(str, found.states))
+            labels = [f"{a}>{b}" for a in states for b in states] if table.ndim == 3 else states
+            yield [f"{name}={state}" for state in labels], table.reshape(len(table), len(labels))
+        elif hasattr(found, "sd"):
+            for part in ("mean", "sd"):
+                values = np.atleast_1d(getattr(found, part))
+                yield headers(name, values, f".{part}"), values
+        else:
+            yield headers(name, found), found
+
+
+@checked
+class Tabular(Displayed, Mapping[str, Any]):
+    """A result with one row for each time step or case."""
+
+    _data: Observations
+
+    def _by_step(self) -> Mapping[str, Any]:
+        """Each node's result with the steps, or cases, on its first axis."""
+        return self
+
+    def columns(self) -> list[ColumnGroup]:
+        """The headers and values of its table: the sequence, a prediction's step, then each node's."""
+        rows, blocks = self._data, list[ColumnGroup]()
+        if rows.labels is not None:
+            blocks.append((["sequence"], np.array(rows.labels, dtype=object)[rows.given_owners()]))
+        if rows.ahead:
+            blocks.append((["step"], np.tile(np.arange(1, rows.lengths[0] + 1), len(rows.lengths))))
+        return [*blocks, *node_columns(self._by_step())]
+
+    def _named_columns(self) -> Iterator[tuple[str, np.ndarray]]:
+        for headers, values in self.columns():
+            yield from zip(headers, values.reshape(len(values), len(headers)).T, strict=True)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A frame with the columns of the command line's CSV, and the index of the data if that had one."""
+        return frame(dict(self._named_columns()), self._data.pandas_index)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """A Matplotlib figure with a chart for each node, also saved to `path` if that is given."""
+        from symbcpd.report.series import result_charts
+
+        return drawn(result_charts(self._by_step(), rows=self._data), path)
+
+    def blocks(self) -> list[Block]:
+        columns = dict(islice(self._named_columns(), _COLUMNS_SHOWN))
+        count = max(map(len, columns.values()), default=0)
+        cells = [list(map(formatted, column[:_ROWS_SHOWN])) for column in columns.values()]
+        more = f" The first {_ROWS_SHOWN} of {count:,} rows:" if count > _ROWS_SHOWN else ""
+        table = [DocumentTable(list(columns), list(zip(*cells, strict=True)))] if columns else []
+        return [Paragraph(f"{repr(self).strip('<>')}.{more}"), *table]
+
+
+def formatted(value: Any) -> Any:
+    """A table's cell: a float to six digits, a formula as it is, and anything else as text."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if hasattr(value, "free_symbols") else str(value)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symbcpd.api.arguments import Compiling, optional_whole, whole
 from symbcpd.api.display import Displayed, drawn, frame
-from symbcpd.api.kernel import Names, names_of, whole
 from symbcpd.api.results import EstimatedLoglik, Loglik
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, ModelWarning, located
@@ -81,13 +81,10 @@ class Fit(Displayed):
     @cached_property
     def stderr(self) -> Mapping[str, Any]:
         """The standard errors of `values`, from the observed or Fisher information, or else NaN."""
-        estimate = self._estimate
-        if estimate.errors is None:
-            return self._by_name(np.full(len(estimate.point), np.nan))
-        return self._by_name(estimate.errors())
+        errors = self._estimate.errors
+        return self._by_name(np.full(len(self._estimate.point), np.nan) if errors is None else errors())
 
     def fields(self) -> dict[str, Any]:
-        """Its fields for JSON."""
         names = ("loglik", "converged", "guarantee", "values", "stderr", "notes", "starts", "history")
         accuracy = {"loglik_guarantee": self.loglik.guarantee, "loglik_stderr": self.loglik.stderr}
         return {name: getattr(self, name) for name in names} | accuracy
@@ -140,9 +137,8 @@ def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     parameterised, network = estimate.problem.model, estimate.network
     for name, key in parameterised.tables.values():
         entries = getattr(network.nodes[name], key).entries
-        layout["nodes"][name][key] = plain(
-            entries.reshape(-1, entries.shape[-1]) if entries.ndim > 1 else entries
-        )
+        rows = entries.reshape(-1, entries.shape[-1]) if entries.ndim > 1 else entries
+        layout["nodes"][name][key] = plain(rows)
     for name, parameter in network.parameters.items():
         if parameter is not parameterised.original.parameters[name]:
             declared, value = layout["parameters"][name], plain(parameter.value)
@@ -150,33 +146,19 @@ def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     return layout
 
 
-def fit_options(
-    fixed: Any, restarts: Any, prior: Any, iterations: Any, tolerance: Any, seed: Any, particles: Any
-) -> FitOptions:
-    """The options of `Model.fit`, checked."""
-    return FitOptions(
-        fixed=names_of(fixed) or (),
-        restarts=None if restarts is None else whole(restarts, "restarts", 0),
-        prior=_amount(prior, "prior"),
-        iterations=whole(iterations, "iterations", 1),
-        tolerance=_amount(tolerance, "tolerance"),
-        seed=None if seed is None else whole(seed, "seed", 0),
-        particles=None if particles is None else whole(particles, "particles", 1),
-    )
-
-
-def fit(
-    model: "Model",
-    data: Any,
-    lengths: Any,
-    observed: Names,
-    options: FitOptions,
-    threads: int | None,
-    backend: str | None,
-) -> Fit:
+def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: Compiling) -> Fit:
     """See `Model.fit`. Each note on the fit is also a warning."""
-    options = replace(options, settings=Settings(backend or fastest_backend(), threads))
-    rows = read(model.network, data, lengths, observed)
+    options = replace(
+        given,
+        restarts=optional_whole(given.restarts, "restarts", 0),
+        prior=_amount(given.prior, "prior"),
+        iterations=whole(given.iterations, "iterations", 1),
+        tolerance=_amount(given.tolerance, "tolerance"),
+        seed=optional_whole(given.seed, "seed", 0),
+        particles=optional_whole(given.particles, "particles", 1),
+        settings=Settings(compiling.get("backend") or fastest_backend(), compiling.get("threads")),
+    )
+    rows = read(model.network, data, lengths, compiling.get("observed"))
     with located(model.network.source):
         found = Fit(model, fitting.fit(model.network, rows, options))
     for note in found.notes:

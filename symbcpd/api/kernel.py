@@ -2,17 +2,24 @@
 
 import os
 import pathlib
-from collections.abc import Hashable, Iterable
 from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from symbcpd.api.arguments import checked
-from symbcpd.api.estimates import EstimatedPaths, loglik_of, posterior_of
+from symbcpd.api.arguments import (
+    Estimating,
+    Inferring,
+    Names,
+    Querying,
+    checked,
+    names_of,
+    optional_whole,
+    whole,
+)
+from symbcpd.api.display import Description
 from symbcpd.api.query import Beliefs, Explained, targets_of
-from symbcpd.api.results import Gradient, Path, Paths, Posterior
+from symbcpd.api.results import EstimatedPaths, Gradient, Path, Paths, Posterior, loglik_of, posterior_of
 from symbcpd.api.shortcuts import Shortcuts
 from symbcpd.api.stream import Stream
 from symbcpd.caching import cached_property
@@ -30,8 +37,6 @@ from symbcpd.network.observations import Observations
 
 if TYPE_CHECKING:
     from symbcpd.inference.sampling.sampler import Sampler
-
-Names = Iterable[str] | str | None
 
 _BACKENDS = (None, "native", "numpy")
 _MAX_PREDICTED = 10**7
@@ -60,7 +65,6 @@ class Kernel:
     def __init__(
         self, network: Network, observed: Names = None, threads: int | None = None, backend: str | None = None
     ) -> None:
-        """See `Model.compile`."""
         if backend not in _BACKENDS:
             raise Error(
                 f"there is no backend {backend!r:.80}. Choose 'native' or 'numpy', or pass exact=True."
@@ -68,22 +72,13 @@ class Kernel:
         self.network = network
         self.observed = names_of(observed)
         self._inputs = sum(node.input for node in network.nodes.values())
-        self._settings = Settings(backend, _optional(threads, "threads", 1))
+        self._settings = Settings(backend, optional_whole(threads, "threads", 1))
         self._reader = DataReader(network, self.observed)
         self._engines = Dispatcher(network, self._settings)
+        self._sampler: Sampler | None = None
         self._shortcut = Shortcuts(self._reader, self._engines).ask
 
-    def loglik(
-        self,
-        data: Any,
-        lengths: Any = None,
-        *,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
-    ) -> Any:
+    def loglik(self, data: Any, lengths: Any = None, **options: Unpack[Inferring]) -> Any:
         """The log-likelihood log p(y_1..T), summed over sequences; -inf if the data is impossible.
 
         The result is a float with a `guarantee` and a `stderr`, or with `exact=True` a SymPy expression.
@@ -92,8 +87,7 @@ class Kernel:
         >>> sc.load("umbrella").compile().loglik({"Umbrella": ["yes", "yes"]}, exact=True)
         log(703/2000)
         """
-        is_plain = lengths is particles is components is method is None and not exact
-        if is_plain and (known := self._shortcut("loglik", data)) is not None:
+        if lengths is None and not options and (known := self._shortcut("loglik", data)) is not None:
             return known
         rows = self._reader.read(data, lengths)
         if self._inputs and self.observed is None and len(rows.columns) == self._inputs:
@@ -101,20 +95,11 @@ class Kernel:
                 f"the data has columns only for the inputs ({', '.join(rows.columns):.200}), so nothing "
                 "in it has a likelihood. Name a column after each node that it observes."
             )
-        options = _options(exact, method, particles, components, seed)
-        return loglik_of(self._engines.loglik(rows, exact, options)[1])
+        chosen, is_static = _checked(options), not self.network.dynamic
+        return loglik_of(self._engines.ask(lambda engine: engine.loglik(rows), rows, chosen, is_static)[1])
 
     def filter(
-        self,
-        data: Any,
-        lengths: Any = None,
-        *,
-        nodes: Names = None,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
+        self, data: Any, lengths: Any = None, *, nodes: Names = None, **options: Unpack[Inferring]
     ) -> Posterior:
         """The filtering distribution p(x_t | y_1..t) of each hidden node, in each step t.
 
@@ -127,12 +112,10 @@ class Kernel:
         >>> kernel.filter({"Umbrella": ["yes", "yes"]}, exact=True)["Rain"].probabilities[:, 0]
         array([9/11, 621/703], dtype=object)
         """
-        is_plain = lengths is nodes is particles is components is method is None and not exact
-        if is_plain and (known := self._shortcut("filter", data)) is not None:
+        if lengths is nodes is None and not options and (known := self._shortcut("filter", data)) is not None:
             return known
         rows, names = self._reader.read(data, lengths), names_of(nodes)
-        options = _options(exact, method, particles, components, seed)
-        found = self._engines.ask(lambda engine: engine.filter(rows, names), rows, exact, options)
+        found = self._engines.ask(lambda engine: engine.filter(rows, names), rows, _checked(options))
         return posterior_of(self.network, *found, rows)
 
     def smooth(
@@ -142,11 +125,7 @@ class Kernel:
         *,
         lag: int | None = None,
         nodes: Names = None,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
+        **options: Unpack[Inferring],
     ) -> Posterior:
         """The smoothing distribution p(x_t | y_1..T); or with a `lag`, the fixed-lag p(x_t | y_1..t+lag).
 
@@ -157,12 +136,11 @@ class Kernel:
         >>> kernel.smooth({"Umbrella": ["yes", "yes"]})["Rain"].probabilities[:, 0].round(3)
         array([0.883, 0.883])
         """
-        is_plain = lengths is nodes is lag is particles is components is method is None and not exact
+        is_plain = lengths is nodes is lag is None and not options
         if is_plain and (known := self._shortcut("smooth", data)) is not None:
             return known
-        rows, names, lag = self._reader.read(data, lengths), names_of(nodes), _optional(lag, "lag", 0)
-        options = _options(exact, method, particles, components, seed)
-        found = self._engines.ask(lambda engine: engine.smooth(rows, names, lag), rows, exact, options)
+        rows, names, lag = self._reader.read(data, lengths), names_of(nodes), optional_whole(lag, "lag", 0)
+        found = self._engines.ask(lambda engine: engine.smooth(rows, names, lag), rows, _checked(options))
         return posterior_of(self.network, *found, rows)
 
     def viterbi(self, data: Any, lengths: Any = None, *, exact: bool = False) -> Path:
@@ -188,11 +166,7 @@ class Kernel:
         *,
         steps: int = 1,
         inputs: Any = None,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
+        **options: Unpack[Inferring],
     ) -> Posterior:
         """The forecast p(x_T+k | y_1..T) of each node, observed or hidden, for k = 1..`steps`.
 
@@ -210,12 +184,9 @@ class Kernel:
                 f"that is more than {_MAX_PREDICTED:,} rows to predict, the limit. Use fewer `steps`."
             )
         future = dict(self._reader.read_inputs(inputs, steps * len(rows.lengths)).columns)
-        options = _options(exact, method, particles, components, seed)
-        found = self._engines.ask(lambda engine: engine.predict(rows, steps, future), rows, exact, options)
-        shape = rows._replace(
-            lengths=np.full(len(rows.lengths), steps), order=None, pandas_index=None, ahead=True
-        )
-        return posterior_of(self.network, *found, shape)
+        found = self._engines.ask(lambda engine: engine.predict(rows, steps, future), rows, _checked(options))
+        ahead = rows._replace(lengths=np.full(len(rows.lengths), steps), order=None, pandas_index=None)
+        return posterior_of(self.network, *found, ahead._replace(ahead=True))
 
     def pairwise(
         self, data: Any, lengths: Any = None, *, nodes: Names = None, exact: bool = False
@@ -252,9 +223,8 @@ class Kernel:
         (5, 2)
         """
         rows, count = self._reader.read(data, lengths), whole(count, "count", 1)
-        name, answer = self._engines.sample_paths(
-            rows, count, _optional(seed, "seed", 0), _optional(particles, "particles", 2)
-        )
+        seed, particles = optional_whole(seed, "seed", 0), optional_whole(particles, "particles", 2)
+        name, answer = self._engines.sample_paths(rows, count, seed, particles)
         return (EstimatedPaths if answer.accuracy else Paths)(self.network, name, answer, rows)
 
     def gradient(self, data: Any, lengths: Any = None) -> Gradient:
@@ -282,24 +252,13 @@ class Kernel:
         ['no', 'yes']
         """
         from symbcpd.api.sampling import sample
+        from symbcpd.inference.sampling.sampler import Sampler
 
-        return sample(self._sampler, whole(steps, "steps", 1), whole(sequences, "sequences", 1), seed, inputs)
+        steps, sequences = whole(steps, "steps", 1), whole(sequences, "sequences", 1)
+        self._sampler = self._sampler or Sampler(self.network, *self._settings)
+        return sample(self._sampler, steps, sequences, seed, inputs)
 
-    def query(
-        self,
-        nodes: Any = None,
-        evidence: Any = None,
-        *,
-        soft: Any = None,
-        exact: bool = False,
-        method: str | None = None,
-        samples: int | None = None,
-        seed: int | None = None,
-        components: int | None = None,
-        damping: float | None = None,
-        iterations: int | None = None,
-        tolerance: float | None = None,
-    ) -> Beliefs:
+    def query(self, nodes: Any = None, evidence: Any = None, **options: Unpack[Querying]) -> Beliefs:
         """In a static model, the posterior p(x | evidence) of each of `nodes`; by default, of all not given.
 
         A tuple of names among `nodes` asks for their joint. `evidence` maps nodes to values, or is data with
@@ -315,12 +274,11 @@ class Kernel:
         >>> days.query("Rain[0]", {"Umbrella[1]": "yes"}, exact=True)["Rain[0]"].probabilities
         array([69/110, 41/110], dtype=object)
         """
-        options = DEFAULTS
-        if not (method is samples is seed is components is damping is iterations is tolerance is None):
-            tuning = {"components": components, "damping": damping, "iterations": iterations}
-            options = options_of(method, samples=samples, seed=seed, tolerance=tolerance, **tuning)
+        tuning: dict[str, Any] = dict(options)
+        soft, exact = tuning.pop("soft", None), tuning.pop("exact", False)
+        chosen = options_of(tuning.pop("method", None), **tuning) if tuning else DEFAULTS
         given = self._evidence.read(evidence, soft, exact)
-        return Beliefs(self.network, *self._engines.query(targets_of(nodes), given, exact, options), given)
+        return Beliefs(self.network, *self._engines.query(targets_of(nodes), given, exact, chosen), given)
 
     def explain(self, evidence: Any = None, *, soft: Any = None, exact: bool = False) -> Explained:
         """In a static model, the most probable explanation: the joint state x maximising p(x, evidence).
@@ -334,24 +292,13 @@ class Kernel:
         given = self._evidence.read(evidence, soft, exact)
         return Explained(self.network, *self._engines.explain(given, exact), given)
 
-    def stream(
-        self,
-        lag: int = 0,
-        *,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
-    ) -> Stream:
-        """An online filter; with a `lag`, a fixed-lag smoother that answers so many steps late.
-
-        See `Stream` for an example.
-        """
-        lag, options = whole(lag, "lag", 0), _options(False, method, particles, components, seed)
+    def stream(self, lag: int = 0, **options: Unpack[Estimating]) -> Stream:
+        """An online filter; with a `lag`, a fixed-lag smoother that is so many steps late. See `Stream`."""
+        lag, chosen = whole(lag, "lag", 0), _checked(options)
 
         def start(observed: tuple[str, ...]) -> tuple[str, OnlineFilter]:
             rows = no_data(observed, frozenset(observed))  # any value to come may be missing
-            return self._engines.ask(lambda engine: engine.stream(lag), rows, False, options)
+            return self._engines.ask(lambda engine: engine.stream(lag), rows, chosen)
 
         return Stream(self.network, self._reader, start, lag)
 
@@ -373,7 +320,7 @@ class Kernel:
         >>> sc.load("umbrella").compile().plan.splitlines()[0]
         'method      forward-backward (exact)'
         """
-        return self._engines.describe(self._assumed_observed())
+        return Description(self._engines.describe(self._assumed_observed()))
 
     def export(
         self, target: str, folder: str | os.PathLike[str], *, name: str | None = None
@@ -392,12 +339,6 @@ class Kernel:
     def _exact_engine(self, data: Any, lengths: Any, exact: bool = False) -> tuple[ExactEngine, Observations]:
         rows = self._reader.read(data, lengths)
         return self._engines.exact_engine(tuple(rows.columns), rows.incomplete, exact), rows
-
-    @cached_property
-    def _sampler(self) -> "Sampler":
-        from symbcpd.inference.sampling.sampler import Sampler
-
-        return Sampler(self.network, self._settings.backend, self._settings.threads)
 
     @cached_property
     def _evidence(self) -> EvidenceReader:
@@ -429,36 +370,14 @@ class Kernel:
         return f"```text\n{self!r}\n\n{plan}\n```"
 
 
-def _options(exact: bool, method: Any, particles: Any, components: Any, seed: Any) -> EstimateOptions:
-    """A user's choice of an approximate method, checked."""
-    if method is particles is components is None:
-        return _NO_OPTIONS if seed is None else EstimateOptions(seed=seed)
-    if exact:
-        asked = "method" if method is not None else "particles" if particles is not None else "components"
+def _checked(given: Estimating) -> EstimateOptions:
+    options = EstimateOptions(**given) if given else _NO_OPTIONS
+    if options.is_default:
+        return options
+    if options.exact:
+        asked = next(name for name in ("method", "particles", "components") if given.get(name) is not None)
         raise Error(f"`{asked}` asks for an estimate, and exact=True for none. Leave one of them out.")
-    options = EstimateOptions(
-        method, _optional(particles, "particles", 2), _optional(components, "components", 1), seed
-    )
+    particles = optional_whole(options.particles, "particles", 2)
+    components = optional_whole(options.components, "components", 1)
     estimator_for(options)  # so that a stream refuses a wrong choice before its first step
-    return options
-
-
-def names_of(given: Names) -> tuple[str, ...] | None:
-    """One name or several, as a tuple."""
-    if given is None:
-        return None
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if not all(isinstance(name, Hashable) for name in names):
-        raise Error(f"{given!r:.80} does not name nodes. Give a flat list of their names.")
-    return names
-
-
-def whole(value: Any, name: str, least: int) -> int:
-    """The argument `name`, if it is an integer of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise Error(f"`{name}` is {value!r:.40}. Give a whole number, {least} or more.")
-    return int(value)
-
-
-def _optional(value: Any, name: str, least: int) -> int | None:
-    return None if value is None else whole(value, name, least)
+    return options._replace(particles=particles, components=components)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
 
-from symbcpd.api.arguments import checked
+from symbcpd.api.arguments import checked, whole
 from symbcpd.api.display import Displayed
-from symbcpd.api.kernel import whole
 from symbcpd.api.model import Model
 from symbcpd.errors import Error, ModelWarning
 from symbcpd.formats.schema import read_without_model
@@ -44,18 +43,14 @@ class Learned(Displayed):
         return tuple((parent, name) for name in self.model for parent in self.model[name].parents)
 
     def fields(self) -> dict[str, Any]:
-        """Its fields for JSON."""
         names = ("edges", "hidden", "score", "criterion", "guarantee", "notes")
         return {name: getattr(self, name) for name in names}
 
     def blocks(self) -> list[Block]:
         rows = [[name, ", ".join(self.model[name].parents)] for name in self.model]
         summary = f"Arcs: {len(self.edges)}. Score ({self.criterion}): {self.score:.10g}."
-        return [
-            Paragraph(summary),
-            *([Items(self.notes)] if self.notes else []),
-            DocumentTable(["Node", "Parents"], rows),
-        ]
+        notes = [Items(self.notes)] if self.notes else []
+        return [Paragraph(summary), *notes, DocumentTable(["Node", "Parents"], rows)]
 
 
 @checked
@@ -99,14 +94,13 @@ def learn(
         raise Error(f"`states` is {states!r:.40}. Give a mapping from column to its states, or to None.")
     names = None if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
     variables, rows = read_without_model(data, lengths, names, states or {}, dynamic)
+    any_parents = 2 * len(variables) + 2 * whole(hidden, "hidden", 0)
     options = StructureOptions(
         dynamic=bool(lengths is not None or rows.labels is not None if dynamic is None else dynamic),
         score=score,
         required=_arcs(required, "required"),
         forbidden=_arcs(forbidden, "forbidden"),
-        max_parents=2 * len(variables) + 2 * whole(hidden, "hidden", 0)
-        if max_parents is None
-        else whole(max_parents, "max_parents", 0),
+        max_parents=any_parents if max_parents is None else whole(max_parents, "max_parents", 0),
         prior=float(prior),
         restarts=whole(restarts, "restarts", 0),
         seed=whole(seed, "seed", 0),

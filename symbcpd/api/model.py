@@ -3,14 +3,14 @@
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
+import sympy as sp
 
-from symbcpd.api.arguments import checked
-from symbcpd.api.node import ModelNode
+from symbcpd.api.arguments import Compiling, Inferring, Names, Querying, checked, names_of
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.formats.models import example_paths, model_text, read_layout
@@ -22,7 +22,9 @@ from symbcpd.network.reading import read_network, read_parameter
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.unrolling import unrolled
 from symbcpd.network.variables import friendly
+from symbcpd.symbolic.numbers import real_values
 from symbcpd.symbolic.reader import suggestion
+from symbcpd.symbolic.values import State
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -34,7 +36,16 @@ if TYPE_CHECKING:
     from symbcpd.api.results import Gradient, Path, Paths, Posterior
     from symbcpd.inference.core.equations import Recursions
 
-Names = Sequence[str] | str | None
+
+_COMPILING = frozenset(Compiling.__annotations__)
+
+
+class _Inferring(Inferring, Compiling):
+    pass
+
+
+class _Querying(Querying, Compiling):
+    pass
 
 
 @checked
@@ -61,14 +72,9 @@ def examples() -> dict[str, str]:
 class Model:
     """A static or dynamic Bayesian network. It never changes: `with_parameters` gives a new one.
 
-    The methods of inference share these arguments:
-
-    - `data` is a mapping from node name to values, a frame, or a file's path. Each row is a time step, or
-      in a static model a case. `lengths` cuts the rows into sequences.
-    - `observed` names the nodes to take from the data; by default, all that it has columns for.
-    - `exact=True` computes in rationals, and gives formulas in the parameters that have no value.
-    - `particles`, `components` and `method` ask for an approximate filter, and `seed` fixes its draws.
-    - `threads` and `backend` are as for `compile`.
+    Each method of inference calls that of `compile(observed, threads=threads, backend=backend)`, and `Kernel`
+    describes them and their arguments. Each row of `data` is a time step, or in a static model a case.
+    `observed` names the nodes to take from the data; by default, all that it has columns for.
     """
 
     def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
@@ -135,9 +141,8 @@ class Model:
         for key, value in {**(values or {}), **named}.items():
             if (name := str(key)) not in parameters:
                 known = f"Use one of {', '.join(parameters):.200}" if parameters else "Declare it first"
-                raise ModelError(
-                    f"the model has no parameter {name!r}.{suggestion(name, parameters)} {known}."
-                )
+                advice = f"{suggestion(name, parameters)} {known}."
+                raise ModelError(f"the model has no parameter {name!r}.{advice}")
             given = dict(declared[name]) if isinstance(declared[name], dict) else {}
             given |= {"shape": list(parameters[name].shape)} if parameters[name].shape else {}
             given.pop("value", None)
@@ -146,9 +151,7 @@ class Model:
             parameters[name] = read_parameter(name, given | {"shape": list(parameters[name].shape)})
             declared[name] = given
         model, written = Model.__new__(Model), replace(self._written, parameters=parameters)
-        changed = {
-            name for name, parameter in parameters.items() if parameter is not self._written.parameters[name]
-        }
+        changed = {str(key) for key in {**(values or {}), **named}}
         model._checks_densities = self._checks_densities
         with located(written.source):
             model._bind(self._layout | {"parameters": declared}, written, self.network, changed)
@@ -175,71 +178,29 @@ class Model:
         `backend` is "native" for machine code or "numpy"; by default a small job starts on NumPy, and all
         else is compiled. A large job is shared among `threads`, by default one for each core.
         """
-        names = None
-        if observed is not None:
-            from symbcpd.api.kernel import names_of
-
-            names = names_of(observed)
+        names = None if observed is None else names_of(observed)
         if (key := (names, threads, backend)) not in self._kernels:
             from symbcpd.api.kernel import Kernel
 
             self._kernels[key] = Kernel(self.network, observed=names, threads=threads, backend=backend)
         return self._kernels[key]
 
-    def loglik(
-        self,
-        data: Any,
-        lengths: Any = None,
-        *,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
-    ) -> Any:
-        """log p(data), summed over sequences; -inf if the data is impossible.
+    def _ask(self, question: str, *args: Any, **options: Any) -> Any:
+        """Call a method of the kernel that the `Compiling` keywords among `options` choose."""
+        kernel = self._kernels.get((None, None, None))
+        if kernel is None or not _COMPILING.isdisjoint(options):
+            kernel = self.compile(**{name: options.pop(name) for name in _COMPILING.intersection(options)})
+        return getattr(kernel, question)(*args, **options)
 
-        The result is a float with a `guarantee` and a `stderr`, or with `exact=True` a SymPy expression.
-        """
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.loglik(
-            data, lengths, exact=exact, particles=particles, components=components, method=method, seed=seed
-        )
+    def loglik(self, data: Any, lengths: Any = None, **options: Unpack[_Inferring]) -> Any:
+        """log p(data), summed over sequences: a float with a `guarantee` and a `stderr`, or a formula."""
+        return self._ask("loglik", data, lengths, **options)
 
     def filter(
-        self,
-        data: Any,
-        lengths: Any = None,
-        *,
-        nodes: Names = None,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        self, data: Any, lengths: Any = None, *, nodes: Names = None, **options: Unpack[_Inferring]
     ) -> "Posterior":
-        """p(x_t | y_1..t) for each hidden node x and step t; `nodes` asks for some alone.
-
-        >>> load("umbrella").filter({"Umbrella": ["yes", "yes"]})["Rain"].probabilities[:, 0].round(3)
-        array([0.818, 0.883])
-        """
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.filter(
-            data,
-            lengths,
-            nodes=nodes,
-            exact=exact,
-            particles=particles,
-            components=components,
-            method=method,
-            seed=seed,
-        )
+        """p(x_t | y_1..t) for each hidden node x and step t; `nodes` asks for some alone."""
+        return self._ask("filter", data, lengths, nodes=nodes, **options)
 
     def smooth(
         self,
@@ -248,42 +209,16 @@ class Model:
         *,
         lag: int | None = None,
         nodes: Names = None,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        **options: Unpack[_Inferring],
     ) -> "Posterior":
         """p(x_t | y_1..T) for each hidden node x and step t; with a `lag`, p(x_t | y_1..t+lag)."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.smooth(
-            data,
-            lengths,
-            lag=lag,
-            nodes=nodes,
-            exact=exact,
-            particles=particles,
-            components=components,
-            method=method,
-            seed=seed,
-        )
+        return self._ask("smooth", data, lengths, lag=lag, nodes=nodes, **options)
 
     def viterbi(
-        self,
-        data: Any,
-        lengths: Any = None,
-        *,
-        exact: bool = False,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        self, data: Any, lengths: Any = None, *, exact: bool = False, **options: Unpack[Compiling]
     ) -> "Path":
         """The most probable joint path of the hidden nodes, with its `log_joint`."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.viterbi(data, lengths, exact=exact)
+        return self.compile(**options).viterbi(data, lengths, exact=exact)
 
     def predict(
         self,
@@ -292,41 +227,14 @@ class Model:
         *,
         steps: int = 1,
         inputs: Any = None,
-        exact: bool = False,
-        particles: int | None = None,
-        components: int | None = None,
-        method: str | None = None,
-        seed: Any = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        **options: Unpack[_Inferring],
     ) -> "Posterior":
         """Each node's distribution in the `steps` after each sequence, given the `inputs` of those steps."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.predict(
-            data,
-            lengths,
-            steps=steps,
-            inputs=inputs,
-            exact=exact,
-            particles=particles,
-            components=components,
-            method=method,
-            seed=seed,
-        )
+        return self._ask("predict", data, lengths, steps=steps, inputs=inputs, **options)
 
-    def gradient(
-        self,
-        data: Any,
-        lengths: Any = None,
-        *,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
-    ) -> "Gradient":
+    def gradient(self, data: Any, lengths: Any = None, **options: Unpack[Compiling]) -> "Gradient":
         """The derivative of the log-likelihood in each declared parameter."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.gradient(data, lengths)
+        return self.compile(**options).gradient(data, lengths)
 
     def pairwise(
         self,
@@ -335,13 +243,10 @@ class Model:
         *,
         nodes: Names = None,
         exact: bool = False,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        **options: Unpack[Compiling],
     ) -> "Posterior":
         """p(x_t, x_t+1 | y_1..T) for each hidden node x: `probabilities[t, i, j]`, or joint moments."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.pairwise(data, lengths, nodes=nodes, exact=exact)
+        return self.compile(**options).pairwise(data, lengths, nodes=nodes, exact=exact)
 
     def sample_paths(
         self,
@@ -351,13 +256,10 @@ class Model:
         *,
         seed: int | None = None,
         particles: int | None = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        **options: Unpack[Compiling],
     ) -> "Paths":
         """`count` joint paths of the hidden nodes, drawn from their posterior."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.sample_paths(data, count, lengths, seed=seed, particles=particles)
+        return self.compile(**options).sample_paths(data, count, lengths, seed=seed, particles=particles)
 
     def sample(
         self,
@@ -366,73 +268,26 @@ class Model:
         seed: Any = None,
         sequences: int = 1,
         inputs: Any = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        **options: Unpack[Compiling],
     ) -> dict[str, np.ndarray]:
         """Simulate every node for `steps` steps, or cases, in each of `sequences`. The result is data."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.sample(steps, seed=seed, sequences=sequences, inputs=inputs)
+        return self.compile(**options).sample(steps, seed=seed, sequences=sequences, inputs=inputs)
 
-    def query(
-        self,
-        nodes: Any = None,
-        evidence: Any = None,
-        *,
-        soft: Any = None,
-        exact: bool = False,
-        method: str | None = None,
-        samples: int | None = None,
-        seed: int | None = None,
-        components: int | None = None,
-        damping: float | None = None,
-        iterations: int | None = None,
-        tolerance: float | None = None,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
-    ) -> "Beliefs":
-        """In a static model, the posterior of each of `nodes`; by default, of all that are not given.
-
-        A tuple of names among `nodes` asks for their joint. `evidence` maps nodes to values, or is data with
-        one case in each row. `soft` maps finite nodes to a likelihood for each state. `samples` and `seed`
-        serve importance sampling, and the four options after them `method="loopy"`.
-        """
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.query(
-            nodes,
-            evidence,
-            soft=soft,
-            exact=exact,
-            method=method,
-            samples=samples,
-            seed=seed,
-            components=components,
-            damping=damping,
-            iterations=iterations,
-            tolerance=tolerance,
-        )
+    def query(self, nodes: Any = None, evidence: Any = None, **options: Unpack[_Querying]) -> "Beliefs":
+        """In a static model, the posterior of each of `nodes`, given `evidence`. See `Kernel.query`."""
+        return self._ask("query", nodes, evidence, **options)
 
     def explain(
-        self,
-        evidence: Any = None,
-        *,
-        soft: Any = None,
-        exact: bool = False,
-        observed: Names = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        self, evidence: Any = None, *, soft: Any = None, exact: bool = False, **options: Unpack[Compiling]
     ) -> "Explained":
         """In a static model, the most probable joint state of all finite nodes that are not given."""
-        kernel = self.compile(observed, threads=threads, backend=backend)
-        return kernel.explain(evidence, soft=soft, exact=exact)
+        return self.compile(**options).explain(evidence, soft=soft, exact=exact)
 
     def fit(
         self,
         data: Any,
         lengths: Any = None,
         *,
-        observed: Names = None,
         fixed: Sequence[str] | str = (),
         restarts: int | None = None,
         prior: float = 0,
@@ -441,8 +296,7 @@ class Model:
         seed: int | None = 0,
         particles: int | None = None,
         executor: Any = None,
-        threads: int | None = None,
-        backend: str | None = None,
+        **options: Unpack[Compiling],
     ) -> "Fit":
         """Find the maximum-likelihood values of the declared parameters, and of the tables of numbers.
 
@@ -456,11 +310,11 @@ class Model:
         >>> coin.fit({"Side": ["heads", "tails", "heads", "heads"]}, backend="numpy").values
         {'Side.cpd': array([0.75, 0.25])}
         """
-        from symbcpd.api.fit import fit, fit_options
+        from symbcpd.api.fit import FitOptions, fit
 
-        self.compile(observed, threads=threads, backend=backend)  # checks these three
-        options = fit_options(fixed, restarts, prior, iterations, tolerance, seed, particles)
-        return fit(self, data, lengths, observed, replace(options, executor=executor), threads, backend)
+        self.compile(**options)  # checks them
+        given = FitOptions(names_of(fixed) or (), restarts, prior, iterations, tolerance, seed, particles)
+        return fit(self, data, lengths, replace(given, executor=executor), options)
 
     def recursions(self, observed: Names = None) -> "Recursions":
         """The forward and backward recursions, as SymPy equations."""
@@ -493,12 +347,10 @@ class Model:
         """
         from symbcpd.api.report import ReportOptions, report
 
-        options = ReportOptions(
-            digits, width, scale, coefficient, given or {}, rows, certify, max_kl, seconds
-        )
-        return report(self, options, nodes, observed, data, executor)
+        chosen = ReportOptions(digits, width, scale, coefficient, given or {}, rows, certify, max_kl, seconds)
+        return report(self, chosen, nodes, observed, data, executor)
 
-    def __getitem__(self, name: str) -> ModelNode:
+    def __getitem__(self, name: str) -> "ModelNode":
         return ModelNode(self.network.node(name), self.network)
 
     def __iter__(self) -> Iterator[str]:
@@ -531,9 +383,8 @@ def _value(array: np.ndarray | None) -> Any:
     """A parameter's value for users: floats where they lose nothing, and never a writable array."""
     if array is None or not array.ndim:
         return None if array is None else friendly(array[()])
-    shown = (
-        to_floats(array) if all(isinstance(friendly(entry), float) for entry in array.flat) else array.copy()
-    )
+    is_lossless = all(isinstance(friendly(entry), float) for entry in array.flat)
+    shown = to_floats(array) if is_lossless else array.copy()
     shown.flags.writeable = False
     return shown
 
@@ -542,3 +393,63 @@ def _has_density(network: graph.Network) -> bool:
     """Whether any CPD holds a `Density`: only then is the integrator worth its import."""
     cpds = (cpd for node in network.nodes.values() for _, cpd in node.cpds())
     return any(BOUND in row.expressions() for cpd in cpds for row in getattr(cpd, "distributions", ()))
+
+
+@checked
+@dataclass(frozen=True, repr=False)
+class ModelNode:
+    """One node of a model, as `model[name]` gives it."""
+
+    _node: graph.Node
+    _network: graph.Network
+
+    @property
+    def name(self) -> str:
+        """Its name in the model."""
+        return self._node.name
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """Its parents, with any lags, as in `X[t-1]`."""
+        return tuple(parent.label for parent in self._node.parents)
+
+    @property
+    def states(self) -> tuple[State | float, ...] | None:
+        """As the model spells them; None unless the node is finite."""
+        return self._node.shown_states or None
+
+    @property
+    def kind(self) -> str:
+        """One of "finite", "count" and "continuous"."""
+        return self._node.kind
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements of a vector node; None for any other."""
+        return self._node.size
+
+    @property
+    def input(self) -> bool:
+        """Whether it is always given, and so has no CPD."""
+        return self._node.input
+
+    @property
+    def cpd(self) -> sp.Expr | None:
+        """Its mass or density as one expression, in symbols named as in the model.
+
+        A state stands at its number, or if it is a label, at its position. An input has None.
+        """
+        with located(f"node {self.name!r}"), real_values():
+            return self._node.cpd and self._node.cpd.expr
+
+    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
+        """Write its CPD as source for a target, such as "c" or "numpy", and give the files' paths."""
+        from symbcpd.export.densities import cpd_library
+        from symbcpd.export.files import export
+
+        name = f"{self.name}_cpd" if name is None else name
+        return export(lambda _: cpd_library(self._network, self.name), target, folder, name)
+
+    def __repr__(self) -> str:
+        given = f" | {', '.join(self.parents)}" if self.parents else ""
+        return f"<{self.kind} node {self.name}{given}>"

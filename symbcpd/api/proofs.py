@@ -29,7 +29,6 @@ class Proof(Displayed, proofs.ProofRecord):
 
     @classmethod
     def of(cls, found: proofs.ProofRecord) -> "Proof":
-        """The public form of the prover's record."""
         values: dict[str, Any] = vars(found) | {"correction": found.correction and cls.of(found.correction)}
         return cls(**values)
 

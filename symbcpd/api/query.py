@@ -6,17 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.api.results import (
-    EstimatedLoglik,
-    Marginal,
-    Path,
-    Posterior,
-    Result,
-    Value,
-    as_loglik,
-    simplified,
-)
-from symbcpd.api.tabular import Tabular, formatted
+from symbcpd.api.display import Description, Tabular, formatted
+from symbcpd.api.results import EstimatedLoglik, Marginal, Path, Posterior, Result, as_loglik, simplified
 from symbcpd.errors import Error
 from symbcpd.formats import output
 from symbcpd.inference.core.questions import Evidence, Method, Target, members
@@ -31,7 +22,7 @@ def heading(target: Target) -> str:
     return ",".join(members(target))
 
 
-class _Cases(Result[Value], Tabular):
+class _Cases(Result[Any], Tabular):
     """A result for one case; or for many, with a leading axis of cases in every array."""
 
     _LOGS: str
@@ -46,10 +37,8 @@ class _Cases(Result[Value], Tabular):
         """What an approximate method reports, such as `ess` or `converged`. Each is an attribute too."""
         if answer.accuracy:
             self.guarantee = answer.accuracy.guarantee
-            self.facts = {
-                name: self._as_given(each).tolist() if self.single else self._as_given(each)
-                for name, each in answer.accuracy.facts.items()
-            }
+            facts = {name: self._as_given(each) for name, each in answer.accuracy.facts.items()}
+            self.facts = {name: each.tolist() if self.single else each for name, each in facts.items()}
             vars(self).update(self.facts)
 
     def _as_given(self, array: np.ndarray) -> Any:
@@ -58,18 +47,15 @@ class _Cases(Result[Value], Tabular):
     @property
     def _logs(self) -> Any:
         logs = self._as_given(self._answer.loglik)
-        return (
-            EstimatedLoglik(logs, self.facts["stderr"])
-            if self.single and self.guarantee != "exact"
-            else as_loglik(logs)
-        )
+        is_estimate = self.single and self.guarantee != "exact"
+        return EstimatedLoglik(logs, self.facts["stderr"]) if is_estimate else as_loglik(logs)
 
     @property
     def plan(self) -> str:
         """What ran, as text: the method and its cost."""
-        return self._method.describe()
+        return Description(self._method.describe())
 
-    def _many(self) -> "_Cases[Value]":
+    def _many(self) -> "_Cases":
         """The same result with an axis of cases, even if there is one case."""
         many = self._evidence._replace(single=False)
         return type(self)(self._network, self._method, self._answer, many) if self.single else self
@@ -97,7 +83,7 @@ def _flattened(target: Target, found: Any) -> Any:
     return Marginal(states, found.probabilities.reshape(-1, len(states)))
 
 
-class Beliefs(_Cases[Any], Posterior):
+class Beliefs(_Cases, Posterior):
     """What `query` returns: p(x | evidence) for each node x that was asked for.
 
     A finite node has a `Marginal`, and any other its `Moments`. A tuple of names has their joint `Marginal`,
@@ -123,7 +109,7 @@ class Beliefs(_Cases[Any], Posterior):
         return Marginal(states, simplified(self._as_given(found)), self._stderr(name))
 
 
-class Explained(_Cases[Any], Path):
+class Explained(_Cases, Path):
     """What `explain` returns: the state of each finite node in the x that maximises p(x, evidence).
 
     For many cases, each node has an array of states.
@@ -150,9 +136,8 @@ def targets_of(nodes: Any) -> Targets:
         return tuple(nodes)
     if np.iterable(nodes) and not isinstance(nodes, dict):
         targets = tuple([tuple(each) if isinstance(each, list) else each for each in nodes])
-        if all(
-            isinstance(name, str) for each in targets for name in (each if type(each) is tuple else [each])
-        ):
+        names = (name for each in targets for name in (each if type(each) is tuple else [each]))
+        if all(isinstance(name, str) for name in names):
             return targets
     raise Error(
         f"the nodes to ask about are {nodes!r:.80}. Give a list of names, with a tuple of names for each "

@@ -8,11 +8,12 @@ from symbcpd.errors import DataError, located
 from symbcpd.formats.cells import listing
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.headers import SEQUENCE
+from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.runtime import generator
 from symbcpd.inference.sampling.program import is_supplied
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.observations import MISSING, Observations
+from symbcpd.network.observations import Observations
 
 
 def sample(sampler: Sampler, steps: int, sequences: int, seed: Any, inputs: Any) -> dict[str, np.ndarray]:
@@ -43,11 +44,9 @@ def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict
         return {}
     started = {name: node for name, node in supplied.items() if not node.input}
     if inputs is None:
+        firsts = {key: f"the first {node.reach} rows of {key!r}" for key, node in started.items()}
         needs = (
-            f'the first {node.reach} rows of {name!r}, which are "given"'
-            if name in started
-            else f"input {name!r}"
-            for name, node in supplied.items()
+            f'{firsts[key]}, which are "given"' if key in firsts else f"input {key!r}" for key in supplied
         )
         raise DataError(
             f"there is no distribution for {' or '.join(needs):.400}. Give the values (inputs=, --inputs)."
@@ -77,9 +76,7 @@ def _rows(given: Observations, steps: int, sequences: int, whole: bool) -> np.nd
 
 
 def _check_start(given: Observations, name: str, rows: np.ndarray, needed: int) -> None:
-    values = given.columns[name][rows]
-    incomplete = np.isnan(values) if values.dtype.kind == "f" else values == MISSING
-    if rows.shape[1] < needed or incomplete.any():
+    if rows.shape[1] < needed or is_missing(given.columns[name][rows]).any():
         raise DataError(
             f'node {name!r} starts as "given". Give its first {needed} values, none of them missing.'
         )

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.api.arguments import checked
-from symbcpd.api.estimates import loglik_of, posterior_of
-from symbcpd.api.results import Posterior
+from symbcpd.api.results import Posterior, loglik_of, posterior_of
 from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.formats.times.streams import Arrivals
@@ -99,9 +98,8 @@ class Stream:
             )
         arrivals, skipped = _UNDATED
         if self._network.dynamic:
-            arrivals, skipped = self._arrivals.with_table(
-                table, int(rows.given_lengths[0]), self._network.nodes
-            )
+            count = int(rows.given_lengths[0])
+            arrivals, skipped = self._arrivals.with_table(table, count, self._network.nodes)
         self._take(rows, arrivals, skipped)
         if rows.order is not None or skipped:
             return self._posterior(slice(skipped, skipped + rows.rows), rows)
@@ -129,10 +127,7 @@ class Stream:
         return f"`{self!r}`"
 
     def _plain(self, row: Any) -> Observations | None:
-        """The row without the general reader, if it has just the observed nodes, with valid values.
-
-        This makes an update 1.5x faster.
-        """
+        """The row, if it has just the observed nodes and valid values: 1.5x faster than the reader."""
         if type(row) is not dict or not row or row.keys() != self._encoders.keys():
             return None
         columns = {}
@@ -180,17 +175,14 @@ class Stream:
         return DataReader(self._network, self._last.columns)
 
     def _rows(self, first: int, count: int) -> Posterior:
-        return self._posterior(
-            slice(first, first + count), Observations(self._last.columns, np.array([count]))
-        )
+        shape = Observations(self._last.columns, np.array([count]))
+        return self._posterior(slice(first, first + count), shape)
 
     def _posterior(self, rows: int | slice, data: Observations) -> Posterior:
         """These rows of the latest answer, as a result."""
         if accuracy := self._latest.accuracy:
-            accuracy = accuracy._replace(
-                facts={name: fact[rows] if fact.ndim else fact for name, fact in accuracy.facts.items()},
-                nodes={name: error[rows] for name, error in accuracy.nodes.items()},
-            )
+            facts = {name: fact[rows] if fact.ndim else fact for name, fact in accuracy.facts.items()}
+            accuracy = accuracy._replace(facts=facts, nodes=rows_of(accuracy.nodes, rows))
         loglik, nodes, withheld, _ = self._latest
         answer = Answer(loglik, rows_of(nodes, rows), withheld, accuracy)
         return posterior_of(self._network, self._method, answer, data)

@@ -36,7 +36,6 @@ class Width(sp.Rational):
 
     @classmethod
     def of(cls, value: sp.Rational, over: str, guarantee: str) -> "Width":
-        """The number `value`, with these two attributes."""
         width = sp.Expr.__new__(cls)
         width.p, width.q, width.over, width.guarantee = value.p, value.q, over, guarantee
         return width
@@ -172,17 +171,9 @@ class UnifiedDensity(Displayed):
         """
         from symbcpd.ucpd.leak import widths as leak_widths
 
+        options: Any = {"digits": digits, "certify": certify, "method": method, "seconds": seconds}
         with self._located():
-            return leak_widths.sweep(
-                self._ucpd,
-                widths,
-                given,
-                digits=digits,
-                certify=certify,
-                method=method,
-                seconds=seconds,
-                executor=executor,
-            )
+            return leak_widths.sweep(self._ucpd, widths, given, executor=executor, **options)
 
     def widest(self, max_kl: Any, given: Mapping[Any, Any] | None = None) -> sp.Expr:
         """The width, to five digits, up to which `kl` stays within `max_kl`: a `Width`, or oo.

@@ -88,7 +88,7 @@ def _infer(args: argparse.Namespace) -> int:
 
 
 def _sample(args: argparse.Namespace) -> int:
-    from symbcpd.api.tabular import node_columns
+    from symbcpd.api.display import node_columns
 
     steps = args.steps if args.length is None else args.length
     kernel = kernel_for(args)

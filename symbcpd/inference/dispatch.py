@@ -9,7 +9,7 @@ queries are chosen in `hybrid.choice`.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-Reply = TypeVar("Reply")
 Targets = tuple[Target, ...] | None
 
 _MOST_CASES_SAMPLED = 20  # each takes up to a few seconds
@@ -41,6 +40,7 @@ class EstimateOptions(NamedTuple):
     particles: int | None = None
     components: int | None = None
     seed: Any = None
+    exact: bool = False
     patience: float = math.inf
     """The grid gives up after this multiple of the work that it is allowed when nobody asked for it."""
 
@@ -49,20 +49,16 @@ class EstimateOptions(NamedTuple):
         return self.method is self.particles is self.components is None
 
 
-class Setup(NamedTuple):
-    """The arguments that an approximate engine is made from."""
-
-    network: Network
-    observed: tuple[str, ...]
-    incomplete: frozenset[str]
-    settings: Settings
+Setup = tuple[Network, tuple[str, ...], frozenset[str], Settings]
+"""What an approximate engine is made from. The names are those observed, and those with missing values."""
+MakeEngine = Callable[[Memo, Setup, EstimateOptions], Engine]
 
 
 # The approximate engines are imported on first use, which keeps them out of an exact model's start-up time.
 def _grid(memo: Memo, setup: Setup, options: EstimateOptions) -> Engine:
     from symbcpd.inference.grid.method import GridMethod
 
-    return memo(GridMethod, setup.network, setup.observed, setup.incomplete, options.patience)
+    return memo(GridMethod, *setup[:3], options.patience)
 
 
 def _particles(memo: Memo, setup: Setup, options: EstimateOptions) -> PathSampler:
@@ -83,35 +79,27 @@ def _gaussian_sum(memo: Memo, setup: Setup, options: EstimateOptions) -> Engine:
     return memo(MixtureMethod, *setup).with_options(options.components, generator(options.seed))
 
 
-class Estimator(NamedTuple):
-    """An approximate engine that users can name."""
-
-    make: Callable[[Memo, Setup, EstimateOptions], Engine]
-    size: str | None = None
-    """The option that sets its size, if there is one."""
-
-
-ESTIMATORS = {
-    "grid": Estimator(_grid),
-    "particles": Estimator(_particles, "particles"),
-    "mixture": Estimator(_gaussian_sum, "components"),
-    "bootstrap": Estimator(_bootstrap, "particles"),
+ESTIMATORS: dict[str, tuple[MakeEngine, str | None]] = {
+    "grid": (_grid, None),
+    "particles": (_particles, "particles"),
+    "mixture": (_gaussian_sum, "components"),
+    "bootstrap": (_bootstrap, "particles"),
 }
+"""The approximate engines that users can name, each with the option that sets its size."""
 
 
-def estimator_for(options: EstimateOptions) -> Estimator:
+def estimator_for(options: EstimateOptions) -> MakeEngine:
     """The one that the options name, or else the one whose size they give."""
-    name = options.method
-    if name is None:
-        name = "mixture" if options.components else "particles"
+    name = options.method if options.method is not None else "mixture" if options.components else "particles"
     if not isinstance(name, str) or name not in ESTIMATORS:
         raise Error(f"there is no method {name!r:.80}. Choose from {', '.join(map(repr, ESTIMATORS))}.")
-    for option, value in (("particles", options.particles), ("components", options.components)):
-        if value and option != ESTIMATORS[name].size:
+    make, size = ESTIMATORS[name]
+    for option in ("particles", "components"):
+        if getattr(options, option) and option != size:
             raise Error(
                 f"the method {name!r} does not take `{option}`. Leave it out, or name another method."
             )
-    return ESTIMATORS[name]
+    return make
 
 
 class Dispatcher:
@@ -122,21 +110,25 @@ class Dispatcher:
         self._memo = Memo()
 
     def ask(
-        self, question: Callable[[Engine], Reply], data: Observations, exact: bool, options: EstimateOptions
-    ) -> tuple[str, Reply]:
-        """The name of the first engine that can answer for data of this form, and its reply."""
+        self,
+        question: Callable[[Engine], Any],
+        data: Observations,
+        options: EstimateOptions,
+        by_query: bool = False,
+    ) -> tuple[str, Any]:
+        """The name of the first engine that can answer for data of this form, and its reply.
+
+        With `by_query`, a log-likelihood that has no exact recursion is next tried as a static query.
+        """
         if options.is_default:
             try:
-                engine = self.exact_engine(tuple(data.columns), data.incomplete, exact)
-                return engine.name, question(engine)
+                exact = self.exact_engine(tuple(data.columns), data.incomplete, options.exact)
+                return exact.name, question(exact)
             except (NoExactRecursion, UnsummableMissingValue):
-                if exact:
+                if by_query and (found := self._loglik_by_query(data, options.exact, options.seed)):
+                    return found
+                if options.exact:
                     raise
-        return self._estimate(question, data, options)
-
-    def _estimate(
-        self, question: Callable[[Engine], Reply], data: Observations, options: EstimateOptions
-    ) -> tuple[str, Reply]:
         from symbcpd.inference.grid.tables import NoGrid
 
         generator(options.seed)  # a bad seed is refused whichever engine answers
@@ -151,11 +143,9 @@ class Dispatcher:
         self, observed: tuple[str, ...], incomplete: frozenset[str] = frozenset(), exact: bool = False
     ) -> ExactEngine:
         """The Kalman filter if some linear-Gaussian node is hidden or has missing values; else the finite."""
-        return self._memo(self._exact_engine, observed, incomplete, exact)
+        return self._memo(self._choose, observed, incomplete, exact)
 
-    def _exact_engine(
-        self, observed: tuple[str, ...], incomplete: frozenset[str], exact: bool
-    ) -> ExactEngine:
+    def _choose(self, observed: tuple[str, ...], incomplete: frozenset[str], exact: bool) -> ExactEngine:
         with located(self._network.source):
             division = divide(self._network, observed, incomplete)
         if division.random:
@@ -163,28 +153,14 @@ class Dispatcher:
         return self._memo(FiniteMethod, self._network, observed, self._settings, exact)
 
     def estimator(self, data: Observations, options: EstimateOptions) -> Engine:
-        """The approximate engine that the options ask for, for data of this form."""
-        return estimator_for(options).make(self._memo, self._setup(data), options)
+        return estimator_for(options)(self._memo, self._setup(data), options)
 
     def particle_filter(self, data: Observations, particles: int | None, seed: Any = None) -> PathSampler:
         return _particles(self._memo, self._setup(data), EstimateOptions(particles=particles, seed=seed))
 
     def _setup(self, data: Observations) -> Setup:
         incomplete = frozenset(name for name in data.incomplete if not self._network.nodes[name].input)
-        return Setup(self._network, tuple(data.columns), incomplete, self._settings)
-
-    def loglik(self, data: Observations, exact: bool, options: EstimateOptions) -> tuple[str, Answer]:
-        """As `ask`; but a static model that has no exact recursion is next tried as a query."""
-        if options.is_default:
-            try:
-                engine = self.exact_engine(tuple(data.columns), data.incomplete, exact)
-                return engine.name, engine.loglik(data)
-            except (NoExactRecursion, UnsummableMissingValue):
-                if not self._network.dynamic and (found := self._loglik_by_query(data, exact, options.seed)):
-                    return found
-                if exact:
-                    raise
-        return self._estimate(lambda engine: engine.loglik(data), data, options)
+        return self._network, tuple(data.columns), incomplete, self._settings
 
     def _loglik_by_query(self, cases: Observations, exact: bool, seed: Any) -> tuple[str, Answer] | None:
         """None if it is infeasible, or would take importance sampling in too many cases."""
@@ -222,7 +198,7 @@ class Dispatcher:
         """What would run on complete data for these nodes."""
         if not self._network.dynamic:
             return self.static_method(None, Question((), observed), DEFAULTS).describe()
-        return self.ask(lambda engine: engine.describe(), no_data(observed), False, EstimateOptions())[1]
+        return self.ask(lambda engine: engine.describe(), no_data(observed), EstimateOptions())[1]
 
     def query(
         self, targets: Targets, evidence: Evidence, exact: bool, options: QueryOptions
@@ -235,15 +211,13 @@ class Dispatcher:
         answer = method(evidence)
         if answer.accuracy and options.method is None and is_worth_sampling(method, answer):
             with suppress(Error):  # the first answer then stands
-                sampler = self._memo(
-                    self.static_method, targets, known, options._replace(method="importance")
-                )
+                importance = options._replace(method="importance")
+                sampler = self._memo(self.static_method, targets, known, importance)
                 if worst_error(sampled := sampler(evidence)) < worst_error(answer):
                     return sampler, sampled
         return method, answer
 
     def explain(self, evidence: Evidence, exact: bool) -> tuple[Method, Answer]:
-        """The most probable explanation of static evidence."""
         method = self._memo(self._explanation, _question_of(evidence, exact))
         return method, method(evidence)
 
@@ -262,13 +236,11 @@ class Dispatcher:
             targets = tuple(name for name in nodes if name not in observed or name in known.incomplete)
         for target in targets:
             joined = [self._network.node(name) for name in members(target)]
-            if not isinstance(target, str) and (
-                len(set(joined)) != len(joined) or not joined or not all(node.states for node in joined)
-            ):
+            has_table = joined and len(set(joined)) == len(joined) and all(node.states for node in joined)
+            if not isinstance(target, str) and not has_table:
                 raise Error(f"{target!r:.200} has no joint table. List finite nodes in it, each once.")
-        return known._replace(
-            targets=tuple(dict.fromkeys(targets)), observed=tuple(name for name in nodes if name in observed)
-        )
+        in_order = tuple(name for name in nodes if name in observed)
+        return known._replace(targets=tuple(dict.fromkeys(targets)), observed=in_order)
 
 
 def no_data(observed: tuple[str, ...], incomplete: frozenset[str] = frozenset()) -> Observations:

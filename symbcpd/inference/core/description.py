@@ -11,15 +11,6 @@ _BACKENDS = {
 }
 
 
-class Description(str):
-    """Text that shows as itself at a prompt."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
 def listing(facts: Mapping[str, object], settings: Settings) -> str:
     """The facts that are not empty, and the backend, as aligned lines of label and text."""
     facts = {**facts, "backend": _BACKENDS[settings.backend if settings.may_compile else "numpy"]}

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.equations import Read, Recursions
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays
@@ -45,7 +44,7 @@ class Engine(Protocol):
     def stream(self, lag: int, /) -> OnlineFilter:
         """A filter, or fixed-lag smoother, that has seen no data yet."""
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         """What will run, for `Kernel.plan`."""
 
 

@@ -1,6 +1,6 @@
 """The text of `Kernel.plan` for a finite model."""
 
-from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.description import listing
 from symbcpd.inference.core.factors import Factor, Lookup
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.fallbacks import semirings_for
@@ -10,7 +10,7 @@ from symbcpd.inference.discrete.plan.steps import StepPlan
 from symbcpd.kernels.ir.tensors import Scope
 
 
-def describe(method: str, problem: Problem, settings: Settings) -> Description:
+def describe(method: str, problem: Problem, settings: Settings) -> str:
     """The plan's nodes, cost and semirings, followed by the sums of one step."""
     plan, observed = problem.plan, problem.situation.observed
     summed = [axis.name for axis in plan.current]
@@ -29,7 +29,7 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
         "each step": f"{plan.steady.order.cost:,} products, and tables of up to {plan.largest:,} entries",
         "arithmetic": "; where that fails, ".join(semirings),
     }
-    return Description("\n".join([listing(facts, settings), "", *_contractions(plan.steady)]))
+    return "\n".join([listing(facts, settings), "", *_contractions(plan.steady)])
 
 
 def _names(scope: Scope) -> str:

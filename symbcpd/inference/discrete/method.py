@@ -7,7 +7,6 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.equations import Read, Recursions
 from symbcpd.inference.core.missing import steps_of
@@ -186,7 +185,7 @@ class FiniteMethod:
         incomplete = frozenset(name for name in self.observed if not self.network.nodes[name].input)
         return self.problem(incomplete, [((name, 0),) for name in self.hidden])
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         problem = self.problem(frozenset(), [((name, 0),) for name in self.hidden])
         return describe(self.name, problem, self.settings)
 

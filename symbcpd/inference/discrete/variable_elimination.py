@@ -12,7 +12,6 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.missing import check_missing, is_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, axis_of, weights_of
 from symbcpd.inference.core.questions import Evidence, Question, Target, members
@@ -140,10 +139,8 @@ class VariableElimination:
         problem = self._problem(())
         return Job(problem, self.settings, programs.advance, False, semirings=[safest_semiring(problem)])
 
-    def describe(self) -> Description:
-        return Description(
-            "\n\n".join(describe(self.name, job.problem, self.settings) for job, _ in self.parts)
-        )
+    def describe(self) -> str:
+        return "\n\n".join(describe(self.name, job.problem, self.settings) for job, _ in self.parts)
 
     def _refuse(self, evidence: Evidence, cases: Observations, case: int) -> NoReturn:
         """Raise for an impossible case, naming the findings that conflict."""

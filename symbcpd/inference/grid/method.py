@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.description import listing
 from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
@@ -99,7 +99,7 @@ class GridMethod(ApproximateMethod):
             raise NoGrid("a stream would have to keep all its rows, or to hide too many numbers")
         return GridStream(self, model, lag)
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         model = self._memo(self._model, self.wanted(None))
 
         def names(chosen: Callable[[Any], Any]) -> str:
@@ -115,7 +115,7 @@ class GridMethod(ApproximateMethod):
             if model.is_homogeneous
             else "follow the mass",
         }
-        return Description(listing(facts, Settings("numpy")))
+        return listing(facts, Settings("numpy"))
 
 
 def _take(

@@ -13,7 +13,6 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.missing import check_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral_of
 from symbcpd.inference.core.questions import Evidence, Question
@@ -265,13 +264,11 @@ class Mixtures:
             results[name] = MixtureMoments(mean, cov, certain, MeanCov(mean[:, None], cov[:, None]))
         return {target: results[target] for target in self.question.targets}
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         lines = [
             f"{'integrated':<12}{', '.join(cluster.names):.200}"
             + f", in each of {cluster.count:,} states of {', '.join(cluster.switches)}"
             * bool(cluster.switches)
             for cluster in self.clusters
         ]
-        return Description(
-            "\n".join([f"{'method':<12}{self.name} (exact)", *lines, "", self.elimination.describe()])
-        )
+        return "\n".join([f"{'method':<12}{self.name} (exact)", *lines, "", self.elimination.describe()])

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
@@ -83,8 +82,8 @@ class Parts:
         ordered: dict[Any, Any] = {target: nodes[target] for target in self._targets}
         return Answer(answers[0].loglik, ordered, accuracy=Accuracy("estimated", facts, errors))
 
-    def describe(self) -> Description:
-        return Description("\n\n".join(method.describe() for method in self._methods))
+    def describe(self) -> str:
+        return "\n\n".join(method.describe() for method in self._methods)
 
 
 class Product(Parts):

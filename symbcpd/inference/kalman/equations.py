@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError, ModelError
-from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.description import listing
 from symbcpd.inference.core.equations import Equation, Recursions
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import Division
@@ -21,7 +21,7 @@ from symbcpd.symbolic.numbers import exact, substitute, symbolic
 from symbcpd.symbolic.reader import lagged_name
 
 
-def describe(method: str, problem: Problem, settings: Settings) -> Description:
+def describe(method: str, problem: Problem, settings: Settings) -> str:
     system = problem.plan
     state = dict.fromkeys(lagged_name(name, lag) for name, lag, _ in system.state)
     varying = system.weights.reads or system.noise.reads
@@ -40,7 +40,7 @@ def describe(method: str, problem: Problem, settings: Settings) -> Description:
         + " or the data that they read" * bool(varying)
         + " change",
     }
-    return Description(listing(facts, settings))
+    return listing(facts, settings)
 
 
 @dataclass(frozen=True)

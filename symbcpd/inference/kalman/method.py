@@ -8,7 +8,6 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.equations import Read, Recursions
 from symbcpd.inference.core.missing import check_missing, extend, steps_of
@@ -322,10 +321,10 @@ class KalmanMethod:
         problem = self.problem(joints.values())
         return KalmanSteps(problem, joints, self.settings, self.withheld) if problem else None
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         problem = self.problem(_each(self.hidden).values())
         text = equations.describe(self.name, problem, self.settings) if problem else ""
-        return Description("\n\n".join(filter(None, [text, self.rest.describe() if self.rest else ""])))
+        return "\n\n".join(filter(None, [text, self.rest.describe() if self.rest else ""]))
 
     def recursions(self, _: Read) -> Recursions:
         return equations.recursions(self.division)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.core.description import Description, listing
+from symbcpd.inference.core.description import listing
 from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.missing import extend
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
@@ -276,7 +276,7 @@ class ParticleMethod(ApproximateMethod):
         roles = self._memo(self.roles, self._unknown(frozenset()), self.incomplete, lag and lag + 1, False)
         return ParticleStream(self, self.filter_for(roles, is_tight=True), lag, _key(self.rng.spawn(1)[0]))
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         run = self._filter(self.wanted(None))
         roles = run.roles
         guided = [name for name in roles.sampled if roles.guides(name, roles.reach)]
@@ -299,9 +299,7 @@ class ParticleMethod(ApproximateMethod):
             if roles.is_discrete
             else "systematic, when the effective sample size is under half",
         }
-        return Description(
-            listing(facts, self.settings._replace(backend=self.settings.backend or fastest_backend()))
-        )
+        return listing(facts, self.settings._replace(backend=self.settings.backend or fastest_backend()))
 
 
 class BootstrapMethod(ParticleMethod):

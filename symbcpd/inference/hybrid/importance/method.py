@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Arrays, Settings
@@ -251,10 +250,10 @@ class Importance:
             )
         return sums
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         drawn = ", ".join(self._prior_sampler.drawn)
         head = f"{'method':<12}{self.name} (estimated)\n{'drawn':<12}{drawn:.1000}"
-        return Description(f"{head}\n\nGiven each draw:\n{self._conditional.exact.describe()}")
+        return f"{head}\n\nGiven each draw:\n{self._conditional.exact.describe()}"
 
 
 def _choices(network: Network, question: Question) -> Iterator[tuple[str, ...]]:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError, Error
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Settings
@@ -102,7 +101,7 @@ class Loopy:
             logliks, nodes, accuracy=Accuracy("exact" if is_exact.all() else "estimated", facts, {})
         )
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         fitted = [name for name, each in self.potentials.items() if not each.is_exact]
         facts = {
             "method": self.name,
@@ -111,7 +110,7 @@ class Loopy:
             "fitted": ", ".join(fitted),
             "settings": ", ".join(f"{name}={value}" for name, value in self.tuning._asdict().items()),
         }
-        return Description("\n".join(f"{label:<12}{fact:.1000}" for label, fact in facts.items() if fact))
+        return "\n".join(f"{label:<12}{fact:.1000}" for label, fact in facts.items() if fact)
 
 
 class _MessagePassing:

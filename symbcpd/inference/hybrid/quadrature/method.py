@@ -7,7 +7,6 @@ a narrow peak cannot be missed.
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
-from symbcpd.inference.core.description import Description
 from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Arrays, Settings
@@ -170,6 +169,6 @@ class Quadrature:
             name: each if self._network.nodes[name].size else each[:, 0] for name, each in columns.items()
         }
 
-    def describe(self) -> Description:
+    def describe(self) -> str:
         head = f"{'method':<12}{self.name} (estimated)\n{'over':<12}{', '.join(self._cutset)}"
-        return Description(f"{head}\n\nAt each point:\n{self._conditional.exact.describe()}")
+        return f"{head}\n\nAt each point:\n{self._conditional.exact.describe()}"
