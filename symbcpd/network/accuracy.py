@@ -18,12 +18,9 @@ from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import substitute
 
-RERUN_DIGITS = 12
-"""With fewer good digits than this, a finite recursion runs again in high precision."""
-LEAST_DIGITS = 9
-"""With fewer than this, there is no answer in floats."""
-RANDOM_DIGITS = 6
-"""The same for random draws: some of millions come near any zero of a formula."""
+RERUN_DIGITS = 12  # with fewer good digits than this, a finite recursion runs again in high precision
+LEAST_DIGITS = 9  # with fewer than this, there is no answer in floats
+RANDOM_DIGITS = 6  # the same for random draws: some of millions come near any zero of a formula
 
 _ZERO = sp.S.Zero
 
@@ -53,16 +50,13 @@ def accuracy_conditions(
 
 @lru_cache(maxsize=1024)
 def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> list[tuple[str, sp.Expr]]:
-    found = [
-        (subject, each if support is None else _inside(support, each))
-        for subject, formula, unit, support in _arguments(distribution)
-        for each in amplifications(formula, data | {BOUND}, unit)
-    ]
+    found = []
+    for subject, formula, unit, support in _arguments(distribution):
+        for each in amplifications(formula, data | {BOUND}, unit):
+            if support is not None:  # it matters only inside
+                each = IfLess(stable(support.lo), BOUND, IfLess(BOUND, stable(support.hi), each, 0), 0)
+            found.append((subject, each))
     return list(dict.fromkeys(found))
-
-
-def _inside(support: Support, amplification: sp.Expr) -> sp.Expr:
-    return IfLess(stable(support.lo), BOUND, IfLess(BOUND, stable(support.hi), amplification, 0), 0)
 
 
 def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Expr, Support | None]]:

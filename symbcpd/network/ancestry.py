@@ -30,7 +30,6 @@ def descendants(network: Network, names: Iterable[str]) -> set[str]:
 
 
 def _parents_of_others(network: Network) -> set[str]:
-    """The nodes that are parents of other nodes."""
     return {each.name for node in network.nodes.values() for each in node.parents if each.name != node.name}
 
 

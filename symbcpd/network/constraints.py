@@ -7,9 +7,9 @@ is false for all the parent's values; the kernels check it again at the data's v
 import math
 import operator
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -40,9 +40,7 @@ def bound(written: Network, earlier: Network | None = None, changed: Collection[
     Given the `earlier` result for the same nodes, only what uses a `changed` parameter is looked at again.
     """
     start = earlier or written
-    parameters = {
-        name: (written if name in changed else start).parameters[name] for name in written.parameters
-    }
+    parameters = {**start.parameters, **{name: written.parameters[name] for name in changed}}
     network, nodes, notes = replace(written, parameters=parameters), dict(start.nodes), dict(start.notes)
     for name, node in written.nodes.items():
         for key, cpd in node.cpds():
@@ -53,12 +51,11 @@ def bound(written: Network, earlier: Network | None = None, changed: Collection[
                 inexact = _Checker(network, cpd).inexact_rows()
                 notes.pop(place, None)
                 notes |= {place: written.notes[place]} if place in written.notes else {}
-                notes |= note_on(place, [each.rescaling for each in inexact])
-            if inexact and all(each.parameter_row(parameters) for each in inexact):
+                notes |= note_on(place, inexact)
+            if inexact and all(_parameter_row(each, parameters) for each in inexact):
                 # Rescaling the parameters' values leaves the formulas as they were written.
-                network = replace(
-                    network, parameters=(parameters := _with_rescaled_rows(parameters, inexact))
-                )
+                parameters = _with_rescaled_rows(parameters, inexact)
+                network = replace(network, parameters=parameters)
             elif inexact:
                 cpd = _rescaled(cpd)
             changes: dict[str, Any] = {key: cpd}
@@ -71,12 +68,11 @@ def checked(distribution: Distribution) -> Distribution:
     cpd = Formulas(Variable("", distribution.kind), (), (distribution,))
     with real_values():
         inexact = _Checker(Network({}), cpd).inexact_rows()
-    note_on(distribution.family, [each.rescaling for each in inexact])
+    note_on(distribution.family, inexact)
     return distribution.rescaled() if inexact else distribution
 
 
-@dataclass(frozen=True)
-class _ParentStates:
+class _ParentStates(NamedTuple):
     """A row of a CPD, named by the states of only those finite parents that a formula uses."""
 
     cpd: Cpd
@@ -88,35 +84,22 @@ class _ParentStates:
         return self.cpd.place([chosen.get(parent) for parent in self.cpd.finite])
 
 
-@dataclass(frozen=True)
-class _InexactRow:
-    """A row of formulas whose values sum nearly, but not exactly, to 1."""
-
-    entries: Vector
-    row: _ParentStates
-    total: Exact
-
-    @property
-    def rescaling(self) -> Rescaling:
-        return Rescaling(self.row, self.total)
-
-    def parameter_row(self, parameters: dict[str, Parameter]) -> tuple[str, Positions] | None:
-        """Where the entries are one whole row of an array parameter: its name, and the row's index."""
-        if not isinstance(first := self.entries[0], sp.Indexed):
-            return None
-        name, above = first.base.name, first.indices[:-1]
-        whole = [(first.base, *above, at) for at in range(parameters[name].shape[-1])]
-        if [entry.args for entry in self.entries] != whole:
-            return None
-        chosen = {
-            parent.position: at for parent, at in zip(self.row.parents, self.row.positions, strict=True)
-        }
-        return name, tuple(int(chosen.get(index, index)) for index in above)
+def _parameter_row(inexact: Rescaling, parameters: dict[str, Parameter]) -> tuple[str, Positions] | None:
+    """Where the entries are one whole row of an array parameter: its name, and the row's index."""
+    row, _, entries = inexact
+    if not isinstance(first := entries[0], sp.Indexed):
+        return None
+    name, above = first.base.name, first.indices[:-1]
+    whole = [(first.base, *above, at) for at in range(parameters[name].shape[-1])]
+    if [entry.args for entry in entries] != whole:
+        return None
+    chosen = {parent.position: at for parent, at in zip(row.parents, row.positions, strict=True)}
+    return name, tuple(int(chosen.get(index, index)) for index in above)
 
 
-def _with_rescaled_rows(parameters: dict[str, Parameter], inexact: list[_InexactRow]) -> dict[str, Parameter]:
+def _with_rescaled_rows(parameters: dict[str, Parameter], inexact: list[Rescaling]) -> dict[str, Parameter]:
     """The parameters, with each inexact row of an array divided by its sum."""
-    totals: dict[Any, Exact] = {each.parameter_row(parameters): each.total for each in inexact}
+    totals: dict[Any, Exact] = {_parameter_row(each, parameters): each.total for each in inexact}
     values = {name: np.array(parameters[name].value) for name in {name for name, _ in totals}}
     for (name, index), total in totals.items():
         values[name][index] /= total
@@ -133,14 +116,13 @@ def _rescaled(cpd: Any) -> Cpd:
     return replace(cpd, entries=entries)
 
 
-class _Checker:
+class _Checker(NamedTuple):
     """Checks one CPD at the network's values."""
 
-    def __init__(self, network: Network, cpd: Cpd) -> None:
-        self.network, self.cpd = network, cpd
-        self.numeric = {symbol for parent in cpd.numeric for symbol in parent.symbols}
+    network: Network
+    cpd: Cpd
 
-    def inexact_rows(self) -> list[_InexactRow]:
+    def inexact_rows(self) -> list[Rescaling]:
         """The rows that need rescaling. A broken constraint raises `ModelError`."""
         cpd = self.cpd
         if isinstance(cpd, Formulas) and cpd.shared is not None:
@@ -148,7 +130,7 @@ class _Checker:
         rows = cpd.formula_rows if isinstance(cpd, TableCpd) else cpd.positions()
         return [each for row in rows for each in self.distribution(cpd.row(row), row)]
 
-    def distribution(self, distribution: Distribution, row: Positions | None) -> list[_InexactRow]:
+    def distribution(self, distribution: Distribution, row: Positions | None) -> list[Rescaling]:
         """Check one row's distribution; or with `row` None, the one that all rows share."""
         for part in dict.fromkeys(distribution.numbers()):
             self.argument(part, row)
@@ -158,23 +140,18 @@ class _Checker:
             self.covariance(matrix, row)
         return [each for entries in distribution.rows for each in self.total(entries, row)]
 
-    def table(
-        self, formulas: Sequence[sp.Expr], row: Positions | None
-    ) -> Iterator[tuple[_ParentStates, Any]]:
+    def table(self, formulas: Sequence[sp.Expr], row: Positions | None) -> Iterator[tuple[Any, Any]]:
         """The values of `formulas` in one row; or, if `row` is None, in every row where they can differ."""
         cpd, values = self.cpd, self.network.values
         if row is not None or not cpd.finite:
-            yield (
-                _ParentStates(cpd, cpd.finite, row or ()),
-                [lowered(substitute(part, values)) for part in formulas],
-            )
+            found = [lowered(substitute(part, values)) for part in formulas]
+            yield _ParentStates(cpd, cpd.finite, row or ()), found
             return
         symbols = set().union(*(formula.free_symbols for formula in formulas))
         used = [parent for parent in cpd.finite if symbols & {parent.symbol, parent.position}]
         if math.prod(len(parent.coordinates) for parent in used) <= _MAX_CHECKED_ROWS:
-            table = np.stack(
-                np.broadcast_arrays(*(tabulate(part, used, values) for part in formulas)), axis=-1
-            )
+            columns = np.broadcast_arrays(*(tabulate(part, used, values) for part in formulas))
+            table = np.stack(columns, axis=-1)
             rows = table.reshape(-1, len(formulas)).tolist()
             for positions, found in zip(np.ndindex(table.shape[:-1]), rows, strict=True):
                 yield _ParentStates(cpd, used, positions), found
@@ -184,18 +161,9 @@ class _Checker:
         if _is_polynomial(part):  # halves the time to load a model with a 60 by 60 parameter
             return
         for place, (value,) in self.table([part], row):
-            if isinstance(value, sp.Basic) and (
-                value.has(sp.nan, sp.zoo) or is_complex(value) or value.is_infinite
-            ):
+            if isinstance(value, sp.Basic):
                 with located(place):
-                    raise ModelError(
-                        f"{part} is not a finite real number. Correct the formula or its values."
-                    )
-            if isinstance(value, sp.Basic) and _is_out_of_reach(value):
-                with located(place):
-                    raise LimitError(
-                        f"{part!s:.200} turns on a constant too near zero to tell. Simplify the constant."
-                    )
+                    _check_finite(part, value)
 
     def condition(self, condition: Condition, row: Positions | None) -> None:
         relation = condition.relation
@@ -209,7 +177,7 @@ class _Checker:
                         f"Make it {condition.demand}."
                     )
 
-    def total(self, entries: Vector, row: Positions | None) -> Iterator[_InexactRow]:
+    def total(self, entries: Vector, row: Positions | None) -> Iterator[Rescaling]:
         """Refuse probabilities whose sum is far from 1, and yield the rows where it is only near."""
         if build(sp.Add, *entries) == 1:
             return
@@ -219,7 +187,7 @@ class _Checker:
                     with located(spelled(point)):
                         rescale = needs_rescaling(numbers, total := total_of(numbers))
                     if rescale:
-                        yield _InexactRow(entries, place, total)
+                        yield Rescaling(place, total, entries)
                         break
 
     def at_probe_points(self, row: list[Exact]) -> Iterator[tuple[dict[sp.Basic, sp.Basic], list[Exact]]]:
@@ -227,7 +195,7 @@ class _Checker:
         free = set().union(*(entry.free_symbols for entry in row if isinstance(entry, sp.Basic)))
         if not free:
             yield {}, row
-        elif free <= self.numeric:
+        elif free <= {symbol for parent in self.cpd.numeric for symbol in parent.symbols}:
             for point in probes(self.network, self.cpd.numeric):
                 numbers = [substitute(symbolic(entry), point) for entry in row]
                 if all(sign(number) in (0, 1) for number in numbers):
@@ -252,12 +220,13 @@ def _check_covariance(matrix: np.ndarray) -> None:
         )
 
 
-def _is_out_of_reach(value: sp.Expr) -> bool:
-    """Whether it holds a constant that Arb cannot evaluate, such as the sign of an unrecognised zero."""
+def _check_finite(part: sp.Expr, value: sp.Expr) -> None:
+    if value.has(sp.nan, sp.zoo) or is_complex(value) or value.is_infinite:
+        raise ModelError(f"{part} is not a finite real number. Correct the formula or its values.")
+    # Arb cannot evaluate some constants, such as the sign of an unrecognised zero.
     constants = value.atoms(Delicate)
-    return any(
-        math.isnan(to_float(c)) for c in (constants if value.free_symbols or not constants else [value])
-    )
+    if any(math.isnan(to_float(c)) for c in (constants if value.free_symbols or not constants else [value])):
+        raise LimitError(f"{part!s:.200} turns on a constant too near zero to tell. Simplify the constant.")
 
 
 def _is_polynomial(formula: sp.Expr) -> bool:

@@ -93,17 +93,13 @@ class Cpd:
         """The whole CPD as one expression, with finite variables at their coordinates."""
         cases = []
         for positions in self.positions():
-            row = self.row(positions)
-            here = [
-                sp.Eq(p.symbol, p.coordinates[at], evaluate=False)
-                for p, at in zip(self.finite, positions, strict=True)
-            ]
+            row, pairs = self.row(positions), zip(self.finite, positions, strict=True)
+            here = [sp.Eq(parent.symbol, parent.coordinates[at], evaluate=False) for parent, at in pairs]
             if isinstance(row, Categorical):
-                own = (sp.Eq(self.variable.symbol, at, evaluate=False) for at in self.variable.coordinates)
-                cases += [
-                    (probability, sp.And(state, *here))
-                    for probability, state in zip(row.probabilities, own, strict=True)
-                ]
+                for probability, at in zip(row.probabilities, self.variable.coordinates, strict=True):
+                    cases.append(
+                        (probability, sp.And(sp.Eq(self.variable.symbol, at, evaluate=False), *here))
+                    )
             elif here:
                 cases.append((row.density(self.variable.value), sp.And(*here)))
             else:
@@ -118,7 +114,7 @@ class TableCpd(Cpd):
     entries: np.ndarray
 
     def row(self, positions: Sequence[int]) -> Categorical:
-        return Categorical("Categorical", (tuple(map(symbolic, self.entries[tuple(positions)])),))
+        return Categorical.of(self.entries[tuple(positions)])
 
     def formulas(self) -> Iterator[sp.Expr]:
         return (symbolic(entry) for row in self.formula_rows for entry in self.entries[row])

@@ -1,9 +1,10 @@
 """Reading what stands under `cpd`, `initial` or `prior` into a CPD."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ import sympy as sp
 from symbcpd.errors import FormulaError, ModelError, located
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
 from symbcpd.network.distributions.base import Categorical, Distribution
+from symbcpd.network.graph import Network
 from symbcpd.network.language import DistributionReader, density_of
 from symbcpd.network.rows import Rescaling, RowRule, needs_rescaling, total_of
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
-from symbcpd.symbolic.numbers import exact, substitute, symbolic
+from symbcpd.symbolic.numbers import exact, substitute
 from symbcpd.symbolic.values import NamedArray, object_array, quantity, scalar, spell
 
 
@@ -30,32 +32,21 @@ class _NodeReader(DistributionReader):
                 f"{name!r} is not among the parents that this formula can use. "
                 "Add it to `parents`; `initial` can use only those that are not lagged, and `prior` none."
             )
-        return FormulaError(
-            f"{str(super().unknown(name)).removesuffix(' before using it.')} under [parameters]."
-        )
+        message = str(super().unknown(name)).removesuffix(" before using it.")
+        return FormulaError(f"{message} under [parameters].")
 
 
 class EntryReader:
-    """Reads one CPD. `rescaled` then lists the rows of numbers that were rescaled."""
+    """Reads one CPD, of the variable and parents in `frame`. `rescaled` then lists its rescaled rows."""
 
-    def __init__(
-        self,
-        variable: Variable,
-        parents: tuple[Variable, ...],
-        parameters: Mapping[str, Parameter],
-        nodes: Mapping[str, Variable],
-        rule: RowRule,
-    ) -> None:
-        self.rule = rule
-        self.frame = Cpd(variable, parents)
-        self.variable, self.width = variable, len(variable.states or ())
+    def __init__(self, frame: Cpd, network: Network, rule: RowRule) -> None:
+        self.frame, self.rule = frame, rule
+        self.variable, self.width = frame.variable, len(frame.variable.states or ())
         names: dict[str, Any] = {}
-        for parameter in parameters.values():
-            names |= parameter.in_formulas()
-        for parent in parents:
-            names |= parent.in_formulas()
+        for each in chain[Parameter | Variable](network.parameters.values(), frame.parents):
+            names |= each.in_formulas()
         self.reader = _NodeReader(names, closed=True)
-        self.reader.nodes, self.reader.size = nodes, variable.size
+        self.reader.nodes, self.reader.size = network.nodes, self.variable.size
         self.rescaled: list[Rescaling] = []
         self.formulas: dict[str, Any] = {}
         self.listed: list[Any] = []
@@ -64,24 +55,27 @@ class EntryReader:
         if isinstance(written, str) and self.width:
             written = self.unpacked(written)
         if not self.is_entry(written):
+            self.frame.check_size()
             self.listed = self.keyed(written) if isinstance(written, dict) else self.flattened(written)
             return self.per_row()
         entry = self.entry(written, None)
         if isinstance(entry, list) and (not self.frame.finite or all(isinstance(p, Fraction) for p in entry)):
             self.frame.check_size()
             return self.table(np.broadcast_to(object_array(entry), (*self.frame.shape, self.width)))
-        return Formulas(self.variable, self.frame.parents, (_as_distribution(entry),))
+        return self.of_formulas([entry])
 
     def per_row(self) -> Cpd:
-        """The CPD from `listed`, which has one entry for each row."""
         entries: list[Any] = []
         for positions, written in zip(self.frame.positions(), self.listed, strict=True):
             with located(lambda positions=positions: self.frame.place(positions)):
                 entries.append(self.entry(written, positions))
         if all(isinstance(entry, list) for entry in entries):
-            flat = object_array([probability for entry in entries for probability in entry])
-            return self.table(flat.reshape(*self.frame.shape, self.width))
-        return Formulas(self.variable, self.frame.parents, tuple(map(_as_distribution, entries)))
+            return self.table(object_array(list(chain(*entries))).reshape(*self.frame.shape, self.width))
+        return self.of_formulas(entries)
+
+    def of_formulas(self, entries: list[list[Exact] | Distribution]) -> Formulas:
+        distributions = (Categorical.of(entry) if isinstance(entry, list) else entry for entry in entries)
+        return Formulas(self.variable, self.frame.parents, tuple(distributions))
 
     def table(self, entries: np.ndarray) -> TableCpd:
         entries.flags.writeable = False
@@ -95,12 +89,8 @@ class EntryReader:
 
     def unpacked(self, text: str) -> Any:
         """A formula whose value is an array, such as a matrix parameter, as lists; other text as it is."""
-        found = self.value(text)
-        if (
-            isinstance(found, NamedArray)
-            and found.shape == (*self.frame.shape, self.width)
-            and self.frame.finite
-        ):
+        found, shape = self.value(text), (*self.frame.shape, self.width)
+        if isinstance(found, NamedArray) and found.shape == shape and self.frame.finite:
             indices = (*found.chosen, *(parent.position for parent in self.frame.finite))
             return [found.base[(*indices, state)] for state in range(self.width)]
         return quantity(found).tolist() if isinstance(found, NamedArray | np.ndarray) else text
@@ -118,7 +108,6 @@ class EntryReader:
 
     def flattened(self, written: list[Any]) -> list[Any]:
         """The rows of a CPD that is written as a list, in order."""
-        self.frame.check_size()
         rows, sizes = written, list(self.frame.shape)
         # A list may also be nested, one level for each parent.
         while len(sizes) > 1 and len(rows) == sizes[0] and not any(map(self.is_entry, rows)):
@@ -128,24 +117,17 @@ class EntryReader:
         wanted = math.prod(self.frame.shape)
         if len(rows) != wanted:
             parents = " × ".join(f"{p.label} ({len(p.coordinates)})" for p in self.frame.finite)
-            transposed = len(rows) == self.width and all(
-                isinstance(r, list) and len(r) == wanted for r in rows
-            )
+            needs = f"one for each combination of {parents}" if parents else "it has no finite parent here"
+            are_columns = all(isinstance(row, list) and len(row) == wanted for row in rows)
+            hint = "The table looks transposed: " if len(rows) == self.width and are_columns else ""
             raise ModelError(
-                f"it has {len(rows)} rows, but needs {wanted}: "
-                + (
-                    f"one for each combination of {parents}. "
-                    if parents
-                    else "it has no finite parent here. "
-                )
-                + ("The table looks transposed: " if transposed else "")
-                + "Give one row for each combination, with the last parent changing fastest."
+                f"it has {len(rows)} rows, but needs {wanted}: {needs}. "
+                f"{hint}Give one row for each combination, with the last parent changing fastest."
             )
         return rows
 
     def keyed(self, written: dict[str, Any]) -> list[Any]:
         """The rows of a CPD that is written as a table keyed by the parents' states, in order."""
-        self.frame.check_size()
         found: dict[Positions, Any] = {}
         for positions, entry in self.keyed_rows(written, ()):
             if positions in found:
@@ -153,9 +135,8 @@ class EntryReader:
             found[positions] = entry
         for positions in self.frame.positions():
             if positions not in found:
-                key = ", ".join(
-                    spell((p.states or ())[at]) for p, at in zip(self.frame.finite, positions, strict=True)
-                )
+                pairs = zip(self.frame.finite, positions, strict=True)
+                key = ", ".join(spell((parent.states or ())[at]) for parent, at in pairs)
                 raise ModelError(f'{self.frame.place(positions)} is missing. Add it under the key "{key}".')
         return [found[positions] for positions in self.frame.positions()]
 
@@ -177,17 +158,14 @@ class EntryReader:
         for parent in self.frame.finite[len(above) :]:
             # A label may itself hold commas: take the longest run of pieces that is a state.
             runs = (",".join(pieces[:count]) for count in range(len(pieces), 0, -1))
-            run = next(
-                (r for r in runs if parent.find(r) is not None or parent.find(r.strip()) is not None),
-                pieces[0],
-            )
-            positions.append(parent.index(run if parent.find(run) is not None else run.strip()))
+            spellings = (text for run in runs for text in (run, run.strip()))
+            run = next((text for text in spellings if parent.find(text) is not None), pieces[0].strip())
+            positions.append(parent.index(run))
             pieces = pieces[run.count(",") + 1 :]
             if not pieces:
                 return tuple(positions)
-        raise ModelError(
-            f"it names too many states. Give {len(self.frame.finite)}, one for each finite parent."
-        )
+        wanted = len(self.frame.finite)
+        raise ModelError(f"it names too many states. Give {wanted}, one for each finite parent.")
 
     def entry(self, written: Any, positions: Positions | None) -> list[Exact] | Distribution:
         """A row or a distribution; with `positions`, the finite parents are put in."""
@@ -197,31 +175,20 @@ class EntryReader:
         elif isinstance(written, str):
             written = self.formula(written)
         if isinstance(written, Distribution):
-            written = self.fitted(
-                written if positions is None else written.substitute(self.frame.at(positions))
-            )
+            written = self.fitted(written.substitute({} if positions is None else self.frame.at(positions)))
             if written.family != "Categorical":
                 return written
             written = list(written.args[0])
         if not self.width or not isinstance(written, list):
-            fix = (
-                f"a row of {self.width} probabilities"
-                if self.width
-                else '`states`, or a distribution such as "Normal(0, 1)"'
-            )
+            fix = '`states`, or a distribution such as "Normal(0, 1)"'
+            fix = f"a row of {self.width} probabilities" if self.width else fix
             raise ModelError(f"{written!s:.80} is not a distribution of this node. Give it {fix}.")
         return self.row(written, positions)
 
     def formula(self, text: str) -> Any:
         """What one entry's text means: a distribution, a row, or a bare density in the node's name."""
-        own = self.variable.symbol
-        if (
-            not self.width
-            and self.variable.size is None
-            and "(" in text
-            and own.name not in self.reader.names
-        ):
-            # A bare density is written in the node's own name.
+        own, is_scalar = self.variable.symbol, not self.width and self.variable.size is None
+        if is_scalar and "(" in text and own.name not in self.reader.names:
             try:
                 return self.value(text)
             except FormulaError as error:
@@ -238,38 +205,31 @@ class EntryReader:
 
     def fitted(self, distribution: Distribution) -> Distribution:
         """`distribution`, if its values are the node's. A count over 0, …, n may serve a finite node."""
-        variable = self.variable
-        is_count = distribution.entry is not None and distribution.kind == "count"
-        if self.width and is_count and distribution.support[:2] == (0, self.width - 1):
-            counts = variable.coordinates
-            if set(counts) == set(range(self.width)):
-                return Categorical("Categorical", (tuple(map(distribution.density, counts)),))
-        if distribution.kind != variable.kind:
-            fix = (
-                "Remove `states`, or give a row of probabilities"
-                if self.width
-                else "Give every row a distribution of one kind"
-            )
-            raise ModelError(
-                f"the node is {variable.kind}, but {distribution.family} is {distribution.kind}. {fix}."
-            )
-        if distribution.size != variable.size:
+        node, family, kind = self.variable, distribution.family, distribution.kind
+        is_count = distribution.entry is not None and kind == "count"
+        has_same_range = self.width and is_count and distribution.support[:2] == (0, self.width - 1)
+        if has_same_range and set(node.coordinates) == set(range(self.width)):
+            return Categorical.of(map(distribution.density, node.coordinates))
+        if kind != node.kind:
+            fix = "Give every row a distribution of one kind"
+            fix = "Remove `states`, or give a row of probabilities" if self.width else fix
+            raise ModelError(f"the node is {node.kind}, but {family} is {kind}. {fix}.")
+        if distribution.size != node.size:
             fix = f"Set size = {distribution.size}" if distribution.size else "Remove `size`, or use Normal"
             given = f"vectors of {distribution.size}" if distribution.size else "single numbers"
-            raise ModelError(f"{distribution.family} gives {given}, which is not the node's size. {fix}.")
-        if self.width and len(distribution.args[0]) != self.width:
-            raise self.wrong_width(len(distribution.args[0]))
+            raise ModelError(f"{family} gives {given}, which is not the node's size. {fix}.")
+        if self.width:
+            self.check_width(distribution.args[0])
         return distribution
 
-    def wrong_width(self, found: int) -> ModelError:
-        return ModelError(
-            f"it has {found} entries, but the node has {self.width} states. Give one for each state."
-        )
+    def check_width(self, row: Sequence[Any]) -> None:
+        if len(row) != self.width:
+            found = f"it has {len(row)} entries, but the node has {self.width} states"
+            raise ModelError(f"{found}. Give one for each state.")
 
     def row(self, written: list[Any], positions: Positions | None) -> list[Exact]:
         """A row of probabilities. One of plain numbers that nearly sums to 1 is rescaled."""
-        if len(written) != self.width:
-            raise self.wrong_width(len(written))
+        self.check_width(written)
         row = [self.probability(item, positions) for item in written]
         if not all(type(probability) is Fraction for probability in row) or (total := total_of(row)) == 1:
             return row
@@ -285,9 +245,8 @@ class EntryReader:
             probability = exact(written)
         elif isinstance(written, str | sp.Basic):
             formula = scalar(self.value(written) if isinstance(written, str) else written)
-            probability = lowered(
-                formula if positions is None else substitute(formula, self.frame.at(positions))
-            )
+            states = None if positions is None else self.frame.at(positions)
+            probability = lowered(formula if states is None else substitute(formula, states))
         else:
             found = "a list" if isinstance(written, list | np.ndarray) else repr(written)
             raise ModelError(f"{found:.80} stands where a probability belongs. Give a number or a formula.")
@@ -303,7 +262,3 @@ class EntryReader:
         if len(self.listed) > 1 and np.allclose(columns, 1, atol=0.011):
             return " The table looks transposed: give one row for each state of the parents."
         return ""
-
-
-def _as_distribution(entry: list[Exact] | Distribution) -> Distribution:
-    return Categorical("Categorical", (tuple(map(symbolic, entry)),)) if isinstance(entry, list) else entry

@@ -79,11 +79,7 @@ class Values(Mapping[sp.Basic, sp.Basic]):
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """The nodes and parameters of a model.
-
-    `notes` maps a CPD's place to a sentence on how its rows were rescaled. `source` is the model's file, for
-    messages.
-    """
+    """A model. `notes` says, by a CPD's place, how its rows were rescaled; `source` is the model's file."""
 
     nodes: Mapping[str, Node]
     parameters: Mapping[str, Parameter] = field(default_factory=dict)

@@ -8,14 +8,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import FormulaError, ModelError
-from symbcpd.network.distributions.base import (
-    BOUND,
-    Categorical,
-    Density,
-    Distribution,
-    FamilyMember,
-    Softmax,
-)
+from symbcpd.network.distributions import base
+from symbcpd.network.distributions.base import BOUND, Categorical, Density, Distribution, FamilyMember
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal
 from symbcpd.network.distributions.mixtures import Mixture
@@ -32,6 +26,7 @@ SIGNATURES = {name: tuple(symbol.name for symbol in entry.parameters) for name, 
     "Mixture": ("[weight…]", "[distribution…]"),
     "Density": ("formula", "x", "lo", "hi"),
 }
+_DEFAULTS = {name: entry.defaults for name, entry in FAMILIES.items()} | {"Density": (-sp.oo, sp.oo)}
 
 # SymPy 1.14 declares these on (0, oo).
 _TRUE_SUPPORTS = {"Kumaraswamy": lambda law: (sp.S.Zero, sp.S.One), "Davis": lambda law: (law.mu, sp.oo)}
@@ -50,9 +45,7 @@ class DistributionReader(FormulaReader):
         if name not in SIGNATURES:
             return super()._call(tree)
         wanted = SIGNATURES[name]
-        defaults = (
-            FAMILIES[name].defaults if name in FAMILIES else (-sp.oo, sp.oo) if name == "Density" else ()
-        )
+        defaults = _DEFAULTS.get(name, ())
         lacking = len(wanted) - len(parts)
         if not 0 <= lacking <= len(defaults):
             raise FormulaError(f"{name} is given {len(parts)} arguments. Write {name}({', '.join(wanted)}).")
@@ -65,9 +58,8 @@ class DistributionReader(FormulaReader):
         if name == "Mixture":
             return _mixture(_vector(args[0], "Mixture's weights"), args[1])
         if name in ("Categorical", "Softmax"):
-            return (Categorical if name == "Categorical" else Softmax)(
-                name, (_vector(args[0], f"{name}'s argument"),)
-            )
+            row = _vector(args[0], f"{name}'s argument")
+            return Categorical.of(row) if name == "Categorical" else base.Softmax(name, (row,))
         if name == "MultivariateNormal":
             return _multivariate(_vector(args[0], "MultivariateNormal's mean"), quantity(args[1]))
         args = list(map(quantity, args))
@@ -77,7 +69,6 @@ class DistributionReader(FormulaReader):
 
 
 def density_of(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr = -sp.oo, hi: sp.Expr = sp.oo) -> Density:
-    """The `Density` with this formula in `x`, on the interval from `lo` to `hi`."""
     return Density("Density", (substitute(formula, {x: BOUND}), BOUND, lo, hi))
 
 
@@ -95,9 +86,8 @@ def _diagonal(args: list[Any], size: int | None) -> DiagonalNormal:
             f"Normal is given {' and '.join(map(describe, args))}. "
             "Give vectors of one length, or use MultivariateNormal for a covariance matrix."
         )
-    return DiagonalNormal(
-        "Normal", tuple(tuple(part) if shape_of(part) else (part,) * shape[0] for part in args)
-    )
+    vectors = (tuple(part) if shape_of(part) else (part,) * shape[0] for part in args)
+    return DiagonalNormal("Normal", tuple(vectors))
 
 
 def _multivariate(mean: tuple[sp.Expr, ...], covariance: Any) -> MultivariateNormal:
@@ -106,7 +96,7 @@ def _multivariate(mean: tuple[sp.Expr, ...], covariance: Any) -> MultivariateNor
             f"the mean has {len(mean)} elements, but the covariance is {describe(covariance)}. "
             f"Give a {len(mean)} by {len(mean)} matrix."
         )
-    return MultivariateNormal("MultivariateNormal", (mean, tuple(map(tuple, covariance))))
+    return MultivariateNormal.of(mean, covariance)
 
 
 def _mixture(weights: tuple[sp.Expr, ...], components: Any) -> Distribution:
@@ -121,7 +111,7 @@ def _mixture(weights: tuple[sp.Expr, ...], components: Any) -> Distribution:
     if components[0].kind != "finite":
         return Mixture("Mixture", (weights, tuple(components)))
     columns = zip(*(part.probabilities for part in components), strict=True)
-    return Categorical("Categorical", (tuple(sp.Matrix(weights).dot(column) for column in columns),))
+    return Categorical.of(sp.Matrix(weights).dot(column) for column in columns)
 
 
 def _law(expr: sp.Basic) -> sp.Basic:
@@ -159,7 +149,7 @@ def as_text(expr: sp.Basic) -> str:
     if name == "Binomial" and args[2:] == (1, 0):
         args = args[:2]
     if name == "MultivariateNormal":
-        return str(MultivariateNormal(name, (tuple(args[0]), tuple(map(tuple, args[1].tolist())))))
+        return str(MultivariateNormal.of(args[0], args[1].tolist()))
     if name in FAMILIES and len(args) <= len(SIGNATURES[name]):
         return f"{name}({', '.join(map(write, args))})"
     return str(_density_from(law, name))

@@ -32,18 +32,16 @@ def plain_layout(written: Any) -> Layout:
     the caller's own symbol.
     """
     if not isinstance(written, Mapping):
-        raise ModelError(
-            f"a model is a mapping with the key 'nodes', not {type(written).__name__}. Pass one."
-        )
+        found = type(written).__name__
+        raise ModelError(f"a model is a mapping with the key 'nodes', not {found}. Pass one.")
     symbols: set[sp.Symbol] = set()
     layout = plain(written, symbols)
     parameters = layout.get("parameters")
     for symbol in symbols:
         if isinstance(parameters, dict) and symbol.name in parameters and (facts := list(_facts(symbol))):
             given = parameters[symbol.name]
-            parameters[symbol.name] = dict.fromkeys(facts, True) | (
-                given if isinstance(given, dict) else {"value": given}
-            )
+            table = given if isinstance(given, dict) else {"value": given}
+            parameters[symbol.name] = dict.fromkeys(facts, True) | table
     return layout
 
 
@@ -69,7 +67,7 @@ def _facts(symbol: sp.Symbol) -> Iterator[str]:
 
 def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> Any:
     """A Python, NumPy or SymPy value in the types of a layout. Its SymPy symbols are added to `symbols`."""
-    if type(value) in (Decimal, int, bool):
+    if type(value) in (Decimal, int, bool) or value is None:
         return value
     if isinstance(value, str):
         return _text(str(value))
@@ -103,9 +101,9 @@ def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> 
     elif hasattr(value, "__array__") and not isinstance(value, sp.Basic):
         array = np.asarray(value)
         # tolist() would widen a narrow float, whose shortest decimal is not float64's.
-        if array.dtype in (np.float16, np.float32):
-            return plain(list(array) if array.ndim else array[()], symbols, depth + 1)
-        return plain(array.tolist(), symbols, depth + 1)
+        is_narrow = array.dtype in (np.float16, np.float32)
+        items = (list(array) if array.ndim else array[()]) if is_narrow else array.tolist()
+        return plain(items, symbols, depth + 1)
     if isinstance(value, list | tuple | range | sp.Tuple):
         return [plain(item, symbols, depth + 1) for item in value]
     if isinstance(value, sp.Basic):
@@ -113,11 +111,8 @@ def plain(value: Any, symbols: set[sp.Symbol] | None = None, depth: int = 0) -> 
         if symbols is not None:
             symbols |= symbols_in(value)
         return text
-    if value is None:
-        return None
-    raise ModelError(
-        f"{value!r:.80} cannot be part of a model. Give text, numbers, lists or SymPy expressions."
-    )
+    fix = "Give text, numbers, lists or SymPy expressions"
+    raise ModelError(f"{value!r:.80} cannot be part of a model. {fix}.")
 
 
 def _check_states(states: Any) -> None:

@@ -8,8 +8,7 @@ import sympy as sp
 from symbcpd.network.cpds import Cpd, Formulas
 from symbcpd.network.distributions.base import Distribution
 
-Terms = dict[sp.Symbol | None, sp.Expr]
-"""The coefficient of each unknown, and under None all the rest."""
+Terms = dict[sp.Symbol | None, sp.Expr]  # the coefficient of each unknown, and under None all the rest
 
 
 class Linear(NamedTuple):
@@ -36,10 +35,8 @@ def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
             return None
         scale = sp.Mul(*(factor for factor in expr.args if factor is not moving[0]))
         return {key: scale * term for key, term in terms.items()}
-    is_choice = isinstance(expr, sp.Piecewise)
-    if not (
-        expr.is_Add or (is_choice and all(case.cond.free_symbols.isdisjoint(unknown) for case in expr.args))
-    ):
+    is_choice = isinstance(expr, sp.Piecewise) and not any(c.cond.free_symbols & unknown for c in expr.args)
+    if not (expr.is_Add or is_choice):
         return None
     parts: Any = [affine(part.expr if is_choice else part, unknown) for part in expr.args]
     if None in parts:
@@ -52,7 +49,6 @@ def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
 
 
 def is_gaussian(distribution: Distribution) -> bool:
-    """Whether it is a scalar, diagonal or multivariate normal."""
     return distribution.family in ("Normal", "MultivariateNormal")
 
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-MISSING = -1
-"""What stands for a missing value in a finite node's column."""
+MISSING = -1  # a missing value in a finite node's column
 
 
 class Observations(NamedTuple):
@@ -21,28 +20,17 @@ class Observations(NamedTuple):
     "row 3 (index 2), step 2 of sequence 'bob'"
     """
 
-    columns: Mapping[str, np.ndarray]
-    """By node name, in the order that the network declares its nodes."""
-    lengths: np.ndarray
-    """The number of rows of each sequence: int64, each at least 1."""
-    incomplete: frozenset[str] = frozenset()
-    """The nodes whose columns have a missing value."""
-    labels: Sequence[Hashable] | None = None
-    """Each sequence's value in the `sequence` column, if there is one."""
-    order: np.ndarray | None = None
-    """Where rows were moved, the position that each had in the user's data; past its end for one `added`."""
-    source: str = ""
-    """The file that the data came from, if any."""
-    lines: Sequence[int] | np.ndarray | None = None
-    """The line of that file on which each of the user's rows stands."""
-    pandas_index: Any = None
-    """The index of the frame or series that the data came from, if any."""
-    ahead: bool = False
-    """Whether these are rows after the data, as in a prediction."""
-    added: np.ndarray | None = None
-    """For each sequence, how many of its rows stand for steps that the user's data skips."""
-    owners: np.ndarray | None = None
-    """Each row's sequence, where `lengths` and `order` do not say."""
+    columns: Mapping[str, np.ndarray]  # by node name, in the order that the network declares its nodes
+    lengths: np.ndarray  # the number of rows of each sequence: int64, each at least 1
+    incomplete: frozenset[str] = frozenset()  # the nodes whose columns have a missing value
+    labels: Sequence[Hashable] | None = None  # each sequence's value in the `sequence` column
+    order: np.ndarray | None = None  # each row's position in the user's data; past its end for one `added`
+    source: str = ""  # the file that the data came from
+    lines: Sequence[int] | np.ndarray | None = None  # the line of that file for each of the user's rows
+    pandas_index: Any = None  # of the frame or series that the data came from
+    ahead: bool = False  # whether these are rows after the data, as in a prediction
+    added: np.ndarray | None = None  # for each sequence, how many rows stand for steps that the data skips
+    owners: np.ndarray | None = None  # each row's sequence, where `lengths` and `order` do not say
 
     @property
     def rows(self) -> int:
@@ -76,9 +64,8 @@ class Observations(NamedTuple):
         else:
             before = self.order[: row + 1]
             position = before[before < self.given_lengths.sum()][-1] if self.added is not None else before[-1]
-            place = "a skipped step after " * bool(position != before[-1]) + name_row(
-                int(position), self.lines
-            )
+            place = "a skipped step after " if position != before[-1] else ""
+            place += name_row(int(position), self.lines)
         if len(self.lengths) > 1:
             ends = np.cumsum(self.lengths)
             sequence = int(np.searchsorted(ends, row, side="right"))

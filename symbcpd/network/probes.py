@@ -37,9 +37,7 @@ def support_of(network: Network, name: str) -> tuple[sp.Expr, sp.Expr]:
 
 def probes(network: Network, parents: Sequence[Variable]) -> Iterator[Point]:
     """A few generic points, spread over the supports of `parents`, at which to test an identity."""
-    spans = [
-        (s, parent.kind, *support_of(network, parent.name)) for parent in parents for s in parent.symbols
-    ]
+    spans = [(s, each.kind, *support_of(network, each.name)) for each in parents for s in each.symbols]
     for turn in range(len(_GENERIC_VALUES) if spans else 1):
         point = {}
         for at, (symbol, kind, lo, hi) in enumerate(spans):
@@ -85,16 +83,13 @@ class Typical:
             for parent in cpd.numeric
             for symbol, own in zip(parent.symbols, parent.lagged(0).symbols, strict=True)
         }
-        rows = islice(product(*map(range, cpd.shape)), _ROWS_LOOKED_AT)
-        found = [
-            _row_moments(cpd.row(row).substitute(self.network.values).substitute(centres)) for row in rows
-        ]
+        rows = map(cpd.row, islice(product(*map(range, cpd.shape)), _ROWS_LOOKED_AT))
+        found = [_row_moments(row.substitute(self.network.values).substitute(centres)) for row in rows]
         means, variances = np.array(found).transpose(1, 0, 2)
         with np.errstate(all="ignore"):
-            pairs = zip(means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0)), strict=True)
-        return [
-            (float(m) if abs(m) < 1e100 else 0.0, float(sd) if 0 < sd < 1e100 else 1.0) for m, sd in pairs
-        ]
+            mean, sd = means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        mean, sd = np.where(abs(mean) < 1e100, mean, 0), np.where((sd > 0) & (sd < 1e100), sd, 1)
+        return list(zip(mean.tolist(), sd.tolist(), strict=True))
 
 
 def bulk(row: Distribution) -> tuple[float, float]:

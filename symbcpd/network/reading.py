@@ -2,9 +2,11 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -41,7 +43,10 @@ _NODE_KEYS = ("states", "parents", "cpd", "initial", "prior", "size", "input", "
 
 def read_network(layout: Layout, source: str = "") -> Network:
     """The network as written; `constraints.bound` then checks it at its parameters' values."""
-    _check_format(layout.get("format", 1))
+    if type(version := layout.get("format", 1)) is not int or version < 1:
+        raise ModelError(f"`format` is {version!r:.40}, not a version. Write format = {FORMAT}.")
+    if version > FORMAT:
+        raise ModelError(f"it has format {version}, and this release reads up to {FORMAT}. Upgrade symbcpd.")
     _table(layout, ("format", "title", "description", "rows", "parameters", "nodes"))
     if (rule := layout.get("rows", "probabilities")) not in get_args(RowRule):
         raise ModelError(f"`rows` is {rule!r:.40}. Write one of {', '.join(map(repr, get_args(RowRule)))}.")
@@ -92,21 +97,13 @@ def read_distribution(given: Any) -> Distribution:
             variables = symbols if len(symbols) == 1 else {symbol for symbol in symbols if str(symbol) == "x"}
             found = next((density_of(found, x, *_range_of(x)) for x in variables), None)
         if not isinstance(found, Distribution):
-            raise ModelError(
-                "it is not a distribution. Name one, as in Normal(0, 1), or write a density in x."
-            )
+            fix = "Name one, as in Normal(0, 1), or write a density in x"
+            raise ModelError(f"it is not a distribution. {fix}.")
         return checked(found)
 
 
 def _range_of(x: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
     return sp.S.Zero if x.is_nonnegative else -sp.oo, sp.S.Zero if x.is_nonpositive else sp.oo
-
-
-def _check_format(version: Any) -> None:
-    if type(version) is not int or version < 1:
-        raise ModelError(f"`format` is {version!r:.40}, not a version. Write format = {FORMAT}.")
-    if version > FORMAT:
-        raise ModelError(f"it has format {version}, and this release reads up to {FORMAT}. Upgrade symbcpd.")
 
 
 def _table(given: Any, keys: Collection[str] | None = None) -> dict[str, Any]:
@@ -135,9 +132,8 @@ def _count(value: Any, what: str, limit: int) -> int:
 
 def read_parameter(name: str, given: Any) -> Parameter:
     with located(f"parameter {name!r}"):
-        given = _table(
-            given if isinstance(given, dict) else {"value": given}, ("value", "shape", "fixed", *FACTS)
-        )
+        given = given if isinstance(given, dict) else {"value": given}
+        _table(given, ("value", "shape", "fixed", *FACTS))
         facts = tuple(fact for fact in FACTS if _flag(given, fact))
         try:
             sp.Symbol(name, **dict.fromkeys(facts, True))
@@ -151,17 +147,13 @@ def read_parameter(name: str, given: Any) -> Parameter:
             _count(int(np.prod(shape, dtype=object)), "its number of entries", MAX_ENTRIES)
         if value is not None and value.shape != shape:
             raise ModelError(f"its value has shape {list(value.shape)}. Give one of shape {list(shape)}.")
-        for fact in facts if value is not None else ():
-            for entry in value.flat:  # type: ignore[union-attr]
-                if not getattr(symbolic(entry), f"is_{fact}"):
-                    raise ModelError(
-                        f"it is declared {fact}, but holds {shown(entry)}. Change one or the other."
-                    )
+        for fact, entry in product(facts, value.flat) if facts and value is not None else ():
+            if not getattr(symbolic(entry), f"is_{fact}"):
+                raise ModelError(f"it is declared {fact}, but holds {shown(entry)}. Change one or the other.")
         return Parameter(name, shape, value, facts, _flag(given, "fixed"))
 
 
 def _array(given: Any) -> np.ndarray:
-    """A parameter's value as an array of exact numbers."""
     if isinstance(given, list):
         if given and not any(isinstance(item, list | str) for item in given):
             return object_array(list(map(exact, given)))
@@ -188,11 +180,11 @@ def _variable(name: str, given: Mapping[str, Any], parameters: Mapping[str, Para
             raise ModelError(f"an input is always given, so it has no `{extra[0]}`. Remove one of the two.")
     elif "cpd" not in given:
         raise ModelError("it has no `cpd`. Add one, or mark it with input = true.")
+    if "states" in given and size is not None:
+        raise ModelError(
+            "it has both `states` and `size`, but only continuous nodes are vectors. Remove one."
+        )
     if "states" in given:
-        if size is not None:
-            raise ModelError(
-                "it has both `states` and `size`, but only continuous nodes are vectors. Remove one."
-            )
         return Variable(name, "finite", _states(given["states"]))
     call = _first_call(given.get("cpd"))
     if call is not None and call.text in ("Categorical", "Softmax"):
@@ -229,6 +221,7 @@ def _states(given: Any) -> tuple[State, ...]:
         return tuple(range(_count(given, "`states`, if not a list,", MAX_STATES)))
     _count(len(given), "the number of `states`", MAX_STATES)
     states: list[State] = []
+    seen: set[State] = set()
     for state in given:
         if not isinstance(state, str | int | Decimal) or state == "":
             raise ModelError(f"{state!r:.80} cannot be a state. Give a label or a number.")
@@ -240,12 +233,10 @@ def _states(given: Any) -> tuple[State, ...]:
                     "Round it, or put it in quotes to make it a label."
                 )
             state = number.numerator if number.denominator == 1 else number
-        states.append(state)
-    seen: set[State] = set()
-    for state in states:
         if state in seen or spell(state) in seen:
             raise ModelError(f"the state {spell(state)} is listed twice. Keep one.")
         seen |= {state, spell(state)}
+        states.append(state)
     return tuple(states)
 
 
@@ -261,10 +252,8 @@ def _parents(given: Any, variables: Mapping[str, Variable]) -> tuple[Variable, .
             name, direction, steps = lagged[1], lagged[2], int(lagged[3] or 0)
         name = name.strip("`")
         if name not in variables:
-            raise ModelError(
-                f"its parent {text!r:.80} is not a node.{suggestion(name, variables)} "
-                "Declare it, or correct the name."
-            )
+            fix = f"{suggestion(name, variables)} Declare it, or correct the name."
+            raise ModelError(f"its parent {text!r:.80} is not a node.{fix}")
         if steps and direction == "+":
             raise ModelError(f"its parent {text!r} lies in the future. Write a lag, such as {name}[t-1].")
         parent = variables[name].lagged(_count(steps, "a lag", MAX_LAG) if steps else 0)
@@ -280,23 +269,19 @@ def _check_names(network: Network) -> None:
         if not name.strip() or "`" in name or "[t-" in name or _LAGGED.fullmatch(name):
             raise ModelError(f"{name!r} cannot be a name. Choose one without backquotes or a time index.")
     names += [symbol.name for node in network.nodes.values() if node.size for symbol in node.symbols]
-    seen: set[str] = set()
-    for name in names:
-        if name in seen:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise ModelError(f"{name!r} names both a node and a parameter or an element. Rename one.")
-        seen.add(name)
 
 
-def _with_cpds(
-    node: Node, given: Mapping[str, Any], network: Network, rule: RowRule, notes: dict[str, str]
-) -> Node:
+def _with_cpds(node: Node, given: Layout, network: Network, rule: RowRule, notes: dict[str, str]) -> Node:
     """The node with its `cpd`, `initial` and `prior` read. Rescaled rows are recorded in `notes`."""
 
     def read(key: str, parents: tuple[Variable, ...]) -> Cpd | None:
         if key not in given:
             return None
         with located(place_of(node.name, key)):
-            reader = EntryReader(node.lagged(0), parents, network.parameters, network.nodes, rule)
+            reader = EntryReader(Cpd(node.lagged(0), parents), network, rule)
             try:
                 cpd = reader.read(given[key])
             except FormulaError:
@@ -323,19 +308,15 @@ def _check_starts(nodes: Mapping[str, Node]) -> None:
     """Each node with a lagged parent must say how it starts, and each `prior` must be used."""
     read_first = set()
     for name, node in nodes.items():
-        for parent in node.parents if node.initial is None else ():
-            if parent.lag > 1 or (parent.lag and nodes[parent.name].prior is None):
-                other = (
-                    f", or give {parent.name!r} a `prior`"
-                    if parent.lag == 1 and not nodes[parent.name].input
-                    else ""
-                )
+        for parent in (each for each in node.parents if each.lag and node.initial is None):
+            if parent.lag > 1 or nodes[parent.name].prior is None:
+                may_have_prior = parent.lag == 1 and not nodes[parent.name].input
+                other = f", or give {parent.name!r} a `prior`" if may_have_prior else ""
                 raise ModelError(
                     f"node {name!r}: it does not say how it starts, before {parent.label} exists. "
                     f'Give it `initial` (a CPD, "stationary" or "given"){other}.'
                 )
-            if parent.lag:
-                read_first.add(parent.name)
+            read_first.add(parent.name)
     for name, node in nodes.items():
         if node.prior is not None and name not in read_first:
             raise ModelError(

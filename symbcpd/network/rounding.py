@@ -4,12 +4,10 @@ import sympy as sp
 
 from symbcpd.symbolic.floats.choices import either
 
-RESIDUAL_TOLERANCE = sp.Rational(1, 2**43)
-"""How far, relative to its terms, a value without noise may lie from its prediction: about 1e-13."""
-_SINGULAR = sp.Rational(1, 2**50)  # relative to its terms, a pivot this small is only rounding error
-UNRELIABLE_PIVOT = sp.Rational(1, 2**28)
-"""Relative to its terms, a Cholesky pivot this small has fewer than 7 correct digits in doubles."""
-_INDEFINITE = sp.Rational(1, 2**40)  # and a negative one this small
+RESIDUAL_TOLERANCE = sp.Rational(1, 2**43)  # how far, relatively, a noiseless value may miss its prediction
+_SINGULAR = sp.Rational(1, 2**50)  # relative to its terms, a Cholesky pivot this small is only rounding error
+_INDEFINITE = sp.Rational(1, 2**40)  # and so is a negative one this small
+UNRELIABLE_PIVOT = sp.Rational(1, 2**28)  # one this small has fewer than 7 correct digits in doubles
 
 
 class _Remainder(sp.Function):

@@ -23,8 +23,9 @@ in other tools' files; "weights" may have any sum but 0."""
 class Rescaling(NamedTuple):
     """A row that was divided by its `total`. `place` is spelled only if a note needs it."""
 
-    place: object
+    place: Any
     total: Exact
+    entries: Sequence[Any] = ()  # its formulas, if it has any
 
 
 def total_of(row: Sequence[Exact]) -> Exact:
@@ -44,9 +45,8 @@ def needs_rescaling(row: Sequence[Exact], total: Exact, rule: RowRule = "probabi
             raise ModelError("its weights are all 0. Make at least one positive.")
         return True
     size = abs(excess) if isinstance(excess, Fraction) else abs(to_float(excess))
-    if size < SILENT_MISS or (rule == "approximate" and size <= LARGEST_MISS):
-        return True
-    if size <= min(LARGEST_MISS, sum(map(_half_last_digit, row))):
+    allowed = LARGEST_MISS if rule == "approximate" else 0
+    if size < SILENT_MISS or size <= allowed or size <= min(LARGEST_MISS, sum(map(_half_last_digit, row))):
         return True
     raise ModelError(f"the probabilities sum to {shown(total)}, not 1. Correct them so that they do.")
 

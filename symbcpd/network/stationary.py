@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -40,11 +41,9 @@ def cpd_at(network: Network, name: str, step: int, *, floats: bool = False) -> C
     if node.initial != "stationary":
         return node.initial if isinstance(node.initial, Cpd) else None
     with located(f'node {name!r}, initial = "stationary"'):
-        return (
-            _stationary_table(network, node, step, floats)
-            if node.states
-            else _stationary_gaussian(network, node, step)
-        )
+        if node.states:
+            return _stationary_table(network, node, step, floats)
+        return _stationary_gaussian(network, node, step)
 
 
 def stationary_parameters(network: Network) -> set[str]:
@@ -57,9 +56,8 @@ def stationary_parameters(network: Network) -> set[str]:
 def _coupled(network: Network, name: str) -> list[Node]:
     """The nodes whose joint stationary distribution this node's start is taken from, in order."""
     group = ancestors(network, [name])
-    others = [
-        ancestors(network, [n.name]) for n in network.nodes.values() if n.initial == "stationary" and n.states
-    ]
+    started = (node for node in network.nodes.values() if node.initial == "stationary" and node.states)
+    others = [ancestors(network, [node.name]) for node in started]
     while joining := [other for other in others if other & group and not other <= group]:
         group = group.union(*joining)
     nodes = [network.nodes[member] for member in network.order if member in group]
@@ -76,14 +74,10 @@ class Chain(NamedTuple):
     """Coupled nodes as one Markov chain, whose state is a window of as many slices as their longest lag."""
 
     group: list[Node]
-    axes: list[list[int]]
-    """Where each node's table has its axes, in a window followed by one more slice."""
-    factors: list[np.ndarray]
-    """Each node's table, laid out over those axes."""
-    transitions: np.ndarray
-    """The transition matrix between windows."""
-    stationary: np.ndarray
-    """The stationary distribution: one axis for each slice and node."""
+    axes: list[list[int]]  # where each node's table has its axes, in a window followed by one more slice
+    factors: list[np.ndarray]  # each node's table, laid out over those axes
+    transitions: np.ndarray  # the transition matrix between windows
+    stationary: np.ndarray  # the stationary distribution: one axis for each slice and node
 
 
 def chain_of(network: Network, name: str, floats: bool) -> Chain:
@@ -114,9 +108,9 @@ def start_entries(chain: Chain, name: str, step: int) -> np.ndarray:
 
 
 def _tidied(entry: Any) -> Any:
-    return (
-        lowered(sp.factor(entry) if entry.free_symbols else entry) if isinstance(entry, sp.Basic) else entry
-    )
+    if not isinstance(entry, sp.Basic):
+        return entry
+    return lowered(sp.factor(entry) if entry.free_symbols else entry)
 
 
 def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
@@ -128,11 +122,8 @@ def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
         raise LimitError(
             f"it has more than {MAX_JOINT_STATES:,} joint states, the limit. Give `initial` as a CPD."
         )
-    axes = {
-        (node.name, reach - step): step * len(group) + at
-        for step in range(reach + 1)
-        for at, node in enumerate(group)
-    }
+    slots = product(range(reach, -1, -1), group)
+    axes = {(node.name, lag): axis for axis, (lag, node) in enumerate(slots)}
     places, factors = [], []
     for node, table in zip(group, tables, strict=True):
         cpd: Any = node.cpd
@@ -173,12 +164,9 @@ def _stationary(transitions: np.ndarray) -> np.ndarray:
 class Autoregression(NamedTuple):
     """A stationary Gaussian process, over a window of its last values with the newest first."""
 
-    transition: sp.Matrix
-    """The companion matrix, which takes one window to the mean of the next."""
-    mean: sp.Matrix
-    """Of one value."""
-    covariance: sp.Matrix
-    """Of a whole window."""
+    transition: sp.Matrix  # the companion matrix, which takes one window to the mean of the next
+    mean: sp.Matrix  # of one value
+    covariance: sp.Matrix  # of a whole window
 
 
 def autoregression_of(network: Network, name: str) -> Autoregression:
@@ -215,10 +203,8 @@ def _autoregression(network: Network, node: Node) -> Autoregression:
     coefficients = sp.Matrix([[terms.get(each, 0) for each in past] for terms in found.means])
     constants = sp.Matrix([terms.get(None, 0) for terms in found.means])
     transition, whole = _companion(coefficients), len(past)
-    if (
-        not transition.free_symbols
-        and max(abs(np.linalg.eigvals(to_floats(np.array(transition, dtype=object))))) > 1 - 1e-12
-    ):
+    numbers = None if transition.free_symbols else to_floats(np.array(transition, dtype=object))
+    if numbers is not None and max(abs(np.linalg.eigvals(numbers))) > 1 - 1e-12:
         raise ModelError('the process does not settle down. Give `initial` as a CPD, or "given".')
     mean = _solve(sp.eye(size) - coefficients * sp.Matrix.vstack(*[sp.eye(size)] * node.reach), constants)
     # The discrete Lyapunov equation P = A P A' + Q, as one linear system.
@@ -234,15 +220,12 @@ def _stationary_gaussian(network: Network, node: Node, step: int) -> Formulas:
     _, long_run_mean, window = autoregression_of(network, node.name)
     seen = slice(size, size * (step + 1))
     gain = _solve(window[seen, seen], window[seen, :size]).T if step else sp.zeros(size, 0)
-    mean = long_run_mean + gain * sp.Matrix(
-        step * size, 1, [s - long_run_mean[at % size] for at, s in enumerate(past[: step * size])]
-    )
+    deviations = [symbol - long_run_mean[at % size] for at, symbol in enumerate(past[: step * size])]
+    mean = long_run_mean + gain * sp.Matrix(step * size, 1, deviations)
     covariance = (window[:size, :size] - gain * window[seen, :size]).applyfunc(lambda e: symbolic(_tidied(e)))
     start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0])))
     if node.size:
-        start = MultivariateNormal(
-            "MultivariateNormal", (tuple(mean), tuple(map(tuple, covariance.tolist())))
-        )
+        start = MultivariateNormal.of(mean, covariance.tolist())
     return Formulas(node.lagged(0), tuple(node.lagged(lag) for lag in range(1, step + 1)), (start,))
 
 

@@ -28,9 +28,8 @@ def tabulate(expr: sp.Expr, finite: Sequence[Variable], values: Values) -> np.nd
             shape = [-1 if other == axis else 1 for other in range(len(finite))]
             leaves[variable.position] = np.arange(len(variable.coordinates)).astype(object).reshape(shape)
             if variable.position != variable.symbol:
-                leaves[variable.symbol] = object_array(list(map(lowered, variable.coordinates))).reshape(
-                    shape
-                )
+                coordinates = object_array(list(map(lowered, variable.coordinates)))
+                leaves[variable.symbol] = coordinates.reshape(shape)
 
     def visit(part: sp.Basic) -> Any:
         if part in leaves:
@@ -48,9 +47,8 @@ def tabulate(expr: sp.Expr, finite: Sequence[Variable], values: Values) -> np.nd
 
         return np.frompyfunc(one, len(used), 1)(*(leaves[symbol] for symbol in used)) if used else one()
 
-    found = np.frompyfunc(lambda entry: lowered(entry) if isinstance(entry, sp.Basic) else entry, 1, 1)(
-        visit(expr)
-    )
+    lower = np.frompyfunc(lambda entry: lowered(entry) if isinstance(entry, sp.Basic) else entry, 1, 1)
+    found = lower(visit(expr))
     return found if isinstance(found, np.ndarray) else np.full([1] * len(finite), found, dtype=object)
 
 

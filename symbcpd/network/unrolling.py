@@ -9,7 +9,7 @@ import sympy as sp
 
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas, TableCpd
-from symbcpd.network.graph import Network, Node, Values
+from symbcpd.network.graph import Network, Values
 from symbcpd.network.layout import Layout, plain
 from symbcpd.network.stationary import cpd_at, stationary_parameters
 from symbcpd.network.variables import Variable
@@ -30,17 +30,21 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
             "Unroll fewer rows, or use `filter` and `smooth`."
         )
     # A stationary start holds these parameters' values, so they must not change anywhere else either.
-    frozen = {
-        name: network.parameters[name]
-        for name in stationary_parameters(network)
-        if network.parameters[name].value is not None
-    }
+    held = (network.parameters[name] for name in stationary_parameters(network))
+    frozen = {parameter.name: parameter for parameter in held if parameter.value is not None}
     values, nodes = Values(frozen), {}
     for step in range(-1, int(rows)):
         for name, node in network.nodes.items():
             if step >= 0 or node.prior is not None:
                 cpd = node.prior if step < 0 else cpd_at(network, name, step)
-                nodes[_name(node, step)] = _declaration(node) | _definition(cpd, step, values)
+                declared = (
+                    {"states": plain(node.states)}
+                    if node.states
+                    else {"size": node.size}
+                    if node.size
+                    else {}
+                )
+                nodes[_name(node, step)] = declared | _definition(cpd, step, values)
     parameters = {name: given for name, given in layout.get("parameters", {}).items() if name not in frozen}
     if clash := parameters.keys() & nodes.keys():
         raise ModelError(f"the parameter {min(clash)!r} has the name of an unrolled node. Rename it.")
@@ -50,10 +54,6 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
 
 def _name(variable: Variable, step: int) -> str:
     return f"{variable.name}[{step - variable.lag}]"
-
-
-def _declaration(node: Node) -> dict[str, Any]:
-    return {"states": plain(node.states)} if node.states else {"size": node.size} if node.size else {}
 
 
 def _definition(cpd: Cpd | None, step: int, values: Values) -> dict[str, Any]:

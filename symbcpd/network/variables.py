@@ -16,8 +16,7 @@ from symbcpd.symbolic.numbers import exact, symbolic
 from symbcpd.symbolic.reader import lagged_name, suggestion
 from symbcpd.symbolic.values import Choice, NamedArray, State, is_label, object_array, spell
 
-Exact: TypeAlias = Fraction | sp.Expr
-"""A number of a table or a parameter: a fraction where it is rational."""
+Exact: TypeAlias = Fraction | sp.Expr  # a number of a table or a parameter: a fraction where it is rational
 
 
 def lowered(value: sp.Expr) -> Exact:
@@ -125,10 +124,9 @@ class Variable:
             state = str(state)
         if isinstance(state, str) and state in self._spellings:
             return self._spellings[state]
+        has_huge_exponent = len(str(state).lower().partition("e")[2]) >= 5
         try:
-            return self._spellings.get(
-                Fraction(str(state)) if len(str(state).lower().partition("e")[2]) < 5 else None
-            )
+            return None if has_huge_exponent else self._spellings.get(Fraction(str(state)))
         except (ValueError, ZeroDivisionError):
             return None
 
@@ -137,9 +135,8 @@ class Variable:
         if (position := self.find(state)) is None:
             known = list(map(spell, self.states or ()))
             hint = suggestion(state, known) if isinstance(state, str) else ""
-            raise DataError(
-                f"{self.label!r} has no state {state!r:.80}.{hint} Use one of {', '.join(known):.200}."
-            )
+            fix = f"Use one of {', '.join(known):.200}"
+            raise DataError(f"{self.label!r} has no state {state!r:.80}.{hint} {fix}.")
         return position
 
 

@@ -1,18 +1,20 @@
 """`Distribution`, and its scalar kinds: a member of a family, a user's `Density`, and a finite row."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, Self
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import Condition, Family, Kind, Support, X, at_least_zero, positive
-from symbcpd.network.distributions.variates import Draws, choose
+from symbcpd.network.distributions.variates import Draws
 from symbcpd.network.rounding import Residual, size_of_sum
 from symbcpd.symbolic.floats.operations import Times, XLogY, log_sum
 from symbcpd.symbolic.floats.stable_forms import is_steep, log_of_density, stable, stable_log
-from symbcpd.symbolic.numbers import build, substitute
+from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.writing import unused_name, write
 
 Let = Callable[[sp.Expr], sp.Expr]
@@ -21,8 +23,7 @@ Matrix = tuple[Vector, ...]
 Present = Sequence[sp.Basic] | None  # for each element of a vector, whether it is observed; None if all are
 Ranked = tuple[sp.Expr, sp.Expr]  # see `Distribution.ranked`
 
-BOUND = sp.Dummy("x", dummy_index=1)
-"""The variable of every `Density`, so that no parent or parameter can capture it."""
+BOUND = sp.Dummy("x", dummy_index=1)  # every `Density`'s variable, which no parent or parameter can capture
 
 
 def inline(value: sp.Expr) -> sp.Expr:
@@ -35,8 +36,22 @@ def select(condition: sp.Basic, value: Any, otherwise: Any) -> sp.Expr:
     return build(sp.Piecewise, sp.Tuple(value, condition), sp.Tuple(otherwise, True))
 
 
+class _Traits:
+    """What follows from a distribution's arguments. Each kind overrides those that it has."""
+
+    kind: Kind = "continuous"
+    size: int | None = None  # the length of a vector's values; None for a scalar
+    support: Support = Support()  # an interval that holds every value, or every element of one
+    conditions: tuple[Condition, ...] = ()  # on the arguments, besides what `rows` and `covariances` say
+    rows: tuple[Vector, ...] = ()  # the arguments that must sum to 1
+    covariances: tuple[Matrix, ...] = ()  # those that must be symmetric and positive semidefinite
+    spreads: Vector = ()  # the sds that may be 0, which would make it (or an element) a point mass
+    mean: Any = None  # as a formula: NaN where it does not exist, and None for a `Density`
+    variance: Any = None  # the same; for a vector, the covariance matrix
+
+
 @dataclass(frozen=True)
-class Distribution:
+class Distribution(_Traits):
     """A distribution whose arguments are expressions, tuples of them, or (in a mixture) distributions.
 
     A value `x` is an expression; for a vector, a sequence of them; for a finite distribution, a state's
@@ -51,50 +66,6 @@ class Distribution:
     def entry(self) -> Family | None:
         """Its record in the table of scalar families, if it has one. A diagonal Gaussian has Normal's."""
         return FAMILIES.get(self.family)
-
-    @property
-    def kind(self) -> Kind:
-        return "continuous"
-
-    @property
-    def size(self) -> int | None:
-        """The length of a vector's values; None for a scalar."""
-        return None
-
-    @property
-    def support(self) -> Support:
-        """An interval that holds every value, or every element of one."""
-        return Support()
-
-    @property
-    def conditions(self) -> tuple[Condition, ...]:
-        """What the arguments must satisfy, besides what `rows` and `covariances` say."""
-        return ()
-
-    @property
-    def rows(self) -> tuple[Vector, ...]:
-        """The arguments that must sum to 1."""
-        return ()
-
-    @property
-    def covariances(self) -> tuple[Matrix, ...]:
-        """The arguments that must be symmetric and positive semidefinite."""
-        return ()
-
-    @property
-    def spreads(self) -> Vector:
-        """The standard deviations that may be 0, which would make it (or an element) a point mass."""
-        return ()
-
-    @property
-    def mean(self) -> Any:
-        """The mean as a formula: NaN where it does not exist, and None for a `Density`."""
-        return None
-
-    @property
-    def variance(self) -> Any:
-        """As `mean`; for a vector, the covariance matrix."""
-        return None
 
     def density(self, x: Any, *, inside: bool = False) -> sp.Expr:
         """The density or mass at `x`. `inside` promises that `x` lies in the support."""
@@ -179,35 +150,32 @@ class FamilyMember(Distribution):
         """A formula of its family's record, with the arguments and the value `x` put in."""
         return substitute(formula, self._values(x))
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         return self.entry.kind
 
-    @property
+    @cached_property
     def support(self) -> Support:
         lo, hi, is_open = self.entry.support
         return Support(self.filled(lo), self.filled(hi), is_open)
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        return tuple(
-            Condition(
-                relation.func(*map(self.filled, relation.args), evaluate=False),
-                f"{self.family}'s {subject}",
-                demand,
-            )
-            for relation, subject, demand in self.entry.conditions
-        )
+        found = []
+        for relation, subject, demand in self.entry.conditions:
+            filled = relation.func(*map(self.filled, relation.args), evaluate=False)
+            found.append(Condition(filled, f"{self.family}'s {subject}", demand))
+        return tuple(found)
 
-    @property
+    @cached_property
     def spreads(self) -> Vector:
         return () if self.entry.point_at_zero is None else (self.filled(self.entry.point_at_zero),)
 
-    @property
+    @cached_property
     def mean(self) -> sp.Expr:
         return self.filled(self.entry.mean)
 
-    @property
+    @cached_property
     def variance(self) -> sp.Expr:
         return self.filled(self.entry.variance)
 
@@ -243,8 +211,7 @@ class FamilyMember(Distribution):
             is_hit = sp.Eq(let(Residual(x - let(mean), size_of_sum(x) + size_of_sum(mean))), 0)
         else:  # Nothing is computed, so nothing is rounded.
             is_hit = sp.Eq(x, mean)
-        hit = select(is_hit, 0, -sp.oo)
-        return select(atom, 1, 0), select(atom, hit, self.log_density(x, let))
+        return select(atom, 1, 0), select(atom, select(is_hit, 0, -sp.oo), self.log_density(x, let))
 
     def sample(self, draws: Draws) -> sp.Expr:
         named = self.map(lambda part: draws.let(stable(part)))
@@ -254,24 +221,22 @@ class FamilyMember(Distribution):
 class Density(Distribution):
     """Any other scalar density: `args` is (formula, BOUND, lo, hi)."""
 
-    @property
+    @cached_property
     def support(self) -> Support:
         return Support(*self.args[2:])
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         lo, hi = self.args[2:]
-        if lo == -sp.oo != hi or hi == sp.oo != lo:
-            return ()
-        return (positive(hi - lo, "Density's hi - lo"),)
+        is_endless = lo == -sp.oo != hi or hi == sp.oo != lo
+        return () if is_endless else (positive(hi - lo, "Density's hi - lo"),)
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         formula = substitute(self.args[0], {self.args[1]: x})
         return formula if inside else select(self.support.holds(x), formula, 0)
 
     def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
-        within = self.support.holds(x)
-        if within is sp.false:
+        if (within := self.support.holds(x)) is sp.false:
             return sp.S.NegativeInfinity
         return select(within, substitute(log_of_density(self.args[0]), {self.args[1]: x}), -sp.oo)
 
@@ -285,9 +250,11 @@ class Density(Distribution):
 class Categorical(Distribution):
     """A row of probabilities over the positions 0, 1, …: `args` is (row,)."""
 
-    @property
-    def kind(self) -> Kind:
-        return "finite"
+    kind = "finite"
+
+    @staticmethod
+    def of(row: Iterable[Any]) -> "Categorical":
+        return Categorical("Categorical", (tuple(map(symbolic, row)),))
 
     @property
     def probabilities(self) -> Vector:
@@ -296,27 +263,25 @@ class Categorical(Distribution):
     def log_probabilities(self, let: Let = inline) -> Vector:
         return tuple(map(stable_log, self.probabilities))
 
-    @property
+    @cached_property
     def support(self) -> Support:
         return Support(sp.S.Zero, sp.Integer(len(self.args[0]) - 1))
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(at_least_zero(entry, "a probability") for row in self.rows for entry in row)
 
-    @property
+    @cached_property
     def rows(self) -> tuple[Vector, ...]:
         return (self.probabilities,)
 
-    @property
+    @cached_property
     def mean(self) -> sp.Expr:
         return sp.Add(*(at * probability for at, probability in enumerate(self.probabilities)))
 
-    @property
+    @cached_property
     def variance(self) -> sp.Expr:
-        return (
-            sp.Add(*(at**2 * probability for at, probability in enumerate(self.probabilities))) - self.mean**2
-        )
+        return sp.Add(*(at**2 * p for at, p in enumerate(self.probabilities))) - self.mean**2
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         return by_position(x, self.probabilities, sp.S.Zero)
@@ -325,8 +290,13 @@ class Categorical(Distribution):
         return by_position(x, self.log_probabilities(let), -sp.oo)
 
     def sample(self, draws: Draws) -> sp.Expr:
+        """By inverting the cumulative sums. A state of probability zero is never drawn."""
         weights = [draws.let(stable(probability)) for probability in self.probabilities]
-        return choose(draws, weights, list(map(sp.Integer, range(len(weights)))))
+        bounds = list(accumulate(weights, lambda total, weight: draws.let(total + weight)))
+        point, chosen = draws.let(draws.uniform() * bounds[-1]), sp.S.Zero
+        for at, below in enumerate(bounds[:-1], 1):
+            chosen = draws.let(sp.Piecewise((at, point > below), (chosen, True)))
+        return chosen
 
     def rescaled(self) -> Self:
         return replace(self, args=tuple(map(over_sum, self.rows))) if self.rows else self
@@ -334,6 +304,8 @@ class Categorical(Distribution):
 
 class Softmax(Categorical):
     """A row given by its logits: `args` is (logits,)."""
+
+    rows = ()
 
     @property
     def probabilities(self) -> Vector:
@@ -344,10 +316,6 @@ class Softmax(Categorical):
         total = let(log_sum(logits))
         return tuple(logit - total for logit in logits)
 
-    @property
-    def rows(self) -> tuple[Vector, ...]:
-        return ()
-
     def numbers(self) -> Iterator[sp.Expr]:
         """A logit of -oo is a probability of 0, unless all are."""
         logits = self.args[0]
@@ -355,7 +323,6 @@ class Softmax(Categorical):
 
 
 def over_sum(row: Vector) -> Vector:
-    """The row divided by its sum."""
     total = sp.Add(*row)
     return tuple(entry / total for entry in row)
 

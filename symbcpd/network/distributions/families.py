@@ -237,7 +237,7 @@ _ENTRIES = (
         _HALF_LINE,
         mean=_count_rate,
         variance=_count_rate,
-        sample=lambda draws, log_mass, rate: log_concave_count(draws, sp.floor(rate), log_mass),
+        sample=lambda draws, logp, rate: log_concave_count(draws, sp.floor(rate), logp),
         kind="count",
         stable_form=lambda: log_poisson_mass(X, (_count_rate,), X - _count_rate),
         starts={_count_rate: LOCATION},
@@ -250,9 +250,7 @@ _ENTRIES = (
         Support(_ZERO, _n),
         mean=_n * _p,
         variance=_n * _p * (1 - _p),
-        sample=lambda draws, log_mass, n, p: log_concave_count(
-            draws, sp.Min(sp.floor((n + 1) * p), n), log_mass
-        ),
+        sample=lambda draws, logp, n, p: log_concave_count(draws, sp.Min(sp.floor((n + 1) * p), n), logp),
         kind="count",
         constraints=(
             Condition(sp.Le(_p, 1, evaluate=False), "p", "at most 1"),

@@ -1,21 +1,13 @@
 """Gaussian vectors. Each is factorised into scalar normals, by the LDL' decomposition of its covariance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy as sp
 
-from symbcpd.network.distributions.base import (
-    Distribution,
-    FamilyMember,
-    Let,
-    Matrix,
-    Present,
-    Ranked,
-    Vector,
-    inline,
-    select,
-)
+from symbcpd.caching import cached_property
+from symbcpd.network.distributions import base
+from symbcpd.network.distributions.base import FamilyMember, Let, Matrix, Present, Ranked, Vector, inline
 from symbcpd.network.distributions.record import Condition, at_least_zero
 from symbcpd.network.distributions.variates import Draws
 from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Residual, size_of_sum
@@ -25,14 +17,14 @@ from symbcpd.symbolic.floats.stable_forms import stable
 _MAX_EXPLICIT = 3
 
 
-class GaussianVector(Distribution):
+class GaussianVector(base.Distribution):
     """What the diagonal and the full Gaussian share: `args[0]` is the mean."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.args[0])
 
-    @property
+    @cached_property
     def mean(self) -> Vector:
         return self.args[0]
 
@@ -59,15 +51,15 @@ class DiagonalNormal(GaussianVector):
     def factors(self, x: Any = (), let: Let = inline, present: Present = None) -> list[FamilyMember]:
         return [FamilyMember("Normal", pair) for pair in zip(*self.args, strict=True)]
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(condition for part in self.factors() for condition in part.conditions)
 
-    @property
+    @cached_property
     def spreads(self) -> Vector:
         return self.args[1]
 
-    @property
+    @cached_property
     def variance(self) -> Matrix:
         return tuple(map(tuple, sp.diag(*(sd**2 for sd in self.args[1])).tolist()))
 
@@ -78,25 +70,26 @@ class DiagonalNormal(GaussianVector):
 class MultivariateNormal(GaussianVector):
     """`args` is (mean, covariance)."""
 
-    @property
+    @classmethod
+    def of(cls, mean: Iterable[sp.Expr], rows: Iterable[Iterable[sp.Expr]]) -> "MultivariateNormal":
+        return cls("MultivariateNormal", (tuple(mean), tuple(map(tuple, rows))))
+
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(at_least_zero(row[at], "a variance") for at, row in enumerate(self.args[1]))
 
-    @property
+    @cached_property
     def covariances(self) -> tuple[Matrix, ...]:
         return (self.args[1],)
 
-    @property
+    @cached_property
     def variance(self) -> Matrix:
         """The lower triangle, mirrored: a computed covariance is symmetric only up to rounding."""
         span = range(self.size)
         return tuple(tuple(self.args[1][max(i, j)][min(i, j)] for j in span) for i in span)
 
     def decomposed(
-        self,
-        let: Let = inline,
-        present: Present = None,
-        pivot: type[ConditionalVariance] = ConditionalVariance,
+        self, let: Let = inline, present: Present = None, pivot: type[sp.Function] = ConditionalVariance
     ) -> tuple[list[list[sp.Expr]], list[sp.Expr]]:
         """The LDL' decomposition (L, d); row i of L holds its i entries below the unit diagonal.
 
@@ -109,16 +102,15 @@ class MultivariateNormal(GaussianVector):
         for i, row in enumerate(self.variance):
             lower.append([])
             for j in range(i + 1):
-                rest = let(
-                    stable(row[j]) - sp.Add(*(lower[i][k] * lower[j][k] * pivots[k] for k in range(j)))
-                )
+                explained = sp.Add(*(lower[i][k] * lower[j][k] * pivots[k] for k in range(j)))
+                rest = let(stable(row[j]) - explained)
                 if j == i:
                     is_exact = i == 0 or let is inline or rest.is_number
                     sizes.append(let(stable(row[i]) + _dot([each**2 for each in lower[i]], sizes)))
                     pivots.append(rest if is_exact else let(pivot(rest, sizes[i])))
                 else:
                     informs = sp.Ne(pivots[j], 0) & (sp.true if present is None else present[j])
-                    lower[i].append(let(select(informs, rest / pivots[j], 0)))
+                    lower[i].append(let(base.select(informs, rest / pivots[j], 0)))
         return lower, pivots
 
     def factors(self, x: Sequence[sp.Expr], let: Let = inline, present: Present = None) -> list[FamilyMember]:
@@ -131,7 +123,7 @@ class MultivariateNormal(GaussianVector):
         innovations: list[sp.Expr] = []
         for i, (weights, pivot) in enumerate(zip(*self.decomposed(let, present, CheckedPivot), strict=True)):
             mean = let(stable(self.mean[i]) + _dot(weights, innovations))
-            innovations.append(let(x[i] - mean if present is None else select(present[i], x[i] - mean, 0)))
+            innovations.append(let(_if_present(x[i] - mean, present, i)))
             yield weights, FamilyMember("Normal", (mean, sp.sqrt(pivot))), innovations[-1]
 
     def ranked(self, x: Any, let: Let = inline, present: Present = None) -> Ranked:
@@ -144,7 +136,7 @@ class MultivariateNormal(GaussianVector):
             terms = size + _dot([sp.Abs(weight, evaluate=False) for weight in weights], sizes)
             residual = let(either(Residual(innovation, terms), sp.Eq(part.variance, 0), innovation))
             found.append(FamilyMember("Normal", (sp.S.Zero, *part.spreads)).ranked(residual, let))
-            sizes.append(size if present is None else let(select(present[i], size, 0)))
+            sizes.append(size if present is None else let(_if_present(size, present, i)))
         ranks, logs = zip(*found, strict=True)
         return _sum_of_present(ranks, present), _sum_of_present(logs, present)
 
@@ -159,11 +151,9 @@ class MultivariateNormal(GaussianVector):
             determinant = covariance.det(method="berkowitz")
             inverse = covariance.adjugate() / determinant
         else:
-            determinant = sp.Determinant(covariance)
+            determinant, whole = sp.Determinant(covariance), sp.Inverse(covariance)
             element = sp.matrices.expressions.matexpr.MatrixElement
-            inverse = sp.ImmutableMatrix(
-                *covariance.shape, lambda i, j: element(sp.Inverse(covariance), i, j)
-            )
+            inverse = sp.ImmutableMatrix(*covariance.shape, lambda i, j: element(whole, i, j))
         span = range(self.size)
         square = sp.Add(*(inverse[i, j] * (offset[i] * offset[j]) for i in span for j in span))
         return sp.exp(-square / 2) / sp.sqrt((2 * sp.pi) ** self.size * determinant)
@@ -179,8 +169,9 @@ def _dot(left: Sequence[sp.Expr], right: Sequence[sp.Expr]) -> sp.Expr:
     return sp.Add(*(a * b for a, b in zip(left, right, strict=True)))
 
 
+def _if_present(term: sp.Expr, present: Present, at: int) -> sp.Expr:
+    return term if present is None else base.select(present[at], term, 0)
+
+
 def _sum_of_present(terms: Sequence[sp.Expr], present: Present) -> sp.Expr:
-    """The sum of the terms of the elements that are observed."""
-    if present is None:
-        return sp.Add(*terms)
-    return sp.Add(*(select(known, term, 0) for known, term in zip(present, terms, strict=True)))
+    return sp.Add(*(_if_present(term, present, at) for at, term in enumerate(terms)))

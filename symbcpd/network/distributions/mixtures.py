@@ -2,24 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
+from operator import add, mul
 from typing import Any, Self
 
 import sympy as sp
 
-from symbcpd.network.distributions.base import (
-    Categorical,
-    Distribution,
-    Let,
-    Matrix,
-    Present,
-    Ranked,
-    Vector,
-    by_position,
-    inline,
-    over_sum,
-    select,
-)
+from symbcpd.caching import cached_property
+from symbcpd.network.distributions import base
+from symbcpd.network.distributions.base import Distribution, Let, Matrix, Present, Ranked, Vector, select
 from symbcpd.network.distributions.record import Condition, Kind, Support, at_least_zero
 from symbcpd.network.distributions.variates import Draws
 from symbcpd.symbolic.floats.operations import log_sum
@@ -42,108 +34,88 @@ class Mixture(Distribution):
         return tuple(item for component in self.components for item in getattr(component, name))
 
     def _weighted(self, values: Sequence[Any]) -> Any:
-        return sum(
-            (weight * value for weight, value in zip(self.weights[1:], values[1:], strict=True)),
-            self.weights[0] * values[0],
-        )
+        return reduce(add, map(mul, self.weights, values))
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         return self.components[0].kind
 
-    @property
+    @cached_property
     def size(self) -> int | None:
         return self.components[0].size
 
-    @property
+    @cached_property
     def support(self) -> Support:
         lows, highs, opens = zip(*(component.support for component in self.components), strict=True)
         return Support(build(sp.Min, *lows), build(sp.Max, *highs), all(opens))
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        return (
-            *(at_least_zero(weight, "a weight") for weight in self.weights),
-            *self._gathered("conditions"),
-        )
+        signs = tuple(at_least_zero(weight, "a weight") for weight in self.weights)
+        return signs + self._gathered("conditions")
 
-    @property
+    @cached_property
     def rows(self) -> tuple[Vector, ...]:
         return (self.weights, *self._gathered("rows"))
 
-    @property
+    @cached_property
     def covariances(self) -> tuple[Matrix, ...]:
         return self._gathered("covariances")
 
-    @property
+    @cached_property
     def spreads(self) -> Vector:
         return self._gathered("spreads")
 
     def numbers(self) -> Iterator[sp.Expr]:
         return chain(self.weights, *(component.numbers() for component in self.components))
 
-    @property
+    @cached_property
     def mean(self) -> Any:
         means = [component.mean for component in self.components]
         if any(mean is None for mean in means):
             return None
-        return (
-            self._weighted(means) if self.size is None else tuple(self._weighted(list(map(sp.Matrix, means))))
-        )
+        if self.size is None:
+            return self._weighted(means)
+        return tuple(self._weighted(list(map(sp.Matrix, means))))
 
-    @property
+    @cached_property
     def variance(self) -> Any:
         if (centre := self.mean) is None:
             return None
         if self.size is None:
             return self._weighted([part.variance + (part.mean - centre) ** 2 for part in self.components])
-        offsets = [sp.Matrix(part.mean) - sp.Matrix(centre) for part in self.components]
-        total = self._weighted(
-            [
-                sp.Matrix(part.variance) + offset * offset.T
-                for part, offset in zip(self.components, offsets, strict=True)
-            ]
-        )
+        moments = ((part.variance, sp.Matrix(part.mean) - sp.Matrix(centre)) for part in self.components)
+        total = self._weighted([sp.Matrix(variance) + offset * offset.T for variance, offset in moments])
         return tuple(map(tuple, total.tolist()))
 
     def density(self, x: Any, *, inside: bool = False) -> sp.Expr:
-        whole = self.support
-        return self._weighted(
-            [part.density(x, inside=inside and part.support == whole) for part in self.components]
-        )
+        parts = self.components
+        return self._weighted([p.density(x, inside=inside and p.support == self.support) for p in parts])
 
-    def log_density(self, x: Any, let: Let = inline, present: Present = None) -> sp.Expr:
+    def log_density(self, x: Any, let: Let = base.inline, present: Present = None) -> sp.Expr:
         parts = zip(self.weights, self.components, strict=True)
-        return log_sum(
-            [let(stable_log(weight) + part.log_density(x, let, present)) for weight, part in parts]
-        )
+        return log_sum([let(stable_log(w) + part.log_density(x, let, present)) for w, part in parts])
 
-    def ranked(self, x: Any, let: Let = inline, present: Present = None) -> Ranked:
+    def ranked(self, x: Any, let: Let = base.inline, present: Present = None) -> Ranked:
         """Only the components of the highest rank at `x` contribute to the log-density."""
         ranks, logs = [], []
         for weight, part in zip(self.weights, self.components, strict=True):
             rank, log_value = part.ranked(x, let, present)
             logs.append(let(stable_log(weight) + log_value))
             ranks.append(let(select(sp.Ne(logs[-1], -sp.oo, evaluate=logs[-1].is_number), rank, 0)))
-        top = let(sp.Max(*ranks))
-        return top, log_sum(
-            [
-                let(select(sp.Eq(rank, top), log_value, -sp.oo))
-                for rank, log_value in zip(ranks, logs, strict=True)
-            ]
-        )
+        top, pairs = let(sp.Max(*ranks)), zip(ranks, logs, strict=True)
+        return top, log_sum([let(select(sp.Eq(rank, top), log_value, -sp.oo)) for rank, log_value in pairs])
 
     def sample(self, draws: Draws) -> Any:
-        which = Categorical("Categorical", (self.weights,)).sample(draws)
+        which = base.Categorical.of(self.weights).sample(draws)
         options = [part.sample(draws) for part in self.components]
         if self.size is None:
-            return by_position(which, options, sp.nan)
-        return tuple(by_position(which, column, sp.nan) for column in zip(*options, strict=True))
+            return base.by_position(which, options, sp.nan)
+        return tuple(base.by_position(which, column, sp.nan) for column in zip(*options, strict=True))
 
     def rescaled(self) -> Self:
-        return replace(
-            self, args=(over_sum(self.weights), tuple(part.rescaled() for part in self.components))
-        )
+        components = tuple(part.rescaled() for part in self.components)
+        return replace(self, args=(base.over_sum(self.weights), components))
 
 
 def components_of(whole: Distribution, weight: sp.Expr = sp.S.One) -> Iterator[tuple[sp.Expr, Distribution]]:

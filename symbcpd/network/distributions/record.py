@@ -11,10 +11,8 @@ from symbcpd.symbolic.floats.stable_forms import log_of_density
 
 Kind = Literal["continuous", "count", "finite"]
 
-X = sp.Symbol("x", real=True)
-"""The value, in every family's formulas."""
-LOCATION, SPREAD = sp.symbols("location spread")
-"""In `Family.starts`: a typical value of the data, and the data's standard deviation."""
+X = sp.Symbol("x", real=True)  # the value, in every family's formulas
+LOCATION, SPREAD = sp.symbols("location spread")  # in `Family.starts`: the data's typical value, and its sd
 
 
 class Support(NamedTuple):
@@ -33,8 +31,7 @@ class Support(NamedTuple):
 class Condition(NamedTuple):
     """A constraint on a distribution's arguments, and the words for it in an error message."""
 
-    relation: sp.Basic
-    """Unevaluated, with the subject on its left."""
+    relation: sp.Basic  # unevaluated, with the subject on its left
     subject: str
     demand: str
 
@@ -56,36 +53,24 @@ class Family:
     """A family of scalar distributions. Every formula is in `X` and the `parameters`."""
 
     name: str
-    parameters: tuple[sp.Symbol, ...]
-    """Declaring a symbol positive or nonnegative makes that a constraint on its argument."""
-    density: sp.Expr
-    """On the support. For a count, the probability mass."""
+    parameters: tuple[sp.Symbol, ...]  # one declared positive or nonnegative constrains its argument so
+    density: sp.Expr  # on the support; for a count, the probability mass
     support: Support
-    mean: sp.Expr
-    """NaN where there is none."""
+    mean: sp.Expr  # NaN where there is none
     variance: sp.Expr
-    sample: Callable[..., sp.Expr]
-    """`sample(draws, log_density, *args)` is the formula for one draw. See `variates.Draws`."""
+    sample: Callable[..., sp.Expr]  # one draw's formula, from (`variates.Draws`, log-density, *arguments)
     kind: Kind = "continuous"
-    constraints: tuple[Condition, ...] = ()
-    """Those besides the signs of the parameters."""
-    defaults: tuple[int, ...] = ()
-    """The values of the last arguments, where a model leaves them out."""
-    point_at_zero: sp.Symbol | None = None
-    """A positive parameter that may also be 0, which gives a point mass at the mean."""
+    constraints: tuple[Condition, ...] = ()  # besides the signs of the parameters
+    defaults: tuple[int, ...] = ()  # the values of the last arguments, where a model leaves them out
+    point_at_zero: sp.Symbol | None = None  # a positive parameter that may be 0: a point mass at the mean
     stable_form: Callable[[], sp.Expr] | None = None
     """log(density), rearranged so that its terms do not cancel in floats. Most families need none."""
     starts: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
     """Starting values for a fit, each a formula in either `LOCATION` or `SPREAD`."""
     information: Callable[[], Mapping[tuple[sp.Symbol, sp.Symbol], sp.Expr]] | None = None
-    """The Fisher information of one value: the nonzero entries of its upper triangle.
-
-    A fit uses it for standard errors at a kink of the likelihood, where there is no Hessian.
-    """
-    power_tails: bool = False
-    """Whether the density falls only as a power of x, so that a posterior may have several modes."""
-    peak: tuple[sp.Expr, sp.Expr] | None = None
-    """The place and width of the density's peak, where the mean and variance may not exist."""
+    """The nonzero upper triangle of one value's Fisher information, for standard errors at a kink."""
+    power_tails: bool = False  # the density falls only as a power of x, so a posterior may have several modes
+    peak: tuple[sp.Expr, sp.Expr] | None = None  # its place and width, where the moments may not exist
 
     @cached_property
     def log_density(self) -> sp.Expr:

@@ -1,7 +1,6 @@
 """Building blocks for samplers: the source of random numbers, and two rejection methods."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Protocol
 
 import sympy as sp
@@ -24,16 +23,6 @@ class Draws(Protocol):
 
     def invert(self, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
         """A draw from a density that is known only as a formula in `x`."""
-
-
-def choose(draws: Draws, weights: Sequence[sp.Expr], options: Sequence[sp.Expr]) -> sp.Expr:
-    """One of `options`, with these probabilities. One of weight zero is never chosen."""
-    bounds = list(accumulate(weights, lambda total, weight: draws.let(total + weight)))
-    point = draws.let(draws.uniform() * bounds[-1])
-    chosen = options[0]
-    for option, below in zip(options[1:], bounds, strict=False):
-        chosen = draws.let(sp.Piecewise((option, point > below), (chosen, True)))
-    return chosen
 
 
 def log_gamma_variate(draws: Draws, shape: sp.Expr) -> sp.Expr:
@@ -59,10 +48,8 @@ def log_concave_count(draws: Draws, mode: sp.Expr, log_mass: Callable[[sp.Expr],
     flat = 1 + peak / 2
 
     def attempt() -> tuple[sp.Expr, sp.Basic]:
-        u = draws.uniform()
-        reach = draws.let(
-            sp.Piecewise((u * flat, draws.uniform() * (1 + flat) < flat), (flat - sp.log(u), True))
-        )
+        u, is_flat = draws.uniform(), draws.uniform() * (1 + flat) < flat
+        reach = draws.let(sp.Piecewise((u * flat, is_flat), (flat - sp.log(u), True)))
         side = sp.Piecewise((1, draws.uniform() < sp.S.Half), (-1, True))
         count = draws.let(mode + side * sp.floor(reach / peak + sp.S.Half))
         envelope = sp.Min(0, flat - reach)
