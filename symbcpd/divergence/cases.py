@@ -20,8 +20,7 @@ from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.numbers import substitute
 
 Values = Mapping[sp.Basic, sp.Basic]
-Formula = Callable[[Values], sp.Expr | None]
-"""The closed form with these values put in, if one is found."""
+Formula = Callable[[Values], sp.Expr | None]  # the closed form with these values put in, if one is found
 _MAX_CASES = 128
 
 
@@ -44,10 +43,8 @@ def in_all_cases(
     with recording() as assumed:
         found = compute({})
     if assumed and found.expr is not None:
-        expr = _SpecialCases(lambda values: compute(values).expr, request.deadline).joined(
-            found.expr, assumed, {}, []
-        )
-        if expr != found.expr:
+        cases = _SpecialCases(lambda values: compute(values).expr, request.deadline)
+        if (expr := cases.joined(found.expr, assumed, {}, [])) != found.expr:
             found = replace(exactly(expr, request), proving=found.proving or found.closed)
     return replace(found, conditions=tuple(dict.fromkeys(each for p in parts for each in _conditions(p))))
 
@@ -68,12 +65,9 @@ def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
     for matrix in map(sp.Matrix, distribution.covariances):
         if matrix.free_symbols and not matrix.is_diagonal():
             yield from _semidefinite(matrix)
-    if (
-        isinstance(distribution, Density)
-        and distribution.free_symbols
-        and mass_of(distribution).has(sp.Integral)
-    ):
-        yield sp.Eq(mass_of(distribution), 1, evaluate=False)
+    is_unchecked = isinstance(distribution, Density) and distribution.free_symbols
+    if is_unchecked and (mass := mass_of(distribution)).has(sp.Integral):
+        yield sp.Eq(mass, 1, evaluate=False)
 
 
 def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:

@@ -24,12 +24,8 @@ _STRICT = {">=": ">", "<=": "<"}
 def by_closed_form(p: Distribution, q: Distribution | None, request: PrecisionRequest) -> Divergence | None:
     """The result from `closed_form`, if found in time. Symbols get more time, having no other method."""
     has_symbols = p.free_symbols or (q is not None and q.free_symbols)
-    seconds = (
-        min(request.deadline.seconds, _SECONDS)
-        if has_symbols
-        else min(request.deadline.seconds / 4, _BRIEFLY)
-    )
-    expr, proof = closed_form(p, q, seconds)
+    seconds = request.deadline.seconds
+    expr, proof = closed_form(p, q, min(seconds, _SECONDS) if has_symbols else min(seconds / 4, _BRIEFLY))
     if expr is None:
         return None
     return exactly(expr, request, "p has mass where q has none" if expr is sp.oo else "", proof)
@@ -51,16 +47,12 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
             return Closed(sp.oo)
         integrals, kinks = [], []
         for own, other in overlaps:
-            log_ratio = _log_density(p, own, x)
-            log_ratio = (
-                -log_ratio if q is None else log_ratio - _log_density(q, own._replace(density=other), x)
-            )
+            log_p = _log_density(p, own, x)
+            log_ratio = -log_p if q is None else log_p - _log_density(q, own._replace(density=other), x)
             integrals.append(_over_range(p.kind, own.density * sp.expand_mul(log_ratio), x, *own[:2]))
             kinks += _kinks(log_ratio, x, own)
-        assumed = [
-            *_assumptions(both),
-            *(write(part) for part in sp.And.make_args(covered) if part is not sp.true),
-        ]
+        assumed = list(_assumptions(both))
+        assumed += [write(part) for part in sp.And.make_args(covered) if part is not sp.true]
         assumed += [] if q is None else _distinct_poles(p, q)
         found = _by_cases(sp.Add(*integrals), assumed, kinks, seconds)
     except Error:  # a number that is too large to write out
@@ -74,12 +66,11 @@ def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.
     """The integral or the sum of a product of powers of densities, on a range inside all their supports."""
     parts = [part for part, _ in powers]
     x = _variable(parts)
-    try:
+    with suppress(Error):
         body = sp.Mul(*(part.density(x, inside=True) ** power for part, power in powers))
         total = _over_range(parts[0].kind, body, x, lo, hi)
         return _by_cases(total, list(_assumptions(parts)), [], _BRIEFLY).expr
-    except Error:
-        return None
+    return None
 
 
 @lru_cache(maxsize=256)
@@ -95,9 +86,8 @@ def mass_of(density: Distribution) -> sp.Expr:
 
 def _variable(distributions: Sequence[Distribution]) -> sp.Symbol:
     """A variable of integration whose name none of the distributions uses."""
-    return sp.Symbol(
-        unused_name("x", {str(symbol) for part in distributions for symbol in part.free_symbols})
-    )
+    taken = {str(symbol) for part in distributions for symbol in part.free_symbols}
+    return sp.Symbol(unused_name("x", taken))
 
 
 def _over_range(kind: Kind, body: sp.Expr, *span: sp.Expr) -> sp.Expr:
@@ -172,10 +162,8 @@ def _distinct_poles(p: Distribution, q: Distribution) -> list[str]:
 
 def _kinks(log_ratio: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
     """The zeros of each |linear form in x| and the region's finite ends; or nothing, without such zeros."""
-    lines = [
-        part.args[0] for part in log_ratio.atoms(sp.Abs) if part.args[0].diff(x).is_number and part.has(x)
-    ]
-    kinks = {x - line / line.diff(x) for line in lines}
+    arguments = (part.args[0] for part in log_ratio.atoms(sp.Abs) if part.has(x))
+    kinks = {x - line / line.diff(x) for line in arguments if line.diff(x).is_number}
     ends = {end for end in region[:2] if not end.is_infinite}
     return sorted(kinks | ends, key=str) if kinks else []
 

@@ -17,7 +17,7 @@ from symbcpd.errors import ModelError, located
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.network.graph import Network, place_of
-from symbcpd.network.probes import Typical, spelled
+from symbcpd.network.probes import spelled, typical_points
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import BALLS, TreeFunction
 from symbcpd.quadrature.charts import ChangeOfVariable, Piece, inside, pieces
@@ -47,8 +47,7 @@ def check_network(network: Network) -> None:
 
 
 def _check_rows(network: Network, cpd: Cpd) -> None:
-    points = Typical(network).points(cpd.numeric) if cpd.numeric else [{}]
-    for positions, point in product(cpd.positions(), points):
+    for positions, point in product(cpd.positions(), typical_points(network, cpd.numeric)):
         row = cpd.row(positions).substitute(network.values).substitute(point)
         with located(cpd.place(positions)), located(spelled(point)):
             for density in (part for part in _densities_in(row) if not part.free_symbols):
@@ -56,15 +55,14 @@ def _check_rows(network: Network, cpd: Cpd) -> None:
                     _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
 
 
-def check_densities(shares: Shares, request: PrecisionRequest) -> None:
+def check_densities(shares: Shares[Distribution], request: PrecisionRequest) -> None:
     """As `check_network`, for the components of a divergence, and to more digits than are asked of it."""
     for part in shares:
         if isinstance(part, Density) and part.free_symbols:
             mass = mass_of(part)
             if not mass.has(sp.Integral) and sp.simplify(mass) != 1:
-                raise ModelError(
-                    f"the Density is not normalised: its mass is {write(mass)}, not 1. Divide by that."
-                )
+                wrong = f"its mass is {write(mass)}, not 1"
+                raise ModelError(f"the Density is not normalised: {wrong}. Divide by that.")
         elif isinstance(part, Density):
             try:
                 _check_density(part, min(max(request.digits + 6, 20), MANY_DIGITS), request.deadline.seconds)
@@ -93,10 +91,10 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
         planned = plan([segment for _, segment in segments], bits, deadline, spare=4 * bits)
         charts = {segment.integrand: chart for chart, segment in segments}
         for panel in planned.panels:
-            f = panel.segment.integrand.function(BALLS)
+            f, chart = panel.segment.integrand.function(BALLS), charts[panel.segment.integrand]
             for node in panel._replace(degree=min(panel.degree, 24), bits=128).points(deadline)[0]:
                 if f(node) < 0:
-                    raise _negative(f"at x = {_shown(charts[panel.segment.integrand].place(node))}")
+                    raise ModelError(f"the Density is negative at x = {_shown(chart.place(node))}. {_FIX}")
         mass = planned.evaluate(deadline)
         if mass.is_finite() and abs(mass - 1) > arb(10) ** -digits:
             raise ModelError(_wrong_mass(mass))
@@ -104,17 +102,13 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
 
 def _check_between_zeros(found: list[Piece]) -> None:
     """Check the sign at one point between each two zeros that can be found."""
-    for piece in found:
-        if piece.tree == ZERO:
-            continue
+    for piece in (each for each in found if each.tree != ZERO):
         function = TreeFunction(piece.tree)
         for part in pieces(trees.log(piece.tree), piece.low, piece.high):
-            place = sharp(inside(part.low, part.high))
-            value = function.at(place)
-            if value < 0:
-                raise _negative(f"at x = {_shown(place)}")
-            if value.is_nan():
-                raise ModelError(f"the Density is not a real number at x = {_shown(place)}. {_FIX}")
+            value = function.at(place := sharp(inside(part.low, part.high)))
+            if value < 0 or value.is_nan():
+                fault = "negative" if value < 0 else "not a real number"
+                raise ModelError(f"the Density is {fault} at x = {_shown(place)}. {_FIX}")
 
 
 def _check_end(chart: ChangeOfVariable, tree: Tree) -> None:
@@ -122,17 +116,13 @@ def _check_end(chart: ChangeOfVariable, tree: Tree) -> None:
     with suppress(Undefined):
         growth = Horizon(arb(FAR)).growth(tree)
         if growth.is_positive() is False:
-            raise _negative(f"toward x = {chart.end}")
+            raise ModelError(f"the Density is negative toward x = {chart.end}. {_FIX}")
         if growth.diverges():
             raise ModelError(f"the Density has infinite mass toward x = {chart.end}. {_FIX}")
 
 
 def _shown(ball: arb) -> str:
     return decimal_text(to_mpf(ball), 6)
-
-
-def _negative(where: str) -> ModelError:
-    return ModelError(f"the Density is negative {where}. {_FIX}")
 
 
 def _wrong_mass(mass: arb) -> str:

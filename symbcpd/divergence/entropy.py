@@ -10,19 +10,18 @@ from symbcpd.divergence.cases import at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, entropy_formula, with_full_rank
-from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine
-from symbcpd.divergence.result import (
-    Closed,
-    Divergence,
-    PrecisionRequest,
-    TrialValue,
-    exactly,
-    refine,
-    with_bounds,
-)
+from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine, with_bounds
+from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, TrialValue, exactly, refine
 from symbcpd.divergence.scalar import integrate, negative_entropy_segments
 from symbcpd.divergence.shapes import SmoothInterval, exponential, point_masses, split
-from symbcpd.divergence.shares import ComponentWeights, Shares, merged, needs_numbers, shares_of, symbols_of
+from symbcpd.divergence.shares import (
+    ComponentWeights,
+    Shares,
+    needs_numbers,
+    require_numbers,
+    shares_of,
+    symbols_of,
+)
 from symbcpd.divergence.signs import uncancelled
 from symbcpd.divergence.tables import held_log, unless_zero
 from symbcpd.network.distributions.base import Distribution
@@ -76,12 +75,10 @@ def _of_intervals(
 ) -> Divergence:
     """Exactly where the density is constant, and by quadrature elsewhere. `alone` is p, unless a mixture."""
     uniform = [interval for interval in intervals if all(tree.is_constant for tree in interval.parts)]
-    heights = (
-        (high - low, share.p * exponential(tree.quadratic[0]))
-        for low, high, parts in uniform
-        for tree, share in parts.items()
-    )
-    known = -sp.Add(*(length * height * held_log(height) for length, height in heights))
+    known = sp.S.Zero
+    for low, high, parts in uniform:
+        heights = (share.p * exponential(tree.quadratic[0]) for tree, share in parts.items())
+        known -= sp.Add(*((high - low) * height * held_log(height) for height in heights))
     if len(uniform) == len(intervals):
         return exactly(known, request)
     segments = list(negative_entropy_segments([each for each in intervals if each not in uniform], is_count))
@@ -97,19 +94,17 @@ def _of_intervals(
     return found or replace(refine(attempt, request), closed=partial(closed_form, alone, None))
 
 
-def _of_normals(shares: Shares, request: PrecisionRequest) -> Divergence:
+def _of_normals(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:
     """The entropy of the Gaussian with p's mean and covariance, less the divergence from p to it."""
     if (group := with_full_rank(shares)) is None:
         return exactly(-sp.oo, request, _SINGULAR)
     if len(group) == 1:
         return exactly(entropy_formula(*group), request)
-    if symbols := symbols_of(shares):
-        raise needs_numbers(symbols)
+    require_numbers(symbols_of(shares))
     p = Mixture("Mixture", (tuple(share.p for share in shares.values()), tuple(shares)))
     matched, is_scalar = Normal.of(p), next(iter(shares)).size is None
-    both = merged(
-        [*shares.items(), (matched.scalar() if is_scalar else matched.vector(), ComponentWeights(q=sp.S.One))]
-    )
+    q = matched.scalar() if is_scalar else matched.vector()
+    both = Shares([*shares.items(), (q, ComponentWeights(q=sp.S.One))])
     problem = GaussiansOnLine(both, request) if is_scalar else GaussiansInSpace(both, request)
     most = entropy_formula(matched)
     found = refine(lambda bits: problem.attempt(bits).negated().plus(sharp(most)), request)

@@ -6,6 +6,7 @@ p and q are weighted sums of the same densities, on one chart (a change of varia
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from operator import mul
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import sympy as sp
 from flint import acb, arb
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence.shares import ComponentWeights, WeightBalls, kl_term
+from symbcpd.divergence.shares import ComponentWeights, kl_term
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TaylorModel, TreeFunction, finite
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import FAR, Horizon, TailGrowth
@@ -35,6 +36,7 @@ class MixtureWeight(NamedTuple):
 
 _Terms = list[MixtureWeight]
 _Function = Callable[[Any], Any]
+Parts = Sequence[tuple[Tree, ComponentWeights]]  # each log-density, with the log-Jacobian, and its weights
 
 
 class _Weights(NamedTuple):
@@ -50,34 +52,9 @@ class _ZeroFreeSum(NamedTuple):
     least: arb
     most: arb
 
-    @property
-    def slack(self) -> arb:
-        """A bound on the size of the log of that sum."""
-        return self.most.log() - self.least.log() + 2
-
-
-def _log_sum(log_densities: Sequence[arb]) -> arb:
-    """A bound from above on the log of a sum of exponentials."""
-    return max(map(arb.upper, log_densities)) + arb(len(log_densities)).log()
-
 
 def _exp(log_density: arb) -> arb:
     return log_density.upper().exp().upper()
-
-
-class WeightedDensity:
-    """One component on a chart: its log-density, the log-Jacobian included, and its weights in p and q."""
-
-    def __init__(self, log_density: Tree, share: ComponentWeights) -> None:
-        self.log_density, self.share = log_density, share
-
-    @per_precision
-    def function(self) -> TreeFunction:
-        return TreeFunction(self.log_density)
-
-    @per_precision
-    def weights(self) -> WeightBalls:
-        return self.share.balls()
 
 
 class LogRatio:
@@ -85,43 +62,38 @@ class LogRatio:
 
     needs_p = True  # whether `simplified` must keep a component of p
 
-    def __init__(self, parts: Sequence[WeightedDensity]) -> None:
+    def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self._fewer: dict[tuple[int, ...], LogRatio] = {}
 
     @property
     @per_precision
     def log_densities(self) -> list[TreeFunction]:
-        """The log of each density."""
-        return [part.function() for part in self.parts]
+        return [TreeFunction(tree) for tree, _ in self.parts]
 
     @property
     @per_precision
     def weights(self) -> _Weights:
         """The nonzero weights of p, of q and of q - p."""
-        columns = zip(*(part.weights() for part in self.parts), strict=True)
-        p, q, difference = (
-            [(at, ball) for at, ball in enumerate(column) if not ball.is_zero()] for column in columns
-        )
-        return _Weights(
-            [MixtureWeight(at, ball, ball.log()) for at, ball in p],
-            [MixtureWeight(at, ball, ball.log()) for at, ball in q],
-            [MixtureWeight(at, ball, ball.abs_upper().log()) for at, ball in difference],
-        )
+        rows = [share.balls() for _, share in self.parts]
+
+        def terms(side: int, log: Callable[[arb], arb]) -> _Terms:
+            column = enumerate(row[side] for row in rows)
+            return [MixtureWeight(at, ball, log(ball)) for at, ball in column if not ball.is_zero()]
+
+        return _Weights(terms(0, arb.log), terms(1, arb.log), terms(2, lambda ball: ball.abs_upper().log()))
 
     def simplified(self, span: Range, tolerance: arb) -> tuple["LogRatio", arb]:
         """Without the components that are negligible on `span`, and a bound on what that changes.
 
         Off the real line such a component may be huge, which would force small panels. Leaving it out is up
-        to 1.4 times as fast.
+        to twice as fast.
         """
         ranges = [function.over(span) for function in self.log_densities]
         p, q, difference = self.weights
         if not p or len(self.parts) <= (2 if self.needs_p else 1):
             return self, arb(0)
-        leads = [
-            max(side, key=lambda weight: (weight.log + ranges[weight.at].low).mid()).at for side in (p, q)
-        ]
+        leads = [max(side, key=lambda each: (each.log + ranges[each.at].low).mid()).at for side in (p, q)]
         log_p, log_q = _log_range(p, ranges), _log_range(q, ranges)
         ratio = (log_p.high - log_q.low).max(log_q.high - log_p.low)
         # While the leads stay, either form changes by at most these times the change in p and in q.
@@ -143,7 +115,7 @@ class LogRatio:
     def function(self, arithmetic: Arithmetic) -> _Function:
         if arithmetic is BALLS:
             return self._in_balls()
-        return self._function(arithmetic, [bind(part.log_density, arithmetic) for part in self.parts])
+        return self._function(arithmetic, [bind(tree, arithmetic) for tree, _ in self.parts])
 
     @per_precision
     def _in_balls(self) -> Callable[[arb], arb]:
@@ -186,11 +158,9 @@ class LogRatio:
         shared = {weight.at for weight in weights.q}
         for own in (weight.at for weight in weights.p if weight.at not in shared):
             with suppress(Undefined):
-                density = tails.log_density(own).exp(at_least=True)
-                if all(
-                    (density * (tails.log_density(own) - tails.log_density(other))).diverges()
-                    for other in shared
-                ):
+                log_own = tails.log_density(own)
+                density = log_own.exp(at_least=True)
+                if all((density * (log_own - tails.log_density(other))).diverges() for other in shared):
                     return True
         return False
 
@@ -216,10 +186,8 @@ class GeneralisedKl(LogRatio):
             densities = list(map(exp, logs))
             if not p.places:
                 return q.at(densities)
-            mass = p.at(densities)
-            return term(
-                mass, difference.at(densities), lambda: q.log(q.at(densities), logs) - p.log(mass, logs)
-            )
+            mass, surplus = p.at(densities), difference.at(densities)
+            return term(mass, surplus, lambda: q.log(q.at(densities), logs) - p.log(mass, logs))
 
         return value
 
@@ -273,9 +241,8 @@ class _Mixture:
         """The log of `value`, which is the sum; from the terms' own logs if it is too small to have one."""
         if len(self.places) > 1 and value > 0:
             return self.functions["log"](value)
-        top, *others = sorted(
-            (logs[at] + log for at, log in zip(self.places, self.logs, strict=True)), reverse=True
-        )
+        terms = (logs[at] + log for at, log in zip(self.places, self.logs, strict=True))
+        top, *others = sorted(terms, reverse=True)
         if not others:
             return top
         return top + self.functions["log"](1 + sum(self.functions["exp"](x - top) for x in others))
@@ -284,7 +251,8 @@ class _Mixture:
 def _log_range(weights: _Terms, ranges: list[Range]) -> Range:
     """Bounds on the log of a mixture, from bounds on its components' logs."""
     low = max((weight.log + ranges[weight.at].low).lower() for weight in weights)
-    return Range(low, _log_sum([weight.log + ranges[weight.at].high for weight in weights]))
+    high = max((weight.log + ranges[weight.at].high).upper() for weight in weights)
+    return Range(low, high + arb(len(weights)).log())
 
 
 def _size(weights: _Terms, taylors: list[TaylorModel], ellipse: Ellipse) -> arb:
@@ -312,7 +280,9 @@ def _zero_free(weights: _Terms, taylors: list[TaylorModel], ellipse: Ellipse) ->
 
 
 def _log_ratio(p: _ZeroFreeSum, q: _ZeroFreeSum, ellipse: Ellipse) -> arb:
-    return p.lead.minus(q.lead).on(ellipse).abs_upper() + p.slack + q.slack
+    """A bound on |log(p/q)|: that of the leads, and of the log of each sum."""
+    p_slack, q_slack = (side.most.log() - side.least.log() + 2 for side in (p, q))
+    return p.lead.minus(q.lead).on(ellipse).abs_upper() + p_slack + q_slack
 
 
 def _least(bounds: Sequence[arb]) -> arb:
@@ -326,12 +296,7 @@ class _Tails:
 
     def __init__(self, integrand: LogRatio, horizon: Horizon) -> None:
         self.functions, self.weights, self.horizon = integrand.log_densities, integrand.weights, horizon
-        self._growths: dict[int, TailGrowth] = {}
-
-    def log_density(self, at: int) -> TailGrowth:
-        if at not in self._growths:
-            self._growths[at] = self.horizon.growth(self.functions[at].tree)
-        return self._growths[at]
+        self.log_density = cache(lambda at: horizon.growth(integrand.log_densities[at].tree))
 
     @cached_property
     def _by_size(self) -> _Terms:
@@ -343,50 +308,43 @@ class _Tails:
 
         return sorted(self.weights.q, key=size, reverse=True)
 
-    def _against_q(self, bound: Callable[[MixtureWeight], TailGrowth], others: _Terms) -> Iterator[arb]:
-        """The integral of `bound(other)`, for each of these terms of q for which it is finite."""
-        for other in others:
-            with suppress(Undefined):
-                yield finite(bound(other).integral_bound())
+    def _against_q(self, bound: Callable[[MixtureWeight], TailGrowth], also: Sequence[Any] = ()) -> arb:
+        """The least integral of `bound(term)`: for q's largest term at which it is finite, and `also`."""
+
+        def integrals(terms: Sequence[MixtureWeight]) -> Iterator[arb]:
+            for term in terms:
+                with suppress(Undefined):
+                    yield finite(bound(term).integral_bound())
+
+        return _least([*islice(integrals(self._by_size), 1), *integrals(also)])
 
     def mass(self, weights: _Terms) -> arb:
-        return sum(
-            (value * self.log_density(at).exp().integral_bound() for at, value, _ in weights), arb(0)
-        ).upper()
+        masses = (value * self.log_density(at).exp().integral_bound() for at, value, _ in weights)
+        return sum(masses, arb(0)).upper()
 
     def excess(self) -> arb:
         """A bound on the positive part of p log(p/q). By the log-sum inequality, any term may stand for q."""
-        total, count = arb(0), arb(len(self.weights.p)).log()
-        for at, value, log in self.weights.p:
-            density = self.log_density(at).exp()
+        count = arb(len(self.weights.p)).log()
 
-            def bound(
-                other: MixtureWeight, at: int = at, log: arb = log, density: TailGrowth = density
-            ) -> TailGrowth:
-                # A ball less itself is not zero.
-                is_itself = other.at == at
-                ratio = (
-                    self.horizon.constant(sp.S.Zero)
-                    if is_itself
-                    else self.log_density(at) - self.log_density(other.at)
-                )
-                return density * ratio.plus((log - other.log + count).union(log - other.log))
+        def bound(own: MixtureWeight, other: MixtureWeight) -> TailGrowth:
+            log_own, apart = self.log_density(own.at), own.log - other.log
+            is_itself = other.at == own.at  # a ball less itself is not zero
+            ratio = self.horizon.constant(sp.S.Zero) if is_itself else log_own - self.log_density(other.at)
+            return log_own.exp() * ratio.plus((apart + count).union(apart))
 
-            total += value * _least(list(islice(self._against_q(bound, self._by_size), 1)))
-        return total
+        return sum((own.value * self._against_q(partial(bound, own)) for own in self.weights.p), arb(0))
 
     def chi_square(self) -> arb:
         """A bound on (q - p)^2/q, by the Cauchy-Schwarz inequality over the terms of q - p."""
+
+        def bound(at: int, other: MixtureWeight) -> TailGrowth:
+            log_density = self.log_density(at)
+            if other.at != at:
+                log_density = log_density.scaled(sp.Integer(2)) - self.log_density(other.at)
+            return log_density.exp().scaled(1 / other.value)
+
         total, differences = arb(0), self.weights.difference
         for at, value, _ in differences:
-
-            def bound(other: MixtureWeight, at: int = at) -> TailGrowth:
-                log_density = self.log_density(at)
-                if other.at != at:
-                    log_density = log_density.scaled(sp.Integer(2)) - self.log_density(other.at)
-                return log_density.exp().scaled(1 / other.value)
-
             itself = [weight for weight in self.weights.q if weight.at == at]
-            found = [*islice(self._against_q(bound, self._by_size), 1), *self._against_q(bound, itself)]
-            total += value.abs_upper() ** 2 * _least(found)
+            total += value.abs_upper() ** 2 * self._against_q(partial(bound, at), itself)
         return finite(total * len(differences)).upper()

@@ -11,20 +11,11 @@ from symbcpd.divergence.cases import Values, at_values, in_all_cases
 from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_of_family
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula
-from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine
-from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly, refine, with_bounds
+from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine, with_bounds
+from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly, refine
 from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shapes import point_masses, split
-from symbcpd.divergence.shares import (
-    Infinite,
-    Shares,
-    Weighted,
-    are_same,
-    needs_numbers,
-    shares_of,
-    sides,
-    symbols_of,
-)
+from symbcpd.divergence.shares import Infinite, Shares, Weighted, needs_numbers, shares_of, symbols_of
 from symbcpd.divergence.signs import at_most, is_zero
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import Distribution, FamilyMember
@@ -44,10 +35,8 @@ def kl(p: Distribution, q: Distribution, request: PrecisionRequest) -> Divergenc
     if (p.kind == "continuous") != (q.kind == "continuous"):
         kinds = "a density and q is a count" if p.kind == "continuous" else "a count and q is a density"
         raise ModelError(f"p is {kinds}. Compare counts with counts, and densities with densities.")
-    if (p.size or 1) != (q.size or 1):
-        raise ModelError(
-            f"p has {p.size or 1} dimensions and q has {q.size or 1}. Give both the same number."
-        )
+    if (own := p.size or 1) != (other := q.size or 1):
+        raise ModelError(f"p has {own} dimensions and q has {other}. Give both the same number.")
     return between(p, [(_ONE, q)], request)
 
 
@@ -55,44 +44,41 @@ def between(p: Distribution, q: Weighted, request: PrecisionRequest) -> Divergen
     """KL from p to the mixture of the (weight, distribution) pairs in `q`, once that is normalised."""
     parts = list(q)
 
-    def shares_at(values: Values) -> Shares:
+    def shares_at(values: Values) -> Shares[Distribution]:
         others = [(substitute(w, values) if values else w, at_values(part, values)) for w, part in parts]
         return shares_of([(_ONE, at_values(p, values))], others, sp.Add(*(weight for weight, _ in others)))
 
     shares = shares_at({})
     check_densities(shares, request)
-    if not symbols_of(shares) or are_same(shares):
+    if not symbols_of(shares) or shares.are_same():
         return _of_shares(shares, request)
-    return in_all_cases(
-        lambda at: _of_shares(shares_at(at), request), [p, *(part for _, part in parts)], request
-    )
+    both = [p, *(part for _, part in parts)]
+    return in_all_cases(lambda values: _of_shares(shares_at(values), request), both, request)
 
 
-def _of_shares(shares: Shares, request: PrecisionRequest) -> Divergence:
+def _of_shares(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:
     try:
-        if are_same(shares):
+        if shares.are_same():
             return exactly(sp.S.Zero, request, SAME)
         shares = as_scalars(shares)
-        return (
-            _of_scalars(shares, request) if next(iter(shares)).size is None else _of_vectors(shares, request)
-        )
+        return (_of_scalars if next(iter(shares)).size is None else _of_vectors)(shares, request)
     except Infinite as reason:
         return exactly(sp.oo, request, str(reason))
 
 
-def _are_plain_normals(shares: Shares) -> bool:
+def _are_plain_normals(shares: Shares[Distribution]) -> bool:
     """Whether every component is a normal that is not a point mass."""
     return all(is_gaussian(part) and not is_zero(part.args[1]) for part in shares)
 
 
-def _single_pair(shares: Shares) -> Pair | None:
+def _single_pair(shares: Shares[Distribution]) -> Pair | None:
     """(p, q), if each is one density or count formula: no mixture, finite row or point mass."""
-    p, q = sides(shares)
+    p, q = shares.sides()
     are_formulas = all(part.kind != "finite" and len(point_masses(part) or ()) != 1 for part in shares)
     return (p[0], q[0]) if len(p) == len(q) == 1 and are_formulas else None
 
 
-def _of_scalars(shares: Shares, request: PrecisionRequest) -> Divergence:
+def _of_scalars(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:
     pair, symbols = _single_pair(shares), symbols_of(shares)
     if pair and _are_plain_normals(shares):
         formula = divergence_formula(*map(Normal.of, pair))
@@ -117,9 +103,9 @@ def _of_scalars(shares: Shares, request: PrecisionRequest) -> Divergence:
     return replace(refine(problem.attempt, request), closed=lambda: Closed(formula()), guarantee="exact")
 
 
-def _against_points(shares: Shares) -> sp.Expr:
+def _against_points(shares: Shares[Distribution]) -> sp.Expr:
     """The formula where there are symbols, and only some of the components are lists of point masses."""
-    p, q = sides(shares)
+    p, q = shares.sides()
     listed = {part for part in shares if point_masses(part) is not None}
     spread, is_count = [part for part in p if part not in listed], p[0].kind != "continuous"
     if all(part in listed for part in q):
@@ -133,19 +119,16 @@ def _against_points(shares: Shares) -> sp.Expr:
     return formula
 
 
-def _list_against_count(shares: Shares) -> Closed:
+def _list_against_count(shares: Shares[Distribution]) -> Closed:
     """The closed form, if p is a finite list of masses and q is one count with more values."""
-    p, (q, *others) = sides(shares)
+    p, (q, *others) = shares.sides()
     if others or q.kind != "count" or point_masses(q) or not all(map(point_masses, p)):
         return Closed()
     terms = []
-    for place, (mass, _, _) in split({part: shares[part] for part in p})[0].items():
-        within = at_most(place, q.support.hi)
-        usual = (
-            sp.oo
-            if within is sp.false
-            else mass * (tables.held_log(mass) - log_of_family(cast(FamilyMember, q), place))
-        )
+    for place, (mass, _, _) in split(Shares((part, shares[part]) for part in p))[0].items():
+        usual = sp.oo
+        if (within := at_most(place, q.support.hi)) is not sp.false:
+            usual = mass * (tables.held_log(mass) - log_of_family(cast(FamilyMember, q), place))
         terms.append(tables.unless_zero(mass, sp.Piecewise((usual, within), (sp.oo, True))))
     return Closed(sp.Add(*terms))
 
@@ -175,7 +158,7 @@ def _are_alike(p: Distribution, q: Distribution) -> bool:
         return all(abs(sharp(a - b)) < _ALIKE * (1 + abs(sharp(a))) for a, b in pairs)
 
 
-def _of_vectors(shares: Shares, request: PrecisionRequest) -> Divergence:
+def _of_vectors(shares: Shares[Distribution], request: PrecisionRequest) -> Divergence:
     problem = GaussiansInSpace(shares, request)
     if not problem.groups:
         return exactly(sp.S.Zero, request, SAME)

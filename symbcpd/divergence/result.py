@@ -198,8 +198,7 @@ class TrialValue(NamedTuple):
         return min(MAX_DIGITS + 9, max(0, math.floor((self.ball.rel_accuracy_bits() - 2) * math.log10(2))))
 
 
-Attempt = Callable[[int], TrialValue]
-"""From a number of bits, an estimate with about that relative accuracy, at flint's working precision."""
+Attempt = Callable[[int], TrialValue]  # to about so many bits of relative accuracy, at flint's precision
 
 
 def added(estimates: Iterable[TrialValue]) -> TrialValue:
@@ -221,11 +220,11 @@ def exactly(
     closed = partial(Closed, expr, proof)
     if expr.free_symbols:
         return Divergence(None, 0, "closed form", "exact", closed, reason=reason)
-    if expr not in (0, sp.oo, -sp.oo) and vanishes(expr):
-        return exactly(sp.S.Zero, request, "its terms cancel", proof)
     if expr in (0, sp.oo, -sp.oo):
         value = mpmath.mpf(float(expr))
         return Divergence(value, request.digits, "closed form", "exact", closed, value, value, reason)
+    if vanishes(expr):
+        return exactly(sp.S.Zero, request, "its terms cancel", proof)
     found = refine(lambda bits: TrialValue(sharp(expr, MAX_BITS), "closed form"), request, attempts=1)
     return replace(found, guarantee="exact", closed=closed, reason=reason)
 
@@ -256,11 +255,9 @@ def refine(attempt: Attempt, request: PrecisionRequest, attempts: int = _MAX_ATT
                     f"{_shortfall(best, request)} Ask for fewer digits, or simplify the formulas."
                 )
     except TimeLimitError as error:
-        if best.digits > request.digits:
-            return _result(best, request)
-        raise TimeLimitError(
-            f"{error} {_shortfall(best, request)} Ask for fewer digits, or raise `seconds`."
-        ) from None
+        if best.digits <= request.digits:
+            fix = "Ask for fewer digits, or raise `seconds`"
+            raise TimeLimitError(f"{error} {_shortfall(best, request)} {fix}.") from None
     return _result(best, request)
 
 
@@ -277,20 +274,6 @@ def ends(ball: arb, digits: int) -> tuple[Any, Any]:
     """The lower and upper end of a ball, as mpmath numbers."""
     with precision(bits_for(digits) + 64):
         return to_mpf(ball.lower()), to_mpf(ball.upper())
-
-
-def with_bounds(found: Divergence, bounds: arb | None, least: float = -math.inf) -> Divergence:
-    """A sampled value with proved bounds beside it; or the bounds alone, if it has no digit between them."""
-    lower, upper = (found.lower, found.upper) if bounds is None else ends(bounds, 15)
-    if lower is None:
-        return found
-    if bounds is not None and (found.value is None or not _may_lie_in(found, bounds)):
-        found = replace(found, value=None, digits=0, guarantee="bounded", method="Jensen's inequality")
-    return replace(found, lower=max(lower, mpmath.mpf(least)), upper=upper)
-
-
-def _may_lie_in(found: Divergence, bounds: arb) -> bool:
-    return bool((arb(found.value) * arb(1, arb(10) ** -found.digits)).overlaps(bounds))
 
 
 def _shortfall(best: TrialValue, request: PrecisionRequest) -> str:
@@ -312,17 +295,13 @@ def _result(found: TrialValue, request: PrecisionRequest) -> Divergence:
     if found.in_mpmath is not None and digits:
         with precision(bits_for(digits) + 32):
             if not abs(arb(found.in_mpmath) / found.ball - 1) < arb(10) ** -digits / 4:
-                raise LimitError(
-                    "mpmath's sum and Arb's disagree in the digits asked for. Use the default method."
-                )
+                wrong = "mpmath's sum and Arb's disagree in the digits asked for"
+                raise LimitError(f"{wrong}. Use the default method.")
         value = mpmath.mp.make_mpf(found.in_mpmath._mpf_)
     lower, upper = ends(found.ball, digits) if found.proved else (None, None)
     if lower is not None and upper is not None and value is not None:
         lower, upper = min(lower, value), max(upper, value)
     method = found.method + (" in mpmath" if found.in_mpmath is not None else "")
-    if digits < request.digits:
-        guarantee: Guarantee = "bounded" if found.proved else "estimated"
-        return Divergence(value, digits, method, guarantee, lower=lower, upper=upper, reason=found.limit)
-    return Divergence(
-        value, digits, method, "enclosed" if found.proved else "estimated", lower=lower, upper=upper
-    )
+    is_short = digits < request.digits
+    guarantee: Guarantee = ("bounded" if is_short else "enclosed") if found.proved else "estimated"
+    return Divergence(value, digits, method, guarantee, Closed, lower, upper, found.limit if is_short else "")

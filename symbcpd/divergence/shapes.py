@@ -3,13 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache, cmp_to_key, lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.shares import ComponentWeights, Shares, merged
+from symbcpd.divergence.shares import ComponentWeights, Shares
 from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.supports import is_root_of_square, regions
 from symbcpd.errors import LimitError
@@ -44,7 +43,7 @@ class SmoothInterval(NamedTuple):
 
     low: sp.Expr
     high: sp.Expr
-    parts: dict[Tree, ComponentWeights]
+    parts: Shares[Tree]
 
 
 def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
@@ -81,9 +80,7 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     low, high = distribution.support[:2]
     if not isinstance(distribution, FamilyMember):
         nonzero = (piece for piece in density_pieces(distribution) if piece.tree != ZERO)
-        return tuple(
-            part for piece in nonzero for part in pieces(trees.log(piece.tree), piece.low, piece.high)
-        )
+        return tuple(part for low, high, tree in nonzero for part in pieces(trees.log(tree), low, high))
     entry = distribution.entry
     tree = lower(_log_formula(entry), X, dict(zip(entry.parameters, distribution.args, strict=True)))
     return (Piece(low, high + 1, tree),) if entry.kind == "count" else tuple(pieces(tree, low, high))
@@ -115,29 +112,27 @@ def exponential(log_value: sp.Expr) -> sp.Expr:
         return sp.exp(Held(log_value))
 
 
-def split(shares: Shares) -> tuple[dict[sp.Expr, ComponentWeights], list[SmoothInterval]]:
+def split(shares: Shares[Distribution]) -> tuple[Shares[sp.Expr], list[SmoothInterval]]:
     """The point masses, and the intervals between the places where any density begins, ends or has a kink.
 
     Where counts have both, the point masses become intervals of length one.
     """
     listed = [(part, share, point_masses(part)) for part, share in shares.items()]
-    atoms = [
-        (place, share.times(mass)) for _, share, masses in listed if masses for place, mass in masses.items()
-    ]
-    points = _by_value(merged(atoms))
-    smooth = list(_distinct({part: share for part, share, masses in listed if masses is None}))
+    atoms = ((at, share.times(mass)) for _, share, masses in listed for at, mass in (masses or {}).items())
+    points = _by_value(Shares(atoms))
+    smooth = list(_distinct(Shares((part, share) for part, share, masses in listed if masses is None)))
     if smooth and next(iter(shares)).kind != "continuous":
         smooth += [((Piece(place, place + 1, ZERO),), share) for place, share in points.items()]
-        points = {}
+        points = Shares()
     cuts, rank = _sorted_places([end for found, _ in smooth for piece in found for end in piece[:2]])
     covering: list[list[tuple[Tree, ComponentWeights]]] = [[] for _ in cuts[1:]]
     for found, share in smooth:
         for piece in found:
             for at in range(rank[piece.low], rank[piece.high]):
                 covering[at].append((piece.tree, share))
-    intervals = zip(pairwise(cuts), covering, strict=True)
+    intervals = zip(cuts, cuts[1:], covering, strict=False)
     return points, [
-        SmoothInterval(low, high, _proportional(parts)) for (low, high), parts in intervals if parts
+        SmoothInterval(low, high, _proportional(parts)) for low, high, parts in intervals if parts
     ]
 
 
@@ -145,12 +140,11 @@ def _sorted_places(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, 
     """The distinct values in rising order, and the index among them of each place, however written."""
     values, key = in_order(places), cmp_to_key(compare)
     rank = {value: at for at, value in enumerate(values)}
-    return values, rank | {
-        place: bisect_left(values, key(place), key=key) for place in set(places) - set(rank)
-    }
+    others = {place: bisect_left(values, key(place), key=key) for place in set(places) - set(rank)}
+    return values, rank | others
 
 
-def _by_value(points: dict[sp.Expr, ComponentWeights]) -> dict[sp.Expr, ComponentWeights]:
+def _by_value(points: Shares[sp.Expr]) -> Shares[sp.Expr]:
     """The masses at equal places merged, however those are written: log(6) is log(2) + log(3)."""
     if all(place.is_Rational for place in points):
         return points
@@ -159,10 +153,10 @@ def _by_value(points: dict[sp.Expr, ComponentWeights]) -> dict[sp.Expr, Componen
     else:
         values, rank = _sorted_places(list(points))
         same = {place: values[rank[place]] for place in points}
-    return merged((same[place], share) for place, share in points.items())
+    return Shares((same[place], share) for place, share in points.items())
 
 
-def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], ComponentWeights]]:
+def _distinct(shares: Shares[Distribution]) -> Iterator[tuple[tuple[Piece, ...], ComponentWeights]]:
     """Each distinct density's pieces and weights. Proportional densities are equal: both have mass 1."""
     examples, keyed = {}, []
     for part, share in shares.items():
@@ -171,17 +165,17 @@ def _distinct(shares: Shares) -> Iterator[tuple[tuple[Piece, ...], ComponentWeig
         key = tuple((*piece[:2], _shape(piece.tree), piece.tree.quadratic[0] - base) for piece in found)
         examples[key] = found
         keyed.append((key, share))
-    return ((examples[key], share) for key, share in merged(keyed).items())
+    return ((examples[key], share) for key, share in Shares(keyed).items())
 
 
-def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> dict[Tree, ComponentWeights]:
+def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> Shares[Tree]:
     """Densities that are proportional on an interval, joined into one."""
     examples: dict[object, Tree] = {}
     rescaled = []
     for tree, share in parts:
         example = examples.setdefault(_shape(tree), tree)
         rescaled.append((example, share.times(exponential(tree.quadratic[0] - example.quadratic[0]))))
-    return merged(rescaled)
+    return Shares(rescaled)
 
 
 def has_mass(interval: SmoothInterval) -> bool:
@@ -204,16 +198,13 @@ def is_same_throughout(interval: SmoothInterval) -> bool:
     """Whether differently written densities cancel on an interval. One point rules out nearly every pair."""
     place = inside(interval.low, interval.high)
     with precision(256):
-        terms = (
-            share.balls()[2] * TreeFunction(tree).at(sharp(place)).exp()
-            for tree, share in interval.parts.items()
-        )
+        logs = ((TreeFunction(tree).at(sharp(place)), share) for tree, share in interval.parts.items())
+        terms = (share.balls()[2] * log.exp() for log, share in logs)
         if not sum(terms, arb(0)).contains(0):
             return False
     x = sp.Symbol("x", real=True)
-    difference = sp.Add(
-        *(share.surplus * sp.exp(bind(tree, _FORMULAS)(x)) for tree, share in interval.parts.items())
-    )
+    parts = interval.parts.items()
+    difference = sp.Add(*(share.surplus * sp.exp(bind(tree, _FORMULAS)(x)) for tree, share in parts))
     if difference.count_ops() > _MAX_OPERATIONS:
         return False
     return sp.simplify(sp.expand(difference, complex=False)) == 0

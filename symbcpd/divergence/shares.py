@@ -5,7 +5,7 @@ subtracting rounded densities.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import sympy as sp
@@ -16,7 +16,7 @@ from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.quadrature.trees import Arithmetic
-from symbcpd.symbolic.balls import MAX_BITS, sharp
+from symbcpd.symbolic.balls import MAX_BITS, per_precision, sharp
 from symbcpd.symbolic.constants import vanishes
 
 Part = TypeVar("Part", bound=Hashable)
@@ -52,7 +52,6 @@ class ComponentWeights(NamedTuple):
 
     @property
     def is_same(self) -> bool:
-        """Whether its weight is the same in p and in q."""
         return vanishes(self.surplus)
 
     def balls(self) -> WeightBalls:
@@ -61,16 +60,34 @@ class ComponentWeights(NamedTuple):
         return sharp(self.p, MAX_BITS), sharp(self.q, MAX_BITS) / total, uncancelled(self.surplus) / total
 
 
-Shares = Mapping[Distribution, ComponentWeights]
-"""Two mixtures p and q, as each distinct component with its weights in both."""
+class Shares(dict[Part, ComponentWeights]):
+    """Two mixtures p and q, as each distinct part with its weights in both. Those of equal parts add up."""
+
+    def __init__(self, pairs: Iterable[tuple[Part, ComponentWeights]] = ()) -> None:
+        for part, share in pairs:
+            self[part] = self[part].plus(share) if part in self else share
+
+    def sides(self) -> tuple[list[Part], list[Part]]:
+        """The parts of p, and those of q."""
+        return [part for part in self if self[part].p != 0], [part for part in self if self[part].q != 0]
+
+    def are_same(self) -> bool:
+        return all(share.is_same for share in self.values())
+
+    @per_precision
+    def balls(self) -> list[WeightBalls]:
+        return [share.balls() for share in self.values()]
+
+    def surplus(self) -> arb:
+        """The mass of q less that of p, by which the integral of `kl_term` exceeds that of p log(p/q)."""
+        return sum((difference for _, _, difference in self.balls()), arb(0))
+
+    def are_nearly_equal(self) -> bool:
+        """Whether the weights alone show q to be so near p that p log(p/q) would cancel."""
+        return sum((abs(difference) for _, _, difference in self.balls()), arb(0)) < NEARLY_EQUAL
 
 
-def sides(shares: Mapping[Part, ComponentWeights]) -> tuple[list[Part], list[Part]]:
-    """The parts of p, and those of q."""
-    return [part for part in shares if shares[part].p != 0], [part for part in shares if shares[part].q != 0]
-
-
-def symbols_of(shares: Shares) -> set[sp.Basic]:
+def symbols_of(shares: Shares[Distribution]) -> set[sp.Basic]:
     parts = (expr for part, share in shares.items() for expr in (*part.expressions(), *share))
     return set().union(*(expr.free_symbols for expr in parts if not expr.is_Rational)) - {BOUND}
 
@@ -83,31 +100,9 @@ def needs_numbers(symbols: set[sp.Basic]) -> ModelError:
     )
 
 
-def are_same(shares: Mapping[Any, ComponentWeights]) -> bool:
-    """Whether every part has the same weight in p and in q."""
-    return all(share.is_same for share in shares.values())
-
-
-def weight_balls(shares: Mapping[Any, ComponentWeights]) -> list[WeightBalls]:
-    return [share.balls() for share in shares.values()]
-
-
-def surplus_of(weights: Iterable[WeightBalls]) -> arb:
-    """The mass of q less that of p, by which the integral of `kl_term` exceeds that of p log(p/q)."""
-    return sum((difference for _, _, difference in weights), arb(0))
-
-
-def are_nearly_equal(weights: Iterable[WeightBalls]) -> bool:
-    """Whether the weights alone show q to be so near p that p log(p/q) would cancel."""
-    return sum((abs(difference) for _, _, difference in weights), arb(0)) < NEARLY_EQUAL
-
-
-def merged(shares: Iterable[tuple[Part, ComponentWeights]]) -> dict[Part, ComponentWeights]:
-    """The pairs as a mapping, with the weights of equal keys added."""
-    found: dict[Part, ComponentWeights] = {}
-    for part, share in shares:
-        found[part] = found[part].plus(share) if part in found else share
-    return found
+def require_numbers(symbols: set[sp.Basic]) -> None:
+    if symbols:
+        raise needs_numbers(symbols)
 
 
 def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp.Expr, Distribution]]:
@@ -115,15 +110,11 @@ def components(weight: sp.Expr, distribution: Distribution) -> Iterator[tuple[sp
     return (pair for pair in components_of(distribution, weight) if not is_zero(pair[0]))
 
 
-def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> dict[Distribution, ComponentWeights]:
+def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> Shares[Distribution]:
     """The parts of two mixtures. The weights in `q` sum to `total`."""
-    in_p = [
-        (part, ComponentWeights(weight, _ZERO, total)) for pair in p for weight, part in components(*pair)
-    ]
-    in_q = [
-        (part, ComponentWeights(_ZERO, weight, total)) for pair in q for weight, part in components(*pair)
-    ]
-    return merged([*in_p, *in_q])
+    in_p = [(part, ComponentWeights(w, _ZERO, total)) for pair in p for w, part in components(*pair)]
+    in_q = [(part, ComponentWeights(_ZERO, w, total)) for pair in q for w, part in components(*pair)]
+    return Shares(in_p + in_q)
 
 
 def kl_term(arithmetic: Arithmetic) -> Callable[[Any, Any, Callable[[], Any]], Any]:

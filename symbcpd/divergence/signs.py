@@ -68,9 +68,7 @@ def vanishing_factors(value: sp.Expr) -> list[sp.Expr] | None:
     """
     if not value.free_symbols:
         return None if is_zero(value) else []
-    if isinstance(value, sp.exp) or known_sign(value):
-        return []
-    if value.is_Pow and known_sign(value.exp) == -1:
+    if isinstance(value, sp.exp) or known_sign(value) or (value.is_Pow and known_sign(value.exp) == -1):
         return []
     if value.is_Pow or isinstance(value, sp.Abs):
         return vanishing_factors(value.args[0])

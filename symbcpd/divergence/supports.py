@@ -39,7 +39,9 @@ def regions(distribution: Distribution, x: sp.Symbol) -> list[Region]:
     whole = Region(*distribution.support[:2], distribution.density(x, inside=True))
     if not isinstance(distribution, Density):
         return [whole]
-    density = whole.density.replace(is_root_of_square, lambda root: _as_abs(root, x))
+    density = whole.density.replace(
+        is_root_of_square, lambda root: sp.Abs(root.base.base, evaluate=False) if root.has(x) else root
+    )
     return [region for region in _split(whole._replace(density=density), x) if region.density != 0]
 
 
@@ -47,20 +49,13 @@ def is_root_of_square(part: sp.Basic) -> bool:
     return bool(part.is_Pow and part.exp == sp.S.Half and part.base.is_Pow and part.base.exp == 2)
 
 
-def _as_abs(root: sp.Pow, x: sp.Symbol) -> sp.Expr:
-    return sp.Abs(root.base.base, evaluate=False) if root.has(x) else root
-
-
 def _split(region: Region, x: sp.Symbol) -> list[Region]:
     """Cut at each Piecewise, Abs, Max and Min whose place can be solved for; the others stay in."""
     for choice in sp.ordered(region.density.atoms(*_CHOICES)):
         test = choice.args[0] - choice.args[1] if len(choice.args) > 1 else choice.args[0]
         if test.has(x) and not test.has(*_CHOICES) and (spans := _signs(test, x, *region[:2])):
-            return [
-                part
-                for lo, hi, side in spans
-                for part in _split(Region(lo, hi, substitute(region.density, {choice: _at(choice, side)})), x)
-            ]
+            parts = (Region(a, b, substitute(region.density, {choice: _at(choice, s)})) for a, b, s in spans)
+            return [each for part in parts for each in _split(part, x)]
     return [region]
 
 
@@ -101,10 +96,9 @@ def _signs_of_call(test: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> Sig
     """`_signs`, for a constant plus a multiple of one exp, log, root, sine or cosine."""
     constant, term = test.as_independent(x, as_Add=True)
     multiple, call = term.as_independent(x, as_Add=False)
-    if (
-        not (side := known_sign(multiple))
-        or (threshold_sign := known_sign(threshold := -constant / multiple)) is None
-    ):
+    if not (side := known_sign(multiple)):
+        return []
+    if (threshold_sign := known_sign(threshold := -constant / multiple)) is None:
         return []
     is_root = call.is_Pow and call.exp.is_Rational and not call.exp.is_Integer and call.exp > 0
     if isinstance(call, sp.exp) and threshold_sign <= 0:
@@ -126,12 +120,8 @@ def _signs_of_wave(call: sp.Expr, threshold: sp.Expr, x: sp.Symbol, lo: sp.Expr,
     """`_signs`, for a sine or cosine of a linear form less `threshold`, over a few periods."""
     angle = call.args[0] + (sp.pi / 2 if isinstance(call, sp.cos) else 0)
     slope, offset = angle.diff(x), substitute(angle, {x: sp.S.Zero})
-    if (
-        not angle.is_polynomial(x)
-        or slope.free_symbols
-        or threshold.free_symbols
-        or known_sign(1 - threshold**2) != 1
-    ):
+    has_symbols = slope.free_symbols or threshold.free_symbols
+    if not angle.is_polynomial(x) or has_symbols or known_sign(1 - threshold**2) != 1:
         return []
     first, last = sorted(to_float((slope * end + offset) / (2 * sp.pi)) for end in (lo, hi))
     if not (last - first < _MAX_PERIODS and abs(first) < 1e9):
@@ -139,9 +129,8 @@ def _signs_of_wave(call: sp.Expr, threshold: sp.Expr, x: sp.Symbol, lo: sp.Expr,
     phase, periods = build(sp.asin, threshold), range(math.floor(first) - 1, math.ceil(last) + 2)
     roots = ((at + 2 * sp.pi * k - offset) / slope for k in periods for at in (phase, sp.pi - phase))
     cuts = [lo, *in_order(root for root in roots if compare(lo, root) < 0 < compare(hi, root)), hi]
-    found = [
-        (a, b, known_sign(substitute(call, {x: (a + b) / 2}) - threshold) or 0) for a, b in pairwise(cuts)
-    ]
+    middles = ((a, b, substitute(call, {x: (a + b) / 2})) for a, b in pairwise(cuts))
+    found = [(a, b, known_sign(value - threshold) or 0) for a, b, value in middles]
     return found if all(side for *_, side in found) else []
 
 
@@ -162,9 +151,7 @@ def _has_few_zeros(factor: sp.Expr, x: sp.Symbol, is_nonzero: bool) -> bool:
     if factor.is_polynomial(x):
         return is_nonzero or any(map(known_sign, sp.Poly(factor, x).coeffs()))
     parts = (part for part in sp.preorder_traversal(factor) if part.args and part.has(x))
-    return is_nonzero and all(
-        isinstance(part, _ENTIRE) or (part.is_Pow and part.exp.is_Integer) for part in parts
-    )
+    return is_nonzero and all(isinstance(p, _ENTIRE) or (p.is_Pow and p.exp.is_Integer) for p in parts)
 
 
 def negative_factors(region: Region, x: sp.Symbol) -> list[sp.Expr]:

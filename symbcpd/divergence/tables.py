@@ -1,23 +1,16 @@
 """The part of a divergence that lies on point masses: a finite sum, as a number or as a formula."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import sympy as sp
 from flint import arb, ctx
 
 from symbcpd.divergence.result import TrialValue
-from symbcpd.divergence.shares import ComponentWeights, Infinite, WeightBalls, kl_term
+from symbcpd.divergence.shares import ComponentWeights, WeightBalls, kl_term
 from symbcpd.divergence.signs import vanishing_factors
 from symbcpd.quadrature.arithmetics import BALLS, mpmath_numbers
 from symbcpd.quadrature.trees import Arithmetic
-
-
-def check_points(points: Mapping[Any, ComponentWeights]) -> None:
-    """Raise `Infinite` if p surely has mass where q has none. Symbolic masses are left to `closed_form`."""
-    for place, share in points.items():
-        if share.q == 0 and vanishing_factors(share.p) == []:
-            raise Infinite(f"p has mass at {place}, where q has none")
 
 
 def summed(entries: list[WeightBalls], *, in_mpmath: bool = False) -> TrialValue:

@@ -92,6 +92,10 @@ class Typical:
         return list(zip(mean.tolist(), sd.tolist(), strict=True))
 
 
+def typical_points(network: Network, parents: Sequence[Variable]) -> list[Point]:
+    return Typical(network).points(parents) if parents else [{}]
+
+
 def bulk(row: Distribution) -> tuple[float, float]:
     """An interval that holds most of a scalar distribution's mass."""
     (mean,), (variance,) = _row_moments(row)

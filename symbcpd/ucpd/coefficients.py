@@ -66,10 +66,8 @@ def prove_factor(factor: sp.Expr, widths: Widths, integrated: bool) -> "ProofRec
     centres = [unused_name(f"s{axis + 1}" if len(widths) > 1 else "s", taken) for axis in range(len(widths))]
     # Two symbols of one name print as s - s, which SymPy would otherwise cancel before the checker saw it.
     points: Sequence[str] = [*centres[:-1], x] if integrated else centres
-    bumps = (
-        bump(sp.Symbol(point), sp.Symbol(centre, real=True), width)
-        for point, centre, width in zip(points, centres, widths, strict=True)
-    )
+    pairs = zip(points, centres, widths, strict=True)
+    bumps = (bump(sp.Symbol(point), sp.Symbol(centre, real=True), width) for point, centre, width in pairs)
     term = "*".join([f"({write(factor)})", p, *(f"({write(part)})" for part in bumps)])
     claim = f"Integral({term}, ({x}, -oo, oo)) == {p}" if integrated else f"{term} == {p}"
     return prove(claim, [f"{write(width)} > 0" for width in dict.fromkeys(widths) if width.free_symbols])

@@ -83,9 +83,7 @@ class Ucpd:
         for positions in self.cpd.positions():
             row = self.cpd.row(positions)
             if isinstance(row, Categorical):
-                yield from (
-                    ((*positions, at), probability) for at, probability in enumerate(row.probabilities)
-                )
+                yield from (((*positions, at), each) for at, each in enumerate(row.probabilities))
             else:
                 yield positions, row.density(self.node.value)
 
@@ -152,12 +150,10 @@ class Ucpd:
             with located(f"the value of {parent.label!r}"):
                 value = plain(given[parent.label])
                 elements = value if parent.size and isinstance(value, list) else [value]
-                if len(elements) != len(parent.symbols) or any(
-                    isinstance(e, list | dict | bool) for e in elements
-                ):
-                    raise DataError(
-                        f"it is {value!s:.80}. Give {parent.size or 'one'} number{'s' * bool(parent.size)}."
-                    )
+                are_numbers = not any(isinstance(each, list | dict | bool) for each in elements)
+                if len(elements) != len(parent.symbols) or not are_numbers:
+                    wanted = f"{parent.size} numbers" if parent.size else "one number"
+                    raise DataError(f"it is {value!s:.80}. Give {wanted}.")
                 point |= dict(zip(parent.symbols, map(_constant, elements), strict=True))
         return point
 

@@ -1,7 +1,7 @@
 """A UCPD as a function of NumPy arrays. The bumps are separable, so the sum is taken one axis at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -41,12 +41,10 @@ class UcpdFunction:
         formulas = _formulas(ucpd) if table is None else []
         self._free = sorted(_unknowns([*scales, *formulas]) - set(self._numeric), key=str)
         self._scales = vectorise(self._free, scales)
-        self._values: Callable[..., np.ndarray]
-        if table is None:
-            self._values = vectorise([*self._numeric, *self._free], formulas)
-        else:
-            floats = to_floats(table).ravel()
-            self._values = lambda *_: floats
+        floats = None if table is None else to_floats(table).ravel()
+        self._values = (
+            vectorise([*self._numeric, *self._free], formulas) if floats is None else lambda *_: floats
+        )
         self.arguments = (*(variable.label for variable in self._variables), *map(str, self._free))
 
     def __call__(self, /, *values: Any, **named: Any) -> np.ndarray:
@@ -79,10 +77,8 @@ class UcpdFunction:
         with np.errstate(all="ignore"):
             for axis, centres, width in reversed(axes):
                 offsets = columns[axis.symbol][:, None] - centres
-                weights = np.exp(-np.square(np.where(offsets == 0, 0, offsets / width[..., None])) / 2)[
-                    :, None, :
-                ]
-                total = total.reshape(len(total), -1, len(centres))
+                weights = np.exp(-np.square(np.where(offsets == 0, 0, offsets / width[..., None])) / 2)
+                weights, total = weights[:, None, :], total.reshape(len(total), -1, len(centres))
                 # A bump that has died away adds nothing, even where its density has a pole.
                 total = np.where(weights == 0, 0, total * weights).sum(axis=-1)
             return np.where(total[:, 0] == 0, 0, height * total[:, 0])
@@ -94,10 +90,8 @@ def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
     parents = [symbol for parent in ucpd.cpd.numeric for symbol in parent.symbols]
     for positions in ucpd.cpd.positions():
         row = ucpd.row(positions, {})
-        accurate = (
-            each.relation for each in accuracy_conditions(row, parents, ucpd.node.value, LEAST_DIGITS)
-        )
-        check = where(sp.And(*accurate), 0, sp.nan)
+        conditions = accuracy_conditions(row, parents, ucpd.node.value, LEAST_DIGITS)
+        check = where(sp.And(*(each.relation for each in conditions)), 0, sp.nan)
         if isinstance(row, Categorical):
             formulas += [each + check for each in row.probabilities]
         else:

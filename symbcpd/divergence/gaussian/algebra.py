@@ -1,6 +1,6 @@
 """The exact algebra of Gaussians in any number of dimensions. A scalar normal is a vector of length one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import mul, sub
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 from flint import arb_mat
 
-from symbcpd.divergence.shares import ComponentWeights, Shares, merged
+from symbcpd.divergence.shares import ComponentWeights, Shares
 from symbcpd.divergence.signs import is_zero
 from symbcpd.divergence.tables import held_log
 from symbcpd.network.distributions.base import Distribution, FamilyMember
@@ -40,19 +40,14 @@ class Normal(NamedTuple):
         return FamilyMember("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
 
     def vector(self) -> MultivariateNormal:
-        rows = tuple(map(tuple, self.covariance.tolist()))
-        return MultivariateNormal("MultivariateNormal", (tuple(self.mean), rows))
-
-    def image(self, matrix: sp.ImmutableMatrix) -> "Normal":
-        """The distribution of `matrix` times the vector."""
-        return Normal(matrix * self.mean, matrix * self.covariance * matrix.T)
+        return MultivariateNormal.of(self.mean, self.covariance.tolist())
 
 
-def as_scalars(shares: Shares) -> Shares:
+def as_scalars(shares: Shares[Distribution]) -> Shares[Distribution]:
     """The same mixtures, with each vector of one element as a scalar."""
     if all(part.size != 1 for part in shares):
         return shares
-    return merged((Normal.of(part).scalar() if part.size else part, share) for part, share in shares.items())
+    return Shares((Normal.of(part).scalar() if part.size else part, share) for part, share in shares.items())
 
 
 def balls(matrix: sp.MatrixBase) -> arb_mat:
@@ -98,7 +93,7 @@ def entropy_formula(p: Normal) -> sp.Expr:
     return (p.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(p.covariance))) / 2
 
 
-def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[Normal, ComponentWeights]]:
+def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[Shares[Normal]]:
     """The parts grouped by the affine subspace that each is supported on, in coordinates that span it.
 
     Parts on different subspaces are mutually singular, so the divergence is a sum over the groups.
@@ -113,10 +108,10 @@ def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[dict[
             free = list(normal.covariance.rref(iszerofunc=is_zero)[1])
             normal = Normal(normal.mean.extract(free, [0]), normal.covariance.extract(free, free))
         groups.setdefault(key, []).append((normal, share))
-    return list(map(merged, groups.values()))
+    return list(map(Shares, groups.values()))
 
 
-def with_full_rank(shares: Shares) -> dict[Normal, ComponentWeights] | None:
+def with_full_rank(shares: Shares[Distribution]) -> Shares[Normal] | None:
     """The parts as Gaussians; None if any has a singular covariance, and so no density."""
     group, *others = by_subspace((Normal.of(part), share) for part, share in shares.items())
     return None if others or next(iter(group)).size < (next(iter(shares)).size or 1) else group
@@ -140,26 +135,21 @@ def _is_invertible(covariance: sp.ImmutableMatrix) -> bool:
         return not balls(covariance).det().contains(0)
 
 
-def projected(shares: Mapping[Normal, ComponentWeights]) -> dict[Normal, ComponentWeights]:
+def projected(shares: Shares[Normal]) -> Shares[Normal]:
     """The parts projected on the directions in which they differ: a sufficient statistic, so KL is kept."""
     first, *others = shares
     precisions = {normal: inverted(normal.covariance)[0] for normal in shares}
-    differences = [
-        sp.Matrix.vstack(
-            precisions[normal] - precisions[first],
-            (precisions[normal] * normal.mean - precisions[first] * first.mean).T,
-        )
-        for normal in others
-    ]
-    stacked = sp.Matrix.vstack(*differences)
+    stacked, base = sp.zeros(0, first.size), precisions[first]
+    for normal in others:
+        shift = precisions[normal] * normal.mean - base * first.mean
+        stacked = sp.Matrix.vstack(stacked, precisions[normal] - base, shift.T)
     reduced = stacked.rref()[0] if _is_rational(stacked) else stacked
     rows = [row for row in reduced.tolist() if not all(map(vanishes, row))]
     if not 0 < len(rows) < first.size:
-        return dict(shares)
-    (group,) = by_subspace(
-        (normal.image(sp.ImmutableMatrix(rows)), share) for normal, share in shares.items()
-    )
-    return group
+        return shares
+    matrix = sp.ImmutableMatrix(rows)
+    images = (Normal(matrix * each.mean, matrix * each.covariance * matrix.T) for each in shares)
+    return by_subspace(zip(images, shares.values(), strict=True))[0]
 
 
 class QuadraticForm(NamedTuple):
@@ -197,9 +187,7 @@ def log_overlap(powers: Sequence[tuple[Any, QuadraticForm]], log: Callable[[Any]
     The numbers may be balls or formulas. `log` gets each pivot; the integral converges if all are positive.
     """
     size = len(powers[0][1].matrix)
-    rows = [
-        [sum(power * form.matrix[i][j] for power, form in powers) for j in range(i + 1)] for i in range(size)
-    ]
+    rows = [[sum(n * form.matrix[i][j] for n, form in powers) for j in range(i + 1)] for i in range(size)]
     total = sum(power * form.log_determinant for power, form in powers)
     for k in range(size - 1):
         total -= log(rows[k][k])

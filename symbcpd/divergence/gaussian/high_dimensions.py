@@ -1,24 +1,24 @@
 """Gaussian mixtures in three dimensions or more: proved bounds, and a few digits by quasi-Monte Carlo."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import sympy as sp
 from flint import arb, arb_mat
 
 from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, balls, log_overlap
-from symbcpd.divergence.shares import ComponentWeights, weight_balls
+from symbcpd.divergence.shares import Shares
 from symbcpd.quadrature.errors import Deadline
 
 _SCRAMBLES, _LOG_POINTS = 16, 14
 _STANDARD_ERRORS = 8
 
 
-def bounds(shares: Mapping[Normal, ComponentWeights]) -> arb:
+def bounds(shares: Shares[Normal]) -> arb:
     """A ball that holds the integral of p log(p/q), from Jensen's inequality on each pair of parts."""
     origin = next(iter(shares)).mean
     forms = [QuadraticForm.in_balls(normal, origin) for normal in shares]
-    p, q, _ = zip(*(share.balls() for share in shares.values()), strict=True)
+    p, q, _ = zip(*shares.balls(), strict=True)
     low = high = arb(0)
     for weight, normal, own in zip(p, shares, forms, strict=True):
         if weight.is_zero():
@@ -44,7 +44,7 @@ def _kl_between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin
     return (expected + own.log_determinant - other.log_determinant) / 2
 
 
-def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> arb:
+def sampled(shares: Shares[Normal], deadline: Deadline) -> arb:
     """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors."""
     from scipy.special import logsumexp, ndtri
     from scipy.stats.qmc import Sobol
@@ -52,29 +52,23 @@ def sampled(shares: Mapping[Normal, ComponentWeights], deadline: Deadline) -> ar
     def floats(matrix: arb_mat) -> np.ndarray:
         return np.array([list(map(float, row)) for row in matrix.tolist()])
 
-    weights = weight_balls(shares)
-    log_p, log_q = (
-        np.array([[-np.inf if row[side] == 0 else float(row[side].log())] for row in weights])
-        for side in (0, 1)
-    )
+    logs_of = [
+        [-np.inf if weight == 0 else float(weight.log()) for weight in row[:2]] for row in shares.balls()
+    ]
+    log_p, log_q = np.array(logs_of).T[:, :, None]
     roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
     log_constants = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
     size, totals, rare = len(roots[0]), np.zeros(_SCRAMBLES), 0.0
     for normal, root, weight in zip(shares, roots, np.exp(log_p[:, 0]), strict=True):
         if not weight:
             continue
-        offsets = [floats(balls(normal.mean - other.mean)) for other in shares]
-        maps = [
-            (np.linalg.solve(own, root), np.linalg.solve(own, offset))
-            for own, offset in zip(roots, offsets, strict=True)
-        ]
+        offsets = np.array([floats(balls(normal.mean - other.mean)) for other in shares])
+        scales, shifts = np.linalg.solve(roots, root[None]), np.linalg.solve(roots, offsets)
         for scramble in range(_SCRAMBLES):
             deadline.check()
             z = ndtri(Sobol(size, seed=scramble).random_base2(_LOG_POINTS).T + 2.0**-31)
-            logs = (
-                log_constants
-                - np.array([np.square(scale @ z + shift).sum(axis=0) for scale, shift in maps]) / 2
-            )
+            squares = [np.square(a @ z + b).sum(axis=0) for a, b in zip(scales, shifts, strict=True)]
+            logs = log_constants - np.array(squares) / 2
             ratios = logsumexp(logs + log_p, axis=0) - logsumexp(logs + log_q, axis=0)
             totals[scramble] += weight * ratios.mean()
             rare += weight * max(1, ratios.std())

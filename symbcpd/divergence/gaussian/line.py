@@ -5,7 +5,7 @@ floats must confirm it.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import accumulate, repeat
 from operator import add, mul, sub, truediv
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb, arb_poly, ctx
 
-from symbcpd.divergence.gaussian.line_panels import GaussianTerms, MixturePanels, in_floats, plan
+from symbcpd.divergence.gaussian.line_panels import GaussianTerms, LinePanels, in_floats, plan
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.quadrature.arithmetics import mpmath_context
 from symbcpd.quadrature.rules import QuadratureRule, legendre, round_bits, rung, trapezoid
@@ -46,39 +46,33 @@ def log_ratio_integral(
         return None
     in_arrays = GaussianTerms(log_heights, means, curvatures, len(p))
     with np.errstate(all="ignore"):
-        planned = plan(in_arrays, nats)
-    if planned is None:
-        return None
-    error = arb(-nats).exp() * (len(planned.panels.lows) + 2)
-    ball, in_mpmath = _summed(terms, len(p), planned, request)
-    slack = 1e-11 + 1e-13 * apart
-
-    def is_confirmed(degree: int) -> bool:
-        with np.errstate(all="ignore"):
-            mass, check, size = in_floats(in_arrays, planned.panels, degree)
-            whole = float(np.exp(log_heights[: len(p)]) @ np.sqrt(math.pi / curvatures[: len(p)]))
-        return (
-            abs(mass - whole) <= slack * whole + 8 * error and abs(ball - check) <= slack * size + 8 * error
-        )
-
-    if not any(map(is_confirmed, _CHECK_DEGREES)):
-        return None
-    return TrialValue(ball + arb(0, error), "quadrature", proved=False, in_mpmath=in_mpmath)
+        if (planned := plan(in_arrays, nats)) is None:
+            return None
+        panels, is_trapezoid = planned
+        error = arb(-nats).exp() * (len(panels.lows) + 2)
+        ball, in_mpmath = _summed(terms, len(p), panels, is_trapezoid, request)
+        slack = 1e-11 + 1e-13 * apart
+        whole = float(np.exp(log_heights[: len(p)]) @ np.sqrt(math.pi / curvatures[: len(p)]))
+        for degree in _CHECK_DEGREES:
+            mass, check, size = in_floats(in_arrays, panels, degree)
+            if (
+                abs(mass - whole) <= slack * whole + 8 * error
+                and abs(ball - check) <= slack * size + 8 * error
+            ):
+                return TrialValue(ball + arb(0, error), "quadrature", proved=False, in_mpmath=in_mpmath)
+    return None
 
 
 def _summed(
-    terms: list[GaussianTerm], in_p: int, planned: MixturePanels, request: PrecisionRequest
+    terms: list[GaussianTerm], in_p: int, panels: LinePanels, is_trapezoid: bool, request: PrecisionRequest
 ) -> tuple[arb, Any]:
     """The sum over the panels, in Arb and on request in mpmath. Each panel has its own precision."""
-    most = round_bits(max(planned.panels.nats.max(initial=1) / math.log(2), 1))
+    most = round_bits(max(panels.nats.max(initial=1) / math.log(2), 1))
     total, in_mpmath = arb(0), []
     with precision(most + 64):
-        columns = [column.tolist() for column in planned.panels]
-        for low, high, degree, nats, live, lead in zip(*columns, strict=True):
+        for low, high, degree, nats, live, lead in zip(*(column.tolist() for column in panels), strict=True):
             request.deadline.check()
-            rule = (
-                trapezoid(degree) if planned.is_trapezoid else legendre(rung(degree), most, request.deadline)
-            )
+            rule = trapezoid(degree) if is_trapezoid else legendre(rung(degree), most, request.deadline)
             start = arb(low)
             half = (high - start) / 2
             logs = {at: _local(terms[at], start, half) for at, matters in enumerate(live) if matters}
@@ -86,7 +80,7 @@ def _summed(
             p = [log for at, log in logs.items() if at < in_p]
             q = [log - base for at, log in logs.items() if at >= in_p]
             ctx.prec = round_bits(nats / math.log(2))
-            part = _in_arb(p, q, base, rule, _by_products if planned.is_trapezoid else _one_by_one)
+            part = _in_arb(p, q, base, rule, is_trapezoid)
             if request.in_mpmath:
                 in_mpmath.append(_in_mpmath(p, q, base, rule) * to_mpf(half))
             ctx.prec = most + 64
@@ -97,14 +91,8 @@ def _summed(
 def _local(term: GaussianTerm, start: arb, half: arb) -> arb_poly:
     """The term's log as a polynomial in s, which runs from -1 to 1 over the panel."""
     offset = start - term.mean + half
-    half_gradient = term.curvature * offset
-    return arb_poly(
-        [term.log_height - half_gradient * offset, -2 * half_gradient * half, -term.curvature * half * half]
-    )
-
-
-def _one_by_one(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
-    return map(arb.exp, log.evaluate(nodes, "iter"))
+    pull = term.curvature * offset
+    return arb_poly([term.log_height - pull * offset, -2 * pull * half, -term.curvature * half * half])
 
 
 def _by_products(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
@@ -116,20 +104,15 @@ def _by_products(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:
     return accumulate(ratios, mul, initial=first.exp())
 
 
-def _in_arb(
-    p: list[arb_poly],
-    q: list[arb_poly],
-    base: arb_poly,
-    rule: QuadratureRule,
-    exponentials: Callable[..., Iterable[arb]],
-) -> arb:
+def _in_arb(p: list[arb_poly], q: list[arb_poly], base: arb_poly, rule: QuadratureRule, is_even: bool) -> arb:
     """One panel's rule, where p is the sum of exp(p[j]), and q is exp(base) (1 + the sum of exp(q[k]))."""
 
     def values(log: arb_poly) -> list[arb]:
         return log.evaluate(rule.nodes, "iter")
 
     def total(logs: list[arb_poly]) -> Iterable[arb]:
-        return reduce(lambda a, b: map(add, a, b), (exponentials(log, rule.nodes) for log in logs))
+        terms = (_by_products(log, rule.nodes) if is_even else map(arb.exp, values(log)) for log in logs)
+        return reduce(lambda a, b: map(add, a, b), terms)
 
     densities = list(total(p))
     ratios: Iterable[arb]

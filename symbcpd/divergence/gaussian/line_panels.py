@@ -7,7 +7,7 @@ alike the plan is one trapezoid rule, whose even steps let each Gaussian follow 
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,21 +48,16 @@ class LinePanels(NamedTuple):
         return LinePanels(*(column[chosen] for column in self))
 
 
-class MixturePanels(NamedTuple):
-    panels: LinePanels
-    is_trapezoid: bool  # the panels tile one trapezoid rule; otherwise each has a Legendre rule
+def plan(mixtures: GaussianTerms, nats: float) -> tuple[LinePanels, bool] | None:
+    """Panels whose errors are each under exp(-nats), by bisection; None if too many are needed.
 
-
-def plan(mixtures: GaussianTerms, nats: float) -> MixturePanels | None:
-    """Panels whose errors are each under exp(-nats), by bisection; None if too many are needed."""
-    radii = _radii(mixtures, nats)
-    low, high = (
-        (mixtures.means[: mixtures.in_p] - radii).min(),
-        (mixtures.means[: mixtures.in_p] + radii).max(),
-    )
-    # Where it applies, the trapezoid rule is 1.3 to 1.7 times as fast as Legendre's.
+    The flag says whether they tile one trapezoid rule. Otherwise each has a Legendre rule.
+    """
+    radii, means = _radii(mixtures, nats), mixtures.means[: mixtures.in_p]
+    low, high = (means - radii).min(), (means + radii).max()
+    # Where it applies, the trapezoid rule is up to 1.7 times as fast as Legendre's.
     if (panels := _trapezoid(mixtures, low, high, nats)) is not None:
-        return MixturePanels(panels, is_trapezoid=True)
+        return panels, True
     cuts = _first_cuts(mixtures, low, high, radii, nats)
     lows, highs, kept = cuts[:-1], cuts[1:], []
     for _ in range(_MAX_ROUNDS):
@@ -73,9 +68,7 @@ def plan(mixtures: GaussianTerms, nats: float) -> MixturePanels | None:
         kept.append(panels.where(matters & fits))
         lows, highs = lows[matters & ~fits], highs[matters & ~fits]
         if not len(lows):
-            return MixturePanels(
-                LinePanels(*map(np.concatenate, zip(*kept, strict=True))), is_trapezoid=False
-            )
+            return LinePanels(*map(np.concatenate, zip(*kept, strict=True))), False
         if len(lows) > _MAX_PANELS:
             break
         middles = (lows + highs) / 2
@@ -87,9 +80,8 @@ def _radii(mixtures: GaussianTerms, nats: float) -> np.ndarray:
     """How far from its mean each term of p matters, allowing for the size of log(p/q) there."""
     heights, curvatures = mixtures.log_heights[: mixtures.in_p], mixtures.curvatures[: mixtures.in_p]
     farthest = 2 * abs(mixtures.means).max() + 2 * math.sqrt(nats / curvatures.min())
-    room = math.log(
-        len(heights) * (4 + abs(mixtures.log_heights).max() + mixtures.curvatures.max() * farthest**2)
-    )
+    largest_log = 4 + abs(mixtures.log_heights).max() + mixtures.curvatures.max() * farthest**2
+    room = math.log(len(heights) * largest_log)
     return np.sqrt(np.maximum(nats + room + heights - np.log(curvatures) / 2, 1) / curvatures)
 
 
@@ -120,15 +112,13 @@ def _trapezoid(mixtures: GaussianTerms, low: float, high: float, nats: float) ->
     return panels.where(panels.nats > 0)
 
 
-def _first_cuts(
-    mixtures: GaussianTerms, low: float, high: float, radii: np.ndarray, nats: float
-) -> np.ndarray:
+def _first_cuts(terms: GaussianTerms, low: float, high: float, radii: np.ndarray, nats: float) -> np.ndarray:
     """A few equal panels, and cuts around each feature so narrow that bisection would be slow to find it."""
     cuts = [low + (high - low) * at / _FIRST_PANELS for at in range(_FIRST_PANELS + 1)]
-    zones = list(zip(mixtures.means.tolist(), radii.tolist(), strict=False))
+    zones = list(zip(terms.means.tolist(), radii.tolist(), strict=False))
     narrow = _NARROW * (high - low)
-    if 2 * mixtures.curvatures.max() * (high - low) * narrow > nats:
-        zones += _crossovers(mixtures, nats)  # up to twice as fast as finding them by bisection
+    if 2 * terms.curvatures.max() * (high - low) * narrow > nats:
+        zones += _crossovers(terms, nats)  # up to twice as fast as finding them by bisection
     for centre, radius in zones:
         if 0 < radius < narrow and low < centre < high:
             cuts += cuts_across(centre, radius, radius / 2)
@@ -184,13 +174,8 @@ class _PanelTerms:
         heights, means, curvatures = (column[:, None] for column in mixtures[:3])
         self.half = (highs - lows) / 2
         offset = (lows - means) + self.half
-        terms = np.array(
-            [
-                heights - curvatures * offset**2,
-                -2 * curvatures * offset * self.half,
-                -curvatures * self.half**2,
-            ]
-        )
+        value, slope = heights - curvatures * offset**2, -2 * curvatures * offset * self.half
+        terms = np.array([value, slope, -curvatures * self.half**2])
         (p, q), panels = mixtures.sides, np.arange(len(lows))
         p_leads, self.leads = terms[0, p].argmax(axis=0), terms[0, q].argmax(axis=0) + mixtures.in_p
         p_lead, q_lead = terms[:, None, p_leads, panels], terms[:, None, self.leads, panels]
@@ -215,9 +200,8 @@ class _PanelTerms:
         """The degree of Gauss-Legendre rule that each panel needs, from its best Bernstein ellipse."""
         value, slope, curvature = self.terms[:, :, None]
         # At along cos(a) + i across sin(a), the real part is a quadratic in cos(a).
-        tops = _quadratic_max(
-            value - curvature * _ACROSS**2, slope * _ALONG, curvature * (_ALONG**2 + _ACROSS**2)
-        )
+        real = value - curvature * _ACROSS**2, slope * _ALONG, curvature * (_ALONG**2 + _ACROSS**2)
+        tops = _quadratic_max(*real)
         sizes = self._sizes(tops, _ALONG, _ACROSS, _ALONG * _ACROSS)
         return ((sizes + np.log(4 * _RHOS / (_RHOS - 1))) / (2 * np.log(_RHOS))).min(axis=0)
 
@@ -229,9 +213,7 @@ class _PanelTerms:
         steps = (2 * math.pi * heights / np.maximum(sizes, 1)).max(axis=0)
         return float(steps.min(where=self.nats > 0, initial=np.inf))
 
-    def _sizes(
-        self, tops: np.ndarray, radius: np.ndarray, across: np.ndarray, square: np.ndarray
-    ) -> np.ndarray:
+    def _sizes(self, tops: np.ndarray, radius: Any, across: np.ndarray, square: np.ndarray) -> np.ndarray:
         """The log of the integrand's size over the tolerance; infinite where p or q may have a zero.
 
         On each region |s| is at most `radius`, Im s is at most `across`, and Im s^2 is at most `square`.
@@ -255,10 +237,11 @@ def in_floats(mixtures: GaussianTerms, panels: LinePanels, degree: int) -> tuple
     half = (panels.highs - panels.lows)[:, None] / 2
     offsets = (panels.lows[:, None] - mixtures.means[:, None, None]) + half * (1 + nodes)
     logs = mixtures.log_heights[:, None, None] - mixtures.curvatures[:, None, None] * offsets**2
-    tops = [logs[side].max(axis=0) for side in mixtures.sides]
-    log_p, log_q = (
-        top + np.log(np.exp(np.maximum(logs[side] - top, -60)).sum(axis=0))
-        for side, top in zip(mixtures.sides, tops, strict=True)
-    )
+
+    def log_sum(terms: np.ndarray) -> np.ndarray:
+        top = terms.max(axis=0)
+        return top + np.log(np.exp(np.maximum(terms - top, -60)).sum(axis=0))
+
+    log_p, log_q = (log_sum(logs[side]) for side in mixtures.sides)
     masses = np.exp(log_p) * half * weights
     return masses.sum(), np.vdot(masses, log_p - log_q), np.vdot(masses, abs(log_p) + abs(log_q) + 1)

@@ -49,10 +49,8 @@ def largest_mode(sums: Iterable[Mapping[Normal, arb]], bits: int) -> arb:
     """The largest absolute value that any of the weighted sums reaches."""
     starts = []
     for weights in sums:
-        densities = (_density(normal, ctx.prec) for normal in weights)
-        terms = [
-            term._replace(height=term.height * w) for term, w in zip(densities, weights.values(), strict=True)
-        ]
+        densities = ((_density(normal, ctx.prec), weight) for normal, weight in weights.items())
+        terms = [term._replace(height=term.height * weight) for term, weight in densities]
         peaks: list[arb_mat] = []
         starts += [(size, x, terms, peaks) for size, x in _scanned(terms)]
     best = arb(0)
@@ -69,16 +67,14 @@ def largest_mode(sums: Iterable[Mapping[Normal, arb]], bits: int) -> arb:
 def _scanned(terms: list[_Term]) -> Iterator[tuple[arb, arb_mat]]:
     """The rough size and place of each peak along each line."""
     unit = max(abs(term.height).mid() for term in terms)
-    seen = sorted(
-        (t for t in terms if abs(t.height) > unit * _VISIBLE), key=lambda term: -abs(term.height).mid()
-    )
+    seen = [term for term in terms if abs(term.height) > unit * _VISIBLE]
+    seen.sort(key=lambda term: -abs(term.height).mid())
     if seen[0].mean.nrows() == 1:
         lines = [(term.mean, arb_mat([[term.precision[0, 0].rsqrt()]])) for term in seen]
     else:
+        pairs = combinations(seen[:_MAX_PAIRED], 2)
         lines = [(term.mean, 0 * term.mean) for term in seen]
-        lines += [
-            ((a.mean + b.mean) / 2, (b.mean - a.mean) / 4) for a, b in combinations(seen[:_MAX_PAIRED], 2)
-        ]
+        lines += [((a.mean + b.mean) / 2, (b.mean - a.mean) / 4) for a, b in pairs]
     for origin, step in lines:
         total = np.zeros_like(_SCAN)
         for term in seen:
@@ -86,9 +82,8 @@ def _scanned(terms: list[_Term]) -> Iterator[tuple[arb, arb_mat]]:
             slope, curvature = float((score.transpose() * step)[0, 0]), float(term.distance(step))
             log_size = float((abs(value) / unit).upper().log())
             with np.errstate(all="ignore"):
-                total += float(term.height.sgn()) * np.exp(
-                    np.fmin(log_size + _SCAN * (slope - curvature / 2 * _SCAN), 0)
-                )
+                logs = np.fmin(log_size + _SCAN * (slope - curvature / 2 * _SCAN), 0)
+                total += float(term.height.sgn()) * np.exp(logs)
         sizes = np.pad(abs(total), 1)
         for at in np.nonzero((sizes[1:-1] > sizes[:-2]) & (sizes[1:-1] >= sizes[2:]))[0].tolist():
             yield unit * float(sizes[at + 1]), (origin + step * arb(float(_SCAN[at]))).mid()
@@ -102,26 +97,20 @@ def _ascended(terms: list[_Term], x: arb_mat, bits: int) -> tuple[arb, arb_mat]:
 
     height = size(x)
     for _ in range(_MAX_STEPS):
-        values, scores = zip(*(term.at(x) for term in terms), strict=True)
-        rows = list(zip(terms, values, scores, strict=True))
-        gradient = sum((score * value for _, value, score in rows), 0 * x)
-        nothing = 0 * terms[0].precision
-        curvature = sum(
-            ((term.precision - score * score.transpose()) * value for term, value, score in rows), nothing
-        )
-        majorant = (
-            sum((term.precision * abs(value) for term, value, _ in rows), nothing)
-            * sum(values, arb(0)).mid().sgn()
-        )
-        newton, uphill = (
-            matrix.mid().solve(gradient.mid(), nonstop=True) for matrix in (curvature, majorant)
-        )
+        total, gradient = arb(0), 0 * x
+        curvature = majorant = 0 * terms[0].precision
+        for term in terms:
+            value, score = term.at(x)
+            total, gradient = total + value, gradient + score * value
+            curvature = curvature + (term.precision - score * score.transpose()) * value
+            majorant = majorant + term.precision * abs(value)
+        matrices = curvature, majorant * total.mid().sgn()
+        newton, uphill = (matrix.mid().solve(gradient.mid(), nonstop=True) for matrix in matrices)
         if abs((gradient.transpose() * uphill)[0, 0]) < height * arb(2) ** (-bits - 40):
             break
         steps = chain([newton], (uphill / 2**halving for halving in range(_MAX_HALVINGS)))
-        step = next(
-            (step for step in steps if size((x + step).mid()) > height * (1 + arb(2) ** (-bits - 8))), None
-        )
+        to_beat = height * (1 + arb(2) ** (-bits - 8))
+        step = next((step for step in steps if size((x + step).mid()) > to_beat), None)
         if step is None:
             break
         x = (x + step).mid()

@@ -13,7 +13,7 @@ import sympy as sp
 from flint import acb, arb, ctx
 
 from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, log_overlap
-from symbcpd.divergence.shares import ComponentWeights, kl_term
+from symbcpd.divergence.shares import Shares, kl_term
 from symbcpd.divergence.signs import known_sign
 from symbcpd.divergence.tables import held_log
 from symbcpd.quadrature.arithmetics import BALLS
@@ -30,7 +30,7 @@ _LEAST_FLOAT = -1e300
 class Contamination:
     """KL(p ‖ q), where q is the Gaussian p with other Gaussians leaking in. At the working precision."""
 
-    def __init__(self, shares: Mapping[Normal, ComponentWeights]) -> None:
+    def __init__(self, shares: Shares[Normal]) -> None:
         self.shares = shares
         (own,) = (normal for normal, share in shares.items() if share.p != 0)
         others = [normal for normal in shares if normal != own]
@@ -40,7 +40,7 @@ class Contamination:
         self._known_norms: dict[float, list[arb]] = {}
 
     @staticmethod
-    def applies_to(shares: Mapping[Any, ComponentWeights]) -> bool:
+    def applies_to(shares: Shares[Any]) -> bool:
         """Whether p is one part, and q is that and others, and neither has mass elsewhere."""
         in_p = [share for share in shares.values() if share.p != 0]
         if len(in_p) != 1 or len(shares) == 1:
@@ -50,13 +50,9 @@ class Contamination:
 
     def log_moment(self, powers: Mapping[int, Any]) -> Any:
         """log E of the product of y_j^powers[j]; not finite if it may diverge."""
-        factors = [
-            (1 - sum(powers.values()), self.own),
-            *((power, self.forms[j]) for j, power in powers.items()),
-        ]
-        return log_overlap(factors, lambda pivot: pivot.log()) + sum(
-            power * self.sizes[j].log() for j, power in powers.items()
-        )
+        factors = [(1 - sum(powers.values()), self.own)] + [(n, self.forms[j]) for j, n in powers.items()]
+        log_sizes = sum(power * self.sizes[j].log() for j, power in powers.items())
+        return log_overlap(factors, lambda pivot: pivot.log()) + log_sizes
 
     def _of_mean(self) -> arb:
         """φ(E Y)."""
@@ -105,10 +101,8 @@ class Contamination:
             else:
                 j = ranked[count - 1]
                 for k in range(left + 1):
-                    taken = powers | {j: k} if k else powers
-                    waiting.append(
-                        (taken, ways * math.comb(left, k), size * norms[j] ** k, count - 1, left - k)
-                    )
+                    taken, more = powers | {j: k} if k else powers, ways * math.comb(left, k)
+                    waiting.append((taken, more, size * norms[j] ** k, count - 1, left - k))
         return total
 
     def by_contours(self, bits: int, deadline: Deadline) -> arb:
@@ -124,10 +118,8 @@ class Contamination:
             deadline.check()
             moments = (self.log_moment({j: a, k: b}) for a, b in pairs)
             together += min(moment.upper() for moment in moments if moment.is_finite()).exp()
-        floor = max(
-            max(line.least for line in lines) - bits * math.log(2),
-            float(together.log()) - 8 if len(span) > 1 else -math.inf,
-        )
+        floor = max(line.least for line in lines) - bits * math.log(2)
+        floor = max(floor, float(together.log()) - 8) if len(span) > 1 else floor
         alone = sum((line.integral(floor, deadline) for line in lines), arb(0))
         return alone - self._of_mean() + together.union(arb(0))
 
@@ -146,12 +138,9 @@ class _MellinContour:
             low, high = (middle, high) if self._log_moment(middle).is_finite() else (low, middle)
         fractions = [*(k / 16 for k in range(1, 16)), *(2.0**-k for k in (5, 7, 10, 14, 20))]
         places = sorted({1 + (low - 1) * share for part in fractions for share in (part, 1 - part)} - {1.0})
-        self.log_moments = {
-            place: log_value for place in places if (log_value := self._log_moment(place)).is_finite()
-        }
-        self.bound = min(
-            log_value.upper() for log_value in (*self.log_moments.values(), self._log_moment(1.0))
-        )
+        logs = zip(places, map(self._log_moment, places), strict=True)
+        self.log_moments = {place: log for place, log in logs if log.is_finite()}
+        self.bound = min(log.upper() for log in (*self.log_moments.values(), self._log_moment(1.0)))
         self.least = max(float(self.bound), _LEAST_FLOAT)
 
     def _log_moment(self, power: float) -> arb:
@@ -159,14 +148,10 @@ class _MellinContour:
 
     def integral(self, floor: float, deadline: Deadline) -> arb:
         """To within about exp(floor); or only as a bound, if that is below it or would take too long."""
-        sizes = {
-            place: float(log_value) - floor + 8 - math.log(-math.sin(math.pi * place))
-            for place, log_value in self.log_moments.items()
-        }
-        strips = [(max(sizes[a], sizes[b]), a, b) for a, b in combinations(sizes, 2)]
-        nats, a, b = min(
-            strips, key=lambda strip: strip[0] ** 2 / (strip[2] - strip[1]), default=(math.inf, 1, 2)
-        )
+        logs = self.log_moments.items()
+        sizes = {at: float(log) - floor + 8 - math.log(-math.sin(math.pi * at)) for at, log in logs}
+        strips = [(max(sizes[a], sizes[b]), a, b) for a, b in combinations(sizes, 2)] or [(math.inf, 1, 2)]
+        nats, a, b = min(strips, key=lambda strip: strip[0] ** 2 / (strip[2] - strip[1]))
         work = nats**2 / (math.pi**2 * (b - a)) * len(self.leaks.own.matrix) ** 2 * max(1, nats / 200)
         if self.least < floor or not work < _MAX_WORK:
             return self.bound.exp().union(arb(0))
@@ -188,16 +173,11 @@ class _MellinContour:
 
 def mean_product(own: Normal, first: Normal, second: Normal) -> sp.Expr | None:
     """The integral of first * second / own, as a formula; None unless it converges."""
-    powers = [
-        (power, QuadraticForm.exact(normal, own.mean))
-        for power, normal in ((1, first), (1, second), (-1, own))
-    ]
-    log_value = log_overlap(powers, _log_of_positive)
-    return (
-        None
-        if log_value.has(sp.nan)
-        else sp.exp(log_value if log_value.is_Rational else sp.expand(log_value))
-    )
+    forms = (QuadraticForm.exact(normal, own.mean) for normal in (first, second, own))
+    log_value = log_overlap(list(zip((1, 1, -1), forms, strict=True)), _log_of_positive)
+    if log_value.has(sp.nan):
+        return None
+    return sp.exp(log_value if log_value.is_Rational else sp.expand(log_value))
 
 
 def _log_of_positive(pivot: sp.Expr) -> sp.Expr:

@@ -5,7 +5,6 @@ rule is adaptive Clenshaw-Curtis.
 """
 
 import math
-from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from symbcpd.divergence.gaussian.algebra import Normal, balls
 from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
 from symbcpd.divergence.gaussian.line_panels import cuts_across
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
-from symbcpd.divergence.shares import ComponentWeights, sides, weight_balls
+from symbcpd.divergence.shares import Shares
 from symbcpd.errors import LimitError
 from symbcpd.quadrature.clenshaw_curtis import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
@@ -49,63 +48,46 @@ class _Gaussian2d(NamedTuple):
         return float(self.mean[0, 0]), math.sqrt(2 * nats * float(self.covariance[0, 0]))
 
 
-def plane_integral(
-    shares: Mapping[Normal, ComponentWeights], nats: float, request: PrecisionRequest
-) -> TrialValue:
+def plane_integral(shares: Shares[Normal], nats: float, request: PrecisionRequest) -> TrialValue:
     """The integral, to within about exp(-nats)."""
     with precision(ctx.prec + _WHITENING_BITS):
         placed = _whitened(shares)
-    weights = weight_balls(shares)
-    p, q = (
-        [(part, row[side].log()) for part, row in zip(placed, weights, strict=True) if row[side] != 0]
-        for side in (0, 1)
-    )
+    rows = list(zip(placed, shares.balls(), strict=True))
+    p, q = ([(part, row[side].log()) for part, row in rows if row[side] != 0] for side in (0, 1))
     cuts = _cuts([part for part, _ in p], placed, nats)
     inner_nats = nats + math.log(cuts[-1] - cuts[0] + 1) + 8
 
     def on_line(x: arb) -> arb:
-        tallest = max(
-            (part.on_line(x, log, arb(0)) for part, log in p), key=lambda term: term.log_height.mid()
-        )
-        shift = tallest.mean.mid()
+        terms = (part.on_line(x, log, arb(0)) for part, log in p)
+        shift = max(terms, key=lambda term: term.log_height.mid()).mean.mid()
         top, bottom = ([part.on_line(x, log, shift) for part, log in side] for side in (p, q))
         found = log_ratio_integral(top, bottom, inner_nats, request)
         if found is None:
-            raise LimitError(
-                "the components' scales are too far apart for the rule in two dimensions. Bring them closer."
-            )
+            wrong = "the components' scales are too far apart for the rule in two dimensions"
+            raise LimitError(f"{wrong}. Bring them closer.")
         return found.ball if found.in_mpmath is None else arb(arb(found.in_mpmath), found.ball.rad())
 
     with precision(ctx.prec + 64):
         beyond = arb(0, arb(-nats).exp())
         ball = sampled_integral(on_line, list(map(arb, cuts)), arb(-nats - 1).exp()) + beyond
-    return TrialValue(
-        ball, "nested quadrature", proved=False, in_mpmath=to_mpf(ball) if request.in_mpmath else None
-    )
+    in_mpmath = to_mpf(ball) if request.in_mpmath else None
+    return TrialValue(ball, "nested quadrature", proved=False, in_mpmath=in_mpmath)
 
 
-def _whitened(shares: Mapping[Normal, ComponentWeights]) -> list[_Gaussian2d]:
+def _whitened(shares: Shares[Normal]) -> list[_Gaussian2d]:
     """The parts, in coordinates in which p's narrowest has mean 0 and a spherical covariance."""
-    in_p, _ = sides(shares)
-    own = min(in_p, key=lambda normal: balls(normal.covariance).det().mid())
+    own = min(shares.sides()[0], key=lambda normal: balls(normal.covariance).det().mid())
     covariance = balls(own.covariance)
     first, second = covariance[0, 0].sqrt(), (covariance.det() / covariance[0, 0]).sqrt()
-    change = _ROTATION * arb_mat(
-        [[1 / first, 0], [-covariance[0, 1] / covariance[0, 0] / second, 1 / second]]
-    )
-    return [
-        _Gaussian2d(
-            change * balls(normal.mean - own.mean), change * balls(normal.covariance) * change.transpose()
-        )
-        for normal in shares
-    ]
+    shear = -covariance[0, 1] / covariance[0, 0] / second
+    change = _ROTATION * arb_mat([[1 / first, 0], [shear, 1 / second]])
+    moments = ((balls(normal.mean - own.mean), balls(normal.covariance)) for normal in shares)
+    return [_Gaussian2d(change * mean, change * spread * change.transpose()) for mean, spread in moments]
 
 
 def _cuts(p: list[_Gaussian2d], parts: list[_Gaussian2d], nats: float) -> list[float]:
     """The outer rule's first cuts: its ends, and around each narrow part of p or overlap with one."""
-    apart = max(
-        abs(float(part.mean[at, 0])) + 1 / float(part.covariance.det()) for part in parts for at in (0, 1)
-    )
+    apart = max(abs(float(mean[at, 0])) + 1 / float(spread.det()) for mean, spread in parts for at in (0, 1))
     zones = [part.zone(nats + 12 + 2 * math.log1p(apart)) for part in p]
     low = min(centre - radius for centre, radius in zones)
     high = max(centre + radius for centre, radius in zones)

@@ -26,7 +26,9 @@ def is_same_everywhere(ucpd: Ucpd) -> bool:
         for weight, location, part in _centred_parts(ucpd, positions):
             if weight.free_symbols or part.free_symbols:
                 return False
-            shifts.add(tuple(_moving_terms(element) for element in location))
+            shifts.add(
+                tuple(sp.expand_mul(x).as_independent(*x.free_symbols, as_Add=True)[1] for x in location)
+            )
     return len(shifts) == 1
 
 
@@ -64,8 +66,3 @@ def _centred_parts(ucpd: Ucpd, positions: Positions) -> Iterator[tuple[sp.Expr, 
             yield weight, (part.args[at],), replace(part, args=(*part.args[:at], _ZERO, *part.args[at + 1 :]))
         else:
             yield weight, (_ZERO,), part
-
-
-def _moving_terms(location: sp.Expr) -> sp.Expr:
-    """The terms of a location that depend on a symbol."""
-    return sp.expand_mul(location).as_independent(*location.free_symbols, as_Add=True)[1]

@@ -51,9 +51,8 @@ def divergence_at(
     leak = row_leak(ucpd, tuple(point.items()))
     own = leak.row(row)
     if (nearest := leak.nearest_others(row)) is None:
-        return exactly(
-            sp.S.Zero, request, _PROPORTIONAL if ucpd.axes else "it has no bumps, so the UCPD is the CPD"
-        )
+        reason = _PROPORTIONAL if ucpd.axes else "it has no bumps, so the UCPD is the CPD"
+        return exactly(sp.S.Zero, request, reason)
     if symbols := leak.grid.rate.free_symbols.union(*(part.free_symbols for part in (own, *nearest[1]))):
         with recording() as nonzero:
             formula = next(iter(leak.leading(row)), None) if _is_narrow(leak, nearest[0]) else None

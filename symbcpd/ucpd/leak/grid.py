@@ -1,7 +1,7 @@
 """Which bumps reach a state, and with what weight.
 
 The bump at the states s has, at the states z, exp(-rate * distance) of its own height, where distance is the
-sum of (z - s)^2 over the axes in units of the first width. GaussianTerms at one distance form a shell.
+sum of (z - s)^2 over the axes in units of the first width. The bumps at one distance form a shell.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 import sympy as sp
 from flint import arb, ctx
 
-from symbcpd.divergence.shares import needs_numbers
+from symbcpd.divergence.shares import require_numbers
 from symbcpd.network.cpds import Positions
 from symbcpd.network.variables import Exact, lowered
 from symbcpd.symbolic.balls import precision, sharp, to_rational
@@ -40,15 +40,10 @@ class StateAxis:
     """One finite variable's states. `stretch` is the square of the first width over its own."""
 
     def __init__(self, coordinates: Sequence[Exact], stretch: Exact) -> None:
-        self.coordinates, self.stretch = coordinates, stretch
         self.order = sorted(range(len(coordinates)), key=coordinates.__getitem__)
         self._ranks = {position: rank for rank, position in enumerate(self.order)}
-        self._distances: dict[tuple[int, int], Exact] = {}  # a table's sweep is 1.7 times as fast with it
-
-    def distance(self, a: int, b: int) -> Exact:
-        if (a, b) not in self._distances:
-            self._distances[a, b] = (self.coordinates[a] - self.coordinates[b]) ** 2 * self.stretch
-        return self._distances[a, b]
+        # A table's sweep is 1.7 times as fast with the cache.
+        self.distance = cache(lambda a, b: (coordinates[a] - coordinates[b]) ** 2 * stretch)
 
     def least_distance(self) -> Exact | None:
         return min((self.distance(a, b) for a, b in pairwise(self.order)), key=sort_key, default=None)
@@ -87,13 +82,8 @@ class StateGrid:
     def __init__(self, axes: Sequence[StateAxis], rate: sp.Expr) -> None:
         self.axes, self.rate = axes, rate
         self.count = math.prod(len(axis.order) for axis in axes)
-        self._weights: dict[Exact, sp.Expr] = {}  # saves a fifth of the time for a Gaussian child
-
-    def weight(self, distance: Exact) -> sp.Expr:
-        """exp(-rate * distance): the relative height of a bump at that distance from its centre."""
-        if distance not in self._weights:
-            self._weights[distance] = build(sp.exp, -self.rate * symbolic(distance))
-        return self._weights[distance]
+        # The relative height of a bump at a distance from its centre.
+        self.weight = cache(lambda distance: build(sp.exp, -rate * symbolic(distance)))
 
     def beyond(self, distance: Exact | None) -> arb:
         """A bound on the total weight of the bumps at that distance or more; 0 for None."""
@@ -131,10 +121,7 @@ class StateGrid:
 def grid_of(ucpd: Ucpd) -> StateGrid:
     widths = [substitute(width, ucpd.network.values) for width in ucpd.widths]
     stretches = [(widths[0] / width) ** 2 for width in widths]
-    if symbols := set().union(*(stretch.free_symbols for stretch in stretches)):
-        raise needs_numbers(symbols)
-    axes = [
-        StateAxis(list(map(lowered, axis.coordinates)), lowered(s))
-        for axis, s in zip(ucpd.axes, stretches, strict=True)
-    ]
+    require_numbers(set().union(*(stretch.free_symbols for stretch in stretches)))
+    pairs = zip(ucpd.axes, stretches, strict=True)
+    axes = [StateAxis(list(map(lowered, axis.coordinates)), lowered(stretch)) for axis, stretch in pairs]
     return StateGrid(axes, 1 / (2 * widths[0] ** 2) if widths else sp.S.One)

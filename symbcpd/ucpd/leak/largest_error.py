@@ -1,6 +1,6 @@
 """The largest |UCPD - CPD| at the states. Unlike the divergence, it shows a wrong coefficient."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -10,25 +10,17 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, with_full_rank
+from symbcpd.divergence import result
+from symbcpd.divergence.gaussian.algebra import as_scalars, with_full_rank
 from symbcpd.divergence.gaussian.modes import largest_mode
-from symbcpd.divergence.result import (
-    Attempt,
-    Guarantee,
-    PrecisionRequest,
-    TrialValue,
-    bound_text,
-    decimal_text,
-    ends,
-    refine,
-)
-from symbcpd.divergence.shapes import SmoothInterval, split
-from symbcpd.divergence.shares import ComponentWeights, Infinite, Shares, needs_numbers, shares_of, symbols_of
+from symbcpd.divergence.result import Attempt, Guarantee, PrecisionRequest, TrialValue, ends, refine
+from symbcpd.divergence.shapes import split
+from symbcpd.divergence.shares import Infinite, Shares, require_numbers, shares_of, symbols_of
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.linear_gaussian import is_gaussian
-from symbcpd.network.probes import Typical, probes, support_of
+from symbcpd.network.probes import probes, support_of, typical_points
 from symbcpd.network.tabulate import table_of
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.errors import UnboundedError
@@ -70,9 +62,9 @@ class LargestError(mpmath.mpf):
         return number
 
     def text(self, digits: int) -> str:
-        return (
-            bound_text(self, digits, up=True) if self.guarantee == "bounded" else decimal_text(self, digits)
-        )
+        if self.guarantee == "bounded":
+            return result.bound_text(self, digits, up=True)
+        return result.decimal_text(self, digits)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.of, (mpmath.mp.make_mpf(self._mpf_), self.over, self.guarantee, self.lower)
@@ -89,8 +81,7 @@ def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits:
     everywhere = f"all values of {', '.join(parent.label for parent in parents)}" if parents else ""
     if grid_of(ucpd).count == 1 and vanishes(height - 1):
         return LargestError.of(mpmath.mpf(0), everywhere, "exact")
-    if symbols := height.free_symbols | grid_of(ucpd).rate.free_symbols:
-        raise needs_numbers(symbols)
+    require_numbers(height.free_symbols | grid_of(ucpd).rate.free_symbols)
     if given is not None or not parents:
         return _at_points(ucpd, [tuple(ucpd.point(given).items())], height, request)
     if (attempt := _over_a_parent(ucpd, height)) is not None:
@@ -137,13 +128,11 @@ def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
 
 def _stated_points(ucpd: Ucpd) -> list[Point]:
     """The values of the continuous parents at which the error is computed."""
-    points = Typical(ucpd.network).points(ucpd.cpd.numeric)
+    points = typical_points(ucpd.network, ucpd.cpd.numeric)
     for point in probes(ucpd.network, ucpd.cpd.numeric) if ucpd.node.states else ():
-        try:
+        with suppress(ModelError):  # the formulas are no probabilities so far from where the parents lie
             table_leak(ucpd, tuple(point.items()))
-        except ModelError:  # the formulas are no probabilities so far from where the parents lie
-            continue
-        points.append(point)
+            points.append(point)
     return [tuple(point.items()) for point in points]
 
 
@@ -151,8 +140,8 @@ def _of_tables(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> T
     """The largest error of a finite node, at these values of its continuous parents."""
     most, scale, excess = arb(0), sharp(height), sharp(height - 1, MAX_BITS)
     for point in points:
-        if (leak := table_leak(ucpd, point)).symbols:
-            raise needs_numbers(leak.symbols)
+        leak = table_leak(ucpd, point)
+        require_numbers(leak.symbols)
         table, leaked = leak.balls()
         for error in (table * excess + leaked * scale).flat:
             most = most.max(abs(error))
@@ -191,12 +180,10 @@ def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> Tri
         leak, left_out = row_leak(ucpd, point), arb(0)
         for centre in ucpd.cpd.positions():
             nearest = grid.near(centre, 0)[1] or 0
-            rows, left = leak.weighted(
-                centre, grid.distance_for(sharp(grid.weight(nearest)) * arb(2) ** (-bits - 32))
-            )
-            differences.append(
-                shares_of([(_ONE, leak.row(centre))], [(height * weight, row) for weight, row in rows])
-            )
+            limit = grid.distance_for(sharp(grid.weight(nearest)) * arb(2) ** (-bits - 32))
+            rows, left = leak.weighted(centre, limit)
+            scaled = [(height * weight, row) for weight, row in rows]
+            differences.append(shares_of([(_ONE, leak.row(centre))], scaled))
             left_out = left_out.max(grid.beyond(left))
         if left_out > 0:
             rows_alone = [shares_of([], [(height, leak.row(centre))]) for centre in ucpd.cpd.positions()]
@@ -205,43 +192,30 @@ def _of_rows(ucpd: Ucpd, points: list[Point], height: sp.Expr, bits: int) -> Tri
     return found._replace(ball=found.ball + arb(0, missing))
 
 
-def _largest_of(differences: list[dict[Distribution, ComponentWeights]], bits: int) -> TrialValue:
+def _largest_of(differences: list[Shares[Distribution]], bits: int) -> TrialValue:
     """The supremum of |q - p| over several pairs of mixtures."""
     known, segments, normals = arb(0), list[Segment](), []
     for pair in {frozenset(as_scalars(shares).items()) for shares in differences}:
-        shares = {part: share for part, share in pair if not share.is_same}
-        if symbols := symbols_of(shares):
-            raise needs_numbers(symbols)
+        shares = Shares((part, share) for part, share in pair if not share.is_same)
+        require_numbers(symbols_of(shares))
         if shares and all(map(is_gaussian, shares)):
-            normals.append(_as_normals(shares))
+            if (group := with_full_rank(shares)) is None:
+                raise Infinite
+            normals.append({normal: share.balls()[2] for normal, share in group.items()})
         elif shares:
             places, intervals = split(shares)
             is_count = next(iter(shares)).kind != "continuous"
             if places and not is_count:
                 raise Infinite
-            for share in places.values():
-                known = known.max(abs(share.balls()[2]))
-            segments += _segments(intervals, is_count=is_count)
+            for _, _, surplus in places.balls():
+                known = known.max(abs(surplus))
+            for low, high, parts in intervals:
+                tree = trees.total(trees.exp(log).times(share.surplus) for log, share in parts.items())
+                segments += searched(tree, low, high, whole=is_count)
     known = known.max(largest_mode(normals, bits))
     steps = _STEPS_A_BIT * (bits + 64) * (1 + len(segments))
-    # One Gaussian peaks at its mean; the peaks of a sum come from a scan.
-    return TrialValue(
-        _finite(largest(segments, bits, steps, known)), "", all(len(terms) == 1 for terms in normals)
-    )
-
-
-def _segments(intervals: list[SmoothInterval], *, is_count: bool) -> Iterator[Segment]:
-    for low, high, parts in intervals:
-        tree = trees.total(
-            trees.exp(log_density).times(share.surplus) for log_density, share in parts.items()
-        )
-        yield from searched(tree, low, high, whole=is_count)
-
-
-def _as_normals(shares: Shares) -> dict[Normal, arb]:
-    if (group := with_full_rank(shares)) is None:
-        raise Infinite
-    return {normal: share.balls()[2] for normal, share in group.items()}
+    is_proved = all(len(terms) == 1 for terms in normals)  # the peaks of a sum of Gaussians come from a scan
+    return TrialValue(_finite(largest(segments, bits, steps, known)), "", is_proved)
 
 
 def _finite(ball: arb) -> arb:

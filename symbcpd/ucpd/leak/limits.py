@@ -49,7 +49,7 @@ class RowLimit:
         """Whether it is shown to stay within the limit at every width from `low` to `high`."""
         narrow, wide, count = _weight_at(low), _weight_at(high), self.leak.grid.count
         with precision(_BITS):
-            # GaussianTerms of total weight d add at most d, so far ones are bounded and not summed.
+            # Bumps of total weight d add at most d, so far ones are bounded and not summed.
             reach = sp.oo if high is sp.oo else self._reach(high)
             if isinstance(self.leak, TableLeak):
                 shells, left = self.leak.shells(self.row, reach)
@@ -85,15 +85,10 @@ class RowLimit:
             weights[distance] = wide(distance)
             parts = [(sp.S.One, own), *((weights[d], row) for d, rows in shells.items() for row in rows)]
             found = between(own, parts, PrecisionRequest.of(_DIGITS, certify=True))
-            if (
-                found.digits == _DIGITS
-                and found.guarantee == "estimated"
-                and not arb(found.upper) < self.limit
-            ):
-                self.is_proved = False
-                yield arb(found.value)
-            else:
-                yield arb(found.upper)
+            is_estimate = found.digits == _DIGITS and found.guarantee == "estimated"
+            relies_on_it = is_estimate and not arb(found.upper) < self.limit
+            self.is_proved &= not relies_on_it
+            yield arb(found.value if relies_on_it else found.upper)
 
     def _of_table(self, leak: TableLeak, shells: Any, narrow: Weight, wide: Weight) -> Iterator[arb]:
         """The divergence at each vertex of the simplex, for a finite node."""
@@ -122,11 +117,10 @@ def divergence_bound(ucpd: Ucpd) -> Callable[[sp.Expr], arb]:
     """
     cpd, axes = ucpd.cpd, grid_of(ucpd).axes
     rows = {positions: ucpd.row(positions, {}) for positions in cpd.positions()}
-    varying = [
-        axis
-        for at, axis in enumerate(axes)
-        if at == len(cpd.finite) or any(rows[k] != rows[(*k[:at], 0, *k[at + 1 :])] for k in rows)
-    ]
+    varying = list(axes[len(cpd.finite) :])
+    for at in range(len(cpd.finite)):
+        if any(rows[row] != rows[(*row[:at], 0, *row[at + 1 :])] for row in rows):
+            varying.append(axes[at])
 
     def at_width(width: sp.Expr) -> arb:
         total = arb(0)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -16,7 +16,7 @@ from symbcpd.divergence.gaussian.moments import mean_product
 from symbcpd.divergence.kl import between
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, ends
 from symbcpd.divergence.shapes import point_masses
-from symbcpd.divergence.shares import ComponentWeights, Weighted, components, needs_numbers
+from symbcpd.divergence.shares import ComponentWeights, Shares, Weighted, components, needs_numbers
 from symbcpd.divergence.signs import known_order
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution
@@ -37,17 +37,10 @@ class RowLeak:
     """The rows of a continuous or count node, at one value of each continuous parent."""
 
     def __init__(self, ucpd: Ucpd, point: Point) -> None:
-        self.ucpd, self.point, self.grid = ucpd, dict(point), grid_of(ucpd)
-        self._rows: dict[Positions, Distribution] = {}
+        self.grid = grid_of(ucpd)
+        self.row = cache(lambda positions: ucpd.row(positions, dict(point)))
 
-    def row(self, positions: Positions) -> Distribution:
-        if positions not in self._rows:
-            self._rows[positions] = self.ucpd.row(positions, self.point)
-        return self._rows[positions]
-
-    def weighted(
-        self, centre: Positions, limit: Any
-    ) -> tuple[list[tuple[sp.Expr, Distribution]], Exact | None]:
+    def weighted(self, centre: Positions, limit: Any) -> tuple[Weighted, Exact | None]:
         """The rows within `limit` with their weights, and the distance of the nearest that is left out."""
         bumps, left = self.grid.near(centre, sp.oo if self.grid.count <= _FEW_ROWS else limit)
         return [(self.grid.weight(distance), self.row(positions)) for positions, distance in bumps], left
@@ -98,7 +91,7 @@ class RowLeak:
         if all(point_masses(part) is not None for part in involved):
             yield self._of_point_masses(own, distance, parts)
         elif all(map(is_gaussian, involved)):
-            if with_full_rank(dict.fromkeys(involved, ComponentWeights())) is not None:
+            if with_full_rank(Shares((part, ComponentWeights()) for part in involved)) is not None:
                 yield _times(weight**2, _second_order(own, parts, _product_of_normals))
         elif own.size is None and not isinstance(own, Mixture):
             if (outside := _outside(own, parts)) == 0:
@@ -115,14 +108,11 @@ class RowLeak:
                 leaked[place] += share * mass
         masses = point_masses(own) or {}
         places = list({**masses, **leaked})
-        return first_order(
-            [masses.get(place, 0) for place in places], {distance: [leaked[p] for p in places]}, self.grid
-        )
+        p = [masses.get(place, 0) for place in places]
+        return first_order(p, {distance: [leaked[place] for place in places]}, self.grid)
 
 
-@lru_cache(maxsize=32)
-def row_leak(ucpd: Ucpd, point: Point) -> RowLeak:
-    return RowLeak(ucpd, point)
+row_leak = lru_cache(maxsize=32)(RowLeak)
 
 
 def _times(weight: sp.Expr, coefficient: sp.Expr | None) -> sp.Expr | None:
@@ -131,9 +121,8 @@ def _times(weight: sp.Expr, coefficient: sp.Expr | None) -> sp.Expr | None:
 
 def _widened(found: Divergence, missing: arb) -> Divergence:
     """The result with its bounds widened by `missing`, the weight of the rows that were left out."""
-    found = replace(
-        found, closed=Closed, guarantee="enclosed" if found.guarantee == "exact" else found.guarantee
-    )
+    guarantee = "enclosed" if found.guarantee == "exact" else found.guarantee
+    found = replace(found, closed=Closed, guarantee=guarantee)
     if found.lower is None:
         return found
     lower, upper = ends(arb(found.lower).union(arb(found.upper)) + arb(0, missing), found.digits)
@@ -151,9 +140,7 @@ def _outside(own: Distribution, parts: Weighted) -> sp.Expr | None:
     return total
 
 
-def _over_common_range(
-    powers: list[tuple[Distribution, int]], spans: list[tuple[sp.Expr, sp.Expr]]
-) -> sp.Expr | None:
+def _over_common_range(powers: list[tuple[Distribution, int]], spans: list[Any]) -> sp.Expr | None:
     """`integral_of` where two ranges meet; None if the order of their ends depends on a symbol."""
     (a, b), (c, d) = spans
     step = int(powers[0][0].kind != "continuous")
@@ -166,9 +153,7 @@ def _over_common_range(
     return integral_of(powers, lo, hi) if known_order(lo, hi + step) == -1 else None
 
 
-def _second_order(
-    own: Distribution, parts: Weighted, mean_of: Callable[..., sp.Expr | None]
-) -> sp.Expr | None:
+def _second_order(own: Distribution, parts: Weighted, mean_of: Callable[..., Any]) -> sp.Expr | None:
     """Half the variance under `own` of the sum of weight * part / own."""
     terms = []
     for (j, (a, first)), (k, (b, second)) in combinations_with_replacement(enumerate(parts), 2):

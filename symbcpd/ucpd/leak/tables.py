@@ -32,10 +32,8 @@ from symbcpd.symbolic.values import object_array
 from symbcpd.ucpd.construction import Ucpd
 from symbcpd.ucpd.leak.grid import StateGrid, grid_of, sort_key
 
-Point = tuple[tuple[sp.Basic, sp.Basic], ...]
-"""A value for each continuous parent, as pairs that can key a cache."""
-Shells = Mapping[Any, Sequence[Exact]]
-"""For each distance, the probability that the bumps at that distance leak to each state."""
+Point = tuple[tuple[sp.Basic, sp.Basic], ...]  # a value for each continuous parent, as a cache's key
+Shells = Mapping[Any, Sequence[Exact]]  # by distance, the probability that its bumps leak to each state
 
 _MAX_SPELLED_OUT = 4096  # terms in a closed form
 _MAX_TIDIED = 120
@@ -46,15 +44,13 @@ class TableLeak:
 
     def __init__(self, entries: np.ndarray, grid: StateGrid) -> None:
         self.entries, self.grid = entries, grid
-        self.symbols = grid.rate.free_symbols.union(
-            *(e.free_symbols for e in entries.flat if isinstance(e, sp.Basic))
-        )
+        formulas = (entry for entry in entries.flat if isinstance(entry, sp.Basic))
+        self.symbols = grid.rate.free_symbols.union(*(entry.free_symbols for entry in formulas))
         # A parent that changes nothing multiplies a whole row by one number, which normalising takes out.
-        self._varying = [at for at in range(entries.ndim - 1) if _varies(entries, at)]
+        parents = range(entries.ndim - 1)
+        self._varying = [at for at in parents if (entries != entries.take([0], axis=at)).any()]
         self._reduced = StateGrid([grid.axes[at] for at in (*self._varying, -1)], grid.rate)
-        self._core = entries[
-            tuple(slice(None) if at in self._varying else 0 for at in range(entries.ndim - 1))
-        ]
+        self._core = entries[tuple(slice(None) if at in self._varying else 0 for at in parents)]
 
     @per_precision
     def balls(self) -> tuple[np.ndarray, np.ndarray]:
@@ -84,10 +80,8 @@ class TableLeak:
 
     def is_zero(self, row: Positions) -> bool:
         """Whether the divergence is 0, as every shell leaks to the states in proportion to the row."""
-        p = self.entries[row]
-        return not any(
-            any(surpluses(p, shell)) for found, _ in self.widening(row) for shell in found.values()
-        )
+        shells = (shell for found, _ in self.widening(row) for shell in found.values())
+        return not any(any(surpluses(self.entries[row], shell)) for shell in shells)
 
     def attempt(self, row: Positions, request: PrecisionRequest, bits: int) -> TrialValue:
         """One row's divergence, to about so many bits."""
@@ -113,10 +107,8 @@ class TableLeak:
         if self._core.size * self._core.shape[-1] > _MAX_SPELLED_OUT:
             return Closed()
         p, shells = list(map(symbolic, self.entries[row])), self.shells(row, math.inf)[0]
-        leaks = [
-            sp.Add(*(self.grid.weight(d) * symbolic(shell[at]) for d, shell in shells.items()))
-            for at in range(len(p))
-        ]
+        weighted = [(self.grid.weight(distance), shell) for distance, shell in shells.items()]
+        leaks = [sp.Add(*(w * symbolic(shell[at]) for w, shell in weighted)) for at in range(len(p))]
         total = 1 + sp.Add(*leaks)
         shares = (ComponentWeights(own, own + leak, total) for own, leak in zip(p, leaks, strict=True))
         return Closed(tables.closed_form(shares, covered=True))
@@ -150,12 +142,6 @@ def table_leak(ucpd: Ucpd, point: Point) -> TableLeak:
     rows = (cast(Categorical, ucpd.row(positions, dict(point))) for positions in ucpd.cpd.positions())
     flat = [lowered(probability) for row in rows for probability in row.probabilities]
     return TableLeak(object_array(flat).reshape(*ucpd.cpd.shape, -1), grid_of(ucpd))
-
-
-def _varies(entries: np.ndarray, at: int) -> bool:
-    """Whether the table changes with the parent on this axis."""
-    lines = np.moveaxis(entries, at, 0)
-    return any(a != b for line in lines[1:] for a, b in zip(lines[0].flat, line.flat, strict=True))
 
 
 def summed(p: np.ndarray, leak: np.ndarray, surplus: np.ndarray, in_mpmath: bool = False) -> TrialValue:

@@ -17,7 +17,7 @@ from symbcpd.divergence.result import Closed, Divergence, Guarantee, PrecisionRe
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.errors import Error, located
 from symbcpd.network.cpds import Positions
-from symbcpd.network.probes import Typical, spelled
+from symbcpd.network.probes import spelled, typical_points
 from symbcpd.symbolic.balls import evaluate, sign
 from symbcpd.symbolic.numbers import exact, symbolic
 from symbcpd.symbolic.reader import FormulaReader
@@ -50,8 +50,9 @@ def places(ucpd: Ucpd, given: Mapping[Any, Any] | None) -> list[Place]:
     """The (row, parent values) that `given` names; or every row, at typical values of continuous parents."""
     if given is not None:
         return [ucpd.locate(given)]
-    points = Typical(ucpd.network).points(ucpd.cpd.numeric) if ucpd.cpd.numeric else [{}]
-    return [(row, point) for point in points for row in ucpd.cpd.positions()]
+    return [
+        (row, at) for at in typical_points(ucpd.network, ucpd.cpd.numeric) for row in ucpd.cpd.positions()
+    ]
 
 
 def sweep(
