@@ -2,7 +2,7 @@
 
 - The questions: `kl`, `entropy`. Their options and results: `result`.
 - Preparing p and q: `shares` (the components of both), `shapes` (point masses and smooth intervals),
-  `supports`, `densities` (checks of a `Density`), `signs`.
-- Formulas: `closed` (by the prover), `tables` (finite sums), `cases` (special values of symbols).
+  `densities` (checks of a `Density`), `signs`.
+- Formulas: `closed` (by the prover), `tables` (finite sums).
 - Numbers: `scalar` and `integrands` (proved quadrature), `gaussian/` (mixtures of Gaussians).
 """

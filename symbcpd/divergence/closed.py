@@ -1,24 +1,34 @@
-"""Closed forms for single scalar distributions: the integral is written here, and the prover evaluates it."""
+"""Closed forms that hold at every legal value of their symbols. The prover evaluates the integrals.
 
-from collections.abc import Iterator, Sequence
+A formula is derived with each sd, weight or determinant that has symbols taken to be nonzero, and
+`signs.is_zero` records which. Each is then set to zero in turn, and the formula is derived again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import combinations, product
 
 import sympy as sp
 
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
-from symbcpd.divergence.shapes import plain_log
-from symbcpd.divergence.signs import at_most, known_order
-from symbcpd.divergence.supports import Region, is_positive, negative_factors, regions
-from symbcpd.errors import Error
-from symbcpd.network.distributions.base import Distribution, FamilyMember
+from symbcpd.divergence.shapes import Region, is_positive, negative_factors, plain_log, regions
+from symbcpd.divergence.signs import at_most, known_order, known_sign, recording, vanishing_factors
+from symbcpd.errors import Error, FormulaError, ModelError
+from symbcpd.network.constraints import checked
+from symbcpd.network.distributions.base import Density, Distribution, FamilyMember
 from symbcpd.network.distributions.record import Kind, X
+from symbcpd.quadrature.errors import Deadline
+from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name, write
 
 MANY_DIGITS = 200  # past this, deriving a closed form takes less time than quadrature
 _SECONDS, _BRIEFLY = 12.0, 3.0
 _STRICT = {">=": ">", "<=": "<"}
+Values = Mapping[sp.Basic, sp.Basic]
+Formula = Callable[[Values], sp.Expr | None]  # the closed form with these values put in, if one is found
+_MAX_CASES = 128
 
 
 def by_closed_form(p: Distribution, q: Distribution | None, request: PrecisionRequest) -> Divergence | None:
@@ -54,7 +64,7 @@ def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECON
         assumed = list(_assumptions(both))
         assumed += [write(part) for part in sp.And.make_args(covered) if part is not sp.true]
         assumed += [] if q is None else _distinct_poles(p, q)
-        found = _by_cases(sp.Add(*integrals), assumed, kinks, seconds)
+        found = _evaluated(sp.Add(*integrals), assumed, kinks, seconds)
     except Error:  # a number that is too large to write out
         return Closed()
     if found.expr is None or covered is sp.true:
@@ -69,7 +79,7 @@ def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.
     with suppress(Error):
         body = sp.Mul(*(part.density(x, inside=True) ** power for part, power in powers))
         total = _over_range(parts[0].kind, body, x, lo, hi)
-        return _by_cases(total, list(_assumptions(parts)), [], _BRIEFLY).expr
+        return _evaluated(total, list(_assumptions(parts)), [], _BRIEFLY).expr
     return None
 
 
@@ -79,7 +89,7 @@ def mass_of(density: Distribution) -> sp.Expr:
     x = _variable([density])
     total = sp.Add(*(sp.Integral(region.density, (x, *region[:2])) for region in regions(density, x)))
     with suppress(Error):
-        if (found := _by_cases(total, list(_assumptions([density])), [], _BRIEFLY).expr) is not None:
+        if (found := _evaluated(total, list(_assumptions([density])), [], _BRIEFLY).expr) is not None:
             return found
     return total
 
@@ -168,7 +178,7 @@ def _kinks(log_ratio: sp.Expr, x: sp.Symbol, region: Region) -> list[sp.Expr]:
     return sorted(kinks | ends, key=str) if kinks else []
 
 
-def _by_cases(total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds: float) -> Closed:
+def _evaluated(total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds: float) -> Closed:
     """The prover's value of `total`; if that depends on the order of two kinks, a branch for each order."""
     from symbcpd.proof import evaluate
 
@@ -181,3 +191,120 @@ def _by_cases(total: sp.Expr, assumed: list[str], kinks: list[sp.Expr], seconds:
     if first is None or second is None:
         return Closed()
     return Closed(sp.Piecewise((first.value, orders[0]), (second.value, True)))
+
+
+class IllegalValues(Exception):
+    """At these values there is no distribution, and so no case."""
+
+
+def at_values(distribution: Distribution, values: Values) -> Distribution:
+    """The distribution with `values` put in, or `IllegalValues`."""
+    try:
+        return checked(distribution.substitute(values)) if values else distribution
+    except (ModelError, FormulaError):
+        raise IllegalValues from None
+
+
+def in_all_cases(
+    compute: Callable[[Values], Divergence], parts: Iterable[Distribution], request: PrecisionRequest
+) -> Divergence:
+    """The result of `compute`, with a branch for each special case and the conditions of `parts`."""
+    with recording() as assumed:
+        found = compute({})
+    if assumed and found.expr is not None:
+        cases = _SpecialCases(lambda values: compute(values).expr, request.deadline)
+        if (expr := cases.joined(found.expr, assumed, {}, [])) != found.expr:
+            found = replace(exactly(expr, request), proving=found.proving or found.closed)
+    return replace(found, conditions=tuple(dict.fromkeys(each for p in parts for each in _conditions(p))))
+
+
+def by_cases(formula: Formula, deadline: Deadline) -> sp.Expr:
+    """`formula` as a Piecewise. It has no branch, and so no value, for a case that could not be derived."""
+    with recording() as assumed:
+        usual = formula({})
+    return _SpecialCases(formula, deadline).joined(usual, assumed, {}, [])
+
+
+def _conditions(distribution: Distribution) -> Iterator[sp.Basic]:
+    """What the distribution requires of its symbols."""
+    yield from (each.relation for each in distribution.conditions if each.relation.free_symbols)
+    for total in (sp.Add(*row) for row in distribution.rows):
+        if total.free_symbols and vanishing_factors(total - 1) is not None:
+            yield sp.Eq(total, 1, evaluate=False)
+    for matrix in map(sp.Matrix, distribution.covariances):
+        if matrix.free_symbols and not matrix.is_diagonal():
+            yield from _semidefinite(matrix)
+    is_unchecked = isinstance(distribution, Density) and distribution.free_symbols
+    if is_unchecked and (mass := mass_of(distribution)).has(sp.Integral):
+        yield sp.Eq(mass, 1, evaluate=False)
+
+
+def _semidefinite(matrix: sp.Matrix) -> Iterator[sp.Basic]:
+    """The conditions for a covariance: symmetry, and no negative sum of the principal minors of a size."""
+    for i, j in combinations(range(matrix.rows), 2):
+        if (matrix[i, j] - matrix[j, i]).free_symbols:
+            yield sp.Eq(matrix[i, j], matrix[j, i], evaluate=False)
+    for minors in (-matrix).charpoly(sp.Dummy(), simplify=sp.expand_mul).all_coeffs()[2:]:
+        if minors != 0 and known_sign(minors) != 1:
+            yield sp.Ge(minors, 0, evaluate=False)
+
+
+class _SpecialCases:
+    """Derives `formula` again at each special case, up to a limit on their number and on the time."""
+
+    def __init__(self, formula: Formula, deadline: Deadline) -> None:
+        self.formula, self.deadline, self.left = formula, deadline, _MAX_CASES
+
+    def joined(self, usual: sp.Expr, assumed: list[sp.Expr], values: Values, known: list[sp.Expr]) -> sp.Expr:
+        """A Piecewise: `usual` where none of `assumed` is zero, and a branch for each that can be.
+
+        Those in `known` are nonzero here, since an earlier branch has covered them.
+        """
+        known, special, branches = list(known), [], []
+        for factor in assumed:
+            if factor in known:
+                continue
+            try:
+                value = self._at_zero(factor, values, known)
+            except IllegalValues:
+                known.append(factor)
+                continue
+            special.append(factor)
+            if value is not None:
+                branches.append((value, sp.Eq(factor, 0, evaluate=False)))
+                known.append(factor)
+        while branches and branches[-1][0] == usual:
+            special.remove(branches.pop()[1].lhs)
+        if branches and len(branches) == len(special):
+            last = branches.pop()[0]
+            branches += last.args if isinstance(last, sp.Piecewise) else [(last, sp.true)]
+        return sp.Piecewise((usual, sp.And(*(sp.Ne(each, 0, evaluate=False) for each in special))), *branches)
+
+    def _at_zero(self, factor: sp.Expr, values: Values, known: list[sp.Expr]) -> sp.Expr | None:
+        """The formula where `factor` is zero; None if it cannot be derived."""
+        if self.left == 0 or (root := _root(factor, known)) is None:
+            return None
+        self.left -= 1
+        try:
+            self.deadline.check()
+            still = [vanishing_factors(substitute(each, root)) for each in known]
+            if None in still:
+                raise IllegalValues
+            values = {symbol: substitute(value, root) for symbol, value in values.items()} | root
+            with recording() as assumed:
+                usual = self.formula(values)
+        except Error:
+            return None
+        known = [each for factors in still for each in factors or ()]
+        return None if usual is None else self.joined(usual, assumed, values, known)
+
+
+def _root(factor: sp.Expr, nonzero: list[sp.Expr]) -> dict[sp.Basic, sp.Basic] | None:
+    """The one value of one symbol at which `factor` is zero, if it is linear in any."""
+    for symbol in reversed(list(sp.ordered(factor.free_symbols))):
+        rest, term = sp.expand_mul(factor).as_independent(symbol, as_Add=True)
+        slope = sp.expand_mul(term / symbol)
+        zeros = None if slope.has(symbol) else vanishing_factors(slope)
+        if zeros is not None and all(each in nonzero for each in zeros):
+            return {symbol: -rest / slope}
+    return None

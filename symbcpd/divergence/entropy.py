@@ -6,8 +6,7 @@ from functools import partial
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.cases import at_values, in_all_cases
-from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form
+from symbcpd.divergence.closed import MANY_DIGITS, at_values, by_closed_form, closed_form, in_all_cases
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, entropy_formula, with_full_rank
 from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine, with_bounds

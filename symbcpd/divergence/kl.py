@@ -7,8 +7,15 @@ from typing import cast
 import sympy as sp
 
 from symbcpd.divergence import tables
-from symbcpd.divergence.cases import Values, at_values, in_all_cases
-from symbcpd.divergence.closed import MANY_DIGITS, by_closed_form, closed_form, log_of_family
+from symbcpd.divergence.closed import (
+    MANY_DIGITS,
+    Values,
+    at_values,
+    by_closed_form,
+    closed_form,
+    in_all_cases,
+    log_of_family,
+)
 from symbcpd.divergence.densities import check_densities
 from symbcpd.divergence.gaussian.algebra import Normal, as_scalars, divergence_formula
 from symbcpd.divergence.gaussian.mixtures import GaussiansInSpace, GaussiansOnLine, with_bounds

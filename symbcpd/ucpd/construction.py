@@ -4,12 +4,14 @@ Each combination of states of a node's finite variables gets a Gaussian bump, ce
 multiplied by that combination's probability or density:
 
     UCPD(z) = sum over states s of  factor * CPD(s) * product over axes k of  N(z_k; s_k, width_k)
+
+The factor is solved for from the scale's condition, and proved to meet it.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cmp_to_key
+from functools import cache, cmp_to_key, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +23,7 @@ from symbcpd.divergence.signs import known_sign
 from symbcpd.errors import DataError, ModelError, located
 from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import Cpd, Positions, TableCpd
-from symbcpd.network.distributions.base import Categorical, Distribution
+from symbcpd.network.distributions.base import Categorical, Distribution, FamilyMember
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.language import symbols_in
 from symbcpd.network.layout import plain
@@ -31,13 +33,14 @@ from symbcpd.symbolic.balls import narrowest, sign
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.reader import FormulaReader, suggestion
 from symbcpd.symbolic.values import scalar
-from symbcpd.ucpd.coefficients import Widths, bump, general, prove_factor, solve_factor
+from symbcpd.symbolic.writing import unused_name, write
 
 if TYPE_CHECKING:
     from symbcpd.proof import ProofRecord
 
 DEFAULT_LEAK = 1e-30
 SCALES = ("peak", "mass")
+Widths = tuple[sp.Expr, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -293,3 +296,56 @@ def _gaussian_spread(row: Distribution) -> sp.Expr | None:
     if covariance.free_symbols:
         return sp.sqrt(sp.Determinant(covariance))
     return build(sp.Pow, determinant_of(covariance), sp.S.Half)
+
+
+@lru_cache(maxsize=4096)
+def bump(x: sp.Expr, centre: sp.Expr, width: sp.Expr) -> sp.Expr:
+    """One axis of a bump: the normal density."""
+    return FamilyMember("Normal", (centre, width)).density(x)
+
+
+def general(widths: Widths) -> Widths:
+    """A positive symbol for each distinct width, so that one proof covers all their values."""
+    distinct = list(dict.fromkeys(widths))
+    names = ["w"] if len(distinct) == 1 else [f"w{count + 1}" for count in range(len(distinct))]
+    return tuple(sp.Symbol(names[distinct.index(width)], positive=True) for width in widths)
+
+
+@lru_cache(maxsize=256)
+def solve_factor(widths: Widths, integrated: bool) -> sp.Expr:
+    """The factor at which a lone bump is p at its centre or, if `integrated`, has mass p on its last axis.
+
+    >>> w = sp.Symbol("w", positive=True)
+    >>> solve_factor((w, w, w), integrated=False)
+    2*sqrt(2)*pi**(3/2)*w**3
+    """
+    symbols = general(widths)
+    return substitute(_solved(symbols, integrated), dict(zip(symbols, widths, strict=True)))
+
+
+@lru_cache(maxsize=256)
+def _solved(widths: Widths, integrated: bool) -> sp.Expr:
+    c, x, s = sp.symbols("c x s", real=True)
+    sizes = [bump(s, s, width) for width in widths]
+    if integrated:
+        from symbcpd.proof import normalise
+
+        sizes[-1] = 1 / normalise(bump(x, s, widths[-1]), x).coefficient
+    return sp.solve_linear(c * sp.Mul(*sizes), 1, symbols=[c])[1]
+
+
+@lru_cache(maxsize=256)
+def prove_factor(factor: sp.Expr, widths: Widths, integrated: bool) -> "ProofRecord":
+    """A proof or refutation that `factor` meets `solve_factor`'s condition, for all p and all states."""
+    from symbcpd.proof import prove
+
+    taken = {str(symbol) for part in (factor, *widths) for symbol in part.free_symbols}
+    p, x = unused_name("p", taken), unused_name("x", taken)
+    centres = [unused_name(f"s{axis + 1}" if len(widths) > 1 else "s", taken) for axis in range(len(widths))]
+    # Two symbols of one name print as s - s, which SymPy would otherwise cancel before the checker saw it.
+    points: Sequence[str] = [*centres[:-1], x] if integrated else centres
+    pairs = zip(points, centres, widths, strict=True)
+    bumps = (bump(sp.Symbol(point), sp.Symbol(centre, real=True), width) for point, centre, width in pairs)
+    term = "*".join([f"({write(factor)})", p, *(f"({write(part)})" for part in bumps)])
+    claim = f"Integral({term}, ({x}, -oo, oo)) == {p}" if integrated else f"{term} == {p}"
+    return prove(claim, [f"{write(width)} > 0" for width in dict.fromkeys(widths) if width.free_symbols])

@@ -9,11 +9,10 @@ from flint import arb
 
 from symbcpd.caching import cached_property
 from symbcpd.divergence import tables
-from symbcpd.divergence.gaussian import high_dimensions
 from symbcpd.divergence.gaussian.algebra import Normal, by_subspace, divergence_formula, projected
 from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
 from symbcpd.divergence.gaussian.moments import Contamination
-from symbcpd.divergence.gaussian.plane import plane_integral
+from symbcpd.divergence.gaussian.space import by_sampling, jensen_bounds, plane_integral
 from symbcpd.divergence.result import Divergence, PrecisionRequest, TrialValue, added, ends
 from symbcpd.divergence.scalar import ScalarMixtures
 from symbcpd.divergence.shares import Infinite, Shares
@@ -93,7 +92,7 @@ class GaussiansInSpace:
         found = added(parts)
         if not found.proved and (found.limit or self.request.certify):
             pairs = zip(self._reduced, parts, strict=True)
-            balls = (t.ball if t.proved else high_dimensions.bounds(g) + g.surplus() for g, t in pairs)
+            balls = (part.ball if part.proved else jensen_bounds(on) + on.surplus() for on, part in pairs)
             self.bounds = sum(balls, arb(0))
         return found
 
@@ -113,7 +112,7 @@ class GaussiansInSpace:
                 return leak._replace(limit=limit)
         if size == 2:
             return plane_integral(group, bits * math.log(2) - 1, self.request).plus(group.surplus())
-        ball = high_dimensions.sampled(group, self.request.deadline)
+        ball = by_sampling(group, self.request.deadline)
         return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit).plus(group.surplus())
 
     def _leak(self, group: Shares[Normal], bits: int) -> TrialValue:

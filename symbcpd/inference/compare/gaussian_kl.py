@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.divergence.cases import Values, by_cases
+from symbcpd.divergence.closed import Values, by_cases
 from symbcpd.divergence.gaussian.algebra import determinant_of, inverted
 from symbcpd.divergence.signs import is_zero, recording
 from symbcpd.divergence.tables import held_log

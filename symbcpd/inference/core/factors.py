@@ -67,7 +67,7 @@ class Lookup:
 class Tabulated(Distribution):
     """A density that the data supplies already evaluated: `args` is (log-density, rank)."""
 
-    @cached_property
+    @property
     def spreads(self) -> tuple[sp.Expr, ...]:
         return (where(sp.Eq(self.args[1], 0, evaluate=False), 1, 0),)
 

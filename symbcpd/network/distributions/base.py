@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import sympy as sp
 
-from symbcpd.caching import cached_property
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import Condition, Family, Kind, Support, X, at_least_zero, positive
 from symbcpd.network.distributions.variates import Draws
@@ -36,22 +35,8 @@ def select(condition: sp.Basic, value: Any, otherwise: Any) -> sp.Expr:
     return build(sp.Piecewise, sp.Tuple(value, condition), sp.Tuple(otherwise, True))
 
 
-class _Traits:
-    """What follows from a distribution's arguments. Each kind overrides those that it has."""
-
-    kind: Kind = "continuous"
-    size: int | None = None  # the length of a vector's values; None for a scalar
-    support: Support = Support()  # an interval that holds every value, or every element of one
-    conditions: tuple[Condition, ...] = ()  # on the arguments, besides what `rows` and `covariances` say
-    rows: tuple[Vector, ...] = ()  # the arguments that must sum to 1
-    covariances: tuple[Matrix, ...] = ()  # those that must be symmetric and positive semidefinite
-    spreads: Vector = ()  # the sds that may be 0, which would make it (or an element) a point mass
-    mean: Any = None  # as a formula: NaN where it does not exist, and None for a `Density`
-    variance: Any = None  # the same; for a vector, the covariance matrix
-
-
 @dataclass(frozen=True)
-class Distribution(_Traits):
+class Distribution:
     """A distribution whose arguments are expressions, tuples of them, or (in a mixture) distributions.
 
     A value `x` is an expression; for a vector, a sequence of them; for a finite distribution, a state's
@@ -66,6 +51,50 @@ class Distribution(_Traits):
     def entry(self) -> Family | None:
         """Its record in the table of scalar families, if it has one. A diagonal Gaussian has Normal's."""
         return FAMILIES.get(self.family)
+
+    @property
+    def kind(self) -> Kind:
+        return "continuous"
+
+    @property
+    def size(self) -> int | None:
+        """The length of a vector's values; None for a scalar."""
+        return None
+
+    @property
+    def support(self) -> Support:
+        """An interval that holds every value, or every element of one."""
+        return Support()
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        """What the arguments must satisfy, besides what `rows` and `covariances` say."""
+        return ()
+
+    @property
+    def rows(self) -> tuple[Vector, ...]:
+        """The arguments that must sum to 1."""
+        return ()
+
+    @property
+    def covariances(self) -> tuple[Matrix, ...]:
+        """The arguments that must be symmetric and positive semidefinite."""
+        return ()
+
+    @property
+    def spreads(self) -> Vector:
+        """The standard deviations that may be 0, which would make it (or an element) a point mass."""
+        return ()
+
+    @property
+    def mean(self) -> Any:
+        """The mean as a formula: NaN where it does not exist, and None for a `Density`."""
+        return None
+
+    @property
+    def variance(self) -> Any:
+        """As `mean`; for a vector, the covariance matrix."""
+        return None
 
     def density(self, x: Any, *, inside: bool = False) -> sp.Expr:
         """The density or mass at `x`. `inside` promises that `x` lies in the support."""
@@ -150,16 +179,16 @@ class FamilyMember(Distribution):
         """A formula of its family's record, with the arguments and the value `x` put in."""
         return substitute(formula, self._values(x))
 
-    @cached_property
+    @property
     def kind(self) -> Kind:
         return self.entry.kind
 
-    @cached_property
+    @property
     def support(self) -> Support:
         lo, hi, is_open = self.entry.support
         return Support(self.filled(lo), self.filled(hi), is_open)
 
-    @cached_property
+    @property
     def conditions(self) -> tuple[Condition, ...]:
         found = []
         for relation, subject, demand in self.entry.conditions:
@@ -167,15 +196,15 @@ class FamilyMember(Distribution):
             found.append(Condition(filled, f"{self.family}'s {subject}", demand))
         return tuple(found)
 
-    @cached_property
+    @property
     def spreads(self) -> Vector:
         return () if self.entry.point_at_zero is None else (self.filled(self.entry.point_at_zero),)
 
-    @cached_property
+    @property
     def mean(self) -> sp.Expr:
         return self.filled(self.entry.mean)
 
-    @cached_property
+    @property
     def variance(self) -> sp.Expr:
         return self.filled(self.entry.variance)
 
@@ -221,11 +250,11 @@ class FamilyMember(Distribution):
 class Density(Distribution):
     """Any other scalar density: `args` is (formula, BOUND, lo, hi)."""
 
-    @cached_property
+    @property
     def support(self) -> Support:
         return Support(*self.args[2:])
 
-    @cached_property
+    @property
     def conditions(self) -> tuple[Condition, ...]:
         lo, hi = self.args[2:]
         is_endless = lo == -sp.oo != hi or hi == sp.oo != lo
@@ -250,7 +279,7 @@ class Density(Distribution):
 class Categorical(Distribution):
     """A row of probabilities over the positions 0, 1, …: `args` is (row,)."""
 
-    kind = "finite"
+    kind: Kind = "finite"
 
     @staticmethod
     def of(row: Iterable[Any]) -> "Categorical":
@@ -263,23 +292,23 @@ class Categorical(Distribution):
     def log_probabilities(self, let: Let = inline) -> Vector:
         return tuple(map(stable_log, self.probabilities))
 
-    @cached_property
+    @property
     def support(self) -> Support:
         return Support(sp.S.Zero, sp.Integer(len(self.args[0]) - 1))
 
-    @cached_property
+    @property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(at_least_zero(entry, "a probability") for row in self.rows for entry in row)
 
-    @cached_property
+    @property
     def rows(self) -> tuple[Vector, ...]:
         return (self.probabilities,)
 
-    @cached_property
+    @property
     def mean(self) -> sp.Expr:
         return sp.Add(*(at * probability for at, probability in enumerate(self.probabilities)))
 
-    @cached_property
+    @property
     def variance(self) -> sp.Expr:
         return sp.Add(*(at**2 * p for at, p in enumerate(self.probabilities))) - self.mean**2
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.caching import cached_property
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import FamilyMember, Let, Matrix, Present, Ranked, Vector, inline
 from symbcpd.network.distributions.record import Condition, at_least_zero
@@ -20,11 +19,11 @@ _MAX_EXPLICIT = 3
 class GaussianVector(base.Distribution):
     """What the diagonal and the full Gaussian share: `args[0]` is the mean."""
 
-    @cached_property
+    @property
     def size(self) -> int:
         return len(self.args[0])
 
-    @cached_property
+    @property
     def mean(self) -> Vector:
         return self.args[0]
 
@@ -51,15 +50,15 @@ class DiagonalNormal(GaussianVector):
     def factors(self, x: Any = (), let: Let = inline, present: Present = None) -> list[FamilyMember]:
         return [FamilyMember("Normal", pair) for pair in zip(*self.args, strict=True)]
 
-    @cached_property
+    @property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(condition for part in self.factors() for condition in part.conditions)
 
-    @cached_property
+    @property
     def spreads(self) -> Vector:
         return self.args[1]
 
-    @cached_property
+    @property
     def variance(self) -> Matrix:
         return tuple(map(tuple, sp.diag(*(sd**2 for sd in self.args[1])).tolist()))
 
@@ -74,15 +73,15 @@ class MultivariateNormal(GaussianVector):
     def of(cls, mean: Iterable[sp.Expr], rows: Iterable[Iterable[sp.Expr]]) -> "MultivariateNormal":
         return cls("MultivariateNormal", (tuple(mean), tuple(map(tuple, rows))))
 
-    @cached_property
+    @property
     def conditions(self) -> tuple[Condition, ...]:
         return tuple(at_least_zero(row[at], "a variance") for at, row in enumerate(self.args[1]))
 
-    @cached_property
+    @property
     def covariances(self) -> tuple[Matrix, ...]:
         return (self.args[1],)
 
-    @cached_property
+    @property
     def variance(self) -> Matrix:
         """The lower triangle, mirrored: a computed covariance is symmetric only up to rounding."""
         span = range(self.size)

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import sympy as sp
 
-from symbcpd.caching import cached_property
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import Distribution, Let, Matrix, Present, Ranked, Vector, select
 from symbcpd.network.distributions.record import Condition, Kind, Support, at_least_zero
@@ -36,40 +35,40 @@ class Mixture(Distribution):
     def _weighted(self, values: Sequence[Any]) -> Any:
         return reduce(add, map(mul, self.weights, values))
 
-    @cached_property
+    @property
     def kind(self) -> Kind:
         return self.components[0].kind
 
-    @cached_property
+    @property
     def size(self) -> int | None:
         return self.components[0].size
 
-    @cached_property
+    @property
     def support(self) -> Support:
         lows, highs, opens = zip(*(component.support for component in self.components), strict=True)
         return Support(build(sp.Min, *lows), build(sp.Max, *highs), all(opens))
 
-    @cached_property
+    @property
     def conditions(self) -> tuple[Condition, ...]:
         signs = tuple(at_least_zero(weight, "a weight") for weight in self.weights)
         return signs + self._gathered("conditions")
 
-    @cached_property
+    @property
     def rows(self) -> tuple[Vector, ...]:
         return (self.weights, *self._gathered("rows"))
 
-    @cached_property
+    @property
     def covariances(self) -> tuple[Matrix, ...]:
         return self._gathered("covariances")
 
-    @cached_property
+    @property
     def spreads(self) -> Vector:
         return self._gathered("spreads")
 
     def numbers(self) -> Iterator[sp.Expr]:
         return chain(self.weights, *(component.numbers() for component in self.components))
 
-    @cached_property
+    @property
     def mean(self) -> Any:
         means = [component.mean for component in self.components]
         if any(mean is None for mean in means):
@@ -78,7 +77,7 @@ class Mixture(Distribution):
             return self._weighted(means)
         return tuple(self._weighted(list(map(sp.Matrix, means))))
 
-    @cached_property
+    @property
     def variance(self) -> Any:
         if (centre := self.mean) is None:
             return None

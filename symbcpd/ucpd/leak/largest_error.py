@@ -1,7 +1,8 @@
 """The largest |UCPD - CPD| at the states. Unlike the divergence, it shows a wrong coefficient."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,10 +16,19 @@ from symbcpd.divergence.gaussian.algebra import as_scalars, with_full_rank
 from symbcpd.divergence.gaussian.modes import largest_mode
 from symbcpd.divergence.result import Attempt, Guarantee, PrecisionRequest, TrialValue, ends, refine
 from symbcpd.divergence.shapes import split
-from symbcpd.divergence.shares import Infinite, Shares, require_numbers, shares_of, symbols_of
+from symbcpd.divergence.shares import (
+    Infinite,
+    Shares,
+    Weighted,
+    components,
+    require_numbers,
+    shares_of,
+    symbols_of,
+)
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
-from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.base import Distribution, FamilyMember, Vector
+from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.probes import probes, support_of, typical_points
 from symbcpd.network.tabulate import table_of
@@ -34,14 +44,13 @@ from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.writing import write
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak.bounds import error_bound, is_same_everywhere, peak_parts
 from symbcpd.ucpd.leak.grid import grid_of
 from symbcpd.ucpd.leak.rows import row_leak
 from symbcpd.ucpd.leak.tables import Point, table_leak
 
 _MAX_SEARCHED_ENTRIES = 32
 _STEPS_A_BIT = 12
-_ONE = sp.S.One
+_ZERO, _ONE = sp.S.Zero, sp.S.One
 
 
 class LargestError(mpmath.mpf):
@@ -95,7 +104,7 @@ def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits:
     with precision(bits_for(digits) + 64):
         if (peaks := _peaks(ucpd, bits_for(digits))) is None:
             return LargestError.of(seen, seen.over, "estimated")
-        most = error_bound(ucpd, height, peaks)
+        most = _error_bound(ucpd, height, peaks)
         if abs(arb(seen) / most - 1) < arb(10) ** -(digits + 1):
             return LargestError.of(seen, everywhere, "enclosed")
     return LargestError.of(ends(most, digits)[1], everywhere, "bounded", lower=seen)
@@ -117,7 +126,7 @@ def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
         return peaks
     peak_of = cache(lambda part: _largest_of([shares_of([], [(_ONE, part)])], bits).ball)
     for positions in ucpd.cpd.positions():
-        if (parts := peak_parts(ucpd, positions)) is None:
+        if (parts := _peak_parts(ucpd, positions)) is None:
             return None
         try:
             peaks[positions] = sum(sharp(weight) * peak_of(part) for weight, part in parts)
@@ -222,3 +231,52 @@ def _finite(ball: arb) -> arb:
     if ball == arb.pos_inf():
         raise Infinite
     return ball
+
+
+def is_same_everywhere(ucpd: Ucpd) -> bool:
+    """Whether the continuous parents at most shift all rows together, which changes no error."""
+    shifts = set()
+    for positions in ucpd.cpd.positions():
+        for weight, location, part in _centred_parts(ucpd, positions):
+            if weight.free_symbols or part.free_symbols:
+                return False
+            shifts.add(
+                tuple(sp.expand_mul(x).as_independent(*x.free_symbols, as_Add=True)[1] for x in location)
+            )
+    return len(shifts) == 1
+
+
+def _peak_parts(ucpd: Ucpd, positions: Positions) -> Weighted | None:
+    """Weighted densities whose maxima sum to at least the row's; None if a parent changes a shape."""
+    parts = list(_centred_parts(ucpd, positions))
+    if any(part.free_symbols for _, _, part in parts):
+        return None
+    return [(_ONE if weight.free_symbols else weight, part) for weight, _, part in parts]
+
+
+def _error_bound(ucpd: Ucpd, height: sp.Expr, peaks: np.ndarray) -> arb:
+    """A ball whose upper end bounds the error, given a bound on each row's mass or density.
+
+    With bumps of that height, the error at a row is (height - 1) times its own value, plus height times the
+    leak from the others. A finite row sums to 1, so it leaks no more than its heaviest bump's weight.
+    """
+    grid, scale, excess = grid_of(ucpd), sharp(height), sharp(height - 1, MAX_BITS)
+    own = excess.max(arb(0))
+    if ucpd.node.states and (nearest := grid.axes[-1].least_distance()) is not None:
+        own = own.max(scale * sharp(grid.weight(nearest)))
+    leaked = np.ravel(grid.leak_into(peaks, most=max(map(arb.upper, peaks.flat))))
+    most = arb(0)
+    for peak, leak in zip(peaks.flat, leaked, strict=True):
+        most = most.max(-excess * peak).max(own * peak + scale * leak)
+    return most
+
+
+def _centred_parts(ucpd: Ucpd, positions: Positions) -> Iterator[tuple[sp.Expr, Vector, Distribution]]:
+    """Each part of a row: its weight, its location, and the part moved from there to 0."""
+    for weight, part in components(_ONE, row_leak(ucpd, ()).row(positions)):
+        if isinstance(part, GaussianVector):
+            yield weight, part.mean, replace(part, args=((_ZERO,) * part.size, part.args[1]))
+        elif isinstance(part, FamilyMember) and (at := part.entry.location) is not None:
+            yield weight, (part.args[at],), replace(part, args=(*part.args[:at], _ZERO, *part.args[at + 1 :]))
+        else:
+            yield weight, (_ZERO,), part

@@ -1,22 +1,25 @@
-"""The integral of p log(p/q) between Gaussian mixtures in two dimensions, as an iterated integral.
+"""The integral of p log(p/q) between Gaussian mixtures in two dimensions or more.
 
-On each line both are mixtures again, so the inner integral is `line`'s, which follows every scale. The outer
-rule is adaptive Clenshaw-Curtis.
+In two it is an iterated integral: on each line both are mixtures again, so the inner integral is `line`'s,
+and the outer rule is adaptive Clenshaw-Curtis. In more, quasi-Monte Carlo gives a few digits, within bounds.
 """
 
 import math
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+import sympy as sp
 from flint import arb, arb_mat, ctx
 
-from symbcpd.divergence.gaussian.algebra import Normal, balls
-from symbcpd.divergence.gaussian.line import GaussianTerm, log_ratio_integral
-from symbcpd.divergence.gaussian.line_panels import cuts_across
+from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, balls, log_overlap
+from symbcpd.divergence.gaussian.line import GaussianTerm, cuts_across, log_ratio_integral
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import Shares
 from symbcpd.errors import LimitError
 from symbcpd.quadrature.clenshaw_curtis import sampled_integral
+from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.balls import precision, to_mpf
 
 # Where one part of q takes over from another, log q has a near-kink. Inner lines parallel to it would
@@ -24,6 +27,8 @@ from symbcpd.symbolic.balls import precision, to_mpf
 _ROTATION = arb_mat([[0.875, 0.46875], [-0.46875, 0.875]])
 _NARROW = 1 / 8
 _WHITENING_BITS = 1024  # for covariances that are all but singular
+_SCRAMBLES, _LOG_POINTS = 16, 14
+_STANDARD_ERRORS = 8
 
 
 class _Gaussian2d(NamedTuple):
@@ -97,3 +102,67 @@ def _cuts(p: list[_Gaussian2d], parts: list[_Gaussian2d], nats: float) -> list[f
         if radius < _NARROW * (high - low):
             cuts.update(cut for cut in cuts_across(centre, radius, radius) if low < cut < high)
     return sorted(cuts)
+
+
+def jensen_bounds(shares: Shares[Normal]) -> arb:
+    """A ball that holds the integral of p log(p/q), from Jensen's inequality on each pair of parts."""
+    origin = next(iter(shares)).mean
+    forms = [QuadraticForm.in_balls(normal, origin) for normal in shares]
+    p, q, _ = zip(*shares.balls(), strict=True)
+    low = high = arb(0)
+    for weight, normal, own in zip(p, shares, forms, strict=True):
+        if weight.is_zero():
+            continue
+        exp_minus_kl = [(-_kl_between(normal, own, other, origin)).exp() for other in forms]
+        bhattacharyya = [log_overlap([(arb(0.5), own), (arb(0.5), other)], arb.log).exp() for other in forms]
+        most_q = (2 * _dot([share.sqrt() for share in q], bhattacharyya).log()).min(sum(q, arb(0)).log())
+        low += weight * (_dot(p, exp_minus_kl).log() - most_q)
+        # The mean over parts of log(p / part) is bounded through Bhattacharyya's coefficients.
+        high += weight * (_dot(p, bhattacharyya).log() - _dot(q, exp_minus_kl).log())
+    return low.union(high)
+
+
+def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
+    return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
+
+
+def _kl_between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: sp.ImmutableMatrix) -> arb:
+    """KL from `normal`, whose quadratic form is `own`, to another Gaussian."""
+    mean = balls((normal.mean - origin).col_join(sp.ones(1)))
+    second = mean * mean.transpose() + balls(sp.diag(normal.covariance, 0))
+    expected = ((arb_mat(other.matrix) - arb_mat(own.matrix)) * second).trace()
+    return (expected + own.log_determinant - other.log_determinant) / 2
+
+
+def by_sampling(shares: Shares[Normal], deadline: Deadline) -> arb:
+    """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors."""
+    from scipy.special import logsumexp, ndtri
+    from scipy.stats.qmc import Sobol
+
+    def floats(matrix: arb_mat) -> np.ndarray:
+        return np.array([list(map(float, row)) for row in matrix.tolist()])
+
+    logs_of = [
+        [-np.inf if weight == 0 else float(weight.log()) for weight in row[:2]] for row in shares.balls()
+    ]
+    log_p, log_q = np.array(logs_of).T[:, :, None]
+    roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
+    log_constants = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
+    size, totals, rare = len(roots[0]), np.zeros(_SCRAMBLES), 0.0
+    for normal, root, weight in zip(shares, roots, np.exp(log_p[:, 0]), strict=True):
+        if not weight:
+            continue
+        offsets = np.array([floats(balls(normal.mean - other.mean)) for other in shares])
+        scales, shifts = np.linalg.solve(roots, root[None]), np.linalg.solve(roots, offsets)
+        for scramble in range(_SCRAMBLES):
+            deadline.check()
+            z = ndtri(Sobol(size, seed=scramble).random_base2(_LOG_POINTS).T + 2.0**-31)
+            squares = [np.square(a @ z + b).sum(axis=0) for a, b in zip(scales, shifts, strict=True)]
+            logs = log_constants - np.array(squares) / 2
+            ratios = logsumexp(logs + log_p, axis=0) - logsumexp(logs + log_q, axis=0)
+            totals[scramble] += weight * ratios.mean()
+            rare += weight * max(1, ratios.std())
+    # What lies where no point fell does not show in the spread.
+    unseen = rare / _SCRAMBLES * 4 / (_SCRAMBLES << _LOG_POINTS)
+    error = _STANDARD_ERRORS * totals.std(ddof=1) / _SCRAMBLES**0.5 + unseen
+    return arb(totals.mean(), error + 1e-15 * max(map(np.linalg.cond, roots)) ** 2 * abs(totals.mean()))
