@@ -3,7 +3,6 @@
 from typing import Any
 
 from symbcpd.api.arguments import checked
-from symbcpd.divergence import entropy as entropies
 from symbcpd.divergence import kl as divergences
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import ModelError, located
@@ -55,7 +54,7 @@ def entropy(
     log(2)
     """
     job = PrecisionRequest.of(digits, certify, method, seconds)
-    return entropies.entropy(_read("p", p), job)
+    return divergences.entropy(_read("p", p), job)
 
 
 def _pair(p: Any, q: Any) -> tuple[Distribution, Distribution]:

@@ -95,7 +95,6 @@ def mass_of(density: Distribution) -> sp.Expr:
 
 
 def _variable(distributions: Sequence[Distribution]) -> sp.Symbol:
-    """A variable of integration whose name none of the distributions uses."""
     taken = {str(symbol) for part in distributions for symbol in part.free_symbols}
     return sp.Symbol(unused_name("x", taken))
 

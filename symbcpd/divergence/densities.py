@@ -14,7 +14,6 @@ from symbcpd.divergence.result import PrecisionRequest, decimal_text
 from symbcpd.divergence.shapes import density_pieces
 from symbcpd.divergence.shares import Shares, components
 from symbcpd.errors import ModelError, located
-from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Density, Distribution
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import spelled, typical_points
@@ -43,16 +42,16 @@ def check_network(network: Network) -> None:
         for key, cpd in node.cpds():
             if any(any(_densities_in(row)) for row in getattr(cpd, "distributions", ())):
                 with located(place_of(name, key)):
-                    _check_rows(network, cpd)
+                    for positions, point in product(cpd.positions(), typical_points(network, cpd.numeric)):
+                        row = cpd.row(positions).substitute(network.values).substitute(point)
+                        with located(cpd.place(positions)), located(spelled(point)):
+                            _check_quickly(row)
 
 
-def _check_rows(network: Network, cpd: Cpd) -> None:
-    for positions, point in product(cpd.positions(), typical_points(network, cpd.numeric)):
-        row = cpd.row(positions).substitute(network.values).substitute(point)
-        with located(cpd.place(positions)), located(spelled(point)):
-            for density in (part for part in _densities_in(row) if not part.free_symbols):
-                with suppress(UnboundedError, TimeLimitError):
-                    _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
+def _check_quickly(row: Distribution) -> None:
+    for density in (part for part in _densities_in(row) if not part.free_symbols):
+        with suppress(UnboundedError, TimeLimitError):
+            _check_density(density, _QUICK_DIGITS, _QUICK_SECONDS)
 
 
 def check_densities(shares: Shares[Distribution], request: PrecisionRequest) -> None:
@@ -97,7 +96,12 @@ def _check_density(density: Density, digits: int, seconds: float) -> None:
                     raise ModelError(f"the Density is negative at x = {_shown(chart.place(node))}. {_FIX}")
         mass = planned.evaluate(deadline)
         if mass.is_finite() and abs(mass - 1) > arb(10) ** -digits:
-            raise ModelError(_wrong_mass(mass))
+            if not mass > 0:
+                raise ModelError(f"the Density has mass 0, not 1. {_FIX}")
+            near = f"1 {'+' if mass > 1 else '-'} {decimal_text(to_mpf(abs(mass - 1)), 2)}"
+            written = near if abs(mass - 1) < 1e-10 else decimal_text(to_mpf(mass), 12)
+            fix = "Divide the formula by its exact mass, which `normalise` derives"
+            raise ModelError(f"the Density is not normalised: its mass is {written}, not 1. {fix}.")
 
 
 def _check_between_zeros(found: list[Piece]) -> None:
@@ -123,15 +127,3 @@ def _check_end(chart: ChangeOfVariable, tree: Tree) -> None:
 
 def _shown(ball: arb) -> str:
     return decimal_text(to_mpf(ball), 6)
-
-
-def _wrong_mass(mass: arb) -> str:
-    if not mass > 0:
-        return f"the Density has mass 0, not 1. {_FIX}"
-    excess = mass - 1
-    near = f"1 {'+' if excess > 0 else '-'} {decimal_text(to_mpf(abs(excess)), 2)}"
-    written = near if abs(excess) < 1e-10 else decimal_text(to_mpf(mass), 12)
-    return (
-        f"the Density is not normalised: its mass is {written}, not 1. "
-        "Divide the formula by its exact mass, which `normalise` derives."
-    )

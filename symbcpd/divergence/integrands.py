@@ -27,8 +27,6 @@ _LEAST_SUM = 0.125
 
 
 class MixtureWeight(NamedTuple):
-    """One nonzero weight of a mixture."""
-
     at: int  # the index of its density
     value: arb
     log: arb  # the log of its absolute value
@@ -58,8 +56,6 @@ def _exp(log_density: arb) -> arb:
 
 
 class LogRatio:
-    """p log(p/q)."""
-
     needs_p = True  # whether `simplified` must keep a component of p
 
     def __init__(self, parts: Parts) -> None:
@@ -74,7 +70,6 @@ class LogRatio:
     @property
     @per_precision
     def weights(self) -> _Weights:
-        """The nonzero weights of p, of q and of q - p."""
         rows = [share.balls() for _, share in self.parts]
 
         def terms(side: int, log: Callable[[arb], arb]) -> _Terms:
@@ -300,7 +295,6 @@ class _Tails:
 
     @cached_property
     def _by_size(self) -> _Terms:
-        """The terms of q, the largest at the horizon first."""
 
         def size(weight: MixtureWeight) -> arb:
             log_density = weight.log + self.functions[weight.at].at(self.horizon.start)
@@ -335,7 +329,6 @@ class _Tails:
         return sum((own.value * self._against_q(partial(bound, own)) for own in self.weights.p), arb(0))
 
     def chi_square(self) -> arb:
-        """A bound on (q - p)^2/q, by the Cauchy-Schwarz inequality over the terms of q - p."""
 
         def bound(at: int, other: MixtureWeight) -> TailGrowth:
             log_density = self.log_density(at)

@@ -271,7 +271,6 @@ def _is_near_a_tie(found: TrialValue, digits: int) -> bool:
 
 
 def ends(ball: arb, digits: int) -> tuple[Any, Any]:
-    """The lower and upper end of a ball, as mpmath numbers."""
     with precision(bits_for(digits) + 64):
         return to_mpf(ball.lower()), to_mpf(ball.upper())
 
@@ -287,7 +286,6 @@ def _shortfall(best: TrialValue, request: PrecisionRequest) -> str:
 
 
 def _result(found: TrialValue, request: PrecisionRequest) -> Divergence:
-    """The `Divergence` for the best attempt, with only the digits that it fixes."""
     digits = min(found.digits, request.digits)
     while found.proved and 0 < digits < request.digits and _is_near_a_tie(found, digits):
         digits -= 1

@@ -67,7 +67,6 @@ class ScalarMixtures:
         return [charted for interval in self.differing for charted in _charted(interval, self.is_count)]
 
     def attempt(self, bits: int) -> TrialValue:
-        """The divergence, to about so many bits."""
         entries = self.points.balls()
         on_points = [tables.summed(entries, in_mpmath=self.request.in_mpmath)] if entries else []
         if not self.differing:

@@ -99,10 +99,9 @@ def plain_log(density: sp.Expr) -> sp.Expr:
 
 @cache
 def _log_formula(family: Family) -> sp.Expr:
-    return plain_log(family.density).replace(
-        lambda part: isinstance(part, sp.log) and isinstance(part.args[0], sp.gamma),
-        lambda part: LogGamma(*part.args[0].args),
-    )
+    logs = plain_log(family.density)
+    gammas = (part for part in logs.atoms(sp.log) if isinstance(part.args[0], sp.gamma))
+    return logs.xreplace({part: LogGamma(*part.args[0].args) for part in gammas})
 
 
 def _shape(tree: Tree) -> tuple[object, ...]:
@@ -137,9 +136,7 @@ def split(shares: Shares[Distribution]) -> tuple[Shares[sp.Expr], list[SmoothInt
             for at in range(rank[piece.low], rank[piece.high]):
                 covering[at].append((piece.tree, share))
     intervals = zip(cuts, cuts[1:], covering, strict=False)
-    return points, [
-        SmoothInterval(low, high, _proportional(parts)) for low, high, parts in intervals if parts
-    ]
+    return points, [SmoothInterval(a, b, _proportional(parts)) for a, b, parts in intervals if parts]
 
 
 def _sorted_places(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:

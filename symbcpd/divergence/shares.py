@@ -71,6 +71,10 @@ class Shares(dict[Part, ComponentWeights]):
         """The parts of p, and those of q."""
         return [part for part in self if self[part].p != 0], [part for part in self if self[part].q != 0]
 
+    def symbols(self: "Shares[Distribution]") -> set[sp.Basic]:
+        parts = (expr for part, share in self.items() for expr in (*part.expressions(), *share))
+        return set().union(*(expr.free_symbols for expr in parts if not expr.is_Rational)) - {BOUND}
+
     def are_same(self) -> bool:
         return all(share.is_same for share in self.values())
 
@@ -87,13 +91,7 @@ class Shares(dict[Part, ComponentWeights]):
         return sum((abs(difference) for _, _, difference in self.balls()), arb(0)) < NEARLY_EQUAL
 
 
-def symbols_of(shares: Shares[Distribution]) -> set[sp.Basic]:
-    parts = (expr for part, share in shares.items() for expr in (*part.expressions(), *share))
-    return set().union(*(expr.free_symbols for expr in parts if not expr.is_Rational)) - {BOUND}
-
-
 def needs_numbers(symbols: set[sp.Basic]) -> ModelError:
-    """The error for a question that has symbols and no closed form."""
     names = ", ".join(sorted(map(str, symbols)))
     return ModelError(
         f"no closed form was found, so every parameter needs a number. Give one for {names:.200}."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import sympy as sp
 from flint import arb, ctx
@@ -72,18 +73,12 @@ def vanishing_factors(value: sp.Expr) -> list[sp.Expr] | None:
         return []
     if value.is_Pow or isinstance(value, sp.Abs):
         return vanishing_factors(value.args[0])
-    if value.is_Add and value.count_ops() < _MAX_FACTORED and not (value := sp.factor(value)).is_Add:
-        return _of_product(value)
-    return _of_product(value) if value.is_Mul else [-value if value.could_extract_minus_sign() else value]
-
-
-def _of_product(product: sp.Expr) -> list[sp.Expr] | None:
-    found = []
-    for factor in sp.Mul.make_args(product):
-        if (factors := vanishing_factors(factor)) is None:
-            return None
-        found += factors
-    return list(dict.fromkeys(found))
+    is_short_sum = value.is_Add and value.count_ops() < _MAX_FACTORED
+    value = sp.factor(value) if is_short_sum else value
+    if value.is_Add or not (value.is_Mul or is_short_sum):
+        return [-value if value.could_extract_minus_sign() else value]
+    found: list[Any] = list(map(vanishing_factors, sp.Mul.make_args(value)))
+    return None if None in found else list(dict.fromkeys(each for factors in found for each in factors))
 
 
 def known_sign(value: sp.Expr) -> int | None:
@@ -122,7 +117,6 @@ def known_order(a: sp.Expr, b: sp.Expr) -> int | None:
 
 
 def at_most(a: sp.Expr, b: sp.Expr) -> sp.Basic:
-    """The condition a <= b."""
     if (side := known_order(a, b)) is not None:
         return sp.S(side <= 0)
     if not (a - b).free_symbols:

@@ -15,17 +15,14 @@ from symbcpd.quadrature.trees import Arithmetic
 
 def summed(entries: list[WeightBalls], *, in_mpmath: bool = False) -> TrialValue:
     """The sum of p log(p/q) - p + q, of which no term is negative."""
-    second = _total(entries, mpmath_numbers(ctx.prec)) if in_mpmath else None
-    return TrialValue(_total(entries, BALLS), "sum", in_mpmath=second)
 
+    def total(arithmetic: Arithmetic) -> Any:
+        term, log = kl_term(arithmetic), arithmetic.functions["log"]
+        rows = (map(arithmetic.ball, entry) for entry in entries)
+        terms = (q if p == 0 else term(p, surplus, lambda: log(q / p)) for p, q, surplus in rows)  # noqa: B023
+        return sum(terms, arithmetic.ball(arb(0)))
 
-def _total(entries: list[WeightBalls], arithmetic: Arithmetic) -> Any:
-    term, log = kl_term(arithmetic), arithmetic.functions["log"]
-    total = arithmetic.ball(arb(0))
-    for entry in entries:
-        p, q, difference = map(arithmetic.ball, entry)
-        total += q if p == 0 else term(p, difference, lambda: log(q / p))  # noqa: B023
-    return total
+    return TrialValue(total(BALLS), "sum", in_mpmath=total(mpmath_numbers(ctx.prec)) if in_mpmath else None)
 
 
 def closed_form(shares: Iterable[ComponentWeights], *, covered: bool = False) -> sp.Expr:

@@ -37,15 +37,14 @@ def accuracy_conditions(
     distribution: Distribution, data: Collection[sp.Symbol], value: sp.Expr | None, digits: int
 ) -> list[Condition]:
     """For the arguments that read `data`, and for a `Density`'s formula at `value`, if that is given."""
-    return [
-        Condition(
-            is_accurate(substitute(each, {BOUND: value}) if each.has(BOUND) else each, digits),
-            f"{subject}, whose terms cancel,",
-            f"right to {digits} digits in floats",
-        )
-        for subject, each in _amplifications(distribution, frozenset(data))
-        if value is not None or not each.has(BOUND)
-    ]
+    found = []
+    for subject, each in _amplifications(distribution, frozenset(data)):
+        if value is not None or not each.has(BOUND):
+            holds = is_accurate(substitute(each, {BOUND: value}) if each.has(BOUND) else each, digits)
+            found.append(
+                Condition(holds, f"{subject}, whose terms cancel,", f"right to {digits} digits in floats")
+            )
+    return found
 
 
 @lru_cache(maxsize=1024)

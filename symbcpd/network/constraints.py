@@ -64,7 +64,6 @@ def bound(written: Network, earlier: Network | None = None, changed: Collection[
 
 
 def checked(distribution: Distribution) -> Distribution:
-    """A distribution that stands alone, checked as a node's would be."""
     cpd = Formulas(Variable("", distribution.kind), (), (distribution,))
     with real_values():
         inexact = _Checker(Network({}), cpd).inexact_rows()
@@ -157,7 +156,6 @@ class _Checker(NamedTuple):
                 yield _ParentStates(cpd, used, positions), found
 
     def argument(self, part: sp.Expr, row: Positions | None) -> None:
-        """Refuse an argument that is not a finite real number."""
         if _is_polynomial(part):  # halves the time to load a model with a 60 by 60 parameter
             return
         for place, (value,) in self.table([part], row):
@@ -215,9 +213,8 @@ def _check_covariance(matrix: np.ndarray) -> None:
         raise ModelError("the covariance is not symmetric. Make entry [i, j] equal entry [j, i].")
     scale = np.where(sds > 0, sds, 1)
     if matrix[sds == 0].any() or np.linalg.eigvalsh(matrix / scale / scale[:, None])[0] < -_ROUNDING:
-        raise ModelError(
-            "the covariance is not positive semidefinite. Make its off-diagonal entries smaller."
-        )
+        fix = "Make its off-diagonal entries smaller"
+        raise ModelError(f"the covariance is not positive semidefinite. {fix}.")
 
 
 def _check_finite(part: sp.Expr, value: sp.Expr) -> None:

@@ -68,11 +68,8 @@ class Cpd:
 
     def place(self, positions: Sequence[int | None]) -> str:
         """A row as a message names it; a parent whose position is None is left out."""
-        states = (
-            f"{parent.label}={spell((parent.states or ())[position])}"
-            for parent, position in zip(self.finite, positions, strict=True)
-            if position is not None
-        )
+        given = ((parent, at) for parent, at in zip(self.finite, positions, strict=True) if at is not None)
+        states = (f"{parent.label}={spell((parent.states or ())[at])}" for parent, at in given)
         return f"row [{joined}]" if (joined := ", ".join(states)) else ""
 
     def row(self, positions: Sequence[int]) -> Distribution:
@@ -97,9 +94,8 @@ class Cpd:
             here = [sp.Eq(parent.symbol, parent.coordinates[at], evaluate=False) for parent, at in pairs]
             if isinstance(row, Categorical):
                 for probability, at in zip(row.probabilities, self.variable.coordinates, strict=True):
-                    cases.append(
-                        (probability, sp.And(sp.Eq(self.variable.symbol, at, evaluate=False), *here))
-                    )
+                    state = sp.Eq(self.variable.symbol, at, evaluate=False)
+                    cases.append((probability, sp.And(state, *here)))
             elif here:
                 cases.append((row.density(self.variable.value), sp.And(*here)))
             else:

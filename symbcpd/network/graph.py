@@ -47,7 +47,6 @@ class Node(Variable):
 
 
 def place_of(name: str, key: str = "cpd") -> str:
-    """One of a node's CPDs, as a message names it."""
     return f"node {name!r}" + ("" if key == "cpd" else f", {key}")
 
 
@@ -120,9 +119,8 @@ class Network:
     def declared_order(self) -> tuple[str, ...]:
         """The topological order that stays closest to the order in which the nodes were declared."""
         places, taken = {name: at for at, name in enumerate(self.nodes)}, []
-        sorter = TopologicalSorter(
-            {name: [p.name for p in self.nodes[name].parents if not p.lag] for name in self.order}
-        )
+        within = {name: [p.name for p in self.nodes[name].parents if not p.lag] for name in self.order}
+        sorter = TopologicalSorter(within)
         sorter.prepare()
         ready: list[tuple[int, str]] = []
         while sorter.is_active():

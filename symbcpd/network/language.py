@@ -61,7 +61,11 @@ class DistributionReader(FormulaReader):
             row = _vector(args[0], f"{name}'s argument")
             return Categorical.of(row) if name == "Categorical" else base.Softmax(name, (row,))
         if name == "MultivariateNormal":
-            return _multivariate(_vector(args[0], "MultivariateNormal's mean"), quantity(args[1]))
+            mean, covariance = _vector(args[0], "MultivariateNormal's mean"), quantity(args[1])
+            if shape_of(covariance) != (size := len(mean), size):
+                found = f"the mean has {size} elements, but the covariance is {describe(covariance)}"
+                raise FormulaError(f"{found}. Give a {size} by {size} matrix.")
+            return MultivariateNormal.of(mean, covariance)
         args = list(map(quantity, args))
         if name == "Normal" and (self.size or any(isinstance(part, np.ndarray) for part in args)):
             return _diagonal(args, self.size)
@@ -88,15 +92,6 @@ def _diagonal(args: list[Any], size: int | None) -> DiagonalNormal:
         )
     vectors = (tuple(part) if shape_of(part) else (part,) * shape[0] for part in args)
     return DiagonalNormal("Normal", tuple(vectors))
-
-
-def _multivariate(mean: tuple[sp.Expr, ...], covariance: Any) -> MultivariateNormal:
-    if shape_of(covariance) != (len(mean), len(mean)):
-        raise FormulaError(
-            f"the mean has {len(mean)} elements, but the covariance is {describe(covariance)}. "
-            f"Give a {len(mean)} by {len(mean)} matrix."
-        )
-    return MultivariateNormal.of(mean, covariance)
 
 
 def _mixture(weights: tuple[sp.Expr, ...], components: Any) -> Distribution:
@@ -135,7 +130,6 @@ def symbols_in(expr: sp.Basic) -> set[sp.Symbol]:
 
 
 def as_text(expr: sp.Basic) -> str:
-    """A SymPy formula, `Lambda` density or `sympy.stats` variable in the model language."""
     if isinstance(expr, sp.Lambda) and len(expr.variables) == 1:
         return str(density_of(expr.expr, expr.variables[0]))
     law = _law(expr)

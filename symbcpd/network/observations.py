@@ -34,7 +34,6 @@ class Observations(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """The number of rows in all sequences together."""
         for column in self.columns.values():
             return len(column)
         return int(self.lengths.sum())

@@ -78,11 +78,10 @@ class Typical:
         cpd = next((cpd for _, cpd in reversed(list(node.cpds()))), None)  # its start, if it has one
         if cpd is None:
             return [(0.0, 1.0)] * len(node.symbols)
-        centres = {
-            symbol: symbolic(self.moments.get(own, (0.0,))[0])
-            for parent in cpd.numeric
-            for symbol, own in zip(parent.symbols, parent.lagged(0).symbols, strict=True)
-        }
+        pairs = (
+            pair for each in cpd.numeric for pair in zip(each.symbols, each.lagged(0).symbols, strict=True)
+        )
+        centres = {symbol: symbolic(self.moments.get(own, (0.0,))[0]) for symbol, own in pairs}
         rows = map(cpd.row, islice(product(*map(range, cpd.shape)), _ROWS_LOOKED_AT))
         found = [_row_moments(row.substitute(self.network.values).substitute(centres)) for row in rows]
         means, variances = np.array(found).transpose(1, 0, 2)

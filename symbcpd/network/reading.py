@@ -22,7 +22,7 @@ from symbcpd.network.graph import Network, Node, place_of
 from symbcpd.network.language import DistributionReader, as_text, density_of, symbols_in
 from symbcpd.network.layout import FACTS, Layout
 from symbcpd.network.rows import RowRule, note_on
-from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
+from symbcpd.network.variables import Parameter, Variable, lowered, shown
 from symbcpd.symbolic.constants import guarded
 from symbcpd.symbolic.numbers import exact, symbolic
 from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
@@ -95,15 +95,13 @@ def read_distribution(given: Any) -> Distribution:
         if isinstance(found, sp.Expr):
             symbols = found.free_symbols
             variables = symbols if len(symbols) == 1 else {symbol for symbol in symbols if str(symbol) == "x"}
-            found = next((density_of(found, x, *_range_of(x)) for x in variables), None)
+            if (x := next(iter(variables), None)) is not None:
+                lo, hi = sp.S.Zero if x.is_nonnegative else -sp.oo, sp.S.Zero if x.is_nonpositive else sp.oo
+                found = density_of(found, x, lo, hi)
         if not isinstance(found, Distribution):
             fix = "Name one, as in Normal(0, 1), or write a density in x"
             raise ModelError(f"it is not a distribution. {fix}.")
         return checked(found)
-
-
-def _range_of(x: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
-    return sp.S.Zero if x.is_nonnegative else -sp.oo, sp.S.Zero if x.is_nonpositive else sp.oo
 
 
 def _table(given: Any, keys: Collection[str] | None = None) -> dict[str, Any]:
@@ -164,13 +162,11 @@ def _array(given: Any) -> np.ndarray:
     if not isinstance(given, str):
         return np.array(exact(given), dtype=object)
     found = np.array(quantity(FormulaReader(closed=True).read(given)), dtype=object)
-    return object_array(list(map(_real_constant, found.flat))).reshape(found.shape)
-
-
-def _real_constant(value: sp.Expr) -> Exact:
-    if not (value.is_number and (value := guarded(value)).is_real):
-        raise ModelError(f"{value} is not a finite real number. Give one.")
-    return lowered(value)
+    for at, value in np.ndenumerate(found):
+        if not (value.is_number and (value := guarded(value)).is_real):
+            raise ModelError(f"{value} is not a finite real number. Give one.")
+        found[at] = lowered(value)
+    return found
 
 
 def _variable(name: str, given: Mapping[str, Any], parameters: Mapping[str, Parameter]) -> Variable:
@@ -263,7 +259,6 @@ def _parents(given: Any, variables: Mapping[str, Variable]) -> tuple[Variable, .
 
 
 def _check_names(network: Network) -> None:
-    """No two things may share a symbol."""
     names = [*network.parameters, *network.nodes]
     for name in names:
         if not name.strip() or "`" in name or "[t-" in name or _LAGGED.fullmatch(name):

@@ -41,9 +41,12 @@ def cpd_at(network: Network, name: str, step: int, *, floats: bool = False) -> C
     if node.initial != "stationary":
         return node.initial if isinstance(node.initial, Cpd) else None
     with located(f'node {name!r}, initial = "stationary"'):
-        if node.states:
-            return _stationary_table(network, node, step, floats)
-        return _stationary_gaussian(network, node, step)
+        if not node.states:
+            return _stationary_gaussian(network, node, step)
+        chain = chain_of(network, name, floats)
+    entries, group = start_entries(chain, name, step), chain.group
+    parents = tuple(group[at % len(group)].lagged(step - at // len(group)) for at in range(entries.ndim - 1))
+    return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
 
 
 def stationary_parameters(network: Network) -> set[str]:
@@ -90,13 +93,6 @@ def chain_of(network: Network, name: str, floats: bool) -> Chain:
     return known[key]
 
 
-def _stationary_table(network: Network, node: Node, step: int, floats: bool) -> TableCpd:
-    chain = chain_of(network, node.name, floats)
-    entries, group = start_entries(chain, node.name, step), chain.group
-    parents = tuple(group[at % len(group)].lagged(step - at // len(group)) for at in range(entries.ndim - 1))
-    return TableCpd(node.lagged(0), parents, entries if floats else np.frompyfunc(_tidied, 1, 1)(entries))
-
-
 def start_entries(chain: Chain, name: str, step: int) -> np.ndarray:
     """A node's stationary table at one of the first steps, given all that precedes it in the chain."""
     count = step * len(chain.group) + [node.name for node in chain.group].index(name) + 1
@@ -114,7 +110,6 @@ def _tidied(entry: Any) -> Any:
 
 
 def chain_from(group: list[Node], tables: Iterable[np.ndarray]) -> Chain:
-    """The chain of coupled nodes that have these tables."""
     reach = max(node.reach for node in group)
     sizes = [len(node.coordinates) for node in group]
     count = int(np.prod(sizes, dtype=object)) ** reach
@@ -169,14 +164,6 @@ class Autoregression(NamedTuple):
     covariance: sp.Matrix  # of a whole window
 
 
-def autoregression_of(network: Network, name: str) -> Autoregression:
-    """The process of a continuous node with a stationary start, at the parameters' values."""
-    known = _processes.setdefault(network, {})
-    if name not in known:
-        known[name] = _autoregression(network, network.nodes[name])
-    return known[name]
-
-
 def _past(node: Node) -> list[sp.Symbol]:
     return [symbol for lag in range(1, node.reach + 1) for symbol in node.lagged(lag).symbols]
 
@@ -191,7 +178,11 @@ def _companion(coefficients: sp.Matrix) -> sp.Matrix:
     return coefficients.col_join(sp.eye(coefficients.cols)[: coefficients.cols - coefficients.rows, :])
 
 
-def _autoregression(network: Network, node: Node) -> Autoregression:
+def autoregression_of(network: Network, name: str) -> Autoregression:
+    """The process of a continuous node with a stationary start, at the parameters' values."""
+    node, known = network.nodes[name], _processes.setdefault(network, {})
+    if name in known:
+        return known[name]
     size, past, shared = node.size or 1, _past(node), getattr(node.cpd, "shared", None)
     reads_only_itself = all(parent.name == node.name for parent in node.parents)
     step = shared.substitute(network.values) if shared and reads_only_itself else None
@@ -211,7 +202,7 @@ def _autoregression(network: Network, node: Node) -> Autoregression:
     variance = sp.Matrix(step.variance if node.size else [step.variance])
     noise = sp.diag(variance, sp.zeros(whole - size)).reshape(whole**2, 1)
     covariance = _solve(sp.eye(whole**2) - sp.Matrix(np.kron(transition, transition)), noise)
-    return Autoregression(transition, mean, covariance.reshape(whole, whole))
+    return known.setdefault(name, Autoregression(transition, mean, covariance.reshape(whole, whole)))
 
 
 def _stationary_gaussian(network: Network, node: Node, step: int) -> Formulas:

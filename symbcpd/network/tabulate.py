@@ -53,7 +53,6 @@ def tabulate(expr: sp.Expr, finite: Sequence[Variable], values: Values) -> np.nd
 
 
 def table_of(cpd: Cpd, values: Values) -> np.ndarray:
-    """A finite node's exact probabilities with `values` put in, of shape (*rows, states)."""
     if isinstance(cpd, TableCpd):
         entries = cpd.entries.copy() if cpd.formula_rows else cpd.entries
         for row in cpd.formula_rows:

@@ -37,13 +37,8 @@ def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:
         for name, node in network.nodes.items():
             if step >= 0 or node.prior is not None:
                 cpd = node.prior if step < 0 else cpd_at(network, name, step)
-                declared = (
-                    {"states": plain(node.states)}
-                    if node.states
-                    else {"size": node.size}
-                    if node.size
-                    else {}
-                )
+                size = {"size": node.size} if node.size else {}
+                declared = {"states": plain(node.states)} if node.states else size
                 nodes[_name(node, step)] = declared | _definition(cpd, step, values)
     parameters = {name: given for name, given in layout.get("parameters", {}).items() if name not in frozen}
     if clash := parameters.keys() & nodes.keys():
@@ -57,7 +52,6 @@ def _name(variable: Variable, step: int) -> str:
 
 
 def _definition(cpd: Cpd | None, step: int, values: Values) -> dict[str, Any]:
-    """The `parents` and `cpd` of one unrolled node."""
     if cpd is None:
         return {"input": True}
     renames: dict[sp.Basic, sp.Basic] = {}

@@ -248,7 +248,6 @@ def _widths(network: Network, cpd: Cpd, given: Any) -> Widths:
 
 
 def _other_factor(network: Network, cpd: Cpd, widths: Widths, given: Any) -> sp.Expr:
-    """A factor that the user gives, as a formula in the widths and the parameters."""
     names = {"width": widths[0]} if len(set(widths)) == 1 else {}
     known = {symbol.name: symbol for width in widths for symbol in width.atoms(sp.Symbol)} | names
     factor = _positive(network, cpd, given, known)
@@ -319,12 +318,8 @@ def solve_factor(widths: Widths, integrated: bool) -> sp.Expr:
     >>> solve_factor((w, w, w), integrated=False)
     2*sqrt(2)*pi**(3/2)*w**3
     """
-    symbols = general(widths)
-    return substitute(_solved(symbols, integrated), dict(zip(symbols, widths, strict=True)))
-
-
-@lru_cache(maxsize=256)
-def _solved(widths: Widths, integrated: bool) -> sp.Expr:
+    if (symbols := general(widths)) != widths:
+        return substitute(solve_factor(symbols, integrated), dict(zip(symbols, widths, strict=True)))
     c, x, s = sp.symbols("c x s", real=True)
     sizes = [bump(s, s, width) for width in widths]
     if integrated:

@@ -39,12 +39,15 @@ class UcpdFunction:
         scales = [substitute(part, ucpd.network.values) for part in (ucpd.height, *ucpd.widths)]
         table = ucpd.cpd.entries if isinstance(ucpd.cpd, TableCpd) and not ucpd.cpd.formula_rows else None
         formulas = _formulas(ucpd) if table is None else []
-        self._free = sorted(_unknowns([*scales, *formulas]) - set(self._numeric), key=str)
+        every = sp.Tuple(*scales, *formulas)
+        arrays = {element.base.label for element in every.atoms(sp.Indexed)}
+        self._free = sorted(
+            (every.free_symbols | every.atoms(sp.Indexed)) - arrays - set(self._numeric), key=str
+        )
         self._scales = vectorise(self._free, scales)
         floats = None if table is None else to_floats(table).ravel()
-        self._values = (
-            vectorise([*self._numeric, *self._free], formulas) if floats is None else lambda *_: floats
-        )
+        arguments = [*self._numeric, *self._free]
+        self._values = vectorise(arguments, formulas) if floats is None else lambda *_: floats
         self.arguments = (*(variable.label for variable in self._variables), *map(str, self._free))
 
     def __call__(self, /, *values: Any, **named: Any) -> np.ndarray:
@@ -99,12 +102,6 @@ def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
             value = sp.exp(Held(log_density)) + check
             formulas.append(value if rank == 0 else select((rank > 0) & (value > 0), sp.oo, value))
     return formulas
-
-
-def _unknowns(formulas: list[sp.Expr]) -> set[sp.Expr]:
-    elements = set().union(*(formula.atoms(sp.Indexed) for formula in formulas))
-    symbols = set().union(*(formula.free_symbols for formula in formulas))
-    return (symbols | elements) - {element.base.label for element in elements}
 
 
 @contextmanager

@@ -19,8 +19,6 @@ from symbcpd.symbolic.numbers import build
 
 
 class Normal(NamedTuple):
-    """A Gaussian's exact mean and covariance."""
-
     mean: sp.ImmutableMatrix
     covariance: sp.ImmutableMatrix
 
@@ -35,6 +33,9 @@ class Normal(NamedTuple):
     @property
     def size(self) -> int:
         return self.mean.rows
+
+    def entropy(self) -> sp.Expr:
+        return (self.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(self.covariance))) / 2
 
     def scalar(self) -> FamilyMember:
         return FamilyMember("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
@@ -89,10 +90,6 @@ def divergence_formula(p: Normal, q: Normal) -> sp.Expr:
     return (trace + square - p.size + held_log(determinant / inverted(p.covariance)[1])) / 2
 
 
-def entropy_formula(p: Normal) -> sp.Expr:
-    return (p.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(p.covariance))) / 2
-
-
 def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[Shares[Normal]]:
     """The parts grouped by the affine subspace that each is supported on, in coordinates that span it.
 
@@ -104,7 +101,8 @@ def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[Share
         if not _has_full_rank(normal.covariance):
             across = normal.covariance.nullspace(iszerofunc=is_zero)
             key = tuple(entry for direction in across for entry in (*direction, direction.dot(normal.mean)))
-            key = key if key in groups else next((known for known in groups if _are_equal(key, known)), key)
+            same = (old for old in groups if len(old) == len(key) and all(map(is_zero, map(sub, key, old))))
+            key = key if key in groups else next(same, key)  # equal by value, however it is written
             free = list(normal.covariance.rref(iszerofunc=is_zero)[1])
             normal = Normal(normal.mean.extract(free, [0]), normal.covariance.extract(free, free))
         groups.setdefault(key, []).append((normal, share))
@@ -115,11 +113,6 @@ def with_full_rank(shares: Shares[Distribution]) -> Shares[Normal] | None:
     """The parts as Gaussians; None if any has a singular covariance, and so no density."""
     group, *others = by_subspace((Normal.of(part), share) for part, share in shares.items())
     return None if others or next(iter(group)).size < (next(iter(shares)).size or 1) else group
-
-
-def _are_equal(a: Sequence[sp.Expr], b: Sequence[sp.Expr]) -> bool:
-    """By value, however they are written."""
-    return len(a) == len(b) and all(map(is_zero, map(sub, a, b)))
 
 
 def _has_full_rank(covariance: sp.ImmutableMatrix) -> bool:
@@ -160,14 +153,14 @@ class QuadraticForm(NamedTuple):
 
     @classmethod
     def exact(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
-        """The form in formulas, with x measured from `origin`."""
         inverse, determinant = inverted(normal.covariance)
-        return cls._about(inverse.tolist(), _apart(origin, normal.mean), -held_log(determinant))
+        return cls._about(inverse.tolist(), list(map(sub, origin, normal.mean)), -held_log(determinant))
 
     @classmethod
     def in_balls(cls, normal: Normal, origin: sp.ImmutableMatrix) -> "QuadraticForm":
-        covariance, offset = balls(normal.covariance), list(map(sharp, _apart(origin, normal.mean)))
-        return cls._about(covariance.inv(nonstop=True).tolist(), offset, -covariance.det().log())
+        covariance, offset = balls(normal.covariance), map(sub, origin.flat(), normal.mean.flat())
+        inverse = covariance.inv(nonstop=True).tolist()
+        return cls._about(inverse, list(map(sharp, offset)), -covariance.det().log())
 
     @classmethod
     def _about(cls, inverse: list[list[Any]], offset: list[Any], log_determinant: Any) -> "QuadraticForm":
@@ -175,10 +168,6 @@ class QuadraticForm(NamedTuple):
         gradient = [sum(map(mul, row, offset)) for row in inverse]
         rows = [[*row, last] for row, last in zip(inverse, gradient, strict=True)]
         return cls([*rows, [*gradient, sum(map(mul, gradient, offset))]], log_determinant)
-
-
-def _apart(a: sp.ImmutableMatrix, b: sp.ImmutableMatrix) -> list[sp.Expr]:
-    return list(map(sub, a.flat(), b.flat()))
 
 
 def log_overlap(powers: Sequence[tuple[Any, QuadraticForm]], log: Callable[[Any], Any]) -> Any:

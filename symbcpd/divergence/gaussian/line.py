@@ -264,6 +264,12 @@ class GaussianTerm(NamedTuple):
     mean: arb
     curvature: arb
 
+    def on_panel(self, start: arb, half: arb) -> arb_poly:
+        """Its log as a polynomial in s, which runs from -1 to 1 over the panel."""
+        offset = start - self.mean + half
+        pull = self.curvature * offset
+        return arb_poly([self.log_height - pull * offset, -2 * pull * half, -self.curvature * half * half])
+
 
 def log_ratio_integral(
     p: Sequence[GaussianTerm], q: Sequence[GaussianTerm], nats: float, request: PrecisionRequest
@@ -287,10 +293,8 @@ def log_ratio_integral(
         whole = float(np.exp(log_heights[: len(p)]) @ np.sqrt(math.pi / curvatures[: len(p)]))
         for degree in _CHECK_DEGREES:
             mass, check, size = in_floats(in_arrays, panels, degree)
-            if (
-                abs(mass - whole) <= slack * whole + 8 * error
-                and abs(ball - check) <= slack * size + 8 * error
-            ):
+            has_all_mass = abs(mass - whole) <= slack * whole + 8 * error
+            if has_all_mass and abs(ball - check) <= slack * size + 8 * error:
                 return TrialValue(ball + arb(0, error), "quadrature", proved=False, in_mpmath=in_mpmath)
     return None
 
@@ -307,7 +311,7 @@ def _summed(
             rule = trapezoid(degree) if is_trapezoid else legendre(rung(degree), most, request.deadline)
             start = arb(low)
             half = (high - start) / 2
-            logs = {at: _local(terms[at], start, half) for at, matters in enumerate(live) if matters}
+            logs = {at: terms[at].on_panel(start, half) for at, matters in enumerate(live) if matters}
             base = logs.pop(lead)
             p = [log for at, log in logs.items() if at < in_p]
             q = [log - base for at, log in logs.items() if at >= in_p]
@@ -318,13 +322,6 @@ def _summed(
             ctx.prec = most + 64
             total += half * part
     return total, mpmath_context(most).fsum(in_mpmath) if request.in_mpmath else None
-
-
-def _local(term: GaussianTerm, start: arb, half: arb) -> arb_poly:
-    """The term's log as a polynomial in s, which runs from -1 to 1 over the panel."""
-    offset = start - term.mean + half
-    pull = term.curvature * offset
-    return arb_poly([term.log_height - pull * offset, -2 * pull * half, -term.curvature * half * half])
 
 
 def _by_products(log: arb_poly, nodes: list[arb]) -> Iterable[arb]:

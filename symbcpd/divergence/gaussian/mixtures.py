@@ -104,7 +104,11 @@ class GaussiansInSpace:
             return GaussiansOnLine(scalars, self.request).attempt(bits)
         limit = f"for these Gaussians in {size} dimensions no rule here gives more digits"
         if Contamination.applies_to(group):
-            leak = self._leak(group, bits)
+            leaks = Contamination(group)
+            leak = TrialValue(leaks.by_series(bits), "series")
+            if leak.ball.rel_accuracy_bits() < bits - 2:
+                contour = leaks.by_contours(bits, self.request.deadline)
+                leak = TrialValue(contour, "contour integral") if contour.rad() < leak.ball.rad() else leak
             if leak.digits > self.request.digits or (len(group) == 2 and leak.digits > _SAMPLED_DIGITS):
                 return leak
             beats_sampling = leak.digits > _SAMPLED_DIGITS or group.are_nearly_equal()
@@ -114,16 +118,6 @@ class GaussiansInSpace:
             return plane_integral(group, bits * math.log(2) - 1, self.request).plus(group.surplus())
         ball = by_sampling(group, self.request.deadline)
         return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit).plus(group.surplus())
-
-    def _leak(self, group: Shares[Normal], bits: int) -> TrialValue:
-        """By the series in the contamination's moments, or by contour integrals if those are tighter."""
-        leaks = Contamination(group)
-        series = leaks.by_series(bits)
-        if series.rel_accuracy_bits() < bits - 2:
-            contour = leaks.by_contours(bits, self.request.deadline)
-            if contour.rad() < series.rad():
-                return TrialValue(contour, "contour integral")
-        return TrialValue(series, "series")
 
 
 def with_bounds(found: Divergence, bounds: arb | None, least: float = -math.inf) -> Divergence:

@@ -37,6 +37,8 @@ class Contamination:
         self.own = QuadraticForm.in_balls(own, own.mean)
         self.forms = [QuadraticForm.in_balls(normal, own.mean) for normal in others]
         self.sizes = [sharp(shares[normal].q) / sharp(shares[own].q) for normal in others]
+        mean = sum(self.sizes, arb(0))
+        self._of_mean = kl_term(BALLS)(arb(1), mean, mean.log1p)  # φ(E Y)
         self._known_norms: dict[float, list[arb]] = {}
 
     @staticmethod
@@ -54,14 +56,9 @@ class Contamination:
         log_sizes = sum(power * self.sizes[j].log() for j, power in powers.items())
         return log_overlap(factors, lambda pivot: pivot.log()) + log_sizes
 
-    def _of_mean(self) -> arb:
-        """φ(E Y)."""
-        mean = sum(self.sizes, arb(0))
-        return kl_term(BALLS)(arb(1), mean, mean.log1p)
-
     def by_series(self, bits: int) -> arb:
         """From φ's Taylor series, whose remainder after Y^m is under Y^s / m for any s from m to m + 1."""
-        total, best = -self._of_mean(), arb(0, arb.pos_inf())
+        total, best = -self._of_mean, arb(0, arb.pos_inf())
         variances = (norm * norm - size * size for norm, size in zip(self._norms(2), self.sizes, strict=True))
         tolerance = max(map(arb.abs_lower, variances)) * arb(2) ** -(bits + 12)
         for order in range(2, _MAX_ORDER):
@@ -121,7 +118,7 @@ class Contamination:
         floor = max(line.least for line in lines) - bits * math.log(2)
         floor = max(floor, float(together.log()) - 8) if len(span) > 1 else floor
         alone = sum((line.integral(floor, deadline) for line in lines), arb(0))
-        return alone - self._of_mean() + together.union(arb(0))
+        return alone - self._of_mean + together.union(arb(0))
 
 
 class _MellinContour:
@@ -173,13 +170,12 @@ class _MellinContour:
 
 def mean_product(own: Normal, first: Normal, second: Normal) -> sp.Expr | None:
     """The integral of first * second / own, as a formula; None unless it converges."""
+
+    def log(pivot: sp.Expr) -> sp.Expr:  # symbols count as positive here, as an sd is
+        return held_log(pivot) if known_sign(sp.posify(pivot)[0]) == 1 else sp.nan
+
     forms = (QuadraticForm.exact(normal, own.mean) for normal in (first, second, own))
-    log_value = log_overlap(list(zip((1, 1, -1), forms, strict=True)), _log_of_positive)
+    log_value = log_overlap(list(zip((1, 1, -1), forms, strict=True)), log)
     if log_value.has(sp.nan):
         return None
     return sp.exp(log_value if log_value.is_Rational else sp.expand(log_value))
-
-
-def _log_of_positive(pivot: sp.Expr) -> sp.Expr:
-    """Symbols count as positive here, as an sd is."""
-    return held_log(pivot) if known_sign(sp.posify(pivot)[0]) == 1 else sp.nan

@@ -113,7 +113,12 @@ def jensen_bounds(shares: Shares[Normal]) -> arb:
     for weight, normal, own in zip(p, shares, forms, strict=True):
         if weight.is_zero():
             continue
-        exp_minus_kl = [(-_kl_between(normal, own, other, origin)).exp() for other in forms]
+        mean = balls((normal.mean - origin).col_join(sp.ones(1)))
+        second = mean * mean.transpose() + balls(sp.diag(normal.covariance, 0))
+        exp_minus_kl = []  # of the divergence from this part to each
+        for other in forms:
+            expected = ((arb_mat(other.matrix) - arb_mat(own.matrix)) * second).trace()
+            exp_minus_kl.append((-(expected + own.log_determinant - other.log_determinant) / 2).exp())
         bhattacharyya = [log_overlap([(arb(0.5), own), (arb(0.5), other)], arb.log).exp() for other in forms]
         most_q = (2 * _dot([share.sqrt() for share in q], bhattacharyya).log()).min(sum(q, arb(0)).log())
         low += weight * (_dot(p, exp_minus_kl).log() - most_q)
@@ -126,14 +131,6 @@ def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
     return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
 
 
-def _kl_between(normal: Normal, own: QuadraticForm, other: QuadraticForm, origin: sp.ImmutableMatrix) -> arb:
-    """KL from `normal`, whose quadratic form is `own`, to another Gaussian."""
-    mean = balls((normal.mean - origin).col_join(sp.ones(1)))
-    second = mean * mean.transpose() + balls(sp.diag(normal.covariance, 0))
-    expected = ((arb_mat(other.matrix) - arb_mat(own.matrix)) * second).trace()
-    return (expected + own.log_determinant - other.log_determinant) / 2
-
-
 def by_sampling(shares: Shares[Normal], deadline: Deadline) -> arb:
     """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors."""
     from scipy.special import logsumexp, ndtri
@@ -142,9 +139,7 @@ def by_sampling(shares: Shares[Normal], deadline: Deadline) -> arb:
     def floats(matrix: arb_mat) -> np.ndarray:
         return np.array([list(map(float, row)) for row in matrix.tolist()])
 
-    logs_of = [
-        [-np.inf if weight == 0 else float(weight.log()) for weight in row[:2]] for row in shares.balls()
-    ]
+    logs_of = [[-np.inf if w == 0 else float(w.log()) for w in row[:2]] for row in shares.balls()]
     log_p, log_q = np.array(logs_of).T[:, :, None]
     roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
     log_constants = np.array([[-np.log(np.diag(root)).sum()] for root in roots])

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import sympy as sp
 
+from symbcpd.network.distributions import record
 from symbcpd.network.distributions.families import FAMILIES
-from symbcpd.network.distributions.record import Condition, Family, Kind, Support, X, at_least_zero, positive
-from symbcpd.network.distributions.variates import Draws
+from symbcpd.network.distributions.record import Condition, Draws, Family, Kind, Support, X
 from symbcpd.network.rounding import Residual, size_of_sum
 from symbcpd.symbolic.floats.operations import Times, XLogY, log_sum
 from symbcpd.symbolic.floats.stable_forms import is_steep, log_of_density, stable, stable_log
@@ -120,7 +120,6 @@ class Distribution:
         raise NotImplementedError
 
     def rescaled(self) -> Self:
-        """With each of `rows` divided by its sum."""
         return self
 
     def map(self, function: Callable[[sp.Expr], sp.Expr]) -> Self:
@@ -258,7 +257,7 @@ class Density(Distribution):
     def conditions(self) -> tuple[Condition, ...]:
         lo, hi = self.args[2:]
         is_endless = lo == -sp.oo != hi or hi == sp.oo != lo
-        return () if is_endless else (positive(hi - lo, "Density's hi - lo"),)
+        return () if is_endless else (record.positive(hi - lo, "Density's hi - lo"),)
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         formula = substitute(self.args[0], {self.args[1]: x})
@@ -298,7 +297,7 @@ class Categorical(Distribution):
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        return tuple(at_least_zero(entry, "a probability") for row in self.rows for entry in row)
+        return tuple(record.at_least_zero(entry, "a probability") for row in self.rows for entry in row)
 
     @property
     def rows(self) -> tuple[Vector, ...]:
@@ -319,7 +318,6 @@ class Categorical(Distribution):
         return by_position(x, self.log_probabilities(let), -sp.oo)
 
     def sample(self, draws: Draws) -> sp.Expr:
-        """By inverting the cumulative sums. A state of probability zero is never drawn."""
         weights = [draws.let(stable(probability)) for probability in self.probabilities]
         bounds = list(accumulate(weights, lambda total, weight: draws.let(total + weight)))
         point, chosen = draws.let(draws.uniform() * bounds[-1]), sp.S.Zero

@@ -5,13 +5,14 @@ the same order. `tests/network/test_family_proofs.py` proves each entry's mean, 
 its density.
 """
 
+from collections.abc import Callable
+
 import sympy as sp
 from sympy import exp, gamma, log, oo, pi, polygamma, sqrt
 from sympy.codegen.cfunctions import log1p
 
-from symbcpd.network.distributions.record import LOCATION, SPREAD, Condition, Family, Support, X, positive
+from symbcpd.network.distributions.record import LOCATION, SPREAD, Condition, Draws, Family, Support, X
 from symbcpd.network.distributions.saddle_point import log_gamma_density, log_poisson_mass
-from symbcpd.network.distributions.variates import Draws, log_concave_count, log_gamma_variate
 from symbcpd.symbolic.floats.choices import either
 from symbcpd.symbolic.floats.operations import Held, Log1pSquare, LogAddExp, Ratio, XLogY
 
@@ -21,6 +22,39 @@ _rate, _shape, _scale, _xm, _alpha = sp.symbols("rate shape scale xm alpha", pos
 _count_rate, _n, _p = sp.symbols("rate n p", nonnegative=True)
 _ZERO, _ONE, _HALF = sp.S.Zero, sp.S.One, sp.S.Half
 _LINE, _HALF_LINE = Support(), Support(_ZERO)
+
+
+def log_gamma_variate(draws: Draws, shape: sp.Expr) -> sp.Expr:
+    """The log of a Gamma(shape, 1) draw, by Marsaglia and Tsang's method; small shapes would underflow."""
+    small = shape < 1
+    d = draws.let(sp.Piecewise((shape + 1, small), (shape, True)) - sp.Rational(1, 3))
+
+    def attempt() -> tuple[sp.Expr, sp.Basic]:
+        z = draws.normal()
+        root = draws.let(1 + z / (3 * sp.sqrt(d)))
+        log_v = draws.let(3 * sp.log(root))
+        return log_v, (root > 0) & (sp.log(draws.uniform()) < z**2 / 2 + d * (1 - root**3 + log_v))
+
+    boost = sp.Piecewise((sp.log(draws.uniform()) / shape, small), (0, True))
+    return draws.let(draws.until(attempt) + sp.log(d) + boost)
+
+
+def log_concave_count(draws: Draws, mode: sp.Expr, log_mass: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    """A draw from a log-concave count, by Devroye's rejection method: under five attempts on average."""
+    mode = draws.let(mode)
+    log_peak = draws.let(log_mass(mode))
+    peak = draws.let(sp.exp(log_peak))
+    flat = 1 + peak / 2
+
+    def attempt() -> tuple[sp.Expr, sp.Basic]:
+        u, is_flat = draws.uniform(), draws.uniform() * (1 + flat) < flat
+        reach = draws.let(sp.Piecewise((u * flat, is_flat), (flat - sp.log(u), True)))
+        side = sp.Piecewise((1, draws.uniform() < sp.S.Half), (-1, True))
+        count = draws.let(mode + side * sp.floor(reach / peak + sp.S.Half))
+        envelope = sp.Min(0, flat - reach)
+        return count, sp.log(draws.uniform()) + envelope < draws.let(log_mass(count)) - log_peak
+
+    return draws.until(attempt)
 
 
 def _draw_logistic(draws: Draws, _: object, mu: sp.Expr, s: sp.Expr) -> sp.Expr:
@@ -200,7 +234,7 @@ _ENTRIES = (
         mean=(_lo + _hi) / 2,
         variance=(_hi - _lo) ** 2 / 12,
         sample=lambda draws, _, a, b: a + (b - a) * draws.uniform(),
-        constraints=(positive(_hi - _lo, "b - a"),),
+        constraints=(Condition(sp.Gt(_hi - _lo, 0, evaluate=False), "b - a", "positive"),),
     ),
     Family(
         "Weibull",

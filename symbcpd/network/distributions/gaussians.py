@@ -7,8 +7,7 @@ import sympy as sp
 
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import FamilyMember, Let, Matrix, Present, Ranked, Vector, inline
-from symbcpd.network.distributions.record import Condition, at_least_zero
-from symbcpd.network.distributions.variates import Draws
+from symbcpd.network.distributions.record import Condition, Draws, at_least_zero
 from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Residual, size_of_sum
 from symbcpd.symbolic.floats.choices import either
 from symbcpd.symbolic.floats.stable_forms import stable

@@ -11,8 +11,7 @@ import sympy as sp
 
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import Distribution, Let, Matrix, Present, Ranked, Vector, select
-from symbcpd.network.distributions.record import Condition, Kind, Support, at_least_zero
-from symbcpd.network.distributions.variates import Draws
+from symbcpd.network.distributions.record import Condition, Draws, Kind, Support, at_least_zero
 from symbcpd.symbolic.floats.operations import log_sum
 from symbcpd.symbolic.floats.stable_forms import stable_log
 from symbcpd.symbolic.numbers import build

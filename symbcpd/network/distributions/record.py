@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import sympy as sp
 
@@ -48,6 +48,25 @@ def at_least_zero(value: sp.Expr, subject: str) -> Condition:
     return Condition(sp.Ge(value, 0, evaluate=False), subject, "0 or more")
 
 
+class Draws(Protocol):
+    """A source of random numbers as formulas. Whoever runs a sampler decides what the names stand for."""
+
+    def uniform(self) -> sp.Expr:
+        """A new draw, uniform and strictly between 0 and 1."""
+
+    def normal(self) -> sp.Expr:
+        """A new standard normal draw."""
+
+    def let(self, value: sp.Expr) -> sp.Expr:
+        """A name for `value`, computed once."""
+
+    def until(self, attempt: Callable[[], tuple[sp.Expr, sp.Basic]]) -> sp.Expr:
+        """The first accepted value: `attempt` makes new draws, and gives a value and its condition."""
+
+    def invert(self, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
+        """A draw from a density that is known only as a formula in `x`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     """A family of scalar distributions. Every formula is in `X` and the `parameters`."""
@@ -58,7 +77,7 @@ class Family:
     support: Support
     mean: sp.Expr  # NaN where there is none
     variance: sp.Expr
-    sample: Callable[..., sp.Expr]  # one draw's formula, from (`variates.Draws`, log-density, *arguments)
+    sample: Callable[..., sp.Expr]  # one draw's formula, from (`Draws`, log-density, *arguments)
     kind: Kind = "continuous"
     constraints: tuple[Condition, ...] = ()  # besides the signs of the parameters
     defaults: tuple[int, ...] = ()  # the values of the last arguments, where a model leaves them out
@@ -74,17 +93,14 @@ class Family:
 
     @cached_property
     def log_density(self) -> sp.Expr:
-        """The log-density on the support, in the form that is compiled."""
         return self.stable_form() if self.stable_form else log_of_density(self.density, positive=True)
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         """All that the arguments must satisfy: their signs, and the `constraints`."""
-        signs = [
-            (positive if each.is_positive and each != self.point_at_zero else at_least_zero)(each, each.name)
-            for each in self.parameters
-            if each.is_nonnegative
-        ]
+        checks = {each: positive if each.is_positive else at_least_zero for each in self.parameters}
+        checks[self.point_at_zero] = at_least_zero
+        signs = [checks[each](each, each.name) for each in self.parameters if each.is_nonnegative]
         return (*signs, *self.constraints)
 
     @cached_property

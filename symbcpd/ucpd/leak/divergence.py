@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest, exactly, refine
+from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly, refine
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.divergence.signs import is_zero, recording
 from symbcpd.network.cpds import Positions
@@ -22,30 +22,16 @@ _FIRST_ORDER_WEIGHT = 1e-6  # with a heavier neighbour than this, the second-ord
 _PROPORTIONAL = "every other bump adds to this row in proportion to it"
 
 
-def divergence(
-    ucpd: Ucpd,
-    given: Mapping[Any, Any] | None = None,
-    *,
-    digits: int = 30,
-    certify: bool = False,
-    method: str = "arb",
-    seconds: float = DEFAULT_SECONDS,
-) -> Divergence:
-    """The divergence at `given`. A factor common to all bumps cancels, so the scale does not matter.
-
-    >>> from symbcpd.api.model import load
-    >>> from symbcpd.ucpd.construction import unify
-    >>> found = divergence(unify(load("paper-1").network, "X", "0.001"), digits=10)
-    >>> found.text, found.leading
-    ('4.500468071e-1737179', 8*exp(-4000000)/21)
-    """
-    return divergence_at(ucpd, *ucpd.locate(given), PrecisionRequest.of(digits, certify, method, seconds))
-
-
 def divergence_at(
     ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], request: PrecisionRequest
 ) -> Divergence:
-    """As `divergence`, for the finite parents' positions and a substitution for the others."""
+    """At the finite parents' positions and the others' values. The scale cancels, and so does not matter.
+
+    >>> from symbcpd import load, unify
+    >>> found = unify(load("paper-1"), "X", width="0.001").kl(digits=10)
+    >>> found.text, found.leading
+    ('4.500468071e-1737179', 8*exp(-4000000)/21)
+    """
     if ucpd.node.states:
         return _of_table(table_leak(ucpd, tuple(point.items())), row, request)
     leak = row_leak(ucpd, tuple(point.items()))

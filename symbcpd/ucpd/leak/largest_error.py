@@ -16,15 +16,7 @@ from symbcpd.divergence.gaussian.algebra import as_scalars, with_full_rank
 from symbcpd.divergence.gaussian.modes import largest_mode
 from symbcpd.divergence.result import Attempt, Guarantee, PrecisionRequest, TrialValue, ends, refine
 from symbcpd.divergence.shapes import split
-from symbcpd.divergence.shares import (
-    Infinite,
-    Shares,
-    Weighted,
-    components,
-    require_numbers,
-    shares_of,
-    symbols_of,
-)
+from symbcpd.divergence.shares import Infinite, Shares, Weighted, components, require_numbers, shares_of
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Positions
 from symbcpd.network.distributions.base import Distribution, FamilyMember, Vector
@@ -136,7 +128,6 @@ def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
 
 
 def _stated_points(ucpd: Ucpd) -> list[Point]:
-    """The values of the continuous parents at which the error is computed."""
     points = typical_points(ucpd.network, ucpd.cpd.numeric)
     for point in probes(ucpd.network, ucpd.cpd.numeric) if ucpd.node.states else ():
         with suppress(ModelError):  # the formulas are no probabilities so far from where the parents lie
@@ -206,7 +197,7 @@ def _largest_of(differences: list[Shares[Distribution]], bits: int) -> TrialValu
     known, segments, normals = arb(0), list[Segment](), []
     for pair in {frozenset(as_scalars(shares).items()) for shares in differences}:
         shares = Shares((part, share) for part, share in pair if not share.is_same)
-        require_numbers(symbols_of(shares))
+        require_numbers(shares.symbols())
         if shares and all(map(is_gaussian, shares)):
             if (group := with_full_rank(shares)) is None:
                 raise Infinite
@@ -240,9 +231,8 @@ def is_same_everywhere(ucpd: Ucpd) -> bool:
         for weight, location, part in _centred_parts(ucpd, positions):
             if weight.free_symbols or part.free_symbols:
                 return False
-            shifts.add(
-                tuple(sp.expand_mul(x).as_independent(*x.free_symbols, as_Add=True)[1] for x in location)
-            )
+            moving = (sp.expand_mul(x).as_independent(*x.free_symbols, as_Add=True)[1] for x in location)
+            shifts.add(tuple(moving))
     return len(shifts) == 1
 
 

@@ -1,7 +1,7 @@
 """The leak into a continuous or count node: at a row, the UCPD is a mixture of all the rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import combinations_with_replacement
@@ -92,12 +92,12 @@ class RowLeak:
             yield self._of_point_masses(own, distance, parts)
         elif all(map(is_gaussian, involved)):
             if with_full_rank(Shares((part, ComponentWeights()) for part in involved)) is not None:
-                yield _times(weight**2, _second_order(own, parts, _product_of_normals))
+                yield _second_order(own, parts, weight)
         elif own.size is None and not isinstance(own, Mixture):
             if (outside := _outside(own, parts)) == 0:
-                yield _times(weight**2, _second_order(own, parts, _product_of_scalars))
+                yield _second_order(own, parts, weight)
             else:
-                yield _times(weight, outside)
+                yield None if outside is None else weight * outside
         if not self.grid.rate.free_symbols:  # rows so far apart that all their mass is new
             yield len(others) * weight
 
@@ -113,10 +113,6 @@ class RowLeak:
 
 
 row_leak = lru_cache(maxsize=32)(RowLeak)
-
-
-def _times(weight: sp.Expr, coefficient: sp.Expr | None) -> sp.Expr | None:
-    return None if coefficient is None else weight * coefficient
 
 
 def _widened(found: Divergence, missing: arb) -> Divergence:
@@ -153,19 +149,16 @@ def _over_common_range(powers: list[tuple[Distribution, int]], spans: list[Any])
     return integral_of(powers, lo, hi) if known_order(lo, hi + step) == -1 else None
 
 
-def _second_order(own: Distribution, parts: Weighted, mean_of: Callable[..., Any]) -> sp.Expr | None:
-    """Half the variance under `own` of the sum of weight * part / own."""
+def _second_order(own: Distribution, parts: Weighted, weight: sp.Expr) -> sp.Expr | None:
+    """Half the variance under `own` of `weight` times the weighted sum of part / own."""
     terms = []
     for (j, (a, first)), (k, (b, second)) in combinations_with_replacement(enumerate(parts), 2):
-        if (mean := mean_of(own, first, second)) is None:
+        if all(map(is_gaussian, [own, *(part for _, part in parts)])):
+            mean = mean_product(Normal.of(own), Normal.of(first), Normal.of(second))
+        else:
+            spans = [first.support[:2], second.support[:2]]
+            mean = _over_common_range([(first, 1), (second, 1), (own, -1)], spans)
+        if mean is None:
             return None
         terms.append(a * b * (mean - 1) / (2 if j == k else 1))
-    return sp.Add(*terms)
-
-
-def _product_of_normals(own: Distribution, first: Distribution, second: Distribution) -> sp.Expr | None:
-    return mean_product(Normal.of(own), Normal.of(first), Normal.of(second))
-
-
-def _product_of_scalars(own: Distribution, first: Distribution, second: Distribution) -> sp.Expr | None:
-    return _over_common_range([(first, 1), (second, 1), (own, -1)], [first.support[:2], second.support[:2]])
+    return weight**2 * sp.Add(*terms)

@@ -64,9 +64,8 @@ def places(ucpd: Ucpd, given: Mapping[Any, Any] | None) -> list[Place]:
     """The (row, parent values) that `given` names; or every row, at typical values of continuous parents."""
     if given is not None:
         return [ucpd.locate(given)]
-    return [
-        (row, at) for at in typical_points(ucpd.network, ucpd.cpd.numeric) for row in ucpd.cpd.positions()
-    ]
+    points = typical_points(ucpd.network, ucpd.cpd.numeric)
+    return [(row, point) for point in points for row in ucpd.cpd.positions()]
 
 
 def sweep(
@@ -76,7 +75,7 @@ def sweep(
     executor: Executor | None = None,
     **options: Any,
 ) -> list[Divergence]:
-    """For each width, the largest divergence over `places`. The options are those of `leak.divergence`.
+    """For each width, the largest divergence over `places`. The options are those of `symbcpd.kl`.
 
     Ball arithmetic holds a lock, so it takes an executor of processes to gain time.
     """
@@ -193,7 +192,6 @@ def _as_width(width: Any) -> sp.Expr:
 
 
 def _rounded(width: Fraction) -> Fraction:
-    """Down, to `_WIDTH_DIGITS` significant digits."""
     return Fraction(Context(_WIDTH_DIGITS, ROUND_FLOOR).divide(width.numerator, width.denominator))
 
 
@@ -216,12 +214,16 @@ class RowLimit:
         narrow, wide, count = _weight_at(low), _weight_at(high), self.leak.grid.count
         with precision(_BITS):
             # Bumps of total weight d add at most d, so far ones are bounded and not summed.
-            reach = sp.oo if high is sp.oo else self._reach(high)
+            nats = (count / (self.limit * _NEGLIGIBLE)).log().max(arb(1))
+            reach = 2 * high**2 * math.ceil(float(nats))
+            shells: Any = defaultdict(list)
             if isinstance(self.leak, TableLeak):
                 shells, left = self.leak.shells(self.row, reach)
                 vertices = self._of_table(self.leak, shells, narrow, wide)
             else:
-                shells, left = self._rows_within(self.leak, reach)
+                bumps, left = self.leak.grid.near(self.row, reach)
+                for positions, distance in bumps[1:]:
+                    shells[distance].append(self.leak.row(positions))
                 vertices = self._of_rows(self.leak, shells, narrow, wide)
             distances = sorted(shells, key=sort_key)
             far = arb(0) if left is None else count * sharp(wide(left))
@@ -231,18 +233,6 @@ class RowLimit:
                 if at + 1 < len(distances) and most + count * sharp(wide(distances[at + 1])) < self.limit:
                     break
             return bool(far < self.limit)
-
-    def _reach(self, width: sp.Expr) -> sp.Expr:
-        """The distance beyond which all bumps together are negligible beside the limit."""
-        nats = (self.leak.grid.count / (self.limit * _NEGLIGIBLE)).log().max(arb(1))
-        return 2 * width**2 * math.ceil(float(nats))
-
-    def _rows_within(self, leak: RowLeak, reach: sp.Expr) -> tuple[dict[Exact, list[Any]], Exact | None]:
-        bumps, left = leak.grid.near(self.row, reach)
-        shells = defaultdict(list)
-        for positions, distance in bumps[1:]:
-            shells[distance].append(leak.row(positions))
-        return shells, left
 
     def _of_rows(self, leak: RowLeak, shells: Any, narrow: Weight, wide: Weight) -> Iterator[arb]:
         """The divergence at each vertex of the simplex, for a continuous or count node."""
