@@ -12,7 +12,7 @@ from symbcpd.api.display import Displayed, drawn
 from symbcpd.api.model import Model
 from symbcpd.api.proofs import Proof
 from symbcpd.caching import cached_property
-from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
+from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence
 from symbcpd.errors import ModelError, located
 from symbcpd.report.document import Block
 from symbcpd.ucpd import construction
@@ -149,9 +149,9 @@ class UnifiedDensity(Displayed):
         from symbcpd.ucpd.leak import divergence
 
         with self._located():
-            row, point = self._ucpd.locate(given)
-            request = PrecisionRequest.of(digits, certify, method, seconds)
-            return divergence.divergence_at(self._ucpd, row, point, request)
+            return divergence.divergence(
+                self._ucpd, given, digits=digits, certify=certify, method=method, seconds=seconds
+            )
 
     def sweep(
         self,

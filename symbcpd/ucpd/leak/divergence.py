@@ -12,6 +12,7 @@ from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly, ref
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.divergence.signs import is_zero, recording
 from symbcpd.network.cpds import Positions
+from symbcpd.network.probes import Point
 from symbcpd.symbolic.balls import precision, sharp
 from symbcpd.ucpd.construction import Ucpd
 from symbcpd.ucpd.leak.rows import RowLeak, row_leak
@@ -22,16 +23,19 @@ _FIRST_ORDER_WEIGHT = 1e-6  # with a heavier neighbour than this, the second-ord
 _PROPORTIONAL = "every other bump adds to this row in proportion to it"
 
 
-def divergence_at(
-    ucpd: Ucpd, row: Positions, point: Mapping[sp.Basic, sp.Basic], request: PrecisionRequest
-) -> Divergence:
-    """At the finite parents' positions and the others' values. The scale cancels, and so does not matter.
+def divergence(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, **options: Any) -> Divergence:
+    """The divergence at `given`, with the options of `kl`. A factor common to all bumps cancels.
 
     >>> from symbcpd import load, unify
     >>> found = unify(load("paper-1"), "X", width="0.001").kl(digits=10)
     >>> found.text, found.leading
     ('4.500468071e-1737179', 8*exp(-4000000)/21)
     """
+    return divergence_at(ucpd, *ucpd.locate(given), PrecisionRequest.of(**options))
+
+
+def divergence_at(ucpd: Ucpd, row: Positions, point: Point, request: PrecisionRequest) -> Divergence:
+    """As `divergence`, for the finite parents' positions and a substitution for the others."""
     if ucpd.node.states:
         return _of_table(table_leak(ucpd, tuple(point.items())), row, request)
     leak = row_leak(ucpd, tuple(point.items()))

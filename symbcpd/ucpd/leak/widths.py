@@ -25,7 +25,7 @@ from symbcpd.divergence.result import Closed, Divergence, Guarantee, PrecisionRe
 from symbcpd.divergence.shares import needs_numbers
 from symbcpd.errors import Error, located
 from symbcpd.network.cpds import Positions
-from symbcpd.network.probes import spelled, typical_points
+from symbcpd.network.probes import Point, spelled, typical_points
 from symbcpd.network.variables import Exact
 from symbcpd.symbolic.balls import evaluate, precision, sharp, sign
 from symbcpd.symbolic.numbers import build, exact, symbolic
@@ -37,7 +37,7 @@ from symbcpd.ucpd.leak.largest_error import is_same_everywhere
 from symbcpd.ucpd.leak.rows import RowLeak, row_leak
 from symbcpd.ucpd.leak.tables import TableLeak, summed, surpluses, table_leak
 
-Place = tuple[Positions, Mapping[sp.Basic, sp.Basic]]
+Place = tuple[Positions, Point]
 _WIDTH_DIGITS = 5
 _COMPARED_DIGITS = 10
 _GROWTH, _NEAR = Fraction(5, 4), Fraction(1001, 1000)
