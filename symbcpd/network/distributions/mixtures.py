@@ -87,8 +87,8 @@ class Mixture(Distribution):
         return tuple(map(tuple, total.tolist()))
 
     def density(self, x: Any, *, inside: bool = False) -> sp.Expr:
-        parts = self.components
-        return self._weighted([p.density(x, inside=inside and p.support == self.support) for p in parts])
+        parts, whole = self.components, self.support
+        return self._weighted([p.density(x, inside=inside and p.support == whole) for p in parts])
 
     def log_density(self, x: Any, let: Let = base.inline, present: Present = None) -> sp.Expr:
         parts = zip(self.weights, self.components, strict=True)
