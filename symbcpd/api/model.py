@@ -369,8 +369,8 @@ class Model:
         return Model, (self._layout, self._written.source)
 
     def _repr_html_(self) -> str:
+        from symbcpd.report.diagrams import outline
         from symbcpd.report.html import fragment
-        from symbcpd.report.outline import outline
 
         return fragment(outline(self.network))
 

@@ -11,28 +11,37 @@ if TYPE_CHECKING:
     from symbcpd.report.document import Block
 
 
-def add_model(parser: argparse.ArgumentParser, **settings: Any) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, or an example's name", **settings)
+_LIST: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_SHARED: dict[str, dict[str, Any]] = {
+    "model": {"metavar": "MODEL", "help": "a model file, or an example's name"},
+    "data": {"metavar": "DATA", "help": "a CSV, TSV or Parquet file"},
+    "--observed": _LIST
+    | {"metavar": "NODE", "help": "the nodes to take from the data (default: all it has)"},
+    "--exact": {"action": "store_true", "help": "compute in rationals and formulas"},
+    "--digits": {"type": int, "default": 30, "metavar": "N", "help": "significant digits (default 30)"},
+}
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV or Parquet file")
+def add_shared(parser: argparse.ArgumentParser, *names: str, **settings: Any) -> None:
+    for name in names:
+        parser.add_argument(name, **_SHARED[name], **settings)
 
 
 def add_list(parser: Any, flag: str, metavar: str, meaning: str) -> None:
     """An option that takes one or more values, and may be repeated."""
-    parser.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+    parser.add_argument(flag, metavar=metavar, help=meaning, **_LIST)
 
 
-def add_observed(parser: argparse.ArgumentParser) -> None:
-    add_list(parser, "--observed", "NODE", "the nodes to take from the data (default: all that it has)")
+def chosen(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The options of these names that have a value, as keyword arguments."""
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 
 def emit(
-    options: argparse.Namespace, fields: Callable[[], Any], blocks: Callable[[], Sequence["Block"]]
+    args: argparse.Namespace, fields: Callable[[], Any], blocks: Callable[[], Sequence["Block"]]
 ) -> None:
     """Print `fields()` as JSON if that was asked for, and else `blocks()` for the terminal."""
-    if options.json:
+    if args.json:
         print_json(fields())
     else:
         from symbcpd.report.terminal import show

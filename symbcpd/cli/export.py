@@ -1,17 +1,28 @@
-"""The command `export`."""
+"""The commands `export` and `convert`, which write a model in another form."""
 
 import argparse
 from typing import Any
 
-from symbcpd.cli.common import add_list, add_model, names_in, print_json
+import symbcpd
+from symbcpd.cli.common import add_list, add_shared, names_in, print_json
 from symbcpd.errors import Error
 from symbcpd.export.targets import target_names
 from symbcpd.progress import waiting
 
 
-def configure(parser: argparse.ArgumentParser, _: str) -> None:
+def configure(parser: argparse.ArgumentParser, command: str) -> None:
+    if command == "convert":
+        parser.add_argument(
+            "model", metavar="MODEL", help=".toml, .bif, .xml, .net, .xdsl, .uai or an example"
+        )
+        target = parser.add_mutually_exclusive_group(required=True)
+        target.add_argument("target", metavar="OUT", nargs="?", help="a .toml or .bif file")
+        target.add_argument("-o", "--output", metavar="OUT", help="the same, as an option")
+        parser.add_argument("--unroll", type=int, metavar="T", help="unroll a dynamic model over T steps")
+        parser.set_defaults(run=_convert, writes="model")
+        return
     parser.set_defaults(run=_export)
-    add_model(parser)
+    add_shared(parser, "model")
     what = parser.add_mutually_exclusive_group()
     add_list(what, "--observed", "NODE", "the nodes that the recursions take as data")
     what.add_argument("--cpd", metavar="NODE", help="export this node's CPD instead")
@@ -23,15 +34,12 @@ def configure(parser: argparse.ArgumentParser, _: str) -> None:
     parser.add_argument("-o", "--output", metavar="DIR", default=".", help="the folder (default: this one)")
 
 
-def _export(args: argparse.Namespace) -> int:
-    from symbcpd.api.model import load
-    from symbcpd.api.ucpd import unify
-
+def _export(args: argparse.Namespace) -> None:
     if args.ucpd is None and (args.width or args.scale):
         raise Error("--width and --scale describe a UCPD. Add --ucpd NODE, or leave them out.")
-    model = load(args.model)
+    model = symbcpd.load(args.model)
     if args.ucpd is not None:
-        subject: Any = unify(model, args.ucpd, args.width, args.scale or "peak")
+        subject: Any = symbcpd.unify(model, args.ucpd, args.width, args.scale or "peak")
     else:
         subject = model.compile(names_in(args.observed, model.nodes)) if args.cpd is None else model[args.cpd]
     with waiting("Exporting"):
@@ -40,4 +48,12 @@ def _export(args: argparse.Namespace) -> int:
         print_json({"files": files})
     else:
         print("\n".join(files))
-    return 0
+
+
+def _convert(args: argparse.Namespace) -> None:
+    model, path = symbcpd.load(args.model), args.target or args.output or ""
+    if args.unroll is not None:
+        model = model.unroll(args.unroll)
+    model.save(path)
+    if args.json:
+        print_json({"path": path, "nodes": model.nodes})

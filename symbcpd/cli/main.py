@@ -1,4 +1,4 @@
-"""The `symbcpd` command: its table of subcommands, and the exit status for each way that one can end."""
+"""The `symbcpd` command: its subcommands, the checks before one runs, and the exit status of each ending."""
 
 import argparse
 import atexit
@@ -6,16 +6,19 @@ import gc
 import io
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import product
+from os.path import expanduser
+from pathlib import Path
 from typing import TextIO
 
-from symbcpd.cli.outputs import check_outputs
 from symbcpd.errors import Error
 
-COMMANDS = {
+COMMANDS = {  # Each command's module in this folder, and its summary.
     "report": ("report", "show each node's CPD, UCPD, coefficient and divergence"),
     "examples": ("report", "list the example models, or print one"),
     "prove": ("proofs", "prove or refute a claim, or that a model's CPDs are distributions"),
@@ -29,17 +32,17 @@ COMMANDS = {
     "viterbi": ("series", "find the most probable joint path of the hidden nodes"),
     "predict": ("series", "infer each node at the steps after the data"),
     "sample": ("series", "draw data from a model"),
-    "fit": ("fit", "learn a model's tables and parameters from data"),
+    "fit": ("learning", "learn a model's tables and parameters from data"),
     "query": ("query", "compute posteriors in a static model, given evidence"),
-    "learn": ("learn", "learn a network's arcs, CPDs and hidden nodes from data"),
+    "learn": ("learning", "learn a network's arcs, CPDs and hidden nodes from data"),
     "export": ("export", "write the recursions, or a node's CPD or UCPD, as source code"),
-    "convert": ("convert", "save a model, or another tool's network, as TOML or BIF"),
+    "convert": ("export", "save a model, or another tool's network, as TOML or BIF"),
 }
-"""Each command's module in this folder, and its summary."""
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _WITH_VERDICTS = ("prove", "verify")
 BAD_INPUT, FAILED, INTERRUPTED, PIPE_CLOSED = 2, 4, 130, 141
+_BINARY = (".parquet", ".xls", ".xlsx", ".npy", ".npz", ".gz", ".zip")
 
 
 def parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -108,10 +111,10 @@ def _run(options: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     sys.set_int_max_str_digits(0)  # exact results grow with the data
-    check_outputs(options)
+    _check_outputs(options)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-        return options.run(options)
+        return options.run(options) or 0
 
 
 def _failure(error: Exception) -> str:
@@ -133,12 +136,57 @@ def _say(message: str) -> None:
         print(message, file=sys.stderr)
 
 
-def _drop_unwritten(stream: TextIO | None) -> None:
+def _drop_unwritten(stream: TextIO) -> None:
     """Discard output that cannot be written. Python would try again at exit, and then change the status."""
-    if stream is None:
-        return
     try:
-        stream.flush()
+        if stream is not None:
+            stream.flush()
     except OSError:
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    """Refuse -o and --plot if they cannot be written, or would overwrite an input or a user's own file."""
+    given = vars(args)
+    output, plot = given.get("target") or given.get("output"), given.get("plot")
+    if args.command == "export":
+        _check_folder(output or ".")
+        return
+    # `fit` may save a model over the file that it came from.
+    inputs = [given.get("data"), given.get("inputs"), args.command != "fit" and given.get("model")]
+    for path, source in product(filter(None, (output, plot)), filter(None, inputs)):
+        if _is_same(source, path) and os.path.isfile(expanduser(source)):
+            raise Error(f"{path}: the result would overwrite an input. Choose another path.")
+    if output:
+        from symbcpd.formats.destinations import check_destination
+        from symbcpd.formats.models import check_ending
+
+        if args.writes == "model":
+            check_ending(output)
+        elif Path(output).suffix.lower() in _BINARY:
+            raise Error(f"{output}: results are written as text. Name a text file, such as .csv or .json.")
+        is_update = args.command == "fit" and _is_same(args.model, output)
+        check_destination(output, args.writes, any_model=is_update)
+    if plot:
+        from symbcpd.api.display import check_picture
+
+        if output and _is_same(output, plot):
+            raise Error(f"{plot}: the plot would overwrite the result. Give -o and --plot different paths.")
+        check_picture(plot)
+
+
+def _check_folder(folder: str) -> None:
+    path = Path(expanduser(folder)).absolute()
+    try:
+        nearest = next(each for each in (path, *path.parents) if each.exists())
+        tempfile.TemporaryDirectory(dir=nearest, prefix=".symbcpd-").cleanup()
+    except OSError as error:
+        raise Error(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from None
+
+
+def _is_same(first: str, second: str) -> bool:
+    first, second = expanduser(first), expanduser(second)
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)

@@ -6,13 +6,15 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
-from symbcpd.cli.common import add_list, allow_leading_minus, emit
+import symbcpd
+from symbcpd.cli.common import add_list, allow_leading_minus, chosen, emit
 from symbcpd.errors import Error
 
 if TYPE_CHECKING:
     from symbcpd.proof import ProofRecord
 
 _STATUS = {"proved": 0, "refuted": 1, "undecided": 3}
+_OF_THE_FILE = ("format", "version", "digest")
 _CLAIM_MARKS = re.compile(r"[<>=≤≥≠(^*]")
 
 
@@ -36,98 +38,66 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add("-o", "--output", "--save", metavar="FILE", help="write the certificate here")
 
 
-def _prove(options: argparse.Namespace) -> int:
+def _prove(args: argparse.Namespace) -> int:
     from symbcpd.api.proofs import prove
 
-    if options.claim is None:
-        if len(options.assume) < 2:
+    if args.claim is None:
+        if len(args.assume) < 2:
             raise Error("nothing is claimed. Write `symbcpd prove CLAIM`, or name a model.")
-        options.claim = options.assume.pop()  # `--assume FACT CLAIM`
-    if not _CLAIM_MARKS.search(options.claim) or os.path.isfile(options.claim):
-        return _prove_model(options)
-    proof = prove(options.claim, options.assume, seconds=options.seconds)
-    if options.output and proof.verdict != "undecided":
-        proof.save(options.output)
-    emit(options, lambda: _fields(proof), proof.blocks)
+        args.claim = args.assume.pop()  # `--assume FACT CLAIM`
+    if not _CLAIM_MARKS.search(args.claim) or os.path.isfile(args.claim):
+        return _prove_model(args)
+    proof = prove(args.claim, args.assume, seconds=args.seconds)
+    if args.output and proof.verdict != "undecided":
+        proof.save(args.output)
+    emit(args, lambda: _fields(proof), proof.blocks)
     return _STATUS[proof.verdict]
 
 
-def _prove_model(options: argparse.Namespace) -> int:
-    from symbcpd.api.model import load
-    from symbcpd.api.proofs import prove
-
-    if options.output:
-        raise Error(
-            "a certificate holds one claim, and a model makes many. Leave out -o, or prove one of them."
-        )
-    found = prove(load(options.claim, check_densities=False), options.assume, seconds=options.seconds)
-    nodes = {
-        name: {
-            "verdict": node.verdict,
-            "findings": [
-                vars(part) | {"proof": part.proof and _fields(part.proof)} for part in node.findings
-            ],
-        }
-        for name, node in found.items()
-    }
-    emit(
-        options, lambda: {"verdict": found.verdict, "nodes": nodes}, lambda: found.blocks(steps=options.steps)
-    )
+def _prove_model(args: argparse.Namespace) -> int:
+    if args.output:
+        raise Error("a certificate holds one claim, and a model makes many. Leave out -o, or prove just one.")
+    found = symbcpd.prove(symbcpd.load(args.claim, check_densities=False), args.assume, seconds=args.seconds)
+    nodes = {}
+    for name, node in found.items():
+        findings = [vars(part) | {"proof": part.proof and _fields(part.proof)} for part in node.findings]
+        nodes[name] = {"verdict": node.verdict, "findings": findings}
+    emit(args, lambda: {"verdict": found.verdict, "nodes": nodes}, lambda: found.blocks(steps=args.steps))
     return _STATUS[found.verdict]
 
 
-def _normalise(options: argparse.Namespace) -> int:
-    from symbcpd.api.proofs import normalise
+def _normalise(args: argparse.Namespace) -> None:
     from symbcpd.symbolic.writing import write
 
-    found = normalise(
-        options.formula,
-        options.variables,
-        assume=options.assume,
-        discrete=options.discrete,
-        seconds=options.seconds,
-    )
-    if options.output:
-        found.proof.save(options.output)
-    emit(
-        options,
-        lambda: {"coefficient": write(found.coefficient), "proof": _fields(found.proof)},
-        found.blocks,
-    )
-    return 0
+    found = symbcpd.normalise(args.formula, args.variables, **chosen(args, "assume", "discrete", "seconds"))
+    if args.output:
+        found.proof.save(args.output)
+    emit(args, lambda: {"coefficient": write(found.coefficient), "proof": _fields(found.proof)}, found.blocks)
 
 
-def _verify(options: argparse.Namespace) -> int:
-    from symbcpd.api.proofs import load_proof
+def _verify(args: argparse.Namespace) -> int:
     from symbcpd.proof.certificates import CertificateError, DamagedCertificateError
     from symbcpd.report.document import Code, Items, Paragraph
 
     try:
-        proof = load_proof(options.certificate)
+        proof = symbcpd.load_proof(args.certificate)
     except DamagedCertificateError:
         raise
     except CertificateError as error:
         print(f"error: {error}", file=sys.stderr)
         fields = {"verified": False, "reason": str(error)}
-        emit(options, lambda: fields, lambda: [Paragraph("Not verified.")])
+        emit(args, lambda: fields, lambda: [Paragraph("Not verified.")])
         return _STATUS["refuted"]
     stated = [("claim: ", Code(proof.claim)), *(("assuming: ", Code(text)) for text in proof.assumptions)]
     stated += [("at: ", Code(f"{name} = {value}")) for name, value in (proof.counterexample or {}).items()]
     summary = Paragraph(f"Verified: the {len(proof.steps)} steps show that this claim is {proof.verdict}.")
-    emit(options, lambda: {"verified": True, **_fields(proof)}, lambda: [summary, Items(stated)])
+    emit(args, lambda: {"verified": True, **_fields(proof)}, lambda: [summary, Items(stated)])
     return 0
 
 
 def _fields(proof: "ProofRecord") -> dict[str, Any]:
     from symbcpd.proof import certificate
 
-    stated = {
-        key: value for key, value in certificate(proof).items() if key not in ("format", "version", "digest")
-    }
-    correction = proof.correction and _fields(proof.correction)
-    return stated | {
-        "guarantee": proof.guarantee,
-        "reason": proof.reason,
-        "missing": proof.missing,
-        "correction": correction,
-    }
+    stated = {key: value for key, value in certificate(proof).items() if key not in _OF_THE_FILE}
+    grounds = {"guarantee": proof.guarantee, "reason": proof.reason, "missing": proof.missing}
+    return stated | grounds | {"correction": proof.correction and _fields(proof.correction)}

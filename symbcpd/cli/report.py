@@ -2,7 +2,8 @@
 
 import argparse
 
-from symbcpd.cli.common import add_list, add_model, assignment, emit, names_in
+import symbcpd
+from symbcpd.cli.common import add_list, add_shared, assignment, chosen, emit, names_in
 from symbcpd.errors import Error
 
 
@@ -14,9 +15,9 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
         add("--plot", metavar="FILE", help="draw battery, manoeuvre or volatility on simulated data")
         return
     parser.set_defaults(run=_report, writes="report")
-    add_model(parser, nargs="?")
+    add_shared(parser, "model", nargs="?")
     add("-o", "--output", metavar="FILE", help="write .html, .md, .tex, .txt or .json")
-    add("--digits", type=int, default=30, metavar="N", help="significant digits (default 30)")
+    add_shared(parser, "--digits")
     add_list(parser, "--width", "W", "the sd of the UCPD's bumps; give several to compare them")
     add("--scale", choices=("peak", "mass"), default="peak", help="what the UCPD matches (default peak)")
     add("--coefficient", metavar="FORMULA", help='a factor to try in place of ours, such as "2.5*width"')
@@ -33,62 +34,41 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add("--seconds", type=float, default=60.0, help="the time limit for each divergence (default 60)")
 
 
-def _report(options: argparse.Namespace) -> int:
-    from symbcpd.api.model import load
+def _report(args: argparse.Namespace) -> None:
     from symbcpd.api.report import ending_of
 
-    if options.model is None and len(options.width) > 1:
-        options.model = options.width.pop()  # `--width 0.5 MODEL`
-    if options.model is None:
+    if args.model is None and len(args.width) > 1:
+        args.model = args.width.pop()  # `--width 0.5 MODEL`
+    if args.model is None:
         raise Error("no model is named. Write `symbcpd report MODEL`; `symbcpd examples` lists some.")
-    if options.output:
-        ending_of(options.output)
+    if args.output:
+        ending_of(args.output)
     given: dict[str, list[str]] = {}
-    for pair in options.given:
-        name, value = assignment(pair)
+    for name, value in map(assignment, args.given):
         given.setdefault(name, []).append(value)
-    model = load(options.model)
-    found = model.report(
-        digits=options.digits,
-        width=names_in(options.width),
-        scale=options.scale,
-        coefficient=options.coefficient,
-        nodes=names_in(options.node, model.nodes),
-        given=given,
-        rows=options.rows or None,
-        certify=options.certify,
-        max_kl=options.max_kl,
-        observed=names_in(options.observed, model.nodes),
-        data=options.data,
-        seconds=options.seconds,
-    )
-    if options.output:
-        found.save(options.output)
-    if options.json or not options.output:
-        emit(options, found.to_dict, found.blocks)
-    return 0
+    model = symbcpd.load(args.model)
+    options = chosen(args, "digits", "scale", "coefficient", "certify", "max_kl", "data", "seconds")
+    options |= {"nodes": names_in(args.node, model.nodes), "observed": names_in(args.observed, model.nodes)}
+    found = model.report(width=names_in(args.width), given=given, rows=args.rows or None, **options)
+    if args.output:
+        found.save(args.output)
+    if args.json or not args.output:
+        emit(args, found.to_dict, found.blocks)
 
 
-def _examples(options: argparse.Namespace) -> int:
-    from symbcpd.api.model import examples, load
+def _examples(args: argparse.Namespace) -> None:
     from symbcpd.formats.models import example_paths
     from symbcpd.report.document import Code, DocumentTable
 
-    if options.plot:
-        from symbcpd.api.showcase import plot_example
-
-        plot_example(options.name or "", options.plot)
-    elif options.name is None:
-        titles = examples()
-        emit(
-            options,
-            lambda: titles,
-            lambda: [DocumentTable(["Name", "Title"], [[Code(n), t] for n, t in titles.items()])],
-        )
-    elif options.name not in example_paths():
-        raise Error(f"there is no example {options.name!r}. Use one of {', '.join(example_paths())}.")
-    elif options.json:
-        emit(options, load(example_paths()[options.name]).to_dict, list)
+    if args.plot:
+        symbcpd.plot_example(args.name or "", args.plot)
+    elif args.name is None:
+        titles = symbcpd.examples()
+        table = DocumentTable(["Name", "Title"], [[Code(name), title] for name, title in titles.items()])
+        emit(args, lambda: titles, lambda: [table])
+    elif args.name not in example_paths():
+        raise Error(f"there is no example {args.name!r}. Use one of {', '.join(example_paths())}.")
+    elif args.json:
+        emit(args, symbcpd.load(example_paths()[args.name]).to_dict, list)
     else:
-        print(example_paths()[options.name].read_text(encoding="utf-8"), end="")
-    return 0
+        print(example_paths()[args.name].read_text(encoding="utf-8"), end="")

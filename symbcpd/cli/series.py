@@ -5,16 +5,15 @@ import math
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from symbcpd.cli.common import add_data, add_model, add_observed, names_in
+import symbcpd
+from symbcpd.cli.common import add_shared, chosen, names_in
 from symbcpd.errors import Error
 from symbcpd.inference.dispatch import ESTIMATORS
 from symbcpd.progress import waiting
 
 if TYPE_CHECKING:
-    from symbcpd.api.kernel import Kernel
     from symbcpd.formats.output import ColumnGroup
 
 _OPTIONS = ("exact", "lag", "steps", "inputs", "particles", "seed", "components", "method")
@@ -23,7 +22,7 @@ _FACTS = ("loglik", "log_joint", "guarantee", "stderr", "method", "observed", "l
 
 def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument
-    add_model(parser)
+    add_shared(parser, "model")
     if command == "sample":
         parser.set_defaults(run=_sample, writes="sample")
         length = parser.add_mutually_exclusive_group(required=True)
@@ -33,9 +32,7 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
         add("--seed", type=int, help="the same seed gives the same sample")
     else:
         parser.set_defaults(run=_infer, writes="result")
-        add_data(parser)
-        add_observed(parser)
-        add("--exact", action="store_true", help="compute in rationals and formulas")
+        add_shared(parser, "data", "--observed", "--exact")
     if command not in ("viterbi", "sample"):
         add("--method", choices=list(ESTIMATORS), help="estimate by this method (default: exact if feasible)")
         add("--particles", type=int, metavar="N", help="estimate with this many particles")
@@ -57,12 +54,12 @@ def add_backend_and_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write a .csv, .tsv or .json file")
 
 
-def _infer(args: argparse.Namespace) -> int:
+def _infer(args: argparse.Namespace) -> None:
     from symbcpd.formats.data import read
 
     kernel = kernel_for(args)
     data = read(kernel.network, args.data, observed=kernel.observed)
-    options = {name: getattr(args, name) for name in _OPTIONS if name in args}
+    options = chosen(args, *_OPTIONS)
     with waiting("Inferring"):
         result = getattr(kernel, args.command)(data, **options)
     if getattr(args, "plot", None):
@@ -74,20 +71,17 @@ def _infer(args: argparse.Namespace) -> int:
     elif wants_json(args):
         write_result(args, fields_of(result, data.labels))
     elif not result:
-        raise Error(
-            f"{args.data} leaves no node hidden, so there is nothing to infer. "
-            "Name the nodes to take from it with --observed."
-        )
+        fix = "Name the nodes to take from it with --observed."
+        raise Error(f"{args.data} leaves no node hidden, so there is nothing to infer. {fix}")
     else:
         write_result(args, result.columns())
     if getattr(result, "guarantee", "exact") != "exact" and not wants_json(args):
         error = getattr(result, "loglik", result).stderr
         known = f" The log-likelihood's standard error is {error:.2g}." if math.isfinite(error) else ""
         print(f"This is an estimate.{known}", file=sys.stderr)
-    return 0
 
 
-def _sample(args: argparse.Namespace) -> int:
+def _sample(args: argparse.Namespace) -> None:
     from symbcpd.api.display import node_columns
 
     steps = args.steps if args.length is None else args.length
@@ -95,23 +89,17 @@ def _sample(args: argparse.Namespace) -> int:
     with waiting("Sampling"):
         columns = kernel.sample(steps, sequences=args.sequences, seed=args.seed, inputs=args.inputs)
     write_result(args, columns if wants_json(args) else list(node_columns(columns)))
-    return 0
 
 
-def kernel_for(args: argparse.Namespace) -> "Kernel":
+def kernel_for(args: argparse.Namespace) -> "symbcpd.Kernel":
     """The command's model, compiled for its observed nodes and backend."""
-    from symbcpd.api.model import load
 
-    model = load(args.model)
+    model = symbcpd.load(args.model)
     return model.compile(names_in(getattr(args, "observed", ()), model.nodes), backend=args.backend)
 
 
-def _suffix(args: argparse.Namespace) -> str:
-    return Path(args.output or "").suffix.lower()
-
-
 def wants_json(args: argparse.Namespace) -> bool:
-    return bool(args.json) or _suffix(args) == ".json"
+    return bool(args.json) or (args.output or "").lower().endswith(".json")
 
 
 def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | list[ColumnGroup]") -> None:
@@ -120,10 +108,9 @@ def write_result(args: argparse.Namespace, content: "str | Mapping[str, Any] | l
 
     with replacing(args.output, args.writes) if args.output else nullcontext(sys.stdout.buffer) as file:
         if isinstance(content, list):
-            write_csv(file, content, "\t" if _suffix(args) == ".tsv" else ",")
+            write_csv(file, content, "\t" if (args.output or "").lower().endswith(".tsv") else ",")
         else:
-            file.write(content.encode() if isinstance(content, str) else to_json(content))
-            file.write(b"\n")
+            file.write((content.encode() if isinstance(content, str) else to_json(content)) + b"\n")
 
 
 def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any]:
@@ -132,7 +119,7 @@ def fields_of(result: Mapping[Any, Any], sequences: Any = None) -> dict[str, Any
     from symbcpd.symbolic.writing import unused_name
 
     fields = {
-        heading(name): found.fields() if hasattr(found, "fields") else found for name, found in result.items()
+        heading(key): each.fields() if hasattr(each, "fields") else each for key, each in result.items()
     }
     facts = {name: getattr(result, name) for name in _FACTS if hasattr(result, name)}
     facts |= getattr(result, "facts", {})

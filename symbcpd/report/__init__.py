@@ -1,5 +1,5 @@
 """Reports: one document tree (`document`), what builds it, and what renders it.
 
 Start at `model`, which turns the `findings` on a model into a document; `fields` gives the same as JSON.
-The renderers are `terminal`, `markdown`, `html` (with `svg`), `tex` and, for charts alone, `pyplot`.
+The renderers are `terminal`, `markdown`, `html`, `tex` and, for charts alone, `pyplot`.
 """

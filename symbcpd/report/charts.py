@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import mpmath
@@ -14,6 +15,7 @@ from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.probes import bulk
 from symbcpd.report.document import Chart, Series
 from symbcpd.report.findings import Given
+from symbcpd.report.series import spread
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import spell
@@ -30,22 +32,16 @@ _SECONDS_A_POINT = 2.0
 
 def ucpd_charts(ucpd: Ucpd, givens: Sequence[Given]) -> Iterator[Chart]:
     """A node's charts at a few values of its parents. One that needs an unset parameter is left out."""
-    chosen = [
-        givens[at] for at in np.unique(np.linspace(0, len(givens) - 1, _MOST_CURVES).round().astype(int))
-    ]
+    chosen = [givens[at] for at in spread(len(givens), _MOST_CURVES)]
     for draw in (lambda: _against_cpd(ucpd, chosen), lambda: _against_width(ucpd, chosen[0])):
-        try:
+        with suppress(Error):
             if (chart := draw()) is not None:
                 yield chart
-        except Error:
-            continue
 
 
 def _described(given: Given) -> str:
-    return ", ".join(
-        f"{label} = {float(v):g}" if isinstance(v, sp.Rational) else f"{label} = {v}"
-        for label, v in given.items()
-    )
+    texts = {label: f"{float(v):g}" if isinstance(v, sp.Rational) else v for label, v in given.items()}
+    return ", ".join(f"{label} = {text}" for label, text in texts.items())
 
 
 def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
@@ -55,17 +51,17 @@ def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
     function, series = UcpdFunction(ucpd), []
     places = [ucpd.locate(given) for given in givens]
     rows = [ucpd.row(*place) for place in places]
-    x = _around_states(ucpd) if node.states else _over_ranges(node.kind, [bulk(row) for row in rows])
+    if node.states:
+        x = _around_states(ucpd)
+    else:
+        x = np.concatenate([np.linspace(*bulk(row), _POINTS // len(rows) * 2) for row in rows])
+        x = np.unique(x.round() if node.kind == "count" else x)
     for colour, (given, (positions, point), row) in enumerate(zip(givens, places, rows, strict=True)):
         values = point | ucpd.cpd.at(positions)
-        arguments = [[to_float(values[s]) for s in p.symbols] for p in ucpd.cpd.parents]
-        curve = function(
-            x, *(a if p.size else a[0] for p, a in zip(ucpd.cpd.parents, arguments, strict=True))
-        )
+        vectors = [[to_float(values[s]) for s in p.symbols] for p in ucpd.cpd.parents]
+        curve = function(x, *(v if p.size else v[0] for p, v in zip(ucpd.cpd.parents, vectors, strict=True)))
         if isinstance(row, Categorical):
-            at, probabilities = (
-                np.array(list(map(to_float, part))) for part in (node.coordinates, row.probabilities)
-            )
+            at, probabilities = np.vectorize(to_float)([node.coordinates, row.probabilities])
             series.append(Series("", at, probabilities, colour, "points"))
         else:
             density = np.exp(vectorise([node.symbol], row.log_density(node.symbol))(x))
@@ -82,11 +78,6 @@ def _around_states(ucpd: Ucpd) -> np.ndarray:
     margin = max(min((b - a for a, b in pairwise(states)), default=1) / 2, 3 * width)
     near = states[:, None] + width * np.linspace(-4, 4, 25)
     return np.unique([*near.flat, *np.linspace(states[0] - margin, states[-1] + margin, 25)])
-
-
-def _over_ranges(kind: str, ranges: Sequence[tuple[float, float]]) -> np.ndarray:
-    x = np.concatenate([np.linspace(lo, hi, _POINTS // len(ranges) * 2) for lo, hi in ranges])
-    return np.unique(x.round() if kind == "count" else x)
 
 
 def _against_width(ucpd: Ucpd, given: Given) -> Chart | None:

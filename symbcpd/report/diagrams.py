@@ -1,23 +1,37 @@
-"""Sugiyama's layered layout of a network, with each parent above its children."""
+"""A network at a glance: Sugiyama's layered layout, with each parent above its children, and its outline."""
 
 import math
 import operator
 from collections import defaultdict
 from statistics import fmean
 
-from symbcpd.network.graph import Network
-from symbcpd.report.document import BOX_HEIGHT, Arrow, Box, Diagram, printable
+from symbcpd.network.cpds import Formulas
+from symbcpd.network.graph import Network, Node
+from symbcpd.report.document import (
+    BOX_HEIGHT,
+    Arrow,
+    Box,
+    Code,
+    Diagram,
+    DocumentTable,
+    Inline,
+    Section,
+    printable,
+    shortened,
+)
+from symbcpd.symbolic.values import spell
 
 _LONGEST_LABEL = 22
 _WIDEST_ROW = 150
 _SPACING, _MARGIN, _SIDE, _LAYER = 5.0, 8.0, 16.0, 10.0
 _ORDERING_PASSES = 4
 _OFFSETS = (0, -4, 4, -8, 8, -12, 12, -17, 17)
+_MOST_STATES = 6
 
 
 def diagram(network: Network) -> Diagram:
     """The layout. Finite nodes are square and the others round; a lagged arc is dashed, with its lags."""
-    labels = {name: _shortened(name) for name in network.nodes}
+    labels = {name: printable(shortened(name, _LONGEST_LABEL)) for name in network.nodes}
     widths = {name: max(len(label) + 3.0, 6.0) for name, label in labels.items()}
     rows = [row for layer in _ordered(network) for row in _wrapped(layer, widths)]
     lengths = [sum(widths[name] + _SPACING for name in row) - _SPACING for row in rows]
@@ -34,22 +48,11 @@ def diagram(network: Network) -> Diagram:
         lags = defaultdict(list)
         for parent in node.parents:
             lags[parent.name, bool(parent.lag)].append(parent.lag)
-        for (source, lagged), steps in lags.items():
-            arrows.append(
-                _lagged(boxes[source], boxes[name], steps)
-                if lagged
-                else _same_step(boxes[source], boxes[name], placed)
-            )
-    return Diagram(
-        list(boxes.values()),
-        arrows,
-        max(lengths) + 2 * _SIDE,
-        (len(rows) - 1) * _LAYER + 2 * _MARGIN - 3,
-    )
-
-
-def _shortened(name: str) -> str:
-    return printable(name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…")
+        for (parent_name, lagged), steps in lags.items():
+            source, target = boxes[parent_name], boxes[name]
+            arrows.append(_lagged(source, target, steps) if lagged else _same_step(source, target, placed))
+    width, height = max(lengths) + 2 * _SIDE, (len(rows) - 1) * _LAYER + 2 * _MARGIN - 3
+    return Diagram(list(boxes.values()), arrows, width, height)
 
 
 def _ordered(network: Network) -> list[list[str]]:
@@ -85,17 +88,14 @@ def _same_step(source: Box, target: Box, rows: list[list[Box]]) -> Arrow:
     lean = max(-0.35, min(0.35, (source.x - target.x) / 60)) * target.width
     start, end = (source.x, source.y + BOX_HEIGHT / 2), (target.x + lean, target.y - BOX_HEIGHT / 2)
     between = [row for row in rows if source.y < row[0].y < target.y]
-    pull = (end[1] - start[1]) * 0.4
+    drop = end[1] - start[1]
+    shares = [((row[0].y + edge - start[1]) / drop, row) for row in between for edge in (-2, 2)]
 
     def curved(offset: float) -> Arrow:
-        return Arrow(
-            (start, (start[0] + offset, start[1] + pull), (end[0] + offset + lean, end[1] - pull), end), ""
-        )
+        controls = (start[0] + offset, start[1] + 0.4 * drop), (end[0] + offset + lean, end[1] - 0.4 * drop)
+        return Arrow((start, *controls, end), "")
 
     def crossings(arrow: Arrow) -> int:
-        shares = (
-            ((row[0].y + edge - start[1]) / (end[1] - start[1]), row) for row in between for edge in (-2, 2)
-        )
         places = ((point_on(arrow, share)[0], row) for share, row in shares)
         return sum(abs(x - box.x) < box.width / 2 + 0.7 for x, row in places for box in row)
 
@@ -110,9 +110,8 @@ def _lagged(source: Box, target: Box, lags: list[int]) -> Arrow:
         return Arrow(((left, source.y), (left - 5, source.y - 1), (left, top - 5), (left + 2, top)), label)
     if source.y == target.y:
         edge, rise = (top, -4) if source.x < target.x else (bottom, 4)
-        return Arrow(
-            ((source.x, edge), (source.x, edge + rise), (target.x, edge + rise), (target.x, edge)), label
-        )
+        start, end = (source.x, edge), (target.x, edge)
+        return Arrow((start, (source.x, edge + rise), (target.x, edge + rise), end), label)
     start, end = ((box.x + box.width / 2, box.y) for box in (source, target))
     reach = max(start[0], end[0]) + (5 if source.y < target.y else 12)
     return Arrow((start, (reach, source.y), (reach, target.y), end), label)
@@ -131,3 +130,28 @@ def label_place(arrow: Arrow) -> tuple[float, float]:
     chord = [(a + b) / 2 for a, b in zip(arrow.points[0], arrow.points[-1], strict=True)]
     angle = math.atan2(y - chord[1], x - chord[0])
     return x + math.cos(angle) * (0.45 * len(arrow.label) + 0.6), y + math.sin(angle) * 1.3
+
+
+def outline(network: Network) -> Section:
+    """A model's diagram and table of nodes, as a notebook shows it."""
+    rows = [
+        [Code(name), _values(node), ", ".join(parent.label for parent in node.parents), _distribution(node)]
+        for name, node in network.nodes.items()
+    ]
+    table = DocumentTable(["Node", "Values", "Parents", "CPD"], rows)
+    return Section(network.title or "Model", [diagram(network), table])
+
+
+def _values(node: Node) -> str:
+    if node.states:
+        return ", ".join(map(spell, node.states[:_MOST_STATES])) + ", …" * (len(node.states) > _MOST_STATES)
+    return f"vectors of {node.size}" if node.size else node.kind
+
+
+def _distribution(node: Node) -> Inline:
+    if node.cpd is None:
+        return "an input"
+    if isinstance(node.cpd, Formulas) and node.cpd.shared is not None:
+        return Code(str(node.cpd.shared))
+    count = math.prod(node.cpd.shape)
+    return f"{count:,} row{'s' * (count > 1)}"

@@ -1,7 +1,6 @@
-"""The document tree. A `str` in it is always plain text, which each renderer escapes for its format."""
+"""The document tree. A `str` in it is never markup, but text that each renderer escapes for its format."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,49 +10,39 @@ PALETTE = ("2563eb", "d97706", "059669", "db2777", "7c3aed", "0891b2", "65a30d",
 BOX_HEIGHT = 3.6
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(str):
     """Text in the formula language, or a name."""
 
-    text: str
+
+class Strong(str):
+    """Text in bold."""
 
 
-@dataclass(frozen=True)
-class Strong:
-    text: str
+Piece: TypeAlias = str | sp.Basic
+Inline: TypeAlias = Piece | tuple[Piece, ...]  # Running text. SymPy in it is typeset.
 
 
-Piece: TypeAlias = str | Code | Strong | sp.Basic
-Inline: TypeAlias = Piece | tuple[Piece, ...]
-"""Running text. SymPy in it is typeset."""
-
-
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(NamedTuple):
     content: Inline
 
 
-@dataclass(frozen=True)
-class DisplayedFormula:
+class DisplayedFormula(NamedTuple):
     """Displayed mathematics: its pieces in a row, such as a name, " = " and an expression."""
 
     content: Inline
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(NamedTuple):
     items: Sequence[Inline]
     numbered: bool = False
 
 
-@dataclass(frozen=True)
-class DocumentTable:
+class DocumentTable(NamedTuple):
     header: Sequence[Inline]
     rows: Sequence[Sequence[Inline]]
 
 
-@dataclass(frozen=True, eq=False)
-class Series:
+class Series(NamedTuple):
     """Points to draw in one of `PALETTE`'s colours. A band fills the space from `y` up to `top`."""
 
     label: str
@@ -75,20 +64,18 @@ class Series:
         return x[np.isfinite(y)], y[np.isfinite(y)]
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     """Series on one pair of axes. Ticks, if given, label places on an axis in place of numbers."""
 
     title: str
     x_label: str
     y_label: str
     series: Sequence[Series]
-    x_ticks: Mapping[float, str] = field(default_factory=dict)
-    y_ticks: Mapping[float, str] = field(default_factory=dict)
+    x_ticks: Mapping[float, str] = {}
+    y_ticks: Mapping[float, str] = {}
 
 
-@dataclass(frozen=True)
-class Charts:
+class Charts(NamedTuple):
     """Charts side by side, or if `wide`, one under another. Formats without pictures leave them out."""
 
     charts: Sequence[Chart]
@@ -113,23 +100,20 @@ class Arrow(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Diagram:
+class Diagram(NamedTuple):
     boxes: Sequence[Box]
     arrows: Sequence[Arrow]
     width: float
     height: float
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     """A title over blocks. A document is a section. Where a format can fold, a `folded` one starts closed."""
 
     title: Inline
     blocks: Sequence["Block"]
     folded: bool = False
-    name: str = ""
-    """What a diagram's box or a table's `Code` cell calls it, where a format can link to it."""
+    name: str = ""  # Where a format has links, a diagram's box or a table's `Code` of this name leads here.
 
 
 Block: TypeAlias = Paragraph | DisplayedFormula | Items | DocumentTable | Charts | Diagram | Section
@@ -147,3 +131,7 @@ def separated(items: Iterable[Piece]) -> list[Piece]:
 def printable(text: str) -> str:
     """`text` on one line, without the control characters that a terminal would obey."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

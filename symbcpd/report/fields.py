@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.divergence.result import Closed, Divergence
-from symbcpd.report.findings import AtWidth, Findings, NodeFindings
+from symbcpd.report.findings import AtWidth, Findings, Given, NodeFindings
 from symbcpd.report.mathematics import number, plain
 from symbcpd.report.model import case_of
 from symbcpd.symbolic.writing import write
@@ -45,11 +45,10 @@ def _text(value: Any, printer: Any = write) -> Any:
 
 def _node(found: NodeFindings, digits: int) -> dict[str, Any]:
     node = found.node
-    described: dict[str, Any] = {
-        "kind": node.kind,
-        "case": case_of(node),
+    described: dict[str, Any] = {"kind": node.kind, "case": case_of(node)}
+    described |= {
         "states": node.states and list(node.shown_states),
-        "parents": [parent.label for parent in node.parents],
+        "parents": [p.label for p in node.parents],
     }
     if node.cpd is None or found.proof is None:
         return described
@@ -78,12 +77,12 @@ def _at_width(found: AtWidth, digits: int) -> dict[str, Any]:
         "error": None if isinstance(found.error, str) else found.error.text(digits),
         "error_over": found.error if isinstance(found.error, str) else found.error.over,
         "error_guarantee": None if isinstance(found.error, str) else found.error.guarantee,
-        "kl": [{"given": each.given, **_kl_fields(each.kl)} for each in found.leaks],
+        "kl": list(map(_kl_fields, found.givens, found.kls)),
     }
 
 
-def _kl_fields(kl: Divergence | str) -> dict[str, Any]:
+def _kl_fields(given: Given, kl: Divergence | str) -> dict[str, Any]:
     if isinstance(kl, str):
-        return {"value": None, "reason": kl}
+        return {"given": given, "value": None, "reason": kl}
     # Where there is a value, a closed form would add a sum over every bump, at a cost to match.
-    return (kl if kl.value is None else replace(kl, closed=Closed)).fields()
+    return {"given": given} | (kl if kl.value is None else replace(kl, closed=Closed)).fields()

@@ -1,12 +1,12 @@
 """Computes what the report says of each node: its proof, its UCPD and their divergences."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, product
-from typing import Any
+from typing import Any, NamedTuple
 
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import DataError, Error, located
@@ -41,25 +41,16 @@ class ReportOptions:
     seconds: float = DEFAULT_SECONDS
 
 
-@dataclass(frozen=True)
-class Leak:
-    """The divergence at one value of each parent; or the reason, as text, why it cannot be had."""
-
-    given: Given
-    kl: Divergence | str
-
-
-@dataclass(frozen=True)
-class AtWidth:
-    """A node's UCPD at one width of the bumps, with its divergences and its largest error."""
+class AtWidth(NamedTuple):
+    """A node's UCPD at one width of the bumps, with its divergences and largest error, or why they failed."""
 
     ucpd: Ucpd
-    leaks: Sequence[Leak]
+    givens: Sequence[Given]
+    kls: Sequence[Divergence | str]
     error: largest_error.LargestError | str
 
 
-@dataclass(frozen=True)
-class NodeFindings:
+class NodeFindings(NamedTuple):
     """One node's findings; an input has none. `rows_left` counts the table rows that are not shown."""
 
     node: Node
@@ -69,15 +60,14 @@ class NodeFindings:
     widest: leak_widths.Widest | None = None
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(NamedTuple):
     """A whole report. `recursions` is the reason if there are none, and `results` are posteriors on data."""
 
     network: Network
     options: ReportOptions
     nodes: Sequence[NodeFindings]
     recursions: Any = None
-    results: Mapping[str, Any] = field(default_factory=dict)
+    results: Mapping[str, Any] = {}
 
 
 def examine(
@@ -85,26 +75,26 @@ def examine(
 ) -> list[NodeFindings]:
     """The findings on each node. Bad options and sizes past a limit are refused before any work."""
     PrecisionRequest.of(options.digits, options.certify, seconds=options.seconds)
-    _check_given(network, options.given)
+    labels = {parent.label for node in network.nodes.values() for parent in node.parents}
+    for label in options.given:
+        if label not in labels:
+            fix = f"{suggestion(label, labels)} Give values to parents only."
+            raise DataError(f"{label!r} is given a value, but is no node's parent.{fix}")
     nodes = [network.node(name) for name in names]
     sweeps = {node.name: _ucpds(network, node, options) for node in nodes if not node.input}
-    typical = Typical(network)
+    typical, mapper = Typical(network), executor.map if executor else map
     return [
-        NodeFindings(node) if node.input else _examined(sweeps[node.name], typical, options, executor)
+        NodeFindings(node) if node.input else _examined(sweeps[node.name], typical, options, mapper)
         for node in tracked(nodes, "Nodes", len(nodes))
     ]
 
 
-def _examined(
-    ucpds: list[Ucpd], typical: Typical, options: ReportOptions, executor: Executor | None
-) -> NodeFindings:
+def _examined(ucpds: list[Ucpd], typical: Typical, options: ReportOptions, mapper: Callable) -> NodeFindings:
     first = ucpds[0]
     givens, left = _givens(first, typical, options)
-    sweep = (executor.map if executor else map)(partial(_at_width, givens=givens, options=options), ucpds)
-    widest = None
-    if options.max_kl is not None:
-        with located(f"node {first.node.name!r}"):
-            widest = _widest(first, givens, options)
+    sweep = mapper(partial(_at_width, givens=givens, options=options), ucpds)
+    with located(f"node {first.node.name!r}"):
+        widest = None if options.max_kl is None else _widest(first, givens, options)
     return NodeFindings(first.node, prove_node(first.network, first.node), list(sweep), left, widest)
 
 
@@ -148,19 +138,7 @@ def _ucpds(network: Network, node: Node, options: ReportOptions) -> list[Ucpd]:
     return [unify(network, node.name, width, options.scale, options.coefficient) for width in options.widths]
 
 
-def _check_given(network: Network, given: Mapping[str, Sequence[Any]]) -> None:
-    labels = {parent.label for node in network.nodes.values() for parent in node.parents}
-    for label in given:
-        if label not in labels:
-            raise DataError(
-                f"{label!r} is given a value, but is no node's parent.{suggestion(label, labels)} "
-                "Give values to parents only."
-            )
-
-
-def _points(
-    parents: Sequence[Variable], typical: Typical, given: Mapping[str, Sequence[Any]]
-) -> list[dict[str, Any]]:
+def _points(parents: Sequence[Variable], typical: Typical, given: Given) -> list[dict[str, Any]]:
     """The values asked for, and beside them typical values of the other parents."""
     usual = [
         {p.label: [point[s] for s in p.symbols] if p.size else point[p.symbol] for p in parents}
@@ -173,20 +151,14 @@ def _points(
 
 
 def _at_width(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> AtWidth:
-    settings: dict[str, Any] = {
-        "digits": options.digits,
-        "certify": options.certify,
-        "seconds": options.seconds,
-    }
-    leaks = [
-        Leak(given, _attempted(partial(divergence.divergence, ucpd, given, **settings))) for given in givens
-    ]
-    return AtWidth(ucpd, leaks, _attempted(partial(largest_error.largest_error, ucpd, digits=options.digits)))
+    settings = {name: getattr(options, name) for name in ("digits", "certify", "seconds")}
+    kls = [_attempted(divergence.divergence, ucpd, given, **settings) for given in givens]
+    return AtWidth(ucpd, givens, kls, _attempted(largest_error.largest_error, ucpd, digits=options.digits))
 
 
-def _attempted(compute: Any) -> Any:
+def _attempted(compute: Callable, *arguments: Any, **settings: Any) -> Any:
     """The result, or else the error's text, so that one failure does not cost the whole report."""
     try:
-        return compute()
+        return compute(*arguments, **settings)
     except Error as error:
         return str(error)

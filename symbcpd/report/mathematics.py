@@ -13,19 +13,9 @@ from symbcpd.symbolic.writing import Writer
 _LAGGED = re.compile(r"(.+?)\[(t(?:[-+]\d+)?)\]((?:\[\d+\])?)")
 _NUMBERED = re.compile(r"([A-Za-z]+?)_?(\d+)")
 _TWO_PI = sp.Dummy("(2*pi)", positive=True)
-_SPECIAL = {
-    **{mark: rf"}}\{mark}\text{{" for mark in "#%&_{}"},
-    "$": r"}\$\text{",
-    "\\": r"}\backslash\text{",
-    "^": r"}\wedge\text{",
-    "~": r"}\sim\text{",
-    "<": r"}\lt\text{",
-    ">": r"}\gt\text{",
-    "|": r"}\vert\text{",
-    "[": r"}\lbrack\text{",
-    "]": r"}\rbrack\text{",
-    "`": "'",
-}
+_MACROS = {mark: mark for mark in "#%&_{}$"} | {"\\": "backslash", "^": "wedge", "~": "sim"}
+_MACROS |= {"<": "lt", ">": "gt", "|": "vert", "[": "lbrack", "]": "rbrack"}
+_SPECIAL = {mark: rf"}}\{macro}\text{{" for mark, macro in _MACROS.items()} | {"`": "'"}
 
 
 def _with_root_two_pi(product: sp.Mul) -> sp.Expr:

@@ -8,18 +8,7 @@ from symbcpd.proof import PROVED, REFUTED, ProofRecord, ProofStep
 from symbcpd.proof.checker.proofs import read_statement
 from symbcpd.proof.checker.terms import RANGED, read, shown
 from symbcpd.proof.networks import NodeProof
-from symbcpd.report.document import (
-    Block,
-    Code,
-    DisplayedFormula,
-    DocumentTable,
-    Items,
-    Paragraph,
-    Piece,
-    Section,
-    Strong,
-    separated,
-)
+from symbcpd.report import document as doc
 
 TITLES = {
     "witness": "A point that meets the assumptions",
@@ -57,77 +46,68 @@ TITLES = {
 }
 
 
-def statement_blocks(proof: ProofRecord) -> list[Block]:
+def statement_blocks(proof: ProofRecord) -> list[doc.Block]:
     """The claim and its assumptions."""
     statement = read_statement(proof.claim, proof.assumptions)
-    assumed = separated(part for condition in statement.assumptions for part in _conjuncts(condition))
-    claimed = map(DisplayedFormula, _conjuncts(statement.claim))
-    return [*claimed, *([Paragraph(("Assuming ", *assumed, "."))] if assumed else [])]
+    assumed = doc.separated(part for condition in statement.assumptions for part in _conjuncts(condition))
+    claimed = map(doc.DisplayedFormula, _conjuncts(statement.claim))
+    return [*claimed, *([doc.Paragraph(("Assuming ", *assumed, "."))] if assumed else [])]
 
 
 def _conjuncts(condition: sp.Basic) -> list[sp.Basic]:
     return [shown(part) for part in (condition.args if isinstance(condition, sp.And) else [condition])]
 
 
-def blocks(proof: ProofRecord, *, steps: bool = True) -> list[Block]:
+def blocks(proof: ProofRecord, *, steps: bool = True) -> list[doc.Block]:
     """The claim, the verdict with its grounds, and the steps."""
-    found = [*statement_blocks(proof), *_verdict(proof)]
-    if steps and proof.steps:
-        found.append(Section("Steps", list(_steps(proof.steps)), folded=True))
-    return found
+    details = [doc.Section("Steps", list(_steps(proof.steps)), folded=True)] if steps and proof.steps else []
+    return [*statement_blocks(proof), *_verdict(proof), *details]
 
 
-def _point(names_and_values: Iterable[tuple[sp.Basic, sp.Basic]]) -> list[Piece]:
+def _point(names_and_values: Iterable[tuple[sp.Basic, sp.Basic]]) -> list[doc.Piece]:
     return [piece for name, value in names_and_values for piece in (", ", name, " = ", value)][1:]
 
 
-def _verdict(proof: ProofRecord) -> Iterator[Block]:
-    heading = Strong(f"{proof.verdict.capitalize()}.")
+def _verdict(proof: ProofRecord) -> Iterator[doc.Block]:
+    heading = doc.Strong(f"{proof.verdict.capitalize()}.")
     if proof.verdict == PROVED:
-        yield Paragraph(heading)
+        yield doc.Paragraph(heading)
     elif proof.verdict == REFUTED:
         point = _point((sp.Symbol(name), value) for name, value in (proof.counterexample or {}).items())
-        yield Paragraph(
-            (heading, *((" At ", *point, ", it ") if point else (" It ",)), *_failure(proof.steps), ".")
-        )
+        subject = (" At ", *point, ", it ") if point else (" It ",)
+        yield doc.Paragraph((heading, *subject, *_failure(proof.steps[-1]), "."))
     else:
-        yield Paragraph((heading, f" {proof.reason}"))
+        yield doc.Paragraph((heading, f" {proof.reason}"))
     if (correction := proof.correction) is not None:
         more = [shown(read(text)) for text in correction.assumptions if text not in proof.assumptions]
-        condition = (" if ", *separated(more)) if more else ()
+        condition = (" if ", *doc.separated(more)) if more else ()
         if proof.missing:
-            yield Paragraph(("It is true", *condition, "."))
+            yield doc.Paragraph(("It is true", *condition, "."))
         else:
-            yield Paragraph(("The right formula, which is proved", *condition, ":"))
-            yield DisplayedFormula(shown(read_statement(correction.claim, ()).claim))
+            yield doc.Paragraph(("The right formula, which is proved", *condition, ":"))
+            yield doc.DisplayedFormula(shown(read_statement(correction.claim, ()).claim))
 
 
-def _failure(steps: Sequence[ProofStep]) -> tuple[Piece, ...]:
-    last = steps[-1]
-    if last.rule in ("undefined", "diverges"):
-        return (
-            "contains ",
-            last.after,
-            ", which " + ("has no real value" if last.rule == "undefined" else "diverges"),
-        )
+def _failure(last: ProofStep) -> tuple[doc.Piece, ...]:
+    if fault := {"undefined": "has no real value", "diverges": "diverges"}.get(last.rule):
+        return "contains ", last.after, f", which {fault}"
     return ("is false: ", last.before) if last.rule == "algebra" else ("is false",)
 
 
-def _steps(steps: Sequence[ProofStep]) -> Iterator[Block]:
+def _steps(steps: Sequence[ProofStep]) -> Iterator[doc.Block]:
     numbers: list[int] = []
     for step in steps:
         numbers = [*numbers[: step.depth], numbers[step.depth] + 1 if step.depth < len(numbers) else 1]
-        since = (", since ", *separated(step.conditions)) if step.conditions else ()
-        yield Paragraph(
-            (Strong(".".join(map(str, numbers))), " ", TITLES[step.rule], *_details(step), *since, ":")
-        )
+        since = (", since ", *doc.separated(step.conditions)) if step.conditions else ()
+        label = doc.Strong(".".join(map(str, numbers)))
+        yield doc.Paragraph((label, " ", TITLES[step.rule], *_details(step), *since, ":"))
         if isinstance(step.before, RANGED):
-            yield DisplayedFormula((step.before, " = ", step.after))
+            yield doc.DisplayedFormula((step.before, " = ", step.after))
         elif step.after is not sp.true or step.rule == "algebra":
-            yield DisplayedFormula(step.before if step.rule == "algebra" else step.after)
+            yield doc.DisplayedFormula(step.before if step.rule == "algebra" else step.after)
 
 
-def _details(step: ProofStep) -> tuple[Piece, ...]:
+def _details(step: ProofStep) -> tuple[doc.Piece, ...]:
     given = [shown(read(text)) for text in step.given]
     if step.rule == "witness" and given:
         return ", ", *_point(zip(given[::2], given[1::2], strict=True))
@@ -138,25 +118,27 @@ def _details(step: ProofStep) -> tuple[Piece, ...]:
     return ()
 
 
-def node_blocks(proved: NodeProof, *, steps: bool = False) -> list[Block]:
+def node_blocks(proved: NodeProof, *, steps: bool = False) -> list[doc.Block]:
     """The verdict on a node's CPD; then each claim that is not proved or, with `steps`, every claim."""
     if not proved.findings:
-        return [Paragraph("An input has no CPD.")]
-    found: list[Block] = [
-        Paragraph(("Non-negative, with mass 1: ", Strong(proved.verdict), ".")),
-        Items(list(dict.fromkeys(f"{finding.subject}: {finding.verdict}" for finding in proved.findings))),
+        return [doc.Paragraph("An input has no CPD.")]
+    found: list[doc.Block] = [
+        doc.Paragraph(("Non-negative, with mass 1: ", doc.Strong(proved.verdict), ".")),
+        doc.Items(
+            list(dict.fromkeys(f"{finding.subject}: {finding.verdict}" for finding in proved.findings))
+        ),
     ]
     for finding in proved.findings:
         if finding.proof is not None and (steps or finding.verdict != PROVED):
             title = finding.subject[0].upper() + finding.subject[1:]
             details = blocks(finding.proof, steps=steps)
             if finding.coefficient is not None:
-                details.append(Paragraph(("Multiply the formula by ", finding.coefficient, ".")))
-            found.append(Section(title, details, folded=finding.verdict == PROVED))
+                details.append(doc.Paragraph(("Multiply the formula by ", finding.coefficient, ".")))
+            found.append(doc.Section(title, details, folded=finding.verdict == PROVED))
     return found
 
 
-def model_blocks(nodes: Sequence[NodeProof], *, steps: bool = False) -> list[Block]:
+def model_blocks(nodes: Sequence[NodeProof], *, steps: bool = False) -> list[doc.Block]:
     """A table of the nodes' verdicts, then a section for each node."""
-    summary = DocumentTable(["Node", "Verdict"], [[Code(node.node), node.verdict] for node in nodes])
-    return [summary, *(Section(Code(node.node), node_blocks(node, steps=steps)) for node in nodes)]
+    summary = doc.DocumentTable(["Node", "Verdict"], [[doc.Code(node.node), node.verdict] for node in nodes])
+    return [summary, *(doc.Section(doc.Code(node.node), node_blocks(node, steps=steps)) for node in nodes)]

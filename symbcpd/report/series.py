@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -24,7 +23,9 @@ def result_charts(
     for name, found in result.items():
         heading = f"{name}, {title}" if title else name
         if hasattr(found, "probabilities") and np.ndim(found.probabilities) == 1:
-            yield _distribution(heading, found.states, _floats(found.probabilities))
+            ticks = {float(at): str(state) for at, state in enumerate(found.states)}
+            series = [Series("", np.array(list(ticks)), _floats(found.probabilities), style="points")]
+            yield Chart(heading, "", "probability", series, ticks if len(ticks) <= _MOST_TICKS else {})
         elif hasattr(found, "probabilities"):
             yield _with_time_axis(rows, _probabilities(heading, found.states, _floats(found.probabilities)))
         elif hasattr(found, "sd"):
@@ -38,13 +39,15 @@ def _with_time_axis(rows: Observations | None, chart: Chart) -> Chart:
     if rows is None or (index := rows.pandas_index) is None:
         steps = chart.series[0].x.tolist()
         ticks = {step: f"{step:g}" for step in steps} if len(steps) <= _INDEX_TICKS * 2 else {}
-        return replace(
-            chart, x_label="step ahead" if rows is not None and rows.ahead else "step", x_ticks=ticks
-        )
+        return chart._replace(x_label="step ahead" if rows and rows.ahead else "step", x_ticks=ticks)
     count = _INDEX_TICKS if len(_tick(index[-1])) <= _SHORT_TICK else _INDEX_TICKS // 2
-    places = np.unique(np.linspace(0, len(index) - 1, count).round().astype(int))
-    ticks = {at + 1.0: _tick(index[at]) for at in places.tolist()}
-    return replace(chart, x_label=str(index.name or "index"), x_ticks=ticks)
+    ticks = {at + 1.0: _tick(index[at]) for at in spread(len(index), count)}
+    return chart._replace(x_label=str(index.name or "index"), x_ticks=ticks)
+
+
+def spread(length: int, most: int) -> list[int]:
+    """Evenly spaced positions in a list of this length, with its first and last."""
+    return np.unique(np.linspace(0, length - 1, most).round().astype(int)).tolist()
 
 
 def _tick(label: Any) -> str:
@@ -73,12 +76,6 @@ def _thinned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _line(label: str, steps: np.ndarray, values: np.ndarray, colour: int) -> Series:
     return Series(label, steps, values, colour, "line" if len(steps) > 1 else "points")
-
-
-def _distribution(title: str, states: Sequence[Any], probabilities: np.ndarray) -> Chart:
-    ticks = {float(at): str(state) for at, state in enumerate(states)}
-    series = [Series("", np.array(list(ticks)), probabilities, style="points")]
-    return Chart(title, "", "probability", series, ticks if len(ticks) <= _MOST_TICKS else {})
 
 
 def _probabilities(title: str, states: Sequence[Any], table: np.ndarray) -> Chart:

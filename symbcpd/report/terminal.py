@@ -4,30 +4,17 @@ from collections.abc import Iterator
 from typing import IO
 
 import sympy as sp
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from symbcpd.report.document import (
-    Block,
-    Code,
-    DisplayedFormula,
-    DocumentTable,
-    Inline,
-    Items,
-    Paragraph,
-    Section,
-    Strong,
-    pieces,
-    printable,
-)
+from symbcpd.report import document as doc
 from symbcpd.report.mathematics import plain
 
 _INDENT = "  "
 _RULES = "=-"
 
 
-def show(*blocks: Block, file: IO[str] | None = None) -> None:
+def show(*blocks: doc.Block, file: IO[str] | None = None) -> None:
     """Print to `file`, or to standard output."""
     console = Console(file=file, highlight=False)
     room = console.width if console.is_terminal else None
@@ -36,7 +23,7 @@ def show(*blocks: Block, file: IO[str] | None = None) -> None:
     console.print(Text("\n").join(wrapped), soft_wrap=True)
 
 
-def text(*blocks: Block) -> str:
+def text(*blocks: doc.Block) -> str:
     """The blocks as a string, without styles."""
     return "\n".join(line.plain for block in blocks for line in _block(block, 0, None)).rstrip()
 
@@ -51,11 +38,10 @@ def _wrapped(line: Text, console: Console, room: int | None) -> list[Text]:
     return [line[:indent] + first, *(Text(hanging) + part for part in rest)]
 
 
-def _block(block: Block, level: int, room: int | None) -> Iterator[Text]:
+def _block(block: doc.Block, level: int, room: int | None) -> Iterator[Text]:
     match block:
-        case Section(title, blocks):
-            heading = _inline(title)
-            heading.stylize("bold")
+        case doc.Section(title, blocks):
+            heading = Text.assemble(_inline(title), style="bold")
             yield heading
             if level < len(_RULES):
                 yield Text(_RULES[level] * min(heading.cell_len, room or 100), style="dim")
@@ -63,25 +49,24 @@ def _block(block: Block, level: int, room: int | None) -> Iterator[Text]:
             for inner in blocks:
                 yield from _block(inner, level + 1, room)
             return
-        case Paragraph(content):
+        case doc.Paragraph(content):
             yield _inline(content)
-        case DisplayedFormula(content):
+        case doc.DisplayedFormula(content):
             yield Text(_INDENT) + _inline(content)
-        case Items(items, numbered):
+        case doc.Items(items, numbered):
             for at, item in enumerate(items, 1):
                 yield Text(_INDENT + (f"{at}. " if numbered else "- ")) + _inline(item)
-        case DocumentTable():
+        case doc.DocumentTable():
             yield from _table(block, room)
         case _:
             return
     yield Text()
 
 
-def _table(table: DocumentTable, room: int | None) -> Iterator[Text]:
+def _table(table: doc.DocumentTable, room: int | None) -> Iterator[Text]:
     header, *rows = ([_inline(cell) for cell in row] for row in (table.header, *table.rows))
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(header, *rows, strict=True)]
-    for cell in header:
-        cell.stylize("bold")
+    widths = [max(cell.cell_len for cell in column) for column in zip(header, *rows, strict=True)]
+    header = [Text.assemble(cell, style="bold") for cell in header]
     if room is not None and sum(widths) + len(_INDENT) * len(widths) > room:
         # Too wide for columns: each row becomes a short list, so that every digit stays on one line.
         for row in rows:
@@ -97,13 +82,15 @@ def _table(table: DocumentTable, room: int | None) -> Iterator[Text]:
         yield line
 
 
-def _inline(content: Inline) -> Text:
+def _inline(content: doc.Inline) -> Text:
     line = Text()
-    for piece in pieces(content):
-        if isinstance(piece, sp.Basic):
-            line.append(plain(piece), style="cyan")
-        elif isinstance(piece, Code | Strong):
-            line.append(printable(piece.text), style="cyan" if isinstance(piece, Code) else "bold")
-        else:
-            line.append(printable(piece))
+    for piece in doc.pieces(content):
+        style = (
+            "bold"
+            if isinstance(piece, doc.Strong)
+            else "cyan"
+            if isinstance(piece, sp.Basic | doc.Code)
+            else None
+        )
+        line.append(plain(piece) if isinstance(piece, sp.Basic) else doc.printable(piece), style)
     return line

@@ -8,27 +8,8 @@ import numpy as np
 import sympy as sp
 from sympy.printing.latex import greek_letters_set
 
+from symbcpd.report import document as doc
 from symbcpd.report.diagrams import label_place
-from symbcpd.report.document import (
-    BOX_HEIGHT,
-    PALETTE,
-    Block,
-    Chart,
-    Charts,
-    Code,
-    Diagram,
-    DisplayedFormula,
-    DocumentTable,
-    Inline,
-    Items,
-    Paragraph,
-    Piece,
-    Section,
-    Series,
-    Strong,
-    pieces,
-    printable,
-)
 from symbcpd.report.mathematics import latex
 from symbcpd.report.terminal import text as as_plain
 
@@ -45,23 +26,10 @@ _PREAMBLE = r"""\documentclass[10pt]{article}
 """
 _HEADINGS = ("section", "subsection", "subsubsection")
 _ESCAPES = {mark: "\\" + mark for mark in "#$%&_{}"} | {mark: f"{{{mark}}}" for mark in "[]-,="}
-_ESCAPES |= {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "`": r"\textasciigrave{}",
-}
-_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\textquotedbl{}"}
-_SIGNS = {
-    "≈": "approx",
-    "≤": "le",
-    "≥": "ge",
-    "≠": "ne",
-    "…": "ldots",
-    "∞": "infty",
-    "∝": "propto",
-    "‖": "Vert",
-}
+_ESCAPES |= {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+_ESCAPES |= {"`": r"\textasciigrave{}", "<": r"\textless{}", ">": r"\textgreater{}", '"': r"\textquotedbl{}"}
+_SIGNS = {"≈": "approx", "≤": "le", "≥": "ge", "≠": "ne", "∝": "propto"}
+_SIGNS |= {"…": "ldots", "∞": "infty", "‖": "Vert"}
 _CAPITALS = {"Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Upsilon", "Phi", "Psi", "Omega"}
 _IN_FONT = re.compile("(?![ĦħĸĿŀŉŦŧ\xad])[\xa1-ž–—‘’“”]")
 _STYLES = {
@@ -73,15 +41,13 @@ _STYLES = {
 _ROWS_A_PAGE, _WIDEST_TABLE, _UNBROKEN = 32, 220, 48
 
 
-def article(document: Section) -> str:
+def article(document: doc.Section) -> str:
     """The whole LaTeX file."""
-    colours = (rf"\definecolor{{c{code}}}{{HTML}}{{{code.upper()}}}" for code in PALETTE)
+    colours = (rf"\definecolor{{c{code}}}{{HTML}}{{{code.upper()}}}" for code in doc.PALETTE)
     body = (text for block in document.blocks for text in _block(block, 0))
     title = rf"{{\LARGE\bfseries {_inline(document.title)}\par}}"
-    source = "\n\n".join(
-        [_PREAMBLE + "\n".join(colours), r"\begin{document}", title, *body, "\\end{document}\n"]
-    )
-    return re.sub(r"[^\0-\x7f]", lambda found: _character(found[0]), source)
+    parts = [_PREAMBLE + "\n".join(colours), r"\begin{document}", title, *body, "\\end{document}\n"]
+    return re.sub(r"[^\0-\x7f]", lambda found: _character(found[0]), "\n\n".join(parts))
 
 
 def _character(character: str) -> str:
@@ -96,77 +62,64 @@ def _character(character: str) -> str:
 
 def _text(text: str) -> str:
     """Plain text; a very long word, such as a number, may break."""
-    parts = re.split(rf"(\S{{{_UNBROKEN}}})(?=\S)", printable(text))
+    parts = re.split(rf"(\S{{{_UNBROKEN}}})(?=\S)", doc.printable(text))
     return "%\n\\allowbreak{}".join("".join(_ESCAPES.get(c, c) for c in part) for part in parts if part)
 
 
-def _piece(piece: Piece, style: str = "") -> str:
+def _piece(piece: doc.Piece, style: str = "") -> str:
     if isinstance(piece, sp.Basic):
         return f"${style}{latex(piece)}$"
-    if isinstance(piece, Code | Strong):
-        return rf"\text{'tt' if isinstance(piece, Code) else 'bf'}{{{_text(piece.text)}}}"
+    if isinstance(piece, doc.Code | doc.Strong):
+        return rf"\text{'tt' if isinstance(piece, doc.Code) else 'bf'}{{{_text(piece)}}}"
     return _text(piece)
 
 
-def _inline(content: Inline) -> str:
-    return "".join(map(_piece, pieces(content)))
+def _inline(content: doc.Inline) -> str:
+    return "".join(map(_piece, doc.pieces(content)))
 
 
-def _block(block: Block, level: int) -> Iterator[str]:
+def _block(block: doc.Block, level: int) -> Iterator[str]:
     match block:
-        case Section(title, blocks):
+        case doc.Section(title, blocks):
             yield rf"\{_HEADINGS[min(level, len(_HEADINGS) - 1)]}*{{{_inline(title)}}}"
             for inner in blocks:
                 yield from _block(inner, level + 1)
-        case Paragraph(content):
+        case doc.Paragraph(content):
             yield _inline(content)
-        case DisplayedFormula(content):
-            yield rf"{{\leftskip=2em\lineskip=5pt {''.join(map(_displayed, pieces(content)))}\par}}"
-        case Items(items, numbered) if items:
+        case doc.DisplayedFormula(content):
+            yield rf"{{\leftskip=2em\lineskip=5pt {''.join(map(_displayed, doc.pieces(content)))}\par}}"
+        case doc.Items(items, numbered) if items:
             kind = "enumerate" if numbered else "itemize"
-            yield "\n".join(
-                [rf"\begin{{{kind}}}", *(rf"\item {_inline(item)}" for item in items), rf"\end{{{kind}}}"]
-            )
-        case DocumentTable():
+            lines = (rf"\item {_inline(item)}" for item in items)
+            yield "\n".join([rf"\begin{{{kind}}}", *lines, rf"\end{{{kind}}}"])
+        case doc.DocumentTable():
             yield from _table(block)
-        case Charts(charts, wide):
-            yield ("\n\n" if wide else "\\hfill\n").join(
-                _chart(chart, 0.95 if wide else 0.48) for chart in charts
-            )
-        case Diagram():
+        case doc.Charts(charts, wide):
+            between, share = ("\n\n", 0.95) if wide else ("\\hfill\n", 0.48)
+            yield between.join(_chart(chart, share) for chart in charts)
+        case doc.Diagram():
             yield _diagram(block)
 
 
-def _displayed(piece: Piece) -> str:
+def _displayed(piece: doc.Piece) -> str:
     """A sum breaks between its terms; anything else is scaled to fit."""
     typeset = _piece(piece, r"\displaystyle ")
     return rf"\fit{{{typeset}}}" if isinstance(piece, sp.Basic) and not piece.is_Add else typeset
 
 
-def _length(content: Inline) -> int:
-    return len(as_plain(Paragraph(content)))
-
-
-def _table(table: DocumentTable) -> Iterator[str]:
-    if (
-        sum(max(map(_length, column)) for column in zip(table.header, *table.rows, strict=True))
-        > _WIDEST_TABLE
-    ):
+def _table(table: doc.DocumentTable) -> Iterator[str]:
+    columns = zip(table.header, *table.rows, strict=True)
+    if sum(max(len(as_plain(doc.Paragraph(cell))) for cell in column) for column in columns) > _WIDEST_TABLE:
         for row in table.rows:
-            cells = zip(table.header, row, strict=True)
-            yield "; ".join(
-                rf"\textbf{{{_inline(name)}}}: {_inline(cell)}" for name, cell in cells if cell != ""
-            )
+            cells = ((name, cell) for name, cell in zip(table.header, row, strict=True) if cell != "")
+            yield "; ".join(rf"\textbf{{{_inline(name)}}}: {_inline(cell)}" for name, cell in cells)
         return
-    for start in range(0, len(table.rows), _ROWS_A_PAGE):
-        head, *lines = (
-            " & ".join("{}" + _inline(c) for c in row) + r" \\"
-            for row in (table.header, *table.rows[start : start + _ROWS_A_PAGE])
-        )
-        opening = (
-            rf"\fit{{\renewcommand{{\arraystretch}}{{1.3}}\begin{{tabular}}{{{'l' * len(table.header)}}}"
-        )
-        yield "\n".join([opening, head, r"\hline", *lines, r"\end{tabular}}"])
+    head, *lines = (
+        " & ".join("{}" + _inline(c) for c in row) + r" \\" for row in (table.header, *table.rows)
+    )
+    opening = rf"\fit{{\renewcommand{{\arraystretch}}{{1.3}}\begin{{tabular}}{{{'l' * len(table.header)}}}"
+    for start in range(0, len(lines), _ROWS_A_PAGE):
+        yield "\n".join([opening, head, r"\hline", *lines[start : start + _ROWS_A_PAGE], r"\end{tabular}}"])
 
 
 def _ticks(axis: str, ticks: Mapping[float, str]) -> str:
@@ -174,33 +127,26 @@ def _ticks(axis: str, ticks: Mapping[float, str]) -> str:
     return f"{axis}tick={{{','.join(map(str, ticks))}}}, {axis}ticklabels={{{labels}}}, " if ticks else ""
 
 
-def _chart(chart: Chart, share: float) -> str:
-    keys = r" \quad ".join(
-        rf"\textcolor{{c{series.rgb}}}{{$\bullet$}}~{_text(series.label)}"
-        for series in chart.series
-        if series.label
-    )
-    return "\n".join(
-        [
-            rf"\begin{{minipage}}[b]{{{share}\linewidth}}\small\raggedright",
-            rf"\textbf{{{_text(chart.title)}}}\par {keys}\par",
-            r"\begin{tikzpicture}\begin{axis}[width=0.95\linewidth, height=4.6cm, font=\footnotesize,",
-            _ticks("x", chart.x_ticks)
-            + _ticks("y", chart.y_ticks)
-            + f"xlabel={{{_text(chart.x_label[:60])}}}, ylabel={{{_text(chart.y_label[:60])}}}]",
-            *map(_plot, chart.series),
-            r"\end{axis}\end{tikzpicture}\end{minipage}",
-        ]
-    )
+def _chart(chart: doc.Chart, share: float) -> str:
+    named = (series for series in chart.series if series.label)
+    keys = r" \quad ".join(rf"\textcolor{{c{s.rgb}}}{{$\bullet$}}~{_text(s.label)}" for s in named)
+    ticks = _ticks("x", chart.x_ticks) + _ticks("y", chart.y_ticks)
+    lines = [
+        rf"\begin{{minipage}}[b]{{{share}\linewidth}}\small\raggedright",
+        rf"\textbf{{{_text(chart.title)}}}\par {keys}\par",
+        r"\begin{tikzpicture}\begin{axis}[width=0.95\linewidth, height=4.6cm, font=\footnotesize,",
+        f"{ticks}xlabel={{{_text(chart.x_label[:60])}}}, ylabel={{{_text(chart.y_label[:60])}}}]",
+    ]
+    return "\n".join([*lines, *map(_plot, chart.series), r"\end{axis}\end{tikzpicture}\end{minipage}"])
 
 
-def _plot(series: Series) -> str:
+def _plot(series: doc.Series) -> str:
     x, y = series.outline()
     points = " ".join(f"({a:.9g},{b:.5g})" for a, b in zip(x, np.where(abs(y) < 1e-200, 0, y), strict=True))
     return rf"\addplot[c{series.rgb}, {_STYLES[series.style]}] coordinates {{{points}}};"
 
 
-def _diagram(diagram: Diagram) -> str:
+def _diagram(diagram: doc.Diagram) -> str:
     # In points, small enough that the whole network fits on the page.
     unit = min(5.0, 480 / diagram.width, 600 / diagram.height)
     lines = [rf"\begin{{center}}\begin{{tikzpicture}}[x={unit:.3f}pt, y=-{unit:.3f}pt, >=stealth]"]
@@ -213,10 +159,8 @@ def _diagram(diagram: Diagram) -> str:
         lines.append(rf"\draw[->, gray{', dashed' * bool(arrow.label)}] {a} .. controls {b} and {c} .. {d};")
         lines += [label(*label_place(arrow), arrow.label)] * bool(arrow.label)
     for box in diagram.boxes:
-        corner = f"({box.x - box.width / 2:.1f},{box.y - BOX_HEIGHT / 2:.1f})"
-        style = f"fill=black!4, rounded corners={unit * BOX_HEIGHT / 2.05 * box.rounded:.2f}pt"
-        lines += [
-            rf"\draw[{style}] {corner} rectangle +({box.width},{BOX_HEIGHT});",
-            label(box.x, box.y, box.label),
-        ]
+        corner = f"({box.x - box.width / 2:.1f},{box.y - doc.BOX_HEIGHT / 2:.1f})"
+        style = f"fill=black!4, rounded corners={unit * doc.BOX_HEIGHT / 2.05 * box.rounded:.2f}pt"
+        lines.append(rf"\draw[{style}] {corner} rectangle +({box.width},{doc.BOX_HEIGHT});")
+        lines.append(label(box.x, box.y, box.label))
     return "\n".join([*lines, r"\end{tikzpicture}\end{center}"])
