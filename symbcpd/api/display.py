@@ -11,8 +11,7 @@ import numpy as np
 
 from symbcpd.api.arguments import checked
 from symbcpd.errors import Error
-from symbcpd.formats.destinations import check_destination
-from symbcpd.formats.output import ColumnGroup, replacing
+from symbcpd.formats.output import ColumnGroup, check_destination, replacing
 from symbcpd.network.observations import Observations
 from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph
 

@@ -159,8 +159,8 @@ def _check_outputs(args: argparse.Namespace) -> None:
         if _is_same(source, path) and os.path.isfile(expanduser(source)):
             raise Error(f"{path}: the result would overwrite an input. Choose another path.")
     if output:
-        from symbcpd.formats.destinations import check_destination
         from symbcpd.formats.models import check_ending
+        from symbcpd.formats.output import check_destination
 
         if args.writes == "model":
             check_ending(output)

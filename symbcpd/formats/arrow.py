@@ -13,6 +13,8 @@ from pyarrow import compute
 
 from symbcpd.formats.cells import Numerals
 
+_TEXT_TYPES = ("string", "large_string", "string_view")
+
 
 def to_numpy(array: Any) -> np.ndarray:
     """An Arrow array of numbers or booleans, without nulls, as a NumPy array."""
@@ -32,22 +34,22 @@ def to_filled(column: Any, blank: float) -> np.ndarray:
 
 
 def is_text(kind: Any) -> bool:
-    return str(kind) in ("string", "large_string", "string_view")
+    """Whether an Arrow type is text, or a dictionary of it."""
+    return str(kind.value_type if pyarrow.types.is_dictionary(kind) else kind) in _TEXT_TYPES
 
 
 def decoded(column: Any) -> pyarrow.ChunkedArray:
     """A column without its dictionary or run-end encoding."""
-    column = _chunked(column)
+    column = chunked(column)
     kind = column.type
     if pyarrow.types.is_run_end_encoded(kind):
         return decoded(compute.run_end_decode(column))
     if isinstance(kind, pyarrow.BaseExtensionType):
         return pyarrow.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
     if pyarrow.types.is_dictionary(kind):
-        kind = pyarrow.large_string() if is_text(kind.value_type) else kind.value_type
-        return pyarrow.chunked_array(
-            [each.dictionary.cast(kind).take(each.indices) for each in column.chunks], kind
-        )
+        kind = pyarrow.large_string() if is_text(kind) else kind.value_type
+        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
+        return pyarrow.chunked_array(chunks, kind)
     return column.cast(pyarrow.large_string()) if is_text(kind) else column
 
 
@@ -58,13 +60,10 @@ def cells_of(column: Any) -> np.ndarray:
     """
     column = decoded(column)
     kind, types = column.type, pyarrow.types
-    if types.is_floating(kind) or (
-        (types.is_integer(kind) or types.is_boolean(kind)) and not column.null_count
-    ):
-        return to_filled(column, np.nan)
-    if types.is_integer(kind):
+    is_whole = types.is_integer(kind)
+    if types.is_floating(kind) or is_whole or (types.is_boolean(kind) and not column.null_count):
         numbers = to_filled(column, np.nan)
-        if not (np.abs(numbers) >= 2**53).any():
+        if not (is_whole and column.null_count and (np.abs(numbers) >= 2**53).any()):  # or floats lose digits
             return numbers
     if types.is_temporal(kind):
         return np.asarray(column)
@@ -73,7 +72,7 @@ def cells_of(column: Any) -> np.ndarray:
     return np.fromiter(column.to_pylist(), object, len(column))
 
 
-def _chunked(column: Any) -> pyarrow.ChunkedArray:
+def chunked(column: Any) -> pyarrow.ChunkedArray:
     if isinstance(column, pyarrow.ChunkedArray):
         return column
     return pyarrow.chunked_array([column] if isinstance(column, pyarrow.Array) else column)
@@ -96,13 +95,11 @@ def is_filled(column: Any) -> np.ndarray:
 
 def distinct(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """The distinct cells, with None for a null, and each row's position among them."""
-    column = _chunked(column)
-    outer = _joined(
-        column if pyarrow.types.is_dictionary(column.type) else decoded(column)
-    ).dictionary_encode()
+    column = chunked(column)
+    is_encoded = pyarrow.types.is_dictionary(column.type)
+    outer = _joined(column if is_encoded else decoded(column)).dictionary_encode()
     labels = outer.dictionary.to_pylist()
-    if outer.null_count or pyarrow.types.is_dictionary(column.type):
-        # A dictionary may hold labels that no row has, and holds no null.
+    if outer.null_count or is_encoded:  # A dictionary may hold labels that no row has, and holds no null.
         outer = outer.indices.dictionary_encode(null_encoding="encode")
         labels = [None if at is None else labels[at] for at in outer.dictionary.to_pylist()]
     return np.array(labels, dtype=object), to_numpy(outer.indices).astype(np.intp)

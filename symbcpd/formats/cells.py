@@ -3,25 +3,25 @@
 import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+
+from symbcpd.errors import DataWarning
 
 MISSING_SPELLINGS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
 """How R, pandas, spreadsheets and databases write a missing value, in lower case."""
 
 _SPACES = " \u00a0\u202f\u2009'’"
-
-
-def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{thousands}{_SPACES}]\d{{3}})+)"
-    return re.compile(rf"[-+−]?{whole}([{decimal}]\d*)?([eE][-+]?\d+)?")
-
-
-_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _OTHER_MARK = {".": ",", ",": "."}
+_NUMBERS = {
+    mark: re.compile(rf"[-+−]?(\d*|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d+)?")
+    for mark, other in _OTHER_MARK.items()
+}
 _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + _SPACES))
     for mark, other in _OTHER_MARK.items()
@@ -40,8 +40,7 @@ def is_missing_cell(cell: object) -> bool:
     return text in MISSING_SPELLINGS or (text in ("nat", "--") and not isinstance(cell, str))
 
 
-@dataclass(frozen=True)
-class Numerals:
+class Numerals(NamedTuple):
     """How a file writes numbers: with a decimal point or a decimal comma."""
 
     decimal: str = "."
@@ -62,13 +61,10 @@ class Numerals:
                     return math.nan
         elif not self.certain:
             return math.inf
-        text = text.strip()
-        if not _NUMBERS[self.decimal].fullmatch(text):
-            return math.inf
-        try:
-            return float(text.translate(_PLAIN[self.decimal]))
-        except ValueError:
-            return math.inf
+        if _NUMBERS[self.decimal].fullmatch(text.strip()):
+            with suppress(ValueError):
+                return float(text.translate(_PLAIN[self.decimal]))
+        return math.inf
 
     def objection(self, text: str) -> str:
         """Why `text` is no finite number, and what to write."""
@@ -130,3 +126,7 @@ def listing(cells: Iterable[object]) -> str:
     """The first dozen cells, for a message."""
     shown = [show(cell) for cell in islice(cells, 13)]
     return ", ".join(shown if len(shown) < 13 else [*shown[:12], "..."])
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)

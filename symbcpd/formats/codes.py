@@ -28,51 +28,40 @@ def coded(column: Any) -> Coded | None:
     if type(column) is Coded:
         return column
     if type(column) is np.ndarray:
-        is_long_text = column.ndim == 1 and len(column) >= _FEW_ROWS and column.dtype.kind == "U"
-        return _from_strings(np.ascontiguousarray(column)) if is_long_text else None
-    is_series = hasattr(column, "factorize")
-    if (
-        not (is_series or (is_arrow(column) and hasattr(column, "__arrow_c_stream__")))
-        or len(column) < _FEW_ROWS
-    ):
-        return None
-    if not is_series:
-        return _from_arrow(column)
-    if column.dtype.kind != "O" or column.dtype == object:  # Only pandas' strings and categories.
-        return None
-    codes, cells = column.factorize(use_na_sentinel=False)
-    return Coded(np.asarray(cells), codes)
+        is_long_text = column.ndim == 1 and len(column) >= _FEW_ROWS and column.dtype.kind in "OU"
+        return _from_array(np.ascontiguousarray(column)) if is_long_text else None
+    if hasattr(column, "factorize") and len(column) >= _FEW_ROWS and column.dtype.kind == "O":  # pandas
+        if column.dtype == object:
+            return coded(np.asarray(column))
+        codes, cells = column.factorize(use_na_sentinel=False)
+        return Coded(np.asarray(cells), codes)
+    if is_arrow(column) and hasattr(column, "__arrow_c_stream__") and len(column) >= _FEW_ROWS:
+        from symbcpd.formats.arrow import chunked, distinct, is_text
+
+        return Coded(*distinct(column)) if is_text(chunked(column).type) else None
+    return None
 
 
-def _from_arrow(column: Any) -> Coded | None:
-    import pyarrow
+def _from_array(column: np.ndarray) -> Coded | None:
+    """Compare each cell's machine words (its characters, or an object's address) with those of a sample.
 
-    from symbcpd.formats.arrow import distinct, is_text
-
-    array = pyarrow.chunked_array(column)
-    kind = array.type.value_type if pyarrow.types.is_dictionary(array.type) else array.type
-    return Coded(*distinct(array)) if is_text(kind) else None
-
-
-def _from_strings(column: np.ndarray) -> Coded | None:
-    """Encode NumPy strings by comparing single characters with those of the labels in a sample.
-
-    Against a binary search of the labels, this halves the time to smooth a million steps: 11 ms for 20.
+    This is twice as quick as a binary search among strings, and five times as quick as hashing objects.
     """
-    characters = column.view(np.uint32).reshape(len(column), -1)
+    words = np.frombuffer(column.tobytes(), np.uintp) if column.dtype == object else column.view(np.uint32)
+    words = words.reshape(len(column), -1)
     step = len(column) // _SAMPLE | 1
-    known, rows = np.unique(characters[::step], axis=0, return_index=True)
+    known, rows = np.unique(words[::step], axis=0, return_index=True)
     if len(known) > _MOST_LABELS:
         return None
     codes = np.zeros(len(column), np.uint8)
-    # A guess from the few characters that tell the known labels apart; it is then checked in full.
+    # A guess from the few words that tell the known labels apart; it is then checked in full.
     for code, row in enumerate(known[1:], 1):
         match = np.ones(len(column), bool)
         for at in sorted({int(np.argmax(row != other)) for other in known[:code]}):
-            match &= characters[:, at] == row[at]
+            match &= words[:, at] == row[at]
         np.maximum(codes, match.view(np.uint8) * np.uint8(code), out=codes)
     positions = codes.astype(np.intp)
-    differs = known.take(positions, axis=0) != characters
+    differs = known.take(positions, axis=0) != words
     others = np.flatnonzero(differs.any(axis=1)) if differs.any() else positions[:0]
     positions[others] = len(known) + np.arange(len(others))
     return Coded(column[np.concatenate([rows * step, others])], positions)

@@ -1,4 +1,4 @@
-"""Users' data, in any of its forms, checked against a network."""
+"""Users' data, in any of its forms, checked against a network and divided into sequences."""
 
 import os
 from collections.abc import Hashable, Iterable, Mapping
@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError, located
-from symbcpd.formats.cells import listing, show
+from symbcpd.formats.cells import is_missing_cell, listing, show, tidy, unguarded
 from symbcpd.formats.codes import coded
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import ColumnLayout, HeaderMatcher
-from symbcpd.formats.sequences import check_lengths, group
 from symbcpd.formats.tables import DataTable, as_array, from_memory
 from symbcpd.formats.times.timeline import in_time_order
-from symbcpd.formats.values import CellError, Encoded, NumberEncoder, StateEncoder
+from symbcpd.formats.values import CellError, Encoded, Encoder, NumberEncoder, StateEncoder
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import MISSING, Observations, name_row
+
+Grouping = tuple[np.ndarray, list[Hashable], np.ndarray | None]
 
 _LAYOUTS_KEPT = 64  # Remembering them reads a short table in 6 µs, for 10.
 
@@ -51,7 +52,7 @@ class DataReader:
         sizes = {name: node.size for name, node in network.nodes.items()}
         self._matcher = HeaderMatcher(sizes, {*listed, *self._inputs}, settled=observed is not None)
         self._layouts: dict[Hashable, ColumnLayout] = {}
-        self._encoders: dict[str, StateEncoder | NumberEncoder] = {}
+        self._encoders: dict[str, Encoder] = {}
 
     def read(self, data: Any, lengths: Any = None) -> Observations:
         """See `symbcpd.formats.data.read`. What is already read passes through."""
@@ -63,13 +64,10 @@ class DataReader:
         """The checked data, and its columns as they were given."""
         if isinstance(data, Observations):
             return data, DataTable((), {})
-        if isinstance(data, (str, os.PathLike)):
-            source = os.fsdecode(data)
-            with located(source):
-                table = from_file(source, self._matcher.wants)
-                return self.check(table, lengths, source), table
-        table = from_memory(data)
-        return self.check(table, lengths, ""), table
+        source = os.fsdecode(data) if isinstance(data, str | os.PathLike) else None
+        with located(source or ""):
+            table = from_memory(data) if source is None else from_file(source, self._matcher.wants)
+            return self.check(table, lengths, source or ""), table
 
     def read_row(self, row: Mapping[str, Any]) -> Observations:
         """One time step, as a mapping from node to value. A node that is left out is missing in it."""
@@ -77,8 +75,7 @@ class DataReader:
             raise DataError(f"a row is a mapping from node name to value, not {show(row)}.")
         columns = {header: [cell] for header, cell in row.items()}
         if self._matcher.settled:
-            for name in self._matcher.unnamed(columns):
-                columns[name] = [None]
+            columns |= {name: [None] for name in self._matcher.unnamed(columns)}
         if not columns and not self._inputs:
             return Observations({}, np.array([1]))
         return self.read(columns)
@@ -90,35 +87,31 @@ class DataReader:
                 raise DataError("inputs were given, but no node has `input = true`. Leave them out.")
             return Observations({}, np.array([rows]))
         if inputs is None:
-            raise DataError(
-                f"the model has inputs ({listing(self._inputs)}). Give their values for "
-                f"the {rows} new steps (inputs=, --inputs)."
-            )
+            fix = f"Give their values for the {rows} new steps (inputs=, --inputs)."
+            raise DataError(f"the model has inputs ({listing(self._inputs)}). {fix}")
         with located("inputs"):
             given = DataReader(self._network, observed=(), stacked=True).read(inputs)
-            if given.rows != rows:
-                raise DataError(
-                    f"there are {given.rows} rows, but {rows} are needed. Give one for each step."
-                )
+            if (count := given.rows) != rows:
+                raise DataError(f"there are {count} rows, but {rows} are needed. Give one for each step.")
         return given
 
     def check(self, table: DataTable, lengths: Any, source: str) -> Observations:
         """Check and encode a table's columns, and order its rows. `source` is its file, if it has one."""
-        layout = self._layout(table.headers, bool(source))
-        columns = {}
-        incomplete = []
-        rows = -1
+        if (layout := self._layouts.get(key := (table.headers, bool(source)))) is None:
+            layout = self._matcher.match(*key)
+            if len(self._layouts) < _LAYOUTS_KEPT:
+                self._layouts[key] = layout
+        columns, lacking, rows = {}, [], -1
         for name, header in layout.nodes.items():
-            column, has_missing = self._encode(table, name, header)
-            columns[name] = column
+            columns[name], has_missing = self._encode(table, name, header)
             if has_missing:
-                incomplete.append(name)
-            if len(column) != rows:
+                lacking.append(name)
+            if len(columns[name]) != rows:
                 rows = _common_length(columns)
 
         labels = order = None
         if lengths is not None:
-            lengths = check_lengths(lengths, rows)
+            lengths = _checked_lengths(lengths, rows)
         if layout.sequence is not None:
             lengths, labels, order = _sequences(table, layout.sequence, columns, lengths)
             if order is not None:
@@ -126,24 +119,14 @@ class DataReader:
         elif lengths is None:
             lengths = np.array([rows], np.int64)
         index = table.pandas_index(rows)
-        data = Observations(
-            columns, lengths, frozenset(incomplete), labels, order, source, table.lines, index
-        )
         if index is not None and type(table.columns) is dict:
             _check_aligned(table, layout, index)
         if index is not None and len(lengths) == 1 and labels is None and self._network.dynamic:
             _check_one_series(index)
+        data = Observations(columns, lengths, frozenset(lacking), labels, order, source, table.lines, index)
         if (layout.unread or index is not None) and rows > 1 and self._network.dynamic:
             return in_time_order(data, table, layout.unread, self._inputs, self._stacked)
         return data
-
-    def _layout(self, headers: tuple[Hashable, ...], in_file: bool) -> ColumnLayout:
-        layout = self._layouts.get((in_file, headers))
-        if layout is None:
-            layout = self._matcher.match(headers, in_file)
-            if len(self._layouts) < _LAYOUTS_KEPT:
-                self._layouts[in_file, headers] = layout
-        return layout
 
     def _encode(self, table: DataTable, name: str, header: Hashable | list[Hashable]) -> Encoded:
         if type(header) is list:
@@ -152,14 +135,11 @@ class DataReader:
             _common_length({part: column for part, (column, _) in parts.items()})
             columns, incomplete = zip(*parts.values(), strict=True)
             return np.stack(columns, axis=1), any(incomplete)
-        encoder = self._encoders.get(name)
-        if encoder is None:
+        if (encoder := self._encoders.get(name)) is None:
             encoder = self._encoders[name] = encoder_of(self._network.nodes[name])
         return self._encode_column(table, name, header, encoder)
 
-    def _encode_column(
-        self, table: DataTable, name: str, header: Any, encoder: StateEncoder | NumberEncoder
-    ) -> Encoded:
+    def _encode_column(self, table: DataTable, name: str, header: Any, encoder: Encoder) -> Encoded:
         given = table.columns[header]
         short = coded(given) if isinstance(encoder, StateEncoder) else None
         if isinstance(encoder, NumberEncoder) and (numbers := table.numbers(header)) is not None:
@@ -169,16 +149,12 @@ class DataReader:
             if not cells.size:
                 raise DataError("it is empty. Give at least one row.")
             if cells.dtype.kind in "cmMV":
-                raise DataError(
-                    f"its values are of type {cells.dtype}. Convert them to real numbers or labels."
-                )
+                raise DataError(f"its values are of type {cells.dtype}. Make them real numbers or labels.")
             column, has_missing = encoder.encode(cells, table.numerals)
             if has_missing and name in self._inputs:
                 incomplete = np.isnan(column) if column.dtype.kind == "f" else column == MISSING
-                raise CellError(
-                    f"node {name!r} is an input, which cannot be missing. Give it in every row.",
-                    int(np.argwhere(incomplete)[0, 0]),
-                )
+                message = f"node {name!r} is an input, which cannot be missing. Give it in every row."
+                raise CellError(message, int(np.argwhere(incomplete)[0, 0]))
         except DataError as error:
             if short is not None and isinstance(error, CellError):
                 error.row = int(np.argmax(short.codes == error.row))
@@ -186,8 +162,7 @@ class DataReader:
         return column if short is None else column.take(short.codes), has_missing
 
 
-def encoder_of(node: Node) -> StateEncoder | NumberEncoder:
-    """What checks and encodes a column of this node."""
+def encoder_of(node: Node) -> Encoder:
     if node.states is not None:
         return StateEncoder(node.name, node.states)
     return NumberEncoder(node.name, node.size, whole=node.kind == "count")
@@ -229,18 +204,59 @@ def _common_length(columns: Mapping[Any, np.ndarray]) -> int:
     return rows
 
 
-def _sequences(
-    table: DataTable, header: Hashable, columns: Mapping[str, np.ndarray], lengths: np.ndarray | None
-) -> tuple[np.ndarray, list[Hashable], np.ndarray | None]:
-    """The sequences' lengths and labels, and the order of rows that groups them; see `group`."""
+def _sequences(table: DataTable, header: Hashable, columns: Mapping, lengths: np.ndarray | None) -> Grouping:
+    """The sequences that a column names, which must agree with any `lengths`."""
     column = as_array(table.columns[header]).reshape(-1)
     _common_length({**columns, header: column})
     try:
-        found, labels, order = group(column)
+        found, labels, order = _group(column)
     except CellError as error:
         raise _in_column(error, header, table) from None
     if lengths is not None and (order is not None or not np.array_equal(lengths, found)):
-        raise DataError(
-            f"lengths and the column {header!r} divide the rows differently. Give only one of them."
-        )
+        raise DataError(f"lengths and the column {header!r} divide the rows differently. Give only one.")
     return found, labels, order
+
+
+def _checked_lengths(lengths: Any, rows: int) -> np.ndarray:
+    """The lengths as int64, if they are positive and cover the rows exactly."""
+    try:
+        given = np.asarray(lengths).reshape(-1)
+    except ValueError:
+        given = np.array([None])
+    kind = given.dtype.kind
+    if not (kind in "iu" or (kind == "f" and np.array_equal(given, np.floor(given)))) or not len(given):
+        raise DataError(f"lengths is {show(lengths)}. Give a whole number of rows for each sequence.")
+    shortest = given.argmin()
+    if given[shortest] < 1:
+        raise DataError(f"lengths[{shortest}] is {given[shortest]}. A sequence needs at least one row.")
+    if given[given.argmax()] > rows or given.sum() != rows:  # The first test keeps the sum from wrapping.
+        total = sum(given.tolist())
+        raise DataError(f"lengths add up to {total}, but the data has {rows} rows. Correct them.")
+    return given.astype(np.int64)
+
+
+def _group(column: np.ndarray) -> Grouping:
+    """The lengths and labels of the sequences that a column names, in order of first appearance.
+
+    Where they are interleaved, also the order of rows that lays them end to end.
+
+    >>> _group(np.array(["b", "a", "b"]))
+    (array([2, 1]), ['b', 'a'], array([0, 2, 1]))
+    """
+    try:
+        starts = np.flatnonzero(np.concatenate([[True], column[1:] != column[:-1]]))
+    except (TypeError, ValueError):  # pandas' NA cannot be compared.
+        starts = np.arange(len(column))
+    numbers: dict[Hashable, int] = {}
+    of_run = []
+    for start, label in zip(starts.tolist(), column[starts].tolist(), strict=True):
+        label = unguarded(tidy(label)) if isinstance(label, str) else label
+        is_name = type(label) is int or (isinstance(label, str) and label)  # "NA" may be North America.
+        if not is_name and (is_missing_cell(label) or not isinstance(label, Hashable)):
+            raise CellError(f"{show(label)} names no sequence. Say in every row which it belongs to.", start)
+        of_run.append(numbers.setdefault(label, len(numbers)))
+    run_lengths = np.diff(starts, append=len(column))
+    if len(numbers) == len(starts):
+        return run_lengths, list(numbers), None
+    of_row = np.repeat(of_run, run_lengths)
+    return np.bincount(of_row), list(numbers), np.argsort(of_row, kind="stable")

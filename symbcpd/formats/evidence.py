@@ -36,7 +36,11 @@ class EvidenceReader:
         elif _is_series(evidence):
             return self.read(dict(evidence.items()), soft, exact)
         else:
-            cases, single = self._reader.read(self._broadcast(evidence)), False
+            if isinstance(evidence, Mapping):  # A single value holds for all cases.
+                fixed = [name for name, value in evidence.items() if self._is_one(name, value)]
+                rows = len(next(value for name, value in evidence.items() if name not in fixed))
+                evidence = {**evidence, **{name: [evidence[name]] * rows for name in fixed}}
+            cases, single = self._reader.read(evidence), False
         if soft is None or (isinstance(soft, Mapping) and not soft):
             return Evidence(cases, {}, single)
         return self._with_soft(cases, soft, single, exact)
@@ -53,9 +57,8 @@ class EvidenceReader:
         return size == len(value) and all(self._is_one(None, each) for each in value)
 
     def _is_one_case(self, evidence: Mapping[Any, Any]) -> bool:
-        return _SCALARS.issuperset(map(type, evidence.values())) or all(
-            self._is_one(name, value) for name, value in evidence.items()
-        )
+        values = evidence.values()
+        return _SCALARS.issuperset(map(type, values)) or all(map(self._is_one, evidence, values))
 
     def _one_case(self, evidence: Mapping[Any, Any]) -> Observations:
         columns, incomplete = {}, []
@@ -72,8 +75,8 @@ class EvidenceReader:
 
     def _finding(self, name: str, value: Any) -> np.ndarray:
         """One node's observed value, encoded as a column of one row."""
-        key = (name, type(value), value)
-        if type(value) in _SCALARS and key in self._findings:
+        key, is_scalar = (name, type(value), value), type(value) in _SCALARS
+        if is_scalar and key in self._findings:
             return self._findings[key]
         with located("evidence"):
             node = self._network.node(name)
@@ -83,22 +86,9 @@ class EvidenceReader:
                     "Add it to them, or leave it out."
                 )
             column, has_missing = encoder_of(node).encode(as_array([value]), Numerals())
-        if (
-            node.states
-            and not has_missing
-            and type(value) in _SCALARS
-            and len(self._findings) < _FINDINGS_KEPT
-        ):
+        if is_scalar and node.states and not has_missing and len(self._findings) < _FINDINGS_KEPT:
             self._findings[key] = column
         return column
-
-    def _broadcast(self, data: Any) -> Any:
-        """`data` with each single value repeated for all cases."""
-        if not isinstance(data, Mapping):
-            return data
-        fixed = [name for name, value in data.items() if self._is_one(name, value)]
-        rows = len(next(value for name, value in data.items() if name not in fixed))
-        return {**data, **{name: [data[name]] * rows for name in fixed}}
 
     def _with_soft(self, cases: Observations, soft: Any, single: bool, exact: bool) -> Evidence:
         if not isinstance(soft, Mapping):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from symbcpd.errors import DataError
 from symbcpd.formats.tables import DataTable, from_arrow
@@ -19,30 +18,21 @@ def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
     # A text file may begin with the same four letters, but it has no zero bytes.
     if content.startswith(b"PAR1") and b"\0" in content:
         return _from_parquet(content, wanted)
-    from symbcpd.formats.csv.reading import parse
+    from symbcpd.formats.csv import parse
 
     return parse(content, wanted)
 
 
-def _is_measured(kind: Any) -> bool:
-    from pyarrow import types
-
-    return bool(types.is_floating(kind) or types.is_nested(kind))
-
-
 def _from_parquet(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     import pyarrow
-    from pyarrow import parquet
+    from pyarrow import parquet, types
 
     try:
         file = parquet.ParquetFile(pyarrow.BufferReader(content))
-        headers = tuple(file.schema_arrow.names)
-        # Of the others, all but measurements may hold the rows' times.
-        kept = [
-            field.name
-            for field in file.schema_arrow
-            if wanted is None or wanted(field.name) or meaning(field.name) or not _is_measured(field.type)
-        ]
-        return from_arrow(file.read(columns=kept), headers)
+        schema = file.schema_arrow
+        measured = {f.name for f in schema if types.is_floating(f.type) or types.is_nested(f.type)}
+        # Of the unwanted columns, all but measurements may hold the rows' times.
+        skipped = {name for name in measured if wanted and not wanted(name) and not meaning(name)}
+        return from_arrow(file.read([name for name in schema.names if name not in skipped]), schema.names)
     except (pyarrow.ArrowException, OSError) as error:
         raise DataError(f"the Parquet file is damaged ({error}). Write it again.") from None

@@ -1,8 +1,10 @@
 """Which column of a table belongs to which node."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import SequenceMatcher
+from itertools import product
 from typing import NamedTuple
 
 from symbcpd.errors import DataError
@@ -12,16 +14,16 @@ SEQUENCE = "sequence"
 
 _COMPONENT = re.compile(r"(.*?)\s*\[\s*(\d{1,9})\s*\]")
 _UNIT = re.compile(r"\s*(\(.*\)|\[.*\])$")
+_Claims = dict[str, dict[int | None, Hashable]]
+"""For each node that headers name, the header of each component, or under None that of the whole."""
 
 
 class ColumnLayout(NamedTuple):
     """Where each observed node's values are."""
 
-    nodes: dict[str, Hashable | list[Hashable]]
-    """A node's header, or the list of its components' headers."""
+    nodes: dict[str, Hashable | list[Hashable]]  # A node's header, or the list of its components' headers.
     sequence: Hashable | None
-    unread: list[Hashable]
-    """The columns that name neither a node nor the sequences."""
+    unread: list[Hashable]  # The columns that name neither a node nor the sequences.
 
 
 def is_sequence(header: Hashable) -> bool:
@@ -37,16 +39,12 @@ class HeaderMatcher:
     """
 
     def __init__(self, sizes: Mapping[str, int | None], required: Collection[str], settled: bool) -> None:
-        self.sizes = sizes
-        self.required = required
-        self.settled = settled
+        self.sizes, self.required, self.settled = sizes, required, settled
         self.readable = [name for name in sizes if name in required or not settled]
         self._exact = {tidy(spell(name)): name for spell in (as_text, str) for name in sizes}
-        folded = [(tidy(name).casefold(), name) for name in self.readable]
-        self._folded = dict(folded)
-        for key, name in folded:
-            if self._folded.get(key) != name:  # Two names differ only in case.
-                self._folded.pop(key, None)
+        folded = {name: tidy(name).casefold() for name in self.readable}
+        counts = Counter(folded.values())  # Two names may differ only in case.
+        self._folded = {key: name for name, key in folded.items() if counts[key] == 1}
 
     def wants(self, header: str) -> bool:
         """Whether a column with this header may be needed."""
@@ -62,15 +60,14 @@ class HeaderMatcher:
 
     def match(self, headers: tuple[Hashable, ...], in_file: bool) -> ColumnLayout:
         """Find the columns. In a file, a header that is in another case throughout is understood."""
-        exact = any(self._meaning(header, any_case=False) for header in headers)
+        exact = {header for header in headers if self._meaning(header, any_case=False)}
         claims = self._claims(headers, any_case=False)
         if self.settled or (in_file and not exact):
             claims = self._claims(headers, any_case=True, skip=claims) | claims
         nodes = {name: self._columns(name, claims[name]) for name in self.readable if name in claims}
 
-        unused = [header for header in headers if not self._meaning(header, any_case=False)]
         claimed = {header for parts in claims.values() for header in parts.values()}
-        unused = [header for header in unused if header not in claimed]
+        unused = [header for header in headers if header not in claimed and header not in exact]
         sequences = [header for header in unused if is_sequence(header)]
         if len(sequences) > 1:
             raise DataError(f"the columns {listing(sequences)} both name the sequences. Keep one.")
@@ -78,7 +75,13 @@ class HeaderMatcher:
 
         absent = [name for name in self.readable if name not in nodes]
         self._refuse_near_misses(unused, absent)
-        self._refuse_absence(headers, absent, nodes)
+        have = f"The columns are {listing(headers)}." if headers else "There are no columns."
+        for name in absent:
+            if name in self.required:
+                raise DataError(f"node {name!r} must be given, but no column has its name. {have} Add one.")
+        if not nodes:
+            fix = f"Name the columns after the nodes that they observe, among {listing(self.sizes)}."
+            raise DataError(f"no column matches a node. {have} {fix}")
         if not sequences and not self.settled:
             self._refuse_near_misses(unused, [SEQUENCE])
         return ColumnLayout(nodes, sequences[0] if sequences else None, unused)
@@ -95,21 +98,16 @@ class HeaderMatcher:
                 return name, index
         return None
 
-    def _claims(
-        self, headers: Iterable[Hashable], any_case: bool, skip: Collection[str] = ()
-    ) -> dict[str, dict[int | None, Hashable]]:
-        """For each node that headers name, the header of each component, or under None that of the whole."""
-        claims: dict[str, dict[int | None, Hashable]] = {}
+    def _claims(self, headers: Iterable[Hashable], any_case: bool, skip: Collection[str] = ()) -> _Claims:
+        claims: _Claims = {}
         readable = set(self.readable).difference(skip)
         for header in headers:
             name, index = self._meaning(header, any_case) or (None, None)
             if name in readable:
                 parts = claims.setdefault(name, {})
                 if parts and (index is None or index in parts or None in parts):
-                    other = parts.get(index, next(iter(parts.values())))
-                    raise DataError(
-                        f"the columns {other!r} and {header!r} both give node {name!r}. Keep one."
-                    )
+                    both = f"{parts.get(index, next(iter(parts.values())))!r} and {header!r}"
+                    raise DataError(f"the columns {both} both give node {name!r}. Keep one.")
                 parts[index] = header
         return claims
 
@@ -125,27 +123,13 @@ class HeaderMatcher:
         return [parts[index] for index in range(size)]
 
     def _refuse_near_misses(self, unused: list[Hashable], absent: list[str]) -> None:
-        for header in unused:
-            for name in absent:
-                spelled = name if self.sizes.get(name) is None else f"{name}[0]"
-                if nearly(str(header), name) or nearly(str(header), spelled):
-                    fix = "Rename the column"
-                    if name not in self.required:
-                        fix += ", or else say which nodes are observed (observed=, --observed)"
-                    raise DataError(f"column {header!r} matches no node, but is nearly {spelled!r}. {fix}.")
-
-    def _refuse_absence(
-        self, headers: tuple[Hashable, ...], absent: list[str], found: Collection[str]
-    ) -> None:
-        have = f"The columns are {listing(headers)}." if headers else "There are no columns."
-        for name in absent:
-            if name in self.required:
-                raise DataError(f"node {name!r} must be given, but no column has its name. {have} Add one.")
-        if not found:
-            raise DataError(
-                f"no column matches a node. {have} Name the columns after the nodes that they observe, "
-                f"among {listing(self.sizes)}."
-            )
+        for header, name in product(unused, absent):
+            spelled = name if self.sizes.get(name) is None else f"{name}[0]"
+            if nearly(str(header), name) or nearly(str(header), spelled):
+                fix = "Rename the column"
+                if name not in self.required:
+                    fix += ", or else say which nodes are observed (observed=, --observed)"
+                raise DataError(f"column {header!r} matches no node, but is nearly {spelled!r}. {fix}.")
 
 
 def nearly(first: str, second: str) -> bool:
@@ -158,9 +142,8 @@ def nearly(first: str, second: str) -> bool:
     for text in {_letters(first), _letters(_UNIT.sub("", first))}:
         if not text or abs(len(text) - len(target)) > len(target) // 2:
             continue
-        if text == target or (len(text) > 3 and sorted(text) == sorted(target)):
-            return True
-        if SequenceMatcher(None, text, target).ratio() >= 0.8:
+        is_anagram = len(text) > 3 and sorted(text) == sorted(target)
+        if is_anagram or SequenceMatcher(None, text, target).ratio() >= 0.8:
             return True
     return False
 

@@ -6,22 +6,19 @@ No single cell decides what kind a column is, and no two spellings are merged th
 import math
 import re
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.cells import Numerals, is_missing_cell, listing, show, unguarded
+from symbcpd.errors import DataError
+from symbcpd.formats.cells import Numerals, is_missing_cell, listing, show, unguarded, warn
 
 MOST_NUMERIC_STATES = 20
 MOST_LABELS = 1000
 
-Counts = Mapping[Any, int]
-"""The number of rows that hold each distinct cell."""
+Counts = Mapping[Any, int]  # The number of rows that hold each distinct cell.
 
 _LIST_THEM = "give the column's states (states=, --states)"
-_TRUTHS = ("true", "false")
 _MARKERS = {"NA", "na", "N/A", "n/a", "N/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "Null"}
 """The spellings of a missing value among labels. "None" and "Na" are too common as states."""
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s*-?[\d.,]+|[-+]?[\d.,]+(\s*[%$€£¥°].{0,2}|\s+[^\W\d]{1,3})")
@@ -38,12 +35,12 @@ class StrayCellError(DataError):
 def states_of(counts: Counts, numerals: Numerals, text: bytes | None, name: str) -> list[Any] | None:
     """The labels or truth values of a column, or None if it holds numbers. `text` is its file's, if any."""
     filled = {cell: count for cell, count in counts.items() if not is_missing_cell(cell)}
-    truths = {cell for cell in filled if _is_truth(cell, text is not None)}
+    truths = {cell for cell in filled if str(cell).lower() in ("true", "false")}
+    truths = {cell for cell in truths if text is not None or not isinstance(cell, str)}
     if filled and len(truths) == len(filled):
         return sorted({str(cell).lower() == "true" for cell in truths})
-    numbers = {
-        cell: x for cell in filled if cell not in truths and math.isfinite(x := _value(cell, numerals))
-    }
+    values = {cell: _value(cell, numerals) for cell in filled if cell not in truths}
+    numbers = {cell: value for cell, value in values.items() if math.isfinite(value)}
     if len(numbers) == len(filled):
         has_text = any(isinstance(cell, str) for cell in filled or counts if cell)
         has_text &= bool(filled) or text is None
@@ -64,10 +61,6 @@ def states_of(counts: Counts, numerals: Numerals, text: bytes | None, name: str)
     return labels
 
 
-def _is_truth(cell: Any, in_text: bool) -> bool:
-    return str(cell).lower() in _TRUTHS and (in_text or not isinstance(cell, str))
-
-
 def _value(cell: Any, numerals: Numerals) -> float:
     """The cell as a number, or infinity if it is none."""
     try:
@@ -82,9 +75,7 @@ def are_few(values: set[float]) -> bool:
     return len(values) <= (MOST_NUMERIC_STATES if all(value % 1 == 0 for value in values) else 2)
 
 
-def _refuse_strays(
-    counts: Counts, numbers: Mapping[Any, float], truths: set[Any], numerals: Numerals
-) -> None:
+def _refuse_strays(counts: Counts, numbers: dict[Any, float], truths: set[Any], numerals: Numerals) -> None:
     """Refuse text among numbers or truth values, unless it is an ordinary state, as 4+ is after 1, 2, 3."""
     rows = sum(counts.values())
     with_units = [cell for cell in counts if _WITH_UNIT.fullmatch(str(cell))]
@@ -105,11 +96,8 @@ def _refuse_strays(
         is_rare = stray_rows <= max(rows // 200, 1 if rows >= 10 else 0)
         are_signs = not any(letter.isalnum() for cell in strays for letter in str(cell))
         if is_quantity or is_rare or are_signs:
-            raise StrayCellError(
-                strays[0],
-                f"stands among {kind}. Correct it, or leave a missing value empty; "
-                f"if they are all labels, {_LIST_THEM}.",
-            )
+            fix = f"Correct it, or leave a missing value empty; if they are all labels, {_LIST_THEM}."
+            raise StrayCellError(strays[0], f"stands among {kind}. {fix}")
 
 
 def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) -> bool:
@@ -135,7 +123,7 @@ def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) 
             f"may or may not be the same as {usual!r}. Spell them alike, or {_LIST_THEM}; "
             "or if the column is continuous, give it None in `states` (--continuous).",
         )
-    _warn(
+    warn(
         f"column {name!r}: {usual!r} and {other!r} are kept apart, so its cells are taken for labels. "
         "If they are numbers, give it None in `states` (--continuous), or spell each one way."
     )
@@ -147,9 +135,8 @@ def _words(counts: Counts, text: bytes | None, name: str) -> list[Any]:
     if text is None:
         return [cell for cell in counts if (cell if isinstance(cell, str) else not is_missing_cell(cell))]
     words = [cell for cell in counts if cell and cell not in _MARKERS]
-    return words + [
-        cell for cell in counts if cell in _MARKERS and _is_label(cell, words, counts, text, name)
-    ]
+    markers = [cell for cell in counts if cell in _MARKERS]
+    return words + [marker for marker in markers if _is_label(marker, words, counts, text, name)]
 
 
 def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: str) -> bool:
@@ -158,11 +145,10 @@ def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: 
     Quotes or empty cells may settle it. Otherwise the user is asked if it could well be a state, or told.
     """
     bare = len(re.findall(rf"{marker}(?<![^,;\t|\n ]{marker}) *(?![^,;\t|\r\n])".encode(), text))
-    is_bare = bare > 0
     is_quoted, quotes_labels = (f'"{each}"'.encode() in text for each in (marker, min(words, key=len)))
-    if is_quoted and not quotes_labels and not is_bare:
+    if is_quoted and not quotes_labels and not bare:
         return True
-    if is_bare and quotes_labels and not is_quoted:  # as R writes
+    if bare and quotes_labels and not is_quoted:  # as R writes
         return False
     is_yes_or_no = {word.lower() for word in words} <= {"yes", "no", "y", "n"}
     if is_yes_or_no or marker.lower() not in ("na", "null", "n/a"):
@@ -174,12 +160,9 @@ def _is_label(marker: str, words: list[str], counts: Counts, text: bytes, name: 
     is_common = counts[marker] >= max(5, 0.8 * sum(counts[word] for word in words) / len(words))
     is_in_other_columns = bare > counts[marker]
     if is_code or ((is_common or has_empty_cells) and not is_in_other_columns):
-        raise StrayCellError(
-            marker,
-            f"may be a missing value, or a state like {listing(sorted(words))}. "
-            f"To say which, {_LIST_THEM}, with or without it.",
-        )
-    _warn(f"column {name!r}: {marker!r} is taken for a missing value. If it is a state, {_LIST_THEM}.")
+        like, fix = listing(sorted(words)), f"To say which, {_LIST_THEM}, with or without it."
+        raise StrayCellError(marker, f"may be a missing value, or a state like {like}. {fix}")
+    warn(f"column {name!r}: {marker!r} is taken for a missing value. If it is a state, {_LIST_THEM}.")
     return False
 
 
@@ -188,17 +171,9 @@ def _check_lookalikes(labels: list[str], in_text: bool, name: str) -> None:
     keys = [unicodedata.normalize("NFKC", label).casefold().removesuffix(".") for label in labels]
     counts = Counter(keys)
     twins = [label for label, key in zip(labels, keys, strict=True) if counts[key] > 1]
+    alike, fix = f"{listing(twins)} look alike", "If they are one, spell it one way"
     # In short codes, such as the genotypes AA, Aa and aa, case is meant.
     if in_text and any(len(label) > 2 or label.lower() == "no" for label in twins):
-        raise DataError(
-            f"{listing(twins)} look alike. If they are one, spell it one way; if not, {_LIST_THEM}."
-        )
+        raise DataError(f"{alike}. {fix}; if not, {_LIST_THEM}.")
     if twins:
-        _warn(
-            f"column {name!r}: {listing(twins)} look alike, but are taken for different states. "
-            "If they are one, spell it one way."
-        )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)
+        warn(f"column {name!r}: {alike}, but are taken for different states. {fix}.")

@@ -5,11 +5,13 @@ import tomllib
 from decimal import Decimal
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.formats.networks.bif_writing import bif_text
-from symbcpd.formats.networks.reading import SUFFIXES, read_foreign
+from symbcpd.formats.networks.assembly import unsupported
+from symbcpd.formats.networks.bif import bif_text, read_bif
+from symbcpd.formats.networks.hugin import read_hugin
+from symbcpd.formats.networks.markup import read_xml
+from symbcpd.formats.networks.uai import read_uai
 from symbcpd.formats.text import to_text
 from symbcpd.network.graph import Network
 from symbcpd.network.layout import Layout
@@ -17,6 +19,18 @@ from symbcpd.network.reading import FORMAT
 from symbcpd.symbolic.reader import suggestion
 
 _EXAMPLES = Path(str(resources.files("symbcpd"))) / "examples"
+_TEXT_READERS = {".bif": read_bif, ".net": read_hugin, ".oobn": read_hugin, ".uai": read_uai}
+_XML_SUFFIXES = (".xml", ".bifxml", ".xmlbif", ".xdsl")
+_UNREAD = {
+    ".dne": "Netica's format",
+    ".neta": "Netica's binary format",
+    ".dsc": "Microsoft's DSC format",
+    ".dsl": "GeNIe's older DSL format",
+    ".hkb": "Hugin's binary format",
+    ".rda": "R's data format",
+    ".rds": "R's data format",
+}
+_FOREIGN = frozenset({*_TEXT_READERS, *_XML_SUFFIXES, *_UNREAD, ".gz"})
 
 
 def example_paths() -> dict[str, Path]:
@@ -40,7 +54,7 @@ def read_layout(source: str) -> Layout:
             cause = getattr(error, "strerror", None) or error
             raise ModelError(f"the file cannot be read ({cause}). Check its path.") from None
         suffix = path.suffix.lower()
-        return read_foreign(content, suffix) if suffix in SUFFIXES else _read_toml(content)
+        return _read_foreign(content, suffix) if suffix in _FOREIGN else _read_toml(content)
 
 
 def _read_toml(content: bytes) -> Layout:
@@ -68,7 +82,7 @@ def model_text(layout: Layout, network: Network, path: str) -> str:
 
 
 def check_ending(path: str) -> None:
-    if (suffix := Path(path).suffix.lower()) in SUFFIXES - {".bif"}:
+    if (suffix := Path(path).suffix.lower()) in _FOREIGN - {".bif"}:
         raise ModelError(f"{path}: {suffix} files cannot be written. Save the model as .toml or .bif.")
 
 
@@ -76,5 +90,16 @@ def layout_text(layout: Layout) -> str:
     """A layout as TOML, with its format version first."""
     import tomli_w
 
-    content: dict[str, Any] = {"format": FORMAT} | layout
-    return tomli_w.dumps(content, indent=2)
+    return tomli_w.dumps({"format": FORMAT, **layout}, indent=2)
+
+
+def _read_foreign(content: bytes, suffix: str) -> Layout:
+    """Pick the reader for another tool's file, by its suffix."""
+    if suffix in _UNREAD:
+        raise unsupported(_UNREAD[suffix], "Save the network as .bif, .net or .xdsl")
+    if suffix == ".gz" or (text := to_text(content)) is None:
+        raise ModelError("the file is not text. If it is compressed, unpack it.")
+    # Weka names its XML files .bif.
+    if suffix in _TEXT_READERS and not text.lstrip().startswith("<"):
+        return _TEXT_READERS[suffix](text)
+    return read_xml(content)

@@ -1,6 +1,8 @@
 """Infers a table's variables and their states from its cells, for structure learning, which has no model."""
 
+import math
 import os
+import re
 from collections import ChainMap, Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -8,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError, located
-from symbcpd.formats.cells import is_missing_cell, listing, tidy, unguarded
+from symbcpd.formats.cells import is_missing_cell, listing, tidy, unguarded, warn
 from symbcpd.formats.codes import Coded, coded
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import is_sequence
-from symbcpd.formats.identifiers import check_quantity
 from symbcpd.formats.labels import MOST_LABELS, MOST_NUMERIC_STATES, StrayCellError, are_few, states_of
 from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array, from_memory
-from symbcpd.formats.times.columns import DATES, counter, meaning
+from symbcpd.formats.times.columns import DATES, YEARS, counter, meaning
 from symbcpd.formats.times.dates import read_dates
 from symbcpd.formats.times.timeline import in_time_order
 from symbcpd.formats.values import NumberEncoder
@@ -28,6 +29,9 @@ from symbcpd.network.reading import read_network
 from symbcpd.network.variables import Variable
 
 _PEEKED = 4 * MOST_LABELS
+_ID = re.compile(r"(^|[\W_])(?i:(u|uu|gu)?id)$|[a-z\d]I[Dd]$")
+_LARGE = 10**5
+_STRONG_EVIDENCE = 8.0  # a log-likelihood ratio that arises by accident once in thousands of times
 
 
 def read_without_model(
@@ -61,7 +65,7 @@ def read_without_model(
                 declared[name] = {"input": True, "states": plain(states[name])}
                 continue
             column = _cells(table, headers[name])
-            declared[name] = {"input": True} | _located_kind(column, table, name, name in states)
+            declared[name] = {"input": True} | _kind(column, table, name, name in states)
             if "states" in declared[name] and len(column.cells) < len(column.codes):
                 shortened[headers[name]] = column
         if not declared:
@@ -73,9 +77,8 @@ def read_without_model(
         rows = DataReader(Network(blank), tuple(blank)).check(short, lengths, source)
         if dynamic:
             # A variable may be called month or period, and is no clock if it has fewer states than rows.
-            finite = {
-                headers[v.name] for v in variables if v.states and 2 * len(v.states) <= rows.lengths.max()
-            }
+            most = rows.lengths.max() / 2
+            finite = {headers[v.name] for v in variables if v.states and len(v.states) <= most}
             others = [each for each in table.headers if each not in finite and not is_sequence(each)]
             rows = in_time_order(rows, table, others, inputs=(), may_repeat=False)
         return variables, rows
@@ -116,32 +119,22 @@ def _cells(table: DataTable, header: Any) -> Coded:
     return Coded(cells, np.arange(len(cells) if cells.ndim else 0))
 
 
-def _located_kind(column: Coded, table: DataTable, name: str, is_continuous: bool) -> dict[str, Any]:
-    """`_kind`, with the column and row named in any error."""
-    try:
-        return _kind(column, table, name, is_continuous)
-    except StrayCellError as stray:
-        is_it = np.array([_tidied(cell) == stray.cell for cell in _listed(column.cells, table, stray.cell)])
-        row = int(is_it[column.codes].argmax())
-        raise DataError(f"column {name!r}, {name_row(row, table.lines)}: {stray}") from None
-    except DataError as error:
-        raise DataError(f"column {name!r}: {error}") from None
-
-
-def _listed(cells: np.ndarray, table: DataTable, like: Any) -> list[Any]:
-    """The cells as Python objects, and as numbers if `like` is one."""
-    is_text = cells.dtype.kind not in "iuf"
-    return (_numbers(cells, table) if is_text and isinstance(like, np.floating) else cells).tolist()
-
-
 def _kind(column: Coded, table: DataTable, name: str, is_continuous: bool) -> dict[str, Any]:
     """What a model file would say of the column's node: its `states`, its `size`, or neither."""
     cells, codes = column
     if size := _size(cells):
         return {"size": size}
-    if cells.ndim != 1 or not len(cells):
-        raise DataError("it has no rows, or a whole table in each. Give it a value or a vector in each row.")
-    found = None if is_continuous else _states(cells, codes, table, name)
+    try:
+        if cells.ndim != 1 or not len(cells):
+            raise DataError("it has no rows, or a whole table in each. Give it a value or vector in each.")
+        found = None if is_continuous else _states(cells, codes, table, name)
+    except StrayCellError as stray:
+        if cells.dtype.kind not in "iuf" and isinstance(stray.cell, np.floating):
+            cells = _numbers(cells, table)
+        row = int(np.array([_tidied(cell) == stray.cell for cell in cells.tolist()])[codes].argmax())
+        raise DataError(f"column {name!r}, {name_row(row, table.lines)}: {stray}") from None
+    except DataError as error:
+        raise DataError(f"column {name!r}: {error}") from None
     return {} if found is None else {"states": plain(found)}
 
 
@@ -170,9 +163,8 @@ def _states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name: str) -
                 counts[_tidied(cell)] += count
         except TypeError:
             raise DataError("it holds lists among single values. Give it one kind.") from None
-        if (
-            found := states_of(counts, table.numerals, None if table.lines is None else table.text, name)
-        ) is not None:
+        text = None if table.lines is None else table.text
+        if (found := states_of(counts, table.numerals, text, name)) is not None:
             return found
     return _numeric_states(cells, codes, table, name)
 
@@ -199,13 +191,31 @@ def _numeric_states(cells: np.ndarray, codes: np.ndarray, table: DataTable, name
                 return sorted(map(int, exact))
         return [int(value) if is_whole.all() else value for value in values.tolist()]
     if is_whole.all():
-        check_quantity(numbers[codes], values, name)
+        _check_quantity(numbers[codes], values, name)
     elif 1 < is_whole.sum() == len(values) - 1 <= MOST_NUMERIC_STATES:
         odd = values[is_whole.argmin()]
         if (numbers[codes] == odd).sum() == 1 and len(codes) >= 10 * len(values):
-            raise StrayCellError(
-                odd,
-                "is the only fraction among a few whole numbers. Correct it; "
-                "or if the column is continuous, give it None in `states` (--continuous).",
-            )
+            fix = "Correct it; or if the column is continuous, give it None in `states` (--continuous)."
+            raise StrayCellError(odd, f"is the only fraction among a few whole numbers. {fix}")
     return None
+
+
+def _check_quantity(column: np.ndarray, values: np.ndarray, name: str) -> None:
+    """Refuse identifiers, and warn of what may be. `values` are the column's distinct ones, in order.
+
+    The numbers alone can seldom tell: prices can be as even as account numbers. So a column is refused only
+    if its name ends in "id", or if it just numbers the rows.
+    """
+    column = column[np.isfinite(column)]
+    is_named = _ID.search(name)
+    if not is_named and (meaning(name) or (values[0] >= YEARS[0] and values[-1] <= YEARS[1])):
+        return
+    fix = "Leave it out with `nodes`, or give it None in `states` if it is a quantity."
+    if is_named or (np.diff(column) == 1).all():
+        raise DataError(f"its whole numbers look like identifiers. {fix}")
+    count, span = len(values), values[-1] - values[0] + 1
+    # As in the birthday problem, this many measurements in so short a span would repeat.
+    never_repeats = count == len(column) and count**2 / (2 * span) > _STRONG_EVIDENCE
+    uniform_over_normal = count * math.log((values / span).std() * math.sqrt(2 * math.pi * math.e))
+    if never_repeats or (np.median(np.abs(values)) >= _LARGE and uniform_over_normal > _STRONG_EVIDENCE):
+        warn(f"column {name!r}: its whole numbers may be identifiers, but are taken for a quantity. {fix}")

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +18,11 @@ class DataTable(NamedTuple):
     """Columns by header, not yet checked against a network."""
 
     headers: tuple[Hashable, ...]
-    columns: Any
-    """Anything in which `columns[header]` is a column."""
-    lines: np.ndarray | None = None
-    """In a text file, the line on which each row starts."""
+    columns: Any  # Anything in which `columns[header]` is a column.
+    lines: np.ndarray | None = None  # In a text file, the line on which each row starts.
     numerals: Numerals = Numerals()
-    frame: Any = None
-    """The frame that the columns came from, if any."""
-    text: bytes = b""
-    """A text file's rows, as they were written."""
+    frame: Any = None  # The frame that the columns came from, if any.
+    text: bytes = b""  # A text file's rows, as they were written.
 
     def numbers(self, header: Hashable) -> np.ndarray | None:
         """A text file's column as numbers, with NaN where missing; None if a cell is neither."""
@@ -90,10 +87,8 @@ def from_arrow(table: Any, names: Sequence[str]) -> DataTable:
 def is_arrow(column: Any) -> bool:
     """Whether Arrow or Polars holds this column."""
     has_interface = hasattr(column, "__arrow_c_stream__") or hasattr(column, "__arrow_c_array__")
-    is_foreign = (
-        hasattr(column, "iloc") or hasattr(column, "columns") or str(getattr(column, "dtype", "")) == "Object"
-    )
-    return has_interface and not is_foreign
+    is_frame_or_pandas = hasattr(column, "iloc") or hasattr(column, "columns")
+    return has_interface and not is_frame_or_pandas and str(getattr(column, "dtype", "")) != "Object"
 
 
 def as_array(column: Any) -> np.ndarray:
@@ -111,11 +106,7 @@ def as_array(column: Any) -> np.ndarray:
     if not isinstance(column, Sequence) or isinstance(column, (str, bytes)):
         return np.asarray(column)
     if column and not isinstance(column[0], str):
-        try:
-            array = np.array(column)
-        except ValueError:  # Vectors of unequal size, or None in place of one.
-            pass
-        else:
-            if array.dtype.kind != "U":
+        with suppress(ValueError):  # Vectors of unequal size, or None in place of one.
+            if (array := np.array(column)).dtype.kind != "U":
                 return array
     return np.fromiter(column, dtype=object, count=len(column))

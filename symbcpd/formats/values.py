@@ -41,23 +41,14 @@ class StateEncoder:
     """
 
     def __init__(self, node: str, states: Sequence[Any]) -> None:
-        self.node = node
-        self.states = states
-        self.labels: dict[str, int] = {}
-        self.numbers: dict[float, int] = {}
-        self.truths: dict[bool, int] = {}
-        for position, state in enumerate(states):
-            if isinstance(state, bool):
-                self.truths[state] = position
-            elif isinstance(state, str):
-                self.labels[state] = position
-            else:
-                self.numbers[state if isinstance(state, int) else float(state)] = position
+        self.node, self.states = node, states
+        self.labels = {state: at for at, state in enumerate(states) if isinstance(state, str)}
+        self.truths = {state: at for at, state in enumerate(states) if isinstance(state, bool)}
+        others = [(state, at) for at, state in enumerate(states) if not isinstance(state, str | bool)]
+        self.numbers = {state if isinstance(state, int) else float(state): at for state, at in others}
         self.are_positions = list(self.numbers) == list(range(len(states)))
         self.spellings = _unique(
-            (tidy(spell(label)), position)
-            for label, position in self.labels.items()
-            for spell in (str, as_text)
+            (tidy(f(text)), i) for text, i in self.labels.items() for f in (str, as_text)
         )
         # Frames and spreadsheets turn labels such as "True" and "1" into what they spell.
         spelled = [(tidy(label).lower(), position) for label, position in self.labels.items()]
@@ -97,8 +88,7 @@ class StateEncoder:
         values = np.unique(column[:: max(1, len(column) // (16 * len(self.states) + 256))])
         nearest = np.searchsorted(values[:-1], column)
         positions = each(values).take(nearest)
-        others = np.flatnonzero(values.take(nearest) != column)
-        if len(others):
+        if len(others := np.flatnonzero(values.take(nearest) != column)):
             rare, inverse = np.unique(column[others], return_inverse=True)
             positions[others] = each(rare).take(inverse)
         return positions
@@ -143,9 +133,7 @@ class NumberEncoder:
     """Encodes the column of a continuous node or a count, scalar or vector."""
 
     def __init__(self, node: str, size: int | None, whole: bool) -> None:
-        self.node = node
-        self.size = size
-        self.whole = whole
+        self.node, self.size, self.whole = node, size, whole
 
     def is_complete(self, column: np.ndarray) -> bool:
         """Whether a float64 column of the right shape is its own encoding, with nothing missing."""
@@ -158,8 +146,7 @@ class NumberEncoder:
             column = self._as_vectors(column, self.size)
         elif column.ndim != 1 or column.dtype == object:
             column = _as_scalars(column)
-        kind = column.dtype.kind
-        if kind in "biu":
+        if (kind := column.dtype.kind) in "biu":
             return _contiguous(column, _FLOAT64), False
         numbers = _contiguous(column, _FLOAT64) if kind == "f" else _parsed(column, numerals)
 
@@ -168,11 +155,9 @@ class NumberEncoder:
             cell = column.flat[at]
             raise CellError(f"{show(cell)} {numerals.objection(str(cell))}", at // (self.size or 1))
         if self.whole and (at := _first(_is_fractional, True, numbers)) is not None:
-            raise CellError(
-                f"{show(column.flat[at])} is not a whole number, but node {self.node!r} is a count. "
-                "Correct the value, or give the node a continuous distribution.",
-                at // (self.size or 1),
-            )
+            cause = f"{show(column.flat[at])} is not a whole number, but node {self.node!r} is a count."
+            fix = "Correct the value, or give the node a continuous distribution."
+            raise CellError(f"{cause} {fix}", at // (self.size or 1))
         return numbers, has_missing
 
     def _as_vectors(self, column: np.ndarray, size: int) -> np.ndarray:
@@ -194,6 +179,9 @@ class NumberEncoder:
                 f"Give an array of shape (rows, {size}), or columns '{self.node}[0]' and so on."
             )
         return column
+
+
+Encoder = StateEncoder | NumberEncoder
 
 
 class _Memo(dict[Hashable, int]):

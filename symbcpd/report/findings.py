@@ -22,8 +22,7 @@ from symbcpd.ucpd.leak import widths as leak_widths
 
 DEFAULT_ROWS = 16
 
-Given = Mapping[str, Any]
-"""A value for each of a node's parents, by its label."""
+Given = Mapping[str, Any]  # A value for each of a node's parents, by its label.
 
 
 @dataclass(frozen=True)

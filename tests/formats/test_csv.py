@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.csv.reading import parse
-from symbcpd.formats.csv.splitting import split
+from symbcpd.formats.csv import parse, split
 from symbcpd.formats.data import read
 from symbcpd.formats.schema import read_without_model
 from tests.formats.networks import WEATHER, finite

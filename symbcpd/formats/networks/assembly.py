@@ -1,4 +1,4 @@
-"""What every reader does with the variables and tables that it finds."""
+"""What the readers share: a `Scanner` of text, and an `Assembly` of the variables and tables they find."""
 
 import math
 import re
@@ -78,9 +78,7 @@ class Assembly:
             )
         return rows, width
 
-    def rows(
-        self, name: str, parents: Sequence[str], values: list[Any], *, by_columns: bool = False
-    ) -> list[Any]:
+    def rows(self, name: str, parents: Sequence[str], values: list, by_columns: bool = False) -> list[Any]:
         """A flat table cut into rows; it lists them one after another, or else `by_columns`."""
         rows, width = self.shape(name, parents)
         if len(values) != rows * width:
@@ -88,10 +86,7 @@ class Assembly:
                 f"its table has {len(values):,} numbers, but needs {rows * width:,}: {width} states "
                 f"for each of {rows:,} combinations of its parents' states. Correct the table or the parents."
             )
-        return [
-            values[row::rows] if by_columns else values[row * width : (row + 1) * width]
-            for row in range(rows)
-        ]
+        return [values[k::rows] if by_columns else values[k * width : (k + 1) * width] for k in range(rows)]
 
     def table(self, name: str, parents: Sequence[str], words: Sequence[str]) -> None:
         """Define a variable by its rows, one after another, with the last parent changing fastest."""
@@ -109,10 +104,53 @@ class Assembly:
 
     def layout(self, title: str = "", rows: RowRule = "approximate") -> Layout:
         if not self._nodes:
-            raise ModelError(
-                "it declares no variable. Check that the file is of the format that it is named."
-            )
+            raise ModelError("it declares no variable. Check that the file's suffix names its format.")
         for name, node in self._nodes.items():
             if "cpd" not in node:
                 raise ModelError(f"node {name!r}: it has no table. Add one, or check that the file is whole.")
         return ({"title": title} if title else {}) | {"rows": rows, "nodes": self._nodes}
+
+
+class Scanner:
+    """Consumes text from the front. The pattern `comment` counts as white space; `string` is quoted text."""
+
+    def __init__(self, text: str, comment: str, string: str) -> None:
+        self._text, self._at, self._line = text, 0, 1
+        self._blank: Any = re.compile(rf"(?:\s+|{comment})*+")
+        self._clause: Any = re.compile(rf'(?:[^;{{}}"/%]+|{string}|{comment}|[/%])*+')
+        self._string_or_comment = re.compile(rf"({string})|{comment}")
+        self._move(0)
+
+    @property
+    def done(self) -> bool:
+        return self._at == len(self._text)
+
+    @property
+    def place(self) -> str:
+        return f"line {self._line}"
+
+    def _move(self, end: int) -> None:
+        end = self._blank.match(self._text, end).end()
+        self._line += self._text.count("\n", self._at, end)
+        self._at = end
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        """Move past `pattern` and the white space after it, if the text goes on with it, in either case."""
+        if found := re.compile(pattern, re.IGNORECASE).match(self._text, self._at):
+            self._move(found.end())
+        return found
+
+    def expect(self, pattern: str, wanted: str) -> re.Match[str]:
+        if found := self.take(pattern):
+            return found
+        if self.done:
+            raise ModelError(f"the file ends where {wanted} should follow. Check that it is whole.")
+        line = self._text[self._at : self._at + 40].partition("\n")[0]
+        raise ModelError(f"{self.place}: {line!r} stands where {wanted} belongs. Correct it there.")
+
+    def until(self, mark: str) -> str:
+        """The text before the next semicolon or brace, which must be `mark`, without its comments."""
+        found = self._clause.match(self._text, self._at)
+        self._move(found.end())
+        self.expect(re.escape(mark), repr(mark))
+        return self._string_or_comment.sub(lambda part: part[1] or " ", found[0]).strip()

@@ -3,11 +3,17 @@
 import re
 from decimal import Decimal
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from symbcpd.errors import ModelError, located
-from symbcpd.formats.networks.assembly import UNSIGNED, Assembly, numbers, unsupported, unsupported_node
-from symbcpd.formats.networks.scanner import Scanner
+from symbcpd.formats.networks.assembly import (
+    UNSIGNED,
+    Assembly,
+    Scanner,
+    numbers,
+    unsupported,
+    unsupported_node,
+)
 from symbcpd.network.layout import Layout
 from symbcpd.symbolic.writing import quoted
 
@@ -19,12 +25,6 @@ _TERM = re.compile(rf"([-+\s]*+)({UNSIGNED})?\s*+(\*?)\s*+([^\W\d]\w*)?")
 _REFUSED = r"(?:(?:discrete|continuous)\s+)?(decision|utility|function|instance|temporal)\b"
 
 Attributes = dict[str, str]
-
-
-class _Potential(NamedTuple):
-    place: str
-    heading: str
-    attributes: Attributes
 
 
 def read_hugin(text: str) -> Layout:
@@ -50,12 +50,12 @@ def read_hugin(text: str) -> Layout:
                 assembly.declare(name, states, _text(attributes.get("label", "")))
         else:
             scanner.expect(r"potential\b", "a node or a potential of Hugin's NET language")
-            potentials.append(_Potential(place, scanner.until("{"), _attributes(scanner)))
+            potentials.append((place, scanner.until("{"), _attributes(scanner)))
     if not scanner.done:
         raise unsupported(f"{scanner.place}: a second class", "Save the flattened network as a .net file")
-    for potential in potentials:
-        with located(potential.place):
-            _define(assembly, potential)
+    for place, heading, attributes in potentials:
+        with located(place):
+            _define(assembly, heading, attributes)
     return assembly.layout(title, rows="weights")
 
 
@@ -93,24 +93,20 @@ def _states(attributes: Attributes) -> list[Any]:
     return [label or at for at, label in enumerate(labels)]
 
 
-def _define(assembly: Assembly, potential: _Potential) -> None:
-    children, _, given = potential.heading.partition("|")
+def _define(assembly: Assembly, heading: str, attributes: Attributes) -> None:
+    children, _, given = heading.partition("|")
     names, parents = _list(children), _list(given)
     if len(names) != 1:
         raise unsupported(f"a joint potential over {len(names)} nodes", "Give each node one of its own")
-    name, data = names[0], potential.attributes.get("data")
+    name, data = names[0], attributes.get("data")
     with located(f"node {name!r:.80}"):
         rows, width = assembly.shape(name, parents)
-        if _list(potential.attributes.get("model_data", "")):
-            raise unsupported(
-                "a table made from expressions (model_data)", "Switch it to a manual table in Hugin"
-            )
+        if _list(attributes.get("model_data", "")):
+            raise unsupported("a table made from expressions (model_data)", "Make it a manual table in Hugin")
         if not width:
             assembly.define(name, parents, _gaussians(data or "", rows))
         elif not all(map(assembly.states, parents)):
-            raise ModelError(
-                "it is discrete but has a continuous parent, which Hugin forbids. Remove the link."
-            )
+            raise ModelError("it is discrete but has a continuous parent, which Hugin forbids. Unlink them.")
         else:  # without data, every weight is 1
             assembly.table(name, parents, ["1"] * (rows * width) if data is None else _list(data))
 

@@ -9,17 +9,8 @@ import numpy as np
 
 from symbcpd.errors import DataError
 from symbcpd.formats.tables import INDEX_PREFIX, DataTable, as_array
-from symbcpd.formats.times.dates import (
-    DAY,
-    HOUR,
-    TimeColumn,
-    first_cells,
-    from_calendar,
-    from_digits,
-    from_weeks,
-    month_numbers,
-    read_dates,
-)
+from symbcpd.formats.times import dates
+from symbcpd.formats.times.dates import DAY, HOUR, TimeColumn
 from symbcpd.formats.values import NumberEncoder
 
 _NAME = re.compile(
@@ -38,34 +29,25 @@ _SYNONYMS |= {"datum": "date", "fecha": "date", "jahr": "year", "année": "year"
 _PERIODS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 _WITHIN_A_DAY = {"hour": HOUR, "minute": 60.0, "second": 1.0}
 DATES = ("date", "datetime", "timestamp")
-YEARS = (1500, 2100)
-"""The range in which whole numbers may be years."""
+YEARS = (1500, 2100)  # The range in which whole numbers may be years.
 
 
 class Priority(IntEnum):
     """Of several columns that could be the clock, the lowest is."""
 
-    STEP = 0
-    """A column `step`, which counts the steps themselves."""
-    NAMED_DATES = 1
-    """Dates in the index, or under a name such as `date`."""
-    OTHER_DATES = 2
-    """Dates under any other name, which may as well be dates of birth."""
-    COUNTER = 3
-    """Numbers or times of day under a name such as `day` or `time`."""
-    YEARS = 4
-    """A first column of numbers that could be years."""
-    CYCLIC = 5
-    """A part of a date that starts again, such as the month."""
-    UNUSED = 6
-    """Dates that cannot order the rows."""
+    STEP = 0  # A column `step`, which counts the steps themselves.
+    NAMED_DATES = 1  # Dates in the index, or under a name such as `date`.
+    OTHER_DATES = 2  # Dates under any other name, which may as well be dates of birth.
+    COUNTER = 3  # Numbers or times of day under a name such as `day` or `time`.
+    YEARS = 4  # A first column of numbers that could be years.
+    CYCLIC = 5  # A part of a date that starts again, such as the month.
+    UNUSED = 6  # Dates that cannot order the rows.
 
 
 class Clock(NamedTuple):
     """A column, or several together, that may give the rows' times."""
 
-    name: str
-    """What a message calls it."""
+    name: str  # What a message calls it.
     column: Any
     readings: list[TimeColumn]
     """Each way to read it: two for 01/02/2024, and none if it only looks like dates."""
@@ -99,16 +81,15 @@ def _clock(table: DataTable, header: Hashable, name: str, column: Any) -> tuple[
     levels = getattr(getattr(table.frame, "index", None), "names", ())
     is_unnamed = not str(header).strip() or str(header).startswith(INDEX_PREFIX)
     is_named = bool(word) or is_unnamed or header in levels
+    may_count = word or (is_first and not is_unnamed) or str(header).lower().endswith("date")
     if not word and _VERSION.fullmatch(_first(column)):
         return None
-    if readings := read_dates(column, word in (*DATES, "day", "month")):
+    if readings := dates.read_dates(column, word in (*DATES, "day", "month")):
         priority = Priority.NAMED_DATES if is_named else Priority.OTHER_DATES
         if readings[0].period:
             return "time", Clock(name, column, readings, Priority.COUNTER if is_named else priority)
         clock = Clock(name, column, readings, priority, is_named or is_first)
-    elif (word or (is_first and not is_unnamed) or str(header).lower().endswith("date")) and (
-        counted := counter(table, header, column, name, word)
-    ):
+    elif may_count and (counted := counter(table, header, column, name, word)):
         clock = counted
     elif word in DATES or _looks_like_dates(column):
         return "", Clock(name, column, [], Priority.UNUSED)
@@ -120,13 +101,11 @@ def _clock(table: DataTable, header: Hashable, name: str, column: Any) -> tuple[
 
 
 def _looks_like_dates(column: Any) -> bool:
-    cells = first_cells(column)
+    cells = dates.first_cells(column)
     return 2 * len({cell for cell in cells if _DATE_LIKE.fullmatch(cell)}) > max(len(set(cells)), 2)
 
 
-def _candidates(
-    table: DataTable, unread: Sequence[Hashable], rows: int
-) -> Iterator[tuple[Hashable, str, Any]]:
+def _candidates(table: DataTable, unread: Sequence[Hashable], rows: int) -> Iterator[tuple[Any, str, Any]]:
     """The header, name and cells of each column, and of each level of the index that is no column too."""
     for header in dict.fromkeys(unread):
         if table.headers.count(header) == 1 or table.lines is not None:
@@ -155,18 +134,18 @@ def counter(table: DataTable, header: Hashable, column: Any, name: str, word: st
         except DataError:
             if not word or cells.ndim != 1:
                 return None
-            numbers = month_numbers(cells)
+            numbers = dates.month_numbers(cells)
     known = numbers[np.isfinite(numbers)]
     if len(known) <= len(numbers) / 2:
         return None
     if not word and known.min() > 1e7:
-        dates = from_digits(numbers, is_date=False)
-        return dates and Clock(name, column, [dates], Priority.OTHER_DATES)
+        spelled = dates.from_digits(numbers, is_date=False)
+        return spelled and Clock(name, column, [spelled], Priority.OTHER_DATES)
     if not word:
         are_years = known.min() >= YEARS[0] and known.max() <= YEARS[1] and (known == np.round(known)).all()
         return Clock(name, column, [TimeColumn(numbers)], Priority.YEARS) if are_years else None
-    if word != "step" and (dates := from_digits(numbers, word in DATES)):
-        return Clock(name, column, [dates], Priority.NAMED_DATES, word != "t")
+    if word != "step" and (spelled := dates.from_digits(numbers, word in DATES)):
+        return Clock(name, column, [spelled], Priority.NAMED_DATES, word != "t")
     period = _PERIODS.get(word, 0)
     if known.max() > period:
         period = 366 if word == "day" and known.max() in (365, 366) else 0
@@ -199,35 +178,31 @@ def _combined(parts: dict[str, Clock]) -> Iterator[Clock]:
 
     if "date" in parts:
         used.append(parts["date"])
-        readings = parts["date"].readings
+        readings = list(parts["date"].readings)
     elif (year := take("year")) is None:
         if (day := take("day")) is None or parts["day"].readings[0].period:
             return
         readings = [TimeColumn(day * DAY)]
     elif "month" in parts or ("day" in parts and "week" not in parts):
-        readings = [from_calendar(year, take("month", 1), take("day", 1))]
+        readings = [dates.from_calendar(year, take("month", 1), take("day", 1))]
     elif (week := take("week")) is not None:
-        readings = [from_weeks(year, week)]
+        readings = [dates.from_weeks(year, week)]
     elif (quarter := take("quarter")) is not None:
-        readings = [from_calendar(year, 3 * quarter - 2)]
+        readings = [dates.from_calendar(year, 3 * quarter - 2)]
     elif (period := take("period")) is not None:
         readings = [TimeColumn(year * (np.nanmax(period) - np.nanmin(period) + 1) + period)]
     else:
         return
     first = readings[0].elapsed if readings[0].local is None else readings[0].local
     if not (first % DAY > 0).any():
+        within = 0
         if "time" in parts and parts["time"].readings[0].period == DAY:
             within = take("time")
         elif "hour" in parts:
             within = sum(take(word, 0) * size for word, size in _WITHIN_A_DAY.items())
-        else:
-            within = 0
-        readings = [
-            each._replace(
-                elapsed=each.elapsed + within, local=None if each.local is None else each.local + within
-            )
-            for each in readings
-        ]
+        for at, each in enumerate(readings):
+            local = None if each.local is None else each.local + within
+            readings[at] = each._replace(elapsed=each.elapsed + within, local=local)
     if len(used) > 1:
         priority = used[0].priority if "date" in parts else Priority.NAMED_DATES
         yield Clock(" with ".join(each.name for each in used), used[0].column, readings, priority, True)

@@ -23,8 +23,6 @@ _YEAR_LAST = ("%d %m %Y", "%m %d %Y", "%d %b %Y", "%b %d %Y", "%m %Y", "%b %Y")
 _SHORT_YEAR = ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%b %d %y", "%b %y", "%y %b")
 _NO_YEAR = ("%b %d", "%d %b", "%m %d", "%d %m")
 _FORMATS = (*_YEAR_FIRST, *_YEAR_LAST, *_SHORT_YEAR, "%Y%m%d", *_NO_YEAR)
-_NUMERIC = {"%Y %m %d": (0, 1, 2), "%d %m %Y": (2, 1, 0), "%m %d %Y": (2, 0, 1)}
-"""Where the year, month and day stand. Without `strptime`, 300,000 hours are read in 107 ms, for 152."""
 _UNMISTAKABLE = _FORMATS[:-2]  # 10-12 may be a range or a score
 _MONTHS = (
     "january januari janvier janeiro janner enero gennaio",
@@ -40,9 +38,7 @@ _MONTHS = (
     "november novembre noviembre novembro",
     "december decembre dezember desember dezembro diciembre dicembre",
 )
-_MONTH_OF = {
-    name[:end]: names[:3] for names in _MONTHS for name in names.split() for end in range(3, len(name) + 1)
-}
+_MONTH_OF = {word[:k]: month[:3] for month in _MONTHS for word in month.split() for k in range(3, 12)}
 _NUMBER_OR_LABEL = re.compile(r"\s*-?\d*[.,]?\d*\s*|(set|gen|out|mag|des)\W*\d+", re.IGNORECASE)
 _DATE_AND_TIME = r"^\s*(?P<date>.*?)(?:[\sT,_]*(?P<time>\d\d?:\d\d.*?))?\s*$"
 _TIME = re.compile(
@@ -61,15 +57,12 @@ class TimeColumn(NamedTuple):
 
     elapsed: np.ndarray
     """The time since some origin: in seconds if there is a `local` time, and else in any unit."""
-    local: np.ndarray | None = None
-    """What a calendar and a wall clock showed, in seconds from 1970."""
+    local: np.ndarray | None = None  # What a calendar and a wall clock showed, in seconds from 1970.
     has_zone: bool = False
     period: float = 0
     """The highest value before it starts again, as for an hour or a month without its year; or 0."""
-    has_year: bool = True
-    """If not, `local` is in a year that was chosen to fit the days."""
-    origin: float = 0
-    """What was subtracted from `elapsed`, so that a float keeps its fractions of a second."""
+    has_year: bool = True  # If not, `local` is in a year that was chosen to fit the days.
+    origin: float = 0  # What was subtracted from `elapsed`, so that a float keeps its fractions of a second.
 
 
 def read_dates(column: Any, is_named: bool = False) -> list[TimeColumn]:
@@ -100,9 +93,8 @@ def read_dates(column: Any, is_named: bool = False) -> list[TimeColumn]:
         return []
     first = list(getattr(column, "iloc", column)[:_PEEKED])
     if first and isinstance(first[0], timedelta):
-        return [
-            TimeColumn(np.array([c.total_seconds() if isinstance(c, timedelta) else np.nan for c in column]))
-        ]
+        seconds = [cell.total_seconds() if isinstance(cell, timedelta) else np.nan for cell in column]
+        return [TimeColumn(np.array(seconds))]
     if not _may_be_dates(first, forms):
         return []
     import pyarrow
@@ -235,8 +227,6 @@ def _day(words: str, form: str) -> float:
     elif form in _NO_YEAR:
         words, form = f"{words} 2000", f"{form} %Y"
     try:
-        if form in _NUMERIC and len(parts := words.split()) == 3 and len(parts[_NUMERIC[form][0]]) == 4:
-            return date(*(int(parts[at]) for at in _NUMERIC[form])).toordinal() - _EPOCH
         return datetime.strptime(words, form).toordinal() - _EPOCH
     except (ValueError, OverflowError):
         return np.nan
@@ -338,11 +328,7 @@ def from_digits(numbers: np.ndarray, is_date: bool) -> TimeColumn | None:
         return not ((values < low) | (values > high) | (np.abs(values - np.round(values)) > 1e-6)).any()
 
     for digits in (0, 2, 4, 6):  # of the time of day
-        if (
-            1.5e7 * 10**digits <= least
-            and most < 2.2e7 * 10**digits
-            and (not digits or least >= 1.9e7 * 10**digits)
-        ):
+        if (1.9e7 if digits else 1.5e7) * 10**digits <= least and most < 2.2e7 * 10**digits:
             days, time = np.divmod(numbers, 10**digits)
             time, month, day = time * 10 ** (6 - digits), days // 100 % 100, days % 100
             if is_within(month, 1, 12) and is_within(day, 1, 31) and is_within(time // 10**4, 0, 24):

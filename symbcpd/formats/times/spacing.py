@@ -116,9 +116,8 @@ def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.nda
     first, last = (days.astype(np.int64).view("M8[D]") for days in (before, after))
     seen = np.bincount((np.append(before[:1], after[changes]).astype(np.int64) + 3) % 7, minlength=7)
     short = (after - before > 1) & (after - before <= 5)
-    skipped = np.array(
-        [np.busday_count(first[short] + 1, last[short], day).sum() for day in np.eye(7, dtype=int)]
-    )
+    weekdays = np.eye(7, dtype=int)
+    skipped = np.array([np.busday_count(first[short] + 1, last[short], day).sum() for day in weekdays])
     never = (seen == 0) & (skipped >= 2)
     closed = (never & np.roll(never, 1)) | (never & np.roll(never, -1))
     closed |= are_dates & (skipped >= 3) & (skipped > 4 * seen)

@@ -1,6 +1,5 @@
 """The dates of a stream's rows, from one call to the next."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.cells import is_missing_cell
+from symbcpd.errors import DataError
+from symbcpd.formats.cells import is_missing_cell, warn
 from symbcpd.formats.tables import DataTable
 from symbcpd.formats.times.columns import DATES, clocks_of, meaning
 from symbcpd.formats.times.dates import TimeColumn
@@ -23,42 +22,33 @@ _EPOCH = datetime(1970, 1, 1)
 class Arrivals(NamedTuple):
     """The times of a stream's latest rows, in order."""
 
-    name: str = ""
-    """What a message calls their clock."""
+    name: str = ""  # What a message calls their clock.
     times: np.ndarray = np.empty(0)
-    shown: np.ndarray = np.empty(0)
-    """The same on a wall clock; NaN for years that are just numbers."""
+    shown: np.ndarray = np.empty(0)  # The same on a wall clock; NaN for years that are just numbers.
 
     def with_row(self, row: Mapping[str, Any], nodes: Collection[str]) -> tuple["Arrivals", int]:
         """As `with_table`, for one row. A `datetime` or ISO text takes a shortcut: 8 µs for 107."""
         others = [header for header in row if header not in nodes]
-        if (
-            len(others) == 1
-            and (when := _plain_time(cell := row[others[0]]))
-            and meaning(others[0]) != "step"
-        ):
+        when = _plain_time(cell := row[others[0]]) if len(others) == 1 else None
+        if when and meaning(others[0]) != "step":
             local = np.array([(when.replace(tzinfo=None) - _EPOCH).total_seconds()])
             times = local if when.tzinfo is None else np.array([when.timestamp()])
             return self._with(f"column {others[0]!r}", TimeColumn(times, local, bool(when.tzinfo)), str(cell))
         if not any(meaning(header) in (*DATES, "year") for header in others):
             return Arrivals(), 0
-        return self.with_table(
-            DataTable(tuple(row), {header: [cell] for header, cell in row.items()}), 1, nodes
-        )
+        columns = {header: [cell] for header, cell in row.items()}
+        return self.with_table(DataTable(tuple(row), columns), 1, nodes)
 
     def with_table(self, table: DataTable, rows: int, nodes: Collection[str]) -> tuple["Arrivals", int]:
         """The arrivals after these rows, and the number of steps that have no row just before them."""
         others = [header for header in table.headers if header not in nodes]
         clocks = clocks_of(table, others, rows) if table.headers else []
         clock = min(clocks, key=lambda each: each.priority, default=None)
-        readings = [
-            each
-            for each in (clock.readings if clock and clock.is_certain else ())
-            if each.has_year and np.isfinite(each.elapsed).all()
-        ]
-        if clock is None or not readings:
+        if clock is None or not clock.is_certain:
             return Arrivals(), 0
-        if len(readings) > 1 and not len(self.times):  # No earlier date tells the day from the month.
+        readings = [each for each in clock.readings if each.has_year and np.isfinite(each.elapsed).all()]
+        # Of two readings, only an earlier date can tell the day from the month.
+        if not readings or (len(readings) > 1 and not len(self.times)):
             return Arrivals(), 0
         readings = [each._replace(elapsed=each.elapsed + each.origin) for each in readings]
         nearest = min(readings, key=lambda each: np.ptp(np.append(self.times[-1:], each.elapsed)))
@@ -76,23 +66,19 @@ class Arrivals(NamedTuple):
         intervals, ends = np.diff(times[: at + _KEPT]), shown[1 : at + _KEPT]
         if new.local is not None and not new.has_zone:
             intervals = without_clock_changes(intervals, ends)
+        place, advances, assumed = f"{name}: {first}", intervals > 0, "It is taken for the next step."
         if intervals[at] < 0:
-            raise DataError(
-                f"{name}: {first} is before that of the stream's last row. Give the rows in time order."
-            )
-        advances = intervals > 0
+            raise DataError(f"{place} is before that of the stream's last row. Give the rows in time order.")
         if not advances[at]:
-            message = f"{name}: {first} repeats the time of the row before. It is taken for the next step."
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(f"{place} repeats the time of the row before. {assumed}")
             return after, 0
         steps = steps_between(intervals[advances], None if new.local is None else ends[advances])
         skipped = 0 if steps is None else int(steps[advances[:at].sum()]) - 1
         if steps is not None and skipped and (steps == 1).sum() < max(2, len(steps) / 2):
-            message = f"{name}: {first} may skip steps, but the rows so far are too few or uneven to tell."
-            warnings.warn(f"{message} It is taken for the next step.", DataWarning, stacklevel=2)
+            warn(f"{place} may skip steps, but the rows so far are too few or uneven to tell. {assumed}")
             return after, 0
         if skipped > _MOST_ADDED:
-            raise DataError(f"{name}: {first} skips {skipped:,} steps. Correct it, or start a new stream.")
+            raise DataError(f"{place} skips {skipped:,} steps. Correct it, or start a new stream.")
         return after, skipped
 
 

@@ -1,14 +1,13 @@
 """Rows of a dynamic model's data, put in the order of their times and with a step for each dropped row."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from symbcpd.errors import DataError, DataWarning
-from symbcpd.formats.cells import listing, show
+from symbcpd.errors import DataError
+from symbcpd.formats.cells import listing, show, warn
 from symbcpd.formats.tables import DataTable, as_array
 from symbcpd.formats.times.columns import Clock, Priority, clocks_of
 from symbcpd.formats.times.dates import TimeColumn
@@ -31,16 +30,12 @@ class Timeline(NamedTuple):
     """The order and spacing that one reading of a clock gives the rows."""
 
     clock: Clock
-    order: np.ndarray
-    """The position in the user's data of each row, sequence by sequence and in time."""
-    dropped: np.ndarray
-    """The number of steps that have no row, just before each of those."""
+    order: np.ndarray  # The position in the user's data of each row, sequence by sequence and in time.
+    dropped: np.ndarray  # The number of steps that have no row, just before each of those.
     came: RowOrder = RowOrder.FORWARD
-    span: float = 0
-    """The time that the sequences last, in all."""
+    span: float = 0  # The time that the sequences last, in all.
     is_regular: bool = False
-    warning: str = ""
-    """What was assumed where the times leave it open."""
+    warning: str = ""  # What was assumed where the times leave it open.
 
 
 def in_time_order(
@@ -86,9 +81,7 @@ def _best_reading(clock: Clock, data: Observations) -> Timeline | None:
             found = [each for each in found if each.span <= 3 * min(other.span for other in found)]
         found = [each for each in found if each.came != RowOrder.SHUFFLED] or found
     for other in found[1:]:
-        if not (
-            np.array_equal(other.order, found[0].order) and np.array_equal(other.dropped, found[0].dropped)
-        ):
+        if (other.order != found[0].order).any() or (other.dropped != found[0].dropped).any():
             raise DataError(
                 f"{_cell(clock, data, 0)} may have its day or its month first, and the rows' steps depend on "
                 "which. Write the dates as in 2024-01-31."
@@ -101,11 +94,9 @@ def _timeline(clock: Clock, times: TimeColumn, data: Observations) -> Timeline |
     rows = np.arange(data.rows) if data.order is None else data.order
     owners = np.repeat(np.arange(len(data.lengths)), data.lengths)
     known = np.isfinite(times.elapsed[rows])
-    if known.all():
-        return _of_rows(clock, times, data, rows, owners)
     found = _of_rows(clock, times, data, rows[known], owners[known])
-    if found is None:
-        return None
+    if found is None or known.all():
+        return found
     # Rows without a time can stay where they are if no others move, and no dropped row has to be placed.
     is_later = np.diff(owners[known], prepend=-1) == 0
     between = np.diff(np.flatnonzero(known), prepend=-1) - 1
@@ -160,9 +151,8 @@ def _of_rows(
 
     advances = intervals > 0
     has_repeats = not advances.all()
-    steps = steps_between(
-        intervals[advances], None if times.local is None else times.local[order[later]][advances]
-    )
+    ends = None if times.local is None else times.local[order[later]][advances]
+    steps = steps_between(intervals[advances], ends)
     is_series = is_steady or (not has_repeats and steps is not None and steps.sum() <= 2 * len(steps))
     if came == RowOrder.SHUFFLED and clock.priority in (Priority.OTHER_DATES, Priority.YEARS):
         fix = f"If they are the rows' times, name the column 'date'; or {_NUMBER_THEM}."
@@ -228,18 +218,13 @@ def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -
     at = int(dropped.argmax())
     jump = f"{_cell(clock, data, order[at])} comes {dropped[at] + 1:,} steps after the time before it"
     if inputs:
-        raise DataError(
-            f"{jump}, but the inputs ({listing(inputs)}) are needed at every step. "
-            f"Add the rows between; or {_NUMBER_THEM}."
-        )
+        needed = f"the inputs ({listing(inputs)}) are needed at every step"
+        raise DataError(f"{jump}, but {needed}. Add the rows between; or {_NUMBER_THEM}.")
     if added > _MOST_ADDED_PER_ROW * given + _ADDED_FREELY:
-        raise DataError(
-            f"{jump}. Correct it; or if a new series starts there, add a column 'sequence'; "
-            f"or {_NUMBER_THEM}."
-        )
-    _warn(
-        data, f"{jump}. Steps without a row ({added:,} in all) are taken as missing values; {_NUMBER_THEM}."
-    )
+        fix = "Correct it; or if a new series starts there, add a column 'sequence'"
+        raise DataError(f"{jump}. {fix}; or {_NUMBER_THEM}.")
+    assumed = f"Steps without a row ({added:,} in all) are taken as missing values"
+    _warn(data, f"{jump}. {assumed}; {_NUMBER_THEM}.")
     places = np.arange(given) + np.cumsum(dropped)
     for name, column in columns.items():
         blank = np.nan if column.dtype.kind == "f" else MISSING
@@ -249,13 +234,8 @@ def _rearranged(data: Observations, timeline: Timeline, inputs: Sequence[str]) -
     whole[places] = order
     whole[whole < 0] = np.arange(given, given + added)
     by_sequence = np.add.reduceat(dropped, np.cumsum(data.lengths) - data.lengths)
-    return data._replace(
-        columns=columns,
-        lengths=data.lengths + by_sequence,
-        incomplete=frozenset(columns),
-        order=whole,
-        added=by_sequence,
-    )
+    data = data._replace(columns=columns, incomplete=frozenset(columns), order=whole)
+    return data._replace(lengths=data.lengths + by_sequence, added=by_sequence)
 
 
 def _cell(clock: Clock, data: Observations, row: int) -> str:
@@ -266,4 +246,4 @@ def _cell(clock: Clock, data: Observations, row: int) -> str:
 
 
 def _warn(data: Observations, message: str) -> None:
-    warnings.warn(f"{data.source}: {message}" if data.source else message, DataWarning, stacklevel=2)
+    warn(f"{data.source}: {message}" if data.source else message)

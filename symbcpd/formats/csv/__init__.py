@@ -1,1 +1,0 @@
-"""Delimited text files. Start at `reading`: it finds the `header_line`, then calls `splitting`."""
