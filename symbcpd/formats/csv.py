@@ -25,11 +25,11 @@ from symbcpd.formats.headers import is_sequence
 from symbcpd.formats.tables import DataTable
 from symbcpd.formats.text import to_text
 
-HEADER_LINES = 100  # How far down the header may stand.
+_HEADER_LINES = 100  # How far down the header may stand.
 
 _CELLS_AT_ONCE = 1 << 14
 _SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.IGNORECASE)
-SEPARATORS = ";\t|,"  # In a tie the comma loses, since it may be a decimal mark.
+_SEPARATORS = ";\t|,"  # In a tie the comma loses, since it may be a decimal mark.
 _BLOCK_BYTES = 1 << 24
 _FOR_SHORT_ROWS = "Give every cell, even an empty one, and delete any notes below the table."
 _FOR_LONG_ROWS = "Name every column, and quote each cell that holds the separator, as 1,5 may."
@@ -40,8 +40,8 @@ def parse(content: bytes, wanted: Callable[[str], bool] | None) -> DataTable:
     if (decoded := to_text(content)) is None:
         raise DataError("the file is not text, but a workbook or the like. Save it as CSV in UTF-8.")
     text = decoded.encode().replace(b"\0", b"").rstrip(b" \n") + b"\n"
-    top = list(islice(io.BytesIO(text), HEADER_LINES))
-    position, separator, headers = find_header([line.decode() for line in top], wanted)
+    top = list(islice(io.BytesIO(text), _HEADER_LINES))
+    position, separator, headers = _find_header([line.decode() for line in top], wanted)
     named = [i for i, header in enumerate(headers) if header.strip()]
     kept = [i for i in named if wanted is None or wanted(headers[i])]
     if not kept:
@@ -108,28 +108,28 @@ def _marked(columns: list[Any]) -> Iterator[str]:
             yield from (cell for cell in cells if "," in cell or "." in cell)
 
 
-class TextLine(NamedTuple):
+class _TextLine(NamedTuple):
     position: int
     separator: str
     cells: list[str]
 
 
-def find_header(top: list[str], wanted: Callable[[str], bool] | None) -> TextLine:
+def _find_header(top: list[str], wanted: Callable[[str], bool] | None) -> _TextLine:
     """The line among a file's first that names the most `wanted` columns; without names, the likeliest.
 
     Titles and decimal commas can mislead a guess from the shape of the rows; the names of nodes cannot.
 
     >>> top = ["Rain, by day;;", ";A;B", "1;1,5;2,5"]
-    >>> find_header(top, "A".__eq__) == find_header(top, None) == (1, ";", ["", "A", "B"])
+    >>> _find_header(top, "A".__eq__) == _find_header(top, None) == (1, ";", ["", "A", "B"])
     True
     """
     lines = []
     for position, text in enumerate(top):
-        for separator in SEPARATORS if text.strip() else "":
+        for separator in _SEPARATORS if text.strip() else "":
             with suppress(csv.Error):
                 # numpy.savetxt writes its header as a comment.
                 reader = csv.reader([text.removeprefix("# ")], delimiter=separator, skipinitialspace=True)
-                lines.append(TextLine(position, separator, next(reader, [])))
+                lines.append(_TextLine(position, separator, next(reader, [])))
     if not lines:
         raise DataError("the file is empty. It needs a header that names nodes, then a line for each row.")
     is_wanted = cache(wanted or (lambda _: False))
@@ -139,10 +139,10 @@ def find_header(top: list[str], wanted: Callable[[str], bool] | None) -> TextLin
     return header if len(header.cells) > 1 else header._replace(separator="\t")
 
 
-def _by_shape(lines: list[TextLine]) -> TextLine:
+def _by_shape(lines: list[_TextLine]) -> _TextLine:
     """The first line that fills most of the columns that the usual line has."""
     shapes = Counter((line.separator, len(line.cells)) for line in lines if len(line.cells) > 1)
-    usual = max(shapes, key=lambda shape: (shapes[shape], -SEPARATORS.index(shape[0])), default=("", 0))
+    usual = max(shapes, key=lambda shape: (shapes[shape], -_SEPARATORS.index(shape[0])), default=("", 0))
     own = [line for line in lines if line.separator == usual[0]]
     if 2 * shapes[usual] < len(own):
         return lines[0]
@@ -235,7 +235,7 @@ def _read(text: bytes, separator: str, width: int, repair: Callable | None = Non
     types = {str(at): pyarrow.large_string() for at in range(width)}
     # Only a single thread numbers the rows.
     reading = arrow_csv.ReadOptions(column_names=list(types), use_threads=False, block_size=_BLOCK_BYTES)
-    parsing = arrow_csv.ParseOptions(separator, ignore_empty_lines=False, invalid_row_handler=repair)
-    parsing.newlines_in_values = b'"' in text
+    parsing = arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    parsing.newlines_in_values, parsing.invalid_row_handler = b'"' in text, repair
     as_text = arrow_csv.ConvertOptions(column_types=types, check_utf8=False)
     return arrow_csv.read_csv(pyarrow.BufferReader(text), reading, parsing, as_text)
