@@ -122,9 +122,7 @@ def _unpacked(signature: inspect.Signature) -> inspect.Signature:
 
 
 def _kinds(signature: inspect.Signature) -> dict[str, Any]:
-    """The annotation of each argument that has a name."""
-    named = (each for each in signature.parameters.values() if each.kind not in _VARIADIC)
-    return {each.name: each.annotation for each in named}
+    return {key: each.annotation for key, each in signature.parameters.items() if each.kind not in _VARIADIC}
 
 
 def _blame(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -155,7 +153,6 @@ def _name(function: Callable[..., Any]) -> str:
 
 
 def _fits(value: Any, kind: Any) -> bool:
-    """Whether `value` matches the annotation `kind`."""
     origin, parts = get_origin(kind) or kind, get_args(kind)
     if origin in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
@@ -207,5 +204,6 @@ def whole(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def optional_whole(value: Any, name: str, least: int) -> int | None:
+def optional(value: Any, name: str, least: int) -> int | None:
+    """As `whole`, or None."""
     return None if value is None else whole(value, name, least)

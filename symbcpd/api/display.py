@@ -59,7 +59,6 @@ def frame(columns: Mapping[str, Any], index: Any) -> "pandas.DataFrame":
 
 
 def check_picture(path: str | os.PathLike[str]) -> None:
-    """Raise unless a picture may be saved at `path`."""
     if Path(path).suffix.lower() not in _PICTURES:
         raise Error(f"{path}: its ending names no format of a picture. Use one of {', '.join(_PICTURES)}.")
     check_destination(path, "picture")
@@ -75,9 +74,8 @@ def drawn(charts: Iterable[Chart], path: str | os.PathLike[str] | None) -> "Figu
     if not first:
         raise Error("there is nothing to draw. Leave a scalar node hidden, and give every parameter a value.")
     if len(first) > _MOST_CHARTS:
-        warnings.warn(
-            f"only the first {_MOST_CHARTS} nodes are drawn. Ask for fewer to see others.", stacklevel=3
-        )
+        message = f"only the first {_MOST_CHARTS} nodes are drawn. Ask for fewer to see others."
+        warnings.warn(message, stacklevel=3)
     whole = figure(first[:_MOST_CHARTS])
     if path is not None:
         with replacing(path, "picture") as file:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symbcpd.api.arguments import Compiling, optional_whole, whole
+from symbcpd.api.arguments import Compiling, optional, whole
 from symbcpd.api.display import Displayed, drawn, frame
 from symbcpd.api.results import EstimatedLoglik, Loglik
 from symbcpd.caching import cached_property
@@ -112,10 +112,8 @@ class Fit(Displayed):
         loglik = f"{self.loglik:.10g}"
         if self.loglik.guarantee != "exact":
             loglik += f" (estimated, with standard error {self.loglik.stderr:.2g})"
-        summary = (
-            f"Log-likelihood {loglik}. {outcome} after {len(self.history) - 1} iterations, "
-            f"from the best of {self.starts} starts."
-        )
+        summary = f"Log-likelihood {loglik}. {outcome} after {len(self.history) - 1} iterations, "
+        summary += f"from the best of {self.starts} starts."
         if self.loglik.guarantee != "exact":
             summary += " The values' standard errors are estimated too, to within about a quarter."
         rows = [
@@ -150,12 +148,12 @@ def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: C
     """See `Model.fit`. Each note on the fit is also a warning."""
     options = replace(
         given,
-        restarts=optional_whole(given.restarts, "restarts", 0),
+        restarts=optional(given.restarts, "restarts", 0),
         prior=_amount(given.prior, "prior"),
         iterations=whole(given.iterations, "iterations", 1),
         tolerance=_amount(given.tolerance, "tolerance"),
-        seed=optional_whole(given.seed, "seed", 0),
-        particles=optional_whole(given.particles, "particles", 1),
+        seed=optional(given.seed, "seed", 0),
+        particles=optional(given.particles, "particles", 1),
         settings=Settings(compiling.get("backend") or fastest_backend(), compiling.get("threads")),
     )
     rows = read(model.network, data, lengths, compiling.get("observed"))

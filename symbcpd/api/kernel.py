@@ -7,16 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from symbcpd.api.arguments import (
-    Estimating,
-    Inferring,
-    Names,
-    Querying,
-    checked,
-    names_of,
-    optional_whole,
-    whole,
-)
+from symbcpd.api.arguments import Estimating, Inferring, Names, Querying, checked, names_of, optional, whole
 from symbcpd.api.display import Description
 from symbcpd.api.query import Beliefs, Explained, targets_of
 from symbcpd.api.results import EstimatedPaths, Gradient, Path, Paths, Posterior, loglik_of, posterior_of
@@ -26,8 +17,8 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError, ModelError
 from symbcpd.formats.data import DataReader
 from symbcpd.formats.evidence import EvidenceReader
+from symbcpd.inference.core.description import Recursions
 from symbcpd.inference.core.engine import ExactEngine, OnlineFilter
-from symbcpd.inference.core.equations import Recursions
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions, estimator_for, no_data
 from symbcpd.inference.hybrid.choice import DEFAULTS, options_of
@@ -72,7 +63,7 @@ class Kernel:
         self.network = network
         self.observed = names_of(observed)
         self._inputs = sum(node.input for node in network.nodes.values())
-        self._settings = Settings(backend, optional_whole(threads, "threads", 1))
+        self._settings = Settings(backend, optional(threads, "threads", 1))
         self._reader = DataReader(network, self.observed)
         self._engines = Dispatcher(network, self._settings)
         self._sampler: Sampler | None = None
@@ -139,7 +130,7 @@ class Kernel:
         is_plain = lengths is nodes is lag is None and not options
         if is_plain and (known := self._shortcut("smooth", data)) is not None:
             return known
-        rows, names, lag = self._reader.read(data, lengths), names_of(nodes), optional_whole(lag, "lag", 0)
+        rows, names, lag = self._reader.read(data, lengths), names_of(nodes), optional(lag, "lag", 0)
         found = self._engines.ask(lambda engine: engine.smooth(rows, names, lag), rows, _checked(options))
         return posterior_of(self.network, *found, rows)
 
@@ -223,7 +214,7 @@ class Kernel:
         (5, 2)
         """
         rows, count = self._reader.read(data, lengths), whole(count, "count", 1)
-        seed, particles = optional_whole(seed, "seed", 0), optional_whole(particles, "particles", 2)
+        seed, particles = optional(seed, "seed", 0), optional(particles, "particles", 2)
         name, answer = self._engines.sample_paths(rows, count, seed, particles)
         return (EstimatedPaths if answer.accuracy else Paths)(self.network, name, answer, rows)
 
@@ -377,7 +368,7 @@ def _checked(given: Estimating) -> EstimateOptions:
     if options.exact:
         asked = next(name for name in ("method", "particles", "components") if given.get(name) is not None)
         raise Error(f"`{asked}` asks for an estimate, and exact=True for none. Leave one of them out.")
-    particles = optional_whole(options.particles, "particles", 2)
-    components = optional_whole(options.components, "components", 1)
+    particles = optional(options.particles, "particles", 2)
+    components = optional(options.components, "components", 1)
     estimator_for(options)  # so that a stream refuses a wrong choice before its first step
     return options._replace(particles=particles, components=components)

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
     from symbcpd.api.results import Gradient, Path, Paths, Posterior
-    from symbcpd.inference.core.equations import Recursions
+    from symbcpd.inference.core.description import Recursions
 
 
 _COMPILING = frozenset(Compiling.__annotations__)
@@ -178,11 +178,10 @@ class Model:
         `backend` is "native" for machine code or "numpy"; by default a small job starts on NumPy, and all
         else is compiled. A large job is shared among `threads`, by default one for each core.
         """
-        names = None if observed is None else names_of(observed)
-        if (key := (names, threads, backend)) not in self._kernels:
+        if (key := (names_of(observed), threads, backend)) not in self._kernels:
             from symbcpd.api.kernel import Kernel
 
-            self._kernels[key] = Kernel(self.network, observed=names, threads=threads, backend=backend)
+            self._kernels[key] = Kernel(self.network, *key)
         return self._kernels[key]
 
     def _ask(self, question: str, *args: Any, **options: Any) -> Any:
@@ -351,7 +350,9 @@ class Model:
         return report(self, chosen, nodes, observed, data, executor)
 
     def __getitem__(self, name: str) -> "ModelNode":
-        return ModelNode(self.network.node(name), self.network)
+        node = self.network.node(name)
+        parents, states = tuple(parent.label for parent in node.parents), node.shown_states or None
+        return ModelNode(self.network, node.name, parents, states, node.kind, node.size, node.input)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.network.nodes)
@@ -400,38 +401,19 @@ def _has_density(network: graph.Network) -> bool:
 class ModelNode:
     """One node of a model, as `model[name]` gives it."""
 
-    _node: graph.Node
     _network: graph.Network
-
-    @property
-    def name(self) -> str:
-        """Its name in the model."""
-        return self._node.name
-
-    @property
-    def parents(self) -> tuple[str, ...]:
-        """Its parents, with any lags, as in `X[t-1]`."""
-        return tuple(parent.label for parent in self._node.parents)
-
-    @property
-    def states(self) -> tuple[State | float, ...] | None:
-        """As the model spells them; None unless the node is finite."""
-        return self._node.shown_states or None
-
-    @property
-    def kind(self) -> str:
-        """One of "finite", "count" and "continuous"."""
-        return self._node.kind
-
-    @property
-    def size(self) -> int | None:
-        """The number of elements of a vector node; None for any other."""
-        return self._node.size
-
-    @property
-    def input(self) -> bool:
-        """Whether it is always given, and so has no CPD."""
-        return self._node.input
+    name: str
+    """Its name in the model."""
+    parents: tuple[str, ...]
+    """Its parents, with any lags, as in `X[t-1]`."""
+    states: tuple[State | float, ...] | None
+    """As the model spells them; None unless the node is finite."""
+    kind: str
+    """One of "finite", "count" and "continuous"."""
+    size: int | None
+    """The number of elements of a vector node; None for any other."""
+    input: bool
+    """Whether it is always given, and so has no CPD."""
 
     @property
     def cpd(self) -> sp.Expr | None:
@@ -440,7 +422,7 @@ class ModelNode:
         A state stands at its number, or if it is a label, at its position. An input has None.
         """
         with located(f"node {self.name!r}"), real_values():
-            return self._node.cpd and self._node.cpd.expr
+            return (cpd := self._network.nodes[self.name].cpd) and cpd.expr
 
     def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
         """Write its CPD as source for a target, such as "c" or "numpy", and give the files' paths."""

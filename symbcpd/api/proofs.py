@@ -16,7 +16,8 @@ from symbcpd.api.model import Model
 from symbcpd.api.results import NoResult
 from symbcpd.errors import located
 from symbcpd.formats.output import replacing
-from symbcpd.proof import UNDECIDED, ClaimError, certificates
+from symbcpd.proof import UNDECIDED, ClaimError
+from symbcpd.proof.certificates import MAX_BYTES, DamagedCertificateError
 from symbcpd.proof.networks import NodeProof, prove_node, worst
 from symbcpd.proof.prover import DEFAULT_SECONDS, checked_seconds
 from symbcpd.report import proofs as report
@@ -162,10 +163,8 @@ def load_proof(path: str | os.PathLike[str]) -> Proof:
     with located(os.fspath(path)):
         try:
             with Path(path).expanduser().open("rb") as file:
-                content = file.read(certificates.MAX_BYTES + 1)
+                content = file.read(MAX_BYTES + 1)
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise certificates.DamagedCertificateError(
-                f"cannot read the file ({cause}). Check its path."
-            ) from None
+            raise DamagedCertificateError(f"cannot read the file ({cause}). Check its path.") from None
         return Proof.of(proofs.verified(content))

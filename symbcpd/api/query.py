@@ -10,7 +10,7 @@ from symbcpd.api.display import Description, Tabular, formatted
 from symbcpd.api.results import EstimatedLoglik, Marginal, Path, Posterior, Result, as_loglik, simplified
 from symbcpd.errors import Error
 from symbcpd.formats import output
-from symbcpd.inference.core.questions import Evidence, Method, Target, members
+from symbcpd.inference.core.engine import Evidence, Method, Target, members
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.dispatch import Targets
 from symbcpd.network.graph import Network
@@ -18,7 +18,6 @@ from symbcpd.report.document import Block, DocumentTable, Paragraph
 
 
 def heading(target: Target) -> str:
-    """A target's name in a table."""
     return ",".join(members(target))
 
 
@@ -129,7 +128,6 @@ class Explained(_Cases, Path):
 
 
 def targets_of(nodes: Any) -> Targets:
-    """The `nodes` argument of a query, checked."""
     if nodes is None or isinstance(nodes, str):
         return nodes if nodes is None else (nodes,)
     if type(nodes) is list and {str}.issuperset(map(type, nodes)):  # the usual case, and the quickest

@@ -1,7 +1,7 @@
 """`Model.report`, and the `Report` that it returns."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,8 @@ from symbcpd.report.model import document
 
 if TYPE_CHECKING:
     from symbcpd.api.model import Model
+
+_ENDINGS = (".html", ".md", ".tex", ".txt", ".json")
 
 
 def report(
@@ -75,36 +77,26 @@ class Report(Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it in the format that the name's ending says. The file appears whole or not at all."""
-        content = _WRITERS[ending_of(path)](self)
+        content = self._text(ending_of(path))
         with replacing(path, "report") as file:
             file.write(content.encode(errors="replace"))
 
-    def _page(self) -> str:
-        from symbcpd.report.html import page
+    def _text(self, ending: str) -> str:
+        if ending == ".json":
+            return to_json(self.to_dict()).decode() + "\n"
+        if ending in (".md", ".txt"):
+            return self._repr_markdown_() if ending == ".md" else f"{self}\n"
+        from symbcpd.report import html, tex
 
-        return page(document(self._findings, pictures=True))
-
-    def _article(self) -> str:
-        from symbcpd.report.tex import article
-
-        return article(document(self._findings, pictures=True))
+        return (html.page if ending == ".html" else tex.article)(document(self._findings, pictures=True))
 
     def __repr__(self) -> str:
         return f"<report on {', '.join(found.node.name for found in self._findings.nodes):.200}>"
 
 
-_WRITERS: dict[str, Callable[[Report], str]] = {
-    ".html": Report._page,
-    ".md": Report._repr_markdown_,
-    ".tex": Report._article,
-    ".txt": lambda found: f"{found}\n",
-    ".json": lambda found: to_json(found.to_dict()).decode() + "\n",
-}
-
-
 def ending_of(path: str | os.PathLike[str]) -> str:
     """The format that a path's ending names, such as ".html"; an error if there is none."""
     ending = {".htm": ".html", ".markdown": ".md"}.get(suffix := Path(path).suffix.lower(), suffix)
-    if ending not in _WRITERS:
-        raise Error(f"{path}: its ending names no format of a report. Use one of {', '.join(_WRITERS)}.")
+    if ending not in _ENDINGS:
+        raise Error(f"{path}: its ending names no format of a report. Use one of {', '.join(_ENDINGS)}.")
     return ending

@@ -125,10 +125,6 @@ class Result(Mapping[str, Value]):
         """An engine's array for one node as the public value; made when it is first asked for."""
         raise NotImplementedError
 
-    @property
-    def _names(self) -> str:
-        return f"{', '.join(map(str, self)):.200}"
-
     def _as_given(self, array: np.ndarray) -> np.ndarray:
         """In the order of the user's rows, which may differ from that of time."""
         return array if self._data.order is None else self._data.as_given(array)
@@ -140,7 +136,7 @@ class Result(Mapping[str, Value]):
         except KeyError:
             reason = self._answer.withheld.get(name)
             why = f", since {reason}." if reason else f".{suggestion(str(name), map(str, self))}"
-            others = f" There is one for: {self._names}." if self._names else ""
+            others = f" There is one for: {', '.join(map(str, self)):.200}." if len(self) else ""
             raise NoResult(f"there is no result for {name!r:.80}{why}{others}") from None
         if name not in self._made:
             self._made[name] = self._wrap(name, found)
@@ -162,7 +158,8 @@ class Result(Mapping[str, Value]):
 
     def __repr__(self) -> str:
         given = f" given {', '.join(self.observed):.200}" if self.observed else ""
-        return f"<{type(self).__name__} of {self._names}{given}: {self.guarantee}, by {self.method}>"
+        names = ", ".join(map(str, self))
+        return f"<{type(self).__name__} of {names:.200}{given}: {self.guarantee}, by {self.method}>"
 
 
 def as_loglik(value: Any) -> Any:
@@ -173,8 +170,8 @@ def as_loglik(value: Any) -> Any:
 class _WithLoglik(Result[Value]):
     @property
     def loglik(self) -> Any:
-        """The log-likelihood of the data, summed over sequences."""
-        return as_loglik(self._answer.loglik)
+        """The log-likelihood of the data, summed over sequences, with its `guarantee` and `stderr`."""
+        return loglik_of(self._answer)
 
 
 class Posterior(_WithLoglik[Any], Tabular):
@@ -269,11 +266,6 @@ class _Estimated:
     _as_given: Any
 
     @property
-    def loglik(self) -> Any:
-        """The log-likelihood of the data, summed over sequences, with its `stderr`."""
-        return loglik_of(self._answer)
-
-    @property
     def facts(self) -> dict[str, Any]:
         """The log-likelihood's `stderr`; and from particles, each step's `ess` and whether it `collapsed`."""
         found = self._answer.accuracy.facts if self._answer.accuracy else {}
@@ -313,5 +305,4 @@ class EstimatedPaths(_Estimated, Paths):
 
 
 def posterior_of(network: Network, method: str, answer: Answer, data: Observations) -> Posterior:
-    """The answer as a `Posterior`, or as an `EstimatedPosterior` if its method is approximate."""
     return (Posterior if answer.accuracy is None else EstimatedPosterior)(network, method, answer, data)

@@ -10,8 +10,7 @@ from symbcpd.formats.data import DataReader
 from symbcpd.formats.headers import SEQUENCE
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.runtime import generator
-from symbcpd.inference.sampling.program import is_supplied
-from symbcpd.inference.sampling.sampler import Sampler
+from symbcpd.inference.sampling.sampler import Sampler, is_supplied
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 
@@ -44,18 +43,19 @@ def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict
         return {}
     started = {name: node for name, node in supplied.items() if not node.input}
     if inputs is None:
-        firsts = {key: f"the first {node.reach} rows of {key!r}" for key, node in started.items()}
-        needs = (
-            f'{firsts[key]}, which are "given"' if key in firsts else f"input {key!r}" for key in supplied
-        )
-        raise DataError(
-            f"there is no distribution for {' or '.join(needs):.400}. Give the values (inputs=, --inputs)."
-        )
+        needs = {name: f"input {name!r}" for name in supplied}
+        for name, node in started.items():
+            needs[name] = f'the first {node.reach} rows of {name!r}, which are "given"'
+        listed = " or ".join(needs.values())
+        raise DataError(f"there is no distribution for {listed:.400}. Give the values (inputs=, --inputs).")
     with located("inputs"):
         given = DataReader(network, list(started), stacked=True).read(inputs)
         rows = _rows(given, steps, sequences, whole=len(started) < len(supplied))
         for name, node in started.items():
-            _check_start(given, name, rows[:, : node.reach], min(node.reach, steps))
+            needed = min(node.reach, steps)
+            if rows.shape[1] < needed or is_missing(given.columns[name][rows[:, :needed]]).any():
+                advice = f"Give its first {needed} values, none of them missing."
+                raise DataError(f'node {name!r} starts as "given". {advice}')
     # Later rows of a node that is only started are never read, so anything may stand there.
     padded = np.pad(rows, [(0, 0), (0, steps - rows.shape[1])]).ravel()
     return {name: column[padded] for name, column in given.columns.items()}
@@ -73,10 +73,3 @@ def _rows(given: Observations, steps: int, sequences: int, whole: bool) -> np.nd
         )
     rows = (np.cumsum(lengths) - lengths)[:, None] + np.arange(min(steps, lengths.min()))
     return np.broadcast_to(rows, (sequences, rows.shape[1]))
-
-
-def _check_start(given: Observations, name: str, rows: np.ndarray, needed: int) -> None:
-    if rows.shape[1] < needed or is_missing(given.columns[name][rows]).any():
-        raise DataError(
-            f'node {name!r} starts as "given". Give its first {needed} values, none of them missing.'
-        )

@@ -99,9 +99,7 @@ def _shortcut(method: FiniteMethod, question: str) -> Shortcut | None:
                 return None
         if result is None:
             return Loglik(loglik)
-        by_node = {}
-        for node, place in places.items():
-            by_node[node] = found[place]
+        by_node = {node: found[place] for node, place in places.items()}
         rows = Observations(columns, _one_sequence(len(column)))
         return result(network, method.name, Answer(loglik, by_node, withheld), rows)
 

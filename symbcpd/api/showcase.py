@@ -1,7 +1,7 @@
 """Charts of three shipped examples, each filtered on simulated data."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,11 +62,7 @@ def _volatility(model: Model) -> Iterator[Chart]:
     yield Chart(chart.title, chart.x_label, chart.y_label, series)
 
 
-SHOWN: dict[str, Callable[[Model], Iterator[Chart]]] = {
-    "battery": _battery,
-    "manoeuvre": _manoeuvre,
-    "volatility": _volatility,
-}
+SHOWN = {"battery": _battery, "manoeuvre": _manoeuvre, "volatility": _volatility}
 
 
 @checked

@@ -179,7 +179,6 @@ class Stream:
         return self._posterior(slice(first, first + count), shape)
 
     def _posterior(self, rows: int | slice, data: Observations) -> Posterior:
-        """These rows of the latest answer, as a result."""
         if accuracy := self._latest.accuracy:
             facts = {name: fact[rows] if fact.ndim else fact for name, fact in accuracy.facts.items()}
             accuracy = accuracy._replace(facts=facts, nodes=rows_of(accuracy.nodes, rows))

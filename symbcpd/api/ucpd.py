@@ -73,16 +73,10 @@ class UnifiedDensity(Displayed):
 
     def __init__(self, ucpd: construction.Ucpd) -> None:
         self._ucpd = ucpd
-
-    @property
-    def node(self) -> str:
+        self.node = ucpd.node.name
         """The name of the node."""
-        return self._ucpd.node.name
-
-    @property
-    def scale(self) -> str:
+        self.scale = ucpd.scale
         """Either "peak" or "mass", as given to `unify`."""
-        return self._ucpd.scale
 
     @property
     def width(self) -> Any:
@@ -142,10 +136,7 @@ class UnifiedDensity(Displayed):
         method: str = "arb",
         seconds: float = DEFAULT_SECONDS,
     ) -> Divergence:
-        """KL(CPD ‖ UCPD) at a value for each parent, with the UCPD normalised over the node.
-
-        Takes the options of `symbcpd.kl`, and returns the same.
-        """
+        """KL(CPD ‖ UCPD) at a value for each parent, with the UCPD normalised over the node. See `sc.kl`."""
         from symbcpd.ucpd.leak import divergence
 
         with self._located():

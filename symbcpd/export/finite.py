@@ -20,7 +20,7 @@ from symbcpd.export.library import (
 )
 from symbcpd.inference.core.factors import Lookup
 from symbcpd.inference.core.problem import Situation, axis_of
-from symbcpd.inference.discrete.equations import recursions
+from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs

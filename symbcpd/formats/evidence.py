@@ -11,8 +11,8 @@ from symbcpd.errors import DataError, FormulaError, located
 from symbcpd.formats.cells import Numerals, listing, show
 from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.formats.tables import as_array
+from symbcpd.inference.core.engine import Evidence
 from symbcpd.inference.core.missing import is_missing
-from symbcpd.inference.core.questions import Evidence
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.symbolic.numbers import exact as exact_number

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import Error, LimitError, located
-from symbcpd.inference.core.engine import Engine, ExactEngine, PathSampler
+from symbcpd.inference.core.engine import Engine, Evidence, ExactEngine, Method, PathSampler, Question
 from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
-from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.results import Accuracy, Answer
 from symbcpd.inference.core.runtime import Memo, Settings, generator, total_of
 from symbcpd.inference.discrete.method import FiniteMethod
@@ -28,7 +27,7 @@ from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-Targets = tuple[Target, ...] | None
+Targets = tuple[str | tuple[str, ...], ...] | None
 
 _MOST_CASES_SAMPLED = 20  # each takes up to a few seconds
 
@@ -172,7 +171,7 @@ class Dispatcher:
             return None
         with suppress(LimitError):
             key = int(generator(seed).integers(2**52))
-            method = self._memo(self.static_method, (), _question_of(evidence, exact), DEFAULTS)
+            method = self._memo(self.static_method, (), evidence.question(exact), DEFAULTS)
             is_bounded = method.name == "quadrature"
             if is_bounded or cases.rows <= _MOST_CASES_SAMPLED:
                 found = method(evidence._replace(seed=None if is_bounded else key))
@@ -206,7 +205,7 @@ class Dispatcher:
         """A static query. Where quadrature leaves a large error, importance sampling is tried too."""
         if options.seed is not None:  # one plan serves all seeds
             evidence, options = evidence._replace(seed=options.seed), options._replace(seed=None)
-        known = _question_of(evidence, exact)
+        known = evidence.question(exact)
         method = self._memo(self.static_method, targets, known, options)
         answer = method(evidence)
         if answer.accuracy and options.method is None and is_worth_sampling(method, answer):
@@ -218,37 +217,18 @@ class Dispatcher:
         return method, answer
 
     def explain(self, evidence: Evidence, exact: bool) -> tuple[Method, Answer]:
-        method = self._memo(self._explanation, _question_of(evidence, exact))
+        method = self._memo(self._explanation, evidence.question(exact))
         return method, method(evidence)
 
     def static_method(self, targets: Targets, known: Question, options: QueryOptions) -> Method:
-        return choose(self._network, self._with_targets(known, targets), self._settings, options)
+        return choose(self._network, known.about(self._network, targets), self._settings, options)
 
     def _explanation(self, known: Question) -> Method:
-        question = self._with_targets(known, None)
+        question = known.about(self._network, None)
         finite = tuple(name for name in question.targets if self._network.nodes[str(name)].states)
         return Explanation(self._network, question._replace(targets=finite), self._settings)
-
-    def _with_targets(self, known: Question, targets: Targets) -> Question:
-        """By default, the targets are all nodes that some case has no value for."""
-        nodes, observed = self._network.nodes, set(known.observed)
-        if targets is None:
-            targets = tuple(name for name in nodes if name not in observed or name in known.incomplete)
-        for target in targets:
-            joined = [self._network.node(name) for name in members(target)]
-            has_table = joined and len(set(joined)) == len(joined) and all(node.states for node in joined)
-            if not isinstance(target, str) and not has_table:
-                raise Error(f"{target!r:.200} has no joint table. List finite nodes in it, each once.")
-        in_order = tuple(name for name in nodes if name in observed)
-        return known._replace(targets=tuple(dict.fromkeys(targets)), observed=in_order)
 
 
 def no_data(observed: tuple[str, ...], incomplete: frozenset[str] = frozenset()) -> Observations:
     """Empty columns, from which to choose an engine before there is any data."""
     return Observations(dict.fromkeys(observed, np.empty(0)), np.array([0]), incomplete)
-
-
-def _question_of(evidence: Evidence, exact: bool) -> Question:
-    """The form of the evidence, as a question with no targets yet."""
-    cases = evidence.cases
-    return Question((), tuple(cases.columns), cases.incomplete, tuple(evidence.soft), bool(exact))

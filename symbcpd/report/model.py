@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.divergence.result import Divergence, bound_text, decimal_text
-from symbcpd.inference.core.equations import Recursions
+from symbcpd.inference.core.description import Recursions
 from symbcpd.learning.em.m_step import derived_updates
 from symbcpd.network.cpds import Cpd, Formulas
 from symbcpd.network.distributions.base import Categorical

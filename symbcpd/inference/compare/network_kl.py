@@ -1,37 +1,50 @@
 """The KL divergence between finite or conditional linear Gaussian networks, by the chain rule.
 
 KL(p ‖ q) is the sum over nodes of p's mean of log p(node | parents in p) - log q(node | parents in q).
-Each term needs only one family's joint distribution, which variable elimination gives in rationals.
+A finite node's term needs only one family's joint, which variable elimination gives in rationals. Given the
+finite nodes, p is Gaussian, so it gives the second moment S of a Gaussian node's distance from its mean under
+q. That node's term is (log det Q - log det P + trace(S / Q) - size) / 2, for the covariances P and Q.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping
-from math import gcd
-from typing import Any, NamedTuple
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from math import gcd, prod
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy as sp
 
+from symbcpd.divergence.closed import Values, by_cases
+from symbcpd.divergence.gaussian.algebra import determinant_of, inverted
 from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly
-from symbcpd.divergence.signs import is_zero, vanishing_factors
+from symbcpd.divergence.signs import is_zero, recording, vanishing_factors
 from symbcpd.divergence.tables import held_log, unless_zero
-from symbcpd.errors import ModelError, located
-from symbcpd.inference.compare.gaussian_kl import Gaussians, NodeDivergence
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.errors import LimitError, ModelError, located
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
+from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.linear_gaussian import is_linear_gaussian
+from symbcpd.network.linear_gaussian import is_linear_gaussian, linear
 from symbcpd.network.observations import Observations
 from symbcpd.network.tabulate import table_of
 from symbcpd.network.variables import Exact, lowered
+from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.balls import enclose, precision
-from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import spell
 
 _NOTHING = Evidence(Observations({}, np.ones(1, np.int64)), {}, single=True)
 _BITS_BEFORE_PROVING_ZERO = 1024
+MAX_STATES = 2**14
+
+States = Mapping[str, int]
+"""The position in p of each finite node's state."""
+Loadings = dict[str | None, sp.Matrix]
+"""A Gaussian vector as a linear map of independent noises: a matrix for each node, and for None the mean."""
 
 
 class _Family(NamedTuple):
@@ -47,19 +60,11 @@ def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
     pairs = [(_family(p, p, name), _family(q, p, name)) for name in p.nodes if p.nodes[name].states]
     pairs = [(a, b) for a, b in pairs if a.names != b.names or (a.table != b.table).any()]
     gaussians = Gaussians(p, q)
-    switches = {
-        name: gaussians.switches(name)
-        for name, node in p.nodes.items()
-        if not node.states and gaussians.differ(name)
-    }
-    targets = tuple(
-        dict.fromkeys(
-            [*(family.names for pair in pairs for family in pair), *filter(None, switches.values())]
-        )
-    )
-    joints: Mapping[Any, np.ndarray] = VariableElimination(p, Question(targets, (), exact=True), Settings())(
-        _NOTHING
-    ).nodes
+    differing = (name for name, node in p.nodes.items() if not node.states and gaussians.differ(name))
+    switches = {name: gaussians.switches(name) for name in differing}
+    targets = [*(family.names for pair in pairs for family in pair), *filter(None, switches.values())]
+    question = Question(tuple(dict.fromkeys(targets)), (), exact=True)
+    joints: Mapping[Any, np.ndarray] = VariableElimination(p, question, Settings())(_NOTHING).nodes
     weights: defaultdict[Exact, list[sp.Expr]] = defaultdict(list)
     by_cases = []  # terms that symbols may make infinite
     for pair in pairs:
@@ -90,12 +95,8 @@ def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
             else:
                 weight = _factored(symbolic(weight))
                 by_cases.append(unless_zero(weight, term if term is sp.oo else weight * term))
-    terms = {
-        symbolic(probability): sp.Add(*parts) for probability, parts in weights.items() if probability != 1
-    }
-    total = sp.Add(
-        *(_times_log(_factored(weight), probability) for probability, weight in terms.items()), *by_cases
-    )
+    terms = {symbolic(entry): sp.Add(*parts) for entry, parts in weights.items() if entry != 1}
+    total = sp.Add(*(_times_log(_factored(weight), entry) for entry, weight in terms.items()), *by_cases)
     if (rest := _factored(rest)) == 0 and (total == 0 or (not by_cases and _cancels(total, terms, job))):
         return exactly(sp.S.Zero, job, "the networks give the same distribution")
     return exactly(total + rest, job)
@@ -108,18 +109,14 @@ def _is_zero(entry: Exact) -> bool:
 def _times_log(weight: sp.Expr, probability: sp.Expr) -> sp.Expr:
     """weight * log(probability), with cases for where symbols make the probability 0.
 
-    The term is then 0 if the weight is too. Otherwise the entry is q's and p has mass there, so it is
-    infinite.
+    It is then 0 if the weight is too. Otherwise the entry is q's and p has mass there, so it is infinite.
     """
     usual = weight * held_log(probability)
     if weight == 0 or not probability.free_symbols or not (zeros := vanishing_factors(probability)):
         return usual
-    is_covered = set(zeros) <= set(vanishing_factors(weight) or ())
-    return (
-        unless_zero(probability, usual)
-        if is_covered
-        else unless_zero(weight, unless_zero(probability, usual, sp.oo))
-    )
+    if set(zeros) <= set(vanishing_factors(weight) or ()):
+        return unless_zero(probability, usual)
+    return unless_zero(weight, unless_zero(probability, usual, sp.oo))
 
 
 def _check_alike(p: Network, q: Network) -> None:
@@ -135,13 +132,10 @@ def _check_alike(p: Network, q: Network) -> None:
                         f"node {name!r} is neither finite with finite parents nor linear-Gaussian, and the "
                         "divergence between networks needs that. Compare single distributions instead."
                     )
-                if (node.kind, node.size) != (other.nodes[name].kind, other.nodes[name].size):
-                    raise ModelError(
-                        f"node {name!r} takes other values in the other model. Make the two alike."
-                    )
-                if lacking := [
-                    state for state in node.states or () if other.nodes[name].find(spell(state)) is None
-                ]:
+                twin = other.nodes[name]
+                if (node.kind, node.size) != (twin.kind, twin.size):
+                    raise ModelError(f"node {name!r} takes other values in the other model. Make them alike.")
+                if lacking := [state for state in node.states or () if twin.find(spell(state)) is None]:
                     raise ModelError(
                         f"node {name!r} has no state {spell(lacking[0])} in the other model. "
                         "Give it the same states in both."
@@ -183,11 +177,7 @@ def _cancels(total: sp.Expr, terms: dict[sp.Expr, sp.Expr], job: PrecisionReques
     with precision(_BITS_BEFORE_PROVING_ZERO):
         if not enclose(total).contains(0):
             return False
-    pending = [
-        part
-        for probability, weight in terms.items()
-        for part in ((probability.p, weight), (probability.q, -weight))
-    ]
+    pending = [part for entry, weight in terms.items() for part in ((entry.p, weight), (entry.q, -weight))]
     coprime: dict[int, sp.Expr] = {}
     while pending:
         job.deadline.check()
@@ -201,3 +191,150 @@ def _cancels(total: sp.Expr, terms: dict[sp.Expr, sp.Expr], job: PrecisionReques
         common, theirs = gcd(other, whole), coprime.pop(other)
         pending += [(common, multiple + theirs), (whole // common, multiple), (other // common, theirs)]
     return not coprime
+
+
+class NodeDivergence(NamedTuple):
+    """The term (log(in_q / in_p) + rest) / 2, where `in_p` and `in_q` are the covariances' determinants."""
+
+    in_p: sp.Expr
+    in_q: sp.Expr
+    rest: sp.Expr
+
+    @property
+    def formula(self) -> sp.Expr:
+        return (held_log(self.in_q / self.in_p) + self.rest) / 2
+
+
+Term: TypeAlias = NodeDivergence | sp.Expr
+
+
+class _GaussianRow(NamedTuple):
+    """One row of a CPD: its mean is `offset` plus each parent times its `weights`."""
+
+    offset: sp.Matrix
+    weights: dict[str, sp.Matrix]
+    covariance: sp.Matrix
+
+
+class Gaussians:
+    """The terms of the Gaussian nodes in KL(p ‖ q)."""
+
+    def __init__(self, p: Network, q: Network) -> None:
+        self.p, self.q = p, q
+        self._rows: dict[Any, _GaussianRow] = {}
+        self._loadings: dict[Any, Loadings] = {}
+        self._switches_in_p = cache(self._finite_above)
+
+    def differ(self, name: str) -> bool:
+        """Whether the node's CPD differs between the networks. If not, its term is 0."""
+
+        def written(network: Network) -> Any:
+            cpd: Any = network.nodes[name].cpd
+            parents = [(each.name, each.states) for each in cpd.parents]
+            return parents, [row.substitute(network.values) for row in cpd.distributions]
+
+        return bool(written(self.p) != written(self.q))
+
+    def switches(self, name: str) -> tuple[str, ...]:
+        """The finite nodes that the term depends on."""
+        nodes = self.p.nodes
+        family = (nodes[name], *self.q.nodes[name].parents)
+        found = {each for member in family for each in self._switches_in_p(member.name)}
+        if (count := prod(len(nodes[each].coordinates) for each in found)) > MAX_STATES:
+            raise LimitError(
+                f"node {name!r} depends on {count:,} joint states of finite nodes, past the limit of "
+                f"{MAX_STATES:,} for a divergence. Compare smaller networks."
+            )
+        return tuple(sorted(found))
+
+    def _finite_above(self, name: str) -> list[str]:
+        nodes = self.p.nodes
+        above = closure(
+            [name], lambda each: () if nodes[each].states else (p.name for p in nodes[each].parents)
+        )
+        return sorted(each for each in above if nodes[each].states)
+
+    def _row(self, network: Network, name: str, states: States) -> _GaussianRow:
+        cpd: Any = network.nodes[name].cpd
+        in_p = ((self.p.nodes[each.name].states or ())[states[each.name]] for each in cpd.finite)
+        positions = tuple(each.index(spell(state)) for each, state in zip(cpd.finite, in_p, strict=True))
+        if (key := (network, name, positions)) not in self._rows:
+            unknown = {symbol for each in cpd.numeric for symbol in each.symbols}
+            parts: Any = linear(cpd.row(positions).substitute(network.values), unknown)
+
+            def matrix(keys: Any) -> sp.Matrix:
+                return sp.Matrix([[terms.get(each, 0) for each in keys] for terms in parts.means])
+
+            weights = {each.name: matrix(each.symbols) for each in cpd.numeric}
+            self._rows[key] = _GaussianRow(matrix([None]), weights, sp.Matrix(parts.covariance))
+        return self._rows[key]
+
+    def _mean(self, row: _GaussianRow, states: States) -> Loadings:
+        total: Loadings = {None: row.offset}
+        for parent, weight in row.weights.items():
+            for source, loading in self._value(parent, states).items():
+                total[source] = total[source] + weight * loading if source in total else weight * loading
+        return total
+
+    def _value(self, name: str, states: States) -> Loadings:
+        """The node's value under p, given the finite states."""
+
+        def key(node: str) -> tuple[Any, ...]:
+            return (node, *(states[each] for each in self._switches_in_p(node)))
+
+        if key(name) not in self._loadings:
+            above = closure([name], lambda child: _gaussian_parents(child, self.p))
+            # Parents go first, so that a long chain needs no deep recursion.
+            for node in (each for each in self.p.order if each in above and key(each) not in self._loadings):
+                row = self._row(self.p, node, states)
+                self._loadings[key(node)] = self._mean(row, states) | {node: sp.eye(row.offset.rows)}
+        return self._loadings[key(name)]
+
+    def term(self, name: str, states: States, deadline: Deadline) -> Term:
+        """The node's term given the finite states: oo if q has no mass there, a Piecewise if that is open."""
+        own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
+        value, mean = self._value(name, states), self._mean(other, states)
+        moments = []  # one for each source of noise, and one for the mean
+        for source in {**value, **mean}:
+            is_shared = source in value and source in mean
+            apart = value[source] - mean[source] if is_shared else (value | mean)[source]
+            noise = sp.eye(1) if source is None else self._row(self.p, source, states).covariance
+            moments.append(apart * noise * apart.T)
+        matrices = own, other.covariance, *moments
+        with recording() as assumed:
+            found = self._term(name, *matrices)
+
+        def formula(values: Values) -> sp.Expr:
+            there = self._term(name, *(m.applyfunc(lambda each: substitute(each, values)) for m in matrices))
+            return there.formula if isinstance(there, NodeDivergence) else there
+
+        return by_cases(formula, deadline) if assumed else found
+
+    def _term(self, name: str, own: sp.Matrix, covariance: sp.Matrix, *moments: sp.Matrix) -> Term:
+        second = sum(moments, sp.zeros(own.rows))
+        if is_zero(determinant_of(own)) or is_zero(determinant_of(covariance)):
+            self._check_order(name)
+            free = list(covariance.rref(iszerofunc=is_zero)[1])
+            across = covariance.nullspace(iszerofunc=is_zero)
+            if len(own.rref(iszerofunc=is_zero)[1]) != len(free) or not all(
+                is_zero((each.T * moment * each)[0]) for each in across for moment in moments
+            ):
+                return sp.oo
+            own, covariance, second = (each.extract(free, free) for each in (own, covariance, second))
+        inverse, determinant = inverted(sp.ImmutableMatrix(covariance))
+        return NodeDivergence(determinant_of(own), determinant, (inverse * second).trace() - own.rows)
+
+    def _check_order(self, name: str) -> None:
+        """Without noise, a node's term means something only if one order of the nodes suits both networks."""
+        parents = {child: _gaussian_parents(child, self.p, self.q) for child in self.p.nodes}
+        try:
+            TopologicalSorter(parents).prepare()
+        except CycleError:
+            raise ModelError(
+                f"node {name!r} has a variance of 0, and the models' links between continuous nodes run in "
+                "opposite directions. Give those nodes the same order in both."
+            ) from None
+
+
+def _gaussian_parents(name: str, *networks: Network) -> list[str]:
+    return [each.name for network in networks for each in network.nodes[name].parents if not each.states]

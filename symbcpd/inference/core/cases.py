@@ -35,8 +35,7 @@ class CpdCases(NamedTuple):
 
     forms: list[tuple[Distribution, dict[sp.Symbol, tuple[Tensor, list[int]]]]]
     """Each with the tensor that fills each of its slots, and which of the finite parents index that."""
-    which: Tensor
-    """The position of each row's form."""
+    which: Tensor  # the position of each row's form
 
     def filled(self, cpd: Cpd, position: Position, data: Entries) -> Iterator[tuple[Distribution, Entries]]:
         """Each form, with what to substitute for its slots, and from `data` for its other parents."""
@@ -54,16 +53,14 @@ class CpdCases(NamedTuple):
 def cases_of(cpd: Cpd, label: str, values: Values) -> tuple[CpdCases, dict[str, Coefficient]]:
     """The CPD's forms, and by name the coefficients behind their tensors. The names begin with `label`."""
     forms, which = forms_of(cpd, label, values)
-
-    def filling(coefficient: Coefficient) -> tuple[Tensor, list[int]]:
-        return coefficient.tensor, list(map(cpd.finite.index, coefficient.finite))
-
-    slots = [
-        (form.distribution, {slot: filling(each) for slot, each in form.coefficients.items()})
-        for form in forms
-    ]
-    coefficients = {each.name: each for form in forms for each in form.coefficients.values()}
-    return CpdCases(slots, constant(f"form {label}", which)), coefficients
+    shapes, coefficients = [], {}
+    for form in forms:
+        slots = {}
+        for slot, each in form.coefficients.items():
+            slots[slot] = each.tensor, list(map(cpd.finite.index, each.finite))
+            coefficients[each.name] = each
+        shapes.append((form.distribution, slots))
+    return CpdCases(shapes, constant(f"form {label}", which)), coefficients
 
 
 def select(selector: Entry | None, options: Sequence[sp.Expr]) -> sp.Expr:
@@ -86,12 +83,10 @@ def case_of(
     form: Distribution, entries: Entries, data: Entries, value: Any = None, digits: int = LEAST_DIGITS
 ) -> Case:
     """A form as `CpdCases.filled` gives it, with the entries put in."""
-    conditions = (
-        Condition(
-            relation.func(*(substitute(side, entries) for side in relation.args), evaluate=False), *words
-        )
-        for relation, *words in data_conditions(form, set(data), value, digits)
-    )
+    conditions = []
+    for relation, *words in data_conditions(form, set(data), value, digits):
+        sides = (substitute(side, entries) for side in relation.args)
+        conditions.append(Condition(relation.func(*sides, evaluate=False), *words))
     return Case(form.substitute(entries), tuple(conditions))
 
 
@@ -112,9 +107,8 @@ def data_conditions(
     for relation, subject, demand in dict.fromkeys(distribution.conditions):
         sides = [side.xreplace(real) for side in relation.args]
         if relation.free_symbols & data and relation.func(*sides) is not sp.true:
-            found.append(
-                Condition(relation.func(*map(stable, relation.args), evaluate=False), subject, demand)
-            )
+            rewritten = relation.func(*map(stable, relation.args), evaluate=False)
+            found.append(Condition(rewritten, subject, demand))
     for row in distribution.rows:
         miss = sp.Add(*row) - 1
         if miss.free_symbols & data and not _is_plainly_zero(miss):

@@ -5,11 +5,11 @@ then need no new program, and each coefficient is computed exactly and rounded o
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -114,10 +114,8 @@ def probabilities_of(cpd: Cpd) -> np.ndarray | None:
     if isinstance(cpd, Formulas) and any(each.family != "Categorical" for each in cpd.distributions):
         return None
     formulas, symbols = row_formulas(cpd), _data_symbols(cpd)
-    reads_data = symbols and any(
-        isinstance(each, sp.Basic) and each.free_symbols & symbols for each in formulas.flat
-    )
-    return None if reads_data else formulas
+    expressions = (each for each in formulas.flat if isinstance(each, sp.Basic))
+    return None if symbols and any(each.free_symbols & symbols for each in expressions) else formulas
 
 
 def row_formulas(cpd: Any) -> np.ndarray:
@@ -132,8 +130,7 @@ def _data_symbols(cpd: Cpd) -> set[sp.Symbol]:
     return {symbol for parent in cpd.numeric for symbol in parent.symbols}
 
 
-@dataclass(frozen=True)
-class CpdForm:
+class CpdForm(NamedTuple):
     """A distribution in which a symbol stands for each coefficient."""
 
     distribution: Distribution
@@ -188,17 +185,16 @@ def _may_round_to_one(probability: sp.Expr) -> bool:
     return is_steep(probability) or probability.as_coeff_Add()[0] == 1 or cancels(1 - probability)
 
 
+@dataclass
 class _Splitter:
     """Replaces by a slot each part of a distribution's arguments that has none of the `varying` symbols."""
 
-    def __init__(
-        self, varying: set[sp.Symbol], finite: tuple[Variable, ...], values: Values, complemented: bool
-    ) -> None:
-        """`complemented` says that the density also uses 1 - p, which rounding p could lose."""
-        self.varying, self._finite, self._complemented = varying, finite, complemented
-        self._values = values
-        self.formulas: list[sp.Expr] = []
-        self._slots: dict[sp.Expr, sp.Symbol] = {}
+    varying: set[sp.Symbol]
+    _finite: tuple[Variable, ...]
+    _values: Values
+    _complemented: bool  # the density also uses 1 - p, which rounding p could lose
+    formulas: list[sp.Expr] = field(default_factory=list)
+    _slots: dict[sp.Expr, sp.Symbol] = field(default_factory=dict)
 
     def argument(self, expr: sp.Expr) -> sp.Expr:
         """One argument of the distribution, with slots. Their formulas are appended to `formulas`."""
@@ -258,11 +254,10 @@ class _Splitter:
         slots = {offsets[each]: self._take(each - values[each]) for each in values}
         self.varying = self.varying | {*slots.values()}
         distance = sp.Add(*((slots[offsets[each]] / values[each]) ** 2 for each in values))
-        near, far = (self._by_leaves(each) for each in (substitute(shifted, slots), expr))
+        near = without_cancellation(self._by_leaves(substitute(shifted, slots)))
+        far = without_cancellation(self._by_leaves(expr))
         # The ratio keeps the sum out of logs, in which an offset of 0 would have no derivative.
-        return IfSmall(
-            distance, sp.Rational(1, 64), Ratio(without_cancellation(near), 1), without_cancellation(far)
-        )
+        return IfSmall(distance, sp.Rational(1, 64), Ratio(near, 1), far)
 
     def _by_leaves(self, expr: sp.Basic) -> sp.Basic:
         """With a slot for each parameter alone, so that `stable` can still see what cancels."""
@@ -275,9 +270,8 @@ class _Splitter:
 
     def _is_small(self, expr: sp.Basic) -> bool:
         used = (parent for parent in self._finite if expr.has(parent.symbol, parent.position))
-        return (
-            expr.is_Atom or expr.is_Indexed or prod(len(parent.coordinates) for parent in used) <= _MOST_EXACT
-        )
+        rows = 1 if expr.is_Atom or expr.is_Indexed else prod(len(parent.coordinates) for parent in used)
+        return rows <= _MOST_EXACT
 
     def _is_plain(self, expr: sp.Basic) -> bool:
         """Whether `expr` is fixed, and no more than sums and products, which stay within range."""
@@ -286,7 +280,6 @@ class _Splitter:
         return isinstance(expr, sp.Expr) and (expr.is_Atom or expr.is_Indexed) and self._is_fixed(expr)
 
     def _take(self, expr: sp.Expr) -> sp.Symbol:
-        """The slot for this formula."""
         if expr.is_number or expr not in self._slots:
             self._slots[expr] = _slot(len(self.formulas))
             self.formulas.append(expr)

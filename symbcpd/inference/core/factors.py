@@ -13,6 +13,7 @@ import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.cases import Case, holds, select
+from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
@@ -30,7 +31,6 @@ _MOST_CANCELLED = 2**28  # the largest that a mean's terms may be, in sds
 
 
 def logs_of(table: Tensor) -> Tensor:
-    """The tensor that holds the log of each entry of a table."""
     return Tensor(f"log {table.name}", table.shape)
 
 
@@ -56,11 +56,8 @@ class Lookup:
     def log(self) -> sp.Expr:
         probability = self.probability
         if isinstance(probability, Entry):
-            return (
-                sp.log(probability)
-                if probability.tensor.rows
-                else logs_of(probability.tensor)[probability.index]
-            )
+            table = probability.tensor
+            return sp.log(probability) if table.rows else logs_of(table)[probability.index]
         return sp.log(probability) if probability.is_number else where(probability.args[0], 0, -sp.oo)
 
 
@@ -101,7 +98,6 @@ class DensityTerm:
 
     @cached_property
     def symbols(self) -> frozenset[sp.Symbol]:
-        """Its tensors and axes."""
         parts = [*self.elements, *(part for case in self.cases for part in case.distribution.expressions())]
         return frozenset().union(*(part.free_symbols for part in [*parts, self.which or sp.S.Zero]))
 
@@ -125,10 +121,8 @@ class DensityTerm:
         ranks, logs = {}, {}
         for case in self.cases:
             plain = Plain(case.distribution, self.elements, let)
-            distribution, value = (
-                _without_choices(plain.distribution, plain.let, stable),
-                plain.hide(self.value),
-            )
+            distribution = _without_choices(plain.distribution, plain.let, stable)
+            value = plain.hide(self.value)
             if ranked:
                 found = distribution.ranked(value, plain.let, plain.hide(present))
                 ranks[case], logs[case] = map(plain.show, found)
@@ -150,23 +144,19 @@ class DensityTerm:
                 size, residual = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
                 # The steps' rounding errors add up as the square root of the length.
                 excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + residual**2))
-                is_lost = sp.Lt(0, excess, evaluate=False) & sp.Lt(0, let(variance), evaluate=False)
+                is_lost = less(0, excess) & less(0, let(variance))
                 found = let(where(is_lost, sp.nan, found))
             if _has_varying_covariance(gaussian := case.distribution):
                 named = cast(MultivariateNormal, gaussian.map(lambda each: let(stable(each))))
                 for at, pivot in list(enumerate(named.decomposed(let)[1]))[1:]:
-                    is_lost = sp.Lt(
-                        0, Excess(UNRELIABLE_PIVOT * named.variance[at][at] - pivot), evaluate=False
-                    )
+                    is_lost = less(0, Excess(UNRELIABLE_PIVOT * named.variance[at][at] - pivot))
                     found = let(where(is_lost, sp.nan, found))
             return found
 
         found = self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
-        return (
-            where(sp.Eq(let(self.lost_digits(let)), 0, evaluate=False), found, sp.nan)
-            if self.may_cancel
-            else found
-        )
+        if self.may_cancel:
+            return where(sp.Eq(let(self.lost_digits(let)), 0, evaluate=False), found, sp.nan)
+        return found
 
     def lost_digits(self, let: Let) -> sp.Expr:
         """1 where some argument has fewer than `RERUN_DIGITS` in floats, and else 0."""
@@ -184,19 +174,17 @@ class DensityTerm:
 
     @cached_property
     def is_guarded(self) -> bool:
-        distributions = (case.distribution for case in self.cases)
-        return self.may_cancel or any(
-            _summed_means(each, self.elements) or _has_varying_covariance(each) for each in distributions
-        )
+        distributions = [case.distribution for case in self.cases]
+        summed = any(_summed_means(each, self.elements) for each in distributions)
+        return self.may_cancel or summed or any(map(_has_varying_covariance, distributions))
 
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""
         if isinstance(self.value, tuple) or (ranked and self.atomic):
             log_density, rank = self.log_density(let, ranked)
             return sp.exp(Held(log_density)), rank
-        densities = {
-            case: _without_choices(case.distribution, let, inline).density(self.value) for case in self.cases
-        }
+        plain = {case: _without_choices(case.distribution, let, inline) for case in self.cases}
+        densities = {case: each.density(self.value) for case, each in plain.items()}
         return self._checked(densities, self.blank, let), sp.S.Zero
 
     @property
@@ -224,7 +212,6 @@ class Densities:
 
     @property
     def reads_data(self) -> bool:
-        """Whether it changes from step to step."""
         return any(tensor.rows for tensor in self.tensors)
 
     def log_density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
@@ -293,11 +280,7 @@ class Plain:
 
 def _has_varying_covariance(distribution: Distribution) -> bool:
     """Whether it is a Gaussian vector whose covariance is computed from continuous data."""
-    entries = (
-        (each for row in distribution.variance for each in row)
-        if isinstance(distribution, MultivariateNormal)
-        else ()
-    )
+    entries = sp.flatten(distribution.variance) if isinstance(distribution, MultivariateNormal) else ()
     return any(each.rows and not each.integer for entry in entries for each in tensors_of(entry))
 
 
@@ -324,11 +307,8 @@ def _without_choices(distribution: Distribution, let: Let, rewrite: Let) -> Dist
     """With a name for each argument that holds a Piecewise, since the density may compare that argument."""
 
     def named(argument: sp.Expr) -> sp.Expr:
-        return (
-            let(rewrite(argument))
-            if not argument.has(BOUND) and rewrite(argument).has(sp.Piecewise)
-            else argument
-        )
+        has_choice = not argument.has(BOUND) and rewrite(argument).has(sp.Piecewise)
+        return let(rewrite(argument)) if has_choice else argument
 
     return distribution if distribution.kind == "finite" else distribution.map(named)
 

@@ -1,7 +1,7 @@
 """Missing values: refusing those that an exact engine cannot sum out, and adding steps to be predicted."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,26 +47,22 @@ def is_missing(column: np.ndarray) -> np.ndarray:
 
 
 def check_missing(
-    readings: Iterable[ParentRead],
-    data: Observations,
-    place: Callable[[int], str],
-    skip: int = 0,
-    ahead: np.ndarray | None = None,
+    readings: Iterable[ParentRead], data: Observations, place: Place, skip: int = 0, ahead: Any = None
 ) -> None:
     """Raise for the first missing value that one of `readings` needs, after the first `skip` steps.
 
-    `ahead` marks rows that are being predicted, whose values a child may read.
+    The array `ahead` marks rows that are being predicted, whose values a child may read.
     """
-    steps = steps_of(data.lengths)
-    faults = []
+    if not readings:
+        return
+    steps, faults = steps_of(data.lengths), []
     for reading in readings:
         column = data.columns[reading.node]
         lacking = is_missing(column if reading.element is None else column[:, reading.element])
         incomplete = lacking.reshape(len(steps), -1).any(axis=1)
-        rows = (
-            np.flatnonzero(incomplete if ahead is None or reading.child is None else incomplete & ~ahead)
-            + reading.lag
-        )
+        if ahead is not None and reading.child is not None:
+            incomplete &= ~ahead
+        rows = np.flatnonzero(incomplete) + reading.lag
         rows = rows[rows < len(steps)]
         stop = np.inf if reading.stop is None else reading.stop
         rows = rows[(steps[rows] >= max(reading.first, reading.lag, skip)) & (steps[rows] < stop)]
@@ -80,13 +76,11 @@ def check_missing(
         raise kind(f"{place(row)}: {_message(reading, data.columns[reading.node].dtype.kind == 'i')}")
 
 
-def _message(reading: ParentRead, is_finite: bool) -> str:
+def _message(reading: ParentRead, finite: bool) -> str:
     name = reading.node if reading.element is None else f"{reading.node}[{reading.element}]"
     if reading.child is None:
         return f"{name!r} is missing, but the model takes it as given there. Fill it in."
-    obstacle = (
-        ", which is hidden or has hidden parents that are not finite" if is_finite else " but not finite"
-    )
+    obstacle = ", which is hidden or has hidden parents that are not finite" if finite else " but not finite"
     return (
         f"{name!r} is missing, and it is a parent of {reading.child!r}{obstacle}, so no exact recursion "
         "can sum over it. Fill it in, split the sequence there, or use particles."
@@ -95,7 +89,7 @@ def _message(reading: ParentRead, is_finite: bool) -> str:
 
 def extend(
     data: Observations, steps: int, inputs: Mapping[str, np.ndarray]
-) -> tuple[Observations, np.ndarray, Callable[[int], str]]:
+) -> tuple[Observations, np.ndarray, Place]:
     """The data with `steps` empty rows after each sequence; a mask of those rows; and a name for each row."""
     lengths = data.lengths + steps
     ahead = steps_of(lengths) >= np.repeat(data.lengths, lengths)

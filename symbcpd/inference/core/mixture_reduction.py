@@ -160,8 +160,7 @@ def fit(weights: np.ndarray, means: np.ndarray, covs: np.ndarray, count: int) ->
         spreads = (seconds / totals).reshape(-1, size, size) - centres[..., None] * centres[:, None]
         precisions = np.linalg.inv(spreads + _THINNEST * np.eye(size))
         linear = (precisions @ centres[..., None])[..., 0]
-        constants = (
-            np.log(totals) + (_log_determinant(precisions) - (linear * centres).sum(axis=1))[:, None] / 2
-        )
+        offsets = _log_determinant(precisions) - (linear * centres).sum(axis=1)
+        constants = np.log(totals) + offsets[:, None] / 2
         logs = np.hstack([constants, linear, -precisions.reshape(len(totals), -1) / 2]) @ features.T
     return merged(shares, means, covs)

@@ -7,13 +7,13 @@ v(mean) + trace(H S) / 2 + J S J'.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.coefficients import Coefficient, forms_of
+from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import Intractable, MeanCov
 from symbcpd.kernels.backends.interpreter import to_exact
@@ -25,7 +25,9 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.values import object_array
 
+BySymbol = dict[sp.Symbol, Any]
 Element = tuple[str, int, int]
 """A scalar in the future: a node, the step, and the position in its vector."""
 
@@ -72,7 +74,7 @@ class _Propagation:
         self.cov = np.zeros((*self.grid, 0, 0), future.probabilities.dtype)
         group = closure([name], lambda child: (each.name for each in self._uncertain(network.nodes[child])))
         self.nodes = [network.nodes[member] for member in network.order if member in group]
-        self._forms: dict[Cpd, Any] = {}
+        self._forms = cache(lambda cpd: forms_of(cpd, cpd.variable.name, network.values))
 
     def _uncertain(self, node: Node) -> list[Variable]:
         parents = (each for each in node.parents if not each.states and each.lag < self.steps)
@@ -93,9 +95,7 @@ class _Propagation:
         means, covs = zip(*results, strict=True)
         return np.stack(means, axis=1), np.stack(covs, axis=1)
 
-    def _collapsed(
-        self, probabilities: np.ndarray, axes: tuple[int, ...], kept: list[int]
-    ) -> tuple[Any, Any]:
+    def _collapsed(self, probabilities: np.ndarray, axes: tuple[int, ...], kept: list[int]) -> MeanCov:
         """The moments of the elements `kept`, with the states on `axes` summed out by total variance."""
         totals = probabilities.sum(axis=axes, keepdims=True)
         weights = probabilities / np.where(totals == 0, 1, totals)
@@ -106,14 +106,14 @@ class _Propagation:
 
         mean = average(self.mean[..., kept])
         offset = self.mean[..., kept] - mean
-        return mean, average(self.cov[..., kept, :][..., kept] + offset[..., :, None] * offset[..., None, :])
+        spread = offset[..., :, None] * offset[..., None, :]
+        return MeanCov(mean, average(self.cov[..., kept, :][..., kept] + spread))
 
     def _advance(self, probabilities: np.ndarray, oldest: set[tuple[str, int]], step: int) -> None:
         """Forget what no later step reads, and lag each finite variable by one more."""
-        reach = {each.name: 0 for each in self.nodes}
-        for parent in (parent for node in self.nodes for parent in self._uncertain(node)):
-            reach[parent.name] = max(reach[parent.name], parent.lag)
-        kept = [at for at, (name, when, _) in enumerate(self.elements) if when + reach[name] > step]
+        lags = sorted((each.lag, each.name) for node in self.nodes for each in self._uncertain(node))
+        reach = {name: lag for lag, name in lags}
+        kept = [at for at, (name, when, _) in enumerate(self.elements) if when + reach.get(name, 0) > step]
         joint = self.future.joint
         mean, cov = self._collapsed(probabilities, tuple(1 + joint.index(each) for each in oldest), kept)
         # The summed axis of each node, now of length 1, stands for its next value.
@@ -133,14 +133,14 @@ class _Propagation:
         cpd = cpd_at(self.network, node.name, self.first_row + step)
         if cpd is None:
             raise Intractable(f'{node.name!r} is "given" in the first rows. Give a longer sequence')
-        if cpd not in self._forms:
-            self._forms[cpd] = forms_of(cpd, node.name, self.network.values)
-        forms, which = self._forms[cpd]
+        forms, which = self._forms(cpd)
         which = self._gather(which, cpd.finite if which.ndim else (), step)
         found: list[np.ndarray] = []
         for at, form in enumerate(forms):
             values, unknown = self._parents(cpd, form.distribution, step)
-            values |= {slot: self._coefficient(each, step) for slot, each in form.coefficients.items()}
+            for slot, each in form.coefficients.items():
+                array = to_exact(each.exact) if self.exact else each.floats
+                values[slot] = self._gather(array, each.finite, step)
             parts = self._conditional(node, form.distribution, values, unknown)
             found = [
                 np.where((which == at).reshape(which.shape + (1,) * (new.ndim - which.ndim)), new, old)
@@ -151,9 +151,7 @@ class _Propagation:
         self.mean = np.concatenate([self.mean, mean], axis=-1)
         self.cov = np.block([[self.cov, cross.swapaxes(-1, -2)], [cross, cov]])
 
-    def _parents(
-        self, cpd: Cpd, distribution: Distribution, step: int
-    ) -> tuple[dict[Any, Any], dict[Any, int]]:
+    def _parents(self, cpd: Cpd, distribution: Distribution, step: int) -> tuple[BySymbol, BySymbol]:
         """The value or mean of each parent that is read; and where in `elements` the unknown ones are."""
         values, unknown = {}, {}
         for parent in cpd.numeric:
@@ -164,9 +162,8 @@ class _Propagation:
                     unknown[symbol] = self.elements.index(element)
                     values[symbol] = self.mean[..., unknown[symbol]]
                     continue
-                known = (
-                    self._known(parent, step) if parent.name in self.future.columns else np.array([np.nan])
-                )
+                is_given = parent.name in self.future.columns
+                known = self._known(parent, step) if is_given else np.array([np.nan])
                 if np.isnan(known := known[..., at] if parent.size and known.ndim > 1 else known).any():
                     raise Intractable(f"it depends on a value of {parent.name!r} that the data lacks")
                 values[symbol] = to_exact(known) if self.exact else known
@@ -185,13 +182,9 @@ class _Propagation:
         )
         return np.broadcast_to(array[index], self.grid)
 
-    def _coefficient(self, coefficient: Coefficient, step: int) -> np.ndarray:
-        array = to_exact(coefficient.exact) if self.exact else coefficient.floats
-        return self._gather(array, coefficient.finite, step)
-
     def _conditional(
-        self, node: Node, distribution: Distribution, values: dict[Any, Any], unknown: dict[Any, int]
-    ) -> list[np.ndarray]:
+        self, node: Node, distribution: Distribution, values: BySymbol, unknown: BySymbol
+    ) -> Any:
         """The node's mean, its covariance with `elements`, and its own."""
         size, count = node.size or 1, len(unknown)
         if distribution.mean is None:
@@ -202,21 +195,15 @@ class _Propagation:
         evaluate = _evaluator(node.name, distribution, tuple(values), tuple(unknown), self.exact)
         flat = evaluate(*values.values())
         flat = np.broadcast_to(flat, (*self.grid, flat.shape[-1]))
-        mean, jacobian, noise, curvature = np.split(
-            flat, np.cumsum([size, size * count, size * size]), axis=-1
-        )
-        jacobian, places = jacobian.reshape(*self.grid, size, count), list(unknown.values())
-        cross = (
-            jacobian @ self.cov[..., places, :]
-            if count
-            else np.zeros((*mean.shape, len(self.elements)), flat.dtype)
-        )
+        mean, jacobian, noise, curvature = np.split(flat, np.cumsum([size, size * count, size**2]), axis=-1)
         cov = noise.reshape(*self.grid, size, size)
-        if count:
-            inner = self.cov[..., places, :][..., places].reshape(*self.grid, -1, 1)
-            extra = (curvature.reshape(*self.grid, size * size, -1) @ inner).reshape(cov.shape)
-            cov = cov + extra + cross[..., places] @ jacobian.swapaxes(-1, -2)
-        return [mean, cross, cov]
+        if not count:
+            return mean, np.zeros((*mean.shape, len(self.elements)), flat.dtype), cov
+        jacobian, places = jacobian.reshape(*self.grid, size, count), list(unknown.values())
+        cross = jacobian @ self.cov[..., places, :]
+        inner = self.cov[..., places, :][..., places].reshape(*self.grid, -1, 1)
+        extra = (curvature.reshape(*self.grid, size * size, -1) @ inner).reshape(cov.shape)
+        return mean, cross, cov + extra + cross[..., places] @ jacobian.swapaxes(-1, -2)
 
 
 @lru_cache(maxsize=256)
@@ -228,27 +215,19 @@ def _evaluator(
     distribution, unknown = distribution.substitute(real), tuple(real[symbol] for symbol in unknown)
     means, variances = sp.flatten([distribution.mean]), sp.flatten([distribution.variance])
     gradients = [mean.diff(symbol) for mean in means for symbol in unknown]
-    curvatures = [
-        sp.expand(variance.diff(a, b) / 2) for variance in variances for a in unknown for b in unknown
-    ]
-    jumps = any(
-        part.has(*unknown) for each in (*means, *variances) for part in each.atoms(sp.Function) if unknown
-    )
-    if jumps or any(each.has(*unknown) for each in (*gradients, *curvatures)):
+    curvatures = [sp.expand(each.diff(a, b) / 2) for each in variances for a in unknown for b in unknown]
+    functions = sp.Tuple(*means, *variances).atoms(sp.Function)
+    if any(each.has(*unknown) for each in (*functions, *gradients, *curvatures)):
         raise Intractable(f"{name!r} is not linear in values that are not known by then. Predict fewer steps")
     formulas, arguments = [*means, *gradients, *variances, *curvatures], list(real.values())
     if not exact:
         return vectorise(arguments, formulas)
 
     def exactly(*arrays: np.ndarray) -> np.ndarray:
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
-        found = np.empty((*shape, len(formulas)), object)
-        for index in np.ndindex(shape):
-            point = {
-                key: sp.S(np.broadcast_to(array, shape)[index])
-                for key, array in zip(arguments, arrays, strict=True)
-            }
-            found[index] = [substitute(formula, point) for formula in formulas]
-        return found
+        first, *columns = np.broadcast_arrays(np.array(0), *arrays)
+        rows = ([sp.S(column[index]) for column in columns] for index in np.ndindex(first.shape))
+        points = (dict(zip(arguments, row, strict=True)) for row in rows)
+        found = [substitute(formula, point) for point in points for formula in formulas]
+        return object_array(found).reshape(*first.shape, -1)
 
     return exactly

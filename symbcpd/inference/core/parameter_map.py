@@ -8,6 +8,7 @@ A few array operations then evaluate all formulas, or take a gradient back to th
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import compress
 from math import isfinite, prod
 from typing import Any
 
@@ -17,6 +18,7 @@ import sympy as sp
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import derivative
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.kernels.callables import vectorise
 from symbcpd.network.graph import Network
 from symbcpd.network.tabulate import to_floats
@@ -26,7 +28,6 @@ from symbcpd.symbolic.numbers import substitute, symbolic
 
 
 def placeholder(at: int) -> sp.Symbol:
-    """The symbol for input number `at` of a formula."""
     return sp.Symbol(f"`input {at}`", real=True)
 
 
@@ -117,18 +118,14 @@ class ParameterMap:
 
     def array(self, coefficient: Coefficient) -> np.ndarray:
         """The position of each entry of a coefficient's tensor."""
-        formulas = coefficient.formulas
-        numbers = to_floats(
-            np.frompyfunc(lambda each: 0 if isinstance(each, sp.Basic) else each, 1, 1)(formulas[None])
-        )
+        only_numbers = np.frompyfunc(lambda each: 0 if isinstance(each, sp.Basic) else each, 1, 1)
+        numbers = to_floats(only_numbers(coefficient.formulas[None]))
         positions = np.full(coefficient.tensor.shape, self.constants(np.array(1.0)))
         own = positions[..., :-1] if coefficient.padded else positions
         own[...] = self.constants(numbers[0, ...])
         for part, formula in coefficient.symbolic_entries():
             # Along an axis that has a formula for each state, none names the state.
-            finite = [
-                each for each, span in zip(coefficient.finite, part, strict=True) if span == slice(None)
-            ]
+            finite = list(compress(coefficient.finite, [span == slice(None) for span in part]))
             own[part] = self.add(formula, finite).reshape(own[part].shape)
         return positions
 
@@ -161,9 +158,7 @@ class ParameterMap:
 
     def pull_back_exactly(self, gradients: np.ndarray) -> np.ndarray:
         """As `pull_back` at the parameters' own values, whose formulas are differentiated before rounding."""
-        exact: dict[int, Any] = {
-            at: Fraction(value) for value, at in self._constants.items() if isfinite(value)
-        }
+        exact: Any = {at: Fraction(value) for value, at in self._constants.items() if isfinite(value)}
         for name, parameter in self.vector.parameters.items() if self._formulas else ():
             if parameter.value is not None:
                 exact.update(zip(self.vector.places[name].flat, parameter.value.flat, strict=True))
@@ -185,9 +180,7 @@ class ParameterMap:
         return total[: self.vector.count]
 
 
-def chain_rule(
-    network: Network, gradients: Iterable[tuple[Coefficient, np.ndarray]]
-) -> dict[str, np.ndarray]:
+def chain_rule(network: Network, gradients: Iterable[tuple[Coefficient, np.ndarray]]) -> Arrays:
     """The gradient in each parameter, from that in each entry of some coefficients."""
     parameters = ParameterMap(ParameterVector(network.parameters))
     pairs = [(parameters.array(coefficient), gradient) for coefficient, gradient in gradients]

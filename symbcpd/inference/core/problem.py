@@ -48,10 +48,12 @@ class Planned(Generic[AnyPlan]):
     network: Network
     situation: Situation
     plan: AnyPlan
-    coefficients: dict[str, Coefficient]
-    """By the name of their tensors."""
+    coefficients: dict[str, Coefficient]  # by the name of their tensors
     readings: tuple[ParentRead, ...]
     """The values that must not be missing, since the plan cannot integrate over them."""
+
+    def scope(self, joint: Joint) -> Scope:
+        return scope_of(self.network, joint)
 
     def values(self, tensors: Sequence[Tensor]) -> dict[str, np.ndarray]:
         """The array for each of a program's parameters: a coefficient, or its logs."""
@@ -67,12 +69,10 @@ class Planned(Generic[AnyPlan]):
 
 
 def axis_of(variable: Variable) -> Axis:
-    """The axis that runs over a finite variable's states."""
     return Axis(variable.label, len(variable.coordinates))
 
 
 def scope_of(network: Network, joint: Joint) -> Scope:
-    """The axes of a joint distribution."""
     return tuple(axis_of(network.nodes[name].lagged(lag)) for name, lag in joint)
 
 

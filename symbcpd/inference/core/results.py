@@ -25,10 +25,8 @@ class MixtureMoments(NamedTuple):
 
     mean: np.ndarray
     cov: np.ndarray
-    weights: np.ndarray
-    """Of shape (rows, components)."""
-    components: MeanCov
-    """With an axis of components after that of the rows."""
+    weights: np.ndarray  # of shape (rows, components)
+    components: MeanCov  # with an axis of components after that of the rows
 
 
 class Accuracy(NamedTuple):
@@ -50,5 +48,4 @@ class Answer(NamedTuple):
     """A finite node's probabilities, of shape (rows, states); another's `MeanCov`; or a path."""
     withheld: Mapping[str, str] = {}
     """Why a node that one might expect has no result."""
-    accuracy: Accuracy | None = None
-    """None from an exact method."""
+    accuracy: Accuracy | None = None  # None from an exact method

@@ -1,4 +1,7 @@
-"""The runtime that all engines share: compile a program once, bind a model's numbers to it, and run it."""
+"""The runtime that all engines share: compile a program once, bind a model's numbers to it, and run it.
+
+A fast program only says that a log-likelihood is NaN or -inf; `refuse` then finds the step and node at fault.
+"""
 
 import math
 import os
@@ -6,18 +9,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, cast
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import Error, LimitError
+from symbcpd.errors import DataError, Error, LimitError, ModelError
+from symbcpd.inference.core.missing import Place
 from symbcpd.inference.core.problem import Situation
-from symbcpd.kernels.ir.program import Let, Program, Tensor, walk
+from symbcpd.kernels.ir.program import Let, Program, Statement, Tensor, mentioned, walk, written
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
 
 Recursion = Callable[..., Program]
 """Writes a program from a plan, a semiring and any further options."""
+Tensors = Sequence[Tensor]
 Arrays = dict[str, np.ndarray]
 Made = TypeVar("Made")
 
@@ -62,7 +67,7 @@ class BoundProblem(Protocol):
     @property
     def situation(self) -> Situation: ...
 
-    def values(self, tensors: Sequence[Tensor]) -> Arrays: ...
+    def values(self, tensors: Tensors) -> Arrays: ...
 
 
 @dataclass(frozen=True)
@@ -130,10 +135,8 @@ class Compiled:
         """Raise `LimitError` if the outputs and scratch arrays for this data exceed the machine's memory."""
         needed = self._bytes(len(lengths), rows, int(lengths.max()))
         if needed > _memory():
-            raise LimitError(
-                f"this needs {needed / 2**30:,.1f} GiB, and the machine has {_memory() / 2**30:,.1f}. "
-                + advice
-            )
+            need, have = (f"{size / 2**30:,.1f}" for size in (needed, _memory()))
+            raise LimitError(f"this needs {need} GiB, and the machine has {have}. {advice}")
 
     def _bytes(self, sequences: int, rows: int, longest: int) -> int:
         outputs = self.program.outputs
@@ -158,26 +161,20 @@ def compiled(recursion: Recursion, plan: Hashable, semiring: Hashable, *options:
 class Attempt:
     """A recursion in one semiring, bound to a problem's numbers. Calling it on data gives its outputs.
 
-    It is an attempt since fast arithmetic may give a NaN log-likelihood, on which the caller tries a safer
-    one.
+    Fast arithmetic may give a NaN log-likelihood, on which the caller attempts a safer kind.
     """
 
     def __init__(
-        self,
-        problem: BoundProblem,
-        settings: Settings,
-        recursion: Recursion,
-        semiring: Hashable,
-        *options: Any,
+        self, problem: BoundProblem, settings: Settings, recursion: Recursion, *options: Any
     ) -> None:
+        """The first of `options` is the semiring."""
         self._problem, self._threads = problem, settings.threads
         self._backend = "exact" if problem.situation.exact else settings.backend
-        self._compiled = compiled(recursion, problem.plan, semiring, *options)
+        self._compiled = compiled(recursion, problem.plan, *options)
         self._runs: dict[str, Run] = {}
         self.program = self._compiled.program
 
     def rebound(self, numbers: BoundProblem) -> "Attempt":
-        """The same program with other numbers."""
         attempt = copy(self)
         attempt._problem, attempt._runs = numbers, {}
         return attempt
@@ -185,8 +182,7 @@ class Attempt:
     @property
     def lanes(self) -> int:
         """How many sequences native code runs side by side."""
-        runner: Any = self._compiled.runner("native")
-        return runner.lanes
+        return cast(Any, self._compiled.runner("native")).lanes
 
     @property
     def native(self) -> Any:
@@ -219,16 +215,11 @@ def total_of(logliks: np.ndarray) -> Any:
         return float(logliks.sum())
 
 
-def is_undefined(loglik: Any) -> bool:
-    """Whether it is NaN or +inf. A log-likelihood of -inf is defined: the data is impossible."""
-    if isinstance(loglik, sp.Basic):
-        return loglik.has(sp.nan, sp.zoo) or loglik is sp.oo
-    return not loglik < math.inf
-
-
 def undefined_among(logliks: np.ndarray) -> np.ndarray:
-    """`is_undefined` for each entry."""
-    return np.array([*map(is_undefined, logliks)]) if logliks.dtype == object else ~(logliks < np.inf)
+    """Which are NaN or +inf. A log-likelihood of -inf is defined: the data is impossible."""
+    if logliks.dtype != object:
+        return ~(logliks < np.inf)
+    return np.array([each.has(sp.nan, sp.zoo) or each is sp.oo for each in map(sp.S, logliks)])
 
 
 def gradient_of(parameter: Tensor) -> Tensor:
@@ -237,10 +228,60 @@ def gradient_of(parameter: Tensor) -> Tensor:
 
 
 def generator(seed: Any) -> np.random.Generator:
-    """The NumPy generator for a user's `seed`."""
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
-        raise Error(
-            f"`seed` is {seed!r:.40}. Give a whole number, 0 or more, or a NumPy Generator."
-        ) from None
+        advice = "Give a whole number, 0 or more, or a NumPy Generator."
+        raise Error(f"`seed` is {seed!r:.40}. {advice}") from None
+
+
+def program_of(name: str, body: Sequence[Statement], inputs: Tensors, outputs: Tensors) -> Program:
+    """A program whose parameters are whatever else it reads."""
+    arguments = mentioned(body) - written(body) - set(inputs)
+    parameters = sorted((each for each in arguments if not each.content), key=lambda each: each.name)
+    return Program(name=name, parameters=parameters, inputs=inputs, body=body, outputs=outputs)
+
+
+class Fault(NamedTuple):
+    """A way in which a model can be invalid at the values that its parents take."""
+
+    message: str
+    finer_grid_may_cure: bool = False
+    """Whether to blame first the grid on which a `Density` is sampled."""
+
+
+def is_faulty(total: Any, logliks: np.ndarray, allow_zero: bool = False) -> bool:
+    """Whether any sequence's log-likelihood is undefined; or is -inf, unless that is allowed."""
+    if type(total) is float and math.isfinite(total):
+        return False
+    return bool(undefined_among(logliks).any() or (not allow_zero and (logliks == -np.inf).any()))
+
+
+def refuse(
+    running: Attempt,
+    inputs: Arrays,
+    lengths: np.ndarray,
+    logliks: np.ndarray,
+    place: Place,
+    skipped: int,
+    diagnose: Callable[[int, int, Arrays], Fault],
+) -> NoReturn:
+    """Raise for the first step at which the likelihood is undefined, or else at which it is zero.
+
+    `running` gives the `RUNNING` log-likelihood, and the first `skipped` steps only supply lagged values.
+    `diagnose` takes the row of the data, its step in its sequence, and that sequence's outputs.
+    """
+    is_undefined = undefined_among(logliks).any()
+    is_bad = undefined_among if is_undefined else lambda values: values == -np.inf
+    sequence = int(np.argmax(is_bad(logliks)))
+    start, count = int(lengths[:sequence].sum()), int(lengths[sequence])
+    part = {True: slice(start, start + count), False: slice(sequence, sequence + 1)}
+    own = {tensor.name: inputs[tensor.name][part[tensor.rows]] for tensor in running.program.inputs}
+    outputs = running(own, lengths[part[False]], count)
+    step = skipped + int(np.argmax(is_bad(outputs[RUNNING.name][skipped:])))
+    if is_undefined:
+        raise ModelError(f"{place(start + step)}: {diagnose(start + step, step, outputs).message}")
+    raise DataError(
+        f"{place(start + step)}: this row is impossible given those before it, so the data has probability "
+        "zero and there is no posterior. Correct the row, or the model's zeros and supports."
+    )

@@ -30,7 +30,6 @@ class Steps(Protocol):
 
 
 def rows_of(nodes: Mapping[str, Any], rows: int | slice) -> dict[str, Any]:
-    """These rows of each node's result."""
     return {
         name: MeanCov(each.mean[rows], each.cov[rows]) if isinstance(each, MeanCov) else each[rows]
         for name, each in nodes.items()
@@ -56,8 +55,7 @@ class Window:
             columns = {name: np.concatenate((self._window[name], each)) for name, each in columns.items()}
         held = self._held + count
         window = Observations(columns, np.array([held]))
-        if steps.readings:
-            check_missing(steps.readings, window, self._place, skip=self._held)
+        check_missing(steps.readings, window, self._place, skip=self._held)
         if lag:
             answer = steps.smooth(window, self._message, self._place, lag if count > 1 else None)
         else:

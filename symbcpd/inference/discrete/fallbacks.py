@@ -12,17 +12,8 @@ from typing import Any
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.inference.core.runtime import (
-    LOGLIK,
-    Arrays,
-    Attempt,
-    BoundProblem,
-    Recursion,
-    Settings,
-    Variant,
-    total_of,
-    undefined_among,
-)
+from symbcpd.inference.core import runtime
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem, Recursion, Settings
 from symbcpd.inference.discrete import high_precision
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.log_semirings import Watchful, Wide
@@ -40,10 +31,10 @@ class BestPath(Attempt):
     """
 
     def __init__(
-        self, problem: BoundProblem, settings: Settings, recursion: Recursion, *arguments: Any
+        self, problem: BoundProblem, settings: Settings, recursion: Recursion, *options: Any
     ) -> None:
-        super().__init__(problem, settings, recursion, *arguments)
-        self._counting: tuple[Any, ...] = (settings, Variant(recursion, "ties"), *arguments)
+        super().__init__(problem, settings, recursion, *options)
+        self._counting: tuple[Any, ...] = (settings, runtime.Variant(recursion, "ties"), *options)
         self._counter: Attempt | None = None
 
     def rebound(self, numbers: BoundProblem) -> Attempt:
@@ -82,9 +73,8 @@ def semirings_for(problem: Problem, *, best: bool = False) -> list[Semiring]:
     semirings: list[Semiring] = []
     if not (best or problem.has_point_mass):
         # A state that cannot be reached would fail the plain test in every sequence.
-        semirings += [Scaled()] * (not problem.has_zero_transition) + [Bracketed()] * bool(
-            problem.plan.carried
-        )
+        semirings += [Scaled()] * (not problem.has_zero_transition)
+        semirings += [Bracketed()] * bool(problem.plan.carried)
     return [*semirings, Watchful(best=best, ranked=problem.has_point_mass), safest]
 
 
@@ -101,32 +91,24 @@ class Job:
     ) -> None:
         self.problem, self.settings = problem, settings
         self.semirings = list(semirings or semirings_for(problem))
-        self.recursion, self._options = recursion, options
+        self.recursion, self.options = recursion, options
         self._attempts: dict[int, Attempt] = {}
         self._numbers: BoundProblem = problem
 
     def rebound(self, numbers: BoundProblem) -> "Job":
         """The same job with other numbers, at no cost in planning."""
         job = copy(self)
-        job._attempts = {0: self.attempt(0).rebound(numbers)}
-        job._numbers = numbers
+        job._attempts, job._numbers = {0: self.attempt(0).rebound(numbers)}, numbers
         return job
 
     def attempt(self, tier: int) -> Attempt:
-        """The recursion in `semirings[tier]`."""
         if tier not in self._attempts:
             semiring = self.semirings[tier]
             switches = self.settings.backend is None and not self.problem.situation.exact
             make = BestPath if semiring.best and switches else Attempt
-            self._attempts[tier] = make(
-                self._numbers, self.settings, self.recursion, semiring, *self._options
-            )
+            attempt = make(self._numbers, self.settings, self.recursion, semiring, *self.options)
+            self._attempts[tier] = attempt
         return self._attempts[tier]
-
-    def variant(self, recursion: Recursion) -> Attempt:
-        """Another recursion with the same options, as native code in the first semiring."""
-        settings = self.settings._replace(backend="native")
-        return Attempt(self._numbers, settings, recursion, self.semirings[0], *self._options)
 
     def __call__(self, inputs: Arrays, lengths: np.ndarray, rows: int, tier: int = 0) -> tuple[Any, Arrays]:
         """The total log-likelihood, and the program's outputs. The total is NaN if the model is at fault."""
@@ -135,12 +117,11 @@ class Job:
         logliks = outputs[LOGLIK.name]
         if tier + 1 == len(self.semirings) and self._may_need_precision:
             self._redo_precisely(attempt.program, inputs, lengths, outputs)
-        total = total_of(logliks)
+        total = runtime.total_of(logliks)
         if type(total) is float and math.isfinite(total):
             return total, outputs
-        failed = (
-            ~np.isfinite(logliks) if isinstance(self.semirings[tier], Scaled) else undefined_among(logliks)
-        )
+        is_scaled = isinstance(self.semirings[tier], Scaled)
+        failed = ~np.isfinite(logliks) if is_scaled else runtime.undefined_among(logliks)
         if tier + 1 == len(self.semirings) or not failed.any():
             return total, outputs
         if failed.all():
@@ -151,7 +132,7 @@ class Job:
         _, redone = self(again, lengths[failed], int(lengths[failed].sum()), tier + 1)
         for tensor in attempt.program.outputs:
             outputs[tensor.name][chosen[tensor.rows]] = redone[tensor.name]
-        return total_of(logliks), outputs
+        return runtime.total_of(logliks), outputs
 
     @cached_property
     def _may_need_precision(self) -> bool:
@@ -165,11 +146,11 @@ class Job:
     def _redo_precisely(self, program: Program, inputs: Arrays, lengths: np.ndarray, outputs: Arrays) -> None:
         """Overwrite in high precision the outputs of sequences where doubles lost a Gaussian's noise."""
         is_own = self._numbers is self.problem
-        chosen = undefined_among(outputs[LOGLIK.name])
+        chosen = runtime.undefined_among(outputs[LOGLIK.name])
         if chosen.any() and not high_precision.may_fail_in_floats(self.problem):
             semiring = replace(self.semirings[-1], guarded=frozenset())
-            plain = Attempt(self._numbers, self.settings, self.recursion, semiring, *self._options)
-            if undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
+            plain = Attempt(self._numbers, self.settings, self.recursion, semiring, *self.options)
+            if runtime.undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
                 return  # The model is at fault, and more precision cannot help.
         chosen |= is_own and self._hides_noise
         if chosen.any():

@@ -78,17 +78,14 @@ class Forecast:
             return [each for each in open_parents(child) if not each.states and each.lag < self.steps]
 
         def finite_parents(children: Iterable[str]) -> set[tuple[str, int]]:
-            return {
-                (each.name, each.lag) for child in children for each in open_parents(child) if each.states
-            }
+            parents = (each for child in children for each in open_parents(child))
+            return {(each.name, each.lag) for each in parents if each.states}
 
         group = closure([name], lambda child: (each.name for each in uncertain(child)))
         joint = finite_parents(group)
         if any(each.lag for child in group for each in uncertain(child)):
             # Past values are correlated with future states through those states' ancestors.
-            sources = closure(
-                (node for node, _ in joint), lambda child: (each for each, _ in finite_parents([child]))
-            )
+            sources = closure(dict(joint), lambda child: dict(finite_parents([child])))
             joint |= finite_parents(sources)
             joint = {(node, lag) for node, most in joint for lag in range(most + 1)}
         fits = prod(len(nodes[node].coordinates) for node, _ in joint) <= _MAX_JOINT
@@ -98,17 +95,14 @@ class Forecast:
         """`inputs` holds the input nodes' columns: `steps` rows for each sequence."""
         extended, ahead, place = extend(data, self.steps, inputs)
         columns, lengths = extended.columns, extended.lengths
-        if self.problem.readings:
-            check_missing(self.problem.readings, extended, place, ahead=ahead)
+        check_missing(self.problem.readings, extended, place, ahead=ahead)
         loglik, outputs = run_sequences(self.job, extended, lengths, place)
         results: dict[str, Any] = {}
         withheld = dict(self.withheld)
-        ends = np.cumsum(lengths)
+        ends, one = np.cumsum(lengths), sp.S.One if self.problem.situation.exact else 1.0
         for name in (name for name in self.network.nodes if name in self.joints):
             joint = self.joints[name]
-            probabilities = np.full(
-                (len(lengths), self.steps), sp.S.One if self.problem.situation.exact else 1.0
-            )
+            probabilities = np.full((len(lengths), self.steps), one)
             if joint:
                 tensor = programs.posterior_of(self.problem.scope(joint), self.capacity)
                 probabilities = outputs[tensor.name][:, self.capacity - self.steps : self.capacity]

@@ -1,6 +1,6 @@
 """The score of a finite model: a kernel's gradient in each coefficient, followed by `chain_rule`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -10,7 +10,7 @@ from symbcpd.inference.core.coefficients import Coefficient, row_formulas
 from symbcpd.inference.core.parameter_map import chain_rule
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import Settings, gradient_of
+from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
 from symbcpd.inference.discrete.fallbacks import Job, semirings_for
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
@@ -19,8 +19,6 @@ from symbcpd.inference.discrete.running import run
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_of
-
-Gradients = Mapping[str, np.ndarray]
 
 
 class Differentiation:
@@ -31,24 +29,17 @@ class Differentiation:
         self._chains = stationary_chains(problem)
         nodes = (node for chain in self._chains for node in chain.group)
         starts = {stationary_label(node.name, row) for node in nodes for row in range(node.reach)}
-        self._varying = [
-            each
-            for name, each in problem.coefficients.items()
-            if name in starts or any(each.symbolic_entries())
-        ]
-        tensors, semirings = (
-            tuple(each.tensor for each in self._varying),
-            guarded(problem, semirings_for(problem)),
-        )
+        coefficients = problem.coefficients.values()
+        self._varying = [each for each in coefficients if each.name in starts or any(each.symbolic_entries())]
+        tensors = tuple(each.tensor for each in self._varying)
+        semirings = guarded(problem, semirings_for(problem))
         self._job = Job(problem, settings, programs.gradient, tensors, semirings=semirings)
 
     def __call__(self, data: Observations) -> Answer:
         loglik, outputs = run(self._job, data)
         with np.errstate(all="ignore"):
-            gradients = {
-                each.name: outputs[gradient_of(each.tensor).name].sum(axis=0) for each in self._varying
-            }
-            found = [(each, gradients[each.name]) for each in self._varying]
+            found = [(each, outputs[gradient_of(each.tensor).name].sum(axis=0)) for each in self._varying]
+            gradients = {each.name: gradient for each, gradient in found}
             passed = (pair for chain in self._chains for pair in through_start(chain, gradients))
             found += [(table_of_node(node, self._network), gradient) for node, gradient in passed]
         return Answer(loglik, chain_rule(self._network, found))
@@ -57,23 +48,19 @@ class Differentiation:
 def stationary_chains(problem: Problem) -> list[Chain]:
     """The Markov chains whose stationary distributions start the problem's finite nodes."""
     network = problem.network
-    starting = (name for name, node in network.nodes.items() if node.states)
-    chains = (
-        chain_of(network, name, floats=True)
-        for name in starting
-        if stationary_label(name, 0) in problem.coefficients
-    )
+    finite = (name for name, node in network.nodes.items() if node.states)
+    starting = (name for name in finite if stationary_label(name, 0) in problem.coefficients)
+    chains = (chain_of(network, name, floats=True) for name in starting)
     return list({chain.group[0].name: chain for chain in chains}.values())
 
 
 def table_of_node(node: Any, network: Network) -> Coefficient:
     """A finite node's CPD as a table, whether or not it is written as one."""
-    return Coefficient(
-        node.name, (*node.cpd.finite, node.cpd.variable), row_formulas(node.cpd), network.values
-    )
+    cpd = node.cpd
+    return Coefficient(node.name, (*cpd.finite, cpd.variable), row_formulas(cpd), network.values)
 
 
-def through_start(chain: Chain, gradients: Gradients) -> Iterator[tuple[Node, np.ndarray]]:
+def through_start(chain: Chain, gradients: Arrays) -> Iterator[tuple[Node, np.ndarray]]:
     """Each node of a chain, with the gradient that reaches its table through the stationary distribution.
 
     Where p M = p, a change of M that keeps its rows' sums changes p by p dM (I - M + 1 p)^-1.
@@ -87,17 +74,11 @@ def through_start(chain: Chain, gradients: Gradients) -> Iterator[tuple[Node, np
             joint = law.sum(axis=tuple(range(axis + 1, law.ndim)))
             gradient, totals = gradient[..., : joint.shape[-1]], joint.sum(axis=-1, keepdims=True)
             centred = gradient - (gradient * joint).sum(axis=-1, keepdims=True) / totals
-            in_law += np.where(totals == 0, 0, centred / totals).reshape(
-                joint.shape + (1,) * (law.ndim - axis - 1)
-            )
-    adjoint = np.linalg.solve(np.eye(count) - chain.transitions + law.ravel(), in_law.ravel()).reshape(
-        law.shape
-    )
+            spare = (1,) * (law.ndim - axis - 1)
+            in_law += np.where(totals == 0, 0, centred / totals).reshape(joint.shape + spare)
+    adjoint = np.linalg.solve(np.eye(count) - chain.transitions + law.ravel(), in_law.ravel())
     padding = (1,) * len(chain.group)
     in_step = law.reshape(law.shape + padding) * adjoint.reshape(padding + law.shape)
     for at, (node, axes) in enumerate(zip(chain.group, chain.axes, strict=True)):
         product = reduce(np.multiply, chain.factors[:at] + chain.factors[at + 1 :], in_step)
-        gradient = np.moveaxis(product, axes, range(len(axes))).sum(
-            axis=tuple(range(len(axes), product.ndim))
-        )
-        yield node, gradient
+        yield node, np.moveaxis(product, axes, range(len(axes))).sum(tuple(range(len(axes), product.ndim)))

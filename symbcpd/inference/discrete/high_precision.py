@@ -16,13 +16,11 @@ import sympy as sp
 
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.factors import Densities, DensityTerm
-from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem, Settings
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem, Settings, program_of
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.plan.steps import Plan
-from symbcpd.inference.discrete.recursions.constant_terms import table_of
-from symbcpd.inference.discrete.recursions.passes import program_of
+from symbcpd.inference.discrete.recursions.gaussians import regular_factors, table_of
 from symbcpd.inference.discrete.recursions.semirings import Semiring
-from symbcpd.inference.discrete.recursions.whitening import regular_factors
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, t

@@ -1,36 +1,41 @@
 """The engine for networks whose hidden nodes are finite. It meets `core.engine.ExactEngine`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.errors import Error
+from symbcpd.errors import Error, located
+from symbcpd.inference.core.description import Read, Recursions
 from symbcpd.inference.core.engine import Seed
-from symbcpd.inference.core.equations import Read, Recursions
-from symbcpd.inference.core.missing import steps_of
-from symbcpd.inference.core.problem import Joint, Situation
+from symbcpd.inference.core.factors import Densities
+from symbcpd.inference.core.missing import Place, steps_of
+from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.results import Answer, Names
-from symbcpd.inference.core.runtime import Arrays, Memo, Settings
+from symbcpd.inference.core.runtime import Arrays, Memo, Recursion, Settings
 from symbcpd.inference.core.streaming import Window
-from symbcpd.inference.discrete.description import describe
-from symbcpd.inference.discrete.equations import recursions
-from symbcpd.inference.discrete.fallbacks import Job
+from symbcpd.inference.discrete.description import describe, recursions
+from symbcpd.inference.discrete.fallbacks import Job, safest_semiring, semirings_for
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.gradient import Differentiation
+from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
-from symbcpd.inference.discrete.running import run
-from symbcpd.inference.discrete.specialise import specialised
-from symbcpd.inference.discrete.streaming import FiniteSteps
+from symbcpd.inference.discrete.recursions.gaussians import is_separable, whitening
+from symbcpd.inference.discrete.recursions.semirings import Scaled
+from symbcpd.inference.discrete.running import run, run_sequences
 from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
-from symbcpd.kernels.ir.program import Axis
+from symbcpd.kernels.ir.program import Axis, Tensor
 from symbcpd.network.ancestry import beyond_finite, descendants
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-_MOST_STATES_FILLED = 64  # with more states, a missing value's posterior would dominate the cost
+NodeJob = tuple[Job, dict[str, str]]
+"""A job, and the name of each node's output."""
+
+_MOST_FILLED = 64  # with more states, a missing value's posterior would dominate the cost
 
 
 class FiniteMethod:
@@ -58,17 +63,14 @@ class FiniteMethod:
     @cached_property
     def withheld(self) -> dict[str, str]:
         reason = "it is a hidden node that is not finite, or depends on one"
-        return dict.fromkeys(self.beyond, reason) | dict.fromkeys(
-            self.observed, "it is observed. Name it in `nodes` if it is finite"
-        )
+        observed = dict.fromkeys(self.observed, "it is observed. Name it in `nodes` if it is finite")
+        return dict.fromkeys(self.beyond, reason) | observed
 
     def wanted(self, nodes: Names, incomplete: frozenset[str]) -> tuple[str, ...]:
         """`nodes`, checked; by default the hidden finite nodes, and finite nodes with missing values."""
         if nodes is None:
             counted = {name for name in incomplete if self.network.nodes[name].states}
-            few = {
-                name for name in counted if len(self.network.nodes[name].coordinates) <= _MOST_STATES_FILLED
-            }
+            few = {name for name in counted if len(self.network.node(name).coordinates) <= _MOST_FILLED}
             shown = {*self.hidden, *few - descendants(self.network, incomplete - counted)}
             return tuple(name for name in self.network.nodes if name in shown)
         for name in nodes:
@@ -78,13 +80,11 @@ class FiniteMethod:
                 )
         return tuple(dict.fromkeys(nodes))
 
-    def problem(self, incomplete: frozenset[str], wanted: Sequence[Joint] = ()) -> Problem:
-        return build_problem(self.network, Situation(self.observed, incomplete, tuple(wanted), self.exact))
+    def problem(self, incomplete: frozenset[str], names: Sequence[str] = (), pairs: bool = False) -> Problem:
+        wanted = tuple(((name, 1),) * pairs + ((name, 0),) for name in names)
+        return build_problem(self.network, Situation(self.observed, incomplete, wanted, self.exact))
 
-    def _answer(
-        self, data: Observations, make: Callable[..., tuple[Job, dict[str, str]]], *options: Any
-    ) -> Answer:
-        """Run the job that `make` builds. It also returns the name of each node's output."""
+    def _answer(self, data: Observations, make: Callable[..., NodeJob], *options: Any) -> Answer:
         job, names = self._job(make, data.incomplete, *options)
         loglik, outputs = run(job, data, in_parallel=self._in_parallel(job, data))
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
@@ -93,7 +93,7 @@ class FiniteMethod:
         is_long = len(data.lengths) == 1 and data.rows >= SHORTEST
         return self._job(ParallelInTime, job) if is_long else None
 
-    def usual_job(self, question: str) -> tuple[Job, dict[str, str]]:
+    def usual_job(self, question: str) -> NodeJob:
         """The job for "loglik", "filter", "smooth" or "viterbi", with default options on complete data."""
         incomplete = frozenset[str]()
         if question == "loglik":
@@ -106,7 +106,7 @@ class FiniteMethod:
         job, _ = self._job(self.likelihood_job, data.incomplete)
         return Answer(run(job, data, allow_zero=True, in_parallel=self._in_parallel(job, data))[0], {})
 
-    def likelihood_job(self, incomplete: frozenset[str]) -> tuple[Job, dict[str, str]]:
+    def likelihood_job(self, incomplete: frozenset[str]) -> NodeJob:
         return specialised(self.problem(incomplete), self.settings, programs.likelihood), {}
 
     def filter(self, data: Observations, nodes: Names = None) -> Answer:
@@ -120,26 +120,22 @@ class FiniteMethod:
     def pairwise(self, data: Observations, nodes: Names = None) -> Answer:
         answer = self._answer(data, self.posterior_job, nodes, None, True)
         later = data.as_given(steps_of(data.lengths) > 0)
-        return answer._replace(
-            nodes={name: data.as_given(each)[later] for name, each in answer.nodes.items()}
-        )
+        pairs = {name: data.as_given(each)[later] for name, each in answer.nodes.items()}
+        return answer._replace(nodes=pairs)
 
     def posterior_job(
         self, incomplete: frozenset[str], nodes: Names, lag: int | None, pairs: bool = False
-    ) -> tuple[Job, dict[str, str]]:
+    ) -> NodeJob:
         """Filtering for a `lag` of 0, and full smoothing for None. `pairs` asks for two-slice joints."""
-        joints = {name: ((name, 1),) * pairs + ((name, 0),) for name in self.wanted(nodes, incomplete)}
-        problem = self.problem(incomplete, list(joints.values()))
-        scopes = tuple(map(problem.scope, joints.values()))
+        problem = self.problem(incomplete, names := self.wanted(nodes, incomplete), pairs)
+        scopes = tuple(map(problem.scope, problem.situation.wanted))
         if lag == 0 or not problem.plan.carried:
             job = specialised(problem, self.settings, programs.filtering, scopes)
         elif lag is None:
             job = specialised(problem, self.settings, programs.smoothing, scopes)
         else:
             job = specialised(problem, self.settings, programs.lagged_smoothing, scopes, lag)
-        return job, {
-            name: programs.posterior_of(scope).name for name, scope in zip(joints, scopes, strict=True)
-        }
+        return job, {name: programs.posterior_of(each).name for name, each in zip(names, scopes, strict=True)}
 
     def viterbi(self, data: Observations) -> Answer:
         return self._answer(data, self.path_job, None)
@@ -149,12 +145,10 @@ class FiniteMethod:
         loglik, outputs = run(job, data, draws=np.random.default_rng(seed))
         return Answer(loglik, {node: outputs[name] for node, name in names.items()}, self.withheld)
 
-    def path_job(self, incomplete: frozenset[str], count: int | None) -> tuple[Job, dict[str, str]]:
+    def path_job(self, incomplete: frozenset[str], count: int | None) -> NodeJob:
         """The job that draws `count` paths; or for None, that finds the best."""
         best = count is None
-        problem = self.problem(
-            incomplete, [((name, 0),) for name in (self.hidden if best else self.wanted(None, incomplete))]
-        )
+        problem = self.problem(incomplete, self.hidden if best else self.wanted(None, incomplete))
         draws = () if count is None else (Axis("draw of a path", count),)
         job = specialised(problem, self.settings, programs.decoding, draws, best=best)
         paths = {axis.name: programs.path_of(axis, draws).name for axis in problem.plan.current}
@@ -164,9 +158,8 @@ class FiniteMethod:
         return self._job(self.differentiation, data.incomplete)(data)
 
     def differentiation(self, incomplete: frozenset[str]) -> Differentiation:
-        return Differentiation(
-            build_problem(self.network, Situation(self.observed, incomplete, derived=True)), self.settings
-        )
+        situation = Situation(self.observed, incomplete, derived=True)
+        return Differentiation(build_problem(self.network, situation), self.settings)
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
         return self._job(self.forecast, data.incomplete, steps)(data, inputs)
@@ -176,18 +169,80 @@ class FiniteMethod:
         return Forecast(self.network, situation, self.settings, self.beyond, steps)
 
     def stream(self, lag: int) -> Window:
-        return Window(
-            FiniteSteps(self._job(self.stream_problem), self.settings, self.hidden, self.withheld), lag
-        )
-
-    def stream_problem(self) -> Problem:
         # Any value of a row to come may be missing.
         incomplete = frozenset(name for name in self.observed if not self.network.nodes[name].input)
-        return self.problem(incomplete, [((name, 0),) for name in self.hidden])
+        problem = self._job(self.problem, incomplete, self.hidden)
+        return Window(FiniteSteps(problem, self.settings, self.withheld), lag)
 
     def describe(self) -> str:
-        problem = self.problem(frozenset(), [((name, 0),) for name in self.hidden])
-        return describe(self.name, problem, self.settings)
+        return describe(self.name, self.problem(frozenset(), self.hidden), self.settings)
 
     def recursions(self, read: Read) -> Recursions:
-        return recursions(self.problem(frozenset(), [((name, 0),) for name in self.hidden]), read)
+        return recursions(self.problem(frozenset(), self.hidden), read)
+
+
+@dataclass(frozen=True, eq=False)
+class _Specialised(Problem):
+    """A problem with further arrays, derived from its coefficients' values."""
+
+    derived: Arrays
+
+    def values(self, tensors: Sequence[Tensor]) -> Arrays:
+        return super().values([each for each in tensors if each.name not in self.derived]) | self.derived
+
+
+def specialised(
+    problem: Problem, settings: Settings, recursion: Recursion, *options: Any, best: bool = False
+) -> Job:
+    """The job that uses the forms in `gaussians` where the present values allow. It cannot be rebound."""
+    semirings = guarded(problem, semirings_for(problem, best=best))
+    if problem.situation.exact:
+        return Job(problem, settings, recursion, *options, semirings=semirings)
+    factors = [each for each in problem.plan.steady.factors if isinstance(each, Densities)]
+    coefficients = problem.coefficients
+    with located(problem.network.source):
+        wide = {term: whitening(term, each.scope, coefficients) for each in factors for term in each.terms}
+        if isinstance(semirings[0], Scaled):
+            separable = frozenset(each for each in factors if is_separable(each, coefficients))
+            semirings[0] = replace(semirings[0], separated=separable)
+    looped = frozenset(term for term, arrays in wide.items() if arrays)
+    semirings = [semiring if semiring.ranked else replace(semiring, looped=looped) for semiring in semirings]
+    derived = {name: array for arrays in wide.values() for name, array in arrays.items()}
+    own = {field.name: getattr(problem, field.name) for field in fields(problem)}
+    return Job(_Specialised(**own, derived=derived), settings, recursion, *options, semirings=semirings)
+
+
+class FiniteSteps:
+    """The `Steps` of a stream. They run in the safest semiring, since a past row cannot be run again."""
+
+    def __init__(self, problem: Problem, settings: Settings, withheld: Mapping[str, str]) -> None:
+        self.history, self.readings = len(problem.plan.first), problem.readings
+        self._problem, self._settings, self._withheld = problem, settings, withheld
+        semiring, self._memo = safest_semiring(problem), Memo()
+        self._semirings = guarded(problem, [semiring])
+        self._scopes = tuple(map(problem.scope, problem.situation.wanted))
+        self._outputs = {scope[0].name: programs.posterior_of(scope).name for scope in self._scopes}
+        self._message = [tensor.name for tensor in semiring.message(problem.plan.carried).tensors]
+
+    def _job(self, *program: Any) -> Job:
+        return Job(self._problem, self._settings, *program, semirings=self._semirings)
+
+    def _run(self, rows: Observations, message: Arrays, place: Place, *program: Any) -> tuple[float, Arrays]:
+        job = self._memo(self._job, *program, bool(message))
+        return run_sequences(job, rows, rows.lengths, place, False, message, bool(message))
+
+    def _answer(self, loglik: float, outputs: Arrays) -> Answer:
+        return Answer(loglik, {name: outputs[each] for name, each in self._outputs.items()}, self._withheld)
+
+    def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
+        loglik, outputs = self._run(rows, message, place, programs.stepping, self._scopes, None)
+        return self._answer(loglik, outputs), {name: outputs[name] for name in self._message}
+
+    def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer:
+        if lag is None or not self._problem.plan.carried:
+            return self._answer(*self._run(rows, message, place, programs.smoothing, self._scopes))
+        return self._answer(*self._run(rows, message, place, programs.lagged_smoothing, self._scopes, lag))
+
+    def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
+        loglik, outputs = self._run(rows, message, place, programs.stepping, (), None)
+        return loglik, {name: outputs[name] for name in self._message}

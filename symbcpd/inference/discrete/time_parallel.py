@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Variant
 from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.plan.elimination_order import entries
@@ -53,15 +54,17 @@ class ParallelInTime:
         """Those that have not yet proved too narrow; for a best path, all of them."""
         is_large = any(entries(each.scope) >= _LARGE_TABLE for each in problem.plan.steady.factors)
         self._least = _BESIDE_LARGE_TABLE if is_large else _USUAL
-        self._attempt: Attempt | None = None
+
+    @cached_property
+    def _attempt(self) -> Attempt:
+        job, native = self._job, self._job.settings._replace(backend="native")
+        return Attempt(job.problem, native, Variant(job.recursion, "seams"), self._semiring, *job.options)
 
     def __call__(self, inputs: Arrays, rows: int) -> tuple[float, Arrays] | None:
         """As a call of the job; or None if the sequence must be run whole."""
         for margin in self._margins:
             if rows < _LEAST_SIDE_BY_SIDE * self._least * margin:
                 break
-            if self._attempt is None:
-                self._attempt = self._job.variant(Variant(self._job.recursion, "seams"))
             try:
                 return self._run(self._attempt, inputs, rows, margin)
             except _SeamMismatch:

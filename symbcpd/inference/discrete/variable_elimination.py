@@ -5,16 +5,17 @@ Each case is a sequence of one step, so the programs are those of forward-backwa
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError, Error, LimitError
+from symbcpd.inference.core.engine import Evidence, Question, Target, members
 from symbcpd.inference.core.missing import check_missing, is_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, axis_of, weights_of
-from symbcpd.inference.core.questions import Evidence, Question, Target, members
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Settings
 from symbcpd.inference.discrete.description import describe
@@ -32,16 +33,13 @@ _WORTH_SPLITTING = 5_000_000
 _MOST_SUSPECTS = 300
 _ONE_CASE = np.ones(1, np.int64)
 
+Groups = tuple[tuple[str, ...], ...]
+TargetJob = tuple[Job, dict[Any, str]]
+"""A job, and the output that holds each of its targets."""
 
-class TargetJob(NamedTuple):
-    """A job, and the output that holds each of its targets."""
 
-    job: Job
-    outputs: dict[Any, str]
-
-    @property
-    def cost(self) -> int:
-        return self.job.problem.plan.steady.order.cost
+def _cost(*parts: TargetJob) -> int:
+    return sum(job.problem.plan.steady.order.cost for job, _ in parts)
 
 
 class VariableElimination:
@@ -50,15 +48,10 @@ class VariableElimination:
     name = "variable elimination"
 
     def __init__(
-        self,
-        network: Network,
-        question: Question,
-        settings: Settings,
-        integrals: tuple[tuple[str, ...], ...] = (),
+        self, network: Network, question: Question, settings: Settings, integrals: Groups = ()
     ) -> None:
         """The cases must hold the columns of `integrals`, as a `Situation` describes them."""
-        self.network, self.question, self.settings = network, question, settings
-        self.integrals = integrals
+        self.network, self.question, self.settings, self.integrals = network, question, settings, integrals
         for name in (name for target in question.targets for name in members(target)):
             if not network.nodes[name].states:
                 raise NoExactRecursion(
@@ -69,9 +62,8 @@ class VariableElimination:
     def _problem(self, targets: Sequence[Target]) -> Problem:
         _, observed, incomplete, soft, exact = self.question
         wanted = tuple(tuple((name, 0) for name in members(target)) for target in targets)
-        problem = build_problem(
-            self.network, Situation(observed, incomplete, wanted, exact, soft=soft, integrals=self.integrals)
-        )
+        situation = Situation(observed, incomplete, wanted, exact, soft=soft, integrals=self.integrals)
+        problem = build_problem(self.network, situation)
         if exact and (cost := problem.plan.steady.order.cost) > MAX_EXACT_PRODUCTS:
             raise LimitError(
                 f"this takes {cost:,} products, past the limit of {MAX_EXACT_PRODUCTS:,} for exact numbers. "
@@ -87,57 +79,55 @@ class VariableElimination:
             if len(targets) < 2:
                 raise
             whole = []
-        cost = whole[0].cost if whole else math.inf
+        cost = _cost(*whole) if whole else math.inf
         if len(targets) < 2 or cost < _WORTH_SPLITTING or cost < 4 * self._cost_of_evidence:
             return whole
         half = len(targets) // 2
         split = [*self._parts(targets[:half]), *self._parts(targets[half:])]
-        return split if sum(part.cost for part in split) < cost else whole
+        return split if _cost(*split) < cost else whole
 
     @cached_property
     def _cost_of_evidence(self) -> int:
-        return self._part(()).cost
+        return _cost(self._part(()))
 
     def _part(self, targets: Sequence[Target]) -> TargetJob:
         problem = self._problem(targets)
         scopes = tuple(map(problem.scope, problem.situation.wanted))
         outputs = {key: programs.posterior_of(each).name for key, each in zip(targets, scopes, strict=True)}
-        return TargetJob(
-            Job(problem, self.settings, programs.filtering, tuple(dict.fromkeys(scopes))), outputs
-        )
+        return Job(problem, self.settings, programs.filtering, tuple(dict.fromkeys(scopes))), outputs
 
-    def __call__(self, evidence: Evidence, *, conditions: bool = False) -> Answer:
-        """With `conditions`, impossible evidence is an error even if there are no targets."""
+    def __call__(self, evidence: Evidence, *, conditions: bool = False, checks: bool = True) -> Answer:
+        """With `conditions`, impossible evidence is an error even if there are no targets.
+
+        Without `checks`, a case that is impossible or invalid only has a loglik of -inf or NaN.
+        """
         cases, scale = _with_weights(self.network, evidence)
+        lengths = _ONE_CASE if evidence.single else np.ones(cases.rows, np.int64)
         found: Arrays = {}
         for job, names in self.parts:
-            total, outputs = _run(job, cases, evidence)
-            if (names or conditions) and total == -np.inf:
-                self._refuse(evidence, cases, int(np.argmax(outputs[LOGLIK.name] == -np.inf)))
-            found |= {key: outputs[name] for key, name in names.items()}
-        return Answer(outputs[LOGLIK.name] if scale is None else outputs[LOGLIK.name] + scale, found)
-
-    def unchecked(self, evidence: Evidence) -> Answer:
-        """As a call, but a case that is impossible or invalid only has a loglik of -inf or NaN."""
-        cases, scale = _with_weights(self.network, evidence)
-        found: Arrays = {}
-        for job, names in self.parts:
-            outputs = _run_unchecked(job, cases)
+            if checks:
+                check_missing(job.problem.readings, cases, evidence.place)
+                total, outputs = run_sequences(job, cases, lengths, evidence.place, allow_zero=True)
+                if (names or conditions) and total == -np.inf:
+                    self._refuse(evidence, cases, int(np.argmax(outputs[LOGLIK.name] == -np.inf)))
+            else:
+                outputs = job(inputs_of(job.problem, cases), np.ones(cases.rows, np.int64), cases.rows)[1]
             found |= {key: outputs[name] for key, name in names.items()}
         return Answer(outputs[LOGLIK.name] if scale is None else outputs[LOGLIK.name] + scale, found)
 
     def ranks(self, evidence: Evidence) -> np.ndarray:
         """How many point masses each case hits; -inf if it is impossible."""
-        outputs = _run_unchecked(self._ranking, _with_weights(self.network, evidence)[0])
-        rank = self._ranking.semirings[0].message(()).rank
-        return np.where(
-            outputs[LOGLIK.name] > -np.inf, 0 if rank == 0 else outputs[rank.tensor.name], -np.inf
-        )
+        job, (cases, _) = self._ranking, _with_weights(self.network, evidence)
+        outputs = job(inputs_of(job.problem, cases), np.ones(cases.rows, np.int64), cases.rows)[1]
+        rank = job.semirings[0].message(()).rank
+        is_possible = outputs[LOGLIK.name] > -np.inf
+        return np.where(is_possible, 0 if rank == 0 else outputs[rank.tensor.name], -np.inf)
 
     @cached_property
     def _ranking(self) -> Job:
         problem = self._problem(())
-        return Job(problem, self.settings, programs.advance, False, semirings=[safest_semiring(problem)])
+        semirings = [safest_semiring(problem)]
+        return Job(problem, self.settings, programs.stepping, (), None, False, semirings=semirings)
 
     def describe(self) -> str:
         return "\n\n".join(describe(self.name, job.problem, self.settings) for job, _ in self.parts)
@@ -165,19 +155,16 @@ class VariableElimination:
         suspects = [name for name in given if nodes[name].states and not nodes[name].input]
         if not 1 < len(suspects) <= _MOST_SUSPECTS:
             return given
-        question = self.question._replace(
-            targets=(), incomplete=self.question.incomplete.union(suspects), exact=False
-        )
-        try:
-            job = VariableElimination(self.network, question, Settings("numpy"), self.integrals).parts[0].job
+        incomplete = self.question.incomplete.union(suspects)
+        question = self.question._replace(targets=(), incomplete=incomplete, exact=False)
+        with suppress(Error):  # the sums over the suspects are too large, or parameters have no values
+            job, _ = VariableElimination(self.network, question, Settings("numpy"), self.integrals).parts[0]
             attempt = job.attempt(len(job.semirings) - 1)
             for name in suspects:
                 without = columns | {name: np.array([MISSING])}
                 inputs = {tensor: without[node] for tensor, node in job.problem.columns.items()}
                 if attempt(inputs, _ONE_CASE, 1)[LOGLIK.name][0] == -np.inf:
                     columns, given = without, [other for other in given if other != name]
-        except Error:  # the sums over the suspects are too large, or parameters have no values
-            pass
         return given
 
 
@@ -193,7 +180,7 @@ class Explanation(VariableElimination):
         problem = self._problem(targets)
         job = Job(problem, self.settings, programs.decoding, (), semirings=semirings_for(problem, best=True))
         nodes = (self.network.nodes[name] for target in targets for name in members(target))
-        return [TargetJob(job, {node.name: programs.path_of(axis_of(node)).name for node in nodes})]
+        return [(job, {node.name: programs.path_of(axis_of(node)).name for node in nodes})]
 
 
 def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, np.ndarray | None]:
@@ -207,14 +194,3 @@ def _with_weights(network: Network, evidence: Evidence) -> tuple[Observations, n
         columns[weights_of(network.nodes[name]).name] = weights / top[:, None]
         scale += np.array([sp.log(symbolic(each)) for each in top]) if top.dtype == object else np.log(top)
     return evidence.cases._replace(columns=columns), np.asarray(scale)
-
-
-def _run_unchecked(job: Job, cases: Observations) -> Arrays:
-    return job(inputs_of(job.problem, cases), np.ones(cases.rows, np.int64), cases.rows)[1]
-
-
-def _run(job: Job, cases: Observations, evidence: Evidence) -> tuple[Any, Arrays]:
-    if job.problem.readings:
-        check_missing(job.problem.readings, cases, evidence.place)
-    lengths = _ONE_CASE if evidence.single else np.ones(cases.rows, np.int64)
-    return run_sequences(job, cases, lengths, evidence.place, allow_zero=True)

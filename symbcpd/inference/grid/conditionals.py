@@ -13,7 +13,7 @@ from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.peaks import peaks_of
 from symbcpd.inference.grid.narrow_features import PanelFormulas, centres_of, formulas_of, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
-from symbcpd.inference.sampling.numbers import table_of
+from symbcpd.inference.sampling.drawing import table_of
 from symbcpd.kernels.callables import vectorise
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution

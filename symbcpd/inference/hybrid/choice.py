@@ -6,8 +6,8 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from symbcpd.errors import Error, LimitError, located
+from symbcpd.inference.core.engine import Method, Question, members
 from symbcpd.inference.core.problem import NoExactRecursion
-from symbcpd.inference.core.questions import Method, Question, members
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination

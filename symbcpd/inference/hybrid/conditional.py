@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import Error, ModelError
-from symbcpd.inference.core.questions import Evidence, Question, members
+from symbcpd.inference.core.engine import Evidence, Question, members
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.mixtures import Mixtures

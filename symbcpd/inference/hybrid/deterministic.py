@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.inference.core.questions import Question
+from symbcpd.inference.core.engine import Question
 from symbcpd.inference.hybrid.structure import cutset, pruned
 from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.graph import Network, Node

@@ -13,9 +13,9 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.missing import check_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral_of
-from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
@@ -225,7 +225,7 @@ class Mixtures:
         answer = (
             self.elimination(weighed, conditions=bool(self.question.targets))
             if checked
-            else self.elimination.unchecked(weighed)
+            else self.elimination(weighed, checks=False)
         )
         with np.errstate(all="ignore"):
             return Answer(

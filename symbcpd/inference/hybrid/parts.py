@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import DataError
+from symbcpd.inference.core.engine import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.missing import is_missing
-from symbcpd.inference.core.questions import Evidence, Method, Question, Target, members
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Memo
 from symbcpd.inference.hybrid.conditional import select

@@ -6,7 +6,7 @@ from dataclasses import replace
 import sympy as sp
 
 from symbcpd.errors import ModelError
-from symbcpd.inference.core.questions import Question, members
+from symbcpd.inference.core.engine import Question, members
 from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, is_linear_gaussian

@@ -8,8 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError, ModelError
-from symbcpd.inference.core.description import listing
-from symbcpd.inference.core.equations import Equation, Recursions
+from symbcpd.inference.core.description import Equation, Recursions, listing
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import Division
 from symbcpd.inference.kalman.system import Problem

@@ -8,8 +8,8 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
+from symbcpd.inference.core.description import Read, Recursions
 from symbcpd.inference.core.engine import Seed
-from symbcpd.inference.core.equations import Read, Recursions
 from symbcpd.inference.core.missing import check_missing, extend, steps_of
 from symbcpd.inference.core.parameter_map import chain_rule
 from symbcpd.inference.core.problem import Joint, Situation

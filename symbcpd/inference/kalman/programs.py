@@ -13,8 +13,7 @@ from symbcpd.inference.kalman.smoother import BackwardMonitor, Smoother
 from symbcpd.inference.kalman.system import Mode, System
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, axes_for, identity, larger, size_of
-from symbcpd.inference.sampling.densities import GRIDS
-from symbcpd.inference.sampling.draws import ProgramDraws
+from symbcpd.inference.sampling.draws import GRIDS, ProgramDraws
 from symbcpd.kernels.ir.program import Axis, Program, Tensor, constant, length, t, where
 
 Places = tuple[int, ...]

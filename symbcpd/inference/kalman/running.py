@@ -7,11 +7,20 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, located
-from symbcpd.inference.core.faults import Fault, is_faulty, refuse
 from symbcpd.inference.core.missing import Place, check_missing
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import MeanCov
-from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings, total_of
+from symbcpd.inference.core.runtime import (
+    LOGLIK,
+    Arrays,
+    Attempt,
+    Fault,
+    Recursion,
+    Settings,
+    is_faulty,
+    refuse,
+    total_of,
+)
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
 from symbcpd.inference.kalman.reruns import CheckedAttempt

@@ -35,9 +35,8 @@ from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ANCESTOR, Stages, record_of
 from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import TILE, Size, sweep
-from symbcpd.inference.sampling.densities import GRIDS
 from symbcpd.inference.sampling.drawing import Value, elements_of
-from symbcpd.inference.sampling.draws import ProgramDraws
+from symbcpd.inference.sampling.draws import GRIDS, ProgramDraws
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Draw, Entry, Program, Scan, Tensor, length, t, where
 from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant

@@ -33,7 +33,7 @@ from symbcpd.inference.particles.running import ParticleFilter, Place, Progress,
 from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import Size, Stack
 from symbcpd.inference.particles.weights import INCREMENT, Candidates, estimate_of
-from symbcpd.inference.sampling.program import OFFSET
+from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.linear_gaussian import is_gaussian, rows_of
 from symbcpd.network.observations import Observations

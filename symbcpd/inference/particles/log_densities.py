@@ -7,10 +7,9 @@ import sympy as sp
 from symbcpd.errors import located
 from symbcpd.inference.core.cases import Case
 from symbcpd.inference.core.factors import DensityTerm
-from symbcpd.inference.core.faults import Fault
-from symbcpd.inference.sampling.drawing import Drawing, Value, fault_of
+from symbcpd.inference.core.runtime import Fault
+from symbcpd.inference.sampling.drawing import Drawing, KnownCases, Value, fault_of, logs_of
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import KnownCases, logs_of
 from symbcpd.kernels.ir.program import Tensor, missing, where
 from symbcpd.kernels.ir.tensors import entries
 from symbcpd.network.cpds import Cpd

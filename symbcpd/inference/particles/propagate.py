@@ -14,11 +14,9 @@ from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussia
 from symbcpd.inference.particles.log_densities import RankedLogDensity
 from symbcpd.inference.particles.missed_peaks import has_unwatched_peak, probes, sensors_of
 from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
-from symbcpd.inference.sampling.densities import SamplingGrid
-from symbcpd.inference.sampling.drawing import Value, elements_of
-from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import OptimalProposal, guide_of
-from symbcpd.inference.sampling.program import OFFSET
+from symbcpd.inference.sampling.drawing import OptimalProposal, Value, elements_of, guide_of
+from symbcpd.inference.sampling.draws import ProgramDraws, SamplingGrid
+from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, constant, missing, t, where
 from symbcpd.kernels.passes.vmap import batch_index

@@ -13,7 +13,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.mixture_reduction import roots_of
 from symbcpd.inference.core.peaks import peaks_of, residuals_in
-from symbcpd.inference.sampling.numbers import table_of
+from symbcpd.inference.sampling.drawing import table_of
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution

@@ -13,7 +13,7 @@ from symbcpd.inference.particles.population import SETTLED_VARIANCE
 from symbcpd.inference.particles.propagate import exponentials, shift_for
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, one_by_one, sweep
 from symbcpd.inference.particles.weights import ESS, Candidates
-from symbcpd.inference.sampling.program import OFFSET
+from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Draw, Entry, Tensor, While, t, where
 

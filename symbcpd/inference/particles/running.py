@@ -19,8 +19,8 @@ from symbcpd.inference.particles.resampling import fearnhead_clifford, resample
 from symbcpd.inference.particles.stages import Stage, StageDerivation
 from symbcpd.inference.particles.tiles import sweep
 from symbcpd.inference.particles.weights import ESS, FAULT, INCREMENT, Candidates
-from symbcpd.inference.sampling.densities import GRIDS, SamplingGrid
-from symbcpd.inference.sampling.program import OFFSET
+from symbcpd.inference.sampling.draws import GRIDS, SamplingGrid
+from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.program import Tensor, t
 
 Place = Callable[[int], str]

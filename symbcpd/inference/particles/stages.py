@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.errors import located
-from symbcpd.inference.core.faults import Fault
-from symbcpd.inference.core.runtime import Arrays, Compiled, Settings
+from symbcpd.inference.core.runtime import Arrays, Compiled, Fault, Settings
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.sampling.drawing import Drawing
 from symbcpd.kernels.ir.program import Program, Tensor

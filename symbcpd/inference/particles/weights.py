@@ -23,8 +23,8 @@ from symbcpd.inference.particles.propagate import (
 )
 from symbcpd.inference.particles.stages import StageDerivation
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, stacked, sweep
-from symbcpd.inference.sampling.densities import SamplingGrid
-from symbcpd.inference.sampling.program import OFFSET
+from symbcpd.inference.sampling.draws import SamplingGrid
+from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Tensor, t, where
 from symbcpd.kernels.ir.tensors import axes_of

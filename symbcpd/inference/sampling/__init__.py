@@ -1,5 +1,4 @@
 """Ancestral sampling from any network, by a compiled program. The particle filters draw with the same parts.
 
-Start at `sampler`, which runs what `program` writes. `drawing` writes the draw of one node from the arrays of
-`numbers`, `draws` gives uniform and normal numbers, and `densities` samples a `Density`.
+Start at `sampler`. `drawing` writes the draw of one node, from the random numbers of `draws`.
 """

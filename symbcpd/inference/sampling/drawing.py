@@ -1,41 +1,120 @@
-"""The statements that draw a node given its parents, and that check its constraints at their values."""
+"""The statements that draw a node given its parents and check its constraints, and the arrays they read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.core.cases import CpdCases, Entries, case_of, holds
+from symbcpd.inference.core.cases import CpdCases, Entries, case_of, cases_of, holds
+from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Plain
-from symbcpd.inference.core.faults import Fault
+from symbcpd.inference.core.runtime import Fault
 from symbcpd.inference.sampling.draws import ProgramDraws
-from symbcpd.inference.sampling.numbers import ArrayReader, bounds_of, coefficients_of
 from symbcpd.kernels.ir.program import Axis, Tensor, where
 from symbcpd.network.accuracy import RANDOM_DIGITS
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.distributions.gaussians import MultivariateNormal
-from symbcpd.network.graph import Network
+from symbcpd.network.graph import Network, Values
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.floats.stable_forms import stable
 
+_LARGEST_GUIDE = 2**14
+
+
+CpdArrays = tuple[Any, dict[Tensor, np.ndarray]]
+"""The structure that a program is written for, or None if the CPDs are of another kind; and the numbers."""
+ArrayReader = Callable[..., CpdArrays]
+"""A function of a label for the tensors, the parameters' values, and some CPDs."""
 _PIVOT_ROUNDING = sp.Rational(1, 10**9)
 
 Value = tuple[sp.Expr, ...]
 """A variable's elements; a scalar has one."""
 
 
+def table_of(label: str, values: Values, cpd: Cpd) -> Coefficient | None:
+    """A finite node's probabilities as one coefficient; None if they depend on a continuous parent."""
+    formulas = probabilities_of(cpd)
+    return None if formulas is None else Coefficient(label, (*cpd.finite, cpd.variable), formulas, values)
+
+
+def logs_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
+    table = table_of(f"logs {label}", values, cpd)
+    return (table.tensor, {table.tensor: table.logs}) if table else (None, {})
+
+
+def bounds_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
+    """A table's cumulative probabilities."""
+    if (table := table_of(f"bounds {label}", values, cpd)) is None:
+        return (None, {})
+    # The last possible state's bound is exactly 1, and an impossible state's is that of the one before.
+    totals = np.cumsum(table.floats, axis=-1)
+    return (table.tensor, {table.tensor: totals / totals[..., -1:]})
+
+
+class KnownCases(NamedTuple):
+    """A CPD's forms, with what a program may assume of their coefficients."""
+
+    cases: CpdCases
+    positive: set[Tensor]
+    """The coefficients whose entries are all positive."""
+
+
+def coefficients_of(label: str, values: Values, cpd: Cpd) -> CpdArrays:
+    cases, coefficients = cases_of(cpd, f"cases {label}", values)
+    arrays = {each.tensor: each.floats for each in coefficients.values()}
+    positive = {tensor for tensor, array in arrays.items() if np.all(array > 0)}
+    return (KnownCases(cases, positive), arrays)
+
+
+class OptimalProposal(NamedTuple):
+    """A finite node's posterior given its observed children, with a row for each joint position of `given`.
+
+    A child has one more position than states: the first, which stands for a missing value.
+    """
+
+    given: list[tuple[str, int, int]]
+    """Each variable's name, lag and number of positions."""
+    evidence: Tensor
+    """The log-probability of the children."""
+    bounds: Tensor
+    """As in `bounds_of`, without the last state."""
+
+
+def guide_of(label: str, values: Values, cpd: Cpd, *children: Cpd) -> CpdArrays:
+    """The `OptimalProposal` of a finite node, if it and its children have tables with a small product."""
+    node, seen = cpd.variable, {child.variable.label for child in children}
+    tables = list(filter(None, (table_of("", values, each) for each in (cpd, *children))))
+    others = {each.label: each for table in tables for each in table.finite if each.label != node.label}
+    shape = [len(each.coordinates) + (name in seen) for name, each in others.items()]
+    shape.append(len(node.coordinates))
+    if len(tables) <= len(children) or shape[-1] == 1 or prod(shape) > _LARGEST_GUIDE:
+        return (None, {})
+    places, logs = dict(zip([*others, node.label], np.indices(shape), strict=True)), np.zeros(shape)
+    for table in tables:
+        index = tuple(places[each.label] - (each.label in seen) for each in table.finite)
+        logs += np.where(index[-1] < 0, 0, table.logs[index])
+    running = np.logaddexp.accumulate(logs.reshape(-1, shape[-1]), axis=1)
+    evidence = running[:, -1]
+    bounds = np.exp(running[:, :-1] - np.where(evidence > -np.inf, evidence, 0)[:, None])
+    guide = OptimalProposal(
+        [(each.name, each.lag, count) for each, count in zip(others.values(), shape, strict=False)],
+        Tensor(f"evidence on {label}", evidence.shape),
+        Tensor(f"guide {label}", bounds.shape),
+    )
+    return (guide, {guide.evidence: evidence, guide.bounds: bounds})
+
+
 def fault_of(cpd: Cpd, message: str, finer_grid_may_cure: bool = False) -> Fault:
-    """A fault whose message names the CPD's node."""
     return Fault(f"node {cpd.variable.name!r}: {message}", finer_grid_may_cure)
 
 
 def elements_of(column: Tensor, row: sp.Expr) -> Value:
-    """The entries of one row of a column."""
     return tuple(column[(row, *index)] for index in np.ndindex(column.shape))
 
 

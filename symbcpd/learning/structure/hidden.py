@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.missing import UnsummableMissingValue, steps_of
 from symbcpd.inference.core.problem import NoExactRecursion
-from symbcpd.inference.core.questions import Evidence, Question
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.hybrid.mixtures import Mixtures

@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 import symbcpd as sc
-from symbcpd.inference.discrete.equations import ALPHA, BETA
+from symbcpd.inference.discrete.description import ALPHA, BETA
 from tests.inference.models import CHAIN, close, model
 
 

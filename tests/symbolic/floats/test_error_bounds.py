@@ -9,7 +9,7 @@ import pytest
 
 import symbcpd as sc
 from symbcpd.inference.core.coefficients import forms_of
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.network.accuracy import accuracy_conditions
@@ -134,4 +134,4 @@ def test_an_invalid_case_does_not_hide_a_later_one_that_cancels():
     network = model(X={"input": True}, Y=rate).network
     method = VariableElimination(network, Question((), ("X", "Y")), Settings("numpy"))
     cases = Observations({"X": np.array([-0.5, 1e-20]), "Y": np.zeros(2)}, np.array([2]))
-    close(method.unchecked(Evidence(cases, {}, False)).loglik, [math.nan, math.log(1e-20)])
+    close(method(Evidence(cases, {}, False), checks=False).loglik, [math.nan, math.log(1e-20)])

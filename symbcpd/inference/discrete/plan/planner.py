@@ -19,7 +19,6 @@ from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup, Tabulated
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import (
-    Joint,
     NoExactRecursion,
     Planned,
     Situation,
@@ -48,13 +47,8 @@ _SPARSE = 0.5  # skip a table's zeros from this share on: 3.7x faster for a band
 
 @dataclass(frozen=True, eq=False)
 class Problem(Planned[Plan]):
-    """A finite model's plan, with its coefficients."""
-
     columns: dict[str, str]
     """The node behind each of the plan's columns, by the name of its tensor."""
-
-    def scope(self, joint: Joint) -> Scope:
-        return scope_of(self.network, joint)
 
     def _has_zero(self, expr: sp.Expr) -> bool:
         known = self.coefficients.get(expr.tensor.name) if isinstance(expr, Entry) else None
@@ -89,9 +83,8 @@ class _RecursionPlanner:
         self.coefficients: dict[str, Coefficient] = {}
         self.cpd_at = cache(self._cpd_at)
         self.cases = cache(self._cases)
-        wanted = {name for joint in situation.wanted for name, _ in joint}.union(
-            situation.soft, *situation.integrals
-        )
+        wanted = {name for joint in situation.wanted for name, _ in joint}
+        wanted.update(situation.soft, *situation.integrals)
         evidence = (name for name in situation.observed if not network.nodes[name].input)
         relevant = closure([*evidence, *wanted], lambda name: (each.name for each in self._parents(name)))
         self.nodes = [network.nodes[name] for name in network.order if name in relevant]
@@ -135,9 +128,7 @@ class _RecursionPlanner:
     def _parents(self, name: str) -> list[Variable]:
         """All that the node's CPDs read. A stationary start can read more than the node's parents."""
         node = self.network.nodes[name]
-        starts = [
-            self.cpd_at(name, time) for time in range(node.reach if node.initial == "stationary" else 0)
-        ]
+        starts = map(partial(self.cpd_at, name), range(node.reach if node.initial == "stationary" else 0))
         return [*node.parents, *(parent for start in starts if start for parent in start.parents)]
 
     def _check_hidden(self) -> None:
@@ -174,15 +165,11 @@ class _RecursionPlanner:
             rows.append(steps[key])
         columns = {column_of(node): node.name for node in self.nodes if node.name in self.observed}
         columns |= {weights_of(nodes[name]): weights_of(nodes[name]).name for name in self.situation.soft}
-        columns |= {
-            each: each.name
-            for at, names in enumerate(self.situation.integrals)
-            for each in integral_of(at, [nodes[name] for name in names])
-        }
+        for at, group in enumerate(self.situation.integrals):
+            columns |= {each: each.name for each in integral_of(at, [nodes[name] for name in group])}
         current = tuple(axis_of(node) for node in self.nodes if node.name in self.depth)
-        plan = Plan(
-            tuple(rows[:-1]), rows[-1], self.layout, current, self.carried, self.incoming, (*columns,)
-        )
+        *first, steady = rows
+        plan = Plan(tuple(first), steady, self.layout, current, self.carried, self.incoming, tuple(columns))
         if plan.largest > MAX_TABLE:
             raise too_large(plan.largest)
         names = {tensor.name: name for tensor, name in columns.items()}
@@ -217,9 +204,7 @@ class _RecursionPlanner:
         if continues:
             joints = (scope_of(self.network, joint) for joint in self.situation.wanted if len(joint) > 1)
             # A factor of 1 makes its variables meet in one contraction.
-            found += [
-                Lookup(self._sorted(joint), sp.S.One) for joint in joints if set(joint) - {*self.carried}
-            ]
+            found += [Lookup(self._sorted(each), sp.S.One) for each in joints if {*each} - {*self.carried}]
         else:
             absent = (axis for axis in self.carried if axis in self.incoming)
             found += [Lookup((axis,), sp.Rational(1, axis.size), padding=True) for axis in absent]
@@ -232,9 +217,8 @@ class _RecursionPlanner:
         for at, names in enumerate(self.situation.integrals):
             joint = [self.network.nodes[name] for name in names]
             log_likelihood, rank = (tensor[(t, *map(axis_of, joint))] for tensor in integral_of(at, joint))
-            yield DensityTerm(
-                ", ".join(names), sp.S.Zero, (Case(Tabulated("integral", (log_likelihood, rank)), ()),), None
-            )
+            case = Case(Tabulated("integral", (log_likelihood, rank)), ())
+            yield DensityTerm(", ".join(names), sp.S.Zero, (case,), None)
 
     def _sorted(self, axes: Any) -> Scope:
         return tuple(sorted({axis for axis in axes if isinstance(axis, Axis)}, key=self.places.__getitem__))
@@ -295,26 +279,15 @@ class _RecursionPlanner:
         for parent in cpd.numeric:
             place = self._place(parent, time)
             data |= zip(parent.symbols, place if parent.size else [place], strict=True)
-        cases = tuple(
-            case_of(form, entries, data, own) for form, entries in forms.filled(cpd, position, data)
-        )
-        name = cpd.variable.name
+        cases = tuple(case_of(form, slots, data, own) for form, slots in forms.filled(cpd, position, data))
+        name, incomplete = cpd.variable.name, self.situation.incomplete
         term = DensityTerm(name, own, cases, forms.selector(cpd, position))
         if isinstance(own, Axis):
             # A parent can be missing here only in predicted steps, where a uniform factor changes nothing.
-            incomplete_parents = (
-                parent for parent in cpd.numeric if parent.name in self.situation.incomplete
-            )
-            read = _symbols_read(forms)
-            incomplete = [
-                data[symbol] for parent in incomplete_parents for symbol in parent.symbols if symbol in read
-            ]
-            return replace(term, absent=sp.Or(*map(missing, incomplete)), blank=sp.Rational(1, own.size))
-        return (
-            replace(term, absent=sp.And(*map(missing, term.elements)))
-            if name in self.situation.incomplete
-            else term
-        )
+            symbols = (each for parent in cpd.numeric if parent.name in incomplete for each in parent.symbols)
+            is_absent = sp.Or(*(missing(data[each]) for each in _symbols_read(forms).intersection(symbols)))
+            return replace(term, absent=is_absent, blank=sp.Rational(1, own.size))
+        return replace(term, absent=sp.And(*map(missing, term.elements))) if name in incomplete else term
 
     def _readings(self) -> Iterator[ParentRead]:
         """The values that a CPD reads and that the plan cannot sum over if they are missing."""
@@ -330,15 +303,11 @@ class _RecursionPlanner:
                 label, cpd = self._cpd(node.name, first)
                 if cpd is None or probabilities_of(cpd) is not None:
                     continue
-                used = _symbols_read(self.cases(label, cpd))
-                for parent in cpd.numeric:
-                    for at, symbol in enumerate(parent.symbols):
-                        if parent.name in incomplete and symbol in used:
-                            element = at if parent.size else None
-                            optional = node.name not in self.depth
-                            yield ParentRead(
-                                parent.name, element, parent.lag, node.name, optional, first, stop
-                            )
+                used, optional = _symbols_read(self.cases(label, cpd)), node.name not in self.depth
+                for parent in (each for each in cpd.numeric if each.name in incomplete):
+                    for at in (at for at, symbol in enumerate(parent.symbols) if symbol in used):
+                        element = at if parent.size else None
+                        yield ParentRead(parent.name, element, parent.lag, node.name, optional, first, stop)
 
 
 def _symbols_read(cases: CpdCases) -> set[sp.Basic]:

@@ -60,7 +60,6 @@ class Plan:
 
     @cached_property
     def steps(self) -> tuple[StepPlan, ...]:
-        """The distinct step plans."""
         return tuple({id(step): step for step in (*self.first, self.steady)}.values())
 
     @cached_property

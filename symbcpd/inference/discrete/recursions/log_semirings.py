@@ -5,7 +5,7 @@ gets a log-weight so low that later additions round away. `Watchful` detects tha
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import sympy as sp
 
@@ -47,9 +47,9 @@ class Logarithmic(Semiring):
 
     def _centre(self, block: Block, log_density: Entry, factor: Densities) -> sp.Expr:
         """Subtract the maximum from `log_density`, and return it; NaN if any entry is, which max may hide."""
-        top = (
-            _ZERO if factor.conditional else self._finite(block, (), block.let("top", (), log_density, "max"))
-        )
+        top = _ZERO
+        if not factor.conditional:
+            top = self._finite(block, (), block.let("top", (), log_density, "max"))
         block.set(log_density, log_density - top)
         return where(missing(block.let("check", (), log_density, "sum")), sp.nan, top)
 
@@ -124,9 +124,8 @@ class Wide(Logarithmic):
         log_density = weight.value
         low = where(less(log_density, self._COARSE), where(equal(log_density, self.zero), 0, log_density), 0)
         coarse = block.let("coarse", factor.scope, low)
-        return weight._replace(
-            value=block.let("fine", factor.scope, log_density - coarse), coarse=coarse
-        ), shift
+        fine = block.let("fine", factor.scope, log_density - coarse)
+        return weight._replace(value=fine, coarse=coarse), shift
 
     def _joined(
         self, block: Block, scope: Scope, weight: SemiringElement, support: Entry | None = None
@@ -146,9 +145,7 @@ class Wide(Logarithmic):
         joined, shift = self._joined(block, scope, weight, support)
         return super().total(block, scope, joined, support)._replace(coarse=shift)
 
-    def choose(
-        self, block: Block, out: Entry, weight: SemiringElement, noise: sp.Expr | None = None
-    ) -> sp.Expr:
+    def choose(self, block: Block, out: Entry, weight: SemiringElement, noise: Any = None) -> sp.Expr:
         return super().choose(block, out, self._joined(block, out.index, weight)[0], noise)
 
     def share(self, part: SemiringElement, whole: SemiringElement) -> sp.Expr:

@@ -1,37 +1,106 @@
-"""The forward and backward passes over a sequence, from which every recursion is built."""
+"""The forward and backward passes over a sequence, from which every recursion is built.
 
-from collections.abc import Callable, Sequence
-from functools import cache
+Each step of a pass is a sweep of its elimination tree: up to the new message, and back down in reverse mode.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import pairwise
 
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.factors import Densities
-from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK, program_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
 from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement, assign
-from symbcpd.inference.discrete.recursions.sweep import Adjoints, ContractionSweep
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import (
-    Axis,
-    Entry,
-    Program,
-    Scan,
-    Statement,
-    Tensor,
-    length,
-    mentioned,
-    t,
-    where,
-    written,
-)
+from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Statement, Tensor, length, t, where
 from symbcpd.kernels.ir.tensors import WINDOW, Scope
 
+Tables = Mapping[int, SemiringElement] | None
 SEAM_LOGLIK, SEAM_FORWARD, SEAM_BACKWARD, SEAM_CHOICE = (
     f"at seams: {name}" for name in ("loglik", "forward", "backward", "choice")
 )
+EachStep = Callable[["ContractionSweep"], None]
+Marginals = Callable[[Scope], SemiringElement]
 _SEAM = Axis("seam of a piece", 2)
+
+
+class ContractionSweep:
+    """The upward pass: the table in each slot of a step. Only the tables that are asked for are written."""
+
+    def __init__(
+        self, block: Block, semiring: Semiring, step: StepPlan, message: SemiringElement, known: Tables = None
+    ) -> None:
+        self.block, self.semiring, self.step, self.order = block, semiring, step, step.order
+        self.shifts: list[sp.Expr] = []
+        """The logs of the constants that were divided out of the factors."""
+        self._tables = {MESSAGE: message if step.continues else semiring.one, **(known or {})}
+
+    def table(self, slot: int) -> SemiringElement:
+        needed = [slot]
+        for each in needed:
+            if each not in self._tables and each >= len(self.order.leaves):
+                needed.extend(self.order.contraction(each).inputs)
+        for each in sorted(each for each in set(needed) if each not in self._tables):
+            self._tables[each] = self._lift(each) if each < len(self.order.leaves) else self._contract(each)
+        return self._tables[slot]
+
+    def product(self, slots: Sequence[int], *others: SemiringElement) -> SemiringElement:
+        return self.semiring.times(*map(self.table, slots), *others)
+
+    def support(self, slots: Sequence[int]) -> Entry | None:
+        """The mask of nonzero entries of one of these tables, if any is sparse."""
+        known = (self.step.factor(slot).support for slot in slots if MESSAGE < slot < len(self.order.leaves))
+        return next((support for support in known if support is not None), None)
+
+    def _lift(self, slot: int) -> SemiringElement:
+        weight, shift = self.semiring.lift(self.block, self.step.factor(slot))
+        self.shifts.append(shift)
+        return weight
+
+    def _contract(self, slot: int) -> SemiringElement:
+        contraction = self.order.contraction(slot)
+        # Even a best path sums over the state before the first step.
+        is_prior = contraction.summed in self.step.prior
+        semiring = replace(self.semiring, best=False) if is_prior else self.semiring
+        inputs = contraction.inputs
+        return semiring.total(self.block, contraction.scope, self.product(inputs), self.support(inputs))
+
+
+class Adjoints:
+    """The downward pass: the derivative of the likelihood in each slot's table, in reverse mode.
+
+    It starts from the derivative in the outgoing message, which is the backward message. That may have
+    `extra` axes, which every result then has too.
+    """
+
+    def __init__(self, sweep: ContractionSweep, backward: SemiringElement, extra: Scope = ()) -> None:
+        self._sweep, self._extra = sweep, extra
+        self._adjoints = {sweep.order.root: backward}
+
+    def adjoint(self, slot: int) -> SemiringElement:
+        """The derivative in this slot's table. For the slot `MESSAGE`, it is the earlier backward message."""
+        sweep = self._sweep
+        path = sweep.order.path(slot, self._adjoints)
+        for below, above in reversed(list(pairwise(path))):
+            others = [used for used in sweep.order.contraction(above).inputs if used != below]
+            self._adjoints[below] = self._total(sweep.order.scope(below), others, above)
+        return self._adjoints[slot]
+
+    def joint(self, scope: Scope) -> SemiringElement:
+        """The posterior over `scope`, up to a constant."""
+        slot = self._sweep.order.covering(scope)
+        self.adjoint(slot)
+        return self._total(scope, self._sweep.order.contraction(slot).inputs, slot)
+
+    def _total(self, scope: Scope, slots: Sequence[int], above: int) -> SemiringElement:
+        sweep = self._sweep
+        product = sweep.product(slots, self._adjoints[above])
+        return sweep.semiring.total(sweep.block, (*self._extra, *scope), product, sweep.support(slots))
 
 
 def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
@@ -40,41 +109,34 @@ def posterior_of(scope: Scope, last: int | None = None) -> Tensor:
     return Tensor(name, shape, rows=True) if last is None else Tensor(name, [last + 1, *shape])
 
 
-Marginals = Callable[[Scope], SemiringElement]
-
-
-def marginals_of(block: Block, semiring: Semiring, carried: Scope, table: SemiringElement) -> Marginals:
-    """A function that sums a table over the message's axes down to any scope, and writes each sum once."""
-    return cache(lambda scope: table if len(scope) == len(carried) else semiring.total(block, scope, table))
-
-
+@dataclass
 class Passes:
     """Builds one program: call `forward`, perhaps `backward`, and then `program`.
 
     With `resume`, the forward message is an input, and the first rows only supply lagged values. With
     `seams`, it runs on a piece of a sequence (see `time_parallel`), and also outputs its messages at the two
     steps in `WINDOW`. `LOGLIK` then counts from the first of those.
+    Each of `scopes` gets an output, `posterior_of(scope, last)`.
     """
 
-    def __init__(self, plan: Plan, semiring: Semiring, resume: bool = False, seams: bool = False) -> None:
-        self.plan, self.semiring, self.resume = plan, semiring, resume
-        self._seams, self._marks = seams, list[Tensor]()
-        self.body = Block()
-        self.message = semiring.message(plan.carried)
-        self._history = semiring.store("history", plan.carried, rows=True)
+    plan: Plan
+    semiring: Semiring
+    resume: bool = False
+    seams: bool = False
+    scopes: Sequence[Scope] = ()
+    last: int | None = None
 
-    def forward(
-        self, *, remember: bool = False, read: Callable[[ContractionSweep], None] | None = None
-    ) -> SemiringElement:
+    def __post_init__(self) -> None:
+        self.body, self.message = Block(), self.semiring.message(self.plan.carried)
+        self._history = self.semiring.store("history", self.plan.carried, rows=True)
+        self._marks, self._remembers = list[Tensor](), False
+
+    def forward(self, *, remember: bool = False, read: EachStep | None = None) -> SemiringElement:
         """Write the forward pass, and return the final message's sum.
 
         `remember` stores each step's message for a backward pass. `read` is called with each step's tables.
         """
-        semiring, message = self.semiring, self.message
-
-        def store(block: Block) -> None:
-            if remember:
-                assign(block, self.remembered, message)
+        semiring, message, self._remembers = self.semiring, self.message, remember
 
         def each_step(block: Block, step: StepPlan) -> None:
             sweep = ContractionSweep(block, semiring, step, message.at(*self.plan.incoming))
@@ -90,19 +152,18 @@ class Passes:
             for slot, kept in self._kept(step).items() if remember else ():
                 assign(block, kept, sweep.table(slot))
             assign(block, message, outgoing)
-            store(block)
 
         semiring.start(self.body)
         if not self.resume:
             assign(self.body, message, semiring.one)
-        self.scan(each_step, skipped=store)
+        self.scan(each_step)
         whole = semiring.total(self.body, (), message)
         semiring.finish(self.body, whole)
         return whole
 
     def mark(self, block: Block, tables: dict[str, Entry]) -> None:
         """With `seams`, output these tables under these names at the two steps in `WINDOW`."""
-        if not self._seams:
+        if not self.seams:
             return
         is_due = equal(WINDOW[_SEAM], t)
         with block.when(is_due) as rarely:
@@ -115,15 +176,11 @@ class Passes:
                 # A piece starts as a sequence would, and its margin's log-likelihood could swamp its own.
                 rarely.set(LOGLIK[()], where(equal(WINDOW[0], t), 0, LOGLIK[()]))
 
-    def backward(self, each_step: Callable[[ContractionSweep], None]) -> None:
+    def backward(self, each_step: EachStep) -> None:
         """Write a pass from the last step to the first, in which `each_step` gets each step's tables."""
         before = self._history.at(t - 1, *self.plan.incoming) if self.plan.carried else self.semiring.one
-        self.scan(
-            lambda block, step: each_step(
-                ContractionSweep(block, self.semiring, step, before, self._kept(step))
-            ),
-            reverse=True,
-        )
+        sweep_of = partial(ContractionSweep, semiring=self.semiring, message=before)
+        self.scan(lambda block, step: each_step(sweep_of(block, step=step, known=self._kept(step))), True)
 
     def _kept(self, step: StepPlan) -> dict[int, SemiringElement]:
         """The densities that the forward pass stores for the backward: smoothing is 1.2x to 1.5x faster."""
@@ -142,22 +199,16 @@ class Passes:
         """The forward message that left step `t`."""
         return self._history.at(t, *self.plan.carried)
 
-    def scan(
-        self,
-        each_step: Callable[[Block, StepPlan], None],
-        *,
-        reverse: bool = False,
-        skipped: Callable[[Block], None] = lambda block: None,
-    ) -> None:
-        """Write a loop over the steps. With `resume`, the first get `skipped` in place of `each_step`."""
+    def scan(self, each_step: Callable[[Block, StepPlan], None], reverse: bool = False) -> None:
+        """Write a loop over the steps. With `resume`, the first only store the message, if it is kept."""
 
         @cache
         def statements(step: StepPlan | None) -> list[Statement]:
             block = self.body.sibling()
-            if step is None:
-                skipped(block)
-            else:
+            if step is not None:
                 each_step(block, step)
+            if self._remembers and not reverse:
+                assign(block, self.remembered, self.message)
             return block.statements
 
         first = [statements(None if self.resume else step) for step in self.plan.first]
@@ -173,20 +224,17 @@ class Passes:
     def belief(self, block: Block, backward: SemiringElement) -> Marginals:
         """The product of the forward and backward messages."""
         table = self.semiring.total(block, self.plan.carried, self.semiring.times(self.remembered, backward))
-        return marginals_of(block, self.semiring, self.plan.carried, table)
+        return self.marginals(block, table)
 
-    def write_posteriors(
-        self,
-        sweep: ContractionSweep,
-        belief: Marginals,
-        backward: SemiringElement,
-        scopes: Sequence[Scope],
-        last: int | None = None,
-    ) -> None:
-        """Output this step's normalised posterior over each of `scopes`."""
-        semiring, block = self.semiring, sweep.block
-        adjoints = Adjoints(sweep, backward)
-        for scope in scopes:
+    def marginals(self, block: Block, table: SemiringElement) -> Marginals:
+        """A function that sums a table over the message's axes to any scope, writing each sum once."""
+        axes = len(self.plan.carried)
+        return cache(lambda scope: table if len(scope) == axes else self.semiring.total(block, scope, table))
+
+    def write_posteriors(self, sweep: ContractionSweep, belief: Marginals, backward: SemiringElement) -> None:
+        """Output this step's normalised posterior over each of the `scopes`."""
+        semiring, block, adjoints, last = self.semiring, sweep.block, Adjoints(sweep, backward), self.last
+        for scope in self.scopes:
             out = posterior_of(scope, last)[(t if last is None else t - length + last, *scope)]
             if set(scope) == set(self.plan.carried):
                 block.set(out, semiring.share(belief(scope), belief(())))
@@ -196,18 +244,8 @@ class Passes:
             else:  # it reaches back before the first step
                 block.set(out, sp.nan)
 
-    def program(self, name: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> Program:
+    def program(self, name: str, outputs: Sequence[Tensor] = (), inputs: Sequence[Tensor] = ()) -> Program:
         carried = self.message.tensors if self.resume else []
-        given = [*self.plan.columns, *carried, *inputs, *[WINDOW] * self._seams]
-        return program_of(name, self.body.statements, given, [LOGLIK, *outputs, *self._marks])
-
-
-def program_of(
-    name: str, body: Sequence[Statement], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> Program:
-    """A program whose parameters are whatever else it reads."""
-    arguments = mentioned(body) - written(body) - set(inputs)
-    parameters = sorted(
-        (tensor for tensor in arguments if not tensor.content), key=lambda tensor: tensor.name
-    )
-    return Program(name=name, parameters=parameters, inputs=inputs, body=body, outputs=outputs)
+        given = [*self.plan.columns, *carried, *inputs, *[WINDOW] * self.seams]
+        posteriors = [posterior_of(scope, self.last) for scope in self.scopes]
+        return program_of(name, self.body.statements, given, [LOGLIK, *posteriors, *outputs, *self._marks])

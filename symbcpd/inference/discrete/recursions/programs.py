@@ -5,6 +5,7 @@ and recomputes whichever of a step's tables it needs.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import sympy as sp
 
@@ -13,18 +14,15 @@ from symbcpd.inference.core.factors import Lookup, chained, partials
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
-from symbcpd.inference.discrete.recursions.passes import (
-    SEAM_BACKWARD,
-    SEAM_CHOICE,
-    Passes,
-    marginals_of,
-    posterior_of,
-)
+from symbcpd.inference.discrete.recursions import passes
+from symbcpd.inference.discrete.recursions.passes import Adjoints, ContractionSweep, Passes
+from symbcpd.inference.discrete.recursions.passes import posterior_of as posterior_of
 from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
-from symbcpd.inference.discrete.recursions.sweep import Adjoints, ContractionSweep
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Draw, Entry, Program, Tensor, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
+
+Scopes = Sequence[Scope]
 
 _FEW_STATES = 4  # up to this many, back pointers: 1.5x faster for one sequence of 2 states
 # Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
@@ -40,14 +38,7 @@ def likelihood(plan: Plan, semiring: Semiring, *, seams: bool = False) -> Progra
     """The forward algorithm: the log-likelihood, in memory that does not grow with the length."""
     recursion = Passes(plan, semiring, seams=seams)
     recursion.forward()
-    return recursion.program("loglik", [])
-
-
-def advance(plan: Plan, semiring: Semiring, resume: bool) -> Program:
-    """The log-likelihood, and the normalised forward message from which later steps can resume."""
-    recursion = Passes(plan, semiring, resume)
-    semiring.renormalise(recursion.body, recursion.message, recursion.forward())
-    return recursion.program("advance", recursion.message.tensors)
+    return recursion.program("loglik")
 
 
 def one_step(plan: Plan, semiring: Semiring, forward: bool) -> Program:
@@ -80,63 +71,60 @@ def running_likelihood(plan: Plan, semiring: Semiring, resume: bool = False) -> 
 
 
 def filtering(
-    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], last: int | None = None, *, seams: bool = False
+    plan: Plan, semiring: Semiring, scopes: Scopes, last: int | None = None, *, seams: bool = False
 ) -> Program:
     """p(x_t | y_1..t) for the variables x of each of `scopes`, in every step or the `last` steps."""
-    recursion = Passes(plan, semiring, seams=seams)
-    _filter(recursion, scopes, last)
-    return recursion.program("filter", [posterior_of(scope, last) for scope in scopes])
+    recursion = Passes(plan, semiring, False, seams, scopes, last)
+    _filter(recursion)
+    return recursion.program("filter")
 
 
-def stepping(
-    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], last: int | None, resume: bool
-) -> Program:
-    """The outputs of both `filtering` and `advance`, for a stream."""
-    recursion = Passes(plan, semiring, resume)
-    semiring.renormalise(recursion.body, recursion.message, _filter(recursion, scopes, last))
-    posteriors = [posterior_of(each, last) for each in scopes]
-    return recursion.program("step", [*posteriors, *recursion.message.tensors])
+def stepping(plan: Plan, semiring: Semiring, scopes: Scopes, last: int | None, resume: bool) -> Program:
+    """As `filtering`, with the normalised forward message from which a stream's later steps can resume."""
+    recursion = Passes(plan, semiring, resume, scopes=scopes, last=last)
+    semiring.renormalise(recursion.body, recursion.message, _filter(recursion))
+    return recursion.program("step", recursion.message.tensors)
 
 
-def _filter(recursion: Passes, scopes: Sequence[Scope], last: int | None) -> SemiringElement:
+def _filter(recursion: Passes) -> SemiringElement:
     plan, semiring = recursion.plan, recursion.semiring
 
     def read(sweep: ContractionSweep) -> None:
         block, backward = sweep.block, semiring.one
-        belief = marginals_of(block, semiring, plan.carried, sweep.table(sweep.order.root))
+        belief = recursion.marginals(block, sweep.table(sweep.order.root))
         whole = belief(())
         semiring.audit(block, whole)
-        if not all(set(scope) <= set(plan.carried) for scope in scopes):
+        if not all(set(scope) <= set(plan.carried) for scope in recursion.scopes):
             backward = SemiringElement(block.let("backward", (), semiring.one.value))
             semiring.renormalise(block, backward, whole)
-        recursion.write_posteriors(sweep, belief, backward, scopes, last)
+        recursion.write_posteriors(sweep, belief, backward)
 
     return recursion.forward(read=read)
 
 
 def smoothing(
-    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], resume: bool = False, *, seams: bool = False
+    plan: Plan, semiring: Semiring, scopes: Scopes, resume: bool = False, *, seams: bool = False
 ) -> Program:
     """Forward-backward: p(x_t | y_1..T) for the variables x of each of `scopes`."""
 
     def each_step(sweep: ContractionSweep) -> None:
         if sweep.step is plan.steady:
-            recursion.mark(sweep.block, {SEAM_BACKWARD: backward.value})
+            recursion.mark(sweep.block, {passes.SEAM_BACKWARD: backward.value})
         belief = recursion.belief(sweep.block, backward)
         semiring.renormalise(sweep.block, backward, belief(()))
-        recursion.write_posteriors(sweep, belief, backward, scopes)
+        recursion.write_posteriors(sweep, belief, backward)
         if sweep.step.continues:
             assign(sweep.block, backward.at(*plan.incoming), Adjoints(sweep, backward).adjoint(MESSAGE))
 
-    recursion = Passes(plan, semiring, resume, seams)
+    recursion = Passes(plan, semiring, resume, seams, scopes)
     recursion.forward(remember=True)
     backward = recursion.ones()
     recursion.backward(each_step)
-    return recursion.program("smooth", [posterior_of(scope) for scope in scopes])
+    return recursion.program("smooth")
 
 
 def lagged_smoothing(
-    plan: Plan, semiring: Semiring, scopes: Sequence[Scope], lag: int, resume: bool = False
+    plan: Plan, semiring: Semiring, scopes: Scopes, lag: int, resume: bool = False
 ) -> Program:
     """Fixed-lag smoothing: p(x_t | y_1..t+lag) for the variables x of each of `scopes`.
 
@@ -148,25 +136,21 @@ def lagged_smoothing(
         semiring.audit(sweep.block, semiring.total(sweep.block, (), sweep.table(sweep.order.root)))
 
     def each_step(sweep: ContractionSweep) -> None:
-        block, forward = sweep.block, recursion.remembered
-        semiring.renormalise(
-            block, backward, semiring.total(block, (ahead,), semiring.times(forward, backward))
-        )
+        block = sweep.block
+        totals = semiring.total(block, (ahead,), semiring.times(recursion.remembered, backward))
+        semiring.renormalise(block, backward, totals)
         longest = backward.replace({ahead: sp.Integer(lag)})
-        recursion.write_posteriors(sweep, recursion.belief(block, longest), longest, scopes)
+        recursion.write_posteriors(sweep, recursion.belief(block, longest), longest)
         if sweep.step.continues:
             longer = Adjoints(sweep, backward, (ahead,)).adjoint(MESSAGE).replace({ahead: ahead - 1})
-            fresh = equal(ahead, 0)
-            shifted = SemiringElement(
-                *(where(fresh, new, old) for new, old in zip(semiring.one, longer, strict=True))
-            )
-            assign(block, backward.at(ahead, *plan.incoming), shifted)
+            shifted = map(partial(where, equal(ahead, 0)), semiring.one, longer)
+            assign(block, backward.at(ahead, *plan.incoming), SemiringElement(*shifted))
 
-    recursion = Passes(plan, semiring, resume)
+    recursion = Passes(plan, semiring, resume, scopes=scopes)
     recursion.forward(remember=True, read=audit)
     backward = recursion.ones((ahead,))
     recursion.backward(each_step)
-    return recursion.program("lagged_smooth", [posterior_of(scope) for scope in scopes])
+    return recursion.program("lagged_smooth")
 
 
 def decoding(
@@ -179,15 +163,12 @@ def decoding(
     """
     recursion = Passes(plan, semiring, seams=seams)
     variables = {axis: at for at, axis in enumerate(plan.layout)}
-    chosen: dict[Axis, Entry] = {
-        axis: Tensor(f"chosen {axis.name}", [each.size for each in draws], integer=True)[draws]
-        for axis in variables
-    }
+    shape = [each.size for each in draws]
+    chosen = {axis: Tensor(f"chosen {axis.name}", shape, integer=True)[draws] for axis in variables}
 
     def choose(block: Block, axis: Axis, weight: SemiringElement, time: sp.Expr) -> None:
-        noise = (
-            None if semiring.best else -sp.log(-sp.log(Draw(KEY[()], variables[axis], time, *draws, axis)))
-        )
+        draw = Draw(KEY[()], variables[axis], time, *draws, axis)
+        noise = None if semiring.best else -sp.log(-sp.log(draw))
         others = {other: entry for other, entry in chosen.items() if other != axis}
         given = tuple(other for other in axes_of(weight.value) if other != axis)
         if ties:
@@ -203,7 +184,9 @@ def decoding(
     def each_step(sweep: ContractionSweep) -> None:
         block, step = sweep.block, sweep.step
         if step is plan.steady:
-            recursion.mark(block, {f"{SEAM_CHOICE} {axis.name}": chosen[axis] for axis in plan.carried})
+            recursion.mark(
+                block, {f"{passes.SEAM_CHOICE} {axis.name}": chosen[axis] for axis in plan.carried}
+            )
         for contraction in reversed(step.order.contractions):
             if contraction.summed is not None and contraction.summed not in step.prior:
                 choose(block, contraction.summed, sweep.product(contraction.inputs), t + 1)
@@ -217,7 +200,7 @@ def decoding(
     recursion.forward(remember=True)
     if ties:
         recursion.body.set(NEAR_TIES[()], 0)
-    final = marginals_of(recursion.body, semiring, plan.carried, recursion.message._replace(slack=sp.S.Zero))
+    final = recursion.marginals(recursion.body, recursion.message._replace(slack=sp.S.Zero))
     for at in reversed(range(len(plan.carried))):
         choose(recursion.body, plan.carried[at], final(plan.carried[at:]), sp.S.Zero)
     recursion.backward(each_step)
@@ -250,9 +233,8 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
 
     def each_step(sweep: ContractionSweep) -> None:
         block = sweep.block
-        semiring.renormalise(
-            block, backward, semiring.total(block, (), semiring.times(recursion.remembered, backward))
-        )
+        total = semiring.total(block, (), semiring.times(recursion.remembered, backward))
+        semiring.renormalise(block, backward, total)
         adjoints = Adjoints(sweep, backward)
         whole = adjoints.joint(())
         for slot, factor in enumerate(sweep.step.factors, MESSAGE + 1):

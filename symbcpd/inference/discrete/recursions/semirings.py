@@ -12,14 +12,12 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup
 from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.inference.discrete.recursions.factorial import separate
-from symbcpd.inference.discrete.recursions.whitening import whitened
+from symbcpd.inference.discrete.recursions.gaussians import separate, whitened
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope
 
-_ZERO, _ONE = sp.S.Zero, sp.S.One
-_TWO = sp.Integer(2)
+_ZERO, _ONE, _TWO = sp.S.Zero, sp.S.One, sp.Integer(2)
 
 LOSS = _TWO**-1000
 """The most that one step can lose to underflow: 2^-1021 for each operation, on numbers of at most 1."""
@@ -67,7 +65,6 @@ class Expanded(sp.Function):
 
 
 def assign(block: Block, target: SemiringElement, source: SemiringElement) -> None:
-    """Write `source` into the tensors of `target`, part by part."""
     for out, expr in zip(target, source, strict=True):
         if out is not _ZERO:
             block.set(out, expr)
@@ -78,24 +75,18 @@ class Semiring:
     """The sum-product semiring on plain probabilities, or with `best` max-product. Subclasses rescale."""
 
     best: bool = False
-    """Take maxima in place of sums."""
     ranked: bool = False
     """Let point masses outrank densities."""
     separated: frozenset[Factor] = frozenset()
-    """The factors that scaled floats take in parts; see `factorial`."""
+    """The factors that scaled floats take in parts; see `gaussians`."""
     looped: frozenset[DensityTerm] = frozenset()
-    """The terms that floats take as loops over their elements; see `whitening`."""
+    """The terms that floats take as loops over their elements; see `gaussians`."""
     guarded: frozenset[DensityTerm] = frozenset()
     """The terms that give NaN where doubles lose their noise; see `high_precision`."""
 
     name: ClassVar[str] = "exact arithmetic"
     zero: ClassVar[sp.Expr] = _ZERO
     one: ClassVar[SemiringElement] = SemiringElement(_ONE)
-
-    @property
-    def summing(self) -> "Semiring":
-        """The same arithmetic, with sums where this has maxima."""
-        return replace(self, best=False)
 
     def store(self, name: str, scope: Scope, *, rows: bool = False) -> SemiringElement:
         """Tensors to keep a table of weights in; `SemiringElement.at` reads them."""
@@ -105,11 +96,9 @@ class Semiring:
         return SemiringElement(Tensor(name, shape, rows=rows)[index], rank)
 
     def message(self, scope: Scope) -> SemiringElement:
-        """The tensors of the forward message."""
         return self.store("forward", scope).at(*scope)
 
     def start(self, block: Block) -> None:
-        """Write what comes before the first step."""
         block.set(LOGLIK[()], 0)
 
     def lift(self, block: Block, factor: Factor) -> tuple[SemiringElement, sp.Expr]:
@@ -140,9 +129,8 @@ class Semiring:
             value = block.let("factor", factor.scope, value)
         if not self.ranked:
             return SemiringElement(value)
-        return SemiringElement(
-            value, block.let("rank", factor.scope, where(equal(value, self.zero), -sp.oo, rank))
-        )
+        rank = block.let("rank", factor.scope, where(equal(value, self.zero), -sp.oo, rank))
+        return SemiringElement(value, rank)
 
     def times(self, *weights: SemiringElement) -> SemiringElement:
         """The product, whose error bound follows the product rule."""
@@ -184,9 +172,7 @@ class Semiring:
     def log(self, value: sp.Expr) -> sp.Expr:
         return sp.log(value)
 
-    def choose(
-        self, block: Block, out: Entry, weight: SemiringElement, noise: sp.Expr | None = None
-    ) -> sp.Expr:
+    def choose(self, block: Block, out: Entry, weight: SemiringElement, noise: Any = None) -> sp.Expr:
         """Write to `out` the position of the greatest weight, or of the greatest log weight plus `noise`.
 
         The result is the weight as it was compared, before any noise.
@@ -233,10 +219,8 @@ class Scaled(Semiring):
         density = _ONE
         for log_density in logs:
             top = _ZERO if factor.conditional else block.let("top", (), log_density, "max")
-            density, shift = (
-                density * block.let("density", log_density.index, sp.exp(log_density - top)),
-                shift + top,
-            )
+            density *= block.let("density", log_density.index, sp.exp(log_density - top))
+            shift += top
         return density, _ZERO, shift
 
     def rescale(self, block: Block, table: SemiringElement) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler, TargetLayout

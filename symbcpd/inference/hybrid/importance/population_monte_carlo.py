@@ -14,7 +14,7 @@ from scipy import special
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler, select
 from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective_size, fitted

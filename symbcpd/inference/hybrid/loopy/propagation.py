@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import DataError, Error
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.loopy.messages import DensityMessage, LikelihoodMessage, MixtureReducer, log_sum

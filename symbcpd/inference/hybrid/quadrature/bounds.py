@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.hybrid.quadrature.gaussian_bounds import GaussianFilter, normal_log_density
 from symbcpd.inference.hybrid.structure import asked
 from symbcpd.network.cpds import Formulas, TableCpd

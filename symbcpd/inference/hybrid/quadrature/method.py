@@ -7,7 +7,7 @@ a narrow peak cannot be missed.
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
-from symbcpd.inference.core.questions import Evidence, Question
+from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler
