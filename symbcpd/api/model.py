@@ -87,8 +87,10 @@ class Model:
         self._layout, self._written = layout, written
         self._kernels: dict[Any, Kernel] = {}
         self.network = bound(written, *earlier)
-        if self._checks_densities and _has_density(self.network):
-            from symbcpd.divergence.densities import check_network
+        cpds = (cpd for node in self.network.nodes.values() for _, cpd in node.cpds())
+        rows = (row for cpd in cpds for row in getattr(cpd, "distributions", ()))
+        if self._checks_densities and any(BOUND in row.expressions() for row in rows):
+            from symbcpd.divergence.densities import check_network  # only a `Density` is worth its import
 
             check_network(self.network)
 
@@ -388,12 +390,6 @@ def _value(array: np.ndarray | None) -> Any:
     shown = to_floats(array) if is_lossless else array.copy()
     shown.flags.writeable = False
     return shown
-
-
-def _has_density(network: graph.Network) -> bool:
-    """Whether any CPD holds a `Density`: only then is the integrator worth its import."""
-    cpds = (cpd for node in network.nodes.values() for _, cpd in node.cpds())
-    return any(BOUND in row.expressions() for cpd in cpds for row in getattr(cpd, "distributions", ()))
 
 
 @checked

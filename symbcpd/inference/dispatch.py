@@ -171,7 +171,7 @@ class Dispatcher:
             return None
         with suppress(LimitError):
             key = int(generator(seed).integers(2**52))
-            method = self._memo(self.static_method, (), evidence.question(exact), DEFAULTS)
+            method = self._memo(self._static, (), evidence.question(exact), DEFAULTS)
             is_bounded = method.name == "quadrature"
             if is_bounded or cases.rows <= _MOST_CASES_SAMPLED:
                 found = method(evidence._replace(seed=None if is_bounded else key))
@@ -196,7 +196,7 @@ class Dispatcher:
     def describe(self, observed: tuple[str, ...]) -> str:
         """What would run on complete data for these nodes."""
         if not self._network.dynamic:
-            return self.static_method(None, Question((), observed), DEFAULTS).describe()
+            return self._static(None, Question((), observed), DEFAULTS).describe()
         return self.ask(lambda engine: engine.describe(), no_data(observed), EstimateOptions())[1]
 
     def query(
@@ -206,12 +206,11 @@ class Dispatcher:
         if options.seed is not None:  # one plan serves all seeds
             evidence, options = evidence._replace(seed=options.seed), options._replace(seed=None)
         known = evidence.question(exact)
-        method = self._memo(self.static_method, targets, known, options)
+        method = self._memo(self._static, targets, known, options)
         answer = method(evidence)
         if answer.accuracy and options.method is None and is_worth_sampling(method, answer):
             with suppress(Error):  # the first answer then stands
-                importance = options._replace(method="importance")
-                sampler = self._memo(self.static_method, targets, known, importance)
+                sampler = self._memo(self._static, targets, known, options._replace(method="importance"))
                 if worst_error(sampled := sampler(evidence)) < worst_error(answer):
                     return sampler, sampled
         return method, answer
@@ -220,7 +219,7 @@ class Dispatcher:
         method = self._memo(self._explanation, evidence.question(exact))
         return method, method(evidence)
 
-    def static_method(self, targets: Targets, known: Question, options: QueryOptions) -> Method:
+    def _static(self, targets: Targets, known: Question, options: QueryOptions) -> Method:
         return choose(self._network, known.about(self._network, targets), self._settings, options)
 
     def _explanation(self, known: Question) -> Method:

@@ -46,6 +46,16 @@ class Future(NamedTuple):
     """The number of rows before that."""
 
 
+def uncertain_parents(network: Network, name: str, steps: int) -> dict[str, list[Variable]]:
+    """The parents that are not finite and lie in the future in some step: the node's, theirs, and so on."""
+
+    def of(child: str) -> list[Variable]:
+        parents = (each for each in network.nodes[child].parents if not each.states and each.lag < steps)
+        return [each for each in parents if not network.nodes[each.name].input]
+
+    return {child: of(child) for child in closure([name], lambda child: (each.name for each in of(child)))}
+
+
 def moments(network: Network, name: str, future: Future) -> MeanCov:
     """The node's predictive moments, with one row for each sequence and step. It may raise `Intractable`."""
     reach = max(node.reach for node in network.nodes.values())
@@ -72,13 +82,10 @@ class _Propagation:
         self.elements: list[Element] = []
         self.mean = np.zeros((*self.grid, 0), future.probabilities.dtype)
         self.cov = np.zeros((*self.grid, 0, 0), future.probabilities.dtype)
-        group = closure([name], lambda child: (each.name for each in self._uncertain(network.nodes[child])))
+        group = uncertain_parents(network, name, self.steps)
+        self._reach = dict(sorted((each.name, each.lag) for parents in group.values() for each in parents))
         self.nodes = [network.nodes[member] for member in network.order if member in group]
         self._forms = cache(lambda cpd: forms_of(cpd, cpd.variable.name, network.values))
-
-    def _uncertain(self, node: Node) -> list[Variable]:
-        parents = (each for each in node.parents if not each.states and each.lag < self.steps)
-        return [each for each in parents if not self.network.nodes[each.name].input]
 
     def run(self) -> tuple[np.ndarray, np.ndarray]:
         states = tuple(range(1, len(self.grid)))
@@ -111,9 +118,7 @@ class _Propagation:
 
     def _advance(self, probabilities: np.ndarray, oldest: set[tuple[str, int]], step: int) -> None:
         """Forget what no later step reads, and lag each finite variable by one more."""
-        lags = sorted((each.lag, each.name) for node in self.nodes for each in self._uncertain(node))
-        reach = {name: lag for lag, name in lags}
-        kept = [at for at, (name, when, _) in enumerate(self.elements) if when + reach.get(name, 0) > step]
+        kept = [at for at, (name, k, _) in enumerate(self.elements) if k + self._reach.get(name, 0) > step]
         joint = self.future.joint
         mean, cov = self._collapsed(probabilities, tuple(1 + joint.index(each) for each in oldest), kept)
         # The summed axis of each node, now of length 1, stands for its next value.

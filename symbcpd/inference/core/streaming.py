@@ -42,9 +42,8 @@ class Window:
     def __init__(self, steps: Steps, lag: int) -> None:
         self._steps, self._lag = steps, lag
         self._window: Arrays = {}
-        self._held = 0
         self._message: Arrays = {}
-        self._dropped = 0
+        self._held = self._dropped = 0
         self._settled = 0.0
         """The log-likelihood of the rows that the message summarises."""
 

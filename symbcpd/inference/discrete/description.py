@@ -30,6 +30,10 @@ from symbcpd.symbolic.numbers import substitute
 ALPHA, BETA = sp.Function("alpha"), sp.Function("beta")
 
 
+def _names(scope: Scope) -> str:
+    return ", ".join(axis.name for axis in scope)
+
+
 def describe(method: str, problem: Problem, settings: Settings) -> str:
     """The plan's nodes, cost and semirings, followed by the sums of one step."""
     plan, observed = problem.plan, problem.situation.observed
@@ -47,10 +51,6 @@ def describe(method: str, problem: Problem, settings: Settings) -> str:
         "arithmetic": "; where that fails, ".join(semirings),
     }
     return "\n".join([listing(facts, settings), "", *_contractions(plan.steady)])
-
-
-def _names(scope: Scope) -> str:
-    return ", ".join(axis.name for axis in scope)
 
 
 def _label(factor: Factor) -> str:

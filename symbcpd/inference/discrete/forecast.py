@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.missing import check_missing, extend
-from symbcpd.inference.core.moments import Future, moments
+from symbcpd.inference.core.moments import Future, moments, uncertain_parents
 from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import Answer, Intractable
 from symbcpd.inference.core.runtime import Settings
@@ -70,20 +70,13 @@ class Forecast:
         """The finite variables that fix a continuous node's moments; None if they cannot be predicted."""
         nodes = self.network.nodes
 
-        def open_parents(child: str) -> list[Any]:
-            return [each for each in nodes[child].parents if not nodes[each.name].input]
-
-        def uncertain(child: str) -> list[Any]:
-            """Its parents that are not finite, and lie in the future in some step."""
-            return [each for each in open_parents(child) if not each.states and each.lag < self.steps]
-
         def finite_parents(children: Iterable[str]) -> set[tuple[str, int]]:
-            parents = (each for child in children for each in open_parents(child))
-            return {(each.name, each.lag) for each in parents if each.states}
+            parents = (each for child in children for each in nodes[child].parents if each.states)
+            return {(each.name, each.lag) for each in parents if not nodes[each.name].input}
 
-        group = closure([name], lambda child: (each.name for each in uncertain(child)))
+        group = uncertain_parents(self.network, name, self.steps)
         joint = finite_parents(group)
-        if any(each.lag for child in group for each in uncertain(child)):
+        if any(each.lag for parents in group.values() for each in parents):
             # Past values are correlated with future states through those states' ancestors.
             sources = closure(dict(joint), lambda child: dict(finite_parents([child])))
             joint |= finite_parents(sources)
@@ -97,8 +90,7 @@ class Forecast:
         columns, lengths = extended.columns, extended.lengths
         check_missing(self.problem.readings, extended, place, ahead=ahead)
         loglik, outputs = run_sequences(self.job, extended, lengths, place)
-        results: dict[str, Any] = {}
-        withheld = dict(self.withheld)
+        results, withheld = dict[str, Any](), dict(self.withheld)
         ends, one = np.cumsum(lengths), sp.S.One if self.problem.situation.exact else 1.0
         for name in (name for name in self.network.nodes if name in self.joints):
             joint = self.joints[name]

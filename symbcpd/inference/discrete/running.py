@@ -66,7 +66,6 @@ def run_sequences(
 
 
 def inputs_of(problem: Problem, data: Observations) -> Arrays:
-    """The data's columns, by the names of the program's inputs."""
     return {name: data.columns[node] for name, node in problem.columns.items()}
 
 

@@ -38,7 +38,6 @@ class Sampler:
         self._runs: dict[SamplingGrid, tuple[Run, list[Fault]]] = {}
 
     def check_size(self, rows: int) -> None:
-        """Raise `LimitError` if a sample of so many rows is too large."""
         values = rows * sum(node.size or 1 for node in self.network.nodes.values())
         if values > MAX_VALUES:
             raise LimitError(
@@ -96,8 +95,6 @@ def is_supplied(node: Node) -> bool:
 
 
 class _Writer:
-    """Assembles the program from a `_StepSampler` for each distinct step."""
-
     def __init__(self, network: Network, grid: SamplingGrid) -> None:
         self.network, self.grid = network, grid
         self.parameters: dict[Tensor, np.ndarray] = {}
