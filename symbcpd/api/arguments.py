@@ -84,17 +84,18 @@ def checked(public: Public) -> Public:
                 setattr(public, name, checked(member))
         return public
 
-    signature = cast(Any, public).__signature__ = _unpacked(inspect.signature(public))
+    signature = cast(Any, public).__signature__ = _unpacked(written := inspect.signature(public))
     # Any object is true or false, so a wrong flag would not fail: exact="no" would mean yes.
     flags = {name: kind for name, kind in _kinds(signature).items() if kind in (bool, bool | None)}
     names = [name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     places = {name: names.index(name) if name in names else sys.maxsize for name in flags}
     first_flag, keywords = min(places.values(), default=sys.maxsize), set(signature.parameters)
+    is_unpacked = signature is not written  # then Python itself would take any keyword
 
     @wraps(public)
     def call(*args: Any, **named: Any) -> Any:
         if named or len(args) > first_flag:
-            if not named.keys() <= keywords:
+            if is_unpacked and not named.keys() <= keywords:
                 _blame(public, args, named)
             for name, at in places.items():
                 if type(value := args[at] if at < len(args) else named.get(name, False)) is not bool:
