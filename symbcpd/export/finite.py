@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symbcpd.errors import LimitError
 from symbcpd.export.library import (
@@ -22,11 +23,13 @@ from symbcpd.inference.core.factors import Lookup
 from symbcpd.inference.core.problem import Situation, axis_of
 from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
+from symbcpd.inference.discrete.high_precision import hides_noise, thin_covariances
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic, Watchful
 from symbcpd.inference.discrete.recursions.semirings import Semiring
-from symbcpd.kernels.ir.program import Entry, Program, Tensor
+from symbcpd.kernels.ir.program import Entry, Program, Tensor, length
+from symbcpd.kernels.ir.tensors import tensors_of
 from symbcpd.network.ancestry import beyond_finite
 from symbcpd.network.graph import Network
 
@@ -38,6 +41,7 @@ _GUARD = (
     "The work is done in rescaled probabilities, with a bound on what underflow could have cost. "
     "If that is not negligible, it is done again in logs."
 )
+_NOISE = " Where rounding may have hidden the noise of a Gaussian, the log-likelihood is NaN."
 
 
 def finite_recursions(network: Network, observed: tuple[str, ...], features: Features) -> Derivation:
@@ -50,11 +54,12 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     plan, scopes = problem.plan, tuple((axis_of(node),) for node in hidden)
     ranked = _may_have_atoms(problem)
     # Logs in two parts would make the code a third longer, for an outlier of ten thousand sd.
-    safest = Watchful(ranked=ranked, lenient=True)
+    guards = noise_guards(problem)
+    safest = Watchful(ranked=ranked, lenient=True, **guards)
 
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
         # The semirings between the fastest and the safest would swell the code for a rare gain.
-        fastest = semirings_for(problem)[0]
+        fastest = replace(semirings_for(problem)[0], **guards)
         semirings = (
             {"in logs": logs} if isinstance(fastest, Logarithmic) else {"scaled": fastest, "in logs": logs}
         )
@@ -72,7 +77,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         ]
 
     # Plain logs will do: their rounding is small beside the log-likelihood, if not beside a posterior.
-    likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked))
+    likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked, **guards))
     routines = [Routine("loglik", SUMMARIES["loglik"], likelihoods)]
     references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
     if hidden:
@@ -106,7 +111,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         routines=Routines(
             formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
             routines=routines,
-            arithmetic=_GUARD,
+            arithmetic=_GUARD + _NOISE * bool(guards["guarded"]),
             stepper=stepper,
             gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
             zeros=_zeros(problem),
@@ -116,6 +121,35 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         references=references,
         example_steps=len(plan.first) + int(np.clip(affordable, 2, _EXAMPLE_STEPS)),
     )
+
+
+def noise_guards(problem: Problem, steps: Any = length) -> dict[str, Any]:
+    """A semiring's `guarded` and `guard`, which give NaN where the library would rerun a Gaussian precisely.
+
+    Floats cannot tell a singular covariance from a nearly singular one. So one that parameters can change
+    must stay regular, if it is regular now.
+    """
+    if hides_noise(problem):
+        raise LimitError(
+            "a covariance is too nearly singular for exported code, which computes in floats. "
+            "Write its node as scalar nodes, each given those before it."
+        )
+    terms = {term for step in problem.plan.steps for term in step.terms}
+    settable = {
+        each.tensor
+        for each in problem.coefficients.values()
+        if any(formula.free_symbols for _, formula in each.symbolic_entries())
+    }
+    regular = {
+        term
+        for term in terms - {term for term, _ in thin_covariances(problem)}
+        for case in term.cases
+        if tensors_of(sp.Tuple(*sp.flatten(case.distribution.covariances))) & settable
+    }
+    return {
+        "guarded": frozenset(term for term in terms if term.is_guarded or term in regular),
+        "guard": lambda term, let: term.noise_guard(let, steps, term in regular),
+    }
 
 
 def _allowing_missing(network: Network, situation: Situation) -> Problem:

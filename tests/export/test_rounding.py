@@ -1,14 +1,15 @@
-"""Exported Kalman code gives the right number or NaN, where a covariance is singular but for rounding."""
+"""Exported code gives the right number or NaN, where rounding hides the noise of a Gaussian."""
 
 import runpy
 from fractions import Fraction
-from itertools import product
+from itertools import pairwise, product
 from math import log, pi
 
 import numpy as np
 import pytest
 
-from tests.export.running import model
+import symbcpd as sc
+from tests.export.running import c_list, model, run_c, run_python
 
 STEPS = 3
 
@@ -66,3 +67,96 @@ def test_nor_a_wrong_covariance(where, tmp_path):
         right = float(1 - Fraction(str(r)) ** 2 / (1 + Fraction(str(s)) ** 2))
         found = module[function]({"Y": [0.3]}, {"r": r, "s": s})[1]["X.cov"][0, 1, 1]
         assert found == pytest.approx(right, rel=1e-8, abs=0) or (np.isnan(found) and s < 0.1), (r, s)
+
+
+SDS = [10.0**-power for power in range(0, 17, 2)]
+SHOCKS = [Fraction(1), Fraction(-2), Fraction(1, 2)]
+
+
+def autoregression(hidden=False):
+    y = {"parents": ["Y[t-1]"], "initial": "given", "cpd": "Normal(c + a*Y[t-1], s)"}
+    if not hidden:
+        return model({"a": 0.7, "c": 0.1, "s": 1}, Y=y)
+    # With b = 0, the likelihood is that without S.
+    y |= {"parents": ["S", "Y[t-1]"], "cpd": "Normal(c + a*Y[t-1] + b*S, s)"}
+    return model({"a": 0.7, "b": 0, "c": 0.1, "s": 1}, S={"states": [-1, 1], "cpd": [0.5, 0.5]}, Y=y)
+
+
+def series(s):
+    values = [Fraction(9, 10)]
+    for shock in SHOCKS:
+        values.append(Fraction(1, 10) + Fraction(7, 10) * values[-1] + shock * Fraction(str(s)))
+    return list(map(float, values))
+
+
+def log_densities(s):
+    """Of each step of the series after the first, from residuals in rationals."""
+    values, sd = [Fraction(str(each)) for each in series(s)], Fraction(str(s))
+    residuals = (now - Fraction(1, 10) - Fraction(7, 10) * before for before, now in pairwise(values))
+    return [-log(2 * pi * s**2) / 2 - float((each / sd) ** 2) / 2 for each in residuals]
+
+
+def assert_right_or_nan(found, s, right):
+    assert found == pytest.approx(right, rel=1e-8) or (np.isnan(found) and s < 1e-7), s
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["numpy", "jax"])
+def test_a_mean_that_dwarfs_its_sd_never_gives_a_wrong_number(target, tmp_path):
+    autoregression().compile(["Y"]).export(target, tmp_path, name="ar")
+    autoregression()["Y"].export(target, tmp_path, name="cpd")
+    script = f"""result = [
+        [ar_{target}.loglik({{"Y": y}}, {{"s": s}}),
+         cpd_{target}.log_density({{"Y": y[1:], "Y[t-1]": y[:-1]}}, {{"s": s}})]
+        for s, y in {[(s, series(s)) for s in SDS]}
+    ]"""
+    for s, (total, steps) in zip(
+        SDS, run_python(tmp_path, [f"ar_{target}", f"cpd_{target}"], script), strict=True
+    ):
+        for found, right in zip([total, *steps], [sum(log_densities(s)), *log_densities(s)], strict=True):
+            assert_right_or_nan(found, s, right)
+
+
+@pytest.mark.slow
+def test_nor_does_it_in_any_function_of_c(tmp_path):
+    autoregression(hidden=True).compile(["Y"]).export("c", tmp_path, name="ar")
+    main = "".join(
+        f"""{{
+        ar_parameters parameters = ar_defaults;
+        ar_model model;
+        ar_state state = {{0}};
+        double y[] = {{{c_list(series(s))}}}, posteriors[8], work[AR_SMOOTH_WORK(4) + 999], last = 0;
+        int64_t path[4];
+        parameters.s = {s};
+        ar_prepare(&model, &parameters);
+        show(ar_loglik(&model, 4, y, work));
+        show(ar_filter(&model, 4, y, posteriors, work));
+        show(ar_smooth(&model, 4, y, posteriors, work));
+        show(ar_viterbi(&model, 4, y, path, work) + 4 * log(2));
+        for (int t = 0; t < 4 && isfinite(last); t++) last = ar_step(&model, &state, y[t], posteriors, work);
+        show(last);
+        }}"""
+        for s in SDS
+    )
+    for s, row in zip(SDS, np.reshape(run_c(tmp_path, "ar", main), (-1, 5)), strict=True):
+        for found in row:
+            assert_right_or_nan(found, s, sum(log_densities(s)))
+
+
+@pytest.mark.slow
+def test_an_observed_covariance_is_not_taken_for_singular(tmp_path):
+    x = {"size": 2, "parents": ["S"], "cpd": "MultivariateNormal([b*S, 0], [[1, r], [r, 1]])"}
+    network, value = model({"b": 0, "r": 0.5}, S={"states": [-1, 1], "cpd": [0.5, 0.5]}, X=x), [0.25, 0.25]
+
+    def exported(subject):
+        return runpy.run_path(str(*subject.export("numpy", tmp_path)))
+
+    loglik, log_density = exported(network.compile(["X"]))["loglik"], exported(network["X"])["log_density"]
+    for r in (0.5, 0.9999, 0.9999999999, 0.9999999999999999):
+        right = loglik_of_differences(value, [[1, Fraction(str(r))], [Fraction(str(r)), 1]])
+        assert_right_or_nan(loglik({"X": [value]}, {"r": r}), 1 - r, right)
+        assert_right_or_nan(log_density({"S": 0, "X": value}, {"r": r}), 1 - r, right)
+    with pytest.raises(sc.LimitError, match="nearly singular"):
+        exported(network.with_parameters(r=0.9999999999999999).compile(["X"]))
+    singular = exported(network.with_parameters(r=1).compile(["X"]))
+    assert singular["loglik"]({"X": [value]}) == pytest.approx(loglik_of_differences(value[:1], [[1]]))

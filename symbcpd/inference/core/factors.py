@@ -132,10 +132,17 @@ class DensityTerm:
         return self._checked(logs, sp.log(self.blank), let), rank
 
     def guard(self, let: Let) -> sp.Expr:
-        """NaN where doubles lose an argument's digits or a Gaussian's noise; else 0.
+        """NaN where doubles lose an argument's digits or a Gaussian's noise; else 0."""
+        found = self.noise_guard(let)
+        if self.may_cancel:
+            return where(sp.Eq(let(self.lost_digits(let)), 0, evaluate=False), found, sp.nan)
+        return found
 
-        The noise is lost if its mean is a sum over data far larger than its sd, or if data makes its
-        covariance nearly singular.
+    def noise_guard(self, let: Let, steps: Any = length, must_be_regular: bool = False) -> sp.Expr:
+        """NaN where doubles lose a Gaussian's noise, in a result that sums so many `steps`; else 0.
+
+        The noise is lost if its mean is a sum over data far larger than its sd, or if its covariance is
+        nearly singular. That is tested if it is computed from data, or `must_be_regular`.
         """
 
         def guard_of(case: Case) -> sp.Expr:
@@ -143,20 +150,18 @@ class DensityTerm:
             for value, mean, variance in _summed_means(case.distribution, self.elements):
                 size, residual = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
                 # The steps' rounding errors add up as the square root of the length.
-                excess = Excess(size**2 / _MOST_CANCELLED**2 - length * (let(variance) + residual**2))
+                excess = Excess(size**2 / _MOST_CANCELLED**2 - steps * (let(variance) + residual**2))
                 is_lost = less(0, excess) & less(0, let(variance))
                 found = let(where(is_lost, sp.nan, found))
-            if _has_varying_covariance(gaussian := case.distribution):
+            is_tested = must_be_regular or _has_varying_covariance(case.distribution)
+            if is_tested and isinstance(gaussian := case.distribution, MultivariateNormal):
                 named = cast(MultivariateNormal, gaussian.map(lambda each: let(stable(each))))
                 for at, pivot in list(enumerate(named.decomposed(let)[1]))[1:]:
                     is_lost = less(0, Excess(UNRELIABLE_PIVOT * named.variance[at][at] - pivot))
                     found = let(where(is_lost, sp.nan, found))
             return found
 
-        found = self.over_cases(guard_of, 0) if self.is_guarded else sp.S.Zero
-        if self.may_cancel:
-            return where(sp.Eq(let(self.lost_digits(let)), 0, evaluate=False), found, sp.nan)
-        return found
+        return self.over_cases(guard_of, 0) if must_be_regular or self.is_guarded else sp.S.Zero
 
     def lost_digits(self, let: Let) -> sp.Expr:
         """1 where some argument has fewer than `RERUN_DIGITS` in floats, and else 0."""

@@ -58,7 +58,7 @@ def _terms(problem: Problem) -> Iterator[DensityTerm]:
 
 def hides_noise(problem: Problem) -> bool:
     """Whether a covariance has a positive pivot so small that doubles may take it for 0."""
-    for covariance in _thin_covariances(problem):
+    for _, covariance in thin_covariances(problem):
         if not all(isinstance(entry, Fraction | int) for entry in covariance.flat):
             continue
         rest = np.frompyfunc(gmpy2.mpq, 1, 1)(covariance)
@@ -70,15 +70,15 @@ def hides_noise(problem: Problem) -> bool:
     return False
 
 
-def _thin_covariances(problem: Problem) -> Iterator[np.ndarray]:
-    """The exact entries of the covariances that depend only on parameters, and look singular in doubles."""
+def thin_covariances(problem: Problem) -> Iterator[tuple[DensityTerm, np.ndarray]]:
+    """Each covariance that depends only on parameters and looks singular in doubles: its term and entries."""
     factors = (each for step in problem.plan.steps for each in step.factors if isinstance(each, Densities))
     for term, scope in {term: each.scope for each in factors for term in each.terms}.items():
         own = tuple(axis for axis in scope if axis in term.symbols)
         for matrix in (each.distribution.variance for each in term.cases if each.distribution.covariances):
             floats = _tables(problem, matrix, own, False)
             if np.isfinite(floats).all() and regular_factors(floats) is None:
-                yield from _tables(problem, matrix, own, True)
+                yield from ((term, each) for each in _tables(problem, matrix, own, True))
 
 
 def _tables(problem: Problem, matrix: Matrix, scope: Scope, exact: bool) -> np.ndarray:

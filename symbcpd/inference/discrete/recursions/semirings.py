@@ -4,6 +4,7 @@
 underflow may have mattered; `Bracketed` has a tighter bound. Those in `log_semirings` cannot underflow.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -83,6 +84,8 @@ class Semiring:
     """The terms that floats take as loops over their elements; see `gaussians`."""
     guarded: frozenset[DensityTerm] = frozenset()
     """The terms that give NaN where doubles lose their noise; see `high_precision`."""
+    guard: Callable[..., sp.Expr] = DensityTerm.guard
+    """What each of those adds to its log-density: NaN or 0."""
 
     name: ClassVar[str] = "exact arithmetic"
     zero: ClassVar[sp.Expr] = _ZERO
@@ -117,7 +120,7 @@ class Semiring:
         logs = [whitened(block, term, factor.scope) for term in factor.terms if term in self.looped]
         rest = replace(factor, terms=tuple(term for term in factor.terms if term not in self.looped))
         log_density, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
-        guards = (term.guard(block.part) for term in rest.terms if term in self.guarded)
+        guards = (self.guard(term, block.part) for term in rest.terms if term in self.guarded)
         return sp.Add(log_density, *logs, *guards), rank
 
     def _look_up(self, factor: Lookup) -> sp.Expr:
