@@ -47,10 +47,10 @@ class _Recipe:
         arrays: dict[Tensor, np.ndarray] = {}
         for read, label, places, structure in self._readings:
             with located(f"node {places[0][0]!r}"):
-                found = read(label, roles.network.values, *(roles.cpds(name)[at] for name, at in places))
-            if found.structure != structure:
+                found, own = read(label, roles.network.values, *(roles.cpds(name)[at] for name, at in places))
+            if found != structure:
                 return None
-            arrays |= found.arrays
+            arrays |= own
         return {tensor.name: array for tensor, array in arrays.items()}
 
 
