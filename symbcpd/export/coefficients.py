@@ -22,11 +22,11 @@ from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, While, constant, mentioned, where
 from symbcpd.kernels.ir.tensors import axes_over, whole
+from symbcpd.network.accuracy import guarded
 from symbcpd.network.graph import Network, Values
 from symbcpd.network.stationary import Chain, chain_of
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable, lowered
-from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.writing import unused_name
 
@@ -205,7 +205,7 @@ class _Deriver:
             if variable.symbol != variable.position and formula.has(variable.symbol):
                 states = np.array(list(map(float, variable.coordinates)))
                 places[variable.symbol] = self._constant(f"states of {variable.name}", states)[at]
-        formula = stable(formula)
+        formula = guarded(formula)
         entries = {
             each: self._parameters[each.base][tuple(at.xreplace(places) for at in each.indices)]
             for each in formula.atoms(sp.Indexed)

@@ -9,10 +9,12 @@ from functools import lru_cache
 
 import sympy as sp
 
+from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Softmax
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.distributions.record import SPREAD, Condition, Support
+from symbcpd.symbolic.floats.choices import either
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.functions import IfLess
@@ -21,12 +23,29 @@ from symbcpd.symbolic.numbers import substitute
 RERUN_DIGITS = 12  # with fewer good digits than this, a finite recursion runs again in high precision
 LEAST_DIGITS = 9  # with fewer than this, there is no answer in floats
 RANDOM_DIGITS = 6  # the same for random draws: some of millions come near any zero of a formula
+MOST_RERUNS = 20_000
+REWRITE = "Write it without the subtraction."
 
 _ZERO = sp.S.Zero
 
 
 def is_accurate(amplification: sp.Expr, digits: int = LEAST_DIGITS) -> sp.Basic:
     return sp.Le(amplification, 2**53 // 10**digits, evaluate=False)
+
+
+def guarded(formula: sp.Expr) -> sp.Expr:
+    """A formula in parameters, in its form for floats; NaN where it has fewer than `LEAST_DIGITS`."""
+    symbols = {each: sp.Dummy(real=True) for each in formula.atoms(sp.Indexed)}
+    plain, restored = formula.xreplace(symbols), {symbol: each for each, symbol in symbols.items()}
+    found = (substitute(each, restored) for each in amplifications(plain, frozenset(plain.free_symbols)))
+    return either(stable(formula), sp.And(*map(is_accurate, found)), sp.nan)
+
+
+def too_many_reruns(count: int) -> LimitError:
+    return LimitError(
+        f"a formula's terms cancel in floats in {count:,} cases or points of integration, and at most "
+        f"{MOST_RERUNS:,} are computed again in high precision. {REWRITE}"
+    )
 
 
 def is_about_accuracy(condition: Condition) -> bool:

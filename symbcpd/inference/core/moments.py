@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.coefficients import forms_of
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
+from symbcpd.inference.core.coefficients import CpdForm, forms_of
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import Intractable, MeanCov
 from symbcpd.kernels.backends.interpreter import to_exact
-from symbcpd.kernels.callables import vectorise
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
@@ -28,6 +28,7 @@ from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import object_array
 
 BySymbol = dict[sp.Symbol, Any]
+Symbols = tuple[sp.Symbol, ...]
 Element = tuple[str, int, int]
 """A scalar in the future: a node, the step, and the position in its vector."""
 
@@ -142,11 +143,7 @@ class _Propagation:
         which = self._gather(which, cpd.finite if which.ndim else (), step)
         found: list[np.ndarray] = []
         for at, form in enumerate(forms):
-            values, unknown = self._parents(cpd, form.distribution, step)
-            for slot, each in form.coefficients.items():
-                array = to_exact(each.exact) if self.exact else each.floats
-                values[slot] = self._gather(array, each.finite, step)
-            parts = self._conditional(node, form.distribution, values, unknown)
+            parts = self._conditional(node, cpd, form, step)
             found = [
                 np.where((which == at).reshape(which.shape + (1,) * (new.ndim - which.ndim)), new, old)
                 for new, old in zip(parts, found or parts, strict=True)
@@ -187,17 +184,26 @@ class _Propagation:
         )
         return np.broadcast_to(array[index], self.grid)
 
-    def _conditional(
-        self, node: Node, distribution: Distribution, values: BySymbol, unknown: BySymbol
-    ) -> Any:
+    def _slots(self, form: CpdForm, step: int, exact: bool) -> BySymbol:
+        return {
+            slot: self._gather(to_exact(each.exact) if exact else each.floats, each.finite, step)
+            for slot, each in form.coefficients.items()
+        }
+
+    def _conditional(self, node: Node, cpd: Cpd, form: CpdForm, step: int) -> Any:
         """The node's mean, its covariance with `elements`, and its own."""
-        size, count = node.size or 1, len(unknown)
+        distribution = form.distribution
+        values, unknown = self._parents(cpd, distribution, step)
+        size, count, data = node.size or 1, len(unknown), tuple(values)
+        values |= self._slots(form, step, self.exact)
         if distribution.mean is None:
             from symbcpd.inference.core.density_moments import summarised  # with it comes the integrator
 
             distribution, further = summarised(distribution, values, unknown, self.exact)
             values = values | further
-        evaluate = _evaluator(node.name, distribution, tuple(values), tuple(unknown), self.exact)
+        evaluate = _evaluator(node.name, distribution, tuple(values), data, tuple(unknown), self.exact)
+        if isinstance(evaluate, AccurateFormulas) and evaluate.may_cancel:
+            values |= self._slots(form, step, True)
         flat = evaluate(*values.values())
         flat = np.broadcast_to(flat, (*self.grid, flat.shape[-1]))
         mean, jacobian, noise, curvature = np.split(flat, np.cumsum([size, size * count, size**2]), axis=-1)
@@ -213,7 +219,7 @@ class _Propagation:
 
 @lru_cache(maxsize=256)
 def _evaluator(
-    name: str, distribution: Distribution, symbols: tuple[Any, ...], unknown: tuple[Any, ...], exact: bool
+    name: str, distribution: Distribution, symbols: Symbols, data: Symbols, unknown: Symbols, exact: bool
 ) -> Callable[..., np.ndarray]:
     """A function of `symbols`: the mean, its Jacobian in `unknown`, the covariance, and half its Hessian."""
     real = {symbol: sp.Dummy(real=True) for symbol in symbols}
@@ -226,7 +232,7 @@ def _evaluator(
         raise Intractable(f"{name!r} is not linear in values that are not known by then. Predict fewer steps")
     formulas, arguments = [*means, *gradients, *variances, *curvatures], list(real.values())
     if not exact:
-        return vectorise(arguments, formulas)
+        return AccurateFormulas(arguments, formulas, [real[symbol] for symbol in data])
 
     def exactly(*arrays: np.ndarray) -> np.ndarray:
         first, *columns = np.broadcast_arrays(np.array(0), *arrays)

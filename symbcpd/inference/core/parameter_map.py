@@ -16,10 +16,10 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import ModelError
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.runtime import Arrays
-from symbcpd.kernels.callables import vectorise
 from symbcpd.network.graph import Network
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable
@@ -205,4 +205,4 @@ def _derivatives(form: sp.Expr, count: int) -> tuple[sp.Expr, ...]:
 
 @lru_cache(maxsize=1024)
 def _with_derivatives(form: sp.Expr, count: int) -> Callable[..., np.ndarray]:
-    return vectorise(list(map(placeholder, range(count))), [form, *_derivatives(form, count)])
+    return AccurateFormulas(list(map(placeholder, range(count))), [form], derived=_derivatives(form, count))

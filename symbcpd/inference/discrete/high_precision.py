@@ -14,7 +14,6 @@ import gmpy2
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import LimitError
 from symbcpd.inference.core.factors import Densities, DensityTerm
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem, Settings, program_of
 from symbcpd.inference.discrete.plan.planner import Problem
@@ -25,12 +24,12 @@ from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, t
 from symbcpd.kernels.ir.tensors import Scope
+from symbcpd.network.accuracy import MOST_RERUNS, too_many_reruns
 from symbcpd.network.distributions.base import Matrix
 from symbcpd.network.rounding import UNRELIABLE_PIVOT
 
 _BITS = 2304  # enough for terms at the top of the range of floats to cancel down to its bottom
 _GROWTH = 8
-_MOST_RERUNS = 20_000
 _LOST = Tensor("lost", rows=True)
 
 _precise = lru_cache(maxsize=16)(Precise)
@@ -124,11 +123,8 @@ def redo(
 
     After one in which the model itself is at fault, only those that `cancels` marks are still worth the time.
     """
-    if (count := np.count_nonzero(chosen & cancels)) > _MOST_RERUNS:
-        raise LimitError(
-            f"a formula's terms cancel in floats in {count:,} cases or points of integration, and at most "
-            f"{_MOST_RERUNS:,} are computed again in high precision. Write it without the subtraction."
-        )
+    if (count := np.count_nonzero(chosen & cancels)) > MOST_RERUNS:
+        raise too_many_reruns(count)
     precise, starts = _precise(program), np.cumsum(lengths) - lengths
     given = {each: parameters[each.name] for each in program.parameters}
     is_faulty = False

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.peaks import peaks_of
@@ -43,6 +44,18 @@ class _TableFunction:
 
     def __call__(self, value_of: Callable[[sp.Symbol], GridTable]) -> GridTable:
         return applied(self._function, *map(value_of, self.symbols))
+
+
+class _Moment:
+    """A `_TableFunction` whose values are results, and so must not cancel."""
+
+    def __init__(self, formula: sp.Expr, data: Collection[sp.Symbol]) -> None:
+        self._symbols = sorted(formula.free_symbols, key=sp.default_sort_key)
+        self._function = AccurateFormulas(self._symbols, [formula], data)
+
+    def __call__(self, value_of: Callable[..., GridTable]) -> GridTable:
+        tables = (value_of(each, exact=self._function.may_cancel) for each in self._symbols)
+        return applied(lambda *arrays: self._function(*arrays)[..., 0], *tables)
 
 
 class _Width:
@@ -95,7 +108,7 @@ class _SlottedDistribution:
         moments = [(share, part.mean, part.variance) for share, part in components_of(distribution)]
         if any(mean is None for _, mean, _ in moments):
             raise NoGrid("the moments of a Density are wanted")
-        return [tuple(map(_TableFunction, each)) for each in moments]
+        return [tuple(_Moment(formula, self._parents) for formula in each) for each in moments]
 
 
 @lru_cache(maxsize=512)
@@ -143,11 +156,11 @@ class ElementCpd:
         )
         """Whether it is a function of its parents: a Normal whose sd is 0."""
 
-    def _value(self, read: Read, slots: Any, symbol: sp.Symbol) -> GridTable:
+    def _value(self, read: Read, slots: Any, symbol: sp.Symbol, exact: bool = False) -> GridTable:
         if symbol not in slots:
             return read(*self._places[symbol])
         positions = (read((each.name, 0), each.lag) for each in slots[symbol].finite)
-        return _looked_up(slots[symbol].floats, *positions)
+        return _looked_up(slots[symbol].exact if exact else slots[symbol].floats, *positions)
 
     def _applies(self, read: Read, form: int) -> GridTable:
         return _looked_up(self._which == form, *(read(*each) for each in self._finite))

@@ -16,15 +16,17 @@ from symbcpd.inference.core.factors import Plain
 from symbcpd.inference.core.runtime import Fault
 from symbcpd.inference.sampling.draws import ProgramDraws
 from symbcpd.kernels.ir.program import Axis, Tensor, where
-from symbcpd.network.accuracy import RANDOM_DIGITS
+from symbcpd.network.accuracy import RANDOM_DIGITS, REWRITE, is_about_accuracy
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, Values
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.floats.stable_forms import stable
 
 _LARGEST_GUIDE = 2**14
+_CORRECT = "Correct the formula, with Abs or exp perhaps."
 
 
 CpdArrays = tuple[Any, dict[Tensor, np.ndarray]]
@@ -180,10 +182,10 @@ class Drawing(ABC):
             selector = cases.selector(cpd, self._position)
             case = case_of(form, entries, data, value, RANDOM_DIGITS)
             applies = sp.true if selector is None else equal(selector, at)
-            constraints = [(holds(each, self.draws.let), each.message) for each in case.conditions]
-            for relation, message in (*constraints, *self._semidefinite(form, entries, data)):
-                fix = "and at its parents' values it is not. Correct the formula, with Abs or exp perhaps."
-                self.demand(relation, applies & needed, fault_of(cpd, f"{message}, {fix}"))
+            for condition in (*case.conditions, *self._semidefinite(form, entries, data)):
+                fix = REWRITE if is_about_accuracy(condition) else _CORRECT
+                fault = fault_of(cpd, f"{condition.message}, and at its parents' values it is not. {fix}")
+                self.demand(holds(condition, self.draws.let), applies & needed, fault)
             yield case.distribution, applies
 
     def _from_formulas(self, cpd: Cpd, label: str, needed: sp.Basic) -> Value:
@@ -203,7 +205,7 @@ class Drawing(ABC):
 
     def _semidefinite(
         self, distribution: Distribution, entries: Entries, data: Entries
-    ) -> Iterator[tuple[sp.Basic, str]]:
+    ) -> Iterator[Condition]:
         """The constraints on covariances that depend on parents, and so were not checked at loading."""
         for covariance in distribution.covariances:
             centred = MultivariateNormal("MultivariateNormal", ((sp.S.Zero,) * len(covariance), covariance))
@@ -211,7 +213,9 @@ class Drawing(ABC):
                 centred = centred.substitute(entries)
                 for at, pivot in enumerate(centred.decomposed(self.draws.let)[1]):
                     least = -_PIVOT_ROUNDING * centred.variance[at][at]
-                    yield sp.Ge(pivot, least, evaluate=False), "its covariance must be positive semidefinite"
+                    yield Condition(
+                        sp.Ge(pivot, least, evaluate=False), "its covariance", "positive semidefinite"
+                    )
 
     def _sample(self, distribution: Distribution, applies: sp.Basic, cpd: Cpd) -> Value:
         plain = Plain(distribution, (), self.draws.let)

@@ -8,6 +8,7 @@ attempts and not accuracy. The mass on the grid must come to 1, which shows that
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations, count
 from typing import NamedTuple
 
@@ -80,7 +81,8 @@ def _landmarks(formula: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     found = [sp.S.Zero]
     for part in _differences(formula):
         found += _turning_points(part, x)
-        found += map(sp.exp, _turning_points(part.xreplace({sp.log(x): log_x, x: sp.S.Zero}), log_x))
+        with suppress(ValueError):  # SymPy cannot rebuild a Max of constants that it cannot compare.
+            found += map(sp.exp, _turning_points(part.xreplace({sp.log(x): log_x, x: sp.S.Zero}), log_x))
     return list(dict.fromkeys(found))[:_MAX_LANDMARKS]
 
 
@@ -169,7 +171,7 @@ class ProgramDraws:
         heights = block.let("heights", (piece, mark), point(block, piece, mark)[1])
         mass = block.let("mass", (), step * heights, "sum")
 
-        # Choosing a piece, then a band in it, then a cell in that takes few self.
+        # Choosing a piece, then a band in it, then a cell in that takes few draws.
         band, cell = Axis("band", side), Axis("cell", side)
         sides = (heights.tensor[piece, band * side + cell + end] for end in (0, 1))
         stairs = block.let("stairs", (piece, band, cell), sp.Max(*sides, evaluate=False))

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.mixture_reduction import roots_of
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import MeanCov
-from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
@@ -72,14 +72,15 @@ class StatisticsAccumulator:
             if each.name not in random and symbol in used
         }
         unseen = [symbol for each in self._random for symbol in each.symbols]
-        self._columns = vectorise([*self._known, *unseen], design.columns)
+        self._columns = AccurateFormulas([*self._known, *unseen], design.columns)
         # Each column is linear in the hidden values, so a Jacobian carries their covariance to it.
         reals = {symbol: sp.Dummy(real=True) for symbol in (*self._known, *unseen)}
         gradients = [column.xreplace(reals).diff(reals[each]) for column in design.columns for each in unseen]
         self._read = [
             each for each in self._known if any(gradient.has(reals[each]) for gradient in gradients)
         ]
-        self._gradients = vectorise([reals[each] for each in self._read], gradients) if gradients else None
+        read = [reals[each] for each in self._read]
+        self._gradients = AccurateFormulas(read, gradients) if gradients else None
         steps = steps_of(data.lengths)
         self._served = (design.first <= steps) & (steps < (np.inf if design.stop is None else design.stop))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.missing import is_missing, steps_of
 from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
@@ -213,7 +214,7 @@ def fisher_information(
             inputs = {each: placeholder(at) for at, each in enumerate((*leaves, *known))}
             forms = [substitute(each, inputs) for each in arguments]
             gradients = [derivative(form, inputs[leaf]) for form in forms for leaf in leaves]
-            function = vectorise(list(inputs.values()), [*forms, *gradients])
+            function = AccurateFormulas(list(inputs.values()), forms, derived=gradients)
             values = function(*(point[each] for each in held), *known.values()).T
             jacobian = values[len(forms) :].reshape(len(forms), len(leaves), *values.shape[1:])
             for (a, b), weight in information_in_one_value(family, *values[: len(forms)]).items():

@@ -19,7 +19,9 @@ from symbcpd.inference.hybrid.loopy.messages import DensityMessage
 from symbcpd.inference.hybrid.structure import restricted, with_inputs
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.kernels.callables import vectorise
+from symbcpd.network.accuracy import RANDOM_DIGITS, REWRITE, accuracy_conditions
 from symbcpd.network.distributions.base import Categorical, Distribution
+from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_gaussian, is_linear_gaussian, linear
 from symbcpd.network.probes import support_of
@@ -83,18 +85,24 @@ class Potential:
         if (key := (row, formulas.__name__)) not in self._functions:
             distribution = self.distribution(row)
             arguments = [*self._symbols, *self.node.symbols[: len(own)]]
-            conditions = data_conditions(
-                distribution, {*self._symbols}, self.node.symbols[0] if own else None
+            value = self.node.symbols[0] if own else None
+            checks = (
+                data_conditions(distribution, {*self._symbols}, digits=None),
+                accuracy_conditions(distribution, self._symbols, value, RANDOM_DIGITS),
             )
-            check = sp.Piecewise((0, sp.And(*(each.relation for each in conditions))), (sp.nan, True))
-            self._functions[key] = vectorise(arguments, [*formulas(distribution), check])
+            self._functions[key] = vectorise(arguments, [*formulas(distribution), *map(_zero_if, checks)])
         columns = [
             column
             for each in self.cpd.numeric
             for column in np.atleast_2d(values.get(each.name, np.zeros(each.size or 1))).T
         ]
         found = np.atleast_2d(self._functions[key](*columns, *own))
-        return found[:, :-1] + found[:, -1:]
+        if np.isnan(found[:, -1]).any():  # Such a point has weight, so it cannot be left out.
+            raise ModelError(
+                f"node {self.node.name!r} has a formula whose terms cancel, to fewer than {RANDOM_DIGITS} "
+                f"digits in floats. {REWRITE}"
+            )
+        return found[:, :-2] + found[:, -2:-1]
 
     def linear_parts(self, row: Row, values: Values) -> tuple[DensityMessage, dict[str, np.ndarray]]:
         """For a linear-Gaussian row: its Gaussian where all unknown parents are 0, and each one's matrix."""
@@ -172,3 +180,7 @@ class Potential:
             f"node {self.node.name!r}: its distribution is not valid at its parents' values. "
             "Correct the formula or the evidence."
         )
+
+
+def _zero_if(conditions: list[Condition]) -> sp.Expr:
+    return sp.Piecewise((0, sp.And(*(each.relation for each in conditions))), (sp.nan, True))

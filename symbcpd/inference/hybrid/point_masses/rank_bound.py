@@ -16,9 +16,9 @@ import sympy as sp
 from flint import arb_mat
 
 from symbcpd.caching import cached_property
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.hybrid.point_masses.detection import atomic_rows, components, may_be_singular
 from symbcpd.inference.hybrid.point_masses.zeros import Unknowns
-from symbcpd.kernels.callables import vectorise
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.graph import Network, Node
@@ -53,7 +53,7 @@ class RankBound:
         self._unknowns = Unknowns(network, self._ranging)
         given = (node for node in map(network.node, observed) if not node.states)
         self._places = {symbol: (node.name, at) for node in given for at, symbol in enumerate(node.symbols)}
-        self._function = cache(vectorise)
+        self._function = cache(AccurateFormulas)
         self._atoms: dict[sp.Symbol, list[PossiblePointMass]] = defaultdict(list)
         self._large_covariances: dict[str, list[sp.Tuple]] = defaultdict(list)
         """By node, covariances too large to factor as formulas, which some evidence may make singular."""
@@ -225,7 +225,9 @@ class RankBound:
             self._column(symbol, cases) if symbol in self._places else [[float(at[symbol])] for at in points]
             for symbol in symbols
         ]
-        return np.broadcast_to(self._function(symbols, formula)(*values), (len(points), cases.rows))
+        return np.broadcast_to(
+            self._function(symbols, (formula,))(*values)[..., 0], (len(points), cases.rows)
+        )
 
 
 def _spreads(row: Distribution) -> list[sp.Expr]:
