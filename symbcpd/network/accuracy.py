@@ -14,8 +14,8 @@ from symbcpd.network.distributions.base import BOUND, Density, Distribution, Fam
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.distributions.record import SPREAD, Condition, Support
-from symbcpd.symbolic.floats.choices import either
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
+from symbcpd.symbolic.floats.operations import either
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import substitute

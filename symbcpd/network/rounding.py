@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symbcpd.symbolic.floats.choices import either
+from symbcpd.symbolic.floats.operations import either
 
 RESIDUAL_TOLERANCE = sp.Rational(1, 2**43)  # how far, relatively, a noiseless value may miss its prediction
 _SINGULAR = sp.Rational(1, 2**50)  # relative to its terms, a Cholesky pivot this small is only rounding error

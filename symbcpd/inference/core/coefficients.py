@@ -24,8 +24,7 @@ from symbcpd.network.tabulate import tabulate, to_floats
 from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.cancellation import cancels, without_cancellation
-from symbcpd.symbolic.floats.choices import IfSmall
-from symbcpd.symbolic.floats.operations import Ratio
+from symbcpd.symbolic.floats.operations import IfSmall, Ratio
 from symbcpd.symbolic.floats.stable_forms import is_steep
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.values import object_array

@@ -22,8 +22,7 @@ from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.rounding import UNRELIABLE_PIVOT, Excess, size_of_sum
-from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
-from symbcpd.symbolic.floats.operations import Held, XLogY
+from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, XLogY
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 

@@ -124,7 +124,7 @@ def redo(
     After one in which the model itself is at fault, only those that `cancels` marks are still worth the time.
     """
     if (count := np.count_nonzero(chosen & cancels)) > MOST_RERUNS:
-        raise too_many_reruns(count)
+        raise too_many_reruns(int(count))
     precise, starts = _precise(program), np.cumsum(lengths) - lengths
     given = {each: parameters[each.name] for each in program.parameters}
     is_faulty = False

@@ -11,13 +11,12 @@ from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
-from symbcpd.inference.hybrid.deterministic import inlined
 from symbcpd.inference.hybrid.importance.method import FEWEST_EFFECTIVE, Importance
 from symbcpd.inference.hybrid.loopy.propagation import Loopy, Tuning
 from symbcpd.inference.hybrid.mixtures import Mixtures, delicate_evidence
-from symbcpd.inference.hybrid.parts import ByPattern, Parts, Product, by_cutset, independent
+from symbcpd.inference.hybrid.parts import ByPattern, Parts, by_cutset, independent
 from symbcpd.inference.hybrid.quadrature.method import Quadrature
-from symbcpd.inference.hybrid.selectors import with_selectors
+from symbcpd.inference.hybrid.rewriting import inlined, with_selectors
 from symbcpd.inference.hybrid.structure import pruned, unknown
 from symbcpd.network.graph import Network
 
@@ -84,7 +83,7 @@ def choose(network: Network, question: Question, settings: Settings, options: Qu
             parts = independent(network, question)
         if 1 < len(parts) <= _MOST_INDEPENDENT:
             methods = [_connected(*part, settings, options) for part in parts]
-            return Product(methods, [part for _, part in parts], question)
+            return Parts(methods, question, [part for _, part in parts])
     return _connected(network, question, settings, options)
 
 
@@ -104,6 +103,7 @@ def _connected(network: Network, question: Question, settings: Settings, options
     the rest are sampled.
     """
     name, approximate = options.method, partial(_approximate, network, settings)
+    sampled = partial(approximate, Importance, samples=options.samples)
 
     def without_draws(part: Question) -> Method | None:
         """The exact mixture, or else quadrature; None if neither applies."""
@@ -121,7 +121,7 @@ def _connected(network: Network, question: Question, settings: Settings, options
         return None
 
     if name == "importance":
-        return approximate(Importance, question, samples=options.samples)
+        return sampled(question)
     if whole := without_draws(question):
         return whole
     methods, left = [], list(question.targets)
@@ -131,9 +131,7 @@ def _connected(network: Network, question: Question, settings: Settings, options
             methods.append(part)
             left = [target for target in left if target not in targets]
     if left or not methods:
-        methods.append(
-            approximate(Importance, question._replace(targets=tuple(left)), samples=options.samples)
-        )
+        methods.append(sampled(question._replace(targets=tuple(left))))
     return methods[0] if len(methods) == 1 else Parts(methods, question)
 
 

@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbcpd.errors import Error, ModelError
+from symbcpd.errors import ModelError
 from symbcpd.inference.core.engine import Evidence, Question, members
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.hybrid.point_masses.detection import deciding_nodes, with_noise
 from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
-from symbcpd.inference.hybrid.structure import restricted, with_inputs
+from symbcpd.inference.hybrid.structure import refuse_partial, restricted, with_inputs
 from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 _ENTRIES_AT_ONCE = 2**22
+
+Names = tuple[str, ...]
 
 
 class Moments(NamedTuple):
@@ -49,11 +51,8 @@ class TargetLayout:
             shape = tuple(len(node.coordinates) or node.size or 1 for node in nodes)
             span, first = range(self.size, self.size + int(np.prod(shape))), len(pairs)
             pairs += [] if nodes[0].states else [(i, j) for i in span for j in span]
-            self._places[target] = (
-                slice(span.start, span.stop),
-                shape,
-                slice(first, len(pairs)) if len(pairs) > first else None,
-            )
+            entries = slice(first, len(pairs)) if len(pairs) > first else None
+            self._places[target] = slice(span.start, span.stop), shape, entries
             self.size, discrete = span.stop, discrete + [nodes[0].kind != "continuous"] * len(span)
         self.is_discrete = np.array(discrete, bool)
         """Which features are probabilities, or means of counts."""
@@ -85,8 +84,7 @@ class TargetLayout:
 
     def answer(self, found: Moments, errors: np.ndarray, facts: Mapping[str, np.ndarray]) -> Answer:
         """The `Answer` from one row of `found` for each case. `errors` are those of its means."""
-        nodes: dict[Any, Any] = {}
-        margins = {}
+        nodes, margins = dict[Any, Any](), {}
         for target, (features, shape, pairs) in self._places.items():
             mean, margins[target] = (each[:, features].reshape(-1, *shape) for each in (found.means, errors))
             nodes[target] = MeanCov(mean, found.covs[:, pairs].reshape(-1, *shape * 2)) if pairs else mean
@@ -101,19 +99,9 @@ class ConditionalAnswer:
     """
 
     def __init__(
-        self,
-        network: Network,
-        question: Question,
-        further: tuple[str, ...],
-        settings: Settings,
-        *,
-        drawn: bool = False,
+        self, network: Network, question: Question, further: Names, settings: Settings, drawn: bool = False
     ) -> None:
-        if partial := question.incomplete.intersection(further):
-            raise Error(
-                f"node {min(partial)!r} is given in part, and only an exact method can integrate over the "
-                "rest. Give all its elements, or none."
-            )
+        refuse_partial(question.incomplete.intersection(further))
         for name, decisive in deciding_nodes(network, question.observed, further).items():
             if culprits := decisive.intersection(further):
                 raise ModelError(
@@ -125,27 +113,22 @@ class ConditionalAnswer:
         weighed = [name for name in observed if further and not (drawn and name in further)]
         network = with_inputs(network, further) if drawn else network
         self.exact = Mixtures(network, question._replace(observed=observed), settings)
-        atomic = [
-            each for each in self.exact.clusters if any(map(self._rank_bound.may_lack_noise, each.names))
-        ]
+        clusters, bound = self.exact.clusters if further else [], self._rank_bound
+        atomic = [each for each in clusters if any(map(bound.may_lack_noise, each.names))]
         self._noisy = None
-        if further and atomic:
-            linked = [name for cluster in self.exact.clusters for name in cluster.names]
+        if atomic:
+            linked = [name for cluster in clusters for name in cluster.names]
             self._noisy = Mixtures(with_noise(network, linked, further), self.exact.question, settings)
         # A cluster of constant rank shows that rank at any point. For other nodes it is bounded by counting.
-        self._constant_rank = [
-            each for each in atomic if further and self._rank_bound.has_constant_rank(each.names)
-        ]
+        self._constant_rank = [each for each in atomic if bound.has_constant_rank(each.names)]
         shown = {name for cluster in self._constant_rank for name in cluster.names}
-        self._counted = [
-            name for name in weighed if name not in shown and self._rank_bound.may_lack_noise(name)
-        ]
+        self._counted = [name for name in weighed if name not in shown and bound.may_lack_noise(name)]
         self.layout = TargetLayout(network, question)
         self.chunk = max(1, _ENTRIES_AT_ONCE // (1 + self.exact.entries + self.layout.size))
         """How many points to take at a time."""
 
     def __call__(
-        self, evidence: Evidence, cases: np.ndarray, values: Arrays, *, checked: bool = False
+        self, evidence: Evidence, cases: np.ndarray, values: Arrays, checked: bool = False
     ) -> Moments:
         """The answer at each of `values`, with the evidence of its case.
 
@@ -174,15 +157,12 @@ class ConditionalAnswer:
         for cluster in self._constant_rank:
             logliks, ranks, _ = cluster(chosen, False)
             most += np.where(logliks > -np.inf, ranks, 0).max(axis=1)
-        if most.any() and (np.isinf(most).any() or self._falls_short(chosen, most)):
+        ranks = self.exact.ranks(chosen) if most.any() and not np.isinf(most).any() else most
+        if np.isinf(most).any() or ((-np.inf < ranks) & (ranks < most)).any():
             raise ModelError(
                 f"the evidence may hit a point mass at only some values of {', '.join(self._further):.200}. "
                 "Neither quadrature nor sampling can weigh that: give the evidence noise, or those a value."
             )
-
-    def _falls_short(self, chosen: Evidence, most: np.ndarray) -> bool:
-        ranks = self.exact.ranks(chosen)
-        return bool(((-np.inf < ranks) & (ranks < most)).any())
 
     def _check_fixing(self, noisy: Mixtures, chosen: Evidence) -> None:
         """Refuse evidence that determines a `further` node through several noise-free nodes together."""
@@ -209,9 +189,7 @@ def select(evidence: Evidence, cases: np.ndarray, further: Mapping[str, np.ndarr
 class PriorSampler:
     """Ancestral sampling of some hidden nodes and their hidden ancestors, ignoring evidence below them."""
 
-    def __init__(
-        self, network: Network, observed: tuple[str, ...], names: tuple[str, ...], settings: Settings
-    ) -> None:
+    def __init__(self, network: Network, observed: Names, names: Names, settings: Settings) -> None:
         network = with_inputs(network, observed)
         kept = ancestors(network, names)
         self._given = [name for name in observed if name in kept]

@@ -4,8 +4,7 @@ The continuous nodes fall into clusters that only finite nodes link. Each cluste
 joint state of its finite parents, which leaves a table over those states for variable elimination.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
@@ -19,14 +18,21 @@ from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
-from symbcpd.inference.hybrid.structure import cutset, pruned, unknown, with_inputs
+from symbcpd.inference.hybrid.structure import (
+    cutset,
+    linked,
+    parents_of,
+    pruned,
+    restricted,
+    unknown,
+    with_inputs,
+)
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.method import Joints, Reporter
 from symbcpd.inference.kalman.recognition import Division, ill_conditioned_nodes
 from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.kernels.backends.interpreter import to_exact
-from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
 from symbcpd.network.linear_gaussian import is_linear_gaussian
 from symbcpd.network.observations import Observations
@@ -54,39 +60,32 @@ class _Cluster:
         self.shape = tuple(len(nodes[name].coordinates) for name in self.switches)
         self.count, size = prod(self.shape), sum(nodes[name].size or 1 for name in self.names)
         limit = MAX_EXACT_WORK if question.exact else MAX_WORK
-        if self.count > MAX_COMPONENTS or (
-            self.count * size**3 > limit and (question.exact or self.count > 1)
-        ):
+        is_costly = self.count * size**3 > limit and (question.exact or self.count > 1)
+        if self.count > MAX_COMPONENTS or is_costly:
             raise LimitError(
                 f"node {self.names[0]!r} and the continuous nodes linked to it make a mixture of "
                 f"{self.count:,} Gaussians in {size} dimensions, past the limit of {MAX_COMPONENTS:,} "
                 f"Gaussians, or of {limit:,} for their number times the cube of the dimension. Give more "
                 "finite nodes, or use another method."
             )
-        joints: Joints = {
-            name: ((name, 0),) for name in self.names if name in random and name in question.targets
-        }
+        wanted = random.intersection(question.targets)
+        joints: Joints = {name: ((name, 0),) for name in self.names if name in wanted}
         observed = tuple(dict.fromkeys((*question.observed, *self.switches)))
-        situation = Situation(
-            observed, question.incomplete.difference(self.switches), (*joints.values(),), question.exact
-        )
+        incomplete = question.incomplete.difference(self.switches)
+        situation = Situation(observed, incomplete, (*joints.values(),), question.exact)
         problem = build_problem(Division(network, observed, frozenset(random)), situation)
         self.reporter = Reporter(problem, joints, settings, programs.cases)
-        self.entries = self.count * (
-            2 + sum(len(each) * (len(each) + 1) for each in self.reporter.places.values())
-        )
+        places = self.reporter.places.values()
+        self.entries = self.count * (2 + sum(len(each) * (len(each) + 1) for each in places))
 
-    def __call__(
-        self, evidence: Evidence, checked: bool
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, MeanCov]]:
+    def __call__(self, evidence: Evidence, checked: bool) -> tuple[Any, Any, dict[str, MeanCov]]:
         """For each case and joint state: the log-likelihood, the point masses hit, and targets' moments."""
         cases, task = evidence.cases, self.reporter.task
         system, rows = task.problem.plan, self.count * cases.rows
         check_missing(task.problem.readings, cases, evidence.place)
         # All cases in one joint state stand together, since their covariances tend to be the same.
-        states = dict(
-            zip(self.switches, np.indices(self.shape).reshape(len(self.shape), self.count), strict=True)
-        )
+        positions = np.indices(self.shape).reshape(len(self.shape), self.count)
+        states = dict(zip(self.switches, positions, strict=True))
         columns = {
             name: states[name].repeat(cases.rows)
             if name in states
@@ -103,10 +102,8 @@ class _Cluster:
         logliks = outputs[programs.CASE_LOGLIK.name]
         if checked and (invalid := np.flatnonzero(undefined_among(logliks))).size:
             row = int(invalid[0])
-            one = Observations(
-                {name: column[row : row + 1] for name, column in columns.items()}, np.array([1])
-            )
-            task.run(one, lambda _: evidence.place(row % cases.rows), {})
+            one = {name: column[row : row + 1] for name, column in columns.items()}
+            task.run(Observations(one, np.array([1])), lambda _: evidence.place(row % cases.rows), {})
 
         def by_case(values: np.ndarray) -> np.ndarray:
             return values.reshape(self.count, cases.rows, *values.shape[1:]).swapaxes(0, 1)
@@ -114,20 +111,6 @@ class _Cluster:
         spreads = self.reporter.spreads(outputs)
         moments = {name: MeanCov(*map(by_case, spread)) for name, spread in spreads.items()}
         return by_case(logliks), by_case(outputs[programs.CASE_RANK.name]), moments
-
-
-def _linked(network: Network, random: set[str]) -> Iterator[set[str]]:
-    """The groups of `random` nodes that share a CPD, directly or through others."""
-    neighbours: dict[str, set[str]] = {name: set() for name in random}
-    for node in network.nodes.values():
-        family = random & {node.name, *(each.name for each in node.parents)}
-        for name in family:
-            neighbours[name] |= family
-    left = set(random)
-    for name in network.order:
-        if name in left:
-            left -= (group := closure([name], neighbours.__getitem__))
-            yield group
 
 
 def mixture_moments(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
@@ -146,11 +129,12 @@ def mixture_moments(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
     return MixtureMoments(mean, cov, weights, components)
 
 
-def as_given(column: np.ndarray, exact: bool = False) -> MeanCov:
-    """The moments of a node whose values are known."""
+def _as_given(column: np.ndarray, certain: np.ndarray) -> MixtureMoments:
+    """The moments of a node whose values are known. `certain` is a column of ones, which may be exact."""
     mean = column.reshape(len(column), -1)
-    cov = np.zeros((*mean.shape, mean.shape[1]), int if exact else float)
-    return MeanCov(to_exact(mean), to_exact(cov)) if exact else MeanCov(mean.copy(), cov)
+    cov = np.zeros((*mean.shape, mean.shape[1]), certain.dtype)
+    mean, cov = (to_exact(mean), to_exact(cov)) if certain.dtype == object else (mean.copy(), cov)
+    return MixtureMoments(mean, cov, certain, MeanCov(mean[:, None], cov[:, None]))
 
 
 def delicate_evidence(network: Network, question: Question) -> set[str]:
@@ -163,7 +147,7 @@ def delicate_evidence(network: Network, question: Question) -> set[str]:
     random = found.union(node.name for node in unknown(network, question)) if found else found
     for node in network.nodes.values() if found else ():
         if not (node.cpd and is_linear_gaussian(node.cpd, random)):
-            found -= {each.name for each in node.parents}
+            found -= parents_of(node)
     return found
 
 
@@ -172,9 +156,7 @@ class Mixtures:
 
     name = "Gaussian mixtures"
 
-    def __init__(
-        self, network: Network, question: Question, settings: Settings, careful: bool = False
-    ) -> None:
+    def __init__(self, network: Network, question: Question, settings: Settings, careful: bool = False):
         self.network, self.question = (network := pruned(network, question)), question
         if cut := cutset(network, question):
             raise NoExactRecursion(
@@ -184,33 +166,23 @@ class Mixtures:
             )
         random = {node.name for node in unknown(network, question)}
         random |= delicate_evidence(network, question) if careful else set()
-        self.clusters = [_Cluster(network, question, group, settings) for group in _linked(network, random)]
+        families = (random & {name, *parents_of(node)} for name, node in network.nodes.items())
+        groups = linked((name for name in network.order if name in random), families)
+        self.clusters = [_Cluster(network, question, group, settings) for group in groups]
         integrated = {name for cluster in self.clusters for name in cluster.names}
-        rest = with_inputs(network, integrated)
-        kept = {
-            name: node
-            for name, node in rest.nodes.items()
-            if name not in integrated or name in question.observed
-        }
-        finite = [
-            each for each in question.targets if not isinstance(each, str) or network.nodes[each].states
-        ]
-        joints = [
-            cluster.switches for cluster in self.clusters if cluster.switches and cluster.reporter.places
-        ]
+        kept = ((nodes := network.nodes).keys() - integrated).union(question.observed)
+        finite = [each for each in question.targets if not isinstance(each, str) or nodes[each].states]
+        joints = [each.switches for each in self.clusters if each.switches and each.reporter.places]
         # A cluster with nothing observed integrates to 1.
         self._weighing = [cluster for cluster in self.clusters if cluster.reporter.task.problem.plan.observed]
         self.elimination = VariableElimination(
-            replace(rest, nodes=kept),
+            restricted(with_inputs(network, integrated), kept),
             question._replace(targets=tuple(dict.fromkeys([*finite, *joints]))),
             settings,
             tuple(cluster.switches for cluster in self._weighing),
         )
-
-    @property
-    def entries(self) -> int:
+        self.entries = sum(cluster.entries for cluster in self.clusters) + len(nodes)
         """How many numbers each case takes."""
-        return sum(cluster.entries for cluster in self.clusters) + len(self.network.nodes)
 
     def __call__(self, evidence: Evidence, *, checked: bool = True) -> Answer:
         """Unless `checked`, a case that is impossible or invalid only has a loglik of -inf or NaN."""
@@ -221,17 +193,18 @@ class Mixtures:
                 f"limit of {MAX_ENTRIES:,}. Pass fewer cases at a time, or ask about fewer nodes."
             )
         found = {cluster: cluster(evidence, checked) for cluster in self.clusters}
-        weighed = self._weighed(evidence, found)
-        answer = (
-            self.elimination(weighed, conditions=bool(self.question.targets))
-            if checked
-            else self.elimination(weighed, checks=False)
-        )
-        with np.errstate(all="ignore"):
-            return Answer(
-                answer.loglik,
-                self._results(cases, answer.nodes, {each: moments for each, (*_, moments) in found.items()}),
-            )
+        options = {"conditions": bool(self.question.targets)} if checked else {"checks": False}
+        answer = self.elimination(self._weighed(evidence, found), **options)
+        results: dict[Any, Any] = dict(answer.nodes)
+        certain = np.full((cases.rows, 1), sp.S.One if self.question.exact else 1.0)
+        for cluster, (*_, spreads) in found.items():
+            weights = results.get(cluster.switches, certain).reshape(cases.rows, -1)
+            with np.errstate(all="ignore"):
+                results |= {name: mixture_moments(weights, spread) for name, spread in spreads.items()}
+        for name in (each for each in self.question.targets if each not in results):
+            results[name] = _as_given(cases.columns[str(name)], certain)
+        ordered: dict[Any, Any] = {target: results[target] for target in self.question.targets}
+        return Answer(answer.loglik, ordered)
 
     def ranks(self, evidence: Evidence) -> np.ndarray:
         """How many point masses each case hits; -inf if it is impossible."""
@@ -247,22 +220,6 @@ class Mixtures:
             for tensor, values in zip(tensors, found[cluster][:2], strict=True):
                 tables[tensor.name] = values.reshape(cases.rows, *cluster.shape)
         return evidence._replace(cases=cases._replace(columns={**cases.columns, **tables}))
-
-    def _results(
-        self,
-        cases: Observations,
-        tables: Mapping[Any, np.ndarray],
-        moments: Mapping[_Cluster, Mapping[str, MeanCov]],
-    ) -> dict[Any, Any]:
-        results: dict[Any, Any] = dict(tables)
-        certain = np.full((cases.rows, 1), sp.S.One if self.question.exact else 1.0)
-        for cluster, spreads in moments.items():
-            weights = tables.get(cluster.switches, certain).reshape(cases.rows, -1)
-            results |= {name: mixture_moments(weights, spread) for name, spread in spreads.items()}
-        for name in (each for each in self.question.targets if each not in results):
-            mean, cov = as_given(cases.columns[str(name)], self.question.exact)
-            results[name] = MixtureMoments(mean, cov, certain, MeanCov(mean[:, None], cov[:, None]))
-        return {target: results[target] for target in self.question.targets}
 
     def describe(self) -> str:
         lines = [

@@ -1,13 +1,15 @@
 """What the graph and the formulas say of a static query: which nodes matter, and which are not Gaussian."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import sympy as sp
 
-from symbcpd.errors import ModelError
+from symbcpd.errors import Error, ModelError
 from symbcpd.inference.core.engine import Question, members
-from symbcpd.network.ancestry import ancestors
+from symbcpd.network.ancestry import ancestors, closure
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, is_linear_gaussian
 from symbcpd.symbolic.functions import MONOTONE
@@ -33,20 +35,47 @@ def restricted(network: Network, names: Collection[str]) -> Network:
 
 def with_inputs(network: Network, names: Collection[str]) -> Network:
     """The network with these nodes turned into inputs, which have no parents and no CPD."""
-    nodes = {
-        name: replace(node, parents=(), cpd=None) if name in names else node
-        for name, node in network.nodes.items()
+    inputs = {
+        name: replace(network.nodes[name], parents=(), cpd=None) for name in network.nodes.keys() & names
     }
-    return replace(network, nodes=nodes)
+    return replace(network, nodes={**network.nodes, **inputs})
+
+
+def parents_of(node: Node) -> set[str]:
+    return {each.name for each in node.parents}
+
+
+def elements(network: Network, names: Iterable[str]) -> list[tuple[str, int]]:
+    """The name and position of each number in these nodes. Finite nodes have none."""
+    nodes = (node for node in map(network.node, names) if not node.states)
+    return [(node.name, at) for node in nodes for at in range(node.size or 1)]
+
+
+def linked(names: Iterable[str], families: Iterable[set[str]]) -> list[set[str]]:
+    """The distinct groups that `names` are in, where each of `families` links its members."""
+    neighbours, groups, seen = defaultdict[str, set[str]](set), [], set[str]()
+    for family in families:
+        for name in family:
+            neighbours[name] |= family
+    for name in (name for name in names if name not in seen):
+        groups.append(closure([name], neighbours.__getitem__))
+        seen |= groups[-1]
+    return groups
+
+
+def refuse_partial(names: Collection[str]) -> None:
+    if names:
+        raise Error(
+            f"node {min(names)!r} is given in part, and only an exact method can integrate over the "
+            "rest. Give all its elements, or none."
+        )
 
 
 def unknown(network: Network, question: Question) -> list[Node]:
     """The continuous and count nodes that are targets or parents, and that some case has no value for."""
-    needed = asked(question).union(each.name for node in network.nodes.values() for each in node.parents)
+    needed = asked(question).union(*map(parents_of, network.nodes.values()))
     lacking = (needed - {*question.observed}) | (needed & question.incomplete)
-    return [
-        network.nodes[name] for name in network.order if name in lacking and not network.nodes[name].states
-    ]
+    return [node for node in map(network.node, network.order) if node.name in lacking and not node.states]
 
 
 def cutset(network: Network, question: Question) -> tuple[str, ...]:
@@ -68,7 +97,7 @@ def cutset(network: Network, question: Question) -> tuple[str, ...]:
 
 def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
     """Whether a hidden number is read by a mixture, a heavy-tailed family or a non-monotone function."""
-    for node, symbols in _readers(network, observed):
+    for node, formulas, symbols in _readers(network, observed):
         is_not_log_concave = any(
             row.entry.power_tails if row.entry else row.family in ("Mixture", "Density")
             for row in getattr(node.cpd, "distributions", ())
@@ -76,44 +105,34 @@ def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
         is_switched = any(each.states and each.name not in observed for each in node.parents)
         if node.name in observed and (is_not_log_concave or is_switched):
             return True
-        for part in _parts(node, symbols, sp.Function, sp.Pow):
+        for part in _parts(formulas, symbols, sp.Function, sp.Pow):
             if part.exp.is_even if part.is_Pow else not isinstance(part, MONOTONE):
                 return True
-        for part in _parts(node, symbols, sp.Add, sp.Mul):
+        for part in _parts(formulas, symbols, sp.Add, sp.Mul):
             if any(part.count(x) > 1 and part.is_polynomial(x) and not affine(part, {x}) for x in symbols):
                 return True
     return False
 
 
-def is_curved(network: Network, observed: Collection[str]) -> bool:
-    """Whether a formula combines hidden numbers nonlinearly, which may give several solutions."""
-    for node, symbols in _readers(network, observed):
-        for part in _parts(node, symbols, sp.Add, sp.Mul, sp.Pow):
+def may_lose_peak(network: Network, observed: Collection[str]) -> bool:
+    """Whether a formula combines hidden numbers nonlinearly, or a hidden node's prior has several peaks."""
+    for _, formulas, symbols in _readers(network, observed):
+        for part in _parts(formulas, symbols, sp.Add, sp.Mul, sp.Pow):
             dependent = [each for each in part.args if each.free_symbols & symbols]
-            if len(dependent) > 1 and (not part.is_Add or any(_parts_of(part, symbols, sp.Function, sp.Pow))):
+            if len(dependent) > 1 and (not part.is_Add or any(_parts(part, symbols, sp.Function, sp.Pow))):
                 return True
-    return False
-
-
-def has_mixed_prior(network: Network, observed: Collection[str]) -> bool:
-    """Whether a hidden node's own density may have several peaks."""
     hidden = (node for name, node in network.nodes.items() if name not in observed)
     rows = (row for node in hidden for row in getattr(node.cpd, "distributions", ()))
     return any(row.family in ("Mixture", "Density") for row in rows)
 
 
-def _readers(network: Network, observed: Collection[str]) -> Iterator[tuple[Node, set[sp.Symbol]]]:
-    """Each node that has hidden continuous or count parents, with those parents' symbols."""
+def _readers(network: Network, observed: Collection[str]) -> Iterator[tuple[Node, sp.Tuple, set[Any]]]:
+    """Each node that has hidden continuous or count parents, with its formulas and their symbols."""
     for node in network.nodes.values():
         hidden = (each for each in node.parents if each.name not in observed and not each.states)
         if symbols := {symbol for each in hidden for symbol in each.symbols}:
-            yield node, symbols
+            yield node, sp.Tuple(*node.cpd.formulas() if node.cpd else ()), symbols
 
 
-def _parts(node: Node, symbols: set[sp.Symbol], *kinds: type) -> Iterator[sp.Expr]:
-    for formula in node.cpd.formulas() if node.cpd else ():
-        yield from _parts_of(formula, symbols, *kinds)
-
-
-def _parts_of(formula: sp.Expr, symbols: set[sp.Symbol], *kinds: type) -> Iterator[sp.Expr]:
+def _parts(formula: sp.Basic, symbols: set[sp.Symbol], *kinds: type) -> Iterator[sp.Expr]:
     return (part for part in formula.atoms(*kinds) if part.free_symbols & symbols)

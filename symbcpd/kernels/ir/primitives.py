@@ -15,8 +15,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import FormulaError
 from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, length, t, where
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.choices import IfNegative, IfSmall
-from symbcpd.symbolic.floats.operations import for_floats
+from symbcpd.symbolic.floats.operations import IfNegative, IfSmall, for_floats
 from symbcpd.symbolic.functions import IN_C, entry_of
 
 Kind = Literal["real", "integer", "truth"]

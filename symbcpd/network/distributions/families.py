@@ -13,8 +13,7 @@ from sympy.codegen.cfunctions import log1p
 
 from symbcpd.network.distributions.record import LOCATION, SPREAD, Condition, Draws, Family, Support, X
 from symbcpd.network.distributions.saddle_point import log_gamma_density, log_poisson_mass
-from symbcpd.symbolic.floats.choices import either
-from symbcpd.symbolic.floats.operations import Held, Log1pSquare, LogAddExp, Ratio, XLogY
+from symbcpd.symbolic.floats.operations import Held, Log1pSquare, LogAddExp, Ratio, XLogY, either
 
 _mean, _mu, _x0, _loc, _lo, _hi = sp.symbols("mean mu x0 loc a b", real=True)
 _sd, _s, _a, _b, _gamma, _nu = sp.symbols("sd s a b gamma nu", positive=True)

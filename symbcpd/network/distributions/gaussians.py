@@ -9,7 +9,7 @@ from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import FamilyMember, Let, Matrix, Present, Ranked, Vector, inline
 from symbcpd.network.distributions.record import Condition, Draws, at_least_zero
 from symbcpd.network.rounding import CheckedPivot, ConditionalVariance, Residual, size_of_sum
-from symbcpd.symbolic.floats.choices import either
+from symbcpd.symbolic.floats.operations import either
 from symbcpd.symbolic.floats.stable_forms import stable
 
 _MAX_EXPLICIT = 3

@@ -9,8 +9,7 @@ formula for log(k!), and deviance(k, m) = k log(k/m) + m - k.
 import sympy as sp
 from sympy import log, pi
 
-from symbcpd.symbolic.floats.choices import either
-from symbcpd.symbolic.floats.operations import LogGamma, Ratio, XLogY
+from symbcpd.symbolic.floats.operations import LogGamma, Ratio, XLogY, either
 from symbcpd.symbolic.floats.series import Polynomial
 
 # Outside of these bounds the plain formula keeps eleven digits; inside, the two series keep fourteen.

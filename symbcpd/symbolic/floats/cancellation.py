@@ -7,31 +7,23 @@ rounding costs as much. `error_bounds` guards whatever these rules miss.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import combinations, islice, product
 from math import lcm, prod
+from typing import Any
 
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.choices import Final, IfSmall, Magnitude
-from symbcpd.symbolic.floats.gammas import with_paired_gammas
-from symbcpd.symbolic.floats.identities import (
-    DIFFERENCES,
-    MINUS_LIMIT,
-    NEAR_ONE,
-    ONE_AT_ZERO,
-    OVER_ARGUMENT,
-    SERIES_RADIUS,
-    SIGMOIDS,
-    Expm1,
-)
+from symbcpd.symbolic.floats import identities
+from symbcpd.symbolic.floats.identities import DIFFERENCES, NEAR_ONE, OVER_ARGUMENT, Expm1, with_paired_gammas
+from symbcpd.symbolic.floats.operations import Final, IfSmall, Magnitude
 from symbcpd.symbolic.floats.series import Polynomial, taylor
 from symbcpd.symbolic.numbers import build
 
-MILD_POWER = 4
+_MILD_POWER = 4
 """Up to this, a power neither overflows at ordinary values nor magnifies rounding much."""
 
 _ONE, _HALF, _EIGHTH = sp.S.One, sp.S.Half, sp.Rational(1, 8)
@@ -56,13 +48,13 @@ def without_cancellation(expr: sp.Basic) -> sp.Basic:
     if expr.is_Add:
         return _or_else(_sum(expr), expr)
     if expr.is_Mul:
-        return _quotient(_by_parts(expr))
+        return _quotient(by_parts(expr))
     if type(expr) in NEAR_ONE:
         return _or_else(_near_one(expr), expr)
-    if expr.is_Pow and not _is_mild(expr.exp) and (excess := _minus_one(expr.base)) is not None:
+    if expr.is_Pow and not is_mild(expr.exp) and (excess := _minus_one(expr.base)) is not None:
         near = sp.exp(without_cancellation(expr.exp) * log1p(excess, evaluate=False))
-        return IfSmall(excess, _EIGHTH, near, _by_parts(expr))
-    return _by_parts(expr)
+        return IfSmall(excess, _EIGHTH, near, by_parts(expr))
+    return by_parts(expr)
 
 
 def cancels(expr: sp.Expr) -> bool:
@@ -71,12 +63,12 @@ def cancels(expr: sp.Expr) -> bool:
 
 
 def _or_else(rewritten: sp.Expr | None, expr: sp.Expr) -> sp.Expr:
-    return _by_parts(expr) if rewritten is None else rewritten
+    return by_parts(expr) if rewritten is None else rewritten
 
 
-def _by_parts(expr: sp.Basic) -> sp.Basic:
+def by_parts(expr: sp.Basic, rewrite: Callable[[Any], sp.Basic] = without_cancellation) -> sp.Basic:
     """The same operation on the rewritten arguments."""
-    args = tuple(map(without_cancellation, expr.args))
+    args = tuple(map(rewrite, expr.args))
     return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
 
 
@@ -89,12 +81,13 @@ def _quotient(expr: sp.Expr) -> sp.Expr:
         sign, function = function.as_coeff_Mul()
         if type(function) in OVER_ARGUMENT and below.intersection(sp.Mul.make_args(u := function.args[0])):
             rest = sp.Mul(sign, u, *(each for each in factors if each is not factor))
-            return IfSmall(u, SERIES_RADIUS, rest * Polynomial(u, *OVER_ARGUMENT[type(function)]), expr)
+            series = Polynomial(u, *OVER_ARGUMENT[type(function)])
+            return IfSmall(u, identities.SERIES_RADIUS, rest * series, expr)
     return expr
 
 
-def _is_mild(exponent: sp.Expr) -> bool:
-    return bool(exponent.is_Rational and abs(exponent) <= MILD_POWER)
+def is_mild(exponent: sp.Expr) -> bool:
+    return bool(exponent.is_Rational and abs(exponent) <= _MILD_POWER)
 
 
 def _is_close(a: sp.Expr, b: sp.Expr) -> bool:
@@ -109,10 +102,10 @@ def _near_one(expr: sp.Expr) -> sp.Expr | None:
     if is_softplus or isinstance(argument, sp.exp) or (excess := _minus_one(argument)) is None:
         return None
     near = NEAR_ONE[type(expr)](excess)
-    is_plain = not argument.atoms(sp.Function) and all(_is_mild(each.exp) for each in argument.atoms(sp.Pow))
+    is_plain = not argument.atoms(sp.Function) and all(is_mild(each.exp) for each in argument.atoms(sp.Pow))
     if is_plain and excess == argument - 1 and not cancels(argument):
         return near
-    return IfSmall(excess, _HALF, near, _by_parts(expr))
+    return IfSmall(excess, _HALF, near, by_parts(expr))
 
 
 def _minus_one(value: sp.Expr) -> sp.Expr | None:
@@ -142,7 +135,7 @@ def _sum(expr: sp.Add) -> sp.Expr | None:
     series = taylor(expr)
     if series is None or (found is not None and series.lost == 1):
         return found
-    variable, value = map(_by_parts, (series.variable, series.value))
+    variable, value = map(by_parts, (series.variable, series.value))
     return IfSmall(variable, series.radius, value, _or_else(found, expr))
 
 
@@ -152,22 +145,28 @@ def _first(options: Iterable[sp.Expr | None]) -> sp.Expr | None:
 
 def _is_monomial(factor: sp.Expr) -> bool:
     base, exponent = factor.as_base_exp()
-    return bool((base.is_Symbol or base.is_Indexed) and _is_mild(exponent))
+    return bool((base.is_Symbol or base.is_Indexed) and is_mild(exponent))
 
 
 def _where_cancelling(expr: sp.Add, term: sp.Expr, near: sp.Expr) -> sp.Expr:
     """A choice of `near` where the sum is small beside `term`, and of the sum as typed elsewhere."""
-    far = _by_parts(expr)
+    far = by_parts(expr)
     return IfSmall(far, without_cancellation(term) * _EIGHTH, near, far)
+
+
+def _calls(term: sp.Expr, other: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr, sp.Expr]]:
+    """Each (k, f, g) with term + other == k (f - g), where f is the call of a function."""
+    factors = sp.Mul.make_args(term)
+    for call in (each for each in factors if each.is_Function and not each.is_number):
+        scale = sp.Mul(*(each for each in factors if each is not call))
+        yield scale, call, _ratio(-other, scale)
 
 
 def _from_limit(term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     """The rule for k f(x) - k c, where f tends to c."""
-    for function in sp.Mul.make_args(term):
-        if function.is_Function and not function.is_number:
-            scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
-            if (rule := MINUS_LIMIT.get((type(function), _ratio(-other, scale)))) is not None:
-                return without_cancellation(scale) * rule(without_cancellation(function.args[0]))
+    for scale, call, limit in _calls(term, other):
+        if rule := identities.MINUS_LIMIT.get((type(call), limit)):
+            return without_cancellation(scale) * rule(without_cancellation(call.args[0]))
     return None
 
 
@@ -180,7 +179,7 @@ def _multiplied_out(factors: Iterable[sp.Expr]) -> list[sp.Expr] | None:
     sums: list[tuple[sp.Expr, ...]] = []
     for factor in (part for each in factors for part in sp.Mul.make_args(each)):
         base, power = factor.as_base_exp()
-        is_power = base.is_Add and power.is_Integer and 0 < power <= MILD_POWER
+        is_power = base.is_Add and power.is_Integer and 0 < power <= _MILD_POWER
         sums += [base.args] * int(power) if is_power else [(factor,)]
     return None if prod(map(len, sums)) > _MOST_TERMS else [sp.Mul(*each) for each in product(*sums)]
 
@@ -216,9 +215,8 @@ def _over_one_denominator(expr: sp.Add) -> sp.Expr | None:
 
 def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     """The rule for k f(a) - k f(b), and for k log(a) minus any other term."""
-    for function in (each for each in sp.Mul.make_args(term) if each.is_Function and not each.is_number):
-        scale = sp.Mul(*(each for each in sp.Mul.make_args(term) if each is not function))
-        kind, a, twin = type(function), function.args[0], _ratio(-other, scale)
+    for scale, call, twin in _calls(term, other):
+        kind, a = type(call), call.args[0]
         if kind is sp.log:
             inner = twin.args[0] if isinstance(twin, sp.log) else sp.exp(twin)
             excess = _minus_one(a / inner) if inner.is_Rational and inner > 0 else None
@@ -226,7 +224,7 @@ def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None
                 excess = without_cancellation(found[0]) / without_cancellation(inner)
             if excess is not None:
                 near = without_cancellation(scale) * log1p(excess, evaluate=False)
-                return IfSmall(excess, _HALF, near, _by_parts(expr))
+                return IfSmall(excess, _HALF, near, by_parts(expr))
         if kind not in DIFFERENCES:
             continue
         if isinstance(-twin, kind) and kind(-_ANY) == -kind(_ANY):
@@ -235,9 +233,8 @@ def _of_functions(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None
             b = twin.args[0]
             near = without_cancellation(scale) * DIFFERENCES[kind](*map(without_cancellation, (a, b, a - b)))
             # A formula that holds a choice serves everywhere, also where both terms round to one value.
-            return (
-                near if DIFFERENCES[kind](a, b, a - b).has(IfSmall) else _where_cancelling(expr, term, near)
-            )
+            has_choice = DIFFERENCES[kind](a, b, a - b).has(IfSmall)
+            return near if has_choice else _where_cancelling(expr, term, near)
     return None
 
 
@@ -250,7 +247,7 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
         base, power = factor.as_base_exp()
         if base is sp.E:
             exponents.append(power)
-        elif power.is_Rational and (_is_mild(power) or base.is_number):
+        elif power.is_Rational and (is_mild(power) or base.is_number):
             mild.append(factor)
         else:
             is_flipped = power.could_extract_minus_sign()
@@ -266,7 +263,7 @@ def _from_ratio(expr: sp.Add, term: sp.Expr, other: sp.Expr) -> sp.Expr | None:
     exponent += logarithm + sp.Add(*logs)  # NaN for a negative base, so that the typed formula serves
     if other.is_number:
         return IfSmall(exponent, _LARGEST_EXPONENT, scale * Expm1(exponent), expr)
-    return IfSmall(exponent, _ONE, scale * Expm1(exponent), _by_parts(expr))
+    return IfSmall(exponent, _ONE, scale * Expm1(exponent), by_parts(expr))
 
 
 def _root_minus_one(ratio: sp.Expr) -> sp.Expr | None:
@@ -274,10 +271,8 @@ def _root_minus_one(ratio: sp.Expr) -> sp.Expr | None:
     factors = [factor.as_base_exp() for factor in sp.Mul.make_args(ratio)]
     k = lcm(*(power.q for _, power in factors))
     # An even power would hide a sign that keeps the terms from ever cancelling.
-    is_negative = (
-        all(power.q > 1 or base.is_number for base, power in factors) and ratio.as_coeff_Mul()[0] < 0
-    )
-    if not 1 < k <= MILD_POWER or is_negative:
+    are_roots = all(power.q > 1 or base.is_number for base, power in factors)
+    if not 1 < k <= _MILD_POWER or (are_roots and ratio.as_coeff_Mul()[0] < 0):
         return None
     cleared = sp.Mul(*(base ** (power * k) for base, power in factors))
     if (excess := _minus_one(cleared)) is None:
@@ -341,10 +336,10 @@ def _limit(factor: sp.Expr, side: sp.Expr) -> sp.Expr:
     """The value of a factor at an argument of 0, or the factor itself. A sigmoid's is its limit `side`."""
     if factor.is_number:
         return factor
-    if isinstance(factor, SIGMOIDS):
+    if isinstance(factor, identities.SIGMOIDS):
         return side
-    if isinstance(factor, ONE_AT_ZERO) or (factor.is_Pow and not factor.exp.is_number):
+    if isinstance(factor, identities.ONE_AT_ZERO) or (factor.is_Pow and not factor.exp.is_number):
         return _ONE
-    if factor.is_Pow and _is_mild(factor.exp) and (constant := factor.base.as_coeff_Add()[0]) > 0:
+    if factor.is_Pow and is_mild(factor.exp) and (constant := factor.base.as_coeff_Add()[0]) > 0:
         return constant**factor.exp
     return _ONE if factor.is_Pow and factor.base.as_coeff_Add()[0] == 1 else factor

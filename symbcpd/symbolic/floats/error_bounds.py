@@ -14,9 +14,8 @@ from functools import cache
 import sympy as sp
 
 from symbcpd.symbolic.floats.cancellation import without_cancellation
-from symbcpd.symbolic.floats.choices import Final, IfSmall, Magnitude, either
 from symbcpd.symbolic.floats.identities import WELL_CONDITIONED
-from symbcpd.symbolic.floats.operations import Ratio
+from symbcpd.symbolic.floats.operations import Final, IfSmall, Magnitude, Ratio, either
 from symbcpd.symbolic.floats.series import Polynomial
 from symbcpd.symbolic.floats.stable_forms import within_range
 
@@ -78,9 +77,8 @@ def amplifications(formula: sp.Expr, data: Data, unit: sp.Expr = _ZERO) -> list[
             inputs = list(sp.ordered(part.free_symbols & data))
             sensitivity = sp.Add(*(Magnitude(x * analysis.derivative(part, x)) for x in inputs))
             magnitude = Magnitude(analysis.value(part)) + Magnitude(within_range(floor))
-            found.append(
-                Amplification(analysis.size(part), magnitude, sensitivity, sp.Add(*map(Magnitude, inputs)))
-            )
+            total = sp.Add(*map(Magnitude, inputs))
+            found.append(Amplification(analysis.size(part), magnitude, sensitivity, total))
     return found
 
 
@@ -193,12 +191,9 @@ class _Analysis:
             return sp.Add(*sizes)
         values = list(map(self.value, operands))
         if formula.is_Mul or formula.is_Pow:  # An operand that has cancelled to 0 is not truly 0.
-            values = [
-                value
-                if self.is_stable(each) or (formula.is_Pow and at)
-                else Magnitude(value) + _ROUNDOFF * size
-                for at, (each, value, size) in enumerate(zip(operands, values, sizes, strict=True))
-            ]
+            for at, each in enumerate(operands[:1] if formula.is_Pow else operands):
+                if not self.is_stable(each):
+                    values[at] = Magnitude(values[at]) + _ROUNDOFF * sizes[at]
         moving = (at for at, each in enumerate(operands) if not each.is_number)
         return own + sp.Add(*(Magnitude(_partial(formula, at, values)) * sizes[at] for at in moving))
 

@@ -10,13 +10,14 @@ from math import factorial
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from symbcpd.symbolic.floats.choices import IfSmall, Magnitude
+from symbcpd.symbolic.floats.operations import IfSmall, Magnitude
 from symbcpd.symbolic.floats.series import Polynomial
 
 SERIES_RADIUS = sp.Rational(1, 1024)
 """Within this of 0, the short series here are right to double precision."""
 
 _ONE = sp.S.One
+_LARGE = 1000  # below this a difference of log-gammas is within 1e-12, and above it Stirling's within 1e-18
 
 
 class Expm1(sp.Function):
@@ -109,3 +110,32 @@ AS_GAMMAS: dict[type, Callable[..., list[tuple[sp.Expr, int]]]] = {
 
 WELL_CONDITIONED = (*SIGMOIDS, sp.exp, Expm1, sp.erfc, sp.sinh, sp.cosh, sp.atan, sp.atan2, sp.Abs, Magnitude)
 """These magnify a relative error by at most about 1,000 wherever their values are floats."""
+
+
+def with_paired_gammas(total: sp.Expr, log_gamma: type[sp.Function]) -> sp.Expr:
+    """The sum, with each log_gamma(x + step) - log_gamma(x) in it by Stirling's series where x is large.
+
+    Its terms, of size x log(x), cancel to one of size log(x).
+    Of two terms that could serve as x, as in a binomial coefficient, the larger is chosen at run time.
+    """
+    terms = dict(term.as_coeff_Mul()[::-1] for term in sp.Add.make_args(total))
+    weights = {each.args[0]: weight for each, weight in terms.items() if isinstance(each, log_gamma)}
+    free = [each for each in sp.ordered(weights) if not each.is_number]
+    for whole in sorted(free, key=lambda each: -len(_parts(each))):
+        inside = [x for x in free if weights[x] == -weights[whole] and _parts(x) <= _parts(whole)][-2:]
+        if whole not in free or not inside:
+            continue
+        free = [each for each in free if each not in (whole, *inside)]
+        a, b = inside[0], inside[-1]
+        x, step = IfSmall(a, b, b, a), IfSmall(a, b, whole - b, whole - a)
+        near = (x - sp.S.Half) * log1p(step / x, evaluate=False) + step * (sp.log(whole) - 1)
+        near += (1 / whole - 1 / x) / 12 - (1 / whole**3 - 1 / x**3) / 360
+        far = log_gamma(whole) - log_gamma(x)
+        paired: sp.Expr = IfSmall(4 * Magnitude(step) + 2 * _LARGE, x + Magnitude(x), near, far)
+        paired -= log_gamma(IfSmall(a, b, a, b)) if a != b else 0
+        total += weights[whole] * paired - sp.Add(*(weights[z] * log_gamma(z) for z in (whole, *inside)))
+    return total
+
+
+def _parts(argument: sp.Expr) -> set[sp.Expr]:
+    return {term for term in sp.Add.make_args(argument) if not term.is_number}

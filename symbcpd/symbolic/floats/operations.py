@@ -1,7 +1,7 @@
 """Operations that floats must compute as a whole, such as log(exp(a) + exp(b)), as SymPy functions.
 
 Each has an exact `definition` in elementary terms. Where floats need another formula for the same value,
-that is `in_floats`.
+that is `in_floats`. Choices are functions too, so that SymPy leaves them whole; each is printed as a select.
 """
 
 from functools import reduce
@@ -9,9 +9,65 @@ from functools import reduce
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
-from symbcpd.symbolic.floats.choices import either
-
 _ONE, _ZERO = sp.S.One, sp.S.Zero
+
+
+def either(value: sp.Expr, condition: sp.Basic, otherwise: sp.Expr) -> sp.Expr:
+    """A choice that SymPy does not try to simplify."""
+    if condition in (sp.true, sp.false):
+        return value if condition else otherwise
+    return sp.Piecewise((value, condition), (otherwise, True), evaluate=False)
+
+
+class Final(sp.Function):
+    """A function whose arguments are already in their form for floats, so that no rewriting enters it."""
+
+
+class IfSmall(sp.Function):
+    """`near` where |size| < |limit|, and else `far`: two formulas for one value, of which `far` is exact."""
+
+    @classmethod
+    def eval(cls, size: sp.Expr, limit: sp.Expr, near: sp.Expr, far: sp.Expr) -> sp.Expr | None:
+        return far if near == far else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        return self.args[3]
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return IfSmall(*self.args[:2], *(branch.diff(symbol) for branch in self.args[2:]))
+
+
+class IfNegative(sp.Function):
+    """`value` where x < 0, and else 1. SymPy would take a Piecewise apart inside a condition."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr, value: sp.Expr) -> sp.Expr | None:
+        return _ONE if x.is_extended_nonnegative or value is _ONE else value if x.is_negative else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.Piecewise((self.args[1], sp.Lt(self.args[0], 0, evaluate=False)), (1, True), evaluate=False)
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return sp.S.Zero
+
+
+class Magnitude(sp.Function):
+    """|x|, for a real x. SymPy's own would bring in conjugates of the functions here."""
+
+    is_extended_nonnegative = True
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return x if x.is_nonnegative or isinstance(x, cls) else sp.Abs(x) if x.is_number else None
+
+    @property
+    def definition(self) -> sp.Expr:
+        return sp.Abs(self.args[0], evaluate=False)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return IfNegative(self.args[0], -1)
 
 
 class Held(sp.Function):
@@ -107,12 +163,9 @@ class Log1pSquare(sp.Function):
         above, below = (sp.Abs(side, evaluate=False) for side in self.args)
         ratio = sp.Abs(Ratio(*self.args), evaluate=False)
         mild, finite = (sp.Lt(ratio, bound, evaluate=False) for bound in (sp.Integer(2) ** 500, sp.oo))
-        log_scale = log1p(
-            either(Ratio(*self.args) ** 2, mild, either(ratio, finite, above - 1)), evaluate=False
-        )
-        return either(
-            log_scale, mild, 2 * log_scale - either(_ZERO, finite, 2 * sp.log(below, evaluate=False))
-        )
+        inner = either(Ratio(*self.args) ** 2, mild, either(ratio, finite, above - 1))
+        log_scale, excess = log1p(inner, evaluate=False), 2 * sp.log(below, evaluate=False)
+        return either(log_scale, mild, 2 * log_scale - either(_ZERO, finite, excess))
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         a, b = self.args

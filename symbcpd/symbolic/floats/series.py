@@ -53,22 +53,17 @@ def taylor(expr: sp.Add) -> TaylorPolynomial | None:
         sums = [part for part in sp.Mul.make_args(rest) if part.is_Add]
         if len(sums) == 1 and sums[0].free_symbols == {_SMALL} and (found := _expanded(sums[0])):
             value = (found.value * rest / sums[0]).xreplace({_SMALL: variable})
-            return found._replace(
-                value=factor * value / below.xreplace({_SMALL: variable}), variable=variable
-            )
+            value = factor * value / below.xreplace({_SMALL: variable})
+            return found._replace(value=value, variable=variable)
     return None
 
 
 def _in_one_variable(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
     """Each quantity that a function or power is taken of, and the sum with `_SMALL` in its place."""
-    arguments = {
-        part.args[0] for part in expr.atoms(sp.Function, sp.Pow) if not part.is_Pow or part.base.is_Add
-    }
-    candidates = (
-        arguments
-        | {each.as_coeff_Add()[1] for each in arguments}
-        | {each - 1 for each in arguments if each.is_Add}
-    )
+    parts = expr.atoms(sp.Function, sp.Pow)
+    arguments = {part.args[0] for part in parts if not part.is_Pow or part.base.is_Add}
+    sums = [each for each in arguments if each.is_Add]
+    candidates = arguments.union(*((each.as_coeff_Add()[1], each - 1) for each in sums))
     for variable in sp.ordered({each.as_coeff_Mul()[1] for each in candidates if not each.is_number}):
         term = next(each for each in sp.Add.make_args(variable) if not each.is_number)
         for factor in (each for each in sp.Mul.make_args(term) if not each.is_number):

@@ -5,29 +5,18 @@ Then each formula is split as `factor * exp(log_scale)`; the factor is of ordina
 """
 
 from functools import lru_cache
+from itertools import compress
 
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.constants import Delicate
-from symbcpd.symbolic.floats.cancellation import MILD_POWER, without_cancellation
-from symbcpd.symbolic.floats.choices import Final, IfNegative, IfSmall, Magnitude
-from symbcpd.symbolic.floats.gammas import with_paired_gammas
-from symbcpd.symbolic.floats.identities import AS_GAMMAS, Expm1
-from symbcpd.symbolic.floats.operations import (
-    Held,
-    Log1pSquare,
-    LogAddExp,
-    LogErfc,
-    LogGamma,
-    Ratio,
-    XLogY,
-    log_of,
-    log_sum,
-)
+from symbcpd.symbolic.floats import operations as ops
+from symbcpd.symbolic.floats.cancellation import by_parts, is_mild, without_cancellation
+from symbcpd.symbolic.floats.identities import AS_GAMMAS, Expm1, with_paired_gammas
+from symbcpd.symbolic.floats.operations import Final, Held, IfNegative, IfSmall, Magnitude, log_of, log_sum
 from symbcpd.symbolic.functions import STEEP, entry_of
-from symbcpd.symbolic.numbers import build
 
 _ONE, _ZERO = sp.S.One, sp.S.Zero
 _TINY = sp.Rational(1, 10**100)
@@ -53,11 +42,9 @@ def _log_in_range(expr: sp.Expr, positive: bool = False) -> sp.Expr:
         return _by_branch(expr, [_log_in_range(value, positive) for value, _ in expr.args])
     factor, log_scale = _split_whole(expr, positive)
     for part in sp.Mul.make_args(factor):
-        if isinstance(part, LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
-            factor, log_scale = (
-                factor / part,
-                log_scale + IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part)),
-            )
+        if isinstance(part, ops.LogAddExp) and _ZERO in part.args:  # log(1 + exp(x)) underflows with exp(x)
+            factor /= part
+            log_scale += IfSmall(part, _TINY, sp.Add(*part.args), sp.log(part))
     return log_scale + log_of(factor) if factor is not _ZERO else sp.S.NegativeInfinity
 
 
@@ -75,7 +62,7 @@ def log_of_density(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
         if part.is_Add and len(part.args) == 2:
             for base, square in (part.args, part.args[::-1]):
                 if base.is_positive and not square.is_number and (root := _root(square / base)):
-                    return base * sp.exp(Log1pSquare(*root))
+                    return base * sp.exp(ops.Log1pSquare(*root))
         if isinstance(part, sp.exp):
             return sp.exp(sp.Add(*map(_as_square, sp.Add.make_args(part.exp))))
         if part.is_Pow:
@@ -104,7 +91,7 @@ def _root(term: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
 def _as_square(term: sp.Expr) -> sp.Expr:
     """-(a / b)^2 as one `Ratio` squared, if the term has that form."""
     root = None if term.is_number else _root(-term)
-    return -(Ratio(*root) ** 2) if root else term
+    return -(ops.Ratio(*root) ** 2) if root else term
 
 
 def stable(expr: sp.Basic) -> sp.Basic:
@@ -129,8 +116,7 @@ def within_range(expr: sp.Basic) -> sp.Basic:
     if expr.is_Mul or isinstance(expr, (sp.erfc, *AS_GAMMAS)) or (expr.is_Pow and is_steep(expr.base)):
         factor, log_scale = _split_whole(expr, False)
         return factor * sp.exp(Held(log_scale))
-    args = tuple(map(within_range, expr.args))
-    return expr if args == expr.args else build(Magnitude if expr.func is sp.Abs else expr.func, *args)
+    return by_parts(expr, within_range)
 
 
 @lru_cache(maxsize=4096)
@@ -138,11 +124,8 @@ def is_steep(expr: sp.Basic) -> bool:
     """Whether some part of `expr` can leave the range of floats at ordinary arguments."""
     if expr.is_number and expr.is_finite is not False:  # backends round a constant once, correctly
         return expr != 0 and not 1 / _ORDINARY < abs(to_float(expr)) < _ORDINARY
-    if isinstance(expr, (Expm1, *STEEP)) or (
-        expr.is_Pow and not (expr.exp.is_Rational and abs(expr.exp) <= MILD_POWER)
-    ):
-        return True
-    return any(map(is_steep, expr.args))
+    is_high_power = expr.is_Pow and not is_mild(expr.exp)
+    return is_high_power or isinstance(expr, (Expm1, *STEEP)) or any(map(is_steep, expr.args))
 
 
 def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
@@ -155,7 +138,7 @@ def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
 def _split_whole(expr: sp.Expr, positive: bool) -> Split:
     """As `_split`, with ratios of gamma functions paired, which needs all factors of the product."""
     factor, log_scale = _split(expr, positive)
-    return factor, with_paired_gammas(log_scale, LogGamma)
+    return factor, with_paired_gammas(log_scale, ops.LogGamma)
 
 
 @lru_cache(maxsize=4096)
@@ -177,11 +160,8 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
     if expr.is_Add:
         return _split_sum(expr.args)
     if isinstance(expr, IfSmall):
-        return _split_choice(
-            within_range(expr.args[0]),
-            within_range(expr.args[1]),
-            *(_split(each, positive) for each in expr.args[2:]),
-        )
+        size, limit = map(within_range, expr.args[:2])
+        return _split_choice(size, limit, *(_split(each, positive) for each in expr.args[2:]))
     if isinstance(expr, Expm1):
         return _split_expm1(expr.args[0])
     if isinstance(expr, log1p) and _may_underflow(x := expr.args[0]):
@@ -189,7 +169,7 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
     if type(expr) in AS_GAMMAS:
         return _split_gamma(AS_GAMMAS[type(expr)](*expr.args), positive)
     if isinstance(expr, sp.erfc):
-        return _ONE, LogErfc(within_range(expr.args[0]))
+        return _ONE, ops.LogErfc(within_range(expr.args[0]))
     if (entry := entry_of(expr)) and entry.log_in_floats:
         return _ONE, entry.log_in_floats(*map(within_range, expr.args))
     if isinstance(expr, sp.sinh):
@@ -230,9 +210,9 @@ def _may_underflow(expr: sp.Expr) -> bool:
 def _split_power(base: sp.Expr, exponent: sp.Expr, positive: bool) -> Split:
     factor, log_scale = _split(base, False)
     if positive or factor.is_extended_nonnegative or (exponent.is_Rational and not exponent.is_Integer):
-        return _ONE, exponent * log_scale + XLogY(exponent, factor)
+        return _ONE, exponent * log_scale + ops.XLogY(exponent, factor)
     sign = IfNegative(factor, (-_ONE) ** exponent) if not exponent.is_even else _ONE
-    return sign, exponent * log_scale + XLogY(exponent, Magnitude(factor))
+    return sign, exponent * log_scale + ops.XLogY(exponent, Magnitude(factor))
 
 
 def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
@@ -240,12 +220,10 @@ def _split_gamma(powers: list[tuple[sp.Expr, int]], positive: bool) -> Split:
     signs, log_scales = [], []
     for argument, power in powers:
         argument = within_range(argument)
-        log_scales.append(power * LogGamma(argument))
+        log_scales.append(power * ops.LogGamma(argument))
         if not (positive or argument.is_positive):
-            between_poles = IfNegative(
-                sp.floor(argument) - argument, IfNegative(sp.sin(sp.pi * argument), -1)
-            )
-            signs.append(IfNegative(argument, between_poles))
+            sine = IfNegative(sp.sin(sp.pi * argument), -1)
+            signs.append(IfNegative(argument, IfNegative(sp.floor(argument) - argument, sine)))  # 1 at a pole
     return sp.Mul(*signs), sp.Add(*log_scales)
 
 
@@ -266,10 +244,7 @@ def _sum_in_logs(parts: list[Split]) -> Split:
         return signs[0], log_sum(log_scales)
     floor = sp.Integer(-(10**300))  # keeps a sum of zeros from -oo + oo
     if set(signs) == {_ONE, -_ONE}:
-        up, down = (
-            log_sum([log_scale for sign, log_scale in zip(signs, log_scales, strict=True) if sign == side])
-            for side in (1, -1)
-        )
+        up, down = (log_sum(list(compress(log_scales, (x == side for x in signs)))) for side in (1, -1))
         top = sp.Max(up, down, floor, evaluate=False)
         return expm1(Held(up - top)) - expm1(Held(down - top)), top
     top = sp.Max(*log_scales, floor, evaluate=False)

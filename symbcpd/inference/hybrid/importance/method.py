@@ -6,15 +6,16 @@ method.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from symbcpd.errors import DataError, LimitError
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import Arrays, Settings
-from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler, TargetLayout
-from symbcpd.inference.hybrid.importance.population_monte_carlo import Adaptation
+from symbcpd.inference.core.runtime import Settings
+from symbcpd.inference.hybrid.conditional import Moments, TargetLayout
+from symbcpd.inference.hybrid.importance.population_monte_carlo import Adaptation, Trial
 from symbcpd.inference.hybrid.point_masses.detection import deciding_nodes
 from symbcpd.inference.hybrid.structure import cutset, pruned
 from symbcpd.network.ancestry import descendants
@@ -67,15 +68,11 @@ class _WeightedSums:
         deviation = np.where(weights[:, None] > 0, points.means - self._origin, 0)
         spread = points.covs + self._layout.products(deviation)
         squares = weights**2
-        self._first = rescale * self._first + np.concatenate(
-            [[weights.sum()], weights @ deviation, weights @ spread]
-        )
-        self._second = rescale**2 * self._second + np.concatenate(
-            [[squares.sum()], squares @ deviation, squares @ deviation**2]
-        )
-        terms = np.vstack(
-            [rescale * self._largest, np.column_stack([weights, weights[:, None] * np.abs(deviation)])]
-        )
+        self._first = rescale * self._first + np.r_[weights.sum(), weights @ deviation, weights @ spread]
+        second = np.r_[squares.sum(), squares @ deviation, squares @ deviation**2]
+        self._second = rescale**2 * self._second + second
+        terms = np.column_stack([weights, weights[:, None] * np.abs(deviation)])
+        terms = np.vstack([rescale * self._largest, terms])
         self._largest = np.partition(terms, -_TAIL, axis=0)[-_TAIL:]
         self.top = top
 
@@ -132,9 +129,8 @@ class _WeightedSums:
         errors = np.sqrt(np.maximum(np.hstack(variances), 0) + unseen**2)
         is_dominated = largest**2 > _DOMINANT * np.delete(self._second, range(1, 1 + size))
         is_heavy = np.log(self._largest / self._largest[0]).mean(axis=0) > _HEAVY
-        is_unknown = (self._missed > _FAR_BEYOND * errors) | (
-            is_dominated & is_heavy & ~np.append(False, layout.is_discrete)
-        )
+        is_unknown = is_dominated & is_heavy & ~np.append(False, layout.is_discrete)
+        is_unknown |= self._missed > _FAR_BEYOND * errors
         is_unknown |= is_unknown[0] or not self.is_trusted
         errors = np.where(is_unknown, np.inf, errors + self._missed)
         return np.array(self.loglik), self._origin + shift, covs, errors[0], errors[1:]
@@ -150,42 +146,24 @@ class Importance:
         network = pruned(network, question)
         choices = list(_choices(network, question))
         for names in choices:
-            self._prior_sampler = PriorSampler(network, question.observed, names, settings)
-            drawn = self._prior_sampler.drawn
-            self._soft = [name for name in question.soft if name in drawn]
-            rest = question._replace(soft=tuple(name for name in question.soft if name not in drawn))
             try:
-                self._conditional = ConditionalAnswer(network, rest, drawn, settings, drawn=True)
-                if names is choices[-1] or self._conditional.exact.entries <= _LARGEST_EXACT_PART:
+                self._adaptation = Adaptation(network, question, names, settings)
+                self._conditional = self._adaptation.conditional
+                if self._conditional.exact.entries <= _LARGEST_EXACT_PART:
                     break
             except LimitError:
                 if names is choices[-1]:
                     raise
-        self._adaptation = Adaptation(
-            network, question, settings, self._prior_sampler, self._conditional, self._weighed
-        )
 
     def __call__(self, evidence: Evidence) -> Answer:
-        keys = np.random.default_rng(evidence.seed)
+        rng = np.random.default_rng(evidence.seed)
         with np.errstate(all="ignore"):
-            sums = [self._sample(evidence, case, keys) for case in range(evidence.cases.rows)]
+            sums = [self._sample(Trial(evidence, case, rng)) for case in range(evidence.cases.rows)]
             found = [each.estimates() for each in sums]
         logs, means, covs, stderr, errors = map(np.array, zip(*found, strict=True))
-        facts = {
-            "stderr": stderr,
-            "ess": np.array([each.effective for each in sums]),
-            "samples": np.array([each.count for each in sums]),
-        }
+        ess, samples = np.array([each.effective for each in sums]), np.array([each.count for each in sums])
+        facts = {"stderr": stderr, "ess": ess, "samples": samples}
         return self._conditional.layout.answer(Moments(logs, means, covs), errors, facts)
-
-    def _weighed(self, evidence: Evidence, case: int, count: int, values: Arrays, checked: bool) -> Moments:
-        """The likelihood of one case, and the exact answer, at each of `values`."""
-        soft = {name: each for name, each in evidence.soft.items() if name not in self._soft}
-        cases = np.full(count, case)
-        points = self._conditional(evidence._replace(soft=soft), cases, values, checked=checked)
-        for name in self._soft:
-            points.logs[:] += np.log(evidence.soft[name][case])[values[name]]
-        return points
 
     def _add(self, sums: _WeightedSums, draw: Callable[[int], Moments], until: int) -> None:
         """Draw in batches until there are `until` draws in all."""
@@ -203,55 +181,44 @@ class Importance:
         ):
             self._add(sums, draw, sums.count + USUAL_SAMPLES)
 
-    def _sample(self, evidence: Evidence, case: int, keys: np.random.Generator) -> _WeightedSums:
+    def _sample(self, trial: Trial) -> _WeightedSums:
         """All draws for one case, after a pilot run from the prior has decided whether to adapt."""
-
-        def from_prior(count: int) -> Moments:
-            values = self._prior_sampler(evidence, np.full(count, case), int(keys.integers(2**52)))
-            return self._weighed(evidence, case, count, values, True)
-
-        adaptation, sums, wanted = (
-            self._adaptation,
-            _WeightedSums(self._conditional.layout),
-            self._samples or USUAL_SAMPLES,
-        )
+        adaptation, wanted = self._adaptation, self._samples or USUAL_SAMPLES
+        sums, from_prior = _WeightedSums(self._conditional.layout), partial(adaptation.from_prior, trial)
         self._add(sums, from_prior, min(wanted, _PILOT))
-        greatest = adaptation.greatest_likelihood(evidence, case)
+        greatest = adaptation.greatest_likelihood(trial)
         heaviest = greatest - sums.loglik - np.log(wanted)
         if heaviest < np.log(_HEAVIEST_SHARE) and sums.effective >= _EFFICIENT * sums.count:
             self._complete(sums, from_prior)
         else:
-            mixture, rounds, searched = adaptation.adapted(evidence, case, keys)
+            mixture, rounds, searched = adaptation.adapted(trial)
             best = max([sums.top, *(each.likelihoods.max(initial=-np.inf) for each in rounds)])
-
-            def adapted(count: int) -> Moments:
-                return adaptation.draws(evidence, case, mixture, count, keys).points
-
-            self._complete(
-                sums := _WeightedSums(self._conditional.layout), adapted if mixture else from_prior
-            )
+            sums = _WeightedSums(self._conditional.layout)
+            adapted = partial(adaptation.draws, trial, mixture)
+            self._complete(sums, (lambda count: adapted(count).points) if mixture else from_prior)
             sums.is_trusted = not adaptation.may_hide_peak(greatest, best, sums.loglik, searched)
             if sums.is_trusted and sums.effective >= FEWEST_EFFECTIVE:
-                rounds += adaptation.repeats(evidence, case, keys, best, sums.loglik)
+                rounds += adaptation.repeats(trial, best, sums.loglik)
             for each in rounds:
                 own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
                 sums.check(each.points, each.total, own)
             if adaptation.may_have_several_peaks:
                 sums.reach_past(from_prior(_PROBES).means)
+        place = trial.evidence.place(trial.case)
         if not sums.effective and self._has_targets:
             raise DataError(
-                f"{evidence.place(case)} is impossible, or too unlikely to sample: none of {sums.count:,} "
+                f"{place} is impossible, or too unlikely to sample: none of {sums.count:,} "
                 "draws agrees with it. Correct the evidence, or pass more `samples`."
             )
         if 0 < sums.effective < FEWEST_EFFECTIVE:
             raise LimitError(
-                f"{evidence.place(case)}: {sums.count:,} draws are worth only {sums.effective:.1f}, and an "
+                f"{place}: {sums.count:,} draws are worth only {sums.effective:.1f}, and an "
                 f'estimate needs {FEWEST_EFFECTIVE}. Pass more `samples`, or use method="loopy".'
             )
         return sums
 
     def describe(self) -> str:
-        drawn = ", ".join(self._prior_sampler.drawn)
+        drawn = ", ".join(self._adaptation.drawn)
         head = f"{'method':<12}{self.name} (estimated)\n{'drawn':<12}{drawn:.1000}"
         return f"{head}\n\nGiven each draw:\n{self._conditional.exact.describe()}"
 

@@ -5,7 +5,7 @@ from those boxes and from the prior, and then to their own draws. The prior alwa
 so that no weight exceeds a fixed multiple of the likelihood (Hesterberg's defensive mixture).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -16,20 +16,15 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays, Settings
-from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler, select
+from symbcpd.inference.hybrid import structure
+from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, Names, PriorSampler, select
 from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective_size, fitted
 from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import DensityBounds, axis_of
-from symbcpd.inference.hybrid.structure import (
-    has_mixed_prior,
-    is_curved,
-    may_have_several_peaks,
-    restricted,
-    with_inputs,
-)
+from symbcpd.inference.hybrid.structure import elements, restricted, with_inputs
 from symbcpd.network.ancestry import ancestors, descendants
 from symbcpd.network.graph import Network
-from symbcpd.quadrature.boxes import Planner
+from symbcpd.quadrature.boxes import BoxAxis, Planner
 from symbcpd.quadrature.enclosures import ZERO, within
 
 _PRIOR_SHARE = 0.1
@@ -50,6 +45,20 @@ Mixture = Sequence[tuple[float, StudentMixture]]
 """Proposals, each with its share of the draws. The prior has the remaining share."""
 
 
+class Trial(NamedTuple):
+    """One case of the evidence, with the generator for its draws."""
+
+    evidence: Evidence
+    case: int
+    rng: np.random.Generator
+
+    def repeated(self, count: int) -> tuple[Evidence, np.ndarray]:
+        return self.evidence, np.full(count, self.case)
+
+    def key(self) -> int:
+        return int(self.rng.integers(2**52))
+
+
 class WeightedDraws(NamedTuple):
     """The draws, of `total` made, that lie in the prior's support. Each row holds one draw's numbers."""
 
@@ -63,51 +72,42 @@ class WeightedDraws(NamedTuple):
 
 
 class Adaptation:
-    """Adapts a proposal for what `prior_sampler` draws. `weigh` gives the exact answer at a draw.
+    """Draws the nodes in `names` and their hidden ancestors, from the prior or from an adapted proposal.
 
     A node that may lack noise has no density to weigh by, so it and its descendants are drawn from the prior.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        question: Question,
-        settings: Settings,
-        prior_sampler: PriorSampler,
-        conditional: ConditionalAnswer,
-        weigh: Callable[[Evidence, int, int, Arrays, bool], Moments],
-    ) -> None:
+    def __init__(self, network: Network, question: Question, names: Names, settings: Settings) -> None:
         self._network, self._question, self._settings = network, question, settings
-        self._prior_sampler, self._conditional, self._weigh = prior_sampler, conditional, weigh
-        rank_bound = RankBound(network, question.observed, prior_sampler.drawn)
-        atomic = [name for name in prior_sampler.drawn if rank_bound.may_lack_noise(name)]
+        self._sampler = PriorSampler(network, question.observed, names, settings)
+        self.drawn = drawn = self._sampler.drawn
+        self._soft = [name for name in question.soft if name in drawn]
+        rest = question._replace(soft=tuple(name for name in question.soft if name not in drawn))
+        self.conditional = ConditionalAnswer(network, rest, drawn, settings, drawn=True)
+        rank_bound = RankBound(network, question.observed, drawn)
+        atomic = [name for name in drawn if rank_bound.may_lack_noise(name)]
         fixed = {*atomic, *descendants(with_inputs(network, question.observed), atomic)}
-        nodes = [network.nodes[name] for name in prior_sampler.drawn if name not in fixed]
+        nodes = [network.nodes[name] for name in drawn if name not in fixed]
         self._nodes = sorted(nodes, key=lambda node: bool(node.states))
         self._names, self._adapts_all = tuple(node.name for node in self._nodes), not fixed
-        self._axes = [(node.name, at) for node in nodes if not node.states for at in range(node.size or 1)]
+        self._axes = elements(network, self._names)
         self._ranges = [axis_of(network, name) for name, _ in self._axes]
         self._states = [len(node.coordinates) for node in nodes if node.states]
         self._counts = np.flatnonzero([axis.whole for axis in self._ranges])
 
     def _bounds(self, network: Network, axes: list[tuple[str, int]]) -> DensityBounds | None:
         """Bounds on this network's density over the axes; None if they are too costly, or cannot be had."""
-        finite = (self._network.nodes[name].coordinates for name in self._prior_sampler.drawn)
-        if prod(len(each) or 1 for each in finite) * self._conditional.exact.entries > _LARGEST_BOUNDED:
+        finite = (self._network.nodes[name].coordinates for name in self.drawn)
+        if prod(len(each) or 1 for each in finite) * self.conditional.exact.entries > _LARGEST_BOUNDED:
             return None
-        clusters = [cluster.names for cluster in self._conditional.exact.clusters]
-        bounds = DensityBounds(network, self._question._replace(targets=()), axes, clusters)
         try:
-            bounds.check()
+            return DensityBounds(network, self._question._replace(targets=()), axes, self.conditional.exact)
         except LimitError:
             return None
-        return bounds
 
     @cached_property
     def _likelihood_bounds(self) -> DensityBounds | None:
-        nodes = [node for node in map(self._network.node, self._prior_sampler.drawn) if not node.states]
-        axes = [(node.name, at) for node in nodes for at in range(node.size or 1)]
-        return self._bounds(with_inputs(self._network, self._prior_sampler.drawn), axes)
+        return self._bounds(with_inputs(self._network, self.drawn), elements(self._network, self.drawn))
 
     @cached_property
     def _density_bounds(self) -> DensityBounds | None:
@@ -125,19 +125,19 @@ class Adaptation:
     def _rest(self) -> PriorSampler:
         """Draws the nodes that are not adapted, given those that are."""
         given = (*self._question.observed, *self._names)
-        return PriorSampler(self._network, given, self._prior_sampler.drawn, self._settings)
+        return PriorSampler(self._network, given, self.drawn, self._settings)
 
     @cached_property
     def may_have_several_peaks(self) -> bool:
-        return may_have_several_peaks(self._network, self._question.observed)
+        return structure.may_have_several_peaks(self._network, self._question.observed)
 
-    def greatest_likelihood(self, evidence: Evidence, case: int) -> float:
+    def greatest_likelihood(self, trial: Trial) -> float:
         """A bound on the log-weight of any draw from the prior."""
         if (bounds := self._likelihood_bounds) is None:
             return np.inf
         ranges = [axis_of(self._network, name) for name, _ in bounds.axes]
         places = [within(np.array([max(x.lo, -1e150)]), np.array([min(x.hi, 1e150)])) for x in ranges]
-        return float(bounds(evidence, np.array([case]), places, ZERO).real[0])
+        return float(bounds(*trial.repeated(1), places, ZERO).real[0])
 
     def may_hide_peak(self, greatest: float, best: float, loglik: float, searched: float) -> bool:
         """Whether the posterior may have a peak that no draw found.
@@ -154,14 +154,23 @@ class Adaptation:
         # An ordinary reading falls short of its bound by 1/2.
         return bool(searched == np.inf and _SHORTFALL + numbers < greatest - best < np.inf)
 
-    def repeats(
-        self, evidence: Evidence, case: int, rng: np.random.Generator, best: float, loglik: float
-    ) -> Iterator[WeightedDraws]:
+    def repeats(self, trial: Trial, best: float, loglik: float) -> Iterator[WeightedDraws]:
         """The draws of further adaptations from the prior, where one alone may have lost a peak."""
-        known = self._network, self._question.observed
-        if best - loglik > _WITHIN_REACH and (is_curved(*known) or has_mixed_prior(*known)):
+        if best - loglik > _WITHIN_REACH and structure.may_lose_peak(self._network, self._question.observed):
             for _ in range(_REPEATS):
-                yield from self.adapted(evidence, case, rng, has_boxes=False)[1]
+                yield from self.adapted(trial, has_boxes=False)[1]
+
+    def _answer(self, trial: Trial, count: int, values: Arrays, checked: bool) -> Moments:
+        """The likelihood, and the exact answer, at each of `values`."""
+        evidence, cases = trial.repeated(count)
+        soft = {name: each for name, each in evidence.soft.items() if name not in self._soft}
+        points = self.conditional(evidence._replace(soft=soft), cases, values, checked)
+        for name in self._soft:
+            points.logs[:] += np.log(evidence.soft[name][trial.case])[values[name]]
+        return points
+
+    def from_prior(self, trial: Trial, count: int) -> Moments:
+        return self._answer(trial, count, self._sampler(*trial.repeated(count), trial.key()), True)
 
     def _columns(self, rows: np.ndarray) -> Arrays:
         """The rows of draws as a column for each node."""
@@ -169,13 +178,13 @@ class Adaptation:
         rows[:, self._counts] = np.floor(rows[:, self._counts] + 0.5)
         for node in self._nodes:
             own = rows[:, at : (at := at + (node.size or 1))]
-            columns[node.name] = np.ascontiguousarray(
-                own if node.size else own[:, 0], int if node.states else float
-            )
+            own = own if node.size else own[:, 0]
+            columns[node.name] = np.ascontiguousarray(own, int if node.states else float)
         return columns
 
-    def _log_prior(self, evidence: Evidence, case: int, rows: np.ndarray) -> np.ndarray:
-        return self._prior(evidence._replace(soft={}), np.full(len(rows), case), self._columns(rows)).logs
+    def _log_prior(self, trial: Trial, rows: np.ndarray) -> np.ndarray:
+        evidence, cases = trial.repeated(len(rows))
+        return self._prior(evidence._replace(soft={}), cases, self._columns(rows)).logs
 
     def log_ratio(self, mixture: Mixture, rows: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """log(proposal / prior). A row that is rounded out of the support counts as the prior's."""
@@ -185,61 +194,40 @@ class Adaptation:
             ratio = np.logaddexp(ratio, own)
         return ratio
 
-    def _from_prior(self, evidence: Evidence, case: int, count: int, rng: np.random.Generator) -> np.ndarray:
-        values = self._prior_sampler(evidence, np.full(count, case), int(rng.integers(2**52)))
-        rows = np.column_stack([values[name] for name in self._names]).astype(float)
-        rows[:, self._counts] += rng.random((count, len(self._counts))) - 0.5
-        return rows
-
-    def draws(
-        self, evidence: Evidence, case: int, mixture: Mixture, count: int, rng: np.random.Generator
-    ) -> WeightedDraws:
+    def draws(self, trial: Trial, mixture: Mixture, count: int) -> WeightedDraws:
         """`count` draws from the mixture and the prior, with their weights."""
-        shares = [share for share, _ in mixture]
+        shares, rng = [share for share, _ in mixture], trial.rng
         *counts, plain = rng.multinomial(count, [*shares, 1 - sum(shares)])
         parts = [part.draw(own, rng) for (_, part), own in zip(mixture, counts, strict=True)]
-        rows = np.concatenate([self._from_prior(evidence, case, plain + 1, rng)[1:], *parts])
-        prior = self._log_prior(evidence, case, rows)
-        ratio = np.where(
-            (prior > -np.inf) | (np.arange(count) < plain), self.log_ratio(mixture, rows, prior), np.inf
-        )
-        return self._weighed(evidence, case, rows, prior, ratio, rng)
+        values = self._sampler(*trial.repeated(plain + 1), trial.key())  # It cannot draw no rows.
+        rows = np.column_stack([values[name] for name in self._names]).astype(float)
+        rows[:, self._counts] += rng.random((len(rows), len(self._counts))) - 0.5
+        prior = self._log_prior(trial, rows := np.concatenate([rows[1:], *parts]))
+        is_inside = (prior > -np.inf) | (np.arange(count) < plain)
+        ratio = np.where(is_inside, self.log_ratio(mixture, rows, prior), np.inf)
+        return self._weighed(trial, rows, prior, ratio)
 
-    def _weighed(
-        self,
-        evidence: Evidence,
-        case: int,
-        rows: np.ndarray,
-        prior: np.ndarray,
-        ratio: np.ndarray,
-        rng: np.random.Generator,
-    ) -> WeightedDraws:
+    def _weighed(self, trial: Trial, rows: np.ndarray, prior: np.ndarray, ratio: np.ndarray) -> WeightedDraws:
         """The rows with their weights, where `ratio` is log(proposal / prior)."""
         count, is_kept = len(rows), ratio < (np.inf if self._adapts_all else -_NEGLIGIBLE)
         if not is_kept.any():
-            return WeightedDraws(count, rows[:0], prior[:0], prior[:0], self._conditional.layout.empty(0))
+            return WeightedDraws(count, rows[:0], prior[:0], prior[:0], self.conditional.layout.empty(0))
         values = self._columns(rows := rows[is_kept])
         if not self._adapts_all:
-            given = select(evidence, np.full(len(rows), case), values)
-            values |= self._rest(given, np.arange(len(rows)), int(rng.integers(2**52)))
-        points = self._weigh(evidence, case, len(rows), values, False)
-        return WeightedDraws(
-            count, rows, prior[is_kept], points.logs, points._replace(logs=points.logs - ratio[is_kept])
-        )
+            given = select(*trial.repeated(len(rows)), values)
+            values |= self._rest(given, np.arange(len(rows)), trial.key())
+        points = self._answer(trial, len(rows), values, False)
+        weighted = points._replace(logs=points.logs - ratio[is_kept])
+        return WeightedDraws(count, rows, prior[is_kept], points.logs, weighted)
 
-    def _from_boxes(
-        self, evidence: Evidence, case: int, count: int, rng: np.random.Generator
-    ) -> tuple[list[WeightedDraws], float]:
+    def _from_boxes(self, trial: Trial, count: int) -> tuple[list[WeightedDraws], float]:
         """Uniform draws from boxes chosen by the bounds on their masses, and the log of their size."""
         if (bounds := self._density_bounds) is None:
             return [], np.inf
-        inner = [-3, 0, 3] if len(self._axes) <= 4 else [0]
-        edges = [
-            x.edges[[0, -1]] if x.whole else np.array([x.edges[0], *inner, x.edges[-1]]) for x in self._ranges
-        ]
-        planner = Planner(
-            lambda owner, *box: bounds(evidence, owner + case, *box), self._ranges, 1e-5, _MOST_BOXES
-        )
+        (evidence, case, rng), axes = trial, self._ranges
+        inner = [-3, 0, 3] if len(axes) <= 4 else [0]
+        edges = [x.edges[[0, -1]] if x.whole else np.array([x.edges[0], *inner, x.edges[-1]]) for x in axes]
+        planner = Planner(lambda owner, *box: bounds(evidence, owner + case, *box), axes, 1e-5, _MOST_BOXES)
         boxes = planner.plan(1, edges)[0]
         if not len((boxes := boxes.where(np.isfinite(boxes.mass))).mass):
             return [], np.inf
@@ -247,30 +235,23 @@ class Adaptation:
         probabilities = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
         chosen = rng.choice(len(probabilities), count, p=probabilities)
         start, width = boxes.start[chosen], (boxes.stop - boxes.start)[chosen]
-        charts = [
-            axis.at(u)
-            for axis, u in zip(self._ranges, (start + width * rng.random(width.shape)).T, strict=True)
-        ]
-        rows = np.column_stack(
-            [*(x for x, _ in charts), *(rng.integers(n, size=count) for n in self._states)]
-        )
+        charts = list(map(BoxAxis.at, axes, (start + width * rng.random(width.shape)).T))
+        positions = (rng.integers(size, size=count) for size in self._states)
+        rows = np.column_stack([*(x for x, _ in charts), *positions])
         rows[:, self._counts] -= 0.5
         density = np.log(probabilities[chosen]) - np.log(width).sum(axis=1) - np.log(self._states).sum()
         density -= sum(jacobian for _, jacobian in charts)
-        prior = self._log_prior(evidence, case, rows)
-        draws = self._weighed(evidence, case, rows, prior, density - prior, rng)
-        return [draws], special.logsumexp(boxes.size)
+        prior = self._log_prior(trial, rows)
+        return [self._weighed(trial, rows, prior, density - prior)], special.logsumexp(boxes.size)
 
-    def adapted(
-        self, evidence: Evidence, case: int, rng: np.random.Generator, *, has_boxes: bool = True
-    ) -> tuple[Mixture, list[WeightedDraws], float]:
+    def adapted(self, trial: Trial, has_boxes: bool = True) -> tuple[Mixture, list[WeightedDraws], float]:
         """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""
         size = len(self._axes) + len(self._states)
         if not 0 < size <= _MOST_ADAPTED:
             return (), [], np.inf
-        wanted = max(600, 20 * size)
-        latest, searched = self._from_boxes(evidence, case, 32 * wanted, rng) if has_boxes else ([], np.inf)
-        latest.append(self.draws(evidence, case, (), 32 * wanted, rng))
+        wanted, rng = max(600, 20 * size), trial.rng
+        latest, searched = self._from_boxes(trial, 32 * wanted) if has_boxes else ([], np.inf)
+        latest.append(self.draws(trial, (), 32 * wanted))
         is_bounded = any(not x.whole and np.isfinite([x.lo, x.hi]).any() for x in self._ranges)
         charts = [Coordinates(self._ranges, self._states, each) for each in {False, is_bounded}]
         rounds, fits, settled = list(latest), list[list[StudentMixture]](), 0
@@ -281,18 +262,18 @@ class Adaptation:
             if not np.isfinite(logs).any():
                 break
             weights, power = _tempered(logs, wanted)
-            rows, weights = _thinned(rows, weights, 5 * wanted, rng)
+            # A subsample is quicker to fit: rows are kept in proportion to the roots of their weights.
+            chances = np.minimum(5 * wanted * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
+            is_kept = rng.random(len(rows)) < chances
+            rows, weights = rows[is_kept], weights[is_kept] / chances[is_kept]
             if not (found := [each for chart in charts if (each := fitted(chart, rows, weights, rng))]):
                 break
             fits.append(found)
             mixture = _defensive(fits)
-            rounds += (latest := [self.draws(evidence, case, mixture, 12 * wanted, rng)])
+            rounds += (latest := [self.draws(trial, mixture, 12 * wanted)])
             logs, settled = latest[0].points.logs, settled + (power == 1)
-            if (
-                settled > 3
-                or effective_size(np.exp(logs - logs.max(initial=-np.inf)))
-                > _GOOD_EFFICIENCY * latest[0].total
-            ):
+            effective = effective_size(np.exp(logs - logs.max(initial=-np.inf)))
+            if settled > 3 or effective > _GOOD_EFFICIENCY * latest[0].total:
                 break
         return mixture, rounds, searched
 
@@ -302,9 +283,8 @@ def _defensive(fits: list[list[StudentMixture]]) -> Mixture:
     places = {(len(fits) - 1) * at // _EARLIER_MIXTURES for at in range(_EARLIER_MIXTURES)} - {len(fits) - 1}
     earlier = [each for at in sorted(places) for each in fits[at]]
     share = 1 - _PRIOR_SHARE - _EARLIER_SHARE * bool(earlier)
-    return [(share / len(fits[-1]), each) for each in fits[-1]] + [
-        (_EARLIER_SHARE / len(earlier), each) for each in earlier
-    ]
+    last = [(share / len(fits[-1]), each) for each in fits[-1]]
+    return last + [(_EARLIER_SHARE / len(earlier), each) for each in earlier]
 
 
 def _tempered(logs: np.ndarray, wanted: int) -> tuple[np.ndarray, float]:
@@ -314,12 +294,3 @@ def _tempered(logs: np.ndarray, wanted: int) -> tuple[np.ndarray, float]:
         if effective_size(weights := np.exp(power * logs)) >= wanted:
             break
     return weights, power
-
-
-def _thinned(
-    rows: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """A subsample of about `count` rows, kept in proportion to the roots of their weights, and reweighted."""
-    probabilities = np.minimum(count * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
-    is_kept = rng.random(len(rows)) < probabilities
-    return rows[is_kept], weights[is_kept] / probabilities[is_kept]

@@ -84,9 +84,8 @@ class StudentMixture(NamedTuple):
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         parts, counts = [], rng.multinomial(count, [each.weight for each in self.components])
         for (_, mean, root, tables), own in zip(self.components, counts, strict=True):
-            white = rng.normal(size=(own, len(mean))) * np.sqrt(
-                _DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (own, 1))
-            )
+            white = rng.normal(size=(own, len(mean)))
+            white *= np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (own, 1)))
             positions = [rng.choice(len(table), own, p=table) for table in tables]
             parts.append(np.column_stack([self.coordinates.numbers(mean + white @ root.T), *positions]))
         return np.concatenate(parts)
@@ -123,31 +122,18 @@ def fitted(
 
     if (whole := component(weights)) is None:
         return None
-    count = int(
-        np.clip(effective_size(weights) / (_DRAWS_FOR_PARAMETER * (rows.shape[1] + 1)), 1, _MOST_COMPONENTS)
-    )
+    affordable = effective_size(weights) / (_DRAWS_FOR_PARAMETER * (rows.shape[1] + 1))
+    count = int(np.clip(affordable, 1, _MOST_COMPONENTS))
     white = np.column_stack([(z - whole.mean) @ np.linalg.inv(whole.root).T, positions])
-    nearest = _nearest_centres(white, np.sqrt(weights), count, rng)
+    nearest, distances = np.zeros(len(white), int), np.full(len(white), 1e100)
+    for at in range(count):  # weighted k-means++ seeding
+        if (chances := np.sqrt(weights) * distances).any():
+            squares = ((white - white[rng.choice(len(white), p=chances / chances.sum())]) ** 2).sum(axis=1)
+            nearest[squares < distances], distances = at, np.minimum(squares, distances)
     shares, components = (nearest == np.arange(count)[:, None]).astype(float), [whole]
     for _ in range(_EM_STEPS):
         components = [each for own in shares if (each := component(own * weights))] or [whole]
         shares = special.softmax([each.log_density(z, positions, 30) for each in components], axis=0)
     evened = special.softmax([0.7 * np.log(each.weight) for each in components])
-    return StudentMixture(
-        coordinates, [each._replace(weight=share) for each, share in zip(components, evened, strict=True)]
-    )
-
-
-def _nearest_centres(
-    points: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """For each point, which of `count` centres, chosen by weighted k-means++ seeding, is nearest."""
-    nearest, distances = np.zeros(len(points), int), np.full(len(points), 1e100)
-    for at in range(count):
-        if not (probabilities := weights * distances).any():
-            break
-        own = ((points - points[rng.choice(len(points), p=probabilities / probabilities.sum())]) ** 2).sum(
-            axis=1
-        )
-        nearest[own < distances], distances = at, np.minimum(own, distances)
-    return nearest
+    components = [each._replace(weight=share) for each, share in zip(components, evened, strict=True)]
+    return StudentMixture(coordinates, components)

@@ -21,6 +21,10 @@ def log_sum(logs: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.n
     return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
 
 
+Expansion = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Logs, with their gradients and precisions."""
+
+
 def _applied(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
@@ -62,9 +66,8 @@ class DensityMessage(NamedTuple):
         covs, size = self.covs[:, None], self.means.shape[1]
         narrowed = np.linalg.solve(np.eye(size) + covs @ likelihood.precisions, covs + 0 * precisions)
         means = self.means[:, None] + _applied(covs, gradients)
-        return DensityMessage(
-            (self.logs[:, None] + logs).ravel(), means.reshape(-1, size), narrowed.reshape(-1, size, size)
-        )
+        logs = self.logs[:, None] + logs
+        return DensityMessage(logs.ravel(), means.reshape(-1, size), narrowed.reshape(-1, size, size))
 
 
 class LikelihoodMessage(NamedTuple):
@@ -79,33 +82,23 @@ class LikelihoodMessage(NamedTuple):
         """The same function, expanded about another origin."""
         step = origin - self.origin
         curvature = self.precisions @ step
-        return LikelihoodMessage(
-            self.logs + (self.gradients - curvature / 2) @ step,
-            self.gradients - curvature,
-            self.precisions,
-            origin,
-        )
+        logs = self.logs + (self.gradients - curvature / 2) @ step
+        return LikelihoodMessage(logs, self.gradients - curvature, self.precisions, origin)
 
     def times(self, other: "LikelihoodMessage") -> "LikelihoodMessage":
         pairs = zip(self[:3], other.at(self.origin)[:3], strict=True)
         logs, gradients, precisions = ((a[:, None] + b).reshape(-1, *a.shape[1:]) for a, b in pairs)
         return LikelihoodMessage(logs, gradients, precisions, self.origin)
 
-    def smoothed(self, means: np.ndarray, covs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def smoothed(self, means: np.ndarray, covs: np.ndarray) -> Expansion:
         """log E[component] under each Gaussian, with its gradient and precision in that one's mean."""
         covs, deviation = covs[:, None], (means - self.origin)[:, None]
         damper = np.linalg.inv(np.eye(len(self.origin)) + self.precisions @ covs)
         gradients, precisions = _applied(damper, self.gradients), damper @ self.precisions
         curvature = _applied(precisions, deviation)
-        logs = (
-            self.logs
-            + (np.linalg.slogdet(damper)[1] + (self.gradients * _applied(covs, gradients)).sum(axis=-1)) / 2
-        )
-        return (
-            logs + ((gradients - curvature / 2) * deviation).sum(axis=-1),
-            gradients - curvature,
-            precisions,
-        )
+        gain = np.linalg.slogdet(damper)[1] + (self.gradients * _applied(covs, gradients)).sum(axis=-1)
+        logs = self.logs + gain / 2 + ((gradients - curvature / 2) * deviation).sum(axis=-1)
+        return logs, gradients - curvature, precisions
 
     def toward(self, old: "LikelihoodMessage", share: float) -> "LikelihoodMessage":
         """Damping: each component's parameters averaged with an older message's, if they can be paired."""
@@ -121,7 +114,7 @@ class ObservedValue(NamedTuple):
 
     value: np.ndarray
 
-    def smoothed(self, means: np.ndarray, covs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def smoothed(self, means: np.ndarray, covs: np.ndarray) -> Expansion:
         """As a `LikelihoodMessage`'s. It raises LinAlgError where a covariance is singular."""
         known = ~np.isnan(self.value)
         choose = np.eye(len(known))[known]
@@ -129,12 +122,8 @@ class ObservedValue(NamedTuple):
         whiten = np.linalg.inv(root) @ choose
         residuals = _applied(whiten, np.where(known, self.value - means, 0))
         scale = np.log(np.diagonal(root, axis1=1, axis2=2) * np.sqrt(2 * np.pi)).sum(axis=1)
-        back = whiten.swapaxes(1, 2)
-        return (
-            (-(residuals**2).sum(axis=1) / 2 - scale)[:, None],
-            _applied(back, residuals)[:, None],
-            (back @ whiten)[:, None],
-        )
+        logs, back = -(residuals**2).sum(axis=1) / 2 - scale, whiten.swapaxes(1, 2)
+        return logs[:, None], _applied(back, residuals)[:, None], (back @ whiten)[:, None]
 
 
 class Frame:
@@ -148,9 +137,8 @@ class Frame:
     def times_standard_normal(self, likelihood: LikelihoodMessage) -> DensityMessage:
         """The likelihood times the standard normal density."""
         logs, gradients, precisions, _ = likelihood.at(self.mean)
-        own = LikelihoodMessage(
-            logs, gradients @ self.basis, self.basis.T @ precisions @ self.basis, np.zeros(self.size)
-        )
+        precisions = self.basis.T @ precisions @ self.basis
+        own = LikelihoodMessage(logs, gradients @ self.basis, precisions, np.zeros(self.size))
         return DensityMessage(np.zeros(1), np.zeros((1, self.size)), np.eye(self.size)[None]).times(own)
 
     def as_likelihood(self, mixture: DensityMessage) -> LikelihoodMessage:
@@ -162,18 +150,12 @@ class Frame:
         precisions = vectors / values[:, None] @ vectors.swapaxes(1, 2)
         gradients = _applied(precisions, means)
         logs = logs - (np.log(values) + gradients * means).sum(axis=1) / 2
-        return LikelihoodMessage(
-            logs,
-            gradients @ self._whiten,
-            self._whiten.T @ (precisions - np.eye(self.size)) @ self._whiten,
-            self.mean,
-        )
+        precisions = self._whiten.T @ (precisions - np.eye(self.size)) @ self._whiten
+        return LikelihoodMessage(logs, gradients @ self._whiten, precisions, self.mean)
 
     def flat(self, log_weight: float = 0.0) -> LikelihoodMessage:
-        size = len(self.mean)
-        return LikelihoodMessage(
-            np.array([log_weight]), np.zeros((1, size)), np.zeros((1, size, size)), self.mean
-        )
+        logs, size = np.array([log_weight]), len(self.mean)
+        return LikelihoodMessage(logs, np.zeros((1, size)), np.zeros((1, size, size)), self.mean)
 
 
 class MixtureReducer:
@@ -188,17 +170,14 @@ class MixtureReducer:
         if len(mixture.logs) <= self.count:
             return mixture
         self.lossy, top = True, mixture.logs.max()
-        weights, means, covs = (fit if smooth else reduce)(
-            np.exp(mixture.logs - top), *mixture[1:], self.count
-        )
+        method = fit if smooth else reduce
+        weights, means, covs = method(np.exp(mixture.logs - top), *mixture[1:], self.count)
         return DensityMessage(np.log(weights) + top, means, covs)
 
     def likelihood(self, likelihood: LikelihoodMessage, density: DensityMessage) -> LikelihoodMessage:
         """The reduced likelihood, which is most accurate where `density` has its mass."""
-        kept = likelihood.logs > -np.inf
-        likelihood = LikelihoodMessage(
-            likelihood.logs[kept], likelihood.gradients[kept], likelihood.precisions[kept], likelihood.origin
-        )
+        logs, gradients, precisions = (part[likelihood.logs > -np.inf] for part in likelihood[:3])
+        likelihood = LikelihoodMessage(logs, gradients, precisions, likelihood.origin)
         if len(likelihood.logs) <= self.count:
             return likelihood
         self.lossy, frame = True, Frame(density)

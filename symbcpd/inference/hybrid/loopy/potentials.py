@@ -3,9 +3,9 @@
 This is the node's UCPD in the limit of no width, where the bump at each finite state selects one row.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import sympy as sp
@@ -21,7 +21,6 @@ from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.kernels.callables import vectorise
 from symbcpd.network.accuracy import RANDOM_DIGITS, REWRITE, accuracy_conditions
 from symbcpd.network.distributions.base import Categorical, Distribution
-from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_gaussian, is_linear_gaussian, linear
 from symbcpd.network.probes import support_of
@@ -33,6 +32,8 @@ _BLUR = 0.03  # of the spread of a node's draws: the width of the bump that stan
 
 Values = Mapping[str, Any]
 Row = tuple[int, ...]
+Formulas = Callable[["Potential", Any], Iterable[sp.Expr]]
+"""Derives some formulas from a row's distribution."""
 
 
 class Potential:
@@ -40,19 +41,17 @@ class Potential:
 
     def __init__(self, network: Network, node: Node, hidden: frozenset[str], settings: Settings) -> None:
         self.network, self.node, self._settings = network, node, settings
-        cpd: Any = node.cpd
-        self.cpd = cpd
+        self.cpd = cast(Any, node.cpd)
         self.switches = [each.name for each in self.cpd.finite if each.name in hidden]
-        self.unknown = [
-            each
-            for each in self.cpd.numeric
-            if each.name in hidden and self.cpd.names & {symbol.name for symbol in each.symbols}
-        ]
+        read = (each for each in self.cpd.numeric if self.cpd.names & {x.name for x in each.symbols})
+        self.unknown = [each for each in read if each.name in hidden]
+        self.parents = [*self.switches, *(each.name for each in self.unknown)]
+        """The hidden parents that it depends on."""
         self.is_linear = is_linear_gaussian(self.cpd, {each.name for each in self.unknown})
         self.is_exact = self.is_linear or not (self.unknown or (node.name in hidden and not node.states))
         self._symbols = [symbol for each in self.cpd.numeric for symbol in each.symbols]
-        self.distribution = cache(self._distribution)
-        self._functions: dict[Any, Callable[..., np.ndarray]] = {}
+        self.distribution = cache(lambda row: self.cpd.row(row).substitute(network.values))
+        self._function = cache(self._compiled)
 
     @cached_property
     def table(self) -> np.ndarray | None:
@@ -68,35 +67,26 @@ class Potential:
         return Sampler(alone, self._settings.backend, 1)
 
     @cached_property
-    def supports(self) -> dict[str, tuple[float, float]]:
-        ends = {each.name: [*map(to_float, support_of(self.network, each.name))] for each in self.unknown}
-        return {name: (lo, hi) for name, (lo, hi) in ends.items()}
+    def supports(self) -> dict[str, list[float]]:
+        return {each.name: [*map(to_float, support_of(self.network, each.name))] for each in self.unknown}
 
-    def _distribution(self, row: Row) -> Distribution:
-        return self.cpd.row(row).substitute(self.network.values)
+    def _compiled(self, row: Row, formulas: Formulas, has_value: bool) -> Callable[..., np.ndarray]:
+        """The `formulas`, then 0 or NaN for whether the row is valid, and the same for its accuracy."""
+        distribution, own = self.distribution(row), self.node.symbols if has_value else ()
+        valid = data_conditions(distribution, {*self._symbols}, digits=None)
+        accurate = accuracy_conditions(distribution, self._symbols, own[0] if own else None, RANDOM_DIGITS)
+        checks = (sp.And(*(each.relation for each in conditions)) for conditions in (valid, accurate))
+        flags = (sp.Piecewise((0, check), (sp.nan, True)) for check in checks)
+        return vectorise([*self._symbols, *own], [*formulas(self, distribution), *flags])
 
-    def evaluate(
-        self, row: Row, formulas: Callable[[Any], list[sp.Expr]], values: Values, *own: float
-    ) -> np.ndarray:
+    def evaluate(self, row: Row, formulas: Formulas, values: Values, *own: float) -> np.ndarray:
         """The `formulas` of a row's distribution, with the shape (points, formulas); NaN at an invalid point.
 
         `own` is the node's value, if the formulas use it.
         """
-        if (key := (row, formulas.__name__)) not in self._functions:
-            distribution = self.distribution(row)
-            arguments = [*self._symbols, *self.node.symbols[: len(own)]]
-            value = self.node.symbols[0] if own else None
-            checks = (
-                data_conditions(distribution, {*self._symbols}, digits=None),
-                accuracy_conditions(distribution, self._symbols, value, RANDOM_DIGITS),
-            )
-            self._functions[key] = vectorise(arguments, [*formulas(distribution), *map(_zero_if, checks)])
-        columns = [
-            column
-            for each in self.cpd.numeric
-            for column in np.atleast_2d(values.get(each.name, np.zeros(each.size or 1))).T
-        ]
-        found = np.atleast_2d(self._functions[key](*columns, *own))
+        arrays = (values.get(each.name, np.zeros(each.size or 1)) for each in self.cpd.numeric)
+        columns = [column for array in arrays for column in np.atleast_2d(array).T]
+        found = np.atleast_2d(self._function(row, formulas, bool(own))(*columns, *own))
         if np.isnan(found[:, -1]).any():  # Such a point has weight, so it cannot be left out.
             raise ModelError(
                 f"node {self.node.name!r} has a formula whose terms cancel, to fewer than {RANDOM_DIGITS} "
@@ -106,26 +96,12 @@ class Potential:
 
     def linear_parts(self, row: Row, values: Values) -> tuple[DensityMessage, dict[str, np.ndarray]]:
         """For a linear-Gaussian row: its Gaussian where all unknown parents are 0, and each one's matrix."""
-        symbols, size = [symbol for each in self.unknown for symbol in each.symbols], self.node.size or 1
-
-        def coefficients(distribution: Distribution) -> list[sp.Expr]:
-            parts: Any = linear(distribution, {*symbols})
-            pairs = zip(*parts, strict=True)
-            return [
-                entry
-                for terms, cov in pairs
-                for entry in (*cov, *(terms.get(key, sp.S.Zero) for key in (None, *symbols)))
-            ]
-
-        found = self.evaluate(row, coefficients, values).reshape(size, -1)
+        found = self.evaluate(row, _coefficients, values).reshape(size := self.node.size or 1, -1)
         if not np.isfinite(found).all():
             raise self.invalid()
-        cov, offset, *matrices = np.split(
-            found, np.cumsum([size, 1, *(each.size or 1 for each in self.unknown)])[:-1], axis=1
-        )
-        return DensityMessage(np.zeros(1), offset.T, cov[None]), dict(
-            zip((each.name for each in self.unknown), matrices, strict=True)
-        )
+        sizes = {each.name: each.size or 1 for each in self.unknown}
+        cov, offset, *matrices = np.split(found, np.cumsum([size, 1, *sizes.values()])[:-1], axis=1)
+        return DensityMessage(np.zeros(1), offset.T, cov[None]), dict(zip(sizes, matrices, strict=True))
 
     def gaussians(self, row: Row, values: Values) -> DensityMessage:
         """The node's distribution at each point: its Gaussian, or else a narrow one around a draw from it.
@@ -133,19 +109,12 @@ class Potential:
         A point at which the distribution is not valid has the weight 0.
         """
         size = self.node.size or 1
-
-        def moments(distribution: Any) -> list[sp.Expr]:
-            if distribution.size is None:
-                return [distribution.mean, distribution.variance]
-            return [*distribution.mean, *(entry for line in distribution.variance for entry in line)]
-
         if is_gaussian(self.distribution(row)):
-            found = self.evaluate(row, moments, values)
+            found = self.evaluate(row, _moments, values)
             is_valid = np.isfinite(found).all(axis=1)
             found[~is_valid] = [*np.zeros(size), *np.eye(size).flat]
-            return DensityMessage(
-                np.where(is_valid, 0, -np.inf), found[:, :size], found[:, size:].reshape(-1, size, size)
-            )
+            covs = found[:, size:].reshape(-1, size, size)
+            return DensityMessage(np.where(is_valid, 0, -np.inf), found[:, :size], covs)
         # With no unknown parent all draws are alike, and the quantiles of many are more even than a few.
         count = POINTS * (1 if self.unknown else _DRAWS_A_QUANTILE)
         columns = {each.name: np.full(count, at) for each, at in zip(self.cpd.finite, row, strict=True)}
@@ -156,24 +125,8 @@ class Potential:
         if not self.unknown:
             draws = np.sort(draws, axis=0)[_DRAWS_A_QUANTILE // 2 :: _DRAWS_A_QUANTILE]
         widths = _BLUR * np.subtract(*np.quantile(draws, [0.9, 0.1], axis=0))
-        return DensityMessage(
-            np.zeros(POINTS), draws, np.broadcast_to(np.diag(widths**2), (POINTS, size, size))
-        )
-
-    def log_probabilities(self, row: Row, values: Values) -> np.ndarray:
-        def logs(distribution: Categorical) -> list[sp.Expr]:
-            return list(distribution.log_probabilities())
-
-        return self.evaluate(row, logs, values)
-
-    def ranked_density(self, row: Row, values: Values, value: np.ndarray) -> np.ndarray:
-        """For each point, the number of point masses that the node's value hits, and its log-density."""
-
-        def ranked(distribution: Distribution) -> list[sp.Expr]:
-            present = [sp.Le(abs(each), np.finfo(float).max) for each in self.node.symbols]
-            return list(distribution.ranked(self.node.value, present=present if self.node.size else None))
-
-        return self.evaluate(row, ranked, values, *value)
+        covs = np.broadcast_to(np.diag(widths**2), (POINTS, size, size))
+        return DensityMessage(np.zeros(POINTS), draws, covs)
 
     def invalid(self) -> ModelError:
         return ModelError(
@@ -182,5 +135,24 @@ class Potential:
         )
 
 
-def _zero_if(conditions: list[Condition]) -> sp.Expr:
-    return sp.Piecewise((0, sp.And(*(each.relation for each in conditions))), (sp.nan, True))
+def _coefficients(potential: Potential, distribution: Distribution) -> Iterator[sp.Expr]:
+    """For each element: its row of the covariance, its mean's constant, and the unknowns' weights in that."""
+    symbols = [symbol for each in potential.unknown for symbol in each.symbols]
+    parts: Any = linear(distribution, {*symbols})
+    for terms, cov in zip(*parts, strict=True):
+        yield from (*cov, *(terms.get(key, sp.S.Zero) for key in (None, *symbols)))
+
+
+def _moments(_: Potential, distribution: Distribution) -> list[sp.Expr]:
+    return sp.flatten([distribution.mean, distribution.variance])
+
+
+def log_masses(_: Potential, distribution: Categorical) -> Iterable[sp.Expr]:
+    return distribution.log_probabilities()
+
+
+def ranked(potential: Potential, distribution: Distribution) -> Iterable[sp.Expr]:
+    """The number of point masses that the node's value hits, and its log-density."""
+    node = potential.node
+    present = [sp.Le(abs(each), np.finfo(float).max) for each in node.symbols]
+    return distribution.ranked(node.value, present=present if node.size else None)

@@ -11,8 +11,8 @@ from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.loopy.messages import DensityMessage, LikelihoodMessage, MixtureReducer, log_sum
 from symbcpd.inference.hybrid.loopy.potentials import Potential
-from symbcpd.inference.hybrid.loopy.updates import FactorUpdate, IncomingMessages
-from symbcpd.inference.hybrid.structure import pruned, unknown
+from symbcpd.inference.hybrid.loopy.updates import FactorUpdate
+from symbcpd.inference.hybrid.structure import linked, pruned, refuse_partial, unknown
 from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.symbolic.values import spell
@@ -48,65 +48,44 @@ class Loopy:
                 f"belief propagation gives no joint such as {joints[0]!r:.200}. Ask for each node, or leave "
                 "out `method`."
             )
-        if partial := [node.name for node in unknown(network, question) if node.name in question.observed]:
-            raise Error(
-                f"node {partial[0]!r} is given in part, and only an exact method can integrate over the "
-                "rest. Give all its elements, or none."
-            )
+        refuse_partial([node.name for node in unknown(network, question) if node.name in question.observed])
         self.hidden = frozenset(network.nodes).difference(question.observed)
-        nodes = (network.nodes[name] for name in network.order)
-        self.potentials = {
-            node.name: Potential(network, node, self.hidden, settings) for node in nodes if not node.input
-        }
-        self.parents = {
-            name: [*each.switches, *(parent.name for parent in each.unknown)]
-            for name, each in self.potentials.items()
-        }
+        nodes = (node for node in map(network.node, network.order) if not node.input)
+        self.potentials = {node.name: Potential(network, node, self.hidden, settings) for node in nodes}
         self.informed = ancestors(network, [*question.observed, *question.soft])
         """The nodes with evidence at or below them. Only these send messages to their parents."""
-        self.is_tree = self._is_tree()
+        families = [{name, *each.parents} & self.hidden for name, each in self.potentials.items()]
+        # In a graph with no loop, each link joins two groups.
+        links = sum(len(family) - 1 for family in families if family)
+        self.is_tree = links == len(self.hidden) - len(linked(self.hidden, families))
         self.has_exact_steps = all(each.is_exact for each in self.potentials.values())
-
-    def _is_tree(self) -> bool:
-        """Whether the factor graph has no loop, by union-find."""
-        groups = {name: {name} for name in self.hidden}
-        for name, parents in self.parents.items():
-            family = [groups[each] for each in (name, *parents) if each in groups]
-            if len({*map(id, family)}) < len(family):
-                return False
-            for group in (family := sorted(family, key=len))[:-1]:
-                family[-1] |= group
-                groups |= dict.fromkeys(group, family[-1])
-        return True
 
     def __call__(self, evidence: Evidence) -> Answer:
         runs = [_MessagePassing(self, evidence, case) for case in range(evidence.cases.rows)]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             logliks = np.array([run.propagate() for run in runs])
-            beliefs = {target: [run.result(str(target)) for run in runs] for target in self.question.targets}
-        nodes: dict[Any, Any] = {
-            name: MeanCov(*map(np.array, zip(*found, strict=True)))
-            if isinstance(found[0], tuple)
-            else np.array(found)
-            for name, found in beliefs.items()
-        }
-        is_exact = np.array([run.is_exact for run in runs])
+        nodes: dict[Any, Any] = {}
+        for target in map(str, self.question.targets):
+            found = [run.result(target) for run in runs]
+            is_finite = self.network.nodes[target].states
+            nodes[target] = (
+                np.array(found) if is_finite else MeanCov(*map(np.array, zip(*found, strict=True)))
+            )
+        is_exact = np.array([run.is_lossless and run.converged for run in runs])
         facts = {
             "stderr": np.where(is_exact, 0, np.nan),
             "converged": np.array([run.converged for run in runs]),
             "iterations": np.array([run.sweeps for run in runs]),
             "change": np.array([run.change for run in runs]),
         }
-        return Answer(
-            logliks, nodes, accuracy=Accuracy("exact" if is_exact.all() else "estimated", facts, {})
-        )
+        guarantee = "exact" if is_exact.all() else "estimated"
+        return Answer(logliks, nodes, accuracy=Accuracy(guarantee, facts, {}))
 
     def describe(self) -> str:
         fitted = [name for name, each in self.potentials.items() if not each.is_exact]
         facts = {
             "method": self.name,
-            "graph": f"{len(self.potentials):,} factors, "
-            + ("with no loop" if self.is_tree else "with loops"),
+            "graph": f"{len(self.potentials):,} factors, with {'no loop' if self.is_tree else 'loops'}",
             "fitted": ", ".join(fitted),
             "settings": ", ".join(f"{name}={value}" for name, value in self.tuning._asdict().items()),
         }
@@ -118,10 +97,9 @@ class _MessagePassing:
 
     def __init__(self, plan: Loopy, evidence: Evidence, case: int) -> None:
         self.plan, self.nodes, self.place = plan, plan.network.nodes, evidence.place(case)
-        columns = {name: column[case] for name, column in evidence.cases.columns.items()}
         self.known = {
-            name: value if self.nodes[name].states else np.atleast_1d(value)
-            for name, value in columns.items()
+            name: column[case] if self.nodes[name].states else np.atleast_1d(column[case])
+            for name, column in evidence.cases.columns.items()
         }
         self.soft = {name: weights[case] for name, weights in evidence.soft.items()}
         self.reducer = MixtureReducer(plan.tuning.components)
@@ -133,8 +111,8 @@ class _MessagePassing:
         self.sweeps, self.change, self.converged = 0, np.inf, False
 
     @property
-    def is_exact(self) -> bool:
-        return self.plan.is_tree and self.plan.has_exact_steps and self.converged and not self.reducer.lossy
+    def is_lossless(self) -> bool:
+        return self.plan.is_tree and self.plan.has_exact_steps and not self.reducer.lossy
 
     def propagate(self) -> float:
         """Bethe's estimate of the log-likelihood, which on a tree is exact."""
@@ -149,11 +127,10 @@ class _MessagePassing:
                 raise _Impossible(next(iter(self.soft)))
             while not self.converged and self.sweeps < plan.tuning.iterations:
                 # Where nothing is approximated, evidence crosses a tree in a bounded number of sweeps.
-                is_exact = plan.is_tree and plan.has_exact_steps and not self.reducer.lossy
-                loglik = self._sweep(0 if is_exact else plan.tuning.damping)
+                loglik = self._sweep(0 if self.is_lossless else plan.tuning.damping)
                 self.sweeps += 1
                 self.change = self._update_beliefs()
-                if is_exact and not self.reducer.lossy:
+                if self.is_lossless:
                     self.converged = self.change <= _UNCHANGED or self.sweeps > len(plan.hidden)
                 else:
                     self.converged = self.change <= plan.tuning.tolerance
@@ -169,9 +146,7 @@ class _MessagePassing:
             node, value = self.nodes[given], self.known[given]
             return f"{given}={spell(node.states[value]) if node.states else value.squeeze().tolist()}"
 
-        findings = ", ".join(
-            [*map(finding, self.known), *(f"the soft evidence on {each}" for each in self.soft)]
-        )
+        findings = ", ".join([*map(finding, self.known), *map("the soft evidence on {}".format, self.soft)])
         verdict = "exactly 0" if self.plan.has_exact_steps else "0 as far as these messages can tell"
         return (
             f"{self.place} is impossible: the probability of {findings:.1000} is {verdict}, as node {name!r} "
@@ -180,10 +155,8 @@ class _MessagePassing:
 
     def _density(self, name: str, without: str | None = "") -> Any:
         """A node's normalised density given all its messages, except that from the child `without`."""
-        density, others = (
-            self.densities[name],
-            [each for child, each in self.likelihoods[name].items() if child != without],
-        )
+        density = self.densities[name]
+        others = [each for child, each in self.likelihoods[name].items() if child != without]
         if self.nodes[name].states:
             density = density + np.sum(others, axis=0)
             total = log_sum(density)
@@ -207,16 +180,15 @@ class _MessagePassing:
         return total
 
     def _update(self, name: str, child: Any = None) -> FactorUpdate:
-        parents = {parent: self._density(parent, name) for parent in self.plan.parents[name]}
-        return FactorUpdate(
-            self.plan.potentials[name], IncomingMessages(self.known, parents, child), self.reducer
-        )
+        potential = self.plan.potentials[name]
+        parents = {parent: self._density(parent, name) for parent in potential.parents}
+        return FactorUpdate(potential, self.known, parents, child, self.reducer)
 
     def _sweep(self, damping: float) -> float:
         """Send every message once, and return the sum of the factors' `log_total`."""
         plan, loglik = self.plan, 0.0
         for name in (name for name in plan.potentials if name in plan.hidden):
-            if plan.parents[name] or name not in self.densities:
+            if plan.potentials[name].parents or name not in self.densities:
                 self.densities[name] = self._update(name).to_child()
         for name in (name for name in reversed(plan.potentials) if name in plan.informed):
             if (child := self._likelihood(name)) is None and name in plan.hidden:
@@ -225,18 +197,16 @@ class _MessagePassing:
             if (total := update.log_total) == -np.inf:
                 raise _Impossible(name)
             loglik += total
-            for parent in plan.parents[name]:
-                self.likelihoods[parent][name] = self._message(
-                    update, parent, self.likelihoods[parent].get(name), damping
-                )
+            for parent in update.parents:
+                self.likelihoods[parent][name] = self._message(update, parent, damping)
         return loglik
 
-    def _message(self, update: FactorUpdate, parent: str, old: Any, damping: float) -> Any:
+    def _message(self, update: FactorUpdate, parent: str, damping: float) -> Any:
         """The damped message to a parent, scaled to have expectation 1 under the parent's density.
 
         With that scale, the product of the factors' totals is the likelihood.
         """
-        density = update.incoming.parents[parent]
+        density, old = update.parents[parent], self.likelihoods[parent].get(update.node.name)
         if self.nodes[parent].states:
             logs = update.to_finite(parent)
             if damping and old is not None:  # The logs are averaged, so that a zero is a zero at once.
@@ -272,14 +242,12 @@ class _MessagePassing:
 
 
 def _scaled(message: LikelihoodMessage, density: DensityMessage) -> LikelihoodMessage:
-    return message._replace(
-        logs=message.logs - log_sum(density.logs[:, None] + message.smoothed(*density[1:])[0])
-    )
+    total = log_sum(density.logs[:, None] + message.smoothed(*density[1:])[0])
+    return message._replace(logs=message.logs - total)
 
 
 def _gathered(messages: list[LikelihoodMessage]) -> list[LikelihoodMessage]:
     """The same product, with all that have one component multiplied together first."""
-    several, single = (
-        [each for each in messages if (len(each.logs) == 1) == is_single] for is_single in (False, True)
-    )
+    single = [each for each in messages if len(each.logs) == 1]
+    several = [each for each in messages if len(each.logs) != 1]
     return [reduce(LikelihoodMessage.times, single), *several] if single else several

@@ -1,14 +1,14 @@
 """Finding the rows of CPDs that have no noise at the parameters' values."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.network.distributions.base import Distribution
-from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.base import Distribution, Matrix
+from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import rows_of
 from symbcpd.network.reading import read_distribution
@@ -18,12 +18,6 @@ _LARGEST_DETERMINANT = 4
 _SINGULAR = 1e-12  # an eigenvalue of a matrix of correlations
 
 
-def components(rows: Iterable[Distribution]) -> Iterator[Distribution]:
-    """The distributions, with each mixture replaced by its components."""
-    for row in rows:
-        yield from components(row.components) if isinstance(row, Mixture) else [row]
-
-
 def atomic_rows(network: Network, node: Node) -> Iterator[Distribution]:
     """The node's rows, or their components, that lack variance in some direction in some state."""
     cpd: Any = node.cpd
@@ -31,24 +25,20 @@ def atomic_rows(network: Network, node: Node) -> Iterator[Distribution]:
     def floats(formula: sp.Expr) -> np.ndarray:
         return to_floats(tabulate(formula, cpd.finite, network.values))
 
-    for row in components(rows_of(cpd)) if cpd and not node.states else ():
+    def is_singular(covariance: Matrix) -> bool:
+        """Whether it is, with no variance of 0, in a state in which it is all numbers."""
+        entries, size = np.broadcast_arrays(*map(floats, sp.flatten(covariance))), len(covariance)
+        matrices = np.stack(entries, axis=-1).reshape(-1, size, size)
+        return bool(may_be_singular(matrices[np.isfinite(matrices).all(axis=(1, 2))]).any())
+
+    rows = rows_of(cpd) if cpd and not node.states else ()
+    for row in (part for each in rows for _, part in components_of(each)):
+        small = [each for each in row.covariances if len(each) <= _LARGEST_DETERMINANT]
         spreads = [*row.spreads, *(each[at][at] for each in row.covariances for at in range(len(each)))]
-        spreads += [
-            sp.Matrix(each).det(method="berkowitz")
-            for each in row.covariances
-            if len(each) <= _LARGEST_DETERMINANT
-        ]
-        large = [each for each in row.covariances if len(each) > _LARGEST_DETERMINANT]
-        if any((floats(spread) == 0).any() for spread in spreads) or any(
-            _is_singular([floats(entry) for line in each for entry in line], len(each)) for each in large
-        ):
+        spreads += [sp.Matrix(each).det(method="berkowitz") for each in small]
+        large = (each for each in row.covariances if each not in small)
+        if any((floats(spread) == 0).any() for spread in spreads) or any(map(is_singular, large)):
             yield row
-
-
-def _is_singular(entries: list[np.ndarray], size: int) -> bool:
-    """Whether a covariance with no variance of 0 is singular in a state in which it is all numbers."""
-    matrices = np.stack(np.broadcast_arrays(*entries), axis=-1).reshape(-1, size, size)
-    return bool(may_be_singular(matrices[np.isfinite(matrices).all(axis=(1, 2))]).any())
 
 
 def may_be_singular(covariances: np.ndarray) -> np.ndarray:
@@ -74,24 +64,15 @@ def with_noise(network: Network, names: Collection[str], points: Collection[str]
     return replace(network, nodes=nodes)
 
 
-def deciding_nodes(
-    network: Network, observed: Collection[str], points: Collection[str]
-) -> dict[str, set[str]]:
+def deciding_nodes(network: Network, observed: Collection[str], points: Collection[str]) -> dict[str, Any]:
     """For each observed node that may have no noise given `points`, the hidden nodes that determine it."""
     found: dict[str, set[str]] = {}
     for node in map(network.node, network.order):
         for row in atomic_rows(network, node) if node.name not in points else ():
             hidden = [each for each in node.parents if each.name not in observed]
-            read = [
-                each for each in hidden if not each.states and row.free_symbols.intersection(each.symbols)
-            ]
+            read = [each for each in hidden if not each.states and row.free_symbols & {*each.symbols}]
             if all(each.name in points or each.name in found for each in read):
+                sources = (found.get(each.name, [each.name]) for each in read if each.kind != "count")
                 own = found.setdefault(node.name, set())
-                own.update(each.name for each in hidden if each.states)
-                own.update(
-                    name
-                    for each in read
-                    if each.kind != "count"
-                    for name in found.get(each.name, [each.name])
-                )
+                own.update((each.name for each in hidden if each.states), *sources)
     return {name: each for name, each in found.items() if name in observed}

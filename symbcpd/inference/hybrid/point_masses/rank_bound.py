@@ -17,10 +17,11 @@ from flint import arb_mat
 
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.accurate_formulas import AccurateFormulas
-from symbcpd.inference.hybrid.point_masses.detection import atomic_rows, components, may_be_singular
+from symbcpd.inference.hybrid.point_masses.detection import atomic_rows, may_be_singular
 from symbcpd.inference.hybrid.point_masses.zeros import Unknowns
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.gaussians import GaussianVector
+from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine
 from symbcpd.network.observations import Observations
@@ -63,9 +64,8 @@ class RankBound:
 
     def may_lack_noise(self, name: str) -> bool:
         """Whether some element of the node is a point mass at some values of its parents."""
-        return name in self._large_covariances or any(
-            symbol in self._atoms for symbol in self._network.nodes[name].symbols
-        )
+        symbols = self._network.nodes[name].symbols
+        return name in self._large_covariances or not self._atoms.keys().isdisjoint(symbols)
 
     def lacks_density(self, name: str) -> bool:
         """Whether the node may be a point mass whatever the evidence is."""
@@ -75,9 +75,8 @@ class RankBound:
     def has_constant_rank(self, names: Collection[str]) -> bool:
         """Whether these nodes make the same point masses at almost all values of the points."""
         cpds = [cpd for name in names if (cpd := self._network.nodes[name].cpd)]
-        return not any(each.name in self._points for cpd in cpds for each in cpd.finite) and all(
-            self._unknowns.is_analytic(formula) for cpd in cpds for formula in cpd.formulas()
-        )
+        is_switched = any(each.name in self._points for cpd in cpds for each in cpd.finite)
+        return not is_switched and all(self._unknowns.is_analytic(x) for cpd in cpds for x in cpd.formulas())
 
     def count(self, names: Collection[str], cases: Observations) -> np.ndarray:
         """For each case, how many elements of these nodes may hit a point mass.
@@ -96,14 +95,11 @@ class RankBound:
 
     def _may_be_singular(self, covariance: sp.Tuple, cases: Observations) -> np.ndarray:
         """For each case, False if the covariance is clearly regular at one of the probe points."""
-        entries = [
-            self._evaluated(entry, cases, self._probes or [{}]) for line in covariance for entry in line
-        ]
+        entries = [self._evaluated(entry, cases, self._probes or [{}]) for entry in sp.flatten(covariance)]
         matrices = np.stack(entries, axis=-1).reshape(-1, cases.rows, len(covariance), len(covariance))
         is_known = np.isfinite(matrices).all(axis=(-2, -1))
-        return is_known.any(axis=0) & may_be_singular(
-            np.nan_to_num(matrices) * is_known[..., None, None]
-        ).all(axis=0)
+        is_singular = may_be_singular(np.nan_to_num(matrices) * is_known[..., None, None])
+        return is_known.any(axis=0) & is_singular.all(axis=0)
 
     def _rank_of(self, atom: PossiblePointMass) -> float:
         """1, or infinity if the point mass's place depends on a continuous hidden node."""
@@ -124,13 +120,12 @@ class RankBound:
                 row = row.substitute(_values(states)).substitute(self._network.values)
                 for symbol, mean, spread in self._normals(row, node):
                     for counts, condition in self._unknowns.zeros(spread):
-                        self._atoms[symbol].append(
-                            PossiblePointMass(states, condition, substitute(mean, counts))
-                        )
+                        atom = PossiblePointMass(states, condition, substitute(mean, counts))
+                        self._atoms[symbol].append(atom)
 
     def _normals(self, row: Distribution, node: Node) -> Iterator[tuple[sp.Expr, ...]]:
         """Each element with a mean and sd that it can have, given the elements before it."""
-        for part in components([row]):
+        for _, part in components_of(row):
             if not isinstance(part, GaussianVector):
                 yield from ((node.symbol, part.mean, spread) for spread in part.spreads)
             elif not (part.covariances and self._has_full_rank(part, node)):
@@ -172,10 +167,8 @@ class RankBound:
 
     @cached_property
     def _gaussians(self) -> set[sp.Symbol]:
-        nodes = (node for node in self._network.nodes.values() if not node.states)
-        return (
-            {each for node in nodes for each in node.symbols} - self._places.keys() - self._unknowns.symbols
-        )
+        symbols = {each for node in self._network.nodes.values() if not node.states for each in node.symbols}
+        return symbols - self._places.keys() - self._unknowns.symbols
 
     def _inherits_noise(self, symbol: sp.Symbol, atom: PossiblePointMass) -> bool:
         """Whether the mean surely holds the noise of a hidden Gaussian that no other point mass reveals."""
@@ -225,9 +218,8 @@ class RankBound:
             self._column(symbol, cases) if symbol in self._places else [[float(at[symbol])] for at in points]
             for symbol in symbols
         ]
-        return np.broadcast_to(
-            self._function(symbols, (formula,))(*values)[..., 0], (len(points), cases.rows)
-        )
+        found = self._function(symbols, (formula,))(*values)[..., 0]
+        return np.broadcast_to(found, (len(points), cases.rows))
 
 
 def _spreads(row: Distribution) -> list[sp.Expr]:

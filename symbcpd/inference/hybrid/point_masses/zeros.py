@@ -1,7 +1,7 @@
 """Where a formula can be zero on more than a null set of the values of some nodes.
 
 An analytic formula that is zero on such a set is zero everywhere, so a few values tell. Any other is taken
-deviation into its analytic branches. What cannot be taken deviation may be zero anywhere.
+apart into its analytic branches. What cannot be taken apart may be zero anywhere.
 """
 
 from collections.abc import Iterator, Mapping
@@ -32,11 +32,7 @@ class Unknowns:
     def __init__(self, network: Network, nodes: list[Variable]) -> None:
         self.symbols = {symbol for node in nodes for symbol in node.symbols}
         self._counts = {node.symbol for node in nodes if node.kind == "count"}
-        self._ranges = {
-            symbol: _ranging(node, *support_of(network, node.name))
-            for node in nodes
-            for symbol in node.symbols
-        }
+        self._ranges = {symbol: _ranging(network, node) for node in nodes for symbol in node.symbols}
 
     def is_analytic(self, formula: sp.Basic) -> bool:
         """Whether the formula is an analytic function of the unknowns throughout their supports."""
@@ -105,11 +101,11 @@ class Unknowns:
         return substitute(formula, {**real, **self._ranges, **others})
 
 
-def _ranging(node: Variable, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
+def _ranging(network: Network, node: Variable) -> sp.Expr:
     """A formula that takes every value of the node, but for the ends of an interval."""
     if node.kind == "count":
         return sp.Dummy(integer=True, nonnegative=True)
-    reach = sp.Dummy(positive=True)
+    (lo, hi), reach = support_of(network, node.name), sp.Dummy(positive=True)
     if lo.is_finite:
         return lo + ((hi - lo) / (1 + reach) if hi.is_finite else reach)
     return hi - reach if hi.is_finite else sp.Dummy(real=True)

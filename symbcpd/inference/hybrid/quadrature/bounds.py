@@ -6,7 +6,7 @@ One variable elimination over the values at the corners therefore bounds the who
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.engine import Evidence, Question
+from symbcpd.inference.core.runtime import Arrays
+from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.hybrid.quadrature.gaussian_bounds import GaussianFilter, normal_log_density
 from symbcpd.inference.hybrid.structure import asked
 from symbcpd.network.cpds import Formulas, TableCpd
@@ -23,17 +25,21 @@ from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_gaussian, linear
 from symbcpd.network.probes import support_of
+from symbcpd.network.tabulate import to_floats
 from symbcpd.quadrature.boxes import RULE_ERROR, Bounds, BoxAxis
 from symbcpd.quadrature.enclosed_formulas import EnclosureEvaluator, check_functions
 from symbcpd.quadrature.enclosures import REACH, ZERO, Enclosure, chosen, power
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.stable_forms import stable, stable_log
-from symbcpd.symbolic.numbers import symbolic
 
 LARGEST_VALUE = 1e150
 """Past this a value's square may overflow, and it is left out of the moments."""
 _MOST_AXES_WITH_CORNERS = 2
 _ENTRIES_AT_ONCE = 2**20
+
+Known = dict[Any, Enclosure]
+Corners = dict[int, np.ndarray]
+"""For each axis that varies, its sign at each corner of a box."""
 
 
 class _Factor(NamedTuple):
@@ -59,39 +65,34 @@ def axis_of(network: Network, name: str) -> BoxAxis:
 
 
 class DensityBounds:
-    """Bounds the joint density of the evidence and the `axes`, which are elements of hidden nodes."""
+    """Bounds the joint density of the evidence and the `axes`, which are elements of hidden nodes.
 
-    def __init__(
-        self,
-        network: Network,
-        question: Question,
-        axes: Sequence[tuple[str, int]],
-        clusters: Sequence[Sequence[str]],
-    ) -> None:
+    It raises `LimitError` if a formula that moves with the axes has a function that cannot be bounded.
+    """
+
+    def __init__(self, network: Network, question: Question, axes: list[tuple[str, int]], exact: Mixtures):
+        self._moving = [network.nodes[name].symbols[at] for name, at in axes]
+        for cpd in filter(None, (node.cpd for node in network.nodes.values())):
+            for formula in cpd.formulas():
+                check_functions(formula, {*self._moving, BOUND})
         self.network, self.axes = network, axes
-        self.given = {*question.observed, *(name for name, _ in axes)}
+        given = {*question.observed, *(name for name, _ in axes)}
         wanted = [node for node in network.nodes.values() if node.name in asked(question) and not node.states]
         self.quantities = [symbol for node in wanted for symbol in node.symbols]
         """The elements of the targets that are not finite."""
-        arrays = {key: _floats(value) for key, value in network.values.arrays.items()}
+        arrays = {key: to_floats(value) for key, value in network.values.arrays.items()}
         self.arrays = {key: value for key, value in arrays.items() if value.ndim}
         self.parameters = {key: Enclosure.of(value) for key, value in arrays.items() if not value.ndim}
         self.derived: Any = cache(lambda function, *arguments: function(*arguments))
+        clusters = [cluster.names for cluster in exact.clusters]
         linked = {name for names in clusters for name in names}
         self._groups = []
         for names in (*clusters, *([name] for name in network.order if name not in linked)):
             nodes = [node for node in map(network.node, network.order) if node.name in names and node.cpd]
             family = [each for node in nodes for each in (*node.parents, node) if each.states]
-            sizes = {each.name: len(each.coordinates) for each in family if each.name not in self.given}
+            sizes = {each.name: len(each.coordinates) for each in family if each.name not in given}
             self._groups += [_Group(nodes, tuple(sizes), tuple(sizes.values()))] * bool(nodes)
         self._chunk = max(1, _ENTRIES_AT_ONCE // max([8, *(8 * prod(each.shape) for each in self._groups)]))
-
-    def check(self) -> None:
-        """Raise `LimitError` if a formula that moves with the axes has a function that cannot be bounded."""
-        varying = {self.network.nodes[name].symbols[at] for name, at in self.axes}
-        for node in self.network.nodes.values():
-            for formula in node.cpd.formulas() if node.cpd else ():
-                check_functions(formula, varying | {BOUND})
 
     def __call__(
         self, evidence: Evidence, cases: np.ndarray, places: Sequence[Enclosure], jacobian: Enclosure
@@ -109,12 +110,9 @@ class DensityBounds:
             if (column := evidence.cases.columns.get(node.name)) is not None and node.states:
                 states[node.name] = column[cases]
             elif column is not None:
-                values |= zip(
-                    node.symbols, map(Enclosure.of, column[cases].reshape(count, -1).T), strict=True
-                )
-        values |= {
-            self.network.nodes[name].symbols[at]: x for (name, at), x in zip(self.axes, places, strict=True)
-        }
+                numbers = column[cases].reshape(count, -1).T
+                values |= zip(node.symbols, map(Enclosure.of, numbers), strict=True)
+        values |= zip(self._moving, places, strict=True)
         varying = sorted({axis for each in places for axis in each.slopes})
         signs = product((-1.0, 1.0), repeat=len(varying)) if len(varying) <= _MOST_AXES_WITH_CORNERS else ()
         corners = dict(zip(varying, np.array(list(signs)).T[..., None, None], strict=False))
@@ -141,14 +139,7 @@ class DensityBounds:
 class _Terms:
     """One group's factor on some boxes. Enclosures here have the shape (joint states, boxes)."""
 
-    def __init__(
-        self,
-        bounds: DensityBounds,
-        group: _Group,
-        values: dict[Any, Enclosure],
-        states: dict[str, np.ndarray],
-        corners: dict[int, np.ndarray],
-    ) -> None:
+    def __init__(self, bounds: DensityBounds, group: _Group, values: Known, states: Arrays, corners: Corners):
         self._bounds, self._nodes, self._corners, self._derived = bounds, group.nodes, corners, bounds.derived
         grid = np.indices(group.shape).reshape(len(group.shape), prod(group.shape), 1)
         self._states, values = states | dict(zip(group.scope, grid, strict=True)), dict(values)
@@ -213,37 +204,25 @@ class _Terms:
                 # An interval alone cannot show that a probability near 1 stays below it.
                 is_crossed = (margin.lo < 0) & ~(margin.mid - margin.swing >= -1e-15)
                 log_factor = np.where(margin.hi >= -1e-15, 0, -np.inf)
-                logs = logs + _majorant(
-                    Enclosure(log_factor, log_factor, log_factor, {}, np.where(is_crossed, np.inf, 0)), {}
-                )
+                rest = np.where(is_crossed, np.inf, 0)
+                logs = logs + _majorant(Enclosure(log_factor, log_factor, log_factor, {}, rest), {})
         return logs
 
     def _gaussians(self) -> np.ndarray:
         """The `_majorant` of a cluster's likelihood, with its unknown elements integrated out."""
-        unknown = frozenset(
-            each
-            for node in self._nodes
-            for each in node.symbols
-            if each not in self._values or np.isnan(self._values[each].lo).any()
-        )
+        values, symbols = self._values, (each for node in self._nodes for each in node.symbols)
+        unknown = frozenset(each for each in symbols if each not in values or np.isnan(values[each].lo).any())
         belief, terms = GaussianFilter(), []
         for node in self._nodes:
             cpd: Any = node.cpd
             rows = [self._derived(linear, row, unknown) for row in cpd.distributions]
-            elements = range(len(node.symbols))
-            means = [
-                {
-                    key: self._by_row(node, [row.means[i].get(key, sp.S.Zero) for row in rows])
-                    for key in dict.fromkeys(key for row in rows for key in row.means[i])
-                }
-                for i in elements
-            ]
-            covariance = [
-                [self._by_row(node, [row.covariance[i][j] for row in rows]) for j in range(i + 1)]
-                for i in elements
-            ]
-            seen = [self._values.get(each) for each in node.symbols]
-            log_factors = belief.add(node.symbols, means, covariance, seen)
+            means, covariance = [], []
+            for i in range(len(node.symbols)):
+                own, pick = [row.means[i] for row in rows], partial(self._by_row, node)
+                keys = dict.fromkeys(key for each in own for key in each)
+                means.append({key: pick([each.get(key, sp.S.Zero) for each in own]) for key in keys})
+                covariance.append([pick([row.covariance[i][j] for row in rows]) for j in range(i + 1)])
+            log_factors = belief.add(node.symbols, means, covariance, list(map(values.get, node.symbols)))
             terms += [_majorant(log_factor, self._corners) for log_factor in log_factors]
             for at, row in enumerate(cpd.distributions):
                 terms.append(np.where(self._applies(node, at), self._validity(row), 0))
@@ -261,10 +240,6 @@ class _Terms:
             if formula != formulas[0]:
                 found = chosen(self._applies(node, at), self._value(stable(formula)), found)
         return found
-
-
-def _floats(values: np.ndarray) -> np.ndarray:
-    return np.array([to_float(symbolic(each)) for each in values.flat]).reshape(values.shape)
 
 
 def _table(cpd: TableCpd) -> tuple[np.ndarray, dict[int, Distribution]]:
@@ -291,32 +266,24 @@ def _part(x: Enclosure, part: slice) -> Enclosure:
         return Enclosure.of(cut(x.mid))
     known: Callable[[], Enclosure] | None = x.known_log
     slopes = {axis: cut(slope) for axis, slope in x.slopes.items()}
-    return Enclosure(
-        cut(x.lo), cut(x.hi), cut(x.mid), slopes, cut(x.rest), known and (lambda: _part(known(), part))
-    )
+    known_log = known and (lambda: _part(known(), part))
+    return Enclosure(cut(x.lo), cut(x.hi), cut(x.mid), slopes, cut(x.rest), known_log)
 
 
-def _majorant(log_factor: Enclosure, corners: dict[int, np.ndarray], most: float = np.inf) -> np.ndarray:
+def _majorant(log_factor: Enclosure, corners: Corners, most: float = np.inf) -> np.ndarray:
     """Three logs for a factor: its bound on the box, its bound on the polydisc, and its value at the centre.
 
     The shape is (3, corners, joint states, boxes). `most` is a known bound on the log, as 0 is for a
     probability.
     """
     top = np.where(np.isnan(log_factor.hi), -np.inf, np.minimum(log_factor.hi, most))
-    tilt = (
-        sum(corners[axis] * slope for axis, slope in log_factor.slopes.items())
-        if corners
-        else log_factor.swing
-    )
-    is_smooth = (
-        (log_factor.rest < -RULE_ERROR) & np.isfinite(log_factor.mid + log_factor.swing) & (top > -np.inf)
-    )
-    real = np.where(
-        is_smooth & (log_factor.rest < REACH**2), log_factor.mid + tilt + log_factor.rest / REACH**2, top
-    )
+    mid, swing, rest = log_factor.mid, log_factor.swing, log_factor.rest
+    tilt = sum(corners[axis] * slope for axis, slope in log_factor.slopes.items()) if corners else swing
+    is_smooth = (rest < -RULE_ERROR) & np.isfinite(mid + swing) & (top > -np.inf)
+    real = np.where(is_smooth & (rest < REACH**2), mid + tilt + rest / REACH**2, top)
     real = real if corners else np.minimum(real, top)
-    analytic = np.where(is_smooth, log_factor.mid + REACH * tilt + log_factor.rest, top - RULE_ERROR)
-    centre = np.where(is_smooth, log_factor.mid, -np.inf)
+    analytic = np.where(is_smooth, mid + REACH * tilt + rest, top - RULE_ERROR)
+    centre = np.where(is_smooth, mid, -np.inf)
     return np.stack([np.array(each, ndmin=3) for each in np.broadcast_arrays(real, analytic, centre)])
 
 
@@ -346,8 +313,7 @@ def _summed(factors: list[_Factor]) -> np.ndarray:
     while names := dict.fromkeys(name for scope, _ in factors for name in scope):
         scope = around(name := min(names, key=lambda each: len(around(each))))
         logs = reduce(_product, (aligned(each, scope) for each in factors if name in each.scope))
-        left = _Factor(
-            tuple(each for each in scope if each != name), np.logaddexp.reduce(logs, 2 + scope.index(name))
-        )
+        rest = tuple(each for each in scope if each != name)
+        left = _Factor(rest, np.logaddexp.reduce(logs, 2 + scope.index(name)))
         factors = [*(each for each in factors if name not in each.scope), left]
     return reduce(_product, (logs for _, logs in factors))

@@ -55,9 +55,8 @@ class GaussianFilter:
         """
         first, factors = len(self._variances), _decomposed(covariance)
         for name, terms, (loadings, variance) in zip(names, means, factors, strict=True):
-            form = _AffineEnclosure(
-                terms.get(None, ZERO), {first + at: each for at, each in loadings.items()}
-            )
+            shifted = {first + at: each for at, each in loadings.items()}
+            form = _AffineEnclosure(terms.get(None, ZERO), shifted)
             for key, coefficient in terms.items():
                 if key is not None:
                     form.mean += coefficient * self._forms[key].mean

@@ -7,20 +7,15 @@ show where mass may lie and how narrow it may be, so they place the first panels
 On a ridge of width 2e-4, it leaves an error of 2e-10 where importance sampling leaves 2e-3, in no more time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from symbcpd.inference.hybrid.conditional import Moments, TargetLayout
-from symbcpd.inference.hybrid.quadrature.sums import (
-    Integrals,
-    concatenated,
-    deviation_bounds,
-    deviations,
-    merge_groups,
-    scaled,
-)
+from symbcpd.inference.hybrid.quadrature import sums
+from symbcpd.inference.hybrid.quadrature.sums import Integrals, concatenated, scaled
 from symbcpd.quadrature.boxes import BoxAxis, Boxes
 
 _TOLERANCE = 1e-8
@@ -39,32 +34,12 @@ def _rule(order: int) -> tuple[np.ndarray, np.ndarray]:
     return (1 + np.cos(angles)) / 2, np.linalg.solve(np.cos(np.outer(np.arange(order + 1), angles)), moments)
 
 
-def outer_integral(
-    inner: Callable[[np.ndarray], Integrals],
-    layout: TargetLayout,
-    axes: Sequence[BoxAxis],
-    at: int,
-    boxes: Boxes,
-    matters: np.ndarray,
-) -> Integrals:
-    """The integral of `inner` along the axis `at`, over the boxes that `matters` marks.
-
-    The bounds on the other boxes' masses are added to its error.
-    """
-    start, stop = boxes.start[matters, at], boxes.stop[matters, at]
-    found, errors = _integral(inner, layout, axes[at], start, stop)
-    dropped = boxes.where(~matters)
-    means = found.means.repeat(len(dropped.owner), axis=0)
-    errors += scaled(np.exp(dropped.mass - found.logs), deviation_bounds(layout, dropped, means)).sum(axis=0)
-    return Integrals(found, errors if errors[0, 0] < 0.5 else np.full_like(errors, np.inf))
-
-
 def _combined(layout: TargetLayout, parts: Integrals, weights: np.ndarray) -> tuple[Integrals, np.ndarray]:
     """The weighted sum of the inner integrals, with the errors that it inherits; and each one's share."""
     points, errors = parts
     weighted = points._replace(logs=points.logs + np.log(weights))
-    found, shares = merge_groups(layout, np.zeros(len(weights), int), weighted, 1)
-    sizes = deviations(layout, points, found.means)
+    found, shares = sums.merge_groups(layout, np.zeros(len(weights), int), weighted, 1)
+    sizes = sums.deviations(layout, points, found.means)
     # An inner integral of unknown error, far out where it has no share, does not spoil the whole.
     errors = np.where(np.isinf(errors[:, :1]) & (shares[:, None] < _TOLERANCE**2), sizes, errors)
     inherited = errors + scaled(errors[:, 0], sizes) * (np.arange(sizes.shape[1]) > 0)
@@ -83,13 +58,13 @@ def _first_edges(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     return edges
 
 
-def _integral(
-    inner: Callable[[np.ndarray], Integrals],
-    layout: TargetLayout,
-    axis: BoxAxis,
-    start: np.ndarray,
-    stop: np.ndarray,
+def outer_integral(
+    inner: Callable[[np.ndarray], Integrals], layout: TargetLayout, axis: BoxAxis, spans: Any, dropped: Boxes
 ) -> Integrals:
+    """The integral of `inner` along `axis`, over the `spans` (starts, stops) of the boxes that matter.
+
+    The bounds on the masses of the `dropped` boxes are added to its error.
+    """
     (nodes, fine), coarse = _rule(_ORDER), np.zeros(_ORDER + 1)
     coarse[::2] = _rule(_ORDER // 2)[1]
 
@@ -98,7 +73,7 @@ def _integral(
         points, errors = inner(x)
         return Integrals(points._replace(logs=points.logs + jacobian), errors)
 
-    edges = _first_edges(start, stop)
+    edges = _first_edges(*spans)
     parts = evaluated(start := edges[:-1], width := np.diff(edges))
     for halvings in range(_MOST_HALVINGS + 1):
         (found, errors), shares = _combined(layout, parts, np.outer(width, fine).ravel())
@@ -111,17 +86,17 @@ def _integral(
         is_rough = (differences > np.fmin(_TOLERANCE * scale + errors / len(start), scale)).any(axis=1)
         if not is_rough.any() or len(start) > _MOST_PANELS or halvings == _MOST_HALVINGS:
             break
-        halves = (
-            np.concatenate([start[is_rough], (start + width / 2)[is_rough]]),
-            np.tile(width[is_rough] / 2, 2),
-        )
+        starts = np.concatenate([start[is_rough], (start + width / 2)[is_rough]])
+        widths = np.tile(width[is_rough] / 2, 2)
         is_kept = ~is_rough.repeat(len(nodes))
         kept = Integrals(Moments(*(each[is_kept] for each in parts.values)), parts.errors[is_kept])
-        parts = concatenated([kept, evaluated(*halves)])
-        start, width = np.append(start[~is_rough], halves[0]), np.append(width[~is_rough], halves[1])
+        parts = concatenated([kept, evaluated(starts, widths)])
+        start, width = np.append(start[~is_rough], starts), np.append(width[~is_rough], widths)
     for end, panel, order in ((0, start.argmin(), 1), (-1, start.argmax(), -1)):
         if edges[end] == axis.edges[end]:  # what lies past the range falls off as it does in the last panel
             outside, *_, inside = np.abs(terms[panel, ::order])
             beyond = np.where(inside > outside, 2 * outside / np.log(inside / outside), np.inf)
             errors += np.where(outside > _TOLERANCE**2 * scale, beyond, 0)
-    return Integrals(found, errors + differences.sum(axis=0))
+    bounds = sums.deviation_bounds(layout, dropped, found.means.repeat(len(dropped.owner), axis=0))
+    errors = errors + differences.sum(axis=0) + scaled(np.exp(dropped.mass - found.logs), bounds).sum(axis=0)
+    return Integrals(found, errors if errors[0, 0] < 0.5 else np.full_like(errors, np.inf))

@@ -15,7 +15,7 @@ from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import LARGEST_VALUE, DensityBounds, axis_of
 from symbcpd.inference.hybrid.quadrature.iterated import outer_integral
 from symbcpd.inference.hybrid.quadrature.sums import Integrals, concatenated, on_boxes, total
-from symbcpd.inference.hybrid.structure import cutset, pruned
+from symbcpd.inference.hybrid.structure import cutset, elements, pruned
 from symbcpd.network.graph import Network
 from symbcpd.quadrature.boxes import Bounds, Boxes, Planner, log_totals, product_rule
 from symbcpd.quadrature.enclosures import Enclosure
@@ -29,6 +29,7 @@ _MOST_BOXES = {1: 20_000, 2: 2_000}
 _INTEGRALS_AT_ONCE = {1: 1024, 2: 32}
 _BOXES_AT_ONCE = {1: 2**14, 2: 2**9}
 _RESOLVED = 1e-8
+_INSTEAD = 'Use method="importance".'
 
 
 class Quadrature:
@@ -39,27 +40,21 @@ class Quadrature:
     def __init__(self, network: Network, question: Question, settings: Settings) -> None:
         self._network, self._has_targets = (network := pruned(network, question)), bool(question.targets)
         self._cutset = cut = cutset(network, question)
-        self._axes = [(name, at) for name in cut for at in range(network.nodes[name].size or 1)]
+        self._axes = elements(network, cut)
         if len(self._axes) > MAX_DIMENSIONS:
             raise LimitError(
                 f"{', '.join(cut):.200} come to {len(self._axes)} hidden numbers that are not "
-                f'linear-Gaussian, and quadrature takes at most {MAX_DIMENSIONS}. Use method="importance".'
+                f"linear-Gaussian, and quadrature takes at most {MAX_DIMENSIONS}. {_INSTEAD}"
             )
         rank_bound = RankBound(network, question.observed, cut)
         for name in filter(rank_bound.lacks_density, cut):
-            raise LimitError(
-                f'node {name!r} has no density for quadrature to integrate. Use method="importance".'
-            )
+            raise LimitError(f"node {name!r} has no density for quadrature to integrate. {_INSTEAD}")
         self._conditional = ConditionalAnswer(network, question, cut, settings)
         if self._conditional.exact.entries > _LARGEST_EXACT_PART[len(self._axes)]:
-            raise LimitError(
-                'the exact work at each point is too large for quadrature. Use method="importance".'
-            )
+            raise LimitError(f"the exact work at each point is too large for quadrature. {_INSTEAD}")
         self._proposal = PriorSampler(network, question.observed, cut, settings) if cut else None
         self._ranges = [axis_of(network, name) for name, _ in self._axes]
-        clusters = [cluster.names for cluster in self._conditional.exact.clusters]
-        self._bounds = DensityBounds(network, question, self._axes, clusters)
-        self._bounds.check()
+        self._bounds = DensityBounds(network, question, self._axes, self._conditional.exact)
 
     def __call__(self, evidence: Evidence) -> Answer:
         count, layout = evidence.cases.rows, self._conditional.layout
@@ -146,10 +141,8 @@ class Quadrature:
             jacobian += own
         logs, means, covs = self._conditional(evidence, cases[owner], self._columns(filled))
         # A value far out may overflow when squared, and must not spoil its weight of zero.
-        overflows = ~(
-            (np.abs(means) < LARGEST_VALUE).all(axis=1) & (np.abs(covs) < LARGEST_VALUE**2).all(axis=1)
-        )
-        means[overflows], covs[overflows] = 0, 0
+        fits = (np.abs(means) < LARGEST_VALUE).all(axis=1) & (np.abs(covs) < LARGEST_VALUE**2).all(axis=1)
+        means[~fits], covs[~fits] = 0, 0
         return on_boxes(layout, axes, places, weights, Moments(logs + jacobian, means, covs))
 
     def _iterated(self, evidence: Evidence, case: int, boxes: Boxes, matters: np.ndarray) -> Integrals:
@@ -159,15 +152,15 @@ class Quadrature:
         def inner(x: np.ndarray) -> Integrals:
             return self._integrate(evidence, np.full(len(x), case), np.column_stack([x, x]), (1 - outer,))
 
-        return outer_integral(inner, self._conditional.layout, self._ranges, outer, boxes, matters)
+        start, stop = boxes.start[matters, outer], boxes.stop[matters, outer]
+        layout, dropped = self._conditional.layout, boxes.where(~matters)
+        return outer_integral(inner, layout, self._ranges[outer], (start, stop), dropped)
 
     def _columns(self, values: np.ndarray) -> Arrays:
         """The values of the axes, one in each column, as a column for each node of the cutset."""
         owners = np.array([name for name, _ in self._axes])
-        columns = {name: values[:, owners == name] for name in self._cutset}
-        return {
-            name: each if self._network.nodes[name].size else each[:, 0] for name, each in columns.items()
-        }
+        columns, nodes = {name: values[:, owners == name] for name in self._cutset}, self._network.nodes
+        return {name: each if nodes[name].size else each[:, 0] for name, each in columns.items()}
 
     def describe(self) -> str:
         head = f"{'method':<12}{self.name} (estimated)\n{'over':<12}{', '.join(self._cutset)}"

@@ -16,6 +16,8 @@ _EVEN = 1e-10  # steps that differ by less are equal but for rounding
 _POINT = 1e-12  # a box that is no wider, and has no bound, holds a singular point
 _NEAR_SINGULARITY = 100  # the error in such a box, as a multiple of its value
 
+Axes = Sequence[BoxAxis]
+
 
 class Integrals(NamedTuple):
     values: Moments
@@ -64,18 +66,13 @@ def deviations(layout: TargetLayout, parts: Moments, means: np.ndarray) -> np.nd
 
 
 def on_boxes(
-    layout: TargetLayout,
-    axes: Sequence[BoxAxis],
-    places: list[np.ndarray],
-    weights: np.ndarray,
-    points: Moments,
+    layout: TargetLayout, axes: Axes, places: list[np.ndarray], weights: np.ndarray, points: Moments
 ) -> Integrals:
     """Each box's integral from the `points` at its nodes. The one column of errors is that of rounding."""
     is_node, count = weights != 0, len(weights)
     box = np.nonzero(is_node)[0]
-    found, shares = merge_groups(
-        layout, box, points._replace(logs=points.logs + np.log(weights[is_node])), count
-    )
+    weighted = points._replace(logs=points.logs + np.log(weights[is_node]))
+    found, shares = merge_groups(layout, box, weighted, count)
     logs, heights = np.zeros((2, *weights.shape))
     logs[is_node], heights[is_node] = np.maximum(points.logs, found.logs[box] - 1e3), shares
     rounding = 4 * _EPSILON * (1 + np.abs(np.nan_to_num(found.logs, neginf=0)))
@@ -97,13 +94,12 @@ def deviation_bounds(layout: TargetLayout, boxes: Boxes, means: np.ndarray) -> n
 
 
 def total(
-    layout: TargetLayout, axes: Sequence[BoxAxis], parts: Integrals, used: Boxes, dropped: Boxes, count: int
+    layout: TargetLayout, axes: Axes, parts: Integrals, used: Boxes, dropped: Boxes, count: int
 ) -> Integrals:
     """Each of `count` integrals, from its `parts` on the `used` boxes, with its error.
 
     The tail past each end of the range is extrapolated from the last three slabs of boxes there. The error
-    adds up those of the rules, of rounding, of that extrapolation, and the bounds on the `dropped` boxes'
-    masses.
+    adds those of the rules, of rounding and of that extrapolation to the bounds on the `dropped` boxes.
     """
     owner, values = used.owner, parts.values
     plain, weights = merge_groups(layout, owner, values, count)
@@ -117,7 +113,11 @@ def total(
         for distance in () if axis.whole else (middle - first, last - middle):
             if (is_last := distance < SLAB).any():
                 slab = np.minimum(distance // SLAB, 3).astype(int)
-                steps = _even_steps(layout, owner, values, slab, count)
+                # The change in each mean from slab to slab, where it is constant, as for log(x) near 0.
+                slabs = merge_groups(layout, 4 * owner + slab, values, 4 * count)[0]
+                last_three = slabs.means.reshape(count, 4, layout.size)[:, :3]
+                steps, before = -np.diff(last_three, axis=1).swapaxes(0, 1)
+                steps = np.where(np.abs(steps - before) < _EVEN * np.abs(steps), steps, 0)
                 levelled = values._replace(means=values.means + (slab % 3)[:, None] * steps[owner])
                 sizes = scaled(weights, deviations(layout, levelled, plain.means[owner]))
                 ratio, error = _tail(layout, owner, sizes, slab, count)
@@ -129,31 +129,18 @@ def total(
                 covs[is_last] += (ratio * spreads)[owner[is_last]]
                 errors += error
                 errors[:, 1:] += scaled(error[:, 0], np.abs(np.hstack([2 * lengths, 6 * spreads])))
-    found, gains = (
-        merge_groups(layout, owner, Moments(logs, means, covs), count)[0],
-        np.nan_to_num(logs - values.logs),
-    )
+    found = merge_groups(layout, owner, Moments(logs, means, covs), count)[0]
+    gains = np.nan_to_num(logs - values.logs)
     is_singular = (used.error == np.inf) & ((used.stop - used.start).min(axis=1) < _POINT)
     box_errors = np.where(is_singular, values.logs + np.log(_NEAR_SINGULARITY), used.error) + gains
     box_errors = np.logaddexp(box_errors, values.logs + gains + np.log(parts.errors[:, 0]))
     boxes = joined([used._replace(error=box_errors), dropped._replace(error=dropped.mass)])
     shares = np.nan_to_num(np.exp(boxes.error - found.logs[boxes.owner]), posinf=np.inf)
-    errors += _sums(
-        boxes.owner, scaled(shares, deviation_bounds(layout, boxes, found.means[boxes.owner])), count
-    )
+    bounds = deviation_bounds(layout, boxes, found.means[boxes.owner])
+    errors += _sums(boxes.owner, scaled(shares, bounds), count)
     errors[:, 1 : 1 + layout.size] += 8 * _EPSILON * np.abs(found.means)
     errors[errors[:, 0] > 0.5] = np.inf  # the moments' errors are of first order
     return Integrals(found, errors)
-
-
-def _even_steps(
-    layout: TargetLayout, owner: np.ndarray, values: Moments, slab: np.ndarray, count: int
-) -> np.ndarray:
-    """The change in each mean from slab to slab, where it is constant, as for log(x) near 0; else 0."""
-    slabs = merge_groups(layout, 4 * owner + slab, values, 4 * count)[0]
-    steps = -np.diff(slabs.means.reshape(count, 4, layout.size)[:, :3], axis=1)
-    is_even = np.abs(steps[:, 0] - steps[:, 1]) < _EVEN * np.abs(steps[:, 0])
-    return np.where(is_even, steps[:, 0], 0)
 
 
 def _tail(
