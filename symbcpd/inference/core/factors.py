@@ -7,7 +7,7 @@ and a higher rank outweighs any density. Methods that take `ranked` compute the 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 import sympy as sp
 
@@ -154,7 +154,7 @@ class DensityTerm:
                 found = let(where(is_lost, sp.nan, found))
             is_tested = must_be_regular or _has_varying_covariance(case.distribution)
             if is_tested and isinstance(gaussian := case.distribution, MultivariateNormal):
-                named = cast(MultivariateNormal, gaussian.map(lambda each: let(stable(each))))
+                named = gaussian.map(lambda each: let(stable(each)))
                 for at, pivot in list(enumerate(named.decomposed(let)[1]))[1:]:
                     is_lost = less(0, Excess(UNRELIABLE_PIVOT * named.variance[at][at] - pivot))
                     found = let(where(is_lost, sp.nan, found))
