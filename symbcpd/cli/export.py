@@ -11,14 +11,13 @@ from symbcpd.progress import waiting
 
 
 def configure(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument
     if command == "convert":
-        parser.add_argument(
-            "model", metavar="MODEL", help=".toml, .bif, .xml, .net, .xdsl, .uai or an example"
-        )
+        add("model", metavar="MODEL", help=".toml, .bif, .xml, .net, .xdsl, .uai or an example")
         target = parser.add_mutually_exclusive_group(required=True)
         target.add_argument("target", metavar="OUT", nargs="?", help="a .toml or .bif file")
         target.add_argument("-o", "--output", metavar="OUT", help="the same, as an option")
-        parser.add_argument("--unroll", type=int, metavar="T", help="unroll a dynamic model over T steps")
+        add("--unroll", type=int, metavar="T", help="unroll a dynamic model over T steps")
         parser.set_defaults(run=_convert, writes="model")
         return
     parser.set_defaults(run=_export)
@@ -27,11 +26,11 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add_list(what, "--observed", "NODE", "the nodes that the recursions take as data")
     what.add_argument("--cpd", metavar="NODE", help="export this node's CPD instead")
     what.add_argument("--ucpd", metavar="NODE", help="export this node's UCPD instead")
-    parser.add_argument("--width", help="the sd of the UCPD's bumps; a name makes it a parameter")
-    parser.add_argument("--scale", choices=["peak", "mass"], help="what the UCPD matches (default peak)")
-    parser.add_argument("--to", choices=target_names(), default="c", help="the language (default c)")
-    parser.add_argument("--name", help="the prefix of files and functions (default: the model's name)")
-    parser.add_argument("-o", "--output", metavar="DIR", default=".", help="the folder (default: this one)")
+    add("--width", help="the sd of the UCPD's bumps; a name makes it a parameter")
+    add("--scale", choices=["peak", "mass"], help="what the UCPD matches (default peak)")
+    add("--to", choices=target_names(), default="c", help="the language (default c)")
+    add("--name", help="the prefix of files and functions (default: the model's name)")
+    add("-o", "--output", metavar="DIR", default=".", help="the folder (default: this one)")
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -53,7 +53,9 @@ def parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
         epilog="Exit status: 0 done or proved, 1 refuted or failed verification, 2 bad input, 3 undecided, "
         "4 a failure of the system or of symbcpd.",
     )
-    whole.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    may_ask = any(word.startswith("--v") for word in arguments)  # Looking the version up is slow.
+    version = import_module("importlib.metadata").version("symbcpd") if may_ask else ""
+    whole.add_argument("--version", action="version", version=f"symbcpd {version}", help="print the version")
     commands = whole.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     chosen = next((word for word in arguments if word in COMMANDS), None)
     for name, (module, summary) in COMMANDS.items():
@@ -62,14 +64,6 @@ def parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
             import_module(f"symbcpd.cli.{module}").configure(command, name)
             command.add_argument("--json", action="store_true", help="print the result as JSON")
     return whole
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"symbcpd {version('symbcpd')}")
-        parser.exit()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

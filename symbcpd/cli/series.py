@@ -93,7 +93,6 @@ def _sample(args: argparse.Namespace) -> None:
 
 def kernel_for(args: argparse.Namespace) -> "symbcpd.Kernel":
     """The command's model, compiled for its observed nodes and backend."""
-
     model = symbcpd.load(args.model)
     return model.compile(names_in(getattr(args, "observed", ()), model.nodes), backend=args.backend)
 

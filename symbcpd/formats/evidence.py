@@ -101,9 +101,7 @@ class EvidenceReader:
                 weights[name] = _likelihoods(self._network.node(name), given, exact)
         counts = {len(each) for each in weights.values() if each.ndim == 2}
         if len(counts | (set() if single else {cases.rows})) > 1:
-            raise DataError(
-                "the evidence and soft evidence differ in their numbers of cases. Make them equal."
-            )
+            raise DataError("the evidence and soft evidence have unequal numbers of cases. Make them equal.")
         if single and counts:
             columns = {name: column.repeat(min(counts), axis=0) for name, column in cases.columns.items()}
             cases, single = cases._replace(columns=columns, lengths=np.array([*counts])), False
@@ -120,9 +118,7 @@ def _is_series(value: Any) -> bool:
 def _likelihoods(node: Node, given: Any, exact: bool) -> np.ndarray:
     """Soft evidence as an array of shape (states,) or (cases, states)."""
     if not node.states:
-        raise DataError(
-            "the node is not finite. Give it a child that stands for the sensor, and observe that."
-        )
+        raise DataError("the node is not finite. Give it a child for the sensor, and observe that.")
     if isinstance(given, Mapping) or _is_series(given):
         by_position = {node.index(state): weight for state, weight in given.items()}
         given = [by_position[at] for at in sorted(by_position)]

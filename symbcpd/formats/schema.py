@@ -56,9 +56,7 @@ def read_without_model(
             if not isinstance(name, str) or name not in headers:
                 raise DataError(f"there is no column {name!r:.80}. Choose from {listing(headers)}.")
         if nodes is None:
-            nodes = [
-                name for name in headers if name in states or not _is_dates(table, headers[name], dynamic)
-            ]
+            nodes = [key for key in headers if key in states or not _is_dates(table, headers[key], dynamic)]
         declared, shortened = {}, {}
         for name in nodes:
             if states.get(name) is not None:

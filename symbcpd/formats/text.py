@@ -12,11 +12,7 @@ def to_text(content: bytes) -> str | None:
     if content.startswith(_ARCHIVES):
         return None
     has_mark = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in (
-        "utf-16" if has_mark else "utf-8",
-        "windows-1252",
-        "latin-1",
-    ):  # The last fits any bytes.
+    for encoding in ("utf-16" if has_mark else "utf-8", "windows-1252", "latin-1"):  # The last never fails.
         with suppress(UnicodeError):
             text = content.removeprefix(codecs.BOM_UTF8).decode(encoding)
             break

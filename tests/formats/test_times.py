@@ -139,6 +139,15 @@ TRADING = pd.bdate_range("2023-12-18", periods=60).drop(
     ["2023-12-25", "2023-12-26", "2024-01-01", "2024-01-17"]
 )
 SESSION = pd.timedelta_range("9h30min", "15h30min", freq="30min").delete([5, 6])
+ROUND_THE_CLOCK = pd.date_range("2024-01-01", periods=600, freq="h")
+ROUND_THE_CLOCK = ROUND_THE_CLOCK[ROUND_THE_CLOCK.day_of_week < 5]
+
+
+def in_utc(zone, hours):
+    """A market's hours over a change of its clocks, with a holiday."""
+    days = pd.bdate_range("2024-02-05", "2024-05-03").delete(8)
+    times = pd.DatetimeIndex([day + pd.Timedelta(hours=hour) for day in days for hour in hours])
+    return times.tz_localize(zone).tz_convert("UTC")
 
 
 @pytest.mark.parametrize(
@@ -146,6 +155,17 @@ SESSION = pd.timedelta_range("9h30min", "15h30min", freq="30min").delete([5, 6])
     [
         TRADING,
         TRADING[3:7],
+        pd.to_datetime(["2024-01-05", "2024-01-08"]),
+        pd.to_datetime(["2024-01-05", "2024-01-08", "2024-01-09"]),
+        HOURS[:2],
+        MONTHS[2:5],
+        QUARTERS[:2],
+        [day + time for day in TRADING[:2] for time in SESSION][:-4],
+        ROUND_THE_CLOCK,
+        in_utc("America/New_York", range(4, 20)),
+        in_utc("Australia/Sydney", range(10, 16)),
+        in_utc("America/Chicago", range(-7, 16)),
+        pd.date_range("2024-03-30", periods=9000, freq="h", tz="Europe/Berlin").tz_localize(None),
         TRADING.tz_localize("Asia/Tokyo"),
         TRADING - pd.Timedelta(days=1),
         (TRADING - TRADING[0]).days + 1,
@@ -219,6 +239,12 @@ SPARSE = np.cumsum([0, 3, 1, 5, 2, 7, 4, 2, 9, 3, 6])
         (range(50), "step", SPARSE),
         (DAYS, "date", np.cumsum([0, 2, 2, 1, 3, 2, 2, 1, 2, 3])),
         (pd.date_range("2020", periods=48, freq="h"), "date", np.r_[:20, 30:48]),
+        (pd.date_range("2020", periods=47, freq="h"), "date", np.r_[:23, 28:47]),
+        (pd.date_range("2020", periods=40, freq="h"), "date", np.r_[:16, 24:40][:-3]),
+        (pd.date_range("2020", periods=70, freq="h"), "date", np.r_[:22, 29:43, 49:70]),
+        (ROUND_THE_CLOCK, "date", np.r_[:45, 52:400]),
+        (pd.DatetimeIndex([day + time for day in DAYS for time in SESSION]), "date", np.r_[:99, 231:330]),
+        (DAYS, "date", np.array([0, 1, 3])),
         (pd.date_range("2020-01-06 09:00", periods=600, freq="bh"), "date", np.r_[:160, 320:600]),
         (pd.bdate_range("2020", periods=99), "date", np.flatnonzero(np.arange(99) % 7 % 3 < 2)),
     ],
@@ -235,7 +261,16 @@ def test_long_and_frequent_runs_of_dropped_rows_are_filled(times, name, kept):
         (DAYS[0] + pd.to_timedelta(SPARSE, "D"), "the times are uneven"),
         (DAYS[0] + pd.to_timedelta(np.random.default_rng(0).exponential(100, 50).cumsum(), "s"), "uneven"),
         (DAYS[0] + pd.to_timedelta(np.random.default_rng(0).geometric(0.03, 50).cumsum(), "D"), "uneven"),
-        (pd.date_range("2024-03-30", periods=60, freq="h").delete(26), "before row 27.*summer time"),
+        (
+            pd.date_range("2024-03-30", periods=60, freq="h").delete(26),
+            "row 27.* dropped row or .*summer.*zone",
+        ),
+        (DAYS[[0, 2]], "so few times.*Add a row.*'step'"),
+        (DAYS[[0, 2, 4]], "so few times"),
+        (MONTHS[[0, 2, 4]], "so few times"),
+        (MONTHS[[0, 11]], "so few times"),
+        (HOURS[[0, 1, 24]], "so few times"),
+        ([1990, 1992], "so few times"),
     ],
 )
 def test_what_the_dates_do_not_decide_is_said(times, message):
@@ -314,6 +349,14 @@ def test_a_stream_of_trading_days_skips_no_step():
     for day in TRADING:
         stream.update({"date": day, "Umbrella": "yes"})
     assert stream.rows == len(TRADING)
+
+
+def test_a_stream_names_the_hour_that_summer_time_may_have_skipped():
+    stream, hours = UMBRELLA.compile().stream(), pd.date_range("2024-03-30 20:00", periods=8, freq="h")
+    stream.extend({"date": hours[:6], "Umbrella": ["yes"] * 6})
+    with pytest.warns(sc.DataWarning, match="dropped row or the start of summer time"):
+        stream.update({"date": hours[7], "Umbrella": "yes"})
+    assert stream.rows == 7
 
 
 def test_a_static_model_has_no_clock():

@@ -1,7 +1,7 @@
 """Dated series that are cut up, reordered and respelled at random, against the series that they came from.
 
 Most of a series' rows may be dropped, and then its steps may be past recovery. A reading is only wrong if
-it differs and says nothing. Two or three dates show no spacing at all.
+it differs and says nothing. Two or three dates that are a usual step apart show no dropped row.
 
 Run: python -m tests.searches.dates COUNT [FIRST_SEED]
 """

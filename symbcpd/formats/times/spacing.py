@@ -11,6 +11,11 @@ _LONGEST_HOLIDAY = 10  # open days; markets close for up to seven at the Lunar N
 _NIGHT = 6 * HOUR
 _MOST_STEPS_PER_ROW = 12
 _RESOLUTIONS = (60, HOUR, DAY)  # to which the times of events are rounded
+_USUAL_STEPS = (1, 60, 300, 600, 900, 1800, HOUR, DAY, 7 * DAY, _MONTH, 3 * _MONTH, 12 * _MONTH)
+SKIPPED_HOUR = (
+    "follows a skipped hour, which may be a dropped row or the start of summer time. It is taken for summer "
+    "time, and so for no step. Add the missing rows, or give the times their zone."
+)
 _Change = dict[tuple[int, int], tuple[int, ...]]
 _SUMMER_TIME: dict[str, tuple[_Change, _Change]] = {
     "Europe": ({(3, 25): (2, 3, 4)}, {(10, 25): (1, 2, 3)}),
@@ -33,12 +38,13 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
     unit, tolerance = _unit(intervals, is_dated=ends is not None)
     ratios, has_pauses = intervals / unit, False
     if ends is not None and unit < DAY:
-        starts = ends - intervals
-        open_days = _open_days(np.floor(starts / DAY), np.floor(ends / DAY), are_dates=True)
-        is_pause = _is_pause(starts, ends, unit, open_days is not None)
+        before, days = (ends - intervals) // DAY, ends // DAY
+        open_days = _open_days(before, days, are_dates=True)
+        is_pause = _is_pause(ends - intervals, ends, unit, open_days is not None)
         ratios, has_pauses = np.where(is_pause, 1, ratios), bool(is_pause.any())
-        if open_days is not None and (is_skip := open_days > _LONGEST_HOLIDAY + 1).any():
-            per_day = np.median(np.unique(ends // DAY, return_counts=True)[1]).round()
+        open_days = days - before if open_days is None else open_days
+        if (is_skip := is_pause & (open_days > _LONGEST_HOLIDAY + 1)).any():
+            per_day = np.median(np.unique(days, return_counts=True)[1]).round()
             ratios = np.where(is_skip, (open_days - 1) * per_day + 1, ratios)
     elif ends is not None and unit < 7 * DAY:
         # A day on which the clocks change is an hour longer or shorter.
@@ -66,9 +72,17 @@ def steps_between(intervals: np.ndarray, ends: np.ndarray | None) -> np.ndarray 
     return steps.astype(np.int64) if steps.mean() <= most and steps.min() == 1 else None
 
 
+def is_usual_step(intervals: np.ndarray, ends: np.ndarray | None) -> bool:
+    """Whether all intervals are one step such as an hour, a trading day or a month."""
+    is_weekend = ends is not None and (ends // DAY % 7 == 4) & (np.round(intervals / DAY) == 3)  # to a Monday
+    intervals = intervals - 2 * DAY * is_weekend
+    return any(np.abs(intervals - step).max() < min(step / 10, 4 * DAY) for step in _USUAL_STEPS)
+
+
 def is_schedule(intervals: np.ndarray) -> bool:
     """Whether uneven intervals repeat in a short cycle, as those of Monday, Wednesday and Friday do."""
-    lags = range(2, min(7, len(intervals) // 2) + 1)
+    # Two cycles may be an accident, unless each lasts a day or a week.
+    lags = [k for k in range(2, 8) if len(intervals) >= k * (3 - (intervals[:k].sum() in (DAY, 7 * DAY)))]
     return any((intervals[lag:] == intervals[:-lag]).all() for lag in lags)
 
 
@@ -132,21 +146,24 @@ def _open_days(before: np.ndarray, after: np.ndarray, are_dates: bool) -> np.nda
 
 def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days: bool) -> np.ndarray:
     """Which intervals are a night, a weekend, or a break that comes at the same time on most days."""
-    is_long, is_overnight = ends - starts > 1.5 * unit, ends // DAY > starts // DAY
-    nights = (ends - starts)[is_overnight]
-    has_closed_hours = DAY - np.ptp(np.append(starts[0], ends) % DAY) > 1.5 * unit
-    are_long = 2 * (nights >= max(_NIGHT, 3 * unit)).sum() > len(nights)
-    closes = has_closed_days or (has_closed_hours and are_long)
-    if len(nights) == 1 and not has_closed_days:
-        # One night is an outage, unless the days on either side of it open or close at the same time.
-        at = is_overnight.argmax()
-        closes &= (ends[at] - starts[0]) % DAY == 0 or (ends[-1] - starts[at]) % DAY == 0
+    is_long, nights = ends - starts > 1.5 * unit, ends // DAY - starts // DAY
+    closed = DAY - np.ptp(np.append(starts, ends) % DAY)  # The part of a night in which no day has a row.
+    has_nights = closed >= max(_NIGHT, 3 * unit) and (nights > 0).mean() <= 0.5
+    closes = closed > 1.5 * unit if has_closed_days else has_nights
+    if np.count_nonzero(nights) == 1 and not has_closed_days:
+        # One night is an outage, unless two things speak for it: like opening, like closing, and its length.
+        shifts = np.array([ends[nights.argmax()] - starts[0], ends[-1] - starts[nights.argmax()]])
+        closes &= (shifts % DAY == 0).sum() + (closed > DAY / 2) >= 2
+    is_closed = (is_long & (nights > 0) & closes) | ((ends - starts > DAY) & has_closed_days)
+    # Summer time moves a market's hours in UTC, but its closings still come a day apart.
+    if (is_daily := np.diff(starts[is_long]) == DAY).sum() >= max(10, is_long.sum() / 2):
+        is_closed[is_long] |= np.append(is_daily, False) | np.append(False, is_daily)
     _, slots, seen = np.unique(np.round(starts % DAY / unit), return_inverse=True, return_counts=True)
     stops = np.bincount(slots[is_long], minlength=len(seen))
     is_break = is_long & ((stops >= 2) & (stops >= 0.9 * seen))[slots]
     # Rows that are dropped at random also meet at one time of day, but on few days and among many others.
-    is_break &= (stops[slots] >= 10) | (is_break.sum() > 0.75 * is_long.sum())
-    return is_break | (is_long & is_overnight & closes)
+    is_break &= (stops[slots] >= 10) | ((is_break | is_closed).sum() > 0.75 * is_long.sum())
+    return is_break | is_closed
 
 
 def without_clock_changes(intervals: np.ndarray, ends: np.ndarray) -> np.ndarray:

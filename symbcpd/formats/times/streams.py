@@ -12,7 +12,7 @@ from symbcpd.formats.cells import is_missing_cell, warn
 from symbcpd.formats.tables import DataTable
 from symbcpd.formats.times.columns import DATES, clocks_of, meaning
 from symbcpd.formats.times.dates import TimeColumn
-from symbcpd.formats.times.spacing import steps_between, without_clock_changes
+from symbcpd.formats.times.spacing import SKIPPED_HOUR, steps_between, without_clock_changes
 
 _KEPT = 256
 _MOST_ADDED = 10_000
@@ -36,8 +36,7 @@ class Arrivals(NamedTuple):
             return self._with(f"column {others[0]!r}", TimeColumn(times, local, bool(when.tzinfo)), str(cell))
         if not any(meaning(header) in (*DATES, "year") for header in others):
             return Arrivals(), 0
-        columns = {header: [cell] for header, cell in row.items()}
-        return self.with_table(DataTable(tuple(row), columns), 1, nodes)
+        return self.with_table(DataTable(tuple(row), {key: [cell] for key, cell in row.items()}), 1, nodes)
 
     def with_table(self, table: DataTable, rows: int, nodes: Collection[str]) -> tuple["Arrivals", int]:
         """The arrivals after these rows, and the number of steps that have no row just before them."""
@@ -69,6 +68,8 @@ class Arrivals(NamedTuple):
         place, advances, assumed = f"{name}: {first}", intervals > 0, "It is taken for the next step."
         if intervals[at] < 0:
             raise DataError(f"{place} is before that of the stream's last row. Give the rows in time order.")
+        if intervals[at] < times[at + 1] - times[at] - 1:
+            warn(f"{place} {SKIPPED_HOUR}")
         if not advances[at]:
             warn(f"{place} repeats the time of the row before. {assumed}")
             return after, 0

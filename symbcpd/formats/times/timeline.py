@@ -9,12 +9,13 @@ import numpy as np
 from symbcpd.errors import DataError
 from symbcpd.formats.cells import listing, show, warn
 from symbcpd.formats.tables import DataTable, as_array
+from symbcpd.formats.times import spacing
 from symbcpd.formats.times.columns import Clock, Priority, clocks_of
 from symbcpd.formats.times.dates import TimeColumn
-from symbcpd.formats.times.spacing import is_schedule, steps_between, without_clock_changes
 from symbcpd.network.observations import MISSING, Observations, name_row
 
 _NUMBER_THEM = "if each row is the next step, add a column 'step' that numbers them"
+_EACH_A_STEP = f"Each row, in time order, is one step. Add a row for any step without one; or {_NUMBER_THEM}."
 _MOST_ADDED_PER_ROW, _ADDED_FREELY = 20, 10_000
 
 
@@ -121,15 +122,15 @@ def _of_rows(
         intervals = times.elapsed[order[later]] - times.elapsed[order[later - 1]]
         if times.local is None or times.has_zone or not len(later) or np.ptp(intervals) == 0:
             return intervals
-        return without_clock_changes(intervals, times.local[order[later]])
+        return spacing.without_clock_changes(intervals, times.local[order[later]])
 
     def regular() -> Timeline:
-        # A skipped hour may be a dropped row, unless a repeated one shows that the clocks do change.
         added = intervals - (times.elapsed[order[later]] - times.elapsed[order[later - 1]])
-        warning = bool(added.sum() < -1) * (
-            f"the hour that is skipped before {name_row(order[later[added.argmin()]], data.lines)} is taken "
-            "for the start of summer time. Add the row if it is missing, or else give the time zone."
-        )
+        ends, warning = None if times.local is None else times.local[order[later]], ""
+        if added.min() < -1 and added.max() < 1:  # A repeated hour would show that the clocks do change.
+            warning = f"{name_row(order[later[added.argmin()]], data.lines)} {spacing.SKIPPED_HOUR}"
+        elif len(later) < 3 and not (dropped.any() or spacing.is_usual_step(intervals, ends)):
+            warning = f"so few times do not show whether rows were dropped between them. {_EACH_A_STEP}"
         return Timeline(clock, order, dropped, came, intervals.sum(), True, warning)
 
     order, came, intervals = rows, RowOrder.FORWARD, intervals_in(rows)
@@ -152,7 +153,7 @@ def _of_rows(
     advances = intervals > 0
     has_repeats = not advances.all()
     ends = None if times.local is None else times.local[order[later]][advances]
-    steps = steps_between(intervals[advances], ends)
+    steps = spacing.steps_between(intervals[advances], ends)
     is_series = is_steady or (not has_repeats and steps is not None and steps.sum() <= 2 * len(steps))
     if came == RowOrder.SHUFFLED and clock.priority in (Priority.OTHER_DATES, Priority.YEARS):
         fix = f"If they are the rows' times, name the column 'date'; or {_NUMBER_THEM}."
@@ -173,10 +174,8 @@ def _of_rows(
     if steps is None and clock.priority == Priority.STEP and not (has_repeats or (intervals % 1).any()):
         steps = np.minimum(intervals, 2.0**53).astype(np.int64) // np.gcd.reduce(intervals.astype(np.int64))
     if steps is None:
-        warning = (has_repeats or not is_schedule(intervals)) * (
-            f"{'some times are repeated' if has_repeats else 'the times are uneven'}. The rows are taken in "
-            f"time order, each as one step. Add a row for any step that has none; or {_NUMBER_THEM}."
-        )
+        cause = "some times are repeated" if has_repeats else "the times are uneven"
+        warning = f"{cause}. {_EACH_A_STEP}" if has_repeats or not spacing.is_schedule(intervals) else ""
         return Timeline(clock, order, dropped, came, intervals.sum(), False, warning)
     dropped[later] = steps - 1
     return regular()
