@@ -162,7 +162,8 @@ def _is_pause(starts: np.ndarray, ends: np.ndarray, unit: float, has_closed_days
     stops = np.bincount(slots[is_long], minlength=len(seen))
     is_break = is_long & ((stops >= 2) & (stops >= 0.9 * seen))[slots]
     # Rows that are dropped at random also meet at one time of day, but on few days and among many others.
-    is_break &= (stops[slots] >= 10) | ((is_break | is_closed).sum() > 0.75 * is_long.sum())
+    explains_most = (is_break | is_closed).sum() > 0.75 * is_long.sum() and is_long.mean() <= 0.5
+    is_break &= (stops[slots] >= 10) | explains_most
     return is_break | is_closed
 
 
