@@ -15,29 +15,23 @@ from symbcpd.inference.kalman.system import Problem
 from symbcpd.network.graph import Node
 from symbcpd.network.linear_gaussian import Terms, linear, rows_of
 from symbcpd.network.tabulate import to_floats
-from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import exact, substitute, symbolic
 from symbcpd.symbolic.reader import lagged_name
 
 
 def describe(method: str, problem: Problem, settings: Settings) -> str:
-    system = problem.plan
+    system, observed = problem.plan, problem.situation.observed
     state = dict.fromkeys(lagged_name(name, lag) for name, lag, _ in system.state)
-    varying = system.weights.reads or system.noise.reads
+    hidden = dict.fromkeys(name for name, _, _ in reversed(system.slice) if name not in observed)
+    varying = " or the data that they read" if system.weights.reads or system.noise.reads else ""
+    first = system.phases.index(system.phases[-1])
     facts = {
         "method": f"{method} (exact)",
-        "observed": ", ".join(problem.situation.observed),
-        "integrated": ", ".join(
-            dict.fromkeys(
-                name for name, _, _ in reversed(system.slice) if name not in problem.situation.observed
-            )
-        ),
+        "observed": ", ".join(observed),
+        "integrated": ", ".join(hidden),
         "state": f"{', '.join(state)} ({len(system.state):,} numbers)",
-        "first steps": system.phases[-1]
-        and f"{system.phases.index(system.phases[-1])}, with CPDs of their own",
-        "covariances": "factored; reused once settled, until the missing values"
-        + " or the data that they read" * bool(varying)
-        + " change",
+        "first steps": first and f"{first}, with CPDs of their own",
+        "covariances": f"factored; reused once settled, until the missing values{varying} change",
     }
     return listing(facts, settings)
 
@@ -87,14 +81,12 @@ class _KalmanStep:
         self, message: Any, values: Mapping[str, Any] | None = None, /, **named: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         try:
-            known = {
-                symbol: np.asarray(part, float).reshape(symbol.shape)
-                for symbol, part in zip(self.arguments, message, strict=True)
-            }
+            parts = zip(self.arguments, message, strict=True)
+            known = {symbol: np.asarray(part, float).reshape(symbol.shape) for symbol, part in parts}
         except (TypeError, ValueError):
             shapes = ", ".join(f"{symbol} of shape {symbol.shape}" for symbol in self.arguments)
             raise DataError(f"the message must be a tuple of arrays: {shapes}.") from None
-        data = self._data({**(values or {}), **named})
+        data, parameters = self._data({**(values or {}), **named}), self.division.network.values
 
         def value(expr: sp.Basic) -> Any:
             if expr not in known and expr in self.definitions:
@@ -102,13 +94,9 @@ class _KalmanStep:
             if expr in known:
                 return known[expr]
             if isinstance(expr, sp.ImmutableMatrix):
-                entries = expr.applyfunc(
-                    lambda entry: substitute(substitute(entry, data), self.division.network.values)
-                )
-                if entries.free_symbols:
-                    raise DataError(
-                        f"the step needs a value for {min(map(str, entries.free_symbols))}. Give it by name."
-                    )
+                entries = expr.applyfunc(lambda entry: substitute(substitute(entry, data), parameters))
+                if unknown := min(map(str, entries.free_symbols), default=None):
+                    raise DataError(f"the step needs a value for {unknown}. Give it by name.")
                 return to_floats(np.array(entries, object))
             if not expr.is_Matrix:
                 return float(expr)
@@ -126,19 +114,13 @@ class _KalmanStep:
         return f"<Kalman step: a function of ({', '.join(map(str, self.arguments))}) and the data>"
 
     def _data(self, values: Mapping[str, Any]) -> dict[sp.Basic, sp.Basic]:
-        nodes = self.division.network.nodes
         data: dict[sp.Basic, sp.Basic] = {}
-        for variable in (
-            each for name in self.division.gaussian for each in (nodes[name], *nodes[name].parents)
-        ):
+        for variable in (each for node in self.division.nodes for each in (node, *node.parents)):
             if variable.label in values and variable.states:
                 data |= variable.at(variable.index(values[variable.label]))
             elif variable.label in values:
-                numbers = np.ravel(values[variable.label]).tolist()
-                data |= {
-                    symbol: symbolic(exact(each))
-                    for symbol, each in zip(variable.symbols, numbers, strict=False)
-                }
+                numbers = [symbolic(exact(each)) for each in np.ravel(values[variable.label]).tolist()]
+                data |= zip(variable.symbols, numbers, strict=False)
         return data
 
 
@@ -153,21 +135,18 @@ def _linear(node: Node, unknown: set[sp.Symbol]) -> tuple[list[Terms], sp.Matrix
         cases = (sp.And(*map(sp.Eq, (each.position for each in cpd.finite), at)) for at in cpd.positions())
         return sp.Piecewise(*zip(entries, cases, strict=True))
 
+    def mean(i: int) -> Terms:
+        terms = [row.means[i] for row in rows]
+        return {key: merged([each.get(key, sp.S.Zero) for each in terms]) for own in terms for key in own}
+
     span = range(node.size or 1)
-    means = [
-        {
-            key: merged([row.means[i].get(key, sp.S.Zero) for row in rows])
-            for each in rows
-            for key in each.means[i]
-        }
-        for i in span
-    ]
+    means = list(map(mean, span))
     return means, sp.Matrix([[merged([row.covariance[i][j] for row in rows]) for j in span] for i in span])
 
 
 def _matrices(division: Division) -> dict[str, sp.Matrix]:
     """The vectors x and y and the matrices F, b, Q, H, c and R of `StateSpace`, by name."""
-    nodes = [division.network.nodes[name] for name in division.gaussian]
+    nodes = division.nodes
     random = [node for node in nodes if node.name in division.random]
     depth = {node.name: 1 for node in random}
     for node in nodes:
@@ -175,9 +154,7 @@ def _matrices(division: Division) -> dict[str, sp.Matrix]:
             depth[parent.name] = max(depth[parent.name], parent.lag + (node.name not in depth))
 
     def symbols(shift: int) -> list[sp.Symbol]:
-        variables: list[Variable] = [
-            node.lagged(lag + shift) for node in random for lag in range(depth[node.name])
-        ]
+        variables = (node.lagged(lag + shift) for node in random for lag in range(depth[node.name]))
         return [symbol for variable in variables for symbol in variable.symbols]
 
     now, before = symbols(0), symbols(1)
@@ -223,14 +200,12 @@ def recursions(division: Division) -> StateSpace:
         definitions[symbol := sp.MatrixSymbol(name, *value.shape)] = value
         return symbol
 
-    x, y, F, b, Q, H, c, R = (
-        define(name, value.as_immutable()) for name, value in _matrices(division).items()
-    )
+    matrices = _matrices(division)
+    x, y, F, b, Q, H, c, R = (define(name, value.as_immutable()) for name, value in matrices.items())
 
     def moments(mean: str, covariance: str, step: str) -> sp.Tuple:
-        return sp.Tuple(
-            sp.MatrixSymbol(f"{mean}[{step}]", *x.shape), sp.MatrixSymbol(f"{covariance}[{step}]", *F.shape)
-        )
+        shapes = {mean: x.shape, covariance: F.shape}
+        return sp.Tuple(*(sp.MatrixSymbol(f"{name}[{step}]", *shape) for name, shape in shapes.items()))
 
     (m, P), (s, S) = moments("m", "P", "t-1"), moments("s", "S", "t")
     a, A = define("a", F * m + b), define("A", F * P * F.T + Q)

@@ -13,29 +13,18 @@ import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.inference.kalman.agreement import Agreement
 from symbcpd.inference.kalman.innovations import CovarianceStep, innovations
-from symbcpd.inference.kalman.matrices import size_of_terms
-from symbcpd.inference.kalman.rounding import DOUBT, Means, RoundingMonitor
+from symbcpd.inference.kalman.rounding import DOUBT, Agreement, Means, RoundingMonitor
 from symbcpd.inference.kalman.system import Mode, System, start_tensors
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
-from symbcpd.inference.kalman.workspace import FilterWorkspace
+from symbcpd.inference.kalman.workspace import FilterWorkspace, size_of_terms
 from symbcpd.kernels.ir.program import Axis, Program, Scan, Tensor, mentioned, missing, t, where, written
 from symbcpd.kernels.ir.tensors import Missing
 
 ATOMS = Tensor("atoms")
 """How many observed values had no noise, and so contributed a probability and not a density."""
-CARRIED = (
-    "mean",
-    "loading",
-    "variance",
-    "cancelled",
-    "probe",
-    "peak",
-    "rank in doubt",
-    "covariance of rounding",
-)
+CARRIED = ("mean", "loading", "variance", "cancelled", "probe", "peak", "rank in doubt", "rounding")
 """The names of the tensors, in any arithmetic, that make up the state from which a filter can resume."""
 _SMALLEST_FOR_LDL = 3  # observed values and state together
 Hook = Callable[[UdFactorWriter], None]
@@ -46,24 +35,13 @@ def nothing(_: UdFactorWriter) -> None:
 
 
 class KalmanFilterWriter(FilterWorkspace):
-    """Writes a program that starts with the forward pass.
+    """Writes a program that starts with the forward pass. `options` are those of a `FilterWorkspace`.
 
-    With `resume`, the state is an input, and the first `history` steps only supply lagged values. With
-    `looks_back`, each step also finds the gains that a backward pass needs; and with `residuals`, the
-    residual covariance. If it `reports`, the filtered moments are results, so their rounding is checked too.
+    If it `reports`, the filtered moments are results, so their rounding is checked too.
     """
 
-    def __init__(
-        self,
-        system: System,
-        mode: Mode,
-        *,
-        resume: bool = False,
-        looks_back: bool = False,
-        residuals: bool = False,
-        reports: bool = False,
-    ) -> None:
-        super().__init__(system, mode, resume, looks_back, residuals)
+    def __init__(self, system: System, mode: Mode, *, reports: bool = False, **options: bool) -> None:
+        super().__init__(system, mode, **options)
         (p, n, m, _), named = self.sizes, self.named
         self.shortcut = self.body.doubles and not (mode.brief or mode.tabulates) and m + n > _SMALLEST_FOR_LDL
         self._handed: list[Tensor] = []
@@ -71,11 +49,11 @@ class KalmanFilterWriter(FilterWorkspace):
         self._atom, self._atoms, self._constant = named("atom", m), named("atoms here"), named("constant")
         self._drift = View(Tensor("drift", [m + n])) if system.offsets.reads else named("drift", m + n)
         self._offsets = View(Tensor("offsets here", [p]))
-        self._offset_sizes = (
-            View(Tensor("sizes of the offsets", [p])) if system.offsets.patches else self._offsets
-        )
+        sizes = View(Tensor("sizes of the offsets", [p]))
+        self._offset_sizes = sizes if system.offsets.patches else self._offsets
         self.monitor = RoundingMonitor(self, reports) if self.body.doubles else None
         self.agreement = Agreement(self) if mode.precise else None
+        self._checks = self.monitor or self.agreement
 
     def going_back(self, first: View) -> View:
         """A tensor that a backward pass carries from step to step, which starts as `first`."""
@@ -89,30 +67,25 @@ class KalmanFilterWriter(FilterWorkspace):
     @property
     def carried(self) -> list[Tensor]:
         """The tensors that are `CARRIED`."""
-        errors = (
-            self.monitor.carried if self.monitor else [self.agreement.covariance] if self.agreement else []
-        )
+        errors = self._checks.carried if self._checks else []
         return [view.tensor for view in (self.mean, *self.update.state, *errors)]
 
     def _start(self) -> None:
-        body = self.body
-        body.set(LOGLIK[()], 0)
-        body.set(ATOMS[()], 0)
+        body, lost = self.body, 0
+        body.clear(LOGLIK[()], ATOMS[()])
         mean, covariance = map(View, start_tensors(self.memory))
 
         def begin(own: View, first: View) -> None:
             if own.shape != first.shape:
-                body.set(own.whole, 0)
+                body.clear(own)
             body.set(own[first.whole.index], first.whole)
 
-        lost = 0
         if not self.resume:
             begin(self.mean, mean)
-            if self.agreement:
-                body.set(self.agreement.covariance.whole, 0)
+            body.clear(*self.agreement.carried if self.agreement else ())
         if not self.mode.capacity:
             body.set(self.stale[()], 1)
-            body.set(self._present.whole, 0)
+            body.clear(self._present)
         if not (self.mode.capacity or self.resume):
             factor, lost = self.matrices.factored(self.prelude, covariance)
             for own, first in zip(self.update.state, factor, strict=True):
@@ -159,10 +132,8 @@ class KalmanFilterWriter(FilterWorkspace):
         total = self.mean[i] + (0 if self.mode.capacity else self.update.state.variance[i])
         is_finite = less(size_of(total), sp.Float(sys.float_info.max))
         faults = where(missing(total), 1, 0) if algebra.exact else where(is_finite, 0, 1)
-        faults = algebra.let("faults", (), faults)[()] + (
-            self.monitor.doubt if self.monitor and doubts else 0
-        )
-        return where(equal(faults, 0), LOGLIK[()], sp.nan)
+        doubt = self.monitor.doubt if self.monitor and doubts else 0
+        return where(equal(algebra.scalar("faults", faults) + doubt, 0), LOGLIK[()], sp.nan)
 
     def _observed(self, step: UdFactorWriter) -> View:
         columns, scalars = dict(self.system.columns), self.system.observed
@@ -240,12 +211,11 @@ class KalmanFilterWriter(FilterWorkspace):
         step.set(self._atom[k], where(is_atom, present[k], 0))
         step.set(self._atoms[()], self._atom[k])
         step.set(self._constant[()], where(is_atom, 0, -(sp.log(variance[k]) + sp.log(2 * sp.pi)) / 2))
-        if not self.system.offsets.reads:
+        offsets = None if self.system.offsets.reads else self._offsets
+        if offsets:
             self._set_drift(step)
         if self.monitor:
-            self.monitor.after_step(
-                step, self._atoms[()], None if self.system.offsets.reads else self._offsets
-            )
+            self.monitor.after_step(step, self._atoms[()], offsets)
 
     def _set_drift(self, step: UdFactorWriter) -> None:
         """Find the effect of the offsets on the observed values and the state."""
@@ -262,29 +232,24 @@ class KalmanFilterWriter(FilterWorkspace):
         if self.system.offsets.reads:
             self._set_drift(step)
         v, i, j, k = axes("vijk", self.memory, n, m, m)
-        term = self.mean[v] * update.response[p + v, k]
-        expected = step.let("expected", (k,), term)[k] + self._drift[k]
-        predicted = (
-            step.let("predicted", (i,), self.mean[v] * update.response[p + v, m + i])[i] + self._drift[m + i]
-        )
+        response = update.response
+        expected = step.let("expected", (k,), self.mean[v] * response[p + v, k])[k] + self._drift[k]
+        predicted = step.let("predicted", (i,), self.mean[v] * response[p + v, m + i])[i] + self._drift[m + i]
         is_missing = missing(observed[k]) if self.system.incomplete else sp.false
         deviation = step.let("deviation", (k,), where(is_missing, 0, observed[k] - expected))
         step.set(self.innovation[k], deviation[j] * update.whitening[j, k])
         score = step.let("score", (k,), self.innovation[k] * update.precision[k])
-        square = step.let("square", (), score[k] * self.innovation[k])[()]
+        square = step.scalar("square", score[k] * self.innovation[k])
         step.set(LOGLIK[()], LOGLIK[()] + self._constant[()] - step.tidy(square) / 2)
         correction = step.let("correction", (i,), self.innovation[k] * update.gain[k, i])
         mean = step.let("mean", (i,), step.tidy(predicted + correction[i]))
         step.set(ATOMS[()], ATOMS[()] + self._atoms[()])
         present = self._present[k] if self.system.incomplete else sp.S.One
-        if checks := self.monitor or self.agreement:
-            checks.means(
-                step,
-                Means(observed, present, self._offsets, self._offset_sizes, square, correction, mean),
-                self._atom,
-            )
+        if self._checks:
+            means = Means(observed, present, self._offsets, self._offset_sizes, square, correction, mean)
+            self._checks.means(step, means, self._atom)
         elif not self.mode.trusts:
-            misses = step.let("misses", (), where(step.is_zero(self.innovation[k]), 0, self._atom[k]))[()]
+            misses = step.scalar("misses", where(step.is_zero(self.innovation[k]), 0, self._atom[k]))
             step.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
         step.set(self.mean[i], mean[i])
 
@@ -299,13 +264,7 @@ class KalmanFilterWriter(FilterWorkspace):
             outputs = [*outputs, DOUBT]
         prelude, body = self.prelude.block.statements, self.body.block.statements
         inputs = [*(column for _, column in self.system.columns), *self.carried * self.resume, *inputs]
+        outputs = [LOGLIK, *outputs, *(table.tensor for table in self._tables.values())]
         arguments = mentioned([*prelude, *body]) - written([*prelude, *body]) - set(inputs)
-        parameters = sorted((each for each in arguments if not each.content), key=lambda each: each.name)
-        return Program(
-            name=name,
-            parameters=parameters,
-            inputs=inputs,
-            prelude=prelude,
-            body=body,
-            outputs=[LOGLIK, *outputs, *(table.tensor for table in self._tables.values())],
-        )
+        own = sorted((each for each in arguments if not each.content), key=lambda each: each.name)
+        return Program(name=name, parameters=own, inputs=inputs, prelude=prelude, body=body, outputs=outputs)

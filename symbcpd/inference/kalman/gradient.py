@@ -6,7 +6,7 @@ and in the weight of a parent x, u E[x | data] - Cov(u, x). None of these divide
 so they hold where one is zero.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import sympy as sp
@@ -14,7 +14,7 @@ import sympy as sp
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import partials
-from symbcpd.inference.core.runtime import gradient_of
+from symbcpd.inference.core.runtime import Arrays, gradient_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 from symbcpd.inference.kalman.programs import chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
@@ -23,6 +23,7 @@ from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
+from symbcpd.kernels.ir.tensors import whole
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.tabulate import to_floats
 
@@ -35,9 +36,8 @@ class _Adjoint:
         self.forward = forward = KalmanFilterWriter(system, mode, looks_back=True)
         update, body = forward.update, forward.body
         moving = [update.response] * bool(system.weights.reads)
-        self.smoother = Smoother(
-            forward, update.whitening, update.precision, update.gain, update.state.variance, *moving
-        )
+        kept = update.whitening, update.precision, update.gain, update.state.variance
+        self.smoother = Smoother(forward, *kept, *moving)
         p, n, m, old = forward.sizes
 
         def zeros(name: str, *shape: int) -> View:
@@ -45,18 +45,14 @@ class _Adjoint:
 
         self.mean, self.score = self.smoother.zeros(), forward.going_back(zeros("score", old))
         # The variance of the memory's score, and its covariance with the memory's parts.
-        self.information, self.link = (
-            forward.going_back(zeros(name, old, old)) for name in ("information", "link")
-        )
+        self.information = forward.going_back(zeros("information", old, old))
+        self.link = forward.going_back(zeros("link", old, old))
         # The effect of a shift in each scalar on this step's innovations, and on the filtered memory.
         self.on_observed, self.on_state = zeros("on seen", m, p + old), zeros("on state", old, p + old)
         # The variance of the slice's score, and its covariance with the state.
         self.own_information, self.own_link = zeros("information", p, p), zeros("link", p, n)
         for tensor in parameters:
-            body.set(
-                gradient_of(tensor)[tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))],
-                0,
-            )
+            body.set(whole(gradient_of(tensor)), 0)
 
     def refresh(self, step: UdFactorWriter) -> None:
         """Update the score's variance and covariances, which do not depend on the observed values."""
@@ -80,10 +76,8 @@ class _Adjoint:
             """The covariance of the score, from scalar `first` on, with a vector of these loadings."""
             scope = (rows, columns)
             lag_gain = step.let("lag gain", scope, on_observed[k, first + rows] * on_innovation[k, columns])
-            return (
-                lag_gain[scope]
-                + step.let("smoother gain", scope, ahead[first + rows, c] * on_next[c, columns])[scope]
-            )
+            later = step.let("smoother gain", scope, ahead[first + rows, c] * on_next[c, columns])
+            return lag_gain[scope] + later[scope]
 
         every, old = axes("iv", forward.size, n)
         step.set(self.own_link[own, every], covariance(0, own, every, update.gain, update.state.loading))
@@ -101,12 +95,10 @@ class _Adjoint:
         forward, system = self.forward, self.system
         p, n, m = forward.slice_size, forward.memory, forward.observed_size
         v, i, j, c, k = axes("vijck", p + n, p, p, n, m)
-        now = step.let(
-            "now", (v,), self.smoother.innovation[k] * forward.update.precision[k] * self.on_observed[k, v]
-        )
-        score = step.let(
-            "score", (v,), now[v] + step.let("later", (v,), self.score[c] * self.on_state[c, v])[v]
-        )
+        weighted = self.smoother.innovation[k] * forward.update.precision[k]
+        now = step.let("now", (v,), weighted * self.on_observed[k, v])
+        later = step.let("later", (v,), self.score[c] * self.on_state[c, v])
+        score = step.let("score", (v,), now[v] + later[v])
         state = self.smoother.state(step, self.mean)
         # A scalar that the state lacks is no parent, and any place will do for it.
         places = {scalar: at for at, scalar in enumerate(system.state)}
@@ -129,43 +121,30 @@ class _Adjoint:
             add(table[(*places, phase, *index)], derivative[index])
         for patch in matrix.patches:
             for entry, partial in partials(patch.formula).items():
-                add(
-                    entry,
-                    where(sp.Eq(phase, patch.phase), derivative[patch.place] * step.block.name(partial), 0),
-                )
-
-    def finish(self) -> None:
-        i, j = axes("ij", self.forward.memory, self.forward.memory)
-        mean, covariance = map(gradient_of, start_tensors(self.forward.memory))
-        if self.forward.resume:
-            return
-        self.forward.body.set(mean[i], self.score[i])
-        self.forward.body.set(covariance[i, j], (self.score[i] * self.score[j] - self.information[i, j]) / 2)
+                slope = derivative[patch.place] * step.block.name(partial)
+                add(entry, where(sp.Eq(phase, patch.phase), slope, 0))
 
 
 def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Program:
     """The program for the derivative in each entry of `parameters`, which include the start's tensors."""
     adjoint = _Adjoint(system, mode, parameters)
+    forward, score, (i, j) = adjoint.forward, adjoint.score, axes("ij", system.memory, system.memory)
     adjoint.smoother.backward(adjoint.refresh, adjoint.each_step)
-    adjoint.finish()
-    return adjoint.forward.program(
-        "gradient", [*map(gradient_of, parameters), *[SHRINKAGE] * bool(adjoint.forward.monitor)]
-    )
+    if not forward.resume:
+        mean, covariance = map(gradient_of, start_tensors(system.memory))
+        forward.body.set(mean[i], score[i])
+        forward.body.set(covariance[i, j], (score[i] * score[j] - adjoint.information[i, j]) / 2)
+    return forward.program("gradient", [*map(gradient_of, parameters), *[SHRINKAGE] * bool(forward.monitor)])
 
 
 def differentiable(problem: Problem) -> tuple[Tensor, ...]:
     """The coefficients that depend on parameters, or that a stationary start does."""
     always = {"offsets", "weights", "noise", *(tensor.name for tensor in start_tensors(1))}
-    return tuple(
-        each.tensor
-        for name, each in problem.coefficients.items()
-        if name in always or any(each.symbolic_entries())
-    )
+    coefficients = problem.coefficients.items()
+    return tuple(each.tensor for name, each in coefficients if name in always or any(each.symbolic_entries()))
 
 
-def coefficient_gradients(
-    problem: Problem, outputs: Mapping[str, np.ndarray]
-) -> Iterator[tuple[Coefficient, np.ndarray]]:
+def coefficient_gradients(problem: Problem, outputs: Arrays) -> Iterator[tuple[Coefficient, np.ndarray]]:
     """Each coefficient, with the gradient in it summed over all sequences."""
     gradients = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
     for name in dict.fromkeys(name for name, _, _ in problem.plan.slice):
@@ -182,9 +161,8 @@ def _through_start(problem: Problem, name: str, gradients: dict[str, np.ndarray]
     from scipy.linalg import solve_discrete_lyapunov
 
     system, reach = problem.plan, problem.network.nodes[name].reach
-    transition, mean, window = (
-        to_floats(np.array(part, object)) for part in autoregression_of(problem.network, name)
-    )
+    process = autoregression_of(problem.network, name)
+    transition, mean, window = (to_floats(np.array(part, object)) for part in process)
     past = system.positions([(name, lag) for lag in range(reach)])
     in_mean, in_covariance = (gradients[tensor.name] for tensor in start_tensors(1))
     in_offset = np.linalg.solve(np.eye(len(past)) - transition.T, in_mean[past])

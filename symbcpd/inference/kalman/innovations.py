@@ -7,7 +7,7 @@ way unless it is negligible.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import sympy as sp
@@ -63,8 +63,9 @@ class CovarianceStep(NamedTuple):
         return self.noises[0].loading.shape[1]
 
     @property
-    def starts(self) -> list[int]:
-        return [0, *accumulate(self.counts[:-1])]
+    def spans(self) -> list[range]:
+        """The elements of each block."""
+        return [range(*ends) for ends in pairwise([0, *accumulate(self.counts)])]
 
 
 def innovations(
@@ -75,14 +76,9 @@ def innovations(
     The second result is 0 if block number `place` equals `before` to within rounding, else 1. It is 0 only
     after a careful step, so covariances that are reused in a steady state have all their digits.
     """
-    (c, j), (i, every) = (
-        axes("cj", *vector.past.loading.shape),
-        axes("ii", vector.weights.shape[1], vector.width),
-    )
-    term, loading = (
-        vector.past.loading[c, j] * vector.weights[j, i],
-        step.new("carried", c.size, vector.width),
-    )
+    c, j = axes("cj", *vector.past.loading.shape)
+    i, every = axes("ii", vector.weights.shape[1], vector.width)
+    term, loading = vector.past.loading[c, j] * vector.weights[j, i], step.new("carried", c.size, every.size)
     if i != every:
         step.set(loading[c, every], identity(c + i.size, every))
     step.set(loading[c, i], term)
@@ -100,10 +96,9 @@ def innovations(
     blocks, terms, doubts = _eliminate(step, vector, carried)
     k = Axis("k", vector.counts[place])
     change = size_of(blocks[place].variance[k] - before.variance[k])
-    is_moving = step.block.let("moving", (), where(less(SETTLED * terms[place][k], change), 1, 0), "max")
-    with step.when(
-        differs(sp.Add(*doubts, vector.sizes.has_cancelled if vector.sizes else 0), 0) | equal(is_moving, 0)
-    ) as rarely:
+    is_moving = step.any("moving", less(SETTLED * terms[place][k], change))
+    doubt = sp.Add(*doubts, vector.sizes.has_cancelled if vector.sizes else 0)
+    with step.when(differs(doubt, 0) | equal(is_moving, 0)) as rarely:
         for block, redone in zip(blocks, careful(rarely), strict=True):
             rarely.put(block, redone)
     return blocks, moved
@@ -111,38 +106,24 @@ def innovations(
 
 def _orthogonalise(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Factor]) -> list[Factor]:
     def usable(k: sp.Expr) -> sp.Basic:
-        conditions = []
-        for mask, start, count in zip(
-            (vector.present, vector.unknown), vector.starts, vector.counts, strict=False
-        ):
-            if mask is not None:
-                conditions.append(less(k, start) | less(start + count - 1, k) | differs(mask[k - start], 0))
-        return sp.And(*conditions)
+        masks = zip((vector.present, vector.unknown), vector.spans, strict=False)
+        masked = [(mask, span[0], span[-1]) for mask, span in masks if mask]
+        return sp.And(*(less(k, a) | less(b, k) | differs(mask[k - a], 0) for mask, a, b in masked))
 
     sizes = _sizes(step, vector, sources) if step.doubles else None
     found, rounding = step.triangular(step.stacked(sources), sizes, usable, sum(vector.counts))
     if vector.record:
         vector.record(step, found, rounding)
-    return [
-        found.part(range(start, start + count), range(start, vector.width))
-        for start, count in zip(vector.starts, vector.counts, strict=True)
-    ]
+    return [found.part(span, range(span.start, vector.width)) for span in vector.spans]
 
 
 def _sizes(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Factor]) -> View:
     """The sizes of the stacked loadings of the `sources`."""
-    (c, j), i, known = (
-        axes("cj", *vector.past.loading.shape),
-        Axis("i", vector.weights.shape[1]),
-        vector.sizes,
-    )
+    (c, j, i), known = axes("cji", *vector.past.loading.shape, vector.weights.shape[1]), vector.sizes
     carried, past = step.sizes(sources[0].loading), size_of(vector.past.loading[c, j])
     if known:
-        step.set(
-            carried[c, i], step.let("sizes", (c, j), past + known.past[c, j])[c, j] * known.weights[j, i]
-        )
-    else:
-        step.set(carried[c, i], past * size_of(vector.weights[j, i]))
+        past = step.let("sizes", (c, j), past + known.past[c, j])[c, j]
+    step.set(carried[c, i], past * (known.weights[j, i] if known else size_of(vector.weights[j, i])))
     noises = [known.noise] if known else [step.sizes(each.loading) for each in vector.noises]
     parts = zip([carried, *noises], sources, strict=True)
     return step.stacked([Factor(sizes, each.variance) for sizes, each in parts]).loading
@@ -166,7 +147,7 @@ def _eliminate(
     probes = step.let("probes", (r, every), arbitrary[r, every] * sp.sqrt(spread[every], evaluate=False))
     blocks: list[Factor] = []
     terms, doubts = [], []
-    for at, (start, count) in enumerate(zip(vector.starts, vector.counts, strict=True)):
+    for at, (start, count) in enumerate((span.start, len(span)) for span in vector.spans):
         mask = (vector.present, vector.unknown)[at] if at < 2 else _any_left(step, vector, blocks, count)
         i, j = axes("ij", count, vector.width - start)
         loading = step.let("loading", (i, j), 0 if known is None else known[start + i, start + j])
@@ -190,9 +171,8 @@ def _any_left(step: UdFactorWriter, vector: CovarianceStep, blocks: Sequence[Fac
         varying = (where(equal(each.variance.whole, 0), 0, 1) for each in factors)
         return sp.Add(*(step.let("parts", (), each)[()] for each in varying))
 
-    return step.let(
-        "any left", axes("k", count), where(less(parts(blocks), parts([vector.past, *vector.noises])), 1, 0)
-    )
+    is_left = less(parts(blocks), parts([vector.past, *vector.noises]))
+    return step.let("any left", axes("k", count), where(is_left, 1, 0))
 
 
 def _spread(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Factor]) -> View:
@@ -201,9 +181,8 @@ def _spread(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Fact
     own = sp.Add(*(step.diagonal(each)[every] for each in sources))
     spread = step.let("spread", (every,), own if known is None else own + known[every, every])
     j, i = axes("ji", *vector.weights.shape)
-    weights, noise = (
-        (vector.sizes.weights, vector.sizes.noise_errors[i]) if vector.sizes else (vector.weights, 0)
-    )
+    weights = vector.sizes.weights if vector.sizes else vector.weights
+    noise = vector.sizes.noise_errors[i] if vector.sizes else 0
     terms = step.let("terms", (i,), step.diagonal(vector.past)[j] * weights[j, i] ** 2)
     step.set(spread[i], spread[i] + (terms[i] + noise) / _MOST_CANCELLED)
     return spread
@@ -218,9 +197,9 @@ def _pivot(step: UdFactorWriter, block: Factor, probes: View, mask: View | None)
         taken = each.let("taken", (j,), explained[c, k] * loading[c, j])
         rest = each.let("rest", (j,), loading[k, j] + taken[j])
         each.set(explained[k, j], -rest[j])
-        own = each.let("own", (), rest[k] if mask is None else rest[k] * mask[k])[()]
+        own = each.scalar("own", rest[k] if mask is None else rest[k] * mask[k])
         each.set(variance[k], own)
-        inverse = each.let("inverse", (), where(less(0, own), 1 / own, 0))[()]
+        inverse = each.scalar("inverse", where(less(0, own), 1 / own, 0))
         gain = each.let("gain", (j,), where(less(j, k), 0, rest[j] * inverse))
         each.set(loading[k, j], gain[j])
         probed = each.let("probed", (r,), probes[r, k])

@@ -58,11 +58,8 @@ class KalmanMethod:
     @cached_property
     def withheld(self) -> dict[str, str]:
         reason = "it depends on a hidden continuous node, and is not linear-Gaussian"
-        return {
-            **dict.fromkeys(self.network.nodes, reason),
-            **(self.rest.withheld if self.rest else {}),
-            **dict.fromkeys(self.observed, "it is observed"),
-        }
+        withheld = dict.fromkeys(self.network.nodes, reason) | (self.rest.withheld if self.rest else {})
+        return withheld | dict.fromkeys(self.observed, "it is observed")
 
     def problem(self, wanted: Iterable[Joint] = ()) -> Problem | None:
         """The problem with `wanted` in its state; None if neither that nor the data needs a Gaussian node."""
@@ -79,26 +76,18 @@ class KalmanMethod:
         """The Gaussian nodes among those wanted, and the others."""
         gaussian = self.division.gaussian
         if nodes is None:
-            unsure = self.incomplete - self.division.random
-            filled = {
-                name
-                for name in self.incomplete
-                if unsure.isdisjoint(p.name for p in self.network.nodes[name].parents)
-            }
+            unsure, parents = self.incomplete - self.division.random, self.division.parents
+            filled = {name for name in self.incomplete if unsure.isdisjoint(parents(name))}
             return tuple(name for name in gaussian if name in self.hidden or name in filled), None
         for name in nodes:
             if not (self.network.node(name).states or name in gaussian) or self.network.nodes[name].input:
-                raise Error(
-                    f"node {name!r} has no posterior to give. "
-                    "List only finite and linear-Gaussian nodes, and no inputs."
-                )
+                advice = "List only finite and linear-Gaussian nodes, and no inputs."
+                raise Error(f"node {name!r} has no posterior to give. {advice}")
             if name not in gaussian and name not in self.division.rest.nodes:
-                raise Error(
-                    f"node {name!r} has no result, since {self.withheld[name]}. Leave it out of `nodes`."
-                )
-        return tuple(name for name in gaussian if name in nodes), tuple(
-            name for name in nodes if name not in gaussian
-        )
+                reason = self.withheld[name]
+                raise Error(f"node {name!r} has no result, since {reason}. Leave it out of `nodes`.")
+        others = tuple(name for name in nodes if name not in gaussian)
+        return tuple(name for name in gaussian if name in nodes), others
 
     def _joined(self, loglik: Any, nodes: dict[str, Any], ask: Callable[[FiniteMethod], Answer]) -> Answer:
         """These results combined with those that `ask` gets from `rest`, in the model's order."""
@@ -122,9 +111,7 @@ class KalmanMethod:
     def _zero(self) -> Any:
         return total_of(np.empty(0, object if self.exact else float))
 
-    def posterior_question(
-        self, nodes: Names, lag: int | None, pairs: bool = False
-    ) -> tuple[Reporter | None, Names]:
+    def posterior_question(self, nodes: Names, lag: int | None, pairs: bool) -> tuple[Reporter | None, Names]:
         own, others = self._split(nodes)
         joints = {name: ((name, 1),) * pairs + ((name, 0),) for name in own}
         if lag == 0 or not (self.network.dynamic or pairs):
@@ -149,7 +136,7 @@ class KalmanMethod:
     def smooth(self, data: Observations, nodes: Names = None, lag: int | None = None) -> Answer:
         if lag and lag + 1 >= data.lengths.max():
             lag = None
-        question, others = self._memo(self.posterior_question, nodes, lag)
+        question, others = self._memo(self.posterior_question, nodes, lag, False)
         loglik, spreads = self._moments(question, data)
         for name, spread in spreads.items():
             self._as_observed(data, name, spread.mean)
@@ -160,10 +147,9 @@ class KalmanMethod:
         question, others = self._memo(self.posterior_question, nodes, None, True)
         loglik, spreads = self._moments(question, data)
         later = data.as_given(steps_of(data.lengths) > 0)
-        pairs = {
-            name: MeanCov(*(data.as_given(part)[later] for part in each)) for name, each in spreads.items()
-        }
-        return self._joined(loglik, pairs, lambda rest: rest.pairwise(data, others))
+        for name, spread in spreads.items():
+            spreads[name] = MeanCov(*(data.as_given(part)[later] for part in spread))
+        return self._joined(loglik, spreads, lambda rest: rest.pairwise(data, others))
 
     def path_question(self, count: int | None) -> Reporter | None:
         if count is not None:
@@ -171,9 +157,7 @@ class KalmanMethod:
         filled = self.division.random & self.incomplete
         return self.question(_each([*self.hidden, *sorted(filled)]), programs.decoding)
 
-    def _paths(
-        self, data: Observations, count: int | None, **further: Any
-    ) -> tuple[Any, dict[str, np.ndarray]]:
+    def _paths(self, data: Observations, count: int | None, **further: Any) -> tuple[Any, Arrays]:
         if (question := self._memo(self.path_question, count)) is None:
             return self._zero, {}
         loglik, outputs = question.task(data, **further)
@@ -202,30 +186,22 @@ class KalmanMethod:
     def path_density_task(self, names: tuple[str, ...]) -> Task:
         observed = tuple(dict.fromkeys((*self.observed, *names)))
         situation = Situation(observed, self.incomplete.difference(names), (), self.exact)
-        return Task(
-            build_problem(replace(self.division, observed=observed), situation),
-            self.settings,
-            programs.path_likelihood,
-        )
+        problem = build_problem(replace(self.division, observed=observed), situation)
+        return Task(problem, self.settings, programs.path_likelihood)
 
     def sample_paths(self, data: Observations, count: int, seed: Seed) -> Answer:
         # The finite nodes' keys come from the seed itself.
         keys = np.random.default_rng(seed).spawn(1)[0].integers(2**52, size=len(data.lengths))
-        return self._joined(
-            *self._paths(data, count, **{KEY.name: keys}), lambda rest: rest.sample_paths(data, count, seed)
-        )
+        loglik, paths = self._paths(data, count, **{KEY.name: keys})
+        return self._joined(loglik, paths, lambda rest: rest.sample_paths(data, count, seed))
 
     def gradient_task(self) -> Task | None:
-        nodes, division = self.network.nodes, self.division.needs(())
-        parents = (
-            each for name in division.gaussian for each in nodes[name].parents if each.name in division.random
-        )
+        division = self.division.needs(())
+        parents = (each for node in division.nodes for each in node.parents if each.name in division.random)
         problem = self.problem(((each.name, each.lag),) for each in parents)
-        return (
-            Task(problem, self.settings, gradient.gradient, gradient.differentiable(problem))
-            if problem
-            else None
-        )
+        if problem is None:
+            return None
+        return Task(problem, self.settings, gradient.gradient, gradient.differentiable(problem))
 
     def gradient(self, data: Observations) -> Answer:
         loglik, gradients = 0.0, list[Any]()
@@ -235,10 +211,8 @@ class KalmanMethod:
         totals = chain_rule(self.network, gradients)
         if self.rest:
             other = self.rest.gradient(data)
-            loglik, totals = (
-                loglik + other.loglik,
-                {name: total + other.nodes[name] for name, total in totals.items()},
-            )
+            loglik += other.loglik
+            totals = {name: total + other.nodes[name] for name, total in totals.items()}
         return Answer(loglik, {name: np.asarray(total) for name, total in totals.items()})
 
     @cached_property
@@ -258,9 +232,8 @@ class KalmanMethod:
             readings = question.task.problem.readings
             check_missing(readings, data, data.place)
             extended, _, place = extend(data, steps, inputs)
-            check_missing(
-                (each for each in readings if each.child in (None, *question.places)), extended, place
-            )
+            needed = (each for each in readings if each.child in (None, *question.places))
+            check_missing(needed, extended, place)
             loglik, outputs = question.task.run(extended, place, {})
             for name, spread in question.spreads(outputs, capacity).items():
                 parts = (part[:, capacity - steps : capacity] for part in spread)
@@ -270,9 +243,8 @@ class KalmanMethod:
 
         def ask(rest: FiniteMethod) -> Answer:
             answer = method._memo(method.rest_forecast, data.incomplete, steps)(data, inputs)
-            return answer._replace(
-                nodes={name: each for name, each in answer.nodes.items() if name not in method._downstream}
-            )
+            kept = {name: each for name, each in answer.nodes.items() if name not in method._downstream}
+            return answer._replace(nodes=kept)
 
         return method._joined(loglik, spreads, ask)._replace(withheld=withheld)
 
@@ -282,32 +254,20 @@ class KalmanMethod:
 
     def rest_forecast(self, incomplete: frozenset[str], steps: int) -> Forecast:
         rest: Any = self.rest
-        situation = Situation(
-            self.observed, incomplete | self.incomplete & {*self.division.gaussian}, (), self.exact
-        )
-        return Forecast(
-            rest.network,
-            situation,
-            self.settings,
-            rest.beyond | self._downstream & {*rest.network.nodes},
-            steps,
-        )
+        incomplete |= self.incomplete & {*self.division.gaussian}
+        situation = Situation(self.observed, incomplete, (), self.exact)
+        beyond = rest.beyond | self._downstream & {*rest.network.nodes}
+        return Forecast(rest.network, situation, self.settings, beyond, steps)
 
     def forecast_question(self, steps: int, capacity: int) -> Reporter | None:
         nodes, random = self.network.nodes, self.division.random
-        blocked = {
-            name
-            for name in self.division.gaussian
-            for each in nodes[name].parents
-            if each.name not in random and not nodes[each.name].input and each.lag < steps
-        }
+        unknown = {name for name, node in nodes.items() if not node.input} - random
+        arcs = ((node.name, parent) for node in self.division.nodes for parent in node.parents)
+        blocked = {name for name, parent in arcs if parent.name in unknown and parent.lag < steps}
         # What is known of a blocked node's children is in the past, unless they read it as random.
         blocked |= descendants(self.network, blocked & random)
-        return self.question(
-            _each([name for name in self.division.gaussian if name not in blocked]),
-            programs.filtering,
-            capacity,
-        )
+        joints = _each([name for name in self.division.gaussian if name not in blocked])
+        return self.question(joints, programs.filtering, capacity)
 
     def stream(self, lag: int) -> Window | Together:
         method = self._open_ended

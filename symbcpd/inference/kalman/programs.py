@@ -30,11 +30,9 @@ FAULTY = Tensor("fault", integer=True, rows=True)
 @lru_cache(maxsize=1024)
 def moments_of(places: Places, last: int | None = None) -> tuple[Tensor, Tensor]:
     """The tensors for the mean and covariance in every step; or in the `last` steps, plus a spare entry."""
-    lead, size = [] if last is None else [last + 1], len(places)
-    return (
-        Tensor(f"mean {list(places)}", [*lead, size], rows=last is None),
-        Tensor(f"covariance {list(places)}", [*lead, size, size], rows=last is None),
-    )
+    lead, size, rows = [] if last is None else [last + 1], len(places), last is None
+    mean = Tensor(f"mean {list(places)}", [*lead, size], rows=rows)
+    return mean, Tensor(f"covariance {list(places)}", [*lead, size, size], rows=rows)
 
 
 def path_of(places: Places, draws: Sequence[Axis] = ()) -> Tensor:
@@ -64,9 +62,8 @@ class _Moments:
     def set(self, step: UdFactorWriter, state: Factor) -> None:
         for places, kept in self._kept.items():
             (i, place), c = chosen(places), Axis("c", state.variance.shape[0])
-            step.covariance(
-                kept, Factor(step.let("loading", (c, i), state.loading[c, place]), state.variance)
-            )
+            loading = step.let("loading", (c, i), state.loading[c, place])
+            step.covariance(kept, Factor(loading, state.variance))
 
     def write(self, step: UdFactorWriter, state: View) -> None:
         at = t if self._last is None else t - length + self._last
@@ -96,20 +93,14 @@ def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     Consecutive cases with the same missing values share their covariances.
     """
     forward = KalmanFilterWriter(system, mode._replace(brief=True), reports=bool(wanted))
-    moments, monitor = _Moments(forward, wanted), forward.monitor
+    moments, monitor, agreement = _Moments(forward, wanted), forward.monitor, forward.agreement
 
     def forget_means(step: UdFactorWriter) -> None:
-        rounding = [forward.agreement.covariance] if forward.agreement else []
-        for view in (View(LOGLIK), View(ATOMS), forward.mean, *rounding):
-            step.set(view.whole, 0)
-        if monitor:
-            monitor.forget_means(step)
+        step.clear(LOGLIK[()], ATOMS[()], forward.mean, *agreement.carried if agreement else ())
+        step.clear(*monitor.left_by_means if monitor else ())
 
     def forget_covariances(step: UdFactorWriter) -> None:
-        for view in forward.update.state:
-            step.set(view.whole, 0)
-        if monitor:
-            monitor.forget_covariances(step)
+        step.clear(*forward.update.state, *monitor.left_by_update if monitor else ())
 
     def settle(step: UdFactorWriter) -> None:
         moments.set(step, forward.update.state)
@@ -126,16 +117,9 @@ def cases(system: System, mode: Mode, wanted: Sequence[Places]) -> Program:
     return forward.program("cases", [CASE_LOGLIK, CASE_RANK, *moments.tensors, *[CASE_DOUBT] * bool(monitor)])
 
 
-def advance(system: System, mode: Mode, resume: bool) -> Program:
-    """The log-likelihood, and the state from which later steps can resume."""
-    forward = KalmanFilterWriter(system, mode, resume=resume)
-    forward.run()
-    return forward.program("advance", forward.carried)
-
-
 def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
     """The log-likelihood after each step, and the first scalar of the slice whose CPD is not valid there."""
-    forward = KalmanFilterWriter(system, mode._replace(brief=True), resume=resume)
+    forward = KalmanFilterWriter(system, mode._replace(brief=True, resume=resume))
     p = forward.slice_size
     i = Axis("i", p)
 
@@ -143,10 +127,9 @@ def diagnosis(system: System, mode: Mode, resume: bool) -> Program:
         step.set(RUNNING[t], forward.checked(step))
         sizes = []
         for matrix in (system.offsets, system.weights, system.noise):
-            entries = forward.matrices.assemble(step, "entries", matrix)[
-                (i, *axes("j"[: len(matrix.shape) - 1], *matrix.shape[1:]))
-            ]
-            sizes.append(step.let("size", (i,), size_of(entries))[i])
+            entries = forward.matrices.assemble(step, "entries", matrix)
+            row = entries[(i, *axes_for(matrix.shape)[1:])]
+            sizes.append(step.let("size", (i,), size_of(row))[i])
         # One bad entry spoils all of the noise's factors, so those count only where there is none.
         is_factored = less(size_of(forward.matrices.noise(step)[1][i]), sp.oo)
         rank = where(less(sp.Add(*sizes), sp.oo), where(is_factored, 2 * p, 2 * p - 1 - i), p - 1 - i)
@@ -164,8 +147,8 @@ def filtering(system: System, mode: Mode, wanted: Sequence[Places], last: int | 
 
 
 def stepping(system: System, mode: Mode, wanted: Sequence[Places], last: int | None, resume: bool) -> Program:
-    """The outputs of both `filtering` and `advance`, for a stream."""
-    forward = KalmanFilterWriter(system, mode, resume=resume, reports=True)
+    """The outputs of `filtering`, and the state from which later steps can resume."""
+    forward = KalmanFilterWriter(system, mode._replace(resume=resume), reports=bool(wanted))
     return forward.program("step", [*_filter(forward, wanted, last), *forward.carried])
 
 
@@ -185,17 +168,16 @@ def smoothing(
 
     With a lag, the backward pass carries one posterior for each number of steps ahead, from 0 to `lag`.
     """
-    forward = KalmanFilterWriter(system, mode, resume=resume, looks_back=True, residuals=True)
+    forward = KalmanFilterWriter(system, mode._replace(resume=resume), looks_back=True, residuals=True)
     update, lead = forward.update, () if lag is None else (Axis("ahead", lag + 1),)
     is_reported = forward.size > forward.memory
     smoother = Smoother(forward, *update.residual, update.state.variance)
     moments, body = _Moments(forward, wanted), forward.body.over(*lead)
     c, j, i = axes("cji", forward.memory, forward.memory, forward.size)
     mean = smoother.zeros(*lead)
-    factor = Factor(
-        forward.going_back(body.let("loading", (c, j), identity(c, j))),
-        forward.going_back(body.let("variance", (c,), 0 if mode.capacity else update.state.variance[c])),
-    )
+    parts = forward.going_back(body.let("loading", (c, j), identity(c, j)))
+    variance = body.let("variance", (c,), 0 if mode.capacity else update.state.variance[c])
+    factor = Factor(parts, forward.going_back(variance))
     checks = forward.monitor and BackwardMonitor(forward.monitor, body)
     longest, short = ((), ()) if lag is None else ((sp.Integer(lag),), (Axis("short", lag),))
 
@@ -211,9 +193,8 @@ def smoothing(
         if lead:
             step.set(factor.variance.at(sp.S.Zero)[c], update.state.variance[c])
         own = factor.at(*longest)
-        state = Factor(
-            step.product("loading", (c, i), own.loading[c, j] * update.state.loading[j, i]), own.variance
-        )
+        loading = step.product("loading", (c, i), own.loading[c, j] * update.state.loading[j, i])
+        state = Factor(loading, own.variance)
         if is_reported:  # Later steps tell nothing of the parts that they do not read.
             state = step.stacked([state, update.state.part(range(c.size, i.size), range(i.size))])
         moments.set(step, state)

@@ -33,15 +33,18 @@ class Division:
     observed: tuple[str, ...]
     random: frozenset[str]
 
+    def parents(self, name: str) -> set[str]:
+        return {parent.name for parent in self.network.nodes[name].parents}
+
     @cached_property
     def gaussian(self) -> tuple[str, ...]:
         """The random nodes and their observed children, parents first."""
-        return tuple(
-            name
-            for name in self.network.order
-            if name in self.random
-            or (name in self.observed and self.random & _parents(self.network.nodes[name]))
-        )
+        chosen = self.random | {name for name in self.observed if self.random & self.parents(name)}
+        return tuple(filter(chosen.__contains__, self.network.order))
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.network.nodes[name] for name in self.gaussian]
 
     @cached_property
     def rest(self) -> Network:
@@ -50,23 +53,20 @@ class Division:
         The whole likelihood is the product of this network's and the Kalman filter's.
         """
         given = {name for name in self.gaussian if name in self.observed}
-        nodes = {
-            name: replace(node, parents=(), cpd=None, initial=None, prior=None) if name in given else node
-            for name, node in self.network.nodes.items()
-        }
+        nodes = dict(self.network.nodes)
+        for name in given:
+            nodes[name] = replace(nodes[name], parents=(), cpd=None, initial=None, prior=None)
         network = replace(self.network, nodes=nodes)
         gone = descendants(network, set(self.gaussian) - given)
         return replace(network, nodes={name: node for name, node in nodes.items() if name not in gone})
 
     def with_random(self, names: Set[str]) -> "Division":
         """This division, with each of `names` made random if the Kalman filter still applies then."""
-        division = self
+        division, ordered = self, filter(names.__contains__, self.network.order)
         # A hidden node joins with its hidden ancestors, or not at all. It may need an observed one first.
-        for name in sorted(
-            filter(names.__contains__, self.network.order), key=lambda name: name not in self.observed
-        ):
+        for name in sorted(ordered, key=lambda name: name not in self.observed):
             if name not in division.random:
-                unseen = closure([name], lambda child: _parents(self.network.nodes[child]) - {*self.observed})
+                unseen = closure([name], lambda child: self.parents(child) - {*self.observed})
                 wider = replace(division, random=division.random | unseen)
                 division = division if wider.obstacle(since=division) else wider
         return division
@@ -74,10 +74,9 @@ class Division:
     def obstacle(self, since: "Division | None" = None) -> str | None:
         """Why the Kalman filter does not apply, or None. Nodes unchanged `since` a division are skipped."""
         new = self.random - (since.random if since else set())
-        for name in self.gaussian:
-            node = self.network.nodes[name]
-            if new & {name, *_parents(node)} and (reason := self._objection(node)):
-                return f"node {name!r} {reason}"
+        for node in self.nodes:
+            if new & {node.name, *self.parents(node.name)} and (reason := self._objection(node)):
+                return f"node {node.name!r} {reason}"
         return None
 
     def _objection(self, node: Node) -> str | None:
@@ -85,11 +84,8 @@ class Division:
             return 'is an input, or starts as "given", and has no column'
         for parent in node.parents:
             if parent.name not in self.random and parent.name not in self.observed:
-                kind = (
-                    "an input with no column"
-                    if self.network.nodes[parent.name].input
-                    else "hidden and finite"
-                )
+                is_input = self.network.nodes[parent.name].input
+                kind = "an input with no column" if is_input else "hidden and finite"
                 return f"is not finite and depends on {parent.name!r}, which is {kind}"
             if parent.lag and node.initial is None and parent.name not in self.random:
                 return f"reads {parent.name!r} before the first step, where it is hidden and not Gaussian"
@@ -104,18 +100,8 @@ class Division:
     def needs(self, wanted: Iterable[str]) -> "Division":
         """This division without the hidden nodes that neither the data nor the `wanted` nodes depend on."""
         asked = [*wanted, *(name for name in self.gaussian if name in self.observed)]
-        read = closure(asked, lambda name: self.random & _parents(self.network.nodes[name]))
+        read = closure(asked, lambda name: self.random & self.parents(name))
         return replace(self, random=self.random & read)
-
-
-def _parents(node: Node) -> set[str]:
-    return {parent.name for parent in node.parents}
-
-
-def _evidence(network: Network, observed: Collection[str]) -> list[Node]:
-    """The nodes that the likelihood depends on: the observed ones and their ancestors."""
-    names = closure(observed, lambda name: _parents(network.nodes[name]))
-    return [network.nodes[name] for name in network.order if name in names]
 
 
 def divide(network: Network, observed: tuple[str, ...], incomplete: Set[str]) -> Division:
@@ -124,23 +110,21 @@ def divide(network: Network, observed: tuple[str, ...], incomplete: Set[str]) ->
     Raises `NoExactRecursion` if the likelihood depends on a hidden continuous node that is not
     linear-Gaussian.
     """
-    evidence = _evidence(network, observed)
+    parents = Division(network, observed, frozenset()).parents
+    ancestors = closure(observed, parents)  # the nodes that the likelihood depends on
+    evidence = [network.nodes[name] for name in network.order if name in ancestors]
     hidden = {node.name for node in evidence if node.name not in observed and not (node.states or node.input)}
-    early = {
-        parent.name
-        for node in evidence
-        for parent in node.parents
-        if parent.lag and node.initial is None and not parent.states
-    }
+    read = (parent for node in evidence if node.initial is None for parent in node.parents)
+    early = {parent.name for parent in read if parent.lag and not parent.states}
     division = Division(network, observed, frozenset(hidden | early))
-    for node in evidence:
-        if node.states and (read := division.random & _parents(node)):
-            raise _no_recursion(f"node {node.name!r} is finite and depends on the hidden node {min(read)!r}")
+    finite = [node.name for node in evidence if node.states]
+    for name in finite:
+        if unknown := division.random & parents(name):
+            raise _no_recursion(f"node {name!r} is finite and depends on the hidden node {min(unknown)!r}")
     if obstacle := division.obstacle():
         raise _no_recursion(obstacle)
-    filled = incomplete & {name for node in evidence for name in _parents(node)}
-    filled |= ill_conditioned_nodes(network, observed)
-    filled -= {name for node in evidence if node.states for name in _parents(node)}
+    filled = incomplete & set().union(*map(parents, ancestors)) | ill_conditioned_nodes(network, observed)
+    filled -= set().union(*map(parents, finite))
     real = (name for name, node in network.nodes.items() if node.kind == "continuous" and not node.input)
     return division.with_random({name for name in real if name in filled or name not in observed})
 
@@ -182,9 +166,8 @@ def is_nearly_singular(covariances: np.ndarray) -> np.ndarray:
     known = np.where(np.isfinite(covariances).all(axis=(1, 2), keepdims=True), covariances, 0)
     variances = known.diagonal(axis1=1, axis2=2)
     sds = np.sqrt(np.where(variances > 0, variances, 1))
-    correlations = (
-        known / sds[:, :, None] / sds[:, None, :] + np.eye(known.shape[1]) * (variances <= 0)[:, None]
-    )
+    filler = np.eye(known.shape[1]) * (variances <= 0)[:, None]
+    correlations = known / sds[:, :, None] / sds[:, None, :] + filler
     return np.linalg.eigvalsh(correlations).min(axis=1, initial=1) < _NEARLY_ZERO
 
 
@@ -195,36 +178,23 @@ def ill_conditioned_nodes(network: Network, observed: Collection[str]) -> set[st
     over, since that checks its rounding. This only chooses between two methods, and decides no answer.
     """
 
-    def is_candidate(node: Node) -> bool:
-        if (
-            node.states
-            or node.name not in observed
-            or any(each.name not in observed for each in node.parents)
-        ):
-            return False
-        return node.cpd is not None and bool(_forms(node.cpd))
+    def forms(node: Node) -> list[Any]:
+        return [] if node.cpd is None or node.states else _forms(node.cpd)
 
-    candidates = {name for name, node in network.nodes.items() if is_candidate(node)}
+    seen = (node for name, node in network.nodes.items() if name in observed)
+    candidates = {node.name for node in seen if all(p.name in observed for p in node.parents) and forms(node)}
     found: set[str] = set()
     magnitude: dict[str, float] = {}  # about how large each Gaussian node's values are
     for node in map(network.node, network.order if candidates else ()):
         cpd: Any = node.cpd
-        for means, covariance in _forms(cpd) if cpd is not None and not node.states else ():
-            size, owners = (
-                len(means),
-                {each: parent.name for parent in cpd.numeric for each in parent.symbols},
-            )
+        for means, covariance in forms(node):
+            size = len(means)
+            scales = {symbol: magnitude.get(p.name, 1.0) for p in cpd.numeric for symbol in p.symbols}
             covariances = _floats(network, cpd, [each for line in covariance for each in line])
             sds = np.sqrt(np.abs(covariances[:, :: size + 1]))
-            terms = [
-                (magnitude.get(owners.get(key, ""), 1.0), term)
-                for mean in means
-                for key, term in mean.items()
-            ]
+            keys, terms = zip(*(term for mean in means for term in mean.items()), strict=True)
             with np.errstate(all="ignore"):
-                sizes = np.abs(_floats(network, cpd, [term for _, term in terms])) * [
-                    each for each, _ in terms
-                ]
+                sizes = np.abs(_floats(network, cpd, list(terms))) * [scales.get(key, 1.0) for key in keys]
             largest = float(np.nan_to_num(sizes, nan=1.0).max())
             magnitude[node.name] = max(magnitude.get(node.name, 0.0), largest, np.nan_to_num(sds).max())
             if node.name in candidates and (

@@ -12,10 +12,10 @@ import numpy as np
 
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.problem import Planned
-from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Attempt, BoundProblem, Recursion, Settings
+from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Attempt, Memo, Recursion, Settings
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.filtering import CARRIED
-from symbcpd.inference.kalman.rounding import DOUBT, MOST_SHRINKAGE, SHRINKAGE, UNFACTORED, rounded_state
+from symbcpd.inference.kalman.rounding import DOUBT, UNFACTORED, has_shrunk, rounded_state
 from symbcpd.inference.kalman.system import ExtendedProblem, Mode, System, factor_tensors, start_tensors
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes
@@ -52,12 +52,7 @@ def _span(arrays: Sequence[np.ndarray]) -> int:
 
 
 def _converged(
-    program: Precise,
-    numbers: BoundProblem,
-    inputs: Mapping[str, np.ndarray],
-    steps: int,
-    bits: int | None = None,
-    fewest: int = _FEWEST_BITS,
+    program: Precise, numbers: Any, inputs: Arrays, steps: int, bits: int = 0, fewest: int = _FEWEST_BITS
 ) -> Arrays:
     """The program's outputs at the first precision that agrees with half as many bits.
 
@@ -66,13 +61,11 @@ def _converged(
     parameters = program.program.parameters
     given = {each: inputs.get(each.name, np.zeros(each.shape)) for each in program.program.inputs}
     rounded = numbers.values(parameters)
-    bits = (
-        bits or 1 << (fewest + _BITS_PER_SPAN * _span([*given.values(), *rounded.values()]) - 1).bit_length()
-    )
+    span = _span([*given.values(), *rounded.values()])
+    bits = bits or 1 << (fewest + _BITS_PER_SPAN * span - 1).bit_length()
+    is_exact = isinstance(numbers, Planned)
     for each in parameters:
-        given[each] = (
-            numbers.coefficients[each.name].exact if isinstance(numbers, Planned) else rounded[each.name]
-        )
+        given[each] = numbers.coefficients[each.name].exact if is_exact else rounded[each.name]
     rough = program(given, steps, bits)
     while bits < _MOST_BITS:
         fine = program(given, steps, 2 * bits)
@@ -92,37 +85,37 @@ def _agree(rough: np.ndarray, fine: np.ndarray, bits: int) -> bool:
     return bool(np.isclose(rough, fine, _AGREEMENT, negligible, equal_nan=True).all())
 
 
-def _with_factors(problem: BoundProblem, system: System) -> ExtendedProblem:
+def _with_factors(problem: Any, system: System) -> ExtendedProblem:
     """The problem with its constant covariances factored in high precision, and only then rounded.
 
     An ARMA model's singular noise can then stay in doubles, which is 17 times as fast even on NumPy.
     """
     noise = [system.noise.tables[0][0]] if system.correlated and not system.noise.reads else []
-    factors = (
-        _converged(_factoring(each), problem, {}, 0) for each in (*noise, start_tensors(system.memory)[1])
-    )
-    return ExtendedProblem(
-        problem, {name: each.astype(float) for own in factors for name, each in own.items()}
-    )
+    factors: Arrays = {}
+    for covariance in (*noise, start_tensors(system.memory)[1]):
+        factors |= _converged(_factoring(covariance), problem, {}, 0)
+    return ExtendedProblem(problem, {name: each.astype(float) for name, each in factors.items()})
 
 
 class CheckedAttempt(Attempt):
     """A Kalman recursion in doubles, with reruns in higher precision where its checks fail."""
 
     def __init__(
-        self, problem: BoundProblem, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
+        self, problem: Any, settings: Settings, recursion: Recursion, *options: Any, piece: str = ""
     ) -> None:
         self._mode = Mode(piece=piece)
         self._system: Any = problem.plan
         super().__init__(problem, settings, recursion, self._mode, *options)
-        self._tail: CheckedAttempt | None = None
         self._settings, self._recursion, self._options = settings, recursion, options
         self._factored: Attempt | None = None
-        self._smoother: CheckedAttempt | None = None
+        self._memo = Memo()
 
-    def rebound(self, numbers: BoundProblem) -> Attempt:
+    def _variant(self, piece: str, *program: Any) -> "CheckedAttempt":
+        return CheckedAttempt(self._problem, self._settings, *program, piece=piece)
+
+    def rebound(self, numbers: Any) -> Attempt:
         attempt: Any = super().rebound(numbers)
-        attempt._factored = attempt._smoother = attempt._tail = None
+        attempt._factored, attempt._memo = None, Memo()
         return attempt
 
     def __call__(
@@ -155,30 +148,27 @@ class CheckedAttempt(Attempt):
         outputs = run(inputs, lengths, steps)
         doubts = outputs[programs.CASE_DOUBT.name if self._recursion is programs.cases else DOUBT.name]
         if not self._factored and doubts.any() and (doubts == UNFACTORED).any():
-            numbers = _with_factors(self._problem, self._system)
-            self._factored = Attempt(
-                numbers, self._settings, self._recursion, self._mode._replace(factored=True), *self._options
-            )
+            numbers, mode = _with_factors(self._problem, self._system), self._mode._replace(factored=True)
+            self._factored = Attempt(numbers, self._settings, self._recursion, mode, *self._options)
             return self.in_doubles(inputs, lengths, steps)
-        if SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < MOST_SHRINKAGE).all():
-            self._smoother = self._smoother or CheckedAttempt(
-                self._problem, self._settings, programs.smoothing, (), None, piece=self._mode.piece
-            )
-            columns = {each.name: inputs[each.name] for each in self._smoother.program.inputs}
-            doubts = doubts + self._smoother.in_doubles(columns, lengths, steps)[1]
+        if has_shrunk(outputs):
+            smoother = self._memo(self._variant, self._mode.piece, programs.smoothing, (), None)
+            columns = {each.name: inputs[each.name] for each in smoother.program.inputs}
+            doubts = doubts + smoother.in_doubles(columns, lengths, steps)[1]
         return outputs, doubts
 
-    def precisely(self, inputs: Mapping[str, Any], steps: int, *bits: Any) -> Arrays:
+    def precisely(self, inputs: Arrays, steps: int, *bits: Any, piece: str = "") -> Arrays:
         """The outputs for one sequence, in high precision."""
-        return _converged(
-            _precise(self._recursion, self._system, "", *self._options), self._problem, inputs, steps, *bits
-        )
+        program = _precise(self._recursion, self._system, piece, *self._options)
+        return _converged(program, self._problem, inputs, steps, *bits)
 
-    def _rerun(
-        self, inputs: Mapping[str, Any], outputs: Arrays, part: Mapping[bool, Any], steps: int
-    ) -> None:
-        """Overwrite one sequence's outputs. `part[True]` indexes its steps, and `part[False]` itself."""
-        own = {each.name: inputs[each.name][part[each.rows]] for each in self.program.inputs}
+    def _part(self, inputs: Mapping[str, Any], part: dict[bool, Any]) -> Arrays:
+        """The program's inputs: those with steps indexed by `part[True]`, and the others by `part[False]`."""
+        return {each.name: inputs[each.name][part[each.rows]] for each in self.program.inputs}
+
+    def _rerun(self, inputs: Mapping[str, Any], outputs: Arrays, part: dict[bool, Any], steps: int) -> None:
+        """Overwrite the outputs of one sequence, which is that `_part`."""
+        own = self._part(inputs, part)
         found = self._precise_start(own, int(steps)) or self.precisely(own, int(steps))
         for tensor in self.program.outputs:
             if tensor.name in found:
@@ -196,22 +186,16 @@ class CheckedAttempt(Attempt):
         last = options[1] or 0 if self._recursion is programs.filtering and options[1:] else 0
         cut = system.history + 2 * system.memory + 2
         while _LEAST_SAVING * cut < steps - last:
-            head, tail = (
-                {each.name: inputs[each.name][part if each.rows else ...] for each in self.program.inputs}
-                for part in (slice(cut), slice(cut - system.history, None))
-            )
-            state = _converged(_precise(programs.advance, system, "", False), problem, head, cut)
+            head = self._part(inputs, {True: slice(cut), False: ...})
+            tail = self._part(inputs, {True: slice(cut - system.history, None), False: ...})
+            state = _converged(_precise(programs.stepping, system, "", (), None, False), problem, head, cut)
             if not abs(state[LOGLIK.name]) < np.inf:  # The rest cannot mend that.
                 return {LOGLIK.name: state[LOGLIK.name]}
-            self._tail = self._tail or CheckedAttempt(
-                problem, self._settings, self._recursion, *options, piece="tail"
-            )
+            rest = self._memo(self._variant, "tail", self._recursion, *options)
             tail |= rounded_state(state, system.memory)
-            given = {
-                each.name: tail[each.name][... if each.rows else None] for each in self._tail.program.inputs
-            }
+            given = rest._part(tail, {True: ..., False: None})
             count = steps - cut + system.history
-            later, doubts = self._tail.in_doubles(given, np.array([count]), count)
+            later, doubts = rest.in_doubles(given, np.array([count]), count)
             if not doubts.any():
                 return self._joined(head, cut, state, later)
             cut *= _LEAST_SAVING
@@ -219,20 +203,16 @@ class CheckedAttempt(Attempt):
 
     def _joined(self, head: Arrays, cut: int, state: Arrays, later: Arrays) -> Arrays:
         """A sequence's outputs, from its `head`'s inputs, the `state` after those and the `later` outputs."""
-        system = self._system
         if KEY.name in head:  # Both pieces count their steps from 0, so each needs draws of its own.
             head[KEY.name] = np.asarray(head[KEY.name] + 1)
         first = state
         if self._recursion is not programs.likelihood:
-            program = _precise(self._recursion, system, "head", *self._options)
-            first = _converged(
-                program, self._problem, {name: each[0] for name, each in later.items()} | head, cut
-            )
+            first = self.precisely({name: each[0] for name, each in later.items()} | head, cut, piece="head")
         found = {}
         for tensor in (each for each in self.program.outputs if each.name in first):
             own, rest = first[tensor.name].astype(float), later[tensor.name]
             if tensor.rows:
-                found[tensor.name] = np.concatenate([own, rest[system.history :]])
+                found[tensor.name] = np.concatenate([own, rest[self._system.history :]])
             else:  # A filter's are the moments in its last steps. All others are sums over the steps.
                 is_sum = tensor == LOGLIK or self._recursion is not programs.filtering
                 found[tensor.name] = np.asarray(own + rest[0] if is_sum else rest[0])

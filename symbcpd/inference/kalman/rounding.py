@@ -14,13 +14,13 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
-from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.inference.core.runtime import LOGLIK, Arrays
 from symbcpd.inference.kalman.innovations import Sizes
-from symbcpd.inference.kalman.matrices import Shocks, with_dropped_pivots
 from symbcpd.inference.kalman.ud_factors import MOST_LOST, VANISHED, Factor, Rounding, UdFactorWriter
-from symbcpd.inference.kalman.views import View, axes, differs, larger, root, size_of
-from symbcpd.inference.kalman.workspace import FilterWorkspace
+from symbcpd.inference.kalman.views import View, axes, differs, identity, larger, root, size_of
+from symbcpd.inference.kalman.workspace import FilterWorkspace, Shocks, with_dropped_pivots
 from symbcpd.kernels.ir.program import Axis, Tensor, length, t, where
+from symbcpd.network.rounding import RESIDUAL_TOLERANCE
 
 DOUBT = Tensor("doubt")
 """0 if the results are accurate; `UNFACTORED` if a covariance of the model is too near singular; else 1."""
@@ -38,6 +38,8 @@ HARMLESS = 2**28  # as `MOST_LOST`, for an error that is no longer followed
 _SQUARINGS = 12  # so a contraction by 0.9996 a step is found
 _AGREES = sp.Rational(1, 2**45)  # an atom's innovation, relative to its terms, that is surely rounding
 _DISAGREES = sp.Rational(1, 2**24)  # and one that surely is not
+MOST_HIDDEN = 2**13
+"""A hidden parent counts as a term the size of its sd, but as at most this many times the other terms."""
 
 
 class Means(NamedTuple):
@@ -54,9 +56,14 @@ class Means(NamedTuple):
     mean: View
 
 
+def has_shrunk(outputs: Arrays) -> bool:
+    """Whether a program that reports its `SHRINKAGE` found that too large."""
+    return SHRINKAGE.name in outputs and not (outputs[SHRINKAGE.name] < MOST_SHRINKAGE).all()
+
+
 def flag(algebra: UdFactorWriter, doubt: sp.Expr, condition: sp.Basic) -> None:
     """Raise `doubt` to 1 if the condition holds anywhere."""
-    algebra.set(doubt, larger(doubt, algebra.block.let("doubtful", (), where(condition, 1, 0), "max")))
+    algebra.set(doubt, larger(doubt, algebra.any("doubtful", condition)))
 
 
 def if_lost(error: sp.Expr, variance: sp.Expr) -> sp.Expr:
@@ -78,17 +85,9 @@ def rounded_state(state: Mapping[str, np.ndarray], memory: int) -> dict[str, np.
     """The state from which a pass in doubles resumes, given the state of one in high precision."""
     mean, loading, variance = (state[name].astype(float) for name in ("mean", "loading", "variance"))
     is_vanished = (variance < float(VANISHED)) & (state["variance"] != 0)
-    errors = {
-        "probe": np.abs(mean),
-        "peak": np.abs(mean),
-        "rank in doubt": np.array(float(is_vanished.any())),
-    }
-    return {
-        "mean": mean,
-        "loading": loading,
-        "variance": variance,
-        "cancelled": np.zeros((memory, memory)),
-    } | errors
+    moments = {"mean": mean, "loading": loading, "variance": variance}
+    errors = {"probe": np.abs(mean), "peak": np.abs(mean), "cancelled": np.zeros((memory, memory))}
+    return moments | errors | {"rank in doubt": np.array(float(is_vanished.any()))}
 
 
 class RoundingMonitor:
@@ -103,10 +102,8 @@ class RoundingMonitor:
         self.is_careful = View(Tensor("careful"))
         """Whether the last update was careful (see `innovations`). If not, `rounding` is all 0."""
         count = sum(forward.counts)
-        self.rounding = Rounding(
-            View(Tensor("sizes of innovations", [count, m + n + old * forward.looks_back])),
-            View(Tensor("errors of innovations", [count])),
-        )
+        sizes = View(Tensor("sizes of innovations", [count, m + n + old * forward.looks_back]))
+        self.rounding = Rounding(sizes, View(Tensor("errors of innovations", [count])))
         self._unsure = View(Tensor("unsure", [n]))
         """The error, as an sd, of each of the state's variances that has lost its digits."""
         self._cancelled, self._has_cancelled = View(Tensor("cancelled", [old, old])), Tensor("blurred")[()]
@@ -123,29 +120,19 @@ class RoundingMonitor:
         self.innovation_errors = View(Tensor("errors of the innovation", [m], rows=True), (t,))
         self.mean_errors = View(Tensor("errors of the mean", [n], rows=True), (t,))
         """For a smoother: the errors in each step that was followed, less what `peak` excuses."""
-
-    @property
-    def carried(self) -> list[View]:
-        return [self._cancelled, self._probe, self.peak, View(self._rank_in_doubt.tensor)]
-
-    @property
-    def doubt(self) -> sp.Expr:
-        return larger(self.of_covariances, self.of_means)
+        self.doubt = larger(self.of_covariances, self.of_means)
+        self.carried = [self._cancelled, self._probe, self.peak, View(self._rank_in_doubt.tensor)]
+        # What one step leaves to the next, which independent cases must clear.
+        self.left_by_update = self.of_covariances, self._cancelled, self._has_cancelled, self._rank_in_doubt
+        self.left_by_means = self.of_means, self._probe, self._is_probing, self.peak
 
     def start(self, body: UdFactorWriter, lost: Any) -> None:
         body.set(self.of_covariances, UNFACTORED * lost)
-        body.set(self.of_means, 0)
-        body.set(SHRINKAGE[()], 0)
+        body.clear(self.of_means, SHRINKAGE[()])
         if self.forward.mode.capacity:
             return
-        for view in (
-            self.is_careful,
-            *self.rounding,
-            self._unsure,
-            self._floor,
-            *self.carried * (not self.forward.resume),
-        ):
-            body.set(view.whole, 0)
+        body.clear(self.is_careful, *self.rounding, self._unsure, self._floor)
+        body.clear(*() if self.forward.resume else self.carried)
         if self.forward.mode.rounded and not self.forward.resume:
             old, (u, v) = range(self.forward.memory), self._cancelled.whole.index
             variance, sizes = with_dropped_pivots(body, self.forward.update.state.part(old, old))
@@ -154,20 +141,11 @@ class RoundingMonitor:
         body.block.set(self._has_cancelled, self._cancelled.whole, "max")
         body.block.set(self._is_probing, size_of(self._probe.whole), "max")
 
-    def forget_covariances(self, step: UdFactorWriter) -> None:
-        for entry in (self.of_covariances, self._cancelled.whole, self._has_cancelled, self._rank_in_doubt):
-            step.set(entry, 0)
-
-    def forget_means(self, step: UdFactorWriter) -> None:
-        for entry in (self.of_means, self._probe.whole, self._is_probing, self.peak.whole):
-            step.set(entry, 0)
-
     def before_step(self, step: UdFactorWriter, shocks: Shocks) -> Sizes:
         forward = self.forward
         p, m, old = forward.slice_size, forward.observed_size, forward.memory
         with step.when(differs(self.is_careful[()], 0)) as rarely:
-            for view in (self.is_careful, *self.rounding, self._unsure):
-                rarely.set(view.whole, 0)
+            rarely.clear(self.is_careful, *self.rounding, self._unsure)
         step.set(self.of_covariances, larger(self.of_covariances, UNFACTORED * shocks.noise.lost))
         step.set(self._ranks_hold, 1 - self._rank_in_doubt)
         own = shocks.noise.variance[forward.matrices.observed_place(Axis("k", m))]
@@ -212,10 +190,9 @@ class RoundingMonitor:
         step.set(self._sensitivity[v], forward.response_sizes[v, x] ** 2 * precision[x])
         gain = size_of(update.gain[k, i]) + self.rounding.sizes[k, m + i]
         effect = step.let("effect", (k,), gain**2 * precision[m + i])[k] + precision[k]
-        step.set(self._shrinkage[()], where(equal(update.precision[k], 0), 0, effect / update.precision[k]))
-        step.set(
-            SHRINKAGE[()], where(less(self._shrinkage[()], SHRINKAGE[()]), SHRINKAGE[()], self._shrinkage[()])
-        )
+        shrinkage = self._shrinkage[()]
+        step.set(shrinkage, where(equal(update.precision[k], 0), 0, effect / update.precision[k]))
+        step.set(SHRINKAGE[()], where(less(shrinkage, SHRINKAGE[()]), SHRINKAGE[()], shrinkage))
         step.set(self._base[()], where(equal(others, 0), 0, sp.oo))
         if offsets:
             step.set(self._base[()], self._base[()] + self._offsets_risk(step, offsets))
@@ -232,17 +209,14 @@ class RoundingMonitor:
         was_known = step.let("floor", (), self._floor[i], "max")[()]
         step.set(self._is_probing, larger(self._is_probing, was_known))
         step.set(self._floor[i], 0)
-        spread = step.let("spread", (), update.state.variance[i])[()]
+        spread = step.scalar("spread", update.state.variance[i])
         with step.when(is_known := equal(spread + others + forward.stale[()], 0)) as known:
-            on_innovation = known.let(
-                "on innovation", (v, k), update.response[p + v, j] * update.whitening[j, k]
-            )
+            on_data, on_state = update.response[p + v, j], update.response[p + v, m + i]
+            on_innovation = known.let("on innovation", (v, k), on_data * update.whitening[j, k])
             corrected = known.let("corrected", (v, i), on_innovation[v, k] * update.gain[k, i])
-            loop = known.let(
-                "loop", (v, i), (update.response[p + v, m + i] - corrected[v, i]) * peak[v] / peak[i]
-            )
+            loop = known.let("loop", (v, i), (on_state - corrected[v, i]) * peak[v] / peak[i])
             effect = size_of(on_innovation[v, k]) * peak[v] * root(update.precision[k])
-            growth = known.let("growth", (), size_of(loop[v, i]))[()]
+            growth = known.scalar("growth", size_of(loop[v, i]))
             known.set(growth, 1 + growth + known.let("effect", (), effect)[()])
             # The sum of |A^s| over all s is at most the product of 1 + |A^(2^r)| over all r.
             power, norm = known.let("power", (u, v), loop[u, v]), known.new("norm")[()]
@@ -262,12 +236,12 @@ class RoundingMonitor:
 
     def _offsets_risk(self, step: UdFactorWriter, offsets: View) -> sp.Expr:
         u = Axis("u", self.forward.slice_size)
-        return step.let("risk", (), offsets[u] ** 2 * self._sensitivity[u])[()]
+        return step.scalar("risk", offsets[u] ** 2 * self._sensitivity[u])
 
     def means(self, step: UdFactorWriter, means: Means, atom: View) -> None:
         """Write the cheap test, and follow the errors in a step that fails it."""
         forward, v = self.forward, Axis("v", self.forward.memory)
-        risk = step.let("risk", (), forward.mean[v] ** 2 * self._sensitivity[forward.slice_size + v])[()]
+        risk = step.scalar("risk", forward.mean[v] ** 2 * self._sensitivity[forward.slice_size + v])
         risk += means.square * self._shrinkage[()] + self._base[()]
         if forward.system.offsets.reads:
             risk += self._offsets_risk(step, means.offset_sizes)
@@ -302,10 +276,9 @@ class RoundingMonitor:
         is_unclear = equal(self._ranks_hold, 0)
         if not forward.mode.trusts:
             is_impossible = less(_DISAGREES * error, miss)
-            is_unclear |= (
-                less(miss, sp.oo) & equal(where(is_impossible, 1, 0), 0) & less(_AGREES * slack[k], miss)
-            )
-            misses = step.let("misses", (), where(is_impossible, atom[k], 0))[()]
+            is_possible = less(miss, sp.oo) & equal(where(is_impossible, 1, 0), 0)
+            is_unclear |= is_possible & less(_AGREES * slack[k], miss)
+            misses = step.scalar("misses", where(is_impossible, atom[k], 0))
             step.set(LOGLIK[()], where(equal(misses, 0), LOGLIK[()], -sp.oo))
         flag(step, self.of_means, is_off | (differs(atom[k], 0) & is_unclear))
 
@@ -336,23 +309,82 @@ class RoundingMonitor:
         """Set each state that is read without noise from its reading, in which nothing cancels."""
         forward, system = self.forward, self.forward.system
         k, i = axes("ki", forward.observed_size, forward.size)
-        offset, weight = means.offsets[forward.matrices.observed_place(k)], forward.readings[k, i]
+        own, weight = forward.matrices.observed_place(k), forward.readings[k, i]
         is_read = differs(weight, 0) & differs(means.present, 0)
         last = step.let("reader", (i,), where(is_read, k, -1), "max")[i]
-        value = step.let("value", (i,), where(equal(k, last), (means.observed[k] - offset) * weight, 0))[i]
-        terms = (
-            size_of(means.observed[k]) + size_of(means.offset_sizes[forward.matrices.observed_place(k)])
-        ) * size_of(weight)
+        reading = (means.observed[k] - means.offsets[own]) * weight
+        value = step.let("value", (i,), where(equal(k, last), reading, 0))[i]
+        terms = (size_of(means.observed[k]) + size_of(means.offset_sizes[own])) * size_of(weight)
         size = step.let("size", (i,), where(equal(k, last), terms, 0))[i]
         is_known = less(-1, last)
         if not {*system.state}.isdisjoint(system.observed):
             place = forward.place_among_observed(i)
             is_copy = less(-1, place) & differs(means.present.xreplace({k: place}), 0)
-            value, size = (
-                where(is_copy, means.observed[place], value),
-                where(is_copy, size_of(means.observed[place]), size),
-            )
+            value = where(is_copy, means.observed[place], value)
+            size = where(is_copy, size_of(means.observed[place]), size)
             is_known |= is_copy
         step.set(means.mean[i], where(is_known, value, means.mean[i]))
         step.set(local[i], where(is_known, size, local[i]))
         step.set(self._probe[i], where(is_known, 0, self._probe[i]))
+
+
+class Agreement:
+    """Checks, in high precision, that values without noise are consistent, allowing for the data's rounding.
+
+    Each value, and each sum that could have produced it, is taken to have an infinitesimal noise in
+    proportion to its terms. A second Kalman filter follows the covariance of the error that this causes in
+    the mean. A value that earlier ones determine is possible if that noise can explain its innovation, and
+    then it corrects the mean. So redundant sensors keep rounding from growing, though they add nothing to the
+    log-likelihood. It has the same hooks as `RoundingMonitor`, which serves doubles.
+    """
+
+    def __init__(self, forward: FilterWorkspace) -> None:
+        self.forward = forward
+        self.covariance = View(Tensor("rounding", [forward.memory] * 2))
+        self.carried = [self.covariance]
+        self._hidden = View(Tensor("hidden terms", [forward.observed_size + forward.size]))
+        self._lacks_noise = Tensor("lacks noise")[()]
+
+    def before_step(self, step: UdFactorWriter, shocks: Shocks) -> None:
+        forward, sizes = self.forward, self.forward.response_sizes
+        p, old = forward.slice_size, range(forward.memory)
+        u, v, x, k = axes("uvxk", p, len(old), self._hidden.shape[0], forward.observed_size)
+        past = step.diagonal(forward.update.state.part(old, old))
+        spread = step.let("spread", (x,), shocks.noise.variance[u] * sizes[u, x] ** 2)[x]
+        step.set(self._hidden[x], root(spread + step.let("spread", (x,), past[v] * sizes[p + v, x] ** 2)[x]))
+        # A step with noise may come before one without.
+        if fixed := forward.matrices.fixed_noise:
+            own = fixed.variance[forward.matrices.observed_place(k)]
+            step.block.set(self._lacks_noise, where(equal(own, 0), 1, 0), "max")
+        else:
+            step.set(self._lacks_noise, 1)
+
+    def means(self, step: UdFactorWriter, means: Means, atom: View) -> None:
+        with step.when(differs(self._lacks_noise, 0)) as rarely:
+            self._follow(rarely, means, atom)
+
+    def _follow(self, step: UdFactorWriter, means: Means, atom: View) -> None:
+        forward, update, innovation = self.forward, self.forward.update, self.forward.innovation
+        p, n, m, old = forward.sizes
+        u, v, x, y, z, i, j, k = axes("uvxyzijk", old, old, m + n, m + n, m + n, n, m, m)
+        terms = terms_of(step, forward, means)
+        step.set(terms[x], terms[x] + sp.Min(self._hidden[x], MOST_HIDDEN * terms[x], evaluate=False))
+        # How an error in the predictions moves the innovations and the new mean.
+        corrected = step.let("corrected", (j, i), update.whitening[j, k] * update.gain[k, i])
+        of_observed = -where(less(y, m), update.whitening[x, y], corrected[x, y - m])
+        effect = step.let("effect", (x, y), where(less(x, m), of_observed, identity(x, y)))
+        carried = step.let("carried", (v, y), update.response[p + v, x] * effect[x, y])
+        half = step.let("half", (u, y), self.covariance[u, v] * carried[v, y])
+        fresh = step.let("fresh", (x, y), terms[x] * effect[x, y])
+        joint = step.let("joint", (y, z), carried[u, y] * half[u, z])
+        step.set(joint[y, z], joint[y, z] + step.let("joint", (y, z), fresh[x, y] * fresh[x, z])[y, z])
+        with step.count(m) as (each, at), each.when(differs(atom[at], 0)) as fixed:
+            miss, column = fixed.let("miss", (), innovation[at])[()], fixed.let("column", (x,), joint[at, x])
+            is_off = less(RESIDUAL_TOLERANCE**2 * column[at], miss**2) & differs(atom[at], 0)
+            if not forward.mode.trusts:
+                fixed.set(LOGLIK[()], where(is_off, -sp.oo, LOGLIK[()]))
+            gain = fixed.let("gain", (x,), where(less(0, atom[at] * column[at]), column[x] / column[at], 0))
+            fixed.set(innovation[k], innovation[k] - gain[k] * miss)
+            fixed.set(means.mean[i], means.mean[i] - gain[m + i] * miss)
+            fixed.set(joint[y, z], joint[y, z] - gain[y] * column[z])
+        step.set(self.covariance[u, v], joint[m + u, m + v])

@@ -1,19 +1,19 @@
 """Runs a Kalman program on data, and gives its outputs or an error that names the row and node at fault."""
 
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError, located
-from symbcpd.inference.core.missing import Place, check_missing
+from symbcpd.inference.core.missing import Place, check_missing, steps_of
 from symbcpd.inference.core.problem import Joint
 from symbcpd.inference.core.results import MeanCov
 from symbcpd.inference.core.runtime import (
     LOGLIK,
     Arrays,
     Attempt,
+    BoundProblem,
     Fault,
     Recursion,
     Settings,
@@ -22,20 +22,43 @@ from symbcpd.inference.core.runtime import (
     total_of,
 )
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.batches import SharedCovarianceBatch, batch_of, could_share
 from symbcpd.inference.kalman.reruns import CheckedAttempt
-from symbcpd.inference.kalman.system import SMALLEST_SD, Mode, Problem, start_tensors
+from symbcpd.inference.kalman.rounding import has_shrunk
+from symbcpd.inference.kalman.state_space import SMALLEST_SD
+from symbcpd.inference.kalman.system import ExtendedProblem, Mode, Problem, start_tensors
+from symbcpd.inference.kalman.workspace import TABLE
 from symbcpd.network.observations import Observations
 
+_FEWEST_TO_SHARE = 16  # fewer sequences do not repay a second program
+_LEAST_SAVING = 4
+_LARGEST_TABLES = 2**21  # entries; longer sequences spend few of their steps on covariances, if those settle
+_SMALLEST_CAPACITY = 128
 Joints = dict[str, Joint]
-_SHARING: dict[Recursion, bool] = {
-    programs.likelihood: True,
-    programs.path_likelihood: True,
-    programs.filtering: True,
-    programs.smoothing: False,
-    programs.decoding: True,
-}
-"""The recursions whose covariances a batch can share, and whether those depend on earlier steps alone."""
+_CAUSAL = programs.likelihood, programs.path_likelihood, programs.filtering, programs.decoding
+"""Recursions whose covariances depend on earlier steps alone. A batch can share those, or a smoother's."""
+
+
+class SharedCovarianceBatch(NamedTuple):
+    """A recursion that computes only the means, for sequences of certain lengths with no missing values.
+
+    Their covariances are the same, and come from running the full recursion on dummy *samples*, one of each
+    length. Smoothing 1,000 sequences of 50 steps is then 20 to 40 times as fast, with 4 to 12 states.
+    """
+
+    means: Attempt
+    sampled: Arrays
+    """The output covariances at the samples' steps."""
+    steps: np.ndarray | None
+    """For each step of the data, the matching step of the samples; None if all lengths are equal."""
+
+    def __call__(self, inputs: Arrays, lengths: np.ndarray, steps: int) -> Arrays:
+        outputs = self.means(inputs, lengths, steps)
+        for name, values in self.sampled.items():
+            if self.steps is None:
+                outputs[name] = values[None].repeat(len(lengths), axis=0).reshape(-1, *values.shape[1:])
+            else:
+                outputs[name] = values.take(self.steps, axis=0)
+        return outputs
 
 
 def _check_range(problem: Problem) -> None:
@@ -67,7 +90,7 @@ class Task:
     @cached_property
     def attempt(self) -> Attempt:
         if self.problem.situation.exact:
-            return Attempt(self.problem, self._settings, self._recursion, Mode(exact=True), *self._options)
+            return self._attempt(self.problem, Mode(exact=True))
         return CheckedAttempt(self.problem, self._settings, self._recursion, *self._options)
 
     def __call__(self, data: Observations, *, allow_zero: bool = False, **further: Any) -> tuple[Any, Arrays]:
@@ -77,11 +100,10 @@ class Task:
         return self.run(data, data.place, further, allow_zero=allow_zero)
 
     def run(
-        self, data: Observations, place: Place, further: Mapping[str, np.ndarray], *, allow_zero: bool = False
+        self, data: Observations, place: Place, further: Arrays, allow_zero: bool = False
     ) -> tuple[Any, Arrays]:
         """As a call, without the check that no needed parent is missing."""
-        inputs = self.inputs(data)
-        inputs.update(further)
+        inputs = {**self.inputs(data), **further}
         runner = self._runner(data.lengths)
         outputs = runner(inputs, data.lengths, data.rows)
         if isinstance(runner, SharedCovarianceBatch) and np.isnan(outputs[LOGLIK.name]).any():
@@ -98,18 +120,46 @@ class Task:
 
     def _runner(self, lengths: np.ndarray) -> Attempt | SharedCovarianceBatch:
         """A batch if sharing covariances pays for these lengths, else the plain attempt."""
-        is_causal = (
-            _SHARING.get(self._recursion) if could_share(self.problem, self._settings, lengths) else None
-        )
-        if is_causal is None or any(self._options[1:]):
+        system, options = self.problem.plan, self._options
+        if len(lengths) < _FEWEST_TO_SHARE or self.problem.situation.exact or not self._settings.may_compile:
+            return self.attempt
+        is_varying = system.incomplete or system.weights.reads or system.noise.reads
+        if is_varying or self._recursion not in (*_CAUSAL, programs.smoothing) or any(options[1:]):
             return self.attempt
         known, batch = self._batch
         if known != (key := lengths.tobytes()):
-            batch = batch_of(
-                self.problem, self._settings, lengths, self._recursion, *self._options, is_causal=is_causal
-            )
-            self._batch = key, batch
+            self._batch = key, (batch := self._batch_for(lengths))
         return batch or self.attempt
+
+    def _batch_for(self, lengths: np.ndarray) -> SharedCovarianceBatch | None:
+        """None if sharing would not pay. In a causal recursion, the longest sample serves every length."""
+        system, longest = self.problem.plan, int(lengths.max())
+        needed = np.full_like(lengths, longest) if self._recursion in _CAUSAL else lengths
+        samples, sequences = np.unique(needed, return_inverse=True)
+        capacity = _SMALLEST_CAPACITY
+        while capacity < longest:
+            capacity *= 4
+        entries = capacity * (len(system.observed) + 2 * len(system.state)) ** 2
+        if _LEAST_SAVING * (rows := int(samples.sum())) > lengths.sum() or entries > _LARGEST_TABLES:
+            return None
+        whole, tables = self._attempt(self.problem, Mode(tabulates=True)), Arrays()
+        blank = {each.name: np.zeros((rows, *each.shape), each.dtype) for each in whole.program.inputs}
+        outputs = whole(blank, samples, rows)
+        # Whatever is in doubt, has overflowed, or the blank data has spoilt, is left to the full recursion.
+        if np.isnan(outputs[LOGLIK.name]).any() or has_shrunk(outputs):
+            return None
+        means = self._attempt(ExtendedProblem(self.problem, tables), Mode(capacity=capacity))
+        for tensor in (each for each in means.program.parameters if each.name in outputs):
+            tables[tensor.name] = np.zeros(tensor.shape)
+            tables[tensor.name][:longest] = outputs[tensor.name][-longest:]
+        left = outputs.keys() - {each.name for each in (*means.program.outputs, *means.program.parameters)}
+        sampled = {name: outputs[name] for name in left if not name.startswith(TABLE)}
+        starts = (np.cumsum(samples) - samples)[sequences]
+        steps = None if lengths.min() == longest else np.repeat(starts, lengths) + steps_of(lengths)
+        return SharedCovarianceBatch(means, sampled, steps)
+
+    def _attempt(self, problem: BoundProblem, mode: Mode) -> Attempt:
+        return Attempt(problem, self._settings, self._recursion, mode, *self._options)
 
     def refuse(
         self, inputs: Arrays, lengths: np.ndarray, logliks: np.ndarray, place: Place, resume: bool = False
@@ -120,10 +170,8 @@ class Task:
 
         def diagnose(row: int, step: int, outputs: Arrays) -> Fault:
             if (faulty := int(outputs[programs.FAULTY.name][step])) < 0:
-                return Fault(
-                    "a mean or variance has grown past the range of floats. "
-                    "Rescale the data, or pass exact=True."
-                )
+                advice = "Rescale the data, or pass exact=True."
+                return Fault(f"a mean or variance has grown past the range of floats. {advice}")
             return Fault(
                 f"node {system.slice[faulty][0]!r}: at these values its mean or spread is not a "
                 "finite number, an sd is negative or under 1e-150, or its covariance is not semidefinite. "

@@ -31,12 +31,8 @@ class Smoother:
 
     def __init__(self, forward: KalmanFilterWriter, *kept: View) -> None:
         self.forward, update = forward, forward.update
-        views = (
-            ()
-            if forward.mode.capacity
-            else (update.state.loading, update.lag_gain, update.smoother_gain, *kept)
-        )
-        self._stored = {view: self._history(view) for view in views}
+        views = (update.state.loading, update.lag_gain, update.smoother_gain, *kept)
+        self._stored = {} if forward.mode.capacity else {view: self._history(view) for view in views}
         # Rounding is all 0 but after a careful step, and is stored only then.
         monitor = forward.monitor if forward.has_residuals and not forward.mode.capacity else None
         self._careful = monitor and monitor.is_careful
@@ -58,11 +54,9 @@ class Smoother:
             step.set(self.mean.whole, forward.mean.whole)
             step.set(self.innovation.whole, forward.innovation.whole)
 
-        for view in self._stored:
-            if view not in (*update.state, self._careful):
-                forward.body.set(view.whole, 0)
+        forward.body.clear(*(view for view in self._stored if view not in (*update.state, self._careful)))
         forward.run(first=lambda step: step.set(self._replaced[t], 0), before=put_aside, last=record)
-        self.stale = forward.body.let("stale", (), 1)[()]
+        self.stale = forward.body.scalar("stale", 1)
         """Whether what the backward pass derives from the covariances may be out of date."""
 
     @staticmethod
@@ -117,9 +111,8 @@ class Smoother:
         It sets `stale` unless the result equals `before`.
         """
         update, old = self.forward.update, range(self.forward.memory)
-        unread = Factor(update.smoother_gain, update.state.variance).part(
-            range(len(old), self.forward.size), old
-        )
+        later_parts = Factor(update.smoother_gain, update.state.variance)
+        unread = later_parts.part(range(len(old), self.forward.size), old)
         noises = [update.residual, unread] if self.forward.size > len(old) else [update.residual]
         vector = CovarianceStep(later, update.smoother_gain.part(old, old), noises, [len(old)])
         (earlier,), moved = innovations(step, vector, before, 0, shortcut=self.forward.shortcut)
@@ -145,14 +138,12 @@ class BackwardMonitor:
         step.set(spread[(c := Axis("c", forward.memory))], step.diagonal(smoothed)[c])
         return spread
 
-    def _carried(
-        self, step: UdFactorWriter, smoothed: Factor, errors: View, loading: View, first: int
-    ) -> View:
+    def _carried(self, step: UdFactorWriter, parts: Factor, errors: View, loading: View, first: int) -> View:
         """The error of the variance of each element that has this `loading` on the state's parts."""
         forward, sizes = self._monitor.forward, self._monitor.rounding.sizes
         c, v, i = axes("cvi", forward.size, forward.memory, loading.shape[1])
         size = larger(size_of(loading[c, i]), sizes[forward.observed_size + c, first + i])
-        own = step.let("error", (i,), self._spread(step, smoothed)[c] * size**2)
+        own = step.let("error", (i,), self._spread(step, parts)[c] * size**2)
         step.set(own[i], own[i] + step.let("error", (i,), errors[v] * loading[v, i] ** 2)[i])
         return own
 
@@ -170,24 +161,17 @@ class BackwardMonitor:
 
     def earlier(self, step: UdFactorWriter, smoothed: Factor, errors: View, earlier: Factor) -> View:
         """The errors of the `earlier` state's parts; 0 where they are too small to be worth following."""
-        forward, (sizes, residual) = self._monitor.forward, self._monitor.rounding
-        first, (c, j) = forward.observed_size + forward.size, axes("cj", forward.memory, forward.memory)
-        error = self._carried(step, smoothed, errors, forward.update.smoother_gain, first)
-        left = step.let("error", (j,), forward.update.residual.variance[c] * sizes[first + c, first + j] ** 2)
-        step.set(
-            error[j], error[j] + left[j] + if_lost(residual[first + j], forward.update.residual.variance[j])
-        )
-        total, x = step.diagonal(earlier), Axis("x", first)
+        forward, (sizes, rest) = self._monitor.forward, self._monitor.rounding
+        (_, n, m, old), update = forward.sizes, forward.update
+        first, (c, j, x) = m + n, axes("cjx", old, old, m + n)
+        error = self._carried(step, smoothed, errors, update.smoother_gain, first)
+        left = step.let("error", (j,), update.residual.variance[c] * sizes[first + c, first + j] ** 2)
+        step.set(error[j], error[j] + left[j] + if_lost(rest[first + j], update.residual.variance[j]))
+        total = step.diagonal(earlier)
         variance = where(less(0, earlier.variance[j]), earlier.variance[j], total[j]) + TINY
-        gain = where(
-            less(x, forward.observed_size),
-            forward.update.lag_gain[x, j],
-            forward.update.smoother_gain[x - forward.observed_size, j],
-        )
-        size, precision = (
-            larger(size_of(gain), sizes[x, first + j]),
-            step.let("precision", (j,), 1 / variance),
-        )
+        gain = where(less(x, m), update.lag_gain[x, j], update.smoother_gain[x - m, j])
+        size = larger(size_of(gain), sizes[x, first + j])
+        precision = step.let("precision", (j,), 1 / variance)
         step.set(self._sensitivity.at(*step.lead)[x], size**2 * precision[j])
         is_small = less(error[j], CANCELLED**2 * total[j] + HARMLESS * earlier.variance[j])
         step.set(error[j], where(is_small, 0, error[j]))
@@ -204,17 +188,13 @@ class BackwardMonitor:
             flag(step, monitor.of_means, less(MOST_OFF * size_of(smoothed[i]), size_of(filtered[i])))
             return
         sensitivity = self._sensitivity.at(*ahead.lead)
-        of_observed = step.let("risk", (), monitor.innovation_errors[k] ** 2 * sensitivity[k])[()]
+        of_observed = step.scalar("risk", monitor.innovation_errors[k] ** 2 * sensitivity[k])
         of_state = ahead[i] ** 2 * sensitivity[k.size + i]
         # With the filtered mean in bounds, only a shift that is far more than an sd can have lost digits.
-        risk = step.let("risk", (), of_state + (filtered[i] ** 2 + shifts[i] ** 2) * self._precision[i])[()]
+        risk = step.scalar("risk", of_state + (filtered[i] ** 2 + shifts[i] ** 2) * self._precision[i])
         is_safe = less(risk + of_observed, MOST_LOST) & equal(monitor.was_followed, 0)
         with step.when(equal(where(is_safe, 1, 0), 0)) as rarely:
-            flag(
-                rarely,
-                monitor.of_means,
-                less(MOST_OFF**2, of_observed + rarely.let("risk", (), of_state)[()]),
-            )
+            flag(rarely, monitor.of_means, less(MOST_OFF**2, of_observed + rarely.scalar("risk", of_state)))
             loading = forward.update.state.loading
             terms = rarely.let("terms", (i,), size_of(shifts[c]) * size_of(loading[c, i]))
             scale = root(self._variance[i]) + size_of(smoothed[i])

@@ -1,6 +1,6 @@
 """Builds the state-space `System` of a network's Gaussian nodes, and its coefficients, from their CPDs."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -16,29 +16,22 @@ from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.missing import ParentRead
 from symbcpd.inference.core.problem import Situation, column_of
 from symbcpd.inference.kalman.recognition import Division
-from symbcpd.inference.kalman.system import (
-    SMALLEST_SD,
-    Matrix,
-    Patch,
-    Problem,
-    Scalar,
-    System,
-    columns_of_weights,
-    start_tensors,
-)
+from symbcpd.inference.kalman.system import Matrix, Patch, Problem, Scalar, System, start_tensors
 from symbcpd.kernels.ir.program import Entry, missing, t, where
 from symbcpd.kernels.ir.tensors import Where
 from symbcpd.network.accuracy import is_accurate
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd, Formulas
 from symbcpd.network.distributions.base import Distribution
-from symbcpd.network.graph import Network, Node
-from symbcpd.network.linear_gaussian import Linear, linear, rows_of
+from symbcpd.network.graph import Node
+from symbcpd.network.linear_gaussian import linear, rows_of
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.floats.error_bounds import amplifications
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
 
+SMALLEST_SD = sp.Rational(1, 10**150)
+"""The smallest positive sd that a model may have, since the recursions hold its square in a double."""
 MAX_SCALARS = 1000
 """The most scalars that a slice, or a state, may have."""
 
@@ -51,17 +44,13 @@ def build_problem(division: Division, situation: Situation) -> Problem:
 
     The system is cached, so new values of the parameters derive nothing again.
     """
-    network = division.network
-    nodes = [network.nodes[name] for name in division.gaussian]
-    form = (
-        tuple((node.cpd, node.initial, node.prior) for node in nodes),
-        division.random,
-        network.declared_order,
-    )
+    network, nodes = division.network, division.nodes
+    cpds = tuple((node.cpd, node.initial, node.prior) for node in nodes)
+    form = cpds, division.random, network.declared_order
     with located(network.source):
         known = _derived(_Question(form, situation, division))
         found = {name: replace(each, values=network.values) for name, each in known.coefficients.items()}
-        _fill_stationary_starts(network, nodes, known.plan, found)
+        _fill_stationary_starts(division, known.plan, found)
     return replace(known, network=network, coefficients=found)
 
 
@@ -79,23 +68,16 @@ def _derived(question: _Question) -> Problem:
     return _Builder(question.division, question.situation).problem()
 
 
-def _fill_stationary_starts(
-    network: Network, nodes: list[Node], system: System, coefficients: dict[str, Coefficient]
-) -> None:
+def _fill_stationary_starts(division: Division, system: System, coefficients: dict[str, Coefficient]) -> None:
     """Put each stationary start's mean and covariance, at the current values, in `coefficients`."""
-    for node in (each for each in nodes if each.initial == "stationary"):
-        process = autoregression_of(network, node.name)
+    for node in (each for each in division.nodes if each.initial == "stationary"):
+        process = autoregression_of(division.network, node.name)
         places = system.positions([(node.name, lag) for lag in range(node.reach)])
         solved = list(process.mean) * node.reach, process.covariance.tolist()
         for tensor, part in zip(start_tensors(system.memory), solved, strict=True):
             formulas = coefficients[tensor.name].formulas.copy()
             formulas[np.ix_(*[places] * formulas.ndim)] = np.frompyfunc(lowered, 1, 1)(part)
             coefficients[tensor.name] = replace(coefficients[tensor.name], formulas=formulas)
-
-
-def _counting(name: str, size: int) -> Variable:
-    # No formula can hold a name with a backquote in it.
-    return Variable(f"`{name}`", "finite", tuple(map(Fraction, range(size))))
 
 
 def _scalars(node: Variable, lag: int = 0) -> list[Scalar]:
@@ -109,7 +91,7 @@ def _value(variable: Variable, element: int = 0) -> Entry:
 class _Builder:
     def __init__(self, division: Division, situation: Situation) -> None:
         self.network, self.situation, self.random = division.network, situation, division.random
-        self.nodes = [self.network.nodes[name] for name in division.gaussian]
+        self.nodes = division.nodes
         self.coefficients: dict[str, Coefficient] = {}
         self.readings: list[ParentRead] = []
         self.tables: dict[tuple[str, tuple[tuple[str, int], ...], bool], dict[Any, sp.Expr]] = {}
@@ -130,7 +112,8 @@ class _Builder:
                 f"its Gaussian nodes and their lags come to {count:,} numbers a step, past the limit of "
                 f"{MAX_SCALARS:,}. Shorten the lags, or ask for fewer `nodes`."
             )
-        self.place = columns_of_weights(self.slice, self.memory)
+        older = [(name, lag + 1, element) for name, lag, element in self.memory]
+        self.place = {scalar: at for at, scalar in enumerate((*self.slice, *older))}
         self.ends = sorted({self._first_steps(node) for node in self.nodes} - {0})
         """The steps at which each phase but the last ends."""
         rows, columns = len(self.slice), len(self.place)
@@ -139,22 +122,16 @@ class _Builder:
     def _state(self) -> tuple[list[Scalar], list[Scalar]]:
         """The scalars that the next step reads (at least one), and the other wanted scalars."""
         wanted = [variable for joint in self.situation.wanted for variable in joint]
-        read = [
-            (each.name, each.lag) for node in self.nodes for each in node.parents if each.name in self.random
-        ]
+        parents = (each for node in self.nodes for each in node.parents)
+        read = [(each.name, each.lag) for each in parents if each.name in self.random]
         depth = {node.name: 0 for node in self.nodes}
         for name, lag in (*read, *wanted):
             depth[name] = max(depth[name], lag)
         deepest = max(depth.values())
         if deepest > MAX_SCALARS:
             return [(self.nodes[0].name, 0, 0)] * deepest, []
-        memory = [
-            scalar
-            for lag in range(deepest)
-            for node in self.nodes
-            if lag < depth[node.name]
-            for scalar in _scalars(node, lag)
-        ]
+        kept = ((node, lag) for lag in range(deepest) for node in self.nodes if lag < depth[node.name])
+        memory = [scalar for node, lag in kept for scalar in _scalars(node, lag)]
         last = (node for node in self.nodes if (node.name, depth[node.name]) in wanted)
         reported = [scalar for node in last for scalar in _scalars(node, depth[node.name])]
         return (memory, reported) if memory else (reported[:1] or self.slice[:1], reported[1:])
@@ -179,14 +156,13 @@ class _Builder:
         seen = [own[name] for name in self.network.declared_order if name in own]
         known = [each for node in self.nodes for each in node.parents if each.name not in self.random]
         reach = max([0, *self.ends, *(each.lag for each in known)])
-        generations = range(1, max(self.generation.values()) + 1)
+        depths = [self.generation[name] for name, _, _ in self.slice]
         system = System(
             slice=tuple(self.slice),
-            generations=tuple(
-                sum(self.generation[name] >= least for name, _, _ in self.slice) for least in generations
-            ),
+            generations=tuple(sum(depth > least for depth in depths) for least in range(max(depths))),
             state=tuple(self.state),
             memory=len(self.memory),
+            weight_columns=tuple(self.place),
             observed=tuple(scalar for node in seen for scalar in _scalars(node)),
             incomplete=not seen or any(node.name in self.situation.incomplete for node in seen),
             phases=tuple(sum(end <= step for end in self.ends) for step in range(reach + 1)),
@@ -210,20 +186,25 @@ class _Builder:
     def _entries(self, node: Node, cpd: Cpd, row: Distribution) -> dict[Slot, sp.Expr]:
         """The formula of each matrix entry that one row of a CPD fills."""
         columns = {
-            symbol: self.place[parent.name, parent.lag, element]
-            for parent in cpd.numeric
-            if parent.name in self.random
-            for element, symbol in enumerate(parent.symbols)
+            symbol: self.place[scalar]
+            for parent in (each for each in cpd.numeric if each.name in self.random)
+            for symbol, scalar in zip(parent.symbols, _scalars(parent, parent.lag), strict=True)
         }
         parts: Any = linear(row, columns.keys())
-        entries = _entries(parts, self.place[node.name, 0, 0], columns)
+        entries: dict[Slot, sp.Expr] = {}
+        first = self.place[node.name, 0, 0]
+        for i, (terms, covariances) in enumerate(zip(*parts, strict=True), first):
+            for symbol, term in terms.items():
+                entries[("offsets", (i,)) if symbol is None else ("weights", (i, columns[symbol]))] = term
+            entries |= {("noise", (i, j)): entry for j, entry in enumerate(covariances, first)}
+        entries = {slot: formula for slot, formula in entries.items() if formula != 0}
         known = {symbol for parent in cpd.numeric for symbol in parent.symbols}
         # A negative sd would go unseen in its square.
         for relation, *_ in data_conditions(row, known, digits=None) if row.family == "Normal" else ():
             for slot, formula in entries.items():
                 if slot[0] == "noise" and formula.free_symbols >= relation.free_symbols:
                     entries[slot] = where(relation, formula, sp.nan)
-        for at, sd in enumerate(row.spreads if row.family == "Normal" else (), self.place[node.name, 0, 0]):
+        for at, sd in enumerate(row.spreads if row.family == "Normal" else (), first):
             if sd.free_symbols & known:  # Its square would underflow, and pass for no noise.
                 is_lost = sp.Lt(0, sd, evaluate=False) & sp.Lt(sd, SMALLEST_SD, evaluate=False)
                 entries["noise", (at, at)] = where(is_lost, sp.nan, entries["noise", (at, at)])
@@ -235,54 +216,36 @@ class _Builder:
         rows = [self._entries(node, cpd, row) for row in rows_of(cpd)]
         known = [parent for parent in cpd.numeric if parent.name not in self.random]
         data = {symbol: _value(parent, at) for parent in known for at, symbol in enumerate(parent.symbols)}
-        varying = sorted(
-            {
-                slot
-                for row in rows
-                for slot, formula in row.items()
-                if not formula.free_symbols.isdisjoint(data)
-            }
-        )
+        varying = sorted({slot for row in rows for slot in row if row[slot].free_symbols & data.keys()})
         is_listed = len(rows) > 1
         for positions, row in zip(np.ndindex(cpd.shape if is_listed else ()), rows, strict=True):
             for (matrix, index), formula in row.items():
                 if (matrix, index) in varying:
                     continue
                 finite = [each for each in cpd.finite if is_listed or formula.has(each.symbol, each.position)]
-                table = self.tables.setdefault(
-                    (matrix, tuple((v.name, v.lag) for v in finite), is_listed), {}
-                )
+                lagged = tuple((each.name, each.lag) for each in finite)
+                table = self.tables.setdefault((matrix, lagged, is_listed), {})
                 table |= {(*(positions or [0] * len(finite)), phase, *index): formula for phase in phases}
         wanted = (name for joint in self.situation.wanted for name, _ in joint)
         is_optional = node.name not in self.random and node.name not in wanted
         if varying:
             formulas = [tuple(_with_unit(row, slot) for slot in varying) for row in rows]
             own = sp.And(*(missing(_value(node, at)) for at in range(node.size or 1)))
-            for (matrix, index), formula in zip(
-                varying, self._patches(f"{key} {node.name}", cpd, formulas, data), strict=True
-            ):
+            is_skipped = own if is_optional and node.name in self.situation.incomplete else sp.false
+            gapped = [each for each in data.values() if each.tensor in self.incomplete]
+            patches = self._patches(f"{key} {node.name}", cpd, formulas, data)
+            for (matrix, index), formula in zip(varying, patches, strict=True):
                 # `readings` refuses a missing parent that matters; any other must not spread its NaN.
-                unknown = [
-                    missing(each)
-                    for each in data.values()
-                    if each.tensor in self.incomplete and formula.has(each)
-                ]
-                absent = sp.Or(
-                    own if is_optional and node.name in self.situation.incomplete else sp.false, *unknown
-                )
+                absent = sp.Or(is_skipped, *(missing(each) for each in gapped if formula.has(each)))
                 self.patches[matrix] += [Patch(phase, index, where(absent, 0, formula)) for phase in phases]
         used = set().union(*(formula.free_symbols for row in rows for formula in row.values()))
         for parent in (*cpd.finite, *known):
             for at, symbol in enumerate(parent.symbols) if parent.name in self.situation.incomplete else ():
                 if parent.states or symbol in used:
-                    element = at if parent.size else None
-                    self.readings.append(
-                        ParentRead(parent.name, element, parent.lag, node.name, is_optional, first, stop)
-                    )
+                    read = parent.name, at if parent.size else None, parent.lag
+                    self.readings.append(ParentRead(*read, node.name, is_optional, first, stop))
 
-    def _patches(
-        self, label: str, cpd: Cpd, rows: list[tuple[Any, ...]], data: dict[sp.Symbol, Entry]
-    ) -> Iterator[sp.Expr]:
+    def _patches(self, label: str, cpd: Cpd, rows: list[Any], data: dict[Any, Entry]) -> Iterator[sp.Expr]:
         """Formulas in the data, one list for each row of the CPD, as one list over tensors."""
         by_row = Formulas(cpd.variable, cpd.parents, tuple(Distribution("entries", row) for row in rows))
         cases, coefficients = cases_of(by_row, label, self.network.values)
@@ -294,26 +257,19 @@ class _Builder:
         return (select(cases.selector(cpd, _value), options) for options in zip(*by_form, strict=True))
 
     def _matrix(self, name: str) -> Matrix:
-        shape = self.shapes[name]
+        shape = len(self.ends) + 1, *self.shapes[name]
         self.tables.setdefault((name, (), False), {})
         tables: list[Any] = []
         for key in sorted(key for key in self.tables if key[0] == name):
             finite = tuple(self.network.nodes[node].lagged(lag) for node, lag in key[1])
             sizes = [len(each.coordinates) if key[2] else 1 for each in finite]
             label = f"{name} {len(tables)}" if tables else name
-            coefficient = self._coefficient(
-                label, finite, sizes, (len(self.ends) + 1, *shape), self.tables[key]
-            )
-            tables.append((coefficient.tensor, tuple(map(_value, finite))))
-        return Matrix(shape, tuple(tables), tuple(self.patches[name]))
+            tensor = self._coefficient(label, shape, self.tables[key], finite, sizes).tensor
+            tables.append((tensor, tuple(map(_value, finite))))
+        return Matrix(self.shapes[name], tuple(tables), tuple(self.patches[name]))
 
     def _coefficient(
-        self,
-        name: str,
-        finite: tuple[Variable, ...],
-        sizes: list[int],
-        shape: tuple[int, ...],
-        entries: dict[Any, Any],
+        self, name: str, shape: Sequence[int], entries: dict, finite: Sequence[Variable], sizes: list[int]
     ) -> Coefficient:
         if (count := prod(len(each.coordinates) for each in finite) * prod(shape)) > MAX_ENTRIES:
             raise LimitError(
@@ -323,7 +279,9 @@ class _Builder:
         formulas = np.full((*sizes, *shape), Fraction(0), object)
         for index, formula in entries.items():
             formulas[index] = lowered(formula)
-        counting = (_counting(f"axis {at}", size) for at, size in enumerate(shape))
+        # No formula can hold a name with a backquote in it.
+        ranges = (tuple(map(Fraction, range(size))) for size in shape)
+        counting = (Variable(f"`axis {at}`", "finite", states) for at, states in enumerate(ranges))
         self.coefficients[name] = Coefficient(name, (*finite, *counting), formulas, self.network.values)
         return self.coefficients[name]
 
@@ -335,13 +293,12 @@ class _Builder:
             if node.prior is None or scalars[-1] not in self.memory:
                 continue
             terms, covariance = linear(node.prior.row(()), set())  # type: ignore[misc]
-            mean, places = [each[None] for each in terms], list(map(self.memory.index, scalars))
-            means |= dict(zip(places, mean, strict=True))
-            covariances |= {
-                (i, j): covariance[a][b] for a, i in enumerate(places) for b, j in enumerate(places)
-            }
+            places = list(map(self.memory.index, scalars))
+            for i, mean, row in zip(places, terms, covariance, strict=True):
+                means[i] = mean[None]
+                covariances |= {(i, j): entry for j, entry in zip(places, row, strict=True)}
         for tensor, entries in zip(start_tensors(len(self.memory)), (means, covariances), strict=True):
-            self._coefficient(tensor.name, (), [], tensor.shape, entries)
+            self._coefficient(tensor.name, tensor.shape, entries, (), [])
 
 
 def _checked(data: frozenset[sp.Symbol], formula: sp.Expr, unit: sp.Expr = sp.S.Zero) -> sp.Expr:
@@ -355,12 +312,3 @@ def _with_unit(entries: dict[Slot, sp.Expr], slot: Slot) -> tuple[sp.Expr, ...]:
     formula, variance = entries.get(slot, sp.S.Zero), entries.get(("noise", slot[1] * 2))
     has_unit = slot[0] == "offsets" and variance is not None and formula.has(sp.Function, sp.Pow)
     return (formula, sp.sqrt(variance)) if has_unit else (formula,)
-
-
-def _entries(parts: Linear, first: int, columns: dict[sp.Symbol, int]) -> dict[Slot, sp.Expr]:
-    entries: dict[Slot, sp.Expr] = {}
-    for i, (terms, covariances) in enumerate(zip(*parts, strict=True), first):
-        for symbol, term in terms.items():
-            entries[("offsets", (i,)) if symbol is None else ("weights", (i, columns[symbol]))] = term
-        entries |= {("noise", (i, j)): entry for j, entry in enumerate(covariances, first)}
-    return {slot: formula for slot, formula in entries.items() if formula != 0}

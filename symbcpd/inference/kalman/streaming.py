@@ -13,7 +13,7 @@ from symbcpd.inference.core.runtime import LOGLIK, Arrays, Memo, Recursion, Sett
 from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import rounded_state
-from symbcpd.inference.kalman.running import Joints, Reporter, Task
+from symbcpd.inference.kalman.running import Joints, Reporter
 from symbcpd.inference.kalman.system import Problem
 from symbcpd.network.observations import Observations
 
@@ -48,37 +48,24 @@ class KalmanSteps:
         self.history, self.readings, self._withheld = problem.plan.history, problem.readings, withheld
         self._problem, self._joints, self._settings, self._memo = problem, joints, settings, Memo()
 
-    def _question(self, *program: Any) -> Reporter:
-        return Reporter(self._problem, self._joints, self._settings, *program)
-
-    def _advancing(self, resume: bool) -> Task:
-        return Task(self._problem, self._settings, programs.advance, resume)
-
-    def _task(self, recursion: Recursion, lag: int | None, resume: bool) -> Task:
-        if recursion is programs.advance:
-            return self._memo(self._advancing, resume)
-        return self._memo(self._question, recursion, lag, resume).task
-
-    def _answer(self, loglik: float, outputs: Arrays, *program: Any) -> Answer:
-        return Answer(loglik, self._memo(self._question, *program).spreads(outputs), self._withheld)
+    def _question(self, recursion: Recursion, lag: int | None, reports: bool, resume: bool) -> Reporter:
+        joints = self._joints if reports else {}
+        return Reporter(self._problem, joints, self._settings, recursion, lag, resume)
 
     def filter(self, data: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        loglik, outputs, after = self._run(programs.stepping, None, data, message, place)
-        return self._answer(loglik, outputs, programs.stepping, None, bool(message)), after
+        return self._run(data, message, place, programs.stepping, None, True)
 
     def smooth(self, data: Observations, message: Arrays, place: Place, lag: int | None) -> Answer:
-        loglik, outputs, _ = self._run(programs.smoothing, lag, data, message, place)
-        return self._answer(loglik, outputs, programs.smoothing, lag, bool(message))
+        return self._run(data, message, place, programs.smoothing, lag, True)[0]
 
     def advance(self, data: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
-        loglik, _, after = self._run(programs.advance, None, data, message, place)
-        return loglik, after
+        answer, after = self._run(data, message, place, programs.stepping, None, False)
+        return answer.loglik, after
 
-    def _run(
-        self, recursion: Recursion, lag: int | None, data: Observations, message: Any, place: Place
-    ) -> tuple[float, Arrays, Any]:
-        """The log-likelihood, the outputs, and the message after these steps if the program gives one."""
-        task: Any = self._task(recursion, lag, bool(message))
+    def _run(self, data: Observations, message: Any, place: Place, *asked: Any) -> tuple[Answer, Any]:
+        """The answer to the `_question` that is `asked`, and the next message if its program gives one."""
+        question = self._memo(self._question, *asked, bool(message))
+        task: Any = question.task
         columns, state = task.inputs(data), dict(message)
         checkpoint = state.pop(_CHECKPOINT, None) or _Checkpoint({})
         outputs, doubts = task.attempt.in_doubles(columns | state, data.lengths, data.rows)
@@ -86,23 +73,21 @@ class KalmanSteps:
         loglik, precise = outputs[LOGLIK.name].item(), None
         if doubts.item():
             backlog = [*checkpoint.backlog, {name: each[skipped:] for name, each in columns.items()}]
-            precise = self._rerun(
-                self._task(recursion, lag, bool(checkpoint.state)), checkpoint, backlog, place
-            )
+            rerun = self._memo(self._question, *asked, bool(checkpoint.state)).task
+            precise = self._rerun(rerun, checkpoint, backlog, place)
             loglik = float(precise[LOGLIK.name]) - checkpoint.loglik
             for tensor in (each for each in task.attempt.program.outputs if each.name in precise):
-                outputs[tensor.name][:] = precise[tensor.name][
-                    slice(-data.rows, None) if tensor.rows else ...
-                ]
+                values = precise[tensor.name]
+                outputs[tensor.name][:] = values[-data.rows :] if tensor.rows else values
         if not math.isfinite(loglik):
             task.refuse(columns | state, data.lengths, np.array([loglik]), place, bool(message))
+        answer = Answer(loglik, question.spreads(outputs), self._withheld)
         after: Any = {name: outputs[name] for name in CARRIED if name in outputs}
         if not after:
-            return loglik, outputs, after
+            return answer, after
         if precise:
-            after = {
-                name: each[None] for name, each in rounded_state(precise, self._problem.plan.memory).items()
-            }
+            rounded = rounded_state(precise, self._problem.plan.memory)
+            after = {name: each[None] for name, each in rounded.items()}
         if precise and not checkpoint.is_rounded:
             checkpoint = _Checkpoint({name: precise[name] for name in CARRIED if name in precise})
         elif precise or checkpoint.steps + data.rows > _LONGEST_BACKLOG:
@@ -111,28 +96,24 @@ class KalmanSteps:
             backlog = [*checkpoint.backlog, {name: each[skipped:].copy() for name, each in columns.items()}]
             count = checkpoint.steps + data.rows - skipped
             checkpoint = _Checkpoint(checkpoint.state, tuple(backlog), count, checkpoint.loglik + loglik)
-        return loglik, outputs, after | {_CHECKPOINT: checkpoint}
+        return answer, after | {_CHECKPOINT: checkpoint}
 
     def _rerun(self, task: Any, checkpoint: _Checkpoint, backlog: list[Arrays], place: Place) -> Arrays:
         """The backlog's outputs in high precision. Raises if they depend on a rounded state's last digits."""
         columns = {name: np.concatenate([each[name] for each in backlog]) for name in backlog[0]}
         steps, state = len(next(iter(columns.values()))), checkpoint.state
         if not checkpoint.is_rounded:
-            bits = state["mean"].flat[0].precision // 2 if state else None
+            bits = state["mean"].flat[0].precision // 2 if state else 0
             return task.attempt.precisely(columns | state, steps, bits, _FEWEST_BITS)
-        found, perturbed = (
-            task.attempt.precisely(columns | each, steps) for each in (state, _perturbed(state))
-        )
-        skipped = self.history
-        for tensor in (each for each in task.attempt.program.outputs if each.name in found):
+        found = task.attempt.precisely(columns | state, steps)
+        perturbed, skipped = task.attempt.precisely(columns | _perturbed(state), steps), self.history
+        for tensor in (each for each in task.attempt.program.outputs if each.name in found.keys() - CARRIED):
             own, other = (each[tensor.name].astype(float) for each in (found, perturbed))
             own, other = (own[skipped:], other[skipped:]) if tensor.rows else (own, other)
             # A mean is measured by its sd too.
             spread = found.get(tensor.name.replace("mean [", "covariance [")) if own.ndim == 2 else None
             slack = 0 if spread is None else np.sqrt(spread[skipped:].astype(float).diagonal(0, -2, -1))
-            if tensor.name not in CARRIED and not np.allclose(
-                own, other, _AGREEMENT, _AGREEMENT * slack, True
-            ):
+            if not np.allclose(own, other, _AGREEMENT, _AGREEMENT * slack, True):
                 raise LimitError(
                     f"{place(skipped)}: its result depends on digits that the stream has not kept. "
                     "Pass the whole series to `filter` or `smooth`."

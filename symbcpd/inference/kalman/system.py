@@ -20,9 +20,6 @@ from symbcpd.inference.core.runtime import Arrays, BoundProblem
 from symbcpd.kernels.ir.program import Entry, Tensor
 from symbcpd.symbolic.floats.error_bounds import Amplification
 
-SMALLEST_SD = sp.Rational(1, 10**150)
-"""The smallest positive sd that a model may have, since the recursions hold its square in a double."""
-
 Scalar = tuple[str, int, int]
 """A node's name, a lag, and a position in its vector."""
 
@@ -41,6 +38,8 @@ class Mode(NamedTuple):
     """Whether to leave out the fast paths, for shorter code."""
     precise: bool = False
     """Whether it runs on multiprecision floats."""
+    resume: bool = False
+    """Whether the state is an input, and the first `history` steps only supply lagged values."""
     piece: str = ""
     """For a sequence cut in two: "head" or "tail". The tail's backward pass hands its state to the head's."""
     factored: bool = False
@@ -84,6 +83,8 @@ class System:
     state: tuple[Scalar, ...]
     memory: int
     """How many of the state's scalars, which come first, the next step reads. The rest are only reported."""
+    weight_columns: tuple[Scalar, ...]
+    """The scalars of (slice, memory), with their lags as this step reads them."""
     observed: tuple[Scalar, ...]
     incomplete: bool
     phases: tuple[int, ...]
@@ -111,13 +112,9 @@ class System:
         patches = (*self.offsets.patches, *self.weights.patches, *self.noise.patches)
         return any(each.formula.has(Amplification) for each in patches)
 
-    @cached_property
-    def weight_columns(self) -> dict[Scalar, int]:
-        return columns_of_weights(self.slice, self.state[: self.memory])
-
     def sources(self, scalars: Sequence[Scalar]) -> list[int]:
         """The indices of these scalars in (slice, memory)."""
-        return [self.weight_columns[scalar] for scalar in scalars]
+        return list(map(self.weight_columns.index, scalars))
 
     def positions(self, joint: Sequence[tuple[str, int]]) -> list[int]:
         """The indices in the state of the elements of these (node, lag) pairs."""
@@ -131,17 +128,12 @@ class ExtendedProblem:
     """A problem whose programs may also read `arrays`, by name, as parameters."""
 
     def __init__(self, problem: BoundProblem, arrays: Arrays) -> None:
-        self.plan, self.situation, self._problem, self._arrays = (
-            problem.plan,
-            problem.situation,
-            problem,
-            arrays,
-        )
+        self.plan, self.situation = problem.plan, problem.situation
+        self._problem, self._arrays = problem, arrays
 
     def values(self, tensors: Sequence[Tensor]) -> Arrays:
-        return self._arrays | self._problem.values(
-            [each for each in tensors if each.name not in self._arrays]
-        )
+        own = [each for each in tensors if each.name not in self._arrays]
+        return self._arrays | self._problem.values(own)
 
 
 def start_tensors(size: int) -> tuple[Tensor, Tensor]:
@@ -153,9 +145,3 @@ def factor_tensors(covariance: Tensor) -> tuple[Tensor, Tensor]:
     """The tensors that hold a covariance's UD factors: the loadings and the variances."""
     name, shape = covariance.name, covariance.shape
     return Tensor(f"loading of {name}", shape), Tensor(f"variance of {name}", shape[:-1])
-
-
-def columns_of_weights(slice: Sequence[Scalar], memory: Sequence[Scalar]) -> dict[Scalar, int]:
-    """For each scalar of (slice, memory), its column in the matrix of weights."""
-    older = [(name, lag + 1, element) for name, lag, element in memory]
-    return {scalar: at for at, scalar in enumerate((*slice, *older))}

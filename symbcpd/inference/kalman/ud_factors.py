@@ -116,8 +116,8 @@ class UdFactorWriter:
 
     def measure_precision(self) -> None:
         """Set `NEGLIGIBLE` from the unit roundoff, which Kahan's 3*(4/3 - 1) - 1 finds."""
-        three = self.let("three", (), 3)[()]
-        third = self.let("third", (), self.let("four thirds", (), 1 + 1 / three)[()] - 1)[()]
+        three = self.scalar("three", 3)
+        third = self.scalar("third", self.scalar("four thirds", 1 + 1 / three) - 1)
         self.set(NEGLIGIBLE[()], size_of(third * three - 1) ** sp.Rational(2, 3))
 
     def within(self, block: Block) -> "UdFactorWriter":
@@ -136,8 +136,17 @@ class UdFactorWriter:
     def let(self, name: str, scope: tuple[Axis, ...], expr: Any, op: str = "sum") -> View:
         return View(self.block.let(name, (*self.lead, *scope), expr, op).tensor, self.lead)
 
-    def copy(self, name: str, view: View) -> View:
-        return self.let(name, axes_for(view.shape), view.whole)
+    def scalar(self, name: str, term: Any) -> Entry:
+        """A new tensor with the sum of `term` over all its axes but `lead`."""
+        return self.let(name, (), term)[()]
+
+    def any(self, name: str, condition: sp.Basic) -> Entry:
+        """1 if the condition holds anywhere, even along `lead`; else 0."""
+        return self.block.let(name, (), where(condition, 1, 0), "max")
+
+    def clear(self, *targets: View | Entry) -> None:
+        for each in targets:
+            self.set(each.whole if isinstance(each, View) else each, 0)
 
     def put(self, out: Factor, factor: Factor) -> None:
         """Copy `factor` into the leading entries of `out`."""
@@ -147,9 +156,8 @@ class UdFactorWriter:
     def stacked(self, factors: Sequence[Factor]) -> Factor:
         """The factor of a sum of independent vectors, whose parts are concatenated."""
         ends = list(accumulate(each.variance.shape[0] for each in factors))
-        whole = Factor(
-            self.new("joint", ends[-1], factors[0].loading.shape[1]), self.new("variance", ends[-1])
-        )
+        width = factors[0].loading.shape[1]
+        whole = Factor(self.new("joint", ends[-1], width), self.new("variance", ends[-1]))
         # Only a tensor's first entries can be written, so each factor overwrites those before the next.
         for end, (loading, variance) in reversed(list(zip(ends, factors, strict=True))):
             (c, i), start = axes("ci", end, loading.shape[1]), end - variance.shape[0]
@@ -210,10 +218,8 @@ class UdFactorWriter:
         result = Factor(self.new("loading", count, i.size), self.new("variance", count))
         rounding = Rounding(self.new("sizes", count, i.size), self.new("errors", count))
         with self.count(count) as (each, k):
-            if sizes is None:
-                pivot = each.project(factor, k, usable(k), less(i, k))
-            else:
-                pivot = each.reflect(factor, sizes, k, usable(k), less(i, k))
+            masks = usable(k), less(i, k)
+            pivot = each.reflect(factor, sizes, k, *masks) if sizes else each.project(factor, k, *masks)
             each.set(result.loading[k, i], pivot.gain[i])
             each.set(result.variance[k], pivot.variance)
             if pivot.gain_size:
@@ -231,7 +237,7 @@ class UdFactorWriter:
         pivot = self.let("element", (c,), loading[c, k])
         weighted = self.let("weighted", (c,), variance[c] * pivot[c])
         shared = self.product("covariance", (i,), loading[c, i] * weighted[c])
-        own = self.let("own", (), where(usable, shared[k], 0))[()]
+        own = self.scalar("own", where(usable, shared[k], 0))
         gain = self.let("gain", (i,), where(self.is_zero(own) | spared, 0, self.tidy(shared[i] / own)))
         self.set(loading[c, i], self.cleaned(loading[c, i] - pivot[c] * gain[i], size_of(loading[c, i])))
         return Pivot(gain, own)
@@ -253,14 +259,11 @@ class UdFactorWriter:
         share = self.let("share", (c,), weighted[c] * pivot[c])
         shared = self.let("covariance", (i,), loading[c, i] * weighted[c])
         underflow = where(less(0, variance[c]) & less(0, pivot_size[c]), VANISHED, 0)
-        error = self.let(
-            "error",
-            (),
-            self.let("weighted", (c,), variance[c] * pivot_size[c])[c] * pivot_size[c] + underflow,
-        )[()]
+        weighted_size = self.let("weighted", (c,), variance[c] * pivot_size[c])
+        error = self.scalar("error", weighted_size[c] * pivot_size[c] + underflow)
         self.set(error, where(usable, error, 0))
         is_lost = less(shared[k], VANISHED) | less(shared[k], error / _ALL_LOST)
-        own = self.let("own", (), where(usable, where(is_lost, 0, shared[k]), 0))[()]
+        own = self.scalar("own", where(usable, where(is_lost, 0, shared[k]), 0))
         is_idle = equal(own, 0) | spared
         gain = self.let("gain", (i,), where(is_idle, 0, shared[i] / own))
         gain_size = self.let("gain size", (i,), sizes[c, i] * size_of(weighted[c]), "max")
@@ -268,13 +271,11 @@ class UdFactorWriter:
 
         largest = self.let("largest", (), share[c], "max")[()]
         top = self.let("top", (), where(equal(share[c], largest) & differs(own, 0), c, -1), "max")[()]
-        lead = self.let(
-            "lead", (i,), loading[c, i] * self.let("lead", (c,), identity(c, top) * weighted[c])[c]
-        )
-        between = self.let("between", (), root(own) * root(largest))[()]
-        reflector = self.let(
-            "reflector", (i,), where(is_idle, 0, (lead[i] + between * gain[i]) / (between + largest))
-        )
+        chosen = self.let("lead", (c,), identity(c, top) * weighted[c])
+        lead = self.let("lead", (i,), loading[c, i] * chosen[c])
+        between = self.scalar("between", root(own) * root(largest))
+        ratio = (lead[i] + between * gain[i]) / (between + largest)
+        reflector = self.let("reflector", (i,), where(is_idle, 0, ratio))
         size = larger(sizes[c, i], pivot_size[c] * size_of(reflector[i]), size_of(pivot[c]) * gain_size[i])
         self.set(sizes[c, i], where(equal(c, top), 0, size))
         self.set(loading[c, i], where(equal(c, top), 0, loading[c, i] - pivot[c] * reflector[i]))
@@ -310,11 +311,12 @@ class UdFactorWriter:
         """
         i, j = axes("ij", *covariance.shape)
         result = Factor(self.new("loading", i.size, i.size), self.new("variance", i.size))
-        rest, terms = self.copy("rest", covariance), self.let("terms", (i,), covariance[i, i])
+        rest = self.let("rest", axes_for(covariance.shape), covariance.whole)
+        terms = self.let("terms", (i,), covariance[i, i])
         with self.count(i.size) as (each, k):
             row = each.let("row", (j,), rest[k, j])
             own = row[k] if self.exact else where(less(size_of(row[k]), floor * terms[k]), 0, row[k])
-            own = each.let("own", (), own)[()]
+            own = each.scalar("own", own)
             gain = each.let("gain", (j,), where(self.is_zero(own) | less(j, k), 0, self.tidy(row[j] / own)))
             each.set(rest[i, j], self.cleaned(rest[i, j] - row[i] * gain[j], size_of(rest[i, j])))
             if not self.exact:
@@ -325,7 +327,7 @@ class UdFactorWriter:
             return result, rest, sp.S.Zero
         is_lost = less(sp.sqrt(MOST_LOST) * size_of(result.variance[i]), terms[i])
         is_lost &= differs(result.variance[i], 0) if rounded else sp.true
-        return result, rest, self.block.let("lost", (), where(is_lost, 1, 0), "max")
+        return result, rest, self.any("lost", is_lost)
 
     def weighted(self, factor: Factor) -> View:
         """The covariance of each independent part with each element."""
@@ -354,4 +356,4 @@ class UdFactorWriter:
         effect = self.let("effect", (i,), after.variance[c] * change, "max")[i]
         moved = less(self.settled**2 * after.variance[i], effect)
         moved |= less(self.settled * after.variance[i], size_of(after.variance[i] - before.variance[i]))
-        return self.block.let("moved", (), where(moved, 1, 0), "max")
+        return self.any("moved", moved)

@@ -34,10 +34,8 @@ class View:
         return View(self.tensor, lead, self.window)
 
     def part(self, *window: range) -> "View":
-        whole = self.window or map(range, self.shape)
-        return View(
-            self.tensor, self.lead, tuple(a[b.start : b.stop] for a, b in zip(whole, window, strict=True))
-        )
+        spans = zip(self.window or map(range, self.shape), window, strict=True)
+        return View(self.tensor, self.lead, tuple(whole[part.start : part.stop] for whole, part in spans))
 
     @property
     def whole(self) -> Entry:

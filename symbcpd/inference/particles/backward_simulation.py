@@ -20,20 +20,12 @@ from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY, Arrays
 from symbcpd.inference.kalman.views import axes_for, counting, size_of
-from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian
-from symbcpd.inference.particles.log_densities import RankedLogDensity
+from symbcpd.inference.particles.joint import JointGaussian, RankedLogDensity
+from symbcpd.inference.particles.log_densities import WeightWriter, exponentials, highest_rank, product_of
 from symbcpd.inference.particles.population import Population
-from symbcpd.inference.particles.propagate import (
-    WEIGHT,
-    exponentials,
-    gaussian_elements,
-    gaussian_state,
-    highest_rank,
-    past_of,
-)
+from symbcpd.inference.particles.propagate import WEIGHT, gaussian_state
 from symbcpd.inference.particles.rao_blackwell import Roles
-from symbcpd.inference.particles.running import ANCESTOR, Stages, record_of
-from symbcpd.inference.particles.stages import Stage, StageDerivation
+from symbcpd.inference.particles.running import ANCESTOR, DataSequence, Derivation, Stage, Stages, record_of
 from symbcpd.inference.particles.tiles import TILE, Size, sweep
 from symbcpd.inference.sampling.drawing import Value, elements_of
 from symbcpd.inference.sampling.draws import GRIDS, ProgramDraws
@@ -67,11 +59,7 @@ def _paths_of(node: Node) -> Tensor:
     return Tensor(f"paths of {node.name}", shape, integer=bool(node.states), rows=True)
 
 
-def _recorded(tensor: Tensor) -> Tensor:
-    return Tensor(record_of(tensor.name), tensor.shape, integer=tensor.integer, rows=True)
-
-
-class _Link(GaussianWeightWriter):
+class _Link(WeightWriter):
     """For one path and one particle: the density of the path's later steps, and its values in this step."""
 
     def __init__(self, population: Population) -> None:
@@ -82,27 +70,18 @@ class _Link(GaussianWeightWriter):
             for tensor in gaussian_state(roles):
                 scope = axes_for(tensor.shape)
                 self.block.set(tensor[scope], self._held(tensor, *scope))
-            capacity = sum(
-                node.size or 1 for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd)
-            )
-            self.joint = JointGaussian(self.block, *gaussian_elements(roles, 1), capacity, roles.lacks_noise)
+            joining = (node for later, node, cpd, _ in readers if self._reads_gaussian(later, cpd))
+            capacity = sum(node.size or 1 for node in joining)
+            self.joint = JointGaussian(self.block, *roles.gaussian_elements(1), capacity, roles.lacks_noise)
         weights = [weight for reader in readers for weight in self._weigh_later(*reader)]
-        self.weight = RankedLogDensity(
-            *(
-                self.block.name(sp.Add(*parts))
-                for parts in zip(RankedLogDensity(sp.S.Zero), *weights, strict=True)
-            )
-        )
+        self.weight = RankedLogDensity(*map(self.block.name, product_of(weights)))
         self._later, nodes = 0, roles.network.nodes
         self.values = self._draw_summed() if roles.summed else {}
         if roles.held:
-            counters = (KEY[()], t, _OPTION)
-            drawn = self.joint.sample(
-                lambda c: ProgramDraws(self.block, counters, GRIDS[0], (c, _PATH)).normal()
-            )
-            self.values |= {
-                name: tuple(drawn[each] for each in self.value(nodes[name])) for name in roles.held
-            }
+            key = KEY[()], t, _OPTION
+            drawn = self.joint.sample(lambda c: ProgramDraws(self.block, key, GRIDS[0], (c, _PATH)).normal())
+            for name in roles.held:
+                self.values[name] = tuple(drawn[each] for each in self.value(nodes[name]))
         self.values |= {name: self.value(nodes[name]) for name in roles.latent if name not in self.values}
 
     def _readers(self) -> Iterator[tuple[int, Node, Cpd, sp.Basic]]:
@@ -126,14 +105,14 @@ class _Link(GaussianWeightWriter):
         label, value = f"{self.roles.cpds(node.name).index(cpd)} {node.name}", self.value(node)
         if self._reads_gaussian(later, cpd):
             seen = tuple(self.block.name(where(applies, each, sp.nan)) for each in value)
-            return self.join(node, cpd, label, seen, is_incomplete=True, needed=applies)
+            return self.join(node, cpd, label, seen, True, applies)
         is_incomplete = node.name in self.roles.incomplete and node.name not in self.roles.latent
         parts = self.weigh(cpd, label, value, is_incomplete)
         return [RankedLogDensity(*(part if part == 0 else where(applies, part, 0) for part in parts))]
 
     def _held(self, tensor: Tensor, *index: sp.Expr | int) -> Entry:
         stack, (tile, lane) = self.population.stack_of(tensor), _SOURCE
-        return _recorded(stack.tensor)[(t, tile, 0, stack.members.index(tensor), *index, lane)]
+        return record_of(stack.tensor)[(t, tile, 0, stack.members.index(tensor), *index, lane)]
 
     def value(self, variable: Variable) -> Value:
         roles, node, ahead = self.roles, self.network.nodes[variable.name], self._later - variable.lag
@@ -141,14 +120,13 @@ class _Link(GaussianWeightWriter):
         if node.name not in roles.latent:
             return elements_of(column_of(node), t + ahead)
         if ahead > 0:
-            return tuple(
-                self._copy(_paths_of(node)[t + ahead, TILE, at, batch_index(_SIZE.lane)]) for at in span
-            )
+            paths, lane = _paths_of(node), batch_index(_SIZE.lane)
+            return tuple(self._copy(paths[t + ahead, TILE, at, lane]) for at in span)
         if node.name in roles.held:
             return node.lagged(1 - ahead).symbols
         if node.name in roles.summed:
             return (axis_of(node.lagged(1 - ahead)),)
-        return tuple(self._copy(self._held(past_of(roles, node), -ahead, at)) for at in span)
+        return tuple(self._copy(self._held(roles.past_of(node), -ahead, at)) for at in span)
 
     def _copy(self, entry: Entry) -> Entry:
         return self.block.set(self.block.new("value", (), integer=entry.tensor.integer), entry)
@@ -157,13 +135,9 @@ class _Link(GaussianWeightWriter):
         """Sum the particle's finite states out of the weight, and draw them given the path."""
         block, states = self.block, self.population.summed
         own = block.let("own", states, self._held(WEIGHT, *states))
-        log_weight, rank = highest_rank(
-            block, RankedLogDensity(block.name(own + self.weight.log_weight), self.weight.rank)
-        )
-        (weights, top), (own_weights, own_top) = (
-            exponentials(block, log_weight, ()),
-            exponentials(block, own, ()),
-        )
+        log_weight, rank = highest_rank(block, block.name(own + self.weight.log_weight), self.weight.rank)
+        weights, top = exponentials(block, log_weight, ())
+        own_weights, own_top = exponentials(block, own, ())
         ratio = block.let("sum", (), weights, "sum") / block.let("sum", (), own_weights, "sum")
         self.weight = RankedLogDensity(block.name(top - own_top + sp.log(ratio)), rank)
         rates = block.let("rates", states, weights / -sp.log(Draw(KEY[()], t, _OPTION, -1, *states, _PATH)))
@@ -186,18 +160,17 @@ def _propose(block: Block, bounds: Tensor) -> Entry:
     return number
 
 
-def derive(population: Population) -> StageDerivation:
+def _derive(population: Population) -> tuple[Derivation, Any]:
     """The program that draws up to `PATHS_AT_ONCE` paths from a filter's records."""
     roles, size, lane, link = population.roles, population.size, _SIZE.lane, _Link(population)
     lift = Vmap(link.block.statements, [lane], {part.tensor: (lane,) for part in _SOURCE})
     source = tuple(map(lift, _SOURCE))
-    for_all, own = split_invariant(
-        lift.statements, {TILE.tensor, _OPTION.tensor, *(part.tensor for part in source)}
-    )
+    varying = {TILE.tensor, _OPTION.tensor, *(part.tensor for part in source)}
+    for_all, own = split_invariant(lift.statements, varying)
     block = link.block.sibling()
     block.statements += for_all
     bounds = Tensor("bounds", [size.tiles * size.lanes], rows=True)
-    ancestors = _recorded(Tensor(ANCESTOR, (size.tiles, size.lanes), integer=True))
+    ancestors = record_of(Tensor(ANCESTOR, (size.tiles, size.lanes), integer=True))
     chosen = tuple(_SIZE.new(block, "chosen", integer=True) for _ in source)
     log_weight, rank = (block.new(name, (lane,)) for name in ("log weight", "rank"))
     options = 1 + _PROPOSALS * (reach_of(roles) <= LONGEST_LINK)
@@ -209,9 +182,8 @@ def derive(population: Population) -> StageDerivation:
         each.statements += own
         new = RankedLogDensity(*map(lift, link.weight))
         threshold = -sp.log(Draw(KEY[()], t, _OPTION, -3, _SIZE.number))
-        is_better = less(rank, new.rank) | (
-            equal(rank, new.rank) & less(log_weight, new.log_weight + threshold)
-        )
+        is_likelier = less(log_weight, new.log_weight + threshold)
+        is_better = less(rank, new.rank) | (equal(rank, new.rank) & is_likelier)
         # Rounding may hide that a point mass fits the ancestor, and then that path stays.
         is_finite = less(size_of(log_weight), sp.oo) & less(size_of(new.log_weight), sp.oo)
         accepted = each.let("accepted", (lane,), where(is_first, 1, where(is_finite & is_better, 1, 0)))
@@ -221,48 +193,43 @@ def derive(population: Population) -> StageDerivation:
             changes += [(paths[t, TILE, at, lane], lift(element)) for at, element in enumerate(value)]
         for old, value in changes:
             each.set(old, where(less(0, accepted), value, old))
-    columns = [column_of(node) for node in roles.nodes if node.name in roles.observed]
-    records = [_recorded(stack.tensor) for stack in population.stacks]
+    records = [record_of(stack.tensor) for stack in population.stacks]
     program = Program(
         parameters=list(link.parameters),
-        inputs=[KEY, _SIZE.bounds, bounds, ancestors, *records, *columns],
+        inputs=[KEY, _SIZE.bounds, bounds, ancestors, *records, *roles.columns.values()],
         body=[Scan(block.statements, reverse=True)],
         outputs=[_paths_of(roles.network.nodes[name]) for name in roles.latent],
         name="paths",
     )
-    return StageDerivation(program, link)
+    return Derivation(program, link, roles), link.parameters
 
 
 class Backward:
     """Draws paths from the records of a filter whose particles remember every latent node."""
 
     def __init__(self, forward: Stages) -> None:
-        self._population, self._roles = forward.population, forward.population.roles
-        self._stage = Stage(
-            self._roles, forward.settings, self._population.size, partial(derive, self._population)
-        )
+        self._population = population = forward.population
+        self._stage = Stage(population.roles, forward.settings, population.size, partial(_derive, population))
 
-    def __call__(
-        self, records: Arrays, columns: Arrays, particles: int, count: int, rng: np.random.Generator
-    ) -> Arrays:
+    def __call__(self, records: Arrays, sequence: DataSequence, particles: int, count: int) -> Arrays:
         """`count` paths of each wanted node, by (step, element, path)."""
-        nodes, bounds = self._roles.network.nodes, self._bounds(records, particles)
-        inputs = {column_of(nodes[name]).name: column for name, column in columns.items()}
+        roles, bounds = self._population.roles, self._bounds(records, particles)
+        inputs = {column.name: sequence.columns[name] for name, column in roles.columns.items()}
         inputs |= records | {"bounds": bounds}
-        found: dict[str, list[np.ndarray]] = {name: [] for name in self._roles.wanted}
+        found: dict[str, list[np.ndarray]] = {name: [] for name in roles.wanted}
         for done in range(0, count, PATHS_AT_ONCE):
             tiles = _SIZE.divided(min(count - done, PATHS_AT_ONCE))[_SIZE.bounds]
-            inputs |= {KEY.name: rng.integers(2**63, size=1), _SIZE.bounds.name: tiles[None]}
+            inputs |= {KEY.name: sequence.rng.integers(2**63, size=1), _SIZE.bounds.name: tiles[None]}
             outputs = self._stage(inputs, len(bounds))
             for name, parts in found.items():
-                paths = outputs[_paths_of(nodes[name]).name][:, : tiles[-1]].swapaxes(1, 2)
+                paths = outputs[_paths_of(roles.network.nodes[name]).name][:, : tiles[-1]].swapaxes(1, 2)
                 parts.append(paths.reshape(*paths.shape[:2], -1)[..., : count - done])
         return {name: np.concatenate(parts, axis=2) for name, parts in found.items()}
 
     def _bounds(self, records: Arrays, particles: int) -> np.ndarray:
         """The cumulative weights in each step, which end in exactly 1."""
         size = self._population.size
-        logs = records[record_of(self._population.weights.tensor.name)][:, : -(-particles // size.lanes)]
+        logs = records[record_of(self._population.weights.tensor).name][:, : -(-particles // size.lanes)]
         weights = np.exp(logs).reshape(*logs.shape[:2], -1, size.lanes).sum(axis=2)
         sums = weights.reshape(len(logs), -1).cumsum(axis=1)
         bounds = np.ones((len(logs), size.tiles * size.lanes))
@@ -273,9 +240,8 @@ class Backward:
 def path_moments(node: Node, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The frequencies of a finite node's states in these paths, or a numeric node's mean and covariance."""
     if node.states:
-        return np.stack(
-            [(paths[:, 0] == state).mean(axis=1) for state in range(len(node.states))], axis=1
-        ), None
+        frequencies = [(paths[:, 0] == state).mean(axis=1) for state in range(len(node.states))]
+        return np.stack(frequencies, axis=1), None
     offsets = paths - (mean := paths.mean(axis=2))[..., None]
     return mean, offsets @ offsets.swapaxes(1, 2) / paths.shape[2]
 

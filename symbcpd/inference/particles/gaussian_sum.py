@@ -13,26 +13,18 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error, LimitError, ModelError, located
 from symbcpd.inference.core.mixture_reduction import merged_by, owners_for, roots_of
-from symbcpd.inference.core.results import Accuracy, Answer, Names
+from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.kalman.recognition import is_nearly_singular
 from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
 from symbcpd.inference.particles.joint import CANCELLED
-from symbcpd.inference.particles.method import DataSequence, FilterOutcome, ParticleMethod, forward
-from symbcpd.inference.particles.population import NORM, Population
-from symbcpd.inference.particles.propagate import (
-    WEIGHT,
-    choices,
-    gaussian_elements,
-    gaussian_state,
-    past_of,
-    remembered,
-)
+from symbcpd.inference.particles.method import ParticleMethod
+from symbcpd.inference.particles.population import NORM
+from symbcpd.inference.particles.propagate import WEIGHT, gaussian_state
 from symbcpd.inference.particles.rao_blackwell import Roles
-from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
-from symbcpd.inference.particles.stages import Stage, StageDerivation
+from symbcpd.inference.particles.running import DataSequence, Outcome, ParticleFilter, Stage, Stages, joined
 from symbcpd.inference.particles.tiles import Size, Stack
-from symbcpd.inference.particles.weights import INCREMENT, Candidates, estimate_of
+from symbcpd.inference.particles.weights import INCREMENT, estimate_of
 from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.linear_gaussian import is_gaussian, rows_of
@@ -86,23 +78,16 @@ def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
     return triangle[:, order.argsort()] * units
 
 
-class MixtureStages(Stages):
-    def derive(self, each: Candidates) -> StageDerivation:
-        return each.derivation([stack.tensor for stack in each.stacks])
-
-
 class MixtureFilter(ParticleFilter):
     """Keeps at most `components` Gaussians for each joint state of the finite nodes that are carried."""
 
     def __init__(self, stages: Stages, count: int, components: int) -> None:
         super().__init__(stages, count)
-        roles, self._components, self._choices = self.roles, components, len(choices(self.roles))
-        self._finite = {
-            node.name: past_of(roles, node) for node in remembered(roles) if node.name in roles.latent
-        }
+        roles, self._components, self._choices = self.roles, components, len(self.roles.choices())
+        self._finite = {node.name: roles.past_of(node) for node in roles.remembered(latent=True)}
         self._gaussian = gaussian_state(roles)
-        self.elements = gaussian_elements(roles, 0)[0]
-        later = gaussian_elements(roles, 1)[0]
+        self.elements = roles.gaussian_elements(0)[0]
+        later = roles.gaussian_elements(1)[0]
         self.read = [at for at, each in enumerate(later) if not roles.overlaps or each in self.elements]
         """The indices of the elements that later steps read."""
         self.earlier = [self.elements.index(later[at]) for at in self.read] if roles.overlaps else []
@@ -122,7 +107,7 @@ class MixtureFilter(ParticleFilter):
             own = {each.name: inputs[each.name][step : step + 1] for each in self._columns.values()}
             outputs = stage(inputs | own | state | {OFFSET.name: np.array([step])}, 1)
             state = {name: outputs.pop(name) for name in state}
-            tried = {each: self._tried(each, outputs, state) for each in self.population.stacks}
+            tried = {stack: self._tried(stack, outputs, state) for stack in self.population.stacks}
             parts.append(outputs)
             outputs |= {_MERGERS: np.empty(1, object), HEALTH.name: np.array([SOUND])}
             if not math.isfinite(outputs[INCREMENT.name][0]):
@@ -132,10 +117,9 @@ class MixtureFilter(ParticleFilter):
         return joined(parts) | state
 
     def _tried(self, stack: Stack, outputs: Arrays, state: Arrays) -> np.ndarray:
-        name = stack.tensor.name
-        return (
-            outputs.pop(stack.widened("tried").tensor.name) if self.roles.enumerated else state[name].copy()
-        )[0]
+        if self.roles.enumerated:
+            return outputs.pop(stack.widened("tried").tensor.name)[0]
+        return state[stack.tensor.name][0].copy()
 
     def _merge(self, tried: dict[Stack, np.ndarray], state: Arrays) -> Merger:
         """Merge the `tried` candidates, and put the resulting components in `state`."""
@@ -163,10 +147,8 @@ class MixtureFilter(ParticleFilter):
         if self._gaussian:
             means, loadings, variances, *roundings = map(take, self._gaussian)
             covs = loadings.swapaxes(1, 2) @ (variances[..., None] * loadings)
-        read = self.read
-        owners = owners_for(
-            weights**_TEMPER, means[:, read], covs[:, read][..., read], self._components, kinds
-        )
+        read, tempered = self.read, weights**_TEMPER
+        owners = owners_for(tempered, means[:, read], covs[:, read][..., read], self._components, kinds)
         _, first, sizes = np.unique(owners, return_index=True, return_counts=True)
         if self._gaussian and roundings:
             errors = np.sqrt(np.abs(roundings[0].diagonal(axis1=1, axis2=2)))
@@ -218,9 +200,8 @@ class MixtureFilter(ParticleFilter):
             gains = cov[:, then][..., now] @ whiten.swapaxes(1, 2) @ whiten
             means = mean[:, then] + (gains @ (means[own] - mean[:, now])[..., None])[..., 0]
             change = gains @ (covs[own] - cov[:, now][..., now]) @ gains.swapaxes(1, 2)
-            is_lost = (cov[:, then][..., then] + change).diagonal(axis1=1, axis2=2) < _LOST * variances[
-                :, then
-            ]
+            covs = cov[:, then][..., then] + change
+            is_lost = covs.diagonal(axis1=1, axis2=2) < _LOST * variances[:, then]
             is_cut = whiten.any(axis=2).sum(axis=1) < (variances[:, now] > 0).sum(axis=1)
             if step and not self.roles.lacks_noise and (is_lost.any() or is_cut.any()):
                 raise LimitError(
@@ -228,13 +209,11 @@ class MixtureFilter(ParticleFilter):
                     "Narrow the widest priors, or use `filter`."
                 )
             alive, parents = np.unique(merger.parents[kept], return_inverse=True)
-            weights, means, covs = merged_by(parents, weights[kept], means, cov[:, then][..., then] + change)
+            weights, means, covs = merged_by(parents, weights[kept], means, covs)
         return found[::-1]
 
-    def _estimates(
-        self, merger: Merger, alive: np.ndarray, weights: np.ndarray, means: np.ndarray, covs: np.ndarray
-    ) -> Arrays:
-        _, mean, cov = merged_by(np.zeros(len(alive), int), weights, means, covs)
+    def _estimates(self, merger: Merger, alive: np.ndarray, weights: np.ndarray, *moments: Any) -> Arrays:
+        _, mean, cov = merged_by(np.zeros(len(alive), int), weights, *moments)
         found, read = {}, [self.elements[at] for at in self.read]
         for node in map(self.roles.network.node, self.roles.wanted):
             if node.states:
@@ -259,9 +238,8 @@ class MixtureMethod(ParticleMethod):
     def roles(self, wanted: tuple[str, ...], incomplete: frozenset[str], memory: int, records: bool) -> Roles:
         if memory and not records:
             raise Error("a stream of Gaussian mixtures has no `lag`. Use particles, or `smooth`.")
-        roles = Roles(
-            self.network, self.observed, incomplete, wanted, memory=memory, exhaustive=True, overlaps=records
-        )
+        given = self.network, self.observed, incomplete, wanted
+        roles = Roles(*given, memory=memory, exhaustive=True, overlaps=records)
         with located(self.network.source):
             if drawn := (*roles.sampled, *roles.drawn_late):
                 raise ModelError(
@@ -271,36 +249,27 @@ class MixtureMethod(ParticleMethod):
         return roles
 
     def filter_for(self, roles: Roles, records: bool = False, is_tight: bool = False) -> Any:
-        finite = [node for node in remembered(roles) if node.name in roles.latent]
-        components = self.count or _USUAL_COMPONENTS
+        finite, components = roles.remembered(latent=True), self.count or _USUAL_COMPONENTS
         count = components * math.prod(len(node.coordinates) ** roles.depth[node.name] for node in finite)
         tried = math.prod(len(self.network.nodes[name].coordinates) for name in roles.enumerated)
         if count * tried > MAX_CANDIDATES:
+            advice = "Use fewer, or particles."
             raise LimitError(
-                f"a step would make more than {MAX_CANDIDATES:,} components, the limit. "
-                "Use fewer, or particles."
+                f"a step would make more than {MAX_CANDIDATES:,} components, the limit. {advice}"
             )
         size = Size(_LANES, 1 << (max(count // _LANES, 15)).bit_length(), 1)
-        return MixtureFilter(self._memo(self._stages, roles, size, False), count, components)
-
-    def _stages(self, roles: Roles, size: Size, records: bool) -> Stages:
-        return MixtureStages(Population(roles, size), self.settings, records)
+        return MixtureFilter(self._memo(Stages, roles, size, self.settings, False), count, components)
 
     def smooth(self, data: Observations, nodes: Names, lag: int | None) -> Answer:
         if lag == 0:
             return super().smooth(data, nodes, lag)
         run: Any = self._filter(self.wanted(nodes), 1, records=True)
 
-        def work(sequence: DataSequence) -> FilterOutcome:
-            progress, outputs = forward(run, sequence, ())
+        def work(sequence: DataSequence) -> Outcome:
+            progress, outputs = run.filter(sequence, ())
             mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.steps - lag - 1, 0)
             steps = [run.smoothed(mergers[step : step + (lag or 0) + 1], 1)[0] for step in range(early)]
             steps += run.smoothed(mergers[early:], sequence.steps)
-            return FilterOutcome(progress, joined(steps))
+            return progress, joined(steps)
 
         return self.answer(run, self._each(data, work), data.place)
-
-    def accuracy(
-        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: Any
-    ) -> Accuracy:
-        return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})

@@ -1,11 +1,10 @@
 """The particle filter as an engine: likelihood, filtering, smoothing, paths, forecasts and streams."""
 
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from symbcpd.errors import Error, LimitError, located
 from symbcpd.inference.core.description import listing
 from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.missing import extend
-from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
+from symbcpd.inference.core.results import Answer, MeanCov, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.particles.backward_simulation import (
     LONGEST_LINK,
@@ -23,17 +22,9 @@ from symbcpd.inference.particles.backward_simulation import (
     pooled,
     reach_of,
 )
-from symbcpd.inference.particles.degeneracy import (
-    HEALTH,
-    SOUND,
-    VARIANCE,
-    all_particles_died,
-    with_hindsight,
-    with_later_doubts,
-)
-from symbcpd.inference.particles.population import Population
+from symbcpd.inference.particles.degeneracy import HEALTH, SOUND, VARIANCE, with_later_doubts
 from symbcpd.inference.particles.rao_blackwell import Roles
-from symbcpd.inference.particles.running import ParticleFilter, Place, Progress, Stages, joined
+from symbcpd.inference.particles.running import DataSequence, Outcome, ParticleFilter, Place, Stages, joined
 from symbcpd.inference.particles.standard_errors import COALESCENCE, accuracy_of, worst_so_far
 from symbcpd.inference.particles.tiles import Size
 from symbcpd.inference.particles.weights import ESS, estimate_of
@@ -42,27 +33,13 @@ from symbcpd.kernels.runners import fastest_backend
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
-Names = tuple[str, ...] | None
-
 MAX_PARTICLES = 10**8
 _USUAL, _USUAL_WITH_GAUSSIANS = 10_000, 1000
 _REPLICAS = 8
 _MOST_LAGGED, _MOST_IF_OBSERVED = 32, 12  # elements of one node in a particle's Gaussian
 _BLOCKS, _BLOCKS_IF_DISCRETE = 32, 16
-
-
-class DataSequence(NamedTuple):
-    """One sequence of the data, with its own random numbers."""
-
-    columns: Arrays
-    steps: int
-    place: Place
-    rng: np.random.Generator
-
-
-class FilterOutcome(NamedTuple):
-    progress: Progress
-    outputs: Arrays
+ALL = slice(None)
+Work = Callable[[DataSequence], Outcome]
 
 
 class ApproximateMethod:
@@ -76,11 +53,9 @@ class ApproximateMethod:
     def _reason_to_withhold(self, name: str) -> str:
         if self.network.nodes[name].input:
             return "it is an input"
-        return (
-            "it is observed"
-            if self._can_fill(name)
-            else "it is not finite or Gaussian, so it needs particles"
-        )
+        if self._can_fill(name):
+            return "it is observed"
+        return "it is not finite or Gaussian, so it needs particles"
 
     def _can_fill(self, name: str) -> bool:
         """Whether it estimates an observed node where the data has no value."""
@@ -138,17 +113,12 @@ class ParticleMethod(ApproximateMethod):
         if count > MAX_PARTICLES:
             raise LimitError(f"that is more than {MAX_PARTICLES:,} particles, the limit. Use fewer.")
         size = Size.holding(count, _BLOCKS_IF_DISCRETE if roles.is_discrete else _BLOCKS, is_tight or records)
-        return ParticleFilter(self._memo(self._stages, roles, size, records), count)
-
-    def _stages(self, roles: Roles, size: Size, records: bool) -> Stages:
-        return Stages(Population(roles, size), self.settings, records)
+        return ParticleFilter(self._memo(Stages, roles, size, self.settings, records), count)
 
     def _filter(self, wanted: tuple[str, ...], memory: int = 0, records: bool = False) -> ParticleFilter:
         return self.filter_for(self._memo(self.roles, wanted, self.incomplete, memory, records), records)
 
-    def _each(
-        self, data: Observations, work: Callable[[DataSequence], FilterOutcome], place: Place | None = None
-    ) -> list[FilterOutcome]:
+    def _each(self, data: Observations, work: Work, place: Place | None = None) -> list[Outcome]:
         sequences = list(_sequences(data, self.rng, place or data.place))
         threads = min(count_threads(self.settings.threads), len(sequences) - 1)
         first = work(sequences[0])  # alone, so that one thread compiles
@@ -160,36 +130,26 @@ class ParticleMethod(ApproximateMethod):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def answer(
-        self, run: ParticleFilter, outcomes: list[FilterOutcome], place: Place, steps: Any = slice(None)
-    ) -> Answer:
+    def answer(self, run: ParticleFilter, found: list[Outcome], place: Place, steps: Any = ALL) -> Answer:
         """The sequences' outcomes as one answer. Their estimates have no axis of lags and are for `steps`."""
-        outputs = joined([outcome.outputs for outcome in outcomes])
+        ends, outputs = [end for end, _ in found], joined([outputs for _, outputs in found])
         nodes: dict[str, Any] = {}
         for name in run.roles.wanted:
             if (mean := outputs.get(estimate_of(name, "mean"))) is not None:
                 cov = outputs.get(estimate_of(name, "cov"))
                 nodes[name] = mean if cov is None else MeanCov(mean, cov)
-        loglik = float(sum(outcome.progress.loglik for outcome in outcomes))
-        accuracy = self.accuracy(run, [outcome.progress for outcome in outcomes], outputs, place, steps)
-        return Answer(loglik, nodes, self._withheld, accuracy)
-
-    def accuracy(
-        self, run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: Any
-    ) -> Accuracy:
-        return accuracy_of(run, ends, outputs, place, steps)
+        loglik = float(sum(end.loglik for end in ends))
+        return Answer(loglik, nodes, self._withheld, accuracy_of(run, ends, outputs, place, steps))
 
     def loglik(self, data: Observations) -> Answer:
         """The estimated log-likelihood. It is -inf, with a warning, if no particle allows some step."""
         run = self._filter(())
 
-        def work(sequence: DataSequence) -> FilterOutcome:
-            progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], (), sequence.place)
+        def work(sequence: DataSequence) -> Outcome:
+            progress, outputs = run.advance(run.start(sequence.rng), *sequence[:2], (), sequence.place)
             unreached = (0, sequence.steps - progress.steps)
             ess = np.pad(outputs[ESS.name], unreached, constant_values=np.nan)
-            return FilterOutcome(
-                progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)}
-            )
+            return progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)}
 
         return self.answer(run, self._each(data, work), data.place)
 
@@ -202,14 +162,14 @@ class ParticleMethod(ApproximateMethod):
             return self._smooth_backward(data, self.wanted(nodes))
         run = self._filter(self.wanted(nodes), lag and lag + 1)
 
-        def work(sequence: DataSequence) -> FilterOutcome:
-            progress, outputs = forward(run, sequence, run.roles.wanted)
+        def work(sequence: DataSequence) -> Outcome:
+            progress, outputs = run.filter(sequence, run.roles.wanted)
             steps = np.arange(sequence.steps)
             later = np.minimum(steps + lag, sequence.steps - 1)
             outputs[HEALTH.name] = with_later_doubts(outputs[HEALTH.name], later)
             if lag:
                 outputs[COALESCENCE] = outputs[VARIANCE.name][later] - outputs[VARIANCE.name]
-            return FilterOutcome(progress, _at_lags(outputs, later, later - steps))
+            return progress, _at_lags(outputs, later, later - steps)
 
         return self.answer(run, self._each(data, work), data.place)
 
@@ -218,23 +178,21 @@ class ParticleMethod(ApproximateMethod):
         run = self._filter(wanted, 1, records=True)
         backward, count = self._memo(Backward, run.stages), min(run.count, PATHS_AT_ONCE)
 
-        def work(sequence: DataSequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> Outcome:
             moments: dict[str, list[Any]] = {name: [] for name in wanted}
             ess, health = np.full(sequence.steps, np.inf), np.full(sequence.steps, SOUND)
             for _ in range(_REPLICAS):
-                progress, records = forward(run, sequence, ())
+                progress, records = run.filter(sequence, ())
                 ess, health = np.minimum(ess, records[ESS.name]), np.maximum(health, records[HEALTH.name])
-                paths = backward(records, sequence.columns, run.count, count, sequence.rng)
+                paths = backward(records, sequence, run.count, count)
                 del records
                 for name in wanted:
                     moments[name].append(path_moments(self.network.nodes[name], paths[name]))
-            outputs = {
-                ESS.name: ess,
-                HEALTH.name: with_later_doubts(health, -1 if run.roles.is_linked else np.arange(len(ess))),
-            }
+            health = with_later_doubts(health, -1 if run.roles.is_linked else np.arange(len(ess)))
+            outputs = {ESS.name: ess, HEALTH.name: health}
             for name, found in moments.items():
                 outputs |= {estimate_of(name, part): value for part, value in pooled(found, count).items()}
-            return FilterOutcome(progress, outputs)
+            return progress, outputs
 
         return self.answer(run, self._each(data, work), data.place)
 
@@ -243,17 +201,15 @@ class ParticleMethod(ApproximateMethod):
         run = self._filter(wanted, 1, records=True)
         backward, found = self._memo(Backward, run.stages), {name: f"paths of {name}" for name in wanted}
 
-        def work(sequence: DataSequence) -> FilterOutcome:
-            progress, records = forward(run, sequence, ())
-            paths = backward(records, sequence.columns, run.count, count, sequence.rng)
-            return FilterOutcome(progress, _per_step(records) | {found[name]: paths[name] for name in wanted})
+        def work(sequence: DataSequence) -> Outcome:
+            progress, records = run.filter(sequence, ())
+            paths = backward(records, sequence, run.count, count)
+            return progress, _per_step(records) | {found[name]: paths[name] for name in wanted}
 
         outcomes = self.with_options(self.count, np.random.default_rng(seed))._each(data, work)
-        paths = joined([outcome.outputs for outcome in outcomes])
-        nodes = {
-            name: np.swapaxes(paths[label], 1, 2) if self.network.nodes[name].size else paths[label][:, 0]
-            for name, label in found.items()
-        }
+        paths = joined([outputs for _, outputs in outcomes])
+        nodes = {name: paths[label].swapaxes(1, 2) for name, label in found.items()}
+        nodes |= {name: each[..., 0] for name, each in nodes.items() if not self.network.nodes[name].size}
         return self.answer(run, outcomes, data.place)._replace(nodes=nodes)
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
@@ -261,40 +217,32 @@ class ParticleMethod(ApproximateMethod):
         run = self.filter_for(self._memo(self.roles, wanted, self._measured, 0, False))
         extended, ahead, place = extend(data, steps, inputs)
 
-        def work(sequence: DataSequence) -> FilterOutcome:
+        def work(sequence: DataSequence) -> Outcome:
             seen = sequence.steps - steps
-            progress, past = forward(run, sequence._replace(steps=seen), ())
+            progress, past = run.filter(sequence._replace(steps=seen), ())
             future = {name: column[seen:] for name, column in sequence.columns.items()}
             outputs = run.advance(progress, future, steps, wanted, sequence.place)[1]
-            return FilterOutcome(
-                progress, _at_lags(outputs, slice(None), 0) | joined([_per_step(past), _per_step(outputs)])
-            )
+            return progress, _at_lags(outputs, ALL, 0) | joined([_per_step(past), _per_step(outputs)])
 
         return self.answer(run, self._each(extended, work, place), place, ahead)
 
     def stream(self, lag: int) -> "ParticleStream":
         roles = self._memo(self.roles, self._unknown(frozenset()), self.incomplete, lag and lag + 1, False)
-        return ParticleStream(self, self.filter_for(roles, is_tight=True), lag, _key(self.rng.spawn(1)[0]))
+        return ParticleStream(self, self.filter_for(roles, is_tight=True), lag)
 
     def describe(self) -> str:
         run = self._filter(self.wanted(None))
         roles = run.roles
         guided = [name for name in roles.sampled if roles.guides(name, roles.reach)]
+        drawn = (name for name in roles.latent if name in roles.sampled or name not in roles.inner)
+        exact = [*roles.summed, *(name for name in roles.gaussian if name not in roles.drawn_late)]
         facts = {
             "method": f"{self.name} (estimated), with {run.count:,} particles",
             "observed": ", ".join(self.observed),
-            "sampled": ", ".join(
-                name
-                for name in roles.latent
-                if name in roles.sampled or name not in roles.inner
-                if name not in guided
-            ),
+            "sampled": ", ".join(name for name in drawn if name not in guided),
             "guided": _listed([*guided, *roles.drawn_late], "drawn given the evidence on it"),
             "enumerated": _listed(roles.enumerated, "each particle tries every state"),
-            "exact": _listed(
-                [*roles.summed, *(name for name in roles.gaussian if name not in roles.drawn_late)],
-                "integrated out given a particle",
-            ),
+            "exact": _listed(exact, "integrated out given a particle"),
             "resampling": "Fearnhead-Clifford: each history is kept once or dropped"
             if roles.is_discrete
             else "systematic, when the effective sample size is under half",
@@ -314,8 +262,9 @@ class BootstrapMethod(ParticleMethod):
 class ParticleStream:
     """A particle filter that takes its data a few steps at a time."""
 
-    def __init__(self, method: ParticleMethod, run: ParticleFilter, lag: int, key: int) -> None:
-        self._method, self._run, self._lag, self._progress = method, run, lag, run.start(key)
+    def __init__(self, method: ParticleMethod, run: ParticleFilter, lag: int) -> None:
+        self._method, self._run, self._lag = method, run, lag
+        self._progress = run.start(method.rng.spawn(1)[0])
         self._variances = np.empty(0)
         """The `VARIANCE` after each of the last `lag` steps."""
         self._worst: Arrays = {}
@@ -328,17 +277,16 @@ class ParticleStream:
             return f"row {at + 1} of the stream"
 
         progress, outputs = run.advance(self._progress, data.columns, data.rows, run.roles.wanted, place)
-        if progress.loglik == -math.inf:
-            raise all_particles_died(place(progress.steps - 1))
+        progress.check_alive(place)
         steps = np.arange(-min(self._lag, done), data.rows)
         later = np.minimum(steps + self._lag, data.rows - 1)
         if self._lag:
             variances = np.append(variances, outputs[VARIANCE.name])
             outputs[COALESCENCE] = outputs[VARIANCE.name][later] - variances
-        outcome = FilterOutcome(progress, _at_lags(outputs, later, later - steps) | self._worst)
-        answer = self._method.answer(run, [outcome], lambda at: place(done + at), later)
+        outputs = _at_lags(outputs, later, later - steps) | self._worst
+        answer = self._method.answer(run, [(progress, outputs)], lambda at: place(done + at), later)
         self._progress, self._variances = progress, variances[-self._lag :]
-        self._worst = {name: each[-1] for name, each in worst_so_far(run.roles, outcome.outputs).items()}
+        self._worst = {name: each[-1] for name, each in worst_so_far(run.roles, outputs).items()}
         return answer
 
 
@@ -353,26 +301,12 @@ def _listed(names: Any, meaning: str) -> str:
     return f"{', '.join(names)} ({meaning})" if names else ""
 
 
-def _key(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**63))
-
-
 def _sequences(data: Observations, rng: np.random.Generator, place: Place) -> Iterator[DataSequence]:
     start = 0
     for steps, own in zip(data.lengths.tolist(), rng.spawn(len(data.lengths)), strict=True):
         columns = {name: column[start : start + steps] for name, column in data.columns.items()}
         yield DataSequence(columns, steps, lambda step, start=start: place(start + step), own)  # type: ignore[misc]
         start += steps
-
-
-def forward(run: ParticleFilter, sequence: DataSequence, reported: tuple[str, ...]) -> FilterOutcome:
-    """Filter a whole sequence, with estimates of the `reported` nodes. Raises if every particle dies."""
-    progress, outputs = run.advance(run.start(_key(sequence.rng)), *sequence[:2], reported, sequence.place)
-    if progress.loglik == -math.inf:
-        raise all_particles_died(sequence.place(progress.steps - 1))
-    if not run.roles.is_discrete:
-        outputs[HEALTH.name] = with_hindsight(outputs[HEALTH.name], outputs[ESS.name], run.count)
-    return FilterOutcome(progress, outputs)
 
 
 def _per_step(outputs: Arrays) -> Arrays:

@@ -8,7 +8,7 @@ from symbcpd.caching import cached_property
 from symbcpd.inference.core.problem import axis_of
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import COLLAPSES, WATCHED
-from symbcpd.inference.particles.propagate import WEIGHT, gaussian_state, lagged, past_of, remembered
+from symbcpd.inference.particles.propagate import WEIGHT, gaussian_state
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.tiles import Size, Stack, stacked
 from symbcpd.kernels.ir.program import Axis, Tensor
@@ -35,21 +35,17 @@ class Population:
     @cached_property
     def summed(self) -> tuple[Axis, ...]:
         """The axes of the earlier states of the nodes that are summed out."""
-        return tuple(map(axis_of, lagged(self.roles, self.roles.summed, 1)))
+        return tuple(map(axis_of, self.roles.lagged(self.roles.summed, 1)))
 
     @cached_property
     def shared(self) -> list[Tensor]:
         """The earlier values that the data gives, and so are the same for all particles."""
-        return [
-            past_of(self.roles, node) for node in remembered(self.roles) if node.name not in self.roles.latent
-        ]
+        return [self.roles.past_of(node) for node in self.roles.remembered(latent=False)]
 
     @cached_property
     def values(self) -> list[Stack]:
         """All that a particle carries but its weight."""
-        tensors = [
-            past_of(self.roles, node) for node in remembered(self.roles) if node.name in self.roles.latent
-        ]
+        tensors = [self.roles.past_of(node) for node in self.roles.remembered(latent=True)]
         tensors += gaussian_state(self.roles)
         return stacked("state", self.size, {tensor: (tensor.shape, tensor.integer) for tensor in tensors})
 
@@ -83,10 +79,8 @@ class Population:
         state = {tensor: np.zeros(tensor.shape, tensor.dtype) for tensor in self.state}
         state |= self.size.divided(count)
         state[self.edges] = firsts = state[self.size.firsts]
-        sizes = np.diff(firsts)
-        alive, shares = (
-            (firsts[:-1][sizes > 0], sizes[sizes > 0]) if self.roles.is_discrete else (np.arange(count), 1)
-        )
+        sizes, is_discrete = np.diff(firsts), self.roles.is_discrete
+        alive, shares = (firsts[:-1][sizes > 0], sizes[sizes > 0]) if is_discrete else (np.arange(count), 1)
         tiles, *_, lanes = self.weights.where(WEIGHT, alive)
         state[self.weights.tensor] -= np.inf
         weights = state[self.weights.tensor].reshape(self.size.tiles, -1, self.size.lanes)

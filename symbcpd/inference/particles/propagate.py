@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.conditions import equal, less
+from symbcpd.inference.core.conditions import equal
 from symbcpd.inference.core.problem import axis_of, column_of
 from symbcpd.inference.core.runtime import KEY
 from symbcpd.inference.kalman.views import axes
-from symbcpd.inference.particles.joint import GaussianWeightWriter, JointGaussian, carried_gaussian
-from symbcpd.inference.particles.log_densities import RankedLogDensity
-from symbcpd.inference.particles.missed_peaks import has_unwatched_peak, probes, sensors_of
+from symbcpd.inference.particles.degeneracy import has_unwatched_peak, probes, sensors_of
+from symbcpd.inference.particles.joint import JointGaussian, RankedLogDensity, carried_gaussian
+from symbcpd.inference.particles.log_densities import WeightWriter, exponentials, highest_rank, product_of
 from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
 from symbcpd.inference.sampling.drawing import OptimalProposal, Value, elements_of, guide_of
 from symbcpd.inference.sampling.draws import ProgramDraws, SamplingGrid
@@ -37,56 +37,14 @@ class Reported(NamedTuple):
     covariance: Tensor | None
 
 
-def past_of(roles: Roles, node: Node) -> Tensor:
-    """The tensor with a node's earlier values, by (lag - 1, element)."""
-    return Tensor(f"past {node.name}", (roles.depth[node.name], node.size or 1), integer=bool(node.states))
-
-
-def remembered(roles: Roles) -> list[Node]:
-    """The nodes that are carried as values."""
-    integrated = {*roles.summed, *roles.held}
-    return [node for node in roles.nodes if roles.depth[node.name] and node.name not in integrated]
-
-
-def lagged(roles: Roles, names: Sequence[str], first: int) -> list[Variable]:
-    """Each of these nodes at as many lags as are carried, from lag `first` on."""
-    nodes = roles.network.nodes
-    return [nodes[name].lagged(first + lag) for name in names for lag in range(roles.depth[name])]
-
-
-def gaussian_elements(roles: Roles, first: int) -> tuple[list[sp.Symbol], list[sp.Symbol]]:
-    """The symbols of the core and the trail of the `carried_gaussian`, with lags from `first` on."""
-    core: list[sp.Symbol] = []
-    trail: list[sp.Symbol] = []
-    for node in map(roles.network.node, roles.held):
-        for lag in range(roles.depth[node.name]):
-            (core if lag < roles.core[node.name] else trail).extend(node.lagged(first + lag).symbols)
-    return core, trail
-
-
-def trailing(roles: Roles) -> list[Node]:
-    """The Gaussian nodes that are remembered for longer than they are read."""
-    return [roles.network.nodes[name] for name in roles.held if roles.depth[name] > roles.core[name]]
-
-
-def rest_of(roles: Roles, node: Node) -> Tensor:
-    """By (lag - 1, element, element), the part of a trailing node's covariance that data cannot reduce."""
-    return Tensor(f"rest {node.name}", (roles.depth[node.name], *[node.size or 1] * 2))
-
-
 def gaussian_state(roles: Roles) -> list[Tensor]:
     """The tensors of the `carried_gaussian`, and then each `rest_of`."""
-    core, trail = gaussian_elements(roles, 1)
+    core, trail = roles.gaussian_elements(1)
     carried = carried_gaussian(len(core), len(trail), roles.lacks_noise)
-    return [*carried, *(rest_of(roles, node) for node in trailing(roles))]
+    return [*carried, *(roles.rest_of(node) for node in roles.trailing())]
 
 
-def choices(roles: Roles) -> list[tuple[int, ...]]:
-    """The joint states of the enumerated nodes."""
-    return list(np.ndindex(*(len(roles.network.nodes[name].coordinates) for name in roles.enumerated)))
-
-
-class ParticleStep(GaussianWeightWriter):
+class ParticleStep(WeightWriter):
     """The statements for one particle at one `step`, which `weights` then maps over all particles.
 
     `particle` is its number, which keys its random draws. A hidden node without children gets a value only if
@@ -105,12 +63,11 @@ class ParticleStep(GaussianWeightWriter):
         self._guides: set[str] = set()
         self._doubts: list[sp.Expr] = []
         self.sensors, self.probes = sensors_of(roles), dict[int, list[Entry]]()
-        needed = {*roles.inner, *reported}
+        self._needed = needed = {*roles.inner, *reported}
         nodes = [node for node in roles.nodes if node.name in needed or node.name in roles.observed]
-        self._needed = needed
         self._joined = [node for node in nodes if self._joins(node)]
         if capacity := sum(node.size or 1 for node in self._joined):
-            self.joint = JointGaussian(self.block, *gaussian_elements(roles, 1), capacity, roles.lacks_noise)
+            self.joint = JointGaussian(self.block, *roles.gaussian_elements(1), capacity, roles.lacks_noise)
         numbers = {name: at for at, name in enumerate(roles.network.order)}
         for node in nodes:
             self._use_draws_of(numbers[node.name])
@@ -119,22 +76,19 @@ class ParticleStep(GaussianWeightWriter):
         as_values = (node for node in self._joined if node.name in needed & roles.as_values)
         self._draw_elements([symbol for node in as_values for symbol in node.symbols])
         self.reported = {name: self._reported(roles.network.nodes[name]) for name in reported}
-        self.next = {
-            past_of(roles, node): self._window(node, roles.depth[node.name]) for node in remembered(roles)
-        }
+        windows = ((node, self._window(node, roles.depth[node.name])) for node in roles.remembered())
+        self.next = {roles.past_of(node): window for node, window in windows}
         """The next value of each tensor that is carried, but for the weight."""
         if state := gaussian_state(roles):
-            carried = self.joint.carry(*gaussian_elements(roles, 0))
-            rests = (self._covariances(node, roles.depth[node.name]) for node in trailing(roles))
+            carried = self.joint.carry(*roles.gaussian_elements(0))
+            rests = (self._covariances(node, roles.depth[node.name]) for node in roles.trailing())
             self.next |= zip(state, [*carried, *rests], strict=True)
         self.possible = self.block.let("possible", (), sp.Add(*self._log_probabilities))
         """The log weight from the finite states alone. Where it is -oo, invalid parameters are no fault."""
         spoilt = (where(equal(check.broken, 0), 0, sp.nan) for check in self.checks if check.is_silent)
-        log_weight = sp.Add(self.possible, *(weight.log_weight for weight in self._weights), *spoilt)
-        self.log_weight = self.block.let(
-            "log weight", (), where(equal(self.possible, -sp.oo), -sp.oo, log_weight)
-        )
-        self.rank = sp.Add(*(weight.rank for weight in self._weights))
+        evidence, self.rank = product_of(self._weights)
+        log_weight = where(equal(self.possible, -sp.oo), -sp.oo, sp.Add(self.possible, evidence, *spoilt))
+        self.log_weight = self.block.let("log weight", (), log_weight)
         self._doubts += self.joint.ranks.doubts if capacity and self.joint.ranks else []
         self.doubt = self.block.name(sp.Add(*self._doubts))
         """Positive if a weight may be wrong in a way that nothing can measure."""
@@ -157,7 +111,7 @@ class ParticleStep(GaussianWeightWriter):
             return self._values[node.name]
         if not variable.lag or node.name in roles.held:
             return tuple(self._drawn.get(symbol, symbol) for symbol in variable.symbols)
-        return tuple(past_of(roles, node)[variable.lag - 1, at] for at in range(node.size or 1))
+        return tuple(roles.past_of(node)[variable.lag - 1, at] for at in range(node.size or 1))
 
     def _data(self, node: Node) -> Value | None:
         is_seen = node.name in self.roles.observed and self.step != PRIOR_STEP
@@ -173,7 +127,9 @@ class ParticleStep(GaussianWeightWriter):
         if name in roles.summed or name in roles.enumerated:
             self._try_each_state(node, cpd, data)
         elif node in self._joined:
-            self._join(node, cpd, data)
+            is_skipped = data is not None and is_incomplete and name not in self._needed
+            needed = ~sp.And(*map(missing, data or ())) if is_skipped else sp.true
+            self._weights += self.join(node, cpd, name, data, is_incomplete, needed)
             if name in roles.inner and name not in roles.gaussian:
                 self._draw_elements(node.symbols)
             elif name not in roles.latent:
@@ -206,7 +162,7 @@ class ParticleStep(GaussianWeightWriter):
         if node.name in self.roles.summed:
             state = batch_index(axis_of(node))
         else:
-            states = np.array(choices(self.roles))[:, self.roles.enumerated.index(node.name)]
+            states = np.array(self.roles.choices())[:, self.roles.enumerated.index(node.name)]
             state = constant(f"choices {node.name}", states)[CHOICE]
         self._values[node.name] = (state,)
         if cpd is not None:
@@ -230,25 +186,17 @@ class ParticleStep(GaussianWeightWriter):
         prior = block.name(self.weigh(cpd, node.name, (state,)).log_weight)
         own, evidence = len(self.checks), []
         for name, child in zip(guides, children, strict=True):
-            evidence.append(
-                self.weigh(
-                    child, name, self._data(self.network.nodes[name]) or (), name in self.roles.incomplete
-                )
-            )
+            data = self._data(self.network.nodes[name]) or ()
+            evidence.append(self.weigh(child, name, data, name in self.roles.incomplete))
         impossible = equal(prior, -sp.oo)
         for at, check in enumerate(self.checks[earlier:], earlier):
             broken = check.broken if at < own else where(impossible, 0, check.broken)
             self.checks[at] = check._replace(broken=block.let("broken", (), broken, "max"))
-        log_weight = block.name(
-            where(impossible, -sp.oo, sp.Add(prior, *(weight.log_weight for weight in evidence)))
-        )
-        log_weight, rank = highest_rank(
-            block, RankedLogDensity(log_weight, sp.Add(*(weight.rank for weight in evidence)))
-        )
+        fit, rank = product_of(evidence)
+        log_weight, rank = highest_rank(block, block.name(where(impossible, -sp.oo, prior + fit)), rank)
         weights, top = exponentials(block, log_weight, ())
-        self._weights.append(
-            RankedLogDensity(block.name(top + sp.log(block.let("sum", (), weights, "sum"))), rank)
-        )
+        total = block.name(top + sp.log(block.let("sum", (), weights, "sum")))
+        self._weights.append(RankedLogDensity(total, rank))
         return (self.draws.position(weights, state),)
 
     def _looked_up(self, guide: OptimalProposal) -> Value:
@@ -264,36 +212,19 @@ class ParticleStep(GaussianWeightWriter):
 
     def _filled(self, node: Node, cpd: Cpd, data: Value) -> Value:
         """The node's data, with draws in place of its missing elements."""
-        name = self.block.name
-        drawn = self.draw(cpd, node.name, sp.Or(*map(missing, data)))
-        value = tuple(
-            self.block.set(
-                self.block.new("filled", (), integer=bool(node.states)), where(missing(seen), own, seen)
-            )
-            for seen, own in zip(data, drawn, strict=True)
-        )
+        block, is_finite = self.block, bool(node.states)
+        pairs = list(zip(data, self.draw(cpd, node.name, sp.Or(*map(missing, data))), strict=True))
+        filled = (where(missing(seen), own, seen) for seen, own in pairs)
+        value = tuple(block.set(block.new("filled", (), integer=is_finite), each) for each in filled)
         if len(data) == 1:
             self._weights.append(self.weigh(cpd, node.name, data, is_incomplete=True))
             return value
         # The missing elements came from their marginal, which the weight must undo.
-        unobserved = tuple(
-            name(where(missing(seen), own, sp.nan)) for seen, own in zip(data, drawn, strict=True)
-        )
-        whole, part = (
-            self.weigh(cpd, node.name, value),
-            self.weigh(cpd, node.name, unobserved, is_incomplete=True),
-        )
-        unseen = sp.And(*map(missing, data))
-        self._weights.append(
-            RankedLogDensity(*(name(where(unseen, 0, a - b)) for a, b in zip(whole, part, strict=True)))
-        )
+        unobserved = tuple(block.name(where(missing(seen), own, sp.nan)) for seen, own in pairs)
+        whole, unseen = self.weigh(cpd, node.name, value), sp.And(*map(missing, data))
+        parts = zip(whole, self.weigh(cpd, node.name, unobserved, is_incomplete=True), strict=True)
+        self._weights.append(RankedLogDensity(*(block.name(where(unseen, 0, a - b)) for a, b in parts)))
         return value
-
-    def _join(self, node: Node, cpd: Cpd | None, data: Value | None) -> None:
-        is_incomplete = node.name in self.roles.incomplete
-        is_skipped = data is not None and is_incomplete and node.name not in self._needed
-        needed = ~sp.And(*map(missing, data or ())) if is_skipped else sp.true
-        self._weights += self.join(node, cpd, node.name, data, is_incomplete=is_incomplete, needed=needed)
 
     def _draw_elements(self, symbols: Sequence[sp.Symbol]) -> None:
         for symbol in symbols:
@@ -310,7 +241,7 @@ class ParticleStep(GaussianWeightWriter):
             for at in range(1, steps):
                 value = where(equal(lag, at), self.value(node.lagged(at))[0], value)
         elif steps > 1:
-            value = where(equal(lag, 0), value, past_of(self.roles, node)[lag - 1, i])
+            value = where(equal(lag, 0), value, self.roles.past_of(node)[lag - 1, i])
         return self.block.set(self.block.new("window", (lag, i), integer=bool(node.states)), value).tensor
 
     def _reported(self, node: Node) -> Reported:
@@ -322,44 +253,12 @@ class ParticleStep(GaussianWeightWriter):
     def _covariances(self, node: Node, lags: int) -> Tensor:
         """A node's covariance at each lag: the joint Gaussian's part plus any `rest_of`."""
         found = self.joint.covariances(_elements(node, lags))
-        if node not in trailing(self.roles):
+        if node not in self.roles.trailing():
             return found.tensor
         lag, i, j = found.index
-        earlier = where(equal(lag, 0), 0, rest_of(self.roles, node)[lag - 1, i, j])
+        earlier = where(equal(lag, 0), 0, self.roles.rest_of(node)[lag - 1, i, j])
         return self.block.let("covariances", found.index, found + earlier).tensor
 
 
 def _elements(node: Node, lags: int) -> list[tuple[sp.Symbol, ...]]:
     return [node.lagged(lag).symbols for lag in range(lags)]
-
-
-def highest_rank(block: Block, weight: RankedLogDensity) -> RankedLogDensity:
-    """The log weights, with -oo for all but those of the highest possible rank; and that rank. NaN stays."""
-    log_weight, rank = weight
-    if rank.is_number:
-        return weight
-    top = block.let("top rank", (), where(less(-sp.oo, log_weight), rank, 0), "max")
-    return RankedLogDensity(
-        block.let(
-            "log weight",
-            span_of(log_weight),
-            where(less(rank, top) & less(log_weight, sp.oo), -sp.oo, log_weight),
-        ),
-        top,
-    )
-
-
-def exponentials(block: Block, log_weight: sp.Expr, kept: tuple[Axis, ...]) -> tuple[sp.Expr, sp.Expr]:
-    """(exp(log_weight - shift), shift), where the shift is the maximum along the axes not `kept`."""
-    shift = shift_for(block, block.let("top", kept, log_weight, "max"))
-    return block.let("weights", span_of(log_weight), sp.exp(log_weight - shift)), shift
-
-
-def shift_for(block: Block, top: Entry) -> Entry:
-    """The shift that keeps weights in range: `top`, their largest log, or 0 if that is -oo."""
-    return block.let("shift", span_of(top), where(less(-sp.oo, top), top, 0))
-
-
-def span_of(entry: Entry) -> tuple[Axis, ...]:
-    """The axes in an entry's index, in order."""
-    return tuple(each for each in entry.index if isinstance(each, Axis))

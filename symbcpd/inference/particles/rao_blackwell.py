@@ -1,6 +1,6 @@
 """Rao-Blackwellisation: decides which nodes a particle samples, and which it integrates out exactly."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
 from math import prod
@@ -13,7 +13,9 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.mixture_reduction import roots_of
 from symbcpd.inference.core.peaks import peaks_of, residuals_in
+from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.drawing import table_of
+from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
@@ -21,6 +23,7 @@ from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, is_gaussian, is_linear_gaussian, linear, rows_of
 from symbcpd.network.stationary import cpd_at
 from symbcpd.network.tabulate import tabulate, to_floats
+from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import symbolic
 
 PRIOR_STEP = -1
@@ -61,11 +64,9 @@ class Roles:
 
     @cached_property
     def _cpds(self) -> dict[str, list[Cpd | None]]:
-        steps = range(self.reach + 1)
-        return {
-            name: [node.prior, *(cpd_at(self.network, name, step, floats=True) for step in steps)]
-            for name, node in self.network.nodes.items()
-        }
+        steps, nodes = range(self.reach + 1), self.network.nodes
+        later = {name: [cpd_at(self.network, name, step, floats=True) for step in steps] for name in nodes}
+        return {name: [node.prior, *later[name]] for name, node in nodes.items()}
 
     def cpd(self, name: str, step: int) -> Cpd | None:
         return self._cpds[name][min(step, self.reach) - PRIOR_STEP]
@@ -83,15 +84,21 @@ class Roles:
     def cpds(self, name: str) -> list[Cpd]:
         return list(filter(None, dict.fromkeys(self._cpds[name])))
 
+    def _parents(self, name: str) -> list[Variable]:
+        return [parent for cpd in self.cpds(name) for parent in cpd.parents]
+
+    @cached_property
+    def _all_cpds(self) -> list[Cpd]:
+        return [cpd for node in self.nodes for cpd in self.cpds(node.name)]
+
+    @cached_property
+    def columns(self) -> dict[str, Tensor]:
+        return {node.name: column_of(node) for node in self.nodes if node.name in self.observed}
+
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Parents first, and linear-Gaussian evidence as early as can be, so that draws are conditioned on
-        it.
-        """
-        needed = closure(
-            [*self.observed, *self.wanted],
-            lambda name: (parent.name for cpd in self.cpds(name) for parent in cpd.parents),
-        )
+        """Parents first, and linear-Gaussian evidence early, so that draws are conditioned on it."""
+        needed = closure([*self.observed, *self.wanted], lambda name: (p.name for p in self._parents(name)))
         nodes = tuple(self.network.nodes[name] for name in self.network.order if name in needed)
         for node in nodes:
             if node.name not in self.observed and (node.input or node.initial == "given"):
@@ -99,8 +106,7 @@ class Roles:
                 raise ModelError(f"node {node.name!r} {reason}, so it cannot be hidden. Give it a column.")
         turns: dict[str, int] = {}
         for at, node in enumerate(nodes):
-            cpds = self.cpds(node.name)
-            parents = {each.name for cpd in cpds for each in cpd.parents if not each.lag}
+            cpds, parents = self.cpds(node.name), {p.name for p in self._parents(node.name) if not p.lag}
             is_early = node.name in self.observed and all(is_linear_gaussian(cpd, parents) for cpd in cpds)
             turns[node.name] = max(map(turns.__getitem__, parents), default=at) if is_early else at
         return tuple(sorted(nodes, key=lambda node: turns[node.name]))
@@ -109,7 +115,7 @@ class Roles:
     def children(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {node.name: set() for node in self.nodes}
         for name in found:
-            for parent in (parent for cpd in self.cpds(name) for parent in cpd.parents):
+            for parent in self._parents(name):
                 found[parent.name].add(name)
         return found
 
@@ -122,7 +128,7 @@ class Roles:
     def core(self) -> dict[str, int]:
         """For how many of those steps later ones read each node; in a smoother, at least one."""
         found = {node.name: 0 for node in self.nodes}
-        for parent in (parent for name in found for cpd in self.cpds(name) for parent in cpd.parents):
+        for parent in (parent for cpd in self._all_cpds for parent in cpd.parents):
             found[parent.name] = max(found[parent.name], parent.lag)
         for name in self.latent if self.memory else ():
             found[name] = max(found[name], 1) + (self.overlaps and not self._count(name))
@@ -131,31 +137,21 @@ class Roles:
     @cached_property
     def latent(self) -> tuple[str, ...]:
         """The nodes whose values the data lacks, in some step, and a child or the question needs."""
-        return tuple(
-            node.name
-            for node in self.nodes
-            if node.name not in self.observed
-            or node.name in self.wanted
-            or node.prior is not None
-            or (node.name in self.incomplete and self.children[node.name])
-        )
+        needed = {*self.wanted, *(name for name in self.incomplete if self.children.get(name))}
+        known = {name for name in self.observed if self.network.nodes[name].prior is None} - needed
+        return tuple(node.name for node in self.nodes if node.name not in known)
 
     @cached_property
     def inner(self) -> tuple[str, ...]:
         """The latent nodes that have children, or are remembered."""
-        return tuple(
-            name for name in self.latent if self.children[name] or self.depth[name] or self.exhaustive
-        )
+        is_read = {name for name in self.latent if self.children[name] or self.depth[name]}
+        return tuple(name for name in self.latent if name in is_read or self.exhaustive)
 
     @cached_property
     def gaussian(self) -> tuple[str, ...]:
         """The nodes that stay in a particle's joint Gaussian until something needs their values."""
-        held = [
-            name
-            for name in self.inner
-            if not self.bootstrap and all(is_gaussian(row) for cpd in self.cpds(name) for row in rows_of(cpd))
-            if not self.network.nodes[name].states
-        ]
+        real = () if self.bootstrap else (name for name in self.inner if not self.network.nodes[name].states)
+        held = [name for name in real if all(is_gaussian(r) for cpd in self.cpds(name) for r in rows_of(cpd))]
         while idle := self._idle(held):
             held = [name for name in held if name not in idle]
         return tuple(held)
@@ -168,28 +164,20 @@ class Roles:
     def _idle(self, held: list[str]) -> set[str]:
         """The nodes that gain nothing from being `held`: they are drawn before evidence reads them."""
         steady = {node.name: cpd for node in self.nodes if (cpd := self.cpd(node.name, self.reach))}
-        uses = {name: self._uses(cpd, held) for name, cpd in steady.items()}
+        uses = {name: self.uses(cpd, held) for name, cpd in steady.items()}
         drawn = set().union(*(forced for _, forced in uses.values()))
         conditioned = set().union(*(free for name, (free, _) in uses.items() if name in self.observed))
         idle = set()
         for name in held:
             is_drawn = set(self.network.nodes[name].symbols) <= drawn - conditioned
-            known = {
-                lagged
-                for parent in steady[name].numeric
-                for lagged, now in zip(parent.symbols, parent.lagged(0).symbols, strict=True)
-                if now in drawn
-            }
-            if is_drawn and uses[name][0] <= known:
+            pairs = (zip(p.symbols, p.lagged(0).symbols, strict=True) for p in steady[name].numeric)
+            if is_drawn and uses[name][0] <= {lagged for lagged, now in chain(*pairs) if now in drawn}:
                 idle.add(name)
         return idle
 
-    def uses(self, cpd: Cpd) -> tuple[set[sp.Symbol], set[sp.Symbol]]:
-        """The Gaussian elements that the CPD is linear-Gaussian in, and those that it needs drawn."""
-        return self._uses(cpd, self.gaussian)
-
-    def _uses(self, cpd: Cpd, held: Collection[str]) -> tuple[set[sp.Symbol], set[sp.Symbol]]:
-        parents = (each for each in cpd.numeric if each.name in held)
+    def uses(self, cpd: Cpd, held: Collection[str] | None = None) -> tuple[set[sp.Symbol], set[sp.Symbol]]:
+        """The Gaussian (or `held`) elements that the CPD is linear-Gaussian in, and those it needs drawn."""
+        parents = (each for each in cpd.numeric if each.name in (self.gaussian if held is None else held))
         parents = (each for each in parents if not (each.lag and each.name in self.as_values))
         used = [symbol for parent in parents for symbol in parent.symbols if symbol.name in cpd.names]
         free: set[sp.Symbol] = set()
@@ -204,7 +192,7 @@ class Roles:
         if self.as_values or self.bootstrap or self.exhaustive:
             return ()
         found = {name for name in self.inner if self.network.nodes[name].states}
-        joining = {node.name for node in self.nodes if any(self.uses(cpd)[0] for cpd in self.cpds(node.name))}
+        joining = {cpd.variable.name for cpd in self._all_cpds if self.uses(cpd)[0]}
         while spoilt := {name for name in found if self.children[name] & {*self.inner, *joining} - found}:
             found -= spoilt
         size = prod(self._count(name) ** (self.depth[name] + 1) for name in found)
@@ -230,7 +218,7 @@ class Roles:
     @cached_property
     def drawn_late(self) -> tuple[str, ...]:
         """The Gaussian nodes of which some element is drawn when first needed, given the evidence so far."""
-        cpds = [cpd for node in self.nodes for cpd in self.cpds(node.name)]
+        cpds = self._all_cpds
         names = {each.name for cpd in cpds for each in cpd.numeric if self.uses(cpd)[1] & set(each.symbols)}
         return tuple(name for name in self.gaussian if name in names or name in self.as_values)
 
@@ -255,11 +243,10 @@ class Roles:
     def recovers(self) -> bool:
         """Whether particles regain lost mass in time. They do not regain a constant, or a lost mode."""
         drawn = [name for name in (*self.sampled, *self.drawn_late) if not self._count(name)]
-        for cpd in (cpd for node in self.nodes for cpd in self.cpds(node.name) if self.drifts):
+        for cpd in self._all_cpds if self.drifts else ():
             unknown = {symbol for each in cpd.numeric if each.name in drawn for symbol in each.symbols}
-            for row in (
-                rows_of(cpd) if unknown and not cpd.variable.states and cpd.variable.kind != "count" else ()
-            ):
+            is_real = not cpd.variable.states and cpd.variable.kind != "count"
+            for row in rows_of(cpd) if unknown and is_real else ():
                 places = {at for _, at, _ in peaks_of(row) if any(each.free_symbols & unknown for each in at)}
                 places |= {(each,) for *_, each in residuals_in(row) if each.free_symbols & unknown}
                 if len(places) > 1 or any(affine(each, unknown) is None for at in places for each in at):
@@ -285,27 +272,22 @@ class Roles:
         values = self.network.values
         if table := table_of("", values, cpd):
             return bool(np.isin(table.floats, (0, 1)).all())
-        forms = (linear(row, set()) for row in rows_of(cpd))
-        return all(
-            form and all(np.all(tabulate(row[at], cpd.finite, values) == 0) for at, row in enumerate(form[1]))
-            for form in forms
-        )
+        forms: list[Any] = [linear(row, set()) for row in rows_of(cpd)]
+        variances = (row[at] for form in forms for at, row in enumerate(form.covariance))
+        return all(forms) and all(np.all(tabulate(each, cpd.finite, values) == 0) for each in variances)
 
     @cached_property
     def lacks_noise(self) -> bool:
         """Whether a node that joins a particle's Gaussian may have no noise in some direction."""
-        cpds = (cpd for node in self.nodes for cpd in self.cpds(node.name))
-        joining = (cpd for cpd in cpds if cpd.variable.name in self.gaussian or self.uses(cpd)[0])
+        joining = (cpd for cpd in self._all_cpds if cpd.variable.name in self.gaussian or self.uses(cpd)[0])
         return not all(self._is_noisy(cpd, row) for cpd in joining for row in rows_of(cpd))
 
     def _is_noisy(self, cpd: Cpd, row: Distribution) -> bool:
         """Whether a Gaussian's covariance is sure to have full rank."""
         form: Any = linear(row, set())
         size, values = len(form.covariance), self.network.values
-        tables = np.broadcast_arrays(
-            *(tabulate(each, cpd.finite, values) for each in chain(*form.covariance))
-        )
-        entries = np.stack(tables, axis=-1).reshape(-1, size, size)
+        tables = (tabulate(each, cpd.finite, values) for each in chain(*form.covariance))
+        entries = np.stack(np.broadcast_arrays(*tables), axis=-1).reshape(-1, size, size)
         if np.isfinite(covs := to_floats(entries)).all():
             return bool(roots_of(covs)[0].any(axis=-2).all())
         reals = {symbol: sp.Dummy(real=True) for parent in cpd.numeric for symbol in parent.symbols}
@@ -320,21 +302,10 @@ class Roles:
             cpds = self._cpds[name]
             return [cpd and (cpds.index(cpd), *(parent.label for parent in cpd.parents)) for cpd in cpds]
 
-        nodes = tuple(
-            (node.name, node.kind, node.size, node.coordinates, *outlines(node.name)) for node in self.nodes
-        )
+        nodes = tuple((n.name, n.kind, n.size, n.coordinates, *outlines(n.name)) for n in self.nodes)
         given = (getattr(self, each.name) for each in fields(self) if each.name != "network")
-        found = (
-            self.gaussian,
-            self.summed,
-            self.enumerated,
-            self.drawn_late,
-            self.is_discrete,
-            self.constants,
-            self.recovers,
-            self.lacks_noise,
-        )
-        return self.network.order, nodes, *given, *found
+        roles = self.gaussian, self.summed, self.enumerated, self.drawn_late, self.constants
+        return self.network.order, nodes, *given, *roles, self.is_discrete, self.recovers, self.lacks_noise
 
     def _count(self, name: str) -> int:
         return len(self.network.nodes[name].coordinates)
@@ -346,12 +317,8 @@ class Roles:
 
     def guides(self, name: str, step: int) -> list[str]:
         """The observed children on which a sampled finite node's draw can be conditioned in this step."""
-        if (
-            self.bootstrap
-            or not 0 < self._count(name) <= MOST_SUMMED
-            or name in self.observed
-            or step == PRIOR_STEP
-        ):
+        is_hidden = name not in self.observed and step != PRIOR_STEP
+        if self.bootstrap or not is_hidden or not 0 < self._count(name) <= MOST_SUMMED:
             return []
         place, integrated = self._places, {*self.gaussian, *self.summed}
         found = []
@@ -362,6 +329,42 @@ class Roles:
             if last == place[name] and not any(each.name in integrated for each in cpd.parents):
                 found.append(child)
         return found
+
+    def past_of(self, node: Node) -> Tensor:
+        """The tensor with a node's earlier values, by (lag - 1, element)."""
+        return Tensor(f"past {node.name}", (self.depth[node.name], node.size or 1), integer=bool(node.states))
+
+    def remembered(self, latent: bool | None = None) -> list[Node]:
+        """The nodes that are carried as values: all, or those that are or are not `latent`."""
+        integrated = {*self.summed, *self.held}
+        nodes = (node for node in self.nodes if self.depth[node.name] and node.name not in integrated)
+        return [node for node in nodes if latent in (None, node.name in self.latent)]
+
+    def lagged(self, names: Sequence[str], first: int) -> list[Variable]:
+        """Each of these nodes at as many lags as are carried, from lag `first` on."""
+        nodes = self.network.nodes
+        return [nodes[name].lagged(first + lag) for name in names for lag in range(self.depth[name])]
+
+    def gaussian_elements(self, first: int) -> tuple[list[sp.Symbol], list[sp.Symbol]]:
+        """The symbols of the core and the trail of the `carried_gaussian`, with lags from `first` on."""
+        core: list[sp.Symbol] = []
+        trail: list[sp.Symbol] = []
+        for node in map(self.network.node, self.held):
+            for lag in range(self.depth[node.name]):
+                (core if lag < self.core[node.name] else trail).extend(node.lagged(first + lag).symbols)
+        return core, trail
+
+    def trailing(self) -> list[Node]:
+        """The Gaussian nodes that are remembered for longer than they are read."""
+        return [self.network.nodes[name] for name in self.held if self.depth[name] > self.core[name]]
+
+    def rest_of(self, node: Node) -> Tensor:
+        """By (lag - 1, element, element), the part of a trailing node's covariance that no data reduces."""
+        return Tensor(f"rest {node.name}", (self.depth[node.name], *[node.size or 1] * 2))
+
+    def choices(self) -> list[tuple[int, ...]]:
+        """The joint states of the enumerated nodes."""
+        return list(np.ndindex(*(len(self.network.nodes[name].coordinates) for name in self.enumerated)))
 
     @cached_property
     def _places(self) -> dict[str, int]:

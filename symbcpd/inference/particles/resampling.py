@@ -3,14 +3,16 @@
 It is systematic resampling, or where nothing is sampled, Fearnhead and Clifford's.
 """
 
+from typing import Any
+
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.runtime import KEY
-from symbcpd.inference.kalman.views import counting
+from symbcpd.inference.kalman.views import counting, larger
 from symbcpd.inference.particles.degeneracy import VARIANCE, watch
+from symbcpd.inference.particles.log_densities import exponentials, shift_for
 from symbcpd.inference.particles.population import SETTLED_VARIANCE
-from symbcpd.inference.particles.propagate import exponentials, shift_for
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Size, Stack, one_by_one, sweep
 from symbcpd.inference.particles.weights import ESS, Candidates
 from symbcpd.inference.sampling.sampler import OFFSET
@@ -37,19 +39,15 @@ def _place(block: Block, size: Size, number: sp.Expr) -> dict[sp.Expr, sp.Expr]:
     return {TILE: tile, size.lane: _truncated(block, number - tile * size.lanes, size.lane)}
 
 
-def _inherit(
-    block: Block, each: Candidates, sources: list[Stack], place: dict, gain: sp.Expr, is_alive: sp.Basic
-) -> None:
-    """Copy into each lane the candidate at `place`, and add `gain` to its log weight."""
-    *values, (weights, tried) = zip(each.population.stacks, sources, strict=True)
+def _inherit(block: Block, each: Candidates, old: list[Stack], place: dict, gain: Any, alive: Any) -> None:
+    """Copy into each lane the candidate at `place` of `old`, and if `alive` add `gain` to its log weight."""
+    *values, (weights, tried) = zip(each.population.stacks, old, strict=True)
     for stack, source in values:
         block.set(stack.whole(), source.whole(each.choice).xreplace(place))
-    block.set(weights.whole(), where(is_alive, tried.whole(each.choice).xreplace(place) + gain, -sp.oo))
+    block.set(weights.whole(), where(alive, tried.whole(each.choice).xreplace(place) + gain, -sp.oo))
 
 
-def _choice_weights(
-    block: Block, each: Candidates, out: Entry, of: sp.Expr | None = None
-) -> tuple[Entry, Entry]:
+def _choice_weights(block: Block, each: Candidates, out: Entry, of: Any = None) -> tuple[Entry, Entry]:
     """Each candidate's weight, in `out`, on a scale of its choice's own; and a factor for each choice.
 
     Their product is the weight for resampling: the true weight, raised if need be so that each choice has its
@@ -65,9 +63,8 @@ def _choice_weights(
         mass = tile.total((choice,), weights)
     scale = exponentials(block, top, ())[0]
     least = block.let("total", (), mass * scale, "sum") * _RESERVE / choice.size
-    return weights, block.let(
-        "factor", (choice,), where(less(0, mass), sp.Max(scale, least / mass, evaluate=False), 0)
-    )
+    factor = where(less(0, mass), larger(scale, least / mass), 0)
+    return weights, block.let("factor", (choice,), factor)
 
 
 def resample(each: Candidates, keeps_ancestors: bool) -> Entry:
@@ -192,7 +189,8 @@ def fearnhead_clifford(each: Candidates) -> Entry:
     block, size = each.block, each.size
     ancestor = size.new(block, "ancestor", integer=True)
     shares = block.let("shares", (size.block,), each.totals / each.total)
-    block.set(ESS[t], size.count / block.let("even", (), shares**2 / _nonzero_share(size), "sum"))
+    first = _share(size, size.block)
+    block.set(ESS[t], size.count / block.let("even", (), shares**2 / where(less(0, first), first, 1), "sum"))
     watch(block, each.roles, size, ESS[t], sp.true, sp.S.Zero, each.doubt)
     block.set(VARIANCE[t], SETTLED_VARIANCE[()])
     sources, gains = _draw_blocks(block, size, shares)
@@ -202,7 +200,7 @@ def fearnhead_clifford(each: Candidates) -> Entry:
     with counting(block, BLOCK, 0, size.blocks, size.blocks) as own:
         first, source = size.firsts[BLOCK], _truncated(own, sources[BLOCK])
         capacity = own.let("capacity", (), size.firsts[BLOCK + 1] - first)
-        _inclusion_probabilities(own, each, source, capacity, inclusion)
+        _set_inclusion(own, each, source, capacity, inclusion)
         running = own.let("running", (), _uniform(-2, BLOCK))
         with each.each_choice(own) as tried, one_by_one(tried, size, source) as (one, lane):
             # One that no point takes is overwritten by the next.
@@ -222,28 +220,21 @@ def fearnhead_clifford(each: Candidates) -> Entry:
     return ancestor
 
 
-def _nonzero_share(size: Size) -> sp.Expr:
-    return where(less(0, share := _share(size, size.block)), share, 1)
-
-
 def _draw_blocks(block: Block, size: Size, shares: Entry) -> tuple[Tensor, Tensor]:
     """For each block, the block from whose candidates it chooses, and what that adds to their log weights."""
     this, other = size.block, Axis("other", size.blocks)
     sources, gains = _truncated(block, this, this), block.let("gains", (this,), 0)
     with block.when(_restart_families(block, size, shares)) as branch:
         before = branch.let("before", (this,), where(less(other, this), shares.tensor[other], 0), "sum")
-        point = branch.let(
-            "point", (this,), size.firsts[this] / size.count + _uniform(-3) * _share(size, this)
-        )
+        start = size.firsts[this] / size.count
+        point = branch.let("point", (this,), start + _uniform(-3) * _share(size, this))
         is_reached = less(before.tensor[other], point) & less(0, shares.tensor[other])
         branch.set(sources, where(is_reached, other, 0), "max")
         branch.set(gains, sp.log(_share(size, this)) - sp.log(shares.tensor[sources]))
     return sources.tensor, gains.tensor
 
 
-def _inclusion_probabilities(
-    block: Block, each: Candidates, source: sp.Expr, capacity: sp.Expr, inclusion: Entry
-) -> None:
+def _set_inclusion(block: Block, each: Candidates, source: Entry, capacity: Entry, inclusion: Entry) -> None:
     """Set each candidate's inclusion probability, min(1, c * sqrt(weight)), summing to `capacity`.
 
     The square root keeps more of the light candidates, which a surprising observation may yet favour.
@@ -256,14 +247,11 @@ def _inclusion_probabilities(
     is_short, search = _truncated(block, where(less(capacity, alive), 1, 0)), block.sibling()
     with sweep(search, size, source) as tile:
         is_open = less(priorities * scale, 1)
-        certain, rest = (
-            tile.total((), where(is_open, 0, 1)),
-            tile.total((), where(is_open, priorities * scale, 0)),
-        )
+        certain = tile.total((), where(is_open, 0, 1))
+        rest = tile.total((), where(is_open, priorities * scale, 0))
     search.set(is_short, where(less(certain + rest, capacity - sp.S.Half) & less(0, rest), 1, 0))
-    search.set(
-        scale, where(less(0, rest) & less(certain, capacity), scale * (capacity - certain) / rest, scale)
-    )
+    has_room = less(0, rest) & less(certain, capacity)
+    search.set(scale, where(has_room, scale * (capacity - certain) / rest, scale))
     block.statements.append(While(less(0, is_short), search.statements, _MOST_ROUNDS))
     with sweep(block, size, source) as tile:
         tile.set(priorities, where(less(0, priorities), sp.Min(priorities * scale, 1, evaluate=False), 0))

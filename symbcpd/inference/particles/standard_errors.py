@@ -5,25 +5,17 @@ that is known to be too small, and made infinite where the particles have collap
 """
 
 import math
+import warnings
 
 import numpy as np
 
+from symbcpd.errors import CollapseWarning
 from symbcpd.inference.core.results import Accuracy
 from symbcpd.inference.core.runtime import Arrays
-from symbcpd.inference.particles.degeneracy import (
-    COLLAPSED,
-    HEALTH,
-    NEAREST_COLLAPSE,
-    SOUND,
-    VARIANCE,
-    warn_of_collapse,
-    warn_of_few_ancestors,
-)
+from symbcpd.inference.particles.degeneracy import COLLAPSED, HEALTH, NEAREST_COLLAPSE, SOUND, VARIANCE
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ParticleFilter, Place, Progress
 from symbcpd.inference.particles.weights import ESS, estimate_of
-
-StepIndex = slice | np.ndarray
 
 COALESCENCE = "coalescence"
 """For each estimate at a lag, the probability that two particles share an ancestor within that lag."""
@@ -34,26 +26,29 @@ _ROUNDING = 2.0**-40  # the relative error that is stated where the particles ha
 
 
 def accuracy_of(
-    run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: StepIndex
+    run: ParticleFilter, ends: list[Progress], outputs: Arrays, place: Place, steps: slice | np.ndarray
 ) -> Accuracy:
     """The errors and diagnostics for `steps`, with a warning for any collapse.
 
     The estimates in `outputs` are for `steps` alone, and its diagnostics are for all steps.
     """
+    if run.roles.exhaustive:  # What merging Gaussians has cost is not known.
+        return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})
     roles, ess, health = run.roles, outputs[ESS.name], outputs[HEALTH.name]
     coalescence = eldest = outputs.get(COALESCENCE, np.zeros_like(ess[steps]))
     if VARIANCE.name in outputs and roles.constants & {*roles.wanted}:
         eldest = np.fmax(coalescence, outputs[VARIANCE.name][steps])
     collapsed, is_lost = (health == COLLAPSED) | (ess == 0), eldest > _MOST_COALESCENCE
-    if collapsed.any():
-        warn_of_collapse(place(int(collapsed.argmax())), collapsed)
+    if count := int(collapsed.sum()):
+        others = f" and in {count - 1:,} later rows" * (count > 1)
+        what = f"collapsed here{others}, so that few of them or of their ancestors count"
+        _warn(place(int(collapsed.argmax())), what, "give the model heavier tails")
     elif is_lost.any():
-        warn_of_few_ancestors(place(int(np.arange(len(ess))[steps][is_lost.argmax()])))
+        what = "have collapsed onto a few ancestors, too few to tell of values drawn so long ago"
+        _warn(place(int(np.arange(len(ess))[steps][is_lost.argmax()])), what, "shorten any `lag`")
     errors, is_known = {}, (health[steps] == SOUND) & ~is_lost
-    worst = worst_so_far(roles, outputs) if roles.drifts and not roles.recovers else {}
     is_scarce = roles.is_discrete and run.count < _FEW_IF_DISCRETE
-    if is_scarce:
-        worst = worst_so_far(roles, outputs)
+    worst = worst_so_far(roles, outputs) if is_scarce or (roles.drifts and not roles.recovers) else {}
     inflation = max(_inflation(run, end) for end in ends)
     for name in roles.wanted:
         if (error := outputs.get(estimate_of(name, "stderr"))) is not None:
@@ -69,6 +64,12 @@ def accuracy_of(
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[steps], "collapsed": collapsed[steps] | is_lost}
     return Accuracy("estimated", facts, errors)
+
+
+def _warn(place: str, what: str, remedy: str) -> None:
+    effect = "Estimates may be far off, and standard errors that are not known are inf."
+    message = f"{place}: the particles {what}. {effect} Use more particles, or {remedy}."
+    warnings.warn(message, CollapseWarning, stacklevel=2)
 
 
 def _inflation(run: ParticleFilter, end: Progress) -> float:
@@ -117,8 +118,7 @@ def _is_counted(roles: Roles, name: str) -> bool:
 def _error_of_loglik(run: ParticleFilter, ends: list[Progress]) -> float:
     """The root-mean-square error. The log of an unbiased estimate is low by half its variance."""
     loglik = sum(end.loglik for end in ends)
-    is_known = loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)
-    if not is_known:
+    if not (loglik > -math.inf and all(end.misses.latest == -math.inf for end in ends)):
         return math.inf
     variance = sum(run.population.variance(end.state) * _inflation(run, end) ** 2 for end in ends)
     return math.hypot(math.sqrt(variance), variance / 2, _ROUNDING * loglik)

@@ -128,14 +128,10 @@ class Stack:
     members: tuple[Any, ...]
     """The tensors, or the names of nodes."""
 
-    @property
-    def scope(self) -> tuple[Axis, ...]:
-        """Axes for all but the tile, the choice and the lane."""
-        return tuple(Axis(f"own{at}", size) for at, size in enumerate(self.tensor.shape[2:-1]))
-
-    def whole(self, choice: Any = 0, tile: Any = TILE, lane: Any = None) -> Entry:
-        """The entry for all members of one tile and choice."""
-        return self.tensor[(tile, choice, *self.scope, self._lane if lane is None else lane)]
+    def whole(self, choice: Any = 0) -> Entry:
+        """The entry for all members of the current tile and one choice."""
+        scope = (Axis(f"own{at}", size) for at, size in enumerate(self.tensor.shape[2:-1]))
+        return self.tensor[(TILE, choice, *scope, self._lane)]
 
     def member(self, key: Hashable, index: Sequence[Any], choice: Any = 0) -> Entry:
         return self.tensor[(TILE, choice, self.members.index(key), *index, self._lane)]
@@ -144,11 +140,10 @@ class Stack:
     def _lane(self) -> Axis:
         return Axis("lane", self.tensor.shape[-1])
 
-    def widened(self, stem: str, choices: int = 1, *, rows: bool = False) -> "Stack":
+    def widened(self, stem: str, choices: int = 1) -> "Stack":
         """A stack with the same members, a name that starts with `stem`, and this many `choices`."""
-        tiles, _, *rest = self.tensor.shape
-        name, integer = f"{stem} {self.tensor.name}", self.tensor.integer
-        return Stack(Tensor(name, (tiles, choices, *rest), integer=integer, rows=rows), self.members)
+        name, (tiles, _, *rest) = f"{stem} {self.tensor.name}", self.tensor.shape
+        return Stack(Tensor(name, (tiles, choices, *rest), integer=self.tensor.integer), self.members)
 
     def where(self, key: Hashable, particles: np.ndarray, choices: Any = 0) -> tuple[Any, ...]:
         """The NumPy index that picks one member of these particles, with the particles as the first axis."""
@@ -157,16 +152,12 @@ class Stack:
 
 
 def stacked(stem: str, size: Size, tensors: Mapping[Any, tuple[Any, ...]], choices: int = 1) -> list[Stack]:
-    """Group tensors into stacks. `tensors` gives each one's (shape, is integer, anything else that must
-    agree).
-    """
+    """Group tensors into stacks. `tensors` has each one's (shape, is integer, what else must agree)."""
     groups: dict[tuple[Any, ...], list[Hashable]] = {}
     for key, kind in tensors.items():
         groups.setdefault(kind, []).append(key)
-    return [
-        Stack(
-            Tensor(f"{stem} {at}", (size.tiles, choices, len(keys), *shape, size.lanes), integer=integer),
-            tuple(keys),
-        )
-        for at, ((shape, integer, *_), keys) in enumerate(groups.items())
-    ]
+    stacks = []
+    for at, ((own, integer, *_), keys) in enumerate(groups.items()):
+        shape = size.tiles, choices, len(keys), *own, size.lanes
+        stacks.append(Stack(Tensor(f"{stem} {at}", shape, integer=integer), tuple(keys)))
+    return stacks

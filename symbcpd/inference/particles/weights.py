@@ -1,32 +1,22 @@
 """Writes one step for all particles: propagates candidates, normalises weights, and forms estimates."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
-from symbcpd.inference.core.problem import axis_of, column_of
-from symbcpd.inference.core.runtime import KEY
+from symbcpd.inference.core.problem import axis_of
 from symbcpd.inference.kalman.views import axes, axes_for, counting
-from symbcpd.inference.particles.missed_peaks import extremes_of
+from symbcpd.inference.particles.degeneracy import extremes_of
+from symbcpd.inference.particles.log_densities import exponentials, if_highest, shift_for
 from symbcpd.inference.particles.population import NORM, Population
-from symbcpd.inference.particles.propagate import (
-    CHOICE,
-    WEIGHT,
-    ParticleStep,
-    choices,
-    exponentials,
-    lagged,
-    shift_for,
-)
-from symbcpd.inference.particles.stages import StageDerivation
+from symbcpd.inference.particles.propagate import CHOICE, WEIGHT, ParticleStep
 from symbcpd.inference.particles.tiles import BLOCK, TILE, Stack, TileSweep, stacked, sweep
 from symbcpd.inference.sampling.draws import SamplingGrid
-from symbcpd.inference.sampling.sampler import OFFSET
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Axis, Entry, Program, Scan, Tensor, t, where
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, t, where
 from symbcpd.kernels.ir.tensors import axes_of
 from symbcpd.kernels.passes.vmap import Vmap, batch_index, split_invariant
 
@@ -62,33 +52,29 @@ class Candidates:
     """
 
     def __init__(
-        self, population: Population, step: int, reported: tuple[str, ...], grid: SamplingGrid
+        self, population: Population, step: int, reported: Sequence[str], grid: SamplingGrid
     ) -> None:
         self.population, self.roles, self.size = population, population.roles, population.size
         roles, size = self.roles, self.size
         self.step = ParticleStep(roles, step, reported, TILE * size.lanes + batch_index(size.lane), grid)
         self.block = self.step.block.sibling()
-        self.choices = len(choices(roles))
+        self.choices = len(roles.choices())
         self.choice = CHOICE if roles.enumerated else sp.S.Zero
         """The counter of a loop over the choices."""
         nodes = [roles.network.nodes[name] for name in roles.summed]
-        self._summed = tuple(
-            axis_of(node.lagged(lag)) for node in nodes for lag in range(roles.depth[node.name] + 1)
-        )
-        spans: dict[Tensor, Sequence[Axis]] = {
-            tensor: (size.lane,) for stack in population.values for tensor in stack.members
-        }
-        spans[WEIGHT] = (*population.summed, size.lane)
+        variables = (node.lagged(lag) for node in nodes for lag in range(roles.depth[node.name] + 1))
+        self._summed = tuple(map(axis_of, variables))
+        members = (tensor for stack in population.values for tensor in stack.members)
+        spans = dict.fromkeys(members, (size.lane,)) | {WEIGHT: (*population.summed, size.lane)}
         self._lift = Vmap(self.step.block.statements, [*self._summed, size.lane], spans)
-        self.stacks = [
-            stack.widened("tried", self.choices) if roles.enumerated else stack for stack in population.stacks
-        ]
-        self._reported = stacked(
-            "reported", size, {name: self._kind(name) for name in reported}, self.choices
-        )
+        self.stacks = population.stacks
+        if roles.enumerated:
+            self.stacks = [stack.widened("tried", self.choices) for stack in self.stacks]
+        self._kinds = {name: self._kind(name) for name in reported}
+        self._reported = stacked("reported", size, self._kinds, self.choices)
         self._joint_weights = self.new("log weight", self._summed)
         self.weights = self.new("weights") if self._summed else self._joint_weights
-        self.outputs, self._joined = [INCREMENT, ESS, FAULT], dict[str, list[str]]()
+        self.outputs, self.joined = [INCREMENT, ESS, FAULT], dict[str, list[str]]()
         self._weigh(self._propagate())
 
     def new(self, name: str, scope: Sequence[Axis] = ()) -> Entry:
@@ -96,10 +82,8 @@ class Candidates:
         entry = self.size.new(self.block, name, (Axis("choice", self.choices), *scope))
         return entry.tensor[(TILE, self.choice, *entry.index[2:])]
 
-    @contextmanager
-    def each_choice(self, block: Block) -> Iterator[Block]:
-        with counting(block, self.choice, 0, self.choices, self.choices) as body:
-            yield body
+    def each_choice(self, block: Block) -> AbstractContextManager[Block]:
+        return counting(block, self.choice, 0, self.choices, self.choices)
 
     def _lifted(self, tensor: Tensor) -> Entry:
         return self._lift(tensor[axes_for(tensor.shape)])
@@ -161,7 +145,7 @@ class Candidates:
         """Give weight 0 to candidates of a rank below the `highest`. Gives the largest log weight left."""
         log_weight = self._joint_weights
         with sweep(self.block, self.size) as tile, self.each_choice(tile) as each:
-            each.set(log_weight, where(less(ranks, highest) & less(log_weight, sp.oo), -sp.oo, log_weight))
+            each.set(log_weight, if_highest(log_weight, ranks, highest))
             return tile.total((), log_weight, "max", each)
 
     def _find_fault(self, block: Block, fault: Entry) -> None:
@@ -172,21 +156,19 @@ class Candidates:
                 branch.set(fault, where(less(0, broken) & less(at, fault), at, fault))
 
     def _store(self, block: Block) -> None:
+        def store(stack: Stack, key: Hashable, tensor: Tensor, *summed: Axis) -> None:
+            index = *axes_for(tensor.shape), *summed
+            block.set(stack.member(key, index, self.choice), self._lifted(tensor))
+
         for stack in self.stacks[:-1]:
             for old in stack.members:
-                new = self.step.next[old]
-                block.set(stack.member(old, axes_for(new.shape), self.choice), self._lifted(new))
+                store(stack, old, self.step.next[old])
         for stack in self._reported:
             for name in stack.members:
-                (values, covariance), summed = self.step.reported[name], self._kind(name).summed
-                block.set(
-                    stack.member(name, (*axes_for(values.shape), *summed), self.choice), self._lifted(values)
-                )
+                (values, covariance), summed = self.step.reported[name], self._kinds[name].summed
+                store(stack, name, values, *summed)
                 if covariance is not None:
-                    place = self._covariances(stack).member(
-                        name, (*axes_for(covariance.shape), *summed), self.choice
-                    )
-                    block.set(place, self._lifted(covariance))
+                    store(self._covariances(stack), name, covariance, *summed)
 
     def _covariances(self, means: Stack) -> Stack:
         shape = means.tensor.shape
@@ -218,7 +200,7 @@ class Candidates:
     def _exponentiate(self, block: Block, shift: sp.Expr) -> None:
         lanes = (*self._summed, self.size.lane)
         log_weight = weight = block.let("log weight", lanes, self._joint_weights - shift)
-        states = tuple(map(axis_of, lagged(self.roles, self.roles.summed, 0)))
+        states = tuple(map(axis_of, self.roles.lagged(self.roles.summed, 0)))
         if len(states) < len(self._summed):
             weights, top = exponentials(block, log_weight, (*states, self.size.lane))
             weight = top + sp.log(block.let("weights", (*states, self.size.lane), weights, "sum"))
@@ -229,25 +211,24 @@ class Candidates:
 
     def _scope(self, stack: Stack) -> tuple[Axis, ...]:
         """The axes of a stack's estimates: the node, the lag, and the element or state."""
-        kind = self._kind(stack.members[0])
+        kind = self._kinds[stack.members[0]]
         return axes("kli", len(stack.members), kind.shape[0], kind.states or kind.shape[1])
 
     def _value(self, stack: Stack) -> sp.Expr:
-        (k, lag, i), kind = self._scope(stack), self._kind(stack.members[0])
+        (k, lag, i), kind = self._scope(stack), self._kinds[stack.members[0]]
         index = (TILE, self.choice, k, lag, 0 if kind.is_finite else i, *kind.summed, self.size.lane)
         return where(equal(stack.tensor[index], i), 1, 0) if kind.is_finite else stack.tensor[index]
 
     def _sum(self, tile: TileSweep, block: Block, stack: Stack, value: sp.Expr, *more: Axis) -> Entry:
-        summed, weights = self._kind(stack.members[0]).summed, self.weights
+        summed, weights = self._kinds[stack.members[0]].summed, self.weights
         if summed:
             weights = block.let("weights", (*summed, self.size.lane), self._joint_weights, "sum")
-        return tile.total(
-            (*self._scope(stack), *more), where(less(0, weights), weights * value, 0), "sum", block
-        )
+        term = where(less(0, weights), weights * value, 0)
+        return tile.total((*self._scope(stack), *more), term, "sum", block)
 
     def _estimate(self, stack: Stack, sums: Entry) -> None:
         """Output the weighted mean, its standard error from the blocks' `sums`, and any covariance."""
-        block, kind = self.block, self._kind(stack.members[0])
+        block, kind = self.block, self._kinds[stack.members[0]]
         k, lag, i = scope = self._scope(stack)
         mean = block.let("mean", scope, sums / self.total, "sum")
         # A block's own part in the mean hides that much of its error.
@@ -269,16 +250,5 @@ class Candidates:
     def _emit(self, stack: Stack, part: str, scope: tuple[Axis, ...], value: sp.Expr) -> None:
         tensor = Tensor(f"{part} in {stack.tensor.name}", [axis.size for axis in scope], rows=True)
         self.outputs.append(tensor)
-        self._joined[tensor.name] = [estimate_of(name, part) for name in stack.members]
+        self.joined[tensor.name] = [estimate_of(name, part) for name in stack.members]
         self.block.set(tensor[(t, *scope)], value)
-
-    def derivation(self, outputs: Sequence[Tensor] = ()) -> StageDerivation:
-        columns = [column_of(node) for node in self.roles.nodes if node.name in self.roles.observed]
-        program = Program(
-            parameters=list(self.step.parameters),
-            inputs=[KEY, OFFSET, *columns, *self.population.state],
-            body=[Scan(self.block.statements)],
-            outputs=list(dict.fromkeys([*self.outputs, *self.population.state, *outputs])),
-            name="particles",
-        )
-        return StageDerivation(program, self.step, [check.fault for check in self.step.checks], self._joined)

@@ -38,6 +38,23 @@ def test_a_reading_that_rounding_makes_redundant_has_an_unknown_error(tilt, nois
     assert np.isfinite(found["B"].stderr).tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize("lag", [1, 2])
+def test_a_reading_that_magnifies_what_an_earlier_step_rounded_away_has_an_unknown_error(lag):
+    """Gap is B/1e14, which doubles take for 0. So the filter gives -11.2, which is 1.9 or more too low."""
+    found = model(
+        S=SWITCH,
+        A=walk("A", "S", sd="1 + S"),
+        B=walk("B"),
+        Sum={"parents": ["A", "B"], "cpd": "Normal(A + B, 0)"},
+        Tilted={"parents": ["A", "B"], "cpd": "Normal(A + (1 + 1e-14)*B, 0)"},
+        Gap={"parents": ["Sum", "Tilted"], "cpd": "Normal(Tilted - Sum, 0)"},
+        Y={"parents": [f"Gap[t-{lag}]"], "initial": "Normal(0, 1)", "cpd": f"Normal(1e14*Gap[t-{lag}], 1)"},
+    ).loglik({"Y": [1, 2, 3, 1]}, particles=500, seed=0)
+    steps = np.maximum(np.arange(1, 5) - lag, 0)
+    right = stats.multivariate_normal.logpdf([1, 2, 3, 1], cov=np.minimum.outer(steps, steps) + np.eye(4))
+    assert abs(found - right) < 4 * found.stderr
+
+
 def test_a_second_exact_reading_of_one_node_is_surely_redundant():
     found = model(
         S=SWITCH,
