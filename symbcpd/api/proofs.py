@@ -16,10 +16,10 @@ from symbcpd.api.model import Model
 from symbcpd.api.results import NoResult
 from symbcpd.errors import located
 from symbcpd.formats.output import replacing
-from symbcpd.proof import UNDECIDED, ClaimError
 from symbcpd.proof.certificates import MAX_BYTES, DamagedCertificateError
+from symbcpd.proof.checker.proofs import UNDECIDED
 from symbcpd.proof.networks import NodeProof, prove_node, worst
-from symbcpd.proof.prover import DEFAULT_SECONDS, checked_seconds
+from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, checked_seconds
 from symbcpd.report import proofs as report
 from symbcpd.report.document import Block, DisplayedFormula
 

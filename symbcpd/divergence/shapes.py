@@ -18,8 +18,7 @@ from symbcpd.network.distributions.record import Family, X
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import TreeFunction
 from symbcpd.quadrature.charts import Piece, compare, in_order, inside, pieces
-from symbcpd.quadrature.lowering import lower
-from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind
+from symbcpd.quadrature.trees import ZERO, Arithmetic, Tree, bind, lower
 from symbcpd.symbolic.balls import precision, sharp, to_float
 from symbcpd.symbolic.floats.operations import Held, LogGamma
 from symbcpd.symbolic.functions import ENTIRE, IRREDUCIBLE

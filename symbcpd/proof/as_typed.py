@@ -88,9 +88,8 @@ def tree_of(expr: Any, spelling: Callable[[sp.Basic], str]) -> SyntaxTree:
     if isinstance(expr, sp.Symbol | sp.Indexed):
         return SyntaxTree("quoted", spelling(expr))
     if expr.is_Rational:
-        return SyntaxTree(
-            "product", "", tuple(SyntaxTree("number", str(Decimal(n))) for n in (expr.p, expr.q)), ("/",)
-        )
+        numbers = tuple(SyntaxTree("number", str(Decimal(n))) for n in (expr.p, expr.q))
+        return SyntaxTree("product", "", numbers, ("/",))
     if hasattr(expr, "definition"):
         return tree_of(expr.definition, spelling)
     if isinstance(expr, sp.AppliedPredicate) or not expr.args:
@@ -101,9 +100,8 @@ def tree_of(expr: Any, spelling: Callable[[sp.Basic], str]) -> SyntaxTree:
     if name in ("Add", "Mul"):
         kind, mark = ("sum", "+") if expr.is_Add else ("product", "*")
         return SyntaxTree(kind, "", parts, (mark,) * (len(parts) - 1))
-    return SyntaxTree(
-        "list" if isinstance(expr, sp.Tuple) else "power" if name == "Pow" else "call", name, parts
-    )
+    kind = "list" if isinstance(expr, sp.Tuple) else "power" if name == "Pow" else "call"
+    return SyntaxTree(kind, name, parts)
 
 
 class _Balls:
@@ -139,35 +137,32 @@ class _Balls:
 
     def value(self, tree: SyntaxTree) -> arb:
         self.nodes += 1
-        if self.nodes > _MAX_NODES or not hasattr(self, f"_{tree.kind}"):
+        if self.nodes > _MAX_NODES:
             raise _Unknown(tree.kind)
-        if not (found := getattr(self, f"_{tree.kind}")(tree)).is_finite():
+        if not (found := self._computed(tree)).is_finite():
             raise _Unknown
         return found
 
-    def _number(self, tree: SyntaxTree) -> arb:
-        return arb(fmpq(*Decimal(tree.text).as_integer_ratio()))
-
-    def _name(self, tree: SyntaxTree) -> arb:
-        return _CONSTANTS[tree.text]() if tree.text in _CONSTANTS else self._quoted(tree)
-
-    def _quoted(self, tree: SyntaxTree) -> arb:
-        if tree.text not in self.values:
-            raise _Unknown(tree.text)
-        return self.values[tree.text]
-
-    def _index(self, tree: SyntaxTree) -> arb:
-        base, *indices = tree.parts
-        return self._quoted(
-            SyntaxTree("quoted", f"{base.text}[{', '.join(index.text for index in indices)}]")
-        )
-
-    def _negative(self, tree: SyntaxTree) -> arb:
-        return -self.value(tree.parts[0])
-
-    def _sum(self, tree: SyntaxTree) -> arb:
-        terms = zip(("+", *tree.marks), map(self.value, tree.parts), strict=True)
-        return reduce(operator.add, (-term if mark == "-" else term for mark, term in terms))
+    def _computed(self, tree: SyntaxTree) -> arb:
+        kind, text, parts, marks = tree
+        if kind == "number":
+            return arb(fmpq(*Decimal(text).as_integer_ratio()))
+        if kind == "name" and text in _CONSTANTS:
+            return _CONSTANTS[text]()
+        if kind == "index":
+            text = f"{parts[0].text}[{', '.join(index.text for index in parts[1:])}]"
+        if kind in ("name", "quoted", "index") and text in self.values:
+            return self.values[text]
+        if kind == "negative":
+            return -self.value(parts[0])
+        if kind == "power":
+            return _raised(*map(self.value, parts))
+        if kind == "sum":
+            terms = zip(("+", *marks), map(self.value, parts), strict=True)
+            return reduce(operator.add, (-term if mark == "-" else term for mark, term in terms))
+        if kind not in ("product", "call"):
+            raise _Unknown(kind)
+        return self._product(tree) if kind == "product" else self._call(tree)
 
     def _product(self, tree: SyntaxTree) -> arb:
         total = self.value(tree.parts[0])
@@ -178,9 +173,6 @@ class _Balls:
                 raise _Undefined
             total = total / factor if mark == "/" else total * factor
         return total
-
-    def _power(self, tree: SyntaxTree) -> arb:
-        return _raised(*map(self.value, tree.parts))
 
     def _call(self, tree: SyntaxTree) -> arb:
         name = SYNONYMS.get(tree.text, tree.text)

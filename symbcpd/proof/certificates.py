@@ -20,6 +20,7 @@ MAX_BYTES = 20_000_000
 MAX_SECONDS = 60.0
 _SHOWN = ("before", "after", "conditions")
 _COMPARED_BITS = 2048
+_ADVICE = "Prove the claim anew"
 
 
 class DamagedCertificateError(CertificateError):
@@ -60,17 +61,11 @@ def verified(content: bytes) -> ProofRecord:
     """The proof in a certificate, if following its steps gives back the very same certificate."""
     stated = _parsed(content)
     moves = [(step["rule"], tuple(step["given"])) for step in stated["steps"]]
+    heading = stated["claim"], tuple(stated["assumptions"]), stated["verdict"]
     try:
-        proof = within(
-            MAX_SECONDS,
-            lambda: confirmed(
-                follow(stated["claim"], tuple(stated["assumptions"]), stated["verdict"], moves)
-            ),
-        )
+        proof = within(MAX_SECONDS, lambda: confirmed(follow(*heading, moves)))
     except OutOfTime:
-        raise LimitError(
-            f"checking it took more than {MAX_SECONDS:g} s, the limit. Prove the claim anew."
-        ) from None
+        raise LimitError(f"checking it took more than {MAX_SECONDS:g} s, the limit. {_ADVICE}.") from None
     except Error as error:
         raise CertificateError(str(error)) from None
     computed = certificate(proof)
@@ -124,14 +119,11 @@ def _ball(expr: sp.Expr, point: dict[sp.Expr, arb]) -> arb:
 
 def _compare(stated: dict[str, Any], computed: dict[str, Any], place: str) -> None:
     for key in dict.fromkeys([*computed, *stated]):
-        said, found = (
-            json.dumps(side[key], sort_keys=True) if key in side else "absent" for side in (stated, computed)
-        )
+        sides = (stated, computed)
+        said, found = (json.dumps(side[key], sort_keys=True) if key in side else "absent" for side in sides)
         if said != found:
-            raise CertificateError(
-                f"{place} {key!r:.40} is {said:.200}, but the checker finds {found:.200}. "
-                "Prove the claim anew."
-            )
+            fault = f"{key!r:.40} is {said:.200}, but the checker finds {found:.200}"
+            raise CertificateError(f"{place} {fault}. {_ADVICE}.")
 
 
 def _parsed(content: bytes) -> dict[str, Any]:
@@ -146,23 +138,14 @@ def _parsed(content: bytes) -> dict[str, Any]:
         raise _damaged(f"it is not valid JSON ({error})") from None
     if not isinstance(stated, dict) or stated.get("format") != FORMAT:
         raise _damaged("it is not a proof certificate")
-    if stated.get("version") != VERSION:
-        raise _damaged(
-            f"it has version {stated.get('version')!r:.20}, and this symbcpd reads version {VERSION}"
-        )
-    steps = stated.get("steps")
-    if not _are_texts([stated.get("claim"), stated.get("verdict")]) or not _are_texts(
-        stated.get("assumptions")
-    ):
+    if (version := stated.get("version")) != VERSION:
+        raise _damaged(f"it has version {version!r:.20}, and this symbcpd reads version {VERSION}")
+    if not _has_texts(stated, ["claim", "verdict"], "assumptions"):
         raise _damaged("its claim, assumptions or verdict is missing or is not text")
-    if not isinstance(steps, list):
+    if not isinstance(steps := stated.get("steps"), list):
         raise _damaged("it has no list of steps")
     for number, step in enumerate(steps, 1):
-        if (
-            not isinstance(step, dict)
-            or not _are_texts([step.get("rule")])
-            or not _are_texts(step.get("given"))
-        ):
+        if not isinstance(step, dict) or not _has_texts(step, ["rule"], "given"):
             raise _damaged(f"step {number} lacks its rule or what that is given")
     return stated
 
@@ -173,9 +156,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _are_texts(items: Any) -> bool:
-    return isinstance(items, list) and all(isinstance(item, str) for item in items)
+def _has_texts(record: dict[str, Any], keys: list[str], list_key: str) -> bool:
+    """Whether the record has a text at each of `keys`, and a list of texts at `list_key`."""
+    items = record.get(list_key)
+    return isinstance(items, list) and all(isinstance(x, str) for x in (*map(record.get, keys), *items))
 
 
 def _damaged(cause: str) -> DamagedCertificateError:
-    return DamagedCertificateError(f"{cause}. Prove the claim anew, and save that.")
+    return DamagedCertificateError(f"{cause}. {_ADVICE}, and save that.")

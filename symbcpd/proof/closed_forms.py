@@ -1,28 +1,19 @@
 """Integrals and sums in closed form, each with the proof that it is right."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 
 from symbcpd.errors import FormulaError, located
+from symbcpd.proof import prover, texts
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError, ProofRecord, read_statement
 from symbcpd.proof.checker.terms import Unproved, read
-from symbcpd.proof.prover import (
-    DEFAULT_SECONDS,
-    ClaimError,
-    checked_proof,
-    checked_seconds,
-    decide,
-    place_of,
-    witness_for,
-)
+from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, place_of
 from symbcpd.proof.search.clock import OutOfTime, within
+from symbcpd.proof.search.repairs import tidy
 from symbcpd.proof.search.searcher import Searcher
-from symbcpd.proof.search.tidying import tidy
-from symbcpd.proof.spellings import ambiguous, both_readings
-from symbcpd.proof.texts import Names, assumption_texts, distinct_names, free_symbols, listed, text_of
+from symbcpd.proof.texts import Names, assumption_texts, distinct_names, text_of
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.reader import FormulaReader, parse
 from symbcpd.symbolic.writing import write
@@ -52,20 +43,14 @@ def evaluate(expr: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -
     >>> evaluate("Integral(x*exp(-x/b), (x, 0, oo))", ["b > 0"]).value
     b**2
     """
-    given = listed(assume)
+    given = texts.listed(assume)
     names = distinct_names(expr, *given)
-    text = text_of(expr, names)
+    text, assumptions = text_of(expr, names), assumption_texts(given, expr, names=names)
     try:
-        value, proof = _closed(
-            text,
-            assumption_texts(given, expr, names=names),
-            lambda right: f"{text} == {right}",
-            seconds,
-            reciprocal=False,
-        )
+        found = _closed(text, assumptions, seconds, reciprocal=False)
     except (Unproved, OutOfTime):
         return None
-    return ProvedValue(_in_symbols_of(value, names, expr), proof)
+    return ProvedValue(_in_symbols_of(found.value, names, expr), found.proof)
 
 
 def normalise(
@@ -84,7 +69,7 @@ def normalise(
     2/gamma(1/4)
     """
     with located("the formula to normalise"):
-        given, written = listed(assume), _spans(x, lo, hi)
+        given, written = texts.listed(assume), _spans(x, lo, hi)
         ends = [end for span in written for end in span[1:]]
         names = distinct_names(expr, *(span[0] for span in written), *ends, *given)
         body, spans = text_of(expr, names), [[text_of(part, names) for part in span] for span in written]
@@ -98,34 +83,31 @@ def normalise(
     declared = tuple(part for part in declared if not read(part).free_symbols & bound)
     assumptions = assumption_texts([*assumption_texts(given, names=names), *declared])
     assumed = {str(symbol) for text in assumptions for symbol in read(text).free_symbols}
-    doubtful = [name for name in ambiguous([total], read(total).free_symbols) if name not in assumed]
+    doubtful = [name for name in texts.ambiguous([total], read(total).free_symbols) if name not in assumed]
     if any(end.lstrip("-") in doubtful for span in spans for end in span[1:]):
-        raise ClaimError(f"{total:.200}: {both_readings(doubtful)}")
+        raise ClaimError(f"{total:.200}: {texts.both_readings(doubtful)}")
     try:
-        value, proof = _closed(
-            total, assumptions, lambda right: f"({right})*{total} == 1", seconds, reciprocal=True
-        )
+        found = _closed(total, assumptions, seconds, reciprocal=True)
     except OutOfTime:
-        raise ClaimError(
-            f"{total:.200}: no closed form was found in {seconds:g} s. Allow more time."
-        ) from None
+        cause = f"no closed form was found in {seconds:g} s"
+        raise ClaimError(f"{total:.200}: {cause}. Allow more time.") from None
     except Unproved as failure:
         if doubtful:
-            raise ClaimError(f"{total:.200}: no closed form was found. {both_readings(doubtful)}") from None
+            advice = texts.both_readings(doubtful)
+            raise ClaimError(f"{total:.200}: no closed form was found. {advice}") from None
         raise _why_not(total, assumptions, failure, seconds) from None
-    return ProvedCoefficient(_in_symbols_of(value, names, expr, *ends), proof)
+    return ProvedCoefficient(_in_symbols_of(found.value, names, expr, *ends), found.proof)
 
 
 def _spans(x: Any, lo: Any, hi: Any) -> list[tuple[Any, ...]]:
     """(variable, lo, hi) for each variable; one may come with its own range, as in SymPy."""
     is_list = isinstance(x, list | tuple | sp.Tuple)
     is_span = is_list and len(x) == 3 and not isinstance(x, list) and not all(map(_is_name, x))
-    items = x if is_list and not is_span else [x]
-    items = [
-        list(FormulaReader().read(f"({item})")) if isinstance(item, str) and "," in item else item
-        for item in items
-    ]
-    spans = [tuple(item) if isinstance(item, list | tuple | sp.Tuple) else (item, lo, hi) for item in items]
+    spans = []
+    for item in x if is_list and not is_span else [x]:
+        if isinstance(item, str) and "," in item:
+            item = list(FormulaReader().read(f"({item})"))
+        spans.append(tuple(item) if isinstance(item, list | tuple | sp.Tuple) else (item, lo, hi))
     if not spans or any(len(span) != 3 or not _is_name(span[0]) for span in spans):
         raise FormulaError("the variable is not a plain name. Give a name such as x, or a list of names.")
     return spans
@@ -135,19 +117,12 @@ def _is_name(x: Any) -> bool:
     return isinstance(x, sp.Symbol | str) and read(text_of(x)).is_Symbol
 
 
-def _closed(
-    text: str,
-    assumptions: tuple[str, ...],
-    claim_of: Callable[[str], str],
-    seconds: float,
-    *,
-    reciprocal: bool,
-) -> tuple[sp.Expr, ProofRecord]:
-    """The value of `text` or its reciprocal, and the proof of the claim that is made from it."""
+def _closed(text: str, assumptions: tuple[str, ...], seconds: float, *, reciprocal: bool) -> ProvedValue:
+    """The value of `text` or its reciprocal, with the proof."""
     statement = read_statement(f"{text} == 0", assumptions)
 
-    def work() -> tuple[sp.Expr, ProofRecord]:
-        if (witness := witness_for(statement)) is None:
+    def work() -> ProvedValue:
+        if (witness := prover.witness_for(statement)) is None:
             raise Unproved("no point was found that meets the assumptions")
         facts, searcher = statement.facts(), Searcher(branching=False, patience=_PATIENCE)
         total = tidy(searcher.value(statement.claim.lhs, facts), facts)
@@ -155,27 +130,26 @@ def _closed(
             total = tidy(searcher.value(sp.Pow(total, -1, evaluate=False), facts), facts)
         written = write(total)
         moves = [("evaluate", ()), *searcher.steps, ("algebra", ())]
-        return parse(written), checked_proof(claim_of(written), assumptions, PROVED, witness, moves)
+        claim = f"({written})*{text} == 1" if reciprocal else f"{text} == {written}"
+        return ProvedValue(parse(written), prover.checked_proof(claim, assumptions, PROVED, witness, moves))
 
     try:
-        return within(checked_seconds(seconds), work)
+        return within(prover.checked_seconds(seconds), work)
     except (CertificateError, RecursionError) as error:
         raise Unproved(f"the checker did not accept the steps that were found: {error}") from None
 
 
 def _why_not(total: str, assumptions: tuple[str, ...], failure: Unproved, seconds: float) -> ClaimError:
     """The error that says why there is no normalising coefficient."""
-    exists = decide(f"1/{total} < oo", assumptions, seconds=seconds)
+    exists = prover.decide(f"1/{total} < oo", assumptions, seconds=seconds)
     if exists.missing:
         return ClaimError(f"{total:.200} has a coefficient if {' and '.join(exists.missing)}. Assume that.")
     if exists.verdict == REFUTED:
-        return ClaimError(
-            f"{total:.200} diverges, is zero or is undefined{place_of(exists)}. "
-            "Check the formula and its range."
-        )
+        fault = f"diverges, is zero or is undefined{place_of(exists.counterexample)}"
+        return ClaimError(f"{total:.200} {fault}. Check the formula and its range.")
     return ClaimError(f"no closed form was found, because {failure}. Check the formula and its assumptions.")
 
 
 def _in_symbols_of(value: sp.Expr, names: Names, *originals: Any) -> sp.Expr:
     """`value` in the caller's own symbols, which may carry assumptions."""
-    return substitute(value, {read(write(symbol, names)): symbol for symbol in free_symbols(originals)})
+    return substitute(value, {read(write(symbol, names)): symbol for symbol in texts.free_symbols(originals)})

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
@@ -37,6 +38,7 @@ from symbcpd.symbolic.writing import write
 
 Key = TypeVar("Key")
 MAX_CLAIMS = 200  # for one CPD
+_TOO_MANY = f"its rows make more than {MAX_CLAIMS} different claims, the limit"
 _FEW_CLAIMS = 20
 _MAX_MINORS = 4
 _MAX_POLES = 4
@@ -99,14 +101,13 @@ def _kept_if_decided(prove: Callable[[Key], tuple[Finding, ...]]) -> Callable[[K
 def family_findings(name: str) -> tuple[Finding, ...]:
     """The general formula of a family is not negative, and has mass 1."""
     family = FAMILIES[name]
-    general, x = FamilyMember(name, family.parameters), sp.Symbol("k" if family.kind == "count" else "x")
+    general, is_count = FamilyMember(name, family.parameters), family.kind == "count"
+    x = sp.Symbol("k" if is_count else "x")
     formula, (lo, hi, _) = write(general.density(x, inside=True)), general.support
     further = [_as_claim(condition.relation) for condition in family.constraints]
     assumed = (*assumption_texts((), *family.parameters), *map(write, further))
-    total = (
-        f"{'Sum' if family.kind == 'count' else 'Integral'}({formula}, ({x}, {write(lo)}, {write(hi)})) == 1"
-    )
-    inside = _between(x, lo, hi, family.kind == "count")
+    total = f"{'Sum' if is_count else 'Integral'}({formula}, ({x}, {write(lo)}, {write(hi)})) == 1"
+    inside = _between(x, lo, hi, is_count)
     return (
         _finding(f"{name} has mass 1", decide(total, assumed)),
         _finding(f"{name} is not negative", decide(f"{formula} >= 0", (*assumed, *inside))),
@@ -154,15 +155,12 @@ class _CpdProver:
         self.rows: list[States] = [{}]  # the finite parents' states in which the present claim is made
 
     def findings(self) -> Iterator[Finding]:
-        cpd = self.cpd
-        if isinstance(cpd, TableCpd):
-            yield from self._numbers(cpd)
+        if isinstance(self.cpd, TableCpd):
+            yield from self._numbers(self.cpd)
         for distribution, self.rows in self._distributions().items():  # noqa: B020
             for finding in self._distribution(distribution):
                 if self.claims > MAX_CLAIMS:
-                    yield Finding(
-                        f"its rows make more than {MAX_CLAIMS} different claims, the limit", UNDECIDED
-                    )
+                    yield Finding(_TOO_MANY, UNDECIDED)
                     return
                 yield finding
 
@@ -183,18 +181,15 @@ class _CpdProver:
         if len(rows := table.entries[is_plain]):
             is_right = all(min(row) >= 0 and sum(row, Fraction()) == 1 for row in rows)
             counted = "1 row" if len(rows) == 1 else f"each of {len(rows):,} rows"
-            yield Finding(
-                f"{counted} of numbers sums to 1 and has none negative, in exact fractions",
-                PROVED if is_right else REFUTED,
-            )
+            subject = f"{counted} of numbers sums to 1 and has none negative, in exact fractions"
+            yield Finding(subject, PROVED if is_right else REFUTED)
 
     def _distribution(self, whole: Distribution) -> Iterator[Finding]:
         yield from self._formulas(whole)
         for expr in dict.fromkeys(whole.expressions()):
             if self._reads_parent(expr) and not expr.has(BOUND) and not expr.is_polynomial():
-                yield from self._each_row(
-                    f"an argument of {whole.family} is defined", relation(expr, "<", sp.oo)
-                )
+                exists = relation(expr, "<", sp.oo)
+                yield from self._each_row(f"an argument of {whole.family} is defined", exists)
         for condition in dict.fromkeys(whole.conditions):
             if self._reads_parent(condition.relation):
                 yield from self._each_row(condition.message, _as_claim(condition.relation))
@@ -207,9 +202,7 @@ class _CpdProver:
         """The findings on a distribution's density formula."""
         if isinstance(part, Mixture):
             yield from (finding for component in part.components for finding in self._formulas(component))
-        elif isinstance(
-            part, FamilyMember | GaussianVector
-        ):  # a Gaussian vector is built as a chain of normals
+        elif isinstance(part, FamilyMember | GaussianVector):  # a Gaussian vector is a chain of normals
             yield from family_findings(part.family if isinstance(part, FamilyMember) else "Normal")
         elif isinstance(part, Softmax):
             yield from _softmax_findings(len(part.args[0]))
@@ -232,9 +225,8 @@ class _CpdProver:
         if not self._reads_parent(matrix):
             return
         if matrix.rows > _MAX_MINORS:
-            yield Finding(
-                f"{subject}: not tried, as it depends on a parent and has over {_MAX_MINORS} rows", UNDECIDED
-            )
+            reason = f"it depends on a parent and has over {_MAX_MINORS} rows"
+            yield Finding(f"{subject}: not tried, as {reason}", UNDECIDED)
             return
         for size in range(2, matrix.rows + 1):
             for chosen in map(list, itertools.combinations(range(matrix.rows), size)):
@@ -253,7 +245,11 @@ class _CpdProver:
         mass = self._settled("the Density has mass 1", claim, whole, ordered, is_constraint=False)
         if mass.proof is not None and mass.verdict == REFUTED:
             assumed = (mass.proof.correction or mass.proof).assumptions
-            mass = replace(mass, coefficient=_coefficient(formula, x, lo, hi, assumed, self.seconds))
+            general = [text for text in assumed if not isinstance(read(text), sp.Eq)]
+            with suppress(Error):
+                factor = normalise(formula, x, lo, hi, general, seconds=self.seconds).coefficient
+                if factor != 1:  # or else only an assumption is missing
+                    mass = replace(mass, coefficient=factor)
         yield mass
         assumed = mass.proof.assumptions if mass.proof else ()
         known = [*ordered, *(t for t in assumed if self._allows(t, whole)), *_between(x, lo, hi, False)]
@@ -280,11 +276,8 @@ class _CpdProver:
         for row in itertools.product(*(range(len(parent.coordinates)) for parent in used)):
             states = dict(zip(used, row, strict=True))
             found = _with_values(expr, dict(ChainMap(*(parent.at(at) for parent, at in states.items()))))
-            values = self._values(found)
-            found = _with_values(
-                found, {k: v for k, v in values.items() if getattr(k, "base", k) in self.fixed}
-            )
-            rows.setdefault(found, []).extend({**each, **states} for each in outer)
+            fixed = {k: v for k, v in self._values(found).items() if getattr(k, "base", k) in self.fixed}
+            rows.setdefault(_with_values(found, fixed), []).extend({**each, **states} for each in outer)
         for found, self.rows in rows.items():
             yield found
         self.rows = outer
@@ -296,10 +289,8 @@ class _CpdProver:
     def _each_row(self, subject: str, claim: sp.Basic) -> Iterator[Finding]:
         """Prove a claim for all rows at once, with symbols for what differs; failing that, row by row."""
         if any(claim.has(parent.symbol, parent.position) for parent in self.cpd.finite):
-            entries = {
-                entry: sp.Symbol(str(entry), **entry.assumptions0) for entry in claim.atoms(sp.Indexed)
-            }
-            general = _with_values(claim, entries)
+            entries = claim.atoms(sp.Indexed)
+            general = _with_values(claim, {at: sp.Symbol(str(at), **at.assumptions0) for at in entries})
             if (proof := self._proved(write(general), general, [])).verdict == PROVED:
                 yield _finding(subject, proof)
                 return
@@ -325,9 +316,7 @@ class _CpdProver:
         found = []
         for states in self.rows[:_MAX_ROWS]:  # with the ranges that ancestors leave the parents in each row
             spans = bounds(self.network, parents, states)
-            texts = [
-                text for each, lo, hi in spans for text in _between(each.symbol, lo, hi, each.kind == "count")
-            ]
+            texts = [text for v, lo, hi in spans for text in _between(v.symbol, lo, hi, v.kind == "count")]
             is_narrower = set(texts) - {text for ranges in self.ranges.values() for text in ranges}
             try:
                 found.append(settle(source, [*known, *texts]) if is_narrower else first)
@@ -340,7 +329,8 @@ class _CpdProver:
             return found[0] if is_one else Finding(f"{subject}, on the parents' ranges in each row", PROVED)
         if first.proof is None or first.verdict != REFUTED:
             return first
-        reason = f"It fails{place_of(first.proof)}, but it is not shown that the parents' values can occur."
+        place = place_of(first.proof.counterexample)
+        reason = f"It fails{place}, but it is not shown that the parents' values can occur."
         return _finding(subject, ProofRecord(claim, first.proof.assumptions, UNDECIDED, reason=reason))
 
     def _stands(self, finding: Finding, rows: Sequence[States]) -> bool:
@@ -381,15 +371,3 @@ def _with_values(expr: sp.Basic, values: dict[sp.Basic, sp.Basic]) -> sp.Basic:
     """A tuple, or a comparison that stays unevaluated, with values put in."""
     parts = [substitute(part, values) for part in expr.args]
     return relation(parts[0], expr.rel_op, parts[1]) if expr.is_Relational else expr.func(*parts)
-
-
-def _coefficient(
-    formula: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr, assumed: tuple[str, ...], seconds: float
-) -> sp.Expr | None:
-    """The factor that would give a `Density` mass 1, if one is found."""
-    general = [text for text in assumed if not isinstance(read(text), sp.Eq)]
-    try:
-        found = normalise(formula, x, lo, hi, general, seconds=seconds).coefficient
-    except Error:
-        return None
-    return None if found == 1 else found  # then only an assumption is missing

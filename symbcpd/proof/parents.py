@@ -1,7 +1,6 @@
 """The values that a node's parents can take together."""
 
 import itertools
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ import sympy as sp
 
 from symbcpd.errors import Error
 from symbcpd.network.cpds import Cpd
-from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network
 from symbcpd.network.probes import probes
 from symbcpd.network.stationary import cpd_at, stationary_parameters
@@ -87,8 +85,7 @@ class _Ancestry:
             if self.tries > _MAX_TRIES:
                 return False
             if self._allows(cpd, values, given[name, step]):
-                pairs = zip(places, values, strict=True)
-                new = {at: v for at, v in pairs if at not in given}
+                new = {at: value for at, value in zip(places, values, strict=True) if at not in given}
                 if self.explains(given | new, [*rest, *new]):
                     return True
         return False
@@ -114,25 +111,17 @@ class _Ancestry:
 
     def _allows(self, cpd: Cpd, values: Sequence[Any], own: Any) -> bool:
         """Whether the node's `own` value is possible given these values of its parents."""
-        chosen = dict(zip(cpd.parents, values, strict=True))
-        numbers = {
-            symbol: value
-            for parent in cpd.numeric
-            for symbol, value in zip(
-                parent.symbols, chosen[parent] if parent.size else [chosen[parent]], strict=True
-            )
-        }
+        chosen, numbers = dict(zip(cpd.parents, values, strict=True)), dict[sp.Basic, Any]()
+        for parent in cpd.numeric:
+            numbers |= zip(parent.symbols, chosen[parent] if parent.size else [chosen[parent]], strict=True)
         try:
             with real_values():
                 row = cpd.row([int(chosen[parent]) for parent in cpd.finite])
                 stated = {s: self.point[str(s)] for s in row.free_symbols if str(s) in self.point}
-                row = row.substitute(dict(ChainMap(numbers, stated))).substitute(self.network.values)
-                return _is_possible(row.substitute(dict.fromkeys(row.free_symbols, sp.S.Half)), own)
+                row = row.substitute(stated | numbers).substitute(self.network.values)
+                row = row.substitute(dict.fromkeys(row.free_symbols, sp.S.Half))
+                if row.size is None and row.spreads == (0,) and row.mean is not None:  # a point mass
+                    return sign(row.mean - own) == 0
+                return sign(row.density(own)) == 1
         except Error:
             return False
-
-
-def _is_possible(row: Distribution, value: Any) -> bool:
-    if row.size is None and row.spreads == (0,) and row.mean is not None:
-        return sign(row.mean - value) == 0
-    return sign(row.density(value)) == 1

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -11,36 +12,19 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.errors import Error, FormulaError, LimitError, located
+from symbcpd.proof import texts
 from symbcpd.proof.as_typed import confirm, tree_of
+from symbcpd.proof.checker import proofs
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds
-from symbcpd.proof.checker.proofs import (
-    PROVED,
-    REFUTED,
-    UNDECIDED,
-    CertificateError,
-    ProofRecord,
-    Statement,
-    follow,
-    read_statement,
-)
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord, read_statement
 from symbcpd.proof.checker.terms import RANGED, Enclosed, Unproved, negation, relation, replaced, shown
-from symbcpd.proof.search.claims import Falsified
 from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.proof.search.points import Point, failing_point, points
-from symbcpd.proof.search.repairs import Repair, repairs
-from symbcpd.proof.search.searcher import Searcher
+from symbcpd.proof.search.repairs import repairs
+from symbcpd.proof.search.searcher import Falsified, Searcher
 from symbcpd.proof.search.univariate import Move
-from symbcpd.proof.spellings import CONSTANTS, ambiguous, both_readings
-from symbcpd.proof.texts import (
-    Names,
-    assumption_texts,
-    distinct_names,
-    free_symbols,
-    listed,
-    needs_fraction,
-    text_of,
-)
+from symbcpd.proof.texts import Names, assumption_texts, text_of
 from symbcpd.symbolic.parser import SyntaxTree, parse_tree, respelled
 from symbcpd.symbolic.writing import write
 
@@ -64,24 +48,24 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     >>> prove("Integral(exp(-x/b), (x, 0, oo)) == b").missing
     ('b > 0',)
     """
-    given = listed(assume)
+    given = texts.listed(assume)
     with located("the claim"):
-        names = distinct_names(claim, *given)
+        names = texts.distinct_names(claim, *given)
         text = text_of(claim, names)
     with located("an assumption"):
         assumptions = assumption_texts(given, claim, names=names)
     proof = decide(text, assumptions, seconds=seconds)
     if isinstance(claim, sp.Basic) and proof.verdict != UNDECIDED:
-        _confirm(proof, tree_of(claim, partial(_spelling, names)))
-    symbols = {_spelling(names, symbol): symbol for symbol in free_symbols([claim, *given])}
+        confirmed(proof, tree_of(claim, partial(_spelling, names)))
+    symbols = {_spelling(names, symbol): symbol for symbol in texts.free_symbols([claim, *given])}
     for name, value in (proof.counterexample or {}).items():
-        if name in symbols and needs_fraction(symbols[name]) and not value.is_Rational:
+        if name in symbols and texts.needs_fraction(symbols[name]) and not value.is_Rational:
             reason = f"It is false at {name} = {write(value)}, which may not be a value that {name} can take."
             return ProofRecord(text, assumptions, UNDECIDED, reason=reason)
     if proof.verdict == PROVED:
         return proof
     declared = {name for name, symbol in symbols.items() if symbol.is_extended_real}
-    doubtful = ambiguous((text, *assumptions), read_statement(text, assumptions).names)
+    doubtful = texts.ambiguous((text, *assumptions), read_statement(text, assumptions).names)
     doubtful = [name for name in doubtful if name not in declared]
     return _under_both_readings(proof, doubtful, seconds) if doubtful else proof
 
@@ -94,7 +78,7 @@ def _spelling(names: Names, part: sp.Basic) -> str:
 
 def _under_both_readings(proof: ProofRecord, names: list[str], seconds: float) -> ProofRecord:
     """The verdict on a claim with names such as `e`: refuted only if it also fails with them as constants."""
-    formulas = {name: formula for name in names if (formula := CONSTANTS[name][1])}
+    formulas = {name: formula for name in names if (formula := texts.CONSTANTS[name][1])}
     claim, *assumptions = (respelled(text, formulas) for text in (proof.claim, *proof.assumptions))
     other = ProofRecord(claim, tuple(assumptions), UNDECIDED)
     try:
@@ -103,17 +87,16 @@ def _under_both_readings(proof: ProofRecord, names: list[str], seconds: float) -
     except (ClaimError, FormulaError):  # a constant breaks the assumptions, or stands as a bound variable
         return proof
     if proof.verdict == other.verdict == REFUTED:
-        return replace(proof, reason=f"It is false under both readings. {both_readings(names)}")
-    found = f"As it was read, it is false{place_of(proof)}." if proof.verdict == REFUTED else proof.reason
-    reason = f"{both_readings(names)} {found}"
+        return replace(proof, reason=f"It is false under both readings. {texts.both_readings(names)}")
+    refuted = f"As it was read, it is false{place_of(proof.counterexample)}."
+    reason = f"{texts.both_readings(names)} {refuted if proof.verdict == REFUTED else proof.reason}"
     correction = other if other.verdict == PROVED else proof.correction
     return ProofRecord(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
 
 
-def place_of(proof: ProofRecord) -> str:
+def place_of(point: Mapping[Any, sp.Expr] | None) -> str:
     """' at a = 2, b = 3' for a counterexample, or nothing."""
-    point = ", ".join(f"{name} = {write(value)}" for name, value in (proof.counterexample or {}).items())
-    return f" at {point}" if point else ""
+    return " at " + ", ".join(f"{name} = {write(value)}" for name, value in point.items()) if point else ""
 
 
 def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> ProofRecord:
@@ -123,9 +106,7 @@ def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DE
         within(checked_seconds(seconds), attempt.run)
     except OutOfTime:
         if attempt.proof.verdict == UNDECIDED and not attempt.is_finished:
-            return replace(
-                attempt.proof, reason=f"The time limit of {seconds:g} s ran out {attempt.whereabouts()}."
-            )
+            attempt.give_up(f"The time limit of {seconds:g} s ran out {attempt.whereabouts()}.")
     return attempt.proof
 
 
@@ -135,23 +116,19 @@ def checked_seconds(seconds: Any) -> float:
     return float(seconds)
 
 
-def witness_for(statement: Statement) -> Point | None:
+def witness_for(statement: proofs.Statement) -> Point | None:
     """A point that meets the assumptions, if one is found; an error if there can be none."""
     if (point := next(points(statement.names, statement.assumptions, 3), None)) is not None:
         return point
     parts = statement.facts().assumed
     for at, part in enumerate(parts):
         others = assuming(Facts(statement.names), parts[:at] + parts[at + 1 :])
-        try:
-            is_excluded = holds(ClaimEvaluator().evaluated(part, others), others, False)
-        except Unproved:
-            continue
-        if is_excluded:
-            company = " with the rest" if len(parts) > 1 else ""
-            raise ClaimError(
-                f"the assumptions contradict each other: {write(shown(part))} cannot hold"
-                f"{company}. Correct them; nothing follows from that."
-            )
+        with suppress(Unproved):
+            if holds(ClaimEvaluator().evaluated(part, others), others, False):
+                raise ClaimError(
+                    f"the assumptions contradict each other: {write(shown(part))} cannot hold"
+                    f"{' with the rest' * (len(parts) > 1)}. Correct them; nothing follows from that."
+                )
     return next(points(statement.names, statement.assumptions, _WITNESS_TRIES), None)
 
 
@@ -162,24 +139,19 @@ def checked_proof(
     if assumptions or (verdict == REFUTED and point):
         moves = [("witness", tuple(itertools.chain(*point.items()))), *moves]
     written = [(name, tuple(map(write, given))) for name, given in moves]
-    return confirmed(follow(claim, assumptions, verdict, written))
+    return confirmed(proofs.follow(claim, assumptions, verdict, written))
 
 
-def confirmed(proof: ProofRecord) -> ProofRecord:
-    """`proof`, unless the values of its claim as typed contradict it."""
-    _confirm(proof, parse_tree(proof.claim))
-    return proof
-
-
-def _confirm(proof: ProofRecord, claim: SyntaxTree) -> None:
+def confirmed(proof: ProofRecord, typed: SyntaxTree | None = None) -> ProofRecord:
+    """`proof`, unless the values of its claim as `typed` (by default, its text) contradict it."""
+    tried: Iterable[Mapping[Any, sp.Expr]] = [proof.counterexample or {}]
     if proof.verdict == PROVED:
         statement = read_statement(proof.claim, proof.assumptions)
-        found = points(statement.names, statement.assumptions, _CONFIRMING_POINTS)
-        tried = [{name.name: value for name, value in point.items()} for point in found]
-    else:
-        tried = [dict(proof.counterexample or {})]
-    trees = [{name: tree_of(value, write) for name, value in point.items()} for point in tried]
-    confirm(claim, list(map(parse_tree, proof.assumptions)), proof.verdict == PROVED, trees)
+        tried = points(statement.names, statement.assumptions, _CONFIRMING_POINTS)
+    trees = [{str(name): tree_of(value, write) for name, value in point.items()} for point in tried]
+    claim, assumptions = typed or parse_tree(proof.claim), list(map(parse_tree, proof.assumptions))
+    confirm(claim, assumptions, proof.verdict == PROVED, trees)
+    return proof
 
 
 class ProofAttempt:
@@ -204,26 +176,25 @@ class ProofAttempt:
             if self.proof.verdict != PROVED:
                 self._correct()
         except (Unproved, FormulaError, LimitError) as failure:  # the claim was read; these are the search's
-            self._give_up(f"It stopped because {str(failure).rstrip('.')}.")
+            self.give_up(f"It stopped because {str(failure).rstrip('.')}.")
         except RecursionError:
-            self._give_up("It stopped because the expressions grew too deep.")
+            self.give_up("It stopped because the expressions grew too deep.")
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         if self.proof.verdict == UNDECIDED:
             self.proof = replace(self.proof, reason=reason)
 
     def _conclude(self, verdict: str, point: Point) -> None:
+        claim, assumptions = self.proof.claim, self.proof.assumptions
         try:
-            self.proof = checked_proof(
-                self.proof.claim, self.proof.assumptions, verdict, point, self.searcher.steps
-            )
-        except CertificateError as error:
-            self._give_up(f"The checker did not accept the steps that were found: {error}")
+            self.proof = checked_proof(claim, assumptions, verdict, point, self.searcher.steps)
+        except proofs.CertificateError as error:
+            self.give_up(f"The checker did not accept the steps that were found: {error}")
 
     def _decide(self) -> None:
         """Try a proof, then counterexamples; then both again with more patience and more digits."""
         if (witness := witness_for(self.statement)) is None:
-            self._give_up("No point was found that meets the assumptions; they may contradict each other.")
+            self.give_up("No point was found that meets the assumptions; they may contradict each other.")
             return
         claim = self.statement.claim
         can_enclose = not claim.free_symbols and not isinstance(claim, sp.Eq)
@@ -244,11 +215,10 @@ class ProofAttempt:
         try:
             searcher.settle(self.statement.claim, self.statement.facts(), "claim")
         except Falsified as found:
-            point = ", ".join(f"{name} = {write(value)}" for name, value in found.point.items())
-            self._give_up(f"It looks false at {point}, but no rule shows that exactly.")
-            return iter([found.point])
+            self.give_up(f"It looks false{place_of(found.args[0])}, but no rule shows that exactly.")
+            return iter(found.args)
         except Unproved as failure:
-            self._give_up(f"No proof was found, because {failure}.")
+            self.give_up(f"No proof was found, because {failure}.")
             return self._suspects(searcher, failure.condition, witness)
         self._conclude(PROVED, witness)
         return iter(())
@@ -289,17 +259,11 @@ class ProofAttempt:
 
     def _correct(self) -> None:
         """Find further assumptions, or another right-hand side, with which the claim is proved."""
-        for repair in repairs(self.proof.claim, self.statement):
-            if (correction := self._proof_of(repair)) is not None:
-                self.proof = replace(self.proof, correction=correction)
-                return
-
-    def _proof_of(self, repair: Repair) -> ProofRecord | None:
-        assumptions = (*self.proof.assumptions, *(write(shown(part)) for part in repair.more))
-        statement = read_statement(repair.claim, assumptions)
-        if (witness := next(points(statement.names, statement.assumptions, 20), None)) is None:
-            return None
-        try:
-            return checked_proof(repair.claim, assumptions, PROVED, witness, repair.moves)
-        except CertificateError:
-            return None
+        for claim, more, moves in repairs(self.proof.claim, self.statement):
+            assumptions = (*self.proof.assumptions, *(write(shown(part)) for part in more))
+            statement = read_statement(claim, assumptions)
+            if (witness := next(points(statement.names, statement.assumptions, 20), None)) is not None:
+                with suppress(proofs.CertificateError):
+                    correction = checked_proof(claim, assumptions, PROVED, witness, moves)
+                    self.proof = replace(self.proof, correction=correction)
+                    return

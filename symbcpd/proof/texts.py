@@ -1,4 +1,7 @@
-"""Claims and assumptions as text, however they were given. The text is what gets proved."""
+"""Claims and assumptions as text, however they were given. The text is what gets proved.
+
+It also finds names that the language reads as variables, though their author may have meant a constant.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
@@ -13,19 +16,24 @@ from symbcpd.symbolic.parser import names_in
 from symbcpd.symbolic.writing import name_of, unused_name, write
 
 # What a real symbol may be declared to be. Of the signs, the first that applies says the most.
-_SIGNS = {
-    "zero": "== 0",
-    "positive": "> 0",
-    "negative": "< 0",
-    "nonnegative": ">= 0",
-    "nonpositive": "<= 0",
-    "nonzero": "!= 0",
-}
+_SIGNS = {"zero": "== 0", "positive": "> 0", "negative": "< 0"}
+_SIGNS |= {"nonnegative": ">= 0", "nonpositive": "<= 0", "nonzero": "!= 0"}
 _WHOLE = {"integer": "integer({})", "even": "integer(({} + 0)/2)", "odd": "integer(({} + 1)/2)"}
 _SAYABLE = [(fact, True) for fact in ("integer", *_SIGNS, "even", "odd")] + [(fact, False) for fact in _WHOLE]
 _OF_FRACTIONS = ("rational", "algebraic")  # no formula says these, but every fraction has them
 
 Names = Mapping[sp.Basic, str]
+_MEANINGS = {
+    ("Euler's number", "exp(1)"): ("e", "E", "ℯ"),
+    ("infinity", "oo"): ("inf", "Inf", "INF", "infty", "infinity", "Infinity", "OO"),
+    ("the constant", "pi"): ("Pi", "PI"),
+    ("Euler's constant", "EulerGamma"): ("euler_gamma", "eulergamma", "Euler", "euler"),
+    ("Catalan's constant", "((polygamma(1, 1/4) - pi^2)/8)"): ("Catalan", "catalan"),
+    ("the golden ratio", "((1 + sqrt(5))/2)"): ("GoldenRatio", "golden_ratio"),
+    ("the imaginary unit", None): ("I",),
+}
+CONSTANTS = {name: meaning for meaning, names in _MEANINGS.items() for name in names}
+"""For each spelling: the constant in words, and as a formula if the language has one."""
 
 
 def listed(assume: Any) -> list[Any]:
@@ -125,3 +133,20 @@ def _declared(symbol: sp.Basic, name: str) -> Iterator[str]:
 def needs_fraction(symbol: sp.Basic) -> bool:
     """Whether `symbol` is declared rational or algebraic, so that only a fraction surely qualifies."""
     return any(symbol.assumptions0.get(fact) for fact in _OF_FRACTIONS)
+
+
+def ambiguous(texts: Iterable[str], free: Iterable[sp.Basic]) -> list[str]:
+    """Those of the free variables that are spelled like a constant, and stand nowhere in backquotes."""
+    quoted = {name for text in texts for name, is_quoted in names_in(text).items() if is_quoted}
+    return sorted(set(map(str, free)).intersection(CONSTANTS) - quoted)
+
+
+def both_readings(names: Iterable[str]) -> str:
+    """How to write each name as the constant, and as a variable."""
+    advice = []
+    for name in names:
+        words, formula = CONSTANTS[name]
+        constant = f"Write {formula} for {words}" if formula else f"Claims are real, without {words}"
+        variable = f"write `{name}` in backquotes for the variable"
+        advice.append(f"{name} was read as a variable. {constant}; {variable}.")
+    return " ".join(advice)

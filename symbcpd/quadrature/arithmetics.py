@@ -1,5 +1,6 @@
 """The types of number in which a tree is evaluated: at a point, on an interval, and on a complex region."""
 
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -32,13 +33,9 @@ def _softplus(x: arb) -> arb:
     return x + (-x).exp().log1p() if x > 0 else x.exp().log1p()
 
 
-BALLS = Arithmetic(
-    lambda ball: ball,
-    {name: entry.ball for name, entry in IRREDUCIBLE.items()}
-    | {"reciprocal": lambda x: 1 / x, "square": lambda x: x * x, "softplus": _softplus},
-    is_positive,
-    arb.union,
-)
+_POWERS = {"reciprocal": lambda x: 1 / x, "square": lambda x: x * x}
+_ON_BALLS = {name: entry.ball for name, entry in IRREDUCIBLE.items()} | _POWERS | {"softplus": _softplus}
+BALLS = Arithmetic(lambda ball: ball, _ON_BALLS, is_positive, arb.union)
 
 
 @cache
@@ -52,17 +49,9 @@ def mpmath_context(bits: int) -> Any:
 def mpmath_numbers(bits: int) -> Arithmetic:
     """The arithmetic of mpmath's floats at this precision."""
     mp = mpmath_context(bits)
-    return Arithmetic(
-        lambda ball: mp.mpf(to_mpf(ball)),
-        {name: entry.in_mpmath(mp) for name, entry in IRREDUCIBLE.items()}
-        | {
-            "reciprocal": lambda x: 1 / x,
-            "square": lambda x: x * x,
-            "softplus": lambda x: max(x, 0) + mp.log1p(mp.exp(-abs(x))),
-        },
-        is_positive,
-        max,
-    )
+    functions = {name: entry.in_mpmath(mp) for name, entry in IRREDUCIBLE.items()} | _POWERS
+    functions["softplus"] = lambda x: max(x, 0) + mp.log1p(mp.exp(-abs(x)))
+    return Arithmetic(lambda ball: mp.mpf(to_mpf(ball)), functions, is_positive, max)
 
 
 class Range:
@@ -115,11 +104,11 @@ class Range:
 def _on_ranges(entry: FunctionEntry) -> Callable[[Range], Range]:
     """A function's range on an interval: from the ends if it is monotone, and otherwise by Arb."""
     f = entry.ball
-    if not entry.monotone:
-        return lambda x: Range.around(f(x.low.union(x.high)))
-    return (
-        (lambda x: Range(f(x.low), f(x.high))) if entry.monotone > 0 else lambda x: Range(f(x.high), f(x.low))
-    )
+    if entry.monotone > 0:
+        return lambda x: Range(f(x.low), f(x.high))
+    if entry.monotone < 0:
+        return lambda x: Range(f(x.high), f(x.low))
+    return lambda x: Range.around(f(x.low.union(x.high)))
 
 
 RANGES = Arithmetic(
@@ -146,29 +135,17 @@ def _not_analytic(first: acb_series, second: acb_series) -> acb_series:
     raise Undefined
 
 
-_ON_SERIES = {
-    name: _where(entry.analytic, entry.series)
-    for name, entry in IRREDUCIBLE.items()
-    if entry.analytic and entry.series
-}
-
-
 def _series_softplus(x: acb_series) -> acb_series:
     log = _ON_SERIES["log"]
     return x + log(1 + (-x).exp()) if x[0].real.mid() > 0 else log(1 + x.exp())
 
 
+_ON_SERIES = {n: _where(f.analytic, f.series) for n, f in IRREDUCIBLE.items() if f.analytic and f.series}
+_ON_SERIES["reciprocal"] = _where(lambda z: z.real > 0 or z.real < 0, acb_series.inv)
+_ON_SERIES |= {"square": _POWERS["square"], "softplus": _series_softplus}
 # Taylor series whose coefficients hold the derivatives on the whole of a complex box.
 SERIES = Arithmetic(
-    lambda ball: acb_series([finite(ball)], prec=3),
-    _ON_SERIES
-    | {
-        "reciprocal": _where(lambda z: z.real > 0 or z.real < 0, acb_series.inv),
-        "square": lambda x: x * x,
-        "softplus": _series_softplus,
-    },
-    lambda x: is_positive(x[0].real),
-    _not_analytic,
+    lambda c: acb_series([finite(c)], prec=3), _ON_SERIES, lambda x: is_positive(x[0].real), _not_analytic
 )
 
 
@@ -193,9 +170,7 @@ class TaylorModel(NamedTuple):
     curvature: acb
 
     def minus(self, other: "TaylorModel") -> "TaylorModel":
-        return TaylorModel(
-            self.value - other.value, self.slope - other.slope, self.curvature - other.curvature
-        )
+        return TaylorModel(*map(operator.sub, self, other))
 
     def on(self, ellipse: Ellipse) -> acb:
         return self.value + self.slope * ellipse.offset + self.curvature * ellipse.offset_squared

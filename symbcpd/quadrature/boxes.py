@@ -170,15 +170,12 @@ class Planner:
     def plan(self, count: int, edges: Sequence[np.ndarray] | None = None) -> tuple[Boxes, np.ndarray]:
         """Boxes that cover each of `count` integrals, and which of them have a mass that matters."""
         edges = edges or [axis.edges for axis in self._axes]
-        start, stop = (
-            np.tile(list(product(*(each[part] for each in edges))), (count, 1))
-            for part in (slice(-1), slice(1, None))
-        )
+        start = np.tile(list(product(*(each[:-1] for each in edges))), (count, 1))
+        stop = np.tile(list(product(*(each[1:] for each in edges))), (count, 1))
         boxes = self._bounded(np.arange(count).repeat(len(start) // count), start, stop)
         for _ in range(_MOST_ROUNDS):
             boxes = boxes.where(boxes.mass > -np.inf)
-            is_split = self._worst(boxes, count)
-            if not is_split.any():
+            if not (is_split := self._worst(boxes, count)).any():
                 break
             boxes = joined([boxes.where(~is_split), self._split(boxes.where(is_split))])
         return boxes, boxes.mass + self._weights(boxes, count) > self._tolerance
@@ -188,9 +185,8 @@ class Planner:
         most = np.log(np.maximum(np.abs(boxes.lows), np.abs(boxes.highs)) + 1e-300).T
         known, found = np.where(boxes.size < np.inf, boxes.size, -np.inf), np.array(-np.inf)
         for log_size in (0, *most, *(2 * most)):
-            found = np.maximum(
-                found, log_size - log_totals(boxes.owner, known + log_size, count)[boxes.owner]
-            )
+            totals = log_totals(boxes.owner, known + log_size, count)
+            found = np.maximum(found, log_size - totals[boxes.owner])
         return found
 
     def _splittable(self, boxes: Boxes) -> np.ndarray:
@@ -237,9 +233,7 @@ class Planner:
             parts = (slice(at, at + _BOXES_AT_ONCE) for at in range(0, len(owner), _BOXES_AT_ONCE))
             return joined([self._bounded(owner[part], start[part], stop[part]) for part in parts])
         charts = [axis.over(start[:, at], stop[:, at], at) for at, axis in enumerate(self._axes)]
-        found = self._bounder(
-            owner, [x for x, _ in charts], sum((log_jacobian for _, log_jacobian in charts), ZERO)
-        )
+        found = self._bounder(owner, [x for x, _ in charts], sum((log_dx for _, log_dx in charts), ZERO))
         volume, is_whole = np.log(stop - start).sum(axis=1), np.array([axis.whole for axis in self._axes])
         is_short = is_whole & (stop - start <= _FEW_TERMS)
         has_rule = (is_short | ~is_whole | (stop - start >= _MANY_TERMS)).all(axis=1)
@@ -274,7 +268,6 @@ def _rule_for_sums(count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         roots, vectors = np.linalg.eigh(jacobi)
         basis = partial(np.polynomial.chebyshev.chebvander, deg=_FEW_TERMS - 1)
         sums = basis(roots).swapaxes(1, 2) @ (n * vectors[:, 0] ** 2)[..., None]
-        weights[is_long] = np.linalg.solve(basis((2 * nodes[is_long] + 1) / n - 1).swapaxes(1, 2), sums)[
-            ..., 0
-        ]
+        at_nodes = basis((2 * nodes[is_long] + 1) / n - 1).swapaxes(1, 2)
+        weights[is_long] = np.linalg.solve(at_nodes, sums)[..., 0]
     return nodes, weights

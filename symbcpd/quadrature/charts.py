@@ -15,16 +15,7 @@ from flint import arb, fmpq
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import Ellipse, TreeFunction
 from symbcpd.quadrature.errors import UnboundedError, Undefined
-from symbcpd.quadrature.trees import (
-    VARIABLE,
-    ZERO,
-    IntegrandAtom,
-    Quadratic,
-    Tree,
-    assemble,
-    constant,
-    rebuild,
-)
+from symbcpd.quadrature.trees import VARIABLE, ZERO, IntegrandAtom, Tree, assemble, constant, rebuild
 from symbcpd.symbolic.balls import precision, sharp, sign
 from symbcpd.symbolic.constants import expands_to_zero
 
@@ -49,9 +40,8 @@ def compare(a: sp.Expr, b: sp.Expr) -> int:
         return 1 if a is sp.oo or b is -sp.oo else -1
     side = sign(a - b)
     if side is None and not expands_to_zero(a - b):
-        raise UnboundedError(
-            f"it cannot be told which of {a} and {b} is larger. Write them in the same form."
-        )
+        fault = f"it cannot be told which of {a} and {b} is larger"
+        raise UnboundedError(f"{fault}. Write them in the same form.")
     return side or 0
 
 
@@ -71,18 +61,13 @@ def inside(low: sp.Expr, high: sp.Expr) -> sp.Expr:
 
 def pieces(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[Piece]:
     """`tree` on (low, high), cut at each kink and pole whose place can be found exactly."""
-    zeros = (zero for test in _tests(tree) for zero in _roots(test) or _special_zeros(test, low, high))
-    cuts = in_order(zero for zero in zeros if compare(low, zero) < 0 < compare(high, zero))
-    if cuts:
+    rough = (atom for atom in tree.atoms() if atom.name in ("branch", "log", "loggamma") or atom.exponent < 0)
+    tests = {factor for atom in rough for factor in _bases(atom.args[0])}  # it is smooth but at their zeros
+    zeros = (zero for test in tests for zero in _roots(test) or _special_zeros(test, low, high))
+    if cuts := in_order(zero for zero in zeros if compare(low, zero) < 0 < compare(high, zero)):
         return [piece for a, b in pairwise([low, *cuts, high]) for piece in pieces(tree, a, b)]
     simpler = _restricted(tree, inside(low, high))
     return [Piece(low, high, tree)] if simpler == tree else pieces(simpler, low, high)
-
-
-def _tests(tree: Tree) -> set[Tree]:
-    """The trees at whose zeros `tree` may not be smooth."""
-    atoms = (atom for atom in tree.atoms() if atom.name in ("branch", "log", "loggamma") or atom.exponent < 0)
-    return {factor for atom in atoms for factor in _bases(atom.args[0])}
 
 
 def _bases(tree: Tree) -> list[Tree]:
@@ -171,10 +156,9 @@ def _restricted(tree: Tree, sample: sp.Expr) -> Tree:
         return constant(sp.log(multiple)) + parts
 
     def join(atom: IntegrandAtom, args: list[Tree]) -> Tree:
-        if atom.name == "branch" and all(_roots(base) is not None for base in _bases(atom.args[0])):
-            taken = side(args[0])
-            if taken:
-                return args[1] if taken > 0 else args[2]
+        is_cut = atom.name == "branch" and all(_roots(base) is not None for base in _bases(atom.args[0]))
+        if is_cut and (taken := side(args[0])):  # the test has one sign on the whole piece
+            return args[1] if taken > 0 else args[2]
         return log(args[0]) if atom.name == "log" else assemble(atom, args)
 
     return rebuild(tree, join=join)
@@ -208,16 +192,17 @@ class ChangeOfVariable(NamedTuple):
         if (self.origin, self.scale) != (0, 1):
             tree = rebuild(tree, self._shifted)
         if self.rate < 0:
-            tree = _expanded_at_zero(rebuild(tree, join=_join_expanded))
+            tree = rebuild(tree, join=lambda atom, args: assemble(atom, list(map(_expanded_at_zero, args))))
+            tree = _expanded_at_zero(tree)
         return rebuild(tree, self._exponential, _join_factored) if self.rate else tree
 
-    def _shifted(self, quadratic: Quadratic) -> Tree:
+    def _shifted(self, quadratic: trees.Quadratic) -> Tree:
         a, b, c = quadratic
         value, slope = a + self.origin * (b + self.origin * c), b + 2 * c * self.origin
         value, slope = (part if part.is_Rational else sp.expand_mul(part) for part in (value, slope))
         return Tree((value, slope * self.scale, c * self.scale**2))
 
-    def _exponential(self, quadratic: Quadratic) -> Tree:
+    def _exponential(self, quadratic: trees.Quadratic) -> Tree:
         a, b, c = quadratic
         u = trees.exp(VARIABLE.times(sp.Integer(self.rate)))
         if c == 0 or b == 0 or (a == 0 and self.rate < 0):
@@ -232,10 +217,6 @@ def _expanded_at_zero(tree: Tree) -> Tree:
     if whole is None or sp.expand(whole.nth(0)) != 0:
         return tree
     return trees.total(trees.power(VARIABLE, n).times(sp.expand(c)) for (n,), c in whole.terms() if n)
-
-
-def _join_expanded(atom: IntegrandAtom, args: list[Tree]) -> Tree:
-    return assemble(atom, list(map(_expanded_at_zero, args)))
 
 
 def _join_factored(atom: IntegrandAtom, args: list[Tree]) -> Tree:
@@ -295,11 +276,8 @@ def charts(formulas: Sequence[Tree], low: sp.Expr, high: sp.Expr) -> list[Change
     """Changes of variable that cover (low, high), inside which `formulas` must be smooth or nearly so."""
     if low.is_infinite and high.is_infinite:
         width = _bulk_width(formulas, sp.S.Zero)
-        return [
-            ChangeOfVariable(sp.S.Zero, -width, 1),
-            span(-width, width),
-            ChangeOfVariable(sp.S.Zero, width, 1),
-        ]
+        below, above = (ChangeOfVariable(sp.S.Zero, scale, 1) for scale in (-width, width))
+        return [below, span(-width, width), above]
     if low.is_infinite or high.is_infinite:
         end = high if low.is_infinite else low
         scale = _bulk_width(formulas, end) * (-1 if low.is_infinite else 1)

@@ -17,11 +17,6 @@ from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.operations import LogAddExp, log_sum
 from symbcpd.symbolic.functions import ARGUMENTS, FunctionEntry, IfLess, entry_of, generic_definition
 
-
-def _gamma(x: Enclosure) -> Enclosure:
-    return rules.chosen(x.lo >= 0, rules.exp(rules.loggamma(x)), rules.within(-np.inf, np.inf))
-
-
 _RULES: dict[str, Callable[..., Enclosure]] = {
     **{name: getattr(rules, name) for name in ("exp", "expm1", "log", "log1p", "loggamma", "erf", "erfc")},
     **{name: getattr(rules, name) for name in ("sin", "sinh", "cosh", "tanh", "atan", "atan2", "asinh")},
@@ -35,7 +30,7 @@ _RULES: dict[str, Callable[..., Enclosure]] = {
     "ceiling": partial(rules.stepped, np.ceil),
     "cos": lambda x: rules.sin(x + np.pi / 2),
     "acosh": lambda x: rules.asinh(power(x - 1, 0.5) * power(x + 1, 0.5)),
-    "gamma": _gamma,
+    "gamma": lambda x: rules.chosen(x.lo >= 0, rules.exp(rules.loggamma(x)), rules.within(-np.inf, np.inf)),
     "LogAddExp": rules.logaddexp,
     "LogErfc": rules.log_erfc,
     "XLogY": lambda x, y: x * rules.log(y),
@@ -98,7 +93,10 @@ class EnclosureEvaluator:
             base, exponent = map(self, formula.args)
             if exponent.is_constant and not exponent.mid.ndim:
                 return power(base, float(exponent.mid)) if exponent.mid else ONE
-            return self._power(base, exponent)
+            size = rules.exp(exponent * rules.log(rules.absolute(base)))
+            parity = Enclosure.of((-1.0) ** exponent.mid)
+            sign = rules.chosen(exponent.lo == exponent.hi, parity, rules.within(-1.0, 1.0))
+            return where(less(base, rules.ZERO), size * sign, size)
         if isinstance(formula, sp.Piecewise):
             found = Enclosure.of(np.nan)
             for value, condition in reversed(formula.args):
@@ -116,15 +114,6 @@ class EnclosureEvaluator:
         if not all(each in self._known and self._known[each].is_constant for each in symbols):
             raise LimitError(f"there is no bound on {type(formula).__name__} over an interval.")
         return Enclosure.of(_vectorised(symbols, formula)(*(self._known[each].mid for each in symbols)))
-
-    @staticmethod
-    def _power(base: Enclosure, exponent: Enclosure) -> Enclosure:
-        """A power with a varying exponent."""
-        size = rules.exp(exponent * rules.log(rules.absolute(base)))
-        sign = rules.chosen(
-            exponent.lo == exponent.hi, Enclosure.of((-1.0) ** exponent.mid), rules.within(-1.0, 1.0)
-        )
-        return where(less(base, rules.ZERO), size * sign, size)
 
 
 def _from_table(entry: FunctionEntry, *args: Enclosure) -> Enclosure:
@@ -147,9 +136,8 @@ def check_functions(formula: sp.Expr, moving: Set[sp.Symbol]) -> None:
         has_rule = type(part).__name__ in _RULES or isinstance(part, sp.Piecewise | IfLess | Boolean)
         has_facts = (entry := entry_of(part)) and (entry.curvature or entry.definition)
         if part.free_symbols & moving and not (has_rule or has_facts):
-            raise LimitError(
-                f'there is no bound on {type(part).__name__} over an interval. Use method="importance".'
-            )
+            name = type(part).__name__
+            raise LimitError(f'there is no bound on {name} over an interval. Use method="importance".')
 
 
 @lru_cache(maxsize=4096)
@@ -159,11 +147,9 @@ def _constant(formula: sp.Expr) -> Enclosure | None:
 
 def _summands(log_total: sp.Expr) -> list[sp.Expr]:
     """The a, b, ... of a nested log(e^a + e^b + ...)."""
-    return (
-        [part for each in log_total.args for part in _summands(each)]
-        if isinstance(log_total, LogAddExp)
-        else [log_total]
-    )
+    if not isinstance(log_total, LogAddExp):
+        return [log_total]
+    return [part for each in log_total.args for part in _summands(each)]
 
 
 @lru_cache(maxsize=4096)

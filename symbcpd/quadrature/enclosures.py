@@ -7,6 +7,7 @@ Rounding is to nearest, not outward. Callers silence NumPy's warnings, since inf
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -247,11 +248,9 @@ def softplus(x: Enclosure) -> Enclosure:
     """log(1 + exp(x)), whose nearest singular points are at plus and minus i pi."""
     r = x.radius
     small = np.exp(r - np.abs(x.mid))
-    curvature = np.minimum(
-        np.where(r < np.pi, 0.25 / np.cos(r / 2) ** 2, np.inf),
-        np.where(small < 1, small / (1 - small) ** 2, np.inf),
-    )
-    return monotone(x, lambda each: np.logaddexp(0, each), special.expit(x.mid), curvature)
+    near_zero = np.where(r < np.pi, 0.25 / np.cos(r / 2) ** 2, np.inf)
+    far_out = np.where(small < 1, small / (1 - small) ** 2, np.inf)
+    return monotone(x, partial(np.logaddexp, 0), special.expit(x.mid), np.minimum(near_zero, far_out))
 
 
 def logaddexp(a: Enclosure, b: Enclosure) -> Enclosure:
@@ -308,9 +307,8 @@ def atan2(y: Enclosure, x: Enclosure) -> Enclosure:
         return Enclosure.of(np.arctan2(y.mid, x.mid))
     is_near_x_axis = (x.lo > 0) & ((x.mid > np.abs(y.mid)) | (y.lo * y.hi <= 0))
     near_y_axis = -atan(x / y) + np.sign(y.mid) * np.pi / 2
-    return chosen(
-        is_near_x_axis, atan(y / x), chosen((y.lo > 0) | (y.hi < 0), near_y_axis, within(-np.pi, np.pi))
-    )
+    elsewhere = chosen((y.lo > 0) | (y.hi < 0), near_y_axis, within(-np.pi, np.pi))
+    return chosen(is_near_x_axis, atan(y / x), elsewhere)
 
 
 def _erf_derivatives(x: Enclosure) -> tuple[Any, Any]:

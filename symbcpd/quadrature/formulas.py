@@ -1,22 +1,25 @@
-"""Proved enclosures of the integral or the sum of a SymPy formula in one variable."""
+"""Proved enclosures of the integral, the sum or the largest size of a formula in one variable."""
 
+import heapq
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, cast
 
 import sympy as sp
 from flint import arb, fmpq
 
 from symbcpd.quadrature import trees
-from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TreeFunction
+from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TreeFunction, finite
 from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, compare, pieces
-from symbcpd.quadrature.errors import Deadline, UnboundedError
-from symbcpd.quadrature.growth import Horizon
-from symbcpd.quadrature.lowering import lower
+from symbcpd.quadrature.errors import Deadline, UnboundedError, Undefined
+from symbcpd.quadrature.growth import FAR, Horizon
 from symbcpd.quadrature.panels import Segment, plan
-from symbcpd.quadrature.trees import Arithmetic, Tree, bind
+from symbcpd.quadrature.trees import Arithmetic, Tree, bind, lower
 from symbcpd.symbolic.balls import enclose, per_precision, precision, sharp, to_rational
 
 LOG_OF_COUNT = ChangeOfVariable(sp.S.Zero, sp.S.One, 1)  # the tail of a sum is bounded in t = log k
@@ -67,8 +70,7 @@ def enclose_integral(
     '1.7724538509055160273'
     """
     lo, hi = sp.S(lo), sp.S(hi)
-    side = compare(hi, lo)
-    if not side:
+    if not (side := compare(hi, lo)):
         return arb(0)
     low, high = (lo, hi) if side > 0 else (hi, lo)
     segments = [segment for _, segment in segments_of(lower(f, x), low, high)]
@@ -104,24 +106,25 @@ def enclose_sum(
         for part, (low, high) in zip(parts, pairwise(ends), strict=True):
             segments += _terms(part.tree, low + 1, high - 1)
     with precision(2 * bits_for(digits) + 64):
-        total = sum(
-            (enclose(f, {k: arb(single)}) for single in singles), _enclosed(segments, digits, seconds)
-        )
+        terms = (enclose(f, {k: arb(single)}) for single in singles)
+        total = sum(terms, _enclosed(segments, digits, seconds))
     if not total.is_finite():
         raise UnboundedError("a term of the sum is not a real number. Check its divisions and logarithms.")
     return total
 
 
+def _charted(tree: Tree, low: sp.Expr, high: sp.Expr) -> Iterator[tuple[ChangeOfVariable, Tree]]:
+    """Changes of variable that cover (low, high), each with the form that `tree` takes there."""
+    for start, stop, piece in pieces(tree, low, high):
+        # The polynomials in its exponents tell where its bulk is.
+        exponents = (atom.args[0] for atom in piece.atoms() if atom.name == "exp" and not atom.args[0].terms)
+        yield from ((chart, piece) for chart in charts([piece, *exponents], start, stop))
+
+
 def segments_of(tree: Tree, low: sp.Expr, high: sp.Expr) -> list[tuple[ChangeOfVariable, Segment]]:
     """The segments whose integrals add up to that of `tree`, each with its change of variable."""
-    found = []
-    for piece in pieces(tree, low, high):
-        for chart in charts(exponents(piece.tree), piece.low, piece.high):
-            carried = _in_chart(piece.tree, chart)
-            found.append(
-                (chart, Segment(FormulaIntegrand(carried), chart.start, chart.stop, partial(_tail, carried)))
-            )
-    return found
+    carried = ((chart, _in_chart(piece, chart)) for chart, piece in _charted(tree, low, high))
+    return [(c, Segment(FormulaIntegrand(f), c.start, c.stop, partial(_tail, f))) for c, f in carried]
 
 
 def _nearest_whole(place: sp.Expr) -> sp.Expr:
@@ -137,16 +140,10 @@ def _nearest_whole(place: sp.Expr) -> sp.Expr:
 def _terms(tree: Tree, first: sp.Expr, last: sp.Expr) -> Iterator[Segment]:
     """The segment for the terms from `first` to `last`, if there are any."""
     if last is sp.oo:
-        yield Segment(
-            FormulaIntegrand(tree), as_fmpq(first), None, partial(_tail, _in_chart(tree, LOG_OF_COUNT)), True
-        )
+        tail = partial(_tail, _in_chart(tree, LOG_OF_COUNT))
+        yield Segment(FormulaIntegrand(tree), as_fmpq(first), None, tail, whole=True)
     elif first <= last:
         yield Segment(FormulaIntegrand(tree), as_fmpq(first), fmpq(int(last) + 1), whole=True)
-
-
-def exponents(tree: Tree) -> list[Tree]:
-    """`tree` and the polynomials in its exponents, which tell `charts` where its bulk is."""
-    return [tree, *(atom.args[0] for atom in tree.atoms() if atom.name == "exp" and not atom.args[0].terms)]
 
 
 def _in_chart(tree: Tree, chart: ChangeOfVariable) -> Tree:
@@ -166,3 +163,79 @@ def _enclosed(segments: list[Segment], digits: int, seconds: float) -> arb:
             "the formula is not real somewhere in the range. Check its roots and logarithms."
         )
     return ball
+
+
+def searched(tree: Tree, low: sp.Expr, high: sp.Expr, *, whole: bool = False) -> Iterator[Segment]:
+    """The segments for `largest` that cover `tree` on (low, high), or at the integers low <= k < high."""
+    if whole:
+        stop = as_fmpq(high) if high.is_finite else None
+        yield Segment(FormulaIntegrand(tree), as_fmpq(low), stop, _Hull(LOG_OF_COUNT.carry(tree)), True)
+        return
+    for chart, piece in _charted(tree, low, high):
+        carried = chart.carry(piece)
+        yield Segment(FormulaIntegrand(carried), chart.start, chart.stop, _Hull(carried))
+
+
+@dataclass
+class _Hull:
+    """A segment's `tail` that bounds the tree's absolute value past a horizon, in place of its integral."""
+
+    tree: Tree
+
+    def __call__(self, horizon: Horizon) -> arb:
+        if (ball := horizon.growth(self.tree).hull()) is None:
+            raise Undefined
+        return ball.abs_upper()
+
+    def is_endless(self) -> bool:
+        with suppress(Undefined):
+            return Horizon(arb(FAR)).growth(self.tree).is_endless()
+        return False
+
+
+def largest(segments: Iterable[Segment], bits: int, steps: int, known: arb) -> arb:
+    """A ball around the supremum of the segments' sizes and of `known`; it may be exactly infinite.
+
+    It is found by branch and bound. It raises `UnboundedError` after `steps` steps, as it will for a formula
+    that is flat only by cancelling.
+    """
+    best, order = known.abs_lower(), itertools.count()
+    waiting: list[tuple[arb, int, Segment]] = []
+
+    def push(segment: Segment) -> None:
+        heapq.heappush(waiting, (-_upper_bound(segment), next(order), segment))
+
+    for segment in segments:
+        if segment.stop is None and cast(_Hull, segment.tail).is_endless():
+            return arb.pos_inf()
+        push(segment)
+    for _ in range(steps):
+        bound = -waiting[0][0] if waiting else best
+        if not waiting or bound <= best * (1 + arb(2) ** -bits):
+            return best.union(best.max(known.abs_upper()).max(bound))
+        segment = heapq.heappop(waiting)[2]
+        if segment.stop is not None:
+            places = (segment.start, segment.stop - int(segment.whole))
+            values = map(segment.integrand.function(BALLS), map(arb, places))
+            best = max(best, *(value.abs_lower() if value.is_finite() else best for value in values))
+            if segment.whole and segment.width == 1:
+                known = known.abs_upper().max(_upper_bound(segment))
+                continue
+        for half in segment.halves():
+            push(half)
+    raise UnboundedError("the largest value of a formula could not be bounded.")
+
+
+def _upper_bound(segment: Segment) -> arb:
+    """An upper bound on the absolute value of a segment's formula."""
+    if segment.stop is None:
+        return segment.size_bound()
+    bounds = [arb.pos_inf()]
+    function = cast(FormulaIntegrand, segment.integrand).current
+    half = (segment.width - int(segment.whole)) / 2
+    with suppress(Undefined):
+        bounds.append(function.over(segment.span).size)
+    with suppress(Undefined):
+        line = Ellipse.with_axes(arb(segment.centre), arb(half), arb(0))
+        bounds.append(finite(function.taylor(line).on(line).real).abs_upper())
+    return min(bounds)

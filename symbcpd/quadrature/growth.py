@@ -5,7 +5,7 @@ exact q and c and with monomials m of its own. A coefficient is exact, or a ball
 """
 
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import sympy as sp
@@ -35,9 +35,8 @@ class Monomial(NamedTuple):
         exponent = dict(self.exponent)
         for part, multiple in other.exponent:
             exponent[part] = exponent.get(part, _ZERO) + multiple
-        return Monomial(
-            self.power + other.power, frozenset(item for item in exponent.items() if item[1] != 0)
-        )
+        kept = frozenset(item for item in exponent.items() if item[1] != 0)
+        return Monomial(self.power + other.power, kept)
 
     def inverse(self) -> "Monomial":
         return Monomial(-self.power, frozenset((part, -multiple) for part, multiple in self.exponent))
@@ -87,7 +86,7 @@ class Horizon:
         self.start = start.lower()
         # The largest that log(t)/t can be.
         self.log_ratio = (self.start.log() / self.start if self.start >= 3 else arb(-1).exp()).upper()
-        self._decays: dict[Monomial, tuple[arb, arb] | None] = {}
+        self.decay = cache(self._decay)
         names = ("reciprocal", "softplus", *IRREDUCIBLE)
         self._arithmetic = Arithmetic(
             self.constant,
@@ -106,13 +105,8 @@ class Horizon:
         """The expansion of `tree` on this half-line."""
         return bind(tree, self._arithmetic)(TailGrowth(self, [(_T, _ONE)]))
 
-    def decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
+    def _decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
         """(c, r) with monomial(t) <= c exp(-r (t - start)) and r >= 0, if such are found."""
-        if monomial not in self._decays:
-            self._decays[monomial] = self._best_decay(monomial)
-        return self._decays[monomial]
-
-    def _best_decay(self, monomial: Monomial) -> tuple[arb, arb] | None:
         if not monomial.exponent:
             power = _ball(monomial.power)
             return ((self.start**power).upper(), arb(0)) if power <= 0 else None
@@ -236,8 +230,7 @@ class TailGrowth:
         value, lead, small, between = self._factored()
         if not _ball(value) > 0:
             raise Undefined
-        terms: list[tuple[Monomial, Coefficient]] = [*lead.exponent]
-        terms.append((_UNIT, value.log() if isinstance(value, arb) else sp.log(value)))
+        terms = [*lead.exponent, (_UNIT, value.log() if isinstance(value, arb) else sp.log(value))]
         if lead.power != 0:
             terms.append((_T, _ball(lead.power) * self.horizon.log_ratio * _UP_TO_ONE))
         return self._like(terms) + small + (small * small).scaled(-1 / (2 * between * between))
@@ -246,9 +239,7 @@ class TailGrowth:
         """Its exponential; or with `at_least`, a function that is nowhere above that."""
         scale = _exponential(self.terms[_UNIT]) if _UNIT in self.terms else _ONE
         exponent, small = [], []
-        for monomial, value in self.terms.items():
-            if monomial == _UNIT:
-                continue
+        for monomial, value in (term for term in self.terms.items() if term[0] != _UNIT):
             if self.horizon.most(monomial) is not None:
                 small.append((monomial, value))
             elif self.horizon.most(monomial.inverse()) is None:
@@ -284,9 +275,7 @@ class TailGrowth:
         return self + (-self).exp().plus(_ONE).log() if self.is_positive() else self.exp().plus(_ONE).log()
 
     def sine_or_cosine(self, name: str) -> "TailGrowth":
-        if self.hull() is None:
-            return self.horizon.constant(arb(0, 1))
-        return self.taylor(name)
+        return self.horizon.constant(arb(0, 1)) if self.hull() is None else self.taylor(name)
 
     def erfc(self) -> "TailGrowth":
         if self.hull() is not None:

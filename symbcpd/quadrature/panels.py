@@ -8,7 +8,7 @@ A narrow peak cannot be missed, because the segment that holds it never has a sm
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -78,6 +78,12 @@ class Segment(NamedTuple):
         # The bound on a term falls with k, so the sum from k is below the integral from k - 1.
         return self.tail(Horizon(arb(self.start - 1).log() if self.whole else arb(self.start)))
 
+    def size_bound(self) -> arb:
+        """`bound` as one exact number, which is infinite if none is found."""
+        with suppress(Undefined):
+            return finite(self.bound()).abs_upper()
+        return _INFINITE
+
     def halves(self) -> tuple["Segment", "Segment"]:
         if self.stop is None:
             cut = max(2 * self.start, fmpq(_FEW_TERMS if self.whole else 1))
@@ -108,6 +114,13 @@ class Panel(NamedTuple):
         centre, half = arb(segment.centre), arb(segment.width / 2)
         return [centre + half * node for node in rule.nodes], [half * weight for weight in rule.weights]
 
+    def terms(self, numbers: Arithmetic, deadline: Deadline) -> Iterator[Any]:
+        """Each weight times the integrand at its node."""
+        f = self.segment.integrand.function(numbers)
+        for node, weight in zip(*self.points(deadline), strict=True):
+            deadline.check()
+            yield numbers.ball(weight) * f(numbers.ball(node))
+
 
 class QuadraturePlan(NamedTuple):
     panels: list[Panel]
@@ -119,22 +132,15 @@ class QuadraturePlan(NamedTuple):
         total = arb(0, self.error)
         for panel in self.panels:
             with precision(max(panel.bits, self.bits)):
-                f = panel.segment.integrand.function(BALLS)
-                for node, weight in zip(*panel.points(deadline), strict=True):
-                    deadline.check()
-                    total += weight * f(node)
+                total = sum(panel.terms(BALLS, deadline), total)
         return total
 
     def evaluate_in_mpmath(self, deadline: Deadline) -> Any:
         """The same rules, with every value and sum formed by mpmath."""
-        terms = []
+        terms: list[Any] = []
         for panel in self.panels:
             with precision(panel.bits):
-                numbers = mpmath_numbers(panel.bits)
-                f = panel.segment.integrand.function(numbers)
-                for node, weight in zip(*panel.points(deadline), strict=True):
-                    deadline.check()
-                    terms.append(numbers.ball(weight) * f(numbers.ball(node)))
+                terms += panel.terms(mpmath_numbers(panel.bits), deadline)
         return mpmath_context(self.bits).fsum(terms)
 
 
@@ -167,23 +173,15 @@ class _Fit(NamedTuple):
         return 0.0 if excess <= 1 else float(excess.upper().log()) / (2 * math.log(self.rho))
 
 
-class _Waiting(NamedTuple):
-    """A heap entry: largest bound first. Among unbounded ones tails, then the newest, so as to fail early."""
-
-    minus_bound: arb
-    has_stop: bool
-    minus_serial: int
-    segment: Segment
-    bits: int
-
-
 class _PanelPlanner:
     def __init__(self, bits: int, deadline: Deadline, spare: int, known: arb) -> None:
         self.bits, self.deadline, self.spare = bits, deadline, spare
         self.base = round_bits(bits + _GUARD_BITS)
         self.share = arb(2) ** -bits
         self.scale = known.abs_lower()  # the largest part of the integral found so far
-        self.waiting: list[_Waiting] = []  # a heap
+        # A heap of segments and their bits, by (-bound, has a stop, -serial number): the largest bound comes
+        # first, and among unbounded ones tails and then the newest, so as to fail early.
+        self.waiting: list[tuple[arb, bool, int, Segment, int]] = []
         self.left_out = _NOTHING  # by simplifying the integrand
         self.order = itertools.count()
         self.kept: list[tuple[Segment, _Fit | None, int]] = []
@@ -191,7 +189,7 @@ class _PanelPlanner:
     def plan(self, segments: Iterable[Segment]) -> QuadraturePlan:
         for segment in segments:
             self._push(segment, self.base)
-        while self.waiting and not -self.waiting[0].minus_bound <= self.scale * self.share:
+        while self.waiting and not -self.waiting[0][0] <= self.scale * self.share:
             self.deadline.check()
             minus_bound, _, _, segment, bits = heapq.heappop(self.waiting)
             if segment.stop is not None:
@@ -201,7 +199,7 @@ class _PanelPlanner:
             _refuse_if_endless(segment, bounded=minus_bound.is_finite(), depth=_MAX_DEPTH + self.bits)
             for half in segment.halves():
                 self._push(half, bits)
-        error, panels = self.left_out - sum(entry.minus_bound for entry in self.waiting), []
+        error, panels = self.left_out - sum(minus_bound for minus_bound, *_ in self.waiting), []
         for segment, fit, bits in self.kept:
             degree = rung(fit.degree(segment, self.scale * self.share)) if fit else 0
             error += fit.error(segment, degree) if fit else 0
@@ -209,19 +207,15 @@ class _PanelPlanner:
         return QuadraturePlan(panels, error.abs_upper(), self.base)
 
     def _push(self, segment: Segment, bits: int) -> None:
-        try:
-            with precision(bits):
-                bound = finite(segment.bound()).abs_upper()
-        except Undefined:
-            bound = _INFINITE
-        entry = _Waiting(-bound, segment.stop is not None, -next(self.order), segment, bits)
-        heapq.heappush(self.waiting, entry)
+        with precision(bits):
+            bound = segment.size_bound()
+        heapq.heappush(self.waiting, (-bound, segment.stop is not None, -next(self.order), segment, bits))
 
     def _sample(self, segment: Segment) -> tuple[int, arb]:
         """The precision that the segment needs, and a rough value for it."""
-        bits = round_bits(self.bits + _GUARD_BITS + _depth(segment))
-        most = bits + self.spare
-        step = segment.width * fmpq(37, 128)
+        depth = int(abs(segment.centre / segment.width)).bit_length()  # the bits that tell its ends apart
+        bits = round_bits(self.bits + _GUARD_BITS + depth)
+        most, step = bits + self.spare, segment.width * fmpq(37, 128)
         places = [segment.centre - step, segment.centre + step]
         if segment.whole:
             places = [fmpq((place + fmpq(1, 2)).floor()) for place in places]
@@ -255,25 +249,17 @@ class _PanelPlanner:
         return True
 
 
-def _depth(segment: Segment) -> int:
-    """The bits that it takes to tell a segment's ends apart."""
-    return int(abs(segment.centre / segment.width)).bit_length()
-
-
 def _best_fit(segment: Segment, tolerance: arb, bits: int) -> tuple[_Fit | None, float]:
     """The ellipse that needs the lowest degree, and that degree."""
     centre, half = arb(segment.centre), arb(segment.width / 2)
     best, least = None, math.inf
     for rho in _ELLIPSES:
-        axes = (half * (rho + side / arb(rho)) / 2 for side in (1, -1))
+        ellipse = Ellipse.with_axes(centre, *(half * (rho + side / arb(rho)) / 2 for side in (1, -1)))
         try:
-            fit = _Fit(
-                rho, finite(segment.integrand.complex_bound(Ellipse.with_axes(centre, *axes))).abs_upper()
-            )
+            fit = _Fit(rho, finite(segment.integrand.complex_bound(ellipse)).abs_upper())
         except Undefined:
             break
-        degree = fit.degree(segment, tolerance)
-        if not degree < least:
+        if not (degree := fit.degree(segment, tolerance)) < least:
             break
         best, least = fit, degree
         if degree <= 6 or degree > bits:

@@ -1,15 +1,18 @@
-"""Quadrature rules on [-1, 1] in balls: Gauss-Legendre and trapezoid for integrals, Gauss-Gram for sums."""
+"""Quadrature rules in balls: Legendre, trapezoid and Clenshaw-Curtis for integrals, and Gram for sums."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from flint import arb, arb_poly, fmpq, fmpq_poly
+from flint import acb, arb, arb_poly, fmpq, fmpq_poly
 
 from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.balls import precision
 
 _LADDER = 1.12
+_FIRST_DEGREE = 16
 
 
 class QuadratureRule(NamedTuple):
@@ -79,3 +82,42 @@ def gram(degree: int, count: int, bits: int) -> QuadratureRule:
         nodes = [root.real for root, _ in roots]
         product = arb_poly(before * last.derivative())
         return QuadratureRule(nodes, [norm / product(node) for node in nodes])
+
+
+def sampled_integral(f: Callable[[arb], arb], cuts: Sequence[arb], tolerance: arb) -> arb:
+    """The integral of `f` from the first cut to the last, each panel to about `tolerance`.
+
+    This is adaptive Clenshaw-Curtis quadrature, which includes the ends of each panel, so a corner cannot
+    hide there. The last Chebyshev coefficients estimate the error; they do not bound it.
+
+    >>> sampled_integral(arb.exp, [arb(0), arb(1)], arb(1e-12)).str(10, radius=False)
+    '1.718281828'
+    """
+    total, waiting = arb(0), list(pairwise(cuts))
+    while waiting:
+        low, high = waiting.pop()
+        if (part := _panel(f, (low + high) / 2, (high - low) / 2, tolerance)) is None:
+            middle = ((low + high) / 2).mid()
+            waiting += [(low, middle), (middle, high)]
+        else:
+            total += part
+    return total
+
+
+def _panel(f: Callable[[arb], arb], centre: arb, half: arb, tolerance: arb) -> arb | None:
+    """The integral over one panel, doubling the degree; None once halving the panel looks cheaper."""
+    degree, values = _FIRST_DEGREE, dict[fmpq, arb]()
+    while True:
+        angles = [fmpq(k, degree) for k in range(degree + 1)]
+        values |= {at: f(centre + half * arb.cos_pi_fmpq(at)) for at in angles if at not in values}
+        samples = [acb(values[angle]) for angle in [*angles, *angles[-2:0:-1]]]
+        coefficients = [term.real * half / degree for term in acb.dft(samples)[: degree + 1]]
+        sizes = [abs(coefficient.mid()) for coefficient in coefficients]
+        if (last := sum(sizes[-4:])) < tolerance:
+            inner = sum(2 * coefficients[k] / (1 - k * k) for k in range(2, degree, 2))
+            return coefficients[0] + inner + coefficients[-1] / (1 - degree**2) + arb(0, last)
+        # If the coefficients go on falling as they do, this is what four times the degree would leave.
+        fall = last / sum(sizes[degree // 2 - 4 : degree // 2])
+        if degree > _FIRST_DEGREE and not last * fall ** (6 if degree < 128 else 2) < tolerance:
+            return None
+        degree *= 2

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import sympy as sp
 
-from symbcpd.proof import PROVED, REFUTED, ProofRecord, ProofStep
-from symbcpd.proof.checker.proofs import read_statement
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, ProofRecord, read_statement
+from symbcpd.proof.checker.steps import ProofStep
 from symbcpd.proof.checker.terms import RANGED, read, shown
 from symbcpd.proof.networks import NodeProof
 from symbcpd.report import document as doc

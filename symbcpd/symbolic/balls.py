@@ -160,11 +160,13 @@ def calls_in(expr: sp.Basic) -> set[type]:
     return found
 
 
-def _precisions(constant: sp.Expr) -> Iterator[int]:
-    """The rising precisions at which a constant is tried."""
-    yield from (128, 512, _MAX_ZETA_BITS)
-    if not calls_in(constant) & _ZETAS:
-        yield 8192
+def _narrowing(constant: sp.Expr) -> Iterator[arb]:
+    """Balls around a constant, at rising precisions."""
+    for bits in (128, 512, _MAX_ZETA_BITS, 8192):
+        if bits <= _MAX_ZETA_BITS or not calls_in(constant) & _ZETAS:
+            with precision(bits):
+                ball = enclose(constant)
+            yield ball
 
 
 def sign(constant: sp.Expr) -> int | None:
@@ -175,9 +177,7 @@ def sign(constant: sp.Expr) -> int | None:
     """
     if constant.is_Rational:
         return (constant.p > 0) - (constant.p < 0)
-    for bits in _precisions(constant):
-        with precision(bits):
-            ball = enclose(constant)
+    for ball in _narrowing(constant):
         if ball > 0 or ball < 0 or ball.is_zero():
             return (ball > 0) - (ball < 0)
     return None
@@ -197,9 +197,7 @@ def to_rational(ball: arb) -> sp.Rational:
 
 def narrowest(constant: sp.Expr, *, exact: bool = False) -> arb:
     """A ball with 64 correct bits (with `exact`, of radius 0), or else the best at the highest precision."""
-    for bits in _precisions(constant):
-        with precision(bits):
-            ball = enclose(constant)
+    for ball in _narrowing(constant):
         if ball.is_exact() or (not exact and ball.rel_accuracy_bits() >= 64):
             break
     return ball

@@ -18,10 +18,10 @@ from flint import arb
 from sympy.printing.precedence import PRECEDENCE, precedence
 
 from symbcpd.errors import FormulaError, LimitError
-from symbcpd.symbolic.balls import calls_in, enclose, evaluate, narrowest, precision, sign
+from symbcpd.symbolic.balls import calls_in, compare, enclose, evaluate, narrowest, precision, sign
 
 _EXTREMES = (sp.Max, sp.Min)
-_ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, sp.Max, sp.Min, sp.Piecewise)
+_ORDERED = (sp.Abs, sp.sign, sp.floor, sp.ceiling, *_EXTREMES)
 _PROBE_BITS = 40  # an operation's arguments are widened to this accuracy, to see how many bits it loses
 _HARMLESS_LOSS = 5  # the guard bits with which SymPy evaluates a function's arguments
 _RECOVERED_LOSS = {sp.Add: 16, sp.log: 20}  # bits by which SymPy raises its precision for these
@@ -87,17 +87,13 @@ class Delicate(OpaqueConstant):
         return self if is_slow else self.definition.doit(**hints)
 
     def _eval_is_extended_positive(self) -> bool | None:
-        return _shown(_ball(self.definition) > 0, _ball(self.definition) <= 0)
+        return compare(_ball(self.definition), ">", arb(0))
 
     def _eval_is_extended_negative(self) -> bool | None:
-        return _shown(_ball(self.definition) < 0, _ball(self.definition) >= 0)
+        return compare(_ball(self.definition), "<", arb(0))
 
     def _eval_is_real(self) -> bool | None:
         return _ball(self.definition).is_finite() or None
-
-
-def _shown(is_true: bool, is_false: bool) -> bool | None:
-    return True if is_true else False if is_false else None
 
 
 @lru_cache(maxsize=256)
@@ -150,10 +146,8 @@ def _is_ill_conditioned(operation: sp.Expr) -> bool:
         widening = arb(1, arb(2) ** -_PROBE_BITS)
         inexact = (part for part in balls if not (part.is_Integer and abs(part) < _MAX_EXACT))
         found = enclose(operation, {part: balls[part] * widening for part in inexact})
-    is_accurate = found.rel_accuracy_bits() >= _PROBE_BITS - _RECOVERED_LOSS.get(
-        operation.func, _HARMLESS_LOSS
-    )
-    return not is_accurate and _ball(operation).is_finite()
+    allowed_loss = _RECOVERED_LOSS.get(operation.func, _HARMLESS_LOSS)
+    return found.rel_accuracy_bits() < _PROBE_BITS - allowed_loss and _ball(operation).is_finite()
 
 
 def opened(term: sp.Expr) -> sp.Expr:
@@ -231,7 +225,7 @@ def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
     if isinstance(constant, OpaqueConstant):
         return _for_algebra(constant.definition, names)
     is_root = constant.is_Pow and not constant.exp.is_Integer
-    if isinstance(constant, _ORDERED) or (is_root and sign(constant.base) is None):
+    if isinstance(constant, (*_ORDERED, sp.Piecewise)) or (is_root and sign(constant.base) is None):
         return names.setdefault(constant, sp.Dummy())
     args = tuple(_for_algebra(part, names) for part in constant.args)
     return constant if args == constant.args else constant.func(*args)
@@ -240,9 +234,7 @@ def _for_algebra(constant: sp.Expr, names: dict[sp.Expr, sp.Dummy]) -> sp.Expr:
 def settled(function: Callable[..., sp.Basic], args: Sequence[sp.Basic]) -> sp.Basic | None:
     """A comparison, Abs, sign, floor, ceiling, Max or Min of constants, decided by Arb; else None."""
     is_relation = isinstance(function, type) and issubclass(function, sp.Rel)
-    if not (is_relation or function in (sp.Abs, sp.sign, sp.floor, sp.ceiling, *_EXTREMES)):
-        return None
-    if all(part.is_Number for part in args):
+    if not (is_relation or function in _ORDERED) or all(part.is_Number for part in args):
         return None
     if function in _EXTREMES:
         return _extreme(function, args)

@@ -16,7 +16,7 @@ import gmpy2
 import mpmath
 import numpy as np
 import sympy as sp
-from flint import acb, arb
+from flint import acb, arb, arb_series
 from sympy.codegen.cfunctions import expm1, log1p
 from sympy.functions.elementary.piecewise import ExprCondPair
 
@@ -175,35 +175,30 @@ def _erfcx_curvature(centre: Any, radius: Any) -> Any:
 
 
 def _elementary(function: sp.FunctionClass, **facts: Any) -> FunctionEntry:
-    """The entry of a function that Arb, C and NumPy all have under its SymPy name."""
+    """The entry of a function that Arb and C have under its SymPy name, with FLINT's series if it has one."""
     name = function.__name__
-    return FunctionEntry(function, getattr(arb, name), **{"c": name, "numpy": f"np.{name}"} | facts)
+    numpy = "np.arc" + name[1:] if name.startswith("a") else f"np.{name}"
+    usual = {"c": name, "numpy": numpy, "series": methodcaller(name) if hasattr(arb_series, name) else None}
+    return FunctionEntry(function, getattr(arb, name), **usual | facts)
 
 
-def _entire(name: str) -> dict[str, Any]:
-    """The facts of an entire function that FLINT's power series have under this name."""
-    return {"series": methodcaller(name), "analytic": _everywhere}
+def _hyperbolic(function: sp.FunctionClass, formula: Callable[..., Any], **facts: Any) -> FunctionEntry:
+    """The entry of a function that is `formula(x, exp)`, for SymPy's exp or that of a power series."""
+    definition, series = (partial(formula, exp=exp) for exp in (sp.exp, methodcaller("exp")))
+    return _elementary(function, definition=definition, series=series, is_steep=True, **facts)
 
 
 def _of_reciprocal(function: sp.FunctionClass, outer: sp.FunctionClass) -> FunctionEntry:
     """The entry of outer(1/x), such as acot."""
-    ball = getattr(arb, outer.__name__)
-    return FunctionEntry(
-        function, lambda x: ball(1 / x), in_language=False, definition=lambda x: outer(1 / x)
-    )
+    ball, definition = getattr(arb, outer.__name__), lambda x: outer(1 / x)
+    return FunctionEntry(function, lambda x: ball(1 / x), in_language=False, definition=definition)
 
 
+_ARC: dict[str, Any] = {"undefined": lambda x: abs(x) > 1, "has_corners": True}
 _ENTRIES = (
     # Exponentials and logarithms
-    _elementary(sp.exp, **_entire("exp"), monotone=1, is_steep=True),
-    _elementary(
-        sp.log,
-        synonyms=("ln",),
-        undefined=lambda x: x <= 0,
-        monotone=1,
-        series=methodcaller("log"),
-        analytic=_right_of_zero,
-    ),
+    _elementary(sp.exp, analytic=_everywhere, monotone=1, is_steep=True),
+    _elementary(sp.log, synonyms=("ln",), undefined=lambda x: x <= 0, monotone=1, analytic=_right_of_zero),
     _elementary(expm1, in_language=False, definition=lambda x: sp.exp(x) - 1, monotone=1),
     _elementary(log1p, in_language=False, definition=lambda x: sp.log(1 + x), monotone=1),
     # Jumps and kinks
@@ -212,70 +207,31 @@ _ENTRIES = (
     _elementary(sp.floor, has_corners=True),
     FunctionEntry(sp.ceiling, arb.ceil, synonyms=("ceil",), c="ceil", numpy="np.ceil", has_corners=True),
     # Trigonometric functions
-    _elementary(sp.sin, **_entire("sin")),
-    _elementary(sp.cos, **_entire("cos")),
-    _elementary(sp.tan, definition=lambda x: sp.sin(x) / sp.cos(x), series=methodcaller("tan")),
+    _elementary(sp.sin, analytic=_everywhere),
+    _elementary(sp.cos, analytic=_everywhere),
+    _elementary(sp.tan, definition=lambda x: sp.sin(x) / sp.cos(x)),
     FunctionEntry(sp.cot, arb.cot, definition=lambda x: sp.cos(x) / sp.sin(x)),
     FunctionEntry(sp.sec, arb.sec, definition=lambda x: 1 / sp.cos(x)),
     FunctionEntry(sp.csc, arb.csc, definition=lambda x: 1 / sp.sin(x)),
+    _elementary(sp.asin, definition=lambda x: 2 * sp.atan(x / (1 + sp.sqrt(1 - x**2))), monotone=1, **_ARC),
+    _elementary(sp.acos, definition=lambda x: sp.pi / 2 - sp.asin(x), monotone=-1, **_ARC),
     _elementary(
-        sp.asin,
-        undefined=lambda x: abs(x) > 1,
-        definition=lambda x: 2 * sp.atan(x / (1 + sp.sqrt(1 - x**2))),
-        numpy="np.arcsin",
-        monotone=1,
-        has_corners=True,
-        series=methodcaller("asin"),
+        sp.atan, synonyms=("arctan",), monotone=1, analytic=lambda z: abs(z.imag) < 1 or abs(z.real) > 0
     ),
-    _elementary(
-        sp.acos,
-        undefined=lambda x: abs(x) > 1,
-        definition=lambda x: sp.pi / 2 - sp.asin(x),
-        numpy="np.arccos",
-        monotone=-1,
-        has_corners=True,
-        series=methodcaller("acos"),
-    ),
-    _elementary(
-        sp.atan,
-        synonyms=("arctan",),
-        numpy="np.arctan",
-        monotone=1,
-        series=methodcaller("atan"),
-        analytic=lambda z: abs(z.imag) < 1 or abs(z.real) > 0,
-    ),
-    _elementary(sp.atan2, arity=2, numpy="np.arctan2", has_corners=True),
+    _elementary(sp.atan2, arity=2, has_corners=True),
     _of_reciprocal(sp.acot, sp.atan),
     _of_reciprocal(sp.asec, sp.acos),
     _of_reciprocal(sp.acsc, sp.asin),
     # Hyperbolic functions
-    _elementary(
-        sp.sinh,
-        definition=lambda x: (sp.exp(x) - sp.exp(-x)) / 2,
-        is_steep=True,
-        monotone=1,
-        series=lambda x: (x.exp() - (-x).exp()) / 2,
-    ),
-    _elementary(
-        sp.cosh,
-        definition=lambda x: (sp.exp(x) + sp.exp(-x)) / 2,
-        is_steep=True,
-        series=lambda x: (x.exp() + (-x).exp()) / 2,
-    ),
-    _elementary(
-        sp.tanh,
-        definition=lambda x: 1 - 2 / (1 + sp.exp(2 * x)),
-        is_steep=True,
-        monotone=1,
-        series=lambda x: 1 - 2 / ((2 * x).exp() + 1),
-    ),
+    _hyperbolic(sp.sinh, lambda x, exp: (exp(x) - exp(-x)) / 2, monotone=1),
+    _hyperbolic(sp.cosh, lambda x, exp: (exp(x) + exp(-x)) / 2),
+    _hyperbolic(sp.tanh, lambda x, exp: 1 - 2 / (exp(2 * x) + 1), monotone=1),
     FunctionEntry(sp.coth, arb.coth, definition=lambda x: 1 / sp.tanh(x)),
     FunctionEntry(sp.sech, arb.sech, definition=lambda x: 1 / sp.cosh(x), is_steep=True),
     FunctionEntry(sp.csch, arb.csch, definition=lambda x: 1 / sp.sinh(x)),
     _elementary(
         sp.asinh,
         definition=lambda x: IfLess(x, 0, -sp.log(sp.sqrt(x**2 + 1) - x), sp.log(sp.sqrt(x**2 + 1) + x)),
-        numpy="np.arcsinh",
         monotone=1,
         series=lambda x: (x + (x * x + 1).sqrt()).log(),
     ),
@@ -283,7 +239,6 @@ _ENTRIES = (
         sp.acosh,
         undefined=lambda x: x < 1,
         definition=lambda x: sp.log(x + sp.sqrt(x**2 - 1)),
-        numpy="np.arccosh",
         monotone=1,
         has_corners=True,
     ),
@@ -291,7 +246,6 @@ _ENTRIES = (
         sp.atanh,
         undefined=lambda x: abs(x) >= 1,
         definition=lambda x: (log1p(x) - log1p(-x)) / 2,
-        numpy="np.arctanh",
         monotone=1,
         series=lambda x: ((1 + x) / (1 - x)).log() / 2,
     ),
@@ -299,8 +253,8 @@ _ENTRIES = (
     _of_reciprocal(sp.asech, sp.acosh),
     _of_reciprocal(sp.acsch, sp.asinh),
     # Error functions
-    _elementary(sp.erf, **_entire("erf"), numpy="special.erf", is_steep=True, monotone=1),
-    _elementary(sp.erfc, **_entire("erfc"), numpy="special.erfc", is_steep=True, monotone=-1),
+    _elementary(sp.erf, analytic=_everywhere, numpy="special.erf", is_steep=True, monotone=1),
+    _elementary(sp.erfc, analytic=_everywhere, numpy="special.erfc", is_steep=True, monotone=-1),
     FunctionEntry(
         erfcx,
         _erfcx_ball,
@@ -337,7 +291,6 @@ _ENTRIES = (
         numpy="special.gamma",
         mpfr=gmpy2.gamma,
         is_steep=True,
-        series=methodcaller("gamma"),
     ),
     FunctionEntry(
         sp.loggamma,

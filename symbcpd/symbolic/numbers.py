@@ -38,6 +38,7 @@ _MAX_ORDER = 100
 _MAX_DEGREE = 64
 _MAX_CASES = 1024
 _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.coth, sp.sech, sp.csch)
+_BAD_VALUES = (TypeError, ValueError, ArithmeticError, AttributeError, LookupError)
 _ANY_ARGUMENT = (sp.log, sp.Abs, sp.sign, sp.Piecewise)
 
 
@@ -113,13 +114,9 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
                 kept.append((visit(value), condition))
             if condition is sp.true:
                 break
-        return (
-            part
-            if kept == [pair.args for pair in part.args]
-            else build(sp.Piecewise, *kept)
-            if kept
-            else sp.nan
-        )
+        if kept == [pair.args for pair in part.args]:
+            return part
+        return build(sp.Piecewise, *kept) if kept else sp.nan
 
     return visit(expr)
 
@@ -144,15 +141,7 @@ def real_values() -> Iterator[None]:
     """Turn the many exceptions that SymPy raises on values that are not real into one `FormulaError`."""
     try:
         yield
-    except (
-        TypeError,
-        ValueError,
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        AssertionError,
-        RecursionError,
-    ) as error:
+    except (*_BAD_VALUES, AssertionError, RecursionError) as error:
         *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
         if not frame.f_globals.get("__name__", "").startswith(("sympy", "mpmath")):
             raise
@@ -275,10 +264,8 @@ def _check_argument(value: sp.Basic) -> None:
         if not power.exp.is_Integer and sign(power.base) == -1 and not narrowest(power).is_finite():
             raise FormulaError("a constant in it is not a finite real number. Check its roots and powers.")
     if value.is_number and value.is_finite is not False and narrowest(value).abs_lower() > _MAX_ARGUMENT:
-        raise LimitError(
-            f"it has an exponent or argument past the limit of 1e{_MAX_ARGUMENT_DIGITS}. "
-            "Use a smaller number."
-        )
+        limit = f"1e{_MAX_ARGUMENT_DIGITS}"
+        raise LimitError(f"it has an exponent or argument past the limit of {limit}. Use a smaller number.")
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:

@@ -1,7 +1,7 @@
 """The grammar of formulas: text in, a small tree out. Nothing here evaluates anything."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -23,7 +23,13 @@ _TOKEN = re.compile(
 # What formulas pasted from a paper or a word processor hold.
 _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "≤": "<=", "≥": ">=", "≠": "!=", "**": "^"}
 _TYPESET_NAMES = {"π": "pi", "∞": "oo"}
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_CHAINS = (  # from the loosest to the tightest
+    ("or", ("|", "or")),
+    ("and", ("&", "and")),
+    ("comparison", ("==", "!=", "<", "<=", ">", ">=")),
+    ("sum", ("+", "-")),
+    ("product", ("*", "/", "@")),
+)
 _HINTS = {
     "=": "Write == for an equation.",
     "!": "Write factorial(n).",
@@ -69,7 +75,10 @@ def parse_tree(text: str) -> SyntaxTree:
             f"it has {len(text):,} characters, past the limit of {MAX_LENGTH:,}. "
             "Move its numbers into an array parameter."
         )
-    return _Parser(text).whole()
+    tree = (parser := _Parser(text)).chain()
+    if parser.next.kind != "end":
+        raise parser.unexpected("an operator")
+    return tree
 
 
 def names_in(text: str) -> dict[str, bool]:
@@ -89,8 +98,7 @@ def respelled(text: str, formulas: Mapping[str, str]) -> str:
     """
 
     def spelled(token: re.Match[str]) -> str:
-        name = token["name"]
-        return token[0].replace(name, formulas[name]) if name in formulas else token[0]
+        return token[0].replace(name, formulas[name]) if (name := token["name"]) in formulas else token[0]
 
     return _TOKEN.sub(spelled, text.rstrip())
 
@@ -111,18 +119,12 @@ def _tokens(text: str) -> Iterator[_Token]:
 
 
 class _Parser:
-    """Recursive descent, one method for each level of precedence."""
+    """Recursive descent through the levels of precedence: the `_CHAINS`, signs, powers and atoms."""
 
     def __init__(self, text: str) -> None:
         self.tokens = _tokens(text)
         self.next = next(self.tokens)
         self.depth = 0
-
-    def whole(self) -> SyntaxTree:
-        tree = self.either()
-        if self.next.kind != "end":
-            raise self.unexpected("an operator")
-        return tree
 
     def take(self) -> _Token:
         taken, self.next = self.next, next(self.tokens)
@@ -149,27 +151,14 @@ class _Parser:
         yield
         self.depth -= 1
 
-    def chain(self, kind: str, operand: Callable[[], SyntaxTree], *operators: str) -> SyntaxTree:
-        parts, marks = [operand()], []
+    def chain(self, level: int = 0) -> SyntaxTree:
+        if level == len(_CHAINS):
+            return self.signed()
+        (kind, operators), parts, marks = _CHAINS[level], [self.chain(level + 1)], []
         while self.sees(*operators):
             marks.append(self.take().text)
-            parts.append(operand())
+            parts.append(self.chain(level + 1))
         return SyntaxTree(kind, "", tuple(parts), tuple(marks)) if marks else parts[0]
-
-    def either(self) -> SyntaxTree:
-        return self.chain("or", self.both, "|", "or")
-
-    def both(self) -> SyntaxTree:
-        return self.chain("and", self.comparison, "&", "and")
-
-    def comparison(self) -> SyntaxTree:
-        return self.chain("comparison", self.sum, *_COMPARISONS)
-
-    def sum(self) -> SyntaxTree:
-        return self.chain("sum", self.product, "+", "-")
-
-    def product(self) -> SyntaxTree:
-        return self.chain("product", self.signed, "*", "/", "@")
 
     def signed(self) -> SyntaxTree:
         if not self.sees("-", "+", "~"):
@@ -207,12 +196,12 @@ class _Parser:
     def items(self, closing: str) -> tuple[SyntaxTree, ...]:
         self.take()
         with self.deeper():
-            items = [self.either()]
+            items = [self.chain()]
             while self.sees(","):
                 self.take()
                 if self.sees(closing):
                     break
-                items.append(self.either())
+                items.append(self.chain())
         if not self.sees(closing):
             raise self.unexpected(f"an operator, a comma or {closing!r}")
         self.take()

@@ -26,18 +26,7 @@ SYNONYMS |= {synonym: name for name, entry in _CALLS.items() for synonym in entr
 FUNCTIONS = frozenset((*_CALLS, *_OTHERS))
 """Every name that a formula may call."""
 CONSTANTS = {"pi": sp.pi, "oo": sp.oo, "EulerGamma": sp.EulerGamma}
-_TRUTHS = {"True": sp.true, "False": sp.false, "true": sp.true, "false": sp.false}
-
-
-def parse(text: str) -> sp.Basic:
-    """A formula or a condition in which any name is a real variable.
-
-    >>> parse("lambda*S^2/0.4")
-    5*S**2*lambda/2
-    """
-    value = FormulaReader().read(text)
-    with located(f"formula {excerpt(text)}"):
-        return value if isinstance(value, sp.Basic) else scalar(value)
+_BUILT_IN = CONSTANTS | {"True": sp.true, "False": sp.false, "true": sp.true, "false": sp.false}
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -56,14 +45,10 @@ def _lag(index: SyntaxTree) -> int | None:
     """k, if `index` is t or t-k."""
     if index == SyntaxTree("name", "t"):
         return 0
-    if index.marks == ("-",) and index.parts[0] == SyntaxTree("name", "t"):
-        step = index.parts[1]
-        return (
-            int(step.text)
-            if step.kind == "number" and step.text[:9].isdigit() and len(step.text) < 9
-            else None
-        )
-    return None
+    if index.marks != ("-",) or index.parts[0] != SyntaxTree("name", "t"):
+        return None
+    step = index.parts[1]
+    return int(step.text) if step.kind == "number" and len(step.text) < 9 and step.text.isdigit() else None
 
 
 class FormulaReader:
@@ -133,10 +118,8 @@ class FormulaReader:
             raise FormulaError(
                 f"{tree.text} is both a constant and one of your names. Rename yours, or backquote it."
             )
-        if tree.text in CONSTANTS and tree.text not in self.names:
-            return CONSTANTS[tree.text]
-        if tree.text in _TRUTHS and tree.text not in self.names:
-            return _TRUTHS[tree.text]
+        if tree.text in _BUILT_IN and tree.text not in self.names:
+            return _BUILT_IN[tree.text]
         return self._quoted(tree)
 
     def _quoted(self, tree: SyntaxTree) -> Any:
@@ -178,42 +161,32 @@ class FormulaReader:
                 "Give them one shape, or write @ for a matrix product."
             )
         (shape,) = shapes
-        flat = [
-            part.ravel() if isinstance(part, np.ndarray) else [part] * np.prod(shape) for part in operands
-        ]
+        size = np.prod(shape)
+        flat = [part.ravel() if isinstance(part, np.ndarray) else [part] * size for part in operands]
         return values.object_array([function(*row) for row in zip(*flat, strict=True)]).reshape(shape)
 
-    def _raised(self, base: Any, exponent: Any) -> Any:
-        return self._each(partial(self.build, sp.Pow), base, exponent)
+    def _applied(self, function: Callable[..., sp.Basic], *operands: Any) -> Any:
+        return self._each(partial(self.build, function), *operands)
 
     def _power(self, tree: SyntaxTree) -> Any:
-        return self._raised(*map(self.value, tree.parts))
+        return self._applied(sp.Pow, *map(self.value, tree.parts))
 
     def _negative(self, tree: SyntaxTree) -> Any:
-        return self._negated(self.value(tree.parts[0]))
-
-    def _negated(self, operand: Any) -> Any:
-        return self._each(partial(self.build, sp.Mul), sp.S.NegativeOne, operand)
+        return self._applied(sp.Mul, sp.S.NegativeOne, self.value(tree.parts[0]))
 
     def _sum(self, tree: SyntaxTree) -> Any:
-        terms = map(self.value, tree.parts)
-        signed = [
-            self._negated(term) if mark == "-" else term
-            for mark, term in zip(("+", *tree.marks), terms, strict=True)
-        ]
-        return self._each(partial(self.build, sp.Add), *signed)
+        terms = zip(("+", *tree.marks), map(self.value, tree.parts), strict=True)
+        signed = [self._applied(sp.Mul, sp.S.NegativeOne, x) if mark == "-" else x for mark, x in terms]
+        return self._applied(sp.Add, *signed)
 
     def _product(self, tree: SyntaxTree) -> Any:
         factors = [self.value(tree.parts[0])]
-        for mark, part in zip(tree.marks, tree.parts[1:], strict=True):
-            factor = self.value(part)
+        for mark, factor in zip(tree.marks, map(self.value, tree.parts[1:]), strict=True):
             if mark == "@":
-                factors = [
-                    _matrix_product(self._each(partial(self.build, sp.Mul), *factors), quantity(factor))
-                ]
+                factors = [_matrix_product(self._applied(sp.Mul, *factors), quantity(factor))]
             else:
-                factors.append(self._raised(factor, sp.S.NegativeOne) if mark == "/" else factor)
-        return self._each(partial(self.build, sp.Mul), *factors)
+                factors.append(self._applied(sp.Pow, factor, sp.S.NegativeOne) if mark == "/" else factor)
+        return self._applied(sp.Mul, *factors)
 
     def _comparison(self, tree: SyntaxTree) -> sp.Basic:
         sides = pairwise(map(self.value, tree.parts))
@@ -222,14 +195,10 @@ class FormulaReader:
             links = list(map(without_choices, links))
         return links[0] if len(links) == 1 else self.build(sp.And, *links)
 
-    def _and(self, tree: SyntaxTree) -> sp.Basic:
-        return self.build(sp.And, *(truth(self.value(part)) for part in tree.parts))
+    def _logic(self, tree: SyntaxTree) -> sp.Basic:
+        return self.build(getattr(sp, tree.kind.title()), *(truth(self.value(part)) for part in tree.parts))
 
-    def _or(self, tree: SyntaxTree) -> sp.Basic:
-        return self.build(sp.Or, *(truth(self.value(part)) for part in tree.parts))
-
-    def _not(self, tree: SyntaxTree) -> sp.Basic:
-        return self.build(sp.Not, truth(self.value(tree.parts[0])))
+    _and = _or = _not = _logic
 
     def _call(self, tree: SyntaxTree) -> Any:
         name, parts = SYNONYMS.get(tree.text, tree.text), tree.parts
@@ -240,27 +209,22 @@ class FormulaReader:
             return self._over_ranges(name, *parts)
         if name == "Piecewise":
             return self._piecewise(parts)
-        if name in ("And", "Or"):
-            return self.value(tree._replace(kind=name.lower()))
+        if name in ("And", "Or") or (name == "Not" and len(parts) == 1):
+            return self._logic(tree._replace(kind=name))
         if name in ("Min", "Max"):
             operands = [quantity(self.value(part)) for part in parts]
-            return self._each(
-                partial(self.build, getattr(sp, name)), *np.ravel(*operands) if len(parts) == 1 else operands
-            )
+            return self._applied(getattr(sp, name), *np.ravel(*operands) if len(parts) == 1 else operands)
         if name == "log" and len(parts) == 2:
-            return self._product(
-                SyntaxTree("product", "", tuple(SyntaxTree("call", name, (p,)) for p in parts), ("/",))
-            )
+            logs = tuple(SyntaxTree("call", name, (part,)) for part in parts)
+            return self._product(SyntaxTree("product", "", logs, ("/",)))
         wanted = 2 if name in RELATIONS else _CALLS[name].arity if name in _CALLS else 1
         if len(parts) != wanted:
             raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {wanted}.")
         if name in RELATIONS:
             return self._comparison(tree._replace(marks=(RELATIONS[name],)))
-        if name == "Not":
-            return self._not(tree)
         if name == "sqrt":
-            return self._raised(self.value(parts[0]), sp.S.Half)
-        return self._each(partial(self.build, _CALLS[name].sympy), *map(self.value, parts))
+            return self._applied(sp.Pow, self.value(parts[0]), sp.S.Half)
+        return self._applied(_CALLS[name].sympy, *map(self.value, parts))
 
     def _piecewise(self, pairs: tuple[SyntaxTree, ...]) -> Any:
         if any(pair.kind != "list" or len(pair.parts) != 2 for pair in pairs):
@@ -287,6 +251,17 @@ class FormulaReader:
         return self.build(getattr(sp, name), scalar(term), *(sp.Tuple(*limit) for limit in limits))
 
 
+def parse(text: str, reader: type[FormulaReader] = FormulaReader) -> sp.Basic:
+    """A formula or a condition in which any name is a real variable.
+
+    >>> parse("lambda*S^2/0.4")
+    5*S**2*lambda/2
+    """
+    value = reader().read(text)
+    with located(f"formula {excerpt(text)}"):
+        return value if isinstance(value, sp.Basic) else scalar(value)
+
+
 def _matrix_product(left: Any, right: Any) -> Any:
     shapes = [values.shape_of(side) for side in (left, right)]
     if any(len(shape) not in (1, 2) for shape in shapes) or shapes[0][-1] != shapes[1][0]:
@@ -295,10 +270,6 @@ def _matrix_product(left: Any, right: Any) -> Any:
             "The left side needs as many columns as the right has rows."
         )
     values.check_elements(left.size * right.size // len(right))
-    columns = right.reshape(len(right), -1).T
-    sums = [
-        build(sp.Add, *map(partial(build, sp.Mul), row, column))
-        for row in left.reshape(-1, len(right))
-        for column in columns
-    ]
+    rows, columns = left.reshape(-1, len(right)), right.reshape(len(right), -1).T
+    sums = [build(sp.Add, *map(partial(build, sp.Mul), row, column)) for row in rows for column in columns]
     return values.object_array(sums).reshape(shapes[0][:-1] + shapes[1][1:])[()]

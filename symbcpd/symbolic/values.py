@@ -152,11 +152,11 @@ def element(array: Any, index: Any) -> Any:
     if position.is_Integer:
         return array[int(position)]
 
-    def pick(*options: sp.Expr) -> sp.Expr:
+    def pick(options: np.ndarray) -> np.ndarray:
         cases = [(option, sp.Eq(position, at)) for at, option in enumerate(options[:-1])]
-        return sp.Piecewise(*cases, (options[-1], True))
+        return object_array([sp.Piecewise(*cases, (options[-1], True))])
 
-    return np.apply_along_axis(lambda options: object_array([pick(*options)]), 0, quantity(array))[0]
+    return np.apply_along_axis(pick, 0, quantity(array))[0]
 
 
 def compare(left: Any, mark: str, right: Any) -> sp.Basic:
@@ -176,14 +176,9 @@ def _same_state(choice: Choice, other: Any) -> sp.Basic | None:
             return None
         if choice.states == other.states:
             return sp.Eq(choice.position, other.position)
-        shared = (state for state in choice.states if state in other.states)
-        return sp.Or(
-            *(
-                sp.Eq(choice.position, choice.states.index(state))
-                & sp.Eq(other.position, other.states.index(state))
-                for state in shared
-            )
-        )
+        shared = [state for state in choice.states if state in other.states]
+        sides = ([sp.Eq(side.position, side.states.index(x)) for x in shared] for side in (choice, other))
+        return sp.Or(*map(sp.And, *sides))
     if isinstance(other, str) or other is sp.true or other is sp.false:
         matches = [is_label(state) and spell(state) == str(other) for state in choice.states]
     elif isinstance(other, sp.Rational):

@@ -59,10 +59,7 @@ class Writer(StrPrinter):
         symbol = expr.label if isinstance(expr, sp.IndexedBase | sp.Idx) else expr
         return quoted(self.names.get(symbol) or name_of(symbol))
 
-    _print_MatrixSymbol = _print_IndexedBase = _print_Idx = _print_Dummy = _print_Symbol
-
-    def _print_Indexed(self, expr: sp.Indexed) -> str:
-        return f"{self._print(expr.base)}[{self.stringify(expr.indices, ', ')}]"
+    _print_MatrixSymbol = _print_Dummy = _print_Symbol
 
     def _print_Rational(self, expr: sp.Rational) -> str:
         return _digits(expr.p) + (f"/{_digits(expr.q)}" if expr.q != 1 else "")
@@ -117,7 +114,7 @@ class Writer(StrPrinter):
     def _print(self, expr: Any, **settings: Any) -> str:
         # These two print themselves, and would leave their names unquoted.
         if isinstance(expr, sp.Indexed):
-            return self._print_Indexed(expr)
+            return f"{self._print(expr.base)}[{self.stringify(expr.indices, ', ')}]"
         if isinstance(expr, sp.IndexedBase | sp.Idx):
             return self._print_Symbol(expr)
         return super()._print(expr, **settings)

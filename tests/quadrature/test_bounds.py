@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from symbcpd.quadrature.arithmetics import Ellipse, Range, TreeFunction
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.growth import Horizon
-from symbcpd.quadrature.lowering import lower
 from symbcpd.quadrature.rules import gram
+from symbcpd.quadrature.trees import lower
 from symbcpd.symbolic.balls import precision
 from symbcpd.symbolic.reader import parse
 

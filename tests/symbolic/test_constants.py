@@ -48,7 +48,9 @@ def test_a_constant_has_its_true_sign_and_digits(text, expected):
 def test_it_prints_as_itself():
     square = parse("x*log(erf(40))^2")
     assert str(square) == "x*log(erf(40))**2" and square.doit() == sp.Symbol("x") * sp.log(sp.erf(40)) ** 2
-    assert sp.latex(parse("log(erf(40))")) == sp.latex(sp.log(sp.erf(40))) in sp.latex(square)
+    grouped = "{" + sp.latex(sp.log(sp.erf(40))) + "}"  # so that a power applies to all of it
+    assert sp.latex(parse("log(erf(40))")) == grouped
+    assert sp.latex(square) == f"x {grouped}^{{2}}"
 
 
 def test_a_floor_that_is_out_of_reach_is_refused():

@@ -18,8 +18,8 @@ from symbcpd.divergence.gaussian.line import GaussianTerm, cuts_across, log_rati
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shares import Shares
 from symbcpd.errors import LimitError
-from symbcpd.quadrature.clenshaw_curtis import sampled_integral
 from symbcpd.quadrature.errors import Deadline
+from symbcpd.quadrature.rules import sampled_integral
 from symbcpd.symbolic.balls import precision, to_mpf
 
 # Where one part of q takes over from another, log q has a near-kink. Inner lines parallel to it would

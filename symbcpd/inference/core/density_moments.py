@@ -19,7 +19,7 @@ from symbcpd.network.linear_gaussian import affine
 from symbcpd.quadrature.errors import UnboundedError, Undefined
 from symbcpd.quadrature.formulas import FormulaIntegrand, enclose_integral, segments_of
 from symbcpd.quadrature.growth import FAR, Horizon
-from symbcpd.quadrature.lowering import lower
+from symbcpd.quadrature.trees import lower
 from symbcpd.symbolic.balls import precision, to_float, to_rational
 from symbcpd.symbolic.numbers import substitute, symbolic
 

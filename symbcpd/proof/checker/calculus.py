@@ -7,27 +7,19 @@ from flint import arb, fmpq
 from sympy import Basic
 
 from symbcpd.errors import Error
+from symbcpd.proof.checker import terms
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.limits import limit
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, holds
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
-from symbcpd.proof.checker.terms import (
-    RANGED,
-    Enclosed,
-    Integral,
-    IsInteger,
-    Sum,
-    Unproved,
-    literal,
-    relation,
-    replaced,
-)
+from symbcpd.proof.checker.terms import Integral, IsInteger, Sum, Unproved, literal, relation, replaced
 from symbcpd.symbolic.balls import precision
 
 MAX_LISTED_TERMS = 2000
 MAX_DIGITS = 1000
 _QUADRATURE_SECONDS = 4.0
 _ZERO, _ONE = sp.S.Zero, sp.S.One
+Part = tuple[sp.Expr, sp.Expr]  # a coefficient, and an integral or a sum
 
 
 class Divergent(Unproved):
@@ -47,12 +39,8 @@ def smooth_function(checker: ClaimEvaluator, function: Basic, span: Span) -> Smo
     """Check that `function` is smooth between the ends, and find its derivative and its limits there."""
     x, facts = span.x, span.inside if span.order == POSITIVE else span.region(">=")
     function = checker.value(function, facts)
-    for power in sp.preorder_traversal(function):
-        if (
-            power.is_Pow
-            and power.has(x)
-            and not (holds(IsInteger(power.exp), facts) and not power.exp.has(x))
-        ):
+    for power in (part for part in sp.preorder_traversal(function) if part.is_Pow and part.has(x)):
+        if power.exp.has(x) or not holds(IsInteger(power.exp), facts):
             checker.require(relation(power.base, ">"), facts)
     if span.order == POSITIVE:
         ends = [limit(function, x, end, side, span.outside) for end, side in ((span.lo, 1), (span.hi, -1))]
@@ -74,14 +62,19 @@ def _require_one_sign(checker: Checker, value: sp.Expr, facts: Facts, marks: tup
     return -1 if is_negative else 1
 
 
-def _with_rest(
-    checker: Checker, goal: Basic, span: Span, known: sp.Expr, closed: sp.Expr, rest: tuple[Basic, ...]
-) -> RuleOutcome:
+def _combined(checker: ClaimEvaluator, facts: Facts, parts: list[Part], closed: Basic = _ZERO) -> RuleOutcome:
+    """closed + sum(coefficient * part). Every part is evaluated, even one that is multiplied by zero."""
+    values = [coefficient * checker.value(part, facts) for coefficient, part in parts]
+    return RuleOutcome(sp.Add(closed, *(c * part for c, part in parts)), sp.Add(closed, *values))
+
+
+def _with_rest(goal: Basic, span: Span, known: sp.Expr, closed: sp.Expr, *rest: Basic) -> RuleOutcome:
     """Check that the body is `known`, whose total is `closed`, plus c1*f1 + ... for the pairs in `rest`."""
-    parts = [(checker.value(c, span.outside), checker.value(body, span.inside)) for c, body in pairs(rest)]
+    checker = span.checker
+    parts = [(span.parameter(c), checker.value(body, span.inside)) for c, body in pairs(rest)]
     whole = sp.Add(known, *(c * body for c, body in parts))
     checker.require_equal(checker.value(goal.args[0], span.inside), whole, span.inside)
-    return checker.combined(closed, [(c, span.over(body)) for c, body in parts], span.outside)
+    return _combined(checker, span.outside, [(c, span.over(body)) for c, body in parts], closed)
 
 
 @rule("integral", "sum")
@@ -90,14 +83,14 @@ def linear(checker: Checker, goal: Basic, facts: Facts, *parts: Basic) -> RuleOu
     span = Span.of(checker, goal, facts)
     if span.order == {0} and not span.whole:
         return RuleOutcome(_ZERO, _ZERO)
-    return _with_rest(checker, goal, span, _ZERO, _ZERO, parts)
+    return _with_rest(goal, span, _ZERO, _ZERO, *parts)
 
 
 @rule("integral", "sum")
 def inner(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Evaluate the integrals and sums in the body first."""
     span = Span.of(checker, goal, facts)
-    return checker.combined(_ZERO, [(_ONE, span.over(checker.value(goal.args[0], span.inside)))], facts)
+    return _combined(checker, facts, [(_ONE, span.over(checker.value(goal.args[0], span.inside)))])
 
 
 @rule("integral", "sum")
@@ -111,14 +104,14 @@ def split(checker: Checker, goal: Basic, facts: Facts, point: Basic) -> RuleOutc
         first = (-_ONE, Sum(body, (x, point, start - 1)))
     else:
         first = (_ONE, Sum(body, (x, lo, point - 1)))
-    return checker.combined(_ZERO, [first, (_ONE, goal.func(body, (x, point, hi)))], facts)
+    return _combined(checker, facts, [first, (_ONE, goal.func(body, (x, point, hi)))])
 
 
 @rule("integral")
 def reverse(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Exchange the ends."""
     body, (x, lo, hi) = goal.args
-    return checker.combined(_ZERO, [(-_ONE, Integral(body, (x, hi, lo)))], facts)
+    return _combined(checker, facts, [(-_ONE, Integral(body, (x, hi, lo)))])
 
 
 @rule("integral")
@@ -130,18 +123,18 @@ def mirror(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     line = Span(checker, (span.x, -sp.oo, sp.oo), facts)
     body, image = (checker.value(replaced(goal.args[0], {span.x: x}), line.inside) for x in (span.x, -span.x))
     checker.require_equal(body, image, line.inside)
-    return checker.combined(_ZERO, [(sp.S.Half, line.over(body))], facts)
+    return _combined(checker, facts, [(sp.S.Half, line.over(body))])
 
 
 @rule("integral", "sum")
 def swap(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     """Change the order of two ranges, over a body of one sign (Tonelli)."""
-    if not isinstance(nested := goal.args[0], RANGED):
+    if not isinstance(nested := goal.args[0], terms.RANGED):
         raise Unproved("the body is no integral or sum")
     outer, other = Span.of(checker, goal, facts), Span.of(checker, nested, facts)
     both = Span.of(checker, nested, outer.inside).inside
     _require_one_sign(checker, checker.value(nested.args[0], both), both, (">=", "<="))
-    return checker.combined(_ZERO, [(_ONE, other.over(outer.over(nested.args[0])))], facts)
+    return _combined(checker, facts, [(_ONE, other.over(outer.over(nested.args[0])))])
 
 
 @rule("integral")
@@ -158,18 +151,16 @@ def substitute(
         raise Unproved("the order of the new ends is not known")
     body = replaced(checker.value(goal.args[0], old.inside), {old.x: x_of_t})
     changed = new.over(literal(sp.Mul, body, direction * change.derivative))
-    return _with_rest(checker, changed, new, _ZERO, _ZERO, parts)
+    return _with_rest(changed, new, _ZERO, _ZERO, *parts)
 
 
 @rule("integral")
-def antiderivative(
-    checker: Checker, goal: Basic, facts: Facts, primitive: Basic, *rest: Basic
-) -> RuleOutcome:
-    """The body is the derivative of F, plus c1*f1 + ... when integrating by parts."""
+def antiderivative(checker: Checker, goal: Basic, facts: Facts, function: Basic, *rest: Basic) -> RuleOutcome:
+    """The body is the derivative of `function`, plus c1*f1 + ... when integrating by parts."""
     span = Span.of(checker, goal, facts)
-    found = smooth_function(checker, primitive, span)
+    found = smooth_function(checker, function, span)
     _finite(found.start, found.finish)
-    return _with_rest(checker, goal, span, found.derivative, found.finish - found.start, rest)
+    return _with_rest(goal, span, found.derivative, found.finish - found.start, *rest)
 
 
 @rule("integral")
@@ -182,9 +173,8 @@ def differentiate(
     _finite(found.start, found.finish)
     checker.require_equal(checker.value(goal.args[0], span.inside), found.finish, span.inside)
     _require_one_sign(checker, found.derivative, found.facts, (">=", "<="))
-    return checker.combined(
-        _ZERO, [(_ONE, span.over(found.start)), (_ONE, along.over(span.over(found.derivative)))], facts
-    )
+    parts = [(_ONE, span.over(found.start)), (_ONE, along.over(span.over(found.derivative)))]
+    return _combined(checker, facts, parts)
 
 
 @rule("sum")
@@ -193,8 +183,8 @@ def listing(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     span = Span.of(checker, goal, facts)
     if span.length is None or span.length > MAX_LISTED_TERMS:
         raise Unproved(f"the number of terms is not a constant up to {MAX_LISTED_TERMS}")
-    terms = [checker.value(replaced(goal.args[0], {span.x: span.lo + n}), facts) for n in range(span.length)]
-    return RuleOutcome(sp.Add(*terms), sp.Add(*terms))
+    values = [checker.value(replaced(goal.args[0], {span.x: span.lo + n}), facts) for n in range(span.length)]
+    return RuleOutcome(sp.Add(*values), sp.Add(*values))
 
 
 @rule("sum")
@@ -206,7 +196,7 @@ def reindex(checker: Checker, goal: Basic, facts: Facts, direction: Basic, offse
         raise Unproved("the direction is neither 1 nor -1")
     ends = [direction * (end if end in INFINITIES else end - offset) for end in (span.lo, span.hi)]
     body = replaced(goal.args[0], {span.x: offset + direction * span.x})
-    return checker.combined(_ZERO, [(_ONE, Sum(body, (span.x, *ends[:: int(direction)])))], facts)
+    return _combined(checker, facts, [(_ONE, Sum(body, (span.x, *ends[:: int(direction)])))])
 
 
 @rule("sum")
@@ -220,7 +210,7 @@ def parity(checker: Checker, goal: Basic, facts: Facts, whole: Basic, remainder:
     chosen = checker.value(replaced(whole, {k: 2 * k + r}), span.inside)
     checker.require_equal(term, chosen, span.inside)
     parts = [(sp.S.Half, span.over(whole)), (sp.S.Half - r, span.over((-1) ** k * whole))]
-    return checker.combined(_ZERO, parts, facts)
+    return _combined(checker, facts, parts)
 
 
 @rule("sum")
@@ -237,7 +227,7 @@ def telescope(checker: Checker, goal: Basic, facts: Facts, primitive: Basic, *re
         last = checker.value(replaced(primitive, {k: span.hi + 1}), facts)
     _finite(last)
     step = checker.value(replaced(primitive, {k: k + 1}), span.inside) - primitive
-    return _with_rest(checker, goal, span, step, last - first, rest)
+    return _with_rest(goal, span, step, last - first, *rest)
 
 
 @rule("sum")
@@ -253,9 +243,8 @@ def recurrence(
     def at(expr: Basic, size: sp.Expr, index: sp.Expr = k) -> Basic:
         return replaced(expr, {n: size, k: index})
 
-    checker.require_equal(
-        checker.value(at(body, _ZERO, _ZERO), facts), checker.value(at(closed, _ZERO), facts), facts
-    )
+    first, stated = (checker.value(expr, facts) for expr in (at(body, _ZERO, _ZERO), at(closed, _ZERO)))
+    checker.require_equal(first, stated, facts)
     factor = checker.value(at(ratio, m), between)
     gap = Sum(literal(sp.Add, at(body, m + 1), literal(sp.Mul, -factor, at(body, m))), (k, _ZERO, m))
     growth = checker.value(gap, between) + checker.value(at(body, m + 1, m + 1), between)
@@ -265,18 +254,15 @@ def recurrence(
 
 
 @rule("integral", "sum")
-def enclose(
-    checker: Checker, goal: Basic, facts: Facts, digits: Basic, lower: Basic, upper: Basic
-) -> RuleOutcome:
+def enclose(checker: Checker, goal: Basic, facts: Facts, digits: Basic, lo: Basic, hi: Basic) -> RuleOutcome:
     """Quadrature in ball arithmetic, with proved tails, puts the value between two fractions."""
-    if not (lower.is_Rational and upper.is_Rational):
+    if not (lo.is_Rational and hi.is_Rational):
         raise Unproved("the bounds are not fractions")
-    serial = len(checker.steps)
-    found = enclosure(checker, goal, facts, count(digits, MAX_DIGITS))
+    serial, found = len(checker.steps), enclosure(checker, goal, facts, count(digits, MAX_DIGITS))
     with precision(8 * int(digits) + 64):
-        if not arb(fmpq(lower.p, lower.q)) <= found <= arb(fmpq(upper.p, upper.q)):
+        if not arb(fmpq(lo.p, lo.q)) <= found <= arb(fmpq(hi.p, hi.q)):
             raise Unproved("the enclosure does not lie within the bounds")
-    value = Enclosed(serial, lower, upper)
+    value = terms.Enclosed(serial, lo, hi)
     return RuleOutcome(value, value)
 
 
@@ -286,11 +272,10 @@ def enclosure(checker: ClaimEvaluator, goal: Basic, facts: Facts, digits: int) -
 
     span = Span.of(checker, goal, facts)
     body = ClaimEvaluator().value(goal.args[0], span.inside)
-    if span.over(body).free_symbols or span.over(body).has(Enclosed) or span.order & NEGATIVE:
+    if span.over(body).free_symbols or span.over(body).has(terms.Enclosed) or span.order & NEGATIVE:
         raise Unproved("only a rising range with no parameters can be enclosed")
+    quadrature = enclose_sum if span.whole else enclose_integral
     try:
-        return (enclose_sum if span.whole else enclose_integral)(
-            body, span.x, span.lo, span.hi, digits, seconds=_QUADRATURE_SECONDS
-        )
+        return quadrature(body, span.x, span.lo, span.hi, digits, seconds=_QUADRATURE_SECONDS)
     except Error as error:
         raise Unproved(f"quadrature gives no enclosure: {error}".rstrip(".")) from None

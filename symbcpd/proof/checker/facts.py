@@ -91,11 +91,8 @@ class Facts(Canonicaliser):
     def learn(self, form: Form, signs: Signs) -> None:
         """Assume that `form` has one of these signs."""
         if 0 not in signs:
-            nonzero = [
-                *form.factors,
-                *(a for r, e in form.powers.items() if e.is_rational for a in r.factors),
-            ]
-            for atom in nonzero:
+            rooted = [atom for r, e in form.powers.items() if e.is_rational for atom in r.factors]
+            for atom in (*form.factors, *rooted):
                 self._learn_atom(atom, ALLOWED["!="])
         if signs == {0} and self._solve(form):
             return
@@ -159,17 +156,15 @@ class Facts(Canonicaliser):
 
     def signs(self, form: Form, depth: int | None = None) -> Signs:
         """The signs that `form` may take."""
-        found = Signs([(form.number > 0) - (form.number < 0)])
-        odd = {}
+        found, odd = Signs([(form.number > 0) - (form.number < 0)]), {}
         for atom, n in form.factors.items():
             signs = self._atom_signs(atom, depth) - ({0} if n < 0 else set())
             if n % 2 and len(signs) > 1:
                 odd[atom] = signs
             else:
                 found = _times(found, signs if n % 2 else Signs(map(abs, signs)))
-        found = _times(
-            found, reduce(_times, odd.values(), POSITIVE) & self._products.get(frozenset(odd), ANY)
-        )
+        together = reduce(_times, odd.values(), POSITIVE) & self._products.get(frozenset(odd), ANY)
+        found = _times(found, together)
         for radicand, exponent in form.powers.items():
             signs = self.signs(radicand, depth)
             is_signed = -1 in signs and not self.is_integer(exponent.times(HALF.number))
@@ -254,9 +249,8 @@ class Facts(Canonicaliser):
         calls = [next(iter(t.factors)) for t in terms if list(t.factors.values()) == [1] and not t.powers]
         heads = {call.head for call in calls} if len(calls) == len(terms) else set()
         if heads in ({sp.erf}, {sp.atan}) and [abs(term.number) for term in terms] == [1, 1]:
-            yield self.signs(
-                self.add(*(c.args[0].times(t.number) for c, t in zip(calls, terms, strict=True))), depth
-            )
+            inners = (call.args[0].times(term.number) for call, term in zip(calls, terms, strict=True))
+            yield self.signs(self.add(*inners), depth)
         if not depth:
             return
         if heads == {sp.log} and all(abs(term.number) < 100 for term in terms):
@@ -292,9 +286,7 @@ class Facts(Canonicaliser):
     def _by_splitting(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
         """Split a polynomial into its value where one variable is at a bound, and the rest."""
         terms = atom.args if atom.head is sp.Add else (atom.form,)
-        variables = sorted(
-            {variable for term in terms for variable in term.factors if variable.symbols or variable.args}
-        )
+        variables = sorted({part for term in terms for part in term.factors if part.symbols or part.args})
         for variable in variables:
             self._learn_size(variable)
         yield self._known.get(atom, ANY)
@@ -324,15 +316,12 @@ class Facts(Canonicaliser):
 
     def _is_unbounded_in(self, atom: FormAtom, terms: tuple[Form, ...], variable: FormAtom) -> bool:
         """Whether its degree is odd in a symbol of which nothing is known, so that splitting is useless."""
-        elsewhere = itertools.chain(
-            self._known, *self._products, (a for t in terms for a in t.factors if a.args)
-        )
-        return (
-            not variable.args
-            and max(term.factors.get(variable, 0) for term in terms) % 2 == 1
-            and not any(variable.head in other.symbols for other in elsewhere)
-            and not any(term.powers for term in terms)
-        )
+        if variable.args or any(term.powers for term in terms):
+            return False
+        calls = (part for term in terms for part in term.factors if part.args)
+        elsewhere = itertools.chain(self._known, *self._products, calls)
+        is_odd = max(term.factors.get(variable, 0) for term in terms) % 2 == 1
+        return is_odd and not any(variable.head in other.symbols for other in elsewhere)
 
     def _points(self, atom: FormAtom, variable: FormAtom) -> Iterator[Form]:
         """Values of `variable` to split at: roots of sums of known sign, and the vertex of a quadratic."""

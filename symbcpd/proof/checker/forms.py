@@ -19,6 +19,8 @@ MAX_TERMS = 20_000
 MAX_EXPONENT = 100_000
 _MAX_FACTORED_DEGREE = 80  # flint cannot be interrupted, so it gets only what it finishes quickly
 _MAX_FACTORED_TERMS = 2000
+Factors = dict["FormAtom", int]
+Powers = dict["Form", "Form"]
 
 
 class FormAtom(str):
@@ -58,16 +60,11 @@ class Form(str):
     """
 
     number: fmpq
-    factors: dict[FormAtom, int]
-    powers: dict["Form", "Form"]
+    factors: Factors
+    powers: Powers
     shape: str
 
-    def __new__(
-        cls,
-        number: Any,
-        factors: dict[FormAtom, int] | None = None,
-        powers: dict["Form", "Form"] | None = None,
-    ) -> "Form":
+    def __new__(cls, number: Any, factors: Factors | None = None, powers: Powers | None = None) -> "Form":
         kept = {atom: n for atom, n in sorted(factors.items()) if n} if factors and number else {}
         roots = dict(sorted(powers.items())) if powers and number else {}
         shape = "".join([f"*{a}^{n}" for a, n in kept.items()] + [f"*[{r}]^[{e}]" for r, e in roots.items()])
@@ -105,9 +102,7 @@ def collect(forms: Iterable[Form]) -> list[Form]:
     found: dict[str, Form] = {}
     for form in forms:
         like = found.get(form.shape)
-        found[form.shape] = (
-            form if like is None else Form(like.number + form.number, form.factors, form.powers)
-        )
+        found[form.shape] = Form(like.number + form.number, form.factors, form.powers) if like else form
     if len(found) > MAX_TERMS:
         raise Unproved(f"an expansion has more than {MAX_TERMS:,} terms")
     return [form for _, form in sorted(found.items()) if form.number]
@@ -117,19 +112,14 @@ def expression(form: Form) -> sp.Expr:
     """The form as SymPy."""
     number, parts = sp.Rational(int(form.number.p), int(form.number.q)), []
     for atom, n in form.factors.items():
+        # An atom's function has no special value at its arguments, so SymPy need not look for one.
+        base = atom.head
+        if atom.args:
+            base = sealed(atom.head(*map(expression, atom.args), evaluate=atom.head is sp.Add))
         if atom.form.times(-1) in form.powers:  # so that SymPy joins the two powers
-            number *= sp.S.NegativeOne**n
-            parts.append((-_atom_expression(atom)) ** n)
-        else:
-            parts.append(_atom_expression(atom) ** n)
+            number, base = number * sp.S.NegativeOne**n, -base
+        parts.append(base**n)
     return sp.Mul(number, *parts, *(sealed(expression(r) ** expression(e)) for r, e in form.powers.items()))
-
-
-def _atom_expression(atom: FormAtom) -> sp.Expr:
-    if not atom.args:
-        return atom.head
-    # An atom's function has no special value at its arguments, so SymPy need not look for one.
-    return sealed(atom.head(*map(expression, atom.args), evaluate=atom.head is sp.Add))
 
 
 class FormArithmetic:
@@ -254,11 +244,8 @@ class FormArithmetic:
         """The exponents of one radicand in a basis: each basis form, with its multiple in each."""
         gaps = [self.terms(self.subtract(exponent, exponents[0])) for exponent in exponents]
         pieces = [piece for gap in gaps for piece in gap]
-        if (
-            radicand == EULER
-            or all(exponent.is_rational for exponent in exponents)
-            or (not any(piece.sums for piece in pieces) and self.shows(radicand, "!="))
-        ):
+        is_plain = radicand == EULER or all(exponent.is_rational for exponent in exponents)
+        if is_plain or (not any(piece.sums for piece in pieces) and self.shows(radicand, "!=")):
             yield exponents[0], [fmpq(1)] * len(exponents)
             for shape, piece in sorted({piece.shape: piece for piece in pieces}.items()):
                 amounts = [sum((t.number for t in gap if t.shape == shape), fmpq(0)) for gap in gaps]
@@ -269,13 +256,11 @@ class FormArithmetic:
 
     def _sum_atom(self, polynomial: Any, generators: list[Form]) -> Form:
         """An irreducible polynomial in the generators, as a number times one atom."""
-        terms = collect(
-            self.multiply(
-                Form(number), *(self.raised(g, int(n)) for g, n in zip(generators, row, strict=True) if n)
-            )
-            for row, number in polynomial.to_dict().items()
-        )
-        if len(terms) < 2:
+        monomials = []
+        for row, number in polynomial.to_dict().items():
+            powers = (self.raised(g, int(n)) for g, n in zip(generators, row, strict=True) if n)
+            monomials.append(self.multiply(Form(number), *powers))
+        if len(terms := collect(monomials)) < 2:
             return self.add(*terms)
         content = reduce(fmpq.gcd, [term.number for term in terms]) * (1 if terms[0].number > 0 else -1)
         return Form(content, {FormAtom(sp.Add, *(term.times(1 / content) for term in terms)): 1})

@@ -7,18 +7,8 @@ import gmpy2
 import sympy as sp
 from flint import fmpq, fmpz
 
-from symbcpd.proof.checker.forms import (
-    EULER,
-    HALF,
-    MINUS_ONE,
-    ONE,
-    PI,
-    ZERO,
-    Form,
-    FormArithmetic,
-    FormAtom,
-    expression,
-)
+from symbcpd.proof.checker import forms
+from symbcpd.proof.checker.forms import EULER, HALF, MINUS_ONE, ONE, PI, ZERO, Form, FormAtom
 from symbcpd.proof.checker.terms import Enclosed, Unproved, relation
 from symbcpd.symbolic.constants import OpaqueConstant
 
@@ -39,7 +29,7 @@ def _factors(whole: fmpz) -> list[tuple[fmpz, int]]:
     return found + (whole.factor_smooth(24) if whole.bit_length() <= _FACTORED_BITS else [(whole, 1)])
 
 
-class Canonicaliser(FormArithmetic):
+class Canonicaliser(forms.FormArithmetic):
     """Turns an expression that is known to be defined into its form."""
 
     def __init__(self) -> None:
@@ -88,12 +78,9 @@ class Canonicaliser(FormArithmetic):
         """Whether `form` is a polynomial in the integer symbols with integer coefficients."""
         if form.powers or not form.symbols <= self.integers:
             return False
-        return all(
-            term.number.q == 1
-            and not term.powers
-            and all(n > 0 and atom.head in self.integers for atom, n in term.factors.items())
-            for term in self.terms(form)
-        )
+        if any(term.number.q != 1 or term.powers for term in self.terms(form)):
+            return False
+        return all(n > 0 and a.head in self.integers for t in self.terms(form) for a, n in t.factors.items())
 
     def power(self, base: Form, exponent: Form) -> Form:
         if exponent.is_rational and exponent.number.q == 1:
@@ -104,7 +91,7 @@ class Canonicaliser(FormArithmetic):
             return self.exp(self.multiply(exponent, self.log(base)))
         signed = self.is_integer(exponent)
         if not (signed or self.shows(base, ">=")):
-            raise Unproved.for_want_of(relation(expression(base), ">="))
+            raise Unproved.for_want_of(relation(forms.expression(base), ">="))
         parts = self._radicands(base, signed=signed)
         return self.multiply(*(self.root(r, self.multiply(n, exponent)) for r, n in parts))
 
@@ -123,32 +110,33 @@ class Canonicaliser(FormArithmetic):
         return [(radicand, n) for radicand, n in parts if signed or radicand != MINUS_ONE]
 
     def _holds_log(self, form: Form) -> bool:
-        return any(
-            atom.head is sp.log or (atom.head is sp.Add and any(map(self._holds_log, atom.args)))
-            for atom in form.factors
-        )
+        inner = (term for atom in form.sums for term in atom.args)
+        return any(atom.head is sp.log for atom in form.factors) or any(map(self._holds_log, inner))
 
     def exp(self, exponent: Form) -> Form:
         if not self._holds_log(exponent):
             return self.root(EULER, exponent)
         parts: dict[Form, list[Form]] = {}
         for term in self.terms(exponent):
-            logs = [(atom, n) for atom, n in term.factors.items() if atom.head is sp.log]
-            if len(logs) == 1 and logs[0][1] == 1:
-                parts.setdefault(logs[0][0].args[0], []).append(term.without(logs[0][0]))
+            logs = [atom for atom in term.factors if atom.head is sp.log]
+            if len(logs) == 1 and term.factors[logs[0]] == 1:
+                parts.setdefault(logs[0].args[0], []).append(term.without(*logs))
             else:
                 parts.setdefault(EULER, []).append(term)
         return self.multiply(*(self.root(radicand, self.add(*terms)) for radicand, terms in parts.items()))
 
     def log(self, value: Form) -> Form:
         if not self.shows(value, ">"):
-            raise Unproved.for_want_of(relation(expression(value), ">"))
+            raise Unproved.for_want_of(relation(forms.expression(value), ">"))
         parts = self._radicands(value, signed=False)
         return self.add(*(n if r == EULER else self.multiply(n, FormAtom(sp.log, r).form) for r, n in parts))
 
+    def log_of(self, radicand: Form, exponent: Form) -> Form:
+        """log(radicand^exponent)."""
+        return exponent if radicand == EULER else self.multiply(exponent, self.log(radicand))
+
     def _shift(self, z: Form) -> tuple[Form, list[Form], int]:
-        """Relate z to the one positive *anchor* that stands for all arguments that differ from it by
-        integers.
+        """Relate z to the one positive *anchor* that stands for all arguments an integer away from it.
 
         Returns the anchor; the values from the lesser of the two up to the greater less 1; and 1 if z is the
         greater, else -1.
@@ -214,7 +202,7 @@ class Canonicaliser(FormArithmetic):
 
     def _tabulated(self, function: sp.FunctionClass, *args: Form) -> Form:
         """A function with SymPy's special values, parity and period applied."""
-        spelled = tuple(sp.Add(*map(expression, self.terms(part))) for part in args)
+        spelled = tuple(sp.Add(*map(forms.expression, self.terms(part))) for part in args)
         value = function(*spelled)
         if value.func is function and value.args == spelled:
             return FormAtom(function, *(self.add(*self.terms(part)) for part in args)).form

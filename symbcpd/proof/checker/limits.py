@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
-from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.forms import ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt
 from symbcpd.proof.checker.terms import Unproved, relation, replaced, sealed
 
@@ -33,27 +33,22 @@ def limit(expr: sp.Expr, x: sp.Symbol, point: sp.Expr, side: int, facts: Facts) 
     if is_plain and (value := attempt(replaced(expr, {x: point}), facts)) is not None:
         return value
     approach = Approach(x, point, side, facts)
-    return ClaimEvaluator().end(approach.limit(approach.form(expr)), facts)
+    return ClaimEvaluator().end(approach.limit(approach.facts.form(approach.expanded(expr))), facts)
 
 
 class Approach:
     """Asymptotics as x tends to a point from one side."""
 
     def __init__(self, x: sp.Symbol, point: sp.Expr, side: int, facts: Facts) -> None:
-        self.x = x
+        self.x, self.u, self.facts = x, FormAtom(_U), facts.copy(_U)
         self.position = -side * _U if point in INFINITIES else point + side / _U
-        self.facts = facts.copy(_U)
-        self.u = FormAtom(_U)
         self.facts.learn(self.facts.subtract(self.u.form, ONE), POSITIVE)
         self.log_u = self.facts.log(self.u.form)
         self.small: dict[sp.Symbol, LeadingTerm] = {}
 
-    def form(self, expr: sp.Expr) -> Form:
-        return self.facts.form(self._expanded(expr))
-
     def is_not_integrable(self, expr: sp.Expr) -> bool:
         """Whether `expr` dx has one sign and is at least du/(u*log(u)) in size, so that it diverges."""
-        lead = self._exact_lead(self._expanded(expr) * self.position.diff(_U) * _U)
+        lead = self._exact_lead(self.expanded(expr) * self.position.diff(_U) * _U)
         return self._compare(lead, LeadingTerm(ONE, q=-1))[0] >= 0
 
     def limit(self, form: Form) -> sp.Expr:
@@ -78,18 +73,17 @@ class Approach:
             raise Unproved.for_want_of(relation(expression(form), "<" if -1 in signs else ">"))
         return min(signs)
 
-    def _expanded(self, expr: sp.Expr) -> sp.Expr:
+    def expanded(self, expr: sp.Expr) -> sp.Expr:
         """`expr` in u, each function as its main part plus a new symbol whose order is in `small`."""
         if not expr.has(self.x):
             return expr
         if expr == self.x:
             return self.position
-        args = [self._expanded(part) for part in expr.args]
+        args = [self.expanded(part) for part in expr.args]
         if expr.func is sp.exp and self._is_near_a_number(args[0]):
             return self._call(sp.exp, args)
-        if expr.func in (sp.Add, sp.Mul, sp.exp) or (
-            expr.is_Pow and (expr.exp.is_Integer or not expr.base.has(self.x))
-        ):
+        is_plain_power = expr.is_Pow and (expr.exp.is_Integer or not expr.base.has(self.x))
+        if is_plain_power or expr.func in (sp.Add, sp.Mul, sp.exp):
             return expr.func(*args)
         if expr.is_Pow or expr.func is sp.log:
             size, log_rest = self._split_off_size(args[0])
@@ -101,9 +95,7 @@ class Approach:
     def _is_near_a_number(self, value: sp.Expr) -> bool:
         """Whether it is a polynomial in 1/u, so that in exp(value) - 1 the first terms may cancel."""
         terms = self.facts.terms(self.facts.form(value))
-        return all(
-            not self._varies(term.without(self.u)) and term.factors.get(self.u, 0) <= 0 for term in terms
-        )
+        return all(not self._varies(t.without(self.u)) and t.factors.get(self.u, 0) <= 0 for t in terms)
 
     def _exact_lead(self, expr: sp.Expr) -> LeadingTerm:
         lead = self._lead(self.facts.form(expr))
@@ -172,9 +164,7 @@ class Approach:
             elif radicand == self.u.form and not self._varies(exponent):
                 parts.append(LeadingTerm(ONE, p=exponent))
             else:
-                exponents.append(
-                    exponent if radicand == EULER else facts.multiply(exponent, facts.log(radicand))
-                )
+                exponents.append(facts.log_of(radicand, exponent))
         if exponents:
             parts.append(LeadingTerm(ONE, g=facts.add(*exponents)))
         return reduce(self._product, parts)
@@ -191,10 +181,8 @@ class Approach:
         return reduce(self._sum, map(self._lead, atom.args))
 
     def _product(self, a: LeadingTerm, b: LeadingTerm) -> LeadingTerm:
-        add = self.facts.add
-        return LeadingTerm(
-            self.facts.multiply(a.coefficient, b.coefficient), add(a.g, b.g), add(a.p, b.p), a.q + b.q
-        )
+        add, coefficient = self.facts.add, self.facts.multiply(a.coefficient, b.coefficient)
+        return LeadingTerm(coefficient, add(a.g, b.g), add(a.p, b.p), a.q + b.q)
 
     def _raised(self, a: LeadingTerm, n: int) -> LeadingTerm:
         if n < 0:

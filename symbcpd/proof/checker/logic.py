@@ -3,24 +3,15 @@
 import sympy as sp
 from sympy import Basic
 
+from symbcpd.proof.checker import terms
 from symbcpd.proof.checker.calculus import smooth_function
 from symbcpd.proof.checker.facts import POSITIVE, Facts
 from symbcpd.proof.checker.limits import Approach
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, assuming, holds, readings, undecided
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
-from symbcpd.proof.checker.terms import (
-    RANGED,
-    Integral,
-    IsInteger,
-    Sum,
-    Unproved,
-    literal,
-    negation,
-    relation,
-    replaced,
-)
+from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
 
-_ZERO = sp.S.Zero
+Route = tuple[Basic, ...]
 
 
 @rule("assumptions")
@@ -99,9 +90,7 @@ def contrary(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
     return RuleOutcome(negation(goal))
 
 
-def descend(
-    checker: ClaimEvaluator, part: Basic, facts: Facts, route: tuple[Basic, ...]
-) -> tuple[Basic, Facts]:
+def descend(checker: ClaimEvaluator, part: Basic, facts: Facts, route: Route) -> tuple[Basic, Facts]:
     """Follow `route` to a subexpression that must be defined if `part` is; return it, and the facts there.
 
     Each item of the route is an argument's position. In an integral or a sum, 1 and 2 are the ends and 0 is
@@ -117,7 +106,7 @@ def descend(
     at, route = count(route[0], len(parts) - 1), route[1:]
     if at or not isinstance(part, RANGED):
         return descend(checker, parts[at], facts, route)
-    if isinstance(part, Integral) or not route:
+    if isinstance(part, terms.Integral) or not route:
         return descend(checker, parts[0], _subinterval(checker, part, facts, route[:2]).inside, route[2:])
     span, index = Span.of(checker, part, facts), checker.value(route[0], facts)
     for condition in (IsInteger(index), relation(span.lo, "<=", index), relation(index, "<=", span.hi)):
@@ -140,22 +129,17 @@ def _subinterval(checker: ClaimEvaluator, ranged: Basic, facts: Facts, ends: tup
 def undefined(checker: Checker, goal: Basic, facts: Facts, *route: Basic) -> RuleOutcome:
     """A part of the claim has no real value."""
     part, facts = descend(checker, goal, facts, route)
-    if isinstance(part, Sum):
+    faults = []
+    if isinstance(part, terms.Sum):
         ends = [checker.end(end, facts) for end in part.args[1][1:]]
         faults = [[negation(IsInteger(end))] for end in ends if end not in INFINITIES]
     elif part.is_Pow:
         base, exponent = (checker.value(operand, facts) for operand in part.args)
-        faults = [
-            [relation(base, "=="), relation(exponent, "<")],
-            [relation(base, "<"), negation(IsInteger(exponent))],
-        ]
+        faults.append([relation(base, "=="), relation(exponent, "<")])
+        faults.append([relation(base, "<"), negation(IsInteger(exponent))])
     elif part.func in (sp.log, sp.gamma):
         value = checker.value(part.args[0], facts)
-        faults = [
-            [relation(value, "<="), IsInteger(value)] if part.func is sp.gamma else [relation(value, "<=")]
-        ]
-    else:
-        faults = []
+        faults.append([relation(value, "<="), *([IsInteger(value)] if part.func is sp.gamma else [])])
     for fault in faults:
         if all(holds(condition, facts) for condition in fault):
             checker.conditions += fault

@@ -8,20 +8,9 @@ import sympy as sp
 from sympy import Basic
 
 from symbcpd.errors import Error
+from symbcpd.proof.checker import terms
 from symbcpd.proof.checker.facts import ALLOWED, Facts, ball
-from symbcpd.proof.checker.terms import (
-    RANGED,
-    Enclosed,
-    IsInteger,
-    Unproved,
-    literal,
-    negation,
-    read,
-    relation,
-    replaced,
-    sealed,
-    shown,
-)
+from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
 from symbcpd.symbolic.balls import precision
 from symbcpd.symbolic.constants import OpaqueConstant
 from symbcpd.symbolic.numbers import build
@@ -66,7 +55,7 @@ _DEFINITIONS = {
     sp.atan2: ("Piecewise((atan(u/v), v > 0))", "2*atan(u/(sqrt(u^2 + v^2) + v))"),
 }
 _ARGUMENTS = sp.symbols("u v")
-_definition = cache(read)
+_definition = cache(terms.read)
 
 
 class ClaimEvaluator:
@@ -92,12 +81,8 @@ class ClaimEvaluator:
 
     def value(self, expr: Basic, facts: Facts) -> sp.Expr:
         """`expr` evaluated, once it is shown to be a real number wherever the facts hold."""
-        if (
-            expr.is_Rational
-            or expr in _CONSTANTS
-            or expr in facts.names
-            or isinstance(expr, OpaqueConstant | Enclosed)
-        ):
+        is_opaque = isinstance(expr, OpaqueConstant | terms.Enclosed)
+        if expr.is_Rational or expr in _CONSTANTS or expr in facts.names or is_opaque:
             return expr
         if isinstance(expr, RANGED):
             return self.reduce(expr, facts)
@@ -163,7 +148,8 @@ class ClaimEvaluator:
             self.require(relation(last, ">", sp.S.One), facts)
         elif function not in _TOTAL:
             raise Unproved(f"the checker does not know {function.__name__} of these arguments")
-        return sealed(build(function, *args)) if function not in (sp.Add, sp.Mul) else build(function, *args)
+        value = build(function, *args)
+        return value if function in (sp.Add, sp.Mul) else terms.sealed(value)
 
     def _defined_by(self, function: sp.FunctionClass, args: list[sp.Expr], facts: Facts) -> sp.Expr:
         *earlier, last = readings(function, args)
@@ -254,9 +240,7 @@ def assuming(facts: Facts, conditions: Iterable[Basic]) -> Facts:
     """`facts` and these conditions. What cannot be used, such as an Or, is left out, which is safe."""
     more = facts.copy()
     more.assumed += tuple(part for condition in conditions for part in _consequences(condition))
-    more.integers |= {
-        part.args[0] for part in more.assumed if isinstance(part, IsInteger) and part.args[0].is_Symbol
-    }
+    more.integers |= {c.args[0] for c in more.assumed if isinstance(c, IsInteger) and c.args[0].is_Symbol}
     comparisons = sorted((part for part in more.assumed if part.is_Relational), key=_size)
     for comparison in comparisons * (2 if len(comparisons) > 1 else 1):  # one may make sense of another
         left, right = (attempt(side, more) for side in comparison.args)
@@ -287,8 +271,3 @@ def _consequences(condition: Basic) -> Iterator[Basic]:
                 if part.exp.q > 1:
                     yield relation(part.base, ">=")
     yield condition
-
-
-def readable(conditions: Iterable[Basic]) -> tuple[Basic, ...]:
-    """The distinct conditions, tidied for display."""
-    return tuple(dict.fromkeys(map(shown, conditions)))

@@ -95,9 +95,8 @@ def follow(
         if verdict not in (PROVED, REFUTED):
             raise Unproved("only a claim that is proved or refuted has steps to check")
         if statement.assumptions or (verdict == REFUTED and statement.names):
-            point = checker.settle(
-                literal(sp.And, *statement.assumptions), Facts(statement.names), "assumptions"
-            )
+            together = literal(sp.And, *statement.assumptions)
+            point = checker.settle(together, Facts(statement.names), "assumptions")
         if verdict == PROVED:
             checker.settle(statement.claim, statement.facts(), "claim")
         else:

@@ -9,11 +9,12 @@ import sympy as sp
 from sympy import Basic
 
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, readable, signs_of_gap
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, signs_of_gap
 from symbcpd.proof.checker.terms import Integral, IsInteger, Sum, Unproved, read, relation, shown
 
 WrittenStep = tuple[str, tuple[str, ...]]
 """A rule's name, and the texts that it is given."""
+Limits = Iterable[Basic]  # (variable, lo, hi)
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,8 @@ class Checker(ClaimEvaluator):
         self.conditions = []
         after, value = self.apply(name, [read(text) for text in texts], goal, facts, kind)
         self.open.pop()
-        self.steps[at] = ProofStep(
-            name, texts, shown(goal), shown(after), readable(self.conditions), len(self.open)
-        )
-        self.conditions = outer
+        conditions, self.conditions = tuple(dict.fromkeys(map(shown, self.conditions))), outer
+        self.steps[at] = ProofStep(name, texts, shown(goal), shown(after), conditions, len(self.open))
         return value
 
     def apply(self, name: str, given: Iterable[Basic], goal: Basic, facts: Facts, kind: str) -> RuleOutcome:
@@ -95,14 +94,6 @@ class Checker(ClaimEvaluator):
         except TypeError:
             raise Unproved("the rule is given too many or too few expressions") from None
         return RULES[name].check(*bound.args)
-
-    def combined(
-        self, closed: sp.Expr, parts: Iterable[tuple[sp.Expr, sp.Expr]], facts: Facts
-    ) -> RuleOutcome:
-        """closed + sum(coefficient * part). Every part is evaluated, even one that is multiplied by zero."""
-        parts = list(parts)
-        values = [coefficient * self.value(part, facts) for coefficient, part in parts]
-        return RuleOutcome(sp.Add(closed, *(c * part for c, part in parts)), sp.Add(closed, *values))
 
 
 def variable(given: Basic) -> sp.Symbol:
@@ -132,19 +123,16 @@ class Span:
     known. `order` has the possible signs of hi - lo.
     """
 
-    def __init__(
-        self, checker: ClaimEvaluator, span: Iterable[Basic], facts: Facts, *, whole: bool = False
-    ) -> None:
+    def __init__(self, checker: ClaimEvaluator, span: Limits, facts: Facts, *, whole: bool = False) -> None:
         name, lo, hi = span
         self.x, self.lo, self.hi = variable(name), checker.end(lo, facts), checker.end(hi, facts)
-        self.outside, self.whole = facts, whole
+        self.checker, self.outside, self.whole = checker, facts, whole
         self.order = signs_of_gap(self.hi, self.lo, facts)
         if (self.lo in INFINITIES and self.order != POSITIVE) or self.hi == -sp.oo:
             raise Unproved("a range runs backwards from an infinite end")
         if whole:
-            for end in (self.lo, self.hi):
-                if end not in INFINITIES:
-                    checker.require(IsInteger(end), facts)
+            for end in (end for end in (self.lo, self.hi) if end not in INFINITIES):
+                checker.require(IsInteger(end), facts)
             if not self.is_infinite:
                 checker.require(relation(self.hi + 1, ">=", self.lo), facts)
         self.inside = self.region(">=" if whole else ">")
@@ -182,6 +170,13 @@ class Span:
                     facts.learn(facts.form(gap), ALLOWED[mark])
             self.outside.regions[key] = facts
         return self.outside.regions[key]
+
+    def parameter(self, given: Basic, *bounds: tuple[str, int]) -> sp.Expr:
+        """A value that is constant over the range, shown to meet each (comparison, bound)."""
+        value = self.checker.value(given, self.outside)
+        for mark, bound in bounds:
+            self.checker.require(relation(value, mark, sp.Integer(bound)), self.outside)
+        return value
 
     def over(self, body: sp.Expr) -> sp.Expr:
         """The integral or sum of `body` over this range."""

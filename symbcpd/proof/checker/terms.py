@@ -14,11 +14,11 @@ import sympy as sp
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanFunction
 
-from symbcpd.errors import Error, FormulaError, located
+from symbcpd.errors import Error, FormulaError
 from symbcpd.symbolic.constants import OpaqueConstant, guarded, opened, unevaluated
 from symbcpd.symbolic.numbers import build
-from symbcpd.symbolic.parser import SyntaxTree, excerpt
-from symbcpd.symbolic.reader import FormulaReader
+from symbcpd.symbolic.parser import SyntaxTree
+from symbcpd.symbolic.reader import FormulaReader, parse
 from symbcpd.symbolic.values import scalar
 from symbcpd.symbolic.writing import write
 
@@ -44,6 +44,7 @@ class _Ranged(sp.Expr):
 
     is_commutative = True
     is_number = False  # or SymPy would call its quadrature to sort terms and to find signs
+    template: str  # of its LaTeX
 
     def __new__(cls, body: sp.Expr, span: tuple[sp.Expr, ...]) -> "_Ranged":
         return sp.Expr.__new__(cls, body, sp.Tuple(*span))
@@ -56,21 +57,18 @@ class _Ranged(sp.Expr):
     def _sympystr(self, printer: Any) -> str:
         return f"{type(self).__name__}({printer._print(self.args[0])}, {printer._print(self.args[1])})"
 
+    def _latex(self, printer: Any) -> str:
+        body, x, lo, hi = map(printer._print, (self.args[0], *self.args[1]))
+        body = rf"\left({body}\right)" if self.args[0].is_Add else body
+        return self.template.format(body=body, x=x, lo=lo, hi=hi)
+
 
 class Integral(_Ranged):
-    def _latex(self, printer: Any) -> str:
-        x, lo, hi = map(printer._print, self.args[1])
-        return rf"\int_{{{lo}}}^{{{hi}}} {_bracketed(printer, self.args[0])}\, d{x}"
+    template = r"\int_{{{lo}}}^{{{hi}}} {body}\, d{x}"
 
 
 class Sum(_Ranged):
-    def _latex(self, printer: Any) -> str:
-        k, lo, hi = map(printer._print, self.args[1])
-        return rf"\sum_{{{k}={lo}}}^{{{hi}}} {_bracketed(printer, self.args[0])}"
-
-
-def _bracketed(printer: Any, body: sp.Expr) -> str:
-    return rf"\left({printer._print(body)}\right)" if body.is_Add else printer._print(body)
+    template = r"\sum_{{{x}={lo}}}^{{{hi}}} {body}"
 
 
 RANGED = (Integral, Sum)
@@ -233,6 +231,4 @@ class _LiteralReader(FormulaReader):
 
 def read(text: str) -> sp.Basic:
     """A formula or a condition, with nothing evaluated."""
-    value = _LiteralReader().read(text)
-    with located(f"formula {excerpt(text)}"):
-        return value if isinstance(value, sp.Basic) else scalar(value)
+    return parse(text, _LiteralReader)

@@ -31,16 +31,14 @@ def combination(in_x: Univariate, target: Form, columns: Sequence[Form]) -> list
                 for other, entry in row.items():
                     vector[other] = facts.subtract(vector.get(other, ZERO), facts.multiply(amount, entry))
                 vector = {other: entry for other, entry in vector.items() if entry != ZERO}
-        keys = [key for key in vector if isinstance(key, Form)]
-        if keys:
+        if keys := [key for key in vector if isinstance(key, Form)]:
             pivot = min(keys, key=lambda key: (len(vector[key]), key))
             basis.append((pivot, {key: facts.divide(entry, vector[pivot]) for key, entry in vector.items()}))
     if keys:
         return None
-    return [
-        facts.divide(facts.multiply(vector[at], scales[-1]), scales[at]).times(-1) if at in vector else ZERO
-        for at in range(len(columns))
-    ]
+    del vector[len(columns)]  # the target's own share, which is 1
+    amounts = {at: facts.divide(facts.multiply(vector[at], scales[-1]), scales[at]) for at in vector}
+    return [amounts.get(at, ZERO).times(-1) for at in range(len(columns))]
 
 
 def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> sp.Expr | None:
@@ -59,12 +57,10 @@ def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> sp.Expr |
                 if guess not in derivatives and guess != ONE and len(derivatives) < _MAX_TERMS:
                     derivatives[guess] = in_x.derivative(guess)
         if derivatives and (amounts := combination(in_x, form, list(derivatives.values()))) is not None:
-            return sp.Add(
-                *(expression(c) * expression(guess) for c, guess in zip(amounts, derivatives, strict=True))
-            )
-        families = {_family(in_x, kernel) for kernel in seen}
+            return sp.Add(*map(sp.Mul, map(expression, amounts), map(expression, derivatives)))
+        families = {kernel.without(in_x.atom) for kernel in seen}
         found = dict.fromkeys(kernel for slope in derivatives.values() for kernel in in_x.pieces(slope))
-        kernels = [kernel for kernel in found if _family(in_x, kernel) not in families]
+        kernels = [kernel for kernel in found if kernel.without(in_x.atom) not in families]
         if not kernels:
             break
     return None
@@ -79,18 +75,11 @@ def _is_promising(in_x: Univariate, kernel: Form) -> bool:
     return all(in_x.degree(atom.form) in (1, 2) for atom in poles) and logs * len(poles) < 3
 
 
-def _family(in_x: Univariate, kernel: Form) -> Form:
-    """The kernel without its power of x."""
-    return kernel.without(in_x.atom)
-
-
 def _by_chain_rule(in_x: Univariate, kernel: Form) -> Iterator[Form]:
     """F(u), where the kernel may be F'(u) * u' for an exponential, a power or a logarithm F."""
     facts, g = in_x.facts, in_x.exponent(kernel)
-    inners = [
-        atom.form for atom in dict.fromkeys([*in_x.bases(kernel), *filter(in_x.varies, kernel.factors)])
-    ]
-    for inner, outer in [(g, ONE), *((inner, inner) for inner in inners or [in_x.power(1)])]:
+    atoms = dict.fromkeys([*in_x.bases(kernel), *filter(in_x.varies, kernel.factors)])
+    for inner, outer in [(g, ONE), *((atom.form, atom.form) for atom in atoms or [in_x.atom])]:
         if (slope := in_x.derivative(inner)) == ZERO:
             continue
         guess = facts.divide(facts.multiply(kernel, outer), slope)
@@ -103,9 +92,7 @@ def _by_chain_rule(in_x: Univariate, kernel: Form) -> Iterator[Form]:
 
 
 def _logarithm(in_x: Univariate, value: Form) -> Iterator[Form]:
-    for side in (value, value.times(-1)):
-        if in_x.facts.shows(side, ">"):
-            yield in_x.facts.log(side)
+    return (in_x.facts.log(side) for side in (value, value.times(-1)) if in_x.facts.shows(side, ">"))
 
 
 def _defined(in_x: Univariate, *guesses: sp.Expr) -> Iterator[Form]:
@@ -116,11 +103,10 @@ def _defined(in_x: Univariate, *guesses: sp.Expr) -> Iterator[Form]:
 
 def _inverse_functions(in_x: Univariate, kernel: Form, atom: FormAtom) -> Iterator[Form]:
     """The arctangent, arcsine or logarithm that goes with a quadratic in a denominator or under a root."""
-    facts, parts = in_x.facts, in_x.polynomial(atom.form)
-    if parts is None or max(parts) != 2:
+    facts, parts = in_x.facts, in_x.polynomial(atom.form, 2)
+    if parts is None:
         return
-    centred = in_x.centred(parts)
-    monic = facts.divide(atom.form, parts[2])
+    centred, monic = in_x.centred(parts), facts.divide(atom.form, parts[2])
     y, square, gap = map(expression, (centred, monic, facts.subtract(monic, facts.raised(centred, 2))))
     if atom not in under_roots(kernel):
         yield from _defined(in_x, sp.atan(y / sp.sqrt(gap)))
@@ -131,7 +117,7 @@ def _inverse_functions(in_x: Univariate, kernel: Form, atom: FormAtom) -> Iterat
 def _by_family(in_x: Univariate, kernel: Form) -> Iterator[Form]:
     """The kernel times other powers of x, and the new functions that its integral may hold."""
     facts, degree = in_x.facts, kernel.factors.get(in_x.atom, 0)
-    family, bases = _family(in_x, kernel), [atom for atom in in_x.bases(kernel) if atom.head is sp.Add]
+    family, bases = kernel.without(in_x.atom), [atom for atom in in_x.bases(kernel) if atom.head is sp.Add]
     poles = [atom for atom in bases if kernel.factors.get(atom, 0) < 0 or atom in under_roots(kernel)]
     lifted = facts.multiply(family, *(atom.form for atom in poles))
     room = sum((in_x.degree(atom.form) or 0) * -min(lifted.factors.get(atom, 0), 0) for atom in poles)
@@ -154,13 +140,12 @@ def _error_functions(in_x: Univariate, g: Form) -> Iterator[Form]:
     """erf(y), where g is -y^2 plus a constant."""
     facts = in_x.facts
     try:
-        if (parts := in_x.polynomial(g)) is not None and max(parts, default=0) == 2:
+        if parts := in_x.polynomial(g, 2):
             scale = facts.power(parts[2].times(-1), HALF)
             roots = [facts.multiply(scale, in_x.power(1)), facts.divide(parts.get(1, ZERO), scale.times(2))]
             yield from _defined(in_x, sp.erf(expression(facts.subtract(*roots))))
             return
-        terms = [facts.multiply(constant, kernel) for kernel, constant in in_x.pieces(g).items()]
-        roots = [facts.power(term.times(-1), HALF) for term in terms]
+        roots = [facts.power(term.times(-1), HALF) for term in in_x.summands(g)]
     except Unproved:
         return
     if len(roots) == 1:

@@ -1,62 +1,24 @@
-"""The moves to try on a claim, in order."""
+"""The moves to try on a claim: splits that prove it, and undefined or divergent parts that refute it."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from itertools import pairwise
 
 import sympy as sp
 
-from symbcpd.proof.checker.facts import Facts, is_mixed
+from symbcpd.proof.checker.facts import Facts, ball, is_mixed
 from symbcpd.proof.checker.forms import Form, FormAtom, expression
-from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
-from symbcpd.proof.checker.terms import RANGED, Unproved, fresh, relation
-from symbcpd.proof.search.goals import gap_of
-from symbcpd.proof.search.points import Point, boundaries, failing_point
-from symbcpd.proof.search.univariate import Move, Univariate, factors_of, moduli
+from symbcpd.proof.checker.logic import Route, descend
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds, undecided
+from symbcpd.proof.checker.steps import Span
+from symbcpd.proof.checker.terms import RANGED, Sum, Unproved, fresh, relation, shown
+from symbcpd.proof.search.points import boundaries
+from symbcpd.proof.search.univariate import Move, Univariate, factors_of, gap_of, moduli
 
-_TRIES = 12
-
-
-class SearchState(Protocol):
-    """What the choice of moves reads from a `Searcher`, and reports to it."""
-
-    branching: bool
-    trail: list[tuple[str, sp.Basic]]
-    closed: list[tuple[sp.Basic, Facts]]
-    stuck: list[Facts]
+_FAR = (10, 1000)
 
 
-class Falsified(Exception):
-    """The closed form of the claim is false at this point."""
-
-    def __init__(self, point: Point) -> None:
-        self.point = point
-
-
-def moves(searcher: SearchState, claim: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
-    """Evaluate integrals and sums, then try algebra, then cases and monotonicity."""
-    is_lemma = any(rule == "monotone" for rule, _ in searcher.trail)
-    if claim.has(*RANGED):
-        closed_before = len(searcher.closed)
-        yield "evaluate", ()
-        if len(searcher.closed) == closed_before:
-            yield from _when_stuck(searcher, facts, failures[-1])
-        return
-    try:
-        closed = ClaimEvaluator().evaluated(claim, facts)
-    except Unproved as failure:
-        failures.append(failure)
-        if not is_lemma:
-            yield from _when_stuck(searcher, facts, failure)
-        return
-    yield "algebra", ()
-    if not is_lemma:
-        searcher.closed.append((closed, facts))
-    if not searcher.branching or not facts.names:
-        return
-    if (point := failing_point(closed, facts, _TRIES, descending=not is_lemma)) is not None:
-        if is_lemma:
-            return
-        raise Falsified(point)
+def splits(closed: sp.Basic, facts: Facts) -> Iterator[Move]:
+    """For a closed form that algebra does not settle: its conjuncts, cases, and monotonicity."""
     if holds(closed, facts, False):
         return
     if isinstance(closed, sp.And):
@@ -70,21 +32,15 @@ def moves(searcher: SearchState, claim: sp.Basic, facts: Facts, failures: list[U
             yield from _cases(_variable_parts(gap), facts)
 
 
-def _when_stuck(searcher: SearchState, facts: Facts, failure: Unproved) -> Iterator[Move]:
-    """Split into cases on the condition that could not be shown."""
-    searcher.stuck.append(facts)
-    if searcher.branching and (gap := gap_of(failure.condition, facts)) is not None:
+def cases_for(condition: sp.Basic | None, facts: Facts) -> Iterator[Move]:
+    """A split into cases on a condition that could not be shown."""
+    if (gap := gap_of(condition, facts)) is not None:
         yield from _cases([*moduli(gap), *factors_of(gap)], facts)
 
 
 def _variable_parts(gap: Form) -> list[FormAtom]:
     """The bases and exponents in a form whose possible zeros keep it from simplifying."""
-    found = [
-        atom
-        for radicand, exponent in gap.powers.items()
-        if not exponent.is_rational
-        for atom in radicand.factors
-    ]
+    found = [atom for base, power in gap.powers.items() if not power.is_rational for atom in base.factors]
     for atom in gap.factors:
         if atom.head is sp.Pow:
             found += atom.args[1].factors
@@ -108,11 +64,74 @@ def _monotone(gap: Form, facts: Facts) -> Iterator[Move]:
         x = in_x.x
         stationary = [root for root in in_x.roots(derivatives[in_x], facts) if not root.has(x)]
         sides = {root: facts.signs(facts.form(x - root)) for root in stationary}
-        if splits := [root for root in stationary if is_mixed(sides[root])]:
-            yield "cases", (x - splits[0],)
+        if inside := [root for root in stationary if is_mixed(sides[root])]:
+            yield "cases", (x - inside[0],)
         ends = boundaries(x, [c for c in facts.assumed if c.has(x)], Facts(facts.names - {x}))
         for start in dict.fromkeys([*stationary, *ends, sp.S.Zero, sp.oo, -sp.oo]):
             if holds(relation(start, "<=", x), facts) or holds(relation(start, ">=", x), facts):
                 yield "monotone", (x, start, t)
         if is_mixed(facts.signs(in_x.power(1))):
             yield "cases", (x,)
+
+
+def refutations(claim: sp.Basic, route: Route = ()) -> Iterator[Move]:
+    """Moves that show a part of a claim, at or below `route`, to be undefined or divergent."""
+    try:
+        part, facts = descend(ClaimEvaluator(), claim, Facts(), route)
+    except Unproved:
+        return
+    if isinstance(part, RANGED):
+        yield from _in_range(claim, route, part, facts)
+    elif part.args and (not isinstance(part, sp.Expr) or attempt(part, facts) is None):
+        for at in range(len(part.args)):
+            yield from refutations(claim, (*route, sp.Integer(at)))
+        yield "undefined", route
+
+
+def _in_range(claim: sp.Basic, route: Route, part: sp.Basic, facts: Facts) -> Iterator[Move]:
+    try:
+        span = Span.of(ClaimEvaluator(), part, facts)
+    except Unproved:
+        for end in (sp.S.One, sp.Integer(2)):
+            yield from refutations(claim, (*route, end))
+        yield "undefined", route
+        return
+    places = _places(span, part.args[0])
+    subintervals = list(_subintervals(span, [] if span.whole else places))
+    if isinstance(part, Sum):
+        inward = [(index,) for index in (span.lo, span.lo + 1, span.hi, *places) if index.is_Integer]
+    else:
+        inward = [(lo, hi) for lo, hi, _ in subintervals]
+    for entry in dict.fromkeys(inward):
+        yield from refutations(claim, (*route, sp.S.Zero, *entry))
+    for stretch in subintervals:
+        yield "diverges", (*stretch, *route)
+
+
+def _places(span: Span, body: sp.Basic) -> list[sp.Expr]:
+    """The points inside the range where a base or an argument is zero, or a condition changes."""
+    facts, conditions = span.outside, []
+    for part in sp.preorder_traversal(body):
+        if part.is_Relational:
+            conditions.append(part)
+        elif part.is_Pow or isinstance(part, sp.log | sp.Abs | sp.sign):
+            conditions.append(relation(shown(part.args[0]), "=="))
+
+    def is_inside(place: sp.Expr) -> bool:
+        return holds(relation(span.lo, "<", place), facts) and holds(relation(place, "<", span.hi), facts)
+
+    found = boundaries(span.x, [condition for condition in conditions if condition.has(span.x)], facts)
+    inside = [place for place in found if not place.free_symbols and is_inside(place)]
+    return sorted(inside, key=lambda place: ball(place).mid())
+
+
+def _subintervals(span: Span, places: list[sp.Expr]) -> Iterator[tuple[sp.Expr, sp.Expr, sp.Expr]]:
+    """(lo, hi, side) for the subintervals next to each end of the range and to each of the places."""
+    marks = [span.lo, *(places or ([sp.S.Zero] if (span.lo, span.hi) == (-sp.oo, sp.oo) else [])), span.hi]
+    for lo, hi in pairwise(marks):
+        yield from ((lo, hi, sp.Integer(side)) for side in (-1, 1))
+        for far in _FAR:
+            if hi == sp.oo:
+                yield lo + far, hi, -sp.S.One
+            if lo == -sp.oo:
+                yield lo, hi - far, sp.S.One

@@ -11,8 +11,7 @@ from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.facts import POSITIVE, Facts, ball
 from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
 from symbcpd.proof.checker.terms import IsInteger, Unproved, literal, relation, replaced
-from symbcpd.proof.search.goals import gap_of
-from symbcpd.proof.search.univariate import Univariate
+from symbcpd.proof.search.univariate import Univariate, gap_of
 from symbcpd.symbolic.balls import decide, enclose, precision
 
 Point = dict[sp.Symbol, sp.Expr]
@@ -56,10 +55,8 @@ def points(
             except LimitError:  # the point makes a number too large to hold
                 break
             values = _values(name, [*due, *(relation(mark, "==") for mark in marks)], at, trial, rng)
-            value = next(
-                (v for v in values if all(is_true_at(condition, {name: v}) for condition in due)), None
-            )
-            if value is None:
+            allowed = (v for v in values if all(is_true_at(condition, {name: v}) for condition in due))
+            if (value := next(allowed, None)) is None:
                 break
             point[name] = value
         else:
@@ -95,28 +92,21 @@ def _values(
 
 def boundaries(name: sp.Symbol, conditions: Iterable[sp.Basic], facts: Facts) -> list[sp.Expr]:
     """Values of `name` at which one of the conditions may change from true to false."""
-    inside = facts.copy(name)
-    found = []
+    inside, found = facts.copy(name), []
     for part in (part for condition in conditions for part in sp.preorder_traversal(condition)):
         if isinstance(part, sp.Abs):
             for side in (part.args[0], -part.args[0]):
-                found += boundaries(
-                    name, [_with_part(c, part, side) for c in conditions if c.has(part)], facts
-                )
+                plain = [_with_part(c, part, side) for c in conditions if c.has(part)]
+                found += boundaries(name, plain, facts)
             break
         if part.is_Relational:
-            for region in _regions(name, inside):
-                if (gap := gap_of(part, region)) is not None:
-                    found += Univariate(name, region).roots(gap, facts)
-                    break
+            if (gap := gap_of(part, region := inside)) is None:  # it may be defined where `name` is positive
+                region = inside.copy()
+                region.learn(region.form(name), POSITIVE)
+                gap = gap_of(part, region)
+            if gap is not None:
+                found += Univariate(name, region).roots(gap, facts)
     return list(dict.fromkeys(found))
-
-
-def _regions(name: sp.Symbol, facts: Facts) -> Iterator[Facts]:
-    yield facts
-    positive = facts.copy()
-    positive.learn(positive.form(name), POSITIVE)
-    yield positive
 
 
 def _with_part(expr: sp.Basic, old: sp.Basic, new: sp.Basic) -> sp.Basic:
@@ -130,22 +120,16 @@ def _near_boundaries(name: sp.Symbol, conditions: list[sp.Basic]) -> Iterator[sp
     balls = {place: ball(place, _PLACE_BITS) for place in boundaries(name, conditions, Facts())}
     places = sorted(filter(lambda at: abs(balls[at]) < _FARTHEST, balls), key=lambda at: balls[at].mid())
     is_whole = any(condition.has(IsInteger) for condition in conditions)
-    rounded = [_fraction_near(place, balls[place]) for place in places]
-    near = [
-        value
-        for a, b in itertools.pairwise(rounded)
-        for value in ((a + b) / 2, (2 * a + b) / 3, (a + 2 * b) / 3)
-    ]
+    rounded = [place if place.is_Rational else _six_digits(balls[place].mid()) for place in places]
+    weights = ((1, 1), (2, 1), (1, 2))
+    near = [(m * a + n * b) / (m + n) for a, b in itertools.pairwise(rounded) for m, n in weights]
     near += [place + step for step in (1, -1, 2, -2) for place in rounded]
     yield from (sp.floor(value) if is_whole else value for value in near)
     yield from places
 
 
-def _fraction_near(constant: sp.Expr, around: arb) -> sp.Expr:
-    is_zero = abs(around.mid()) < 1 / _FARTHEST
-    return (
-        constant if constant.is_Rational else sp.Rational(0 if is_zero else around.mid().str(6, radius=False))
-    )
+def _six_digits(number: arb) -> sp.Expr:
+    return sp.Rational(0 if abs(number) < 1 / _FARTHEST else number.str(6, radius=False))
 
 
 def failing_point(claim: sp.Basic, facts: Facts, tries: int, *, descending: bool = True) -> Point | None:

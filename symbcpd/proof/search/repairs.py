@@ -1,39 +1,25 @@
-"""What would make a claim true: more assumptions, or another right-hand side."""
+"""What would make a claim true: more assumptions, or another right-hand side, in a tidy closed form."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import sympy as sp
 
 from symbcpd.proof.checker.facts import Facts, is_mixed
-from symbcpd.proof.checker.forms import expression
-from symbcpd.proof.checker.meaning import assuming, holds
+from symbcpd.proof.checker.forms import Form, expression
+from symbcpd.proof.checker.meaning import assuming, attempt, holds
 from symbcpd.proof.checker.proofs import Statement
 from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, relation, shown
-from symbcpd.proof.search.claims import Falsified
-from symbcpd.proof.search.goals import gap_of
 from symbcpd.proof.search.points import points
-from symbcpd.proof.search.searcher import Searcher
-from symbcpd.proof.search.tidying import tidy
-from symbcpd.proof.search.univariate import Move, factors_of, moduli
+from symbcpd.proof.search.searcher import Falsified, Searcher
+from symbcpd.proof.search.univariate import Move, factors_of, function_factors, gap_of, moduli
 from symbcpd.symbolic.writing import write
 
 _MOST_MISSING = 8
 
-
-class Repair(NamedTuple):
-    """A claim, the assumptions that it needs beyond those given, and the moves that prove it."""
-
-    claim: str
-    more: list[sp.Basic]
-    moves: list[Move]
-
-
-class Evaluated(NamedTuple):
-    """Further assumptions under which every part of a claim has a closed form, and the claim in that form."""
-
-    more: list[sp.Basic]
-    closed: sp.Basic
+Repair = tuple[str, list[sp.Basic], list[Move]]
+"""A claim, the assumptions that it needs beyond those given, and the moves that prove it."""
+Evaluated = tuple[list[sp.Basic], sp.Basic]
+"""Further assumptions under which every part of a claim has a closed form, and the claim in that form."""
 
 
 def repairs(text: str, statement: Statement) -> Iterator[Repair]:
@@ -45,9 +31,9 @@ def repairs(text: str, statement: Statement) -> Iterator[Repair]:
                 fewer = [other for other in more if other != condition]
                 if fewer and (shorter := _proof(claim, statement, fewer)) is not None:
                     more, moves = fewer, shorter
-            yield Repair(text, more, moves)
+            yield text, more, moves
     if found is not None and isinstance(claim, sp.Eq) and claim.has(*RANGED):
-        yield _with_right_formula(text, statement, found)
+        yield _with_right_formula(text, statement, found[0])
 
 
 def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[sp.Basic]]:
@@ -59,22 +45,22 @@ def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[sp.
             if len(symbols) == 1:
                 yield [IsInteger(*symbols)]
         return
-    facts, signs = assuming(statement.facts(), found.more), []
-    if not holds(found.closed, facts) and (gap := gap_of(found.closed, facts)) is not None:
+    more, closed = found
+    facts, signs = assuming(statement.facts(), more), []
+    if not holds(closed, facts) and (gap := gap_of(closed, facts)) is not None:
         signs = [_oriented(expression(atom.form), ">") for atom in dict.fromkeys(moduli(gap)) if atom.symbols]
-    if found.more or signs:
-        yield [*found.more, *signs]
+    if more or signs:
+        yield [*more, *signs]
 
 
-def _with_right_formula(text: str, statement: Statement, found: Evaluated) -> Repair:
+def _with_right_formula(text: str, statement: Statement, more: list[sp.Basic]) -> Repair:
     """The side that holds an integral or a sum, equated with its value."""
-    claim, facts = statement.claim, assuming(statement.facts(), found.more)
-    searcher = Searcher(branching=False)
+    claim, facts, searcher = statement.claim, assuming(statement.facts(), more), Searcher(branching=False)
     side = 0 if claim.lhs.has(*RANGED) else 1
     right = write(tidy(searcher.value(claim.args[side], facts), facts))
     written = [part.strip() for part in text.split("==")]
     left = written[side] if len(written) == 2 else write(shown(claim.args[side]))
-    return Repair(f"{left} == {right}", found.more, [("evaluate", ()), *searcher.steps, ("algebra", ())])
+    return f"{left} == {right}", more, [("evaluate", ()), *searcher.steps, ("algebra", ())]
 
 
 def _evaluated(statement: Statement) -> Evaluated | None:
@@ -83,12 +69,10 @@ def _evaluated(statement: Statement) -> Evaluated | None:
     for _ in range(_MOST_MISSING):
         facts = assuming(statement.facts(), more)
         try:
-            return Evaluated(more, Searcher(branching=False).evaluated(statement.claim, facts))
+            return more, Searcher(branching=False).evaluated(statement.claim, facts)
         except Unproved as failure:
             options = (c for c in _cures(failure.condition, facts) if c not in more)
-            possible = (
-                c for c in options if next(points(statement.names, [*facts.assumed, c], 10), None) is not None
-            )
+            possible = (c for c in options if any(points(statement.names, [*facts.assumed, c], 10)))
             if (cure := next(possible, None)) is None:
                 return None
             more.append(cure)
@@ -128,3 +112,31 @@ def _proof(claim: sp.Basic, statement: Statement, more: list[sp.Basic]) -> list[
     except (Unproved, Falsified):
         return None
     return searcher.steps
+
+
+def tidy(value: sp.Expr, facts: Facts) -> sp.Expr:
+    """The shortest rewriting of `value` that the checker finds equal to it."""
+    form = facts.form(value)
+    for candidate in sorted(dict.fromkeys(_rewritings(value, form, facts)), key=_size):
+        if (checked := attempt(candidate, facts)) is not None and facts.form(checked) == form:
+            return shown(candidate)
+    return shown(value)
+
+
+def _size(expr: sp.Expr) -> int:
+    """Powers with symbols in the exponent count extra: the duplication formula for gamma brings them in."""
+    bare = shown(expr)
+    return sp.count_ops(bare) + 2 * sum(not power.exp.is_Rational for power in bare.atoms(sp.Pow))
+
+
+def _rewritings(value: sp.Expr, form: Form, facts: Facts) -> Iterator[sp.Expr]:
+    families: dict[Form, list[Form]] = {}
+    for term in facts.terms(form):
+        families.setdefault(Form(1, function_factors(term), term.powers), []).append(term)
+    yield expression(form)
+    yield sp.Add(*(expression(facts.add(*terms)) for terms in families.values()))
+    yield sp.Add(*map(expression, facts.terms(form)))
+    yield value
+    for joined in (sp.powsimp(part, force=True) for part in (value, expression(form))):
+        yield joined
+        yield joined.replace(lambda p: p.is_Pow and p.base.is_Mul, lambda p: sp.expand_mul(p.base) ** p.exp)

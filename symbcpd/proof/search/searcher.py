@@ -1,7 +1,7 @@
 """A depth-first search, with backtracking, over the checker's rules."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sympy as sp
@@ -13,9 +13,9 @@ from symbcpd.proof.checker.forms import ZERO
 from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_gap
 from symbcpd.proof.checker.steps import Checker, Span
 from symbcpd.proof.checker.terms import RANGED, Integral, Unproved, relation, shown
-from symbcpd.proof.search import claims, integrals, sums, undefined
-from symbcpd.proof.search.goals import DeadEnd, Goal, cuts, gap_of
-from symbcpd.proof.search.univariate import Move
+from symbcpd.proof.search import claims, integrals, sums
+from symbcpd.proof.search.points import failing_point
+from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, gap_of, moduli, noting
 from symbcpd.symbolic.writing import write
 
 _MOST_OPEN = {"substitute": 5, "swap": 1, "differentiate": 1, "reindex": 3, "linear": 5, "antiderivative": 4}
@@ -23,6 +23,11 @@ _MOST_OPEN |= {"telescope": 2, "mirror": 1, "recurrence": 1, "split": 12, "cases
 _AS_WRITTEN = {"evaluate", "algebra", "contrary", "cases", "each", "split", "inner", "reverse"}
 _FEW_TERMS = 30
 _PATIENCE = 4
+_TRIES = 12
+
+
+class Falsified(Exception):
+    """The closed form of the claim is false at the point that is its one argument."""
 
 
 class Searcher(Checker):
@@ -48,27 +53,24 @@ class Searcher(Checker):
             raise Unproved("too many moves failed")
         if not any(isinstance(other, RANGED) for _, other in self.trail):
             self._failed_moves = 0
-        try:
-            for name, given in self._moves(goal, facts, kind, failures):
-                taken = [goal == other for rule, other in self.trail if rule == name]
-                if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name != "cases"):
-                    continue
-                mark = len(self.steps)
-                self.steps.append((name, given))
-                self.trail.append((name, goal))
-                try:
-                    value = self.apply(name, given, goal, facts, kind).value
-                except Unproved as failure:
-                    del self.steps[mark:], self.trail[-1]
-                    failures.append(_judged(failure, name, given, facts))
-                    self._failed_moves += not isinstance(failures[-1], DeadEnd)
-                    if name == "cases":
-                        break
-                else:
-                    self.trail.pop()
-                    return value
-        except Unproved as failure:
-            failures.append(failure)
+        for name, given in noting(failures, self._moves(goal, facts, kind, failures)):
+            taken = [goal == other for rule, other in self.trail if rule == name]
+            if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name != "cases"):
+                continue
+            mark = len(self.steps)
+            self.steps.append((name, given))
+            self.trail.append((name, goal))
+            try:
+                value = self.apply(name, given, goal, facts, kind).value
+            except Unproved as failure:
+                del self.steps[mark:], self.trail[-1]
+                failures.append(_judged(failure, name, given, facts))
+                self._failed_moves += not isinstance(failures[-1], DeadEnd)
+                if name == "cases":
+                    break
+            else:
+                self.trail.pop()
+                return value
         raise _most_telling(failures, goal, facts)
 
     def _is_spent(self) -> bool:
@@ -80,25 +82,50 @@ class Searcher(Checker):
     def _moves(self, goal: sp.Basic, facts: Facts, kind: str, failures: list[Unproved]) -> Iterator[Move]:
         """The moves to try on a goal. It reads `failures`, which grows as they fail."""
         if kind == "claim":
-            yield from claims.moves(self, goal, facts, failures)
+            yield from self._claim_moves(goal, facts, failures)
         elif kind == "refutation":
             yield "contrary", ()
             if not self.closed:
-                yield from undefined.moves(goal)
+                yield from claims.refutations(goal)
         else:
-            try:
-                for move in self._exact_moves(goal, facts, failures):
-                    yield move
-                    if self._is_spent():
-                        break
-            except Unproved as failure:
-                failures.append(failure)
+            for move in noting(failures, self._exact_moves(goal, facts, failures)):
+                yield move
+                if self._is_spent():
+                    break
             is_as_written = all(rule in _AS_WRITTEN for rule, _ in self.trail)
             is_numeric = not goal.free_symbols and not goal.args[0].has(*RANGED)
             is_dead = any(isinstance(failure, DeadEnd) for failure in failures)
             if self.digits and is_as_written and is_numeric and not is_dead:
                 found = enclosure(ClaimEvaluator(), goal, facts, self.digits)
                 yield "enclose", (sp.Integer(self.digits), *_bounds(found, self.digits))
+
+    def _claim_moves(self, claim: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
+        """Evaluate integrals and sums, then try algebra, then cases and monotonicity."""
+        is_lemma, closed_before = any(rule == "monotone" for rule, _ in self.trail), len(self.closed)
+        if claim.has(*RANGED):
+            yield "evaluate", ()
+            if len(self.closed) == closed_before:
+                yield from self._when_stuck(facts, failures[-1])
+            return
+        try:
+            closed = ClaimEvaluator().evaluated(claim, facts)
+        except Unproved as failure:
+            failures.append(failure)
+            if not is_lemma:
+                yield from self._when_stuck(facts, failure)
+            return
+        yield "algebra", ()
+        if not is_lemma:
+            self.closed.append((closed, facts))
+        if self.branching and facts.names:
+            if (point := failing_point(closed, facts, _TRIES, descending=not is_lemma)) is None:
+                yield from claims.splits(closed, facts)
+            elif not is_lemma:
+                raise Falsified(point)
+
+    def _when_stuck(self, facts: Facts, failure: Unproved) -> Iterable[Move]:
+        self.stuck.append(facts)
+        return claims.cases_for(failure.condition, facts) if self.branching else ()
 
     def _exact_moves(self, goal: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         """The moves on an integral or a sum, other than quadrature."""
@@ -115,43 +142,41 @@ class Searcher(Checker):
         if length <= _FEW_TERMS:
             yield "listing", ()
             return
-        moves = self._nested_moves if body.has(*RANGED) else self._plain_moves
-        try:
-            yield from moves(span, body, failures)
-        except Unproved as failure:
-            failures.append(failure)
+        moves = _nested_moves if body.has(*RANGED) else _plain_moves
+        yield from noting(failures, moves(span, body, failures))
         if length <= MAX_LISTED_TERMS:
             yield "listing", ()
         if not span.whole and span.order != POSITIVE:
             raise Unproved.for_want_of(relation(lo, "<", hi))
 
-    def _nested_moves(self, span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
-        yield "inner", ()
-        if failures:
-            yield from cuts(span, gap_of(failures[-1].condition, span.inside))
-        if isinstance(body, RANGED):
-            yield "swap", ()
 
-    def _plain_moves(self, span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
-        try:
-            goal = Goal(span, body)
-        except Unproved as failure:
-            yield from cuts(span, gap_of(failure.condition, span.inside))
-            raise
-        if goal.form == ZERO:
-            yield "linear", ()
-            return
-        if (split := next(goal.kinks(), None)) is not None:
-            yield split
-        else:
-            yield from (sums if span.whole else integrals).moves(goal, failures)
+def _nested_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
+    yield "inner", ()
+    if failures:
+        yield from cuts(span, gap_of(failures[-1].condition, span.inside))
+    if isinstance(body, RANGED):
+        yield "swap", ()
+
+
+def _plain_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
+    try:
+        goal = Goal(span, body)
+    except Unproved as failure:
+        yield from cuts(span, gap_of(failure.condition, span.inside))
+        raise
+    kinks = (split for atom in filter(goal.varies, moduli(goal.form)) for split in cuts(span, atom.form))
+    if goal.form == ZERO:
+        yield "linear", ()
+    elif (split := next(kinks, None)) is not None:
+        yield split
+    else:
+        yield from (sums if span.whole else integrals).moves(goal, failures)
 
 
 def _judged(failure: Unproved, name: str, given: tuple[sp.Basic, ...], facts: Facts) -> Unproved:
     """Make a failure a `DeadEnd` if a final rule lacks a condition on the parameters: so would any other."""
-    is_last = name.endswith(("_integral", "_series", "_theorem")) or (
-        name == "antiderivative" and len(given) == 1
-    )
+    is_axiom = name.endswith(("_integral", "_series", "_theorem"))
+    is_last = is_axiom or (name == "antiderivative" and len(given) == 1)
     is_wanting = failure.condition is not None and failure.condition.free_symbols <= facts.names
     if is_last and (is_wanting or isinstance(failure, Divergent)):
         return DeadEnd(failure.args[0], failure.condition)
@@ -169,12 +194,10 @@ def _most_telling(failures: list[Unproved], goal: sp.Basic, facts: Facts) -> Unp
 
 
 class _NoRule(Unproved):
-    def __init__(self, goal: sp.Basic) -> None:
-        super().__init__("no rule evaluates")
-        self.goal = goal
+    """It is given the goal, and writes that out only if it is asked to."""
 
     def __str__(self) -> str:
-        return f"no rule evaluates {write(shown(self.goal)):.300}"
+        return f"no rule evaluates {write(shown(self.args[0])):.300}"
 
 
 def _bounds(ball: arb, digits: int) -> tuple[sp.Expr, sp.Expr]:

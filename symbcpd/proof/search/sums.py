@@ -1,20 +1,23 @@
-"""The moves to try on a sum, in order."""
+"""The moves to try on a sum: a known series, telescoping (after Gosper), a recurrence (after Zeilberger)."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import sympy as sp
 from flint import fmpq
 
-from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, expression
-from symbcpd.proof.checker.meaning import attempt, holds
-from symbcpd.proof.checker.terms import Unproved, relation
-from symbcpd.proof.search.goals import Goal, cuts
-from symbcpd.proof.search.telescoping import by_recurrence, telescoped
-from symbcpd.proof.search.univariate import Move
+from symbcpd.proof.checker.facts import Facts
+from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, FormAtom, expression
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds
+from symbcpd.proof.checker.steps import Span
+from symbcpd.proof.checker.terms import Unproved, fresh, relation, replaced
+from symbcpd.proof.search.antiderivatives import combination
+from symbcpd.proof.search.univariate import Goal, Move, Univariate, cuts
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _REACH = 3  # how far an index may be from where its series starts
+_POLE_SHIFTS = 4
 
 
 class _Series(NamedTuple):
@@ -39,13 +42,12 @@ def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
         yield "linear", goal.parts(families)
     else:
         yield from _by_axiom(goal)
-        if failures or (
-            goal.hi != sp.oo and not goal.span.over(goal.body).free_symbols and goal.calls(goal.form)
-        ):
+        is_numeric = goal.hi != sp.oo and not goal.span.over(goal.body).free_symbols
+        if failures or (is_numeric and goal.calls(goal.form)):
             return  # a finite sum of numbers is quicker written out
     yield from _every_other_term(goal)
-    yield from telescoped(goal)
-    yield from by_recurrence(goal)
+    yield from _telescoped(goal)
+    yield from _by_recurrence(goal)
     if goal.lo != 0 and goal.hi == sp.oo:
         yield "reindex", (_ONE, goal.lo)
 
@@ -86,7 +88,7 @@ def _by_axiom(goal: Goal) -> Iterator[Move]:
 
 def _likely_series(goal: Goal) -> Iterator[_Series]:
     """The known series that the goal's powers and gamma functions suggest."""
-    k, kernel = goal.x, max(goal.pieces(goal.form), key=len)
+    facts, k, kernel = goal.facts, goal.x, max(goal.pieces(goal.form), key=len)
     if (bases := _bases(goal, kernel)) is None:
         return
     rising, falling = bases
@@ -99,9 +101,8 @@ def _likely_series(goal: Goal) -> Iterator[_Series]:
         j = k - shift
         if goal.hi != sp.oo:
             for n in (goal.hi - shift + extra for extra in range(_REACH if gammas else 0)):
-                term = (
-                    sp.gamma(n + 1) / (sp.gamma(j + 1) * sp.gamma(n - j + 1)) * rising**j * falling ** (n - j)
-                )
+                choose = sp.gamma(n + 1) / (sp.gamma(j + 1) * sp.gamma(n - j + 1))
+                term = choose * rising**j * falling ** (n - j)
                 yield _Series("binomial_theorem", (rising, falling), term, shift, stop=n)
         elif sum(n * line[1].number for line, n in lines) < 0:
             yield _Series("exponential_series", (z,), z**j / sp.gamma(j + 1), shift)
@@ -110,10 +111,8 @@ def _likely_series(goal: Goal) -> Iterator[_Series]:
         elif z != 1:
             yield _Series("binomial_series", (z, _ONE), z**j, shift)
             yield _Series("logarithm_series", (z,), z**j / j, shift, start=_ONE)
-        elif (index := attempt(j, goal.facts)) is not None and goal.facts.shows(goal.facts.form(index), ">"):
-            rate = goal.facts.divide(
-                goal.facts.multiply(goal.derivative(kernel), goal.facts.form(index)), kernel
-            )
+        elif (index := attempt(j, facts)) is not None and facts.shows(facts.form(index), ">"):
+            rate = facts.divide(facts.multiply(goal.derivative(kernel), facts.form(index)), kernel)
             if not goal.varies(rate):
                 yield _Series("zeta_series", (-expression(rate),), j ** expression(rate), shift, start=_ONE)
 
@@ -137,10 +136,110 @@ def _bases(goal: Goal, kernel: Form) -> tuple[sp.Expr, sp.Expr] | None:
     sides: tuple[list[Form], list[Form]] = ([], [])
     for radicand, exponent in kernel.powers.items():
         if goal.varies(exponent):
-            line = goal.polynomial(exponent)
-            if goal.varies(radicand) or line is None or max(line) != 1:
+            if goal.varies(radicand) or (line := goal.polynomial(exponent, 1)) is None:
                 return None
             is_falling = radicand != EULER and line[1].is_rational and line[1].number < 0
             sides[is_falling].append(goal.facts.root(radicand, line[1].times(-1 if is_falling else 1)))
     rising, falling = (expression(goal.facts.multiply(ONE, *side)) for side in sides)
     return rising, falling
+
+
+def _shifted(in_x: Univariate, rational: Form, by: int) -> Form:
+    return in_x.facts.form(expression(rational).xreplace({in_x.x: in_x.x + by}))
+
+
+def _ratio(in_x: Univariate, pure: Form) -> Form | None:
+    """H(k + 1)/H(k), for a product of powers and gamma functions, if that is a rational function."""
+    facts, parts = in_x.facts, []
+    for radicand, exponent in pure.powers.items():
+        if in_x.varies(radicand) or in_x.degree(exponent) != 1:
+            return None
+        parts.append(facts.root(radicand, in_x.derivative(exponent)))
+    for atom, n in pure.factors.items():
+        step = in_x.derivative(atom.args[0]) if atom.head is sp.gamma else None
+        if step is None or not step.is_rational or step.number.q != 1:
+            return None
+        size = int(step.number)
+        offsets = range(size) if size > 0 else range(size, 0)
+        parts += [facts.raised(facts.add(atom.args[0], Form(at)), n if size > 0 else -n) for at in offsets]
+    return facts.multiply(*parts)
+
+
+def _guesses(in_x: Univariate, form: Form) -> dict[Form, Form]:
+    """Candidate terms G(k) of an antidifference of `form`, each with G(k + 1) - G(k)."""
+    facts, found, kernels = in_x.facts, {}, list(in_x.pieces(form))
+    degree = max(kernel.factors.get(in_x.atom, 0) for kernel in kernels)
+    poles = Form(1, {atom: n for atom, n in form.factors.items() if n < 0 and in_x.degree(atom.form)})
+    for pure in dict.fromkeys(kernel.without(in_x.atom, *kernel.sums) for kernel in kernels):
+        if (ratio := _ratio(in_x, pure)) is None:
+            continue
+        # Poles next to gamma functions are part of them, moved out by the normal form.
+        carried = poles if in_x.calls(pure, sp.gamma) else ONE
+        whole = facts.multiply(ratio, facts.divide(_shifted(in_x, carried, 1), carried))
+        below = Form(1, {atom: -n for atom, n in whole.factors.items() if n < 0 and in_x.varies(atom)})
+        lifted = facts.multiply(carried, _shifted(in_x, below, -1))
+        rationals = [facts.multiply(lifted, in_x.power(n)) for n in range(max(degree, 0) + 2)]
+        for atom, order in facts.divide(poles, carried).factors.items():
+            shifts = itertools.product(range(_POLE_SHIFTS), range(order, 0))
+            rationals += [_shifted(in_x, Form(1, {atom: n}), shift) for shift, n in shifts]
+        for rational in rationals:
+            change = facts.subtract(facts.multiply(ratio, _shifted(in_x, rational, 1)), rational)
+            found[facts.multiply(pure, rational)] = facts.multiply(pure, change)
+    return {guess: change for guess, change in found.items() if change != ZERO}
+
+
+def _without_poles(form: Form, wider: Facts) -> sp.Expr:
+    """`form` with the argument of each gamma raised by one, where that defines it on the wider range."""
+    for atom, n in form.factors.items():
+        if atom.head is sp.gamma and not wider.shows(atom.args[0], ">"):
+            higher = Form(1, {FormAtom(sp.gamma, wider.add(atom.args[0], ONE)): n})
+            form = wider.multiply(form.without(atom), higher, wider.raised(atom.args[0], -n))
+    return expression(form)
+
+
+def _telescoped(goal: Goal) -> Iterator[Move]:
+    """Write the term as G(k + 1) - G(k), perhaps plus a multiple of itself without polynomial factors."""
+    facts, form, guesses = goal.facts, goal.form, _guesses(goal, goal.form)
+    plain = goal.separate(form)[1]
+    plain = plain.without(*(atom for atom, n in plain.factors.items() if n > 0 and goal.degree(atom.form)))
+    leftover = [plain] if goal.varies(facts.divide(form, plain)) else []
+    if guesses and (amounts := combination(goal, form, [*guesses.values(), *leftover])) is not None:
+        found = facts.add(*map(facts.multiply, amounts, guesses))
+        rest = [facts.multiply(amount, plain) for amount in amounts[len(guesses) :] if amount != ZERO]
+        wider = goal.span.region(">=", beyond=1)
+        yield "telescope", (goal.constant * _without_poles(found, wider), *goal.parts(rest))
+
+
+def _by_recurrence(goal: Goal) -> Iterator[Move]:
+    """A sum from 0 to n whose value at n + 1 is a rational multiple of its value at n."""
+    n, k, outside = goal.hi, goal.x, goal.span.outside
+    if goal.lo != 0 or not n.is_Symbol or not goal.body.has(n):
+        return
+    m = fresh("m", goal.facts.names)
+    between = Univariate(m, Span(ClaimEvaluator(), (m, _ZERO, n - 1), outside, whole=True).inside)
+    in_x = Univariate(k, Span(ClaimEvaluator(), (k, _ZERO, m), between.facts, whole=True).inside)
+    now, later = (attempt(replaced(goal.body, {n: size}), in_x.facts) for size in (m, m + 1))
+    first = attempt(replaced(goal.body, {n: _ZERO, k: _ZERO}), outside)
+    if now is None or later is None or first is None:
+        return
+    terms = [in_x.facts.form(now), in_x.facts.form(later)]
+    amounts = combination(in_x, terms[1], [*_guesses(in_x, in_x.facts.add(*terms)).values(), terms[0]])
+    if amounts is not None and (closed := _product(between, amounts[-1], n)) is not None:
+        yield "recurrence", (n, m, first * closed, expression(amounts[-1]).subs(m, n))
+
+
+def _product(in_x: Univariate, ratio: Form, n: sp.Symbol) -> sp.Expr | None:
+    """ratio(0) * ... * ratio(n - 1), where the ratio splits into linear factors."""
+    constant, kernel = in_x.separate(ratio)
+    parts = []
+    for atom, power in kernel.factors.items():
+        if (line := in_x.polynomial(atom.form, 1)) is None:
+            return None
+        slope, offset = expression(line[1]), expression(in_x.facts.divide(line.get(0, ZERO), line[1]))
+        if in_x.facts.shows(in_x.facts.divide(atom.form, line[1]), "<"):
+            parts.append((sp.gamma(1 - offset) / sp.gamma(1 - offset - n)) ** power)
+            slope = -slope
+        else:
+            parts.append((sp.gamma(n + offset) / sp.gamma(offset)) ** power)
+        constant = in_x.facts.multiply(constant, in_x.facts.form(slope**power))
+    return None if kernel.powers else sp.Mul(expression(constant) ** n, *parts)

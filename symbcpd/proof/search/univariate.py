@@ -1,18 +1,19 @@
-"""Normal forms as functions of one variable x: coefficients, derivatives and roots.
+"""Normal forms as functions of one variable x, and the `Goal`: such a form, integrated or summed.
 
 As in symbolic integration, the *kernel* of a product is the part that depends on x, and the *constant* is
 the rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import sympy as sp
 from flint import fmpq
 
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
-from symbcpd.proof.checker.meaning import attempt
-from symbcpd.proof.checker.terms import Unproved
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt, holds
+from symbcpd.proof.checker.steps import Span
+from symbcpd.proof.checker.terms import Unproved, relation
 
 _HIGH_POWER = 24
 Move = tuple[str, tuple[sp.Basic, ...]]
@@ -63,21 +64,21 @@ class Univariate:
         totals = {kernel: self.facts.add(*constants) for kernel, constants in found.items()}
         return {kernel: total for kernel, total in totals.items() if total != ZERO}
 
-    def polynomial(self, form: Form) -> dict[int, Form] | None:
-        """The coefficients by degree, if `form` is a polynomial."""
-        if any(map(self.varies, (*form.powers, *form.powers.values()))):
-            return None
-        if any(
-            self.varies(atom) and (n < 0 or atom.head not in (self.x, sp.Add))
-            for atom, n in form.factors.items()
-        ):
+    def summands(self, form: Form) -> list[Form]:
+        """The `pieces`, each as one product."""
+        return [self.facts.multiply(*piece) for piece in self.pieces(form).items()]
+
+    def polynomial(self, form: Form, degree: int | None = None) -> dict[int, Form] | None:
+        """The coefficients by degree, if `form` is a polynomial, and of this `degree` if one is given."""
+        others = (atom for atom, n in form.factors.items() if n < 0 or atom.head not in (self.x, sp.Add))
+        if any(map(self.varies, (*form.powers, *form.powers.values()))) or any(map(self.varies, others)):
             return None
         found = {}
         for kernel, constant in self.pieces(form).items():
             if kernel.without(self.atom) != ONE:
                 return None
             found[kernel.factors.get(self.atom, 0)] = constant
-        return found
+        return found if degree in (None, max(found, default=0)) else None
 
     def centre(self, polynomial: dict[int, Form]) -> Form:
         """The mean of a polynomial's roots."""
@@ -94,11 +95,7 @@ class Univariate:
 
     def exponent(self, kernel: Form) -> Form:
         """g, where exp(g) is the product of the powers that have x in the exponent."""
-        facts = self.facts
-        moving = [
-            (radicand, exponent) for radicand, exponent in kernel.powers.items() if self.varies(exponent)
-        ]
-        return facts.add(*(e if r == EULER else facts.multiply(e, facts.log(r)) for r, e in moving))
+        return self.facts.add(*(self.facts.log_of(r, e) for r, e in kernel.powers.items() if self.varies(e)))
 
     def bases(self, kernel: Form) -> list[FormAtom]:
         """The atoms that cannot be multiplied out: those in a denominator, under a root or in a logarithm."""
@@ -125,11 +122,7 @@ class Univariate:
             if self.varies(radicand):
                 rates.append(facts.multiply(exponent, facts.divide(self.derivative(radicand), radicand)))
             if self.varies(exponent):
-                rates.append(
-                    facts.multiply(
-                        self.derivative(exponent), ONE if radicand == EULER else facts.log(radicand)
-                    )
-                )
+                rates.append(facts.log_of(radicand, self.derivative(exponent)))
         return facts.multiply(form, facts.add(*rates))
 
     def _atom_derivative(self, atom: FormAtom) -> Form:
@@ -202,8 +195,8 @@ class Univariate:
                     yield expression(outside.form(root))
 
     def _atom_roots(self, atom: FormAtom) -> list[sp.Expr | None]:
-        facts, parts = self.facts, self.polynomial(atom.form)
-        if parts is not None and max(parts) == 2:
+        facts, parts = self.facts, self.polynomial(atom.form, 2)
+        if parts is not None:
             centre = self.centre(parts)
             square = facts.subtract(facts.raised(centre, 2), facts.divide(parts.get(0, ZERO), parts[2]))
             radius = sp.sqrt(expression(square))
@@ -238,3 +231,87 @@ def moduli(form: Form) -> Iterator[FormAtom]:
             yield from (inner for inner, n in atom.args[0].factors.items() if n == 2)
         for part in atom.args:
             yield from moduli(part)
+
+
+class DeadEnd(Unproved):
+    """A failure after which other moves on the same integral or sum are a waste of time."""
+
+
+class Goal(Univariate):
+    """A body with no integral or sum inside it, as `constant` times `form`."""
+
+    def __init__(self, span: Span, body: sp.Expr) -> None:
+        super().__init__(span.x, span.inside)
+        self.span, self.lo, self.hi = span, span.lo, span.hi
+        self.body = ClaimEvaluator().value(body, span.inside)
+        self.constant, self.moving = self.body.as_independent(span.x, as_Add=False)
+        self.form = self.facts.form(self.moving) if self.constant != 0 else ZERO
+
+    def multiple(self, constant: Form) -> sp.Expr:
+        """A constant factor of `form`, as a factor of the whole body."""
+        return self.constant * expression(constant)
+
+    def parts(self, forms: Iterable[Form]) -> tuple[sp.Expr, ...]:
+        """Summands of `form`, as a rule is given them: a constant and a body for each."""
+        pairs = map(self.separate, forms)
+        return tuple(part for c, kernel in pairs for part in (self.multiple(c), expression(kernel)))
+
+    def termwise(self) -> Move:
+        """The move that takes each term alone."""
+        return "linear", self.parts(self.summands(self.form))
+
+    def families(self) -> list[Form]:
+        """`form` as a sum of parts, in each of which the terms differ by powers of x and logarithms only."""
+        found: dict[Form, list[Form]] = {}
+        for kernel, constant in self.pieces(self.form).items():
+            family = kernel.without(self.atom, *self.calls(kernel, sp.log))
+            found.setdefault(family, []).append(self.facts.multiply(constant, kernel))
+        return [self.facts.add(*terms) for terms in found.values()] if len(found) > 1 else [self.form]
+
+    def runs(self, lo: sp.Expr, hi: sp.Expr) -> bool:
+        """Whether its range is from `lo` to `hi`."""
+        return is_same(self.lo, lo, self.span.outside) and is_same(self.hi, hi, self.span.outside)
+
+
+def noting(failures: list[Unproved], moves: Iterable[Move]) -> Iterator[Move]:
+    """These moves, up to a failure to find the next, which is added to `failures`."""
+    try:
+        yield from moves
+    except Unproved as failure:
+        failures.append(failure)
+
+
+def is_same(left: sp.Expr, right: sp.Expr, facts: Facts) -> bool:
+    if left in INFINITIES or right in INFINITIES:
+        return left == right
+    return facts.form(left) == facts.form(right)
+
+
+def gap_of(condition: sp.Basic | None, facts: Facts) -> Form | None:
+    """The left side minus the right, if the condition compares two things that are defined."""
+    if condition is None or not condition.is_Relational:
+        return None
+    left, right = (attempt(side, facts) for side in condition.args)
+    return None if left is None or right is None else facts.subtract(facts.form(left), facts.form(right))
+
+
+def cuts(span: Span, form: Form | None) -> Iterator[Move]:
+    """A split where `form` changes sign inside the range, if there is such a place."""
+    if form is None:
+        return
+    in_x, facts = Univariate(span.x, span.inside), span.outside
+    for atom in filter(in_x.varies, moduli(form)):
+        yield from cuts(span, atom.form)
+    for root in in_x.roots(form, facts):
+        places, last = [root], span.hi + 1 if span.whole else span.hi
+        if span.whole:
+            if (floor := attempt(sp.floor(root, evaluate=False), facts)) is None:
+                continue
+            places = [floor + 1, floor]
+        for place in places:
+            if holds(relation(place, "<=", span.lo), facts) or holds(relation(place, ">=", last), facts):
+                continue
+            ClaimEvaluator().require(relation(span.lo, "<=", place), facts)
+            ClaimEvaluator().require(relation(place, "<=", last), facts)
+            yield "split", (place,)
+            return

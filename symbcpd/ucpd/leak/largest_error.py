@@ -26,11 +26,9 @@ from symbcpd.network.probes import probes, support_of, typical_points
 from symbcpd.network.tabulate import table_of
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.errors import UnboundedError
-from symbcpd.quadrature.extremes import largest, searched
-from symbcpd.quadrature.formulas import bits_for
-from symbcpd.quadrature.lowering import lower
+from symbcpd.quadrature.formulas import bits_for, largest, searched
 from symbcpd.quadrature.panels import Segment
-from symbcpd.quadrature.trees import Tree
+from symbcpd.quadrature.trees import Tree, lower
 from symbcpd.symbolic.balls import MAX_BITS, precision, sharp
 from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import substitute, symbolic
