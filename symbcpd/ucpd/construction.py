@@ -337,10 +337,9 @@ def prove_factor(factor: sp.Expr, widths: Widths, integrated: bool) -> "ProofRec
     taken = {str(symbol) for part in (factor, *widths) for symbol in part.free_symbols}
     p, x = unused_name("p", taken), unused_name("x", taken)
     centres = [unused_name(f"s{axis + 1}" if len(widths) > 1 else "s", taken) for axis in range(len(widths))]
-    # Two symbols of one name print as s - s, which SymPy would otherwise cancel before the checker saw it.
-    points: Sequence[str] = [*centres[:-1], x] if integrated else centres
-    pairs = zip(points, centres, widths, strict=True)
-    bumps = (bump(sp.Symbol(point), sp.Symbol(centre, real=True), width) for point, centre, width in pairs)
-    term = "*".join([f"({write(factor)})", p, *(f"({write(part)})" for part in bumps)])
+    # A dummy keeps SymPy from cancelling s - s before the checker sees it, and fixes the order of the two.
+    points = {sp.Dummy(name): name for name in ([*centres[:-1], x] if integrated else centres)}
+    bumps = map(bump, points, (sp.Symbol(centre, real=True) for centre in centres), widths)
+    term = "*".join([f"({write(factor)})", p, *(f"({write(part, points)})" for part in bumps)])
     claim = f"Integral({term}, ({x}, -oo, oo)) == {p}" if integrated else f"{term} == {p}"
     return prove(claim, [f"{write(width)} > 0" for width in dict.fromkeys(widths) if width.free_symbols])

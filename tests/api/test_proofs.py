@@ -214,3 +214,19 @@ def test_assumptions_may_come_before_the_claim():
     assert main(["prove", "--assume", "x > 0", "sqrt(x^2) == x"]) == 0
     assert main(["prove", "--assume", "x < 0", "sqrt(x^2) == x"]) == 1
     assert main(["prove", "--assume", "x > 0"]) == 2
+
+
+@pytest.mark.slow
+def test_the_claim_of_a_ucpd_does_not_depend_on_the_hash_seed():
+    script = """
+import sympy as sp
+from symbcpd.ucpd.construction import prove_factor, solve_factor
+widths = sp.symbols("w1 w2", positive=True)
+print(prove_factor(solve_factor(widths, False), widths, False).claim)
+"""
+    claims = {
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "123"
+    }
+    assert len(claims) == 1
+    assert b"(s1 - s1)" in claims.pop()
