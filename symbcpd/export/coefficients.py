@@ -17,6 +17,7 @@ from symbcpd.errors import LimitError, located
 from symbcpd.export.library import FAULT, Argument, Coefficients
 from symbcpd.export.validity import Checks
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
+from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.kernels.ir.builder import Block
@@ -38,16 +39,11 @@ Cell = tuple[tuple[slice, ...], sp.Expr]
 
 
 def derive_coefficients(
-    network: Network,
-    defaults: Mapping[str, Parameter],
-    known: Mapping[str, Coefficient],
-    programs: Iterable[Program],
+    network: Network, written: Network, known: Mapping[str, Coefficient], programs: Iterable[Program]
 ) -> Coefficients:
-    """Derive the parameters of `programs`. `network` has trial values, and `defaults` the user's."""
-    deriver = _Deriver(network, defaults)
-    needed = sorted(
-        {tensor for program in programs for tensor in program.parameters}, key=lambda each: each.name
-    )
+    """Derive the parameters of `programs`. `network` has trial values, and `written` the user's."""
+    deriver = _Deriver(network, written.parameters)
+    needed = sorted({tensor for each in programs for tensor in each.parameters}, key=lambda each: each.name)
     _refuse_lost_digits(network, known.values())
     logged = {logs_of(each.tensor): each for each in known.values()}
     for tensor in needed:
@@ -57,7 +53,7 @@ def derive_coefficients(
             deriver.tensor(known[tensor.name])
     body = deriver.block.statements
     used = mentioned(body)
-    arguments = [each for each in deriver.arguments if each.tensor in used]
+    arguments = [each for each in deriver.arguments.values() if each.tensor in used]
     deriver.checks.of_network(network, arguments)
     parameters = [*(each.tensor for each in arguments), *deriver.constants]
     outputs = dict.fromkeys([*needed, *(each.tensor for each in known.values() if each.name in deriver.done)])
@@ -69,19 +65,13 @@ def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -
     """Refuse values, such as p = 1 - 1e-20, at which rounding the parameters changes a coefficient."""
     to_nearest = np.frompyfunc(lambda entry: Fraction(to_floats(np.asarray(entry)).item()), 1, 1)
     formulas = [
-        each
-        for each in coefficients
-        if any(cell.has(sp.Add, sp.Function) for _, cell in each.symbolic_entries())
+        each for each in coefficients if any(x.has(sp.Add, sp.Function) for _, x in each.symbolic_entries())
     ]
-    parameters = network.parameters if formulas else {}
-    rounded = Values(
-        {key: replace(p, value=np.asarray(to_nearest(p.value))) for key, p in parameters.items()}
-    )
+    parameters = network.parameters.items() if formulas else ()
+    rounded = Values({key: replace(p, value=np.asarray(to_nearest(p.value))) for key, p in parameters})
     for coefficient in formulas:
-        exact = coefficient.floats
-        is_lost = (exact != 0) & ~np.isclose(
-            replace(coefficient, values=rounded).floats, exact, 1e-6, 0, True
-        )
+        exact, found = coefficient.floats, replace(coefficient, values=rounded).floats
+        is_lost = (exact != 0) & ~np.isclose(found, exact, rtol=1e-6, atol=0, equal_nan=True)
         for part, formula in coefficient.symbolic_entries():
             if is_lost[part].any():
                 raise LimitError(
@@ -99,15 +89,13 @@ class _Deriver:
         self.checks = Checks(self.block, self._tabulated)
         self.done: set[str] = set()
         self.constants: dict[Tensor, np.ndarray] = {}
-        self.arguments: list[Argument] = []
+        self.arguments: dict[str, Argument] = {}
         self._parameters: dict[sp.Expr, Tensor] = {}
         self._stationary: dict[str, Tensor] = {}
         for name, parameter in network.parameters.items():
             trial, value = to_floats(np.asarray(parameter.value)), defaults[name].value
             tensor = self._parameters[parameter.symbol] = Tensor(f"parameter {name}", parameter.shape)
-            self.arguments.append(
-                Argument(name, tensor, trial if value is not None else trial * np.nan, trial)
-            )
+            self.arguments[name] = Argument(name, tensor, trial * np.nan if value is None else trial, trial)
         self._starts = {
             stationary_label(node.name, row): node.name
             for node in network.nodes.values()
@@ -134,10 +122,8 @@ class _Deriver:
         symbols = set().union(*(each.free_symbols for each in formulas.flat if isinstance(each, sp.Basic)))
         finite = [each for each in parents if symbols & {each.symbol, each.position}]
         # No formula can hold a name with a backquote in it.
-        counting = (
-            Variable(f"`axis {at}`", "finite", tuple(map(Fraction, range(size))))
-            for at, size in enumerate(formulas.shape)
-        )
+        states = (tuple(map(Fraction, range(size))) for size in formulas.shape)
+        counting = (Variable(f"`axis {at}`", "finite", each) for at, each in enumerate(states))
         name, formulas = f"checked {len(self.checks.faults)}", formulas[(None,) * len(finite)]
         coefficient = Coefficient(name, (*finite, *counting), formulas, self.network.values)
         self._fill(coefficient, out := whole(coefficient.tensor))
@@ -183,13 +169,8 @@ class _Deriver:
         own = coefficient.finite[-1:]
         if is_whole and key in _TABLE_KEYS and own and (own[0].name, own[0].lag) == (node, 0):
             label = unused_name(f"{node}.{key}", self.network.parameters)
-            for argument in self.arguments:
-                if argument.label == label:
-                    return argument.tensor
-            self.arguments.append(
-                Argument(label, Tensor(f"given {coefficient.name}", numbers.shape), numbers, numbers)
-            )
-            return self.arguments[-1].tensor
+            tensor = Tensor(f"given {coefficient.name}", numbers.shape)
+            return self.arguments.setdefault(label, Argument(label, tensor, numbers, numbers)).tensor
         return self._constant(f"numbers of {coefficient.name}", numbers)
 
     def _constant(self, name: str, numbers: np.ndarray) -> Tensor:
@@ -221,15 +202,14 @@ class _Deriver:
                 self._stationary[key] = self._solve_stationary(chain)
         axes, shape = out.index, chain.stationary.shape
         place = sum(axis * prod(shape[at + 1 :]) for at, axis in enumerate(axes))
-        joint = block.let(
-            "joint", axes, self._stationary[key][place + Axis("rest", prod(shape[len(axes) :]))], "sum"
-        )
+        rest = Axis("rest", prod(shape[len(axes) :]))
+        joint = block.let("joint", axes, self._stationary[key][place + rest], "sum")
         total = block.let("total", axes[:-1], joint, "sum")
-        block.set(out, where(sp.Gt(total, 0, evaluate=False), joint / total, sp.Rational(1, axes[-1].size)))
+        block.set(out, where(less(0, total), joint / total, sp.Rational(1, axes[-1].size)))
 
     def _solve_stationary(self, chain: Chain) -> Tensor:
         """The stationary distribution, by squaring the transition matrix, in which nothing is subtracted."""
-        block, count = self.block, chain.stationary.size
+        block, count, key = self.block, chain.stationary.size, chain.group[0].name
         if count > MAX_STATIONARY_STATES:
             raise LimitError(
                 f"exported code finds a stationary start for at most {MAX_STATIONARY_STATES} joint states, "
@@ -238,13 +218,12 @@ class _Deriver:
         sizes = [len(node.coordinates) for node in chain.group]
         i, j, k, new = Axis("i", count), Axis("j", count), Axis("k", count), Axis("new", prod(sizes))
         states = np.indices([*chain.stationary.shape, *sizes]).reshape(-1, count, new.size)
-        place = constant(f"states with {chain.group[0].name}", states)
+        place = constant(f"states with {key}", states)
         probability = sp.S.One
         for node, axes in zip(chain.group, chain.axes, strict=True):
             cpd: Any = node.cpd
-            table = Coefficient(
-                f"cpd {node.name}", (*cpd.finite, cpd.variable), row_formulas(cpd), self.network.values
-            )
+            finite = (*cpd.finite, cpd.variable)
+            table = Coefficient(f"cpd {node.name}", finite, row_formulas(cpd), self.network.values)
             transition = Tensor(f"transition {node.name}", table.shape)
             self._fill(table, whole(transition))
             probability *= transition[tuple(place[at, i, new] for at in axes)]
@@ -257,22 +236,17 @@ class _Deriver:
         again.set(power, square / again.let("total", (i,), square, "sum"))
         block.statements.append(While(sp.true, again.statements, _SQUARINGS))
         is_reached_from_all = block.let("least", (j,), power, "min")
-        self.checks.require(
-            sp.Gt(block.let("most", (), is_reached_from_all, "max"), 0, evaluate=False),
-            f"node {chain.group[0].name!r} has no single stationary start: some states never reach others",
-        )
+        fault = f"node {key!r} has no single stationary start: some states never reach others"
+        self.checks.require(less(0, block.let("most", (), is_reached_from_all, "max")), fault)
         return block.let("stationary", (j,), power.tensor[0, j]).tensor
 
 
-def _corner(
-    part: tuple[slice, ...], formula: sp.Expr, shape: tuple[int, ...]
-) -> tuple[sp.Expr, tuple[int, ...]] | None:
+def _corner(part: tuple[slice, ...], formula: sp.Expr, shape: tuple[int, ...]) -> tuple[Any, ...] | None:
     """If the cell is one element of a parameter: that parameter, and where a whole copy of it would start."""
     if not isinstance(formula, sp.Indexed) or not all(at.is_Integer for at in formula.indices):
         return None
-    if len(part) < formula.rank or any(
-        at.start is None and size > 1 for at, size in zip(part, shape, strict=True)
-    ):
+    is_spread = any(at.start is None and size > 1 for at, size in zip(part, shape, strict=True))
+    if is_spread or len(part) < formula.rank:
         return None
     within = [0] * (len(part) - formula.rank) + list(map(int, formula.indices))
     return formula.base, tuple((at.start or 0) - own for at, own in zip(part, within, strict=True))
@@ -280,10 +254,8 @@ def _corner(
 
 def _one_formula(formulas: np.ndarray, axes: tuple[Axis, ...]) -> sp.Expr | None:
     """For cells that spell out a parameter element by element: one formula for them all, over `axes`."""
-    first = formulas.flat[0]
-    if formulas.size == 1 or not all(
-        isinstance(each, sp.Indexed) and each.base == first.base for each in formulas.flat
-    ):
+    bases = {each.base if isinstance(each, sp.Indexed) else None for each in formulas.flat}
+    if formulas.size == 1 or len(bases) > 1 or (base := bases.pop()) is None:
         return None
     indices = []
     grids = np.indices(formulas.shape).reshape(formulas.ndim, -1).tolist()
@@ -294,4 +266,4 @@ def _one_formula(formulas: np.ndarray, axes: tuple[Axis, ...]) -> sp.Expr | None
             indices.append(axes[grids.index(list(place))])
         else:
             return None
-    return first.base[tuple(indices)]
+    return base[tuple(indices)]

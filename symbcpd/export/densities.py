@@ -50,12 +50,9 @@ def ucpd_library(ucpd: Ucpd) -> ExportLibrary:
     log_term = density.log_factor()
     for axis, width in zip(ucpd.axes, ucpd.widths, strict=True):
         name, variable = axis.label, density.network.nodes[axis.label]
-        column = density.columns[name] = Column(
-            name, Tensor(column_of(variable).name, rows=True), "continuous"
-        )
-        distance = block.name(
-            column.tensor[t] - density.coefficient(f"centre {name}", variable.symbol, variable)
-        )
+        values = Tensor(column_of(variable).name, rows=True)
+        density.columns[name] = Column(name, values, "continuous")
+        distance = block.name(values[t] - density.coefficient(f"centre {name}", variable.symbol, variable))
         log_term -= block.name(distance / density.coefficient(f"width {name}", width)) ** 2 / 2
         # The self-test looks at the bumps' flanks as well as their centres.
         offsets = coefficients[f"width {name}"].floats * np.arange(_EXAMPLE_ROWS) / 2
@@ -86,10 +83,8 @@ def _alone(network: Network, cpd: Cpd, summed: bool) -> Network:
         count = len(root.states or ())
         uniform = TableCpd(root, (), np.full(count, Fraction(1, count))) if summed and count else None
         nodes[root.name] = Node(root.name, root.kind, root.states, root.size, cpd=uniform)
-    own = cpd.variable
-    nodes[own.name] = Node(
-        own.name, own.kind, own.states, own.size, parents=roots, cpd=replace(cpd, parents=roots)
-    )
+    own, cpd = cpd.variable, replace(cpd, parents=roots)
+    nodes[own.name] = Node(own.name, own.kind, own.states, own.size, parents=roots, cpd=cpd)
     return replace(network, nodes=nodes)
 
 
@@ -147,12 +142,12 @@ class _Density:
             routines.append(Routine(name, summary, [program], [Output("value", _VALUE, "the result")]))
             with located(self._written.source):
                 outputs[name] = evaluate(program, self.coefficients, columns, self.data)
-        programs, defaults = [each.attempts[0] for each in routines], self._written.parameters
+        programs, known = [each.attempts[0] for each in routines], self.coefficients
         return ExportLibrary(
             title=title,
             formulas=[formula],
             routines=routines,
-            coefficients=derive_coefficients(self._problem.network, defaults, self.coefficients, programs),
+            coefficients=derive_coefficients(self._problem.network, self._written, known, programs),
             columns=columns,
             example=Example(self.data, {}, outputs),
             pointwise=True,

@@ -16,7 +16,7 @@ from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import column_of
 from symbcpd.inference.sampling.sampler import Sampler, is_supplied
-from symbcpd.kernels.backends.multiprecision import run_precisely
+from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.program import Let, Program
 from symbcpd.kernels.ir.tensors import whole
 from symbcpd.network.constraints import bound
@@ -25,26 +25,20 @@ from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.observations import MISSING
-from symbcpd.network.variables import Parameter
 
 _SUPPLIED_VALUES = (0.75, 2.0, -0.75, 10.0)
+_BITS = 170  # 50 digits
 
 
 def with_trial_values(network: Network) -> Network:
     """The network with a value for each parameter that lacks one: 1/2, or uniform rows."""
-
-    def filled(parameter: Parameter) -> Parameter:
-        if parameter.value is not None:
-            return parameter
-        return replace(parameter, value=np.full(parameter.shape, Fraction(1, (2, *parameter.shape)[-1])))
-
-    lacking = [name for name, parameter in network.parameters.items() if parameter.value is None]
-    if not lacking:
-        return network
+    lacking = {
+        name: replace(each, value=np.full(each.shape, Fraction(1, (2, *each.shape)[-1])))
+        for name, each in network.parameters.items()
+        if each.value is None
+    }
     try:
-        return bound(
-            replace(network, parameters={name: filled(each) for name, each in network.parameters.items()})
-        )
+        return bound(replace(network, parameters={**network.parameters, **lacking})) if lacking else network
     except ModelError:
         raise ModelError(
             f"the self-test needs values for {', '.join(lacking):.200}, and 1/2 or uniform rows will not do. "
@@ -67,17 +61,15 @@ def started_at_means(network: Network, names: Iterable[str]) -> Network:
         is_listed = isinstance(cpd, Formulas)
         return replace(cpd, distributions=tuple(map(narrowed, cpd.distributions))) if is_listed else cpd
 
-    chosen = (network.nodes[name] for name in names)
-    nodes = {
-        each.name: replace(each, initial=start(each.initial), prior=start(each.prior)) for each in chosen
-    }
-    return replace(network, nodes={**network.nodes, **nodes})
+    nodes = dict(network.nodes)
+    for name in names:
+        nodes[name] = replace(nodes[name], initial=start(nodes[name].initial), prior=start(nodes[name].prior))
+    return replace(network, nodes=nodes)
 
 
 def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[str, np.ndarray]:
     """A sample of the columns. In its last row but one, a value is missing in each column that allows it."""
-    sample = _sample(network, rows)
-    data = {}
+    sample, data = _sample(network, rows), {}
     for column in columns:
         values = data[column.label] = sample[column.label]
         if column.incomplete and rows > 2:
@@ -88,6 +80,7 @@ def draw_data(network: Network, columns: Iterable[Column], rows: int) -> dict[st
 def _sample(network: Network, rows: int) -> dict[str, np.ndarray]:
     """A sample of all nodes. For the inputs, a few values are tried until the CPDs are valid there."""
     sampler, rng = Sampler(network, "numpy", threads=1), np.random.default_rng(0)
+    inputs = list(filter(is_supplied, network.nodes.values()))
 
     def supplied(node: Node, value: float, spread: float) -> np.ndarray:
         if node.states:
@@ -97,9 +90,7 @@ def _sample(network: Network, rows: int) -> dict[str, np.ndarray]:
         return np.ceil(values) if node.kind == "count" else values
 
     def attempt(value: float, spread: float = 0) -> dict[str, np.ndarray]:
-        given = {
-            name: supplied(node, value, spread) for name, node in network.nodes.items() if is_supplied(node)
-        }
+        given = {node.name: supplied(node, value, spread) for node in inputs}
         return sampler.draw(0, np.array([rows]), given)
 
     for spread, value in product((0.5, 0), _SUPPLIED_VALUES):
@@ -110,19 +101,15 @@ def _sample(network: Network, rows: int) -> dict[str, np.ndarray]:
 
 
 def evaluate(
-    program: Program,
-    coefficients: Mapping[str, Coefficient],
-    columns: Iterable[Column],
-    data: Mapping[str, np.ndarray],
+    program: Program, coefficients: Mapping[str, Coefficient], columns: Iterable[Column], data: Mapping
 ) -> dict[str, np.ndarray]:
     """The program's outputs on `data`, computed with 50 digits from the model's exact coefficients."""
     logged = {logs_of(each.tensor): each.tensor for each in coefficients.values()}
     logs = [each for each in program.parameters if each in logged]
     taking = [Let(whole(each), sp.log(whole(logged[each]))) for each in logs]
-    given = {
-        each: coefficients[each.name].exact
-        for each in {logged.get(each, each) for each in program.parameters}
-    }
+    sources = (logged.get(each, each) for each in program.parameters)
+    given = {each: coefficients[each.name].exact for each in sources}
     given |= {column.tensor: data[column.label] for column in columns}
     rows = len(next(iter(data.values())))
-    return run_precisely(program.rewritten(prelude=[*taking, *program.prelude]), given, rows)
+    outputs = Precise(program.rewritten(prelude=[*taking, *program.prelude]))(given, rows, _BITS)
+    return {name: each.astype(float) for name, each in outputs.items()}

@@ -6,9 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from symbcpd.errors import Error
-from symbcpd.export.library import ExportLibrary, Features
+from symbcpd.export.library import MARK, ExportLibrary, Features
 from symbcpd.export.targets import target_named
-from symbcpd.export.text import MARK
 from symbcpd.formats.output import replacing
 from symbcpd.kernels.ir.names import Names
 from symbcpd.network.graph import Network
@@ -35,8 +34,9 @@ def export(
     prefix = Names(_STANDARD_HEADERS.split())(name, name.lower())
     paths = [Path(folder).expanduser() / each.format(prefix) for each in chosen.files]
     with _writing_in(folder):
-        for path in paths:
-            _check_replaceable(path)
+        other = next((path for path in paths if path.exists() and not _is_exported(path)), None)
+    if other:
+        raise Error(f"{other} is not a file that was exported. Move it, or choose another name or folder.")
     files = chosen.print(derive(chosen.features), prefix)
     with _writing_in(folder):
         paths[0].parent.mkdir(parents=True, exist_ok=True)
@@ -56,10 +56,6 @@ def _writing_in(folder: str | os.PathLike[str]) -> Iterator[None]:
         raise Error(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from None
 
 
-def _check_replaceable(path: Path) -> None:
-    if path.exists():
-        with path.open("rb") as file:
-            if MARK.encode() not in file.read(_MARK_WITHIN):
-                raise Error(
-                    f"{path} is not a file that was exported. Move it, or choose another name or folder."
-                )
+def _is_exported(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MARK.encode() in file.read(_MARK_WITHIN)

@@ -1,6 +1,6 @@
 """The forward-backward and Viterbi algorithms, as routines to export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,17 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import LimitError
-from symbcpd.export.library import (
-    SUMMARIES,
-    Derivation,
-    Features,
-    Output,
-    Routine,
-    Routines,
-    Stepper,
-    with_outputs,
-)
-from symbcpd.inference.core.factors import Lookup
+from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
 from symbcpd.inference.core.problem import Situation, axis_of
 from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
@@ -48,9 +38,8 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     """For a network whose hidden nodes are all finite. Each routine tries scaled probabilities, then logs."""
     skipped = {*observed, *beyond_finite(network, observed)}
     hidden = [node for name, node in network.nodes.items() if name not in skipped]
-    problem = _allowing_missing(
-        network, Situation(observed, wanted=tuple(((each.name, 0),) for each in hidden), derived=True)
-    )
+    wanted = tuple(((each.name, 0),) for each in hidden)
+    problem = _allowing_missing(network, Situation(observed, wanted=wanted, derived=True))
     plan, scopes = problem.plan, tuple((axis_of(node),) for node in hidden)
     ranked = _may_have_atoms(problem)
     # Logs in two parts would make the code a third longer, for an outlier of ten thousand sd.
@@ -60,31 +49,24 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
         # The semirings between the fastest and the safest would swell the code for a rare gain.
         fastest = replace(semirings_for(problem)[0], **guards)
-        semirings = (
-            {"in logs": logs} if isinstance(fastest, Logarithmic) else {"scaled": fastest, "in logs": logs}
-        )
+        semirings = {} if isinstance(fastest, Logarithmic) else {"scaled": fastest}
+        semirings["in logs"] = logs
         built = ((word, recursion(plan, semiring, *options)) for word, semiring in semirings.items())
         return [replace(program, name=f"{program.name} {word}") for word, program in built]
 
+    def outputs(meaning: str, tensors: Iterable[Tensor]) -> list[Output]:
+        pairs = zip(hidden, tensors, strict=True)
+        return [Output(node.name, tensor, f"{meaning} {list(node.shown_states)}") for node, tensor in pairs]
+
     def posteriors(last: int | None = None) -> list[Output]:
-        return [
-            Output(
-                node.name,
-                programs.posterior_of(scope, last),
-                f"the probability of each of {list(node.shown_states)}",
-            )
-            for node, scope in zip(hidden, scopes, strict=True)
-        ]
+        return outputs("the probability of each of", (programs.posterior_of(each, last) for each in scopes))
 
     # Plain logs will do: their rounding is small beside the log-likelihood, if not beside a posterior.
     likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked, **guards))
     routines = [Routine("loglik", SUMMARIES["loglik"], likelihoods)]
     references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
     if hidden:
-        paths = [
-            Output(each.name, programs.path_of(axis_of(each)), f"a position in {list(each.shown_states)}")
-            for each in hidden
-        ]
+        paths = outputs("a position in", (programs.path_of(axis_of(each)) for each in hidden))
         decoding = programs.decoding(plan, replace(safest, best=True))
         routines += [
             Routine("filter", SUMMARIES["filter"], attempts(programs.filtering, scopes), posteriors()),
@@ -101,21 +83,20 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     if features.step:
         opening = replace(programs.stepping(plan, safest, scopes, 1, resume=False), name="step opening")
         resuming = replace(programs.stepping(plan, safest, scopes, 1, resume=True), name="step resuming")
-        stepper = Stepper(
-            len(plan.first), opening, resuming, safest.message(plan.carried).tensors, posteriors(1)
-        )
+        carried = safest.message(plan.carried).tensors
+        stepper = Stepper(len(plan.first), opening, resuming, carried, posteriors(1))
     coefficients = tuple(each.tensor for each in problem.coefficients.values())
+    factors = (each for step in plan.steps for each in step.factors)
+    sparse: list[Any] = [each for each in factors if each.support is not None]
     unread: Any = None  # The equations are only printed.
     affordable = _EXAMPLE_PRODUCTS // (plan.steady.order.cost + 1)
     return Derivation(
-        routines=Routines(
-            formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
-            routines=routines,
-            arithmetic=_GUARD + _NOISE * bool(guards["guarded"]),
-            stepper=stepper,
-            gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
-            zeros=_zeros(problem),
-        ),
+        formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
+        routines=routines,
+        arithmetic=_GUARD + _NOISE * bool(guards["guarded"]),
+        stepper=stepper,
+        gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
+        zeros={each.probability.tensor: each.support.tensor.values == 0 for each in sparse},
         coefficients=problem.coefficients,
         incomplete=problem.situation.incomplete,
         references=references,
@@ -147,7 +128,7 @@ def noise_guards(problem: Problem, steps: Any = length) -> dict[str, Any]:
         if tensors_of(sp.Tuple(*sp.flatten(case.distribution.covariances))) & settable
     }
     return {
-        "guarded": frozenset(term for term in terms if term.is_guarded or term in regular),
+        "guarded": frozenset(term for term in terms if term.may_lose_noise or term in regular),
         "guard": lambda term, let: term.noise_guard(let, steps, term in regular),
     }
 
@@ -157,11 +138,9 @@ def _allowing_missing(network: Network, situation: Situation) -> Problem:
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
     drawn = [name for name in situation.observed if not nodes[name].input and nodes[name].initial != "given"]
-    leaves = frozenset(drawn) - parents
+    leaves, finite = frozenset(drawn) - parents, {name for name in drawn if nodes[name].states}
     with suppress(LimitError):
-        return build_problem(
-            network, situation._replace(incomplete=leaves | {name for name in drawn if nodes[name].states})
-        )
+        return build_problem(network, situation._replace(incomplete=leaves | finite))
     return build_problem(network, situation._replace(incomplete=leaves))
 
 
@@ -169,19 +148,6 @@ def _may_have_atoms(problem: Problem) -> bool:
     """Whether the model's values make a point mass, or its data or a covariance could."""
     terms = (term for step in problem.plan.steps for term in step.terms)
     distributions = [case.distribution for term in terms for case in term.cases]
-    is_open = any(
-        each.covariances
-        or any(not isinstance(spread, Entry) or spread.tensor.rows for spread in each.spreads)
-        for each in distributions
-    )
-    return is_open or problem.has_point_mass
-
-
-def _zeros(problem: Problem) -> dict[Tensor, np.ndarray]:
-    """For each sparse table, which of its entries are zero."""
-    lookups = (each for step in problem.plan.steps for each in step.factors if isinstance(each, Lookup))
-    return {
-        each.probability.tensor: each.support.tensor.values == 0
-        for each in lookups
-        if each.support is not None
-    }
+    spreads = (spread for each in distributions for spread in each.spreads)
+    is_open = any(not isinstance(spread, Entry) or spread.tensor.rows for spread in spreads)
+    return is_open or any(each.covariances for each in distributions) or problem.has_point_mass

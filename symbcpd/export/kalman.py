@@ -1,19 +1,9 @@
 """The Kalman filter and smoother, as routines to export."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from symbcpd.errors import LimitError, ModelError
-from symbcpd.export.library import (
-    SUMMARIES,
-    Derivation,
-    Features,
-    Output,
-    Routine,
-    Routines,
-    Stepper,
-    with_outputs,
-)
+from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
 from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.runtime import gradient_of
 from symbcpd.inference.kalman import equations, gradient, programs
@@ -22,7 +12,7 @@ from symbcpd.inference.kalman.recognition import divide
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
 from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.inference.kalman.system import Mode, Problem
-from symbcpd.kernels.ir.program import Program, Tensor
+from symbcpd.kernels.ir.program import Program
 from symbcpd.network.graph import Network
 
 MAX_STATIONARY_SCALARS = 4
@@ -38,10 +28,8 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
     """For a network whose hidden nodes are all linear-Gaussian. Any other that is random is refused."""
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
-    incomplete = (
-        frozenset(name for name in observed if not nodes[name].input and nodes[name].initial != "given")
-        - parents
-    )
+    drawn = (name for name in observed if not nodes[name].input and nodes[name].initial != "given")
+    incomplete = frozenset(drawn) - parents
     division = divide(_with_start_open(network), observed, incomplete)
     if others := [name for name, node in division.rest.nodes.items() if not node.input]:
         raise ModelError(
@@ -51,62 +39,52 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
     hidden = [name for name in nodes if name in division.random and name not in observed]
     wanted: list[Joint] = [((name, 0),) for name in hidden]
     if features.gradient:  # The gradient needs every parent in the state.
-        random = (
-            each for name in division.gaussian for each in nodes[name].parents if each.name in division.random
-        )
-        wanted += [((each.name, each.lag),) for each in random]
+        read = (each for name in division.gaussian for each in nodes[name].parents)
+        wanted += [((each.name, each.lag),) for each in read if each.name in division.random]
     situation = Situation(observed, incomplete, tuple(dict.fromkeys(wanted)))
     problem = build_problem(division.needs(name for joint in wanted for name, _ in joint), situation)
-    system = problem.plan
+    system, found = problem.plan, problem.coefficients
     places = tuple(tuple(system.positions(((name, 0),))) for name in hidden)
 
-    def outputs(part: str, meaning: str, tensor_of: Callable[[programs.Places], Tensor]) -> list[Output]:
+    def outputs(part: str, meaning: str, moment: int, last: int | None = None) -> list[Output]:
         return [
-            Output(f"{name}{part}", tensor_of(own), meaning, scalar=nodes[name].size is None)
+            Output(name + part, programs.moments_of(own, last)[moment], meaning, nodes[name].size is None)
             for name, own in zip(hidden, places, strict=True)
         ]
 
     def moments(last: int | None = None) -> list[Output]:
-        means = outputs(".mean", "the mean", lambda own: programs.moments_of(own, last)[0])
-        covariances = outputs(".cov", "the covariance", lambda own: programs.moments_of(own, last)[1])
+        means, covariances = outputs(".mean", "the mean", 0, last), outputs(".cov", "the covariance", 1, last)
         return [each for pair in zip(means, covariances, strict=True) for each in pair]
 
+    def routine(name: str, program: Program, given: list[Output]) -> Routine:
+        attempt = with_outputs(program, f"{name} factored", given)
+        return Routine(name, SUMMARIES.get(name, _VITERBI), [attempt], given)
+
     def routines(mode: Mode) -> list[Routine]:
-        # Only the smoother's covariances tell whether rounding has spoilt the path.
-        paths = outputs("", "its value on that path", lambda own: programs.moments_of(own)[0])
         smoothing = programs.smoothing(system, mode, places)
-        built = {
-            "loglik": (programs.likelihood(system, mode), []),
-            "filter": (programs.filtering(system, mode, places), moments()),
-            "smooth": (smoothing, moments()),
-            "viterbi": (smoothing, paths),
-        }
         return [
-            Routine(
-                name, SUMMARIES.get(name, _VITERBI), [with_outputs(program, f"{name} factored", given)], given
-            )
-            for name, (program, given) in built.items()
+            routine("loglik", programs.likelihood(system, mode), []),
+            routine("filter", programs.filtering(system, mode, places), moments()),
+            routine("smooth", smoothing, moments()),
+            # Only the smoother's covariances tell whether rounding has spoilt the path.
+            routine("viterbi", smoothing, outputs("", "its value on that path", 0)),
         ]
 
     mode, stepper = Mode(brief=not features.compiled, rounded=True), None
     if features.step:
         opening, resuming = (programs.stepping(system, mode, places, 1, resume) for resume in (False, True))
         carried = [each for each in opening.outputs if each.name in CARRIED]
-        opening = with_outputs(opening, "step opening", moments(1), carried)
-        resuming = with_outputs(resuming, "step resuming", moments(1), carried)
+        opening = with_outputs(opening, "step opening", moments(1), *carried)
+        resuming = with_outputs(resuming, "step resuming", moments(1), *carried)
         stepper = Stepper(system.history, opening, resuming, carried, moments(1))
     return Derivation(
-        routines=Routines(
-            formulas=str(equations.recursions(division)).splitlines(),
-            routines=routines(mode),
-            arithmetic=_ARITHMETIC,
-            stepper=stepper,
-            gradient=[_gradient(problem, mode)] if features.gradient else [],
-            max_shrinkage=MOST_SHRINKAGE,
-        ),
-        coefficients={
-            name: replace(each, values=network.values) for name, each in problem.coefficients.items()
-        },
+        formulas=str(equations.recursions(division)).splitlines(),
+        routines=routines(mode),
+        arithmetic=_ARITHMETIC,
+        stepper=stepper,
+        gradient=[_gradient(problem, mode)] if features.gradient else [],
+        max_shrinkage=MOST_SHRINKAGE,
+        coefficients={key: replace(each, values=network.values) for key, each in found.items()},
         incomplete=incomplete,
         references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},
         example_steps=system.history + _EXAMPLE_STEPS,
@@ -116,7 +94,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
 def _gradient(problem: Problem, mode: Mode) -> Program:
     tensors = gradient.differentiable(problem)
     program = gradient.gradient(problem.plan, mode, tensors)
-    return with_outputs(program, program.name, [], [*map(gradient_of, tensors), SHRINKAGE])
+    return with_outputs(program, program.name, [], *map(gradient_of, tensors), SHRINKAGE)
 
 
 def _with_start_open(network: Network) -> Network:
@@ -130,8 +108,5 @@ def _with_start_open(network: Network) -> Network:
                     f"{MAX_STATIONARY_SCALARS} values (size times lag). Give `initial` as a CPD."
                 )
             names |= node.cpd.names
-    parameters = {
-        name: replace(each, value=None) if name in names else each
-        for name, each in network.parameters.items()
-    }
-    return replace(network, parameters=parameters)
+    opened = {name: replace(each, value=None) for name, each in network.parameters.items() if name in names}
+    return replace(network, parameters={**network.parameters, **opened})

@@ -1,14 +1,14 @@
 """A network's likelihood, filter, smoother and Viterbi decoder as an `ExportLibrary`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from symbcpd.errors import Error, located
 from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_trial_values
 from symbcpd.export.finite import finite_recursions
 from symbcpd.export.kalman import kalman_recursions
-from symbcpd.export.library import Column, Derivation, Example, ExportLibrary, Features, as_column
+from symbcpd.export.library import Column, Derivation, Example, ExportLibrary, Features, Routines, as_column
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.cpds import Formulas
@@ -25,14 +25,14 @@ def recursions_library(written: Network, observed: tuple[str, ...], features: Fe
     with located(network.source):
         gaussian = divide(network, observed, frozenset()).random
     found = (kalman_recursions if gaussian else finite_recursions)(network, observed, features)
-    routines = replace(found.routines, formulas=[*found.routines.formulas, *_cpds(network)])
-    taken = {tensor for program in routines.programs for tensor in program.inputs}
+    found = replace(found, formulas=[*found.formulas, *_cpds(network)])
+    taken = {tensor for program in found.programs for tensor in program.inputs}
     columns = [as_column(network.nodes[name], incomplete=name in found.incomplete) for name in observed]
     columns = [column for column in columns if column.tensor in taken]
     return ExportLibrary(
-        **vars(routines),
+        **{each.name: getattr(found, each.name) for each in fields(Routines)},
         title=network.title or "Forward and backward recursions",
-        coefficients=derive_coefficients(network, written.parameters, found.coefficients, routines.programs),
+        coefficients=derive_coefficients(network, written, found.coefficients, found.programs),
         columns=columns,
         example=_example(started_at_means(network, gaussian), found, columns),
     )
@@ -48,7 +48,7 @@ def _cpds(network: Network) -> Iterator[str]:
 def _example(network: Network, found: Derivation, columns: Sequence[Column]) -> Example:
     data = draw_data(network, columns, found.example_steps)
     logliks, outputs = {}, {}
-    for routine in found.routines.routines:
+    for routine in found.routines:
         values = evaluate(found.references[routine.name], found.coefficients, columns, data)
         logliks[routine.name] = float(values[LOGLIK.name])
         outputs[routine.name] = {

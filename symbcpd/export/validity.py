@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import sympy as sp
 
 from symbcpd.export.library import FAULT, Argument
+from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, While, where
 from symbcpd.kernels.ir.tensors import axes_over, whole
@@ -24,22 +26,8 @@ _ROUNDING = sp.Rational(1, 10**12)  # of a correlation
 _LEAST_VARIANCE = sp.Rational(1, 10**300)
 # After 2^45 steps, what is left of a root of modulus 1 - 1e-12, the library's limit.
 _SQUARINGS, _DECAYED = 45, sp.Rational(5, 10**16)
-_FACTS: dict[str, Callable[[sp.Expr], sp.Basic]] = {
-    "positive": lambda x: sp.Gt(x, 0, evaluate=False),
-    "nonnegative": lambda x: sp.Ge(x, 0, evaluate=False),
-    "negative": lambda x: sp.Lt(x, 0, evaluate=False),
-    "nonpositive": lambda x: sp.Le(x, 0, evaluate=False),
-    "nonzero": lambda x: sp.Ne(x, 0, evaluate=False),
-    "integer": lambda x: sp.Eq(x, sp.floor(x, evaluate=False), evaluate=False),
-}
-
-
-def _size(value: sp.Expr) -> sp.Expr:
-    return sp.Abs(value, evaluate=False)
-
-
-def _is_finite(value: sp.Expr) -> sp.Basic:
-    return sp.Lt(_size(value), sp.oo, evaluate=False)
+_SIGNS = {"positive": sp.Gt, "nonnegative": sp.Ge, "negative": sp.Lt, "nonpositive": sp.Le, "nonzero": sp.Ne}
+_size = partial(sp.Abs, evaluate=False)
 
 
 class Checks:
@@ -68,9 +56,11 @@ class Checks:
         self._of_tables([each for each in arguments if each.label not in given])
         for label, tensor, *_ in (each for each in arguments if each.label in given):
             value = whole(tensor)
-            for fact in (each for each in network.parameters[label].facts if each in _FACTS):
-                self.require(_FACTS[fact](value), f"parameter {label!r} must be {fact}")
-            self.require(_is_finite(value), f"parameter {label!r} must have a finite value")
+            tests = {fact: relation(value, 0, evaluate=False) for fact, relation in _SIGNS.items()}
+            tests["integer"] = sp.Eq(value, sp.floor(value, evaluate=False), evaluate=False)
+            for fact in (each for each in network.parameters[label].facts if each in tests):
+                self.require(tests[fact], f"parameter {label!r} must be {fact}")
+            self.require(less(_size(value), sp.oo), f"parameter {label!r} must have a finite value")
 
     def _of_tables(self, tables: Sequence[Argument]) -> None:
         """Check that each table's rows are distributions. Those of one shape are stacked, to share a loop."""
@@ -95,7 +85,8 @@ class Checks:
         for (kind, *details), group in groups.items():
             values = self._tabulate(cpd.finite, list(group))
             if kind == "number":
-                self.require(_is_finite(values), f"{place}: each argument must be a finite real number")
+                is_finite = less(_size(values), sp.oo)
+                self.require(is_finite, f"{place}: each argument must be a finite real number")
             elif kind == "row":
                 self._is_distribution(values, f"{place}: a row must be probabilities that sum to 1")
             elif kind == "covariance":
@@ -104,10 +95,9 @@ class Checks:
                 self.require(kind(values, 0, evaluate=False), f"{place}: {details[0]}")
 
     def _is_distribution(self, rows: Entry, fault: str) -> None:
-        total = self._block.let(
-            "row total", rows.index[:-1], where(sp.Ge(rows, 0, evaluate=False), rows, sp.nan), "sum"
-        )
-        self.require(sp.Lt(_size(total - 1), SILENT_MISS, evaluate=False), fault)
+        terms = where(sp.Ge(rows, 0, evaluate=False), rows, sp.nan)
+        total = self._block.let("row total", rows.index[:-1], terms, "sum")
+        self.require(less(_size(total - 1), SILENT_MISS), fault)
 
     def _is_covariance(self, matrices: Entry, place: str) -> None:
         """Require symmetry, and positive pivots in the Cholesky elimination of the correlation matrix."""
@@ -125,13 +115,11 @@ class Checks:
         step = block.sibling()
         pivot = at(rest, 0, 0)
         reduced = at(rest, i + 1, j + 1) - at(rest, i + 1, 0) * at(rest, 0, j + 1) / pivot
-        is_inside = sp.Lt(i, i.size - 1, evaluate=False) & sp.Lt(j, j.size - 1, evaluate=False)
+        is_inside = less(i, i.size - 1) & less(j, j.size - 1)
         reduced = where(is_inside, reduced, where(is_diagonal, 1, 0))
-        step.set(rest, step.let("rest", rest.index, where(sp.Gt(pivot, 0, evaluate=False), reduced, -1)))
+        step.set(rest, step.let("rest", rest.index, where(less(0, pivot), reduced, -1)))
         block.statements.append(While(sp.true, step.statements, i.size))
-        self.require(
-            sp.Gt(pivot, 0, evaluate=False), f"{place}: the covariance must be positive semidefinite"
-        )
+        self.require(less(0, pivot), f"{place}: the covariance must be positive semidefinite")
 
     def _decays(self, power: Entry, fault: str) -> None:
         """Require a spectral radius below 1: repeated squaring must take the matrix to 0."""
@@ -139,13 +127,12 @@ class Checks:
         k = Axis("k", i.size)
         again.set(power, again.let("square", (i, j), power.tensor[i, k] * power.tensor[k, j], "sum"))
         self._block.statements.append(While(sp.true, again.statements, _SQUARINGS))
-        self.require(sp.Lt(_size(power), _DECAYED, evaluate=False), fault)
+        self.require(less(_size(power), _DECAYED), fault)
 
 
 def _is_polynomial(formula: sp.Expr) -> bool:
-    return not formula.atoms(sp.Function) and all(
-        each.exp.is_Integer and each.exp > 0 for each in formula.atoms(sp.Pow)
-    )
+    exponents = (each.exp for each in formula.atoms(sp.Pow))
+    return not formula.atoms(sp.Function) and all(each.is_Integer and each > 0 for each in exponents)
 
 
 def _distributions(cpd: Cpd) -> Iterable[Distribution]:

@@ -23,7 +23,6 @@ from symbcpd.kernels.backends.interpreter import interpret, to_exact
 from symbcpd.kernels.backends.numpy import NumpySource
 from symbcpd.kernels.ir.arguments import Values, allocate, read_inputs, read_parameters, to_machine
 from symbcpd.kernels.ir.program import Program
-from symbcpd.kernels.ir.tensors import Tensor
 
 _LLVMLITE = "0.50"  # as in pyproject.toml
 Arrays = dict[str, np.ndarray]
@@ -85,15 +84,13 @@ class _SerialRunner(ABC):
     """A runner that takes one sequence at a time."""
 
     dtype: type | None = None
+    convert = staticmethod(to_machine)
 
     def __init__(self, program: Program) -> None:
         self.program = program
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.program,)
-
-    @abstractmethod
-    def convert(self, tensor: Tensor, values: Any) -> np.ndarray: ...
 
     @abstractmethod
     def prelude(self, parameters: Sequence[np.ndarray]) -> Any: ...
@@ -128,9 +125,6 @@ class _NumpyRunner(_SerialRunner):
         printer = NumpySource(self.program)
         return printer.execute(printer.module())
 
-    def convert(self, tensor: Tensor, values: Any) -> np.ndarray:
-        return to_machine(tensor, values)
-
     def prelude(self, parameters: Sequence[np.ndarray]) -> Any:
         return self._module["prepare"](*parameters)
 
@@ -140,16 +134,12 @@ class _NumpyRunner(_SerialRunner):
 
 class _ExactRunner(_SerialRunner):
     dtype = object
-
-    def convert(self, tensor: Tensor, values: Any) -> np.ndarray:
-        return to_exact(values)
+    convert = staticmethod(lambda tensor, values: to_exact(values))
 
     def prelude(self, parameters: Sequence[np.ndarray]) -> Any:
         arrays = dict(zip(self.program.parameters, parameters, strict=True))
         return interpret(self.program.prelude, arrays, 0, self.program.shared)
 
     def body(self, shared: Any, rows: int, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        arrays = shared | {
-            each: array.copy() for each, array in zip(self.program.inputs, inputs, strict=True)
-        }
-        return list(interpret(self.program.body, arrays, rows, self.program.outputs).values())
+        own = dict(zip(self.program.inputs, (array.copy() for array in inputs), strict=True))
+        return list(interpret(self.program.body, shared | own, rows, self.program.outputs).values())

@@ -13,8 +13,7 @@ from symbcpd.export import targets
 from tests.export.running import model, run_python
 
 LISTING = """
-from symbcpd.export.library import ExportTarget, Features
-from symbcpd.export.text import MARK
+from symbcpd.export.library import MARK, ExportTarget, Features
 
 def _print(library, name):
     return [[MARK, *(each.name for each in library.routines), f"{len(library.gradient)} for the gradient"]]

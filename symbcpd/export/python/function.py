@@ -13,8 +13,7 @@ class PythonFunction(NumpySource):
 
     def definition(self, name: str, labels: Mapping[Tensor, str]) -> list[str]:
         """The function's lines. `labels` are the keys of `data`, and of `model` if not the tensors' names."""
-        program = self.program
-        statements = (*program.prelude, *program.body)
+        program, statements = self.program, self.program.statements
         used = mentioned(statements)
         early = self.in_place | read_before_written(statements) | self.carried()
         unset = written(statements) & early - _set_first(statements).difference(self.in_place)
@@ -46,9 +45,5 @@ class PythonFunction(NumpySource):
 
 def _set_first(statements: Sequence[Statement]) -> set[Tensor]:
     """The tensors that a statement outside every loop is the first to write."""
-    found: set[Tensor] = set()
-    seen: set[Tensor] = set()
-    for statement in statements:
-        found |= written([statement]) - seen if isinstance(statement, Let) else set()
-        seen |= written([statement])
-    return found
+    first_writers = {tensor: each for each in reversed(statements) for tensor in written([each])}
+    return {tensor for tensor, writer in first_writers.items() if isinstance(writer, Let)}

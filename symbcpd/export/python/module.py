@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.export.library import ExportLibrary, Routine
+from symbcpd.export.library import TOLERANCE, ExportLibrary, Routine
 from symbcpd.export.python import runtime
 from symbcpd.export.python.function import PythonFunction
-from symbcpd.export.text import TOLERANCE, describe_data, opening
 from symbcpd.inference.core.runtime import gradient_of
-from symbcpd.kernels.backends.comments import WIDTH, paragraphs
 from symbcpd.kernels.backends.numpy import helper_definitions, indent, needs_scipy, tuple_of
-from symbcpd.kernels.ir.names import Names
+from symbcpd.kernels.ir.names import WIDTH, Names, paragraphs
 from symbcpd.kernels.ir.program import Program, Tensor
 
 _USAGE = (
@@ -60,10 +58,8 @@ class PythonModule:
         library = self.library
         labels = {column.tensor: column.label for column in library.columns}
         private = [self._prepare(), *(self._function(each, labels) for each in library.programs)]
-        if library.pointwise:
-            templates = [*self.for_densities, runtime.for_densities]
-        else:
-            templates = [*self.for_recursions, runtime.for_recursions]
+        for_densities = (*self.for_densities, runtime.for_densities)
+        templates = for_densities if library.pointwise else (*self.for_recursions, runtime.for_recursions)
         return [
             self._top(),
             *map(self._public, library.routines),
@@ -77,10 +73,10 @@ class PythonModule:
 
     def _top(self) -> list[str]:
         library = self.library
-        texts = [*opening(library), "", _USAGE, ""]
+        texts = [*library.opening(), "", _USAGE, ""]
         texts += [_POINTWISE if library.pointwise else f"{_SEQUENCE} {library.arithmetic}", ""]
         texts += [self.note, ""] if self.note else []
-        texts += [*describe_data(library, lambda each: each.label), "", "Run this file for its self-test."]
+        texts += [*library.describe_data(lambda each: each.label), "", "Run this file for its self-test."]
         columns = (
             (each.label, (len(each.states), each.tensor.shape, each.kind == "count", each.incomplete))
             for each in library.columns
@@ -159,9 +155,7 @@ class PythonModule:
     def _example(self) -> list[str]:
         example, arguments = self.library.example, self.library.coefficients.arguments
         trials = ((each.label, each.trial) for each in arguments if np.isnan(each.default).any())
-        results = (
-            ((name, label), values) for name, own in example.outputs.items() for label, values in own.items()
-        )
+        results = (((name, key), x) for name, own in example.outputs.items() for key, x in own.items())
         return [
             "# The self-test's data, and what each function should give for it, computed with 50 digits.",
             f"_TOLERANCE = {TOLERANCE!r}",

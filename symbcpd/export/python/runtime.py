@@ -16,9 +16,7 @@ def definitions(template: Template) -> list[list[str]]:
     """The lines of each function that the template defines, with its decorators."""
     source = inspect.getsource(template)
     outer: Any = ast.parse(source).body[0]
-    spans = (
-        (min(part.lineno for part in [each, *each.decorator_list]), each.end_lineno) for each in outer.body
-    )
+    spans = (((each.decorator_list or [each])[0].lineno, each.end_lineno) for each in outer.body)
     return [[line[4:] for line in source.splitlines()[first - 1 : last]] for first, last in spans]
 
 

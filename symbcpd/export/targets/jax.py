@@ -7,17 +7,7 @@ from symbcpd.export.library import ExportTarget, Features
 from symbcpd.export.python.function import PythonFunction
 from symbcpd.export.python.module import PythonModule
 from symbcpd.kernels.backends.numpy import indent, tuple_of
-from symbcpd.kernels.ir.program import (
-    ScanSegment,
-    Statement,
-    Tensor,
-    When,
-    While,
-    read_before_written,
-    segment_bodies,
-    walk,
-    written,
-)
+from symbcpd.kernels.ir.program import ScanSegment, Statement, Tensor, When, While, walk, written
 
 
 class JaxFunction(PythonFunction):
@@ -43,10 +33,8 @@ class JaxFunction(PythonFunction):
         return self._scan(segment.body, "t", self.bounds(segment), reverse)
 
     def carried(self) -> set[Tensor]:
-        statements = (*self.program.prelude, *self.program.body)
-        repeated = written([each for each in walk(statements) if isinstance(each, While)])
-        live = map(read_before_written, segment_bodies(statements))
-        return self.in_place.union(self.program.outputs, repeated, *live)
+        repeated = written([each for each in walk(self.program.statements) if isinstance(each, While)])
+        return repeated | self.program.carried
 
     def _scan(self, body: Sequence[Statement], counter: str, bounds: str, reverse: bool) -> list[str]:
         carry = tuple_of(sorted(map(self.name, written(body) & self.carried())))

@@ -160,7 +160,7 @@ class DensityTerm:
                     found = let(where(is_lost, sp.nan, found))
             return found
 
-        return self.over_cases(guard_of, 0) if must_be_regular or self.is_guarded else sp.S.Zero
+        return self.over_cases(guard_of, 0) if must_be_regular or self.may_lose_noise else sp.S.Zero
 
     def lost_digits(self, let: Let) -> sp.Expr:
         """1 where some argument has fewer than `RERUN_DIGITS` in floats, and else 0."""
@@ -176,11 +176,15 @@ class DensityTerm:
         """Whether some argument holds a cancellation that no rewriting has removed."""
         return any(is_about_accuracy(each) for case in self.cases for each in case.conditions)
 
-    @cached_property
+    @property
     def is_guarded(self) -> bool:
+        return self.may_cancel or self.may_lose_noise
+
+    @cached_property
+    def may_lose_noise(self) -> bool:
         distributions = [case.distribution for case in self.cases]
         summed = any(_summed_means(each, self.elements) for each in distributions)
-        return self.may_cancel or summed or any(map(_has_varying_covariance, distributions))
+        return summed or any(map(_has_varying_covariance, distributions))
 
     def density(self, let: Let, ranked: bool) -> tuple[sp.Expr, sp.Expr]:
         """(density, rank), for exact numbers."""

@@ -10,22 +10,11 @@ from symbcpd.kernels.backends.c_syntax import TYPES, Identifiers, array, listed,
 from symbcpd.kernels.backends.numpy import indent
 from symbcpd.kernels.ir.primitives import Apply, substitute
 from symbcpd.kernels.ir.program import Axis, Let, Program, Tensor, lets, map_lets
-from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import count_of
+from symbcpd.kernels.loops import form
 from symbcpd.kernels.loops.cleanup import merged, operands_of, pruned, walk, without_copies
-from symbcpd.kernels.loops.form import (
-    Break,
-    Buffer,
-    Compute,
-    For,
-    If,
-    Instruction,
-    Load,
-    Number,
-    Operand,
-    Store,
-)
-from symbcpd.kernels.loops.lowering import lower
+from symbcpd.kernels.loops.form import Buffer, Compute, For, Instruction, Load, Number, Operand, Store
+from symbcpd.kernels.loops.lowering import Lowered
 from symbcpd.kernels.passes.fusion import fuse
 from symbcpd.kernels.passes.hoisting import make_plain, prune_and_hoist
 
@@ -46,20 +35,14 @@ static int64_t clamp(int64_t index, int64_t last) { return index >= 0 && index <
 }
 
 _CHOICE, _LOGIC, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
-# Each operator with its precedence, and the least that its left and right operands need.
-_INFIX = {
-    "or": ("||", _LOGIC, _COMPARISON, _COMPARISON),
-    "and": ("&&", _LOGIC, _COMPARISON, _COMPARISON),
-    "lt": ("<", _COMPARISON, _SUM, _SUM),
-    "le": ("<=", _COMPARISON, _SUM, _SUM),
-    "eq": ("==", _COMPARISON, _SUM, _SUM),
-    "ne": ("!=", _COMPARISON, _SUM, _SUM),
-    "add": ("+", _SUM, _SUM, _PRODUCT),
-    "sub": ("-", _SUM, _SUM, _PRODUCT),
-    "mul": ("*", _PRODUCT, _PRODUCT, _UNARY),
-    "div": ("/", _PRODUCT, _PRODUCT, _UNARY),
-    "quot": ("/", _PRODUCT, _PRODUCT, _UNARY),
-}
+# The operators of each precedence, and the least precedence that their left and right operands need.
+_LEVELS = (
+    ({"or": "||", "and": "&&"}, _LOGIC, _COMPARISON, _COMPARISON),
+    ({"lt": "<", "le": "<=", "eq": "==", "ne": "!="}, _COMPARISON, _SUM, _SUM),
+    ({"add": "+", "sub": "-"}, _SUM, _SUM, _PRODUCT),
+    ({"mul": "*", "div": "/", "quot": "/"}, _PRODUCT, _PRODUCT, _UNARY),
+)
+_INFIX = {op: (sign, levels) for signs, *levels in _LEVELS for op, sign in signs.items()}
 _PREFIX = {"neg": "-", "not": "!", "real": "(double)"}
 _CALLS = {"abs": "fabs", "max": "larger", "min": "smaller", "integer": "whole", "mod": "modulo"}
 _LARGEST_ON_STACK = 256
@@ -93,10 +76,8 @@ class CFunction:
     large buffers from an array `work`, of `fixed + per_step * T` doubles.
     """
 
-    def __init__(
-        self, program: Program, places: Mapping[Tensor, Place], reserved: Iterable[str] = ()
-    ) -> None:
-        lowered = lower(_compact(program), Target(), many=False)
+    def __init__(self, program: Program, places: Mapping[Tensor, Place], reserved: Iterable[str] = ()):
+        lowered = Lowered(_compact(program), form.Target(), many=False)
         self.is_wide = any(map(_is_large_product, lets(program.body)))
         """Whether it would gain much from wider vectors."""
         self.helpers = {"WIDE"} if self.is_wide else set()
@@ -109,14 +90,12 @@ class CFunction:
         """The values whose text means the same wherever it stands."""
         self._temporaries = self._depth = 0
 
-        passed = dict(
-            zip((*lowered.inputs, *lowered.outputs), (*program.inputs, *program.outputs), strict=True)
-        )
+        tensors = (*program.inputs, *program.outputs)
+        passed = dict(zip(lowered.inputs + lowered.outputs, tensors, strict=True))
         by_name = {tensor.name: tensor for tensor in lowered.program.tensors}
         # An output that has a place is computed there, and not copied out at the end.
-        direct = {
-            each for each in lowered.buffers if each.role == "local" and by_name.get(each.name) in places
-        }
+        local = (each for each in lowered.buffers if each.role == "local")
+        direct = {each for each in local if by_name.get(each.name) in places}
         copied = {each for each in lowered.outputs if passed[each] not in places}
         body, read = pruned(without_copies(merged([*lowered.prelude, *lowered.body])), direct | copied)
         self.arguments = []
@@ -128,9 +107,7 @@ class CFunction:
         declarations = []
         self._variables: dict[str, list[str]] = {}
         # Those with rows come last in `work`, so that the others have fixed places.
-        for buffer in sorted(
-            (each for each in lowered.buffers if each in read), key=lambda each: each.role == "rows"
-        ):
+        for buffer in sorted(filter(read.__contains__, lowered.buffers), key=lambda one: one.role == "rows"):
             if buffer.role == "parameter" or buffer in direct:
                 self._places[buffer] = places[by_name[buffer.name]]
             elif buffer.role != "register":  # An accumulator is declared where it is first set.
@@ -142,19 +119,12 @@ class CFunction:
     def _declare(self, buffer: Buffer, tensor: Tensor | None, in_work: bool) -> list[str]:
         """Give a buffer its place: a static array, a part of `work`, or a variable on the stack."""
         name, kind = self._names(buffer, buffer.name), TYPES[buffer.kind]
-        self._places[buffer] = Place(
-            name, scalar=buffer.size == 1 and buffer.role not in ("rows", "constant")
-        )
+        self._places[buffer] = Place(name, buffer.size == 1 and buffer.role not in ("rows", "constant"))
         if buffer.role == "constant" and tensor is not None:
             return array(f"static const {kind} {name}", tensor.values.ravel().tolist(), "integer")
         if buffer.role == "rows" or (in_work and buffer.size > _LARGEST_ON_STACK and buffer.kind == "real"):
-            start = " + ".join(
-                [
-                    "work",
-                    *[str(self.fixed)] * bool(self.fixed),
-                    *[f"{self.per_step} * T"] * bool(self.per_step),
-                ]
-            )
+            start = f"work + {self.fixed}" if self.fixed else "work"
+            start += f" + {self.per_step} * T" if self.per_step else ""
             self.per_step += buffer.size * (buffer.role == "rows")
             self.fixed += buffer.size * (buffer.role != "rows")
             return [f"double *restrict {name} = {start};"]
@@ -175,24 +145,18 @@ class CFunction:
                     lines += self._store(value, buffer, self._element(buffer, base, offset))
                 case For():
                     lines += self._loop(instruction)
-                case If(condition, _, inner):
-                    lines += [
-                        f"if ({self._text(condition).source}) {{",
-                        *indent(self._block(inner) or [";"]),
-                        "}",
-                    ]
-                case Break(condition):
+                case form.If(condition, _, inner):
+                    head = f"if ({self._text(condition).source}) {{"
+                    lines += [head, *indent(self._block(inner) or [";"]), "}"]
+                case form.Break(condition):
                     lines.append(f"if ({self._text(condition).source}) break;")
         return lines
 
     def _loop(self, loop: For) -> list[str]:
         # A loop over several axes has no name, and takes a letter by its depth among such.
         label = loop.counter.name or "ijklmn"[min(self._depth, 5)] * max(self._depth - 4, 1)
-        name = (
-            "t"
-            if label == "t"
-            else self._names(("counter", label, not loop.counter.name), label.partition(" ")[0])
-        )
+        key = ("counter", label, not loop.counter.name)
+        name = "t" if label == "t" else self._names(key, label.partition(" ")[0])
         self._texts[loop.counter] = Text(name)
         self._fixed.add(loop.counter)
         start, stop = (self._text(each).at(_SUM) for each in (loop.start, loop.stop))
@@ -208,13 +172,13 @@ class CFunction:
     def _define(self, instruction: Load | Compute, body: Sequence[Instruction], at: int) -> list[str]:
         """Name the value, unless it can stand where it is used."""
         value = instruction.result
-        text = self._load(instruction) if isinstance(instruction, Load) else self._compute(instruction)
-        is_index = (
-            value.kind == "integer" and isinstance(instruction, Compute) and instruction.op in ("add", "mul")
-        )
-        is_fixed = (
-            is_index or (isinstance(instruction, Load) and instruction.buffer.role in ("input", "parameter"))
-        ) and all(isinstance(each, Number) or each in self._fixed for each in operands_of(instruction))
+        if isinstance(instruction, Load):
+            text, is_index = self._load(instruction), False
+            is_fixed = instruction.buffer.role in ("input", "parameter")
+        else:
+            text = self._compute(instruction)
+            is_fixed = is_index = value.kind == "integer" and instruction.op in ("add", "mul")
+        is_fixed &= all(isinstance(each, Number) or each in self._fixed for each in operands_of(instruction))
         uses = _uses_while_unchanged(instruction, body[at + 1 :])
         is_short = isinstance(instruction, Load) or is_index or self._uses[value] == 1
         following = next((each for each in body[at:] if not isinstance(each, Load | Compute)), None)
@@ -263,7 +227,7 @@ class CFunction:
         if op == "fma":
             op, texts = "add", [texts[2], Text(f"{texts[0].at(_PRODUCT)} * {texts[1].at(_UNARY)}", _PRODUCT)]
         if op in _INFIX:
-            sign, precedence, left, right = _INFIX[op]
+            sign, (precedence, left, right) = _INFIX[op]
             terms = tuple(text.source for text in texts) if op == "add" else ()
             return Text(f"{texts[0].at(left)} {sign} {texts[1].at(right)}", precedence, terms)
         if op in _PREFIX:
@@ -304,9 +268,8 @@ def _compact(program: Program) -> Program:
 
 def _is_large_product(let: Let) -> bool:
     is_product = let.op == "sum" and (let.expr.is_Mul or getattr(let.expr, "op", "") == "mul")
-    return (
-        is_product and let.support is None and min(count_of(let.kept), count_of(let.reduced)) >= _LARGE_SIDE
-    )
+    is_large = min(count_of(let.kept), count_of(let.reduced)) >= _LARGE_SIDE
+    return is_product and is_large and let.support is None
 
 
 def _is_cast(buffer: Buffer) -> bool:

@@ -1,13 +1,10 @@
 """The small pieces of C: identifiers, numbers, arrays, calls and comments."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from textwrap import wrap
+from textwrap import TextWrapper, wrap
 
-import numpy as np
-
-from symbcpd.kernels.backends.comments import WIDTH, paragraphs
 from symbcpd.kernels.backends.numpy import indent
-from symbcpd.kernels.ir.names import Names
+from symbcpd.kernels.ir.names import WIDTH, Names, paragraphs
 from symbcpd.kernels.ir.primitives import LIBRARY
 from symbcpd.kernels.ir.program import Tensor
 
@@ -63,17 +60,16 @@ def braced(before: str, values: Iterable[float], kind: str, after: str) -> list[
     return [f"{before}{{", *indent(lines), f"}}{after}"]
 
 
-def initialiser(before: str, values: np.ndarray, after: str) -> list[str]:
-    if values.ndim:
-        return braced(before, values.ravel().tolist(), "real", after)
-    return [f"{before}{literal(values.item())}{after}"]
-
-
 def comment(texts: Iterable[str]) -> list[str]:
     first, *rest = paragraphs(texts)
     if not rest:
         return [f"/* {first} */"]
     return [f"/* {first}", *(f" * {line}".rstrip() for line in rest), " */"]
+
+
+def for_each(count: object, statement: str = "") -> str:
+    """A loop over `i`; without a `statement`, only its head."""
+    return f"for (int64_t i = 0; i < {count}; i++) {statement}".rstrip()
 
 
 def call(head: str, arguments: Sequence[str], tail: str = "") -> list[str]:
@@ -83,11 +79,5 @@ def call(head: str, arguments: Sequence[str], tail: str = "") -> list[str]:
 def listed(head: str, items: Sequence[str], tail: str) -> list[str]:
     """Items with commas, in lines that are broken only between them."""
     text = ", ".join(item.replace(" ", "\0") for item in items)
-    lines = wrap(
-        head.replace(" ", "\0") + text + tail,
-        WIDTH,
-        subsequent_indent=" " * 8,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return [line.replace("\0", " ") for line in lines]
+    wrapper = TextWrapper(WIDTH, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in wrapper.wrap(head.replace(" ", "\0") + text + tail)]

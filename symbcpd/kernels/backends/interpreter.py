@@ -6,7 +6,6 @@ It works on the program as written, one entry at a time, and shares no rewriting
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import product
-from math import prod
 from operator import add, mul
 from typing import Any
 
@@ -16,7 +15,7 @@ from gmpy2 import mpq
 
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.kernels.ir.program import Let, Scan, Statement, When
-from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, axes_of, length, t
+from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, axes_of, count_of, length, t
 from symbcpd.symbolic.balls import narrowest, sign
 from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import build
@@ -92,16 +91,15 @@ class _Interpreter:
 
         A function with the attribute `keeps_numbers` is the identity on numbers, and is skipped.
         """
-        axes = (*let.kept, *let.reduced)
         is_plain = let.op in ("sum", None) and let.fills and not let.out.tensor.integer
-        if not is_plain or prod(axis.size for axis in axes) < _MANY_PRODUCTS:
+        if not is_plain or count_of(let.axes) < _MANY_PRODUCTS:
             return None
         expr = let.expr.args[0] if getattr(let.expr, "keeps_numbers", False) else let.expr
-        tables = [self.table(factor, axes, at) for factor in sp.Mul.make_args(expr)]
+        tables = [self.table(factor, let.axes, at) for factor in sp.Mul.make_args(expr)]
         if not all(value.is_Rational for table in tables for value in table.flat):
             return None
         fractions = map(np.frompyfunc(lambda value: mpq(value.p, value.q), 1, 1), sorted(tables, key=np.size))
-        sums = reduce(mul, fractions).sum(axis=tuple(range(len(let.kept), len(axes))))
+        sums = reduce(mul, fractions).sum(axis=tuple(range(len(let.kept), len(let.axes))))
         return np.frompyfunc(_rational, 1, 1)(sums)
 
     def table(self, expr: sp.Expr, axes: Sequence[Axis], at: Point) -> np.ndarray:

@@ -20,9 +20,6 @@ from symbcpd.kernels.ir.tensors import axes_of
 from symbcpd.symbolic.balls import precision
 from symbcpd.symbolic.functions import FUNCTIONS, IN_C, entry_of
 
-DIGITS = 50
-"""The decimal digits of `run_precisely`."""
-_BITS = 170
 _CONSTANT_DIGITS = 700  # of an irrational number that is written in a formula
 
 
@@ -49,11 +46,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{op: getattr(operator, op) for op in ("lt", "le", "eq", "ne")},
     **{op: getattr(np, f"logical_{op}") for op in ("and", "or", "not")},
     **{op: _each(entry.mpfr or getattr(gmpy2, op), arity=entry.arity) for op, entry in IN_C.items()},
-    **{
-        op: _each(partial(_by_arb, op), arity=entry.arity)
-        for op, entry in FUNCTIONS.items()
-        if entry.in_floats
-    },
+    **{op: _each(partial(_by_arb, op), arity=each.arity) for op, each in FUNCTIONS.items() if each.in_floats},
     "hash": HELPERS["hash"],
     "unit": lambda state: _each(gmpy2.mpfr)(HELPERS["unit"](state)),
     "div": operator.truediv,
@@ -84,12 +77,10 @@ class Precise:
         """
         with gmpy2.context(precision=bits), np.errstate(all="ignore"):
             if bits not in self._closures:
-                self._closures[bits] = self._block([*self.program.prelude, *self.program.body])
-            memory = _Memory(self._tensors, rows)
+                self._closures[bits] = self._block(self.program.statements)
+            memory, to_mpfr = _Memory(self._tensors, rows), _each(_number)
             for each, array in given.items():
-                memory[each.name] = (
-                    np.array(array) if each.integer else _each(_number)(np.asarray(array, object))
-                )
+                memory[each.name] = np.array(array) if each.integer else to_mpfr(np.asarray(array, object))
             self._closures[bits](memory)
             return {each.name: memory[each.name] for each in self.program.outputs}
 
@@ -127,10 +118,9 @@ class Precise:
         return repeat
 
     def _assignment(self, let: Let) -> "Closure":
-        axes, plain, tensor = (*let.kept, *let.reduced), self._plain(let.expr), let.out.tensor.name
-        formula = _formula(
-            plain if let.op in ("argmax", "argmin") else convert(plain, kind_of(let.out)), axes
-        )
+        axes, plain, tensor = let.axes, self._plain(let.expr), let.out.tensor.name
+        is_position = let.op in ("argmax", "argmin")
+        formula = _formula(plain if is_position else convert(plain, kind_of(let.out)), axes)
         place, shape = _place(self._plain.place(let.out), let.kept), tuple(axis.size for axis in axes)
         flat, reduction = (*shape[: len(let.kept)], -1), let.reduced and getattr(np.ndarray, str(let.op))
 
@@ -145,11 +135,6 @@ class Precise:
         return assign
 
 
-def run_precisely(program: Program, given: Mapping[Tensor, np.ndarray], rows: int) -> dict[str, np.ndarray]:
-    """Its outputs by name, worked out to `DIGITS` and rounded to floats."""
-    return {name: each.astype(float) for name, each in Precise(program)(given, rows, _BITS).items()}
-
-
 class _Memory(dict[str, np.ndarray]):
     """The tensors' arrays by name, each made when it is first used."""
 
@@ -158,10 +143,8 @@ class _Memory(dict[str, np.ndarray]):
 
     def __missing__(self, name: str) -> np.ndarray:
         tensor = self._tensors[name]
-        shape = (self.rows,) * tensor.rows + tensor.shape
-        self[name] = (
-            tensor.values if tensor.content else np.full(shape, -1 if tensor.integer else gmpy2.nan())
-        )
+        shape, marker = (self.rows,) * tensor.rows + tensor.shape, -1 if tensor.integer else gmpy2.nan()
+        self[name] = tensor.values if tensor.content else np.full(shape, marker)
         return self[name]
 
 

@@ -9,6 +9,7 @@ import keyword
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from importlib import import_module
+from itertools import dropwhile
 from typing import Any
 
 import sympy as sp
@@ -16,17 +17,7 @@ import sympy as sp
 from symbcpd.kernels.backends.numpy_helpers import HELPERS
 from symbcpd.kernels.ir.names import Names
 from symbcpd.kernels.ir.primitives import Apply, kind_of
-from symbcpd.kernels.ir.program import (
-    Let,
-    Program,
-    Scan,
-    ScanSegment,
-    Statement,
-    When,
-    While,
-    lets,
-    mentioned,
-)
+from symbcpd.kernels.ir.program import Let, Program, Scan, ScanSegment, Statement, When, While, mentioned
 from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of, t
 from symbcpd.kernels.passes.hoisting import hoist, make_plain, prune_and_hoist
 from symbcpd.symbolic.functions import IN_C
@@ -34,28 +25,17 @@ from symbcpd.symbolic.functions import IN_C
 Order = tuple[Axis, ...]
 """The axes of a statement. Each array in it broadcasts against an array of these."""
 
-# Each operator with its precedence.
-_INFIX = {
-    "lt": ("<", 1),
-    "le": ("<=", 1),
-    "eq": ("==", 1),
-    "ne": ("!=", 1),
-    "or": ("|", 2),
-    "and": ("&", 3),
-    "add": ("+", 4),
-    "sub": ("-", 4),
-    "mul": ("*", 5),
-    "div": ("/", 5),
-    "mod": ("%", 5),
-}
+_BY_PRECEDENCE = (
+    {"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
+    {"or": "|"},
+    {"and": "&"},
+    {"add": "+", "sub": "-"},
+    {"mul": "*", "div": "/", "mod": "%"},
+)
+_INFIX = {op: (sign, level) for level, signs in enumerate(_BY_PRECEDENCE, 1) for op, sign in signs.items()}
 _ATOM = 6
-_FUNCTIONS = {
-    **{op: entry.numpy for op, entry in IN_C.items()},
-    "pow": "np.power",
-    "min": "np.minimum",
-    "max": "np.maximum",
-    "not": "np.logical_not",
-}
+_FUNCTIONS = {op: entry.numpy for op, entry in IN_C.items()}
+_FUNCTIONS |= {"pow": "np.power", "min": "np.minimum", "max": "np.maximum", "not": "np.logical_not"}
 _RESERVED = (*keyword.kwlist, *dir(builtins), "np", "special", "prepare", "run", "shared", "t", "T")
 
 
@@ -126,8 +106,7 @@ class NumpySource(NumpyScope):
         self.program = hoist(make_plain(prune_and_hoist(program)), rearrange=False)
         for tensor in (*program.parameters, *program.inputs, *program.outputs):
             self.name(tensor)  # These have first choice of names.
-        statements = (*self.program.prelude, *self.program.body)
-        self.in_place = {let.out.tensor for let in lets(statements) if not let.fills}
+        self.in_place = self.program.in_place
 
     def module(self) -> list[str]:
         """Two functions. `prepare(*parameters)` runs the prelude, and gives a tuple of shared tensors.
@@ -147,11 +126,9 @@ class NumpySource(NumpyScope):
             *self.block(program.body),
             f"return {tuple_of(map(name, program.outputs))}",
         ]
-        return [
-            *self.constants(),
-            *self.function("prepare", list(map(name, program.parameters)), prepare),
-            *self.function("run", ["shared", "T", *map(name, program.inputs)], run),
-        ]
+        first = self.function("prepare", list(map(name, program.parameters)), prepare)
+        second = self.function("run", ["shared", "T", *map(name, program.inputs)], run)
+        return [*self.constants(), *first, *second]
 
     def function(self, name: str, arguments: Sequence[str], body: Sequence[str]) -> list[str]:
         return [*self.decorators, f"def {name}({', '.join(arguments)}):", *indent(body)]
@@ -210,7 +187,7 @@ class NumpySource(NumpyScope):
         return formula.assignments, f"np.count_nonzero({source})" if formula.order else source
 
     def let(self, let: Let) -> list[str]:
-        formula = NumpyFormula(self, let.expr, (*let.kept, *let.reduced))
+        formula = NumpyFormula(self, let.expr, let.axes)
         value = formula.reduction(let) if let.reduced else formula.source(let.expr)
         if let.out.tensor in self.in_place:
             index = NumpyFormula(self, let.out, let.kept)
@@ -332,9 +309,7 @@ class NumpyFormula:
 
     def _spread(self, own: Sequence[Axis]) -> str:
         """The subscript that makes an array over `own` broadcast in the statement."""
-        parts = [":" if axis in own else "None" for axis in self.order]
-        while parts[:1] == ["None"]:
-            parts.pop(0)
+        parts = [":" if axis in own else "None" for axis in dropwhile(lambda at: at not in own, self.order)]
         return f"[{', '.join(parts)}]" if "None" in parts else ""
 
 

@@ -1,7 +1,5 @@
 """The operations that NumPy lacks. Printed source calls them, and carries a copy of those that it calls."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 
@@ -32,10 +30,4 @@ def _unit(state: np.ndarray) -> np.ndarray:
     return ((state >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
 
 
-HELPERS: dict[str, Callable[..., np.ndarray]] = {
-    "clamp": _clamp,
-    "real": _real,
-    "integer": _integer,
-    "hash": _hash,
-    "unit": _unit,
-}
+HELPERS: dict = {"clamp": _clamp, "real": _real, "integer": _integer, "hash": _hash, "unit": _unit}

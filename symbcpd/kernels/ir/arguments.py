@@ -13,6 +13,10 @@ from symbcpd.kernels.ir.tensors import Tensor
 Values = Mapping[str, Any]
 Convert = Callable[[Tensor, Any], np.ndarray]
 
+_LENGTHS = Tensor("lengths", integer=True)
+_FEW = 100  # Python sums a short list faster than NumPy starts
+_MOST_ROWS = 2**48
+
 
 def is_machine(tensor: Tensor, values: Any) -> bool:
     """Whether `values` is an aligned, C-contiguous array of the tensor's type."""
@@ -48,11 +52,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 def read_parameters(tensors: Sequence[Tensor], values: Values, convert: Convert) -> list[np.ndarray]:
     """Each tensor's value, converted and checked for its shape."""
-    arrays = [_lookup(tensor, values, convert) for tensor in tensors]
-    for tensor, array in zip(tensors, arrays, strict=True):
-        if array.shape != tensor.shape:
-            raise _misshapen(tensor, array, tensor.shape)
-    return arrays
+    return [_shaped(each, values, convert, each.shape) for each in tensors]
 
 
 def read_inputs(
@@ -64,7 +64,7 @@ def read_inputs(
         lengths = next(given, np.empty(0)).shape[:1] or [1]
     lengths = to_machine(_LENGTHS, lengths)
     rows = _total(lengths)
-    return _shaped(tensors, values, convert, rows, len(lengths)), lengths, rows
+    return _in_sequences(tensors, values, convert, rows, len(lengths)), lengths, rows
 
 
 def read_overlapping(
@@ -75,25 +75,11 @@ def read_overlapping(
     if starts.shape != lengths.shape or starts.min() < 0 or max(starts.max(), _total(lengths)) >= _MOST_ROWS:
         raise ValueError("each sequence needs a first row, from 0 up")
     rows = int((starts + lengths).max())
-    return _shaped(tensors, values, to_machine, rows, len(lengths)), starts, lengths, rows
+    return _in_sequences(tensors, values, to_machine, rows, len(lengths)), starts, lengths, rows
 
 
-def _shaped(
-    tensors: Sequence[Tensor], values: Values, convert: Convert, rows: int, sequences: int
-) -> list[np.ndarray]:
-    arrays = []
-    for tensor in tensors:
-        array = _lookup(tensor, values, convert)
-        shape = (rows if tensor.rows else sequences, *tensor.shape)
-        if array.shape != shape:
-            raise _misshapen(tensor, array, shape)
-        arrays.append(array)
-    return arrays
-
-
-_LENGTHS = Tensor("lengths", integer=True)
-_FEW = 100  # Python sums a short list faster than NumPy starts
-_MOST_ROWS = 2**48
+def _in_sequences(tensors: Sequence[Tensor], values: Values, convert: Convert, rows: int, count: int) -> list:
+    return [_shaped(each, values, convert, (rows if each.rows else count, *each.shape)) for each in tensors]
 
 
 def _total(lengths: np.ndarray) -> int:
@@ -115,5 +101,7 @@ def _lookup(tensor: Tensor, values: Values, convert: Convert) -> np.ndarray:
     return convert(tensor, values[tensor.name])
 
 
-def _misshapen(tensor: Tensor, array: np.ndarray, shape: tuple[int, ...]) -> DataError:
-    return DataError(f"{tensor.name!r} has shape {array.shape}. Give it shape {shape}.")
+def _shaped(tensor: Tensor, values: Values, convert: Convert, shape: tuple[int, ...]) -> np.ndarray:
+    if (array := _lookup(tensor, values, convert)).shape != shape:
+        raise DataError(f"{tensor.name!r} has shape {array.shape}. Give it shape {shape}.")
+    return array

@@ -5,7 +5,7 @@ rearranges it, each conversion between integers and reals is written out, and no
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal
 
 import sympy as sp
@@ -64,6 +64,10 @@ class Apply(sp.Expr):
     @property
     def operands(self) -> tuple[sp.Basic, ...]:
         return self.args[1:]
+
+    @property
+    def is_call(self) -> bool:
+        return self.op in LIBRARY
 
     @cached_property
     def kind(self) -> Kind:
@@ -158,13 +162,15 @@ class Reducer:
         if isinstance(expr, sp.Expr) and expr.is_number and (number := _number(expr)) is not None:
             return number
         if expr.is_Add:
-            return self._sum(expr.args)
+            return _fold("add", [_fold("add", list(map(self, each))) for each in self._in_groups(expr.args)])
         if expr.is_Mul:
             return self._product(expr.args)
         if expr.is_Pow:
             return self._product([expr]) if _is_divisor(expr) else self._power(*expr.args)
         if isinstance(expr, sp.Piecewise):
-            return self._choice(expr.args)
+            branches = [(self._truth(condition), self(value)) for value, condition in expr.args]
+            is_total = expr.args[-1][1] is sp.true
+            return first_that_holds(branches if is_total else [*branches, (sp.true, sp.nan)])
         if isinstance(expr, sp.logic.boolalg.Boolean):
             return self._condition(expr)
         return self._function(expr)
@@ -188,9 +194,6 @@ class Reducer:
             groups[0 if is_fixed(part, self._shared) else 1 + has_axes].append(part)
         return [group for group in groups if group]
 
-    def _sum(self, terms: Sequence[sp.Expr]) -> sp.Basic:
-        return _fold(_add, [_fold(_add, list(map(self, group))) for group in self._in_groups(terms)])
-
     def _product(self, factors: Sequence[sp.Expr]) -> sp.Basic:
         if factors[0] is sp.S.NegativeOne:
             return Apply("neg", self._product(factors[1:]))
@@ -198,7 +201,7 @@ class Reducer:
         for group in self._in_groups(factors):
             above = result + [self(factor) for factor in group if not _is_divisor(factor)]
             below = [self._power(factor.base, -factor.exp) for factor in group if _is_divisor(factor)]
-            product = _fold(_multiply, above or [_ONE])
+            product = _fold("mul", above or [_ONE])
             for divisor in below:
                 product = Apply("div", convert(product, "real"), divisor)
             result = [product]
@@ -208,11 +211,7 @@ class Reducer:
         x = self._real(base)
         if not (exponent.is_Rational and exponent.q <= 2 and 0 < exponent <= _LARGEST_UNROLLED_POWER):
             return Apply("pow", x, self._real(exponent))
-        return _fold(_multiply, [x] * int(exponent) + [Apply("sqrt", x)] * (exponent.q - 1))
-
-    def _choice(self, pairs: Sequence[sp.Tuple]) -> sp.Basic:
-        branches = [(self._truth(condition), self(value)) for value, condition in pairs]
-        return first_that_holds(branches if pairs[-1][1] is sp.true else [*branches, (sp.true, sp.nan)])
+        return _fold("mul", [x] * int(exponent) + [Apply("sqrt", x)] * (exponent.q - 1))
 
     def _condition(self, expr: sp.Basic) -> sp.Basic:
         if isinstance(expr, sp.Ne) and isinstance(expr.lhs, Missing) and expr.rhs == 0:
@@ -223,8 +222,7 @@ class Reducer:
         if isinstance(expr, sp.Not):
             return Apply("not", self._truth(expr.args[0]))
         if isinstance(expr, sp.And | sp.Or):
-            op = type(expr).__name__.lower()
-            return _fold(lambda a, b: Apply(op, a, b), list(map(self._truth, expr.args)))
+            return _fold(type(expr).__name__.lower(), list(map(self._truth, expr.args)))
         return self(expr.to_nnf(simplify=False))
 
     def _missing(self, expr: sp.Expr) -> sp.Basic:
@@ -235,9 +233,7 @@ class Reducer:
         if (entry := entry_of(expr)) and entry.c:
             return Apply(entry.c, *map(self._real, expr.args))
         if isinstance(expr, sp.Min | sp.Max):
-            return _fold(
-                lambda a, b: Apply(type(expr).__name__.lower(), *_alike(a, b)), list(map(self, expr.args))
-            )
+            return _fold(type(expr).__name__.lower(), list(map(self, expr.args)))
         if isinstance(expr, sp.Abs):
             return Apply("abs", self(expr.args[0]))
         if isinstance(expr, IfNegative):
@@ -302,23 +298,16 @@ def _alike(a: sp.Basic, b: sp.Basic) -> tuple[sp.Basic, sp.Basic]:
     return convert(a, kind), convert(b, kind)
 
 
-def _add(a: sp.Basic, b: sp.Basic) -> sp.Basic:
-    for first, second in ((a, b), (b, a)):
-        if isinstance(second, Apply) and second.op == "neg":
-            return Apply("sub", *_alike(first, *second.operands))
-    return Apply("add", *_alike(a, b))
-
-
-def _multiply(a: sp.Basic, b: sp.Basic) -> sp.Basic:
-    return Apply("mul", *_alike(a, b))
-
-
-def _fold(join: Callable[[sp.Basic, sp.Basic], sp.Basic], parts: Sequence[sp.Basic]) -> sp.Basic:
-    """A balanced tree, so that a long sum is neither slow nor deep."""
+def _fold(op: str, parts: Sequence[sp.Basic]) -> sp.Basic:
+    """`op` of all parts as a balanced tree, so that a long sum is neither slow nor deep."""
     if len(parts) == 1:
         return parts[0]
     half = (len(parts) + 1) // 2
-    return join(_fold(join, parts[:half]), _fold(join, parts[half:]))
+    a, b = _fold(op, parts[:half]), _fold(op, parts[half:])
+    for first, second in ((a, b), (b, a)):
+        if op == "add" and isinstance(second, Apply) and second.op == "neg":
+            return Apply("sub", *_alike(first, *second.operands))
+    return Apply(op, a, b) if op in ("and", "or") else Apply(op, *_alike(a, b))
 
 
 def first_that_holds(branches: Sequence[tuple[sp.Basic, sp.Basic]]) -> sp.Basic:
@@ -326,7 +315,7 @@ def first_that_holds(branches: Sequence[tuple[sp.Basic, sp.Basic]]) -> sp.Basic:
     if len(branches) == 1:
         return branches[0][1]
     half = 1 if len(branches) <= _LONGEST_CHAIN else len(branches) // 2
-    is_early = _fold(lambda a, b: Apply("or", a, b), [condition for condition, _ in branches[:half]])
+    is_early = _fold("or", [condition for condition, _ in branches[:half]])
     return Apply("where", is_early, *_alike(*map(first_that_holds, (branches[:half], branches[half:]))))
 
 

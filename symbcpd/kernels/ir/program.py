@@ -22,13 +22,13 @@ compare may either keep or drop a NaN. SymPy reorders sums and products; a `Let`
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 
 from symbcpd.caching import cached_property
-from symbcpd.kernels.ir.tensors import (
+from symbcpd.kernels.ir.tensors import (  # noqa: F401 (engines import these from here)
     Axis,
     Draw,
     Entry,
@@ -43,24 +43,6 @@ from symbcpd.kernels.ir.tensors import (
     tensors_of,
     where,
 )
-
-__all__ = [
-    "Axis",
-    "Draw",
-    "Entry",
-    "Let",
-    "Program",
-    "Scan",
-    "Statement",
-    "Tensor",
-    "When",
-    "While",
-    "constant",
-    "length",
-    "missing",
-    "t",
-    "where",
-]
 
 Reduction = Literal["sum", "max", "min", "argmax", "argmin"]
 
@@ -112,6 +94,10 @@ class Let:
         return in_memory_order([axis for axis in axes_of(self.expr) if axis not in self.kept], self.expr)
 
     @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (*self.kept, *self.reduced)
+
+    @property
     def fills(self) -> bool:
         """Whether this writes the whole of a tensor without rows."""
         return tuple(axis.size for axis in self.kept) == self.out.tensor.shape and not self.out.tensor.rows
@@ -152,9 +138,7 @@ class Scan:
     def map(self, change: Callable[[Sequence["Statement"], int], Sequence["Statement"]]) -> "Scan":
         """With each part's statements replaced by `change(statements, first step)`."""
         *early, (start, _, body) = self.parts
-        first = [
-            rows for part in early for rows in [change(part.body, part.start)] * (part.stop - part.start)
-        ]
+        first = [each for begin, stop, own in early for each in [change(own, begin)] * (stop - begin)]
         return Scan(change(body, start), self.reverse, first)
 
 
@@ -224,6 +208,10 @@ class Program:
         _check_rows(self.prelude, known={*self.tensors}, scans=False)
         _check_rows(self.body, known={*self.tensors, length}, scans=True)
 
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return (*self.prelude, *self.body)
+
     def rewritten(self, **parts: Sequence[Any]) -> "Program":
         """With these parts replaced, by a rewrite that needs no second check."""
         program = object.__new__(Program)
@@ -234,7 +222,7 @@ class Program:
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
         """Every tensor, in order of name."""
-        found = {*self.parameters, *self.inputs, *self.outputs, *mentioned((*self.prelude, *self.body))}
+        found = {*self.parameters, *self.inputs, *self.outputs, *mentioned(self.statements)}
         return tuple(sorted(found, key=lambda tensor: tensor.name))
 
     @cached_property
@@ -243,49 +231,57 @@ class Program:
         constants = (tensor for tensor in self.tensors if tensor.content)
         return frozenset({*self.parameters, *constants, *written(self.prelude)})
 
+    @cached_property
+    def in_place(self) -> frozenset[Tensor]:
+        """The tensors of which some statement writes only a part."""
+        return frozenset(let.out.tensor for let in lets(self.statements) if not let.fills)
+
+    @cached_property
+    def carried(self) -> frozenset[Tensor]:
+        """The tensors whose values may matter after the step that writes them."""
+        blocks = (_blocks(each) if isinstance(each, Scan) else [[each]] for each in self.statements)
+        return self.in_place.union(self.outputs, *map(read_before_written, chain(*blocks)))
+
+
+def _blocks(statement: Scan | When | While) -> list[Sequence[Statement]]:
+    return [part.body for part in statement.parts] if isinstance(statement, Scan) else [statement.body]
+
 
 def walk(body: Sequence[Statement]) -> Iterator[Statement]:
     """Every statement, each before those nested in it."""
     for statement in body:
         yield statement
-        if isinstance(statement, Scan):
-            for part in statement.parts:
-                yield from walk(part.body)
-        elif not isinstance(statement, Let):
-            yield from walk(statement.body)
+        if not isinstance(statement, Let):
+            for block in _blocks(statement):
+                yield from walk(block)
 
 
 def lets(body: Sequence[Statement]) -> Iterator[Let]:
     return (statement for statement in walk(body) if isinstance(statement, Let))
 
 
-def segment_bodies(body: Sequence[Statement]) -> list[Sequence[Statement]]:
-    """The statements of each segment of each scan; and each other statement, in a list of its own."""
-    segments = [part.body for each in body if isinstance(each, Scan) for part in each.parts]
-    return [*segments, *([each] for each in body if not isinstance(each, Scan))]
-
-
-def map_lets(body: Sequence[Statement], change: Callable[[Let], Iterable[Statement]]) -> list[Statement]:
-    """`body` with each `Let`, however deep, replaced by the statements that `change` gives for it."""
+def map_lets(
+    body: Sequence[Statement], change: Callable[[Let], Iterable[Statement]], test: Callable = lambda old: old
+) -> list[Statement]:
+    """`body` with each `Let`, however deep, replaced by `change(let)`, and each condition by its `test`."""
     result: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, Let):
-            result += change(statement)
-        elif isinstance(statement, Scan):
-            result.append(statement.map(lambda inner, _: map_lets(inner, change)))
+    for each in body:
+        if isinstance(each, Let):
+            result += change(each)
+        elif isinstance(each, Scan):
+            result.append(each.map(lambda inner, _: map_lets(inner, change, test)))
         else:
-            result.append(replace(statement, body=map_lets(statement.body, change)))
+            condition = test(each.condition)
+            result.append(replace(each, condition=condition, body=map_lets(each.body, change, test)))
     return result
 
 
 def map_scans(program: Program, change: Callable[[Scan, set[Tensor]], Scan]) -> Program:
     """Replace each scan by `change(scan, live)`. A `live` tensor is read after the step that sets it."""
-    body = [
-        change(each, read_before_written(program.body[at:]) | {*program.outputs})
-        if isinstance(each, Scan)
-        else each
-        for at, each in enumerate(program.body)
-    ]
+    body = list(program.body)
+    for at, each in enumerate(body):
+        if isinstance(each, Scan):
+            body[at] = change(each, read_before_written(body[at:]) | {*program.outputs})
     return program.rewritten(body=body)
 
 
@@ -319,9 +315,9 @@ def read_before_written(body: Sequence[Statement]) -> set[Tensor]:
         if isinstance(statement, Let):
             read |= statement.reads - filled
             filled |= {statement.out.tensor} if statement.fills else set()
-            continue
-        blocks = [part.body for part in statement.parts] if isinstance(statement, Scan) else [statement.body]
-        read |= set().union(*map(tensors_of, formulas(statement)), *map(read_before_written, blocks)) - filled
+        else:
+            inner = map(read_before_written, _blocks(statement))
+            read |= set().union(*map(tensors_of, formulas(statement)), *inner) - filled
     return read
 
 
@@ -353,10 +349,7 @@ def _check_rows(body: Sequence[Statement], known: set[sp.Symbol], scans: bool) -
             for entry in entries(formula):
                 if entry.tensor.rows and not (entry.args[1] - t).is_Integer:
                     raise ValueError(f"{entry}: a step is t plus a constant")
-        if isinstance(statement, Scan):
-            if not scans:
-                raise ValueError("a Scan stands only at the top of a program's body")
-            for part in statement.parts:
-                _check_rows(part.body, known | {t}, scans=False)
-        elif not isinstance(statement, Let):
-            _check_rows(statement.body, known, scans=False)
+        if (is_scan := isinstance(statement, Scan)) and not scans:
+            raise ValueError("a Scan stands only at the top of a program's body")
+        for block in () if isinstance(statement, Let) else _blocks(statement):
+            _check_rows(block, known | {t} if is_scan else known, scans=False)

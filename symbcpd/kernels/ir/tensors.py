@@ -39,6 +39,7 @@ class Axis(sp.Symbol):
 
 Scope = tuple[Axis, ...]
 """The axes of a table, in order."""
+Sizes = Iterable[int]
 
 
 class Tensor(sp.Symbol):
@@ -63,13 +64,7 @@ class Tensor(sp.Symbol):
     _iterable = False
 
     def __new__(
-        cls,
-        name: str,
-        shape: Iterable[int] = (),
-        *,
-        integer: bool = False,
-        rows: bool = False,
-        content: bytes = b"",
+        cls, name: str, shape: Sizes = (), *, integer: bool = False, rows: bool = False, content: bytes = b""
     ) -> "Tensor":
         tensor = sp.Symbol.__xnew__(cls, name)
         tensor.shape = tuple(int(size) for size in shape)
@@ -228,7 +223,7 @@ class Draw(sp.Function):
         return False
 
 
-def axes_over(shape: Iterable[int]) -> tuple[Axis, ...]:
+def axes_over(shape: Sizes) -> tuple[Axis, ...]:
     """An axis for each of these sizes: i, j, k, l, i4, ..."""
     return tuple(Axis("ijkl"[at] if at < 4 else f"i{at}", size) for at, size in enumerate(shape))
 

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -28,9 +28,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _OPTIMISATION = 2
 _ON_WINDOWS = sys.platform == "win32"
 _USES_JITLINK = sys.platform == "linux"
-_ADDRESSING = (
-    {"reloc": "pic", "codemodel": "small"} if _USES_JITLINK else {"reloc": "static", "codemodel": "large"}
-)
+_RELOCATION, _CODE_MODEL = ("pic", "small") if _USES_JITLINK else ("static", "large")
 # Past this many lines, LLVM's full optimiser would triple the wait, to gain a tenth at most.
 _LONG = 4_500
 _QUICK_CODE = {"disable-cgp": True, "disable-lsr": True, "disable-post-ra": True}
@@ -72,8 +70,7 @@ def host() -> Processor:
     return Processor(triple, llvm.get_host_cpu_name(), features)
 
 
-@dataclass(frozen=True)
-class LoadedKernel:
+class LoadedKernel(NamedTuple):
     prelude: Any
     body: Any
     handle: Any
@@ -95,14 +92,13 @@ def load(source: str, processor: Processor) -> LoadedKernel:
 
 def _load(source: str, processor: Processor) -> LoadedKernel:
     with _lock:
-        key = f"{llvmlite.__version__}\n{_OPTIMISATION}\n{_ADDRESSING}\n{processor}\n{source}"
+        key = f"{llvmlite.__version__}\n{_OPTIMISATION}\n{_RELOCATION} {_CODE_MODEL}\n{processor}\n{source}"
         code = cached(key, lambda: compile_source(source, processor))
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name, address in _c_functions().items():
             builder.import_symbol(name, address)
-        handle = (
-            builder.export_symbol("prelude").export_symbol("body").link(_linker(), f"kernel{next(_serial)}")
-        )
+        builder.export_symbol("prelude").export_symbol("body")
+        handle = builder.link(_linker(), f"kernel{next(_serial)}")
         return LoadedKernel(_SIGNATURE(handle["prelude"]), _SIGNATURE(handle["body"]), handle)
 
 
@@ -123,7 +119,7 @@ def _c_functions() -> dict[str, int | None]:
 def compile_source(source: str, processor: Processor) -> bytes:
     """The object code for a module of LLVM IR."""
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=_OPTIMISATION, **_ADDRESSING
+        processor.name, processor.features, opt=_OPTIMISATION, reloc=_RELOCATION, codemodel=_CODE_MODEL
     )
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -133,20 +129,16 @@ def compile_source(source: str, processor: Processor) -> bytes:
         options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, options)
         is_long = source.count("\n") >= _LONG
-        passes = _quick_passes() if is_long else builder.getModulePassManager()
+        passes = llvm.create_new_module_pass_manager() if is_long else builder.getModulePassManager()
+        if is_long:
+            passes.add_sroa_pass()
+            passes.add_dead_code_elimination_pass()
         passes.run(module, builder)
         # llvmlite's own finaliser for a pass manager frees nothing, which leaks 200 kB a kernel.
         llvm.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()
         with _switched(_QUICK_CODE if is_long else {}):
             return machine.emit_object(module)
-
-
-def _quick_passes() -> Any:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_dead_code_elimination_pass()
-    return passes
 
 
 @contextmanager

@@ -8,31 +8,16 @@ from typing import Any
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.kernels.ir.arguments import (
-    Values,
-    allocate,
-    is_machine,
-    read_inputs,
-    read_overlapping,
-    read_parameters,
-    to_machine,
-)
+from symbcpd.kernels.ir import arguments
+from symbcpd.kernels.ir.arguments import Values, allocate, is_machine, read_inputs, to_machine
 from symbcpd.kernels.ir.program import Program
-from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import SPARE_ROWS, WINDOW
-from symbcpd.kernels.llvm import jit
-from symbcpd.kernels.llvm.buffers import ALIGNMENT, place
+from symbcpd.kernels.llvm import jit, scheduling
+from symbcpd.kernels.llvm.buffers import ALIGNMENT, Placement
 from symbcpd.kernels.llvm.printer import llvm_source
-from symbcpd.kernels.llvm.scheduling import (
-    LONG_JOB,
-    SHORT_JOB,
-    count_threads,
-    estimate_cost,
-    lanes_for,
-    run_in_threads,
-    schedule,
-)
-from symbcpd.kernels.loops.lowering import lower
+from symbcpd.kernels.llvm.scheduling import LONG_JOB, SHORT_JOB
+from symbcpd.kernels.loops.form import Target
+from symbcpd.kernels.loops.lowering import Lowered
 from symbcpd.kernels.passes.hoisting import prune_and_hoist
 
 _WORD = np.dtype(np.int64)
@@ -45,15 +30,14 @@ class _Code:
     """The program compiled for one number of lanes."""
 
     def __init__(self, program: Program, target: Target) -> None:
-        lowered = lower(program, target, many=True)
-        self._placement = placement = place(lowered.buffers)
+        lowered = Lowered(program, target, many=True)
+        self._placement = placement = Placement(lowered.buffers)
         processor = jit.host()
         self._library = jit.load(llvm_source(lowered, placement, processor.divides_quickly), processor)
         offsets = {buffer.name: offset for buffer, offset in placement.shared.items()}
         self._parameters = [offsets[tensor.name] for tensor in program.parameters]
-        self._constants = [
-            (offsets[each.name], each.values) for each in lowered.program.tensors if each.content
-        ]
+        constants = (each for each in lowered.program.tensors if each.content)
+        self._constants = [(offsets[each.name], each.values) for each in constants]
         self._frame = struct.Struct(f"{9 + len(program.inputs) + len(program.outputs)}Q").pack
 
     def share(self, parameters: Sequence[np.ndarray]) -> np.ndarray:
@@ -82,7 +66,7 @@ class NativeRunner:
         """Vectors have `width` floats; by default, as many as this processor's registers."""
         self.program, self._width = program, width
         self._compiled: dict[int, _Code] = {}
-        self.cost = estimate_cost(program)
+        self.cost = scheduling.estimate_cost(program)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NativeRunner, (self.program, self._width)
@@ -93,7 +77,7 @@ class NativeRunner:
 
     @cached_property
     def lanes(self) -> int:
-        return lanes_for(prune_and_hoist(self.program), self.width)
+        return scheduling.lanes_for(prune_and_hoist(self.program), self.width)
 
     def code(self, lanes: int) -> _Code:
         if lanes not in self._compiled:
@@ -102,7 +86,7 @@ class NativeRunner:
         return self._compiled[lanes]
 
     def bind(self, parameters: Values) -> "_NativeRun":
-        arrays = read_parameters(self.program.parameters, parameters, to_machine)
+        arrays = arguments.read_parameters(self.program.parameters, parameters, to_machine)
         return _NativeRun(self, [array.copy() for array in arrays])
 
 
@@ -169,8 +153,8 @@ class _NativeRun:
         self, inputs: Values, starts: np.ndarray, lengths: np.ndarray, threads: int | None
     ) -> dict[str, np.ndarray]:
         """As a call, for sequences that begin at `starts` and write only the rows in their `WINDOW`."""
-        arrays, starts, lengths, rows = read_overlapping(self._runner.program.inputs, inputs, starts, lengths)
-        outputs = {}
+        tensors, outputs = self._runner.program.inputs, {}
+        arrays, starts, lengths, rows = arguments.read_overlapping(tensors, inputs, starts, lengths)
         for name, has_rows, shape, dtype in self._outputs:
             whole = allocate((SPARE_ROWS + rows if has_rows else len(lengths), *shape), dtype)
             outputs[name] = whole[SPARE_ROWS:] if has_rows else whole
@@ -179,23 +163,14 @@ class _NativeRun:
         return outputs
 
     def _run_all(
-        self,
-        lengths: np.ndarray,
-        arrays: list[np.ndarray],
-        threads: int | None,
-        work: float,
-        starts: np.ndarray | None = None,
+        self, lengths: np.ndarray, arrays: list, threads: int | None, work: float, starts: Any = None
     ) -> None:
-        threads = count_threads(threads) if work > 2 * SHORT_JOB else 1
+        threads = scheduling.count_threads(threads) if work > 2 * SHORT_JOB else 1
         flag = np.zeros(1, np.uint8)
-        end_to_end, parts = schedule(lengths, self._runner.lanes, self._runner.cost, threads)
+        end_to_end, parts = scheduling.schedule(lengths, self._runner.lanes, self._runner.cost, threads)
         jobs = []
         for batch, groups, longest in parts:
             code, shared = self._code(batch.lanes)
             passed = (flag, batch.order, end_to_end if starts is None else starts, lengths, *arrays)
             jobs.append(partial(code.run, shared, groups.start, groups.stop, longest, passed))
-        if work > LONG_JOB or min(threads, len(jobs)) > 1:
-            run_in_threads(jobs, threads, flag, is_long=work > LONG_JOB)
-        else:
-            for job in jobs:
-                job()
+        scheduling.run_in_threads(jobs, threads, flag, is_long=work > LONG_JOB)

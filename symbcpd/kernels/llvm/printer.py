@@ -14,20 +14,8 @@ from itertools import count
 from symbcpd.kernels.ir.primitives import Kind
 from symbcpd.kernels.llvm.buffers import ALIGNMENT, Placement
 from symbcpd.kernels.llvm.intrinsics import NEEDED, Expansions, faster
-from symbcpd.kernels.loops.form import (
-    Break,
-    Buffer,
-    Builder,
-    Compute,
-    For,
-    If,
-    Instruction,
-    Load,
-    Number,
-    Operand,
-    Store,
-    Value,
-)
+from symbcpd.kernels.loops import form
+from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Value
 from symbcpd.kernels.loops.lowering import Lowered
 
 _SCALARS = {"real": "double", "integer": "i64", "truth": "i1"}
@@ -47,15 +35,9 @@ _INSTRUCTIONS = {
     },
     "truth": {op: op for op in ("and", "or", "xor")},
 }
+_OF_THE_SAME_NAME = {op: op for op in ("sqrt", "floor", "ceil")}
 _INTRINSICS = {
-    "real": {
-        "opaque": "arithmetic.fence",
-        "fma": "fmuladd",
-        "abs": "fabs",
-        "sqrt": "sqrt",
-        "floor": "floor",
-        "ceil": "ceil",
-    },
+    "real": {"opaque": "arithmetic.fence", "fma": "fmuladd", "abs": "fabs"} | _OF_THE_SAME_NAME,
     "integer": {"min": "smin", "max": "smax", "clamp": "umin"},
     "truth": {},
 }
@@ -66,11 +48,11 @@ _DATA_POINTER = object.__basicsize__
 
 def llvm_source(lowered: Lowered, placement: Placement, divides_quickly: bool) -> str:
     declarations: dict[str, None] = {}
-    arrays = (*lowered.schedule, *lowered.inputs, *lowered.outputs)
+    arrays = [*lowered.schedule, *lowered.inputs, *lowered.outputs]
     prelude = _LlvmFunction(placement, declarations, NEEDED)
     body = _LlvmFunction(placement, declarations, NEEDED | faster(divides_quickly))
     functions = [
-        prelude.inner("prelude", lowered.prelude, lowered.arguments, ()),
+        prelude.inner("prelude", lowered.prelude, lowered.arguments, []),
         body.inner("body", lowered.body, lowered.arguments, arrays),
         _unpacker("prelude", 0),
         _unpacker("body", len(arrays)),
@@ -125,9 +107,7 @@ class _LlvmFunction:
         self.block = "begin"
         self.exits: list[str] = []
 
-    def inner(
-        self, name: str, body: list[Instruction], groups: Sequence[Value], arrays: Sequence[Buffer]
-    ) -> str:
+    def inner(self, name: str, body: list[Instruction], groups: Sequence[Value], arrays: list[Buffer]) -> str:
         """The function that does the work. Its pointers are known not to overlap."""
         self.names.update(zip(groups, ("%first", "%last"), strict=True))
         self.names.update({array: f"%array{at}" for at, array in enumerate(arrays)})
@@ -150,9 +130,8 @@ class _LlvmFunction:
     def get(self, operand: Operand, width: int = 1) -> str:
         """The operand, repeated if need be to `width` lanes."""
         if isinstance(operand, Number):
-            return (
-                _literal(operand) if width == 1 else f"splat ({_type(operand.kind, 1)} {_literal(operand)})"
-            )
+            literal = _literal(operand)
+            return literal if width == 1 else f"splat ({_type(operand.kind, 1)} {literal})"
         if operand.width == width:
             return self.names[operand]
         single = f"<1 x {_type(operand.kind, 1)}>"
@@ -162,65 +141,57 @@ class _LlvmFunction:
     def typed(self, operand: Operand, width: int | None = None) -> str:
         return f"{_type(operand.kind, width or operand.width)} {self.get(operand, width or operand.width)}"
 
-    def pointer(self, buffer: Buffer, base: Operand | None, offset: int) -> str:
+    def address(self, buffer: Buffer, base: Operand | None, offset: int) -> str:
+        """With its alignment, since LLVM would assume a whole vector's, which NumPy does not promise."""
         if buffer not in self.names:
-            self.names[buffer] = self.allocate(buffer)
+            self.names[buffer] = self.emit(self.allocation(buffer), self.entry)
         pointer = self.names[buffer]
         if base:
             pointer = self.emit(f"getelementptr i64, ptr {pointer}, i64 {self.get(base)}")
-        return self.emit(f"getelementptr i64, ptr {pointer}, i64 {offset}") if offset else pointer
+        pointer = self.emit(f"getelementptr i64, ptr {pointer}, i64 {offset}") if offset else pointer
+        return f"ptr {pointer}, align {1 if buffer.kind == 'truth' else 8}"
 
-    def allocate(self, buffer: Buffer) -> str:
+    def allocation(self, buffer: Buffer) -> str:
+        """The instruction that gives the buffer's address."""
         if buffer.role == "register":
-            return self.emit(f"alloca {_type(buffer.kind, buffer.size)}", self.entry)
+            return f"alloca {_type(buffer.kind, buffer.size)}"
         if buffer in self.placement.shared:
-            return self.emit(
-                f"getelementptr i64, ptr %shared, i64 {self.placement.shared[buffer]}", self.entry
-            )
+            return f"getelementptr i64, ptr %shared, i64 {self.placement.shared[buffer]}"
         if buffer in self.placement.scratch:
             fixed, per_step = self.placement.scratch[buffer]
-            offset = self.emit(
-                f"add i64 {self.emit(f'mul i64 %rows, {per_step}', self.entry)}, {fixed}", self.entry
-            )
-            return self.emit(f"getelementptr i64, ptr %scratch, i64 {offset}", self.entry)
-        return self.emit(f"alloca [{buffer.size} x {_type(buffer.kind, 1)}], align {ALIGNMENT}", self.entry)
+            rows = self.emit(f"mul i64 %rows, {per_step}", self.entry)
+            return f"getelementptr i64, ptr %scratch, i64 {self.emit(f'add i64 {rows}, {fixed}', self.entry)}"
+        return f"alloca [{buffer.size} x {_type(buffer.kind, 1)}], align {ALIGNMENT}"
 
     def instructions(self, body: list[Instruction]) -> None:
         for each in body:
             match each:
-                case Compute():
-                    self.names[each.result] = self.compute(each)
-                case Load():
-                    pointer = self.pointer(each.buffer, each.base, each.offset)
-                    loaded = _type(each.result.kind, each.result.width)
-                    self.names[each.result] = self.emit(
-                        f"load {loaded}, ptr {pointer}, {_align(each.buffer)}"
-                    )
-                case Store():
-                    pointer = self.pointer(each.buffer, each.base, each.offset)
-                    self.lines.append(
-                        f"store {self.typed(each.value, each.width)}, ptr {pointer}, {_align(each.buffer)}"
-                    )
-                case For():
+                case form.Compute(result):
+                    self.names[result] = self.compute(each)
+                case form.Load(result, buffer, base, offset):
+                    address = self.address(buffer, base, offset)
+                    self.names[result] = self.emit(f"load {_type(result.kind, result.width)}, {address}")
+                case form.Store(value, width, buffer, base, offset):
+                    address = self.address(buffer, base, offset)
+                    self.lines.append(f"store {self.typed(value, width)}, {address}")
+                case form.For():
                     self.loop(each)
-                case If():
+                case form.If(condition, rare, inner):
                     label = f"if{next(self.serial)}"
-                    self.fork(self.get(each.condition), label, f"{label}.end", each.rare)
+                    self.fork(self.get(condition), label, f"{label}.end", rare)
                     self.begin(label)
-                    self.instructions(each.body)
+                    self.instructions(inner)
                     self.lines.append(f"br label %{label}.end")
                     self.begin(f"{label}.end")
-                case Break():
+                case form.Break(condition):
                     label = f"stay{next(self.serial)}"
-                    self.fork(self.get(each.condition), self.exits[-1], label)
+                    self.fork(self.get(condition), self.exits[-1], label)
                     self.begin(label)
 
     def fork(self, condition: str, then: str, otherwise: str, rare: bool = False) -> None:
-        self.lines.append(
-            f"br i1 {condition}, label %{then}, label %{otherwise}{', !prof !0' if rare else ''}"
-        )
+        self.lines.append(f"br i1 {condition}, label %{then}, label %{otherwise}" + ", !prof !0" * rare)
 
-    def loop(self, loop: For) -> None:
+    def loop(self, loop: form.For) -> None:
         label = f"for{next(self.serial)}"
         start, stop = self.get(loop.start), self.get(loop.stop)
         first = self.emit(f"add i64 {stop}, -1") if loop.reverse else start
@@ -238,7 +209,7 @@ class _LlvmFunction:
         self.fork(self.emit(f"icmp {test}"), label, f"{label}.end")
         self.begin(self.exits.pop())
 
-    def compute(self, step: Compute) -> str:
+    def compute(self, step: form.Compute) -> str:
         op, operands, width = step.op, step.operands, step.result.width
         if op == "stopped":
             return self.emit(f"icmp ne i8 {self.emit('load volatile i8, ptr %stop')}, 0")
@@ -260,7 +231,7 @@ class _LlvmFunction:
             values = ", ".join(self.typed(operand, width) for operand in operands)
             return self.emit(f"select {values}, !unpredictable !{{}}")
         if op in self.expansions:
-            result = self.expansions[op](build := Builder(), *operands)
+            result = self.expansions[op]((build := Builder()).apply, *operands)
             self.instructions(build.body)
             return self.get(result, width)
         return self.each_lane(op, operands, width)
@@ -272,19 +243,12 @@ class _LlvmFunction:
 
     def each_lane(self, function: str, operands: Sequence[Operand], width: int) -> str:
         """A call of the C library's `function` for each lane."""
-        results = []
-        for lane in range(width):
-            values = [
-                self.pick(each, Number("integer", lane)) if each.width > 1 else self.get(each)
-                for each in operands
-            ]
-            results.append(self.named(self.call(function, "double", values), "real", 1))
+        results = [Value("real") for _ in range(width)]
+        for at, result in enumerate(results):
+            lane = Number("integer", at)
+            values = [self.pick(each, lane) if each.width > 1 else self.get(each) for each in operands]
+            self.names[result] = self.call(function, "double", values)
         return self.pack(*results)
-
-    def named(self, name: str, kind: Kind, width: int) -> Value:
-        value = Value(kind, width)
-        self.names[value] = name
-        return value
 
     def pick(self, vector: Operand, *lanes: Number) -> str:
         if len(lanes) == 1:
@@ -292,9 +256,8 @@ class _LlvmFunction:
         return self.shuffle(vector, [int(lane.value) for lane in lanes])
 
     def shuffle(self, vector: Operand, lanes: Sequence[int | None]) -> str:
-        return self.emit(
-            f"shufflevector {self.typed(vector)}, {_type(vector.kind, vector.width)} poison, {_mask(lanes)}"
-        )
+        of = _type(vector.kind, vector.width)
+        return self.emit(f"shufflevector {self.typed(vector)}, {of} poison, {_mask(lanes)}")
 
     def pack(self, *parts: Operand) -> str:
         kind, width = parts[0].kind, sum(part.width for part in parts)
@@ -318,8 +281,3 @@ class _LlvmFunction:
     def any(self, vector: Operand) -> str:
         bits = f"i{vector.width}"
         return self.emit(f"icmp ne {bits} {self.emit(f'bitcast {self.typed(vector)} to {bits}')}, 0")
-
-
-def _align(buffer: Buffer) -> str:
-    """LLVM would otherwise assume a whole vector's alignment, which NumPy does not promise."""
-    return "align 1" if buffer.kind == "truth" else "align 8"

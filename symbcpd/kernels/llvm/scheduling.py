@@ -41,15 +41,11 @@ class Cost(NamedTuple):
 
 def estimate_cost(program: Program) -> Cost:
     def cost(body: Sequence[Statement]) -> float:
-        points = sum(_points(each) / 6 + 1 for each in body if isinstance(each, Let))
+        points = sum(count_of(each.axes) / 6 + 1 for each in body if isinstance(each, Let))
         return points + sum(3 * cost(each.body) for each in body if isinstance(each, While))
 
     per_step = sum(cost(each.body) for each in program.body if isinstance(each, Scan))
     return Cost(per_step, cost(program.body) + 10)
-
-
-def _points(let: Let) -> int:
-    return count_of((*let.kept, *let.reduced))
 
 
 def lanes_for(program: Program, width: int) -> int:
@@ -64,7 +60,7 @@ def lanes_for(program: Program, width: int) -> int:
     if largest > _MOST_SIDE_BY_SIDE:
         return 1
     statements = list(lets(program.body))
-    side_by_side = sum(map(_points, statements)) / width
+    side_by_side = sum(count_of(let.axes) for let in statements) / width
     alone = sum(_operations_alone(let, program.shared, width) for let in statements)
     return 2 * width if alone > 1.3 * side_by_side else 1
 
@@ -74,7 +70,7 @@ def _operations_alone(let: Let, shared: Set[Tensor], width: int) -> float:
     is_across = count_of(let.kept) <= width and count_of(let.reduced) >= 16 * width
     axes = let.reduced if is_across or not let.kept else let.kept
     run = run_of([axis.size for axis in axes])
-    operations = _points(let) / run * -(-run // width)
+    operations = count_of(let.axes) / run * -(-run // width)
     for entry in entries(let.expr):
         if entry.tensor in shared:
             is_slow = let.support is None and entry.tensor.size >= 16 * count_of(axes) >= 256
@@ -85,34 +81,24 @@ def _operations_alone(let: Let, shared: Set[Tensor], width: int) -> float:
     return operations
 
 
-class ThreadShare(NamedTuple):
-    """One call of a kernel: some groups of a batch, and the length of their `longest` sequence."""
-
-    batch: LaneBatch
-    groups: range
-    longest: int
-
-
-Schedule = tuple[np.ndarray, list[ThreadShare]]
-"""Each sequence's first row, and the calls."""
+Schedule = tuple[np.ndarray, list[tuple[LaneBatch, range, int]]]
+"""Each sequence's first row; and the calls: a batch, some of its groups, and their greatest length."""
 
 
 def schedule(lengths: np.ndarray, lanes: int, cost: Cost, threads: int) -> Schedule:
     """The calls that run all sequences. Small schedules are cached, since a fit repeats the same one."""
-    plan = _kept_schedule if len(lengths) <= _MOST_KEPT else _schedule
+    plan = _schedule if len(lengths) <= _MOST_KEPT else _schedule.__wrapped__
     return plan(lengths.tobytes(), lanes, cost, threads)
 
 
+@lru_cache(maxsize=32)
 def _schedule(packed: bytes, lanes: int, cost: Cost, threads: int) -> Schedule:
     lengths = np.frombuffer(packed, np.int64)
     return lengths.cumsum() - lengths, [
-        ThreadShare(batch, groups, int(lengths[batch.order[groups.start * batch.lanes]]))
+        (batch, groups, int(lengths[batch.order[groups.start * batch.lanes]]))
         for batch in batches(lengths, lanes)
         for groups in shares(batch, lengths, cost, threads)
     ]
-
-
-_kept_schedule = lru_cache(maxsize=32)(_schedule)
 
 
 def batches(lengths: np.ndarray, lanes: int) -> list[LaneBatch]:
@@ -154,6 +140,10 @@ def run_in_threads(jobs: Sequence[Callable[[], None]], threads: int, stop: np.nd
 
     The caller is one of the threads, unless the work is so long that it must stay free to be interrupted.
     """
+    if not is_long and min(threads, len(jobs)) <= 1:
+        for job in jobs:
+            job()
+        return
     with ThreadPoolExecutor(threads if is_long else threads - 1) as pool:
         try:
             futures = [pool.submit(job) for job in jobs]

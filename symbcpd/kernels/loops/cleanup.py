@@ -6,34 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from symbcpd.kernels.ir.primitives import LIBRARY
-from symbcpd.kernels.loops.form import (
-    Break,
-    Buffer,
-    Compute,
-    For,
-    If,
-    Instruction,
-    Load,
-    Number,
-    Operand,
-    Store,
-    Value,
-)
+from symbcpd.kernels.loops import form
+from symbcpd.kernels.loops.form import Buffer, Compute, For, If, Instruction, Load, Number, Operand, Store
 
 _ZERO = Number("integer", 0)
+_OPERAND_FIELDS = ("value", "base", "start", "stop", "condition")  # of all instructions but `Compute`
 
 
 def operands_of(instruction: Instruction) -> tuple[Operand, ...]:
-    match instruction:
-        case Compute():
-            return instruction.operands
-        case Load():
-            return () if instruction.base is None else (instruction.base,)
-        case Store():
-            return (instruction.value,) if instruction.base is None else (instruction.value, instruction.base)
-        case For():
-            return instruction.start, instruction.stop
-    return (instruction.condition,)
+    if isinstance(instruction, Compute):
+        return instruction.operands
+    return tuple(each for name in _OPERAND_FIELDS if (each := getattr(instruction, name, None)))
 
 
 def walk(body: Sequence[Instruction]) -> Iterator[Instruction]:
@@ -48,19 +31,15 @@ def pruned(body: list[Instruction], outputs: set[Buffer]) -> tuple[list[Instruct
     needed: set[Operand] = set()
     read = set(outputs)
 
-    def is_needed(instruction: Load | Compute | Store | Break) -> bool:
-        if isinstance(instruction, Store):
-            return instruction.buffer in read
-        return isinstance(instruction, Break) or instruction.result in needed
-
     def kept(block: Sequence[Instruction]) -> list[Instruction]:
         result: list[Instruction] = []
         for instruction in reversed(block):
             if isinstance(instruction, For | If):
                 instruction = replace(instruction, body=kept(instruction.body))
-                if all(isinstance(each, Break | Load | Compute) for each in instruction.body):
+                if all(isinstance(each, form.Break | Load | Compute) for each in instruction.body):
                     continue
-            elif not is_needed(instruction):
+            is_dead = isinstance(instruction, Store) and instruction.buffer not in read
+            if is_dead or (isinstance(instruction, Load | Compute) and instruction.result not in needed):
                 continue
             if isinstance(instruction, Load):
                 read.add(instruction.buffer)
@@ -100,15 +79,12 @@ def _are_in_step(first: For, second: For) -> bool:
     if not 0 < _count(first) == _count(second):
         return False
     steps = [(loop.counter, each) for loop in (first, second) for each in loop.body]
-    # A call would keep the compiler from using vectors for the rest.
-    if any(isinstance(each, For | If | Break) or getattr(each, "op", "") in LIBRARY for _, each in steps):
+    has_call = any(getattr(each, "op", "") in LIBRARY for _, each in steps)  # which would prevent vectors
+    if has_call or any(isinstance(each, For | If | form.Break) for _, each in steps):
         return False
     stored = {each.buffer for _, each in steps if isinstance(each, Store)}
-    return all(
-        (each.base, each.offset) == (counter, 0)
-        for counter, each in steps
-        if isinstance(each, Load | Store) and each.buffer in stored
-    )
+    accesses = ((counter, each) for counter, each in steps if isinstance(each, Load | Store))
+    return all((each.base, each.offset) == (at, 0) for at, each in accesses if each.buffer in stored)
 
 
 def without_copies(body: Sequence[Instruction]) -> list[Instruction]:
@@ -162,7 +138,7 @@ def _joined(outer: For) -> For:
     if inner is outer or not isinstance(inner, For) or not all(map(_is_linear, before)):
         return outer
     count, run = _count(outer), _count(inner)
-    if not (count and run) or any(isinstance(each, Break) for each in inner.body):
+    if not (count and run) or any(isinstance(each, form.Break) for each in inner.body):
         return outer
     # How much each index grows with the outer counter, beyond what a whole inner loop adds to it.
     excess: dict[Operand, float] = {outer.counter: 1, inner.counter: -run}
@@ -173,7 +149,7 @@ def _joined(outer: For) -> For:
             excess[each.result] = (x + y) * (factor if each.op == "mul" else 1)
         elif any(excess.get(operand) for operand in operands_of(each)):
             return outer
-    counter = Value("integer")
+    counter = form.Value("integer")
     body = _substituted([*before, *inner.body], {outer.counter: _ZERO, inner.counter: counter})
     return For(counter, _ZERO, Number("integer", count * run), False, body)
 
@@ -202,9 +178,7 @@ def _substituted(body: Sequence[Instruction], changes: dict[Operand | None, Any]
                 changes[each.result] = _ZERO if each.op == "mul" else each.operands[each.operands[0] == _ZERO]
                 continue
         else:
-            known = {
-                name: getattr(each, name, None) for name in ("value", "base", "start", "stop", "condition")
-            }
+            known = {name: getattr(each, name, None) for name in _OPERAND_FIELDS}
             each = replace(each, **{name: changes[old] for name, old in known.items() if old in changes})
         if isinstance(each, For | If):
             each = replace(each, body=_substituted(each.body, changes))

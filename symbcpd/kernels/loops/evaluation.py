@@ -1,25 +1,23 @@
 """Lowering one plain formula: the instructions that give its value in the lanes of one vector."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply, is_fixed, kind_of
-from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import SPARE_ROWS, WINDOW, Axis, Entry, Tensor, axes_of, length, t
-from symbcpd.kernels.loops.form import Builder, Number, Operand
+from symbcpd.kernels.loops.form import Builder, Number, Operand, Target
 from symbcpd.kernels.loops.memory import Index, Memory, MemoryLayout, index_of
 from symbcpd.kernels.loops.tiling import Lanes, width_of
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     """The sequences that run side by side, longest first: each one's number, first row and length."""
 
     numbers: tuple[Operand, ...]
     starts: tuple[Operand, ...]
     lengths: tuple[Operand, ...]
-    step: Operand | None = None
+    step: Operand = Number("integer", 0)
     """The value of `t`."""
     earliest: int = 0
     """A lower bound on `step`."""
@@ -27,17 +25,15 @@ class Group:
     """Whether the scan is in reverse."""
 
     def at(self, step: Operand, earliest: int, descends: bool = False) -> "Group":
-        return replace(self, step=step, earliest=earliest, descends=descends)
+        return self._replace(step=step, earliest=earliest, descends=descends)
 
 
 class VectorEvaluator:
     """Writes the loads and operations of formulas, and reuses their values until told to `forget`."""
 
-    def __init__(
-        self, build: Builder, target: Target, layouts: dict[Tensor, MemoryLayout], shared: frozenset[Tensor]
-    ):
-        self.build, self.target, self.layouts, self.shared = build, target, layouts, shared
-        self.memory = Memory(build, target.width)
+    def __init__(self, target: Target, layouts: dict[Tensor, MemoryLayout], shared: frozenset[Tensor]):
+        self.build, self.target, self.layouts, self.shared = Builder(), target, layouts, shared
+        self.memory = Memory(self.build, target.width)
         self.sequence = Axis("", target.lanes)
         """The axis over a group's sequences."""
         self.group = Group((), (), ())
@@ -74,7 +70,7 @@ class VectorEvaluator:
         if plain == length:
             return self._by_sequence(self.group.lengths, lanes)
         if plain == t:
-            return self._step()
+            return self.group.step
         kind = kind_of(plain)
         return Number(kind, {"real": float, "integer": int, "truth": bool}[kind](plain))
 
@@ -91,8 +87,7 @@ class VectorEvaluator:
         """The entry at step `row`, which differs by lane, and so is loaded lane by lane."""
         group, values = self.group, []
         last = self.build.apply("sub", group.lengths[0], 1)
-        for lane in range(width_of(lanes)):
-            one = {axis: index.lane(lane) for axis, index in lanes.items()}
+        for one in _one_by_one(lanes):
             self.group = group.at(self.build.apply("clamp", self.value(row, one), last), 0)
             values.append(self._entry(entry, one))
             self.group = group
@@ -143,13 +138,9 @@ class VectorEvaluator:
         spare = do("sub", -1, do("and", self.group.numbers[sequence], SPARE_ROWS - 1))
         return do("where", is_inside, do("add", self.group.starts[sequence], step), spare)
 
-    def _step(self) -> Operand:
-        assert self.group.step is not None
-        return self.group.step
-
     def _shifted_row(self, shift: int, rows: Operand) -> Index:
         """Row `t + shift`, or some row of the sequence if that one is outside it."""
-        row = index_of(self._step()).plus(Index((), (shift,)))
+        row = index_of(self.group.step).plus(Index((), (shift,)))
         if -self.group.earliest <= shift <= 0:
             return row
         return index_of(self.build.apply("clamp", self.memory.number(row), self.build.apply("sub", rows, 1)))
@@ -167,9 +158,7 @@ class VectorEvaluator:
             return Index().plus(self._index(plain.operands[1], lanes), int(plain.operands[0]))
         # A gather needs each lane's address apart, so its index is computed lane by lane.
         own = {axis: lanes[axis] for axis in self.axes(plain)}
-        width = max((len(index.offsets) for index in own.values()), default=1)
-        single = ({axis: index.lane(lane) for axis, index in own.items()} for lane in range(width))
-        return self._each_lane([self.value(plain, lane) for lane in single])
+        return self._each_lane([self.value(plain, lane) for lane in _one_by_one(own)])
 
     def _each_lane(self, values: list[Operand]) -> Index:
         if len(set(values)) == 1:
@@ -177,6 +166,10 @@ class VectorEvaluator:
         if all(isinstance(value, Number) for value in values):
             return Index((), tuple(index_of(value).offsets[0] for value in values))
         return index_of(self.build.pack(values))
+
+
+def _one_by_one(lanes: Lanes) -> list[Lanes]:
+    return [{axis: index.lane(lane) for axis, index in lanes.items()} for lane in range(width_of(lanes))]
 
 
 def _is_product(plain: sp.Basic) -> bool:

@@ -14,11 +14,32 @@ any(v)            whether any lane is true    opaque(x)         x, hidden from t
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
 from symbcpd.kernels.ir.primitives import Kind, result_kind
+
+
+@dataclass(frozen=True)
+class Target:
+    """`width` floats fill a vector register, and `lanes` sequences run side by side.
+
+    With width 1 nothing is unrolled, and the result reads as a person would write it.
+    """
+
+    width: int = 1
+    lanes: int = 1
+
+    @property
+    def along_axes(self) -> bool:
+        """Whether vectors must be filled from the axes of one sequence."""
+        return self.width > 1 and self.lanes == 1
+
+    @property
+    def span(self) -> int:
+        """The widest value. Operating on several registers at once interleaves their chains of work."""
+        return 1 if self.width == 1 else 4 * self.width
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,6 +57,7 @@ class Number:
 
 
 Operand = Value | Number
+Source = Operand | float
 Role = Literal["input", "output", "parameter", "constant", "table", "local", "rows", "register"]
 
 
@@ -110,7 +132,7 @@ _RESULTS: dict[str, Kind] = {"bits": "integer", "truncate": "integer", "from_bit
 _READ_ONLY = ("input", "parameter", "constant")
 
 
-def operand(value: Operand | float) -> Operand:
+def operand(value: Source) -> Operand:
     if isinstance(value, Value | Number):
         return value
     return Number("integer" if isinstance(value, int) else "real", value)
@@ -126,7 +148,7 @@ class Builder:
         self._loaded: dict[Buffer, dict[tuple[object, ...], Value]] = {}
         self._origins: dict[Operand, Compute] = {}
 
-    def apply(self, op: str, *values: Operand | float) -> Operand:
+    def apply(self, op: str, *values: Source) -> Operand:
         operands = tuple(map(operand, values))
         kind = _RESULTS.get(op) or result_kind(op, operands[-1].kind)
         return self._compute(op, operands, kind, 1 if op == "any" else max(each.width for each in operands))
@@ -140,9 +162,8 @@ class Builder:
         return self._compute("pick", (value, *map(operand, lanes)), value.kind, len(lanes))
 
     def pack(self, parts: Sequence[Operand]) -> Operand:
-        if len(parts) == 1:
-            return parts[0]
-        return self._compute("pack", tuple(parts), parts[0].kind, sum(part.width for part in parts))
+        width = sum(part.width for part in parts)
+        return parts[0] if len(parts) == 1 else self._compute("pack", tuple(parts), parts[0].kind, width)
 
     def widen(self, value: Operand, width: int) -> Operand:
         return value if value.width == width else self._compute("pack", (value,) * width, value.kind, width)
@@ -175,17 +196,13 @@ class Builder:
         self.leave_if(stopped)
 
     @contextmanager
-    def loop(
-        self, name: str, start: Operand | int, stop: Operand | int, reverse: bool = False
-    ) -> Iterator[Value]:
-        loop = For(Value("integer", name=name), operand(start), operand(stop), reverse)
-        with self._inside(loop):
-            yield loop.counter
+    def loop(self, name: str, start: Source, stop: Source, reverse: bool = False) -> Iterator[Value]:
+        counter = Value("integer", name=name)
+        with self._inside(For(counter, operand(start), operand(stop), reverse)):
+            yield counter
 
-    @contextmanager
-    def branch(self, condition: Operand, rare: bool = False) -> Iterator[None]:
-        with self._inside(If(condition, rare)):
-            yield
+    def branch(self, condition: Operand, rare: bool = False) -> AbstractContextManager[None]:
+        return self._inside(If(condition, rare))
 
     @contextmanager
     def _inside(self, statement: For | If) -> Iterator[None]:

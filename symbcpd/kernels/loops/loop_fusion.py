@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from symbcpd.kernels.ir.program import Let, Scan, Statement, When, While
 from symbcpd.kernels.ir.tensors import Entry, Tensor, entries
-from symbcpd.kernels.loops.form import Buffer
 from symbcpd.kernels.loops.memory import MemoryLayout
 
 _LONGEST = 8  # statements in a pass
@@ -47,11 +46,8 @@ def reads_other_entries(let: Let) -> bool:
 
 
 def _can_follow(let: Let, leader: Let) -> bool:
-    if reads_other_entries(let):
-        return False
-    if let.reduced:
-        return not let.kept and set(let.reduced) == set(leader.kept)
-    return let.kept == leader.kept
+    fits = not let.kept and set(let.reduced) == set(leader.kept) if let.reduced else let.kept == leader.kept
+    return fits and not reads_other_entries(let)
 
 
 def _are_in_step(one: Entry, other: Entry, leader: Let) -> bool:
@@ -60,14 +56,8 @@ def _are_in_step(one: Entry, other: Entry, leader: Let) -> bool:
     return is_same and one.index == leader.kept
 
 
-def _clashes(
-    first: Let, second: Let, layouts: Mapping[Tensor, MemoryLayout]
-) -> Iterator[tuple[Entry, Entry]]:
+def _clashes(first: Let, second: Let, layouts: Mapping[Tensor, MemoryLayout]) -> Iterator[tuple[Entry, ...]]:
     """The pairs of entries in the same memory, of which one statement writes one and the other uses one."""
-
-    def home(entry: Entry) -> Buffer:
-        return layouts[entry.tensor].buffer
-
     for writer, user in ((first, second), (second, first)):
-        used = (*entries(user.out), *entries(user.expr))
-        yield from ((writer.out, entry) for entry in used if home(entry) is home(writer.out))
+        home, used = layouts[writer.out.tensor].buffer, (*entries(user.out), *entries(user.expr))
+        yield from ((writer.out, entry) for entry in used if layouts[entry.tensor].buffer is home)

@@ -1,126 +1,87 @@
-"""Lowering: the passes in their order, then the control flow of a program as loops. `lower` is the entry."""
+"""Lowering: the passes in their order, then the control flow of a program as loops. See `Lowered`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 
 import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, read_before_written, written
-from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import Tensor, whole
 from symbcpd.kernels.loops.evaluation import Group, VectorEvaluator
-from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Role, Value
+from symbcpd.kernels.loops.form import Buffer, Number, Operand, Target, Value
 from symbcpd.kernels.loops.loop_fusion import in_passes
 from symbcpd.kernels.loops.memory import MemoryLayout, lay_out
 from symbcpd.kernels.loops.statements import Statements
+from symbcpd.kernels.passes import hoisting
 from symbcpd.kernels.passes.fusion import buffer_owners, fuse
-from symbcpd.kernels.passes.hoisting import (
-    Temporaries,
-    compute_once,
-    hoist,
-    make_plain,
-    mark_bounded_exps,
-    prune_and_hoist,
-)
 from symbcpd.kernels.passes.lookahead import look_ahead
 from symbcpd.kernels.passes.reductions import choose_by_comparing, rewrite_reductions
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """`prelude` fills the tables from the parameters and constants, and `body` then does the work.
-
-    With one sequence to a call, `arguments` is its number of steps. Otherwise it is a range of groups:
-    `schedule` holds three arrays, which list the sequences in groups of `target.lanes`, longest first
-    within each, and give every sequence's first row and length.
-    """
-
-    program: Program
-    """As rewritten; its constants are those of `buffers`."""
-    prelude: list[Instruction]
-    body: list[Instruction]
-    arguments: tuple[Value, ...]
-    schedule: tuple[Buffer, ...]
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-    buffers: tuple[Buffer, ...]
-    """All the rest. One that holds a tensor has its name."""
-
 
 _LARGE = 64  # A temporary of this many floats cannot stay in registers.
 
 
-def lower(program: Program, target: Target, *, many: bool) -> Lowered:
-    """The program in the loop form, for `many` sequences to a call, or for one."""
-    plain = _rewrite(program, target)
-    passed: dict[Tensor, Role] = {
-        **dict.fromkeys(plain.inputs, "input"),
-        **dict.fromkeys(plain.outputs, "output"),
-    }
-    layouts = {}
-    for tensor in plain.tensors:
-        role = _role(tensor, plain, passed)
-        layouts[tensor] = lay_out(tensor, role, target.lanes if role in ("local", "rows") else 1)
-    for tensor, owner in buffer_owners(plain, _LARGE // target.lanes).items():
-        layouts[tensor] = replace(layouts[tensor], buffer=layouts[owner].buffer)
+class Lowered:
+    """A program in the loop form. `prelude` fills the tables, and `body` then does the work.
 
-    # The body goes first, since it decides how the tables are laid out.
-    body = _Lowering(plain, target, layouts, interruptible=many)
-    schedule = tuple(Buffer(name, "integer", 1, "input") for name in ("order", "starts", "lengths") if many)
-    arguments = tuple(Value("integer", name=name) for name in (("first", "stop") if many else ("T",)))
-    if many:
-        body.groups(schedule, *arguments)
-    else:
-        body.group(Group((Number("integer", 0),), (Number("integer", 0),), arguments))
-    prelude = _Lowering(plain, Target(), layouts, interruptible=False)
-    prelude.block(plain.prelude)
+    With one sequence to a call, `arguments` is its number of steps. With `many`, it is a range of groups:
+    `schedule` holds three arrays, which list the sequences in groups of `target.lanes`, longest first
+    within each, and give every sequence's first row and length.
+    """
 
-    buffers = dict.fromkeys(layout.buffer for tensor, layout in layouts.items() if tensor not in passed)
-    return Lowered(
-        program=plain,
-        prelude=prelude.build.body,
-        body=body.build.body,
-        arguments=arguments,
-        schedule=schedule,
-        inputs=tuple(layouts[tensor].buffer for tensor in plain.inputs),
-        outputs=tuple(layouts[tensor].buffer for tensor in plain.outputs),
-        buffers=(*buffers, *prelude.statements.registers, *body.statements.registers),
-    )
+    def __init__(self, program: Program, target: Target, *, many: bool) -> None:
+        self.program = plain = _rewrite(program, target)
+        """As rewritten; its constants are those of `buffers`."""
+        layouts = {tensor: _layout(tensor, plain, target.lanes) for tensor in plain.tensors}
+        for tensor, owner in buffer_owners(plain, _LARGE // target.lanes).items():
+            layouts[tensor] = layouts[tensor]._replace(buffer=layouts[owner].buffer)
+        self.inputs = [layouts[tensor].buffer for tensor in plain.inputs]
+        self.outputs = [layouts[tensor].buffer for tensor in plain.outputs]
+        arrays, numbers = (("order", "starts", "lengths"), ("first", "stop")) if many else ((), ("T",))
+        self.schedule = [Buffer(name, "integer", 1, "input") for name in arrays]
+        self.arguments = tuple(Value("integer", name=name) for name in numbers)
+
+        # The body goes first, since it decides how the tables are laid out.
+        body = _Lowering(plain, target, layouts, interruptible=many)
+        if many:
+            body.groups(self.schedule, *self.arguments)
+        else:
+            body.group(Group((Number("integer", 0),), (Number("integer", 0),), self.arguments))
+        prelude = _Lowering(plain, Target(), layouts, interruptible=False)
+        prelude.block(plain.prelude)
+        self.prelude, self.body = prelude.build.body, body.build.body
+        own = (each.buffer for each in layouts.values() if each.buffer.role not in ("input", "output"))
+        self.buffers = (*dict.fromkeys(own), *prelude.statements.registers, *body.statements.registers)
+        """All that are not the caller's. One that holds a tensor has its name."""
 
 
 def _rewrite(program: Program, target: Target) -> Program:
-    plain = rewrite_reductions(make_plain(prune_and_hoist(program)), target)
-    plain = compute_once(hoist(plain, rearrange=True))
+    plain = rewrite_reductions(hoisting.make_plain(hoisting.prune_and_hoist(program)), target)
+    plain = hoisting.compute_once(hoisting.hoist(plain, rearrange=True))
     if target.along_axes:
         plain = look_ahead(plain, steps=2 * target.width, largest=4 * target.width)
     if target.lanes > 1:
         plain = choose_by_comparing(plain)
     if target.width > 1:
-        plain = fuse(plain.rewritten(body=mark_bounded_exps(plain.body)))
+        plain = fuse(plain.rewritten(body=hoisting.mark_bounded_exps(plain.body)))
     return _copy_in_and_out(plain)
 
 
-def _role(tensor: Tensor, program: Program, passed: dict[Tensor, Role]) -> Role:
-    if tensor in passed:
-        return passed[tensor]
+def _layout(tensor: Tensor, program: Program, lanes: int) -> MemoryLayout:
+    if tensor in program.outputs or tensor in program.inputs:
+        return lay_out(tensor, "output" if tensor in program.outputs else "input")
+    if tensor in program.parameters:
+        return lay_out(tensor, "parameter")
     if tensor in program.shared:
-        return "constant" if tensor.content else "parameter" if tensor in program.parameters else "table"
-    return "rows" if tensor.rows else "local"
+        return lay_out(tensor, "constant" if tensor.content else "table")
+    return lay_out(tensor, "rows" if tensor.rows else "local", lanes)
 
 
 def _copy_in_and_out(program: Program) -> Program:
     """Keep each sequence's values in tensors of its own, apart from the caller's arrays."""
-    temporaries = Temporaries(program)
-
-    def outside(tensor: Tensor, suffix: str) -> Tensor:
-        if tensor.rows:
-            return tensor
-        return Tensor(temporaries.name(f"{tensor.name} {suffix}"), tensor.shape, integer=tensor.integer)
-
-    inputs = {tensor: outside(tensor, "in") for tensor in program.inputs}
-    outputs = {tensor: outside(tensor, "out") for tensor in program.outputs}
+    temporaries = hoisting.Temporaries(program)
+    inputs = {each: each if each.rows else temporaries.like(each, "in") for each in program.inputs}
+    outputs = {each: each if each.rows else temporaries.like(each, "out") for each in program.outputs}
     before = [Let(whole(own), whole(given)) for own, given in inputs.items() if not own.rows]
     after = [Let(whole(given), whole(own)) for own, given in outputs.items() if not own.rows]
     body = [*before, *program.body, *after]
@@ -130,14 +91,11 @@ def _copy_in_and_out(program: Program) -> Program:
 class _Lowering:
     """Writes scans, branches and loops. Each `Let` and condition goes to `Statements`."""
 
-    def __init__(
-        self, program: Program, target: Target, layouts: dict[Tensor, MemoryLayout], interruptible: bool
-    ):
+    def __init__(self, program: Program, target: Target, layouts: dict, interruptible: bool) -> None:
         self.program, self.lanes, self.interruptible = program, target.lanes, interruptible
-        self.build = Builder()
-        self.evaluator = VectorEvaluator(self.build, target, layouts, program.shared)
-        self.statements = Statements(self.evaluator)
-        self._temporaries = Temporaries(program)
+        self.evaluator = VectorEvaluator(target, layouts, program.shared)
+        self.build, self.statements = self.evaluator.build, Statements(self.evaluator)
+        self._temporaries = hoisting.Temporaries(program)
 
     def groups(self, schedule: Sequence[Buffer], first: Value, stop: Value) -> None:
         """The loop over the groups from `first` up to `stop`."""
@@ -169,9 +127,8 @@ class _Lowering:
                     self.block(statement.body)
             else:
                 with self.build.loop("round", 0, statement.limit):
-                    self.build.leave_if(
-                        self.build.apply("not", self.statements.holds_anywhere(statement.condition))
-                    )
+                    holds = self.statements.holds_anywhere(statement.condition)
+                    self.build.leave_if(self.build.apply("not", holds))
                     self.block(statement.body)
 
     def scan(self, scan: Scan, start: Operand, stop: Operand) -> None:
@@ -209,7 +166,7 @@ class _Lowering:
                 self.block([Let(aside, Apply("where", took_part, state, aside)), Let(state, aside)])
 
     def _spare_like(self, tensor: Tensor) -> Tensor:
-        twin = Tensor(self._temporaries.name(f"{tensor.name} aside"), tensor.shape, integer=tensor.integer)
+        twin = self._temporaries.like(tensor, "aside")
         self.evaluator.layouts[twin] = lay_out(twin, "local", self.lanes)
         return twin
 

@@ -1,7 +1,6 @@
 """Memory layouts and addressing: where each tensor lies, and how a vector of entries is loaded or stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
@@ -30,17 +29,12 @@ class Index(NamedTuple):
     def lane(self, lane: int) -> "Index":
         return Index(self.terms, (self.offsets[lane % len(self.offsets)],))
 
-    @property
-    def width(self) -> int:
-        return max([len(self.offsets), *(value.width for value, _ in self.terms)])
-
 
 def index_of(value: Operand) -> Index:
     return Index((), (int(value.value),)) if isinstance(value, Number) else Index(((value, 1),))
 
 
-@dataclass(frozen=True)
-class MemoryLayout:
+class MemoryLayout(NamedTuple):
     """A tensor's entries in C order, in a buffer that may hold more.
 
     With `lanes` above 1, each entry is followed by the same entry of the group's other sequences. The last
@@ -104,8 +98,9 @@ class Memory:
             total = term if total is None else self._build.apply("add", total, term)
         return total
 
-    def _places(self, index: Index, width: int) -> list[tuple[Operand | None, int]]:
+    def _places(self, index: Index) -> list[tuple[Operand | None, int]]:
         """Each lane's base and offset."""
+        width = max([len(index.offsets), *(value.width for value, _ in index.terms)])
         offsets = index.offsets * (width // len(index.offsets))
         if all(value.width == 1 for value, _ in index.terms):
             base = self._base(index.terms)
@@ -115,7 +110,7 @@ class Memory:
     def load(self, buffer: Buffer, index: Index) -> Operand:
         # The lowest set bit of them all: the base, and the buffer's end, are multiples of it.
         steps = [buffer.size, *(step for _, step in index.terms if step)]
-        return self._load(buffer, self._places(index, index.width), min(step & -step for step in steps))
+        return self._load(buffer, self._places(index), min(step & -step for step in steps))
 
     def _load(self, buffer: Buffer, places: list[tuple[Operand | None, int]], alignment: int) -> Operand:
         """One load for contiguous places; a load and a shuffle if close (1.2x, 8 chains); else in halves."""
@@ -142,7 +137,7 @@ class Memory:
         build = self._build
         scattered: dict[tuple[int, Operand | None], dict[int, Operand]] = {}
         for index, value in vectors:
-            places = self._places(index, index.width)
+            places = self._places(index)
             base, first = places[0]
             if places == [(base, first + lane) for lane in range(len(places))]:
                 build.store(value, len(places), buffer, base, first)

@@ -23,14 +23,10 @@ _LOOPED = 4
 _UNROLLED_TERMS = 64
 _UNROLLED_LOOKUPS = 512
 
-_IDENTITIES: dict[tuple[str, Kind], float] = {
-    ("add", "real"): 0.0,
-    ("add", "integer"): 0,
-    ("max", "real"): -math.inf,
-    ("max", "integer"): -(2**63),
-    ("min", "real"): math.inf,
-    ("min", "integer"): 2**63 - 1,
-    ("or", "truth"): False,
+_IDENTITIES: dict[Kind, dict[str, float]] = {
+    "real": {"add": 0.0, "max": -math.inf, "min": math.inf},
+    "integer": {"add": 0, "max": -(2**63), "min": 2**63 - 1},
+    "truth": {"or": False},
 }
 
 
@@ -58,20 +54,24 @@ class Statements:
     def assign(self, let: Let, *followers: Let) -> None:
         """Write `let`, and in the same loops its `followers` (see `loop_fusion`)."""
         evaluator, op = self.evaluator, _operation(let)
-        if self.target.width == 1 and let.reduced and count_of(let.kept) > 2:
-            self._add_row_by_row(let, op)
-            return
-        style = _Style(
-            self._runs_across(let), self._needs_unrolling(let), self._runs_backwards(let, *followers)
-        )
+        backwards = self._runs_backwards(let, *followers)
+        style = _Style(self._runs_across(let), self._needs_unrolling(let), backwards)
         cuts = self._cut_results(let, style)
-        if not is_whole(cuts) and reads_other_entries(let):
+        is_by_rows = self.target.width == 1 and let.reduced and count_of(let.kept) > 2
+        in_parts = not is_whole(cuts)
+        if (is_by_rows and let.out.tensor in let.reads) or (in_parts and reads_other_entries(let)):
             self._assign_through_copy(let)
+            return
+        if is_by_rows:
+            self._add_row_by_row(let, op)
             return
         if let.reduced and let.kept and not style.across:
             self._lay_out_tables(let, cuts[len(let.kept) - 1])
         span = 1 if style.across else self.target.span
-        totals = {each: self._running_total(each) for each in followers if each.reduced}
+        # A follower that reduces has a running total for each lane of a vector, or for each sequence.
+        width = self.target.width if self.target.lanes == 1 else self.target.lanes
+        reducing = (each for each in followers if each.reduced)
+        totals = {each: self._register(_identity(_operation(each), each.expr), width) for each in reducing}
         for tile in tiles(self.build, cuts, style.unroll, style.backwards):
             evaluator.forget()
             outputs = self._vectors(tile, span)
@@ -90,18 +90,10 @@ class Statements:
             total = self._fold_lanes(_operation(each), total) if self.target.lanes == 1 else total
             self._store(each.out, self._everyone(self.target.lanes), [total])
 
-    def _running_total(self, let: Let) -> Buffer:
-        """An accumulator, with a total for each lane of a vector, or for each sequence."""
-        width = self.target.width if self.target.lanes == 1 else self.target.lanes
-        return self._register(_identity(_operation(let), let.expr), width)
-
     def _gather(self, let: Let, tile: Tile, register: Buffer) -> None:
         """Take a tile's terms into a running total."""
         op, width = _operation(let), register.size
-        terms = [
-            self._include(op, None, let.expr, lanes, width, _identity(op, let.expr))
-            for lanes in self._vectors(tile, width)
-        ]
+        terms = [self._include(op, None, let.expr, each, width) for each in self._vectors(tile, width)]
         total = self.build.apply(op, self._fold(op, terms), self.build.load(register, width=width))
         self.build.store(total, width, register, None, 0)
 
@@ -117,9 +109,8 @@ class Statements:
         return self._fold_lanes("or", self._fold("or", self._reduce("or", condition, axes, everyone, style)))
 
     def _vectors(self, tile: Tile, span: int) -> list[Lanes]:
-        return [
-            {self.evaluator.sequence: Index(), **lanes} for lanes in vectors(tile, self.target.width, span)
-        ]
+        first = {self.evaluator.sequence: Index()}
+        return [first | lanes for lanes in vectors(tile, self.target.width, span)]
 
     def _store(self, out: Entry, outputs: Sequence[Lanes], values: Sequence[Operand]) -> None:
         places = [self.evaluator.place(out, lanes) for lanes in outputs]
@@ -151,7 +142,7 @@ class Statements:
 
     def _needs_unrolling(self, let: Let) -> bool:
         """Whether it gathers by a constant table, which makes whole vectors only unrolled (2.9x, banded)."""
-        is_short = count_of((*let.kept, *let.reduced)) <= _UNROLLED_LOOKUPS * self.target.width
+        is_short = count_of(let.axes) <= _UNROLLED_LOOKUPS * self.target.width
         return self.target.along_axes and is_short and any(tensor.content for tensor in let.reads)
 
     def _lay_out_tables(self, let: Let, last: Cut) -> None:
@@ -174,10 +165,7 @@ class Statements:
 
     def _add_row_by_row(self, let: Let, op: str) -> None:
         """A reduction for C: the kept axes are the innermost loops, which C compilers can vectorise."""
-        if let.out.tensor in let.reads:
-            self._assign_through_copy(let)
-            return
-        self.assign(Let(let.out, _IDENTITIES[op, kind_of(let.out)]))
+        self.assign(Let(let.out, _identity(op, let.out).value))
         for tile in tiles(self.build, cut((*let.reduced, *let.kept), 1, 1)):
             outputs = self._vectors(tile, 1)
             self._store(let.out, outputs, [self.evaluator.value(Apply(op, let.out, let.expr), *outputs)])
@@ -208,7 +196,7 @@ class Statements:
             for turn, step in enumerate(vectors(tile, width, step_width)):
                 for number, lanes in enumerate(outputs):
                     at = number * turns + turn % turns
-                    totals[at] = self._include(op, totals[at], expr, lanes | step, widths[at], identity)
+                    totals[at] = self._include(op, totals[at], expr, lanes | step, widths[at])
             for register, total in zip(registers, totals, strict=False):
                 build.store(total or identity, register.size, register, None, 0)
         self.evaluator.forget()
@@ -218,10 +206,8 @@ class Statements:
         results = [self._fold(op, finished[at : at + turns]) for at in range(0, len(finished), turns)]
         return [self._fold_lanes(op, result) for result in results] if style.across else results
 
-    def _include(
-        self, op: str, total: Operand | None, expr: sp.Basic, lanes: Lanes, width: int, identity: Number
-    ) -> Operand:
-        """`op` of `total` and one vector of terms, padded to `width` lanes with the `identity`."""
+    def _include(self, op: str, total: Operand | None, expr: sp.Basic, lanes: Lanes, width: int) -> Operand:
+        """`op` of `total` and one vector of terms, padded to `width` lanes with its identity."""
         filled = width_of(lanes)
         if total and op == "add" and filled == width:
             return self.evaluator.add(total, expr, lanes)
@@ -233,7 +219,7 @@ class Statements:
             term = self.evaluator.value(expr, lanes)
         term = self.build.widen(term, filled)
         if filled < width:
-            term = self.build.pack([term, self.build.widen(identity, width - filled)])
+            term = self.build.pack([term, self.build.widen(_identity(op, expr), width - filled)])
         return self.build.apply(op, term, total) if total else term
 
     def _register(self, initial: Number, width: int) -> Buffer:
@@ -265,4 +251,4 @@ def _operation(let: Let) -> str:
 
 
 def _identity(op: str, expr: sp.Basic) -> Number:
-    return Number(kind_of(expr), _IDENTITIES[op, kind_of(expr)])
+    return Number(kind_of(expr), _IDENTITIES[kind_of(expr)][op])

@@ -37,7 +37,7 @@ def cut(axes: Sequence[Axis], registers: int, width: int) -> list[Cut]:
         count = -(-units // most)
         exact = [side for side in range(most, most // 3, -1) if units % side == 0]
         side = unit * (exact[0] if exact and count > 1 else -(-units // count))
-        fills_vectors = cuts or _is_power_of_two(axis.size)
+        fills_vectors = cuts or axis.size.bit_count() == 1
         occupied = axis.size if fills_vectors else -(-axis.size // width) * width
         room = room // occupied if count == 1 else 1
         cuts.insert(0, Cut(axis, min(side, axis.size)))
@@ -49,9 +49,7 @@ def is_whole(cuts: Sequence[Cut]) -> bool:
     return all(side == axis.size for axis, side in cuts)
 
 
-def tiles(
-    build: Builder, cuts: Sequence[Cut], unroll: bool = False, backwards: bool = False
-) -> Iterator[Tile]:
+def tiles(build: Builder, cuts: list[Cut], unroll: bool = False, backwards: bool = False) -> Iterator[Tile]:
     """Each distinct tile, while `build` is in the loops that repeat it. The outermost may be reversed."""
     if not cuts:
         yield {}
@@ -80,12 +78,8 @@ def vectors(tile: Tile, width: int, span: int) -> list[Lanes]:
         left = run - start % run
         size = min(span, left if left < width else 1 << left.bit_length() - 1)
         columns = zip(*points[start : start + size], strict=True)
-        result.append(
-            {
-                axis: first.plus(Index((), column if len(set(column)) > 1 else column[:1]))
-                for (axis, (first, _)), column in zip(tile.items(), columns, strict=True)
-            }
-        )
+        offsets = (Index((), column if len(set(column)) > 1 else column[:1]) for column in columns)
+        result.append({axis: tile[axis][0].plus(each) for axis, each in zip(tile, offsets, strict=True)})
         start += size
     return result
 
@@ -95,14 +89,10 @@ def run_of(counts: Sequence[int]) -> int:
     run = 1
     for count in reversed(counts):
         run *= count
-        if not _is_power_of_two(run):
+        if run.bit_count() > 1:
             break
     return run
 
 
 def width_of(lanes: Lanes) -> int:
     return max((len(index.offsets) for index in lanes.values()), default=1)
-
-
-def _is_power_of_two(number: int) -> bool:
-    return number & (number - 1) == 0

@@ -7,11 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
-
-import sympy as sp
+from typing import TypeGuard
 
 from symbcpd.kernels.ir.primitives import substitute
-from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, map_scans, mentioned, written
+from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, map_lets, map_scans, mentioned, written
 from symbcpd.kernels.ir.tensors import Tensor, axes_of, entries
 
 _SMALLEST = 4  # anything smaller stays in registers
@@ -36,29 +35,20 @@ def positions(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
     return found
 
 
-def is_temporary(statement: Statement, live: Set[Tensor]) -> bool:
+def is_temporary(let: Statement, live: Set[Tensor]) -> TypeGuard[Let]:
     """Whether the statement gives a fresh value to a tensor that does not outlive its block."""
-    if not isinstance(statement, Let):
-        return False
-    return (
-        statement.fills and statement.out.tensor not in live and statement.out.tensor not in statement.reads
-    )
+    return isinstance(let, Let) and let.fills and not (let.out.tensor in live or let.out.tensor in let.reads)
 
 
 def _inline(body: Sequence[Statement], live: Set[Tensor]) -> list[Statement]:
     """Write each temporary that one later statement reads into that statement."""
     statements, uses, kept = list(body), positions(body), []
     for at, producer in enumerate(statements):
-        if (
-            isinstance(producer, Let)
-            and is_temporary(producer, live)
-            and producer.out.tensor.size >= _SMALLEST
-        ):
+        if is_temporary(producer, live) and producer.out.tensor.size >= _SMALLEST:
             first, *later = uses[producer.out.tensor]
-            movable = (
-                first == at and len(later) == 1 and not producer.reads & written(statements[at : later[0]])
-            )
-            if movable and (merged := _merged(producer, statements[later[0]])):
+            is_read_once = first == at and len(later) == 1
+            can_move = is_read_once and not producer.reads & written(statements[at : later[0]])
+            if can_move and (merged := _merged(producer, statements[later[0]])):
                 statements[later[0]] = merged
                 continue
         kept.append(producer)
@@ -73,7 +63,7 @@ def _merged(producer: Let, consumer: Statement) -> Let | None:
     entry, *others = (each for each in entries(consumer.expr) if each.tensor == tensor)
     if others or producer.reduced or axes_of(producer.expr) != axes_of(producer.out):
         return None
-    if set(entry.index) != {*consumer.kept, *consumer.reduced} or len(set(entry.index)) < len(entry.index):
+    if set(entry.index) != set(consumer.axes) or len(set(entry.index)) < len(entry.index):
         return None
     formula = substitute(producer.expr, dict(zip(producer.kept, entry.index, strict=True)))
     return replace(consumer, expr=substitute(consumer.expr, {entry: formula}))
@@ -102,18 +92,8 @@ def _drop_copies(body: Sequence[Statement], live: Set[Tensor]) -> list[Statement
 
 
 def _renamed(body: Sequence[Statement], old: Tensor, new: Tensor) -> list[Statement]:
-    def change(plain: sp.Basic) -> sp.Basic:
-        return substitute(plain, {old: new})
-
-    result: list[Statement] = []
-    for each in body:
-        if isinstance(each, Let):
-            result.append(replace(each, out=change(each.out), expr=change(each.expr)))
-        elif isinstance(each, Scan):
-            result.append(each.map(lambda inner, _: _renamed(inner, old, new)))
-        else:
-            result.append(replace(each, condition=change(each.condition), body=_renamed(each.body, old, new)))
-    return result
+    change = partial(substitute, changes={old: new})
+    return map_lets(body, lambda let: [replace(let, out=change(let.out), expr=change(let.expr))], change)
 
 
 def buffer_owners(program: Program, smallest: int) -> dict[Tensor, Tensor]:
@@ -123,7 +103,8 @@ def buffer_owners(program: Program, smallest: int) -> dict[Tensor, Tensor]:
     """
     scans = [statement for statement in program.body if isinstance(statement, Scan)]
     blocks = [program.body, *(part.body for scan in scans for part in scan.parts)]
-    blocks_using = Counter(tensor for body in blocks for tensor in mentioned(_outside_scans(body)))
+    outside_scans = [each for each in program.body if not isinstance(each, Scan)]
+    blocks_using = Counter(tensor for body in (outside_scans, *blocks[1:]) for tensor in mentioned(body))
     owners: dict[Tensor, Tensor] = {}
     # What the top of the body makes may be needed after a scan, so scans share only with each other.
     for group in (blocks[:1], blocks[1:]):
@@ -131,19 +112,14 @@ def buffer_owners(program: Program, smallest: int) -> dict[Tensor, Tensor]:
         for body in group:
             uses, busy_until = positions(body), dict.fromkeys(known, -1)
             for at, statement in enumerate(body):
-                if not (isinstance(statement, Let) and is_temporary(statement, set(program.outputs))):
+                if not is_temporary(statement, set(program.outputs)):
                     continue
                 tensor = statement.out.tensor
                 if tensor.size < smallest or blocks_using[tensor] > 1 or uses[tensor][0] < at:
                     continue
-                alike = (
-                    each for each in busy_until if (each.size, each.integer) == (tensor.size, tensor.integer)
-                )
-                owners[tensor] = next((each for each in alike if busy_until[each] < at), tensor)
+                free = (each for each, until in busy_until.items() if until < at)
+                alike = (each for each in free if (each.size, each.integer) == (tensor.size, tensor.integer))
+                owners[tensor] = next(alike, tensor)
                 busy_until[owners[tensor]] = uses[tensor][-1]
             known = list(busy_until)
     return owners
-
-
-def _outside_scans(body: Sequence[Statement]) -> list[Statement]:
-    return [statement for statement in body if not isinstance(statement, Scan)]

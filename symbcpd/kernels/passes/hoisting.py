@@ -3,22 +3,14 @@
 Hoisting is loop-invariant code motion: what parameters alone decide moves to the prelude.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import sympy as sp
 
-from symbcpd.kernels.ir.primitives import (
-    LIBRARY,
-    Apply,
-    Kind,
-    Reducer,
-    convert,
-    is_fixed,
-    kind_of,
-    substitute,
-)
+from symbcpd.kernels.ir.primitives import Apply, Kind, Reducer, convert, is_fixed, kind_of, substitute
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, formulas, lets, map_lets, walk, written
 from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of, count_of, parts_of, tensors_of
 
@@ -30,7 +22,7 @@ class Temporaries:
     """Makes tensors and axes whose names the program does not use."""
 
     def __init__(self, program: Program) -> None:
-        statements = walk((*program.prelude, *program.body))
+        statements = walk(program.statements)
         axes = (axis for each in statements for formula in formulas(each) for axis in axes_of(formula))
         self._taken = {tensor.name for tensor in program.tensors} | {axis.name for axis in axes}
         self._tried: dict[str, int] = {}
@@ -47,17 +39,19 @@ class Temporaries:
         return Axis(self.name(stem), size)
 
     def entry(self, stem: str, axes: Sequence[Axis], kind: Kind) -> Entry:
-        tensor = Tensor(self.name(stem), [axis.size for axis in axes], integer=kind == "integer")
-        return Entry(tensor, *axes)
+        return Tensor(self.name(stem), [axis.size for axis in axes], integer=kind == "integer")[*axes]
+
+    def like(self, tensor: Tensor, suffix: str, *more: int) -> Tensor:
+        """A tensor without rows, of the same type and shape, and with `more` dimensions after those."""
+        return Tensor(self.name(f"{tensor.name} {suffix}"), (*tensor.shape, *more), integer=tensor.integer)
 
 
 def prune_and_hoist(program: Program) -> Program:
     """Drop the statements that no output needs, and move to the prelude those that parameters decide."""
-    statements = (*program.prelude, *program.body)
     writers: dict[Tensor, dict[Let, None]] = {}
-    for let in lets(statements):
+    for let in lets(program.statements):
         writers.setdefault(let.out.tensor, {})[let] = None
-    tests = (test for each in walk(statements) if not isinstance(each, Let) for test in formulas(each))
+    tests = (each.condition for each in walk(program.statements) if not isinstance(each, Let | Scan))
     pending, needed = set(program.outputs).union(*map(tensors_of, tests)), set()
     while pending:
         needed.add(tensor := pending.pop())
@@ -76,8 +70,7 @@ def prune_and_hoist(program: Program) -> Program:
             return []
         return [let]
 
-    body = map_lets(program.body, remaining)
-    return program.rewritten(prelude=prelude, body=body)
+    return program.rewritten(body=map_lets(program.body, remaining), prelude=prelude)
 
 
 def make_plain(program: Program) -> Program:
@@ -94,20 +87,17 @@ def make_plain(program: Program) -> Program:
         result = temporaries.entry("result", let.kept, kind)
         return [Let(result, expr, let.op, let.support), Let(out, convert(result, kind_of(out)))]
 
-    def block(body: Sequence[Statement], earliest: int) -> list[Statement]:
-        reduce = Reducer(program.shared, earliest)
-        result: list[Statement] = []
-        for statement in body:
-            if isinstance(statement, Let):
-                result += assignments(statement, reduce)
-            elif isinstance(statement, Scan):
-                result.append(statement.map(block))
-            else:
-                condition = reduce(statement.condition)
-                result.append(replace(statement, condition=condition, body=block(statement.body, earliest)))
-        return result
+    def block(body: Sequence[Statement], reduce: Reducer) -> list[Statement]:
+        return map_lets(body, partial(assignments, reduce=reduce), reduce)
 
-    return program.rewritten(prelude=block(program.prelude, 0), body=block(program.body, 0))
+    prelude = block(program.prelude, outside := Reducer(program.shared))
+    body: list[Statement] = []
+    for each in program.body:
+        if isinstance(each, Scan):
+            body.append(each.map(lambda inner, start: block(inner, Reducer(program.shared, start))))
+        else:
+            body.extend(block([each], outside))
+    return program.rewritten(prelude=prelude, body=body)
 
 
 def hoist(program: Program, *, rearrange: bool) -> Program:
@@ -132,13 +122,26 @@ def compute_once(program: Program) -> Program:
     def change(let: Let) -> list[Let]:
         axes = (*let.reduced, *let.kept)
         for part in parts_of(let.expr):
-            if isinstance(part, Apply) and part.op in LIBRARY and count_of(axes_of(part)) < count_of(axes):
+            if isinstance(part, Apply) and part.is_call and count_of(axes_of(part)) < count_of(axes):
                 own = temporaries.entry(part.op, [axis for axis in axes if axis in axes_of(part)], part.kind)
                 rest = replace(let, expr=substitute(let.expr, {part: own}))
                 return [*change(Let(own, part)), *change(rest)]
         return [let]
 
     return program.rewritten(body=map_lets(program.body, change))
+
+
+def independent_lets(
+    body: Sequence[Statement], given: Set[Tensor], accept: Callable[[Let], bool]
+) -> list[Let]:
+    """The accepted statements that are their tensors' only writers, and read only `given` and each other."""
+    writes = Counter(let.out.tensor for let in lets(body))
+    known, found = set(given), []
+    for let in body:
+        if isinstance(let, Let) and writes[let.out.tensor] == 1 and let.reads <= known and accept(let):
+            found.append(let)
+            known |= set() if let.out.tensor.rows else {let.out.tensor}
+    return found
 
 
 def mark_bounded_exps(body: Sequence[Statement]) -> list[Statement]:
@@ -148,24 +151,20 @@ def mark_bounded_exps(body: Sequence[Statement]) -> list[Statement]:
     """
     marked: dict[sp.Basic, sp.Basic] = {}
     result: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, Let):
-            result.append(_substituted(statement, marked))
-        elif isinstance(statement, Scan):
-            result.append(statement.map(lambda inner, _: mark_bounded_exps(inner)))
+    for each in body:
+        if isinstance(each, Let):
+            is_touched = any(tensors_of(old) <= each.reads for old in marked)
+            result.append(replace(each, expr=substitute(each.expr, marked)) if is_touched else each)
+        elif isinstance(each, Scan):
+            result.append(each.map(lambda inner, _: mark_bounded_exps(inner)))
         else:
-            result.append(replace(statement, body=mark_bounded_exps(statement.body)))
-        changed = written([statement])
+            result.append(replace(each, body=mark_bounded_exps(each.body)))
+        changed = written([each])
         marked = {old: new for old, new in marked.items() if changed.isdisjoint(tensors_of(old))}
-        if isinstance(statement, Let) and statement.op == "max" and changed.isdisjoint(statement.reads):
-            difference = Apply("sub", statement.expr, statement.out)
+        if isinstance(each, Let) and each.op == "max" and changed.isdisjoint(each.reads):
+            difference = Apply("sub", each.expr, each.out)
             marked[Apply("exp", difference)] = Apply("exp_nonpositive", difference)
     return result
-
-
-def _substituted(let: Let, changes: dict[sp.Basic, sp.Basic]) -> Let:
-    is_touched = any(tensors_of(old) <= let.reads for old in changes)
-    return replace(let, expr=substitute(let.expr, changes)) if is_touched else let
 
 
 Lookups = dict[tuple[sp.Basic, int], None]
@@ -181,28 +180,19 @@ class _Tables:
         self._temporaries = Temporaries(program)
         self._made: dict[tuple[sp.Basic, tuple[Axis, ...]], Tensor] = {}
         self._position = cache(lambda _, size: self._temporaries.axis("position", size))
-        self._known_lookups: dict[sp.Basic, Lookups | None] = {}
+        self._lookups = cache(self._find_lookups)
 
     def replace_in(self, let: Let) -> sp.Basic:
-        done: dict[sp.Basic, sp.Basic] = {}
-
+        @cache
         def visit(plain: sp.Basic) -> sp.Basic:
-            if plain not in done:
-                done[plain] = self._tabulated(plain, let) or descend(plain)
-            return done[plain]
-
-        def descend(plain: sp.Basic) -> sp.Basic:
+            if entry := self._tabulated(plain, let):
+                return entry
             return Apply(plain.op, *map(visit, plain.operands)) if isinstance(plain, Apply) else plain
 
         return visit(let.expr)
 
-    def _lookups(self, plain: sp.Basic) -> Lookups | None:
-        """The formula's indices that depend on data; None if data also enters it in another way."""
-        if plain not in self._known_lookups:
-            self._known_lookups[plain] = self._find_lookups(plain)
-        return self._known_lookups[plain]
-
     def _find_lookups(self, plain: sp.Basic) -> Lookups | None:
+        """The formula's indices that depend on data; None if data also enters it in another way."""
         if is_fixed(plain, self._shared):
             return {}
         if isinstance(plain, Entry) and plain.tensor in self._shared:
@@ -231,8 +221,7 @@ class _Tables:
         axes = (*positions.values(), *own)
         if isinstance(plain, Entry) and not self._is_worth_copying(fixed, axes, let):
             return None
-        limit = max(_SMALL_TABLE, count_of(let.kept), *(each.size for each in sources))
-        if count_of(axes) > limit:
+        if count_of(axes) > max(_SMALL_TABLE, count_of(let.kept), *(each.size for each in sources)):
             return None
         if (fixed, axes) not in self._made:
             stem = f"{min(tensor.name for tensor in sources)}_table"

@@ -4,27 +4,16 @@ What a step computes from its data alone, such as its emission densities, does n
 So it is computed for a block of steps at once, in full vectors (1.8x for 16 Gaussian states).
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import sympy as sp
 
-from symbcpd.kernels.ir.primitives import LIBRARY, Apply, substitute
-from symbcpd.kernels.ir.program import (
-    Let,
-    Program,
-    Scan,
-    Statement,
-    When,
-    lets,
-    map_scans,
-    mentioned,
-    written,
-)
+from symbcpd.kernels.ir.primitives import Apply, substitute
+from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, map_scans, mentioned, written
 from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, entries, length, parts_of, t
 from symbcpd.kernels.passes.fusion import is_temporary
-from symbcpd.kernels.passes.hoisting import Temporaries
+from symbcpd.kernels.passes.hoisting import Temporaries, independent_lets
 
 
 def look_ahead(program: Program, steps: int, largest: int) -> Program:
@@ -33,9 +22,8 @@ def look_ahead(program: Program, steps: int, largest: int) -> Program:
 
     def in_blocks(scan: Scan, live: Set[Tensor]) -> Scan:
         given = program.shared | {each for each in program.tensors if each.rows} - written([scan])
-        early = independent_lets(
-            scan.body, given, lambda let: is_temporary(let, live) and let.out.tensor.size <= largest
-        )
+        small = {each for each in scan.body if is_temporary(each, live) and each.out.tensor.size <= largest}
+        early = independent_lets(scan.body, given, small.__contains__)
         if not any(map(_is_costly, early)):
             return scan
         return _in_blocks(scan, early, temporaries.axis("step", steps), temporaries)
@@ -43,23 +31,10 @@ def look_ahead(program: Program, steps: int, largest: int) -> Program:
     return map_scans(program, in_blocks)
 
 
-def independent_lets(
-    body: Sequence[Statement], given: Set[Tensor], accept: Callable[[Let], bool]
-) -> list[Let]:
-    """The accepted statements that are their tensors' only writers, and read only `given` and each other."""
-    writes = Counter(let.out.tensor for let in lets(body))
-    known, found = set(given), []
-    for let in body:
-        if isinstance(let, Let) and writes[let.out.tensor] == 1 and let.reads <= known and accept(let):
-            found.append(let)
-            known |= set() if let.out.tensor.rows else {let.out.tensor}
-    return found
-
-
 def _is_costly(let: Let) -> bool:
     """Whether it is a matrix product, or calls a function such as exp."""
     is_product = len(let.kept) > 0 and len(let.reduced) > 0
-    return is_product or any(isinstance(part, Apply) and part.op in LIBRARY for part in parts_of(let.expr))
+    return is_product or any(isinstance(part, Apply) and part.is_call for part in parts_of(let.expr))
 
 
 def _in_blocks(scan: Scan, early: Sequence[Let], ahead: Axis, temporaries: Temporaries) -> Scan:
@@ -68,18 +43,13 @@ def _in_blocks(scan: Scan, early: Sequence[Let], ahead: Axis, temporaries: Tempo
     row = Apply("add", Apply("sub", t, slot), ahead)
     blocks: dict[Tensor, Tensor] = {}
     fill: list[Statement] = []
-
-    def block_of(tensor: Tensor) -> Tensor:
-        name = temporaries.name(f"{tensor.name} ahead")
-        return Tensor(name, (*tensor.shape, ahead.size), integer=tensor.integer)
-
     data: dict[tuple[Tensor, int], Tensor] = {}
 
     def moved(plain: sp.Basic) -> sp.Basic:
         changes = {t: row}
         for entry in entries(plain):
             if entry.tensor.rows and (entry.tensor, entry.shift) not in data:
-                block = data[entry.tensor, entry.shift] = block_of(entry.tensor)
+                block = data[entry.tensor, entry.shift] = temporaries.like(entry.tensor, "ahead", ahead.size)
                 axes = [temporaries.axis("i", size) for size in entry.tensor.shape]
                 wanted = Apply("add", row, sp.Integer(entry.shift))
                 fill.append(Let(block[*axes, ahead], Apply("in_row", wanted, entry.tensor[t, *axes])))
@@ -90,13 +60,11 @@ def _in_blocks(scan: Scan, early: Sequence[Let], ahead: Axis, temporaries: Tempo
 
     for let in early:
         formula = moved(let.expr)
-        blocks[let.out.tensor] = block_of(let.out.tensor)
+        blocks[let.out.tensor] = temporaries.like(let.out.tensor, "ahead", ahead.size)
         fill.append(Let(blocks[let.out.tensor][*let.kept, ahead], formula, let.op))
     rest = [statement for statement in scan.body if statement not in early]
-    needed = mentioned(rest)
-    fetch = [
-        Let(let.out, blocks[let.out.tensor][*let.kept, slot]) for let in early if let.out.tensor in needed
-    ]
+    needed, results = mentioned(rest), [(let.out, let.kept) for let in early]
+    fetch = [Let(out, blocks[out.tensor][*kept, slot]) for out, kept in results if out.tensor in needed]
     edge, opening = (ahead.size - 1, Apply("sub", length, sp.S.One)) if scan.reverse else (0, len(scan.first))
     is_due = Apply("or", Apply("eq", slot, sp.Integer(edge)), Apply("eq", t, sp.sympify(opening)))
     return replace(scan, body=[When(is_due, fill), *fetch, *rest])

@@ -30,10 +30,9 @@ def _factors(let: Let, shared: Set[Tensor]) -> tuple[Entry, Entry] | None:
     """(matrix, operand), if the statement sums the product of a whole shared tensor and another whole one."""
     if not (let.op == "sum" and let.fills and isinstance(let.expr, Apply) and let.expr.op == "mul"):
         return None
-    if not all(isinstance(each, Entry) and each.is_whole for each in let.expr.operands):
-        return None
-    matrix, operand = sorted(let.expr.operands, key=lambda each: each.tensor not in shared)
-    return (matrix, operand) if matrix.tensor in shared and operand.tensor not in shared else None
+    whole = [each for each in let.expr.operands if isinstance(each, Entry) and each.is_whole]
+    by_sharing = {each.tensor in shared: each for each in whole}
+    return (by_sharing[True], by_sharing[False]) if len(by_sharing) == 2 else None
 
 
 def as_matrix_product(let: Let, shared: Set[Tensor]) -> MatrixProduct | None:

@@ -7,8 +7,8 @@ import sympy as sp
 
 from symbcpd.kernels.ir.primitives import Apply, first_that_holds, kind_of, substitute
 from symbcpd.kernels.ir.program import Let, Program, map_lets
-from symbcpd.kernels.ir.target import Target
 from symbcpd.kernels.ir.tensors import Axis, Entry, constant, count_of, entries
+from symbcpd.kernels.loops.form import Target
 from symbcpd.kernels.passes.hoisting import Temporaries
 
 _FEW = 4  # up to this many positions are compared one by one
@@ -19,9 +19,7 @@ def rewrite_reductions(program: Program, target: Target) -> Program:
 
     def change(let: Let) -> list[Let]:
         steps = [_skip_zeros(each, temporaries, target) for each in _find_by_value(let, temporaries)]
-        if not target.along_axes:
-            return steps
-        return [stage for step in steps for stage in _in_two_stages(step, temporaries, target.width)]
+        return [stage for step in steps for stage in _in_two_stages(step, temporaries, target)]
 
     return program.rewritten(prelude=map_lets(program.prelude, change), body=map_lets(program.body, change))
 
@@ -57,10 +55,8 @@ def choose_by_comparing(program: Program) -> Program:
                 continue
             number = index.operands[0]
             if isinstance(number, Entry) and not number.tensor.rows and number.tensor not in program.shared:
-                positions = map(sp.Integer, range(size))
-                return first_that_holds(
-                    [(Apply("eq", number, at), substitute(entry, {index: at})) for at in positions]
-                )
+                choices = ((at, substitute(entry, {index: at})) for at in map(sp.Integer, range(size)))
+                return first_that_holds([(Apply("eq", number, at), value) for at, value in choices])
         return entry
 
     def change(let: Let) -> list[Let]:
@@ -69,17 +65,17 @@ def choose_by_comparing(program: Program) -> Program:
     return program.rewritten(body=map_lets(program.body, change))
 
 
-def _in_two_stages(let: Let, temporaries: Temporaries, width: int) -> list[Let]:
+def _in_two_stages(let: Let, temporaries: Temporaries, target: Target) -> list[Let]:
     """A small marginal of a large table: first reduce all but the last axes, which fill whole vectors.
 
     1.3x for the filter of 10 binary chains.
     """
-    axes = {*let.kept, *let.reduced}
-    whole = [each for each in entries(let.expr) if len(each.index) == len(axes) and set(each.index) == axes]
-    if not whole or not 1 < count_of(let.kept) <= width or len(let.reduced) < 3:
+    axes, width = set(let.axes), target.width
+    if not target.along_axes or not 1 < count_of(let.kept) <= width or len(let.reduced) < 3:
         return [let]
+    whole = [each for each in entries(let.expr) if len(each.index) == len(axes) and set(each.index) == axes]
     inner: list[Axis] = []
-    while count_of(inner) < width and len(inner) < len(axes):
+    while whole and count_of(inner) < width and len(inner) < len(axes):
         inner.insert(0, whole[0].index[-len(inner) - 1])
     if set(let.reduced) <= set(inner) or set(inner) <= set(let.kept):
         return [let]
@@ -115,10 +111,8 @@ def _skip_zeros(let: Let, temporaries: Temporaries, target: Target) -> Let:
     term = temporaries.axis("term", len(sources))
     sources = sources.reshape(len(sources), *(axis.size for axis in kept))
     positions = np.unravel_index(sources, [axis.size for axis in summed])
-    lookups = {
-        axis: constant(temporaries.name("source"), values)[term, *kept]
-        for axis, values in zip(summed, positions, strict=True)
-    }
+    tables = (constant(temporaries.name("source"), values)[term, *kept] for values in positions)
+    lookups = dict(zip(summed, tables, strict=True))
     return Let(let.out, substitute(let.expr, lookups), let.op)
 
 

@@ -6,25 +6,15 @@ states). `lookahead` does the same for native code. Both take a plain program.
 
 from collections.abc import Set
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
 
 from symbcpd.kernels.ir.primitives import kind_of, substitute
-from symbcpd.kernels.ir.program import (
-    Let,
-    Program,
-    ScanSegment,
-    Statement,
-    lets,
-    map_lets,
-    mentioned,
-    read_before_written,
-    segment_bodies,
-)
+from symbcpd.kernels.ir.program import Let, Program, ScanSegment, Statement, map_lets, mentioned
 from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of, count_of, entries, t, tensors_of
-from symbcpd.kernels.passes.hoisting import Temporaries
-from symbcpd.kernels.passes.lookahead import independent_lets
+from symbcpd.kernels.passes.hoisting import Temporaries, independent_lets
 
 BLOCK_AXIS = "step in block"
 """The name of the axis over a block's steps. The last block of a sequence may be shorter than its size."""
@@ -55,10 +45,8 @@ def name_lookups(program: Program) -> Program:
         found = (each for each in entries(let.expr) if each.tensor in shared and each != let.expr)
         lookups = [each for each in found if not tensors_of(each) <= shared and tensors_of(each) <= given]
         names = {each: temporaries.entry("lookup", axes_of(each), kind_of(each)) for each in lookups}
-        return [
-            *(Let(name, each) for each, name in names.items()),
-            replace(let, expr=substitute(let.expr, names)),
-        ]
+        fetch = [Let(name, each) for each, name in names.items()]
+        return [*fetch, replace(let, expr=substitute(let.expr, names))]
 
     return program.rewritten(body=map_lets(program.body, change))
 
@@ -67,19 +55,16 @@ def split_into_blocks(program: Program, segment: ScanSegment) -> StepBlocks | No
     """None if nothing in the segment can run ahead."""
     if segment.stop is not None or not (early := _early(program, segment)):
         return None
-    largest = max(count_of((*let.kept, *let.reduced)) for let in early)
+    largest = max(count_of(let.axes) for let in early)
     axis = Axis(BLOCK_AXIS, min(_MAX_STEPS, -(-_MAX_ENTRIES // largest)))
     data = {(each.tensor, each.shift) for let in early for each in entries(let.expr) if each.tensor.rows}
     blocks = {let.out.tensor: _block_of(let.out.tensor, axis) for let in early}
     rest = [statement for statement in segment.body if statement not in early]
-    needed = mentioned(rest)
+    needed, over_block = mentioned(rest), partial(_over_block, axis=axis, shared=program.shared)
     return StepBlocks(
         size=axis.size,
         slices={_block_of(tensor, axis, shift): (tensor, shift) for tensor, shift in sorted(data, key=str)},
-        ahead=[
-            Let(blocks[let.out.tensor][axis, *let.kept], _over_block(let.expr, axis, program.shared), let.op)
-            for let in early
-        ],
+        ahead=[Let(blocks[let.out.tensor][axis, *let.kept], over_block(let.expr), let.op) for let in early],
         stored={tensor: block for tensor, block in blocks.items() if tensor.rows},
         fetched={tensor: block for tensor, block in blocks.items() if not tensor.rows and tensor in needed},
         rest=rest,
@@ -87,15 +72,12 @@ def split_into_blocks(program: Program, segment: ScanSegment) -> StepBlocks | No
 
 
 def _early(program: Program, segment: ScanSegment) -> list[Let]:
-    live = {*program.outputs, *(let.out.tensor for let in lets(program.body) if not let.fills)}
-    live = live.union(*map(read_before_written, segment_bodies(program.body)))
-
     def can_run_ahead(let: Let) -> bool:
         tensor = let.out.tensor
         return (
             let.out.index == let.kept
             and tuple(axis.size for axis in let.kept) == tensor.shape
-            and (tensor.rows or tensor not in live)
+            and (tensor.rows or tensor not in program.carried)
             and all(-segment.start <= each.shift <= 0 for each in entries(let.expr) if each.tensor.rows)
             and t not in _over_block(let.expr, Axis(BLOCK_AXIS, 1), program.shared).free_symbols
         )

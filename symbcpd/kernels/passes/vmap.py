@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import replace
 from itertools import compress
 
 import sympy as sp
 from sympy.functions.elementary.piecewise import ExprCondPair
 
-from symbcpd.kernels.ir.program import Axis, Entry, Let, Statement, Tensor, lets, mentioned, written
-from symbcpd.kernels.ir.tensors import Where, tensors_of
+from symbcpd.kernels.ir.program import Let, Statement, lets, map_lets, mentioned, written
+from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, Where, tensors_of
 
 
 def batch_index(axis: Axis) -> Entry:
@@ -40,15 +39,7 @@ class Vmap:
                 if new := set().union(*(self._spans.get(each, ()) for each in let.reads)) - span:
                     span |= new
                     grows = True
-        self.statements = self._block(body)
-
-    def _block(self, body: Sequence[Statement]) -> list[Statement]:
-        return [
-            Let(self(each.out), self(each.expr), each.op)
-            if isinstance(each, Let)
-            else replace(each, condition=self(each.condition), body=self._block(each.body))  # type: ignore[union-attr]
-            for each in body
-        ]
+        self.statements = map_lets(body, lambda let: [Let(self(let.out), self(let.expr), let.op)], self)
 
     def __call__(self, formula: sp.Basic) -> sp.Basic:
         if formula not in self._done:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from symbcpd.export.library import Column, ExportLibrary, Output, Routine, Stepper
-from symbcpd.export.text import describe_data, opening
 from symbcpd.kernels.backends.c import CFunction, Place
 from symbcpd.kernels.backends.c_syntax import Identifiers, call, comment, type_of
 from symbcpd.kernels.backends.numpy import indent
@@ -16,6 +15,7 @@ _CONVENTION = (
     "`work` is scratch of as many doubles as the function's macro says, and may be NULL if that is 0. "
     "Nothing is allocated and nothing is global, so threads may share a model. Link with -lm.",
 )
+_PREPARE = "Returns 0; or -1 if the parameters are invalid, and then model->fault says why:"
 _ZERO_LOST = "a probability that was 0 at export must stay 0, since it is skipped"
 _POINTWISE = "A function returns 0, or -1 for invalid data or parameters; its results are then NaN."
 _SEQUENCE = (
@@ -30,12 +30,10 @@ class Interface:
     def __init__(self, library: ExportLibrary, prefix: str) -> None:
         self.library, self.prefix = library, prefix
         programs = library.programs
-        self.statics = Identifiers()
+        self.statics, self.fields, self._members = Identifiers(), Identifiers(), Identifiers()
         types = [f"{prefix}_{each}" for each in ("parameters", "model", "state", "defaults")]
         statics = [self.statics(each.name, each.name) for each in programs]
         self.names = Identifiers([*types, *statics, "state", "next", "loglik", "steps", "i"])
-        self.fields = Identifiers()
-        self._members = Identifiers()
         self.places = {
             tensor: member_of("model", self._members(tensor, tensor.name), tensor)
             for tensor in library.coefficients.program.outputs
@@ -57,7 +55,7 @@ class Interface:
         fields = [_member(self.fields(each.label, each.label), each.tensor) for each in arguments]
         members = [_member(self._members(tensor, ""), tensor) for tensor in self.places]
         lines = [
-            *comment([*opening(library), "", *rules, "", *describe_data(library, self.name)]),
+            *comment([*library.opening(), "", *rules, "", *library.describe_data(self.name)]),
             f"#ifndef {prefix.upper()}_H_INCLUDED",
             f"#define {prefix.upper()}_H_INCLUDED",
             "",
@@ -73,22 +71,13 @@ class Interface:
             f"/* What {prefix}_prepare derives from the parameters. */",
             *_struct(f"{prefix}_model", members),
             "",
-            *comment(
-                [
-                    "Returns 0; or -1 if the parameters are invalid, and then model->fault says why:",
-                    *(f" {code}: {fault}" for code, fault in enumerate(self.faults, 1)),
-                ]
-            ),
+            *comment([_PREPARE, *(f" {code}: {fault}" for code, fault in enumerate(self.faults, 1))]),
             *self.prepare_signature(";"),
         ]
         for routine in library.routines:
             outputs = [f" {self.name(each)}{_extent(each, 'T')}: {each.meaning}" for each in routine.outputs]
-            lines += [
-                "",
-                *comment([routine.summary, *outputs]),
-                self._work_macro(routine.name, routine.attempts, "T"),
-            ]
-            lines += self.signature(routine, ";")
+            macro = self._work_macro(routine.name, routine.attempts, "T")
+            lines += ["", *comment([routine.summary, *outputs]), macro, *self.signature(routine, ";")]
         if library.stepper:
             lines += ["", *self._step_declarations(library.stepper)]
         return [*lines, "", *_only_in_cpp("}"), "", "#endif"]
@@ -109,19 +98,16 @@ class Interface:
     def signature(self, routine: Routine, tail: str = "") -> list[str]:
         inputs = [f"const {type_of(each.tensor)} *{self.name(each)}" for each in self.library.columns]
         outputs = [f"{type_of(each.tensor)} *{self.name(each)}" for each in routine.outputs]
-        head = f"{'int' if self.library.pointwise else 'double'} {self.prefix}_{routine.name}"
-        return call(
-            head, [f"const {self.prefix}_model *model", "int64_t T", *inputs, *outputs, "double *work"], tail
-        )
+        return self._declaration(routine.name, ["int64_t T", *inputs, *outputs], tail)
+
+    def _declaration(self, name: str, arguments: Sequence[str], tail: str) -> list[str]:
+        head = f"{'int' if self.library.pointwise else 'double'} {self.prefix}_{name}"
+        return call(head, [f"const {self.prefix}_model *model", *arguments, "double *work"], tail)
 
     def _step_declarations(self, stepper: Stepper) -> list[str]:
-        p = self.prefix
-        held = [
-            _member(self.names(each, each.name), each, [] if each.shape else [1]) for each in stepper.carried
-        ]
-        held += [
-            _member(self.name(each), each.tensor, [stepper.history + 1]) for each in self.library.columns
-        ]
+        p, window = self.prefix, stepper.history + 1
+        held = [_member(self.names(x, x.name), x, [] if x.shape else [1]) for x in stepper.carried]
+        held += [_member(self.name(each), each.tensor, [window]) for each in self.library.columns]
         outputs = [f" {self.name(each)}{_extent(each)}: {each.meaning}" for each in stepper.outputs]
         summary = (
             "Filter one step. Gives the log-likelihood of all steps so far, and this step's posteriors. "
@@ -132,24 +118,17 @@ class Interface:
             *_struct(f"{p}_state", ["int64_t steps;", "double loglik;", *held]),
             "",
             *comment([summary, *outputs]),
-            self._work_macro("step", [stepper.opening, stepper.resuming], stepper.history + 1),
+            self._work_macro("step", [stepper.opening, stepper.resuming], window),
             *self.step_signature(stepper, ";"),
         ]
 
     def step_signature(self, stepper: Stepper, tail: str = "") -> list[str]:
-        p = self.prefix
         inputs = [
-            f"const double *{self.name(each)}"
-            if each.tensor.shape
-            else f"{type_of(each.tensor)} {self.name(each)}"
+            f"{'const double *' if each.tensor.shape else type_of(each.tensor) + ' '}{self.name(each)}"
             for each in self.library.columns
         ]
         outputs = [f"double *{self.name(each)}" for each in stepper.outputs]
-        return call(
-            f"double {p}_step",
-            [f"const {p}_model *model", f"{p}_state *state", *inputs, *outputs, "double *work"],
-            tail,
-        )
+        return self._declaration("step", [f"{self.prefix}_state *state", *inputs, *outputs], tail)
 
 
 def member_of(struct: str, member: str, tensor: Tensor) -> Place:

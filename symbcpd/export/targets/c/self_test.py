@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from symbcpd.export.library import Routine, Stepper
+from symbcpd.export.library import MARK, TOLERANCE, Routine, Stepper
 from symbcpd.export.targets.c.header import Interface
-from symbcpd.export.text import MARK, TOLERANCE
 from symbcpd.kernels.backends.c_syntax import array, call, comment, literal, type_of
 from symbcpd.kernels.backends.numpy import indent
 
@@ -27,31 +26,22 @@ def self_test(interface: Interface) -> list[str]:
     rows = len(next(iter(example.data.values())))
     lines = [f"static {p}_parameters parameters;", f"static {p}_model model;"]
     for at, column in enumerate(library.columns):
-        kind = "integer" if column.tensor.integer else "real"
-        lines += array(
-            f"static const {type_of(column.tensor)} column{at}",
-            example.data[column.label].ravel().tolist(),
-            kind,
-        )
+        values, kind = example.data[column.label].ravel(), "integer" if column.tensor.integer else "real"
+        lines += array(f"static const {type_of(column.tensor)} column{at}", values.tolist(), kind)
     lines += ["", f"parameters = {p}_defaults;"]
-    for argument in library.coefficients.arguments:
-        if np.isnan(argument.default).any():
-            field = f"parameters.{interface.fields(argument.label, argument.label)}"
-            target = (
-                f"for (int i = 0; i < {argument.trial.size}; i++) {field}[i]"
-                if argument.trial.ndim
-                else field
-            )
-            lines.append(f"{target} = {literal(argument.trial.flat[0])};")
+    for label, _, default, trial in library.coefficients.arguments:
+        if np.isnan(default).any():
+            field = f"parameters.{interface.fields(label, label)}"
+            target = f"for (int i = 0; i < {trial.size}; i++) {field}[i]" if trial.ndim else field
+            lines.append(f"{target} = {literal(trial.flat[0])};")
     lines.append(f'check("prepare", {p}_prepare(&model, &parameters), 0);')
     for routine in library.routines:
         lines += ["{", *indent(_routine(interface, routine, rows)), "}"]
     if library.stepper:
         lines += ["{", *indent(_steps(interface, library.stepper, rows)), "}"]
     lines += ['puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
-    about = (
-        f"The expected values were computed with 50 digits. Run it with: cc {p}_test.c {p}.c -lm && ./a.out"
-    )
+    command = f"cc {p}_test.c {p}.c -lm && ./a.out"
+    about = f"The expected values were computed with 50 digits. Run it with: {command}"
     return [
         *comment([f"The self-test of {p}.c.", "", f"{MARK}.", "", about]),
         f'#include "{p}.h"',
@@ -73,15 +63,10 @@ def _routine(interface: Interface, routine: Routine, rows: int) -> Iterator[str]
     yield f"static double work[{interface.work(routine.name)}({rows}) + 1];"
     for at, output in enumerate(routine.outputs):
         yield f"static {type_of(output.tensor)} found{at}[{rows * output.tensor.size}];"
-    arrays = [
-        *(f"column{at}" for at in range(len(library.columns))),
-        *(f"found{at}" for at in range(len(routine.outputs))),
-    ]
-    yield from call(
-        f"const double result = {interface.prefix}_{routine.name}",
-        ["&model", str(rows), *arrays, "work"],
-        ";",
-    )
+    arrays = [f"column{at}" for at in range(len(library.columns))]
+    arrays += [f"found{at}" for at in range(len(routine.outputs))]
+    head = f"const double result = {interface.prefix}_{routine.name}"
+    yield from call(head, ["&model", str(rows), *arrays, "work"], ";")
     yield f'check("{routine.name}", result, {literal(library.example.logliks.get(routine.name, 0))});'
     yield from _comparisons(routine.name, routine, library.example.outputs[routine.name])
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from symbcpd.export.library import FAULT, Output, Routine, Stepper
 from symbcpd.export.targets.c.header import Interface, member_of
-from symbcpd.export.text import opening
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.kernels.backends.c import HELPERS, CFunction, Place
-from symbcpd.kernels.backends.c_syntax import Identifiers, array, call, comment, initialiser
+from symbcpd.kernels.backends.c_syntax import Identifiers, array, braced, call, comment, for_each, literal
 from symbcpd.kernels.backends.numpy import indent
 from symbcpd.kernels.ir.program import Program, Tensor
 
+Arrays = dict[Tensor, str]
 _CHECKS = {
     "are_states": """static int are_states(const int64_t *x, int64_t count, int64_t least, int64_t size)
 {
@@ -43,7 +43,7 @@ class Source(Interface):
         checks = {"are_states" if column.states else "are_numbers" for column in library.columns}
         parts[:0] = [[text] for name, text in (HELPERS | _CHECKS).items() if name in helpers | checks]
         return [
-            *comment(opening(library)),
+            *comment(library.opening()),
             f'#include "{self.prefix}.h"',
             "",
             "#include <math.h>",
@@ -59,41 +59,28 @@ class Source(Interface):
         return self.places[FAULT].name
 
     def _defaults(self) -> list[str]:
-        values = [
-            line
-            for each in self.library.coefficients.arguments
-            for line in initialiser(f".{self.fields(each.label, each.label)} = ", each.default, ",")
-        ]
+        values = []
+        for label, _, default, _ in self.library.coefficients.arguments:
+            head, numbers = f".{self.fields(label, label)} = ", default.ravel().tolist()
+            values += braced(head, numbers, "real", ",") if default.ndim else [f"{head}{literal(*numbers)},"]
         return [f"const {self.prefix}_parameters {self.prefix}_defaults = {{", *indent(values or ["0"]), "};"]
 
     def _prepare(self) -> tuple[list[str], set[str]]:
         arguments, constants, program, _ = self.library.coefficients
         names = Identifiers()
-        places = self.places | {
-            each.tensor: member_of("parameters", self.fields(each.label, each.label), each.tensor)
-            for each in arguments
-        }
-        places |= {tensor: Place(names(tensor, tensor.name)) for tensor in constants}
-        function = CFunction(program, places, [places[each].name for each in constants])
-        lines = [
-            line
-            for tensor, values in constants.items()
-            for line in array(f"static const double {places[tensor].name}", values.ravel().tolist())
-        ]
+        places = self.places | {tensor: Place(names(tensor, tensor.name)) for tensor in constants}
+        for label, tensor, *_ in arguments:
+            places[tensor] = member_of("parameters", self.fields(label, label), tensor)
+        function, lines = CFunction(program, places, [places[each].name for each in constants]), []
+        for tensor, values in constants.items():
+            lines += array(f"static const double {places[tensor].name}", values.ravel().tolist())
         lines += function.lines
         for tensor, zeros in self.library.zeros.items():
             test = f"if (zeros[i] && {places[tensor].name}[i] != 0.0) {self._fault} = {len(self.faults)};"
-            check = [
-                *array("static const char zeros", zeros.ravel().tolist(), "integer"),
-                f"for (int64_t i = 0; i < {zeros.size}; i++)",
-                *indent([test]),
-            ]
-            lines += ["{", *indent(check), "}"]
-        return _definition(
-            self.prepare_signature(),
-            ["model", "parameters"],
-            [*lines, f"return {self._fault} == 0.0 ? 0 : -1;"],
-        ), function.helpers
+            table = array("static const char zeros", zeros.ravel().tolist(), "integer")
+            lines += ["{", *indent([*table, for_each(zeros.size), *indent([test])]), "}"]
+        lines.append(f"return {self._fault} == 0.0 ? 0 : -1;")
+        return _definition(self.prepare_signature(), ["model", "parameters"], lines), function.helpers
 
     def _static(self, program: Program) -> list[str]:
         function = self.functions[program.name]
@@ -102,14 +89,12 @@ class Source(Interface):
         head = f"{'WIDE ' * function.is_wide}static void {self.statics(program.name, '')}"
         return _definition(call(head, arguments), names, function.lines)
 
-    def _invocation(
-        self, program: Program, inputs: dict[Tensor, str], outputs: dict[Tensor, str]
-    ) -> list[str]:
+    def _invocation(self, program: Program, inputs: Arrays, outputs: Arrays) -> list[str]:
         outputs = outputs | {LOGLIK: "&loglik"}
         arrays = [*(inputs[each] for each in program.inputs), *(outputs[each] for each in program.outputs)]
         return call(self.statics(program.name, ""), ["model", "T", *arrays, "work"], ";")
 
-    def _checks(self, arrays: dict[Tensor, str]) -> Iterator[str]:
+    def _checks(self, arrays: Arrays) -> Iterator[str]:
         """Statements that jump to `refuse` on invalid parameters or data."""
         yield f"if ({self._fault} != 0.0) goto refuse;"
         for column in self.library.columns:
@@ -117,10 +102,8 @@ class Source(Interface):
             if column.states:
                 test = f"are_states({values}, T, {-column.incomplete}, {len(column.states)})"
             else:
-                count = "T" if size == 1 else f"{size} * T"
-                test = (
-                    f"are_numbers({values}, {count}, {int(column.incomplete)}, {int(column.kind == 'count')})"
-                )
+                count, is_count = "T" if size == 1 else f"{size} * T", column.kind == "count"
+                test = f"are_numbers({values}, {count}, {column.incomplete:d}, {is_count:d})"
             yield f"if (!{test}) goto refuse;"
 
     def _refusal(self, outputs: Sequence[Output], rows: str, result: str) -> Iterator[str]:
@@ -128,8 +111,7 @@ class Source(Interface):
         yield "refuse:"
         for each in outputs:
             count = f"{each.tensor.size} * {rows}" if rows else each.tensor.size // 2
-            blank = -1 if each.tensor.integer else "NAN"
-            yield f"for (int64_t i = 0; i < {count}; i++) {self.name(each)}[i] = {blank};"
+            yield for_each(count, f"{self.name(each)}[i] = {-1 if each.tensor.integer else 'NAN'};")
         yield f"return {result};"
 
     def _routine(self, routine: Routine) -> list[str]:
@@ -166,19 +148,17 @@ class Source(Interface):
         for column in columns:
             name, size = self.name(column), column.tensor.size
             if stepper.history:
-                lines.append(
-                    f"for (int64_t i = 0; state->steps >= {window} && i < {stepper.history * size}; i++)"
-                )
+                kept = stepper.history * size
+                lines.append(f"for (int64_t i = 0; state->steps >= {window} && i < {kept}; i++)")
                 lines.append(f"    next.{name}[i] = state->{name}[i + {size}];")
             if column.tensor.shape:
-                lines.append(
-                    f"for (int64_t i = 0; i < {size}; i++) next.{name}[(T - 1) * {size} + i] = {name}[i];"
-                )
+                lines.append(for_each(size, f"next.{name}[(T - 1) * {size} + i] = {name}[i];"))
             else:
                 lines.append(f"next.{name}[T - 1] = {name};")
         lines += self._checks(inputs)
         inputs |= {each: f"state->{self.names(each, each.name)}" for each in stepper.carried}
         outputs = results | {each: f"next.{self.names(each, each.name)}" for each in stepper.carried}
+        copies = {each: f"{self.name(each)}[i] = {results[each.tensor]}[i];" for each in stepper.outputs}
         lines += [
             f"if (state->steps < {window}) {{",
             *indent(self._invocation(stepper.opening, inputs, outputs)),
@@ -186,11 +166,7 @@ class Source(Interface):
             *indent([*self._invocation(stepper.resuming, inputs, outputs), "loglik += state->loglik;"]),
             "}",
             "if (!isfinite(loglik)) goto refuse;",
-            *(
-                f"for (int64_t i = 0; i < {each.tensor.size // 2}; i++) "
-                f"{self.name(each)}[i] = {results[each.tensor]}[i];"
-                for each in stepper.outputs
-            ),
+            *(for_each(each.tensor.size // 2, copy) for each, copy in copies.items()),
             "next.steps++;",
             "next.loglik = loglik;",
             "*state = next;",
