@@ -29,7 +29,7 @@ class Mode(NamedTuple):
 
     exact: bool = False
     tabulates: bool = False
-    """Whether it also outputs each step's covariances and gains, as tables for `batches`."""
+    """Whether it also outputs each step's covariances and gains, as tables for a batch."""
     capacity: int = 0
     """If not 0, it reads covariances and gains from tables of this many steps, and computes only means."""
     trusts: bool = False
