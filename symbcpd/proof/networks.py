@@ -143,14 +143,13 @@ class _CpdProver:
     """Makes the findings on one CPD. A *row* is one joint state of its finite parents."""
 
     def __init__(self, network: Network, cpd: Cpd, seconds: float) -> None:
-        self.network, self.cpd, self.seconds = network, cpd, seconds
+        self.network, self.cpd, self.seconds, self.claims = network, cpd, seconds, 0
         self.ranges = {
             symbol: _between(symbol, *support_of(network, parent.name), parent.kind == "count")
             for parent in cpd.numeric
             for symbol in parent.symbols
         }
         self.fixed = {p.symbol for p in network.parameters.values() if p.fixed}
-        self.claims = 0
         self.decide = cache(decide)  # rows often make the same claim
         self.rows: list[States] = [{}]  # the finite parents' states in which the present claim is made
 
@@ -186,17 +185,22 @@ class _CpdProver:
 
     def _distribution(self, whole: Distribution) -> Iterator[Finding]:
         yield from self._formulas(whole)
-        for expr in dict.fromkeys(whole.expressions()):
-            if self._reads_parent(expr) and not expr.has(BOUND) and not expr.is_polynomial():
+        for expr in filter(self._reads_parent, dict.fromkeys(whole.expressions())):
+            if not expr.has(BOUND) and not expr.is_polynomial():
                 exists = relation(expr, "<", sp.oo)
                 yield from self._each_row(f"an argument of {whole.family} is defined", exists)
         for condition in dict.fromkeys(whole.conditions):
             if self._reads_parent(condition.relation):
                 yield from self._each_row(condition.message, _as_claim(condition.relation))
         for row in whole.rows:
-            yield from self._row(row)
-        for matrix in whole.covariances:
-            yield from self._covariance(sp.Matrix(matrix))
+            total = sp.Add(*row, evaluate=False)
+            is_identity = self.claims < _FEW_CLAIMS and sp.Add(*row) == 1 and not total.has(sp.Indexed)
+            if self._reads_parent(total) or is_identity:
+                yield from self._each_row("the probabilities sum to 1", relation(total, "==", sp.S.One))
+            else:
+                yield Finding("a row of parameters is checked whenever they are given values", PROVED)
+        for matrix in filter(self._reads_parent, map(sp.Matrix, whole.covariances)):
+            yield from self._covariance(matrix)
 
     def _formulas(self, part: Distribution) -> Iterator[Finding]:
         """The findings on a distribution's density formula."""
@@ -210,20 +214,9 @@ class _CpdProver:
             for formula, _, lo, hi in self._rows_of(sp.Tuple(*part.args)):
                 yield from self._density(formula, lo, hi)
 
-    def _row(self, row: Sequence[sp.Expr]) -> Iterator[Finding]:
-        """The finding that a row of probabilities sums to 1."""
-        total = sp.Add(*row, evaluate=False)
-        is_identity = self.claims < _FEW_CLAIMS and sp.Add(*row) == 1 and not total.has(sp.Indexed)
-        if self._reads_parent(total) or is_identity:
-            yield from self._each_row("the probabilities sum to 1", relation(total, "==", sp.S.One))
-        else:
-            yield Finding("a row of parameters is checked whenever they are given values", PROVED)
-
     def _covariance(self, matrix: sp.Matrix) -> Iterator[Finding]:
         """The findings that a covariance is symmetric, and that its principal minors are not negative."""
         subject = "the covariance is symmetric and positive semidefinite"
-        if not self._reads_parent(matrix):
-            return
         if matrix.rows > _MAX_MINORS:
             reason = f"it depends on a parent and has over {_MAX_MINORS} rows"
             yield Finding(f"{subject}: not tried, as {reason}", UNDECIDED)

@@ -99,15 +99,16 @@ class _Ancestry:
 
     def _choices(self, cpd: Cpd, known: list[Any]) -> Iterator[tuple[Any, ...]]:
         """Joint values of a CPD's parents to try, keeping those that are `known`."""
-
-        def options(parent: Variable) -> list[Any]:
-            if parent.states:
-                return list(map(sp.Integer, range(len(parent.states))))
-            points = probes(self.network, [parent])
-            return [tuple(at.values()) if parent.size else at[parent.symbol] for at in points]
-
-        pairs = zip(cpd.parents, known, strict=True)
-        return itertools.product(*(options(parent) if value is None else [value] for parent, value in pairs))
+        options = []
+        for parent, value in zip(cpd.parents, known, strict=True):
+            if value is not None:
+                options.append([value])
+            elif parent.states:
+                options.append(list(map(sp.Integer, range(len(parent.states)))))
+            else:
+                points = probes(self.network, [parent])
+                options.append([tuple(at.values()) if parent.size else at[parent.symbol] for at in points])
+        return itertools.product(*options)
 
     def _allows(self, cpd: Cpd, values: Sequence[Any], own: Any) -> bool:
         """Whether the node's `own` value is possible given these values of its parents."""

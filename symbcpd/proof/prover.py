@@ -106,7 +106,9 @@ def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DE
         within(checked_seconds(seconds), attempt.run)
     except OutOfTime:
         if attempt.proof.verdict == UNDECIDED and not attempt.is_finished:
-            attempt.give_up(f"The time limit of {seconds:g} s ran out {attempt.whereabouts()}.")
+            goals = [goal for _, goal in attempt.searcher.trail if isinstance(goal, RANGED)]
+            place = f", at {write(shown(goals[-1])):.200}" if goals else ""
+            attempt.give_up(f"The time limit of {seconds:g} s ran out while {attempt.stage}{place}.")
     return attempt.proof
 
 
@@ -163,11 +165,6 @@ class ProofAttempt:
         self.is_finished = False  # with the verdict, though perhaps not with a correction
         self.tried: set[tuple[Any, ...]] = set()
         self.searcher, self.stage = Searcher(), "looking for a point that meets the assumptions"
-
-    def whereabouts(self) -> str:
-        """What it was doing, for the message when time runs out."""
-        goals = [goal for _, goal in self.searcher.trail if isinstance(goal, RANGED)]
-        return f"while {self.stage}" + (f", at {write(shown(goals[-1])):.200}" if goals else "")
 
     def run(self) -> None:
         try:
@@ -238,8 +235,7 @@ class ProofAttempt:
             if wanted.is_Relational:
                 regions.append([relation(wanted.lhs, "==", wanted.rhs)])
         for facts, region in itertools.product(reversed(searcher.stuck[-3:]), regions):
-            found = points(names, [*facts.assumed, *region], 20)
-            for point in itertools.islice(found, _POINTS_PER_DOUBT):
+            for point in itertools.islice(points(names, [*facts.assumed, *region], 20), _POINTS_PER_DOUBT):
                 if self.proof.verdict != UNDECIDED:
                     return
                 yield point

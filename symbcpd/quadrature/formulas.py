@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import sympy as sp
-from flint import arb, fmpq
+from flint import arb
 
 from symbcpd.quadrature import trees
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TreeFunction, finite
@@ -27,11 +27,11 @@ _FEW_TERMS = 200
 _CUT_BITS = 4096
 
 
+@dataclass(eq=False)
 class FormulaIntegrand:
     """A tree as an `Integrand` for `panels`."""
 
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+    tree: Tree
 
     @property
     @per_precision
@@ -104,10 +104,15 @@ def enclose_sum(
         ends = list(accumulate((_nearest_whole(part.high) for part in parts), max, initial=lo))
         singles.update(int(end) for end in ends if end is not sp.oo)
         for part, (low, high) in zip(parts, pairwise(ends), strict=True):
-            segments += _terms(part.tree, low + 1, high - 1)
+            terms, first = FormulaIntegrand(part.tree), low + 1
+            if high is sp.oo:
+                tail = partial(_tail, _in_chart(part.tree, LOG_OF_COUNT))
+                segments.append(Segment(terms, as_fmpq(first), None, tail, whole=True))
+            elif first < high:
+                segments.append(Segment(terms, as_fmpq(first), as_fmpq(high), whole=True))
     with precision(2 * bits_for(digits) + 64):
-        terms = (enclose(f, {k: arb(single)}) for single in singles)
-        total = sum(terms, _enclosed(segments, digits, seconds))
+        alone = (enclose(f, {k: arb(single)}) for single in singles)
+        total = sum(alone, _enclosed(segments, digits, seconds))
     if not total.is_finite():
         raise UnboundedError("a term of the sum is not a real number. Check its divisions and logarithms.")
     return total
@@ -135,15 +140,6 @@ def _nearest_whole(place: sp.Expr) -> sp.Expr:
         if not ball.rad() < 0.25:
             raise UnboundedError("a sum's terms have a kink too far out to be placed. Shift the index.")
         return sp.floor(to_rational(ball) + sp.S.Half)
-
-
-def _terms(tree: Tree, first: sp.Expr, last: sp.Expr) -> Iterator[Segment]:
-    """The segment for the terms from `first` to `last`, if there are any."""
-    if last is sp.oo:
-        tail = partial(_tail, _in_chart(tree, LOG_OF_COUNT))
-        yield Segment(FormulaIntegrand(tree), as_fmpq(first), None, tail, whole=True)
-    elif first <= last:
-        yield Segment(FormulaIntegrand(tree), as_fmpq(first), fmpq(int(last) + 1), whole=True)
 
 
 def _in_chart(tree: Tree, chart: ChangeOfVariable) -> Tree:

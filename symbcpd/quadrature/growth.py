@@ -73,8 +73,7 @@ def _exponential(exponent: Coefficient) -> Coefficient:
 
 
 def _exactly(number: arb) -> sp.Rational:
-    _, exponent = finite(number).man_exp()
-    if abs(exponent) > _MAX_EXPONENT:
+    if abs(finite(number).man_exp()[1]) > _MAX_EXPONENT:
         raise Undefined
     return to_rational(number)
 
@@ -117,8 +116,7 @@ class Horizon:
         """`decay`, by bounding log(monomial) by slope * lead + rest, with slope < 0 and lead/t increasing."""
         multiples = {part: _ball(multiple).upper() for part, multiple in monomial.exponent}
         slope, power = multiples.pop(lead), _ball(monomial.power).upper()
-        lag = self.most(_T.over(lead)) if slope < 0 else None
-        if lag is None:
+        if not slope < 0 or (lag := self.most(_T.over(lead))) is None:
             return None
         rest = power * self.start.log() if power < 0 else arb(0)
         slope += power * self.log_ratio * lag if power > 0 else 0
@@ -137,8 +135,7 @@ class Horizon:
 
     def most(self, monomial: Monomial) -> arb | None:
         """An upper bound on a monomial here, or None."""
-        found = self.decay(monomial)
-        return found[0] if found else None
+        return found[0] if (found := self.decay(monomial)) else None
 
     def least(self, monomial: Monomial) -> arb:
         """A lower bound on a monomial here, perhaps 0."""
@@ -213,13 +210,9 @@ class TailGrowth:
     def _factored(self) -> tuple[Coefficient, Monomial, "TailGrowth", arb]:
         """(c, m, s, b) where the function is c m (1 + s), and the positive ball b holds both 1 and 1 + s."""
         lead, ball = self._lead()
-        if not (ball > 0 or ball < 0):
+        if is_positive(ball) is None or not (between := (ball / _ball(self.terms[lead])).union(arb(1))) > 0:
             raise Undefined
-        value = self.terms[lead]
-        others = self._like(term for term in self.terms.items() if term[0] != lead)
-        between = (ball / _ball(value)).union(arb(1))
-        if not between > 0:
-            raise Undefined
+        value, others = self.terms[lead], self._like(term for term in self.terms.items() if term[0] != lead)
         return value, lead, others.scaled(1 / value, lead.inverse()), between
 
     def reciprocal(self) -> "TailGrowth":

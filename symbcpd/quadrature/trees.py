@@ -218,16 +218,14 @@ class Arithmetic(NamedTuple):
 
 def bind(tree: Tree, arithmetic: Arithmetic) -> Callable[[Any], Any]:
     """`tree` as a function of one number of `arithmetic`."""
-    parts = [_scaled(_bind_atom(atom, arithmetic), multiple, arithmetic) for atom, multiple in tree.terms]
+    bound = ((_bind_atom(atom, arithmetic), multiple) for atom, multiple in tree.terms)
+    parts = [f if multiple == 1 else _scaled(f, arithmetic.constant(multiple)) for f, multiple in bound]
     if tree.quadratic != (0, 0, 0) or not parts:
         parts.append(_bind_quadratic(tree, arithmetic))
     return reduce(lambda f, g: lambda x: f(x) + g(x), parts)
 
 
-def _scaled(f: Callable[[Any], Any], multiple: sp.Expr, arithmetic: Arithmetic) -> Callable[[Any], Any]:
-    if multiple == 1:
-        return f
-    number = arithmetic.constant(multiple)
+def _scaled(f: Callable[[Any], Any], number: Any) -> Callable[[Any], Any]:
     return lambda x: f(x) * number
 
 

@@ -188,6 +188,13 @@ def _hyperbolic(function: sp.FunctionClass, formula: Callable[..., Any], **facts
     return _elementary(function, definition=definition, series=series, is_steep=True, **facts)
 
 
+def _of_gammas(function: sp.FunctionClass, arity: int, formula: Callable[..., Any]) -> FunctionEntry:
+    """The entry of `formula(gamma, 1/gamma, *arguments)`. Arb's 1/gamma is finite at the poles of gamma."""
+    ball = partial(formula, arb.gamma, arb.rgamma)
+    definition = partial(formula, sp.gamma, lambda x: 1 / sp.gamma(x))
+    return FunctionEntry(function, ball, arity, definition=definition, is_steep=True)
+
+
 def _of_reciprocal(function: sp.FunctionClass, outer: sp.FunctionClass) -> FunctionEntry:
     """The entry of outer(1/x), such as acot."""
     ball, definition = getattr(arb, outer.__name__), lambda x: outer(1 / x)
@@ -301,23 +308,9 @@ _ENTRIES = (
         series=methodcaller("lgamma"),
         analytic=_right_of_zero,
     ),
-    FunctionEntry(
-        sp.factorial, lambda n: (n + 1).gamma(), definition=lambda n: sp.gamma(n + 1), is_steep=True
-    ),
-    FunctionEntry(
-        sp.binomial,
-        lambda n, k: (n + 1).gamma() * (k + 1).rgamma() * (n - k + 1).rgamma(),
-        arity=2,
-        definition=lambda n, k: sp.gamma(n + 1) / (sp.gamma(k + 1) * sp.gamma(n - k + 1)),
-        is_steep=True,
-    ),
-    FunctionEntry(
-        sp.beta,
-        lambda a, b: a.gamma() * b.gamma() * (a + b).rgamma(),
-        arity=2,
-        definition=lambda a, b: sp.gamma(a) * sp.gamma(b) / sp.gamma(a + b),
-        is_steep=True,
-    ),
+    _of_gammas(sp.factorial, 1, lambda gamma, _, n: gamma(n + 1)),
+    _of_gammas(sp.binomial, 2, lambda gamma, rgamma, n, k: gamma(n + 1) * rgamma(k + 1) * rgamma(n - k + 1)),
+    _of_gammas(sp.beta, 2, lambda gamma, rgamma, a, b: gamma(a) * gamma(b) * rgamma(a + b)),
     FunctionEntry(
         sp.polygamma,
         _polygamma_ball,

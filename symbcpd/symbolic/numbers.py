@@ -91,17 +91,13 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
         if not part.args or isinstance(part, sp.IndexedBase):
             return part
         if part not in done:
-            done[part] = rebuild(part)
+            done[part] = branches(part) if isinstance(part, sp.Piecewise) else rebuild(part)
         return done[part]
 
     def rebuild(part: sp.Basic) -> sp.Basic:
-        if isinstance(part, sp.Piecewise):
-            return branches(part)
         if isinstance(part, sp.Integral | sp.Sum) and any(bound in values for bound in part.variables):
-            free = {key: value for key, value in values.items() if key not in part.variables}
-            return substitute(part, free)
-        args = tuple(map(visit, part.args))
-        if args == part.args:
+            return substitute(part, {key: at for key, at in values.items() if key not in part.variables})
+        if (args := tuple(map(visit, part.args))) == part.args:
             return part
         rebuilt = build(part.func, *args)
         return values.get(rebuilt, rebuilt) if isinstance(part, sp.Indexed) else rebuilt
@@ -306,11 +302,7 @@ def _is_hard_to_factor(number: sp.Rational, root: int) -> bool:
 def _exponential(exponent: sp.Expr) -> sp.Expr:
     """exp(exponent), with each c*log(b) in it checked as the power b^c that SymPy makes of it."""
     _check_argument(exponent)
-    powers, others = [], []
-    for term in sp.Add.make_args(exponent):
-        multiple, rest = term.as_coeff_Mul()
-        if isinstance(rest, sp.log):  # SymPy makes a power of these
-            powers.append(_power(rest.args[0], multiple))
-        else:
-            others.append(term)
+    terms = sp.Add.make_args(exponent)
+    logs, others = sp.sift(terms, lambda term: isinstance(term.as_coeff_Mul()[1], sp.log), binary=True)
+    powers = (_power(log.args[0], multiple) for multiple, log in (term.as_coeff_Mul() for term in logs))
     return build(sp.Mul, *powers, sp.exp(sp.Add(*others)))

@@ -297,13 +297,11 @@ class Facts(Canonicaliser):
             if not self._effort:
                 return
             self._effort -= 1
-            at_point = self.add(*(self._with_value(term, variable, point) for term in terms))
+            powers = (self.raised(point, term.factors.get(variable, 0)) for term in terms)
+            at_point = self.add(*map(self.multiply, (term.without(variable) for term in terms), powers))
             rest = self.signs(self.subtract(atom.form, at_point), depth)
             if not is_mixed(rest):
                 yield _plus(rest, self.signs(at_point, depth))
-
-    def _with_value(self, term: Form, variable: FormAtom, value: Form) -> Form:
-        return self.multiply(term.without(variable), self.raised(value, term.factors.get(variable, 0)))
 
     def _learn_size(self, call: FormAtom) -> None:
         """Record the bounds of a bounded function, such as |erf| < 1."""
@@ -328,7 +326,7 @@ class Facts(Canonicaliser):
         for other, signs in list(self._known.items()):
             if other != atom and not is_mixed(signs) and (root := self._root_in(other, variable)) is not None:
                 yield root
-        parts = self.coefficients(atom.form, variable)
+        parts = self._coefficients(atom.form, variable)
         if max(parts) == 2 and 1 in parts and self.signs(parts[2], 1) <= ALLOWED["!="]:
             yield self.divide(parts[1], parts[2]).times(fmpq(-1, 2))
 
@@ -338,12 +336,12 @@ class Facts(Canonicaliser):
             return ZERO
         if atom.head is not sp.Add or max(term.factors.get(variable, 0) for term in atom.args) != 1:
             return None
-        parts = self.coefficients(atom.form, variable)
+        parts = self._coefficients(atom.form, variable)
         if not self.signs(parts[1], 1) <= ALLOWED["!="]:
             return None
         return self.divide(parts.get(0, ZERO), parts[1]).times(-1)
 
-    def coefficients(self, form: Form, variable: FormAtom) -> dict[int, Form]:
+    def _coefficients(self, form: Form, variable: FormAtom) -> dict[int, Form]:
         """`form` multiplied out and gathered by the exponent of `variable`."""
         groups: dict[int, list[Form]] = {}
         for term in self.terms(form):

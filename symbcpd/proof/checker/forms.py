@@ -33,7 +33,8 @@ class FormAtom(str):
     args: tuple["Form", ...]
 
     def __new__(cls, head: Any, *args: "Form") -> "FormAtom":
-        self = super().__new__(cls, f"{head.__name__}({','.join(args)})" if args else _name(head))
+        leaf = repr(head.name) if isinstance(head, sp.Symbol) else type(head).__name__
+        self = super().__new__(cls, f"{head.__name__}({','.join(args)})" if args else leaf)
         self.head, self.args = head, args
         return self
 
@@ -46,10 +47,6 @@ class FormAtom(str):
     @cached_property
     def form(self) -> "Form":
         return Form(1, {self: 1})
-
-
-def _name(leaf: sp.Basic) -> str:
-    return repr(leaf.name) if isinstance(leaf, sp.Symbol) else type(leaf).__name__
 
 
 class Form(str):

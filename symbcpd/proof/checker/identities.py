@@ -1,7 +1,6 @@
 """Powers and functions in normal form: the identities that the checker knows."""
 
 import math
-from collections.abc import Callable
 
 import gmpy2
 import sympy as sp
@@ -16,6 +15,9 @@ _MAX_SHIFT = 2000
 _FAR = 60  # gamma(x + 1000) keeps its argument, and sheds no 1000 factors
 _FACTORED_BITS = 128
 _SMALL_PRIMES = tuple(sp.primerange(1000))
+# The method of a `Canonicaliser` for each of SymPy's classes.
+_OPERATIONS = {sp.Add: "add", sp.Mul: "multiply", sp.Pow: "power", sp.exp: "exp", sp.log: "log"}
+_OPERATIONS |= {sp.gamma: "gamma", sp.polygamma: "_polygamma", sp.atan: "_atan"}
 
 
 def _factors(whole: fmpz) -> list[tuple[fmpz, int]]:
@@ -60,19 +62,9 @@ class Canonicaliser(forms.FormArithmetic):
             return self._tabulated(expr.func, *args)
         if expr.func is Enclosed:
             return FormAtom(Enclosed, *args).form
-        operations: dict[type, Callable[..., Form]] = {
-            sp.Add: self.add,
-            sp.Mul: self.multiply,
-            sp.Pow: self.power,
-            sp.exp: self.exp,
-            sp.log: self.log,
-            sp.gamma: self.gamma,
-            sp.polygamma: self._polygamma,
-            sp.atan: self._atan,
-        }
-        if expr.func not in operations:
+        if expr.func not in _OPERATIONS:
             raise Unproved(f"it holds {expr.func.__name__}, which has no real value that the checker knows")
-        return operations[expr.func](*args)
+        return getattr(self, _OPERATIONS[expr.func])(*args)
 
     def is_integer(self, form: Form) -> bool:
         """Whether `form` is a polynomial in the integer symbols with integer coefficients."""

@@ -98,13 +98,12 @@ class Approach:
         return all(not self._varies(t.without(self.u)) and t.factors.get(self.u, 0) <= 0 for t in terms)
 
     def _exact_lead(self, expr: sp.Expr) -> LeadingTerm:
-        lead = self._lead(self.facts.form(expr))
-        self._require_nonzero(lead.coefficient)
-        return lead
+        return self._nonzero(self._lead(self.facts.form(expr)))
 
-    def _require_nonzero(self, form: Form) -> None:
-        if not self.facts.shows(form, "!="):
-            self._sign(form)
+    def _nonzero(self, lead: LeadingTerm) -> LeadingTerm:
+        if not self.facts.shows(lead.coefficient, "!="):
+            self._sign(lead.coefficient)  # which raises, and names what it lacks
+        return lead
 
     def _split_off_size(self, value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         """The constant C of the leading term, and log(value/C)."""
@@ -186,7 +185,7 @@ class Approach:
 
     def _raised(self, a: LeadingTerm, n: int) -> LeadingTerm:
         if n < 0:
-            self._require_nonzero(a.coefficient)
+            self._nonzero(a)
         return LeadingTerm(self.facts.raised(a.coefficient, n), a.g.times(n), a.p.times(n), a.q * n)
 
     def _sum(self, a: LeadingTerm, b: LeadingTerm) -> LeadingTerm:

@@ -241,16 +241,13 @@ def assuming(facts: Facts, conditions: Iterable[Basic]) -> Facts:
     more = facts.copy()
     more.assumed += tuple(part for condition in conditions for part in _consequences(condition))
     more.integers |= {c.args[0] for c in more.assumed if isinstance(c, IsInteger) and c.args[0].is_Symbol}
-    comparisons = sorted((part for part in more.assumed if part.is_Relational), key=_size)
+    comparisons = [part for part in more.assumed if part.is_Relational]
+    comparisons.sort(key=lambda part: len(list(sp.preorder_traversal(part))))
     for comparison in comparisons * (2 if len(comparisons) > 1 else 1):  # one may make sense of another
         left, right = (attempt(side, more) for side in comparison.args)
         if left is not None and right is not None:
             more.learn(more.subtract(more.form(left), more.form(right)), ALLOWED[comparison.rel_op])
     return more
-
-
-def _size(expr: Basic) -> int:
-    return 1 + sum(map(_size, expr.args))
 
 
 def _consequences(condition: Basic) -> Iterator[Basic]:
