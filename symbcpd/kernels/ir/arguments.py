@@ -52,7 +52,7 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 def read_parameters(tensors: Sequence[Tensor], values: Values, convert: Convert) -> list[np.ndarray]:
     """Each tensor's value, converted and checked for its shape."""
-    return [_shaped(each, values, convert, each.shape) for each in tensors]
+    return _shaped(tensors, values, convert, rows=0)
 
 
 def read_inputs(
@@ -64,7 +64,7 @@ def read_inputs(
         lengths = next(given, np.empty(0)).shape[:1] or [1]
     lengths = to_machine(_LENGTHS, lengths)
     rows = _total(lengths)
-    return _in_sequences(tensors, values, convert, rows, len(lengths)), lengths, rows
+    return _shaped(tensors, values, convert, rows, len(lengths)), lengths, rows
 
 
 def read_overlapping(
@@ -75,11 +75,18 @@ def read_overlapping(
     if starts.shape != lengths.shape or starts.min() < 0 or max(starts.max(), _total(lengths)) >= _MOST_ROWS:
         raise ValueError("each sequence needs a first row, from 0 up")
     rows = int((starts + lengths).max())
-    return _in_sequences(tensors, values, to_machine, rows, len(lengths)), starts, lengths, rows
+    return _shaped(tensors, values, to_machine, rows, len(lengths)), starts, lengths, rows
 
 
-def _in_sequences(tensors: Sequence[Tensor], values: Values, convert: Convert, rows: int, count: int) -> list:
-    return [_shaped(each, values, convert, (rows if each.rows else count, *each.shape)) for each in tensors]
+def _shaped(tensors: Sequence[Tensor], values: Values, convert: Convert, rows: int, *count: int) -> list:
+    """The arrays, checked. One without rows has a first axis of `count` sequences, if that is given."""
+    arrays = []
+    for tensor in tensors:
+        array = _lookup(tensor, values, convert)
+        if array.shape != (shape := ((rows,) if tensor.rows else count) + tensor.shape):
+            raise DataError(f"{tensor.name!r} has shape {array.shape}. Give it shape {shape}.")
+        arrays.append(array)
+    return arrays
 
 
 def _total(lengths: np.ndarray) -> int:
@@ -99,9 +106,3 @@ def _lookup(tensor: Tensor, values: Values, convert: Convert) -> np.ndarray:
     if tensor.name not in values:
         raise DataError(f"{tensor.name!r} has no value. Give one.")
     return convert(tensor, values[tensor.name])
-
-
-def _shaped(tensor: Tensor, values: Values, convert: Convert, shape: tuple[int, ...]) -> np.ndarray:
-    if (array := _lookup(tensor, values, convert)).shape != shape:
-        raise DataError(f"{tensor.name!r} has shape {array.shape}. Give it shape {shape}.")
-    return array
