@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
 from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.cases import data_conditions
 from symbcpd.inference.core.coefficients import forms_of
 from symbcpd.inference.core.peaks import peaks_of
-from symbcpd.inference.grid.narrow_features import PanelFormulas, centres_of, formulas_of, risky_parts
+from symbcpd.inference.grid.narrow_features import centres_of, formulas_of, hidden_features, risky_parts
 from symbcpd.inference.grid.tables import GridAxis, GridTable, NoGrid, applied, axes_of
 from symbcpd.inference.sampling.drawing import table_of
 from symbcpd.kernels.callables import vectorise
@@ -27,6 +28,7 @@ Element = tuple[str, int]
 """A node's name, and a position in it; 0 for a scalar."""
 Read = Callable[[Element, int], GridTable]
 """An element's values so many steps back; a finite node's are positions."""
+ValueOf = Callable[[sp.Symbol], GridTable]
 
 
 class Peak(NamedTuple):
@@ -37,12 +39,19 @@ class Peak(NamedTuple):
     scale: GridTable
 
 
+class ConditionalMoments(NamedTuple):
+    """An element's mean and variance given its parents. If nothing reads it, it needs no axis."""
+
+    mean: GridTable
+    variance: GridTable
+
+
 class _TableFunction:
     def __init__(self, formula: sp.Expr) -> None:
-        self.symbols = sorted(formula.free_symbols, key=sp.default_sort_key)
+        self.formula, self.symbols = formula, sorted(formula.free_symbols, key=sp.default_sort_key)
         self._function = vectorise(self.symbols, formula)
 
-    def __call__(self, value_of: Callable[[sp.Symbol], GridTable]) -> GridTable:
+    def __call__(self, value_of: ValueOf) -> GridTable:
         return applied(self._function, *map(value_of, self.symbols))
 
 
@@ -58,54 +67,42 @@ class _Moment:
         return applied(lambda *arrays: self._function(*arrays)[..., 0], *tables)
 
 
-class _Width:
+def _width(logs: _TableFunction, own: sp.Symbol, centre: _TableFunction, value_of: ValueOf) -> GridTable:
     """A guess at a peak's width: the sd of a Gaussian that is as high as the Density is at `centre`."""
-
-    def __init__(self, density: Distribution, own: sp.Symbol, centre: _TableFunction) -> None:
-        self._logs, self._own, self._centre = _TableFunction(density.log_density(own)), own, centre
-
-    def __call__(self, value_of: Callable[[sp.Symbol], GridTable]) -> GridTable:
-        logs = self._logs(lambda each: self._centre(value_of) if each == self._own else value_of(each))
-        return applied(lambda top: 0.4 * np.exp(-top), logs)
+    top = logs(lambda each: centre(value_of) if each == own else value_of(each))
+    return applied(lambda height: 0.4 * np.exp(-height), top)
 
 
 class _SlottedDistribution:
-    """A scalar distribution with symbols ("slots") for its numbers, shared by all their values.
-
-    Indexing it by name compiles and caches its "log_density", "check", "peaks" or "moments".
-    """
+    """A scalar distribution with symbols ("slots") for its numbers, compiled once for all their values."""
 
     def __init__(self, distribution: Distribution, own: sp.Symbol, parents: frozenset[sp.Symbol]) -> None:
-        self.distribution, self._parents = distribution, parents
-        self.symbols, self.own = distribution.free_symbols, own
-        self.formulas = tuple(formulas_of(distribution, own))
-        self._made: dict[str, Any] = {}
+        self.distribution, self.own, self._parents = distribution, own, parents
+        self.symbols, self.formulas = distribution.free_symbols, tuple(formulas_of(distribution, own))
 
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._made:
-            self._made[name] = self._derive(name)
-        return self._made[name]
+    @cached_property
+    def log_density(self) -> _TableFunction:
+        return _TableFunction(self.distribution.log_density(self.own))
 
-    def _derive(self, name: str) -> Any:
-        distribution = self.distribution
-        if name == "peaks":
-            return [
-                tuple(map(_TableFunction, (share, *at, *sd))) for share, at, sd in peaks_of(distribution)
-            ] + [
-                (_TableFunction(share), centre, _Width(part, self.own, centre))
-                for share, part in components_of(distribution)
-                if part.family == "Density"
-                for centre in map(_TableFunction, centres_of(part, self.own))
-            ]
-        if name == "formula":
-            return distribution.log_density(self.own)
-        if name == "log_density":
-            return _TableFunction(self["formula"])
-        if name == "check":
-            relations = [each.relation for each in data_conditions(distribution, {*self._parents}, self.own)]
-            relations += [sp.Ne(spread, 0) for spread in distribution.spreads]
-            return _TableFunction(sp.Piecewise((0, sp.And(*relations)), (sp.nan, True)))
-        moments = [(share, part.mean, part.variance) for share, part in components_of(distribution)]
+    @cached_property
+    def check(self) -> _TableFunction:
+        relations = [each.relation for each in data_conditions(self.distribution, {*self._parents}, self.own)]
+        relations += [sp.Ne(spread, 0) for spread in self.distribution.spreads]
+        return _TableFunction(sp.Piecewise((0, sp.And(*relations)), (sp.nan, True)))
+
+    @cached_property
+    def peaks(self) -> list[tuple[Any, ...]]:
+        whole, own = self.distribution, self.own
+        return [tuple(map(_TableFunction, (share, *at, *sd))) for share, at, sd in peaks_of(whole)] + [
+            (_TableFunction(share), at, partial(_width, _TableFunction(part.log_density(own)), own, at))
+            for share, part in components_of(whole)
+            if part.family == "Density"
+            for at in map(_TableFunction, centres_of(part, own))
+        ]
+
+    @cached_property
+    def moments(self) -> list[tuple[Any, ...]]:
+        moments = [(share, part.mean, part.variance) for share, part in components_of(self.distribution)]
         if any(mean is None for _, mean, _ in moments):
             raise NoGrid("the moments of a Density are wanted")
         return [tuple(_Moment(formula, self._parents) for formula in each) for each in moments]
@@ -116,14 +113,10 @@ def _forms(
     whole: Distribution, own: tuple[sp.Symbol, ...], parents: frozenset[sp.Symbol]
 ) -> list[_SlottedDistribution]:
     """The distribution of each element of `whole`, given the elements before it."""
-    if whole.size is None:
-        return [_SlottedDistribution(whole, own[0], parents)]
-    if not isinstance(whole, GaussianVector):
+    if whole.size is not None and not isinstance(whole, GaussianVector):
         raise NoGrid("a node is a mixture of vectors")
-    return [
-        _SlottedDistribution(part, symbol, parents)
-        for part, symbol in zip(whole.factors(own), own, strict=True)
-    ]
+    parts = whole.factors(own) if isinstance(whole, GaussianVector) else [whole]
+    return [_SlottedDistribution(part, symbol, parents) for part, symbol in zip(parts, own, strict=False)]
 
 
 class ElementCpd:
@@ -167,7 +160,7 @@ class ElementCpd:
 
     def _evaluate(self, name: str, read: Read) -> GridTable:
         """Its "log_density"; or "check", which is NaN where it has no density."""
-        found = [form[name](partial(self._value, read, slots)) for form, slots in self._forms]
+        found = [getattr(form, name)(partial(self._value, read, slots)) for form, slots in self._forms]
         for at, other in enumerate(found[1:], 1):
             found[0] = applied(np.where, self._applies(read, at), other, found[0])
         return found[0]
@@ -181,7 +174,7 @@ class ElementCpd:
 
     def _components(self, name: str, read: Read) -> Iterator[tuple[GridTable, GridTable, GridTable]]:
         for at, (form, slots) in enumerate(self._forms):
-            for functions in form[name]:
+            for functions in getattr(form, name):
                 weight, centre, spread = (each(partial(self._value, read, slots)) for each in functions)
                 if len(self._forms) > 1:
                     weight = applied(np.multiply, weight, self._applies(read, at))
@@ -206,8 +199,8 @@ class ElementCpd:
                     continue
                 parts = risky_parts(form.formulas, frozenset(x for x in values if axis in values[x].axes))
                 parts = tuple(each for each in parts if each.free_symbols <= symbols)
-                log_density = form["formula"] if has_value else sp.S.Zero
-                if parts and (found := PanelFormulas(values, axis).hiding(parts, log_density)) is not None:
+                log_density = form.log_density.formula if has_value else sp.S.Zero
+                if parts and (found := hidden_features(parts, log_density, values, axis)) is not None:
                     yield axis, found
 
     def has_interval_rules(self, hidden: Collection[Element]) -> bool:
@@ -221,20 +214,15 @@ class ElementCpd:
             return False
         return True
 
-    def moments(self, read: Read) -> tuple[GridTable, GridTable]:
-        """The mean and the variance."""
-
+    def moments(self, read: Read) -> ConditionalMoments:
         def total(terms: Iterable[tuple[GridTable, GridTable]]) -> GridTable:
             parts = (applied(lambda share, x: np.where(share > 0, share * x, 0), *each) for each in terms)
             return reduce(partial(applied, np.add), parts)
 
         parts = list(self._components("moments", read))
         mean = total((share, own) for share, own, _ in parts)
-        if len(parts) == 1:
-            return mean, parts[0][2]
-        return mean, total(
-            (share, applied(lambda m, v, c: v + (m - c) ** 2, *own, mean)) for share, *own in parts
-        )
+        about_mean = ((share, applied(lambda m, v, c: v + (m - c) ** 2, *own, mean)) for share, *own in parts)
+        return ConditionalMoments(mean, parts[0][2] if len(parts) == 1 else total(about_mean))
 
 
 def _looked_up(array: np.ndarray, *positions: GridTable) -> GridTable:

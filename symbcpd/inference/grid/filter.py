@@ -16,18 +16,11 @@ from scipy.ndimage import maximum_filter1d
 
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.runtime import Arrays
+from symbcpd.inference.grid import segments
 from symbcpd.inference.grid.estimates import DISCREPANCY, ERROR_SHARE, UNKNOWN, estimates_of, pooled
 from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances
-from symbcpd.inference.grid.segments import (
-    Columns,
-    FilterSegment,
-    GridMessage,
-    Impossible,
-    constant_steps,
-    one_step,
-    shared_steps,
-)
+from symbcpd.inference.grid.segments import Columns, FilterSegment, GridMessage, Impossible
 from symbcpd.inference.grid.step import Meshes
 from symbcpd.inference.grid.tables import ERROR, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
 from symbcpd.inference.particles.running import joined
@@ -160,20 +153,19 @@ class GridFilter:
         """The next segment: a run of steps on one mesh if possible, and else one step."""
         model, belief, row = self.model, self.belief, self.belief.row
         columns = {key: column[row - self._offset :] for key, column in self._columns.items() if row >= 0}
+        start = segments.Start(model, belief, columns, self._tolerances(level), self._contract)
         if model.is_homogeneous and row >= max(model.steady, self._next_run, 1) and not level:
             count = self._shareable(columns)
             if count >= (_SHORTEST_RUN if model.gridded else 1):
-                steps = shared_steps if model.gridded else constant_steps
-                if found := steps(model, belief, columns, count, self._tolerances(0), self._contract):
+                run = segments.shared_steps if model.gridded else segments.constant_steps
+                if found := run(start, GridAxis("steps", count)):
                     self._run, self._backoff = min(4 * self._run, _LONGEST_RUN), 1
                     return found
                 self._run = max(count // 4, _SHORTEST_RUN)
                 if count < 4 * _SHORTEST_RUN:
                     self._backoff *= 4
                     self._next_run = row + self._backoff
-        return one_step(
-            model, belief, columns, self._pinned.get(row, {}), self._tolerances(level), self._contract
-        )
+        return segments.one_step(start, self._pinned.get(row, {}))
 
     def _shareable(self, columns: Columns) -> int:
         """How many steps from here have the same axes and need no raised level."""
@@ -245,9 +237,8 @@ class GridFilter:
         """Raise the level of the steps from before `onset` to after `row`, and go back to redo them."""
         # A value that is only passed on has the mesh of the step that drew it.
         first_steps = [] if self.model.can_stream else [axis.key[1] for axis in self.belief.message.axes[1:]]
-        first = max(
-            min([onset - 6 * 2**level, *first_steps]), self.model.first, self._offset - (not self._offset)
-        )
+        earliest = max(self.model.first, self._offset - (not self._offset))
+        first = max(min([onset - 6 * 2**level, *first_steps]), earliest)
         for at in range(first, row + 4 * 2**level):
             self._levels[at] = max(self._levels.get(at, 0), level + 1)
         self._pinned = {at: meshes for at, meshes in self._pinned.items() if at < first}
@@ -260,13 +251,8 @@ class GridFilter:
             outputs = dict(joined([each.outputs for each in self.records if each.row >= 0]))
             outputs[DISCREPANCY] = pooled(outputs[DISCREPANCY])
             return {name: each[first - self.rows :] for name, each in outputs.items()}
-        steps = [
-            (each.segment, at)
-            for each in self.records
-            if each.segment
-            for at in range(each.segment.steps.size)
-        ]
-        steps = steps[first - self.rows :]
+        kept = [each.segment for each in self.records if each.segment]
+        steps = [(segment, at) for segment in kept for at in range(segment.steps.size)][first - self.rows :]
         early = 0 if lag is None else max(len(steps) - lag - 1, 0)
         laters = [list(_backward(steps[at : at + (lag or 0) + 1]))[-1] for at in range(early)]
         laters += reversed(list(_backward(steps[early:])))
@@ -275,9 +261,8 @@ class GridFilter:
             segment, at = steps[done]
             axes, count = (RULES, *segment.joint.axes[2:]), segment.steps.size - at
             logs = np.stack([each.spread(axes) for each in laters[done : done + count]], axis=1)
-            parts.append(
-                estimates_of(self.model, segment, segment.joint.array[:, at:] + logs, slice(at, None))
-            )
+            logs = segment.joint.array[:, at:] + logs
+            parts.append(estimates_of(self.model, segment, logs, slice(at, None)))
             done += count
         outputs, filtered = dict(joined(parts)), self.smoothed(0, first)
         span = done if lag is None else min(lag + 1, done)

@@ -12,7 +12,7 @@ from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.grid.estimates import results_of
 from symbcpd.inference.grid.filter import GridFilter, RunningTotals
-from symbcpd.inference.grid.model import MAX_NUMBERS, GridModel
+from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.random_effects import batched_logliks
 from symbcpd.inference.grid.tables import Contractor, NoGrid
 from symbcpd.inference.particles.method import ApproximateMethod
@@ -39,10 +39,7 @@ class GridMethod(ApproximateMethod):
         self._work_limit, self._memo = work_limit, Memo()
 
     def _model(self, wanted: tuple[str, ...]) -> GridModel:
-        model = GridModel(Roles(self.network, self.observed, self.incomplete, wanted))
-        if model.numbers > MAX_NUMBERS:
-            raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
-        return model
+        return GridModel(Roles(self.network, self.observed, self.incomplete, wanted))
 
     @np.errstate(all="ignore")
     def _answer(
@@ -54,10 +51,8 @@ class GridMethod(ApproximateMethod):
         rows: Any = slice(None),
     ) -> Answer:
         """Run over all sequences, and keep `rows` of the posteriors. A `lag` of None smooths fully."""
-        model = self._memo(self._model, wanted)
-        contract = Contractor(
-            self._work_limit * _WORK / 3, self._work_limit * (_WORK_A_STEP + _WORK / data.rows)
-        )
+        model, limit = self._memo(self._model, wanted), self._work_limit
+        contract = Contractor(limit * _WORK / 3, limit * (_WORK_A_STEP + _WORK / data.rows))
         columns, parts, loglik, stderr = model.by_element(data.columns), [], 0.0, 0.0
         batched = {} if wanted else batched_logliks(model, columns, data.lengths, contract)
         done: dict[Any, tuple[RunningTotals, Arrays]] = {}  # short sequences of counts or states often repeat
@@ -111,9 +106,7 @@ class GridMethod(ApproximateMethod):
             "on the grid": names(model.gridded.__contains__),
             "computed": names(lambda each: each.is_deterministic),
             "summed out": names(lambda each: each.variable.states),
-            "panels": "follow the mass; steps share them where they can"
-            if model.is_homogeneous
-            else "follow the mass",
+            "panels": "follow the mass" + "; steps share them where they can" * model.is_homogeneous,
         }
         return listing(facts, Settings("numpy"))
 
@@ -138,13 +131,10 @@ class GridStream:
     def update(self, data: Observations) -> Answer:
         """The posteriors of these steps and of up to `lag` before them. An error changes nothing."""
         grid_filter, first = self._filter.copy(), max(self._filter.rows - self._lag, 0)
-        columns = {
-            element: column.copy() for element, column in grid_filter.model.by_element(data.columns).items()
-        }
+        model = grid_filter.model
+        columns = {element: column.copy() for element, column in model.by_element(data.columns).items()}
         _take(grid_filter, columns, data.rows, lambda row: f"row {row + 1} of the stream", is_whole=False)
         outputs = grid_filter.smoothed(self._lag, first)
         grid_filter.forget(self._lag)
         self._filter = grid_filter
-        return self._method.answer(
-            grid_filter.model, outputs, grid_filter.totals.loglik, grid_filter.totals.stderr
-        )
+        return self._method.answer(model, outputs, grid_filter.totals.loglik, grid_filter.totals.stderr)

@@ -18,6 +18,11 @@ _MAX_STATES = 256
 _MAX_ELEMENTS = 64
 
 
+def check_numbers(count: int) -> None:
+    if count > MAX_NUMBERS:
+        raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
+
+
 class GridModel:
     """The nodes that the data or the wanted nodes depend on. From step `steady` on, all steps are alike.
 
@@ -38,8 +43,13 @@ class GridModel:
         for conditional in (each for step in self._steps for _, each in step if each):
             for element, lag in conditional.reads:
                 self.memory[element] = max(lag, self.memory.get(element, 0))
-        self.hidden = [each for _, each in self.step(self.steady) if each and self._is_hidden(each.element)]
+        unobserved = {element for element in self.memory if element[0] not in roles.observed}
+        self.hidden = [each for element, each in self.step(self.steady) if each and element in unobserved]
         self.gridded = [each for each in self.hidden if not (each.variable.states or each.is_deterministic)]
+        constants = sum(each.is_deterministic and (each.element, 1) in each.reads for each in self.hidden)
+        self.numbers = constants + sum(max(self.memory[each.element], 1) for each in self.gridded)
+        """The number of meshes in a steady step's joint distribution, where no value is missing."""
+        check_numbers(self.numbers)
 
     def _check_size(self) -> None:
         numbers, states = 0, 1
@@ -68,9 +78,6 @@ class GridModel:
         """Each element of a step with its CPD, parents first. An input has None for a CPD."""
         return self._steps[min(row, self.steady) - PRIOR_STEP]
 
-    def _is_hidden(self, element: Element) -> bool:
-        return element in self.memory and element[0] not in self.roles.observed
-
     @cached_property
     def supports(self) -> Mapping[str, tuple[float, float]]:
         names = {name for name, _ in self.memory if not self.network.nodes[name].states}
@@ -88,20 +95,9 @@ class GridModel:
     @cached_property
     def can_stream(self) -> bool:
         """Whether no hidden value is passed on for ever, and missing values cannot hide too many."""
-        nodes = self.network.nodes
-        lags = [
-            lag for (name, _), lag in self.memory.items() if not (nodes[name].states or nodes[name].input)
-        ]
-        is_small = sum(max(lag, 1) for lag in lags) <= MAX_NUMBERS
-        return is_small and not any(each.is_deterministic for each in self.hidden)
-
-    @cached_property
-    def numbers(self) -> int:
-        """The number of meshes in a steady step's joint distribution, where no value is missing."""
-        constants = [
-            each for each in self.hidden if each.is_deterministic and (each.element, 1) in each.reads
-        ]
-        return len(constants) + sum(max(self.memory[each.element], 1) for each in self.gridded)
+        numeric = {name for name, node in self.network.nodes.items() if not (node.states or node.input)}
+        numbers = sum(max(lag, 1) for (name, _), lag in self.memory.items() if name in numeric)
+        return numbers <= MAX_NUMBERS and not any(each.is_deterministic for each in self.hidden)
 
     @cached_property
     def is_coupled(self) -> bool:

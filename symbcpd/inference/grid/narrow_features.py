@@ -23,9 +23,8 @@ _MAX_RATIO = 4  # of the enclosed range to that at the nodes
 _MAX_LOOSE_RATIO = 1e4  # where a value occurs twice, so that the bounds are not tight
 _MONOTONE = (sp.Add, sp.Mul, *MONOTONE)
 _ROUNDING = 1e-9
-_FLOOR = sp.Rational(
-    1, 10**4
-)  # added to a class's probability, so that changes under 1e-13 count as rounding
+# Added to a class's probability, so that changes under 1e-13 count as rounding.
+_FLOOR = sp.Rational(1, 10**4)
 _INSET = 1e-9  # of a panel, so that a jump at its very edge does not count
 
 
@@ -75,55 +74,46 @@ def _occurrences(formula: sp.Expr, symbol: sp.Symbol) -> int:
     return int(formula.count(symbol))
 
 
-class PanelFormulas:
-    """Interval bounds of formulas on each panel of one `axis`, at every node of the other axes."""
+def hidden_features(
+    parts: tuple[sp.Expr, ...], log_density: sp.Expr, values: Mapping[sp.Symbol, GridTable], axis: GridAxis
+) -> GridTable | None:
+    """Where one of `parts` may hide a feature, an upper bound on `log_density`; elsewhere -inf.
 
-    def __init__(self, values: Mapping[sp.Symbol, GridTable], axis: GridAxis) -> None:
-        mesh = axis.mesh
-        assert mesh is not None
-        self._axes = (*(each for each in axes_of(values.values()) if each is not axis), axis)
-        insets = mesh.widths[:, None] * [_INSET, 0]
-        self._moving = [symbol for symbol, value in values.items() if axis in value.axes]
-        at_nodes, boxes = {}, {}
-        for at, (symbol, value) in enumerate(values.items()):
-            array = np.atleast_1d(value.along(self._axes))
-            array = array.reshape(*array.shape[:-1], -1, ORDER if axis in value.axes else 1)
-            at_nodes[symbol] = boxes[symbol] = Enclosure.of(array)
-            if value.axes == (axis,) and np.array_equal(value.array, mesh.nodes):
-                boxes[symbol] = Enclosure.between(mesh.lo[:, None] + insets, mesh.hi[:, None] - insets, -1)
-            elif axis in value.axes:
-                ends = array.min(axis=-1, keepdims=True), array.max(axis=-1, keepdims=True)
-                boxes[symbol] = Enclosure.between(*ends, at)
-        self._at_nodes, self._on_boxes = EnclosureEvaluator(at_nodes), EnclosureEvaluator(boxes)
-
-    def hiding(self, parts: tuple[sp.Expr, ...], log_density: sp.Expr) -> GridTable | None:
-        """Where one of `parts` may hide a feature, an upper bound on `log_density`; elsewhere -inf."""
-        hides = np.False_
-        for part in parts:
-            with suppress(LimitError):  # the model then states no error: see `has_interval_rules`
-                bounds, seen = self._on_boxes(part), self._at_nodes(part).mid
-                inner, whole = (np.atleast_1d(bounds.hi - bounds.lo)[..., at] for at in (0, -1))
-                seen = np.atleast_1d(seen)
-                is_tight = sum(_occurrences(part, each) for each in self._moving) == 1
-                ratio = _MAX_RATIO if is_tight else _MAX_LOOSE_RATIO
-                allowed = ratio * np.ptp(seen, axis=-1) + _ROUNDING * np.abs(seen[..., 0]) + 1e-300
-                # A pole is not narrow: it shows at the nodes round it.
-                hides = hides | ((inner > allowed) & (whole < np.inf))
-        if not hides.any():
-            return None
-        top: Any = np.inf
-        with suppress(LimitError):
-            top = np.atleast_1d(self._on_boxes(log_density).hi)[..., 0]
-        logs = np.repeat(np.where(hides, np.minimum(top, 700), -np.inf), ORDER, axis=-1)
-        return GridTable(self._axes, np.broadcast_to(logs, [axis.size for axis in self._axes]))
+    The bounds hold on each panel of `axis`, at every node of the other axes.
+    """
+    mesh: Any = axis.mesh
+    axes = (*(each for each in axes_of(values.values()) if each is not axis), axis)
+    insets, nodes, boxes = mesh.widths[:, None] * [_INSET, 0], {}, {}
+    for at, (symbol, value) in enumerate(values.items()):
+        array = value.in_panels(axes)
+        nodes[symbol] = boxes[symbol] = Enclosure.of(array)
+        if value.axes == (axis,) and np.array_equal(value.array, mesh.nodes):
+            boxes[symbol] = Enclosure.between(mesh.lo[:, None] + insets, mesh.hi[:, None] - insets, -1)
+        elif axis in value.axes:
+            boxes[symbol] = Enclosure.between(array.min(-1, keepdims=True), array.max(-1, keepdims=True), at)
+    at_nodes, on_boxes, hides = EnclosureEvaluator(nodes), EnclosureEvaluator(boxes), np.False_
+    for part in parts:
+        with suppress(LimitError):  # the model then states no error: see `has_interval_rules`
+            bounds, seen = on_boxes(part), np.atleast_1d(at_nodes(part).mid)
+            inner, whole = (np.atleast_1d(bounds.hi - bounds.lo)[..., at] for at in (0, -1))
+            is_tight = sum(_occurrences(part, each) for each in values if axis in values[each].axes) == 1
+            ratio = _MAX_RATIO if is_tight else _MAX_LOOSE_RATIO
+            allowed = ratio * np.ptp(seen, axis=-1) + _ROUNDING * np.abs(seen[..., 0]) + 1e-300
+            # A pole is not narrow: it shows at the nodes round it.
+            hides = hides | ((inner > allowed) & (whole < np.inf))
+    if not hides.any():
+        return None
+    top: Any = np.inf
+    with suppress(LimitError):
+        top = np.atleast_1d(on_boxes(log_density).hi)[..., 0]
+    logs = np.repeat(np.where(hides, np.minimum(top, 700), -np.inf), ORDER, axis=-1)
+    return GridTable(axes, np.broadcast_to(logs, [each.size for each in axes]))
 
 
 def centres_of(density: Distribution, own: sp.Symbol) -> list[sp.Expr]:
     """Where a Density may peak: its linear parts' roots, its quadratic ones' vertices, and its middle."""
     formula = density.density(own, inside=True)
-    sums = formula.atoms(sp.Add) | {
-        each.lhs - each.rhs for each in formula.atoms(sp.core.relational.Relational)
-    }
+    sums = formula.atoms(sp.Add) | {each.lhs - each.rhs for each in formula.atoms(sp.Rel)}
     polynomials = (each.as_poly(own) for each in sp.ordered(sums) if each.is_polynomial(own))
     terms = [each.all_coeffs() for each in polynomials if each is not None and each.degree() in (1, 2)]
     centres = [-second / first / (1 + len(rest)) for first, second, *rest in terms]

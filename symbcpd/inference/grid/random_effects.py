@@ -5,26 +5,18 @@ tables, and share one adaptive mesh.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from symbcpd.inference.core.missing import is_missing
+from symbcpd.inference.grid import tables
 from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshTolerances, gain_outside
-from symbcpd.inference.grid.segments import Columns, error_shares
+from symbcpd.inference.grid.segments import Columns
 from symbcpd.inference.grid.step import Factors, Meshes, Trial, Values, adapt_meshes
-from symbcpd.inference.grid.tables import (
-    KRONROD,
-    RULES,
-    Contractor,
-    GridAxis,
-    GridTable,
-    applied,
-    log_sum,
-    product,
-    scalar,
-)
+from symbcpd.inference.grid.tables import KRONROD, RULES, Contractor, GridAxis, GridTable, applied, scalar
 
 _MIN_SEQUENCES = 4
 _MAX_LENGTH = 100
@@ -49,13 +41,11 @@ def batched_logliks(
         # A sequence is padded with copies of its last step.
         steps = np.minimum(np.arange(lengths[batch].max())[:, None], lengths[batch] - 1)
         padded = {element: column[starts[batch] + steps] for element, column in columns.items()}
-        try:
+        with suppress(_Unbatchable):
             logliks, errors = _integrated(model, padded, lengths[batch], contract)
-        except _Unbatchable:
-            continue
-        kept = errors < _MAX_ERROR
-        found |= dict(zip(batch[kept].tolist(), zip(logliks[kept], errors[kept], strict=True), strict=True))
-        contract.allow(int(lengths[batch[kept]].sum()))
+            kept = np.flatnonzero(errors < _MAX_ERROR)
+            found |= {int(batch[at]): (logliks[at], errors[at]) for at in kept}
+            contract.allow(int(lengths[batch[kept]].sum()))
     return found
 
 
@@ -80,7 +70,7 @@ def _integrated(
     if assessed.unmet:
         raise _Unbatchable
     factors, _, joint, (kronrod, gauss, _) = assessed.trial
-    doubtful = log_sum(joint.array + error_shares(assessed, joint.axes), 1)
+    doubtful = tables.log_sum(joint.array + assessed.error_shares(), 1)
     # The mesh leaves out prior mass of about exp(-depth) times the likelihood. The data may favour that mass.
     outside = sum(
         gain_outside(each, (sequences,)) + each.logs.spread(joint.axes).max(axis=1)
@@ -103,23 +93,20 @@ def _trial(
             whole = step
         elif step.passes_on(past):
             is_real = applied(np.greater, lengths, scalar(row))
-            whole.observations += [
-                each._replace(
-                    logs=applied(np.where, is_real, each.logs, scalar(0.0)),
-                    value=applied(np.where, is_real, each.value, scalar(np.nan)),
-                )
-                for each in step.observations
-            ]
+            for each in step.observations:
+                own = applied(np.where, is_real, each.logs, scalar(0.0))
+                value = applied(np.where, is_real, each.value, scalar(np.nan))
+                whole.observations.append(each._replace(logs=own, value=value))
         else:
             raise _Unbatchable
         past = step.carried()
     if whole.invalid or len(whole.new_axes) != 1:
         raise _Unbatchable
     axes = (sequences, *whole.new_axes)
-    prior = product(whole.transitions).spread((RULES, *axes))
+    prior = tables.product(whole.transitions).spread((RULES, *axes))
     logs = prior + whole.likelihood().spread(axes)
     contract.spend(len(whole.observations) * logs[KRONROD].size)
-    totals = log_sum(logs, 2)
+    totals = tables.log_sum(logs, 2)
     if not np.isfinite(totals).all():
         raise _Unbatchable
     prediction, joint = (GridTable(axes, each[KRONROD] - totals[KRONROD, :, None]) for each in (prior, logs))

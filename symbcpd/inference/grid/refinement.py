@@ -7,7 +7,7 @@ import numpy as np
 
 from symbcpd.inference.grid.conditionals import Peak
 from symbcpd.inference.grid.mesh import AT_EDGES, LEGENDRE, MARGIN, NULL_RULES, ORDER, Mesh
-from symbcpd.inference.grid.tables import GridAxis, GridTable, applied, finite_max, log_sum, size_of
+from symbcpd.inference.grid.tables import GridAxis, GridTable, applied, finite_max, log_sum, shaped, size_of
 
 _RELATIVE_ERROR, _ABSOLUTE_ERROR = np.log([1e-5, 1e-6])
 _MAX_CURVATURE = 6  # the quadratic Legendre coefficient of a Gaussian's log over 8.5 sds
@@ -26,6 +26,11 @@ class MeshTolerances(NamedTuple):
     panels: int
     modes: float = 500.0
     """A mode is kept while the log of its share of the mass is above -(depth + modes)."""
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether sums may underflow at this depth."""
+        return self.depth > 100
 
 
 class Observation(NamedTuple):
@@ -94,9 +99,7 @@ class MeshAssessment:
         self._mass = np.log(nodes.sum(axis=2)) + top
         self._ends = np.log(nodes[..., [0, -1]]) + top[..., None] - np.log(MARGIN)
         densities = np.log(nodes) - self._mesh.log_weights[0].reshape(-1, ORDER)
-        self._reference, self._lightest = _of_mode(
-            densities + top[..., None], self._mesh, self._mass, tolerances
-        )
+        self._reference, self._lightest = self._of_modes(densities + top[..., None])
         self._priority = self._error = np.full_like(top, -np.inf)
         self._parts = (self._mass > self._reference - tolerances.depth).astype(int)
         if self._mesh.is_count:
@@ -115,6 +118,29 @@ class MeshAssessment:
         self._parts[is_rough] = 2
         self._parts[self._error > np.maximum(least + 9, self._mass - 3)] = 4
 
+    def _of_modes(self, densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each panel's reference log-mass, to which tolerances are relative; and the least of a kept mode.
+
+        The first is about that of the panel's own mode, so a light mode keeps its shape for later data.
+        """
+        mesh, depth = self._mesh, self._tolerances.depth
+        line = densities.reshape(len(self._mass), -1)
+        rises, valleys = line[:, 1:] > line[:, :-1], np.zeros(line.shape, bool)
+        valleys[:, 1:-1] = rises[:, 1:] & ~rises[:, :-1]
+        valleys[:, ORDER::ORDER] &= mesh.joined
+        valleys[:, ORDER - 1 : -1 : ORDER] &= mesh.joined
+        starts = valleys.reshape(densities.shape).any(axis=2) | mesh.open_ends[:, 0]
+        starts[:, 0] = True
+        tops = np.maximum.reduceat(self._mass.ravel(), np.flatnonzero(starts))
+        tops = tops[np.cumsum(starts) - 1].reshape(self._mass.shape)
+        ranked = np.sort(np.where(starts, tops, -np.inf), axis=1)
+        last = ranked[:, -_LIGHT_MODES, None] if ranked.shape[1] > _LIGHT_MODES else -np.inf
+        least = np.maximum(np.minimum(last, -2 * depth), -depth - self._tolerances.modes)
+        references = np.where(tops >= least, np.minimum(tops + 6, 0), 0)
+        # A valley belongs to the modes on both its sides.
+        references[:, 1:] = np.minimum(references[:, 1:], np.where(mesh.joined, references[:, :-1], 0))
+        return references, least
+
     def _by_panel(self, table: GridTable) -> np.ndarray:
         shape = (size_of(self._finite), size_of(self._others), len(self._mesh), ORDER)
         return table.spread((*self._finite, *self._others, self._axis)).reshape(shape)
@@ -128,16 +154,15 @@ class MeshAssessment:
         for side, other in permutations((slice(None, -1), slice(1, None))):
             # A rough panel's edge is not known until it has been split.
             is_known = (is_smooth | (self._mass == -np.inf))[:, other]
-            self._error[:, side] = np.fmax(
-                self._error[:, side], np.where(is_known, jumps + margins[side], np.nan)
-            )
+            missed = np.where(is_known, jumps + margins[side], np.nan)
+            self._error[:, side] = np.fmax(self._error[:, side], missed)
 
     def check_transition(self, peak: Peak) -> None:
         """Refine where the next step's density varies too quickly as a function of this axis."""
         if self._mesh.is_count or self._axis not in (*peak.location.axes, *peak.scale.axes):
             return
         axes = (*self._finite, *self._others, self._axis)
-        weight, location, scale = (_in_panels(each, axes) for each in peak)
+        weight, location, scale = (each.in_panels(axes) for each in peak)
         least, most = scale.min(axis=-1), scale.max(axis=-1)
         spans = np.maximum(np.ptp(location, axis=-1) / least, 2 * np.log(most / least))
         spans = np.where(weight.max(axis=-1) > 0, spans, 0)
@@ -200,49 +225,15 @@ class MeshAssessment:
         parts[:-1] = np.maximum(parts[:-1], has_mass[1:, 0] & mesh.joined)
         if not parts.any():
             parts += 1
-        return MeshChange(
-            parts, np.maximum(self._error, self._priority).max(axis=0), has_mass & mesh.open_ends
-        )
+        priority = np.maximum(self._error, self._priority).max(axis=0)
+        return MeshChange(parts, priority, has_mass & mesh.open_ends)
 
     def error_shares(self) -> GridTable:
         """The log of the share of each node's mass that may be wrong; all of it at an open end."""
         shares = np.repeat(np.fmin(self._error - self._mass, 30.0), ORDER, axis=1)
         ends = np.zeros((len(self._mesh), ORDER), bool)
         ends[:, :_END_NODES], ends[:, -_END_NODES:] = np.hsplit(self._mesh.open_ends, 2)
-        axes = (*self._finite, self._axis)
-        shares = np.where(ends.ravel(), np.maximum(shares, 0), shares)
-        return GridTable(axes, shares.reshape([axis.size for axis in axes]))
-
-
-def _in_panels(table: GridTable, axes: tuple[GridAxis, ...]) -> np.ndarray:
-    array = np.atleast_1d(table.along(axes))
-    return array.reshape(*array.shape[:-1], -1, ORDER if axes[-1] in table.axes else 1)
-
-
-def _of_mode(
-    densities: np.ndarray, mesh: Mesh, masses: np.ndarray, tolerances: MeshTolerances
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each panel's reference log-mass, to which tolerances are relative; and the least of a kept mode.
-
-    The first is about that of the panel's own mode, so a negligible mode keeps its shape until data revives
-    it.
-    """
-    line = densities.reshape(len(masses), -1)
-    rises, valleys = line[:, 1:] > line[:, :-1], np.zeros(line.shape, bool)
-    valleys[:, 1:-1] = rises[:, 1:] & ~rises[:, :-1]
-    valleys[:, ORDER::ORDER] &= mesh.joined
-    valleys[:, ORDER - 1 : -1 : ORDER] &= mesh.joined
-    starts = valleys.reshape(densities.shape).any(axis=2) | mesh.open_ends[:, 0]
-    starts[:, 0] = True
-    tops = np.maximum.reduceat(masses.ravel(), np.flatnonzero(starts))
-    tops = tops[np.cumsum(starts) - 1].reshape(masses.shape)
-    ranked = np.sort(np.where(starts, tops, -np.inf), axis=1)
-    last = ranked[:, -_LIGHT_MODES, None] if ranked.shape[1] > _LIGHT_MODES else -np.inf
-    least = np.maximum(np.minimum(last, -2 * tolerances.depth), -tolerances.depth - tolerances.modes)
-    references = np.where(tops >= least, np.minimum(tops + 6, 0), 0)
-    # A valley belongs to the modes on both its sides.
-    references[:, 1:] = np.minimum(references[:, 1:], np.where(mesh.joined, references[:, :-1], 0))
-    return references, least
+        return shaped((*self._finite, self._axis), np.where(ends.ravel(), np.maximum(shares, 0), shares))
 
 
 def gain_outside(observation: Observation, kept: tuple[GridAxis, ...]) -> np.ndarray:
@@ -264,12 +255,8 @@ def gain_outside(observation: Observation, kept: tuple[GridAxis, ...]) -> np.nda
             lambda z, top: np.where((top > -np.inf) & ~np.isnan(z), -abs(z), -np.inf), residual, height
         )
         nearest = best(misses)
-        at_nearest = applied(
-            lambda miss, least, top: np.where((miss == least) & (top < np.inf), top, -np.inf),
-            misses,
-            GridTable(kept, nearest.reshape([axis.size for axis in kept])),
-            height,
-        )
+        is_nearest = applied(np.equal, misses, shaped(kept, nearest))
+        at_nearest = applied(lambda at, top: np.where(at & (top < np.inf), top, -np.inf), is_nearest, height)
         is_unreached = (nearest < -3) & (nearest > -np.inf)  # -inf for a missing value
         outside = np.where(is_unreached, np.maximum(outside, best(at_nearest)), outside)
     return outside - best(logs)

@@ -1,43 +1,25 @@
 """One step of the filter: its factors on given meshes, and the loop that adapts the meshes to it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symbcpd.inference.core.missing import is_missing
-from symbcpd.inference.grid.conditionals import Element, ElementCpd, Peak, Read
+from symbcpd.inference.grid import tables
+from symbcpd.inference.grid.conditionals import ConditionalMoments, Element, ElementCpd, Peak, Read
 from symbcpd.inference.grid.mesh import ORDER, Mesh, counting, covering
-from symbcpd.inference.grid.model import MAX_NUMBERS, GridModel
+from symbcpd.inference.grid.model import GridModel, check_numbers
 from symbcpd.inference.grid.refinement import MeshAssessment, MeshChange, MeshTolerances, Observation
-from symbcpd.inference.grid.tables import (
-    KRONROD,
-    RULES,
-    Contractor,
-    GridAxis,
-    GridTable,
-    NoGrid,
-    applied,
-    axes_of,
-    log_sum,
-    product,
-    scalar,
-)
+from symbcpd.inference.grid.tables import RULES, Contractor, GridAxis, GridTable, NoGrid, applied, scalar
 
 Values = dict[tuple[Element, int], GridTable]
 """By element and step."""
 Meshes = dict[Element, Mesh]
 
 _MAX_ROUNDS = 32
-_NEGLIGIBLE = np.log(1e-9)  # a smaller probability of breaking a constraint is ignored
 _MAX_COUNTS = 4000
-
-
-class ConditionalMoments(NamedTuple):
-    """An element's mean and variance given its parents. If nothing reads it, it needs no axis."""
-
-    mean: GridTable
-    variance: GridTable
 
 
 class Factors:
@@ -79,12 +61,10 @@ class Factors:
     def read(self, element: Element, lag: int) -> GridTable:
         return self.values[element, self.row - lag]
 
-    def _logs(
-        self, conditional: ElementCpd, own: GridTable, incomplete: GridTable | None = None
-    ) -> GridTable:
+    def _logs(self, conditional: ElementCpd, own: GridTable, missing: GridTable | None = None) -> GridTable:
         logs = conditional.log_density(self.read)
-        if incomplete is not None:
-            logs = applied(np.where, incomplete, scalar(0.0), logs)
+        if missing is not None:
+            logs = applied(np.where, missing, scalar(0.0), logs)
         if not logs.array.max() < np.inf:
             is_sound = logs.array < np.inf
             invalid = GridTable(logs.axes, np.where(is_sound, -np.inf, 0.0))
@@ -104,30 +84,24 @@ class Factors:
                 logs = GridTable(value.axes, np.where(value.array < 0, -np.inf, 0.0))
                 self.observations.append(Observation(logs, value, [], []))
             return
-        missing = is_missing(value.array)
-        incomplete = GridTable(value.axes, missing) if missing.any() else None
-        logs = self._logs(conditional, value, incomplete)
-        reads_grid = logs.has_mesh
-        peaks, features = (
-            (conditional.peaks(self.read), conditional.features(self.read)) if reads_grid else ([], ())
-        )
-        self.observations.append(Observation(logs, value, peaks, list(features)))
-        if incomplete is not None and element[0] in self._model.roles.wanted:
-            mean, variance = conditional.moments(self.read)
-            self.leaves[element] = ConditionalMoments(
-                applied(np.where, incomplete, mean, value),
-                applied(np.where, incomplete, variance, scalar(0.0)),
-            )
+        missing = GridTable(value.axes, mask) if (mask := is_missing(value.array)).any() else None
+        logs = self._logs(conditional, value, missing)
+        peaks = conditional.peaks(self.read) if logs.has_mesh else []
+        features = list(conditional.features(self.read)) if logs.has_mesh else []
+        self.observations.append(Observation(logs, value, peaks, features))
+        if missing is not None and element[0] in self._model.roles.wanted:
+            pairs = zip(conditional.moments(self.read), (value, scalar(0.0)), strict=True)
+            self.leaves[element] = ConditionalMoments(*(applied(np.where, missing, *two) for two in pairs))
 
     def _hide(self, element: Element, conditional: ElementCpd) -> None:
         """Add an unobserved element: as a function of its parents, as moments, or as a new axis."""
         key, states = (element, self.row), conditional.variable.states
         self._hidden.append(conditional)
         if conditional.is_deterministic:
-            self.values[key] = conditional.moments(self.read)[0]
+            self.values[key] = conditional.moments(self.read).mean
             return
         if not states and element not in self._model.memory:
-            self.leaves[element] = ConditionalMoments(*conditional.moments(self.read))
+            self.leaves[element] = conditional.moments(self.read)
             return
         if states:
             axis = self._again.get(key) or GridAxis(key, len(states))
@@ -140,17 +114,13 @@ class Factors:
             self.values[key] = GridTable((axis,), mesh.nodes)
             self.transitions.append(GridTable((RULES, axis), mesh.log_weights))
         self.new_axes.append(axis)
-        if sum(axis.mesh is not None for axis in self.new_axes) > MAX_NUMBERS:
-            raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
+        check_numbers(sum(axis.mesh is not None for axis in self.new_axes))
         self.transitions.append(self._logs(conditional, self.values[key]))
 
     def _first_mesh(self, conditional: ElementCpd) -> Mesh:
         """A coarse mesh that covers the element's peaks at all values of its parents."""
         support = self._model.supports[conditional.element[0]]
-        peaks = conditional.peaks(self.read)
-        if conditional.has_density or not peaks:
-            peaks = _guessed_peaks(conditional, self.read, peaks)
-        locations, scales = _places(peaks)
+        locations, scales = _places(conditional, self.read)
         if not len(scales):
             raise NoGrid(f"node {conditional.element[0]!r} has no density")
         reach = np.sqrt(2 * self._tolerances.depth) * scales
@@ -176,12 +146,17 @@ class Factors:
 
     def likelihood(self) -> GridTable:
         """The log-density of all the observations."""
-        return product(each.logs for each in self.observations)
+        return tables.product(each.logs for each in self.observations)
 
     def carried(self) -> Values:
         """The values that later steps read."""
         memory = self._model.memory
         return {key: value for key, value in self.values.items() if key[1] + memory.get(key[0], 0) > self.row}
+
+    def wanted(self) -> dict[Element, ConditionalMoments]:
+        own = {element: value for (element, row), value in self.values.items() if row == self.row}
+        found = {key: ConditionalMoments(value, scalar(0.0)) for key, value in own.items()} | self.leaves
+        return {key: each for key, each in found.items() if key[0] in self._model.roles.wanted}
 
     def passes_on(self, past: Values) -> bool:
         """Whether the step draws nothing, and each hidden value equals its value in the step before."""
@@ -196,10 +171,9 @@ class Factors:
     def kept(self) -> tuple[GridAxis, ...]:
         """The axes of the step's joint distribution."""
         own = (value for (_, row), value in self.values.items() if row == self.row)
-        tables = [*own, *self.carried().values(), *(observation.logs for observation in self.observations)]
-        axes = axes_of([*tables, *(part for leaf in self.leaves.values() for part in leaf)])
-        if sum(axis.mesh is not None for axis in axes) > MAX_NUMBERS:
-            raise NoGrid(f"more than {MAX_NUMBERS} numbers are hidden in a step")
+        read = [*own, *self.carried().values(), *(observation.logs for observation in self.observations)]
+        axes = tables.axes_of([*read, *(part for leaf in self.leaves.values() for part in leaf)])
+        check_numbers(sum(axis.mesh is not None for axis in axes))
         return axes
 
     def _read_ahead(self, element: Element, lag: int) -> GridTable:
@@ -239,16 +213,15 @@ class Factors:
                 yield from each.features(self._read_ahead, has_value=False)
 
 
-def _guessed_peaks(conditional: ElementCpd, read: Read, peaks: list[Peak]) -> list[Peak]:
-    """A Density's `peaks` may be none of its modes, so the search also starts near 0 and near its parents."""
-    places = [scalar(0.0), *(read(*each) for each in sorted(conditional.reads))]
-    peaks = [peak._replace(scale=applied(np.minimum, peak.scale, scalar(1.0))) for peak in peaks]
-    return peaks + [Peak(scalar(1.0), place, scalar(1.0)) for place in places]
-
-
-def _places(peaks: list[Peak]) -> tuple[np.ndarray, np.ndarray]:
+def _places(conditional: ElementCpd, read: Read) -> tuple[np.ndarray, np.ndarray]:
     """The locations and scales of the peaks that have any weight, as flat arrays."""
-    parts = [[each.spread(axes_of(peak)).ravel() for each in peak] for peak in peaks]
+    peaks, one = conditional.peaks(read), scalar(1.0)
+    # A Density's peaks may be none of its modes, so the search also starts near 0 and near its parents.
+    if conditional.has_density or not peaks:
+        places = [scalar(0.0), *(read(*each) for each in sorted(conditional.reads))]
+        peaks = [peak._replace(scale=applied(np.minimum, peak.scale, one)) for peak in peaks]
+        peaks += [Peak(one, place, one) for place in places]
+    parts = [[each.spread(tables.axes_of(peak)).ravel() for each in peak] for peak in peaks]
     weights, locations, scales = map(np.concatenate, zip(*parts, strict=True))
     applies = (weights > 0) & (scales > 0) & np.isfinite(locations + scales)
     return locations[applies], scales[applies]
@@ -266,68 +239,40 @@ class Trial(NamedTuple):
     """Whatever else its maker needs in order to finish the step."""
 
 
-def try_step(factors: Factors, message: GridTable, contract: Contractor, is_deep: bool) -> Trial:
-    """Predict and update on the meshes of `factors`. `rest` is the unnormalised joint by all the rules."""
-    kept = (RULES, *factors.kept())
-    prediction = contract([message, *factors.transitions], kept, is_deep)
-    for invalid in factors.invalid:
-        earlier = [each for each in factors.transitions if set(each.axes) <= {*message.axes, *invalid.axes}]
-        if contract([message, *earlier, invalid], [RULES]).array[KRONROD] > _NEGLIGIBLE:
-            raise NoGrid("some node has a point mass, or breaks a constraint")
-    whole = GridTable(kept, product([prediction, factors.likelihood()]).spread(kept))
-    joint = whole.at(RULES, KRONROD)
-    total = log_sum(joint.array.ravel(), 0)
-    prediction = prediction.at(RULES, KRONROD)
-    shift = total if total > -np.inf else 0.0
-    return Trial(
-        factors,
-        GridTable(prediction.axes, prediction.array - shift),
-        GridTable(joint.axes, joint.array - shift),
-        whole,
-    )
-
-
-def assess_axes(trial: Trial, tolerances: MeshTolerances) -> dict[GridAxis, MeshAssessment]:
-    factors, joint = trial.factors, trial.joint
-    assessments = {
-        axis: MeshAssessment(joint, axis, tolerances) for axis in joint.axes if axis.mesh is not None
-    }
-    for peak in factors.next_peaks():
-        for assessment in assessments.values():
-            assessment.check_transition(peak)
-    for axis, bounds in factors.own_features():
-        assessments[axis].check_own_feature(bounds)
-    for axis, bounds in factors.parent_features():
-        if axis in assessments:
-            assessments[axis].check_parent_feature(bounds)
-    for observation in factors.observations:
-        others = [each.logs for each in factors.observations if each is not observation]
-        for axis, bounds in observation.features:
-            assessments[axis].check_peak(product([trial.prediction, *others, bounds]))
-        for residual, height in observation.residuals():
-            for assessment in assessments.values():
-                if (width := assessment.steep(residual)) is not None:
-                    assessment.check_peak(product([trial.prediction, *others, height, width]))
-    return assessments
-
-
-class Assessed(NamedTuple):
+class Assessed:
     """A trial, with the assessment and the proposed change of each of its meshes."""
 
-    trial: Trial
-    assessments: dict[GridAxis, MeshAssessment]
-    changes: dict[GridAxis, MeshChange]
+    def __init__(self, trial: Trial, tolerances: MeshTolerances) -> None:
+        factors, meshed = trial.factors, [axis for axis in trial.joint.axes if axis.mesh is not None]
+        by_axis = {axis: MeshAssessment(trial.joint, axis, tolerances) for axis in meshed}
+        for peak in factors.next_peaks():
+            for assessment in by_axis.values():
+                assessment.check_transition(peak)
+        for axis, bounds in factors.own_features():
+            by_axis[axis].check_own_feature(bounds)
+        for axis, bounds in factors.parent_features():
+            if axis in by_axis:
+                by_axis[axis].check_parent_feature(bounds)
+        for observation in factors.observations:
+            others = [each.logs for each in factors.observations if each is not observation]
+            for axis, bounds in observation.features:
+                by_axis[axis].check_peak(tables.product([trial.prediction, *others, bounds]))
+            for residual, height in observation.residuals():
+                for assessment in by_axis.values():
+                    if (width := assessment.steep(residual)) is not None:
+                        assessment.check_peak(tables.product([trial.prediction, *others, height, width]))
+        self.trial, self._assessments = trial, by_axis.values()
+        self.changes = {axis: assessment.change() for axis, assessment in by_axis.items()}
 
     @property
     def unmet(self) -> dict[GridAxis, MeshChange]:
         """The refinements that remain: those of earlier steps' meshes, or beyond the limit on panels."""
         return {axis: change for axis, change in self.changes.items() if change.refines}
 
-
-def assess(trial: Trial, tolerances: MeshTolerances) -> Assessed:
-    assessments = assess_axes(trial, tolerances)
-    changes = {axis: assessment.change() for axis, assessment in assessments.items()}
-    return Assessed(trial, assessments, changes)
+    def error_shares(self) -> np.ndarray:
+        """The log of the share of each node's mass that may be wrong, summed over the meshes."""
+        shares = (assessment.error_shares() for assessment in self._assessments)
+        return reduce(partial(applied, np.logaddexp), shares, scalar(-np.inf)).spread(self.trial.joint.axes)
 
 
 def _covering(run: Trial, axis: GridAxis, tolerances: MeshTolerances) -> MeshChange:
@@ -352,22 +297,18 @@ def adapt_meshes(
     pinned = () if is_strict else tuple(meshes)
     for rounds_left in reversed(range(_MAX_ROUNDS)):
         trial = attempt(meshes)
+        new_axes = [axis for axis in trial.factors.new_axes if axis.mesh is not None]
         contract.spend(10 * trial.joint.array.size + 50_000)
         while True:
-            changes = (assessed := assess(trial, tolerances)).changes
-            if is_strict:
-                changes |= {
-                    axis: change.joined(_covering(trial, axis, tolerances))
-                    for axis, change in changes.items()
-                }
-            needed = max(
-                (changes[axis].parts.sum() for axis in trial.factors.new_axes if axis in changes), default=0
-            )
+            changes = (assessed := Assessed(trial, tolerances)).changes
+            for axis in changes if is_strict else ():
+                changes[axis] = changes[axis].joined(_covering(trial, axis, tolerances))
+            needed = max((changes[axis].parts.sum() for axis in new_axes if axis in changes), default=0)
             if is_strict or needed <= tolerances.panels or tolerances.modes < 10:
                 break
             tolerances = tolerances._replace(modes=tolerances.modes / 4)  # the lightest modes make room
         meshes = dict(trial.factors.meshes)
-        for axis in (axis for axis in trial.factors.new_axes if axis.mesh is not None):
+        for axis in new_axes:
             element, change = axis.key[0], changes[axis]
             if element in pinned or (is_strict and 2 * (change.parts == 0).sum() < len(change.parts)):
                 change = change._replace(parts=np.maximum(change.parts, 1))

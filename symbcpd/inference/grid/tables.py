@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.errors import LimitError
-from symbcpd.inference.grid.mesh import Mesh
+from symbcpd.inference.grid.mesh import ORDER, Mesh
 
 MAX_ENTRIES = 3 * 10**7
 _PRODUCTS_AN_ENTRY = 100  # a matrix product does so many multiplications in the time of one log-density
@@ -50,6 +50,16 @@ class GridTable(NamedTuple):
         """The array, broadcast to the full shape of `axes`."""
         return np.broadcast_to(self.along(axes), [axis.size for axis in axes])
 
+    def in_panels(self, axes: Sequence[GridAxis]) -> np.ndarray:
+        """As `along`, with the last axis split into its panels and their nodes."""
+        array = np.atleast_1d(self.along(axes))
+        return array.reshape(*array.shape[:-1], -1, ORDER if axes[-1] in self.axes else 1)
+
+    def marginal(self, kept: Collection[GridAxis]) -> "GridTable":
+        summed = tuple(at for at, axis in enumerate(self.axes) if axis not in kept)
+        rest = tuple(axis for axis in self.axes if axis in kept)
+        return GridTable(rest, log_sum(self.array, summed)) if summed else self
+
     @property
     def has_mesh(self) -> bool:
         return any(axis.mesh is not None for axis in self.axes)
@@ -59,6 +69,10 @@ class GridTable(NamedTuple):
             return self
         index = (slice(None),) * self.axes.index(axis) + (position,)
         return GridTable(tuple(each for each in self.axes if each is not axis), self.array[index])
+
+
+def shaped(axes: tuple[GridAxis, ...], entries: np.ndarray) -> GridTable:
+    return GridTable(axes, entries.reshape([axis.size for axis in axes]))
 
 
 def scalar(value: Any) -> GridTable:
@@ -100,13 +114,6 @@ def log_sum(logs: np.ndarray, axis: Any) -> np.ndarray:
     return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)
 
 
-def marginal(table: GridTable, kept: Collection[GridAxis]) -> GridTable:
-    summed = tuple(at for at, axis in enumerate(table.axes) if axis not in kept)
-    if not summed:
-        return table
-    return GridTable(tuple(axis for axis in table.axes if axis in kept), log_sum(table.array, summed))
-
-
 class Contractor:
     """Sums products of tables by variable elimination. It counts `work` in entries, up to a limit."""
 
@@ -137,7 +144,7 @@ class Contractor:
         return product(tables)
 
     def _pair(self, left: GridTable, right: GridTable, needed: set[GridAxis], is_deep: bool) -> GridTable:
-        left, right = marginal(left, {*needed, *right.axes}), marginal(right, {*needed, *left.axes})
+        left, right = left.marginal({*needed, *right.axes}), right.marginal({*needed, *left.axes})
         shared = [axis for axis in left.axes if axis in right.axes]
         batch, inner = ([axis for axis in shared if (axis in needed) == is_kept] for is_kept in (True, False))
         rows, columns = ([axis for axis in each.axes if axis not in shared] for each in (left, right))
@@ -152,4 +159,4 @@ class Contractor:
             self.spend(entries := len(lost[0]) * a.shape[2])
             for k, i, j in np.array_split(np.array(lost), entries // 2**21 + 1, axis=1):
                 logs[k, i, j] = log_sum(a[k, i] + b[k, :, j], 1)
-        return GridTable(axes, logs.reshape([axis.size for axis in axes]))
+        return shaped(axes, logs)
