@@ -46,11 +46,11 @@ class Fit(Displayed):
         loglik, stderr = estimate.loglik, estimate.stderr
         self.loglik = Loglik(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
         """The fitted model's log-likelihood, with its own `guarantee` and `stderr`."""
-        self.history = estimate.history
+        self.history = estimate.run.history
         """The log-likelihood at the winning start and after each iteration; with a prior, plus its log."""
-        self.converged = estimate.converged
+        self.converged = estimate.run.converged
         """Whether the values passed the test for a local maximum."""
-        self.notes = estimate.notes
+        self.notes = tuple(estimate.notes)
         """Sentences on anything unusual, such as a value that grows without bound."""
         self.starts = estimate.starts
         """The number of starting points that were tried."""
@@ -72,7 +72,7 @@ class Fit(Displayed):
     @property
     def values(self) -> Mapping[str, Any]:
         """What was fitted: parameters by their names, and tables as "S.cpd", with NaN for their formulas."""
-        found, network = self._by_name(self._estimate.point), self._estimate.network
+        found, network = self._by_name(self._estimate.run.point), self._estimate.network
         for name, key in self._estimate.problem.model.tables.values():
             for row in getattr(network.nodes[name], key).formula_rows:
                 found[f"{name}.{key}"][row] = np.nan
@@ -81,8 +81,8 @@ class Fit(Displayed):
     @cached_property
     def stderr(self) -> Mapping[str, Any]:
         """The standard errors of `values`, from the observed or Fisher information, or else NaN."""
-        errors = self._estimate.errors
-        return self._by_name(np.full(len(self._estimate.point), np.nan) if errors is None else errors())
+        errors = self._estimate.run.errors
+        return self._by_name(np.full(len(self._estimate.run.point), np.nan) if errors is None else errors())
 
     def fields(self) -> dict[str, Any]:
         names = ("loglik", "converged", "guarantee", "values", "stderr", "notes", "starts", "history")

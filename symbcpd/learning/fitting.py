@@ -4,9 +4,9 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import sympy as sp
@@ -16,13 +16,7 @@ from symbcpd.inference.core.missing import UnsummableMissingValue
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.learning.em.imputation import nodes_to_impute
-from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.notes import (
-    bound_notes,
-    convergence_notes,
-    nonsmoothness_notes,
-    rows_without_data,
-)
+from symbcpd.learning.notes import bound_notes, convergence_notes, nonsmoothness_notes, rows_without_data
 from symbcpd.learning.optimise.ascent import OptimiserRun, maximise
 from symbcpd.learning.optimise.maxima import SAME_MAXIMUM, checked_maximum, search_thresholds
 from symbcpd.learning.optimise.monte_carlo_em import LikelihoodEstimator, MonteCarloEm
@@ -40,23 +34,18 @@ _MAX_RESTARTS, _MIN_RESTARTS = 32, 4
 _ROWS_OF_RESTARTS = 200_000  # the default is as many restarts as make this many rows in all
 
 
-@dataclass(frozen=True, eq=False)
-class FittedNetwork:
+class FittedNetwork(NamedTuple):
     """The outcome of a fit, which `api.fit.Fit` presents."""
 
+    problem: FitProblem
+    run: OptimiserRun
     network: Network
     loglik: float
     stderr: float | None
     """The standard error of `loglik` if that is estimated; None if it is exact."""
-    history: tuple[float, ...]
-    converged: bool
-    notes: tuple[str, ...]
+    notes: list[str]
     """Warnings for the user, such as a spread that collapsed or a row of a CPD with no data."""
     starts: int
-    point: np.ndarray = field(repr=False)
-    problem: FitProblem = field(repr=False)
-    errors: Callable[[], np.ndarray] | None = field(repr=False)
-    """Computes each scalar's standard error on demand; None if the fit did not converge."""
 
     @property
     def updates(self) -> Mapping[sp.Expr, sp.Expr]:
@@ -64,33 +53,23 @@ class FittedNetwork:
         return self.problem.m_step.formulas if isinstance(self.problem, Objective) else {}
 
 
+@np.errstate(all="ignore")
 def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetwork:
     workers = Workers(options.executor)
     problem = _problem(network, data, replace(options, executor=None))
     if not problem.space.free.any():
         raise ModelError("there is nothing to fit. Declare parameters, or leave some out of `fixed`.")
+    exact = problem if isinstance(problem, Objective) and problem.parts else None
     rng = np.random.default_rng(options.seed)
-    restarts = _default_restarts(problem, data) if options.restarts is None else options.restarts
-    own = problem.initialiser.own(rng)
-    if options.restarts is None and (found := _in_one_step(problem, data, own, options, workers)):
-        return found
-    points = [own, *(problem.initialiser.draw(rng) for _ in range(restarts))]
-    if isinstance(problem, Objective) and problem.parts:
-        return _exact(problem, data, points, options, workers)
-    return _estimated(MonteCarloEm(problem, data, options, rng), problem, data, points, options)
-
-
-def _in_one_step(
-    problem: FitProblem, data: Observations, start: np.ndarray, options: FitOptions, workers: Workers
-) -> FittedNetwork | None:
-    """The fit, if the data is complete and one M-step reaches the maximum, which is then unique.
-
-    Otherwise None: a mean that two spreads share needs several steps, and can have several maxima.
-    """
-    if not (isinstance(problem, Objective) and _has_one_step(problem)):
-        return None
-    found = _exact(problem, data, [start], options, workers)
-    return found if len(found.history) <= _ONE_STEP else None
+    points = [problem.initialiser.own(rng)]
+    # A maximum that one M-step reaches is unique. A mean that two spreads share takes more, and may not be.
+    if options.restarts is None and exact and _has_one_step(exact):
+        found = _exact(exact, points, workers)
+        if len(found.run.history) <= _ONE_STEP:
+            return found
+    restarts = _default_restarts(exact) if options.restarts is None else options.restarts
+    points += [problem.initialiser.draw(rng) for _ in range(restarts)]
+    return _exact(exact, points, workers) if exact else _estimated(problem, points, workers, rng)
 
 
 def _has_one_step(objective: Objective) -> bool:
@@ -102,66 +81,57 @@ def _problem(network: Network, data: Observations, options: FitOptions) -> FitPr
     try:
         return Objective(network, data, options)
     except (NoExactRecursion, UnsummableMissingValue):
-        problem = FitProblem(network, data, options)
+        problem = FitProblem(network, data, options, ())
     filled = nodes_to_impute(problem.network_at(problem.start), data, options.settings)
     return problem if filled is None else Objective(network, data, options, filled)
 
 
-def _exact(
-    objective: Objective, data: Observations, points: list[np.ndarray], options: FitOptions, workers: Workers
-) -> FittedNetwork:
+def _exact(objective: Objective, points: list[np.ndarray], workers: Workers) -> FittedNetwork:
     """Fit an exact likelihood. Workers share out the data if it has several shards, and else the starts."""
-    parts, portable = objective.parts, replace(options, executor=None)
-    if len(parts) == 1:
-        arguments = objective.model.original, data, portable, objective.imputer.names
-        placed = workers.place(Objective, *arguments) if workers.is_remote else objective
-        best = _best(objective, placed, points, options, workers)
+    if len(parts := objective.parts) == 1:
+        best = _best(objective, points, workers)
     else:
-        with ThreadPoolExecutor(options.settings.threads or os.cpu_count()) as threads:
-            objective.hold(parts, Workers(threads) if options.executor is None else workers)
-            best = _best(objective, objective, points, portable, Workers(None))
+        with ThreadPoolExecutor(objective.options.settings.threads or os.cpu_count()) as threads:
+            objective.hold(parts, Workers(threads) if workers.is_serial else workers)
+            best = _best(objective, points, Workers(None))
         objective.hold(parts, Workers(None))
     if best.history[-1] == -math.inf:
-        _explain(objective, data, options)
-    with np.errstate(all="ignore"):
-        now = _restored(objective, best.point)
-        converged, notes = convergence_notes(objective, now.point, best, rows_without_data(objective, now))
-        if converged:
-            notes += nonsmoothness_notes(objective, now.point) + bound_notes(objective, now)
+        _explain(objective)
+    # The scalars that the data does not inform get the model's own values, whichever start won.
+    now = objective(best.point)
+    restored = objective(np.where(objective.uninformed(now), objective.start, best.point))
+    now = restored if restored.objective >= now.objective else now
+    best = best._replace(point=now.point)
+    converged, notes = convergence_notes(objective, best, rows_without_data(objective, now))
+    if converged:
+        notes += nonsmoothness_notes(objective, now.point) + bound_notes(objective, now)
     errors = partial(standard_errors, objective, now.point, best.unbounded) if converged else None
-    network, converged = objective.network_at(now.point), converged and not best.unbounded
-    point = objective.space.off_zero(now.point)
-    return FittedNetwork(
-        network, now.loglik, None, best.history, converged, (*notes,), len(points), point, objective, errors
-    )
+    point, converged = objective.space.off_zero(now.point), converged and not best.unbounded
+    best = best._replace(point=point, converged=converged, errors=errors)
+    return FittedNetwork(objective, best, objective.network_at(point), now.loglik, None, notes, len(points))
 
 
 def _estimated(
-    monte_carlo: MonteCarloEm,
-    problem: FitProblem,
-    data: Observations,
-    points: list[np.ndarray],
-    options: FitOptions,
+    problem: FitProblem, points: list[np.ndarray], workers: Workers, rng: np.random.Generator
 ) -> FittedNetwork:
     """Fit a likelihood that can only be estimated, by Monte Carlo EM."""
+    monte_carlo = MonteCarloEm(problem, workers, rng)
     best, unseen = monte_carlo(points), []
     if best.history[-1] == -math.inf:
-        _explain(problem, data, options)
+        _explain(problem)
     if isinstance(problem, Objective) and problem.parts:
-        with np.errstate(all="ignore"):
-            now = problem(best.point)
-            unseen = rows_without_data(problem, now) if now.objective > -math.inf else []
-    converged, notes = convergence_notes(problem, best.point, best, unseen)
+        now = problem(best.point)
+        unseen = rows_without_data(problem, now) if now.objective > -math.inf else []
+    converged, notes = convergence_notes(problem, best, unseen)
     network = problem.network_at(best.point)
     loglik, stderr = monte_carlo.final_loglik(network)
     errors = best.errors if converged else None
-    if isinstance(errors, partial) and errors.func is standard_errors:  # and not from a response surface
+    if isinstance(errors, partial):  # from the draws' Hessian, and not from a response surface
         notes += nonsmoothness_notes(*errors.args)
-    if errors and best.unbounded:
-        converged, errors = False, partial(_without, errors, best.unbounded)
-    return FittedNetwork(
-        network, loglik, stderr, best.history, converged, (*notes,), len(points), best.point, problem, errors
-    )
+    if best.unbounded:
+        converged, errors = False, errors and partial(_without, errors, best.unbounded)
+    best = best._replace(converged=converged, errors=errors)
+    return FittedNetwork(problem, best, network, loglik, stderr, notes, len(points))
 
 
 def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.ndarray:
@@ -170,13 +140,13 @@ def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.nda
     return found
 
 
-def _best(
-    objective: Objective, placed: Any, points: list[np.ndarray], options: FitOptions, workers: Workers
-) -> OptimiserRun:
+def _best(objective: Objective, points: list[np.ndarray], workers: Workers) -> OptimiserRun:
     """Run a few iterations from each start, then finish the first start and the most promising others."""
+    options = objective.options
+    placed = workers.place(Objective, *objective.arguments) if workers.is_remote else objective
 
     def runs(starts: list[np.ndarray], iterations: int, stage: str) -> list[OptimiserRun]:
-        if len(starts) == 1 and options.executor is None:
+        if len(starts) == 1 and workers.is_serial:
             watch = partial(tracked, description=stage)
             return [maximise(objective, starts[0], iterations, options.tolerance, watch)]
         calls = [(placed, start, iterations, options.tolerance) for start in starts]
@@ -190,30 +160,28 @@ def _best(
         trials = runs(points[1:], _TRIAL_ITERATIONS, "Trying starts")
         ranked = sorted(range(len(trials)), key=lambda at: merit(trials[at]), reverse=True)
         points = [points[0], *(points[1 + at] for at in ranked[:_FINALISTS])]
-    own, *others = (
-        search_thresholds(objective, each, options) for each in runs(points, options.iterations, "Fitting")
-    )
+    own, *others = (search_thresholds(objective, run) for run in runs(points, options.iterations, "Fitting"))
     best = max([own, *others], key=merit)
     # Where the model's own values lead to the same maximum, their states keep their meanings.
     is_tied = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM
     best = own if is_tied else best
     is_solved = _has_one_step(objective) and len(best.history) <= _ONE_STEP
-    return best if is_solved else checked_maximum(objective, best, options)
+    return best if is_solved else checked_maximum(objective, best)
 
 
-def _default_restarts(problem: FitProblem, data: Observations) -> int:
+def _default_restarts(problem: Objective | None) -> int:
     """As many as a fixed budget of rows allows; few for Gaussian models, which seldom have several maxima."""
-    if not (isinstance(problem, Objective) and problem.parts):
+    if problem is None:
         return _MIN_RESTARTS
-    model, rows = problem.model, sum(part.data.rows for part in problem.parts)
-    hides_states = any(node.states and name not in data.columns for name, node in model.network.nodes.items())
+    nodes, rows = problem.model.network.nodes, sum(part.data.rows for part in problem.parts)
+    hides_states = any(node.states and name not in problem.data.columns for name, node in nodes.items())
     most = _MIN_RESTARTS if problem.has_gaussians and not hides_states else _MAX_RESTARTS
     return min(max(_ROWS_OF_RESTARTS // rows, _MIN_RESTARTS), most)
 
 
-def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> NoReturn:
+def _explain(problem: FitProblem) -> NoReturn:
     """Raise the error that inference gives at the model's own values, which names the step at fault."""
-    network = problem.network_at(problem.start)
+    network, data, options = problem.network_at(problem.start), problem.data, problem.options
     dispatcher = Dispatcher(network, options.settings)
     try:
         dispatcher.exact_engine(tuple(data.columns), data.incomplete).gradient(data)
@@ -222,10 +190,3 @@ def _explain(problem: FitProblem, data: Observations, options: FitOptions) -> No
     raise Error(
         "the data has no finite log-likelihood at any start. Give the parameters values that suit it."
     )
-
-
-def _restored(objective: Objective, point: np.ndarray) -> LikelihoodValue:
-    """Reset the scalars that the data does not inform to the model's own values, whichever start won."""
-    now = objective(point)
-    restored = objective(np.where(objective.uninformed(now), objective.start, point))
-    return restored if restored.objective >= now.objective else now

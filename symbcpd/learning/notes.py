@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import sympy as sp
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import OptimiserRun
-from symbcpd.learning.optimise.monte_carlo_em import MAX_SURFACE_SCALARS, MonteCarloFit
+from symbcpd.learning.optimise.monte_carlo_em import MAX_SURFACE_SCALARS
 from symbcpd.learning.optimise.objective import FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import nonsmoothness
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm
@@ -15,11 +16,9 @@ from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT
 _NAMED = 5
 
 
-def convergence_notes(
-    problem: FitProblem, point: np.ndarray, best: OptimiserRun | MonteCarloFit, places: list[str]
-) -> tuple[bool, list[str]]:
-    """Whether `point` is a maximum, and notes on why not. `places` names the CPD rows without data."""
-    collapses, unseen = _listed(list(_collapses(problem, point))), _listed(list(dict.fromkeys(places)))
+def convergence_notes(problem: FitProblem, best: OptimiserRun, places: list[str]) -> tuple[bool, list[str]]:
+    """Whether the run ended at a maximum, and notes on why not. `places` names the CPD rows without data."""
+    collapses, unseen = _listed(_collapses(problem, best.point)), _listed(places)
     notes = []
     if collapses:
         notes.append(
@@ -28,7 +27,7 @@ def convergence_notes(
         )
     if unseen:
         notes.append(f"No data reaches {unseen}, so the values there are not estimates.")
-    if isinstance(best, MonteCarloFit) and best.is_untested and not collapses:
+    if best.is_untested and not collapses:
         notes.append(
             "The fit ended where its gains were lost in the noise of the estimates, which can be short of "
             f"the maximum. Fit {MAX_SURFACE_SCALARS} values or fewer at a time, each of which the data "
@@ -88,11 +87,8 @@ def _named(problem: FitProblem, indices: Iterable[int]) -> str:
 def _collapses(problem: FitProblem, point: np.ndarray) -> Iterator[str]:
     """The CPD rows whose spread has shrunk to its floor."""
     collapsed = problem.space.collapsed(point)
-    spreads = (role for role in problem.initialiser.roles if role.kind == "spread")
-    places = (
-        role.term.place(tuple(at)) for role in spreads for at in np.argwhere(collapsed[role.indices]).tolist()
-    )
-    return iter(dict.fromkeys(places))
+    for role in (role for role in problem.initialiser.roles if role.kind == "spread"):
+        yield from (role.term.place(tuple(at)) for at in np.argwhere(collapsed[role.indices]).tolist())
 
 
 def rows_without_data(objective: Objective, now: LikelihoodValue) -> list[str]:
@@ -104,11 +100,8 @@ def rows_without_data(objective: Objective, now: LikelihoodValue) -> list[str]:
     unsettled, holdings = space.free.copy(), {}
     unsettled[space.simplex[space.row_sums(np.ones(len(space.simplex))) == 1]] = False  # alone in its row
     for term in objective.model.terms:
-        whole = term.distribution
-        formulas = whole.args[0] if whole.family == "Mixture" else whole.expressions()
-        holdings[term] = [
-            vector.indices(leaf, term.finite) for each in formulas for leaf in vector.leaves(each)
-        ]
+        leaves = vector.leaves(sp.Tuple(*term.formulas))
+        holdings[term] = [vector.indices(leaf, term.finite) for leaf in leaves]
         for held in holdings[term]:
             unsettled[held[counts[term] > NEGLIGIBLE_COUNT] if term in counts else held] = False
     return [
@@ -137,5 +130,6 @@ def _counts(objective: Objective, now: LikelihoodValue) -> Iterator[tuple[Likeli
             yield term, np.sum([sizes[vector.indices(each, term.finite)] for each in formulas], axis=0)
 
 
-def _listed(places: list[str]) -> str:
+def _listed(names: Iterable[str]) -> str:
+    places = list(dict.fromkeys(names))
     return "; ".join(places[:_NAMED]) + f" and {len(places) - _NAMED} more" * (len(places) > _NAMED)

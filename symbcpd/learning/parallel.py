@@ -17,7 +17,7 @@ class Workers:
             )
         # Dask's Executor hides its client, and only the client's futures can stand for remote objects.
         self._executor = getattr(executor, "_client", executor)
-        self.is_remote = hasattr(self._executor, "scheduler_info")
+        self.is_serial, self.is_remote = executor is None, hasattr(self._executor, "scheduler_info")
 
     def place(self, make: Callable[..., Any], *arguments: Any) -> Any:
         """`make(*arguments)`; on Dask a future of it, which the cluster recomputes if its worker is lost."""
@@ -26,7 +26,7 @@ class Workers:
 
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
         """`function(*call)` for each call, in order. An argument may be a result of `place`."""
-        if self._executor is None:
+        if self.is_serial:
             return (function(*arguments) for arguments in calls)
         futures = [self._submit(function, *arguments) for arguments in calls]
         return (future.result() for future in futures)

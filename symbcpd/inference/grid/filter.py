@@ -22,8 +22,8 @@ from symbcpd.inference.grid.model import GridModel
 from symbcpd.inference.grid.refinement import MeshChange, MeshTolerances
 from symbcpd.inference.grid.segments import Columns, FilterSegment, GridMessage, Impossible
 from symbcpd.inference.grid.step import Meshes
-from symbcpd.inference.grid.tables import ERROR, KRONROD, RULES, Contractor, GridAxis, GridTable, scalar
-from symbcpd.inference.particles.running import joined
+from symbcpd.inference.grid.tables import ERROR, KRONROD, RULES, Contractor, GridAxis, GridTable, NoGrid
+from symbcpd.inference.particles.running import Place, joined
 
 _DEPTH, _DEEPENING, _LEVELS = 30.0, 3, 6
 _FADING = 0.25  # subtracted from the CUSUM in each step
@@ -96,15 +96,21 @@ class GridFilter:
         other._error_growths, other._changes = {**self._error_growths}, {}
         return other
 
-    def take(self, columns: Columns, rows: int, is_whole: bool = True) -> None:
-        """Filter `rows` more steps. If they end the sequence (`is_whole`), it may redo it on finer meshes."""
+    def take(self, columns: Columns, rows: int, place: Place, start: int, is_whole: bool = True) -> None:
+        """Filter `rows` more steps. If they end the sequence (`is_whole`), it may redo it on finer meshes.
+
+        An error is prefixed with the `place` of its row, counted from `start`.
+        """
         if self.rows:
             columns = {key: np.append(self._columns[key], new) for key, new in columns.items()}
-        self._columns = columns
-        self.rows += rows
+        self._columns, self.rows = columns, self.rows + rows
         for passes_left in reversed(range(_MAX_PASSES if is_whole else 1)):
-            while self.belief.row < self.rows:
-                self._advance(can_wait=passes_left > 0)
+            try:
+                while self.belief.row < self.rows:
+                    self._advance(can_wait=passes_left > 0)
+            except NoGrid as error:
+                error.args = (f"{place(start + max(self.belief.row, 0))}: {error}",)
+                raise
             if not (passes_left and self.totals.stderr > _ALARM / 10 and self._apply_changes()):
                 break
 
@@ -291,6 +297,6 @@ def _without_common_error(message: GridTable) -> tuple[GridTable, float]:
 
 def _backward(steps: list[tuple[FilterSegment, int]]) -> Iterator[GridTable]:
     """The backward message of each of these steps, from the last."""
-    yield (later := scalar(0.0))
+    yield (later := GridTable((), np.zeros(())))
     for segment, at in steps[:0:-1]:
         yield (later := segment.back(at, later))

@@ -22,6 +22,8 @@ from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 _WORK, _WORK_A_STEP = 3e9, 1e6  # in entries of tables: about half a minute, and 10 ms
+Ahead = tuple[Any, Place]
+"""For a prediction: which rows lie ahead, and how an error names a row."""
 
 
 class GridMethod(ApproximateMethod):
@@ -43,14 +45,10 @@ class GridMethod(ApproximateMethod):
 
     @np.errstate(all="ignore")
     def _answer(
-        self,
-        data: Observations,
-        wanted: tuple[str, ...],
-        lag: int | None = 0,
-        place: Place | None = None,
-        rows: Any = slice(None),
+        self, data: Observations, wanted: tuple[str, ...], lag: int | None = 0, ahead: Ahead | None = None
     ) -> Answer:
-        """Run over all sequences, and keep `rows` of the posteriors. A `lag` of None smooths fully."""
+        """Run over all sequences. A `lag` of None smooths fully."""
+        rows, place = ahead or (slice(None), data.place)
         model, limit = self._memo(self._model, wanted), self._work_limit
         contract = Contractor(limit * _WORK / 3, limit * (_WORK_A_STEP + _WORK / data.rows))
         columns, parts, loglik, stderr = model.by_element(data.columns), [], 0.0, 0.0
@@ -63,7 +61,7 @@ class GridMethod(ApproximateMethod):
             own = {element: column[start:stop] for element, column in columns.items()}
             if (key := (stop - start, *(column.tobytes() for column in own.values()))) not in done:
                 grid_filter = GridFilter(model, contract, keeps=lag != 0)
-                _take(grid_filter, own, stop - start, place or data.place, start)
+                grid_filter.take(own, stop - start, place, start)
                 done[key] = grid_filter.totals, grid_filter.smoothed(lag) if wanted else {}
             totals, part = done[key]
             parts.append(part)
@@ -86,7 +84,7 @@ class GridMethod(ApproximateMethod):
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
         extended, ahead, place = extend(data, steps, inputs)
-        return self._answer(extended, self._unknown(self._measured), 0, place, ahead)
+        return self._answer(extended, self._unknown(self._measured), 0, (ahead, place))
 
     def stream(self, lag: int) -> "GridStream":
         model = self._memo(self._model, self._unknown(frozenset()))
@@ -111,17 +109,6 @@ class GridMethod(ApproximateMethod):
         return listing(facts, Settings("numpy"))
 
 
-def _take(
-    grid_filter: GridFilter, columns: Any, rows: int, place: Place, start: int = 0, is_whole: bool = True
-) -> None:
-    """Filter more steps. An error is prefixed with the place of the step that caused it."""
-    try:
-        grid_filter.take(columns, rows, is_whole)
-    except NoGrid as error:
-        error.args = (f"{place(start + max(grid_filter.belief.row, 0))}: {error}",)
-        raise
-
-
 class GridStream:
     def __init__(self, method: GridMethod, model: GridModel, lag: int) -> None:
         self._method, self._lag = method, lag
@@ -133,7 +120,7 @@ class GridStream:
         grid_filter, first = self._filter.copy(), max(self._filter.rows - self._lag, 0)
         model = grid_filter.model
         columns = {element: column.copy() for element, column in model.by_element(data.columns).items()}
-        _take(grid_filter, columns, data.rows, lambda row: f"row {row + 1} of the stream", is_whole=False)
+        grid_filter.take(columns, data.rows, lambda row: f"row {row + 1} of the stream", 0, is_whole=False)
         outputs = grid_filter.smoothed(self._lag, first)
         grid_filter.forget(self._lag)
         self._filter = grid_filter

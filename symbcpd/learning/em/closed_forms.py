@@ -27,11 +27,11 @@ Function = Callable[..., np.ndarray]
 
 @dataclass(frozen=True)
 class ClosedFormUpdate:
-    """The M-step of a scalar c, where argument `at` of a family is `form` with c for its placeholder."""
+    """The M-step of a scalar c, where argument `at` of a family is `argument`, a formula in c."""
 
     family: str
     at: int
-    form: sp.Expr
+    argument: sp.Expr
     parameter: sp.Symbol
     statistic: sp.Expr
     weight: sp.Expr
@@ -62,18 +62,14 @@ class ClosedFormUpdate:
         """The update as a formula, from each term's value and arguments. E is a posterior-weighted sum."""
         symbols = (X, *FAMILIES[self.family].parameters)
         names = [dict(zip(symbols, (value, *arguments), strict=True)) for value, arguments in terms]
-        sums = (
-            sp.Add(*(TOTAL(part.xreplace(each)) for each in names)) for part in (self.statistic, self.weight)
-        )
-        return self.root_at(*sums)
+        parts = self.statistic, self.weight
+        return self.root_at(*(sp.Add(*(TOTAL(part.xreplace(each)) for each in names)) for part in parts))
 
 
-def _score(family: str, at: int, form: sp.Expr, parameter: sp.Symbol) -> sp.Expr:
+def _score(family: str, at: int, argument: sp.Expr, parameter: sp.Symbol) -> sp.Expr:
     entry = FAMILIES[family]
     log_density = sp.expand_log(sp.log(entry.density), force=True)
-    return log_density.xreplace({entry.parameters[at]: form.xreplace({placeholder(0): parameter})}).diff(
-        parameter
-    )
+    return log_density.xreplace({entry.parameters[at]: argument}).diff(parameter)
 
 
 @lru_cache(maxsize=256)
@@ -87,7 +83,7 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
         return None
     keeps_sign = not form.has(sp.exp) and bool(FAMILIES[family].parameters[at].is_nonnegative)
     parameter = sp.Dummy("c", positive=True) if keeps_sign else sp.Dummy("c", real=True)
-    score = _score(family, at, form, parameter)
+    score = _score(family, at, argument := form.xreplace({placeholder(0): parameter}), parameter)
     for summands in (sp.Add.make_args(score), sp.Add.make_args(sp.expand(score))):
         statistic, a = _split(sp.Add(*(summand for summand in summands if summand.has(X))), parameter)
         weight, b = _split(sp.Add(*(summand for summand in summands if not summand.has(X))), parameter)
@@ -100,19 +96,16 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
             continue
         if len(roots) == 1:
             found = sp.cancel((_GRADIENT - _WEIGHT * b) / a)
-            step = sp.expand(
-                sp.powsimp(roots[0], force=True).xreplace({total: found}), power_base=False, log=False
-            )
+            step = sp.powsimp(roots[0], force=True).xreplace({total: found})
+            step = sp.expand(step, power_base=False, log=False)
             root = roots[0].xreplace({total: placeholder(0), _WEIGHT: placeholder(1)})
-            return ClosedFormUpdate(family, at, form, parameter, statistic, weight, root, step)
+            return ClosedFormUpdate(family, at, argument, parameter, statistic, weight, root, step)
     return None
 
 
 def _split(product: sp.Expr, parameter: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
     """(the factor that is free of `parameter`, the rest with any numeric coefficient)."""
-    if product.is_Add:
-        product = sp.factor(product)
-    free, rest = product.as_independent(parameter, as_Add=False)
+    free, rest = (sp.factor(product) if product.is_Add else product).as_independent(parameter, as_Add=False)
     number, free = free.as_coeff_Mul()
     return free, number * rest
 
@@ -125,12 +118,9 @@ def correction(first: ClosedFormUpdate, second: ClosedFormUpdate) -> Function | 
     s), and the change is r * (the first's gradient) + s * (the expected count). None if it has no such form.
     """
     arguments = FAMILIES[first.family].parameters
-    score = _score(second.family, second.at, second.form, second.parameter)
+    own, score = (_score(each.family, each.at, each.argument, each.parameter) for each in (first, second))
     change = score.xreplace({arguments[first.at]: _NEW}) - score
-    own = _score(first.family, first.at, first.form, first.parameter)
-    at_cells = {
-        arguments[each.at]: each.form.xreplace({placeholder(0): each.parameter}) for each in (first, second)
-    }
+    at_cells = {arguments[each.at]: each.argument for each in (first, second)}
     change, own = sp.expand(change.xreplace(at_cells)), sp.expand(own.xreplace(at_cells))
     ratio = sp.factor(change.diff(X) / own.diff(X))
     rest = sp.factor(sp.expand(change - ratio * own))

@@ -23,17 +23,14 @@ from symbcpd.inference.kalman import programs as gaussian_programs
 from symbcpd.inference.kalman.method import KalmanMethod, Reporter
 from symbcpd.inference.kalman.running import Task
 from symbcpd.kernels.ir.program import Tensor
-from symbcpd.learning.em.sufficient_statistics import (
-    StatisticsAccumulator,
-    SufficientStatistics,
-    joint_of,
-    random_variables,
-)
+from symbcpd.learning.em.sufficient_statistics import Statistics, StatisticsAccumulator
 from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
+Names = tuple[str, ...]
+Designs = Sequence[Design]
 LoglikGradients = tuple[float, Arrays]
 """A log-likelihood, NaN if the values are not allowed, and its gradient in each coefficient by name."""
 _ROWS_A_SHARD = 20_000
@@ -59,17 +56,16 @@ class InferenceProblems:
     Either may be None. `random` names the Gaussian nodes that are integrated out.
     """
 
-    def __init__(
-        self, network: Network, data: Observations, settings: Settings, designs: Sequence[Design] = ()
-    ) -> None:
+    def __init__(self, network: Network, data: Observations, settings: Settings, designs: Designs) -> None:
         method: Any = Dispatcher(network, settings).exact_engine(tuple(data.columns), data.incomplete)
+        self.network = network
         self.gaussian: Any = None
         self.random: frozenset[str] = frozenset()
         if isinstance(method, KalmanMethod):
             if task := method.gradient_task():
                 self.random = method.division.needs(()).random
                 served = (each for each in designs if self.serves(each, data))
-                joints = (joint_of(random_variables(each, self.random)) for each in served)
+                joints = (each.joint(self.random) for each in served)
                 self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
             method = method.rest
         self.finite = method and build_problem(
@@ -93,14 +89,10 @@ class _Coefficients(NamedTuple):
     arrays: Arrays
 
     def values(self, tensors: Sequence[Tensor]) -> Arrays:
-        logs = {logs_of(Tensor(name)).name: name for name in self.arrays}
+        arrays, names = self.arrays, [each.name for each in tensors]
+        logs = {logs_of(Tensor(name)).name: name for name in arrays}
         with np.errstate(divide="ignore"):
-            return {
-                each.name: np.log(self.arrays[logs[each.name]])
-                if each.name in logs
-                else self.arrays[each.name]
-                for each in tensors
-            }
+            return {name: np.log(arrays[logs[name]]) if name in logs else arrays[name] for name in names}
 
 
 class Shard:
@@ -110,12 +102,7 @@ class Shard:
     """
 
     def __init__(
-        self,
-        network: Network,
-        settings: Settings,
-        moving: tuple[str, ...],
-        designs: Sequence[Design],
-        part: WeightedSequences,
+        self, network: Network, settings: Settings, moving: Names, designs: Designs, part: WeightedSequences
     ) -> None:
         self._arguments = network, settings, moving, designs, part
         self._settings, self._designs, self._part = settings, designs, part
@@ -167,6 +154,7 @@ class Shard:
         totals = np.add.reduceat(weights, starts)
         return float((tops + np.log(totals)).sum()), weights / totals.repeat(groups)
 
+    @np.errstate(all="ignore")
     def loglik_gradients(self, arrays: Arrays) -> LoglikGradients:
         (logliks, gradients), weight = self._outputs(arrays), self._part.weight
         if self._part.groups is None:
@@ -179,11 +167,8 @@ class Shard:
     @cached_property
     def _accumulators(self) -> dict[int, StatisticsAccumulator]:
         problems, data = self._problems, self._part.data
-        return {
-            at: StatisticsAccumulator(design, data, problems.random)
-            for at, design in enumerate(self._designs)
-            if problems.serves(design, data)
-        }
+        served = {at: design for at, design in enumerate(self._designs) if problems.serves(design, data)}
+        return {at: StatisticsAccumulator(design, data, problems.random) for at, design in served.items()}
 
     @cached_property
     def _smoother(self) -> tuple[Job, dict[Joint, str]] | None:
@@ -208,7 +193,8 @@ class Shard:
             return Reporter(problem, joints, self._settings, gaussian_programs.smoothing, None)
         return Reporter(problem, joints, self._settings, gaussian_programs.filtering)
 
-    def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+    @np.errstate(all="ignore")
+    def statistics(self, arrays: Arrays) -> Statistics:
         """The sufficient statistics of each design that the likelihood depends on, by its position."""
         data, posteriors = self._part.data, {}
         spreads: dict[Any, MeanCov] = {}
@@ -258,9 +244,7 @@ def _some(data: Observations, first: int, last: int) -> Observations:
 class Shards:
     """Sends coefficients to each shard, and adds up the statistics that come back."""
 
-    def __init__(
-        self, make: Callable[[WeightedSequences], Shard], parts: list[WeightedSequences], workers: Workers
-    ) -> None:
+    def __init__(self, make: Callable[..., Shard], parts: list[WeightedSequences], workers: Workers) -> None:
         self._make, self._parts, self._workers = make, parts, workers
 
     @cached_property
@@ -268,7 +252,7 @@ class Shards:
         return [self._workers.place(self._make, part) for part in self._parts]
 
     def _ask(self, question: Callable[[Shard, Arrays], Any], arrays: Arrays) -> Iterable[Any]:
-        return self._workers.map(_evaluate, ((question, shard, arrays) for shard in self._shards))
+        return self._workers.map(question, ((shard, arrays) for shard in self._shards))
 
     def __call__(self, arrays: Arrays) -> LoglikGradients:
         (loglik, gradients), *others = self._ask(Shard.loglik_gradients, arrays)
@@ -277,13 +261,8 @@ class Shards:
             gradients = {name: gradient + found[name] for name, gradient in gradients.items()}
         return loglik, gradients
 
-    def statistics(self, arrays: Arrays) -> dict[int, SufficientStatistics]:
+    def statistics(self, arrays: Arrays) -> Statistics:
         statistics, *others = self._ask(Shard.statistics, arrays)
         for found in others:
             statistics = {at: each.joined(found[at]) for at, each in statistics.items()}
         return statistics
-
-
-def _evaluate(question: Callable[[Shard, Arrays], Any], shard: Shard, arrays: Arrays) -> Any:
-    with np.errstate(all="ignore"):
-        return question(shard, arrays)

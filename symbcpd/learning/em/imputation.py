@@ -12,15 +12,13 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.core.missing import UnsummableMissingValue, is_missing, steps_of
 from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.learning.em.e_step import InferenceProblems, WeightedSequences, cut, cut_groups
-from symbcpd.network.ancestry import closure
+from symbcpd.learning.em.e_step import InferenceProblems, Names, WeightedSequences, cut, cut_groups
+from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
 
 # All completions together may have this many rows, or this many times the data's.
 _MAX_ROWS, _MAX_TIMES = 500_000, 64
-
-Names = tuple[str, ...]
 
 
 def nodes_to_impute(network: Network, data: Observations, settings: Settings) -> Names | None:
@@ -29,14 +27,13 @@ def nodes_to_impute(network: Network, data: Observations, settings: Settings) ->
     def suffice(names: Sequence[str]) -> bool:
         filled = Imputer(network, data, tuple(names)).blank()
         try:
-            InferenceProblems(network, filled, settings).check(filled)
+            InferenceProblems(network, filled, settings, ()).check(filled)
         except (NoExactRecursion, UnsummableMissingValue, LimitError):
             return False
         return True
 
     nodes = network.nodes
-    evidence = closure(data.columns, lambda name: (parent.name for parent in nodes[name].parents))
-    uncertain = evidence.difference(data.columns) | data.incomplete
+    uncertain = ancestors(network, data.columns).difference(data.columns) | data.incomplete
     unknown = [name for name in network.order if name in uncertain and not nodes[name].input]
     for kept in ([name for name in unknown if nodes[name].states], unknown):
         if suffice(kept):
@@ -48,8 +45,7 @@ def _without_spare(kept: list[str], tried: list[str], suffice: Callable[[list[st
     """`kept`, less those of `tried` that are not needed, which it finds by bisection."""
     if suffice(fewer := [name for name in kept if name not in tried]):
         return fewer
-    half = len(tried) // 2
-    if not half:
+    if not (half := len(tried) // 2):
         return kept
     return _without_spare(_without_spare(kept, tried[:half], suffice), tried[half:], suffice)
 
@@ -66,23 +62,18 @@ class Imputer:
             for name in network.nodes
             if name in data.columns or name in names
         }
+        self._incomplete = data.incomplete.difference(names)
 
     def _empty(self, name: str) -> np.ndarray:
         node = self._network.nodes[name]
         shape = (self._data.rows,) if node.size is None else (self._data.rows, node.size)
         return np.full(shape, MISSING if node.states else np.nan)
 
-    def _observations(self, columns: Mapping[str, np.ndarray], lengths: np.ndarray) -> Observations:
-        return Observations(columns, lengths, self._data.incomplete.difference(self.names))
-
     def blank(self) -> Observations:
         """The data with 0 for each value to impute, from which to plan the kernels."""
-        filled = {
-            name: np.where(is_missing(self._columns[name]), 0, self._columns[name]) for name in self.names
-        }
-        return self._data._replace(
-            columns=self._columns | filled, incomplete=self._data.incomplete.difference(self.names)
-        )
+        columns = self._columns
+        filled = {name: np.where(is_missing(columns[name]), 0, columns[name]) for name in self.names}
+        return self._data._replace(columns=columns | filled, incomplete=self._incomplete)
 
     def _missing(self) -> np.ndarray:
         """Whether there is a value to impute, by step and node."""
@@ -107,9 +98,8 @@ class Imputer:
         return Observations(columns, lengths, self._data.incomplete)
 
     def _complete_parts(self) -> list[WeightedSequences]:
-        lengths, sources, _ = self._copies((~self.is_open).astype(int))
-        columns = {name: column[sources] for name, column in self._columns.items()}
-        return cut(self._observations(columns, lengths), self._network.dynamic) if len(lengths) else []
+        complete = self._filled((~self.is_open).astype(int), lambda name, rows, _: self._columns[name][rows])
+        return cut(complete, self._network.dynamic) if len(complete.lengths) else []
 
     def _filled(self, counts: np.ndarray, value: Callable[..., np.ndarray]) -> Observations:
         """`counts` copies of each unit, completed by `value(name, source rows, copy numbers)`."""
@@ -117,7 +107,7 @@ class Imputer:
         columns = {name: column[sources] for name, column in self._columns.items()}
         for name in self.names:
             columns[name] = np.where(is_missing(columns[name]), value(name, sources, copies), columns[name])
-        return self._observations(columns, lengths)
+        return Observations(columns, lengths, self._incomplete)
 
     def enumerated(self) -> list[WeightedSequences] | None:
         """Every completion of each unit; None if there are too many."""
@@ -145,14 +135,11 @@ class Imputer:
     def drawn(self, draws: Mapping[str, np.ndarray], grouped: bool) -> list[WeightedSequences]:
         """Completions from `draws`, which are indexed by step of `incomplete_units` and by draw.
 
-        If `grouped`, a unit's likelihood is the sum over its draws; otherwise its log-likelihood is their
-        mean.
+        If `grouped`, a unit's likelihood is the sum over its draws; else its log-likelihood is their mean.
         """
         is_open, count = self.is_open, draws[self.names[0]].shape[1]
         places = np.cumsum(is_open.repeat(self._lengths)) - 1
-        filled = self._filled(
-            count * is_open, lambda name, sources, copies: draws[name][places[sources], copies]
-        )
+        filled = self._filled(count * is_open, lambda name, rows, copies: draws[name][places[rows], copies])
         if grouped:
             return self._complete_parts() + cut_groups(filled, np.full(is_open.sum(), count))
         return self._complete_parts() + cut(filled, self._network.dynamic, 1 / count)

@@ -4,7 +4,7 @@ The scalars fall into blocks, such that every coefficient is linear in one block
 Weighted least squares maximises over each block in turn, and the spreads then follow from the residuals.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, count
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import sympy as sp
 from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.parameter_map import ParameterVector
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, derive
-from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
+from symbcpd.learning.em.sufficient_statistics import Statistics, SufficientStatistics
 from symbcpd.learning.parameters.parameterise import form_of
 from symbcpd.learning.parameters.regressions import Regression
 from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT, ParameterSpace, least_eigenvalue
@@ -51,18 +51,15 @@ class _Layout:
         self.elements, self.features = ([link[at] for link in links] for at in (0, 1))
         self.indices, self.derivatives = (positions([link[at] for link in links]) for at in (2, 3))
         """For each free leaf of each coefficient: the leaf, and the coefficient's derivative in it."""
-        self.conflicts = [
-            positions([leaf, other]) for *_, leaf, factor in links for other in vector.leaves(factor)
-        ]
-        """Pairs of scalars that multiply each other. One that enters nonlinearly is paired with itself."""
-        self.conflicts += [
-            positions([leaf, leaf])
-            for line in regression.coefficients
-            for coefficient in line
-            for part in coefficient.atoms(sp.Function)
+        products = [(leaf, other) for *_, leaf, factor in links for other in vector.leaves(factor)]
+        products += [
+            (leaf, leaf)
+            for part in sp.Tuple(*chain(*regression.coefficients)).atoms(sp.Function)
             for leaf in vector.leaves(part)
             if not part.is_Piecewise or any(pair.cond.has(leaf) for pair in part.args)
         ]
+        self.conflicts = [*map(positions, products)]
+        """Pairs of scalars that multiply each other. One that enters nonlinearly is paired with itself."""
         self.spread: tuple[np.ndarray, ClosedFormUpdate] | None = None
         found = None if regression.sd is None else form_of(regression.sd, vector)
         if found and (update := derive("Normal", 1, found[1])):
@@ -84,31 +81,20 @@ class _System(NamedTuple):
 
 
 class LeastSquares:
-    """The M-step of all regressions. It calls `mark` with the kind of update that each scalar needs."""
+    """The M-step of all regressions. In `kinds` it marks each scalar under the kind of update it needs."""
 
-    def __init__(
-        self,
-        regressions: Sequence[Regression],
-        space: ParameterSpace,
-        mark: Callable[[Hashable, np.ndarray], None],
-    ) -> None:
+    def __init__(self, regressions: Sequence[Regression], space: ParameterSpace, kinds: Mapping) -> None:
         self.regressions, self._space = regressions, space
         self.layouts = [_Layout(each, space) for each in regressions]
-        self._solved = np.zeros_like(space.free)
-        self.blocks: list[list[_System]] = []
-        self.is_needed = False
-        """Whether it updates any scalar."""
         self._own = np.zeros_like(space.free)
         for regression, layout in zip(regressions, self.layouts, strict=True):
-            mark("coefficient", layout.indices)
-            self._own[layout.indices] = True
-            mark(None, layout.indices[space.bounded[layout.indices]])
+            spreads = space.indices_in(regression.term, *chain(*regression.covariance))
+            kind = ("sd", layout.spread[1]) if layout.spread else "residuals" if layout.is_full else None
+            kinds["coefficient"][layout.indices] = kinds[kind][spreads] = True
+            self._own[layout.indices] = self._own[spreads] = True
+            kinds[None][layout.indices[space.bounded[layout.indices]]] = True
             for pairs in layout.conflicts:
-                mark(None, pairs[pairs[:, 0] == pairs[:, 1], 0])
-            indices = space.indices_in(regression.term, *chain(*regression.covariance))
-            kind = layout.spread and ("residual", layout.spread[1])
-            mark(kind or ("residuals" if layout.is_full else None), indices)
-            self._own[indices] = True
+                kinds[None][pairs[pairs[:, 0] == pairs[:, 1], 0]] = True
 
     def plan(self, solved: np.ndarray) -> None:
         """Divide the `solved` scalars into blocks, by greedy colouring of the graph of their conflicts."""
@@ -123,6 +109,7 @@ class LeastSquares:
             taken = {colours.get(other) for other in conflicts[index]}
             colours[index] = next(colour for colour in count() if colour not in taken)
         self.is_needed = bool((solved & self._own).any())
+        """Whether it updates any scalar."""
         self.blocks = [
             list(self._systems({index for index, own in colours.items() if own == colour}))
             for colour in sorted(set(colours.values()))
@@ -145,22 +132,19 @@ class LeastSquares:
             systems[groups[min(indices)]].rows.setdefault(at, []).append(row)
         return iter(systems.values())
 
-    def __call__(self, point: np.ndarray, statistics: Mapping[int, SufficientStatistics]) -> None:
+    def __call__(self, point: np.ndarray, statistics: Statistics) -> None:
         """Update `point` in place. `statistics` is by regression, and lacks any that has no data."""
-        parameter_map = self._space.map
         seen = {
             at: SufficientStatistics(counts, np.where(counts[:, None, None] > NEGLIGIBLE_COUNT, factors, 0))
             for at, (counts, factors) in statistics.items()
         }
         for block in self.blocks:
-            values = parameter_map.values(point)
+            values = self._space.map.values(point)
             for system in block:
                 point[system.indices] += self._step(system, values, seen)
-        self._update_spreads(point, parameter_map.values(point), seen)
+        self._update_spreads(point, self._space.map.values(point), seen)
 
-    def _step(
-        self, system: _System, values: np.ndarray, statistics: Mapping[int, SufficientStatistics]
-    ) -> np.ndarray | int:
+    def _step(self, system: _System, values: np.ndarray, statistics: Statistics) -> np.ndarray | int:
         """The change in the system's scalars that minimises the whitened residuals."""
         designs, residuals, pinned = [], [], np.zeros(len(system.indices), bool)
         for at, rows in system.rows.items():
@@ -184,9 +168,7 @@ class LeastSquares:
         units[units == 0] = 1
         return np.linalg.lstsq(design / units, np.concatenate(residuals), _COLLINEAR)[0] / units * ~pinned
 
-    def _update_spreads(
-        self, point: np.ndarray, values: np.ndarray, statistics: Mapping[int, SufficientStatistics]
-    ) -> None:
+    def _update_spreads(self, point: np.ndarray, values: np.ndarray, statistics: Statistics) -> None:
         space = self._space
         squares, counts = np.zeros((2, len(point)))
         for at, (numbers, factors) in statistics.items():

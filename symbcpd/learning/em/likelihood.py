@@ -1,7 +1,7 @@
 """The log-likelihood and its gradient at any point. Kernels are planned once, and rebound at each point."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,15 +15,15 @@ from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.system import start_tensors
-from symbcpd.learning.em.e_step import InferenceProblems, Shard
-from symbcpd.learning.parameters.regressions import Design
+from symbcpd.learning.em.e_step import Designs, InferenceProblems, Shard
 from symbcpd.learning.parameters.space import ParameterSpace
-from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_from, start_entries
 
 Gradients = Iterator[tuple[np.ndarray, np.ndarray]]
 """Pairs of positions in the parameter map and the gradient in each."""
+PullBack = Callable[[Arrays], Gradients]
+"""The chain rule, from the gradients in the coefficients."""
 
 
 class LikelihoodValue(NamedTuple):
@@ -38,12 +38,6 @@ class LikelihoodValue(NamedTuple):
     values: np.ndarray
     gradients: np.ndarray
     """The log-likelihood's partial derivative in each of `values`, the entries of the parameter map."""
-
-
-def with_parameters(network: Network, values: Mapping[str, np.ndarray]) -> Network:
-    """The network with exact `values` for some of its parameters."""
-    changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
-    return replace(network, parameters={**network.parameters, **changed})
 
 
 class _Finite:
@@ -69,7 +63,7 @@ class _Finite:
         self._moving = [name for name, each in own.items() if any(each.symbolic_entries())]
         self.moving = (*self._moving, *self._starts)
 
-    def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[Chain]]:
+    def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, PullBack]:
         arrays = {name: values[positions] for name, positions in self._positions.items()}
         chains = [
             chain_from(group, [values[self.tables[node.name]] for node in group]) for group in self._chains
@@ -78,9 +72,9 @@ class _Finite:
             entries = start_entries(chains[at], node.name, row)
             arrays[label] = np.ones(shape)
             arrays[label][..., : entries.shape[-1]] = entries
-        return arrays, chains
+        return arrays, partial(self._gradients, chains)
 
-    def gradients(self, found: Arrays, chains: list[Chain]) -> Gradients:
+    def _gradients(self, chains: list[Chain], found: Arrays) -> Gradients:
         yield from ((self._positions[name], found[name]) for name in self._moving)
         for chain in chains:
             yield from ((self.tables[node.name], gradient) for node, gradient in through_start(chain, found))
@@ -89,21 +83,21 @@ class _Finite:
 class _Gaussian:
     """Like `_Finite`, for the Kalman recursions. A stationary start is solved for anew at each point."""
 
-    def __init__(self, problem: Any, space: ParameterSpace, build: Any) -> None:
-        self._problem, self._space, self._build = problem, space, build
-        self._positions = {name: space.map.array(each) for name, each in problem.coefficients.items()}
+    def __init__(self, problem: Any, parameter_map: ParameterMap, problems_at: Callable) -> None:
+        self._problem, self._problems_at = problem, problems_at
+        self._positions = {name: parameter_map.array(each) for name, each in problem.coefficients.items()}
         nodes = (problem.network.nodes[name] for name, _, _ in problem.plan.slice)
         self._is_stationary = any(node.initial == "stationary" for node in nodes)
         self._outputs = {gradient_of(each).name: each.name for each in gradient.differentiable(problem)}
 
-    def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, Any]:
+    def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, PullBack]:
         arrays = {name: values[positions] for name, positions in self._positions.items()}
         if not self._is_stationary:
-            return arrays, self._problem
-        problem = self._build(self._space.exactly(point))
-        return arrays | problem.values(start_tensors(1)), problem
+            return arrays, partial(self._gradients, self._problem)
+        problem = self._problems_at(point).gaussian
+        return arrays | problem.values(start_tensors(1)), partial(self._gradients, problem)
 
-    def gradients(self, found: Arrays, problem: Any) -> Gradients:
+    def _gradients(self, problem: Any, found: Arrays) -> Gradients:
         outputs = {output: found[name][None] for output, name in self._outputs.items()}
         pairs = gradient.coefficient_gradients(problem, outputs)
         return ((self._positions[coefficient.name], own) for coefficient, own in pairs)
@@ -113,39 +107,33 @@ class Likelihood:
     """The log-likelihood of any data with the same columns as `data`. `shard` builds kernels for a part."""
 
     def __init__(
-        self,
-        network: Network,
-        data: Observations,
-        space: ParameterSpace,
-        designs: Sequence[Design],
-        settings: Settings,
+        self, space: ParameterSpace, at: np.ndarray, data: Observations, designs: Designs, settings: Settings
     ) -> None:
-        problems = InferenceProblems(network, data, settings, designs)
+        def problems_at(point: np.ndarray) -> InferenceProblems:
+            network, values = space.model.network, space.exactly(point)
+            changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
+            network = replace(network, parameters={**network.parameters, **changed})
+            return InferenceProblems(network, data, settings, designs)
+
+        problems = problems_at(at)
         problems.check(data)
         finite = problems.finite and _Finite(problems.finite, space.map)
         self.stationary = set(finite.tables if finite else ())
         self._parts: list[Any] = [finite] if finite else []
         if problems.gaussian:
+            self._parts.append(_Gaussian(problems.gaussian, space.map, problems_at))
+        self.shard = partial(Shard, problems.network, settings, finite.moving if finite else (), designs)
 
-            def build(values: Mapping[str, np.ndarray]) -> Any:
-                return InferenceProblems(with_parameters(network, values), data, settings, designs).gaussian
-
-            self._parts.append(_Gaussian(problems.gaussian, space, build))
-        self.shard = partial(Shard, network, settings, finite.moving if finite else (), designs)
-
-    def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[Any]]:
-        """The coefficients by name, and what each part needs for the chain rule back from them."""
+    def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[PullBack]]:
+        """The coefficients by name, and each part's chain rule back from them."""
         found = [part.arrays(point, values) for part in self._parts]
-        return {name: array for own, _ in found for name, array in own.items()}, [kept for _, kept in found]
+        return {name: array for own, _ in found for name, array in own.items()}, [back for _, back in found]
 
     def __call__(self, point: np.ndarray, values: np.ndarray, shards: Any) -> tuple[float, np.ndarray]:
         """The log-likelihood, and its partial derivative in each of the parameter map's `values`."""
-        arrays, kept = self.arrays(point, values)
+        arrays, pull_backs = self.arrays(point, values)
         loglik, found = shards(arrays)
-        parts = zip(self._parts, kept, strict=True) if math.isfinite(loglik) else ()
-        if not (pairs := [pair for part, own in parts for pair in part.gradients(found, own)]):
+        if not (math.isfinite(loglik) and (pairs := [pair for back in pull_backs for pair in back(found)])):
             return loglik, np.zeros(len(values))
-        positions, gradients = (
-            np.concatenate([array.ravel() for array in part]) for part in zip(*pairs, strict=True)
-        )
+        positions, gradients = (np.concatenate(part, axis=None) for part in zip(*pairs, strict=True))
         return loglik, np.bincount(positions, gradients, len(values))

@@ -1,8 +1,8 @@
 """The M-step: each scalar that has a closed-form update gets it. L-BFGS is left to fit the others."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -13,23 +13,18 @@ from symbcpd.learning.em.closed_forms import ClosedFormUpdate, correction, deriv
 from symbcpd.learning.em.least_squares import LeastSquares
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.em.normal_equations import normal_equations
-from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
-from symbcpd.learning.parameters.parameterise import (
-    LikelihoodTerm,
-    ParameterisedNetwork,
-    form_of,
-    parameterise,
-    scalar_factors,
-)
+from symbcpd.learning.em.sufficient_statistics import Statistics
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, form_of
 from symbcpd.learning.parameters.regressions import Regression, regressions_of
 from symbcpd.learning.parameters.space import NEGLIGIBLE_COUNT, ParameterSpace, symmetric_gradients
 from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.graph import Network
 
+EStep = Callable[[LikelihoodValue], Statistics]
 
-@dataclass(frozen=True)
-class _Batch:
+
+class _Batch(NamedTuple):
     """Terms with the same `updates`, one for each argument. Arrays have an entry for each of their CPD rows.
 
     `indices` has the scalar in each argument, and `arguments` that argument's position in the parameter map.
@@ -44,24 +39,19 @@ class _Batch:
 class MStep:
     """The closed-form updates. `solved` masks the scalars for which all terms agree on one kind of update."""
 
-    def __init__(
-        self,
-        model: ParameterisedNetwork,
-        space: ParameterSpace,
-        regressions: Sequence[Regression],
-        stationary: set[str],
-    ) -> None:
+    def __init__(self, space: ParameterSpace, regressions: list[Regression], stationary: set[str]) -> None:
         self._space, self._vector = space, space.vector
-        self._kinds: dict[Hashable, np.ndarray] = {}
+        self._kinds: dict[Hashable, np.ndarray] = defaultdict(lambda: np.zeros_like(space.free))
+        """For each kind of update, a mask of the scalars that need it. None stands for no closed form."""
         self._scalars: dict[tuple[ClosedFormUpdate | None, ...], list[tuple[np.ndarray, ...]]] = {}
         self._vectors: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._shown: dict[sp.Expr, tuple[np.ndarray, ClosedFormUpdate, list[Any]]] = {}
-        self.regressions = LeastSquares(regressions, space, self._mark_indices)
+        self.regressions = LeastSquares(regressions, space, self._kinds)
         regressed = {each.term for each in regressions}
-        for term in (term for term in model.terms if term not in regressed):
+        for term in (term for term in space.model.terms if term not in regressed):
             self._read(term, term.node.name in stationary)
         kinds = sum(self._kinds.values(), np.zeros(len(space.free), int))
-        self.solved = space.free & (kinds <= 1) & ~self._kinds.get(None, np.False_)
+        self.solved = space.free & (kinds <= 1) & ~self._kinds[None]
         self.solved[space.simplex] = space.row_sums(~self.solved[space.simplex]) == 0
         for matrices in space.covariances:
             self.solved[matrices] = self.solved[matrices].all(axis=(1, 2), keepdims=True)
@@ -95,12 +85,8 @@ class MStep:
         }
         return found | normal_equations(self.regressions, self._vector, self.solved)
 
-    def _mark_indices(self, kind: Hashable, indices: np.ndarray) -> None:
-        """Record that these scalars need this kind of update; None means that there is no closed form."""
-        self._kinds.setdefault(kind, np.zeros(len(self._space.free), bool))[indices] = True
-
     def _mark(self, kind: Hashable, term: LikelihoodTerm, *formulas: sp.Expr) -> None:
-        self._mark_indices(kind, self._space.indices_in(term, *formulas))
+        self._kinds[kind][self._space.indices_in(term, *formulas)] = True
 
     def _read(self, term: LikelihoodTerm, is_stationary: bool) -> None:
         distribution = term.distribution
@@ -109,7 +95,7 @@ class MStep:
             self._mark("row" if self._is_counted(term, row) and not is_stationary else None, term, *row)
         elif term.counter is not None and isinstance(distribution, MultivariateNormal):
             self._read_vector(term, distribution)
-        elif term.counter is not None and (parts := scalar_factors(term)):
+        elif term.counter is not None and (parts := term.factors):
             for part, value in zip(parts, term.node.symbols, strict=True):
                 self._read_scalar(term, part, value)
         else:
@@ -132,12 +118,10 @@ class MStep:
         for at, argument in enumerate(part.args):
             found = form_of(argument, self._vector) if self._space.has_free(term, argument) else None
             update = found and derive(part.family, at, found[1])
-            if update and (
-                update.weight.has(*unknown) or not all(correction(each, update) for each in updates if each)
-            ):
-                update = None
-            self._mark(update or None, term, argument)
-            updates.append(update or None)
+            is_exact = update and not update.weight.has(*unknown)
+            is_exact = is_exact and all(correction(each, update) for each in updates if each)
+            updates.append(update := update if is_exact else None)
+            self._mark(update, term, argument)
             if found and update:
                 indices[at] = self._space.indices_in(term, found[0])
                 self._shown.setdefault(found[0], (indices[at], update, []))[2].append((value, part.args))
@@ -158,12 +142,7 @@ class MStep:
         vectors = self._space.positions(term, [each if plain else sp.S.Zero for each in means])
         self._vectors.append((vectors, matrices, self._space.indices_in(term, term.counter)))
 
-    def __call__(
-        self,
-        now: LikelihoodValue,
-        prior: np.ndarray,
-        statistics: Callable[[LikelihoodValue], Mapping[int, SufficientStatistics]],
-    ) -> np.ndarray:
+    def __call__(self, now: LikelihoodValue, prior: np.ndarray, statistics: EStep) -> np.ndarray:
         """The next point. `prior` has the pseudo-counts, and `statistics` runs the regressions' E-step."""
         space, point = self._space, now.point.copy()
         counts = now.values[space.entries] * now.gradients[space.entries] + prior
@@ -199,9 +178,8 @@ class MStep:
                 change: Any = correction(update, later)
                 new = space.map.values(point)[batch.arguments[at]]
                 own = np.where(weight > 0, gradient[indices] * weight / totals[indices], 0)
-                ratio, rest = change(
-                    *now.values[batch.arguments], new, now.point[indices], now.point[batch.indices[later.at]]
-                ).T
+                scalars = now.point[indices], now.point[batch.indices[later.at]]
+                ratio, rest = change(*now.values[batch.arguments], new, *scalars).T
                 np.add.at(gradient, batch.indices[later.at], ratio * own + rest * count)
 
     def _update_vectors(self, now: LikelihoodValue, point: np.ndarray) -> None:
@@ -211,7 +189,9 @@ class MStep:
         becomes C + (2 C G C - sum of n d d') / n.
         """
         counts, shifts = np.zeros((2, len(now.values)))
-        for means, matrices, counters in self._sized():
+        for size in {means.shape[1] for means, _, _ in self._vectors}:
+            alike = [each for each in self._vectors if each[0].shape[1] == size]
+            means, matrices, counters = map(np.concatenate, zip(*alike, strict=True))
             count, precisions = now.gradient[counters], np.linalg.pinv(now.values[matrices], 1e-300, True)
             distinct, which = np.unique(means, axis=0, return_inverse=True)
             information, steps = np.zeros((len(distinct), *precisions.shape[1:])), np.zeros(distinct.shape)
@@ -234,21 +214,15 @@ class MStep:
             new = old + spread / counts[matrices[:, :1, :1]]
             point[matrices] = self._space.floored(matrices, (new + new.swapaxes(1, 2)) / 2)
 
-    def _sized(self) -> Iterator[tuple[np.ndarray, ...]]:
-        """The entries of `_vectors`, concatenated for each size of vector."""
-        for size in {means.shape[1] for means, _, _ in self._vectors}:
-            alike = [each for each in self._vectors if each[0].shape[1] == size]
-            yield tuple(map(np.concatenate, zip(*alike, strict=True)))
-
 
 def derived_updates(network: Network) -> Mapping[sp.Expr, sp.Expr]:
     """The closed-form M-steps of the network's densities, by parameter."""
     if not network.parameters:
         return {}
     tables = [name for name in network.nodes if name not in network.parameters]
-    model = parameterise(network, fixed=tables, counted=network.nodes)
+    model = ParameterisedNetwork(network, fixed=tables, counted=network.nodes)
     try:
         space = ParameterSpace(model)
     except ModelError:  # a row of probabilities that cannot be constrained to sum to 1
         return {}
-    return MStep(model, space, regressions_of(model, space, set()), set()).formulas
+    return MStep(space, regressions_of(space, set()), set()).formulas

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -12,25 +11,20 @@ from symbcpd.learning.em.closed_forms import TOTAL
 from symbcpd.learning.em.least_squares import LeastSquares, derivatives_in
 from symbcpd.learning.parameters.regressions import Regression
 
-
-class _Dependence(NamedTuple):
-    """The derivative of a regression's means in one leaf, by element."""
-
-    regression: Regression
-    derivatives: dict[int, sp.Expr]
+Derivatives = dict[Regression, dict[int, sp.Expr]]
+"""The derivatives of some regressions' means in one leaf, by element."""
 
 
 def normal_equations(
     steps: LeastSquares, vector: ParameterVector, solved: np.ndarray
 ) -> dict[sp.Expr, sp.Expr]:
     """The update of each `solved` leaf of the regressions. E in a formula is a posterior-weighted sum."""
-    dependences: dict[sp.Expr, dict[Regression, _Dependence]] = {}
+    dependences: dict[sp.Expr, Derivatives] = {}
     for regression in steps.regressions:
         for element, mean in enumerate(regression.means):
             for leaf, derivative in derivatives_in(mean, vector).items():
                 if solved[vector.indices(leaf, regression.term.finite)].any():
-                    own = dependences.setdefault(leaf, {})
-                    own.setdefault(regression, _Dependence(regression, {})).derivatives[element] = derivative
+                    dependences.setdefault(leaf, {}).setdefault(regression, {})[element] = derivative
     leaves: dict[sp.Expr, list[sp.Expr]] = {}
     for leaf in sorted(dependences, key=sp.default_sort_key):
         leaves.setdefault(leaf.base if leaf.is_Indexed else leaf, []).append(leaf)
@@ -39,11 +33,9 @@ def normal_equations(
         if any(_may_coincide(*pair) for pair in combinations(alike, 2)):
             for index in np.argwhere(solved[vector.places[parameter.name]]).tolist():
                 element = parameter[tuple(index)]
-                found[element] = element + _ratio(element, _gathered(element, alike, dependences), vector)
+                found[element] = element + _ratio(element, _gathered(element, alike, dependences), vector, {})
         else:
-            found |= {
-                leaf: _ratio(leaf, list(dependences[leaf].values()), vector, {leaf: 0}) for leaf in alike
-            }
+            found |= {leaf: _ratio(leaf, dependences[leaf], vector, {leaf: 0}) for leaf in alike}
     return found | dict(_spreads(steps, vector, solved))
 
 
@@ -52,41 +44,33 @@ def _may_coincide(first: sp.Indexed, second: sp.Indexed) -> bool:
     return not any(i.is_Integer and j.is_Integer and i != j for i, j in pairs)
 
 
-def _gathered(
-    element: sp.Indexed, leaves: list[sp.Indexed], dependences: dict[sp.Expr, dict[Regression, _Dependence]]
-) -> list[_Dependence]:
+def _gathered(element: sp.Expr, leaves: list[sp.Expr], known: dict[sp.Expr, Derivatives]) -> Derivatives:
     """The dependences on one element of a parameter, summed over the leaves that equal it in some states."""
-    found: dict[Regression, _Dependence] = {}
+    found: Derivatives = {}
     for leaf in leaves:
         is_it = sp.Mul(*map(sp.KroneckerDelta, leaf.indices, element.indices))
-        for regression, derivatives in dependences[leaf].values() if is_it != 0 else ():
-            total = found.setdefault(regression, _Dependence(regression, {})).derivatives
+        for regression, derivatives in known[leaf].items() if is_it != 0 else ():
+            total = found.setdefault(regression, {})
             total |= {at: total.get(at, 0) + is_it * derivative for at, derivative in derivatives.items()}
-    return list(found.values())
+    return found
 
 
-def _ratio(
-    leaf: sp.Expr, dependences: list[_Dependence], vector: ParameterVector, without: dict | None = None
-) -> sp.Expr:
+def _ratio(leaf: sp.Expr, dependences: Derivatives, vector: ParameterVector, without: dict) -> sp.Expr:
     """E(J' W r) / E(J' W J), for derivatives J, precisions W, and residuals r with `without` substituted."""
-    spreads = {(each.regression.covariance, each.regression.scale) for each in dependences}
-    cancels = len(spreads) == 1 and all(
-        _weight_cancels(leaf, each.regression, vector) for each in dependences
-    )
+    spreads = {(each.covariance, each.scale) for each in dependences}
+    cancels = len(spreads) == 1 and all(_weight_cancels(leaf, each, vector) for each in dependences)
     above, below = list[sp.Expr](), list[sp.Expr]()
-    for regression, derivatives in dependences:
+    for regression, derivatives in dependences.items():
         pairs = zip(regression.targets, regression.means, strict=True)
-        residuals = [target - mean.xreplace(without or {}) for target, mean in pairs]
+        residuals = [target - mean.xreplace(without) for target, mean in pairs]
         weights = {
             (i, j): (sp.S.One if cancels else _precision(regression, i, j)) / regression.scale**2
             for i in derivatives
             for j in ([i] if cancels else range(len(residuals)))
         }
         for sums, other in ((above, dict(enumerate(residuals))), (below, derivatives)):
-            summands = (
-                sp.Mul(derivatives[i], weight, other[j]) for (i, j), weight in weights.items() if j in other
-            )
-            sums.append(TOTAL(sp.Add(*summands)))
+            terms = (sp.Mul(derivatives[i], weights[i, j], other[j]) for i, j in weights if j in other)
+            sums.append(TOTAL(sp.Add(*terms)))
     return sp.Add(*above) / sp.Add(*below)
 
 
@@ -105,9 +89,7 @@ def _precision(regression: Regression, i: int, j: int) -> sp.Expr:
     return sp.Function("precision")(regression.targets[i], regression.targets[j])
 
 
-def _spreads(
-    steps: LeastSquares, vector: ParameterVector, solved: np.ndarray
-) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+def _spreads(steps: LeastSquares, vector: ParameterVector, solved: np.ndarray) -> Iterator[tuple]:
     squares: dict[sp.Expr, list[sp.Expr]] = {}
     updates = {}
     for regression, layout in zip(steps.regressions, steps.layouts, strict=True):

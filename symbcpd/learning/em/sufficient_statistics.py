@@ -4,7 +4,6 @@ For the weighted data Z, the triangular R with R'R = Z'Z is kept. Not forming Z'
 """
 
 from collections.abc import Collection, Mapping
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -29,9 +28,12 @@ class SufficientStatistics(NamedTuple):
     factors: np.ndarray
 
     def joined(self, other: "SufficientStatistics") -> "SufficientStatistics":
-        return SufficientStatistics(
-            self.counts + other.counts, _qr_factor(np.concatenate([self.factors, other.factors], axis=1))
-        )
+        rows = np.concatenate([self.factors, other.factors], axis=1)
+        return SufficientStatistics(self.counts + other.counts, _qr_factor(rows))
+
+
+Statistics = dict[int, SufficientStatistics]
+"""By the position of the regression."""
 
 
 def _qr_factor(rows: np.ndarray) -> np.ndarray:
@@ -40,47 +42,31 @@ def _qr_factor(rows: np.ndarray) -> np.ndarray:
     return np.pad(root, [(0, 0), (0, rows.shape[2] - root.shape[1]), (0, 0)])
 
 
-def uncertain_parents(design: Design, data: Observations) -> Joint:
-    """The design's finite parents that are hidden or have missing values."""
-    uncertain = (
-        each for each in design.finite if each.name not in data.columns or each.name in data.incomplete
-    )
-    return tuple((each.name, each.lag) for each in uncertain)
-
-
-def random_variables(design: Design, random: Collection[str]) -> tuple[Variable, ...]:
-    return tuple(each for each in (design.own, *design.numeric) if each.name in random)
-
-
-def joint_of(variables: tuple[Variable, ...]) -> Joint:
-    return tuple((each.name, each.lag) for each in variables)
-
-
 class StatisticsAccumulator:
     """Sums one design over some data, given the posterior means and covariances of `random` nodes."""
 
     def __init__(self, design: Design, data: Observations, random: Collection[str]) -> None:
-        self._design, self._data = design, data
-        self._random = random_variables(design, random)
-        self.gaussian = joint_of(self._random)
-        self.finite = () if self._random else uncertain_parents(design, data)
+        self._design, self._data, self.gaussian = design, data, design.joint(random)
+        whole, numeric = data.columns.keys() - data.incomplete, (design.own, *design.numeric)
+        uncertain = tuple((each.name, each.lag) for each in design.finite if each.name not in whole)
+        self.finite = () if self.gaussian else uncertain
+        """The finite parents whose posterior it needs. `gaussian` is the same for the numeric variables."""
         used = set().union(*(column.free_symbols for column in design.columns))
         self._known = {
             symbol: self._earlier(each).reshape(data.rows, -1)[:, at]
-            for each in (design.own, *design.numeric)
+            for each in numeric
             for at, symbol in enumerate(each.symbols)
             if each.name not in random and symbol in used
         }
-        unseen = [symbol for each in self._random for symbol in each.symbols]
+        unseen = [symbol for each in numeric if each.name in random for symbol in each.symbols]
         self._columns = AccurateFormulas([*self._known, *unseen], design.columns)
         # Each column is linear in the hidden values, so a Jacobian carries their covariance to it.
         reals = {symbol: sp.Dummy(real=True) for symbol in (*self._known, *unseen)}
         gradients = [column.xreplace(reals).diff(reals[each]) for column in design.columns for each in unseen]
-        self._read = [
-            each for each in self._known if any(gradient.has(reals[each]) for gradient in gradients)
-        ]
-        read = [reals[each] for each in self._read]
-        self._gradients = AccurateFormulas(read, gradients) if gradients else None
+        self._read = [each for each in self._known if sp.Tuple(*gradients).has(reals[each])]
+        self._gradients = (
+            AccurateFormulas([reals[each] for each in self._read], gradients) if gradients else None
+        )
         steps = steps_of(data.lengths)
         self._served = (design.first <= steps) & (steps < (np.inf if design.stop is None else design.stop))
 
@@ -108,22 +94,17 @@ class StatisticsAccumulator:
         if spread is not None and self._gradients is not None:
             gradients = self._gradients(*(self._known[each] for each in self._read))
             gradients = gradients.reshape(-1, size, spread.mean.shape[1])
-            covariances = np.where(
-                counts[:, None, None], gradients @ spread.cov @ gradients.swapaxes(1, 2), 0
-            )
+            covariances = gradients @ spread.cov @ gradients.swapaxes(1, 2)
+            covariances = np.where(counts[:, None, None], covariances, 0)
         shape = [len(parent.coordinates) for parent in design.finite]
         rows = np.array(list(np.ndindex(*shape)) if design.row is None else [design.row], int)
-        totals, factors = [], []
-        for some in np.array_split(
-            rows, min(len(rows), 1 + prod(values.shape) * len(rows) // _ENTRIES_AT_ONCE)
-        ):
-            posterior_weights = np.where(
-                counts, weights * self._probabilities(some, posteriors.get(self.finite)), 0
-            )
-            weighted = np.sqrt(posterior_weights)[:, :, None] * values
+        totals, factors, posterior = [], [], posteriors.get(self.finite)
+        for some in np.array_split(rows, min(len(rows), 1 + values.size * len(rows) // _ENTRIES_AT_ONCE)):
+            shares = np.where(counts, weights * self._probabilities(some, posterior), 0)
+            weighted = np.sqrt(shares)[:, :, None] * values
             if covariances is not None:
-                roots, _ = roots_of(np.tensordot(posterior_weights, covariances, 1))
+                roots, _ = roots_of(np.tensordot(shares, covariances, 1))
                 weighted = np.concatenate([weighted, roots.swapaxes(1, 2)], axis=1)
-            totals.append(posterior_weights.sum(axis=1))
+            totals.append(shares.sum(axis=1))
             factors.append(_qr_factor(weighted))
         return SufficientStatistics(np.concatenate(totals), np.concatenate(factors))

@@ -3,7 +3,7 @@
 EM alone finishes where every scalar has a closed-form M-step. No accepted step lowers the objective.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
-from symbcpd.learning.optimise.objective import FitOptions, Objective
+from symbcpd.learning.optimise.objective import Objective
 
 _PLAIN_STEPS = 20  # of EM, before SQUAREM extrapolates it
 # Where L-BFGS is to finish, EM takes the first steps, and more while each gains `_WORTH_A_STEP`.
@@ -32,30 +32,25 @@ class OptimiserRun(NamedTuple):
     converged: bool
     unbounded: Sequence[int] = ()
     """The scalars in which the objective has no maximum, but levels off as they tend to infinity."""
-
-    def continued(self, objective: Objective, point: np.ndarray, options: FitOptions) -> "OptimiserRun":
-        """This run, carried on from a better `point` for the iterations that are left."""
-        onward = maximise(objective, point, max(options.iterations - len(self.history), 0), options.tolerance)
-        return onward._replace(history=self.history + onward.history)
+    errors: Callable[[], np.ndarray] | None = None
+    """Computes the scalars' standard errors on demand, once a whole fit has converged and if it has any."""
+    is_untested: bool = False
+    """Whether the gains were lost in the noise of estimates, with no way to tell if that is a maximum."""
 
 
 class _IterationLimit(Exception):
     pass
 
 
+@np.errstate(all="ignore")
 def maximise(
-    objective: Objective,
-    point: np.ndarray,
-    iterations: int,
-    tolerance: float,
-    watch: Callable[[Iterable[int]], Iterable[int]] = iter,
+    objective: Objective, point: np.ndarray, iterations: int, tolerance: float, watch: Callable = iter
 ) -> OptimiserRun:
     """Take up to `iterations` steps from `point`; fewer once the remaining gain looks below `tolerance`.
 
     `watch` wraps the count of iterations, to show progress.
     """
-    with np.errstate(all="ignore"):
-        now = objective(point)
+    now = objective(point)
     history, done, converged = [now.objective], iter(watch(count(1))), False
 
     def accept(new: LikelihoodValue) -> None:
@@ -65,7 +60,7 @@ def maximise(
         if next(done) >= iterations:
             raise _IterationLimit
 
-    with np.errstate(all="ignore"), suppress(_IterationLimit):
+    with suppress(_IterationLimit):
         if iterations and now.objective > -np.inf:
             converged = _em(objective, now, tolerance, accept) or _lbfgs(objective, now, tolerance, accept)
     return OptimiserRun(now.point, tuple(history), converged)

@@ -7,16 +7,15 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.parameter_map import ParameterMap
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm, scalar_factors
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.distributions.base import BOUND, Density
-from symbcpd.network.distributions.mixtures import Mixture
 
 
 class Kinks:
     """Masks of the scalars in which the log-likelihood is not smooth."""
 
-    def __init__(self, terms: tuple[LikelihoodTerm, ...], space: ParameterSpace) -> None:
+    def __init__(self, space: ParameterSpace) -> None:
         vector, free = space.vector, space.free
         self.kinked = np.zeros(len(free), bool)
         """The gradient jumps, at a place that depends on the data, as in a Laplace location."""
@@ -27,8 +26,10 @@ class Kinks:
         self.switched = np.zeros(len(free), bool)
         """There is a kink or jump at a place that depends on parameters alone, as in Max(0, a)."""
         self._map, positions = ParameterMap(vector), [np.zeros(0, int)]
-        for term in terms:
-            self.ends[space.indices_in(term, *_ends(term))] = True
+        for term in space.model.terms:
+            has_moving_edge = any(part.entry.has_moving_edge for part in term.factors)
+            if has_moving_edge or isinstance(term.distribution, Density):
+                self.ends[space.indices_in(term, *term.distribution.support[:2])] = True
             for switch, is_jump in _switches(term):
                 for factor in (each for each in sp.Mul.make_args(switch) if vector.leaves(each)):
                     if factor.has(BOUND) or term.reads_data(factor):
@@ -58,24 +59,10 @@ class Kinks:
         return found
 
 
-def own_formulas(term: LikelihoodTerm) -> list[sp.Expr]:
-    """The term's formulas, without those of a mixture's components, which are separate terms."""
-    distribution = term.distribution
-    return list(distribution.weights if isinstance(distribution, Mixture) else distribution.expressions())
-
-
-def _ends(term: LikelihoodTerm) -> Iterator[sp.Expr]:
-    has_moving_edge = any(part.entry.has_moving_edge for part in scalar_factors(term))
-    if has_moving_edge or isinstance(term.distribution, Density):
-        yield from term.distribution.support[:2]
-
-
 def _switches(term: LikelihoodTerm) -> Iterator[tuple[sp.Expr, bool]]:
     """Each quantity at whose change of sign the formulas change, and whether they jump there."""
-    yield from (
-        (part.filled(kink, BOUND), False) for part in scalar_factors(term) for kink in part.entry.kinks
-    )
-    for formula in own_formulas(term):
+    yield from ((part.filled(kink, BOUND), False) for part in term.factors for kink in part.entry.kinks)
+    for formula in term.formulas:
         for part in sp.preorder_traversal(formula):
             if isinstance(part, sp.Abs):
                 yield part.args[0], False

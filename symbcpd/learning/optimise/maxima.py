@@ -4,7 +4,6 @@ The gradient is small at all of these. So each coordinate is probed until the ob
 optimiser is restarted from a perturbed point, from which it returns only to a maximum.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,7 @@ import numpy as np
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import OptimiserRun, hessian_diagonal, maximise, resolution
 from symbcpd.learning.optimise.nonsmooth import nonsmooth_bfgs
-from symbcpd.learning.optimise.objective import FitOptions, Objective
-from symbcpd.learning.parameters.parameterise import jumps_in
+from symbcpd.learning.optimise.objective import Objective
 
 SAME_MAXIMUM = 1e-5
 _MAX_ROUNDS = 20
@@ -33,56 +31,65 @@ class _LineProbe(NamedTuple):
     falls: bool = False
 
 
-def checked_maximum(objective: Objective, found: OptimiserRun, options: FitOptions) -> OptimiserRun:
+def checked_maximum(objective: Objective, found: OptimiserRun) -> OptimiserRun:
     """Carry on the run until it passes the tests of a maximum; if it never does, it is not converged."""
-    kinks = objective.kinks
+    kinks, options = objective.kinks, objective.options
     for _ in range(_MAX_ROUNDS):
         if found.history[-1] == -np.inf or objective.space.collapsed(found.point).any():
             return found
         if len(found.history) > options.iterations and not found.converged:
             break
-        with np.errstate(all="ignore"):
+        now = objective(found.point)
+        if (kinks.kinked | kinks.switched).any():
+            now, has_settled = nonsmooth_bfgs(objective, now)
+            history = (*found.history, *[now.objective] * (now.objective > found.history[-1]))
+            is_stationary = found.converged if kinks.ends.any() else has_settled
+            found = search_thresholds(objective, OptimiserRun(now.point, history, is_stationary))
             now = objective(found.point)
-            if (kinks.kinked | kinks.switched).any():
-                now, has_settled = nonsmooth_bfgs(objective, now, options.tolerance)
-                history = (*found.history, *[now.objective] * (now.objective > found.history[-1]))
-                is_stationary = found.converged if kinks.ends.any() else has_settled
-                found = search_thresholds(objective, OptimiserRun(now.point, history, is_stationary), options)
-                now = objective(found.point)
-            test = _MaximumTest(objective, now, options)
-            if (better := test.along_lines() or test.after_perturbing()) is None:
-                return found._replace(unbounded=test.unbounded)
-        found = search_thresholds(objective, found.continued(objective, better.point, options), options)
+        test = _MaximumTest(objective, now, options.tolerance)
+        if (better := test.along_lines() or test.after_perturbing()) is None:
+            return found._replace(unbounded=test.unbounded)
+        found = search_thresholds(objective, _continued(objective, found, better.point))
     return found._replace(converged=False)
 
 
-def off_plateaus(objective: Objective, now: LikelihoodValue, options: FitOptions) -> OptimiserRun:
+def _continued(objective: Objective, run: OptimiserRun, point: np.ndarray) -> OptimiserRun:
+    """The run, carried on from a better `point` for the iterations that are left."""
+    options = objective.options
+    onward = maximise(objective, point, max(options.iterations - len(run.history), 0), options.tolerance)
+    return onward._replace(history=run.history + onward.history)
+
+
+def off_plateaus(objective: Objective, now: LikelihoodValue, tolerance: float) -> OptimiserRun:
     """Like `checked_maximum`, but with line probes only, since an objective made of draws is costly."""
     found = OptimiserRun(now.point, (now.objective,), True)
     for _ in range(_MAX_ROUNDS):
-        test = _MaximumTest(objective, objective(found.point), options)
+        test = _MaximumTest(objective, objective(found.point), tolerance)
         if (better := test.along_lines()) is None:
             return found._replace(unbounded=test.unbounded)
-        found = maximise(objective, better.point, _RETRIAL_ITERATIONS, options.tolerance)
+        found = maximise(objective, better.point, _RETRIAL_ITERATIONS, tolerance)
     return found
 
 
 class _MaximumTest:
     """Searches around one point for a better one."""
 
-    def __init__(self, objective: Objective, now: LikelihoodValue, options: FitOptions) -> None:
-        self._objective, self._now, self._options = objective, now, options
+    def __init__(self, objective: Objective, now: LikelihoodValue, tolerance: float) -> None:
+        self._objective, self._now, self._tolerance = objective, now, tolerance
         space = self._space = objective.space
         self._here, self._gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
         self._widths = hessian_diagonal(objective, now) ** -0.5
         """Standard errors with all other coordinates held, roughly."""
-        self._noticed = 10 * resolution(options.tolerance, now)
+        self._noticed = 10 * resolution(tolerance, now)
         self.unbounded: list[int] = []
 
     def along_lines(self) -> LikelihoodValue | None:
         """A better point along some coordinate, if there is one. Also fills in `unbounded`."""
         space, here = self._space, self._here
-        for index in self._rare_probabilities():
+        # First the probabilities that are next to 0, but whose gradient says that they should rise.
+        counts = self._objective.expected_counts(self._now)
+        is_pulled = (counts < _RARE) & (self._gradient[space.simplex] > 1e-3 * counts)
+        for index in space.simplex[is_pulled][:_MAX_LINES].tolist():
             if better := self._follow(self._unit(index), 1, _WIDEST_LOG).better:
                 return better
         indices = self._doubtful_scalars()
@@ -108,18 +115,11 @@ class _MaximumTest:
 
     def _note_unbounded(self, indices: list[int]) -> None:
         kinks = self._objective.kinks  # Beyond a kink, as in Max(0, a), a flat stretch is a maximum.
-        self.unbounded += [
-            at for at in indices if not (kinks.kinked[at] or kinks.switched[at] or at in self.unbounded)
-        ]
+        is_smooth = ~(kinks.kinked | kinks.switched)
+        self.unbounded += [at for at in indices if is_smooth[at] and at not in self.unbounded]
 
     def _unit(self, index: int) -> np.ndarray:
         return 1.0 * (np.arange(len(self._here)) == index)
-
-    def _rare_probabilities(self) -> Iterator[int]:
-        """The probabilities that are next to 0, but whose gradient says that they should rise."""
-        simplex, counts = self._space.simplex, self._objective.expected_counts(self._now)
-        is_pulled = self._gradient[simplex] > 1e-3 * counts
-        return iter(simplex[(counts < _RARE) & is_pulled][:_MAX_LINES].tolist())
 
     def _doubtful_scalars(self) -> np.ndarray:
         """The scalars to probe, least well determined first; none if EM alone did the fitting."""
@@ -176,7 +176,7 @@ class _MaximumTest:
 
     def after_perturbing(self) -> LikelihoodValue | None:
         """A better point reached from a random one nearby, as at a saddle or if two states are equal."""
-        space, options = self._space, self._options
+        space = self._space
         widths = np.minimum(self._widths, np.where(space.bounded, 1, np.maximum(np.abs(self._here), 1)))
         shift = np.random.default_rng(0).normal(size=len(widths)) * widths / 2
         shift[~space.free | self._objective.kinks.jumping] = 0
@@ -185,7 +185,7 @@ class _MaximumTest:
         for _ in range(_MAX_RETRIALS):
             if start is None or start.objective == -np.inf:
                 break
-            run = maximise(self._objective, start.point, _RETRIAL_ITERATIONS, options.tolerance)
+            run = maximise(self._objective, start.point, _RETRIAL_ITERATIONS, self._tolerance)
             new = self._objective(run.point)
             if self._gains(new, max(self._noticed, SAME_MAXIMUM)):
                 return new
@@ -197,30 +197,25 @@ class _MaximumTest:
         return None
 
 
-def search_thresholds(objective: Objective, found: OptimiserRun, options: FitOptions) -> OptimiserRun:
+def search_thresholds(objective: Objective, found: OptimiserRun) -> OptimiserRun:
     """Try other values for each threshold, such as c in a*(X > c), whose gradient is 0, and refit."""
     space = objective.space
     is_threshold = np.zeros(len(space.free), bool)
     for term in objective.model.terms:
-        is_threshold[space.indices_in(term, *jumps_in(term))] = True
+        is_threshold[space.indices_in(term, *term.jumps)] = True
     is_threshold[space.simplex] = False
-    while found.converged and (is_threshold & space.free).any():
-        with np.errstate(all="ignore"):
-            best = now = objective(found.point)
-            for index in np.flatnonzero(is_threshold & space.free & (now.gradient == 0)).tolist():
-                best = _moved(objective, best, index)
-        if best.objective <= now.objective + options.tolerance:
+    is_threshold &= space.free
+    while found.converged and is_threshold.any():
+        best = now = objective(found.point)
+        for index in np.flatnonzero(is_threshold & (now.gradient == 0)).tolist():
+            # Shift the scalar both ways, in ever smaller strides.
+            unit = abs(best.point[index]) or 1
+            for stride in np.outer(_STRIDES, [unit, -unit]).ravel():
+                point = best.point.copy()
+                point[index] += stride
+                if space.lower[index] < point[index] < space.upper[index]:
+                    best = max(best, objective(point), key=lambda each: each.objective)
+        if best.objective <= now.objective + objective.options.tolerance:
             break
-        found = found.continued(objective, best.point, options)
+        found = _continued(objective, found, best.point)
     return found
-
-
-def _moved(objective: Objective, now: LikelihoodValue, index: int) -> LikelihoodValue:
-    """The best point found by shifting one scalar both ways, in ever smaller strides."""
-    space, unit = objective.space, abs(now.point[index]) or 1
-    for stride in np.outer(_STRIDES, [unit, -unit]).ravel():
-        point = now.point.copy()
-        point[index] += stride
-        if space.lower[index] < point[index] < space.upper[index]:
-            now = max(now, objective(point), key=lambda each: each.objective)
-    return now

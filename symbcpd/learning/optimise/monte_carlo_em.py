@@ -8,12 +8,11 @@ likelihood, by the grid where that is quick and else by particles.
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +22,11 @@ from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.grid.tables import NoGrid
 from symbcpd.learning.optimise import response_surface
-from symbcpd.learning.optimise.ascent import hessian_diagonal, maximise
+from symbcpd.learning.optimise.ascent import OptimiserRun, hessian_diagonal, maximise
 from symbcpd.learning.optimise.maxima import off_plateaus
-from symbcpd.learning.optimise.objective import FitOptions, FitProblem, Objective
+from symbcpd.learning.optimise.objective import FitProblem, Objective
 from symbcpd.learning.optimise.standard_errors import standard_errors
 from symbcpd.learning.parallel import Workers
-from symbcpd.learning.parameters.parameterise import jumps_in
 from symbcpd.network.constraints import bound
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -50,17 +48,8 @@ _FASTEST_FALL = 16  # the factor by which a probability may shrink in a round
 _MAX_ESCAPES, _ESCAPE = 3, 0.1  # a gain on the draws that shows a plateau
 _QUICK = 0.02  # of the work that the grid is usually allowed: a fit runs it hundreds of times
 
-
-class MonteCarloFit(NamedTuple):
-    """Where a Monte Carlo fit ended. `errors` computes the scalars' standard errors."""
-
-    point: np.ndarray
-    history: tuple[float, ...]
-    converged: bool
-    errors: Callable[[], np.ndarray]
-    unbounded: Sequence[int] = ()
-    is_untested: bool = False
-    """Whether the gains were lost in the noise, with no way to tell if that is a maximum."""
+Estimate = tuple[float, float]
+"""A log-likelihood and its standard error."""
 
 
 class LikelihoodEstimator:
@@ -71,37 +60,32 @@ class LikelihoodEstimator:
             data = data._replace(lengths=np.diff(np.arange(0, data.rows, _CASES_AT_ONCE), append=data.rows))
         self._data, self._settings = data, settings
 
-    def method(self, network: Network, particles: int | None, seed: int | None = None) -> Any:
-        return Dispatcher(bound(network), self._settings).particle_filter(self._data, particles, seed)
+    def _dispatcher(self, network: Network) -> Any:
+        return Dispatcher(bound(network), self._settings)
 
-    def on_grid(self, network: Network, patience: float) -> tuple[float, float] | None:
+    def on_grid(self, network: Network, patience: float) -> Estimate | None:
         """The grid's log-likelihood and error; None if it gives up or its error is unknown."""
-        data = self._data
         with suppress(NoGrid):
-            options = EstimateOptions("grid", patience=patience)
-            grid: Any = Dispatcher(bound(network), self._settings).estimator(data, options)
-            if (stderr := float((answer := grid.loglik(data)).accuracy.facts["stderr"])) < math.inf:
+            grid = self._dispatcher(network).estimator(self._data, EstimateOptions("grid", patience=patience))
+            if (stderr := float((answer := grid.loglik(self._data)).accuracy.facts["stderr"])) < math.inf:
                 return answer.loglik, stderr
         return None
 
-    def loglik(
-        self, network: Network, particles: int | None, seed: int, patience: float = 0
-    ) -> tuple[float, float]:
-        """The log-likelihood and its standard error. Unless `patience` is 0, the grid is tried first."""
+    def loglik(self, network: Network, particles: int | None, seed: int, patience: float) -> Estimate:
+        """Unless `patience` is 0, the grid is tried first."""
         if patience and (found := self.on_grid(network, patience)):
             return found
-        answer: Any = self.method(network, particles, seed).loglik(self._data)
+        answer = self._dispatcher(network).particle_filter(self._data, particles, seed).loglik(self._data)
         return answer.loglik, float(answer.accuracy.facts["stderr"])
 
     def paths(self, network: Network, particles: int | None, count: int, seed: int) -> Answer:
-        return self.method(network, particles).sample_paths(self._data, count, seed)
+        method = self._dispatcher(network).particle_filter(self._data, particles, None)
+        return method.sample_paths(self._data, count, seed)
 
 
-def _loglik(
-    estimator: LikelihoodEstimator, network: Network, particles: int, seed: int, patience: float
-) -> tuple[float, float]:
+def _loglik(estimator: LikelihoodEstimator, *arguments: Any) -> Estimate:
     try:
-        return estimator.loglik(network, particles, seed, patience)
+        return estimator.loglik(*arguments)
     except Error:  # values that the model does not allow
         return -math.inf, math.inf
 
@@ -126,22 +110,21 @@ def _can_draw(objective: Objective) -> bool:
         objective.space.has_free(term, edge)
         for term in objective.model.terms
         if drawn.intersection([term.node.name, *(parent.name for parent in term.cpd.parents)])
-        for edge in (*term.distribution.support[:2], *jumps_in(term))
+        for edge in (*term.distribution.support[:2], *term.jumps)
     )
 
 
 class MonteCarloEm:
     """A Monte Carlo fit. Without an `Objective` there are no draws, and only the response surface runs."""
 
-    def __init__(
-        self, problem: FitProblem, data: Observations, options: FitOptions, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, problem: FitProblem, workers: Workers, rng: np.random.Generator) -> None:
+        data, options = problem.data, problem.options
         _refuse_constants(problem.model.original, data)
         self._problem, self._options, self._rng = problem, options, rng
         self._dynamic = problem.model.original.dynamic
         self._particles = options.particles or (_MIN_PARTICLES if self._dynamic else _PARTICLES)
         self._may_use_grid, self._patience = self._dynamic and not options.particles, 0.0
-        self._workers, self._rows = Workers(options.executor), data.rows
+        self._workers, self._rows = workers, data.rows
         self._estimator = LikelihoodEstimator(data, options.settings, self._dynamic)
         self._placed = self._workers.place(LikelihoodEstimator, data, options.settings, self._dynamic)
         self._objective = problem if isinstance(problem, Objective) and _can_draw(problem) else None
@@ -150,7 +133,7 @@ class MonteCarloEm:
             self._sampler = LikelihoodEstimator(incomplete_units, options.settings, self._dynamic)
             self._draws = min(max(_DRAWN_ROWS // incomplete_units.rows, _MIN_DRAWS), _MAX_DRAWS)
 
-    def final_loglik(self, network: Network) -> tuple[float, float]:
+    def final_loglik(self, network: Network) -> Estimate:
         """A fresh estimate with its error, since those that chose the point are biased upwards."""
         count = self._particles if self._options.particles or self._particles > _PARTICLES else None
         return self._estimator.loglik(network, count, self._seed(), float(self._may_use_grid))
@@ -199,8 +182,8 @@ class MonteCarloEm:
             ((value, stderr),) = self._estimates([mean])
             yield mean, value, stderr
 
-    def __call__(self, starts: list[np.ndarray]) -> MonteCarloFit:
-        with warnings.catch_warnings(action="ignore", category=CollapseWarning), np.errstate(all="ignore"):
+    def __call__(self, starts: list[np.ndarray]) -> OptimiserRun:
+        with warnings.catch_warnings(action="ignore", category=CollapseWarning):
             found = self._maximised(starts)
             for _ in range(_MAX_ESCAPES):
                 if not (found.converged and self._objective):
@@ -212,10 +195,10 @@ class MonteCarloEm:
                 found = onward._replace(history=found.history + onward.history)
             return found._replace(converged=False)
 
-    def _maximised(self, starts: list[np.ndarray]) -> MonteCarloFit:
+    def _maximised(self, starts: list[np.ndarray]) -> OptimiserRun:
         point, history, has_stalled = self._by_em(starts)
         if history[-1] == -math.inf:
-            return MonteCarloFit(point, tuple(history), False, partial(np.full, len(point), np.nan))
+            return OptimiserRun(point, tuple(history), False)
         point, uninformed = self._restored(point)
         if self._objective and not self._dynamic and (found := self._by_importance_weights(point, history)):
             return found
@@ -232,7 +215,7 @@ class MonteCarloEm:
         near = self._round(point, self._draws, self._options.iterations)[0] if self._dynamic else point
         if not objective.parts or (now := objective(near)).objective == -math.inf:
             return None, []
-        checked = off_plateaus(objective, now, replace(self._options, tolerance=1e-4))
+        checked = off_plateaus(objective, now, 1e-4)
         if checked.history[-1] > now.objective + _ESCAPE:
             return checked.point, []
         if unbounded := list(checked.unbounded):  # A few draws can favour the limit by chance.
@@ -256,11 +239,8 @@ class MonteCarloEm:
 
     def _by_em(self, starts: list[np.ndarray]) -> tuple[np.ndarray, list[float], bool]:
         """EM from the most promising start: the point, the history, and whether the gains sank into noise."""
-        trials = []
-        estimates = self._estimates(starts)
-        for start, (value, error) in tracked(
-            zip(starts, estimates, strict=True), "Trying starts", len(starts)
-        ):
+        trials, estimates = [], zip(starts, self._estimates(starts), strict=True)
+        for start, (value, error) in tracked(estimates, "Trying starts", len(starts)):
             checkpoints = self._checkpoints(start)
             found = next(checkpoints, (start, value, error))
             trials.append((found if found[1] >= value else (start, value, error), value, checkpoints))
@@ -286,7 +266,7 @@ class MonteCarloEm:
                 return point, history, True
         return point, history, False
 
-    def _by_importance_weights(self, point: np.ndarray, history: list[float]) -> MonteCarloFit | None:
+    def _by_importance_weights(self, point: np.ndarray, history: list[float]) -> OptimiserRun | None:
         """Maximise the importance-sampling likelihood, and redraw until the gain is only noise."""
         objective: Any = self._objective
         draws, converged = _FINAL_DRAWS * self._draws, False
@@ -298,7 +278,7 @@ class MonteCarloEm:
             history.append(float(self._estimates([point])[0, 0]))
             if converged := bool(gain < noise):
                 break
-        return MonteCarloFit(point, tuple(history), converged, partial(standard_errors, objective, point))
+        return OptimiserRun(point, tuple(history), converged, (), partial(standard_errors, objective, point))
 
     def _add_particles(self, point: np.ndarray) -> bool:
         """Add particles until the estimate at `point` is precise enough. Returns whether it added any."""
@@ -311,16 +291,15 @@ class MonteCarloEm:
 
     def _by_response_surface(
         self, point: np.ndarray, history: list[float], has_stalled: bool, uninformed: np.ndarray
-    ) -> MonteCarloFit:
+    ) -> OptimiserRun:
         """Finish on quadratics fitted to estimates, whose curvature also gives the standard errors."""
         space, objective = self._problem.space, self._objective
         moving, base = space.independent(point) & ~uninformed, space.coordinates(point)
         rare = space.simplex[point[space.simplex] < _RARE / self._rows]
         moving[rare] = False
         if not 0 < moving.sum() <= MAX_SURFACE_SCALARS:
-            unknown, is_untested = partial(np.full, len(point), np.nan), has_stalled and moving.any()
-            converged = has_stalled and not is_untested
-            return MonteCarloFit(point, tuple(history), converged, unknown, (), is_untested)
+            is_untested = has_stalled and moving.any()
+            return OptimiserRun(point, tuple(history), has_stalled and not is_untested, (), None, is_untested)
 
         def point_at(centre: np.ndarray) -> np.ndarray:
             coordinates = base.copy()
@@ -355,4 +334,4 @@ class MonteCarloEm:
         # Without draws, nothing tells a flat direction from a plateau.
         is_untested = last.converged and not objective and last.flat.size > 0
         converged = last.converged and not is_untested
-        return MonteCarloFit(point_at(last.centre), tuple(history), converged, errors.copy, (), is_untested)
+        return OptimiserRun(point_at(last.centre), tuple(history), converged, (), errors.copy, is_untested)

@@ -14,11 +14,9 @@ _MAX_RESTARTS = 10
 _MAX_TRIALS = 40
 
 
-def nonsmooth_bfgs(
-    objective: Objective, now: LikelihoodValue, tolerance: float
-) -> tuple[LikelihoodValue, bool]:
+def nonsmooth_bfgs(objective: Objective, now: LikelihoodValue) -> tuple[LikelihoodValue, bool]:
     """The best point found, and whether it converged: a restart from beside it gained no more."""
-    space, rng = objective.space, np.random.default_rng(0)
+    space, tolerance, rng = objective.space, objective.options.tolerance, np.random.default_rng(0)
     indices = np.flatnonzero(space.independent(now.point))
     if len(indices) > _MAX_SCALARS:
         return now, False

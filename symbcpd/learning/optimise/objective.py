@@ -10,15 +10,15 @@ import numpy as np
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
-from symbcpd.learning.em.e_step import Shards, WeightedSequences
-from symbcpd.learning.em.imputation import Imputer, Names
-from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue, with_parameters
+from symbcpd.learning.em.e_step import Names, Shards, WeightedSequences
+from symbcpd.learning.em.imputation import Imputer
+from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue
 from symbcpd.learning.em.m_step import MStep
-from symbcpd.learning.em.sufficient_statistics import SufficientStatistics
+from symbcpd.learning.em.sufficient_statistics import Statistics
 from symbcpd.learning.optimise.kinks import Kinks
 from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.initialise import Initialiser
-from symbcpd.learning.parameters.parameterise import parameterise
+from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
 from symbcpd.learning.parameters.regressions import regressions_of
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.graph import Network
@@ -45,14 +45,11 @@ class FitOptions:
 class FitProblem:
     """The parameter space, the starting values and the prior: all of a fit but its likelihood."""
 
-    def __init__(
-        self, network: Network, data: Observations, options: FitOptions, counted: Collection[str] = ()
-    ) -> None:
-        self.model = model = parameterise(network, options.fixed, counted)
-        self.space = space = ParameterSpace(model)
-        self.initialiser = Initialiser(model, space, data)
-        self.initialiser.set_floors()
-        self.initialiser.bound_ends()
+    def __init__(self, network: Network, data: Observations, options: FitOptions, counted: Names) -> None:
+        self.data, self.options = data, options
+        self.model = ParameterisedNetwork(network, options.fixed, counted)
+        self.space = space = ParameterSpace(self.model)
+        self.initialiser = Initialiser(space, data)
         self.start = self.initialiser.own(np.random.default_rng(0))
         shares = np.where(np.isnan(space.given[space.simplex]), 1, space.given[space.simplex])
         self.prior = options.prior * space.normalised(shares) if options.prior else np.zeros(len(shares))
@@ -74,20 +71,17 @@ class Objective(FitProblem):
     """
 
     def __init__(self, network: Network, data: Observations, options: FitOptions, filled: Names = ()) -> None:
-        self._arguments = network, data, options, filled
-        self.data = data
-        self.imputer = Imputer(network, data, filled)
+        self.arguments, self.imputer = (network, data, options, filled), Imputer(network, data, filled)
         blank = self.imputer.blank()
         division = divide(network, tuple(blank.columns), blank.incomplete)
-        super().__init__(network, data, options, network.nodes.keys() - {*division.gaussian})
+        super().__init__(network, data, options, tuple(network.nodes.keys() - {*division.gaussian}))
         model, space = self.model, self.space
         ragged = {name for name in blank.incomplete - division.random if _is_ragged(blank.columns[name])}
-        self.regressions = regressions_of(model, space, ragged)
+        self.regressions = regressions_of(space, ragged)
         designs = [each.design for each in self.regressions]
-        started = with_parameters(model.network, space.exactly(self.start))
-        self._likelihood = Likelihood(started, blank, space, designs, options.settings)
-        self.m_step = MStep(model, space, self.regressions, self._likelihood.stationary)
-        self.kinks = Kinks(model.terms, space)
+        self._likelihood = Likelihood(space, self.start, blank, designs, options.settings)
+        self.m_step = MStep(space, self.regressions, self._likelihood.stationary)
+        self.kinks = Kinks(space)
         self.is_complete = not (data.incomplete or any(term.is_component for term in model.terms)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
         )
@@ -95,12 +89,12 @@ class Objective(FitProblem):
         self.has_gaussians = bool(division.needs(()).random)
         # EM is slow where hidden Gaussians hold much of the information, and stalls if they have no noise.
         self.ends_by_em = not (self.has_gaussians or (space.free & ~self.m_step.solved).any())
-        parts = None if filled and self._has_point_mass(data) else self.imputer.enumerated()
+        parts = None if filled and self._has_point_mass() else self.imputer.enumerated()
         self.hold(parts or [], Workers(None))
 
-    def _has_point_mass(self, data: Observations) -> bool:
+    def _has_point_mass(self) -> bool:
         """Whether an observed node has a spread of 0. Enumeration would add such a mass to a density."""
-        terms = (term for term in self.model.terms if term.node.name in data.columns)
+        terms = (term for term in self.model.terms if term.node.name in self.data.columns)
         spreads = [
             self.space.map.add(spread, term.finite)
             for term in terms
@@ -115,7 +109,7 @@ class Objective(FitProblem):
         self.parts, self._shards = parts, Shards(self._likelihood.shard, parts, workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Objective, self._arguments
+        return Objective, self.arguments
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue:
         space, values = self.space, self.space.map.values(point)
@@ -136,7 +130,7 @@ class Objective(FitProblem):
             return refused
         return LikelihoodValue(point, loglik, objective, gradient, values, gradients)
 
-    def statistics(self, now: LikelihoodValue) -> dict[int, SufficientStatistics]:
+    def statistics(self, now: LikelihoodValue) -> Statistics:
         """The E-step of the regressions: their sufficient statistics, by position."""
         return self._shards.statistics(self._likelihood.arrays(now.point, now.values)[0])
 

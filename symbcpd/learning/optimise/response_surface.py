@@ -29,16 +29,8 @@ class Round(NamedTuple):
     """The same for the other directions, where it is only a lower bound."""
 
 
-class _Quadratic(NamedTuple):
-    """A fitted quadratic: its gradient, minus its second derivative, and so on, along each principal axis."""
-
-    axes: np.ndarray
-    gradients: np.ndarray
-    curvatures: np.ndarray
-    gradient_variances: np.ndarray
-
-
-def _fitted(points: np.ndarray, values: np.ndarray) -> _Quadratic:
+def _fitted(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A fitted quadratic's principal axes, and on each its gradient, curvature and gradient's variance."""
     size = points.shape[1]
     i, j = np.triu_indices(size)
     design = np.column_stack([np.ones(len(points)), points, points[:, i] * points[:, j]])
@@ -49,15 +41,11 @@ def _fitted(points: np.ndarray, values: np.ndarray) -> _Quadratic:
     squares[i, j] = terms[1 + size :]
     curvatures, axes = np.linalg.eigh(-squares - squares.T)
     variances = noise * ((axes.T @ inverse[1 : 1 + size]) ** 2).sum(axis=1)
-    return _Quadratic(axes, axes.T @ terms[1 : 1 + size], curvatures, variances)
+    return axes, axes.T @ terms[1 : 1 + size], curvatures, variances
 
 
 def rounds(
-    evaluate: Callable[[np.ndarray], np.ndarray],
-    centre: np.ndarray,
-    scales: np.ndarray,
-    widest: np.ndarray,
-    rng: np.random.Generator,
+    evaluate: Callable, centre: np.ndarray, scales: np.ndarray, widest: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Round]:
     """Yield the state after each round, until it has converged.
 
@@ -86,7 +74,9 @@ def rounds(
         held, directions = np.maximum(curvatures, depth / _GROWTH), basis @ axes
         gain, step = (gradients**2 / held).sum() / 2, gradients / held
         step = directions @ step / max(1, np.linalg.norm(step) / (1 + np.sqrt(size)))
-        moved = _moved(evaluate, centre, step, height - 4 * noise - _MIN_GAIN)
+        # Take the step, or else a quarter of it, unless the value falls by more than noise explains.
+        tries = ((each, float(evaluate(each[None])[0, 0])) for each in (centre + step, centre + step / 4))
+        moved = next((each for each in tries if each[1] > height - 4 * noise - _MIN_GAIN), None)
         centre, height = moved or (centre, float(evaluate(centre[None])[0, 0]))
         is_quiet = moved and depth == least and gain < _MIN_GAIN + 1.5 * (variances / held).sum()
         # Far from the peak a wider design allows longer steps.
@@ -101,13 +91,3 @@ def rounds(
         yield Round(centre, height, bool(converged), roots[:, is_firm], roots[:, ~is_firm])
         if converged:
             return
-
-
-def _moved(
-    evaluate: Callable[[np.ndarray], np.ndarray], centre: np.ndarray, step: np.ndarray, least: float
-) -> tuple[np.ndarray, float] | None:
-    """(point, value) after the step or else a quarter of it, if that value is above `least`."""
-    for point in (centre + step, centre + step / 4):
-        if (value := float(evaluate(point[None])[0, 0])) > least:
-            return point, value
-    return None

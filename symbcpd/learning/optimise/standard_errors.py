@@ -12,13 +12,12 @@ import sympy as sp
 from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.missing import is_missing, steps_of
-from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
+from symbcpd.inference.core.parameter_map import placeholder
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import hessian_diagonal
-from symbcpd.learning.optimise.kinks import own_formulas
 from symbcpd.learning.optimise.objective import Objective
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm, scalar_factors
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.distributions.families import FAMILIES
@@ -30,6 +29,7 @@ _MAX_SCALARS = 500
 _STEP = 1e-3  # in standard errors, roughly
 _FLAT = 1e-6
 _AT_EDGE = 1e-3
+Terms = list[LikelihoodTerm]
 Entries = dict[tuple[int, int], Any]
 """The upper triangle of a matrix over a family's arguments, without its zeros."""
 
@@ -41,7 +41,7 @@ class Nonsmoothness(NamedTuple):
     """On a kink, or placing a jump. A jump is estimated so precisely that it counts as known."""
     linked: np.ndarray
     """The kinked scalars, and all whose errors depend on theirs."""
-    terms: list[LikelihoodTerm] | None
+    terms: Terms | None
     """The terms that read the linked scalars, if their Fisher information is known."""
 
 
@@ -50,27 +50,33 @@ def nonsmoothness(objective: Objective, point: np.ndarray) -> Nonsmoothness:
     held = kinks.jumping | kinks.touched(point)
     if not kinks.kinked.any():
         return Nonsmoothness(held, kinks.kinked, None)
-    group, terms = linked(objective.model.terms, space, kinks.kinked)
-    if not all(is_observed(term, objective.model.network, objective.data) for term in terms):
+    group, terms = _linked(space, kinks.kinked)
+    if not all(_is_observed(term, objective.model.network, objective.data) for term in terms):
         return Nonsmoothness(held, space.free, None)
-    is_usable = all(map(is_known, terms)) and not group[space.simplex].any() and group.sum() <= _MAX_SCALARS
+    is_usable = all(map(_is_known, terms)) and not group[space.simplex].any() and group.sum() <= _MAX_SCALARS
     return Nonsmoothness(held, group, terms if is_usable else None)
 
 
+@np.errstate(all="ignore")
 def standard_errors(objective: Objective, point: np.ndarray, unbounded: Sequence[int] = ()) -> np.ndarray:
     """Each scalar's standard error; NaN if it is fixed, on a bound, or not identified by the data."""
     space, rough = objective.space, nonsmoothness(objective, point)
-    with np.errstate(all="ignore"):
-        now = objective(point)
-        is_counted, errors = _from_counts(objective, now)
-        is_open = space.independent(point) & ~_at_edge(objective, now) & ~is_counted & ~rough.held
-        is_open[list(unbounded)] = False
-        found = _from_differences(objective, now, np.flatnonzero(is_open & ~rough.linked))
-        if rough.terms:
-            chosen = np.flatnonzero(is_open & rough.linked)
-            found[chosen] = _from_fisher(objective, point, rough.terms, chosen)
-    is_sound = _has_room(objective, point, found) & (found > 0) & ~_at_edge(objective, now)
-    return np.where(is_sound, found, np.where(rough.linked | rough.held, np.nan, errors))
+    now = objective(point)
+    # With complete data, probabilities are frequencies, and have binomial errors.
+    (is_counted, at_edge), errors = np.zeros((2, len(point)), bool), np.full(len(point), np.nan)
+    is_counted[space.simplex] = objective.m_step.solved[space.simplex] & objective.is_complete
+    at_edge[space.simplex] = objective.expected_counts(now) < _AT_EDGE
+    probabilities = point[space.simplex]
+    counts = space.row_sums(now.values[space.entries] * now.gradients[space.entries] + objective.prior)
+    errors[space.simplex] = np.sqrt(probabilities * (space.totals[space.group] - probabilities) / counts)
+    errors[~(is_counted & (errors > 0)) | at_edge | rough.linked | rough.held] = np.nan
+    is_open = space.independent(point) & ~at_edge & ~is_counted & ~rough.held
+    is_open[list(unbounded)] = False
+    found = _from_differences(objective, now, np.flatnonzero(is_open & ~rough.linked))
+    if rough.terms:
+        chosen = np.flatnonzero(is_open & rough.linked)
+        found[chosen] = _from_fisher(objective, point, rough.terms, chosen)
+    return np.where(_has_room(objective, point, found) & (found > 0) & ~at_edge, found, errors)
 
 
 def _has_room(objective: Objective, point: np.ndarray, errors: np.ndarray) -> np.ndarray:
@@ -97,10 +103,8 @@ def _from_differences(objective: Objective, now: LikelihoodValue, moving: np.nda
     return _inverted((information + information.T) / (2 * _STEP**2), jacobian / _STEP)
 
 
-def _from_fisher(
-    objective: Objective, point: np.ndarray, terms: list[LikelihoodTerm], chosen: np.ndarray
-) -> np.ndarray:
-    information = fisher_information(terms, objective.space.vector, objective.data, point, chosen)
+def _from_fisher(objective: Objective, point: np.ndarray, terms: Terms, chosen: np.ndarray) -> np.ndarray:
+    information = _information(objective, point, terms, chosen)
     widths = np.full(len(point), np.nan)
     widths[chosen] = np.diag(information) ** -0.5
     inside = np.flatnonzero((_has_room(objective, point, widths) & (widths > 0))[chosen])
@@ -119,24 +123,6 @@ def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     return np.where(determined, np.sqrt((loadings[:, curved] ** 2 / sizes[curved]).sum(axis=1)), np.nan)
 
 
-def _from_counts(objective: Objective, now: LikelihoodValue) -> tuple[np.ndarray, np.ndarray]:
-    """A mask of the probabilities that are frequencies in complete data, and their binomial errors."""
-    space, errors = objective.space, np.full(len(now.point), np.nan)
-    is_counted = np.zeros(len(errors), bool)
-    is_counted[space.simplex] = objective.m_step.solved[space.simplex] & objective.is_complete
-    probabilities = now.point[space.simplex]
-    counts = space.row_sums(now.values[space.entries] * now.gradients[space.entries] + objective.prior)
-    errors[space.simplex] = np.sqrt(probabilities * (space.totals[space.group] - probabilities) / counts)
-    return is_counted, np.where(is_counted & (errors > 0) & ~_at_edge(objective, now), errors, np.nan)
-
-
-def _at_edge(objective: Objective, now: LikelihoodValue) -> np.ndarray:
-    """A mask of the probabilities whose expected count is next to 0."""
-    edge = np.zeros(len(now.point), bool)
-    edge[objective.space.simplex] = objective.expected_counts(now) < _AT_EDGE
-    return edge
-
-
 def information_in_one_value(family: str, *arguments: np.ndarray) -> Entries:
     """From the family's record; for a row of probabilities p it is diag(1 / p)."""
     if family == "Categorical":
@@ -148,13 +134,11 @@ def information_in_one_value(family: str, *arguments: np.ndarray) -> Entries:
     }
 
 
-def linked(
-    terms: Sequence[LikelihoodTerm], space: ParameterSpace, start: np.ndarray
-) -> tuple[np.ndarray, list[LikelihoodTerm]]:
+def _linked(space: ParameterSpace, start: np.ndarray) -> tuple[np.ndarray, Terms]:
     """A mask of the free scalars that are connected to `start` through shared terms; and those terms."""
-    held = {term: space.indices_in(term, *own_formulas(term)) for term in terms}
+    held = {term: space.indices_in(term, *term.formulas) for term in space.model.terms}
     group, found = start.copy(), []
-    while joining := [term for term in terms if term not in found and group[held[term]].any()]:
+    while joining := [term for term in held if term not in found and group[held[term]].any()]:
         found += joining
         group[np.concatenate([held[term] for term in joining])] = True
         group &= space.free
@@ -164,10 +148,10 @@ def linked(
 def _parts(term: LikelihoodTerm) -> Iterator[tuple[str, Sequence[sp.Expr]]]:
     if isinstance(term.distribution, Categorical):
         yield "Categorical", term.distribution.probabilities
-    yield from ((part.family, part.args) for part in scalar_factors(term))
+    yield from ((part.family, part.args) for part in term.factors)
 
 
-def is_observed(term: LikelihoodTerm, network: Network, data: Observations) -> bool:
+def _is_observed(term: LikelihoodTerm, network: Network, data: Observations) -> bool:
     """Whether the term's node and parents are observed, so that it is a separate factor of the likelihood."""
     node, whole = term.node, data.columns.keys() - data.incomplete
     is_leaf = not any(parent.name == node.name for each in network.nodes.values() for parent in each.parents)
@@ -175,42 +159,30 @@ def is_observed(term: LikelihoodTerm, network: Network, data: Observations) -> b
     has_parents = all(
         parent.name in whole and not (parent.lag and node.initial is None) for parent in term.cpd.parents
     )
-    return (
-        (node.name in whole or may_skip_missing)
-        and has_parents
-        and term.key != "prior"
-        and not term.is_component
-    )
+    is_seen = node.name in whole or may_skip_missing
+    return is_seen and has_parents and term.key != "prior" and not term.is_component
 
 
-def is_known(term: LikelihoodTerm) -> bool:
+def _is_known(term: LikelihoodTerm) -> bool:
     """Whether the information in one value has a closed form for the term's families."""
     known = [family == "Categorical" or FAMILIES[family].information for family, _ in _parts(term)]
     return bool(known) and all(known) and term.node.initial != "stationary"
 
 
-def fisher_information(
-    terms: Sequence[LikelihoodTerm],
-    vector: ParameterVector,
-    data: Observations,
-    point: np.ndarray,
-    chosen: np.ndarray,
-) -> np.ndarray:
-    """The information matrix of the `chosen` scalars: the sum over the data of J' I J.
+def _information(objective: Objective, point: np.ndarray, terms: Terms, chosen: np.ndarray) -> np.ndarray:
+    """The Fisher information of the `chosen` scalars: the sum over the data of J' I J.
 
     I is the information in one value about the family's arguments, and J their Jacobian in the scalars.
     """
+    vector = objective.space.vector
     places = np.full(len(point), len(chosen))  # all other scalars share one further row and column
     places[chosen] = np.arange(len(chosen))
     total = np.zeros((len(chosen) + 1, len(chosen) + 1))
     for term in terms:
-        known, states = _served(term, data)
+        known, rows, states = _served(term, objective.data)
         for family, arguments in _parts(term):
             leaves = vector.leaves(sp.Tuple(*arguments))
-            held = [
-                np.broadcast_to(vector.indices(leaf, term.finite)[states[1:]], states[0].shape)
-                for leaf in leaves
-            ]
+            held = [np.broadcast_to(vector.indices(leaf, term.finite)[states], rows) for leaf in leaves]
             inputs = {each: placeholder(at) for at, each in enumerate((*leaves, *known))}
             forms = [substitute(each, inputs) for each in arguments]
             gradients = [derivative(form, inputs[leaf]) for form in forms for leaf in leaves]
@@ -225,10 +197,8 @@ def fisher_information(
     return ((total + total.T) / 2)[:-1, :-1]
 
 
-def _served(
-    term: LikelihoodTerm, data: Observations
-) -> tuple[dict[sp.Expr, np.ndarray], tuple[np.ndarray, ...]]:
-    """For the steps where the term applies: the parents' values by symbol, and (steps, *parents' states)."""
+def _served(term: LikelihoodTerm, data: Observations) -> tuple[dict[sp.Expr, np.ndarray], int, tuple]:
+    """For the steps where the term applies: the parents' values by symbol, the count, and their states."""
     is_served = (steps_of(data.lengths) < term.node.reach) == (term.key == "initial")
     for parent, position in zip(term.cpd.finite, term.row or (), strict=False):
         is_served &= np.roll(data.columns[parent.name], parent.lag) == position
@@ -242,4 +212,4 @@ def _served(
     states = [data.columns[parent.name][rows - parent.lag] for parent in term.finite]
     for parent, positions in zip(term.finite, states, strict=True):
         known |= {parent.position: positions, parent.symbol: np.array(parent.coordinates, float)[positions]}
-    return known, (rows, *states)
+    return known, len(rows), tuple(states)

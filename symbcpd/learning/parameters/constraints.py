@@ -19,7 +19,7 @@ class Constraints:
     """
 
     def __init__(self, model: ParameterisedNetwork) -> None:
-        self.vector = ParameterVector(model.network.parameters)
+        self.model, self.vector = model, ParameterVector(model.network.parameters)
         self.map = ParameterMap(self.vector)
         self.given = self.vector.given()
         self.free = np.ones(self.vector.count, bool)
@@ -28,7 +28,12 @@ class Constraints:
         """The scalars that are declared positive or negative."""
         self._checked: list[np.ndarray] = []
         """The positions of probabilities and spreads that only a check keeps from going negative."""
-        self._read_declarations()
+        for name, parameter in self.vector.parameters.items():
+            places, facts = self.vector.places[name], set(parameter.facts)
+            self.free[places] = not (parameter.fixed or "integer" in facts)
+            self.lower[places] = 0 if facts & {"positive", "nonnegative"} else -np.inf
+            self.upper[places] = 0 if facts & {"negative", "nonpositive"} else np.inf
+            self.excludes_zero[places] = bool(facts & {"positive", "negative"})
         for name in model.tables:
             self.free[self.vector.places[name]] = self.given[self.vector.places[name]] != 0
         for term in model.terms:
@@ -60,17 +65,6 @@ class Constraints:
         """Whether each of these matrices of positions is one of `covariances`."""
         known = {each.tobytes() for group in self.covariances for each in group}
         return all(each.tobytes() in known for each in matrices)
-
-    def _read_declarations(self) -> None:
-        for name, parameter in self.vector.parameters.items():
-            places = self.vector.places[name]
-            if parameter.fixed or "integer" in parameter.facts:
-                self.free[places] = False
-            if {"positive", "nonnegative"} & set(parameter.facts):
-                self.lower[places] = 0
-            if {"negative", "nonpositive"} & set(parameter.facts):
-                self.upper[places] = 0
-            self.excludes_zero[places] = bool({"positive", "negative"} & set(parameter.facts))
 
     def _read_bounds(self, term: LikelihoodTerm) -> None:
         """Bound each scalar that alone, and linearly, sets something whose sign is restricted."""
@@ -123,12 +117,10 @@ class Constraints:
         """The position of each of `simplex` in the parameter map."""
         self.group = np.repeat(np.arange(len(groups)), [len(indices) for indices, _, _ in groups]).astype(int)
         self.totals = np.array([total for _, _, total in groups])
-        more = size - self.vector.count
-        self.free = np.append(self.free, np.ones(more, bool))
-        self.excludes_zero = np.append(self.excludes_zero, np.zeros(more, bool))
-        self.given, self.lower, self.upper = (
-            np.append(array, np.full(more, padding))
-            for array, padding in ((self.given, np.nan), (self.lower, 0.0), (self.upper, 1.0))
+        arrays = self.free, self.excludes_zero, self.given, self.lower, self.upper
+        self.free, self.excludes_zero, self.given, self.lower, self.upper = (
+            np.pad(array, (0, size - self.vector.count), constant_values=padding)
+            for array, padding in zip(arrays, (True, False, np.nan, 0, 1), strict=True)
         )
         self.given[self.simplex] = values[self.entries]
 
@@ -159,15 +151,13 @@ class Constraints:
         for term in terms:
             for matrix in term.distribution.covariances if term.distribution.family != "Mixture" else ():
                 if all(self.vector.is_leaf(entry) for line in matrix for entry in line):
-                    for each in self.matrix_positions(term, matrix):
-                        if self._is_any_covariance(each):
-                            found[each.tobytes()] = each
+                    matrices = filter(self._is_any_covariance, self.matrix_positions(term, matrix))
+                    found |= {each.tobytes(): each for each in matrices}
         # A Cholesky factor would overwrite a scalar that its matrix shares with another.
         claims = Counter(index for each in found.values() for index in np.unique(each).tolist())
         alone = [each for each in found.values() if all(claims[at] == 1 for at in each.ravel().tolist())]
-        self.covariances = [
-            np.array([each for each in alone if len(each) == size]) for size in dict.fromkeys(map(len, alone))
-        ]
+        sizes = dict.fromkeys(map(len, alone))
+        self.covariances = [np.array([each for each in alone if len(each) == size]) for size in sizes]
         """The covariance matrices whose entries are all free scalars: an array of indices for each size."""
 
     def _is_any_covariance(self, indices: np.ndarray) -> bool:

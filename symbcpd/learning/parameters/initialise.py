@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError
-from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
+from symbcpd.inference.core.parameter_map import placeholder
+from symbcpd.inference.core.runtime import Memo
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.parameterise import (
     LikelihoodTerm,
-    ParameterisedNetwork,
     form_of,
-    scalar_factors,
 )
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
@@ -23,8 +22,6 @@ from symbcpd.network.distributions.base import FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.distributions.record import LOCATION, SPREAD
 from symbcpd.network.observations import Observations
-
-Role = Literal["location", "spread"]
 
 _VALUE = placeholder(0)
 _FLOOR = 1e-9  # of the data's own spread
@@ -36,39 +33,17 @@ class ElementRole(NamedTuple):
     """The scalars that set the location or spread of one element of a node."""
 
     term: LikelihoodTerm
-    element: int
-    kind: Role
+    kind: str
+    """Either "location" or "spread"."""
     indices: np.ndarray
     value_for: Callable[[np.ndarray], np.ndarray]
     """From a typical location or spread of the data, the scalars' value that gives it."""
-    scale: sp.Expr
-    """A spread's factor that the parents set, which `value_for` leaves out."""
-
-
-def roles(term: LikelihoodTerm, vector: ParameterVector) -> Iterator[ElementRole]:
-    """The roles of the term's scalars, from the starting values in its family's record."""
-    parts = scalar_factors(term)
-    if isinstance(whole := term.distribution, MultivariateNormal):
-        parts = [
-            FamilyMember("Normal", (mean, sp.sqrt(whole.args[1][at][at])))
-            for at, mean in enumerate(whole.mean)
-        ]
-    for element, part in enumerate(parts):
-        for parameter, start in part.entry.starts.items():
-            kind: Role = "location" if start.has(LOCATION) else "spread"
-            argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
-            if isinstance(argument, sp.exp) and kind == "location":
-                argument, typical = argument.args[0], sp.log(typical)
-            scale = sp.S.One
-            if kind == "spread" and term.reads_data(argument):
-                parents = (symbol for parent in term.cpd.numeric for symbol in parent.symbols)
-                argument, scale = argument.as_independent(*parents, as_Add=False)
-            # A location that is a sum is shared out among the terms that are single parameters.
-            summands = sp.Add.make_args(argument) if kind == "location" else [argument]
-            forms = [found for summand in summands if (found := form_of(summand, vector))]
-            for leaf, form in forms:
-                if inverse := _inverse(form, typical / len(forms)):
-                    yield ElementRole(term, element, kind, vector.indices(leaf, term.finite), inverse, scale)
+    size: float
+    """The typical size of a spread's factor that the parents set, which `value_for` leaves out."""
+    column: np.ndarray
+    """Some of the element's values; for a hidden node, those of its first observed numeric descendant."""
+    spread: float
+    """Their sd, or their size if they are constant."""
 
 
 @lru_cache(maxsize=256)
@@ -84,80 +59,85 @@ def _inverse(form: sp.Expr, typical: sp.Expr) -> Callable[[np.ndarray], np.ndarr
     return None
 
 
-def _scaled(role: ElementRole, size: float) -> ElementRole:
-    return role._replace(value_for=lambda typical: role.value_for(typical / size), scale=sp.S.One)
-
-
 class Initialiser:
-    """Draws starting points, in which locations and spreads have values typical of the data."""
+    """Draws starting points, in which locations and spreads have values typical of the data.
 
-    def __init__(self, model: ParameterisedNetwork, space: ParameterSpace, data: Observations) -> None:
-        self._model, self._space, self._data = model, space, data
-        self._samples: dict[str, np.ndarray | None] = {}
-        found = (role for term in model.terms for role in roles(term, space.vector))
-        self.roles = [
-            _scaled(role, size)
-            for role in found
-            if self._column(role) is not None and 0 < (size := self._size(role)) < np.inf
-        ]
+    It also narrows the bounds of `space` to what the data allows.
+    """
 
-    def _size(self, role: ElementRole) -> float:
-        """The root mean square of the role's `scale` over the data; 0 if its parents are not observed."""
-        if role.scale == 1:
-            return 1
+    def __init__(self, space: ParameterSpace, data: Observations) -> None:
+        self._space, self._data, self._memo = space, data, Memo()
+        self.roles = [role for term in space.model.terms for role in self._roles(term)]
+        self._set_floors()
+        self._bound_ends()
+
+    def _roles(self, term: LikelihoodTerm) -> Iterator[ElementRole]:
+        """The roles of the term's scalars, from the starting values in its family's record."""
+        parts, vector = term.factors, self._space.vector
+        if isinstance(whole := term.distribution, MultivariateNormal):
+            sds = (sp.sqrt(line[at]) for at, line in enumerate(whole.args[1]))
+            parts = [FamilyMember("Normal", pair) for pair in zip(whole.mean, sds, strict=True)]
+        for element, part in enumerate(parts):
+            for parameter, start in part.entry.starts.items():
+                kind, size = "location" if start.has(LOCATION) else "spread", 1.0
+                argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
+                if isinstance(argument, sp.exp) and kind == "location":
+                    argument, typical = argument.args[0], sp.log(typical)
+                if kind == "spread" and term.reads_data(argument):
+                    parents = (symbol for parent in term.cpd.numeric for symbol in parent.symbols)
+                    argument, scale = argument.as_independent(*parents, as_Add=False)
+                    size = self._size(term, scale)
+                # A location that is a sum is shared out among the terms that are single parameters.
+                summands = sp.Add.make_args(argument) if kind == "location" else [argument]
+                forms = [found for summand in summands if (found := form_of(summand, vector))]
+                for leaf, form in forms if 0 < size < np.inf else ():
+                    inverse = _inverse(form, typical / len(forms))
+                    if inverse and (sample := self._memo(self._sample, term.node.name, element)):
+                        indices = vector.indices(leaf, term.finite)
+                        yield ElementRole(term, kind, indices, inverse, size, *sample)
+
+    @np.errstate(all="ignore")
+    def _size(self, term: LikelihoodTerm, scale: sp.Expr) -> float:
+        """The root mean square of `scale` over the data; 0 if its parents are not observed."""
         data = self._data
         columns = {
             symbol: data.columns[parent.name].reshape(data.rows, -1)[:, at]
-            for parent in role.term.cpd.numeric
+            for parent in term.cpd.numeric
             for at, symbol in enumerate(parent.symbols)
             if parent.name in data.columns
         }
-        if not role.scale.free_symbols <= columns.keys():
+        if not scale.free_symbols <= columns.keys():
             return 0
-        with np.errstate(all="ignore"):
-            squares = vectorise([*columns], role.scale)(*columns.values()) ** 2
-            return float(np.sqrt(np.nansum(squares) / np.isfinite(squares).sum()))
+        squares = vectorise([*columns], scale)(*columns.values()) ** 2
+        return float(np.sqrt(np.nansum(squares) / np.isfinite(squares).sum()))
 
-    def _sample(self, name: str) -> np.ndarray | None:
-        """Some of the node's values; for a hidden node, those of its first observed numeric descendant."""
-        if name not in self._samples:
-            network, columns = self._model.original, self._data.columns
-            reached = [name] if name in columns else descendants(network, [name])
-            seen = (columns[each] for each in columns if each in reached and not network.nodes[each].states)
-            column = next(seen, None)
-            if column is not None:
-                column = column.reshape(len(column), -1)
-                column = column[~np.isnan(column).all(axis=1)]
-                column = column[:: len(column) // _SAMPLED_ROWS + 1]
-            self._samples[name] = column
-        return self._samples[name]
-
-    def _column(self, role: ElementRole) -> np.ndarray | None:
-        sample = self._sample(role.term.node.name)
-        column = None if sample is None else sample[:, min(role.element, sample.shape[1] - 1)]
-        return None if column is None or np.isnan(column).all() else column
-
-    def _summary(self, role: ElementRole) -> tuple[np.ndarray, float]:
-        """The role's column, with missing values set to the mean; and its sd, or its size if constant."""
-        column = np.asarray(self._column(role))
+    def _sample(self, name: str, element: int) -> tuple[np.ndarray, float] | None:
+        """A role's `column`, with missing values set to the mean, and `spread`; None if there is no data."""
+        network, columns = self._space.model.original, self._data.columns
+        reached = [name] if name in columns else descendants(network, [name])
+        if not (seen := [each for each in columns if each in reached and not network.nodes[each].states]):
+            return None
+        rows = columns[seen[0]].reshape(self._data.rows, -1)
+        rows = rows[~np.isnan(rows).all(axis=1)]
+        if np.isnan(column := rows[:: len(rows) // _SAMPLED_ROWS + 1, min(element, rows.shape[1] - 1)]).all():
+            return None
         column = np.where(np.isnan(column), np.nanmean(column), column)
         return column, float(column.std() if np.ptp(column) else abs(column[0]) or 1)
 
-    def set_floors(self) -> None:
+    def _set_floors(self) -> None:
         """Bound each spread below: the likelihood grows without end as one shrinks onto a single value."""
         for role in self.roles:
             if role.kind == "spread" and role.term.node.name in self._data.columns:
-                column, spread = self._summary(role)
-                least = max(_FLOOR * spread, _RESOLUTION * np.abs(column).max())
-                floor, above = role.value_for(np.array([least, 2 * least]))
+                least = max(_FLOOR * role.spread, _RESOLUTION * np.abs(role.column).max())
+                floor, above = role.value_for(np.array([least, 2 * least]) / role.size)
                 if floor < above:
                     self._space.set_floor(role.indices, floor, above)
 
-    def bound_ends(self) -> None:
+    def _bound_ends(self) -> None:
         """Bound the ends of a support, such as a Uniform's, by the least and greatest observed values."""
         space = self._space
-        for term in self._model.terms:
-            for element, part in enumerate(scalar_factors(term)):
+        for term in space.model.terms:
+            for element, part in enumerate(term.factors):
                 if not part.entry.has_moving_edge:
                     continue
                 for state, values in self._certainly_drawn(term, element):
@@ -189,23 +169,22 @@ class Initialiser:
         for matrices in space.covariances:
             noise[matrices] = 0
         point = space.point(base + noise)
-        weights = rng.exponential(size=len(space.simplex))
-        point[space.simplex] = space.normalised(weights + 0.1)
-        for term in self._model.terms:
+        point[space.simplex] = space.normalised(rng.exponential(size=len(space.simplex)) + 0.1)
+        for term in space.model.terms:
             self._favour_staying(term, point, rng.uniform(0, 8))
         point[space.simplex] = space.normalised(point[space.simplex])
         picks: dict[LikelihoodTerm, np.ndarray] = {}
         for matrices in space.covariances:
             point[matrices] *= np.eye(matrices.shape[-1])
         for role in self.roles:
-            column, spread = self._summary(role)
-            rows = picks.setdefault(role.term, rng.integers(len(column), size=role.indices.shape))
+            column, indices = role.column, role.indices
+            rows = picks.setdefault(role.term, rng.integers(len(column), size=indices.shape))
             if role.kind == "location":
                 # Shrinking towards the mean breaks ties, and keeps off the edge of the support.
                 typical = column[rows] + rng.uniform(0.05, 0.3, rows.shape) * (column.mean() - column[rows])
             else:
-                typical = spread * rng.uniform(0.3, 1, rows.shape)
-            value, indices = role.value_for(typical), role.indices
+                typical = role.spread * rng.uniform(0.3, 1, rows.shape)
+            value = role.value_for(typical / role.size)
             allowed = space.free[indices] & (space.lower[indices] < value) & (value < space.upper[indices])
             point[indices] = np.where(allowed, value, point[indices])
         return point
@@ -223,9 +202,8 @@ class Initialiser:
         """The model's values. One that it lacks is 0, or 1 if positive, or uniform, or the identity."""
         space = self._space
         if (lacking := np.flatnonzero(np.isnan(space.given) & ~space.free)).size:
-            raise DataError(
-                f"parameter {space.vector.name(lacking[0])!r} is not fitted, but has no value. Give it one."
-            )
+            name = space.vector.name(lacking[0])
+            raise DataError(f"parameter {name!r} is not fitted, but has no value. Give it one.")
         neutral = np.zeros(len(space.given))
         return space.interior(np.where(np.isnan(space.given), space.point(neutral), space.given))
 

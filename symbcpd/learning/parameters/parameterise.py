@@ -5,7 +5,7 @@ fixed at 1 for each row of the CPD. The derivative of the log-likelihood in a co
 of values that come from its row, so the gradient kernel doubles as the E-step.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import prod
@@ -49,6 +49,25 @@ class LikelihoodTerm:
         """The parents over whose states its formulas vary."""
         return self.cpd.finite if self.row is None else ()
 
+    @property
+    def factors(self) -> list[FamilyMember]:
+        """Its distribution as independent scalar distributions; none if it does not factor so."""
+        if isinstance(self.distribution, DiagonalNormal):
+            return self.distribution.factors()
+        return [self.distribution] if isinstance(self.distribution, FamilyMember) else []
+
+    @property
+    def jumps(self) -> list[sp.Basic]:
+        """The comparisons and step functions in its formulas, whose jumps no gradient shows."""
+        kinds = sp.Rel, sp.floor, sp.ceiling, sp.sign
+        return [part for formula in self.distribution.expressions() for part in formula.atoms(*kinds)]
+
+    @property
+    def formulas(self) -> list[sp.Expr]:
+        """Its formulas, without those of a mixture's components, which are separate terms."""
+        whole = self.distribution
+        return list(whole.weights if isinstance(whole, Mixture) else whole.expressions())
+
     def reads_data(self, *formulas: sp.Expr) -> bool:
         """Whether any of these formulas depends on a numeric parent."""
         return any(formula.has(*parent.symbols) for formula in formulas for parent in self.cpd.numeric)
@@ -60,15 +79,37 @@ class LikelihoodTerm:
         return ", ".join(filter(None, [f"node {self.node.name!r}", key, row]))
 
 
-@dataclass(frozen=True, eq=False)
 class ParameterisedNetwork:
-    """The rewritten `network`, with its terms and the `original` that it came from."""
+    """The rewritten `network`, with its `terms` and the `original` that it came from.
 
-    original: Network
-    network: Network
-    terms: tuple[LikelihoodTerm, ...]
-    tables: Mapping[str, tuple[str, str]]
-    """For each parameter that stands for a table, its node and its key."""
+    `fixed` names parameters, nodes, or tables such as "S.initial". `counted` nodes get counters.
+    """
+
+    def __init__(self, original: Network, fixed: Collection[str], counted: Collection[str]) -> None:
+        known = [*original.parameters, *original.nodes]
+        known += [f"{name}.{key}" for name, node in original.nodes.items() for key, _ in node.cpds()]
+        for name in fixed:
+            if name not in known:
+                raise ModelError(
+                    f"`fixed` lists {name!r:.80}, which is no parameter, node or table."
+                    f'{suggestion(str(name), known)} Name a table as in "{known[-1]}".'
+                )
+        self.original, self._parameters, nodes = original, dict(original.parameters), {}
+        for name in self._parameters.keys() & fixed:
+            self._parameters[name] = replace(self._parameters[name], fixed=True)
+        self.terms: list[LikelihoodTerm] = []
+        self.tables: dict[str, tuple[str, str]] = {}
+        """For each parameter that stands for a table, its node and its key."""
+        for name, node in original.nodes.items():
+            changes: dict[str, Any] = {}
+            count = name in counted and not node.states and node.initial != "stationary"
+            for key, cpd in node.cpds():
+                is_fixed = name in fixed or f"{name}.{key}" in fixed
+                if isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape) and not is_fixed:
+                    cpd = self._table(name, key, cpd)
+                changes[key] = self._add_terms(node, key, cpd, count and prod(cpd.shape) <= MAX_COUNTED_ROWS)
+            nodes[name] = replace(node, **changes)
+        self.network = replace(original, nodes=nodes, parameters=self._parameters)
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> Network:
         """The original network, with exact `values` for some parameters of the rewritten one."""
@@ -85,49 +126,12 @@ class ParameterisedNetwork:
                 nodes[node] = replace(nodes[node], **changes)
         return replace(self.original, nodes=nodes, parameters=parameters)
 
-
-def parameterise(network: Network, fixed: Collection[str], counted: Collection[str]) -> ParameterisedNetwork:
-    """`fixed` names parameters, nodes, or tables such as "S.initial". `counted` nodes get counters."""
-    known = [*network.parameters, *network.nodes]
-    known += [f"{name}.{key}" for name, node in network.nodes.items() for key, _ in node.cpds()]
-    for name in fixed:
-        if name not in known:
-            raise ModelError(
-                f"`fixed` lists {name!r:.80}, which is no parameter, node or table."
-                f'{suggestion(str(name), known)} Name a table as in "{known[-1]}".'
-            )
-    builder = _Parameteriser(
-        {name: replace(each, fixed=each.fixed or name in fixed) for name, each in network.parameters.items()}
-    )
-    nodes = {}
-    for name, node in network.nodes.items():
-        changes: dict[str, Any] = {}
-        for key, cpd in node.cpds():
-            is_fixed = name in fixed or f"{name}.{key}" in fixed
-            if isinstance(cpd, TableCpd) and len(cpd.formula_rows) < prod(cpd.shape) and not is_fixed:
-                cpd = builder.table(name, key, cpd)
-            countable = name in counted and not node.states and node.initial != "stationary"
-            changes[key] = builder.add_terms(
-                node, key, cpd, countable and prod(cpd.shape) <= MAX_COUNTED_ROWS
-            )
-        nodes[name] = replace(node, **changes)
-    model = replace(network, nodes=nodes, parameters=builder.parameters)
-    return ParameterisedNetwork(network, model, tuple(builder.terms), builder.tables)
-
-
-class _Parameteriser:
-    def __init__(self, parameters: dict[str, Parameter]) -> None:
-        self.parameters = parameters
-        self.tables: dict[str, tuple[str, str]] = {}
-        self.terms: list[LikelihoodTerm] = []
-
     def _declare(self, label: str, value: np.ndarray, fixed: bool) -> Parameter:
         # No name of a user's holds a backquote.
-        name = f"`{label} {len(self.parameters)}`"
-        self.parameters[name] = Parameter(name, value.shape, value, fixed=fixed)
-        return self.parameters[name]
+        name = f"`{label} {len(self._parameters)}`"
+        return self._parameters.setdefault(name, Parameter(name, value.shape, value, fixed=fixed))
 
-    def table(self, name: str, key: str, table: TableCpd) -> Cpd:
+    def _table(self, name: str, key: str, table: TableCpd) -> Cpd:
         """The table, with its nonzero numbers replaced by the elements of a new parameter."""
         numbers = table.entries.copy()
         for row in table.formula_rows:
@@ -143,27 +147,22 @@ class _Parameteriser:
             entries[tuple(index)] = parameter.symbol[tuple(index)]
         return replace(table, entries=entries)
 
-    def add_terms(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
+    def _add_terms(self, node: Node, key: str, cpd: Any, count: bool) -> Cpd:
         """Record the CPD's terms, and return the CPD; with `count`, each distribution gets a counter."""
         if isinstance(cpd, TableCpd):
             self.terms += [LikelihoodTerm(node, key, cpd, row, cpd.row(row)) for row in cpd.formula_rows]
             return cpd
-        rows: Iterator[Any] = iter([None]) if cpd.shared is not None else cpd.positions()
-        terms = [
-            LikelihoodTerm(node, key, cpd, row, each)
-            for row, each in zip(rows, cpd.distributions, strict=True)
-        ]
+        rows = zip([None] if cpd.shared is not None else cpd.positions(), cpd.distributions, strict=True)
+        terms = (LikelihoodTerm(node, key, cpd, *each) for each in rows)
         return replace(cpd, distributions=tuple(self._with_counter(term, count) for term in terms))
 
     def _with_counter(self, term: LikelihoodTerm, count: bool) -> Distribution:
         distribution = term.distribution
         if isinstance(distribution, Mixture):
             self.terms.append(term)
-            parts = (
-                self._with_counter(replace(term, distribution=part, is_component=True), count)
-                for part in distribution.components
-            )
-            return replace(distribution, args=(distribution.weights, tuple(parts)))
+            terms = (replace(term, distribution=each, is_component=True) for each in distribution.components)
+            parts = tuple(self._with_counter(each, count) for each in terms)
+            return replace(distribution, args=(distribution.weights, parts))
         if not count:
             self.terms.append(term)
             return distribution
@@ -174,22 +173,8 @@ class _Parameteriser:
         return Mixture("Mixture", ((counter,), (distribution,)))
 
 
-def scalar_factors(term: LikelihoodTerm) -> list[FamilyMember]:
-    """The term's distribution as independent scalar distributions; none if it does not factor so."""
-    distribution = term.distribution
-    if isinstance(distribution, DiagonalNormal):
-        return distribution.factors()
-    return [distribution] if isinstance(distribution, FamilyMember) else []
-
-
 def form_of(expr: sp.Expr, vector: ParameterVector) -> tuple[sp.Expr, sp.Expr] | None:
     """(leaf, formula in a placeholder), if `expr` depends on one leaf and on nothing else."""
     leaves = vector.leaves(expr)
     form = substitute(expr, dict.fromkeys(leaves, placeholder(0)))
     return (leaves[0], form) if len(leaves) == 1 and form.free_symbols == {placeholder(0)} else None
-
-
-def jumps_in(term: LikelihoodTerm) -> list[sp.Basic]:
-    """The comparisons and step functions in the term's formulas, whose jumps no gradient shows."""
-    jumps = sp.Rel, sp.floor, sp.ceiling, sp.sign
-    return [part for formula in term.distribution.expressions() for part in formula.atoms(*jumps)]

@@ -4,20 +4,15 @@ The log-density is then quadratic in the coefficients, and its sufficient statis
 of the features and the node's own value.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.learning.parameters.parameterise import (
-    MAX_COUNTED_ROWS,
-    LikelihoodTerm,
-    ParameterisedNetwork,
-    form_of,
-    scalar_factors,
-)
+from symbcpd.inference.core.problem import Joint
+from symbcpd.learning.parameters.parameterise import MAX_COUNTED_ROWS, LikelihoodTerm, form_of
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Positions
@@ -40,6 +35,10 @@ class Design(NamedTuple):
     stop: int | None
     """It applies to the steps from `first` up to this in each sequence; None means to the end."""
 
+    def joint(self, names: Collection[str]) -> Joint:
+        """Those of its numeric variables whose nodes are among `names`."""
+        return tuple((each.name, each.lag) for each in (self.own, *self.numeric) if each.name in names)
+
 
 @dataclass(frozen=True, eq=False)
 class Regression:
@@ -57,16 +56,14 @@ class Regression:
     covariance: tuple[tuple[sp.Expr, ...], ...]
 
 
-def regressions_of(model: ParameterisedNetwork, space: ParameterSpace, ragged: set[str]) -> list[Regression]:
+def regressions_of(space: ParameterSpace, ragged: set[str]) -> list[Regression]:
     """The regressions that need sufficient statistics, and those that share a parameter with them.
 
     The others get their M-step from the gradient alone. `ragged` names the vectors that are partly missing in
     some step, so that their products cannot be summed.
     """
-    read = {term: found for term in model.terms if (found := _read(term, model, space, ragged))}
-    names = {
-        term: {str(leaf.base if leaf.is_Indexed else leaf) for leaf in _moving(term, space)} for term in read
-    }
+    read = {term: found for term in space.model.terms if (found := _read(term, space, ragged))}
+    names = {term: set(_free_parameters(term, space)) for term in read}
     holders: dict[str, list[LikelihoodTerm]] = {}
     for term, own in names.items():
         for name in own:
@@ -76,10 +73,9 @@ def regressions_of(model: ParameterisedNetwork, space: ParameterSpace, ragged: s
     return [each for term, found in read.items() if names[term] & tied for each in found]
 
 
-def _moving(term: LikelihoodTerm, space: ParameterSpace) -> Iterator[sp.Expr]:
-    """The term's leaves that are free."""
+def _free_parameters(term: LikelihoodTerm, space: ParameterSpace) -> Iterator[str]:
     leaves = (leaf for formula in term.distribution.expressions() for leaf in space.vector.leaves(formula))
-    return (leaf for leaf in leaves if space.has_free(term, leaf))
+    return (str(leaf.base if leaf.is_Indexed else leaf) for leaf in leaves if space.has_free(term, leaf))
 
 
 def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
@@ -92,7 +88,7 @@ def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
         return len(means) in (0, len(whole.mean)) and all(
             space.vector.is_leaf(mean) and _states(term, *spreads) <= _states(term, mean) for mean in means
         )
-    pairs = [part.args for part in scalar_factors(term)]
+    pairs = [part.args for part in term.factors]
     return (
         not term.reads_data(*whole.spreads)
         and all(form_of(each, space.vector) for pair in pairs for each in pair if space.has_free(term, each))
@@ -105,9 +101,7 @@ def _states(term: LikelihoodTerm, *formulas: sp.Expr) -> set[Variable]:
     return {each for each in term.finite for formula in formulas if formula.has(each.symbol, each.position)}
 
 
-def _read(
-    term: LikelihoodTerm, model: ParameterisedNetwork, space: ParameterSpace, ragged: set[str]
-) -> list[Regression]:
+def _read(term: LikelihoodTerm, space: ParameterSpace, ragged: set[str]) -> list[Regression]:
     """The term's regressions; none unless it is a regression in every element and every row."""
     node, distribution = term.node, term.distribution
     has_unseen_past = node.initial is None and any(parent.lag for parent in term.cpd.finite)
@@ -117,61 +111,48 @@ def _read(
         or node.initial == "stationary"
         or has_unseen_past
         or prod(term.cpd.shape) > MAX_COUNTED_ROWS
-        or not any(_moving(term, space))
+        or not any(_free_parameters(term, space))
     ):
         return []
-    reader = _Reader(term, model, space)
     if isinstance(distribution, MultivariateNormal):
         if node.name in ragged or any(term.reads_data(*line) for line in distribution.args[1]):
             return []
-        found = [reader.regression(reader.own.symbols, distribution.mean, None, distribution.args[1])]
+        found = [_regression(term, space, slice(None), distribution)]
     else:
-        found = [
-            reader.regression((target,), part.args[:1], part.args[1], ())
-            for target, part in zip(reader.own.symbols, scalar_factors(term), strict=True)
-        ]
+        found = [_regression(term, space, slice(at, at + 1), part) for at, part in enumerate(term.factors)]
     return [each for each in found if each] if all(found) else []
 
 
-class _Reader:
-    def __init__(self, term: LikelihoodTerm, model: ParameterisedNetwork, space: ParameterSpace) -> None:
-        self._use, self._values, self._space = term, model.network.values, space
-        self._data = [symbol for parent in term.cpd.numeric for symbol in parent.symbols]
-        self.own = term.node.lagged(1 if term.key == "prior" else 0)
-        start = 0 if term.node.initial is None else term.node.reach
-        self._steps = {"cpd": (start, None), "initial": (0, start), "prior": (0, 1)}[term.key]
+def _split(term: LikelihoodTerm, space: ParameterSpace, product: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+    """(a factor free of the data, a factor free of fitted parameters), if the product splits so."""
+    if not term.reads_data(product):
+        return product, sp.S.One
+    data = [symbol for parent in term.cpd.numeric for symbol in parent.symbols]
+    coefficient, feature = product.as_independent(*data, as_Add=False)
+    if space.has_free(term, feature):
+        return None
+    feature = substitute(feature, space.model.network.values)
+    return (coefficient, feature) if feature.free_symbols <= {*data} else None
 
-    def _split(self, product: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
-        """(a factor free of the data, a factor free of fitted parameters), if the product splits so."""
-        if not self._use.reads_data(product):
-            return product, sp.S.One
-        coefficient, feature = product.as_independent(*self._data, as_Add=False)
-        if self._space.has_free(self._use, feature):
-            return None
-        feature = substitute(feature, self._values)
-        return (coefficient, feature) if feature.free_symbols <= {*self._data} else None
 
-    def regression(
-        self,
-        targets: tuple[sp.Symbol, ...],
-        means: tuple[sp.Expr, ...],
-        sd: sp.Expr | None,
-        covariance: tuple[tuple[sp.Expr, ...], ...],
-    ) -> Regression | None:
-        """The regression of `targets`; None if some summand is not a coefficient times a feature."""
-        term, scale = self._use, sp.S.One
-        if sd is not None:
-            if (parts := self._split(sd)) is None:
+def _regression(term: LikelihoodTerm, space: ParameterSpace, elements: slice, part: Any) -> Regression | None:
+    """The regression of some elements, whose distribution is `part`; None if it is no regression."""
+    if isinstance(part, MultivariateNormal):
+        means, sd, scale, covariance = part.mean, None, sp.S.One, part.args[1]
+    elif parts := _split(term, space, part.args[1]):
+        means, (sd, scale), covariance = part.args[:1], parts, ((parts[0] ** 2,),)
+    else:
+        return None
+    summands: dict[sp.Expr, list[sp.Expr]] = {}
+    for at, mean in enumerate(means):
+        for summand in sp.Add.make_args(sp.expand_mul(mean)) if term.reads_data(mean) else [mean]:
+            if (parts := _split(term, space, summand)) is None:
                 return None
-            sd, scale = parts
-            covariance = ((sd**2,),)
-        summands: dict[sp.Expr, list[sp.Expr]] = {}
-        for at, mean in enumerate(means):
-            for summand in sp.Add.make_args(sp.expand_mul(mean)) if term.reads_data(mean) else [mean]:
-                if (parts := self._split(summand)) is None:
-                    return None
-                summands.setdefault(parts[1], [sp.S.Zero] * len(means))[at] += parts[0]
-        columns = tuple(column / scale for column in (*summands, *targets))
-        design = Design(self.own, term.cpd.finite, term.row, term.cpd.numeric, columns, *self._steps)
-        coefficients = tuple(zip(*summands.values(), strict=True))
-        return Regression(term, design, targets, tuple(means), coefficients, sd, scale, covariance)
+            summands.setdefault(parts[1], [sp.S.Zero] * len(means))[at] += parts[0]
+    own = term.node.lagged(1 if term.key == "prior" else 0)
+    start, targets = 0 if term.node.initial is None else term.node.reach, own.symbols[elements]
+    steps = {"cpd": (start, None), "initial": (0, start), "prior": (0, 1)}[term.key]
+    columns = tuple(column / scale for column in (*summands, *targets))
+    design = Design(own, term.cpd.finite, term.row, term.cpd.numeric, columns, *steps)
+    coefficients = tuple(zip(*summands.values(), strict=True))
+    return Regression(term, design, targets, tuple(means), coefficients, sd, scale, covariance)

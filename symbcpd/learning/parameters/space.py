@@ -61,16 +61,14 @@ class ParameterSpace(Constraints):
         """A mask of the spreads that are at their floor, or on the diagonal of a singular covariance."""
         found = point < self._limits
         for matrices in self.covariances:
-            diagonals = np.diagonal(matrices, axis1=1, axis2=2)
-            found[diagonals] |= (least_eigenvalue(point[matrices]) < 2 * _MIN_EIGENVALUE)[:, None]
+            found[_diagonal(matrices)] |= (least_eigenvalue(point[matrices]) < 2 * _MIN_EIGENVALUE)[:, None]
         return found
 
     def floored(self, matrices: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Covariances, widened if need be until they are positive definite in floats."""
-        values, diagonal = values.copy(), np.arange(matrices.shape[-1])
-        values[:, diagonal, diagonal] = np.maximum(values, self.lower[matrices])[:, diagonal, diagonal]
-        shortfall = np.maximum(_MIN_EIGENVALUE - least_eigenvalue(values), 0)
-        values[:, diagonal, diagonal] *= 1 + shortfall[:, None]
+        diagonal = _diagonal(values := values.copy())
+        diagonal[:] = np.maximum(diagonal, _diagonal(self.lower[matrices]))
+        diagonal *= 1 + np.maximum(_MIN_EIGENVALUE - least_eigenvalue(values), 0)[:, None]
         return values
 
     @cached_property
@@ -99,14 +97,13 @@ class ParameterSpace(Constraints):
 
     def interior(self, point: np.ndarray) -> np.ndarray:
         """The point, moved a little off any bound, since a coordinate would be infinite there."""
-        point = point.copy()
         room = np.where(np.isfinite(span := self.upper - self.lower), span, 1) * _NUDGE
         point = np.where(self._plain & (point <= self.lower), self.lower + room, point)
         point = np.where(self._plain & (point >= self.upper), self.upper - room, point)
         if ((probabilities := point[self.simplex]) <= 0).any():
             point[self.simplex] = self.normalised(np.where(probabilities > 0, probabilities, _NUDGE))
         for matrices in self.covariances:
-            diagonals = np.diagonal(matrices, axis1=1, axis2=2)
+            diagonals = _diagonal(matrices)
             point[diagonals] = np.where(point[diagonals] > 0, point[diagonals], 1)
             point[matrices] = self.floored(matrices, point[matrices])
         return point
@@ -146,11 +143,9 @@ class ParameterSpace(Constraints):
         found[above] = 0
         found[above | both] -= _log((self.upper - point)[above | both])
         for matrices in self.covariances:
-            factors = np.linalg.cholesky(point[matrices])
-            diagonal = np.arange(matrices.shape[-1])
-            factors[:, diagonal, diagonal] = np.log(factors[:, diagonal, diagonal])
-            found[_upper(matrices)] = 0
-            found[_lower(matrices)] = _lower(factors)
+            found[matrices] = 0
+            found[_lower(matrices)] = _lower(factors := np.linalg.cholesky(point[matrices]))
+            found[_diagonal(matrices)] = np.log(_diagonal(factors))
         return found
 
     def point(self, coordinates: np.ndarray) -> np.ndarray:
@@ -163,7 +158,8 @@ class ParameterSpace(Constraints):
         np.maximum.at(tops, self.group, logs)
         point[self.simplex] = self.normalised(np.exp(logs - tops[self.group]))
         for matrices in self.covariances:
-            factors = _factors(coordinates[matrices])
+            factors = np.tril(coordinates[matrices])
+            _diagonal(factors)[:] = np.exp(_diagonal(factors))
             point[matrices] = factors @ factors.swapaxes(1, 2)
         return point
 
@@ -178,11 +174,9 @@ class ParameterSpace(Constraints):
         found[self.simplex] = counts - point[self.simplex] * self.row_sums(counts) / self.totals[self.group]
         for matrices in self.covariances:
             factors = np.linalg.cholesky(point[matrices])
-            in_factors = 2 * symmetric_gradients(matrices, gradient) @ factors
-            diagonal = np.arange(matrices.shape[-1])
-            in_factors[:, diagonal, diagonal] *= factors[:, diagonal, diagonal]
-            found[_upper(matrices)] = 0
-            found[_lower(matrices)] = _lower(in_factors)
+            found[matrices] = 0
+            found[_lower(matrices)] = _lower(2 * symmetric_gradients(matrices, gradient) @ factors)
+            found[_diagonal(matrices)] *= _diagonal(factors)
         return found
 
 
@@ -195,7 +189,7 @@ def symmetric_gradients(matrices: np.ndarray, gradient: np.ndarray) -> np.ndarra
 
 def least_eigenvalue(covariances: np.ndarray) -> np.ndarray:
     """For each covariance, the least eigenvalue of its correlation matrix: 0 if it is singular."""
-    sds = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), _TINY))
+    sds = np.sqrt(np.maximum(_diagonal(covariances), _TINY))
     return np.linalg.eigvalsh(np.nan_to_num(covariances / sds[:, :, None] / sds[:, None, :]))[:, 0]
 
 
@@ -203,14 +197,9 @@ def _lower(matrices: np.ndarray) -> np.ndarray:
     return matrices[(slice(None), *np.tril_indices(matrices.shape[-1]))]
 
 
-def _upper(matrices: np.ndarray) -> np.ndarray:
-    return _lower(matrices.swapaxes(1, 2))
-
-
-def _factors(coordinates: np.ndarray) -> np.ndarray:
-    factors, diagonal = np.tril(coordinates), np.arange(coordinates.shape[-1])
-    factors[:, diagonal, diagonal] = np.exp(factors[:, diagonal, diagonal])
-    return factors
+def _diagonal(matrices: np.ndarray) -> np.ndarray:
+    """A view of each matrix's diagonal, which can be written to."""
+    return np.einsum("kii->ki", matrices)
 
 
 def _log(values: np.ndarray) -> Any:

@@ -1,6 +1,5 @@
 """Complete data in the form that the search reads: numbered variables, each with a column."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -11,43 +10,26 @@ from symbcpd.inference.core.missing import steps_of
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
 
+Variables = tuple[Variable, ...]
 Parents = tuple[int, ...]
 """Variables by number, in order."""
 
 
-@dataclass(frozen=True, eq=False)
 class CompleteData:
     """Columns without missing values. Variables after the first `nodes` are those nodes a step earlier.
 
     With imputed data, each case appears once in each of `copies` successive blocks of rows.
     """
 
-    variables: tuple[Variable, ...]
-    columns: tuple[np.ndarray, ...]
-    nodes: int
-    copies: int = 1
-
-    @classmethod
-    def of(
-        cls, variables: tuple[Variable, ...], data: Observations, dynamic: bool, copies: int = 1
-    ) -> "CompleteData":
-        columns = tuple(data.columns[variable.name] for variable in variables)
-        if not dynamic:
-            return cls(variables, columns, len(variables), copies)
-        later = np.flatnonzero(steps_of(data.lengths))
-        if not len(later):
-            raise DataError("no sequence has two rows, so no step can be learned. Pass dynamic=False.")
-        lagged = tuple(variable.lagged(1) for variable in variables)
-        both = tuple(column[rows] for rows in (later, later - 1) for column in columns)
-        return cls(variables + lagged, both, len(variables), copies)
-
-    @property
-    def rows(self) -> int:
-        return len(self.columns[0])
-
-    @cached_property
-    def _sizes(self) -> list[int]:
-        return [len(variable.states or ()) for variable in self.variables]
+    def __init__(self, variables: Variables, data: Observations, dynamic: bool, copies: int = 1) -> None:
+        self.variables, self.data, self.nodes, self.copies = variables, data, len(variables), copies
+        self.columns = [data.columns[variable.name] for variable in variables]
+        if dynamic:
+            if not len(later := np.flatnonzero(steps_of(data.lengths))):
+                raise DataError("no sequence has two rows, so no step can be learned. Pass dynamic=False.")
+            self.variables += tuple(variable.lagged(1) for variable in variables)
+            self.columns = [column[rows] for rows in (later, later - 1) for column in self.columns]
+        self.rows, self._sizes = len(self.columns[0]), [len(each.states or ()) for each in self.variables]
 
     @cached_property
     def _short(self) -> dict[int, np.ndarray]:
@@ -67,8 +49,7 @@ class CompleteData:
     def codes(self, variables: Parents, room: int = 1) -> np.ndarray:
         """Each row's joint state of these finite variables as one integer, with the last changing fastest.
 
-        The type is the narrowest that can be multiplied by `room`. With int64, learning Alarm takes 10%
-        longer.
+        The type is the narrowest that can be multiplied by `room`. With int64, Alarm takes 10% longer.
         """
         codes = np.zeros(self.rows, np.min_scalar_type(self.combinations(variables) * room))
         for variable in variables:

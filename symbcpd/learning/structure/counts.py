@@ -53,9 +53,8 @@ class ContingencyCounter:
     def _marginals(self, group: Parents) -> np.ndarray:
         """From a joint state of the group to each member's state: a matrix of zeros and ones."""
         sizes = [*map(self._cases.size, group)]
-        states = np.unravel_index(np.arange(prod(sizes)), [size for size in sizes if size > 1] or [1])
-        varying = iter(states)
-        return np.hstack([np.eye(size)[next(varying) if size > 1 else states[0] * 0] for size in sizes])
+        states = np.arange(prod(sizes)) // (prod(sizes) // np.cumprod(sizes))[:, None]
+        return np.hstack([np.eye(size)[own % size] for size, own in zip(sizes, states, strict=True)])
 
     def _places(self, family: Parents, rows: np.ndarray | slice, room: int) -> tuple[np.ndarray, list[int]]:
         """Each row's flat index in the family's table, times `room`; and the shape of that table."""
@@ -112,9 +111,9 @@ class ContingencyCounter:
 class TableScores:
     """`folds` gives each row's fold, for the held-out score; `prior` is BDeu's equivalent sample size."""
 
-    def __init__(self, cases: CompleteData, score: Score, prior: float, folds: np.ndarray) -> None:
+    def __init__(self, cases: CompleteData, score: Score, prior: float, folds: np.ndarray | None) -> None:
         self._cases, self._score, self._prior = cases, score, prior
-        self._counter = ContingencyCounter(cases, folds if score == "heldout" else None)
+        self._counter = ContingencyCounter(cases, folds)
         self._sizes = np.array([*map(cases.size, self._counter.variables)], dtype=int)
         self._n_log_n = np.arange(cases.rows + 1) * np.log(np.arange(cases.rows + 1).clip(min=1))
 

@@ -17,16 +17,10 @@ from symbcpd.inference.core.problem import NoExactRecursion
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions
 from symbcpd.inference.hybrid.mixtures import Mixtures
-from symbcpd.learning.structure.complete_data import CompleteData
+from symbcpd.learning.structure.complete_data import CompleteData, Variables
 from symbcpd.learning.structure.learner import Structure, StructureOptions, layout_of
 from symbcpd.learning.structure.search import parents_of
-from symbcpd.learning.structure.structural_em import (
-    Variables,
-    hot_deck_imputed,
-    method_for,
-    structural_em,
-    structure_of,
-)
+from symbcpd.learning.structure.structural_em import hot_deck_imputed, method_for, structural_em, structure_of
 from symbcpd.network.ancestry import closure
 from symbcpd.network.layout import Layout
 from symbcpd.network.observations import Observations
@@ -48,10 +42,6 @@ class _Candidate(NamedTuple):
     """The log-likelihood of the held-out rows; if there are none, `bic`."""
     bic: float
 
-    def beats(self, other: "_Candidate") -> bool:
-        """Whether it is better on both held-out rows and BIC. Either alone admits too many false nodes."""
-        return self.held_out > other.held_out and self.bic > other.bic
-
 
 def with_hidden(
     variables: Variables, data: Observations, options: StructureOptions, most: int, held_out: float
@@ -64,29 +54,21 @@ def with_hidden(
     trials = _Trials(data, options, held_out)
     best = trials.judged(variables, structure_of(variables, trials.training, trials.options))
     for _ in range(most):
-        better = [
-            found for cluster in _dense_clusters(best, options) if (found := trials.grown(best, cluster))
-        ]
-        if not better:
+        tried = (trials.grown(best, cluster) for cluster in _dense_clusters(best, options))
+        if not (better := [*filter(None, tried)]):
             break
         best = max(better, key=lambda candidate: candidate.held_out)
     if best.variables == variables:
         return structure_of(variables, data, options)
-    return _without_barren(
-        best.variables, structural_em(best.variables, data, options, best.structure), data
-    )[1]
+    found = structural_em(best.variables, data, options, best.structure)
+    return _pruned(best.variables, found, data)[1]
 
 
-def _without_barren(
-    variables: Variables, found: Structure, data: Observations
-) -> tuple[Variables, Structure]:
+def _pruned(variables: Variables, found: Structure, data: Observations) -> tuple[Variables, Structure]:
     """The variables and structure, less the hidden nodes that have no observed descendant."""
     nodes = found.layout["nodes"]
-
-    def parents(name: str) -> list[str]:
-        return [label.removesuffix("[t-1]") for label in nodes[name].get("parents", ())]
-
-    needed = closure(data.columns, parents)
+    parents = {name: node.get("parents", ()) for name, node in nodes.items()}
+    needed = closure(data.columns, lambda name: (label.removesuffix("[t-1]") for label in parents[name]))
     kept = np.array([variable.name in needed for variable in variables])
     arcs = found.arcs[np.resize(kept, len(found.arcs))][:, kept]
     layout = {"nodes": {name: node for name, node in nodes.items() if name in needed}}
@@ -104,9 +86,8 @@ def _dense_clusters(found: _Candidate, options: StructureOptions) -> Iterator[li
     variables, nodes = found.variables, len(found.variables)
     within = found.structure.arcs[:nodes]
     has_room = found.structure.arcs.sum(axis=0) - within.sum(axis=0) < options.max_parents
-    groups = [
-        np.flatnonzero(near & has_room).tolist() for near in within | within.T | np.eye(nodes, dtype=bool)
-    ]
+    neighbours = within | within.T | np.eye(nodes, dtype=bool)
+    groups = [np.flatnonzero(near & has_room).tolist() for near in neighbours]
     covered: set[int] = set()
     tried = 0
     for group in sorted(groups, key=lambda group: -within[np.ix_(group, group)].sum()):
@@ -133,13 +114,8 @@ class _Trials:
         numbers = 0
         for at, variable in enumerate(variables):
             parents = [variables[each % len(variables)] for each in parents_of(structure.arcs, at)]
-            size, coefficients = (
-                variable.size or 1,
-                sum(each.size or 1 for each in parents if not each.states),
-            )
-            each_row = (
-                len(variable.states) - 1 if variable.states else size * coefficients + size * (size + 3) // 2
-            )
+            size, slopes = variable.size or 1, sum(each.size or 1 for each in parents if not each.states)
+            each_row = len(variable.states) - 1 if variable.states else size * slopes + size * (size + 3) // 2
             numbers += each_row * math.prod(len(parent.states or [0]) for parent in parents)
         bic = loglik(self.training) - numbers * math.log(self.training.rows) / 2
         return _Candidate(variables, structure, loglik(self._test) if self._test else bic, bic)
@@ -155,7 +131,9 @@ class _Trials:
             if best is not None and found.bic <= best.bic:
                 break
             best = found
-        return best if best and best.variables != base.variables and best.beats(base) else None
+        # It must win on both the held-out rows and BIC. Either alone admits too many false nodes.
+        wins = best and best.held_out > base.held_out and best.bic > base.bic
+        return best if best and wins and best.variables != base.variables else None
 
     def _tried(self, base: _Candidate, cluster: list[int], states: int) -> _Candidate:
         """Replace the arcs in `cluster` by a new hidden parent with so many states, and run structural EM."""
@@ -175,11 +153,11 @@ class _Trials:
             drawn = method_for(base.structure.layout, filled).sample_paths(filled, 1, options.seed).nodes
             columns |= {name: draws[:, 0] for name, draws in drawn.items()}
         columns[cause.name] = _kmeans_labels([variables[at] for at in cluster], columns, states, generator)
-        first = Observations(columns, data.lengths)
-        layout = layout_of(CompleteData.of(variables, first, options.dynamic), arcs, first, options.prior)
+        first = CompleteData(variables, Observations(columns, data.lengths), options.dynamic)
+        layout = layout_of(first, arcs, options.prior)[0]
         guess = Structure(layout, score=-math.inf, arcs=arcs, gain=math.inf)
         found = structural_em(variables, data, options, guess, _ROUNDS_OF_A_TRIAL)
-        return self.judged(*_without_barren(variables, found, data))
+        return self.judged(*_pruned(variables, found, data))
 
 
 def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], float]:
@@ -200,17 +178,12 @@ def _likelihood(layout: Layout, data: Observations) -> Callable[[Observations], 
     return loglik
 
 
-def _standardised(column: np.ndarray) -> np.ndarray:
-    return (column / column.std(axis=0)).reshape(len(column), -1)
-
-
 def _rows_of(data: Observations, chosen: np.ndarray) -> Observations:
     """The `chosen` rows. A sequence is split where rows are left out of it."""
     starts = (steps_of(data.lengths) == 0) | np.append(True, ~chosen[:-1])
     lengths = np.diff(np.flatnonzero(starts[chosen]), append=chosen.sum())
-    return Observations(
-        {name: column[chosen] for name, column in data.columns.items()}, lengths, data.incomplete
-    )
+    columns = {name: column[chosen] for name, column in data.columns.items()}
+    return Observations(columns, lengths, data.incomplete)
 
 
 def _kmeans_labels(
@@ -221,8 +194,8 @@ def _kmeans_labels(
 
     def features(member: Variable) -> np.ndarray:
         column = columns[member.name]
-        return np.eye(len(member.states))[column] if member.states else _standardised(column)
+        return np.eye(len(member.states))[column] if member.states else column / column.std(axis=0)
 
-    points = np.hstack([*map(features, members)])
+    points = np.column_stack([*map(features, members)])
     centres, _ = kmeans(points[:: len(points) // 2000 + 1], states, iter=8, seed=generator)
     return vq(points, centres)[0].astype(np.int64)

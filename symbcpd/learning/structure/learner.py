@@ -11,8 +11,8 @@ from symbcpd.inference.core.missing import steps_of
 from symbcpd.learning.structure.complete_data import CompleteData, Parents
 from symbcpd.learning.structure.counts import Score, table
 from symbcpd.learning.structure.regressions import RegressionEstimate, RegressionScores
-from symbcpd.learning.structure.scores import MAX_TABLE, Scorer
-from symbcpd.learning.structure.search import Limits, parents_of, reachable, search
+from symbcpd.learning.structure.scores import MAX_TABLE, Limits, Scorer
+from symbcpd.learning.structure.search import parents_of, reachable, search
 from symbcpd.network.layout import Layout, plain
 from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
@@ -47,17 +47,10 @@ class Structure(NamedTuple):
     """The nodes that their parents determine, so that their variances are floors."""
 
 
-def from_complete(
-    variables: tuple[Variable, ...],
-    data: Observations,
-    options: StructureOptions,
-    start: np.ndarray | None = None,
-    copies: int = 1,
-) -> Structure:
-    """The best structure found for data without missing values, in which each case appears `copies` times."""
-    cases = CompleteData.of(variables, data, options.dynamic, copies)
+def from_complete(cases: CompleteData, options: StructureOptions, start: np.ndarray | None) -> Structure:
+    """The best structure found for data without missing values, by a search from the arcs `start`."""
     limits = _limits(cases, options)
-    scorer = Scorer(cases, limits.allowed, options.score, options.prior, options.seed)
+    scorer = Scorer(cases, limits, options.score, options.prior, options.seed)
     if start is None or reachable(start | limits.required).diagonal().any():
         start = limits.required
     start = start | limits.required
@@ -65,11 +58,11 @@ def from_complete(
         if not scorer.admits(node, parents_of(start, node)):
             start = np.where(np.arange(cases.nodes) == node, limits.required, start)
         if not scorer.admits(node, parents_of(start, node)):
-            raise no_variance(cases, node)
-    found = search(scorer, limits, start, options.restarts, options.seed, options.executor)
+            raise _no_variance(cases, node)
+    found = search(scorer, start, options.restarts, options.seed, options.executor)
     before = sum(scorer.score(node, parents_of(start, node)) for node in range(cases.nodes))
-    layout = layout_of(cases, found.arcs, data, options.prior)
-    return Structure(layout, *found, found.score - before, determined_nodes(cases, found.arcs))
+    layout, fixed = layout_of(cases, found.arcs, options.prior)
+    return Structure(layout, *found, found.score - before, fixed)
 
 
 def _limits(cases: CompleteData, options: StructureOptions) -> Limits:
@@ -78,20 +71,16 @@ def _limits(cases: CompleteData, options: StructureOptions) -> Limits:
     np.fill_diagonal(possible, False)
     allowed, required = possible & ~_matrix(cases, options.forbidden), _matrix(cases, options.required)
     for parent, child in np.argwhere(required & ~allowed):
-        why = (
-            "forbidden"
-            if possible[parent, child]
-            else "a loop, or leads from a continuous node to a finite one"
-        )
+        why = "a loop, or leads from a continuous node to a finite one"
+        why = "forbidden" if possible[parent, child] else why
         arc = f"{cases.variables[parent].label} -> {cases.variables[child].label}"
         raise Error(f"the required arc {arc} is {why}. Leave it out of `required`.")
     for node in np.flatnonzero(reachable(required).diagonal()).tolist():
         raise Error(f"the required arcs make a cycle through {cases.variables[node].name!r}. Leave one out.")
     for node, variable in enumerate(cases.variables[: cases.nodes]):
         parents = parents_of(required, node)
-        if len(parents) > options.max_parents or (
-            parents and cases.combinations((*parents, node)) > MAX_TABLE
-        ):
+        is_large = parents and cases.combinations((*parents, node)) > MAX_TABLE
+        if is_large or len(parents) > options.max_parents:
             raise LimitError(
                 f"the required parents of {variable.name!r} are more than `max_parents`, or make a table "
                 f"past the limit of {MAX_TABLE:,} entries. Require fewer."
@@ -113,20 +102,19 @@ def _matrix(cases: CompleteData, arcs: Arcs) -> np.ndarray:
     return matrix
 
 
-def layout_of(cases: CompleteData, arcs: np.ndarray, data: Observations, prior: float) -> Layout:
-    """The model with these arcs and estimated CPDs. `data` is what `cases` came from.
+def layout_of(cases: CompleteData, arcs: np.ndarray, prior: float) -> tuple[Layout, tuple[str, ...]]:
+    """The model with these arcs and estimated CPDs; and its nodes whose variance is at its floor in some row.
 
     Initial CPDs are estimated from first steps if there are enough sequences, and else from all steps.
     """
-    variables = cases.variables[: cases.nodes]
-    steady, starts = _Estimator(cases, prior), []
+    variables, data = cases.variables[: cases.nodes], cases.data
+    steady, starts, nodes = _Estimator(cases, prior), [], {}
     if arcs[cases.nodes :].any():
-        whole = CompleteData.of(variables, data, dynamic=False, copies=cases.copies)
-        starts = [_Estimator(whole, prior)]
+        starts = [_Estimator(CompleteData(variables, data, False, cases.copies), prior)]
         if len(data.lengths) >= _ENOUGH_STARTS * cases.copies:
-            first = tuple(column[steps_of(data.lengths) == 0] for column in whole.columns)
-            starts.insert(0, _Estimator(CompleteData(variables, first, cases.nodes, cases.copies), prior))
-    nodes = {}
+            first = {name: column[steps_of(data.lengths) == 0] for name, column in data.columns.items()}
+            rows = Observations(first, np.ones_like(data.lengths))
+            starts.insert(0, _Estimator(CompleteData(variables, rows, False, cases.copies), prior))
     for at, variable in enumerate(variables):
         parents = parents_of(arcs, at)
         node = nodes[variable.name] = {"states": plain(variable.states)} if variable.states else {}
@@ -136,24 +124,24 @@ def layout_of(cases: CompleteData, arcs: np.ndarray, data: Observations, prior: 
         if within != parents:
             node["initial"] = _first_that_fits(starts, at, within)
         node["cpd"] = _first_that_fits([steady], at, parents)
-    return {"nodes": nodes}
+    return {"nodes": nodes}, tuple(steady.floored)
 
 
 class _Estimator:
     def __init__(self, cases: CompleteData, prior: float) -> None:
-        self.cases, self._prior = cases, prior
-        self._regressions = RegressionScores(cases, "bic", np.zeros(0, int))
+        self.cases, self._prior, self._regressions = cases, prior, RegressionScores(cases)
+        self.floored: list[str] = []
 
     def entries(self, node: int, parents: Parents) -> list[Any]:
         """A row or a distribution for each combination of the finite parents; none if there is no fit."""
         cases = self.cases
         if cases.size(node):
             return _rows(table(cases, node, parents, self._prior))
-        symbols = (
-            symbol for each in parents if not cases.size(each) for symbol in _elements(cases.variables[each])
-        )
-        names, size = list(symbols), cases.variables[node].size
-        return [_normal(estimate, names, size) for estimate in self._regressions.estimates(node, parents)]
+        names = [name for at in parents if not cases.size(at) for name in _elements(cases.variables[at])]
+        variable, estimates = cases.variables[node], self._regressions.estimates(node, parents)
+        if any(estimate.is_floored for estimate in estimates):
+            self.floored.append(variable.name)
+        return [_normal(estimate, names, variable.size) for estimate in estimates]
 
 
 def _rows(probabilities: np.ndarray) -> list[list[Decimal]]:
@@ -178,16 +166,6 @@ def _normal(estimate: RegressionEstimate, names: list[str], size: int | None) ->
     return f"MultivariateNormal([{', '.join(means)}], {estimate.covariance.tolist()!r})"
 
 
-def determined_nodes(cases: CompleteData, arcs: np.ndarray) -> tuple[str, ...]:
-    """The continuous nodes that their parents determine in some row, so that a variance is at its floor."""
-    regressions = RegressionScores(cases, "bic", np.zeros(0, int))
-    continuous = (at for at in range(cases.nodes) if not cases.size(at))
-    estimates = ((at, regressions.estimates(at, parents_of(arcs, at))) for at in continuous)
-    return tuple(
-        cases.variables[at].name for at, own in estimates if any(estimate.is_floored for estimate in own)
-    )
-
-
 def _term(coefficient: float, name: str) -> str:
     return f" {'-' if coefficient < 0 else '+'} {abs(coefficient)!r}*{name}"
 
@@ -196,10 +174,10 @@ def _first_that_fits(estimators: list[_Estimator], node: int, parents: Parents) 
     for estimator in estimators:
         if entries := estimator.entries(node, parents):
             return entries if estimator.cases.finite(parents) else entries[0]
-    raise no_variance(estimators[-1].cases, node)
+    raise _no_variance(estimators[-1].cases, node)
 
 
-def no_variance(cases: CompleteData, node: int) -> DataError:
+def _no_variance(cases: CompleteData, node: int) -> DataError:
     return DataError(
         f"column {cases.variables[node].name!r} has too few rows or no spread, given any parents that it is "
         "required to have, so no variance can be estimated. Give it more rows, or `states`, or leave it out."

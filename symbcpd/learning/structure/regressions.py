@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.structure.complete_data import CompleteData, Parents
-from symbcpd.learning.structure.counts import FOLDS, Score
+from symbcpd.learning.structure.counts import FOLDS
 
 _SPARE_ROWS = 3  # beyond one for each coefficient, without which a variance is unreliable
 # Sums of squares of standardised columns cannot tell a smaller share of a variance from zero.
@@ -25,23 +25,15 @@ class RegressionEstimate(NamedTuple):
     is_floored: bool
 
 
-class _Solved(NamedTuple):
-    """For each group: weights w such that w . columns is the last column's residual; and its variance."""
-
-    weights: np.ndarray
-    variances: np.ndarray
-    floors: np.ndarray
-
-
 class RegressionScores:
     """Scores linear Gaussian families. A vector's elements are regressed in turn, each on those before.
 
     A family with collinear parents scores -inf. If the parents determine the node, its variance gets a floor.
+    The score is BIC, or with `folds`, which gives each row's fold, the cross-validated log-likelihood.
     """
 
-    def __init__(self, cases: CompleteData, score: Score, folds: np.ndarray) -> None:
-        self._cases, self._held_out = cases, score == "heldout"
-        self._folds = folds if self._held_out else 0
+    def __init__(self, cases: CompleteData, folds: np.ndarray | None = None) -> None:
+        self._cases, self._held_out, self._folds = cases, folds is not None, 0 if folds is None else folds
         continuous = [at for at in range(len(cases.variables)) if not cases.size(at)]
         edges = accumulate((cases.variables[at].size or 1 for at in continuous), initial=1)
         self._places = {at: range(*span) for at, span in zip(continuous, pairwise(edges), strict=True)}
@@ -80,14 +72,12 @@ class RegressionScores:
         trained = tested.sum(axis=0) - tested if self._held_out else tested
         seen = tested[..., 0, 0] > 0
         fit, trained, tested, numbers = 0.0, trained[seen], tested[seen], 0
+        counts = tested[:, 0, 0]
         for stop in self._stops(node, places):
             if (solved := self._solve(trained[:, :stop, :stop], places[stop - 1], parents)) is None:
                 return -math.inf
             weights, variances, floors = solved
-            squares, counts = (
-                np.einsum("gi,gij,gj->g", weights, tested[:, :stop, :stop], weights),
-                tested[:, 0, 0],
-            )
+            squares = np.einsum("gi,gij,gj->g", weights, tested[:, :stop, :stop], weights)
             spread = np.log(2 * np.pi * variances) + 2 * math.log(self._scales[places[stop - 1]])
             fit -= (counts @ spread + (np.where(squares > floors * counts, squares, 0) / variances).sum()) / 2
             numbers += cases.combinations(parents) * stop
@@ -97,8 +87,11 @@ class RegressionScores:
         """For each of the node's elements, how many of the family's columns there are up to it."""
         return range(len(places) - len(self._places[node]) + 1, len(places) + 1)
 
-    def _solve(self, products: np.ndarray, place: int, parents: Parents) -> _Solved | None:
-        """Regress the last column on the others by Cholesky; None if collinear or short of rows."""
+    def _solve(self, products: np.ndarray, place: int, parents: Parents) -> tuple[np.ndarray, ...] | None:
+        """Regress the last column on the others by Cholesky; None if collinear or short of rows.
+
+        For each group: weights w such that w . columns is the residual, its variance, and that one's floor.
+        """
         counts, given = products[:, 0, 0], products[:, :-1, :-1]
         if (spare := counts - given.shape[1]).min() < _SPARE_ROWS or not self._spreads[place]:
             return None
@@ -116,7 +109,7 @@ class RegressionScores:
         if ((variances <= floors) & (spare < _ENOUGH_TO_FIX)).any() and self._cases.finite(parents):
             return None
         weights = np.column_stack([-(explained.swapaxes(1, 2) @ inverse)[:, 0], np.ones(len(counts))])
-        return _Solved(weights, np.maximum(variances, floors), floors)
+        return weights, np.maximum(variances, floors), floors
 
     def estimates(self, node: int, parents: Parents) -> list[RegressionEstimate]:
         """The regression for each joint state, pooled where it has no data; empty if any one fails."""
@@ -129,8 +122,8 @@ class RegressionScores:
         for element, stop in enumerate(self._stops(node, places)):
             if (solved := self._solve(products[:, :stop, :stop], places[stop - 1], parents)) is None:
                 return []
-            weights[:, element, :stop], variances[:, element] = solved.weights, solved.variances
-            floored |= solved.variances == solved.floors
+            weights[:, element, :stop], variances[:, element], floors = solved
+            floored |= variances[:, element] == floors
         # The residuals are independent, and the elements are these mixtures of them.
         mixing = scales[-size:, None] * np.linalg.inv(weights[:, :, -size:])
         coefficients = -mixing @ weights[:, :, :-size] / scales[:-size]

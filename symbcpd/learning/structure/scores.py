@@ -1,5 +1,7 @@
 """The cached score of each family, and the change in it from adding or removing one parent."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from symbcpd.learning.structure.complete_data import CompleteData, Parents
@@ -10,18 +12,24 @@ MAX_TABLE = 2**14
 """The most entries that the search gives a table."""
 
 
-class Scorer:
-    """`allowed[i, j]` says whether variable i may be a parent of node j. `seed` deals the rows into folds."""
+class Limits(NamedTuple):
+    """`allowed[i, j]` says whether variable i may be a parent of node j, and `required` whether it must."""
 
-    def __init__(
-        self, cases: CompleteData, allowed: np.ndarray, score: Score, prior: float, seed: int
-    ) -> None:
-        self.cases, self._allowed = cases, allowed
-        folds = np.zeros(0, int)
+    allowed: np.ndarray
+    required: np.ndarray
+    max_parents: int
+
+
+class Scorer:
+    """Scores the families that `limits` allow. `seed` deals the rows into folds."""
+
+    def __init__(self, cases: CompleteData, limits: Limits, score: Score, prior: float, seed: int) -> None:
+        self.cases, self.limits, folds = cases, limits, None
         if score == "heldout":
-            folds = np.tile(np.random.default_rng(seed).permutation(cases.rows // cases.copies), cases.copies)
-        self._tables = TableScores(cases, score, prior, folds % FOLDS)
-        self._regressions = RegressionScores(cases, score, folds % FOLDS)
+            order = np.random.default_rng(seed).permutation(cases.rows // cases.copies)
+            folds = np.tile(order % FOLDS, cases.copies)
+        self._tables = TableScores(cases, score, prior, folds)
+        self._regressions = RegressionScores(cases, folds)
         self._sizes = np.array([cases.size(at) or 1 for at in range(len(cases.variables))])
         self._scores: dict[tuple[int, Parents], float] = {}
         self._gains: dict[tuple[int, Parents], np.ndarray] = {}
@@ -45,7 +53,8 @@ class Scorer:
 
     def _neighbours(self, node: int, parents: Parents) -> np.ndarray:
         scores = np.full(len(self._sizes), -np.inf)
-        fits = self._allowed[:, node] & (self._sizes * self.cases.combinations((*parents, node)) <= MAX_TABLE)
+        fits = self._sizes * self.cases.combinations((*parents, node)) <= MAX_TABLE
+        fits &= self.limits.allowed[:, node]
         fits[list(parents)] = False
         counts = None  # the family's own, which also score it with a parent fewer: 18% quicker on Alarm
         if not self.cases.size(node):

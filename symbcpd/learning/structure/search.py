@@ -19,12 +19,6 @@ _MIN_GAIN = 1e-7  # equivalent graphs differ by rounding
 _RESTARTS_IN_A_CHAIN = 16
 
 
-class Limits(NamedTuple):
-    allowed: np.ndarray
-    required: np.ndarray
-    max_parents: int
-
-
 class Found(NamedTuple):
     score: float
     arcs: np.ndarray
@@ -42,24 +36,22 @@ def reachable(arcs: np.ndarray) -> np.ndarray:
     return paths
 
 
-def search(
-    scorer: Scorer, limits: Limits, start: np.ndarray, restarts: int, seed: int, executor: Any
-) -> Found:
+def search(scorer: Scorer, start: np.ndarray, restarts: int, seed: int, executor: Any) -> Found:
     """The best graph that is found. Restarts run in chains, so the executor has no bearing on the result."""
-    first = _HillClimber(scorer, limits, start).climb()
+    first = _HillClimber(scorer, start).climb()
     counts = [min(_RESTARTS_IN_A_CHAIN, restarts - at) for at in range(0, restarts, _RESTARTS_IN_A_CHAIN)]
     workers = Workers(executor)
-    chain = workers.place(partial, _chain, scorer, limits, first)
+    chain = workers.place(partial, _chain, scorer, first)
     jobs = [(chain, count, seed, at) for at, count in enumerate(counts)]
     chains = tracked(workers.map(call, jobs), "searching", len(jobs))
     return max([first, *chains], key=lambda found: found.score)
 
 
-def _chain(scorer: Scorer, limits: Limits, best: Found, restarts: int, seed: int, number: int) -> Found:
+def _chain(scorer: Scorer, best: Found, restarts: int, seed: int, number: int) -> Found:
     """A chain of restarts, each of which perturbs the best graph so far and climbs again."""
     generator = np.random.default_rng([seed, number])
     for _ in range(restarts):
-        climber = _HillClimber(scorer, limits, best.arcs)
+        climber = _HillClimber(scorer, best.arcs)
         climber.perturb(generator)
         if (found := climber.climb()).score > best.score - _MIN_GAIN:
             best = found
@@ -67,8 +59,8 @@ def _chain(scorer: Scorer, limits: Limits, best: Found, restarts: int, seed: int
 
 
 class _HillClimber:
-    def __init__(self, scorer: Scorer, limits: Limits, arcs: np.ndarray) -> None:
-        self._scorer, self._limits, self._arcs = scorer, limits, arcs.copy()
+    def __init__(self, scorer: Scorer, arcs: np.ndarray) -> None:
+        self._scorer, self._limits, self._arcs = scorer, scorer.limits, arcs.copy()
         self._nodes = arcs.shape[1]
         self._gains = np.empty(arcs.shape)
         self._stale = set(range(self._nodes))
@@ -87,10 +79,6 @@ class _HillClimber:
         self._arcs[parent, node] ^= True
         self._stale.add(node)
 
-    def _reverse(self, parent: int, node: int) -> None:
-        self._toggle(parent, node)
-        self._toggle(node, parent)
-
     def climb(self) -> Found:
         arcs, gains, nodes = self._arcs, self._gains, self._nodes
         while True:
@@ -105,7 +93,8 @@ class _HillClimber:
             if toggles.max() >= reversals.max():
                 self._toggle(*divmod(int(toggles.argmax()), nodes))
             else:
-                self._reverse(*divmod(int(reversals.argmax()), nodes))
+                self._toggle(*(arc := divmod(int(reversals.argmax()), nodes)))
+                self._toggle(*reversed(arc))
 
     def perturb(self, generator: np.random.Generator) -> None:
         """Reverse the arcs into one random node, favouring nodes with many parents.

@@ -15,6 +15,7 @@ from symbcpd.cli.main import main
 from symbcpd.formats.schema import read_without_model
 from symbcpd.learning.structure import counts
 from symbcpd.learning.structure.complete_data import CompleteData
+from symbcpd.network.observations import Observations
 from symbcpd.network.variables import Variable
 
 ARCS = {("A", "C"), ("B", "C"), ("C", "D")}
@@ -65,7 +66,8 @@ def test_counts_by_subtraction_equal_plain_ones():
     columns = tuple(rng.binomial(size - 1, 0.7, 500) for size in sizes)
     variables = tuple(Variable(f"V{at}", "finite", tuple(range(size))) for at, size in enumerate(sizes))
     folds = rng.integers(5, size=500)
-    counter = counts.ContingencyCounter(CompleteData(variables, columns, 5), folds)
+    data = Observations({f"V{at}": column for at, column in enumerate(columns)}, np.array([500]))
+    counter = counts.ContingencyCounter(CompleteData(variables, data, False), folds)
     for family in [(3,), (3, 0), (0, 3), (4, 3, 0), (1, 2), (2,), (2, 4)]:
         expected = [np.zeros((5, *(sizes[at] for at in family), sizes[other])) for other in counter.variables]
         for table, other in zip(expected, counter.variables, strict=True):
