@@ -21,6 +21,7 @@ from symbcpd.kernels.runners import fastest_backend
 from symbcpd.learning import fitting
 from symbcpd.learning.optimise.objective import FitOptions
 from symbcpd.network.layout import Layout, plain
+from symbcpd.progress import waiting
 from symbcpd.report.document import Block, Chart, DocumentTable, Items, Paragraph, Series
 from symbcpd.report.updates import update_blocks
 
@@ -157,7 +158,7 @@ def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: C
         settings=Settings(compiling.get("backend") or fastest_backend(), compiling.get("threads")),
     )
     rows = read(model.network, data, lengths, compiling.get("observed"))
-    with located(model.network.source):
+    with located(model.network.source), waiting("Fitting"):
         found = Fit(model, fitting.fit(model.network, rows, options))
     for note in found.notes:
         warnings.warn(note, ModelWarning, stacklevel=4)

@@ -16,6 +16,7 @@ from symbcpd.learning.structure.counts import Score
 from symbcpd.learning.structure.hidden import BLOCKS, with_hidden
 from symbcpd.learning.structure.learner import StructureOptions
 from symbcpd.learning.structure.structural_em import structure_of
+from symbcpd.progress import waiting
 from symbcpd.report.document import Block, DocumentTable, Items, Paragraph
 
 Arcs = Iterable[Sequence[str]]
@@ -106,10 +107,11 @@ def learn(
         seed=whole(seed, "seed", 0),
         executor=executor,
     )
-    if hidden:
-        found = with_hidden(variables, rows, options, int(hidden), float(held_out))
-    else:
-        found = structure_of(variables, rows, options)
+    with waiting("Learning"):
+        if hidden:
+            found = with_hidden(variables, rows, options, int(hidden), float(held_out))
+        else:
+            found = structure_of(variables, rows, options)
     model = Model(found.layout)
     notes = tuple(_fixed_note(name, model[name].parents) for name in found.fixed)
     for note in notes:

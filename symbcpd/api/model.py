@@ -14,6 +14,7 @@ from symbcpd.api.arguments import Compiling, Inferring, Names, Querying, checked
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.formats.models import example_paths, model_text, read_layout
+from symbcpd.garbage import collection_paused
 from symbcpd.network import graph
 from symbcpd.network.constraints import bound
 from symbcpd.network.distributions.base import BOUND
@@ -22,6 +23,7 @@ from symbcpd.network.reading import read_network, read_parameter
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.unrolling import unrolled
 from symbcpd.network.variables import friendly
+from symbcpd.progress import waiting
 from symbcpd.symbolic.numbers import real_values
 from symbcpd.symbolic.reader import suggestion
 from symbcpd.symbolic.values import State
@@ -79,7 +81,7 @@ class Model:
 
     def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
         self._checks_densities = check_densities
-        with located(source):
+        with located(source), waiting("Reading the model"), collection_paused():
             self._bind(layout, read_network(layout, source))
 
     def _bind(self, layout: Layout, written: graph.Network, *earlier: Any) -> None:
@@ -181,7 +183,8 @@ class Model:
         else is compiled. A large job is shared among `threads`, by default one for each core.
         """
         if (key := (names_of(observed), threads, backend)) not in self._kernels:
-            from symbcpd.api.kernel import Kernel
+            with collection_paused():
+                from symbcpd.api.kernel import Kernel
 
             self._kernels[key] = Kernel(self.network, *key)
         return self._kernels[key]
@@ -311,7 +314,8 @@ class Model:
         >>> coin.fit({"Side": ["heads", "tails", "heads", "heads"]}, backend="numpy").values
         {'Side.cpd': array([0.75, 0.25])}
         """
-        from symbcpd.api.fit import FitOptions, fit
+        with collection_paused():
+            from symbcpd.api.fit import FitOptions, fit
 
         self.compile(**options)  # checks them
         given = FitOptions(names_of(fixed) or (), restarts, prior, iterations, tolerance, seed, particles)

@@ -13,8 +13,10 @@ from symbcpd.inference.core.runtime import generator
 from symbcpd.inference.sampling.sampler import Sampler, is_supplied
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
+from symbcpd.progress import waiting
 
 
+@waiting("Sampling")
 def sample(sampler: Sampler, steps: int, sequences: int, seed: Any, inputs: Any) -> dict[str, np.ndarray]:
     """See `Kernel.sample`."""
     nodes = sampler.network.nodes

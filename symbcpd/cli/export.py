@@ -7,7 +7,6 @@ import symbcpd
 from symbcpd.cli.common import add_list, add_shared, names_in, print_json
 from symbcpd.errors import Error
 from symbcpd.export.targets import target_names
-from symbcpd.progress import waiting
 
 
 def configure(parser: argparse.ArgumentParser, command: str) -> None:
@@ -41,8 +40,7 @@ def _export(args: argparse.Namespace) -> None:
         subject: Any = symbcpd.unify(model, args.ucpd, args.width, args.scale or "peak")
     else:
         subject = model.compile(names_in(args.observed, model.nodes)) if args.cpd is None else model[args.cpd]
-    with waiting("Exporting"):
-        files = list(map(str, subject.export(args.to, args.output, name=args.name)))
+    files = list(map(str, subject.export(args.to, args.output, name=args.name)))
     if args.json:
         print_json({"files": files})
     else:

@@ -86,8 +86,7 @@ def _sample(args: argparse.Namespace) -> None:
 
     steps = args.steps if args.length is None else args.length
     kernel = kernel_for(args)
-    with waiting("Sampling"):
-        columns = kernel.sample(steps, sequences=args.sequences, seed=args.seed, inputs=args.inputs)
+    columns = kernel.sample(steps, sequences=args.sequences, seed=args.seed, inputs=args.inputs)
     write_result(args, columns if wants_json(args) else list(node_columns(columns)))
 
 

@@ -9,8 +9,10 @@ from symbcpd.errors import Error
 from symbcpd.export.library import MARK, ExportLibrary, Features
 from symbcpd.export.targets import target_named
 from symbcpd.formats.output import replacing
+from symbcpd.garbage import collection_paused
 from symbcpd.kernels.ir.names import Names
 from symbcpd.network.graph import Network
+from symbcpd.progress import waiting
 
 # A header of one of these names would hide the standard one from whoever adds its folder to the search path.
 _STANDARD_HEADERS = """
@@ -37,7 +39,8 @@ def export(
         other = next((path for path in paths if path.exists() and not _is_exported(path)), None)
     if other:
         raise Error(f"{other} is not a file that was exported. Move it, or choose another name or folder.")
-    files = chosen.print(derive(chosen.features), prefix)
+    with waiting("Exporting"), collection_paused():
+        files = chosen.print(derive(chosen.features), prefix)
     with _writing_in(folder):
         paths[0].parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as drafts:

@@ -26,6 +26,7 @@ from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
+from symbcpd.progress import waiting
 
 Targets = tuple[str | tuple[str, ...], ...] | None
 
@@ -108,6 +109,7 @@ class Dispatcher:
         self._network, self._settings = network, settings
         self._memo = Memo()
 
+    @waiting("Inferring")
     def ask(
         self,
         question: Callable[[Engine], Any],
@@ -181,6 +183,7 @@ class Dispatcher:
                 return method.name, Answer(total_of(found.loglik), {}, {}, accuracy)
         return None
 
+    @waiting("Inferring")
     def sample_paths(
         self, data: Observations, count: int, seed: int | None, particles: int | None
     ) -> tuple[str, Answer]:
@@ -199,6 +202,7 @@ class Dispatcher:
             return self._static(None, Question((), observed), DEFAULTS).describe()
         return self.ask(lambda engine: engine.describe(), no_data(observed), EstimateOptions())[1]
 
+    @waiting("Inferring")
     def query(
         self, targets: Targets, evidence: Evidence, exact: bool, options: QueryOptions
     ) -> tuple[Method, Answer]:
@@ -215,6 +219,7 @@ class Dispatcher:
                     return sampler, sampled
         return method, answer
 
+    @waiting("Inferring")
     def explain(self, evidence: Evidence, exact: bool) -> tuple[Method, Answer]:
         method = self._memo(self._explanation, evidence.question(exact))
         return method, method(evidence)

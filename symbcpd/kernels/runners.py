@@ -19,10 +19,12 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import Error
+from symbcpd.garbage import collection_paused
 from symbcpd.kernels.backends.interpreter import interpret, to_exact
 from symbcpd.kernels.backends.numpy import NumpySource
 from symbcpd.kernels.ir.arguments import Values, allocate, read_inputs, read_parameters, to_machine
 from symbcpd.kernels.ir.program import Program
+from symbcpd.progress import waiting
 
 _LLVMLITE = "0.50"  # as in pyproject.toml
 Arrays = dict[str, np.ndarray]
@@ -44,6 +46,7 @@ class Runner(Protocol):
 
 
 @cache
+@collection_paused()
 def can_compile() -> bool:
     """Whether the right llvmlite loads. Where it has no wheel, Numba may have brought an older one."""
     try:
@@ -121,6 +124,8 @@ class _SerialRunner(ABC):
 
 class _NumpyRunner(_SerialRunner):
     @cached_property
+    @waiting("Compiling")
+    @collection_paused()
     def _module(self) -> dict[str, Any]:
         printer = NumpySource(self.program)
         return printer.execute(printer.module())

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from symbcpd.caching import cached_property
 
@@ -250,7 +250,7 @@ def softplus(x: Enclosure) -> Enclosure:
     small = np.exp(r - np.abs(x.mid))
     near_zero = np.where(r < np.pi, 0.25 / np.cos(r / 2) ** 2, np.inf)
     far_out = np.where(small < 1, small / (1 - small) ** 2, np.inf)
-    return monotone(x, partial(np.logaddexp, 0), special.expit(x.mid), np.minimum(near_zero, far_out))
+    return monotone(x, partial(np.logaddexp, 0), scipy.special.expit(x.mid), np.minimum(near_zero, far_out))
 
 
 def logaddexp(a: Enclosure, b: Enclosure) -> Enclosure:
@@ -318,32 +318,32 @@ def _erf_derivatives(x: Enclosure) -> tuple[Any, Any]:
 
 
 def erf(x: Enclosure) -> Enclosure:
-    return monotone(x, special.erf, *_erf_derivatives(x))
+    return monotone(x, scipy.special.erf, *_erf_derivatives(x))
 
 
 def erfc(x: Enclosure) -> Enclosure:
     derivative, curvature = _erf_derivatives(x)
-    return monotone(x, special.erfc, -derivative, curvature)
+    return monotone(x, scipy.special.erfc, -derivative, curvature)
 
 
 def log_erfc(x: Enclosure) -> Enclosure:
     def function(each: Any) -> Any:
-        return special.log_ndtr(-np.sqrt(2) * each) + np.log(2)
+        return scipy.special.log_ndtr(-np.sqrt(2) * each) + np.log(2)
 
     # erfc has no zeros in the right half-plane, where the second derivative of its log stays near -2.
-    right = monotone(x, function, -2 / np.sqrt(np.pi) / special.erfcx(x.mid), 4.0)
+    right = monotone(x, function, -2 / np.sqrt(np.pi) / scipy.special.erfcx(x.mid), 4.0)
     return replace(chosen(x.mid > x.radius, right, log(erfc(x))), lo=right.lo, hi=right.hi)
 
 
 def loggamma(x: Enclosure) -> Enclosure:
     """log |gamma(x)|; for negative x, only a bound from below."""
     if x.is_constant:
-        return Enclosure.of(special.gammaln(x.mid))
+        return Enclosure.of(scipy.special.gammaln(x.mid))
     nearest = np.maximum(x.mid - x.radius, 0)
-    lo = np.where(x.lo < 0, -np.inf, special.gammaln(np.clip(_LEAST_OF_GAMMA, x.lo, x.hi)))
-    hi = np.where(x.lo < 0, np.inf, np.maximum(special.gammaln(x.lo), special.gammaln(x.hi)))
+    lo = np.where(x.lo < 0, -np.inf, scipy.special.gammaln(np.clip(_LEAST_OF_GAMMA, x.lo, x.hi)))
+    hi = np.where(x.lo < 0, np.inf, np.maximum(scipy.special.gammaln(x.lo), scipy.special.gammaln(x.hi)))
     remainder = (1 / nearest + 1 / nearest**2) * x.radius**2 / 2
-    return _applied(x, lo, hi, special.gammaln(x.mid), special.digamma(x.mid), remainder)
+    return _applied(x, lo, hi, scipy.special.gammaln(x.mid), scipy.special.digamma(x.mid), remainder)
 
 
 def poisson_log_probability(plain: Enclosure, k: Enclosure, gap: Enclosure, extra: Enclosure) -> Enclosure:

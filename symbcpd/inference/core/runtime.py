@@ -15,10 +15,12 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import DataError, Error, LimitError, ModelError
+from symbcpd.garbage import collection_paused
 from symbcpd.inference.core.missing import Place
 from symbcpd.inference.core.problem import Situation
 from symbcpd.kernels.ir.program import Let, Program, Statement, Tensor, mentioned, walk, written
 from symbcpd.kernels.runners import Run, Runner, fastest_backend, prepare
+from symbcpd.progress import waiting
 
 Recursion = Callable[..., Program]
 """Writes a program from a plan, a semiring and any further options."""
@@ -92,7 +94,8 @@ class Memo:
         if (found := self._made.get(key, self)) is self:
             if len(self._made) >= _MEMO_SIZE:
                 self._made.clear()
-            found = self._made[key] = make(*arguments)
+            with collection_paused():
+                found = self._made[key] = make(*arguments)
         return found
 
 
@@ -153,6 +156,8 @@ def _memory() -> int:
 
 
 @lru_cache(maxsize=256)
+@waiting("Deriving")
+@collection_paused()
 def compiled(recursion: Recursion, plan: Hashable, semiring: Hashable, *options: Any) -> Compiled:
     """The program that `recursion` writes for these arguments, which is written only once."""
     return Compiled(recursion(plan, semiring, *options))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbcpd.caching import cached_property
+from symbcpd.garbage import collection_paused
 from symbcpd.kernels.ir import arguments
 from symbcpd.kernels.ir.arguments import Values, allocate, is_machine, read_inputs, to_machine
 from symbcpd.kernels.ir.program import Program
@@ -19,6 +20,7 @@ from symbcpd.kernels.llvm.scheduling import LONG_JOB, SHORT_JOB
 from symbcpd.kernels.loops.form import Target
 from symbcpd.kernels.loops.lowering import Lowered
 from symbcpd.kernels.passes.hoisting import prune_and_hoist
+from symbcpd.progress import waiting
 
 _WORD = np.dtype(np.int64)
 _ZERO = np.zeros(1, _WORD)
@@ -29,6 +31,8 @@ _ZERO.flags.writeable = _COUNTS.flags.writeable = False
 class _Code:
     """The program compiled for one number of lanes."""
 
+    @waiting("Compiling")
+    @collection_paused()
     def __init__(self, program: Program, target: Target) -> None:
         lowered = Lowered(program, target, many=True)
         self._placement = placement = Placement(lowered.buffers)

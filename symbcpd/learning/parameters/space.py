@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from symbcpd.caching import cached_property
 from symbcpd.learning.parameters.constraints import Constraints
@@ -153,7 +153,9 @@ class ParameterSpace(Constraints):
         point = np.where(self.free, coordinates, self.given)
         point[below] = self.lower[below] + np.exp(coordinates[below])
         point[above] = self.upper[above] - np.exp(-coordinates[above])
-        point[both] = self.lower[both] + (self.upper - self.lower)[both] * expit(coordinates[both])
+        point[both] = self.lower[both] + (self.upper - self.lower)[both] * scipy.special.expit(
+            coordinates[both]
+        )
         logs, tops = coordinates[self.simplex], np.full(len(self.totals), -np.inf)
         np.maximum.at(tops, self.group, logs)
         point[self.simplex] = self.normalised(np.exp(logs - tops[self.group]))

@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import LimitError
@@ -232,7 +232,9 @@ class Adaptation:
         if not len((boxes := boxes.where(np.isfinite(boxes.mass))).mass):
             return [], np.inf
         # A bound may be loose by any factor, so boxes with lower ones keep a share.
-        probabilities = np.mean([special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0)
+        probabilities = np.mean(
+            [scipy.special.softmax(power * boxes.mass) for power in (1, 0.5, 0.1)], axis=0
+        )
         chosen = rng.choice(len(probabilities), count, p=probabilities)
         start, width = boxes.start[chosen], (boxes.stop - boxes.start)[chosen]
         charts = list(map(BoxAxis.at, axes, (start + width * rng.random(width.shape)).T))
@@ -242,7 +244,7 @@ class Adaptation:
         density = np.log(probabilities[chosen]) - np.log(width).sum(axis=1) - np.log(self._states).sum()
         density -= sum(jacobian for _, jacobian in charts)
         prior = self._log_prior(trial, rows)
-        return [self._weighed(trial, rows, prior, density - prior)], special.logsumexp(boxes.size)
+        return [self._weighed(trial, rows, prior, density - prior)], scipy.special.logsumexp(boxes.size)
 
     def adapted(self, trial: Trial, has_boxes: bool = True) -> tuple[Mixture, list[WeightedDraws], float]:
         """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""

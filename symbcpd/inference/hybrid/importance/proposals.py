@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+import scipy
 
 from symbcpd.quadrature.boxes import BoxAxis
 
@@ -46,7 +46,7 @@ class Coordinates(NamedTuple):
         x = z.copy()
         for at, lo, hi in self._opened():
             if hi - lo < np.inf:
-                x[:, at] = lo + (hi - lo) * special.expit(z[:, at])
+                x[:, at] = lo + (hi - lo) * scipy.special.expit(z[:, at])
             else:
                 x[:, at] = lo + np.exp(z[:, at]) if lo > -np.inf else hi - np.exp(-z[:, at])
         return x
@@ -62,9 +62,9 @@ class _Component(NamedTuple):
 
     def log_density(self, z: np.ndarray, positions: np.ndarray, freedom: float) -> np.ndarray:
         size = len(self.mean)
-        inverse = linalg.solve_triangular(self.root, np.eye(size), lower=True) if size else self.root
+        inverse = scipy.linalg.solve_triangular(self.root, np.eye(size), lower=True) if size else self.root
         white = (z - self.mean) @ inverse.T
-        found = special.gammaln((freedom + size) / 2) - special.gammaln(freedom / 2)
+        found = scipy.special.gammaln((freedom + size) / 2) - scipy.special.gammaln(freedom / 2)
         found += np.log(self.weight) - np.log(self.root.diagonal()).sum() - size / 2 * np.log(freedom * np.pi)
         found -= (freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", white, white) / freedom)
         return found + sum(np.log(table)[own] for table, own in zip(self.tables, positions.T, strict=True))
@@ -133,7 +133,7 @@ def fitted(
     shares, components = (nearest == np.arange(count)[:, None]).astype(float), [whole]
     for _ in range(_EM_STEPS):
         components = [each for own in shares if (each := component(own * weights))] or [whole]
-        shares = special.softmax([each.log_density(z, positions, 30) for each in components], axis=0)
-    evened = special.softmax([0.7 * np.log(each.weight) for each in components])
+        shares = scipy.special.softmax([each.log_density(z, positions, 30) for each in components], axis=0)
+    evened = scipy.special.softmax([0.7 * np.log(each.weight) for each in components])
     components = [each._replace(weight=share) for each, share in zip(components, evened, strict=True)]
     return StudentMixture(coordinates, components)
