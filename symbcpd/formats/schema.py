@@ -29,7 +29,7 @@ from symbcpd.network.reading import read_network
 from symbcpd.network.variables import Variable
 
 _PEEKED = 4 * MOST_LABELS
-_ID = re.compile(r"(^|[\W_])(?i:(u|uu|gu)?id)$|[a-z\d]I[Dd]$")
+_ID = re.compile(r"(^|[\W_])(?i:(u|uu|gu)?id|identifier)$|[a-z\d]I[Dd]$")
 _LARGE = 10**5
 _STRONG_EVIDENCE = 8.0  # a log-likelihood ratio that arises by accident once in thousands of times
 

@@ -159,6 +159,7 @@ def test_a_planted_cause_is_found_and_none_is_invented():
         ({"patient": range(501, 601)}, {}, "column 'patient'.*identifiers"),
         ({"OrderID": range(2001, 2101)}, {}, "column 'OrderID'.*identifiers"),
         ({"patient_id": np.arange(100) // 4}, {}, "column 'patient_id'.*identifiers"),
+        ({"Identifier": np.arange(100) // 4}, {}, "column 'Identifier'.*identifiers"),
         ({"cube": np.zeros((100, 2, 2))}, {}, "column 'cube'.*table"),
         ({}, {"held_out": 0.9}, "held_out"),
         ({}, {"required": [("A", "B"), ("B", "A")]}, "cycle"),
