@@ -80,6 +80,7 @@ class Model:
     """
 
     def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
+        """For the package's own use, on a layout as read from a file. Users call `load` or `from_dict`."""
         self._checks_densities = check_densities
         with located(source), waiting("Reading the model"), collection_paused():
             self._bind(layout, read_network(layout, source))

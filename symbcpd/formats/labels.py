@@ -101,7 +101,10 @@ def _refuse_strays(counts: Counts, numbers: dict[Any, float], truths: set[Any], 
 
 
 def _are_spelled_apart(numbers: Mapping[str, float], counts: Counts, name: str) -> bool:
-    """Whether the numbers are labels, as 3.1 and 3.10 or 7 and 007 show. 1 and 1.0 are one number."""
+    """Whether equal numbers have different spellings, such as 3.1 and 3.10 or 7 and 007, so are labels.
+
+    1 and 1.0 count as one spelling. It warns if the answer is yes, and raises if the cells leave it unclear.
+    """
     rows = sum(counts.values())
     if len(numbers) > MOST_LABELS or (2 * len(numbers) > rows and not are_few(set(numbers.values()))):
         return False

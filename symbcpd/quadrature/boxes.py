@@ -36,9 +36,10 @@ _BOXES_AT_ONCE = 8192
 
 @dataclass(frozen=True)
 class BoxAxis:
-    """One variable's range, with a coordinate u that is the log of the distance to the nearer end.
+    """One variable's range, and the change of variable from u, in which its panels are cut.
 
-    On the whole line x = sinh(u). For `whole` numbers u = x, and the panel [a, b) holds a, ..., b - 1.
+    Near a finite end, the distance to that end is proportional to exp(-|u|). On the whole line x = sinh(u).
+    For `whole` numbers u = x, and the panel [a, b) holds a, ..., b - 1.
     """
 
     lo: float

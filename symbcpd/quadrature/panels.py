@@ -17,7 +17,7 @@ from flint import arb, fmpq
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, finite, mpmath_context, mpmath_numbers
 from symbcpd.quadrature.errors import Deadline, UnboundedError, Undefined
 from symbcpd.quadrature.growth import Horizon
-from symbcpd.quadrature.rules import gram, legendre, max_degree, round_bits, rung
+from symbcpd.quadrature.rules import gram, legendre, max_degree, round_bits, round_degree
 from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import precision
 
@@ -201,7 +201,7 @@ class _PanelPlanner:
                 self._push(half, bits)
         error, panels = self.left_out - sum(minus_bound for minus_bound, *_ in self.waiting), []
         for segment, fit, bits in self.kept:
-            degree = rung(fit.degree(segment, self.scale * self.share)) if fit else 0
+            degree = round_degree(fit.degree(segment, self.scale * self.share)) if fit else 0
             error += fit.error(segment, degree) if fit else 0
             panels.append(Panel(segment, degree, bits))
         return QuadraturePlan(panels, error.abs_upper(), self.base)

@@ -11,7 +11,7 @@ from flint import acb, arb, arb_poly, fmpq, fmpq_poly
 from symbcpd.quadrature.errors import Deadline
 from symbcpd.symbolic.balls import precision
 
-_LADDER = 1.12
+_DEGREE_RATIO = 1.12
 _FIRST_DEGREE = 16
 
 
@@ -20,10 +20,10 @@ class QuadratureRule(NamedTuple):
     weights: list[arb]  # they are positive and sum to 2
 
 
-def rung(degree: float) -> int:
+def round_degree(degree: float) -> int:
     """`degree` rounded up to one of a geometric sequence of even degrees, so that rules can be reused."""
-    steps = math.ceil(math.log(max(degree, 2) / 2, _LADDER))
-    return 2 * math.ceil(_LADDER**steps)
+    steps = math.ceil(math.log(max(degree, 2) / 2, _DEGREE_RATIO))
+    return 2 * math.ceil(_DEGREE_RATIO**steps)
 
 
 def max_degree(bits: float) -> float:
@@ -38,7 +38,7 @@ def round_bits(bits: float) -> int:
 
 @lru_cache(maxsize=256)
 def _found(degree: int, bits: int) -> QuadratureRule:
-    """The nodes of a Legendre rule that are known so far. A large rule may take more than one deadline."""
+    """The cached rule, at first empty, that `legendre` fills in. Its work so survives a missed deadline."""
     return QuadratureRule([], [])
 
 

@@ -303,10 +303,10 @@ def lower(
     >>> lower((x - 1) ** 2 / 2, x).quadratic
     (1/2, -1, 1/2)
     """
-    return _Lowering({x: VARIABLE}, values or {}, whole).tree(expr)
+    return _TreeBuilder({x: VARIABLE}, values or {}, whole).tree(expr)
 
 
-class _Lowering(NamedTuple):
+class _TreeBuilder(NamedTuple):
     variables: Mapping[sp.Symbol, Tree]
     values: Mapping[sp.Basic, sp.Basic]
     whole: bool
@@ -332,7 +332,7 @@ class _Lowering(NamedTuple):
             return self.tree(expr.definition)
         if name in FUNCTIONS and (definition := generic_definition(name)) is not None:
             arguments = dict(zip(ARGUMENTS, map(self.tree, expr.args), strict=False))
-            return _Lowering(arguments, {}, self.whole).tree(definition)
+            return _TreeBuilder(arguments, {}, self.whole).tree(definition)
         raise UnboundedError(f"the integrator has no bounds for {name}. Write the formula without it.")
 
     def branch(self, condition: sp.Basic, then: Tree, otherwise: Tree) -> Tree:

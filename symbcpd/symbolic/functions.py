@@ -2,7 +2,7 @@
 
 To add a function, add an entry to `_ENTRIES`, and an `OwnFunction` class if SymPy has none for it. The
 reader, the balls, both integrators, every kernel backend and every export then know it. Two other files
-may say more about it: `proof/checker/meaning.py`, without which a claim about it is "unknown", and
+may say more about it: `proof/checker/meaning.py`, without which a claim about it is undecided, and
 `floats/identities.py`, for differences that lose digits.
 """
 
@@ -39,7 +39,7 @@ class FunctionEntry:
     undefined: Callable[[arb], bool] | None = None
     """True for a ball that lies wholly outside its domain."""
     definition: Formula | None = None
-    """An exact formula in other entries, for every layer that has no rule of its own for it."""
+    """An exact formula in other entries, for each layer with no rule for it. Kernels take it as written."""
 
     # Floating point
     c: str = ""
@@ -71,6 +71,7 @@ class FunctionEntry:
 
     # For an `OwnFunction`
     derivative: Formula | None = None
+    """Gradients need it: it is not derived from `definition`."""
     special_values: Mapping[sp.Expr, sp.Expr] = field(default_factory=dict)
 
     @property

@@ -17,7 +17,7 @@ from flint import arb, arb_poly, ctx
 
 from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.quadrature.arithmetics import mpmath_context
-from symbcpd.quadrature.rules import QuadratureRule, legendre, max_degree, round_bits, rung, trapezoid
+from symbcpd.quadrature.rules import QuadratureRule, legendre, max_degree, round_bits, round_degree, trapezoid
 from symbcpd.symbolic.balls import precision, to_mpf
 
 # Bernstein ellipses: the sum of the semi-axes of each, and the semi-axes themselves.
@@ -308,7 +308,9 @@ def _summed(
     with precision(most + 64):
         for low, high, degree, nats, live, lead in zip(*(column.tolist() for column in panels), strict=True):
             request.deadline.check()
-            rule = trapezoid(degree) if is_trapezoid else legendre(rung(degree), most, request.deadline)
+            rule = (
+                trapezoid(degree) if is_trapezoid else legendre(round_degree(degree), most, request.deadline)
+            )
             start = arb(low)
             half = (high - start) / 2
             logs = {at: terms[at].on_panel(start, half) for at, matters in enumerate(live) if matters}

@@ -90,7 +90,10 @@ def _scanned(terms: list[_Term]) -> Iterator[tuple[arb, arb_mat]]:
 
 
 def _ascended(terms: list[_Term], x: arb_mat, bits: int) -> tuple[arb, arb_mat]:
-    """The mode near `x`, and its height: by Newton's step where that ascends, else by a gradient step."""
+    """(height, place) of a local maximum of |sum of `terms`|, found by ascent from `x` to about `bits` bits.
+
+    It takes Newton's step where that ascends, and otherwise a preconditioned gradient step.
+    """
 
     def size(point: arb_mat) -> arb:
         return abs(sum((term.at(point)[0] for term in terms), arb(0)))

@@ -1,1 +1,1 @@
-"""The KL divergence between two static networks. Start at `network_kl`, which calls `gaussian_kl`."""
+"""The KL divergence between two static networks. Start at `network_kl`."""

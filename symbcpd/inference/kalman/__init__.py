@@ -7,5 +7,6 @@ floating-point error, and `reruns` repeats in higher precision what fails them. 
 the programs.
 
 A *step* is one time step. An *innovation* is what a variable adds to those before it: its value less its
-conditional mean. An *atom* is an observed value whose innovation has variance 0.
+conditional mean. An *atom* is an observed value whose innovation has variance 0. `ud_factors` defines a
+factor's *parts*, *loadings* and *sizes*; `system` the *slice* and the *memory*; and `rounding` the *probe*.
 """

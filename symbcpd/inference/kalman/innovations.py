@@ -118,7 +118,7 @@ def _orthogonalise(step: UdFactorWriter, vector: CovarianceStep, sources: Sequen
 
 
 def _sizes(step: UdFactorWriter, vector: CovarianceStep, sources: Sequence[Factor]) -> View:
-    """The sizes of the stacked loadings of the `sources`."""
+    """For each loading of the stacked `sources`, the size of the terms summed into it (see `ud_factors`)."""
     (c, j, i), known = axes("cji", *vector.past.loading.shape, vector.weights.shape[1]), vector.sizes
     carried, past = step.sizes(sources[0].loading), size_of(vector.past.loading[c, j])
     if known:

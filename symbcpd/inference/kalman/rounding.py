@@ -259,7 +259,11 @@ class RoundingMonitor:
             self._follow(rarely, means, atom)
 
     def _follow(self, step: UdFactorWriter, means: Means, atom: View) -> None:
-        """Pass the probe through one step, check it, and check that each atom equals its prediction."""
+        """Propagate the estimated error of the mean (the probe) through one step, and flag it if too large.
+
+        An observed value without noise (an atom) that clearly differs from its prediction makes the log-
+        likelihood -oo. One that rounding leaves unclear is flagged.
+        """
         forward, update, probe, sizes = self.forward, self.forward.update, self._probe, self.rounding.sizes
         (p, n, m, _), innovation = forward.sizes, forward.innovation
         v, x, i, j, k = axes("vxijk", forward.memory, m + n, n, m, m)

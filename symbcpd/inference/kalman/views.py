@@ -68,7 +68,10 @@ def identity(i: sp.Expr, j: sp.Expr) -> sp.Expr:
 
 @contextmanager
 def counting(block: Block, counter: Any, start: Any, stop: Any, limit: int) -> Iterator[Block]:
-    """A loop from `start` to before `stop`, of at most `limit` rounds. If `counter` is 0, just one round."""
+    """Gives the body of a loop in which `counter` runs from `start` to before `stop`, at most `limit` times.
+
+    With the number 0 in place of a tensor's entry as `counter`, there is no loop, and the body is `block`.
+    """
     if counter == 0:
         yield block
         return

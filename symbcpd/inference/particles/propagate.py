@@ -251,7 +251,10 @@ class ParticleStep(WeightWriter):
         return Reported(self.joint.means(_elements(node, lags)).tensor, self._covariances(node, lags))
 
     def _covariances(self, node: Node, lags: int) -> Tensor:
-        """A node's covariance at each lag: the joint Gaussian's part plus any `rest_of`."""
+        """A node's covariance by (lag, element, element).
+
+        For lags that only a smoother keeps, it adds the part that the joint Gaussian does not carry.
+        """
         found = self.joint.covariances(_elements(node, lags))
         if node not in self.roles.trailing():
             return found.tensor

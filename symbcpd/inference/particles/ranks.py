@@ -106,7 +106,7 @@ class RankCheck:
         return gain, error
 
     def keep(self, i: Axis, kept: sp.Expr) -> None:
-        """Number the elements anew for `drop`: element `i` is the one that was `kept`."""
+        """Reindex the dropped variances for the next step, whose element `i` is this step's `kept`."""
         self._dropped = self._algebra.let("kept", (i,), self._dropped[kept])
 
     def carry(self, i: Axis, kept: sp.Expr) -> Tensor:

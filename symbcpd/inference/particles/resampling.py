@@ -117,7 +117,7 @@ def _resample_choices(each: Candidates, ancestor: Entry, too_few: sp.Expr) -> sp
     with sweep(block, size) as tile:
         place = _place(tile, size, ancestor)
         rates = tile.let("rates", (choice, size.lane), weights.xreplace(place) * factor)
-        # The first of independent exponential clocks to ring is a draw in proportion to their rates.
+        # The least of independent exponential variates is a draw in proportion to their rates.
         clocks = tile.let("clocks", (choice, size.lane), rates / -sp.log(_uniform(-1, choice, size.number)))
         place[each.choice] = pick = tile.let("pick", (size.lane,), clocks, "argmax")
         probability = tile.let("probability", (size.lane,), where(equal(choice, pick), rates, 0), "sum")

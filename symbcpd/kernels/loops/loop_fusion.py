@@ -16,7 +16,7 @@ _LONGEST = 8  # statements in a pass
 def in_passes(
     body: Sequence[Statement], layouts: Mapping[Tensor, MemoryLayout], can_lead: Callable[[Let], bool]
 ) -> Iterator[list[Let] | Scan | When | While]:
-    """The statements in an order that has the same effect, with each `Let` in a pass."""
+    """The statements in an equivalent order, with the `Let`s in lists that each share one loop nest."""
     current: list[Let] = []
     for statement in body:
         if current and isinstance(statement, Let):

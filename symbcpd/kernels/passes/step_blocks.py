@@ -52,7 +52,10 @@ def name_lookups(program: Program) -> Program:
 
 
 def split_into_blocks(program: Program, segment: ScanSegment) -> StepBlocks | None:
-    """None if nothing in the segment can run ahead."""
+    """Divide a segment's statements into those that run ahead, a block of steps at once, and the rest.
+
+    None if nothing can run ahead, or if the segment covers only a sequence's first steps.
+    """
     if segment.stop is not None or not (early := _early(program, segment)):
         return None
     largest = max(count_of(let.axes) for let in early)

@@ -42,7 +42,7 @@ class ClosedFormUpdate:
 
     @cached_property
     def weight_of(self) -> Function:
-        """k, from the family's arguments."""
+        """The function from the family's arguments to k, the factor of b(c) in the score."""
         return vectorise(FAMILIES[self.family].parameters, self.weight)
 
     @cached_property

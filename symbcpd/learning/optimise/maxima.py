@@ -145,7 +145,10 @@ class _MaximumTest:
         return next((new for new in map(self._objective, points) if self._gains(new, self._noticed)), None)
 
     def _follow(self, direction: np.ndarray, step: float, reach: float) -> _LineProbe:
-        """Lengthen the step until the objective changes or its gradient turns, then bisect back."""
+        """A line search for a better point along `direction`, at distances from `step` up to `reach`.
+
+        It lengthens the step until the objective falls or its gradient turns, and then bisects back.
+        """
         space, flat_to, beyond = self._space, 0.0, np.inf
         is_rising, halvings, has_fallen = self._gradient @ direction > 0, 0, False
         # A turn of the gradient within this distance is only the maximum itself.

@@ -158,7 +158,7 @@ class Canonicaliser(forms.FormArithmetic):
         return self.multiply(self.raised(self.multiply(*between), side), self._least_gamma(anchor))
 
     def _least_gamma(self, z: Form) -> Form:
-        """gamma of an anchor, reflected or duplicated where that gives the standard form."""
+        """gamma(z) in standard form, by reflection or duplication, for a z that `_shift` has reduced."""
         if z in (ONE, HALF):
             return self.power(PI, self.subtract(ONE, z))
         mirror, offset = self.subtract(ONE, z), self.constant_term(z)

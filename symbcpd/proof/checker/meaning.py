@@ -203,7 +203,7 @@ def _floor(value: sp.Expr, facts: Facts) -> sp.Expr:
     raise Unproved("the checker knows floor only of integers, and of constants that are clear of them")
 
 
-def signs_of_gap(left: sp.Expr, right: sp.Expr, facts: Facts) -> frozenset[int]:
+def signs_of_difference(left: sp.Expr, right: sp.Expr, facts: Facts) -> frozenset[int]:
     """The signs that left - right may take; either may be infinite."""
     if left in INFINITIES or right in INFINITIES:
         above, below = ((side == sp.oo) - (side == -sp.oo) for side in (left, right))
@@ -223,7 +223,7 @@ def holds(condition: Basic, facts: Facts, wanted: bool = True) -> bool:
         return facts.is_integer(form) if wanted else form.is_rational and form.number.q != 1
     if not condition.is_Relational:
         return condition is (sp.true if wanted else sp.false)
-    signs, allowed = signs_of_gap(condition.lhs, condition.rhs, facts), ALLOWED[condition.rel_op]
+    signs, allowed = signs_of_difference(condition.lhs, condition.rhs, facts), ALLOWED[condition.rel_op]
     return signs <= allowed if wanted else not signs & allowed
 
 

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy import Basic
 
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, signs_of_gap
+from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, signs_of_difference
 from symbcpd.proof.checker.terms import Integral, IsInteger, Sum, Unproved, read, relation, shown
 
 WrittenStep = tuple[str, tuple[str, ...]]
@@ -127,7 +127,7 @@ class Span:
         name, lo, hi = span
         self.x, self.lo, self.hi = variable(name), checker.end(lo, facts), checker.end(hi, facts)
         self.checker, self.outside, self.whole = checker, facts, whole
-        self.order = signs_of_gap(self.hi, self.lo, facts)
+        self.order = signs_of_difference(self.hi, self.lo, facts)
         if (self.lo in INFINITIES and self.order != POSITIVE) or self.hi == -sp.oo:
             raise Unproved("a range runs backwards from an infinite end")
         if whole:

@@ -12,7 +12,7 @@ from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds, undeci
 from symbcpd.proof.checker.steps import Span
 from symbcpd.proof.checker.terms import RANGED, Sum, Unproved, fresh, relation, shown
 from symbcpd.proof.search.points import boundaries
-from symbcpd.proof.search.univariate import Move, Univariate, factors_of, gap_of, moduli
+from symbcpd.proof.search.univariate import Move, Univariate, difference_of, factors_of, moduli
 
 _FAR = (10, 1000)
 
@@ -25,23 +25,25 @@ def splits(closed: sp.Basic, facts: Facts) -> Iterator[Move]:
         yield "each", ()
         return
     for part in undecided(closed, facts):
-        if (gap := gap_of(part, facts)) is not None:
-            yield from _cases(list(moduli(gap)), facts)
+        if (difference := difference_of(part, facts)) is not None:
+            yield from _cases(list(moduli(difference)), facts)
             if part is closed and closed.rel_op not in ("==", "!="):
-                yield from _monotone(gap, facts)
-            yield from _cases(_variable_parts(gap), facts)
+                yield from _monotone(difference, facts)
+            yield from _cases(_variable_parts(difference), facts)
 
 
 def cases_for(condition: sp.Basic | None, facts: Facts) -> Iterator[Move]:
     """A split into cases on a condition that could not be shown."""
-    if (gap := gap_of(condition, facts)) is not None:
-        yield from _cases([*moduli(gap), *factors_of(gap)], facts)
+    if (difference := difference_of(condition, facts)) is not None:
+        yield from _cases([*moduli(difference), *factors_of(difference)], facts)
 
 
-def _variable_parts(gap: Form) -> list[FormAtom]:
+def _variable_parts(difference: Form) -> list[FormAtom]:
     """The bases and exponents in a form whose possible zeros keep it from simplifying."""
-    found = [atom for base, power in gap.powers.items() if not power.is_rational for atom in base.factors]
-    for atom in gap.factors:
+    found = [
+        atom for base, power in difference.powers.items() if not power.is_rational for atom in base.factors
+    ]
+    for atom in difference.factors:
         if atom.head is sp.Pow:
             found += atom.args[1].factors
         found += [inner for part in atom.args for inner in _variable_parts(part)]
@@ -56,10 +58,11 @@ def _cases(atoms: list[FormAtom], facts: Facts) -> Iterator[Move]:
             return
 
 
-def _monotone(gap: Form, facts: Facts) -> Iterator[Move]:
+def _monotone(difference: Form, facts: Facts) -> Iterator[Move]:
     """Arguments by monotonicity in one variable, from a stationary point or an end of its range."""
-    t, variables = fresh("t", facts.names), [Univariate(x, facts) for x in sorted(gap.symbols, key=str)]
-    derivatives = {in_x: in_x.derivative(gap) for in_x in variables}
+    t = fresh("t", facts.names)
+    variables = [Univariate(x, facts) for x in sorted(difference.symbols, key=str)]
+    derivatives = {in_x: in_x.derivative(difference) for in_x in variables}
     for in_x in sorted(variables, key=lambda in_x: len(derivatives[in_x]))[:2]:
         x = in_x.x
         stationary = [root for root in in_x.roots(derivatives[in_x], facts) if not root.has(x)]

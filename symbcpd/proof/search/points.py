@@ -11,7 +11,7 @@ from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.facts import POSITIVE, Facts, ball
 from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
 from symbcpd.proof.checker.terms import IsInteger, Unproved, literal, relation, replaced
-from symbcpd.proof.search.univariate import Univariate, gap_of
+from symbcpd.proof.search.univariate import Univariate, difference_of
 from symbcpd.symbolic.balls import decide, enclose, precision
 
 Point = dict[sp.Symbol, sp.Expr]
@@ -100,12 +100,13 @@ def boundaries(name: sp.Symbol, conditions: Iterable[sp.Basic], facts: Facts) ->
                 found += boundaries(name, plain, facts)
             break
         if part.is_Relational:
-            if (gap := gap_of(part, region := inside)) is None:  # it may be defined where `name` is positive
+            difference = difference_of(part, region := inside)
+            if difference is None:  # it may be defined where `name` is positive
                 region = inside.copy()
                 region.learn(region.form(name), POSITIVE)
-                gap = gap_of(part, region)
-            if gap is not None:
-                found += Univariate(name, region).roots(gap, facts)
+                difference = difference_of(part, region)
+            if difference is not None:
+                found += Univariate(name, region).roots(difference, facts)
     return list(dict.fromkeys(found))
 
 

@@ -11,7 +11,7 @@ from symbcpd.proof.checker.proofs import Statement
 from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, relation, shown
 from symbcpd.proof.search.points import points
 from symbcpd.proof.search.searcher import Falsified, Searcher
-from symbcpd.proof.search.univariate import Move, factors_of, function_factors, gap_of, moduli
+from symbcpd.proof.search.univariate import Move, difference_of, factors_of, function_factors, moduli
 from symbcpd.symbolic.writing import write
 
 _MOST_MISSING = 8
@@ -47,8 +47,12 @@ def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[sp.
         return
     more, closed = found
     facts, signs = assuming(statement.facts(), more), []
-    if not holds(closed, facts) and (gap := gap_of(closed, facts)) is not None:
-        signs = [_oriented(expression(atom.form), ">") for atom in dict.fromkeys(moduli(gap)) if atom.symbols]
+    if not holds(closed, facts) and (difference := difference_of(closed, facts)) is not None:
+        signs = [
+            _oriented(expression(atom.form), ">")
+            for atom in dict.fromkeys(moduli(difference))
+            if atom.symbols
+        ]
     if more or signs:
         yield [*more, *signs]
 
@@ -85,8 +89,8 @@ def _cures(condition: sp.Basic | None, facts: Facts) -> Iterator[sp.Basic]:
         return
     if isinstance(condition, IsInteger):
         yield from (IsInteger(symbol) for symbol in sorted(condition.free_symbols - facts.integers, key=str))
-    elif (gap := gap_of(condition, facts)) is not None:
-        unsure = [atom for atom in factors_of(gap) if len(facts.signs(atom.form)) > 1]
+    elif (difference := difference_of(condition, facts)) is not None:
+        unsure = [atom for atom in factors_of(difference) if len(facts.signs(atom.form)) > 1]
         for atom in unsure:
             for mark in (">", "<"):
                 guess = _oriented(expression(atom.form), mark)

@@ -10,12 +10,12 @@ from flint import arb
 from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent, enclosure
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
-from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_gap
+from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
 from symbcpd.proof.checker.steps import Checker, Span
 from symbcpd.proof.checker.terms import RANGED, Integral, Unproved, relation, shown
 from symbcpd.proof.search import claims, integrals, sums
 from symbcpd.proof.search.points import failing_point
-from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, gap_of, moduli, noting
+from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, difference_of, moduli, noting
 from symbcpd.symbolic.writing import write
 
 _MOST_OPEN = {"substitute": 5, "swap": 1, "differentiate": 1, "reindex": 3, "linear": 5, "antiderivative": 4}
@@ -131,7 +131,7 @@ class Searcher(Checker):
         """The moves on an integral or a sum, other than quadrature."""
         body, (_, *ends) = goal.args
         lo, hi = (ClaimEvaluator().end(end, facts) for end in ends)
-        if isinstance(goal, Integral) and signs_of_gap(hi, lo, facts) == NEGATIVE:
+        if isinstance(goal, Integral) and signs_of_difference(hi, lo, facts) == NEGATIVE:
             yield "reverse", ()
             return
         span = Span.of(ClaimEvaluator(), goal, facts)
@@ -153,7 +153,7 @@ class Searcher(Checker):
 def _nested_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
     yield "inner", ()
     if failures:
-        yield from cuts(span, gap_of(failures[-1].condition, span.inside))
+        yield from cuts(span, difference_of(failures[-1].condition, span.inside))
     if isinstance(body, RANGED):
         yield "swap", ()
 
@@ -162,7 +162,7 @@ def _plain_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterat
     try:
         goal = Goal(span, body)
     except Unproved as failure:
-        yield from cuts(span, gap_of(failure.condition, span.inside))
+        yield from cuts(span, difference_of(failure.condition, span.inside))
         raise
     kinks = (split for atom in filter(goal.varies, moduli(goal.form)) for split in cuts(span, atom.form))
     if goal.form == ZERO:

@@ -287,7 +287,7 @@ def is_same(left: sp.Expr, right: sp.Expr, facts: Facts) -> bool:
     return facts.form(left) == facts.form(right)
 
 
-def gap_of(condition: sp.Basic | None, facts: Facts) -> Form | None:
+def difference_of(condition: sp.Basic | None, facts: Facts) -> Form | None:
     """The left side minus the right, if the condition compares two things that are defined."""
     if condition is None or not condition.is_Relational:
         return None

@@ -56,7 +56,7 @@ def log_of_density(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
     -Log1pSquare(x, 1) - Ratio(x, s)**2
     """
 
-    def tamed(part: sp.Expr) -> sp.Expr:
+    def without_overflow(part: sp.Expr) -> sp.Expr:
         if not isinstance(part, sp.Expr) or part.is_number:
             return part
         if part.is_Add and len(part.args) == 2:
@@ -66,10 +66,10 @@ def log_of_density(expr: sp.Expr, *, positive: bool = False) -> sp.Expr:
         if isinstance(part, sp.exp):
             return sp.exp(sp.Add(*map(_as_square, sp.Add.make_args(part.exp))))
         if part.is_Pow:
-            return tamed(part.base) ** part.exp
-        return sp.Mul(*map(tamed, part.args)) if part.is_Mul else part
+            return without_overflow(part.base) ** part.exp
+        return sp.Mul(*map(without_overflow, part.args)) if part.is_Mul else part
 
-    return stable_log(tamed(expr), positive=positive)
+    return stable_log(without_overflow(expr), positive=positive)
 
 
 def _root(term: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
@@ -136,7 +136,7 @@ def _by_branch(expr: sp.Piecewise, options: list[sp.Expr]) -> sp.Expr:
 
 
 def _split_whole(expr: sp.Expr, positive: bool) -> Split:
-    """As `_split`, with ratios of gamma functions paired, which needs all factors of the product."""
+    """(factor, log_scale) with expr == factor * exp(log_scale), and differences of log-gammas paired."""
     factor, log_scale = _split(expr, positive)
     return factor, with_paired_gammas(log_scale, ops.LogGamma)
 

@@ -2,7 +2,7 @@
 
 The bumps are separable, so the leak into every entry is found one axis at a time, from terms that are all
 positive. Where a row's first-order terms cancel, as beside an equal row, it is summed again shell by shell
-with exact coefficients.
+with exact coefficients. A *shell* is all the bumps at one distance from a state (see `grid`).
 """
 
 import math
@@ -59,7 +59,10 @@ class TableLeak:
         return table, self.grid.leak_into(table, most=arb(1))
 
     def shells(self, row: Positions, limit: Any) -> tuple[Shells, Exact | None]:
-        """The shells within `limit` of a row's states, and the distance of the next."""
+        """For each distance up to `limit`, the summed entries of the other bumps that far from each state.
+
+        The second result is the least distance beyond `limit`, or None if no bump lies there.
+        """
         states, nearest_left = self.entries.shape[-1], []
         found: dict[Any, list[Any]] = defaultdict(lambda: [0] * states)
         for state in range(states):
@@ -70,7 +73,7 @@ class TableLeak:
         return found, min(nearest_left, key=sort_key, default=None)
 
     def widening(self, row: Positions) -> Iterator[tuple[Shells, Exact | None]]:
-        """More and more shells, until there is none left."""
+        """The results of `shells` as its limit at least doubles each time, until it covers every bump."""
         limit: Any = 0
         left = self.shells(row, limit)[1]
         while left is not None:

@@ -265,9 +265,9 @@ class Adaptation:
                 break
             weights, power = _tempered(logs, wanted)
             # A subsample is quicker to fit: rows are kept in proportion to the roots of their weights.
-            chances = np.minimum(5 * wanted * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
-            is_kept = rng.random(len(rows)) < chances
-            rows, weights = rows[is_kept], weights[is_kept] / chances[is_kept]
+            inclusion = np.minimum(5 * wanted * np.sqrt(weights) / np.sqrt(weights).sum(), 1)
+            is_kept = rng.random(len(rows)) < inclusion
+            rows, weights = rows[is_kept], weights[is_kept] / inclusion[is_kept]
             if not (found := [each for chart in charts if (each := fitted(chart, rows, weights, rng))]):
                 break
             fits.append(found)

@@ -127,8 +127,8 @@ def fitted(
     white = np.column_stack([(z - whole.mean) @ np.linalg.inv(whole.root).T, positions])
     nearest, distances = np.zeros(len(white), int), np.full(len(white), 1e100)
     for at in range(count):  # weighted k-means++ seeding
-        if (chances := np.sqrt(weights) * distances).any():
-            squares = ((white - white[rng.choice(len(white), p=chances / chances.sum())]) ** 2).sum(axis=1)
+        if (scores := np.sqrt(weights) * distances).any():
+            squares = ((white - white[rng.choice(len(white), p=scores / scores.sum())]) ** 2).sum(axis=1)
             nearest[squares < distances], distances = at, np.minimum(squares, distances)
     shares, components = (nearest == np.arange(count)[:, None]).astype(float), [whole]
     for _ in range(_EM_STEPS):

@@ -97,7 +97,10 @@ class DensityBounds:
     def __call__(
         self, evidence: Evidence, cases: np.ndarray, places: Sequence[Enclosure], jacobian: Enclosure
     ) -> Bounds:
-        """The bounds on boxes in which the axes range over `places`, each with the evidence of its case."""
+        """Bounds on the joint density times exp(`jacobian`), for a batch of boxes.
+
+        `places` has each axis's range on every box, and `cases` each box's row of the evidence.
+        """
         count = len(cases)
         if count > self._chunk:
             parts = [
