@@ -183,7 +183,7 @@ def _proportional(parts: list[tuple[Tree, ComponentWeights]]) -> Shares[Tree]:
 def has_mass(interval: SmoothInterval) -> bool:
     """Whether p is shown to be positive at some point of an interval, and so around it.
 
-    A tree that is not ZERO may still be zero there, as a Piecewise whose condition has no solvable root.
+    A formula that is not identically zero may still vanish there: a Piecewise whose bounds were not found.
     """
     logs = [TreeFunction(tree) for tree, share in interval.parts.items() if share.p != 0]
     spans = [interval[:2]]

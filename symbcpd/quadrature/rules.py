@@ -37,8 +37,8 @@ def round_bits(bits: float) -> int:
 
 
 @lru_cache(maxsize=256)
-def _found(degree: int, bits: int) -> QuadratureRule:
-    """The cached rule, at first empty, that `legendre` fills in. Its work so survives a missed deadline."""
+def _cached_rule(degree: int, bits: int) -> QuadratureRule:
+    """An empty rule for `legendre` to fill in, so that the nodes found before a deadline are kept."""
     return QuadratureRule([], [])
 
 
@@ -49,7 +49,7 @@ def legendre(degree: int, bits: int, deadline: Deadline) -> QuadratureRule:
     >>> float(sum(weight * node**2 for node, weight in zip(nodes, weights)))
     0.6666666666666666
     """
-    rule = _found(degree, bits)
+    rule = _cached_rule(degree, bits)
     if len(rule.weights) < degree:
         with precision(bits):
             for k in range(len(rule.weights) // 2, degree // 2):
