@@ -94,11 +94,14 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Ex
     elif isinstance(distribution, Softmax):
         yield from (("a logit", each, sp.S.One, None) for each in distribution.args[0])
     elif isinstance(distribution, GaussianVector):
-        sds = [sp.sqrt(row[at]) for at, row in enumerate(distribution.variance)]
-        for i, row in enumerate(distribution.variance):
-            yield "its mean", distribution.mean[i], sds[i], None
-            for j in range(i + 1):
-                yield "its covariance", row[j], sds[i] * sds[j] if i != j else _ZERO, None
+        rows = distribution.variance
+        for i, (mean, row) in enumerate(zip(distribution.mean, rows, strict=True)):
+            if not mean.is_Atom:
+                yield "its mean", mean, sp.sqrt(row[i]), None
+            for j in range(0 if distribution.covariances else i, i + 1):
+                if not row[j].is_Atom:
+                    unit = sp.sqrt(row[i]) * sp.sqrt(rows[j][j]) if i != j else _ZERO
+                    yield "its covariance", row[j], unit, None
     elif distribution.rows:
         yield from (("a probability", each, _ZERO, None) for each in distribution.rows[0])
         for component in distribution.components if isinstance(distribution, Mixture) else ():

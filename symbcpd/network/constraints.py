@@ -21,14 +21,15 @@ from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, place_of
 from symbcpd.network.probes import probes, spelled
 from symbcpd.network.rows import Rescaling, needs_rescaling, note_on, total_of
-from symbcpd.network.tabulate import tabulate, to_floats
+from symbcpd.network.tabulate import tabulate_all, to_floats
 from symbcpd.network.variables import Exact, Parameter, Variable, lowered, shown
 from symbcpd.symbolic.balls import sign, to_float
 from symbcpd.symbolic.constants import Delicate, is_complex
-from symbcpd.symbolic.numbers import build, real_values, substitute, symbolic
-from symbcpd.symbolic.values import object_array
+from symbcpd.symbolic.numbers import build, is_polynomial, real_values, substitute, symbolic
+from symbcpd.symbolic.values import object_array, symbols_of
 
 _MAX_CHECKED_ROWS = 1_000_000
+_MOST_ROWS_AT_ONCE = 256
 _ROUNDING = 1e-13  # what a covariance computed in floats may be off by, relative to its variances
 _RELATIONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _RELATIONS |= {"==": operator.eq, "!=": operator.ne}
@@ -133,7 +134,7 @@ class _Checker(NamedTuple):
         """Check one row's distribution; or with `row` None, the one that all rows share."""
         for part in dict.fromkeys(distribution.numbers()):
             self.argument(part, row)
-        for condition in dict.fromkeys(distribution.conditions):
+        for condition in self.doubtful(list(dict.fromkeys(distribution.conditions)), row):
             self.condition(condition, row)
         for matrix in distribution.covariances:
             self.covariance(matrix, row)
@@ -143,25 +144,36 @@ class _Checker(NamedTuple):
         """The values of `formulas` in one row; or, if `row` is None, in every row where they can differ."""
         cpd, values = self.cpd, self.network.values
         if row is not None or not cpd.finite:
-            found = [lowered(substitute(part, values)) for part in formulas]
+            if all(part.is_Indexed or part.is_Rational for part in formulas):
+                found = tabulate_all(formulas, (), values).tolist()
+            else:
+                found = [lowered(substitute(part, values)) for part in formulas]
             yield _ParentStates(cpd, cpd.finite, row or ()), found
             return
-        symbols = set().union(*(formula.free_symbols for formula in formulas))
+        symbols = symbols_of(formulas)
         used = [parent for parent in cpd.finite if symbols & {parent.symbol, parent.position}]
         if math.prod(len(parent.coordinates) for parent in used) <= _MAX_CHECKED_ROWS:
-            columns = np.broadcast_arrays(*(tabulate(part, used, values) for part in formulas))
-            table = np.stack(columns, axis=-1)
+            table = tabulate_all(formulas, used, values)
             rows = table.reshape(-1, len(formulas)).tolist()
             for positions, found in zip(np.ndindex(table.shape[:-1]), rows, strict=True):
                 yield _ParentStates(cpd, used, positions), found
 
     def argument(self, part: sp.Expr, row: Positions | None) -> None:
-        if _is_polynomial(part):  # halves the time to load a model with a 60 by 60 parameter
+        if is_polynomial(part):  # It is a finite real number at any values.
             return
         for place, (value,) in self.table([part], row):
             if isinstance(value, sp.Basic):
                 with located(place):
                     _check_finite(part, value)
+
+    def doubtful(self, conditions: list[Condition], row: Positions | None) -> list[Condition]:
+        """`conditions`, less those that one table of them all shows to hold."""
+        if len(conditions) < 2 or (row is None and math.prod(self.cpd.shape) > _MOST_ROWS_AT_ONCE):
+            return conditions
+        sides = [side for each in conditions for side in each.relation.args]
+        rows = [zip(found[::2], found[1::2], strict=True) for _, found in self.table(sides, row)]
+        by_condition = zip(conditions, *rows, strict=True)
+        return [each for each, *pairs in by_condition if any(_fails(each.relation, *pair) for pair in pairs)]
 
     def condition(self, condition: Condition, row: Positions | None) -> None:
         relation = condition.relation
@@ -224,13 +236,6 @@ def _check_finite(part: sp.Expr, value: sp.Expr) -> None:
     constants = value.atoms(Delicate)
     if any(math.isnan(to_float(c)) for c in (constants if value.free_symbols or not constants else [value])):
         raise LimitError(f"{part!s:.200} turns on a constant too near zero to tell. Simplify the constant.")
-
-
-def _is_polynomial(formula: sp.Expr) -> bool:
-    """Whether it only adds and multiplies, and so is a finite real number at any values."""
-    if formula.is_Add or formula.is_Mul:
-        return all(map(_is_polynomial, formula.args))
-    return formula.is_Rational or formula.is_Symbol or isinstance(formula, sp.Indexed)
 
 
 def _fails(relation: sp.Rel, left: Exact, right: Exact) -> bool:

@@ -13,7 +13,7 @@ from symbcpd.errors import LimitError
 from symbcpd.network.distributions.base import Categorical, Distribution
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import symbolic
-from symbcpd.symbolic.values import spell
+from symbcpd.symbolic.values import spell, symbols_of
 
 MAX_ENTRIES = 4_000_000
 _MAX_SPELLED_OUT = 1024
@@ -83,7 +83,7 @@ class Cpd:
     @cached_property
     def names(self) -> frozenset[str]:
         """The parameters and parents that its formulas use."""
-        return frozenset(symbol.name for formula in self.formulas() for symbol in formula.atoms(sp.Symbol))
+        return frozenset(symbol.name for symbol in symbols_of(self.formulas()))
 
     @cached_property
     def expr(self) -> sp.Expr:

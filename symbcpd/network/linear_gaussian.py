@@ -1,12 +1,15 @@
 """The one test for whether a distribution is Gaussian, and for whether a formula is linear."""
 
 from collections.abc import Iterator, Set
+from itertools import chain
 from typing import Any, NamedTuple
 
 import sympy as sp
 
 from symbcpd.network.cpds import Cpd, Formulas
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.gaussians import diagonal
+from symbcpd.symbolic.values import symbols_of
 
 Terms = dict[sp.Symbol | None, sp.Expr]  # the coefficient of each unknown, and under None all the rest
 
@@ -27,7 +30,9 @@ def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
     """
     if expr in unknown:
         return {expr: sp.S.One}
-    if expr.free_symbols.isdisjoint(unknown):
+    if expr.is_Mul and len(expr.args) == 2 and expr.args[1].is_Indexed and expr.args[0] in unknown:
+        return {expr.args[0]: expr.args[1]}  # a term of a matrix product, of which there may be 100,000
+    if expr.is_Indexed or (not expr.is_Add and expr.free_symbols.isdisjoint(unknown)):
         return {None: expr}
     if expr.is_Mul:
         moving = [factor for factor in expr.args if not factor.free_symbols.isdisjoint(unknown)]
@@ -41,11 +46,14 @@ def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
     parts: Any = [affine(part.expr if is_choice else part, unknown) for part in expr.args]
     if None in parts:
         return None
-    keys = dict.fromkeys(key for part in parts for key in part)
+    terms: dict[Any, list[sp.Expr]] = {}
+    for part in parts:
+        for key, term in part.items():
+            terms.setdefault(key, []).append(term)
     if is_choice:
         cases = list(zip(parts, expr.args, strict=True))
-        return {key: sp.Piecewise(*((part.get(key, 0), case.cond) for part, case in cases)) for key in keys}
-    return {key: sp.Add(*(part[key] for part in parts if key in part)) for key in keys}
+        return {key: sp.Piecewise(*((part.get(key, 0), case.cond) for part, case in cases)) for key in terms}
+    return {key: found[0] if len(found) == 1 else sp.Add(*found) for key, found in terms.items()}
 
 
 def is_gaussian(distribution: Distribution) -> bool:
@@ -57,13 +65,11 @@ def linear(distribution: Distribution, unknown: Set[sp.Symbol]) -> Linear | None
     if not is_gaussian(distribution):
         return None
     mean, spread = distribution.args if distribution.size else ((part,) for part in distribution.args)
-    if distribution.family == "Normal":
-        span = range(len(spread))
-        spread = tuple(tuple(spread[i] ** 2 if i == j else sp.S.Zero for j in span) for i in span)
     means: Any = tuple(affine(each, unknown) for each in mean)
-    if None in means or any(not entry.free_symbols.isdisjoint(unknown) for row in spread for entry in row):
+    is_diagonal = distribution.family == "Normal"
+    if None in means or not symbols_of(spread if is_diagonal else chain(*spread)).isdisjoint(unknown):
         return None
-    return Linear(means, spread)
+    return Linear(means, diagonal([sd**2 for sd in spread]) if is_diagonal else spread)
 
 
 def rows_of(cpd: Cpd) -> Iterator[Distribution]:

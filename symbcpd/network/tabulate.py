@@ -1,7 +1,7 @@
 """A formula in parameters and finite parents, evaluated exactly in every row at once."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -52,6 +52,34 @@ def tabulate(expr: sp.Expr, finite: Sequence[Variable], values: Values) -> np.nd
     return found if isinstance(found, np.ndarray) else np.full([1] * len(finite), found, dtype=object)
 
 
+def tabulate_all(formulas: Iterable[Any], finite: Sequence[Variable], values: Values) -> np.ndarray:
+    """`tabulate` for each of `formulas`, along a last axis. The elements of an array are gathered at once."""
+    flat, parts = object_array(list(formulas)), []
+    gathers: dict[tuple[Any, ...], list[list[int]]] = {}
+    for at, formula in enumerate(flat):
+        if type(formula) is sp.Indexed:
+            pattern = tuple([None if part.is_Integer else part for part in formula.args])
+            gathers.setdefault(pattern, []).append(
+                [at, *[part.p for part in formula.args if part.is_Integer]]
+            )
+        elif isinstance(formula, sp.Rational):
+            flat[at] = lowered(formula)
+        elif isinstance(formula, sp.Basic):
+            parts.append(([at], tabulate(formula, finite, values)[..., None]))
+    for (base, *pattern), members in gathers.items():
+        places, *numbers = np.array(members).T
+        if base not in values.arrays:
+            parts += [([at], tabulate(flat[at], finite, values)[..., None]) for at in places]
+            continue
+        index = [numbers.pop(0) if at is None else tabulate(at, finite, values)[..., None] for at in pattern]
+        parts.append((places, values.arrays[base][tuple(each.astype(int) for each in index)]))
+    shape = np.broadcast_shapes((1,) * len(finite), *(part.shape[:-1] for _, part in parts))
+    table = np.broadcast_to(flat, (*shape, len(flat))).copy()
+    for places, part in parts:
+        table[..., places] = part
+    return table
+
+
 def table_of(cpd: Cpd, values: Values) -> np.ndarray:
     if isinstance(cpd, TableCpd):
         entries = cpd.entries.copy() if cpd.formula_rows else cpd.entries
@@ -61,8 +89,8 @@ def table_of(cpd: Cpd, values: Values) -> np.ndarray:
     cpd.check_size()
     rows: Any = cpd.distributions if isinstance(cpd, Formulas) else ()
     if len(rows) == 1:
-        columns = [tabulate(probability, cpd.finite, values) for probability in rows[0].probabilities]
-        return np.stack([np.broadcast_to(column, cpd.shape) for column in columns], axis=-1)
+        table = tabulate_all(rows[0].probabilities, cpd.finite, values)
+        return np.broadcast_to(table, (*cpd.shape, table.shape[-1])).copy()
     flat = [lowered(substitute(probability, values)) for row in rows for probability in row.probabilities]
     return object_array(flat).reshape(*cpd.shape, -1)
 

@@ -1,6 +1,7 @@
 """The names that formulas use: variables of the network, and parameters."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -59,7 +60,7 @@ class Variable:
         """A scalar's value; for a finite variable, one of its `coordinates`."""
         return sp.Symbol(self.label)
 
-    @property
+    @cached_property
     def symbols(self) -> tuple[sp.Symbol, ...]:
         """One for each element of a vector; else just `symbol`."""
         if self.size is None:
@@ -138,6 +139,11 @@ class Variable:
             fix = f"Use one of {', '.join(known):.200}"
             raise DataError(f"{self.label!r} has no state {state!r:.80}.{hint} {fix}.")
         return position
+
+
+def counting(shape: Sequence[int]) -> tuple[Variable, ...]:
+    """A variable for each axis of an array. No formula can hold their names, which have backquotes."""
+    return tuple(Variable(f"`axis {at}`", "finite", tuple(range(size))) for at, size in enumerate(shape))
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,6 +117,20 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
     return visit(expr)
 
 
+def is_polynomial(formula: sp.Expr) -> bool:
+    """Whether it only adds and multiplies symbols and rationals."""
+    if formula.is_Add or formula.is_Mul:
+        return all(map(is_polynomial, formula.args))
+    return bool(formula.is_Symbol or formula.is_Indexed or formula.is_Rational)
+
+
+def relabelled(expr: sp.Expr, names: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
+    """Sums and products with their leaves renamed. Unlike `substitute`, it neither evaluates nor sorts."""
+    if expr.is_Add or expr.is_Mul:
+        return expr._from_args([relabelled(part, names) for part in expr.args], is_commutative=True)
+    return names.get(expr, expr)
+
+
 def build(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     """`function(*args)`, with no sign or order left to floating point.
 

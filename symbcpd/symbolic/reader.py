@@ -14,7 +14,7 @@ import sympy as sp
 from symbcpd.errors import FormulaError, LimitError, located
 from symbcpd.symbolic import functions, values
 from symbcpd.symbolic.constants import is_complex
-from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, symbolic, without_choices
+from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, relabelled, symbolic, without_choices
 from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
 from symbcpd.symbolic.values import quantity, scalar, truth
 
@@ -183,10 +183,13 @@ class FormulaReader:
         factors = [self.value(tree.parts[0])]
         for mark, factor in zip(tree.marks, map(self.value, tree.parts[1:]), strict=True):
             if mark == "@":
-                factors = [_matrix_product(self._applied(sp.Mul, *factors), quantity(factor))]
+                factors = [_matrix_product(self._multiplied(factors), quantity(factor))]
             else:
                 factors.append(self._applied(sp.Pow, factor, sp.S.NegativeOne) if mark == "/" else factor)
-        return self._applied(sp.Mul, *factors)
+        return self._multiplied(factors)
+
+    def _multiplied(self, factors: list[Any]) -> Any:
+        return quantity(factors[0]) if len(factors) == 1 else self._applied(sp.Mul, *factors)
 
     def _comparison(self, tree: SyntaxTree) -> sp.Basic:
         sides = pairwise(map(self.value, tree.parts))
@@ -271,5 +274,18 @@ def _matrix_product(left: Any, right: Any) -> Any:
         )
     values.check_elements(left.size * right.size // len(right))
     rows, columns = left.reshape(-1, len(right)), right.reshape(len(right), -1).T
-    sums = [build(sp.Add, *map(partial(build, sp.Mul), row, column)) for row in rows for column in columns]
+    sums = _dots(rows, columns[0]) if len(columns) == 1 else [x for row in rows for x in _dots(columns, row)]
     return values.object_array(sums).reshape(shapes[0][:-1] + shapes[1][1:])[()]
+
+
+def _dots(rows: np.ndarray, vector: np.ndarray) -> list[sp.Expr]:
+    """Each row times the vector. The rows of a parameter differ only in name, so SymPy works on just one."""
+
+    def dot(row: np.ndarray) -> sp.Expr:
+        return build(sp.Add, *map(partial(build, sp.Mul), row, vector))
+
+    is_parameter = all(each.is_Indexed for each in rows.flat) and len(set(rows.flat)) == rows.size
+    if not is_parameter or sp.Tuple(*vector).has(*rows[0]):
+        return list(map(dot, rows))
+    first = dot(rows[0])
+    return [relabelled(first, dict(zip(rows[0], row, strict=True))) for row in rows]

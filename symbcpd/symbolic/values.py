@@ -1,8 +1,10 @@
 """The values that a piece of a formula can have (numbers, arrays, states), indexed and compared."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,16 @@ class NamedArray:
     shape: tuple[int, ...]
     chosen: tuple[sp.Expr, ...] = ()
 
+    def elements(self) -> np.ndarray:
+        """Its indexed symbols. They share one set of assumptions, which SymPy would deduce for each."""
+        check_elements(int(np.prod(self.shape)))
+        indices = product(*(map(sp.Integer, range(size)) for size in self.shape))
+        elements = [sp.Basic.__new__(sp.Indexed, self.base, *self.chosen, *index) for index in indices]
+        assumptions = self.base[elements[0].indices]._assumptions
+        for each in elements:
+            each._assumptions = assumptions
+        return object_array(elements).reshape(self.shape)
+
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """As `np.shape`, which would ask an indexed symbol for a shape of its own."""
@@ -75,9 +87,7 @@ def quantity(value: Any) -> Any:
         with real_values():
             return sp.Piecewise((1, value), (0, True))
     if isinstance(value, NamedArray):
-        check_elements(int(np.prod(value.shape)))
-        elements = [value.base[(*value.chosen, *index)] for index in np.ndindex(value.shape)]
-        return object_array(elements).reshape(value.shape)
+        return value.elements()
     if isinstance(value, Choice) and value.labelled:
         name = value.value.name
         raise FormulaError(
@@ -110,6 +120,15 @@ def check_elements(count: int) -> None:
             f"it works on {count:,} array elements at once, past the limit of {MAX_ELEMENTS:,}. "
             "Index the array first."
         )
+
+
+def symbols_of(formulas: Iterable[sp.Basic]) -> set[sp.Symbol]:
+    """The symbols in any of `formulas`, with the names of arrays. What they share is visited once."""
+    found, parts = set(), set(formulas)
+    while parts:
+        found |= {part for part in parts if part.is_Symbol}
+        parts = {inner for part in parts for inner in part.args}
+    return found
 
 
 def object_array(items: list[Any]) -> np.ndarray:

@@ -6,11 +6,12 @@ indexed by the states of the finite parents, and its other parents become whatev
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symbcpd.inference.core.coefficients import Coefficient, forms_of
+from symbcpd.inference.core.coefficients import MANY, Coefficient, forms_of
 from symbcpd.inference.core.conditions import equal
 from symbcpd.kernels.ir.program import Entry, Tensor, constant, where
 from symbcpd.network.accuracy import LEAST_DIGITS, accuracy_conditions
@@ -20,7 +21,7 @@ from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Values
 from symbcpd.network.variables import Variable
 from symbcpd.symbolic.floats.stable_forms import stable
-from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.numbers import is_polynomial, relabelled, substitute
 
 _ROW_SUM_ROUNDING = sp.Rational(1, 10**9)
 _MAX_PROVED_OPERATIONS = 200
@@ -33,16 +34,17 @@ Entries = dict[sp.Basic, sp.Basic]
 class CpdCases(NamedTuple):
     """The forms of a CPD's rows. It holds no numbers, so it is equal for other values of the parameters."""
 
-    forms: list[tuple[Distribution, dict[sp.Symbol, tuple[Tensor, list[int]]]]]
-    """Each with the tensor that fills each of its slots, and which of the finite parents index that."""
+    forms: list[tuple[Distribution, dict[sp.Symbol, tuple[Tensor, tuple[int, ...], tuple[int, ...]]]]]
+    """Each with the tensor that fills each slot, the finite parents that index it, and any further index."""
     which: Tensor  # the position of each row's form
 
     def filled(self, cpd: Cpd, position: Position, data: Entries) -> Iterator[tuple[Distribution, Entries]]:
         """Each form, with what to substitute for its slots, and from `data` for its other parents."""
+        positions = cache(lambda parents: [position(cpd.finite[at]) for at in parents])
         for form, slots in self.forms:
             entries = dict(data)
-            for slot, (tensor, parents) in slots.items():
-                entries[slot] = tensor[tuple(position(cpd.finite[at]) for at in parents)]
+            for slot, (tensor, parents, place) in slots.items():
+                entries[slot] = Entry(tensor, *positions(parents), *map(sp.Integer, place))
             yield form, entries
 
     def selector(self, cpd: Cpd, position: Position) -> Entry | None:
@@ -52,13 +54,13 @@ class CpdCases(NamedTuple):
 
 def cases_of(cpd: Cpd, label: str, values: Values) -> tuple[CpdCases, dict[str, Coefficient]]:
     """The CPD's forms, and by name the coefficients behind their tensors. The names begin with `label`."""
-    forms, which = forms_of(cpd, label, values)
+    forms, which = forms_of(cpd, label, values, pack=True)
     shapes, coefficients = [], {}
     for form in forms:
-        slots = {}
-        for slot, each in form.coefficients.items():
-            slots[slot] = each.tensor, list(map(cpd.finite.index, each.finite))
-            coefficients[each.name] = each
+        own = dict.fromkeys(form.coefficients.values())
+        parents = {each: tuple(cpd.finite.index(x) for x in each.finite if x in cpd.finite) for each in own}
+        slots = {at: (each.tensor, parents[each], form.places[at]) for at, each in form.coefficients.items()}
+        coefficients |= {each.name: each for each in own}
         shapes.append((form.distribution, slots))
     return CpdCases(shapes, constant(f"form {label}", which)), coefficients
 
@@ -87,7 +89,13 @@ def case_of(
     for relation, *words in data_conditions(form, set(data), value, digits):
         sides = (substitute(side, entries) for side in relation.args)
         conditions.append(Condition(relation.func(*sides, evaluate=False), *words))
-    return Case(form.substitute(entries), tuple(conditions))
+
+    def filled(formula: sp.Expr) -> sp.Expr:
+        if formula.is_Add and len(formula.args) >= MANY and is_polynomial(formula):
+            return relabelled(formula, entries)
+        return entries[formula] if formula in entries else substitute(formula, entries)
+
+    return Case(form.map(filled), tuple(conditions))
 
 
 def holds(condition: Condition, let: Let) -> sp.Basic:

@@ -5,8 +5,9 @@ then need no new program, and each coefficient is computed exactly and rounded o
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cache
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -20,8 +21,8 @@ from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.graph import Values
-from symbcpd.network.tabulate import tabulate, to_floats
-from symbcpd.network.variables import Variable, lowered
+from symbcpd.network.tabulate import tabulate, tabulate_all, to_floats
+from symbcpd.network.variables import Variable, counting, lowered
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.cancellation import cancels, without_cancellation
 from symbcpd.symbolic.floats.operations import IfSmall, Ratio
@@ -31,6 +32,8 @@ from symbcpd.symbolic.values import object_array
 
 # A formula over more rows than this is not tabulated exactly: the kernel computes it from its parts.
 _MOST_EXACT = 256
+MANY = 16
+"""From this number on, a vector's elements, a mixture's components or a sum's terms are taken as an array."""
 _GAMMAS = (sp.gamma, sp.loggamma, sp.beta, sp.binomial)  # their ratios cancel
 
 
@@ -69,18 +72,17 @@ class Coefficient:
     @cached_property
     def exact(self) -> np.ndarray:
         """The array at the parameters' values: fractions, or formulas where those are not enough."""
-        array = np.broadcast_to(self.formulas, self.shape).copy()
-        for part, formula in self.symbolic_entries():
-            array[part] = self._value(formula)
+        array = self.formulas
+        if any(self.symbolic_entries()):
+            listed = [axis for axis, size in enumerate(array.shape) if size > 1]
+            shared = [variable for axis, variable in enumerate(self.finite) if axis not in listed]
+            table = tabulate_all(array.flat, shared, self.values)
+            table = table.reshape(table.shape[:-1] + tuple(array.shape[axis] for axis in listed))
+            array = np.moveaxis(table, range(len(shared), table.ndim), listed)
+        array = np.broadcast_to(array, self.shape).copy()
         if self.padded:
             return np.concatenate([array, np.full((*self.shape[:-1], 1), Fraction(1), array.dtype)], axis=-1)
         return array
-
-    def _value(self, formula: sp.Expr) -> Any:
-        if isinstance(formula, sp.Indexed) and all(at.is_Integer for at in formula.indices):
-            given = self.values.arrays.get(formula.base)  # a fast path: a matrix has thousands
-            return formula if given is None else given[tuple(map(int, formula.indices))]
-        return tabulate(formula, self.finite, self.values)[()]
 
     @cached_property
     def floats(self) -> np.ndarray:
@@ -130,48 +132,72 @@ def _data_symbols(cpd: Cpd) -> set[sp.Symbol]:
 
 
 class CpdForm(NamedTuple):
-    """A distribution in which a symbol stands for each coefficient."""
+    """A distribution in which a symbol, a slot, stands for each coefficient.
+
+    A slot that has `places` stands for only that index on the last axes of its coefficient.
+    """
 
     distribution: Distribution
     coefficients: dict[sp.Symbol, Coefficient]
+    places: dict[sp.Symbol, tuple[int, ...]]
 
 
-def forms_of(cpd: Cpd, name: str, values: Values) -> tuple[list[CpdForm], np.ndarray]:
+def forms_of(cpd: Cpd, name: str, values: Values, pack: bool = False) -> tuple[list[CpdForm], np.ndarray]:
     """The distinct forms among a CPD's rows, and for each row the position of its form.
 
     Rows such as Normal(0, 1) and Normal(3, 2) have one form, so a vector of states evaluates them together.
+    With `pack`, the slots of a long argument, such as a covariance, share a coefficient.
     """
     shared = cpd.shared if isinstance(cpd, Formulas) else None
     rows = [shared] if shared is not None else [cpd.row(positions) for positions in cpd.positions()]
     shape = () if shared is not None else cpd.shape
     varying = _data_symbols(cpd) | {BOUND}
-    groups: dict[Distribution, dict[int, list[sp.Expr]]] = {}
+    groups: dict[Distribution, dict[int, _Splitter]] = {}
     which = np.empty(len(rows), np.int64)
     for at, row in enumerate(rows):
         complemented = row.entry is not None and row.entry.takes_complement
         splitter = _Splitter(varying, cpd.finite if shared is not None else (), values, complemented)
-        form = row.map(splitter.argument)
-        groups.setdefault(form, {})[at] = splitter.formulas
+        groups.setdefault(form := splitter.form(row), {})[at] = splitter
         which[at] = list(groups).index(form)
 
-    def coefficient(label: str, members: dict[int, list[sp.Expr]], slot: int) -> Coefficient:
-        # A row of another form is never used, but must hold something harmless.
-        filler = next(iter(members.values()))
-        formulas = [members.get(at, filler)[slot] for at in range(len(rows))]
-        finite = cpd.finite
-        if shared is not None:
-            finite = tuple(parent for parent in finite if formulas[0].has(parent.symbol, parent.position))
-        array = object_array(list(map(lowered, formulas))).reshape(shape or (1,) * len(finite))
-        return Coefficient(label, finite, array, values)
+    @cache
+    def parents_among(parts: tuple[sp.Basic, ...]) -> tuple[Variable, ...]:
+        return tuple(parent for parent in cpd.finite if sp.Tuple(*parts).has(parent.symbol, parent.position))
+
+    def parents_of(formula: sp.Expr) -> tuple[Variable, ...]:
+        if shared is None or not cpd.finite:
+            return cpd.finite
+        return parents_among(tuple([x for x in formula.args if not x.is_Integer]) or (formula,))
 
     forms = []
     for group, (form, members) in enumerate(groups.items()):
-        slots = range(len(next(iter(members.values()))))
-        found = {_slot(slot): coefficient(f"{name} {group}.{slot}", members, slot) for slot in slots}
-        forms.append(CpdForm(form, found))
+        # A row of another form is never used, but must hold something harmless.
+        first, found = next(iter(members.values())), CpdForm(form, {}, {})
+        table = np.stack([object_array(members.get(at, first).formulas) for at in range(len(rows))])
+        alike: dict[Any, list[int]] = {}
+        for slot, (role, formula) in enumerate(zip(first.roles, first.formulas, strict=True)):
+            alike.setdefault((role, parents_of(formula)), []).append(slot)
+        packs = {tuple(slots): finite for (_, finite), slots in alike.items() if pack and len(slots) >= MANY}
+        singles = {(at,): key[1] for key, slots in alike.items() if tuple(slots) not in packs for at in slots}
+        for slots, finite in sorted((packs | singles).items()):
+            axes = _packed_shape(len(slots), form.size or 1)
+            array = np.frompyfunc(lowered, 1, 1)(table[:, slots]).reshape(
+                (shape or (1,) * len(finite)) + axes
+            )
+            coefficient = Coefficient(f"{name} {group}.{slots[0]}", (*finite, *counting(axes)), array, values)
+            found.coefficients.update(dict.fromkeys(map(_slot, slots), coefficient))
+            found.places.update(zip(map(_slot, slots), product(*map(range, axes)), strict=True))
+        forms.append(found)
     return forms, which.reshape(shape)
 
 
+def _packed_shape(count: int, elements: int) -> tuple[int, ...]:
+    """The axes for so many slots. A matrix keeps a row for each of the vector's `elements`."""
+    shape = (count,) if count % elements else (elements, count // elements)
+    return tuple(size for size in shape if size > 1)
+
+
+@cache
 def _slot(at: int) -> sp.Symbol:
     # No name of a user's can equal a Dummy; the fixed index makes equal forms compare equal.
     return sp.Dummy(f"c{at}", dummy_index=1000 + at, real=True)
@@ -193,10 +219,26 @@ class _Splitter:
     _values: Values
     _complemented: bool  # the density also uses 1 - p, which rounding p could lose
     formulas: list[sp.Expr] = field(default_factory=list)
+    roles: list[tuple[Any, ...]] = field(default_factory=list)  # for each formula, which argument it is in
     _slots: dict[sp.Expr, sp.Symbol] = field(default_factory=dict)
+
+    def form(self, part: Any, role: tuple[Any, ...] = ()) -> Any:
+        """A distribution, or a part of its arguments, with slots."""
+        if isinstance(part, Distribution):
+            args = (self.form(each, (*role, part.family, at)) for at, each in enumerate(part.args))
+            return replace(part, args=tuple(args))
+        if isinstance(part, tuple):
+            return tuple([self.form(each, role) for each in part])
+        found = self.argument(part)
+        self.roles += [role] * (len(self.formulas) - len(self.roles))
+        return found
 
     def argument(self, expr: sp.Expr) -> sp.Expr:
         """One argument of the distribution, with slots. Their formulas are appended to `formulas`."""
+        if not self._complemented and expr.is_Indexed:
+            return self._take(expr)
+        if not self._complemented and (weighted := self._weighted_sum(expr)) is not None:
+            return weighted
         if expr.is_number and expr != 0 and abs(to_float(expr)) < np.finfo(float).tiny:
             return expr  # As a float it would lose its log.
         nears_one = self._complemented and _may_round_to_one(expr)
@@ -212,6 +254,25 @@ class _Splitter:
             return self._by_leaves(expr)
         # `stable` keeps exp and gamma in range only if it can see the numbers beside them.
         return self._visit(expr, keep_numbers=bool(expr.atoms(sp.Function)) or expr.has(BOUND))
+
+    def _weighted_sum(self, expr: sp.Expr) -> sp.Expr | None:
+        """A long sum such as a row of A @ X + b, with a slot for each weight; None for any other formula."""
+        if not expr.is_Add or len(expr.args) < MANY:
+            return None
+        weights, rest = {}, []
+        for term in expr.args:
+            x, weight = term.args if term.is_Mul and len(term.args) == 2 else (None, term)
+            x, weight = (weight, x) if x is not None and x.is_Rational else (x, weight)
+            if x in self.varying and x not in weights and (weight.is_Indexed or weight.is_Rational):
+                weights[x] = weight
+            else:
+                rest.append(term)
+        if not weights or not self._is_plain(offset := sp.Add(*rest)):
+            return None
+        in_order = sorted(weights, key=lambda x: (len(x.name), x.name))
+        terms = [sp.Mul._from_args((x, self._take(weights[x])), is_commutative=True) for x in in_order]
+        terms += sp.Add.make_args(self.argument(offset)) if rest else ()
+        return sp.Add._from_args(terms, is_commutative=True)
 
     def _is_next_to_one(self, probability: sp.Expr) -> bool:
         rests = to_floats(np.asarray(tabulate(1 - probability, self._finite, self._values)))
@@ -279,7 +340,7 @@ class _Splitter:
         return isinstance(expr, sp.Expr) and (expr.is_Atom or expr.is_Indexed) and self._is_fixed(expr)
 
     def _take(self, expr: sp.Expr) -> sp.Symbol:
-        if expr.is_number or expr not in self._slots:
+        if expr not in self._slots or expr.is_number:
             self._slots[expr] = _slot(len(self.formulas))
             self.formulas.append(expr)
         return self._slots[expr]

@@ -7,6 +7,7 @@ and a higher rank outweighs any density. Methods that take `ranked` compute the 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import sympy as sp
@@ -25,6 +26,7 @@ from symbcpd.network.rounding import UNRELIABLE_PIVOT, Excess, size_of_sum
 from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, XLogY
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.values import symbols_of
 
 _MOST_CANCELLED = 2**28  # the largest that a mean's terms may be, in sds
 
@@ -98,7 +100,7 @@ class DensityTerm:
     @cached_property
     def symbols(self) -> frozenset[sp.Symbol]:
         parts = [*self.elements, *(part for case in self.cases for part in case.distribution.expressions())]
-        return frozenset().union(*(part.free_symbols for part in [*parts, self.which or sp.S.Zero]))
+        return frozenset(symbols_of([*parts, self.which or sp.S.Zero]))
 
     def over_cases(self, formula: Callable[[Case], sp.Expr], instead: Any) -> sp.Expr:
         """`formula` in whichever case applies; or `instead`, where the term is absent."""
@@ -288,8 +290,12 @@ class Plain:
 
 def _has_varying_covariance(distribution: Distribution) -> bool:
     """Whether it is a Gaussian vector whose covariance is computed from continuous data."""
-    entries = sp.flatten(distribution.variance) if isinstance(distribution, MultivariateNormal) else ()
-    return any(each.rows and not each.integer for entry in entries for each in tensors_of(entry))
+    return isinstance(distribution, MultivariateNormal) and _reads_numbers(chain(*distribution.variance))
+
+
+def _reads_numbers(formulas: Iterable[sp.Expr]) -> bool:
+    """Whether any of them reads continuous data."""
+    return any(isinstance(each, Tensor) and each.rows and not each.integer for each in symbols_of(formulas))
 
 
 def _summed_means(distribution: Distribution, elements: tuple[sp.Expr, ...]) -> list[tuple[sp.Expr, ...]]:
@@ -302,13 +308,16 @@ def _summed_means(distribution: Distribution, elements: tuple[sp.Expr, ...]) -> 
     return [
         (value, mean, covariance[at][at])
         for at, (value, mean) in enumerate(zip(elements, means, strict=True))
-        if not isinstance(mean, Entry) and any(each.rows and not each.integer for each in tensors_of(mean))
+        if not isinstance(mean, Entry) and _reads_numbers([mean])
         if _is_arithmetic(mean) and _is_arithmetic(covariance[at][at])
     ]
 
 
 def _is_arithmetic(formula: sp.Expr) -> bool:
-    return not formula.atoms(sp.Function) and all(power.exp.is_Rational for power in formula.atoms(sp.Pow))
+    if isinstance(formula, Entry):
+        return True
+    is_function = isinstance(formula, sp.Function) or (formula.is_Pow and not formula.exp.is_Rational)
+    return not is_function and all(map(_is_arithmetic, formula.args))
 
 
 def _without_choices(distribution: Distribution, let: Let, rewrite: Let) -> Distribution:

@@ -81,8 +81,7 @@ def thin_covariances(problem: Problem) -> Iterator[tuple[DensityTerm, np.ndarray
 
 
 def _tables(problem: Problem, matrix: Matrix, scope: Scope, exact: bool) -> np.ndarray:
-    tables = [table_of(each, scope, problem.coefficients, exact) for row in matrix for each in row]
-    return np.stack(tables, axis=-1).reshape(-1, len(matrix), len(matrix))
+    return table_of(matrix, scope, problem.coefficients, exact).reshape(-1, len(matrix), len(matrix))
 
 
 def cancelling(

@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import FamilyMember, Let, Matrix, Present, Ranked, Vector, inline
 from symbcpd.network.distributions.record import Condition, Draws, at_least_zero
@@ -49,17 +50,18 @@ class DiagonalNormal(GaussianVector):
     def factors(self, x: Any = (), let: Let = inline, present: Present = None) -> list[FamilyMember]:
         return [FamilyMember("Normal", pair) for pair in zip(*self.args, strict=True)]
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        return tuple(condition for part in self.factors() for condition in part.conditions)
+        parts = (FamilyMember("Normal", (sp.S.Zero, sd)) for sd in dict.fromkeys(self.spreads))
+        return tuple(condition for part in parts for condition in part.conditions)
 
     @property
     def spreads(self) -> Vector:
         return self.args[1]
 
-    @property
+    @cached_property
     def variance(self) -> Matrix:
-        return tuple(map(tuple, sp.diag(*(sd**2 for sd in self.args[1])).tolist()))
+        return diagonal([sd**2 for sd in self.spreads])
 
     def sample(self, draws: Draws) -> Vector:
         return tuple(part.sample(draws) for part in self.factors())
@@ -80,11 +82,11 @@ class MultivariateNormal(GaussianVector):
     def covariances(self) -> tuple[Matrix, ...]:
         return (self.args[1],)
 
-    @property
+    @cached_property
     def variance(self) -> Matrix:
         """The lower triangle, mirrored: a computed covariance is symmetric only up to rounding."""
-        span = range(self.size)
-        return tuple(tuple(self.args[1][max(i, j)][min(i, j)] for j in span) for i in span)
+        lines = zip(self.args[1], zip(*self.args[1], strict=True), strict=True)
+        return tuple(row[:at] + column[at:] for at, (row, column) in enumerate(lines))
 
     def decomposed(
         self, let: Let = inline, present: Present = None, pivot: type[sp.Function] = ConditionalVariance
@@ -161,6 +163,11 @@ class MultivariateNormal(GaussianVector):
         # Rounding can leave a pivot of a singular covariance just below zero.
         noise = [draws.let(sp.sqrt(sp.Max(pivot, 0)) * draws.normal()) for pivot in pivots]
         return tuple(stable(self.mean[i]) + _dot(row, noise[:i]) + noise[i] for i, row in enumerate(lower))
+
+
+def diagonal(entries: Sequence[sp.Expr]) -> Matrix:
+    zeros = (sp.S.Zero,) * len(entries)
+    return tuple((*zeros[:at], entry, *zeros[at + 1 :]) for at, entry in enumerate(entries))
 
 
 def _dot(left: Sequence[sp.Expr], right: Sequence[sp.Expr]) -> sp.Expr:

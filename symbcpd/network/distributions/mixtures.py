@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import Distribution, Let, Matrix, Present, Ranked, Vector, select
 from symbcpd.network.distributions.record import Condition, Draws, Kind, Support, at_least_zero
@@ -47,7 +48,7 @@ class Mixture(Distribution):
         lows, highs, opens = zip(*(component.support for component in self.components), strict=True)
         return Support(build(sp.Min, *lows), build(sp.Max, *highs), all(opens))
 
-    @property
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         signs = tuple(at_least_zero(weight, "a weight") for weight in self.weights)
         return signs + self._gathered("conditions")

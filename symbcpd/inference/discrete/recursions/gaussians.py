@@ -16,6 +16,7 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from math import isqrt
+from typing import Any
 
 import gmpy2
 import numpy as np
@@ -132,17 +133,13 @@ def whitening(term: DensityTerm, scope: Scope, coefficients: Coefficients) -> di
     if entries(scope) * (size if is_diagonal else size**2) > _MOST_ENTRIES:
         return {}
 
-    def stacked(vector: tuple[sp.Expr, ...], exact: bool = False) -> np.ndarray:
-        return np.stack([table_of(each, scope, coefficients, exact) for each in vector], axis=-1)
-
-    def covariances(exact: bool) -> np.ndarray:
-        return np.stack([stacked(line, exact) for line in distribution.variance], axis=-2)
-
+    stacked = partial(table_of, scope=scope, coefficients=coefficients)
+    exactly = partial(stacked, exact=True)
     if is_diagonal:
         found = {"spreads": stacked(distribution.args[1])} if is_wide else {}
     else:
-        factors = regular_factors(covariances(False))
-        factors = (factors if is_wide else None) if factors else _factored_precisely(covariances(True))
+        factors = regular_factors(stacked(matrix := distribution.variance))
+        factors = (factors if is_wide else None) if factors else _factored_precisely(exactly(matrix))
         found = dict(zip(("spreads", "weights"), factors or (), strict=False))
     if not found:
         return {}
@@ -217,15 +214,26 @@ def plain_distribution(term: DensityTerm) -> Distribution | None:
     return None if others or case.conditions or term.absent is not sp.false else case.distribution
 
 
-def table_of(expr: sp.Expr, scope: Scope, coefficients: Coefficients, exact: bool = False) -> np.ndarray:
-    """The values of `expr` over `scope`; NaN unless it is a sum of coefficients that no data indexes."""
-    shape = [axis.size for axis in scope]
-    grids = dict(zip(scope, np.indices(shape, sparse=True), strict=True))
-    total = np.zeros(shape, object if exact else float)
-    for part in sp.Add.make_args(expr):
-        if not (isinstance(part, Entry) and part.tensor.name in coefficients and {*part.index} <= {*scope}):
-            return total + np.nan
-        coefficient = coefficients[part.tensor.name]
-        array = coefficient.exact if exact else coefficient.floats
-        total += array[tuple(grids[axis] for axis in part.index)]
-    return total
+def table_of(formulas: Any, scope: Scope, coefficients: Coefficients, exact: bool = False) -> np.ndarray:
+    """The values of a formula, a vector or a matrix, whose own axes follow those of `scope`.
+
+    A value is NaN unless it is a sum of coefficients that no data indexes.
+    """
+    shape, formulas = [axis.size for axis in scope], np.array(formulas, object)
+    grids = dict(zip(scope, np.indices([*shape, 1], sparse=True), strict=False))
+    total = np.zeros((*shape, formulas.size), object if exact else float)
+    gathers: dict[tuple[Any, ...], list[list[int]]] = {}
+    for at, formula in enumerate(formulas.flat):
+        for part in sp.Add.make_args(formula):
+            args = part.args if isinstance(part, Entry) else ()
+            pattern = tuple([None if each.is_Integer else each for each in args])
+            gathers.setdefault(pattern, []).append([at, *[each.p for each in args if each.is_Integer]])
+    for pattern, members in gathers.items():
+        places, *numbers = np.array(members).T
+        if not (pattern and pattern[0].name in coefficients and {*pattern[1:]} <= {*scope, None}):
+            total[..., places] = np.nan
+            continue
+        coefficient = coefficients[pattern[0].name]
+        index = tuple(numbers.pop(0) if each is None else grids[each] for each in pattern[1:])
+        np.add.at(total, (..., places), (coefficient.exact if exact else coefficient.floats)[index])
+    return total.reshape((*shape, *formulas.shape))
