@@ -87,5 +87,6 @@ def test_belief_propagation_does_not_drop_the_points_that_cancel():
 
 
 def test_sampling_refuses_a_density_that_cancels():
+    lost = "Density(exp(40)*(cosh(x) - sinh(x)), x, 40, oo)"  # no digit is left, however cosh is rounded
     with pytest.raises(sc.ModelError, match="does not integrate to 1"):
-        model(Y={"cpd": "Density(cosh(x) - sinh(x), x, 0, oo)"}).sample(3, seed=0, backend="numpy")
+        model(Y={"cpd": lost}).sample(3, seed=0, backend="numpy")
