@@ -46,14 +46,14 @@ def affine(expr: sp.Expr, unknown: Set[sp.Symbol]) -> Terms | None:
     parts: Any = [affine(part.expr if is_choice else part, unknown) for part in expr.args]
     if None in parts:
         return None
-    terms: dict[Any, list[sp.Expr]] = {}
+    found: dict[Any, list[sp.Expr]] = {}
     for part in parts:
         for key, term in part.items():
-            terms.setdefault(key, []).append(term)
+            found.setdefault(key, []).append(term)
     if is_choice:
         cases = list(zip(parts, expr.args, strict=True))
-        return {key: sp.Piecewise(*((part.get(key, 0), case.cond) for part, case in cases)) for key in terms}
-    return {key: found[0] if len(found) == 1 else sp.Add(*found) for key, found in terms.items()}
+        return {key: sp.Piecewise(*((part.get(key, 0), case.cond) for part, case in cases)) for key in found}
+    return {key: each[0] if len(each) == 1 else sp.Add(*each) for key, each in found.items()}
 
 
 def is_gaussian(distribution: Distribution) -> bool:

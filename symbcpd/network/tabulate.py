@@ -66,12 +66,12 @@ def tabulate_all(formulas: Iterable[Any], finite: Sequence[Variable], values: Va
             flat[at] = lowered(formula)
         elif isinstance(formula, sp.Basic):
             parts.append(([at], tabulate(formula, finite, values)[..., None]))
-    for (base, *pattern), members in gathers.items():
+    for (base, *axes), members in gathers.items():
         places, *numbers = np.array(members).T
         if base not in values.arrays:
             parts += [([at], tabulate(flat[at], finite, values)[..., None]) for at in places]
             continue
-        index = [numbers.pop(0) if at is None else tabulate(at, finite, values)[..., None] for at in pattern]
+        index = [numbers.pop(0) if at is None else tabulate(at, finite, values)[..., None] for at in axes]
         parts.append((places, values.arrays[base][tuple(each.astype(int) for each in index)]))
     shape = np.broadcast_shapes((1,) * len(finite), *(part.shape[:-1] for _, part in parts))
     table = np.broadcast_to(flat, (*shape, len(flat))).copy()

@@ -55,7 +55,7 @@ class CpdCases(NamedTuple):
 def cases_of(cpd: Cpd, label: str, values: Values) -> tuple[CpdCases, dict[str, Coefficient]]:
     """The CPD's forms, and by name the coefficients behind their tensors. The names begin with `label`."""
     forms, which = forms_of(cpd, label, values, pack=True)
-    shapes, coefficients = [], {}
+    shapes, coefficients = [], dict[str, Coefficient]()
     for form in forms:
         own = dict.fromkeys(form.coefficients.values())
         parents = {each: tuple(cpd.finite.index(x) for x in each.finite if x in cpd.finite) for each in own}

@@ -259,7 +259,7 @@ class _Splitter:
         """A long sum such as a row of A @ X + b, with a slot for each weight; None for any other formula."""
         if not expr.is_Add or len(expr.args) < MANY:
             return None
-        weights, rest = {}, []
+        weights, rest = dict[Any, sp.Expr](), []
         for term in expr.args:
             x, weight = term.args if term.is_Mul and len(term.args) == 2 else (None, term)
             x, weight = (weight, x) if x is not None and x.is_Rational else (x, weight)

@@ -235,5 +235,6 @@ def table_of(formulas: Any, scope: Scope, coefficients: Coefficients, exact: boo
             continue
         coefficient = coefficients[pattern[0].name]
         index = tuple(numbers.pop(0) if each is None else grids[each] for each in pattern[1:])
-        np.add.at(total, (..., places), (coefficient.exact if exact else coefficient.floats)[index])
+        last: Any = (..., places)
+        np.add.at(total, last, (coefficient.exact if exact else coefficient.floats)[index])
     return total.reshape((*shape, *formulas.shape))
