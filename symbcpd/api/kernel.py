@@ -169,12 +169,12 @@ class Kernel:
         >>> kernel.predict({"Umbrella": ["yes"]}, steps=2)["Rain"].probabilities[:, 0].round(3)
         array([0.627, 0.551])
         """
-        rows, steps = self._reader.read(data, lengths), whole(steps, "steps", 1)
+        (rows, table), steps = self._reader.read_table(data, lengths), whole(steps, "steps", 1)
         if steps * len(rows.lengths) > _MAX_PREDICTED:
             raise LimitError(
                 f"that is more than {_MAX_PREDICTED:,} rows to predict, the limit. Use fewer `steps`."
             )
-        future = dict(self._reader.read_inputs(inputs, steps * len(rows.lengths)).columns)
+        future = dict(self._reader.read_inputs(inputs, steps, rows, table).columns)
         found = self._engines.ask(lambda engine: engine.predict(rows, steps, future), rows, _checked(options))
         ahead = rows._replace(lengths=np.full(len(rows.lengths), steps), order=None, pandas_index=None)
         return posterior_of(self.network, *found, ahead._replace(ahead=True))

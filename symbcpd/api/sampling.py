@@ -51,7 +51,7 @@ def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict
         listed = " or ".join(needs.values())
         raise DataError(f"there is no distribution for {listed:.400}. Give the values (inputs=, --inputs).")
     with located("inputs"):
-        given = DataReader(network, list(started), stacked=True).read(inputs)
+        given = DataReader(network, list(started), stacked=np.full(sequences, steps)).read(inputs)
         rows = _rows(given, steps, sequences, whole=len(started) < len(supplied))
         for name, node in started.items():
             needed = min(node.reach, steps)
@@ -66,8 +66,6 @@ def _supplied(network: Network, inputs: Any, steps: int, sequences: int) -> dict
 def _rows(given: Observations, steps: int, sequences: int, whole: bool) -> np.ndarray:
     """For each sequence of the sample, the rows of `given` that serve its first steps; with `whole`, all."""
     lengths = given.lengths
-    if lengths.tolist() == [steps * sequences]:
-        lengths = np.full(sequences, steps)
     if len(lengths) not in (1, sequences) or (whole and (lengths != steps).any()):
         raise DataError(
             f"the sequences have {listing(lengths)} rows, but the sample has {sequences} of {steps}. "

@@ -12,6 +12,7 @@ from symbcpd.formats.codes import coded
 from symbcpd.formats.files import from_file
 from symbcpd.formats.headers import ColumnLayout, HeaderMatcher
 from symbcpd.formats.tables import DataTable, as_array, from_memory
+from symbcpd.formats.times.streams import check_follows
 from symbcpd.formats.times.timeline import in_time_order
 from symbcpd.formats.values import CellError, Encoded, Encoder, NumberEncoder, StateEncoder
 from symbcpd.network.graph import Network, Node
@@ -38,9 +39,9 @@ class DataReader:
     """Reads data for one network. It remembers which header is which node."""
 
     def __init__(
-        self, network: Network, observed: Iterable[str] | None = None, stacked: bool = False
+        self, network: Network, observed: Iterable[str] | None = None, stacked: np.ndarray | None = None
     ) -> None:
-        """`stacked` data, such as inputs, may hold several sequences without telling them apart."""
+        """Data such as inputs may hold sequences of the `stacked` lengths without telling them apart."""
         self._network, self._stacked = network, stacked
         self._inputs = [name for name, node in network.nodes.items() if node.input]
         listed = [observed] if isinstance(observed, str) else list(() if observed is None else observed)
@@ -80,8 +81,10 @@ class DataReader:
             return Observations({}, np.array([1]))
         return self.read(columns)
 
-    def read_inputs(self, inputs: Any, rows: int) -> Observations:
-        """The input nodes' values for the `rows` steps that are to be predicted or sampled."""
+    def read_inputs(self, inputs: Any, steps: int, data: Observations, table: DataTable) -> Observations:
+        """The input nodes' values for the `steps` after each sequence of `data`, which came from `table`."""
+        lengths = np.full(len(data.lengths), steps)
+        rows = steps * len(lengths)
         if not self._inputs:
             if inputs is not None:
                 raise DataError("inputs were given, but no node has `input = true`. Leave them out.")
@@ -90,10 +93,12 @@ class DataReader:
             fix = f"Give their values for the {rows} new steps (inputs=, --inputs)."
             raise DataError(f"the model has inputs ({listing(self._inputs)}). {fix}")
         with located("inputs"):
-            given = DataReader(self._network, observed=(), stacked=True).read(inputs)
+            given, own = DataReader(self._network, observed=(), stacked=lengths).read_table(inputs)
             if (count := given.rows) != rows:
                 raise DataError(f"there are {count} rows, but {rows} are needed. Give one for each step.")
-        return given
+            if len(lengths) == 1 and self._network.dynamic:
+                check_follows((table, int(data.given_lengths[0])), (own, rows), self._network.nodes)
+            return _by_label(given, data, steps)
 
     def check(self, table: DataTable, lengths: Any, source: str) -> Observations:
         """Check and encode a table's columns, and order its rows. `source` is its file, if it has one."""
@@ -117,7 +122,8 @@ class DataReader:
             if order is not None:
                 columns = {name: column[order] for name, column in columns.items()}
         elif lengths is None:
-            lengths = np.array([rows], np.int64)
+            is_stacked = self._stacked is not None and self._stacked.sum() == rows
+            lengths = self._stacked if is_stacked else np.array([rows], np.int64)
         index = table.pandas_index(rows)
         if index is not None and type(table.columns) is dict:
             _check_aligned(table, layout, index)
@@ -125,7 +131,7 @@ class DataReader:
             _check_one_series(index)
         data = Observations(columns, lengths, frozenset(lacking), labels, order, source, table.lines, index)
         if (layout.unread or index is not None) and rows > 1 and self._network.dynamic:
-            return in_time_order(data, table, layout.unread, self._inputs, self._stacked)
+            return in_time_order(data, table, layout.unread, self._inputs, self._stacked is not None)
         return data
 
     def _encode(self, table: DataTable, name: str, header: Hashable | list[Hashable]) -> Encoded:
@@ -173,13 +179,34 @@ def _in_column(error: DataError, header: Hashable, table: DataTable) -> DataErro
     return DataError(f"column {header!r}{row}: {error}")
 
 
+def _by_label(given: Observations, data: Observations, steps: int) -> Observations:
+    """Inputs with their sequences in the order of the data's. A label matches as text, as from a file."""
+    if (given.lengths != steps).any():
+        raise DataError(f"the sequences have {listing(given.lengths)} rows. Give {steps} for each.")
+    if given.labels is None or data.labels is None:
+        return given
+    places = {key: at for at, label in enumerate(given.labels) for key in (label, str(label))}
+    order = np.array([places.get(label, places.get(str(label), -1)) for label in data.labels])
+    if order.min() < 0:
+        absent = show(data.labels[int(order.argmin())])
+        raise DataError(f"no row belongs to the data's sequence {absent}. Name the sequences as it does.")
+    rows = (steps * order[:, None] + np.arange(steps)).ravel()
+    return Observations({name: column[rows] for name, column in given.columns.items()}, given.lengths)
+
+
 def _check_aligned(table: DataTable, layout: ColumnLayout, index: Any) -> None:
-    """Refuse pandas series with different dates, since columns are joined by position."""
-    for header, column in table.columns.items() if index.dtype.kind == "M" else ():
-        is_dated = hasattr(column, "iloc") and column.index.dtype.kind == "M"
-        if is_dated and header not in layout.unread and not column.index.equals(index):
+    """Refuse pandas series with other dates, or the same labels in another order: they join by position."""
+    series = [(header, column.index) for header, column in table.columns.items() if hasattr(column, "iloc")]
+    for header, own in series[1:]:
+        if header in layout.unread or own.equals(index):
+            continue
+        are_dated = all(
+            each.dtype.kind == "M" or each.dtype.name.startswith("period") for each in (own, index)
+        )
+        if are_dated or (own.is_unique and index.is_unique and own.isin(index).all()):
+            difference = "other dates in" if are_dated else "another order in"
             raise DataError(
-                f"column {header!r} has other dates in its index than {table.headers[0]!r} has. "
+                f"column {header!r} has {difference} its index than {series[0][0]!r} has. "
                 "Join them first, with pandas.DataFrame(data)."
             )
 

@@ -34,9 +34,11 @@ class DataTable(NamedTuple):
         return None if np.isinf(found).any() else found
 
     def pandas_index(self, rows: int) -> Any:
-        """The index of a pandas frame, or of the first column if that is a pandas series of so many rows."""
-        owner = next(iter(self.columns.values())) if type(self.columns) is dict else self.frame
-        return owner.index if hasattr(owner, "iloc") and len(owner) == rows else None
+        """The index of a pandas frame, or of the first column that is a series, if it has so many rows."""
+        for owner in self.columns.values() if type(self.columns) is dict else [self.frame]:
+            if hasattr(owner, "iloc"):
+                return owner.index if len(owner) == rows else None
+        return None
 
 
 def from_memory(data: Any) -> DataTable:

@@ -1,4 +1,5 @@
 import re
+import warnings
 from decimal import Decimal
 from fractions import Fraction
 
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from symbcpd.errors import DataError
+from symbcpd.errors import DataError, DataWarning
 from symbcpd.formats.data import DataReader, read
 from tests.formats.networks import WEATHER, finite, network
 
@@ -245,6 +246,14 @@ def test_lengths_must_cover_the_rows(lengths):
 
 
 DRIVEN = network(Push={"input": True}, Level={"parents": ["Push"], "cpd": "Normal(Push, 1)"})
+PUSHED = network(
+    Push={"input": True},
+    Level={
+        "parents": ["Push", "Level[t-1]"],
+        "initial": "Normal(0, 1)",
+        "cpd": "Normal(Push + Level[t-1], 1)",
+    },
+)
 
 
 def test_inputs_must_be_given_in_every_row():
@@ -255,15 +264,55 @@ def test_inputs_must_be_given_in_every_row():
         read(DRIVEN, {"Push": [1, None], "Level": [2, 3]})
 
 
+def inputs_after(network, data, inputs, steps, lengths=None):
+    reader = DataReader(network)
+    return reader.read_inputs(inputs, steps, *reader.read_table(data, lengths))
+
+
 def test_inputs_for_new_rows():
-    assert list(DataReader(DRIVEN).read_inputs({"Push": [1, 2], "Level": [0, 0]}, 2).columns) == ["Push"]
-    assert DataReader(WEATHER).read_inputs(None, 2).rows == 2
+    driven, weather = {"Push": [0]}, {"Umbrella": ["no"]}
+    assert list(inputs_after(DRIVEN, driven, {"Push": [1, 2], "Level": [0, 0]}, 2).columns) == ["Push"]
+    assert inputs_after(WEATHER, weather, None, 2).rows == 2
     with pytest.raises(DataError, match="there are 1 rows, but 2 are needed"):
-        DataReader(DRIVEN).read_inputs({"Push": [1]}, 2)
+        inputs_after(DRIVEN, driven, {"Push": [1]}, 2)
     with pytest.raises(DataError, match="the model has inputs"):
-        DataReader(DRIVEN).read_inputs(None, 2)
+        inputs_after(DRIVEN, driven, None, 2)
     with pytest.raises(DataError, match="no node has `input = true`"):
-        DataReader(WEATHER).read_inputs({"Level": [1]}, 1)
+        inputs_after(WEATHER, weather, {"Level": [1]}, 1)
+
+
+def test_each_sequence_gets_its_own_inputs():
+    def pushes(**inputs):
+        found = inputs_after(PUSHED, {"sequence": [7, 3], "Push": [0, 0]}, {"Push": [1, 2, 3, 4]} | inputs, 2)
+        return found.columns["Push"].tolist()
+
+    assert pushes(sequence=["3", "3", "7", "7"]) == [3, 4, 1, 2]
+    assert pushes(sequence=[3, 7, 3, 7]) == [2, 4, 1, 3]
+    assert pushes(date=["2024-01-03", "2024-01-04", "2024-01-01", "2024-01-02"]) == [1, 2, 3, 4]
+    with pytest.raises(DataError, match="the data's sequence 3"):
+        pushes(sequence=[7, 7, 4, 4])
+    with pytest.raises(DataError, match="the sequences have 3, 1 rows"):
+        pushes(sequence=[7, 7, 7, 3])
+
+
+def test_dated_inputs_go_on_from_the_data():
+    def days(first, count):
+        return {"date": [f"2024-01-{first + at:02}" for at in range(count)], "Push": [0] * count}
+
+    with warnings.catch_warnings(action="error"):
+        assert inputs_after(PUSHED, days(1, 9), days(10, 2), 2).rows == 2
+    for first, words in ((1, "do not go on"), (9, "repeats the time"), (12, "start 3 steps after")):
+        with pytest.warns(DataWarning, match=words):
+            inputs_after(PUSHED, days(1, 9), days(first, 2), 2)
+
+
+def test_series_are_not_joined_by_position_against_their_labels():
+    level = pd.Series([3.0, 2, 1], index=pd.period_range("2024-01", periods=3, freq="M")[::-1])
+    assert read(PUSHED, {"Push": [3, 2, 1], "Level": level}).columns["Push"].tolist() == [1, 2, 3]
+    push = pd.Series([1.0, 3, 2])
+    for data in ({"Push": push, "Level": push.sort_values()}, {"Push": level[::-1], "Level": level}):
+        with pytest.raises(DataError, match="Join them first"):
+            read(DRIVEN, data)
 
 
 def test_a_single_row_leaves_out_what_is_missing():

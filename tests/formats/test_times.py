@@ -344,6 +344,15 @@ def test_a_stream_compares_dates_between_calls(dates, by_row):
     assert stream.loglik == pytest.approx(expected.loglik)
 
 
+@pytest.mark.parametrize("calls", [[[0], [2], [3]], [[0], [9], [10]], [[0, 2], [4, 5, 6]]])
+def test_a_stream_tells_of_a_skip_between_its_first_rows(calls):
+    stream, days = UMBRELLA.compile().stream(), pd.date_range("2024-01-01", periods=11)
+    with pytest.warns(sc.DataWarning) as caught:
+        for call in calls:
+            stream.extend({"date": days[call], "Umbrella": ["yes"] * len(call)})
+    assert any("earlier ones may have skipped steps" in str(each.message) for each in caught)
+
+
 def test_a_stream_of_trading_days_skips_no_step():
     stream = UMBRELLA.compile().stream(lag=1)
     for day in TRADING:

@@ -1,4 +1,4 @@
-"""The dates of a stream's rows, from one call to the next."""
+"""The dates of rows that go on from earlier ones: a stream's from call to call, and a forecast's inputs."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -60,7 +60,7 @@ class Arrivals(NamedTuple):
         local = np.full(len(order), np.nan) if new.local is None else new.local[order]
         times, shown = np.append(past.times, new.elapsed[order]), np.append(past.shown, local)
         after, at = Arrivals(name, times[-_KEPT:], shown[-_KEPT:]), len(past.times) - 1
-        if at < 0 or (at and 0 < times[at + 1] - times[at] == np.diff(past.times).min()):
+        if at < 0 or (at and len(order) == 1 and 0 < times[-1] - times[at] == np.diff(past.times).min()):
             return after, 0
         intervals, ends = np.diff(times[: at + _KEPT]), shown[1 : at + _KEPT]
         if new.local is not None and not new.has_zone:
@@ -75,12 +75,33 @@ class Arrivals(NamedTuple):
             return after, 0
         steps = steps_between(intervals[advances], None if new.local is None else ends[advances])
         skipped = 0 if steps is None else int(steps[advances[:at].sum()]) - 1
+        # The first intervals were each taken for one step, since nothing showed a shorter one.
+        earlier = intervals[:at][advances[:at]]
+        is_closer = len(earlier) and 1.5 * intervals[advances].min() < earlier.min()
+        if is_closer and (steps is None or steps[: len(earlier)].min() > 1):
+            warn(
+                f"{name}: the rows now come closer together, so the earlier ones may have skipped steps, "
+                "which were not counted. Start a new stream, with a row for each step."
+            )
         if steps is not None and skipped and (steps == 1).sum() < max(2, len(steps) / 2):
             warn(f"{place} may skip steps, but the rows so far are too few or uneven to tell. {assumed}")
             return after, 0
         if skipped > _MOST_ADDED:
             raise DataError(f"{place} skips {skipped:,} steps. Correct it, or start a new stream.")
         return after, skipped
+
+
+def check_follows(data: tuple[DataTable, int], inputs: tuple[DataTable, int], nodes: Collection[str]) -> None:
+    """Warn if a forecast's inputs do not go on from the data's dates. Each is a table and its rows."""
+    if not len(Arrivals().with_table(*inputs, nodes)[0].times):
+        return
+    past = Arrivals().with_table(*data, nodes)[0]
+    assumed = "They are taken for the steps just after the data."
+    try:
+        if skipped := past.with_table(*inputs, nodes)[1]:
+            warn(f"inputs: their dates start {skipped + 1:,} steps after the data's end. {assumed}")
+    except DataError:
+        warn(f"inputs: their dates do not go on from the data's. {assumed}")
 
 
 def _plain_time(cell: Any) -> datetime | None:
