@@ -16,6 +16,9 @@ ERROR_SHARE = "error share"
 
 UNKNOWN = 0.05
 """From this error share or discrepancy on, the error is reported as unknown."""
+_UNSETTLED = (
+    0.01  # a moment that would gain this share beyond the grid's ends is not known, and may not exist
+)
 _NEIGHBOURS = 4
 _SDS_TO_AN_END = 10
 _ROUNDING = 2.0**-40
@@ -39,6 +42,12 @@ def estimates_of(
             values = np.where(masses[KRONROD] > 0, values, 0)
         return np.vecdot(masses[rules], values)
 
+    ends = [GridTable((axis,), axis.mesh.beyond).spread(axes[1:]) for axis in axes[1:] if axis.mesh]
+    beyond = np.ravel(sum(ends))
+
+    def is_unsettled(sizes: np.ndarray) -> np.ndarray:
+        return expected(sizes * beyond) > _UNSETTLED * expected(sizes)
+
     for name in model.roles.wanted:
         node = model.network.nodes[name]
         leaves = [segment.wanted[name, at] for at in range(node.size or 1)]
@@ -52,7 +61,13 @@ def estimates_of(
             cov = np.moveaxis(np.array([[expected(a * b) for a in offsets] for b in offsets]), -1, 0)
             scales = np.sqrt(cov.diagonal(axis1=1, axis2=2))
             for at, leaf in enumerate(leaves):
-                cov[:, at, at] += expected(flat(leaf.variance)) if leaf.variance.array.any() else 0
+                squares = offsets[at] ** 2
+                if leaf.variance.array.any():
+                    squares = squares + (own := flat(leaf.variance))
+                    cov[:, at, at] += expected(own)
+                if (is_unknown := is_unsettled(squares)).any():
+                    cov[is_unknown, at, :] = cov[is_unknown, :, at] = np.nan
+                    scales[is_unsettled(np.abs(offsets[at])), at] = np.inf
             found[estimate_of(name, "cov")] = cov
         found[estimate_of(name, "mean")], found[estimate_of(name, "scale")] = means[KRONROD], scales
         misses = np.abs(means[GAUSS] - means[KRONROD]) - _ROUNDING * np.abs(means[KRONROD])

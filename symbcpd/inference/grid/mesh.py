@@ -79,6 +79,13 @@ class Mesh:
         return ends
 
     @cached_property
+    def beyond(self) -> np.ndarray:
+        """Weights on the nodes' terms that estimate those of one more panel toward each infinite end."""
+        weights = np.zeros(len(self.nodes))
+        weights[[0, -1]] = np.isinf(self.support) * (ORDER if self.is_count else 1 / _KRONROD[0])
+        return weights
+
+    @cached_property
     def divisible(self) -> np.ndarray:
         """The panels whose parts would still have distinct nodes."""
         return (self.widths > 2.0**-36 * np.abs(self.lo) + 1e-250) & (not self.is_count)

@@ -58,6 +58,7 @@ class TargetLayout:
         """Which features are probabilities, or means of counts."""
         self.left, self.right = np.array(pairs, int).reshape(-1, 2).T
         self.diagonal = self.left == self.right
+        self.is_mean = np.isin(np.arange(self.size), self.left)
 
     def scales(self, means: np.ndarray, covs: np.ndarray) -> np.ndarray:
         """The scale for each mean's error: 1 for a probability, and else its sd plus 1e-7 of its size."""

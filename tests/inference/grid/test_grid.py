@@ -345,3 +345,14 @@ def test_a_narrow_class_of_a_hidden_softmax_is_found(logits):
 def test_a_function_without_an_interval_rule_leaves_the_error_unknown():
     found = sensed("Normal(zeta(1.001 + 1e4 * (X - 0.73)^2), 100)").filter({"Y": [800]})
     assert found.method == "grid" and found.loglik.stderr == math.inf and np.isinf(found["X"].stderr).all()
+
+
+def test_moments_that_lie_beyond_the_grid_are_unknown():
+    """With no reading, X is its prior, which has no variance for 1.5 degrees of freedom and 5/3 for 5."""
+
+    def first(freedom):
+        x = WALK | {"initial": f"StudentT({freedom})"}
+        return sensed("Normal(X, 1)", x).filter({"Y": [NAN, 0.0]}, method="grid")["X"]
+
+    assert np.isnan(first(1.5).sd[0]) and first(1).stderr[0] == math.inf
+    assert first(5).sd[0] == pytest.approx(math.sqrt(5 / 3), rel=1e-3)

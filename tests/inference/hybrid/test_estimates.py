@@ -288,3 +288,17 @@ def test_too_many_switches_are_drawn_unless_an_exact_answer_is_demanded():
 def test_refusals(options, message):
     with pytest.raises(sc.Error, match=message):
         three_rates().query("Z", {"Y": 6}, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("nodes", "mean"),
+    [
+        ({"A": ("Normal(0, 6)",), "X": ("Poisson(exp(A))", "A")}, math.exp(18)),
+        ({"A": ("Laplace(0, 1)",), "X": ("Normal(1e9*(A > 15), 1)", "A")}, 1e9 * math.exp(-15) / 2),
+        ({"F": ([1 - 1e-7, 1e-7],), "X": ("Gamma(2, 1 + 1e9*F)", "F")}, 202),
+    ],
+)
+def test_a_mean_that_rare_draws_make_has_an_honest_error(nodes, mean):
+    found = network(**nodes).query("X", method="importance", seed=0)["X"]
+    assert abs(found.mean - mean) < 4 * found.stderr

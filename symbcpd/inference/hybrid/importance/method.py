@@ -15,7 +15,7 @@ from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.conditional import Moments, TargetLayout
-from symbcpd.inference.hybrid.importance.population_monte_carlo import Adaptation, Trial
+from symbcpd.inference.hybrid.importance.population_monte_carlo import Adaptation, Mixture, Trial
 from symbcpd.inference.hybrid.point_masses.detection import deciding_nodes
 from symbcpd.inference.hybrid.structure import cutset, pruned
 from symbcpd.network.ancestry import descendants
@@ -87,15 +87,17 @@ class _WeightedSums:
     def check(self, points: Moments, count: int, own: np.ndarray) -> None:
         """Look for missed mass with `count` draws from another proposal.
 
-        `own` holds the log-weights that they would have under this proposal. Where those are larger than any
-        that was drawn, this proposal has not reached.
+        `own` holds the log-weights that they would have under this proposal. Where those, or the terms of
+        a mean, are larger than any that was drawn, this proposal has not reached.
         """
         if len(means := points.means[points.logs > -np.inf]):
             self._reach = np.maximum(self._reach, np.median(np.abs(means - self._origin), axis=0))
-        is_unseen = own > self.top + 1
-        shares = np.exp(points.logs[is_unseen] - self.loglik) / count
-        moved = shares @ np.abs(points.means[is_unseen] - self._origin)
-        self._missed = np.maximum(self._missed, [shares.sum(), *moved])
+        is_unseen, distances = own > self.top + 1, np.abs(points.means - self._origin)
+        is_far = np.exp(own - self.top - 1)[:, None] * distances > self._largest[:, 1:].max(axis=0)
+        shares = np.exp(points.logs - self.loglik) / count
+        terms = np.nan_to_num(shares[:, None] * distances, posinf=np.inf)
+        moved = terms.sum(axis=0, where=is_unseen[:, None] | (is_far & self._layout.is_mean))
+        self._missed = np.maximum(self._missed, [shares[is_unseen].sum(), *moved])
 
     def reach_past(self, prior: np.ndarray) -> None:
         """Allow in the errors for an unseen peak as far out as these draws from the prior reach."""
@@ -129,7 +131,7 @@ class _WeightedSums:
         errors = np.sqrt(np.maximum(np.hstack(variances), 0) + unseen**2)
         is_dominated = largest**2 > _DOMINANT * np.delete(self._second, range(1, 1 + size))
         is_heavy = np.log(self._largest / self._largest[0]).mean(axis=0) > _HEAVY
-        is_unknown = is_dominated & is_heavy & ~np.append(False, layout.is_discrete)
+        is_unknown = is_dominated & is_heavy & np.append(True, layout.is_mean)
         is_unknown |= self._missed > _FAR_BEYOND * errors
         is_unknown |= is_unknown[0] or not self.is_trusted
         errors = np.where(is_unknown, np.inf, errors + self._missed)
@@ -188,8 +190,14 @@ class Importance:
         self._add(sums, from_prior, min(wanted, _PILOT))
         greatest = adaptation.greatest_likelihood(trial)
         heaviest = greatest - sums.loglik - np.log(wanted)
+        has_means = self._conditional.layout.is_mean.any()
         if heaviest < np.log(_HEAVIEST_SHARE) and sums.effective >= _EFFICIENT * sums.count:
             self._complete(sums, from_prior)
+            mixture: Mixture = ()
+            rounds = []
+            # No weight is large, but a rare draw may still make most of a mean.
+            if has_means and (wide := adaptation.widened_prior(trial)):
+                rounds.append(adaptation.draws(trial, wide, _PILOT))
         else:
             mixture, rounds, searched = adaptation.adapted(trial)
             best = max([sums.top, *(each.likelihoods.max(initial=-np.inf) for each in rounds)])
@@ -199,11 +207,11 @@ class Importance:
             sums.is_trusted = not adaptation.may_hide_peak(greatest, best, sums.loglik, searched)
             if sums.is_trusted and sums.effective >= FEWEST_EFFECTIVE:
                 rounds += adaptation.repeats(trial, best, sums.loglik)
-            for each in rounds:
-                own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
-                sums.check(each.points, each.total, own)
             if adaptation.may_have_several_peaks:
                 sums.reach_past(from_prior(_PROBES).means)
+        for each in (*rounds, *(adaptation.rare_states(trial, _PILOT) if has_means else ())):
+            own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
+            sums.check(each.points, each.total, own)
         place = trial.evidence.place(trial.case)
         if not sums.effective and self._has_targets:
             raise DataError(

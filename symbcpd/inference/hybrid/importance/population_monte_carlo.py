@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from symbcpd.caching import cached_property
-from symbcpd.errors import LimitError
+from symbcpd.errors import Error, LimitError
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid import structure
@@ -172,6 +172,12 @@ class Adaptation:
     def from_prior(self, trial: Trial, count: int) -> Moments:
         return self._answer(trial, count, self._sampler(*trial.repeated(count), trial.key()), True)
 
+    def _rows(self, values: Arrays, rng: np.random.Generator) -> np.ndarray:
+        """A row for each draw, with each count spread evenly over the numbers that round to it."""
+        rows = np.column_stack([values[name] for name in self._names]).astype(float)
+        rows[:, self._counts] += rng.random((len(rows), len(self._counts))) - 0.5
+        return rows
+
     def _columns(self, rows: np.ndarray) -> Arrays:
         """The rows of draws as a column for each node."""
         rows, columns, at = rows.copy(), {}, 0
@@ -199,9 +205,7 @@ class Adaptation:
         shares, rng = [share for share, _ in mixture], trial.rng
         *counts, plain = rng.multinomial(count, [*shares, 1 - sum(shares)])
         parts = [part.draw(own, rng) for (_, part), own in zip(mixture, counts, strict=True)]
-        values = self._sampler(*trial.repeated(plain + 1), trial.key())  # It cannot draw no rows.
-        rows = np.column_stack([values[name] for name in self._names]).astype(float)
-        rows[:, self._counts] += rng.random((len(rows), len(self._counts))) - 0.5
+        rows = self._rows(self._sampler(*trial.repeated(plain + 1), trial.key()), rng)  # It cannot draw none.
         prior = self._log_prior(trial, rows := np.concatenate([rows[1:], *parts]))
         is_inside = (prior > -np.inf) | (np.arange(count) < plain)
         ratio = np.where(is_inside, self.log_ratio(mixture, rows, prior), np.inf)
@@ -245,6 +249,45 @@ class Adaptation:
         density -= sum(jacobian for _, jacobian in charts)
         prior = self._log_prior(trial, rows)
         return [self._weighed(trial, rows, prior, density - prior)], scipy.special.logsumexp(boxes.size)
+
+    @cached_property
+    def _given_states(self) -> tuple[PriorSampler, ConditionalAnswer]:
+        """Draws the other nodes given the finite ones, and gives the log-density of those draws."""
+        finite = (node.name for node in self._nodes if node.states)
+        network = with_inputs(self._network, given := (*self._question.observed, *finite))
+        sampler = PriorSampler(network, given, self.drawn, self._settings)
+        network = restricted(network, ancestors(network, self._names))
+        return sampler, ConditionalAnswer(network, Question((), tuple(network.nodes)), (), self._settings)
+
+    def rare_states(self, trial: Trial, count: int) -> Iterator[WeightedDraws]:
+        """Draws in which rare states are common, and the other nodes follow their CPDs."""
+        if not (self._states and self._axes and self._adapts_all):
+            return
+        (sampler, conditional), rng = self._given_states, trial.rng
+        values, density = self._sampler(*trial.repeated(count), trial.key()), np.zeros(count)
+        states, flat = {}, 1 / max(len(self._states), 2)
+        for name, size in zip(self._names[-len(self._states) :], self._states, strict=True):
+            table = (1 - flat) * np.bincount(values[name], minlength=size) / count + flat / size
+            states[name] = rng.choice(size, count, p=table)
+            density += np.log(table[states[name]])
+        given = select(*trial.repeated(count), states)
+        try:
+            rows = self._rows(states | sampler(given, np.arange(count), trial.key()), rng)
+        except Error:  # A state that its parents rule out may leave its children no valid distribution.
+            return
+        evidence, cases = trial.repeated(count)
+        density += conditional(evidence._replace(soft={}), cases, self._columns(rows)).logs
+        prior = self._log_prior(trial, rows)
+        yield self._weighed(trial, rows, prior, density - prior)
+
+    def widened_prior(self, trial: Trial) -> Mixture:
+        """A proposal that reaches the prior's tails; empty if there can be none."""
+        if not 0 < (size := len(self._axes) + len(self._states)) <= _MOST_ADAPTED:
+            return ()
+        values = self._sampler(*trial.repeated(count := 20 * (size + 1)), trial.key())
+        rows = self._rows(values, trial.rng)
+        found = fitted(Coordinates(self._ranges, self._states, True), rows, np.ones(count), trial.rng)
+        return [(0.4, found), (0.5, found.widened(3))] if found else ()
 
     def adapted(self, trial: Trial, has_boxes: bool = True) -> tuple[Mixture, list[WeightedDraws], float]:
         """A proposal, the draws of each round that led to it, and the log of the boxes' total size."""

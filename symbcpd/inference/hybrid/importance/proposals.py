@@ -81,6 +81,9 @@ class StudentMixture(NamedTuple):
         top = logs.max(axis=0)
         return np.nan_to_num(np.log(np.exp(logs - top).sum(axis=0)) + top + jacobian, nan=-np.inf)
 
+    def widened(self, factor: float) -> "StudentMixture":
+        return self._replace(components=[each._replace(root=factor * each.root) for each in self.components])
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         parts, counts = [], rng.multinomial(count, [each.weight for each in self.components])
         for (_, mean, root, tables), own in zip(self.components, counts, strict=True):
