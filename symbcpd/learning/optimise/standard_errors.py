@@ -3,7 +3,7 @@
 A difference across a kink means nothing. There the expected (Fisher) information is used, if it is known.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from symbcpd.symbolic.numbers import substitute
 
 _MAX_SCALARS = 500
 _STEP = 1e-3  # in standard errors, roughly
-_FLAT = 1e-6
+_FLAT, _ROUNDING = 1e-6, 1e-14
 _AT_EDGE = 1e-3
 Terms = list[LikelihoodTerm]
 Entries = dict[tuple[int, int], Any]
@@ -100,7 +100,15 @@ def _from_differences(objective: Objective, now: LikelihoodValue, moving: np.nda
             return unknown
         change = space.gradient(down.point, down.gradient) - space.gradient(up.point, up.gradient)
         information[at], jacobian[:, at] = change[moving] * steps / 2, (up.point - down.point) / 2
-    return _inverted((information + information.T) / (2 * _STEP**2), jacobian / _STEP)
+
+    def fall(direction: np.ndarray) -> float:
+        shift = np.zeros(len(here))
+        shift[moving] = direction * steps / _STEP
+        return (
+            now.objective - sum(objective(space.point(here + each)).objective for each in (shift, -shift)) / 2
+        )
+
+    return _inverted((information + information.T) / (2 * _STEP**2), jacobian / _STEP, fall)
 
 
 def _from_fisher(objective: Objective, point: np.ndarray, terms: Terms, chosen: np.ndarray) -> np.ndarray:
@@ -114,10 +122,20 @@ def _from_fisher(objective: Objective, point: np.ndarray, terms: Terms, chosen: 
     return errors
 
 
-def _inverted(information: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-    """sqrt(diag(J I^-1 J')), the delta method, for coordinates scaled to about one standard error each."""
+def _inverted(
+    information: np.ndarray, jacobian: np.ndarray, fall: Callable[[np.ndarray], float] | None = None
+) -> np.ndarray:
+    """sqrt(diag(J I^-1 J')), the delta method, for coordinates scaled to about one standard error each.
+
+    `fall` gives the log-likelihood's mean loss at a displacement and its opposite. A nearly flat direction,
+    as of an intercept and a slope in the year, counts as curved if one standard error along it loses 1/2.
+    """
     sizes, directions = np.linalg.eigh(information)
     loadings, curved = jacobian @ directions, sizes > _FLAT
+    for at in np.flatnonzero((sizes > _ROUNDING) & ~curved)[::-1]:
+        if not (fall and abs(fall(directions[:, at] / np.sqrt(sizes[at])) - 0.5) < 0.05):
+            break
+        curved[at] = True
     # A scalar that moves along a flat direction is not determined.
     determined = (loadings[:, ~curved] ** 2).sum(axis=1) <= 1e-4 * (loadings**2).sum(axis=1)
     return np.where(determined, np.sqrt((loadings[:, curved] ** 2 / sizes[curved]).sum(axis=1)), np.nan)

@@ -206,3 +206,13 @@ def test_the_information_in_one_value_is_the_variance_of_the_score(family):
     for place, entry in information_in_one_value(family, *np.array(arguments, float)).items():
         found[place] = entry
     assert found == pytest.approx(np.triu(scores @ scores.T) / len(x), rel=0.01, abs=1e-5)
+
+
+def test_an_intercept_and_a_slope_in_the_year_have_standard_errors():
+    years, counts = 2020 + X, np.random.default_rng(1).poisson(np.exp(1 + 0.3 * X))
+    fit = regression({"a": 0.0, "b": 0.0}, "Poisson(exp(a + b*X))").fit({"X": years, "Y": counts}, **ONCE)
+    rates = np.exp(float(fit.values["a"]) + float(fit.values["b"]) * years)
+    centre = np.average(years, weights=rates)
+    slope = (rates @ (years - centre) ** 2) ** -0.5
+    right = math.hypot(rates.sum() ** -0.5, centre * slope), slope
+    assert (fit.stderr["a"], fit.stderr["b"]) == pytest.approx(right, rel=0.01)
