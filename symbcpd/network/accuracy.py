@@ -89,6 +89,8 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Ex
             yield f"{family}'s {parameter}", formula, _ZERO if parameter.is_nonnegative else scale, None
             if 1 - parameter in entry.density.atoms(sp.Add):
                 yield f"{family}'s 1 - {parameter}", 1 - formula, _ZERO, None
+        if (width := entry.support.hi - entry.support.lo) in entry.density.atoms(sp.Add):
+            yield f"{family}'s {width}", distribution.filled(width), _ZERO, None
     elif isinstance(distribution, Density):
         yield "its Density", distribution.args[0], _ZERO, distribution.support
     elif isinstance(distribution, Softmax):

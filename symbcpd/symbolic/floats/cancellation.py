@@ -54,7 +54,23 @@ def without_cancellation(expr: sp.Basic) -> sp.Basic:
     if expr.is_Pow and not is_mild(expr.exp) and (excess := _minus_one(expr.base)) is not None:
         near = sp.exp(without_cancellation(expr.exp) * log1p(excess, evaluate=False))
         return IfSmall(excess, _EIGHTH, near, by_parts(expr))
+    if isinstance(expr, sp.Piecewise):
+        signs = {each: sign for pair in expr.args for each, sign in _as_signs(pair.cond)}
+        if signs:
+            pairs = (
+                (without_cancellation(value), by_parts(cond.xreplace(signs))) for value, cond in expr.args
+            )
+            return sp.Piecewise(*pairs, evaluate=False)
     return by_parts(expr)
+
+
+def _as_signs(condition: sp.Basic) -> Iterable[tuple[sp.Rel, sp.Rel]]:
+    """Each a < b with a - b < 0, where a rule rewrites that difference: in floats, tanh(25) < 1 is false."""
+    for each in condition.atoms(sp.Rel):
+        if 0 not in each.args and all(isinstance(side, sp.Expr) for side in each.args):
+            difference = each.lhs - each.rhs
+            if difference.is_Add and not difference.is_number and _sum(difference) is not None:
+                yield each, each.func(difference, 0, evaluate=False)
 
 
 def cancels(expr: sp.Expr) -> bool:

@@ -135,3 +135,28 @@ def test_an_invalid_case_does_not_hide_a_later_one_that_cancels():
     method = VariableElimination(network, Question((), ("X", "Y")), Settings("numpy"))
     cases = Observations({"X": np.array([-0.5, 1e-20]), "Y": np.zeros(2)}, np.array([2]))
     close(method(Evidence(cases, {}, False), checks=False).loglik, [math.nan, math.log(1e-20)])
+
+
+@pytest.mark.parametrize(
+    ("ends", "x", "y", "right"),
+    [("cos(X), 1", 1e-9, 1.0, math.log(2e18)), ("sinh(X), cosh(X)", 16.0, math.exp(16) / 2, 16)],
+)
+def test_a_uniform_whose_ends_are_close(ends, x, y, right):
+    network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Uniform({ends})"})
+    close(network.loglik({"X": [x], "Y": [y]}, backend="numpy"), right)
+
+
+@pytest.mark.parametrize(
+    ("comparison", "x"),
+    [
+        ("exp(X) > 1", 1e-17),
+        ("(tanh(X) < 1) & (X > 0)", 25.0),
+        ("sqrt(X + 1) > sqrt(X)", 1e17),
+        ("sqrt(X) >= sqrt(Abs(X))", 0.0),
+        ("sqrt(X) >= 2", 4.0),
+        ("1/(1 + exp(-X)) >= 1/2", 0.0),
+    ],
+)
+def test_a_comparison_of_close_values(comparison, x):
+    network = model(X=INPUT, Y={"parents": ["X"], "cpd": f"Exponential(1 + ({comparison}))"})
+    close(network.loglik({"X": [x], "Y": [0.0]}, backend="numpy"), math.log(2))
