@@ -43,6 +43,8 @@ class ParameterVector:
             for (name, each), start, stop in zip(parameters.items(), ends, ends[1:], strict=False)
         }
         self._by_symbol = {each.symbol: self.places[name] for name, each in parameters.items()}
+        self._addresses: dict[sp.Expr, tuple[int, int]] = {}
+        self._origins: dict[tuple[Any, ...], int] = {}
 
     def given(self) -> np.ndarray:
         """The parameters' own values; NaN where there is none."""
@@ -66,12 +68,30 @@ class ParameterVector:
 
     def indices(self, leaf: sp.Expr, finite: Sequence[Variable]) -> np.ndarray:
         """The leaf's index for each combination of the states of `finite`."""
-        shape = tuple(len(variable.coordinates) for variable in finite)
-        if not isinstance(leaf, sp.Indexed):
-            return np.broadcast_to(self._by_symbol[leaf], shape)
-        grids = dict(zip((each.position for each in finite), np.indices(shape, sparse=True), strict=True))
-        index = tuple(grids[at] if at in grids else int(at) for at in leaf.indices)
-        return np.broadcast_to(self._by_symbol[leaf.base][index], shape)
+        return self.indices_of([leaf], finite)[..., 0]
+
+    def indices_of(self, leaves: Sequence[sp.Expr], finite: Sequence[Variable]) -> np.ndarray:
+        """Like `indices`, with a last axis for the leaves."""
+        addresses = [self._addresses.get(leaf) or self._address(leaf) for leaf in leaves]
+        kinds, offsets = np.array(addresses, int).reshape(-1, 2).T
+        shape, origins = [len(variable.coordinates) for variable in finite], list(self._origins)
+        found = np.empty((*shape, len(leaves)), int)
+        found[...] = offsets
+        for kind in {kind for kind, _ in addresses}:
+            for symbol, stride in origins[kind]:
+                axis = [each.position for each in finite].index(symbol)
+                strides = stride * np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis))
+                found += strides * (kinds == kind)
+        return found
+
+    def _address(self, leaf: sp.Expr) -> tuple[int, int]:
+        """The number in `_origins` of the states that index the leaf, and its index where those are all 0."""
+        base, *indices = leaf.args if isinstance(leaf, sp.Indexed) else [leaf]
+        places = self._by_symbol[base]
+        strides = zip(indices, places.strides, strict=True)
+        states = tuple((at, stride // places.itemsize) for at, stride in strides if not at.is_Integer)
+        first = places.item(tuple(at.p if at.is_Integer else 0 for at in indices))
+        return self._addresses.setdefault(leaf, (self._origins.setdefault(states, len(self._origins)), first))
 
     def name(self, index: int) -> str:
         name, places = next(pair for pair in self.places.items() if index <= pair[1].max())
@@ -115,6 +135,18 @@ class ParameterMap:
         known = self._formulas.setdefault(form, {})
         keys = zip(*(inputs_at.ravel().tolist() for inputs_at in inputs.values()), strict=True)
         return np.array([self._position(known, key) for key in keys]).reshape(shape)
+
+    def add_all(self, formulas: Sequence[sp.Expr], finite: Sequence[Variable]) -> np.ndarray:
+        """Like `add`, with a last axis for the formulas."""
+        is_leaf = list(map(self.vector.is_leaf, formulas))
+        found = np.empty((*(len(variable.coordinates) for variable in finite), len(formulas)), int)
+        found[..., is_leaf] = self.vector.indices_of(list(compress(formulas, is_leaf)), finite)
+        others: dict[sp.Expr, np.ndarray] = {}
+        for at in np.flatnonzero(np.logical_not(is_leaf)).tolist():
+            if formulas[at] not in others:
+                others[formulas[at]] = self.add(formulas[at], finite)
+            found[..., at] = others[formulas[at]]
+        return found
 
     def array(self, coefficient: Coefficient) -> np.ndarray:
         """The position of each entry of a coefficient's tensor."""

@@ -229,7 +229,7 @@ def undefined_among(logliks: np.ndarray) -> np.ndarray:
 
 def gradient_of(parameter: Tensor) -> Tensor:
     """The output that holds the derivative of the log-likelihood in each entry of `parameter`."""
-    return Tensor(f"gradient {parameter.name}", parameter.shape)
+    return Tensor(f"gradient {parameter.name}", parameter.shape, rows=parameter.rows)
 
 
 def generator(seed: Any) -> np.random.Generator:

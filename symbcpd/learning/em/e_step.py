@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.missing import check_missing
-from symbcpd.inference.core.problem import Joint, Situation
+from symbcpd.inference.core.problem import Joint, Situation, integral_of
 from symbcpd.inference.core.results import MeanCov
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings, gradient_of, total_of
 from symbcpd.inference.discrete.fallbacks import Job, semirings_for
@@ -23,7 +24,9 @@ from symbcpd.inference.kalman import programs as gaussian_programs
 from symbcpd.inference.kalman.method import KalmanMethod, Reporter
 from symbcpd.inference.kalman.running import Task
 from symbcpd.kernels.ir.program import Tensor
+from symbcpd.learning.em.components import with_component_nodes
 from symbcpd.learning.em.sufficient_statistics import Statistics, StatisticsAccumulator
+from symbcpd.learning.em.wide_gaussians import LogDensities, WideCpd, WideDensity, is_wide, wide_cpds
 from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
@@ -31,6 +34,7 @@ from symbcpd.network.observations import Observations
 
 Names = tuple[str, ...]
 Designs = Sequence[Design]
+Tables = dict[Tensor, LogDensities]
 LoglikGradients = tuple[float, Arrays]
 """A log-likelihood, NaN if the values are not allowed, and its gradient in each coefficient by name."""
 _ROWS_A_SHARD = 20_000
@@ -53,13 +57,19 @@ class WeightedSequences(NamedTuple):
 class InferenceProblems:
     """The likelihood's two factors: a sum over `finite` nodes and an integral over `gaussian` ones.
 
-    Either may be None. `random` names the Gaussian nodes that are integrated out.
+    Either may be None. `random` names the Gaussian nodes that are integrated out. The `wide` CPDs are
+    evaluated outside the kernels, and `finite` reads them as tables over their hidden parents.
     """
 
     def __init__(self, network: Network, data: Observations, settings: Settings, designs: Designs) -> None:
         method: Any = Dispatcher(network, settings).exact_engine(tuple(data.columns), data.incomplete)
-        self.network = network
+        # Planning reads only the form of the data, so its values need not travel to other processes.
+        form = Observations({name: np.empty((data.rows, 0)) for name in data.columns}, data.lengths[:1])
+        self._arguments = network, form._replace(incomplete=data.incomplete), settings, designs
+        self.settings, self.designs = settings, designs
         self.gaussian: Any = None
+        self.finite: Any = None
+        self.wide: list[tuple[WideCpd, Names]] = []
         self.random: frozenset[str] = frozenset()
         if isinstance(method, KalmanMethod):
             if task := method.gradient_task():
@@ -68,9 +78,16 @@ class InferenceProblems:
                 joints = (each.joint(self.random) for each in served)
                 self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
             method = method.rest
-        self.finite = method and build_problem(
-            method.network, Situation(tuple(data.columns), data.incomplete, derived=True)
-        )
+        if method:
+            network = with_component_nodes(method.network, data.columns, partial(is_wide, rows=data.rows))
+            network, wide = wide_cpds(network, data)
+            self.wide = [(each, each.hidden_parents(data)) for each in wide]
+            tables = tuple(hidden for _, hidden in self.wide)
+            situation = Situation(tuple(data.columns), data.incomplete, derived=True, integrals=tables)
+            self.finite = build_problem(network, situation)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InferenceProblems, self._arguments
 
     def serves(self, design: Design, data: Observations) -> bool:
         """Whether the likelihood depends on the design's node."""
@@ -90,7 +107,8 @@ class _Coefficients(NamedTuple):
 
     def values(self, tensors: Sequence[Tensor]) -> Arrays:
         arrays, names = self.arrays, [each.name for each in tensors]
-        logs = {logs_of(Tensor(name)).name: name for name in arrays}
+        is_plain = arrays.keys() >= set(names)
+        logs = {} if is_plain else {logs_of(Tensor(name)).name: name for name in arrays}
         with np.errstate(divide="ignore"):
             return {name: np.log(arrays[logs[name]]) if name in logs else arrays[name] for name in names}
 
@@ -101,16 +119,19 @@ class Shard:
     `moving` names the finite problem's coefficients whose gradients are wanted.
     """
 
-    def __init__(
-        self, network: Network, settings: Settings, moving: Names, designs: Designs, part: WeightedSequences
-    ) -> None:
-        self._arguments = network, settings, moving, designs, part
-        self._settings, self._designs, self._part = settings, designs, part
-        self._problems = problems = InferenceProblems(network, part.data, settings, designs)
+    def __init__(self, problems: InferenceProblems, moving: Names, part: WeightedSequences) -> None:
+        self._arguments, settings = (problems, moving, part), problems.settings
+        self._problems, self._settings, self._designs, self._part = problems, settings, problems.designs, part
         self._gradients: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
+        self._wide: dict[Tensor, WideDensity] = {}
+        self._columns = dict(part.data.columns)
+        for at, (cpd, hidden) in enumerate(problems.wide):
+            table, rank = integral_of(at, [problems.finite.network.nodes[name] for name in hidden])
+            self._wide[table] = WideDensity(cpd, hidden, part.data)
+            self._columns[rank.name] = np.zeros((part.data.rows, *rank.shape))
         if finite := problems.finite:
-            tensors = tuple(finite.coefficients[name].tensor for name in moving)
-            self._gradients.append((finite, self._job(finite, programs.gradient, tensors), tensors))
+            tensors = (*(finite.coefficients[name].tensor for name in moving), *self._wide)
+            self._gradients.append((finite, self._job(finite, programs.gradient, tensors, True), tensors))
         if gaussian := problems.gaussian:
             tensors = gradient.differentiable(gaussian)
             task = Task(gaussian, settings, gradient.gradient, tensors)
@@ -124,26 +145,31 @@ class Shard:
         semirings = [replace(semiring, ranked=problem.has_point_mass) for semiring in semirings_for(problem)]
         return Job(problem, self._settings, recursion, *options, semirings=semirings)
 
-    def _run(self, problem: Any, kernel: Job | Attempt, arrays: Arrays) -> Arrays:
+    def _run(self, problem: Any, kernel: Job | Attempt, arrays: Arrays, wide: Tables) -> Arrays:
         data, numbers = self._part.data, _Coefficients(problem.plan, problem.situation, arrays)
         if isinstance(kernel, Attempt):
             inputs = {column.name: data.columns[name] for name, column in problem.plan.columns}
             return kernel.rebound(numbers)(inputs, data.lengths, data.rows)
         lengths = sequences_of(problem, data) if self._part.groups is None else data.lengths
-        return kernel.rebound(numbers)(inputs_of(problem, data), lengths, data.rows)[1]
+        columns = self._columns | {tensor.name: each.table for tensor, each in wide.items()}
+        inputs = inputs_of(problem, data._replace(columns=columns))
+        return kernel.rebound(numbers)(inputs, lengths, data.rows)[1]
 
-    def _outputs(self, arrays: Arrays) -> tuple[list[np.ndarray], Arrays]:
+    def _tables(self, arrays: Arrays) -> Tables:
+        return {tensor: density(arrays) for tensor, density in self._wide.items()}
+
+    def _outputs(self, arrays: Arrays, wide: Tables) -> tuple[list[np.ndarray], Arrays]:
         """Each problem's log-likelihoods and each coefficient's gradient, by sequence."""
         logliks, gradients = [], Arrays()
         for problem, kernel, tensors in self._gradients:
-            outputs = self._run(problem, kernel, arrays)
+            outputs = self._run(problem, kernel, arrays, wide)
             logliks.append(outputs[LOGLIK.name])
             gradients |= {tensor.name: outputs[gradient_of(tensor).name] for tensor in tensors}
         return logliks, gradients
 
     def logliks(self, arrays: Arrays) -> np.ndarray:
         """The log-likelihood of each sequence, where the shard has groups."""
-        return np.sum(self._outputs(arrays)[0], axis=0)
+        return np.sum(self._outputs(arrays, self._tables(arrays))[0], axis=0)
 
     def _weights(self, logliks: np.ndarray) -> tuple[float, np.ndarray]:
         """The total log-likelihood of the groups, and each sequence's posterior probability in its group."""
@@ -156,13 +182,21 @@ class Shard:
 
     @np.errstate(all="ignore")
     def loglik_gradients(self, arrays: Arrays) -> LoglikGradients:
-        (logliks, gradients), weight = self._outputs(arrays), self._part.weight
-        if self._part.groups is None:
-            loglik = weight * sum(map(total_of, logliks))
-            return loglik, {name: weight * gradient.sum(axis=0) for name, gradient in gradients.items()}
-        loglik, weights = self._weights(np.sum(logliks, axis=0))
-        kept = slice(None) if weights.all() else weights > 0  # an impossible completion has no gradient
-        return loglik, {name: np.tensordot(weights[kept], each[kept], 1) for name, each in gradients.items()}
+        wide, part = self._tables(arrays), self._part
+        logliks, gradients = self._outputs(arrays, wide)
+        posteriors = {tensor: gradients.pop(tensor.name) for tensor in wide}
+        if part.groups is None:
+            loglik, by_step = part.weight * sum(map(total_of, logliks)), np.array(part.weight)
+            totals = {name: part.weight * gradient.sum(axis=0) for name, gradient in gradients.items()}
+        else:
+            loglik, weights = self._weights(np.sum(logliks, axis=0))
+            kept = slice(None) if weights.all() else weights > 0  # an impossible completion has no gradient
+            totals = {name: np.tensordot(weights[kept], each[kept], 1) for name, each in gradients.items()}
+            by_step = weights.repeat(part.data.lengths)
+        for tensor, posterior in posteriors.items():
+            weighted = np.where(by_step > 0, by_step * posterior.T, 0).T
+            totals |= self._wide[tensor].gradients(wide[tensor], weighted)
+        return loglik, totals
 
     @cached_property
     def _accumulators(self) -> dict[int, StatisticsAccumulator]:
@@ -200,10 +234,10 @@ class Shard:
         spreads: dict[Any, MeanCov] = {}
         if self._smoother:
             job, names = self._smoother
-            outputs = self._run(job.problem, job, arrays)
+            outputs = self._run(job.problem, job, arrays, self._tables(arrays))
             posteriors = {joint: outputs[name] for joint, name in names.items()}
         if reporter := self._reporter:
-            spreads = reporter.spreads(self._run(reporter.task.problem, reporter.task.attempt, arrays))
+            spreads = reporter.spreads(self._run(reporter.task.problem, reporter.task.attempt, arrays, {}))
         if self._part.groups is None:
             weights = np.full(data.rows, self._part.weight)
         else:

@@ -13,6 +13,7 @@ from symbcpd.inference.core.problem import stationary_label
 from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
 from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node, through_start
 from symbcpd.inference.discrete.plan.planner import Problem
+from symbcpd.inference.discrete.recursions.programs import sparse_tables
 from symbcpd.inference.kalman import gradient
 from symbcpd.inference.kalman.system import start_tensors
 from symbcpd.learning.em.e_step import Designs, InferenceProblems, Shard
@@ -43,7 +44,8 @@ class LikelihoodValue(NamedTuple):
 class _Finite:
     """Maps between the parameter map and the coefficients of the sum over finite nodes."""
 
-    def __init__(self, problem: Problem, parameter_map: ParameterMap) -> None:
+    def __init__(self, problems: InferenceProblems, parameter_map: ParameterMap) -> None:
+        problem: Problem = problems.finite
         self._chains = [chain.group for chain in stationary_chains(problem)]
         self._starts = {
             label: (at, node, row, problem.coefficients[label].tensor.shape)
@@ -60,8 +62,14 @@ class _Finite:
             for node in group
         }
         """The positions of the transition tables from which a stationary start is derived, by node."""
-        self._moving = [name for name, each in own.items() if any(each.symbolic_entries())]
+        masks = {table.name: mask for table, mask in sparse_tables(problem.plan).items()}
+        moving = (name for name, each in own.items() if any(each.symbolic_entries()))
+        self._moving = {name: self._positions[name][masks.get(name, ...)] for name in moving}
         self.moving = (*self._moving, *self._starts)
+        for cpd, _ in problems.wide:
+            self._positions |= (positions := cpd.positions(parameter_map))
+            self._moving |= positions
+        self._masks = {name: masks[name] for name in masks.keys() & self._starts.keys()}
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, PullBack]:
         arrays = {name: values[positions] for name, positions in self._positions.items()}
@@ -75,7 +83,10 @@ class _Finite:
         return arrays, partial(self._gradients, chains)
 
     def _gradients(self, chains: list[Chain], found: Arrays) -> Gradients:
-        yield from ((self._positions[name], found[name]) for name in self._moving)
+        yield from ((positions, found[name]) for name, positions in self._moving.items())
+        for name, mask in self._masks.items():
+            nonzero, found[name] = found[name], np.zeros(mask.shape)
+            found[name][mask] = nonzero
         for chain in chains:
             yield from ((self.tables[node.name], gradient) for node, gradient in through_start(chain, found))
 
@@ -117,12 +128,12 @@ class Likelihood:
 
         problems = problems_at(at)
         problems.check(data)
-        finite = problems.finite and _Finite(problems.finite, space.map)
+        finite = problems.finite and _Finite(problems, space.map)
         self.stationary = set(finite.tables if finite else ())
         self._parts: list[Any] = [finite] if finite else []
         if problems.gaussian:
             self._parts.append(_Gaussian(problems.gaussian, space.map, problems_at))
-        self.shard = partial(Shard, problems.network, settings, finite.moving if finite else (), designs)
+        self.shard = partial(Shard, problems, finite.moving if finite else ())
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[PullBack]]:
         """The coefficients by name, and each part's chain rule back from them."""

@@ -105,9 +105,12 @@ class MStep:
         """Whether each probability of the row is fixed or in a simplex, so that expected counts give it."""
         if term.reads_data(*row):
             return False
-        positions = self._space.positions(term, [entry for entry in row if self._space.has_free(term, entry)])
-        held = np.flatnonzero(~self._space.free[: self._vector.count])
-        return bool(np.isin(positions, [*self._space.entries, *held]).all())
+        space, count = self._space, self._vector.count
+        entries = [each for each in row if self._vector.is_leaf(each) or space.has_free(term, each)]
+        positions = space.positions(term, entries)
+        is_counted = np.append(~space.free[:count], np.zeros(space.map.size - count, bool))
+        is_counted[space.entries] = True
+        return bool(is_counted[positions].all())
 
     def _read_scalar(self, term: LikelihoodTerm, part: FamilyMember, value: sp.Symbol) -> None:
         updates: list[ClosedFormUpdate | None] = []

@@ -62,7 +62,7 @@ class Kinks:
 def _switches(term: LikelihoodTerm) -> Iterator[tuple[sp.Expr, bool]]:
     """Each quantity at whose change of sign the formulas change, and whether they jump there."""
     yield from ((part.filled(kink, BOUND), False) for part in term.factors for kink in part.entry.kinks)
-    for formula in term.formulas:
+    for formula in term.compounds:
         for part in sp.preorder_traversal(formula):
             if isinstance(part, sp.Abs):
                 yield part.args[0], False

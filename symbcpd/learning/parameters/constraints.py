@@ -1,6 +1,5 @@
 """The constraints on the scalars, read from the parameters' declarations and from how the CPDs use them."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,6 +8,8 @@ import sympy as sp
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector, placeholder
 from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, form_of
+from symbcpd.network.distributions.base import Categorical
+from symbcpd.network.distributions.mixtures import Mixture
 
 
 class Constraints:
@@ -44,9 +45,8 @@ class Constraints:
 
     def indices_in(self, term: LikelihoodTerm, *formulas: sp.Basic) -> np.ndarray:
         """The indices of all the scalars that these formulas of a term read, in any row of its CPD."""
-        leaves = (leaf for formula in formulas for leaf in self.vector.leaves(formula))
-        found = [self.vector.indices(leaf, term.finite).ravel() for leaf in leaves]
-        return np.concatenate(found) if found else np.zeros(0, int)
+        leaves = [leaf for formula in formulas for leaf in self.vector.leaves(formula)]
+        return self.vector.indices_of(leaves, term.finite).ravel()
 
     def has_free(self, term: LikelihoodTerm, *formulas: sp.Basic) -> bool:
         """Whether these formulas of a term read a free scalar."""
@@ -54,12 +54,12 @@ class Constraints:
 
     def positions(self, term: LikelihoodTerm, formulas: Sequence[sp.Expr]) -> np.ndarray:
         """Where each formula stands in the parameter map, with shape (rows of the term's CPD, formulas)."""
-        found = [self.map.add(formula, term.finite).ravel() for formula in formulas]
-        return np.array(found, int).reshape(len(found), -1 if found else 0).T
+        return self.map.add_all(formulas, term.finite).reshape(-1 if formulas else 0, len(formulas))
 
     def matrix_positions(self, term: LikelihoodTerm, matrix: Sequence[Sequence[sp.Expr]]) -> np.ndarray:
         """Like `positions`, with shape (rows of the term's CPD, *the matrix's shape)."""
-        return np.stack([self.positions(term, line) for line in matrix], axis=1)
+        found = self.positions(term, [entry for line in matrix for entry in line])
+        return found.reshape(len(found), len(matrix), -1)
 
     def are_covariances(self, matrices: np.ndarray) -> bool:
         """Whether each of these matrices of positions is one of `covariances`."""
@@ -69,13 +69,15 @@ class Constraints:
     def _read_bounds(self, term: LikelihoodTerm) -> None:
         """Bound each scalar that alone, and linearly, sets something whose sign is restricted."""
         distribution = term.distribution
+        if isinstance(distribution, Mixture):  # its components are terms of their own
+            distribution = Categorical.of(distribution.weights)
         signs = []
         for relation, *_ in distribution.conditions:
             if relation.rel_op == "==":  # a whole number
                 self.free[self.indices_in(term, relation)] = False
             else:
-                signs.append(relation.gts - relation.lts)
-        for formula in distribution.expressions():
+                signs.append(relation.gts - relation.lts if relation.lts != 0 else relation.gts)
+        for formula in term.compounds:
             signs += [power.base for power in formula.atoms(sp.Pow) if not power.exp.is_integer]
             signs += [logarithm.args[0] for logarithm in formula.atoms(sp.log)]
         for leaf, form in filter(None, (form_of(sign, self.vector) for sign in dict.fromkeys(signs))):
@@ -89,7 +91,7 @@ class Constraints:
 
     def _read_rows(self, terms: Iterable[LikelihoodTerm]) -> None:
         """Find the rows of probabilities whose free entries must keep a fixed sum."""
-        found: dict[frozenset[int], tuple[list[int], list[int], int | None, LikelihoodTerm]] = {}
+        found: dict[frozenset[int], tuple[list[int], np.ndarray, int | None, LikelihoodTerm]] = {}
         rows = [(term, row) for term in terms for row in term.distribution.rows[:1]]
         rows = [(term, row) for term, row in rows if not term.reads_data(*row)]
         for term, row in rows:
@@ -126,7 +128,7 @@ class Constraints:
 
     def _groups(
         self, term: LikelihoodTerm, row: tuple[sp.Expr, ...]
-    ) -> Iterable[tuple[list[int], list[int], int | None]]:
+    ) -> Iterable[tuple[list[int], np.ndarray, int | None]]:
         """For each row of the CPD: its free scalars, its fixed entries' positions, and its remainder's."""
         positions, is_leaf = self.positions(term, row), self.vector.is_leaf
         formulas = [at for at, entry in enumerate(row) if not is_leaf(entry) and self.has_free(term, entry)]
@@ -137,14 +139,15 @@ class Constraints:
                 raise _unconstrainable_row(term)
         if len(formulas) > 1 or (formulas and not balanced):
             return
-        for line in positions.tolist():
-            rest = line.pop(formulas[0]) if formulas else None
-            indices = [at for at in line if at < self.vector.count and self.free[at]]
+        others = np.delete(positions, formulas, axis=1)
+        is_free = np.append(self.free, False)[np.minimum(others, self.vector.count)]
+        for at, (line, chosen) in enumerate(zip(others, is_free, strict=True)):
+            indices, rest = line[chosen].tolist(), int(positions[at, formulas[0]]) if formulas else None
             if len(set(indices)) < len(indices):
                 if rest is None:
                     raise _unconstrainable_row(term)
             elif indices:
-                yield indices, [at for at in line if at >= self.vector.count or not self.free[at]], rest
+                yield indices, line[~chosen], rest
 
     def _read_covariances(self, terms: Iterable[LikelihoodTerm]) -> None:
         found: dict[bytes, np.ndarray] = {}
@@ -154,8 +157,9 @@ class Constraints:
                     matrices = filter(self._is_any_covariance, self.matrix_positions(term, matrix))
                     found |= {each.tobytes(): each for each in matrices}
         # A Cholesky factor would overwrite a scalar that its matrix shares with another.
-        claims = Counter(index for each in found.values() for index in np.unique(each).tolist())
-        alone = [each for each in found.values() if all(claims[at] == 1 for at in each.ravel().tolist())]
+        scalars = [np.zeros(0, int), *(np.flatnonzero(np.bincount(each.ravel())) for each in found.values())]
+        claims = np.bincount(np.concatenate(scalars))
+        alone = [each for each in found.values() if (claims[each] == 1).all()]
         sizes = dict.fromkeys(map(len, alone))
         self.covariances = [np.array([each for each in alone if len(each) == size]) for size in sizes]
         """The covariance matrices whose entries are all free scalars: an array of indices for each size."""
@@ -165,7 +169,7 @@ class Constraints:
         half = indices[np.tril_indices(len(indices))]
         least = np.where(np.eye(len(indices), dtype=bool), 0, -np.inf)
         is_open = self.free[indices] & (self.lower[indices] <= least) & (self.upper[indices] == np.inf)
-        return bool(is_open.all()) and len(set(half)) == len(half)
+        return bool(is_open.all()) and len(set(half.tolist())) == len(half)
 
     def _read_spreads(self, terms: Iterable[LikelihoodTerm]) -> None:
         """Record the sds and covariances to check at each point, which the Kalman kernels do not check."""

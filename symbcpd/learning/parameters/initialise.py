@@ -193,10 +193,8 @@ class Initialiser:
         """Add `extra` to the diagonal of a transition table, since hidden chains tend to persist."""
         own = [at for at, each in enumerate(term.finite) if each.name == term.node.name and each.lag == 1]
         if term.distribution.family == "Categorical" and own:
-            for state, entry in enumerate(term.distribution.args[0]):
-                if self._space.vector.is_leaf(entry):
-                    indices = np.take(self._space.vector.indices(entry, term.finite), state, axis=own[0])
-                    point[indices] += extra * np.isin(indices, self._space.simplex)
+            indices = self._space.map.add_all(term.distribution.args[0], term.finite).diagonal(0, own[0], -1)
+            point[np.intersect1d(indices[indices < self._space.vector.count], self._space.simplex)] += extra
 
     def _plain_values(self) -> np.ndarray:
         """The model's values. One that it lacks is 0, or 1 if positive, or uniform, or the identity."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.network.cpds import Cpd, Formulas, Positions, TableCpd
@@ -60,7 +61,7 @@ class LikelihoodTerm:
     def jumps(self) -> list[sp.Basic]:
         """The comparisons and step functions in its formulas, whose jumps no gradient shows."""
         kinds = sp.Rel, sp.floor, sp.ceiling, sp.sign
-        return [part for formula in self.distribution.expressions() for part in formula.atoms(*kinds)]
+        return [part for formula in self.compounds for part in formula.atoms(*kinds)]
 
     @property
     def formulas(self) -> list[sp.Expr]:
@@ -68,9 +69,19 @@ class LikelihoodTerm:
         whole = self.distribution
         return list(whole.weights if isinstance(whole, Mixture) else whole.expressions())
 
+    @cached_property
+    def compounds(self) -> list[sp.Expr]:
+        """Those of its `formulas` that are more than a number, a name or an element."""
+        return [each for each in self.formulas if not (each.is_Atom or each.is_Indexed)]
+
     def reads_data(self, *formulas: sp.Expr) -> bool:
         """Whether any of these formulas depends on a numeric parent."""
-        return any(formula.has(*parent.symbols) for formula in formulas for parent in self.cpd.numeric)
+        data = self._data
+        return bool(data) and any(not each.is_Indexed and each.free_symbols & data for each in formulas)
+
+    @cached_property
+    def _data(self) -> frozenset[sp.Symbol]:
+        return frozenset(symbol for parent in self.cpd.numeric for symbol in parent.symbols)
 
     def place(self, index: Positions) -> str:
         """The node and the row, as a message names them."""
@@ -173,8 +184,17 @@ class ParameterisedNetwork:
         return Mixture("Mixture", ((counter,), (distribution,)))
 
 
+def without_counter(distribution: Distribution) -> tuple[sp.Expr, Distribution]:
+    """A distribution of the rewritten network as its counter, or 1, and the rest."""
+    if isinstance(distribution, Mixture) and len(distribution.weights) == 1:
+        return distribution.weights[0], distribution.components[0]
+    return sp.S.One, distribution
+
+
 def form_of(expr: sp.Expr, vector: ParameterVector) -> tuple[sp.Expr, sp.Expr] | None:
     """(leaf, formula in a placeholder), if `expr` depends on one leaf and on nothing else."""
+    if vector.is_leaf(expr):
+        return expr, placeholder(0)
     leaves = vector.leaves(expr)
     form = substitute(expr, dict.fromkeys(leaves, placeholder(0)))
     return (leaves[0], form) if len(leaves) == 1 and form.free_symbols == {placeholder(0)} else None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.problem import Joint
@@ -74,8 +75,11 @@ def regressions_of(space: ParameterSpace, ragged: set[str]) -> list[Regression]:
 
 
 def _free_parameters(term: LikelihoodTerm, space: ParameterSpace) -> Iterator[str]:
-    leaves = (leaf for formula in term.distribution.expressions() for leaf in space.vector.leaves(formula))
-    return (str(leaf.base if leaf.is_Indexed else leaf) for leaf in leaves if space.has_free(term, leaf))
+    vector = space.vector
+    is_moved = np.zeros(vector.count, bool)
+    is_moved[space.indices_in(term, *term.distribution.expressions())] = True
+    is_moved &= space.free[: vector.count]
+    return (name for name, places in vector.places.items() if is_moved[places].any())
 
 
 def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
@@ -84,9 +88,9 @@ def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
         return False
     if isinstance(whole := term.distribution, MultivariateNormal):
         means = {mean for mean in whole.mean if space.has_free(term, mean)}
-        spreads = [entry for line in whole.args[1] for entry in line]
+        states = _states(term, *(entry for line in whole.args[1] for entry in line))
         return len(means) in (0, len(whole.mean)) and all(
-            space.vector.is_leaf(mean) and _states(term, *spreads) <= _states(term, mean) for mean in means
+            space.vector.is_leaf(mean) and states <= _states(term, mean) for mean in means
         )
     pairs = [part.args for part in term.factors]
     return (
@@ -98,7 +102,7 @@ def _is_plain(term: LikelihoodTerm, space: ParameterSpace) -> bool:
 
 def _states(term: LikelihoodTerm, *formulas: sp.Expr) -> set[Variable]:
     """The finite parents that the formulas vary with."""
-    return {each for each in term.finite for formula in formulas if formula.has(each.symbol, each.position)}
+    return {each for each in term.finite if any(part.has(each.symbol, each.position) for part in formulas)}
 
 
 def _read(term: LikelihoodTerm, space: ParameterSpace, ragged: set[str]) -> list[Regression]:

@@ -30,6 +30,7 @@ from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, t
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.network.distributions.base import Distribution, FamilyMember, inline
+from symbcpd.network.rounding import UNRELIABLE_PIVOT
 
 Coefficients = Mapping[str, Coefficient]
 
@@ -149,7 +150,19 @@ def whitening(term: DensityTerm, scope: Scope, coefficients: Coefficients) -> di
     return {_tensor(term, name, each.shape).name: each for name, each in found.items()}
 
 
-def regular_factors(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def whitening_matrices(covariances: np.ndarray) -> np.ndarray:
+    """For each covariance in floats, the inverse of its Cholesky factor; NaN unless it is regular."""
+    factors = regular_factors(covariances, float(UNRELIABLE_PIVOT) ** -0.5)
+    if factors is None and len(covariances) > 1:
+        return np.concatenate([whitening_matrices(each[None]) for each in covariances])
+    if factors is None and np.isfinite(covariances).all():
+        factors = _factored_precisely(np.frompyfunc(Fraction, 1, 1)(covariances))
+    return covariances * np.nan if factors is None else factors[1] / factors[0][..., None]
+
+
+def regular_factors(
+    covariances: np.ndarray, limit: float = _NEARLY_SINGULAR
+) -> tuple[np.ndarray, np.ndarray] | None:
     """(s, L^-1) for each covariance, by Cholesky factorisation; None if one may be singular."""
     try:
         root = np.linalg.cholesky(covariances)
@@ -159,7 +172,7 @@ def regular_factors(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray] | 
     except np.linalg.LinAlgError:
         return None
     sds = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
-    is_regular = (np.abs(weights) * sds[..., None, :] <= _NEARLY_SINGULAR * spreads[..., None]).all()
+    is_regular = (np.abs(weights) * sds[..., None, :] <= limit * spreads[..., None]).all()
     return (spreads, weights) if is_regular else None
 
 

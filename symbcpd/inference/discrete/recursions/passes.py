@@ -91,6 +91,14 @@ class Adjoints:
             self._adjoints[below] = self._total(sweep.order.scope(below), others, above)
         return self._adjoints[slot]
 
+    def adjoint_at(self, slot: int, entry: Axis, places: dict[Axis, sp.Expr]) -> SemiringElement:
+        """As `adjoint`, for some entries only: `places` has each axis's position as a function of `entry`."""
+        sweep = self._sweep
+        above = sweep.order.path(slot)[1]
+        others = [used for used in sweep.order.contraction(above).inputs if used != slot]
+        product = sweep.product(others, self.adjoint(above)).replace(places)
+        return sweep.semiring.total(sweep.block, (entry,), product)
+
     def joint(self, scope: Scope) -> SemiringElement:
         """The posterior over `scope`, up to a constant."""
         slot = self._sweep.order.covering(scope)

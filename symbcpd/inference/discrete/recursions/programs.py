@@ -7,10 +7,11 @@ and recomputes whichever of a step's tables it needs.
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
-from symbcpd.inference.core.factors import Lookup, chained, partials
+from symbcpd.inference.core.factors import Lookup, Tabulated, chained, partials
 from symbcpd.inference.core.runtime import KEY, LOGLIK, RUNNING, gradient_of
 from symbcpd.inference.discrete.plan.elimination_order import MESSAGE, entries
 from symbcpd.inference.discrete.plan.steps import Plan, StepPlan
@@ -19,12 +20,13 @@ from symbcpd.inference.discrete.recursions.passes import Adjoints, ContractionSw
 from symbcpd.inference.discrete.recursions.passes import posterior_of as posterior_of
 from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Semiring, SemiringElement, assign
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Axis, Draw, Entry, Program, Tensor, t, where
+from symbcpd.kernels.ir.program import Axis, Draw, Entry, Program, Tensor, constant, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
 
 Scopes = Sequence[Scope]
 
 _FEW_STATES = 4  # up to this many, back pointers: 1.5x faster for one sequence of 2 states
+_SPARSE = 0.1  # below this share of nonzero entries, gathering them beats a dense product
 # Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
 _NEAR, _RELATIVELY_NEAR = sp.Rational(1, 2**20), sp.Rational(1, 2**36)
 
@@ -215,12 +217,32 @@ def _count_near_tie(block: Block, score: sp.Expr) -> None:
     block.set(NEAR_TIES[()], NEAR_TIES[()] + where(less(sp.S.One, rivals), 1, 0))
 
 
-def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Program:
+def sparse_tables(plan: Plan) -> dict[Tensor, np.ndarray]:
+    """The tables that are nearly all zeros, each with a mask of its other entries."""
+    lookups = [each for step in plan.steps for each in step.factors if isinstance(each, Lookup)]
+    dense = set().union(*(each.tensors for each in lookups if each.support is None))
+    masks = {each.probability.tensor: each.support.tensor.values != 0 for each in lookups if each.support}
+    return {table: mask for table, mask in masks.items() if table not in dense and 0 < mask.mean() < _SPARSE}
+
+
+def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor], sparse: bool = False) -> Program:
     """The derivative of the log-likelihood in each entry of `parameters`, by Fisher's identity.
 
     Each step adds its posterior mean of the score. Parts that the parameters alone decide, such as a
     covariance's factors, collect their own gradients, and the chain rule goes on from those once, at the end.
+    A parameter with rows is a `Tabulated` log-density, and its gradient is the posterior. With `sparse`, the
+    gradient of each of `sparse_tables` is a vector for the nonzero entries alone.
     """
+    masks = sparse_tables(plan) if sparse else {}
+    outputs = {each: gradient_of(each) for each in parameters}
+    outputs |= {each: Tensor(outputs[each].name, [masks[each].sum()]) for each in masks.keys() & outputs}
+
+    def add_sparse(block: Block, adjoints: Adjoints, slot: int, table: Entry, whole: SemiringElement) -> None:
+        out, name = outputs[table.tensor], table.tensor.name
+        entry = Axis(f"entry of {name}", out.size)
+        positions = enumerate(zip(table.index, np.nonzero(masks[table.tensor]), strict=True))
+        places = {axis: constant(f"place {at} in {name}", each)[entry] for at, (axis, each) in positions}
+        block.set(out[entry], out[entry] + semiring.share(adjoints.adjoint_at(slot, entry, places), whole))
 
     def add(block: Block, entry: Entry, amount: sp.Expr) -> None:
         if entry.tensor in tracked:
@@ -240,12 +262,19 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
         for slot, factor in enumerate(sweep.step.factors, MESSAGE + 1):
             if not set(parameters) & factor.tensors:
                 continue
+            if isinstance(factor, Lookup) and factor.tensors & masks.keys():
+                add_sparse(block, adjoints, slot, factor.probability, whole)
+                continue
             adjoint = adjoints.adjoint(slot)
             if isinstance(factor, Lookup):  # no division by the entry, which may be zero
                 add(block, factor.probability, semiring.share(adjoint, whole))
                 continue
             joint = semiring.times(adjoint, sweep.table(slot))
             posterior = block.let("posterior", factor.scope, semiring.share(joint, whole))
+            for case in (case for term in factor.terms for case in term.cases):
+                if isinstance(case.distribution, Tabulated):
+                    table, *index = case.distribution.args[0].args
+                    block.set(outputs[table][tuple(index)], posterior, "sum")
             for entry, score in factor.scores(block, semiring.ranked).items():
                 add(block, entry, chained(posterior, score))
         if sweep.step.continues:
@@ -255,12 +284,11 @@ def gradient(plan: Plan, semiring: Semiring, parameters: Sequence[Tensor]) -> Pr
     recursion.forward(remember=True)
     body, backward = recursion.body, recursion.ones()
     parts = body.fixed_parts
-    tracked, reached = dict.fromkeys([*parameters, *(part.tensor for part in parts)]), set[Tensor]()
-    for tensor in tracked:
-        axes = tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))
-        body.set(gradient_of(tensor)[axes], 0)
+    tracked, reached = outputs | {part.tensor: gradient_of(part.tensor) for part in parts}, set[Tensor]()
+    for tensor in (each for each in tracked.values() if not each.rows):
+        body.set(tensor[tuple(Axis(f"axis {at}", size) for at, size in enumerate(tensor.shape))], 0)
     recursion.backward(each_step)
     for part, formula in reversed(parts.items()):
         for entry, inner in partials(formula).items() if part.tensor in reached else ():
             add(body, entry, chained(gradient_of(part.tensor)[part.index], inner))
-    return recursion.program("gradient", [gradient_of(parameter) for parameter in parameters])
+    return recursion.program("gradient", list(outputs.values()))

@@ -1,0 +1,217 @@
+"""Observed Gaussian vectors, whose log-densities and gradients are matrix products outside the kernel.
+
+The kernel takes a table of log-densities and gives back their posterior weights w, so what is compiled does
+not grow with the vector. For a covariance C = (W'W)^-1 and whitened residuals z = W (y - B x), the gradient
+is W' (sum of w z x') in B, and W' (sum of w (z z' - I)) W / 2 in C. Missing elements are integrated out by
+projecting z off their columns of W.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import log, pi, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symbcpd.inference.core.accurate_formulas import AccurateFormulas
+from symbcpd.inference.core.missing import steps_of
+from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
+from symbcpd.inference.core.runtime import Arrays
+from symbcpd.inference.discrete.recursions.gaussians import whitening_matrices
+from symbcpd.learning.parameters.parameterise import without_counter
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.graph import Network, Node
+from symbcpd.network.observations import Observations
+
+_WIDE = {"Normal": 64, "MultivariateNormal": 12}
+"""From these sizes on, matrix products are about as fast as a kernel with a formula for each element."""
+_WIDE_IN_SMALL_DATA, _SMALL_DATA = {"Normal": 8, "MultivariateNormal": 4}, 5000
+"""In up to so many rows of data, they save more in compiling than they lose in running."""
+_NEGLIGIBLE = 2.0**-80  # a step's share in the sums, relative to the largest weight
+
+
+def is_wide(distribution: Distribution, rows: int) -> bool:
+    least = (_WIDE_IN_SMALL_DATA if rows <= _SMALL_DATA else _WIDE).get(distribution.family)
+    return least is not None and (distribution.size or 1) >= least
+
+
+class WideCpd(NamedTuple):
+    """A CPD whose mean is a matrix of coefficients times `features` of the numeric parents."""
+
+    node: Node
+    key: str
+    features: list[sp.Expr]
+    formulas: dict[str, list[list[sp.Expr]]]
+    """By the name of their array: the counters, coefficients and spreads of each distribution."""
+
+    def hidden_parents(self, data: Observations) -> tuple[str, ...]:
+        parents = (each.name for each in getattr(self.node, self.key).finite)
+        return tuple(name for name in parents if name not in data.columns or name in data.incomplete)
+
+    def positions(self, parameter_map: ParameterMap) -> Arrays:
+        """Each array's positions in the map, with shape (rows of the CPD, entries)."""
+        cpd = getattr(self.node, self.key)
+        finite, rows = cpd.finite if cpd.shared is not None else (), prod(cpd.shape)
+        return {
+            name: parameter_map.add_all([each for line in lines for each in line], finite).reshape(rows, -1)
+            for name, lines in self.formulas.items()
+        }
+
+    def whitening(self, spreads: np.ndarray) -> np.ndarray:
+        """W for each row of the CPD, or its diagonal for independent elements; NaN where it is singular."""
+        size: Any = self.node.size
+        if spreads.shape[1] == size:
+            return np.where(spreads > 0, 1 / spreads, np.nan)
+        return whitening_matrices(spreads.reshape(-1, size, size))
+
+
+def wide_cpds(network: Network, data: Observations) -> tuple[Network, list[WideCpd]]:
+    """The network with its wide Gaussians as inputs, and their CPDs. Those with point masses stay in it."""
+    nodes, found = dict(network.nodes), list[WideCpd]()
+    for node in (network.nodes[name] for name in data.columns if name in network.nodes):
+        own: list[Any] = [_read(node, key, cpd, data) for key, cpd in node.cpds()] if node.size else []
+        if own and all(own) and all(_is_regular(each, network) for each in own):
+            nodes[node.name] = replace(node, parents=(), cpd=None, initial=None)
+            found += own
+    return replace(network, nodes=nodes) if found else network, found
+
+
+def _read(node: Node, key: str, cpd: Any, data: Observations) -> WideCpd | None:
+    counters, rows = zip(*map(without_counter, cpd.distributions), strict=True)
+    complete = data.columns.keys() - data.incomplete
+    if (
+        key == "prior"
+        or node.initial == "stationary"
+        or (node.reach and node.initial is None)
+        or not all(is_wide(row, data.rows) and row.family == rows[0].family for row in rows)
+        or not all(each.name in complete or (each.states and not each.lag) for each in cpd.parents)
+    ):
+        return None
+    parents = {symbol for parent in cpd.numeric for symbol in parent.symbols}
+    spreads = [list(row.spreads) or [each for line in row.variance for each in line] for row in rows]
+    means = [_by_feature(mean, parents) for row in rows for mean in row.mean]
+    features = list(dict.fromkeys(feature for mean in means for feature in mean))
+    if parents and any(each.free_symbols & parents for line in spreads for each in line):
+        return None
+    if not all(feature.free_symbols <= parents for feature in features):
+        return None
+    coefficients = [[mean.get(feature, sp.S.Zero) for feature in features] for mean in means]
+    arrays = {"counters": [list(counters)], "coefficients": coefficients, "spreads": spreads}
+    return WideCpd(node, key, features, {f"{name} of {key} `{node.name}`": arrays[name] for name in arrays})
+
+
+def _by_feature(mean: sp.Expr, parents: set[sp.Symbol]) -> dict[sp.Expr, sp.Expr]:
+    found: dict[sp.Expr, sp.Expr] = {}
+    for summand in sp.Add.make_args(mean) if parents else [mean]:
+        factors = sp.Mul.make_args(summand)
+        feature = sp.Mul(*(each for each in factors if each.free_symbols & parents))
+        coefficient = sp.Mul(*(each for each in factors if not each.free_symbols & parents))
+        found[feature] = found[feature] + coefficient if feature in found else coefficient
+    return found
+
+
+@np.errstate(all="ignore")
+def _is_regular(cpd: WideCpd, network: Network) -> bool:
+    parameters = ParameterMap(ParameterVector(network.parameters))
+    *_, spreads = cpd.positions(parameters).values()
+    return bool(np.isfinite(cpd.whitening(parameters.values(parameters.vector.given())[spreads])).all())
+
+
+class WideDensity:
+    """A `WideCpd` on some data. Its table has an axis for the steps, and one for each of `hidden`."""
+
+    def __init__(self, cpd: WideCpd, hidden: tuple[str, ...], data: Observations) -> None:
+        node, own = cpd.node, getattr(cpd.node, cpd.key)
+        self._cpd, self._values = cpd, data.columns[node.name]
+        self._lacks = np.isnan(self._values) if node.name in data.incomplete else None
+        earlier = {p: np.roll(data.columns[p.name], p.lag, 0) for p in own.parents if p.name not in hidden}
+        symbols = [symbol for parent in own.numeric for symbol in parent.symbols]
+        self._features = None
+        if cpd.features != [1]:
+            columns = (column for parent in own.numeric for column in np.atleast_2d(earlier[parent].T))
+            features = AccurateFormulas(symbols, cpd.features)(*columns)
+            self._features = np.broadcast_to(features, (data.rows, len(cpd.features)))
+        is_served = (steps_of(data.lengths) < node.reach) == (cpd.key == "initial")
+        is_served &= self._lacks is None or ~self._lacks.all(axis=1)
+        self._shape = data.rows, *(len(each.coordinates) for each in own.finite if each.name in hidden)
+        self._places: list[tuple[np.ndarray, tuple[int, ...]]] = []
+        """For each row of the CPD, its steps and its states of the hidden parents."""
+        for row in own.positions():
+            states = dict(zip(own.finite, row, strict=True))
+            matches = [earlier[each] == at for each, at in states.items() if each in earlier]
+            steps = np.flatnonzero(np.all([is_served, *matches], axis=0))
+            self._places.append((steps, tuple(at for each, at in states.items() if each not in earlier)))
+
+    def _whitened(
+        self, steps: np.ndarray, coefficients: np.ndarray, root: np.ndarray
+    ) -> Iterator[tuple[Any, np.ndarray, Any, np.ndarray | None]]:
+        """For batches of the steps: which they are, z, their log-determinants of W, and what is missing.
+
+        That is a mask for independent elements, and otherwise an orthonormal basis for each step.
+        """
+        chosen = slice(None) if len(steps) == len(self._values) else steps
+        means = coefficients
+        if self._features is not None:
+            means = self._features[chosen] @ coefficients.reshape(len(root), -1).T
+        residuals = self._values[chosen] - means
+        logs = np.log(root if root.ndim == 1 else root.diagonal()) - log(2 * pi) / 2
+        if self._lacks is None:
+            yield slice(None), residuals * root if root.ndim == 1 else residuals @ root.T, logs.sum(), None
+            return
+        residuals[lacks := self._lacks[chosen]] = 0
+        if root.ndim == 1:
+            yield slice(None), residuals * root, ~lacks @ logs, lacks
+            return
+        counts, whitened = lacks.sum(axis=1), residuals @ root.T
+        for count in np.flatnonzero(np.bincount(counts)):
+            z = whitened[some := np.flatnonzero(counts == count)]
+            elements = np.nonzero(lacks[some])[1].reshape(len(some), count)
+            basis, triangle = np.linalg.qr(root.T[elements].swapaxes(1, 2))
+            z -= ((z[:, None] @ basis) @ basis.swapaxes(1, 2))[:, 0]
+            lost = np.log(np.abs(triangle.diagonal(0, 1, 2))) - log(2 * pi) / 2
+            yield some, z, logs.sum() - lost.sum(axis=1), basis
+
+    def __call__(self, arrays: Arrays) -> "LogDensities":
+        _, coefficients, spreads = map(arrays.__getitem__, self._cpd.formulas)
+        roots, table, squares = self._cpd.whitening(spreads), np.zeros(self._shape), []
+        for (steps, states), own, root in zip(self._places, coefficients, roots, strict=True):
+            square, logs = np.full((2, len(steps)), np.nan)
+            for some, z, constant, _ in self._whitened(steps, own, root) if np.isfinite(root).all() else ():
+                square[some], logs[some] = np.einsum("ij,ij->i", z, z), constant
+            table[(steps, *states)] = logs - square / 2
+            squares.append(square)
+        return LogDensities(table, coefficients, roots, squares)
+
+    def gradients(self, at: "LogDensities", posterior: np.ndarray) -> Arrays:
+        """The gradient in each of the CPD's arrays, from the posterior weight of each entry of the table."""
+        counts, in_mean, in_spread = np.zeros(len(at.roots)), 0 * at.coefficients, np.zeros(at.roots.shape)
+        for row, ((steps, states), root) in enumerate(zip(self._places, at.roots, strict=True)):
+            weights = posterior[(steps, *states)]
+            counts[row] = weights.sum()
+            kept = np.flatnonzero(weights * (1 + at.squares[row]) > _NEGLIGIBLE * weights.max(initial=0))
+            steps, weights = steps[kept], weights[kept]
+            for some, z, _, lacks in self._whitened(steps, at.coefficients[row], root):
+                w, features = weights[some], self._features
+                weighted = z * w[:, None]
+                first = (w @ z)[:, None] if features is None else weighted.T @ features[steps[some]]
+                if root.ndim == 1:
+                    in_mean[row] += (root[:, None] * first).ravel()
+                    seen = w.sum() if lacks is None else w @ ~lacks
+                    in_spread[row] += root * (np.einsum("ij,ij->j", weighted, z) - seen)
+                    continue
+                second = weighted.T @ z - w.sum() * np.eye(len(root))
+                if lacks is not None:
+                    second += np.tensordot(lacks * w[:, None, None], lacks, ([0, 2], [0, 2]))
+                in_mean[row] += (root.T @ first).ravel()
+                in_spread[row] += root.T @ second @ root / 2
+        return dict(zip(self._cpd.formulas, (counts, in_mean, in_spread), strict=True))
+
+
+class LogDensities(NamedTuple):
+    """A `WideDensity`'s table, with what its gradients need by row of the CPD. `squares` has each z'z."""
+
+    table: np.ndarray
+    coefficients: np.ndarray
+    roots: np.ndarray
+    squares: list[np.ndarray]
