@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,8 @@ from symbcpd.learning.parallel import Workers
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import tracked
+
+Points = list[np.ndarray]
 
 _TRIAL_ITERATIONS = 15
 _FINALISTS = 4
@@ -64,12 +66,16 @@ def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetw
     points = [problem.initialiser.own(rng)]
     # A maximum that one M-step reaches is unique. A mean that two spreads share takes more, and may not be.
     if options.restarts is None and exact and _has_one_step(exact):
-        found = _exact(exact, points, workers)
+        found = _exact(exact, points, [], workers)
         if len(found.run.history) <= _ONE_STEP:
             return found
     restarts = _default_restarts(exact) if options.restarts is None else options.restarts
     points += [problem.initialiser.draw(rng) for _ in range(restarts)]
-    return _exact(exact, points, workers) if exact else _estimated(problem, points, workers, rng)
+    if exact and restarts >= _MIN_RESTARTS and (clustered := problem.initialiser.clustered(rng)) is not None:
+        return _exact(exact, [points[0], clustered], points[1:-1], workers)
+    return (
+        _exact(exact, points[:1], points[1:], workers) if exact else _estimated(problem, points, workers, rng)
+    )
 
 
 def _has_one_step(objective: Objective) -> bool:
@@ -86,14 +92,14 @@ def _problem(network: Network, data: Observations, options: FitOptions) -> FitPr
     return problem if filled is None else Objective(network, data, options, filled)
 
 
-def _exact(objective: Objective, points: list[np.ndarray], workers: Workers) -> FittedNetwork:
+def _exact(objective: Objective, favoured: Points, drawn: Points, workers: Workers) -> FittedNetwork:
     """Fit an exact likelihood. Workers share out the data if it has several shards, and else the starts."""
     if len(parts := objective.parts) == 1:
-        best = _best(objective, points, workers)
+        best = _best(objective, favoured, drawn, workers)
     else:
         with ThreadPoolExecutor(objective.options.settings.threads or os.cpu_count()) as threads:
             objective.hold(parts, Workers(threads) if workers.is_serial else workers)
-            best = _best(objective, points, Workers(None))
+            best = _best(objective, favoured, drawn, Workers(None))
         objective.hold(parts, Workers(None))
     if best.history[-1] == -math.inf:
         _explain(objective)
@@ -108,7 +114,8 @@ def _exact(objective: Objective, points: list[np.ndarray], workers: Workers) -> 
     errors = partial(standard_errors, objective, now.point, best.unbounded) if converged else None
     point, converged = objective.space.off_zero(now.point), converged and not best.unbounded
     best = best._replace(point=point, converged=converged, errors=errors)
-    return FittedNetwork(objective, best, objective.network_at(point), now.loglik, None, notes, len(points))
+    starts = len(favoured) + len(drawn)
+    return FittedNetwork(objective, best, objective.network_at(point), now.loglik, None, notes, starts)
 
 
 def _estimated(
@@ -140,27 +147,39 @@ def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.nda
     return found
 
 
-def _best(objective: Objective, points: list[np.ndarray], workers: Workers) -> OptimiserRun:
-    """Run a few iterations from each start, then finish the first start and the most promising others."""
+def _best(objective: Objective, favoured: Points, drawn: Points, workers: Workers) -> OptimiserRun:
+    """Run a few iterations from each `drawn` start, then finish the most promising and the `favoured`."""
     options = objective.options
     placed = workers.place(Objective, *objective.arguments) if workers.is_remote else objective
-
-    def runs(starts: list[np.ndarray], iterations: int, stage: str) -> list[OptimiserRun]:
-        if len(starts) == 1 and workers.is_serial:
-            watch = partial(tracked, description=stage)
-            return [maximise(objective, starts[0], iterations, options.tolerance, watch)]
-        calls = [(placed, start, iterations, options.tolerance) for start in starts]
-        return list(tracked(workers.map(maximise, calls), stage, len(calls)))
 
     def merit(found: OptimiserRun) -> tuple[bool, float]:
         is_sound = found.history[-1] > -math.inf and not objective.space.collapsed(found.point).any()
         return is_sound, found.history[-1]
 
-    if len(points) > _FINALISTS + 1 and options.iterations > _TRIAL_ITERATIONS:
-        trials = runs(points[1:], _TRIAL_ITERATIONS, "Trying starts")
+    def heats(starts: Points, iterations: int, kept: int) -> Iterator[OptimiserRun]:
+        """The runs, in heats of doubling size. One is dropped if it cannot beat `kept` of earlier heats."""
+        ends, done = [-math.inf] * kept, 0
+        while heat := starts[done : max(2 * done, kept, len(favoured))]:
+            calls = [(placed, start, iterations, options.tolerance, sorted(ends)[-kept]) for start in heat]
+            for run in workers.map(maximise, calls):
+                ends += run.history[-1:] if merit(run)[0] else ()
+                yield run
+            done += len(heat)
+
+    def runs(starts: Points, iterations: int, stage: str, kept: int) -> list[OptimiserRun]:
+        if len(starts) == 1 and workers.is_serial:
+            watch = partial(tracked, description=stage)
+            return [maximise(objective, starts[0], iterations, options.tolerance, watch=watch)]
+        return list(tracked(heats(starts, iterations, kept), stage, len(starts)))
+
+    if len(drawn) > _FINALISTS and options.iterations > _TRIAL_ITERATIONS:
+        trials = runs(drawn, _TRIAL_ITERATIONS, "Trying starts", _FINALISTS)
         ranked = sorted(range(len(trials)), key=lambda at: merit(trials[at]), reverse=True)
-        points = [points[0], *(points[1 + at] for at in ranked[:_FINALISTS])]
-    own, *others = (search_thresholds(objective, run) for run in runs(points, options.iterations, "Fitting"))
+        drawn = [drawn[at] for at in ranked[:_FINALISTS]]
+    # A search for thresholds can lift a run that EM has left behind.
+    kept = 1 if len(drawn) > _FINALISTS and not objective.kinks.jumping.any() else len(favoured + drawn)
+    finished = runs(favoured + drawn, options.iterations, "Fitting", kept)
+    own, *others = (search_thresholds(objective, run) for run in finished)
     best = max([own, *others], key=merit)
     # Where the model's own values lead to the same maximum, their states keep their meanings.
     is_tied = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM

@@ -23,7 +23,8 @@ def convergence_notes(problem: FitProblem, best: OptimiserRun, places: list[str]
     if collapses:
         notes.append(
             f"The likelihood has no maximum: the spread shrinks onto single values in {collapses}. "
-            "It is held at a floor of 1e-9 of the data's spread. Tie or fix that spread, or use fewer states."
+            "It is held at a floor: 1e-9 of the data's for an sd, and 1e-10 for the least eigenvalue of a "
+            "correlation matrix. Tie or fix that spread, or use fewer states."
         )
     if unseen:
         notes.append(f"No data reaches {unseen}, so the values there are not estimates.")

@@ -1,6 +1,7 @@
 """A plain program's reductions and gathers in forms that suit SIMD: argmax by value, sparse sums, selects."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -11,6 +12,7 @@ from symbcpd.kernels.ir.tensors import Axis, Entry, constant, count_of, entries
 from symbcpd.kernels.loops.form import Target
 from symbcpd.kernels.passes.hoisting import Temporaries
 
+_FAR_MORE = 16  # times the mean number of terms
 _FEW = 4  # up to this many positions are compared one by one
 
 
@@ -18,7 +20,8 @@ def rewrite_reductions(program: Program, target: Target) -> Program:
     temporaries = Temporaries(program)
 
     def change(let: Let) -> list[Let]:
-        steps = [_skip_zeros(each, temporaries, target) for each in _find_by_value(let, temporaries)]
+        found = _find_by_value(let, temporaries)
+        steps = [step for each in found for step in _skip_zeros(each, temporaries, target)]
         return [stage for step in steps for stage in _in_two_stages(step, temporaries, target)]
 
     return program.rewritten(prelude=map_lets(program.prelude, change), body=map_lets(program.body, change))
@@ -84,20 +87,23 @@ def _in_two_stages(let: Let, temporaries: Temporaries, target: Target) -> list[L
     return [Let(part, let.expr, let.op), Let(let.out, part, let.op)]
 
 
-def _skip_zeros(let: Let, temporaries: Temporaries, target: Target) -> Let:
+def _skip_zeros(let: Let, temporaries: Temporaries, target: Target) -> list[Let]:
     """A sparse reduction, in ELLPACK or diagonal format if either halves the work (20x for a narrow band).
 
     ELLPACK lists each output's nonzero terms, padded with zero ones to a common length.
     """
     if let.support is None:
-        return let
+        return [let]
     summed = [axis for axis in let.reduced if axis in let.support.index]
     kept = [axis for axis in let.kept if axis in let.support.index]
     if not summed or len(summed) + len(kept) != len(let.support.index):
-        return let
+        return [let]
     pattern = let.support.tensor.values[tuple(slice(axis.size) for axis in let.support.index)] != 0
     pattern = pattern.transpose([let.support.index.index(axis) for axis in (*summed, *kept)])
     pattern = pattern.reshape(count_of(summed), -1)
+    is_full = pattern.sum(axis=0) > _FAR_MORE * max(pattern.sum(axis=0).mean(), 1)
+    if is_full.any():
+        return _full_ones_apart(let, kept, is_full, temporaries, target)
     # Lanes along the outputs read a diagonal as one vector (1.4x, left-to-right), but a list entry by entry.
     along_outputs = target.along_axes and bool(kept) and let.kept[-1] in kept
     listed = np.sort(np.argsort(~pattern, axis=0, kind="stable")[: max(pattern.sum(axis=0).max(), 1)], axis=0)
@@ -107,13 +113,36 @@ def _skip_zeros(let: Let, temporaries: Temporaries, target: Target) -> Let:
         options.append((len(diagonals), diagonals))
     cost, sources = min(options, key=lambda option: option[0])
     if 2 * cost > len(pattern):
-        return let
+        return [let]
     term = temporaries.axis("term", len(sources))
     sources = sources.reshape(len(sources), *(axis.size for axis in kept))
     positions = np.unravel_index(sources, [axis.size for axis in summed])
     tables = (constant(temporaries.name("source"), values)[term, *kept] for values in positions)
     lookups = dict(zip(summed, tables, strict=True))
-    return Let(let.out, substitute(let.expr, lookups), let.op)
+    return [Let(let.out, substitute(let.expr, lookups), let.op)]
+
+
+def _full_ones_apart(
+    let: Let, kept: list[Axis], is_full: np.ndarray, temporaries: Temporaries, target: Target
+) -> list[Let]:
+    """Reduce densely the few outputs that have many terms, lest all lists be padded to their length."""
+    support: Any = let.support
+    which, kind = temporaries.axis("full", int(is_full.sum())), kind_of(let.expr)
+    is_full = is_full.reshape([axis.size for axis in kept])
+    positions = dict(zip(kept, np.nonzero(is_full), strict=True))
+    mask = support.tensor.values.copy()
+    mask[tuple(positions.get(axis, slice(None)) for axis in support.index)] = 0
+    places = {axis: constant(temporaries.name("place"), each)[which] for axis, each in positions.items()}
+    full = temporaries.entry("full", [which, *(axis for axis in let.kept if axis not in kept)], kind)
+    others = temporaries.entry("others", let.kept, kind)
+    sparse = Let(others, let.expr, let.op, constant(temporaries.name("support"), mask)[support.index])
+    flag = constant(temporaries.name("is full"), is_full)[*kept]
+    number = constant(
+        temporaries.name("number"), np.cumsum(is_full).reshape(is_full.shape) * is_full - is_full
+    )
+    chosen = Apply("where", Apply("ne", flag, sp.S.Zero), substitute(full, {which: number[*kept]}), others)
+    dense = Let(full, substitute(let.expr, places), let.op)
+    return [dense, *_skip_zeros(sparse, temporaries, target), Let(let.out, chosen)]
 
 
 def _diagonals(pattern: np.ndarray) -> np.ndarray:

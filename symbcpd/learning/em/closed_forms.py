@@ -91,7 +91,7 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
             continue
         total = sp.Dummy(positive=True) if keeps_sign or form.has(sp.exp) else sp.Dummy(real=True)
         try:
-            roots = sp.solve(total * a + _WEIGHT * b, parameter)
+            roots = sp.solve(total * a + _WEIGHT * b, parameter, simplify=False)
         except NotImplementedError:
             continue
         if len(roots) == 1:

@@ -29,7 +29,7 @@ def with_component_nodes(
 
 def _has_many_components(node: Node, is_wide: Callable[[Distribution], bool]) -> bool:
     cpd: Any = node.cpd
-    rows = cpd.distributions if isinstance(cpd, Formulas) else ()
+    rows: Any = cpd.distributions if isinstance(cpd, Formulas) else ()
     if not rows or not all(isinstance(row, Mixture) and len(row.weights) > 1 for row in rows):
         return False
     data = {symbol for parent in cpd.numeric for symbol in parent.symbols}

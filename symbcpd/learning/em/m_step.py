@@ -188,25 +188,26 @@ class MStep:
     def _update_vectors(self, now: LikelihoodValue, point: np.ndarray) -> None:
         """Update the means and covariances of multivariate Gaussians, from their gradients g and G.
 
-        With expected counts n, a mean moves by the d that solves (sum of n C^-1) d = g, and a covariance C
-        becomes C + (2 C G C - sum of n d d') / n.
+        With expected counts n, a mean moves by d = C g / (sum of n), and a covariance C becomes
+        C + (2 C G C - sum of n d d') / n.
         """
         counts, shifts = np.zeros((2, len(now.values)))
         for size in {means.shape[1] for means, _, _ in self._vectors}:
             alike = [each for each in self._vectors if each[0].shape[1] == size]
             means, matrices, counters = map(np.concatenate, zip(*alike, strict=True))
-            count, precisions = now.gradient[counters], np.linalg.pinv(now.values[matrices], 1e-300, True)
-            distinct, which = np.unique(means, axis=0, return_inverse=True)
-            information, steps = np.zeros((len(distinct), *precisions.shape[1:])), np.zeros(distinct.shape)
-            np.add.at(information, which, count[:, None, None] * precisions)
-            free = (distinct < self._vector.count).all(axis=1)
-            free &= np.bincount(which, count) > NEGLIGIBLE_COUNT
+            count = now.gradient[counters]
+            # A mean that is solved for has one covariance, so one of its rows can stand for all.
+            _, first, which = np.unique(means[:, 0], return_index=True, return_inverse=True)
+            distinct, totals = means[first], np.bincount(which, count)
+            free = (distinct < self._vector.count).all(axis=1) & (totals > NEGLIGIBLE_COUNT)
             free[free] = self.solved[distinct[free]].all(axis=1)
-            steps[free] = np.linalg.solve(information[free], now.gradient[distinct[free], None])[..., 0]
+            steps, own = np.zeros(distinct.shape), now.values[matrices[first[free]]]
+            own = np.tril(own) + np.tril(own, -1).swapaxes(1, 2)
+            steps[free] = (own @ now.gradient[distinct[free], None])[..., 0] / totals[free, None]
             point[distinct[free]] += steps[free]
             lower = np.tri(means.shape[1], dtype=bool)
             outer = count[:, None, None] * steps[which][:, :, None] * steps[which][:, None, :]
-            np.add.at(shifts, matrices[:, lower], outer[:, lower])
+            shifts += np.bincount(matrices[:, lower].ravel(), outer[:, lower].ravel(), len(shifts))
             np.add.at(counts, matrices[:, 0, 0], count)
         for matrices in self._space.covariances:
             corners = matrices[:, 0, 0]

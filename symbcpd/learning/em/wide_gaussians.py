@@ -174,7 +174,8 @@ class WideDensity:
 
     def __call__(self, arrays: Arrays) -> "LogDensities":
         _, coefficients, spreads = map(arrays.__getitem__, self._cpd.formulas)
-        roots, table, squares = self._cpd.whitening(spreads), np.zeros(self._shape), []
+        roots, squares = self._cpd.whitening(spreads), []
+        table: Any = np.zeros(self._shape)
         for (steps, states), own, root in zip(self._places, coefficients, roots, strict=True):
             square, logs = np.full((2, len(steps)), np.nan)
             for some, z, constant, _ in self._whitened(steps, own, root) if np.isfinite(root).all() else ():

@@ -16,6 +16,7 @@ from symbcpd.learning.optimise.objective import Objective
 _PLAIN_STEPS = 20  # of EM, before SQUAREM extrapolates it
 # Where L-BFGS is to finish, EM takes the first steps, and more while each gains `_WORTH_A_STEP`.
 _MIN_STEPS, _MAX_STEPS, _WORTH_A_STEP = 3, 30, 2.0
+_MOST_HASTE, _NEAR_RIVAL = 2, 1.0  # EM's later gains are taken to average at most twice its last
 _MAX_PROBES = 100
 _ROUNDING = 1e-13  # relative error of the objective
 _LONGEST_STEP, _LONGEST_RUN = 2.0, 5.0  # in the log of a bounded scalar
@@ -44,10 +45,16 @@ class _IterationLimit(Exception):
 
 @np.errstate(all="ignore")
 def maximise(
-    objective: Objective, point: np.ndarray, iterations: int, tolerance: float, watch: Callable = iter
+    objective: Objective,
+    point: np.ndarray,
+    iterations: int,
+    tolerance: float,
+    rival: float = -np.inf,
+    watch: Callable = iter,
 ) -> OptimiserRun:
     """Take up to `iterations` steps from `point`; fewer once the remaining gain looks below `tolerance`.
 
+    EM gives up once it has collapsed, or has slowed so much that it will not reach the value `rival`.
     `watch` wraps the count of iterations, to show progress.
     """
     now = objective(point)
@@ -60,9 +67,17 @@ def maximise(
         if next(done) >= iterations:
             raise _IterationLimit
 
+    def accept_em(new: LikelihoodValue) -> None:
+        accept(new)
+        if rival > -np.inf and len(history) > 2:
+            before, gain = np.diff(history[-3:])
+            reach = new.objective + _MOST_HASTE * gain * (iterations + 1 - len(history))
+            if (gain < before and reach < rival - _NEAR_RIVAL) or objective.space.collapsed(new.point).any():
+                raise _IterationLimit
+
     with suppress(_IterationLimit):
         if iterations and now.objective > -np.inf:
-            converged = _em(objective, now, tolerance, accept) or _lbfgs(objective, now, tolerance, accept)
+            converged = _em(objective, now, tolerance, accept_em) or _lbfgs(objective, now, tolerance, accept)
     return OptimiserRun(now.point, tuple(history), converged)
 
 
@@ -82,8 +97,8 @@ def _em(objective: Objective, now: LikelihoodValue, tolerance: float, accept: Ac
             new = _squarem(objective, now, new)
         last, gain, steps = gain, new.objective - now.objective, steps + 1
         enough = resolution(tolerance, now)
-        if gain < -enough:  # tied scalars can make the M-step inexact
-            break
+        if gain < -enough:  # Tied scalars can make the M-step inexact. So does a floor, with no more to gain.
+            return objective.ends_by_em and bool(objective.space.collapsed(now.point).any())
         if gain >= 0:
             accept(now := new)
         # Aitken's criterion: gains that shrink by a steady ratio sum to gain / (1 - ratio).
@@ -158,7 +173,7 @@ def _scaled_lbfgs(
     return best
 
 
-def hessian_diagonal(objective: Objective, now: LikelihoodValue) -> np.ndarray:
+def hessian_diagonal(objective: Objective, now: LikelihoodValue, probes: int = _MAX_PROBES) -> np.ndarray:
     """Roughly, |d^2 objective / d coordinate^2| for each coordinate, by differences of the gradient.
 
     It is infinite for a scalar that is pinned: any change of it makes the data impossible, as where it sets
@@ -170,7 +185,7 @@ def hessian_diagonal(objective: Objective, now: LikelihoodValue) -> np.ndarray:
     found[space.simplex] += np.abs(now.point * now.gradient)[space.simplex]
     probed = np.setdiff1d(np.flatnonzero(space.free), space.simplex)
     # With many scalars, neighbours are probed together; they are mostly elements of one parameter.
-    for indices in np.array_split(probed, min(len(probed), _MAX_PROBES)) if len(probed) else ():
+    for indices in np.array_split(probed, min(len(probed), probes)) if len(probed) else ():
         sizes = np.where(here[indices] == 0, 1, np.abs(here[indices]))
         steps, refusals = np.where(space.bounded[indices], 1e-3, 1e-4 * sizes), 0
         for _ in range(4 if sizes.min() > 1e-6 else 8):  # a value next to 0 gives no hint of its units

@@ -16,6 +16,7 @@ from symbcpd.learning.optimise.objective import Objective
 SAME_MAXIMUM = 1e-5
 _MAX_ROUNDS = 20
 _MAX_LINES = 100
+_PROBES_AFTER_EM = 16  # there the widths only scale a perturbation
 _MAX_HALVINGS = 40
 _MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
 _SMALL_FALL = 1e-2  # a larger fall may have stepped over a rise
@@ -78,7 +79,8 @@ class _MaximumTest:
         self._objective, self._now, self._tolerance = objective, now, tolerance
         space = self._space = objective.space
         self._here, self._gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
-        self._widths = hessian_diagonal(objective, now) ** -0.5
+        probes = _PROBES_AFTER_EM if objective.ends_by_em else _MAX_LINES
+        self._widths = hessian_diagonal(objective, now, probes) ** -0.5
         """Standard errors with all other coordinates held, roughly."""
         self._noticed = 10 * resolution(tolerance, now)
         self.unbounded: list[int] = []

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import DataError
 from symbcpd.inference.core.parameter_map import placeholder
 from symbcpd.inference.core.runtime import Memo
 from symbcpd.kernels.callables import vectorise
-from symbcpd.learning.parameters.parameterise import (
-    LikelihoodTerm,
-    form_of,
-)
+from symbcpd.learning.parameters.clustering import clusters
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm, form_of
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
@@ -33,6 +32,7 @@ class ElementRole(NamedTuple):
     """The scalars that set the location or spread of one element of a node."""
 
     term: LikelihoodTerm
+    element: int
     kind: str
     """Either "location" or "spread"."""
     indices: np.ndarray
@@ -57,6 +57,11 @@ def _inverse(form: sp.Expr, typical: sp.Expr) -> Callable[[np.ndarray], np.ndarr
     if base == sp.E and (exponent / _VALUE).is_Rational:
         return vectorise([_VALUE], sp.log(target) * _VALUE / exponent)
     return None
+
+
+def _scalars(roles: list[ElementRole], kind: str, element: int) -> list[int]:
+    own = (role for role in roles if role.element == element and role.kind == kind)
+    return sorted({index for role in own for index in role.indices.ravel().tolist()})
 
 
 class Initialiser:
@@ -94,7 +99,7 @@ class Initialiser:
                     inverse = _inverse(form, typical / len(forms))
                     if inverse and (sample := self._memo(self._sample, term.node.name, element)):
                         indices = vector.indices(leaf, term.finite)
-                        yield ElementRole(term, kind, indices, inverse, size, *sample)
+                        yield ElementRole(term, element, kind, indices, inverse, size, *sample)
 
     @np.errstate(all="ignore")
     def _size(self, term: LikelihoodTerm, scale: sp.Expr) -> float:
@@ -164,7 +169,7 @@ class Initialiser:
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """A random start: locations and spreads from the data, and other scalars near the model's values."""
         space = self._space
-        base = space.coordinates(self._plain_values())
+        base = space.coordinates(self._plain_values)
         noise = rng.normal(size=len(base)) * np.where(space.bounded, 0.5, 0.1 + 0.3 * np.abs(base))
         for matrices in space.covariances:
             noise[matrices] = 0
@@ -177,16 +182,49 @@ class Initialiser:
         for matrices in space.covariances:
             point[matrices] *= np.eye(matrices.shape[-1])
         for role in self.roles:
-            column, indices = role.column, role.indices
-            rows = picks.setdefault(role.term, rng.integers(len(column), size=indices.shape))
+            column = role.column
+            rows = picks.setdefault(role.term, rng.integers(len(column), size=role.indices.shape))
             if role.kind == "location":
                 # Shrinking towards the mean breaks ties, and keeps off the edge of the support.
                 typical = column[rows] + rng.uniform(0.05, 0.3, rows.shape) * (column.mean() - column[rows])
             else:
                 typical = role.spread * rng.uniform(0.3, 1, rows.shape)
-            value = role.value_for(typical / role.size)
-            allowed = space.free[indices] & (space.lower[indices] < value) & (value < space.upper[indices])
-            point[indices] = np.where(allowed, value, point[indices])
+            self._set(point, role, typical)
+        return point
+
+    def _set(self, point: np.ndarray, role: ElementRole, typical: np.ndarray) -> None:
+        space, value, indices = self._space, role.value_for(typical / role.size), role.indices
+        allowed = space.free[indices] & (space.lower[indices] < value) & (value < space.upper[indices])
+        point[indices] = np.where(allowed, value, point[indices])
+
+    def clustered(self, rng: np.random.Generator) -> np.ndarray | None:
+        """A start with a cluster of the data for each hidden state or component; None if there is none.
+
+        It serves the node that has the most locations to choose from, and leaves others at their values.
+        """
+        by_node: dict[str, list[ElementRole]] = {}
+        for role in self.roles:
+            term, columns = role.term, self._data.columns
+            is_hidden = term.is_component or any(each.name not in columns for each in term.cpd.finite)
+            if is_hidden and term.node.name in columns and not term.cpd.numeric:
+                by_node.setdefault(term.node.name, []).append(role)
+        roles = max(by_node.values(), key=lambda own: len(_scalars(own, "location", 0)), default=[])
+        if (count := len(_scalars(roles, "location", 0))) < 2:
+            return None
+        scaled = {role.element: (role.column - role.column.mean()) / role.spread for role in roles}
+        labels, point = clusters(np.stack([*scaled.values()], axis=1), count, rng), self._plain_values.copy()
+        sizes = np.bincount(labels, minlength=count)
+        for matrices in self._space.covariances:
+            point[matrices] *= np.eye(matrices.shape[-1])
+        for (kind, element), column in {(role.kind, role.element): role.column for role in roles}.items():
+            means = np.bincount(labels, column, count) / np.maximum(sizes, 1)
+            squares = np.bincount(labels, (column - means[labels]) ** 2, count)
+            pooled, scalars = squares.sum() / len(column), _scalars(roles, kind, element)
+            typical = means if kind == "location" else np.sqrt((squares + pooled) / (sizes + 1))
+            if len(scalars) != count:
+                typical = np.full(len(scalars), column.mean() if kind == "location" else np.sqrt(pooled))
+            for role in (role for role in roles if (role.kind, role.element) == (kind, element)):
+                self._set(point, role, typical[np.searchsorted(scalars, role.indices)])
         return point
 
     def _favour_staying(self, term: LikelihoodTerm, point: np.ndarray, extra: float) -> None:
@@ -194,8 +232,10 @@ class Initialiser:
         own = [at for at, each in enumerate(term.finite) if each.name == term.node.name and each.lag == 1]
         if term.distribution.family == "Categorical" and own:
             indices = self._space.map.add_all(term.distribution.args[0], term.finite).diagonal(0, own[0], -1)
-            point[np.intersect1d(indices[indices < self._space.vector.count], self._space.simplex)] += extra
+            indices = indices[indices < self._space.vector.count]
+            point[indices[np.isin(indices, self._space.simplex)]] += extra
 
+    @cached_property
     def _plain_values(self) -> np.ndarray:
         """The model's values. One that it lacks is 0, or 1 if positive, or uniform, or the identity."""
         space = self._space

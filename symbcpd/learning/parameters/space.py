@@ -4,11 +4,11 @@ A bounded scalar becomes a log or a logit, a row of probabilities becomes the in
 covariance matrix becomes its Cholesky factor with the log of its diagonal.
 """
 
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import scipy
 
 from symbcpd.caching import cached_property
 from symbcpd.learning.parameters.constraints import Constraints
@@ -21,7 +21,7 @@ NEGLIGIBLE_COUNT = 1e-10
 _TINY = 1e-300
 _PLACES = 17  # decimal places of a probability that is made exact
 _NUDGE = 1e-3  # how far a start is moved off a bound
-_MIN_EIGENVALUE = 1e-10  # of a correlation matrix
+_MIN_EIGENVALUE, _AMPLE_EIGENVALUE = 1e-10, 1e-6  # of a correlation matrix
 
 
 class ParameterSpace(Constraints):
@@ -114,7 +114,8 @@ class ParameterSpace(Constraints):
 
     def exactly(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """The fitted parameters by name, as fractions, with rows of probabilities that sum to exactly 1."""
-        values = object_array(list(map(exact, self.off_zero(point).tolist())))
+        values = np.zeros(len(point), object)
+        values[self.free] = object_array(list(map(exact, self.off_zero(point)[self.free].tolist())))
         values[self.simplex] = [
             max(round(each, _PLACES), Fraction(int(is_positive), 10**_PLACES))
             for each, is_positive in zip(values[self.simplex], self.excludes_zero[self.simplex], strict=True)
@@ -153,9 +154,7 @@ class ParameterSpace(Constraints):
         point = np.where(self.free, coordinates, self.given)
         point[below] = self.lower[below] + np.exp(coordinates[below])
         point[above] = self.upper[above] - np.exp(-coordinates[above])
-        point[both] = self.lower[both] + (self.upper - self.lower)[both] * scipy.special.expit(
-            coordinates[both]
-        )
+        point[both] = self.lower[both] + (self.upper - self.lower)[both] / (1 + np.exp(-coordinates[both]))
         logs, tops = coordinates[self.simplex], np.full(len(self.totals), -np.inf)
         np.maximum.at(tops, self.group, logs)
         point[self.simplex] = self.normalised(np.exp(logs - tops[self.group]))
@@ -190,9 +189,13 @@ def symmetric_gradients(matrices: np.ndarray, gradient: np.ndarray) -> np.ndarra
 
 
 def least_eigenvalue(covariances: np.ndarray) -> np.ndarray:
-    """For each covariance, the least eigenvalue of its correlation matrix: 0 if it is singular."""
+    """For each covariance, the least eigenvalue of its correlations, capped at 1e-6: 0 if it is singular."""
     sds = np.sqrt(np.maximum(_diagonal(covariances), _TINY))
-    return np.linalg.eigvalsh(np.nan_to_num(covariances / sds[:, :, None] / sds[:, None, :]))[:, 0]
+    correlations = np.nan_to_num(covariances / sds[:, :, None] / sds[:, None, :])
+    with suppress(np.linalg.LinAlgError):  # several times as fast as eigenvalues
+        np.linalg.cholesky(correlations - _AMPLE_EIGENVALUE * np.eye(sds.shape[1]))
+        return np.full(len(sds), _AMPLE_EIGENVALUE)
+    return np.minimum(np.linalg.eigvalsh(correlations)[:, 0], _AMPLE_EIGENVALUE)
 
 
 def _lower(matrices: np.ndarray) -> np.ndarray:
