@@ -24,6 +24,7 @@ from symbcpd.inference.discrete.variable_elimination import Explanation
 from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
 from symbcpd.inference.kalman.method import KalmanMethod
 from symbcpd.inference.kalman.recognition import divide
+from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
@@ -31,6 +32,7 @@ from symbcpd.progress import waiting
 Targets = tuple[str | tuple[str, ...], ...] | None
 
 _MOST_CASES_SAMPLED = 20  # each takes up to a few seconds
+_MOST_DENSE = 100  # continuous numbers
 
 
 class EstimateOptions(NamedTuple):
@@ -122,6 +124,13 @@ class Dispatcher:
         With `by_query`, a log-likelihood that has no exact recursion is next tried as a static query.
         """
         if options.is_default:
+            if (
+                by_query
+                and not options.exact
+                and self._memo(self._has_many_hidden, tuple(data.columns), data.incomplete)
+            ):
+                with suppress(NoExactRecursion, UnsummableMissingValue):
+                    return self._loglik_by_mixtures(data, False)
             try:
                 exact = self.exact_engine(tuple(data.columns), data.incomplete, options.exact)
                 return exact.name, question(exact)
@@ -163,12 +172,21 @@ class Dispatcher:
         incomplete = frozenset(name for name in data.incomplete if not self._network.nodes[name].input)
         return self._network, tuple(data.columns), incomplete, self._settings
 
+    def _has_many_hidden(self, observed: tuple[str, ...], incomplete: frozenset[str]) -> bool:
+        """Whether the likelihood integrates over part of a network so large that sparse elimination pays."""
+        nodes = map(self._network.node, ancestors(self._network, observed))
+        sizes = {node.name: node.size or 1 for node in nodes if node.kind == "continuous"}
+        return sum(sizes.values()) > _MOST_DENSE and not sizes.keys() <= {*observed} - incomplete
+
+    def _loglik_by_mixtures(self, cases: Observations, exact: bool) -> tuple[str, Answer]:
+        method, found = self.query((), Evidence(cases, {}, single=False), exact, QueryOptions("mixtures"))
+        return method.name, Answer(total_of(found.loglik), {})
+
     def _loglik_by_query(self, cases: Observations, exact: bool, seed: Any) -> tuple[str, Answer] | None:
         """None if it is infeasible, or would take importance sampling in too many cases."""
         evidence = Evidence(cases, {}, single=False)
         with suppress(NoExactRecursion, UnsummableMissingValue, LimitError):
-            method, found = self.query((), evidence, exact, QueryOptions("mixtures"))
-            return method.name, Answer(total_of(found.loglik), {})
+            return self._loglik_by_mixtures(cases, exact)
         if exact:
             return None
         with suppress(LimitError):

@@ -4,20 +4,24 @@ The continuous nodes fall into clusters that only finite nodes link. Each cluste
 joint state of its finite parents, which leaves a table over those states for variable elimination.
 """
 
-from collections.abc import Mapping
-from math import prod
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from math import inf, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import LimitError
+from symbcpd.errors import LimitError, located
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.missing import check_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral_of
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
+from symbcpd.inference.hybrid.multifrontal import Unsuited
+from symbcpd.inference.hybrid.sparse import SparseGaussians
 from symbcpd.inference.hybrid.structure import (
     cutset,
     linked,
@@ -31,7 +35,7 @@ from symbcpd.inference.kalman import programs
 from symbcpd.inference.kalman.method import Joints, Reporter
 from symbcpd.inference.kalman.recognition import Division, ill_conditioned_nodes
 from symbcpd.inference.kalman.reruns import CheckedAttempt
-from symbcpd.inference.kalman.state_space import build_problem
+from symbcpd.inference.kalman.state_space import MAX_SCALARS, build_problem
 from symbcpd.kernels.backends.interpreter import to_exact
 from symbcpd.network.graph import Network
 from symbcpd.network.linear_gaussian import is_linear_gaussian
@@ -46,19 +50,46 @@ MAX_ENTRIES = 2**28
 _SEQUENCES = 64  # many rows are cut into this many sequences, to fill vectors and threads
 _SHORTEST = 256
 _NEGLIGIBLE_LOGLIK = -(2.0**30)  # the log-likelihood of a point that lies far out, and is not worth a rerun
+FEWEST_SPARSE = 40
+"""Clusters with fewer numbers are always dense."""
+_MOST_SPARSE = 300_000  # numbers times joint states
+_MOST_WORTH_DERIVING = 256  # numbers
+
+Conditioned = tuple[Any, Any, dict[str, MeanCov]]
+"""For each case and joint state: the log-likelihood, the point masses hit, and the targets' moments."""
+
+
+class _Group(NamedTuple):
+    """Linked `random` nodes; `names`, with their observed children; and those nodes' finite `switches`."""
+
+    random: set[str]
+    names: tuple[str, ...]
+    switches: tuple[str, ...]
+    size: int
+    """How many numbers the nodes have."""
+
+
+def _groups(network: Network, question: Question, random: set[str]) -> Iterator[_Group]:
+    nodes, places = network.nodes, {name: at for at, name in enumerate(network.nodes)}
+    families = {name: random & {name, *parents_of(nodes[name])} for name in network.order}
+    groups = linked((name for name in network.order if name in random), families.values())
+    owners, members = {name: at for at, group in enumerate(groups) for name in group}, defaultdict(list)
+    for name in filter(families.get, families):
+        members[owners[min(families[name])]].append(nodes[name])
+    unsure = question.incomplete.union(nodes.keys() - question.observed)
+    for at, group in enumerate(groups):
+        read = unsure.intersection(each.name for node in members[at] for each in node.parents if each.states)
+        names, size = tuple(node.name for node in members[at]), sum(node.size or 1 for node in members[at])
+        yield _Group(group, names, tuple(sorted(read, key=places.__getitem__)), size)
 
 
 class _Cluster:
-    """Continuous nodes that are integrated out together, and the finite `switches` that their CPDs read."""
+    """A group of nodes that one step of the Kalman program integrates out."""
 
-    def __init__(self, network: Network, question: Question, random: set[str], settings: Settings) -> None:
-        nodes = network.nodes
-        self.names = Division(network, question.observed, frozenset(random)).gaussian
-        unsure = question.incomplete.union(nodes.keys() - question.observed)
-        read = {each.name for name in self.names for each in nodes[name].parents if each.states}
-        self.switches = tuple(name for name in nodes if name in read & unsure)
-        self.shape = tuple(len(nodes[name].coordinates) for name in self.switches)
-        self.count, size = prod(self.shape), sum(nodes[name].size or 1 for name in self.names)
+    def __init__(self, network: Network, question: Question, group: _Group, settings: Settings) -> None:
+        random, self.names, self.switches, size = group
+        self.shape = tuple(len(network.nodes[name].coordinates) for name in self.switches)
+        self.count = prod(self.shape)
         limit = MAX_EXACT_WORK if question.exact else MAX_WORK
         is_costly = self.count * size**3 > limit and (question.exact or self.count > 1)
         if self.count > MAX_COMPONENTS or is_costly:
@@ -78,20 +109,11 @@ class _Cluster:
         places = self.reporter.places.values()
         self.entries = self.count * (2 + sum(len(each) * (len(each) + 1) for each in places))
 
-    def __call__(self, evidence: Evidence, checked: bool) -> tuple[Any, Any, dict[str, MeanCov]]:
-        """For each case and joint state: the log-likelihood, the point masses hit, and targets' moments."""
+    def __call__(self, evidence: Evidence, checked: bool) -> Conditioned:
         cases, task = evidence.cases, self.reporter.task
         system, rows = task.problem.plan, self.count * cases.rows
         check_missing(task.problem.readings, cases, evidence.place)
-        # All cases in one joint state stand together, since their covariances tend to be the same.
-        positions = np.indices(self.shape).reshape(len(self.shape), self.count)
-        states = dict(zip(self.switches, positions, strict=True))
-        columns = {
-            name: states[name].repeat(cases.rows)
-            if name in states
-            else np.tile(column := cases.columns[name], (self.count, 1)[: column.ndim])
-            for name, _ in system.columns
-        }
+        columns = _in_each_state(self, cases, [name for name, _ in system.columns])
         length = max(_SHORTEST, -(-rows // _SEQUENCES))
         lengths = np.diff(np.arange(0, rows, length), append=rows)
         inputs, attempt = {column.name: columns[name] for name, column in system.columns}, task.attempt
@@ -104,13 +126,81 @@ class _Cluster:
             row = int(invalid[0])
             one = {name: column[row : row + 1] for name, column in columns.items()}
             task.run(Observations(one, np.array([1])), lambda _: evidence.place(row % cases.rows), {})
+        return _by_case(self.count, logliks, outputs[programs.CASE_RANK.name], self.reporter.spreads(outputs))
 
-        def by_case(values: np.ndarray) -> np.ndarray:
-            return values.reshape(self.count, cases.rows, *values.shape[1:]).swapaxes(0, 1)
 
-        spreads = self.reporter.spreads(outputs)
-        moments = {name: MeanCov(*map(by_case, spread)) for name, spread in spreads.items()}
-        return by_case(logliks), by_case(outputs[programs.CASE_RANK.name]), moments
+class _SparseCluster:
+    """Groups with the same switches, conditioned by sparse elimination.
+
+    Each becomes a `_Cluster` where that method fails, or once the calls have cost as much as deriving those.
+    """
+
+    def __init__(
+        self, network: Network, question: Question, groups: list[_Group], settings: Settings
+    ) -> None:
+        self.names, self.switches = tuple(name for each in groups for name in each.names), groups[0].switches
+        self.shape = tuple(len(network.nodes[name].coordinates) for name in self.switches)
+        self.count, random = prod(self.shape), set[str]().union(*(each.random for each in groups))
+        self._sparse = SparseGaussians(network, question, self.names, random)
+        self.entries = self.count * (2 + sum(size * (size + 1) for size in self._sparse.sizes.values()))
+        self._dense = cache(lambda: [_Cluster(network, question, each, settings) for each in groups])
+        self._largest, self._first = max((each.size, each.names[0]) for each in groups)
+        self._source = network.source
+        is_affordable = self._largest <= _MOST_WORTH_DERIVING and self.count * self._largest**3 <= MAX_WORK
+        self._budget = sum(0.05 + 5e-5 * each.size**2 for each in groups) if is_affordable else inf  # seconds
+
+    def __call__(self, evidence: Evidence, checked: bool) -> Conditioned:
+        given = self._sparse.variables.keys() & {*evidence.cases.columns, *self.switches}
+        try:
+            columns = _in_each_state(self, evidence.cases, given)
+            logliks, moments = self._sparse(columns, self.count * evidence.cases.rows, self._budget)
+            return _by_case(self.count, logliks, np.zeros(len(logliks)), moments)
+        except Unsuited as reason:
+            if self._largest > MAX_SCALARS:
+                with located(self._source):
+                    raise LimitError(
+                        f"node {self._first!r} and the Gaussian nodes linked to it have over {MAX_SCALARS:,} "
+                        f"numbers, the limit where {reason}. Change that, or give more nodes a value."
+                    ) from None
+        logliks, ranks, parts = zip(*(each(evidence, checked) for each in self._dense()), strict=True)
+        return sum(logliks), sum(ranks), {name: each for part in parts for name, each in part.items()}
+
+
+def _clusters(
+    network: Network, question: Question, groups: list[_Group], settings: Settings
+) -> Iterator[Any]:
+    """Sparse where the groups with the same switches are large together, and their joint states are few."""
+    alike = defaultdict(list)
+    for group in groups:
+        alike[group.switches].append(group)
+    for switches, members in alike.items():
+        size, count = (
+            sum(each.size for each in members),
+            prod(len(network.nodes[x].coordinates) for x in switches),
+        )
+        if size >= FEWEST_SPARSE and (count - 1) * size <= _MOST_SPARSE:
+            yield _SparseCluster(network, question, members, settings)
+        else:
+            yield from (_Cluster(network, question, each, settings) for each in members)
+
+
+def _in_each_state(cluster: Any, cases: Observations, names: Iterable[str]) -> Arrays:
+    """These columns, with all cases in one joint state together, since they tend to share covariances."""
+    positions = np.indices(cluster.shape).reshape(len(cluster.shape), cluster.count)
+    states = dict(zip(cluster.switches, positions, strict=True))
+    return {
+        name: states[name].repeat(cases.rows)
+        if name in states
+        else np.tile(column := cases.columns[name], (cluster.count, 1)[: column.ndim])
+        for name in names
+    }
+
+
+def _by_case(count: int, logliks: Any, ranks: Any, moments: Mapping[str, MeanCov]) -> Conditioned:
+    def by_case(values: np.ndarray) -> np.ndarray:
+        return values.reshape(count, -1, *values.shape[1:]).swapaxes(0, 1)
+
+    return by_case(logliks), by_case(ranks), {name: MeanCov(*map(by_case, x)) for name, x in moments.items()}
 
 
 def mixture_moments(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
@@ -152,7 +242,7 @@ def delicate_evidence(network: Network, question: Question) -> set[str]:
 
 
 class Mixtures:
-    """The exact method. With `careful`, the clusters also take in the `delicate_evidence`."""
+    """The exact method. With `careful`, clusters take in the `delicate_evidence`, and may be sparse."""
 
     name = "Gaussian mixtures"
 
@@ -166,15 +256,17 @@ class Mixtures:
             )
         random = {node.name for node in unknown(network, question)}
         random |= delicate_evidence(network, question) if careful else set()
-        families = (random & {name, *parents_of(node)} for name, node in network.nodes.items())
-        groups = linked((name for name in network.order if name in random), families)
-        self.clusters = [_Cluster(network, question, group, settings) for group in groups]
+        groups = list(_groups(network, question, random))
+        dense = (_Cluster(network, question, group, settings) for group in groups)
+        may_be_sparse = careful and not question.exact
+        self.clusters = list(_clusters(network, question, groups, settings) if may_be_sparse else dense)
         integrated = {name for cluster in self.clusters for name in cluster.names}
         kept = ((nodes := network.nodes).keys() - integrated).union(question.observed)
         finite = [each for each in question.targets if not isinstance(each, str) or nodes[each].states]
-        joints = [each.switches for each in self.clusters if each.switches and each.reporter.places]
+        wanted, observed = random.intersection(question.targets), {*question.observed}
+        joints = [each.switches for each in self.clusters if each.switches and wanted & {*each.names}]
         # A cluster with nothing observed integrates to 1.
-        self._weighing = [cluster for cluster in self.clusters if cluster.reporter.task.problem.plan.observed]
+        self._weighing = [cluster for cluster in self.clusters if observed & {*cluster.names}]
         self.elimination = VariableElimination(
             restricted(with_inputs(network, integrated), kept),
             question._replace(targets=tuple(dict.fromkeys([*finite, *joints]))),
@@ -211,7 +303,7 @@ class Mixtures:
         found = {cluster: cluster(evidence, False) for cluster in self._weighing}
         return self.elimination.ranks(self._weighed(evidence, found))
 
-    def _weighed(self, evidence: Evidence, found: Mapping[_Cluster, tuple[Any, ...]]) -> Evidence:
+    def _weighed(self, evidence: Evidence, found: Mapping[Any, Conditioned]) -> Evidence:
         """The evidence, with each cluster's table of log-likelihoods and of ranks as further columns."""
         cases = evidence.cases
         tables: Arrays = {}

@@ -78,9 +78,9 @@ class Precise:
         with gmpy2.context(precision=bits), np.errstate(all="ignore"):
             if bits not in self._closures:
                 self._closures[bits] = self._block(self.program.statements)
-            memory, to_mpfr = _Memory(self._tensors, rows), _each(_number)
+            memory, converted = _Memory(self._tensors, rows), _each(to_mpfr)
             for each, array in given.items():
-                memory[each.name] = np.array(array) if each.integer else to_mpfr(np.asarray(array, object))
+                memory[each.name] = np.array(array) if each.integer else converted(np.asarray(array, object))
             self._closures[bits](memory)
             return {each.name: memory[each.name] for each in self.program.outputs}
 
@@ -152,7 +152,7 @@ _NOTHING = _Memory({}, 0)
 Closure = Callable[[_Memory], Any]
 
 
-def _number(value: Any) -> Any:
+def to_mpfr(value: Any) -> Any:
     if isinstance(value, float):
         return gmpy2.mpfr(str(value))
     if isinstance(value, sp.Rational):
@@ -196,7 +196,7 @@ def _formula(plain: sp.Basic, axes: Sequence[Axis]) -> Closure:
     elif isinstance(plain, Axis):
         value = np.indices([axis.size for axis in axes], sparse=True)[axes.index(plain)]
     elif kind_of(plain) == "real":
-        value = _number(plain)
+        value = to_mpfr(plain)
     else:
         value = int(plain) if plain.is_Integer else bool(plain)
     return lambda _: value
