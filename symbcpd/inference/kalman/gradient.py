@@ -7,6 +7,7 @@ so they hold where one is zero.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import sympy as sp
@@ -23,7 +24,7 @@ from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
-from symbcpd.kernels.ir.tensors import whole
+from symbcpd.kernels.ir.tensors import Scope, whole
 from symbcpd.network.stationary import autoregression_of
 from symbcpd.network.tabulate import to_floats
 
@@ -103,26 +104,36 @@ class _Adjoint:
         # A scalar that the state lacks is no parent, and any place will do for it.
         places = {scalar: at for at, scalar in enumerate(system.state)}
         parent, place = chosen([places.get(scalar, 0) for scalar in system.weight_columns], "j")
-        self._add(step, system.offsets, (i,), score[i])
-        self._add(step, system.weights, (i, parent), score[i] * state[place] - self.own_link[i, place])
-        self._add(step, system.noise, (i, j), (score[i] * score[j] - self.own_information[i, j]) / 2)
+        add = partial(add_terms, step, forward.phase, self.parameters)
+        add(system.offsets, (i,), score[i])
+        add(system.weights, (i, parent), score[i] * state[place] - self.own_link[i, place])
+        add(system.noise, (i, j), (score[i] * score[j] - self.own_information[i, j]) / 2)
         step.set(self.score[c], score[p + c])
         step.set(self.mean[c], self.smoother.earlier(step, self.mean)[c])
 
-    def _add(self, step: UdFactorWriter, matrix: Matrix, index: tuple[Axis, ...], amount: sp.Expr) -> None:
-        derivative, phase = step.let("slope", index, amount), self.forward.phase
 
-        def add(entry: Entry, amount: sp.Expr) -> None:
-            if entry.tensor in self.parameters:
-                total = gradient_of(entry.tensor)[entry.index]
-                step.set(total, total + amount)
+def add_terms(
+    step: UdFactorWriter,
+    phase: sp.Expr,
+    parameters: Sequence[Tensor],
+    matrix: Matrix,
+    index: Scope,
+    amount: sp.Expr,
+) -> None:
+    """Add to the gradients of `parameters` one step's gradient in a matrix, which is `amount`."""
+    derivative = step.let("slope", index, amount)
 
-        for table, places in matrix.tables:
-            add(table[(*places, phase, *index)], derivative[index])
-        for patch in matrix.patches:
-            for entry, partial in partials(patch.formula).items():
-                slope = derivative[patch.place] * step.block.name(partial)
-                add(entry, where(sp.Eq(phase, patch.phase), slope, 0))
+    def add(entry: Entry, amount: sp.Expr) -> None:
+        if entry.tensor in parameters:
+            total = gradient_of(entry.tensor)[entry.index]
+            step.set(total, total + amount)
+
+    for table, places in matrix.tables:
+        add(table[(*places, phase, *index)], derivative[index])
+    for patch in matrix.patches:
+        for entry, inner in partials(patch.formula).items():
+            slope = derivative[patch.place] * step.block.name(inner)
+            add(entry, where(sp.Eq(phase, patch.phase), slope, 0))
 
 
 def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Program:

@@ -22,6 +22,7 @@ from symbcpd.inference.core.runtime import (
     total_of,
 )
 from symbcpd.inference.kalman import programs
+from symbcpd.inference.kalman.long_lags import BlockedAttempt, is_blocked
 from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.rounding import has_shrunk
 from symbcpd.inference.kalman.state_space import SMALLEST_SD
@@ -91,7 +92,10 @@ class Task:
     def attempt(self) -> Attempt:
         if self.problem.situation.exact:
             return self._attempt(self.problem, Mode(exact=True))
-        return CheckedAttempt(self.problem, self._settings, self._recursion, *self._options)
+        is_long = is_blocked(self.problem.plan, self._recursion, self._options)
+        return (BlockedAttempt if is_long else CheckedAttempt)(
+            self.problem, self._settings, self._recursion, *self._options
+        )
 
     def __call__(self, data: Observations, *, allow_zero: bool = False, **further: Any) -> tuple[Any, Arrays]:
         """The log-likelihood and the outputs. `further` holds inputs that are given for each sequence."""

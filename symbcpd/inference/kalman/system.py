@@ -114,7 +114,11 @@ class System:
 
     def sources(self, scalars: Sequence[Scalar]) -> list[int]:
         """The indices of these scalars in (slice, memory)."""
-        return list(map(self.weight_columns.index, scalars))
+        return [self._places[each] for each in scalars]
+
+    @cached_property
+    def _places(self) -> dict[Scalar, int]:
+        return {scalar: at for at, scalar in enumerate(self.weight_columns)}
 
     def positions(self, joint: Sequence[tuple[str, int]]) -> list[int]:
         """The indices in the state of the elements of these (node, lag) pairs."""

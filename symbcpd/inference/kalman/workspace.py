@@ -62,6 +62,21 @@ def with_dropped_pivots(algebra: UdFactorWriter, factor: Factor) -> tuple[View, 
     return variance, algebra.let("sizes", (c, j), where(is_dropped & sp.Eq(c, j, evaluate=False), 2**11, 0))
 
 
+def phase_of(system: System) -> sp.Expr:
+    """The phase of step `t`."""
+    return constant("phase", system.phases)[t] if system.phases[-1] else sp.S.Zero
+
+
+def assembled(step: UdFactorWriter, phase: sp.Expr, name: str, matrix: Matrix, of: Any = sp.S) -> View:
+    """The matrix in step `t`, with the function `of` applied to each table's entry and each patch."""
+    index = axes("ij"[: len(matrix.shape)], *matrix.shape)
+    total = sp.Add(*(of(table[(*places, phase, *index)]) for table, places in matrix.tables))
+    values = step.let(name, index, total)
+    for own, place, formula in matrix.patches:
+        step.set(values[place], where(sp.Eq(phase, own), of(formula), values[place]))
+    return values
+
+
 class Matrices:
     """The matrices of step `t`, which is in `phase`. Shocks are padded with zeros to `width` elements."""
 
@@ -98,13 +113,7 @@ class Matrices:
         return self._readings(step, weights, self.assemble(step, "noise", self.system.noise))
 
     def assemble(self, step: UdFactorWriter, name: str, matrix: Matrix, of: Any = sp.S) -> View:
-        """The matrix in step `t`, with the function `of` applied to each table's entry and each patch."""
-        index = axes("ij"[: len(matrix.shape)], *matrix.shape)
-        total = sp.Add(*(of(table[(*places, self.phase, *index)]) for table, places in matrix.tables))
-        values = step.let(name, index, total)
-        for phase, place, formula in matrix.patches:
-            step.set(values[place], where(sp.Eq(self.phase, phase), of(formula), values[place]))
-        return values
+        return assembled(step, self.phase, name, matrix, of)
 
     def observed_place(self, k: Axis) -> sp.Expr:
         """The index in the slice of observed value `k`."""
@@ -226,9 +235,7 @@ class FilterWorkspace:
         self.sizes = p, n, m, old = len(system.slice), len(system.state), len(system.measured), system.memory
         """The sizes of the slice, the state, the observed values and the memory."""
         self.slice_size, self.size, self.observed_size, self.memory = self.sizes
-        self.phase = sp.Integer(system.phases[-1])
-        if system.phases[-1] and not resume:
-            self.phase = constant("phase", system.phases)[t]
+        self.phase = sp.Integer(system.phases[-1]) if resume else phase_of(system)
 
         self.counts = [m, n, old] if residuals else [m, n]
         self._tables: dict[View, View] = {}

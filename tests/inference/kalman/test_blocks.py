@@ -1,0 +1,77 @@
+"""Recursions in blocks of steps, against dense conditioning."""
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+
+import symbcpd as sc
+from symbcpd.inference.kalman import long_lags
+from tests.inference.kalman.test_against_joint import assert_moments, columns, stages
+from tests.oracles.gaussian import Law, Part, layout
+
+
+@pytest.fixture
+def only_blocks(monkeypatch):
+    monkeypatch.setattr(long_lags, "CheckedAttempt", None)
+
+
+def lagged_case(start=1, noise=0.5, rows=14):
+    """A lag of 9, with coefficients that follow inputs, and missing values."""
+    rng = np.random.default_rng(0)
+    step = Law([0.5], {("A", 1): [[0.25]], ("A", 9): [[-0.5]]}, [[1]], ("offset", "slopes"))
+    sensor = Law([1], {("A", 0): [[2]]}, [[noise]], ("root",))
+    data = {"U": rng.choice([-1, 0.5], rows), "S": rng.integers(2, size=rows)}
+    data["B"] = np.where(rng.random((rows, 1)) < 0.2, np.nan, rng.integers(-3, 4, (rows, 1)))
+    return [Part("A", step, Law([1], {}, [[start]])), Part("B", sensor)], data
+
+
+def check(parts, data, monkeypatch):
+    monkeypatch.setattr(long_lags, "_FEWEST_SCALARS", 2)
+    model, table = sc.Model.from_dict(layout(parts)), columns(parts, data)
+    known = list(stages(parts, data))
+    smoothed = [known[-1].moments(("A", row)) for row in range(len(known))]
+    found = model.smooth(table, nodes="A")
+    assert found.loglik == pytest.approx(known[-1].loglik, rel=1e-9)
+    assert_moments(found["A"], smoothed)
+    return model, table, known, smoothed
+
+
+def test_a_long_lag_agrees_with_the_joint(only_blocks, monkeypatch):
+    model, table, known, smoothed = check(*lagged_case(), monkeypatch)
+    filtered = [joint.moments(("A", row)) for row, joint in enumerate(known)]
+    assert_moments(model.filter(table, nodes="A")["A"], filtered)
+    assert model.viterbi(table)["A"] == pytest.approx([float(mean[0]) for mean, _ in smoothed])
+    past, inputs = (
+        {name: each[:-2] for name, each in table.items()},
+        {name: table[name][-2:] for name in "US"},
+    )
+    ahead = [known[-3].moments(("A", row)) for row in (len(known) - 2, len(known) - 1)]
+    assert_moments(model.predict(past, steps=2, inputs=inputs)["A"], ahead)
+
+
+def test_what_blocks_cannot_vouch_for_is_left_to_the_program(monkeypatch):
+    check(*lagged_case(start=1e15, noise=1e-6, rows=11), monkeypatch)
+
+
+def seasonal_loglik(data, lag, a, s, r, c):
+    """A stationary X = c + a X[t-lag] + noise of sd s, read with noise of sd r."""
+    apart = np.abs(np.subtract.outer(*[np.arange(len(data))] * 2))
+    covariance = (apart % lag == 0) * a ** (apart // lag) * s**2 / (1 - a**2) + r**2 * (apart == 0)
+    return multivariate_normal.logpdf(data, np.full(len(data), c / (1 - a)), covariance)
+
+
+@pytest.mark.parametrize("lag", [12, 52])
+def test_the_gradient_with_a_long_lag_and_a_stationary_start(only_blocks, lag):
+    values, data = {"a": 0.6, "s": 0.8, "r": 0.5, "c": 0.2}, np.random.default_rng(0).normal(size=130)
+    hidden = {"parents": [f"X[t-{lag}]"], "initial": "stationary", "cpd": f"Normal(c + a*X[t-{lag}], s)"}
+    nodes = {"X": hidden, "Y": {"parents": ["X"], "cpd": "Normal(X, r)"}}
+    model = sc.Model.from_dict({"parameters": values, "nodes": nodes})
+
+    def loglik(**changes):
+        return sum(seasonal_loglik(part, lag, **values | changes) for part in (data[:100], data[100:]))
+
+    assert model.loglik({"Y": data}, [100, 30]) == pytest.approx(loglik(), rel=1e-11)
+    found = model.gradient({"Y": data}, [100, 30])
+    for name, value in values.items():
+        expected = (loglik(**{name: value + 1e-6}) - loglik(**{name: value - 1e-6})) / 2e-6
+        assert found[name] == pytest.approx(expected, rel=1e-6)
