@@ -1,6 +1,7 @@
 """The CPDs of a node's first steps, among them the stationary ones, derived from its transitions."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from fractions import Fraction
 from functools import reduce
 from itertools import product
@@ -9,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import sympy as sp
+from flint import fmpq, fmpq_mat
 from sympy.polys.matrices import DomainMatrix
 
 from symbcpd.errors import LimitError, ModelError, located
@@ -21,11 +23,15 @@ from symbcpd.network.linear_gaussian import linear
 from symbcpd.network.tabulate import table_of, to_floats
 from symbcpd.network.variables import lowered
 from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.values import object_array
 
 MAX_JOINT_STATES = 2048
 
 _chains: WeakKeyDictionary[Network, dict[Any, "Chain"]] = WeakKeyDictionary()
 _processes: WeakKeyDictionary[Network, dict[str, "Autoregression"]] = WeakKeyDictionary()
+_lowered, _symbolic = np.frompyfunc(lowered, 1, 1), np.frompyfunc(symbolic, 1, 1)
+# FLINT's rationals are ten times as fast as Python's.
+_rational = np.frompyfunc(lambda x: x if isinstance(x, int | fmpq) else fmpq(*x.as_integer_ratio()), 1, 1)
 
 
 def cpd_at(network: Network, name: str, step: int, *, floats: bool = False) -> Cpd | None:
@@ -159,9 +165,9 @@ def _stationary(transitions: np.ndarray) -> np.ndarray:
 class Autoregression(NamedTuple):
     """A stationary Gaussian process, over a window of its last values with the newest first."""
 
-    transition: sp.Matrix  # the companion matrix, which takes one window to the mean of the next
-    mean: sp.Matrix  # of one value
-    covariance: sp.Matrix  # of a whole window
+    transition: np.ndarray  # the companion matrix in floats, which takes one window to the mean of the next
+    mean: np.ndarray  # of a whole window, exactly
+    covariance: np.ndarray
 
 
 def _past(node: Node) -> list[sp.Symbol]:
@@ -171,11 +177,12 @@ def _past(node: Node) -> list[sp.Symbol]:
 def transition_of(node: Node) -> sp.Matrix:
     """The companion matrix of a node's autoregression, as formulas in the parameters."""
     step: Any = getattr(node.cpd, "shared", None)
-    return _companion(sp.Matrix(step.mean if node.size else [step.mean]).jacobian(_past(node)))
+    weights = sp.Matrix(step.mean if node.size else [step.mean]).jacobian(_past(node))
+    return sp.Matrix(_companion(np.array(weights)))
 
 
-def _companion(coefficients: sp.Matrix) -> sp.Matrix:
-    return coefficients.col_join(sp.eye(coefficients.cols)[: coefficients.cols - coefficients.rows, :])
+def _companion(weights: np.ndarray) -> np.ndarray:
+    return np.vstack([weights, np.eye(weights.shape[1], dtype=int)[: -len(weights)]])
 
 
 def autoregression_of(network: Network, name: str) -> Autoregression:
@@ -183,7 +190,7 @@ def autoregression_of(network: Network, name: str) -> Autoregression:
     node, known = network.nodes[name], _processes.setdefault(network, {})
     if name in known:
         return known[name]
-    size, past, shared = node.size or 1, _past(node), getattr(node.cpd, "shared", None)
+    past, shared = _past(node), getattr(node.cpd, "shared", None)
     reads_only_itself = all(parent.name == node.name for parent in node.parents)
     step = shared.substitute(network.values) if shared and reads_only_itself else None
     if step is None or (found := linear(step, set(past))) is None:
@@ -191,35 +198,60 @@ def autoregression_of(network: Network, name: str) -> Autoregression:
             "a continuous node has one only if it is Gaussian and linear in its own past alone. "
             'Give `initial` as a CPD, or "given".'
         )
-    coefficients = sp.Matrix([[terms.get(each, 0) for each in past] for terms in found.means])
-    constants = sp.Matrix([terms.get(None, 0) for terms in found.means])
-    transition, whole = _companion(coefficients), len(past)
-    numbers = None if transition.free_symbols else to_floats(np.array(transition, dtype=object))
-    if numbers is not None and max(abs(np.linalg.eigvals(numbers))) > 1 - 1e-12:
+    terms = _lowered([[terms.get(each, sp.S.Zero) for each in (None, *past)] for terms in found.means])
+    return known.setdefault(name, autoregression(terms[:, 0], terms[:, 1:], _lowered(found.covariance)))
+
+
+def autoregression(offsets: np.ndarray, weights: np.ndarray, noise: np.ndarray) -> Autoregression:
+    """The process x = offsets + weights @ window + noise. Entries are floats, fractions or formulas.
+
+    The window's covariance solves the Lyapunov equation P = A P A' + Q. It is symmetric and block Toeplitz,
+    so only its first rows are unknown, as in the Yule-Walker equations.
+    """
+    (size, whole), rounded = weights.shape, _companion(to_floats(weights))
+    if not np.isnan(rounded).any() and (
+        np.isinf(rounded).any() or max(abs(np.linalg.eigvals(rounded))) > 1 - 1e-12
+    ):
         raise ModelError('the process does not settle down. Give `initial` as a CPD, or "given".')
-    mean = _solve(sp.eye(size) - coefficients * sp.Matrix.vstack(*[sp.eye(size)] * node.reach), constants)
-    # The discrete Lyapunov equation P = A P A' + Q, as one linear system.
-    variance = sp.Matrix(step.variance if node.size else [step.variance])
-    noise = sp.diag(variance, sp.zeros(whole - size)).reshape(whole**2, 1)
-    covariance = _solve(sp.eye(whole**2) - sp.Matrix(np.kron(transition, transition)), noise)
-    return known.setdefault(name, Autoregression(transition, mean, covariance.reshape(whole, whole)))
+    parts = offsets, weights, noise
+    is_rational = not any(isinstance(entry, sp.Basic) for part in parts for entry in part.flat)
+    offsets, weights, noise = map(_rational if is_rational else _symbolic, parts)
+    mean = _solve(np.eye(size, dtype=int) - weights.reshape(size, -1, size).sum(axis=1), offsets[:, None])
+
+    unknowns, places = np.triu_indices(size, m=whole), np.empty((whole, whole), int)
+    places[unknowns] = np.arange(count := len(unknowns[0]))
+    for row in range(whole):
+        places[row, :row] = places[:row, row]
+        places[row, row:] = places[row % size, row % size : whole - row + row % size]
+    transition, equations = _companion(weights), np.eye(count, dtype=int).astype(object)
+    read = [np.flatnonzero(row) for row in transition != 0]
+    for equation, i, j in zip(equations, *unknowns, strict=True):
+        products = transition[i, read[i], None] * transition[j, read[j]]
+        np.subtract.at(equation, places[read[i][:, None], read[j]], products)
+    right = np.hstack([noise, np.zeros((size, whole - size), int)])[unknowns]
+    return Autoregression(rounded, np.resize(mean, whole), _solve(equations, right[:, None])[places, 0])
 
 
 def _stationary_gaussian(network: Network, node: Node, step: int) -> Formulas:
     """An autoregression's stationary distribution at one step, conditioned on the steps before it."""
     size, past = node.size or 1, _past(node)
-    _, long_run_mean, window = autoregression_of(network, node.name)
+    _, long_run, window = autoregression_of(network, node.name)
     seen = slice(size, size * (step + 1))
-    gain = _solve(window[seen, seen], window[seen, :size]).T if step else sp.zeros(size, 0)
-    deviations = [symbol - long_run_mean[at % size] for at, symbol in enumerate(past[: step * size])]
-    mean = long_run_mean + gain * sp.Matrix(step * size, 1, deviations)
-    covariance = (window[:size, :size] - gain * window[seen, :size]).applyfunc(lambda e: symbolic(_tidied(e)))
-    start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0])))
+    gain = _solve(window[seen, seen], window[seen, :size]).T if step else np.zeros((size, 0), object)
+    mean = _symbolic(long_run[:size] + gain @ (past[: step * size] - long_run[: step * size]))
+    covariance = _symbolic(np.frompyfunc(_tidied, 1, 1)(window[:size, :size] - gain @ window[seen, :size]))
+    start: Distribution = FamilyMember("Normal", (mean[0], sp.sqrt(covariance[0, 0])))
     if node.size:
         start = MultivariateNormal.of(mean, covariance.tolist())
     return Formulas(node.lagged(0), tuple(node.lagged(lag) for lag in range(1, step + 1)), (start,))
 
 
-def _solve(matrix: sp.Matrix, right: sp.Matrix) -> sp.Matrix:
-    reduced, _ = DomainMatrix.from_Matrix(matrix.row_join(right)).to_field().rref()
-    return reduced.to_Matrix()[:, matrix.cols :]
+def _solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """An exact solution, in fractions or formulas."""
+    both = np.hstack([matrix, right])
+    if not any(isinstance(entry, sp.Basic) for entry in both.flat):
+        with suppress(ZeroDivisionError):  # singular
+            found = fmpq_mat(_rational(matrix).tolist()).solve(fmpq_mat(_rational(right).tolist()))
+            return object_array([Fraction(int(x.p), int(x.q)) for x in found.entries()]).reshape(right.shape)
+    reduced, _ = DomainMatrix.from_Matrix(sp.Matrix(_symbolic(both))).to_field().rref()
+    return _lowered(np.array(reduced.to_Matrix()[:, len(matrix) :]))

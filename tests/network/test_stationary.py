@@ -7,7 +7,7 @@ import sympy as sp
 from scipy.linalg import solve_discrete_lyapunov
 
 import symbcpd as sc
-from symbcpd.network.stationary import cpd_at
+from symbcpd.network.stationary import autoregression, cpd_at
 
 
 def network(nodes, **parameters):
@@ -48,6 +48,17 @@ def test_an_autoregression_starts_from_its_stationary_window():
     assert (first.mean, float(first.variance)) == (4, pytest.approx(window[0, 0]))
     assert float(second.mean.subs(sp.Symbol("X[t-1]"), 5)) == pytest.approx(4 + window[0, 1] / window[0, 0])
     assert float(second.variance) == pytest.approx(window[0, 0] - window[0, 1] ** 2 / window[0, 0])
+
+
+@pytest.mark.parametrize(("size", "lags"), [(1, 30), (3, 3), (8, 1)])
+def test_a_window_solves_the_lyapunov_equation(size, lags):
+    rng, whole = np.random.default_rng(0), size * lags
+    weights, offsets, root = (rng.normal(size=shape) for shape in ((size, whole), size, (size, size)))
+    companion = np.vstack([weights := weights / (2 * whole), np.eye(whole)[:-size]])
+    _, mean, window = autoregression(offsets, weights, noise := root @ root.T)
+    expected = solve_discrete_lyapunov(companion, np.pad(noise, (0, whole - size)))
+    np.testing.assert_allclose(window.astype(float), expected, atol=1e-11)
+    np.testing.assert_allclose(mean[-size:].astype(float), offsets + weights @ mean.astype(float))
 
 
 @pytest.mark.parametrize(

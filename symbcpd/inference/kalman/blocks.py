@@ -10,7 +10,8 @@ So each mean comes with a few *probes*, random shifts of that size (statistical 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from symbcpd.inference.kalman.system import System
 _PROBES = 4
 _MOST_OFF = 2**22  # a probe over an sd, in units of roundoff: 5e-10
 _SMALLEST = 1e-100  # products of two numbers over this do not underflow
+_triangle: Any = partial(np.linalg.qr, mode="r")
 
 
 class InDoubt(ArithmeticError):
@@ -205,7 +207,7 @@ class BlockedFilter:
                     self._moments(block.given(scalars, loading[..., :stop] @ parts, left(loading)))
                 )
             found.append(moments)
-            root = np.linalg.qr(left(block.earlier).T, "r").T
+            root = _triangle(left(block.earlier).T).T
         return found[::-1]
 
     def gradients(self) -> list[np.ndarray]:
@@ -229,7 +231,7 @@ class BlockedFilter:
             ]
             noise = scores[own][:, :, None] * scores[own][:, None] - roots[own] @ roots[own].swapaxes(1, 2)
             found.append((scores[own], weights, noise / 2))
-            score, root = scores[new:], np.linalg.qr(roots[new:].T, "r")
+            score, root = scores[new:], _triangle(roots[new:].T)
             link = links[new:] @ block.earlier[:, : len(parts)].T
         by_step = map(np.concatenate, zip(*found[::-1], strict=True))
         gradients = [*by_step, score, (np.outer(score, score) - root.T @ root) / 2]

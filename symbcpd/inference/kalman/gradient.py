@@ -8,6 +8,7 @@ so they hold where one is zero.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -25,7 +26,7 @@ from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope, whole
-from symbcpd.network.stationary import autoregression_of
+from symbcpd.network.stationary import Autoregression, autoregression, autoregression_of
 from symbcpd.network.tabulate import to_floats
 
 
@@ -158,28 +159,52 @@ def differentiable(problem: Problem) -> tuple[Tensor, ...]:
 def coefficient_gradients(problem: Problem, outputs: Arrays) -> Iterator[tuple[Coefficient, np.ndarray]]:
     """Each coefficient, with the gradient in it summed over all sequences."""
     gradients = {each.name: outputs[gradient_of(each).name].sum(axis=0) for each in differentiable(problem)}
-    for name in dict.fromkeys(name for name, _, _ in problem.plan.slice):
-        if problem.network.nodes[name].initial == "stationary":
-            _through_start(problem, name, gradients)
+    for start in stationary_starts(problem):
+        start.pull_back(autoregression_of(problem.network, start.name), gradients)
     return ((problem.coefficients[name], derivative) for name, derivative in gradients.items())
 
 
-def _through_start(problem: Problem, name: str, gradients: dict[str, np.ndarray]) -> None:
-    """Add to a node's gradients those that reach it through its stationary start.
+class StationaryStart(NamedTuple):
+    """A node that starts as stationary, with the indices of its scalars in the slice and in the memory."""
 
-    The start's mean m and covariance S solve m = M m + c and S = M S M' + Q.
-    """
-    from scipy.linalg import solve_discrete_lyapunov
+    name: str
+    own: np.ndarray
+    past: np.ndarray
+    slice_size: int
 
-    system, reach = problem.plan, problem.network.nodes[name].reach
-    process = autoregression_of(problem.network, name)
-    transition, mean, window = (to_floats(np.array(part, object)) for part in process)
-    past = system.positions([(name, lag) for lag in range(reach)])
-    in_mean, in_covariance = (gradients[tensor.name] for tensor in start_tensors(1))
-    in_offset = np.linalg.solve(np.eye(len(past)) - transition.T, in_mean[past])
-    in_noise = solve_discrete_lyapunov(transition.T, in_covariance[np.ix_(past, past)])
-    in_transition = np.outer(in_offset, np.tile(mean.ravel(), reach)) + 2 * in_noise @ transition @ window
-    own = system.sources([(name, 0, element) for element in range(len(mean))])
-    gradients["offsets"][-1, own] += in_offset[: len(own)]
-    gradients["noise"][-1][np.ix_(own, own)] += in_noise[: len(own), : len(own)]
-    gradients["weights"][-1][np.ix_(own, len(system.slice) + np.array(past))] += in_transition[: len(own)]
+    def _parts(self) -> dict[str, Any]:
+        """The index of the node's own entries in each matrix's table."""
+        own, past = self.own, self.slice_size + self.past
+        return {"offsets": (-1, own), "weights": (-1, own[:, None], past), "noise": (-1, own[:, None], own)}
+
+    def fill(self, arrays: Arrays) -> Autoregression:
+        """Solve for it at the coefficients in `arrays`, and write it there."""
+        parts = [arrays[name][index] for name, index in self._parts().items()]
+        if not all(np.isfinite(part).all() for part in parts):
+            raise np.linalg.LinAlgError
+        process = autoregression(*parts)
+        for tensor, part in zip(start_tensors(1), process[1:], strict=True):
+            arrays[tensor.name][np.ix_(*[self.past] * part.ndim)] = to_floats(part)
+        return process
+
+    def pull_back(self, process: Autoregression, gradients: Arrays) -> None:
+        """Add to the node's gradients those that reach it through m = A m + c and P = A P A' + Q."""
+        from scipy.linalg import solve_discrete_lyapunov
+
+        transition, mean, window = process.transition, *map(to_floats, process[1:])
+        past, (in_mean, in_covariance) = self.past, (gradients[each.name] for each in start_tensors(1))
+        in_offset = np.linalg.solve(np.eye(len(past)) - transition.T, in_mean[past])
+        in_noise = solve_discrete_lyapunov(transition.T, in_covariance[np.ix_(past, past)])
+        in_weights, own = np.outer(in_offset, mean) + 2 * in_noise @ transition @ window, slice(len(self.own))
+        found = in_offset[own], in_weights[own], in_noise[own, own]
+        for (name, index), part in zip(self._parts().items(), found, strict=True):
+            gradients[name][index] += part
+
+
+def stationary_starts(problem: Problem) -> Iterator[StationaryStart]:
+    system = problem.plan
+    for node in map(problem.network.node, dict.fromkeys(name for name, _, _ in system.slice)):
+        if node.initial == "stationary":
+            own = system.sources([(node.name, 0, element) for element in range(node.size or 1)])
+            past = system.positions([(node.name, lag) for lag in range(node.reach)])
+            yield StationaryStart(node.name, np.array(own), np.array(past), len(system.slice))

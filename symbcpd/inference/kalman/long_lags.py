@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,10 @@ def _by_step(system: System, label: str) -> list[Tensor]:
 
 def _matrices(system: System, _: None) -> Program:
     step, outputs = UdFactorWriter(Block(), exact=False), _by_step(system, "matrix")
-    parts = (system.offsets,), (system.weights,), (system.noise,), (system.offsets, size_of_terms)
+    of = partial(assembled, step, phase_of(system), "entries")
+    parts = of(system.offsets), of(system.weights), of(system.noise), of(system.offsets, size_of_terms)
     for tensor, part in zip(outputs, parts, strict=True):
-        step.set(View(tensor, (t,)).whole, assembled(step, phase_of(system), "entries", *part).whole)
+        step.set(View(tensor, (t,)).whole, part.whole)
     return program_of("matrices", [Scan(step.block.statements)], [*dict(system.columns).values()], outputs)
 
 
@@ -137,13 +138,13 @@ class BlockedAttempt(Attempt):
             tensors = *_by_step(system, "gradient")[:3], *map(gradient_of, start_tensors(system.memory))
             found |= zip(tensors, run.gradients(), strict=True)
         else:
-            wanted, last, *_ = *(self._options or [()]), None
+            wanted, last = self._options[0] if self._options else (), sum(filter(None, self._options[1:]))
             sources = [system.sources([system.state[at] for at in places]) for places in wanted]
             blocks = list(run.filtered(sources) if recursion in _FORWARD else run.smoothed(sources))
             for places, *own in zip(wanted, *blocks, strict=True):
                 tensors = programs.moments_of(places, last or None)
                 tensors = (programs.path_of(places),) if recursion is programs.decoding else tensors
                 for tensor, part in zip(tensors, map(np.concatenate, zip(*own, strict=True)), strict=False):
-                    found[tensor] = part.take(range(-last, 1), axis=0, mode="wrap") if last else part
+                    found[tensor] = part[np.arange(-last, 1) % len(part)] if last else part
         found[LOGLIK] = np.array(run.loglik)
         return {tensor.name: values if tensor.rows else values[None] for tensor, values in found.items()}

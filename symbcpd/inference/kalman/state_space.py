@@ -73,10 +73,9 @@ def _fill_stationary_starts(division: Division, system: System, coefficients: di
     for node in (each for each in division.nodes if each.initial == "stationary"):
         process = autoregression_of(division.network, node.name)
         places = system.positions([(node.name, lag) for lag in range(node.reach)])
-        solved = list(process.mean) * node.reach, process.covariance.tolist()
-        for tensor, part in zip(start_tensors(system.memory), solved, strict=True):
+        for tensor, part in zip(start_tensors(system.memory), process[1:], strict=True):
             formulas = coefficients[tensor.name].formulas.copy()
-            formulas[np.ix_(*[places] * formulas.ndim)] = np.frompyfunc(lowered, 1, 1)(part)
+            formulas[np.ix_(*[places] * formulas.ndim)] = part
             coefficients[tensor.name] = replace(coefficients[tensor.name], formulas=formulas)
 
 

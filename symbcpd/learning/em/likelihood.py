@@ -10,12 +10,11 @@ import numpy as np
 
 from symbcpd.inference.core.parameter_map import ParameterMap
 from symbcpd.inference.core.problem import stationary_label
-from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
+from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node, through_start
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.programs import sparse_tables
 from symbcpd.inference.kalman import gradient
-from symbcpd.inference.kalman.system import start_tensors
 from symbcpd.learning.em.e_step import Designs, InferenceProblems, Shard
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.observations import Observations
@@ -94,24 +93,19 @@ class _Finite:
 class _Gaussian:
     """Like `_Finite`, for the Kalman recursions. A stationary start is solved for anew at each point."""
 
-    def __init__(self, problem: Any, parameter_map: ParameterMap, problems_at: Callable) -> None:
-        self._problem, self._problems_at = problem, problems_at
+    def __init__(self, problem: Any, parameter_map: ParameterMap) -> None:
         self._positions = {name: parameter_map.array(each) for name, each in problem.coefficients.items()}
-        nodes = (problem.network.nodes[name] for name, _, _ in problem.plan.slice)
-        self._is_stationary = any(node.initial == "stationary" for node in nodes)
-        self._outputs = {gradient_of(each).name: each.name for each in gradient.differentiable(problem)}
+        self._starts = list(gradient.stationary_starts(problem))
+        self._moving = [each.name for each in gradient.differentiable(problem)]
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, PullBack]:
         arrays = {name: values[positions] for name, positions in self._positions.items()}
-        if not self._is_stationary:
-            return arrays, partial(self._gradients, self._problem)
-        problem = self._problems_at(point).gaussian
-        return arrays | problem.values(start_tensors(1)), partial(self._gradients, problem)
+        return arrays, partial(self._gradients, [start.fill(arrays) for start in self._starts])
 
-    def _gradients(self, problem: Any, found: Arrays) -> Gradients:
-        outputs = {output: found[name][None] for output, name in self._outputs.items()}
-        pairs = gradient.coefficient_gradients(problem, outputs)
-        return ((self._positions[coefficient.name], own) for coefficient, own in pairs)
+    def _gradients(self, processes: list[Any], found: Arrays) -> Gradients:
+        for start, process in zip(self._starts, processes, strict=True):
+            start.pull_back(process, found)
+        return ((self._positions[name], found[name]) for name in self._moving)
 
 
 class Likelihood:
@@ -120,19 +114,16 @@ class Likelihood:
     def __init__(
         self, space: ParameterSpace, at: np.ndarray, data: Observations, designs: Designs, settings: Settings
     ) -> None:
-        def problems_at(point: np.ndarray) -> InferenceProblems:
-            network, values = space.model.network, space.exactly(point)
-            changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
-            network = replace(network, parameters={**network.parameters, **changed})
-            return InferenceProblems(network, data, settings, designs)
-
-        problems = problems_at(at)
+        network, values = space.model.network, space.exactly(at)
+        changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
+        network = replace(network, parameters={**network.parameters, **changed})
+        problems = InferenceProblems(network, data, settings, designs)
         problems.check(data)
         finite = problems.finite and _Finite(problems, space.map)
         self.stationary = set(finite.tables if finite else ())
         self._parts: list[Any] = [finite] if finite else []
         if problems.gaussian:
-            self._parts.append(_Gaussian(problems.gaussian, space.map, problems_at))
+            self._parts.append(_Gaussian(problems.gaussian, space.map))
         self.shard = partial(Shard, problems, finite.moving if finite else ())
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, list[PullBack]]:
