@@ -179,12 +179,13 @@ class CFunction:
             text = self._compute(instruction)
             is_fixed = is_index = value.kind == "integer" and instruction.op in ("add", "mul")
         is_fixed &= all(isinstance(each, Number) or each in self._fixed for each in operands_of(instruction))
-        uses = _uses_while_unchanged(instruction, body[at + 1 :])
+        later = range(at + 1, len(body))
         is_short = isinstance(instruction, Load) or is_index or self._uses[value] == 1
-        following = next((each for each in body[at:] if not isinstance(each, Load | Compute)), None)
-        is_only_stored = self._uses[value] == 1 and isinstance(following, Store) and following.value is value
-        fits = len(text.source) <= _LONGEST_INLINED or is_only_stored
-        if fits and (is_fixed or (is_short and uses == self._uses[value])):
+        uses, fits = self._uses[value], len(text.source) <= _LONGEST_INLINED
+        if not fits and uses == 1:
+            following = next((body[k] for k in later if not isinstance(body[k], Load | Compute)), None)
+            fits = isinstance(following, Store) and following.value is value
+        if fits and (is_fixed or (is_short and _is_used_up(instruction, uses, (body[k] for k in later)))):
             self._texts[value] = text
             if is_fixed:
                 self._fixed.add(value)
@@ -277,16 +278,16 @@ def _is_cast(buffer: Buffer) -> bool:
     return buffer.role == "rows" and buffer.kind == "integer"
 
 
-def _uses_while_unchanged(definition: Load | Compute, later: Iterable[Instruction]) -> int:
-    """How often its value is used before a store or a loop could change what its text means.
+def _is_used_up(definition: Load | Compute, uses: int, later: Iterable[Instruction]) -> bool:
+    """Whether all `uses` of its value come before a store or a loop could change what its text means.
 
     A loop's bounds are read again after its body has run, so they do not count.
     """
-    uses, source = 0, definition.buffer if isinstance(definition, Load) and definition.base is None else None
+    source = definition.buffer if isinstance(definition, Load) and definition.base is None else None
     for each in later:
         if not isinstance(each, For):
-            uses += operands_of(each).count(definition.result)
+            uses -= operands_of(each).count(definition.result)
         is_elsewhere = isinstance(each, Store) and source not in (None, each.buffer)
-        if not (isinstance(each, Load | Compute) or is_elsewhere):
+        if not uses or not (isinstance(each, Load | Compute) or is_elsewhere):
             break
-    return uses
+    return not uses

@@ -215,7 +215,8 @@ class NumpyFormula:
     def _count(self, plain: sp.Basic) -> None:
         self._uses[plain] += 1
         if self._uses[plain] == 1:
-            for part in set(plain.args) if _is_square(plain) else plain.args:
+            parts = plain.operands if isinstance(plain, Apply) else plain.args[1:]
+            for part in parts[:1] if _is_square(plain) else parts:
                 self._count(part)
 
     def reduction(self, let: Let) -> str:

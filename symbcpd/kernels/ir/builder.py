@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.kernels.ir.program import Entry, Let, Statement, Tensor, When
-from symbcpd.kernels.ir.tensors import Scope, axes_of, tensors_of
+from symbcpd.kernels.ir.tensors import Scope, axes_of, tensors_of, term_of
 
 
 class Block:
@@ -28,7 +28,7 @@ class Block:
 
     def set(self, out: Entry, expr: Any, op: Any = None, support: Entry | None = None) -> Entry:
         """Append `out = expr`, and give `out`. `op` reduces the axes that `out` lacks, if there are any."""
-        reduces = not set(axes_of(sp.sympify(expr, strict=True))) <= set(axes_of(out))
+        reduces = not set(axes_of(term_of(expr))) <= set(axes_of(out))
         keeps_op = reduces or op == "argmax"
         self.statements.append(Let(out, expr, op if keeps_op else None, support if reduces else None))
         return out

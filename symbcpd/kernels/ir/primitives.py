@@ -11,9 +11,20 @@ from typing import Any, Literal
 import sympy as sp
 from sympy.core.symbol import Str
 
-from symbcpd.caching import cached_property
 from symbcpd.errors import FormulaError
-from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, length, t, where
+from symbcpd.kernels.ir.tensors import (
+    Axis,
+    Draw,
+    Entry,
+    Interned,
+    Missing,
+    Tensor,
+    axes_of,
+    length,
+    symbols_of,
+    t,
+    where,
+)
 from symbcpd.symbolic.balls import to_float
 from symbcpd.symbolic.floats.operations import IfNegative, IfSmall, for_floats
 from symbcpd.symbolic.functions import IN_C, entry_of
@@ -39,7 +50,7 @@ def result_kind(op: str, last_operand: Kind) -> Kind:
     return "real" if op in _TO_REAL else "integer" if op in _TO_INTEGER else last_operand
 
 
-class Apply(sp.Expr):
+class Apply(Interned, sp.Expr):
     """One operation: a function of `LIBRARY`; add, sub, mul, div, neg, abs, min, max, lt, le, eq, ne,
     isnan, and, or, not, where; or one of these.
 
@@ -51,31 +62,29 @@ class Apply(sp.Expr):
     hash(state, n)        one round of the generator; unit(state) is its number between 0 and 1
     """
 
+    op: str
+    operands: tuple[sp.Basic, ...]
+    kind: Kind
     is_commutative = True
     is_number = False
 
     def __new__(cls, op: str | Str, *operands: sp.Basic) -> "Apply":
-        return super().__new__(cls, Str(op) if isinstance(op, str) else op, *operands)
+        return cls.intern(op if isinstance(op, str) else op.name, *operands)
 
-    @property
-    def op(self) -> str:
-        return self.args[0].name
-
-    @property
-    def operands(self) -> tuple[sp.Basic, ...]:
-        return self.args[1:]
+    @classmethod
+    def _build(cls, op: str, *operands: sp.Basic) -> "Apply":
+        term = super()._build(Str(op), *operands)
+        term.op, term.operands, term.kind = op, operands, result_kind(op, kind_of(operands[-1]))
+        term.symbols = frozenset().union(*map(symbols_of, operands))
+        return term
 
     @property
     def is_call(self) -> bool:
         return self.op in LIBRARY
 
-    @cached_property
-    def kind(self) -> Kind:
-        return result_kind(self.op, kind_of(self.args[-1]))
-
-    @cached_property
+    @property
     def free_symbols(self) -> frozenset[sp.Symbol]:
-        return frozenset().union(*(operand.free_symbols for operand in self.operands))
+        return self.symbols
 
     def _sympystr(self, printer: Any) -> str:
         return f"{self.op}({', '.join(map(printer._print, self.operands))})"
@@ -105,7 +114,7 @@ def convert(plain: sp.Basic, kind: Kind) -> sp.Basic:
 
 def is_fixed(expr: sp.Basic, shared: Set[Tensor]) -> bool:
     """Whether `expr` is the same at every step of every sequence."""
-    return all(isinstance(symbol, Axis) or symbol in shared for symbol in expr.free_symbols)
+    return all(type(symbol) is Axis or symbol in shared for symbol in symbols_of(expr))
 
 
 def substitute(plain: sp.Basic, changes: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
@@ -132,9 +141,9 @@ class Reducer:
         self._done: dict[sp.Basic, sp.Basic] = {}
 
     def __call__(self, expr: sp.Basic) -> sp.Basic:
-        if expr not in self._done:
-            self._done[expr] = self._reduce(expr)
-        return self._done[expr]
+        if (plain := self._done.get(expr)) is None:
+            plain = self._done[expr] = self._reduce(expr)
+        return plain
 
     def place(self, entry: Entry) -> Entry:
         """The entry with plain indices that stay in range."""
@@ -142,6 +151,8 @@ class Reducer:
         return Entry(entry.tensor, *row, *map(self._index, entry.index, entry.tensor.shape))
 
     def _index(self, index: sp.Expr, size: int) -> sp.Basic:
+        if type(index) is Axis and index.size <= size:
+            return index
         plain = convert(self(index), "integer")
         low, high = _bounds(plain)
         if 0 <= low <= high < size:
@@ -190,8 +201,7 @@ class Reducer:
         """The parts that are fixed, that vary by step alone, and the rest, so that each can be hoisted."""
         groups: list[list[sp.Expr]] = [[], [], []]
         for part in parts:
-            has_axes = any(isinstance(symbol, Axis) for symbol in part.free_symbols)
-            groups[0 if is_fixed(part, self._shared) else 1 + has_axes].append(part)
+            groups[0 if is_fixed(part, self._shared) else 1 + bool(axes_of(part))].append(part)
         return [group for group in groups if group]
 
     def _product(self, factors: Sequence[sp.Expr]) -> sp.Basic:

@@ -39,8 +39,10 @@ from symbcpd.kernels.ir.tensors import (  # noqa: F401 (engines import these fro
     in_memory_order,
     length,
     missing,
+    symbols_of,
     t,
     tensors_of,
+    term_of,
     where,
 )
 
@@ -68,7 +70,7 @@ class Let:
     support: Entry | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "expr", sp.sympify(self.expr, strict=True))
+        object.__setattr__(self, "expr", term_of(self.expr))
         if self.op in ("argmax", "argmin") and len(self.reduced) != 1:
             raise ValueError(f"{self}: {self.op} needs exactly one axis to reduce")
         if self.reduced and not self.op:
@@ -95,9 +97,9 @@ class Let:
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return (*self.kept, *self.reduced)
+        return self.kept + self.reduced
 
-    @property
+    @cached_property
     def fills(self) -> bool:
         """Whether this writes the whole of a tensor without rows."""
         return tuple(axis.size for axis in self.kept) == self.out.tensor.shape and not self.out.tensor.rows
@@ -105,6 +107,9 @@ class Let:
     @cached_property
     def reads(self) -> set[Tensor]:
         return tensors_of(self.expr).union(*map(tensors_of, self.out.index))
+
+    def with_expr(self, expr: sp.Basic) -> "Let":
+        return self if expr is self.expr else Let(self.out, expr, self.op, self.support)
 
     def __str__(self) -> str:
         over = ", ".join(axis.name for axis in self.reduced)
@@ -157,7 +162,7 @@ class _Conditional:
     body: Sequence["Statement"]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "condition", sp.sympify(self.condition, strict=True))
+        object.__setattr__(self, "condition", term_of(self.condition))
         object.__setattr__(self, "body", tuple(self.body))
 
 
@@ -344,10 +349,11 @@ def _check_rows(body: Sequence[Statement], known: set[sp.Symbol], scans: bool) -
     """Scans stand at the top, and only inside one is there a step `t`."""
     for statement in body:
         for formula in formulas(statement):
-            if unknown := formula.free_symbols - known - set(axes_of(formula)):
+            if unknown := (symbols_of(formula) - known).difference(axes_of(formula)):
                 raise ValueError(f"{formula}: {sorted(map(str, unknown))} has no value here")
-            for entry in entries(formula):
-                if entry.tensor.rows and not (entry.args[1] - t).is_Integer:
+            has_rows = any(tensor.rows for tensor in tensors_of(formula))
+            for entry in entries(formula) if has_rows else ():
+                if entry.tensor.rows and entry.args[1] is not t and not (entry.args[1] - t).is_Integer:
                     raise ValueError(f"{entry}: a step is t plus a constant")
         if (is_scan := isinstance(statement, Scan)) and not scans:
             raise ValueError("a Scan stands only at the top of a program's body")

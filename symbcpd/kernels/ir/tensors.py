@@ -1,6 +1,7 @@
 """The SymPy terms that array programs add to ordinary formulas: axes, tensors and their entries."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -9,16 +10,46 @@ import sympy as sp
 from numpy.typing import ArrayLike, NDArray
 from sympy.functions.elementary.piecewise import ExprCondPair
 
-from symbcpd.caching import cached_property
-
 t = sp.Symbol("t", integer=True, nonnegative=True)
 """The step that a `Scan` is at, counted from 0 in each sequence."""
 
 length = sp.Symbol("T", integer=True, nonnegative=True)
 """The number of steps in the sequence."""
 
+_REMEMBERED = 2**14
 
-class Axis(sp.Symbol):
+
+class Interned(sp.Basic):
+    """A term that is reused while its `key` is recent, so that what is known of it is worked out once.
+
+    Passes look terms up all the time, and most comparisons then end at `is`.
+    """
+
+    key: tuple[Any, ...]
+    symbols: frozenset[sp.Symbol]
+    """The free symbols of a term that has parts."""
+
+    @classmethod
+    @lru_cache(maxsize=_REMEMBERED)
+    def intern(cls, *key: Any) -> Any:
+        term = cls._build(*key)
+        term.key = key
+        return term
+
+    @classmethod
+    def _build(cls, *key: Any) -> Any:
+        return sp.Basic.__new__(cls, *key)
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return self.key
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is type(self) and self.key == other.key)
+
+    __hash__ = sp.Basic.__hash__
+
+
+class Axis(Interned, sp.Symbol):
     """An index that runs over `range(size)`. Two axes are the same if their names and sizes are."""
 
     size: int
@@ -26,15 +57,16 @@ class Axis(sp.Symbol):
     def __new__(cls, name: str, size: int) -> "Axis":
         if size < 1:
             raise ValueError(f"axis {name!r} has size {size}")
+        return cls.intern(name, int(size))
+
+    @classmethod
+    def _build(cls, name: str, size: int) -> "Axis":
         axis = sp.Symbol.__xnew__(cls, name, integer=True, nonnegative=True)
-        axis.size = int(size)
+        axis.size = size
         return axis
 
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (self.name, self.size), {}
-
-    def _hashable_content(self) -> tuple[Any, ...]:
-        return (self.name, self.size)
+        return self.key, {}
 
 
 Scope = tuple[Axis, ...]
@@ -42,7 +74,7 @@ Scope = tuple[Axis, ...]
 Sizes = Iterable[int]
 
 
-class Tensor(sp.Symbol):
+class Tensor(Interned, sp.Symbol):
     """An array of float64, or of int64 if `integer`. Formulas use its entries: `x[i, 0]`, or `x[()]`.
 
     The name is any text, and is unique in a program. With `rows`, it has one row, an array of `shape`, for
@@ -66,9 +98,12 @@ class Tensor(sp.Symbol):
     def __new__(
         cls, name: str, shape: Sizes = (), *, integer: bool = False, rows: bool = False, content: bytes = b""
     ) -> "Tensor":
+        return cls.intern(name, tuple(map(int, shape)), bool(integer), bool(rows), content)
+
+    @classmethod
+    def _build(cls, name: str, shape: tuple[int, ...], integer: bool, rows: bool, content: bytes) -> "Tensor":
         tensor = sp.Symbol.__xnew__(cls, name)
-        tensor.shape = tuple(int(size) for size in shape)
-        tensor.integer, tensor.rows, tensor.content = integer, rows, content
+        tensor.shape, tensor.integer, tensor.rows, tensor.content = shape, integer, rows, content
         tensor.dtype = np.dtype(np.int64 if integer else np.float64)
         if any(size < 1 for size in tensor.shape):
             raise ValueError(f"tensor {name!r} has shape {tensor.shape}")
@@ -76,9 +111,6 @@ class Tensor(sp.Symbol):
 
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.name, self.shape), {"integer": self.integer, "rows": self.rows, "content": self.content}
-
-    def _hashable_content(self) -> tuple[Any, ...]:
-        return (self.name, self.shape, self.integer, self.rows, self.content)
 
     def __getitem__(self, index: Any) -> "Entry":
         return Entry(self, *(index if isinstance(index, tuple) else (index,)))
@@ -112,26 +144,28 @@ def constant(name: str, values: ArrayLike) -> Tensor:
     return Tensor(name, array.shape, integer=True, content=array.tobytes())
 
 
-class Entry(sp.Expr):
+class Entry(Interned, sp.Expr):
     """One entry of a tensor, made by indexing it. It may be infinite or missing."""
 
+    tensor: Tensor
+    index: tuple[sp.Expr, ...]
+    """The indices, without the step."""
     is_commutative = True
     is_extended_real = True
+    is_number = False
     _diff_wrt = True
 
     def __new__(cls, tensor: Tensor, *index: Any) -> "Entry":
         if len(index) != len(tensor.shape) + tensor.rows:
             raise ValueError(f"{tensor.name!r} takes {len(tensor.shape) + tensor.rows} indices, not {index}")
-        return super().__new__(cls, tensor, *(sp.sympify(each, strict=True) for each in index))
+        return cls.intern(tensor, *map(term_of, index))
 
-    @property
-    def tensor(self) -> Tensor:
-        return self.args[0]
-
-    @property
-    def index(self) -> tuple[sp.Expr, ...]:
-        """The indices, without the step."""
-        return self.args[1 + self.tensor.rows :]
+    @classmethod
+    def _build(cls, tensor: Tensor, *index: sp.Expr) -> "Entry":
+        entry = super()._build(tensor, *index)
+        entry.tensor, entry.index = tensor, index[tensor.rows :]
+        entry.symbols = frozenset([tensor]).union(*map(symbols_of, index))
+        return entry
 
     @property
     def is_whole(self) -> bool:
@@ -142,15 +176,11 @@ class Entry(sp.Expr):
     @property
     def shift(self) -> int:
         """The `k` of its step `t + k`."""
-        return int(self.args[1] - t)
+        return 0 if self.args[1] is t else int(self.args[1] - t)
 
     @property
     def free_symbols(self) -> set[sp.Symbol]:
-        return set(self._symbols)  # SymPy's callers may change the set
-
-    @cached_property
-    def _symbols(self) -> frozenset[sp.Symbol]:
-        return frozenset().union(*(each.free_symbols for each in self.args))
+        return set(self.symbols)  # SymPy's callers may change the set
 
     def _eval_is_integer(self) -> bool | None:
         return self.tensor.integer or None
@@ -202,7 +232,7 @@ class Where(sp.Function):
 
 def where(condition: sp.Basic, then: Any, otherwise: Any) -> sp.Expr:
     """Both sides may be computed, but nothing of the side not taken, NaN included, reaches the result."""
-    return Where(*(sp.sympify(each, strict=True) for each in (condition, then, otherwise)))
+    return Where(*map(term_of, (condition, then, otherwise)))
 
 
 class Draw(sp.Function):
@@ -233,14 +263,35 @@ def whole(tensor: Tensor) -> Entry:
     return tensor[axes_over(tensor.shape)]
 
 
+def term_of(value: Any) -> sp.Basic:
+    """A SymPy object or a number as the former; never text."""
+    return value if isinstance(value, sp.Basic) else sp.sympify(value, strict=True)
+
+
+def symbols_of(expr: sp.Basic) -> frozenset[sp.Symbol]:
+    """As `free_symbols`, which SymPy would work out again for each part at each call."""
+    return expr.symbols if isinstance(expr, Interned) and expr.args else _symbols_of(expr)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _symbols_of(expr: sp.Basic) -> frozenset[sp.Symbol]:
+    if expr.args and type(expr).free_symbols is sp.Basic.free_symbols:
+        return frozenset().union(*map(symbols_of, expr.args))
+    return frozenset(expr.free_symbols)
+
+
 def axes_of(expr: sp.Basic) -> tuple[Axis, ...]:
     """The axes that occur in `expr`, in order of name."""
-    found = (symbol for symbol in expr.free_symbols if isinstance(symbol, Axis))
-    return tuple(sorted(found, key=lambda axis: (axis.name, axis.size)))
+    return _axes_among(symbols_of(expr))
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _axes_among(symbols: frozenset[sp.Symbol]) -> tuple[Axis, ...]:
+    return tuple(sorted((each for each in symbols if type(each) is Axis), key=lambda axis: axis.key))
 
 
 def tensors_of(expr: sp.Basic) -> set[Tensor]:
-    return {symbol for symbol in expr.free_symbols if isinstance(symbol, Tensor)}
+    return {symbol for symbol in symbols_of(expr) if type(symbol) is Tensor}
 
 
 def parts_of(expr: sp.Basic) -> list[sp.Basic]:

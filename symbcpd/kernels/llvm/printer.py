@@ -42,6 +42,7 @@ _INTRINSICS = {
     "truth": {},
 }
 _CASTS = {"real": "sitofp", "truncate": "fptosi", "bits": "bitcast", "from_bits": "bitcast"}
+_LONGEST_BLOCK = 1000  # lines; LLVM's selection and scheduling take time quadratic in a block's length
 # NumPy's C interface fixes an array's data pointer just after Python's object header.
 _DATA_POINTER = object.__basicsize__
 
@@ -104,7 +105,7 @@ class _LlvmFunction:
         self.lines: list[str] = []
         self.names: dict[Value | Buffer, str] = {}
         self.serial = count()
-        self.block = "begin"
+        self.block, self.block_start = "begin", 0
         self.exits: list[str] = []
 
     def inner(self, name: str, body: list[Instruction], groups: Sequence[Value], arrays: list[Buffer]) -> str:
@@ -125,7 +126,7 @@ class _LlvmFunction:
 
     def begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self.block = label
+        self.block, self.block_start = label, len(self.lines)
 
     def get(self, operand: Operand, width: int = 1) -> str:
         """The operand, repeated if need be to `width` lanes."""
@@ -174,6 +175,9 @@ class _LlvmFunction:
                 case form.Store(value, width, buffer, base, offset):
                     address = self.address(buffer, base, offset)
                     self.lines.append(f"store {self.typed(value, width)}, {address}")
+                    if len(self.lines) - self.block_start > _LONGEST_BLOCK:
+                        self.lines.append(f"br label %{(label := f'more{next(self.serial)}')}")
+                        self.begin(label)
                 case form.For():
                     self.loop(each)
                 case form.If(condition, rare, inner):

@@ -1,6 +1,6 @@
 """Passes over the loop form before C is printed: loop collapsing and fusion, copy propagation, dead code."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,8 @@ _OPERAND_FIELDS = ("value", "base", "start", "stop", "condition")  # of all inst
 def operands_of(instruction: Instruction) -> tuple[Operand, ...]:
     if isinstance(instruction, Compute):
         return instruction.operands
+    if isinstance(instruction, Load):
+        return (instruction.base,) if instruction.base else ()
     return tuple(each for name in _OPERAND_FIELDS if (each := getattr(instruction, name, None)))
 
 
@@ -28,30 +30,49 @@ def walk(body: Sequence[Instruction]) -> Iterator[Instruction]:
 
 def pruned(body: list[Instruction], outputs: set[Buffer]) -> tuple[list[Instruction], set[Buffer]]:
     """The instructions that the outputs need, and the buffers that they touch. Compilers warn of the rest."""
-    needed: set[Operand] = set()
-    read = set(outputs)
+    needed = _needed_by(body, outputs)
 
     def kept(block: Sequence[Instruction]) -> list[Instruction]:
         result: list[Instruction] = []
-        for instruction in reversed(block):
-            if isinstance(instruction, For | If):
-                instruction = replace(instruction, body=kept(instruction.body))
-                if all(isinstance(each, form.Break | Load | Compute) for each in instruction.body):
-                    continue
-            is_dead = isinstance(instruction, Store) and instruction.buffer not in read
-            if is_dead or (isinstance(instruction, Load | Compute) and instruction.result not in needed):
-                continue
-            if isinstance(instruction, Load):
-                read.add(instruction.buffer)
-            needed.update(operands_of(instruction))
-            result.append(instruction)
-        return result[::-1]
+        for each in block:
+            if isinstance(each, For | If):
+                inner = kept(each.body)
+                if not all(isinstance(step, form.Break | Load | Compute) for step in inner):
+                    result.append(replace(each, body=inner))
+            elif isinstance(each, form.Break) or _written_by(each) in needed:
+                result.append(each)
+        return result
 
-    while True:
-        known = len(read)
-        result = kept(body)
-        if len(read) == known:
-            return result, read
+    return kept(body), {each for each in needed if isinstance(each, Buffer)}
+
+
+def _written_by(instruction: Load | Compute | Store) -> Operand | Buffer:
+    return instruction.buffer if isinstance(instruction, Store) else instruction.result
+
+
+def _needed_by(body: list[Instruction], outputs: set[Buffer]) -> set[Any]:
+    """The values and buffers on which the outputs depend, through data or through loops and branches."""
+    sources: defaultdict[Any, list[Any]] = defaultdict(list)
+
+    def visit(block: Sequence[Instruction], around: Any) -> None:
+        for each in block:
+            if isinstance(each, For | If):
+                sources[place := object()] += [around, *operands_of(each)]
+                visit(each.body, place)
+            elif isinstance(each, form.Break):
+                sources[around].append(each.condition)
+            else:
+                also = each.buffer if isinstance(each, Load) else around if isinstance(each, Store) else None
+                sources[_written_by(each)] += [also, *operands_of(each)]
+
+    visit(body, None)
+    needed: set[Any] = set()
+    pending = list(outputs)
+    while pending:
+        if (each := pending.pop()) not in needed:
+            needed.add(each)
+            pending += sources.get(each, ())
+    return needed
 
 
 def merged(body: Sequence[Instruction]) -> list[Instruction]:

@@ -39,6 +39,7 @@ class VectorEvaluator:
         self.group = Group((), (), ())
         self.placed: set[Tensor] = set()
         """The tensors whose layout some instruction already relies on."""
+        self._same_in_all = shared | {t}
         self._values: dict[tuple[object, ...], Operand] = {}
         self._axes: dict[sp.Basic, tuple[Axis, ...]] = {}
 
@@ -48,17 +49,17 @@ class VectorEvaluator:
 
     def axes(self, plain: sp.Basic) -> tuple[Axis, ...]:
         """The axes along which the formula may vary, `sequence` among them."""
-        if plain not in self._axes:
-            by_sequence = not is_fixed(plain, self.shared | {t})
-            self._axes[plain] = (*axes_of(plain), *[self.sequence] * by_sequence)
-        return self._axes[plain]
+        if (axes := self._axes.get(plain)) is None:
+            by_sequence = not is_fixed(plain, self._same_in_all)
+            axes = self._axes[plain] = (*axes_of(plain), *[self.sequence] * by_sequence)
+        return axes
 
     def value(self, plain: sp.Basic, lanes: Lanes) -> Operand:
         """The formula's value in these lanes; of width 1 if it is the same in all."""
-        key = (plain, *(lanes[axis] for axis in self.axes(plain)))
-        if key not in self._values:
-            self._values[key] = self._value(plain, lanes)
-        return self._values[key]
+        key = (plain, *map(lanes.__getitem__, self.axes(plain)))
+        if (value := self._values.get(key)) is None:
+            value = self._values[key] = self._value(plain, lanes)
+        return value
 
     def _value(self, plain: sp.Basic, lanes: Lanes) -> Operand:
         if isinstance(plain, Apply):

@@ -42,7 +42,8 @@ class Target:
         return 1 if self.width == 1 else 4 * self.width
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+# Values and instructions never change, but are not `frozen`, which would triple the time to make each.
+@dataclass(eq=False, slots=True)
 class Value:
     kind: Kind
     width: int = 1
@@ -75,14 +76,14 @@ class Buffer:
     role: Role
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Compute:
     result: Value
     op: str
     operands: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Load:
     """`result.width` elements, from position `base + offset` on."""
 
@@ -92,7 +93,7 @@ class Load:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Store:
     value: Operand
     width: int
@@ -133,7 +134,7 @@ _READ_ONLY = ("input", "parameter", "constant")
 
 
 def operand(value: Source) -> Operand:
-    if isinstance(value, Value | Number):
+    if isinstance(value, Operand):
         return value
     return Number("integer" if isinstance(value, int) else "real", value)
 
@@ -169,12 +170,11 @@ class Builder:
         return value if value.width == width else self._compute("pack", (value,) * width, value.kind, width)
 
     def _compute(self, op: str, operands: tuple[Operand, ...], kind: Kind, width: int) -> Value:
-        key = (op, operands)
-        if key not in self._known:
+        if (result := self._known.get(key := (op, operands))) is None:
             result = self._known[key] = Value(kind, width)
-            self._origins[result] = Compute(result, op, operands)
-            self._block.append(self._origins[result])
-        return self._known[key]
+            self._origins[result] = step = Compute(result, op, operands)
+            self._block.append(step)
+        return result
 
     def load(self, buffer: Buffer, base: Operand | None = None, offset: int = 0, width: int = 1) -> Value:
         known = self._known if buffer.role in _READ_ONLY else self._loaded.setdefault(buffer, {})

@@ -9,7 +9,7 @@ from symbcpd.kernels.ir.primitives import Apply
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, When, read_before_written, written
 from symbcpd.kernels.ir.tensors import Tensor, whole
 from symbcpd.kernels.loops.evaluation import Group, VectorEvaluator
-from symbcpd.kernels.loops.form import Buffer, Number, Operand, Target, Value
+from symbcpd.kernels.loops.form import Buffer, Number, Operand, Role, Target, Value
 from symbcpd.kernels.loops.loop_fusion import in_passes
 from symbcpd.kernels.loops.memory import MemoryLayout, lay_out
 from symbcpd.kernels.loops.statements import Statements
@@ -32,7 +32,7 @@ class Lowered:
     def __init__(self, program: Program, target: Target, *, many: bool) -> None:
         self.program = plain = _rewrite(program, target)
         """As rewritten; its constants are those of `buffers`."""
-        layouts = {tensor: _layout(tensor, plain, target.lanes) for tensor in plain.tensors}
+        layouts = _layouts(plain, target.lanes)
         for tensor, owner in buffer_owners(plain, _LARGE // target.lanes).items():
             layouts[tensor] = layouts[tensor]._replace(buffer=layouts[owner].buffer)
         self.inputs = [layouts[tensor].buffer for tensor in plain.inputs]
@@ -67,14 +67,17 @@ def _rewrite(program: Program, target: Target) -> Program:
     return _copy_in_and_out(plain)
 
 
-def _layout(tensor: Tensor, program: Program, lanes: int) -> MemoryLayout:
-    if tensor in program.outputs or tensor in program.inputs:
-        return lay_out(tensor, "output" if tensor in program.outputs else "input")
-    if tensor in program.parameters:
-        return lay_out(tensor, "parameter")
-    if tensor in program.shared:
-        return lay_out(tensor, "constant" if tensor.content else "table")
-    return lay_out(tensor, "rows" if tensor.rows else "local", lanes)
+def _layouts(program: Program, lanes: int) -> dict[Tensor, MemoryLayout]:
+    roles: dict[Tensor, Role] = {each: "constant" if each.content else "table" for each in program.shared}
+    roles.update(dict.fromkeys(program.parameters, "parameter"))
+    roles.update(dict.fromkeys(program.inputs, "input"))
+    roles.update(dict.fromkeys(program.outputs, "output"))
+    return {
+        each: lay_out(each, roles[each])
+        if each in roles
+        else lay_out(each, "rows" if each.rows else "local", lanes)
+        for each in program.tensors
+    }
 
 
 def _copy_in_and_out(program: Program) -> Program:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import add
 from typing import NamedTuple
 
 from symbcpd.kernels.ir.tensors import Tensor
@@ -21,10 +22,16 @@ class Index(NamedTuple):
 
     def plus(self, other: "Index", times: int = 1) -> "Index":
         """self + other * times."""
-        terms = self.terms + tuple((value, step * times) for value, step in other.terms)
-        width = max(len(self.offsets), len(other.offsets))
-        mine, theirs = (each.offsets * (width // len(each.offsets)) for each in (self, other))
-        return Index(terms, tuple(a + b * times for a, b in zip(mine, theirs, strict=True)))
+        (terms, mine), (more, theirs) = self, other
+        if times != 1:
+            more = tuple([(value, step * times) for value, step in more])
+            theirs = tuple([offset * times for offset in theirs])
+        if mine == (0,) or theirs == (0,):
+            return Index(terms + more, theirs if mine == (0,) else mine)
+        width = max(len(mine), len(theirs))
+        return Index(
+            terms + more, tuple(map(add, mine * (width // len(mine)), theirs * (width // len(theirs))))
+        )
 
     def lane(self, lane: int) -> "Index":
         return Index(self.terms, (self.offsets[lane % len(self.offsets)],))

@@ -4,7 +4,7 @@ Fusion gains 1.09x for 8 binary chains, and takes a tenth off their exported C.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import TypeGuard
@@ -26,11 +26,11 @@ def fuse(program: Program) -> Program:
     return program.rewritten(body=block(set(program.outputs), program.body))
 
 
-def positions(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
-    """The statements in which each tensor occurs."""
+def positions(body: Sequence[Statement], among: Callable = mentioned) -> dict[Tensor, list[int]]:
+    """The statements in which each tensor occurs; or is `written`, with that for `among`."""
     found = defaultdict(list)
     for at, statement in enumerate(body):
-        for tensor in mentioned([statement]):
+        for tensor in among([statement]):
             found[tensor].append(at)
     return found
 
@@ -42,12 +42,13 @@ def is_temporary(let: Statement, live: Set[Tensor]) -> TypeGuard[Let]:
 
 def _inline(body: Sequence[Statement], live: Set[Tensor]) -> list[Statement]:
     """Write each temporary that one later statement reads into that statement."""
-    statements, uses, kept = list(body), positions(body), []
+    statements, uses, writes, kept = list(body), positions(body), positions(body, written), []
     for at, producer in enumerate(statements):
         if is_temporary(producer, live) and producer.out.tensor.size >= _SMALLEST:
             first, *later = uses[producer.out.tensor]
             is_read_once = first == at and len(later) == 1
-            can_move = is_read_once and not producer.reads & written(statements[at : later[0]])
+            changes = (write for tensor in producer.reads for write in writes[tensor])
+            can_move = is_read_once and not any(at <= write < later[0] for write in changes)
             if can_move and (merged := _merged(producer, statements[later[0]])):
                 statements[later[0]] = merged
                 continue
@@ -71,24 +72,25 @@ def _merged(producer: Let, consumer: Statement) -> Let | None:
 
 def _drop_copies(body: Sequence[Statement], live: Set[Tensor]) -> list[Statement]:
     """Where a temporary ends as a copy in another tensor, make it there in the first place."""
-    statements = list(body)
-    for at in reversed(range(len(statements))):
+    statements, uses = dict(enumerate(body)), positions(body)
+    for at in reversed(range(len(body))):
         copy = statements[at]
         if not (isinstance(copy, Let) and copy.fills and getattr(copy.expr, "index", None) == copy.kept):
             continue
         source, target = copy.expr.tensor, copy.out.tensor
-        uses = positions(statements)
-        made, last = uses[source][0], uses[source][-1]
+        made, last, both = uses[source][0], uses[source][-1], {*uses[source], *uses[target]} - {at}
         if (
             (source.shape, source.integer) == (target.shape, target.integer)
-            and source in written(statements[made : made + 1])
+            and source in written([statements[made]])
             and is_temporary(statements[made], live)
             and not any(made < use < at for use in uses[target])
-            and not {source, target} & written(statements[at + 1 : last + 1])
+            and not {source, target} & written([statements[use] for use in both if at < use <= last])
         ):
             del statements[at]
-            statements[made:last] = _renamed(statements[made:last], source, target)
-    return statements
+            for use in both.intersection(uses[source]):
+                (statements[use],) = _renamed([statements[use]], source, target)
+            uses[target] = sorted(both)
+    return list(statements.values())
 
 
 def _renamed(body: Sequence[Statement], old: Tensor, new: Tensor) -> list[Statement]:
@@ -106,13 +108,14 @@ def buffer_owners(program: Program, smallest: int) -> dict[Tensor, Tensor]:
     outside_scans = [each for each in program.body if not isinstance(each, Scan)]
     blocks_using = Counter(tensor for body in (outside_scans, *blocks[1:]) for tensor in mentioned(body))
     owners: dict[Tensor, Tensor] = {}
+    outputs = set(program.outputs)
     # What the top of the body makes may be needed after a scan, so scans share only with each other.
     for group in (blocks[:1], blocks[1:]):
         known: list[Tensor] = []
         for body in group:
             uses, busy_until = positions(body), dict.fromkeys(known, -1)
             for at, statement in enumerate(body):
-                if not is_temporary(statement, set(program.outputs)):
+                if not is_temporary(statement, outputs):
                     continue
                 tensor = statement.out.tensor
                 if tensor.size < smallest or blocks_using[tensor] > 1 or uses[tensor][0] < at:

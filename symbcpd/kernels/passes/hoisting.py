@@ -10,9 +10,19 @@ from functools import cache, partial
 
 import sympy as sp
 
+from symbcpd.caching import cached_property
 from symbcpd.kernels.ir.primitives import Apply, Kind, Reducer, convert, is_fixed, kind_of, substitute
 from symbcpd.kernels.ir.program import Let, Program, Scan, Statement, formulas, lets, map_lets, walk, written
-from symbcpd.kernels.ir.tensors import Axis, Entry, Tensor, axes_of, count_of, parts_of, tensors_of
+from symbcpd.kernels.ir.tensors import (
+    Axis,
+    Entry,
+    Tensor,
+    axes_of,
+    count_of,
+    parts_of,
+    symbols_of,
+    tensors_of,
+)
 
 # A table of fixed values may outgrow the tensors that it is made from up to this many entries.
 _SMALL_TABLE = 2**12
@@ -22,10 +32,14 @@ class Temporaries:
     """Makes tensors and axes whose names the program does not use."""
 
     def __init__(self, program: Program) -> None:
-        statements = walk(program.statements)
-        axes = (axis for each in statements for formula in formulas(each) for axis in axes_of(formula))
-        self._taken = {tensor.name for tensor in program.tensors} | {axis.name for axis in axes}
+        self._program = program
         self._tried: dict[str, int] = {}
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        statements = walk(self._program.statements)
+        axes = (axis for each in statements for formula in formulas(each) for axis in axes_of(formula))
+        return {tensor.name for tensor in self._program.tensors} | {axis.name for axis in axes}
 
     def name(self, stem: str) -> str:
         name = stem
@@ -108,7 +122,7 @@ def hoist(program: Program, *, rearrange: bool) -> Program:
     with `rearrange`, so are those of the parameters that it reads directly (3x for smoothing 50 states).
     """
     tables = _Tables(program, rearrange)
-    body = map_lets(program.body, lambda let: [replace(let, expr=tables.replace_in(let))])
+    body = map_lets(program.body, lambda let: [let.with_expr(tables.replace_in(let))])
     return program.rewritten(prelude=[*program.prelude, *tables.prelude], body=body)
 
 
@@ -124,7 +138,7 @@ def compute_once(program: Program) -> Program:
         for part in parts_of(let.expr):
             if isinstance(part, Apply) and part.is_call and count_of(axes_of(part)) < count_of(axes):
                 own = temporaries.entry(part.op, [axis for axis in axes if axis in axes_of(part)], part.kind)
-                rest = replace(let, expr=substitute(let.expr, {part: own}))
+                rest = let.with_expr(substitute(let.expr, {part: own}))
                 return [*change(Let(own, part)), *change(rest)]
         return [let]
 
@@ -149,21 +163,25 @@ def mark_bounded_exps(body: Sequence[Statement]) -> list[Statement]:
 
     With `intrinsics._exp_by_division`, that gains 1.07x to 1.12x on Gaussian emissions.
     """
-    marked: dict[sp.Basic, sp.Basic] = {}
+    differences: dict[Tensor, Apply] = {}  # by the tensor that holds the maximum
+    dependants: dict[Tensor, list[Tensor]] = {}
     result: list[Statement] = []
     for each in body:
         if isinstance(each, Let):
-            is_touched = any(tensors_of(old) <= each.reads for old in marked)
-            result.append(replace(each, expr=substitute(each.expr, marked)) if is_touched else each)
+            known = (differences[tensor] for tensor in each.reads if tensor in differences)
+            marked = {Apply("exp", x): Apply("exp_nonpositive", x) for x in known}
+            result.append(each.with_expr(substitute(each.expr, marked)) if marked else each)
         elif isinstance(each, Scan):
             result.append(each.map(lambda inner, _: mark_bounded_exps(inner)))
         else:
             result.append(replace(each, body=mark_bounded_exps(each.body)))
         changed = written([each])
-        marked = {old: new for old, new in marked.items() if changed.isdisjoint(tensors_of(old))}
+        for outdated in [maximum for tensor in changed for maximum in dependants.pop(tensor, ())]:
+            differences.pop(outdated, None)
         if isinstance(each, Let) and each.op == "max" and changed.isdisjoint(each.reads):
-            difference = Apply("sub", each.expr, each.out)
-            marked[Apply("exp", difference)] = Apply("exp_nonpositive", difference)
+            differences[each.out.tensor] = Apply("sub", each.expr, each.out)
+            for tensor in (each.out.tensor, *each.reads):
+                dependants.setdefault(tensor, []).append(each.out.tensor)
     return result
 
 
@@ -183,13 +201,17 @@ class _Tables:
         self._lookups = cache(self._find_lookups)
 
     def replace_in(self, let: Let) -> sp.Basic:
-        @cache
-        def visit(plain: sp.Basic) -> sp.Basic:
-            if entry := self._tabulated(plain, let):
-                return entry
-            return Apply(plain.op, *map(visit, plain.operands)) if isinstance(plain, Apply) else plain
+        return self._replaced(let.expr, let, {})
 
-        return visit(let.expr)
+    def _replaced(self, plain: sp.Basic, let: Let, done: dict[sp.Basic, sp.Basic]) -> sp.Basic:
+        if self._shared.isdisjoint(symbols_of(plain)):
+            return plain
+        if plain not in done:
+            new = self._tabulated(plain, let)
+            if new is None and isinstance(plain, Apply):
+                new = Apply(plain.op, *(self._replaced(each, let, done) for each in plain.operands))
+            done[plain] = plain if new is None else new
+        return done[plain]
 
     def _find_lookups(self, plain: sp.Basic) -> Lookups | None:
         """The formula's indices that depend on data; None if data also enters it in another way."""

@@ -6,6 +6,7 @@ So it is computed for a block of steps at once, in full vectors (1.8x for 16 Gau
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
+from itertools import filterfalse
 
 import sympy as sp
 
@@ -62,7 +63,7 @@ def _in_blocks(scan: Scan, early: Sequence[Let], ahead: Axis, temporaries: Tempo
         formula = moved(let.expr)
         blocks[let.out.tensor] = temporaries.like(let.out.tensor, "ahead", ahead.size)
         fill.append(Let(blocks[let.out.tensor][*let.kept, ahead], formula, let.op))
-    rest = [statement for statement in scan.body if statement not in early]
+    rest = list(filterfalse(set(early).__contains__, scan.body))
     needed, results = mentioned(rest), [(let.out, let.kept) for let in early]
     fetch = [Let(out, blocks[out.tensor][*kept, slot]) for out, kept in results if out.tensor in needed]
     edge, opening = (ahead.size - 1, Apply("sub", length, sp.S.One)) if scan.reverse else (0, len(scan.first))
