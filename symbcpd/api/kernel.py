@@ -21,7 +21,7 @@ from symbcpd.inference.core.description import Recursions
 from symbcpd.inference.core.engine import ExactEngine, OnlineFilter
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.dispatch import Dispatcher, EstimateOptions, estimator_for, no_data
-from symbcpd.inference.hybrid.choice import DEFAULTS, options_of
+from symbcpd.inference.hybrid.options import DEFAULTS, options_of
 from symbcpd.network.ancestry import guess_observed
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations

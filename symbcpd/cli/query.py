@@ -7,7 +7,7 @@ from typing import Any
 from symbcpd.cli.common import add_list, add_shared, assignment, chosen, listed, names_in
 from symbcpd.cli.series import add_backend_and_output, fields_of, kernel_for, wants_json, write_result
 from symbcpd.errors import Error
-from symbcpd.inference.hybrid.choice import METHODS
+from symbcpd.inference.hybrid.options import METHODS
 from symbcpd.network.graph import Network
 from symbcpd.progress import waiting
 

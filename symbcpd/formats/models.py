@@ -10,7 +10,6 @@ from symbcpd.errors import LimitError, ModelError, located
 from symbcpd.formats.networks.assembly import unsupported
 from symbcpd.formats.networks.bif import bif_text, read_bif
 from symbcpd.formats.networks.hugin import read_hugin
-from symbcpd.formats.networks.markup import read_xml
 from symbcpd.formats.networks.uai import read_uai
 from symbcpd.formats.text import to_text
 from symbcpd.network.graph import Network
@@ -102,4 +101,6 @@ def _read_foreign(content: bytes, suffix: str) -> Layout:
     # Weka names its XML files .bif.
     if suffix in _TEXT_READERS and not text.lstrip().startswith("<"):
         return _TEXT_READERS[suffix](text)
+    from symbcpd.formats.networks.markup import read_xml
+
     return read_xml(content)

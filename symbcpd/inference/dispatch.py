@@ -21,8 +21,8 @@ from symbcpd.inference.core.results import Accuracy, Answer
 from symbcpd.inference.core.runtime import Memo, Settings, generator, total_of
 from symbcpd.inference.discrete.method import FiniteMethod
 from symbcpd.inference.discrete.variable_elimination import Explanation
-from symbcpd.inference.hybrid.choice import DEFAULTS, QueryOptions, choose, is_worth_sampling, worst_error
-from symbcpd.inference.kalman.method import KalmanMethod
+from symbcpd.inference.hybrid.choice import choose, is_worth_sampling, worst_error
+from symbcpd.inference.hybrid.options import DEFAULTS, QueryOptions
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
@@ -159,6 +159,8 @@ class Dispatcher:
         with located(self._network.source):
             division = divide(self._network, observed, incomplete)
         if division.random:
+            from symbcpd.inference.kalman.method import KalmanMethod
+
             return KalmanMethod(division, incomplete, self._settings, exact)
         return self._memo(FiniteMethod, self._network, observed, self._settings, exact)
 

@@ -100,5 +100,5 @@ def test_the_moments_are_those_of_the_density(family, order):
 def test_a_mistyped_entry_is_caught():
     gamma, student = FAMILIES["Gamma"], FAMILIES["StudentT"]
     assert stable_form_verdict(replace(gamma, stable_form=lambda: gamma.log_density + sp.log(X))) == "refuted"
-    assert list(moment_verdicts(replace(gamma, variance=gamma.mean), 2)) == ["refuted"]
-    assert list(moment_verdicts(replace(student, mean=sp.nan), 1)) == ["refuted"]
+    assert list(moment_verdicts(replace(gamma, moments=lambda: (gamma.mean, gamma.mean)), 2)) == ["refuted"]
+    assert list(moment_verdicts(replace(student, moments=lambda: (sp.nan, sp.nan)), 1)) == ["refuted"]

@@ -69,14 +69,16 @@ class Draws(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """A family of scalar distributions. Every formula is in `X` and the `parameters`."""
+    """A family of scalar distributions. Every formula is in `X` and the `parameters`.
+
+    The long ones are written on first use, since SymPy takes as long over them all as a small job does.
+    """
 
     name: str
     parameters: tuple[sp.Symbol, ...]  # one declared positive or nonnegative constrains its argument so
-    density: sp.Expr  # on the support; for a count, the probability mass
+    formula: Callable[[], sp.Expr]  # the density on the support; for a count, the probability mass
     support: Support
-    mean: sp.Expr  # NaN where there is none
-    variance: sp.Expr
+    moments: Callable[[], tuple[sp.Expr, sp.Expr]]  # the mean and the variance; NaN where there is none
     sample: Callable[..., sp.Expr]  # one draw's formula, from (`Draws`, log-density, *arguments)
     kind: Kind = "continuous"
     constraints: tuple[Condition, ...] = ()  # besides the signs of the parameters
@@ -90,6 +92,18 @@ class Family:
     """The nonzero upper triangle of one value's Fisher information, for standard errors at a kink."""
     power_tails: bool = False  # the density falls only as a power of x, so a posterior may have several modes
     peak: tuple[sp.Expr, sp.Expr] | None = None  # its place and width, where the moments may not exist
+
+    @cached_property
+    def density(self) -> sp.Expr:
+        return self.formula()
+
+    @cached_property
+    def mean(self) -> sp.Expr:
+        return self.moments()[0]
+
+    @cached_property
+    def variance(self) -> sp.Expr:
+        return self.moments()[1]
 
     @cached_property
     def log_density(self) -> sp.Expr:

@@ -81,11 +81,16 @@ DIFFERENCES: dict[type, Callable[[sp.Expr, sp.Expr, sp.Expr], sp.Expr]] = {
 }
 """f(a) - f(b), where `step` is a - b."""
 
-_LOG_GAMMA = [-sp.EulerGamma, *(sp.Rational((-1) ** n * float(sp.zeta(n)) / n) for n in range(2, 7))]
+
+def _log_gamma_near_one(d: sp.Expr) -> sp.Expr:
+    series = [-sp.EulerGamma, *(sp.Rational((-1) ** n * float(sp.zeta(n)) / n) for n in range(2, 7))]
+    return IfSmall(d, SERIES_RADIUS, d * Polynomial(d, *series), sp.loggamma(1 + d))
+
+
 NEAR_ONE: dict[type, Callable[[sp.Expr], sp.Expr]] = {
     sp.log: lambda d: log1p(d, evaluate=False),
     sp.acos: lambda d: 2 * sp.asin(sp.sqrt(-d / 2)),
-    sp.loggamma: lambda d: IfSmall(d, SERIES_RADIUS, d * Polynomial(d, *_LOG_GAMMA), sp.loggamma(1 + d)),
+    sp.loggamma: _log_gamma_near_one,
     sp.acosh: lambda d: 2 * sp.asinh(sp.sqrt(d / 2)),
 }
 """f(1 + d), for the functions that are 0 at 1."""

@@ -16,6 +16,7 @@ from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.conditional import Moments, TargetLayout
 from symbcpd.inference.hybrid.importance.population_monte_carlo import Adaptation, Mixture, Trial
+from symbcpd.inference.hybrid.options import FEWEST_EFFECTIVE
 from symbcpd.inference.hybrid.point_masses.detection import deciding_nodes
 from symbcpd.inference.hybrid.structure import cutset, pruned
 from symbcpd.network.ancestry import descendants
@@ -24,8 +25,6 @@ from symbcpd.network.graph import Network
 USUAL_SAMPLES = 100_000
 MOST_SAMPLES = 2_000_000
 """Without `samples`, drawing goes on up to here until there are `_ENOUGH` effective samples."""
-FEWEST_EFFECTIVE = 30
-"""With fewer, the standard errors mean nothing."""
 _ENOUGH = 2_000
 _PILOT = 10_000  # draws from the prior, which show whether it will do as the proposal
 _PROBES = 256

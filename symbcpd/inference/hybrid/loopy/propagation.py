@@ -1,7 +1,7 @@
 """Loopy belief propagation, on the factor graph that has one factor for each node's UCPD."""
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,24 +12,13 @@ from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.hybrid.loopy.messages import DensityMessage, LikelihoodMessage, MixtureReducer, log_sum
 from symbcpd.inference.hybrid.loopy.potentials import Potential
 from symbcpd.inference.hybrid.loopy.updates import FactorUpdate
+from symbcpd.inference.hybrid.options import Tuning
 from symbcpd.inference.hybrid.structure import linked, pruned, refuse_partial, unknown
 from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.symbolic.values import spell
 
 _UNCHANGED = 1e-14
-
-
-class Tuning(NamedTuple):
-    """The user's options for belief propagation."""
-
-    components: int = 8
-    """The most Gaussians in a message on a continuous node."""
-    damping: float = 0.25
-    """The share of its last value that a message to a parent keeps."""
-    iterations: int = 200
-    tolerance: float = 1e-6
-    """It has converged once a sweep changes no probability by more, nor a mean or sd by this many sds."""
 
 
 class _Impossible(Exception):
