@@ -155,7 +155,11 @@ def fit(model: "Model", data: Any, lengths: Any, given: FitOptions, compiling: C
         tolerance=_amount(given.tolerance, "tolerance"),
         seed=optional(given.seed, "seed", 0),
         particles=optional(given.particles, "particles", 1),
-        settings=Settings(compiling.get("backend") or fastest_backend(), compiling.get("threads")),
+        settings=Settings(
+            compiling.get("backend") or fastest_backend(),
+            compiling.get("threads"),
+            tiered=not compiling.get("backend"),
+        ),
     )
     rows = read(model.network, data, lengths, compiling.get("observed"))
     with located(model.network.source), waiting("Fitting"):

@@ -63,7 +63,7 @@ class Kernel:
         self.network = network
         self.observed = names_of(observed)
         self._inputs = sum(node.input for node in network.nodes.values())
-        self._settings = Settings(backend, optional(threads, "threads", 1))
+        self._settings = Settings(backend, optional(threads, "threads", 1), tiered=backend is None)
         self._reader = DataReader(network, self.observed)
         self._engines = Dispatcher(network, self._settings)
         self._sampler: Sampler | None = None

@@ -60,11 +60,12 @@ def fastest_backend() -> str:
     return "native" if can_compile() else "numpy"
 
 
-def prepare(program: Program, backend: str | None = None) -> Runner:
+def prepare(program: Program, backend: str | None = None, tiered: bool = False) -> Runner:
     """A runner, which generates its code when first used and can be pickled.
 
     "native" compiles vector code, "numpy" runs generated NumPy source, and "exact" computes with
     SymPy values, in object arrays. None is "native" where there is a compiler, and "numpy" elsewhere.
+    If `tiered`, native code is optimised only once its work has earned that.
     """
     backend = fastest_backend() if backend is None else backend
     if backend == "native":
@@ -75,7 +76,7 @@ def prepare(program: Program, backend: str | None = None) -> Runner:
             )
         from symbcpd.kernels.llvm.native import NativeRunner
 
-        return NativeRunner(program)
+        return NativeRunner(program, tiered=tiered)
     if backend == "numpy":
         return _NumpyRunner(program)
     if backend == "exact":

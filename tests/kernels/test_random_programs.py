@@ -99,10 +99,14 @@ def test_native_code_agrees_with_numpy(seed):
     }
     inputs["n"] = rng.integers(-1, 4, sum(lengths))
     expected = prepare(program, "numpy").bind(parameters)(inputs, lengths)
-    runner = NativeRunner(program, int(rng.choice([1, 2, 4, 4, 4, 8])))
+    runner = NativeRunner(program, int(rng.choice([1, 2, 4, 4, 4, 8])), tiered=True)
     if runner.width == 1:  # the loops of exported C
         runner.lanes = 1
-    results = runner.bind(parameters)(inputs, lengths)
+    run = runner.bind(parameters)
+    unoptimised = run(inputs, lengths)
+    runner.optimise()
+    results = run(inputs, lengths)
     for name, values in expected.items():
         assert np.isfinite(values).all()
         np.testing.assert_allclose(results[name], values, rtol=1e-8, atol=1e-10)
+        np.testing.assert_array_equal(unoptimised[name], results[name])

@@ -53,6 +53,8 @@ class Settings(NamedTuple):
     backend: str | None = None
     """"native" or "numpy". With None, a small job's first calls use NumPy, and all else is compiled."""
     threads: int | None = None
+    tiered: bool = True
+    """Whether native code is optimised only once its work has earned that."""
 
     @property
     def may_compile(self) -> bool:
@@ -117,10 +119,12 @@ class Compiled:
         self._row_cost = sum(costs)
         self._compiling = max(_LEAST_COMPILING, _COMPILING_PER_STATEMENT * len(costs))
 
-    def runner(self, backend: str | None) -> Runner:
+    def runner(self, backend: str | None, tiered: bool = False) -> Runner:
         backend = backend or fastest_backend()
         if backend not in self._runners:
-            self._runners[backend] = prepare(self.program, backend)
+            self._runners[backend] = prepare(self.program, backend, tiered=True)
+        if backend == "native" and not tiered:
+            cast(Any, self._runners[backend]).optimise()
         return self._runners[backend]
 
     def backend_for(self, rows: int) -> str:
@@ -173,7 +177,7 @@ class Attempt:
         self, problem: BoundProblem, settings: Settings, recursion: Recursion, *options: Any
     ) -> None:
         """The first of `options` is the semiring."""
-        self._problem, self._threads = problem, settings.threads
+        self._problem, self._threads, self._is_tiered = problem, settings.threads, settings.tiered
         self._backend = "exact" if problem.situation.exact else settings.backend
         self._compiled = compiled(recursion, problem.plan, *options)
         self._runs: dict[str, Run] = {}
@@ -187,7 +191,7 @@ class Attempt:
     @property
     def lanes(self) -> int:
         """How many sequences native code runs side by side."""
-        return cast(Any, self._compiled.runner("native")).lanes
+        return cast(Any, self._compiled.runner("native", tiered=True)).lanes
 
     @property
     def native(self) -> Any:
@@ -204,7 +208,7 @@ class Attempt:
         backend = backend or self._backend or self._compiled.backend_for(rows)
         if backend not in self._runs:
             values = self._problem.values(self.program.parameters)
-            self._runs[backend] = self._compiled.runner(backend).bind(values)
+            self._runs[backend] = self._compiled.runner(backend, self._is_tiered).bind(values)
         return self._runs[backend]
 
 

@@ -150,6 +150,7 @@ NEEDED: Expansions = {
     "neg": lambda do, x: do("sub", -0.0 if x.kind == "real" else 0, x),
     "abs": lambda do, n: do("max", n, do("neg", n)),
 }
+UNFUSED: Expansions = {"fma": lambda do, a, b, c: do("add", do("mul", a, b), c)}
 
 
 def faster(divides_quickly: bool) -> Expansions:

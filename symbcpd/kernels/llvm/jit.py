@@ -52,6 +52,11 @@ class Processor:
         return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
     @property
+    def fuses(self) -> bool:
+        """Whether it has a fused multiply-add."""
+        return "+fma" in self.features.split(",") or not self.triple.startswith("x86")
+
+    @property
     def divides_quickly(self) -> bool:
         """Whether a vector's division takes about five cycles, as AMD's do. Intel's take 8 to 16."""
         return self.name.startswith("znver")
@@ -77,12 +82,12 @@ class LoadedKernel(NamedTuple):
     """The code is unmapped when this is freed."""
 
 
-def load(source: str, processor: Processor) -> LoadedKernel:
+def load(source: str, processor: Processor, optimised: bool = True) -> LoadedKernel:
     """Compile and link `source`. LLVM cannot be stopped, so the thread that gets Ctrl-C only waits for it."""
     if threading.current_thread() is not threading.main_thread():
-        return _load(source, processor)
+        return _load(source, processor, optimised)
     pool = ThreadPoolExecutor(1)
-    loading = pool.submit(_load, source, processor)
+    loading = pool.submit(_load, source, processor, optimised)
     pool.shutdown(wait=False)
     while wait([loading], timeout=0.1).not_done:  # on Windows, Ctrl-C does not end a wait
         pass
@@ -90,10 +95,11 @@ def load(source: str, processor: Processor) -> LoadedKernel:
     return loading.result()
 
 
-def _load(source: str, processor: Processor) -> LoadedKernel:
+def _load(source: str, processor: Processor, optimised: bool) -> LoadedKernel:
+    level = _OPTIMISATION if optimised else 0
     with _lock:
-        key = f"{llvmlite.__version__}\n{_OPTIMISATION}\n{_RELOCATION} {_CODE_MODEL}\n{processor}\n{source}"
-        code = cached(key, lambda: compile_source(source, processor))
+        key = f"{llvmlite.__version__}\n{level}\n{_RELOCATION} {_CODE_MODEL}\n{processor}\n{source}"
+        code = cached(key, lambda: compile_source(source, processor, level))
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name, address in _c_functions().items():
             builder.import_symbol(name, address)
@@ -116,15 +122,17 @@ def _c_functions() -> dict[str, int | None]:
     return {name: ctypes.cast(runtime[name], ctypes.c_void_p).value for name in (*LIBRARY, "fma")}
 
 
-def compile_source(source: str, processor: Processor) -> bytes:
+def compile_source(source: str, processor: Processor, level: int = _OPTIMISATION) -> bytes:
     """The object code for a module of LLVM IR."""
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=_OPTIMISATION, reloc=_RELOCATION, codemodel=_CODE_MODEL
+        processor.name, processor.features, opt=level, reloc=_RELOCATION, codemodel=_CODE_MODEL
     )
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(_OPTIMISATION)
+        if not level:
+            return machine.emit_object(module)
+        options = llvm.create_pipeline_tuning_options(level)
         # The loop form is already unrolled and in vectors.
         options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, options)

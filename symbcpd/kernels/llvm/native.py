@@ -1,6 +1,11 @@
-"""The native backend: a program compiled on first use, for one sequence at a time or for several."""
+"""The native backend: a program compiled on first use, for one sequence at a time or for several.
+
+Compilation may be tiered. Unoptimised code takes a third of the time to make and up to twice as long to run,
+and is replaced once it has run for as long as optimising takes. Both give the same results, bit for bit.
+"""
 
 import struct
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -26,6 +31,9 @@ _WORD = np.dtype(np.int64)
 _ZERO = np.zeros(1, _WORD)
 _COUNTS = np.arange(2**11, dtype=_WORD)
 _ZERO.flags.writeable = _COUNTS.flags.writeable = False
+_OPTIMISING_PER_LINE = 30_000  # nanoseconds
+_WORTH_OPTIMISING = 2e7  # nanoseconds in one call, by an estimate that is more often low than high
+_LONGEST_UNOPTIMISED = 200_000  # lines, each of which takes about 4 bytes of the stack
 
 
 class _Code:
@@ -33,16 +41,26 @@ class _Code:
 
     @waiting("Compiling")
     @collection_paused()
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, optimised: bool) -> None:
         lowered = Lowered(program, target, many=True)
         self._placement = placement = Placement(lowered.buffers)
-        processor = jit.host()
-        self._library = jit.load(llvm_source(lowered, placement, processor.divides_quickly), processor)
+        source = llvm_source(lowered, placement, jit.host())
+        optimised |= (lines := source.count("\n")) > _LONGEST_UNOPTIMISED
+        self._library = jit.load(source, jit.host(), optimised)
+        self._pending = "" if optimised else source
+        """The source, until it has been optimised."""
+        self._patience = lines * _OPTIMISING_PER_LINE
         offsets = {buffer.name: offset for buffer, offset in placement.shared.items()}
         self._parameters = [offsets[tensor.name] for tensor in program.parameters]
         constants = (each for each in lowered.program.tensors if each.content)
         self._constants = [(offsets[each.name], each.values) for each in constants]
         self._frame = struct.Struct(f"{9 + len(program.inputs) + len(program.outputs)}Q").pack
+
+    def optimise(self) -> None:
+        if source := self._pending:
+            self._pending = ""  # other threads go on meanwhile
+            with waiting("Compiling"):
+                self._library = jit.load(source, jit.host())
 
     def share(self, parameters: Sequence[np.ndarray]) -> np.ndarray:
         """The block of memory that holds the parameters and what the prelude makes of them."""
@@ -51,7 +69,8 @@ class _Code:
         for offset, values in (*zip(self._parameters, parameters, strict=True), *self._constants):
             shared[offset : offset + values.size] = values.reshape(-1).view(np.int64)
         scratch = allocate((self._placement.scratch_size(0),), _WORD)
-        self._library.prelude(struct.pack("6Q", 0, 0, 0, id(scratch), id(shared), id(_ZERO)))
+        library = self._library  # which must stay mapped, though another thread may replace it
+        library.prelude(struct.pack("6Q", 0, 0, 0, id(scratch), id(shared), id(_ZERO)))
         return shared
 
     def run(self, shared: np.ndarray, first: int, stop: int, rows: int, arrays: Sequence[np.ndarray]) -> None:
@@ -60,20 +79,25 @@ class _Code:
         `arrays` are the flag that ends the work, the schedule, the inputs and the outputs.
         """
         scratch = allocate((self._placement.scratch_size(rows),), _WORD) if self._placement.scratch else _ZERO
-        self._library.body(self._frame(first, stop, rows, id(scratch), id(shared), *map(id, arrays)))
+        if self._patience < 0:
+            self.optimise()
+        library, start = self._library, self._pending and time.thread_time_ns()
+        library.body(self._frame(first, stop, rows, id(scratch), id(shared), *map(id, arrays)))
+        if start:
+            self._patience -= time.thread_time_ns() - start
 
 
 class NativeRunner:
     """A `Runner` that compiles its program once for each number of lanes that it comes to need."""
 
-    def __init__(self, program: Program, width: int | None = None) -> None:
+    def __init__(self, program: Program, width: int | None = None, tiered: bool = False) -> None:
         """Vectors have `width` floats; by default, as many as this processor's registers."""
-        self.program, self._width = program, width
+        self.program, self._width, self._is_tiered = program, width, tiered
         self._compiled: dict[int, _Code] = {}
         self.cost = scheduling.estimate_cost(program)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NativeRunner, (self.program, self._width)
+        return NativeRunner, (self.program, self._width, self._is_tiered)
 
     @cached_property
     def width(self) -> int:
@@ -83,10 +107,18 @@ class NativeRunner:
     def lanes(self) -> int:
         return scheduling.lanes_for(prune_and_hoist(self.program), self.width)
 
+    def optimise(self) -> None:
+        """Use only optimised code from now on."""
+        self._is_tiered = False
+        for code in [*self._compiled.values()]:
+            code.optimise()
+
     def code(self, lanes: int) -> _Code:
         if lanes not in self._compiled:
             # Two threads may both compile, but must then agree on whose tables are whose.
-            self._compiled.setdefault(lanes, _Code(self.program, Target(self.width, lanes)))
+            self._compiled.setdefault(
+                lanes, _Code(self.program, Target(self.width, lanes), not self._is_tiered)
+            )
         return self._compiled[lanes]
 
     def bind(self, parameters: Values) -> "_NativeRun":
@@ -123,7 +155,7 @@ class _NativeRun:
             outputs[name] = allocate((rows if has_rows else count, *shape), dtype)
         per_step, per_sequence = runner.cost
         work = rows * per_step + count * per_sequence
-        if count == 1 and work < LONG_JOB:
+        if count == 1 and work < _WORTH_OPTIMISING:
             code, shared = self._bound.get(1) or self._code(1)
             code.run(shared, 0, 1, rows, (_ZERO, _ZERO, _ZERO, lengths, *arrays, *outputs.values()))
         else:
@@ -169,6 +201,8 @@ class _NativeRun:
     def _run_all(
         self, lengths: np.ndarray, arrays: list, threads: int | None, work: float, starts: Any = None
     ) -> None:
+        if work >= _WORTH_OPTIMISING:
+            self._runner.optimise()
         threads = scheduling.count_threads(threads) if work > 2 * SHORT_JOB else 1
         flag = np.zeros(1, np.uint8)
         end_to_end, parts = scheduling.schedule(lengths, self._runner.lanes, self._runner.cost, threads)

@@ -13,7 +13,8 @@ from itertools import count
 
 from symbcpd.kernels.ir.primitives import Kind
 from symbcpd.kernels.llvm.buffers import ALIGNMENT, Placement
-from symbcpd.kernels.llvm.intrinsics import NEEDED, Expansions, faster
+from symbcpd.kernels.llvm.intrinsics import NEEDED, UNFUSED, Expansions, faster
+from symbcpd.kernels.llvm.jit import Processor
 from symbcpd.kernels.loops import form
 from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Value
 from symbcpd.kernels.loops.lowering import Lowered
@@ -37,7 +38,7 @@ _INSTRUCTIONS = {
 }
 _OF_THE_SAME_NAME = {op: op for op in ("sqrt", "floor", "ceil")}
 _INTRINSICS = {
-    "real": {"opaque": "arithmetic.fence", "fma": "fmuladd", "abs": "fabs"} | _OF_THE_SAME_NAME,
+    "real": {"opaque": "arithmetic.fence", "fma": "fma", "abs": "fabs"} | _OF_THE_SAME_NAME,
     "integer": {"min": "smin", "max": "smax", "clamp": "umin"},
     "truth": {},
 }
@@ -47,11 +48,13 @@ _LONGEST_BLOCK = 1000  # lines; LLVM's selection and scheduling take time quadra
 _DATA_POINTER = object.__basicsize__
 
 
-def llvm_source(lowered: Lowered, placement: Placement, divides_quickly: bool) -> str:
+def llvm_source(lowered: Lowered, placement: Placement, processor: Processor) -> str:
+    """Every rounding is spelt out, so that no level of optimisation changes a result."""
+    needed = NEEDED if processor.fuses else NEEDED | UNFUSED
     declarations: dict[str, None] = {}
     arrays = [*lowered.schedule, *lowered.inputs, *lowered.outputs]
-    prelude = _LlvmFunction(placement, declarations, NEEDED)
-    body = _LlvmFunction(placement, declarations, NEEDED | faster(divides_quickly))
+    prelude = _LlvmFunction(placement, declarations, needed)
+    body = _LlvmFunction(placement, declarations, needed | faster(processor.divides_quickly))
     functions = [
         prelude.inner("prelude", lowered.prelude, lowered.arguments, []),
         body.inner("body", lowered.body, lowered.arguments, arrays),
@@ -224,7 +227,7 @@ class _LlvmFunction:
         if op in _INSTRUCTIONS[kind]:
             values = ", ".join(self.get(operand, width) for operand in operands)
             return self.emit(f"{_INSTRUCTIONS[kind][op]} {of} {values}")
-        if op in _INTRINSICS[kind]:
+        if op in _INTRINSICS[kind] and not (op == "fma" and op in self.expansions):
             suffix = f"{f'v{width}' if width > 1 else ''}{'f64' if kind == 'real' else 'i64'}"
             arguments = [self.get(operand, width) for operand in operands]
             return self.call(f"llvm.{_INTRINSICS[kind][op]}.{suffix}", of, arguments)

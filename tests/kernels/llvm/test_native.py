@@ -140,3 +140,20 @@ def test_ctrl_c_does_not_wait_for_the_compiler(interruptible, monkeypatch):
         jit.load("", jit.host())
     assert not finished.is_set()
     released.set()
+
+
+def test_tiered_code_is_optimised_for_a_large_call_and_not_for_a_small_one(monkeypatch):
+    levels, load = [], jit.load
+
+    def recorded(source, processor, optimised=True):
+        levels.append(optimised)
+        return load(source, processor, optimised)
+
+    monkeypatch.setattr(jit, "load", recorded)
+    monkeypatch.setattr("symbcpd.kernels.llvm.native._WORTH_OPTIMISING", 1e5)
+    small, large = chain([5]), chain([50_000])
+    run = prepare(small.program, tiered=True).bind(small.parameters)
+    run(small.inputs)
+    assert levels == [False]
+    run(large.inputs)
+    assert levels == [False, True]
