@@ -246,7 +246,7 @@ class Kernel:
         from symbcpd.inference.sampling.sampler import Sampler
 
         steps, sequences = whole(steps, "steps", 1), whole(sequences, "sequences", 1)
-        self._sampler = self._sampler or Sampler(self.network, *self._settings)
+        self._sampler = self._sampler or Sampler(self.network, self._settings.backend, self._settings.threads)
         return sample(self._sampler, steps, sequences, seed, inputs)
 
     def query(self, nodes: Any = None, evidence: Any = None, **options: Unpack[Querying]) -> Beliefs:
