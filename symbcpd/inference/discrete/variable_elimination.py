@@ -19,6 +19,7 @@ from symbcpd.inference.core.problem import NoExactRecursion, Situation, axis_of,
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Settings
 from symbcpd.inference.discrete.description import describe
+from symbcpd.inference.discrete.direct import run_directly
 from symbcpd.inference.discrete.fallbacks import Job, safest_semiring, semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
@@ -58,6 +59,9 @@ class VariableElimination:
                     f"node {name!r} is not finite, so variable elimination cannot give it."
                 )
         self.parts = self._parts(question.targets)
+        is_plain = settings.backend is None and not (question.exact or question.incomplete)
+        self._may_be_direct = is_plain and self.parts[0][0].recursion is programs.filtering
+        """Whether the next call may do without a program. Only the first does."""
 
     def _problem(self, targets: Sequence[Target]) -> Problem:
         _, observed, incomplete, soft, exact = self.question
@@ -104,8 +108,11 @@ class VariableElimination:
         cases, scale = _with_weights(self.network, evidence)
         lengths = _ONE_CASE if evidence.single else np.ones(cases.rows, np.int64)
         found: Arrays = {}
+        is_direct, self._may_be_direct = self._may_be_direct and cases.rows == 1, False
         for job, names in self.parts:
-            if checks:
+            if is_direct and (direct := run_directly(job.problem, inputs_of(job.problem, cases))):
+                outputs = direct
+            elif checks:
                 check_missing(job.problem.readings, cases, evidence.place)
                 total, outputs = run_sequences(job, cases, lengths, evidence.place, allow_zero=True)
                 if (names or conditions) and total == -np.inf:

@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from fractions import Fraction
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symbcpd as sc
+from symbcpd.inference.discrete.fallbacks import Job
 from tests.inference.discrete.test_against_enumeration import random_row
 from tests.oracles import enumeration
 from tests.oracles.enumeration import Variable
@@ -114,6 +116,29 @@ def test_random_networks_agree_with_enumeration(backend, question):
 @given(question=questions())
 def test_compiled_code_agrees_with_enumeration(question):
     check_question(question, "native")
+
+
+@settings(max_examples=30)
+@given(question=questions())
+def test_a_first_query_of_tables_derives_nothing(question):
+    network, (case, *_), soft, _, _ = question
+    evidence = {name: state for name, state in case.items() if state is not None and name not in soft}
+    worlds = list(weighted_worlds(network, evidence, soft, None))
+    if total := sum(weight for _, weight in worlds):
+        with patch.object(Job, "attempt", None):
+            found = sc.Model.from_dict(enumeration.as_model(network)).query(evidence=evidence, soft=soft)
+        assert found.loglik == pytest.approx(math.log(total), abs=1e-12)
+        for name, own in found.items():
+            sums = [sum(w for states, w in worlds if states[name] == at) for at in range(len(own.states))]
+            assert np.allclose(own.probabilities, [float(each / total) for each in sums], 1e-12, 0)
+
+
+@pytest.mark.parametrize("power", [80, 107, 200])
+def test_a_first_query_survives_underflow(power):
+    sensors = {name: coin(f"1e-{power}", f"2e-{power}", parents="A") for name in "BCD"}
+    found = model_of(A=coin(0.5), **sensors).query("A", dict.fromkeys(sensors, 1))
+    assert found["A"].probabilities == pytest.approx([1 / 9, 8 / 9], rel=1e-11)
+    assert found.loglik == pytest.approx(math.log(4.5) - 3 * power * math.log(10), rel=1e-13)
 
 
 def test_the_published_networks(public_data):
