@@ -27,6 +27,8 @@ _EXAMPLE_STEPS = 8
 _EXAMPLE_PRODUCTS = 5000  # Larger models get fewer steps, to keep their self-test short.
 _VITERBI = "The log joint probability of the best path with the data, and that path."
 _NOTATION = "where alpha is P(states at t, data up to t) and beta is P(later data | states at t)."
+_MOST_SUMS_SHOWN = 30
+_ELIMINATION = "Each step multiplies the CPDs, and sums out one variable at a time: variable elimination."
 _GUARD = (
     "The work is done in rescaled probabilities, with a bound on what underflow could have cost. "
     "If that is not negligible, it is done again in logs."
@@ -65,22 +67,27 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     likelihoods = attempts(programs.likelihood, logs=Logarithmic(ranked=ranked, **guards))
     routines = [Routine("loglik", SUMMARIES["loglik"], likelihoods)]
     references = {"loglik": programs.likelihood(plan, Semiring(ranked=ranked))}
+    is_static = not plan.first  # Then smoothing is filtering, and so is a step.
     if hidden:
         paths = outputs("a position in", (programs.path_of(axis_of(each)) for each in hidden))
         decoding = programs.decoding(plan, replace(safest, best=True))
+        filters = attempts(programs.filtering, scopes)
+        smoothers = filters if is_static else attempts(programs.smoothing, scopes)
         routines += [
-            Routine("filter", SUMMARIES["filter"], attempts(programs.filtering, scopes), posteriors()),
-            Routine("smooth", SUMMARIES["smooth"], attempts(programs.smoothing, scopes), posteriors()),
+            Routine("filter", SUMMARIES["filter"], filters, posteriors()),
+            Routine("smooth", SUMMARIES["smooth"], smoothers, posteriors()),
             Routine("viterbi", _VITERBI, [with_outputs(decoding, "viterbi in logs", paths)], paths),
         ]
         references |= {
-            "filter": programs.filtering(plan, Semiring(ranked=ranked), scopes),
-            "smooth": programs.smoothing(plan, Semiring(ranked=ranked), scopes),
+            "filter": (plain := programs.filtering(plan, Semiring(ranked=ranked), scopes)),
+            "smooth": plain if is_static else programs.smoothing(plan, Semiring(ranked=ranked), scopes),
             # Paths may tie, so only the best one's probability is compared.
             "viterbi": programs.likelihood(plan, Semiring(best=True, ranked=ranked)),
         }
     stepper = None
-    if features.step:
+    if features.step and is_static and hidden:
+        stepper = Stepper(0, filters[-1], filters[-1], (), posteriors(1))
+    elif features.step:
         opening = replace(programs.stepping(plan, safest, scopes, 1, resume=False), name="step opening")
         resuming = replace(programs.stepping(plan, safest, scopes, 1, resume=True), name="step resuming")
         carried = safest.message(plan.carried).tensors
@@ -89,9 +96,10 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     factors = (each for step in plan.steps for each in step.factors)
     sparse: list[Any] = [each for each in factors if each.support is not None]
     unread: Any = None  # The equations are only printed.
+    is_short = len(plan.steady.order.contractions) <= _MOST_SUMS_SHOWN
     affordable = _EXAMPLE_PRODUCTS // (plan.steady.order.cost + 1)
     return Derivation(
-        formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION],
+        formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION] if is_short else [_ELIMINATION],
         routines=routines,
         arithmetic=_GUARD + _NOISE * bool(guards["guarded"]),
         stepper=stepper,

@@ -80,7 +80,7 @@ class Stepper(NamedTuple):
     """Online filtering. Both programs take the new step's data and that of up to `history` steps before it.
 
     `opening` serves while those reach back to the start. `resuming` also takes the tensors in `carried`.
-    Each output has two entries, of which the first is the result.
+    Each output has room for two entries, of which the first is the result.
     """
 
     history: int
@@ -127,7 +127,8 @@ class Routines:
     @property
     def programs(self) -> list[Program]:
         stepping = [self.stepper.opening, self.stepper.resuming] if self.stepper else []
-        return [*(each for routine in self.routines for each in routine.attempts), *stepping, *self.gradient]
+        attempts = (each for routine in self.routines for each in routine.attempts)
+        return list({each.name: each for each in (*attempts, *stepping, *self.gradient)}.values())
 
 
 @dataclass(frozen=True, kw_only=True)

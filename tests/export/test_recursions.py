@@ -289,8 +289,13 @@ def test_a_static_network_answers_one_query_for_each_row(tmp_path):
         pair_prepare(&model, &pair_defaults);
         show(pair_filter(&model, 3, seen, u, work));
         for (int at = 0; at < 6; at++) show(u[at]);
+        pair_state state = {0};
+        double scratch[PAIR_STEP_WORK + 1];
+        for (int at = 0; at < 3; at++) show(pair_step(&model, &state, seen[at], u, scratch)), show(u[0]);
     """
-    assert_allclose(run_c(tmp_path, "pair", main), [math.log(0.4 * 0.6), *expected])
+    steps = np.column_stack([np.log([0.4, 0.24, 0.24]), expected[::2]]).ravel()
+    assert_allclose(run_c(tmp_path, "pair", main), [math.log(0.4 * 0.6), *expected, *steps])
+    assert (tmp_path / "pair.c").read_text().count("static void") == 5
 
 
 def test_a_posterior_that_an_outlier_would_round_away_comes_with_nan(tmp_path):

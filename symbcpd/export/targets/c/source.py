@@ -35,10 +35,16 @@ class Source(Interface):
         library = self.library
         prepare, helpers = self._prepare()
         parts = [self._defaults(), prepare]
+        unwritten = {each.name for each in library.programs}
+
+        def statics(programs: Sequence[Program]) -> Iterator[list[str]]:
+            yield from (self._static(each) for each in programs if each.name in unwritten)
+            unwritten.difference_update(each.name for each in programs)
+
         for routine in library.routines:
-            parts += [*map(self._static, routine.attempts), self._routine(routine)]
+            parts += [*statics(routine.attempts), self._routine(routine)]
         if stepper := library.stepper:
-            parts += [self._static(stepper.opening), self._static(stepper.resuming), self._step(stepper)]
+            parts += [*statics([stepper.opening, stepper.resuming]), self._step(stepper)]
         helpers = helpers.union(*(function.helpers for function in self.functions.values()))
         checks = {"are_states" if column.states else "are_numbers" for column in library.columns}
         parts[:0] = [[text] for name, text in (HELPERS | _CHECKS).items() if name in helpers | checks]
@@ -90,8 +96,8 @@ class Source(Interface):
         return _definition(call(head, arguments), names, function.lines)
 
     def _invocation(self, program: Program, inputs: Arrays, outputs: Arrays) -> list[str]:
-        outputs = outputs | {LOGLIK: "&loglik"}
-        arrays = [*(inputs[each] for each in program.inputs), *(outputs[each] for each in program.outputs)]
+        named = {each.name: array for each, array in outputs.items()} | {LOGLIK.name: "&loglik"}
+        arrays = [*(inputs[each] for each in program.inputs), *(named[each.name] for each in program.outputs)]
         return call(self.statics(program.name, ""), ["model", "T", *arrays, "work"], ";")
 
     def _checks(self, arrays: Arrays) -> Iterator[str]:
