@@ -16,7 +16,7 @@ from symbcpd.inference.core.mixture_reduction import merged_by, owners_for, root
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.kalman.recognition import is_nearly_singular
-from symbcpd.inference.particles.degeneracy import HEALTH, SOUND
+from symbcpd.inference.particles.degeneracy import DOUBTED, HEALTH
 from symbcpd.inference.particles.joint import CANCELLED
 from symbcpd.inference.particles.method import ParticleMethod
 from symbcpd.inference.particles.population import NORM
@@ -36,7 +36,7 @@ _USUAL_COMPONENTS = 4
 _LANES = 4
 # Judged by its weight alone, a light component would be swallowed before later steps could favour it.
 _TEMPER = 0.25
-_LOST = 2.0**-36  # a smoothed variance, beside the filtered one from which it is subtracted
+_LOST = 2.0**-36  # a difference that has too few digits left, beside its terms
 _MERGERS = "mergers"
 
 
@@ -64,8 +64,8 @@ def _agreed(means: np.ndarray, covs: np.ndarray, others: np.ndarray, errors: np.
     return np.where(is_known & (np.abs(means - others) <= float(RESIDUAL_TOLERANCE) * errors), others, means)
 
 
-def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
-    """A square R with R'R = rows' rows. Row sorting and column pivoting keep small rows' digits."""
+def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> tuple[np.ndarray, float]:
+    """A square R with R'R = rows' rows, and its least relative pivot. Sorting keeps small rows' digits."""
     from scipy.linalg import qr
 
     norms = np.linalg.norm(rows, axis=0)
@@ -73,9 +73,10 @@ def _qr_factor(rows: np.ndarray, lacks_noise: bool) -> np.ndarray:
     scaled = rows / units
     triangle, order = qr(scaled[np.argsort(-np.abs(scaled).max(axis=1))], mode="r", pivoting=True)
     triangle = triangle[: len(order)]
+    least = np.abs(triangle.diagonal()[norms[order] > 0]).min(initial=1)
     if lacks_noise:
         triangle[np.abs(triangle.diagonal()) < float(CANCELLED)] = 0
-    return triangle[:, order.argsort()] * units
+    return triangle[:, order.argsort()] * units, least
 
 
 class MixtureFilter(ParticleFilter):
@@ -109,10 +110,11 @@ class MixtureFilter(ParticleFilter):
             state = {name: outputs.pop(name) for name in state}
             tried = {stack: self._tried(stack, outputs, state) for stack in self.population.stacks}
             parts.append(outputs)
-            outputs |= {_MERGERS: np.empty(1, object), HEALTH.name: np.array([SOUND])}
+            outputs[_MERGERS] = np.empty(1, object)
             if not math.isfinite(outputs[INCREMENT.name][0]):
                 break
-            merger = self._merge(tried, state)
+            with np.errstate(invalid="ignore"):  # A variance that has lost its digits is NaN.
+                merger = self._merge(tried, state, outputs[HEALTH.name])
             outputs[_MERGERS][0] = merger if self.roles.overlaps else None
         return joined(parts) | state
 
@@ -121,8 +123,8 @@ class MixtureFilter(ParticleFilter):
             return outputs.pop(stack.widened("tried").tensor.name)[0]
         return state[stack.tensor.name][0].copy()
 
-    def _merge(self, tried: dict[Stack, np.ndarray], state: Arrays) -> Merger:
-        """Merge the `tried` candidates, and put the resulting components in `state`."""
+    def _merge(self, tried: dict[Stack, np.ndarray], state: Arrays, health: np.ndarray) -> Merger:
+        """Merge the `tried` candidates into components in `state`. Mark in `health` if digits were lost."""
         population, count = self.population, state[self.population.size.firsts.name][0, -1]
         parents, picks = np.divmod(np.arange(count * self._choices), self._choices)
 
@@ -165,7 +167,11 @@ class MixtureFilter(ParticleFilter):
                 own = owners == owner
                 rows = np.concatenate([parts[own], (means[own] - mean[owner])[:, None]], axis=1)
                 rows *= np.sqrt(weights[own] / totals[owner])[:, None, None]
-                loadings[owner] = _qr_factor(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
+                loadings[owner], least = _qr_factor(rows.reshape(-1, rows.shape[2]), self.roles.lacks_noise)
+                if roundings and least < float(CANCELLED):  # Later readings may magnify what was dropped.
+                    roundings[0][owner] += np.diag(cov[owner].diagonal())
+                elif least < _LOST:
+                    health[:] = DOUBTED
             for tensor, values in zip(self._gaussian, (mean, loadings, variances, *roundings), strict=True):
                 put(tensor, values)
         pasts = {name: take(tensor)[first] for name, tensor in self._finite.items()}
@@ -270,6 +276,6 @@ class MixtureMethod(ParticleMethod):
             mergers, early = outputs[_MERGERS], 0 if lag is None else max(sequence.steps - lag - 1, 0)
             steps = [run.smoothed(mergers[step : step + (lag or 0) + 1], 1)[0] for step in range(early)]
             steps += run.smoothed(mergers[early:], sequence.steps)
-            return progress, joined(steps)
+            return progress, joined(steps) | {HEALTH.name: outputs[HEALTH.name]}
 
         return self.answer(run, self._each(data, work), data.place)

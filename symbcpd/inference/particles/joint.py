@@ -26,6 +26,8 @@ _MOST_LOST = 2**72
 """The largest ratio of a variance's error to the variance (see `kalman.ud_factors`): 5 digits remain."""
 _MOST_LOST_WITHOUT_NOISE = 2**52
 """Stricter, so that what one step loses cannot pass for a variance in the next."""
+_MOST_BESIDE_NOISE = 2**80
+"""The largest ratio of a mean's square to a reading's variance: 4 digits of its residual remain."""
 
 
 class RankedLogDensity(NamedTuple):
@@ -78,6 +80,9 @@ class JointGaussian:
         self._sizes = let("sizes", (c, i), size_of(self._factor.loading[c, i]))
         """The largest terms that each loading has had in this step."""
         self.ranks = RankCheck(self._algebra, i, j, start[3]) if lacks_noise else None
+        self._noises: dict[int, sp.Expr] = {}
+        self.doubts = self.ranks.doubts if self.ranks else []
+        """For each reading, 1 if rounding may have decided its weight or the next means, else 0."""
 
     def add(self, symbols: Symbols, means: Sequence[Terms], covariance: Matrix) -> None:
         """Add elements whose `means` are linear in the old ones, with noise of this `covariance`."""
@@ -102,6 +107,7 @@ class JointGaussian:
                 self._clean(self._algebra, self.ranks, sp.Integer(k))
             # Rounding can leave a pivot of a singular covariance just below zero.
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
+            self._noises[k] = pivot
 
     def _clean(self, algebra: UdFactorWriter, ranks: RankCheck, element: sp.Expr) -> None:
         """Set to 0 the loadings of an element, or of all along an axis, that have `CANCELLED`."""
@@ -130,6 +136,11 @@ class JointGaussian:
         error = value**2 + self.mean[k] ** 2
         if self.ranks:
             gain, error = self.ranks.observe(k, value, present, self.mean, gain, own)
+        # The residual may be lost in the reading's size, or the new means in the size of the old.
+        noise = self._noises[k]
+        is_lost = less(_MOST_BESIDE_NOISE * own, value**2 + self.mean[k] ** 2)
+        is_lost |= less(0, noise) & less(_MOST_BESIDE_NOISE * (noise + value**2), self.mean[k] ** 2)
+        self.doubts.append(name(where(present & less(0, own) & is_lost, 1, 0)))
         if_fixed = where(less(RESIDUAL_TOLERANCE**2 * error, innovation**2), -sp.oo, 0)
         log_weight = where(equal(own, 0), if_fixed, -(innovation**2 / own + sp.log(2 * sp.pi * own)) / 2)
         found = RankedLogDensity(name(log_weight), name(where(present & equal(own, 0), 1, 0)))

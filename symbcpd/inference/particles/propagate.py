@@ -89,7 +89,7 @@ class ParticleStep(WeightWriter):
         evidence, self.rank = product_of(self._weights)
         log_weight = where(equal(self.possible, -sp.oo), -sp.oo, sp.Add(self.possible, evidence, *spoilt))
         self.log_weight = self.block.let("log weight", (), log_weight)
-        self._doubts += self.joint.ranks.doubts if capacity and self.joint.ranks else []
+        self._doubts += self.joint.doubts if capacity else []
         self.doubt = self.block.name(sp.Add(*self._doubts))
         """Positive if a weight may be wrong in a way that nothing can measure."""
 

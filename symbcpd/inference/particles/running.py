@@ -10,9 +10,18 @@ import numpy as np
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import CollapseError, DataError, ModelError, located
+from symbcpd.inference.core.conditions import less
 from symbcpd.inference.core.missing import Place, is_missing
 from symbcpd.inference.core.runtime import KEY, Arrays, Compiled, Memo, Settings
-from symbcpd.inference.particles.degeneracy import HEALTH, VARIANCE, MissedPeaks, extremes_of, with_hindsight
+from symbcpd.inference.particles.degeneracy import (
+    DOUBTED,
+    HEALTH,
+    SOUND,
+    VARIANCE,
+    MissedPeaks,
+    extremes_of,
+    with_hindsight,
+)
 from symbcpd.inference.particles.log_densities import WeightWriter
 from symbcpd.inference.particles.population import Population
 from symbcpd.inference.particles.rao_blackwell import PRIOR_STEP, Roles
@@ -21,7 +30,7 @@ from symbcpd.inference.particles.tiles import Size, sweep
 from symbcpd.inference.particles.weights import ESS, FAULT, INCREMENT, Candidates
 from symbcpd.inference.sampling.draws import GRIDS, SamplingGrid
 from symbcpd.inference.sampling.sampler import OFFSET
-from symbcpd.kernels.ir.program import Program, Scan, Tensor, t
+from symbcpd.kernels.ir.program import Program, Scan, Tensor, t, where
 
 ANCESTOR = "ancestor"
 _PARTICLES_A_CALL = 2**22  # summed over its steps; between calls, Ctrl-C is heard
@@ -115,8 +124,11 @@ class Stages:
     def _derive(self, step: int, reported: tuple[str, ...], grid: SamplingGrid) -> tuple[Derivation, Any]:
         population, roles = self.population, self.population.roles
         each = Candidates(population, step, reported, grid)
-        # A Gaussian-sum filter merges the candidates itself.
-        outputs = [stack.tensor for stack in each.stacks] if roles.exhaustive else self._resample(each)
+        if roles.exhaustive:  # A Gaussian-sum filter merges the candidates itself.
+            each.block.set(HEALTH[t], where(less(0, each.doubt), DOUBTED, SOUND))
+            outputs = [HEALTH, *(stack.tensor for stack in each.stacks)]
+        else:
+            outputs = self._resample(each)
         program = Program(
             parameters=list(each.step.parameters),
             inputs=[KEY, OFFSET, *roles.columns.values(), *population.state],

@@ -33,6 +33,12 @@ def accuracy_of(
     The estimates in `outputs` are for `steps` alone, and its diagnostics are for all steps.
     """
     if run.roles.exhaustive:  # What merging Gaussians has cost is not known.
+        if len(doubted := np.flatnonzero(outputs[HEALTH.name] != SOUND)):
+            message = (
+                f"{place(int(doubted[0]))}: rounding may decide the Gaussian mixture's results from here on, "
+                "since its scales differ too much. Narrow the widest priors, or give the sensors more noise."
+            )
+            warnings.warn(message, CollapseWarning, stacklevel=2)
         return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})
     roles, ess, health = run.roles, outputs[ESS.name], outputs[HEALTH.name]
     coalescence = eldest = outputs.get(COALESCENCE, np.zeros_like(ess[steps]))

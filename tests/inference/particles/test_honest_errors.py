@@ -98,3 +98,21 @@ def test_a_level_shift_that_nearly_collapses_a_bootstrap_filter():
         found = kernel.loglik(data, particles=1000, method="bootstrap", seed=seed)
         misses += [abs(found - kernel.loglik(data)) / found.stderr] * math.isfinite(found.stderr)
     assert len(misses) > 200 and np.quantile(misses, 0.99) < 4 and max(misses) < 10
+
+
+@pytest.mark.parametrize(
+    ("start", "readings"), [("Normal(0, 1e17)", [1e17] * 3), ("Normal(1e17, 1e17)", [1, 2, 3])]
+)
+def test_means_that_rounding_decides_have_an_unknown_error(start, readings):
+    level = walk("X", "S", sd="1 + S") | {"initial": start}
+    kernel = model(S=SWITCH, X=level, Y={"parents": ["X"], "cpd": "Normal(X + 0.5, 1)"})
+    assert kernel.loglik({"Y": readings}, particles=100, seed=0).stderr == math.inf
+    with pytest.warns(sc.CollapseWarning, match="rounding may decide"):
+        kernel.loglik({"Y": readings}, components=2)
+
+
+def test_a_merger_that_loses_a_narrow_direction_is_not_silent():
+    a, b = (each | {"initial": "Normal(0, 3e11)"} for each in (walk("A", "S", sd="1 + S"), walk("B")))
+    kernel = model(S=SWITCH, A=a, B=b, Y={"parents": ["A", "B"], "cpd": "Normal(A + 0.3*B, 1)"})
+    with pytest.warns(sc.CollapseWarning, match="rounding may decide"):
+        kernel.loglik({"Y": [1, 2, 3]}, components=1)
