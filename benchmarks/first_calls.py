@@ -7,6 +7,7 @@ takes in the imports. The answers, ours and the peer's, show whether both reache
 """
 
 import argparse
+import compileall
 import os
 import resource
 import subprocess
@@ -48,6 +49,8 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=60, help="seconds after which a script is stopped")
     parser.add_argument("--smallest", action="store_true", help="only each job's first size")
     options = parser.parse_args()
+    # pip writes the bytecode of the peers, but not that of an editable install.
+    compileall.compile_dir(SCRIPT.parents[1] / "symbcpd", quiet=1)
     print("| Script | Size | Seconds | MB | Peer | Its seconds | Speed-up | Our answer | The peer's |")
     print("|---|---|--:|--:|---|--:|--:|--:|--:|")
     for name in options.jobs or JOBS:

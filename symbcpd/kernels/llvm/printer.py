@@ -10,14 +10,17 @@ import struct
 from collections.abc import Sequence
 from functools import cache
 from itertools import count
+from typing import TYPE_CHECKING
 
 from symbcpd.kernels.ir.primitives import Kind
 from symbcpd.kernels.llvm.buffers import ALIGNMENT, Placement
 from symbcpd.kernels.llvm.intrinsics import NEEDED, UNFUSED, Expansions, faster
-from symbcpd.kernels.llvm.jit import Processor
 from symbcpd.kernels.loops import form
 from symbcpd.kernels.loops.form import Buffer, Builder, Instruction, Number, Operand, Value
 from symbcpd.kernels.loops.lowering import Lowered
+
+if TYPE_CHECKING:
+    from symbcpd.kernels.llvm.jit import Processor
 
 _SCALARS = {"real": "double", "integer": "i64", "truth": "i1"}
 _INSTRUCTIONS = {
@@ -48,7 +51,7 @@ _LONGEST_BLOCK = 1000  # lines; LLVM's selection and scheduling take time quadra
 _DATA_POINTER = object.__basicsize__
 
 
-def llvm_source(lowered: Lowered, placement: Placement, processor: Processor) -> str:
+def llvm_source(lowered: Lowered, placement: Placement, processor: "Processor") -> str:
     """Every rounding is spelt out, so that no level of optimisation changes a result."""
     needed = NEEDED if processor.fuses else NEEDED | UNFUSED
     declarations: dict[str, None] = {}

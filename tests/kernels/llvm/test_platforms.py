@@ -23,7 +23,7 @@ def test_a_kernel_links_beside_a_3_gb_array():
 import mmap
 import numpy as np
 import sympy as sp
-from symbcpd.kernels import jit
+from symbcpd.kernels.llvm import jit
 from symbcpd.kernels.ir.program import Let, Program, Tensor
 from symbcpd.kernels.runners import prepare
 
