@@ -21,7 +21,10 @@ class Steps(Protocol):
     readings: tuple[ParentRead, ...]
 
     def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        """The filtered posteriors, and the forward message after these rows."""
+        """The filtered posteriors, and the forward message after these rows.
+
+        `rows.incomplete` leaves out what only the first `history` rows lack.
+        """
 
     def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer: ...
 
@@ -53,7 +56,7 @@ class Window:
         if self._held:
             columns = {name: np.concatenate((self._window[name], each)) for name, each in columns.items()}
         held = self._held + count
-        window = Observations(columns, np.array([held]))
+        window = Observations(columns, np.array([held]), rows.incomplete)
         check_missing(steps.readings, window, self._place, skip=self._held)
         if lag:
             answer = steps.smooth(window, self._message, self._place, lag if count > 1 else None)

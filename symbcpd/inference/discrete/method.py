@@ -1,6 +1,6 @@
 """The engine for networks whose hidden nodes are finite. It meets `core.engine.ExactEngine`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,13 +11,13 @@ from symbcpd.errors import Error, located
 from symbcpd.inference.core.description import Read, Recursions
 from symbcpd.inference.core.engine import Seed
 from symbcpd.inference.core.factors import Densities
-from symbcpd.inference.core.missing import Place, steps_of
+from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.results import Answer, Names
 from symbcpd.inference.core.runtime import Arrays, Memo, Recursion, Settings
 from symbcpd.inference.core.streaming import Window
 from symbcpd.inference.discrete.description import describe, recursions
-from symbcpd.inference.discrete.fallbacks import Job, safest_semiring, semirings_for
+from symbcpd.inference.discrete.fallbacks import Job, semirings_for
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.gradient import Differentiation
 from symbcpd.inference.discrete.high_precision import guarded
@@ -25,7 +25,8 @@ from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.gaussians import is_separable, whitening
 from symbcpd.inference.discrete.recursions.semirings import Scaled
-from symbcpd.inference.discrete.running import run, run_sequences
+from symbcpd.inference.discrete.running import run
+from symbcpd.inference.discrete.streaming import FiniteSteps
 from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
 from symbcpd.kernels.ir.program import Axis, Tensor
 from symbcpd.network.ancestry import beyond_finite, descendants
@@ -172,7 +173,16 @@ class FiniteMethod:
         # Any value of a row to come may be missing.
         incomplete = frozenset(name for name in self.observed if not self.network.nodes[name].input)
         problem = self._job(self.problem, incomplete, self.hidden)
-        return Window(FiniteSteps(problem, self.settings, self.withheld), lag)
+        return Window(FiniteSteps(problem, self.settings, self.withheld, self._in_bulk), lag)
+
+    def _in_bulk(self, incomplete: frozenset[str], resume: bool) -> tuple[Job, ParallelInTime]:
+        job = self._job(self._bulk_job, incomplete, resume)
+        return job, self._job(ParallelInTime, job)
+
+    def _bulk_job(self, incomplete: frozenset[str], resume: bool) -> Job:
+        problem = self._job(self.problem, incomplete, self.hidden)
+        scopes = tuple(map(problem.scope, problem.situation.wanted))
+        return specialised(problem, self.settings, programs.stepping_in_bulk, scopes, resume)
 
     def describe(self) -> str:
         return describe(self.name, self.problem(frozenset(), self.hidden), self.settings)
@@ -210,39 +220,3 @@ def specialised(
     derived = {name: array for arrays in wide.values() for name, array in arrays.items()}
     own = {field.name: getattr(problem, field.name) for field in fields(problem)}
     return Job(_Specialised(**own, derived=derived), settings, recursion, *options, semirings=semirings)
-
-
-class FiniteSteps:
-    """The `Steps` of a stream. They run in the safest semiring, since a past row cannot be run again."""
-
-    def __init__(self, problem: Problem, settings: Settings, withheld: Mapping[str, str]) -> None:
-        self.history, self.readings = len(problem.plan.first), problem.readings
-        self._problem, self._settings, self._withheld = problem, settings, withheld
-        semiring, self._memo = safest_semiring(problem), Memo()
-        self._semirings = guarded(problem, [semiring])
-        self._scopes = tuple(map(problem.scope, problem.situation.wanted))
-        self._outputs = {scope[0].name: programs.posterior_of(scope).name for scope in self._scopes}
-        self._message = [tensor.name for tensor in semiring.message(problem.plan.carried).tensors]
-
-    def _job(self, *program: Any) -> Job:
-        return Job(self._problem, self._settings, *program, semirings=self._semirings)
-
-    def _run(self, rows: Observations, message: Arrays, place: Place, *program: Any) -> tuple[float, Arrays]:
-        job = self._memo(self._job, *program, bool(message))
-        return run_sequences(job, rows, rows.lengths, place, False, message, bool(message))
-
-    def _answer(self, loglik: float, outputs: Arrays) -> Answer:
-        return Answer(loglik, {name: outputs[each] for name, each in self._outputs.items()}, self._withheld)
-
-    def filter(self, rows: Observations, message: Arrays, place: Place) -> tuple[Answer, Arrays]:
-        loglik, outputs = self._run(rows, message, place, programs.stepping, self._scopes, None)
-        return self._answer(loglik, outputs), {name: outputs[name] for name in self._message}
-
-    def smooth(self, rows: Observations, message: Arrays, place: Place, lag: int | None) -> Answer:
-        if lag is None or not self._problem.plan.carried:
-            return self._answer(*self._run(rows, message, place, programs.smoothing, self._scopes))
-        return self._answer(*self._run(rows, message, place, programs.lagged_smoothing, self._scopes, lag))
-
-    def advance(self, rows: Observations, message: Arrays, place: Place) -> tuple[float, Arrays]:
-        loglik, outputs = self._run(rows, message, place, programs.stepping, (), None)
-        return loglik, {name: outputs[name] for name in self._message}

@@ -19,6 +19,8 @@ from symbcpd.inference.discrete.recursions.passes import SEAM_BACKWARD, SEAM_CHO
 from symbcpd.inference.discrete.recursions.semirings import Scaled
 from symbcpd.kernels.ir.tensors import WINDOW
 
+_FORWARD = (programs.likelihood, programs.filtering, programs.stepping_in_bulk)
+_LOOKING_BACK = (programs.smoothing, programs.decoding)
 _MARGINS = (160, 1280)
 _ROUNDING = 2.0**-44
 _LARGEST_LOG = 2.0**20
@@ -43,7 +45,7 @@ class ParallelInTime:
     def __init__(self, job: Job) -> None:
         self._job, self._semiring, problem = job, job.semirings[0], job.problem
         can_cut = (
-            job.recursion in (programs.likelihood, programs.filtering, programs.smoothing, programs.decoding)
+            job.recursion in (*_FORWARD, *_LOOKING_BACK)
             and (type(self._semiring) is Scaled or (self._semiring.best and not self._semiring.ranked))
             and job.settings.may_compile
             and not problem.situation.exact
@@ -74,11 +76,13 @@ class ParallelInTime:
         return None
 
     def _run(self, attempt: Attempt, inputs: Arrays, rows: int, margin: int) -> tuple[float, Arrays] | None:
-        looks_back = self._job.recursion in (programs.smoothing, programs.decoding)
+        looks_back = self._job.recursion in _LOOKING_BACK
         lanes = max(attempt.lanes, _LEAST_SIDE_BY_SIDE)
         starts, lengths, windows = _cut(rows, margin, margin * looks_back, lanes)
         run = attempt.ready_for(lengths, rows)
-        found = run.overlapping(inputs | {WINDOW.name: windows}, starts, lengths, self._job.settings.threads)
+        messages = (each.name for each in attempt.program.inputs if not each.rows and each != WINDOW)
+        own = {name: inputs[name].repeat(len(lengths), 0) for name in messages} | {WINDOW.name: windows}
+        found = run.overlapping(inputs | own, starts, lengths, self._job.settings.threads)
         if not np.isfinite(found[LOGLIK.name]).all():
             return None
 

@@ -66,6 +66,27 @@ def test_a_stream_takes_blocks_and_rows_in_any_mixture(kind, lag):
     assert stream.rows == len(values)
 
 
+@pytest.mark.parametrize("outlier", [0, 900])
+def test_long_blocks_hand_on_a_message_that_has_not_underflowed(outlier):
+    """An outlier that ends a block all but rules out a state, and the next row restores it."""
+    seen = {"parents": ["S", "S[t-1]"], "initial": "Normal(S, 1)", "cpd": "Normal(S + 2*S[t-1], 1)"}
+    initial, transitions = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.2, 0.8]])
+    stream = hmm(seen, initial=initial, transitions=transitions).compile("Y", backend="native").stream()
+    blocks = np.split(np.random.default_rng(0).normal(1.5, 1.5, 22_000), [200, 400, 600, 21_800])
+    blocks[1][-1], blocks[2][0], blocks[4][50] = outlier, -outlier, np.nan
+    first, *later = np.concatenate(blocks)
+    logs = np.log(initial) - (first - np.arange(2)) ** 2 / 2
+    loglik, expected = -(len(later) * np.log(2 * np.pi)) / 2, []
+    for y in [*later, np.nan]:
+        loglik += (total := np.logaddexp(*logs))
+        expected.append(np.exp(logs - total))
+        squares = np.nan_to_num((y - np.array([[0, 1], [2, 3]])) ** 2)
+        logs = np.logaddexp(*((logs - total)[:, None] + np.log(transitions) - squares / 2))
+    found = [stream.extend({"Y": block})["S"].probabilities for block in blocks]
+    np.testing.assert_allclose(np.concatenate(found), expected, rtol=1e-9, atol=1e-12)
+    assert stream.loglik == pytest.approx(loglik, rel=1e-12)
+
+
 def test_a_stream_takes_gaps_and_survives_a_refused_row():
     emission = {"states": 3, "parents": ["S"], "cpd": [[0.9, 0.1, 0], [0.25, 0.75, 0]]}
     stream = hmm(emission).compile().stream()

@@ -25,6 +25,7 @@ from symbcpd.kernels.ir.tensors import Scope, axes_of
 
 Scopes = Sequence[Scope]
 
+ENTERING = "entering"
 _FEW_STATES = 4  # up to this many, back pointers: 1.5x faster for one sequence of 2 states
 _SPARSE = 0.1  # below this share of nonzero entries, gathering them beats a dense product
 # Far more than the backends' log weights differ by: an absolute margin, and one relative to their size.
@@ -88,7 +89,18 @@ def stepping(plan: Plan, semiring: Semiring, scopes: Scopes, last: int | None, r
     return recursion.program("step", recursion.message.tensors)
 
 
-def _filter(recursion: Passes) -> SemiringElement:
+def stepping_in_bulk(
+    plan: Plan, semiring: Semiring, scopes: Scopes, resume: bool, *, seams: bool = False
+) -> Program:
+    """As `filtering`, with the forward message that entered the last step, up to a constant."""
+    recursion = Passes(plan, semiring, resume, seams, scopes)
+    entering = semiring.store(ENTERING, plan.carried).at(*plan.carried)
+    assign(recursion.body, entering, semiring.one)
+    _filter(recursion, entering)
+    return recursion.program("bulk_step", entering.tensors)
+
+
+def _filter(recursion: Passes, entering: SemiringElement | None = None) -> SemiringElement:
     plan, semiring = recursion.plan, recursion.semiring
 
     def read(sweep: ContractionSweep) -> None:
@@ -100,6 +112,8 @@ def _filter(recursion: Passes) -> SemiringElement:
             backward = SemiringElement(block.let("backward", (), semiring.one.value))
             semiring.renormalise(block, backward, whole)
         recursion.write_posteriors(sweep, belief, backward)
+        if entering:
+            assign(block, entering, recursion.message)
 
     return recursion.forward(read=read)
 
