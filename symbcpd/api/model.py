@@ -308,7 +308,7 @@ class Model:
         `fixed` lists parameters, nodes, or tables such as "S.initial", to leave as they are. The model's own
         values are one starting point, and `restarts` more are drawn from the data. `prior` adds that many
         pseudo-counts to each row of probabilities, spread as the model's own row is. Each start gets up to
-        `iterations` of EM or L-BFGS, until the gain still to come is below `tolerance`. `executor` shares out
+        `iterations` of EM or BFGS, until the gain still to come is below `tolerance`. `executor` shares out
         the work. Where no recursion is exact, the likelihood is estimated, with so many `particles`.
 
         >>> coin = Model.from_dict({"nodes": {"Side": {"states": ["heads", "tails"], "cpd": [0.5, 0.5]}}})

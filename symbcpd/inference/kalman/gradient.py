@@ -29,6 +29,8 @@ from symbcpd.kernels.ir.tensors import Scope, whole
 from symbcpd.network.stationary import Autoregression, autoregression, autoregression_of
 from symbcpd.network.tabulate import to_floats
 
+_LARGEST_DIRECT = 12
+
 
 class _Adjoint:
     """Writes the score's backward pass. The state must hold every parent, for its smoothed mean."""
@@ -189,16 +191,24 @@ class StationaryStart(NamedTuple):
 
     def pull_back(self, process: Autoregression, gradients: Arrays) -> None:
         """Add to the node's gradients those that reach it through m = A m + c and P = A P A' + Q."""
-        from scipy.linalg import solve_discrete_lyapunov
-
         transition, mean, window = process.transition, *map(to_floats, process[1:])
         past, (in_mean, in_covariance) = self.past, (gradients[each.name] for each in start_tensors(1))
         in_offset = np.linalg.solve(np.eye(len(past)) - transition.T, in_mean[past])
-        in_noise = solve_discrete_lyapunov(transition.T, in_covariance[np.ix_(past, past)])
+        in_noise = _lyapunov(transition.T, in_covariance[np.ix_(past, past)])
         in_weights, own = np.outer(in_offset, mean) + 2 * in_noise @ transition @ window, slice(len(self.own))
         found = in_offset[own], in_weights[own], in_noise[own, own]
         for (name, index), part in zip(self._parts().items(), found, strict=True):
             gradients[name][index] += part
+
+
+def _lyapunov(transition: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The P that solves P = A P A' + Q. A small one is one linear system, and spares the import of SciPy."""
+    if (size := len(noise)) > _LARGEST_DIRECT:
+        from scipy.linalg import solve_discrete_lyapunov
+
+        return solve_discrete_lyapunov(transition, noise)
+    square = np.multiply.outer(transition, transition).swapaxes(1, 2).reshape(size**2, -1)
+    return np.linalg.solve(np.eye(size**2) - square, noise.ravel()).reshape(size, size)
 
 
 def stationary_starts(problem: Problem) -> Iterator[StationaryStart]:

@@ -90,10 +90,7 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
         if (a * b).free_symbols != {parameter} or a.has(X) or any(part.has(sp.polygamma) for part in (a, b)):
             continue
         total = sp.Dummy(positive=True) if keeps_sign or form.has(sp.exp) else sp.Dummy(real=True)
-        try:
-            roots = sp.solve(total * a + _WEIGHT * b, parameter, simplify=False)
-        except NotImplementedError:
-            continue
+        roots = _roots(total * a + _WEIGHT * b, parameter)
         if len(roots) == 1:
             found = sp.cancel((_GRADIENT - _WEIGHT * b) / a)
             step = sp.powsimp(roots[0], force=True).xreplace({total: found})
@@ -101,6 +98,22 @@ def derive(family: str, at: int, form: sp.Expr) -> ClosedFormUpdate | None:
             root = roots[0].xreplace({total: placeholder(0), _WEIGHT: placeholder(1)})
             return ClosedFormUpdate(family, at, argument, parameter, statistic, weight, root, step)
     return None
+
+
+def _roots(score: sp.Expr, parameter: sp.Symbol) -> list[sp.Expr]:
+    """Two powers of a positive parameter, or a line, are solved directly: `solve` first imports for 0.1 s."""
+    powers = sp.collect(sp.expand_mul(score), parameter, evaluate=False)
+    if len(powers) == 2 and not any(each.has(parameter) for each in powers.values()):
+        (first, a), (second, b) = powers.items()
+        base, exponent = (first / second).as_base_exp()
+        if base == parameter and exponent.is_Integer:
+            ratio = -b / a if exponent > 0 else -a / b
+            if ratio.is_positive or (abs(exponent) == 1 and not parameter.is_positive):
+                return [ratio ** (1 / abs(exponent))]
+    try:
+        return sp.solve(score, parameter, simplify=False)
+    except NotImplementedError:
+        return []
 
 
 def _split(product: sp.Expr, parameter: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:

@@ -1,4 +1,4 @@
-"""The M-step: each scalar that has a closed-form update gets it. L-BFGS is left to fit the others."""
+"""The M-step: each scalar that has a closed-form update gets it. BFGS is left to fit the others."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping

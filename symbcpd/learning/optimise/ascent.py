@@ -1,4 +1,4 @@
-"""Local maximisation from one start: EM, accelerated by SQUAREM, and then SciPy's L-BFGS-B.
+"""Local maximisation from one start: EM, accelerated by SQUAREM, and then BFGS.
 
 EM alone finishes where every scalar has a closed-form M-step. No accepted step lowers the objective.
 """
@@ -11,15 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
+from symbcpd.learning.optimise.bfgs import LONGEST_STEP, MAX_DENSE, bfgs_steps
 from symbcpd.learning.optimise.objective import Objective
 
 _PLAIN_STEPS = 20  # of EM, before SQUAREM extrapolates it
-# Where L-BFGS is to finish, EM takes the first steps, and more while each gains `_WORTH_A_STEP`.
+# Where BFGS is to finish, EM takes the first steps, and more while each gains `_WORTH_A_STEP`.
 _MIN_STEPS, _MAX_STEPS, _WORTH_A_STEP = 3, 30, 2.0
 _MOST_HASTE, _NEAR_RIVAL = 2, 1.0  # EM's later gains are taken to average at most twice its last
 _MAX_PROBES = 100
 _ROUNDING = 1e-13  # relative error of the objective
-_LONGEST_STEP, _LONGEST_RUN = 2.0, 5.0  # in the log of a bounded scalar
+_LONGEST_RUN = 5.0  # in the log of a bounded scalar
+_CURVATURE = 0.9  # Wolfe's second constant
 
 Accept = Callable[[LikelihoodValue], None]
 
@@ -77,7 +79,9 @@ def maximise(
 
     with suppress(_IterationLimit):
         if iterations and now.objective > -np.inf:
-            converged = _em(objective, now, tolerance, accept_em) or _lbfgs(objective, now, tolerance, accept)
+            converged = _em(objective, now, tolerance, accept_em) or _quasi_newton(
+                objective, now, tolerance, accept
+            )
     return OptimiserRun(now.point, tuple(history), converged)
 
 
@@ -87,10 +91,10 @@ def resolution(tolerance: float, now: LikelihoodValue) -> float:
 
 
 def _em(objective: Objective, now: LikelihoodValue, tolerance: float, accept: Accept) -> bool:
-    """Take EM steps. Returns whether they converged, so that nothing is left for L-BFGS."""
+    """Take EM steps. Returns whether they converged, so that nothing is left for BFGS."""
     gain, steps = np.inf, 0
     while objective.ends_by_em or (
-        objective.m_step.solved.any() and steps < (_MAX_STEPS if gain > _WORTH_A_STEP else _MIN_STEPS)
+        objective.starts_by_em and steps < (_MAX_STEPS if gain > _WORTH_A_STEP else _MIN_STEPS)
     ):
         new = objective(objective.em_update(now))
         if steps >= _PLAIN_STEPS and new.objective > now.objective:
@@ -128,11 +132,12 @@ def _squarem(objective: Objective, start: LikelihoodValue, first: LikelihoodValu
     return second
 
 
-def _lbfgs(objective: Objective, now: LikelihoodValue, tolerance: float, accept: Accept) -> bool:
-    """Restart L-BFGS-B with fresh scales until it gains no more. Returns whether the gradient vanishes."""
+def _quasi_newton(objective: Objective, now: LikelihoodValue, tolerance: float, accept: Accept) -> bool:
+    """Restart BFGS with fresh scales until it gains no more. Returns whether the gradient vanishes."""
     while True:
         scales, enough = hessian_diagonal(objective, now) ** -0.5, resolution(tolerance, now)
-        start, now = now, _scaled_lbfgs(objective, now, scales, enough, accept)
+        search = _scaled_bfgs if objective.space.free.sum() <= MAX_DENSE else _scaled_lbfgs
+        start, now = now, search(objective, now, scales, enough, accept)
         if now.objective - start.objective < enough:
             gradient = objective.space.gradient(start.point, start.gradient)
             # A line search can also fail at a kink or an edge, where the gradient stays steep.
@@ -141,11 +146,24 @@ def _lbfgs(objective: Objective, now: LikelihoodValue, tolerance: float, accept:
             return bool(predicted_gain < max(1e-3, enough) and (scales == 0).sum() < 2)
 
 
+def _scaled_bfgs(
+    objective: Objective, now: LikelihoodValue, scales: np.ndarray, enough: float, accept: Accept
+) -> LikelihoodValue:
+    """One run of BFGS, which needs fewer steps than L-BFGS, and no import of SciPy's optimisers (0.3 s)."""
+    indices = np.flatnonzero(objective.space.free & (scales > 0))
+    for new, predicted_gain in bfgs_steps(objective, now, indices, scales[indices], _CURVATURE):
+        gain = new.objective - now.objective
+        accept(now := new)
+        if max(gain, 100 * predicted_gain) < enough:
+            break
+    return now
+
+
 def _scaled_lbfgs(
     objective: Objective, start: LikelihoodValue, scales: np.ndarray, enough: float, accept: Accept
 ) -> LikelihoodValue:
     """One run of L-BFGS-B, in unconstrained coordinates divided by `scales`. Returns its best point."""
-    from scipy.optimize import Bounds, minimize  # 60 ms, which a fit by EM alone is spared
+    from scipy.optimize import Bounds, minimize
 
     space, best, accepted = objective.space, start, start
     origin = space.coordinates(start.point)
@@ -173,11 +191,14 @@ def _scaled_lbfgs(
     return best
 
 
-def hessian_diagonal(objective: Objective, now: LikelihoodValue, probes: int = _MAX_PROBES) -> np.ndarray:
+def hessian_diagonal(
+    objective: Objective, now: LikelihoodValue, probes: int = _MAX_PROBES, columns: dict | None = None
+) -> np.ndarray:
     """Roughly, |d^2 objective / d coordinate^2| for each coordinate, by differences of the gradient.
 
     It is infinite for a scalar that is pinned: any change of it makes the data impossible, as where it sets
-    the mean of an observed value that has no noise.
+    the mean of an observed value that has no noise. `columns` gets the Hessian's column for each coordinate
+    that is probed alone.
     """
     space = objective.space
     here, gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
@@ -195,11 +216,14 @@ def hessian_diagonal(objective: Objective, now: LikelihoodValue, probes: int = _
             if new.objective == -np.inf:
                 steps, refusals = -1e-3 * steps, refusals + 1
                 continue
-            falls = np.abs((space.gradient(new.point, new.gradient) - gradient)[indices] * steps)
+            change = space.gradient(new.point, new.gradient) - gradient
+            if columns is not None and len(indices) == 1:
+                columns[indices[0]] = change / steps
+            falls = np.abs(change[indices] * steps)
             found[indices] = np.where(falls > 0, falls / steps**2, 1)
             if space.bounded[indices].all() or 1e-12 < falls.max() < 1:
                 break
             steps *= np.where(falls > 0, np.sqrt(1e-4 / falls), 1e4)
         if refusals >= 3 and len(indices) == 1:  # the last step is within rounding
             found[indices] = np.inf
-    return np.where(space.bounded, np.maximum(found, np.abs(gradient) / _LONGEST_STEP + 1e-8), found)
+    return np.where(space.bounded, np.maximum(found, np.abs(gradient) / LONGEST_STEP + 1e-8), found)

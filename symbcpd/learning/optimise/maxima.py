@@ -20,6 +20,7 @@ _PROBES_AFTER_EM = 16  # there the widths only scale a perturbation
 _MAX_HALVINGS = 40
 _MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
 _SMALL_FALL = 1e-2  # a larger fall may have stepped over a rise
+_FLAT = 1e-6  # a curvature, relative to those along the coordinates
 _WIDEST_LOG = 700.0
 _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to notice
 _STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1 if that is 0
@@ -30,6 +31,7 @@ class _LineProbe(NamedTuple):
 
     better: LikelihoodValue | None = None
     falls: bool = False
+    starts_flat: bool = False
 
 
 def checked_maximum(objective: Objective, found: OptimiserRun) -> OptimiserRun:
@@ -80,7 +82,8 @@ class _MaximumTest:
         space = self._space = objective.space
         self._here, self._gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
         probes = _PROBES_AFTER_EM if objective.ends_by_em else _MAX_LINES
-        self._widths = hessian_diagonal(objective, now, probes) ** -0.5
+        self._columns: dict[int, np.ndarray] = {}
+        self._widths = hessian_diagonal(objective, now, probes, self._columns) ** -0.5
         """Standard errors with all other coordinates held, roughly."""
         self._noticed = 10 * resolution(tolerance, now)
         self.unbounded: list[int] = []
@@ -94,7 +97,7 @@ class _MaximumTest:
         for index in space.simplex[is_pulled][:_MAX_LINES].tolist():
             if better := self._follow(self._unit(index), 1, _WIDEST_LOG).better:
                 return better
-        indices = self._doubtful_scalars()
+        indices, is_loose = self._doubtful_scalars(), self._widths > 30 * np.abs(here)
         for index in indices.tolist():
             size, width = abs(here[index]) or 1, self._widths[index]
             reach = _WIDEST_LOG if space.bounded[index] else max(4096 * size, 100 * width)
@@ -103,17 +106,34 @@ class _MaximumTest:
             better = up.better or down.better or (None if up.falls and down.falls else self._near_zero(index))
             if better:
                 return better
+            is_loose[index] |= up.starts_flat and down.starts_flat
             if up.falls != down.falls and np.isinf((space.lower if up.falls else space.upper)[index]):
                 self._note_unbounded([index])
         # Weights that separate classes must grow together.
-        loose = indices[~space.bounded[indices] & (self._widths[indices] > 30 * np.abs(here[indices]))]
-        if len(loose) > 1 and here[loose].any():
-            direction = np.where(np.isin(np.arange(len(here)), loose), here, 0)
-            outward, inward = self._follow(direction, 1 / 64, 64), self._follow(-direction, 1 / 64, 1)
-            if inward.falls and not outward.falls:
-                self._note_unbounded(loose.tolist())
-            return outward.better or inward.better
+        loose = indices[(is_loose & ~space.bounded)[indices]]
+        ray = np.where(np.isin(np.arange(len(here)), loose), here, 0)
+        for direction in (ray, self._flat_part(indices[~space.bounded[indices]])):
+            if np.count_nonzero(direction) > 1:
+                outward, inward = self._follow(direction, 1 / 64, 64), self._follow(-direction, 1 / 64, 1)
+                if better := outward.better or inward.better:
+                    return better
+                if inward.falls and not outward.falls:
+                    self._note_unbounded(np.flatnonzero(np.abs(direction) > 1e-3 * np.abs(here)).tolist())
         return None
+
+    def _flat_part(self, indices: np.ndarray) -> np.ndarray:
+        """The point's projection on the null space of the Hessian in these coordinates.
+
+        Weights run off that way where only some cases are separated, and the others fix all other directions.
+        """
+        indices, found = indices[np.isin(indices, [*self._columns])], np.zeros(len(self._here))
+        if len(widths := self._widths[indices]) > 1:
+            hessian = np.array([self._columns[at][indices] for at in indices]).T * np.outer(widths, widths)
+            # The gradient has no part in that space at any probe, so its left singular vectors are accurate.
+            vectors, values, _ = np.linalg.svd(np.nan_to_num(hessian, posinf=0, neginf=0))
+            flat = vectors[:, values < _FLAT]
+            found[indices] = widths * (flat @ (self._here[indices] / widths @ flat))
+        return found
 
     def _note_unbounded(self, indices: list[int]) -> None:
         kinks = self._objective.kinks  # Beyond a kink, as in Max(0, a), a flat stretch is a maximum.
@@ -177,7 +197,7 @@ class _MaximumTest:
             if halvings == _MAX_HALVINGS and not has_fallen:  # the turn was this maximum itself, so go on
                 flat_to, beyond, is_rising, halvings = beyond, np.inf, False, 0
             step = (flat_to + beyond) / 2 if beyond < np.inf else min(4 * step, reach)
-        return _LineProbe(falls=has_fallen)
+        return _LineProbe(None, has_fallen, flat_to > 0)
 
     def after_perturbing(self) -> LikelihoodValue | None:
         """A better point reached from a random one nearby, as at a saddle or if two states are equal."""

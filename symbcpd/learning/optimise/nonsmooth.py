@@ -1,15 +1,14 @@
-"""BFGS with a weak Wolfe line search, which follows the ridges that kinks make (Lewis and Overton, 2013).
+"""Maximisation where there are kinks, by BFGS restarted from beside the best point."""
 
-SciPy's optimisers require the strong Wolfe condition, which no step across a kink may meet.
-"""
+from itertools import islice
 
 import numpy as np
 
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import resolution
+from symbcpd.learning.optimise.bfgs import MAX_DENSE, bfgs_steps
 from symbcpd.learning.optimise.objective import Objective
 
-_MAX_SCALARS = 500
 _MAX_RESTARTS = 10
 _MAX_TRIALS = 40
 
@@ -18,7 +17,7 @@ def nonsmooth_bfgs(objective: Objective, now: LikelihoodValue) -> tuple[Likeliho
     """The best point found, and whether it converged: a restart from beside it gained no more."""
     space, tolerance, rng = objective.space, objective.options.tolerance, np.random.default_rng(0)
     indices = np.flatnonzero(space.independent(now.point))
-    if len(indices) > _MAX_SCALARS:
+    if len(indices) > MAX_DENSE:
         return now, False
     widths = np.array([_width(objective, now, index) for index in indices.tolist()])
     for _ in range(_MAX_RESTARTS):
@@ -54,38 +53,9 @@ def _bfgs(
 ) -> LikelihoodValue:
     if now.objective == -np.inf:
         return now
-    space, inverse, recent = objective.space, np.diag(widths**2), [now.objective]
-    here, gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)[indices]
-    patience = 10 + 2 * len(indices)
-    for _ in range(50 * patience):
-        direction = np.zeros(len(here))
-        direction[indices] = inverse @ gradient
-        if (found := _weak_wolfe(objective, now, here, direction, direction[indices] @ gradient)) is None:
-            break
-        length, now = found
-        step, here = length * direction[indices], here + length * direction
-        change = gradient - (gradient := space.gradient(now.point, now.gradient)[indices])
-        pulled, overlap = inverse @ change, step @ change
-        inverse += (1 + change @ pulled / overlap) * np.outer(step, step) / overlap
-        inverse -= (np.outer(pulled, step) + np.outer(step, pulled)) / overlap
-        recent.append(now.objective)
+    recent, patience = [now.objective], 10 + 2 * len(indices)
+    for new, _ in islice(bfgs_steps(objective, now, indices, widths, 0.5), 50 * patience):
+        recent.append((now := new).objective)
         if len(recent) > patience and recent[-1] - recent[-patience] < enough:
             break
     return now
-
-
-def _weak_wolfe(
-    objective: Objective, now: LikelihoodValue, here: np.ndarray, direction: np.ndarray, rise: float
-) -> tuple[float, LikelihoodValue] | None:
-    """A step that gains enough, and after which the directional derivative is below half of `rise`."""
-    space, low, high, length = objective.space, 0.0, np.inf, 1.0
-    for _ in range(_MAX_TRIALS if rise > 0 else 0):
-        new = objective(space.point(here + length * direction))
-        if not new.objective > now.objective + 1e-4 * length * rise:
-            high = length
-        elif space.gradient(new.point, new.gradient) @ direction > rise / 2:
-            low = length
-        else:
-            return length, new
-        length = (low + high) / 2 if high < np.inf else 2 * length
-    return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.runtime import Settings
 from symbcpd.inference.kalman.recognition import divide
@@ -25,6 +26,7 @@ from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
 _DEFAULT_SETTINGS = Settings()
+_FEW_SCALARS, _FEW_ROWS, _FEW_ITERATIONS = 100, 20_000, 100
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,6 @@ class Objective(FitProblem):
         self.regressions = regressions_of(space, ragged)
         designs = [each.design for each in self.regressions]
         self._likelihood = Likelihood(space, self.start, blank, designs, options.settings)
-        self.m_step = MStep(space, self.regressions, self._likelihood.stationary)
         self.kinks = Kinks(space)
         self.is_complete = not (data.incomplete or any(term.is_component for term in model.terms)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
@@ -89,8 +90,16 @@ class Objective(FitProblem):
         self.has_gaussians = bool(division.needs(()).random)
         # EM is slow where hidden Gaussians hold much of the information, and stalls if they have no noise.
         self.ends_by_em = not (self.has_gaussians or (space.free & ~self.m_step.solved).any())
+        # A smoother for their statistics would take longer to compile than its steps save in a small fit.
+        is_small = space.free.sum() <= _FEW_SCALARS and data.rows <= _FEW_ROWS and not filled
+        skips_em = self.has_gaussians and is_small and options.iterations > _FEW_ITERATIONS
+        self.starts_by_em = not skips_em and bool(self.m_step.solved.any())
         parts = None if filled and self._has_point_mass() else self.imputer.enumerated()
         self.hold(parts or [], Workers(None))
+
+    @cached_property
+    def m_step(self) -> MStep:
+        return MStep(self.space, self.regressions, self._likelihood.stationary)
 
     def _has_point_mass(self) -> bool:
         """Whether an observed node has a spread of 0. Enumeration would add such a mass to a density."""

@@ -85,6 +85,14 @@ def test_separated_classes_have_no_maximum():
     assert not fit.converged and fit.loglik > -1e-6
 
 
+def test_classes_that_are_separated_at_one_level_of_a_factor_have_no_maximum():
+    seen = {"states": 2, "parents": ["X", "Z"], "cpd": "Softmax([0, a + b*X + c*Z])"}
+    network = model({"a": 0, "b": 0, "c": 0}, X={"input": True}, Z={"input": True}, Y=seen)
+    with pytest.warns(sc.ModelWarning, match="levels off as a; b grows"):
+        fit = network.fit({"X": 1 * (X > 0), "Z": NOISE, "Y": (X > 0) * np.arange(60) % 2}, **ONCE)
+    assert not fit.converged
+
+
 def test_a_value_that_runs_off_leaves_the_errors_of_the_others():
     with pytest.warns(sc.ModelWarning, match="as nu grows"):
         fit = model({"nu": 5, "m": 0, "s": 1}, Y={"cpd": "StudentT(nu, m, s)"}).fit({"Y": X}, **ONCE)
