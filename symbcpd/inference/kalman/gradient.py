@@ -14,7 +14,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.conditions import less
+from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import partials
 from symbcpd.inference.core.runtime import Arrays, gradient_of
 from symbcpd.inference.kalman.filtering import KalmanFilterWriter
@@ -23,7 +23,7 @@ from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.smoother import Smoother
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
-from symbcpd.inference.kalman.views import View, axes
+from symbcpd.inference.kalman.views import View, axes, larger
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope, whole
 from symbcpd.network.stationary import Autoregression, autoregression, autoregression_of
@@ -41,12 +41,19 @@ class _Adjoint:
         update, body = forward.update, forward.body
         moving = [update.response] * bool(system.weights.reads)
         kept = update.whitening, update.precision, update.gain, update.state.variance
-        self.smoother = Smoother(forward, *kept, *moving)
         p, n, m, old = forward.sizes
 
         def zeros(name: str, *shape: int) -> View:
             return body.let(name, axes("ij"[: len(shape)], *shape), 0)
 
+        self._corrections, self._peak, self._most_information = (
+            zeros("most", m + n),
+            zeros("peak", n),
+            zeros("most", n),
+        )
+        if forward.monitor:
+            forward.monitor.corrections = self._corrections
+        self.smoother = Smoother(forward, *kept, *moving)
         self.mean, self.score = self.smoother.zeros(), forward.going_back(zeros("score", old))
         # The variance of the memory's score, and its covariance with the memory's parts.
         self.information = forward.going_back(zeros("information", old, old))
@@ -73,6 +80,8 @@ class _Adjoint:
         later = step.let("later", (v, w), on_state[c, v] * half[c, w])
         step.set(self.own_information[own, other], now[own, other] + later[own, other])
         information = step.let("information", (c, i), now[p + c, p + i] + later[p + c, p + i])
+
+        step.set(self._most_information[c], larger(self._most_information[c], self.information[c, c]))
 
         ahead = step.let("ahead", (v, c), on_state[i, v] * self.link[i, c])
 
@@ -104,6 +113,7 @@ class _Adjoint:
         later = step.let("later", (v,), self.score[c] * self.on_state[c, v])
         score = step.let("score", (v,), now[v] + later[v])
         state = self.smoother.state(step, self.mean)
+        step.set(self._peak.whole, larger(self._peak.whole, state.whole**2))
         # A scalar that the state lacks is no parent, and any place will do for it.
         places = {scalar: at for at, scalar in enumerate(system.state)}
         parent, place = chosen([places.get(scalar, 0) for scalar in system.weight_columns], "j")
@@ -113,6 +123,18 @@ class _Adjoint:
         add(system.noise, (i, j), (score[i] * score[j] - self.own_information[i, j]) / 2)
         step.set(self.score[c], score[p + c])
         step.set(self.mean[c], self.smoother.earlier(step, self.mean)[c])
+
+    def sharpen(self, body: UdFactorWriter) -> None:
+        """Lower `SHRINKAGE` where a state's small variance, as in an ARMA model, costs the gradient nothing.
+
+        A correction's rounding reaches it through the later score and the smoothed mean. So it is measured
+        against the sd of the one and the size of the other, and not against the sd of the state.
+        """
+        m, most = self.forward.observed_size, self._corrections
+        k, i = axes("ki", m, self.forward.size)
+        ratio = most[m + i] * (self._most_information[i] + 1 / self._peak[i])
+        total = body.scalar("total", most[k]) + body.scalar("total", where(equal(most[m + i], 0), 0, ratio))
+        body.set(SHRINKAGE[()], where(less(total, SHRINKAGE[()]), total, SHRINKAGE[()]))
 
 
 def add_terms(
@@ -144,6 +166,8 @@ def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Progra
     adjoint = _Adjoint(system, mode, parameters)
     forward, score, (i, j) = adjoint.forward, adjoint.score, axes("ij", system.memory, system.memory)
     adjoint.smoother.backward(adjoint.refresh, adjoint.each_step)
+    if forward.monitor:
+        adjoint.sharpen(forward.body)
     if not forward.resume:
         mean, covariance = map(gradient_of, start_tensors(system.memory))
         forward.body.set(mean[i], score[i])

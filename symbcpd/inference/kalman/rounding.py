@@ -98,6 +98,8 @@ class RoundingMonitor:
         (p, n, m, old), named = forward.sizes, forward.named
         self._sensitivity, self._shrinkage = named("sensitivity", p + old), named("shrinkage here")
         self._base = named("base risk")
+        self.corrections: View | None = None
+        """If set: for each observed value and state, the largest squared effect of one step's innovations."""
         self.of_covariances, self.of_means = Tensor("doubt of covariances")[()], Tensor("doubt of means")[()]
         self.is_careful = View(Tensor("careful"))
         """Whether the last update was careful (see `innovations`). If not, `rounding` is all 0."""
@@ -193,6 +195,13 @@ class RoundingMonitor:
         shrinkage = self._shrinkage[()]
         step.set(shrinkage, where(equal(update.precision[k], 0), 0, effect / update.precision[k]))
         step.set(SHRINKAGE[()], where(less(shrinkage, SHRINKAGE[()]), SHRINKAGE[()], shrinkage))
+        if most := self.corrections:
+            spread = where(equal(update.precision[k], 0), 0, 1 / update.precision[k])
+            own, moved = (
+                step.let("own", (k,), precision[k] * spread),
+                step.let("moved", (i,), gain**2 * spread),
+            )
+            step.set(most[x], larger(most[x], where(less(x, m), own[x], moved[x - m])))
         step.set(self._base[()], where(equal(others, 0), 0, sp.oo))
         if offsets:
             step.set(self._base[()], self._base[()] + self._offsets_risk(step, offsets))
