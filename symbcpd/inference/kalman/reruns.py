@@ -14,6 +14,7 @@ from symbcpd.errors import LimitError
 from symbcpd.inference.core.problem import Planned
 from symbcpd.inference.core.runtime import KEY, LOGLIK, Arrays, Attempt, Memo, Recursion, Settings
 from symbcpd.inference.kalman import programs
+from symbcpd.inference.kalman.blocked_runs import BlockedRun
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.rounding import DOUBT, UNFACTORED, has_shrunk, rounded_state
 from symbcpd.inference.kalman.system import ExtendedProblem, Mode, System, factor_tensors, start_tensors
@@ -137,7 +138,7 @@ class CheckedAttempt(Attempt):
         ends = np.cumsum(lengths)
         for at in np.flatnonzero(doubts):
             own = slice(ends[at] - lengths[at], ends[at])
-            self._rerun(inputs, outputs, {True: own, False: at}, lengths[at])
+            self._rerun(inputs, outputs, {True: own, False: at}, int(lengths[at]))
         return outputs
 
     def in_doubles(
@@ -169,10 +170,25 @@ class CheckedAttempt(Attempt):
     def _rerun(self, inputs: Mapping[str, Any], outputs: Arrays, part: dict[bool, Any], steps: int) -> None:
         """Overwrite the outputs of one sequence, which is that `_part`."""
         own = self._part(inputs, part)
-        found = self._precise_start(own, int(steps)) or self.precisely(own, int(steps))
+        found = self._in_blocks(own, steps) or self._precise_start(own, steps) or self.precisely(own, steps)
         for tensor in self.program.outputs:
             if tensor.name in found:
                 outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
+
+    def _in_blocks(self, inputs: Arrays, steps: int) -> Arrays | None:
+        """The outputs by another method in doubles, which often copes where a state is nearly known."""
+        blocks, lengths = (
+            BlockedRun(self._problem, self._settings, self._recursion, self._options),
+            np.array([steps]),
+        )
+        if not (
+            blocks.is_served
+            and blocks.excess_cost(lengths) < np.inf
+            and (found := blocks(inputs, lengths, steps))
+        ):
+            return None
+        given = (each for each in self.program.outputs if each.name in found)
+        return {each.name: found[each.name] if each.rows else found[each.name][0] for each in given}
 
     def _precise_start(self, inputs: Arrays, steps: int) -> Arrays | None:
         """The outputs with only the first steps in high precision, as a diffuse start needs.

@@ -1,5 +1,7 @@
 """Runs a Kalman program on data, and gives its outputs or an error that names the row and node at fault."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -22,11 +24,11 @@ from symbcpd.inference.core.runtime import (
     total_of,
 )
 from symbcpd.inference.kalman import programs
-from symbcpd.inference.kalman.long_lags import BlockedAttempt, is_blocked
+from symbcpd.inference.kalman.blocked_runs import BlockedRun
 from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.rounding import has_shrunk
 from symbcpd.inference.kalman.state_space import SMALLEST_SD
-from symbcpd.inference.kalman.system import ExtendedProblem, Mode, Problem, start_tensors
+from symbcpd.inference.kalman.system import ExtendedProblem, Mode, Problem, System, start_tensors
 from symbcpd.inference.kalman.workspace import TABLE
 from symbcpd.network.observations import Observations
 
@@ -34,6 +36,8 @@ _FEWEST_TO_SHARE = 16  # fewer sequences do not repay a second program
 _LEAST_SAVING = 4
 _LARGEST_TABLES = 2**21  # entries; longer sequences spend few of their steps on covariances, if those settle
 _SMALLEST_CAPACITY = 128
+_FEWEST_LAGS = 8
+_COMPILING = 0.3  # seconds
 Joints = dict[str, Joint]
 _CAUSAL = programs.likelihood, programs.path_likelihood, programs.filtering, programs.decoding
 """Recursions whose covariances depend on earlier steps alone. A batch can share those, or a smoother's."""
@@ -60,6 +64,46 @@ class SharedCovarianceBatch(NamedTuple):
             else:
                 outputs[name] = values.take(self.steps, axis=0)
         return outputs
+
+
+def _is_mostly_lags(system: System) -> bool:
+    return system.memory >= max(_FEWEST_LAGS, 2 * len(system.slice))
+
+
+@lru_cache(maxsize=256)
+def _savings(system: System, recursion: Recursion, backend: str | None) -> list[float]:
+    """The seconds that blocks may still cost beyond the program, before compiling that would have paid."""
+    return [0.0 if backend else _COMPILING]
+
+
+class _BlocksFirst(Attempt):
+    """Runs in blocks while that is cheaper than a `CheckedAttempt`, whose program is written only then."""
+
+    def __init__(self, blocks: BlockedRun, savings: list[float]) -> None:
+        self._blocks, self._savings, self._is_long = blocks, savings, _is_mostly_lags(blocks.problem.plan)
+
+    def rebound(self, numbers: BoundProblem) -> Attempt:
+        if self._is_long or self._savings[0] > 0:
+            return _BlocksFirst(self._blocks._replace(problem=numbers), self._savings)
+        return self._checked.rebound(numbers)
+
+    @cached_property
+    def _checked(self) -> Attempt:
+        problem, settings, recursion, options = self._blocks
+        return CheckedAttempt(problem, settings, recursion, *options)
+
+    def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
+        if self._is_long or self._savings[0] > 0:
+            excess = self._blocks.excess_cost(lengths)
+            self._savings[0] -= max(excess, 0)
+            pays = (
+                excess <= 0
+                or self._savings[0] > 0
+                or (excess < np.inf and not self._blocks.settings.may_compile)
+            )
+            if pays and (outputs := self._blocks(inputs, lengths, rows)):
+                return outputs
+        return self._checked(inputs, lengths, rows)
 
 
 def _check_range(problem: Problem) -> None:
@@ -92,10 +136,11 @@ class Task:
     def attempt(self) -> Attempt:
         if self.problem.situation.exact:
             return self._attempt(self.problem, Mode(exact=True))
-        is_long = is_blocked(self.problem.plan, self._recursion, self._options)
-        return (BlockedAttempt if is_long else CheckedAttempt)(
-            self.problem, self._settings, self._recursion, *self._options
-        )
+        blocks = BlockedRun(self.problem, self._settings, self._recursion, self._options)
+        savings = _savings(self.problem.plan, self._recursion, self._settings.backend)
+        if blocks.is_served and (savings[0] > 0 or _is_mostly_lags(self.problem.plan)):
+            return _BlocksFirst(blocks, savings)
+        return CheckedAttempt(self.problem, self._settings, self._recursion, *self._options)
 
     def __call__(self, data: Observations, *, allow_zero: bool = False, **further: Any) -> tuple[Any, Arrays]:
         """The log-likelihood and the outputs. `further` holds inputs that are given for each sequence."""

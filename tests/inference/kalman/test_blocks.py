@@ -5,14 +5,14 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import symbcpd as sc
-from symbcpd.inference.kalman import long_lags
+from symbcpd.inference.kalman import blocked_runs, reruns, running
 from tests.inference.kalman.test_against_joint import assert_moments, columns, stages
 from tests.oracles.gaussian import Law, Part, layout
 
 
 @pytest.fixture
 def only_blocks(monkeypatch):
-    monkeypatch.setattr(long_lags, "CheckedAttempt", None)
+    monkeypatch.setattr(running, "CheckedAttempt", None)
 
 
 def lagged_case(start=1, noise=0.5, rows=14):
@@ -26,7 +26,7 @@ def lagged_case(start=1, noise=0.5, rows=14):
 
 
 def check(parts, data, monkeypatch):
-    monkeypatch.setattr(long_lags, "_FEWEST_SCALARS", 2)
+    monkeypatch.setattr(blocked_runs, "_FEWEST_SCALARS", 2)
     model, table = sc.Model.from_dict(layout(parts)), columns(parts, data)
     known = list(stages(parts, data))
     smoothed = [known[-1].moments(("A", row)) for row in range(len(known))]
@@ -75,3 +75,24 @@ def test_the_gradient_with_a_long_lag_and_a_stationary_start(only_blocks, lag):
     for name, value in values.items():
         expected = (loglik(**{name: value + 1e-6}) - loglik(**{name: value - 1e-6})) / 2e-6
         assert found[name] == pytest.approx(expected, rel=1e-6)
+
+
+def test_an_arma_model_with_a_nearly_known_state_stays_in_doubles(monkeypatch):
+    monkeypatch.setattr(reruns, "_converged", None)
+    lags = [f"X[t-{k}]" for k in range(1, 8)]
+    mean = " + ".join(f"{weight}*{lag}" for weight, lag in zip([0.6, -0.3, *[0.01] * 5], lags, strict=True))
+    nodes = {
+        "X": {"parents": lags, "initial": "Normal(0, 1)", "cpd": f"Normal({mean}, 1)"},
+        "Y": {"parents": ["X", "X[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(X + b*X[t-1], 0)"},
+    }
+    data, apart = np.random.default_rng(0).normal(size=30), np.subtract.outer(*[np.arange(30)] * 2)
+    weights = np.select([apart == 1, apart == 2, (apart > 2) & (apart < 8)], [0.6, -0.3, 0.01])
+    weights[:7] = 0
+
+    def loglik(b):
+        root = np.linalg.solve((np.eye(30) - weights).T, (np.eye(30) + b * (apart == 1)).T).T[1:]
+        return multivariate_normal.logpdf(data[1:], cov=root @ root.T)
+
+    model = sc.Model.from_dict({"parameters": {"b": 0.01}, "nodes": nodes})
+    found = model.gradient({"Y": np.append(np.nan, data[1:])}, backend="numpy")
+    assert found["b"] == pytest.approx((loglik(0.01 + 1e-6) - loglik(0.01 - 1e-6)) / 2e-6, rel=1e-6)

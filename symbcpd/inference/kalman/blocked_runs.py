@@ -1,10 +1,9 @@
-"""Runs a recursion in `blocks` where the state is mostly lags, and as a program where that is in doubt."""
+"""Gives a Kalman program's outputs by the recursions in `blocks`, which need nothing compiled."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from copy import copy
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from symbcpd.inference.core.runtime import (
 )
 from symbcpd.inference.kalman import gradient, programs
 from symbcpd.inference.kalman.blocks import BlockedFilter, InDoubt, Steps
-from symbcpd.inference.kalman.reruns import CheckedAttempt
 from symbcpd.inference.kalman.system import System, start_tensors
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes_for
@@ -28,16 +26,9 @@ from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Program, Scan, Tensor, t
 from symbcpd.kernels.ir.tensors import whole
 
-_FEWEST_LAGS, _FEWEST_SCALARS = 8, 48  # of a memory, and of a block's steps
+_FEWEST_SCALARS = 48  # of a block's steps
 _MOST_ENTRIES = 2**29
-_COMPILING = 1.0  # seconds, as are the costs below
 _FORWARD = programs.likelihood, programs.path_likelihood, programs.filtering
-
-
-def is_blocked(system: System, recursion: Recursion, options: Sequence[Any]) -> bool:
-    is_served = recursion in (*_FORWARD, programs.decoding, gradient.gradient)
-    is_served |= recursion is programs.smoothing and not any(options[1:])
-    return is_served and system.memory >= max(_FEWEST_LAGS, 2 * len(system.slice))
 
 
 def _by_step(system: System, label: str) -> list[Tensor]:
@@ -67,78 +58,70 @@ def _chain_rule(system: System, _: None, parameters: Sequence[Tensor]) -> Progra
     return program_of("chain rule", statements, [*dict(system.columns).values(), *inputs], outputs)
 
 
-@lru_cache(maxsize=256)
-def _savings(system: System, recursion: Recursion) -> list[float]:
-    """The time that blocks may still cost beyond the program's, before compiling that would have paid."""
-    return [_COMPILING]
+class BlockedRun(NamedTuple):
+    """A recursion with a problem's numbers."""
 
+    problem: Any
+    settings: Settings
+    recursion: Recursion
+    options: Sequence[Any]
 
-class BlockedAttempt(Attempt):
-    """Has the outputs of a `CheckedAttempt`, whose program is written only if it is needed."""
+    @property
+    def is_served(self) -> bool:
+        if self.recursion is programs.smoothing:  # but not at a fixed lag, or in a stream
+            return self.options[1:] in ((), (None,))
+        return self.recursion in (*_FORWARD, programs.decoding, gradient.gradient)
 
-    def __init__(self, problem: Any, settings: Settings, recursion: Recursion, *options: Any) -> None:
-        self._problem, self._settings, self._recursion, self._options = problem, settings, recursion, options
-        self._system: System = problem.plan
-        self._checked: Attempt | None = None
+    @property
+    def _steps(self) -> int:
+        return -(-max(self.problem.plan.memory // 2, _FEWEST_SCALARS) // len(self.problem.plan.slice))
 
-    def rebound(self, numbers: Any) -> Attempt:
-        attempt = copy(self)
-        attempt._problem, attempt._checked = numbers, None
-        return attempt
-
-    def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
-        size = -(-max(self._system.memory // 2, _FEWEST_SCALARS) // len(self._system.slice))
-        # Fewer digits cancel in a short block, if variances grow quickly.
-        for steps in dict.fromkeys((size, -(-size // 8))):
-            if self._pays(steps, lengths):
-                with suppress(InDoubt, np.linalg.LinAlgError), np.errstate(all="ignore"):
-                    return self._in_blocks(inputs, lengths, rows, steps)
-        if self._checked is None:
-            self._checked = CheckedAttempt(self._problem, self._settings, self._recursion, *self._options)
-        return self._checked(inputs, lengths, rows)
-
-    def _pays(self, steps: int, lengths: np.ndarray) -> bool:
-        system, n, looks_back = self._system, self._system.memory, self._recursion not in _FORWARD
-        blocks, width = (-(-lengths // steps)).sum(), n + steps * len(system.slice)
-        if lengths.sum() * len(system.slice) * n + looks_back * 4 * blocks * width**2 > _MOST_ENTRIES:
-            return False
+    def excess_cost(self, lengths: np.ndarray) -> float:
+        """About how many more seconds it takes than the compiled program; infinite if it is too large."""
+        system, looks_back = self.problem.plan, self.recursion not in _FORWARD
+        n, p, rows = system.memory, len(system.slice), float(lengths.sum())
+        blocks, width = np.ceil(lengths / self._steps).sum(), n + self._steps * p
+        if rows * p * (n + 2 * p) + looks_back * 4 * blocks * width**2 > _MOST_ENTRIES:
+            return np.inf
         is_varying = system.incomplete or system.weights.reads or system.noise.reads
-        unsettled = (lengths if is_varying else np.minimum(lengths, 30 * n)).sum()
-        cost = blocks * (4e-4 + 4e-10 * width**3) * (1 + looks_back)
-        excess = cost - (unsettled * 5e-10 * n**3 + lengths.sum() * 3e-10 * n**2) * (1 + 3 * looks_back)
-        savings = _savings(system, self._recursion)
-        if excess <= 0 or not self._settings.may_compile:
-            return True
-        savings[0] -= excess
-        return savings[0] > 0 and self._settings.backend is None
+        unsettled = rows if is_varying else np.minimum(lengths, 30 * n).sum()
+        cost = 5e-4 + blocks * (4e-4 + 4e-10 * width**3) * (1 + looks_back)
+        return cost - (unsettled * 5e-10 * n**3 + rows * 3e-10 * n**2) * (1 + 3 * looks_back)
+
+    def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays | None:
+        """The outputs; or None if rounding may have spoilt them."""
+        # Fewer digits cancel in a short block, if variances grow quickly.
+        for steps in dict.fromkeys((self._steps, -(-self._steps // 8))):
+            with suppress(InDoubt, np.linalg.LinAlgError), np.errstate(all="ignore"):
+                return self._in_blocks(inputs, lengths, rows, steps)
+        return None
 
     def _in_blocks(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int, steps: int) -> Arrays:
-        system, columns, starts = self._system, dict(self._system.columns), start_tensors(self._system.memory)
-        matrices = Attempt(self._problem, self._settings, _matrices, None)(inputs, lengths, rows).values()
+        system, attempt = self.problem.plan, partial(Attempt, self.problem, self.settings)
+        columns, starts = dict(system.columns), start_tensors(system.memory)
+        matrices = attempt(_matrices, None)(inputs, lengths, rows).values()
         observed = np.empty((rows, len(system.observed)))
         for at, (name, _, element) in enumerate(system.observed):
             observed[:, at] = inputs[columns[name].name].reshape(rows, -1)[:, element]
-        given, ends = self._problem.values(starts), np.cumsum(lengths)[:-1]
+        given, ends = self.problem.values(starts), np.cumsum(lengths)[:-1]
         parts = zip(*(np.split(each, ends) for each in (*matrices, observed)), strict=True)
         start = [given[each.name] for each in starts]
         found = [self._outputs(BlockedFilter(system, Steps(*part), start, steps)) for part in parts]
         outputs = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
-        if self._recursion is gradient.gradient:
-            own = tuple(each for each in self._options[0] if each not in starts)
+        if self.recursion is gradient.gradient:
+            own = tuple(each for each in self.options[0] if each not in starts)
             by_step = {each.name: outputs.pop(each.name) for each in _by_step(system, "gradient")[:3]}
-            outputs |= Attempt(self._problem, self._settings, _chain_rule, None, own)(
-                {**inputs, **by_step}, lengths, rows
-            )
+            outputs |= attempt(_chain_rule, None, own)({**inputs, **by_step}, lengths, rows)
         return outputs
 
     def _outputs(self, run: BlockedFilter) -> Arrays:
         """The outputs for one sequence, which have a first axis for it or for its steps."""
-        system, recursion, found = self._system, self._recursion, dict[Tensor, Any]()
+        system, recursion, found = self.problem.plan, self.recursion, dict[Tensor, Any]()
         if recursion is gradient.gradient:
             tensors = *_by_step(system, "gradient")[:3], *map(gradient_of, start_tensors(system.memory))
             found |= zip(tensors, run.gradients(), strict=True)
         else:
-            wanted, last = self._options[0] if self._options else (), sum(filter(None, self._options[1:]))
+            wanted, last = self.options[0] if self.options else (), sum(filter(None, self.options[1:]))
             sources = [system.sources([system.state[at] for at in places]) for places in wanted]
             blocks = list(run.filtered(sources) if recursion in _FORWARD else run.smoothed(sources))
             for places, *own in zip(wanted, *blocks, strict=True):
