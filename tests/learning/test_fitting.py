@@ -329,6 +329,21 @@ def test_data_that_no_values_can_explain():
         model({"a": 0.25, "b": 0.5}, X={"states": 2, "cpd": ["2*a", "b"]}).fit({"X": [0, 1]}, **ONCE)
 
 
+@pytest.mark.parametrize(
+    "cpd", ["Gamma(k, exp(X))", "Weibull(exp(X), k)", "LogNormal(X, k)", "Beta(k, exp(X))"]
+)
+def test_a_zero_with_no_finite_density_is_refused_by_its_node_and_row(cpd):
+    network = model({"k": 1}, X={"cpd": "Normal(0, 1)"}, Y={"parents": ["X"], "cpd": cpd})
+    with pytest.raises(sc.DataError, match=r"row 3 .*node 'Y' is 0"):
+        network.fit({"Y": [0.5, np.nan, 0]})
+
+
+@pytest.mark.parametrize("cpd", ["Gamma(1, s)", "Mixture([1/2, 1/2], [Normal(0, 0), Gamma(2, s/2)])"])
+def test_a_zero_that_has_a_density_or_a_point_mass_is_fitted(cpd):
+    fit = checked(model({"s": 1}, Y={"cpd": cpd}), {"Y": [2, 4, 0]}, **ONCE)
+    close(fit.values["s"], 2 if cpd == "Gamma(1, s)" else 3, 1e-4)
+
+
 def test_the_command(tmp_path, capsys):
     from symbcpd.cli.main import main
 

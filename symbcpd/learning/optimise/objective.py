@@ -22,6 +22,7 @@ from symbcpd.learning.parameters.initialise import Initialiser
 from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
 from symbcpd.learning.parameters.regressions import regressions_of
 from symbcpd.learning.parameters.space import ParameterSpace
+from symbcpd.learning.parameters.supports import check_supports
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 
@@ -51,6 +52,7 @@ class FitProblem:
         self.data, self.options = data, options
         self.model = ParameterisedNetwork(network, options.fixed, counted)
         self.space = space = ParameterSpace(self.model)
+        check_supports(space, data)
         self.initialiser = Initialiser(space, data)
         self.start = self.initialiser.own(np.random.default_rng(0))
         shares = np.where(np.isnan(space.given[space.simplex]), 1, space.given[space.simplex])
