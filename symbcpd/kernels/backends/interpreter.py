@@ -5,7 +5,7 @@ It works on the program as written, one entry at a time, and shares no rewriting
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import product
+from itertools import pairwise, product
 from operator import add, mul
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 import sympy as sp
 from gmpy2 import mpq
 
-from symbcpd.errors import FormulaError, LimitError
+from symbcpd.errors import FormulaError, LimitError, LimitError
 from symbcpd.kernels.ir.program import Let, Scan, Statement, When
 from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, axes_of, count_of, length, t
 from symbcpd.symbolic.balls import narrowest, sign
+from symbcpd.progress import tracked
 from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import build
 
@@ -26,6 +27,9 @@ Point = dict[sp.Symbol, int]
 _BEST: dict[str, Callable[..., sp.Expr]] = {"max": sp.Max, "min": sp.Min}
 _WORD = 2**64
 _MANY_PRODUCTS = 256
+_GAIN_IN_BULK = 20
+_TREND = 7  # steps; a cost that has grown in each of so many goes on growing
+_MOST_WORK = 2e6  # operations on small fractions, which take a minute or two
 
 
 def to_exact(values: Any) -> np.ndarray:
@@ -49,23 +53,44 @@ def interpret(body: Sequence[Statement], given: Arrays, rows: int, wanted: Itera
     return {tensor: interpreter.array(tensor) for tensor in wanted}
 
 
+def _cost(let: Let, value: Any) -> float:
+    """About how many operations on small fractions one on this value is worth."""
+    if getattr(value, "is_Rational", False):
+        return 1 + (value.q.bit_length() / 4000) ** 1.5
+    per_term = 6 if let.reduced else 0.5  # a sum of products is multiplied out
+    return per_term * len(value.args) if getattr(value, "is_Add", False) else 1
+
+
 class _Interpreter:
     def __init__(self, arrays: Arrays, rows: int) -> None:
-        self.arrays, self.rows = arrays, rows
+        self.arrays, self.rows, self.work = arrays, rows, 0.0
 
     def run(self, body: Sequence[Statement], at: Point) -> None:
         for statement in body:
             if isinstance(statement, Let):
                 self.assign(statement, at)
             elif isinstance(statement, Scan):
-                for row in reversed(range(self.rows)) if statement.reverse else range(self.rows):
-                    early = row < len(statement.first)
-                    self.run(statement.first[row] if early else statement.body, {**at, t: row})
+                self.scan(statement, at)
             else:
                 for _ in range(1 if isinstance(statement, When) else statement.limit):
                     if not self.may_hold(statement.condition, at):
                         break
                     self.run(statement.body, at)
+
+    def scan(self, scan: Scan, at: Point) -> None:
+        """Exact values grow, so the latest steps show the least that the rest will cost."""
+        costs = [0.0]
+        for row in tracked(range(self.rows)[:: -1 if scan.reverse else 1], "Exact steps", self.rows):
+            before = self.work
+            self.run(scan.first[row] if row < len(scan.first) else scan.body, {**at, t: row})
+            costs.append(self.work - before)
+            left, growth = self.rows + 1 - len(costs), min(b - a for a, b in pairwise(costs[-_TREND:]))
+            mean = min(costs[-2:]) + max(growth, 0) * left / 2 * (len(costs) > _TREND)
+            if mean * left > _MOST_WORK:
+                raise LimitError(
+                    f"exact arithmetic on {self.rows:,} steps is past the limit of work, as its formulas "
+                    "and digits grow with each. Leave out exact=True, or pass a shorter series."
+                )
 
     def may_hold(self, condition: sp.Basic, at: Point) -> bool:
         """Whether it holds anywhere. If symbols leave that open, it counts as true (see `When`)."""
@@ -80,9 +105,11 @@ class _Interpreter:
     def assign(self, let: Let, at: Point) -> None:
         if (whole := self.contraction(let, at)) is not None:
             self.array(let.out.tensor)[...] = whole
+            self.work += count_of(let.axes) * _cost(let, np.ravel(whole)[0]) / _GAIN_IN_BULK
             return
         results = [(self.position(let.out, point), self.total(let, point)) for point in _points(let.kept, at)]
         array = self.array(let.out.tensor)
+        self.work += count_of(let.reduced) * sum(_cost(let, value) for _, value in results)
         for position, value in results:
             array[position] = _integer(value) if let.out.tensor.integer else value
 

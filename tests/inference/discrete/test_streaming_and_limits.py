@@ -87,6 +87,12 @@ def test_long_blocks_hand_on_a_message_that_has_not_underflowed(outlier):
     assert stream.loglik == pytest.approx(loglik, rel=1e-12)
 
 
+@pytest.mark.parametrize("seen", [SYMBOLS, {"parents": ["S"], "cpd": "Normal(S, 1)"}])
+def test_exact_work_on_a_long_series_is_refused_in_its_first_steps(seen):
+    with pytest.raises(sc.LimitError, match=r"300,000 steps.*Leave out exact=True"):
+        hmm(seen).loglik({"Y": np.arange(300_000) % 2}, exact=True)
+
+
 def test_a_stream_takes_gaps_and_survives_a_refused_row():
     emission = {"states": 3, "parents": ["S"], "cpd": [[0.9, 0.1, 0], [0.25, 0.75, 0]]}
     stream = hmm(emission).compile().stream()
