@@ -13,6 +13,7 @@ from symbcpd.api.arguments import checked
 from symbcpd.errors import Error
 from symbcpd.formats.output import ColumnGroup, check_destination, replacing
 from symbcpd.network.observations import Observations
+from symbcpd.progress import waiting
 from symbcpd.report.document import Block, Chart, DocumentTable, Paragraph
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Displayed:
         """The paragraphs, formulas and tables that show it."""
         raise NotImplementedError
 
+    @waiting("Typesetting")
     def __str__(self) -> str:
         from symbcpd.report.terminal import text
 

@@ -9,9 +9,11 @@ from symbcpd.errors import ModelError, located
 from symbcpd.network import constraints
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.reading import read_distribution
+from symbcpd.progress import waiting
 
 
 @checked
+@waiting("Integrating")
 def kl(
     p: Any,
     q: Any,
@@ -45,6 +47,7 @@ def kl(
 
 
 @checked
+@waiting("Integrating")
 def entropy(
     p: Any, digits: int = 30, certify: bool = False, *, method: str = "arb", seconds: float = DEFAULT_SECONDS
 ) -> Divergence:

@@ -80,6 +80,7 @@ class Fit(Displayed):
         return found
 
     @cached_property
+    @waiting("Standard errors")
     def stderr(self) -> Mapping[str, Any]:
         """The standard errors of `values`, from the observed or Fisher information, or else NaN."""
         errors = self._estimate.run.errors

@@ -25,6 +25,7 @@ from symbcpd.inference.hybrid.options import DEFAULTS, options_of
 from symbcpd.network.ancestry import guess_observed
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
+from symbcpd.progress import waiting
 
 if TYPE_CHECKING:
     from symbcpd.inference.sampling.sampler import Sampler
@@ -293,6 +294,7 @@ class Kernel:
 
         return Stream(self.network, self._reader, start, lag)
 
+    @waiting("Deriving")
     def recursions(self) -> Recursions:
         """The `forward` and `backward` recursions that run, as SymPy equations.
 
@@ -304,6 +306,7 @@ class Kernel:
         return self._engines.exact_engine(observed).recursions(DataReader(self.network, observed).read)
 
     @property
+    @waiting("Planning")
     def plan(self) -> str:
         """What will run, as text: the method and its cost. In a static model, for a query of all nodes.
 

@@ -112,6 +112,7 @@ class Model:
         """The layout that `from_dict` takes, with decimals as `Decimal` and formulas as text."""
         return copy.deepcopy(self._layout)
 
+    @waiting("Writing")
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a TOML file that loads as the same model, or a .bif file. It appears whole or not at all."""
         from symbcpd.formats.output import replacing
@@ -162,6 +163,7 @@ class Model:
             model._bind(self._layout | {"parameters": declared}, written, self.network, changed)
         return model
 
+    @waiting("Unrolling")
     def unroll(self, rows: int) -> "Model":
         """The static model of the first `rows` steps, which count from 0; a `prior` is step -1.
 

@@ -16,6 +16,7 @@ from symbcpd.api.model import Model
 from symbcpd.api.results import NoResult
 from symbcpd.errors import located
 from symbcpd.formats.output import replacing
+from symbcpd.progress import waiting
 from symbcpd.proof.certificates import MAX_BYTES, DamagedCertificateError
 from symbcpd.proof.checker.proofs import UNDECIDED
 from symbcpd.proof.networks import NodeProof, prove_node, worst
@@ -103,6 +104,7 @@ def prove(claim: Model, assume: Any = ..., *, seconds: float = ...) -> ModelProo
 @overload
 def prove(claim: str | sp.Basic, assume: Any = ..., *, seconds: float = ...) -> Proof: ...
 @checked
+@waiting("Proving")
 def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> Proof | ModelProof:
     """Prove or refute a claim, given as text or SymPy; or, given a model, that its CPDs are distributions.
 
@@ -123,6 +125,7 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
 
 
 @checked
+@waiting("Integrating")
 def normalise(
     expr: Any,
     x: Any,
@@ -146,6 +149,7 @@ def normalise(
 
 
 @checked
+@waiting("Checking")
 def verify(path: str | os.PathLike[str]) -> bool:
     """True if a certificate's steps show its verdict on its claim; otherwise an error naming the step.
 
@@ -156,6 +160,7 @@ def verify(path: str | os.PathLike[str]) -> bool:
 
 
 @checked
+@waiting("Checking")
 def load_proof(path: str | os.PathLike[str]) -> Proof:
     """The proof in a certificate, checked."""
     if not isinstance(path, str | os.PathLike):

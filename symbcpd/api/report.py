@@ -12,6 +12,7 @@ from symbcpd.api.display import Displayed
 from symbcpd.errors import Error
 from symbcpd.formats.output import replacing, to_json
 from symbcpd.network.ancestry import usually_observed
+from symbcpd.progress import waiting
 from symbcpd.report.document import Block
 from symbcpd.report.fields import fields
 from symbcpd.report.findings import Findings, ReportOptions, examine
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _ENDINGS = (".html", ".md", ".tex", ".txt", ".json")
 
 
+@waiting("Reporting")
 def report(
     model: "Model", options: ReportOptions, nodes: Any, observed: Any, data: Any, executor: Executor | None
 ) -> "Report":
@@ -75,6 +77,7 @@ class Report(Displayed):
         """What `--json` prints."""
         return fields(self._findings)
 
+    @waiting("Writing")
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it in the format that the name's ending says. The file appears whole or not at all."""
         content = self._text(ending_of(path))

@@ -18,6 +18,7 @@ from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.streaming import rows_of
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import MISSING, Observations
+from symbcpd.progress import waiting
 
 _SCALARS = (str, int, np.integer)
 _UNDATED = Arrivals(), 0
@@ -100,7 +101,8 @@ class Stream:
         if self._network.dynamic:
             count = int(rows.given_lengths[0])
             arrivals, skipped = self._arrivals.with_table(table, count, self._network.nodes)
-        self._take(rows, arrivals, skipped)
+        with waiting("Inferring"):
+            self._take(rows, arrivals, skipped)
         if rows.order is not None or skipped:
             return self._posterior(slice(skipped, skipped + rows.rows), rows)
         return self._rows(0, max(self.rows - self.lag, 0) - given)

@@ -14,6 +14,7 @@ from symbcpd.api.proofs import Proof
 from symbcpd.caching import cached_property
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence
 from symbcpd.errors import ModelError, located
+from symbcpd.progress import waiting
 from symbcpd.report.document import Block
 from symbcpd.ucpd import construction
 from symbcpd.ucpd.evaluation import UcpdFunction
@@ -48,6 +49,7 @@ class Width(sp.Rational):
 
 
 @checked
+@waiting("Deriving")
 def unify(
     model: Model, node: str, width: Any = None, scale: str = "peak", coefficient: Any = None
 ) -> "UnifiedDensity":
@@ -98,18 +100,21 @@ class UnifiedDensity(Displayed):
         return self._ucpd.factor
 
     @property
+    @waiting("Deriving")
     def coefficients(self) -> tuple[sp.Expr, ...]:
         """One for each bump: the parents' states in order, and the node's own fastest."""
         with self._located():
             return self._ucpd.coefficients
 
     @cached_property
+    @waiting("Deriving")
     def alpha(self) -> sp.Expr | tuple[sp.Expr, ...] | None:
         """α in c = α √|Σ|: one for each bump if they differ; None without bumps, or if not Gaussian."""
         with self._located():
             return self._ucpd.alpha
 
     @property
+    @waiting("Proving")
     def proof(self) -> Proof:
         """The verdict on whether `factor` meets the scale's condition, with its checked steps."""
         return Proof.of(self._ucpd.proof)
@@ -127,6 +132,7 @@ class UnifiedDensity(Displayed):
         name = f"{self.node}_ucpd" if name is None else name
         return export(lambda _: ucpd_library(self._ucpd), target, folder, name)
 
+    @waiting("Integrating")
     def kl(
         self,
         given: Mapping[Any, Any] | None = None,
@@ -144,6 +150,7 @@ class UnifiedDensity(Displayed):
                 self._ucpd, given, digits=digits, certify=certify, method=method, seconds=seconds
             )
 
+    @waiting("Integrating")
     def sweep(
         self,
         widths: Iterable[Any],
@@ -166,6 +173,7 @@ class UnifiedDensity(Displayed):
         with self._located():
             return leak_widths.sweep(self._ucpd, widths, given, executor=executor, **options)
 
+    @waiting("Searching")
     def widest(self, max_kl: Any, given: Mapping[Any, Any] | None = None) -> sp.Expr:
         """The width, to five digits, up to which `kl` stays within `max_kl`: a `Width`, or oo.
 
@@ -182,6 +190,7 @@ class UnifiedDensity(Displayed):
         """The largest |UCPD - CPD| at the states: an mpmath number that has `guarantee` and `over`."""
         return self.error_at()
 
+    @waiting("Searching")
     def error_at(self, given: Mapping[Any, Any] | None = None, digits: int = 30) -> Any:
         """As `error`, at a value for each continuous parent."""
         from symbcpd.ucpd.leak import largest_error

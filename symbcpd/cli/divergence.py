@@ -7,7 +7,6 @@ import os
 import symbcpd
 from symbcpd.cli.common import add_shared, allow_leading_minus, chosen
 from symbcpd.divergence.result import METHODS
-from symbcpd.progress import waiting
 
 
 def configure(parser: argparse.ArgumentParser, command: str) -> None:
@@ -25,12 +24,11 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     settings = chosen(args, "digits", "certify", "method", "seconds")
-    with waiting("Integrating"):
-        if "q" in args:
-            p, q = (symbcpd.load(text) if os.path.isfile(text) else text for text in (args.p, args.q))
-            found = symbcpd.kl(p, q, **settings)
-        else:
-            found = symbcpd.entropy(args.p, **settings)
+    if "q" in args:
+        p, q = (symbcpd.load(text) if os.path.isfile(text) else text for text in (args.p, args.q))
+        found = symbcpd.kl(p, q, **settings)
+    else:
+        found = symbcpd.entropy(args.p, **settings)
     if args.json:
         print(json.dumps(found.fields()))
         return

@@ -6,8 +6,10 @@ from pathlib import Path
 from symbcpd.errors import DataError
 from symbcpd.formats.tables import DataTable, from_arrow
 from symbcpd.formats.times.columns import meaning
+from symbcpd.progress import waiting
 
 
+@waiting("Reading the data")
 def from_file(path: str, wanted: Callable[[str], bool] | None) -> DataTable:
     """A Parquet file, or text in rows and cells. Columns that are not `wanted` may be left out."""
     try:

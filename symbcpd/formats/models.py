@@ -15,6 +15,7 @@ from symbcpd.formats.text import to_text
 from symbcpd.network.graph import Network
 from symbcpd.network.layout import Layout
 from symbcpd.network.reading import FORMAT
+from symbcpd.progress import waiting
 from symbcpd.symbolic.reader import suggestion
 
 _EXAMPLES = Path(str(resources.files("symbcpd"))) / "examples"
@@ -36,6 +37,7 @@ def example_paths() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_EXAMPLES.glob("*.toml"))}
 
 
+@waiting("Reading the model")
 def read_layout(source: str) -> Layout:
     """The content of a model file or, if there is no such file, of the shipped example of that name."""
     with located(source):

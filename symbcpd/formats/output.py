@@ -24,6 +24,7 @@ import platformdirs
 
 from symbcpd.errors import Error
 from symbcpd.formats.cells import as_text, is_missing_cell
+from symbcpd.progress import waiting
 
 OutputKind = Literal["model", "sample", "result", "report", "certificate", "picture"]
 
@@ -105,7 +106,7 @@ def replacing(path: str | os.PathLike[str], kind: OutputKind | None = None) -> I
         target = target.resolve()
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".symbcpd-") as folder:
             draft = Path(folder, "draft")
-            with draft.open("wb") as file:
+            with draft.open("wb") as file, waiting("Writing"):
                 yield file
             if target.exists():
                 shutil.copymode(target, draft)

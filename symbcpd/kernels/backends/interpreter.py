@@ -13,11 +13,11 @@ import numpy as np
 import sympy as sp
 from gmpy2 import mpq
 
-from symbcpd.errors import FormulaError, LimitError, LimitError
+from symbcpd.errors import FormulaError, LimitError
 from symbcpd.kernels.ir.program import Let, Scan, Statement, When
 from symbcpd.kernels.ir.tensors import Axis, Draw, Entry, Missing, Tensor, axes_of, count_of, length, t
-from symbcpd.symbolic.balls import narrowest, sign
 from symbcpd.progress import tracked
+from symbcpd.symbolic.balls import narrowest, sign
 from symbcpd.symbolic.constants import vanishes
 from symbcpd.symbolic.numbers import build
 

@@ -231,7 +231,7 @@ def test_a_small_job_does_not_wait_for_the_compiler(monkeypatch):
 
     asked, prepare = [], runtime.prepare
     monkeypatch.setattr(
-        runtime, "prepare", lambda program, backend: asked.append(backend) or prepare(program, "numpy")
+        runtime, "prepare", lambda program, backend, **_: asked.append(backend) or prepare(program, "numpy")
     )
     network = hmm("Logistic(S, 2)")
     network.loglik({"Y": VALUES})
