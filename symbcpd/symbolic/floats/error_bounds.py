@@ -23,6 +23,7 @@ Data = frozenset[sp.Symbol]
 
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _EXACT_OR_BENIGN = (IfSmall, sp.Piecewise, sp.Min, sp.Max, Ratio, Polynomial)
+_STEPS = (sp.sign, sp.floor, sp.ceiling)
 _ROUNDOFF = sp.Rational(1, 2**53)
 _SECANT_STEP = sp.Rational(1, 2**26)
 _LEAST_FLOAT = sp.Rational(1, 2**1074)
@@ -79,7 +80,20 @@ def amplifications(formula: sp.Expr, data: Data, unit: sp.Expr = _ZERO) -> list[
             magnitude = Magnitude(analysis.value(part)) + Magnitude(within_range(floor))
             total = sp.Add(*map(Magnitude, inputs))
             found.append(Amplification(analysis.size(part), magnitude, sensitivity, total))
-    return found
+    deciding = (each for each in _deciding_parts(formula) if not each.free_symbols.isdisjoint(data))
+    return found + [each for part in deciding for each in amplifications(part, data)]
+
+
+def _deciding_parts(formula: sp.Basic) -> Iterator[sp.Expr]:
+    """The outermost values whose rounding may choose the wrong branch or step."""
+    if isinstance(formula, sp.Rel) and all(isinstance(side, sp.Expr) for side in formula.args):
+        if not any(side.is_infinite for side in formula.args if side.is_Atom):
+            yield formula.lhs - formula.rhs
+    elif isinstance(formula, _STEPS):
+        yield formula.args[0]
+    else:
+        for each in formula.args:
+            yield from _deciding_parts(each)
 
 
 def _is_multilinear(formula: sp.Expr, data: Data) -> bool:
@@ -111,8 +125,7 @@ def _operands(formula: sp.Expr) -> Sequence[sp.Expr]:
         return [pair.expr for pair in formula.args]
     if isinstance(formula, IfSmall):
         return formula.args[2:]
-    is_step = isinstance(formula, sp.sign | sp.floor | sp.ceiling)
-    return () if is_step or formula.is_number or formula.is_Indexed else formula.args
+    return () if isinstance(formula, _STEPS) or formula.is_number or formula.is_Indexed else formula.args
 
 
 def _by_branch(choice: sp.Expr, values: Sequence[sp.Expr]) -> sp.Expr:

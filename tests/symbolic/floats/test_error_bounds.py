@@ -154,6 +154,8 @@ def test_a_uniform_whose_ends_are_close(ends, x, y, right):
         ("sqrt(X + 1) > sqrt(X)", 1e17),
         ("sqrt(X) >= sqrt(Abs(X))", 0.0),
         ("sqrt(X) >= 2", 4.0),
+        ("cosh(X) > sinh(X)", 30.0),
+        ("sign(cosh(X) - sinh(X))", 30.0),
         ("1/(1 + exp(-X)) >= 1/2", 0.0),
     ],
 )
