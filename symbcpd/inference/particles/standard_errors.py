@@ -8,6 +8,7 @@ import math
 import warnings
 
 import numpy as np
+import sympy as sp
 
 from symbcpd.errors import CollapseWarning
 from symbcpd.inference.core.results import Accuracy
@@ -16,12 +17,14 @@ from symbcpd.inference.particles.degeneracy import COLLAPSED, HEALTH, NEAREST_CO
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ParticleFilter, Place, Progress
 from symbcpd.inference.particles.weights import ESS, estimate_of
+from symbcpd.network.linear_gaussian import rows_of
 
 COALESCENCE = "coalescence"
 """For each estimate at a lag, the probability that two particles share an ancestor within that lag."""
 _FEWEST = "least effective size"
 _MOST_COALESCENCE = 0.3
 _FEW_IF_DISCRETE, _LONG_LAG = 500, 12
+_DRAWS_FOR_A_MEAN = 400  # times the squared coefficient of variation
 _ROUNDING = 2.0**-40  # the relative error that is stated where the particles happen to be exact
 
 
@@ -66,7 +69,8 @@ def accuracy_of(
             elif (widest := worst.get(estimate_of(name, "widest"))) is not None:
                 # A mode with a few particles' share may have been lost, when they were fewest and widest.
                 error = np.hypot(error, 3 * np.sqrt(widest) / np.fmax(worst[_FEWEST][steps, None], 1))
-            errors[name] = np.where(is_known[:, None], error, np.inf)
+            is_skewed = _is_skewed(roles, name, outputs, ess[steps])
+            errors[name] = np.where(is_known[:, None] & ~is_skewed, error, np.inf)
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[steps], "collapsed": collapsed[steps] | is_lost}
     return Accuracy("estimated", facts, errors)
@@ -110,6 +114,17 @@ def worst_so_far(roles: Roles, outputs: Arrays) -> Arrays:
             variances, key = covs.diagonal(axis1=1, axis2=2), estimate_of(name, "widest")
             found[key] = np.fmax(np.fmax.accumulate(variances), outputs.get(key, 0))
     return found
+
+
+def _is_skewed(roles: Roles, name: str, outputs: Arrays, ess: np.ndarray) -> np.ndarray:
+    """Where a few particles make the mean of a positive node, so that rarer ones may make far more."""
+    rows = [row for cpd in roles.cpds(name) if not cpd.variable.states for row in rows_of(cpd)]
+    if not (rows and all(row.support.lo.is_nonnegative and row.support.hi == sp.oo for row in rows)):
+        return np.array(False)
+    variances = outputs[estimate_of(name, "cov")].diagonal(axis1=1, axis2=2)
+    # A count that is seldom above 0 is only as skewed as an indicator.
+    means = np.fmax(outputs[estimate_of(name, "mean")], rows[0].kind == "count")
+    return variances > np.fmax(9, ess[:, None] / _DRAWS_FOR_A_MEAN) * means**2
 
 
 def _is_counted(roles: Roles, name: str) -> bool:

@@ -297,6 +297,7 @@ def test_refusals(options, message):
         ({"A": ("Normal(0, 6)",), "X": ("Poisson(exp(A))", "A")}, math.exp(18)),
         ({"A": ("Laplace(0, 1)",), "X": ("Normal(1e9*(A > 15), 1)", "A")}, 1e9 * math.exp(-15) / 2),
         ({"F": ([1 - 1e-7, 1e-7],), "X": ("Gamma(2, 1 + 1e9*F)", "F")}, 202),
+        ({"X": ("Mixture([1 - 1e-7, 1e-7], [Gamma(2, 1), Gamma(2, 1 + 1e9)])",)}, 202),
     ],
 )
 def test_a_mean_that_rare_draws_make_has_an_honest_error(nodes, mean):

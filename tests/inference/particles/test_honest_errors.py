@@ -116,3 +116,10 @@ def test_a_merger_that_loses_a_narrow_direction_is_not_silent():
     kernel = model(S=SWITCH, A=a, B=b, Y={"parents": ["A", "B"], "cpd": "Normal(A + 0.3*B, 1)"})
     with pytest.warns(sc.CollapseWarning, match="rounding may decide"):
         kernel.loglik({"Y": [1, 2, 3]}, components=1)
+
+
+def test_a_mean_that_a_few_particles_make_has_an_unknown_error():
+    price = {"parents": ["P[t-1]"], "initial": "LogNormal(0, 1)", "cpd": "LogNormal(log(P[t-1]), 4)"}
+    kernel = model(P=price, Y={"parents": ["P"], "cpd": "Normal(P, 1)"})
+    found = kernel.filter({"Y": [np.nan] * 3}, particles=1000, seed=0)["P"]
+    assert (np.abs(found.mean - np.exp([0.5, 8.5, 16.5])) < 4 * found.stderr).all() and found.stderr[0] < 0.1

@@ -208,7 +208,7 @@ class Importance:
                 rounds += adaptation.repeats(trial, best, sums.loglik)
             if adaptation.may_have_several_peaks:
                 sums.reach_past(from_prior(_PROBES).means)
-        for each in (*rounds, *(adaptation.rare_states(trial, _PILOT) if has_means else ())):
+        for each in (*rounds, *(adaptation.rare_draws(trial, _PILOT) if has_means else ())):
             own = each.likelihoods - adaptation.log_ratio(mixture, each.rows, each.prior)
             sums.check(each.points, each.total, own)
         place = trial.evidence.place(trial.case)

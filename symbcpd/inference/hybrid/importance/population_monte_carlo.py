@@ -6,6 +6,7 @@ so that no weight exceeds a fixed multiple of the likelihood (Hesterberg's defen
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -18,7 +19,13 @@ from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays, Settings
 from symbcpd.inference.hybrid import structure
 from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, Names, PriorSampler, select
-from symbcpd.inference.hybrid.importance.proposals import Coordinates, StudentMixture, effective_size, fitted
+from symbcpd.inference.hybrid.importance.proposals import (
+    Coordinates,
+    StudentMixture,
+    effective_size,
+    fitted,
+    flattened,
+)
 from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import DensityBounds, axis_of
 from symbcpd.inference.hybrid.structure import elements, restricted, with_inputs
@@ -251,34 +258,28 @@ class Adaptation:
         return [self._weighed(trial, rows, prior, density - prior)], scipy.special.logsumexp(boxes.size)
 
     @cached_property
-    def _given_states(self) -> tuple[PriorSampler, ConditionalAnswer]:
-        """Draws the other nodes given the finite ones, and gives the log-density of those draws."""
-        finite = (node.name for node in self._nodes if node.states)
-        network = with_inputs(self._network, given := (*self._question.observed, *finite))
-        sampler = PriorSampler(network, given, self.drawn, self._settings)
+    def _flattened(self) -> tuple[PriorSampler, ConditionalAnswer] | None:
+        """The sampler and density of a prior in which the rare states and components, if any, are common."""
+        network = with_inputs(self._network, observed := self._question.observed)
         network = restricted(network, ancestors(network, self._names))
-        return sampler, ConditionalAnswer(network, Question((), tuple(network.nodes)), (), self._settings)
+        cpds = {name: flattened(network.nodes[name].cpd) for name in self._names}
+        if not (self._axes and any(cpds.values())):
+            return None
+        nodes = {name: replace(network.nodes[name], cpd=cpd) for name, cpd in cpds.items() if cpd}
+        network = replace(network, nodes={**network.nodes, **nodes})
+        density = ConditionalAnswer(network, Question((), tuple(network.nodes)), (), self._settings)
+        return PriorSampler(network, observed, self._names, self._settings), density
 
-    def rare_states(self, trial: Trial, count: int) -> Iterator[WeightedDraws]:
-        """Draws in which rare states are common, and the other nodes follow their CPDs."""
-        if not (self._states and self._axes and self._adapts_all):
-            return
-        (sampler, conditional), rng = self._given_states, trial.rng
-        values, density = self._sampler(*trial.repeated(count), trial.key()), np.zeros(count)
-        states, flat = {}, 1 / max(len(self._states), 2)
-        for name, size in zip(self._names[-len(self._states) :], self._states, strict=True):
-            table = (1 - flat) * np.bincount(values[name], minlength=size) / count + flat / size
-            states[name] = rng.choice(size, count, p=table)
-            density += np.log(table[states[name]])
-        given = select(*trial.repeated(count), states)
-        try:
-            rows = self._rows(states | sampler(given, np.arange(count), trial.key()), rng)
-        except Error:  # A state that its parents rule out may leave its children no valid distribution.
-            return
-        evidence, cases = trial.repeated(count)
-        density += conditional(evidence._replace(soft={}), cases, self._columns(rows)).logs
-        prior = self._log_prior(trial, rows)
-        yield self._weighed(trial, rows, prior, density - prior)
+    def rare_draws(self, trial: Trial, count: int) -> Iterator[WeightedDraws]:
+        """One batch from the flattened prior, or none."""
+        if self._flattened:
+            (sampler, density), (evidence, cases) = self._flattened, trial.repeated(count)
+            try:
+                rows = self._rows(sampler(evidence, cases, trial.key()), trial.rng)
+            except Error:  # A value may overflow that the prior all but rules out.
+                return
+            own = density(evidence._replace(soft={}), cases, self._columns(rows)).logs
+            yield self._weighed(trial, rows, prior := self._log_prior(trial, rows), own - prior)
 
     def widened_prior(self, trial: Trial) -> Mixture:
         """A proposal that reaches the prior's tails; empty if there can be none."""

@@ -1,11 +1,17 @@
 """Mixtures of Student's t distributions, fitted to weighted draws, as proposals for importance sampling."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
+import sympy as sp
 
+from symbcpd.network.cpds import Cpd, Formulas, TableCpd
+from symbcpd.network.distributions.base import Categorical, Distribution, Softmax, over_sum
+from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.quadrature.boxes import BoxAxis
 
 _DEGREES_OF_FREEDOM = 5
@@ -13,6 +19,7 @@ _MOST_COMPONENTS = 12
 _DRAWS_FOR_PARAMETER = 10
 _EM_STEPS = 20  # it takes many to tell a point from a line or plane through it
 _OTHER_STATES = 0.05  # the share of a component that is spread evenly over a finite node's states
+_FLATTENING = sp.Rational(1, 8)
 
 
 class Coordinates(NamedTuple):
@@ -140,3 +147,24 @@ def fitted(
     evened = scipy.special.softmax([0.7 * np.log(each.weight) for each in components])
     components = [each._replace(weight=share) for each, share in zip(components, evened, strict=True)]
     return StudentMixture(coordinates, components)
+
+
+def flattened(cpd: Any) -> Cpd | None:
+    """The CPD with the eighth root of each probability and weight, normalised; None if it has none."""
+
+    def roots(row: Any) -> tuple[sp.Expr, ...]:
+        return over_sum(tuple(sp.Pow(each, _FLATTENING) for each in row))
+
+    def of(row: Distribution) -> Distribution:
+        if isinstance(row, Mixture):
+            return replace(row, args=(roots(row.weights), tuple(map(of, row.components))))
+        if isinstance(row, Softmax):
+            return row.map(lambda logit: _FLATTENING * logit)
+        return Categorical.of(roots(row.probabilities)) if isinstance(row, Categorical) else row
+
+    if isinstance(cpd, TableCpd) and not cpd.formula_rows:
+        shares = np.frompyfunc(lambda p: Fraction(round(2**20 * float(p) ** 0.125)), 1, 1)(cpd.entries)
+        return replace(cpd, entries=shares / shares.sum(axis=-1, keepdims=True))
+    rows = tuple(map(cpd.row, cpd.positions())) if isinstance(cpd, TableCpd) else cpd.distributions
+    flat = tuple(map(of, rows))
+    return None if flat == rows else Formulas(cpd.variable, cpd.parents, flat)
