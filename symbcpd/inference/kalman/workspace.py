@@ -4,6 +4,7 @@ A system's matrices are written once for each phase, or in each step if they dep
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -17,6 +18,7 @@ from symbcpd.kernels.ir.program import Axis, Tensor, constant, t, where
 from symbcpd.kernels.ir.tensors import Where
 
 TABLE = "table of "
+_NARROW = 8
 
 
 class Noise(NamedTuple):
@@ -136,15 +138,18 @@ class Matrices:
         direct = where(less(v, p), identity(own, v), weights[own, v])
         algebra.set(effect[own, v], direct)
         sizes = effect if algebra.exact else algebra.sizes(effect)
-        for count in self.system.generations:
-            child = Axis("i", count)
-            start = direct.xreplace({own: child})
-            through = algebra.product("through", (child, v), weights[child, parent] * effect[parent, v])
-            value = algebra.cleaned(start + through[child, v], size_of(through[child, v]))
-            algebra.set(effect[child, v], value)
+        children: list[Any] = []
+        for count, deeper in pairwise((*self.system.generations, 0)):
+            # An axis starts at 0, and so spans all deeper rows too, which in a chain would cost size^4.
+            is_narrow = deeper > _NARROW * (count - deeper)
+            children += map(sp.Integer, range(deeper, count)) if is_narrow else [Axis("i", count)]
+        for child in children:
+            start, scope = direct.xreplace({own: child}), (v,) if child.is_Integer else (child, v)
+            through = algebra.product("through", scope, weights[child, parent] * effect[parent, v])[scope]
+            algebra.set(effect[child, v], algebra.cleaned(start + through, size_of(through)))
             if not algebra.exact:
-                terms = algebra.let("terms", (child, v), size_of(weights[child, parent]) * sizes[parent, v])
-                algebra.set(sizes[child, v], size_of(start) + terms[child, v])
+                terms = algebra.let("terms", scope, size_of(weights[child, parent]) * sizes[parent, v])
+                algebra.set(sizes[child, v], size_of(start) + terms[scope])
         scalars = [*self.system.measured, *self.system.state]
         source, i = constant("source", self.system.sources(scalars)), Axis("i", len(scalars))
         response = algebra.let("response", (v, i), effect[source[i], v])
