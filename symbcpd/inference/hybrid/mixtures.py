@@ -20,7 +20,7 @@ from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
-from symbcpd.inference.hybrid.multifrontal import Unsuited
+from symbcpd.inference.hybrid.multifrontal import Imprecise, Unsuited
 from symbcpd.inference.hybrid.sparse import SparseGaussians
 from symbcpd.inference.hybrid.structure import (
     cutset,
@@ -53,7 +53,7 @@ _NEGLIGIBLE_LOGLIK = -(2.0**30)  # the log-likelihood of a point that lies far o
 FEWEST_SPARSE = 40
 """Clusters with fewer numbers are always dense."""
 _MOST_SPARSE = 300_000  # numbers times joint states
-_MOST_WORTH_DERIVING = 256  # numbers
+_MOST_WORTH_DERIVING = _MOST_PRECISE = 256  # numbers
 
 Conditioned = tuple[Any, Any, dict[str, MeanCov]]
 """For each case and joint state: the log-likelihood, the point masses hit, and the targets' moments."""
@@ -156,10 +156,10 @@ class _SparseCluster:
             logliks, moments = self._sparse(columns, self.count * evidence.cases.rows, self._budget)
             return _by_case(self.count, logliks, np.zeros(len(logliks)), moments)
         except Unsuited as reason:
-            if self._largest > MAX_SCALARS:
+            if self._largest > (most := _MOST_PRECISE if isinstance(reason, Imprecise) else MAX_SCALARS):
                 with located(self._source):
                     raise LimitError(
-                        f"node {self._first!r} and the Gaussian nodes linked to it have over {MAX_SCALARS:,} "
+                        f"node {self._first!r} and the Gaussian nodes linked to it have over {most:,} "
                         f"numbers, the limit where {reason}. Change that, or give more nodes a value."
                     ) from None
         logliks, ranks, parts = zip(*(each(evidence, checked) for each in self._dense()), strict=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 from symbcpd.kernels.backends.multiprecision import to_mpfr
 
-MAX_WORK = 10**10
+MAX_WORK = 3 * 10**9
 """The most products in one factorisation."""
 _MOST_PRECISE_WORK = 3 * 10**10  # products times bits: about a minute
 _FLOATS = {np.finfo(each).nmant + 1: each for each in (np.longdouble, np.float64)}
@@ -31,6 +31,10 @@ Conditioned = tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]
 
 class Unsuited(Exception):
     """The sparse method cannot answer; the message says why."""
+
+
+class Imprecise(Unsuited):
+    """No precision sufficed, so the dense method will not do with doubles either."""
 
 
 class _Factors(NamedTuple):
@@ -132,7 +136,9 @@ class SparseSystem:
                     if not self.lacks_noise or (rough and _agree(*rough, factors, fine)):
                         return fine
                     rough = factors, fine
-        raise Unsuited("a reading without noise is redundant, or they need more precision than is affordable")
+        raise Imprecise(
+            "a reading without noise is redundant, or they need more precision than is affordable"
+        )
 
     def _factorise(self, bits: int) -> _Factors | None:
         """None if rounding may have changed a variance or the determinant by more than the tolerance."""

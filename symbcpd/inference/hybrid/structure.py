@@ -86,6 +86,8 @@ def cutset(network: Network, question: Question) -> tuple[str, ...]:
     names = [node.name for node in unknown(network, question)]
     free = {name for name in names if (cpd := network.nodes[name].cpd) and is_linear_gaussian(cpd, set())}
     for node in network.nodes.values():
+        if node.cpd and is_linear_gaussian(node.cpd, parents_of(node) & free):
+            continue
         linear: set[str] = set()
         for parent in (each.name for each in node.parents if each.name in free):
             if node.cpd and is_linear_gaussian(node.cpd, linear | {parent}):

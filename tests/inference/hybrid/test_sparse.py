@@ -93,6 +93,50 @@ def test_a_refusal_names_a_node_and_the_cause(monkeypatch):
         model.query(method="mixtures")
 
 
+def test_redundant_readings_of_a_long_walk():
+    def model(size):
+        steps = {
+            f"X{k}": {"parents": [f"X{k - 1}"], "cpd": f"Normal(X{k - 1}, 1)"} for k in range(2, size + 1)
+        }
+        copies = {name: {"parents": [f"X{size}"], "cpd": f"Normal(X{size}, 0)"} for name in "YZ"}
+        return sc.Model.from_dict({"nodes": {"X1": {"cpd": "Normal(0, 1)"}, **steps, **copies}})
+
+    found = model(40).query("X10", {"Y": 8, "Z": 8})["X10"]
+    assert (found.mean, found.cov) == pytest.approx((2, 7.5))
+    with pytest.raises(sc.LimitError, match="over 256 numbers, the limit where a reading without noise is"):
+        model(260).query("X10", {"Y": 8, "Z": 8})
+
+
+def test_irrational_numbers_and_a_correlated_vector(only_sparse):
+    cov = 0.5 * np.eye(20) + 0.5
+    nodes = {
+        "A": {"size": 20, "cpd": "MultivariateNormal(mu, C)"},
+        "Y": {"size": 20, "parents": ["A"], "cpd": "Normal(sqrt(2)*A, exp(-1))"},
+    }
+    model, seen = (
+        sc.Model.from_dict({"nodes": nodes, "parameters": {"mu": [0] * 20, "C": cov}}),
+        np.arange(20.0),
+    )
+    found = model.query("A", {"Y": seen})["A"]
+    expected = np.linalg.inv(np.linalg.inv(cov) + 2 * np.exp(2) * np.eye(20))
+    assert found.cov == pytest.approx(expected)
+    assert found.mean == pytest.approx(expected @ seen * np.sqrt(2) * np.exp(2))
+
+
+def test_crossed_effects_as_vector_nodes(only_sparse):
+    seen = np.random.default_rng(2).normal(size=(12, 12))
+    nodes = {name: {"size": 12, "cpd": "Normal(zero, 1)"} for name in "AB"}
+    nodes |= {
+        f"Y{i}": {"size": 12, "parents": ["A", "B"], "cpd": f"Normal(A[{i}] + B, 1)"} for i in range(12)
+    }
+    model = sc.Model.from_dict({"nodes": nodes, "parameters": {"zero": [0] * 12}})
+    found = model.query("A", {f"Y{i}": row for i, row in enumerate(seen)})["A"]
+    design = np.hstack([np.eye(12).repeat(12, axis=0), np.tile(np.eye(12), (12, 1))])
+    cov = np.linalg.inv(np.eye(24) + design.T @ design)
+    assert found.cov == pytest.approx(cov[:12, :12])
+    assert found.mean == pytest.approx((cov @ design.T @ seen.ravel())[:12])
+
+
 @pytest.mark.parametrize("firsts", [[230], pytest.param(range(530, 3000, 300), marks=pytest.mark.slow)])
 def test_hostile_values(firsts, monkeypatch):
     monkeypatch.setattr(mixtures, "FEWEST_SPARSE", 0)
