@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from symbcpd.errors import LimitError, ModelError
 from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
 from symbcpd.inference.core.problem import Joint, Situation
-from symbcpd.inference.core.runtime import gradient_of
+from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
 from symbcpd.inference.kalman import equations, gradient, programs
+from symbcpd.inference.kalman.blocked_runs import BlockedRun
 from symbcpd.inference.kalman.filtering import CARRIED
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.inference.kalman.rounding import MOST_SHRINKAGE, SHRINKAGE
@@ -17,6 +20,7 @@ from symbcpd.network.graph import Network
 
 MAX_STATIONARY_SCALARS = 4
 _EXAMPLE_STEPS = 4
+_MOST_IN_HIGH_PRECISION = 20  # scalars; 60 take five seconds
 _VITERBI = "The log-likelihood, and the most probable path, which is the smoothed mean."
 _ARITHMETIC = (
     "Covariances are kept as UD factors, so no variance turns negative, and no jitter is added. Where "
@@ -70,6 +74,14 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
             routine("viterbi", smoothing, outputs("", "its value on that path", 0)),
         ]
 
+    def in_doubles(name: str, data: Arrays) -> Arrays | None:
+        recursion = programs.smoothing if name in ("smooth", "viterbi") else programs.filtering
+        run, rows = (
+            BlockedRun(problem, Settings("numpy"), recursion, (places,)),
+            system.history + _EXAMPLE_STEPS,
+        )
+        return run({column.name: data[node] for node, column in system.columns}, np.array([rows]), rows)
+
     mode, stepper = Mode(brief=not features.compiled, rounded=True), None
     if features.step:
         opening, resuming = (programs.stepping(system, mode, places, 1, resume) for resume in (False, True))
@@ -88,6 +100,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
         incomplete=incomplete,
         references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},
         example_steps=system.history + _EXAMPLE_STEPS,
+        in_doubles=in_doubles if len(system.weight_columns) > _MOST_IN_HIGH_PRECISION else None,
     )
 
 

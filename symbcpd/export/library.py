@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,6 +105,7 @@ class Example(NamedTuple):
     data: Mapping[str, np.ndarray]
     logliks: Mapping[str, float]
     outputs: Mapping[str, Mapping[str, np.ndarray]]
+    method: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +142,8 @@ class Derivation(Routines):
     references: Mapping[str, Program]
     """For each routine, the program that computes the self-test's expected values in high precision."""
     example_steps: int
+    in_doubles: Callable[[str, Any], Any] | None = None
+    """From a routine's name and data, its outputs by another method, where its reference would be slow."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,13 +47,16 @@ def _cpds(network: Network) -> Iterator[str]:
 
 def _example(network: Network, found: Derivation, columns: Sequence[Column]) -> Example:
     data = draw_data(network, columns, found.example_steps)
-    logliks, outputs = {}, {}
+    logliks, outputs, method = {}, {}, "with 50 digits"
     for routine in found.routines:
-        values = evaluate(found.references[routine.name], found.coefficients, columns, data)
-        logliks[routine.name] = float(values[LOGLIK.name])
+        if found.in_doubles and (values := found.in_doubles(routine.name, data)):
+            method = "by QR factorisation, with its rounding checked"
+        else:
+            values = evaluate(found.references[routine.name], found.coefficients, columns, data)
+        logliks[routine.name] = values[LOGLIK.name].item()
         outputs[routine.name] = {
             each.label: values[each.tensor.name].ravel() if each.scalar else values[each.tensor.name]
             for each in routine.outputs
             if each.tensor.name in values
         }
-    return Example(data, logliks, outputs)
+    return Example(data, logliks, outputs, method)

@@ -324,3 +324,19 @@ def test_a_self_test_passes_for_a_regression_with_a_diffuse_start(tmp_path):
     }
     (path,) = sc.Model.from_dict({"nodes": nodes}).compile(["U", "Y"]).export("numpy", tmp_path)
     runpy.run_path(str(path))["self_test"]()
+
+
+@pytest.mark.slow
+def test_the_self_test_of_a_large_kalman_filter(tmp_path):
+    rng = np.random.default_rng(0)
+    values = {"A": rng.normal(0, 0.1, (10, 10)), "H": rng.normal(size=(3, 10)), "start": np.ones(10)}
+    hidden = {
+        "size": 10,
+        "parents": ["X[t-1]"],
+        "initial": "Normal(start, 2)",
+        "cpd": "Normal(A @ X[t-1], 1)",
+    }
+    seen = {"size": 3, "parents": ["X"], "cpd": "Normal(H @ X, 1)"}
+    paths = model(values, X=hidden, Y=seen).compile(["Y"]).export("c", tmp_path, name="m")
+    assert any("by QR factorisation" in path.read_text() for path in paths)
+    run_c(tmp_path, "m")

@@ -157,7 +157,7 @@ class PythonModule:
         trials = ((each.label, each.trial) for each in arguments if np.isnan(each.default).any())
         results = (((name, key), x) for name, own in example.outputs.items() for key, x in own.items())
         return [
-            "# The self-test's data, and what each function should give for it, computed with 50 digits.",
+            f"# The self-test's data, and what each function should give for it, computed {example.method}.",
             f"_TOLERANCE = {TOLERANCE!r}",
             *_mapping("_TEST_DATA", example.data.items()),
             *_mapping("_TEST_PARAMETERS", trials),

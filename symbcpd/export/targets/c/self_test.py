@@ -41,7 +41,7 @@ def self_test(interface: Interface) -> list[str]:
         lines += ["{", *indent(_steps(interface, library.stepper, rows)), "}"]
     lines += ['puts(failures ? "FAILED" : "ok");', "return failures != 0;"]
     command = f"cc {p}_test.c {p}.c -lm && ./a.out"
-    about = f"The expected values were computed with 50 digits. Run it with: {command}"
+    about = f"The expected values were computed {example.method}. Run it with: {command}"
     return [
         *comment([f"The self-test of {p}.c.", "", f"{MARK}.", "", about]),
         f'#include "{p}.h"',
