@@ -9,6 +9,7 @@ from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_
 from symbcpd.export.finite import finite_recursions
 from symbcpd.export.kalman import kalman_recursions
 from symbcpd.export.library import Column, Derivation, Example, ExportLibrary, Features, Routines, as_column
+from symbcpd.inference.core.coefficients import MANY
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.recognition import divide
 from symbcpd.network.cpds import Formulas
@@ -41,7 +42,8 @@ def recursions_library(written: Network, observed: tuple[str, ...], features: Fe
 def _cpds(network: Network) -> Iterator[str]:
     """A line of text for each CPD that is a few formulas."""
     for node in network.nodes.values():
-        if isinstance(node.cpd, Formulas) and len(node.cpd.distributions) <= _MAX_LISTED:
+        is_short = (node.size or 1) < MANY
+        if is_short and isinstance(node.cpd, Formulas) and len(node.cpd.distributions) <= _MAX_LISTED:
             yield f"{node.name} follows {' or '.join(map(str, node.cpd.distributions))}"
 
 
