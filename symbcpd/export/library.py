@@ -105,7 +105,7 @@ class Example(NamedTuple):
     data: Mapping[str, np.ndarray]
     logliks: Mapping[str, float]
     outputs: Mapping[str, Mapping[str, np.ndarray]]
-    method: str
+    method: str = "with 50 digits"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,10 +49,10 @@ def _cpds(network: Network) -> Iterator[str]:
 
 def _example(network: Network, found: Derivation, columns: Sequence[Column]) -> Example:
     data = draw_data(network, columns, found.example_steps)
-    logliks, outputs, method = {}, {}, "with 50 digits"
+    logliks, outputs, other = {}, {}, []
     for routine in found.routines:
         if found.in_doubles and (values := found.in_doubles(routine.name, data)):
-            method = "by QR factorisation, with its rounding checked"
+            other = ["by QR factorisation, with its rounding checked"]
         else:
             values = evaluate(found.references[routine.name], found.coefficients, columns, data)
         logliks[routine.name] = values[LOGLIK.name].item()
@@ -61,4 +61,4 @@ def _example(network: Network, found: Derivation, columns: Sequence[Column]) -> 
             for each in routine.outputs
             if each.tensor.name in values
         }
-    return Example(data, logliks, outputs, method)
+    return Example(data, logliks, outputs, *other)
