@@ -10,7 +10,8 @@ from symbcpd.formats.data import DataReader
 from symbcpd.formats.headers import SEQUENCE
 from symbcpd.inference.core.missing import is_missing
 from symbcpd.inference.core.runtime import generator
-from symbcpd.inference.sampling.sampler import Sampler, is_supplied
+from symbcpd.inference.sampling.groups import is_supplied
+from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting

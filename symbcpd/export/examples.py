@@ -15,7 +15,8 @@ from symbcpd.export.library import Column
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.problem import column_of
-from symbcpd.inference.sampling.sampler import Sampler, is_supplied
+from symbcpd.inference.sampling.groups import is_supplied
+from symbcpd.inference.sampling.sampler import Sampler
 from symbcpd.kernels.backends.multiprecision import Precise
 from symbcpd.kernels.ir.program import Let, Program
 from symbcpd.kernels.ir.tensors import whole

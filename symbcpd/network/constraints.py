@@ -230,7 +230,7 @@ def _check_covariance(matrix: np.ndarray) -> None:
 
 
 def _check_finite(part: sp.Expr, value: sp.Expr) -> None:
-    if value.has(sp.nan, sp.zoo) or is_complex(value) or value.is_infinite:
+    if value.has(sp.nan, sp.zoo) or is_complex(value) or (value.has(sp.oo, -sp.oo) and value.is_infinite):
         raise ModelError(f"{part} is not a finite real number. Correct the formula or its values.")
     # Arb cannot evaluate some constants, such as the sign of an unrecognised zero.
     constants = value.atoms(Delicate)

@@ -132,6 +132,11 @@ class DensityTerm:
         rank = self.over_cases(ranks.__getitem__, 0) if ranked else sp.S.Zero
         return self._checked(logs, sp.log(self.blank), let), rank
 
+    def failures(self, let: Let) -> sp.Expr:
+        """NaN where the data breaks a constraint, or doubles lose an argument's digits; else 0."""
+        found = self._checked(dict.fromkeys(self.cases, sp.S.Zero), 0, let)
+        return where(sp.Eq(let(self.lost_digits(let)), 0), found, sp.nan)
+
     def guard(self, let: Let) -> sp.Expr:
         """NaN where doubles lose an argument's digits or a Gaussian's noise; else 0."""
         found = self.noise_guard(let)
@@ -149,10 +154,7 @@ class DensityTerm:
         def guard_of(case: Case) -> sp.Expr:
             found = sp.S.Zero
             for value, mean, variance in _summed_means(case.distribution, self.elements):
-                size, residual = size_of_sum(value) + size_of_sum(mean), value - let(stable(mean))
-                # The steps' rounding errors add up as the square root of the length.
-                excess = Excess(size**2 / _MOST_CANCELLED**2 - steps * (let(variance) + residual**2))
-                is_lost = less(0, excess) & less(0, let(variance))
+                is_lost = loses_noise(value, mean, size_of_sum(mean), variance, let, steps)
                 found = let(where(is_lost, sp.nan, found))
             is_tested = must_be_regular or _has_varying_covariance(case.distribution)
             if is_tested and isinstance(gaussian := case.distribution, MultivariateNormal):
@@ -286,6 +288,22 @@ class Plain:
     def let(self, formula: sp.Expr) -> sp.Expr:
         self._cover(name := self._let(self.show(formula)))
         return self.hide(name)
+
+
+def rewritten(formula: sp.Expr, rewrite: Let = stable) -> sp.Expr:
+    """A formula over entries in its form for floats, which is found for `Plain` symbols."""
+    plain = Plain(Distribution("", (formula,)), (), inline)
+    return plain.show(rewrite(plain.hide(formula)))
+
+
+def loses_noise(
+    value: sp.Expr, mean: sp.Expr, size: sp.Expr, variance: sp.Expr, let: Let, steps: Any = length
+) -> sp.Basic:
+    """Whether rounding swamps the noise about a mean whose terms' absolute values sum to `size`."""
+    size, residual = size_of_sum(value) + size, value - let(stable(mean))
+    # The steps' rounding errors add up as the square root of the length.
+    excess = Excess(size**2 / _MOST_CANCELLED**2 - steps * (let(variance) + residual**2))
+    return less(0, excess) & less(0, let(variance))
 
 
 def _has_varying_covariance(distribution: Distribution) -> bool:

@@ -23,7 +23,7 @@ from symbcpd.inference.discrete.gradient import Differentiation
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
-from symbcpd.inference.discrete.recursions.gaussians import is_separable, whitening
+from symbcpd.inference.discrete.recursions.gaussians import arrays_for_loops, is_separable
 from symbcpd.inference.discrete.recursions.semirings import Scaled
 from symbcpd.inference.discrete.running import run
 from symbcpd.inference.discrete.streaming import FiniteSteps
@@ -208,15 +208,16 @@ def specialised(
     semirings = guarded(problem, semirings_for(problem, best=best))
     if problem.situation.exact:
         return Job(problem, settings, recursion, *options, semirings=semirings)
-    factors = [each for each in problem.plan.steady.factors if isinstance(each, Densities)]
+    factors = [each for step in problem.plan.steps for each in step.factors if isinstance(each, Densities)]
     coefficients = problem.coefficients
     with located(problem.network.source):
-        wide = {term: whitening(term, each.scope, coefficients) for each in factors for term in each.terms}
+        scopes = {term: each.scope for each in factors for term in each.terms}
+        wide = {term: arrays_for_loops(term, scope, coefficients) for term, scope in scopes.items()}
         if isinstance(semirings[0], Scaled):
-            separable = frozenset(each for each in factors if is_separable(each, coefficients))
+            separable = frozenset(x for x in problem.plan.steady.factors if is_separable(x, coefficients))
             semirings[0] = replace(semirings[0], separated=separable)
-    looped = frozenset(term for term, arrays in wide.items() if arrays)
+    looped = frozenset(term for term, arrays in wide.items() if arrays is not None)
     semirings = [semiring if semiring.ranked else replace(semiring, looped=looped) for semiring in semirings]
-    derived = {name: array for arrays in wide.values() for name, array in arrays.items()}
+    derived = {name: array for arrays in wide.values() for name, array in (arrays or {}).items()}
     own = {field.name: getattr(problem, field.name) for field in fields(problem)}
     return Job(_Specialised(**own, derived=derived), settings, recursion, *options, semirings=semirings)

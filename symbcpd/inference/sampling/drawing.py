@@ -1,7 +1,7 @@
 """The statements that draw a node given its parents and check its constraints, and the arrays they read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.errors import located
-from symbcpd.inference.core.cases import CpdCases, Entries, case_of, cases_of, holds
+from symbcpd.inference.core.cases import Case, CpdCases, Entries, case_of, cases_of, holds
 from symbcpd.inference.core.coefficients import Coefficient, probabilities_of
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Plain
@@ -182,11 +182,14 @@ class Drawing(ABC):
             selector = cases.selector(cpd, self._position)
             case = case_of(form, entries, data, value, RANDOM_DIGITS)
             applies = sp.true if selector is None else equal(selector, at)
-            for condition in (*case.conditions, *self._semidefinite(form, entries, data)):
+            for condition in (*self.to_check(case), *self._semidefinite(form, entries, data)):
                 fix = REWRITE if is_about_accuracy(condition) else _CORRECT
                 fault = fault_of(cpd, f"{condition.message}, and at its parents' values it is not. {fix}")
                 self.demand(holds(condition, self.draws.let), applies & needed, fault)
             yield case.distribution, applies
+
+    def to_check(self, case: Case) -> Iterable[Condition]:
+        return case.conditions
 
     def _from_formulas(self, cpd: Cpd, label: str, needed: sp.Basic) -> Value:
         chosen: Value = ()

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import sympy as sp
 
 from symbcpd.inference.core.conditions import equal, less
-from symbcpd.inference.core.factors import Plain
+from symbcpd.inference.core.factors import rewritten
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Draw, Tensor, While, missing, where
-from symbcpd.network.distributions.base import Density
+from symbcpd.symbolic.floats.series import Polynomial
 from symbcpd.symbolic.floats.stable_forms import stable_log
 from symbcpd.symbolic.numbers import substitute
 
@@ -118,13 +118,13 @@ class ProgramDraws:
     def __init__(
         self, block: Block, counters: tuple[sp.Expr, ...], grid: SamplingGrid, lane: tuple[sp.Expr, ...] = ()
     ) -> None:
-        self.block, self.grid, self._lane = block, grid, lane
+        self.block, self.grid, self.lane = block, grid, lane
         self.masses: list[sp.Expr] = []
         self._counters = counters
         self._numbers = count()
 
     def uniform(self) -> sp.Expr:
-        return self.let(Draw(*self._counters, next(self._numbers), *self._lane))
+        return self.let(Draw(*self._counters, next(self._numbers), *self.lane))
 
     def normal(self) -> sp.Expr:
         """A standard normal draw, by the Box-Muller transform."""
@@ -149,14 +149,13 @@ class ProgramDraws:
 
     def position(self, weights: sp.Expr, axis: Axis) -> sp.Expr:
         """An index on `axis` in proportion to `weights`, as the least of exponentials with those rates."""
-        clock = -sp.log(Draw(*self._counters, next(self._numbers), axis, *self._lane))
+        clock = -sp.log(Draw(*self._counters, next(self._numbers), axis, *self.lane))
         return self.block.let("winner", (), weights / clock, "argmax")
 
     def invert(self, density: sp.Expr, x: sp.Symbol, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
         """A draw from `density` in `x` between `lo` and `hi`. The mass that is found joins `masses`."""
         block, side = self.block, self.grid.side
-        plain = Plain(Density("Density", (density, x, lo, hi)), (), block.name)
-        log_density = plain.show(stable_log(plain.hide(density)))
+        log_density = rewritten(density, stable_log)
         edges = _edges(block, _landmarks(log_density, x), block.name(lo), block.name(hi))
         step = sp.Rational(2 * _REACH, side**2)
 
@@ -194,8 +193,6 @@ class ProgramDraws:
 def _cosine_of_turns(turns: sp.Expr) -> sp.Expr:
     """cos(2 pi turns) on [0, 1], by its Taylor series. Unlike libm's it vectorises: sampling is 5x faster."""
     folded = sp.Abs(turns - sp.S.Half, evaluate=False) - sp.Rational(1, 4)
-    series = sp.S.Zero
-    for power in range(_SINE_DEGREE, 0, -2):
-        coefficient = (-1) ** (power // 2) * math.tau**power / math.factorial(power)
-        series = sp.Float(coefficient) + sp.Mul(folded**2, series, evaluate=series == 0)
-    return folded * series
+    powers = range(1, _SINE_DEGREE + 1, 2)
+    coefficients = ((-1) ** (power // 2) * math.tau**power / math.factorial(power) for power in powers)
+    return folded * Polynomial(folded**2, *map(sp.Float, coefficients))

@@ -11,7 +11,7 @@ from symbcpd.network.distributions import record
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.record import Condition, Draws, Family, Kind, Support, X
 from symbcpd.network.rounding import Residual, size_of_sum
-from symbcpd.symbolic.floats.operations import Times, XLogY, log_sum
+from symbcpd.symbolic.floats.operations import Times, XLogY, either, log_sum
 from symbcpd.symbolic.floats.stable_forms import is_steep, log_of_density, stable, stable_log
 from symbcpd.symbolic.numbers import build, substitute, symbolic
 from symbcpd.symbolic.writing import unused_name, write
@@ -318,12 +318,14 @@ class Categorical(Distribution):
         return by_position(x, self.log_probabilities(let), -sp.oo)
 
     def sample(self, draws: Draws) -> sp.Expr:
-        weights = [draws.let(stable(probability)) for probability in self.probabilities]
-        bounds = list(accumulate(weights, lambda total, weight: draws.let(total + weight)))
+        bounds = list(accumulate(map(draws.let, self._weights(draws.let)), lambda a, b: draws.let(a + b)))
         point, chosen = draws.let(draws.uniform() * bounds[-1]), sp.S.Zero
         for at, below in enumerate(bounds[:-1], 1):
             chosen = draws.let(sp.Piecewise((at, point > below), (chosen, True)))
-        return chosen
+        return draws.let(either(chosen, sp.Gt(bounds[-1], 0, evaluate=False), sp.nan))
+
+    def _weights(self, let: Let) -> Iterable[sp.Expr]:
+        return map(stable, self.probabilities)
 
     def rescaled(self) -> Self:
         return replace(self, args=tuple(map(over_sum, self.rows))) if self.rows else self
@@ -342,6 +344,9 @@ class Softmax(Categorical):
         logits = [let(stable(logit)) for logit in self.args[0]]
         total = let(log_sum(logits))
         return tuple(logit - total for logit in logits)
+
+    def _weights(self, let: Let) -> Iterable[sp.Expr]:
+        return (sp.exp(let(each)) for each in self.log_probabilities(let))
 
     def numbers(self) -> Iterator[sp.Expr]:
         """A logit of -oo is a probability of 0, unless all are."""

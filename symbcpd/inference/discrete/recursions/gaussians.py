@@ -1,17 +1,17 @@
-"""Faster log-densities for two kinds of Gaussian whose arguments depend on the parameters alone.
+"""Faster log-densities for factorial Gaussians, long vectors and mixtures of many components.
 
 Factorial: the mean is a sum over many chains. Cut them into two groups, so that it is a[A] + b[B], where b
 averages 0 and a averages c. The log-density l is quadratic in the mean, so l(a + b) = l(a) + l(c + b) - l(c)
 + h[A, B], for a table h that the data does not enter. A step then takes an exp for each A and each B, not for
 each pair, which makes the log-likelihood of 8 binary chains 1.4x faster.
 
-Whitening: a long vector is taken in loops, as a formula per element would compile slowly. With a covariance
+Loops: a formula for each element or component would compile slowly. For whitening, with a covariance
 L diag(s^2) L' for a unit lower triangle L, the elements of L^-1 (y - mean) are independent normals of sd s.
 NumPy factors the covariances, so this serves one set of values and gives no gradient. A nearly singular
 covariance of any size comes here too, and is factored in high precision.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -24,13 +24,19 @@ import sympy as sp
 
 from symbcpd.inference.core.cases import Case
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.factors import Densities, DensityTerm, Factor
+from symbcpd.inference.core.conditions import equal, less
+from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, loses_noise, rewritten
+from symbcpd.inference.core.loops import Loops, Unalike, axes_of_vector, elimination, is_wide
+from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.discrete.plan.elimination_order import entries
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Axis, Entry, Tensor, t
-from symbcpd.kernels.ir.tensors import Scope, axes_of
-from symbcpd.network.distributions.base import Distribution, FamilyMember, inline
+from symbcpd.kernels.ir.program import Axis, Entry, Tensor, missing, where
+from symbcpd.kernels.ir.tensors import Missing, Scope, axes_of
+from symbcpd.network.distributions.base import Distribution, FamilyMember
+from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.rounding import UNRELIABLE_PIVOT
+from symbcpd.symbolic.floats.stable_forms import stable_log
+from symbcpd.symbolic.values import symbols_of
 
 Coefficients = Mapping[str, Coefficient]
 
@@ -41,8 +47,6 @@ _LARGEST_CROSS_TERM = 50
 _WIDEST, _FARTHEST = 2**5, 2**10
 """In sds, how far a mean may lie from their average (parts cancel by its square), and from 0 (rounding)."""
 _ROUNDING = 2.0**-50
-_NARROWEST = {"Normal": 64, "MultivariateNormal": 12}
-"""The fewest elements for which loops are used."""
 _MOST_ENTRIES = 2**24
 _NEARLY_SINGULAR = 2**12
 """If an entry of the correlations' inverse root passes this, an sd in floats may be off by 1e-8."""
@@ -54,10 +58,10 @@ def is_separable(factor: Factor, coefficients: Coefficients) -> bool:
     """Whether the identity holds at these coefficients' values, and is safe in floats."""
     if not isinstance(factor, Densities) or len(factor.scope) < 2 or entries(factor.scope) < _FEWEST_STATES:
         return False
-    distribution = plain_distribution(factor.terms[0])
-    if len(factor.terms) > 1 or distribution is None or distribution.family != "Normal":
+    term, distribution = factor.terms[0], factor.terms[0].cases[0].distribution
+    if len(factor.terms) > 1 or len(term.cases) > 1 or term.cases[0].conditions:
         return False
-    if len(factor.terms[0].elements) > _MOST_ELEMENTS:
+    if distribution.family != "Normal" or len(term.elements) > _MOST_ELEMENTS or term.absent is not sp.false:
         return False
     table = partial(table_of, scope=factor.scope, coefficients=coefficients)
     cross = 0.0
@@ -115,39 +119,45 @@ def _elements(argument: sp.Expr | tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
     return argument if isinstance(argument, tuple) else (argument,)
 
 
-def _tensor(term: DensityTerm, name: str, shape: tuple[int, ...]) -> Tensor:
-    return Tensor(f"{name} of `{term.node}`", shape)
+def _own(formulas: Iterable[sp.Expr], scope: Scope) -> Scope:
+    """The axes that they read. The first steps may gather a term with others, in another scope."""
+    return tuple(filter(symbols_of(formulas).__contains__, scope))
 
 
-def _own(term: DensityTerm, scope: Scope) -> Scope:
-    """The axes that the term reads. The first steps may gather it with other terms, in another scope."""
-    return tuple(axis for axis in scope if axis in term.symbols)
+def _factors(whole: Distribution, scope: Scope) -> tuple[Scope, Tensor, Tensor]:
+    """The axes that the covariances read, and the tensors for their `regular_factors`."""
+    scope, size = _own(np.array(whole.covariances, object).flat, scope), whole.size or 1
+    shape = [axis.size for axis in scope] + [len(whole.covariances)] * isinstance(whole, Mixture)
+    name = f"{whole.covariances[0][0][0]} over {[axis.name for axis in scope]}"
+    return scope, Tensor(f"sds of {name}", [*shape, size]), Tensor(f"weights of {name}", [*shape, size, size])
 
 
-def whitening(term: DensityTerm, scope: Scope, coefficients: Coefficients) -> dict[str, np.ndarray]:
-    """The arrays that `whitened` reads; empty unless the term is such a Gaussian, fixed by parameters."""
-    distribution, size = plain_distribution(term), len(term.elements)
-    if distribution is None or distribution.family not in _NARROWEST or size < 2:
-        return {}
-    is_wide = size >= _NARROWEST[distribution.family]
-    scope, is_diagonal = _own(term, scope), distribution.family == "Normal"
-    if entries(scope) * (size if is_diagonal else size**2) > _MOST_ENTRIES:
-        return {}
-
-    stacked = partial(table_of, scope=scope, coefficients=coefficients)
-    exactly = partial(stacked, exact=True)
-    if is_diagonal:
-        found = {"spreads": stacked(distribution.args[1])} if is_wide else {}
-    else:
-        factors = regular_factors(stacked(matrix := distribution.variance))
-        factors = (factors if is_wide else None) if factors else _factored_precisely(exactly(matrix))
-        found = dict(zip(("spreads", "weights"), factors or (), strict=False))
-    if not found:
-        return {}
-    found["means"] = stacked(distribution.args[0])
-    if not all(np.isfinite(each).all() for each in found.values()) or not (found["spreads"] > 0).all():
-        return {}
-    return {_tensor(term, name, each.shape).name: each for name, each in found.items()}
+def arrays_for_loops(term: DensityTerm, scope: Scope, coefficients: Coefficients) -> Arrays | None:
+    """The arrays that `looped` reads besides the coefficients; None if the term is to be written out."""
+    whole = term.cases[0].distribution
+    parts = whole.components if isinstance(whole, Mixture) else (whole,)
+    if len(term.cases) > 1 or not (is_wide(whole) or whole.covariances):
+        return None
+    if entries(_own(term.symbols, scope)) * len(parts) * len(term.elements) > _MOST_ENTRIES:
+        return None
+    arrays = {}
+    if len(whole.covariances) == len(parts):
+        own, *tensors = _factors(whole, scope)
+        if tensors[1].size > _MOST_ENTRIES:
+            return None
+        table = partial(table_of, [part.variance for part in parts], own, coefficients)
+        if (factors := regular_factors(table())) is None and term.absent is sp.false:
+            factors = _factored_precisely(table(exact=True))
+        elif not is_wide(whole):
+            return None
+        if not (factors and all(np.isfinite(each).all() for each in factors) and (factors[0] > 0).all()):
+            return None
+        arrays = {x.name: each.reshape(x.shape) for x, each in zip(tensors, factors, strict=True)}
+    try:
+        looped(Block(), term, scope)
+    except Unalike:
+        return None
+    return arrays
 
 
 def whitening_matrices(covariances: np.ndarray) -> np.ndarray:
@@ -194,37 +204,76 @@ def _factored_precisely(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.sqrt(np.diagonal(rows, axis1=-2, axis2=-1).astype(float)), rows[..., size:].astype(float)
 
 
-def whitened(block: Block, term: DensityTerm, scope: Scope) -> sp.Expr:
-    """The term's log-density, over the axes of `scope` that it reads."""
-    scope, size, name = _own(term, scope), len(term.elements), f"element of `{term.node}`"
-    sizes = tuple(axis.size for axis in scope)
+def looped(block: Block, term: DensityTerm, scope: Scope) -> sp.Expr:
+    """The term's log-density, over the axes of `scope` that it reads, with the checks of its `guard`."""
+    loops, whole = Loops(block), term.cases[0].distribution
+    outer, weight, part = loops.arguments(whole)
+    own, every = _own(term.symbols, scope), axes_of_vector(whole.size or 1)[0]
+    value, is_complete = loops.rolled(term.elements, (every,)), term.absent is sp.false
+    absent = sp.false if is_complete else missing(value)
 
-    def given(what: str, *index: sp.Expr) -> Entry:
-        return _tensor(term, what, (*sizes, *[size] * len(index)))[(*scope, *index)]
+    def summed(log_density: sp.Expr) -> Entry:
+        return block.let("log_density", (*own, *outer), log_density, "sum")
 
-    def summed(residual: Entry, element: sp.Expr) -> Entry:
-        normal = Case(FamilyMember("Normal", (sp.S.Zero, given("spreads", element))), ())
-        log_density, _ = replace(term, value=residual, cases=(normal,)).log_density(inline, ranked=False)
-        return block.let("log_density", scope, log_density, "sum")
+    if part.family != "MultivariateNormal":
+        found = summed(_log_density(block, part, value, absent))
+    else:
+        offset = block.let("offset", (*own, *outer, every), value - block.name(rewritten(part.args[0])))
+        read, *factors = _factors(whole, scope)
+        found = sp.Add(*map(summed, _whitened(block, offset, (*read, *outer), *factors)))
+        found = found if is_complete else _with_gaps(block, found, offset, part.args[1], value)
+    if outer:
+        logs = block.let("component", (*own, *outer), rewritten(weight, stable_log) + found)
+        top = block.let("top", own, logs, "max")
+        top = block.let("top", own, where(less(sp.Abs(top, evaluate=False), sp.oo), top, 0))
+        found = top + sp.log(block.let("total", own, sp.exp(logs - top), "sum"))
+    elif term.may_lose_noise:
+        mean, spread = part.args
+        variance = spread.xreplace(dict.fromkeys(axes_of_vector(every.size), every))
+        variance = variance if whole.covariances else spread**2
+        is_lost = loses_noise(value, mean, loops.size_of(mean), variance, block.name)
+        found += summed(where(is_lost, sp.nan, 0))
+    for condition in loops.conditions(term.cases[0].conditions):
+        check = DensityTerm(term.node, value, (Case(part, (condition,)),), None)
+        found += block.let("checked", own, check.failures(block.name), "sum")
+    if is_complete:
+        return found
+    return where(equal(block.let("seen", (), where(absent, 0, 1), "sum"), 0), 0, found)
 
-    every = Axis(name, size)
-    offset = block.let("offset", (*scope, every), term.elements[0].tensor[t, every] - given("means", every))
-    if term.cases[0].distribution.family == "Normal":
-        return summed(offset, every)
-    logs, step = [], _BAND * -(-size // (_BAND * _MOST_BANDS))
-    for start in range(0, size, step):
-        # A band of the triangle's rows needs only the columns up to its end.
-        stop = min(start + step, size)
-        row, column = Axis(f"{name} from {start}", stop - start), Axis(f"{name} up to {stop}", stop)
-        product = given("weights", start + row, column) * offset.xreplace({every: column})
-        logs.append(summed(block.let("residual", (*scope, row), product, "sum"), start + row))
-    return sp.Add(*logs)
+
+def _log_density(block: Block, part: Distribution, value: sp.Expr, absent: sp.Basic = sp.false) -> sp.Expr:
+    return DensityTerm("", value, (Case(part, ()),), None, absent).log_density(block.name, ranked=False)[0]
 
 
-def plain_distribution(term: DensityTerm) -> Distribution | None:
-    """The term's one distribution; None if it has several, missing values, or constraints on the data."""
-    case, *others = term.cases
-    return None if others or case.conditions or term.absent is not sp.false else case.distribution
+def _centred(sd: sp.Expr) -> Distribution:
+    return FamilyMember("Normal", (sp.S.Zero, sd))
+
+
+def _whitened(block: Block, offset: Entry, read: Scope, sds: Tensor, weights: Tensor) -> Iterator[sp.Expr]:
+    """The log-densities of the independent elements, in bands of L^-1 that end at its diagonal."""
+    *scope, every = offset.index
+    step = _BAND * -(-every.size // (_BAND * _MOST_BANDS))
+    for start in range(0, every.size, step):
+        stop = min(start + step, every.size)
+        row, column = Axis(f"`from {start}`", stop - start), Axis(f"`up to {stop}`", stop)
+        product = weights[(*read, start + row, column)] * offset.xreplace({every: column})
+        residual = block.let("residual", (*scope, row), product, "sum")
+        yield _log_density(block, _centred(sds[(*read, start + row)]), residual)
+
+
+def _with_gaps(block: Block, complete: sp.Expr, offset: Entry, covariance: sp.Expr, value: Entry) -> sp.Expr:
+    """`complete`; but in a step that lacks some elements, the log-density of the others."""
+    *scope, every = offset.index
+    gaps = block.let("gaps", (), Missing(value), "sum")
+    found = block.let("log_density", tuple(scope), 0)
+    with block.when(less(0, gaps) & less(gaps, every.size)) as rarely:
+        rest = rarely.let("innovations", offset.index, offset)
+        with elimination(rarely, covariance, every.size, ~missing(value)) as (each, at, pivot, weights):
+            absent = missing(value.xreplace({every: at}))
+            innovation = each.let("innovation", tuple(scope), where(absent, 0, rest.xreplace({every: at})))
+            each.set(found, found + _log_density(each, _centred(sp.sqrt(pivot)), innovation, absent))
+            each.set(rest, rest - weights * innovation)
+    return where(equal(gaps, 0), complete, found)
 
 
 def table_of(formulas: Any, scope: Scope, coefficients: Coefficients, exact: bool = False) -> np.ndarray:

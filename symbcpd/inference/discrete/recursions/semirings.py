@@ -13,7 +13,7 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, DensityTerm, Factor, Lookup
 from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.inference.discrete.recursions.gaussians import separate, whitened
+from symbcpd.inference.discrete.recursions.gaussians import looped, separate
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope
@@ -117,7 +117,7 @@ class Semiring:
         return block.let("density", factor.scope, value), rank, _ZERO
 
     def _log_density(self, block: Block, factor: Densities) -> tuple[sp.Expr, sp.Expr]:
-        logs = [whitened(block, term, factor.scope) for term in factor.terms if term in self.looped]
+        logs = [looped(block, term, factor.scope) for term in factor.terms if term in self.looped]
         rest = replace(factor, terms=tuple(term for term in factor.terms if term not in self.looped))
         log_density, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
         guards = (self.guard(term, block.part) for term in rest.terms if term in self.guarded)
