@@ -27,7 +27,7 @@ from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import DataSequence, Outcome, ParticleFilter, Place, Stages, joined
 from symbcpd.inference.particles.standard_errors import COALESCENCE, accuracy_of, worst_so_far
 from symbcpd.inference.particles.tiles import Size
-from symbcpd.inference.particles.weights import ESS, estimate_of
+from symbcpd.inference.particles.weights import ESS, INCREMENT, estimate_of
 from symbcpd.kernels.llvm.scheduling import count_threads
 from symbcpd.kernels.runners import fastest_backend
 from symbcpd.network.graph import Network
@@ -185,11 +185,12 @@ class ParticleMethod(ApproximateMethod):
                 progress, records = run.filter(sequence, ())
                 ess, health = np.minimum(ess, records[ESS.name]), np.maximum(health, records[HEALTH.name])
                 paths = backward(records, sequence, run.count, count)
+                increments = records[INCREMENT.name]
                 del records
                 for name in wanted:
                     moments[name].append(path_moments(self.network.nodes[name], paths[name]))
             health = with_later_doubts(health, -1 if run.roles.is_linked else np.arange(len(ess)))
-            outputs = {ESS.name: ess, HEALTH.name: health}
+            outputs = {ESS.name: ess, HEALTH.name: health, INCREMENT.name: increments}
             for name, found in moments.items():
                 outputs |= {estimate_of(name, part): value for part, value in pooled(found, count).items()}
             return progress, outputs

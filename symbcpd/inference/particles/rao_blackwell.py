@@ -19,6 +19,7 @@ from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.mixtures import components_of
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import affine, is_gaussian, is_linear_gaussian, linear, rows_of
 from symbcpd.network.stationary import cpd_at
@@ -266,6 +267,15 @@ class Roles:
             if name in sources and sources <= certain and not all(map(self._is_certain, starts)):
                 found.add(name)
         return frozenset(found)
+
+    @cached_property
+    def meanless(self) -> set[str]:
+        """The nodes whose CPD has no mean, and those that may inherit its tails."""
+        real = {name for name in self.latent if not self._count(name)}
+        rows = ((name, row) for name in real for cpd in self.cpds(name) for row in rows_of(cpd))
+        heavy = ((n, x) for n, row in rows for _, x in components_of(row) if x.entry and x.entry.power_tails)
+        names = (name for name, x in heavy if x.substitute(self.network.values).mean in (sp.nan, sp.oo))
+        return closure(names, lambda name: real & self.children[name])
 
     def _is_certain(self, cpd: Cpd) -> bool:
         """Whether the parents leave only one value."""

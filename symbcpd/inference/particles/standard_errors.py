@@ -16,7 +16,8 @@ from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.particles.degeneracy import COLLAPSED, HEALTH, NEAREST_COLLAPSE, SOUND, VARIANCE
 from symbcpd.inference.particles.rao_blackwell import Roles
 from symbcpd.inference.particles.running import ParticleFilter, Place, Progress
-from symbcpd.inference.particles.weights import ESS, estimate_of
+from symbcpd.inference.particles.weights import ESS, INCREMENT, estimate_of
+from symbcpd.network.ancestry import closure
 from symbcpd.network.linear_gaussian import rows_of
 
 COALESCENCE = "coalescence"
@@ -69,8 +70,8 @@ def accuracy_of(
             elif (widest := worst.get(estimate_of(name, "widest"))) is not None:
                 # A mode with a few particles' share may have been lost, when they were fewest and widest.
                 error = np.hypot(error, 3 * np.sqrt(widest) / np.fmax(worst[_FEWEST][steps, None], 1))
-            is_skewed = _is_skewed(roles, name, outputs, ess[steps])
-            errors[name] = np.where(is_known[:, None] & ~is_skewed, error, np.inf)
+            is_wild = _is_skewed(roles, name, outputs, ess[steps]) | _lacks_mean(roles, name, outputs, steps)
+            errors[name] = np.where(is_known[:, None] & ~is_wild, error, np.inf)
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[steps], "collapsed": collapsed[steps] | is_lost}
     return Accuracy("estimated", facts, errors)
@@ -125,6 +126,16 @@ def _is_skewed(roles: Roles, name: str, outputs: Arrays, ess: np.ndarray) -> np.
     # A count that is seldom above 0 is only as skewed as an indicator.
     means = np.fmax(outputs[estimate_of(name, "mean")], rows[0].kind == "count")
     return variances > np.fmax(9, ess[:, None] / _DRAWS_FOR_A_MEAN) * means**2
+
+
+def _lacks_mean(roles: Roles, name: str, outputs: Arrays, steps: slice | np.ndarray) -> np.ndarray:
+    """Where a node inherits tails like Cauchy's, which no reading in that step cuts off."""
+    if name not in roles.meanless:
+        return np.array(False)
+    if closure(roles.children[name], roles.children.__getitem__).isdisjoint(roles.observed):
+        variances = outputs[estimate_of(name, "cov")].diagonal(axis1=1, axis2=2)
+        return variances > (_ROUNDING * outputs[estimate_of(name, "mean")]) ** 2  # unless it was observed
+    return np.abs(outputs[INCREMENT.name][steps, None]) < _ROUNDING
 
 
 def _is_counted(roles: Roles, name: str) -> bool:

@@ -123,3 +123,10 @@ def test_a_mean_that_a_few_particles_make_has_an_unknown_error():
     kernel = model(P=price, Y={"parents": ["P"], "cpd": "Normal(P, 1)"})
     found = kernel.filter({"Y": [np.nan] * 3}, particles=1000, seed=0)["P"]
     assert (np.abs(found.mean - np.exp([0.5, 8.5, 16.5])) < 4 * found.stderr).all() and found.stderr[0] < 0.1
+
+
+def test_a_mean_that_does_not_exist_has_an_unknown_error():
+    level = walk("X") | {"cpd": "Cauchy(X[t-1], 1)"}
+    kernel = model(X=level, Y={"parents": ["X"], "cpd": "Normal(X, 1)"})
+    found = kernel.filter({"Y": [0.5, 1, np.nan]}, particles=200, seed=0)
+    assert np.isfinite([found["X"].stderr, found["Y"].stderr]).tolist() == [[True, True, False]] * 2
