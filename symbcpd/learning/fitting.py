@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -32,8 +33,9 @@ Points = list[np.ndarray]
 _TRIAL_ITERATIONS = 15
 _FINALISTS = 4
 _ONE_STEP = 3  # entries in the history: the start, the step, and one that finds no more
-_MAX_RESTARTS, _MIN_RESTARTS = 32, 4
-_ROWS_OF_RESTARTS = 200_000  # the default is as many restarts as make this many rows in all
+_MAX_RESTARTS, _MIN_RESTARTS, _MAX_CLUSTERED = 32, 4, 3
+_WORK_OF_RESTARTS = 1_000_000  # by default, restarts x rows x values that are not probabilities
+_LEAST_VALUES = 5
 
 
 class FittedNetwork(NamedTuple):
@@ -70,11 +72,11 @@ def fit(network: Network, data: Observations, options: FitOptions) -> FittedNetw
         if len(found.run.history) <= _ONE_STEP:
             return found
     restarts = _default_restarts(exact) if options.restarts is None else options.restarts
-    points += [problem.initialiser.draw(rng) for _ in range(restarts)]
-    if exact and restarts >= _MIN_RESTARTS and (clustered := problem.initialiser.clustered(rng)) is not None:
-        return _exact(exact, [points[0], clustered], points[1:-1], workers)
+    if exact and restarts >= _MIN_RESTARTS:
+        points += islice(problem.initialiser.clustered(rng), min(restarts // 2, _MAX_CLUSTERED))
+    drawn = [problem.initialiser.draw(rng) for _ in range(restarts + 1 - len(points))]
     return (
-        _exact(exact, points[:1], points[1:], workers) if exact else _estimated(problem, points, workers, rng)
+        _exact(exact, points, drawn, workers) if exact else _estimated(problem, points + drawn, workers, rng)
     )
 
 
@@ -189,13 +191,14 @@ def _best(objective: Objective, favoured: Points, drawn: Points, workers: Worker
 
 
 def _default_restarts(problem: Objective | None) -> int:
-    """As many as a fixed budget of rows allows; few for Gaussian models, which seldom have several maxima."""
+    """As many as a fixed budget of work allows; few for Gaussian models, which seldom have several maxima."""
     if problem is None:
         return _MIN_RESTARTS
     nodes, rows = problem.model.network.nodes, sum(part.data.rows for part in problem.parts)
     hides_states = any(node.states and name not in problem.data.columns for name, node in nodes.items())
     most = _MIN_RESTARTS if problem.has_gaussians and not hides_states else _MAX_RESTARTS
-    return min(max(_ROWS_OF_RESTARTS // rows, _MIN_RESTARTS), most)
+    values = max(int(problem.space.free.sum()) - len(problem.space.simplex), _LEAST_VALUES)
+    return min(max(_WORK_OF_RESTARTS // (rows * values), _MIN_RESTARTS), most)
 
 
 def _explain(problem: FitProblem) -> NoReturn:

@@ -1,5 +1,6 @@
 """Starting points drawn from the data, and the bounds that the data puts on spreads and supports."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -197,10 +198,10 @@ class Initialiser:
         allowed = space.free[indices] & (space.lower[indices] < value) & (value < space.upper[indices])
         point[indices] = np.where(allowed, value, point[indices])
 
-    def clustered(self, rng: np.random.Generator) -> np.ndarray | None:
-        """A start with a cluster of the data for each hidden state or component; None if there is none.
+    def clustered(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Starts with a cluster of the data for each hidden state or component, if those choose a location.
 
-        It serves the node that has the most locations to choose from, and leaves others at their values.
+        They serve the node that has the most locations to choose from, and leave others at their values.
         """
         by_node: dict[str, list[ElementRole]] = {}
         for role in self.roles:
@@ -209,23 +210,29 @@ class Initialiser:
             if is_hidden and term.node.name in columns and not term.cpd.numeric:
                 by_node.setdefault(term.node.name, []).append(role)
         roles = max(by_node.values(), key=lambda own: len(_scalars(own, "location", 0)), default=[])
-        if (count := len(_scalars(roles, "location", 0))) < 2:
-            return None
+        count, by_element = len(_scalars(roles, "location", 0)), defaultdict(list)
+        for role in roles:
+            by_element[role.kind, role.element].append(role)
         scaled = {role.element: (role.column - role.column.mean()) / role.spread for role in roles}
-        labels, point = clusters(np.stack([*scaled.values()], axis=1), count, rng), self._plain_values.copy()
-        sizes = np.bincount(labels, minlength=count)
-        for matrices in self._space.covariances:
-            point[matrices] *= np.eye(matrices.shape[-1])
-        for (kind, element), column in {(role.kind, role.element): role.column for role in roles}.items():
-            means = np.bincount(labels, column, count) / np.maximum(sizes, 1)
-            squares = np.bincount(labels, (column - means[labels]) ** 2, count)
-            pooled, scalars = squares.sum() / len(column), _scalars(roles, kind, element)
-            typical = means if kind == "location" else np.sqrt((squares + pooled) / (sizes + 1))
-            if len(scalars) != count:
-                typical = np.full(len(scalars), column.mean() if kind == "location" else np.sqrt(pooled))
-            for role in (role for role in roles if (role.kind, role.element) == (kind, element)):
-                self._set(point, role, typical[np.searchsorted(scalars, role.indices)])
-        return point
+        while count > 1:
+            labels, point = (
+                clusters(np.stack([*scaled.values()], axis=1), count, rng),
+                self._plain_values.copy(),
+            )
+            sizes = np.bincount(labels, minlength=count)
+            for matrices in self._space.covariances:
+                point[matrices] *= np.eye(matrices.shape[-1])
+            for (kind, element), own in by_element.items():
+                column, scalars = own[0].column, _scalars(own, kind, element)
+                means = np.bincount(labels, column, count) / np.maximum(sizes, 1)
+                squares = np.bincount(labels, (column - means[labels]) ** 2, count)
+                pooled = squares.sum() / len(column)
+                typical = means if kind == "location" else np.sqrt((squares + pooled) / (sizes + 1))
+                if len(scalars) != count:
+                    typical = np.full(len(scalars), column.mean() if kind == "location" else np.sqrt(pooled))
+                for role in own:
+                    self._set(point, role, typical[np.searchsorted(scalars, role.indices)])
+            yield point
 
     def _favour_staying(self, term: LikelihoodTerm, point: np.ndarray, extra: float) -> None:
         """Add `extra` to the diagonal of a transition table, since hidden chains tend to persist."""
