@@ -96,11 +96,15 @@ def factor_data(series: int) -> np.ndarray:
     return np.outer(arma_data(300), RNG.uniform(0.5, 1.5, series)) + RNG.normal(size=(300, series))
 
 
-def factor(series: int) -> float:
+def factor_model(series: int) -> Any:
     hidden = {"parents": ["F[t-1]"], "initial": "stationary", "cpd": "Normal(a*F[t-1], 1)"}
     seen = {"size": series, "parents": ["F"], "cpd": "Normal(loading*F, sd)"}
     values = {"a": 0.3, "loading": [1.0] * series, "sd": [1.0] * series}
-    return model(values, F=hidden, Y=seen).fit({"Y": factor_data(series)}).loglik
+    return model(values, F=hidden, Y=seen)
+
+
+def factor(series: int) -> float:
+    return factor_model(series).fit({"Y": factor_data(series)}).loglik
 
 
 def factor_peer(series: int) -> float:
@@ -114,7 +118,7 @@ def seasonal_data(period: int, rows: int) -> np.ndarray:
     return level + np.resize(RNG.normal(0, 2, period), rows) + RNG.normal(size=rows)
 
 
-def season(period: int) -> float:
+def season_model(period: int) -> Any:
     lags = [f"Season[t-{k}]" for k in range(1, period)]
     wide = "Normal(0, 1000)"
     nodes = {
@@ -122,8 +126,11 @@ def season(period: int) -> float:
         "Season": {"parents": lags, "initial": wide, "cpd": f"Normal(-({' + '.join(lags)}), change)"},
         "Y": {"parents": ["Level", "Season"], "cpd": "Normal(Level + Season, noise)"},
     }
-    fit = model({"drift": 1, "change": 1, "noise": 1}, **nodes).fit({"Y": seasonal_data(period, 240)})
-    return fit.values["noise"]
+    return model({"drift": 1, "change": 1, "noise": 1}, **nodes)
+
+
+def season(period: int) -> float:
+    return season_model(period).fit({"Y": seasonal_data(period, 240)}).values["noise"]
 
 
 def season_peer(period: int) -> float:

@@ -56,9 +56,11 @@ def vectorise(arguments: Sequence[sp.Expr], expr: sp.Expr | Sequence[sp.Expr]) -
 
     def function(*values: Any) -> np.ndarray:
         arrays = [np.asarray(value, dtype=float) for value in values]
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        shape = np.broadcast_shapes(*{array.shape for array in arrays})
+        results = np.empty((*shape, len(plain)))
         with np.errstate(all="ignore"):  # branches that are not taken are computed too
-            results = [np.broadcast_to(result, shape) for result in formula(*arrays)]
-        return np.stack(results, axis=-1) if several else np.array(results[0], dtype=float)[()]
+            for at, result in enumerate(formula(*arrays)):
+                results[..., at] = result
+        return results if several else results[..., 0][()]
 
     return function

@@ -121,14 +121,19 @@ def _counts(objective: Objective, now: LikelihoodValue) -> Iterator[tuple[Likeli
     for at in uncounted.keys() & statistics.keys():
         regressed[uncounted[at]] += statistics[at].counts
     for term in objective.model.terms:
-        formulas = [each for each in term.distribution.expressions() if space.has_free(term, each)]
-        if term.counter is not None and formulas:
+        if not space.has_free(term, *term.distribution.expressions()):
+            continue
+        if term.counter is not None:
             yield term, now.gradient[vector.indices(term.counter, term.finite)]
         elif term in regressed:
             yield term, np.resize(regressed[term], [len(parent.coordinates) for parent in term.finite])
-        elif term.distribution.family == "Categorical" and formulas and all(map(vector.is_leaf, formulas)):
-            sizes = np.abs(now.point * now.gradient)
-            yield term, np.sum([sizes[vector.indices(each, term.finite)] for each in formulas], axis=0)
+        elif term.distribution.family == "Categorical":
+            formulas = [each for each in term.formulas if space.has_free(term, each)]
+            if all(map(vector.is_leaf, formulas)):
+                yield (
+                    term,
+                    np.abs(now.point * now.gradient)[vector.indices_of(formulas, term.finite)].sum(axis=-1),
+                )
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -266,7 +266,7 @@ def cut_groups(data: Observations, groups: np.ndarray) -> list[WeightedSequences
 def _runs(sizes: np.ndarray, count: int) -> Iterable[tuple[int, int]]:
     """(first, stop) of up to `count` runs of items, whose `sizes` have about equal sums."""
     edges = np.append(0, np.cumsum(sizes))
-    return pairwise(np.unique(np.searchsorted(edges, np.linspace(0, edges[-1], count + 1).astype(int))))
+    return pairwise(dict.fromkeys(np.searchsorted(edges, np.linspace(0, edges[-1], count + 1).astype(int))))
 
 
 def _some(data: Observations, first: int, last: int) -> Observations:

@@ -114,7 +114,7 @@ class Likelihood:
     def __init__(
         self, space: ParameterSpace, at: np.ndarray, data: Observations, designs: Designs, settings: Settings
     ) -> None:
-        network, values = space.model.network, space.exactly(at)
+        network, values = space.model.network, space.exactly(at) if (at != space.given).any() else {}
         changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
         network = replace(network, parameters={**network.parameters, **changed})
         problems = InferenceProblems(network, data, settings, designs)

@@ -28,7 +28,8 @@ _WIDE = {"Normal": 64, "MultivariateNormal": 12}
 """From these sizes on, matrix products are about as fast as a kernel with a formula for each element."""
 _WIDE_IN_SMALL_DATA, _SMALL_DATA = {"Normal": 8, "MultivariateNormal": 4}, 5000
 """In up to so many rows of data, they save more in compiling than they lose in running."""
-_NEGLIGIBLE = 2.0**-80  # a step's share in the sums, relative to the largest weight
+_NEGLIGIBLE = 2.0**-80  # a step's share in the sums, relative to the mean weight
+_ENTRIES_AT_ONCE = 2**15  # so that a batch stays in the cache
 
 
 def is_wide(distribution: Distribution, rows: int) -> bool:
@@ -118,12 +119,23 @@ def _is_regular(cpd: WideCpd, network: Network) -> bool:
     return bool(np.isfinite(cpd.whitening(parameters.values(parameters.vector.given())[spreads])).all())
 
 
+class _Batch(NamedTuple):
+    """Some steps, with z and the log-determinant of W for each."""
+
+    steps: Any
+    whitened: np.ndarray
+    logs: Any
+    lacks: np.ndarray | None
+    """What is missing: a mask for independent elements, and otherwise an orthonormal basis for each step."""
+
+
 class WideDensity:
     """A `WideCpd` on some data. Its table has an axis for the steps, and one for each of `hidden`."""
 
     def __init__(self, cpd: WideCpd, hidden: tuple[str, ...], data: Observations) -> None:
         node, own = cpd.node, getattr(cpd.node, cpd.key)
-        self._cpd, self._values = cpd, data.columns[node.name]
+        # Steps are the last axis, along which NumPy's loops are then long.
+        self._cpd, self._values = cpd, np.ascontiguousarray(data.columns[node.name].T)
         self._lacks = np.isnan(self._values) if node.name in data.incomplete else None
         earlier = {p: np.roll(data.columns[p.name], p.lag, 0) for p in own.parents if p.name not in hidden}
         symbols = [symbol for parent in own.numeric for symbol in parent.symbols]
@@ -131,9 +143,9 @@ class WideDensity:
         if cpd.features != [1]:
             columns = (column for parent in own.numeric for column in np.atleast_2d(earlier[parent].T))
             features = AccurateFormulas(symbols, cpd.features)(*columns)
-            self._features = np.broadcast_to(features, (data.rows, len(cpd.features)))
+            self._features = np.broadcast_to(features, (data.rows, len(cpd.features))).T.copy()
         is_served = (steps_of(data.lengths) < node.reach) == (cpd.key == "initial")
-        is_served &= self._lacks is None or ~self._lacks.all(axis=1)
+        is_served &= self._lacks is None or ~self._lacks.all(axis=0)
         self._shape = data.rows, *(len(each.coordinates) for each in own.finite if each.name in hidden)
         self._places: list[tuple[np.ndarray, tuple[int, ...]]] = []
         """For each row of the CPD, its steps and its states of the hidden parents."""
@@ -143,65 +155,70 @@ class WideDensity:
             steps = np.flatnonzero(np.all([is_served, *matches], axis=0))
             self._places.append((steps, tuple(at for each, at in states.items() if each not in earlier)))
 
-    def _whitened(
-        self, steps: np.ndarray, coefficients: np.ndarray, root: np.ndarray
-    ) -> Iterator[tuple[Any, np.ndarray, Any, np.ndarray | None]]:
-        """For batches of the steps: which they are, z, their log-determinants of W, and what is missing.
-
-        That is a mask for independent elements, and otherwise an orthonormal basis for each step.
-        """
-        chosen = slice(None) if len(steps) == len(self._values) else steps
-        means = coefficients
-        if self._features is not None:
-            means = self._features[chosen] @ coefficients.reshape(len(root), -1).T
-        residuals = self._values[chosen] - means
+    def _whitened(self, steps: np.ndarray, coefficients: np.ndarray, root: np.ndarray) -> Iterator[_Batch]:
         logs = np.log(root if root.ndim == 1 else root.diagonal()) - log(2 * pi) / 2
-        if self._lacks is None:
-            yield slice(None), residuals * root if root.ndim == 1 else residuals @ root.T, logs.sum(), None
-            return
-        residuals[lacks := self._lacks[chosen]] = 0
-        if root.ndim == 1:
-            yield slice(None), residuals * root, ~lacks @ logs, lacks
-            return
-        counts, whitened = lacks.sum(axis=1), residuals @ root.T
-        for count in np.flatnonzero(np.bincount(counts)):
-            z = whitened[some := np.flatnonzero(counts == count)]
-            elements = np.nonzero(lacks[some])[1].reshape(len(some), count)
-            basis, triangle = np.linalg.qr(root.T[elements].swapaxes(1, 2))
-            z -= ((z[:, None] @ basis) @ basis.swapaxes(1, 2))[:, 0]
-            lost = np.log(np.abs(triangle.diagonal(0, 1, 2))) - log(2 * pi) / 2
-            yield some, z, logs.sum() - lost.sum(axis=1), basis
+        weights, most = coefficients.reshape(len(root), -1), max(_ENTRIES_AT_ONCE // len(root), 256)
+        for first in range(0, len(steps), most):
+            own = steps[first : first + most]
+            at: Any = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
+            residuals = self._values[:, at] - (
+                weights if self._features is None else weights @ self._features[:, at]
+            )
+            lacks = None if self._lacks is None else self._lacks[:, at]
+            if lacks is not None:
+                residuals[lacks] = 0
+            z = residuals * root[:, None] if root.ndim == 1 else root @ residuals
+            if lacks is None or root.ndim == 1:
+                yield _Batch(at, z, logs.sum() if lacks is None else logs @ ~lacks, lacks)
+                continue
+            for count in np.flatnonzero(np.bincount(counts := lacks.sum(axis=0))):
+                part = z.T[some := np.flatnonzero(counts == count)]
+                basis, triangle = np.linalg.qr(
+                    root.T[np.nonzero(lacks.T[some])[1].reshape(len(some), count)].swapaxes(1, 2)
+                )
+                part -= (part[:, None] @ basis @ basis.swapaxes(1, 2))[:, 0]
+                lost = np.log(np.abs(triangle.diagonal(0, 1, 2))) - log(2 * pi) / 2
+                yield _Batch(own[some], part.T, logs.sum() - lost.sum(axis=1), basis)
 
     def __call__(self, arrays: Arrays) -> "LogDensities":
         _, coefficients, spreads = map(arrays.__getitem__, self._cpd.formulas)
-        roots, squares = self._cpd.whitening(spreads), []
-        table: Any = np.zeros(self._shape)
-        for (steps, states), own, root in zip(self._places, coefficients, roots, strict=True):
-            square, logs = np.full((2, len(steps)), np.nan)
-            for some, z, constant, _ in self._whitened(steps, own, root) if np.isfinite(root).all() else ():
-                square[some], logs[some] = np.einsum("ij,ij->i", z, z), constant
-            table[(steps, *states)] = logs - square / 2
-            squares.append(square)
+        roots, table = self._cpd.whitening(spreads), np.zeros(self._shape)
+        squares = np.zeros((len(roots), len(table)))
+        for (steps, states), own, root, square in zip(
+            self._places, coefficients, roots, squares, strict=True
+        ):
+            column = table.transpose(*range(1, table.ndim), 0)[states]
+            if not np.isfinite(root).all():
+                column[steps] = np.nan
+                continue
+            for at, z, constant, _ in self._whitened(steps, own, root):
+                square[at] = np.einsum("ij,ij->j", z, z)
+                column[at] = constant - square[at] / 2
         return LogDensities(table, coefficients, roots, squares)
 
-    def gradients(self, at: "LogDensities", posterior: np.ndarray) -> Arrays:
+    def gradients(self, found: "LogDensities", posterior: np.ndarray) -> Arrays:
         """The gradient in each of the CPD's arrays, from the posterior weight of each entry of the table."""
-        counts, in_mean, in_spread = np.zeros(len(at.roots)), 0 * at.coefficients, np.zeros(at.roots.shape)
-        for row, ((steps, states), root) in enumerate(zip(self._places, at.roots, strict=True)):
-            weights = posterior[(steps, *states)]
-            counts[row] = weights.sum()
-            kept = np.flatnonzero(weights * (1 + at.squares[row]) > _NEGLIGIBLE * weights.max(initial=0))
-            steps, weights = steps[kept], weights[kept]
-            for some, z, _, lacks in self._whitened(steps, at.coefficients[row], root):
-                w, features = weights[some], self._features
-                weighted = z * w[:, None]
-                first = (w @ z)[:, None] if features is None else weighted.T @ features[steps[some]]
+        counts, in_mean, in_spread = (
+            np.zeros(len(found.roots)),
+            0 * found.coefficients,
+            np.zeros(found.roots.shape),
+        )
+        for row, ((steps, states), root) in enumerate(zip(self._places, found.roots, strict=True)):
+            weights = np.moveaxis(posterior, 0, -1)[states].copy()
+            counts[row] = weights[steps].sum()
+            matters = (weights * (1 + found.squares[row]))[steps] > _NEGLIGIBLE * counts[row] / max(
+                len(steps), 1
+            )
+            steps = steps[matters] if 2 * matters.sum() < len(steps) else steps
+            for at, z, _, lacks in self._whitened(steps, found.coefficients[row], root):
+                weighted = z * (w := weights[at])
+                first = (z @ w)[:, None] if self._features is None else weighted @ self._features[:, at].T
                 if root.ndim == 1:
                     in_mean[row] += (root[:, None] * first).ravel()
-                    seen = w.sum() if lacks is None else w @ ~lacks
-                    in_spread[row] += root * (np.einsum("ij,ij->j", weighted, z) - seen)
+                    seen = w.sum() if lacks is None else ~lacks @ w
+                    in_spread[row] += root * (np.einsum("ij,ij->i", weighted, z) - seen)
                     continue
-                second = weighted.T @ z - w.sum() * np.eye(len(root))
+                second = weighted @ z.T - w.sum() * np.eye(len(root))
                 if lacks is not None:
                     second += np.tensordot(lacks * w[:, None, None], lacks, ([0, 2], [0, 2]))
                 in_mean[row] += (root.T @ first).ravel()
@@ -215,4 +232,4 @@ class LogDensities(NamedTuple):
     table: np.ndarray
     coefficients: np.ndarray
     roots: np.ndarray
-    squares: list[np.ndarray]
+    squares: np.ndarray

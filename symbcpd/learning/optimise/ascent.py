@@ -136,8 +136,13 @@ def _quasi_newton(objective: Objective, now: LikelihoodValue, tolerance: float, 
     """Restart BFGS with fresh scales until it gains no more. Returns whether the gradient vanishes."""
     while True:
         scales, enough = hessian_diagonal(objective, now) ** -0.5, resolution(tolerance, now)
-        search = _scaled_bfgs if objective.space.free.sum() <= MAX_DENSE else _scaled_lbfgs
-        start, now = now, search(objective, now, scales, enough, accept)
+        start, is_done = now, False
+        if objective.space.free.sum() <= MAX_DENSE:
+            now, is_done = _scaled_bfgs(objective, now, scales, enough, accept)
+        else:
+            now = _scaled_lbfgs(objective, now, scales, enough, accept)
+        if is_done:
+            return True
         if now.objective - start.objective < enough:
             gradient = objective.space.gradient(start.point, start.gradient)
             # A line search can also fail at a kink or an edge, where the gradient stays steep.
@@ -148,15 +153,17 @@ def _quasi_newton(objective: Objective, now: LikelihoodValue, tolerance: float, 
 
 def _scaled_bfgs(
     objective: Objective, now: LikelihoodValue, scales: np.ndarray, enough: float, accept: Accept
-) -> LikelihoodValue:
-    """One run of BFGS, which needs fewer steps than L-BFGS, and no import of SciPy's optimisers (0.3 s)."""
-    indices = np.flatnonzero(objective.space.free & (scales > 0))
+) -> tuple[LikelihoodValue, bool]:
+    """One run of BFGS, and whether it converged near enough to its start for the scales to hold."""
+    space, origin = objective.space, objective.space.coordinates(now.point)
+    indices = np.flatnonzero(space.free & (scales > 0))
     for new, predicted_gain in bfgs_steps(objective, now, indices, scales[indices], _CURVATURE):
         gain = new.objective - now.objective
         accept(now := new)
         if max(gain, 100 * predicted_gain) < enough:
-            break
-    return now
+            is_near = np.abs(space.coordinates(now.point) - origin)[space.bounded] < LONGEST_STEP
+            return now, bool(is_near.all() and scales.all())
+    return now, False
 
 
 def _scaled_lbfgs(
@@ -204,7 +211,7 @@ def hessian_diagonal(
     here, gradient = space.coordinates(now.point), space.gradient(now.point, now.gradient)
     found = np.ones(len(here))
     found[space.simplex] += np.abs(now.point * now.gradient)[space.simplex]
-    probed = np.setdiff1d(np.flatnonzero(space.free), space.simplex)
+    probed = np.setdiff1d(np.flatnonzero(space.free), space.simplex, assume_unique=True)
     # With many scalars, neighbours are probed together; they are mostly elements of one parameter.
     for indices in np.array_split(probed, min(len(probed), probes)) if len(probed) else ():
         sizes = np.where(here[indices] == 0, 1, np.abs(here[indices]))

@@ -1,7 +1,7 @@
 """Testing that an optimiser stopped at a maximum, and moving on from a plateau, a saddle point or a kink.
 
-The gradient is small at all of these. So each coordinate is probed until the objective changes, and the
-optimiser is restarted from a perturbed point, from which it returns only to a maximum.
+The gradient is small at all of these. So each coordinate is probed until the objective changes. Unless the
+Hessian settles it, the optimiser is restarted from a perturbed point, and returns only to a maximum.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _PROBES_AFTER_EM = 16  # there the widths only scale a perturbation
 _MAX_HALVINGS = 40
 _MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
 _SMALL_FALL = 1e-2  # a larger fall may have stepped over a rise
-_FLAT = 1e-6  # a curvature, relative to those along the coordinates
+_FLAT, _PLAINLY_CURVED = 1e-6, 1e-2  # curvatures, relative to those along the coordinates
 _WIDEST_LOG = 700.0
 _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to notice
 _STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1 if that is 0
@@ -50,7 +50,7 @@ def checked_maximum(objective: Objective, found: OptimiserRun) -> OptimiserRun:
             found = search_thresholds(objective, OptimiserRun(now.point, history, is_stationary))
             now = objective(found.point)
         test = _MaximumTest(objective, now, options.tolerance)
-        if (better := test.along_lines() or test.after_perturbing()) is None:
+        if (better := test.along_lines() or (None if test.is_peak() else test.after_perturbing())) is None:
             return found._replace(unbounded=test.unbounded)
         found = search_thresholds(objective, _continued(objective, found, better.point))
     return found._replace(converged=False)
@@ -121,6 +121,21 @@ class _MaximumTest:
                     self._note_unbounded(np.flatnonzero(np.abs(direction) > 1e-3 * np.abs(here)).tolist())
         return None
 
+    def _hessian(self, indices: np.ndarray, units: np.ndarray) -> np.ndarray:
+        found = np.array([self._columns[at][indices] for at in indices]).T * np.outer(units, units)
+        return np.nan_to_num(found, posinf=0, neginf=0)
+
+    def is_peak(self) -> bool:
+        """Whether the objective is smooth and plainly concave here, and a Newton step gains nothing."""
+        kinks, indices = self._objective.kinks, np.flatnonzero(self._space.independent(self._now.point))
+        if (kinks.kinked | kinks.switched | kinks.jumping).any() or not {*indices} <= self._columns.keys():
+            return False
+        units = np.abs([self._columns[at][at] for at in indices]) ** -0.5
+        hessian, gradient = self._hessian(indices, units), self._gradient[indices] * units
+        # Its asymmetry shows the error of the differences.
+        least = np.linalg.eigvalsh(-hessian).min(initial=1) - np.linalg.norm(hessian - hessian.T)
+        return bool(least > _PLAINLY_CURVED and gradient @ gradient / least < self._noticed)
+
     def _flat_part(self, indices: np.ndarray) -> np.ndarray:
         """The point's projection on the null space of the Hessian in these coordinates.
 
@@ -128,9 +143,8 @@ class _MaximumTest:
         """
         indices, found = indices[np.isin(indices, [*self._columns])], np.zeros(len(self._here))
         if len(widths := self._widths[indices]) > 1:
-            hessian = np.array([self._columns[at][indices] for at in indices]).T * np.outer(widths, widths)
             # The gradient has no part in that space at any probe, so its left singular vectors are accurate.
-            vectors, values, _ = np.linalg.svd(np.nan_to_num(hessian, posinf=0, neginf=0))
+            vectors, values, _ = np.linalg.svd(self._hessian(indices, widths))
             flat = vectors[:, values < _FLAT]
             found[indices] = widths * (flat @ (self._here[indices] / widths @ flat))
         return found

@@ -118,11 +118,17 @@ class Objective(FitProblem):
     def hold(self, parts: list[WeightedSequences], workers: Workers) -> None:
         """Use these parts as the data from now on, evaluated by these workers."""
         self.parts, self._shards = parts, Shards(self._likelihood.shard, parts, workers)
+        self._last: LikelihoodValue | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, self.arguments
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue:
+        if (found := self._last) is None or not np.array_equal(found.point, point):
+            found = self._last = self._at(point.copy())
+        return found
+
+    def _at(self, point: np.ndarray) -> LikelihoodValue:
         space, values = self.space, self.space.map.values(point)
         gradient = np.zeros(len(point))
         refused = LikelihoodValue(point, -math.inf, -math.inf, gradient, values, np.zeros(len(values)))

@@ -1,6 +1,7 @@
 """The constraints on the scalars, read from the parameters' declarations and from how the CPDs use them."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
@@ -81,8 +82,8 @@ class Constraints:
             signs += [power.base for power in formula.atoms(sp.Pow) if not power.exp.is_integer]
             signs += [logarithm.args[0] for logarithm in formula.atoms(sp.log)]
         for leaf, form in filter(None, (form_of(sign, self.vector) for sign in dict.fromkeys(signs))):
-            if (factor := form.diff(placeholder(0))).is_Rational and factor:
-                edge, indices = float(-form.subs(placeholder(0), 0) / factor), self.indices_in(term, leaf)
+            if line := _line(form):
+                (factor, edge), indices = line, self.indices_in(term, leaf)
                 bound, tighter = (self.lower, np.maximum) if factor > 0 else (self.upper, np.minimum)
                 bound[indices] = tighter(bound[indices], edge)
         for leaf, _ in filter(None, (form_of(spread, self.vector) for spread in distribution.spreads)):
@@ -185,6 +186,15 @@ class Constraints:
                 entries = [entry for line in matrix for entry in line]
                 if self.has_free(term, *entries) and not term.reads_data(*entries):
                     self._formulas.append(self.matrix_positions(term, matrix))
+
+
+@lru_cache(maxsize=256)
+def _line(form: sp.Expr) -> tuple[float, float] | None:
+    """The slope and the root of a formula, if it is linear."""
+    slope = form.diff(placeholder(0))
+    return (
+        (float(slope), float(-form.subs(placeholder(0), 0) / slope)) if slope.is_Rational and slope else None
+    )
 
 
 def _unconstrainable_row(term: LikelihoodTerm) -> ModelError:

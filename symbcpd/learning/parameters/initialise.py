@@ -124,7 +124,7 @@ class Initialiser:
         if not (seen := [each for each in columns if each in reached and not network.nodes[each].states]):
             return None
         rows = columns[seen[0]].reshape(self._data.rows, -1)
-        rows = rows[~np.isnan(rows).all(axis=1)]
+        rows = rows[~np.isnan(rows).all(axis=1)] if seen[0] in self._data.incomplete else rows
         if np.isnan(column := rows[:: len(rows) // _SAMPLED_ROWS + 1, min(element, rows.shape[1] - 1)]).all():
             return None
         column = np.where(np.isnan(column), np.nanmean(column), column)
