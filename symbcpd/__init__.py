@@ -15,7 +15,7 @@ from symbcpd.errors import (
     ModelError,
     ModelWarning,
 )
-from symbcpd.garbage import collection_paused
+from symbcpd.garbage import importing
 
 if TYPE_CHECKING:
     from symbcpd.api.divergence import Divergence, entropy, kl
@@ -96,7 +96,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            with collection_paused():
+            with importing():
                 return globals().setdefault(name, getattr(import_module(f"symbcpd.api.{module}"), name))
     raise AttributeError(f"module 'symbcpd' has no attribute {name!r}")
 

@@ -19,3 +19,13 @@ def collection_paused() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """As `collection_paused`. What was made then joins the oldest generation without being searched twice."""
+    with collection_paused():
+        yield
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

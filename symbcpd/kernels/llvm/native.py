@@ -1,7 +1,7 @@
 """The native backend: a program compiled on first use, for one sequence at a time or for several.
 
 Compilation may be tiered. Unoptimised code takes a third of the time to make and up to twice as long to run,
-and is replaced once it has run for as long as optimising takes. Both give the same results, bit for bit.
+and is replaced once that has lost as much time as optimising takes. Both give the same results, bit for bit.
 """
 
 import struct
@@ -31,7 +31,7 @@ _WORD = np.dtype(np.int64)
 _ZERO = np.zeros(1, _WORD)
 _COUNTS = np.arange(2**11, dtype=_WORD)
 _ZERO.flags.writeable = _COUNTS.flags.writeable = False
-_OPTIMISING_PER_LINE = 30_000  # nanoseconds
+_PATIENCE_PER_LINE = 120_000  # nanoseconds: optimising takes up to half that, and saves up to half the time
 _WORTH_OPTIMISING = 2e7  # nanoseconds in one call, by an estimate that is more often low than high
 _LONGEST_UNOPTIMISED = 200_000  # lines, each of which takes about 4 bytes of the stack
 
@@ -49,7 +49,7 @@ class _Code:
         self._library = jit.load(source, jit.host(), optimised)
         self._pending = "" if optimised else source
         """The source, until it has been optimised."""
-        self._patience = lines * _OPTIMISING_PER_LINE
+        self._patience = lines * _PATIENCE_PER_LINE
         offsets = {buffer.name: offset for buffer, offset in placement.shared.items()}
         self._parameters = [offsets[tensor.name] for tensor in program.parameters]
         constants = (each for each in lowered.program.tensors if each.content)
