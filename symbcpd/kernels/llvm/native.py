@@ -4,7 +4,9 @@ Compilation may be tiered. Unoptimised code takes a third of the time to make an
 and is replaced once that has lost as much time as optimising takes. Both give the same results, bit for bit.
 """
 
+import math
 import struct
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -32,8 +34,9 @@ _ZERO = np.zeros(1, _WORD)
 _COUNTS = np.arange(2**11, dtype=_WORD)
 _ZERO.flags.writeable = _COUNTS.flags.writeable = False
 _PATIENCE_PER_LINE = 120_000  # nanoseconds: optimising takes up to half that, and saves up to half the time
-_WORTH_OPTIMISING = 2e7  # nanoseconds in one call, by an estimate that is more often low than high
-_LONGEST_UNOPTIMISED = 200_000  # lines, each of which takes about 4 bytes of the stack
+_UNDERESTIMATE = 8  # how many times its estimated work a call may well take
+# In lines, each of which takes up to 9 bytes of the stack.
+_LONGEST_UNOPTIMISED = 100_000 if sys.platform == "win32" else 500_000
 
 
 class _Code:
@@ -41,23 +44,25 @@ class _Code:
 
     @waiting("Compiling")
     @collection_paused()
-    def __init__(self, program: Program, target: Target, optimised: bool) -> None:
+    def __init__(self, program: Program, target: Target, work: float) -> None:
         lowered = Lowered(program, target, many=True)
         self._placement = placement = Placement(lowered.buffers)
         source = llvm_source(lowered, placement, jit.host())
-        optimised |= (lines := source.count("\n")) > _LONGEST_UNOPTIMISED
+        lines = source.count("\n")
+        self._patience = lines * _PATIENCE_PER_LINE if lines <= _LONGEST_UNOPTIMISED else -1
+        optimised = work * _UNDERESTIMATE > self._patience
         self._library = jit.load(source, jit.host(), optimised)
         self._pending = "" if optimised else source
         """The source, until it has been optimised."""
-        self._patience = lines * _PATIENCE_PER_LINE
         offsets = {buffer.name: offset for buffer, offset in placement.shared.items()}
         self._parameters = [offsets[tensor.name] for tensor in program.parameters]
         constants = (each for each in lowered.program.tensors if each.content)
         self._constants = [(offsets[each.name], each.values) for each in constants]
         self._frame = struct.Struct(f"{9 + len(program.inputs) + len(program.outputs)}Q").pack
 
-    def optimise(self) -> None:
-        if source := self._pending:
+    def expect(self, work: float) -> None:
+        """Optimise the code if its runs so far, with this much more work, have earned that."""
+        if work * _UNDERESTIMATE > self._patience and (source := self._pending):
             self._pending = ""  # other threads go on meanwhile
             with waiting("Compiling"):
                 self._library = jit.load(source, jit.host())
@@ -80,7 +85,7 @@ class _Code:
         """
         scratch = allocate((self._placement.scratch_size(rows),), _WORD) if self._placement.scratch else _ZERO
         if self._patience < 0:
-            self.optimise()
+            self.expect(0)
         library, start = self._library, self._pending and time.thread_time_ns()
         library.body(self._frame(first, stop, rows, id(scratch), id(shared), *map(id, arrays)))
         if start:
@@ -111,14 +116,15 @@ class NativeRunner:
         """Use only optimised code from now on."""
         self._is_tiered = False
         for code in [*self._compiled.values()]:
-            code.optimise()
+            code.expect(math.inf)
 
-    def code(self, lanes: int) -> _Code:
+    def code(self, lanes: int, work: float = 0) -> _Code:
+        """The code for a call of about `work` nanoseconds."""
+        work = work if self._is_tiered else math.inf
         if lanes not in self._compiled:
             # Two threads may both compile, but must then agree on whose tables are whose.
-            self._compiled.setdefault(
-                lanes, _Code(self.program, Target(self.width, lanes), not self._is_tiered)
-            )
+            self._compiled.setdefault(lanes, _Code(self.program, Target(self.width, lanes), work))
+        self._compiled[lanes].expect(work)
         return self._compiled[lanes]
 
     def bind(self, parameters: Values) -> "_NativeRun":
@@ -139,9 +145,9 @@ class _NativeRun:
     def __reduce__(self) -> tuple[Any, ...]:
         return _NativeRun, (self._runner, self._parameters)
 
-    def _code(self, lanes: int) -> tuple[_Code, np.ndarray]:
+    def _code(self, lanes: int, work: float = 0) -> tuple[_Code, np.ndarray]:
+        code = self._runner.code(lanes, work)
         if lanes not in self._bound:
-            code = self._runner.code(lanes)
             self._bound[lanes] = code, code.share(self._parameters)
         return self._bound[lanes]
 
@@ -155,7 +161,7 @@ class _NativeRun:
             outputs[name] = allocate((rows if has_rows else count, *shape), dtype)
         per_step, per_sequence = runner.cost
         work = rows * per_step + count * per_sequence
-        if count == 1 and work < _WORTH_OPTIMISING:
+        if count == 1 and work < SHORT_JOB:
             code, shared = self._bound.get(1) or self._code(1)
             code.run(shared, 0, 1, rows, (_ZERO, _ZERO, _ZERO, lengths, *arrays, *outputs.values()))
         else:
@@ -201,14 +207,12 @@ class _NativeRun:
     def _run_all(
         self, lengths: np.ndarray, arrays: list, threads: int | None, work: float, starts: Any = None
     ) -> None:
-        if work >= _WORTH_OPTIMISING:
-            self._runner.optimise()
         threads = scheduling.count_threads(threads) if work > 2 * SHORT_JOB else 1
         flag = np.zeros(1, np.uint8)
         end_to_end, parts = scheduling.schedule(lengths, self._runner.lanes, self._runner.cost, threads)
         jobs = []
         for batch, groups, longest in parts:
-            code, shared = self._code(batch.lanes)
+            code, shared = self._code(batch.lanes, work)
             passed = (flag, batch.order, end_to_end if starts is None else starts, lengths, *arrays)
             jobs.append(partial(code.run, shared, groups.start, groups.stop, longest, passed))
         scheduling.run_in_threads(jobs, threads, flag, is_long=work > LONG_JOB)

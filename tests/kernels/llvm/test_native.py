@@ -150,8 +150,8 @@ def test_tiered_code_is_optimised_for_a_large_call_and_not_for_a_small_one(monke
         return load(source, processor, optimised)
 
     monkeypatch.setattr(jit, "load", recorded)
-    monkeypatch.setattr("symbcpd.kernels.llvm.native._WORTH_OPTIMISING", 1e5)
-    small, large = chain([5]), chain([50_000])
+    monkeypatch.setattr("symbcpd.kernels.llvm.native._PATIENCE_PER_LINE", 10_000)
+    small, large = chain([5]), chain([500_000])
     run = prepare(small.program, tiered=True).bind(small.parameters)
     run(small.inputs)
     assert levels == [False]
