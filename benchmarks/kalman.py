@@ -89,8 +89,38 @@ def values() -> Iterator[str]:
     yield f"kalman-12-6, other values and then smoothing a batch: {least_time(call, 5) * 1e3:.0f} ms"
 
 
+def optimiser() -> Iterator[str]:
+    """The log-likelihood of 100 rows at new values, as an optimiser asks for it."""
+    from first_call_jobs import arma_data, arma_model, model
+    from statsmodels.tsa.statespace.sarimax import SARIMAX
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    rng, series = np.random.default_rng(0), arma_data(100)
+    walk = {"parents": ["L[t-1]"], "initial": "Normal(0, 1000)", "cpd": "Normal(L[t-1], q)"}
+    level, arma = model({"q": 1, "r": 1}, L=walk, Y={"parents": ["L"], "cpd": "Normal(L, r)"}), arma_model(2)
+    data, shifted = {"Y": series}, {"Y": np.append(np.nan, series)}
+    structural = UnobservedComponents(series, "llevel", loglikelihood_burn=0)
+    sarimax, points = SARIMAX(series, order=(2, 0, 1)), rng.uniform(0.1, 0.4, (1000, 4))
+    calls = {
+        "local level": (
+            lambda x: level.with_parameters(r=x[0], q=x[1]).loglik(data),
+            lambda x: structural.loglike(x[:2] ** 2),
+        ),
+        "ARMA(2,1)": (
+            lambda x: arma.with_parameters(a=x[:2], b=x[2], s=x[3]).loglik(shifted),
+            lambda x: sarimax.loglike(x * [1, 1, 1, x[3]]),
+        ),
+    }
+    for name, (ours, peer) in calls.items():
+        if not np.allclose([*map(ours, points[:50])], [*map(peer, points[:50])], rtol=1e-6):
+            sys.exit(f"{name}: statsmodels gives another log-likelihood")
+        sweeps = {"ours": lambda f=ours: [*map(f, points)], "peer": lambda f=peer: [*map(f, points)]}
+        mine, theirs = race(sweeps, 3 * SECONDS, time.process_time).values()
+        yield f"{name}, 100 rows at new values: {mine * 1e3:.0f} us, statsmodels {theirs * 1e3:.0f} us"
+
+
 def main() -> None:
-    parts = {"moving": moving, "short": short, "values": values}
+    parts = {"moving": moving, "short": short, "values": values, "optimiser": optimiser}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", default=list(parts), help=", ".join(parts))
     for name in parser.parse_args().parts:

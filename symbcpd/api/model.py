@@ -50,6 +50,9 @@ class _Querying(Querying, Compiling):
     pass
 
 
+_VARIANTS_WORTH_A_SWEEP = 8
+
+
 @checked
 def load(source: str | os.PathLike[str], *, check_densities: bool = True) -> "Model":
     """Read a model file, another tool's (.bif, .xml, .net, .xdsl, .uai), or the example of that name.
@@ -78,6 +81,9 @@ class Model:
     describes them and their arguments. Each row of `data` is a time step, or in a static model a case.
     `observed` names the nodes to take from the data; by default, all that it has columns for.
     """
+
+    _variants = 0
+    _deferred: Any = None
 
     def __init__(self, layout: Layout, source: str = "", check_densities: bool = True) -> None:
         """For the package's own use, on a layout as read from a file. Users call `load` or `from_dict`."""
@@ -143,8 +149,42 @@ class Model:
 
     def with_parameters(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> "Model":
         """The same model with other values; None takes a value away, which leaves the parameter a symbol."""
+        changes = {**(values or {}), **named}
+        self._variants += 1
+        if (
+            self._variants > _VARIANTS_WORTH_A_SWEEP
+            and self._sweep
+            and (point := self._sweep.point(changes)) is not None
+        ):
+            model = Model.__new__(Model)
+            model._deferred = self, point, tuple(changes)
+            return model
+        return self._changed(changes)
+
+    @cached_property
+    def _sweep(self) -> Any:
+        if not self.dynamic or all(node.states or node.input for node in self.network.nodes.values()):
+            return None
+        from symbcpd.api.sweeps import Sweep
+
+        return Sweep(self.network)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """A model that a `Sweep` has checked is built only when it is needed."""
+            if (
+                name not in ("network", "_layout", "_written", "_kernels", "_checks_densities")
+                or not self._deferred
+            ):
+                return object.__getattribute__(self, name)
+            origin, point, names = self._deferred
+            self.__dict__ |= vars(origin._changed(origin._sweep.changes(point, names)))
+            return self.__dict__[name]
+
+    def _changed(self, changes: Mapping[Any, Any]) -> "Model":
         declared, parameters = dict(self._layout.get("parameters", {})), dict(self._written.parameters)
-        for key, value in {**(values or {}), **named}.items():
+        for key, value in changes.items():
             if (name := str(key)) not in parameters:
                 known = f"Use one of {', '.join(parameters):.200}" if parameters else "Declare it first"
                 advice = f"{suggestion(name, parameters)} {known}."
@@ -157,10 +197,9 @@ class Model:
             parameters[name] = read_parameter(name, given | {"shape": list(parameters[name].shape)})
             declared[name] = given
         model, written = Model.__new__(Model), replace(self._written, parameters=parameters)
-        changed = {str(key) for key in {**(values or {}), **named}}
         model._checks_densities = self._checks_densities
         with located(written.source):
-            model._bind(self._layout | {"parameters": declared}, written, self.network, changed)
+            model._bind(self._layout | {"parameters": declared}, written, self.network, {*map(str, changes)})
         return model
 
     @waiting("Unrolling")
@@ -201,6 +240,10 @@ class Model:
 
     def loglik(self, data: Any, lengths: Any = None, **options: Unpack[_Inferring]) -> Any:
         """log p(data), summed over sequences: a float with a `guarantee` and a `stderr`, or a formula."""
+        if self._deferred and lengths is None and not options:
+            origin, point, _ = self._deferred
+            if (known := origin._sweep.loglik(point, data, self.compile)) is not None:
+                return known
         return self._ask("loglik", data, lengths, **options)
 
     def filter(

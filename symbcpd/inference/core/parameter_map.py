@@ -31,6 +31,9 @@ def placeholder(at: int) -> sp.Symbol:
     return sp.Symbol(f"`input {at}`", real=True)
 
 
+_SQUARE = placeholder(0) ** 2
+
+
 class ParameterVector:
     """The index of each element of each parameter, in one flat vector."""
 
@@ -180,8 +183,11 @@ class ParameterMap:
         uses = self._uses()
         values = self._blank.copy()
         values[: self.vector.count] = point[: self.vector.count]
-        for (_, outputs), found in zip(uses, self._evaluate(values), strict=True):
-            values[outputs] = found[:, 0]
+        for form, (inputs, outputs) in zip(self._formulas, uses, strict=True):
+            if form == _SQUARE:  # a variance, which is ten times as quick this way
+                values[outputs] = [x * x for x in values[inputs[0]].tolist()]
+            else:
+                values[outputs] = _with_derivatives(form, len(inputs))(*values[inputs])[:, 0]
         return values
 
     def pull_back(self, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ so they hold where one is zero.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -21,15 +20,13 @@ from symbcpd.inference.kalman.filtering import KalmanFilterWriter
 from symbcpd.inference.kalman.programs import chosen
 from symbcpd.inference.kalman.rounding import SHRINKAGE
 from symbcpd.inference.kalman.smoother import Smoother
+from symbcpd.inference.kalman.starts import stationary_starts
 from symbcpd.inference.kalman.system import Matrix, Mode, Problem, System, start_tensors
 from symbcpd.inference.kalman.ud_factors import Factor, UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, larger
 from symbcpd.kernels.ir.program import Axis, Entry, Program, Tensor, where
 from symbcpd.kernels.ir.tensors import Scope, whole
-from symbcpd.network.stationary import Autoregression, autoregression, autoregression_of
-from symbcpd.network.tabulate import to_floats
-
-_LARGEST_DIRECT = 12
+from symbcpd.network.stationary import autoregression_of
 
 
 class _Adjoint:
@@ -188,57 +185,3 @@ def coefficient_gradients(problem: Problem, outputs: Arrays) -> Iterator[tuple[C
     for start in stationary_starts(problem):
         start.pull_back(autoregression_of(problem.network, start.name), gradients)
     return ((problem.coefficients[name], derivative) for name, derivative in gradients.items())
-
-
-class StationaryStart(NamedTuple):
-    """A node that starts as stationary, with the indices of its scalars in the slice and in the memory."""
-
-    name: str
-    own: np.ndarray
-    past: np.ndarray
-    slice_size: int
-
-    def _parts(self) -> dict[str, Any]:
-        """The index of the node's own entries in each matrix's table."""
-        own, past = self.own, self.slice_size + self.past
-        return {"offsets": (-1, own), "weights": (-1, own[:, None], past), "noise": (-1, own[:, None], own)}
-
-    def fill(self, arrays: Arrays) -> Autoregression:
-        """Solve for it at the coefficients in `arrays`, and write it there."""
-        parts = [arrays[name][index] for name, index in self._parts().items()]
-        if not all(np.isfinite(part).all() for part in parts):
-            raise np.linalg.LinAlgError
-        process = autoregression(*parts)
-        for tensor, part in zip(start_tensors(1), process[1:], strict=True):
-            arrays[tensor.name][np.ix_(*[self.past] * part.ndim)] = to_floats(part)
-        return process
-
-    def pull_back(self, process: Autoregression, gradients: Arrays) -> None:
-        """Add to the node's gradients those that reach it through m = A m + c and P = A P A' + Q."""
-        transition, mean, window = process.transition, *map(to_floats, process[1:])
-        past, (in_mean, in_covariance) = self.past, (gradients[each.name] for each in start_tensors(1))
-        in_offset = np.linalg.solve(np.eye(len(past)) - transition.T, in_mean[past])
-        in_noise = _lyapunov(transition.T, in_covariance[np.ix_(past, past)])
-        in_weights, own = np.outer(in_offset, mean) + 2 * in_noise @ transition @ window, slice(len(self.own))
-        found = in_offset[own], in_weights[own], in_noise[own, own]
-        for (name, index), part in zip(self._parts().items(), found, strict=True):
-            gradients[name][index] += part
-
-
-def _lyapunov(transition: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The P that solves P = A P A' + Q. A small one is one linear system, and spares the import of SciPy."""
-    if (size := len(noise)) > _LARGEST_DIRECT:
-        from scipy.linalg import solve_discrete_lyapunov
-
-        return solve_discrete_lyapunov(transition, noise)
-    square = np.multiply.outer(transition, transition).swapaxes(1, 2).reshape(size**2, -1)
-    return np.linalg.solve(np.eye(size**2) - square, noise.ravel()).reshape(size, size)
-
-
-def stationary_starts(problem: Problem) -> Iterator[StationaryStart]:
-    system = problem.plan
-    for node in map(problem.network.node, dict.fromkeys(name for name, _, _ in system.slice)):
-        if node.initial == "stationary":
-            own = system.sources([(node.name, 0, element) for element in range(node.size or 1)])
-            past = system.positions([(node.name, lag) for lag in range(node.reach)])
-            yield StationaryStart(node.name, np.array(own), np.array(past), len(system.slice))

@@ -66,7 +66,7 @@ class SharedCovarianceBatch(NamedTuple):
         return outputs
 
 
-def _is_mostly_lags(system: System) -> bool:
+def is_mostly_lags(system: System) -> bool:
     return system.memory >= max(_FEWEST_LAGS, 2 * len(system.slice))
 
 
@@ -80,7 +80,7 @@ class _BlocksFirst(Attempt):
     """Runs in blocks while that is cheaper than a `CheckedAttempt`, whose program is written only then."""
 
     def __init__(self, blocks: BlockedRun, savings: list[float]) -> None:
-        self._blocks, self._savings, self._is_long = blocks, savings, _is_mostly_lags(blocks.problem.plan)
+        self._blocks, self._savings, self._is_long = blocks, savings, is_mostly_lags(blocks.problem.plan)
 
     def rebound(self, numbers: BoundProblem) -> Attempt:
         if self._is_long or self._savings[0] > 0:
@@ -138,7 +138,7 @@ class Task:
             return self._attempt(self.problem, Mode(exact=True))
         blocks = BlockedRun(self.problem, self._settings, self._recursion, self._options)
         savings = _savings(self.problem.plan, self._recursion, self._settings.backend)
-        if blocks.is_served and (savings[0] > 0 or _is_mostly_lags(self.problem.plan)):
+        if blocks.is_served and (savings[0] > 0 or is_mostly_lags(self.problem.plan)):
             return _BlocksFirst(blocks, savings)
         return CheckedAttempt(self.problem, self._settings, self._recursion, *self._options)
 

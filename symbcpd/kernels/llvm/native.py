@@ -57,7 +57,7 @@ class _Code:
         offsets = {buffer.name: offset for buffer, offset in placement.shared.items()}
         self._parameters = [offsets[tensor.name] for tensor in program.parameters]
         constants = (each for each in lowered.program.tensors if each.content)
-        self._constants = [(offsets[each.name], each.values) for each in constants]
+        self._constants = [(offsets[each.name], each.values.ravel().view(_WORD)) for each in constants]
         self._frame = struct.Struct(f"{9 + len(program.inputs) + len(program.outputs)}Q").pack
 
     def expect(self, work: float) -> None:
@@ -71,8 +71,10 @@ class _Code:
         """The block of memory that holds the parameters and what the prelude makes of them."""
         memory = allocate((self._placement.shared_size + ALIGNMENT // 8,), _WORD)
         shared = memory[-memory.ctypes.data % ALIGNMENT // 8 :]
-        for offset, values in (*zip(self._parameters, parameters, strict=True), *self._constants):
-            shared[offset : offset + values.size] = values.reshape(-1).view(np.int64)
+        for offset, values in zip(self._parameters, parameters, strict=True):
+            shared[offset : offset + values.size] = values.ravel().view(_WORD)
+        for offset, words in self._constants:
+            shared[offset : offset + len(words)] = words
         scratch = allocate((self._placement.scratch_size(0),), _WORD)
         library = self._library  # which must stay mapped, though another thread may replace it
         library.prelude(struct.pack("6Q", 0, 0, 0, id(scratch), id(shared), id(_ZERO)))
@@ -129,7 +131,11 @@ class NativeRunner:
 
     def bind(self, parameters: Values) -> "_NativeRun":
         arrays = arguments.read_parameters(self.program.parameters, parameters, to_machine)
-        return _NativeRun(self, [array.copy() for array in arrays])
+        return self.adopt([array.copy() for array in arrays])
+
+    def adopt(self, arrays: list[np.ndarray]) -> "_NativeRun":
+        """As `bind`, unchecked: for machine arrays in the parameters' order, which nothing else changes."""
+        return _NativeRun(self, arrays)
 
 
 class _NativeRun:

@@ -15,6 +15,7 @@ from symbcpd.inference.discrete.gradient import stationary_chains, table_of_node
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.programs import sparse_tables
 from symbcpd.inference.kalman import gradient
+from symbcpd.inference.kalman.starts import stationary_starts
 from symbcpd.learning.em.e_step import Designs, InferenceProblems, Shard
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.observations import Observations
@@ -95,7 +96,7 @@ class _Gaussian:
 
     def __init__(self, problem: Any, parameter_map: ParameterMap) -> None:
         self._positions = {name: parameter_map.array(each) for name, each in problem.coefficients.items()}
-        self._starts = list(gradient.stationary_starts(problem))
+        self._starts = stationary_starts(problem)
         self._moving = [each.name for each in gradient.differentiable(problem)]
 
     def arrays(self, point: np.ndarray, values: np.ndarray) -> tuple[Arrays, PullBack]:
