@@ -47,7 +47,8 @@ for free_pages in (1, 2):
     assert [*map(float, printed.split())] == pytest.approx([math.sin(1) + 0.375] * 2, rel=1e-15)
 
 
-def test_a_frame_of_many_pages_with_calls_to_the_c_library():
+@pytest.mark.parametrize("optimised", [False, True])
+def test_a_frame_of_many_pages_with_calls_to_the_c_library(optimised):
     """Windows must probe such a frame with `__chkstk`, and passes arguments in other registers."""
     source = """
 declare double @atan2(double, double)
@@ -62,6 +63,6 @@ define void @body(ptr %frame) nounwind {
     store double %angle, ptr %values
     ret void
 }"""
-    library, values = jit.load(source, jit.host()), np.array([1.5])
+    library, values = jit.load(source, jit.host(), optimised), np.array([1.5])
     library.body(values.ctypes.data.to_bytes(8, sys.byteorder))
     assert values[0] == pytest.approx(math.atan2(1.5, 2.5), rel=1e-15)
