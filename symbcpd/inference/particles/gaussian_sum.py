@@ -113,8 +113,7 @@ class MixtureFilter(ParticleFilter):
             outputs[_MERGERS] = np.empty(1, object)
             if not math.isfinite(outputs[INCREMENT.name][0]):
                 break
-            with np.errstate(invalid="ignore"):  # A variance that has lost its digits is NaN.
-                merger = self._merge(tried, state, outputs[HEALTH.name])
+            merger = self._merge(tried, state, outputs[HEALTH.name])
             outputs[_MERGERS][0] = merger if self.roles.overlaps else None
         return joined(parts) | state
 
@@ -148,6 +147,8 @@ class MixtureFilter(ParticleFilter):
         means, covs = np.empty((len(kinds), 0)), np.empty((len(kinds), 0, 0))
         if self._gaussian:
             means, loadings, variances, *roundings = map(take, self._gaussian)
+            if (is_lost := np.isnan(variances)).any():
+                variances[is_lost], health[:] = 0, DOUBTED
             covs = loadings.swapaxes(1, 2) @ (variances[..., None] * loadings)
         read, tempered = self.read, weights**_TEMPER
         owners = owners_for(tempered, means[:, read], covs[:, read][..., read], self._components, kinds)

@@ -25,7 +25,7 @@ CANCELLED = sp.Rational(1, 2**45)
 _MOST_LOST = 2**72
 """The largest ratio of a variance's error to the variance (see `kalman.ud_factors`): 5 digits remain."""
 _MOST_LOST_WITHOUT_NOISE = 2**52
-"""Stricter, so that what one step loses cannot pass for a variance in the next."""
+"""Stricter, so that what is lost cannot pass for a variance later."""
 _MOST_BESIDE_NOISE = 2**80
 """The largest ratio of a mean's square to a reading's variance: 4 digits of its residual remain."""
 
@@ -108,6 +108,9 @@ class JointGaussian:
             # Rounding can leave a pivot of a singular covariance just below zero.
             block.set(variance[k - self._trail], where(less(pivot, 0), 0, pivot))
             self._noises[k] = pivot
+            if self.ranks:
+                total = self._algebra.scalar("total", variance[c] * loading[c, k] ** 2)
+                self.ranks.judge(k, self.mean[k] ** 2 + total)
 
     def _clean(self, algebra: UdFactorWriter, ranks: RankCheck, element: sp.Expr) -> None:
         """Set to 0 the loadings of an element, or of all along an axis, that have `CANCELLED`."""
@@ -117,7 +120,10 @@ class JointGaussian:
         algebra.set(size, where(equal(loading, 0), 0, size))
 
     def _explain(self, algebra: UdFactorWriter, k: Any, usable: sp.Basic, spared: Any = sp.false) -> Pivot:
-        """Condition the covariance on element `k`. The pivot's variance is NaN if it has lost its digits."""
+        """Condition the covariance on element `k`. The pivot's variance is NaN if it has lost its digits.
+
+        Where elements are `spared`, it is only carried on, and `ranks` notices if a reading depends on it.
+        """
         pivot = algebra.reflect(self._factor, self._sizes, k, usable, spared)
         for view in (self._factor.loading, self._sizes):
             algebra.set(view[self._c, k], where(usable, 0, view[self._c, k]))
@@ -126,6 +132,9 @@ class JointGaussian:
             self._clean(algebra, self.ranks, Axis("i", self._sizes.shape[1]))
             is_lost = less(_MOST_LOST_WITHOUT_NOISE * pivot.variance + TINY, pivot.error)
             is_lost &= less(0, pivot.variance)
+            if spared != sp.false:
+                self.ranks.drop(algebra, k, where(is_lost, pivot.error, 0))
+                return pivot
         return pivot._replace(variance=algebra.scalar("own", where(is_lost, sp.nan, pivot.variance)))
 
     def observe(self, symbol: sp.Symbol, value: Any, present: sp.Basic) -> tuple[RankedLogDensity, sp.Expr]:

@@ -38,7 +38,7 @@ class RankCheck:
         """The variance of the terms whose sum was taken as 0, by element."""
         self._added: dict[int, tuple[dict[int, sp.Expr], sp.Expr, sp.Basic]] = {}
         self.doubts: list[sp.Expr] = []
-        """For each reading, 1 if rounding may have decided its weight, else 0."""
+        """For each reading and new element, 1 if rounding may have decided it, else 0."""
 
     def _free_parents(self, parents: dict[int, sp.Expr]) -> sp.Expr:
         return self._block.name(sp.Add(*(where(equal(a, 0), 0, self._free[j]) for j, a in parents.items())))
@@ -78,7 +78,12 @@ class RankCheck:
     def draw(self, k: int, shift: sp.Expr) -> None:
         """Record that element `k` was drawn, which moved the means by `shift`."""
         self._fix(k, sp.true)
-        self._block.set(own := self._rounding[self._i, self._i], own + shift**2)
+        own = self._rounding[self._i, self._j]
+        self._block.set(own, own + where(equal(self._i, self._j), shift**2, 0))
+
+    def judge(self, k: int, square: sp.Expr) -> None:
+        """Doubt an element with this mean `square`, if what was dropped from it may be all that it is."""
+        self.doubts.append(self._block.name(where(less(square, _SAFE * self._dropped[k]), 1, 0)))
 
     def observe(
         self, k: int, value: sp.Expr, present: sp.Basic, mean: View, gain: View, variance: sp.Expr

@@ -130,3 +130,28 @@ def test_a_mean_that_does_not_exist_has_an_unknown_error():
     kernel = model(X=level, Y={"parents": ["X"], "cpd": "Normal(X, 1)"})
     found = kernel.filter({"Y": [0.5, 1, np.nan]}, particles=200, seed=0)
     assert np.isfinite([found["X"].stderr, found["Y"].stderr]).tolist() == [[True, True, False]] * 2
+
+
+def _exact_sum(**more):
+    walks = {"S": SWITCH, "A": walk("A", "S", sd="1 + S"), "B": walk("B")}
+    return model(**walks, C={"parents": ["A", "B"], "cpd": "Normal(A + 0.3*B, 0)"}, **more)
+
+
+def test_a_sum_without_noise_may_be_drawn():
+    kernel = _exact_sum(Y={"parents": ["C"], "cpd": "Laplace(C, 1)"})
+    found, x = kernel.loglik({"Y": [1]}, particles=300, seed=0), np.linspace(-9, 9, 901)
+    right = math.log(np.trapezoid(stats.norm.pdf(x, 0, 1.09**0.5) * stats.laplace.pdf(1, x), x))
+    assert abs(found - right) < 4 * found.stderr < 0.3
+
+
+def test_a_variance_that_shrinks_without_end_does_not_stop_the_filter():
+    """The first reading is of C with noise, and each later one leaves a hundredth of C's variance."""
+    sensor = {"parents": ["C", "C[t-1]"], "initial": "Normal(C, 1)", "cpd": "Normal(C + 0.1*C[t-1], 0)"}
+    kernel, y = _exact_sum(Y=sensor), np.cos(np.arange(18))
+    start, right = stats.norm(y[0] * 1.09 / 2.09, (1.09 / 2.09) ** 0.5), stats.norm.logpdf(y[0], 0, 2.09**0.5)
+    c, step = np.linspace(-8, 8, 801, retstep=True)
+    weights = np.outer(start.pdf(c) * step, [0.5, 0.5])
+    for each in y[1:]:
+        changes, c = each - 1.1 * c, each - 0.1 * c
+        weights = weights @ SWITCH["cpd"] * stats.norm.pdf(changes[:, None], 0, np.sqrt([1.09, 4.09]))
+    assert kernel.loglik({"Y": y}, components=4) == pytest.approx(right + math.log(weights.sum()), abs=0.01)
