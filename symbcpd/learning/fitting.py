@@ -150,7 +150,10 @@ def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.nda
 
 
 def _best(objective: Objective, favoured: Points, drawn: Points, workers: Workers) -> OptimiserRun:
-    """Run a few iterations from each `drawn` start, then finish the most promising and the `favoured`."""
+    """Run a few iterations from each `drawn` start, then finish the most promising and the `favoured`.
+
+    The first of those is the model's own values, and any others come from clusters.
+    """
     options = objective.options
     placed = workers.place(Objective, *objective.arguments) if workers.is_remote else objective
 
@@ -161,7 +164,7 @@ def _best(objective: Objective, favoured: Points, drawn: Points, workers: Worker
     def heats(starts: Points, iterations: int, kept: int) -> Iterator[OptimiserRun]:
         """The runs, in heats of doubling size. One is dropped if it cannot beat `kept` of earlier heats."""
         ends, done = [-math.inf] * kept, 0
-        while heat := starts[done : max(2 * done, kept, len(favoured))]:
+        while heat := starts[done : max(2 * done, kept, len(favoured) - 1)]:
             calls = [(placed, start, iterations, options.tolerance, sorted(ends)[-kept]) for start in heat]
             for run in workers.map(maximise, calls):
                 ends += run.history[-1:] if merit(run)[0] else ()
@@ -178,10 +181,12 @@ def _best(objective: Objective, favoured: Points, drawn: Points, workers: Worker
         trials = runs(drawn, _TRIAL_ITERATIONS, "Trying starts", _FINALISTS)
         ranked = sorted(range(len(trials)), key=lambda at: merit(trials[at]), reverse=True)
         drawn = [drawn[at] for at in ranked[:_FINALISTS]]
-    # A search for thresholds can lift a run that EM has left behind.
-    kept = 1 if len(drawn) > _FINALISTS and not objective.kinks.jumping.any() else len(favoured + drawn)
-    finished = runs(favoured + drawn, options.iterations, "Fitting", kept)
-    own, *others = (search_thresholds(objective, run) for run in finished)
+    # Cheap runs are all finished. So are those that a search for thresholds may yet lift.
+    is_race = len(drawn) > _FINALISTS or (len(favoured) > 1 and _affordable(objective) < _MAX_RESTARTS)
+    kept = 1 if is_race and not objective.kinks.jumping.any() else len(favoured + drawn)
+    finished = runs([*favoured[1:], favoured[0], *drawn], options.iterations, "Fitting", kept)
+    others = [search_thresholds(objective, run) for run in finished]
+    own = others.pop(len(favoured) - 1)
     best = max([own, *others], key=merit)
     # Where the model's own values lead to the same maximum, their states keep their meanings.
     is_tied = merit(own)[0] == merit(best)[0] and own.history[-1] >= best.history[-1] - SAME_MAXIMUM
@@ -194,11 +199,15 @@ def _default_restarts(problem: Objective | None) -> int:
     """As many as a fixed budget of work allows; few for Gaussian models, which seldom have several maxima."""
     if problem is None:
         return _MIN_RESTARTS
-    nodes, rows = problem.model.network.nodes, sum(part.data.rows for part in problem.parts)
+    nodes = problem.model.network.nodes
     hides_states = any(node.states and name not in problem.data.columns for name, node in nodes.items())
     most = _MIN_RESTARTS if problem.has_gaussians and not hides_states else _MAX_RESTARTS
+    return min(max(_affordable(problem), _MIN_RESTARTS), most)
+
+
+def _affordable(problem: Objective) -> int:
     values = max(int(problem.space.free.sum()) - len(problem.space.simplex), _LEAST_VALUES)
-    return min(max(_WORK_OF_RESTARTS // (rows * values), _MIN_RESTARTS), most)
+    return _WORK_OF_RESTARTS // (sum(part.data.rows for part in problem.parts) * values)
 
 
 def _explain(problem: FitProblem) -> NoReturn:

@@ -17,7 +17,8 @@ from symbcpd.learning.optimise.objective import Objective
 _PLAIN_STEPS = 20  # of EM, before SQUAREM extrapolates it
 # Where BFGS is to finish, EM takes the first steps, and more while each gains `_WORTH_A_STEP`.
 _MIN_STEPS, _MAX_STEPS, _WORTH_A_STEP = 3, 30, 2.0
-_MOST_HASTE, _NEAR_RIVAL = 2, 1.0  # EM's later gains are taken to average at most twice its last
+# EM's later gains are taken to average at most twice its last, and to be over within 100 iterations.
+_MOST_HASTE, _HORIZON, _NEAR_RIVAL = 2, 100, 1.0
 _MAX_PROBES = 100
 _ROUNDING = 1e-13  # relative error of the objective
 _LONGEST_RUN = 5.0  # in the log of a bounded scalar
@@ -73,7 +74,7 @@ def maximise(
         accept(new)
         if rival > -np.inf and len(history) > 2:
             before, gain = np.diff(history[-3:])
-            reach = new.objective + _MOST_HASTE * gain * (iterations + 1 - len(history))
+            reach = new.objective + _MOST_HASTE * gain * min(iterations + 1 - len(history), _HORIZON)
             if (gain < before and reach < rival - _NEAR_RIVAL) or objective.space.collapsed(new.point).any():
                 raise _IterationLimit
 

@@ -130,7 +130,7 @@ class _MaximumTest:
         kinks, indices = self._objective.kinks, np.flatnonzero(self._space.independent(self._now.point))
         if (kinks.kinked | kinks.switched | kinks.jumping).any() or not {*indices} <= self._columns.keys():
             return False
-        units = np.abs([self._columns[at][at] for at in indices]) ** -0.5
+        units = np.abs([self._columns[at][at] for at in indices.tolist()]) ** -0.5
         hessian, gradient = self._hessian(indices, units), self._gradient[indices] * units
         # Its asymmetry shows the error of the differences.
         least = np.linalg.eigvalsh(-hessian).min(initial=1) - np.linalg.norm(hessian - hessian.T)
