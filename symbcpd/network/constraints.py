@@ -212,6 +212,8 @@ class _Checker(NamedTuple):
                     yield {s: v for s, v in point.items() if s in free}, list(map(lowered, numbers))
 
     def covariance(self, matrix: Matrix, row: Positions | None) -> None:
+        if (first := matrix[0][0]).is_Indexed and first.base not in self.network.values.arrays:
+            return  # It has no value yet.
         for place, flat in self.table([entry for line in matrix for entry in line], row):
             floats = to_floats(object_array(flat)).reshape(len(matrix), -1)
             if np.isfinite(floats).all():

@@ -131,7 +131,8 @@ class _Adjoint:
         k, i = axes("ki", m, self.forward.size)
         ratio = most[m + i] * (self._most_information[i] + 1 / self._peak[i])
         total = body.scalar("total", most[k]) + body.scalar("total", where(equal(most[m + i], 0), 0, ratio))
-        body.set(SHRINKAGE[()], where(less(total, SHRINKAGE[()]), total, SHRINKAGE[()]))
+        plain = where(less(SHRINKAGE[()], sp.oo), SHRINKAGE[()], sp.oo)  # NaN once a variance has underflowed
+        body.set(SHRINKAGE[()], where(less(total, plain), total, plain))
 
 
 def add_terms(
