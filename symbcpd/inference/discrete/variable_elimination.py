@@ -32,6 +32,7 @@ from symbcpd.symbolic.values import spell
 MAX_EXACT_PRODUCTS = 10_000_000
 _WORTH_SPLITTING = 5_000_000
 _MOST_SUSPECTS = 300
+_MOST_DIRECT_CALLS = 10  # which cost about as much as deriving a program
 _ONE_CASE = np.ones(1, np.int64)
 
 Groups = tuple[tuple[str, ...], ...]
@@ -60,8 +61,9 @@ class VariableElimination:
                 )
         self.parts = self._parts(question.targets)
         is_plain = settings.backend is None and not (question.exact or question.incomplete)
-        self._may_be_direct = is_plain and self.parts[0][0].recursion is programs.filtering
-        """Whether the next call may do without a program. Only the first does."""
+        is_plain = is_plain and self.parts[0][0].recursion is programs.filtering
+        self._direct_calls = is_plain * min(_MOST_DIRECT_CALLS, 1 + len(network.nodes) // 300)
+        """How many more calls may do without a program, for which a large network waits longer."""
 
     def _problem(self, targets: Sequence[Target]) -> Problem:
         _, observed, incomplete, soft, exact = self.question
@@ -108,7 +110,7 @@ class VariableElimination:
         cases, scale = _with_weights(self.network, evidence)
         lengths = _ONE_CASE if evidence.single else np.ones(cases.rows, np.int64)
         found: Arrays = {}
-        is_direct, self._may_be_direct = self._may_be_direct and cases.rows == 1, False
+        is_direct, self._direct_calls = self._direct_calls > 0 and cases.rows == 1, self._direct_calls - 1
         for job, names in self.parts:
             if is_direct and (direct := run_directly(job.problem, inputs_of(job.problem, cases))):
                 outputs = direct

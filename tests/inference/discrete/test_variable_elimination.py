@@ -133,12 +133,21 @@ def test_a_first_query_of_tables_derives_nothing(question):
             assert np.allclose(own.probabilities, [float(each / total) for each in sums], 1e-12, 0)
 
 
-@pytest.mark.parametrize("power", [80, 107, 200])
+@pytest.mark.parametrize("power", [80, 107, 200, 400])
 def test_a_first_query_survives_underflow(power):
     sensors = {name: coin(f"1e-{power}", f"2e-{power}", parents="A") for name in "BCD"}
     found = model_of(A=coin(0.5), **sensors).query("A", dict.fromkeys(sensors, 1))
     assert found["A"].probabilities == pytest.approx([1 / 9, 8 / 9], rel=1e-11)
     assert found.loglik == pytest.approx(math.log(4.5) - 3 * power * math.log(10), rel=1e-13)
+
+
+def test_a_first_query_rescales_a_long_product():
+    nodes = {"A0": coin(0.5)} | {f"A{k}": coin(0, 1, parents=[f"A{k - 1}"]) for k in range(1, 40)}
+    nodes |= {f"B{k}": coin("1e-10", "1.1e-10", parents=[f"A{k}"]) for k in range(40)}
+    with patch.object(Job, "attempt", None):
+        found = model_of(**nodes).query(evidence={f"B{k}": 1 for k in range(40)})
+    assert found["A7"].probabilities[0] == pytest.approx(1 / (1 + 1.1**40), rel=1e-12)
+    assert found.loglik == pytest.approx(math.log((1 + 1.1**40) / 2) - 400 * math.log(10), rel=1e-14)
 
 
 def test_the_published_networks(public_data):
