@@ -97,6 +97,11 @@ class GridModel:
         """Whether no hidden value is passed on for ever, and missing values cannot hide too many."""
         numeric = {name for name, node in self.network.nodes.items() if not (node.states or node.input)}
         numbers = sum(max(lag, 1) for (name, _), lag in self.memory.items() if name in numeric)
+        # A past value that an observation reads stays in the step's joint distribution.
+        read = {
+            x for _, each in self.step(self.steady) if each and each not in self.hidden for x in each.reads
+        }
+        numbers += sum((each.element, self.memory[each.element] or -1) in read for each in self.gridded)
         return numbers <= MAX_NUMBERS and not any(each.is_deterministic for each in self.hidden)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.errors import Error, ModelError
+from symbcpd.errors import LimitError, ModelError
 from symbcpd.inference.core.engine import Question, members
 from symbcpd.network.ancestry import ancestors, closure
 from symbcpd.network.graph import Network, Node
@@ -65,7 +65,7 @@ def linked(names: Iterable[str], families: Iterable[set[str]]) -> list[set[str]]
 
 def refuse_partial(names: Collection[str]) -> None:
     if names:
-        raise Error(
+        raise LimitError(
             f"node {min(names)!r} is given in part, and only an exact method can integrate over the "
             "rest. Give all its elements, or none."
         )

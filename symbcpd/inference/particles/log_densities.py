@@ -1,6 +1,6 @@
 """Writes statements for the log-density of a node at a value, and the checks that locate a fault in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -18,9 +18,11 @@ from symbcpd.kernels.ir.program import Axis, Entry, missing, where
 from symbcpd.kernels.ir.tensors import entries
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.record import Condition
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import Terms, linear
 from symbcpd.symbolic.floats.stable_forms import stable
+from symbcpd.symbolic.numbers import substitute
 
 _LOST = (
     "its variance cancels to less than floats can hold, beside those of its hidden parents. "
@@ -51,6 +53,12 @@ class WeightWriter(Drawing):
 
     def demand(self, relation: sp.Basic, applies: sp.Basic, fault: Fault) -> None:
         self.checks.append(Check(fault, where(applies, where(relation, 0, 1), 0), True))
+
+    def to_check(self, case: Case) -> Iterator[Condition]:
+        """A bound on rounding may read elements that are still Gaussian, and is taken at their means."""
+        places = self.joint.places if hasattr(self, "joint") else {}
+        means = {symbol: self.joint.mean[at] for symbol, at in places.items()}
+        return (each._replace(relation=substitute(each.relation, means)) for each in case.conditions)
 
     def weigh(self, cpd: Cpd, label: str, value: Value, is_incomplete: bool = False) -> RankedLogDensity:
         """The CPD's log-density at `value`. If it `is_incomplete`, missing elements are integrated out."""

@@ -356,3 +356,14 @@ def test_moments_that_lie_beyond_the_grid_are_unknown():
 
     assert np.isnan(first(1.5).sd[0]) and first(1).stderr[0] == math.inf
     assert first(5).sd[0] == pytest.approx(math.sqrt(5 / 3), rel=1e-3)
+
+
+def test_a_stream_whose_reading_needs_a_third_number_starts_with_particles():
+    other = WALK | {"parents": ["Z[t-1]"], "cpd": "Normal(Z[t-1], 1)"}
+    sensor = {
+        "parents": ["X", "X[t-1]", "Z"],
+        "initial": "Laplace(X, 1)",
+        "cpd": "Laplace(X - X[t-1] + Z, 1)",
+    }
+    stream = model(X=WALK, Z=other, Y=sensor).compile(backend="numpy").stream(seed=0)
+    assert "particle" in stream.extend({"Y": [0.0, 1.0]}).method

@@ -303,3 +303,14 @@ def test_refusals(options, message):
 def test_a_mean_that_rare_draws_make_has_an_honest_error(nodes, mean):
     found = network(**nodes).query("X", method="importance", seed=0)["X"]
     assert abs(found.mean - mean) < 4 * found.stderr
+
+
+def test_a_partly_given_vector_that_would_be_drawn_is_left_to_the_filters():
+    nodes = {"V": {"size": 2, "cpd": "Normal([0, 0], 1)"}, "A": {"cpd": "Normal(0, 1)"}}
+    nodes["Y"] = {"parents": ["V", "A"], "cpd": "Normal(tanh(A) + tanh(V[1]), 1)"}
+    model, a = sc.Model.from_dict({"nodes": nodes}), np.linspace(-8, 8, 401)
+    found = model.loglik({"V": [[np.nan, 0]], "Y": [1]}, seed=0, backend="numpy")
+    right = np.trapezoid(stats.norm.pdf(a) * stats.norm.pdf(1, np.tanh(a)), a) * stats.norm.pdf(0)
+    assert found == pytest.approx(math.log(right), abs=1e-4)
+    with pytest.raises(sc.LimitError, match="given in part"):
+        model.query("A", {"V": [[np.nan, 0]], "Y": [1]})

@@ -155,3 +155,11 @@ def test_a_variance_that_shrinks_without_end_does_not_stop_the_filter():
         changes, c = each - 1.1 * c, each - 0.1 * c
         weights = weights @ SWITCH["cpd"] * stats.norm.pdf(changes[:, None], 0, np.sqrt([1.09, 4.09]))
     assert kernel.loglik({"Y": y}, components=4) == pytest.approx(right + math.log(weights.sum()), abs=0.01)
+
+
+def test_a_mean_that_is_linear_in_one_hidden_node_and_not_in_another():
+    sensor = {"parents": ["A", "B"], "cpd": "Normal(0.2 + 0.4*A - 0.3*tanh(B), 1)"}
+    found = model(A=walk("A"), B=walk("B"), Y=sensor).loglik({"Y": [2]}, particles=300, seed=0)
+    b = np.linspace(-8, 8, 401)
+    right = np.trapezoid(stats.norm.pdf(b) * stats.norm.pdf(1.8, -0.3 * np.tanh(b), 1.16**0.5), b)
+    assert abs(found - math.log(right)) < 4 * found.stderr < 0.2

@@ -85,6 +85,7 @@ class Adaptation:
     """
 
     def __init__(self, network: Network, question: Question, names: Names, settings: Settings) -> None:
+        structure.refuse_partial(question.incomplete.intersection(structure.cutset(network, question)))
         self._network, self._question, self._settings = network, question, settings
         self._sampler = PriorSampler(network, question.observed, names, settings)
         self.drawn = drawn = self._sampler.drawn
