@@ -63,8 +63,9 @@ class FiniteSteps:
         lacking = {name for name, each in rows.columns.items() if is_missing(each[: self.history]).any()}
         job, in_parallel = self._in_bulk(rows.incomplete | lacking, bool(message))
         plan, own = job.problem.plan, self._problem.plan
-        is_alike = plan.carried == own.carried and len(plan.first) == self.history
-        if not is_alike or type(job.semirings[0]) is not Scaled or self._problem.has_point_mass:
+        if plan.carried != own.carried or len(plan.first) != self.history:  # the messages would not match
+            job, in_parallel = self._in_bulk(self._problem.situation.incomplete, bool(message))
+        if type(job.semirings[0]) is not Scaled or self._problem.has_point_mass:
             return None
         inputs, (fine, *ranks, coarse) = inputs_of(job.problem, rows), self._message
         if message:
