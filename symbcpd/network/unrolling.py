@@ -16,7 +16,7 @@ from symbcpd.network.variables import Variable
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import is_label
 
-MAX_NODES = 100_000
+MAX_NODES = 40_000
 
 
 def unrolled(network: Network, layout: Layout, rows: Any) -> Layout:

@@ -38,6 +38,7 @@ _MAX_ORDER = 100
 _MAX_DEGREE = 64
 _MAX_CASES = 1024
 _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.coth, sp.sech, sp.csch)
+_SLOW_ON_SUMS = (*_HYPERBOLIC, sp.sin, sp.cos, sp.tan, sp.atan, sp.erf)  # SymPy examines each term, in vain
 _BAD_VALUES = (TypeError, ValueError, ArithmeticError, AttributeError, LookupError)
 _ANY_ARGUMENT = (sp.log, sp.Abs, sp.sign, sp.Piecewise)
 
@@ -177,6 +178,8 @@ def _built(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
         raise LimitError(
             f"it takes {function} of a power past the limit of {_MAX_DEGREE}. Write it with exp."
         )
+    if function in _SLOW_ON_SUMS and args[0].is_Add and len(args[0].args) > 8 and args[0].free_symbols:
+        return function(*args, evaluate=False)
     built = function(*args)
     return sp.nan if any(part in (sp.oo, -sp.oo) for part in args) and built.has(sp.AccumBounds) else built
 
