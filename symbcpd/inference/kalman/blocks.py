@@ -53,10 +53,6 @@ def _require(condition: np.ndarray | np.bool_) -> None:
         raise InDoubt
 
 
-def _is_in_range(sizes: np.ndarray) -> np.ndarray:
-    return (sizes == 0) | ((sizes > _SMALLEST) & (sizes < 1 / _SMALLEST))
-
-
 def _roots(covariances: np.ndarray) -> np.ndarray:
     """Cholesky factors of matrices that are well conditioned apart from their variances of 0."""
     variances, eye = covariances.diagonal(0, 1, 2), np.eye(covariances.shape[1])
@@ -85,19 +81,23 @@ class _Block:
         for line, slice_ in zip(self.index, own, strict=True):
             line[:p], line[p:] = slice_, self.state
             self.state = line[kept]
-        self.equations = np.eye(new + old)
-        self.equations[own[:, :, None], self.index[:, None]] -= steps.weights
-        sources = np.zeros((new + old, new + old + 1))
-        sources[own[:, :, None], own[:, None]] = _roots(steps.noise)
-        sources[new:, new:-1], sources[own, -1], sources[new:, -1] = (
-            before.loading,
-            steps.offsets,
-            before.mean[:, 0],
+        weights, prior = np.zeros((new, new + old)), np.zeros((new + old, new + old + 1))
+        weights[own[:, :, None], self.index[:, None]] = steps.weights
+        prior[own[:, :, None], own[:, None]], prior[own, -1] = _roots(steps.noise), steps.offsets
+        prior[new:, new:-1], prior[new:, -1] = before.loading, before.mean[:, 0]
+        prior[:new] += weights[:, new:] @ prior[new:]
+        self.response = response = np.eye(new + old)
+        """[x, v]: the effect on scalar x of a unit shift in scalar v."""
+        solved = np.linalg.solve(
+            response[:new, :new] - weights[:, :new], np.hstack([prior[:new], response[:new, :new]])
         )
-        prior = np.linalg.solve(self.equations, sources)
+        prior[:new], response[:new, :new] = solved[:, :-new], solved[:, -new:]
+        response[:new, new:] = response[:new, :new] @ weights[:, new:]
         loading, mean = prior[:, :-1], prior[:, -1]
-        _require(_is_in_range(np.abs(loading).max(axis=1)))
-        self.sizes = np.sqrt(np.einsum("ij,ij->i", loading, loading)) + np.abs(mean)
+        _require((largest := np.abs(loading).max(axis=1)) < 1 / _SMALLEST)
+        # A loading near underflow counts as rounding, so it matters only if later steps magnify it.
+        floor = (largest > 0) * (2**53 * _SMALLEST)
+        self.sizes = np.sqrt(np.einsum("ij,ij->i", loading, loading)) + np.abs(mean) + floor
 
         known = np.append(np.empty(new), before.known)
         known[own] = np.where(steps.weights.any(axis=2) | steps.noise.any(axis=2), np.nan, steps.offsets)
@@ -108,11 +108,12 @@ class _Block:
 
         rotation, triangle = np.linalg.qr(loading[np.append(self.seen, self.state)].T, "complete")
         self.factor, self.gain, self.earlier = triangle[:m, :m].T, triangle[:m, m:].T, rotation[new:]
-        terms = np.square(self.equations) @ np.square(self.sizes)
+        terms = np.square(self.sizes)
+        terms[:new] += np.square(weights) @ terms
         terms[own] += np.square(steps.offset_sizes)
         shifts = self._shifts(np.sqrt(terms))
         shifts[new:] += before.mean
-        mean = np.column_stack([mean, np.linalg.solve(self.equations, shifts[:, 1:])])
+        mean = np.column_stack([mean, response @ shifts[:, 1:]])
         self._prior, self._rotation = Memory(mean, loading, known), rotation
         misses = self._shifts(self.sizes[self.seen] + np.abs(known[self.seen])) - mean[self.seen]
         misses[:, 0] += known[self.seen]
@@ -151,7 +152,8 @@ class BlockedFilter:
     def forward(self) -> Iterator[_Block]:
         """Each block in turn, which is then added to `loglik`."""
         (mean, covariance), rng = self._start, np.random.default_rng(0)
-        _require(_is_in_range(np.abs(self._steps.weights)))
+        sizes = np.abs(self._steps.weights)
+        _require((sizes == 0) | ((sizes > _SMALLEST) & (sizes < 1 / _SMALLEST)))
         known = np.where(covariance.diagonal() == 0, mean, np.nan)
         memory = Memory(np.pad(mean[:, None], [(0, 0), (0, _PROBES)]), _roots(covariance[None])[0], known)
         for first in range(0, len(self._steps.offsets), self._size):
@@ -216,7 +218,7 @@ class BlockedFilter:
         # The memory's score, a root of its variance, and its covariance with the memory's parts.
         score, root, link = np.zeros(old), np.zeros((0, old)), np.zeros((old, old))
         for block, parts in self._backward():
-            own, new, response = block.own, block.new, np.linalg.inv(block.equations)
+            own, new, response = block.own, block.new, block.response
             on_observed = _substitute(block.factor, response[block.seen])
             on_state = response[block.state] - block.gain @ on_observed
             scores = block.innovations[:, 0] @ on_observed + score @ on_state

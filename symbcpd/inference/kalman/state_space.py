@@ -29,6 +29,7 @@ from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.floats.error_bounds import amplifications
 from symbcpd.symbolic.floats.stable_forms import stable
 from symbcpd.symbolic.numbers import substitute
+from symbcpd.symbolic.values import symbols_of
 
 SMALLEST_SD = sp.Rational(1, 10**150)
 """The smallest positive sd that a model may have, since the recursions hold its square in a double."""
@@ -215,7 +216,8 @@ class _Builder:
         rows = [self._entries(node, cpd, row) for row in rows_of(cpd)]
         known = [parent for parent in cpd.numeric if parent.name not in self.random]
         data = {symbol: _value(parent, at) for parent in known for at, symbol in enumerate(parent.symbols)}
-        varying = sorted({slot for row in rows for slot in row if row[slot].free_symbols & data.keys()})
+        slots = (slot for row in rows for slot in row if row[slot].free_symbols & data.keys())
+        varying = dict.fromkeys(sorted(slots) if data else ())
         is_listed = len(rows) > 1
         for positions, row in zip(np.ndindex(cpd.shape if is_listed else ()), rows, strict=True):
             for (matrix, index), formula in row.items():
@@ -237,7 +239,7 @@ class _Builder:
                 # `readings` refuses a missing parent that matters; any other must not spread its NaN.
                 absent = sp.Or(is_skipped, *(missing(each) for each in gapped if formula.has(each)))
                 self.patches[matrix] += [Patch(phase, index, where(absent, 0, formula)) for phase in phases]
-        used = set().union(*(formula.free_symbols for row in rows for formula in row.values()))
+        used = symbols_of(formula for row in rows for formula in row.values()) if data else set()
         for parent in (*cpd.finite, *known):
             for at, symbol in enumerate(parent.symbols) if parent.name in self.situation.incomplete else ():
                 if parent.states or symbol in used:
