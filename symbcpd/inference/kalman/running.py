@@ -90,18 +90,17 @@ class _BlocksFirst(Attempt):
     @cached_property
     def _checked(self) -> Attempt:
         problem, settings, recursion, options = self._blocks
+        if self._savings[0] <= 0 and settings.may_compile:
+            settings = settings._replace(backend="native")
         return CheckedAttempt(problem, settings, recursion, *options)
 
     def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
         if self._is_long or self._savings[0] > 0:
             excess = self._blocks.excess_cost(lengths)
-            self._savings[0] -= max(excess, 0)
-            pays = (
-                excess <= 0
-                or self._savings[0] > 0
-                or (excess < np.inf and not self._blocks.settings.may_compile)
-            )
-            if pays and (outputs := self._blocks(inputs, lengths, rows)):
+            # As with any small program, a third call shows that more will come.
+            self._savings[0] -= max(excess, 0 if self._is_long else 0.4 * _COMPILING)
+            most = 0 if self._blocks.settings.may_compile else np.inf
+            if (excess < most or self._savings[0] > 0) and (outputs := self._blocks(inputs, lengths, rows)):
                 return outputs
         return self._checked(inputs, lengths, rows)
 
