@@ -149,6 +149,8 @@ class Sweep:
             except (Error, np.linalg.LinAlgError):
                 return math.nan
             bound = runner.adopt([*arrays.values()])
-            return (bound.at_once(columns) or [*bound(inputs, rows.lengths).values()])[total].item()
+            if len(rows.lengths) == 1 and (outputs := bound.at_once(columns)):
+                return outputs[total].item()
+            return float(bound(inputs, rows.lengths)[LOGLIK.name].sum())
 
         return run

@@ -80,3 +80,10 @@ def test_a_covariance_is_still_checked():
     for matrix, cause in (([[1.0, 2], [2, 1]], "semidefinite"), ([[1, 0.5], [0, 1]], "symmetric")):
         with pytest.raises(sc.ModelError, match=cause):
             origin.with_parameters(Q=np.array(matrix))
+
+
+def test_each_sequence_starts_anew():
+    origin, series = model(), np.random.default_rng(1).normal(size=(2, 12))
+    data, a = {"Y": series.ravel(), "sequence": np.repeat([0, 1], 12)}, np.array([0.8, 1])
+    found = [origin.with_parameters(a=a).loglik(data) for _ in range(20)]
+    assert found == pytest.approx([sum(dense(each, a, 0, 1) for each in series)] * 20)
