@@ -142,6 +142,13 @@ def test_a_collapse_under_a_hidden_gaussian_is_named_but_a_maximum_at_zero_is_no
     assert np.isnan(ramp.stderr["s"])
 
 
+def test_a_noise_that_starts_at_its_floor_under_a_hidden_gaussian_rises():
+    hidden = {"parents": ["X[t-1]"], "initial": "Normal(0, 10)", "cpd": "Normal(X[t-1], q)"}
+    level = model({"q": 1, "s": 1}, X=hidden, Y={"parents": ["X"], "cpd": "Normal(X, s)"})
+    data = {"Y": level.sample(50, seed=0)["Y"]}
+    close(checked(level.with_parameters(s=2e-9), data, restarts=0).loglik, level.fit(data).loglik, 1e-8)
+
+
 @pytest.mark.parametrize("start", [(0, 100), (0, 1), (None, None)])
 def test_the_ends_of_a_uniform_reach_the_data(start):
     nodes = {"K": {"states": 2, "cpd": [0.5, 0.5]}, "Y": {"parents": ["K"], "cpd": "Uniform(low, high[K])"}}

@@ -83,6 +83,10 @@ def maximise(
             converged = _em(objective, now, tolerance, accept_em) or _quasi_newton(
                 objective, now, tolerance, accept
             )
+    # A spread can also drift down to its floor where it does not matter, as under a hidden Gaussian.
+    if objective.has_gaussians and (is_low := objective.space.collapsed(now.point)).any():
+        lifted = objective(np.where(is_low, 8 * now.point, now.point))
+        now = lifted if lifted.objective > now.objective - resolution(tolerance, now) else now
     return OptimiserRun(now.point, tuple(history), converged)
 
 
