@@ -105,10 +105,7 @@ def _exact(objective: Objective, favoured: Points, drawn: Points, workers: Worke
         objective.hold(parts, Workers(None))
     if best.history[-1] == -math.inf:
         _explain(objective)
-    # The scalars that the data does not inform get the model's own values, whichever start won.
-    now = objective(best.point)
-    restored = objective(np.where(objective.uninformed(now), objective.start, best.point))
-    now = restored if restored.objective >= now.objective else now
+    now = objective.restored(objective(best.point))
     best = best._replace(point=now.point)
     converged, notes = convergence_notes(objective, best, rows_without_data(objective, now))
     if converged:

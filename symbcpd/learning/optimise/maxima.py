@@ -45,15 +45,21 @@ def checked_maximum(objective: Objective, found: OptimiserRun) -> OptimiserRun:
         now = objective(found.point)
         if (kinks.kinked | kinks.switched).any():
             now, has_settled = nonsmooth_bfgs(objective, now)
-            history = (*found.history, *[now.objective] * (now.objective > found.history[-1]))
             is_stationary = found.converged if kinks.ends.any() else has_settled
-            found = search_thresholds(objective, OptimiserRun(now.point, history, is_stationary))
+            found = search_thresholds(objective, _moved(found, now)._replace(converged=is_stationary))
             now = objective(found.point)
+        found = _moved(found, now := objective.restored(now))  # What is tested must be what is reported.
         test = _MaximumTest(objective, now, options.tolerance)
         if (better := test.along_lines() or (None if test.is_peak() else test.after_perturbing())) is None:
             return found._replace(unbounded=test.unbounded)
         found = search_thresholds(objective, _continued(objective, found, better.point))
     return found._replace(converged=False)
+
+
+def _moved(run: OptimiserRun, now: LikelihoodValue) -> OptimiserRun:
+    return run._replace(
+        point=now.point, history=run.history + (now.objective,) * (now.objective > run.history[-1])
+    )
 
 
 def _continued(objective: Objective, run: OptimiserRun, point: np.ndarray) -> OptimiserRun:

@@ -168,6 +168,11 @@ class Objective(FitProblem):
             uninformed[matrices] = uninformed[matrices].all(axis=(1, 2), keepdims=True)
         return uninformed
 
+    def restored(self, now: LikelihoodValue) -> LikelihoodValue:
+        """The point with the model's own values for the `uninformed` scalars, unless that is worse."""
+        found = self(np.where(self.uninformed(now), self.start, now.point))
+        return found if found.objective >= now.objective else now
+
     def relative_to(self, point: np.ndarray, part: WeightedSequences) -> WeightedSequences:
         """Weight posterior draws made at `point`, so that a group estimates L(new point) / L(point)."""
         if part.groups is None:

@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import symbcpd as sc
 from symbcpd.learning.optimise.standard_errors import information_in_one_value
+from tests.searches import maxima
 
 slow = pytest.mark.slow
 ONCE = {"restarts": 0}
@@ -76,6 +77,10 @@ def test_a_probability_that_starts_next_to_zero_rises():
     )
     fit = network.fit({"Y": y}, **ONCE)
     assert fit.converged and fit.loglik == pytest.approx(-right.fun, abs=1e-6)
+
+
+def test_values_that_are_put_back_from_a_plateau_are_tested_too():
+    assert [maxima.outcome(seed) for seed in (157, 297)] == ["maximum"] * 2
 
 
 def test_separated_classes_have_no_maximum():
