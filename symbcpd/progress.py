@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -104,12 +105,18 @@ def tracked(items: Iterable[Item], description: str, total: int | None = None) -
             task.done += 1
 
 
+@lru_cache(maxsize=1)
+def _was_terminal(stream: Any) -> bool:
+    """Asking the system each time would be a quarter of a short question's cost."""
+    return stream.isatty()
+
+
 def _is_watched() -> bool:
     """Workers, whether threads or processes, leave the terminal to whoever waits for them."""
     try:
-        if not sys.stderr.isatty():
+        if not (_was_terminal(sys.stderr) and sys.stderr.isatty()):
             return False
-    except (AttributeError, OSError, ValueError):  # it is closed, or is no file
+    except (AttributeError, OSError, TypeError, ValueError):  # it is closed, or is no file
         return False
     processes = sys.modules.get("multiprocessing")
     is_worker = processes and processes.parent_process()
