@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbcpd.inference.core.runtime import (
+    KEY,
     LOGLIK,
     Arrays,
     Attempt,
@@ -23,7 +24,7 @@ from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes_for
 from symbcpd.inference.kalman.workspace import assembled, phase_of, size_of_terms
 from symbcpd.kernels.ir.builder import Block
-from symbcpd.kernels.ir.program import Program, Scan, Tensor, t
+from symbcpd.kernels.ir.program import Axis, Program, Scan, Tensor, t
 from symbcpd.kernels.ir.tensors import whole
 
 _FEWEST_SCALARS = 48  # of a block's steps
@@ -70,6 +71,8 @@ class BlockedRun(NamedTuple):
     def is_served(self) -> bool:
         if self.recursion is programs.smoothing:  # but not at a fixed lag, or in a stream
             return self.options[1:] in ((), (None,))
+        if self.recursion is programs.sampling:  # A seed's draws must not depend on earlier calls.
+            return self.problem.plan.memory >= max(_FEWEST_SCALARS, 2 * len(self.problem.plan.slice))
         return self.recursion in (*_FORWARD, programs.decoding, gradient.gradient)
 
     @property
@@ -83,6 +86,8 @@ class BlockedRun(NamedTuple):
         blocks, width = np.ceil(lengths / self._steps).sum(), n + self._steps * p
         if rows * p * (n + 2 * p) + looks_back * 4 * blocks * width**2 > _MOST_ENTRIES:
             return np.inf
+        if self.recursion is programs.sampling:
+            return -np.inf if (rows * p + width) * self.options[1] < _MOST_ENTRIES else np.inf
         is_varying = system.incomplete or system.weights.reads or system.noise.reads
         unsettled = rows if is_varying else np.minimum(lengths, 30 * n).sum()
         cost = 5e-4 + blocks * (4e-4 + 4e-10 * width**3) * (1 + looks_back)
@@ -106,7 +111,8 @@ class BlockedRun(NamedTuple):
         given, ends = self.problem.values(starts), np.cumsum(lengths)[:-1]
         parts = zip(*(np.split(each, ends) for each in (*matrices, observed)), strict=True)
         start = [given[each.name] for each in starts]
-        found = [self._outputs(BlockedFilter(system, Steps(*part), start, steps)) for part in parts]
+        runs = (BlockedFilter(system, Steps(*part), start, steps) for part in parts)
+        found = list(map(self._outputs, runs, np.ravel(inputs.get(KEY.name, lengths))))
         outputs = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
         if self.recursion is gradient.gradient:
             own = tuple(each for each in self.options[0] if each not in starts)
@@ -114,7 +120,7 @@ class BlockedRun(NamedTuple):
             outputs |= attempt(_chain_rule, None, own)({**inputs, **by_step}, lengths, rows)
         return outputs
 
-    def _outputs(self, run: BlockedFilter) -> Arrays:
+    def _outputs(self, run: BlockedFilter, key: int) -> Arrays:
         """The outputs for one sequence, which have a first axis for it or for its steps."""
         system, recursion, found = self.problem.plan, self.recursion, dict[Tensor, Any]()
         if recursion is gradient.gradient:
@@ -122,11 +128,17 @@ class BlockedRun(NamedTuple):
             found |= zip(tensors, run.gradients(), strict=True)
         else:
             wanted, last = self.options[0] if self.options else (), sum(filter(None, self.options[1:]))
+            count, last = (last, 0) if recursion is programs.sampling else (0, last)
+            draws, rng = [Axis("draw", count)] if count else [], np.random.default_rng(key) if count else None
             sources = [system.sources([system.state[at] for at in places]) for places in wanted]
-            blocks = list(run.filtered(sources) if recursion in _FORWARD else run.smoothed(sources))
+            blocks = list(
+                run.filtered(sources) if recursion in _FORWARD else run.smoothed(sources, rng, count)
+            )
             for places, *own in zip(wanted, *blocks, strict=True):
                 tensors = programs.moments_of(places, last or None)
-                tensors = (programs.path_of(places),) if recursion is programs.decoding else tensors
+                tensors = (
+                    (programs.path_of(places, draws),) if count or recursion is programs.decoding else tensors
+                )
                 for tensor, part in zip(tensors, map(np.concatenate, zip(*own, strict=True)), strict=False):
                     found[tensor] = part[np.arange(-last, 1) % len(part)] if last else part
         found[LOGLIK] = np.array(run.loglik)

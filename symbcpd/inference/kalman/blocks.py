@@ -193,9 +193,10 @@ class BlockedFilter:
             yield block, (parts := np.vstack([block.innovations, later]))
             later = block.earlier[:, : len(parts)] @ parts
 
-    def smoothed(self, wanted: Sequence[list[int]]) -> list[list[tuple[np.ndarray, np.ndarray]]]:
-        """As `filtered`, given all the data."""
+    def smoothed(self, wanted: Sequence[list[int]], rng: Any = None, count: int = 0) -> list[list[Any]]:
+        """As `filtered`, given all the data. With a `count`, so many sampled paths replace the means."""
         found, root = [], np.eye(self._system.memory)
+        drawn = count and rng.standard_normal((len(root), count))
 
         def left(loading: np.ndarray) -> np.ndarray:
             """What the data leaves unknown of a loading on the rotated parts."""
@@ -203,13 +204,17 @@ class BlockedFilter:
 
         for block, parts in self._backward():
             m, stop, moments = len(block.seen), len(parts), []
+            if count:
+                drawn = np.vstack([drawn, rng.standard_normal((len(block.sizes) - stop, count))])
             for scalars in (block.index[:, each] for each in wanted):
                 loading = block.rotated(scalars)
-                moments.append(
-                    self._moments(block.given(scalars, loading[..., :stop] @ parts, left(loading)))
-                )
+                given = block.given(scalars, loading[..., :stop] @ parts, left(loading))
+                mean, covariance = self._moments(given)
+                if count:
+                    mean = (mean[..., None] + np.isnan(given.known)[..., None] * loading[..., m:] @ drawn).mT
+                moments.append((mean, covariance))
             found.append(moments)
-            root = _triangle(left(block.earlier).T).T
+            root, drawn = _triangle(left(block.earlier).T).T, count and block.earlier[:, m:] @ drawn
         return found[::-1]
 
     def gradients(self) -> list[np.ndarray]:

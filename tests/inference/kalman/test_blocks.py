@@ -96,3 +96,21 @@ def test_an_arma_model_with_a_nearly_known_state_stays_in_doubles(monkeypatch):
     model = sc.Model.from_dict({"parameters": {"b": 0.01}, "nodes": nodes})
     found = model.gradient({"Y": np.append(np.nan, data[1:])}, backend="numpy")
     assert found["b"] == pytest.approx((loglik(0.01 + 1e-6) - loglik(0.01 - 1e-6)) / 2e-6, rel=1e-6)
+
+
+def test_paths_with_a_long_lag_have_the_posteriors_moments(only_blocks):
+    lag, rows, count = 48, 110, 20_000
+    hidden = {"parents": ["X[t-1]", f"X[t-{lag}]"], "initial": "Normal(0, 1)"}
+    hidden["cpd"] = f"Normal(0.3*X[t-1] + 0.6*X[t-{lag}], 1)"
+    model = sc.Model.from_dict({"nodes": {"X": hidden, "Y": {"parents": ["X"], "cpd": "Normal(X, 2)"}}})
+    data, weights = (
+        np.random.default_rng(0).normal(size=rows),
+        0.3 * np.eye(rows, k=-1) + 0.6 * np.eye(rows, k=-lag),
+    )
+    weights[:lag] = 0
+    precision = (np.eye(rows) - weights).T @ (np.eye(rows) - weights) + np.eye(rows) / 4
+    paths, again = (model.sample_paths({"Y": data}, count=count, seed=0)["X"] for _ in range(2))
+    assert (paths == again).all()
+    whitened = (paths - np.linalg.solve(precision, data / 4)) @ np.linalg.cholesky(precision)
+    assert np.abs(whitened.mean(axis=0)).max() < 5 / count**0.5
+    assert np.abs(np.cov(whitened.T) - np.eye(rows)).max() < 7 / count**0.5
