@@ -124,21 +124,18 @@ class BlockedRun(NamedTuple):
         """The outputs for one sequence, which have a first axis for it or for its steps."""
         system, recursion, found = self.problem.plan, self.recursion, dict[Tensor, Any]()
         if recursion is gradient.gradient:
-            tensors = *_by_step(system, "gradient")[:3], *map(gradient_of, start_tensors(system.memory))
+            tensors = [*_by_step(system, "gradient")[:3], *map(gradient_of, start_tensors(system.memory))]
             found |= zip(tensors, run.gradients(), strict=True)
         else:
-            wanted, last = self.options[0] if self.options else (), sum(filter(None, self.options[1:]))
-            count, last = (last, 0) if recursion is programs.sampling else (0, last)
-            draws, rng = [Axis("draw", count)] if count else [], np.random.default_rng(key) if count else None
+            wanted, *further = self.options or [()]
+            count, last = (*further, None) if recursion is programs.sampling else (0, *(further or [None]))
             sources = [system.sources([system.state[at] for at in places]) for places in wanted]
-            blocks = list(
-                run.filtered(sources) if recursion in _FORWARD else run.smoothed(sources, rng, count)
-            )
+            smoothed = partial(run.smoothed, key=key, count=count or 0)
+            blocks = list((run.filtered if recursion in _FORWARD else smoothed)(sources))
             for places, *own in zip(wanted, *blocks, strict=True):
-                tensors = programs.moments_of(places, last or None)
-                tensors = (
-                    (programs.path_of(places, draws),) if count or recursion is programs.decoding else tensors
-                )
+                tensors = [*programs.moments_of(places, last)]
+                if recursion in (programs.decoding, programs.sampling):
+                    tensors = [programs.path_of(places, [Axis("draw", count)] if count else ())]
                 for tensor, part in zip(tensors, map(np.concatenate, zip(*own, strict=True)), strict=False):
                     found[tensor] = part[np.arange(-last, 1) % len(part)] if last else part
         found[LOGLIK] = np.array(run.loglik)

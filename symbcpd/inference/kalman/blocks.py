@@ -81,6 +81,8 @@ class _Block:
         for line, slice_ in zip(self.index, own, strict=True):
             line[:p], line[p:] = slice_, self.state
             self.state = line[kept]
+        sizes = np.abs(steps.weights)
+        _require((sizes == 0) | ((sizes > _SMALLEST) & (sizes < 1 / _SMALLEST)))
         weights, prior = np.zeros((new, new + old)), np.zeros((new + old, new + old + 1))
         weights[own[:, :, None], self.index[:, None]] = steps.weights
         prior[own[:, :, None], own[:, None]], prior[own, -1] = _roots(steps.noise), steps.offsets
@@ -152,8 +154,6 @@ class BlockedFilter:
     def forward(self) -> Iterator[_Block]:
         """Each block in turn, which is then added to `loglik`."""
         (mean, covariance), rng = self._start, np.random.default_rng(0)
-        sizes = np.abs(self._steps.weights)
-        _require((sizes == 0) | ((sizes > _SMALLEST) & (sizes < 1 / _SMALLEST)))
         known = np.where(covariance.diagonal() == 0, mean, np.nan)
         memory = Memory(np.pad(mean[:, None], [(0, 0), (0, _PROBES)]), _roots(covariance[None])[0], known)
         for first in range(0, len(self._steps.offsets), self._size):
@@ -193,10 +193,10 @@ class BlockedFilter:
             yield block, (parts := np.vstack([block.innovations, later]))
             later = block.earlier[:, : len(parts)] @ parts
 
-    def smoothed(self, wanted: Sequence[list[int]], rng: Any = None, count: int = 0) -> list[list[Any]]:
+    def smoothed(self, wanted: Sequence[list[int]], key: int, count: int) -> list[list[Any]]:
         """As `filtered`, given all the data. With a `count`, so many sampled paths replace the means."""
-        found, root = [], np.eye(self._system.memory)
-        drawn = count and rng.standard_normal((len(root), count))
+        found, root, rng = [], np.eye(self._system.memory), np.random.default_rng(key)
+        drawn = rng.standard_normal((len(root), count))
 
         def left(loading: np.ndarray) -> np.ndarray:
             """What the data leaves unknown of a loading on the rotated parts."""
@@ -204,8 +204,7 @@ class BlockedFilter:
 
         for block, parts in self._backward():
             m, stop, moments = len(block.seen), len(parts), []
-            if count:
-                drawn = np.vstack([drawn, rng.standard_normal((len(block.sizes) - stop, count))])
+            drawn = np.vstack([drawn, rng.standard_normal((len(block.sizes) - stop, count))])
             for scalars in (block.index[:, each] for each in wanted):
                 loading = block.rotated(scalars)
                 given = block.given(scalars, loading[..., :stop] @ parts, left(loading))
@@ -214,7 +213,7 @@ class BlockedFilter:
                     mean = (mean[..., None] + np.isnan(given.known)[..., None] * loading[..., m:] @ drawn).mT
                 moments.append((mean, covariance))
             found.append(moments)
-            root, drawn = _triangle(left(block.earlier).T).T, count and block.earlier[:, m:] @ drawn
+            root, drawn = _triangle(left(block.earlier).T).T, block.earlier[:, m:] @ drawn
         return found[::-1]
 
     def gradients(self) -> list[np.ndarray]:

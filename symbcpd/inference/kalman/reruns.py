@@ -28,6 +28,7 @@ _FEWEST_BITS, _MOST_BITS = 192, 2**16
 _BITS_PER_SPAN = 4  # a loading can be a product of several ratios of the model's numbers
 _LEAST_SAVING = 4
 _AGREEMENT = 2.0**-44
+_QUICK = 0.05  # seconds, which a precise start takes too
 
 
 @lru_cache(maxsize=64)
@@ -170,22 +171,17 @@ class CheckedAttempt(Attempt):
     def _rerun(self, inputs: Mapping[str, Any], outputs: Arrays, part: dict[bool, Any], steps: int) -> None:
         """Overwrite the outputs of one sequence, which is that `_part`."""
         own = self._part(inputs, part)
-        found = self._in_blocks(own, steps) or self._precise_start(own, steps) or self.precisely(own, steps)
+        found = self._in_blocks(own, steps, -np.inf, _QUICK) or self._precise_start(own, steps)
+        found = found or self._in_blocks(own, steps, _QUICK, np.inf) or self.precisely(own, steps)
         for tensor in self.program.outputs:
             if tensor.name in found:
                 outputs[tensor.name][part[tensor.rows]] = found[tensor.name].astype(tensor.dtype)
 
-    def _in_blocks(self, inputs: Arrays, steps: int) -> Arrays | None:
-        """The outputs by another method in doubles, which often copes where a state is nearly known."""
-        blocks, lengths = (
-            BlockedRun(self._problem, self._settings, self._recursion, self._options),
-            np.array([steps]),
-        )
-        if not (
-            blocks.is_served
-            and blocks.excess_cost(lengths) < np.inf
-            and (found := blocks(inputs, lengths, steps))
-        ):
+    def _in_blocks(self, inputs: Arrays, steps: int, least: float, most: float) -> Arrays | None:
+        """The outputs by another method in doubles, if it takes so many seconds. It suits ARMA models."""
+        blocks = BlockedRun(self._problem, self._settings, self._recursion, self._options)
+        is_tried = blocks.is_served and least <= blocks.excess_cost(lengths := np.array([steps])) < most
+        if not (is_tried and (found := blocks(inputs, lengths, steps))):
             return None
         given = (each for each in self.program.outputs if each.name in found)
         return {each.name: found[each.name] if each.rows else found[each.name][0] for each in given}
