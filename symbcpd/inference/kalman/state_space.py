@@ -40,6 +40,14 @@ Slot = tuple[str, tuple[int, ...]]
 """A matrix's name, and an index into it."""
 
 
+def check_size(count: int) -> None:
+    if count > MAX_SCALARS:
+        raise LimitError(
+            f"its Gaussian nodes and their lags come to {count:,} numbers a step, past the limit of "
+            f"{MAX_SCALARS:,}. Shorten the lags, or ask for fewer `nodes`."
+        )
+
+
 def build_problem(division: Division, situation: Situation) -> Problem:
     """The system and coefficients for these nodes, with `situation.wanted` included in the state.
 
@@ -107,11 +115,7 @@ class _Builder:
         self.slice = [scalar for node in deepest_first for scalar in _scalars(node)]
         self.memory, reported = self._state()
         self.state = self.memory + reported
-        if (count := max(len(self.slice), len(self.state))) > MAX_SCALARS:
-            raise LimitError(
-                f"its Gaussian nodes and their lags come to {count:,} numbers a step, past the limit of "
-                f"{MAX_SCALARS:,}. Shorten the lags, or ask for fewer `nodes`."
-            )
+        check_size(max(len(self.slice), len(self.state)))
         older = [(name, lag + 1, element) for name, lag, element in self.memory]
         self.place = {scalar: at for at, scalar in enumerate((*self.slice, *older))}
         self.ends = sorted({self._first_steps(node) for node in self.nodes} - {0})

@@ -83,6 +83,8 @@ def test_a_random_walk_past_the_dense_limit(only_sparse):
     found = model.query("X275", {"X1100": 8})
     assert (found["X275"].mean, found["X275"].cov) == pytest.approx((2, 275 * 0.75))
     assert model.loglik({"X1100": [8.0]}) == pytest.approx(-(np.log(2200 * np.pi) + 64 / 1100) / 2)
+    with pytest.raises(sc.LimitError, match="1,100 numbers"):
+        model.fit({"X1100": [8.0]})
 
 
 def test_a_refusal_names_a_node_and_the_cause(monkeypatch):
