@@ -205,7 +205,11 @@ class _MaximumTest:
             has_fallen |= fall > self._noticed
             if self._noticed < fall < max(_SMALL_FALL, 100 * self._noticed):
                 break
-            rises = fall < np.inf and space.gradient(new.point, new.gradient) @ direction > 0
+            slope = space.gradient(new.point, new.gradient) @ direction if fall < np.inf else -np.inf
+            # Far out in a log the gradient underflows, which is no turn.
+            rises = slope > 0 or (
+                slope == 0 and is_rising and step > 100 and space.bounded[direction != 0].all()
+            )
             has_turned = is_rising and not rises and step * np.abs(direction).max() > vicinity
             if fall > self._noticed or has_turned:
                 beyond = step
