@@ -99,8 +99,8 @@ class _BlocksFirst(Attempt):
             excess = self._blocks.excess_cost(lengths)
             # As with any small program, a third call shows that more will come.
             self._savings[0] -= max(excess, 0 if self._is_long else 0.4 * _COMPILING)
-            most = 0 if self._blocks.settings.may_compile else np.inf
-            if (excess < most or self._savings[0] > 0) and (outputs := self._blocks(inputs, lengths, rows)):
+            pays = excess < 0 or self._savings[0] > 0 or not self._blocks.settings.may_compile
+            if pays and excess < np.inf and (outputs := self._blocks(inputs, lengths, rows)):
                 return outputs
         return self._checked(inputs, lengths, rows)
 
