@@ -40,7 +40,8 @@ def accuracy_of(
         if len(doubted := np.flatnonzero(outputs[HEALTH.name] != SOUND)):
             message = (
                 f"{place(int(doubted[0]))}: rounding may decide the Gaussian mixture's results from here on, "
-                "since its scales differ too much. Narrow the widest priors, or give the sensors more noise."
+                "since its scales differ too much or a reading is redundant. Narrow the widest priors, "
+                "or give the sensors more noise."
             )
             warnings.warn(message, CollapseWarning, stacklevel=2)
         return Accuracy("estimated", {"stderr": np.array(math.nan)}, {})

@@ -301,6 +301,7 @@ def test_a_point_mass_outranks_a_density():
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*rounding may decide")
 def test_rounding_is_no_variance_where_sensors_without_noise_know_the_state(move, look, seen, table, options):
     """A variance of 1e-32 would add 36 to the loglik. The switch changes nothing, so all histories agree."""
     step = Law([0] * 3, {("X", 1): move}, np.diag([1, 0, 0]).tolist())
