@@ -43,7 +43,7 @@ print(json.dumps([min(times[1:]), run.logLt]))
 def speed(peer: str) -> None:
     """Stochastic volatility, on which both run the bootstrap filter."""
     model = sc.load("volatility")
-    returns, kernel = model.sample(750, seed=0)["Return"], model.compile(threads=1)
+    returns, kernel = model.sample(750, seed=0)["Return"], model.compile(threads=1, backend="native")
     for count, rows, repeats in ((1000, 750, 10), (100_000, 150, 3)):
         data, nanoseconds = {"Return": returns[:rows]}, 1e9 / (count * rows)
         job = json.dumps([data["Return"].tolist(), count, repeats])
@@ -71,7 +71,9 @@ def variance(_: str) -> None:
 
 
 def compare_variances(model: sc.Model, flight: int) -> None:
-    loglik = partial(model.compile(threads=1).loglik, {"Radar": model.sample(100, seed=flight)["Radar"]})
+    loglik = partial(
+        model.compile(threads=1, backend="native").loglik, {"Radar": model.sample(100, seed=flight)["Radar"]}
+    )
     ours = partial(loglik, particles=1000)
     each = least_time(partial(loglik, particles=20_000, method="bootstrap"), 4) / 20_000
     blind = partial(loglik, particles=round(least_time(ours, 4) / each), method="bootstrap")
@@ -95,7 +97,9 @@ def chains(_: str) -> None:
     for count in (10, 20, 40):
         model = coupled_chains(count)
         data = {name: column for name, column in model.sample(50, seed=0).items() if name.startswith("Y")}
-        calls[count] = partial(model.compile(threads=1).filter, data, particles=10_000, seed=0)
+        calls[count] = partial(
+            model.compile(threads=1, backend="native").filter, data, particles=10_000, seed=0
+        )
         found, cold = timed(calls[count], 1)
         print(f"{count} chains: first call {cold:.1f} s; median effective size {np.median(found.ess):.0f}")
         if count == 10:
@@ -137,7 +141,7 @@ def errors(_: str) -> None:
 
 def calibrate(label: str, model: sc.Model, data: Any, node: str, **reference: int) -> None:
     """The truth is exact, or else comes from the `reference` run."""
-    kernel = model.compile(threads=1)
+    kernel = model.compile(threads=1, backend="native")
     right = kernel.filter(data, seed=100, **reference)
     runs = [kernel.filter(data, particles=1000, seed=seed) for seed in range(100)]
     centre = "probabilities" if hasattr(right[node], "probabilities") else "mean"

@@ -58,7 +58,7 @@ def compare(model: sc.Model, targets: list[str], data: dict[str, np.ndarray]) ->
     engine = pyagrum.LazyPropagation(peer_of(model))
     engine.setNumberOfThreads(1)
     engine.setTargets(set(targets))
-    kernel = model.compile(threads=1)
+    kernel = model.compile(threads=1, backend="native")
 
     def theirs(case: dict[str, int]) -> list:
         engine.setEvidence(case)
@@ -83,7 +83,7 @@ def batch(model: sc.Model, targets: list[str], data: dict[str, np.ndarray]) -> f
     """Our seconds for each of many cases."""
 
     def ours() -> list:
-        result = model.query(targets, data, threads=1)
+        result = model.query(targets, data, threads=1, backend="native")
         return [result[name].probabilities for name in targets]
 
     return least_time(ours, 6) / CASES
