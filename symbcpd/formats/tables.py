@@ -105,10 +105,17 @@ def as_array(column: Any) -> np.ndarray:
         from symbcpd.formats.arrow import cells_of
 
         return cells_of(column)
+    if hasattr(column, "isna") and column.ndim == 1 and column.dtype.kind != "f":  # pandas
+        return np.asarray(column.astype(object)) if _may_be_rounded(array := np.asarray(column)) else array
     if not isinstance(column, Sequence) or isinstance(column, (str, bytes)):
         return np.asarray(column)
     if column and not isinstance(column[0], str):
         with suppress(ValueError):  # Vectors of unequal size, or None in place of one.
-            if (array := np.array(column)).dtype.kind != "U":
+            if (array := np.array(column)).dtype.kind != "U" and not _may_be_rounded(array):
                 return array
     return np.fromiter(column, dtype=object, count=len(column))
+
+
+def _may_be_rounded(array: np.ndarray) -> bool:
+    """Whether whole numbers may have lost digits, when a missing value among them made them floats."""
+    return array.dtype == float and array.ndim == 1 and bool((np.abs(array) >= 2**53).any())

@@ -323,3 +323,9 @@ def test_a_single_row_leaves_out_what_is_missing():
     assert reader.read_row({"Wind": np.array([1, 2])}).incomplete == {"Umbrella"}
     with pytest.raises(DataError, match="nearly 'Umbrella'"):
         reader.read_row({"Umbrela": "no"})
+
+
+@pytest.mark.parametrize("kind", ["Int64", "category", None])
+def test_long_whole_numbers_keep_their_digits_beside_a_missing_value(kind):
+    column = pd.Series([2**53 + 1, None], dtype="Int64").astype(kind) if kind else [2**53 + 1, np.nan]
+    assert read(finite([2**53, 2**53 + 1]), {"X": column}).columns["X"].tolist() == [1, -1]
