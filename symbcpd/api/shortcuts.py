@@ -6,7 +6,6 @@ faster. It answers only if the columns need no conversion and have no missing va
 succeeds. Everything else, and every error, is left to the general path.
 """
 
-import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
@@ -19,6 +18,7 @@ from symbcpd.formats.data import DataReader, encoder_of
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.discrete.method import FiniteMethod
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT
 from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.network.observations import Observations
 
@@ -90,7 +90,7 @@ def _shortcut(method: FiniteMethod, question: str) -> Shortcut | None:
 
     def answer(data: dict[str, Any]) -> Any:
         found = run.at_once(map(data.__getitem__, nodes))
-        if found is None or not math.isfinite(loglik := found[total].item()):
+        if found is None or not abs(loglik := found[total].item()) < -FAR_OUT:
             return None
         columns = {}
         for node, is_complete in checks:

@@ -46,11 +46,11 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     ranked = _may_have_atoms(problem)
     # Logs in two parts would make the code a third longer, for an outlier of ten thousand sd.
     guards = noise_guards(problem)
-    safest = Watchful(ranked=ranked, lenient=True, **guards)
+    safest = Watchful(ranked=ranked, lenient=True, doubts_ties=True, **guards)
 
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
         # The semirings between the fastest and the safest would swell the code for a rare gain.
-        fastest = replace(semirings_for(problem)[0], **guards)
+        fastest = replace(semirings_for(problem)[0], doubts_ties=logs.doubts_ties, **guards)
         semirings = {} if isinstance(fastest, Logarithmic) else {"scaled": fastest}
         semirings["in logs"] = logs
         built = ((word, recursion(plan, semiring, *options)) for word, semiring in semirings.items())

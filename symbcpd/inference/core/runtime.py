@@ -5,7 +5,7 @@ A fast program only says that a log-likelihood is NaN or -inf; `refuse` then fin
 
 import math
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -43,6 +43,7 @@ _CALLS_WORTH_COMPILING, _LONGEST_COMPILING = 3, 600_000
 _TO_SAVE_MEMORY = (
     "Pass less data at a time, ask for fewer `nodes`, or use `stream`; a very large model needs particles."
 )
+_LARGEST_SQUARED = 1e140  # leaves room to divide by a small sd
 _MEMO_SIZE = 256
 _SHORT_LIST = 256  # Python sums these before NumPy has started, which saves 12% of a small batch's call
 
@@ -290,7 +291,19 @@ def refuse(
     step = skipped + int(np.argmax(is_bad(outputs[RUNNING.name][skipped:])))
     if is_undefined:
         raise ModelError(f"{place(start + step)}: {diagnose(start + step, step, outputs).message}")
+    values = (own[tensor.name][step] for tensor in running.program.inputs if tensor.rows)
+    check_not_overflowed(values, place(start + step))
     raise DataError(
         f"{place(start + step)}: this row is impossible given those before it, so the data has probability "
         "zero and there is no posterior. Correct the row, or the model's zeros and supports."
     )
+
+
+def check_not_overflowed(values: Iterable[Any], place: str) -> None:
+    """Before data is called impossible: a log-density of -inf may be a square that overflowed."""
+    for column in map(np.asarray, values):
+        if column.dtype.kind == "f" and (huge := column[np.abs(column) > _LARGEST_SQUARED]).size:
+            raise DataError(
+                f"{place}: {huge.flat[0]:g} is impossible, or so far out that the log of its density is not "
+                "a float. If it stands for a missing value, leave it out."
+            )

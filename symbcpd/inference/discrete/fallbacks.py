@@ -17,7 +17,8 @@ from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem
 from symbcpd.inference.discrete import high_precision
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions.log_semirings import Watchful, Wide
-from symbcpd.inference.discrete.recursions.semirings import NEAR_TIES, Bracketed, Scaled, Semiring
+from symbcpd.inference.discrete.recursions.programs import likelihood
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT, NEAR_TIES, Bracketed, Scaled, Semiring
 from symbcpd.kernels.ir.program import Program
 from symbcpd.kernels.runners import fastest_backend
 
@@ -110,8 +111,14 @@ class Job:
             self._attempts[tier] = attempt
         return self._attempts[tier]
 
-    def __call__(self, inputs: Arrays, lengths: np.ndarray, rows: int, tier: int = 0) -> tuple[Any, Arrays]:
+    def __call__(self, inputs: Arrays, lengths: np.ndarray, rows: int) -> tuple[Any, Arrays]:
         """The total log-likelihood, and the program's outputs. The total is NaN if the model is at fault."""
+        total, outputs = self._run(inputs, lengths, rows, 0)
+        if type(total) is float and total < FAR_OUT and self._weighs_states:
+            self._redo_ties(inputs, lengths, rows, outputs)
+        return total, outputs
+
+    def _run(self, inputs: Arrays, lengths: np.ndarray, rows: int, tier: int) -> tuple[Any, Arrays]:
         attempt = self._attempts.get(tier) or self.attempt(tier)
         outputs = attempt(inputs, lengths, rows)
         logliks = outputs[LOGLIK.name]
@@ -126,13 +133,34 @@ class Job:
             return total, outputs
         if failed.all():
             del outputs
-            return self(inputs, lengths, rows, tier + 1)
+            return self._run(inputs, lengths, rows, tier + 1)
         chosen = {True: np.repeat(failed, lengths), False: failed}
         again = {each.name: inputs[each.name][chosen[each.rows]] for each in attempt.program.inputs}
-        _, redone = self(again, lengths[failed], int(lengths[failed].sum()), tier + 1)
+        _, redone = self._run(again, lengths[failed], int(lengths[failed].sum()), tier + 1)
         for tensor in attempt.program.outputs:
             outputs[tensor.name][chosen[tensor.rows]] = redone[tensor.name]
         return runtime.total_of(logliks), outputs
+
+    @property
+    def _weighs_states(self) -> bool:
+        """A likelihood keeps its digits at any outlier, and a fit only passes through such values."""
+        return self.recursion is not likelihood and self._numbers is self.problem
+
+    def _redo_ties(self, inputs: Arrays, lengths: np.ndarray, rows: int, outputs: Arrays) -> None:
+        """Overwrite in high precision the outputs of sequences with an outlier that doubles cannot assign."""
+        semiring = replace(self.semirings[-1], best=False, doubts_ties=True)
+        watch = Attempt(self.problem, self.settings, likelihood, semiring)
+        found = watch({each.name: inputs[each.name] for each in watch.program.inputs}, lengths, rows)
+        chosen = np.isnan(found[LOGLIK.name]) & np.isfinite(outputs[LOGLIK.name])
+        if chosen.any():
+            program = self.attempt(len(self.semirings) - 1).program
+            values = self._precise_values(program)
+            high_precision.redo(program, values, inputs, lengths, outputs, chosen, chosen)
+
+    def _precise_values(self, program: Program) -> Arrays:
+        values, known = self._numbers.values(program.parameters), self.problem.coefficients
+        is_own = self._numbers is self.problem
+        return values | {name: known[name].exact for name in values if is_own and name in known}
 
     @cached_property
     def _may_need_precision(self) -> bool:
@@ -145,16 +173,14 @@ class Job:
 
     def _redo_precisely(self, program: Program, inputs: Arrays, lengths: np.ndarray, outputs: Arrays) -> None:
         """Overwrite in high precision the outputs of sequences where doubles lost a Gaussian's noise."""
-        is_own = self._numbers is self.problem
         chosen = runtime.undefined_among(outputs[LOGLIK.name])
         if chosen.any() and not high_precision.may_fail_in_floats(self.problem):
             semiring = replace(self.semirings[-1], guarded=frozenset())
             plain = Attempt(self._numbers, self.settings, self.recursion, semiring, *self.options)
             if runtime.undefined_among(plain(inputs, lengths, int(lengths.sum()))[LOGLIK.name]).any():
                 return  # The model is at fault, and more precision cannot help.
-        chosen |= is_own and self._hides_noise
+        chosen |= self._numbers is self.problem and self._hides_noise
         if chosen.any():
-            values, known = self._numbers.values(program.parameters), self.problem.coefficients
-            values |= {name: known[name].exact for name in values if is_own and name in known}
+            values = self._precise_values(program)
             cancels = high_precision.cancelling(self.problem, self._numbers, self.settings, inputs, lengths)
             high_precision.redo(program, values, inputs, lengths, outputs, chosen, cancels)

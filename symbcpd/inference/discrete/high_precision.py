@@ -1,7 +1,8 @@
 """Rerunning a finite recursion in high precision, where doubles have lost too many digits.
 
 That happens if a Gaussian's covariance is nearly singular, if its mean is a sum of terms far larger than its
-sd, or if an argument cancels in a way that no rewriting removes (see `network.accuracy`).
+sd, if an argument cancels in a way that no rewriting removes (see `network.accuracy`), or if an outlier is so
+far out that several states' log-densities round alike.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

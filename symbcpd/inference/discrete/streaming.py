@@ -1,6 +1,5 @@
 """The steps of a stream whose hidden nodes are finite."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from symbcpd.inference.discrete.fallbacks import Job, safest_semiring
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions import programs
-from symbcpd.inference.discrete.recursions.semirings import Scaled
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT, Scaled
 from symbcpd.inference.discrete.running import inputs_of, run_sequences
 from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
 from symbcpd.network.observations import Observations
@@ -72,7 +71,7 @@ class FiniteSteps:
             inputs[fine] = np.exp(message[fine] + message[coarse])
         found = in_parallel(inputs, rows.rows) if rows.rows >= SHORTEST else None
         outputs = found[1] if found else job.attempt(0)(inputs, rows.lengths, rows.rows)
-        if not math.isfinite(loglik := outputs[LOGLIK.name].item()):
+        if not abs(loglik := outputs[LOGLIK.name].item()) < -FAR_OUT:
             return None
         with np.errstate(divide="ignore"):
             entering = np.log(outputs[programs.ENTERING][-1:])

@@ -16,7 +16,7 @@ from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.plan.elimination_order import entries
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.passes import SEAM_BACKWARD, SEAM_CHOICE, SEAM_FORWARD, SEAM_LOGLIK
-from symbcpd.inference.discrete.recursions.semirings import Scaled
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT, Scaled
 from symbcpd.kernels.ir.tensors import WINDOW
 
 _FORWARD = (programs.likelihood, programs.filtering, programs.stepping_in_bulk)
@@ -83,7 +83,7 @@ class ParallelInTime:
         messages = (each.name for each in attempt.program.inputs if not each.rows and each != WINDOW)
         own = {name: inputs[name].repeat(len(lengths), 0) for name in messages} | {WINDOW.name: windows}
         found = run.overlapping(inputs | own, starts, lengths, self._job.settings.threads)
-        if not np.isfinite(found[LOGLIK.name]).all():
+        if not (np.abs(found[LOGLIK.name]) < -FAR_OUT).all():
             return None
 
         def sides(name: str) -> tuple[np.ndarray, np.ndarray]:

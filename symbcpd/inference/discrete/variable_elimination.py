@@ -17,7 +17,7 @@ from symbcpd.inference.core.engine import Evidence, Question, Target, members
 from symbcpd.inference.core.missing import check_missing, is_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, axis_of, weights_of
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import LOGLIK, Arrays, Settings
+from symbcpd.inference.core.runtime import LOGLIK, Arrays, Settings, check_not_overflowed
 from symbcpd.inference.discrete.description import describe
 from symbcpd.inference.discrete.direct import run_directly
 from symbcpd.inference.discrete.fallbacks import Job, safest_semiring, semirings_for
@@ -145,6 +145,7 @@ class VariableElimination:
         """Raise for an impossible case, naming the findings that conflict."""
         columns = {name: column[case : case + 1] for name, column in cases.columns.items()}
         given = [name for name in self.question.observed if not is_missing(columns[name]).all()]
+        check_not_overflowed((columns[name] for name in given), evidence.place(case))
         culprits = self._conflict(columns, given)
 
         def finding(name: str) -> str:

@@ -12,6 +12,7 @@ from symbcpd.errors import ModelError
 from symbcpd.inference.core.engine import Evidence, Question, members
 from symbcpd.inference.core.results import Accuracy, Answer, MeanCov
 from symbcpd.inference.core.runtime import Arrays, Settings
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.hybrid.point_masses.detection import deciding_nodes, with_noise
 from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
@@ -86,6 +87,9 @@ class TargetLayout:
     def answer(self, found: Moments, errors: np.ndarray, facts: Mapping[str, np.ndarray]) -> Answer:
         """The `Answer` from one row of `found` for each case. `errors` are those of its means."""
         nodes, margins = dict[Any, Any](), {}
+        is_rounded = np.isfinite(found.logs) & (found.logs < FAR_OUT)  # so much that it distorts the weights
+        errors = np.where(is_rounded[:, None], np.inf, errors)
+        facts = {**facts, "stderr": np.where(is_rounded, np.inf, facts["stderr"])}
         for target, (features, shape, pairs) in self._places.items():
             mean, margins[target] = (each[:, features].reshape(-1, *shape) for each in (found.means, errors))
             nodes[target] = MeanCov(mean, found.covs[:, pairs].reshape(-1, *shape * 2)) if pairs else mean

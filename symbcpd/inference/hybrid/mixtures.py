@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.errors import LimitError, located
+from symbcpd.errors import DataError, LimitError, located
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.missing import check_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral_of
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
+from symbcpd.inference.discrete.recursions.semirings import least_rival
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.multifrontal import Imprecise, Unsuited
 from symbcpd.inference.hybrid.sparse import SparseGaussians
@@ -47,6 +48,7 @@ MAX_EXACT_WORK = 10**5
 MAX_COMPONENTS = 2**20
 MAX_ENTRIES = 2**28
 """In the components of all cases and targets together."""
+_UNRESOLVED = -(2.0**34)  # a log-likelihood with only 5 decimal places
 _SEQUENCES = 64  # many rows are cut into this many sequences, to fill vectors and threads
 _SHORTEST = 256
 _NEGLIGIBLE_LOGLIK = -(2.0**30)  # the log-likelihood of a point that lies far out, and is not worth a rerun
@@ -219,6 +221,17 @@ def mixture_moments(weights: np.ndarray, components: MeanCov) -> MixtureMoments:
     return MixtureMoments(mean, cov, weights, components)
 
 
+def _check_resolved(logliks: np.ndarray, switches: Iterable[str], evidence: Evidence) -> None:
+    """Refuse a case whose log-likelihoods, by state, are so low that rounding would decide between them."""
+    top = logliks.max(axis=1, keepdims=True)
+    far = np.flatnonzero(top < _UNRESOLVED)
+    if (tied := far[(logliks[far] > least_rival(top[far])).sum(axis=1) > 1]).size:
+        raise DataError(
+            f"{evidence.place(int(tied[0]))} is so far out that floats cannot tell which states of "
+            f"{', '.join(switches)} explain it. If it means missing, leave it out; else pass exact=True."
+        )
+
+
 def _as_given(column: np.ndarray, certain: np.ndarray) -> MixtureMoments:
     """The moments of a node whose values are known. `certain` is a column of ones, which may be exact."""
     mean = column.reshape(len(column), -1)
@@ -285,6 +298,9 @@ class Mixtures:
                 f"limit of {MAX_ENTRIES:,}. Pass fewer cases at a time, or ask about fewer nodes."
             )
         found = {cluster: cluster(evidence, checked) for cluster in self.clusters}
+        if checked and self.question.targets and not self.question.exact:
+            for cluster in self._weighing:
+                _check_resolved(found[cluster][0].reshape(cases.rows, -1), cluster.switches, evidence)
         options = {"conditions": bool(self.question.targets)} if checked else {"checks": False}
         answer = self.elimination(self._weighed(evidence, found), **options)
         results: dict[Any, Any] = dict(answer.nodes)

@@ -147,6 +147,8 @@ class ParticleMethod(ApproximateMethod):
 
         def work(sequence: DataSequence) -> Outcome:
             progress, outputs = run.advance(run.start(sequence.rng), *sequence[:2], (), sequence.place)
+            if progress.loglik == -np.inf and run.roles.exact_readers:  # That says nothing of the data.
+                progress.check_alive(sequence.place, run.roles)
             unreached = (0, sequence.steps - progress.steps)
             ess = np.pad(outputs[ESS.name], unreached, constant_values=np.nan)
             return progress, {ESS.name: ess, HEALTH.name: np.pad(outputs[HEALTH.name], unreached)}
@@ -278,7 +280,7 @@ class ParticleStream:
             return f"row {at + 1} of the stream"
 
         progress, outputs = run.advance(self._progress, data.columns, data.rows, run.roles.wanted, place)
-        progress.check_alive(place)
+        progress.check_alive(place, run.roles)
         steps = np.arange(-min(self._lag, done), data.rows)
         later = np.minimum(steps + self._lag, data.rows - 1)
         if self._lag:

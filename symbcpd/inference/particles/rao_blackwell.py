@@ -277,6 +277,29 @@ class Roles:
         names = (name for name, x in heavy if x.substitute(self.network.values).mean in (sp.nan, sp.oo))
         return closure(names, lambda name: real & self.children[name])
 
+    @cached_property
+    def rarest_components(self) -> dict[str, float]:
+        """The least positive weight in any mixture that a node is drawn from, or that it may inherit."""
+        real, found = {name for name in self.latent if not self._count(name)}, dict[str, float]()
+        for cpd in (cpd for name in real for cpd in self.cpds(name)):
+            varying = {symbol for parent in cpd.numeric for symbol in parent.symbols}
+            for weight, _ in (each for row in rows_of(cpd) for each in components_of(row)):
+                if weight != 1 and varying.isdisjoint(weight.free_symbols):
+                    weights = to_floats(tabulate(weight, cpd.finite, self.network.values))
+                    for name in closure([cpd.variable.name], lambda each: real & self.children[each]):
+                        found[name] = weights.min(where=weights > 0, initial=found.get(name, 1))
+        return found
+
+    @cached_property
+    def exact_readers(self) -> list[str]:
+        """The observed nodes that can have no noise, and read a number that particles draw."""
+        drawn, found = {name for name in (*self.sampled, *self.drawn_late) if not self._count(name)}, []
+        for cpd in (cpd for name in self.observed if name in self.children for cpd in self.cpds(name)):
+            is_drawn = any(each.name in drawn and not each.lag for each in cpd.numeric)
+            if is_drawn and not self.uses(cpd)[0] and not cpd.variable.states and self._is_certain(cpd):
+                found.append(cpd.variable.name)
+        return found
+
     def _is_certain(self, cpd: Cpd) -> bool:
         """Whether the parents leave only one value."""
         values = self.network.values

@@ -168,7 +168,12 @@ class Progress(NamedTuple):
     loglik: float = 0.0
     misses: MissedPeaks = MissedPeaks({})
 
-    def check_alive(self, place: Place) -> None:
+    def check_alive(self, place: Place, roles: Roles) -> None:
+        if self.loglik == -math.inf and roles.exact_readers:
+            raise CollapseError(
+                f"{place(self.steps - 1)}: node {roles.exact_readers[0]!r} reads a sampled number without "
+                "noise, and no particle can hit its value. Give it a small sd."
+            )
         if self.loglik == -math.inf:
             raise CollapseError(
                 f"{place(self.steps - 1)}: the particles collapsed, since none of them allows this row. "
@@ -216,7 +221,7 @@ class ParticleFilter:
     def filter(self, sequence: DataSequence, reported: tuple[str, ...]) -> Outcome:
         """Filter a whole sequence, with estimates of the `reported` nodes. Raises if every particle dies."""
         progress, outputs = self.advance(self.start(sequence.rng), *sequence[:2], reported, sequence.place)
-        progress.check_alive(sequence.place)
+        progress.check_alive(sequence.place, self.roles)
         if not self.roles.is_discrete:
             outputs[HEALTH.name] = with_hindsight(outputs[HEALTH.name], outputs[ESS.name], self.count)
         return progress, outputs

@@ -26,6 +26,7 @@ _FEWEST = "least effective size"
 _MOST_COALESCENCE = 0.3
 _FEW_IF_DISCRETE, _LONG_LAG = 500, 12
 _DRAWS_FOR_A_MEAN = 400  # times the squared coefficient of variation
+_LEAST_DRAWS = 7  # a component that is expected so often is missed in under 1 run of 1,000
 _ROUNDING = 2.0**-40  # the relative error that is stated where the particles happen to be exact
 
 
@@ -71,7 +72,7 @@ def accuracy_of(
             elif (widest := worst.get(estimate_of(name, "widest"))) is not None:
                 # A mode with a few particles' share may have been lost, when they were fewest and widest.
                 error = np.hypot(error, 3 * np.sqrt(widest) / np.fmax(worst[_FEWEST][steps, None], 1))
-            is_wild = _is_skewed(roles, name, outputs, ess[steps]) | _lacks_mean(roles, name, outputs, steps)
+            is_wild = _is_skewed(roles, name, outputs, ess[steps]) | _hides_mean(run, name, outputs, steps)
             errors[name] = np.where(is_known[:, None] & ~is_wild, error, np.inf)
     stderr = np.array(_error_of_loglik(run, ends))
     facts = {"stderr": stderr, "ess": ess[steps], "collapsed": collapsed[steps] | is_lost}
@@ -129,11 +130,15 @@ def _is_skewed(roles: Roles, name: str, outputs: Arrays, ess: np.ndarray) -> np.
     return variances > np.fmax(9, ess[:, None] / _DRAWS_FOR_A_MEAN) * means**2
 
 
-def _lacks_mean(roles: Roles, name: str, outputs: Arrays, steps: slice | np.ndarray) -> np.ndarray:
-    """Where a node inherits tails like Cauchy's, which no reading in that step cuts off."""
-    if name not in roles.meanless:
+def _hides_mean(run: ParticleFilter, name: str, outputs: Arrays, steps: slice | np.ndarray) -> np.ndarray:
+    """Where a node has tails like Cauchy's, or a component that no particle may draw, and no reading."""
+    roles = run.roles
+    if name not in roles.meanless and roles.rarest_components.get(name, 1) * run.count > _LEAST_DRAWS:
         return np.array(False)
-    if closure(roles.children[name], roles.children.__getitem__).isdisjoint(roles.observed):
+    sensors = closure(roles.children[name], roles.children.__getitem__) & {*roles.observed}
+    others = {each for each in roles.observed if not roles.network.nodes[each].input} - sensors
+    # The outputs show whether a step had a reading, but not whose.
+    if not sensors or (others and sensors <= roles.incomplete):
         variances = outputs[estimate_of(name, "cov")].diagonal(axis1=1, axis2=2)
         return variances > (_ROUNDING * outputs[estimate_of(name, "mean")]) ** 2  # unless it was observed
     return np.abs(outputs[INCREMENT.name][steps, None]) < _ROUNDING

@@ -132,6 +132,28 @@ def test_a_mean_that_does_not_exist_has_an_unknown_error():
     assert np.isfinite([found["X"].stderr, found["Y"].stderr]).tolist() == [[True, True, False]] * 2
 
 
+def test_an_unrelated_reading_does_not_give_a_heavy_tailed_node_a_mean():
+    level, seen = walk("X") | {"cpd": "Cauchy(X[t-1], 1)"}, {"parents": ["X"], "cpd": "Normal(X, 1)"}
+    kernel = model(X=level, Y=seen, W={"cpd": "Normal(0, 1)"})
+    found = kernel.filter({"Y": [0.5, np.nan], "W": [0, 0]}, particles=200, seed=0)
+    assert found["X"].stderr[1] == math.inf
+
+
+@pytest.mark.parametrize(("weight", "is_known"), [(1e-6, False), (0.2, True)])
+def test_a_component_too_rare_to_be_drawn_makes_the_error_unknown(weight, is_known):
+    jump = {"parents": ["X"], "cpd": f"Mixture([1 - {weight}, {weight}], [Normal(X, 1), Normal(1e9, 1)])"}
+    kernel = model(X=walk("X"), Z=jump, Y={"parents": ["X"], "cpd": "Laplace(X, 1)"})
+    found = kernel.filter({"Y": [0]}, particles=300, seed=0)["Z"]
+    assert np.isfinite(found.stderr[0]) == is_known
+    assert abs(found.mean[0] - weight * 1e9) < 4 * found.stderr[0]
+
+
+def test_a_reading_that_no_particle_can_hit_is_not_called_impossible():
+    kernel = model(X=walk("X"), Y={"parents": ["X"], "cpd": "Normal(X^3, 0)"})
+    with pytest.raises(sc.CollapseError, match="'Y' reads a sampled number without noise"):
+        kernel.loglik({"Y": [0.3]}, particles=50, seed=0)
+
+
 def _exact_sum(**more):
     walks = {"S": SWITCH, "A": walk("A", "S", sd="1 + S"), "B": walk("B")}
     return model(**walks, C={"parents": ["A", "B"], "cpd": "Normal(A + 0.3*B, 0)"}, **more)

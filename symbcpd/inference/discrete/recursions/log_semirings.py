@@ -49,7 +49,7 @@ class Logarithmic(Semiring):
         """Subtract the maximum from `log_density`, and return it; NaN if any entry is, which max may hide."""
         top = _ZERO
         if not factor.conditional:
-            top = self._finite(block, (), block.let("top", (), log_density, "max"))
+            top = self._finite(block, (), self._top(block, log_density))
         block.set(log_density, log_density - top)
         return where(missing(block.let("check", (), log_density, "sum")), sp.nan, top)
 
@@ -136,7 +136,11 @@ class Wide(Logarithmic):
         rank = _ZERO if weight.rank is _ZERO else block.let("rank", scope, weight.rank, "max", support)
         coarse = self._of_rank(weight._replace(value=weight.coarse), rank)
         counted = where(equal(weight.value, self.zero), self.zero, coarse)
-        shift = self._finite(block, scope, block.let("top", scope, counted, "max", support))
+        if self.doubts_ties and not scope:  # among the states that can be reached
+            top = self._top(block, block.let("counted", axes_of(counted), counted))
+        else:
+            top = block.let("top", scope, counted, "max", support)
+        shift = self._finite(block, scope, top)
         return _less_coarse(weight, shift), shift
 
     def total(

@@ -71,6 +71,15 @@ def assign(block: Block, target: SemiringElement, source: SemiringElement) -> No
             block.set(out, expr)
 
 
+FAR_OUT = -(2**30)
+"""A log-density below this, as at 46,000 sds, has fewer than 7 decimal places in a float."""
+
+
+def least_rival(top: Any) -> Any:
+    """The log-density below which a state has no share beside one with `top`, whatever the rounding."""
+    return top + top / 2**46 - 40
+
+
 @dataclass(frozen=True)
 class Semiring:
     """The sum-product semiring on plain probabilities, or with `best` max-product. Subclasses rescale."""
@@ -86,6 +95,8 @@ class Semiring:
     """The terms that give NaN where doubles lose their noise; see `high_precision`."""
     guard: Callable[..., sp.Expr] = DensityTerm.guard
     """What each of those adds to its log-density: NaN or 0."""
+    doubts_ties: bool = False
+    """Give NaN at an outlier so far out that rounding may decide which states explain it."""
 
     name: ClassVar[str] = "exact arithmetic"
     zero: ClassVar[sp.Expr] = _ZERO
@@ -122,6 +133,14 @@ class Semiring:
         log_density, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
         guards = (self.guard(term, block.part) for term in rest.terms if term in self.guarded)
         return sp.Add(log_density, *logs, *guards), rank
+
+    def _top(self, block: Block, log_density: Entry) -> sp.Expr:
+        """The largest of the log-densities."""
+        top = block.let("top", (), log_density, "max")
+        if not (self.doubts_ties and log_density.index):
+            return top
+        rivals = block.let("rivals", (), where(less(least_rival(top), log_density), 1, 0), "sum")
+        return block.let("top", (), where(less(top, FAR_OUT) & less(1, rivals), sp.nan, top))
 
     def _look_up(self, factor: Lookup) -> sp.Expr:
         return factor.probability
@@ -221,7 +240,7 @@ class Scaled(Semiring):
             logs, shift = ([log_density], _ZERO) if factor.scope else ([], log_density)
         density = _ONE
         for log_density in logs:
-            top = _ZERO if factor.conditional else block.let("top", (), log_density, "max")
+            top = _ZERO if factor.conditional else self._top(block, log_density)
             density *= block.let("density", log_density.index, sp.exp(log_density - top))
             shift += top
         return density, _ZERO, shift

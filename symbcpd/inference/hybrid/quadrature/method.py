@@ -9,7 +9,7 @@ import numpy as np
 from symbcpd.errors import DataError, LimitError
 from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import Arrays, Settings
+from symbcpd.inference.core.runtime import Arrays, Settings, check_not_overflowed
 from symbcpd.inference.hybrid.conditional import ConditionalAnswer, Moments, PriorSampler
 from symbcpd.inference.hybrid.point_masses.rank_bound import RankBound
 from symbcpd.inference.hybrid.quadrature.bounds import LARGEST_VALUE, DensityBounds, axis_of
@@ -63,6 +63,8 @@ class Quadrature:
             points, errors = self._integrate(evidence, np.arange(count), np.empty((count, len(self._axes))))
         is_impossible = (points.logs == -np.inf) & (errors[:, 0] == 0)
         if self._has_targets and (impossible := np.flatnonzero(is_impossible)).size:
+            values = (column[impossible[0]] for column in evidence.cases.columns.values())
+            check_not_overflowed(values, evidence.place(int(impossible[0])))
             raise DataError(
                 f"{evidence.place(int(impossible[0]))} is impossible, whatever the values of "
                 f"{', '.join(self._cutset) or 'the other nodes'}. Correct the evidence, or the model's zeros "
