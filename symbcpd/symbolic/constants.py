@@ -150,6 +150,18 @@ def _is_ill_conditioned(operation: sp.Expr) -> bool:
     return found.rel_accuracy_bits() < _PROBE_BITS - allowed_loss and _ball(operation).is_finite()
 
 
+def safe_exponent(exponent: sp.Expr) -> sp.Expr:
+    """With the log in each large c*log(b) hidden, since SymPy's exp would write out b^c, however deep."""
+
+    def is_large_multiple(part: sp.Basic) -> bool:
+        return part.is_Mul and part.args[0].is_Rational and abs(part.args[0].p) >= _MAX_EXACT * part.args[0].q
+
+    def hidden(part: sp.Expr) -> sp.Expr:
+        return sp.Mul(*(Delicate(x) if isinstance(x, sp.log) and x.is_number else x for x in part.args))
+
+    return exponent.replace(is_large_multiple, hidden) if exponent.has(sp.log) else exponent
+
+
 def opened(term: sp.Expr) -> sp.Expr:
     """Unwrap a multiple of a `Delicate` sum, so that its terms can cancel in a larger sum."""
     multiple, rest = term.as_coeff_Mul() if term.is_Mul else (sp.S.One, term)

@@ -21,7 +21,7 @@ from flint import arb, fmpz
 
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.symbolic.balls import narrowest, sign
-from symbcpd.symbolic.constants import Delicate, constant_calls, guarded, opened, settled
+from symbcpd.symbolic.constants import Delicate, constant_calls, guarded, opened, safe_exponent, settled
 
 MAX_DIGITS = 20_000
 MAX_FACTORIAL = 1_000_000
@@ -293,7 +293,7 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
         if whole.is_Rational and _bits(root) * abs(whole) > _MAX_BITS * (1 if rest == 0 else 64):
             raise _too_large()
     if not exponent.is_Rational or exponent.is_Integer:
-        return sp.Pow(base, exponent)
+        return sp.Pow(base, safe_exponent(exponent) if base.has(sp.E, sp.exp) else exponent)
     if exponent.q > _MAX_ALGEBRAIC and base.is_number and sign(base) == 1:
         return Delicate(sp.Pow(base, exponent, evaluate=False))
     if isinstance(base, sp.Piecewise):
@@ -322,4 +322,4 @@ def _exponential(exponent: sp.Expr) -> sp.Expr:
     terms = sp.Add.make_args(exponent)
     logs, others = sp.sift(terms, lambda term: isinstance(term.as_coeff_Mul()[1], sp.log), binary=True)
     powers = (_power(log.args[0], multiple) for multiple, log in (term.as_coeff_Mul() for term in logs))
-    return build(sp.Mul, *powers, sp.exp(sp.Add(*others)))
+    return build(sp.Mul, *powers, sp.exp(safe_exponent(sp.Add(*others))))

@@ -32,6 +32,9 @@ C = "(log(1 + 1e-10) - 5e-11)"  # 5e-11 - 5e-21 + ..., which SymPy takes to be n
         ("sign(log(1 + 2^-60) - 2^-61) == 1", "proved"),
         ("floor(log(tanh(109))) == -1", "proved"),
         ("Abs(tanh(loggamma(999999))) < 1", "proved"),
+        ("exp(2/(1e30*log(2) - log(3))) > 1", "proved"),
+        ("exp(1)^(2/(1e30*log(2) - log(3))) > 1", "proved"),
+        ("exp(2/(log(2) - 1/7e30)) < 1", "refuted"),
     ],
 )
 def test_a_sign_comes_from_balls(claim, verdict):

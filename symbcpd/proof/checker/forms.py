@@ -14,6 +14,7 @@ from flint import fmpq, fmpq_mpoly_ctx
 
 from symbcpd.caching import cached_property
 from symbcpd.proof.checker.terms import Unproved, sealed
+from symbcpd.symbolic.constants import safe_exponent
 
 MAX_TERMS = 20_000
 MAX_EXPONENT = 100_000
@@ -116,7 +117,8 @@ def expression(form: Form) -> sp.Expr:
         if atom.form.times(-1) in form.powers:  # so that SymPy joins the two powers
             number, base = number * sp.S.NegativeOne**n, -base
         parts.append(base**n)
-    return sp.Mul(number, *parts, *(sealed(expression(r) ** expression(e)) for r, e in form.powers.items()))
+    powers = (expression(r) ** safe_exponent(expression(e)) for r, e in form.powers.items())
+    return sp.Mul(number, *parts, *map(sealed, powers))
 
 
 class FormArithmetic:
