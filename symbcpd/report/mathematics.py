@@ -8,7 +8,7 @@ import sympy as sp
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 
 from symbcpd.report.document import printable
-from symbcpd.symbolic.writing import Writer
+from symbcpd.symbolic.writing import TolerantOrder, Writer
 
 _LAGGED = re.compile(r"(.+?)\[(t(?:[-+]\d+)?)\]((?:\[\d+\])?)")
 _NUMBERED = re.compile(r"([A-Za-z]+?)_?(\d+)")
@@ -91,7 +91,7 @@ def _name(name: str) -> str:
     return name if len(name) == 1 and name.isascii() and name.isalpha() else latex_text(name)
 
 
-class _Latex(LatexPrinter):
+class _Latex(TolerantOrder, LatexPrinter):
     def _print_Mul(self, expr: sp.Mul) -> str:
         whole = _with_root_two_pi(expr)
         return super()._print_Mul(whole) if whole is expr else self._print(whole)

@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.printer import Printer
 from sympy.printing.str import StrPrinter
 
 from symbcpd.errors import FormulaError
@@ -48,7 +49,18 @@ def _digits(whole: int) -> str:
     return f"{Decimal(whole):f}"  # str() refuses integers of more than 4,300 digits
 
 
-class Writer(StrPrinter):
+class TolerantOrder(Printer):
+    """SymPy orders terms by their values in floats. Where those divide by a false 0, they stay unordered."""
+
+    def doprint(self, expr: Any) -> str:
+        try:
+            return super().doprint(expr)
+        except ZeroDivisionError:
+            self._settings["order"] = "none"
+            return super().doprint(expr)
+
+
+class Writer(TolerantOrder, StrPrinter):
     """SymPy's plain printer, changed wherever the formula language differs from Python."""
 
     def __init__(self, names: Mapping[sp.Basic, str] | None = None) -> None:

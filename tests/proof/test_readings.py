@@ -218,3 +218,9 @@ assert {proof.verdict for proof in proofs} == {"proved"}
 @pytest.mark.slow
 def test_proofs_in_threads():
     subprocess.run([sys.executable, "-c", THREADS], timeout=300, check=True)
+
+
+def test_a_claim_prints_though_floats_would_divide_by_zero():
+    proof = sc.prove("exp(1/log((pi/5 + atanh(6/13))/1.1275829457735222251443660208782)) - 1 <= 0")
+    assert "atanh(6/13)" in str(proof) and "atanh" in proof._repr_markdown_()
+    assert "not real" not in str(proof)
