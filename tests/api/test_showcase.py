@@ -4,12 +4,15 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 import symbcpd as sc
 from symbcpd.cli.main import main
 
 FIGURES = Path(__file__).parents[2] / "docs" / "figures"
 
 
+@pytest.mark.slow
 def test_the_three_sensors_meet_a_blip_and_a_dead_meter():
     blip, dead = ([line.get_ydata() for line in panel.lines[1:]] for panel in sc.plot_example("battery").axes)
     plain, tolerant, persistent = blip
@@ -18,6 +21,7 @@ def test_the_three_sensors_meet_a_blip_and_a_dead_meter():
     assert plain[-1] < 0.1 and tolerant[-1] < 0.1 and persistent.min() > 4.3
 
 
+@pytest.mark.slow
 def test_the_manual_has_the_figures_that_its_script_draws(tmp_path):
     """Their words, since the shapes depend on Matplotlib's version."""
 

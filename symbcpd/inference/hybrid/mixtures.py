@@ -19,7 +19,7 @@ from symbcpd.inference.core.missing import check_missing
 from symbcpd.inference.core.problem import NoExactRecursion, Situation, integral_of
 from symbcpd.inference.core.results import Answer, MeanCov, MixtureMoments
 from symbcpd.inference.core.runtime import Arrays, Settings, undefined_among
-from symbcpd.inference.discrete.recursions.semirings import least_rival
+from symbcpd.inference.discrete.recursions.semirings import rivals_margin
 from symbcpd.inference.discrete.variable_elimination import VariableElimination
 from symbcpd.inference.hybrid.multifrontal import Imprecise, Unsuited
 from symbcpd.inference.hybrid.sparse import SparseGaussians
@@ -225,7 +225,7 @@ def _check_resolved(logliks: np.ndarray, switches: Iterable[str], evidence: Evid
     """Refuse a case whose log-likelihoods, by state, are so low that rounding would decide between them."""
     top = logliks.max(axis=1, keepdims=True)
     far = np.flatnonzero(top < _UNRESOLVED)
-    if (tied := far[(logliks[far] > least_rival(top[far])).sum(axis=1) > 1]).size:
+    if (tied := far[(logliks[far] - top[far] > rivals_margin(top[far])).sum(axis=1) > 1]).size:
         raise DataError(
             f"{evidence.place(int(tied[0]))} is so far out that floats cannot tell which states of "
             f"{', '.join(switches)} explain it. If it means missing, leave it out; else pass exact=True."

@@ -53,6 +53,7 @@ def test_a_spike_under_a_broad_density_and_a_threshold():
     )
 
 
+@pytest.mark.slow
 def test_moments_that_do_not_exist_are_not_numbers():
     cauchy, student = (
         network(X=(cpd,)).query("X", backend="numpy")["X"] for cpd in ("Cauchy(3, 1)", "StudentT(2, 3, 1)")
@@ -89,6 +90,7 @@ def three_rates():
     )
 
 
+@pytest.mark.slow
 def test_standard_errors_are_the_spread_over_seeds():
     model = three_rates()
     runs = [model.query("Z", {"Y": 6}, samples=2000, seed=seed) for seed in range(50)]

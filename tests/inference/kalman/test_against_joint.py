@@ -145,6 +145,7 @@ TASKS = (0, 1, None, "pairwise", "predict", "viterbi", "stream")
 seeds = st.integers(0, 2**32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @settings(max_examples=2)
 @given(seeds)
@@ -153,6 +154,7 @@ def test_floats_agree_with_the_joint(task, seed):
     check(seed + TASKS.index(task), {"backend": "numpy"}, [task], largest=2, rows=4)
 
 
+@pytest.mark.slow
 def test_a_path_through_nodes_without_noise_has_the_models_own_density():
     check(5248979, {"backend": "numpy"}, ["viterbi"])
 

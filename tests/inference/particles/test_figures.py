@@ -151,6 +151,7 @@ def with_lag(values, noise, lag):
 SWITCHING_VALUES = [1.2, 0.8, -1, NAN, NAN, 0.3, 2, NAN]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seen", "noise", "lag"), [("Y", 0.5, 0), ("X", 0, 0), ("Y", 0.5, 2), ("X", 0, None)]
 )
@@ -195,6 +196,7 @@ def test_the_gaussian_mixture_predicts_beside_a_sensor_that_it_cannot_hold():
         ahead["N"]
 
 
+@pytest.mark.slow
 def test_fearnhead_clifford_resampling_is_unbiased_and_honest_and_the_mixture_agrees():
     target = sc.load("manoeuvre").compile()
     turns = np.cumsum(np.repeat([0, 0.2, 0, -0.2], 8))

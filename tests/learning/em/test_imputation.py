@@ -67,6 +67,7 @@ def test_a_few_missing_values_in_the_switch_of_a_hidden_gaussian_chain_are_exact
     close([fit.loglik, fit.values["drift"], fit.values["r"]], [height, best[0], abs(best[1])], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_point_mass_outranks_a_density_when_the_switch_is_missing():
     network = model(
         {"p": 0.5},
@@ -176,6 +177,7 @@ def test_an_estimated_fit_leaves_a_plateau():
     near_enough(fit, loglik, [0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "hidden",
     [
@@ -192,6 +194,7 @@ def test_an_estimated_fit_names_a_value_that_grows_without_bound(hidden):
     assert not fit.converged and np.isnan(fit.stderr["a"])
 
 
+@pytest.mark.slow
 def test_an_estimated_fit_of_too_many_values_does_not_claim_a_maximum(monkeypatch):
     monkeypatch.setattr("symbcpd.learning.optimise.monte_carlo_em.MAX_SURFACE_SCALARS", 0)
     hidden = {"parents": ["H[t-1]"], "initial": "Normal(0, 1)", "cpd": "Normal(H[t-1]/2, 1)"}

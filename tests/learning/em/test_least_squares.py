@@ -65,6 +65,7 @@ def test_a_coefficient_keeps_its_declared_sign():
     close([fit.values["a"], fit.values["b"]], [(NOISE - X).mean(), 0], 1e-5)
 
 
+@pytest.mark.slow
 def test_a_row_without_noise_holds_only_the_coefficients_that_it_reads():
     k, y = np.arange(50) % 2, 1 + 2 * X + NOISE
     network = model(

@@ -139,6 +139,7 @@ def test_missing_values_in_finite_and_gaussian_columns_at_once():
     assert found.model.loglik({"A": [1], "X": [2], "Y": [2]}) == pytest.approx(at_the_means, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_planted_cause_is_found_and_none_is_invented():
     rng = np.random.default_rng(4)
     cause = rng.integers(2, size=2000)

@@ -12,7 +12,7 @@ import sympy as sp
 from symbcpd.inference.core.conditions import equal, less
 from symbcpd.inference.core.factors import Densities, Factor, Lookup
 from symbcpd.inference.core.runtime import LOGLIK
-from symbcpd.inference.discrete.recursions.semirings import Semiring, SemiringElement
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT, Semiring, SemiringElement, rivals_margin
 from symbcpd.kernels.ir.builder import Block
 from symbcpd.kernels.ir.program import Entry, Tensor, missing, t, where
 from symbcpd.kernels.ir.tensors import Scope, axes_of
@@ -49,9 +49,17 @@ class Logarithmic(Semiring):
         """Subtract the maximum from `log_density`, and return it; NaN if any entry is, which max may hide."""
         top = _ZERO
         if not factor.conditional:
-            top = self._finite(block, (), self._top(block, log_density))
+            top = self._finite(block, (), block.let("top", (), log_density, "max"))
         block.set(log_density, log_density - top)
+        if self.doubts_ties and log_density.index and not factor.conditional:
+            return self._unless_tied(block, log_density, top)
         return where(missing(block.let("check", (), log_density, "sum")), sp.nan, top)
+
+    def _unless_tied(self, block: Block, centred: sp.Expr, top: sp.Expr) -> sp.Expr:
+        """`top`; or NaN if a log is, or if `top` is far out and several logs are within rounding of it."""
+        is_near = less(rivals_margin(top), centred)
+        rivals = block.let("rivals", (), where(missing(centred), sp.nan, where(is_near, 1, 0)), "sum")
+        return where(missing(rivals) | (less(top, FAR_OUT) & less(1, rivals)), sp.nan, top)
 
     def _finite(self, block: Block, scope: Scope, top: sp.Expr) -> Entry:
         """A log to subtract: `top`, or 0 where that is -inf."""
@@ -136,11 +144,9 @@ class Wide(Logarithmic):
         rank = _ZERO if weight.rank is _ZERO else block.let("rank", scope, weight.rank, "max", support)
         coarse = self._of_rank(weight._replace(value=weight.coarse), rank)
         counted = where(equal(weight.value, self.zero), self.zero, coarse)
+        shift = self._finite(block, scope, block.let("top", scope, counted, "max", support))
         if self.doubts_ties and not scope:  # among the states that can be reached
-            top = self._top(block, block.let("counted", axes_of(counted), counted))
-        else:
-            top = block.let("top", scope, counted, "max", support)
-        shift = self._finite(block, scope, top)
+            shift = block.let("shift", (), self._unless_tied(block, counted - shift, shift))
         return _less_coarse(weight, shift), shift
 
     def total(

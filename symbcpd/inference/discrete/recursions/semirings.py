@@ -75,9 +75,9 @@ FAR_OUT = -(2**30)
 """A log-density below this, as at 46,000 sds, has fewer than 7 decimal places in a float."""
 
 
-def least_rival(top: Any) -> Any:
-    """The log-density below which a state has no share beside one with `top`, whatever the rounding."""
-    return top + top / 2**46 - 40
+def rivals_margin(top: Any) -> Any:
+    """A state whose log-density less the largest, `top`, is below this has no share, despite rounding."""
+    return top / 2**46 - 40
 
 
 @dataclass(frozen=True)
@@ -133,14 +133,6 @@ class Semiring:
         log_density, rank = rest.log_density(block.part, self.ranked) if rest.terms else (_ZERO, _ZERO)
         guards = (self.guard(term, block.part) for term in rest.terms if term in self.guarded)
         return sp.Add(log_density, *logs, *guards), rank
-
-    def _top(self, block: Block, log_density: Entry) -> sp.Expr:
-        """The largest of the log-densities."""
-        top = block.let("top", (), log_density, "max")
-        if not (self.doubts_ties and log_density.index):
-            return top
-        rivals = block.let("rivals", (), where(less(least_rival(top), log_density), 1, 0), "sum")
-        return block.let("top", (), where(less(top, FAR_OUT) & less(1, rivals), sp.nan, top))
 
     def _look_up(self, factor: Lookup) -> sp.Expr:
         return factor.probability
@@ -240,10 +232,11 @@ class Scaled(Semiring):
             logs, shift = ([log_density], _ZERO) if factor.scope else ([], log_density)
         density = _ONE
         for log_density in logs:
-            top = _ZERO if factor.conditional else self._top(block, log_density)
+            top = _ZERO if factor.conditional else block.let("top", (), log_density, "max")
             density *= block.let("density", log_density.index, sp.exp(log_density - top))
             shift += top
-        return density, _ZERO, shift
+        # Whether states tie is left to the logs.
+        return density, _ZERO, where(less(shift, FAR_OUT), sp.nan, shift) if self.doubts_ties else shift
 
     def rescale(self, block: Block, table: SemiringElement) -> None:
         least = block.let("least", (), table.value, "min")
