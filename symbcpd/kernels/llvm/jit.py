@@ -32,6 +32,9 @@ _RELOCATION, _CODE_MODEL = ("pic", "small") if _USES_JITLINK else ("static", "la
 # Past this many lines, LLVM's full optimiser would triple the wait, to gain a tenth at most.
 _LONG = 4_500
 _QUICK_CODE = {"disable-cgp": True, "disable-lsr": True, "disable-post-ra": True}
+# LLVM's scheduler saves registers by finishing one chain of operations before it starts the next. That undoes
+# the interleaving that keeps the processor busy.
+_IN_WRITTEN_ORDER = {"enable-misched": False}
 _serial = count()
 
 _lock = threading.Lock()
@@ -145,7 +148,7 @@ def compile_source(source: str, processor: Processor, level: int = _OPTIMISATION
         # llvmlite's own finaliser for a pass manager frees nothing, which leaks 200 kB a kernel.
         llvm.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()
-        with _switched(_QUICK_CODE if is_long else {}):
+        with _switched(_IN_WRITTEN_ORDER | (_QUICK_CODE if is_long else {})):
             return machine.emit_object(module)
 
 

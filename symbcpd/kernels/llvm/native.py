@@ -8,7 +8,9 @@ import math
 import struct
 import sys
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -37,6 +39,18 @@ _PATIENCE_PER_LINE = 120_000  # nanoseconds: optimising takes up to half that, a
 _UNDERESTIMATE = 8  # how many times its estimated work a call may well take
 # In lines, each of which takes up to 9 bytes of the stack.
 _LONGEST_UNOPTIMISED = 100_000 if sys.platform == "win32" else 500_000
+# The C library hands large blocks back to the system, and faulting one in again can double a smoother's time.
+_LEAST_KEPT, _MOST_KEPT = 2**20, 2**25  # in words
+_spare: deque[np.ndarray] = deque(maxlen=1)
+
+
+def _scratch(size: int) -> np.ndarray:
+    """A block of at least `size` words: the last large one, if that fits and no other thread has it."""
+    if size >= _LEAST_KEPT:
+        with suppress(IndexError):
+            if len(block := _spare.pop()) >= size:
+                return block
+    return allocate((size,), _WORD)
 
 
 class _Code:
@@ -85,13 +99,15 @@ class _Code:
 
         `arrays` are the flag that ends the work, the schedule, the inputs and the outputs.
         """
-        scratch = allocate((self._placement.scratch_size(rows),), _WORD) if self._placement.scratch else _ZERO
+        scratch = _scratch(self._placement.scratch_size(rows)) if self._placement.scratch else _ZERO
         if self._patience < 0:
             self.expect(0)
         library, start = self._library, self._pending and time.thread_time_ns()
         library.body(self._frame(first, stop, rows, id(scratch), id(shared), *map(id, arrays)))
         if start:
             self._patience -= time.thread_time_ns() - start
+        if _LEAST_KEPT <= len(scratch) <= _MOST_KEPT:
+            _spare.append(scratch)
 
 
 class NativeRunner:
