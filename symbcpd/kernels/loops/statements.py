@@ -13,7 +13,7 @@ from symbcpd.kernels.loops.evaluation import VectorEvaluator
 from symbcpd.kernels.loops.form import Buffer, Number, Operand
 from symbcpd.kernels.loops.loop_fusion import reads_other_entries
 from symbcpd.kernels.loops.memory import Index, lay_out
-from symbcpd.kernels.loops.tiling import Cut, Lanes, Tile, cut, is_whole, tiles, vectors, width_of
+from symbcpd.kernels.loops.tiling import Cut, Lanes, Tile, coalesced, cut, is_whole, tiles, vectors, width_of
 
 # Counts of vector registers. Processors start two multiply-adds a cycle and take four cycles over each,
 # so eight sums must be under way at once; and the smallest register file has sixteen.
@@ -72,7 +72,8 @@ class Statements:
         width = self.target.width if self.target.lanes == 1 else self.target.lanes
         reducing = (each for each in followers if each.reduced)
         totals = {each: self._register(_identity(_operation(each), each.expr), width) for each in reducing}
-        for tile in tiles(self.build, cuts, style.unroll, style.backwards):
+        formulas = [formula for each in (let, *followers) for formula in (each.out, each.expr)]
+        for tile in tiles(self.build, self._coalesced(cuts, style, formulas), style.unroll, style.backwards):
             evaluator.forget()
             outputs = self._vectors(tile, span)
             if let.reduced:
@@ -163,6 +164,12 @@ class Statements:
         self.assign(Let(copy[let.kept], let.expr, let.op))
         self.assign(Let(let.out, copy[let.kept]))
 
+    def _coalesced(self, cuts: list[Cut], style: _Style, formulas: list[sp.Basic]) -> list[Cut]:
+        own = [each for each in cuts if each.axis != self.evaluator.sequence]
+        if style.unroll or self.target.width == 1 or is_whole(cuts) or len(own) < 2:
+            return cuts
+        return [*coalesced(own, formulas), *cuts[len(own) :]]
+
     def _add_row_by_row(self, let: Let, op: str) -> None:
         """A reduction for C: the kept axes are the innermost loops, which C compilers can vectorise."""
         self.assign(Let(let.out, _identity(op, let.out).value))
@@ -180,8 +187,8 @@ class Statements:
         step_width = width if style.across else 1
         cuts = cut(axes, terms, step_width)
         if looped := not is_whole(cuts):
-            cuts = cut(axes, max(terms // 3, 1), step_width)
-        steps = vectors({axis: (Index(), side) for axis, side in cuts}, width, step_width)
+            cuts = self._coalesced(cut(axes, max(terms // 3, 1), step_width), style, [expr])
+        steps = vectors({axis: (Index(), side) for axis, side, _ in cuts}, width, step_width)
 
         # Each output has several running totals, which take the terms in turn.
         turns = max(1, min(_ACCUMULATORS // used, -(-_BUSY // used), (len(steps) + 1) // 2))

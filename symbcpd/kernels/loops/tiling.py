@@ -5,11 +5,14 @@ Its lanes are filled from the last axes. A group of sequences is one more axis, 
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from typing import NamedTuple
 
-from symbcpd.kernels.ir.tensors import Axis
+import sympy as sp
+
+from symbcpd.kernels.ir.primitives import Apply
+from symbcpd.kernels.ir.tensors import Axis, Entry, parts_of
 from symbcpd.kernels.loops.form import Builder
 from symbcpd.kernels.loops.memory import Index
 
@@ -21,10 +24,11 @@ Tile = dict[Axis, tuple[Index, int]]
 
 
 class Cut(NamedTuple):
-    """A tile covers `side` positions of `axis`."""
+    """`axis` runs over `range(extent)`, `side` positions to a tile."""
 
     axis: Axis
     side: int
+    extent: int
 
 
 def cut(axes: Sequence[Axis], registers: int, width: int) -> list[Cut]:
@@ -40,13 +44,40 @@ def cut(axes: Sequence[Axis], registers: int, width: int) -> list[Cut]:
         fills_vectors = cuts or axis.size.bit_count() == 1
         occupied = axis.size if fills_vectors else -(-axis.size // width) * width
         room = room // occupied if count == 1 else 1
-        cuts.insert(0, Cut(axis, min(side, axis.size)))
+        cuts.insert(0, Cut(axis, min(side, axis.size), axis.size))
     return cuts
 
 
 def is_whole(cuts: Sequence[Cut]) -> bool:
     """Whether one tile covers everything."""
-    return all(side == axis.size for axis, side in cuts)
+    return all(side == extent for _, side, extent in cuts)
+
+
+def coalesced(cuts: Sequence[Cut], formulas: Sequence[sp.Basic]) -> list[Cut]:
+    """Loop coalescing, for axes that lie next to each other in every entry: 1.2x for ten chains.
+
+    The outer axis stays at 0 while the inner runs past its end, which gives the same addresses.
+    """
+    parts = [part for formula in formulas for part in parts_of(formula)]
+    computed = {*formulas, *(each for part in parts if isinstance(part, Apply) for each in part.operands)}
+    joined = list(cuts)
+    for at, (outer, inner) in enumerate(pairwise(cuts)):
+        pair = (outer.axis, inner.axis)
+        is_even = outer.side == 1 and inner.extent % inner.side == 0 and computed.isdisjoint(pair)
+        if is_even and all(_are_neighbours(pair, part) for part in parts if isinstance(part, Entry)):
+            joined[at + 1] = inner._replace(extent=inner.extent * joined[at].extent)
+            joined[at] = outer._replace(extent=1)
+    return joined
+
+
+def _are_neighbours(pair: tuple[Axis, Axis], entry: Entry) -> bool:
+    places = [at for at, index in enumerate(entry.index) if index in pair]
+    if not places:
+        return True
+    first, inner = places[0], places[-1]
+    # A last axis may be padded, or cut into panels.
+    is_dense = inner < len(entry.index) - 1 and entry.tensor.shape[inner] == pair[1].size
+    return entry.index[first : inner + 1] == pair and is_dense
 
 
 def tiles(build: Builder, cuts: list[Cut], unroll: bool = False, backwards: bool = False) -> Iterator[Tile]:
@@ -54,9 +85,9 @@ def tiles(build: Builder, cuts: list[Cut], unroll: bool = False, backwards: bool
     if not cuts:
         yield {}
         return
-    (axis, side), *rest = cuts
-    whole = axis.size // side
-    starts = range(0, axis.size, side)
+    (axis, side, extent), *rest = cuts
+    whole = extent // side
+    starts = range(0, extent, side)
     if whole > 1 and not unroll:
         with build.loop(axis.name, 0, whole, backwards) as counter:
             for tile in tiles(build, rest):
@@ -64,7 +95,7 @@ def tiles(build: Builder, cuts: list[Cut], unroll: bool = False, backwards: bool
         starts = starts[whole:]
     for start in starts:
         for tile in tiles(build, rest, unroll):
-            yield {axis: (Index((), (start,)), min(side, axis.size - start)), **tile}
+            yield {axis: (Index((), (start,)), min(side, extent - start)), **tile}
 
 
 def vectors(tile: Tile, width: int, span: int) -> list[Lanes]:
