@@ -29,6 +29,10 @@ Decide = Callable[[str, list[str]], str]
 _DECLARED = {"{} > 0": "positive", "{} < 0": "negative", "{} >= 0": "nonnegative", "integer({})": "integer"}
 
 
+class ClaimReader(FormulaReader):
+    reads_claims = True
+
+
 def ours(claim: str, assume: list[str]) -> str:
     return sc.prove(claim, assume, seconds=math.inf).verdict  # `in_child` sets the limit, in CPU time
 
@@ -57,7 +61,7 @@ def in_child(decide: Decide, claim: str, assume: list[str]) -> tuple[str, float]
 def _sympy_verdict(claim: str, assume: list[str]) -> str:
     statement = read_statement(claim, assume)
     symbols = {name: _symbol(name.name, assume) for name in statement.names}
-    relation = FormulaReader({name.name: symbol for name, symbol in symbols.items()}).read(claim)
+    relation = ClaimReader({name.name: symbol for name, symbol in symbols.items()}).read(claim)
     real = {
         bound: sp.Symbol(bound.name, real=True) for bound in relation.atoms(sp.Symbol) - relation.free_symbols
     }
@@ -90,7 +94,7 @@ def score(decide: Decide, cases: list[dict]) -> str:
 
 
 def main() -> None:
-    for decide in (ours, plain_sympy):  # load what each imports on first use
+    for decide in (ours, _sympy_verdict):  # load what each imports on first use, and let a fault here show
         decide("Integral(exp(-a*t), (t, 0, oo)) == 2/a", ["a > 0"])
     print(
         "| claims | by | proved | refuted | undecided | wrong | median CPU s | longest |\n" + "|---" * 8 + "|"
