@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
     from symbcpd.api.learn import Learned, learn
-    from symbcpd.api.model import Model, ModelNode, examples, load
+    from symbcpd.api.model import Model, examples, load
+    from symbcpd.api.node import ModelNode
     from symbcpd.api.proofs import ModelProof, Normaliser, Proof, load_proof, normalise, prove, verify
     from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
@@ -37,7 +38,8 @@ _HOMES = {
     "fit": ("Fit",),
     "kernel": ("Kernel",),
     "learn": ("Learned", "learn"),
-    "model": ("Model", "ModelNode", "examples", "load"),
+    "model": ("Model", "examples", "load"),
+    "node": ("ModelNode",),
     "proofs": ("ModelProof", "Normaliser", "Proof", "load_proof", "normalise", "prove", "verify"),
     "query": ("Beliefs", "Explained"),
     "report": ("Report",),

@@ -3,14 +3,14 @@
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-import sympy as sp
 
 from symbcpd.api.arguments import Compiling, Inferring, Names, Querying, checked, names_of
+from symbcpd.api.node import ModelNode
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError, located
 from symbcpd.formats.models import example_paths, model_text, read_layout
@@ -24,9 +24,7 @@ from symbcpd.network.tabulate import to_floats
 from symbcpd.network.unrolling import unrolled
 from symbcpd.network.variables import friendly
 from symbcpd.progress import waiting
-from symbcpd.symbolic.numbers import real_values
 from symbcpd.symbolic.reader import suggestion
-from symbcpd.symbolic.values import State
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -401,7 +399,7 @@ class Model:
         chosen = ReportOptions(digits, width, scale, coefficient, given or {}, rows, certify, max_kl, seconds)
         return report(self, chosen, nodes, observed, data, executor)
 
-    def __getitem__(self, name: str) -> "ModelNode":
+    def __getitem__(self, name: str) -> ModelNode:
         node = self.network.node(name)
         parents, states = tuple(parent.label for parent in node.parents), node.shown_states or None
         return ModelNode(self.network, node.name, parents, states, node.kind, node.size, node.input)
@@ -440,44 +438,3 @@ def _value(array: np.ndarray | None) -> Any:
     shown = to_floats(array) if is_lossless else array.copy()
     shown.flags.writeable = False
     return shown
-
-
-@checked
-@dataclass(frozen=True, repr=False)
-class ModelNode:
-    """One node of a model, as `model[name]` gives it."""
-
-    _network: graph.Network
-    name: str
-    """Its name in the model."""
-    parents: tuple[str, ...]
-    """Its parents, with any lags, as in `X[t-1]`."""
-    states: tuple[State | float, ...] | None
-    """As the model spells them; None unless the node is finite."""
-    kind: str
-    """One of "finite", "count" and "continuous"."""
-    size: int | None
-    """The number of elements of a vector node; None for any other."""
-    input: bool
-    """Whether it is always given, and so has no CPD."""
-
-    @property
-    def cpd(self) -> sp.Expr | None:
-        """Its mass or density as one expression, in symbols named as in the model.
-
-        A state stands at its number, or if it is a label, at its position. An input has None.
-        """
-        with located(f"node {self.name!r}"), real_values():
-            return (cpd := self._network.nodes[self.name].cpd) and cpd.expr
-
-    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write its CPD as source for a target, such as "c" or "numpy", and give the files' paths."""
-        from symbcpd.export.densities import cpd_library
-        from symbcpd.export.files import export
-
-        name = f"{self.name}_cpd" if name is None else name
-        return export(lambda _: cpd_library(self._network, self.name), target, folder, name)
-
-    def __repr__(self) -> str:
-        given = f" | {', '.join(self.parents)}" if self.parents else ""
-        return f"<{self.kind} node {self.name}{given}>"
