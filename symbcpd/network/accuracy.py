@@ -66,6 +66,12 @@ def accuracy_conditions(
     return found
 
 
+def accuracy_guard(distribution: Distribution, data: Collection[sp.Symbol], value: sp.Expr | None) -> sp.Expr:
+    """A term to add to a result: 0 where it has `LEAST_DIGITS` in floats, and else NaN."""
+    conditions = accuracy_conditions(distribution, data, value, LEAST_DIGITS)
+    return either(_ZERO, sp.And(*(each.relation for each in conditions)), sp.nan)
+
+
 @lru_cache(maxsize=1024)
 def _amplifications(distribution: Distribution, data: frozenset[sp.Symbol]) -> list[tuple[str, sp.Expr]]:
     found = []

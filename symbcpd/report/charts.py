@@ -11,6 +11,7 @@ import sympy as sp
 
 from symbcpd.errors import Error
 from symbcpd.kernels.callables import vectorise
+from symbcpd.network.accuracy import accuracy_guard
 from symbcpd.network.distributions.base import Categorical
 from symbcpd.network.probes import bulk
 from symbcpd.report.document import Chart, Series
@@ -64,7 +65,8 @@ def _against_cpd(ucpd: Ucpd, givens: Sequence[Given]) -> Chart | None:
             at, probabilities = np.vectorize(to_float)([node.coordinates, row.probabilities])
             series.append(Series("", at, probabilities, colour, "points"))
         else:
-            density = np.exp(vectorise([node.symbol], row.log_density(node.symbol))(x))
+            log_density = row.log_density(node.symbol) + accuracy_guard(row, (), node.symbol)
+            density = np.exp(vectorise([node.symbol], log_density)(x))
             series.append(Series("", x, density, colour, "points" if node.kind == "count" else "wide"))
         series.append(Series(_described(given), x, curve, colour))
     ticks = {float(at): spell(state) for at, state in zip(node.coordinates, node.states or (), strict=True)}

@@ -11,8 +11,7 @@ import sympy as sp
 
 from symbcpd.errors import DataError, located
 from symbcpd.kernels.callables import vectorise
-from symbcpd.kernels.ir.tensors import where
-from symbcpd.network.accuracy import LEAST_DIGITS, accuracy_conditions
+from symbcpd.network.accuracy import accuracy_guard
 from symbcpd.network.cpds import TableCpd
 from symbcpd.network.distributions.base import Categorical, select
 from symbcpd.network.tabulate import to_floats
@@ -93,8 +92,7 @@ def _formulas(ucpd: Ucpd) -> list[sp.Expr]:
     parents = [symbol for parent in ucpd.cpd.numeric for symbol in parent.symbols]
     for positions in ucpd.cpd.positions():
         row = ucpd.row(positions, {})
-        conditions = accuracy_conditions(row, parents, ucpd.node.value, LEAST_DIGITS)
-        check = where(sp.And(*(each.relation for each in conditions)), 0, sp.nan)
+        check = accuracy_guard(row, parents, ucpd.node.value)
         if isinstance(row, Categorical):
             formulas += [each + check for each in row.probabilities]
         else:
