@@ -11,8 +11,8 @@ import sympy as sp
 from symbcpd.errors import ModelError, located
 from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, with_trial_values
-from symbcpd.export.finite import noise_guards
 from symbcpd.export.library import Column, Example, ExportLibrary, Output, Routine, as_column
+from symbcpd.export.noise import NoiseGuards
 from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import Lookup
 from symbcpd.inference.core.problem import Situation, axis_of, column_of
@@ -118,12 +118,13 @@ class _Density:
 
     def log_factor(self) -> sp.Expr:
         """The log of the node's own CPD; a point mass is infinite at its point."""
-        named, guard = self.block.name, noise_guards(self._problem, steps=1)["guard"]
+        named, noise = self.block.name, NoiseGuards(self._problem, steps=1)
+        self.coefficients |= noise.coefficients
         for factor in self._problem.plan.steady.factors:
             if not isinstance(factor, Lookup):
                 log, rank = map(named, factor.log_density(named, ranked=True))
                 is_atom = sp.Gt(rank, 0, evaluate=rank.is_number) & sp.Gt(log, -sp.oo, evaluate=log.is_number)
-                guards = (guard(term, named) for term in factor.terms)
+                guards = (noise.guard(term, named) for term in factor.terms)
                 return named(sp.Add(where(is_atom, sp.oo, log), *guards))
             if factor.node == self._name:
                 return factor.log

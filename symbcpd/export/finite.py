@@ -6,20 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from symbcpd.errors import LimitError
 from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
+from symbcpd.export.noise import NoiseGuards
 from symbcpd.inference.core.problem import Situation, axis_of
 from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
-from symbcpd.inference.discrete.high_precision import hides_noise, thin_covariances
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.log_semirings import Logarithmic, Watchful
 from symbcpd.inference.discrete.recursions.semirings import Semiring
-from symbcpd.kernels.ir.program import Entry, Program, Tensor, length
-from symbcpd.kernels.ir.tensors import tensors_of
+from symbcpd.kernels.ir.program import Entry, Program, Tensor
 from symbcpd.network.ancestry import beyond_finite
 from symbcpd.network.graph import Network
 
@@ -45,7 +43,8 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     plan, scopes = problem.plan, tuple((axis_of(node),) for node in hidden)
     ranked = _may_have_atoms(problem)
     # Logs in two parts would make the code a third longer, for an outlier of ten thousand sd.
-    guards = noise_guards(problem)
+    noise = NoiseGuards(problem)
+    guards: dict[str, Any] = {"guarded": noise.guarded, "guard": noise.guard}
     safest = Watchful(ranked=ranked, lenient=True, doubts_ties=True, **guards)
 
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
@@ -101,44 +100,15 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     return Derivation(
         formulas=[*str(recursions(problem, unread)).splitlines(), _NOTATION] if is_short else [_ELIMINATION],
         routines=routines,
-        arithmetic=_GUARD + _NOISE * bool(guards["guarded"]),
+        arithmetic=_GUARD + _NOISE * bool(noise.guarded),
         stepper=stepper,
         gradient=attempts(programs.gradient, coefficients) if features.gradient else [],
         zeros={each.probability.tensor: each.support.tensor.values == 0 for each in sparse},
-        coefficients=problem.coefficients,
+        coefficients=noise.coefficients,
         incomplete=problem.situation.incomplete,
         references=references,
         example_steps=len(plan.first) + int(np.clip(affordable, 2, _EXAMPLE_STEPS)),
     )
-
-
-def noise_guards(problem: Problem, steps: Any = length) -> dict[str, Any]:
-    """A semiring's `guarded` and `guard`, which give NaN where the library would rerun a Gaussian precisely.
-
-    Floats cannot tell a singular covariance from a nearly singular one. So one that parameters can change
-    must stay regular, if it is regular now.
-    """
-    if hides_noise(problem):
-        raise LimitError(
-            "a covariance is too nearly singular for exported code, which computes in floats. "
-            "Write its node as scalar nodes, each given those before it."
-        )
-    terms = {term for step in problem.plan.steps for term in step.terms}
-    settable = {
-        each.tensor
-        for each in problem.coefficients.values()
-        if any(formula.free_symbols for _, formula in each.symbolic_entries())
-    }
-    regular = {
-        term
-        for term in terms - {term for term, _ in thin_covariances(problem)}
-        for case in term.cases
-        if tensors_of(sp.Tuple(*sp.flatten(case.distribution.covariances))) & settable
-    }
-    return {
-        "guarded": frozenset(term for term in terms if term.may_lose_noise or term in regular),
-        "guard": lambda term, let: term.noise_guard(let, steps, term in regular),
-    }
 
 
 def _allowing_missing(network: Network, situation: Situation) -> Problem:

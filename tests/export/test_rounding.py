@@ -160,3 +160,47 @@ def test_an_observed_covariance_is_not_taken_for_singular(tmp_path):
         exported(network.with_parameters(r=0.9999999999999999).compile(["X"]))
     singular = exported(network.with_parameters(r=1).compile(["X"]))
     assert singular["loglik"]({"X": [value]}) == pytest.approx(loglik_of_differences(value[:1], [[1]]))
+
+
+def exported_likelihoods(covariance, parameters, folder):
+    """The recursion's and the CPD's own, as functions of a value and of parameters."""
+    x = {"size": len(covariance), "parents": ["S"]}
+    x["cpd"] = f"MultivariateNormal({[0] * len(covariance)}, {covariance})".replace("'", "")
+    network = model(parameters, S={"states": [0, 1], "cpd": [0.5, 0.5]}, X=x)
+    loglik = runpy.run_path(str(*network.compile(["X"]).export("numpy", folder)))["loglik"]
+    log_density = runpy.run_path(str(*network["X"].export("numpy", folder)))["log_density"]
+    return (
+        lambda value, values: loglik({"X": [value]}, values),
+        lambda value, values: log_density({"S": 0, "X": value}, values),
+    )
+
+
+@pytest.mark.parametrize(
+    ("corner", "at_export", "hidden", "plain"),
+    [("1 + e", 0, 1e-20, 1), ("e", 1, 1 + 2**-52, 2), ("1 + e[S]", [0, 0], [1e-20, 1e-20], [1, 1])],
+)
+def test_a_covariance_that_was_singular_at_export_is_not_assumed_to_stay_so(
+    corner, at_export, hidden, plain, tmp_path
+):
+    functions, value = exported_likelihoods([[1, 1], [1, corner]], {"e": at_export}, tmp_path), [0.25, 0.25]
+    assert functions[0](value, {}) == pytest.approx(loglik_of_differences(value[:1], [[1]]))
+    for function in functions:
+        assert np.isnan(function(value, {"e": hidden}))
+        assert function(value, {"e": plain}) == pytest.approx(loglik_of_differences(value, [[1, 1], [1, 2]]))
+
+
+def test_a_covariance_that_is_singular_at_all_values_takes_new_ones(tmp_path):
+    loglik, _ = exported_likelihoods([["v", "v*a"], ["v*a", "v*a^2"]], {"v": 1, "a": 1}, tmp_path)
+    assert loglik([1, 0.3], {"v": 0.7, "a": 0.3}) == pytest.approx(loglik_of_differences([1], [[0.7]]))
+
+
+def test_each_state_may_have_its_own_rank(tmp_path):
+    loglik, _ = exported_likelihoods([["v", "S*v"], ["S*v", "v"]], {"v": 1}, tmp_path)
+    right = log(0.5) + loglik_of_differences([1, 2], [[3, 0], [0, 3]])
+    assert loglik([1, 2], {"v": 3}) == pytest.approx(right)
+
+
+def test_a_covariance_of_low_rank_may_lose_no_more_of_it(tmp_path):
+    loglik, _ = exported_likelihoods([[1, 1, 1], [1, 1, 1], [1, 1, "1 + e"]], {"e": 1}, tmp_path)
+    assert loglik([1, 1, 2], {"e": 2}) == pytest.approx(loglik_of_differences([1, 2], [[1, 1], [1, 3]]))
+    assert np.isnan(loglik([1, 1, 1], {"e": 1e-20}))

@@ -8,13 +8,15 @@ far out that several states' log-densities round alike.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import gmpy2
 import numpy as np
 import sympy as sp
 
+from symbcpd.inference.core.cases import Case
+from symbcpd.inference.core.coefficients import Coefficient
 from symbcpd.inference.core.factors import Densities, DensityTerm
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, BoundProblem, Settings, program_of
 from symbcpd.inference.discrete.plan.planner import Problem
@@ -70,19 +72,27 @@ def hides_noise(problem: Problem) -> bool:
     return False
 
 
-def thin_covariances(problem: Problem) -> Iterator[tuple[DensityTerm, np.ndarray]]:
-    """Each covariance that depends only on parameters and looks singular in doubles: its term and entries."""
+def covariances(problem: Problem) -> Iterator[tuple[DensityTerm, Case, Scope]]:
+    """Each case that has a covariance, with its term and the axes of the hidden nodes that it reads."""
     factors = (each for step in problem.plan.steps for each in step.factors if isinstance(each, Densities))
     for term, scope in {term: each.scope for each in factors for term in each.terms}.items():
         own = tuple(axis for axis in scope if axis in term.symbols)
-        for matrix in (each.distribution.variance for each in term.cases if each.distribution.covariances):
-            floats = _tables(problem, matrix, own, False)
-            if np.isfinite(floats).all() and regular_factors(floats) is None:
-                yield from ((term, each) for each in _tables(problem, matrix, own, True))
+        yield from ((term, case, own) for case in term.cases if case.distribution.covariances)
 
 
-def _tables(problem: Problem, matrix: Matrix, scope: Scope, exact: bool) -> np.ndarray:
-    return table_of(matrix, scope, problem.coefficients, exact).reshape(-1, len(matrix), len(matrix))
+def thin_covariances(problem: Problem) -> Iterator[tuple[DensityTerm, np.ndarray]]:
+    """Each covariance that depends only on parameters and looks singular in doubles: its term and entries."""
+    for term, case, scope in covariances(problem):
+        table = partial(tables_of, case.distribution.variance, scope, problem.coefficients)
+        if np.isfinite(floats := table(exact=False)).all() and regular_factors(floats) is None:
+            yield from ((term, each) for each in table(exact=True))
+
+
+def tables_of(
+    matrix: Matrix, scope: Scope, coefficients: Mapping[str, Coefficient], exact: bool
+) -> np.ndarray:
+    """A matrix's values in each joint state of `scope`, along one first axis."""
+    return table_of(matrix, scope, coefficients, exact).reshape(-1, len(matrix), len(matrix))
 
 
 def cancelling(
