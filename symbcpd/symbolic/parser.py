@@ -1,7 +1,7 @@
 """The grammar of formulas: text in, a small tree out. Nothing here evaluates anything."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _TOKEN = re.compile(
       | (?P<name>[^\W\d]\w*)
       | `(?P<quoted>[^`]+)`
       | (?P<label>"[^"]*"|'[^']*')
-      | (?P<mark>\*\*|[=!<>]=|\S)
+      | (?P<mark>\*\*|[=!<>]=|\.T\b|\S)
     )""",
     re.VERBOSE,
 )
@@ -33,7 +33,7 @@ _CHAINS = (  # from the loosest to the tightest
 _HINTS = {
     "=": "Write == for an equation.",
     "!": "Write factorial(n).",
-    ".": "A formula has no attributes; a name with a dot goes in backquotes.",
+    ".": "A formula has no attributes but .T; a name with a dot goes in backquotes.",
     "{": "Group with ( and ).",
     ",": "Decimals take a point, and a list goes in [ and ].",
 }
@@ -42,8 +42,9 @@ _HINTS = {
 class SyntaxTree(NamedTuple):
     """One piece of a formula.
 
-    `kind` is number, name, quoted, label, call, index, list, power, negative, not, or one of the chains
-    sum, product, comparison, and, or. In a chain, `marks[i]` stands between parts i and i + 1.
+    `kind` is number, name, quoted, label, call, keyword (a named argument), index, transpose, list, power,
+    negative, not, or one of the chains sum, product, comparison, and, or. In a chain, `marks[i]` stands
+    between parts i and i + 1.
     """
 
     kind: str
@@ -169,16 +170,23 @@ class _Parser:
         return operand if mark == "+" else SyntaxTree("negative" if mark == "-" else "not", "", (operand,))
 
     def power(self) -> SyntaxTree:
-        base, indices = self.atom(), list[SyntaxTree]()
-        while self.sees("["):
-            indices += self.items("]")
-        if indices:
-            base = SyntaxTree("index", "", (base, *indices))
+        base = self.suffixed(self.atom())
         if not self.sees("^"):
             return base
         self.take()
         with self.deeper():
             return SyntaxTree("power", "", (base, self.signed()))
+
+    def suffixed(self, base: SyntaxTree) -> SyntaxTree:
+        indices = list[SyntaxTree]()
+        while self.sees("["):
+            indices += self.items("]")
+        base = SyntaxTree("index", "", (base, *indices)) if indices else base
+        if not self.sees(".T"):
+            return base
+        self.take()
+        with self.deeper():
+            return self.suffixed(SyntaxTree("transpose", "", (base,)))
 
     def atom(self) -> SyntaxTree:
         if self.sees("["):
@@ -190,18 +198,26 @@ class _Parser:
             raise self.unexpected("a number, a name or a bracket")
         kind, text, _ = self.take()
         if kind == "name" and self.sees("("):
-            return SyntaxTree("call", text, self.items(")"))
+            return SyntaxTree("call", text, self.items(")", self.argument))
         return SyntaxTree(kind, text[1:-1] if kind == "label" else text)
 
-    def items(self, closing: str) -> tuple[SyntaxTree, ...]:
+    def argument(self) -> SyntaxTree:
+        found = self.chain()
+        if found.kind != "name" or not self.sees("="):
+            return found
         self.take()
+        return SyntaxTree("keyword", found.text, (self.chain(),))
+
+    def items(self, closing: str, item: Callable[[], SyntaxTree] | None = None) -> tuple[SyntaxTree, ...]:
+        self.take()
+        item = item or self.chain
         with self.deeper():
-            items = [self.chain()]
+            items = [item()]
             while self.sees(","):
                 self.take()
                 if self.sees(closing):
                     break
-                items.append(self.chain())
+                items.append(item())
         if not self.sees(closing):
             raise self.unexpected(f"an operator, a comma or {closing!r}")
         self.take()

@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import partial
 from itertools import pairwise
@@ -16,11 +16,13 @@ from symbcpd.symbolic import functions, values
 from symbcpd.symbolic.constants import is_complex
 from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, relabelled, symbolic, without_choices
 from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
+from symbcpd.symbolic.trees import RANGED, derivative_parts, limit_parts
 from symbcpd.symbolic.values import quantity, scalar, truth
 
 _CALLS = {name: entry for name, entry in functions.FUNCTIONS.items() if entry.in_language}
 RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
-_OTHERS = ("sqrt", "Min", "Max", "Piecewise", "Integral", "Sum", "And", "Or", "Not", *RELATIONS)
+_OF_CLAIMS = (*RANGED, "Derivative", "Limit")
+_OTHERS = ("sqrt", "Min", "Max", "Piecewise", *_OF_CLAIMS, "And", "Or", "Not", *RELATIONS)
 SYNONYMS = {"min": "Min", "max": "Max"}
 SYNONYMS |= {synonym: name for name, entry in _CALLS.items() for synonym in entry.synonyms}
 FUNCTIONS = frozenset((*_CALLS, *_OTHERS))
@@ -34,6 +36,28 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     folded = {other.casefold(): other for other in known}
     near = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
     return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def by_position(call: SyntaxTree, names: Sequence[str]) -> list[SyntaxTree | None]:
+    """A call's arguments in the order of `names`, however they were given; None for one left out.
+
+    >>> [part and part.text for part in by_position(parse_tree("f(1, c=3)"), ["a", "b", "c"])]
+    ['1', None, '3']
+    """
+    usage = f"Write {call.text}({', '.join(names)})."
+    if len(call.parts) > len(names):
+        raise FormulaError(f"{call.text} is given {len(call.parts)} arguments. {usage}")
+    found: dict[str, SyntaxTree] = {}
+    for at, part in enumerate(call.parts):
+        if part.kind != "keyword" and at and call.parts[at - 1].kind == "keyword":
+            raise FormulaError(f"{call.text} has an unnamed argument after a named one. Name it too.")
+        name, value = (part.text, part.parts[0]) if part.kind == "keyword" else (names[at], part)
+        if name not in names:
+            raise FormulaError(f"{call.text} has no argument {name!r}.{suggestion(name, names)} {usage}")
+        if name in found:
+            raise FormulaError(f"{call.text} is given {name!r} twice. {usage}")
+        found[name] = value
+    return [found.get(name) for name in names]
 
 
 def lagged_name(name: str, lag: int) -> str:
@@ -59,7 +83,7 @@ class FormulaReader:
     """
 
     reads_claims = False
-    """Whether it reads `Integral` and `Sum`. SymPy can stall on those, so a claim is read against a clock."""
+    """Whether it reads `Integral`, `Limit` and the like. SymPy can stall on those, so claims have a clock."""
 
     def __init__(self, names: Mapping[str, Any] | None = None, *, closed: bool = False) -> None:
         self.names = dict(names or {})
@@ -131,6 +155,16 @@ class FormulaReader:
 
     def _list(self, tree: SyntaxTree) -> np.ndarray:
         return values.stack([self.value(part) for part in tree.parts])
+
+    def _keyword(self, tree: SyntaxTree) -> Any:
+        raise FormulaError(
+            f"only a distribution takes a named argument. Leave out '{tree.text}=', or write == to compare."
+        )
+
+    def _transpose(self, tree: SyntaxTree) -> np.ndarray:
+        if not isinstance(found := quantity(self.value(tree.parts[0])), np.ndarray):
+            raise FormulaError(f".T follows {values.describe(found)}. Remove it, or declare an array.")
+        return found.T
 
     def _index(self, tree: SyntaxTree) -> Any:
         base, *indices = tree.parts
@@ -208,8 +242,12 @@ class FormulaReader:
         if name not in FUNCTIONS:
             hint = suggestion(name, self.functions()) or " Write * for a product."
             raise FormulaError(f"{name!r} is not a function of the formula language.{hint}")
-        if name in ("Integral", "Sum"):
+        if name in _OF_CLAIMS and not self.reads_claims:
+            raise FormulaError(f"{name} belongs in claims alone. Write its value.")
+        if name in RANGED:
             return self._over_ranges(name, *parts)
+        if name in _OF_CLAIMS:
+            return self._derivative(tree) if name == "Derivative" else self._limit(tree)
         if name == "Piecewise":
             return self._piecewise(parts)
         if name in ("And", "Or") or (name == "Not" and len(parts) == 1):
@@ -240,9 +278,7 @@ class FormulaReader:
         return self._each(select, *(self.value(pair.parts[0]) for pair in pairs))
 
     def _over_ranges(self, name: str, body: SyntaxTree, *ranges: SyntaxTree) -> sp.Expr:
-        """An Integral or a Sum."""
-        if not self.reads_claims:
-            raise FormulaError(f"{name} belongs in claims alone. Write its value.")
+        """An Integral, a Sum or a Product."""
         if not ranges or any(span.kind != "list" or len(span.parts) != 3 for span in ranges):
             raise FormulaError(f"{name} needs a range with both ends. Write {name}(f, (x, lo, hi)).")
         variables = [span.parts[0] for span in ranges]
@@ -252,6 +288,18 @@ class FormulaReader:
             for at, (symbol, span) in enumerate(zip(symbols, ranges, strict=True))
         ]
         return self.build(getattr(sp, name), scalar(term), *(sp.Tuple(*limit) for limit in limits))
+
+    def _derivative(self, tree: SyntaxTree) -> sp.Expr:
+        body, variables = derivative_parts(tree)
+        found = scalar(self.value(body))
+        for variable in variables:
+            found = self.build(sp.Derivative, found, scalar(self.value(variable)))
+        return found
+
+    def _limit(self, tree: SyntaxTree) -> sp.Expr:
+        body, variable, place, side = limit_parts(tree)
+        term, (symbol,) = self.bound([variable], body)
+        return self.build(sp.Limit, scalar(term), symbol, scalar(self.value(place)), sp.Symbol(side))
 
 
 def parse(text: str, reader: type[FormulaReader] = FormulaReader) -> sp.Basic:

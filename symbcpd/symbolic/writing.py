@@ -98,6 +98,9 @@ class Writer(TolerantOrder, StrPrinter):
     def _print_Relational(self, expr: sp.Rel) -> str:
         return f"{self._print(expr.lhs)} {expr.rel_op} {self._print(expr.rhs)}"
 
+    def _print_Limit(self, expr: sp.Limit) -> str:
+        return f"Limit({self.stringify(expr.args[:3], ', ')}, '{expr.args[3]}')"
+
     def _print_ITE(self, expr: sp.ITE) -> str:
         return f"({self._print(expr.to_nnf(simplify=False))})"
 

@@ -3,7 +3,8 @@ import sympy as sp
 
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.symbolic.numbers import substitute
-from symbcpd.symbolic.reader import FormulaReader, parse
+from symbcpd.symbolic.parser import parse_tree
+from symbcpd.symbolic.reader import FormulaReader, by_position, parse
 from symbcpd.symbolic.writing import write
 
 a, b, x, k = sp.symbols("a b x k")
@@ -27,6 +28,7 @@ a, b, x, k = sp.symbols("a b x k")
         ("Piecewise((1, 0 < x < 1), (0, True))", sp.Piecewise((1, (x > 0) & (x < 1)), (0, True))),
         ("2*(x > 0)", 2 * sp.Piecewise((1, x > 0), (0, True))),
         ("[1, 2] @ [[a, 0], [0, b]] @ [x, 1]", a * x + 2 * b),
+        ("([[1, 2], [a, b]].T @ [x, 1])[1] + [[1, 2], [3, 4]].T[0, 1]", 2 * x + b + 3),
         ("Max([a, b])", sp.Max(a, b)),
     ],
 )
@@ -59,6 +61,9 @@ def test_written_text_reads_back(expr):
         ("(x + 1", "ends where"),
         ("", "ends where"),
         ("a = b", "Write =="),
+        ("exp(a=b)", "only a distribution takes a named argument"),
+        ("x.T", "follows a single number"),
+        ("Limit(x, x, 0)", "in claims alone"),
         ("exp(a, b)", "2 arguments"),
         ("Exp(a)", "Did you mean 'exp'"),
         ("[1, 2] + [1, 2, 3]", "shapes"),
@@ -105,8 +110,25 @@ def test_a_reader_that_reads_claims():
     reader.reads_claims = True
     for expr in sp.Sum(x**k, (k, 0, sp.oo)), sp.Integral(sp.exp(-(x**2) * a), (x, -sp.oo, b), (a, 1, 2)):
         assert reader.read(write(expr)) == expr
+    limits = [sp.Limit(a / x, x, b, side) for side in ("+", "-", "+-")]
+    for expr in sp.Product(k, (k, 1, a)), sp.Derivative(a * x, (x, 2), a), *limits:
+        assert reader.read(write(expr)) == expr
     with pytest.raises(FormulaError, match="both ends"):
         reader.read("Integral(x, x)")
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("f(a=1, 2)", "after a named"),
+        ("f(1, a=2)", "twice"),
+        ("f(c=1)", "no argument"),
+        ("f(1, 2, 3)", "3 arg"),
+    ],
+)
+def test_named_arguments_must_fit(call, cause):
+    with pytest.raises(FormulaError, match=cause):
+        by_position(parse_tree(call), ["a", "b"])
 
 
 def test_values_cannot_carry_a_formula_past_the_limit():
