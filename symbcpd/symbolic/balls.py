@@ -21,16 +21,17 @@ from symbcpd.symbolic.functions import FUNCTIONS
 Kept = TypeVar("Kept")
 MAX_BITS = 1 << 17
 _MAX_ZETA_BITS = 2048  # at more, Arb takes seconds over these
-_ZETAS = frozenset((sp.zeta, sp.polygamma))
+_ZETAS = frozenset((sp.zeta, sp.polygamma, sp.polylog, sp.harmonic))
 _PRECISION_LOCK = threading.RLock()
 
-OPERATIONS: dict[str, Callable[..., arb]] = {
+OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: entry.ball for name, entry in FUNCTIONS.items()},
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
     "Max": lambda *values: reduce(arb.max, values),
     "Min": lambda *values: reduce(arb.min, values),
     "Pow": operator.pow,
+    "TupleArg": lambda *parts: parts,
     "Pi": arb.pi,
     "Exp1": arb.const_e,
     "EulerGamma": arb.const_euler,

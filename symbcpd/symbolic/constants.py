@@ -133,6 +133,8 @@ def _is_ill_conditioned(operation: sp.Expr) -> bool:
     """Whether it loses more of its arguments' accuracy than SymPy allows for."""
     if operation.is_Mul or not operation.args:
         return False
+    if isinstance(operation, sp.hyper):  # SymPy sums it as if no terms cancelled
+        return _ball(operation).is_finite()
     balls = {part: _ball(part) for part in operation.args}
     if not all(ball.is_finite() for ball in balls.values()):
         return False
@@ -205,6 +207,8 @@ def is_complex(value: sp.Basic) -> bool:
 
 def _leaves_the_reals(call: sp.Expr) -> bool:
     """Whether a call is shown not to be real. SymPy is asked only if Arb can enclose its arguments."""
+    if isinstance(call, sp.hyper):
+        return False
     if _ball(call).is_finite() or not all(part.is_Number or _ball(part).is_finite() for part in call.args):
         return False
     if call.is_Pow and _ball(call.base) < 0 and sign(sp.sin(sp.pi * call.exp, evaluate=False)):

@@ -22,6 +22,7 @@ from flint import arb, fmpz
 from symbcpd.errors import FormulaError, LimitError
 from symbcpd.symbolic.balls import narrowest, sign
 from symbcpd.symbolic.constants import Delicate, constant_calls, guarded, opened, safe_exponent, settled
+from symbcpd.symbolic.functions import FUNCTIONS
 
 MAX_DIGITS = 20_000
 MAX_FACTORIAL = 1_000_000
@@ -172,8 +173,12 @@ def _built(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     if isinstance(function, sp.FunctionClass) and function not in _ANY_ARGUMENT:
         for part in args:
             _check_argument(part)
+    if function in (sp.digamma, sp.trigamma):
+        function, args = sp.polygamma, (sp.Integer(function is sp.trigamma), *args)
     if function in _FACTORIALS:
         return sp.nan if sp.zoo in args else _special(function, *args)
+    if (entry := FUNCTIONS.get(getattr(function, "__name__", ""))) and entry.evaluates:
+        return function(*args, evaluate=entry.evaluates(*args))
     if function in _HYPERBOLIC and _degree(args[0]) > _MAX_DEGREE:
         raise LimitError(
             f"it takes {function} of a power past the limit of {_MAX_DEGREE}. Write it with exp."
@@ -271,6 +276,10 @@ def _bits(expr: sp.Basic) -> int:
 
 def _check_argument(value: sp.Basic) -> None:
     """Refuse a constant argument that is too large, or a root of a negative number."""
+    if isinstance(value, sp.Tuple):
+        for part in value:
+            _check_argument(part)
+        return
     # A complex constant has no ball to show its size, and mpmath can end the process over a huge one.
     powers = (call for call in constant_calls(value) if call.is_Pow) if value.is_number else ()
     for power in powers:

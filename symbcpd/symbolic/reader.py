@@ -154,6 +154,8 @@ class FormulaReader:
         return sp.Symbol(tree.text)
 
     def _list(self, tree: SyntaxTree) -> np.ndarray:
+        if not tree.parts:
+            raise FormulaError("a pair of brackets is empty. Complete the formula.")
         return values.stack([self.value(part) for part in tree.parts])
 
     def _keyword(self, tree: SyntaxTree) -> Any:
@@ -259,13 +261,18 @@ class FormulaReader:
             logs = tuple(SyntaxTree("call", name, (part,)) for part in parts)
             return self._product(SyntaxTree("product", "", logs, ("/",)))
         wanted = 2 if name in RELATIONS else _CALLS[name].arity if name in _CALLS else 1
-        if len(parts) != wanted:
-            raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {wanted}.")
+        most = wanted + (_CALLS[name].optional_arguments if name in _CALLS else 0)
+        if not wanted <= len(parts) <= most:
+            count = f"{wanted} or {most}" if most > wanted else wanted
+            raise FormulaError(f"{name} is given {len(parts)} arguments. Give it {count}.")
         if name in RELATIONS:
             return self._comparison(tree._replace(marks=(RELATIONS[name],)))
         if name == "sqrt":
             return self._applied(sp.Pow, self.value(parts[0]), sp.S.Half)
-        return self._applied(_CALLS[name].sympy, *map(self.value, parts))
+        entry = _CALLS[name]
+        lists = [part.parts if part.kind == "list" else (part,) for part in parts[: entry.lists]]
+        fixed = (sp.Tuple(*(scalar(self.value(part)) for part in items)) for items in lists)
+        return self._each(partial(self.build, entry.sympy, *fixed), *map(self.value, parts[entry.lists :]))
 
     def _piecewise(self, pairs: tuple[SyntaxTree, ...]) -> Any:
         if any(pair.kind != "list" or len(pair.parts) != 2 for pair in pairs):
