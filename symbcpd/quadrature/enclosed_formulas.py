@@ -108,7 +108,7 @@ class EnclosureEvaluator:
             return Enclosure.of(self._arrays[formula.base][places])
         if hasattr(formula, "definition"):
             return self(formula.definition)
-        if entry := entry_of(formula):
+        if (entry := entry_of(formula)) and not entry.lists:
             return _from_table(entry, *map(self, formula.args))
         symbols = tuple(sp.ordered(formula.free_symbols))
         if not all(each in self._known and self._known[each].is_constant for each in symbols):

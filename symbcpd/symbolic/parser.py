@@ -190,9 +190,9 @@ class _Parser:
 
     def atom(self) -> SyntaxTree:
         if self.sees("["):
-            return SyntaxTree("list", "", self.items("]"))
+            return SyntaxTree("list", "", self.items("]", least=0))
         if self.sees("("):
-            items = self.items(")")
+            items = self.items(")", least=0)
             return items[0] if len(items) == 1 else SyntaxTree("list", "", items)
         if self.next.kind in ("mark", "end"):
             raise self.unexpected("a number, a name or a bracket")
@@ -208,11 +208,13 @@ class _Parser:
         self.take()
         return SyntaxTree("keyword", found.text, (self.chain(),))
 
-    def items(self, closing: str, item: Callable[[], SyntaxTree] | None = None) -> tuple[SyntaxTree, ...]:
+    def items(
+        self, closing: str, item: Callable[[], SyntaxTree] | None = None, least: int = 1
+    ) -> tuple[SyntaxTree, ...]:
         self.take()
         item = item or self.chain
         with self.deeper():
-            items = [item()]
+            items = [item()] if least or not self.sees(closing) else []
             while self.sees(","):
                 self.take()
                 if self.sees(closing):

@@ -33,15 +33,23 @@ x = sp.Symbol("x")
 REFERENCES = {
     "Abs": abs,
     "ceiling": mp.ceil,
+    "Phi": mp.ncdf,
+    "Ei": mp.ei,
+    "trigamma": lambda z: mp.psi(1, z),
+    "lowergamma": lambda a, z: mp.gammainc(a, 0, z),
+    "uppergamma": mp.gammainc,
     "erfcx": lambda z: mp.exp(z * z) * mp.erfc(z),
     "erfcx_derivative": lambda z: mp.diff(REFERENCES["erfcx"], z),
 }
 # Each is tried on (1/4, 3/4) with any other argument first, unless that is outside its domain.
 FIRST_ARGUMENTS = {"atan2": [3], "beta": [3], "binomial": [3], "polygamma": [0]}
+FIRST_ARGUMENTS |= {name: [1.25] for name in ("lowergamma", "uppergamma", "besseli", "besselj", "besselk")}
+FIRST_ARGUMENTS |= {"betainc": [1.25, 3, 0], "expint": [2], "polylog": [3], "hyper": [[1, 1.25], [3]]}
 ABOVE_ONE = {"acosh", "acoth", "asec", "acsc", "zeta"}
-NOT_IN_KERNELS = {"zeta"}
-NOT_IN_INTEGRALS = {"floor", "ceiling", "atan2", "polygamma", "zeta"}
-NOT_ON_BOXES = {"polygamma", "zeta"}
+NOT_IN_KERNELS = {"zeta", "trigamma", "harmonic", "Ei", "expint", "polylog", "hyper", "betainc"}
+NOT_IN_KERNELS |= {"lowergamma", "uppergamma", "besseli", "besselj", "besselk"}
+NOT_ON_BOXES = {"polygamma", "digamma", *NOT_IN_KERNELS}
+NOT_IN_INTEGRALS = {"floor", "ceiling", "atan2", *NOT_ON_BOXES}
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 IN_KERNELS = [name for name in FUNCTIONS if name not in NOT_IN_KERNELS]
@@ -51,8 +59,12 @@ def argument(name, at):
     return at + 1 if name in ABOVE_ONE else at
 
 
+def exactly(value):
+    return list(map(exactly, value)) if isinstance(value, list) else sp.Rational(value)
+
+
 def call(name, at=x):
-    return FUNCTIONS[name].sympy(*FIRST_ARGUMENTS.get(name, []), argument(name, at))
+    return FUNCTIONS[name].sympy(*exactly(FIRST_ARGUMENTS.get(name, [])), argument(name, at))
 
 
 def reference(name, at):
@@ -72,9 +84,9 @@ def test_the_reader_and_the_writer(name):
             parse(text)
         return
     for spelling in (name, *entry.synonyms):
-        assert parse(text.replace(name, spelling)) == call(name)
+        assert parse(text.replace(f"{name}(", f"{spelling}(")) == call(name)
     with pytest.raises(FormulaError, match=f"Give it {entry.arity}"):
-        parse(f"{name}(x, x, x)")
+        parse(f"{name}(x, x, x, x, x)")
 
 
 @every_function
@@ -87,6 +99,8 @@ def test_the_ball_and_the_value_in_sympy(name):
 @every_function
 def test_the_stated_facts(name):
     entry, grid = FUNCTIONS[name], np.arange(-47, 48, 2) / 16
+    if not (entry.monotone or entry.undefined or entry.definition):
+        return
     values = {at: reference(name, at - (name in ABOVE_ONE)) for at in grid}
     real = [value.real for value in values.values() if not value.imag]
     if entry.monotone:
@@ -129,6 +143,8 @@ def test_kernels(backend):
 
 @every_function
 def test_vectorised_formulas(name):
+    if name in NOT_IN_KERNELS:
+        return
     assert is_close(float(vectorise([x], call(name))(0.3125)), reference(name, 0.3125), 1e-14)
 
 
@@ -180,6 +196,26 @@ def test_enclosures_on_boxes(name):
     values = [float(reference(name, at)) for at in (0.3, 0.305, 0.31)]
     assert found.lo - 1e-14 <= min(values) <= max(values) <= found.hi + 1e-14
     assert found.hi - found.lo <= 0.5
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("hyper([], [3/2], -400)", lambda: mp.sin(40) / 40),
+        ("hyper((), (), 2)", lambda: mp.e**2),
+        ("hyper((1,), (2,), -300)", lambda: -mp.expm1(-300) / 300),
+        ("harmonic(10^9)", lambda: mp.harmonic(10**9)),
+        ("harmonic(10^9, 2)", lambda: mp.zeta(2) - mp.zeta(2, 10**9 + 1)),
+        ("lowergamma(10^5, 1)", lambda: mp.gammainc(10**5, 0, 1)),
+        ("uppergamma(-2, 3)", lambda: mp.gammainc(-2, 3)),
+        ("polylog(5/2, -1)", lambda: -mp.altzeta(2.5)),
+        ("besseli(1, -3)", lambda: -mp.besseli(1, 3)),
+        ("Ei(-3)", lambda: mp.ei(-3)),
+    ],
+)
+def test_constants_that_sympy_would_stall_on_or_rewrite(text, expected):
+    assert is_close(evaluate(parse(text), 30), expected(), 1e-30)
+    assert parse(write(parse(text))) == parse(text)
 
 
 def test_erfcx_keeps_its_digits_at_any_argument():

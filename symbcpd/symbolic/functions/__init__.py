@@ -1,8 +1,8 @@
 """The function table: one `FunctionEntry` for each named function, which every layer reads.
 
-To add a function, add an entry to the `ENTRIES` of its family, and an `OwnFunction` class if SymPy has none for it. The
-reader, the balls, both integrators, every kernel backend and every export then know it. Two other files
-may say more about it: `proof/checker/meaning.py`, without which a claim about it is undecided, and
+To add a function, add an entry to the `ENTRIES` of its family, and an `OwnFunction` class if SymPy has none
+for it. The reader, the balls, both integrators, every kernel backend and every export then know it. Two other
+places may say more about it: `proof/checker`, without which a claim about it is undecided, and
 `floats/identities.py`, for differences that lose digits.
 """
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import gmpy2
 import sympy as sp
-from flint import arb
+from flint import acb, arb
 
 from symbcpd.symbolic.functions.entry import FunctionEntry, IfLess, in_c_library, right_of_zero
 
@@ -15,6 +15,8 @@ _MAX_SUMMED = 2000
 
 
 def _polygamma_ball(order: arb, x: arb) -> arb:
+    if order > 0 and order.is_integer() and x < 0:  # Arb's real Hurwitz zeta function stops at 0
+        return acb(x).polygamma(order).real
     return x.digamma() if order == 0 else (-1) ** (order + 1) * (order + 1).gamma() * (order + 1).zeta(x)
 
 
@@ -89,7 +91,7 @@ ENTRIES = (
         in_floats=lambda order, x: _digamma_in_floats(x) if order == 0 else None,
     ),
     FunctionEntry(sp.digamma, arb.digamma, definition=partial(sp.polygamma, 0)),
-    FunctionEntry(sp.trigamma, arb(2).zeta, definition=partial(sp.polygamma, 1)),
+    FunctionEntry(sp.trigamma, partial(_polygamma_ball, arb(1)), definition=partial(sp.polygamma, 1)),
     FunctionEntry(sp.zeta, arb.zeta, optional_arguments=1, numpy="special.zeta"),
     FunctionEntry(sp.harmonic, _harmonic_ball, optional_arguments=1, evaluates=_is_short_sum),
     # Incomplete integrals
