@@ -17,7 +17,6 @@ from symbcpd.network.reading import read_distribution
         ("Dirichlet", ([1, 2, 3],), "nor a density on an interval"),
         ("NormalGamma", (0, 1, 2, 3), "nor a density on an interval"),
         ("MultivariateT", ([0, 0], [[1, 0], [0, 1]], 3), "nor a density on an interval"),
-        ("VonMises", (0, 1), "needs besseli"),
     ],
 )
 def test_a_law_that_the_language_lacks_is_refused(name, args, cause):
