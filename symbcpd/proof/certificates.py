@@ -9,7 +9,7 @@ from flint import arb
 
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.proofs import CertificateError, ProofRecord, follow
-from symbcpd.proof.checker.terms import RANGED, read
+from symbcpd.proof.expressions import RANGED, read
 from symbcpd.proof.prover import confirmed
 from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.symbolic.balls import enclose, precision, sharp

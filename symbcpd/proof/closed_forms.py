@@ -8,7 +8,7 @@ import sympy as sp
 from symbcpd.errors import FormulaError, located
 from symbcpd.proof import prover, texts
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError, ProofRecord, read_statement
-from symbcpd.proof.checker.terms import Unproved, read
+from symbcpd.proof.expressions import Unproved, read
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, place_of
 from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.proof.search.repairs import tidy

@@ -26,8 +26,8 @@ from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord
-from symbcpd.proof.checker.terms import IsInteger, fresh, read, relation
 from symbcpd.proof.closed_forms import normalise
+from symbcpd.proof.expressions import IsInteger, fresh, read, relation
 from symbcpd.proof.parents import States, bounds, can_occur
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide, place_of
 from symbcpd.proof.search.points import is_true_at

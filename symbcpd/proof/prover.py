@@ -18,7 +18,7 @@ from symbcpd.proof.checker import proofs
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord, read_statement
-from symbcpd.proof.checker.terms import RANGED, Enclosed, Unproved, negation, relation, replaced, shown
+from symbcpd.proof.expressions import RANGED, Enclosed, Unproved, negation, relation, replaced, shown
 from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.proof.search.points import Point, failing_point, points
 from symbcpd.proof.search.repairs import repairs

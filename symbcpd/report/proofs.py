@@ -6,7 +6,7 @@ import sympy as sp
 
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, ProofRecord, read_statement
 from symbcpd.proof.checker.steps import ProofStep
-from symbcpd.proof.checker.terms import RANGED, read, shown
+from symbcpd.proof.expressions import RANGED, read, shown
 from symbcpd.proof.networks import NodeProof
 from symbcpd.report import document as doc
 

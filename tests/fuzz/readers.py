@@ -4,7 +4,7 @@ import warnings
 from contextlib import suppress
 
 import symbcpd as sc
-from symbcpd.proof.checker.terms import read
+from symbcpd.proof.expressions import read
 from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.symbolic.reader import parse
 from symbcpd.symbolic.writing import write

@@ -184,11 +184,14 @@ def test_the_checker_neither_searches_nor_asks_sympy_to():
         "series",
         "nsimplify",
     }
+    own = ("checker", "expressions")
     for path in Path(checker.__file__).parent.glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
         assert not {node.attr for node in nodes if isinstance(node, ast.Attribute)} & forbidden, path.name
         imports = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        assert not [name for name in imports if ".proof." in name and ".checker" not in name], path.name
+        assert not [name for name in imports if ".proof." in name and name.split(".")[2] not in own], (
+            path.name
+        )
 
 
 def test_each_rule_has_a_title_and_a_line_in_the_manual():

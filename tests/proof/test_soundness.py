@@ -16,7 +16,7 @@ from symbcpd.errors import Error
 from symbcpd.proof.checker.forms import expression
 from symbcpd.proof.checker.meaning import attempt
 from symbcpd.proof.checker.proofs import follow, read_statement
-from symbcpd.proof.checker.terms import Enclosed, read
+from symbcpd.proof.expressions import Enclosed, read
 from symbcpd.symbolic.writing import write
 from tests.oracles.reals import Undefined, mp, value
 

@@ -11,7 +11,7 @@ from sympy import Basic
 
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, rule
-from symbcpd.proof.checker.terms import Unproved, replaced
+from symbcpd.proof.expressions import Unproved, replaced
 
 MAX_ORDER = 12
 _ZERO, _ONE = sp.S.Zero, sp.S.One

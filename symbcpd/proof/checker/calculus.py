@@ -7,12 +7,12 @@ from flint import arb, fmpq
 from sympy import Basic
 
 from symbcpd.errors import Error
-from symbcpd.proof.checker import terms
+from symbcpd.proof import expressions as terms
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.limits import limit
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, holds
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
-from symbcpd.proof.checker.terms import Integral, IsInteger, Sum, Unproved, literal, relation, replaced
+from symbcpd.proof.expressions import Integral, IsInteger, Sum, Unproved, literal, relation, replaced
 from symbcpd.symbolic.balls import precision
 
 MAX_LISTED_TERMS = 2000

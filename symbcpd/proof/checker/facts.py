@@ -15,7 +15,7 @@ from flint import arb, fmpq
 
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.identities import Canonicaliser
-from symbcpd.proof.checker.terms import Enclosed, Unproved
+from symbcpd.proof.expressions import Enclosed, Unproved
 from symbcpd.symbolic.balls import calls_in, enclose, precision
 
 Signs = frozenset[int]

@@ -13,7 +13,7 @@ import sympy as sp
 from flint import fmpq, fmpq_mpoly_ctx
 
 from symbcpd.caching import cached_property
-from symbcpd.proof.checker.terms import Unproved, sealed
+from symbcpd.proof.expressions import Unproved, sealed
 from symbcpd.symbolic.constants import safe_exponent
 
 MAX_TERMS = 20_000

@@ -8,7 +8,7 @@ from flint import fmpq, fmpz
 
 from symbcpd.proof.checker import forms
 from symbcpd.proof.checker.forms import EULER, HALF, MINUS_ONE, ONE, PI, ZERO, Form, FormAtom
-from symbcpd.proof.checker.terms import Enclosed, Unproved, relation
+from symbcpd.proof.expressions import Enclosed, Unproved, relation
 from symbcpd.symbolic.constants import OpaqueConstant
 
 _MAX_SHIFT = 2000

@@ -12,7 +12,7 @@ import sympy as sp
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt
-from symbcpd.proof.checker.terms import Unproved, relation, replaced, sealed
+from symbcpd.proof.expressions import Unproved, relation, replaced, sealed
 
 _U = sp.Symbol("`u")  # no formula can spell a name with a backquote
 

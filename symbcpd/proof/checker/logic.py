@@ -3,13 +3,13 @@
 import sympy as sp
 from sympy import Basic
 
-from symbcpd.proof.checker import terms
+from symbcpd.proof import expressions as terms
 from symbcpd.proof.checker.calculus import smooth_function
 from symbcpd.proof.checker.facts import POSITIVE, Facts
 from symbcpd.proof.checker.limits import Approach
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, assuming, holds, readings, undecided
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
-from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
+from symbcpd.proof.expressions import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
 
 Route = tuple[Basic, ...]
 

@@ -8,9 +8,9 @@ import sympy as sp
 from sympy import Basic
 
 from symbcpd.errors import Error
-from symbcpd.proof.checker import terms
+from symbcpd.proof import expressions as terms
 from symbcpd.proof.checker.facts import ALLOWED, Facts, ball
-from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
+from symbcpd.proof.expressions import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
 from symbcpd.symbolic.balls import precision
 from symbcpd.symbolic.constants import OpaqueConstant
 from symbcpd.symbolic.numbers import build

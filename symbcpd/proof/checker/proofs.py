@@ -12,7 +12,7 @@ from symbcpd.proof.checker import axioms, calculus, logic  # noqa: F401  (they r
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import assuming
 from symbcpd.proof.checker.steps import Checker, ProofStep, WrittenStep
-from symbcpd.proof.checker.terms import RANGED, Unproved, literal, read, replaced, unshadowed
+from symbcpd.proof.expressions import RANGED, Unproved, literal, read, replaced, unshadowed
 from symbcpd.symbolic.parser import excerpt
 
 PROVED, REFUTED, UNDECIDED = "proved", "refuted", "undecided"

@@ -10,7 +10,7 @@ from sympy import Basic
 
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, signs_of_difference
-from symbcpd.proof.checker.terms import Integral, IsInteger, Sum, Unproved, read, relation, shown
+from symbcpd.proof.expressions import Integral, IsInteger, Sum, Unproved, read, relation, shown
 
 WrittenStep = tuple[str, tuple[str, ...]]
 """A rule's name, and the texts that it is given."""

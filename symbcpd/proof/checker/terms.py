@@ -1,234 +1,233 @@
-"""Expressions exactly as written.
+"""The checker's own expressions. Building one never simplifies it: x/x stays x/x.
 
-SymPy rewrites what it builds: x/x becomes 1, an integral minus itself 0, and the modulus of an integral
-is settled by quadrature. So a claim is read with evaluation off, and each part is evaluated only once
-it is known to be defined.
+The one exception is arithmetic on plain fractions, without which 1/2 would be no number. A term is a `head`
+with `args`:
+
+    Number, Symbol                         leaves, with a `number` or a `name`
+    pi, EulerGamma, oo, -oo, True, False   constants
+    Add, Mul, Pow, exp, besseli, ...       a - b is Add(a, Mul(-1, b)), and a/b is Mul(a, Pow(b, -1))
+    ==, !=, <, <=, >, >=, And, Or, Not, integer
+    Piecewise(value, condition, value, condition, ...)
+    List, Index(array, *indices), MatMul(a, b), Transpose(a)
+
+The `BINDERS` have the arguments (body, variable, *rest), and bind the variable in the body alone:
+
+    Integral, Sum, Product(body, x, lo, hi)    Integral(body, x, region)
+    Limit(body, x, point, side)                from above (1), below (-1) or both sides (0)
+    Derivative(body, x, point)                 so Derivative(f, x) is read as Derivative(f, x, x)
 """
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-from typing import Any
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeAlias
 
-import sympy as sp
-from sympy.functions.elementary.piecewise import ExprCondPair
-from sympy.logic.boolalg import BooleanFunction
+from flint import fmpq, fmpz
 
-from symbcpd.errors import Error, FormulaError
-from symbcpd.symbolic.constants import OpaqueConstant, guarded, opened, unevaluated
-from symbcpd.symbolic.numbers import build
-from symbcpd.symbolic.parser import SyntaxTree
-from symbcpd.symbolic.reader import FormulaReader, parse
-from symbcpd.symbolic.values import scalar
-from symbcpd.symbolic.writing import write
+from symbcpd.errors import LimitError
+
+MAX_DIGITS = 20_000
+MAX_BITS = math.ceil(MAX_DIGITS * math.log2(10))
+RANGED = ("Integral", "Sum", "Product")
+BINDERS = (*RANGED, "Limit", "Derivative")
+OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+CONNECTIVES = ("And", "Or", "Not")
+Operand: TypeAlias = "Term | int | fmpz | fmpq"
+
+
+class Term:
+    """An immutable tree. `symbols` are its free variables, and `heads` all the heads in it."""
+
+    __slots__ = ("_hash", "args", "head", "heads", "name", "number", "symbols")
+
+    def __init__(self, head: str, *args: Operand, name: str = "", number: Any = None) -> None:
+        self.head, self.args, self.name, self.number = head, tuple(map(as_term, args)), name, number
+        is_whole = number is not None and number.q == 1
+        self._hash = hash(int(number)) if is_whole else hash((head, self.args, name, number))
+        self.heads: frozenset[str] = frozenset([head]).union(*(part.heads for part in self.args))
+        scopes = [part.symbols for part in self.args]
+        if head in BINDERS:
+            scopes[:2] = [scopes[0] - scopes[1]]
+        self.symbols: frozenset[Term] = frozenset([self]) if name else frozenset().union(*scopes)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the two are spelled alike. A number also equals its Python integer."""
+        if not isinstance(other, Term):
+            return isinstance(other, int) and self.number == other
+        return self is other or (self._hash == other._hash and self._parts() == other._parts())
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self.head, self.args, self.name, self.number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.name or self.is_number:
+            return (symbol, (self.name,)) if self.name else (as_term, (self.number,))
+        return Term, (self.head, *self.args)
+
+    def __repr__(self) -> str:
+        from symbcpd.proof.checker.writing import text
+
+        return text(self)
+
+    @property
+    def is_number(self) -> bool:
+        return self.number is not None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is spelled as an integer."""
+        return self.number is not None and self.number.q == 1
+
+    @property
+    def is_relation(self) -> bool:
+        return self.head in OPPOSITE
+
+    @property
+    def is_condition(self) -> bool:
+        return self.is_relation or self.head in (*CONNECTIVES, "integer", "True", "False")
+
+    def has(self, *heads: str) -> bool:
+        return not self.heads.isdisjoint(heads)
+
+    def walk(self) -> Iterator["Term"]:
+        """Itself and all its parts, parents first."""
+        yield self
+        for part in self.args:
+            yield from part.walk()
+
+    def __add__(self, other: Operand) -> "Term":
+        return build("Add", self, other)
+
+    def __radd__(self, other: Operand) -> "Term":
+        return build("Add", other, self)
+
+    def __mul__(self, other: Operand) -> "Term":
+        return build("Mul", self, other)
+
+    def __rmul__(self, other: Operand) -> "Term":
+        return build("Mul", other, self)
+
+    def __pow__(self, other: Operand) -> "Term":
+        return build("Pow", self, other)
+
+    def __neg__(self) -> "Term":
+        return build("Mul", -1, self)
+
+    def __sub__(self, other: Operand) -> "Term":
+        return self + -as_term(other)
+
+    def __rsub__(self, other: Operand) -> "Term":
+        return other + -self
+
+    def __truediv__(self, other: Operand) -> "Term":
+        return self * as_term(other) ** -1
+
+    def __rtruediv__(self, other: Operand) -> "Term":
+        return other * self**-1
+
+
+def as_term(value: Operand) -> Term:
+    return value if isinstance(value, Term) else Term("Number", number=fmpq(value))
+
+
+def symbol(name: str) -> Term:
+    return Term("Symbol", name=name)
+
+
+PI, OO, MINUS_OO, TRUE, FALSE = map(Term, ("pi", "oo", "-oo", "True", "False"))
+INFINITIES = (OO, MINUS_OO)
 
 
 class Unproved(Exception):
     """A step that does not go through. `condition`, if any, is what could not be shown."""
 
-    def __init__(self, reason: str, condition: sp.Basic | None = None) -> None:
+    def __init__(self, reason: str, condition: Term | None = None) -> None:
         super().__init__(reason)
         self.condition = condition
 
     @classmethod
-    def for_want_of(cls, condition: sp.Basic) -> "Unproved":
+    def for_want_of(cls, condition: Term) -> "Unproved":
         """The failure of a step that needs this condition."""
         return cls("it cannot show that", condition)
 
     def __str__(self) -> str:
-        return self.args[0] + (f" {write(shown(self.condition))}" if self.condition is not None else "")
+        return self.args[0] + (f" {self.condition}" if self.condition is not None else "")
 
 
-class _Ranged(sp.Expr):
-    """One variable over one range, never evaluated. `args` are the body and (variable, lo, hi)."""
+def build(head: str, *operands: Operand) -> Term:
+    """`head(*operands)`, with nothing evaluated but arithmetic on plain fractions, and -oo.
 
-    is_commutative = True
-    is_number = False  # or SymPy would call its quadrature to sort terms and to find signs
-    template: str  # of its LaTeX
-
-    def __new__(cls, body: sp.Expr, span: tuple[sp.Expr, ...]) -> "_Ranged":
-        return sp.Expr.__new__(cls, body, sp.Tuple(*span))
-
-    @property
-    def free_symbols(self) -> set[sp.Symbol]:
-        body, (variable, lo, hi) = self.args
-        return (body.free_symbols - {variable}) | lo.free_symbols | hi.free_symbols
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"{type(self).__name__}({printer._print(self.args[0])}, {printer._print(self.args[1])})"
-
-    def _latex(self, printer: Any) -> str:
-        body, x, lo, hi = map(printer._print, (self.args[0], *self.args[1]))
-        body = rf"\left({body}\right)" if self.args[0].is_Add else body
-        return self.template.format(body=body, x=x, lo=lo, hi=hi)
-
-
-class Integral(_Ranged):
-    template = r"\int_{{{lo}}}^{{{hi}}} {body}\, d{x}"
-
-
-class Sum(_Ranged):
-    template = r"\sum_{{{x}={lo}}}^{{{hi}}} {body}"
-
-
-RANGED = (Integral, Sum)
-
-
-class IsInteger(BooleanFunction):
-    """The condition integer(n)."""
-
-    def __new__(cls, value: sp.Expr) -> "IsInteger":
-        return sp.Basic.__new__(cls, value)
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"integer({printer._print(self.args[0])})"
-
-    def _latex(self, printer: Any) -> str:
-        return rf"{printer._print(self.args[0])} \in \mathbb{{Z}}"
-
-
-def sealed(value: sp.Expr) -> sp.Expr:
-    """`value` with its functions of constants made opaque, except exp and log of a fraction.
-
-    SymPy would find their signs in floating point, and so take log(erf(40)) for zero.
+    >>> x = symbol("x")
+    >>> x / x + build("Add", 1, 2)
+    x/x + 3
     """
-    value = guarded(value)
-    if value.is_Function:
-        is_plain = value.func in (sp.exp, sp.log) and value.args[0].is_Rational
-        return OpaqueConstant(value) if value.is_number and not is_plain else value
-    if value.is_Add or value.is_Mul:
-        args = tuple(map(sealed, value.args))
-        return value if args == value.args else value.func(*args)
-    return value
+    args = tuple(map(as_term, operands))
+    if head in ("Add", "Mul") and len(args) == 1:
+        return args[0]
+    if head == "Mul" and len(args) == 2 and args[0] == -1 and args[1] in INFINITIES:
+        return MINUS_OO if args[1] == OO else OO
+    if head in ("Add", "Mul", "Pow") and all(part.is_number for part in args):
+        numbers = [part.number for part in args]
+        if head != "Pow":
+            found = sum(numbers, fmpq(0)) if head == "Add" else math.prod(numbers, start=fmpq(1))
+            check_size(found.height_bits())
+            return as_term(found)
+        base, exponent = numbers
+        if base != 0 and exponent.q == 1:
+            check_size((base.height_bits() - 1) * abs(exponent.p))
+            return as_term(base ** int(exponent.p % 2 if abs(base) == 1 else exponent.p))
+    return Term(head, *args)
 
 
-class Enclosed(sp.Function):
-    """Enclosed(step, lower, upper): the value that this step's quadrature put between these bounds."""
-
-    is_number = False
-
-    def _sympystr(self, printer: Any) -> str:
-        """Decimals, rounded outwards to as many digits as the bounds have."""
-        _, lower, upper = self.args
-        digits = max(abs(end.p).bit_length() for end in (lower, upper)) // 3 + 1
-        ends = ((lower, ROUND_FLOOR), (upper, ROUND_CEILING))
-        return f"[{', '.join(str(Context(digits, way).divide(end.p, end.q)) for end, way in ends)}]"
-
-    def _latex(self, printer: Any, exp: str = "") -> str:
-        return rf"\text{{{self._sympystr(printer)}}}" + (f"^{{{exp}}}" if exp else "")
+def check_size(bits: int) -> None:
+    if bits > MAX_BITS:
+        raise LimitError(
+            f"it makes an exact number of more than {MAX_DIGITS:,} digits, which is the limit. "
+            "Use a smaller number or power."
+        )
 
 
-def relation(value: sp.Expr, mark: str, other: sp.Expr = sp.S.Zero) -> sp.Basic:
-    """The unevaluated comparison `value mark other`."""
-    return sp.Rel(value, other, mark, evaluate=False)
+def relation(value: Operand, mark: str, other: Operand = 0) -> Term:
+    """The comparison `value mark other`."""
+    return Term(mark, value, other)
 
 
-def negation(condition: sp.Basic) -> sp.Basic:
-    return literal(sp.Not, condition) if not condition.is_Relational else condition.negated
+def negation(condition: Term) -> Term:
+    if condition.is_relation:
+        return Term(OPPOSITE[condition.head], *condition.args)
+    return Term("Not", condition)
 
 
-def literal(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
-    """`function(*args)` with nothing evaluated but arithmetic on plain fractions."""
-    if function in (sp.Integral, sp.Sum):
-        body = args[0]
-        for span in args[1:]:
-            body = (Integral if function is sp.Integral else Sum)(body, span)
-        return body
-    if function in (sp.Tuple, ExprCondPair, IsInteger, *RANGED):
-        return sp.Basic.__new__(function, *args)
-    if function is sp.Piecewise:
-        return sp.Basic.__new__(function, *(literal(ExprCondPair, *pair.args) for pair in args))
-    is_exact = function in (sp.Add, sp.Mul) or (function is sp.Pow and args[0] != 0 and args[1].is_Integer)
-    if is_exact and all(part.is_Rational for part in args):
-        return build(function, *args)
-    if function is sp.Mul and args == (-1, sp.oo):
-        return -sp.oo
-    return unevaluated(function, *args)
+def replaced(term: Term, values: Mapping[Term, Operand]) -> Term:
+    """`term` with values for its free symbols. It refuses a value that a binder would capture."""
+    used = {name: as_term(values[name]) for name in term.symbols if name in values}
+    if not used or term.name:
+        return used.get(term, term)
+    if term.head not in BINDERS:
+        return build(term.head, *(replaced(part, used) for part in term.args))
+    body, variable, *rest = term.args
+    inner = {name: value for name, value in used.items() if name != variable and name in body.symbols}
+    if any(variable in value.symbols for value in inner.values()):
+        raise Unproved(f"the variable {variable} is already in use")
+    return Term(term.head, replaced(body, inner), variable, *(replaced(part, used) for part in rest))
 
 
-def replaced(expr: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
-    """`expr` with values for symbols that it does not bind, and still unevaluated."""
-    if isinstance(expr, RANGED):
-        touched = set(values).union(*(value.free_symbols for value in values.values()))
-        if expr.args[1][0] in touched:
-            raise Unproved(f"the variable {expr.args[1][0]} is already in use")
-    if not expr.args:
-        return values.get(expr, expr)
-    args = tuple(replaced(part, values) for part in expr.args)
-    return expr if args == expr.args else literal(expr.func, *args)
-
-
-def shown(expr: sp.Basic) -> sp.Basic:
-    """`expr` for people to read: its arithmetic is tidied, except where that would cancel a symbol."""
-    return _bare(_tidied(expr))
-
-
-def _bare(expr: sp.Basic) -> sp.Basic:
-    """`expr` with its opaque constants unwrapped."""
-    if isinstance(expr, OpaqueConstant):
-        return _bare(expr.definition)
-    return literal(expr.func, *map(_bare, expr.args)) if expr.has(OpaqueConstant) else expr
-
-
-def _tidied(expr: sp.Basic) -> sp.Basic:
-    """`expr` with its arithmetic evaluated, wherever no occurrence of a symbol is lost."""
-    if not expr.args:
-        return expr
-    args = [_tidied(part) for part in expr.args]
-    if expr.func in (sp.Add, sp.Mul, sp.Pow):
-        try:
-            tidy = build(expr.func, *args)
-        except Error:
-            return expr
-        if tidy.is_Pow and tidy.exp == sp.S.Half and tidy.base.is_Pow and tidy.base.exp == 2:
-            return sp.Abs(tidy.base.base, evaluate=False)
-        if not tidy.has(sp.zoo, sp.nan, sp.I) and _mentions(tidy) >= sum(map(_mentions, args)):
-            return tidy
-    return literal(expr.func, *map(opened, args))
-
-
-def _mentions(expr: sp.Basic) -> int:
-    return 1 if expr.is_Symbol else sum(map(_mentions, expr.args))
-
-
-def fresh(name: str, taken: Collection[sp.Symbol]) -> sp.Symbol:
+def fresh(name: str, taken: Collection[Term]) -> Term:
     """A symbol of this name, numbered if need be, that is not taken."""
     names = itertools.chain([name], (f"{name}{number}" for number in itertools.count(1)))
-    return next(symbol for symbol in map(sp.Symbol, names) if symbol not in taken)
+    return next(found for found in map(symbol, names) if found not in taken)
 
 
-def unshadowed(expr: sp.Basic, taken: frozenset[sp.Symbol]) -> sp.Basic:
-    """`expr` with bound variables renamed, so that none has the name of another in scope."""
-    if not expr.has(*RANGED):
-        return expr
-    if not isinstance(expr, RANGED):
-        return literal(expr.func, *(unshadowed(part, taken) for part in expr.args))
-    body, (variable, *ends) = expr.args
-    name = fresh(variable.name, taken | expr.atoms(sp.Symbol)) if variable in taken else variable
+def unshadowed(term: Term, taken: frozenset[Term]) -> Term:
+    """`term` with bound variables renamed, so that none has the name of another in scope."""
+    if not term.has(*BINDERS):
+        return term
+    if term.head not in BINDERS:
+        return Term(term.head, *(unshadowed(part, taken) for part in term.args))
+    body, variable, *rest = term.args
+    name = fresh(variable.name, taken.union(term.walk())) if variable in taken else variable
     body = replaced(unshadowed(body, taken | {variable, name}), {variable: name})
-    return expr.func(body, (name, *(unshadowed(end, taken | {name}) for end in ends)))
-
-
-class _LiteralReader(FormulaReader):
-    reads_claims = True
-
-    def build(self, function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
-        return literal(function, *args)
-
-    def _call(self, tree: SyntaxTree) -> Any:
-        if tree.text == "integer" and len(tree.parts) == 1:
-            return IsInteger(scalar(self.value(tree.parts[0])))
-        return super()._call(tree)
-
-    def _index(self, tree: SyntaxTree) -> Any:
-        found = super()._index(tree)
-        if not isinstance(found, sp.Indexed):
-            return found
-        if not all(index.is_Integer for index in found.indices):
-            raise FormulaError("an index in a claim is not a whole number. Give the entry a plain name.")
-        return sp.Symbol(f"{found.base.name}[{', '.join(map(str, found.indices))}]")
-
-
-def read(text: str) -> sp.Basic:
-    """A formula or a condition, with nothing evaluated."""
-    return parse(text, _LiteralReader)
+    return Term(term.head, body, name, *(unshadowed(part, taken | {name}) for part in rest))

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import attempt
-from symbcpd.proof.checker.terms import Unproved
+from symbcpd.proof.expressions import Unproved
 from symbcpd.proof.search.univariate import Univariate, function_factors, under_roots
 
 _ROUNDS = 5

@@ -10,7 +10,7 @@ from symbcpd.proof.checker.forms import Form, FormAtom, expression
 from symbcpd.proof.checker.logic import Route, descend
 from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds, undecided
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.checker.terms import RANGED, Sum, Unproved, fresh, relation, shown
+from symbcpd.proof.expressions import RANGED, Sum, Unproved, fresh, relation, shown
 from symbcpd.proof.search.points import boundaries
 from symbcpd.proof.search.univariate import Move, Univariate, difference_of, factors_of, moduli
 

@@ -12,7 +12,7 @@ from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, express
 from symbcpd.proof.checker.limits import limit
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.checker.terms import Unproved, fresh, relation, replaced
+from symbcpd.proof.expressions import Unproved, fresh, relation, replaced
 from symbcpd.proof.search.antiderivatives import antiderivative, combination
 from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, Univariate, cuts, is_same, noting
 

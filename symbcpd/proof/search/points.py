@@ -10,7 +10,7 @@ from flint import arb
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof.checker.facts import POSITIVE, Facts, ball
 from symbcpd.proof.checker.meaning import ClaimEvaluator, holds, undecided
-from symbcpd.proof.checker.terms import IsInteger, Unproved, literal, relation, replaced
+from symbcpd.proof.expressions import IsInteger, Unproved, literal, relation, replaced
 from symbcpd.proof.search.univariate import Univariate, difference_of
 from symbcpd.symbolic.balls import decide, enclose, precision
 

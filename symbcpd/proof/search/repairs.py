@@ -8,7 +8,7 @@ from symbcpd.proof.checker.facts import Facts, is_mixed
 from symbcpd.proof.checker.forms import Form, expression
 from symbcpd.proof.checker.meaning import assuming, attempt, holds
 from symbcpd.proof.checker.proofs import Statement
-from symbcpd.proof.checker.terms import RANGED, IsInteger, Unproved, relation, shown
+from symbcpd.proof.expressions import RANGED, IsInteger, Unproved, relation, shown
 from symbcpd.proof.search.points import points
 from symbcpd.proof.search.searcher import Falsified, Searcher
 from symbcpd.proof.search.univariate import Move, difference_of, factors_of, function_factors, moduli

@@ -12,7 +12,7 @@ from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
 from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
 from symbcpd.proof.checker.steps import Checker, Span
-from symbcpd.proof.checker.terms import RANGED, Integral, Unproved, relation, shown
+from symbcpd.proof.expressions import RANGED, Integral, Unproved, relation, shown
 from symbcpd.proof.search import claims, integrals, sums
 from symbcpd.proof.search.points import failing_point
 from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, difference_of, moduli, noting

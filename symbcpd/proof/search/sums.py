@@ -11,7 +11,7 @@ from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.checker.terms import Unproved, fresh, relation, replaced
+from symbcpd.proof.expressions import Unproved, fresh, relation, replaced
 from symbcpd.proof.search.antiderivatives import combination
 from symbcpd.proof.search.univariate import Goal, Move, Univariate, cuts
 

@@ -13,7 +13,7 @@ from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.checker.terms import Unproved, relation
+from symbcpd.proof.expressions import Unproved, relation
 
 _HIGH_POWER = 24
 Move = tuple[str, tuple[sp.Basic, ...]]
