@@ -15,18 +15,37 @@ from symbcpd.network.distributions.gaussians import DiagonalNormal, Multivariate
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.parser import SyntaxTree
-from symbcpd.symbolic.reader import FUNCTIONS, FormulaReader
+from symbcpd.symbolic.reader import FUNCTIONS, SYNONYMS, FormulaReader, by_position, suggestion
 from symbcpd.symbolic.values import describe, quantity, scalar, shape_of
 from symbcpd.symbolic.writing import name_of, write
 
-SIGNATURES = {name: tuple(symbol.name for symbol in entry.parameters) for name, entry in FAMILIES.items()} | {
+_SIGNATURES = {
     "MultivariateNormal": ("mean", "cov"),
-    "Categorical": ("[p…]",),
-    "Softmax": ("[logit…]",),
-    "Mixture": ("[weight…]", "[distribution…]"),
+    "Categorical": ("p",),
+    "Softmax": ("logits",),
+    "Mixture": ("weights", "components"),
     "Density": ("formula", "x", "lo", "hi"),
 }
-_DEFAULTS = {name: entry.defaults for name, entry in FAMILIES.items()} | {"Density": (-sp.oo, sp.oo)}
+_DEFAULTS = {"Density": (-sp.oo, sp.oo)}
+NAMES = (*FAMILIES, *_SIGNATURES)
+"""Every distribution that a formula may call."""
+
+# What other libraries call them, where the nearest name is not the right one.
+_ELSEWHERE = {
+    "Normal": "gaussian gauss n",
+    "StudentT": "t tdist",
+    "InverseGamma": "invgamma gammainverse",
+    "InverseGaussian": "wald invgauss gaussianinverse",
+    "ChiSquared": "chi2 chisq",
+    "NegativeBinomial": "nbinom negbin negbinomial nb",
+    "Hypergeometric": "hypergeom",
+    "Geometric": "geom",
+    "Laplace": "doubleexponential",
+    "MultivariateNormal": "mvn mvnormal multivariategaussian",
+    "Dirichlet": "multivariatebeta",
+    "Truncated": "truncnorm truncatednormal",
+}
+_SYMPY_NAMES = {"GammaInverse": "InverseGamma", "GaussianInverse": "InverseGaussian"}
 
 # SymPy 1.14 declares these on (0, oo).
 _TRUE_SUPPORTS = {"Kumaraswamy": lambda law: (sp.S.Zero, sp.S.One), "Davis": lambda law: (law.mu, sp.oo)}
@@ -38,23 +57,19 @@ class DistributionReader(FormulaReader):
     size: int | None = None
 
     def functions(self) -> Iterable[str]:
-        return (*super().functions(), *SIGNATURES)
+        return (*super().functions(), *NAMES)
 
     def _call(self, tree: SyntaxTree) -> Any:
-        name, parts = tree.text, tree.parts
-        if name not in SIGNATURES:
+        if (name := tree.text) not in NAMES:
+            if name not in self.names and SYNONYMS.get(name, name) not in super().functions():
+                self._refuse_unknown(name)
             return super()._call(tree)
-        wanted = SIGNATURES[name]
-        defaults = _DEFAULTS.get(name, ())
-        lacking = len(wanted) - len(parts)
-        if not 0 <= lacking <= len(defaults):
-            raise FormulaError(f"{name} is given {len(parts)} arguments. Write {name}({', '.join(wanted)}).")
-        filled = [sp.S(default) for default in defaults[len(defaults) - lacking :]]
+        parts = arguments_of(tree)
         if name == "Density":
             formula, (x,) = self.bound(parts[1:2], parts[0])
-            lo, hi = map(scalar, [*map(self.value, parts[2:]), *filled])
+            lo, hi = map(scalar, map(self._argument, parts[2:]))
             return density_of(scalar(formula), x, lo, hi)
-        args = [*map(self.value, parts), *filled]
+        args = list(map(self._argument, parts))
         if name == "Mixture":
             return _mixture(_vector(args[0], "Mixture's weights"), args[1])
         if name in ("Categorical", "Softmax"):
@@ -70,6 +85,40 @@ class DistributionReader(FormulaReader):
         if name == "Normal" and (self.size or any(isinstance(part, np.ndarray) for part in args)):
             return _diagonal(args, self.size)
         return FamilyMember(name, tuple(map(scalar, args)))
+
+    def _argument(self, part: SyntaxTree | sp.Expr) -> Any:
+        return self.value(part) if isinstance(part, SyntaxTree) else part
+
+    def _refuse_unknown(self, name: str) -> None:
+        """Raise an error if the name of an unknown call seems to be meant for a distribution."""
+        spelling = name.casefold().replace("_", "")
+        meant = [ours for ours, others in _ELSEWHERE.items() if spelling in others.split()]
+        hint = f" Did you mean {meant[0]!r}?" if meant else suggestion(name, self.functions())
+        if meant or (name[0].isupper() and len(name) > 1):
+            raise FormulaError(
+                f"{name!r} is not a distribution or a function of the model language.{hint} "
+                "Write any other distribution as Density(formula, x, lo, hi), or as Mass(formula, k, lo, hi)."
+            )
+
+
+def signature_of(name: str) -> tuple[str, ...]:
+    """The names of a distribution's arguments."""
+    return _SIGNATURES.get(name) or tuple(symbol.name for symbol in FAMILIES[name].parameters)
+
+
+def arguments_of(call: SyntaxTree) -> list[Any]:
+    """A distribution's arguments in order: the tree of each that is given, and the value of each default."""
+    name, wanted, entry = call.text, signature_of(call.text), FAMILIES.get(call.text)
+    usage = ", ".join(f"{each}=…" if entry and entry.needs_names else each for each in wanted)
+    if entry and entry.needs_names and any(part.kind != "keyword" for part in call.parts):
+        raise FormulaError(f"libraries disagree on the order of {name}'s arguments. Write {name}({usage}).")
+    defaults = dict(
+        zip(wanted[::-1], (entry.defaults if entry else _DEFAULTS.get(name, ()))[::-1], strict=False)
+    )
+    given = dict(zip(wanted, by_position(call, wanted), strict=True))
+    if lacking := [each for each in wanted if given[each] is None and each not in defaults]:
+        raise FormulaError(f"{name} is not given {' and '.join(lacking)}. Write {name}({usage}).")
+    return [sp.S(defaults[each]) if part is None else part for each, part in given.items()]
 
 
 def density_of(formula: sp.Expr, x: sp.Symbol, lo: sp.Expr = -sp.oo, hi: sp.Expr = sp.oo) -> Density:
@@ -138,13 +187,14 @@ def as_text(expr: sp.Basic) -> str:
             raise ModelError("it is a formula in random variables. Give one variable, or its density.")
         return write(expr)
     name, args = type(law).__name__.removesuffix("Distribution"), law.args
-    if name == "Bernoulli":
-        name, args = "Binomial", (sp.S.One, *args)
-    if name == "Binomial" and args[2:] == (1, 0):
-        args = args[:2]
+    name = _SYMPY_NAMES.get(name, name)
+    if name in ("Bernoulli", "Binomial") and args[-2:] == (1, 0):  # the values of a success and a failure
+        args = args[:-2]
+    if name == "Gumbel" and not args[2]:  # that of a maximum
+        return str(FamilyMember(name, (args[1], args[0])))
     if name == "MultivariateNormal":
         return str(MultivariateNormal.of(args[0], args[1].tolist()))
-    if name in FAMILIES and len(args) <= len(SIGNATURES[name]):
+    if name in FAMILIES and len(args) <= len(signature_of(name)):
         return f"{name}({', '.join(map(write, args))})"
     return str(_density_from(law, name))
 

@@ -19,7 +19,7 @@ from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.entries import EntryReader
 from symbcpd.network.graph import Network, Node, place_of
-from symbcpd.network.language import DistributionReader, as_text, density_of, symbols_in
+from symbcpd.network.language import DistributionReader, arguments_of, as_text, density_of, symbols_in
 from symbcpd.network.layout import FACTS, Layout
 from symbcpd.network.rows import RowRule, note_on
 from symbcpd.network.variables import Parameter, Variable, lowered, shown
@@ -184,7 +184,7 @@ def _variable(name: str, given: Mapping[str, Any], parameters: Mapping[str, Para
         return Variable(name, "finite", _states(given["states"]))
     call = _first_call(given.get("cpd"))
     if call is not None and call.text in ("Categorical", "Softmax"):
-        return Variable(name, "finite", tuple(range(_length(call.parts[0], parameters))))
+        return Variable(name, "finite", tuple(range(_length(arguments_of(call)[0], parameters))))
     family = FAMILIES.get(call.text) if call else None
     return Variable(name, family.kind if family else "continuous", size=size)
 
@@ -197,8 +197,10 @@ def _first_call(entry: Any) -> SyntaxTree | None:
         return None
     with located(f"formula {excerpt(entry)}"):
         tree = parse_tree(entry)
-    while tree.kind == "call" and tree.text == "Mixture" and tree.parts[-1].kind == "list":
-        tree = tree.parts[-1].parts[0]
+        while tree.kind == "call" and tree.text == "Mixture":
+            if not (components := arguments_of(tree)[1]).parts or components.kind != "list":
+                break
+            tree = components.parts[0]
     return tree if tree.kind == "call" else None
 
 

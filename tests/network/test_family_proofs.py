@@ -12,8 +12,8 @@ from sympy.codegen.cfunctions import log1p
 
 import symbcpd as sc
 from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.families.saddle_point import Saddle
 from symbcpd.network.distributions.record import X
-from symbcpd.network.distributions.saddle_point import Saddle
 from symbcpd.symbolic.floats.operations import XLogY
 from symbcpd.symbolic.writing import write
 

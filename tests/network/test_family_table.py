@@ -29,6 +29,19 @@ SCIPY = {
     "Pareto": (lambda xm, alpha: stats.pareto(alpha, scale=xm), (2, 3)),
     "Poisson": (stats.poisson, (4,)),
     "Binomial": (stats.binom, (12, 0.25)),
+    "Bernoulli": (stats.bernoulli, (0.25,)),
+    "Geometric": (stats.geom, (0.25,)),
+    "NegativeBinomial": (stats.nbinom, (2.5, 0.25)),
+    "BetaBinomial": (stats.betabinom, (12, 2, 3)),
+    "Hypergeometric": (stats.hypergeom, (30, 12, 20)),
+    "VonMises": (lambda mu, k: stats.vonmises(k, mu), (1, 2)),
+    "WrappedCauchy": (lambda mu, rho: stats.wrapcauchy(rho, mu), (1, 0.5)),
+    "Gumbel": (stats.gumbel_r, (1, 2)),
+    "InverseGamma": (lambda shape, scale: stats.invgamma(shape, scale=scale), (5, 2)),
+    "InverseGaussian": (lambda mean, shape: stats.invgauss(mean / shape, scale=shape), (2, 3)),
+    "ChiSquared": (stats.chi2, (3,)),
+    "HalfNormal": (lambda sd: stats.halfnorm(scale=sd), (2,)),
+    "SkewNormal": (lambda loc, scale, shape: stats.skewnorm(shape, loc, scale), (1, 2, 3)),
 }
 """SciPy's distribution as a function of the family's arguments, and some arguments."""
 
@@ -50,7 +63,10 @@ class Example:
         return [given.get(at, argument) for at, argument in enumerate(self.arguments)]
 
     def text(self, values):
-        return f"{self.family.name}({', '.join(map(str, self.filled(values)))})"
+        named = (
+            f"{name}={value}" for name, value in zip(self.family.parameters, self.filled(values), strict=True)
+        )
+        return f"{self.family.name}({', '.join(named)})"
 
     def model(self, values):
         parameters = dict(zip(self.names, values, strict=True))

@@ -1,13 +1,10 @@
 import warnings
-from dataclasses import replace
 
 import pytest
 import sympy as sp
 from sympy import stats
 
 import symbcpd as sc
-from symbcpd.network.distributions.families import FAMILIES
-from symbcpd.network.distributions.record import Condition
 from symbcpd.network.reading import read_distribution
 
 
@@ -29,13 +26,9 @@ def test_supports_that_sympy_declares_wrongly():
     assert read_distribution(stats.Davis("X", 2, 3, 4)).support[:2] == (4, sp.oo)
 
 
-def test_a_family_may_bound_an_argument_strictly_from_above(monkeypatch):
-    family = FAMILIES["Exponential"]
-    below = Condition(sp.Lt(family.parameters[0], 1, evaluate=False), "rate", "under 1")
-    monkeypatch.setitem(FAMILIES, "Exponential", replace(family, constraints=(below,)))
-    assert read_distribution("Exponential(0.5)").mean == 2
+def test_a_family_may_bound_an_argument_strictly_from_above():
     with pytest.raises(sc.ModelError, match="Make it under 1"):
-        read_distribution("Exponential(1)")
+        read_distribution("WrappedCauchy(0, 1)")
 
 
 def with_mean(symbol, value):

@@ -41,8 +41,10 @@ def summarised(
     def visit(part: Distribution) -> Distribution:
         if isinstance(part, Mixture):
             return replace(part, args=(part.weights, tuple(map(visit, part.components))))
-        if not isinstance(part, Density):
+        if part.mean is not None:
             return part
+        if not isinstance(part, Density):
+            part = Density("Density", (part.density(BOUND, inside=True), BOUND, *part.support[:2]))
         shift, shape = _centred(part, frozenset(unknown))
         mean, variance = (sp.Dummy("moment", dummy_index=2000 + len(found) + at) for at in (0, 1))
         found[mean], found[variance] = _tabulated(shape, values, exact)

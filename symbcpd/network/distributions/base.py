@@ -88,7 +88,7 @@ class Distribution:
 
     @property
     def mean(self) -> Any:
-        """The mean as a formula: NaN where it does not exist, and None for a `Density`."""
+        """The mean as a formula: NaN where it does not exist, and None where no closed form is known."""
         return None
 
     @property
@@ -161,7 +161,10 @@ class Distribution:
                 return f"[{', '.join(map(show, part))}]"
             return str(part) if isinstance(part, Distribution) else write(substitute(part, {BOUND: variable}))
 
-        return f"{self.family}({', '.join(map(show, self.args))})"
+        return self._written(list(map(show, self.args)))
+
+    def _written(self, arguments: list[str]) -> str:
+        return f"{self.family}({', '.join(arguments)})"
 
 
 class FamilyMember(Distribution):
@@ -170,6 +173,13 @@ class FamilyMember(Distribution):
     @property
     def entry(self) -> Family:
         return FAMILIES[self.family]
+
+    def _written(self, arguments: list[str]) -> str:
+        if self.entry.needs_names:
+            arguments = [
+                f"{name}={text}" for name, text in zip(self.entry.parameters, arguments, strict=True)
+            ]
+        return super()._written(arguments)
 
     def _values(self, x: sp.Expr) -> dict[sp.Basic, sp.Basic]:
         return {X: x, **dict(zip(self.entry.parameters, self.args, strict=True))}
@@ -200,24 +210,27 @@ class FamilyMember(Distribution):
         return () if self.entry.point_at_zero is None else (self.filled(self.entry.point_at_zero),)
 
     @property
-    def mean(self) -> sp.Expr:
-        return self.filled(self.entry.mean)
+    def mean(self) -> Any:
+        return self.filled(self.entry.mean) if self.entry.moments else None
 
     @property
-    def variance(self) -> sp.Expr:
-        return self.filled(self.entry.variance)
+    def variance(self) -> Any:
+        return self.filled(self.entry.variance) if self.entry.moments else None
+
+    def _admits(self, x: sp.Expr) -> sp.Basic:
+        return sp.true if self.entry.periodic else self.support.holds(x)
 
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         if 0 in self.spreads:
             return sp.DiracDelta(x - self.mean)
         formula = self.filled(self.entry.density, x)
-        return formula if inside else select(self.support.holds(x), formula, 0)
+        return formula if inside else select(self._admits(x), formula, 0)
 
     def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
         if 0 in self.spreads:
             return sp.S.NegativeInfinity
         named = self.map(lambda part: part if part.is_Atom else let(stable(part)))
-        if (within := named.support.holds(x)) is sp.false:
+        if (within := named._admits(x)) is sp.false:
             return sp.S.NegativeInfinity
         values = named._values(x)
         # The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once arguments are floats.
@@ -225,6 +238,8 @@ class FamilyMember(Distribution):
             *weight, base = part.args
             filled = self.filled(base, x)
             is_difference = base.is_Add and not base.has(X) and filled != named.filled(base, x)
+            if base.has(X) and base.has(sp.log):  # the logs within it are replaced
+                continue
             if base.free_symbols - {X} and (is_difference or is_steep(filled)):
                 log_value = let(stable_log(filled))
                 values[part] = Times(named.filled(weight[0], x), log_value) if weight else log_value

@@ -1,4 +1,4 @@
-"""What a family of distributions must state, and what is derived from that. The table is `families.py`."""
+"""What a family of distributions must state, and what is derived from that. The table is `families/`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -48,6 +48,14 @@ def at_least_zero(value: sp.Expr, subject: str) -> Condition:
     return Condition(sp.Ge(value, 0, evaluate=False), subject, "0 or more")
 
 
+def at_most(value: sp.Symbol, bound: sp.Expr) -> Condition:
+    return Condition(sp.Le(value, bound, evaluate=False), value.name, f"at most {bound}")
+
+
+def whole(value: sp.Symbol) -> Condition:
+    return Condition(sp.Eq(value, sp.floor(value), evaluate=False), value.name, "a whole number")
+
+
 class Draws(Protocol):
     """A source of random numbers as formulas. Whoever runs a sampler decides what the names stand for."""
 
@@ -78,9 +86,12 @@ class Family:
     parameters: tuple[sp.Symbol, ...]  # one declared positive or nonnegative constrains its argument so
     formula: Callable[[], sp.Expr]  # the density on the support; for a count, the probability mass
     support: Support
-    moments: Callable[[], tuple[sp.Expr, sp.Expr]]  # the mean and the variance; NaN where there is none
     sample: Callable[..., sp.Expr]  # one draw's formula, from (`Draws`, log-density, *arguments)
+    moments: Callable[[], tuple[sp.Expr, sp.Expr]] | None = None
+    """The mean and the variance, NaN where there is none; left out if they have no closed form."""
     kind: Kind = "continuous"
+    periodic: bool = False  # its support is one period of the density, and data may lie in any other
+    needs_names: bool = False  # libraries disagree on the order of its arguments, so a model must name them
     constraints: tuple[Condition, ...] = ()  # besides the signs of the parameters
     defaults: tuple[int, ...] = ()  # the values of the last arguments, where a model leaves them out
     point_at_zero: sp.Symbol | None = None  # a positive parameter that may be 0: a point mass at the mean
@@ -98,12 +109,12 @@ class Family:
         return self.formula()
 
     @cached_property
-    def mean(self) -> sp.Expr:
-        return self.moments()[0]
+    def mean(self) -> sp.Expr | None:
+        return self.moments()[0] if self.moments else None
 
     @cached_property
-    def variance(self) -> sp.Expr:
-        return self.moments()[1]
+    def variance(self) -> sp.Expr | None:
+        return self.moments()[1] if self.moments else None
 
     @cached_property
     def log_density(self) -> sp.Expr:

@@ -1,4 +1,4 @@
-"""Loader's saddle-point form of the Poisson and gamma log-densities, for the stable forms in `families.py`.
+"""Loader's saddle-point form of the Poisson log-probability, and the stable forms that follow from it.
 
 Near a large count k, the terms of k log(m) - m - log(k!) are of size k log(k), and their sum of size log(k).
 The saddle-point form (Loader 2000, "Fast and accurate computation of binomial probabilities") has no such
@@ -9,6 +9,7 @@ formula for log(k!), and deviance(k, m) = k log(k/m) + m - k.
 import sympy as sp
 from sympy import log, pi
 
+from symbcpd.network.distributions.families.in_floats import Identity
 from symbcpd.symbolic.floats.operations import LogGamma, Ratio, XLogY, either
 from symbcpd.symbolic.floats.series import Polynomial
 
@@ -19,15 +20,11 @@ _STIRLING = [sp.bernoulli(2 * n) / (2 * n * (2 * n - 1)) for n in (1, 2, 3)]
 _ATANH = [sp.Rational(2, 2 * n + 1) for n in range(1, 6)]
 
 
-class Saddle(sp.Function):
+class Saddle(Identity):
     """Saddle(plain, k, deviation, extra) is `plain`, in floats by the saddle-point form where k is large.
 
     `plain` must equal `extra` plus the log of the Poisson probability of k at the mean k - `deviation`.
     """
-
-    @property
-    def definition(self) -> sp.Expr:
-        return self.args[0]
 
     @property
     def in_floats(self) -> sp.Expr:
@@ -39,9 +36,6 @@ class Saddle(sp.Function):
         peak = -log(2 * pi) / 2 - log(k) / 2 - inverse * Polynomial(inverse**2, *_STIRLING)
         near = sp.Gt(k, _LARGE, evaluate=False) & sp.Lt(v**2, _NEAR**2, evaluate=False)
         return either(extra + peak - deviance, near, plain)
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.Integer(argindex == 1)
 
 
 def log_poisson_mass(k: sp.Expr, factors: tuple[sp.Expr, ...], deviation: sp.Expr) -> sp.Expr:
@@ -57,3 +51,23 @@ def log_gamma_density(x: sp.Expr, shape: sp.Expr, scale: sp.Expr, deviation: sp.
     """The log-density of Gamma(shape, scale) at x, where `deviation` is shape - x / scale."""
     plain = XLogY(shape - 1, x) - shape * log(scale) - x / scale - LogGamma(shape)
     return Saddle(plain, shape, deviation, log(shape) - log(x))
+
+
+def log_binomial_mass(k: sp.Expr, rest: sp.Expr, p: sp.Expr) -> sp.Expr:
+    """The log-probability of k successes and `rest` failures: two Poisson counts, given their sum."""
+    n, deviation = k + rest, k * (1 - p) - rest * p
+    both = log_poisson_mass(k, (n, p), deviation) + log_poisson_mass(rest, (n, 1 - p), -deviation)
+    return both - log_poisson_mass(n, (n,), sp.S.Zero)
+
+
+def log_table_mass(a: sp.Expr, b: sp.Expr, c: sp.Expr, d: sp.Expr) -> sp.Expr:
+    """The log-probability of the table [[a, b], [c, d]] given its margins, from four Poisson counts."""
+    rows, columns, total = (a + b, c + d), (a + c, b + d), a + b + c + d
+    deviation = a * Ratio(d, total) - b * Ratio(c, total)
+    cells = (
+        log_poisson_mass(cell, (rows[i], Ratio(columns[j], total)), (-1) ** (i + j) * deviation)
+        for i, line in enumerate(((a, b), (c, d)))
+        for j, cell in enumerate(line)
+    )
+    *margins, whole = (log_poisson_mass(each, (each,), sp.S.Zero) for each in (*rows, *columns, total))
+    return sp.Add(*cells) - sp.Add(*margins) + whole

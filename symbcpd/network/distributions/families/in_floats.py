@@ -1,0 +1,29 @@
+"""Functions that are their first argument, and only tell floats how to compute it."""
+
+import sympy as sp
+
+
+class Identity(sp.Function):
+    @property
+    def definition(self) -> sp.Expr:
+        return self.args[0]
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.Integer(argindex == 1)
+
+
+class Grouped(Identity):
+    """A sum that is computed before it joins another."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return None if x.is_Add else x
+
+
+class Clamped(Identity):
+    """Clamped(x, lo, hi), for ends past which the result overflows anyway. It avoids oo - oo and 0 oo."""
+
+    @property
+    def in_floats(self) -> sp.Expr:
+        x, lo, hi = self.args
+        return sp.Min(sp.Max(x, lo, evaluate=False), hi, evaluate=False)
