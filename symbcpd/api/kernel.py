@@ -317,18 +317,26 @@ class Kernel:
         return Description(self._engines.describe(self._assumed_observed()))
 
     def export(
-        self, target: str, folder: str | os.PathLike[str], *, name: str | None = None
+        self,
+        target: str,
+        folder: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        functions: Names = None,
+        dtype: Any = "float64",
     ) -> list[pathlib.Path]:
         """Write the recursions into `folder` as standalone source, and return the files' paths.
 
         `target` names a language, such as "c" or "numpy"; `symbcpd export --help` lists them all.
-        `name` is that of the files and functions, by default the model's.
+        `name` is that of the files and functions, by default the model's. `functions` lists those to
+        write, such as `["step"]`; by default, all. `dtype` is "float64" or "float32".
         """
         from symbcpd.export.files import export, name_of
         from symbcpd.export.recursions import recursions_library
 
         library = partial(recursions_library, self.network, self._assumed_observed())
-        return export(library, target, folder, name_of(self.network) if name is None else name)
+        name = name_of(self.network) if name is None else name
+        return export(library, target, folder, name, functions, dtype)
 
     def _exact_engine(self, data: Any, lengths: Any, exact: bool = False) -> tuple[ExactEngine, Observations]:
         rows = self._reader.read(data, lengths)

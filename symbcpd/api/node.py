@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symbcpd.api.arguments import checked
+from symbcpd.api.arguments import Names, checked
 from symbcpd.errors import located
 from symbcpd.network import graph
 from symbcpd.symbolic.numbers import real_values
@@ -40,13 +40,21 @@ class ModelNode:
         with located(f"node {self.name!r}"), real_values():
             return (cpd := self._network.nodes[self.name].cpd) and cpd.expr
 
-    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write its CPD as source for a target, such as "c" or "numpy", and give the files' paths."""
+    def export(
+        self,
+        target: str,
+        folder: Any,
+        *,
+        name: str | None = None,
+        functions: Names = None,
+        dtype: Any = "float64",
+    ) -> list[Any]:
+        """Write its CPD as source, and give the files' paths. The arguments are those of `Kernel.export`."""
         from symbcpd.export.densities import cpd_library
         from symbcpd.export.files import export
 
         name = f"{self.name}_cpd" if name is None else name
-        return export(lambda _: cpd_library(self._network, self.name), target, folder, name)
+        return export(lambda _: cpd_library(self._network, self.name), target, folder, name, functions, dtype)
 
     def __repr__(self) -> str:
         given = f" | {', '.join(self.parents)}" if self.parents else ""

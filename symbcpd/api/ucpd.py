@@ -124,13 +124,21 @@ class UnifiedDensity(Displayed):
         with self._located():
             return UcpdFunction(self._ucpd)
 
-    def export(self, target: str, folder: Any, *, name: str | None = None) -> list[Any]:
-        """Write the UCPD as source for a target, such as "c" or "numpy", and give the files' paths."""
+    def export(
+        self,
+        target: str,
+        folder: Any,
+        *,
+        name: str | None = None,
+        functions: Any = None,
+        dtype: Any = "float64",
+    ) -> list[Any]:
+        """Write the UCPD as source, and give the files' paths. The arguments are those of `Kernel.export`."""
         from symbcpd.export.densities import ucpd_library
         from symbcpd.export.files import export
 
         name = f"{self.node}_ucpd" if name is None else name
-        return export(lambda _: ucpd_library(self._ucpd), target, folder, name)
+        return export(lambda _: ucpd_library(self._ucpd), target, folder, name, functions, dtype)
 
     @waiting("Integrating")
     def kl(

@@ -28,6 +28,13 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add("--width", help="the sd of the UCPD's bumps; a name makes it a parameter")
     add("--scale", choices=["peak", "mass"], help="what the UCPD matches (default peak)")
     add("--to", choices=target_names(), default="c", help="the language (default c)")
+    add_list(parser, "--functions", "NAME", "write only these, such as loglik or step (default: all)")
+    add(
+        "--dtype",
+        choices=["float32", "float64"],
+        default="float64",
+        help="the type of reals (default float64)",
+    )
     add("--name", help="the prefix of files and functions (default: the model's name)")
     add("-o", "--output", metavar="DIR", default=".", help="the folder (default: this one)")
 
@@ -40,7 +47,8 @@ def _export(args: argparse.Namespace) -> None:
         subject: Any = symbcpd.unify(model, args.ucpd, args.width, args.scale or "peak")
     else:
         subject = model.compile(names_in(args.observed, model.nodes)) if args.cpd is None else model[args.cpd]
-    files = list(map(str, subject.export(args.to, args.output, name=args.name)))
+    options = {"name": args.name, "functions": names_in(args.functions), "dtype": args.dtype}
+    files = list(map(str, subject.export(args.to, args.output, **options)))
     if args.json:
         print_json({"files": files})
     else:

@@ -39,10 +39,17 @@ Cell = tuple[tuple[slice, ...], sp.Expr]
 
 
 def derive_coefficients(
-    network: Network, written: Network, known: Mapping[str, Coefficient], programs: Iterable[Program]
+    network: Network,
+    written: Network,
+    known: Mapping[str, Coefficient],
+    programs: Iterable[Program],
+    single: bool = False,
 ) -> Coefficients:
-    """Derive the parameters of `programs`. `network` has trial values, and `written` the user's."""
-    deriver = _Deriver(network, written.parameters)
+    """Derive the parameters of `programs`. `network` has trial values, and `written` the user's.
+
+    With `single`, the checks allow for the rounding of float32.
+    """
+    deriver = _Deriver(network, written.parameters, single)
     needed = sorted({tensor for each in programs for tensor in each.parameters}, key=lambda each: each.name)
     _refuse_lost_digits(network, known.values())
     logged = {logs_of(each.tensor): each for each in known.values()}
@@ -83,10 +90,10 @@ def _refuse_lost_digits(network: Network, coefficients: Iterable[Coefficient]) -
 class _Deriver:
     """Writes `prepare` into `block`, and collects the `arguments` and `constants` that it reads."""
 
-    def __init__(self, network: Network, defaults: Mapping[str, Parameter]) -> None:
+    def __init__(self, network: Network, defaults: Mapping[str, Parameter], single: bool) -> None:
         self.network = network
         self.block = Block()
-        self.checks = Checks(self.block, self._tabulated)
+        self.checks = Checks(self.block, self._tabulated, single)
         self.done: set[str] = set()
         self.constants: dict[Tensor, np.ndarray] = {}
         self.arguments: dict[str, Argument] = {}

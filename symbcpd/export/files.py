@@ -1,12 +1,13 @@
 """Writing an export's files: all of them or none, and never over a file that was not exported."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from symbcpd.errors import Error
-from symbcpd.export.library import MARK, ExportLibrary, Features
+from symbcpd.export.library import MARK, TOLERANCES, ExportLibrary, Features
 from symbcpd.export.targets import target_named
 from symbcpd.formats.output import replacing
 from symbcpd.garbage import collection_paused
@@ -27,10 +28,21 @@ def name_of(network: Network) -> str:
 
 
 def export(
-    derive: Callable[[Features], ExportLibrary], target: str, folder: str | os.PathLike[str], name: str
+    derive: Callable[[Features], ExportLibrary],
+    target: str,
+    folder: str | os.PathLike[str],
+    name: str,
+    functions: Iterable[str] | str | None = None,
+    dtype: Any = "float64",
 ) -> list[Path]:
-    """Write the library that `derive` gives, and return the paths. They are checked before it is derived."""
+    """Write the library that `derive` gives, and return the paths. They are checked before it is derived.
+
+    `derive` may leave out what the `Features` do not want, and need not.
+    """
     chosen = target_named(target)
+    features = chosen.features._replace(functions=_listed(functions), dtype=_type_name(dtype))
+    if features.dtype not in chosen.dtypes:
+        raise Error(f"the target {target!r} has no {features.dtype}. Leave `dtype` out, or export to 'c'.")
     if not isinstance(folder, str | os.PathLike) or not isinstance(name, str):
         raise Error("export takes the path of a folder, and a name as text. Give those.")
     prefix = Names(_STANDARD_HEADERS.split())(name, name.lower())
@@ -40,7 +52,7 @@ def export(
     if other:
         raise Error(f"{other} is not a file that was exported. Move it, or choose another name or folder.")
     with waiting("Exporting"), collection_paused():
-        files = chosen.print(derive(chosen.features), prefix)
+        files = chosen.print(derive(features).only(features), prefix)
     with _writing_in(folder):
         paths[0].parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as drafts:
@@ -49,6 +61,32 @@ def export(
             draft.write("".join(f"{line.rstrip()}\n" for line in lines).encode("ascii"))
             draft.flush()  # A full disk must fail before any file is replaced.
     return paths
+
+
+def _listed(functions: Iterable[str] | str | None) -> tuple[str, ...] | None:
+    if functions is None:
+        return None
+    names = (
+        tuple(functions)
+        if isinstance(functions, Iterable) and not isinstance(functions, str)
+        else (functions,)
+    )
+    if not names or not all(isinstance(name, str) for name in names):
+        raise Error(
+            f"`functions` is {functions!r:.80}. List their names, such as ['loglik'], or leave it out."
+        )
+    return names
+
+
+def _type_name(dtype: Any) -> str:
+    """From a name, C's names included, or from a type of NumPy, JAX or PyTorch."""
+    if dtype is float or dtype is None:
+        return "float64"
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    name = {"float": "float32", "double": "float64"}.get(name, name)
+    if name not in TOLERANCES:
+        raise Error(f"`dtype` is {dtype!r:.80}. Choose 'float32' or 'float64'.")
+    return name
 
 
 @contextmanager

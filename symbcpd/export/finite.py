@@ -10,6 +10,7 @@ import numpy as np
 from symbcpd.errors import LimitError
 from symbcpd.export.library import SUMMARIES, Derivation, Features, Output, Routine, Stepper, with_outputs
 from symbcpd.export.noise import NoiseGuards
+from symbcpd.export.single import compensated, in_single
 from symbcpd.inference.core.problem import Situation, axis_of
 from symbcpd.inference.discrete.description import recursions
 from symbcpd.inference.discrete.fallbacks import semirings_for
@@ -50,10 +51,14 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
     def attempts(recursion: Callable[..., Program], *options: Any, logs: Semiring = safest) -> list[Program]:
         # The semirings between the fastest and the safest would swell the code for a rare gain.
         fastest = replace(semirings_for(problem)[0], doubts_ties=logs.doubts_ties, **guards)
+        fastest = in_single(fastest) if features.is_single else fastest
         semirings = {} if isinstance(fastest, Logarithmic) else {"scaled": fastest}
         semirings["in logs"] = logs
         built = ((word, recursion(plan, semiring, *options)) for word, semiring in semirings.items())
-        return [replace(program, name=f"{program.name} {word}") for word, program in built]
+        return [summed(replace(program, name=f"{program.name} {word}")) for word, program in built]
+
+    def summed(program: Program) -> Program:
+        return compensated(program) if features.is_single else program
 
     def outputs(meaning: str, tensors: Iterable[Tensor]) -> list[Output]:
         pairs = zip(hidden, tensors, strict=True)
@@ -75,7 +80,7 @@ def finite_recursions(network: Network, observed: tuple[str, ...], features: Fea
         routines += [
             Routine("filter", SUMMARIES["filter"], filters, posteriors()),
             Routine("smooth", SUMMARIES["smooth"], smoothers, posteriors()),
-            Routine("viterbi", _VITERBI, [with_outputs(decoding, "viterbi in logs", paths)], paths),
+            Routine("viterbi", _VITERBI, [summed(with_outputs(decoding, "viterbi in logs", paths))], paths),
         ]
         references |= {
             "filter": (plain := programs.filtering(plan, Semiring(ranked=ranked), scopes)),

@@ -30,6 +30,10 @@ _ARITHMETIC = (
 
 def kalman_recursions(network: Network, observed: tuple[str, ...], features: Features) -> Derivation:
     """For a network whose hidden nodes are all linear-Gaussian. Any other that is random is refused."""
+    if features.is_single:
+        raise LimitError(
+            "this Kalman filter needs checks on rounding that only float64 has. Leave `dtype` out."
+        )
     nodes = network.nodes
     parents = {parent.name for node in nodes.values() for parent in node.parents}
     drawn = (name for name in observed if not nodes[name].input and nodes[name].initial != "given")
@@ -91,11 +95,12 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
         stepper = Stepper(system.history, opening, resuming, carried, moments(1))
     return Derivation(
         formulas=str(equations.recursions(division)).splitlines(),
-        routines=routines(mode),
+        routines=(exported := routines(mode)),
         arithmetic=_ARITHMETIC,
         stepper=stepper,
         gradient=[_gradient(problem, mode)] if features.gradient else [],
         max_shrinkage=MOST_SHRINKAGE,
+        gradient_checks=exported[2].attempts if features.gradient else (),
         coefficients={key: replace(each, values=network.values) for key, each in found.items()},
         incomplete=incomplete,
         references={each.name: each.attempts[0] for each in routines(Mode(brief=True, precise=True))},

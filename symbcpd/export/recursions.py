@@ -8,7 +8,16 @@ from symbcpd.export.coefficients import derive_coefficients
 from symbcpd.export.examples import draw_data, evaluate, started_at_means, with_trial_values
 from symbcpd.export.finite import finite_recursions
 from symbcpd.export.kalman import kalman_recursions
-from symbcpd.export.library import Column, Derivation, Example, ExportLibrary, Features, Routines, as_column
+from symbcpd.export.library import (
+    Column,
+    Derivation,
+    Example,
+    ExportLibrary,
+    Features,
+    Routine,
+    Routines,
+    as_column,
+)
 from symbcpd.inference.core.coefficients import MANY
 from symbcpd.inference.core.runtime import LOGLIK
 from symbcpd.inference.kalman.recognition import divide
@@ -25,17 +34,19 @@ def recursions_library(written: Network, observed: tuple[str, ...], features: Fe
     network = with_trial_values(written)
     with located(network.source):
         gaussian = divide(network, observed, frozenset()).random
-    found = (kalman_recursions if gaussian else finite_recursions)(network, observed, features)
-    found = replace(found, formulas=[*found.formulas, *_cpds(network)])
+    whole = (kalman_recursions if gaussian else finite_recursions)(network, observed, features)
+    found = replace(whole.only(features), formulas=[*whole.formulas, *_cpds(network)])
     taken = {tensor for program in found.programs for tensor in program.inputs}
     columns = [as_column(network.nodes[name], incomplete=name in found.incomplete) for name in observed]
     columns = [column for column in columns if column.tensor in taken]
     return ExportLibrary(
         **{each.name: getattr(found, each.name) for each in fields(Routines)},
         title=network.title or "Forward and backward recursions",
-        coefficients=derive_coefficients(network, written, found.coefficients, found.programs),
+        coefficients=derive_coefficients(
+            network, written, found.coefficients, found.programs, features.is_single
+        ),
         columns=columns,
-        example=_example(started_at_means(network, gaussian), found, columns),
+        example=_example(started_at_means(network, gaussian), found, columns, whole.routines[:2][-1]),
     )
 
 
@@ -47,16 +58,19 @@ def _cpds(network: Network) -> Iterator[str]:
             yield f"{node.name} follows {' or '.join(map(str, node.cpd.distributions))}"
 
 
-def _example(network: Network, found: Derivation, columns: Sequence[Column]) -> Example:
+def _example(network: Network, found: Derivation, columns: Sequence[Column], filtering: Routine) -> Example:
+    """`filtering` is the routine whose results the steps should give."""
     data = draw_data(network, columns, found.example_steps)
     logliks, outputs, other = {}, {}, []
-    for routine in found.routines:
+    asked = {routine.name: routine for routine in found.routines}
+    asked |= {"step": filtering} if found.stepper else {}
+    for name, routine in asked.items():
         if found.in_doubles and (values := found.in_doubles(routine.name, data)):
             other = ["by QR factorisation, with its rounding checked"]
         else:
             values = evaluate(found.references[routine.name], found.coefficients, columns, data)
-        logliks[routine.name] = values[LOGLIK.name].item()
-        outputs[routine.name] = {
+        logliks[name] = values[LOGLIK.name].item()
+        outputs[name] = {
             each.label: values[each.tensor.name].ravel() if each.scalar else values[each.tensor.name]
             for each in routine.outputs
             if each.tensor.name in values

@@ -23,6 +23,7 @@ Tabulate = Callable[[Sequence[Variable], Sequence[Any]], Entry]
 """Computes nested lists of formulas for each state of some parents, which are the result's first axes."""
 
 _ROUNDING = sp.Rational(1, 10**12)  # of a correlation
+_SINGLE_ROUNDING = sp.Rational(1, 10**5)  # of a correlation or a row's sum, in float32
 _LEAST_VARIANCE = sp.Rational(1, 10**300)
 # After 2^45 steps, what is left of a root of modulus 1 - 1e-12, the library's limit.
 _SQUARINGS, _DECAYED = 45, sp.Rational(5, 10**16)
@@ -33,7 +34,8 @@ _size = partial(sp.Abs, evaluate=False)
 class Checks:
     """Writes checks into a block. `FAULT` ends as 0, or as the number, from 1, of the last that failed."""
 
-    def __init__(self, block: Block, tabulate: Tabulate) -> None:
+    def __init__(self, block: Block, tabulate: Tabulate, single: bool = False) -> None:
+        self._miss, self._rounding = (_SINGLE_ROUNDING,) * 2 if single else (SILENT_MISS, _ROUNDING)
         self.faults: list[str] = []
         self._block, self._tabulate = block, tabulate
         block.set(FAULT[()], 0)
@@ -97,7 +99,7 @@ class Checks:
     def _is_distribution(self, rows: Entry, fault: str) -> None:
         terms = where(sp.Ge(rows, 0, evaluate=False), rows, sp.nan)
         total = self._block.let("row total", rows.index[:-1], terms, "sum")
-        self.require(less(_size(total - 1), SILENT_MISS), fault)
+        self.require(less(_size(total - 1), self._miss), fault)
 
     def _is_covariance(self, matrices: Entry, place: str) -> None:
         """Require symmetry, and positive pivots in the Cholesky elimination of the correlation matrix."""
@@ -109,9 +111,11 @@ class Checks:
         sds = (sp.sqrt(sp.Max(at(matrices, k, k), _LEAST_VARIANCE, evaluate=False)) for k in (i, j))
         scaled = matrices / block.name(next(sds)) / block.name(next(sds))
         is_diagonal = sp.Eq(i, j, evaluate=False)
-        rest = block.let("correlation", matrices.index, where(is_diagonal, 1 + _ROUNDING, scaled))
+        rest = block.let("correlation", matrices.index, where(is_diagonal, 1 + self._rounding, scaled))
         skew = _size(rest - at(rest, j, i))
-        self.require(sp.Le(skew, _ROUNDING, evaluate=False), f"{place}: the covariance must be symmetric")
+        self.require(
+            sp.Le(skew, self._rounding, evaluate=False), f"{place}: the covariance must be symmetric"
+        )
         step = block.sibling()
         pivot = at(rest, 0, 0)
         reduced = at(rest, i + 1, j + 1) - at(rest, i + 1, 0) * at(rest, 0, j + 1) / pivot

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symbcpd.export.library import TOLERANCE, ExportLibrary, Routine
+from symbcpd.export.library import TOLERANCES, ExportLibrary, Routine
 from symbcpd.export.python import runtime
 from symbcpd.export.python.function import PythonFunction
 from symbcpd.inference.core.runtime import gradient_of
@@ -142,14 +142,13 @@ class PythonModule:
         library = self.library
         coefficients = {gradient_of(each): each.name for each in library.coefficients.program.outputs}
         names = [coefficients.get(each) for each in library.gradient[0].outputs[1:]]
-        smoother = next((each.attempts for each in library.routines if each.name == "smooth"), ())
         return [
             "# The attempts at the log-likelihood that also give its gradient in these coefficients.",
             f"_GRADIENT = {tuple_of(map(self._name, library.gradient))}",
             f"_GRADIENT_IN = {_literal(names)}",
             "# If not 0: where their last result is past this, the gradient holds only if the smoother does.",
             f"_MAX_SHRINKAGE = {library.max_shrinkage}",
-            f"_SMOOTHER = {tuple_of(map(self._name, smoother))}",
+            f"_SMOOTHER = {tuple_of(map(self._name, library.gradient_checks))}",
         ]
 
     def _example(self) -> list[str]:
@@ -158,7 +157,7 @@ class PythonModule:
         results = (((name, key), x) for name, own in example.outputs.items() for key, x in own.items())
         return [
             f"# The self-test's data, and what each function should give for it, computed {example.method}.",
-            f"_TOLERANCE = {TOLERANCE!r}",
+            f"_TOLERANCE = {TOLERANCES[self.library.dtype]!r}",
             *_mapping("_TEST_DATA", example.data.items()),
             *_mapping("_TEST_PARAMETERS", trials),
             *_mapping("_TEST_VALUES", example.logliks.items()),

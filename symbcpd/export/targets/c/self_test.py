@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from symbcpd.export.library import MARK, TOLERANCE, Routine, Stepper
+from symbcpd.export.library import MARK, Routine, Stepper
 from symbcpd.export.targets.c.header import Interface
 from symbcpd.kernels.backends.c_syntax import array, call, comment, literal, type_of
 from symbcpd.kernels.backends.numpy import indent
 
-_CHECK = f"""static int failures = 0;
+_CHECK = """static int failures = 0;
 
 static void check(const char *what, double found, double expected)
-{{
-    if (isinf(expected) ? found == expected : fabs(found - expected) <= {TOLERANCE!r} * (1 + fabs(expected)))
+{
+    if (isinf(expected) ? found == expected : fabs(found - expected) <= 1e-09 * (1 + fabs(expected)))
         return;
     printf("%s: %.17g, but it should be %.17g\\n", what, found, expected);
     failures++;
-}}"""
+}"""
 
 
 def self_test(interface: Interface) -> list[str]:
@@ -85,8 +85,8 @@ def _steps(interface: Interface, stepper: Stepper, rows: int) -> Iterator[str]:
     yield "double result = 0;"
     yield f"for (int t = 0; t < {rows}; t++)"
     yield from indent(call(f"result = {p}_step", ["&model", "&state", *values, *results, "work"], ";"))
-    yield f'check("step", result, {literal(library.example.logliks["loglik"])});'
-    yield from _comparisons("step", stepper, library.example.outputs.get("filter", {}))
+    yield f'check("step", result, {literal(library.example.logliks["step"])});'
+    yield from _comparisons("step", stepper, library.example.outputs["step"])
 
 
 def _comparisons(name: str, source: Routine | Stepper, expected: Mapping[str, np.ndarray]) -> Iterator[str]:

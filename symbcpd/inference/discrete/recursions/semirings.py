@@ -219,6 +219,8 @@ class Scaled(Semiring):
 
     name = "scaled floats"
     _SMALL: ClassVar[sp.Expr] = _TWO**-300
+    _LOSS: ClassVar[sp.Expr] = LOSS
+    _TOLERANCE: ClassVar[sp.Expr] = TOLERANCE
 
     def start(self, block: Block) -> None:
         super().start(block)
@@ -241,7 +243,7 @@ class Scaled(Semiring):
     def rescale(self, block: Block, table: SemiringElement) -> None:
         least = block.let("least", (), table.value, "min")
         with block.when(less(least, self._SMALL)) as rarely:
-            rarely.set(_ERROR_BOUND, _ERROR_BOUND + LOSS / least)
+            rarely.set(_ERROR_BOUND, _ERROR_BOUND + self._LOSS / least)
             self._divide(rarely, table, rarely.let("size", (), table.value, "sum"))
 
     def _sum(self, block: Block, scope: Scope, value: sp.Expr, support: Entry | None) -> Entry:
@@ -256,11 +258,12 @@ class Scaled(Semiring):
             assign(rarely, backward, self.over(backward, whole))
 
     def audit(self, block: Block, whole: SemiringElement) -> None:
-        block.set(_ERROR_BOUND, _ERROR_BOUND + LOSS * block.name((1 + whole.slack) / whole.value))
+        block.set(_ERROR_BOUND, _ERROR_BOUND + self._LOSS * block.name((1 + whole.slack) / whole.value))
 
     def finish(self, block: Block, whole: SemiringElement) -> None:
         self.audit(block, whole)
-        block.set(LOGLIK[()], where(less(_ERROR_BOUND, TOLERANCE), LOGLIK[()] + sp.log(whole.value), sp.nan))
+        is_sound = less(_ERROR_BOUND, self._TOLERANCE)
+        block.set(LOGLIK[()], where(is_sound, LOGLIK[()] + sp.log(whole.value), sp.nan))
 
 
 class Bracketed(Scaled):

@@ -1,0 +1,52 @@
+"""What float32 changes in a recursion: its thresholds of underflow, and how it adds up a log-likelihood."""
+
+from dataclasses import fields, replace
+
+import sympy as sp
+
+from symbcpd.inference.core.conditions import less
+from symbcpd.inference.core.runtime import LOGLIK
+from symbcpd.inference.discrete.recursions.semirings import Bracketed, Scaled, Semiring
+from symbcpd.kernels.ir.program import Let, Program, Scan, Tensor, map_lets, where
+
+_TWO = sp.Integer(2)
+
+
+class _SingleScaled(Scaled):
+    # An operation loses at most 2^-126, even on a processor that flushes subnormal numbers to zero.
+    _SMALL, _LOSS, _TOLERANCE = _TWO**-30, _TWO**-116, _TWO**-22
+
+
+class _SingleBracketed(Bracketed, _SingleScaled):
+    _SMALL = _TWO**-20
+
+
+def in_single(semiring: Semiring) -> Semiring:
+    """The semiring with thresholds for the range of float32. Logs need none."""
+    if not isinstance(semiring, Scaled):
+        return semiring
+    kind = _SingleBracketed if isinstance(semiring, Bracketed) else _SingleScaled
+    return kind(**{each.name: getattr(semiring, each.name) for each in fields(semiring)})
+
+
+def compensated(program: Program) -> Program:
+    """With Kahan's summation of the log-likelihood over the steps, whose error does not grow with them."""
+    total, lost, term, new, kept = (
+        LOGLIK[()],
+        *(Tensor(f"sum {name}")[()] for name in ("lost", "term", "new", "kept")),
+    )
+
+    def change(let: Let) -> list[Let]:
+        if let.out != total or not let.expr.is_Add or total not in let.expr.args:
+            return [let]
+        is_finite = less(sp.Abs(new, evaluate=False), sp.oo)
+        return [
+            Let(term, sp.Add(*(each for each in let.expr.args if each != total), lost)),
+            Let(new, total + term),
+            Let(kept, new - total),
+            Let(lost, where(is_finite, term - kept, 0)),
+            Let(total, new),
+        ]
+
+    body = [map_lets([each], change)[0] if isinstance(each, Scan) else each for each in program.body]
+    return replace(program, body=[Let(lost, 0), *body])
