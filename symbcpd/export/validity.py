@@ -147,7 +147,7 @@ def _distributions(cpd: Cpd) -> Iterable[Distribution]:
 
 def _demands(distribution: Distribution) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each constraint, as (its kind, the formulas). Those of one kind can be checked together."""
-    yield from ((("covariance", len(matrix)), matrix) for matrix in distribution.covariances)
+    yield from ((("covariance", len(matrix)), matrix) for matrix in distribution.matrices)
     yield from ((("row", len(row)), row) for row in distribution.rows if sp.Add(*row) != 1)
     for condition in distribution.conditions:
         relation = condition.relation

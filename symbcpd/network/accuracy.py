@@ -14,6 +14,7 @@ from symbcpd.network.distributions.base import BOUND, Density, Distribution, Fam
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.distributions.record import SPREAD, Condition, Support
+from symbcpd.network.distributions.vectors import Composition, MultivariateT
 from symbcpd.symbolic.floats.error_bounds import Amplification, amplifications
 from symbcpd.symbolic.floats.operations import either
 from symbcpd.symbolic.floats.stable_forms import stable
@@ -110,6 +111,11 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, sp.Expr, sp.Ex
                 if not row[j].is_Atom:
                     unit = sp.sqrt(row[i]) * sp.sqrt(rows[j][j]) if i != j else _ZERO
                     yield "its covariance", row[j], unit, None
+    elif isinstance(distribution, MultivariateT):
+        yield from _arguments(distribution.gaussian)
+        yield "its nu", distribution.args[2], _ZERO, None
+    elif isinstance(distribution, Composition):
+        yield from ((f"an argument of {family}", each, _ZERO, None) for each in distribution.expressions())
     elif distribution.rows:
         yield from (("a probability", each, _ZERO, None) for each in distribution.rows[0])
         for component in distribution.components if isinstance(distribution, Mixture) else ():

@@ -136,8 +136,8 @@ class _Checker(NamedTuple):
             self.argument(part, row)
         for condition in self.doubtful(list(dict.fromkeys(distribution.conditions)), row):
             self.condition(condition, row)
-        for matrix in distribution.covariances:
-            self.covariance(matrix, row)
+        for matrix in distribution.matrices:
+            self.covariance(matrix, row, matrix not in distribution.covariances)
         return [each for entries in distribution.rows for each in self.total(entries, row)]
 
     def table(self, formulas: Sequence[sp.Expr], row: Positions | None) -> Iterator[tuple[Any, Any]]:
@@ -211,24 +211,28 @@ class _Checker(NamedTuple):
                 if all(sign(number) in (0, 1) for number in numbers):
                     yield {s: v for s, v in point.items() if s in free}, list(map(lowered, numbers))
 
-    def covariance(self, matrix: Matrix, row: Positions | None) -> None:
+    def covariance(self, matrix: Matrix, row: Positions | None, is_shape: bool) -> None:
         if (first := matrix[0][0]).is_Indexed and first.base not in self.network.values.arrays:
             return  # It has no value yet.
         for place, flat in self.table([entry for line in matrix for entry in line], row):
             floats = to_floats(object_array(flat)).reshape(len(matrix), -1)
             if np.isfinite(floats).all():
                 with located(place):
-                    _check_covariance(floats)
+                    _check_covariance(floats, is_shape)
 
 
-def _check_covariance(matrix: np.ndarray) -> None:
+def _check_covariance(matrix: np.ndarray, is_shape: bool) -> None:
+    """A covariance may be singular, and a shape matrix may not."""
+    noun, kind, least = (
+        ("shape", "definite", _ROUNDING) if is_shape else ("covariance", "semidefinite", -_ROUNDING)
+    )
     sds = np.sqrt(np.diag(matrix))
     if (abs(matrix - matrix.T) > _ROUNDING * np.outer(sds, sds)).any():
-        raise ModelError("the covariance is not symmetric. Make entry [i, j] equal entry [j, i].")
+        raise ModelError(f"the {noun} is not symmetric. Make entry [i, j] equal entry [j, i].")
     scale = np.where(sds > 0, sds, 1)
-    if matrix[sds == 0].any() or np.linalg.eigvalsh(matrix / scale / scale[:, None])[0] < -_ROUNDING:
+    if matrix[sds == 0].any() or np.linalg.eigvalsh(matrix / scale / scale[:, None])[0] < least:
         fix = "Make its off-diagonal entries smaller"
-        raise ModelError(f"the covariance is not positive semidefinite. {fix}.")
+        raise ModelError(f"the {noun} is not positive {kind}. {fix}.")
 
 
 def _check_finite(part: sp.Expr, value: sp.Expr) -> None:

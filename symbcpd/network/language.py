@@ -11,8 +11,9 @@ from symbcpd.errors import FormulaError, ModelError
 from symbcpd.network.distributions import base
 from symbcpd.network.distributions.base import BOUND, Categorical, Density, Distribution, FamilyMember
 from symbcpd.network.distributions.families import FAMILIES
-from symbcpd.network.distributions.gaussians import DiagonalNormal, MultivariateNormal
+from symbcpd.network.distributions.gaussians import DiagonalNormal
 from symbcpd.network.distributions.mixtures import Mixture
+from symbcpd.network.distributions.vectors import VECTOR_FAMILIES, Composition
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.reader import FUNCTIONS, SYNONYMS, FormulaReader, by_position, suggestion
@@ -20,7 +21,7 @@ from symbcpd.symbolic.values import describe, quantity, scalar, shape_of
 from symbcpd.symbolic.writing import name_of, write
 
 _SIGNATURES = {
-    "MultivariateNormal": ("mean", "cov"),
+    **{name: tuple(dict(family.signature)) for name, family in VECTOR_FAMILIES.items()},
     "Categorical": ("p",),
     "Softmax": ("logits",),
     "Mixture": ("weights", "components"),
@@ -45,7 +46,11 @@ _ELSEWHERE = {
     "Dirichlet": "multivariatebeta",
     "Truncated": "truncnorm truncatednormal",
 }
-_SYMPY_NAMES = {"GammaInverse": "InverseGamma", "GaussianInverse": "InverseGaussian"}
+_SYMPY_NAMES = {
+    "GammaInverse": "InverseGamma",
+    "GaussianInverse": "InverseGaussian",
+    "MultivariateBeta": "Dirichlet",
+}
 
 # SymPy 1.14 declares these on (0, oo).
 _TRUE_SUPPORTS = {"Kumaraswamy": lambda law: (sp.S.Zero, sp.S.One), "Davis": lambda law: (law.mu, sp.oo)}
@@ -75,12 +80,8 @@ class DistributionReader(FormulaReader):
         if name in ("Categorical", "Softmax"):
             row = _vector(args[0], f"{name}'s argument")
             return Categorical.of(row) if name == "Categorical" else base.Softmax(name, (row,))
-        if name == "MultivariateNormal":
-            mean, covariance = _vector(args[0], "MultivariateNormal's mean"), quantity(args[1])
-            if shape_of(covariance) != (size := len(mean), size):
-                found = f"the mean has {size} elements, but the covariance is {describe(covariance)}"
-                raise FormulaError(f"{found}. Give a {size} by {size} matrix.")
-            return MultivariateNormal.of(mean, covariance)
+        if name in VECTOR_FAMILIES:
+            return _vector_member(name, args)
         args = list(map(quantity, args))
         if name == "Normal" and (self.size or any(isinstance(part, np.ndarray) for part in args)):
             return _diagonal(args, self.size)
@@ -130,6 +131,26 @@ def _vector(value: Any, role: str) -> tuple[sp.Expr, ...]:
     if len(shape_of(found)) != 1:
         raise FormulaError(f"{role} must be a vector, not {describe(found)}. Give a list in [ and ].")
     return tuple(found)
+
+
+def _vector_member(name: str, args: list[Any]) -> Distribution:
+    family = VECTOR_FAMILIES[name]
+    given = [
+        (f"{name}'s {role}", axes, value) for (role, axes), value in zip(family.signature, args, strict=True)
+    ]
+    first, size = next((role, len(_vector(value, role))) for role, axes, value in given if axes == 1)
+    if size < 2 and issubclass(family, Composition):
+        raise FormulaError(f"{first} has one element, which leaves nothing to chance. Give it at least 2.")
+
+    def argument(role: str, axes: int, value: Any) -> Any:
+        if axes < 2:
+            return _vector(value, role) if axes else scalar(value)
+        if shape_of(matrix := quantity(value)) != (size, size):
+            found = f"{first} has {size} elements, but {role} is {describe(matrix)}"
+            raise FormulaError(f"{found}. Give a {size} by {size} matrix.")
+        return tuple(map(tuple, matrix))
+
+    return family(name, tuple(argument(*each) for each in given))
 
 
 def _diagonal(args: list[Any], size: int | None) -> DiagonalNormal:
@@ -192,8 +213,12 @@ def as_text(expr: sp.Basic) -> str:
         args = args[:-2]
     if name == "Gumbel" and not args[2]:  # that of a maximum
         return str(FamilyMember(name, (args[1], args[0])))
-    if name == "MultivariateNormal":
-        return str(MultivariateNormal.of(args[0], args[1].tolist()))
+    if family := VECTOR_FAMILIES.get(name):
+        pairs = zip(args, dict(family.signature).values(), strict=True)
+        lists = (
+            x if not axes else tuple(x) if axes == 1 else tuple(map(tuple, x.tolist())) for x, axes in pairs
+        )
+        return str(family(name, tuple(lists)))
     if name in FAMILIES and len(args) <= len(signature_of(name)):
         return f"{name}({', '.join(map(write, args))})"
     return str(_density_from(law, name))

@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 import sympy as sp
 
-from symbcpd.network.distributions.base import Distribution
+from symbcpd.network.distributions.base import Distribution, over_sum
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.variables import Variable, shown
 from symbcpd.symbolic.balls import to_float
@@ -35,6 +35,21 @@ def support_of(network: Network, name: str) -> tuple[sp.Expr, sp.Expr]:
     return build(sp.Min, *lows or [-sp.oo]), build(sp.Max, *highs or [sp.oo])
 
 
+def is_on_simplex(network: Network, name: str) -> bool:
+    """Whether every value of a node is a vector that sums to 1."""
+    rows = [row for _, cpd in network.nodes[name].cpds() for row in getattr(cpd, "distributions", ())]
+    return bool(rows) and all(row.on_simplex for row in rows)
+
+
+def _on_simplices(network: Network, parents: Sequence[Variable], point: Point) -> Point:
+    """The point, with each vector that must sum to 1 divided by its sum."""
+    for parent in (each for each in parents if each.size and is_on_simplex(network, each.name)):
+        point = point | dict(
+            zip(parent.symbols, over_sum(tuple(map(point.get, parent.symbols))), strict=True)
+        )
+    return point
+
+
 def probes(network: Network, parents: Sequence[Variable]) -> Iterator[Point]:
     """A few generic points, spread over the supports of `parents`, at which to test an identity."""
     spans = [(s, each.kind, *support_of(network, each.name)) for each in parents for s in each.symbols]
@@ -43,7 +58,7 @@ def probes(network: Network, parents: Sequence[Variable]) -> Iterator[Point]:
         for at, (symbol, kind, lo, hi) in enumerate(spans):
             z = _inside(_GENERIC_VALUES[(turn + at) % len(_GENERIC_VALUES)], lo, hi)
             point[symbol] = sp.ceiling(z) if kind == "count" else z
-        yield point
+        yield _on_simplices(network, parents, point)
 
 
 def _inside(z: sp.Expr, lo: sp.Expr, hi: sp.Expr) -> sp.Expr:
@@ -71,6 +86,7 @@ class Typical:
             for symbol, own in zip(parent.symbols, parent.lagged(0).symbols, strict=True):
                 for point, value in zip(points, _around(*self.moments[own], *span, parent.kind), strict=True):
                     point[symbol] = value
+        points = [_on_simplices(self.network, parents, point) for point in points]
         return [point for at, point in enumerate(points) if point not in points[:at]]
 
     def _moments(self, node: Node) -> list[tuple[float, float]]:

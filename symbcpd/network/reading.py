@@ -17,6 +17,7 @@ from symbcpd.network.constraints import checked
 from symbcpd.network.cpds import MAX_ENTRIES, Cpd
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.families import FAMILIES
+from symbcpd.network.distributions.vectors import VECTOR_FAMILIES
 from symbcpd.network.entries import EntryReader
 from symbcpd.network.graph import Network, Node, place_of
 from symbcpd.network.language import DistributionReader, arguments_of, as_text, density_of, symbols_in
@@ -177,14 +178,21 @@ def _variable(name: str, given: Mapping[str, Any], parameters: Mapping[str, Para
     elif "cpd" not in given:
         raise ModelError("it has no `cpd`. Add one, or mark it with input = true.")
     if "states" in given and size is not None:
-        raise ModelError(
-            "it has both `states` and `size`, but only continuous nodes are vectors. Remove one."
-        )
+        raise ModelError("it has both `states` and `size`, but a finite node is never a vector. Remove one.")
     if "states" in given:
         return Variable(name, "finite", _states(given["states"]))
     call = _first_call(given.get("cpd"))
     if call is not None and call.text in ("Categorical", "Softmax"):
-        return Variable(name, "finite", tuple(range(_length(arguments_of(call)[0], parameters))))
+        if (count := _length(arguments_of(call)[0], parameters)) is None:
+            raise ModelError("its number of states cannot be seen from its formula. Add `states`.")
+        return Variable(name, "finite", tuple(range(count)))
+    if call is not None and (vectors := VECTOR_FAMILIES.get(call.text)):
+        first = next(
+            x for x, (_, axes) in zip(arguments_of(call), vectors.signature, strict=True) if axes == 1
+        )
+        if size is None and (length := _length(first, parameters)):
+            size = _count(length, "its number of elements", MAX_SIZE)
+        return Variable(name, vectors(call.text, ()).kind, size=size)
     family = FAMILIES.get(call.text) if call else None
     return Variable(name, family.kind if family else "continuous", size=size)
 
@@ -204,14 +212,14 @@ def _first_call(entry: Any) -> SyntaxTree | None:
     return tree if tree.kind == "call" else None
 
 
-def _length(vector: SyntaxTree, parameters: Mapping[str, Parameter]) -> int:
-    """The length of the argument of `Categorical` or `Softmax`, from its syntax alone."""
+def _length(vector: SyntaxTree, parameters: Mapping[str, Parameter]) -> int | None:
+    """The length of a vector, if its syntax alone shows it."""
     base = vector.parts[0] if vector.kind == "index" else vector
     if vector.kind == "list":
         return len(vector.parts)
     if base.kind in ("name", "quoted") and base.text in parameters and parameters[base.text].shape:
         return parameters[base.text].shape[-1]
-    raise ModelError("its number of states cannot be seen from its formula. Add `states`.")
+    return None
 
 
 def _states(given: Any) -> tuple[State, ...]:

@@ -19,12 +19,19 @@ import sympy as sp
 
 from symbcpd.errors import Error
 from symbcpd.network.cpds import Cpd, Formulas, TableCpd
-from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Softmax
+from symbcpd.network.distributions.base import (
+    BOUND,
+    Density,
+    Distribution,
+    FamilyMember,
+    Softmax,
+    VectorFamily,
+)
 from symbcpd.network.distributions.families import FAMILIES
 from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
-from symbcpd.network.probes import support_of
+from symbcpd.network.probes import is_on_simplex, support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord
 from symbcpd.proof.closed_forms import normalise
 from symbcpd.proof.expressions import IsInteger, fresh, read, relation
@@ -115,6 +122,13 @@ def family_findings(name: str) -> tuple[Finding, ...]:
 
 
 @_kept_if_decided
+def _lemma_findings(family: type[VectorFamily]) -> tuple[Finding, ...]:
+    return tuple(
+        _finding(f"{family.__name__} {x.subject}", decide(x.claim, x.assumptions)) for x in family.lemmas
+    )
+
+
+@_kept_if_decided
 def _softmax_findings(size: int) -> tuple[Finding, ...]:
     row = Softmax("Softmax", (sp.symbols(f"z:{size}"),)).probabilities
     return (
@@ -149,6 +163,9 @@ class _CpdProver:
             for parent in cpd.numeric
             for symbol in parent.symbols
         }
+        for parent in (each for each in cpd.numeric if is_on_simplex(network, each.name)):
+            for symbol in parent.symbols:
+                self.ranges[symbol].append(f"{write(sp.Add(*parent.symbols))} == 1")
         self.fixed = {p.symbol for p in network.parameters.values() if p.fixed}
         self.decide = cache(decide)  # rows often make the same claim
         self.rows: list[States] = [{}]  # the finite parents' states in which the present claim is made
@@ -199,7 +216,7 @@ class _CpdProver:
                 yield from self._each_row("the probabilities sum to 1", relation(total, "==", sp.S.One))
             else:
                 yield Finding("a row of parameters is checked whenever they are given values", PROVED)
-        for matrix in filter(self._reads_parent, map(sp.Matrix, whole.covariances)):
+        for matrix in filter(self._reads_parent, map(sp.Matrix, whole.matrices)):
             yield from self._covariance(matrix)
 
     def _formulas(self, part: Distribution) -> Iterator[Finding]:
@@ -208,6 +225,8 @@ class _CpdProver:
             yield from (finding for component in part.components for finding in self._formulas(component))
         elif isinstance(part, FamilyMember | GaussianVector):  # a Gaussian vector is a chain of normals
             yield from family_findings(part.family if isinstance(part, FamilyMember) else "Normal")
+        elif isinstance(part, VectorFamily):
+            yield from _lemma_findings(type(part))
         elif isinstance(part, Softmax):
             yield from _softmax_findings(len(part.args[0]))
         elif isinstance(part, Density):

@@ -11,9 +11,8 @@ from symbcpd.network.reading import read_distribution
 @pytest.mark.parametrize(
     ("name", "args", "cause"),
     [
-        ("Dirichlet", ([1, 2, 3],), "nor a density on an interval"),
         ("NormalGamma", (0, 1, 2, 3), "nor a density on an interval"),
-        ("MultivariateT", ([0, 0], [[1, 0], [0, 1]], 3), "nor a density on an interval"),
+        ("NegativeMultinomial", (3, [0.25, 0.5]), "nor a density on an interval"),
     ],
 )
 def test_a_law_that_the_language_lacks_is_refused(name, args, cause):

@@ -20,6 +20,7 @@ from symbcpd.kernels.ir.tensors import Scope, axes_of
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.distributions.record import Condition
+from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.rounding import ConditionalVariance, size_of_sum
 from symbcpd.symbolic.numbers import substitute
 
@@ -54,7 +55,11 @@ class Loops:
     def arguments(self, whole: Distribution) -> tuple[Scope, sp.Expr, Distribution]:
         """A mixture's axis, if it is one; a weight; and a component with one formula for each argument."""
         weights, parts = whole.args if isinstance(whole, Mixture) else ((sp.S.One,), (whole,))
-        if len({part.family for part in parts}) > 1 or parts[0].rows:
+        if (
+            len({part.family for part in parts}) > 1
+            or parts[0].rows
+            or (whole.size and not is_gaussian(parts[0]))
+        ):
             raise Unalike
         outer = (Axis("`component`", len(parts)),) if isinstance(whole, Mixture) else ()
         inner, args = axes_of_vector(whole.size or 1), []

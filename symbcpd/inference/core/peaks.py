@@ -4,15 +4,22 @@ from collections.abc import Iterator
 
 import sympy as sp
 
-from symbcpd.network.distributions.base import BOUND, Density, Distribution, FamilyMember, Vector
+from symbcpd.network.distributions.base import (
+    BOUND,
+    Density,
+    Distribution,
+    FamilyMember,
+    Vector,
+    VectorFamily,
+)
 from symbcpd.network.distributions.mixtures import components_of
 
 
 def peaks_of(distribution: Distribution) -> Iterator[tuple[sp.Expr, Vector, Vector]]:
     """(weight, locations, scales) for each mixture component, except any that is a `Density`."""
     for weight, part in components_of(distribution):
-        if part.size:
-            yield weight, part.mean, tuple(sp.sqrt(row[at]) for at, row in enumerate(part.variance))
+        if isinstance(part, VectorFamily):
+            yield weight, *part.peak
         elif isinstance(part, FamilyMember):
             place, width = part.entry.peak or (part.entry.mean, sp.sqrt(part.entry.variance))
             yield weight, (part.filled(place),), (part.filled(width),)

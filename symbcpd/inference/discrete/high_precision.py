@@ -49,8 +49,7 @@ def guarded(problem: Problem, semirings: Sequence[Semiring]) -> list[Semiring]:
 def may_fail_in_floats(problem: Problem) -> bool:
     """Whether rounding can make a valid model's likelihood NaN even without the `guarded` semirings."""
     return any(
-        term.may_cancel or any(case.distribution.covariances for case in term.cases)
-        for term in _terms(problem)
+        term.may_cancel or any(case.distribution.matrices for case in term.cases) for term in _terms(problem)
     )
 
 

@@ -114,7 +114,7 @@ def _forms(
 ) -> list[_SlottedDistribution]:
     """The distribution of each element of `whole`, given the elements before it."""
     if whole.size is not None and not isinstance(whole, GaussianVector):
-        raise NoGrid("a node is a mixture of vectors")
+        raise NoGrid("a node is a vector that is not Gaussian")
     parts = whole.factors(own) if isinstance(whole, GaussianVector) else [whole]
     return [_SlottedDistribution(part, symbol, parents) for part, symbol in zip(parts, own, strict=False)]
 

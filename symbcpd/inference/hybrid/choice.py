@@ -32,9 +32,9 @@ def choose(network: Network, question: Question, settings: Settings, options: Qu
     if name == "elimination" or (name is None and asks_finite and not _needs_integral(network, question)):
         return VariableElimination(network, question, settings)
     from symbcpd.inference.hybrid.parts import Parts, independent
-    from symbcpd.inference.hybrid.rewriting import inlined, with_selectors
+    from symbcpd.inference.hybrid.rewriting import in_one_period, inlined, with_selectors, with_sticks
 
-    network = with_selectors(network)
+    network = with_sticks(in_one_period(with_selectors(network), question), question)
     if name == "loopy":
         from symbcpd.inference.hybrid.loopy.propagation import Loopy
 

@@ -101,7 +101,7 @@ def may_have_several_peaks(network: Network, observed: Collection[str]) -> bool:
     """Whether a hidden number is read by a mixture, a heavy-tailed family or a non-monotone function."""
     for node, formulas, symbols in _readers(network, observed):
         is_not_log_concave = any(
-            row.entry.power_tails if row.entry else row.family in ("Mixture", "Density")
+            row.power_tails or row.family in ("Mixture", "Density")
             for row in getattr(node.cpd, "distributions", ())
         )
         is_switched = any(each.states and each.name not in observed for each in node.parents)

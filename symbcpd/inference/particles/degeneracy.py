@@ -109,7 +109,7 @@ def with_later_doubts(health: np.ndarray, last: np.ndarray | int) -> np.ndarray:
 def _is_heavy_tailed(row: Distribution) -> bool:
     """Whether it is a mixture or a `Density`, has power tails, or is a non-Gaussian location family."""
     if row.entry is None or is_gaussian(row):
-        return row.family == "Mixture" or isinstance(row, Density)
+        return row.family == "Mixture" or isinstance(row, Density) or row.power_tails
     return row.entry.power_tails or row.entry.location is not None
 
 

@@ -273,8 +273,9 @@ class Roles:
         """The nodes whose CPD has no mean, and those that may inherit its tails."""
         real = {name for name in self.latent if not self._count(name)}
         rows = ((name, row) for name in real for cpd in self.cpds(name) for row in rows_of(cpd))
-        heavy = ((n, x) for n, row in rows for _, x in components_of(row) if x.entry and x.entry.power_tails)
-        names = (name for name, x in heavy if x.substitute(self.network.values).mean in (sp.nan, sp.oo))
+        heavy = ((n, x) for n, row in rows for _, x in components_of(row) if x.power_tails)
+        means = ((name, sp.flatten([x.substitute(self.network.values).mean])) for name, x in heavy)
+        names = (name for name, mean in means if mean[0] in (sp.nan, sp.oo))
         return closure(names, lambda name: real & self.children[name])
 
     @cached_property

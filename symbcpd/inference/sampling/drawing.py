@@ -210,7 +210,7 @@ class Drawing(ABC):
         self, distribution: Distribution, entries: Entries, data: Entries
     ) -> Iterator[Condition]:
         """The constraints on covariances that depend on parents, and so were not checked at loading."""
-        for covariance in distribution.covariances:
+        for covariance in distribution.matrices:
             centred = MultivariateNormal("MultivariateNormal", ((sp.S.Zero,) * len(covariance), covariance))
             if centred.free_symbols & data.keys():
                 centred = centred.substitute(entries)

@@ -90,8 +90,8 @@ class MStep:
 
     def _read(self, term: LikelihoodTerm, is_stationary: bool) -> None:
         distribution = term.distribution
-        if distribution.family in ("Categorical", "Mixture"):
-            row = distribution.args[0]
+        if distribution.rows:
+            row = distribution.rows[0]
             self._mark("row" if self._is_counted(term, row) and not is_stationary else None, term, *row)
         elif term.counter is not None and isinstance(distribution, MultivariateNormal):
             self._read_vector(term, distribution)

@@ -153,7 +153,7 @@ class Constraints:
     def _read_covariances(self, terms: Iterable[LikelihoodTerm]) -> None:
         found: dict[bytes, np.ndarray] = {}
         for term in terms:
-            for matrix in term.distribution.covariances if term.distribution.family != "Mixture" else ():
+            for matrix in term.distribution.matrices if term.distribution.family != "Mixture" else ():
                 if all(self.vector.is_leaf(entry) for line in matrix for entry in line):
                     matrices = filter(self._is_any_covariance, self.matrix_positions(term, matrix))
                     found |= {each.tobytes(): each for each in matrices}
@@ -182,7 +182,7 @@ class Constraints:
             for spread in dict.fromkeys(term.distribution.spreads):
                 if self.has_free(term, spread) and not term.reads_data(spread):
                     self._checked.append(self.map.add(spread, term.finite))
-            for matrix in term.distribution.covariances:
+            for matrix in term.distribution.matrices:
                 entries = [entry for line in matrix for entry in line]
                 if self.has_free(term, *entries) and not term.reads_data(*entries):
                     self._formulas.append(self.matrix_positions(term, matrix))

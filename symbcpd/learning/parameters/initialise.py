@@ -18,8 +18,7 @@ from symbcpd.learning.parameters.parameterise import LikelihoodTerm, form_of
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
-from symbcpd.network.distributions.base import FamilyMember
-from symbcpd.network.distributions.gaussians import MultivariateNormal
+from symbcpd.network.distributions.base import FamilyMember, VectorFamily
 from symbcpd.network.distributions.record import LOCATION, SPREAD
 from symbcpd.network.observations import Observations
 
@@ -80,9 +79,8 @@ class Initialiser:
     def _roles(self, term: LikelihoodTerm) -> Iterator[ElementRole]:
         """The roles of the term's scalars, from the starting values in its family's record."""
         parts, vector = term.factors, self._space.vector
-        if isinstance(whole := term.distribution, MultivariateNormal):
-            sds = (sp.sqrt(line[at]) for at, line in enumerate(whole.args[1]))
-            parts = [FamilyMember("Normal", pair) for pair in zip(whole.mean, sds, strict=True)]
+        if isinstance(whole := term.distribution, VectorFamily) and whole.matrices:
+            parts = [FamilyMember("Normal", pair) for pair in zip(*whole.peak, strict=True)]
         for element, part in enumerate(parts):
             for parameter, start in part.entry.starts.items():
                 kind, size = "location" if start.has(LOCATION) else "spread", 1.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import sympy as sp
 
@@ -33,6 +33,41 @@ def inline(value: sp.Expr) -> sp.Expr:
 def select(condition: sp.Basic, value: Any, otherwise: Any) -> sp.Expr:
     """`value` where the condition holds, and else `otherwise`, as a Piecewise."""
     return build(sp.Piecewise, sp.Tuple(value, condition), sp.Tuple(otherwise, True))
+
+
+def named_in_floats(argument: sp.Expr, let: Let) -> sp.Expr:
+    return argument if argument.is_Atom else let(stable(argument))
+
+
+def in_floats(
+    log_density: sp.Expr, arguments: Mapping[sp.Symbol, sp.Expr], x: sp.Expr, let: Let, names: Vector = ()
+) -> sp.Expr:
+    """A stable form in `X` and some parameters, at `x` and their `arguments`, which may have `names` already.
+
+    The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once the arguments are floats. So
+    such a log is taken of the arguments' formulas.
+    """
+    names = names or tuple(named_in_floats(each, let) for each in arguments.values())
+    written, named = {X: x, **arguments}, {X: x, **dict(zip(arguments, names, strict=True))}
+    values: dict[sp.Basic, sp.Basic] = dict(named)
+    for part in sp.ordered(log_density.atoms(sp.log, XLogY)):
+        *weight, base = part.args
+        if not base.free_symbols - {X} or (base.has(X) and base.has(sp.log)):
+            continue
+        filled = substitute(base, written)
+        is_difference = base.is_Add and not base.has(X) and filled != substitute(base, named)
+        if is_difference or is_steep(filled):
+            log_value = let(stable_log(filled))
+            values[part] = Times(substitute(weight[0], named), log_value) if weight else log_value
+    return substitute(log_density, values)
+
+
+class Lemma(NamedTuple):
+    """A claim that is part of the proof that a family is a distribution."""
+
+    subject: str
+    claim: str
+    assumptions: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -68,7 +103,7 @@ class Distribution:
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        """What the arguments must satisfy, besides what `rows` and `covariances` say."""
+        """What the arguments must satisfy, besides what `rows` and `matrices` say."""
         return ()
 
     @property
@@ -78,8 +113,23 @@ class Distribution:
 
     @property
     def covariances(self) -> tuple[Matrix, ...]:
-        """The arguments that must be symmetric and positive semidefinite."""
+        """The covariances of its Gaussian vectors, which must be symmetric and positive semidefinite."""
         return ()
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        """The `covariances`, and the arguments that must be symmetric and positive definite."""
+        return self.covariances
+
+    @property
+    def on_simplex(self) -> bool:
+        """Whether its values are vectors that sum to 1."""
+        return False
+
+    @property
+    def power_tails(self) -> bool:
+        """Whether its family's density falls only as a power of the value."""
+        return bool(self.entry and self.entry.power_tails)
 
     @property
     def spreads(self) -> Vector:
@@ -120,6 +170,10 @@ class Distribution:
         raise NotImplementedError
 
     def rescaled(self) -> Self:
+        return self
+
+    def unrepeated(self) -> "Distribution":
+        """With a periodic density cut to its support, as any integral over the value needs."""
         return self
 
     def map(self, function: Callable[[sp.Expr], sp.Expr]) -> Self:
@@ -220,6 +274,9 @@ class FamilyMember(Distribution):
     def _admits(self, x: sp.Expr) -> sp.Basic:
         return sp.true if self.entry.periodic else self.support.holds(x)
 
+    def unrepeated(self) -> Distribution:
+        return OnePeriod(self.family, self.args) if self.entry.periodic else self
+
     def density(self, x: sp.Expr, *, inside: bool = False) -> sp.Expr:
         if 0 in self.spreads:
             return sp.DiracDelta(x - self.mean)
@@ -229,21 +286,11 @@ class FamilyMember(Distribution):
     def log_density(self, x: sp.Expr, let: Let = inline, present: Present = None) -> sp.Expr:
         if 0 in self.spreads:
             return sp.S.NegativeInfinity
-        named = self.map(lambda part: part if part.is_Atom else let(stable(part)))
+        named = self.map(lambda part: named_in_floats(part, let))
         if (within := named._admits(x)) is sp.false:
             return sp.S.NegativeInfinity
-        values = named._values(x)
-        # The log of exp(-800), of 1 - p for a logistic p, or of b - a, is lost once arguments are floats.
-        for part in sp.ordered(self.entry.log_density.atoms(sp.log, XLogY)):
-            *weight, base = part.args
-            filled = self.filled(base, x)
-            is_difference = base.is_Add and not base.has(X) and filled != named.filled(base, x)
-            if base.has(X) and base.has(sp.log):  # the logs within it are replaced
-                continue
-            if base.free_symbols - {X} and (is_difference or is_steep(filled)):
-                log_value = let(stable_log(filled))
-                values[part] = Times(named.filled(weight[0], x), log_value) if weight else log_value
-        return select(within, substitute(self.entry.log_density, values), -sp.oo)
+        arguments = dict(zip(self.entry.parameters, self.args, strict=True))
+        return select(within, in_floats(self.entry.log_density, arguments, x, let, named.args), -sp.oo)
 
     def ranked(self, x: sp.Expr, let: Let = inline, present: Present = None) -> Ranked:
         atom = sp.Or(*(sp.Eq(stable(spread), 0) for spread in self.spreads))
@@ -259,6 +306,27 @@ class FamilyMember(Distribution):
     def sample(self, draws: Draws) -> sp.Expr:
         named = self.map(lambda part: draws.let(stable(part)))
         return self.entry.sample(draws, named.log_density, *named.args)
+
+
+class OnePeriod(FamilyMember):
+    """An angle whose density is 0 outside of its support."""
+
+    def _admits(self, x: sp.Expr) -> sp.Basic:
+        return self.support.holds(x)
+
+
+class VectorFamily(Distribution):
+    """A member of a family of vectors, each of which is a subclass."""
+
+    signature: ClassVar[tuple[tuple[str, int], ...]]
+    """Each argument's name, and its number of axes. All axes have one length, which is the value's."""
+    lemmas: ClassVar[tuple[Lemma, ...]] = ()
+    """Claims from which it follows, for any size, that the density has mass 1 and is not negative."""
+
+    @property
+    def peak(self) -> tuple[Vector, Vector]:
+        """A typical value and a width, for each element."""
+        return self.mean, tuple(sp.sqrt(row[at]) for at, row in enumerate(self.variance))
 
 
 class Density(Distribution):

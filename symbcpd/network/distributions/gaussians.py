@@ -16,7 +16,7 @@ from symbcpd.symbolic.floats.stable_forms import stable
 _MAX_EXPLICIT = 3
 
 
-class GaussianVector(base.Distribution):
+class GaussianVector(base.VectorFamily):
     """What the diagonal and the full Gaussian share: `args[0]` is the mean."""
 
     @property
@@ -68,7 +68,7 @@ class DiagonalNormal(GaussianVector):
 
 
 class MultivariateNormal(GaussianVector):
-    """`args` is (mean, covariance)."""
+    signature = (("mean", 1), ("cov", 2))
 
     @classmethod
     def of(cls, mean: Iterable[sp.Expr], rows: Iterable[Iterable[sp.Expr]]) -> "MultivariateNormal":
@@ -114,9 +114,9 @@ class MultivariateNormal(GaussianVector):
         return lower, pivots
 
     def factors(self, x: Sequence[sp.Expr], let: Let = inline, present: Present = None) -> list[FamilyMember]:
-        return [factor for _, factor, _ in self._conditionals(x, let, present)]
+        return [factor for _, factor, _ in self.conditionals(x, let, present)]
 
-    def _conditionals(
+    def conditionals(
         self, x: Sequence[sp.Expr], let: Let, present: Present
     ) -> Iterator[tuple[list[sp.Expr], FamilyMember, sp.Expr]]:
         """For each element: its row of L, its conditional distribution, and its innovation x - mean."""
@@ -131,7 +131,7 @@ class MultivariateNormal(GaussianVector):
         if let is inline:
             return super().ranked(x, let, present)
         found, sizes = [], list[sp.Expr]()
-        for i, (weights, part, innovation) in enumerate(self._conditionals(x, let, present)):
+        for i, (weights, part, innovation) in enumerate(self.conditionals(x, let, present)):
             size = let(size_of_sum(x[i]) + size_of_sum(stable(self.mean[i])))
             terms = size + _dot([sp.Abs(weight, evaluate=False) for weight in weights], sizes)
             residual = let(either(Residual(innovation, terms), sp.Eq(part.variance, 0), innovation))
@@ -144,6 +144,12 @@ class MultivariateNormal(GaussianVector):
         covariance = sp.ImmutableMatrix(self.variance)
         if not covariance.free_symbols and covariance.det() == 0:
             return super().density(x)
+        square, determinant = self.quadratic_form(x)
+        return sp.exp(-square / 2) / sp.sqrt((2 * sp.pi) ** self.size * determinant)
+
+    def quadratic_form(self, x: Sequence[sp.Expr]) -> tuple[sp.Expr, sp.Expr]:
+        """The squared Mahalanobis distance of `x`, and the covariance's determinant."""
+        covariance = sp.ImmutableMatrix(self.variance)
         offset = sp.ImmutableMatrix(x) - sp.ImmutableMatrix(self.mean)
         if not covariance.free_symbols:
             determinant, inverse = covariance.det(), covariance.inv()
@@ -155,8 +161,7 @@ class MultivariateNormal(GaussianVector):
             element = sp.matrices.expressions.matexpr.MatrixElement
             inverse = sp.ImmutableMatrix(*covariance.shape, lambda i, j: element(whole, i, j))
         span = range(self.size)
-        square = sp.Add(*(inverse[i, j] * (offset[i] * offset[j]) for i in span for j in span))
-        return sp.exp(-square / 2) / sp.sqrt((2 * sp.pi) ** self.size * determinant)
+        return sp.Add(*(inverse[i, j] * (offset[i] * offset[j]) for i in span for j in span)), determinant
 
     def sample(self, draws: Draws) -> Vector:
         lower, pivots = self.decomposed(draws.let)

@@ -62,6 +62,14 @@ class Mixture(Distribution):
         return self._gathered("covariances")
 
     @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        return self._gathered("matrices")
+
+    @property
+    def on_simplex(self) -> bool:
+        return all(component.on_simplex for component in self.components)
+
+    @property
     def spreads(self) -> Vector:
         return self._gathered("spreads")
 
@@ -111,6 +119,9 @@ class Mixture(Distribution):
         if self.size is None:
             return base.by_position(which, options, sp.nan)
         return tuple(base.by_position(which, column, sp.nan) for column in zip(*options, strict=True))
+
+    def unrepeated(self) -> Self:
+        return replace(self, args=(self.weights, tuple(part.unrepeated() for part in self.components)))
 
     def rescaled(self) -> Self:
         components = tuple(part.rescaled() for part in self.components)

@@ -18,7 +18,7 @@ from symbcpd.inference.core.engine import Evidence, Question
 from symbcpd.inference.core.runtime import Arrays
 from symbcpd.inference.hybrid.mixtures import Mixtures
 from symbcpd.inference.hybrid.quadrature.gaussian_bounds import GaussianFilter, normal_log_density
-from symbcpd.inference.hybrid.structure import asked
+from symbcpd.inference.hybrid.structure import asked, refuse_partial
 from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.distributions.base import BOUND, Categorical, Distribution
 from symbcpd.network.distributions.mixtures import Mixture
@@ -75,6 +75,8 @@ class DensityBounds:
         for cpd in filter(None, (node.cpd for node in network.nodes.values())):
             for formula in cpd.formulas():
                 check_functions(formula, {*self._moving, BOUND})
+            if cpd.variable.size and not all(map(is_gaussian, getattr(cpd, "distributions", ()))):
+                refuse_partial(question.incomplete & {cpd.variable.name})
         self.network, self.axes = network, axes
         given = {*question.observed, *(name for name, _ in axes)}
         wanted = [node for node in network.nodes.values() if node.name in asked(question) and not node.states]
@@ -191,11 +193,11 @@ class _Terms:
             for at, each in enumerate(self._derived(type(row).log_probabilities, row)):
                 if np.any(applies := self._states[node.name] == at):
                     log_factor = chosen(applies, self._value(each), log_factor)
-        elif is_gaussian(row):
+        elif is_gaussian(row) and not row.size:
             mean, sd = (self._value(stable(each)) for each in row.args)
             log_factor = normal_log_density(self._values[node.symbol], mean, power(sd, 2))
         else:
-            log_factor = self._value(self._derived(type(row).log_density, row, node.symbol))
+            log_factor = self._value(self._derived(type(row).log_density, row, node.value))
         return _majorant(log_factor, self._corners, np.inf if row.kind == "continuous" else 0)
 
     def _validity(self, row: Distribution) -> np.ndarray:

@@ -27,3 +27,9 @@ class Clamped(Identity):
     def in_floats(self) -> sp.Expr:
         x, lo, hi = self.args
         return sp.Min(sp.Max(x, lo, evaluate=False), hi, evaluate=False)
+
+
+class Nil(Identity):
+    """A term whose like sum to 0 in all. Floats leave them out, so that they count only in a gradient."""
+
+    in_floats = sp.S.Zero

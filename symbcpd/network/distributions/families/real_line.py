@@ -5,7 +5,7 @@ from sympy import exp, gamma, log, oo, pi, polygamma, sqrt
 from sympy.codegen.cfunctions import log1p
 
 from symbcpd.network.distributions.families.in_floats import Clamped
-from symbcpd.network.distributions.families.saddle_point import log_gamma_density
+from symbcpd.network.distributions.families.saddle_point import log_gamma_ratio
 from symbcpd.network.distributions.families.table import entry, positive, real
 from symbcpd.network.distributions.families.variates import cauchy_variate, log_gamma_variate
 from symbcpd.network.distributions.record import LOCATION, SPREAD, Draws, Family, Support, X
@@ -89,12 +89,8 @@ def StudentT() -> Family:
         return loc + scale * draws.normal() * sqrt(nu / 2) * exp(-log_gamma_variate(draws, nu / 2) / 2)
 
     def stable_form() -> sp.Expr:
-        """Its ratio of gamma functions is written as a ratio of gamma densities."""
-        one, half = sp.S.One, sp.S.Half
-        gammas = log_gamma_density(nu / 2, nu / 2, one, 0) - log_gamma_density(
-            nu / 2, nu / 2 + half, one, half
-        )
-        return gammas - log(2 * pi) / 2 - log(scale) - (nu + 1) / 2 * Log1pSquare(X - loc, sqrt(nu) * scale)
+        height = log_gamma_ratio(nu / 2, sp.S.Half) - log(2 * pi) / 2 - log(scale)
+        return height - (nu + 1) / 2 * Log1pSquare(X - loc, sqrt(nu) * scale)
 
     return Family(
         "StudentT",

@@ -53,6 +53,11 @@ def log_gamma_density(x: sp.Expr, shape: sp.Expr, scale: sp.Expr, deviation: sp.
     return Saddle(plain, shape, deviation, log(shape) - log(x))
 
 
+def log_gamma_ratio(a: sp.Expr, step: sp.Expr) -> sp.Expr:
+    """log(gamma(a + step) / (gamma(a) a^step)), as a ratio of gamma densities."""
+    return log_gamma_density(a, a, sp.S.One, sp.S.Zero) - log_gamma_density(a, a + step, sp.S.One, step)
+
+
 def log_binomial_mass(k: sp.Expr, rest: sp.Expr, p: sp.Expr) -> sp.Expr:
     """The log-probability of k successes and `rest` failures: two Poisson counts, given their sum."""
     n, deviation = k + rest, k * (1 - p) - rest * p
