@@ -41,9 +41,9 @@ class Fit(Displayed):
     """Even where `loglik` is exact, a higher maximum may exist."""
 
     def __init__(self, model: "Model", estimate: fitting.FittedNetwork) -> None:
-        self._estimate = estimate
-        self.model = type(model)(_written(model.to_dict(), estimate))
-        """The model with the fitted values."""
+        self._estimate, self._origin = estimate, model
+        if model.network.has_densities:
+            _ = self.model  # A `Density` must be one at the fitted values too.
         loglik, stderr = estimate.loglik, estimate.stderr
         self.loglik = Loglik(loglik) if stderr is None else EstimatedLoglik(loglik, stderr)
         """The fitted model's log-likelihood, with its own `guarantee` and `stderr`."""
@@ -55,6 +55,11 @@ class Fit(Displayed):
         """Sentences on anything unusual, such as a value that grows without bound."""
         self.starts = estimate.starts
         """The number of starting points that were tried."""
+
+    @cached_property
+    def model(self) -> "Model":
+        """The model with the fitted values."""
+        return type(self._origin)(_written(self._origin.to_dict(), self._estimate))
 
     @property
     def updates(self) -> dict[Any, Any]:
@@ -73,7 +78,7 @@ class Fit(Displayed):
     @property
     def values(self) -> Mapping[str, Any]:
         """What was fitted: parameters by their names, and tables as "S.cpd", with NaN for their formulas."""
-        found, network = self._by_name(self._estimate.run.point), self._estimate.network
+        found, network = self._by_name(self._estimate.run.point), self._origin.network
         for name, key in self._estimate.problem.model.tables.values():
             for row in getattr(network.nodes[name], key).formula_rows:
                 found[f"{name}.{key}"][row] = np.nan
@@ -134,7 +139,7 @@ class Fit(Displayed):
 
 def _written(layout: Layout, estimate: fitting.FittedNetwork) -> Layout:
     """The model's layout, with what was fitted in place of what it held."""
-    parameterised, network = estimate.problem.model, estimate.network
+    parameterised, network = estimate.problem.model, estimate.problem.network_at(estimate.run.point)
     for name, key in parameterised.tables.values():
         entries = getattr(network.nodes[name], key).entries
         rows = entries.reshape(-1, entries.shape[-1]) if entries.ndim > 1 else entries

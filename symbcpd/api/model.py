@@ -17,7 +17,6 @@ from symbcpd.formats.models import example_paths, model_text, read_layout
 from symbcpd.garbage import collection_paused
 from symbcpd.network import graph
 from symbcpd.network.constraints import bound
-from symbcpd.network.distributions.base import BOUND
 from symbcpd.network.layout import Layout, plain, plain_layout
 from symbcpd.network.reading import read_network, read_parameter
 from symbcpd.network.tabulate import to_floats
@@ -94,9 +93,7 @@ class Model:
         self._layout, self._written = layout, written
         self._kernels: dict[Any, Kernel] = {}
         self.network = bound(written, *earlier)
-        cpds = (cpd for node in self.network.nodes.values() for _, cpd in node.cpds())
-        rows = (row for cpd in cpds for row in getattr(cpd, "distributions", ()))
-        if self._checks_densities and any(BOUND in row.expressions() for row in rows):
+        if self._checks_densities and self.network.has_densities:
             from symbcpd.divergence.densities import check_network  # only a `Density` is worth its import
 
             check_network(self.network)

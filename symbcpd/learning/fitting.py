@@ -43,7 +43,6 @@ class FittedNetwork(NamedTuple):
 
     problem: FitProblem
     run: OptimiserRun
-    network: Network
     loglik: float
     stderr: float | None
     """The standard error of `loglik` if that is estimated; None if it is exact."""
@@ -114,7 +113,7 @@ def _exact(objective: Objective, favoured: Points, drawn: Points, workers: Worke
     point, converged = objective.space.off_zero(now.point), converged and not best.unbounded
     best = best._replace(point=point, converged=converged, errors=errors)
     starts = len(favoured) + len(drawn)
-    return FittedNetwork(objective, best, objective.network_at(point), now.loglik, None, notes, starts)
+    return FittedNetwork(objective, best, now.loglik, None, notes, starts)
 
 
 def _estimated(
@@ -129,15 +128,14 @@ def _estimated(
         now = problem(best.point)
         unseen = rows_without_data(problem, now) if now.objective > -math.inf else []
     converged, notes = convergence_notes(problem, best, unseen)
-    network = problem.network_at(best.point)
-    loglik, stderr = monte_carlo.final_loglik(network)
+    loglik, stderr = monte_carlo.final_loglik(problem.network_at(best.point))
     errors = best.errors if converged else None
     if isinstance(errors, partial):  # from the draws' Hessian, and not from a response surface
         notes += nonsmoothness_notes(*errors.args)
     if best.unbounded:
         converged, errors = False, errors and partial(_without, errors, best.unbounded)
     best = best._replace(converged=converged, errors=errors)
-    return FittedNetwork(problem, best, network, loglik, stderr, notes, len(points))
+    return FittedNetwork(problem, best, loglik, stderr, notes, len(points))
 
 
 def _without(errors: Callable[[], np.ndarray], indices: Sequence[int]) -> np.ndarray:

@@ -121,10 +121,10 @@ def _counts(objective: Objective, now: LikelihoodValue) -> Iterator[tuple[Likeli
     for at in uncounted.keys() & statistics.keys():
         regressed[uncounted[at]] += statistics[at].counts
     for term in objective.model.terms:
-        if not space.has_free(term, *term.distribution.expressions()):
+        if term not in space.fitted_terms:
             continue
         if term.counter is not None:
-            yield term, now.gradient[vector.indices(term.counter, term.finite)]
+            yield term, now.gradient[space.fitted_terms[term]]
         elif term in regressed:
             yield term, np.resize(regressed[term], [len(parent.coordinates) for parent in term.finite])
         elif term.distribution.family == "Categorical":

@@ -12,6 +12,7 @@ import sympy as sp
 from symbcpd.caching import cached_property
 from symbcpd.errors import ModelError
 from symbcpd.network.cpds import Cpd
+from symbcpd.network.distributions.base import BOUND
 from symbcpd.network.variables import Parameter, Variable
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.reader import suggestion
@@ -97,6 +98,12 @@ class Network:
     @cached_property
     def dynamic(self) -> bool:
         return any(node.reach for node in self.nodes.values())
+
+    @cached_property
+    def has_densities(self) -> bool:
+        """Whether some distribution is a user's own formula, which may or may not have mass 1."""
+        cpds = (cpd for node in self.nodes.values() for _, cpd in node.cpds())
+        return any(BOUND in row.expressions() for cpd in cpds for row in getattr(cpd, "distributions", ()))
 
     @cached_property
     def values(self) -> Values:

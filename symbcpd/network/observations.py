@@ -38,6 +38,11 @@ class Observations(NamedTuple):
             return len(column)
         return int(self.lengths.sum())
 
+    def form(self) -> "Observations":
+        """All that planning reads: the columns' names and number of rows, and which have missing values."""
+        columns = {name: np.empty((self.rows, 0)) for name in self.columns}
+        return Observations(columns, self.lengths[:1].copy(), self.incomplete)
+
     @property
     def given_lengths(self) -> np.ndarray:
         """The number of the user's own rows in each sequence."""

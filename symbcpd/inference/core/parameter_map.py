@@ -6,6 +6,7 @@ A few array operations then evaluate all formulas, or take a gradient back to th
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from fractions import Fraction
 from functools import lru_cache
 from itertools import compress
@@ -110,6 +111,13 @@ class ParameterMap:
         self._formulas: dict[sp.Expr, dict[tuple[int, ...], int]] = {}
         self._indices: list[tuple[np.ndarray, np.ndarray]] | None = None
 
+    def copy(self) -> "ParameterMap":
+        """A map with the same positions, to which others can be added apart."""
+        twin = copy(self)
+        twin._constants = dict(self._constants)
+        twin._formulas = {form: dict(known) for form, known in self._formulas.items()}
+        return twin
+
     def _position(self, known: dict[Any, int], key: Any) -> int:
         if key not in known:
             known[key], self.size, self._indices = self.size, self.size + 1, None
@@ -173,10 +181,11 @@ class ParameterMap:
             self._blank[list(self._constants.values())] = list(self._constants)
         return self._indices
 
-    def _evaluate(self, values: np.ndarray) -> Iterable[np.ndarray]:
-        """For each formula, its value and then its partial derivatives in each use."""
+    def _partials(self, values: np.ndarray) -> Iterable[np.ndarray]:
+        """For each formula, its partial derivatives in each use."""
         for form, (inputs, _) in zip(self._formulas, self._uses(), strict=True):
-            yield _with_derivatives(form, len(inputs))(*values[inputs])
+            given = values[inputs]
+            yield 2 * given.T if form == _SQUARE else _with_derivatives(form, len(inputs))(*given)[:, 1:]
 
     def values(self, point: np.ndarray) -> np.ndarray:
         """The value at every position, given the parameter vector `point`."""
@@ -192,7 +201,7 @@ class ParameterMap:
 
     def pull_back(self, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The gradient in the parameter vector, from the partial derivative in each position at `values`."""
-        return self._accumulate((found[:, 1:] for found in self._evaluate(values)), gradients)
+        return self._accumulate(self._partials(values), gradients)
 
     def pull_back_exactly(self, gradients: np.ndarray) -> np.ndarray:
         """As `pull_back` at the parameters' own values, whose formulas are differentiated before rounding."""

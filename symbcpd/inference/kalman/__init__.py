@@ -5,7 +5,7 @@ Start at `method`, which answers the questions. A network becomes matrices in `r
 `filtering` and `smoother` and the algebra in `innovations` and `ud_factors`. `rounding` adds checks on
 floating-point error, and `reruns` repeats in higher precision what fails them. `running` and `streaming` run
 the programs. `starts` solves stationary starts in a fit. `blocks` has the same recursions in LAPACK,
-for long lags and first calls; `blocked_runs` runs those.
+for long lags and first calls; `blocked_runs` runs those. `covariance_form` is a fit's quick gradient.
 
 A *step* is one time step. An *innovation* is what a variable adds to those before it: its value less its
 conditional mean. An *atom* is an observed value whose innovation has variance 0. `ud_factors` defines a

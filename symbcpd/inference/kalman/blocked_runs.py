@@ -34,7 +34,7 @@ _FORWARD = programs.likelihood, programs.path_likelihood, programs.filtering
 
 def _by_step(system: System, label: str) -> list[Tensor]:
     """Tensors with the shapes of the first four of `Steps`."""
-    matrices = system.offsets, system.weights, system.noise, system.offsets
+    matrices = *system.matrices, system.offsets
     return [Tensor(f"{label} `{at}`", each.shape, rows=True) for at, each in enumerate(matrices)]
 
 
@@ -52,7 +52,7 @@ def _chain_rule(system: System, _: None, parameters: Sequence[Tensor]) -> Progra
     body, inputs = UdFactorWriter(Block(), exact=False), _by_step(system, "gradient")[:3]
     step, outputs = body.within(body.block.sibling()), list(map(gradient_of, parameters))
     body.clear(*map(whole, outputs))
-    for tensor, matrix in zip(inputs, (system.offsets, system.weights, system.noise), strict=True):
+    for tensor, matrix in zip(inputs, system.matrices, strict=True):
         amount = View(tensor, (t,)).whole
         gradient.add_terms(step, phase_of(system), parameters, matrix, axes_for(tensor.shape), amount)
     statements = [*body.block.statements, Scan(step.block.statements)]

@@ -18,7 +18,7 @@ from symbcpd.inference.kalman.rounding import DOUBT, Agreement, Means, RoundingM
 from symbcpd.inference.kalman.system import Mode, System, start_tensors
 from symbcpd.inference.kalman.ud_factors import UdFactorWriter
 from symbcpd.inference.kalman.views import View, axes, differs, identity, size_of
-from symbcpd.inference.kalman.workspace import FilterWorkspace, size_of_terms
+from symbcpd.inference.kalman.workspace import FilterWorkspace, observed_at, size_of_terms
 from symbcpd.kernels.ir.program import Axis, Program, Scan, Tensor, mentioned, missing, t, where, written
 from symbcpd.kernels.ir.tensors import Missing
 
@@ -104,7 +104,7 @@ class KalmanFilterWriter(FilterWorkspace):
         self._start()
         step = self.body.within(self.body.block.sibling())
         first(step)
-        observed, k = self._observed(step), Axis("k", self.observed_size)
+        observed, k = observed_at(step, self.system), Axis("k", self.observed_size)
         changes = [differs(self.stale[()], 0)]
         changes += [equal(Missing(observed[k]), self._present[k])] * self.system.incomplete
         for entry in dict.fromkeys((*self.system.weights.reads, *self.system.noise.reads)):
@@ -134,17 +134,6 @@ class KalmanFilterWriter(FilterWorkspace):
         faults = where(missing(total), 1, 0) if algebra.exact else where(is_finite, 0, 1)
         doubt = self.monitor.doubt if self.monitor and doubts else 0
         return where(equal(algebra.scalar("faults", faults) + doubt, 0), LOGLIK[()], sp.nan)
-
-    def _observed(self, step: UdFactorWriter) -> View:
-        columns, scalars = dict(self.system.columns), self.system.observed
-        if len({name for name, _, _ in scalars}) == 1 and columns[scalars[0][0]].shape:
-            return step.let("observed", (k := Axis("k", len(scalars)),), columns[scalars[0][0]][t, k])
-        observed = step.new("observed", self.observed_size)
-        for at, (name, _, element) in enumerate(scalars):
-            step.set(observed[at], columns[name][(t, *[element] * len(columns[name].shape))])
-        if not scalars:
-            step.set(observed[0], sp.nan)
-        return observed
 
     def _joint(self, step: UdFactorWriter) -> CovarianceStep:
         """The joint vector of the observed values, the state, and perhaps the previous state's parts."""

@@ -175,7 +175,9 @@ def gradient(system: System, mode: Mode, parameters: Sequence[Tensor]) -> Progra
 
 def differentiable(problem: Problem) -> tuple[Tensor, ...]:
     """The coefficients that depend on parameters, or that a stationary start does."""
-    always = {"offsets", "weights", "noise", *(tensor.name for tensor in start_tensors(1))}
+    always = {"offsets", "noise", *(tensor.name for tensor in start_tensors(1))}
+    if any(problem.network.node(name).initial == "stationary" for name, _, _ in problem.plan.slice):
+        always.add("weights")
     coefficients = problem.coefficients.items()
     return tuple(each.tensor for name, each in coefficients if name in always or any(each.symbolic_entries()))
 

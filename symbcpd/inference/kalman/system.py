@@ -102,6 +102,10 @@ class System:
         return len(self.phases) - 1
 
     @property
+    def matrices(self) -> tuple[Matrix, Matrix, Matrix]:
+        return self.offsets, self.weights, self.noise
+
+    @property
     def measured(self) -> tuple[Scalar, ...]:
         """The `observed` scalars; or if there are none, an arbitrary one that counts as always missing."""
         return self.observed or self.slice[:1]
@@ -109,7 +113,7 @@ class System:
     @cached_property
     def may_cancel(self) -> bool:
         """Whether some patch holds a cancellation that no rewriting has removed."""
-        patches = (*self.offsets.patches, *self.weights.patches, *self.noise.patches)
+        patches = (each for matrix in self.matrices for each in matrix.patches)
         return any(each.formula.has(Amplification) for each in patches)
 
     def sources(self, scalars: Sequence[Scalar]) -> list[int]:

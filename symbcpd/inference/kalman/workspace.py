@@ -79,6 +79,19 @@ def assembled(step: UdFactorWriter, phase: sp.Expr, name: str, matrix: Matrix, o
     return values
 
 
+def observed_at(step: UdFactorWriter, system: System) -> View:
+    """The `measured` values of step `t`."""
+    columns, scalars = dict(system.columns), system.observed
+    if len({name for name, _, _ in scalars}) == 1 and columns[scalars[0][0]].shape:
+        return step.let("observed", (k := Axis("k", len(scalars)),), columns[scalars[0][0]][t, k])
+    observed = step.new("observed", len(system.measured))
+    for at, (name, _, element) in enumerate(scalars):
+        step.set(observed[at], columns[name][(t, *[element] * len(columns[name].shape))])
+    if not scalars:
+        step.set(observed[0], sp.nan)
+    return observed
+
+
 class Matrices:
     """The matrices of step `t`, which is in `phase`. Shocks are padded with zeros to `width` elements."""
 

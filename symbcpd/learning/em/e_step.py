@@ -19,7 +19,7 @@ from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import inputs_of, sequences_of
 from symbcpd.inference.dispatch import Dispatcher
-from symbcpd.inference.kalman import gradient
+from symbcpd.inference.kalman import covariance_form, gradient
 from symbcpd.inference.kalman import programs as gaussian_programs
 from symbcpd.inference.kalman.method import KalmanMethod, Reporter
 from symbcpd.inference.kalman.running import Task
@@ -63,9 +63,7 @@ class InferenceProblems:
 
     def __init__(self, network: Network, data: Observations, settings: Settings, designs: Designs) -> None:
         method: Any = Dispatcher(network, settings).exact_engine(tuple(data.columns), data.incomplete)
-        # Planning reads only the form of the data, so its values need not travel to other processes.
-        form = Observations({name: np.empty((data.rows, 0)) for name in data.columns}, data.lengths[:1])
-        self._arguments = network, form._replace(incomplete=data.incomplete), settings, designs
+        self._arguments = network, data.form(), settings, designs
         self.settings, self.designs = settings, designs
         self.gaussian: Any = None
         self.finite: Any = None
@@ -135,7 +133,13 @@ class Shard:
         if gaussian := problems.gaussian:
             tensors = gradient.differentiable(gaussian)
             task = Task(gaussian, settings, gradient.gradient, tensors)
-            self._gradients.append((gaussian, task.attempt, tensors))
+            if covariance_form.suits(gaussian, settings, part.data.lengths):
+                native = settings._replace(backend="native")
+                fast = Attempt(gaussian, native, covariance_form.gradient, None, tensors)
+                kernel: Any = covariance_form.CovarianceFormFirst(fast, lambda: task.attempt)
+            else:
+                kernel = task.attempt
+            self._gradients.append((gaussian, kernel, tensors))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, self._arguments
@@ -147,7 +151,7 @@ class Shard:
 
     def _run(self, problem: Any, kernel: Job | Attempt, arrays: Arrays, wide: Tables) -> Arrays:
         data, numbers = self._part.data, _Coefficients(problem.plan, problem.situation, arrays)
-        if isinstance(kernel, Attempt):
+        if not isinstance(kernel, Job):
             inputs = {column.name: data.columns[name] for name, column in problem.plan.columns}
             return kernel.rebound(numbers)(inputs, data.lengths, data.rows)
         lengths = sequences_of(problem, data) if self._part.groups is None else data.lengths

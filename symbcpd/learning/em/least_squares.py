@@ -84,7 +84,7 @@ class LeastSquares:
     """The M-step of all regressions. In `kinds` it marks each scalar under the kind of update it needs."""
 
     def __init__(self, regressions: Sequence[Regression], space: ParameterSpace, kinds: Mapping) -> None:
-        self.regressions, self._space = regressions, space
+        self.regressions = regressions
         self.layouts = [_Layout(each, space) for each in regressions]
         self._own = np.zeros_like(space.free)
         for regression, layout in zip(regressions, self.layouts, strict=True):
@@ -132,17 +132,17 @@ class LeastSquares:
             systems[groups[min(indices)]].rows.setdefault(at, []).append(row)
         return iter(systems.values())
 
-    def __call__(self, point: np.ndarray, statistics: Statistics) -> None:
+    def __call__(self, space: ParameterSpace, point: np.ndarray, statistics: Statistics) -> None:
         """Update `point` in place. `statistics` is by regression, and lacks any that has no data."""
         seen = {
             at: SufficientStatistics(counts, np.where(counts[:, None, None] > NEGLIGIBLE_COUNT, factors, 0))
             for at, (counts, factors) in statistics.items()
         }
         for block in self.blocks:
-            values = self._space.map.values(point)
+            values = space.map.values(point)
             for system in block:
                 point[system.indices] += self._step(system, values, seen)
-        self._update_spreads(point, self._space.map.values(point), seen)
+        self._update_spreads(space, point, seen)
 
     def _step(self, system: _System, values: np.ndarray, statistics: Statistics) -> np.ndarray | int:
         """The change in the system's scalars that minimises the whitened residuals."""
@@ -168,8 +168,8 @@ class LeastSquares:
         units[units == 0] = 1
         return np.linalg.lstsq(design / units, np.concatenate(residuals), _COLLINEAR)[0] / units * ~pinned
 
-    def _update_spreads(self, point: np.ndarray, values: np.ndarray, statistics: Statistics) -> None:
-        space = self._space
+    def _update_spreads(self, space: ParameterSpace, point: np.ndarray, statistics: Statistics) -> None:
+        values = space.map.values(point)
         squares, counts = np.zeros((2, len(point)))
         for at, (numbers, factors) in statistics.items():
             layout = self.layouts[at]

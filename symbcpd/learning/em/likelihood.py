@@ -119,7 +119,7 @@ class Likelihood:
         changed = {name: replace(network.parameters[name], value=value) for name, value in values.items()}
         network = replace(network, parameters={**network.parameters, **changed})
         problems = InferenceProblems(network, data, settings, designs)
-        problems.check(data)
+        self.check = problems.check
         finite = problems.finite and _Finite(problems, space.map)
         self.stationary = set(finite.tables if finite else ())
         self._parts: list[Any] = [finite] if finite else []

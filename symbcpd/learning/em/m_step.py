@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,6 +146,12 @@ class MStep:
         vectors = self._space.positions(term, [each if plain else sp.S.Zero for each in means])
         self._vectors.append((vectors, matrices, self._space.indices_in(term, term.counter)))
 
+    def within(self, space: ParameterSpace) -> "MStep":
+        """The same updates in a copy of the space, with other bounds."""
+        twin = copy(self)
+        twin._space = space
+        return twin
+
     def __call__(self, now: LikelihoodValue, prior: np.ndarray, statistics: EStep) -> np.ndarray:
         """The next point. `prior` has the pseudo-counts, and `statistics` runs the regressions' E-step."""
         space, point = self._space, now.point.copy()
@@ -156,7 +163,7 @@ class MStep:
             self._update_scalars(at, now, point, gradient)
         self._update_vectors(now, point)
         if self.regressions.is_needed:
-            self.regressions(point, statistics(now))
+            self.regressions(space, point, statistics(now))
         return point
 
     def _update_scalars(self, at: int, now: LikelihoodValue, point: np.ndarray, gradient: np.ndarray) -> None:

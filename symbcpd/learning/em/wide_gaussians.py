@@ -26,14 +26,15 @@ from symbcpd.network.observations import Observations
 
 _WIDE = {"Normal": 64, "MultivariateNormal": 12}
 """From these sizes on, matrix products are about as fast as a kernel with a formula for each element."""
-_WIDE_IN_SMALL_DATA, _SMALL_DATA = {"Normal": 8, "MultivariateNormal": 4}, 5000
+_WIDE_IN_SMALL_DATA, SMALL_DATA = {"Normal": 8, "MultivariateNormal": 4}, 5000
 """In up to so many rows of data, they save more in compiling than they lose in running."""
 _NEGLIGIBLE = 2.0**-80  # a step's share in the sums, relative to the mean weight
 _ENTRIES_AT_ONCE = 2**15  # so that a batch stays in the cache
+_ENTRIES_KEPT = 2**18
 
 
 def is_wide(distribution: Distribution, rows: int) -> bool:
-    least = (_WIDE_IN_SMALL_DATA if rows <= _SMALL_DATA else _WIDE).get(distribution.family)
+    least = (_WIDE_IN_SMALL_DATA if rows <= SMALL_DATA else _WIDE).get(distribution.family)
     return least is not None and (distribution.size or 1) >= least
 
 
@@ -183,47 +184,54 @@ class WideDensity:
     def __call__(self, arrays: Arrays) -> "LogDensities":
         _, coefficients, spreads = map(arrays.__getitem__, self._cpd.formulas)
         roots, table = self._cpd.whitening(spreads), np.zeros(self._shape)
-        squares = np.zeros((len(roots), len(table)))
-        for (steps, states), own, root, square in zip(
-            self._places, coefficients, roots, squares, strict=True
-        ):
-            column = table.transpose(*range(1, table.ndim), 0)[states]
+        squares, by_state = np.zeros((len(roots), len(table))), np.moveaxis(table, 0, -1)
+        keeps = len(roots) * self._values.size <= _ENTRIES_KEPT
+        batches: list[list[_Batch]] = [[] for _ in roots]
+        for row, ((steps, states), root) in enumerate(zip(self._places, roots, strict=True)):
             if not np.isfinite(root).all():
-                column[steps] = np.nan
+                by_state[states][steps] = np.nan
                 continue
-            for at, z, constant, _ in self._whitened(steps, own, root):
-                square[at] = np.einsum("ij,ij->j", z, z)
-                column[at] = constant - square[at] / 2
-        return LogDensities(table, coefficients, roots, squares)
+            for batch in self._whitened(steps, coefficients[row], root):
+                squares[row, batch.steps] = square = np.einsum("ij,ij->j", batch.whitened, batch.whitened)
+                by_state[states][batch.steps] = batch.logs - square / 2
+                batches[row] += [batch] * keeps
+        return LogDensities(table, coefficients, roots, squares, batches)
+
+    def _weighty(self, found: "LogDensities", row: int, weights: np.ndarray) -> Iterator[_Batch]:
+        """The batches for a row of the CPD, without the steps of no weight if those are many."""
+        steps = self._places[row][0]
+        least = _NEGLIGIBLE * weights[steps].sum() / max(len(steps), 1)
+        matters = (weights * (1 + found.squares[row]))[steps] > least
+        steps = steps[matters] if 2 * matters.sum() < len(steps) else steps
+        return self._whitened(steps, found.coefficients[row], found.roots[row])
 
     def gradients(self, found: "LogDensities", posterior: np.ndarray) -> Arrays:
         """The gradient in each of the CPD's arrays, from the posterior weight of each entry of the table."""
-        counts, in_mean, in_spread = (
-            np.zeros(len(found.roots)),
-            0 * found.coefficients,
-            np.zeros(found.roots.shape),
-        )
-        for row, ((steps, states), root) in enumerate(zip(self._places, found.roots, strict=True)):
-            weights = np.moveaxis(posterior, 0, -1)[states].copy()
-            counts[row] = weights[steps].sum()
-            matters = (weights * (1 + found.squares[row]))[steps] > _NEGLIGIBLE * counts[row] / max(
-                len(steps), 1
-            )
-            steps = steps[matters] if 2 * matters.sum() < len(steps) else steps
-            for at, z, _, lacks in self._whitened(steps, found.coefficients[row], root):
-                weighted = z * (w := weights[at])
-                first = (z @ w)[:, None] if self._features is None else weighted @ self._features[:, at].T
-                if root.ndim == 1:
-                    in_mean[row] += (root[:, None] * first).ravel()
+        roots, by_state = found.roots, np.moveaxis(posterior, 0, -1).copy()
+        counts, second = np.zeros(len(roots)), np.zeros(roots.shape)
+        first = np.zeros((len(roots), len(self._values), len(self._cpd.features)))
+        for row, (_, states) in enumerate(self._places):
+            for at, z, _, lacks in found.batches[row] or self._weighty(found, row, by_state[states]):
+                weighted = z * (w := by_state[states][at])
+                counts[row] += w.sum()
+                first[row] += (
+                    (z @ w)[:, None] if self._features is None else weighted @ self._features[:, at].T
+                )
+                if roots.ndim == 2:
                     seen = w.sum() if lacks is None else ~lacks @ w
-                    in_spread[row] += root * (np.einsum("ij,ij->i", weighted, z) - seen)
+                    second[row] += np.einsum("ij,ij->i", weighted, z) - seen
                     continue
-                second = weighted @ z.T - w.sum() * np.eye(len(root))
+                second[row] += weighted @ z.T
                 if lacks is not None:
-                    second += np.tensordot(lacks * w[:, None, None], lacks, ([0, 2], [0, 2]))
-                in_mean[row] += (root.T @ first).ravel()
-                in_spread[row] += root.T @ second @ root / 2
-        return dict(zip(self._cpd.formulas, (counts, in_mean, in_spread), strict=True))
+                    second[row] += np.tensordot(lacks * w[:, None, None], lacks, ([0, 2], [0, 2]))
+        if roots.ndim == 2:
+            in_mean, in_spread = roots[..., None] * first, roots * second
+        else:
+            second -= counts[:, None, None] * np.eye(roots.shape[1])
+            in_mean, in_spread = roots.mT @ first, roots.mT @ second @ roots / 2
+        return dict(
+            zip(self._cpd.formulas, (counts, in_mean.reshape(len(roots), -1), in_spread), strict=True)
+        )
 
 
 class LogDensities(NamedTuple):
@@ -233,3 +241,5 @@ class LogDensities(NamedTuple):
     coefficients: np.ndarray
     roots: np.ndarray
     squares: np.ndarray
+    batches: list[list[_Batch]]
+    """Empty where they would take too much memory."""

@@ -21,6 +21,7 @@ _MAX_HALVINGS = 40
 _MAX_RETRIALS, _RETRIAL_ITERATIONS = 5, 200
 _SMALL_FALL = 1e-2  # a larger fall may have stepped over a rise
 _FLAT, _PLAINLY_CURVED = 1e-6, 1e-2  # curvatures, relative to those along the coordinates
+_FIRM = 4
 _WIDEST_LOG = 700.0
 _RARE = 1e-2  # an expected count at which EM raises a probability too slowly to notice
 _STRIDES = 2.0 ** np.arange(12, -16, -0.5)  # as multiples of the value, or of 1 if that is 0
@@ -50,7 +51,8 @@ def checked_maximum(objective: Objective, found: OptimiserRun) -> OptimiserRun:
             now = objective(found.point)
         found = _moved(found, now := objective.restored(now))  # What is tested must be what is reported.
         test = _MaximumTest(objective, now, options.tolerance)
-        if (better := test.along_lines() or (None if test.is_peak() else test.after_perturbing())) is None:
+        is_peak = test.is_peak()
+        if (better := test.along_lines(is_peak) or (None if is_peak else test.after_perturbing())) is None:
             return found._replace(unbounded=test.unbounded)
         found = search_thresholds(objective, _continued(objective, found, better.point))
     return found._replace(converged=False)
@@ -94,7 +96,7 @@ class _MaximumTest:
         self._noticed = 10 * resolution(tolerance, now)
         self.unbounded: list[int] = []
 
-    def along_lines(self) -> LikelihoodValue | None:
+    def along_lines(self, is_peak: bool = False) -> LikelihoodValue | None:
         """A better point along some coordinate, if there is one. Also fills in `unbounded`."""
         space, here = self._space, self._here
         # First the probabilities that are next to 0, but whose gradient says that they should rise.
@@ -103,7 +105,7 @@ class _MaximumTest:
         for index in space.simplex[is_pulled][:_MAX_LINES].tolist():
             if better := self._follow(self._unit(index), 1, _WIDEST_LOG).better:
                 return better
-        indices, is_loose = self._doubtful_scalars(), self._widths > 30 * np.abs(here)
+        indices, is_loose = self._doubtful_scalars(is_peak), self._widths > 30 * np.abs(here)
         for index in indices.tolist():
             size, width = abs(here[index]) or 1, self._widths[index]
             reach = _WIDEST_LOG if space.bounded[index] else max(4096 * size, 100 * width)
@@ -163,15 +165,19 @@ class _MaximumTest:
     def _unit(self, index: int) -> np.ndarray:
         return 1.0 * (np.arange(len(self._here)) == index)
 
-    def _doubtful_scalars(self) -> np.ndarray:
-        """The scalars to probe, least well determined first; none if EM alone did the fitting."""
+    def _doubtful_scalars(self, is_peak: bool) -> np.ndarray:
+        """The scalars to probe, least well determined first; none if EM alone did the fitting.
+
+        At a peak, the Hessian answers for those that are several widths from 0.
+        """
         objective, space = self._objective, self._space
         is_doubtful = space.independent(self._now.point) & ~objective.kinks.jumping
         is_doubtful[space.simplex] = False
         is_doubtful &= (self._widths > 0) & (not objective.ends_by_em)
         indices = np.flatnonzero(is_doubtful)
         firmness = np.where(space.bounded, 1, np.abs(self._here))[indices] / self._widths[indices]
-        return indices[np.argsort(firmness, kind="stable")[:_MAX_LINES]]
+        order = np.argsort(firmness, kind="stable")[:_MAX_LINES]
+        return indices[order[firmness[order] < _FIRM] if is_peak else order]
 
     def _at(self, shift: np.ndarray) -> LikelihoodValue:
         return self._objective(self._space.point(self._here + shift))

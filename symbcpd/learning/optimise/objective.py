@@ -14,15 +14,13 @@ from symbcpd.inference.kalman.recognition import divide
 from symbcpd.inference.kalman.state_space import check_size
 from symbcpd.learning.em.e_step import Names, Shards, WeightedSequences
 from symbcpd.learning.em.imputation import Imputer
-from symbcpd.learning.em.likelihood import Likelihood, LikelihoodValue
+from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.em.m_step import MStep
 from symbcpd.learning.em.sufficient_statistics import Statistics
-from symbcpd.learning.optimise.kinks import Kinks
+from symbcpd.learning.optimise.derivation import derivation
 from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.initialise import Initialiser
-from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
-from symbcpd.learning.parameters.regressions import regressions_of
-from symbcpd.learning.parameters.space import ParameterSpace
+from symbcpd.learning.parameters.space import space_of
 from symbcpd.learning.parameters.supports import check_supports
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -51,8 +49,8 @@ class FitProblem:
 
     def __init__(self, network: Network, data: Observations, options: FitOptions, counted: Names) -> None:
         self.data, self.options = data, options
-        self.model = ParameterisedNetwork(network, options.fixed, counted)
-        self.space = space = ParameterSpace(self.model)
+        self.space = space = space_of(network, tuple(options.fixed), frozenset(counted)).copy()
+        self.model = space.model
         check_supports(space, data)
         self.initialiser = Initialiser(space, data)
         self.start = self.initialiser.own(np.random.default_rng(0))
@@ -84,26 +82,28 @@ class Objective(FitProblem):
         super().__init__(network, data, options, tuple(network.nodes.keys() - {*division.gaussian}))
         model, space = self.model, self.space
         ragged = {name for name in blank.incomplete - division.random if _is_ragged(blank.columns[name])}
-        self.regressions = regressions_of(space, ragged)
-        designs = [each.design for each in self.regressions]
-        self._likelihood = Likelihood(space, self.start, blank, designs, options.settings)
-        self.kinks = Kinks(space)
+        self.has_gaussians = bool(division.needs(()).random)
+        # A smoother for their statistics would take longer to compile than its steps save in a small fit.
+        is_small = space.free.sum() <= _FEW_SCALARS and data.rows <= _FEW_ROWS and not filled
+        skips_em = self.has_gaussians and is_small and options.iterations > _FEW_ITERATIONS
+        found = derivation(space, self.start, blank, frozenset(ragged), options.settings, not skips_em)
+        self.regressions, self._likelihood, self.kinks, self._m_step, _ = found
+        space.map = found.map.copy()
+        self._likelihood.check(blank)
         self.is_complete = not (data.incomplete or any(term.is_component for term in model.terms)) and all(
             name in data.columns and node.prior is None for name, node in network.nodes.items()
         )
         """Whether the data is complete, so that the log-likelihood is a sum with a term for each value."""
-        self.has_gaussians = bool(division.needs(()).random)
         # EM is slow where hidden Gaussians hold much of the information, and stalls if they have no noise.
         self.ends_by_em = not (self.has_gaussians or (space.free & ~self.m_step.solved).any())
-        # A smoother for their statistics would take longer to compile than its steps save in a small fit.
-        is_small = space.free.sum() <= _FEW_SCALARS and data.rows <= _FEW_ROWS and not filled
-        skips_em = self.has_gaussians and is_small and options.iterations > _FEW_ITERATIONS
         self.starts_by_em = not skips_em and bool(self.m_step.solved.any())
         parts = None if filled and self._has_point_mass() else self.imputer.enumerated()
         self.hold(parts or [], Workers(None))
 
     @cached_property
     def m_step(self) -> MStep:
+        if self._m_step:
+            return self._m_step.within(self.space)
         return MStep(self.space, self.regressions, self._likelihood.stationary)
 
     def _has_point_mass(self) -> bool:
@@ -127,7 +127,7 @@ class Objective(FitProblem):
         return Objective, self.arguments
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue:
-        if (found := self._last) is None or not np.array_equal(found.point, point):
+        if (found := self._last) is None or found.point.tobytes() != point.tobytes():
             found = self._last = self._at(point.copy())
         return found
 

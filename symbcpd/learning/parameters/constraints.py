@@ -43,6 +43,12 @@ class Constraints:
         self._read_rows(model.terms)
         self._read_covariances(model.terms)
         self._read_spreads(model.terms)
+        self.fitted_terms = {
+            term: None if term.counter is None else self.vector.indices(term.counter, term.finite)
+            for term in model.terms
+            if self.has_free(term, *term.distribution.expressions())
+        }
+        """The terms that read a free scalar, with the indices of their counters."""
 
     def indices_in(self, term: LikelihoodTerm, *formulas: sp.Basic) -> np.ndarray:
         """The indices of all the scalars that these formulas of a term read, in any row of its CPD."""

@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symbcpd.caching import cached_property
 from symbcpd.errors import DataError
-from symbcpd.inference.core.parameter_map import placeholder
+from symbcpd.inference.core.parameter_map import ParameterVector, placeholder
 from symbcpd.inference.core.runtime import Memo
 from symbcpd.kernels.callables import vectorise
 from symbcpd.learning.parameters.clustering import clusters
-from symbcpd.learning.parameters.parameterise import LikelihoodTerm, form_of
+from symbcpd.learning.parameters.parameterise import LikelihoodTerm, ParameterisedNetwork, form_of
 from symbcpd.learning.parameters.space import ParameterSpace
 from symbcpd.network.ancestry import descendants
 from symbcpd.network.cpds import Positions
@@ -59,6 +59,33 @@ def _inverse(form: sp.Expr, typical: sp.Expr) -> Callable[[np.ndarray], np.ndarr
     return None
 
 
+@lru_cache(maxsize=4)
+def _role_forms(model: ParameterisedNetwork, vector: ParameterVector) -> list[tuple[Any, ...]]:
+    return [form for term in model.terms for form in _forms_in(term, vector)]
+
+
+def _forms_in(term: LikelihoodTerm, vector: ParameterVector) -> Iterator[tuple[Any, ...]]:
+    """Each `ElementRole` up to `value_for`, and the factor whose `size` it needs."""
+    parts = term.factors
+    if isinstance(whole := term.distribution, VectorFamily) and whole.matrices:
+        parts = [FamilyMember("Normal", pair) for pair in zip(*whole.peak, strict=True)]
+    for element, part in enumerate(parts):
+        for parameter, start in part.entry.starts.items():
+            kind, scale = "location" if start.has(LOCATION) else "spread", None
+            argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
+            if isinstance(argument, sp.exp) and kind == "location":
+                argument, typical = argument.args[0], sp.log(typical)
+            if kind == "spread" and term.reads_data(argument):
+                parents = (symbol for parent in term.cpd.numeric for symbol in parent.symbols)
+                argument, scale = argument.as_independent(*parents, as_Add=False)
+            # A location that is a sum is shared out among the terms that are single parameters.
+            summands = sp.Add.make_args(argument) if kind == "location" else [argument]
+            forms = [found for summand in summands if (found := form_of(summand, vector))]
+            for leaf, form in forms:
+                if inverse := _inverse(form, typical / len(forms)):
+                    yield term, element, kind, vector.indices(leaf, term.finite), inverse, scale
+
+
 def _scalars(roles: list[ElementRole], kind: str, element: int) -> list[int]:
     own = (role for role in roles if role.element == element and role.kind == kind)
     return sorted({index for role in own for index in role.indices.ravel().tolist()})
@@ -72,33 +99,16 @@ class Initialiser:
 
     def __init__(self, space: ParameterSpace, data: Observations) -> None:
         self._space, self._data, self._memo = space, data, Memo()
-        self.roles = [role for term in space.model.terms for role in self._roles(term)]
+        self.roles = list(self._roles())
         self._set_floors()
         self._bound_ends()
 
-    def _roles(self, term: LikelihoodTerm) -> Iterator[ElementRole]:
-        """The roles of the term's scalars, from the starting values in its family's record."""
-        parts, vector = term.factors, self._space.vector
-        if isinstance(whole := term.distribution, VectorFamily) and whole.matrices:
-            parts = [FamilyMember("Normal", pair) for pair in zip(*whole.peak, strict=True)]
-        for element, part in enumerate(parts):
-            for parameter, start in part.entry.starts.items():
-                kind, size = "location" if start.has(LOCATION) else "spread", 1.0
-                argument, typical = part.filled(parameter), start.xreplace({LOCATION: _VALUE, SPREAD: _VALUE})
-                if isinstance(argument, sp.exp) and kind == "location":
-                    argument, typical = argument.args[0], sp.log(typical)
-                if kind == "spread" and term.reads_data(argument):
-                    parents = (symbol for parent in term.cpd.numeric for symbol in parent.symbols)
-                    argument, scale = argument.as_independent(*parents, as_Add=False)
-                    size = self._size(term, scale)
-                # A location that is a sum is shared out among the terms that are single parameters.
-                summands = sp.Add.make_args(argument) if kind == "location" else [argument]
-                forms = [found for summand in summands if (found := form_of(summand, vector))]
-                for leaf, form in forms if 0 < size < np.inf else ():
-                    inverse = _inverse(form, typical / len(forms))
-                    if inverse and (sample := self._memo(self._sample, term.node.name, element)):
-                        indices = vector.indices(leaf, term.finite)
-                        yield ElementRole(term, element, kind, indices, inverse, size, *sample)
+    def _roles(self) -> Iterator[ElementRole]:
+        forms = _role_forms(self._space.model, self._space.vector)
+        for term, element, kind, indices, inverse, scale in forms:
+            size = 1.0 if scale is None else self._size(term, scale)
+            if 0 < size < np.inf and (sample := self._memo(self._sample, term.node.name, element)):
+                yield ElementRole(term, element, kind, indices, inverse, size, *sample)
 
     @np.errstate(all="ignore")
     def _size(self, term: LikelihoodTerm, scale: sp.Expr) -> float:
@@ -125,17 +135,23 @@ class Initialiser:
         rows = rows[~np.isnan(rows).all(axis=1)] if seen[0] in self._data.incomplete else rows
         if np.isnan(column := rows[:: len(rows) // _SAMPLED_ROWS + 1, min(element, rows.shape[1] - 1)]).all():
             return None
-        column = np.where(np.isnan(column), np.nanmean(column), column)
+        if seen[0] in self._data.incomplete:
+            column = np.where(np.isnan(column), np.nanmean(column), column)
+        column = column.copy()
         return column, float(column.std() if np.ptp(column) else abs(column[0]) or 1)
 
     def _set_floors(self) -> None:
         """Bound each spread below: the likelihood grows without end as one shrinks onto a single value."""
+        alike = defaultdict(list)
         for role in self.roles:
             if role.kind == "spread" and role.term.node.name in self._data.columns:
-                least = max(_FLOOR * role.spread, _RESOLUTION * np.abs(role.column).max())
-                floor, above = role.value_for(np.array([least, 2 * least]) / role.size)
-                if floor < above:
-                    self._space.set_floor(role.indices, floor, above)
+                alike[role.term.node.name, role.element, role.value_for, role.size].append(role)
+        for role, *others in alike.values():
+            least = max(_FLOOR * role.spread, _RESOLUTION * np.abs(role.column).max())
+            floor, above = role.value_for(np.array([least, 2 * least]) / role.size)
+            if floor < above:
+                indices = np.concatenate([each.indices for each in (role, *others)], axis=None)
+                self._space.set_floor(indices, floor, above)
 
     def _bound_ends(self) -> None:
         """Bound the ends of a support, such as a Uniform's, by the least and greatest observed values."""

@@ -5,7 +5,9 @@ covariance matrix becomes its Cholesky factor with the log of its diagonal.
 """
 
 from contextlib import suppress
+from copy import copy
 from fractions import Fraction
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.learning.parameters.constraints import Constraints
 from symbcpd.learning.parameters.parameterise import ParameterisedNetwork
+from symbcpd.network.graph import Network
 from symbcpd.symbolic.numbers import exact
 from symbcpd.symbolic.values import object_array
 
@@ -36,6 +39,13 @@ class ParameterSpace(Constraints):
             self._plain[matrices] = False
         self._limits = np.full(len(self.free), -np.inf)
         """Below these, a spread counts as collapsed."""
+
+    def copy(self) -> "ParameterSpace":
+        """The same space, for one fit to narrow to its data and to extend the map of."""
+        twin = copy(self)
+        twin.map, twin._limits = self.map.copy(), self._limits.copy()
+        twin.lower, twin.upper = self.lower.copy(), self.upper.copy()
+        return twin
 
     def clipped(self, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
         """`values` within the bounds of these scalars. NaN, from a negative variance, becomes the lower."""
@@ -130,19 +140,18 @@ class ParameterSpace(Constraints):
                 found[name] = np.where(self.free[places], np.array(values[places], object), given)
         return found
 
-    def _kinds(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Masks of the plain scalars that are bounded below only, above only, and on both sides."""
+    @cached_property
+    def _kinds(self) -> list[np.ndarray]:
+        """The plain scalars that are bounded below only, above only, and on both sides."""
         below, above = np.isfinite(self.lower) & self._plain, np.isfinite(self.upper) & self._plain
-        return below & ~above, above & ~below, below & above
+        return [np.flatnonzero(mask) for mask in (below & ~above, above & ~below, below & above)]
 
     def coordinates(self, point: np.ndarray) -> np.ndarray:
         """The unconstrained coordinates of a point. `point` is the inverse."""
-        below, above, both = self._kinds()
-        found = point.copy()
+        (below, above, both), found = self._kinds, point.copy()
+        over, under = _log(point - self.lower), _log(self.upper - point)
         found[self.simplex] = _log(point[self.simplex])
-        found[below | both] = _log((point - self.lower)[below | both])
-        found[above] = 0
-        found[above | both] -= _log((self.upper - point)[above | both])
+        found[below], found[above], found[both] = over[below], -under[above], over[both] - under[both]
         for matrices in self.covariances:
             found[matrices] = 0
             found[_lower(matrices)] = _lower(factors := np.linalg.cholesky(point[matrices]))
@@ -150,14 +159,16 @@ class ParameterSpace(Constraints):
         return found
 
     def point(self, coordinates: np.ndarray) -> np.ndarray:
-        below, above, both = self._kinds()
+        (below, above, both), lower, upper = self._kinds, self.lower, self.upper
         point = np.where(self.free, coordinates, self.given)
-        point[below] = self.lower[below] + np.exp(coordinates[below])
-        point[above] = self.upper[above] - np.exp(-coordinates[above])
-        point[both] = self.lower[both] + (self.upper - self.lower)[both] / (1 + np.exp(-coordinates[both]))
-        logs, tops = coordinates[self.simplex], np.full(len(self.totals), -np.inf)
-        np.maximum.at(tops, self.group, logs)
-        point[self.simplex] = self.normalised(np.exp(logs - tops[self.group]))
+        point[below] = lower[below] + np.exp(coordinates[below])
+        if len(above) or len(both):
+            point[above] = upper[above] - np.exp(-coordinates[above])
+            point[both] = lower[both] + (upper - lower)[both] / (1 + np.exp(-coordinates[both]))
+        if len(self.simplex):
+            logs, tops = coordinates[self.simplex], np.full(len(self.totals), -np.inf)
+            np.maximum.at(tops, self.group, logs)
+            point[self.simplex] = self.normalised(np.exp(logs - tops[self.group]))
         for matrices in self.covariances:
             factors = np.tril(coordinates[matrices])
             _diagonal(factors)[:] = np.exp(_diagonal(factors))
@@ -166,19 +177,26 @@ class ParameterSpace(Constraints):
 
     def gradient(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The gradient in the coordinates, by the chain rule from the `gradient` in the scalars."""
-        below, above, both = self._kinds()
-        found = np.where(self.free, gradient, 0)
-        found[below | both] *= (point - self.lower)[below | both]
-        found[above | both] *= (self.upper - point)[above | both]
-        found[both] /= (self.upper - self.lower)[both]
-        counts = (point * gradient)[self.simplex]
-        found[self.simplex] = counts - point[self.simplex] * self.row_sums(counts) / self.totals[self.group]
+        (below, above, both), found = self._kinds, np.where(self.free, gradient, 0)
+        found[below] *= (over := point - self.lower)[below]
+        if len(above) or len(both):
+            found[above] *= (under := self.upper - point)[above]
+            found[both] *= over[both] * (under[both] / (self.upper - self.lower)[both])
+        if len(self.simplex):
+            counts, shares = (point * gradient)[self.simplex], point[self.simplex] / self.totals[self.group]
+            found[self.simplex] = counts - shares * self.row_sums(counts)
         for matrices in self.covariances:
             factors = np.linalg.cholesky(point[matrices])
             found[matrices] = 0
             found[_lower(matrices)] = _lower(2 * symmetric_gradients(matrices, gradient) @ factors)
             found[_diagonal(matrices)] *= _diagonal(factors)
         return found
+
+
+@lru_cache(maxsize=4)
+def space_of(network: Network, fixed: tuple[str, ...], counted: frozenset[str]) -> ParameterSpace:
+    """The space that all fits of this network start from; see `ParameterisedNetwork`. They must `copy` it."""
+    return ParameterSpace(ParameterisedNetwork(network, fixed, counted))
 
 
 def symmetric_gradients(matrices: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -191,15 +209,19 @@ def symmetric_gradients(matrices: np.ndarray, gradient: np.ndarray) -> np.ndarra
 def least_eigenvalue(covariances: np.ndarray) -> np.ndarray:
     """For each covariance, the least eigenvalue of its correlations, capped at 1e-6: 0 if it is singular."""
     sds = np.sqrt(np.maximum(_diagonal(covariances), _TINY))
-    correlations = np.nan_to_num(covariances / sds[:, :, None] / sds[:, None, :])
+    correlations = covariances / sds[:, :, None] / sds[:, None, :]
+    correlations = correlations if np.isfinite(correlations).all() else np.nan_to_num(correlations)
     with suppress(np.linalg.LinAlgError):  # several times as fast as eigenvalues
         np.linalg.cholesky(correlations - _AMPLE_EIGENVALUE * np.eye(sds.shape[1]))
         return np.full(len(sds), _AMPLE_EIGENVALUE)
     return np.minimum(np.linalg.eigvalsh(correlations)[:, 0], _AMPLE_EIGENVALUE)
 
 
+_lower_triangle = cache(np.tril_indices)
+
+
 def _lower(matrices: np.ndarray) -> np.ndarray:
-    return matrices[(slice(None), *np.tril_indices(matrices.shape[-1]))]
+    return matrices[(slice(None), *_lower_triangle(matrices.shape[-1]))]
 
 
 def _diagonal(matrices: np.ndarray) -> np.ndarray:
