@@ -51,6 +51,9 @@ def measure(name: str, rows: int) -> Iterator[str]:
     tracemalloc.stop()
     yield f"| {name} | `loglik` | {rows:,} | {first:,.0f} | {every:,.0f} | {peak / 2**20:.1f} |"
 
+    block = least_time(partial(kernel.filter, {"Y": job.data})) * 1e9 / BLOCK
+    yield f"| {name} | `filter`, of one block | {BLOCK:,} | {block:,.0f} | | |"
+
     def feed(take: Callable[[dict[str, np.ndarray]], object], pieces: np.ndarray) -> None:
         for piece in pieces:
             take({"Y": piece})

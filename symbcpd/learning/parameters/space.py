@@ -149,9 +149,10 @@ class ParameterSpace(Constraints):
     def coordinates(self, point: np.ndarray) -> np.ndarray:
         """The unconstrained coordinates of a point. `point` is the inverse."""
         (below, above, both), found = self._kinds, point.copy()
-        over, under = _log(point - self.lower), _log(self.upper - point)
+        over, under = point - self.lower, self.upper - point
         found[self.simplex] = _log(point[self.simplex])
-        found[below], found[above], found[both] = over[below], -under[above], over[both] - under[both]
+        found[below], found[above] = _log(over[below]), -_log(under[above])
+        found[both] = _log(over[both]) - _log(under[both])
         for matrices in self.covariances:
             found[matrices] = 0
             found[_lower(matrices)] = _lower(factors := np.linalg.cholesky(point[matrices]))
