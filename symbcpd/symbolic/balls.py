@@ -5,9 +5,7 @@ A ball is a midpoint and a radius. Each result contains the true value, or else 
 
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import reduce, wraps
 from typing import Any, TypeVar
 
@@ -17,12 +15,12 @@ from flint import arb, ctx, fmpq
 
 from symbcpd.errors import LimitError
 from symbcpd.symbolic.functions import FUNCTIONS
+from symbcpd.symbolic.precision import compare, precision, whole_power
 
 Kept = TypeVar("Kept")
 MAX_BITS = 1 << 17
 _MAX_ZETA_BITS = 2048  # at more, Arb takes seconds over these
 _ZETAS = frozenset((sp.zeta, sp.polygamma, sp.polylog, sp.harmonic))
-_PRECISION_LOCK = threading.RLock()
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: entry.ball for name, entry in FUNCTIONS.items()},
@@ -40,16 +38,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "NegativeInfinity": arb.neg_inf,
 }
 """Each function, operator and constant on balls, by the name of its SymPy class."""
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_ORDERS |= {"==": operator.eq, "!=": operator.ne}
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-
-
-@contextmanager
-def precision(bits: int) -> Iterator[None]:
-    """Set Arb's working precision. It is one setting for the whole process, so this holds a lock."""
-    with _PRECISION_LOCK, ctx.workprec(bits):
-        yield
 
 
 def per_precision(method: Callable[[Any], Kept]) -> Callable[[Any], Kept]:
@@ -97,15 +85,6 @@ def _enclose(expr: sp.Basic, known: dict[sp.Expr, arb]) -> arb:
     return known[expr]
 
 
-def whole_power(base: arb, exponent: int) -> arb:
-    """base^exponent for an integer exponent, also where the ball contains zero."""
-    if exponent < 0 or not base.contains(0) or not base.is_finite():
-        return base**exponent
-    # Arb's power goes through a logarithm, and so gives up on a ball around zero.
-    top = base.abs_upper() ** exponent
-    return top.union(-top if exponent % 2 else arb(0))
-
-
 def _branches(expr: sp.Piecewise, known: dict[sp.Expr, arb]) -> arb:
     """The union of the branches that may be taken."""
     possible = []
@@ -116,11 +95,6 @@ def _branches(expr: sp.Piecewise, known: dict[sp.Expr, arb]) -> arb:
         if taken:
             return reduce(arb.union, possible)
     return arb.nan()
-
-
-def compare(left: arb, mark: str, right: arb) -> bool | None:
-    """Whether `left mark right` holds for all values in the balls (True), for none (False), or neither."""
-    return True if _ORDERS[mark](left, right) else False if _ORDERS[_OPPOSITE[mark]](left, right) else None
 
 
 def _decide(condition: sp.Basic, known: dict[sp.Expr, arb]) -> bool | None:
