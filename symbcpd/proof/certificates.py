@@ -1,25 +1,22 @@
-"""A proof as a JSON certificate, and its verification, which trusts nothing in the file."""
+"""A proof as a JSON certificate. Its verification trusts nothing in the file, and needs no SymPy."""
 
 import hashlib
+import itertools
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import sympy as sp
-from flint import arb
-
 from symbcpd.errors import Error, LimitError
-from symbcpd.proof.checker.proofs import CertificateError, ProofRecord, follow
-from symbcpd.proof.expressions import RANGED, read
-from symbcpd.proof.prover import confirmed
-from symbcpd.proof.search.clock import OutOfTime, within
-from symbcpd.symbolic.balls import enclose, precision, sharp
-from symbcpd.symbolic.writing import write
+from symbcpd.proof import spot_checks
+from symbcpd.proof.checker.proofs import REFUTED, CertificateError, CheckedProof, follow
+from symbcpd.proof.checker.steps import CheckedStep, Checker
+from symbcpd.proof.checker.terms import Term
+from symbcpd.proof.clock import OutOfTime, within
 
 FORMAT, VERSION = "symbcpd proof", 1
 MAX_BYTES = 20_000_000
 MAX_SECONDS = 60.0
-_SHOWN = ("before", "after", "conditions")
-_COMPARED_BITS = 2048
+_MAX_ORDERS = 120
 _ADVICE = "Prove the claim anew"
 
 
@@ -27,94 +24,95 @@ class DamagedCertificateError(CertificateError):
     """A file that cannot be read as a certificate at all."""
 
 
-def certificate(proof: ProofRecord) -> dict[str, Any]:
-    """The proof as JSON data. Its digest only reveals edits; the verdict rests on the steps alone."""
-    point = proof.counterexample
+def content_of(
+    claim: str,
+    assumptions: Iterable[str],
+    verdict: str,
+    point: Mapping[str, Any] | None,
+    steps: Iterable[CheckedStep],
+) -> dict[str, Any]:
+    """A certificate as JSON data."""
     content = {
         "format": FORMAT,
         "version": VERSION,
-        "claim": proof.claim,
-        "assumptions": list(proof.assumptions),
-        "verdict": proof.verdict,
-        "counterexample": None if point is None else {name: write(value) for name, value in point.items()},
+        "claim": claim,
+        "assumptions": list(assumptions),
+        "verdict": verdict,
+        "counterexample": point,
         "steps": [
             {
                 "rule": step.rule,
                 "depth": step.depth,
                 "given": list(step.given),
-                "before": write(step.before),
-                "after": write(step.after),
-                "conditions": list(map(write, step.conditions)),
+                "before": str(step.before),
+                "after": str(step.after),
+                "conditions": list(dict.fromkeys(map(str, step.conditions))),
             }
-            for step in proof.steps
+            for step in steps
         ],
     }
-    return _with_digest(content)
+    return content | {"digest": _digest(content)}
 
 
-def _with_digest(content: dict[str, Any]) -> dict[str, Any]:
+def content_of_checked(proof: CheckedProof) -> dict[str, Any]:
+    point = {name.name: str(value) for name, value in proof.point.items()}
+    return content_of(*proof[:3], point if proof.verdict == REFUTED else None, proof.steps)
+
+
+def _digest(content: dict[str, Any]) -> str:
     rest = {key: value for key, value in content.items() if key != "digest"}
-    return rest | {"digest": hashlib.sha256(json.dumps(rest).encode()).hexdigest()}
+    return hashlib.sha256(json.dumps(rest).encode()).hexdigest()
 
 
-def verified(content: bytes) -> ProofRecord:
-    """The proof in a certificate, if following its steps gives back the very same certificate."""
+def checked(content: bytes) -> CheckedProof:
+    """The proof in a certificate, if its steps show its verdict and all else in it agrees with them."""
     stated = _parsed(content)
-    moves = [(step["rule"], tuple(step["given"])) for step in stated["steps"]]
-    heading = stated["claim"], tuple(stated["assumptions"]), stated["verdict"]
     try:
-        proof = within(MAX_SECONDS, lambda: confirmed(follow(*heading, moves)))
+        return within(MAX_SECONDS, lambda: _in_some_order(stated))
     except OutOfTime:
         raise LimitError(f"checking it took more than {MAX_SECONDS:g} s, the limit. {_ADVICE}.") from None
     except Error as error:
         raise CertificateError(str(error)) from None
-    computed = certificate(proof)
-    for number, (step, found) in enumerate(zip(stated["steps"], computed["steps"], strict=True), 1):
-        found |= {key: step[key] for key in _SHOWN if _says_the_same(step.get(key), found[key])}
-        _compare(step, found, f"step {number} ({found['rule']}) fails: its")
-    _compare(stated, _with_digest(computed), "its")
+
+
+def _checked(stated: dict[str, Any], checker: type[Checker]) -> CheckedProof:
+    moves = [(step["rule"], tuple(step["given"])) for step in stated["steps"]]
+    proof = follow(stated["claim"], tuple(stated["assumptions"]), stated["verdict"], moves, checker)
+    spot_checks.confirm(proof)
+    computed = content_of_checked(proof)
+    # Releases differ in how they spell a step's formulas. In a file that was edited, any difference is named.
+    is_intact = stated.get("digest") == _digest(stated)
+    steps = zip(stated["steps"], computed["steps"], proof.steps, strict=True)
+    for number, (said, found, step) in enumerate(steps, 1):
+        if is_intact and said != found:
+            found |= {key: said[key] for key in spot_checks.agreeing(said, step, proof.point)}
+        _compare(said, found, f"step {number} ({step.rule}) fails: its")
+    if spot_checks.is_same_point(stated.get("counterexample"), computed["counterexample"]):
+        computed["counterexample"] = stated["counterexample"]
+    _compare(stated, computed | {"digest": _digest(computed)}, "its")
     return proof
 
 
-def _says_the_same(stated: Any, computed: str | list[str]) -> bool:
-    """Whether a step's displayed formulas match the checker's, up to rearrangement. No verdict uses them."""
-    if stated == computed or type(stated) is not type(computed):
-        return stated == computed
-    if isinstance(computed, list):
-        return len(stated) == len(computed) and all(map(_says_the_same, stated, computed))
-    try:
-        first, second = read(str(stated)), read(computed)
-    except Error:
-        return False
-    with precision(_COMPARED_BITS):
-        symbols = sorted(first.atoms(sp.Symbol) | second.atoms(sp.Symbol), key=str)
-        return _is_alike(first, second, {symbol: arb(at + 3).log() for at, symbol in enumerate(symbols)})
+def _in_some_order(stated: dict[str, Any]) -> CheckedProof:
+    """The format leaves open in which order the steps take the parts of an And or a Max, so each is tried."""
+    waiting, met = [dict[tuple[Term, ...], Sequence[Term]]()], list[tuple[Term, ...]]()
 
+    class Arranging(Checker):
+        def arranged(self, parts: Sequence[Term]) -> Sequence[Term]:
+            met.append(tuple(parts))
+            return orders.get(met[-1], parts)
 
-def _parts(expr: sp.Basic) -> list[sp.Basic]:
-    """Its arguments; a product's in a standard order."""
-    if not expr.is_Mul:
-        return list(expr.args)
-    factors = (factor for part in expr.args for factor in (_parts(part) if part.is_Mul else [part]))
-    return sorted((factor for factor in factors if factor != 1), key=lambda factor: type(factor).__name__)
-
-
-def _is_alike(first: sp.Basic, second: sp.Basic, point: dict[sp.Expr, arb]) -> bool:
-    """Whether two expressions have one structure, down to parts that agree at `point` to 300 digits."""
-    ours, theirs = _parts(first), _parts(second)
-    is_one_shape = first.func is second.func and len(ours) == len(theirs) > 0
-    if is_one_shape and all(_is_alike(a, b, point) for a, b in zip(ours, theirs, strict=True)):
-        return True
-    if not (isinstance(first, sp.Expr) and isinstance(second, sp.Expr)) or first == second:
-        return first == second
-    one, other = _ball(first, point), _ball(second, point)
-    return one.overlaps(other) and max(one.rad(), other.rad()) < arb(2) ** (-_COMPARED_BITS // 2)
-
-
-def _ball(expr: sp.Expr, point: dict[sp.Expr, arb]) -> arb:
-    """With more bits for a constant that needs them, such as the root of a sum that nearly cancels."""
-    ball = enclose(expr, point)
-    return ball if ball.is_finite() or expr.free_symbols or expr.has(*RANGED) else sharp(expr)
+    failures = []
+    for orders in itertools.islice(waiting, _MAX_ORDERS):
+        try:
+            return _checked(stated, Arranging)
+        except CertificateError as failure:
+            failures.append(failure)
+        for parts in (parts for parts in dict.fromkeys(met) if parts not in orders):
+            others = itertools.islice(itertools.permutations(dict.fromkeys(parts)), _MAX_ORDERS)
+            waiting += [orders | {parts: other} for other in others if other != parts]
+        met.clear()
+    raise failures[0]
 
 
 def _compare(stated: dict[str, Any], computed: dict[str, Any], place: str) -> None:

@@ -7,11 +7,14 @@ import sympy as sp
 
 from symbcpd.errors import FormulaError, located
 from symbcpd.proof import prover, texts
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError, ProofRecord, read_statement
-from symbcpd.proof.expressions import Unproved, read
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, CertificateError
+from symbcpd.proof.checker.statements import read_scalar, read_statement
+from symbcpd.proof.checker.terms import Unproved
+from symbcpd.proof.clock import OutOfTime, within
+from symbcpd.proof.expressions import read
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, place_of
-from symbcpd.proof.search.clock import OutOfTime, within
-from symbcpd.proof.search.repairs import tidy
+from symbcpd.proof.records import ProofRecord
+from symbcpd.proof.search.repairs import simplest
 from symbcpd.proof.search.searcher import Searcher
 from symbcpd.proof.texts import Names, assumption_texts, distinct_names, text_of
 from symbcpd.symbolic.numbers import substitute
@@ -125,10 +128,9 @@ def _closed(text: str, assumptions: tuple[str, ...], seconds: float, *, reciproc
         if (witness := prover.witness_for(statement)) is None:
             raise Unproved("no point was found that meets the assumptions")
         facts, searcher = statement.facts(), Searcher(branching=False, patience=_PATIENCE)
-        total = tidy(searcher.value(statement.claim.lhs, facts), facts)
+        written = simplest(searcher.value(statement.claim.args[0], facts), facts)
         if reciprocal:
-            total = tidy(searcher.value(sp.Pow(total, -1, evaluate=False), facts), facts)
-        written = write(total)
+            written = simplest(searcher.value(read_scalar(written) ** -1, facts), facts)
         moves = [("evaluate", ()), *searcher.steps, ("algebra", ())]
         claim = f"({written})*{text} == 1" if reciprocal else f"{text} == {written}"
         return ProvedValue(parse(written), prover.checked_proof(claim, assumptions, PROVED, witness, moves))

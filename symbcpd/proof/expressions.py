@@ -1,12 +1,7 @@
-"""Expressions exactly as written.
-
-SymPy rewrites what it builds: x/x becomes 1, an integral minus itself 0, and the modulus of an integral
-is settled by quadrature. So a claim is read with evaluation off, and each part is evaluated only once
-it is known to be defined.
-"""
+"""Claims as SymPy objects, exactly as written, for display. SymPy itself would rewrite x/x as 1."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
@@ -15,28 +10,15 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanFunction
 
 from symbcpd.errors import Error, FormulaError
-from symbcpd.symbolic.constants import OpaqueConstant, guarded, opened, unevaluated
+from symbcpd.proof.checker.reading import SIDES
+from symbcpd.proof.checker.terms import Term
+from symbcpd.symbolic.constants import OpaqueConstant, opened, unevaluated
+from symbcpd.symbolic.functions import FUNCTIONS
 from symbcpd.symbolic.numbers import build
 from symbcpd.symbolic.parser import SyntaxTree
 from symbcpd.symbolic.reader import FormulaReader, parse
 from symbcpd.symbolic.values import scalar
 from symbcpd.symbolic.writing import write
-
-
-class Unproved(Exception):
-    """A step that does not go through. `condition`, if any, is what could not be shown."""
-
-    def __init__(self, reason: str, condition: sp.Basic | None = None) -> None:
-        super().__init__(reason)
-        self.condition = condition
-
-    @classmethod
-    def for_want_of(cls, condition: sp.Basic) -> "Unproved":
-        """The failure of a step that needs this condition."""
-        return cls("it cannot show that", condition)
-
-    def __str__(self) -> str:
-        return self.args[0] + (f" {write(shown(self.condition))}" if self.condition is not None else "")
 
 
 class _Ranged(sp.Expr):
@@ -71,7 +53,12 @@ class Sum(_Ranged):
     template = r"\sum_{{{x}={lo}}}^{{{hi}}} {body}"
 
 
-RANGED = (Integral, Sum)
+class Product(_Ranged):
+    template = r"\prod_{{{x}={lo}}}^{{{hi}}} {body}"
+
+
+RANGED = (Integral, Sum, Product)
+_OWN = {sp.Integral: Integral, sp.Sum: Sum, sp.Product: Product}
 
 
 class IsInteger(BooleanFunction):
@@ -85,21 +72,6 @@ class IsInteger(BooleanFunction):
 
     def _latex(self, printer: Any) -> str:
         return rf"{printer._print(self.args[0])} \in \mathbb{{Z}}"
-
-
-def sealed(value: sp.Expr) -> sp.Expr:
-    """`value` with its functions of constants made opaque, except exp and log of a fraction.
-
-    SymPy would find their signs in floating point, and so take log(erf(40)) for zero.
-    """
-    value = guarded(value)
-    if value.is_Function:
-        is_plain = value.func in (sp.exp, sp.log) and value.args[0].is_Rational
-        return OpaqueConstant(value) if value.is_number and not is_plain else value
-    if value.is_Add or value.is_Mul:
-        args = tuple(map(sealed, value.args))
-        return value if args == value.args else value.func(*args)
-    return value
 
 
 class Enclosed(sp.Function):
@@ -123,18 +95,16 @@ def relation(value: sp.Expr, mark: str, other: sp.Expr = sp.S.Zero) -> sp.Basic:
     return sp.Rel(value, other, mark, evaluate=False)
 
 
-def negation(condition: sp.Basic) -> sp.Basic:
-    return literal(sp.Not, condition) if not condition.is_Relational else condition.negated
-
-
 def literal(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     """`function(*args)` with nothing evaluated but arithmetic on plain fractions."""
-    if function in (sp.Integral, sp.Sum):
+    if function in _OWN:
         body = args[0]
         for span in args[1:]:
-            body = (Integral if function is sp.Integral else Sum)(body, span)
+            body = _OWN[function](body, span)
         return body
-    if function in (sp.Tuple, ExprCondPair, IsInteger, *RANGED):
+    if function is sp.Derivative and args[-1].is_Symbol:
+        args = (args[0], sp.Tuple(args[1], 1))
+    if function in (sp.Tuple, ExprCondPair, IsInteger, sp.Limit, sp.Derivative, *RANGED):
         return sp.Basic.__new__(function, *args)
     if function is sp.Piecewise:
         return sp.Basic.__new__(function, *(literal(ExprCondPair, *pair.args) for pair in args))
@@ -146,16 +116,50 @@ def literal(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
     return unevaluated(function, *args)
 
 
-def replaced(expr: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
-    """`expr` with values for symbols that it does not bind, and still unevaluated."""
-    if isinstance(expr, RANGED):
-        touched = set(values).union(*(value.free_symbols for value in values.values()))
-        if expr.args[1][0] in touched:
-            raise Unproved(f"the variable {expr.args[1][0]} is already in use")
-    if not expr.args:
-        return values.get(expr, expr)
-    args = tuple(replaced(part, values) for part in expr.args)
-    return expr if args == expr.args else literal(expr.func, *args)
+def as_sympy(term: Term) -> sp.Basic:
+    """One of the checker's terms, with nothing evaluated."""
+    if term.is_number:
+        return sp.Rational(int(term.number.p), int(term.number.q))
+    if not term.args:
+        return sp.Symbol(term.name) if term.name else _LEAVES[term.head]
+    head, args = term.head, [as_sympy(part) for part in term.args]
+    if term.is_relation:
+        return relation(args[0], head, args[1])
+    if head in ("Integral", "Sum", "Product") and len(args) == 4:
+        args[1:] = [sp.Tuple(*args[1:])]
+    elif head == "Piecewise":
+        args = list(map(sp.Tuple, args[::2], args[1::2]))
+    elif head == "hyper":
+        return sp.hyper(args[1 : args[0] + 1], args[args[0] + 1 : -1], args[-1], evaluate=False)
+    elif head == "lowerbeta":
+        head, args = "betainc", [*args[:2], sp.S.Zero, args[2]]
+    elif head == "Limit":
+        args[3] = sp.Symbol(next(mark for mark, side in SIDES.items() if side == args[3]))
+    elif head == "Derivative":
+        plain = literal(sp.Derivative, *args[:2])
+        return plain if args[1] == args[2] else sp.Subs(plain, *args[1:])
+    elif head not in _HEADS and head not in FUNCTIONS:
+        return sp.Function(head)(*args)
+    return literal(
+        _HEADS.get(head) or (FUNCTIONS[head].sympy if head in FUNCTIONS else getattr(sp, head)), *args
+    )
+
+
+def readable(term: Term) -> str:
+    """A term's text, in SymPy's order of terms and factors."""
+    return write(shown(as_sympy(term)))
+
+
+_LEAVES = {
+    "pi": sp.pi,
+    "EulerGamma": sp.EulerGamma,
+    "oo": sp.oo,
+    "-oo": -sp.oo,
+    "True": sp.true,
+    "False": sp.false,
+}
+_HEADS = {name: getattr(sp, name) for name in ("Add", "Mul", "Pow", "And", "Or", "Not", "Max", "Min")}
+_HEADS |= {"integer": IsInteger, "Enclosed": Enclosed, "List": sp.Tuple}
 
 
 def shown(expr: sp.Basic) -> sp.Basic:
@@ -195,18 +199,6 @@ def fresh(name: str, taken: Collection[sp.Symbol]) -> sp.Symbol:
     """A symbol of this name, numbered if need be, that is not taken."""
     names = itertools.chain([name], (f"{name}{number}" for number in itertools.count(1)))
     return next(symbol for symbol in map(sp.Symbol, names) if symbol not in taken)
-
-
-def unshadowed(expr: sp.Basic, taken: frozenset[sp.Symbol]) -> sp.Basic:
-    """`expr` with bound variables renamed, so that none has the name of another in scope."""
-    if not expr.has(*RANGED):
-        return expr
-    if not isinstance(expr, RANGED):
-        return literal(expr.func, *(unshadowed(part, taken) for part in expr.args))
-    body, (variable, *ends) = expr.args
-    name = fresh(variable.name, taken | expr.atoms(sp.Symbol)) if variable in taken else variable
-    body = replaced(unshadowed(body, taken | {variable, name}), {variable: name})
-    return expr.func(body, (name, *(unshadowed(end, taken | {name}) for end in ends)))
 
 
 class _LiteralReader(FormulaReader):

@@ -32,11 +32,12 @@ from symbcpd.network.distributions.gaussians import GaussianVector
 from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import is_on_simplex, support_of
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
 from symbcpd.proof.closed_forms import normalise
 from symbcpd.proof.expressions import IsInteger, fresh, read, relation
 from symbcpd.proof.parents import States, bounds, can_occur
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, decide, place_of
+from symbcpd.proof.records import ProofRecord
 from symbcpd.proof.search.points import is_true_at
 from symbcpd.proof.texts import assumption_texts
 from symbcpd.symbolic.balls import sign

@@ -17,9 +17,12 @@ from symbcpd.proof.as_typed import confirm, tree_of
 from symbcpd.proof.checker import proofs
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED, ProofRecord, read_statement
-from symbcpd.proof.expressions import RANGED, Enclosed, Unproved, negation, relation, replaced, shown
-from symbcpd.proof.search.clock import OutOfTime, within
+from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
+from symbcpd.proof.checker.statements import Statement, read_statement
+from symbcpd.proof.checker.terms import BINDERS, Term, Unproved, negation, replaced
+from symbcpd.proof.clock import OutOfTime, within
+from symbcpd.proof.expressions import readable
+from symbcpd.proof.records import ProofRecord, record_of
 from symbcpd.proof.search.points import Point, failing_point, points
 from symbcpd.proof.search.repairs import repairs
 from symbcpd.proof.search.searcher import Falsified, Searcher
@@ -65,7 +68,8 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     if proof.verdict == PROVED:
         return proof
     declared = {name for name, symbol in symbols.items() if symbol.is_extended_real}
-    doubtful = texts.ambiguous((text, *assumptions), read_statement(text, assumptions).names)
+    free = [sp.Symbol(name.name) for name in read_statement(text, assumptions).names]
+    doubtful = texts.ambiguous((text, *assumptions), free)
     doubtful = [name for name in doubtful if name not in declared]
     return _under_both_readings(proof, doubtful, seconds) if doubtful else proof
 
@@ -94,9 +98,10 @@ def _under_both_readings(proof: ProofRecord, names: list[str], seconds: float) -
     return ProofRecord(proof.claim, proof.assumptions, UNDECIDED, reason=reason, correction=correction)
 
 
-def place_of(point: Mapping[Any, sp.Expr] | None) -> str:
+def place_of(point: Mapping[Any, sp.Expr | Term] | None) -> str:
     """' at a = 2, b = 3' for a counterexample, or nothing."""
-    return " at " + ", ".join(f"{name} = {write(value)}" for name, value in point.items()) if point else ""
+    values = {name: at if isinstance(at, Term) else write(at) for name, at in (point or {}).items()}
+    return " at " + ", ".join(f"{name} = {value}" for name, value in values.items()) if point else ""
 
 
 def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DEFAULT_SECONDS) -> ProofRecord:
@@ -106,8 +111,8 @@ def decide(claim: str, assumptions: tuple[str, ...] = (), *, seconds: float = DE
         within(checked_seconds(seconds), attempt.run)
     except OutOfTime:
         if attempt.proof.verdict == UNDECIDED and not attempt.is_finished:
-            goals = [goal for _, goal in attempt.searcher.trail if isinstance(goal, RANGED)]
-            place = f", at {write(shown(goals[-1])):.200}" if goals else ""
+            goals = [goal for _, goal in attempt.searcher.trail if goal.head in BINDERS]
+            place = f", at {goals[-1]!s:.200}" if goals else ""
             attempt.give_up(f"The time limit of {seconds:g} s ran out while {attempt.stage}{place}.")
     return attempt.proof
 
@@ -118,7 +123,7 @@ def checked_seconds(seconds: Any) -> float:
     return float(seconds)
 
 
-def witness_for(statement: proofs.Statement) -> Point | None:
+def witness_for(statement: Statement) -> Point | None:
     """A point that meets the assumptions, if one is found; an error if there can be none."""
     if (point := next(points(statement.names, statement.assumptions, 3), None)) is not None:
         return point
@@ -128,7 +133,7 @@ def witness_for(statement: proofs.Statement) -> Point | None:
         with suppress(Unproved):
             if holds(ClaimEvaluator().evaluated(part, others), others, False):
                 raise ClaimError(
-                    f"the assumptions contradict each other: {write(shown(part))} cannot hold"
+                    f"the assumptions contradict each other: {readable(part)} cannot hold"
                     f"{' with the rest' * (len(parts) > 1)}. Correct them; nothing follows from that."
                 )
     return next(points(statement.names, statement.assumptions, _WITNESS_TRIES), None)
@@ -140,17 +145,17 @@ def checked_proof(
     """The proof that the checker makes from the text of these moves, tested by ball arithmetic."""
     if assumptions or (verdict == REFUTED and point):
         moves = [("witness", tuple(itertools.chain(*point.items()))), *moves]
-    written = [(name, tuple(map(write, given))) for name, given in moves]
-    return confirmed(proofs.follow(claim, assumptions, verdict, written))
+    written = [(name, tuple(map(str, given))) for name, given in moves]
+    return confirmed(record_of(proofs.follow(claim, assumptions, verdict, written)))
 
 
 def confirmed(proof: ProofRecord, typed: SyntaxTree | None = None) -> ProofRecord:
     """`proof`, unless the values of its claim as `typed` (by default, its text) contradict it."""
-    tried: Iterable[Mapping[Any, sp.Expr]] = [proof.counterexample or {}]
+    trees = [{name: tree_of(value, write) for name, value in (proof.counterexample or {}).items()}]
     if proof.verdict == PROVED:
         statement = read_statement(proof.claim, proof.assumptions)
         tried = points(statement.names, statement.assumptions, _CONFIRMING_POINTS)
-    trees = [{str(name): tree_of(value, write) for name, value in point.items()} for point in tried]
+        trees = [{name.name: parse_tree(str(value)) for name, value in point.items()} for point in tried]
     claim, assumptions = typed or parse_tree(proof.claim), list(map(parse_tree, proof.assumptions))
     confirm(claim, assumptions, proof.verdict == PROVED, trees)
     return proof
@@ -194,7 +199,7 @@ class ProofAttempt:
             self.give_up("No point was found that meets the assumptions; they may contradict each other.")
             return
         claim = self.statement.claim
-        can_enclose = not claim.free_symbols and not isinstance(claim, sp.Eq)
+        can_enclose = not claim.symbols and claim.head != "=="
         suspects = self._search(Searcher(digits=_DIGITS if can_enclose else 0), witness)
         is_cut_short = self.searcher.is_cut_short
         unsettled = [point for point in suspects if self._refute(point, _DIGITS)]
@@ -220,20 +225,20 @@ class ProofAttempt:
         self._conclude(PROVED, witness)
         return iter(())
 
-    def _suspects(self, searcher: Searcher, wanted: sp.Basic | None, witness: Point) -> Iterator[Point]:
+    def _suspects(self, searcher: Searcher, wanted: Term | None, witness: Point) -> Iterator[Point]:
         """Candidate counterexamples: where a closed form is false, then where a needed condition is."""
         names = self.statement.names
-        if not self.statement.claim.free_symbols:
+        if not self.statement.claim.symbols:
             yield witness
             return
         for closed, facts in searcher.closed[-1:]:
             if (point := failing_point(closed, facts, _WITNESS_TRIES // 2)) is not None:
                 yield point
-        regions: list[list[sp.Basic]] = [[]]
-        if wanted is not None and wanted.free_symbols and wanted.free_symbols <= names:
+        regions: list[list[Term]] = [[]]
+        if wanted is not None and wanted.symbols and wanted.symbols <= names:
             regions.insert(0, [negation(wanted)])
-            if wanted.is_Relational:
-                regions.append([relation(wanted.lhs, "==", wanted.rhs)])
+            if wanted.is_relation:
+                regions.append([Term("==", *wanted.args)])
         for facts, region in itertools.product(reversed(searcher.stuck[-3:]), regions):
             for point in itertools.islice(points(names, [*facts.assumed, *region], 20), _POINTS_PER_DOUBT):
                 if self.proof.verdict != UNDECIDED:
@@ -249,14 +254,14 @@ class ProofAttempt:
         try:
             self.searcher.settle(replaced(self.statement.claim, point), Facts(), "refutation")
         except (Unproved, Error):
-            return any(c.has(Enclosed) and not holds(c, facts, False) for c, facts in self.searcher.closed)
+            return any(c.has("Enclosed") and not holds(c, facts, False) for c, facts in self.searcher.closed)
         self._conclude(REFUTED, point)
         return False
 
     def _correct(self) -> None:
         """Find further assumptions, or another right-hand side, with which the claim is proved."""
         for claim, more, moves in repairs(self.proof.claim, self.statement):
-            assumptions = (*self.proof.assumptions, *(write(shown(part)) for part in more))
+            assumptions = (*self.proof.assumptions, *map(readable, more))
             statement = read_statement(claim, assumptions)
             if (witness := next(points(statement.names, statement.assumptions, 20), None)) is not None:
                 with suppress(proofs.CertificateError):

@@ -4,8 +4,8 @@ import warnings
 from contextlib import suppress
 
 import symbcpd as sc
+from symbcpd.proof.clock import OutOfTime, within
 from symbcpd.proof.expressions import read
-from symbcpd.proof.search.clock import OutOfTime, within
 from symbcpd.symbolic.reader import parse
 from symbcpd.symbolic.writing import write
 

@@ -2,24 +2,33 @@
 
 from typing import NamedTuple
 
-import sympy as sp
 from flint import arb, fmpq
-from sympy import Basic
 
 from symbcpd.errors import Error
-from symbcpd.proof import expressions as terms
+from symbcpd.proof.checker.arithmetic import tidy
+from symbcpd.proof.checker.derivatives import derivative
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.limits import limit
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, holds
+from symbcpd.proof.checker.meaning import ClaimEvaluator, holds
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
-from symbcpd.proof.expressions import Integral, IsInteger, Sum, Unproved, literal, relation, replaced
-from symbcpd.symbolic.balls import precision
+from symbcpd.proof.checker.terms import (
+    INFINITIES,
+    MINUS_OO,
+    OO,
+    Term,
+    Unproved,
+    as_term,
+    build,
+    relation,
+    replaced,
+)
+from symbcpd.symbolic.precision import precision
 
 MAX_LISTED_TERMS = 2000
 MAX_DIGITS = 1000
 _QUADRATURE_SECONDS = 4.0
-_ZERO, _ONE = sp.S.Zero, sp.S.One
-Part = tuple[sp.Expr, sp.Expr]  # a coefficient, and an integral or a sum
+_ZERO, _ONE = as_term(0), as_term(1)
+Part = tuple[Term, Term]  # a coefficient, and an integral or a sum
 
 
 class Divergent(Unproved):
@@ -29,32 +38,30 @@ class Divergent(Unproved):
 class SmoothFunction(NamedTuple):
     """A function that is continuously differentiable across a range, where `facts` hold."""
 
-    derivative: sp.Expr
-    start: sp.Expr
-    finish: sp.Expr
+    derivative: Term
+    start: Term
+    finish: Term
     facts: Facts
 
 
-def smooth_function(checker: ClaimEvaluator, function: Basic, span: Span) -> SmoothFunction:
+def smooth_function(checker: ClaimEvaluator, function: Term, span: Span) -> SmoothFunction:
     """Check that `function` is smooth between the ends, and find its derivative and its limits there."""
     x, facts = span.x, span.inside if span.order == POSITIVE else span.region(">=")
     function = checker.value(function, facts)
-    for power in (part for part in sp.preorder_traversal(function) if part.is_Pow and part.has(x)):
-        if power.exp.has(x) or not holds(IsInteger(power.exp), facts):
-            checker.require(relation(power.base, ">"), facts)
+    slope = checker.value(derivative(function, x), facts)
     if span.order == POSITIVE:
         ends = [limit(function, x, end, side, span.outside) for end, side in ((span.lo, 1), (span.hi, -1))]
     else:
         ends = [checker.value(replaced(function, {x: end}), span.outside) for end in (span.lo, span.hi)]
-    return SmoothFunction(ClaimEvaluator().value(function.diff(x), facts), ends[0], ends[1], facts)
+    return SmoothFunction(slope, ends[0], ends[1], facts)
 
 
-def _finite(*values: sp.Expr) -> None:
+def _finite(*values: Term) -> None:
     if set(values) & set(INFINITIES):
         raise Divergent("an antiderivative that was tried has no finite limit")
 
 
-def _require_one_sign(checker: Checker, value: sp.Expr, facts: Facts, marks: tuple[str, str]) -> int:
+def _require_one_sign(checker: Checker, value: Term, facts: Facts, marks: tuple[str, str]) -> int:
     """Show that `value` compares with 0 by one of the two marks throughout; return 1 or -1."""
     above, below = (relation(value, mark) for mark in marks)
     is_negative = holds(below, facts)
@@ -62,23 +69,23 @@ def _require_one_sign(checker: Checker, value: sp.Expr, facts: Facts, marks: tup
     return -1 if is_negative else 1
 
 
-def _combined(checker: ClaimEvaluator, facts: Facts, parts: list[Part], closed: Basic = _ZERO) -> RuleOutcome:
+def _combined(checker: ClaimEvaluator, facts: Facts, parts: list[Part], closed: Term = _ZERO) -> RuleOutcome:
     """closed + sum(coefficient * part). Every part is evaluated, even one that is multiplied by zero."""
     values = [coefficient * checker.value(part, facts) for coefficient, part in parts]
-    return RuleOutcome(sp.Add(closed, *(c * part for c, part in parts)), sp.Add(closed, *values))
+    return RuleOutcome(build("Add", closed, *(c * part for c, part in parts)), build("Add", closed, *values))
 
 
-def _with_rest(goal: Basic, span: Span, known: sp.Expr, closed: sp.Expr, *rest: Basic) -> RuleOutcome:
+def _with_rest(goal: Term, span: Span, known: Term, closed: Term, *rest: Term) -> RuleOutcome:
     """Check that the body is `known`, whose total is `closed`, plus c1*f1 + ... for the pairs in `rest`."""
     checker = span.checker
     parts = [(span.parameter(c), checker.value(body, span.inside)) for c, body in pairs(rest)]
-    whole = sp.Add(known, *(c * body for c, body in parts))
+    whole = build("Add", known, *(c * body for c, body in parts))
     checker.require_equal(checker.value(goal.args[0], span.inside), whole, span.inside)
     return _combined(checker, span.outside, [(c, span.over(body)) for c, body in parts], closed)
 
 
 @rule("integral", "sum")
-def linear(checker: Checker, goal: Basic, facts: Facts, *parts: Basic) -> RuleOutcome:
+def linear(checker: Checker, goal: Term, facts: Facts, *parts: Term) -> RuleOutcome:
     """Rewrite the body as c1*f1 + c2*f2 + ..., and take each alone. An integral over no length is 0."""
     span = Span.of(checker, goal, facts)
     if span.order == {0} and not span.whole:
@@ -87,49 +94,49 @@ def linear(checker: Checker, goal: Basic, facts: Facts, *parts: Basic) -> RuleOu
 
 
 @rule("integral", "sum")
-def inner(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def inner(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """Evaluate the integrals and sums in the body first."""
     span = Span.of(checker, goal, facts)
     return _combined(checker, facts, [(_ONE, span.over(checker.value(goal.args[0], span.inside)))])
 
 
 @rule("integral", "sum")
-def split(checker: Checker, goal: Basic, facts: Facts, point: Basic) -> RuleOutcome:
+def split(checker: Checker, goal: Term, facts: Facts, point: Term) -> RuleOutcome:
     """Cut the range at a point. A sum may also be started earlier, less the terms that this adds."""
-    body, (x, lo, hi) = goal.args
+    body, x, lo, hi = goal.args
     point = checker.value(point, facts)
-    if isinstance(goal, Integral):
-        first = (_ONE, Integral(body, (x, lo, point)))
+    if goal.head == "Integral":
+        first = (_ONE, Term("Integral", body, x, lo, point))
     elif holds(relation(point, "<", start := Span.of(checker, goal, facts).lo), facts):
-        first = (-_ONE, Sum(body, (x, point, start - 1)))
+        first = (-_ONE, Term("Sum", body, x, point, start - 1))
     else:
-        first = (_ONE, Sum(body, (x, lo, point - 1)))
-    return _combined(checker, facts, [first, (_ONE, goal.func(body, (x, point, hi)))])
+        first = (_ONE, Term("Sum", body, x, lo, point - 1))
+    return _combined(checker, facts, [first, (_ONE, Term(goal.head, body, x, point, hi))])
 
 
 @rule("integral")
-def reverse(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def reverse(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """Exchange the ends."""
-    body, (x, lo, hi) = goal.args
-    return _combined(checker, facts, [(-_ONE, Integral(body, (x, hi, lo)))])
+    body, x, lo, hi = goal.args
+    return _combined(checker, facts, [(-_ONE, Term("Integral", body, x, hi, lo))])
 
 
 @rule("integral")
-def mirror(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def mirror(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """An even function has half of its integral on each side of 0."""
     span = Span.of(checker, goal, facts)
     if {span.lo, span.hi} - set(INFINITIES) != {_ZERO} or not span.is_infinite:
         raise Unproved("the range is not one side of 0")
-    line = Span(checker, (span.x, -sp.oo, sp.oo), facts)
+    line = Span(checker, (span.x, MINUS_OO, OO), facts)
     body, image = (checker.value(replaced(goal.args[0], {span.x: x}), line.inside) for x in (span.x, -span.x))
     checker.require_equal(body, image, line.inside)
-    return _combined(checker, facts, [(sp.S.Half, line.over(body))])
+    return _combined(checker, facts, [(as_term(fmpq(1, 2)), line.over(body))])
 
 
 @rule("integral", "sum")
-def swap(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def swap(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """Change the order of two ranges, over a body of one sign (Tonelli)."""
-    if not isinstance(nested := goal.args[0], terms.RANGED):
+    if (nested := goal.args[0]).head not in ("Integral", "Sum"):
         raise Unproved("the body is no integral or sum")
     outer, other = Span.of(checker, goal, facts), Span.of(checker, nested, facts)
     both = Span.of(checker, nested, outer.inside).inside
@@ -139,7 +146,7 @@ def swap(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
 
 @rule("integral")
 def substitute(
-    checker: Checker, goal: Basic, facts: Facts, t: Basic, x_of_t: Basic, lo: Basic, hi: Basic, *parts: Basic
+    checker: Checker, goal: Term, facts: Facts, t: Term, x_of_t: Term, lo: Term, hi: Term, *parts: Term
 ) -> RuleOutcome:
     """Put x = a smooth, strictly monotone function of t, and rewrite the body as c1*f1 + ...."""
     old, new = Span.of(checker, goal, facts), Span(checker, (t, lo, hi), facts)
@@ -150,12 +157,12 @@ def substitute(
     if old.is_ordered and not new.is_ordered:
         raise Unproved("the order of the new ends is not known")
     body = replaced(checker.value(goal.args[0], old.inside), {old.x: x_of_t})
-    changed = new.over(literal(sp.Mul, body, direction * change.derivative))
+    changed = new.over(body * (direction * change.derivative))
     return _with_rest(changed, new, _ZERO, _ZERO, *parts)
 
 
 @rule("integral")
-def antiderivative(checker: Checker, goal: Basic, facts: Facts, function: Basic, *rest: Basic) -> RuleOutcome:
+def antiderivative(checker: Checker, goal: Term, facts: Facts, function: Term, *rest: Term) -> RuleOutcome:
     """The body is the derivative of `function`, plus c1*f1 + ... when integrating by parts."""
     span = Span.of(checker, goal, facts)
     found = smooth_function(checker, function, span)
@@ -165,7 +172,7 @@ def antiderivative(checker: Checker, goal: Basic, facts: Facts, function: Basic,
 
 @rule("integral")
 def differentiate(
-    checker: Checker, goal: Basic, facts: Facts, t: Basic, family: Basic, lo: Basic, hi: Basic
+    checker: Checker, goal: Term, facts: Facts, t: Term, family: Term, lo: Term, hi: Term
 ) -> RuleOutcome:
     """Differentiate under the integral sign: the body is h(x, hi), and dh/dt has one sign (Tonelli)."""
     span, along = Span.of(checker, goal, facts), Span(checker, (t, lo, hi), facts)
@@ -178,51 +185,55 @@ def differentiate(
 
 
 @rule("sum")
-def listing(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def listing(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """Write out the terms."""
     span = Span.of(checker, goal, facts)
     if span.length is None or span.length > MAX_LISTED_TERMS:
         raise Unproved(f"the number of terms is not a constant up to {MAX_LISTED_TERMS}")
     values = [checker.value(replaced(goal.args[0], {span.x: span.lo + n}), facts) for n in range(span.length)]
-    return RuleOutcome(sp.Add(*values), sp.Add(*values))
+    return RuleOutcome(build("Add", *values), build("Add", *values))
 
 
 @rule("sum")
-def reindex(checker: Checker, goal: Basic, facts: Facts, direction: Basic, offset: Basic) -> RuleOutcome:
+def reindex(checker: Checker, goal: Term, facts: Facts, direction: Term, offset: Term) -> RuleOutcome:
     """Put offset + k, or offset - k, for k."""
     span, offset = Span.of(checker, goal, facts), checker.value(offset, facts)
-    checker.require(IsInteger(offset), facts)
+    checker.require(Term("integer", offset), facts)
     if direction not in (1, -1):
         raise Unproved("the direction is neither 1 nor -1")
-    ends = [direction * (end if end in INFINITIES else end - offset) for end in (span.lo, span.hi)]
+    ends = [end if end in INFINITIES else tidy(end - offset) for end in (span.lo, span.hi)]
+    ends = ends if direction == 1 else [tidy(-end) for end in reversed(ends)]
     body = replaced(goal.args[0], {span.x: offset + direction * span.x})
-    return _combined(checker, facts, [(_ONE, Sum(body, (span.x, *ends[:: int(direction)])))])
+    return _combined(checker, facts, [(_ONE, Term("Sum", body, span.x, *ends))])
 
 
 @rule("sum")
-def parity(checker: Checker, goal: Basic, facts: Facts, whole: Basic, remainder: Basic) -> RuleOutcome:
+def parity(checker: Checker, goal: Term, facts: Facts, whole: Term, remainder: Term) -> RuleOutcome:
     """The terms are the even (0) or odd (1) ones of the series `whole`, which (1 ± (-1)^k)/2 picks out."""
     span, r = Span.of(checker, goal, facts), count(remainder, 1)
-    if (span.lo, span.hi) != (0, sp.oo):
+    if (span.lo, span.hi) != (0, OO):
         raise Unproved("the sum does not run from 0 to oo")
     k, whole = span.x, checker.value(whole, span.inside)
     term = checker.value(goal.args[0], span.inside)
     chosen = checker.value(replaced(whole, {k: 2 * k + r}), span.inside)
     checker.require_equal(term, chosen, span.inside)
-    parts = [(sp.S.Half, span.over(whole)), (sp.S.Half - r, span.over((-1) ** k * whole))]
+    parts = [
+        (as_term(fmpq(1, 2)), span.over(whole)),
+        (as_term(fmpq(1, 2)) - r, span.over((-_ONE) ** k * whole)),
+    ]
     return _combined(checker, facts, parts)
 
 
 @rule("sum")
-def telescope(checker: Checker, goal: Basic, facts: Facts, primitive: Basic, *rest: Basic) -> RuleOutcome:
+def telescope(checker: Checker, goal: Term, facts: Facts, primitive: Term, *rest: Term) -> RuleOutcome:
     """The term is G(k + 1) - G(k), plus c1*f1 + ... when summing by parts."""
     span = Span.of(checker, goal, facts)
     k, primitive = span.x, checker.value(primitive, span.region(">=", beyond=1))
     first = checker.value(replaced(primitive, {k: span.lo}), facts)
-    if span.hi == sp.oo:
+    if span.hi == OO:
         # The limit is taken along the real numbers, so the formula has to hold between the integers too.
         tail = Span(checker, (k, span.lo, span.hi), facts).inside
-        last = limit(checker.value(primitive, tail), k, sp.oo, -1, facts)
+        last = limit(checker.value(primitive, tail), k, OO, -1, facts)
     else:
         last = checker.value(replaced(primitive, {k: span.hi + 1}), facts)
     _finite(last)
@@ -232,21 +243,21 @@ def telescope(checker: Checker, goal: Basic, facts: Facts, primitive: Basic, *re
 
 @rule("sum")
 def recurrence(
-    checker: Checker, goal: Basic, facts: Facts, n: Basic, m: Basic, closed: Basic, ratio: Basic
+    checker: Checker, goal: Term, facts: Facts, n: Term, m: Term, closed: Term, ratio: Term
 ) -> RuleOutcome:
     """Induction on n: S(n), a sum from 0 to n, and a closed form agree at 0 and in S(m + 1) - ratio*S(m)."""
-    body, (k, lo, hi) = goal.args
+    body, k, lo, hi = goal.args
     if (lo, hi) != (0, variable(n)):
         raise Unproved("the sum does not run from 0 to that variable")
     between = Span(checker, (m, _ZERO, n - 1), facts, whole=True).inside
 
-    def at(expr: Basic, size: sp.Expr, index: sp.Expr = k) -> Basic:
+    def at(expr: Term, size: Term, index: Term = k) -> Term:
         return replaced(expr, {n: size, k: index})
 
     first, stated = (checker.value(expr, facts) for expr in (at(body, _ZERO, _ZERO), at(closed, _ZERO)))
     checker.require_equal(first, stated, facts)
     factor = checker.value(at(ratio, m), between)
-    gap = Sum(literal(sp.Add, at(body, m + 1), literal(sp.Mul, -factor, at(body, m))), (k, _ZERO, m))
+    gap = Term("Sum", at(body, m + 1) - factor * at(body, m), k, 0, m)
     growth = checker.value(gap, between) + checker.value(at(body, m + 1, m + 1), between)
     now, later = (checker.value(at(closed, size), between) for size in (m, m + 1))
     checker.require_equal(growth, later - factor * now, between)
@@ -254,28 +265,29 @@ def recurrence(
 
 
 @rule("integral", "sum")
-def enclose(checker: Checker, goal: Basic, facts: Facts, digits: Basic, lo: Basic, hi: Basic) -> RuleOutcome:
+def enclose(checker: Checker, goal: Term, facts: Facts, digits: Term, lo: Term, hi: Term) -> RuleOutcome:
     """Quadrature in ball arithmetic, with proved tails, puts the value between two fractions."""
-    if not (lo.is_Rational and hi.is_Rational):
+    if not (lo.is_number and hi.is_number):
         raise Unproved("the bounds are not fractions")
     serial, found = len(checker.steps), enclosure(checker, goal, facts, count(digits, MAX_DIGITS))
-    with precision(8 * int(digits) + 64):
-        if not arb(fmpq(lo.p, lo.q)) <= found <= arb(fmpq(hi.p, hi.q)):
+    with precision(8 * int(digits.number) + 64):
+        if not arb(lo.number) <= found <= arb(hi.number):
             raise Unproved("the enclosure does not lie within the bounds")
-    value = terms.Enclosed(serial, lo, hi)
+    value = Term("Enclosed", serial, lo, hi)
     return RuleOutcome(value, value)
 
 
-def enclosure(checker: ClaimEvaluator, goal: Basic, facts: Facts, digits: int) -> arb:
+def enclosure(checker: ClaimEvaluator, goal: Term, facts: Facts, digits: int) -> arb:
     """A ball around an integral or a sum without parameters."""
     from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
+    from symbcpd.symbolic.reader import parse
 
     span = Span.of(checker, goal, facts)
     body = ClaimEvaluator().value(goal.args[0], span.inside)
-    if span.over(body).free_symbols or span.over(body).has(terms.Enclosed) or span.order & NEGATIVE:
+    if span.over(body).symbols or span.over(body).has("Enclosed") or span.order & NEGATIVE:
         raise Unproved("only a rising range with no parameters can be enclosed")
     quadrature = enclose_sum if span.whole else enclose_integral
     try:
-        return quadrature(body, span.x, span.lo, span.hi, digits, seconds=_QUADRATURE_SECONDS)
+        return quadrature(*(parse(str(t)) for t in span.over(body).args), digits, seconds=_QUADRATURE_SECONDS)
     except Error as error:
         raise Unproved(f"quadrature gives no enclosure: {error}".rstrip(".")) from None

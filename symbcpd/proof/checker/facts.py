@@ -10,13 +10,12 @@ import itertools
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
-import sympy as sp
-from flint import arb, fmpq
+from flint import fmpq
 
+from symbcpd.proof.checker.balls import ball
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.identities import Canonicaliser
-from symbcpd.proof.expressions import Enclosed, Unproved
-from symbcpd.symbolic.balls import calls_in, enclose, precision
+from symbcpd.proof.checker.terms import Term, Unproved
 
 Signs = frozenset[int]
 ANY, POSITIVE, NEGATIVE = Signs({-1, 0, 1}), Signs({1}), Signs({-1})
@@ -24,10 +23,12 @@ ALLOWED = {">": POSITIVE, "<": NEGATIVE, "==": Signs({0})}
 ALLOWED |= {"<=": ANY - POSITIVE, ">=": ANY - NEGATIVE, "!=": Signs({-1, 1})}
 
 _PRECISIONS = (64, 512, 4096, 32768)
+_SLOWEST = ("hyper", "polylog", "lowerbeta", "besselk", "uppergamma")
 _DEPTH = 5
 _EFFORT = 120  # ways of splitting tried for one sum
 _MOST_SQUARED = 100  # terms; each squaring multiplies their number
-_SIZES = {sp.erf: (ONE, ">"), sp.atan: (PI.times(HALF.number), ">"), sp.sin: (ONE, ">="), sp.cos: (ONE, ">=")}
+_SIZES = {"erf": (ONE, ">"), "atan": (PI.times(HALF.number), ">"), "sin": (ONE, ">="), "cos": (ONE, ">=")}
+_QUICK = {"Number", "Add", "Mul", "Pow", "pi", "exp", "log", *_SIZES}
 
 
 def _times(left: Signs, right: Signs) -> Signs:
@@ -43,16 +44,8 @@ def is_mixed(signs: Signs) -> bool:
     return -1 in signs and 1 in signs
 
 
-def ball(constant: sp.Expr, bits: int = 128) -> arb:
-    """A ball around a constant."""
-    with precision(bits):
-        spans = {part: arb.union(*map(enclose, part.args[1:])) for part in constant.atoms(Enclosed)}
-        return enclose(constant, spans)
-
-
-def _constant_signs(constant: sp.Expr) -> Signs:
-    is_slow = calls_in(constant) & {Enclosed, sp.gamma, sp.polygamma, sp.zeta}
-    for bits in _PRECISIONS[:-1] if is_slow else _PRECISIONS:
+def _constant_signs(constant: Term) -> Signs:
+    for bits in _PRECISIONS if constant.heads <= _QUICK else _PRECISIONS[: -1 - constant.has(*_SLOWEST)]:
         value = ball(constant, bits)
         if value > 0 or value < 0:
             return POSITIVE if value > 0 else NEGATIVE
@@ -62,10 +55,10 @@ def _constant_signs(constant: sp.Expr) -> Signs:
 class Facts(Canonicaliser):
     """The symbols in scope, and what has been assumed of them."""
 
-    def __init__(self, names: Iterable[sp.Symbol] = ()) -> None:
+    def __init__(self, names: Iterable[Term] = ()) -> None:
         super().__init__()
         self.names = frozenset(names)
-        self.assumed: tuple[sp.Basic, ...] = ()
+        self.assumed: tuple[Term, ...] = ()
         self.regions: dict[tuple[object, ...], Facts] = {}  # those of integrals and sums in this scope
         self._outer: Facts | None = None
         self._known: dict[FormAtom, Signs] = {}
@@ -73,7 +66,7 @@ class Facts(Canonicaliser):
         self._found: dict[tuple[FormAtom, int], Signs] = {}
         self._effort = 0
 
-    def copy(self, *names: sp.Symbol) -> "Facts":
+    def copy(self, *names: Term) -> "Facts":
         """Facts that may learn more, about these new symbols if any are given, and leave `self` as it is."""
         if clash := self.names.intersection(names):
             raise Unproved(f"the variable {min(map(str, clash))} is already in use")
@@ -116,7 +109,7 @@ class Facts(Canonicaliser):
         self._found.clear()
         self._forms.clear()
         self._anchors.clear()
-        if atom.head is sp.log:
+        if atom.head == "log":
             self.learn(self.subtract(atom.args[0], ONE), signs)
         if signs == {0} and (log_ratio := self._log_ratio(atom)) is not None:
             self._solve(log_ratio)
@@ -209,7 +202,7 @@ class Facts(Canonicaliser):
             yield POSITIVE
         if not atom.symbols:
             yield _constant_signs(expression(atom.form)) if depth == 0 else self._atom_signs(atom, 0)
-        if atom.head is sp.Add:
+        if atom.head == "Add":
             yield self._termwise(atom.args, depth)
             yield from self._by_monotonicity(atom, depth)
         elif atom.args:
@@ -219,19 +212,29 @@ class Facts(Canonicaliser):
 
     def _function_signs(self, atom: FormAtom, depth: int) -> Signs:
         value = atom.args[-1]
-        if atom.head in (sp.erf, sp.atan):
+        if atom.head in ("erf", "atan"):
             return self.signs(value, depth)
-        if atom.head is sp.log:
+        if atom.head == "log":
             return self.signs(self.subtract(value, ONE), depth)
-        if atom.head is sp.gamma:
-            return POSITIVE if self.signs(value, depth) == POSITIVE else ALLOWED["!="]
-        if atom.head is sp.polygamma and (order := int(atom.args[0].number)):
-            return POSITIVE if order % 2 else NEGATIVE
-        if atom.head in (sp.sin, sp.cos):
-            angle = value if atom.head is sp.sin else self.add(value, PI.times(HALF.number))
-            is_upper = self.signs(self.multiply(angle, self.subtract(PI, angle)), depth) == POSITIVE
-            return POSITIVE if is_upper else ANY
-        return {sp.zeta: POSITIVE, sp.Pow: ALLOWED[">="]}.get(atom.head, ANY)
+        if atom.head in ("sin", "cos"):
+            return self._wave_signs(
+                value if atom.head == "sin" else self.add(value, PI.times(HALF.number)), depth
+            )
+        if atom.head in ("Pow", "Enclosed"):
+            return ALLOWED[">="] if atom.head == "Pow" else ANY
+        found = ANY
+        for mark, condition in self.entry(atom).signs.items():
+            if len(found) > 1 and self.meets(condition, atom):
+                found &= ALLOWED[mark]
+        return found
+
+    def _wave_signs(self, angle: Form, depth: int) -> Signs:
+        """The signs of sin(angle), if the angle stays within one of the half turns near 0."""
+        for turn in (0, -1, 1, 2):
+            past = self.subtract(angle, PI.times(turn))
+            if -1 not in (inside := self.signs(self.multiply(past, self.subtract(PI, past)), depth)):
+                return _times(inside, NEGATIVE if turn % 2 else POSITIVE)
+        return ANY
 
     def _termwise(self, terms: tuple[Form, ...], depth: int) -> Signs:
         """The signs of a sum from those of its terms, with constants such as pi - 3 taken together."""
@@ -248,12 +251,12 @@ class Facts(Canonicaliser):
         terms = atom.args
         calls = [next(iter(t.factors)) for t in terms if list(t.factors.values()) == [1] and not t.powers]
         heads = {call.head for call in calls} if len(calls) == len(terms) else set()
-        if heads in ({sp.erf}, {sp.atan}) and [abs(term.number) for term in terms] == [1, 1]:
+        if heads in ({"erf"}, {"atan"}) and [abs(term.number) for term in terms] == [1, 1]:
             inners = (call.args[0].times(term.number) for call, term in zip(calls, terms, strict=True))
             yield self.signs(self.add(*inners), depth)
         if not depth:
             return
-        if heads == {sp.log} and all(abs(term.number) < 100 for term in terms):
+        if heads == {"log"} and all(abs(term.number) < 100 for term in terms):
             yield self.signs(self.subtract(self.exp(atom.form), ONE), depth - 1)
         if halves := self._around_root(atom):
             squares = self.signs(self.subtract(*(self.raised(half, 2) for half in halves)), depth - 1)
@@ -265,7 +268,7 @@ class Facts(Canonicaliser):
 
     def _log_ratio(self, atom: FormAtom) -> Form | None:
         """If the atom is A - B for A and B of one sign: ±log(A/B), which has the atom's sign."""
-        terms = atom.args if atom.head is sp.Add else ()
+        terms = atom.args if atom.head == "Add" else ()
         if len(kinds := sorted({Form(1, {}, term.powers) for term in terms})) != 2:
             return None
         first = self.add(*(term for term in terms if term.powers == kinds[0].powers))
@@ -276,7 +279,7 @@ class Facts(Canonicaliser):
 
     def _around_root(self, atom: FormAtom) -> tuple[Form, Form] | None:
         """Split a sum into the terms that hold one variable square root, and the others."""
-        terms = atom.args if atom.head is sp.Add else ()
+        terms = atom.args if atom.head == "Add" else ()
         radicands = [r for term in terms for r, e in term.powers.items() if e == HALF and r.symbols]
         if not radicands or len(terms) > _MOST_SQUARED:
             return None
@@ -285,7 +288,7 @@ class Facts(Canonicaliser):
 
     def _by_splitting(self, atom: FormAtom, depth: int) -> Iterator[Signs]:
         """Split a polynomial into its value where one variable is at a bound, and the rest."""
-        terms = atom.args if atom.head is sp.Add else (atom.form,)
+        terms = atom.args if atom.head == "Add" else (atom.form,)
         variables = sorted({part for term in terms for part in term.factors if part.symbols or part.args})
         for variable in variables:
             self._learn_size(variable)
@@ -334,7 +337,7 @@ class Facts(Canonicaliser):
         """The value of `variable` at which `atom` is zero, if it is linear in that."""
         if atom == variable:
             return ZERO
-        if atom.head is not sp.Add or max(term.factors.get(variable, 0) for term in atom.args) != 1:
+        if atom.head != "Add" or max(term.factors.get(variable, 0) for term in atom.args) != 1:
             return None
         parts = self._coefficients(atom.form, variable)
         if not self.signs(parts[1], 1) <= ALLOWED["!="]:

@@ -6,20 +6,21 @@ exponent is never zero.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
-import sympy as sp
 from flint import fmpq, fmpq_mpoly_ctx
 
 from symbcpd.caching import cached_property
-from symbcpd.proof.expressions import Unproved, sealed
-from symbcpd.symbolic.constants import safe_exponent
+from symbcpd.proof.checker import terms as leaves
+from symbcpd.proof.checker.arithmetic import E, tidy
+from symbcpd.proof.checker.terms import Term, Unproved, build
 
 MAX_TERMS = 20_000
 MAX_EXPONENT = 100_000
 _MAX_FACTORED_DEGREE = 80  # flint cannot be interrupted, so it gets only what it finishes quickly
 _MAX_FACTORED_TERMS = 2000
+_WAVES = ("sin", "cos")
 Factors = dict["FormAtom", int]
 Powers = dict["Form", "Form"]
 
@@ -31,18 +32,19 @@ class FormAtom(str):
     """
 
     head: Any
+    """The name of a function, or the term that is a symbol or a constant."""
     args: tuple["Form", ...]
 
     def __new__(cls, head: Any, *args: "Form") -> "FormAtom":
-        leaf = repr(head.name) if isinstance(head, sp.Symbol) else type(head).__name__
-        self = super().__new__(cls, f"{head.__name__}({','.join(args)})" if args else leaf)
+        spelled = f"{head}({','.join(args)})" if args else repr(head.name) if head.name else head.head.title()
+        self = super().__new__(cls, spelled)
         self.head, self.args = head, args
         return self
 
     @cached_property
-    def symbols(self) -> frozenset[sp.Symbol]:
-        if isinstance(self.head, sp.Symbol):
-            return frozenset([self.head])
+    def symbols(self) -> frozenset[Term]:
+        if not self.args:
+            return self.head.symbols
         return frozenset().union(*(part.symbols for part in self.args))
 
     @cached_property
@@ -71,7 +73,7 @@ class Form(str):
         return self
 
     @cached_property
-    def symbols(self) -> frozenset[sp.Symbol]:
+    def symbols(self) -> frozenset[Term]:
         parts: list[FormAtom | Form] = [*self.factors, *self.powers, *self.powers.values()]
         return frozenset().union(*(part.symbols for part in parts))
 
@@ -82,7 +84,7 @@ class Form(str):
     @property
     def sums(self) -> dict[FormAtom, int]:
         """Its factors that are sums, with their exponents."""
-        return {atom: n for atom, n in self.factors.items() if atom.head is sp.Add}
+        return {atom: n for atom, n in self.factors.items() if atom.head == "Add"}
 
     def times(self, number: Any) -> "Form":
         return Form(self.number * number, self.factors, self.powers)
@@ -92,7 +94,7 @@ class Form(str):
 
 
 ZERO, ONE, MINUS_ONE, HALF = Form(0), Form(1), Form(-1), Form(fmpq(1, 2))
-EULER, PI = FormAtom(sp.E).form, FormAtom(sp.pi).form
+EULER, PI = FormAtom(E).form, FormAtom(leaves.PI).form
 
 
 def collect(forms: Iterable[Form]) -> list[Form]:
@@ -106,19 +108,41 @@ def collect(forms: Iterable[Form]) -> list[Form]:
     return [form for _, form in sorted(found.items()) if form.number]
 
 
-def expression(form: Form) -> sp.Expr:
-    """The form as SymPy."""
-    number, parts = sp.Rational(int(form.number.p), int(form.number.q)), []
+@lru_cache(maxsize=1 << 13)
+def expression(form: Form) -> Term:
+    """The form as a term."""
+    number, parts = form.number, []
     for atom, n in form.factors.items():
-        # An atom's function has no special value at its arguments, so SymPy need not look for one.
-        base = atom.head
-        if atom.args:
-            base = sealed(atom.head(*map(expression, atom.args), evaluate=atom.head is sp.Add))
-        if atom.form.times(-1) in form.powers:  # so that SymPy joins the two powers
-            number, base = number * sp.S.NegativeOne**n, -base
+        base = Term(atom.head, *map(expression, atom.args)) if atom.args else atom.head
+        if atom.form.times(-1) in form.powers:  # so that the two powers join
+            number, base = -number if n % 2 else number, -base
         parts.append(base**n)
-    powers = (expression(r) ** safe_exponent(expression(e)) for r, e in form.powers.items())
-    return sp.Mul(number, *parts, *map(sealed, powers))
+    return tidy(
+        build("Mul", number, *parts, *(expression(r) ** expression(e) for r, e in form.powers.items()))
+    )
+
+
+def _by_pythagoras(polynomial: Any, generators: list[Form]) -> Any:
+    """The polynomial with sin^2 + cos^2 = 1 applied, wherever that shortens it."""
+    variables = dict(zip(generators, polynomial.context().gens(), strict=False))
+    pairs = [
+        (variables[form], variables[FormAtom("cos", *atom.args).form])
+        for form in generators
+        for atom in form.factors
+        if atom.head == "sin" and form == atom.form and FormAtom("cos", *atom.args).form in variables
+    ]
+    found = [polynomial]
+    for side in range(2 if pairs else 0):
+        rest = polynomial
+        for pair in pairs:
+            square, other, at = pair[side] ** 2, 1 - pair[1 - side] ** 2, rest
+            rest, power = 0, 1
+            while at != 0:  # Horner's scheme in the square
+                at, low = divmod(at, square)
+                rest, power = rest + low * power, power * other
+            rest += 0 * polynomial
+        found.append(rest)
+    return min(found, key=len)
 
 
 class FormArithmetic:
@@ -164,8 +188,10 @@ class FormArithmetic:
     def root(self, radicand: Form, exponent: Form) -> Form:
         """radicand^exponent, with the whole part of the exponent taken out where that is safe."""
         if radicand == MINUS_ONE:
-            exponent = self.add(*(t for t in self.terms(exponent) if (t.number / 2).q != 1 or t.sums))
-            exponent = exponent.times(-1) if exponent.number < 0 else exponent
+            parts = self.terms(exponent)
+            exponent = self.add(
+                *(t if t.sums or t.number.q > 1 else t.times(t.number.p % 2 / t.number) for t in parts)
+            )
         whole = 0 if radicand == EULER else int(self.constant_term(exponent).floor())
         rest = self.add(exponent, Form(-whole)) if whole else exponent
         # At x = 0 neither x^k/x nor x*x^(-k) is defined, though x^(k - 1) and x^(1 - k) may be.
@@ -214,7 +240,9 @@ class FormArithmetic:
     def _factorised(self, terms: list[Form]) -> Form:
         """A sum of monomials, read as a polynomial in its atoms and powers and factored by flint."""
         common, generators, columns = [], [], []
-        for atom in sorted({atom for term in terms for atom in term.factors}):
+        atoms = {atom for term in terms for atom in term.factors}
+        atoms |= {FormAtom(head, *atom.args) for atom in atoms if atom.head in _WAVES for head in _WAVES}
+        for atom in sorted(atoms):
             column = [term.factors.get(atom, 0) for term in terms]
             least = min(column)
             common.append(Form(1, {atom: least}))
@@ -234,6 +262,7 @@ class FormArithmetic:
         for term, row in zip(terms, zip(*columns or [[0] * len(terms)], strict=True), strict=True):
             rows[row] = rows.get(row, 0) + term.number
         polynomial = fmpq_mpoly_ctx.get(("g", len(columns) or 1), "lex").from_dict(rows)
+        polynomial = _by_pythagoras(polynomial, generators)
         is_small = polynomial.total_degree() <= _MAX_FACTORED_DEGREE and len(terms) <= _MAX_FACTORED_TERMS
         content, pieces = polynomial.factor() if is_small else (1, [(polynomial, 1)])
         sums = (self.raised(self._sum_atom(piece, generators), int(n)) for piece, n in pieces)
@@ -262,4 +291,4 @@ class FormArithmetic:
         if len(terms := collect(monomials)) < 2:
             return self.add(*terms)
         content = reduce(fmpq.gcd, [term.number for term in terms]) * (1 if terms[0].number > 0 else -1)
-        return Form(content, {FormAtom(sp.Add, *(term.times(1 / content) for term in terms)): 1})
+        return Form(content, {FormAtom("Add", *(term.times(1 / content) for term in terms)): 1})

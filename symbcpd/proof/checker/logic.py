@@ -1,21 +1,30 @@
 """The rules for whole claims: how one is shown to hold, and how it is shown to fail at a point."""
 
-import sympy as sp
-from sympy import Basic
-
-from symbcpd.proof import expressions as terms
+from symbcpd.proof.checker.arithmetic import parts_of, tidy
 from symbcpd.proof.checker.calculus import smooth_function
 from symbcpd.proof.checker.facts import POSITIVE, Facts
+from symbcpd.proof.checker.functions import readings
 from symbcpd.proof.checker.limits import Approach
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, assuming, holds, readings, undecided
+from symbcpd.proof.checker.meaning import ClaimEvaluator, assuming, holds, undecided
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
-from symbcpd.proof.expressions import RANGED, IsInteger, Unproved, literal, negation, relation, replaced
+from symbcpd.proof.checker.terms import (
+    INFINITIES,
+    RANGED,
+    TRUE,
+    Term,
+    Unproved,
+    as_term,
+    joined,
+    negation,
+    relation,
+    replaced,
+)
 
-Route = tuple[Basic, ...]
+Route = tuple[Term, ...]
 
 
 @rule("assumptions")
-def witness(checker: Checker, goal: Basic, facts: Facts, *point: Basic) -> RuleOutcome:
+def witness(checker: Checker, goal: Term, facts: Facts, *point: Term) -> RuleOutcome:
     """The assumptions hold at this point, so they do not contradict each other."""
     values = {variable(name): ClaimEvaluator().value(value, Facts()) for name, value in pairs(point)}
     if set(values) != facts.names or len(values) != len(point) // 2:
@@ -26,7 +35,7 @@ def witness(checker: Checker, goal: Basic, facts: Facts, *point: Basic) -> RuleO
 
 
 @rule("claim")
-def evaluate(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def evaluate(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """Every part is defined, and the integrals and sums have these values."""
     closed = checker.evaluated(goal, facts)
     checker.settle(closed, facts, "claim")
@@ -34,87 +43,94 @@ def evaluate(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
 
 
 @rule("claim")
-def algebra(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def algebra(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """The difference of the two sides, in normal form, is zero or has the sign that is claimed."""
     closed = checker.evaluated(goal, facts)
-    if not holds(closed, facts):
-        raise Unproved.for_want_of(next(undecided(closed, facts), closed))
-    return RuleOutcome(sp.true)
+    for part in parts_of(closed, "And"):
+        *others, last = parts_of(part, "Or")
+        if not holds(part, facts) and not (others and holds(last, assuming(facts, map(negation, others)))):
+            raise Unproved.for_want_of(next(undecided(part, facts), part))
+    return RuleOutcome(TRUE)
 
 
 @rule("claim")
-def each(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def each(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """Each part of a conjunction holds."""
-    if not isinstance(goal, sp.And):
+    if goal.head != "And":
         raise Unproved("the claim is no conjunction")
-    for part in goal.args:
+    for part in checker.arranged(goal.args):
         checker.settle(part, facts, "claim")
     return RuleOutcome(goal)
 
 
 @rule("claim")
-def cases(checker: Checker, goal: Basic, facts: Facts, value: Basic) -> RuleOutcome:
+def cases(checker: Checker, goal: Term, facts: Facts, value: Term) -> RuleOutcome:
     """The claim holds whether an expression is negative, zero or positive."""
     value = checker.value(value, facts)
     branches = [relation(value, "<"), relation(value, "=="), relation(value, ">")]
     possible = [branch for branch in branches if not holds(branch, facts, False)]
     for branch in possible:
         checker.settle(goal, assuming(facts, [branch]), "claim")
-    return RuleOutcome(literal(sp.Or, *possible))
+    return RuleOutcome(joined("Or", possible))
 
 
 @rule("claim")
-def monotone(checker: Checker, goal: Basic, facts: Facts, x: Basic, start: Basic, t: Basic) -> RuleOutcome:
+def monotone(checker: Checker, goal: Term, facts: Facts, x: Term, start: Term, t: Term) -> RuleOutcome:
     """An inequality holds as x nears `start`, and its margin does not shrink on the way from there."""
-    if not goal.is_Relational or goal.rel_op in ("==", "!="):
+    if not goal.is_relation or goal.head in ("==", "!="):
         raise Unproved("the claim is no inequality")
-    margin = checker.value(goal.gts, facts) - checker.value(goal.lts, facts)
+    left, right = (checker.value(side, facts) for side in goal.args)
+    margin = tidy(left - right if goal.head in (">", ">=") else right - left)
     is_rising = holds(relation(checker.end(start, facts), "<=", checker.value(variable(x), facts)), facts)
     span = Span(checker, (t, start, x) if is_rising else (t, x, start), facts)
     checker.require(relation(span.lo, "<=", span.hi), facts)
     found = smooth_function(checker, replaced(margin, {x: t}), span)
     first, last = (found.start, found.finish) if is_rising else (found.finish, found.start)
     checker.require_equal(last, margin, facts)
-    is_strict = goal.rel_op in ("<", ">")
+    is_strict = goal.head in ("<", ">")
     grows = is_strict and span.order == POSITIVE and holds(relation(first, "=="), facts)
     growth = relation(found.derivative if is_rising else -found.derivative, ">" if grows else ">=")
     checker.settle(growth, found.facts, "claim")
     checker.settle(at_start := relation(first, ">" if is_strict and not grows else ">="), facts, "claim")
-    return RuleOutcome(literal(sp.And, growth, at_start))
+    return RuleOutcome(Term("And", growth, at_start))
 
 
 @rule("refutation")
-def contrary(checker: Checker, goal: Basic, facts: Facts) -> RuleOutcome:
+def contrary(checker: Checker, goal: Term, facts: Facts) -> RuleOutcome:
     """At the point, the opposite of the claim holds."""
     checker.settle(negation(goal), facts, "claim")
     return RuleOutcome(negation(goal))
 
 
-def descend(checker: ClaimEvaluator, part: Basic, facts: Facts, route: Route) -> tuple[Basic, Facts]:
+def descend(checker: ClaimEvaluator, part: Term, facts: Facts, route: Route) -> tuple[Term, Facts]:
     """Follow `route` to a subexpression that must be defined if `part` is; return it, and the facts there.
 
     Each item of the route is an argument's position. In an integral or a sum, 1 and 2 are the ends and 0 is
     the body. That 0 is followed by a value of the sum's index, or by the two ends of a subinterval.
     """
-    if isinstance(part, sp.Piecewise):
+    if part.head == "Piecewise":
         return descend(checker, checker.branch(part, facts), facts, route)
-    if len(found := readings(part.func, part.args)) == 1:
+    if part.head in ("And", "Or", "Max", "Min"):
+        part = Term(part.head, *checker.arranged(part.args))
+    if len(found := readings(part)) == 1 and len(part.args) < 3:
         return descend(checker, found[0], facts, route)
     if not route:
         return part, facts
-    parts = (part.args[0], *part.args[1][1:]) if isinstance(part, RANGED) else part.args
+    if part.head in ("Limit", "Derivative"):
+        raise Unproved("a limit may exist though a part of it is undefined")
+    parts = (part.args[0], *part.args[2:]) if part.head in RANGED else part.args
     at, route = count(route[0], len(parts) - 1), route[1:]
-    if at or not isinstance(part, RANGED):
+    if at or part.head not in RANGED:
         return descend(checker, parts[at], facts, route)
-    if isinstance(part, terms.Integral) or not route:
+    if part.head == "Integral" or not route:
         return descend(checker, parts[0], _subinterval(checker, part, facts, route[:2]).inside, route[2:])
     span, index = Span.of(checker, part, facts), checker.value(route[0], facts)
-    for condition in (IsInteger(index), relation(span.lo, "<=", index), relation(index, "<=", span.hi)):
+    for condition in (Term("integer", index), relation(span.lo, "<=", index), relation(index, "<=", span.hi)):
         checker.require(condition, facts)
     return descend(checker, replaced(parts[0], {span.x: index}), facts, route[1:])
 
 
-def _subinterval(checker: ClaimEvaluator, ranged: Basic, facts: Facts, ends: tuple[Basic, ...]) -> Span:
+def _subinterval(checker: ClaimEvaluator, ranged: Term, facts: Facts, ends: tuple[Term, ...]) -> Span:
     """The range between `ends`, shown to have positive length and to lie within that of `ranged`."""
     if len(ends) != 2:
         raise Unproved("the way into an integral needs two ends")
@@ -126,20 +142,20 @@ def _subinterval(checker: ClaimEvaluator, ranged: Basic, facts: Facts, ends: tup
 
 
 @rule("refutation")
-def undefined(checker: Checker, goal: Basic, facts: Facts, *route: Basic) -> RuleOutcome:
+def undefined(checker: Checker, goal: Term, facts: Facts, *route: Term) -> RuleOutcome:
     """A part of the claim has no real value."""
     part, facts = descend(checker, goal, facts, route)
     faults = []
-    if isinstance(part, terms.Sum):
-        ends = [checker.end(end, facts) for end in part.args[1][1:]]
-        faults = [[negation(IsInteger(end))] for end in ends if end not in INFINITIES]
-    elif part.is_Pow:
+    if part.head in ("Sum", "Product"):
+        ends = [checker.end(end, facts) for end in part.args[2:]]
+        faults = [[negation(Term("integer", end))] for end in ends if end not in INFINITIES]
+    elif part.head == "Pow":
         base, exponent = (checker.value(operand, facts) for operand in part.args)
         faults.append([relation(base, "=="), relation(exponent, "<")])
-        faults.append([relation(base, "<"), negation(IsInteger(exponent))])
-    elif part.func in (sp.log, sp.gamma):
+        faults.append([relation(base, "<"), negation(Term("integer", exponent))])
+    elif part.head in ("log", "gamma"):
         value = checker.value(part.args[0], facts)
-        faults.append([relation(value, "<="), *([IsInteger(value)] if part.func is sp.gamma else [])])
+        faults.append([relation(value, "<="), *([Term("integer", value)] if part.head == "gamma" else [])])
     for fault in faults:
         if all(holds(condition, facts) for condition in fault):
             checker.conditions += fault
@@ -149,11 +165,11 @@ def undefined(checker: Checker, goal: Basic, facts: Facts, *route: Basic) -> Rul
 
 @rule("refutation")
 def diverges(
-    checker: Checker, goal: Basic, facts: Facts, lo: Basic, hi: Basic, side: Basic, *route: Basic
+    checker: Checker, goal: Term, facts: Facts, lo: Term, hi: Term, side: Term, *route: Term
 ) -> RuleOutcome:
     """An integral or a sum diverges, at the lower (1) or the upper (-1) end of this part of its range."""
     part, facts = descend(checker, goal, facts, route)
-    if not isinstance(part, RANGED) or side not in (1, -1):
+    if part.head not in ("Integral", "Sum") or side not in (1, -1):
         raise Unproved("that part is no integral or sum, or the side is neither 1 nor -1")
     span = _subinterval(checker, part, facts, (lo, hi))
     x, body, end = span.x, checker.value(part.args[0], span.inside), span.lo if side == 1 else span.hi
@@ -162,11 +178,11 @@ def diverges(
             raise Unproved("a sum can diverge only at an infinite end")
         later = checker.value(replaced(body, {x: x - side}), span.inside)
         is_nonzero = holds(relation(body, "!="), span.inside)
-        if is_nonzero and holds(relation((later / body) ** 2, ">=", sp.S.One), span.inside):
-            size, later_size = (sp.Abs(term, evaluate=False) for term in (body, later))
+        if is_nonzero and holds(relation((later / body) ** 2, ">=", as_term(1)), span.inside):
+            size, later_size = (Term("Abs", term) for term in (body, later))
             checker.conditions.append(relation(later_size, ">=", size))
             return RuleOutcome(part)
         body = checker.value(body, Span(checker, (x, span.lo, span.hi), facts).inside)
-    if not Approach(x, end, int(side), facts).is_not_integrable(body):
+    if not Approach(x, end, int(side.number), facts).is_not_integrable(body):
         raise Unproved("it is not shown to diverge there")
     return RuleOutcome(part)

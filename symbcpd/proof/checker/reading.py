@@ -91,6 +91,11 @@ def _call(name: str, trees: tuple[SyntaxTree, ...]) -> Term:
         if any(pair.head != "List" or len(pair.args) != 2 for pair in args):
             raise FormulaError("Piecewise takes pairs. Write Piecewise((a, x < 0), (b, True)).")
         return Term(name, *(part for pair in args for part in pair.args))
+    if name == "hyper":
+        if len(args) != 3:
+            raise FormulaError("hyper takes two lists and a number. Write hyper([a, b], [c], z).")
+        upper, lower = (part.args if part.head == "List" else (part,) for part in args[:2])
+        return Term(name, len(upper), *upper, *lower, args[2])
     if name in ("log", "ln") and len(args) == 2:
         return Term("log", first) / Term("log", *rest)
     return first ** fmpq(1, 2) if name == "sqrt" and not rest else Term(_HEADS.get(name, name), *args)

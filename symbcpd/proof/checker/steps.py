@@ -2,23 +2,27 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import sympy as sp
-from sympy import Basic
-
+from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, signs_of_difference
-from symbcpd.proof.expressions import Integral, IsInteger, Sum, Unproved, read, relation, shown
+from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
+from symbcpd.proof.checker.statements import read_scalar
+from symbcpd.proof.checker.terms import (
+    INFINITIES,
+    MINUS_OO,
+    Term,
+    Unproved,
+    as_term,
+    relation,
+)
 
 WrittenStep = tuple[str, tuple[str, ...]]
 """A rule's name, and the texts that it is given."""
-Limits = Iterable[Basic]  # (variable, lo, hi)
+Limits = Iterable[Term]  # (variable, lo, hi)
 
 
-@dataclass(frozen=True)
-class ProofStep:
+class CheckedStep(NamedTuple):
     """One step: `rule`, with the arguments `given`, turns `before` into `after` because `conditions` hold.
 
     Whatever `after` leaves open is settled by the steps that follow it at one more `depth`.
@@ -26,16 +30,17 @@ class ProofStep:
 
     rule: str
     given: tuple[str, ...]
-    before: Basic
-    after: Basic
-    conditions: tuple[Basic, ...]
+    before: Term
+    after: Term
+    conditions: tuple[Term, ...]
     depth: int
+    facts: Facts | None = None
 
 
 class RuleOutcome(NamedTuple):
     """What a rule turns its goal into, and for an integral or a sum its closed form."""
 
-    after: Basic
+    after: Term
     value: Any = None
 
 
@@ -67,10 +72,10 @@ class Checker(ClaimEvaluator):
         self.steps: list[Any] = []
         self.open: list[int] = []  # the steps begun and not finished, so the last is the one that failed
 
-    def reduce(self, goal: Basic, facts: Facts) -> sp.Expr:
-        return self.settle(goal, facts, "integral" if isinstance(goal, Integral) else "sum")
+    def reduce(self, goal: Term, facts: Facts) -> Term:
+        return self.settle(goal, facts, goal.head.lower())
 
-    def settle(self, goal: Basic, facts: Facts, kind: str) -> Any:
+    def settle(self, goal: Term, facts: Facts, kind: str) -> Any:
         """Prove or evaluate a goal by the next rule. `kind` is "claim", "integral", "sum" or the like."""
         name, texts = next(self.moves, (None, ()))
         if name is None:
@@ -79,13 +84,17 @@ class Checker(ClaimEvaluator):
         self.steps.append(None)
         self.open.append(at)
         self.conditions = []
-        after, value = self.apply(name, [read(text) for text in texts], goal, facts, kind)
+        after, value = self.apply(name, list(map(self.read, texts)), goal, facts, kind)
         self.open.pop()
-        conditions, self.conditions = tuple(dict.fromkeys(map(shown, self.conditions))), outer
-        self.steps[at] = ProofStep(name, texts, shown(goal), shown(after), conditions, len(self.open))
+        conditions, self.conditions = tuple(dict.fromkeys(self.conditions)), outer
+        self.steps[at] = CheckedStep(name, texts, goal, after, conditions, len(self.open), facts)
         return value
 
-    def apply(self, name: str, given: Iterable[Basic], goal: Basic, facts: Facts, kind: str) -> RuleOutcome:
+    def read(self, text: str) -> Term:
+        """An expression that a rule is given."""
+        return read_scalar(text)
+
+    def apply(self, name: str, given: Iterable[Term], goal: Term, facts: Facts, kind: str) -> RuleOutcome:
         """Check one use of a rule."""
         if name not in RULES or kind not in RULES[name].goals:
             raise Unproved(f"there is no such rule for a goal of the kind {kind!r}")
@@ -93,24 +102,25 @@ class Checker(ClaimEvaluator):
             bound = RULES[name].signature.bind(self, goal, facts, *given)
         except TypeError:
             raise Unproved("the rule is given too many or too few expressions") from None
-        return RULES[name].check(*bound.args)
+        after, value = RULES[name].check(*bound.args)
+        return RuleOutcome(after, tidy(value) if isinstance(value, Term) else value)
 
 
-def variable(given: Basic) -> sp.Symbol:
+def variable(given: Term) -> Term:
     """A rule's argument that must be a symbol."""
-    if not given.is_Symbol:
+    if not given.name:
         raise Unproved("the rule needs the name of a variable")
     return given
 
 
-def count(given: Basic, most: int) -> int:
+def count(given: Term, most: int) -> int:
     """A rule's argument that must be an integer from 0 to `most`."""
-    if not given.is_Integer or not 0 <= given <= most:
+    if not given.is_whole or not 0 <= given.number <= most:
         raise Unproved(f"the rule needs a whole number from 0 to {most}")
-    return int(given)
+    return int(given.number)
 
 
-def pairs(given: tuple[Basic, ...]) -> list[tuple[Basic, Basic]]:
+def pairs(given: tuple[Term, ...]) -> list[tuple[Term, Term]]:
     if len(given) % 2:
         raise Unproved("the rule needs its expressions in pairs")
     return list(zip(given[::2], given[1::2], strict=True))
@@ -128,18 +138,18 @@ class Span:
         self.x, self.lo, self.hi = variable(name), checker.end(lo, facts), checker.end(hi, facts)
         self.checker, self.outside, self.whole = checker, facts, whole
         self.order = signs_of_difference(self.hi, self.lo, facts)
-        if (self.lo in INFINITIES and self.order != POSITIVE) or self.hi == -sp.oo:
+        if (self.lo in INFINITIES and self.order != POSITIVE) or self.hi == MINUS_OO:
             raise Unproved("a range runs backwards from an infinite end")
         if whole:
             for end in (end for end in (self.lo, self.hi) if end not in INFINITIES):
-                checker.require(IsInteger(end), facts)
+                checker.require(Term("integer", end), facts)
             if not self.is_infinite:
                 checker.require(relation(self.hi + 1, ">=", self.lo), facts)
         self.inside = self.region(">=" if whole else ">")
 
     @classmethod
-    def of(cls, checker: ClaimEvaluator, goal: Basic, facts: Facts) -> "Span":
-        return cls(checker, goal.args[1], facts, whole=isinstance(goal, Sum))
+    def of(cls, checker: ClaimEvaluator, goal: Term, facts: Facts) -> "Span":
+        return cls(checker, goal.args[1:], facts, whole=goal.head != "Integral")
 
     @property
     def is_infinite(self) -> bool:
@@ -159,25 +169,25 @@ class Span:
 
     def region(self, mark: str, beyond: int = 0) -> Facts:
         """The facts in which `x - lo mark 0` and `hi + beyond - x mark 0`."""
-        key = (self.x, self.lo, self.hi + beyond, self.whole, mark)
+        key = (self.x, self.lo, self.hi, beyond, self.whole, mark)
         if key not in self.outside.regions:
             facts = self.outside.copy(self.x)
             if self.whole:
                 facts.integers.add(self.x)
             for gap in (self.x - self.lo, self.hi + beyond - self.x):
-                if self.is_ordered and not gap.has(*INFINITIES):
-                    facts.assumed += (relation(gap, mark),)
+                if self.is_ordered and not gap.has("oo", "-oo"):
+                    facts.assumed += (relation(tidy(gap), mark),)
                     facts.learn(facts.form(gap), ALLOWED[mark])
             self.outside.regions[key] = facts
         return self.outside.regions[key]
 
-    def parameter(self, given: Basic, *bounds: tuple[str, int]) -> sp.Expr:
+    def parameter(self, given: Term, *bounds: tuple[str, int]) -> Term:
         """A value that is constant over the range, shown to meet each (comparison, bound)."""
         value = self.checker.value(given, self.outside)
         for mark, bound in bounds:
-            self.checker.require(relation(value, mark, sp.Integer(bound)), self.outside)
+            self.checker.require(relation(value, mark, as_term(bound)), self.outside)
         return value
 
-    def over(self, body: sp.Expr) -> sp.Expr:
+    def over(self, body: Term) -> Term:
         """The integral or sum of `body` over this range."""
-        return (Sum if self.whole else Integral)(body, (self.x, self.lo, self.hi))
+        return Term("Sum" if self.whole else "Integral", body, self.x, self.lo, self.hi)

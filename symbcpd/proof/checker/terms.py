@@ -8,6 +8,7 @@ with `args`:
     Add, Mul, Pow, exp, besseli, ...       a - b is Add(a, Mul(-1, b)), and a/b is Mul(a, Pow(b, -1))
     ==, !=, <, <=, >, >=, And, Or, Not, integer
     Piecewise(value, condition, value, condition, ...)
+    hyper(p, *upper, *lower, z)            with p upper parameters
     List, Index(array, *indices), MatMul(a, b), Transpose(a)
 
 The `BINDERS` have the arguments (body, variable, *rest), and bind the variable in the body alone:
@@ -19,7 +20,8 @@ The `BINDERS` have the arguments (body, variable, *rest), and bind the variable 
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from flint import fmpq, fmpz
@@ -42,8 +44,10 @@ class Term:
 
     def __init__(self, head: str, *args: Operand, name: str = "", number: Any = None) -> None:
         self.head, self.args, self.name, self.number = head, tuple(map(as_term, args)), name, number
-        is_whole = number is not None and number.q == 1
-        self._hash = hash(int(number)) if is_whole else hash((head, self.args, name, number))
+        if number is None:  # the same in every run, so that it can put terms in order
+            self._hash = hash((zlib.crc32(f"{head} {name}".encode(errors="replace")), self.args))
+        else:
+            self._hash = hash(int(number.p) if number.q == 1 else (int(number.p), int(number.q)))
         self.heads: frozenset[str] = frozenset([head]).union(*(part.heads for part in self.args))
         scopes = [part.symbols for part in self.args]
         if head in BINDERS:
@@ -154,7 +158,9 @@ class Unproved(Exception):
         return cls("it cannot show that", condition)
 
     def __str__(self) -> str:
-        return self.args[0] + (f" {self.condition}" if self.condition is not None else "")
+        from symbcpd.proof.checker.arithmetic import tidy
+
+        return self.args[0] + (f" {tidy(self.condition)}" if self.condition is not None else "")
 
 
 def build(head: str, *operands: Operand) -> Term:
@@ -231,3 +237,13 @@ def unshadowed(term: Term, taken: frozenset[Term]) -> Term:
     name = fresh(variable.name, taken.union(term.walk())) if variable in taken else variable
     body = replaced(unshadowed(body, taken | {variable, name}), {variable: name})
     return Term(term.head, body, name, *(unshadowed(part, taken | {name}) for part in rest))
+
+
+def sqrt(value: Operand) -> Term:
+    return Term("Pow", value, fmpq(1, 2))
+
+
+def joined(head: str, conditions: Iterable[Term]) -> Term:
+    """The And, or the Or, of any number of conditions."""
+    parts = tuple(conditions)
+    return Term(head, *parts) if parts[1:] else parts[0] if parts else TRUE if head == "And" else FALSE

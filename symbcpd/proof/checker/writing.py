@@ -87,6 +87,11 @@ def _call(term: Term) -> str:
         parts[1:] = [f"({', '.join(parts[1:])})"]
     elif head == "Piecewise":
         parts = [f"({value}, {condition})" for value, condition in zip(parts[::2], parts[1::2], strict=True)]
+    elif head == "hyper":
+        p = int(parts[0]) + 1
+        parts[:-1] = (f"[{', '.join(side)}]" for side in (parts[1:p], parts[p:-1]))
+    elif head == "lowerbeta":
+        head, parts = "betainc", [*parts[:2], "0", parts[2]]
     elif head == "Limit":
         parts[3] = next(f'"{mark}"' for mark, side in SIDES.items() if term.args[3] == side)
     elif head == "Derivative":

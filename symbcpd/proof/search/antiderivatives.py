@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import sympy as sp
-
+from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import attempt
-from symbcpd.proof.expressions import Unproved
+from symbcpd.proof.checker.terms import (
+    Term,
+    Unproved,
+    build,
+    sqrt,
+)
 from symbcpd.proof.search.univariate import Univariate, function_factors, under_roots
 
 _ROUNDS = 5
@@ -41,7 +45,7 @@ def combination(in_x: Univariate, target: Form, columns: Sequence[Form]) -> list
     return [amounts.get(at, ZERO).times(-1) for at in range(len(columns))]
 
 
-def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> sp.Expr | None:
+def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> Term | None:
     """An antiderivative. Unless `thorough`, only the kind that the chain rule gives at once."""
     kernels, seen = list(in_x.pieces(form)), set[Form]()
     if thorough and not all(_is_promising(in_x, kernel) for kernel in kernels):
@@ -57,7 +61,14 @@ def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> sp.Expr |
                 if guess not in derivatives and guess != ONE and len(derivatives) < _MAX_TERMS:
                     derivatives[guess] = in_x.derivative(guess)
         if derivatives and (amounts := combination(in_x, form, list(derivatives.values()))) is not None:
-            return sp.Add(*map(sp.Mul, map(expression, amounts), map(expression, derivatives)))
+            return build(
+                "Add",
+                *(
+                    expression(c) * expression(f)
+                    for c, f in zip(amounts, derivatives, strict=True)
+                    if c != ZERO
+                ),
+            )
         families = {kernel.without(in_x.atom) for kernel in seen}
         found = dict.fromkeys(kernel for slope in derivatives.values() for kernel in in_x.pieces(slope))
         kernels = [kernel for kernel in found if kernel.without(in_x.atom) not in families]
@@ -68,10 +79,10 @@ def antiderivative(in_x: Univariate, form: Form, *, thorough: bool) -> sp.Expr |
 
 def _is_promising(in_x: Univariate, kernel: Form) -> bool:
     """Whether the guesses here may work. Skipping the others saves 17% on the claims in the tests."""
-    poles = [atom for atom in in_x.bases(kernel) if atom.head is sp.Add]
+    poles = [atom for atom in in_x.bases(kernel) if atom.head == "Add"]
     if in_x.exponent(kernel) != ZERO:
-        return not poles and not in_x.calls(kernel, sp.log)
-    logs = sum(kernel.factors.get(atom, 0) for atom in in_x.calls(kernel, sp.log))
+        return not poles and not in_x.calls(kernel, "log")
+    logs = sum(kernel.factors.get(atom, 0) for atom in in_x.calls(kernel, "log"))
     return all(in_x.degree(atom.form) in (1, 2) for atom in poles) and logs * len(poles) < 3
 
 
@@ -95,9 +106,9 @@ def _logarithm(in_x: Univariate, value: Form) -> Iterator[Form]:
     return (in_x.facts.log(side) for side in (value, value.times(-1)) if in_x.facts.shows(side, ">"))
 
 
-def _defined(in_x: Univariate, *guesses: sp.Expr) -> Iterator[Form]:
+def _defined(in_x: Univariate, *guesses: Term) -> Iterator[Form]:
     for guess in guesses:
-        if (value := attempt(guess, in_x.facts)) is not None:
+        if (value := attempt(tidy(guess), in_x.facts)) is not None:
             yield in_x.facts.form(value)
 
 
@@ -109,15 +120,15 @@ def _inverse_functions(in_x: Univariate, kernel: Form, atom: FormAtom) -> Iterat
     centred, monic = in_x.centred(parts), facts.divide(atom.form, parts[2])
     y, square, gap = map(expression, (centred, monic, facts.subtract(monic, facts.raised(centred, 2))))
     if atom not in under_roots(kernel):
-        yield from _defined(in_x, sp.atan(y / sp.sqrt(gap)))
+        yield from _defined(in_x, Term("atan", y / sqrt(gap)))
     else:
-        yield from _defined(in_x, sp.atan(y / sp.sqrt(-square)), sp.log(y + sp.sqrt(square)))
+        yield from _defined(in_x, Term("atan", y / sqrt(-square)), Term("log", y + sqrt(square)))
 
 
 def _by_family(in_x: Univariate, kernel: Form) -> Iterator[Form]:
     """The kernel times other powers of x, and the new functions that its integral may hold."""
     facts, degree = in_x.facts, kernel.factors.get(in_x.atom, 0)
-    family, bases = kernel.without(in_x.atom), [atom for atom in in_x.bases(kernel) if atom.head is sp.Add]
+    family, bases = kernel.without(in_x.atom), [atom for atom in in_x.bases(kernel) if atom.head == "Add"]
     poles = [atom for atom in bases if kernel.factors.get(atom, 0) < 0 or atom in under_roots(kernel)]
     lifted = facts.multiply(family, *(atom.form for atom in poles))
     room = sum((in_x.degree(atom.form) or 0) * -min(lifted.factors.get(atom, 0), 0) for atom in poles)
@@ -130,7 +141,7 @@ def _by_family(in_x: Univariate, kernel: Form) -> Iterator[Form]:
             fresh += [*_logarithm(in_x, atom.form), *_inverse_functions(in_x, kernel, atom)]
     elif len(poles) + (in_x.atom in in_x.bases(kernel)) == 2 and set(kernel.powers.values()) == {HALF}:
         first, second, *_ = map(expression, (*kernel.powers, ONE))
-        fresh += _defined(in_x, sp.atan(sp.sqrt(first / second)))
+        fresh += _defined(in_x, Term("atan", sqrt(first / second)))
     for function in fresh:
         yield facts.multiply(calls, function)
         yield function
@@ -143,12 +154,14 @@ def _error_functions(in_x: Univariate, g: Form) -> Iterator[Form]:
         if parts := in_x.polynomial(g, 2):
             scale = facts.power(parts[2].times(-1), HALF)
             roots = [facts.multiply(scale, in_x.power(1)), facts.divide(parts.get(1, ZERO), scale.times(2))]
-            yield from _defined(in_x, sp.erf(expression(facts.subtract(*roots))))
+            yield from _defined(in_x, Term("erf", expression(facts.subtract(*roots))))
             return
         roots = [facts.power(term.times(-1), HALF) for term in in_x.summands(g)]
     except Unproved:
         return
     if len(roots) == 1:
-        yield from _defined(in_x, sp.erf(expression(roots[0])))
+        yield from _defined(in_x, Term("erf", expression(roots[0])))
     elif len(roots) == 2 and not in_x.varies(facts.multiply(*roots)):
-        yield from _defined(in_x, *(sp.erf(expression(join(*roots))) for join in (facts.add, facts.subtract)))
+        yield from _defined(
+            in_x, *(Term("erf", expression(join(*roots))) for join in (facts.add, facts.subtract))
+        )

@@ -3,20 +3,33 @@
 from collections.abc import Iterator
 from itertools import chain
 
-import sympy as sp
 from flint import fmpq
 from sympy.utilities.iterables import uniq
 
+from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.facts import POSITIVE, is_mixed
 from symbcpd.proof.checker.forms import HALF, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.limits import limit
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.expressions import Unproved, fresh, relation, replaced
+from symbcpd.proof.checker.terms import (
+    INFINITIES,
+    MINUS_OO,
+    OO,
+    Term,
+    Unproved,
+    as_term,
+    fresh,
+    relation,
+    replaced,
+    sqrt,
+    symbol,
+)
+from symbcpd.proof.checker.terms import PI as PI_TERM
 from symbcpd.proof.search.antiderivatives import antiderivative, combination
 from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, Univariate, cuts, is_same, noting
 
-_ZERO, _ONE = sp.S.Zero, sp.S.One
+_ZERO, _ONE = as_term(0), as_term(1)
 
 
 def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
@@ -49,7 +62,7 @@ def _single_family(goal: Goal, failures: list[Unproved]) -> list[Iterator[Move]]
 
 def _logarithm_of_quadratic(goal: Goal) -> Iterator[Move]:
     """log(1 + t^2*(x - m)^2) times a rational function, by differentiating in t, which leaves no log."""
-    facts, logs = goal.facts, goal.calls(goal.form, sp.log)
+    facts, logs = goal.facts, goal.calls(goal.form, "log")
     poles = {atom for atom, n in goal.form.sums.items() if n < 0}
     others = [log for log in logs if goal.degree(log.args[0]) == 2 and set(log.args[0].factors) != poles]
     if not others or not goal.span.is_infinite:
@@ -62,17 +75,17 @@ def _logarithm_of_quadratic(goal: Goal) -> Iterator[Move]:
     square = facts.raised(goal.centred(quadratic), 2)
     least = facts.subtract(others[0].args[0], facts.multiply(quadratic[2], square))
     rest = goal.constant * expression(goal.form.without(others[0]))
-    family = rest * (sp.log(expression(least)) + sp.log(1 + t**2 * expression(square)))
+    family = rest * (Term("log", expression(least)) + Term("log", 1 + t**2 * expression(square)))
     if goal.multiple(goal.separate(goal.form)[0]) != 1:
         yield "linear", goal.parts([goal.form])
     else:
-        yield "differentiate", (t, family, _ZERO, sp.sqrt(expression(facts.divide(quadratic[2], least))))
+        yield "differentiate", (t, family, _ZERO, sqrt(expression(facts.divide(quadratic[2], least))))
 
 
 def _mirror(goal: Goal) -> Iterator[Move]:
     """Extend a moment of a logistic form from a half-line to the line, where it has a closed form."""
     is_logistic = any(goal.exponent(term) != ZERO for atom in goal.bases(goal.form) for term in atom.args)
-    is_half_line = goal.runs(_ZERO, sp.oo) or goal.runs(-sp.oo, _ZERO)
+    is_half_line = goal.runs(_ZERO, OO) or goal.runs(MINUS_OO, _ZERO)
     if is_logistic and is_half_line and goal.atom in goal.form.factors:
         yield "mirror", ()
 
@@ -84,14 +97,14 @@ def _changes(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
 
 def _antiderivative(goal: Goal, *, thorough: bool) -> Iterator[Move]:
     found = antiderivative(goal, goal.form, thorough=thorough)
-    if found is not None and (thorough or attempt(found, goal.facts) is not None):
+    if found is not None and (thorough or attempt(tidy(found), goal.facts) is not None):
         yield "antiderivative", (goal.constant * found,)
 
 
 def _axiom(goal: Goal) -> Iterator[Move]:
     """The Gamma or the Beta integral, if each term is one."""
     facts, x = goal.facts, goal.power(1)
-    if goal.runs(_ZERO, sp.oo):
+    if goal.runs(_ZERO, OO):
         name, bases, weight = "gamma_integral", [x], facts.exp(x.times(-1))
     elif goal.runs(_ZERO, _ONE):
         name, bases, weight = "beta_integral", [x, facts.subtract(ONE, x)], ONE
@@ -109,7 +122,7 @@ def _axiom(goal: Goal) -> Iterator[Move]:
         if any(map(goal.varies, (multiple, *exponents))) or min(orders) < 0:
             return
         shapes = [expression(exponent) + 1 for exponent in exponents]
-        found.append((goal.multiple(multiple), *shapes, *map(sp.Integer, orders)))
+        found.append((goal.multiple(multiple), *shapes, *map(as_term, orders)))
     if len(found) == 1:
         yield name, found[0]
     elif goal.bases(goal.form) or weight != ONE:
@@ -120,7 +133,7 @@ def _gaussian(goal: Goal, kernel: Form) -> Iterator[Move]:
     """Moves on a polynomial, and perhaps error functions, times the exponential of a quadratic."""
     facts, quadratic = goal.facts, goal.polynomial(goal.exponent(kernel), 2)
     errors = goal.calls(kernel)
-    if not quadratic or goal.bases(kernel) or any(error.head is not sp.erf for error in errors):
+    if not quadratic or goal.bases(kernel) or any(error.head != "erf" for error in errors):
         return
     curvature = quadratic[2].times(-2)  # the exponent is -u^2/2 plus a constant
     ClaimEvaluator().require(relation(expression(curvature), ">"), facts)
@@ -136,10 +149,10 @@ def _gaussian(goal: Goal, kernel: Form) -> Iterator[Move]:
         yield _by_parts(goal, weighted, carried, gaussian, max(polynomial))
     elif errors:
         yield from _error_function(goal, carried)
-    elif goal.runs(-sp.oo, sp.oo):
+    elif goal.runs(MINUS_OO, OO):
         yield "gaussian_integral", (goal.multiple(polynomial[0]),)
     else:
-        found = goal.multiple(polynomial[0]) * sp.sqrt(sp.pi / 2) * sp.erf(goal.x / sp.sqrt(2))
+        found = goal.multiple(polynomial[0]) * sqrt(PI_TERM / 2) * Term("erf", goal.x / sqrt(2))
         yield "antiderivative", (found,)
 
 
@@ -166,16 +179,16 @@ def _error_function(goal: Goal, carried: Form) -> Iterator[Move]:
         return
     slope, offset = expression(line[1]), expression(line.get(0, ZERO))
     others = expression(facts.divide(kernel, error.form))
-    if goal.runs(-sp.oo, sp.oo) and carried == error.form:
-        yield "differentiate", (t, others * sp.erf(slope * goal.x + t), -sp.oo, offset)
+    if goal.runs(MINUS_OO, OO) and carried == error.form:
+        yield "differentiate", (t, others * Term("erf", slope * goal.x + t), MINUS_OO, offset)
     elif offset == 0:
         yield from cuts(goal.span, goal.power(1))
-        yield "differentiate", (t, others * sp.erf(t * goal.x), _ZERO, slope)
+        yield "differentiate", (t, others * Term("erf", t * goal.x), _ZERO, slope)
 
 
-def _new_variable(goal: Goal) -> sp.Symbol:
+def _new_variable(goal: Goal) -> Term:
     taken = goal.facts.names
-    return next((symbol for symbol in sp.symbols("t u v w") if symbol not in taken), fresh("t", taken))
+    return next((name for name in map(symbol, "tuvw") if name not in taken), fresh("t", taken))
 
 
 def _change(goal: Goal, u: Form) -> Iterator[Move]:
@@ -196,7 +209,7 @@ def _change(goal: Goal, u: Form) -> Iterator[Move]:
     ends = [limit(expression(u), goal.x, end, side, outside) for end, side in ((goal.lo, 1), (goal.hi, -1))]
     lo, hi = [end if end in INFINITIES else expression(outside.form(end)) for end in ends][::direction]
     new = Univariate(t, Span(ClaimEvaluator(), (t, lo, hi), outside).inside)
-    x_of_t = ClaimEvaluator().value(x_of_t, new.facts)
+    x_of_t = ClaimEvaluator().value(tidy(x_of_t), new.facts)
     stretch = new.derivative(new.facts.form(x_of_t)).times(direction)
     body = new.facts.form(ClaimEvaluator().value(replaced(goal.moving, {goal.x: x_of_t}), new.facts))
     constant, kernel = new.separate(new.facts.multiply(body, stretch))
@@ -211,18 +224,18 @@ def _candidates(goal: Goal, kernel: Form) -> Iterator[Form]:
     for form in forms:
         if (polynomial := goal.polynomial(form)) and max(polynomial) > 1:
             yield goal.centred(polynomial)
-    logs = list(dict.fromkeys(log.form for form in forms for log in goal.calls(form, sp.log)))
+    logs = list(dict.fromkeys(log.form for form in forms for log in goal.calls(form, "log")))
     if len(logs) in (1, 2):  # in an exponent, a denominator or a root
         yield _modulus(goal, *logs) if len(logs) == 1 else facts.subtract(*logs)
     for atom in curved:
         yield from _ratio_of_terms(goal, atom)
     if g != ZERO:
-        sums = (atom for atom in bases if atom.head is sp.Add)
+        sums = (atom for atom in bases if atom.head == "Add")
         yield from (_modulus(goal, atom.form) for atom in sums if _end_of(goal, atom))
         yield from (term.times(-1) for term in terms if goal.exponent(term) != ZERO)
         if goal.degree(g) == 1 and not bases and goal.span.is_infinite:
             for end in {goal.lo, goal.hi} - set(INFINITIES):  # the exponent, measured from there
-                yield facts.subtract(facts.form(expression(g).subs(goal.x, end)), g)
+                yield facts.subtract(facts.form(replaced(expression(g), {goal.x: end})), g)
         is_simple = goal.degree(g) == 1 or len(terms) == 1 or not goal.polynomial(g)
         if is_simple and len(goal.separate(g)[1].factors) < 2:
             yield g.times(-1) if not facts.shows(g, ">") else g

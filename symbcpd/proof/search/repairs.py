@@ -4,11 +4,20 @@ from collections.abc import Iterator
 
 import sympy as sp
 
+from symbcpd.proof.checker.arithmetic import parts_of, tidy
 from symbcpd.proof.checker.facts import Facts, is_mixed
 from symbcpd.proof.checker.forms import Form, expression
-from symbcpd.proof.checker.meaning import assuming, attempt, holds
-from symbcpd.proof.checker.proofs import Statement
-from symbcpd.proof.expressions import RANGED, IsInteger, Unproved, relation, shown
+from symbcpd.proof.checker.meaning import assuming, attempt, holds, reduced
+from symbcpd.proof.checker.statements import Statement, read_scalar
+from symbcpd.proof.checker.terms import (
+    BINDERS,
+    INFINITIES,
+    Term,
+    Unproved,
+    build,
+    relation,
+)
+from symbcpd.proof.expressions import as_sympy, readable, shown
 from symbcpd.proof.search.points import points
 from symbcpd.proof.search.searcher import Falsified, Searcher
 from symbcpd.proof.search.univariate import Move, difference_of, factors_of, function_factors, moduli
@@ -16,9 +25,9 @@ from symbcpd.symbolic.writing import write
 
 _MOST_MISSING = 8
 
-Repair = tuple[str, list[sp.Basic], list[Move]]
+Repair = tuple[str, list[Term], list[Move]]
 """A claim, the assumptions that it needs beyond those given, and the moves that prove it."""
-Evaluated = tuple[list[sp.Basic], sp.Basic]
+Evaluated = tuple[list[Term], Term]
 """Further assumptions under which every part of a claim has a closed form, and the claim in that form."""
 
 
@@ -32,18 +41,18 @@ def repairs(text: str, statement: Statement) -> Iterator[Repair]:
                 if fewer and (shorter := _proof(claim, statement, fewer)) is not None:
                     more, moves = fewer, shorter
             yield text, more, moves
-    if found is not None and isinstance(claim, sp.Eq) and claim.has(*RANGED):
+    if found is not None and claim.head == "==" and claim.has(*BINDERS):
         yield _with_right_formula(text, statement, found[0])
 
 
-def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[sp.Basic]]:
+def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[Term]]:
     """Lists of assumptions under which the claim may be true."""
     if found is None:
-        if not any(isinstance(part, IsInteger) for part in statement.assumptions):
-            exponents = [power.exp for power in statement.claim.atoms(sp.Pow)]
-            symbols = {symbol for exponent in exponents for symbol in exponent.free_symbols} & statement.names
+        if not any(part.head == "integer" for part in statement.assumptions):
+            exponents = [part.args[1] for part in statement.claim.walk() if part.head == "Pow"]
+            symbols = {symbol for exponent in exponents for symbol in exponent.symbols} & statement.names
             if len(symbols) == 1:
-                yield [IsInteger(*symbols)]
+                yield [Term("integer", *symbols)]
         return
     more, closed = found
     facts, signs = assuming(statement.facts(), more), []
@@ -57,19 +66,19 @@ def _guesses(statement: Statement, found: Evaluated | None) -> Iterator[list[sp.
         yield [*more, *signs]
 
 
-def _with_right_formula(text: str, statement: Statement, more: list[sp.Basic]) -> Repair:
+def _with_right_formula(text: str, statement: Statement, more: list[Term]) -> Repair:
     """The side that holds an integral or a sum, equated with its value."""
     claim, facts, searcher = statement.claim, assuming(statement.facts(), more), Searcher(branching=False)
-    side = 0 if claim.lhs.has(*RANGED) else 1
-    right = write(tidy(searcher.value(claim.args[side], facts), facts))
+    side = 0 if claim.args[0].has(*BINDERS) else 1
+    right = simplest(searcher.end(claim.args[side], facts), facts)
     written = [part.strip() for part in text.split("==")]
-    left = written[side] if len(written) == 2 else write(shown(claim.args[side]))
+    left = written[side] if len(written) == 2 else str(claim.args[side])
     return f"{left} == {right}", more, [("evaluate", ()), *searcher.steps, ("algebra", ())]
 
 
 def _evaluated(statement: Statement) -> Evaluated | None:
     """Evaluate the claim, adding an assumption each time that a condition cannot be shown."""
-    more: list[sp.Basic] = []
+    more: list[Term] = []
     for _ in range(_MOST_MISSING):
         facts = assuming(statement.facts(), more)
         try:
@@ -83,33 +92,33 @@ def _evaluated(statement: Statement) -> Evaluated | None:
     return None
 
 
-def _cures(condition: sp.Basic | None, facts: Facts) -> Iterator[sp.Basic]:
+def _cures(condition: Term | None, facts: Facts) -> Iterator[Term]:
     """Simple assumptions that would help to show this condition."""
-    if condition is None or not condition.free_symbols or not condition.free_symbols <= facts.names:
+    if condition is None or not condition.symbols or not condition.symbols <= facts.names:
         return
-    if isinstance(condition, IsInteger):
-        yield from (IsInteger(symbol) for symbol in sorted(condition.free_symbols - facts.integers, key=str))
+    if condition.head == "integer":
+        yield from (Term("integer", symbol) for symbol in sorted(condition.symbols - facts.integers, key=str))
     elif (difference := difference_of(condition, facts)) is not None:
         unsure = [atom for atom in factors_of(difference) if len(facts.signs(atom.form)) > 1]
         for atom in unsure:
             for mark in (">", "<"):
                 guess = _oriented(expression(atom.form), mark)
-                is_natural = mark == ">" and (atom.head is not sp.Add or not is_mixed(facts.signs(atom.form)))
+                is_natural = mark == ">" and (atom.head != "Add" or not is_mixed(facts.signs(atom.form)))
                 if holds(condition, assuming(facts, [guess])) or (is_natural and len(unsure) > 1):
                     yield guess
         yield condition
 
 
-def _oriented(value: sp.Expr, mark: str) -> sp.Basic:
+def _oriented(value: Term, mark: str) -> Term:
     """`value mark 0`, with the negative terms moved across."""
-    terms = sp.Add.make_args(value)
-    right = -sp.Add(*(term for term in terms if term.could_extract_minus_sign()))
-    if (left := value + right).free_symbols:
+    firsts = {term: parts_of(term, "Mul")[0] for term in parts_of(value, "Add")}
+    right = tidy(-build("Add", *(term for term, c in firsts.items() if c.is_number and c.number < 0)))
+    if (left := tidy(value + right)).symbols:
         return relation(left, mark, right)
     return relation(right, {">": "<", "<": ">"}[mark], left)
 
 
-def _proof(claim: sp.Basic, statement: Statement, more: list[sp.Basic]) -> list[Move] | None:
+def _proof(claim: Term, statement: Statement, more: list[Term]) -> list[Move] | None:
     searcher = Searcher()
     try:
         searcher.settle(claim, assuming(statement.facts(), more), "claim")
@@ -118,29 +127,34 @@ def _proof(claim: sp.Basic, statement: Statement, more: list[sp.Basic]) -> list[
     return searcher.steps
 
 
-def tidy(value: sp.Expr, facts: Facts) -> sp.Expr:
-    """The shortest rewriting of `value` that the checker finds equal to it."""
-    form = facts.form(value)
-    for candidate in sorted(dict.fromkeys(_rewritings(value, form, facts)), key=_size):
-        if (checked := attempt(candidate, facts)) is not None and facts.form(checked) == form:
-            return shown(candidate)
-    return shown(value)
+def simplest(value: Term, facts: Facts) -> str:
+    """The text of the shortest rewriting of `value` that the checker finds equal to it."""
+    if value in INFINITIES:
+        return str(value)
+    for candidate in sorted(dict.fromkeys(_rewritings(value, facts)), key=_size):
+        checked = attempt(read_scalar(text := write(candidate)), facts)
+        if checked is not None and holds(relation(checked, "==", value), facts):
+            return text
+    return readable(value)
 
 
 def _size(expr: sp.Expr) -> int:
     """Powers with symbols in the exponent count extra: the duplication formula for gamma brings them in."""
-    bare = shown(expr)
-    return sp.count_ops(bare) + 2 * sum(not power.exp.is_Rational for power in bare.atoms(sp.Pow))
+    return sp.count_ops(expr) + 2 * sum(not power.exp.is_Rational for power in expr.atoms(sp.Pow))
 
 
-def _rewritings(value: sp.Expr, form: Form, facts: Facts) -> Iterator[sp.Expr]:
-    families: dict[Form, list[Form]] = {}
+def _rewritings(value: Term, facts: Facts) -> Iterator[sp.Expr]:
+    form, families = facts.form(value), dict[Form, list[Form]]()
     for term in facts.terms(form):
         families.setdefault(Form(1, function_factors(term), term.powers), []).append(term)
-    yield expression(form)
-    yield sp.Add(*(expression(facts.add(*terms)) for terms in families.values()))
-    yield sp.Add(*map(expression, facts.terms(form)))
-    yield value
-    for joined in (sp.powsimp(part, force=True) for part in (value, expression(form))):
-        yield joined
+    grouped = build("Add", *(expression(facts.add(*terms)) for terms in families.values()))
+    spelled = [expression(form), grouped, build("Add", *map(expression, facts.terms(form))), value]
+    if (shorter := expression(facts.form(reduced(value, facts)))) != spelled[0]:
+        spelled.insert(1, shorter)
+    found = [shown(as_sympy(term)) for term in spelled]
+    yield from found
+    for part in (found[-1], found[0]):
+        if not part.has(sp.exp, sp.Pow) or (not part.free_symbols and part.has(sp.Function)):
+            continue  # SymPy judges such constants in floating point
+        yield (joined := sp.powsimp(part, force=True))
         yield joined.replace(lambda p: p.is_Pow and p.base.is_Mul, lambda p: sp.expand_mul(p.base) ** p.exp)

@@ -4,19 +4,25 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import sympy as sp
 from flint import arb
 
+from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent, enclosure
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
 from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
 from symbcpd.proof.checker.steps import Checker, Span
-from symbcpd.proof.expressions import RANGED, Integral, Unproved, relation, shown
+from symbcpd.proof.checker.terms import (
+    BINDERS,
+    RANGED,
+    Term,
+    Unproved,
+    as_term,
+    relation,
+)
 from symbcpd.proof.search import claims, integrals, sums
 from symbcpd.proof.search.points import failing_point
 from symbcpd.proof.search.univariate import DeadEnd, Goal, Move, cuts, difference_of, moduli, noting
-from symbcpd.symbolic.writing import write
 
 _MOST_OPEN = {"substitute": 5, "swap": 1, "differentiate": 1, "reindex": 3, "linear": 5, "antiderivative": 4}
 _MOST_OPEN |= {"telescope": 2, "mirror": 1, "recurrence": 1, "split": 12, "cases": 5, "monotone": 3}
@@ -42,22 +48,22 @@ class Searcher(Checker):
         super().__init__()
         self.digits, self.branching, self.patience = digits, branching, patience
         self.is_cut_short = False
-        self.trail: list[tuple[str, sp.Basic]] = []  # the open rules, and their goals
-        self.closed: list[tuple[sp.Basic, Facts]] = []  # claims without integrals that it could not prove
+        self.trail: list[tuple[str, Term]] = []  # the open rules, and their goals
+        self.closed: list[tuple[Term, Facts]] = []  # claims without integrals that it could not prove
         self.stuck: list[Facts] = []  # the cases in which it could not evaluate the claim
         self._failed_moves = 0
 
-    def settle(self, goal: sp.Basic, facts: Facts, kind: str) -> Any:
+    def settle(self, goal: Term, facts: Facts, kind: str) -> Any:
         failures: list[Unproved] = []
         if self._is_spent():
             raise Unproved("too many moves failed")
-        if not any(isinstance(other, RANGED) for _, other in self.trail):
+        if not any(other.head in BINDERS for _, other in self.trail):
             self._failed_moves = 0
         for name, given in noting(failures, self._moves(goal, facts, kind, failures)):
             taken = [goal == other for rule, other in self.trail if rule == name]
             if len(taken) >= _MOST_OPEN.get(name, 100) or (any(taken) and name != "cases"):
                 continue
-            mark = len(self.steps)
+            mark, given = len(self.steps), tuple(map(tidy, given))
             self.steps.append((name, given))
             self.trail.append((name, goal))
             try:
@@ -75,11 +81,11 @@ class Searcher(Checker):
 
     def _is_spent(self) -> bool:
         """Whether the present integral or sum has used up its patience."""
-        is_spent = self._failed_moves >= self.patience and any(isinstance(g, RANGED) for _, g in self.trail)
+        is_spent = self._failed_moves >= self.patience and any(g.head in BINDERS for _, g in self.trail)
         self.is_cut_short |= is_spent
         return is_spent
 
-    def _moves(self, goal: sp.Basic, facts: Facts, kind: str, failures: list[Unproved]) -> Iterator[Move]:
+    def _moves(self, goal: Term, facts: Facts, kind: str, failures: list[Unproved]) -> Iterator[Move]:
         """The moves to try on a goal. It reads `failures`, which grows as they fail."""
         if kind == "claim":
             yield from self._claim_moves(goal, facts, failures)
@@ -93,13 +99,13 @@ class Searcher(Checker):
                 if self._is_spent():
                     break
             is_as_written = all(rule in _AS_WRITTEN for rule, _ in self.trail)
-            is_numeric = not goal.free_symbols and not goal.args[0].has(*RANGED)
+            is_numeric = not goal.symbols and not goal.args[0].has(*RANGED)
             is_dead = any(isinstance(failure, DeadEnd) for failure in failures)
             if self.digits and is_as_written and is_numeric and not is_dead:
                 found = enclosure(ClaimEvaluator(), goal, facts, self.digits)
-                yield "enclose", (sp.Integer(self.digits), *_bounds(found, self.digits))
+                yield "enclose", (as_term(self.digits), *_bounds(found, self.digits))
 
-    def _claim_moves(self, claim: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
+    def _claim_moves(self, claim: Term, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         """Evaluate integrals and sums, then try algebra, then cases and monotonicity."""
         is_lemma, closed_before = any(rule == "monotone" for rule, _ in self.trail), len(self.closed)
         if claim.has(*RANGED):
@@ -127,11 +133,11 @@ class Searcher(Checker):
         self.stuck.append(facts)
         return claims.cases_for(failure.condition, facts) if self.branching else ()
 
-    def _exact_moves(self, goal: sp.Basic, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
+    def _exact_moves(self, goal: Term, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         """The moves on an integral or a sum, other than quadrature."""
-        body, (_, *ends) = goal.args
+        body, _, *ends = goal.args
         lo, hi = (ClaimEvaluator().end(end, facts) for end in ends)
-        if isinstance(goal, Integral) and signs_of_difference(hi, lo, facts) == NEGATIVE:
+        if goal.head == "Integral" and signs_of_difference(hi, lo, facts) == NEGATIVE:
             yield "reverse", ()
             return
         span = Span.of(ClaimEvaluator(), goal, facts)
@@ -150,15 +156,15 @@ class Searcher(Checker):
             raise Unproved.for_want_of(relation(lo, "<", hi))
 
 
-def _nested_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
+def _nested_moves(span: Span, body: Term, failures: list[Unproved]) -> Iterator[Move]:
     yield "inner", ()
     if failures:
         yield from cuts(span, difference_of(failures[-1].condition, span.inside))
-    if isinstance(body, RANGED):
+    if body.head in RANGED:
         yield "swap", ()
 
 
-def _plain_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterator[Move]:
+def _plain_moves(span: Span, body: Term, failures: list[Unproved]) -> Iterator[Move]:
     try:
         goal = Goal(span, body)
     except Unproved as failure:
@@ -173,22 +179,22 @@ def _plain_moves(span: Span, body: sp.Basic, failures: list[Unproved]) -> Iterat
         yield from (sums if span.whole else integrals).moves(goal, failures)
 
 
-def _judged(failure: Unproved, name: str, given: tuple[sp.Basic, ...], facts: Facts) -> Unproved:
+def _judged(failure: Unproved, name: str, given: tuple[Term, ...], facts: Facts) -> Unproved:
     """Make a failure a `DeadEnd` if a final rule lacks a condition on the parameters: so would any other."""
     is_axiom = name.endswith(("_integral", "_series", "_theorem"))
     is_last = is_axiom or (name == "antiderivative" and len(given) == 1)
-    is_wanting = failure.condition is not None and failure.condition.free_symbols <= facts.names
+    is_wanting = failure.condition is not None and failure.condition.symbols <= facts.names
     if is_last and (is_wanting or isinstance(failure, Divergent)):
         return DeadEnd(failure.args[0], failure.condition)
     return failure
 
 
-def _most_telling(failures: list[Unproved], goal: sp.Basic, facts: Facts) -> Unproved:
+def _most_telling(failures: list[Unproved], goal: Term, facts: Facts) -> Unproved:
     """The failure to pass up: one that an assumption would cure, if there is one."""
-    wanting = [(f, f.condition.free_symbols) for f in failures if f.condition is not None]
+    wanting = [(f, f.condition.symbols) for f in failures if f.condition is not None]
     curable = [failure for failure, symbols in wanting if symbols and symbols <= facts.names]
     final = [failure for failure in failures if isinstance(failure, DeadEnd)]
-    others = [failure for failure, symbols in wanting if symbols] if isinstance(goal, RANGED) else failures
+    others = [failure for failure, symbols in wanting if symbols] if goal.head in BINDERS else failures
     ranked = [*(failure for failure in final if failure in curable), *curable, *final, *others]
     return ranked[0] if ranked else _NoRule(goal)
 
@@ -197,13 +203,13 @@ class _NoRule(Unproved):
     """It is given the goal, and writes that out only if it is asked to."""
 
     def __str__(self) -> str:
-        return f"no rule evaluates {write(shown(self.args[0])):.300}"
+        return f"no rule evaluates {self.args[0]!s:.300}"
 
 
-def _bounds(ball: arb, digits: int) -> tuple[sp.Expr, sp.Expr]:
+def _bounds(ball: arb, digits: int) -> tuple[Term, Term]:
     """Short decimals on either side of a ball."""
     middle, radius, exponent = (int(part) for part in ball.mid_rad_10exp(digits + 3))
     if abs(exponent) > 5000:
         raise Unproved("an enclosure is too large or too small to write down")
-    unit = sp.Rational(10) ** exponent
+    unit = as_term(10) ** exponent
     return (middle - 2 * radius - 1) * unit, (middle + 2 * radius + 1) * unit

@@ -4,18 +4,28 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import sympy as sp
 from flint import fmpq
 
+from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import EULER, ONE, ZERO, Form, FormAtom, expression
 from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.expressions import Unproved, fresh, relation, replaced
+from symbcpd.proof.checker.terms import (
+    MINUS_OO,
+    OO,
+    Term,
+    Unproved,
+    as_term,
+    build,
+    fresh,
+    relation,
+    replaced,
+)
 from symbcpd.proof.search.antiderivatives import combination
 from symbcpd.proof.search.univariate import Goal, Move, Univariate, cuts
 
-_ZERO, _ONE = sp.S.Zero, sp.S.One
+_ZERO, _ONE = as_term(0), as_term(1)
 _REACH = 3  # how far an index may be from where its series starts
 _POLE_SHIFTS = 4
 
@@ -24,58 +34,58 @@ class _Series(NamedTuple):
     """An axiom that may fit: its parameters, its term at index k - shift, and the range of that index."""
 
     name: str
-    parameters: tuple[sp.Expr, ...]
-    term: sp.Expr
-    shift: sp.Expr
-    start: sp.Expr = _ZERO
-    stop: sp.Expr = sp.oo
+    parameters: tuple[Term, ...]
+    term: Term
+    shift: Term
+    start: Term = _ZERO
+    stop: Term = OO
 
 
 def moves(goal: Goal, failures: list[Unproved]) -> Iterator[Move]:
-    if goal.lo == -sp.oo:
-        yield ("split", (_ZERO,)) if goal.hi == sp.oo else ("reindex", (-_ONE, goal.hi))
+    if goal.lo == MINUS_OO:
+        yield ("split", (_ZERO,)) if goal.hi == OO else ("reindex", (-_ONE, goal.hi))
         return
-    if powers_of_zero := goal.calls(goal.form, sp.Pow):
+    if powers_of_zero := goal.calls(goal.form, "Pow"):
         yield from cuts(goal.span, powers_of_zero[0].args[1])
         return
     if len(families := goal.families()) > 1:
         yield "linear", goal.parts(families)
     else:
         yield from _by_axiom(goal)
-        is_numeric = goal.hi != sp.oo and not goal.span.over(goal.body).free_symbols
+        is_numeric = goal.hi != OO and not goal.span.over(goal.body).symbols
         if failures or (is_numeric and goal.calls(goal.form)):
             return  # a finite sum of numbers is quicker written out
     yield from _every_other_term(goal)
     yield from _telescoped(goal)
     yield from _by_recurrence(goal)
-    if goal.lo != 0 and goal.hi == sp.oo:
+    if goal.lo != 0 and goal.hi == OO:
         yield "reindex", (_ONE, goal.lo)
 
 
 def _every_other_term(goal: Goal) -> Iterator[Move]:
     """Read a series with (2k)! or (2k + 1)! as the even or odd terms of another."""
-    lines = [goal.polynomial(atom.args[0]) or {} for atom in goal.calls(goal.form, sp.gamma)]
-    if goal.runs(_ZERO, sp.oo) and [line.get(1) for line in lines] == [Form(2)]:
+    lines = [goal.polynomial(atom.args[0]) or {} for atom in goal.calls(goal.form, "gamma")]
+    if goal.runs(_ZERO, OO) and [line.get(1) for line in lines] == [Form(2)]:
         for remainder in (_ZERO, _ONE):
-            whole = goal.body.xreplace({goal.x: (goal.x - remainder) / 2})
-            if whole.has(sp.gamma(goal.x + 1)):
+            whole = tidy(replaced(goal.body, {goal.x: (goal.x - remainder) / 2}))
+            if Term("gamma", goal.x + 1) in whole.walk():
                 yield "parity", (whole, remainder)
 
 
 def _by_axiom(goal: Goal) -> Iterator[Move]:
     """A series that the checker knows, or the next move toward its standard range and form."""
     for series in _likely_series(goal):
-        if (term := attempt(series.term, goal.facts)) is None or goal.facts.form(term) == ZERO:
+        if (term := attempt(tidy(series.term), goal.facts)) is None or goal.facts.form(term) == ZERO:
             continue
         polynomial = goal.polynomial(goal.facts.divide(goal.form, goal.facts.form(term)))
         has_orders = series.start == 0
         if polynomial is None or (max(polynomial) > 0 and not has_orders):
             continue
-        parts = [(goal.multiple(c), goal.x**order * term) for order, c in polynomial.items()]
+        parts = [(goal.multiple(c), tidy(goal.x**order * term)) for order, c in polynomial.items()]
         if series.shift != 0:
             yield "reindex", (_ONE, series.shift)
         elif goal.runs(series.start, series.stop) and len(parts) == 1:
-            order = [sp.Integer(max(polynomial))] if has_orders else []
+            order = [as_term(max(polynomial))] if has_orders else []
             yield series.name, (parts[0][0], *series.parameters, *order)
         elif len(parts) > 1 or goal.body != parts[0][1]:
             yield "linear", tuple(part for pair in parts for part in pair)
@@ -92,20 +102,20 @@ def _likely_series(goal: Goal) -> Iterator[_Series]:
     if (bases := _bases(goal, kernel)) is None:
         return
     rising, falling = bases
-    z, gammas = rising / falling, goal.calls(kernel, sp.gamma)
+    z, gammas = tidy(rising / falling), goal.calls(kernel, "gamma")
     lines = [(goal.polynomial(atom.args[0]) or {}, kernel.factors.get(atom, 0)) for atom in gammas]
     if any(max(line, default=0) != 1 or not line[1].is_rational for line, _ in lines):
         return
-    shifts = dict.fromkeys([goal.lo, _ZERO, *(goal.lo - n for n in range(1, _REACH + 1))])
+    shifts = dict.fromkeys([goal.lo, _ZERO, *(tidy(goal.lo - n) for n in range(1, _REACH + 1))])
     for shift in (shift for shift in shifts if holds(relation(shift, "<=", goal.lo), goal.facts)):
         j = k - shift
-        if goal.hi != sp.oo:
-            for n in (goal.hi - shift + extra for extra in range(_REACH if gammas else 0)):
-                choose = sp.gamma(n + 1) / (sp.gamma(j + 1) * sp.gamma(n - j + 1))
+        if goal.hi != OO:
+            for n in (tidy(goal.hi - shift + extra) for extra in range(_REACH if gammas else 0)):
+                choose = Term("gamma", n + 1) / (Term("gamma", j + 1) * Term("gamma", n - j + 1))
                 term = choose * rising**j * falling ** (n - j)
                 yield _Series("binomial_theorem", (rising, falling), term, shift, stop=n)
         elif sum(n * line[1].number for line, n in lines) < 0:
-            yield _Series("exponential_series", (z,), z**j / sp.gamma(j + 1), shift)
+            yield _Series("exponential_series", (z,), z**j / Term("gamma", j + 1), shift)
         elif gammas:
             yield from _negative_binomials(goal, lines, z, shift)
         elif z != 1:
@@ -118,20 +128,20 @@ def _likely_series(goal: Goal) -> Iterator[_Series]:
 
 
 def _negative_binomials(
-    goal: Goal, lines: list[tuple[dict[int, Form], int]], z: sp.Expr, shift: sp.Expr
+    goal: Goal, lines: list[tuple[dict[int, Form], int]], z: Term, shift: Term
 ) -> Iterator[_Series]:
     j = goal.x - shift
     for line, n in lines:
         if n > 0 and line[1].number in (1, 2):  # 2 where the duplication formula was applied
             scale = int(line[1].number)
             ratio, offset = z * scale**scale, expression(line.get(0, ZERO).times(fmpq(1, scale))) + shift
-            for r in (offset - sp.Rational(step, scale) for step in range(-1, _REACH)):
+            for r in (offset - fmpq(step, scale) for step in range(-1, _REACH)):
                 if holds(relation(r, ">"), goal.facts):
-                    term = sp.gamma(j + r) / (sp.gamma(r) * sp.gamma(j + 1)) * ratio**j
+                    term = Term("gamma", j + r) / (Term("gamma", r) * Term("gamma", j + 1)) * ratio**j
                     yield _Series("binomial_series", (ratio, r), term, shift)
 
 
-def _bases(goal: Goal, kernel: Form) -> tuple[sp.Expr, sp.Expr] | None:
+def _bases(goal: Goal, kernel: Form) -> tuple[Term, Term] | None:
     """a and b, where the powers with k in the exponent come to a^k / b^k."""
     sides: tuple[list[Form], list[Form]] = ([], [])
     for radicand, exponent in kernel.powers.items():
@@ -145,7 +155,7 @@ def _bases(goal: Goal, kernel: Form) -> tuple[sp.Expr, sp.Expr] | None:
 
 
 def _shifted(in_x: Univariate, rational: Form, by: int) -> Form:
-    return in_x.facts.form(expression(rational).xreplace({in_x.x: in_x.x + by}))
+    return in_x.facts.form(replaced(expression(rational), {in_x.x: in_x.x + by}))
 
 
 def _ratio(in_x: Univariate, pure: Form) -> Form | None:
@@ -156,7 +166,7 @@ def _ratio(in_x: Univariate, pure: Form) -> Form | None:
             return None
         parts.append(facts.root(radicand, in_x.derivative(exponent)))
     for atom, n in pure.factors.items():
-        step = in_x.derivative(atom.args[0]) if atom.head is sp.gamma else None
+        step = in_x.derivative(atom.args[0]) if atom.head == "gamma" else None
         if step is None or not step.is_rational or step.number.q != 1:
             return None
         size = int(step.number)
@@ -174,7 +184,7 @@ def _guesses(in_x: Univariate, form: Form) -> dict[Form, Form]:
         if (ratio := _ratio(in_x, pure)) is None:
             continue
         # Poles next to gamma functions are part of them, moved out by the normal form.
-        carried = poles if in_x.calls(pure, sp.gamma) else ONE
+        carried = poles if in_x.calls(pure, "gamma") else ONE
         whole = facts.multiply(ratio, facts.divide(_shifted(in_x, carried, 1), carried))
         below = Form(1, {atom: -n for atom, n in whole.factors.items() if n < 0 and in_x.varies(atom)})
         lifted = facts.multiply(carried, _shifted(in_x, below, -1))
@@ -188,11 +198,11 @@ def _guesses(in_x: Univariate, form: Form) -> dict[Form, Form]:
     return {guess: change for guess, change in found.items() if change != ZERO}
 
 
-def _without_poles(form: Form, wider: Facts) -> sp.Expr:
+def _without_poles(form: Form, wider: Facts) -> Term:
     """`form` with the argument of each gamma raised by one, where that defines it on the wider range."""
     for atom, n in form.factors.items():
-        if atom.head is sp.gamma and not wider.shows(atom.args[0], ">"):
-            higher = Form(1, {FormAtom(sp.gamma, wider.add(atom.args[0], ONE)): n})
+        if atom.head == "gamma" and not wider.shows(atom.args[0], ">"):
+            higher = Form(1, {FormAtom("gamma", wider.add(atom.args[0], ONE)): n})
             form = wider.multiply(form.without(atom), higher, wider.raised(atom.args[0], -n))
     return expression(form)
 
@@ -213,7 +223,7 @@ def _telescoped(goal: Goal) -> Iterator[Move]:
 def _by_recurrence(goal: Goal) -> Iterator[Move]:
     """A sum from 0 to n whose value at n + 1 is a rational multiple of its value at n."""
     n, k, outside = goal.hi, goal.x, goal.span.outside
-    if goal.lo != 0 or not n.is_Symbol or not goal.body.has(n):
+    if goal.lo != 0 or n not in goal.body.symbols:
         return
     m = fresh("m", goal.facts.names)
     between = Univariate(m, Span(ClaimEvaluator(), (m, _ZERO, n - 1), outside, whole=True).inside)
@@ -225,10 +235,10 @@ def _by_recurrence(goal: Goal) -> Iterator[Move]:
     terms = [in_x.facts.form(now), in_x.facts.form(later)]
     amounts = combination(in_x, terms[1], [*_guesses(in_x, in_x.facts.add(*terms)).values(), terms[0]])
     if amounts is not None and (closed := _product(between, amounts[-1], n)) is not None:
-        yield "recurrence", (n, m, first * closed, expression(amounts[-1]).subs(m, n))
+        yield "recurrence", (n, m, first * closed, replaced(expression(amounts[-1]), {m: n}))
 
 
-def _product(in_x: Univariate, ratio: Form, n: sp.Symbol) -> sp.Expr | None:
+def _product(in_x: Univariate, ratio: Form, n: Term) -> Term | None:
     """ratio(0) * ... * ratio(n - 1), where the ratio splits into linear factors."""
     constant, kernel = in_x.separate(ratio)
     parts = []
@@ -237,9 +247,9 @@ def _product(in_x: Univariate, ratio: Form, n: sp.Symbol) -> sp.Expr | None:
             return None
         slope, offset = expression(line[1]), expression(in_x.facts.divide(line.get(0, ZERO), line[1]))
         if in_x.facts.shows(in_x.facts.divide(atom.form, line[1]), "<"):
-            parts.append((sp.gamma(1 - offset) / sp.gamma(1 - offset - n)) ** power)
+            parts.append((Term("gamma", 1 - offset) / Term("gamma", 1 - offset - n)) ** power)
             slope = -slope
         else:
-            parts.append((sp.gamma(n + offset) / sp.gamma(offset)) ** power)
+            parts.append((Term("gamma", n + offset) / Term("gamma", offset)) ** power)
         constant = in_x.facts.multiply(constant, in_x.facts.form(slope**power))
-    return None if kernel.powers else sp.Mul(expression(constant) ** n, *parts)
+    return None if kernel.powers else build("Mul", expression(constant) ** n, *parts)

@@ -6,24 +6,34 @@ the rest.
 
 from collections.abc import Iterable, Iterator
 
-import sympy as sp
 from flint import fmpq
 
+from symbcpd.proof.checker.arithmetic import parts_of, tidy
+from symbcpd.proof.checker.derivatives import derivative
 from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.forms import EULER, HALF, ONE, PI, ZERO, Form, FormAtom, expression
-from symbcpd.proof.checker.meaning import INFINITIES, ClaimEvaluator, attempt, holds
+from symbcpd.proof.checker.meaning import ClaimEvaluator, attempt, holds
 from symbcpd.proof.checker.steps import Span
-from symbcpd.proof.expressions import Unproved, relation
+from symbcpd.proof.checker.terms import (
+    INFINITIES,
+    OO,
+    Term,
+    Unproved,
+    as_term,
+    build,
+    relation,
+    sqrt,
+)
 
 _HIGH_POWER = 24
-Move = tuple[str, tuple[sp.Basic, ...]]
+Move = tuple[str, tuple[Term, ...]]
 """A rule's name, and the expressions that it is given."""
 
 
 class Univariate:
     """Forms as functions of `x`, where `facts` hold."""
 
-    def __init__(self, x: sp.Symbol, facts: Facts) -> None:
+    def __init__(self, x: Term, facts: Facts) -> None:
         self.x, self.atom, self.facts = x, FormAtom(x), facts
 
     def varies(self, part: Form | FormAtom) -> bool:
@@ -70,7 +80,7 @@ class Univariate:
 
     def polynomial(self, form: Form, degree: int | None = None) -> dict[int, Form] | None:
         """The coefficients by degree, if `form` is a polynomial, and of this `degree` if one is given."""
-        others = (atom for atom, n in form.factors.items() if n < 0 or atom.head not in (self.x, sp.Add))
+        others = (atom for atom, n in form.factors.items() if n < 0 or atom.head not in (self.x, "Add"))
         if any(map(self.varies, (*form.powers, *form.powers.values()))) or any(map(self.varies, others)):
             return None
         found = {}
@@ -100,15 +110,15 @@ class Univariate:
     def bases(self, kernel: Form) -> list[FormAtom]:
         """The atoms that cannot be multiplied out: those in a denominator, under a root or in a logarithm."""
         found = [atom for atom, n in kernel.factors.items() if n < 0 or n > _HIGH_POWER]
-        inner = [*kernel.powers, *(atom.args[0] for atom in self.calls(kernel, sp.log))]
+        inner = [*kernel.powers, *(atom.args[0] for atom in self.calls(kernel, "log"))]
         found += [atom for form in inner for atom in form.factors]
         return [atom for atom in dict.fromkeys(found) if self.varies(atom)]
 
-    def calls(self, form: Form, *heads: sp.FunctionClass) -> list[FormAtom]:
+    def calls(self, form: Form, *heads: str) -> list[FormAtom]:
         """The functions of x among the factors, or inside factors that are sums."""
         found = []
         for atom in filter(self.varies, form.factors):
-            if atom.head is sp.Add:
+            if atom.head == "Add":
                 found += [call for term in atom.args for call in self.calls(term, *heads)]
             elif atom.args and (not heads or atom.head in heads):
                 found.append(atom)
@@ -129,23 +139,23 @@ class Univariate:
         facts = self.facts
         if atom == self.atom:
             return ONE
-        if atom.head is sp.Add:
+        if atom.head == "Add":
             return facts.add(*map(self.derivative, atom.args))
         inner = atom.args[-1]
-        if atom.head is sp.log:
+        if atom.head == "log":
             return facts.divide(self.derivative(inner), inner)
-        if atom.head is sp.erf:
+        if atom.head == "erf":
             gaussian = facts.exp(facts.raised(inner, 2).times(-1))
             return facts.multiply(self.derivative(inner), gaussian, facts.power(PI, HALF.times(-1))).times(2)
-        return facts.form(expression(atom.form).diff(self.x))
+        return facts.form(tidy(derivative(expression(atom.form), self.x)))
 
-    def solve(self, form: Form, target: sp.Expr) -> sp.Expr | None:
+    def solve(self, form: Form, target: Term) -> Term | None:
         """x such that `form` is `target`, by undoing one operation after another."""
         constant, kernel = self.separate(form)
         target, facts = target / expression(constant), self.facts
         exponents = {atom: Form(n) for atom, n in kernel.factors.items()}
         if (g := self.exponent(kernel)) != ZERO:
-            return None if self.bases(kernel) or exponents else self.solve(g, sp.log(target))
+            return None if self.bases(kernel) or exponents else self.solve(g, Term("log", target))
         for radicand, exponent in kernel.powers.items():
             ((atom, n),) = radicand.factors.items()
             exponents[atom] = facts.add(exponents.get(atom, ZERO), exponent.times(n))
@@ -154,8 +164,8 @@ class Univariate:
             return None
         (first, exponent), *others = exponents.items()
         if kernel.powers or exponent not in (ONE, ONE.times(-1)):
-            size = target * sp.Mul(*(signs[atom] ** n for atom, n in kernel.factors.items()))
-            target = size ** (1 / expression(exponent)) * sp.Mul(*signs.values())
+            size = target * build("Mul", *(signs[atom] ** n for atom, n in kernel.factors.items()))
+            target = tidy(size) ** (1 / expression(exponent)) * build("Mul", *signs.values())
         else:
             target = target ** expression(exponent)
         if not others:
@@ -168,22 +178,24 @@ class Univariate:
         (a0, a1), (b0, b1) = ([expression(line.get(n, ZERO)) for n in (0, 1)] for line in (top, bottom))
         return (b0 * target - a0) / (a1 - b1 * target)
 
-    def _undo(self, atom: FormAtom, target: sp.Expr) -> sp.Expr | None:
+    def _undo(self, atom: FormAtom, target: Term) -> Term | None:
         """x such that `atom` is `target`."""
         if atom == self.atom:
             return target
-        if atom.head is sp.Add:
+        if atom.head == "Add":
             moving = self.facts.add(*filter(self.varies, atom.args))
             rest = self.facts.subtract(atom.form, moving)
             if rest != ZERO:
                 return self.solve(moving, target - expression(rest))
             product = self.facts.exp(moving)  # of use for a sum of logarithms
-            return None if product.powers else self.solve(product, sp.exp(target))
-        if atom.head is sp.log:
-            return self.solve(atom.args[0], sp.exp(target))
-        return self.solve(atom.args[0], target) if atom.head in (sp.erf, sp.atan) and target == 0 else None
+            return None if product.powers else self.solve(product, Term("exp", target))
+        if atom.head == "log":
+            return self.solve(atom.args[0], Term("exp", target))
+        return (
+            self.solve(atom.args[0], target) if atom.head in ("erf", "atan") and tidy(target) == 0 else None
+        )
 
-    def roots(self, form: Form, outside: Facts) -> Iterator[sp.Expr]:
+    def roots(self, form: Form, outside: Facts) -> Iterator[Term]:
         """Some values of x, defined under the facts `outside`, where a factor of `form` is zero."""
         for atom in filter(self.varies, factors_of(form)):
             try:
@@ -191,19 +203,19 @@ class Univariate:
             except Unproved:
                 continue
             for guess in guesses:
-                if guess is not None and (root := attempt(guess, outside)) is not None:
+                if guess is not None and (root := attempt(tidy(guess), outside)) is not None:
                     yield expression(outside.form(root))
 
-    def _atom_roots(self, atom: FormAtom) -> list[sp.Expr | None]:
+    def _atom_roots(self, atom: FormAtom) -> list[Term | None]:
         facts, parts = self.facts, self.polynomial(atom.form, 2)
         if parts is not None:
             centre = self.centre(parts)
             square = facts.subtract(facts.raised(centre, 2), facts.divide(parts.get(0, ZERO), parts[2]))
-            radius = sp.sqrt(expression(square))
+            radius = sqrt(expression(square))
             return [expression(centre) - radius, expression(centre) + radius]
-        if atom.head is sp.Add and len(atom.args) == 2 and all(map(self.varies, atom.args)):
-            return [self.solve(facts.divide(*atom.args), -sp.S.One)]
-        return [self._undo(atom, sp.S.Zero)]
+        if atom.head == "Add" and len(atom.args) == 2 and all(map(self.varies, atom.args)):
+            return [self.solve(facts.divide(*atom.args), -as_term(1))]
+        return [self._undo(atom, as_term(0))]
 
 
 def under_roots(form: Form) -> list[FormAtom]:
@@ -217,7 +229,7 @@ def factors_of(form: Form) -> list[FormAtom]:
 
 def function_factors(form: Form) -> dict[FormAtom, int]:
     """The factors that are calls of functions."""
-    return {atom: n for atom, n in form.factors.items() if atom.args and atom.head is not sp.Add}
+    return {atom: n for atom, n in form.factors.items() if atom.args and atom.head != "Add"}
 
 
 def moduli(form: Form) -> Iterator[FormAtom]:
@@ -227,7 +239,7 @@ def moduli(form: Form) -> Iterator[FormAtom]:
         yield from moduli(radicand)
         yield from moduli(exponent)
     for atom in form.factors:
-        if atom.head is sp.log:
+        if atom.head == "log":
             yield from (inner for inner, n in atom.args[0].factors.items() if n == 2)
         for part in atom.args:
             yield from moduli(part)
@@ -240,18 +252,20 @@ class DeadEnd(Unproved):
 class Goal(Univariate):
     """A body with no integral or sum inside it, as `constant` times `form`."""
 
-    def __init__(self, span: Span, body: sp.Expr) -> None:
+    def __init__(self, span: Span, body: Term) -> None:
         super().__init__(span.x, span.inside)
         self.span, self.lo, self.hi = span, span.lo, span.hi
         self.body = ClaimEvaluator().value(body, span.inside)
-        self.constant, self.moving = self.body.as_independent(span.x, as_Add=False)
+        factors = parts_of(self.body, "Mul")
+        self.constant = build("Mul", *(part for part in factors if span.x not in part.symbols))
+        self.moving = build("Mul", *(part for part in factors if span.x in part.symbols))
         self.form = self.facts.form(self.moving) if self.constant != 0 else ZERO
 
-    def multiple(self, constant: Form) -> sp.Expr:
+    def multiple(self, constant: Form) -> Term:
         """A constant factor of `form`, as a factor of the whole body."""
-        return self.constant * expression(constant)
+        return tidy(self.constant * expression(constant))
 
-    def parts(self, forms: Iterable[Form]) -> tuple[sp.Expr, ...]:
+    def parts(self, forms: Iterable[Form]) -> tuple[Term, ...]:
         """Summands of `form`, as a rule is given them: a constant and a body for each."""
         pairs = map(self.separate, forms)
         return tuple(part for c, kernel in pairs for part in (self.multiple(c), expression(kernel)))
@@ -264,11 +278,11 @@ class Goal(Univariate):
         """`form` as a sum of parts, in each of which the terms differ by powers of x and logarithms only."""
         found: dict[Form, list[Form]] = {}
         for kernel, constant in self.pieces(self.form).items():
-            family = kernel.without(self.atom, *self.calls(kernel, sp.log))
+            family = kernel.without(self.atom, *self.calls(kernel, "log"))
             found.setdefault(family, []).append(self.facts.multiply(constant, kernel))
         return [self.facts.add(*terms) for terms in found.values()] if len(found) > 1 else [self.form]
 
-    def runs(self, lo: sp.Expr, hi: sp.Expr) -> bool:
+    def runs(self, lo: Term, hi: Term) -> bool:
         """Whether its range is from `lo` to `hi`."""
         return is_same(self.lo, lo, self.span.outside) and is_same(self.hi, hi, self.span.outside)
 
@@ -281,15 +295,15 @@ def noting(failures: list[Unproved], moves: Iterable[Move]) -> Iterator[Move]:
         failures.append(failure)
 
 
-def is_same(left: sp.Expr, right: sp.Expr, facts: Facts) -> bool:
+def is_same(left: Term, right: Term, facts: Facts) -> bool:
     if left in INFINITIES or right in INFINITIES:
         return left == right
     return facts.form(left) == facts.form(right)
 
 
-def difference_of(condition: sp.Basic | None, facts: Facts) -> Form | None:
+def difference_of(condition: Term | None, facts: Facts) -> Form | None:
     """The left side minus the right, if the condition compares two things that are defined."""
-    if condition is None or not condition.is_Relational:
+    if condition is None or not condition.is_relation:
         return None
     left, right = (attempt(side, facts) for side in condition.args)
     return None if left is None or right is None else facts.subtract(facts.form(left), facts.form(right))
@@ -303,9 +317,9 @@ def cuts(span: Span, form: Form | None) -> Iterator[Move]:
     for atom in filter(in_x.varies, moduli(form)):
         yield from cuts(span, atom.form)
     for root in in_x.roots(form, facts):
-        places, last = [root], span.hi + 1 if span.whole else span.hi
+        places, last = [root], span.hi + 1 if span.whole and span.hi != OO else span.hi
         if span.whole:
-            if (floor := attempt(sp.floor(root, evaluate=False), facts)) is None:
+            if (floor := attempt(Term("floor", root), facts)) is None:
                 continue
             places = [floor + 1, floor]
         for place in places:
