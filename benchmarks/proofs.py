@@ -19,9 +19,9 @@ import sympy as sp
 from timing import timed
 
 import symbcpd as sc
-from symbcpd.proof.checker.proofs import read_statement
+from symbcpd.proof.checker.statements import read_statement
 from symbcpd.proof.search.points import points
-from symbcpd.symbolic.reader import FormulaReader
+from symbcpd.symbolic.reader import FormulaReader, parse
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 SECONDS = 10
@@ -69,7 +69,7 @@ def _sympy_verdict(claim: str, assume: list[str]) -> str:
     if relation.func(gap, 0) is sp.true:
         return "proved"
     for point in points(statement.names, statement.assumptions, 10):
-        value = gap.subs({symbols[name]: value for name, value in point.items()})
+        value = gap.subs({symbols[name]: parse(str(value)) for name, value in point.items()})
         if not value.has(sp.Integral, sp.Sum) and relation.func(sp.simplify(value), 0) is sp.false:
             return "refuted"
     return "undecided"

@@ -18,13 +18,14 @@ from symbcpd.errors import (
 from symbcpd.garbage import importing
 
 if TYPE_CHECKING:
+    from symbcpd.api.certificates import verify
     from symbcpd.api.divergence import Divergence, entropy, kl
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
     from symbcpd.api.learn import Learned, learn
     from symbcpd.api.model import Model, examples, load
     from symbcpd.api.node import ModelNode
-    from symbcpd.api.proofs import ModelProof, Normaliser, Proof, load_proof, normalise, prove, verify
+    from symbcpd.api.proofs import ModelProof, Normaliser, Proof, load_proof, normalise, prove
     from symbcpd.api.query import Beliefs, Explained
     from symbcpd.api.report import Report
     from symbcpd.api.results import GaussianMixture, Gradient, Marginal, Moments, Path, Paths, Posterior
@@ -34,13 +35,14 @@ if TYPE_CHECKING:
 
 # Loaded on first use, because importing SymPy takes longer than `--help` should.
 _HOMES = {
+    "certificates": ("verify",),
     "divergence": ("Divergence", "entropy", "kl"),
     "fit": ("Fit",),
     "kernel": ("Kernel",),
     "learn": ("Learned", "learn"),
     "model": ("Model", "examples", "load"),
     "node": ("ModelNode",),
-    "proofs": ("ModelProof", "Normaliser", "Proof", "load_proof", "normalise", "prove", "verify"),
+    "proofs": ("ModelProof", "Normaliser", "Proof", "load_proof", "normalise", "prove"),
     "query": ("Beliefs", "Explained"),
     "report": ("Report",),
     "results": ("GaussianMixture", "Gradient", "Marginal", "Moments", "Path", "Paths", "Posterior"),

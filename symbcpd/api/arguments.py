@@ -16,7 +16,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Union, Unpack, cast, get_ar
 import numpy as np
 
 from symbcpd.errors import ArgumentError, Error
-from symbcpd.symbolic.reader import suggestion
+from symbcpd.symbolic.parser import suggestion
 
 Names = Iterable[str] | str | None
 Public = TypeVar("Public", bound=Callable[..., Any])

@@ -1,26 +1,25 @@
-"""`prove`, `normalise` and `verify`, and what they return."""
+"""`prove`, `normalise` and `load_proof`, and what they return."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, overload
 
 import sympy as sp
 
 from symbcpd import proof as proofs
 from symbcpd.api.arguments import checked
+from symbcpd.api.certificates import checked_file
 from symbcpd.api.display import Displayed
 from symbcpd.api.model import Model
 from symbcpd.api.results import NoResult
-from symbcpd.errors import located
 from symbcpd.formats.output import replacing
 from symbcpd.progress import waiting
-from symbcpd.proof.certificates import MAX_BYTES, DamagedCertificateError
 from symbcpd.proof.checker.proofs import UNDECIDED
 from symbcpd.proof.networks import NodeProof, prove_node, worst
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, checked_seconds
+from symbcpd.proof.records import record_of
 from symbcpd.report import proofs as report
 from symbcpd.report.document import Block, DisplayedFormula
 
@@ -150,26 +149,6 @@ def normalise(
 
 @checked
 @waiting("Checking")
-def verify(path: str | os.PathLike[str]) -> bool:
-    """True if a certificate's steps show its verdict on its claim; otherwise an error naming the step.
-
-    A refutation verifies too: `load_proof` says what a certificate claims.
-    """
-    load_proof(path)
-    return True
-
-
-@checked
-@waiting("Checking")
 def load_proof(path: str | os.PathLike[str]) -> Proof:
     """The proof in a certificate, checked."""
-    if not isinstance(path, str | os.PathLike):
-        raise ClaimError("a certificate is read from a path. Write it with the proof's save() first.")
-    with located(os.fspath(path)):
-        try:
-            with Path(path).expanduser().open("rb") as file:
-                content = file.read(MAX_BYTES + 1)
-        except (OSError, ValueError, RuntimeError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise DamagedCertificateError(f"cannot read the file ({cause}). Check its path.") from None
-        return Proof.of(proofs.verified(content))
+    return Proof.of(record_of(checked_file(path)))

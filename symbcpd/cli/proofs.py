@@ -1,9 +1,8 @@
-"""The commands `prove`, `normalise` and `verify`."""
+"""The commands `prove` and `normalise`."""
 
 import argparse
 import os
 import re
-import sys
 from typing import TYPE_CHECKING, Any
 
 import symbcpd
@@ -19,12 +18,9 @@ _CLAIM_MARKS = re.compile(r"[<>=≤≥≠(^*]")
 
 
 def configure(parser: argparse.ArgumentParser, command: str) -> None:
-    run = {"prove": _prove, "normalise": _normalise, "verify": _verify}[command]
+    run = {"prove": _prove, "normalise": _normalise}[command]
     parser.set_defaults(run=run, writes="certificate")
     add = parser.add_argument
-    if command == "verify":
-        add("certificate", metavar="FILE", help="a certificate that `prove` or `normalise` wrote")
-        return
     if command == "prove":
         add("claim", metavar="CLAIM|MODEL", nargs="?", help='such as "Integral(exp(-x), (x, 0, oo)) == 1"')
         add("--steps", action="store_true", help="print every step of a model's proofs too")
@@ -73,26 +69,6 @@ def _normalise(args: argparse.Namespace) -> None:
     if args.output:
         found.proof.save(args.output)
     emit(args, lambda: {"coefficient": write(found.coefficient), "proof": _fields(found.proof)}, found.blocks)
-
-
-def _verify(args: argparse.Namespace) -> int:
-    from symbcpd.proof.certificates import CertificateError, DamagedCertificateError
-    from symbcpd.report.document import Code, Items, Paragraph
-
-    try:
-        proof = symbcpd.load_proof(args.certificate)
-    except DamagedCertificateError:
-        raise
-    except CertificateError as error:
-        print(f"error: {error}", file=sys.stderr)
-        fields = {"verified": False, "reason": str(error)}
-        emit(args, lambda: fields, lambda: [Paragraph("Not verified.")])
-        return _STATUS["refuted"]
-    stated = [("claim: ", Code(proof.claim)), *(("assuming: ", Code(text)) for text in proof.assumptions)]
-    stated += [("at: ", Code(f"{name} = {value}")) for name, value in (proof.counterexample or {}).items()]
-    summary = Paragraph(f"Verified: the {len(proof.steps)} steps show that this claim is {proof.verdict}.")
-    emit(args, lambda: {"verified": True, **_fields(proof)}, lambda: [summary, Items(stated)])
-    return 0
 
 
 def _fields(proof: "ProofRecord") -> dict[str, Any]:

@@ -33,6 +33,7 @@ from symbcpd.network.distributions.mixtures import Mixture
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.probes import is_on_simplex, support_of
 from symbcpd.proof.checker.proofs import PROVED, REFUTED, UNDECIDED
+from symbcpd.proof.checker.statements import read_scalar
 from symbcpd.proof.closed_forms import normalise
 from symbcpd.proof.expressions import IsInteger, fresh, read, relation
 from symbcpd.proof.parents import States, bounds, can_occur
@@ -377,7 +378,8 @@ class _CpdProver:
         point = {read(write(key)): value for key, value in self._values(source).items()}
         if not condition.free_symbols <= {read(write(parameter)) for parameter in parameters}:
             return False
-        return not condition.free_symbols <= set(point) or is_true_at(condition, point)
+        values = {read_scalar(write(key)): read_scalar(write(value)) for key, value in point.items()}
+        return not condition.free_symbols <= set(point) or is_true_at(read_scalar(text), values)
 
 
 def _with_values(expr: sp.Basic, values: dict[sp.Basic, sp.Basic]) -> sp.Basic:

@@ -1,7 +1,8 @@
 """The grammar of formulas: text in, a small tree out. Nothing here evaluates anything."""
 
+import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -63,6 +64,13 @@ def excerpt(text: str, limit: int = 80) -> str:
     """`text`, quoted, on one line and short enough for a message."""
     line = " ".join(text[: 4 * limit].split())
     return repr(line if len(line) <= limit else line[:limit] + "…")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """' Did you mean …?' for the known name nearest to `name`, or nothing."""
+    folded = {other.casefold(): other for other in known}
+    near = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 
 def parse_tree(text: str) -> SyntaxTree:

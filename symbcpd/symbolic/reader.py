@@ -1,6 +1,5 @@
 """The meaning of formulas: a syntax tree becomes SymPy. Users' text is never executed."""
 
-import difflib
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
@@ -15,7 +14,7 @@ from symbcpd.errors import FormulaError, LimitError, located
 from symbcpd.symbolic import functions, values
 from symbcpd.symbolic.constants import is_complex
 from symbcpd.symbolic.numbers import MAX_DIGITS, build, real_values, relabelled, symbolic, without_choices
-from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree
+from symbcpd.symbolic.parser import SyntaxTree, excerpt, parse_tree, suggestion
 from symbcpd.symbolic.trees import RANGED, derivative_parts, limit_parts
 from symbcpd.symbolic.values import quantity, scalar, truth
 
@@ -29,13 +28,6 @@ FUNCTIONS = frozenset((*_CALLS, *_OTHERS))
 """Every name that a formula may call."""
 CONSTANTS = {"pi": sp.pi, "oo": sp.oo, "EulerGamma": sp.EulerGamma}
 _BUILT_IN = CONSTANTS | {"True": sp.true, "False": sp.false, "true": sp.true, "false": sp.false}
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """' Did you mean …?' for the known name nearest to `name`, or nothing."""
-    folded = {other.casefold(): other for other in known}
-    near = difflib.get_close_matches(name.casefold()[:100], folded, n=1)
-    return f" Did you mean {folded[near[0]]!r}?" if near else ""
 
 
 def by_position(call: SyntaxTree, names: Sequence[str]) -> list[SyntaxTree | None]:

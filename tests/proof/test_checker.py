@@ -11,6 +11,7 @@ import sympy as sp
 from symbcpd import proof
 from symbcpd.proof import checker
 from symbcpd.proof.checker.proofs import follow
+from symbcpd.proof.checker.reading import read
 from symbcpd.proof.checker.steps import RULES
 from symbcpd.report.proofs import TITLES
 
@@ -161,7 +162,7 @@ def test_a_proof_edited_to_say_two_and_a_half_fails():
 
     check(right)
     check(wrong)
-    step = dataclasses.replace(right.steps[2], after=sp.Rational(5, 2))
+    step = dataclasses.replace(right.steps[2], outcome=read("5/2"))
     for edited in (
         dataclasses.replace(right, claim=wrong.claim),
         dataclasses.replace(right, steps=(*right.steps[:2], step, *right.steps[3:])),

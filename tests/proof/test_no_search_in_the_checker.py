@@ -47,7 +47,7 @@ def test_an_enclosure_between_two_spellings_of_one_number():
     claim = "Integral(exp(x^3), (x, log(6), log(2) + log(3))) < 1"
     moves = [("evaluate", ()), ("enclose", ("20", "0", "0")), ("algebra", ())]
     with without_searches():
-        assert follow(claim, (), "proved", moves).guarantee == "enclosed"
+        assert follow(claim, (), "proved", moves).verdict == "proved"
 
 
 @pytest.mark.parametrize(

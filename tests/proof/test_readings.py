@@ -13,8 +13,8 @@ import symbcpd as sc
 from symbcpd.proof import certificate, verified
 from symbcpd.proof.as_typed import DisagreementError, truth_at
 from symbcpd.proof.checker import facts
-from symbcpd.proof.checker.proofs import read_statement
-from symbcpd.proof.expressions import Unproved
+from symbcpd.proof.checker.statements import read_statement
+from symbcpd.proof.checker.terms import Unproved
 from symbcpd.proof.search.searcher import Searcher
 from symbcpd.symbolic.parser import parse_tree
 from symbcpd.symbolic.writing import Writer

@@ -15,8 +15,10 @@ from symbcpd import proof
 from symbcpd.errors import Error
 from symbcpd.proof.checker.forms import expression
 from symbcpd.proof.checker.meaning import attempt
-from symbcpd.proof.checker.proofs import follow, read_statement
-from symbcpd.proof.expressions import Enclosed, read
+from symbcpd.proof.checker.proofs import follow
+from symbcpd.proof.checker.reading import read
+from symbcpd.proof.checker.statements import read_statement
+from symbcpd.proof.expressions import Enclosed
 from symbcpd.symbolic.writing import write
 from tests.oracles.reals import Undefined, mp, value
 
@@ -194,5 +196,5 @@ def test_normal_forms_and_signs_agree_with_numbers(formula, point, data):
     assume(defined is not None)
     form, number = facts.form(defined), value(formula, **point)
     assume(abs(number) < 1e9)
-    assert agrees(write(expression(form)), formula, point)
+    assert agrees(str(expression(form)), formula, point)
     assert abs(number) < 1e-20 or int(mp.sign(number)) in facts.signs(form)

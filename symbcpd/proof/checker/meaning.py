@@ -240,7 +240,7 @@ def undecided(condition: Term, facts: Facts) -> Iterator[Term]:
 
 
 def assuming(facts: Facts, conditions: Iterable[Term], *names: Term) -> Facts:
-    """`facts` and these conditions, on any new `names` too. What it cannot use, such as an Or, is left out."""
+    """`facts` and these conditions, on any new `names` too. What it cannot use, as an Or, is left out."""
     more = facts.copy(*names)
     more.assumed += tuple(part for condition in conditions for part in _consequences(condition))
     more.integers |= {c.args[0] for c in more.assumed if c.head == "integer" and c.args[0].name}

@@ -1,6 +1,5 @@
 """A claim and its assumptions as terms about single numbers: calls checked, and lists written out."""
 
-import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from symbcpd.proof.checker.functions import FUNCTIONS, NAMES, entry
 from symbcpd.proof.checker.meaning import assuming
 from symbcpd.proof.checker.reading import read
 from symbcpd.proof.checker.terms import BINDERS, CONNECTIVES, OPPOSITE, TRUE, Term, build, symbol, unshadowed
-from symbcpd.symbolic.parser import excerpt
+from symbcpd.symbolic.parser import excerpt, suggestion
 
 _ARITIES = dict.fromkeys(OPPOSITE, 2) | {"Not": 1, "integer": 1, "sqrt": 0}
 _OTHERS = ("Add", "Mul", "Pow", "Max", "Min", "Piecewise", "And", "Or", *BINDERS)
@@ -87,10 +86,8 @@ def _check_call(head: str, args: list[Term]) -> None:
         return
     if counts := [str(n or 1) for name, n in (*FUNCTIONS, *_ARITIES.items()) if name == head]:
         raise FormulaError(f"{head} is given {len(args)} arguments. Give it {' or '.join(counts)}.")
-    known = {name.casefold(): name for name in (*NAMES, *_OTHERS[3:], "sqrt")}
-    near = difflib.get_close_matches(head.casefold()[:100], known, n=1)
-    hint = f"Did you mean {known[near[0]]!r}?" if near else "Write * for a product."
-    raise FormulaError(f"{head!r} is not a function of the formula language. {hint}")
+    hint = suggestion(head, (*NAMES, *_OTHERS[3:], "sqrt")) or " Write * for a product."
+    raise FormulaError(f"{head!r} is not a function of the formula language.{hint}")
 
 
 def _each(head: str, args: list[Term]) -> Term:
