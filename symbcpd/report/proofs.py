@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import sympy as sp
 
-from symbcpd.proof.checker.proofs import PROVED, REFUTED, ProofRecord, read_statement
-from symbcpd.proof.checker.steps import ProofStep
+from symbcpd.proof.checker.proofs import PROVED, REFUTED
 from symbcpd.proof.expressions import RANGED, read, shown
 from symbcpd.proof.networks import NodeProof
+from symbcpd.proof.records import ProofRecord, ProofStep
 from symbcpd.report import document as doc
 
 TITLES = {
@@ -48,9 +48,8 @@ TITLES = {
 
 def statement_blocks(proof: ProofRecord) -> list[doc.Block]:
     """The claim and its assumptions."""
-    statement = read_statement(proof.claim, proof.assumptions)
-    assumed = doc.separated(part for condition in statement.assumptions for part in _conjuncts(condition))
-    claimed = map(doc.DisplayedFormula, _conjuncts(statement.claim))
+    assumed = doc.separated(part for text in proof.assumptions for part in _conjuncts(read(text)))
+    claimed = map(doc.DisplayedFormula, _conjuncts(read(proof.claim)))
     return [*claimed, *([doc.Paragraph(("Assuming ", *assumed, "."))] if assumed else [])]
 
 
@@ -85,7 +84,7 @@ def _verdict(proof: ProofRecord) -> Iterator[doc.Block]:
             yield doc.Paragraph(("It is true", *condition, "."))
         else:
             yield doc.Paragraph(("The right formula, which is proved", *condition, ":"))
-            yield doc.DisplayedFormula(shown(read_statement(correction.claim, ()).claim))
+            yield doc.DisplayedFormula(shown(read(correction.claim)))
 
 
 def _failure(last: ProofStep) -> tuple[doc.Piece, ...]:

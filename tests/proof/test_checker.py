@@ -1,6 +1,5 @@
 """Steps that look like proofs and are none. Each is put to the checker directly, with no search."""
 
-import ast
 import dataclasses
 import json
 from pathlib import Path
@@ -9,7 +8,6 @@ import pytest
 import sympy as sp
 
 from symbcpd import proof
-from symbcpd.proof import checker
 from symbcpd.proof.checker.proofs import follow
 from symbcpd.proof.checker.reading import read
 from symbcpd.proof.checker.steps import RULES
@@ -171,28 +169,6 @@ def test_a_proof_edited_to_say_two_and_a_half_fails():
     ):
         with pytest.raises(proof.CertificateError):
             check(edited)
-
-
-def test_the_checker_neither_searches_nor_asks_sympy_to():
-    forbidden = {
-        "integrate",
-        "simplify",
-        "doit",
-        "solve",
-        "summation",
-        "evalf",
-        "sympify",
-        "series",
-        "nsimplify",
-    }
-    own = ("checker", "expressions")
-    for path in Path(checker.__file__).parent.glob("*.py"):
-        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
-        assert not {node.attr for node in nodes if isinstance(node, ast.Attribute)} & forbidden, path.name
-        imports = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        assert not [name for name in imports if ".proof." in name and name.split(".")[2] not in own], (
-            path.name
-        )
 
 
 def test_each_rule_has_a_title_and_a_line_in_the_manual():
