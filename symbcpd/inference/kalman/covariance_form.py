@@ -193,8 +193,8 @@ def suits(problem: Problem, settings: Settings, lengths: np.ndarray) -> bool:
     return n > 0 and lengths.max() * (p + n) ** 2 < _MOST_ENTRIES and (work < _MOST_WORK or n > 2 * p)
 
 
-def is_accurate(outputs: Arrays) -> bool:
-    return bool(total_of(outputs[ROUNDING.name]) < _MOST_ROUNDING * (1 + abs(total_of(outputs[LOGLIK.name]))))
+def is_accurate(loglik: float, rounding: float) -> bool:
+    return rounding < _MOST_ROUNDING * (1 + abs(loglik))
 
 
 class CovarianceFormFirst(NamedTuple):
@@ -209,6 +209,6 @@ class CovarianceFormFirst(NamedTuple):
 
     def __call__(self, inputs: Mapping[str, Any], lengths: np.ndarray, rows: int) -> Arrays:
         outputs = self.fast(inputs, lengths, rows)
-        return (
-            outputs if is_accurate(outputs) else self.checked().rebound(self.numbers)(inputs, lengths, rows)
-        )
+        if is_accurate(total_of(outputs[LOGLIK.name]), total_of(outputs[ROUNDING.name])):
+            return outputs
+        return self.checked().rebound(self.numbers)(inputs, lengths, rows)

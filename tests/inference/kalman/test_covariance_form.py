@@ -61,7 +61,7 @@ def draw(seed):
 @pytest.mark.parametrize(("start", "expected"), [(1, {True}), (1000, {True, False}), (10**9, {False})])
 def test_the_objective_is_right_whichever_form_gives_it(start, expected, monkeypatch):
     network, outcomes, is_right = model(start).network, set(), covariance_form.is_accurate
-    monkeypatch.setattr(covariance_form, "is_accurate", lambda o: outcomes.add(is_right(o)) or is_right(o))
+    monkeypatch.setattr(covariance_form, "is_accurate", lambda *x: outcomes.add(is_right(*x)) or is_right(*x))
     for seed in range(12):
         data, point = draw(seed)
         point[3:] = 1 if seed == 0 else point[3:]
