@@ -12,10 +12,10 @@ from symbcpd.inference.core.moments import Future, moments, uncertain_parents
 from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import Answer, Intractable
 from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.plan.planner import build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run_sequences
+from symbcpd.inference.discrete.specialise import specialised
 from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -48,7 +48,7 @@ class Forecast:
         # A program serves every number of steps up to the next power of two.
         self.capacity = 1 << (steps - 1).bit_length()
         scopes = tuple(map(self.problem.scope, wanted))
-        self.job = Job(self.problem, settings, programs.filtering, scopes, self.capacity)
+        self.job = specialised(self.problem, settings, programs.filtering, scopes, self.capacity)
 
     def _reachable(self, beyond: set[str]) -> set[str]:
         """The finite nodes whose distribution needs no integral in any step to be predicted."""

@@ -1,34 +1,30 @@
 """The engine for networks whose hidden nodes are finite. It meets `core.engine.ExactEngine`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from symbcpd.caching import cached_property
-from symbcpd.errors import Error, located
+from symbcpd.errors import Error
 from symbcpd.inference.core.description import Read, Recursions
 from symbcpd.inference.core.engine import Seed
-from symbcpd.inference.core.factors import Densities
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.results import Answer, Names
-from symbcpd.inference.core.runtime import Arrays, Memo, Recursion, Settings
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings
 from symbcpd.inference.core.streaming import Window
 from symbcpd.inference.discrete.description import describe, recursions
-from symbcpd.inference.discrete.fallbacks import Job, semirings_for
+from symbcpd.inference.discrete.fallbacks import Job
 from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.gradient import Differentiation
-from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
-from symbcpd.inference.discrete.recursions.gaussians import arrays_for_loops, is_separable
-from symbcpd.inference.discrete.recursions.semirings import Scaled
 from symbcpd.inference.discrete.running import run
+from symbcpd.inference.discrete.specialise import specialised
 from symbcpd.inference.discrete.streaming import FiniteSteps
 from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
-from symbcpd.kernels.ir.program import Axis, Tensor
+from symbcpd.kernels.ir.program import Axis
 from symbcpd.network.ancestry import beyond_finite, descendants
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
@@ -189,35 +185,3 @@ class FiniteMethod:
 
     def recursions(self, read: Read) -> Recursions:
         return recursions(self.problem(frozenset(), self.hidden), read)
-
-
-@dataclass(frozen=True, eq=False)
-class _Specialised(Problem):
-    """A problem with further arrays, derived from its coefficients' values."""
-
-    derived: Arrays
-
-    def values(self, tensors: Sequence[Tensor]) -> Arrays:
-        return super().values([each for each in tensors if each.name not in self.derived]) | self.derived
-
-
-def specialised(
-    problem: Problem, settings: Settings, recursion: Recursion, *options: Any, best: bool = False
-) -> Job:
-    """The job that uses the forms in `gaussians` where the present values allow. It cannot be rebound."""
-    semirings = guarded(problem, semirings_for(problem, best=best))
-    if problem.situation.exact:
-        return Job(problem, settings, recursion, *options, semirings=semirings)
-    factors = [each for step in problem.plan.steps for each in step.factors if isinstance(each, Densities)]
-    coefficients = problem.coefficients
-    with located(problem.network.source):
-        scopes = {term: each.scope for each in factors for term in each.terms}
-        wide = {term: arrays_for_loops(term, scope, coefficients) for term, scope in scopes.items()}
-        if isinstance(semirings[0], Scaled):
-            separable = frozenset(x for x in problem.plan.steady.factors if is_separable(x, coefficients))
-            semirings[0] = replace(semirings[0], separated=separable)
-    looped = frozenset(term for term, arrays in wide.items() if arrays is not None)
-    semirings = [semiring if semiring.ranked else replace(semiring, looped=looped) for semiring in semirings]
-    derived = {name: array for arrays in wide.values() for name, array in (arrays or {}).items()}
-    own = {field.name: getattr(problem, field.name) for field in fields(problem)}
-    return Job(_Specialised(**own, derived=derived), settings, recursion, *options, semirings=semirings)

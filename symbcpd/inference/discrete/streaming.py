@@ -9,11 +9,11 @@ from symbcpd.inference.core.missing import Place, is_missing
 from symbcpd.inference.core.results import Answer
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Memo, Settings
 from symbcpd.inference.discrete.fallbacks import Job, safest_semiring
-from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.recursions.semirings import FAR_OUT, Scaled
 from symbcpd.inference.discrete.running import inputs_of, run_sequences
+from symbcpd.inference.discrete.specialise import specialised
 from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
 from symbcpd.network.observations import Observations
 
@@ -33,13 +33,12 @@ class FiniteSteps:
         self._problem, self._settings, self._withheld = problem, settings, withheld
         self._in_bulk = in_bulk
         semiring, self._memo = safest_semiring(problem), Memo()
-        self._semirings = guarded(problem, [semiring])
         self._scopes = tuple(map(problem.scope, problem.situation.wanted))
         self._outputs = {scope[0].name: programs.posterior_of(scope).name for scope in self._scopes}
         self._message = [tensor.name for tensor in semiring.message(problem.plan.carried).tensors]
 
     def _job(self, *program: Any) -> Job:
-        return Job(self._problem, self._settings, *program, semirings=self._semirings)
+        return specialised(self._problem, self._settings, *program, safest=True)
 
     def _run(self, rows: Observations, message: Arrays, place: Place, *program: Any) -> tuple[float, Arrays]:
         job = self._memo(self._job, *program, bool(message))

@@ -40,24 +40,29 @@ class Moments(NamedTuple):
 class TargetLayout:
     """Where each target's numbers lie in the flat arrays of `Moments`.
 
-    Covariance entry k is that of the features `left[k]` and `right[k]`.
+    Covariance entry k is that of the features `left[k]` and `right[k]`. A point holds only the first `stored`
+    entries: the others are those of vectors whose values it fixes.
     """
 
-    def __init__(self, network: Network, question: Question) -> None:
+    def __init__(self, network: Network, question: Question, fixed: Names = ()) -> None:
         self._places: dict[Any, tuple[slice, tuple[int, ...], slice | None]] = {}
-        pairs: list[tuple[int, int]] = []
-        self.size, discrete = 0, list[bool]()
-        for target in question.targets:
+        pairs, discrete = [np.zeros((2, 0), int)], list[bool]()
+        self.size = self.stored = count = 0
+        self._fixed = {name for name in fixed if network.nodes[name].size}
+        for target in sorted(question.targets, key=self._fixed.__contains__):
             nodes = [network.nodes[name] for name in members(target)]
             shape = tuple(len(node.coordinates) or node.size or 1 for node in nodes)
-            span, first = range(self.size, self.size + int(np.prod(shape))), len(pairs)
-            pairs += [] if nodes[0].states else [(i, j) for i in span for j in span]
-            entries = slice(first, len(pairs)) if len(pairs) > first else None
+            span, entries = range(self.size, self.size + int(np.prod(shape))), None
+            if not nodes[0].states:
+                pairs.append(span.start + np.indices((len(span), len(span))).reshape(2, -1))
+                entries = slice(count, count := count + len(span) ** 2)
+                self.stored = self.stored if target in self._fixed else count
             self._places[target] = slice(span.start, span.stop), shape, entries
             self.size, discrete = span.stop, discrete + [nodes[0].kind != "continuous"] * len(span)
+        self._places = {target: self._places[target] for target in question.targets}
         self.is_discrete = np.array(discrete, bool)
         """Which features are probabilities, or means of counts."""
-        self.left, self.right = np.array(pairs, int).reshape(-1, 2).T
+        self.left, self.right = np.hstack(pairs)
         self.diagonal = self.left == self.right
         self.is_mean = np.isin(np.arange(self.size), self.left)
 
@@ -68,11 +73,19 @@ class TargetLayout:
         return scales
 
     def empty(self, count: int) -> Moments:
-        return Moments(np.empty(count), np.empty((count, self.size)), np.empty((count, len(self.left))))
+        return Moments(np.empty(count), np.empty((count, self.size)), np.empty((count, self.stored)))
 
     def products(self, vectors: np.ndarray) -> np.ndarray:
         """Each row's outer product with itself, laid out as the covariances are."""
         return vectors[..., self.left] * vectors[..., self.right]
+
+    def total_spread(self, weights: np.ndarray, deviations: np.ndarray, covs: np.ndarray) -> np.ndarray:
+        """The weighted sum over points of their covariances and their deviations' `products`."""
+        total = np.pad(weights @ covs, (0, len(self.left) - self.stored))
+        for features, _, pairs in self._places.values():
+            if pairs:
+                total[pairs] += (deviations[:, features].T * weights @ deviations[:, features]).ravel()
+        return total
 
     def flattened(self, answer: Answer) -> Moments:
         count = len(answer.loglik)
@@ -80,7 +93,7 @@ class TargetLayout:
         for target, (features, _, pairs) in self._places.items():
             found = answer.nodes[target]
             points.means[:, features] = found.mean if pairs else found.reshape(count, -1)
-            if pairs:
+            if pairs and target not in self._fixed:
                 points.covs[:, pairs] = found.cov.reshape(count, -1)
         return points
 
@@ -128,8 +141,9 @@ class ConditionalAnswer:
         self._constant_rank = [each for each in atomic if bound.has_constant_rank(each.names)]
         shown = {name for cluster in self._constant_rank for name in cluster.names}
         self._counted = [name for name in weighed if name not in shown and bound.may_lack_noise(name)]
-        self.layout = TargetLayout(network, question)
-        self.chunk = max(1, _ENTRIES_AT_ONCE // (1 + self.exact.entries + self.layout.size))
+        self.layout = TargetLayout(network, question, further if drawn else ())
+        entries = 1 + self.exact.entries + self.layout.size + self.layout.stored
+        self.chunk = max(1, _ENTRIES_AT_ONCE // entries)
         """How many points to take at a time."""
 
     def __call__(

@@ -235,8 +235,8 @@ def _check_resolved(logliks: np.ndarray, switches: Iterable[str], evidence: Evid
 def _as_given(column: np.ndarray, certain: np.ndarray) -> MixtureMoments:
     """The moments of a node whose values are known. `certain` is a column of ones, which may be exact."""
     mean = column.reshape(len(column), -1)
-    cov = np.zeros((*mean.shape, mean.shape[1]), certain.dtype)
-    mean, cov = (to_exact(mean), to_exact(cov)) if certain.dtype == object else (mean.copy(), cov)
+    mean, zero = (to_exact(mean), sp.S.Zero) if certain.dtype == object else (mean.copy(), 0.0)
+    cov = np.broadcast_to(np.array(zero), (*mean.shape, mean.shape[1]))
     return MixtureMoments(mean, cov, certain, MeanCov(mean[:, None], cov[:, None]))
 
 

@@ -65,9 +65,9 @@ class _WeightedSums:
             heaviest = points.means[weights.argmax()]
             self._origin = heaviest + weights @ (points.means - heaviest) / weights.sum()
         deviation = np.where(weights[:, None] > 0, points.means - self._origin, 0)
-        spread = points.covs + self._layout.products(deviation)
+        spread = self._layout.total_spread(weights, deviation, points.covs)
         squares = weights**2
-        self._first = rescale * self._first + np.r_[weights.sum(), weights @ deviation, weights @ spread]
+        self._first = rescale * self._first + np.r_[weights.sum(), weights @ deviation, spread]
         second = np.r_[squares.sum(), squares @ deviation, squares @ deviation**2]
         self._second = rescale**2 * self._second + second
         terms = np.column_stack([weights, weights[:, None] * np.abs(deviation)])
