@@ -230,7 +230,11 @@ class ParameterMap:
 def chain_rule(network: Network, gradients: Iterable[tuple[Coefficient, np.ndarray]]) -> Arrays:
     """The gradient in each parameter, from that in each entry of some coefficients."""
     parameters = ParameterMap(ParameterVector(network.parameters))
-    pairs = [(parameters.array(coefficient), gradient) for coefficient, gradient in gradients]
+    return pulled_back(parameters, [(parameters.array(each), gradient) for each, gradient in gradients])
+
+
+def pulled_back(parameters: ParameterMap, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
+    """The gradient in each parameter, from pairs of positions and the gradient in each."""
     by_position = np.zeros(parameters.size)
     with np.errstate(all="ignore"):
         for positions, gradient in pairs:

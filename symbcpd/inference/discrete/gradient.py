@@ -1,4 +1,4 @@
-"""The score of a finite model: a kernel's gradient in each coefficient, followed by `chain_rule`."""
+"""The score of a finite model: a kernel's gradient in each coefficient, followed by the chain rule."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from symbcpd.inference.core.coefficients import Coefficient, row_formulas
-from symbcpd.inference.core.parameter_map import chain_rule
+from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector, pulled_back
 from symbcpd.inference.core.problem import stationary_label
 from symbcpd.inference.core.results import Answer
-from symbcpd.inference.core.runtime import Arrays, Settings, gradient_of
+from symbcpd.inference.core.runtime import Arrays, Memo, Settings, gradient_of
 from symbcpd.inference.discrete.fallbacks import Job, semirings_for
 from symbcpd.inference.discrete.high_precision import guarded
 from symbcpd.inference.discrete.plan.planner import Problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import run
+from symbcpd.inference.discrete.wide_gaussians import WideProblem
+from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
 from symbcpd.network.stationary import Chain, chain_of
@@ -24,25 +26,40 @@ from symbcpd.network.stationary import Chain, chain_of
 class Differentiation:
     """Called on data, it gives the log-likelihood and its derivative in each parameter."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self._network = problem.network
+    def __init__(self, wide: WideProblem, settings: Settings) -> None:
+        self._wide, self._settings, problem = wide, settings, wide.problem
         self._chains = stationary_chains(problem)
         nodes = (node for chain in self._chains for node in chain.group)
         starts = {stationary_label(node.name, row) for node in nodes for row in range(node.reach)}
         coefficients = problem.coefficients.values()
         self._varying = [each for each in coefficients if each.name in starts or any(each.symbolic_entries())]
-        tensors = tuple(each.tensor for each in self._varying)
-        semirings = guarded(problem, semirings_for(problem))
-        self._job = Job(problem, settings, programs.gradient, tensors, semirings=semirings)
+        self._memo = Memo()
 
+    def _job(self, *tables: Tensor) -> Job:
+        problem, tensors = self._wide.problem, (*(each.tensor for each in self._varying), *tables)
+        semirings = guarded(problem, semirings_for(problem))
+        return Job(problem, self._settings, programs.gradient, tensors, semirings=semirings)
+
+    @np.errstate(all="ignore")
     def __call__(self, data: Observations) -> Answer:
-        loglik, outputs = run(self._job, data)
-        with np.errstate(all="ignore"):
-            found = [(each, outputs[gradient_of(each.tensor).name].sum(axis=0)) for each in self._varying]
-            gradients = {each.name: gradient for each, gradient in found}
-            passed = (pair for chain in self._chains for pair in through_start(chain, gradients))
-            found += [(table_of_node(node, self._network), gradient) for node, gradient in passed]
-        return Answer(loglik, chain_rule(self._network, found))
+        network = self._wide.problem.network
+        parameters = ParameterMap(ParameterVector(network.parameters))
+        positions = {name: at for cpd in self._wide.cpds for name, at in cpd.positions(parameters).items()}
+        values = parameters.values(parameters.vector.given())
+        arrays = {name: values[at] for name, at in positions.items()}
+        densities, columns = self._wide.densities(data)
+        tables = {tensor: density(arrays) for tensor, density in densities.items()}
+        columns |= {tensor.name: each.table for tensor, each in tables.items()}
+        loglik, outputs = run(self._memo(self._job, *tables), data._replace(columns=columns))
+        found = [(each, outputs[gradient_of(each.tensor).name].sum(axis=0)) for each in self._varying]
+        gradients = {each.name: gradient for each, gradient in found}
+        passed = (pair for chain in self._chains for pair in through_start(chain, gradients))
+        found += [(table_of_node(node, network), gradient) for node, gradient in passed]
+        pairs = [(parameters.array(coefficient), gradient) for coefficient, gradient in found]
+        for tensor, table in tables.items():
+            own = densities[tensor].gradients(table, outputs[gradient_of(tensor).name])
+            pairs += [(positions[name], each.reshape(positions[name].shape)) for name, each in own.items()]
+        return Answer(loglik, pulled_back(parameters, pairs))
 
 
 def stationary_chains(problem: Problem) -> list[Chain]:

@@ -1,6 +1,8 @@
 """The engine for networks whose hidden nodes are finite. It meets `core.engine.ExactEngine`."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from symbcpd.caching import cached_property
 from symbcpd.errors import Error
 from symbcpd.inference.core.description import Read, Recursions
 from symbcpd.inference.core.engine import Seed
+from symbcpd.inference.core.loops import is_wide
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.problem import Situation
 from symbcpd.inference.core.results import Answer, Names
@@ -20,10 +23,12 @@ from symbcpd.inference.discrete.forecast import Forecast
 from symbcpd.inference.discrete.gradient import Differentiation
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
+from symbcpd.inference.discrete.recursions.semirings import FAR_OUT
 from symbcpd.inference.discrete.running import run
 from symbcpd.inference.discrete.specialise import specialised
 from symbcpd.inference.discrete.streaming import FiniteSteps
 from symbcpd.inference.discrete.time_parallel import SHORTEST, ParallelInTime
+from symbcpd.inference.discrete.wide_gaussians import WideProblem, wide_problem
 from symbcpd.kernels.ir.program import Axis
 from symbcpd.network.ancestry import beyond_finite, descendants
 from symbcpd.network.graph import Network
@@ -152,11 +157,27 @@ class FiniteMethod:
         return job, {name: paths[name] for name in self.network.nodes if name in paths}
 
     def gradient(self, data: Observations) -> Answer:
+        if self._is_wide:
+            # Matrix products have no guard on rounding, so the likelihood's own kernel must confirm them.
+            loglik = self.loglik(data).loglik
+            with suppress(Error):
+                found = self._job(self._wide_differentiation, data.incomplete)(data)
+                if loglik > FAR_OUT and math.isclose(found.loglik, loglik, rel_tol=1e-12, abs_tol=1e-12):
+                    return found._replace(loglik=loglik)
         return self._job(self.differentiation, data.incomplete)(data)
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        cpds = (cpd for name in self.observed for _, cpd in self.network.nodes[name].cpds())
+        return any(is_wide(row) for cpd in cpds for row in getattr(cpd, "distributions", ()))
+
+    def _wide_differentiation(self, incomplete: frozenset[str]) -> Differentiation:
+        form = Observations({name: np.empty((1, 0)) for name in self.observed}, np.ones(1, int), incomplete)
+        return Differentiation(wide_problem(self.network, form), self.settings)
 
     def differentiation(self, incomplete: frozenset[str]) -> Differentiation:
         situation = Situation(self.observed, incomplete, derived=True)
-        return Differentiation(build_problem(self.network, situation), self.settings)
+        return Differentiation(WideProblem(build_problem(self.network, situation), []), self.settings)
 
     def predict(self, data: Observations, steps: int, inputs: Arrays) -> Answer:
         return self._job(self.forecast, data.incomplete, steps)(data, inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,22 +10,21 @@ import numpy as np
 from symbcpd.caching import cached_property
 from symbcpd.inference.core.factors import logs_of
 from symbcpd.inference.core.missing import check_missing
-from symbcpd.inference.core.problem import Joint, Situation, integral_of
+from symbcpd.inference.core.problem import Joint, Situation
 from symbcpd.inference.core.results import MeanCov
 from symbcpd.inference.core.runtime import LOGLIK, Arrays, Attempt, Recursion, Settings, gradient_of, total_of
 from symbcpd.inference.discrete.fallbacks import Job, semirings_for
 from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions import programs
 from symbcpd.inference.discrete.running import inputs_of, sequences_of
+from symbcpd.inference.discrete.wide_gaussians import LogDensities, WideProblem, wide_problem
 from symbcpd.inference.dispatch import Dispatcher
 from symbcpd.inference.kalman import covariance_form, gradient
 from symbcpd.inference.kalman import programs as gaussian_programs
 from symbcpd.inference.kalman.method import KalmanMethod, Reporter
 from symbcpd.inference.kalman.running import Task
 from symbcpd.kernels.ir.program import Tensor
-from symbcpd.learning.em.components import with_component_nodes
 from symbcpd.learning.em.sufficient_statistics import Statistics, StatisticsAccumulator
-from symbcpd.learning.em.wide_gaussians import LogDensities, WideCpd, WideDensity, is_wide, wide_cpds
 from symbcpd.learning.parallel import Workers
 from symbcpd.learning.parameters.regressions import Design
 from symbcpd.network.graph import Network
@@ -67,7 +65,7 @@ class InferenceProblems:
         self.settings, self.designs = settings, designs
         self.gaussian: Any = None
         self.finite: Any = None
-        self.wide: list[tuple[WideCpd, Names]] = []
+        self.wide: WideProblem | None = None
         self.random: frozenset[str] = frozenset()
         if isinstance(method, KalmanMethod):
             if task := method.gradient_task():
@@ -77,12 +75,8 @@ class InferenceProblems:
                 self.gaussian = method.problem([*task.problem.situation.wanted, *filter(None, joints)])
             method = method.rest
         if method:
-            network = with_component_nodes(method.network, data.columns, partial(is_wide, rows=data.rows))
-            network, wide = wide_cpds(network, data)
-            self.wide = [(each, each.hidden_parents(data)) for each in wide]
-            tables = tuple(hidden for _, hidden in self.wide)
-            situation = Situation(tuple(data.columns), data.incomplete, derived=True, integrals=tables)
-            self.finite = build_problem(network, situation)
+            self.wide = wide_problem(method.network, data)
+            self.finite = self.wide.problem
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InferenceProblems, self._arguments
@@ -121,12 +115,7 @@ class Shard:
         self._arguments, settings = (problems, moving, part), problems.settings
         self._problems, self._settings, self._designs, self._part = problems, settings, problems.designs, part
         self._gradients: list[tuple[Any, Job | Attempt, Sequence[Tensor]]] = []
-        self._wide: dict[Tensor, WideDensity] = {}
-        self._columns = dict(part.data.columns)
-        for at, (cpd, hidden) in enumerate(problems.wide):
-            table, rank = integral_of(at, [problems.finite.network.nodes[name] for name in hidden])
-            self._wide[table] = WideDensity(cpd, hidden, part.data)
-            self._columns[rank.name] = np.zeros((part.data.rows, *rank.shape))
+        self._wide, self._columns = problems.wide.densities(part.data) if problems.wide else ({}, {})
         if finite := problems.finite:
             tensors = (*(finite.coefficients[name].tensor for name in moving), *self._wide)
             self._gradients.append((finite, self._job(finite, programs.gradient, tensors, True), tensors))

@@ -66,7 +66,7 @@ class _Finite:
         moving = (name for name, each in own.items() if any(each.symbolic_entries()))
         self._moving = {name: self._positions[name][masks.get(name, ...)] for name in moving}
         self.moving = (*self._moving, *self._starts)
-        for cpd, _ in problems.wide:
+        for cpd in problems.wide.cpds if problems.wide else ():
             self._positions |= (positions := cpd.positions(parameter_map))
             self._moving |= positions
         self._masks = {name: masks[name] for name in masks.keys() & self._starts.keys()}

@@ -9,9 +9,9 @@ import numpy as np
 
 from symbcpd.inference.core.parameter_map import ParameterMap
 from symbcpd.inference.core.runtime import Settings
+from symbcpd.inference.discrete.wide_gaussians import SMALL_DATA
 from symbcpd.learning.em.likelihood import Likelihood
 from symbcpd.learning.em.m_step import MStep
-from symbcpd.learning.em.wide_gaussians import SMALL_DATA
 from symbcpd.learning.optimise.kinks import Kinks
 from symbcpd.learning.parameters.regressions import Regression, regressions_of
 from symbcpd.learning.parameters.space import ParameterSpace

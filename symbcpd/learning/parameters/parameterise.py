@@ -184,13 +184,6 @@ class ParameterisedNetwork:
         return Mixture("Mixture", ((counter,), (distribution,)))
 
 
-def without_counter(distribution: Distribution) -> tuple[sp.Expr, Distribution]:
-    """A distribution of the rewritten network as its counter, or 1, and the rest."""
-    if isinstance(distribution, Mixture) and len(distribution.weights) == 1:
-        return distribution.weights[0], distribution.components[0]
-    return sp.S.One, distribution
-
-
 def form_of(expr: sp.Expr, vector: ParameterVector) -> tuple[sp.Expr, sp.Expr] | None:
     """(leaf, formula in a placeholder), if `expr` depends on one leaf and on nothing else."""
     if vector.is_leaf(expr):

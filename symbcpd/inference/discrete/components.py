@@ -5,7 +5,8 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from symbcpd.learning.parameters.parameterise import without_counter
+import sympy as sp
+
 from symbcpd.network.cpds import Formulas, TableCpd
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.distributions.mixtures import Mixture
@@ -14,6 +15,13 @@ from symbcpd.network.variables import Variable, lowered
 from symbcpd.symbolic.values import object_array
 
 _FEWEST = 4  # components of each family, since the loop evaluates every family for every component
+
+
+def without_counter(distribution: Distribution) -> tuple[sp.Expr, Distribution]:
+    """A distribution as its *counter*, or 1, and the rest. A fit wraps each in a mixture of one component."""
+    if isinstance(distribution, Mixture) and len(distribution.weights) == 1:
+        return distribution.weights[0], distribution.components[0]
+    return sp.S.One, distribution
 
 
 def with_component_nodes(

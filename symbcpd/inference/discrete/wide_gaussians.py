@@ -8,6 +8,7 @@ projecting z off their columns of W.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import log, pi, prod
 from typing import Any, NamedTuple
 
@@ -17,9 +18,12 @@ import sympy as sp
 from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.missing import steps_of
 from symbcpd.inference.core.parameter_map import ParameterMap, ParameterVector
+from symbcpd.inference.core.problem import Situation, integral_of
 from symbcpd.inference.core.runtime import Arrays
+from symbcpd.inference.discrete.components import with_component_nodes, without_counter
+from symbcpd.inference.discrete.plan.planner import Problem, build_problem
 from symbcpd.inference.discrete.recursions.gaussians import whitening_matrices
-from symbcpd.learning.parameters.parameterise import without_counter
+from symbcpd.kernels.ir.program import Tensor
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.observations import Observations
@@ -68,7 +72,33 @@ class WideCpd(NamedTuple):
         return whitening_matrices(spreads.reshape(-1, size, size))
 
 
-def wide_cpds(network: Network, data: Observations) -> tuple[Network, list[WideCpd]]:
+class WideProblem(NamedTuple):
+    """A sum over finite nodes, for its gradient. It reads each of `cpds` as a table over hidden parents."""
+
+    problem: Problem
+    cpds: list[WideCpd]
+
+    def densities(self, data: Observations) -> tuple[dict[Tensor, "WideDensity"], Arrays]:
+        """What fills each table, and the other columns that the problem reads."""
+        densities, columns = {}, dict(data.columns)
+        for at, cpd in enumerate(self.cpds):
+            hidden = cpd.hidden_parents(data)
+            table, rank = integral_of(at, [self.problem.network.nodes[name] for name in hidden])
+            densities[table] = WideDensity(cpd, hidden, data)
+            columns[rank.name] = np.zeros((data.rows, *rank.shape))
+        return densities, columns
+
+
+def wide_problem(network: Network, data: Observations) -> WideProblem:
+    """It reads only the `form` of the data."""
+    network = with_component_nodes(network, data.columns, partial(is_wide, rows=data.rows))
+    network, cpds = _wide_cpds(network, data)
+    tables = tuple(each.hidden_parents(data) for each in cpds)
+    situation = Situation(tuple(data.columns), data.incomplete, derived=True, integrals=tables)
+    return WideProblem(build_problem(network, situation), cpds)
+
+
+def _wide_cpds(network: Network, data: Observations) -> tuple[Network, list[WideCpd]]:
     """The network with its wide Gaussians as inputs, and their CPDs. Those with point masses stay in it."""
     nodes, found = dict(network.nodes), list[WideCpd]()
     for node in (network.nodes[name] for name in data.columns if name in network.nodes):
