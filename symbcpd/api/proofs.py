@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, overload
 
 import sympy as sp
@@ -20,21 +20,26 @@ from symbcpd.proof.checker.proofs import UNDECIDED
 from symbcpd.proof.networks import NodeProof, prove_node, worst
 from symbcpd.proof.prover import DEFAULT_SECONDS, ClaimError, checked_seconds
 from symbcpd.proof.records import record_of
+from symbcpd.proof.statements.stating import stated
 from symbcpd.report import proofs as report
 from symbcpd.report.document import Block, DisplayedFormula
 
 
 @checked
+@dataclass(frozen=True, repr=False)
 class Proof(Displayed, proofs.ProofRecord):
     """A claim's `verdict`, with the `steps` that the checker accepted and, if refuted, a `counterexample`."""
 
+    reading: str = field(default="", compare=False)
+    """How a claim with LaTeX or distributions was read; `claim` has those written out. Otherwise empty."""
+
     @classmethod
-    def of(cls, found: proofs.ProofRecord) -> "Proof":
+    def of(cls, found: proofs.ProofRecord, reading: str = "") -> "Proof":
         values: dict[str, Any] = vars(found) | {"correction": found.correction and cls.of(found.correction)}
-        return cls(**values)
+        return cls(**values, reading=reading)
 
     def blocks(self) -> list[Block]:
-        return report.blocks(self)
+        return report.blocks(self, reading=self.reading)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate, which `verify` checks. The file appears whole or not at all."""
@@ -116,7 +121,10 @@ def prove(claim: Any, assume: Any = (), *, seconds: float = DEFAULT_SECONDS) -> 
     {'s': 2}
     """
     if not isinstance(claim, Model):
-        return Proof.of(proofs.prove(claim, assume, seconds=seconds))
+        statement = stated(claim, assume)
+        found = proofs.prove(statement.claim, statement.assumptions, seconds=seconds)
+        statement.check_naturals(found.counterexample or {})
+        return Proof.of(found, statement.reading)
     if assume:
         raise ClaimError("a model's proof takes no assumptions. Declare them, as in positive = true.")
     network, seconds = claim.network, checked_seconds(seconds)

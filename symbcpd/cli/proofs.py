@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _STATUS = {"proved": 0, "refuted": 1, "undecided": 3}
 _OF_THE_FILE = ("format", "version", "digest")
-_CLAIM_MARKS = re.compile(r"[<>=≤≥≠(^*]")
+_CLAIM_MARKS = re.compile(r"[<>=≤≥≠(^*\\$]")
 
 
 def configure(parser: argparse.ArgumentParser, command: str) -> None:
@@ -76,4 +76,5 @@ def _fields(proof: "ProofRecord") -> dict[str, Any]:
 
     stated = {key: value for key, value in certificate(proof).items() if key not in _OF_THE_FILE}
     grounds = {"guarantee": proof.guarantee, "reason": proof.reason, "missing": proof.missing}
+    grounds |= {"reading": reading} if (reading := getattr(proof, "reading", "")) else {}
     return stated | grounds | {"correction": proof.correction and _fields(proof.correction)}

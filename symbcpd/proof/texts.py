@@ -3,6 +3,7 @@
 It also finds names that the language reads as variables, though their author may have meant a constant.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -22,6 +23,10 @@ _WHOLE = {"integer": "integer({})", "even": "integer(({} + 0)/2)", "odd": "integ
 _SAYABLE = [(fact, True) for fact in ("integer", *_SIGNS, "even", "odd")] + [(fact, False) for fact in _WHOLE]
 _OF_FRACTIONS = ("rational", "algebraic")  # no formula says these, but every fraction has them
 
+_SIGNS_OF_LATEX = re.compile(r"\\|\$|[\^_]\{")
+_ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\v": "v", "\t": "t", "\r": "r"}
+_LOST_BACKSLASH = re.compile(r"[\a\b\f\v](?=[a-z])|\t(?=heta|au\b|op\b|ext|frac|imes|o\b)|\r(?=ight|ho\b)")
+
 Names = Mapping[sp.Basic, str]
 _MEANINGS = {
     ("Euler's number", "exp(1)"): ("e", "E", "ℯ"),
@@ -40,6 +45,14 @@ def listed(assume: Any) -> list[Any]:
     """Assumptions as a list, whether none, one or several were given."""
     given = [assume] if isinstance(assume, str) or not np.iterable(assume) else list(assume)
     return [part for part in given if part is not None and part is not True]
+
+
+def is_latex(text: str) -> bool:
+    """Whether the text is LaTeX, and not the formula language."""
+    if lost := _LOST_BACKSLASH.search(text):
+        letter = _ESCAPES[lost[0]]
+        raise FormulaError(f'Python took its \\{letter} for a control character. Write a raw string, r"…".')
+    return bool(_SIGNS_OF_LATEX.search(re.sub("`[^`]*`", "", text)))
 
 
 def distinct_names(*formulas: Any) -> dict[sp.Basic, str]:

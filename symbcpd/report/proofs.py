@@ -57,10 +57,11 @@ def _conjuncts(condition: sp.Basic) -> list[sp.Basic]:
     return [shown(part) for part in (condition.args if isinstance(condition, sp.And) else [condition])]
 
 
-def blocks(proof: ProofRecord, *, steps: bool = True) -> list[doc.Block]:
+def blocks(proof: ProofRecord, *, steps: bool = True, reading: str = "") -> list[doc.Block]:
     """The claim, the verdict with its grounds, and the steps."""
     details = [doc.Section("Steps", list(_steps(proof.steps)), folded=True)] if steps and proof.steps else []
-    return [*statement_blocks(proof), *_verdict(proof), *details]
+    read_as = [doc.Paragraph(("Read as ", doc.Code(reading)))] if reading else []
+    return [*read_as, *statement_blocks(proof), *_verdict(proof), *details]
 
 
 def _point(names_and_values: Iterable[tuple[sp.Basic, sp.Basic]]) -> list[doc.Piece]:

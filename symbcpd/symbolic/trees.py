@@ -1,12 +1,13 @@
 """Syntax trees as text again, and the variables that they bind. Nothing here evaluates or imports SymPy."""
 
 import itertools
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from symbcpd.errors import FormulaError
-from symbcpd.symbolic.parser import MAX_DEPTH, SyntaxTree
+from symbcpd.symbolic.parser import MAX_DEPTH, SyntaxTree, parse_tree
 
 RANGED = ("Integral", "Sum", "Product")
+_BODY_FIRST = ("Limit", "Subs", "Expectation")  # whose arguments are the body, the variable and where it is
 CONSTANT_NAMES = ("pi", "oo", "EulerGamma", "True", "False", "true", "false")
 _LEVELS = {"or": 0, "and": 1, "comparison": 2, "sum": 3, "product": 4, "negative": 5, "not": 5, "power": 6}
 _TIGHTEST = 7
@@ -24,6 +25,50 @@ def listing(*items: SyntaxTree) -> SyntaxTree:
     return SyntaxTree("list", "", items)
 
 
+def number(value: int) -> SyntaxTree:
+    return SyntaxTree("number", str(value))
+
+
+def joined(left: SyntaxTree, mark: str, right: SyntaxTree) -> SyntaxTree:
+    """`left mark right` for one of + - * / @, without brackets that change nothing."""
+    kind = "sum" if mark in "+-" else "product"
+    parts, marks = (left.parts, left.marks) if left.kind == kind else ((left,), ())
+    if right.kind == kind and mark in "+*" and "@" not in right.marks:
+        return SyntaxTree(kind, "", (*parts, *right.parts), (*marks, mark, *right.marks))
+    return SyntaxTree(kind, "", (*parts, right), (*marks, mark))
+
+
+def negated(tree: SyntaxTree) -> SyntaxTree:
+    """Minus the tree. A product takes the sign on its first factor, as it does when typed."""
+    if tree.kind == "product":
+        return tree._replace(parts=(negated(tree.parts[0]), *tree.parts[1:]))
+    return SyntaxTree("negative", "", (tree,))
+
+
+def conjunction(conditions: Sequence[SyntaxTree]) -> SyntaxTree:
+    marks = ("&",) * (len(conditions) - 1)
+    return SyntaxTree("and", "", tuple(conditions), marks) if marks else conditions[0]
+
+
+def conjuncts(condition: SyntaxTree) -> list[SyntaxTree]:
+    """The conditions that this one joins by `and`; a chain such as a < b < c gives each of its links."""
+    if condition.kind == "and" or condition[:2] == ("call", "And"):
+        return [inner for part in condition.parts for inner in conjuncts(part)]
+    if condition.kind != "comparison":
+        return [condition]
+    links = zip(itertools.pairwise(condition.parts), condition.marks, strict=True)
+    return [SyntaxTree("comparison", "", sides, (mark,)) for sides, mark in links]
+
+
+def filled(template: str, /, **values: SyntaxTree) -> SyntaxTree:
+    """The tree of `template`, with values for its names.
+
+    >>> text_of(filled("a^2 + 1", a=parse_tree("x - y")))
+    '(x - y)^2 + 1'
+    """
+    return substituted(parse_tree(template), values)
+
+
 def is_variable(tree: SyntaxTree) -> bool:
     return tree.kind == "quoted" or (tree.kind == "name" and tree.text not in CONSTANT_NAMES)
 
@@ -36,16 +81,15 @@ def walk(tree: SyntaxTree) -> Iterator[SyntaxTree]:
 
 
 def text_of(tree: SyntaxTree, level: int = 0) -> str:
-    """Text that parses to this tree; in brackets if it binds more loosely than `level`.
+    """The text of a tree; in brackets if it binds more loosely than `level`.
 
-    >>> from symbcpd.symbolic.parser import parse_tree
     >>> text_of(parse_tree("((a)) - (b-c)*Sum(-A.T[k]**2,[k,0,n])"))
     'a - (b - c)*Sum(-A.T[k]^2, (k, 0, n))'
     """
     kind, text, parts, marks = tree
     own = _LEVELS.get(kind, _TIGHTEST)
     if marks:
-        text = text_of(parts[0], own + 1)
+        text = text_of(parts[0], own + (kind not in ("sum", "product")))
         for mark, part in zip(marks, parts[1:], strict=True):
             text += (mark if mark in ("*", "/") else f" {mark} ") + text_of(part, own + 1)
     elif kind in ("negative", "not"):
@@ -108,7 +152,7 @@ def _binding(tree: SyntaxTree) -> tuple[SyntaxTree, SyntaxTree] | None:
     function, parts = tree.text if tree.kind == "call" else "", tree.parts
     if function in RANGED and len(parts) > 1 and parts[-1].kind == "list":
         return parts[-1].parts[0], tree._replace(parts=parts[:-1]) if len(parts) > 2 else parts[0]
-    return (parts[1], parts[0]) if function == "Limit" and len(parts) > 2 else None
+    return (parts[1], parts[0]) if function in _BODY_FIRST and len(parts) > 2 else None
 
 
 def free_names(tree: SyntaxTree) -> set[str]:
@@ -116,8 +160,13 @@ def free_names(tree: SyntaxTree) -> set[str]:
     if not (binding := _binding(tree)):
         return {tree.text} if is_variable(tree) else set().union(*map(free_names, tree.parts))
     variable, scope = binding
-    outside = tree.parts[2:] if tree.text == "Limit" else tree.parts[-1].parts[1:]
+    outside = tree.parts[2:] if tree.text in _BODY_FIRST else tree.parts[-1].parts[1:]
     return (free_names(scope) - {variable.text}).union(*map(free_names, outside))
+
+
+def replaced(tree: SyntaxTree, old: SyntaxTree, new: SyntaxTree) -> SyntaxTree:
+    """The tree with `new` for each part that is spelled as `old`."""
+    return new if tree == old else tree._replace(parts=tuple(replaced(part, old, new) for part in tree.parts))
 
 
 def fresh_name(stem: str, taken: Container[str]) -> str:
@@ -129,7 +178,6 @@ def fresh_name(stem: str, taken: Container[str]) -> str:
 def substituted(tree: SyntaxTree, values: Mapping[str, SyntaxTree]) -> SyntaxTree:
     """The tree with values for free variables. A bound variable that would capture a name is renamed.
 
-    >>> from symbcpd.symbolic.parser import parse_tree
     >>> text_of(substituted(parse_tree("Sum(k*a, (k, 0, k))"), {"a": name("k"), "k": name("n")}))
     'Sum(k1*k, (k1, 0, n))'
     """
@@ -145,7 +193,7 @@ def substituted(tree: SyntaxTree, values: Mapping[str, SyntaxTree]) -> SyntaxTre
         renamed = variable._replace(text=fresh_name(variable.text, brought | free))
         inner[variable.text], variable = renamed, renamed
     scope = substituted(scope, inner)
-    if tree.text == "Limit":
-        return call("Limit", scope, variable, *(substituted(part, values) for part in tree.parts[2:]))
+    if tree.text in _BODY_FIRST:
+        return call(tree.text, scope, variable, *(substituted(part, values) for part in tree.parts[2:]))
     span = listing(variable, *(substituted(end, values) for end in tree.parts[-1].parts[1:]))
     return call(tree.text, *(scope.parts if len(tree.parts) > 2 else [scope]), span)

@@ -1,0 +1,356 @@
+"""Whatever is applied to arguments: elementary and special functions, distributions and expectations."""
+
+from typing import TYPE_CHECKING
+
+from symbcpd.errors import FormulaError
+from symbcpd.network.language import NAMES
+from symbcpd.proof.latex import matrices, notation, operators
+from symbcpd.proof.latex.scope import Scope, ambiguous
+from symbcpd.proof.latex.tokens import Token, Tokens, between, spelled, walk
+from symbcpd.proof.statements.shapes import value_shape
+from symbcpd.symbolic import trees
+from symbcpd.symbolic.parser import SyntaxTree
+from symbcpd.symbolic.reader import FUNCTIONS
+from symbcpd.symbolic.trees import call, filled, joined, listing, number, text_of
+
+if TYPE_CHECKING:
+    from symbcpd.proof.latex.formulas import Formula, Scripts
+
+_ROUND = ("(", "[", r"\{")
+_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh")
+_STANDARD_NORMAL = "exp(-x^2/2)/sqrt(2*pi)"
+_LETTERS = {  # For a letter, its mark (a subscript n, or primes) and its count of arguments (a, b, x).
+    ("Gamma", "", 1): "gamma(x)",
+    ("Gamma", "'", 1): "gamma(x)*digamma(x)",
+    ("Gamma", "''", 1): "gamma(x)*(digamma(x)^2 + trigamma(x))",
+    ("Gamma", "", 2): "uppergamma(b, x)",
+    ("gamma", "", 2): "lowergamma(b, x)",
+    ("B", "", 2): "beta(b, x)",
+    ("beta", "", 2): "beta(b, x)",
+    ("B", "n", 2): "betainc(b, x, 0, n)",
+    ("B", "", 3): "betainc(b, x, 0, a)",
+    ("I", "n", 2): "betainc(b, x, 0, n)/beta(b, x)",
+    **{(psi, "", 1): "digamma(x)" for psi in ("psi", "Psi")},
+    **{(psi, "'", 1): "trigamma(x)" for psi in ("psi", "Psi")},
+    **{(psi, "n", 1): "polygamma(n, x)" for psi in ("psi", "Psi")},
+    ("psi", "''", 1): "polygamma(2, x)",
+    ("zeta", "", 1): "zeta(x)",
+    ("zeta", "", 2): "zeta(b, x)",
+    ("Phi", "", 1): "Phi(x)",
+    ("phi", "", 1): _STANDARD_NORMAL,
+    ("varphi", "", 1): _STANDARD_NORMAL,
+    ("I", "n", 1): "besseli(n, x)",
+    ("K", "n", 1): "besselk(n, x)",
+    ("J", "n", 1): "besselj(n, x)",
+    ("E", "n", 1): "expint(n, x)",
+    ("Li", "n", 1): "polylog(n, x)",
+}
+_USUALLY_FUNCTIONS = frozenset(["f", "g", "h", "F", "G", "p", "q", "P", "Q", "M", "H", "L", "Z"])
+_WRITE_OUT = r"Write the function out, or write \cdot."
+
+
+def call_at(formula: "Formula") -> SyntaxTree | None:
+    """The function that stands next, applied to its arguments; None if none does."""
+    token, start = formula.peek(), formula.at
+    if token.is_mark(r"\prescript"):
+        return _hypergeometric(formula)
+    is_indicator = token[:2] == ("number", "1") and (token.is_bold or formula.peek(1).is_mark("_"))
+    if token.kind not in ("letter", "word") and not is_indicator:
+        return None
+    formula.take()
+    scripts, name = formula.scripts(), "Indicator" if is_indicator else token.text
+    if token.kind == "word" and name in notation.OPEN_FUNCTIONS:
+        return _open_call(formula, notation.OPEN_FUNCTIONS[name], scripts, start)
+    found = None
+    if name == "Indicator":
+        found = _indicator(formula, scripts)
+    elif formula.peek().opens(*_ROUND):
+        found = _closed_call(formula, token, scripts, start)
+    elif name == "Expectation":
+        found = _expectation(formula, "Expectation", scripts.below, [formula.take(), *_scripts_next(formula)])
+    if found is None:
+        formula.at = start
+    return found
+
+
+def _scripts_next(formula: "Formula") -> Tokens:
+    start = formula.at
+    formula.scripts()
+    return formula.tokens[start : formula.at]
+
+
+def applied(name: str, argument: SyntaxTree, scope: Scope) -> SyntaxTree:
+    rank = len(scope.shape(argument))
+    if name in ("det", "trace", "logdet", "diag"):
+        if not rank:
+            raise FormulaError(f"{text_of(argument):.80} is no matrix. Declare it, as in matrix(A, n, n).")
+        return filled("log(det(A))", A=argument) if name == "logdet" else call(name, argument)
+    if rank == 2:
+        written = f"{name}({text_of(argument)})"
+        raise ambiguous(written, "a function of the matrix", "of each element", "Write it with an index.")
+    return argument if name == "Re" else call(name, argument)
+
+
+def root(base: SyntaxTree, order: SyntaxTree | None, scope: Scope) -> SyntaxTree:
+    if order is None:
+        return applied("sqrt", base, scope)
+    is_odd = order.text.isdigit() and int(order.text) % 2
+    if is_odd and base.kind != "number" and not scope.says("x > 0", x=base):
+        return filled("sign(x)*Abs(x)^(1/n)", x=base, n=order)
+    return filled("x^(1/n)", x=base, n=order)
+
+
+def double_factorial(n: SyntaxTree) -> SyntaxTree:
+    even, odd = "2^(n/2)*factorial(n/2)", "2^((n + 1)/2)*gamma(n/2 + 1)/sqrt(pi)"
+    first, *rest = n.parts if n.kind == "sum" else [n]
+    is_doubled = first.marks == ("*",) and first.parts[0] == number(2)
+    offsets = [*rest, *[first] * (not is_doubled)]
+    if all(offset.text.isdigit() for offset in offsets):
+        return filled(odd if sum(int(offset.text) for offset in offsets) % 2 else even, n=n)
+    return filled(f"Piecewise(({even}, integer(n/2)), ({odd}, integer((n + 1)/2)))", n=n)
+
+
+def _open_call(formula: "Formula", name: str, scripts: "Scripts", start: int) -> SyntaxTree:
+    """A function such as log, whose argument may have no brackets."""
+    below, above, primes = scripts
+    if spelled(above or ()) == "-1":
+        if f"a{name}" not in FUNCTIONS:
+            raise ambiguous(formula.since(start), f"1/{name}", f"the inverse of {name}", "Write it out.")
+        name, above = f"a{name}", None
+    if primes or (below and name != "log"):
+        raise FormulaError(f"{formula.since(start):.40} is not read. Write the function out.")
+    if formula.peek().opens(*_ROUND, "{"):
+        bracket = formula.take()
+        argument = formula.read(bracket.parts)
+        is_clear = name in ("exp", "det", "logdet") or not argument.parts
+        if formula.peek().is_mark("^", "'") and formula.scope.shape(argument) and name != "det":
+            formula.at -= 1
+            argument = _bare_argument(formula, name, start)
+        elif formula.peek().is_mark("^", "!") and not is_clear:
+            formula.at -= 1
+            whole = formula.factor()
+            outer = whole._replace(parts=(call(name, argument), *whole.parts[1:]))
+            raise ambiguous(formula.since(start), call(name, whole), outer, "Add brackets.")
+        elif name in _CIRCULAR and argument.kind == "sum" and formula.peek().kind == "letter":
+            ahead = formula.inner(formula.tokens[formula.at :])
+            if not formula.peek().is_spaced and trees.is_variable(factor := ahead.factor()):
+                formula.at += ahead.at  # older books write sin(n + 1)x for sin((n + 1)x)
+                raise _reach(formula, name, argument, "*", factor, start)
+    else:
+        argument = _bare_argument(formula, name, start)
+    found = applied(name, argument, formula.scope)
+    if below and spelled(below) != "e":
+        found = joined(found, "/", call("log", formula.read(below)))
+    return formula.raised(found, above)
+
+
+def _bare_argument(formula: "Formula", name: str, start: int) -> SyntaxTree:
+    """As in sin 2x or log 2 pi e: numbers and letters side by side, up to the next function."""
+    if formula.peek().is_mark("-") and formula.take():
+        return trees.negated(_bare_argument(formula, name, start))
+    is_run = formula.peek().kind in ("number", "letter") or name in ("trace", "det")
+    factors = [formula.factor()]
+    is_run &= (
+        factors[0].kind != "call" or factors[0] == filled("exp(1)") or bool(formula.scope.shape(factors[0]))
+    )
+    while formula.sees_factor() and not (formula.peek().kind == "word" or operators.is_next(formula)):
+        token, before = formula.peek(), formula.at
+        is_plain = token.kind in ("number", "letter") and not (
+            token.text == "e" and formula.peek(1).is_mark("^")
+        )
+        if token.is_spaced and not (is_plain and is_run):
+            break
+        factors.append(factor := formula.factor())
+        if token.kind == "letter" and factor.kind == "call" and factor.text not in ("exp", "inv"):
+            formula.at = before
+            return matrices.product(factors[:-1], formula.scope)
+        if not formula.scope.shape(factor) and (token.is_spaced or not (is_plain and is_run)):
+            raise _reach(formula, name, matrices.product(factors[:-1], formula.scope), "*", factor, start)
+    argument = matrices.product(factors, formula.scope)
+    is_closed = formula.peek(-1).is_mark("|") or formula.peek(-1).kind == "bracket"
+    if formula.peek().is_mark("/") and formula.peek(1).kind != "word" and not is_closed and formula.take():
+        raise _reach(formula, name, argument, "/", formula.factor(), start)
+    return argument
+
+
+def _reach(
+    formula: "Formula", name: str, first: SyntaxTree, mark: str, rest: SyntaxTree, start: int
+) -> Exception:
+    readings = call(name, joined(first, mark, rest)), joined(call(name, first), mark, rest)
+    return ambiguous(formula.since(start), *readings, "Put the argument in brackets.")
+
+
+def _closed_call(formula: "Formula", token: Token, scripts: "Scripts", start: int) -> SyntaxTree | None:
+    """A name before a bracket: a function, or None for a factor."""
+    name, scope, inside = token.text, formula.scope, formula.peek().parts
+    label = spelled(scripts.below or ()).removeprefix("\\")
+    is_free = token.kind == "word" or not (scope.is_variable(name) or scope.is_variable(f"{name}_{label}"))
+    if name == "KL" or (name == "D" and is_free and (label == "KL" or len(_kl_sides(inside)) == 2)):
+        return call("KL", *(law(formula, side) for side in _kl_sides(formula.take().parts)))
+    if name == "Entropy" or (name in ("H", "h") and is_free and _is_law(formula, inside)):
+        return call("Entropy", law(formula, formula.take().parts))
+    is_random = bool(scope.laws) or (bool(label) and formula.peek().opens("[", r"\{"))
+    if name in ("Expectation", "Var", "var") or (name == "E" and is_free and is_random):
+        found = _expectation(
+            formula, "Var" if name.lower() == "var" else "E", scripts.below, formula.take().parts
+        )
+        return formula.raised(found, scripts.above)
+    if _family(token) and len(between(inside, "|", ";")) > 1:
+        point, *rest = between(formula.take().parts, "|", ";")
+        found = _law(formula, token, [x for run in rest for x in run], formula.read(point))
+        return call("pdf", found, formula.read(point))
+    if _family(token) and token.kind == "word" and name not in ("Beta", "Gamma"):
+        raise FormulaError(f"{name}(…) is a distribution, not a number. For its density, write (x \\mid …).")
+    runs = between(inside, ",", ";")
+    if token.kind == "word" and (known := notation.CLOSED_FUNCTIONS.get(name, name)) in FUNCTIONS:
+        formula.take()
+        return formula.raised(call(known, *map(formula.read, runs)), scripts.above)
+    below, above, primes = scripts
+    if above and len(above) == 1 and above[0].opens("(") and name.lower() == "psi":
+        below, above = above[0].parts, None
+    key = ("B" if name == "Beta" else name, "n" if below else "'" * primes, len(runs))
+    is_product = len(runs) == 1 and (not is_free or (name in scope.bare and not below))
+    if key in _LETTERS and (not is_product or name in ("Gamma", "Phi")) and not scope.shape(trees.name(name)):
+        if spelled(above or ()) == "-1":
+            raise ambiguous(formula.since(start), f"1/{name}", f"the inverse of {name}", "Write it out.")
+        formula.take()
+        values = dict(zip("xba", map(formula.read, reversed(runs)), strict=False))
+        return formula.raised(filled(_LETTERS[key], n=formula.read(below or [_ZERO]), **values), above)
+    is_unseen = is_free and name not in scope.bare and name not in ("e", "pi") and above is None
+    is_alone = len(inside) == 1 and inside[0].kind == "letter" and above is None and name != "pi"
+    if len(runs) > 1 or (
+        formula.peek().opens("(") and (is_alone or (is_unseen and name in _USUALLY_FUNCTIONS))
+    ):
+        formula.take()
+        if len(runs) > 1 or token.kind == "word":
+            raise FormulaError(f"{formula.since(start):.80} is no function that is known. Write it out.")
+        product = joined(trees.name(name), "*", formula.read(inside))
+        raise ambiguous(formula.since(start), f"a function {name}", product, _WRITE_OUT)
+    if token.kind == "word" and not scope.is_variable(name):
+        raise FormulaError(f"{name:.40} is no function that is known. {_WRITE_OUT}")
+    return None
+
+
+_ZERO = Token("number", "0")
+
+
+def _hypergeometric(formula: "Formula") -> SyntaxTree:
+    """{}_pF_q(a…; b…; z)."""
+    formula.take()
+    formula.scripts()
+    if formula.take().text != "F" or not formula.scripts().below or not formula.peek().opens(*_ROUND):
+        raise FormulaError("a subscript follows nothing. Write {}_2F_1(a, b; c; z), or remove it.")
+    if len(groups := between(formula.take().parts, ";")) != 3:
+        raise FormulaError("a hypergeometric function has three groups. Write {}_2F_1(a, b; c; z).")
+    lists = (
+        [formula.read(x) for x in between(run, ",") if spelled(x) not in ("", "-")] for run in groups[:2]
+    )
+    return call("hyper", *(listing(*items) for items in lists), formula.read(groups[2]))
+
+
+def _indicator(formula: "Formula", scripts: "Scripts") -> SyntaxTree | None:
+    given = scripts.below or (formula.take().parts if formula.peek().opens(*_ROUND) else ())
+    if len(given) == 1 and len(ends := between(given[0].parts, ",")) == 2 and formula.peek().opens("("):
+        low, high = "<=" if given[0].text == "[" else "<", "<=" if given[0].closing == "]" else "<"
+        given = [*ends[0], Token("mark", low), *formula.take().parts, Token("mark", high), *ends[1]]
+    if not any(x.is_mark(*notation.RELATIONS) for run in walk(given) for x in run):
+        return None
+    condition = formula.comparison(given[0].parts if len(given) == 1 else given)
+    return filled("Piecewise((1, c), (0, True))", c=condition)
+
+
+# Distributions
+
+
+def _kl_sides(tokens: Tokens) -> list[list[Token]]:
+    return [side for side in between(tokens, r"\|", "|", ",", ";") if side]
+
+
+def _family(token: Token) -> str | None:
+    if token.kind == "letter":
+        return {"N": "Normal", "U": "Uniform", "Gamma": "Gamma"}.get(token.text)
+    name = token.text.replace("-", "").replace(" ", "")
+    return notation.DISTRIBUTIONS.get(name, name if name in NAMES else None)
+
+
+def is_family(token: Token) -> bool:
+    return _family(token) is not None
+
+
+def _is_law(formula: "Formula", tokens: Tokens) -> bool:
+    return bool(tokens) and (bool(_family(tokens[0])) or spelled(tokens).lstrip("\\") in formula.scope.laws)
+
+
+def law(formula: "Formula", tokens: Tokens, variable: SyntaxTree | None = None) -> SyntaxTree:
+    """A distribution, or a random variable's."""
+    if tokens and _family(tokens[0]) and tokens[-1].opens(*_ROUND):
+        return _law(formula, tokens[0], between(tokens[-1].parts, "|", ";")[-1], variable)
+    name = formula.read([x._replace(is_bold=False) for x in tokens if not x.opens("(")]).text
+    if name not in formula.scope.laws:
+        raise FormulaError(
+            f"{spelled(tokens):.60} is no distribution that is known. "
+            rf"Write it out, or assume one, as in {spelled(tokens):.20} \sim \mathcal{{N}}(0, 1)."
+        )
+    return formula.scope.laws[name]
+
+
+def _law(formula: "Formula", head: Token, inside: Tokens, variable: SyntaxTree | None) -> SyntaxTree:
+    family, scope, given = str(_family(head)), formula.scope, []
+    for run in between(inside, ","):
+        *key, value = between(run, "=")
+        found = formula.read(value)
+        given.append(SyntaxTree("keyword", "".join(x.text for x in key[0]), (found,)) if key else found)
+    if len(given) != 2 or any(part.kind == "keyword" for part in given):
+        return call(family, *given)
+    first, second = matrices.alike([*given, *[variable] * bool(variable)], scope)[:2]  # type: ignore[list-item]
+    written = f"{head.text}({', '.join(map(text_of, given))})"
+    if family == "Gamma" and second.text not in ("theta", "1"):
+        if head.text != "Gam" and second.text != "lambda":
+            fix = r"Name it, as in \mathrm{scale} = 1/b."
+            raise ambiguous(written, f"the rate {text_of(second)}", f"the scale {text_of(second)}", fix)
+        second = filled("1/rate", rate=second)
+    if family != "Normal":
+        return call(family, first, second)
+    if scope.shape(second):
+        return call("MultivariateNormal", first, second)
+    if second.text.partition("_")[0] in ("sigma", "s", "sd"):
+        raise ambiguous(
+            written, f"the variance {second.text}", f"the sd {second.text}", "Write the variance."
+        )
+    if second.kind == "power" and second.parts[1] == number(2):
+        sd = second.parts[0]
+        is_positive = sd.kind == "number" or scope.says("s > 0", s=sd) or scope.says("0 < s", s=sd)
+        return call(family, first, sd if is_positive else call("Abs", sd))
+    return call(family, first, second if second == number(1) else call("sqrt", second))
+
+
+def _expectation(formula: "Formula", name: str, below: Tokens | None, inside: Tokens) -> SyntaxTree:
+    """Over the variable in the subscript, or else over the random variable in the bracket."""
+    scope, laws = formula.scope, dict(formula.scope.laws)
+    if below and len(halves := between(below, r"\sim")) == 2:
+        variable = formula.read([x._replace(is_bold=False) for x in halves[0]])
+        laws = {variable.text: law(formula, halves[1])}
+    elif below and _family(below[0]) and len(halves := between(below[-1].parts, "|", ";")) == 2:
+        laws = {formula.read([x._replace(is_bold=False) for x in halves[0]]).text: law(formula, below)}
+    with scope.binding({key: value_shape(found, scope.shapes) for key, found in laws.items()}):
+        body = formula.read(inside)
+        is_array = bool(scope.shape(body))
+    random = [key for key in laws if key in trees.free_names(body)]
+    if not random and not (below and len(laws) == 1):
+        raise FormulaError(
+            f"the expectation of {text_of(body):.80} has no random variable. "
+            r"Write \mathbb{E}_{x \sim \mathcal{N}(0, 1)}, or assume x \sim \mathcal{N}(0, 1)."
+        )
+    if len(random) > 1:
+        subject = f"the law of {random[0]} and {random[1]}"
+        raise ambiguous(subject, "independent variables", "dependent ones", "Nest the expectations.")
+    key = random[0] if random else next(iter(laws))
+
+    def mean(of: SyntaxTree) -> SyntaxTree:
+        return call("Expectation", of, trees.name(key), laws[key])
+
+    if name != "Var":
+        return mean(body)
+    if is_array:
+        raise FormulaError("the variance of an array is not read. Write it as an expectation.")
+    return filled("a - b^2", a=mean(filled("x^2", x=body)), b=mean(body))
