@@ -117,11 +117,13 @@ class Fit(Displayed):
     def blocks(self) -> list[Block]:
         outcome = "Converged" if self.converged else "Stopped"
         loglik = f"{self.loglik:.10g}"
+        method = self._estimate.problem.options.method
         if self.loglik.guarantee != "exact":
-            loglik += f" (estimated, with standard error {self.loglik.stderr:.2g})"
+            how = f"by the {method.upper()}" if method else f"with standard error {self.loglik.stderr:.2g}"
+            loglik += f" (estimated, {how})"
         summary = f"Log-likelihood {loglik}. {outcome} after {len(self.history) - 1} iterations, "
         summary += f"from the best of {self.starts} starts."
-        if self.loglik.guarantee != "exact":
+        if self.loglik.guarantee != "exact" and not method:
             summary += " The values' standard errors are estimated too, to within about a quarter."
         rows = [
             [name, f"{value:.6g}", "" if math.isnan(error) else f"{error:.2g}"]

@@ -10,7 +10,16 @@ import numpy as np
 from symbcpd.api.arguments import Estimating, Inferring, Names, Querying, checked, names_of, optional, whole
 from symbcpd.api.display import Description
 from symbcpd.api.query import Beliefs, Explained, targets_of
-from symbcpd.api.results import EstimatedPaths, Gradient, Path, Paths, Posterior, loglik_of, posterior_of
+from symbcpd.api.results import (
+    EstimatedGradient,
+    EstimatedPaths,
+    Gradient,
+    Path,
+    Paths,
+    Posterior,
+    loglik_of,
+    posterior_of,
+)
 from symbcpd.api.shortcuts import Shortcuts
 from symbcpd.api.stream import Stream
 from symbcpd.caching import cached_property
@@ -47,15 +56,21 @@ class Kernel:
     - `lengths`: the number of steps in each sequence, if the rows hold several.
     - `exact`: compute in rationals. Parameters that have no value stay symbols in the result.
     - `method`: an approximate method to use even where there is an exact one: "grid", "particles"
-      (Rao-Blackwellised), "bootstrap" or "mixture" (the Gaussian-sum filter). By default a model with no
-      exact recursion gets the grid, or failing that particles. The result's `guarantee` is then "estimated".
+      (Rao-Blackwellised), "bootstrap", "mixture" (the Gaussian-sum filter), "ekf" or "ukf" (the extended and
+      unscented Kalman filters). By default it is the one given to `compile`; with none, a model with no exact
+      recursion gets the grid, or failing that particles. The result's `guarantee` is then "estimated".
     - `particles`: how many. It asks for a particle filter.
     - `components`: how many Gaussians to keep for each finite state. It asks for the Gaussian-sum filter.
     - `seed`: a whole number or a NumPy Generator. The same seed gives the same result.
     """
 
     def __init__(
-        self, network: Network, observed: Names = None, threads: int | None = None, backend: str | None = None
+        self,
+        network: Network,
+        observed: Names = None,
+        threads: int | None = None,
+        backend: str | None = None,
+        method: str | None = None,
     ) -> None:
         if backend not in _BACKENDS:
             raise Error(
@@ -68,7 +83,8 @@ class Kernel:
         self._reader = DataReader(network, self.observed)
         self._engines = Dispatcher(network, self._settings)
         self._sampler: Sampler | None = None
-        self._shortcut = Shortcuts(self._reader, self._engines).ask
+        self._method = _checked({"method": method}).method
+        self._shortcut = Shortcuts(self._reader, self._engines).ask if method is None else lambda *_: None
 
     def loglik(self, data: Any, lengths: Any = None, **options: Unpack[Inferring]) -> Any:
         """The log-likelihood log p(y_1..T), summed over sequences; -inf if the data is impossible.
@@ -87,7 +103,7 @@ class Kernel:
                 f"the data has columns only for the inputs ({', '.join(rows.columns):.200}), so nothing "
                 "in it has a likelihood. Name a column after each node that it observes."
             )
-        chosen, is_static = _checked(options), not self.network.dynamic
+        chosen, is_static = self._options(options), not self.network.dynamic
         return loglik_of(self._engines.ask(lambda engine: engine.loglik(rows), rows, chosen, is_static)[1])
 
     def filter(
@@ -107,7 +123,7 @@ class Kernel:
         if lengths is nodes is None and not options and (known := self._shortcut("filter", data)) is not None:
             return known
         rows, names = self._reader.read(data, lengths), names_of(nodes)
-        found = self._engines.ask(lambda engine: engine.filter(rows, names), rows, _checked(options))
+        found = self._engines.ask(lambda engine: engine.filter(rows, names), rows, self._options(options))
         return posterior_of(self.network, *found, rows)
 
     def smooth(
@@ -132,7 +148,9 @@ class Kernel:
         if is_plain and (known := self._shortcut("smooth", data)) is not None:
             return known
         rows, names, lag = self._reader.read(data, lengths), names_of(nodes), optional(lag, "lag", 0)
-        found = self._engines.ask(lambda engine: engine.smooth(rows, names, lag), rows, _checked(options))
+        found = self._engines.ask(
+            lambda engine: engine.smooth(rows, names, lag), rows, self._options(options)
+        )
         return posterior_of(self.network, *found, rows)
 
     def viterbi(self, data: Any, lengths: Any = None, *, exact: bool = False) -> Path:
@@ -176,7 +194,9 @@ class Kernel:
                 f"that is more than {_MAX_PREDICTED:,} rows to predict, the limit. Use fewer `steps`."
             )
         future = dict(self._reader.read_inputs(inputs, steps, rows, table).columns)
-        found = self._engines.ask(lambda engine: engine.predict(rows, steps, future), rows, _checked(options))
+        found = self._engines.ask(
+            lambda engine: engine.predict(rows, steps, future), rows, self._options(options)
+        )
         ahead = rows._replace(lengths=np.full(len(rows.lengths), steps), order=None, pandas_index=None)
         return posterior_of(self.network, *found, ahead._replace(ahead=True))
 
@@ -219,17 +239,19 @@ class Kernel:
         name, answer = self._engines.sample_paths(rows, count, seed, particles)
         return (EstimatedPaths if answer.accuracy else Paths)(self.network, name, answer, rows)
 
-    def gradient(self, data: Any, lengths: Any = None) -> Gradient:
+    def gradient(self, data: Any, lengths: Any = None, *, method: str | None = None) -> Gradient:
         """The score d log p(y_1..T) / d theta for each declared parameter theta, without finite differences.
 
         The result maps each parameter to a float, or to an array of its shape, and also has the `loglik`.
+        With `method` "ekf" or "ukf", it is the derivative of that filter's estimate.
 
         >>> import symbcpd as sc
         >>> round(sc.load("umbrella").compile().gradient({"Umbrella": ["yes", "yes"]})["stay"], 6)  # 49/70.3
         0.697013
         """
-        engine, rows = self._exact_engine(data, lengths)
-        return Gradient(self.network, engine.name, engine.gradient(rows), rows)
+        rows = self._reader.read(data, lengths)
+        name, answer = self._engines.gradient(rows, self._method if method is None else method)
+        return (EstimatedGradient if answer.accuracy else Gradient)(self.network, name, answer, rows)
 
     def sample(
         self, steps: int, *, seed: Any = None, sequences: int = 1, inputs: Any = None
@@ -286,7 +308,7 @@ class Kernel:
 
     def stream(self, lag: int = 0, **options: Unpack[Estimating]) -> Stream:
         """An online filter; with a `lag`, a fixed-lag smoother that is so many steps late. See `Stream`."""
-        lag, chosen = whole(lag, "lag", 0), _checked(options)
+        lag, chosen = whole(lag, "lag", 0), self._options(options)
 
         def start(observed: tuple[str, ...]) -> tuple[str, OnlineFilter]:
             rows = no_data(observed, frozenset(observed))  # any value to come may be missing
@@ -314,7 +336,7 @@ class Kernel:
         >>> sc.load("umbrella").compile().plan.splitlines()[0]
         'method      forward-backward (exact)'
         """
-        return Description(self._engines.describe(self._assumed_observed()))
+        return Description(self._engines.describe(self._assumed_observed(), self._method))
 
     def export(
         self,
@@ -338,6 +360,10 @@ class Kernel:
         name = name_of(self.network) if name is None else name
         return export(library, target, folder, name, functions, dtype)
 
+    def _options(self, given: Any) -> EstimateOptions:
+        is_open = self._method is not None and given.get("method") is None
+        return _checked(given | {"method": self._method} if is_open else given)
+
     def _exact_engine(self, data: Any, lengths: Any, exact: bool = False) -> tuple[ExactEngine, Observations]:
         rows = self._reader.read(data, lengths)
         return self._engines.exact_engine(tuple(rows.columns), rows.incomplete, exact), rows
@@ -358,7 +384,13 @@ class Kernel:
         return tuple(name for name, node in self.network.nodes.items() if node.input or name in self.observed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.network, self.observed, self._settings.threads, self._settings.backend)
+        return Kernel, (
+            self.network,
+            self.observed,
+            self._settings.threads,
+            self._settings.backend,
+            self._method,
+        )
 
     def __repr__(self) -> str:
         observed = "the data's columns" if self.observed is None else ", ".join(self.observed) or "nothing"

@@ -212,14 +212,20 @@ class Model:
         return Model(layout)
 
     def compile(
-        self, observed: Names = None, *, threads: int | None = None, backend: str | None = None
+        self,
+        observed: Names = None,
+        *,
+        threads: int | None = None,
+        backend: str | None = None,
+        method: str | None = None,
     ) -> "Kernel":
         """A `Kernel`: the methods of inference for one choice of `observed` nodes, with streams and export.
 
         `backend` is "native" for machine code or "numpy"; by default a small job starts on NumPy, and all
-        else is compiled. A large job is shared among `threads`, by default one for each core.
+        else is compiled. A large job is shared among `threads`, by default one for each core. `method`, such
+        as "ekf", is an approximate method for all its questions and its export.
         """
-        if (key := (names_of(observed), threads, backend)) not in self._kernels:
+        if (key := (names_of(observed), threads, backend, method)) not in self._kernels:
             with collection_paused():
                 from symbcpd.api.kernel import Kernel
 
@@ -228,7 +234,7 @@ class Model:
 
     def _ask(self, question: str, *args: Any, **options: Any) -> Any:
         """Call a method of the kernel that the `Compiling` keywords among `options` choose."""
-        kernel = self._kernels.get((None, None, None))
+        kernel = self._kernels.get((None, None, None, None))
         if kernel is None or not _COMPILING.isdisjoint(options):
             kernel = self.compile(**{name: options.pop(name) for name in _COMPILING.intersection(options)})
         return getattr(kernel, question)(*args, **options)
@@ -277,9 +283,11 @@ class Model:
         """Each node's distribution in the `steps` after each sequence, given the `inputs` of those steps."""
         return self._ask("predict", data, lengths, steps=steps, inputs=inputs, **options)
 
-    def gradient(self, data: Any, lengths: Any = None, **options: Unpack[Compiling]) -> "Gradient":
+    def gradient(
+        self, data: Any, lengths: Any = None, *, method: str | None = None, **options: Unpack[Compiling]
+    ) -> "Gradient":
         """The derivative of the log-likelihood in each declared parameter."""
-        return self.compile(**options).gradient(data, lengths)
+        return self.compile(**options).gradient(data, lengths, method=method)
 
     def pairwise(
         self,
@@ -341,6 +349,7 @@ class Model:
         seed: int | None = 0,
         particles: int | None = None,
         executor: Any = None,
+        method: str | None = None,
         **options: Unpack[Compiling],
     ) -> "Fit":
         """Find the maximum-likelihood values of the declared parameters, and of the tables of numbers.
@@ -349,7 +358,8 @@ class Model:
         values are one starting point, and `restarts` more are drawn from the data. `prior` adds that many
         pseudo-counts to each row of probabilities, spread as the model's own row is. Each start gets up to
         `iterations` of EM or BFGS, until the gain still to come is below `tolerance`. `executor` shares out
-        the work. Where no recursion is exact, the likelihood is estimated, with so many `particles`.
+        the work. Where no recursion is exact, the likelihood is estimated, with so many `particles`; or with
+        `method` "ekf" or "ukf", by that filter.
 
         >>> coin = Model.from_dict({"nodes": {"Side": {"states": ["heads", "tails"], "cpd": [0.5, 0.5]}}})
         >>> coin.fit({"Side": ["heads", "tails", "heads", "heads"]}, backend="numpy").values
@@ -360,7 +370,7 @@ class Model:
 
         self.compile(**options)  # checks them
         given = FitOptions(names_of(fixed) or (), restarts, prior, iterations, tolerance, seed, particles)
-        return fit(self, data, lengths, replace(given, executor=executor), options)
+        return fit(self, data, lengths, replace(given, executor=executor, method=method), options)
 
     def recursions(self, observed: Names = None) -> "Recursions":
         """The forward and backward recursions, as SymPy equations."""

@@ -304,5 +304,9 @@ class EstimatedPaths(_Estimated, Paths):
     """`Paths` from a particle smoother. Each of their `facts` is also an attribute."""
 
 
+class EstimatedGradient(_Estimated, Gradient):
+    """The `Gradient` of an extended or unscented Kalman filter's estimate of the log-likelihood."""
+
+
 def posterior_of(network: Network, method: str, answer: Answer, data: Observations) -> Posterior:
     return (Posterior if answer.accuracy is None else EstimatedPosterior)(network, method, answer, data)

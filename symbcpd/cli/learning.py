@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
         add("--iterations", type=int, metavar="N", help="the most from each start (default 1000)")
         add("--seed", type=int, help="the seed of the starts and of any sampling (default 0)")
         add("--particles", type=int, metavar="N", help="how many, if the likelihood is estimated")
+        add("--method", choices=["ekf", "ukf"], help="maximise this filter's estimate of the likelihood")
         add("-o", "--output", metavar="FILE", help="save the fitted model")
         return
     parser.set_defaults(run=_learn, writes="model")
@@ -41,7 +42,7 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 
 def _fit(args: argparse.Namespace) -> None:
     model = symbcpd.load(args.model)
-    options = chosen(args, "restarts", "prior", "iterations", "seed", "particles")
+    options = chosen(args, "restarts", "prior", "iterations", "seed", "particles", "method")
     observed, fixed = names_in(args.observed, model.nodes), names_in(args.fixed, model.nodes) or ()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ModelWarning)  # the result shows its notes

@@ -17,8 +17,8 @@ from symbcpd.inference.kalman.state_space import build_problem
 from symbcpd.inference.kalman.system import Mode, Problem
 from symbcpd.kernels.ir.program import Program
 from symbcpd.network.graph import Network
+from symbcpd.network.stationary import with_start_open
 
-MAX_STATIONARY_SCALARS = 4
 _EXAMPLE_STEPS = 4
 _MOST_IN_HIGH_PRECISION = 20  # scalars; 60 take five seconds
 _VITERBI = "The log-likelihood, and the most probable path, which is the smoothed mean."
@@ -38,7 +38,7 @@ def kalman_recursions(network: Network, observed: tuple[str, ...], features: Fea
     parents = {parent.name for node in nodes.values() for parent in node.parents}
     drawn = (name for name in observed if not nodes[name].input and nodes[name].initial != "given")
     incomplete = frozenset(drawn) - parents
-    division = divide(_with_start_open(network), observed, incomplete)
+    division = divide(with_start_open(network), observed, incomplete)
     if others := [name for name, node in division.rest.nodes.items() if not node.input]:
         raise ModelError(
             f"node {others[0]!r} has a recursion apart from that of the Gaussian nodes, and only one can be "
@@ -113,18 +113,3 @@ def _gradient(problem: Problem, mode: Mode) -> Program:
     tensors = gradient.differentiable(problem)
     program = gradient.gradient(problem.plan, mode, tensors)
     return with_outputs(program, program.name, [], *map(gradient_of, tensors), SHRINKAGE)
-
-
-def _with_start_open(network: Network) -> Network:
-    """Without values for the parameters of a stationary start, so that it is solved in symbols."""
-    names: set[str] = set()
-    for node in network.nodes.values():
-        if node.initial == "stationary" and node.cpd is not None and node.cpd.names & {*network.parameters}:
-            if (node.size or 1) * node.reach > MAX_STATIONARY_SCALARS:
-                raise LimitError(
-                    f"node {node.name!r}: exported code derives a stationary start for at most "
-                    f"{MAX_STATIONARY_SCALARS} values (size times lag). Give `initial` as a CPD."
-                )
-            names |= node.cpd.names
-    opened = {name: replace(each, value=None) for name, each in network.parameters.items() if name in names}
-    return replace(network, parameters={**network.parameters, **opened})

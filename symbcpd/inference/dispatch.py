@@ -9,7 +9,7 @@ queries are chosen in `hybrid.choice`.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from symbcpd.network.ancestry import ancestors
 from symbcpd.network.graph import Network
 from symbcpd.network.observations import Observations
 from symbcpd.progress import waiting
+
+if TYPE_CHECKING:
+    from symbcpd.inference.nonlinear.method import NonlinearKalman
 
 Targets = tuple[str | tuple[str, ...], ...] | None
 
@@ -81,11 +84,20 @@ def _gaussian_sum(memo: Memo, setup: Setup, options: EstimateOptions) -> Engine:
     return memo(MixtureMethod, *setup).with_options(options.components, generator(options.seed))
 
 
+def _linearised(memo: Memo, setup: Setup, options: EstimateOptions) -> "NonlinearKalman":
+    from symbcpd.inference.nonlinear.method import NonlinearKalman
+
+    return memo(NonlinearKalman, *setup, options.method == "ukf")
+
+
+LINEARISED = ("ekf", "ukf")
+"""The extended and unscented Kalman filters. They run only when named, and have gradients and exports."""
 ESTIMATORS: dict[str, tuple[MakeEngine, str | None]] = {
     "grid": (_grid, None),
     "particles": (_particles, "particles"),
     "mixture": (_gaussian_sum, "components"),
     "bootstrap": (_bootstrap, "particles"),
+    **dict.fromkeys(LINEARISED, (_linearised, None)),
 }
 """The approximate engines that users can name, each with the option that sets its size."""
 
@@ -102,6 +114,13 @@ def estimator_for(options: EstimateOptions) -> MakeEngine:
                 f"the method {name!r} does not take `{option}`. Leave it out, or name another method."
             )
     return make
+
+
+def check_linearised(method: str | None, lacks: str) -> None:
+    """Refuse an approximate method that has no gradient. `lacks` says what was asked of it."""
+    if method is not None and method not in LINEARISED:
+        estimator_for(EstimateOptions(method))
+        raise Error(f"the method {method!r} has no {lacks}. Choose 'ekf' or 'ukf', or leave `method` out.")
 
 
 class Dispatcher:
@@ -167,6 +186,15 @@ class Dispatcher:
     def estimator(self, data: Observations, options: EstimateOptions) -> Engine:
         return estimator_for(options)(self._memo, self._setup(data), options)
 
+    def gradient(self, data: Observations, method: str | None) -> tuple[str, Answer]:
+        check_linearised(method, "gradient")
+        engine: ExactEngine | NonlinearKalman
+        if method is None:
+            engine = self.exact_engine(tuple(data.columns), data.incomplete)
+        else:
+            engine = _linearised(self._memo, self._setup(data), EstimateOptions(method))
+        return engine.name, engine.gradient(data)
+
     def particle_filter(self, data: Observations, particles: int | None, seed: Any = None) -> PathSampler:
         return _particles(self._memo, self._setup(data), EstimateOptions(particles=particles, seed=seed))
 
@@ -216,11 +244,11 @@ class Dispatcher:
         engine = self.particle_filter(data, particles)
         return engine.name, engine.sample_paths(data, count, seed)
 
-    def describe(self, observed: tuple[str, ...]) -> str:
+    def describe(self, observed: tuple[str, ...], method: str | None = None) -> str:
         """What would run on complete data for these nodes."""
-        if not self._network.dynamic:
+        if not (self._network.dynamic or method):
             return self._static(None, Question((), observed), DEFAULTS).describe()
-        return self.ask(lambda engine: engine.describe(), no_data(observed), EstimateOptions())[1]
+        return self.ask(lambda engine: engine.describe(), no_data(observed), EstimateOptions(method))[1]
 
     @waiting("Inferring")
     def query(

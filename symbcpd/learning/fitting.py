@@ -85,6 +85,10 @@ def _has_one_step(objective: Objective) -> bool:
 
 def _problem(network: Network, data: Observations, options: FitOptions) -> FitProblem:
     """An `Objective` if the likelihood is exact, perhaps once some nodes are imputed; else a bare problem."""
+    if options.method is not None:
+        from symbcpd.learning.optimise.linearised import LinearisedObjective
+
+        return LinearisedObjective(network, data, options)
     try:
         return Objective(network, data, options)
     except (NoExactRecursion, UnsummableMissingValue):
@@ -112,8 +116,8 @@ def _exact(objective: Objective, favoured: Points, drawn: Points, workers: Worke
     errors = partial(standard_errors, objective, now.point, best.unbounded) if converged else None
     point, converged = objective.space.off_zero(now.point), converged and not best.unbounded
     best = best._replace(point=point, converged=converged, errors=errors)
-    starts = len(favoured) + len(drawn)
-    return FittedNetwork(objective, best, now.loglik, None, notes, starts)
+    starts, stderr = len(favoured) + len(drawn), None if objective.options.method is None else math.nan
+    return FittedNetwork(objective, best, now.loglik, stderr, notes, starts)
 
 
 def _estimated(
@@ -150,7 +154,7 @@ def _best(objective: Objective, favoured: Points, drawn: Points, workers: Worker
     The first of those is the model's own values, and any others come from clusters.
     """
     options = objective.options
-    placed = workers.place(Objective, *objective.arguments) if workers.is_remote else objective
+    placed = workers.place(type(objective), *objective.arguments) if workers.is_remote else objective
 
     def merit(found: OptimiserRun) -> tuple[bool, float]:
         is_sound = found.history[-1] > -math.inf and not objective.space.collapsed(found.point).any()
@@ -210,7 +214,7 @@ def _explain(problem: FitProblem) -> NoReturn:
     network, data, options = problem.network_at(problem.start), problem.data, problem.options
     dispatcher = Dispatcher(network, options.settings)
     try:
-        dispatcher.exact_engine(tuple(data.columns), data.incomplete).gradient(data)
+        dispatcher.gradient(data, options.method)
     except (NoExactRecursion, UnsummableMissingValue):
         LikelihoodEstimator(data, options.settings, network.dynamic).paths(network, options.particles, 1, 0)
     raise Error(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 from itertools import product
@@ -162,6 +163,9 @@ def _stationary(transitions: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
+_MOST_IN_SYMBOLS = 4
+
+
 class Autoregression(NamedTuple):
     """A stationary Gaussian process, over a window of its last values with the newest first."""
 
@@ -183,6 +187,21 @@ def transition_of(node: Node) -> sp.Matrix:
 
 def _companion(weights: np.ndarray) -> np.ndarray:
     return np.vstack([weights, np.eye(weights.shape[1], dtype=int)[: -len(weights)]])
+
+
+def with_start_open(network: Network) -> Network:
+    """Without values for the parameters of a stationary start, so that it is solved in symbols."""
+    names: set[str] = set()
+    for node in network.nodes.values():
+        if node.initial == "stationary" and node.cpd is not None and node.cpd.names & {*network.parameters}:
+            if (node.size or 1) * node.reach > _MOST_IN_SYMBOLS:
+                raise LimitError(
+                    f"node {node.name!r}: a stationary start is derived in symbols for at most "
+                    f"{_MOST_IN_SYMBOLS} values (size times lag). Give `initial` as a CPD."
+                )
+            names |= node.cpd.names
+    opened = {name: replace(each, value=None) for name, each in network.parameters.items() if name in names}
+    return replace(network, parameters={**network.parameters, **opened})
 
 
 def autoregression_of(network: Network, name: str) -> Autoregression:

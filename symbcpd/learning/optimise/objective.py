@@ -42,6 +42,7 @@ class FitOptions:
     particles: int | None = None
     executor: Any = None
     settings: Settings = _DEFAULT_SETTINGS
+    method: str | None = None
 
 
 class FitProblem:
@@ -124,7 +125,7 @@ class Objective(FitProblem):
         self._last: LikelihoodValue | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Objective, self.arguments
+        return type(self), self.arguments
 
     def __call__(self, point: np.ndarray) -> LikelihoodValue:
         if (found := self._last) is None or found.point.tobytes() != point.tobytes():
