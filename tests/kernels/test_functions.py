@@ -131,5 +131,5 @@ def test_a_piecewise_of_hundreds_of_branches(backend):
 
 
 def test_an_unknown_function_is_refused():
-    with pytest.raises(FormulaError, match="zeta cannot be computed"):
-        evaluate([sp.zeta(x)], [2.0], "native")
+    with pytest.raises(FormulaError, match="LambertW cannot be computed"):
+        evaluate([sp.LambertW(x)], [2.0], "native")

@@ -46,13 +46,12 @@ FIRST_ARGUMENTS = {"atan2": [3], "beta": [3], "binomial": [3], "polygamma": [0]}
 FIRST_ARGUMENTS |= {name: [1.25] for name in ("lowergamma", "uppergamma", "besseli", "besselj", "besselk")}
 FIRST_ARGUMENTS |= {"betainc": [1.25, 3, 0], "expint": [2], "polylog": [3], "hyper": [[1, 1.25], [3]]}
 ABOVE_ONE = {"acosh", "acoth", "asec", "acsc", "zeta"}
-NOT_IN_KERNELS = {"zeta", "trigamma", "harmonic", "Ei", "expint", "polylog", "hyper", "betainc"}
-NOT_IN_KERNELS |= {"lowergamma", "uppergamma", "besseli", "besselj", "besselk"}
-NOT_ON_BOXES = {"polygamma", "digamma", *NOT_IN_KERNELS}
+NOT_ON_BOXES = {"polygamma", "digamma", "trigamma", "zeta", "harmonic", "Ei", "expint", "polylog", "hyper"}
+NOT_ON_BOXES |= {"betainc", "lowergamma", "uppergamma", "besseli", "besselj", "besselk"}
 NOT_IN_INTEGRALS = {"floor", "ceiling", "atan2", *NOT_ON_BOXES}
 
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
-IN_KERNELS = [name for name in FUNCTIONS if name not in NOT_IN_KERNELS]
+IN_KERNELS = list(FUNCTIONS)
 
 
 def argument(name, at):
@@ -64,7 +63,8 @@ def exactly(value):
 
 
 def call(name, at=x):
-    return FUNCTIONS[name].sympy(*exactly(FIRST_ARGUMENTS.get(name, [])), argument(name, at))
+    arguments = *exactly(FIRST_ARGUMENTS.get(name, [])), argument(name, at)
+    return FUNCTIONS[name].sympy(*arguments, evaluate=name != "polylog")
 
 
 def reference(name, at):
@@ -143,15 +143,14 @@ def test_kernels(backend):
 
 @every_function
 def test_vectorised_formulas(name):
-    if name in NOT_IN_KERNELS:
-        return
     assert is_close(float(vectorise([x], call(name))(0.3125)), reference(name, 0.3125), 1e-14)
 
 
 @pytest.mark.parametrize("target", ["c", "numpy", pytest.param("jax", marks=pytest.mark.slow)])
 def test_exports(target, tmp_path):
     """The functions are the means of a Normal, each in one state of its parent."""
-    names = [name for name in IN_KERNELS if FUNCTIONS[name].in_language]
+    names = [name for name in IN_KERNELS if FUNCTIONS[name].in_language and name not in NOT_ON_BOXES]
+    names += ["polygamma", "besselk"]  # the tests of `lambdify` export the other special functions
     means = [write(call(name, sp.Symbol("X"))) for name in names]
     cases = ", ".join(f"({mean}, K == {at})" for at, mean in enumerate(means))
     node = {"parents": ["K", "X"], "cpd": f"Normal(Piecewise({cases}, (0, True)), 1)"}

@@ -34,6 +34,8 @@ class PythonModule:
     """Templates (see `runtime`) that define `_guarded(attempts, model, data)`."""
     for_densities: Sequence[runtime.Template] = ()
     """Templates that define `_pointwise(function, data, parameters)`."""
+    loops: Sequence[runtime.Template] = ()
+    """A template that defines `_elementwise` and `_repeat` for the special functions in place of NumPy's."""
     imports: Sequence[str] = ("import numpy as np",)
     special_import = "from scipy import special"
     prepare_decorators: Sequence[str] = ()
@@ -65,7 +67,9 @@ class PythonModule:
             *map(self._public, library.routines),
             *private,
             *([self._gradient_tables()] if library.gradient else []),
-            *helper_definitions(self._operations),
+            *helper_definitions(
+                self._operations, [x for each in self.loops for x in runtime.definitions(each)]
+            ),
             *(lines for each in (runtime.for_all, *templates) for lines in runtime.definitions(each)),
             self._example(),
             ['if __name__ == "__main__":', *indent([*self.script_setup, "self_test()", 'print("ok")'])],

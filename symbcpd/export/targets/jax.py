@@ -110,7 +110,39 @@ def _for_densities(jax, np, partial, _flattened, _model, _valid_rows):
         return _in_rows(function, _model(parameters), data).reshape(shape)
 
 
+@no_type_check
+def _loops(jax, np):
+    def _elementwise(routine):
+        """Its derivatives are found in forward mode, since a loop of unknown length cannot be reversed."""
+        function = jax.custom_jvp(lambda *x: tuple(routine(*x)))
+
+        @function.defjvp
+        def _(x, changes):
+            totals = [0.0] * len(values := function(*x))
+            for at, change in enumerate(changes):
+                _, slopes = jax.jvp(
+                    lambda y, at=at: routine(*x[:at], y, *x[at + 1 :]), [x[at]], [np.ones_like(change)]
+                )
+                totals = [totals[k] + np.where(np.isfinite(s), s, 0.0) * change for k, s in enumerate(slopes)]
+            return values, tuple(totals)
+
+        return lambda *x: function(*np.broadcast_arrays(*(np.asarray(each, float) for each in x)))
+
+    def _repeat(step, state, going, limit=100_000):
+        """going, *state = step(k, *state) for k = 0, 1, ..., while going; NaN past the limit."""
+
+        def advance(carry):
+            k, going, state = carry
+            more, *changed = step(k, *state)
+            return k + 1, going & more, [np.where(going, changed[at], old) for at, old in enumerate(state)]
+
+        start = (0.0, going, [np.full(np.shape(going), each) for each in state])
+        _, going, state = jax.lax.while_loop(lambda c: np.any(c[1]) & (c[0] < limit), advance, start)
+        return [np.where(going, np.nan, each) for each in state]
+
+
 class JaxModule(PythonModule):
+    loops = (_loops,)
     function_printer = JaxFunction
     for_recursions = (_checks, _for_recursions)
     for_densities = (_checks, _for_densities)

@@ -6,7 +6,6 @@ and a higher rank outweighs any density. Methods that take `ranked` compute the 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain
 from typing import Any
 
@@ -16,6 +15,7 @@ from symbcpd.caching import cached_property
 from symbcpd.inference.core.cases import Case, holds, select
 from symbcpd.inference.core.conditions import less
 from symbcpd.kernels.ir.builder import Block
+from symbcpd.kernels.ir.derivatives import Differentiator
 from symbcpd.kernels.ir.program import Axis, Entry, Tensor, length, where
 from symbcpd.kernels.ir.tensors import Missing, Scope, Where, tensors_of
 from symbcpd.network.accuracy import RERUN_DIGITS, is_about_accuracy, is_accurate
@@ -23,8 +23,9 @@ from symbcpd.network.distributions.base import BOUND, Distribution, Let, inline
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.network.linear_gaussian import is_gaussian
 from symbcpd.network.rounding import UNRELIABLE_PIVOT, Excess, size_of_sum
-from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, XLogY
+from symbcpd.symbolic.floats.operations import Held
 from symbcpd.symbolic.floats.stable_forms import stable
+from symbcpd.symbolic.functions import IfLess
 from symbcpd.symbolic.numbers import substitute
 from symbcpd.symbolic.values import symbols_of
 
@@ -349,51 +350,13 @@ def _without_choices(distribution: Distribution, let: Let, rewrite: Let) -> Dist
 
 
 def chained(outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
-    """outer * inner, but 0 where `outer` is 0: a branch that is not taken may have a NaN derivative."""
-    return where(sp.Eq(outer, 0, evaluate=outer.is_number), 0, outer * inner)
+    """outer * inner, but 0 where `outer` is 0 or a choice makes `inner` so: the other may then be NaN."""
+    is_flat = sp.Eq(outer, 0, evaluate=outer.is_number)
+    if isinstance(inner, Where | IfLess) and not outer.is_number:
+        is_flat |= sp.Eq(inner, 0, evaluate=False)
+    return where(is_flat, 0, outer * inner)
 
 
 def partials(expr: sp.Basic) -> dict[Entry, sp.Expr]:
-    """The derivative in each entry that is not data, in one pass where SymPy would take one for each."""
-    if isinstance(expr, Entry):
-        return {} if expr.tensor.rows or expr.tensor.integer else {expr: sp.S.One}
-    if isinstance(expr, sp.Piecewise):
-        return partials(reduce(lambda rest, pair: where(pair.cond, pair.expr, rest), expr.args[::-1], sp.nan))
-    if isinstance(expr, Where):
-        then, otherwise = map(partials, expr.args[1:])
-        return {key: where(expr.args[0], then.get(key, 0), otherwise.get(key, 0)) for key in then | otherwise}
-    if isinstance(expr, IfNegative):
-        return {}
-    if isinstance(expr, IfSmall):
-        near, far = map(partials, expr.args[2:])
-        return {key: IfSmall(*expr.args[:2], near.get(key, 0), far.get(key, 0)) for key in near | far}
-    terms: dict[Entry, list[sp.Expr]] = {}
-    for at, argument in enumerate(expr.args):
-        if inner := partials(argument):
-            outer = _partial_in_argument(expr, at)
-            for entry, partial in inner.items():
-                terms.setdefault(entry, []).append(outer * partial)
-    return {entry: sp.Add(*found) for entry, found in terms.items()}
-
-
-def _partial_in_argument(expr: sp.Expr, at: int) -> sp.Expr:
-    if expr.is_Add:
-        return sp.S.One
-    if expr.is_Mul:
-        return sp.Mul(*expr.args[:at], *expr.args[at + 1 :])
-    if expr.is_Pow and at == 0:
-        return expr.exp * expr.base ** (expr.exp - 1)
-    if (expr.is_Pow and not expr.base.is_number) or (isinstance(expr, XLogY) and at == 0):
-        # A positive power of 0 stays 0 as the exponent changes, as with a dose of 0 in dose^n.
-        base, exponent = expr.args if expr.is_Pow else expr.args[::-1]
-        is_flat = sp.Eq(base, 0, evaluate=False) & sp.Gt(exponent, 0, evaluate=False)
-        return where(is_flat, 0, sp.log(base, evaluate=False) * (expr if expr.is_Pow else 1))
-    reals = [sp.Dummy(real=True) for _ in expr.args]
-    return derivative(expr.func(*reals), reals[at]).xreplace(dict(zip(reals, expr.args, strict=True)))
-
-
-def derivative(formula: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
-    """The derivative wherever there is one: that of a step counts as 0."""
-    found = formula.diff(symbol)
-    found = found.replace(lambda part: isinstance(part, sp.DiracDelta | sp.Derivative), lambda _: sp.S.Zero)
-    return found.replace(sp.Heaviside, lambda x, *_: (sp.sign(x) + 1) / 2)
+    """The derivative in each entry that is not data."""
+    return Differentiator(lambda x: isinstance(x, Entry) and not (x.tensor.rows or x.tensor.integer))(expr)

@@ -19,8 +19,8 @@ import sympy as sp
 from symbcpd.errors import ModelError
 from symbcpd.inference.core.accurate_formulas import AccurateFormulas
 from symbcpd.inference.core.coefficients import Coefficient
-from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.runtime import Arrays
+from symbcpd.kernels.ir.derivatives import derivative
 from symbcpd.network.graph import Network
 from symbcpd.network.tabulate import to_floats
 from symbcpd.network.variables import Parameter, Variable

@@ -14,11 +14,13 @@ import sympy as sp
 from flint import arb
 
 from symbcpd.kernels.backends.numpy_helpers import HELPERS
+from symbcpd.kernels.ir.derivatives import generalised
 from symbcpd.kernels.ir.primitives import Apply, Reducer, convert, kind_of
 from symbcpd.kernels.ir.program import Axis, Entry, Let, Program, Scan, Statement, Tensor, When, length, t
 from symbcpd.kernels.ir.tensors import axes_of
-from symbcpd.symbolic.balls import precision
-from symbcpd.symbolic.functions import FUNCTIONS, IN_C, entry_of
+from symbcpd.symbolic.balls import enclose, precision
+from symbcpd.symbolic.floats.special import ByRoutine, Slope
+from symbcpd.symbolic.functions import IN_C, entry_of
 
 _CONSTANT_DIGITS = 700  # of an irrational number that is written in a formula
 
@@ -28,17 +30,18 @@ def _each(function: Callable[..., Any], dtype: type = object, arity: int = 1) ->
     return lambda *arrays: np.asarray(elementwise(*arrays), dtype)
 
 
-def _by_arb(name: str, *numbers: Any) -> Any:
-    """A function of the table that MPFR lacks, at gmpy2's precision."""
+def _by_arb(call: sp.Expr, symbols: Sequence[sp.Symbol], *numbers: Any) -> Any:
+    """A call that MPFR has no function for, where its symbols are these numbers, at gmpy2's precision."""
     if not all(map(gmpy2.is_finite, numbers)):
         return gmpy2.nan()
-    with precision(2 * gmpy2.get_context().precision):
-        parts = (gmpy2.mpfr(x).as_mantissa_exp() for x in numbers)
-        ball = FUNCTIONS[name].ball(*(arb((int(mantissa), int(exponent))) for mantissa, exponent in parts))
-        if not ball.is_finite():
-            return gmpy2.nan()
-        mantissa, exponent = map(int, ball.mid().man_exp())
-    return gmpy2.mpfr(mantissa) * gmpy2.exp2(exponent)
+    bits, parts = gmpy2.get_context().precision, [gmpy2.mpfr(x).as_mantissa_exp() for x in numbers]
+    for multiple in (2, 8, 32):
+        with precision(multiple * bits):
+            ball = enclose(call, dict(zip(symbols, (arb(tuple(map(int, x))) for x in parts), strict=True)))
+        if ball.is_finite() and (ball.rel_accuracy_bits() >= bits or ball.rad() < arb(2) ** (-24 * bits)):
+            mantissa, exponent = map(int, ball.mid().man_exp())
+            return gmpy2.mpfr(mantissa) * gmpy2.exp2(exponent)
+    return gmpy2.nan()
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -46,7 +49,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{op: getattr(operator, op) for op in ("lt", "le", "eq", "ne")},
     **{op: getattr(np, f"logical_{op}") for op in ("and", "or", "not")},
     **{op: _each(entry.mpfr or getattr(gmpy2, op), arity=entry.arity) for op, entry in IN_C.items()},
-    **{op: _each(partial(_by_arb, op), arity=each.arity) for op, each in FUNCTIONS.items() if each.in_floats},
     "hash": HELPERS["hash"],
     "unit": lambda state: _each(gmpy2.mpfr)(HELPERS["unit"](state)),
     "div": operator.truediv,
@@ -171,10 +173,18 @@ class _Unrounded(Reducer):
             return self(expr.args[0])
         if hasattr(type(expr), "in_high_precision"):
             return self(expr.in_high_precision)
-        if (entry := entry_of(expr)) and entry.in_floats and not expr.is_number:
-            return Apply(entry.name, *(convert(self(part), "real") for part in expr.args))
+        is_special = (entry := entry_of(expr)) and (entry.in_floats or (entry.split and not entry.definition))
+        if (is_special or isinstance(expr, ByRoutine | Slope)) and not expr.is_number:
+            return self._in_balls(expr)
         plain = super()._reduce(expr)
         return sp.N(expr, _CONSTANT_DIGITS) if plain.is_Float and getattr(expr, "is_number", False) else plain
+
+    def _in_balls(self, call: sp.Expr) -> Apply:
+        """A new operation that encloses the call, given the values of its arguments."""
+        general, arguments = generalised(call)
+        op = str(general)
+        _OPERATIONS[op] = _each(partial(_by_arb, general, list(arguments)), arity=len(arguments))
+        return Apply(op, *(convert(self(part), "real") for part in arguments.values()))
 
 
 def _is_constant(plain: sp.Basic) -> bool:

@@ -14,6 +14,8 @@ from typing import Any
 
 import sympy as sp
 
+from symbcpd.kernels import special
+from symbcpd.kernels.backends import numpy_helpers
 from symbcpd.kernels.backends.numpy_helpers import HELPERS
 from symbcpd.kernels.ir.names import Names
 from symbcpd.kernels.ir.primitives import Apply, kind_of
@@ -51,16 +53,26 @@ def tuple_of(items: Iterable[object]) -> str:
 
 def _function_of(op: str) -> str:
     """An operation whose name has a dot, such as `special.zeta`, is that function."""
+    if special.is_routine(op):
+        return f"_{special.split(op)[0]}"
     return op if "." in op else f"_{op}" if op in HELPERS else _FUNCTIONS.get(op, f"np.{op}")
 
 
-def needs_scipy(operations: Iterable[str]) -> bool:
-    return any(_function_of(op).startswith("special.") for op in operations)
+def needs_scipy(operations: Collection[str]) -> bool:
+    texts = [*map(_function_of, operations), *special.sources(operations)]
+    return any("special." in text for text in texts)
 
 
-def helper_definitions(operations: Collection[str]) -> list[list[str]]:
-    """The source of each helper that these operations call."""
-    return [inspect.getsource(helper).splitlines() for op, helper in HELPERS.items() if op in operations]
+def helper_definitions(operations: Collection[str], loops: Sequence[list[str]] = ()) -> list[list[str]]:
+    """The source of each helper and routine that these operations call.
+
+    `loops` defines `_elementwise` and `_repeat`, for an array library that NumPy's do not suit.
+    """
+    helpers = [inspect.getsource(helper).splitlines() for op, helper in HELPERS.items() if op in operations]
+    if routines := special.sources(operations):
+        own = (numpy_helpers._elementwise, numpy_helpers._repeat)
+        helpers += loops or [special.source_of(each).splitlines() for each in own]
+    return helpers + [each.splitlines() for each in routines]
 
 
 class NumpyScope:
@@ -89,7 +101,9 @@ class NumpyScope:
     def execute(self, lines: Iterable[str]) -> dict[str, Any]:
         """Run source that was printed in this scope, and give what it defines."""
         defined = {"np": import_module("numpy")} | {f"_{op}": helper for op, helper in HELPERS.items()}
-        if needs_scipy(self.operations):  # slow to import
+        if any(map(special.is_routine, self.operations)):
+            defined |= {f"_{name}": each for name, each in special.routines().items()}
+        if any(_function_of(op).startswith("special.") for op in self.operations):  # slow to import
             defined["special"] = import_module("scipy.special")
         exec("\n".join(lines), defined)
         return defined
@@ -271,7 +285,8 @@ class NumpyFormula:
             sign, precedence = _INFIX[plain.op]
             left, right = plain.operands
             return f"{self.source(left, precedence)} {sign} {self.source(right, precedence + 1)}", precedence
-        return f"{_function_of(plain.op)}({', '.join(map(self.source, plain.operands))})", _ATOM
+        element = f"[{special.split(plain.op)[1]}]" if special.is_routine(plain.op) else ""
+        return f"{_function_of(plain.op)}({', '.join(map(self.source, plain.operands))}){element}", _ATOM
 
     def _leaf(self, plain: sp.Basic) -> str:
         if isinstance(plain, Entry):

@@ -1,5 +1,7 @@
 """The operations that NumPy lacks. Printed source calls them, and carries a copy of those that it calls."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -28,6 +30,21 @@ def _hash(state: np.ndarray, counter: np.ndarray) -> np.ndarray:
 def _unit(state: np.ndarray) -> np.ndarray:
     """The top 52 bits of a hash, as a number strictly between 0 and 1."""
     return ((state >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
+
+
+def _elementwise(routine: Any) -> Any:
+    return lambda *arguments: routine(*np.broadcast_arrays(*(np.asarray(each, float) for each in arguments)))
+
+
+def _repeat(step: Any, state: Any, going: Any, limit: int = 100_000) -> Any:
+    """going, *state = step(k, *state) for k = 0, 1, ..., while going; NaN past the limit."""
+    for k in range(limit):
+        if not np.any(going):
+            break
+        more, *changed = step(k, *state)
+        state = [np.where(going, changed[at], old) for at, old in enumerate(state)]
+        going = going & more
+    return [np.where(going, np.nan, each) for each in state]
 
 
 HELPERS: dict = {"clamp": _clamp, "real": _real, "integer": _integer, "hash": _hash, "unit": _unit}

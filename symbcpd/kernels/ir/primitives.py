@@ -25,8 +25,10 @@ from symbcpd.kernels.ir.tensors import (
     t,
     where,
 )
+from symbcpd.kernels.special import is_routine
 from symbcpd.symbolic.balls import to_float
-from symbcpd.symbolic.floats.operations import IfNegative, IfSmall, for_floats
+from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, for_floats
+from symbcpd.symbolic.floats.special import Routine
 from symbcpd.symbolic.functions import IN_C, entry_of
 
 Kind = Literal["real", "integer", "truth"]
@@ -47,11 +49,12 @@ def result_kind(op: str, last_operand: Kind) -> Kind:
     """The type of an operation's result."""
     if op in _TESTS:
         return "truth"
-    return "real" if op in _TO_REAL else "integer" if op in _TO_INTEGER else last_operand
+    return "real" if op in _TO_REAL or is_routine(op) else "integer" if op in _TO_INTEGER else last_operand
 
 
 class Apply(Interned, sp.Expr):
-    """One operation: a function of `LIBRARY`; add, sub, mul, div, neg, abs, min, max, lt, le, eq, ne,
+    """One operation: a function of `LIBRARY`; a routine of `special`;
+    add, sub, mul, div, neg, abs, min, max, lt, le, eq, ne,
     isnan, and, or, not, where; or one of these.
 
     real(n), integer(x)   conversions; `integer` rounds toward zero, and gives -1 where it cannot
@@ -80,7 +83,7 @@ class Apply(Interned, sp.Expr):
 
     @property
     def is_call(self) -> bool:
-        return self.op in LIBRARY
+        return self.op in LIBRARY or is_routine(self.op)
 
     @property
     def free_symbols(self) -> frozenset[sp.Symbol]:
@@ -242,6 +245,8 @@ class Reducer:
     def _function(self, expr: sp.Expr) -> sp.Basic:
         if (entry := entry_of(expr)) and entry.c:
             return Apply(entry.c, *map(self._real, expr.args))
+        if isinstance(expr, Routine):
+            return Apply(expr.args[0], *map(self._real, expr.args[1:]))
         if isinstance(expr, sp.Min | sp.Max):
             return _fold(type(expr).__name__.lower(), list(map(self, expr.args)))
         if isinstance(expr, sp.Abs):
@@ -280,9 +285,11 @@ def _definition(expr: sp.Expr) -> sp.Expr:
         return where(sp.Eq(*expr.args, evaluate=False), 1, 0)
     if isinstance(expr, sp.Heaviside):
         return where(sp.Gt(x, 0, evaluate=False), 1, where(sp.Lt(x, 0, evaluate=False), 0, expr.args[1]))
-    formula = (entry := entry_of(expr)) and (entry.in_floats or entry.definition)
-    if formula and (simpler := formula(*expr.args)) is not None:
-        return simpler
+    if (entry := entry_of(expr)) and (formula := entry.in_floats or entry.definition):
+        return formula(*expr.args)
+    if entry and entry.split:
+        factor, log = entry.split(*expr.args)
+        return factor * sp.exp(Held(log))
     raise FormulaError(f"{type(expr).__name__} cannot be computed in a kernel. Write {expr} in other terms.")
 
 

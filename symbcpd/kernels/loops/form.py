@@ -18,6 +18,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
+from symbcpd.kernels import special
 from symbcpd.kernels.ir.primitives import Kind, result_kind
 
 
@@ -151,8 +152,19 @@ class Builder:
 
     def apply(self, op: str, *values: Source) -> Operand:
         operands = tuple(map(operand, values))
+        if special.is_routine(op):
+            return self._routine(*special.split(op), operands)
         kind = _RESULTS.get(op) or result_kind(op, operands[-1].kind)
         return self._compute(op, operands, kind, 1 if op == "any" else max(each.width for each in operands))
+
+    def _routine(self, name: str, element: int, operands: tuple[Operand, ...]) -> Operand:
+        """Its instructions are written in place, and once for all of its results."""
+        from symbcpd.kernels.loops.tracing import trace
+
+        if (name, element, operands) not in self._known:
+            for at, result in enumerate(trace(self, special.routines()[name], operands)):
+                self._known[name, at, operands] = result.value
+        return self._known[name, element, operands]
 
     def pick(self, value: Operand, lanes: Sequence[int]) -> Operand:
         if value.width == 1 or list(lanes) == list(range(value.width)):

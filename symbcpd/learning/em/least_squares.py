@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.parameter_map import ParameterVector
+from symbcpd.kernels.ir.derivatives import derivative
 from symbcpd.learning.em.closed_forms import ClosedFormUpdate, derive
 from symbcpd.learning.em.sufficient_statistics import Statistics, SufficientStatistics
 from symbcpd.learning.parameters.parameterise import form_of

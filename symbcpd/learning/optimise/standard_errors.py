@@ -10,10 +10,10 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.inference.core.accurate_formulas import AccurateFormulas
-from symbcpd.inference.core.factors import derivative
 from symbcpd.inference.core.missing import is_missing, steps_of
 from symbcpd.inference.core.parameter_map import placeholder
 from symbcpd.kernels.callables import vectorise
+from symbcpd.kernels.ir.derivatives import derivative
 from symbcpd.learning.em.likelihood import LikelihoodValue
 from symbcpd.learning.optimise.ascent import hessian_diagonal
 from symbcpd.learning.optimise.objective import Objective

@@ -24,6 +24,7 @@ Data = frozenset[sp.Symbol]
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 _EXACT_OR_BENIGN = (IfSmall, sp.Piecewise, sp.Min, sp.Max, Ratio, Polynomial)
 _STEPS = (sp.sign, sp.floor, sp.ceiling)
+_EXPANDING = (sp.lowergamma, sp.uppergamma)  # SymPy would write these as long sums that cancel
 _ROUNDOFF = sp.Rational(1, 2**53)
 _SECANT_STEP = sp.Rational(1, 2**26)
 _LEAST_FLOAT = sp.Rational(1, 2**1074)
@@ -125,7 +126,16 @@ def _operands(formula: sp.Expr) -> Sequence[sp.Expr]:
         return [pair.expr for pair in formula.args]
     if isinstance(formula, IfSmall):
         return formula.args[2:]
+    if isinstance(formula, sp.hyper):
+        return (*formula.ap, *formula.bq, formula.argument)
     return () if isinstance(formula, _STEPS) or formula.is_number or formula.is_Indexed else formula.args
+
+
+def _on_operands(function: sp.Expr, operands: Sequence[sp.Expr], evaluate: bool) -> sp.Expr:
+    """The same operation on other `_operands`."""
+    if isinstance(function, sp.hyper):
+        return sp.hyper(operands[: len(function.ap)], operands[len(function.ap) : -1], operands[-1])
+    return function.func(*operands, evaluate=evaluate and not isinstance(function, _EXPANDING))
 
 
 def _by_branch(choice: sp.Expr, values: Sequence[sp.Expr]) -> sp.Expr:
@@ -141,9 +151,9 @@ def _by_branch(choice: sp.Expr, values: Sequence[sp.Expr]) -> sp.Expr:
 def _partial(function: sp.Expr, at: int, operands: Sequence[sp.Expr]) -> sp.Expr:
     """The derivative in one operand; a secant where SymPy has no formula that a kernel can compute."""
     symbols = [each if each.is_number else sp.Dummy(real=True) for each in operands]
-    general, x = function.func(*symbols), symbols[at]
+    general, x = _on_operands(function, symbols, evaluate=True), symbols[at]
     found = general.diff(x)
-    if found.has(sp.Derivative, sp.Subs, sp.polygamma):
+    if found.has(sp.Derivative, sp.Subs, sp.polygamma, sp.meijerg):
         found = (general.xreplace({x: x * (1 + _SECANT_STEP)}) - general) / (x * _SECANT_STEP)
     with sp.evaluate(False):  # SymPy would multiply out, and take a choice apart.
         return found.xreplace(dict(zip(symbols, operands, strict=True)))
@@ -191,7 +201,7 @@ class _Analysis:
         values = list(map(self.value, _operands(formula)))
         if isinstance(formula, IfSmall | sp.Piecewise):
             return _by_branch(formula, values)
-        return formula.func(*values, evaluate=False)
+        return _on_operands(formula, values, evaluate=False)
 
     def _size(self, formula: sp.Expr) -> sp.Expr:
         own, operands = Magnitude(self.value(formula)), _operands(formula)

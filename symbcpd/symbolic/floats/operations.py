@@ -204,7 +204,9 @@ class LogErfc(sp.Function):
         return either(far, x > 25, near)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return -2 * sp.exp(-(self.args[0] ** 2) - self) / sp.sqrt(sp.pi)
+        from symbcpd.symbolic.functions import erfcx  # the table imports this module
+
+        return -2 / (sp.sqrt(sp.pi) * erfcx(self.args[0]))
 
 
 def for_floats(function: sp.Expr) -> sp.Expr:

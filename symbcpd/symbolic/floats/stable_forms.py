@@ -170,8 +170,8 @@ def _split(expr: sp.Expr, positive: bool) -> Split:
         return _split_gamma(AS_GAMMAS[type(expr)](*expr.args), positive)
     if isinstance(expr, sp.erfc):
         return _ONE, ops.LogErfc(within_range(expr.args[0]))
-    if (entry := entry_of(expr)) and entry.log_in_floats:
-        return _ONE, entry.log_in_floats(*map(within_range, expr.args))
+    if (entry := entry_of(expr)) and entry.split:
+        return entry.split(*map(within_range, expr.args))
     if isinstance(expr, sp.sinh):
         factor, log_scale = _split_expm1(2 * expr.args[0])
         return factor / 2, log_scale - within_range(expr.args[0])

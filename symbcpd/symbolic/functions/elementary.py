@@ -55,7 +55,9 @@ ENTRIES = (
     # Hyperbolic functions
     _hyperbolic(sp.sinh, lambda x, exp: (exp(x) - exp(-x)) / 2, monotone=1),
     _hyperbolic(sp.cosh, lambda x, exp: (exp(x) + exp(-x)) / 2),
-    _hyperbolic(sp.tanh, lambda x, exp: 1 - 2 / (exp(2 * x) + 1), monotone=1),
+    _hyperbolic(
+        sp.tanh, lambda x, exp: 1 - 2 / (exp(2 * x) + 1), monotone=1, derivative=lambda x: sp.cosh(x) ** -2
+    ),
     FunctionEntry(sp.coth, arb.coth, definition=lambda x: 1 / sp.tanh(x)),
     FunctionEntry(sp.sech, arb.sech, definition=lambda x: 1 / sp.cosh(x), is_steep=True),
     FunctionEntry(sp.csch, arb.csch, definition=lambda x: 1 / sp.sinh(x)),

@@ -17,7 +17,7 @@ ARGUMENTS = sp.symbols("u v w z", cls=sp.Dummy)
 
 @dataclass(frozen=True)
 class FunctionEntry:
-    """What is known of one function. A kernel needs one of `c`, `in_floats` and `definition`."""
+    """What is known of one function. A kernel needs one of `c`, `in_floats`, `definition` and `split`."""
 
     sympy: sp.FunctionClass
     """Its SymPy class, which gives it its name, its derivative and its LaTeX."""
@@ -47,12 +47,12 @@ class FunctionEntry:
     """gmpy2's function, if its name is not `c`."""
     mpmath: Callable[..., Any] | None = None
     """(context, *arguments) to its value, if mpmath has no function of its name."""
-    in_floats: Callable[..., sp.Expr | None] | None = None
+    in_floats: Formula | None = None
     """A formula that is right to double precision, where C has no function and `definition` will not do."""
     is_steep: bool = False
     """Whether it, or its distance from its limit, leaves the range of floats at ordinary arguments."""
-    log_in_floats: Formula | None = None
-    """For a positive steep function: an exact formula for its logarithm that stays in range."""
+    split: Callable[..., tuple[sp.Expr, sp.Expr]] | None = None
+    """For a steep function: (factor, log), exact formulas that stay in range, for factor * exp(log)."""
 
     # Bounds
     monotone: int = 0
@@ -66,10 +66,10 @@ class FunctionEntry:
     curvature: Callable[[Any, Any], Any] | None = None
     """For a monotone function: a bound on |f''| on each complex disc (real centre, radius), in NumPy."""
 
-    # For an `OwnFunction`
     derivative: Formula | None = None
-    """Gradients need it: it is not derived from `definition`."""
+    """For an `OwnFunction`, whose `definition` is not differentiated; or if SymPy's formula cancels."""
     special_values: Mapping[sp.Expr, sp.Expr] = field(default_factory=dict)
+    """For an `OwnFunction`."""
 
     @property
     def name(self) -> str:

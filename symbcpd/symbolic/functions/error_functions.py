@@ -6,6 +6,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
+from symbcpd.symbolic.floats.special import LogPhi
 from symbcpd.symbolic.functions.entry import FunctionEntry, IfLess, OwnFunction, everywhere, in_c_library
 
 
@@ -67,7 +68,10 @@ ENTRIES = (
             x, 8, sp.exp(x**2) * sp.erfc(x, evaluate=False), (1 + _erfcx_excess(x)) / (sp.sqrt(sp.pi) * x)
         ),
         is_steep=True,
-        log_in_floats=lambda x: IfLess(x, -8, x**2 + sp.log(sp.erfc(x, evaluate=False)), sp.log(erfcx(x))),
+        split=lambda x: (
+            sp.S.One,
+            IfLess(x, -8, x**2 + sp.log(sp.erfc(x, evaluate=False)), sp.log(erfcx(x))),
+        ),
         monotone=-1,
         series=lambda x: (x * x).exp() * x.erfc(),
         analytic=everywhere,
@@ -91,6 +95,7 @@ ENTRIES = (
         definition=lambda x: sp.erfc(-x / sp.sqrt(2), evaluate=False) / 2,
         mpmath=lambda mp, x: mp.ncdf(x),
         is_steep=True,
+        split=lambda x: (sp.S.One, LogPhi(x)),
         monotone=1,
         series=lambda x: (-x / arb(2).sqrt()).erfc() / 2,
         analytic=everywhere,

@@ -8,9 +8,13 @@ from typing import Any
 import gmpy2
 import sympy as sp
 from flint import acb, arb
+from sympy.codegen.cfunctions import expm1
 
+from symbcpd.symbolic.floats.operations import LogGamma, XLogY
+from symbcpd.symbolic.floats.special import LogBetaI, LogBetaUpper, LogExpint, LogGammaP, LogGammaQ, Routine
 from symbcpd.symbolic.functions.entry import FunctionEntry, IfLess, in_c_library, right_of_zero
 
+_ONE = sp.S.One
 _MAX_SUMMED = 2000
 
 
@@ -30,6 +34,42 @@ def _digamma_in_floats(x: sp.Expr) -> sp.Expr:
     steps = sp.Add(*(1 / (near + k) for k in range(10)))
     reflection = IfLess(x, 0, sp.pi / sp.tan(sp.pi * x, evaluate=False), sp.S.Zero)
     return sp.log(far, evaluate=False) - 1 / (2 * far) - series - steps - reflection
+
+
+def _zeta_in_floats(s: sp.Expr, a: sp.Expr = _ONE) -> sp.Expr:
+    return Routine("hurwitz_zeta[0]", s, a)
+
+
+def _polygamma_in_floats(order: sp.Expr, x: sp.Expr) -> sp.Expr:
+    if order == 0:
+        return _digamma_in_floats(x)
+    higher = (-1) ** (order + 1) * sp.gamma(order + 1) * _zeta_in_floats(order + 1, x)
+    return higher if order.is_positive else IfLess(0, order, higher, _digamma_in_floats(x))
+
+
+def _by_sign(x: sp.Expr, positive: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
+    return positive if x.is_positive else otherwise if x.is_nonpositive else IfLess(0, x, positive, otherwise)
+
+
+def _split_uppergamma(a: sp.Expr, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    return _ONE, _by_sign(a, LogGammaQ(a, x) + LogGamma(a), XLogY(a, x) + LogExpint(1 - a, x))
+
+
+def _split_expint(n: sp.Expr, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    return _ONE, _by_sign(-n, XLogY(n - 1, x) + LogGammaQ(1 - n, x) + LogGamma(1 - n), LogExpint(n, x))
+
+
+def _split_betainc(a: sp.Expr, b: sp.Expr, low: sp.Expr, high: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """As a difference of the two lower tails or the two upper, whichever are smaller."""
+    whole = LogGamma(a) + LogGamma(b) - LogGamma(a + b)
+    if low == 0 or high == 1:
+        return _ONE, whole + (LogBetaI(a, b, high) if low == 0 else LogBetaUpper(a, b, low))
+    up, down = (
+        IfLess(low + high, 2 * a / (a + b), LogBetaI(a, b, one), LogBetaUpper(a, b, other))
+        for one, other in ((high, low), (low, high))
+    )
+    top = sp.Max(up, down, -(10**300), evaluate=False)
+    return expm1(up - top, evaluate=False) - expm1(down - top, evaluate=False), whole + top
 
 
 def _of_gammas(function: sp.FunctionClass, arity: int, formula: Callable[..., Any]) -> FunctionEntry:
@@ -88,12 +128,18 @@ ENTRIES = (
         _polygamma_ball,
         arity=2,
         numpy="special.polygamma",
-        in_floats=lambda order, x: _digamma_in_floats(x) if order == 0 else None,
+        in_floats=_polygamma_in_floats,
     ),
     FunctionEntry(sp.digamma, arb.digamma, definition=partial(sp.polygamma, 0)),
     FunctionEntry(sp.trigamma, partial(_polygamma_ball, arb(1)), definition=partial(sp.polygamma, 1)),
-    FunctionEntry(sp.zeta, arb.zeta, optional_arguments=1, numpy="special.zeta"),
-    FunctionEntry(sp.harmonic, _harmonic_ball, optional_arguments=1, evaluates=_is_short_sum),
+    FunctionEntry(sp.zeta, arb.zeta, optional_arguments=1, in_floats=_zeta_in_floats),
+    FunctionEntry(
+        sp.harmonic,
+        _harmonic_ball,
+        optional_arguments=1,
+        evaluates=_is_short_sum,
+        in_floats=lambda n, power=_ONE: Routine("harmonic_number[0]", n, power),
+    ),
     # Incomplete integrals
     FunctionEntry(
         sp.lowergamma,
@@ -101,6 +147,8 @@ ENTRIES = (
         arity=2,
         evaluates=lambda a, x: x is sp.S.Zero and _at_an_end(a, x),
         mpmath=lambda mp, a, x: mp.gammainc(a, 0, x),
+        is_steep=True,
+        split=lambda a, x: (_ONE, LogGammaP(a, x) + LogGamma(a)),
     ),
     FunctionEntry(
         sp.uppergamma,
@@ -108,15 +156,25 @@ ENTRIES = (
         arity=2,
         evaluates=_at_an_end,
         mpmath=lambda mp, a, x: mp.gammainc(a, x),
+        is_steep=True,
+        split=_split_uppergamma,
     ),
-    FunctionEntry(sp.betainc, _betainc_ball, arity=4),
-    FunctionEntry(sp.expint, lambda n, x: x.expint(n), arity=2, evaluates=lambda n, x: False),
+    FunctionEntry(sp.betainc, _betainc_ball, arity=4, is_steep=True, split=_split_betainc),
+    FunctionEntry(
+        sp.expint,
+        lambda n, x: x.expint(n),
+        arity=2,
+        evaluates=lambda n, x: False,
+        is_steep=True,
+        split=_split_expint,
+    ),
     FunctionEntry(
         sp.Ei,
         arb.ei,
         undefined=arb.is_zero,
         evaluates=lambda x: not x.is_finite,
         mpmath=lambda mp, x: mp.ei(x),
+        in_floats=partial(Routine, "exponential_integral[0]"),
         series=methodcaller("ei"),
     ),
 )

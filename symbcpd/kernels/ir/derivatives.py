@@ -1,0 +1,195 @@
+"""Forward-mode differentiation of formulas, in all their variables at once.
+
+Unlike SymPy's, a derivative here is right in the flat part of a guarded formula such as sqrt(Max(0, r - x)),
+where the chain rule would multiply 0 by infinity. That of a step is 0, and at a kink it is the mean of both
+sides.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+
+import sympy as sp
+
+from symbcpd.kernels.ir.tensors import Entry, Where, where
+from symbcpd.symbolic.constants import unevaluated
+from symbcpd.symbolic.floats.operations import Held, IfNegative, IfSmall, XLogY
+from symbcpd.symbolic.floats.special import Slope
+from symbcpd.symbolic.functions import IfLess, entry_of
+from symbcpd.symbolic.numbers import substitute
+
+Partials = dict[sp.Expr, sp.Expr]
+"""The derivative in each variable; those that are left out are 0."""
+
+_ZERO, _ONE = sp.S.Zero, sp.S.One
+_CHOICES = (Where, IfSmall, IfLess)  # each has its two branches last
+_WITH_INFINITE_SLOPES = (sp.Pow, sp.asin, sp.acos, sp.acosh)
+
+
+class Differentiator:
+    """Gives a formula's `Partials`. A subclass may build them with other arithmetic than SymPy's."""
+
+    def __init__(self, is_variable: Callable[[sp.Basic], bool]) -> None:
+        self._is_variable = is_variable
+        self._done: dict[sp.Basic, Partials] = {}
+        self._switched: set[sp.Expr] = set()
+        """The derivatives that a choice makes 0 on a whole region."""
+
+    def times(self, outer: sp.Expr, inner: sp.Expr) -> sp.Expr:
+        return outer * inner
+
+    def total(self, terms: Sequence[sp.Expr]) -> sp.Expr:
+        return sp.Add(*terms)
+
+    def choose(self, choice: sp.Expr, then: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
+        """The same choice between other values."""
+        return choice.func(*choice.args[:-2], then, otherwise)
+
+    def unless_zero(self, test: sp.Expr, value: sp.Expr) -> sp.Expr:
+        return where(sp.Eq(test, 0, evaluate=False), 0, value)
+
+    def depends(self, value: sp.Expr, variable: sp.Expr) -> bool:
+        return bool(value.has(variable))
+
+    def __call__(self, expr: sp.Basic) -> Partials:
+        if (found := self._done.get(expr)) is None:
+            found = self._done[expr] = self._partials(expr)
+        return found
+
+    def _partials(self, expr: sp.Basic) -> Partials:
+        if self._is_variable(expr):
+            return {expr: _ONE}
+        if not (expr.args and isinstance(expr, sp.Expr)) or isinstance(expr, Entry | sp.Indexed | IfNegative):
+            return {}
+        if isinstance(expr, sp.Piecewise):
+            return self(reduce(lambda rest, pair: where(pair.cond, pair.expr, rest), expr.args[::-1], sp.nan))
+        if isinstance(expr, _CHOICES):
+            return self._either(expr, *map(self, expr.args[-2:]))
+        if isinstance(expr, sp.Max | sp.Min):
+            a, b = expr.args[0], unevaluated(expr.func, *expr.args[1:])
+            low, high = map(self, (a, b) if isinstance(expr, sp.Min) else (b, a))
+            tie = self._chained([(sp.S.Half, low), (sp.S.Half, high)])
+            return self._either(IfLess(a, b, 1, 0), low, self._either(IfLess(b, a, 1, 0), high, tie))
+        links = [(outer(), inner) for part, outer in _links(expr) if (inner := self(part))]
+        return self._chained(links, isinstance(expr, _WITH_INFINITE_SLOPES) and not _is_whole_power(expr))
+
+    def _either(self, choice: sp.Expr, then: Partials, otherwise: Partials) -> Partials:
+        found = {}
+        for variable in then | otherwise:
+            sides = then.get(variable, _ZERO), otherwise.get(variable, _ZERO)
+            found[variable] = sides[0] if sides[0] == sides[1] else self.choose(choice, *sides)
+            if _ZERO in sides or not self._switched.isdisjoint(sides):
+                self._switched.add(found[variable])
+        return found
+
+    def _chained(self, links: Sequence[tuple[sp.Expr, Partials]], may_be_infinite: bool = False) -> Partials:
+        """The chain rule, over pairs of an outer derivative and the inner ones."""
+        terms: dict[sp.Expr, list[sp.Expr]] = {}
+        for outer, partials in links:
+            for variable, inner in partials.items() if outer is not _ZERO else ():
+                term, is_switched = self.times(outer, inner), inner in self._switched
+                # Where a slope that does not change with the variable is 0, the argument is constant.
+                is_linear = may_be_infinite and not inner.is_number and not self.depends(inner, variable)
+                if (is_switched or is_linear) and not outer.is_number:
+                    term = self.unless_zero(inner, term)
+                if is_switched or is_linear:
+                    self._switched.add(term)
+                terms.setdefault(variable, []).append(term)
+        found = {variable: self.total(own) for variable, own in terms.items()}
+        self._switched.update(found[key] for key, own in terms.items() if self._switched.issuperset(own))
+        return found
+
+
+def _is_whole_power(expr: sp.Expr) -> bool:
+    return bool(expr.is_Pow and (expr.exp.is_Integer or expr.base.is_number))
+
+
+def _links(expr: sp.Expr) -> list[tuple[sp.Expr, Callable[[], sp.Expr]]]:
+    """The parts that a formula is a function of, each with the means to find the derivative in it."""
+    args = expr.args
+    if expr.is_Add:
+        return [(term, lambda: _ONE) for term in args]
+    if expr.is_Mul:
+        return _links_of_share(expr) or [
+            (factor, lambda at=at: sp.Mul(*args[:at], *args[at + 1 :])) for at, factor in enumerate(args)
+        ]
+    if isinstance(expr, sp.exp):
+        return [(expr.exp, lambda: expr)]
+    if expr.is_Pow:
+        base, power = args
+        return [(base, lambda: power * base ** (power - 1)), (power, lambda: _in_exponent(base, power, expr))]
+    general, parts = generalised(expr)
+    links = [(parts[each], lambda each=each: substitute(_local(general, each), parts)) for each in parts]
+    if isinstance(expr, XLogY) and not args[0].is_number:
+        links[0] = args[0], lambda: _in_exponent(args[1], args[0], _ONE)
+    return links
+
+
+def _links_of_share(product: sp.Mul) -> list[tuple[sp.Expr, Callable[[], sp.Expr]]]:
+    """For k n / (n + r), the links to k, n and r. The quotient rule would cancel where r is small."""
+    factors = set(product.args)
+    for divisor in (each for each in product.args if each.is_Pow and each.exp == -1 and each.base.is_Add):
+        for n in divisor.base.args:
+            if not n.is_number and factors.issuperset(own := sp.Mul.make_args(n)):
+                k = sp.Mul(*(each for each in product.args if each not in (divisor, *own)))
+                r = sp.Add(*(each for each in divisor.base.args if each is not n))
+                return [
+                    (k, lambda n=n, divisor=divisor: n * divisor),
+                    (n, lambda k=k, r=r, divisor=divisor: k * r * divisor**2),
+                    (r, lambda divisor=divisor: -product * divisor),
+                ]
+    return []
+
+
+def _in_exponent(base: sp.Expr, exponent: sp.Expr, factor: sp.Expr) -> sp.Expr:
+    """factor log(base); but a positive power of 0 stays 0 as the exponent changes, as in dose^n."""
+    if base.is_number and base.is_positive:
+        return factor * sp.log(base)
+    is_flat = sp.And(sp.Eq(base, 0, evaluate=False), sp.Gt(exponent, 0, evaluate=False))
+    return where(is_flat, 0, sp.log(base, evaluate=False) * factor)
+
+
+def generalised(call: sp.Expr) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]]:
+    """A call with a real symbol for each argument that is no number, and what the symbols stand for."""
+    parts: dict[sp.Symbol, sp.Expr] = {}
+    bound = {each.variables[0] for each in call.atoms(sp.Lambda)} if isinstance(call, Slope) else set()
+
+    def visit(part: sp.Basic) -> sp.Basic:
+        if part.is_number or part in bound:
+            return part
+        if isinstance(part, sp.Tuple | sp.Lambda) or (bound and part.has(*bound)):
+            return part.func(*map(visit, part.args))
+        parts[symbol := sp.Symbol(f"`part {len(parts)}`", real=True)] = part
+        return symbol
+
+    return call.func(*map(visit, call.args), evaluate=False), parts
+
+
+@lru_cache(maxsize=1024)
+def _local(call: sp.Expr, argument: sp.Symbol) -> sp.Expr:
+    """The derivative of a `generalised` call in one of its symbols."""
+    entry = entry_of(call)
+    found = entry.derivative(argument) if entry and entry.derivative else call._eval_derivative(argument)
+    if found is not None and not found.has(sp.Derivative, sp.meijerg):
+        return found.replace(sp.DiracDelta, lambda *_: _ZERO).replace(sp.Heaviside, _as_sign)
+    if isinstance(call, sp.Mod):
+        return _ONE if argument == call.args[0] else -sp.floor(call.args[0] / call.args[1])
+    if not entry or entry.has_corners:
+        return _ZERO
+    if entry.split:
+        factor, log = entry.split(*call.args)
+        return derivative(factor * sp.exp(Held(log)), argument)
+    return Slope.of(call.xreplace({argument: (t := sp.Symbol("`argument`", real=True))}), t, argument)
+
+
+def _as_sign(x: sp.Expr, *_: sp.Expr) -> sp.Expr:
+    return (sp.sign(x) + 1) / 2
+
+
+def derivative(formula: sp.Expr, symbol: sp.Expr) -> sp.Expr:
+    """The derivative in one symbol.
+
+    >>> r = sp.Symbol("r")
+    >>> derivative(sp.sqrt(sp.Max(0, r)), r).subs(r, -1)
+    0
+    """
+    return Differentiator(lambda part: part == symbol)(formula).get(symbol, _ZERO)
