@@ -188,8 +188,9 @@ def _as_sign(x: sp.Expr, *_: sp.Expr) -> sp.Expr:
 def derivative(formula: sp.Expr, symbol: sp.Expr) -> sp.Expr:
     """The derivative in one symbol.
 
+    >>> from symbcpd.symbolic.balls import to_float
     >>> r = sp.Symbol("r")
-    >>> derivative(sp.sqrt(sp.Max(0, r)), r).subs(r, -1)
-    0
+    >>> to_float(substitute(derivative(sp.sqrt(sp.Max(0, r)), r), {r: -sp.S.One}))
+    0.0
     """
     return Differentiator(lambda part: part == symbol)(formula).get(symbol, _ZERO)
