@@ -18,7 +18,8 @@ SECTIONS = {
     "Learning": "Fit learn Learned",
     "Proofs": "prove Proof ModelProof normalise Normaliser verify load_proof",
     "Divergences": "kl entropy Divergence",
-    "Unified densities and reports": "unify UnifiedDensity Report plot_example",
+    "Unified densities": "unify UnifiedDensity UnifiedNetwork PosteriorError PosteriorBound",
+    "Reports": "Report plot_example",
 }
 HEAD = """# Reference
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from symbcpd.api.showcase import plot_example
     from symbcpd.api.stream import Stream
     from symbcpd.api.ucpd import UnifiedDensity, unify
+    from symbcpd.api.unified import PosteriorBound, PosteriorError, UnifiedNetwork
 
 # Loaded on first use, because importing SymPy takes longer than `--help` should.
 _HOMES = {
@@ -49,6 +50,7 @@ _HOMES = {
     "showcase": ("plot_example",),
     "stream": ("Stream",),
     "ucpd": ("UnifiedDensity", "unify"),
+    "unified": ("PosteriorBound", "PosteriorError", "UnifiedNetwork"),
 }
 
 __all__ = [
@@ -79,10 +81,13 @@ __all__ = [
     "Path",
     "Paths",
     "Posterior",
+    "PosteriorBound",
+    "PosteriorError",
     "Proof",
     "Report",
     "Stream",
     "UnifiedDensity",
+    "UnifiedNetwork",
     "entropy",
     "examples",
     "kl",

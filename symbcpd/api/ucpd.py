@@ -51,9 +51,12 @@ class Width(sp.Rational):
 @checked
 @waiting("Deriving")
 def unify(
-    model: Model, node: str, width: Any = None, scale: str = "peak", coefficient: Any = None
-) -> "UnifiedDensity":
+    model: Model, node: str | None = None, width: Any = None, scale: str = "peak", coefficient: Any = None
+) -> Any:
     """A node's table or densities as one function of real coordinates, with a Gaussian bump at each state.
+
+    That is a `UnifiedDensity`. Without a `node` the result is a `UnifiedNetwork`, which has one for each node
+    and says what they do to the model's answers.
 
     `width` is the bumps' sd: a number, a formula, a symbol, or a mapping from each finite variable to one.
     Left out, it is taken from the least distance between states, so that under 1e-30 leaks between bumps.
@@ -66,6 +69,10 @@ def unify(
     """
     if not isinstance(model, Model):
         raise ModelError(f"unify takes a model, not {model!r:.80}. Get one from load or Model.from_dict.")
+    if node is None:
+        from symbcpd.api.unified import Unified, UnifiedNetwork
+
+        return UnifiedNetwork(model, Unified(model.network, width, scale, coefficient))
     return UnifiedDensity(construction.unify(model.network, node, width, scale, coefficient))
 
 
@@ -186,6 +193,7 @@ class UnifiedDensity(Displayed):
         """The width, to five digits, up to which `kl` stays within `max_kl`: a `Width`, or oo.
 
         That holds at `given`; or without it, in every row and for all values of the continuous parents.
+        It does not limit the error of a posterior: for that, see `UnifiedNetwork.widest`.
         """
         from symbcpd.ucpd.leak import widths as leak_widths
 

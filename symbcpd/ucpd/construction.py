@@ -58,7 +58,7 @@ class Ucpd:
     @property
     def axes(self) -> tuple[Variable, ...]:
         """The variables that get bumps, one for each of `widths`: finite parents, then a finite node."""
-        return _axes(self.cpd)
+        return axes_of(self.cpd)
 
     @property
     def integrated(self) -> bool:
@@ -80,6 +80,10 @@ class Ucpd:
         if self.derived:
             return prove_factor(self.general_factor, general(self.widths), self.integrated)
         return prove_factor(self.factor, self.widths, self.integrated)
+
+    def with_width(self, width: Any) -> "Ucpd":
+        """The same CPD's UCPD at another width, with the derived factor and scale "peak"."""
+        return unify(self.network, self.node.name, width, cpd=self.cpd)
 
     def terms(self) -> Iterator[tuple[Positions, sp.Expr]]:
         """Each bump's states, and the probability or density that it is multiplied by."""
@@ -184,22 +188,27 @@ class Ucpd:
 
 
 def unify(
-    network: Network, name: str, width: Any = None, scale: str = "peak", coefficient: Any = None
+    network: Network,
+    name: str,
+    width: Any = None,
+    scale: str = "peak",
+    coefficient: Any = None,
+    cpd: Cpd | None = None,
 ) -> Ucpd:
-    """The UCPD of one node. `width` is one for all axes, or a mapping by axis."""
+    """The UCPD of one node, or of `cpd`, its start. `width` is one for all axes, or a mapping by axis."""
     node = network.node(name)
     with located(network.source), located(f"node {name!r}"):
-        if node.cpd is None:
+        if (cpd := cpd or node.cpd) is None:
             raise ModelError("an input has no CPD, and so no UCPD. Choose another node.")
         if scale not in SCALES:
             raise ModelError(f'the scale {scale!r:.40} is unknown. Use "peak" or "mass".')
-        widths = _widths(network, node.cpd, width)
+        widths = _widths(network, cpd, width)
         if coefficient is None:
             factor = solve_factor(widths, integrated=scale == "mass" and bool(node.states))
         else:
             with located("coefficient"):
-                factor = _other_factor(network, node.cpd, widths, coefficient)
-        return Ucpd(network, node, node.cpd, widths, scale, factor, derived=coefficient is None)
+                factor = _other_factor(network, cpd, widths, coefficient)
+        return Ucpd(network, node, cpd, widths, scale, factor, derived=coefficient is None)
 
 
 def smallest_gap(axes: tuple[Variable, ...]) -> sp.Rational:
@@ -215,7 +224,7 @@ def default_width(axes: tuple[Variable, ...]) -> sp.Rational:
     return smallest_gap(axes) / math.ceil(math.sqrt(2 * math.log(2.001 * len(axes) / DEFAULT_LEAK)))
 
 
-def _axes(cpd: Cpd) -> tuple[Variable, ...]:
+def axes_of(cpd: Cpd) -> tuple[Variable, ...]:
     return (*cpd.finite, cpd.variable) if cpd.variable.states else cpd.finite
 
 
@@ -236,7 +245,7 @@ def _unmerged(operation: type[sp.Add | sp.Mul], parts: list[sp.Expr]) -> sp.Expr
 
 
 def _widths(network: Network, cpd: Cpd, given: Any) -> Widths:
-    axes = _axes(cpd)
+    axes = axes_of(cpd)
     labels = [axis.label for axis in axes]
     with located("width"):
         if not isinstance(given, Mapping):

@@ -54,10 +54,10 @@ class StateAxis:
         for ranks in (range(rank - 1, -1, -1), range(rank + 1, len(self.order))):
             yield map(self.order.__getitem__, ranks)
 
-    def leak_along(self, values: np.ndarray, rate: arb, most: arb) -> np.ndarray:
+    def leak_along(self, values: np.ndarray, rate: arb, most: arb | None) -> np.ndarray:
         """For each state, the sum of the other states' `values` (on the last axis) times their weights.
 
-        No value exceeds `most`, which bounds the far states that are left out.
+        No value exceeds `most`, which bounds the far states that are left out. Without it, none is.
         """
         values, count = values[..., self.order], len(self.order)
         leaked, negligible = np.full(values.shape, arb(0), dtype=object), None
@@ -68,7 +68,7 @@ class StateAxis:
             heaviest = max(map(arb.upper, weights))
             if negligible is None:
                 negligible = heaviest**2 * arb(2) ** -ctx.prec
-            elif heaviest < negligible:
+            elif most is not None and heaviest < negligible:
                 leaked += arb(0, count * heaviest * most)
                 break
             leaked[..., :-shift] += values[..., shift:] * weights
@@ -93,12 +93,18 @@ class StateGrid:
         """A distance beyond which all bumps together have about that weight."""
         return lowered(to_rational(((self.count / weight).log() / sharp(self.rate)).upper()))
 
-    def leak_into(self, values: np.ndarray, most: arb) -> np.ndarray:
-        """What all other bumps add at each state. `values` are balls up to `most`, on the first axes."""
+    def leak_into(
+        self, values: np.ndarray, most: arb | None, along: Sequence[int] | None = None
+    ) -> np.ndarray:
+        """What all other bumps add at each state. `values` are balls up to `most`, on the first axes.
+
+        With `along`, only the bumps that lie along those axes count.
+        """
         leak, rate = np.full(values.shape, arb(0), dtype=object), sharp(self.rate)
-        for at, axis in enumerate(self.axes[: values.ndim]):
+        for at in range(values.ndim) if along is None else along:
+            axis = self.axes[at]
             leak = leak + np.moveaxis(axis.leak_along(np.moveaxis(values + leak, at, -1), rate, most), -1, at)
-            most *= len(axis.order)
+            most = None if most is None else most * len(axis.order)
         return leak
 
     def near(self, centre: Positions, limit: Any) -> tuple[list[tuple[Positions, Exact]], Exact | None]:

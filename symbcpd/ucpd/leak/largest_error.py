@@ -92,7 +92,7 @@ def largest_error(ucpd: Ucpd, given: Mapping[Any, Any] | None = None, *, digits:
     if is_same or mpmath.isinf(seen):
         return LargestError.of(seen, everywhere, seen.guarantee)
     with precision(bits_for(digits) + 64):
-        if (peaks := _peaks(ucpd, bits_for(digits))) is None:
+        if (peaks := peaks_of(ucpd, bits_for(digits))) is None:
             return LargestError.of(seen, seen.over, "estimated")
         most = _error_bound(ucpd, height, peaks)
         if abs(arb(seen) / most - 1) < arb(10) ** -(digits + 1):
@@ -109,7 +109,7 @@ def _at_points(ucpd: Ucpd, points: list[Point], height: sp.Expr, request: Precis
     return LargestError.of(found.value, over, found.guarantee)
 
 
-def _peaks(ucpd: Ucpd, bits: int) -> np.ndarray | None:
+def peaks_of(ucpd: Ucpd, bits: int) -> np.ndarray | None:
     """For each row, an upper bound on its mass or density; None if one has no known bound."""
     peaks = np.full(ucpd.cpd.shape, arb(1), dtype=object)
     if ucpd.node.kind != "continuous":

@@ -7,7 +7,7 @@ with exact coefficients. A *shell* is all the bumps at one distance from a state
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -48,15 +48,19 @@ class TableLeak:
         self.symbols = grid.rate.free_symbols.union(*(entry.free_symbols for entry in formulas))
         # A parent that changes nothing multiplies a whole row by one number, which normalising takes out.
         parents = range(entries.ndim - 1)
-        self._varying = [at for at in parents if (entries != entries.take([0], axis=at)).any()]
+        self._varying = varying(entries, parents)
         self._reduced = StateGrid([grid.axes[at] for at in (*self._varying, -1)], grid.rate)
         self._core = entries[tuple(slice(None) if at in self._varying else 0 for at in parents)]
 
     @per_precision
+    def table(self) -> np.ndarray:
+        """The entries as balls."""
+        return np.frompyfunc(cache(lambda entry: sharp(symbolic(entry))), 1, 1)(self.entries)
+
+    @per_precision
     def balls(self) -> tuple[np.ndarray, np.ndarray]:
         """The entries, and what all other bumps add to each."""
-        table = np.frompyfunc(cache(lambda entry: sharp(symbolic(entry))), 1, 1)(self.entries)
-        return table, self.grid.leak_into(table, most=arb(1))
+        return self.table(), self.grid.leak_into(self.table(), most=arb(1))
 
     def shells(self, row: Positions, limit: Any) -> tuple[Shells, Exact | None]:
         """For each distance up to `limit`, the summed entries of the other bumps that far from each state.
@@ -136,6 +140,11 @@ class TableLeak:
             return sp.S.Zero if leak.is_zero(row) else leak.leading(row)
 
         return None if self.leading(row) is None else by_cases(formula, Deadline.after(seconds))
+
+
+def varying(entries: np.ndarray, axes: Iterable[int]) -> list[int]:
+    """Those of `axes` along which the entries change."""
+    return [at for at in axes if (entries != entries.take([0], axis=at)).any()]
 
 
 @lru_cache(maxsize=32)

@@ -30,9 +30,10 @@ from symbcpd.network.variables import Exact
 from symbcpd.symbolic.balls import evaluate, precision, sharp, sign
 from symbcpd.symbolic.numbers import build, exact, symbolic
 from symbcpd.symbolic.reader import FormulaReader
-from symbcpd.ucpd.construction import Ucpd, smallest_gap, unify
+from symbcpd.ucpd.construction import Ucpd, smallest_gap
+from symbcpd.ucpd.leak.bounds import log_mass_bound
 from symbcpd.ucpd.leak.divergence import divergence_at
-from symbcpd.ucpd.leak.grid import grid_of, sort_key
+from symbcpd.ucpd.leak.grid import sort_key
 from symbcpd.ucpd.leak.largest_error import is_same_everywhere
 from symbcpd.ucpd.leak.rows import RowLeak, row_leak
 from symbcpd.ucpd.leak.tables import TableLeak, summed, surpluses, table_leak
@@ -87,11 +88,7 @@ def sweep(
     where = places(ucpd, given)
     tried = dict.fromkeys(spelled(point).removeprefix("at ") for _, point in where)
     work = partial(_largest, where, options, "; ".join(tried) if given is None else "")
-    return list((executor.map if executor else map)(work, [_with_width(ucpd, width) for width in widths]))
-
-
-def _with_width(ucpd: Ucpd, width: Any) -> Ucpd:
-    return unify(ucpd.network, ucpd.node.name, width)
+    return list((executor.map if executor else map)(work, map(ucpd.with_width, widths)))
 
 
 def _largest(where: list[Place], options: Mapping[str, Any], over: str, ucpd: Ucpd) -> Divergence:
@@ -113,15 +110,11 @@ def widest(ucpd: Ucpd, max_kl: Any, given: Mapping[Any, Any] | None = None) -> W
     That holds at `given`; or without it, in every row and for all values of the continuous parents.
 
     >>> from symbcpd.api.model import load
+    >>> from symbcpd.ucpd.construction import unify
     >>> float(widest(unify(load("paper-1").network, "X"), 1e-12).width)
     0.3873
     """
-    with located("max_kl"):
-        written = FormulaReader(closed=True).read(max_kl) if isinstance(max_kl, str) else symbolic(max_kl)
-        is_number = isinstance(written, sp.Expr) and written.is_number
-        if not (is_number and sign(written) == 1 and written.is_finite):
-            raise Error(f"it is {written!s:.40}. Give a positive number.")
-    limit, where = evaluate(written, 20), places(ucpd, given)
+    limit, where = read_number("max_kl", max_kl), places(ucpd, given)
     if given is None:
         labels = ", ".join(parent.label for parent in ucpd.cpd.parents)
         over = f"all values of {labels}" if labels else ""
@@ -132,18 +125,16 @@ def widest(ucpd: Ucpd, max_kl: Any, given: Mapping[Any, Any] | None = None) -> W
     # KL <= log(1 + leak), and the leak is under (number of bumps) * exp(-gap^2 / (2 width^2)).
     nats = max(1, mpmath.log(math.prod(map(len, axes)) / limit))
     safe = _rounded(exact(smallest_gap(ucpd.axes)) / exact(float(mpmath.sqrt(2 * nats)) * 1.001))
-    widest_tried, uniform = _WIDEST * max(axis[-1] - axis[0] for axis in axes), _with_width(ucpd, safe)
+    widest_tried, uniform = _WIDEST * max(axis[-1] - axis[0] for axis in axes), ucpd.with_width(safe)
     if given is None and ucpd.cpd.numeric:
         if not is_same_everywhere(ucpd):
-            bound = divergence_bound(uniform)
-            if bound(sp.oo) < arb(limit):
-                return Widest(sp.oo, over, "enclosed")
-            width = _last_within(lambda each: not bound(symbolic(each)) < arb(limit), safe, widest_tried)
-            return Widest(symbolic(min(width, widest_tried)), over, "bounded")
+            bound = log_mass_bound(uniform)
+            found = widest_within(lambda each: bound(each) < arb(limit), safe, widest_tried)
+            return Widest(found, over, "enclosed" if found is sp.oo else "bounded")
         where = [place for place in where if place[1] == where[0][1]]
 
     def exceeds(width: Fraction) -> bool:
-        trial = _with_width(ucpd, width)
+        trial = ucpd.with_width(width)
         for at, place in enumerate(where):
             if _upper_value(divergence_at(trial, *place, PrecisionRequest.of(_COMPARED_DIGITS))) > limit:
                 where.insert(0, where.pop(at))  # it is the likeliest to exceed the limit next time too
@@ -157,6 +148,29 @@ def widest(ucpd: Ucpd, max_kl: Any, given: Mapping[Any, Any] | None = None) -> W
     is_tight = width == seen or (width < widest_tried and exceeds(_rounded(width * _NEAR)))
     guarantee: Guarantee = "enclosed" if is_tight else "bounded"
     return Widest(_as_width(width), over, guarantee if all(row.is_proved for row in rows) else "estimated")
+
+
+def read_number(name: str, given: Any, *, may_be_zero: bool = False) -> Any:
+    """A user's positive limit, which may be a formula, as an mpmath number."""
+    with located(name):
+        written = FormulaReader(closed=True).read(given) if isinstance(given, str) else symbolic(given)
+        if may_be_zero and written == 0:
+            return mpmath.mpf(0)
+        is_number = isinstance(written, sp.Expr) and written.is_number
+        if not (is_number and sign(written) == 1 and written.is_finite):
+            raise Error(f"it is {written!s:.40}. Give a positive number.")
+    return evaluate(written, 20)
+
+
+def widest_within(holds: Callable[[sp.Expr], bool], start: Any, widest_tried: Any = math.inf) -> sp.Expr:
+    """The largest width of five digits that `holds`, or oo. It must hold up to some width, and not beyond."""
+    if holds(sp.oo):
+        return sp.oo
+    low = _rounded(exact(start))
+    while not holds(symbolic(low)):
+        low = _rounded(low / 2)
+    width = _last_within(lambda each: not holds(symbolic(each)), low, widest_tried)
+    return symbolic(min(width, widest_tried))
 
 
 def _last_within(exceeds: Callable[[Fraction], bool], low: Fraction, widest_tried: Any) -> Any:
@@ -263,28 +277,3 @@ class RowLimit:
         for distance in sorted(shells, key=sort_key):
             sums += leaked(distance) * sharp(wide(distance) - narrow(distance))
             yield summed(p, *sums).ball
-
-
-def divergence_bound(ucpd: Ucpd) -> Callable[[sp.Expr], arb]:
-    """An increasing function of the width that bounds KL in every row, at all parent values.
-
-    The UCPD is the row plus what leaks in, over their total mass Z, so the divergence is at most log Z. It
-    comes near that wherever the rows lie far apart. An axis along which no row changes cancels.
-    """
-    cpd, axes = ucpd.cpd, grid_of(ucpd).axes
-    rows = {positions: ucpd.row(positions, {}) for positions in cpd.positions()}
-    varying = list(axes[len(cpd.finite) :])
-    for at in range(len(cpd.finite)):
-        if any(rows[row] != rows[(*row[:at], 0, *row[at + 1 :])] for row in rows):
-            varying.append(axes[at])
-
-    def at_width(width: sp.Expr) -> arb:
-        total = arb(0)
-        with precision(_BITS):
-            rate = arb(0) if width is sp.oo else sharp(1 / (2 * width**2))
-            for axis in varying:
-                leaked = axis.leak_along(np.full(len(axis.order), arb(1), dtype=object), rate, arb(1))
-                total += max(map(arb.upper, leaked)).log1p()
-        return total
-
-    return at_width

@@ -1,0 +1,5 @@
+"""The *unified network*: every CPD replaced by its UCPD at the states, normalised over the node.
+
+Start at `network.py`. `layout` writes it as a model, and `bound` limits what it does to any posterior.
+`inference/unified` computes what it does to one posterior, and to the joint distribution.
+"""
