@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache
+from functools import cache, cmp_to_key
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,11 @@ from symbcpd.network.stationary import stationary_parameters
 from symbcpd.network.tabulate import table_of
 from symbcpd.network.variables import Exact
 from symbcpd.quadrature.formulas import bits_for
-from symbcpd.symbolic.balls import precision, sharp
+from symbcpd.symbolic.balls import precision, sign
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.symbolic.writing import write
 from symbcpd.ucpd.construction import Ucpd
-from symbcpd.ucpd.leak.bounds import BITS, leaking_axes, rows_of
+from symbcpd.ucpd.leak.bounds import leaking_axes, rows_of
 from symbcpd.ucpd.leak.grid import StateGrid, grid_of
 from symbcpd.ucpd.leak.tables import table_leak, varying
 from symbcpd.ucpd.whole.network import Unified
@@ -154,8 +154,8 @@ def table_leaks(
     _check_terms(grid.count * len(states))
     between = [[grid.weight(grid.axes[-1].distance(a, b)) for b in states] for a in states]
     spills = [sp.Add(*line) - 1 for line in between]
-    with precision(BITS):
-        base = spills[0] if grid.rate.free_symbols else extreme(spills, key=lambda each: sharp(each).mid())
+    order = cmp_to_key(lambda a, b: sign(a - b) or 0)  # their difference keeps the far terms that decide
+    base = spills[0] if grid.rate.free_symbols else extreme(spills, key=order)
     table = np.frompyfunc(symbolic, 1, 1)(table_of(ucpd.cpd, values))
     for own, others in _around(ucpd, table):
         leaks: list[Leaks] = [
