@@ -19,7 +19,16 @@ from symbcpd.garbage import importing
 
 if TYPE_CHECKING:
     from symbcpd.api.certificates import verify
-    from symbcpd.api.divergence import Divergence, entropy, kl
+    from symbcpd.api.divergence import (
+        Divergence,
+        cross_entropy,
+        entropy,
+        hellinger,
+        jensen_shannon,
+        kl,
+        renyi,
+        total_variation,
+    )
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
     from symbcpd.api.learn import Learned, learn
@@ -37,7 +46,16 @@ if TYPE_CHECKING:
 # Loaded on first use, because importing SymPy takes longer than `--help` should.
 _HOMES = {
     "certificates": ("verify",),
-    "divergence": ("Divergence", "entropy", "kl"),
+    "divergence": (
+        "Divergence",
+        "cross_entropy",
+        "entropy",
+        "hellinger",
+        "jensen_shannon",
+        "kl",
+        "renyi",
+        "total_variation",
+    ),
     "fit": ("Fit",),
     "kernel": ("Kernel",),
     "learn": ("Learned", "learn"),
@@ -88,8 +106,11 @@ __all__ = [
     "Stream",
     "UnifiedDensity",
     "UnifiedNetwork",
+    "cross_entropy",
     "entropy",
     "examples",
+    "hellinger",
+    "jensen_shannon",
     "kl",
     "learn",
     "load",
@@ -97,6 +118,8 @@ __all__ = [
     "normalise",
     "plot_example",
     "prove",
+    "renyi",
+    "total_variation",
     "unify",
     "verify",
 ]

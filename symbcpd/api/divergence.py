@@ -1,19 +1,36 @@
-"""`kl` and `entropy`."""
+"""`kl`, the other divergences, and `entropy`."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from symbcpd.api.arguments import checked
-from symbcpd.divergence import kl as divergences
+import numpy as np
+import sympy as sp
+
+from symbcpd.api.arguments import checked, names_of
+from symbcpd.divergence import measures, pairs
+from symbcpd.divergence.measures import Measure
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
-from symbcpd.errors import ModelError, located
+from symbcpd.errors import Error, ModelError, located
 from symbcpd.network import constraints
 from symbcpd.network.distributions.base import Distribution
 from symbcpd.network.reading import read_distribution
 from symbcpd.progress import waiting
+from symbcpd.symbolic.balls import sign
+from symbcpd.symbolic.numbers import symbolic
+from symbcpd.symbolic.reader import parse
+
+if TYPE_CHECKING:
+    from symbcpd.api.model import Model
+
+UNITS = ("nats", "bits")
+_GUARD_DIGITS = 6  # so that dividing by log 2 changes no rounding
 
 
 @checked
-@waiting("Integrating")
 def kl(
     p: Any,
     q: Any,
@@ -22,12 +39,14 @@ def kl(
     *,
     method: str = "arb",
     seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
 ) -> Divergence:
-    """KL(p ‖ q), the mean of log(p/q) under p, in nats and right to `digits` significant digits.
+    """KL(p ‖ q), the mean of log(p/q) under p, right to `digits` significant digits.
 
     Each of `p` and `q` is text in the model language, a SymPy density or a `sympy.stats` variable; or both
-    are models over the same finite nodes.
+    are models over the same nodes.
     `certify` asks for proved bounds, `lower` and `upper`. `method="mpmath"` sums the same rules in mpmath.
+    `unit` is "nats" or "bits".
     With symbolic parameters the result has only `expr`. Gaussian mixtures in three dimensions or more get
     few digits, and the result says so; any other shortfall is an error that says how many were reached.
 
@@ -38,26 +57,213 @@ def kl(
     >>> print(kl("Normal(50, 1)", "Exponential(0.02)"))
     inf (exact; p has mass from -oo to 0, where q has none)
     """
-    job = PrecisionRequest.of(digits, certify, method, seconds)
-    if hasattr(p, "network") and hasattr(q, "network"):
-        from symbcpd.inference.compare.network_kl import network_kl
+    return measured(measures.KL, p, q, PrecisionRequest.of(digits, certify, method, seconds), unit)
 
-        return network_kl(p.network, q.network, job)
-    return divergences.kl(*_pair(p, q), job)
+
+@checked
+def renyi(
+    p: Any,
+    q: Any,
+    order: Any = 2,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
+) -> Divergence:
+    """Rényi's divergence, log(∫ p^order q^(1 - order)) / (order - 1). The other arguments are `kl`'s.
+
+    `order` is a number from 0 to inf, or text such as "1/3". At 1 it is `kl`, and at inf log sup p/q.
+
+    >>> renyi("Normal(m, 1)", "Normal(0, 1)", order=2).expr
+    m**2
+    >>> print(renyi("Exponential(1)", "Exponential(2)", order=2))
+    inf (exact; toward oo, q falls so fast that the integral diverges)
+    """
+    return measured(
+        measures.renyi(_order(order)), p, q, PrecisionRequest.of(digits, certify, method, seconds), unit
+    )
+
+
+@checked
+def jensen_shannon(
+    p: Any,
+    q: Any,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
+) -> Divergence:
+    """The Jensen-Shannon divergence: the mean `kl` of p and of q from (p + q)/2. The arguments are `kl`'s.
+
+    It is at most log 2. SciPy's `jensenshannon` is its square root.
+
+    >>> jensen_shannon("Uniform(0, 2)", "Uniform(1, 3)", digits=5, unit="bits").text
+    '0.50000'
+    """
+    return measured(
+        measures.JENSEN_SHANNON, p, q, PrecisionRequest.of(digits, certify, method, seconds), unit
+    )
+
+
+@checked
+def hellinger(
+    p: Any,
+    q: Any,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
+) -> Divergence:
+    """Hellinger's distance, sqrt(1 - ∫ sqrt(p q)), from 0 to 1. The arguments are `kl`'s; it has no unit.
+
+    >>> hellinger("Normal(0, 1)", "Normal(1e-200, 1)", digits=10).text
+    '3.535533906e-201'
+    """
+    return measured(measures.HELLINGER, p, q, PrecisionRequest.of(digits, certify, method, seconds), unit)
+
+
+@checked
+def total_variation(
+    p: Any,
+    q: Any,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
+) -> Divergence:
+    """The total variation distance, ∫ |p - q| / 2, from 0 to 1. The arguments are `kl`'s; it has no unit.
+
+    >>> total_variation("Exponential(1)", "Exponential(2)", digits=10).text
+    '0.2500000000'
+    """
+    return measured(
+        measures.TOTAL_VARIATION, p, q, PrecisionRequest.of(digits, certify, method, seconds), unit
+    )
+
+
+@checked
+def cross_entropy(
+    p: Any,
+    q: Any,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
+) -> Divergence:
+    """The mean of -log q under p, which is the `entropy` of p plus `kl`. The arguments are `kl`'s.
+
+    >>> cross_entropy("Categorical([1, 0])", "Categorical([0.25, 0.75])", digits=5, unit="bits").text
+    '2.0000'
+    """
+    return measured(measures.CROSS_ENTROPY, p, q, PrecisionRequest.of(digits, certify, method, seconds), unit)
 
 
 @checked
 @waiting("Integrating")
 def entropy(
-    p: Any, digits: int = 30, certify: bool = False, *, method: str = "arb", seconds: float = DEFAULT_SECONDS
+    p: Any,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: str = "arb",
+    seconds: float = DEFAULT_SECONDS,
+    unit: str = "nats",
 ) -> Divergence:
-    """The mean of -log p under p, in nats: for a density, the differential entropy. The options are `kl`'s.
+    """The mean of -log p under p: for a density, the differential entropy. The options are `kl`'s.
 
     >>> entropy("Categorical([0.5, 0.5])").expr
     log(2)
     """
-    job = PrecisionRequest.of(digits, certify, method, seconds)
-    return divergences.entropy(_read("p", p), job)
+    from symbcpd.divergence.entropy import entropy as entropy_of
+
+    request = PrecisionRequest.of(digits, certify, method, seconds)
+    return in_unit(partial(entropy_of, _read("p", p)), request, unit)
+
+
+@waiting("Integrating")
+def measured(measure: Measure, p: Any, q: Any, request: PrecisionRequest, unit: str = "nats") -> Divergence:
+    """Any entry of the table of measures, between two distributions or models as users give them."""
+    if hasattr(p, "network") and hasattr(q, "network"):
+        from symbcpd.inference.compare.networks import network_divergence
+
+        compute = partial(network_divergence, measure, p.network, q.network)
+    else:
+        compute = partial(pairs.divergence, measure, *_pair(p, q))
+    if measure.is_logarithmic:
+        return in_unit(compute, request, unit)
+    return replace(in_unit(compute, request, "nats" if unit in UNITS else unit), unit="")
+
+
+@waiting("Integrating")
+def mutual_information(
+    model: "Model", x: Any, y: Any, evidence: Any, request: PrecisionRequest, unit: str
+) -> Divergence:
+    """`Model.mutual_information`."""
+    from symbcpd.inference.compare import information
+
+    network, states, known = model.network, {}, {}
+    if network.dynamic:
+        raise ModelError(
+            "the model is dynamic. Ask `model.unroll(T)`, whose nodes are named as in 'Rain[0]'."
+        )
+    groups = [
+        list(dict.fromkeys(network.node(name).name for name in names_of(each) or ())) for each in (x, y)
+    ]
+    if not all(groups):
+        raise Error("no node is named on one side. Give a node's name, or a list of names, for each.")
+    given = model.compile()._evidence.read(evidence, None, True)
+    if not given.single:
+        raise Error("the evidence has several cases. Give one, as a dictionary from node to value.")
+    has_numbers = all(value is not None for value in model.parameters.values())
+    if given.cases.columns and has_numbers and model.query([], evidence).loglik == -math.inf:
+        model.query(groups[0], evidence)  # which names the findings that conflict
+    for name, (value,) in given.cases.columns.items():
+        if (node := network.nodes[name]).states:
+            states[name] = int(value)
+        else:
+            elements = zip(node.symbols, np.ravel(value).tolist(), strict=True)
+            known |= {symbol: symbolic(each) for symbol, each in elements if each == each}
+
+    def ask(names: tuple[str, ...], exact: bool) -> tuple[Any, Any]:
+        found = model.query([names], evidence, exact=exact)[names]
+        return found.probabilities, found.stderr
+
+    return in_unit(
+        partial(information.mutual_information, network, groups, states, known, ask), request, unit
+    )
+
+
+def in_unit(
+    compute: Callable[[PrecisionRequest], Divergence], request: PrecisionRequest, unit: str
+) -> Divergence:
+    if not isinstance(unit, str) or unit not in UNITS:
+        raise Error(f'the unit {unit!r:.40} is unknown. Use "nats" or "bits".')
+    if unit == "nats":
+        return compute(request)
+    return compute(request._replace(digits=request.digits + _GUARD_DIGITS)).in_bits(request.digits)
+
+
+def _order(given: Any) -> sp.Expr:
+    order = None
+    if isinstance(given, str | float | sp.Basic) and given in (math.inf, sp.oo, "inf", "oo"):
+        return sp.oo
+    with located("`order`"), suppress(TypeError, ValueError):
+        order = (
+            parse(given) if isinstance(given, str) else None if isinstance(given, bool) else symbolic(given)
+        )
+    if not isinstance(order, sp.Expr) or order.free_symbols or sign(order) not in (0, 1):
+        raise Error(f"`order` is {given!r:.40}. Give a number from 0 to inf.")
+    return order
 
 
 def _pair(p: Any, q: Any) -> tuple[Distribution, Distribution]:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Unpack
@@ -28,6 +28,7 @@ from symbcpd.symbolic.reader import suggestion
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from symbcpd.api.divergence import Divergence
     from symbcpd.api.fit import Fit
     from symbcpd.api.kernel import Kernel
     from symbcpd.api.query import Beliefs, Explained
@@ -329,6 +330,32 @@ class Model:
     def query(self, nodes: Any = None, evidence: Any = None, **options: Unpack[_Querying]) -> "Beliefs":
         """In a static model, the posterior of each of `nodes`, given `evidence`. See `Kernel.query`."""
         return self._ask("query", nodes, evidence, **options)
+
+    def mutual_information(
+        self,
+        x: Iterable[str] | str,
+        y: Iterable[str] | str,
+        evidence: Any = None,
+        digits: int = 30,
+        certify: bool = False,
+        *,
+        method: str = "arb",
+        seconds: float = 60,
+        unit: str = "nats",
+    ) -> "Divergence":
+        """In a static model, what `x` and `y` tell of each other, given `evidence`. Each is a node or a list.
+
+        It is the KL divergence of their joint posterior from the product of its marginals, and the options
+        and the result are `kl`'s.
+
+        >>> load("umbrella").unroll(1).mutual_information("Rain[0]", "Umbrella[0]", digits=5).text
+        '0.27540'
+        """
+        from symbcpd.api.divergence import PrecisionRequest, mutual_information
+
+        return mutual_information(
+            self, x, y, evidence, PrecisionRequest.of(digits, certify, method, seconds), unit
+        )
 
     def explain(
         self, evidence: Any = None, *, soft: Any = None, exact: bool = False, **options: Unpack[Compiling]

@@ -24,7 +24,7 @@ COMMANDS = {  # Each command's module in this folder, and its summary.
     "prove": ("proofs", "prove or refute a claim, or that a model's CPDs are distributions"),
     "normalise": ("proofs", "derive and prove a normalising coefficient"),
     "verify": ("verify", "check a certificate again, without any search"),
-    "kl": ("divergence", "compute the divergence KL(P || Q), to any number of digits"),
+    "kl": ("divergence", "compute KL(P || Q) or another divergence, to any number of digits"),
     "entropy": ("divergence", "compute the entropy of a distribution, to any number of digits"),
     "loglik": ("series", "compute the log-likelihood of the data"),
     "filter": ("series", "infer each hidden node at each step, given the data so far"),

@@ -1,8 +1,11 @@
-"""Kullback-Leibler divergence and entropy, exact or to any number of digits. Start at `kl.py`.
+"""Divergences and entropies, exact or to any number of digits. Start at `measures.py`, then `pairs.py`.
 
-- The questions: `kl`. Their options and results: `result`.
+- The questions: `measures` (the table), `pairs` (any measure of two distributions), `kl`, `entropy`. Their
+  options and results: `result`.
 - Preparing p and q: `shares` (the components of both), `shapes` (point masses and smooth intervals),
   `densities` (checks of a `Density`), `signs`.
-- Formulas: `closed` (by the prover), `tables` (finite sums).
-- Numbers: `scalar` and `integrands` (proved quadrature), `gaussian/` (mixtures of Gaussians).
+- A *comparison* (`comparisons`) gives the total of any *term* (`integrands/`) over some part of the space:
+  `tables` (finite sums), `scalar` (proved quadrature), `chernoff` (closed forms and contour integrals),
+  `gaussian/` and `vectors/`.
+- Formulas: `closed` (by the prover), `convergence` (their conditions).
 """

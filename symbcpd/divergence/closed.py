@@ -9,9 +9,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, product
+from types import MappingProxyType
+from typing import NamedTuple
 
 import sympy as sp
 
+from symbcpd.divergence.convergence import Convergence, convergence
+from symbcpd.divergence.integrands.base import Term
+from symbcpd.divergence.integrands.log_ratios import LOG_RATIO, CrossEntropy, LogRatio
+from symbcpd.divergence.integrands.powers import Overlap
 from symbcpd.divergence.result import Closed, Divergence, PrecisionRequest, exactly
 from symbcpd.divergence.shapes import Region, is_positive, negative_factors, plain_log, regions
 from symbcpd.divergence.signs import at_most, known_order, known_sign, recording, vanishing_factors
@@ -31,45 +37,81 @@ Formula = Callable[[Values], sp.Expr | None]  # the closed form with these value
 _MAX_CASES = 128
 
 
-def by_closed_form(p: Distribution, q: Distribution | None, request: PrecisionRequest) -> Divergence | None:
-    """The result from `closed_form`, if found in time. Symbols get more time, having no other method."""
-    has_symbols = p.free_symbols or (q is not None and q.free_symbols)
+def patience(request: PrecisionRequest, has_symbols: bool) -> float:
+    """The seconds allowed for a closed form. Symbols get more, having no other method."""
     seconds = request.deadline.seconds
-    expr, proof = closed_form(p, q, min(seconds, _SECONDS) if has_symbols else min(seconds / 4, _BRIEFLY))
+    return min(seconds, _SECONDS) if has_symbols else min(seconds / 4, _BRIEFLY)
+
+
+def by_closed_form(
+    p: Distribution, q: Distribution | None, request: PrecisionRequest, term: Term = LOG_RATIO
+) -> Divergence | None:
+    """The result from `closed_form`, if found in time."""
+    has_symbols = bool(p.free_symbols or (q is not None and q.free_symbols))
+    expr, proof = closed_form(p, q, patience(request, has_symbols), term)
     if expr is None:
         return None
-    return exactly(expr, request, "p has mass where q has none" if expr is sp.oo else "", proof)
+    return exactly(expr, request, "q has no mass where p has, or far too little" * (expr is sp.oo), proof)
 
 
 @lru_cache(maxsize=256)
-def closed_form(p: Distribution, q: Distribution | None, seconds: float = _SECONDS) -> Closed:
-    """E log(p/q) under p; or without q, the entropy of p.
+def closed_form(
+    p: Distribution, q: Distribution | None, seconds: float = _SECONDS, term: Term = LOG_RATIO
+) -> Closed:
+    """The integral or sum of a term: by default E log(p/q) under p; or without q, the entropy of p.
 
     It holds for all legal values of any symbols, except those at which p or q is a point mass.
     """
+    if type(term) not in (LogRatio, CrossEntropy, Overlap):
+        return Closed()
     both = [p] if q is None else [p, q]
     x = _variable(both)
     try:
-        if (overlapping := _overlaps(p, q, x)) is None:
+        if (shared := _overlaps(p, q, x) if term.without_q is sp.oo else _intersections(both, x)) is None:
             return Closed()
-        overlaps, covered = overlapping
-        if covered is sp.false:
-            return Closed(sp.oo)
-        integrals, kinks = [], []
-        for own, other in overlaps:
+        if shared.holds is sp.false:
+            return Closed(term.without_q)
+        integrals, kinks, ends = [], [], [Convergence()]
+        positive = [each for part in both for each in _positive_symbols(part)]
+        for own, other in shared.regions:
             log_p = _log_density(p, own, x)
-            log_ratio = -log_p if q is None else log_p - _log_density(q, own._replace(density=other), x)
-            integrals.append(_over_range(p.kind, own.density * sp.expand_mul(log_ratio), x, *own[:2]))
-            kinks += _kinks(log_ratio, x, own)
-        assumed = list(_assumptions(both))
-        assumed += [write(part) for part in sp.And.make_args(covered) if part is not sp.true]
-        assumed += [] if q is None else _distinct_poles(p, q)
-        found = _evaluated(sp.Add(*integrals), assumed, kinks, seconds)
+            log_q = sp.S.Zero if q is None else _log_density(q, own._replace(density=other), x)
+            if isinstance(term, Overlap):
+                log_size, factor = sp.expand_mul(term.order * log_p + (1 - term.order) * log_q), sp.S.One
+                body = sp.exp(log_size)
+            else:
+                log_size = log_p
+                factor = sp.expand_mul(
+                    -log_p if q is None else log_p - log_q if term is LOG_RATIO else -log_q
+                )
+                body = own.density * factor
+            integrals.append(_over_range(p.kind, body, x, *own[:2]))
+            kinks += _kinks(log_size + factor if isinstance(term, Overlap) else factor, x, own)
+            if q is not None and term.without_q is sp.oo:
+                ends.append(convergence(log_size, factor, (x, *own[:2]), positive, p.kind != "continuous"))
+        converges, diverges = sp.And(*(e.converges for e in ends)), sp.Or(*(e.diverges for e in ends))
+        if diverges is sp.true:
+            return Closed(sp.oo)
+        holds = sp.And(shared.holds, converges)
+        assumed = [*_assumptions(both), *shared.assumed, *([] if q is None else _distinct_poles(p, q))]
+        assumed += [write(part) for part in sp.And.make_args(holds) if part is not sp.true]
+        found = Closed() if holds is sp.false else _evaluated(sp.Add(*integrals), assumed, kinks, seconds)
     except Error:  # a number that is too large to write out
         return Closed()
-    if found.expr is None or covered is sp.true:
+    if found.expr is None:
         return found
-    return found._replace(expr=sp.Piecewise((found.expr, covered), (sp.oo, True)))
+    value = found.expr
+    if holds is not sp.true:
+        is_whole = all(each.diverges == ~each.converges for each in ends)
+        value = sp.Piecewise((value, holds), (term.without_q, is_whole or ~shared.holds | diverges))
+    return found._replace(expr=substitute(value, shared.ends) if shared.ends else value)
+
+
+def _positive_symbols(distribution: Distribution) -> Iterator[sp.Symbol]:
+    """The symbols that are positive, unless it is a point mass."""
+    for relation in (condition.relation for condition in distribution.conditions):
+        if relation.rel_op in (">", ">=") and relation.lhs.is_Symbol and relation.rhs == 0:
+            yield relation.lhs
 
 
 def integral_of(powers: Sequence[tuple[Distribution, int]], lo: sp.Expr, hi: sp.Expr) -> sp.Expr | None:
@@ -94,18 +136,50 @@ def mass_of(density: Distribution) -> sp.Expr:
     return total
 
 
-def _variable(distributions: Sequence[Distribution]) -> sp.Symbol:
+def _variable(distributions: Sequence[Distribution], name: str = "x") -> sp.Symbol:
     taken = {str(symbol) for part in distributions for symbol in part.free_symbols}
-    return sp.Symbol(unused_name("x", taken))
+    return sp.Symbol(unused_name(name, taken))
 
 
 def _over_range(kind: Kind, body: sp.Expr, *span: sp.Expr) -> sp.Expr:
     return (sp.Integral if kind == "continuous" else sp.Sum)(body, span)
 
 
-def _overlaps(
-    p: Distribution, q: Distribution | None, x: sp.Symbol
-) -> tuple[list[tuple[Region, sp.Expr]], sp.Basic] | None:
+class _Shared(NamedTuple):
+    """Regions of p, each with q's density there, which serve where a condition `holds`."""
+
+    regions: list[tuple[Region, sp.Expr]]
+    holds: sp.Basic = sp.true
+    ends: Values = MappingProxyType({})  # names for ends that are the larger or the smaller of two
+    assumed: Sequence[str] = ()  # of those names
+
+
+def _intersections(both: list[Distribution], x: sp.Symbol) -> _Shared | None:
+    """Where p and q both have mass. None if that is not known."""
+    own, others = (regions(part, x) for part in both)
+    found, ends, assumed, holds = [], dict[sp.Basic, sp.Basic](), [], sp.true
+    for region, other in product(own, others):
+        if 1 in (known_order(other.lo, region.hi), known_order(region.lo, other.hi)):
+            continue
+        span = []
+        for at, (name, extreme, mark) in enumerate((("lo", sp.Max, ">="), ("hi", sp.Min, "<="))):
+            if (side := known_order(region[at], other[at])) is not None:
+                span.append((region if (side > 0) == (at == 0) else other)[at])
+                continue
+            if len(own) * len(others) > 1 or both[0].kind != "continuous":
+                return None
+            span.append(_variable(both, name))
+            ends[span[-1]] = extreme(region[at], other[at])
+            assumed += [f"{span[-1]} {mark} {write(each[at])}" for each in (region, other)]
+        if known_order(*span) is None and span != list(region[:2]) and span != list(other[:2]):
+            if len(own) * len(others) > 1:
+                return None
+            holds = sp.Lt(*span, evaluate=False)
+        found.append((Region(span[0], span[1], region.density), other.density))
+    return _Shared(found, holds if found else sp.false, ends, assumed)
+
+
+def _overlaps(p: Distribution, q: Distribution | None, x: sp.Symbol) -> _Shared | None:
     """p's regions, each with q's density there, and the condition that p has no mass where q has none.
 
     None unless p is shown to have such mass wherever that condition fails.
@@ -119,7 +193,7 @@ def _overlaps(
         ends = [(own[0], at_most(other.lo, own[0].lo)), (own[-1], at_most(own[-1].hi, other.hi))]
         if not all(holds is sp.true or is_positive(p, region, own, x) for region, holds in ends):
             return None
-        return [(region, other.density) for region in own], sp.And(*(holds for _, holds in ends))
+        return _Shared([(region, other.density) for region in own], sp.And(*(holds for _, holds in ends)))
     cuts = [-sp.oo, *(end for other in others for end in other[:2]), sp.oo]
     holes = [Region(lo, hi, sp.S.Zero) for lo, hi in zip(cuts[::2], cuts[1::2], strict=True) if lo != hi]
     overlaps = []
@@ -133,9 +207,9 @@ def _overlaps(
         if known_order(lo, hi) != -1:
             return None
         if other.density == 0:
-            return ([], sp.false) if is_positive(p, region, own, x) else None
+            return _Shared([], sp.false) if is_positive(p, region, own, x) else None
         overlaps.append((Region(lo, hi, region.density), other.density))
-    return overlaps, sp.true
+    return _Shared(overlaps)
 
 
 def _log_density(distribution: Distribution, region: Region, x: sp.Symbol) -> sp.Expr:

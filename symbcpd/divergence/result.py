@@ -2,9 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import mpmath
@@ -12,7 +12,7 @@ import sympy as sp
 from flint import arb, ctx
 
 from symbcpd.caching import cached_property
-from symbcpd.errors import Error, LimitError
+from symbcpd.errors import Error, LimitError, ModelError
 from symbcpd.quadrature.arithmetics import mpmath_context
 from symbcpd.quadrature.errors import Deadline, TimeLimitError
 from symbcpd.quadrature.formulas import bits_for
@@ -40,7 +40,7 @@ class Closed(NamedTuple):
 
 @dataclass(frozen=True)
 class Divergence:
-    """A divergence or an entropy, in nats. `float(result)` is its value."""
+    """A divergence, an entropy or a mutual information. `float(result)` is its value."""
 
     value: Any
     """An mpmath number, right to `digits` significant digits; None with symbols, or if no digit is known."""
@@ -62,6 +62,8 @@ class Divergence:
     """What must be true of any symbols for `expr`, or without one `leading`, to hold."""
     over: str = ""
     """For the largest of several divergences, the values of the continuous parents that were tried."""
+    unit: str = "nats"
+    """Either "nats" or "bits"; empty for Hellinger's distance and the total variation, which have none."""
     # These two and `closed` derive `proof`, `leading` and `expr` on first use.
     proving: Callable[[], Closed] | None = field(default=None, repr=False, compare=False)
     first_order: Callable[[], sp.Expr | None] | None = field(default=None, repr=False, compare=False)
@@ -84,6 +86,44 @@ class Divergence:
     def proof(self) -> "ProofRecord | None":
         """The checked steps to `expr`, where it came from an integral or a series."""
         return (self.proving() if self.proving else self._closed).proof
+
+    def within(self, least: sp.Expr, most: sp.Expr) -> "Divergence":
+        """The same, for a value that is known to lie in this range."""
+        if self.lower is None and self.value is None:  # an estimate with no digit
+            return replace(
+                self,
+                guarantee="bounded",
+                lower=mpmath.mpf(0),
+                upper=mpmath.mpf(float(most) * (1 + 1e-15 * (not most.is_Integer))),
+            )
+        if self.lower is None:
+            return self
+        lower, upper = max(self.lower, mpmath.mpf(float(least))), self.upper
+        upper = min(upper, mpmath.mpf(float(most))) if most.is_Integer else upper
+        value = None if self.value is None else min(max(self.value, lower), upper)
+        return replace(self, value=value, lower=lower, upper=upper)
+
+    def in_bits(self, digits: int) -> "Divergence":
+        """This result in nats, divided by log 2, with at most so many digits."""
+
+        def converted(nats: Any, end: Callable[[arb], arb] = arb.mid) -> Any:
+            if nats is None or nats == 0 or mpmath.isinf(nats):
+                return nats
+            with precision(bits_for(self.digits) + 64):
+                return to_mpf(end(arb(nats) / arb.const_log2()))
+
+        def closed() -> Closed:
+            expr, proof = self._closed
+            return Closed(None if expr is None else _divided(expr, sp.log(2)), proof)
+
+        lower, upper = converted(self.lower, arb.lower), converted(self.upper, arb.upper)
+        found = replace(
+            self, value=converted(self.value), lower=lower, upper=upper, closed=closed, unit="bits"
+        )
+        if self.digits < digits:
+            return found
+        is_enclosed = self.guarantee == "bounded"
+        return replace(found, digits=digits, guarantee="enclosed" if is_enclosed else self.guarantee)
 
     def __getstate__(self) -> dict[str, Any]:
         """For pickling, all that is lazy is derived now, since the functions cannot be pickled."""
@@ -117,6 +157,7 @@ class Divergence:
             "leading": None if self.leading is None else write(self.leading),
             "lower": None if self.lower is None else bound_text(self.lower, places, up=False),
             "upper": None if self.upper is None else bound_text(self.upper, places, up=True),
+            "unit": self.unit,
             "method": self.method,
             "guarantee": self.guarantee,
             "reason": self.reason,
@@ -125,10 +166,17 @@ class Divergence:
     def __str__(self) -> str:
         where = f" for {', '.join(map(write, self.conditions))}" if self.conditions else ""
         over = f"; the largest at {self.over}" if self.over else ""
-        return f"{self.text}{where} ({self.guarantee}; {self.reason or self.method}{over})"
+        unit = " bits" if self.unit == "bits" else ""
+        return f"{self.text}{unit}{where} ({self.guarantee}; {self.reason or self.method}{over})"
 
     def __repr__(self) -> str:
         return f"<Divergence {self}>"
+
+
+def _divided(expr: sp.Expr, divisor: sp.Expr) -> sp.Expr:
+    if isinstance(expr, sp.Piecewise):
+        return sp.Piecewise(*((_divided(value, divisor), condition) for value, condition in expr.args))
+    return expr if expr in (sp.oo, -sp.oo) else expr / divisor
 
 
 def decimal_text(value: Any, digits: int) -> str:
@@ -189,6 +237,12 @@ class TrialValue(NamedTuple):
 
     def negated(self) -> "TrialValue":
         return self._replace(ball=-self.ball, in_mpmath=None if self.in_mpmath is None else -self.in_mpmath)
+
+    def mapped(self, function: Callable[[arb], arb]) -> "TrialValue":
+        if self.in_mpmath is None:
+            return self._replace(ball=function(self.ball))
+        in_mpmath = mpmath_context(ctx.prec).mpf(to_mpf(function(arb(self.in_mpmath))))
+        return self._replace(ball=function(self.ball), in_mpmath=in_mpmath)
 
     @property
     def digits(self) -> int:
@@ -259,6 +313,41 @@ def refine(attempt: Attempt, request: PrecisionRequest, attempts: int = _MAX_ATT
             fix = "Ask for fewer digits, or raise `seconds`"
             raise TimeLimitError(f"{error} {_shortfall(best, request)} {fix}.") from None
     return _result(best, request)
+
+
+def sum_of(
+    parts: Sequence[tuple[sp.Expr, Callable[[PrecisionRequest], Divergence]]], request: PrecisionRequest
+) -> Divergence:
+    """A sum of results with positive weights, each to as many digits as the sum needs. inf outweighs -inf."""
+
+    @cache
+    def results(bits: int) -> list[tuple[sp.Expr, Divergence]]:
+        finer = request._replace(digits=min(math.floor(bits * math.log10(2)), MAX_DIGITS + 8))
+        return [(weight, part(finer)) for weight, part in parts]
+
+    def attempt(bits: int) -> TrialValue:
+        return added(_as_trial(each).mapped(sharp(weight).__mul__) for weight, each in results(bits))
+
+    first = results(bits_for(request.digits))
+    if endless := [each for _, each in first if each.value is not None and mpmath.isinf(each.value)]:
+        return max(endless, key=lambda each: each.value)
+    if all(each.guarantee == "exact" and each.expr is not None for _, each in first):
+        conditions = tuple(dict.fromkeys(condition for _, each in first for condition in each.conditions))
+        total = sp.Add(*(weight * each.expr for weight, each in first))
+        return replace(exactly(total, request), conditions=conditions)
+    if any(
+        weight.free_symbols or (each.value is None and each.guarantee == "exact") for weight, each in first
+    ):
+        raise ModelError("no closed form was found, so every parameter needs a number. Give one for each.")
+    return refine(attempt, request)
+
+
+def _as_trial(found: Divergence) -> TrialValue:
+    limit = found.reason if found.guarantee != "exact" else ""
+    if found.lower is not None and (found.guarantee != "estimated" or found.value is None):
+        return TrialValue(arb(found.lower).union(arb(found.upper)), found.method, limit=limit)
+    ball = arb.nan() if found.value is None else arb(found.value) * arb(1, arb(10) ** -found.digits / 2)
+    return TrialValue(ball, found.method, proved=False, limit=limit)
 
 
 def _is_near_a_tie(found: TrialValue, digits: int) -> bool:

@@ -1,131 +1,177 @@
-"""The divergence between two mixtures of scalar densities or counts, by proved quadrature."""
+"""Two mixtures of scalar densities or counts, compared by proved quadrature."""
 
 from collections.abc import Iterator
+from functools import reduce
+from typing import cast
 
 import sympy as sp
 from flint import arb
 
 from symbcpd.caching import cached_property
-from symbcpd.divergence import tables
-from symbcpd.divergence.integrands import GeneralisedKl, LogRatio, NegativeEntropy, Parts
-from symbcpd.divergence.result import PrecisionRequest, TrialValue, added
+from symbcpd.divergence.comparisons import Comparison, Masses, Union, log_ratio_of
+from symbcpd.divergence.integrands.base import PairIntegrand, Term
+from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL, LOG_RATIO
+from symbcpd.divergence.integrands.mixtures import Parts
+from symbcpd.divergence.result import PrecisionRequest, TrialValue
 from symbcpd.divergence.shapes import SmoothInterval, has_mass, is_same_throughout, split
 from symbcpd.divergence.shares import NEARLY_EQUAL, ComponentWeights, Infinite, Shares
-from symbcpd.divergence.signs import vanishing_factors
 from symbcpd.network.distributions.base import Distribution
+from symbcpd.quadrature import trees
 from symbcpd.quadrature.charts import ChangeOfVariable, as_fmpq, charts, span
-from symbcpd.quadrature.errors import UnboundedError
-from symbcpd.quadrature.formulas import LOG_OF_COUNT
+from symbcpd.quadrature.errors import UnboundedError, Undefined
+from symbcpd.quadrature.formulas import LOG_OF_COUNT, largest, searched
+from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.panels import Segment, plan
-from symbcpd.quadrature.trees import ZERO
-from symbcpd.symbolic.balls import precision
+from symbcpd.symbolic.balls import MAX_BITS, sharp
 from symbcpd.symbolic.writing import write
 
 _SPARE_BITS = 8192
-_Charted = tuple[SmoothInterval, ChangeOfVariable, Parts]
+_STEPS_PER_BIT = 40
 
 
-class ScalarMixtures:
-    """KL between two scalar mixtures: a sum over point masses, plus integrals over smooth intervals."""
+class Intervals(Comparison):
+    """p and q on intervals where each density is smooth; for counts, on runs of whole numbers."""
 
-    def __init__(self, shares: Shares[Distribution], request: PrecisionRequest) -> None:
-        self.shares, self.request, self._cancels = shares, request, False
-        self.is_count = next(iter(shares)).kind != "continuous"
-        self.points, self.intervals = split(shares)
+    def __init__(self, intervals: list[SmoothInterval], is_count: bool, request: PrecisionRequest) -> None:
+        self.intervals, self.is_count, self.request = intervals, is_count, request
+        self._charts: dict[int, list[tuple[ChangeOfVariable, Parts]]] = {}
+        self._segments: dict[Term, list[Segment]] = {}
 
-    def check_finite(self) -> None:
-        """Raise `Infinite` if the supports or the tails show that it is."""
-        for place, share in self.points.items():  # a mass with symbols is left to the closed form
-            if share.q == 0 and vanishing_factors(share.p) == []:
-                raise Infinite(f"p has mass at {place}, where q has none")
+    def counts(self, term: Term) -> bool:
+        return any(self._counts(term, at) for at in range(len(self.intervals)))
+
+    def _counts(self, term: Term, at: int) -> bool:
+        return term.counts(self.intervals[at].parts.values()) and not (term.is_gap and self._are_same[at])
+
+    @cached_property
+    def _are_same(self) -> list[bool]:
+        """For each interval, whether p and q are equal on it, also where they are written differently."""
+        return [each.parts.are_same() or is_same_throughout(each) for each in self.intervals]
+
+    def check_finite(self, term: Term) -> None:
+        if term.without_q is not sp.oo:
+            return
         uncovered = [each for each in self.intervals if all(share.q == 0 for share in each.parts.values())]
         for interval in uncovered:
             if self.is_count or has_mass(interval):
-                raise Infinite(f"p has mass {_place(interval, self.is_count)}, where q has none")
+                raise Infinite(f"p has mass {self._place(interval)}, where q has none")
         if uncovered:
             raise UnboundedError(
-                f"it cannot be told whether p has mass {_place(uncovered[0], False)}, where q has none. "
+                f"it cannot be told whether p has mass {self._place(uncovered[0])}, where q has none. "
                 "Give the limits between which p is positive, as in Density(formula, x, lo, hi)."
             )
-        with precision(128):
-            for interval, chart, parts in self._charts:
-                endless = chart.stop is None and any(share.q == 0 for share in interval.parts.values())
-                if endless and LogRatio(parts).diverges():
-                    raise Infinite(f"toward {write(chart.end)}, q falls so fast that the integral diverges")
 
-    def is_zero(self) -> bool:
-        """Whether p and q are the same, also where they are written differently."""
-        return self.points.are_same() and all(map(is_same_throughout, self.differing))
+    def _place(self, interval: SmoothInterval) -> str:
+        if self.is_count and interval.high - interval.low == 1:
+            return f"at {interval.low}"
+        return f"from {write(interval.low)} to {write(interval.high - int(self.is_count))}"
 
-    @cached_property
-    def differing(self) -> list[SmoothInterval]:
-        """The intervals on which p and q are not the same formula."""
-        return [interval for interval in self.intervals if not interval.parts.are_same()]
+    def total(self, term: Term, bits: int, known: arb) -> TrialValue:
+        if term not in self._segments:
+            counted = (at for at in range(len(self.intervals)) if self._counts(term, at))
+            self._segments[term] = [segment for at in counted for segment in self._segments_of(term, at)]
+        deadline = self.request.deadline
+        try:
+            planned = plan(self._segments[term], bits, deadline, _SPARE_BITS, known)
+        except (UnboundedError, Infinite):  # the first end that diverges gives the reason
+            for segment in (each for each in self._segments[term] if each.stop is None):
+                cast(_Tail, segment.tail).check_finite()
+            raise
+        in_mpmath = planned.evaluate_in_mpmath(deadline) if self.request.in_mpmath else None
+        return TrialValue(
+            planned.evaluate(deadline), "sum" if self.is_count else "quadrature", True, in_mpmath
+        )
 
-    @cached_property
-    def _charts(self) -> list[_Charted]:
-        return [charted for interval in self.differing for charted in _charted(interval, self.is_count)]
+    def _charted(self, at: int) -> list[tuple[ChangeOfVariable, Parts]]:
+        """An interval under each of its changes of variable. A count needs one only for its tail."""
+        if at not in self._charts:
+            low, high, parts = self.intervals[at]
+            if not self.is_count:
+                found = charts(list(parts), low, high)
+            else:
+                found = [span(low, high) if high.is_finite else LOG_OF_COUNT]
+            self._charts[at] = [(c, [(c.carry(tree), share) for tree, share in parts.items()]) for c in found]
+        return self._charts[at]
+
+    def _segments_of(self, term: Term, at: int) -> Iterator[Segment]:
+        interval = self.intervals[at]
+        for chart, parts in self._charted(at):
+            integrand = term.integrand(_weighed(term, parts, chart.log_jacobian))
+            tail = _Tail(integrand, chart)
+            if self.is_count:
+                terms = term.integrand(_weighed(term, list(interval.parts.items()), trees.ZERO))
+                yield Segment(terms, as_fmpq(interval.low), chart.stop, tail, whole=True)
+            else:
+                yield Segment(integrand, chart.start, chart.stop, tail)
+
+    def largest_ratio(self, bits: int) -> TrialValue | sp.Expr:
+        within = [each for each in self.intervals if each.parts.sides()[0]]
+        flat = [log_ratio_of(*each.parts.values()) for each in within if len(each.parts) == 1]
+        formula = max(flat, key=lambda value: sharp(value, MAX_BITS).mid(), default=-sp.oo)
+        ratios = ((_ratio(each.parts), *each[:2]) for each in within if len(each.parts) > 1)
+        if not (segments := [part for ratio in ratios for part in searched(*ratio, whole=self.is_count)]):
+            return formula
+        ball = largest(segments, bits + 16, _STEPS_PER_BIT * bits, sharp(formula).exp() if flat else arb(0))
+        return TrialValue(ball.log(), "branch and bound") if ball.is_finite() else sp.oo
+
+
+def _weighed(term: Term, parts: Parts, log_jacobian: trees.Tree) -> Parts:
+    """The log-densities in a chart's measure."""
+    if term.is_homogeneous:
+        return [(tree + log_jacobian, share) for tree, share in parts]
+    of_p = [(tree + log_jacobian, ComponentWeights(share.p)) for tree, share in parts if share.p != 0]
+    return of_p + [(tree, share._replace(p=sp.S.Zero)) for tree, share in parts if share.q != 0]
+
+
+def _ratio(parts: Shares[trees.Tree]) -> trees.Tree:
+    """p/q. Each part of p is divided by q alone, so that what they share cancels exactly."""
+    q = [(tree, share.q / share.total) for tree, share in parts.items() if share.q != 0]
+
+    def over_q(own: trees.Tree) -> trees.Tree:
+        logs = (tree - own + trees.constant(sp.log(weight)) for tree, weight in q)
+        return trees.exp(-reduce(trees.log_add_exp, logs))
+
+    return trees.total(over_q(tree).times(share.p) for tree, share in parts.items() if share.p != 0)
+
+
+class _Tail:
+    """An integrand's bound beyond a horizon. The first time that it has none, it is tested for divergence."""
+
+    def __init__(self, integrand: PairIntegrand, chart: ChangeOfVariable) -> None:
+        self.integrand, self.chart, self.is_tested = integrand, chart, False
+
+    def __call__(self, horizon: Horizon) -> arb:
+        try:
+            return self.integrand.tail(horizon)
+        except Undefined:
+            self.check_finite()
+            raise
+
+    def check_finite(self) -> None:
+        if not self.is_tested and self.integrand.diverges():
+            raise Infinite(f"toward {write(self.chart.end)}, q falls so fast that the integral diverges")
+        self.is_tested = True
+
+
+class ScalarMixtures(Union):
+    """Two scalar mixtures: a sum over point masses, plus integrals over smooth intervals."""
+
+    def __init__(self, shares: Shares[Distribution], request: PrecisionRequest) -> None:
+        points, intervals = split(shares)
+        self.shares, self._cancels = shares, False
+        self.points = Masses(points, request)
+        self.smooth = Intervals(intervals, next(iter(shares)).kind != "continuous", request)
+        super().__init__([self.points, self.smooth] if intervals else [self.points])
+
+    def are_near(self) -> bool:
+        return self.shares.are_nearly_equal() or (len(self.parts) == 1 and self.points.are_near())
 
     def attempt(self, bits: int) -> TrialValue:
-        entries = self.points.balls()
-        on_points = [tables.summed(entries, in_mpmath=self.request.in_mpmath)] if entries else []
-        if not self.differing:
-            return added(on_points)
+        """The integral of p log(p/q) - p + q."""
         # The plain integrand is up to twice as fast, and serves unless its integral turns out to cancel.
-        if not self._cancels and not self.shares.are_nearly_equal():
-            rest = TrialValue(self.shares.surplus() - self.points.surplus(), "")
-            found = added([*on_points, rest, self._integrate(LogRatio, bits, arb(16 * NEARLY_EQUAL))])
+        if not self._cancels and self.smooth.counts(GENERALISED_KL) and not self.are_near():
+            found = self.total(LOG_RATIO, bits, arb(16 * NEARLY_EQUAL)).plus(self.shares.surplus())
             if found.ball > NEARLY_EQUAL:
                 return found
             self._cancels = True
-        known = on_points[0].ball if entries else arb(0)
-        return added([*on_points, self._integrate(GeneralisedKl, bits, known)])
-
-    def _integrate(self, form: type[LogRatio], bits: int, known: arb) -> TrialValue:
-        charts = (each for each in self._charts if form is GeneralisedKl or each[0].parts.sides()[0])
-        segments = [_segment(form, each, self.is_count) for each in charts]
-        return integrate(segments, bits, self.request, known, self.is_count)
-
-
-def integrate(
-    segments: list[Segment], bits: int, request: PrecisionRequest, known: arb, is_count: bool
-) -> TrialValue:
-    """The integral, or for counts the sum. Its accuracy is relative to the total with the `known` part."""
-    planned = plan(segments, bits, request.deadline, _SPARE_BITS, known)
-    in_mpmath = planned.evaluate_in_mpmath(request.deadline) if request.in_mpmath else None
-    ball = planned.evaluate(request.deadline)
-    return TrialValue(ball, "sum" if is_count else "quadrature", in_mpmath=in_mpmath)
-
-
-def negative_entropy_segments(intervals: list[SmoothInterval], is_count: bool) -> Iterator[Segment]:
-    """The integral of p log p, as that of p log(p/q) with q = 1."""
-    for interval in intervals:
-        parts = Shares([*interval.parts.items(), (ZERO, ComponentWeights(q=sp.S.One))])
-        for charted in _charted(interval._replace(parts=parts), is_count):
-            yield _segment(NegativeEntropy, charted, is_count)
-
-
-def _charted(interval: SmoothInterval, is_count: bool) -> Iterator[_Charted]:
-    """The interval under each of its changes of variable. An unbounded count needs one only for its tail."""
-    if not is_count:
-        found = charts(list(interval.parts), interval.low, interval.high)
-    else:
-        found = [span(interval.low, interval.high) if interval.high.is_finite else LOG_OF_COUNT]
-    for chart in found:
-        parts = interval.parts.items()
-        yield interval, chart, [(chart.carry(tree) + chart.log_jacobian, share) for tree, share in parts]
-
-
-def _segment(form: type[LogRatio], charted: _Charted, is_count: bool) -> Segment:
-    interval, chart, parts = charted
-    integrand = form(parts)
-    if is_count:
-        terms = form(list(interval.parts.items()))
-        return Segment(terms, as_fmpq(interval.low), chart.stop, integrand.tail, whole=True)
-    return Segment(integrand, chart.start, chart.stop, integrand.tail)
-
-
-def _place(interval: SmoothInterval, is_count: bool) -> str:
-    if is_count and interval.high - interval.low == 1:
-        return f"at {interval.low}"
-    return f"from {write(interval.low)} to {write(interval.high - int(is_count))}"
+        return self.total(GENERALISED_KL, bits, arb(0))

@@ -59,7 +59,7 @@ def point_masses(distribution: Distribution) -> dict[sp.Expr, sp.Expr] | None:
         return None
     elif distribution.kind == "continuous":
         return {distribution.mean: _ONE} if any(map(is_zero, distribution.spreads)) else None
-    elif is_zero(distribution.variance):
+    elif distribution.variance is not None and is_zero(distribution.variance):
         return {distribution.mean: _ONE}
     elif (last := distribution.support.hi).is_Integer and last <= _FEW_VALUES:
         masses = {k: distribution.density(k, inside=True) for k in map(sp.Integer, range(last + 1))}
@@ -89,6 +89,25 @@ def _log_pieces(distribution: Distribution) -> tuple[Piece, ...]:
     entry = distribution.entry
     tree = lower(_log_formula(entry), X, dict(zip(entry.parameters, distribution.args, strict=True)))
     return (Piece(low, high + 1, tree),) if entry.kind == "count" else tuple(pieces(tree, low, high))
+
+
+def log_pieces_of(distribution: Distribution, factor: sp.Expr, x: sp.Symbol) -> list[Piece] | None:
+    """The log of a density times a `factor` in x, where that is not 0; None if it cannot be cut up."""
+    if distribution.kind == "continuous" and point_masses(distribution) is not None:
+        return None
+    if (masses := point_masses(distribution)) is not None:
+        masses = {at: mass * substitute(factor, {x: at}) for at, mass in masses.items()}
+        return [Piece(at, at + 1, trees.constant(sp.log(mass))) for at, mass in masses.items() if mass != 0]
+    found = []
+    for low, high, tree in _log_pieces(distribution):
+        own = density_pieces(Density("Density", (factor, x, low, high)))
+        if distribution.kind != "continuous" and len(own) > 1:
+            return None
+        logs = (
+            each for piece in own if piece.tree != ZERO for each in pieces(trees.log(piece.tree), *piece[:2])
+        )
+        found += [piece._replace(tree=piece.tree + tree) for piece in logs]
+    return found
 
 
 def plain_log(density: sp.Expr) -> sp.Expr:
@@ -128,6 +147,11 @@ def split(shares: Shares[Distribution]) -> tuple[Shares[sp.Expr], list[SmoothInt
     if smooth and next(iter(shares)).kind != "continuous":
         smooth += [((Piece(place, place + 1, ZERO),), share) for place, share in points.items()]
         points = Shares()
+    return points, smooth_intervals(smooth)
+
+
+def smooth_intervals(smooth: Sequence[tuple[Sequence[Piece], ComponentWeights]]) -> list[SmoothInterval]:
+    """The intervals between the ends of all these pieces of log-densities."""
     cuts, rank = _sorted_places([end for found, _ in smooth for piece in found for end in piece[:2]])
     covering: list[list[tuple[Tree, ComponentWeights]]] = [[] for _ in cuts[1:]]
     for found, share in smooth:
@@ -135,7 +159,7 @@ def split(shares: Shares[Distribution]) -> tuple[Shares[sp.Expr], list[SmoothInt
             for at in range(rank[piece.low], rank[piece.high]):
                 covering[at].append((piece.tree, share))
     intervals = zip(cuts, cuts[1:], covering, strict=False)
-    return points, [SmoothInterval(a, b, _proportional(parts)) for a, b, parts in intervals if parts]
+    return [SmoothInterval(a, b, _proportional(parts)) for a, b, parts in intervals if parts]
 
 
 def _sorted_places(places: list[sp.Expr]) -> tuple[list[sp.Expr], dict[sp.Expr, int]]:

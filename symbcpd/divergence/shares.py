@@ -4,18 +4,16 @@ A component (or part) that both have appears once, so the difference q - p is fo
 subtracting rounded densities.
 """
 
-import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import sympy as sp
-from flint import arb, ctx
+from flint import arb
 
 from symbcpd.divergence.signs import is_zero, uncancelled
 from symbcpd.errors import ModelError
 from symbcpd.network.distributions.base import BOUND, Distribution
 from symbcpd.network.distributions.mixtures import components_of
-from symbcpd.quadrature.trees import Arithmetic
 from symbcpd.symbolic.balls import MAX_BITS, per_precision, sharp
 from symbcpd.symbolic.constants import vanishes
 
@@ -24,7 +22,6 @@ Weighted = Iterable[tuple[sp.Expr, Distribution]]
 _ZERO, _ONE = sp.S.Zero, sp.S.One
 WeightBalls = tuple[arb, arb, arb]  # a weight or a mass: in p, in q and in q - p
 NEARLY_EQUAL = 2.0**-12  # below this divergence, p log(p/q) loses too many digits to cancellation
-_SERIES_BITS = 8
 
 
 class Infinite(Exception):
@@ -83,7 +80,7 @@ class Shares(dict[Part, ComponentWeights]):
         return [share.balls() for share in self.values()]
 
     def surplus(self) -> arb:
-        """The mass of q less that of p, by which the integral of `kl_term` exceeds that of p log(p/q)."""
+        """The mass of q less that of p, which is the integral of what `GeneralisedKl` adds."""
         return sum((difference for _, _, difference in self.balls()), arb(0))
 
     def are_nearly_equal(self) -> bool:
@@ -113,26 +110,3 @@ def shares_of(p: Weighted, q: Weighted, total: sp.Expr = _ONE) -> Shares[Distrib
     in_p = [(part, ComponentWeights(w, _ZERO, total)) for pair in p for w, part in components(*pair)]
     in_q = [(part, ComponentWeights(_ZERO, w, total)) for pair in q for w, part in components(*pair)]
     return Shares(in_p + in_q)
-
-
-def kl_term(arithmetic: Arithmetic) -> Callable[[Any, Any, Callable[[], Any]], Any]:
-    """The function p log(p/q) - p + q of p, q - p and, on demand, log(q/p). It is never negative.
-
-    With r = q/p - 1 it is p (r - log(1 + r)), and for a small r it is summed as p (r^2/2 - r^3/3 + ...).
-    """
-    small, bits = arithmetic.ball(arb(2) ** -_SERIES_BITS), ctx.prec
-    reciprocals = [arithmetic.ball(1 / arb(n)) for n in range(2, bits // _SERIES_BITS + 4)]
-    truncation = arithmetic.ball(arb(1, arb(2) ** -bits))  # holds the terms left out
-
-    def function(p: Any, difference: Any, log_ratio: Callable[[], Any]) -> Any:
-        if not abs(difference) < small * p:
-            return difference - p * log_ratio()
-        r = difference / p
-        size = float(abs(r)) + float(r.rad()) if isinstance(r, arb) else float(abs(r))
-        smallness = -math.frexp(size)[1] if size > 1e-300 else 990
-        series = 0
-        for reciprocal in reversed(reciprocals[: bits // max(smallness, _SERIES_BITS) + 2]):
-            series = reciprocal - r * series
-        return difference * r * series * truncation
-
-    return function

@@ -1,6 +1,6 @@
 """Zeros and signs. Arb settles those of constants; one that depends on a symbol is recorded as a case."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -122,3 +122,24 @@ def at_most(a: sp.Expr, b: sp.Expr) -> sp.Basic:
     if not (a - b).free_symbols:
         raise LimitError(f"it cannot be told which of {a} and {b} is larger. Write them in the same form.")
     return sp.Le(a, b, evaluate=False)
+
+
+def all_positive(values: Iterable[sp.Expr]) -> sp.Basic:
+    """True, false, or with symbols the condition."""
+    conditions = []
+    for value in values:
+        if (side := known_sign(value)) is None and not value.free_symbols:
+            raise LimitError(f"it cannot be told whether {value!s:.120} is zero. Simplify that constant.")
+        if side in (0, -1):
+            return sp.false
+        minus, plus = sp.sift(
+            sp.Add.make_args(value), lambda term: term.could_extract_minus_sign(), binary=True
+        )
+        conditions += [] if side else [sp.Gt(sp.Add(*plus), -sp.Add(*minus), evaluate=False)]
+    return sp.And(*conditions)
+
+
+def held_log(value: sp.Expr) -> sp.Expr:
+    """log(value), left as it is where SymPy would judge the sign of a constant in floats."""
+    is_plain = value.is_Atom or (isinstance(value, sp.exp) and value.args[0].is_Rational)
+    return sp.log(value, evaluate=is_plain or bool(value.free_symbols))

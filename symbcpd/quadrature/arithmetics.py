@@ -1,17 +1,18 @@
 """The types of number in which a tree is evaluated: at a point, on an interval, and on a complex region."""
 
 import operator
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import mpmath
-from flint import acb, acb_series, arb
+from flint import acb, acb_series, arb, arb_series, ctx
 
 from symbcpd.caching import cached_property
 from symbcpd.quadrature.errors import Undefined
 from symbcpd.quadrature.trees import Arithmetic, Tree, bind
-from symbcpd.symbolic.balls import to_mpf
+from symbcpd.symbolic.balls import precision, to_mpf
 from symbcpd.symbolic.functions import IRREDUCIBLE, FunctionEntry
 
 _ZERO, _ONE = arb(0), arb(1)
@@ -33,8 +34,14 @@ def _softplus(x: arb) -> arb:
     return x + (-x).exp().log1p() if x > 0 else x.exp().log1p()
 
 
+def _logsumexp(terms: list[Any], exp: Callable[[Any], Any], log1p: Callable[[Any], Any]) -> Any:
+    top, *others = sorted(terms, key=lambda term: term.mid() if isinstance(term, arb) else term, reverse=True)
+    return top + log1p(sum(exp(term - top) for term in others))
+
+
 _POWERS = {"reciprocal": lambda x: 1 / x, "square": lambda x: x * x}
 _ON_BALLS = {name: entry.ball for name, entry in IRREDUCIBLE.items()} | _POWERS | {"softplus": _softplus}
+_ON_BALLS |= {"expm1": arb.expm1, "logsumexp": partial(_logsumexp, exp=arb.exp, log1p=arb.log1p)}
 BALLS = Arithmetic(lambda ball: ball, _ON_BALLS, is_positive, arb.union)
 
 
@@ -51,6 +58,7 @@ def mpmath_numbers(bits: int) -> Arithmetic:
     mp = mpmath_context(bits)
     functions = {name: entry.in_mpmath(mp) for name, entry in IRREDUCIBLE.items()} | _POWERS
     functions["softplus"] = lambda x: max(x, 0) + mp.log1p(mp.exp(-abs(x)))
+    functions |= {"expm1": mp.expm1, "logsumexp": partial(_logsumexp, exp=mp.exp, log1p=mp.log1p)}
     return Arithmetic(lambda ball: mp.mpf(to_mpf(ball)), functions, is_positive, max)
 
 
@@ -149,6 +157,21 @@ SERIES = Arithmetic(
 )
 
 
+_ANY_LENGTH = 1 << 20
+REAL_SERIES = SERIES._replace(ball=lambda c: arb_series([finite(c)], prec=_ANY_LENGTH))
+
+
+@contextmanager
+def real_series(length: int) -> Iterator[None]:
+    """Let FLINT's series be so long. Like the precision, that is one setting for the whole process."""
+    with precision(ctx.prec):
+        before, ctx.cap = ctx.cap, length
+        try:
+            yield
+        finally:
+            ctx.cap = before
+
+
 class Ellipse(NamedTuple):
     """An ellipse about a real point, as complex boxes that hold w and w^2 for each offset w from there."""
 
@@ -172,6 +195,15 @@ class TaylorModel(NamedTuple):
     def minus(self, other: "TaylorModel") -> "TaylorModel":
         return TaylorModel(*map(operator.sub, self, other))
 
+    def plus(self, other: "TaylorModel") -> "TaylorModel":
+        return TaylorModel(*map(operator.add, self, other))
+
+    def times(self, factor: arb) -> "TaylorModel":
+        return TaylorModel(self.value * factor, self.slope * factor, self.curvature * factor)
+
+    def shifted(self, constant: arb) -> "TaylorModel":
+        return TaylorModel(self.value + constant, self.slope, self.curvature)
+
     def on(self, ellipse: Ellipse) -> acb:
         return self.value + self.slope * ellipse.offset + self.curvature * ellipse.offset_squared
 
@@ -189,6 +221,11 @@ class TreeFunction:
     @cached_property
     def over(self) -> Callable[[Range], Range]:
         return bind(self.tree, RANGES)
+
+    @cached_property
+    def series(self) -> Callable[[arb_series], arb_series]:
+        """On a real power series, within `real_series`."""
+        return bind(self.tree, REAL_SERIES)
 
     @cached_property
     def _series(self) -> Callable[[acb_series], acb_series]:

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from symbcpd.errors import LimitError
 
@@ -17,6 +18,13 @@ class TimeLimitError(LimitError):
 
 class Undefined(ArithmeticError):
     """An arithmetic cannot enclose a value on the region that it was given. A smaller region may do."""
+
+
+class Corner(Undefined):
+    """An integrand is analytic on each side of `place`, an exact ball, but not across it."""
+
+    def __init__(self, place: Any) -> None:
+        self.place = place
 
 
 @dataclass(frozen=True)

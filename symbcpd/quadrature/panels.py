@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, cast
 from flint import arb, fmpq
 
 from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, finite, mpmath_context, mpmath_numbers
-from symbcpd.quadrature.errors import Deadline, UnboundedError, Undefined
+from symbcpd.quadrature.errors import Corner, Deadline, UnboundedError, Undefined
 from symbcpd.quadrature.growth import Horizon
 from symbcpd.quadrature.rules import gram, legendre, max_degree, round_bits, round_degree
 from symbcpd.quadrature.trees import Arithmetic
@@ -35,8 +35,11 @@ class Integrand(Protocol):
     def function(self, arithmetic: Arithmetic) -> Callable[[Any], Any]:
         """It, as a function of one number of this arithmetic."""
 
-    def simplified(self, span: Range, tolerance: arb) -> tuple["Integrand", arb]:
-        """An easier integrand, and how far it may be from this one on `span`: less than `tolerance`."""
+    def simplified(self, span: Range, tolerance: arb) -> tuple["Integrand | None", arb]:
+        """An easier integrand (None for 0), and how far it may be from this one on `span`: about `tolerance`.
+
+        It may raise `Corner`, to say where the span should be cut.
+        """
 
     def real_bound(self, span: Range) -> arb:
         """A bound on its size on a real interval."""
@@ -84,7 +87,10 @@ class Segment(NamedTuple):
             return finite(self.bound()).abs_upper()
         return _INFINITE
 
-    def halves(self) -> tuple["Segment", "Segment"]:
+    def halves(self, corner: arb | None = None) -> tuple["Segment", "Segment"]:
+        cut = self.start if corner is None else _fraction(corner.floor() + 1 if self.whole else corner)
+        if corner is not None and self.start < cut < cast(fmpq, self.stop):
+            return self._replace(stop=cut), self._replace(start=cut)
         if self.stop is None:
             cut = max(2 * self.start, fmpq(_FEW_TERMS if self.whole else 1))
         elif self.whole:  # blocks whose sizes are powers of two share their rules
@@ -92,6 +98,11 @@ class Segment(NamedTuple):
         else:
             cut = self.centre
         return self._replace(stop=cut), self._replace(start=cut)
+
+
+def _fraction(exact: arb) -> fmpq:
+    mantissa, exponent = exact.mid().man_exp()
+    return mantissa * fmpq(2) ** int(exponent)
 
 
 class Panel(NamedTuple):
@@ -192,12 +203,16 @@ class _PanelPlanner:
         while self.waiting and not -self.waiting[0][0] <= self.scale * self.share:
             self.deadline.check()
             minus_bound, _, _, segment, bits = heapq.heappop(self.waiting)
+            corner = None
             if segment.stop is not None:
                 bits, size = self._sample(segment)
-                if self._keep(segment, bits, size):
-                    continue
+                try:
+                    if self._keep(segment, bits, size):
+                        continue
+                except Corner as found:
+                    corner = found.place
             _refuse_if_endless(segment, bounded=minus_bound.is_finite(), depth=_MAX_DEPTH + self.bits)
-            for half in segment.halves():
+            for half in segment.halves(corner):
                 self._push(half, bits)
         error, panels = self.left_out - sum(minus_bound for minus_bound, *_ in self.waiting), []
         for segment, fit, bits in self.kept:
@@ -234,17 +249,22 @@ class _PanelPlanner:
         """Keep the segment as a panel if a rule of moderate degree is accurate enough on it."""
         scale = max(self.scale, size)
         fit, change = None, _NOTHING
-        with precision(bits), suppress(Undefined):
-            easier, change = segment.integrand.simplified(segment.span, scale * self.share / segment.width)
-            segment = segment._replace(integrand=easier)
-        if not (segment.whole and segment.width <= _FEW_TERMS):
+        is_short_sum, easier = segment.whole and segment.width <= _FEW_TERMS, cast(Any, segment.integrand)
+        try:
+            with precision(bits):
+                easier, change = easier.simplified(segment.span, scale * self.share / segment.width)
+        except Undefined as failure:
+            if isinstance(failure, Corner) and not is_short_sum:
+                raise
+        segment = segment._replace(integrand=easier)
+        if easier is not None and not is_short_sum:
             with precision(bits):
                 fit, degree = _best_fit(segment, scale * self.share, bits)
             if fit is None or degree > min(0.45 * bits, max_degree(bits)):
                 return False
             if segment.whole and degree > 2 and int(segment.width) < max(_MANY_TERMS, 4 * degree):
                 fit = None
-        self.kept.append((segment, fit, bits))
+        self.kept += [] if easier is None else [(segment, fit, bits)]
         self.scale, self.left_out = scale, self.left_out + change * segment.width
         return True
 

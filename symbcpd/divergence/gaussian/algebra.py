@@ -6,11 +6,10 @@ from operator import mul, sub
 from typing import Any, NamedTuple
 
 import sympy as sp
-from flint import arb_mat
+from flint import arb_mat, fmpq, fmpq_mat
 
 from symbcpd.divergence.shares import ComponentWeights, Shares
-from symbcpd.divergence.signs import is_zero
-from symbcpd.divergence.tables import held_log
+from symbcpd.divergence.signs import held_log, is_zero
 from symbcpd.network.distributions.base import Distribution, FamilyMember
 from symbcpd.network.distributions.gaussians import MultivariateNormal
 from symbcpd.symbolic.balls import precision, sharp
@@ -37,6 +36,14 @@ class Normal(NamedTuple):
     def entropy(self) -> sp.Expr:
         return (self.size * (1 + sp.log(2 * sp.pi)) + held_log(determinant_of(self.covariance))) / 2
 
+    def cross_entropy(self, p: "Normal") -> sp.Expr:
+        """The mean of -log of this density, under any distribution with the mean and covariance of p."""
+        inverse, determinant = inverted(self.covariance)
+        square = sp.Add(*p.covariance.multiply_elementwise(inverse)) + quadratic_form(
+            inverse, self.mean - p.mean
+        )
+        return (self.size * sp.log(2 * sp.pi) + held_log(determinant) + square) / 2
+
     def scalar(self) -> FamilyMember:
         return FamilyMember("Normal", (self.mean[0], build(sp.Pow, self.covariance[0], sp.S.Half)))
 
@@ -45,40 +52,76 @@ class Normal(NamedTuple):
 
 
 def as_scalars(shares: Shares[Distribution]) -> Shares[Distribution]:
-    """The same mixtures, with each vector of one element as a scalar."""
-    if all(part.size != 1 for part in shares):
+    """The same mixtures as scalars, where one element of each vector fixes the rest."""
+    sizes, families = {part.size for part in shares}, {part.family for part in shares}
+    is_two_way = sizes == {2} and (
+        families == {"Dirichlet"}
+        or (families == {"Multinomial"} and len({part.args[0] for part in shares}) == 1)
+    )
+    if 1 not in sizes and not is_two_way:
         return shares
-    return Shares((Normal.of(part).scalar() if part.size else part, share) for part, share in shares.items())
+    return Shares((_first_element(part) if part.size else part, share) for part, share in shares.items())
+
+
+def _first_element(part: Distribution) -> Distribution:
+    if part.family == "Multinomial":
+        return FamilyMember("Binomial", (part.args[0], part.args[1][0]))
+    if part.family == "MultivariateT":
+        return FamilyMember(
+            "StudentT", (part.args[2], part.args[0][0], build(sp.Pow, part.args[1][0][0], sp.S.Half))
+        )
+    return (
+        FamilyMember("Beta", part.args[0]) if part.on_simplex and part.size == 2 else Normal.of(part).scalar()
+    )
 
 
 def balls(matrix: sp.MatrixBase) -> arb_mat:
     return arb_mat(matrix.rows, matrix.cols, list(map(sharp, matrix.flat())))
 
 
-def _is_rational(matrix: sp.MatrixBase) -> bool:
+def fractions(matrix: sp.MatrixBase) -> fmpq_mat:
+    return fmpq_mat(matrix.rows, matrix.cols, [fmpq(entry.p, entry.q) for entry in matrix.flat()])
+
+
+def _from_flint(number: fmpq) -> sp.Rational:
+    return sp.Rational(int(number.p), int(number.q))
+
+
+def is_rational(matrix: sp.MatrixBase) -> bool:
     return all(entry.is_Rational for entry in matrix.flat())
 
 
-def _is_diagonal(matrix: sp.MatrixBase) -> bool:
+def is_diagonal(matrix: sp.MatrixBase) -> bool:
     """Whether the entries off the diagonal are written as 0. SymPy's own test would judge them in floats."""
     return all(matrix[i, j] == 0 for i in range(matrix.rows) for j in range(i))
 
 
 def determinant_of(covariance: sp.MatrixBase) -> sp.Expr:
     """The exact determinant. Irrational entries need Berkowitz's method, which chooses no pivots."""
-    if _is_diagonal(covariance):
+    if is_diagonal(covariance):
         return sp.Mul(*(covariance[at, at] for at in range(covariance.rows)))
-    return covariance.det(method="domain-ge" if _is_rational(covariance) else "berkowitz")
+    return (
+        _from_flint(fractions(covariance).det())
+        if is_rational(covariance)
+        else covariance.det(method="berkowitz")
+    )
 
 
 @lru_cache(maxsize=256)
 def inverted(covariance: sp.ImmutableMatrix) -> tuple[sp.ImmutableMatrix, sp.Expr]:
     """The inverse and the determinant."""
     determinant = determinant_of(covariance)
-    if _is_diagonal(covariance):
+    if is_diagonal(covariance):
         reciprocals = (1 / covariance[at, at] for at in range(covariance.rows))
         return sp.ImmutableMatrix(sp.diag(*reciprocals)), determinant
-    return covariance.inv() if _is_rational(covariance) else covariance.adjugate() / determinant, determinant
+    if not is_rational(covariance):
+        return covariance.adjugate() / determinant, determinant
+    entries = list(map(_from_flint, fractions(covariance).inv().entries()))
+    return sp.ImmutableMatrix(*covariance.shape, entries), determinant
+
+
+def quadratic_form(matrix: sp.MatrixBase, vector: sp.MatrixBase) -> sp.Expr:
+    return sp.Add(*(vector * vector.T).multiply_elementwise(matrix))
 
 
 def divergence_formula(p: Normal, q: Normal) -> sp.Expr:
@@ -86,8 +129,9 @@ def divergence_formula(p: Normal, q: Normal) -> sp.Expr:
     inverse, determinant = inverted(q.covariance)
     apart = q.mean - p.mean
     trace = sp.Add(*p.covariance.multiply_elementwise(inverse))
-    square = sp.Add(*(apart * apart.T).multiply_elementwise(inverse))
-    return (trace + square - p.size + held_log(determinant / inverted(p.covariance)[1])) / 2
+    return (
+        trace + quadratic_form(inverse, apart) - p.size + held_log(determinant / inverted(p.covariance)[1])
+    ) / 2
 
 
 def by_subspace(shares: Iterable[tuple[Normal, ComponentWeights]]) -> list[Shares[Normal]]:
@@ -119,7 +163,7 @@ def _has_full_rank(covariance: sp.ImmutableMatrix) -> bool:
     if not covariance.free_symbols:
         return _is_invertible(covariance)
     has_zero = any(map(is_zero, covariance.diagonal()))
-    return not has_zero and (_is_diagonal(covariance) or not is_zero(determinant_of(covariance)))
+    return not has_zero and (is_diagonal(covariance) or not is_zero(determinant_of(covariance)))
 
 
 @lru_cache(maxsize=256)
@@ -136,7 +180,7 @@ def projected(shares: Shares[Normal]) -> Shares[Normal]:
     for normal in others:
         shift = precisions[normal] * normal.mean - base * first.mean
         stacked = sp.Matrix.vstack(stacked, precisions[normal] - base, shift.T)
-    reduced = stacked.rref()[0] if _is_rational(stacked) else stacked
+    reduced = stacked.rref()[0] if is_rational(stacked) else stacked
     rows = [row for row in reduced.tolist() if not all(map(vanishes, row))]
     if not 0 < len(rows) < first.size:
         return shares

@@ -13,9 +13,9 @@ import sympy as sp
 from flint import acb, arb, ctx
 
 from symbcpd.divergence.gaussian.algebra import Normal, QuadraticForm, log_overlap
-from symbcpd.divergence.shares import Shares, kl_term
-from symbcpd.divergence.signs import known_sign
-from symbcpd.divergence.tables import held_log
+from symbcpd.divergence.integrands.log_ratios import GENERALISED_KL
+from symbcpd.divergence.shares import Shares
+from symbcpd.divergence.signs import held_log, known_sign
 from symbcpd.quadrature.arithmetics import BALLS
 from symbcpd.quadrature.errors import Deadline
 from symbcpd.quadrature.rules import round_bits
@@ -38,7 +38,7 @@ class Contamination:
         self.forms = [QuadraticForm.in_balls(normal, own.mean) for normal in others]
         self.sizes = [sharp(shares[normal].q) / sharp(shares[own].q) for normal in others]
         mean = sum(self.sizes, arb(0))
-        self._of_mean = kl_term(BALLS)(arb(1), mean, mean.log1p)  # φ(E Y)
+        self._of_mean = GENERALISED_KL.function(BALLS)(arb(1), 1 + mean, mean, mean.log1p)  # φ(E Y)
         self._known_norms: dict[float, list[arb]] = {}
 
     @staticmethod

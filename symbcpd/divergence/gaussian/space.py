@@ -5,7 +5,7 @@ and the outer rule is adaptive Clenshaw-Curtis. In more, quasi-Monte Carlo gives
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ _NARROW = 1 / 8
 _WHITENING_BITS = 1024  # for covariances that are all but singular
 _SCRAMBLES, _LOG_POINTS = 16, 14
 _STANDARD_ERRORS = 8
+
+FloatTerm = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of log p and log q
 
 
 class _Gaussian2d(NamedTuple):
@@ -55,11 +57,10 @@ class _Gaussian2d(NamedTuple):
 
 def plane_integral(shares: Shares[Normal], nats: float, request: PrecisionRequest) -> TrialValue:
     """The integral, to within about exp(-nats)."""
-    with precision(ctx.prec + _WHITENING_BITS):
-        placed = _whitened(shares)
+    placed = whitened(shares)
     rows = list(zip(placed, shares.balls(), strict=True))
     p, q = ([(part, row[side].log()) for part, row in rows if row[side] != 0] for side in (0, 1))
-    cuts = _cuts([part for part, _ in p], placed, nats)
+    cuts = outer_cuts([part for part, _ in p], placed, nats)
     inner_nats = nats + math.log(cuts[-1] - cuts[0] + 1) + 8
 
     def on_line(x: arb) -> arb:
@@ -79,6 +80,11 @@ def plane_integral(shares: Shares[Normal], nats: float, request: PrecisionReques
     return TrialValue(ball, "nested quadrature", proved=False, in_mpmath=in_mpmath)
 
 
+def whitened(shares: Shares[Normal]) -> list[_Gaussian2d]:
+    with precision(ctx.prec + _WHITENING_BITS):
+        return _whitened(shares)
+
+
 def _whitened(shares: Shares[Normal]) -> list[_Gaussian2d]:
     """The parts, in coordinates in which p's narrowest has mean 0 and a spherical covariance."""
     own = min(shares.sides()[0], key=lambda normal: balls(normal.covariance).det().mid())
@@ -90,7 +96,7 @@ def _whitened(shares: Shares[Normal]) -> list[_Gaussian2d]:
     return [_Gaussian2d(change * mean, change * spread * change.transpose()) for mean, spread in moments]
 
 
-def _cuts(p: list[_Gaussian2d], parts: list[_Gaussian2d], nats: float) -> list[float]:
+def outer_cuts(p: list[_Gaussian2d], parts: list[_Gaussian2d], nats: float) -> list[float]:
     """The outer rule's first cuts: its ends, and around each narrow part of p or overlap with one."""
     apart = max(abs(float(mean[at, 0])) + 1 / float(spread.det()) for mean, spread in parts for at in (0, 1))
     zones = [part.zone(nats + 12 + 2 * math.log1p(apart)) for part in p]
@@ -131,8 +137,11 @@ def _dot(weights: Sequence[arb], values: list[arb]) -> arb:
     return sum((weight * value for weight, value in zip(weights, values, strict=True)), arb(0))
 
 
-def by_sampling(shares: Shares[Normal], deadline: Deadline) -> arb:
-    """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors."""
+def by_sampling(shares: Shares[Normal], deadline: Deadline, term: FloatTerm | None = None) -> arb:
+    """The integral of p log(p/q) by scrambled Sobol points in each part of p, ± eight standard errors.
+
+    For the integral of another `term`, which p + q must bound, the points are drawn from p + q.
+    """
     from scipy.special import logsumexp, ndtri
     from scipy.stats.qmc import Sobol
 
@@ -144,7 +153,8 @@ def by_sampling(shares: Shares[Normal], deadline: Deadline) -> arb:
     roots = [np.linalg.cholesky(floats(balls(normal.covariance))) for normal in shares]
     log_constants = np.array([[-np.log(np.diag(root)).sum()] for root in roots])
     size, totals, rare = len(roots[0]), np.zeros(_SCRAMBLES), 0.0
-    for normal, root, weight in zip(shares, roots, np.exp(log_p[:, 0]), strict=True):
+    drawn = log_p if term is None else np.logaddexp(log_p, log_q)
+    for normal, root, weight in zip(shares, roots, np.exp(drawn[:, 0]), strict=True):
         if not weight:
             continue
         offsets = np.array([floats(balls(normal.mean - other.mean)) for other in shares])
@@ -155,6 +165,8 @@ def by_sampling(shares: Shares[Normal], deadline: Deadline) -> arb:
             squares = [np.square(a @ z + b).sum(axis=0) for a, b in zip(scales, shifts, strict=True)]
             logs = log_constants - np.array(squares) / 2
             ratios = logsumexp(logs + log_p, axis=0) - logsumexp(logs + log_q, axis=0)
+            if term is not None:
+                ratios = term(-np.logaddexp(0, -ratios), -np.logaddexp(0, ratios))
             totals[scramble] += weight * ratios.mean()
             rare += weight * max(1, ratios.std())
     # What lies where no point fell does not show in the spread.

@@ -7,7 +7,6 @@ q. That node's term is (log det Q - log det P + trace(S / Q) - size) / 2, for th
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from math import gcd, prod
@@ -17,19 +16,18 @@ import numpy as np
 import sympy as sp
 
 from symbcpd.divergence.closed import Values, by_cases
-from symbcpd.divergence.gaussian.algebra import determinant_of, inverted
+from symbcpd.divergence.gaussian.algebra import Normal, determinant_of, inverted
+from symbcpd.divergence.measures import CROSS_ENTROPY
 from symbcpd.divergence.result import Divergence, PrecisionRequest, exactly
-from symbcpd.divergence.signs import is_zero, recording, vanishing_factors
-from symbcpd.divergence.tables import held_log, unless_zero
+from symbcpd.divergence.shares import ComponentWeights
+from symbcpd.divergence.signs import held_log, is_zero, recording, vanishing_factors
+from symbcpd.divergence.tables import closed_form, unless_zero
 from symbcpd.errors import LimitError, ModelError, located
-from symbcpd.inference.core.engine import Evidence, Question
-from symbcpd.inference.core.runtime import Settings
-from symbcpd.inference.discrete.variable_elimination import VariableElimination
+from symbcpd.inference.compare.joints import States, exact_joints, up_to_finite
 from symbcpd.network.ancestry import closure
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network, Node
 from symbcpd.network.linear_gaussian import is_linear_gaussian, linear
-from symbcpd.network.observations import Observations
 from symbcpd.network.tabulate import table_of
 from symbcpd.network.variables import Exact, lowered
 from symbcpd.quadrature.errors import Deadline
@@ -37,12 +35,10 @@ from symbcpd.symbolic.balls import enclose, precision
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import spell
 
-_NOTHING = Evidence(Observations({}, np.ones(1, np.int64)), {}, single=True)
+SAME = "the networks give the same distribution"
 _BITS_BEFORE_PROVING_ZERO = 1024
 MAX_STATES = 2**14
 
-States = Mapping[str, int]
-"""The position in p of each finite node's state."""
 Loadings = dict[str | None, sp.Matrix]
 """A Gaussian vector as a linear map of independent noises: a matrix for each node, and for None the mean."""
 
@@ -56,21 +52,18 @@ class _Family(NamedTuple):
 
 def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
     """KL(p ‖ q) as an exact formula. Both must be static, with the same nodes and states in any order."""
-    _check_alike(p, q)
-    pairs = [(_family(p, p, name), _family(q, p, name)) for name in p.nodes if p.nodes[name].states]
-    pairs = [(a, b) for a, b in pairs if a.names != b.names or (a.table != b.table).any()]
-    gaussians = Gaussians(p, q)
-    differing = (name for name, node in p.nodes.items() if not node.states and gaussians.differ(name))
-    switches = {name: gaussians.switches(name) for name in differing}
+    check_alike(p, q)
+    differing, gaussians = differing_nodes(p, q), Gaussians(p, q)
+    pairs = [(family_of(p, p, name), family_of(q, p, name)) for name in differing if p.nodes[name].states]
+    switches = {name: gaussians.switches(name) for name in differing if not p.nodes[name].states}
     targets = [*(family.names for pair in pairs for family in pair), *filter(None, switches.values())]
-    question = Question(tuple(dict.fromkeys(targets)), (), exact=True)
-    joints: Mapping[Any, np.ndarray] = VariableElimination(p, question, Settings())(_NOTHING).nodes
+    joints = exact_joints(p, targets)
     weights: defaultdict[Exact, list[sp.Expr]] = defaultdict(list)
     by_cases = []  # terms that symbols may make infinite
     for pair in pairs:
         job.deadline.check()
         for sign, family in zip((1, -1), pair, strict=True):
-            for index, weight in np.ndenumerate(joints[family.names][0]):
+            for index, weight in np.ndenumerate(joints[family.names]):
                 if _is_zero(weight):
                     continue
                 if not _is_zero(family.table[index]):
@@ -81,7 +74,7 @@ def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
                     return exactly(sp.oo, job, f"p has mass where q has none: at {_place(p, family, index)}")
     rest = sp.S.Zero
     for name, names in switches.items():
-        for index, weight in np.ndenumerate(joints[names][0] if names else np.array(sp.S.One)):
+        for index, weight in np.ndenumerate(joints[names] if names else np.array(sp.S.One)):
             job.deadline.check()
             if _is_zero(weight):
                 continue
@@ -98,8 +91,47 @@ def network_kl(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
     terms = {symbolic(entry): sp.Add(*parts) for entry, parts in weights.items() if entry != 1}
     total = sp.Add(*(_times_log(_factored(weight), entry) for entry, weight in terms.items()), *by_cases)
     if (rest := _factored(rest)) == 0 and (total == 0 or (not by_cases and _cancels(total, terms, job))):
-        return exactly(sp.S.Zero, job, "the networks give the same distribution")
+        return exactly(sp.S.Zero, job, SAME)
     return exactly(total + rest, job)
+
+
+def network_cross_entropy(p: Network, q: Network, job: PrecisionRequest) -> Divergence:
+    """The mean of -log q under p, as an exact formula, by the same sum over nodes."""
+    gaussians, families = Gaussians(p, q), [family_of(q, p, name) for name in p.nodes if p.nodes[name].states]
+    switches = {name: gaussians.switches(name) for name in p.nodes if not p.nodes[name].states}
+    joints = exact_joints(p, [*(family.names for family in families), *filter(None, switches.values())])
+    terms, has_spike = [], False
+    for family in families:
+        job.deadline.check()
+        cells = ((weight, family.table[index]) for index, weight in np.ndenumerate(joints[family.names]))
+        shares = (ComponentWeights(symbolic(weight), symbolic(entry)) for weight, entry in cells)
+        terms.append(closed_form(shares, CROSS_ENTROPY.careful.term))
+    for name, names in switches.items():
+        for index, weight in np.ndenumerate(joints[names] if names else np.array(sp.S.One)):
+            job.deadline.check()
+            if not _is_zero(weight):
+                term = gaussians.cross_entropy(name, dict(zip(names, index, strict=True)), job.deadline)
+                has_spike |= term is -sp.oo
+                terms.append(sp.S.Zero if term is -sp.oo else symbolic(weight) * term)
+    if sp.oo in terms:
+        return exactly(sp.oo, job, "p has mass where q has none")
+    if has_spike:
+        return exactly(-sp.oo, job, "a node of q has no noise, so its density is infinitely high")
+    return exactly(sp.Add(*terms), job)
+
+
+def differing_nodes(p: Network, q: Network) -> list[str]:
+    """Those whose CPDs are not written alike. The others cancel in p/q."""
+
+    def written(network: Network, name: str) -> Any:
+        if p.nodes[name].states:
+            names, table = family_of(network, p, name)
+            return names, table.tolist()
+        cpd: Any = network.nodes[name].cpd
+        parents = [(each.name, each.states) for each in cpd.parents]
+        return parents, [row.substitute(network.values) for row in cpd.distributions]
+
+    return [name for name in p.nodes if written(p, name) != written(q, name)]
 
 
 def _is_zero(entry: Exact) -> bool:
@@ -119,7 +151,7 @@ def _times_log(weight: sp.Expr, probability: sp.Expr) -> sp.Expr:
     return unless_zero(weight, unless_zero(probability, usual, sp.oo))
 
 
-def _check_alike(p: Network, q: Network) -> None:
+def check_alike(p: Network, q: Network) -> None:
     for label, network, other in (("p", p, q), ("q", q, p)):
         with located(network.source or label):
             if network.dynamic:
@@ -148,7 +180,7 @@ def _is_conditional_gaussian(node: Node) -> bool:
     return is_linear_gaussian(node.cpd, {each.name for each in node.parents})
 
 
-def _family(network: Network, p: Network, name: str) -> _Family:
+def family_of(network: Network, p: Network, name: str) -> _Family:
     """The node's table in `network`, laid out for comparison with `p`."""
     cpd: Cpd = network.nodes[name].cpd  # type: ignore[assignment]
     variables = (*cpd.finite, cpd.variable)
@@ -225,16 +257,6 @@ class Gaussians:
         self._loadings: dict[Any, Loadings] = {}
         self._switches_in_p = cache(self._finite_above)
 
-    def differ(self, name: str) -> bool:
-        """Whether the node's CPD differs between the networks. If not, its term is 0."""
-
-        def written(network: Network) -> Any:
-            cpd: Any = network.nodes[name].cpd
-            parents = [(each.name, each.states) for each in cpd.parents]
-            return parents, [row.substitute(network.values) for row in cpd.distributions]
-
-        return bool(written(self.p) != written(self.q))
-
     def switches(self, name: str) -> tuple[str, ...]:
         """The finite nodes that the term depends on."""
         nodes = self.p.nodes
@@ -248,11 +270,7 @@ class Gaussians:
         return tuple(sorted(found))
 
     def _finite_above(self, name: str) -> list[str]:
-        nodes = self.p.nodes
-        above = closure(
-            [name], lambda each: () if nodes[each].states else (p.name for p in nodes[each].parents)
-        )
-        return sorted(each for each in above if nodes[each].states)
+        return sorted(each for each in up_to_finite(self.p, [name]) if self.p.nodes[each].states)
 
     def _row(self, network: Network, name: str, states: States) -> _GaussianRow:
         cpd: Any = network.nodes[name].cpd
@@ -290,17 +308,28 @@ class Gaussians:
                 self._loadings[key(node)] = self._mean(row, states) | {node: sp.eye(row.offset.rows)}
         return self._loadings[key(name)]
 
-    def term(self, name: str, states: States, deadline: Deadline) -> Term:
-        """The node's term given the finite states: oo if q has no mass there, a Piecewise if that is open."""
-        own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
-        value, mean = self._value(name, states), self._mean(other, states)
+    def _moments(self, name: str, states: States) -> list[sp.Matrix]:
+        """The second moment under p of the node's distance from its mean under q, as a list of terms."""
+        value, mean = self._value(name, states), self._mean(self._row(self.q, name, states), states)
         moments = []  # one for each source of noise, and one for the mean
         for source in {**value, **mean}:
             is_shared = source in value and source in mean
             apart = value[source] - mean[source] if is_shared else (value | mean)[source]
             noise = sp.eye(1) if source is None else self._row(self.p, source, states).covariance
             moments.append(apart * noise * apart.T)
-        matrices = own, other.covariance, *moments
+        return moments
+
+    def cross_entropy(self, name: str, states: States, deadline: Deadline) -> sp.Expr:
+        covariance = sp.ImmutableMatrix(self._row(self.q, name, states).covariance)
+        if is_zero(determinant_of(covariance)):
+            return sp.oo if self.term(name, states, deadline) is sp.oo else -sp.oo
+        origin, second = sp.zeros(covariance.rows, 1), sum(self._moments(name, states), 0 * covariance)
+        return Normal(origin, covariance).cross_entropy(Normal(origin, second))
+
+    def term(self, name: str, states: States, deadline: Deadline) -> Term:
+        """The node's term given the finite states: oo if q has no mass there, a Piecewise if that is open."""
+        own, other = self._row(self.p, name, states).covariance, self._row(self.q, name, states)
+        matrices = own, other.covariance, *self._moments(name, states)
         with recording() as assumed:
             found = self._term(name, *matrices)
 

@@ -1,0 +1,174 @@
+"""What a term must state, and the integrand that it makes of two mixtures."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+import sympy as sp
+from flint import arb
+
+from symbcpd.divergence.integrands.mixtures import (
+    OnEllipse,
+    OnInterval,
+    Parts,
+    WeightedSum,
+    Weights,
+    exp_above,
+)
+from symbcpd.divergence.integrands.tails import Tails
+from symbcpd.divergence.shares import ComponentWeights
+from symbcpd.quadrature.arithmetics import BALLS, Ellipse, Range, TreeFunction
+from symbcpd.quadrature.growth import FAR, Horizon
+from symbcpd.quadrature.trees import Arithmetic, bind
+from symbcpd.symbolic.balls import per_precision, sharp
+
+Function = Callable[..., Any]
+_ZERO = sp.S.Zero
+
+
+class Term:
+    """A function of the densities or masses p and q at a point. Its bounds may assume that neither is 0."""
+
+    without_p: sp.Expr = _ZERO  # where p is 0, it is q times this
+    without_q: sp.Expr = _ZERO  # where q is 0, it is p times this, which may be infinite
+    is_gap = False
+    """Whether it is never negative, is 0 where p = q, and keeps its digits however near they are."""
+    is_homogeneous = True  # whether scaling both p and q scales it, so that q too takes a chart's Jacobian
+
+    def formula(self, p: sp.Expr, q: sp.Expr) -> sp.Expr:
+        raise NotImplementedError
+
+    def function(self, arithmetic: Arithmetic) -> Function:
+        """A gap as a function of p, q, q - p and a function giving log(q/p); any other of log p and log q."""
+        raise NotImplementedError
+
+    def real_bound(self, on: OnInterval) -> arb:
+        raise NotImplementedError
+
+    def complex_bound(self, on: OnEllipse) -> arb:
+        raise NotImplementedError
+
+    def tail(self, tails: Tails) -> arb:
+        """A bound on the integral of its absolute value beyond the horizon."""
+        raise NotImplementedError
+
+    def diverges(self, tails: Tails) -> bool:
+        """Whether that integral is shown to be infinite."""
+        return False
+
+    def negligible(self, on: OnInterval, tolerance: arb) -> dict[int, arb]:
+        """Parts that may be left out on an interval, each with a bound on what that changes."""
+        return {}
+
+    def counts(self, shares: Iterable[ComponentWeights]) -> bool:
+        """Whether it may be other than 0 on a point or an interval whose parts have these weights."""
+        weights = list(shares)
+        if all(share.p == 0 for share in weights):
+            return self.without_p != 0
+        if all(share.q == 0 for share in weights):
+            return self.without_q != 0
+        return not (self.is_gap and all(share.is_same for share in weights))
+
+    def integrand(self, parts: Parts) -> "PairIntegrand":
+        if all(share.p == 0 for _, share in parts):
+            return PairIntegrand(Mass(self.without_p), [(tree, _swapped(share)) for tree, share in parts])
+        if all(share.q == 0 for _, share in parts):
+            return PairIntegrand(Mass(self.without_q), parts)
+        return PairIntegrand(self, parts)
+
+
+def _swapped(share: ComponentWeights) -> ComponentWeights:
+    return ComponentWeights(share.q / share.total)
+
+
+class Mass(Term):
+    """A multiple of p: what any term comes to where only one side has mass."""
+
+    def __init__(self, multiple: sp.Expr) -> None:
+        self.without_q = multiple
+
+    def function(self, arithmetic: Arithmetic) -> Function:
+        exp, multiple = arithmetic.functions["exp"], arithmetic.constant(self.without_q)
+        return lambda log_p, _: exp(log_p) * multiple
+
+    def real_bound(self, on: OnInterval) -> arb:
+        return exp_above(on.p.high) * sharp(self.without_q)
+
+    def complex_bound(self, on: OnEllipse) -> arb:
+        return on.size(on.weights.p) * sharp(self.without_q)
+
+    def tail(self, tails: Tails) -> arb:
+        return tails.mass(tails.weights.p) * sharp(self.without_q)
+
+
+class PairIntegrand:
+    """A term of two mixtures on one chart (a change of variable), as an `Integrand` for `panels`."""
+
+    def __init__(self, term: Term, parts: Parts) -> None:
+        self.term, self.parts = term, parts
+        self._fewer: dict[tuple[int, ...], PairIntegrand] = {}
+
+    @property
+    @per_precision
+    def log_densities(self) -> list[TreeFunction]:
+        return [TreeFunction(tree) for tree, _ in self.parts]
+
+    @property
+    @per_precision
+    def weights(self) -> Weights:
+        return Weights.of(self.parts)
+
+    def on_interval(self, span: Range) -> OnInterval:
+        return OnInterval(self.weights, [function.over(span) for function in self.log_densities])
+
+    def simplified(self, span: Range, tolerance: arb) -> tuple["PairIntegrand", arb]:
+        """Without the components that are negligible on `span`, and a bound on what that changes.
+
+        Off the real line such a component may be huge, which would force small panels. Leaving it out is up
+        to twice as fast.
+        """
+        if len(self.parts) <= (1 if self.term.is_gap else 2):
+            return self, arb(0)
+        if not (small := self.term.negligible(self.on_interval(span), tolerance)):
+            return self, arb(0)
+        kept = tuple(at for at in range(len(self.parts)) if at not in small)
+        if kept not in self._fewer:
+            self._fewer[kept] = self.term.integrand([self.parts[at] for at in kept])
+        return self._fewer[kept], cast(arb, sum(small.values()))
+
+    def function(self, arithmetic: Arithmetic) -> Function:
+        if arithmetic is BALLS:
+            return self._in_balls()
+        return self._function(arithmetic, [bind(tree, arithmetic) for tree, _ in self.parts])
+
+    @per_precision
+    def _in_balls(self) -> Function:
+        return self._function(BALLS, [function.at for function in self.log_densities])
+
+    def _function(self, arithmetic: Arithmetic, log_densities: list[Function]) -> Function:
+        p, q, difference = (WeightedSum(side, arithmetic) for side in self.weights)
+        exp, term = arithmetic.functions["exp"], self.term.function(arithmetic)
+
+        def of_logs(t: Any) -> Any:
+            logs = [log_density(t) for log_density in log_densities]
+            return term(p.log(logs), q.log(logs) if q.terms else None)
+
+        def gap(t: Any) -> Any:
+            logs = [log_density(t) for log_density in log_densities]
+            each = list(map(exp, logs))
+            return term(p.at(each), q.at(each), difference.at(each), lambda: q.log(logs) - p.log(logs))
+
+        return gap if self.term.is_gap else of_logs
+
+    def real_bound(self, span: Range) -> arb:
+        return self.term.real_bound(self.on_interval(span))
+
+    def complex_bound(self, ellipse: Ellipse) -> arb:
+        taylors = [function.taylor(ellipse) for function in self.log_densities]
+        return self.term.complex_bound(OnEllipse(self.weights, taylors, ellipse))
+
+    def tail(self, horizon: Horizon) -> arb:
+        return self.term.tail(Tails(self.weights, self.log_densities, horizon))
+
+    def diverges(self) -> bool:
+        """Whether q falls so much faster than p, toward the end of the chart, that it provably diverges."""
+        return self.term.diverges(Tails(self.weights, self.log_densities, Horizon(arb(FAR))))

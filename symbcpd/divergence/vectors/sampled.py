@@ -1,0 +1,146 @@
+"""Mixtures of any vector families, compared to a few digits by randomised quasi-Monte Carlo."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+from flint import arb
+from scipy import special, stats
+
+from symbcpd.divergence.comparisons import Comparison
+from symbcpd.divergence.gaussian.comparisons import in_floats
+from symbcpd.divergence.integrands.base import Term
+from symbcpd.divergence.integrands.powers import Overlap
+from symbcpd.divergence.result import PrecisionRequest, TrialValue
+from symbcpd.divergence.shares import Infinite, Shares
+from symbcpd.divergence.signs import known_order
+from symbcpd.divergence.vectors.student import shape_of
+from symbcpd.errors import LimitError
+from symbcpd.network.distributions.base import Distribution
+from symbcpd.symbolic.balls import to_float
+
+_SCRAMBLES, _LOG_POINTS, _STANDARD_ERRORS = 16, 13, 8
+
+
+class _InFloats(NamedTuple):
+    """A part as two functions on arrays with a row for each point. A point of the simplex is its logs."""
+
+    draw: Callable[[np.ndarray], np.ndarray]  # from uniforms, with one more column than it has elements
+    log_density: Callable[[np.ndarray], np.ndarray]
+
+
+def _floats(values: sp.MatrixBase | tuple[sp.Expr, ...]) -> np.ndarray:
+    return np.array([to_float(each) for each in values])
+
+
+def _log_gammas(shapes: np.ndarray | float, uniforms: np.ndarray) -> np.ndarray:
+    """The logs of gamma variates, also where those would underflow."""
+    values = special.gammaincinv(shapes, uniforms)
+    return np.where(
+        values > 1e-100, np.log(values), (np.log(uniforms) + special.gammaln(shapes + 1)) / shapes
+    )
+
+
+def _dirichlet(part: Distribution) -> _InFloats:
+    a = _floats(part.args[0])
+    log_beta = special.gammaln(a).sum() - special.gammaln(a.sum())
+    return _InFloats(
+        lambda u: special.log_softmax(_log_gammas(a, u[:, 1:]), axis=1),
+        lambda logs: logs @ (a - 1) - log_beta,
+    )
+
+
+def _multinomial(part: Distribution) -> _InFloats:
+    count, row = float(part.args[0]), _floats(part.args[1])
+
+    def draw(u: np.ndarray) -> np.ndarray:
+        counts, left = np.zeros((len(u), len(row))), np.full(len(u), count)
+        for at in np.flatnonzero(row):
+            counts[:, at] = np.where(left > 0, stats.binom.ppf(u[:, at], left, row[at] / row[at:].sum()), 0)
+            left -= counts[:, at]
+        return counts
+
+    return _InFloats(draw, lambda counts: special.xlogy(counts, row).sum(axis=1))  # less what all parts share
+
+
+def _elliptical(part: Distribution) -> _InFloats:
+    normal, degrees = shape_of(part)
+    size, nu, mean = normal.size, float(degrees), _floats(normal.mean)
+    root = np.linalg.cholesky(_floats(normal.covariance).reshape(size, size))
+    height = -np.log(np.diag(root)).sum()
+
+    def draw(u: np.ndarray) -> np.ndarray:
+        scale = 1 if nu == np.inf else np.exp((np.log(nu / 2) - _log_gammas(nu / 2, u[:, :1])) / 2)
+        return mean + scale * special.ndtri(u[:, 1:]) @ root.T
+
+    def log_density(x: np.ndarray) -> np.ndarray:
+        square = np.square(np.linalg.solve(root, (x - mean).T)).sum(axis=0)
+        if nu == np.inf:
+            return height - square / 2
+        gammas = special.gammaln(size / 2) - special.betaln(nu / 2, size / 2) - size / 2 * np.log(nu / 2)
+        return height + gammas - (nu + size) / 2 * np.log1p(square / nu)
+
+    return _InFloats(draw, log_density)
+
+
+class SampledVectors(Comparison):
+    """Parts that have densities on one space: the whole of it, the simplex, or the counts with one sum."""
+
+    def __init__(self, shares: Shares[Distribution], request: PrecisionRequest) -> None:
+        self.shares, self.request = shares, request
+
+    def symbols(self) -> set[sp.Basic]:
+        return self.shares.symbols()
+
+    def counts(self, term: Term) -> bool:
+        return term.counts(self.shares.values())
+
+    def check_finite(self, term: Term) -> None:
+        if term.without_q is not sp.oo:
+            return
+        p, q = self.shares.sides()
+        is_above_one = isinstance(term, Overlap) and term.is_above_one
+        if p[0].kind == "count":
+            held = [{at for at, each in enumerate(part.args[1]) if each != 0} for part in (*p, *q)]
+            if any(not own <= set().union(*held[len(p) :]) for own in held[: len(p)]):
+                raise Infinite("p has mass on a category where q has none")
+        elif not p[0].on_simplex and all(shape_of(part)[1] is sp.oo for part in q):
+            for nu in (shape_of(part)[1] for part in p):
+                if nu is not sp.oo and (is_above_one or known_order(nu, sp.S(2)) in (-1, 0)):
+                    raise Infinite("q falls so fast that the integral diverges")
+                is_above_one |= known_order(nu, sp.S(4)) in (-1, 0)  # log q has no variance
+        if is_above_one:
+            raise LimitError(
+                "these vectors can be compared only by sampling, which cannot tell this measure's error. "
+                "Use a bounded one, such as `hellinger`."
+            )
+
+    def total(self, term: Term, bits: int, known: arb) -> TrialValue:
+        makers = {"Dirichlet": _dirichlet, "Multinomial": _multinomial}
+        parts = [makers.get(part.family, _elliptical)(part) for part in self.shares]
+        size, is_kl = next(iter(self.shares)).size or 1, term.without_q is sp.oo
+        logs_of = [[-np.inf if w == 0 else float(w.log()) for w in row[:2]] for row in self.shares.balls()]
+        log_p, log_q = np.array(logs_of).T[:, :, None]
+        weights = np.exp(log_p if is_kl else np.logaddexp(log_p, log_q))[:, 0]
+        totals, spread = np.zeros(_SCRAMBLES), 1.0
+        with np.errstate(all="ignore"):
+            for scramble in range(_SCRAMBLES):
+                uniforms = stats.qmc.Sobol(size + 1, seed=scramble).random_base2(_LOG_POINTS) + 2.0**-31
+                for own, weight in (
+                    (own, weight) for own, weight in zip(parts, weights, strict=True) if weight
+                ):
+                    self.request.deadline.check()
+                    x = own.draw(uniforms)
+                    logs = np.array([part.log_density(x) for part in parts])
+                    values = special.logsumexp(logs + log_p, axis=0) - special.logsumexp(logs + log_q, axis=0)
+                    if not is_kl:
+                        values = in_floats(term, -np.logaddexp(0, -values), -np.logaddexp(0, values))
+                    totals[scramble] += weight * values.mean()
+                    spread = max(spread, values.std())
+        # What lies where no point fell does not show in the spread.
+        unseen = 4 * weights.sum() * spread / (_SCRAMBLES << _LOG_POINTS)
+        ball = arb(totals.mean(), _STANDARD_ERRORS * totals.std(ddof=1) / _SCRAMBLES**0.5 + unseen)
+        ball += self.shares.surplus() if is_kl and term.is_gap else 0
+        limit = f"for these vectors in {size} dimensions no rule here gives more digits"
+        return TrialValue(ball, "quasi-Monte Carlo", proved=False, limit=limit)
