@@ -17,7 +17,7 @@ SECTIONS = {
     "Static queries": "Beliefs Explained",
     "Learning": "Fit learn Learned",
     "Proofs": "prove Proof ModelProof normalise Normaliser verify load_proof",
-    "Divergences": "kl entropy Divergence",
+    "Divergences": "kl renyi jensen_shannon hellinger total_variation cross_entropy entropy Divergence",
     "Unified densities": "unify UnifiedDensity UnifiedNetwork PosteriorError PosteriorBound",
     "Reports": "Report plot_example",
 }
