@@ -149,7 +149,7 @@ def _series_softplus(x: acb_series) -> acb_series:
 
 
 _ON_SERIES = {n: _where(f.analytic, f.series) for n, f in IRREDUCIBLE.items() if f.analytic and f.series}
-_ON_SERIES["reciprocal"] = _where(lambda z: z.real > 0 or z.real < 0, acb_series.inv)
+_ON_SERIES["reciprocal"] = _where(lambda z: z.real > 0 or z.real < 0, operator.methodcaller("inv"))
 _ON_SERIES |= {"square": _POWERS["square"], "softplus": _series_softplus}
 # Taylor series whose coefficients hold the derivatives on the whole of a complex box.
 SERIES = Arithmetic(
