@@ -415,22 +415,32 @@ class Model:
         rows: int | None = 16,
         certify: bool = False,
         max_kl: Any = None,
+        tolerance: Any = 1e-16,
+        max_error: Any = None,
+        min_probability: Any = 1e-6,
+        steps: int | None = None,
+        show: Names = None,
         observed: Names = None,
         data: Any = None,
         seconds: float = 60,
         executor: "Executor | None" = None,
     ) -> "Report":
-        """Each node's CPD, UCPD, coefficient and divergence; and for a dynamic model, its recursions.
+        """Each node's error and whether its width is safe; then its CPD, UCPD, coefficient and divergence.
 
         `width`, `scale` and `coefficient` are as for `unify`; a list of widths is a sweep, which `executor`
         shares out. `given` maps a parent to a value, or a list of them, at which to take divergences;
         continuous parents otherwise get three typical values. At most `rows` rows of a CPD are shown.
-        `max_kl` asks for the widest bump that keeps all divergences under it. `data` is filtered and
-        smoothed. `seconds` is the time allowed for each figure.
+        `max_kl` asks for the widest bump that keeps all divergences under it. A width is safe if its leak is
+        within `tolerance`. Posteriors are bounded for evidence of at least `min_probability`, in `steps` of a
+        dynamic model, and `max_error` asks for the widest bump that keeps them within it. `show` adds
+        "proofs" with their steps, "recursions" or "fitting". `data` is filtered and smoothed. `seconds` is
+        the time allowed for each figure.
         """
         from symbcpd.api.report import ReportOptions, report
 
         chosen = ReportOptions(digits, width, scale, coefficient, given or {}, rows, certify, max_kl, seconds)
+        chosen = replace(chosen, tolerance=tolerance, max_error=max_error, min_probability=min_probability)
+        chosen = replace(chosen, steps=steps, show=names_of(show) or ())
         return report(self, chosen, nodes, observed, data, executor)
 
     def __getitem__(self, name: str) -> ModelNode:

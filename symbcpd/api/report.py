@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from symbcpd.api.arguments import checked
 from symbcpd.api.display import Displayed
 from symbcpd.errors import Error
+from symbcpd.formats.models import example_paths, read_layout
 from symbcpd.formats.output import replacing, to_json
 from symbcpd.network.ancestry import usually_observed
 from symbcpd.progress import waiting
 from symbcpd.report.document import Block
 from symbcpd.report.fields import fields
-from symbcpd.report.findings import Findings, ReportOptions, examine
+from symbcpd.report.findings import Findings, ReportOptions, compare_with_paper, examine, examine_whole
 from symbcpd.report.model import document
+from symbcpd.report.paper import PRINTED
 
 if TYPE_CHECKING:
     from symbcpd.api.model import Model
@@ -40,8 +42,22 @@ def report(
         results = {"filtered": kernel.filter(data, seed=0), "smoothed": kernel.smooth(data, seed=0)}
     found = examine(network, model.nodes if nodes is None else _several(nodes), options, executor)
     seen = results["smoothed"].observed if results else observed
-    recursions = _recursions(model, seen) if model.dynamic else None
-    return Report(Findings(network, options, found, recursions, results))
+    is_asked = observed is not None or "recursions" in options.show
+    recursions = _recursions(model, seen) if model.dynamic and (is_asked or nodes is None) else None
+    recursions = recursions if is_asked or not isinstance(recursions, str) else None
+    has_bumps = any(each.ucpd.axes for node in found for each in node.sweep)
+    wants_whole = options.max_error is not None or (nodes is None and has_bumps)
+    whole = examine_whole(network, found, options) if wants_whole else None
+    paper = compare_with_paper(example, found) if (example := _paper_example(model)) else []
+    return Report(Findings(network, options, found, recursions, results, whole, paper))
+
+
+def _paper_example(model: "Model") -> str | None:
+    """The name of the paper's example that the model is, wherever it was loaded from."""
+    if not model.title.startswith("Example"):
+        return None
+    layout, paths = model.to_dict(), example_paths()
+    return next((name for name in PRINTED if read_layout(str(paths[name]))["nodes"] == layout["nodes"]), None)
 
 
 def _recursions(model: "Model", observed: Any) -> Any:
@@ -91,7 +107,8 @@ class Report(Displayed):
             return self._repr_markdown_() if ending == ".md" else f"{self}\n"
         from symbcpd.report import html, tex
 
-        return (html.page if ending == ".html" else tex.article)(document(self._findings, pictures=True))
+        is_page = ending == ".html"
+        return (html.page if is_page else tex.article)(document(self._findings, True, folds=is_page))
 
     def __repr__(self) -> str:
         return f"<report on {', '.join(found.node.name for found in self._findings.nodes):.200}>"

@@ -19,7 +19,7 @@ from typing import TextIO
 from symbcpd.errors import Error
 
 COMMANDS = {  # Each command's module in this folder, and its summary.
-    "report": ("report", "show each node's CPD, UCPD, coefficient and divergence"),
+    "report": ("report", "show each node's UCPD, its error, and whether its width is safe"),
     "examples": ("report", "list the example models, or print one"),
     "prove": ("proofs", "prove or refute a claim, or that a model's CPDs are distributions"),
     "normalise": ("proofs", "derive and prove a normalising coefficient"),

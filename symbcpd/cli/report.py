@@ -23,10 +23,15 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add("--coefficient", metavar="FORMULA", help='a factor to try in place of ours, such as "2.5*width"')
     add("--certify", action="store_true", help="enclose each divergence between proved bounds")
     add("--max-kl", metavar="KL", help="find the widest bump whose divergence is at most this")
+    add("--tolerance", metavar="LEAK", help="the most leak at a safe width (default 1e-16)")
+    add("--max-error", metavar="ERROR", help="find the widest bump that keeps every posterior within this")
+    add("--min-probability", metavar="P", help="bound posteriors for evidence this probable (default 1e-6)")
+    add("--steps", type=int, metavar="T", help="bound a dynamic model's posteriors over T steps (default 10)")
     add("--rows", type=int, default=16, metavar="N", help="table rows for each node; 0 for all (default 16)")
     for flag, metavar, meaning in (
         ("--node", "NAME", "report only on this node"),
         ("--given", "PARENT=VALUE", "show the nodes at this value of a parent"),
+        ("--show", "PART", "add proofs (their steps), recursions or fitting"),
         ("--observed", "NODE", "a node that the recursions take as data"),
     ):
         add(flag, action="append", default=[], metavar=metavar, help=f"{meaning}; may be repeated")
@@ -48,6 +53,9 @@ def _report(args: argparse.Namespace) -> None:
         given.setdefault(name, []).append(value)
     model = symbcpd.load(args.model)
     options = chosen(args, "digits", "scale", "coefficient", "certify", "max_kl", "data", "seconds")
+    options |= chosen(args, "tolerance", "max_error", "min_probability", "steps") | {
+        "show": names_in(args.show)
+    }
     options |= {"nodes": names_in(args.node, model.nodes), "observed": names_in(args.observed, model.nodes)}
     found = model.report(width=names_in(args.width), given=given, rows=args.rows or None, **options)
     if args.output:

@@ -7,10 +7,12 @@ from typing import Any
 import sympy as sp
 
 from symbcpd.divergence.result import Closed, Divergence
-from symbcpd.report.findings import AtWidth, Findings, Given, NodeFindings
+from symbcpd.report.findings import AtWidth, Findings, Given, NodeFindings, WholeFindings
 from symbcpd.report.mathematics import number, plain
 from symbcpd.report.model import case_of
 from symbcpd.symbolic.writing import write
+from symbcpd.ucpd.leak.bounds import upper_text
+from symbcpd.ucpd.leak.safety import Safety
 
 _MOST_BUMPS = 1024
 _MOST_TERMS = 64
@@ -26,6 +28,12 @@ def fields(findings: Findings) -> dict[str, Any]:
         "notes": [f"{place}: {note}" for place, note in network.notes.items()],
         "nodes": {each.node.name: _node(each, options.digits) for each in findings.nodes},
     }
+    if findings.whole is not None:
+        found |= _whole(findings.whole)
+    if findings.paper:
+        found["paper"] = {
+            printed.node: [each._asdict() for each in lines] for printed, lines in findings.paper
+        }
     if findings.results:
         smoothed = findings.results["smoothed"]
         found |= {"loglik": smoothed.loglik, "loglik_guarantee": smoothed.guarantee}
@@ -35,6 +43,32 @@ def fields(findings: Findings) -> dict[str, Any]:
         texts = {name: _text(getattr(recursions, name), plain) for name in ("forward", "backward")}
         return found | {"recursions": {"observed": recursions.observed, **texts}}
     return found
+
+
+def _whole(whole: WholeFindings) -> dict[str, Any]:
+    bounds = [
+        {"value": None, "reason": bound}
+        if isinstance(bound, str)
+        else {"value": bound.text, "over": bound.over}
+        for _, bound in whole.bounds
+    ]
+    found: dict[str, Any] = {"posterior_bound": bounds[0]} | (
+        {"posterior_bounds": bounds} if bounds[1:] else {}
+    )
+    if whole.widest is not None:
+        found |= {"widest": number(whole.widest.width), "widest_over": whole.widest.over}
+    return found
+
+
+def _safety(found: Safety | str) -> dict[str, Any]:
+    if isinstance(found, str):
+        return dict.fromkeys(("safe", "safe_width", "leak", "error_bound"))
+    return {
+        "safe": found.is_safe,
+        "safe_width": number(found.safe_width),
+        "leak": upper_text(found.leak),
+        "error_bound": None if found.error is None else upper_text(found.error),
+    }
 
 
 def _text(value: Any, printer: Any = write) -> Any:
@@ -77,6 +111,7 @@ def _at_width(found: AtWidth, digits: int) -> dict[str, Any]:
         "error": None if isinstance(found.error, str) else found.error.text(digits),
         "error_over": found.error if isinstance(found.error, str) else found.error.over,
         "error_guarantee": None if isinstance(found.error, str) else found.error.guarantee,
+        **(_safety(found.safety) | ({} if ucpd.axes else {"safe": True})),
         "kl": list(map(_kl_fields, found.givens, found.kls)),
     }
 

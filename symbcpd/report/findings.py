@@ -1,12 +1,14 @@
 """Computes what the report says of each node: its proof, its UCPD and their divergences."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, product
 from typing import Any, NamedTuple
+
+import sympy as sp
 
 from symbcpd.divergence.result import DEFAULT_SECONDS, Divergence, PrecisionRequest
 from symbcpd.errors import DataError, Error, located
@@ -15,12 +17,19 @@ from symbcpd.network.probes import Typical
 from symbcpd.network.variables import Variable
 from symbcpd.progress import tracked
 from symbcpd.proof.networks import NodeProof, prove_node
+from symbcpd.report.paper import PRINTED, Comparison, Printed, comparisons
 from symbcpd.symbolic.reader import suggestion
 from symbcpd.ucpd.construction import Ucpd, unify
 from symbcpd.ucpd.leak import divergence, largest_error
 from symbcpd.ucpd.leak import widths as leak_widths
+from symbcpd.ucpd.leak.safety import DEFAULT_TOLERANCE, Safety, safety
+from symbcpd.ucpd.whole.bound import PosteriorBound, posterior_bound, widest_for_posteriors
+from symbcpd.ucpd.whole.network import Unified
 
 DEFAULT_ROWS = 16
+DEFAULT_PROBABILITY = 1e-6
+DEFAULT_STEPS = 10
+EXTRAS = ("proofs", "recursions", "fitting")
 
 Given = Mapping[str, Any]  # A value for each of a node's parents, by its label.
 
@@ -38,6 +47,11 @@ class ReportOptions:
     certify: bool = False
     max_kl: Any = None
     seconds: float = DEFAULT_SECONDS
+    tolerance: Any = DEFAULT_TOLERANCE
+    max_error: Any = None
+    min_probability: Any = DEFAULT_PROBABILITY
+    steps: int | None = None
+    show: Collection[str] = ()
 
 
 class AtWidth(NamedTuple):
@@ -47,6 +61,7 @@ class AtWidth(NamedTuple):
     givens: Sequence[Given]
     kls: Sequence[Divergence | str]
     error: largest_error.LargestError | str
+    safety: Safety | str
 
 
 class NodeFindings(NamedTuple):
@@ -59,6 +74,14 @@ class NodeFindings(NamedTuple):
     widest: leak_widths.Widest | None = None
 
 
+class WholeFindings(NamedTuple):
+    """The bound on a posterior's error at each width, or why there is none; and what the limits ask for."""
+
+    bounds: Sequence[tuple[Any, PosteriorBound | str]]
+    at_max_kl: tuple[Any, PosteriorBound | str] | None = None
+    widest: leak_widths.Widest | None = None
+
+
 class Findings(NamedTuple):
     """A whole report. `recursions` is the reason if there are none, and `results` are posteriors on data."""
 
@@ -67,6 +90,8 @@ class Findings(NamedTuple):
     nodes: Sequence[NodeFindings]
     recursions: Any = None
     results: Mapping[str, Any] = {}
+    whole: WholeFindings | None = None
+    paper: Sequence[tuple[Printed, list[Comparison]]] = ()
 
 
 def examine(
@@ -74,6 +99,12 @@ def examine(
 ) -> list[NodeFindings]:
     """The findings on each node. Bad options and sizes past a limit are refused before any work."""
     PrecisionRequest.of(options.digits, options.certify, seconds=options.seconds)
+    leak_widths.read_number("tolerance", options.tolerance)
+    leak_widths.read_number("min_probability", options.min_probability, may_be_zero=True)
+    for name in options.show:
+        if name not in EXTRAS:
+            fix = f"{suggestion(str(name), EXTRAS)} Choose from {', '.join(EXTRAS)}."
+            raise Error(f"a report cannot show {name!r:.80}.{fix}")
     labels = {parent.label for node in network.nodes.values() for parent in node.parents}
     for label in options.given:
         if label not in labels:
@@ -86,6 +117,26 @@ def examine(
         NodeFindings(node) if node.input else _examined(sweeps[node.name], typical, options, mapper)
         for node in tracked(nodes, "Nodes", len(nodes))
     ]
+
+
+def examine_whole(network: Network, nodes: Sequence[NodeFindings], options: ReportOptions) -> WholeFindings:
+    """What unifying every node does to posteriors. A dynamic model is taken over `steps`."""
+    steps = DEFAULT_STEPS if network.dynamic and options.steps is None else options.steps
+    Unified(network).checked_steps(steps)
+    terms = options.min_probability, None, steps
+
+    def at(width: Any) -> tuple[Any, PosteriorBound | str]:
+        return width, _attempted(lambda: posterior_bound(Unified(network, width), *terms))
+
+    within_kl = min((found.widest.width for found in nodes if found.widest), default=sp.oo)
+    widest = None if options.max_error is None else widest_for_posteriors(network, options.max_error, *terms)
+    return WholeFindings(list(map(at, options.widths)), None if within_kl is sp.oo else at(within_kl), widest)
+
+
+def compare_with_paper(example: str, nodes: Sequence[NodeFindings]) -> list[tuple[Printed, list[Comparison]]]:
+    """For each of `nodes` that the paper has in that example, its figures beside ours at the first width."""
+    ucpds = {found.node.name: found.sweep[0].ucpd for found in nodes}
+    return [(each, comparisons(each, ucpds[each.node])) for each in PRINTED[example] if each.node in ucpds]
 
 
 def _examined(ucpds: list[Ucpd], typical: Typical, options: ReportOptions, mapper: Callable) -> NodeFindings:
@@ -152,7 +203,9 @@ def _points(parents: Sequence[Variable], typical: Typical, given: Given) -> list
 def _at_width(ucpd: Ucpd, givens: Sequence[Given], options: ReportOptions) -> AtWidth:
     settings = {name: getattr(options, name) for name in ("digits", "certify", "seconds")}
     kls = [_attempted(divergence.divergence, ucpd, given, **settings) for given in givens]
-    return AtWidth(ucpd, givens, kls, _attempted(largest_error.largest_error, ucpd, digits=options.digits))
+    error = _attempted(largest_error.largest_error, ucpd, digits=options.digits)
+    tolerance = leak_widths.read_number("tolerance", options.tolerance)
+    return AtWidth(ucpd, givens, kls, error, _attempted(safety, ucpd, tolerance) if ucpd.axes else "no bumps")
 
 
 def _attempted(compute: Callable, *arguments: Any, **settings: Any) -> Any:

@@ -11,25 +11,29 @@ import sympy as sp
 
 from symbcpd.divergence.result import Divergence, bound_text, decimal_text
 from symbcpd.inference.core.description import Recursions
-from symbcpd.learning.em.m_step import derived_updates
 from symbcpd.network.cpds import Cpd, Formulas
 from symbcpd.network.distributions.base import Categorical
-from symbcpd.network.graph import Network, Node
+from symbcpd.network.graph import Node
 from symbcpd.network.variables import Parameter
 from symbcpd.progress import tracked
+from symbcpd.proof.checker.proofs import PROVED
 from symbcpd.report import document as doc
 from symbcpd.report import proofs
 from symbcpd.report.charts import ucpd_charts
 from symbcpd.report.diagrams import diagram
 from symbcpd.report.findings import AtWidth, Findings, NodeFindings, ReportOptions
 from symbcpd.report.mathematics import number, plain
+from symbcpd.report.paper import paper_blocks
+from symbcpd.report.rows import Line, merged, some
 from symbcpd.report.series import result_charts
-from symbcpd.report.updates import update_blocks
+from symbcpd.report.summary import summary, width_text
 from symbcpd.symbolic.balls import evaluate, to_float
 from symbcpd.symbolic.numbers import substitute, symbolic
 from symbcpd.symbolic.values import spell
 from symbcpd.symbolic.writing import unused_name
 from symbcpd.ucpd.construction import Ucpd
+from symbcpd.ucpd.leak.bounds import upper_text
+from symbcpd.ucpd.leak.safety import Safety, sum_proofs
 
 _MOST_TERMS = 12
 _LONGEST_TERM = 60
@@ -38,29 +42,36 @@ _MOST_UNFOLDED = 12
 _KL_COLUMNS = ("KL", "Guarantee", "Method", "Leading term", "Lower", "Upper")
 
 
-def document(findings: Findings, pictures: bool = False) -> doc.Section:
-    """The report as a document. Set `pictures` only for a format that can show them."""
+def document(findings: Findings, pictures: bool = False, folds: bool = False) -> doc.Section:
+    """The report as a document. Set `pictures` and `folds` only for a format that can show and fold them."""
     network, options = findings.network, findings.options
-    blocks: list[doc.Block] = [doc.Paragraph(_introduction(network, options))]
-    blocks += [diagram(network)] if pictures else []
-    blocks.append(_summary(findings.nodes))
-    if network.parameters:
-        rows = [[doc.Code(p.name), _parameter_value(p)] for p in network.parameters.values()]
-        blocks.append(doc.DocumentTable(["Parameter", "Value"], rows))
+    blocks: list[doc.Block] = [*summary(findings), *([diagram(network)] if pictures else [])]
+    if findings.paper:
+        blocks.append(doc.Section("Beside the paper", list(paper_blocks(network, findings.paper))))
+    used = {name for found in findings.nodes for _, cpd in found.node.cpds() for name in cpd.names}
+    if rows := [
+        [doc.Code(p.name), _parameter_value(p)] for p in network.parameters.values() if p.name in used
+    ]:
+        blocks.append(doc.Section("Parameters", [doc.DocumentTable(["Parameter", "Value"], rows)]))
     if network.notes:
-        blocks.append(doc.Items([f"{place}: {note}" for place, note in network.notes.items()]))
+        notes = [f"{place}: {note}" for place, note in network.notes.items()]
+        blocks.append(doc.Section("Notes", [doc.Items(notes)]))
     if findings.results:
         blocks.append(doc.Section("Data", list(_results(findings.results, pictures))))
     folded = len(findings.nodes) > _MOST_UNFOLDED
     for found in tracked(findings.nodes, "Pages", len(findings.nodes)):
         name = found.node.name
         blocks.append(doc.Section(f"Node {name}", list(_node(found, options, pictures)), folded, name))
-    if coefficients := list(_proofs(findings.nodes)):
-        blocks.append(doc.Section("Proofs of the coefficients", coefficients))
+    if proved := list(_proofs(findings.nodes, folds or "proofs" in options.show)):
+        blocks.append(doc.Section("What is proved", proved))
     if findings.recursions is not None:
         blocks.append(doc.Section("Recursions", list(_recursions(findings.recursions))))
-    if updates := update_blocks(derived_updates(network)):
-        blocks.append(doc.Section("Fitting", updates))
+    if "fitting" in options.show:
+        from symbcpd.learning.em.m_step import derived_updates
+        from symbcpd.report.updates import update_blocks
+
+        none = [doc.Paragraph("No parameter has a closed-form update.")]
+        blocks.append(doc.Section("Fitting", update_blocks(derived_updates(network)) or none))
     return doc.Section(network.title or Path(network.source).name or "Model", blocks)
 
 
@@ -73,32 +84,6 @@ def case_of(node: Node) -> str:
     return f"{kind}, {' and '.join(kinds)} parents" if kinds else f"{kind}, no parent"
 
 
-def _introduction(network: Network, options: ReportOptions) -> str:
-    count = len(network.nodes)
-    condition = "equals the CPD at each" if options.scale == "peak" else "has mass 1 at each parent"
-    subject = "Each UCPD" if options.coefficient is None else "With the right coefficient, each UCPD"
-    return (
-        f"A {'dynamic' if network.dynamic else 'static'} network of {count} node{'s' * (count > 1)}. "
-        "A UCPD (unified CPD) writes a CPD as one formula, with a Gaussian bump at each finite state. "
-        f"{subject} {condition} state, up to the overlap of its bumps (scale {options.scale}). "
-        "KL is KL(CPD || UCPD) in nats, with the UCPD normalised over the node, "
-        f"to {options.digits} digits unless its row says why not."
-    )
-
-
-def _summary(findings: Sequence[NodeFindings]) -> doc.DocumentTable:
-    rows: list[list[doc.Inline]] = []
-    for found in findings:
-        kls = [kl for each in found.sweep for kl in each.kls if isinstance(kl, Divergence)]
-        known = [kl for kl in kls if kl.value is not None]
-        digits = min([3, *(kl.digits for kl in known)])
-        largest = decimal_text(max(kl.value for kl in known), digits) if known else ""
-        verdict = "" if found.proof is None else found.proof.verdict
-        verdicts = dict.fromkeys(each.ucpd.proof.verdict for each in found.sweep if each.ucpd.axes)
-        rows.append([doc.Code(found.node.name), case_of(found.node), verdict, ", ".join(verdicts), largest])
-    return doc.DocumentTable(["Node", "Kind", "CPD", "Coefficient", "Largest KL shown"], rows)
-
-
 def _parameter_value(parameter: Parameter) -> doc.Inline:
     if parameter.value is None:
         return f"no value; shape {list(parameter.shape)}" if parameter.shape else "no value"
@@ -109,27 +94,22 @@ def _parameter_value(parameter: Parameter) -> doc.Inline:
 
 def _node(found: NodeFindings, options: ReportOptions, pictures: bool) -> Iterator[doc.Block]:
     node = found.node
-    states = _some(list(map(spell, node.states or ())))
+    states = some(list(map(spell, node.states or ())))
     parents = ", ".join(parent.label for parent in node.parents)
     kind = case_of(node).capitalize() + (f": {parents}." if parents else ".")
     yield doc.Paragraph(kind + (f" States: {states}." if states else ""))
     if node.cpd is None or found.proof is None:
         yield doc.Paragraph("It is always given, and has no CPD.")
         return
-    yield doc.Section(
-        "CPD", [*_cpd(node.cpd, options), *_start(node, options), *proofs.node_blocks(found.proof)]
-    )
+    verdict = proofs.node_blocks(found.proof)[: 1 if found.proof.verdict == PROVED else None]
+    yield doc.Section("CPD", [*_cpd(node.cpd, options), *_start(node, options), *verdict])
     first = found.sweep[0]
-    if pictures:
-        yield doc.Charts(list(ucpd_charts(first.ucpd, first.givens)))
-    yield doc.Section("UCPD", list(ucpd_blocks(first.ucpd, options.digits)))
-    if first.ucpd.axes:
-        yield doc.Section("Divergence", list(_divergences(found, options)))
-
-
-def _some(texts: Sequence[str]) -> str:
-    rest = len(texts) - _MOST_COLUMNS
-    return ", ".join(texts[:_MOST_COLUMNS]) + (f" and {rest:,} more" if rest > 0 else "")
+    if not first.ucpd.axes:
+        yield from ucpd_blocks(first.ucpd, options.digits)
+        return
+    charts = [doc.Charts(list(ucpd_charts(first.ucpd, first.givens)))] if pictures else []
+    yield doc.Section("UCPD", [*ucpd_blocks(first.ucpd, options.digits), *charts])
+    yield doc.Section("Error", list(_divergences(found, options)))
 
 
 def _left_out(count: int) -> Iterator[doc.Block]:
@@ -150,18 +130,18 @@ def _cpd(cpd: Cpd, options: ReportOptions) -> Iterator[doc.Block]:
     states = list(map(spell, cpd.variable.states or ()))
     header: list[doc.Inline] = [doc.Code(parent.label) for parent in cpd.finite]
     header += [f"P({name} = {state})" for state in states[:_MOST_COLUMNS]] or ["Distribution", "Density"]
-    lines = []
+    lines: list[Line] = []
     for positions in islice(cpd.positions(), options.rows):
         row = cpd.row(positions)
-        line: list[doc.Inline] = [
-            spell((p.states or ())[at]) for p, at in zip(cpd.finite, positions, strict=True)
-        ]
+        keys = [spell((parent.states or ())[at]) for parent, at in zip(cpd.finite, positions, strict=True)]
         if isinstance(row, Categorical):
-            line += [number(p) if p.is_Rational else p for p in row.probabilities[:_MOST_COLUMNS]]
+            lines.append(
+                (keys, [number(p) if p.is_Rational else p for p in row.probabilities[:_MOST_COLUMNS]])
+            )
         else:
-            line += [doc.Code(str(row).replace("**", "^")), row.density(cpd.variable.value)]
-        lines.append(line)
-    yield doc.DocumentTable(header, lines)
+            lines.append((keys, [doc.Code(str(row).replace("**", "^")), row.density(cpd.variable.value)]))
+    is_whole = len(states) <= _MOST_COLUMNS  # else rows that look equal may differ
+    yield doc.DocumentTable(header, list(merged(lines)) if is_whole else [[*a, *b] for a, b in lines])
     yield from _left_out(math.prod(cpd.shape) - len(lines))
     if len(states) > _MOST_COLUMNS:
         yield doc.Paragraph(f"The first {_MOST_COLUMNS} of {len(states):,} states are shown.")
@@ -187,12 +167,12 @@ def ucpd_blocks(ucpd: Ucpd, digits: int) -> Iterator[doc.Block]:
         return
     count = math.prod(len(axis.coordinates) for axis in ucpd.axes)
     places = [
-        f"{axis.label}: " + _some([f"{spell(state)} at {at}" for at, state in enumerate(axis.states or ())])
+        f"{axis.label}: " + some([f"{spell(state)} at {at}" for at, state in enumerate(axis.states or ())])
         for axis in ucpd.axes
         if any(isinstance(state, str | bool) for state in axis.states or ())
     ]
     bumps = f"{count:,} Gaussian bump{'s' * (count > 1)}"
-    yield doc.Paragraph((f"{bumps} in d = {len(ucpd.axes)}, of sd ", *_widths(ucpd), "."))
+    yield doc.Paragraph((f"{bumps} in d = {len(ucpd.axes)}, of sd ", *width_text(ucpd), "."))
     if places:
         yield doc.Paragraph(f"Each label stands at a number. {'. '.join(places)}.")
     name = f"UCPD({', '.join(variable.label for variable in (ucpd.node, *ucpd.cpd.parents))})"
@@ -204,12 +184,7 @@ def ucpd_blocks(ucpd: Ucpd, digits: int) -> Iterator[doc.Block]:
         yield doc.DisplayedFormula((name, " = ", ucpd.sum_of(sp.Symbol("c"), sp.Function("N"), indices)))
         yield doc.Paragraph("N(x, m, w) is the normal density of mean m and sd w, at x.")
     yield from _coefficient(ucpd, digits)
-    yield doc.Paragraph(("That c has this property is ", doc.Strong(ucpd.proof.verdict), "."))
-
-
-def _widths(ucpd: Ucpd) -> list[doc.Piece]:
-    distinct = ucpd.widths if len(set(ucpd.widths)) > 1 else ucpd.widths[:1]
-    return doc.separated(number(width) if width.is_Rational else width for width in distinct)
+    yield doc.Paragraph(("For a lone bump that is ", doc.Strong(ucpd.proof.verdict), "."))
 
 
 def _coefficient(ucpd: Ucpd, digits: int) -> Iterator[doc.Block]:
@@ -218,9 +193,8 @@ def _coefficient(ucpd: Ucpd, digits: int) -> Iterator[doc.Block]:
         "the bump's mass is that probability",
         "the product equals the CPD at the bump's centre",
     )
-    origin = (
-        f"solved for so that {by_mass if ucpd.integrated else by_peak}" if ucpd.derived else "as it was given"
-    )
+    aim = by_mass if ucpd.integrated else by_peak
+    origin = f"solved for so that {aim}" if ucpd.derived else f"given for the one at which {aim}"
     yield doc.Paragraph(f"Each bump is multiplied by {weight} and by the factor c, {origin}:")
     general = (ucpd.general_factor, " = ") if ucpd.derived and ucpd.general_factor != ucpd.factor else ()
     value = substitute(ucpd.factor, ucpd.network.values)
@@ -236,7 +210,8 @@ def _coefficient(ucpd: Ucpd, digits: int) -> Iterator[doc.Block]:
 def _divergences(found: NodeFindings, options: ReportOptions) -> Iterator[doc.Block]:
     for at_width in found.sweep:
         if len(found.sweep) > 1:
-            yield doc.Paragraph((doc.Strong("Width "), *_widths(at_width.ucpd)))
+            yield doc.Paragraph((doc.Strong("Width "), *width_text(at_width.ucpd)))
+        yield from _error(at_width, options.digits)
         yield from _kl_table(at_width, options)
     yield from _left_out(found.rows_left)
     if (widest := found.widest) is not None:
@@ -252,19 +227,33 @@ def _kl_table(at_width: AtWidth, options: ReportOptions) -> Iterator[doc.Block]:
     problems = list(dict.fromkeys(kl for kl in at_width.kls if isinstance(kl, str)))
     rows = [_kl_cells(kl, problems, options) for kl in at_width.kls]
     filled = [name for name in _KL_COLUMNS if any(row.get(name, "") != "" for row in rows)]
-    lines = [
-        [*(_value_text(given[label]) for label in labels), *(row.get(name, "") for name in filled)]
+    lines = (
+        ([_value_text(given[label]) for label in labels], [row.get(name, "") for name in filled])
         for given, row in zip(at_width.givens, rows, strict=True)
-    ]
-    yield doc.DocumentTable([*map(doc.Code, labels), *filled], lines)
+    )
+    yield doc.DocumentTable([*map(doc.Code, labels), *filled], list(merged(lines)))
     if problems:
         yield doc.Items(problems, numbered=True)
-    error = at_width.error
+
+
+def _error(at_width: AtWidth, digits: int) -> Iterator[doc.Block]:
+    """The proved bound on the whole sum, and the error that is reached."""
+    error, safety = at_width.error, at_width.safety
+    if isinstance(safety, Safety) and safety.error is not None:
+        what = "density" if at_width.ucpd.node.kind == "continuous" else "probability"
+        leak, peak, most = map(upper_text, safety[:3])
+        height = at_width.ucpd.height
+        scaled = () if height == 1 else (", and a bump has the height h = ", height)
+        bound = "M × leak" if height == 1 else "M × (|h - 1| + h × leak)"
+        yield doc.Paragraph((f"No {what} passes M = {peak}, and the leak is at most {leak}", *scaled, "."))
+        proved = ", ".join(dict.fromkeys(proof.verdict for proof in sum_proofs(height == 1)))
+        said = f"So at every state, the whole sum has |UCPD - CPD| ≤ {bound} ≤ {most} ("
+        yield doc.Paragraph((said, doc.Strong(proved), ")."))
     if isinstance(error, str):
         yield doc.Paragraph(f"The largest |UCPD - CPD| at the states is not known: {error}")
     else:
         over = f", over {error.over}" if error.over else ""
-        figure = ("at most " if error.guarantee == "bounded" else "") + error.text(options.digits)
+        figure = ("at most " if error.guarantee == "bounded" else "") + error.text(digits)
         yield doc.Paragraph(f"The largest |UCPD - CPD| at the states{over}: {figure} ({error.guarantee})")
 
 
@@ -293,14 +282,24 @@ def _value_text(value: Any) -> str:
     return number(value) if isinstance(value, sp.Basic) else str(value)
 
 
-def _proofs(findings: Sequence[NodeFindings]) -> Iterator[doc.Block]:
+def _proofs(findings: Sequence[NodeFindings], steps: bool) -> Iterator[doc.Block]:
     """Each distinct proof once. Nodes with the same number of finite variables share one."""
     served: dict[str, list[Ucpd]] = {}
     for ucpd in (each.ucpd for found in findings for each in found.sweep if each.ucpd.axes):
         served.setdefault(ucpd.proof.claim, []).append(ucpd)
+    if served:
+        step, last = sum_proofs(all(ucpd.height == 1 for ucpds in served.values() for ucpd in ucpds))
+        induction = (
+            "By induction on the other bumps at a state. Let those so far have the weight L, and add S to "
+            "the entry p. One more has the weight q, and the entry f:"
+        )
+        parts = [doc.Paragraph(induction), *proofs.blocks(step, steps=steps)]
+        parts += [doc.Paragraph("With all of them, L is the leak:"), *proofs.blocks(last, steps=steps)]
+        yield doc.Section("The error of the whole sum", parts)
     for ucpds in sorted(served.values(), key=lambda ucpds: len(ucpds[0].axes)):
-        names = _some(list(dict.fromkeys(ucpd.node.name for ucpd in ucpds)))
-        yield doc.Section(f"d = {len(ucpds[0].axes)}, for {names}", proofs.blocks(ucpds[0].proof))
+        names = some(list(dict.fromkeys(ucpd.node.name for ucpd in ucpds)))
+        title = f"The factor of a lone bump in d = {len(ucpds[0].axes)}, for {names}"
+        yield doc.Section(title, proofs.blocks(ucpds[0].proof, steps=steps))
 
 
 def _recursions(recursions: Recursions | str) -> Iterator[doc.Block]:
@@ -325,7 +324,7 @@ def _results(results: Mapping[str, Any], pictures: bool) -> Iterator[doc.Block]:
         loglik = f"{last.loglik:.6g}" + (f" with standard error {error:.2g}" if 0 < error < math.inf else "")
         loglik += "" if math.isfinite(error) else " with an unknown error"
     yield doc.Paragraph(
-        f"{int(sum(last.lengths)):,} rows of {_some(last.observed)}. "
+        f"{int(sum(last.lengths)):,} rows of {some(last.observed)}. "
         f"The log-likelihood is {loglik} ({last.guarantee}, by {last.method})."
     )
     if pictures:

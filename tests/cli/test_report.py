@@ -125,6 +125,9 @@ def test_a_figure_that_needs_a_value_does_not_cost_the_others(capsys, tmp_path):
         (["umbrella", "--observed", "Sun"], "Sun"),
         (["paper-3", "--given", "Y=high"], "'Y'"),
         (["umbrella", "-o", "report.docx"], ".html"),
+        (["umbrella", "--show", "proof"], "Did you mean 'proofs'"),
+        (["umbrella", "--tolerance", "0"], "tolerance"),
+        (["paper-1", "--steps", "3"], "static"),
         ([], "no model"),
     ],
 )
@@ -168,7 +171,78 @@ def test_the_widest_bump_says_for_which_parent_values(given, ending, capsys):
 
 
 def test_the_summary_covers_every_width_of_a_sweep():
-    assert re.search(r"proved +0\.109\n", str(sc.load("paper-4").report(width=[0.25, 0.5], digits=5)))
+    text = str(sc.load("paper-4").report(width=[0.1, 0.5], digits=5))
+    assert re.search(r"Y +0\.1 .* yes .*\n +Y +0\.5 .* no +0\.11649 +0\.109\n", text)
+
+
+def test_a_width_that_is_too_wide_heads_the_report():
+    report = sc.load("paper-1").report(width=5)
+    head = str(report).partition("Beside the paper")[0]
+    assert "too wide for X. At the width 5, the UCPD of X is off by 0.646." in head
+    assert "proved" not in head
+    node = report.to_dict()["nodes"]["X"]
+    assert (node["safe"], node["error_bound"]) == (False, "0.647")  # 0.7 exp(-2/25) is 0.6462
+    safe = float(node["safe_width"])
+    assert mpmath.exp(-2 / safe**2) <= 1e-16 < mpmath.exp(-2 / (safe * 1.001) ** 2)
+    assert "≤ 0.647 (proved)" in str(report)
+    assert sc.load("paper-1").report(width=0.5, tolerance=1e-3).to_dict()["nodes"]["X"]["safe"]
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "mass"}, {"coefficient": "2*width"}])
+def test_the_bound_on_the_whole_sum_holds(options):
+    nodes = (
+        sc.load("eight-cases")
+        .report(width=0.6, digits=3, rows=1, nodes=["Sky", "Heat"], **options)
+        .to_dict()["nodes"]
+    )
+    for node in nodes.values():
+        assert float(node["error"]) <= float(node["error_bound"]) < 10 * float(node["error"])
+
+
+def test_the_report_bounds_posteriors_and_finds_a_width_for_them(capsys):
+    assert (
+        main(
+            [
+                "report",
+                "paper-4",
+                "--max-error",
+                "1e-9",
+                "--min-probability",
+                "1e-3",
+                "--width",
+                "0.2",
+                "--json",
+            ]
+        )
+        == 0
+    )
+    found, model = json.loads(capsys.readouterr().out), sc.load("paper-4")
+    assert sc.unify(model, width=0.2).posterior_error("X", {"Y": -5}).value < float(
+        found["posterior_bound"]["value"]
+    )
+    assert sc.unify(model, width=found["widest"]).posterior_error("X", {"Y": -5}).value < 1e-9
+
+
+def test_the_papers_figures_stand_beside_ours(tmp_path):
+    sc.load("paper-4").save(tmp_path / "copy.toml")
+    lines = sc.load(tmp_path / "copy.toml").report(digits=3).to_dict()["paper"]["Y"]
+    found = {line["quantity"]: (line["printed"], line["at_their_width"]) for line in lines}
+    assert found["α"] == ("0.079", "2.50663")
+    assert found["KL at X = 1"] == ("7.6719e-16", "2.25528e-428")
+    assert "paper" not in sc.load(variant(tmp_path, "paper-1", "X", [0, 1])).report(digits=3).to_dict()
+
+
+def test_equal_rows_are_shown_once():
+    assert str(sc.load("paper-5").report(nodes="Z", digits=8)).count("1.2861045e-56") == 1
+
+
+def test_what_was_not_asked_for_is_left_out():
+    model = sc.load("umbrella")
+    whole, one = str(model.report(digits=3)), str(model.report(digits=3, nodes="Umbrella"))
+    assert not any(title in whole for title in ("Fitting", "Steps"))
+    assert not any(word in one for word in ("Recursions", "Parameters", "posterior"))
+    asked = str(model.report(digits=3, nodes="Umbrella", show=["fitting", "recursions", "proofs"]))
+    assert all(title in asked for title in ("Fitting", "Recursions", "Steps"))
 
 
 def test_a_sweep_on_other_processes_gives_the_same_report():
@@ -184,7 +258,7 @@ def test_a_report_observes_a_continuous_chain_if_that_gives_it_recursions():
         "Y": {"parents": ["X"], "cpd": "Laplace(X, 1)"},
     }
     model = sc.Model.from_dict({"nodes": nodes})
-    assert "Observed: X, Y." in str(model.report(nodes="S"))
+    assert "Observed: X, Y." in str(model.report(nodes="S", show="recursions"))
     assert "no exact recursion" in str(model.report(nodes="S", observed="Y"))
 
 

@@ -300,7 +300,7 @@ def test_a_stationary_table_with_no_values():
 
 
 def test_the_report_shows_the_derived_step():
-    text = str(gaussians([0, 1], [1, 1]).report(nodes=["S"]))
+    text = str(gaussians([0, 1], [1, 1]).report(nodes=["S"], show="fitting"))
     assert "sd[S] = sqrt(E((Y - mu[S])^2))/sqrt(E(1))" in text
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import mpmath
 from flint import arb
 
-from symbcpd.divergence.result import Guarantee, PrecisionRequest, TrialValue, bound_text, decimal_text, ends
+from symbcpd.divergence.result import Guarantee, PrecisionRequest, TrialValue, decimal_text, ends
 from symbcpd.errors import DataError
 from symbcpd.inference.unified.changes import IMPOSSIBLE, Change, change_in
 from symbcpd.inference.unified.elimination import Elimination, Findings, NotFinite, above, hidden_in, is_hard
@@ -15,7 +15,7 @@ from symbcpd.network.ancestry import closure
 from symbcpd.network.graph import Network
 from symbcpd.quadrature.formulas import bits_for
 from symbcpd.symbolic.balls import precision, to_mpf
-from symbcpd.ucpd.leak.bounds import leaking_axes
+from symbcpd.ucpd.leak.bounds import leaking_axes, upper_text
 from symbcpd.ucpd.whole.network import Families, Family
 
 _ATTEMPTS = 4  # each at four times the bits of the last
@@ -50,7 +50,7 @@ class PosteriorError:
     def text(self) -> str:
         """The value to its digits."""
         if not self.digits:
-            return f"at most {bound_text(self.value, 2, up=True)}"
+            return f"at most {upper_text(self.value)}"
         return decimal_text(self.value, self.digits)
 
     def __float__(self) -> float:

@@ -1,12 +1,16 @@
 """Bounds on the leak that hold in every row, at all values of the continuous parents."""
 
 from collections.abc import Callable
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context
 from functools import lru_cache
+from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 from flint import arb
 
+from symbcpd.divergence.result import bound_text, decimal_text
 from symbcpd.divergence.shares import require_numbers
 from symbcpd.network.cpds import Cpd
 from symbcpd.network.graph import Network
@@ -18,6 +22,19 @@ from symbcpd.ucpd.leak.grid import StateAxis, grid_of
 from symbcpd.ucpd.leak.tables import table_leak, varying
 
 BITS = 192
+_SHOWN = Context(3, ROUND_CEILING, MIN_EMIN, MAX_EMAX)
+
+
+def upper_text(value: Any) -> str:
+    """An upper bound, rounded up to three digits. What it owes to rounding, past 40 digits, is dropped.
+
+    >>> upper_text(mpmath.mpf(2) / 3), upper_text(mpmath.mpf(0.25)), upper_text(mpmath.exp(-1e6))
+    ('0.667', '0.25', '3.3e-434295')
+    """
+    if value == 0 or mpmath.isinf(value) or abs(mpmath.log10(value)) > MAX_EMAX / 2:
+        return bound_text(value, _SHOWN.prec, up=True)
+    rounded = _SHOWN.create_decimal(decimal_text(value, 40)).normalize(_SHOWN)
+    return f"{rounded:f}" if 1e-4 <= value < 1e4 else f"{rounded:e}"
 
 
 def rows_of(cpd: Cpd, network: Network | None = None) -> np.ndarray:

@@ -20,23 +20,20 @@ import mpmath
 import sympy as sp
 from flint import arb
 
-from symbcpd.divergence.result import bound_text, ends
+from symbcpd.divergence.result import ends
 from symbcpd.errors import Error, ModelError
 from symbcpd.symbolic.balls import precision, sharp, to_rational
 from symbcpd.symbolic.numbers import symbolic
 from symbcpd.ucpd.construction import Ucpd, smallest_gap
 from symbcpd.ucpd.leak import widths
-from symbcpd.ucpd.leak.bounds import BITS, leaking_axes, log_mass_bound, own_log_mass
-from symbcpd.ucpd.leak.largest_error import peaks_of
+from symbcpd.ucpd.leak.bounds import BITS, leaking_axes, log_mass_bound, own_log_mass, upper_text
+from symbcpd.ucpd.leak.safety import largest_value
 from symbcpd.ucpd.leak.tables import table_leak
 from symbcpd.ucpd.leak.widths import Widest, read_number
 from symbcpd.ucpd.whole.network import Unified
 
 if TYPE_CHECKING:
     from symbcpd.proof import ProofRecord
-
-_SHOWN_DIGITS = 3
-_PEAK_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class PosteriorBound:
     @property
     def text(self) -> str:
         """The value, rounded up to three digits."""
-        return "1" if self.value > 0.99 else bound_text(self.value, _SHOWN_DIGITS, up=True)
+        return upper_text(min(self.value, mpmath.mpf(1)))
 
     @property
     def proof(self) -> "ProofRecord":
@@ -89,7 +86,7 @@ class Odds:
         self._least_entries = {ucpd: _least_entry(ucpd) for ucpd in self.leaking}
         least = read_number("min_probability", min_probability, may_be_zero=True)
         self.over = "all evidence" + ("" if observed is None else f" on {', '.join(observed) or 'nothing'}")
-        self.over += f" of probability at least {mpmath.nstr(least, 15)}" if least else ""
+        self.over += f" of probability at least {mpmath.nstr(least, 15).replace('.0e', 'e')}" if least else ""
         seen = (u for u in counts if observed is None or u.node.name in observed)
         densities = {u: counts[u] for u in seen if u.node.kind == "continuous"}
         self.over += " (a density, where a continuous node is observed)" if least and densities else ""
@@ -98,7 +95,7 @@ class Odds:
         self._holds_for_all = all(self._least_entries.values())
         self._scale = arb.pos_inf()
         with precision(BITS):
-            peaks = {ucpd: _peak(ucpd) for ucpd in densities} if least and self.leaking else {}
+            peaks = {ucpd: largest_value(ucpd) for ucpd in densities} if least and self.leaking else {}
             if least and all(peak.is_finite() for peak in peaks.values()):
                 floor = arb(observed is None)  # a node that may or may not be observed
                 factors = (peak.max(floor) ** densities[ucpd] for ucpd, peak in peaks.items())
@@ -128,11 +125,6 @@ def _least_entry(ucpd: Ucpd) -> arb | None:
         entries = {min(entries)} if all(type(entry) is Fraction for entry in entries) else entries
         least = min(sharp(symbolic(entry)).lower() for entry in entries)
         return least if least > 0 else None
-
-
-def _peak(ucpd: Ucpd) -> arb:
-    peaks = peaks_of(ucpd, _PEAK_BITS)
-    return arb.pos_inf() if peaks is None else max(map(arb.upper, peaks.flat))
 
 
 def _no_bound(unbounded: list[str]) -> Error:

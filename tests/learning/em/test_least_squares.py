@@ -223,5 +223,5 @@ def test_the_formulas_that_are_shown():
         "b": "E(X*(Y - a))/E(X**2)",
         "s": "sqrt(E((-X*b + Y - a)**2))/sqrt(E(1))",
     }
-    report = str(sc.load("hamilton").report(nodes=["S"]))
+    report = str(sc.load("hamilton").report(nodes=["S"], show="fitting"))
     assert all(f"{name} = " in report for name in ("mu[0]", "mu[1]", "a[3]", "variance"))
