@@ -57,9 +57,9 @@ def applied(term: Term, args: list[Any]) -> Any:
     if term.head != "Pow":
         return entry(term.head, term.args).ball(*args)  # type: ignore[union-attr, misc]
     base, exponent = args
-    if isinstance(base, arb) and exponent.is_integer():
+    if exponent.is_integer():
         return whole_power(base, int(exponent.unique_fmpz())) if exponent != 0 else arb(1)
-    return base if base.is_zero() and exponent.real > 0 else base**exponent
+    return base if base.is_zero() and exponent > 0 else base**exponent
 
 
 def truth(condition: Term, values: Mapping[Term, arb]) -> bool | None:

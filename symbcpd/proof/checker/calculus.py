@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from flint import arb, fmpq
 
-from symbcpd.errors import Error
 from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.derivatives import derivative
-from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
+from symbcpd.proof.checker.facts import POSITIVE, Facts
 from symbcpd.proof.checker.limits import limit
 from symbcpd.proof.checker.meaning import ClaimEvaluator, holds
 from symbcpd.proof.checker.steps import Checker, RuleOutcome, Span, count, pairs, rule, variable
@@ -26,7 +25,6 @@ from symbcpd.symbolic.precision import precision
 
 MAX_LISTED_TERMS = 2000
 MAX_DIGITS = 1000
-_QUADRATURE_SECONDS = 4.0
 _ZERO, _ONE = as_term(0), as_term(1)
 Part = tuple[Term, Term]  # a coefficient, and an integral or a sum
 
@@ -269,25 +267,12 @@ def enclose(checker: Checker, goal: Term, facts: Facts, digits: Term, lo: Term, 
     """Quadrature in ball arithmetic, with proved tails, puts the value between two fractions."""
     if not (lo.is_number and hi.is_number):
         raise Unproved("the bounds are not fractions")
-    serial, found = len(checker.steps), enclosure(checker, goal, facts, count(digits, MAX_DIGITS))
-    with precision(8 * int(digits.number) + 64):
-        if not arb(lo.number) <= found <= arb(hi.number):
+    serial, bits = len(checker.steps), 4 * count(digits, MAX_DIGITS) + 96
+    with precision(2 * bits):
+        least, most = arb(lo.number), arb(hi.number)
+        if not any(
+            least <= found <= most for found in checker.enclosures(goal, facts, (most - least) / 16, bits)
+        ):
             raise Unproved("the enclosure does not lie within the bounds")
     value = Term("Enclosed", serial, lo, hi)
     return RuleOutcome(value, value)
-
-
-def enclosure(checker: ClaimEvaluator, goal: Term, facts: Facts, digits: int) -> arb:
-    """A ball around an integral or a sum without parameters."""
-    from symbcpd.quadrature.formulas import enclose_integral, enclose_sum
-    from symbcpd.symbolic.reader import parse
-
-    span = Span.of(checker, goal, facts)
-    body = ClaimEvaluator().value(goal.args[0], span.inside)
-    if span.over(body).symbols or span.over(body).has("Enclosed") or span.order & NEGATIVE:
-        raise Unproved("only a rising range with no parameters can be enclosed")
-    quadrature = enclose_sum if span.whole else enclose_integral
-    try:
-        return quadrature(*(parse(str(t)) for t in span.over(body).args), digits, seconds=_QUADRATURE_SECONDS)
-    except Error as error:
-        raise Unproved(f"quadrature gives no enclosure: {error}".rstrip(".")) from None

@@ -1,9 +1,12 @@
 """The derivative of an evaluated term, by the chain rule."""
 
+from functools import lru_cache
+
 from symbcpd.proof.checker.functions import entry
 from symbcpd.proof.checker.terms import Term, Unproved, as_term, build
 
 
+@lru_cache(maxsize=4096)
 def derivative(term: Term, x: Term) -> Term:
     """The derivative, with nothing cancelled. Wherever it is defined, `term` is continuously differentiable.
 

@@ -37,6 +37,12 @@ class Function(NamedTuple):
     """The same, for formulas that hide its sign, and so are tried only if a comparison is left open."""
     series: Mapping[str, tuple[str, ...]] = {}
     """Under "end: condition", the first terms of its expansion as its last argument nears oo, -oo or 0+."""
+    bounds: Mapping[str, str] = {}
+    """Under "end: condition", a formula that equals it for a `share` from 0 to 1, if its last argument is
+    on that side of 0 (or on "any"). In the condition, that argument is its least distance from 0.
+    """
+    analytic: Callable[..., bool] | None = None
+    """Whether `ball` is analytic, but for poles, on a complex box for its last argument."""
 
     def at(self, formula: str, args: Sequence[Term]) -> Term:
         """One of its formulas, with these arguments."""
@@ -58,6 +64,18 @@ def _defined(call: str, *readings: str) -> None:
 
 def _basic(call: str, ball: Callable[..., Any], *domain: str, **fields: Any) -> None:
     _add(call, ball=ball, domain=domain, **fields)
+
+
+def _everywhere(*args: Any) -> bool:
+    return True
+
+
+def _right_of_zero(*args: Any) -> bool:
+    return args[-1].real > 0
+
+
+def _if_whole_order(v: Any, z: Any) -> bool:
+    return v.is_integer() or z.real > 0
 
 
 _defined("Abs(x)", "Piecewise((x, x >= 0))", "Piecewise((-x, x <= 0))", "sqrt(x^2)")
@@ -98,16 +116,19 @@ _defined("asin(x)", "atan(x/sqrt(1 - x^2))", "2*atan(x/(1 + sqrt(1 - x^2)))")
 _defined("acos(x)", "pi/2 - asin(x)")
 _defined("atan2(y, x)", "Piecewise((atan(y/x), x > 0))", "2*atan(y/(sqrt(y^2 + x^2) + x))")
 
-_basic("exp(x)", lambda x: x.exp(), derivatives={"x": "exp(x)"})
-_basic("log(x)", lambda x: x.log(), "x > 0", derivatives={"x": "1/x"})
+_basic("exp(x)", lambda x: x.exp(), derivatives={"x": "exp(x)"}, analytic=_everywhere)
+_basic("log(x)", lambda x: x.log(), "x > 0", derivatives={"x": "1/x"}, analytic=_right_of_zero)
 _basic("floor(x)", lambda x: x.floor())  # `meaning` leaves none, so it need not be continuous
-_basic("sin(x)", lambda x: x.sin(), derivatives={"x": "cos(x)"})
-_basic("cos(x)", lambda x: x.cos(), derivatives={"x": "-sin(x)"})
+_WAVE = {"bounds": {"any": "2*share - 1"}, "analytic": _everywhere}
+_basic("sin(x)", lambda x: x.sin(), derivatives={"x": "cos(x)"}, **_WAVE)
+_basic("cos(x)", lambda x: x.cos(), derivatives={"x": "-sin(x)"}, **_WAVE)
 _basic(
     "atan(x)",
     lambda x: x.atan(),
     derivatives={"x": "1/(1 + x^2)"},
     series={"oo": ("pi/2", "-1/x", "1/(3*x^3)"), "-oo": ("-pi/2", "-1/x", "1/(3*x^3)")},
+    bounds={"oo": "pi/2 - share/x", "-oo": "-pi/2 - share/x"},
+    analytic=lambda x: abs(x.imag) < 1 or abs(x.real) > 0,
 )
 _ERF_TAIL = ("-exp(-x^2)/(sqrt(pi)*x)", "exp(-x^2)/(2*sqrt(pi)*x^3)", "-3*exp(-x^2)/(4*sqrt(pi)*x^5)")
 _basic(
@@ -116,6 +137,8 @@ _basic(
     derivatives={"x": "2*exp(-x^2)/sqrt(pi)"},
     values={"x == 0": "0", "minus(x)": "-erf(-x)"},
     series={"oo": ("1", *_ERF_TAIL), "-oo": ("-1", *_ERF_TAIL)},
+    bounds={end: f"{limit} {_ERF_TAIL[0]} + share*{_ERF_TAIL[1]}" for end, limit in (("oo", 1), ("-oo", -1))},
+    analytic=_everywhere,
 )
 _STIRLING = "sqrt(2*pi)*exp((x - 1/2)*log(x) - x)"
 _basic(
@@ -128,6 +151,8 @@ _basic(
     signs={">": "x > 0", "<": "x > -1 and x < 0", "!=": "True"},
     values={"x < 0 and x > -1": "gamma(x + 1)/x"},
     series={"oo": (_STIRLING, f"{_STIRLING}/(12*x)"), "0": ("1/x", "-EulerGamma")},
+    bounds={"oo": f"{_STIRLING}*exp(share/(12*x))", "0": "gamma(x + 1)/x"},
+    analytic=_everywhere,
 )
 _basic(
     "polygamma(m, x)",
@@ -146,8 +171,22 @@ _basic(
         "oo: m > 0": ("-(-1)^m*gamma(m)/x^m", "-(-1)^m*gamma(m + 1)/(2*x^(m + 1))"),
         "0": ("-(-1)^m*gamma(m + 1)/x^(m + 1)", "polygamma(m, 1)"),
     },
+    bounds={
+        "oo: m == 0": "log(x) - 1/(2*x) - share/(12*x^2)",
+        "oo: m > 0": "-(-1)^m*(gamma(m)/x^m + share*gamma(m + 1)/x^(m + 1))",
+        "0": "polygamma(m, x + 1) - (-1)^m*gamma(m + 1)/x^(m + 1)",
+    },
+    analytic=_right_of_zero,
 )
-_basic("zeta(s)", lambda s: s.zeta(), "s > 1", signs={">": "True"}, series={"oo": ("1", "2^(-s)")})
+_basic(
+    "zeta(s)",
+    lambda s: s.zeta(),
+    "s > 1",
+    signs={">": "True"},
+    series={"oo": ("1", "2^(-s)")},
+    bounds={"oo: s >= 2": "1 + (1 + 2*share)*2^(-s)"},
+    analytic=_everywhere,
+)
 _basic(
     "zeta(s, a)",
     lambda s, a: s.zeta(a),
@@ -186,6 +225,8 @@ _basic(
         "oo": ("gamma(a)", "-x^(a - 1)*exp(-x)", "-(a - 1)*x^(a - 2)*exp(-x)"),
         "0": ("x^a/a", "-x^(a + 1)/(a + 1)"),
     },
+    bounds={"oo": "gamma(a) - uppergamma(a, x)", "0": "x^a*exp(-share*x)/a"},
+    analytic=_right_of_zero,
 )
 _basic(
     "uppergamma(a, x)",
@@ -205,6 +246,11 @@ _basic(
         "0: a > 0": ("gamma(a)", "-x^a/a"),
         "0: a < 0": ("-x^a/a",),
     },
+    bounds={
+        "oo: x >= 2*Abs(a - 1)": "(2 + 4*share)/3*x^(a - 1)*exp(-x)",
+        "0: a > 0": "gamma(a) - lowergamma(a, x)",
+    },
+    analytic=_right_of_zero,
 )
 _basic(
     "lowerbeta(a, b, x)",  # betainc(a, b, 0, x)
@@ -228,10 +274,12 @@ _basic(
         ),
     },
     series={"0": ("x^a/a", "(1 - b)*x^(a + 1)/(a + 1)")},
+    bounds={"any: b > 0": "share*gamma(a)*gamma(b)/gamma(a + b)"},
+    analytic=lambda a, b, x: 0 < x.real < 1,
 )
 _basic(
     "Ei(x)",
-    lambda x: x.ei(),
+    lambda x: -(-x).expint(1) if x.real < 0 else x.ei(),
     "x != 0",
     derivatives={"x": "exp(x)/x"},
     signs={"<": "x < 0", ">": "x >= 1/2"},
@@ -241,6 +289,8 @@ _basic(
         "0": ("log(x) + EulerGamma", "x"),
         "-0": ("log(-x) + EulerGamma", "x"),
     },
+    bounds={"-oo": "share*exp(x)/x"},
+    analytic=lambda x: abs(x.real) > 0,
 )
 _basic(
     "polylog(s, z)",
@@ -264,6 +314,7 @@ _basic(
         "s == 2 and z > 0 and z < 1 and minus(1 - 2*z)": "pi^2/6 - log(z)*log(1 - z) - polylog(2, 1 - z)"
     },
     series={"0": ("z", "z^2/2^s"), "-oo: s > 0": ("-log(-z)^s/gamma(s + 1)",)},
+    analytic=lambda s, z: z.real < 1,
 )
 _FIRST_KIND = ("integer(v)", "v >= 0 and z >= 0", "z > 0")
 _basic(
@@ -292,6 +343,11 @@ _basic(
         "oo": ("exp(z)/sqrt(2*pi*z)", "(1 - 4*v^2)*exp(z)/(8*z*sqrt(2*pi*z))"),
         "0: v > -1": ("(z/2)^v/gamma(v + 1)", "(z/2)^(v + 2)/gamma(v + 2)"),
     },
+    bounds={
+        "oo: v >= 0": "share*exp(z)/sqrt(z)",
+        "0: v > -1": "(z/2)^v*hyper([], [v + 1], z^2/4)/gamma(v + 1)",
+    },
+    analytic=_if_whole_order,
 )
 _basic(
     "besselj(v, z)",
@@ -311,6 +367,8 @@ _basic(
         "z != 0 and below(v, -1)": "2*(v + 1)/z*besselj(v + 1, z) - besselj(v + 2, z)",
     },
     series={"0: v > -1": ("(z/2)^v/gamma(v + 1)", "-(z/2)^(v + 2)/gamma(v + 2)")},
+    bounds={"0: v > -1": "(z/2)^v*hyper([], [v + 1], -z^2/4)/gamma(v + 1)", "any: v >= 0": "2*share - 1"},
+    analytic=_if_whole_order,
 )
 _basic(
     "besselk(v, z)",
@@ -330,6 +388,12 @@ _basic(
         "0: v > 0": ("gamma(v)*(2/z)^v/2",),
         "0: v < 0": ("gamma(-v)*(z/2)^v/2",),
     },
+    bounds={
+        "oo": "share*sqrt(pi/(2*z))*exp(v^2/(2*z) - z)",
+        "0: v != 0": "share*gamma(Abs(v))*(2/z)^Abs(v)/2",
+        "0: v == 0": "share*gamma(1/8)*(2/z)^(1/8)/2",
+    },
+    analytic=_right_of_zero,
 )
 NAMES = frozenset(name for name, _ in FUNCTIONS) | {"hyper"}
 

@@ -71,6 +71,7 @@ def fields(p: int, q: int) -> dict[str, Any]:
         "domain": tuple(f"{lower} and {condition}" for condition in (domain if p > q else ["True"])),
         "derivatives": {"z": f"{ratio}*{_call(*([f'{name} + 1' for name in side] for side in sides))}"},
         "signs": {">": f"{upper} and z >= 0 or {positive}"},
+        "analytic": lambda *args: p <= q or (p == q + 1 and args[-1].real < 1),
         "values": values,
         "reductions": reductions,
     }

@@ -1,8 +1,10 @@
 """The machinery that rules share. A proof is a tree of steps, and each step applies one rule."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+from flint import arb
 
 from symbcpd.proof.checker.arithmetic import tidy
 from symbcpd.proof.checker.facts import ALLOWED, NEGATIVE, POSITIVE, Facts
@@ -89,6 +91,16 @@ class Checker(ClaimEvaluator):
         conditions, self.conditions = tuple(dict.fromkeys(self.conditions)), outer
         self.steps[at] = CheckedStep(name, texts, goal, after, conditions, len(self.open), facts)
         return value
+
+    def enclosures(self, goal: Term, facts: Facts, tolerance: arb, bits: int) -> Iterator[arb]:
+        """Balls around an integral or a sum without parameters."""
+        from symbcpd.proof.checker.quadrature import enclosure
+
+        span = Span.of(ClaimEvaluator(), goal, facts)
+        ranged = span.over(ClaimEvaluator().value(goal.args[0], span.inside))
+        if ranged.symbols or ranged.has("Enclosed") or span.order & NEGATIVE:
+            raise Unproved("only a rising range with no parameters can be enclosed")
+        yield arb(0) if span.order == {0} and not span.whole else enclosure(ranged, tolerance, bits)
 
     def read(self, text: str) -> Term:
         """An expression that a rule is given."""

@@ -7,7 +7,7 @@ from typing import Any
 from flint import arb
 
 from symbcpd.proof.checker.arithmetic import tidy
-from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent, enclosure
+from symbcpd.proof.checker.calculus import MAX_LISTED_TERMS, Divergent
 from symbcpd.proof.checker.facts import NEGATIVE, POSITIVE, Facts
 from symbcpd.proof.checker.forms import ZERO
 from symbcpd.proof.checker.meaning import ClaimEvaluator, signs_of_difference
@@ -52,6 +52,7 @@ class Searcher(Checker):
         self.closed: list[tuple[Term, Facts]] = []  # claims without integrals that it could not prove
         self.stuck: list[Facts] = []  # the cases in which it could not evaluate the claim
         self._failed_moves = 0
+        self._balls: dict[Term, arb] = {}
 
     def settle(self, goal: Term, facts: Facts, kind: str) -> Any:
         failures: list[Unproved] = []
@@ -102,8 +103,21 @@ class Searcher(Checker):
             is_numeric = not goal.symbols and not goal.args[0].has(*RANGED)
             is_dead = any(isinstance(failure, DeadEnd) for failure in failures)
             if self.digits and is_as_written and is_numeric and not is_dead:
-                found = enclosure(ClaimEvaluator(), goal, facts, self.digits)
-                yield "enclose", (as_term(self.digits), *_bounds(found, self.digits))
+                yield "enclose", (as_term(self.digits), *_bounds(self._enclosed(goal, facts), self.digits))
+
+    def _enclosed(self, goal: Term, facts: Facts) -> arb:
+        """A ball with `digits` digits, if they can be had. The first try finds the size of the value."""
+        share, tolerance = arb(10) ** -self.digits, arb(10) ** -6
+        for _ in range(4):
+            found = next(super().enclosures(goal, facts, tolerance, 4 * self.digits + 96))
+            if found.rad() <= share * found.abs_lower() or found.rad() > 8 * tolerance:
+                break
+            tolerance = share * (found.abs_lower() if found.abs_lower() > 0 else tolerance) / 4
+        self._balls[goal] = found
+        return found
+
+    def enclosures(self, goal: Term, facts: Facts, tolerance: arb, bits: int) -> Iterator[arb]:
+        yield self._balls[goal]
 
     def _claim_moves(self, claim: Term, facts: Facts, failures: list[Unproved]) -> Iterator[Move]:
         """Evaluate integrals and sums, then try algebra, then cases and monotonicity."""
@@ -212,4 +226,5 @@ def _bounds(ball: arb, digits: int) -> tuple[Term, Term]:
     if abs(exponent) > 5000:
         raise Unproved("an enclosure is too large or too small to write down")
     unit = as_term(10) ** exponent
-    return (middle - 2 * radius - 1) * unit, (middle + 2 * radius + 1) * unit
+    room = 4 * radius + 1  # the checker's own ball will be another
+    return (middle - room) * unit, (middle + room) * unit

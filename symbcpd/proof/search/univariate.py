@@ -164,7 +164,7 @@ class Univariate:
             return None
         (first, exponent), *others = exponents.items()
         if kernel.powers or exponent not in (ONE, ONE.times(-1)):
-            size = target * build("Mul", *(signs[atom] ** n for atom, n in kernel.factors.items()))
+            size = target * build("Mul", *(signs[atom] ** abs(n) for atom, n in kernel.factors.items()))
             target = tidy(size) ** (1 / expression(exponent)) * build("Mul", *signs.values())
         else:
             target = target ** expression(exponent)
