@@ -3,14 +3,18 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+
+from flint import arb
 
 from symbcpd.errors import Error, LimitError
 from symbcpd.proof import spot_checks
+from symbcpd.proof.checker.facts import Facts
 from symbcpd.proof.checker.proofs import REFUTED, CertificateError, CheckedProof, follow
 from symbcpd.proof.checker.steps import CheckedStep, Checker
-from symbcpd.proof.checker.terms import Term
+from symbcpd.proof.checker.terms import Term, Unproved
 from symbcpd.proof.clock import OutOfTime, within
 
 FORMAT, VERSION = "symbcpd proof", 1
@@ -22,6 +26,18 @@ _ADVICE = "Prove the claim anew"
 
 class DamagedCertificateError(CertificateError):
     """A file that cannot be read as a certificate at all."""
+
+
+class _ReachingFurther(Checker):
+    """Release 0.2.0 made its enclosures with the general integrator, and a few of those still need it."""
+
+    def enclosures(self, goal: Term, facts: Facts, tolerance: arb, bits: int) -> Iterator[arb]:
+        with suppress(Unproved):
+            yield from super().enclosures(goal, facts, tolerance, bits)
+        with suppress(ImportError):
+            from symbcpd.proof.integrator import enclosure
+
+            yield enclosure(goal, facts, bits // 4 - 24)
 
 
 def content_of(
@@ -97,7 +113,7 @@ def _in_some_order(stated: dict[str, Any]) -> CheckedProof:
     """The format leaves open in which order the steps take the parts of an And or a Max, so each is tried."""
     waiting, met = [dict[tuple[Term, ...], Sequence[Term]]()], list[tuple[Term, ...]]()
 
-    class Arranging(Checker):
+    class Arranging(_ReachingFurther):
         def arranged(self, parts: Sequence[Term]) -> Sequence[Term]:
             met.append(tuple(parts))
             return orders.get(met[-1], parts)

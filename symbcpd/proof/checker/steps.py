@@ -96,11 +96,9 @@ class Checker(ClaimEvaluator):
         """Balls around an integral or a sum without parameters."""
         from symbcpd.proof.checker.quadrature import enclosure
 
-        span = Span.of(ClaimEvaluator(), goal, facts)
-        ranged = span.over(ClaimEvaluator().value(goal.args[0], span.inside))
-        if ranged.symbols or ranged.has("Enclosed") or span.order & NEGATIVE:
-            raise Unproved("only a rising range with no parameters can be enclosed")
-        yield arb(0) if span.order == {0} and not span.whole else enclosure(ranged, tolerance, bits)
+        ranged = constant_range(goal, facts)
+        is_empty = goal.head == "Integral" and signs_of_difference(*ranged.args[2:], facts) == {0}
+        yield arb(0) if is_empty else enclosure(ranged, tolerance, bits)
 
     def read(self, text: str) -> Term:
         """An expression that a rule is given."""
@@ -116,6 +114,15 @@ class Checker(ClaimEvaluator):
             raise Unproved("the rule is given too many or too few expressions") from None
         after, value = RULES[name].check(*bound.args)
         return RuleOutcome(after, tidy(value) if isinstance(value, Term) else value)
+
+
+def constant_range(goal: Term, facts: Facts) -> Term:
+    """An integral or a sum with its body evaluated, if it is fit for quadrature."""
+    span = Span.of(ClaimEvaluator(), goal, facts)
+    ranged = span.over(ClaimEvaluator().value(goal.args[0], span.inside))
+    if ranged.symbols or ranged.has("Enclosed") or span.order & NEGATIVE or goal.head == "Product":
+        raise Unproved("only a rising range with no parameters can be enclosed")
+    return ranged
 
 
 def variable(given: Term) -> Term:

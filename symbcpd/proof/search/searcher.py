@@ -103,18 +103,8 @@ class Searcher(Checker):
             is_numeric = not goal.symbols and not goal.args[0].has(*RANGED)
             is_dead = any(isinstance(failure, DeadEnd) for failure in failures)
             if self.digits and is_as_written and is_numeric and not is_dead:
-                yield "enclose", (as_term(self.digits), *_bounds(self._enclosed(goal, facts), self.digits))
-
-    def _enclosed(self, goal: Term, facts: Facts) -> arb:
-        """A ball with `digits` digits, if they can be had. The first try finds the size of the value."""
-        share, tolerance = arb(10) ** -self.digits, arb(10) ** -6
-        for _ in range(4):
-            found = next(super().enclosures(goal, facts, tolerance, 4 * self.digits + 96))
-            if found.rad() <= share * found.abs_lower() or found.rad() > 8 * tolerance:
-                break
-            tolerance = share * (found.abs_lower() if found.abs_lower() > 0 else tolerance) / 4
-        self._balls[goal] = found
-        return found
+                self._balls[goal] = found = enclosed(goal, facts, self.digits)
+                yield "enclose", (as_term(self.digits), *_bounds(found, self.digits))
 
     def enclosures(self, goal: Term, facts: Facts, tolerance: arb, bits: int) -> Iterator[arb]:
         yield self._balls[goal]
@@ -218,6 +208,17 @@ class _NoRule(Unproved):
 
     def __str__(self) -> str:
         return f"no rule evaluates {self.args[0]!s:.300}"
+
+
+def enclosed(goal: Term, facts: Facts, digits: int) -> arb:
+    """The checker's ball, with so many digits if they can be had. The first try finds the value's size."""
+    share, tolerance = arb(10) ** -digits, arb(10) ** -6
+    for _ in range(4):
+        found = next(Checker().enclosures(goal, facts, tolerance, 4 * digits + 96))
+        if found.rad() <= share * found.abs_lower() or found.rad() > 8 * tolerance:
+            break
+        tolerance = share * (found.abs_lower() if found.abs_lower() > 0 else tolerance) / 4
+    return found
 
 
 def _bounds(ball: arb, digits: int) -> tuple[Term, Term]:
